@@ -1,0 +1,141 @@
+"""Every error that wowquery raises."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+
+@dataclass(frozen=True)
+class Violation:
+    """One fault in an input: where it is, its kind, and what to do about it."""
+
+    path: str
+    code: str
+    message: str
+
+    def __str__(self) -> str:
+        return f"{self.path}: {self.message}" if self.path else self.message
+
+
+class WowError(Exception):
+    """The root of all errors. `code` is stable, and `status` is its HTTP status."""
+
+    code: ClassVar[str] = "wow.error"
+    status: ClassVar[int] = 500
+
+    def __init__(self, message: str = "", violations: Iterable[Violation] = ()) -> None:
+        self.violations = tuple(violations)
+        super().__init__(message or "; ".join(map(str, self.violations)))
+
+    @classmethod
+    def at(cls, path: str, code: str, message: str) -> Self:
+        """The error for a single violation."""
+        return cls(violations=[Violation(path, code, message)])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # The default calls the constructor with the message alone, which loses the subclasses' fields.
+        return Exception.__new__, (type(self), *self.args), self.__dict__
+
+
+class SettingsError(WowError):
+    code = "wow.settings.invalid"
+
+
+class ModelError(WowError):
+    code = "wow.model.invalid"
+
+
+class PlaneClosed(WowError):
+    code, status = "wow.plane.closed", 503
+
+
+class InvalidCommit(WowError):
+    code, status = "wow.commit.invalid", 400
+
+
+class VersionConflict(WowError):
+    code, status = "wow.commit.version-conflict", 409
+
+
+class RequestConflict(WowError):
+    code, status = "wow.commit.request-conflict", 409
+
+
+class MalformedQuery(WowError):
+    code, status = "wow.query.malformed", 400
+
+
+class InvalidQuery(WowError):
+    code, status = "wow.query.invalid", 400
+
+
+class TooManyGroups(WowError):
+    code, status = "wow.query.too-many-groups", 400
+
+
+class MalformedRequest(WowError):
+    code, status = "wow.request.malformed", 400
+
+
+class Unauthenticated(WowError):
+    code, status = "wow.auth.unauthenticated", 401
+
+
+class Forbidden(WowError):
+    code, status = "wow.auth.forbidden", 403
+
+
+class NotFound(WowError):
+    code, status = "wow.query.not-found", 404
+
+
+class AggregateNotFound(WowError):
+    code, status = "wow.aggregate.not-found", 404
+
+
+class DatasetNotFound(WowError):
+    code, status = "wow.query.dataset-not-found", 404
+
+
+class MinVersionNotReached(WowError):
+    """`version` is the aggregate's current one."""
+
+    code, status = "wow.query.min-version-not-reached", 409
+
+    def __init__(self, message: str, version: int) -> None:
+        super().__init__(message)
+        self.version = version
+
+
+class NotCaughtUp(WowError):
+    code, status = "wow.query.not-caught-up", 409
+
+
+class Busy(WowError):
+    code, status = "wow.query.busy", 429
+
+
+class QueryFailed(WowError):
+    code = "wow.query.failed"
+
+
+class DecodeFailed(WowError):
+    code = "wow.decode.failed"
+
+
+class StorageFailed(WowError):
+    """The store was reached and refused, or holds something that this version cannot use."""
+
+    code = "wow.storage.failed"
+
+
+class StorageUnavailable(WowError):
+    code, status = "wow.storage.unavailable", 503
+
+
+class OutcomeUnknown(StorageUnavailable):
+    """The store was lost while it committed, so the write may or may not be there."""
+
+
+class QueryTimeout(WowError):
+    code, status = "wow.query.timeout", 504

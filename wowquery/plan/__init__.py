@@ -1,0 +1,1 @@
+"""The core nodes and capabilities: all that a store has to understand."""

@@ -1,0 +1,135 @@
+"""What a store is asked to run."""
+
+from collections.abc import Sequence
+from typing import Any, Literal, TypeAlias
+
+from msgspec import Struct
+
+from wowquery.plan.conditions import ALWAYS, Condition, Expression, Field, Node, Slot, Value
+
+
+class Order(Node, frozen=True):
+    """Nulls come first ascending and last descending.
+
+    A list of scalars goes by its least element ascending and its greatest descending, and is null if it
+    has none.
+    """
+
+    field: Field
+    descending: bool
+
+
+class Select(Node, frozen=True):
+    """Records in order. The order ends with the record's key, where it has one."""
+
+    where: Condition
+    order: tuple[Order, ...]
+    limit: Slot | None = None
+    offset: Slot | None = None
+    after: tuple[Slot | None, ...] | None = None
+    """Only records that come after these keys, one for each of `order`. `None` stands for a null."""
+
+
+class Tally(Node, frozen=True):
+    """How many records match, counting no further than `limit`."""
+
+    where: Condition
+    limit: Slot | None = None
+
+
+class Unnest(Node, frozen=True):
+    """A row for each element that meets `where`. The list is a field of the level before."""
+
+    field: Field
+    where: Condition = ALWAYS
+
+
+class Terms(Node, frozen=True):
+    """The value itself. A list of scalars counts once under each distinct element, or under null."""
+
+    value: Expression
+
+
+class Floor(Node, frozen=True):
+    """`floor(value / interval)`, as an `int`.
+
+    The interval is a `Decimal` for a bare integer or decimal field, which is divided exactly; else a float.
+    """
+
+    value: Expression
+    slot: Slot
+
+
+class Calendar(Struct, frozen=True):
+    """Runs of equally long periods, in the units of a field's keys. It spares stores all time zones.
+
+    With `v` rounded down to an integer and `i` the last run that starts at or before it, the period of `v`
+    is `firsts[i] + (v - starts[i]) // widths[i]`, modulo `cycle` unless that is 0. No period is negative,
+    but that of a value outside `starts[0] <= v < end` is -1.
+    """
+
+    starts: tuple[int, ...]
+    widths: tuple[int, ...]
+    firsts: tuple[int, ...]
+    end: int
+    cycle: int = 0
+
+
+class Period(Node, frozen=True):
+    """The number of the value's period in a `Calendar`."""
+
+    value: Value
+    slot: Slot
+
+
+GroupKey: TypeAlias = Terms | Floor | Period
+
+
+class Measure(Node, frozen=True):
+    """A figure over the rows of a group that meet `where`. Nulls are skipped.
+
+    `count` (of rows, if there is no value) and `distinct` give 0 for no values; the others give null.
+    `sum` of a bare integer or decimal field is exact at any size. `variance` is the population's, a float.
+    `percentile` is the least value with that share (a `Decimal` from 0 to 100, in `slot`) at or below it.
+    `first` and `last` are the value in the row with the least and the greatest (`order`, record's key,
+    value), among rows where `order` is not null.
+    """
+
+    function: Literal["count", "distinct", "sum", "min", "max", "variance", "percentile", "first", "last"]
+    value: Expression | None = None
+    where: Condition = ALWAYS
+    slot: Slot | None = None
+    order: Value | None = None
+
+
+class GroupOrder(Node, frozen=True):
+    column: int
+    """An index into a group's row. Nulls go as in `Order`."""
+    descending: bool
+
+
+class Grouping(Node, frozen=True):
+    """A row for each group: its keys, then its measures. With no keys there is always one row.
+
+    A null value has a null key. Without `order` the rows come in any order, and `limit` keeps any of them.
+    """
+
+    where: Condition
+    unnest: tuple[Unnest, ...]
+    keys: tuple[GroupKey, ...]
+    measures: tuple[Measure, ...]
+    order: tuple[GroupOrder, ...] = ()
+    limit: Slot | None = None
+
+
+Statement: TypeAlias = Select | Tally | Grouping
+
+
+class Call(Struct):
+    """What differs between two runs of one statement."""
+
+    values: Sequence[Any]
+    timeout: float | None = None
+    """Seconds, for a server that needs to be told. The caller also cancels the call when they are up."""
+    fresh: bool = False
+    """Must see every write, so no replica may answer."""

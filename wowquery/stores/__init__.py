@@ -1,0 +1,1 @@
+"""The store roles, and the in-memory store, which is the reference."""
