@@ -1,0 +1,51 @@
+"""The keys under `wow.http`."""
+
+from collections.abc import Iterator
+from typing import Annotated
+
+from wowquery.settings.properties import ByteSize, Doc, Positive, Properties
+from wowquery.settings.secrets import Secret, Url
+
+
+class ClaimsProperties(Properties):
+    """The claims that make a caller. One that is unset is not read; a token must have all the others."""
+
+    tenant: Annotated[str | None, Doc("The claim that holds the caller's tenant.")] = "tenant"
+    owner: Annotated[str | None, Doc("The claim that holds the caller's owner id.")] = None
+    space: Annotated[str | None, Doc("The claim that holds the caller's space.")] = None
+    subject: Annotated[str | None, Doc("The claim that names the caller in the audit log.")] = "sub"
+    cross_scope: Annotated[str | None, Doc("The claim that, when true, allows `Wow-Scope`.")] = None
+    reveal: Annotated[str | None, Doc("The claim that, when true, unmasks `display` values.")] = None
+
+
+class JwtProperties(Properties):
+    key: Annotated[Secret | None, Doc("The shared secret or PEM public key that verifies tokens.")] = None
+    jwks_url: Annotated[Url | None, Doc("Where the issuer publishes its keys, in place of `key`.")] = None
+    algorithms: Annotated[tuple[str, ...], Doc("The signatures that are accepted, such as `RS256`.")] = ()
+    issuer: Annotated[str | None, Doc("The `iss` that a token must have.")] = None
+    audience: Annotated[str | None, Doc("The `aud` that a token must have.")] = None
+    claims: ClaimsProperties = ClaimsProperties()
+
+    @property
+    def configured(self) -> bool:
+        return self.key is not None or self.jwks_url is not None
+
+    def conflicts(self) -> Iterator[tuple[str, str]]:
+        if self.key and self.jwks_url:
+            yield "jwks-url", "`key` is set too: keep one of them"
+        if self.configured and not self.algorithms:
+            yield "algorithms", 'name the signatures to accept, such as ["RS256"]'
+        if not self.configured and self != JwtProperties():
+            yield "key", "tokens cannot be verified without it: set it or `jwks-url`"
+        if any(algorithm.lower() == "none" for algorithm in self.algorithms):
+            yield "algorithms", "`none` would accept unsigned tokens: remove it"
+
+
+class ConsoleProperties(Properties):
+    enabled: Annotated[bool, Doc("Whether the console is served at `/wow/console`.")] = False
+
+
+class HttpProperties(Properties):
+    max_body_size: Annotated[ByteSize, Positive, Doc("The largest request body.")] = ByteSize(256 * 1024)
+    jwt: JwtProperties = JwtProperties()
+    console: ConsoleProperties = ConsoleProperties()

@@ -1,0 +1,127 @@
+"""The keys under `wow.query`."""
+
+from collections.abc import Iterator
+from datetime import timedelta
+from pathlib import Path
+from typing import Annotated, Literal
+
+from wowquery.settings.budgets import BudgetsProperties, EntryPolicy
+from wowquery.settings.properties import Doc, Positive, Properties
+
+Unpinned = Literal["allow", "refuse"]
+
+
+class AdaptiveProperties(Properties):
+    floor: Annotated[int, Positive, Doc("The lowest that write pressure pushes a store's bound.")] = 1
+    ceiling: Annotated[int | None, Positive, Doc("The highest that the bound rises. Unset: by pool.")] = None
+
+    def conflicts(self) -> Iterator[tuple[str, str]]:
+        if self.ceiling is not None and self.floor > self.ceiling:
+            yield "floor", f"{self.floor} is above the ceiling of {self.ceiling}"
+
+
+class EventCountsProperties(Properties):
+    enabled: Annotated[bool, Doc("Whether counts of events are cached too.")] = False
+
+
+class CountCacheProperties(Properties):
+    enabled: Annotated[bool, Doc("Whether a count is kept until the model's next write.")] = True
+    ttl: Annotated[timedelta, Positive, Doc("How long a count is kept at most.")] = timedelta(seconds=30)
+    max_entries: Annotated[int, Positive, Doc("How many counts are kept.")] = 10_000
+    paged_totals: Annotated[bool, Doc("Whether a page's total may come from the cache too.")] = False
+    events: EventCountsProperties = EventCountsProperties()
+
+
+class StreamProperties(Properties):
+    chunk_size: Annotated[int, Positive, Doc("The rows that a stream reads under one permit.")] = 500
+    max_hold: Annotated[timedelta, Doc("How long one server-sent response runs. 0: no limit.")] = timedelta(
+        seconds=30
+    )
+
+
+class StateProperties(Properties):
+    max_replay: Annotated[int, Doc("The most commits that one read may replay. 0: no limit.")] = 10_000
+    min_version_wait: Annotated[timedelta, Doc("How long `min_version` and a strong read wait.")] = timedelta(
+        seconds=2
+    )
+
+
+class WatchProperties(Properties):
+    max_watchers: Annotated[int, Positive, Doc("The most live queries at once.")] = 1000
+    poll_interval: Annotated[
+        timedelta, Positive, Doc("How often each model is polled, for its watchers and followers together.")
+    ] = timedelta(milliseconds=200)
+
+
+class EventsProperties(Properties):
+    unpinned: Annotated[
+        Unpinned, Doc("`refuse`: an events query must name its aggregate ids in its top-level `and`.")
+    ] = "allow"
+
+
+class MemoryProperties(Properties):
+    enabled: Annotated[bool, Doc("Off: a query of a store in memory is `unsupported-capability`.")] = True
+
+
+class SensitivityProperties(Properties):
+    display_comparable: Annotated[
+        bool, Doc("Whether filters and sorts may use a `display` field, which lets a caller work it out.")
+    ] = False
+
+
+class DatasetProperties(Properties):
+    max_concurrent: Annotated[int, Doc("Dataset queries that run at once. 0: no bound.")] = 8
+    max_wait: Annotated[timedelta | None, Doc("Overrides `wow.query.max-wait` for datasets.")] = None
+    max_queued: Annotated[int | None, Doc("Overrides `wow.query.max-queued` for datasets.")] = None
+    config_directory: Annotated[
+        Path, Doc("`wow/dataset/<context>.<dataset>.json` in this folder declares a dataset without code.")
+    ] = Path("config")
+
+
+class QueryProperties(Properties):
+    enabled: Annotated[bool, Doc("Off: no gateway and no routes. Appends and followers still work.")] = True
+    require_explicit_entry: Annotated[
+        bool, Doc("On: `gateway.execute` without an entry is refused. Off: it counts as in-process.")
+    ] = False
+    require_authenticated_scope: Annotated[
+        bool,
+        Doc(
+            "On: an HTTP query is refused unless the authenticated caller pins its tenant. "
+            "Off: the `Wow-Tenant` header is trusted for a caller that pins none."
+        ),
+    ] = True
+    allow_cross_tenant: Annotated[
+        bool, Doc("Whether a `cross_scope` caller may name several tenants in `Wow-Scope`.")
+    ] = False
+    unbounded_timeout: Annotated[timedelta, Doc("The timeout of `trusted().unbounded()`. 0: none.")] = (
+        timedelta(seconds=30)
+    )
+    max_concurrent: Annotated[
+        int | None, Doc("Queries that one store runs at once. 0: no bound. Unset: the bound adapts.")
+    ] = None
+    max_wait: Annotated[
+        timedelta, Doc("How long a query waits for a permit before it is `wow.query.busy`. 0: not at all.")
+    ] = timedelta(milliseconds=200)
+    max_queued: Annotated[
+        int | None, Doc("Waiters beyond this are refused at once. 0: no queue. Unset: 4 per starting permit.")
+    ] = None
+    adaptive: AdaptiveProperties = AdaptiveProperties()
+    budgets: BudgetsProperties = BudgetsProperties()
+    count_cache: CountCacheProperties = CountCacheProperties()
+    stream: StreamProperties = StreamProperties()
+    state: StateProperties = StateProperties()
+    watch: WatchProperties = WatchProperties()
+    events: EventsProperties = EventsProperties()
+    memory: MemoryProperties = MemoryProperties()
+    sensitivity: SensitivityProperties = SensitivityProperties()
+    dataset: DatasetProperties = DatasetProperties()
+
+    def entry_policy(self) -> EntryPolicy:
+        return EntryPolicy(
+            http=self.budgets.http,
+            in_process=self.budgets.in_process,
+            require_explicit_entry=self.require_explicit_entry,
+            require_authenticated_scope=self.require_authenticated_scope,
+            allow_cross_tenant=self.allow_cross_tenant,
+            unbounded_timeout=self.unbounded_timeout,
+        )
