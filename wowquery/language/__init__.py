@@ -1,0 +1,1 @@
+"""The query tree, its JSON form and the `F` builder."""
