@@ -1,0 +1,46 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.servers.postgres import PostgresServer, fresh_database
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
+)
+settings.load_profile("seeded")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "real_server" in item.fixturenames:
+            item.add_marker(pytest.mark.server)
+
+
+@pytest.fixture(scope="session")
+def real_server():
+    """Every fixture that needs a server asks for this one, which marks its tests `server`."""
+
+
+@pytest.fixture(scope="session")
+def postgres_server_url(real_server):
+    if url := os.environ.get("WOWQUERY_TEST_POSTGRES_URL"):
+        yield url
+    else:
+        with PostgresServer() as server:
+            yield server.url
+
+
+@pytest.fixture
+def postgres_url(postgres_server_url):
+    """An empty database with a linguistic collation, on the server that all tests share."""
+    with fresh_database(postgres_server_url) as url:
+        yield url
+
+
+@pytest.fixture
+def private_postgres(real_server):
+    """A running server that the test may kill, restart and replicate."""
+    with PostgresServer() as server:
+        yield server
