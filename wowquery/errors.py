@@ -22,6 +22,8 @@ class WowError(Exception):
 
     code: ClassVar[str] = "wow.error"
     status: ClassVar[int] = 500
+    stored: int | None = None
+    """From `append_all`: how many commits, from the first on, are known to be in the log."""
 
     def __init__(self, message: str = "", violations: Iterable[Violation] = ()) -> None:
         self.violations = tuple(violations)

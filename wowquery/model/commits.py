@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from datetime import datetime
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from msgspec import UNSET, Struct, UnsetType
 
@@ -29,10 +29,28 @@ class Commit:
     operator: Identifier | None = None
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Committed(Commit):
+    """A commit that is in a log. An erasure is one with version 0 and no events."""
+
+    version: int
+
+    @property
+    def erased(self) -> bool:
+        return self.version == 0
+
+
 @dataclass(frozen=True, slots=True)
 class Receipt:
     version: int
     position: int
+
+
+class Appended(NamedTuple):
+    """`skipped` commits repeated a request id, so they were there already."""
+
+    stored: int
+    skipped: int
 
 
 class StoredCommit(Struct, frozen=True, gc=False):

@@ -1,0 +1,1 @@
+"""Appending, and the followers that keep generations up with a log."""

@@ -1,0 +1,105 @@
+"""The commits that share one transaction."""
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from wowquery.errors import RequestConflict, VersionConflict
+from wowquery.feed.backlog import backlog
+from wowquery.feed.drafts import Draft
+from wowquery.feed.folding import Folding, Held
+from wowquery.model.aggregate import AggregateType
+from wowquery.model.commits import AggregateKey, Receipt, StoredCommit
+from wowquery.stores.roles import Transaction
+from wowquery.stores.values import Changes, Head
+
+
+class Batch:
+    """Takes commits one by one, under the model's lock. One that is refused leaves no trace in it."""
+
+    def __init__(self, model: AggregateType[Any], transaction: Transaction, held: Held, now: int) -> None:
+        self._model = model
+        self._transaction = transaction
+        self._now = now
+        self._folding = Folding(model, transaction.load, self.history, held)
+        self._requests: dict[tuple[str, str, str | None], StoredCommit] = {}
+        self._position = transaction.head.position
+        self.commits: list[StoredCommit] = []
+        self.source = transaction.head.source
+
+    async def prepare(self, keys: Collection[AggregateKey], drafts: Sequence[Draft]) -> None:
+        """Read what the commits need, and apply what other code has appended meanwhile."""
+        transaction, missed = self._transaction, list[StoredCommit]()
+        if transaction.checkpoint.position != transaction.head.position:
+            missed += await backlog(
+                self._model.name, transaction.checkpoint, transaction.head, transaction.read
+            )
+        await self._folding.load({*keys, *(commit.key for commit in missed)})
+        for commit in missed:
+            await self._folding.follow(commit)
+        wanted = {(*draft.key, draft.request_id) for draft in drafts if draft.request_id is not None}
+        wanted = {request for request in wanted if request[:2] in self._folding.aggregates}
+        if wanted:
+            self._requests = {(*it.key, it.request_id): it for it in await transaction.requests(wanted)}
+
+    def version(self, key: AggregateKey) -> int:
+        aggregate = self._folding.aggregates.get(key)
+        return aggregate.version if aggregate else 0
+
+    async def add(self, draft: Draft, *, lenient: bool = False) -> Receipt:
+        (tenant, id), request_id = draft.key, draft.request_id
+        if request_id is not None and (earlier := self._requests.get((tenant, id, request_id))):
+            return self._repeat(draft, earlier)
+        before = self._folding.aggregates.get(draft.key)
+        version, owner, space = (before.version, before.owner, before.space) if before else (0, None, None)
+        if draft.expected_version is not None and draft.expected_version != version:
+            raise VersionConflict(
+                f"{self._model.name} {id!r} is at version {version}, not {draft.expected_version}: "
+                "load it and decide again"
+            )
+        commit = StoredCommit(
+            self._position + 1,
+            tenant,
+            id,
+            version + 1,
+            self._now if draft.time is None else draft.time,
+            draft.owner or owner,
+            draft.space or space,
+            draft.operator,
+            request_id,
+            draft.events.json,
+        )
+        await self._folding.apply(commit, draft.events, lenient=lenient)
+        self._take(commit)
+        if request_id is not None:
+            self._requests[tenant, id, request_id] = commit
+        return Receipt(commit.version, commit.position)
+
+    def erase(self, key: AggregateKey) -> None:
+        tombstone = StoredCommit(self._position + 1, *key, 0, self._now, None, None, None, None, b"[]")
+        self._folding.erase(tombstone)
+        self._take(tombstone)
+
+    async def history(self, key: AggregateKey) -> Sequence[StoredCommit]:
+        return [*await self._transaction.history(key), *(it for it in self.commits if it.key == key)]
+
+    async def commit(self) -> None:
+        transaction, changes = self._transaction, self._folding.changes()
+        head = Head(self._position, self.source)
+        if changes is not None or head != transaction.head:
+            checkpoint = transaction.checkpoint
+            changes = changes or Changes((), (), (), checkpoint.position, checkpoint.mark)
+            await transaction.commit(self.commits, head, changes)
+        self._folding.hold()
+
+    def _take(self, commit: StoredCommit) -> None:
+        self._position = commit.position
+        self.commits.append(commit)
+
+    def _repeat(self, draft: Draft, earlier: StoredCommit) -> Receipt:
+        codec = self._model.event_codec
+        if earlier.events != draft.events.json and codec.decode(earlier.events).events != draft.events.events:
+            raise RequestConflict(
+                f"request {draft.request_id!r} stored other events as version {earlier.version} of "
+                f"{self._model.name} {earlier.id!r}: give each request an id of its own"
+            )
+        return Receipt(earlier.version, earlier.position)

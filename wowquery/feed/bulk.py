@@ -1,0 +1,57 @@
+"""Writes a stream of commits in order, in batches."""
+
+from collections.abc import Callable, Iterable, Iterator
+
+from wowquery.errors import WowError
+from wowquery.feed.backlog import BATCH
+from wowquery.feed.drafts import Draft
+from wowquery.feed.writer import BATCH_BYTES, Writer, attempt
+from wowquery.model.commits import Appended, Commit
+
+
+async def append_all(writer: Writer, check: Callable[[Commit], Draft], commits: Iterable[Commit]) -> Appended:
+    done = stored = 0
+    try:
+        for drafts in _batches(map(check, commits)):
+            taken, refusal = 0, None
+            async with writer.batch({draft.key for draft in drafts}, drafts) as batch:
+                for draft in drafts:
+                    outcome = await attempt(batch, draft)
+                    if isinstance(outcome, WowError):
+                        refusal = outcome
+                        break
+                    taken += 1
+            done, stored = done + taken, stored + len(batch.commits)
+            if refusal is not None:
+                raise refusal
+    except WowError as error:
+        error.stored = done
+        error.args = (f"{error} ({_prefix(done)})",)
+        raise
+    except Exception as error:
+        error.add_note(_prefix(done))
+        raise
+    return Appended(stored, done - stored)
+
+
+def _batches(drafts: Iterable[Draft]) -> Iterator[list[Draft]]:
+    """If the stream fails, all that came before is yielded first."""
+    batch: list[Draft] = []
+    size = 0
+    try:
+        for draft in drafts:
+            batch.append(draft)
+            size += len(draft.events.json)
+            if len(batch) == BATCH or size >= BATCH_BYTES:
+                yield batch
+                batch, size = [], 0
+    except Exception:
+        if batch:
+            yield batch
+        raise
+    if batch:
+        yield batch
+
+
+def _prefix(length: int) -> str:
+    return f"append_all stopped at commit {length + 1}; the {length} before it are stored"

@@ -1,0 +1,166 @@
+"""One aggregate type's log, with its writer and its followers."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import AsyncExitStack, suppress
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, Generic, Self, TypeVar
+
+from msgspec import UNSET
+
+from wowquery.errors import InvalidCommit, NotCaughtUp, StorageUnavailable
+from wowquery.feed import bulk
+from wowquery.feed.backlog import BATCH
+from wowquery.feed.drafts import EPOCH, MILLISECOND, Draft, draft, key_of
+from wowquery.feed.folding import Stopped
+from wowquery.feed.follower import Follower
+from wowquery.feed.writer import Writer
+from wowquery.model.aggregate import AggregateType
+from wowquery.model.commits import Appended, Commit, Committed, Receipt, StoredCommit
+from wowquery.model.rows import Snapshot
+from wowquery.stores.store import Store
+from wowquery.stores.values import Generation
+
+S = TypeVar("S")
+
+
+@dataclass(frozen=True)
+class Placement:
+    """The stores that hold a model's log and answer its queries."""
+
+    log: Store
+    snapshots: Store
+    events: Store
+    tenant: str | None = None
+
+
+def generation_of(model: AggregateType[Any], suffix: str = "") -> Generation:
+    return Generation(model.name, model.fingerprint + suffix, model.snapshots.schema, model.events.schema)
+
+
+class Feed(Generic[S]):
+    """`home` follows in the log's own store, where appends write. It also serves queries, unless a copy does."""
+
+    def __init__(
+        self,
+        model: AggregateType[S],
+        placement: Placement,
+        clock: Callable[[], datetime],
+        poll_interval: float,
+        *,
+        follow: bool,
+    ) -> None:
+        self.model = model
+        self.store = placement.log
+        self.tenant = placement.tenant
+        self.followers: list[Follower] = []
+        self._placement = placement
+        self._clock = clock
+        self._interval = poll_interval
+        self._follow = follow
+        self._exits = AsyncExitStack()
+
+    async def __aenter__(self) -> Self:
+        async with AsyncExitStack() as exits:
+            self.log = await self.store.logs.log(self.model.name)
+            self.home = await self._follower_in(self.store)
+            self.snapshots = await self._follower_in(self._placement.snapshots)
+            self.events = await self._follower_in(self._placement.events)
+            if self._follow:
+                # A follower that stops does not stop the start: reads and `status` say why it did.
+                with suppress(Stopped):
+                    await self.home.catch_up()
+            for follower in self.followers:
+                follower.poll.start()
+                follower.poll.wake()
+                exits.push_async_callback(follower.poll.stop)
+            self.writer = Writer(self.log, self.home, self._clock, self._wake_copies)
+            exits.push_async_callback(self.writer.close)
+            self._exits = exits.pop_all()
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self._exits.aclose()
+
+    async def append(self, commit: Commit) -> Receipt:
+        return await self.writer.append(self._draft(commit))
+
+    async def append_all(self, commits: Iterable[Commit]) -> Appended:
+        return await bulk.append_all(self.writer, self._draft, commits)
+
+    async def load(self, id: object, tenant: object) -> Snapshot[S] | None:
+        key = key_of(self.model, self.tenant, id, tenant)
+        await self.home.wait_for((await self.log.head()).position)
+        record = (await self.home.view.load([key])).get(key)
+        return None if record is None else self.model.snapshots.unmasked(record)
+
+    async def commits(self, after: int) -> AsyncIterator[tuple[Committed, int]]:
+        while commits := await self.log.read(after, BATCH):
+            for commit in commits:
+                yield self._committed(commit), commit.position
+            after = commits[-1].position
+
+    async def erase(self, id: object, tenant: object) -> None:
+        key = key_of(self.model, self.tenant, id, tenant)
+        copies = [follower for follower in self.followers if follower is not self.home]
+        # First, so that it reaches generations that nothing follows and never a later use of the id.
+        for copy in copies:
+            await copy.store.views.erase(self.model.name, key)
+        async with self.writer.batch(()) as batch:
+            batch.erase(key)
+        for copy in copies:
+            if copy.builds:
+                with suppress(Stopped):
+                    await copy.catch_up()
+
+    async def require(self, follower: Follower, strong: bool, stale: bool, wait_seconds: float) -> None:
+        """Return once a follower's generation is fit to answer a read."""
+        if not strong and (stale or follower.ready):
+            return
+        try:
+            async with asyncio.timeout(wait_seconds or None):
+                await follower.wait_for((await self.log.head()).position if strong else follower.first_head)
+        except TimeoutError:
+            if isinstance(follower.poll.failure, StorageUnavailable):
+                raise StorageUnavailable(str(follower.poll.failure)) from follower.poll.failure
+            raise NotCaughtUp(
+                f"{self.model.name} is at position {follower.checkpoint.position} in store "
+                f"{follower.store.context.name} and did not catch up with its log in {wait_seconds:g}s: "
+                "try again, or raise wow.query.state.min-version-wait"
+            ) from follower.poll.failure
+
+    async def _follower_in(self, store: Store) -> Follower:
+        for follower in self.followers:
+            if follower.store is store:
+                return follower
+        view = await store.views.view(generation_of(self.model))
+        follower = Follower(
+            self.model, self.log, store, view, self._interval, builds=self._follow, home=store is self.store
+        )
+        await follower.observe()
+        self.followers.append(follower)
+        return follower
+
+    def _wake_copies(self) -> None:
+        for follower in self.followers:
+            if follower is not self.home or not follower.ready:
+                follower.poll.wake()
+
+    def _draft(self, commit: Commit) -> Draft:
+        if self.model.source is not None:
+            raise InvalidCommit(f"{self.model.name} follows another log: write to that one")
+        return draft(self.model, self.tenant, commit)
+
+    def _committed(self, commit: StoredCommit) -> Committed:
+        return Committed(
+            commit.id,
+            () if commit.is_tombstone else self.model.event_codec.decode(commit.events).events,
+            version=commit.version,
+            tenant=commit.tenant,
+            owner=commit.owner or UNSET,
+            space=commit.space or UNSET,
+            time=EPOCH + commit.time * MILLISECOND,
+            request_id=commit.request_id,
+            operator=commit.operator,
+        )

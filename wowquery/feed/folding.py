@@ -1,0 +1,135 @@
+"""Turns a run of commits into changes to a generation."""
+
+from collections.abc import Awaitable, Callable, Collection, Mapping, MutableMapping, Sequence
+from hashlib import blake2b
+from typing import Any, TypeAlias
+
+from wowquery.errors import NotCaughtUp, StorageFailed, StorageUnavailable, WowError
+from wowquery.feed.aggregate import Aggregate, Replay, from_snapshot, step
+from wowquery.model.aggregate import AggregateType
+from wowquery.model.commits import AggregateKey, StoredCommit
+from wowquery.model.events import EncodedEvents
+from wowquery.stores.values import Changes, Row
+
+Load: TypeAlias = Callable[[Collection[AggregateKey]], Awaitable[Mapping[AggregateKey, bytes]]]
+History: TypeAlias = Callable[[AggregateKey], Awaitable[Sequence[StoredCommit]]]
+Held: TypeAlias = MutableMapping[AggregateKey, Aggregate]
+"""Aggregates with their accumulators, which a fold that does not resume would otherwise replay."""
+
+
+class Stopped(NotCaughtUp):
+    """A log cannot be followed any further."""
+
+
+def mark_of(commit: StoredCommit) -> str:
+    identity = repr((commit.tenant, commit.id, commit.version, commit.time))
+    return blake2b(identity.encode(), digest_size=8).hexdigest()
+
+
+class Folding:
+    """Gathers what commits change. A commit that fails leaves it as it was."""
+
+    def __init__(self, model: AggregateType[Any], load: Load, history: History, held: Held) -> None:
+        self._model = model
+        self._load = load
+        self._history = history
+        self._held = held
+        self._erased: list[AggregateKey] = []
+        self._events: dict[AggregateKey, list[Row]] = {}
+        self._unkeyed = 0
+        self._last: StoredCommit | None = None
+        self.aggregates: dict[AggregateKey, Aggregate] = {}
+
+    async def load(self, keys: Collection[AggregateKey]) -> None:
+        for key, record in (await self._load(keys)).items():
+            self.aggregates[key] = from_snapshot(self._model, record)
+
+    async def follow(self, commit: StoredCommit) -> None:
+        """Apply a commit that is in the log."""
+        try:
+            await self._follow(commit)
+        except (StorageUnavailable, StorageFailed):
+            raise
+        except WowError as error:
+            raise Stopped(
+                f"{self._model.name} stopped at position {commit.position} (tenant {commit.tenant!r}, "
+                f"id {commit.id!r}, version {commit.version}): {error}"
+            ) from error
+        self._last = commit
+
+    async def apply(self, commit: StoredCommit, events: EncodedEvents, *, lenient: bool) -> None:
+        """Apply an aggregate's next commit."""
+        key = commit.key
+        before = self.aggregates.get(key)
+        if before is not None and before.accumulator is None and not self._model.fold.resumes:
+            before.accumulator = await self._accumulator(key, before)
+        after = self.aggregates[key] = step(self._model, before, commit, events, lenient=lenient)
+        self._unkeyed += after.unkeyed
+        self._record(commit, events)
+
+    def erase(self, tombstone: StoredCommit) -> None:
+        key = tombstone.key
+        self._erased.append(key)
+        self.aggregates.pop(key, None)
+        self._events.pop(key, None)
+        self._held.pop(key, None)
+        self._last = tombstone
+
+    def changes(self) -> Changes | None:
+        if self._last is None:
+            return None
+        snapshots = [aggregate.row for aggregate in self.aggregates.values() if aggregate.row is not None]
+        events = [row for rows in self._events.values() for row in rows]
+        last = self._last
+        return Changes(self._erased, snapshots, events, last.position, mark_of(last), self._unkeyed)
+
+    def hold(self) -> None:
+        """Keep the accumulators, once the changes are stored."""
+        if not self._model.fold.resumes:
+            self._held.update((key, it) for key, it in self.aggregates.items() if it.accumulator is not None)
+
+    async def _follow(self, commit: StoredCommit) -> None:
+        if commit.is_tombstone:
+            self.erase(commit)
+            return
+        known = self.aggregates.get(commit.key)
+        version = known.version if known else 0
+        if commit.version > version + 1:
+            await self._restore(commit)
+            return
+        events = self._model.event_codec.decode(commit.events)
+        if commit.version > version:
+            await self.apply(commit, events, lenient=True)
+        else:
+            # A store with no transactions can be left with a snapshot that is ahead of its event records.
+            self._record(commit, events)
+
+    async def _restore(self, commit: StoredCommit) -> None:
+        """Fold an aggregate anew, because an erasure, finished or not, took its rows."""
+        history = [it for it in await self._history(commit.key) if not it.is_tombstone]
+        if commit in history:
+            self.aggregates.pop(commit.key, None)
+            self._events.pop(commit.key, None)
+            for earlier in history[: commit.version]:
+                await self.apply(earlier, self._model.event_codec.decode(earlier.events), lenient=True)
+
+    async def _accumulator(self, key: AggregateKey, aggregate: Aggregate) -> Any:
+        held = self._held.pop(key, None)
+        if held and (held.version, held.first_time, held.state) == (
+            aggregate.version,
+            aggregate.first_time,
+            aggregate.state,
+        ):
+            return held.accumulator
+        replay = Replay(self._model)
+        for commit in await self._history(key):
+            if 0 < commit.version <= aggregate.version:
+                replay.apply(commit)
+        if replay.aggregate is None or replay.aggregate.version != aggregate.version:
+            raise StorageUnavailable(f"an aggregate of {self._model.name} was erased while it was replayed")
+        return replay.aggregate.accumulator
+
+    def _record(self, commit: StoredCommit, events: EncodedEvents) -> None:
+        record, keys = self._model.events.record(commit, events)
+        self._events.setdefault(commit.key, []).append(Row(record, keys, commit.position))
+        self._last = commit

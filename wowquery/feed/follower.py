@@ -1,0 +1,177 @@
+"""Keeps one generation up with its log."""
+
+import asyncio
+import sys
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any
+from uuid import uuid4
+
+from cachetools import LRUCache
+
+from wowquery.errors import WowError
+from wowquery.feed.backlog import ALL_VERSIONS, BATCH, backlog
+from wowquery.feed.folding import Folding, Held, Stopped
+from wowquery.feed.polling import Poll, logger
+from wowquery.model.aggregate import AggregateType
+from wowquery.model.commits import AggregateKey, StoredCommit
+from wowquery.stores.roles import Log, View
+from wowquery.stores.store import Store
+from wowquery.stores.values import Checkpoint, Head
+
+HEARTBEAT = 20.0
+"""Seconds between a process's notes that it uses a generation."""
+_LEASE = 10.0
+_LEASE_RETRY = 0.05
+_HELD = 10_000
+
+
+class Follower:
+    """Any number of processes may run one. With `builds` off it only observes what the others do.
+
+    Even then, in the log's own store (`home`) it builds for a read that waits, as an append would.
+    """
+
+    def __init__(
+        self,
+        model: AggregateType[Any],
+        log: Log,
+        store: Store,
+        view: View,
+        interval: float,
+        *,
+        builds: bool,
+        home: bool = False,
+    ) -> None:
+        self.model = model
+        self.store = store
+        self.view = view
+        self.builds = builds
+        self.held: Held = LRUCache(_HELD)
+        self.checkpoint = Checkpoint()
+        self.first_head = sys.maxsize
+        self.ready = False
+        """It has reached the head that the log had when it was opened, and has not stopped."""
+        self.on_progress: Callable[[int, int], None] = lambda position, head: None
+        self.poll = Poll(f"follower of {model.name} in {store.context.name}", self._pass, interval)
+        self._log = log
+        self._home = home
+        self._holder = uuid4().hex
+        self._turn = asyncio.Lock()
+        self._verified = False
+        self._stopped_at: Checkpoint | None = None
+        self._reported = -HEARTBEAT
+
+    async def observe(self) -> Head:
+        # In this order, a checkpoint past the head can only mean that the log was replaced.
+        checkpoint = await self.view.checkpoint()
+        head = await self._log.head()
+        self.first_head = min(self.first_head, head.position)
+        self.publish(checkpoint)
+        return head
+
+    def publish(self, checkpoint: Checkpoint) -> None:
+        self.checkpoint = checkpoint
+        self.ready = checkpoint.position >= self.first_head and checkpoint.error is None
+        self.poll.announce()
+
+    async def catch_up(self) -> None:
+        """Apply all that the log holds now, or wait while another process does. Raises `Stopped`."""
+        target = (await self._log.head()).position
+        while True:
+            await self._build()
+            if self._stopped_at is not None:
+                raise Stopped(self._stopped_at.error or "")
+            if self.checkpoint.position >= target:
+                return
+            await asyncio.sleep(_LEASE_RETRY)
+
+    async def wait_for(self, position: int) -> None:
+        """Return once the rows of all commits up to a position are visible. Raises `Stopped`."""
+        self.publish(await self.view.checkpoint())
+        if not self._settles(position):
+            await self.poll.until(lambda: self._settles(position))
+        if self.checkpoint.error is not None:
+            raise Stopped(self.checkpoint.error)
+
+    def _settles(self, position: int) -> bool:
+        if self.checkpoint.error is None:
+            return self.checkpoint.position >= position
+        # An error left by another process may be one that this code has mended.
+        return not (self.builds or self._home) or self._stopped_at is not None
+
+    async def _pass(self) -> None:
+        await (self._build() if self.builds or (self._home and self.poll.waiters) else self.observe())
+        if self._heartbeat_due():
+            await self._report(self.checkpoint.error)
+
+    async def _build(self) -> None:
+        async with self._turn:
+            head = await self.observe()
+            if self.checkpoint == self._stopped_at:
+                return
+            self._stopped_at = None
+            if self.checkpoint.position == head.position and self._verified and not self.checkpoint.error:
+                return
+            try:
+                await self._apply_up_to(head)
+            except Stopped as error:
+                logger.error("%s", error, exc_info=error.__cause__)
+                await self._report(str(error))
+                self._stopped_at = await self.view.checkpoint()
+                self.publish(self._stopped_at)
+
+    async def _apply_up_to(self, head: Head) -> None:
+        since = self.checkpoint
+        # Racing for one batch wastes little, and spares a strong read the wait for another's lease.
+        leased = head.position - since.position > BATCH
+        try:
+            while not leased or await self.view.lease(self._holder, _LEASE):
+                await self._apply_batch(since, head)
+                if since.error is not None or self._heartbeat_due():
+                    await self._report(None)
+                since = await self.view.checkpoint()
+                self.publish(since)
+                self.on_progress(since.position, head.position)
+                if since.position >= head.position:
+                    return
+        finally:
+            if leased:
+                with suppress(WowError):
+                    await self.view.lease(self._holder, 0)
+
+    async def _apply_batch(self, since: Checkpoint, head: Head) -> None:
+        commits = await backlog(self.model.name, since, head, self._log.read)
+        self._verified = True
+        folding = Folding(self.model, self.view.load, self._history, self.held)
+        await folding.load({commit.key for commit in commits})
+        try:
+            for commit in commits:
+                await folding.follow(commit)
+        except Stopped:
+            # If another process moved on meanwhile, the failure may come from what was read in the race.
+            if await self._store(since, folding):
+                raise
+        else:
+            await self._store(since, folding)
+
+    async def _store(self, since: Checkpoint, folding: Folding) -> bool:
+        """Whether the generation was still at `since`."""
+        changes = folding.changes()
+        if changes is None:
+            return (await self.view.checkpoint()).position == since.position
+        stored = await self.view.advance(since.position, changes)
+        if stored:
+            folding.hold()
+        return stored
+
+    async def _history(self, key: AggregateKey) -> Sequence[StoredCommit]:
+        return await self._log.history(key, -1, ALL_VERSIONS)
+
+    def _heartbeat_due(self) -> bool:
+        return time.monotonic() - self._reported > HEARTBEAT
+
+    async def _report(self, error: str | None) -> None:
+        await self.view.report(error)
+        self._reported = time.monotonic()

@@ -1,0 +1,47 @@
+"""Rebuilding a generation beside the live one, and dropping those that nothing uses."""
+
+from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from wowquery.feed.feed import Feed, generation_of
+from wowquery.feed.follower import HEARTBEAT, Follower
+
+_STAGED = "r"
+_UNUSED_AFTER = timedelta(seconds=HEARTBEAT * 6)
+
+
+async def rebuild(feed: Feed[Any], on_progress: Callable[[int, int], None] | None = None) -> None:
+    """Replay the log into each of the model's stores. A run that was cut short is taken up where it ended."""
+    for live in feed.followers:
+        staged = await _staged(feed, live)
+        if on_progress is not None:
+            staged.on_progress = on_progress
+        await staged.catch_up()
+        # Once more, for what was appended meanwhile: the swap should set readers back by next to nothing.
+        await staged.catch_up()
+        await live.store.views.promote(staged.view.generation, live.view.generation)
+        live.held.clear()
+        await live.catch_up()
+
+
+async def prune(feed: Feed[Any]) -> list[str]:
+    """Drop the generations that no process has used of late, and name them."""
+    dropped = []
+    for live in feed.followers:
+        views, own = live.store.views, live.view.generation
+        for generation in await views.generations(own.model):
+            if generation.id != own.id and datetime.now(UTC) - generation.used > _UNUSED_AFTER:
+                await views.drop(own.model, generation.id)
+                dropped.append(f"{live.store.context.name}/{own.model}/{generation.id}")
+    return dropped
+
+
+async def _staged(feed: Feed[Any], live: Follower) -> Follower:
+    views, generation = live.store.views, generation_of(feed.model, _STAGED)
+    view = await views.view(generation)
+    checkpoint = await view.checkpoint()
+    if checkpoint.error is not None or checkpoint.position > (await feed.log.head()).position:
+        await views.drop(generation.model, generation.id)
+        view = await views.view(generation)
+    return Follower(feed.model, feed.log, live.store, view, HEARTBEAT, builds=True)

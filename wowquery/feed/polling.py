@@ -1,0 +1,68 @@
+"""A background task that makes a pass at intervals, or at once when it is woken."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from contextvars import Context
+
+logger = logging.getLogger("wowquery.feed")
+
+_EAGER_INTERVAL = 0.01
+
+
+class Poll:
+    def __init__(self, name: str, work: Callable[[], Awaitable[None]], interval: float) -> None:
+        self._name = name
+        self._work = work
+        self._interval = interval
+        self._woken = asyncio.Event()
+        self._progress = asyncio.Event()
+        self._task: asyncio.Task[None] | None = None
+        self.waiters = 0
+        self.failure: Exception | None = None
+        """Why the last pass failed. The next one is made all the same."""
+
+    def start(self) -> None:
+        self._task = asyncio.create_task(self._run(), name=f"wowquery {self._name}", context=Context())
+
+    async def stop(self) -> None:
+        if self._task is not None:
+            self._task.cancel()
+            await asyncio.wait([self._task])
+
+    def wake(self) -> None:
+        self._woken.set()
+
+    def announce(self) -> None:
+        """Have those who wait look again."""
+        self._progress.set()
+        self._progress.clear()
+
+    async def announced(self) -> None:
+        await self._progress.wait()
+
+    async def until(self, done: Callable[[], bool]) -> None:
+        """Wait, and meanwhile have passes made often."""
+        self.waiters += 1
+        self.wake()
+        try:
+            while not done():
+                await self.announced()
+        finally:
+            self.waiters -= 1
+
+    async def _run(self) -> None:
+        while True:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_EAGER_INTERVAL if self.waiters else self._interval):
+                    await self._woken.wait()
+            self._woken.clear()
+            try:
+                await self._work()
+            except Exception as error:
+                if self.failure is None:
+                    logger.warning("%s failed and will keep trying", self._name, exc_info=error)
+                self.failure = error
+            else:
+                self.failure = None
