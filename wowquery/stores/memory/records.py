@@ -1,0 +1,159 @@
+"""Running statements."""
+
+from bisect import bisect_left
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from msgspec.structs import astuple
+
+from wowquery.model.schema import Schema
+from wowquery.plan.capabilities import Capabilities
+from wowquery.plan.conditions import Compare, Condition, Node, Slot
+from wowquery.plan.keyset import beyond
+from wowquery.plan.statements import Call, Grouping, Order, Select, Statement, Tally
+from wowquery.stores.memory.access import Access, conjuncts
+from wowquery.stores.memory.contents import Contents, Scan
+from wowquery.stores.memory.fields import Run
+from wowquery.stores.memory.grouping import group
+from wowquery.stores.memory.matching import matcher
+from wowquery.stores.memory.ordering import leading
+from wowquery.stores.values import Explained, Row
+
+_EVERY_QUERY_TESTS = (("tenantId",), ("deleted",))
+
+
+class MemoryRecords:
+    capabilities = Capabilities()
+
+    def __init__(self, contents: Callable[[], Contents], schema: Schema) -> None:
+        self._contents = contents
+        self._schema = schema
+
+    async def select(self, select: Select, call: Call) -> Sequence[bytes]:
+        return await self._execution(call).select(select)
+
+    async def count(self, tally: Tally, call: Call) -> int:
+        execution = self._execution(call)
+        return await _count(execution.scan(tally.where), execution.value(tally.limit))
+
+    async def page(self, select: Select, tally: Tally, call: Call) -> tuple[Sequence[bytes], int]:
+        execution = self._execution(call)
+        # Begun before anything is awaited, so that it sees what the select does.
+        counted = execution.scan(tally.where)
+        return await execution.select(select), await _count(counted, execution.value(tally.limit))
+
+    async def group(self, grouping: Grouping, call: Call) -> Sequence[Sequence[Any]]:
+        scan = self._execution(call).scan(grouping.where)
+        return await group(scan.batches(), grouping, scan.run)
+
+    async def explain(self, statement: Statement, call: Call) -> Explained:
+        return self._execution(call).explain(statement)
+
+    def _execution(self, call: Call) -> "_Execution":
+        return _Execution(self._contents(), self._schema, call.values)
+
+
+async def _count(scan: Scan, limit: int | None) -> int:
+    count = sum([len(batch) async for batch in scan.batches(limit)])
+    return count if limit is None else min(count, limit)
+
+
+class _Execution:
+    def __init__(self, contents: Contents, schema: Schema, values: Sequence[Any]) -> None:
+        self._contents = contents
+        self._table = contents.events if schema.kind == "events" else contents.snapshots
+        self._run = Run(values, schema, contents.snapshots.rows)
+
+    def value(self, slot: Slot | None) -> Any:
+        return None if slot is None else self._run.values[slot]
+
+    def scan(self, where: Condition) -> Scan:
+        return self._begin(where, *self._cheapest(where, (), None))
+
+    async def select(self, select: Select) -> list[bytes]:
+        start, stop = self._window(select)
+        access, spans = self._cheapest(select.where, select.order, stop)
+        if access.ordered:
+            if select.after is not None:
+                is_beyond = self._beyond(select.order, select.after)
+                spans = [access.past(span, is_beyond) for span in spans]
+            scan = self._begin(select.where, access, spans)
+            rows = [row async for batch in scan.batches(stop) for row in batch]
+        elif select.after is None:
+            rows = await leading(self._begin(select.where, access, spans).batches(), select.order, stop)
+        else:
+            rows = await self._all_sorted(select, access, spans)
+            passed = bisect_left(rows, True, key=self._beyond(select.order, select.after))
+            start, stop = passed + start, None if stop is None else passed + stop
+        return [row.record for row in rows[start:stop]]
+
+    def explain(self, statement: Statement) -> Explained:
+        order = statement.order if isinstance(statement, Select) else ()
+        stop = self._window(statement)[1] if isinstance(statement, Select) else None
+        access, spans = self._cheapest(statement.where, order, stop)
+        plan = [f"read at most {_size(spans)} of {len(self._table.rows)} records by {access.index.name}"]
+        plan += [] if access.ordered else ["sort the matches"]
+        return Explained(repr(statement), plan, self._lacks_index(statement.where, order))
+
+    def _window(self, select: Select) -> tuple[int, int | None]:
+        start, limit = self.value(select.offset) or 0, self.value(select.limit)
+        return start, None if limit is None else start + limit
+
+    def _cheapest(
+        self, where: Condition, order: tuple[Order, ...], wanted: int | None
+    ) -> tuple[Access, list[range]]:
+        choices = [(access, access.spans(self._run.values)) for access in self._table.accesses(where, order)]
+        if len(choices) == 1:
+            return choices[0]
+        most_matches = min(_size(spans) for _, spans in choices)
+
+        def cost(choice: tuple[Access, list[range]]) -> tuple[float, int]:
+            access, size = choice[0], _size(choice[1])
+            if not access.ordered:
+                return size + 2 * most_matches, -access.depth
+            return size * (wanted / most_matches if wanted and wanted < most_matches else 1), -access.depth
+
+        return min(choices, key=cost)
+
+    def _begin(self, where: Condition, access: Access, spans: Sequence[range]) -> Scan:
+        scan = Scan(access.rows(spans), matcher(where), self._run)
+        self._contents.scans.add(scan)
+        return scan
+
+    def _beyond(self, order: Sequence[Order], after: Sequence[Slot | None]) -> Callable[[Row], bool]:
+        matches = matcher(beyond(order, after))
+        return lambda row: matches(row.keys, self._run)
+
+    async def _all_sorted(self, select: Select, access: Access, spans: Sequence[range]) -> list[Row]:
+        operands = tuple(map(self.value, _slots(select.where)))
+        key = self._run.schema.kind, select.where, operands, select.order
+        rows = self._contents.sorted.get(key)
+        if rows is None:
+            scan = self._begin(select.where, access, spans)
+            rows = await leading(scan.batches(), select.order, None)
+            if scan in self._contents.scans:
+                self._contents.sorted[key] = rows
+        return rows
+
+    def _lacks_index(self, where: Condition, order: tuple[Order, ...]) -> bool:
+        """Judged by the shape alone, so that a small table gives the verdict that a large one would."""
+        by_key, *others = self._table.accesses(where, order)
+        if by_key.depth > 1 or others:
+            return False
+        tests = (part for _, part in conjuncts(where))
+        plain = all(isinstance(part, Compare) and part.field.steps in _EVERY_QUERY_TESTS for part in tests)
+        return not (plain and by_key.ordered)
+
+
+def _size(spans: Sequence[range]) -> int:
+    return sum(map(len, spans))
+
+
+def _slots(part: object) -> Iterator[Slot]:
+    if isinstance(part, Node):
+        if (slot := getattr(part, "slot", None)) is not None:
+            yield slot
+        part = astuple(part)
+    if isinstance(part, tuple):
+        for inner in part:
+            yield from _slots(inner)

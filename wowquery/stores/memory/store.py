@@ -1,0 +1,53 @@
+"""`memory://` is private to its plane. `memory://name` is shared by name until the process ends."""
+
+import asyncio
+
+from wowquery.errors import SettingsError
+from wowquery.stores.memory.database import Database
+from wowquery.stores.memory.log import MemoryLog
+from wowquery.stores.memory.views import MemoryViews
+from wowquery.stores.roles import Log, Logs, Views
+from wowquery.stores.store import Store, StoreContext
+
+_SHARED: dict[tuple[str, str], Database] = {}
+
+
+class MemoryStore(Store):
+    in_memory = True
+
+    def __init__(self, context: StoreContext) -> None:
+        super().__init__(context)
+        name = context.properties.url.reveal().partition("://")[2]
+        private = Database()
+        self._database = _SHARED.setdefault((name, context.properties.prefix), private) if name else private
+        self._open = False
+
+    async def open(self) -> None:
+        database, loop = self._database, asyncio.get_running_loop()
+        if database.loop is not loop:
+            if database.users:
+                raise SettingsError(
+                    f"wow.stores.{self.context.name} is in memory and is open on another event loop: "
+                    "close that plane first, or use SQLite"
+                )
+            database.loop = loop
+            for holding in database.models.values():
+                # A lock belongs to the loop that first waited for it.
+                holding.lock = asyncio.Lock()
+        database.users += 1
+        self._open = True
+
+    async def close(self) -> None:
+        self._database.users -= self._open
+        self._open = False
+
+    @property
+    def logs(self) -> Logs:
+        return self
+
+    @property
+    def views(self) -> Views:
+        return MemoryViews(self._database)
+
+    async def log(self, model: str) -> Log:
+        return MemoryLog(self._database.models[model], self.context.on_append)
