@@ -1,0 +1,312 @@
+"""A field, and every filter, sort, group and metric that takes one."""
+
+from collections.abc import Callable, Iterable
+from datetime import time as Time
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any, Generic, NoReturn, ParamSpec, TypeVar
+
+from wowquery.language.aggregation import (
+    AnyMetric,
+    DateHistogramGroup,
+    DatePart,
+    DatePartGroup,
+    DateUnit,
+    EdgeMetric,
+    Elements,
+    Group,
+    GroupScope,
+    Metric,
+)
+from wowquery.language.builder.formulas import Formula
+from wowquery.language.builder.naming import builder
+from wowquery.language.builder.operands import listed, operand
+from wowquery.language.expressions import Expression, FieldValue
+from wowquery.language.filters import (
+    MATCH_ALL,
+    MATCH_NONE,
+    AroundNow,
+    BeforeToday,
+    Between,
+    Comparison,
+    DaysBack,
+    ElementMatch,
+    FieldTest,
+    Filter,
+    InPeriod,
+    Membership,
+    TextTest,
+)
+from wowquery.language.nodes import Comparator, Misuse, Operand, Sort
+from wowquery.language.parsing import build
+from wowquery.language.parsing.faults import unknown
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+class Field(Formula):
+    __slots__ = ("_path",)
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+
+    def __getattr__(self, name: str) -> "Field":
+        return Field(f"{self._path}.{attribute(name)}")
+
+    def __getitem__(self, segment: str | int) -> "Field":
+        """A member, a map's key or a position in a list."""
+        return Field(f"{self._path}.{segment if type(segment) is int else path_of(segment)}")
+
+    def __iter__(self) -> NoReturn:
+        raise Misuse(f"{self!r} is one field, not a list of them: put it in brackets")
+
+    def __contains__(self, value: object) -> NoReturn:
+        raise Misuse(f"`in` gives no filter: write {self!r}.contains(text), or == for a list's element")
+
+    if not TYPE_CHECKING:
+
+        def __call__(self, *arguments, **keywords):
+            known = [name for name in dir(Field) if not name.startswith("_")]
+            raise Misuse(unknown("builder", self._path.rpartition(".")[2], known))
+
+    def __repr__(self) -> str:
+        return f"F[{self._path!r}]"
+
+    def _expression(self) -> Expression:
+        return FieldValue(self._path)
+
+    def _source(self) -> dict[str, object]:
+        return {"field": self._path}
+
+    def _alias(self, given: str | None, prefix: str = "") -> str:
+        return prefix + self._path.rpartition(".")[2] if given is None else given
+
+    def _member(self, name: str, method: Any) -> Any:
+        return BuilderField(f"{self._path}.{name}", method)
+
+    def _compare(self, comparison: Comparator, value: object) -> Filter:
+        if isinstance(value, Formula):
+            return super()._compare(comparison, value)
+        return Comparison(comparison, self._path, operand(value, self._path))
+
+    @builder
+    def asc(self) -> Sort:
+        return Sort(self._path, "asc")
+
+    @builder
+    def desc(self) -> Sort:
+        return Sort(self._path, "desc")
+
+    @builder
+    def between(self, lower: Operand, upper: Operand) -> Filter:
+        """Both ends are included."""
+        return Between(self._path, operand(lower, self._path), operand(upper, self._path))
+
+    def _membership(self, op: str, values: Iterable[Operand], if_none: Filter) -> Filter:
+        values = listed(values)
+        return build(Membership, op=op, field=self._path, values=values) if values else if_none
+
+    @builder
+    def in_(self, values: Iterable[Operand]) -> Filter:
+        return self._membership("in", values, MATCH_NONE)
+
+    @builder
+    def not_in(self, values: Iterable[Operand]) -> Filter:
+        return self._membership("not-in", values, MATCH_ALL)
+
+    @builder
+    def contains_all(self, values: Iterable[Operand]) -> Filter:
+        return self._membership("contains-all", values, MATCH_ALL)
+
+    def _text(self, op: str, value: str, ignore_case: bool) -> Filter:
+        comparison = "case-insensitive" if ignore_case else "case-sensitive"
+        return build(TextTest, op=op, field=self._path, value=value, string_comparison=comparison)
+
+    @builder
+    def contains(self, value: str, *, ignore_case: bool = False) -> Filter:
+        return self._text("contains", value, ignore_case)
+
+    @builder
+    def starts_with(self, value: str, *, ignore_case: bool = False) -> Filter:
+        return self._text("starts-with", value, ignore_case)
+
+    @builder
+    def ends_with(self, value: str, *, ignore_case: bool = False) -> Filter:
+        return self._text("ends-with", value, ignore_case)
+
+    @builder
+    def is_null(self) -> Filter:
+        return FieldTest("is-null", self._path)
+
+    @builder
+    def is_not_null(self) -> Filter:
+        return FieldTest("is-not-null", self._path)
+
+    @builder
+    def exists(self) -> Filter:
+        return FieldTest("exists", self._path)
+
+    @builder
+    def not_exists(self) -> Filter:
+        return FieldTest("not-exists", self._path)
+
+    @builder
+    def is_empty(self) -> Filter:
+        return FieldTest("is-empty", self._path)
+
+    @builder
+    def is_empty_string(self) -> Filter:
+        return FieldTest("is-empty-string", self._path)
+
+    @builder
+    def is_not_empty_string(self) -> Filter:
+        return FieldTest("is-not-empty-string", self._path)
+
+    @builder
+    def element_match(self, predicate: Filter) -> Filter:
+        """One element meets the whole predicate, whose fields are relative to it: `F.sku == "x"`."""
+        return build(ElementMatch, field=self._path, predicate=predicate)
+
+    @builder
+    def today(self, time_zone: str = "UTC") -> Filter:
+        return build(InPeriod, op="today", field=self._path, time_zone=time_zone)
+
+    @builder
+    def yesterday(self, time_zone: str = "UTC") -> Filter:
+        return build(InPeriod, op="yesterday", field=self._path, time_zone=time_zone)
+
+    @builder
+    def tomorrow(self, time_zone: str = "UTC") -> Filter:
+        return build(InPeriod, op="tomorrow", field=self._path, time_zone=time_zone)
+
+    @builder
+    def this_week(self, time_zone: str = "UTC") -> Filter:
+        return build(InPeriod, op="this-week", field=self._path, time_zone=time_zone)
+
+    @builder
+    def last_week(self, time_zone: str = "UTC") -> Filter:
+        return build(InPeriod, op="last-week", field=self._path, time_zone=time_zone)
+
+    @builder
+    def next_week(self, time_zone: str = "UTC") -> Filter:
+        return build(InPeriod, op="next-week", field=self._path, time_zone=time_zone)
+
+    @builder
+    def this_month(self, time_zone: str = "UTC") -> Filter:
+        return build(InPeriod, op="this-month", field=self._path, time_zone=time_zone)
+
+    @builder
+    def last_month(self, time_zone: str = "UTC") -> Filter:
+        return build(InPeriod, op="last-month", field=self._path, time_zone=time_zone)
+
+    @builder
+    def next_month(self, time_zone: str = "UTC") -> Filter:
+        return build(InPeriod, op="next-month", field=self._path, time_zone=time_zone)
+
+    @builder
+    def this_year(self, time_zone: str = "UTC") -> Filter:
+        return build(InPeriod, op="this-year", field=self._path, time_zone=time_zone)
+
+    @builder
+    def last_year(self, time_zone: str = "UTC") -> Filter:
+        return build(InPeriod, op="last-year", field=self._path, time_zone=time_zone)
+
+    @builder
+    def next_year(self, time_zone: str = "UTC") -> Filter:
+        return build(InPeriod, op="next-year", field=self._path, time_zone=time_zone)
+
+    @builder
+    def recent_days(self, days: int, time_zone: str = "UTC") -> Filter:
+        return build(DaysBack, op="recent-days", field=self._path, days=days, time_zone=time_zone)
+
+    @builder
+    def earlier_days(self, days: int, time_zone: str = "UTC") -> Filter:
+        return build(DaysBack, op="earlier-days", field=self._path, days=days, time_zone=time_zone)
+
+    @builder
+    def before_today(self, time: Time | str, time_zone: str = "UTC") -> Filter:
+        return build(BeforeToday, field=self._path, time=time, time_zone=time_zone)
+
+    @builder
+    def before_now(self, offset: timedelta | str = timedelta(0)) -> Filter:
+        return build(AroundNow, op="before-now", field=self._path, offset=offset)
+
+    @builder
+    def after_now(self, offset: timedelta | str = timedelta(0)) -> Filter:
+        return build(AroundNow, op="after-now", field=self._path, offset=offset)
+
+    @builder
+    def elements(self, filter: Filter = MATCH_ALL) -> Elements:
+        """Aggregate over this list's elements in place of the records."""
+        return build(Elements, path=self._path, filter=filter)
+
+    @builder
+    def date_histogram(
+        self,
+        unit: DateUnit,
+        alias: str | None = None,
+        *,
+        time_zone: str = "UTC",
+        dense: bool = False,
+        scope: GroupScope = "element",
+    ) -> Group:
+        """A group for each local period, keyed by its start in epoch milliseconds."""
+        options = {"time_zone": time_zone, "dense": dense, "scope": scope}
+        return build(DateHistogramGroup, alias=alias or unit, field=self._path, unit=unit, **options)
+
+    @builder
+    def date_part(
+        self,
+        part: DatePart,
+        alias: str | None = None,
+        *,
+        time_zone: str = "UTC",
+        dense: bool = False,
+        scope: GroupScope = "element",
+    ) -> Group:
+        options = {"time_zone": time_zone, "dense": dense, "scope": scope}
+        alias = alias or str(part).replace("-", "_")
+        return build(DatePartGroup, alias=alias, field=self._path, part=part, **options)
+
+    @builder
+    def any(self, alias: str | None = None, *, filter: Filter = MATCH_ALL) -> Metric:
+        return build(AnyMetric, alias=self._alias(alias, "any_"), field=self._path, filter=filter)
+
+    def _edge(self, edge: str, alias: str | None, order_by: "Field | str | None", filter: Filter) -> Metric:
+        alias, order = self._alias(alias, f"{edge}_"), None if order_by is None else path_of(order_by)
+        return build(EdgeMetric, type=edge, alias=alias, field=self._path, order_by=order, filter=filter)
+
+    @builder
+    def first(
+        self, alias: str | None = None, *, order_by: "Field | str | None" = None, filter: Filter = MATCH_ALL
+    ) -> Metric:
+        return self._edge("first", alias, order_by, filter)
+
+    @builder
+    def last(
+        self, alias: str | None = None, *, order_by: "Field | str | None" = None, filter: Filter = MATCH_ALL
+    ) -> Metric:
+        return self._edge("last", alias, order_by, filter)
+
+
+class BuilderField(Field, Generic[P, R]):
+    """A field that is named like a builder. Calling it calls the builder."""
+
+    __slots__ = ("_method",)
+
+    def __init__(self, path: str, method: Callable[P, R]) -> None:
+        self._path, self._method = path, method
+
+    def __call__(self, *arguments: P.args, **keywords: P.kwargs) -> R:
+        return self._method(*arguments, **keywords)
+
+
+def attribute(name: str) -> str:
+    # Copying, pickling and notebooks probe for such names, and must not be given a field.
+    if name[0] == "_":
+        raise AttributeError(f"{name} starts with an underscore, so write it as F[...][{name!r}]")
+    return name
+
+
+def path_of(field: object) -> str:
+    return field._path if isinstance(field, Field) else build(FieldValue, field=field).field

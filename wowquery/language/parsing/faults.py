@@ -1,0 +1,79 @@
+"""What is wrong with a document. A fault learns its path on the way out, so a sound one builds none."""
+
+from collections.abc import Collection, Mapping
+from decimal import Decimal
+from difflib import get_close_matches
+from typing import NamedTuple, Self
+
+from wowquery.errors import MalformedQuery, Violation
+
+MAX_FAULTS = 20
+MAX_DEPTH = 32
+LONGEST_QUOTED = 60
+MOST_LISTED = 12
+
+
+class Fault(NamedTuple):
+    steps: tuple[str | int, ...]
+    code: str
+    message: str
+
+
+class Faults(Exception):
+    def __init__(self, found: list[Fault]) -> None:
+        self.found = found
+
+    @classmethod
+    def one(cls, code: str, message: str, *steps: str | int) -> Self:
+        return cls([Fault(steps, code, message)])
+
+    def under(self, step: str | int) -> list[Fault]:
+        return [Fault((step, *steps), code, message) for steps, code, message in self.found]
+
+    def error(self) -> MalformedQuery:
+        listed = self.found[:MAX_FAULTS]
+        return MalformedQuery(violations=[Violation(_path(f.steps), f.code, f.message) for f in listed])
+
+
+def _path(steps: tuple[str | int, ...]) -> str:
+    spelt = (f"[{step}]" if isinstance(step, int) else "." + quoted(step)[1:-1] for step in steps)
+    return "".join(spelt).removeprefix(".")
+
+
+def too_deep() -> Faults:
+    return Faults.one("invalid-request", f"nested more than {MAX_DEPTH} levels deep: flatten the query")
+
+
+def expected(what: str, value: object) -> Faults:
+    """It names only the value's type, since an operand may be sensitive."""
+    return Faults.one("invalid-value", f"expected {what}, not {described(value)}")
+
+
+def described(value: object) -> str:
+    match value:
+        case None:
+            return "null"
+        case bool():
+            return "a boolean"
+        case str():
+            return "text"
+        case int() | float() | Decimal():
+            return "a number"
+        case list() | tuple():
+            return "an array"
+        case Mapping():
+            return "an object"
+        case _:
+            return type(value).__name__
+
+
+def quoted(name: str) -> str:
+    return repr(name if len(name) <= LONGEST_QUOTED else name[:LONGEST_QUOTED] + "...")
+
+
+def unknown(what: str, name: str, known: Collection[str]) -> str:
+    lowered = {option.lower(): option for option in known}
+    if near := get_close_matches(name[:LONGEST_QUOTED].lower(), lowered, n=1):
+        return f"unknown {what} {quoted(name)}: did you mean {lowered[near[0]]!r}?"
+    choices = f": use one of {', '.join(known)}" if len(known) <= MOST_LISTED else ""
+    return f"unknown {what} {quoted(name)}{choices}"

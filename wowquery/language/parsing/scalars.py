@@ -1,0 +1,114 @@
+"""Readers of single values. Each returns the value for the tree, or raises `Faults`."""
+
+from datetime import date, time, timedelta
+from decimal import Decimal
+from enum import Enum
+from math import isfinite
+from uuid import UUID
+
+import msgspec
+
+from wowquery.language.nodes import Id, Number, Operand
+from wowquery.language.parsing.faults import Faults, expected, quoted, unknown
+from wowquery.language.zones import zone, zone_names
+
+MAX_DIGITS = 400
+MAX_EXPONENT = 6200
+INTEGER_BOUND: int = 10**MAX_DIGITS
+
+
+def read_text(value: object) -> str:
+    if not isinstance(value, str):
+        raise expected("text", value)
+    if not value.isascii():
+        try:
+            value.encode()
+        except UnicodeEncodeError as error:
+            raise Faults.one(
+                "invalid-value", f"a lone surrogate at {error.start} is not Unicode text"
+            ) from None
+    return value
+
+
+def read_boolean(value: object) -> bool:
+    if not isinstance(value, bool):
+        raise expected("true or false", value)
+    return value
+
+
+def read_number(value: object) -> Number:
+    if isinstance(value, int) and not isinstance(value, bool):
+        fits = abs(value) < INTEGER_BOUND
+    elif isinstance(value, Decimal):
+        fits = (
+            value.is_finite()
+            and abs(value.adjusted()) <= MAX_EXPONENT
+            and len(value.as_tuple().digits) <= MAX_DIGITS
+        )
+    elif isinstance(value, float):
+        fits = isfinite(value)
+    else:
+        raise expected("a number", value)
+    if not fits:
+        limits = f"at most {MAX_DIGITS} digits and an exponent within {MAX_EXPONENT} of zero"
+        raise Faults.one("invalid-value", f"a number must be finite, with {limits}")
+    return value
+
+
+def read_integer(value: object) -> int:
+    number = read_number(value)
+    if not -(2**63) <= number < 2**63 or number != int(number):
+        raise Faults.one("invalid-value", "expected a whole number that fits in 64 bits")
+    return int(number)
+
+
+def read_operand(value: object) -> Operand:
+    if isinstance(value, str):
+        return read_text(value)
+    if isinstance(value, (int, Decimal, float)):
+        return value if isinstance(value, bool) else read_number(value)
+    if isinstance(value, (date, time, timedelta, UUID, Enum)):
+        return value
+    if value is None:
+        raise Faults.one("invalid-value", "null is not compared here: use is-null or is-not-null")
+    raise expected("text, a number or a boolean", value)
+
+
+def read_id(value: object) -> Id:
+    if isinstance(value, UUID):
+        return value
+    if isinstance(value, (int, Decimal)) and not isinstance(value, bool):
+        if (number := read_number(value)) == int(number) and abs(int(number)) < INTEGER_BOUND:
+            return int(number)
+    elif isinstance(value, str) and value:
+        return read_text(value)
+    raise Faults.one("invalid-value", "an id is a whole number, or text that is not empty")
+
+
+def read_zone(value: object) -> str:
+    name = read_text(value)
+    try:
+        zone(name)
+    except KeyError:
+        raise Faults.one("unknown-value", unknown("time zone", name, sorted(zone_names()))) from None
+    return name
+
+
+def read_time(value: object) -> time:
+    try:
+        found = value if isinstance(value, time) else time.fromisoformat(read_text(value))
+    except ValueError:
+        raise Faults.one("invalid-value", f"{quoted(str(value))} is not a time such as 17:30:00") from None
+    if found.tzinfo is not None:
+        raise Faults.one("invalid-value", "a time of day has no offset: give the zone as timeZone")
+    return found
+
+
+def read_duration(value: object) -> timedelta:
+    if isinstance(value, timedelta):
+        return value
+    try:
+        return msgspec.convert(read_text(value), timedelta)
+    except msgspec.ValidationError:
+        example = "in days, hours, minutes and seconds, such as PT15M or -P1DT12H"
+        raise Faults.one("invalid-value", f"{quoted(str(value))} is not an ISO duration {example}") from None

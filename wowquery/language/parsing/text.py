@@ -1,0 +1,60 @@
+"""JSON text to Python values, losing neither a digit nor a repeated member."""
+
+import json
+from collections import Counter
+from decimal import Decimal, InvalidOperation
+from typing import Any, NoReturn
+
+from wowquery.language.parsing.faults import Faults, too_deep
+from wowquery.language.parsing.scalars import MAX_DIGITS, MAX_EXPONENT
+
+# Stands for a number that is not worth converting, so that it is refused where its path is known.
+OUT_OF_RANGE = Decimal(f"1E{MAX_EXPONENT + 1}")
+
+
+class Repeating(dict[str, Any]):
+    """An object that named some members more than once."""
+
+    def __init__(self, pairs: list[tuple[str, Any]]) -> None:
+        super().__init__(pairs)
+        self.repeated = [name for name, times in Counter(name for name, _ in pairs).items() if times > 1]
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    members = dict(pairs)
+    return members if len(members) == len(pairs) else Repeating(pairs)
+
+
+def _integer(text: str) -> int | Decimal:
+    return int(text) if len(text) <= MAX_DIGITS + 1 else OUT_OF_RANGE
+
+
+def _fraction(text: str) -> Decimal:
+    try:
+        return Decimal(text)
+    except InvalidOperation:
+        return OUT_OF_RANGE
+
+
+def _constant(text: str) -> NoReturn:
+    raise ValueError(f"{text} is not a JSON value")
+
+
+# msgspec's decoder is faster, but keeps the last of a repeated member without a word.
+DECODER = json.JSONDecoder(
+    object_pairs_hook=_object, parse_int=_integer, parse_float=_fraction, parse_constant=_constant
+)
+
+
+def decode(body: bytes | str) -> Any:
+    try:
+        text = (body if isinstance(body, str) else body.decode()).removeprefix("\ufeff")
+        if not text or text.isspace():
+            raise Faults.one("empty-body", 'the query is empty: send an object such as {"kind": "list"}')
+        return DECODER.decode(text)
+    except UnicodeDecodeError as error:
+        raise Faults.one("invalid-json", f"not UTF-8, at byte {error.start}") from None
+    except ValueError as error:
+        raise Faults.one("invalid-json", f"not JSON: {error}") from None
+    except RecursionError:
+        raise too_deep() from None
