@@ -1,0 +1,102 @@
+"""Lowers computed numbers."""
+
+import math
+from decimal import Decimal
+from typing import assert_never
+
+from wowquery.language import expressions as tree
+from wowquery.language.filters import ExpressionTest
+from wowquery.model.shapes import Scalar
+from wowquery.plan.capabilities import Feature
+from wowquery.plan.conditions import Arithmetic, Comparison, Computed, Condition, Constant, Expression, Value
+from wowquery.planning.comparisons import compare, unsuited
+from wowquery.planning.logic import any_of
+from wowquery.planning.lowering import Lowering, Use
+from wowquery.planning.operands import quoted
+from wowquery.planning.places import Place
+from wowquery.planning.refusal import Refusal
+from wowquery.planning.times import nanoseconds_per_key
+
+_NANOSECONDS = {"second": 10**9, "minute": 60 * 10**9, "hour": 3600 * 10**9, "day": 86_400 * 10**9}
+
+
+class Expressions:
+    """Lowers the expressions of one level. With `root`, its values are the record's, in a grouping."""
+
+    def __init__(self, lowering: Lowering, level: Place, use: Use, *, root: bool = False) -> None:
+        self._lowering = lowering
+        self._level = level
+        self._use = use
+        self._root = root
+
+    def lower(self, node: tree.Expression, at: str, depth: int = 1) -> Expression:
+        """Its faults are noted. Its nodes are added to `lowering.nodes`."""
+        self._lowering.count_node(at, depth)
+        try:
+            match node:
+                case tree.FieldValue(path):
+                    return Value(self.number(path).field, self._root)
+                case tree.ConstantValue(value):
+                    return self._constant(finite(value))
+                case tree.Binary(operator, left, right):
+                    first = self.lower(left, f"{at}.left", depth + 1)
+                    return Arithmetic(operator, first, self.lower(right, f"{at}.right", depth + 1))
+                case tree.DateDiff():
+                    return self._difference(node)
+                case _:
+                    assert_never(node)
+        except Refusal as refusal:
+            self._lowering.note(refusal, at)
+            return self._constant(0.0)
+
+    def number(self, path: str) -> Place:
+        place = self._lowering.place(self._level, path, self._use)
+        if not isinstance(place.shape, Scalar) or place.shape.type not in ("integer", "float", "decimal"):
+            raise unsuited(place, "an expression", "a number")
+        return place
+
+    def _constant(self, value: float) -> Constant:
+        return Constant(self._lowering.slot(value))
+
+    def _difference(self, node: tree.DateDiff) -> Expression:
+        (start, start_unit), (end, end_unit) = self._time(node.start, "from"), self._time(node.end, "to")
+        finer = min(start_unit, end_unit)
+        span = Arithmetic(
+            "subtract", self._scaled(end, end_unit // finer), self._scaled(start, start_unit // finer)
+        )
+        unit = _NANOSECONDS[node.unit]
+        if finer > unit:
+            return self._scaled(span, finer // unit)
+        return Arithmetic("divide", span, self._constant(unit / finer))
+
+    def _scaled(self, value: Expression, factor: int) -> Expression:
+        return value if factor == 1 else Arithmetic("multiply", value, self._constant(float(factor)))
+
+    def _time(self, path: str, member: str) -> tuple[Value, int]:
+        place = self._lowering.place(self._level, path, self._use, member)
+        unit = nanoseconds_per_key(place.shape) if isinstance(place.shape, Scalar) else None
+        if unit is None:
+            raise Refusal("value-mismatch", f"date-diff needs a time, which {place.path} is not", member)
+        return Value(place.field, self._root), unit
+
+
+def expression_test(node: ExpressionTest, level: Place, lowering: Lowering, at: str, depth: int) -> Condition:
+    lowering.expensive("expression")
+    # Unlike a field's `ne`, this one does not match where there is no value.
+    ops: tuple[Comparison, ...] = ("lt", "gt") if node.comparison == "ne" else (node.comparison,)
+    expressions = Expressions(lowering, level, "compare")
+    faults = len(lowering.violations)
+    value = expressions.lower(node.expression, f"{at}.expression", depth + 1)
+    if isinstance(node.expression, tree.FieldValue) and len(lowering.violations) == faults:
+        place = expressions.number(node.expression.field)
+        return any_of([compare(place, op, node.value, lowering) for op in ops])
+    lowering.need(Feature.EXPRESSION_FILTER)
+    slot = lowering.slot(finite(node.value))
+    return any_of([Computed(value, op, slot) for op in ops])
+
+
+def finite(number: int | float | Decimal) -> float:
+    value = float(Decimal(number))
+    if not math.isfinite(value):
+        raise Refusal("value-mismatch", f"{quoted(number)} is too large for a float", "value")
+    return value

@@ -1,0 +1,45 @@
+"""Joins conditions, flat and without the parts that decide nothing."""
+
+from collections.abc import Iterable
+
+from wowquery.plan.conditions import ALWAYS, NEVER, AllOf, AnyElement, AnyOf, Condition, Field, Not
+
+
+def all_of(conditions: Iterable[Condition]) -> Condition:
+    parts: list[Condition] = []
+    for condition in conditions:
+        if type(condition) is AllOf:
+            parts += condition.parts
+        else:
+            parts.append(condition)
+    if NEVER in parts:
+        return NEVER
+    return parts[0] if len(parts) == 1 else AllOf(tuple(parts))
+
+
+def any_of(conditions: Iterable[Condition]) -> Condition:
+    parts: list[Condition] = []
+    for condition in conditions:
+        if type(condition) is AnyOf:
+            parts += condition.parts
+        else:
+            parts.append(condition)
+    if ALWAYS in parts:
+        return ALWAYS
+    return parts[0] if len(parts) == 1 else AnyOf(tuple(parts))
+
+
+def negated(condition: Condition) -> Condition:
+    if condition == ALWAYS:
+        return NEVER
+    if condition == NEVER:
+        return ALWAYS
+    return condition.part if type(condition) is Not else Not(condition)
+
+
+def any_element(field: Field, condition: Condition) -> Condition:
+    return NEVER if condition == NEVER else AnyElement(field, condition)
+
+
+def conjuncts(condition: Condition) -> tuple[Condition, ...]:
+    return condition.parts if type(condition) is AllOf else (condition,)

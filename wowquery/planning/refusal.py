@@ -1,0 +1,11 @@
+"""How the parts of the planner say no."""
+
+
+class Refusal(Exception):
+    """One fault. It never leaves the planner: whoever knows its place in the query makes it a violation."""
+
+    def __init__(self, code: str, message: str, member: str = "") -> None:
+        self.code = code
+        self.message = message
+        self.member = member
+        """The member of the node that is at fault, if it is one member."""

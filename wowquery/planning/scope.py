@@ -1,0 +1,124 @@
+"""Adds what a reader may see to what it asked for."""
+
+from collections.abc import Callable, Sequence
+from typing import cast
+
+from wowquery.errors import Forbidden, QueryFailed
+from wowquery.language.filters import Filter, FilterNode
+from wowquery.model.caller import Caller
+from wowquery.plan.capabilities import Feature
+from wowquery.plan.conditions import ALWAYS, NEVER, Compare, Condition, In, SnapshotMatches
+from wowquery.planning.access import NO_LIMITS, Access
+from wowquery.planning.filters import Walk, deleted, lower_filter
+from wowquery.planning.identities import identified
+from wowquery.planning.logic import all_of, any_of, conjuncts
+from wowquery.planning.lowering import Lowering
+from wowquery.planning.rules import Rules
+
+
+def scoped(node: Filter, lowering: Lowering) -> Condition:
+    """A query's own filter, within the reader's scope, and on active snapshots unless it says otherwise."""
+    rules = lowering.rules
+    walk = Walk(lowering, anywhere=False)
+    faults = len(lowering.violations)
+    asked = lowering.asked = walk.lower(node, rules.root, "filter")
+    scope = [_tenants(lowering)]
+    if rules.snapshots is None:
+        scope.append(_restriction(rules, lowering))
+    elif len(lowering.violations) == faults:
+        scope.append(_of_visible_aggregates(rules.snapshots, asked, lowering))
+    lowering.narrowed = asked != ALWAYS or scope.count(ALWAYS) < len(scope)
+    if rules.schema.kind == "snapshot" and not walk.tests_deletion:
+        scope.append(deleted(False, lowering))
+    return all_of((*scope, asked))
+
+
+def _tenants(lowering: Lowering) -> Condition:
+    rules = lowering.rules
+    tenants = (rules.fixed_tenant,) if rules.fixed_tenant else lowering.access.tenants
+    place = rules.places.get("tenant")
+    return ALWAYS if tenants is None or place is None else identified(place, tenants, lowering)
+
+
+def _restriction(rules: Rules, lowering: Lowering) -> Condition:
+    """What of its tenant a caller sees."""
+    caller = lowering.access.caller
+    if caller is None:
+        return ALWAYS
+    if rules.policy is not None:
+        return _by_policy(rules.policy, caller, rules, lowering)
+    parts = []
+    if caller.space is not None and "space" in rules.places:
+        parts.append(identified(rules.places["space"], (caller.space,), lowering))
+    if caller.owner is not None and rules.owned and "owner" in rules.places:
+        parts.append(identified(rules.places["owner"], (caller.owner,), lowering))
+    return all_of(parts) if parts else ALWAYS
+
+
+def _by_policy(
+    policy: Callable[[Caller], object], caller: Caller, rules: Rules, lowering: Lowering
+) -> Condition:
+    """The filter is the application's own: it has no budget, and its faults are not the caller's to see."""
+    own = Lowering(rules, Access(None, None, NO_LIMITS), lowering.now)
+    own.values, own.privileged = lowering.values, True
+    try:
+        node = policy(caller)
+        if not isinstance(node, FilterNode):
+            raise TypeError(f"it returned {type(node).__name__}: return a filter, or raise Forbidden")
+        condition = lower_filter(cast(Filter, node), rules.root, own, "policy")
+        own.finish()
+    except Forbidden:
+        raise
+    except Exception as error:
+        raise QueryFailed(f"the policy of {rules.schema.model} failed: see the cause") from error
+    return condition
+
+
+def _of_visible_aggregates(snapshots: Rules, asked: Condition, lowering: Lowering) -> Condition:
+    """Events go by their aggregate as it is now, never by the owner in their own commit."""
+    rules = lowering.rules
+    ids = _named_ids(asked, lowering)
+    if ids is None and rules.must_name_ids:
+        _require_ids(lowering, f"{rules.must_name_ids} is refuse")
+    restriction = _restriction(snapshots, lowering)
+    if restriction in (ALWAYS, NEVER):
+        return restriction
+    if Feature.JOIN not in rules.capabilities.lacks:
+        return SnapshotMatches(restriction)
+    if ids is None:
+        _require_ids(lowering, "its store cannot tell otherwise which of them this caller sees")
+    elif lowering.visible is None:
+        lowering.unchecked = ids
+    return _among(lowering.visible or (), lowering)
+
+
+def _named_ids(asked: Condition, lowering: Lowering) -> Sequence[str] | None:
+    if asked == NEVER:
+        return ()
+    field = lowering.rules.places["id"].field
+    for part in conjuncts(asked):
+        if isinstance(part, In) and part.field == field:
+            return tuple(lowering.values[part.slot])
+        if isinstance(part, Compare) and part.field == field and part.comparison == "eq":
+            return (lowering.values[part.slot],)
+    return None
+
+
+def _among(keys: Sequence[tuple[str, str]], lowering: Lowering) -> Condition:
+    by_tenant: dict[str, list[str]] = {}
+    for tenant, aggregate_id in keys:
+        by_tenant.setdefault(tenant, []).append(aggregate_id)
+    places = lowering.rules.places
+    return any_of(
+        all_of((identified(places["tenant"], (tenant,), lowering), identified(places["id"], ids, lowering)))
+        for tenant, ids in by_tenant.items()
+    )
+
+
+def _require_ids(lowering: Lowering, reason: str) -> None:
+    lowering.refuse(
+        "filter",
+        "aggregate-required",
+        f"name the aggregates of {lowering.rules.schema.model} in the top `and`, with aggregate-id or "
+        f"aggregate-ids: {reason}",
+    )

@@ -1,0 +1,77 @@
+"""The bounds that relative time filters stand for."""
+
+from datetime import UTC, date, datetime, time, timedelta
+from typing import TypeAlias
+
+from wowquery.language.filters import AroundNow, BeforeToday, DaysBack, InPeriod, PeriodName
+from wowquery.language.zones import zone
+from wowquery.model.keys import NANOSECONDS_IN, date_key
+from wowquery.model.shapes import Scalar
+from wowquery.plan.conditions import Comparison
+from wowquery.planning.operands import Bracket, bracket
+from wowquery.planning.refusal import Refusal
+
+RelativeTime: TypeAlias = InPeriod | DaysBack | BeforeToday | AroundNow
+Bound: TypeAlias = tuple[Comparison, datetime]
+
+_SHIFTS = {"this": 0, "last": -1, "next": 1, "today": 0, "yesterday": -1, "tomorrow": 1}
+
+
+def bounds(node: RelativeTime, now: datetime) -> list[Bound]:
+    """Each bound is in the node's zone."""
+    try:
+        return _bounds(node, now)
+    except (OverflowError, ValueError):
+        raise Refusal("value-mismatch", f"{node.op} reaches outside the years 1 to 9999") from None
+
+
+def nanoseconds_per_key(shape: Scalar) -> int | None:
+    """`None` unless the shape is a point in time."""
+    if shape.epoch:
+        return NANOSECONDS_IN[shape.epoch]
+    return {"instant": 1000, "date": 86_400 * 10**9}.get(shape.type)
+
+
+def moment_bracket(shape: Scalar, moment: datetime) -> Bracket:
+    """A date counts as its first instant, in the moment's zone."""
+    if shape.type != "date":
+        return bracket(shape, moment)
+    day = date_key(moment.date())
+    return day, day + (moment.time() != time())
+
+
+def _bounds(node: RelativeTime, now: datetime) -> list[Bound]:
+    if isinstance(node, AroundNow):
+        return [("lt" if node.op == "before-now" else "gt", now.astimezone(UTC) + node.offset)]
+    local = zone(node.time_zone)
+    today = now.astimezone(local).date()
+    if isinstance(node, BeforeToday):
+        return [("lt", datetime.combine(today, node.time, local))]
+    if isinstance(node, DaysBack):
+        first, end = today - timedelta(node.days - 1), today + timedelta(1)
+    else:
+        first, end = _period(node.op, today)
+    start = datetime.combine(first, time(), local)
+    if node.op == "earlier-days":
+        return [("lt", start)]
+    return [("gte", start), ("lt", datetime.combine(end, time(), local))]
+
+
+def _period(name: PeriodName, today: date) -> tuple[date, date]:
+    """Its first day, and the day after its last."""
+    which, _, unit = name.partition("-")
+    shift = _SHIFTS[which]
+    return _start(unit, today, shift), _start(unit, today, shift + 1)
+
+
+def _start(unit: str, today: date, shift: int) -> date:
+    match unit:
+        case "year":
+            return date(today.year + shift, 1, 1)
+        case "month":
+            year, month = divmod(today.year * 12 + today.month - 1 + shift, 12)
+            return date(year, month + 1, 1)
+        case "week":
+            return today + timedelta(7 * shift - today.weekday())
+        case _:
+            return today + timedelta(shift)
