@@ -46,6 +46,7 @@ class StoreProperties(Properties):
         Doc("The start of every table, collection and index name."),
     ] = "wow_"
     query: StoreQueryProperties = StoreQueryProperties()
+    name: str = field(default="main", repr=False, compare=False)
     options: tuple[Given, ...] = field(default=(), repr=False)
     """All other keys, which belong to the plugin. `bind_options` checks them."""
 

@@ -1,0 +1,100 @@
+"""Reads one layer at a time into `Given` values, with nothing merged, converted or run."""
+
+import io
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from wowquery.errors import SettingsError
+from wowquery.settings.given import Given
+
+# Far above any real key. The bounds keep the search for a key's meaning quick.
+_LONGEST_VARIABLE = 200
+_DEEPEST = 16
+
+
+def from_tables(tables: Mapping[Any, object], layer: str) -> list[Given]:
+    """Tables outside `wow` belong to the application."""
+    return [
+        Given(path[1:], value, layer)
+        for name, table in tables.items()
+        if is_ours(name)
+        for path, value in _leaves(_parts(name), table)
+    ]
+
+
+def is_ours(name: object) -> bool:
+    return _parts(name)[0].lower() == "wow"
+
+
+def _parts(name: object) -> tuple[str, ...]:
+    return tuple(str(name).split("."))
+
+
+def _leaves(path: tuple[str, ...], value: object) -> Iterator[tuple[tuple[str, ...], object]]:
+    if isinstance(value, Mapping) and value and len(path) < _DEEPEST:
+        for name, inner in value.items():
+            yield from _leaves(path + _parts(name), inner)
+    else:
+        yield path, value
+
+
+def from_variables(variables: Mapping[str, str], layer: str) -> list[Given]:
+    return [
+        Given(tuple(filter(None, name[4:_LONGEST_VARIABLE].strip("_").split("__"))), value, layer, name)
+        for name, value in sorted(variables.items())
+        if name[:4].upper() == "WOW_"
+    ]
+
+
+def from_dynaconf(settings: Any, layer: str) -> list[Given]:
+    """An application's own object, which has merged and converted as the application set it up to."""
+    given = from_tables({"wow": settings.get("wow", {})}, layer)
+    # Names that it took from its own variables are in capitals.
+    paths = (tuple(part.lower() if part.isupper() else part for part in each.path) for each in given)
+    return [Given(path, each.value, layer) for path, each in zip(paths, given, strict=True)]
+
+
+def from_toml(file: Path) -> list[Given]:
+    from dynaconf.base import Settings
+    from dynaconf.loaders import toml_loader
+
+    tables: dict[str, object] = {}
+
+    def intercept(parsed: Mapping[str, object]) -> dict[str, object]:
+        tables.update(parsed)
+        return {}
+
+    # Its own start-up would search parent folders, run hook files and obey *_FOR_DYNACONF variables, and
+    # storing a value would run `@format` and `@read_file`. So only its loader runs, and stores nothing.
+    settings = Settings(dynaconf_skip_loaders=True, filter_strategy=intercept)
+    try:
+        # Text that ends like a file's name would be taken for one.
+        toml_loader.load(settings, env="_envless", filename=[_text(file) + "\n"])
+    except (ValueError, RecursionError) as error:
+        raise SettingsError.at(str(file), "unreadable-file", f"is not valid TOML: {error}") from None
+    return from_tables(tables, str(file))
+
+
+def from_dotenv(file: Path) -> list[Given]:
+    from dynaconf.vendor.dotenv.parser import parse_stream
+
+    variables = {}
+    for line in parse_stream(io.StringIO(_text(file))):  # type: ignore[no-untyped-call]
+        if line.value is not None:
+            variables[line.key] = line.value
+        elif line.original.string.strip().removeprefix("export ").upper().startswith("WOW_"):
+            blanks = line.original.string.removesuffix(line.original.string.lstrip()).count("\n")
+            reason = f"line {line.original.line + blanks} is not NAME=value, or leaves a quote open"
+            raise SettingsError.at(str(file), "unreadable-file", reason)
+    return from_variables(variables, str(file))
+
+
+def _text(file: Path) -> str:
+    try:
+        return file.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise SettingsError.at(str(file), "unreadable-file", "is not UTF-8: save it as that") from None
+    except OSError as error:
+        reason = f"cannot be read at {file.absolute()}: {error.strerror}"
+        raise SettingsError.at(str(file), "unreadable-file", reason) from None

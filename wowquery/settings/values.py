@@ -1,0 +1,176 @@
+"""Converts a value by its key's declared type, never by its looks, and writes it back as text."""
+
+import math
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import timedelta
+from os import PathLike
+from pathlib import Path
+from typing import Any, Literal, get_args, get_origin
+
+import msgspec
+
+from wowquery.settings.keys import Key
+from wowquery.settings.properties import ByteSize
+from wowquery.settings.secrets import Secret, Url
+
+_TRUTHS = dict.fromkeys(["true", "yes", "on", "1"], True) | dict.fromkeys(["false", "no", "off", "0"], False)
+_MILLISECONDS = {"d": 86_400_000, "h": 3_600_000, "m": 60_000, "s": 1000, "ms": 1}
+_BYTES = {"GiB": 2**30, "MiB": 2**20, "KiB": 2**10, "GB": 10**9, "MB": 10**6, "kB": 10**3, "B": 1}
+_AMOUNT = re.compile(r"([-+]?[0-9]+(?:_[0-9]+)*(?:\.[0-9]+)?)\s*([a-z]*)")
+_SCHEME = re.compile(r"[a-z][a-z0-9+._-]*:(//|$)", re.IGNORECASE)
+# Leaves room for a store to add to it within 64 bits.
+_LARGEST = 10**18
+
+
+class BadValue(Exception):
+    def __init__(self, code: str, reason: str) -> None:
+        self.code, self.reason = code, reason
+
+
+def convert(key: Key, value: object) -> Any:
+    if key.optional and _unsets(key, value):
+        return None
+    read, expected = _reader(key.kind)
+    with suppress(ValueError, LookupError, OverflowError, msgspec.MsgspecError):
+        return _within_range(key, read(value))
+    raise BadValue("wrong-type", f"{_quoted(key, value)} is not {expected}")
+
+
+def _unsets(key: Key, value: object) -> bool:
+    # An audience or an owner's claim left blank by a deployment script must not turn a check off.
+    guards = key.kind is str and key.default is None
+    return value is None or (isinstance(value, str) and not value.strip() and not guards)
+
+
+def _within_range(key: Key, value: Any) -> Any:
+    amount = value.total_seconds() if isinstance(value, timedelta) else value
+    if type(amount) in (int, float):
+        if amount < 0 or (key.positive and amount == 0):
+            least = "above 0" if key.positive else "0 or more"
+            raise BadValue("out-of-range", f"{shown(key, value)} is too low: it must be {least}")
+        if amount > _LARGEST:
+            raise BadValue("out-of-range", f"the value is too high: it must be at most {_LARGEST}")
+    if key.matches and not re.fullmatch(key.matches.pattern, value):
+        raise BadValue("out-of-range", f"{_quoted(key, value)} must be {key.matches.wording}")
+    if key.optional and value == "":
+        raise BadValue("out-of-range", "the value is empty: give one, or leave the key out")
+    return value
+
+
+def _quoted(key: Key, value: object) -> str:
+    if key.kind in (Secret, Url) or (isinstance(value, int) and abs(value) > _LARGEST):
+        return "the value"
+    # A URL may have been put under the wrong key.
+    return str(Url(repr(value)))[:80]
+
+
+def _reader(kind: Any) -> tuple[Callable[[object], Any], str]:
+    if get_origin(kind) is Literal:
+        choices = {str(choice).lower(): choice for choice in get_args(kind)}
+        return lambda value: choices[_text(value).lower()], f"one of {', '.join(choices)}"
+    return _READERS[kind]
+
+
+def _text(value: object) -> str:
+    if isinstance(value, bool) or not isinstance(value, str | int):
+        raise ValueError
+    return str(value).strip()
+
+
+def _truth(value: object) -> bool:
+    return value if isinstance(value, bool) else _TRUTHS[_text(value).lower()]
+
+
+def _number(value: object) -> float:
+    number = value if isinstance(value, float) else float(_text(value))
+    if not math.isfinite(number):
+        raise ValueError
+    return number
+
+
+def _amount(value: object, units: dict[str, int]) -> float:
+    if isinstance(value, float):
+        return _number(value)
+    found = _AMOUNT.fullmatch(_text(value).lower())
+    if not found:
+        raise ValueError
+    factors = {unit.lower(): factor for unit, factor in units.items()} | {"": 1}
+    return float(found[1]) * factors[found[2]]
+
+
+def _duration(value: object) -> timedelta:
+    if isinstance(value, timedelta):
+        return value
+    if isinstance(value, str) and "p" in value.lower():
+        return msgspec.convert(value.strip(), timedelta)
+    return timedelta(milliseconds=_amount(value, _MILLISECONDS))
+
+
+def _path(value: object) -> Path:
+    text = str(value) if isinstance(value, PathLike) else _text(value)
+    if not text or "\0" in text:
+        raise ValueError
+    return Path(text)
+
+
+def _secret(value: object) -> Secret:
+    if isinstance(value, Secret):
+        return Secret(value.reveal())
+    if not isinstance(value, str):
+        raise ValueError
+    return Secret(value)
+
+
+def _url(value: object) -> Url:
+    text = _secret(value).reveal().strip()
+    if not _SCHEME.match(text):
+        raise ValueError
+    return Url(text)
+
+
+def _texts(value: object) -> tuple[str, ...]:
+    if isinstance(value, str):
+        value = [item.strip().strip("\"'") for item in value.strip().strip("[]").split(",")]
+    if not isinstance(value, list | tuple):
+        raise ValueError
+    return tuple(filter(None, map(_text, value)))
+
+
+_READERS: dict[Any, tuple[Callable[[object], Any], str]] = {
+    bool: (_truth, "true or false"),
+    int: (lambda value: int(_text(value)), "a whole number"),
+    float: (_number, "a number"),
+    str: (_text, "text"),
+    timedelta: (_duration, "a duration, such as 200ms, 2s, 5m, PT30S or a number of milliseconds"),
+    ByteSize: (lambda value: int(_amount(value, _BYTES)), "a size, such as 256KiB, 1MB or a number of bytes"),
+    Path: (_path, "a path"),
+    Secret: (_secret, "text: put it in quotes"),
+    Url: (_url, "a URL that starts with its scheme, such as sqlite:///shop.db or https://host"),
+    tuple[str, ...]: (_texts, "a list of texts"),
+}
+
+
+def shown(key: Key, value: object) -> str:
+    """The value as one would write it in a variable, with passwords hidden."""
+    match value:
+        case None:
+            return "unset"
+        case bool():
+            return str(value).lower()
+        case timedelta():
+            return _in_units(value / timedelta(milliseconds=1), _MILLISECONDS)
+        case int() if key.kind is ByteSize:
+            return _in_units(value, _BYTES)
+        case tuple():
+            return f"[{', '.join(value)}]"
+        case _:
+            return str(value)
+
+
+def _in_units(amount: float, units: dict[str, int]) -> str:
+    for unit, factor in units.items():
+        if amount and amount % factor == 0:
+            return f"{int(amount // factor)}{unit}"
+    return f"{amount:g}"
