@@ -1,0 +1,73 @@
+"""From settings and a store's pool to its permits."""
+
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+from wowquery.admission.adaptive import AdaptiveBound
+from wowquery.admission.permits import Limits, Permits
+from wowquery.settings import QueryProperties, StoreProperties
+from wowquery.stores.values import Pool
+
+BOUND_WITHOUT_POOL = 16
+QUEUED_PER_PERMIT = 4
+
+T = TypeVar("T")
+
+
+def store_permits(
+    name: str,
+    query: QueryProperties,
+    store: StoreProperties,
+    pool: Pool | None,
+    clock: Callable[[], float] = time.monotonic,
+) -> Permits:
+    own = store.query
+    bound = _either(own.max_concurrent, query.max_concurrent)
+    adaptive = None
+    if bound is None:
+        floor, bound, ceiling = _adaptive_range(query, store, pool)
+        adaptive = AdaptiveBound(floor, bound, ceiling, clock)
+    limits = Limits(
+        bound=bound,
+        max_wait=_either(own.max_wait, query.max_wait),
+        max_queued=_either(own.max_queued, _either(query.max_queued, QUEUED_PER_PERMIT * bound)),
+        owner=f"the store {name!r}",
+        section=f"wow.stores.{name}.query",
+    )
+    return Permits(limits, adaptive)
+
+
+def dataset_permits(query: QueryProperties) -> Permits:
+    own = query.dataset
+    limits = Limits(
+        bound=own.max_concurrent,
+        max_wait=_either(own.max_wait, query.max_wait),
+        max_queued=_either(own.max_queued, _either(query.max_queued, QUEUED_PER_PERMIT * own.max_concurrent)),
+        owner="the datasets' store",
+        section="wow.query.dataset",
+    )
+    return Permits(limits)
+
+
+def _adaptive_range(
+    query: QueryProperties, store: StoreProperties, pool: Pool | None
+) -> tuple[int, int, int]:
+    """Floor, start and ceiling. A ceiling that is set wins over the floor, and both over the pool."""
+    start, ceiling = _by_pool(pool)
+    floor = store.query.adaptive.floor or query.adaptive.floor
+    ceiling = store.query.adaptive.ceiling or query.adaptive.ceiling or max(ceiling, floor)
+    return min(floor, ceiling), min(max(start, floor), ceiling), ceiling
+
+
+def _by_pool(pool: Pool | None) -> tuple[int, int]:
+    if pool is None:
+        return BOUND_WITHOUT_POOL, BOUND_WITHOUT_POOL
+    if not pool.shared:
+        return pool.size, pool.size
+    start = max(2, pool.size // 4)
+    return start, max(start, pool.size // 2)
+
+
+def _either(override: T | None, otherwise: T) -> T:
+    return otherwise if override is None else override
