@@ -157,6 +157,13 @@ def test_an_applications_dynaconf_object_is_a_layer(folder, monkeypatch):
     assert "Dynaconf" in settings.origins["wow.models"]
 
 
+def test_an_applications_dynaconf_object_evaluates_its_own_values():
+    wow = {"models": ["@format {this.region}.models"], "catalog": {"directory": "@format {this.region}"}}
+    settings = load_settings(Dynaconf(region="eu", wow=wow))
+    assert (settings.models, settings.catalog.directory) == (("eu.models",), Path("eu"))
+    assert "DynaconfFormatError" in str(refusal(Dynaconf(wow=wow)))
+
+
 def test_the_sample_file_holds_the_defaults(folder):
     sample = Path(__file__).parents[2] / "settings.toml"
     assert load_settings(sample).query == WowProperties().query

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import MISSING, dataclass, fields
 from functools import cache
 from types import NoneType, UnionType
-from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, Union, cast, get_args, get_origin, get_type_hints
 
 from wowquery.settings.properties import Doc, Matches, Positive, Properties
 
@@ -51,7 +51,8 @@ def _members(table: type[Properties]) -> dict[str, Member]:
     return {member.attribute.replace("_", "-"): member for member in found if member}
 
 
-members: Callable[[type[Properties]], dict[str, Member]] = cache(_members)
+# mypy does not see that the class of a frozen dataclass is hashable.
+members = cast(Callable[[type[Properties]], dict[str, Member]], cache(_members))
 
 
 def _member(attribute: str, hint: Any, default: Any) -> Member | None:

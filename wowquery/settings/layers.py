@@ -33,8 +33,9 @@ def _parts(name: object) -> tuple[str, ...]:
 
 def _leaves(path: tuple[str, ...], value: object) -> Iterator[tuple[tuple[str, ...], object]]:
     if isinstance(value, Mapping) and value and len(path) < _DEEPEST:
-        for name, inner in value.items():
-            yield from _leaves(path + _parts(name), inner)
+        # By name, because a Dynaconf table's `items` leaves its `@format` values unevaluated.
+        for name in value:
+            yield from _leaves(path + _parts(name), value[name])
     else:
         yield path, value
 
@@ -49,7 +50,14 @@ def from_variables(variables: Mapping[str, str], layer: str) -> list[Given]:
 
 def from_dynaconf(settings: Any, layer: str) -> list[Given]:
     """An application's own object, which has merged and converted as the application set it up to."""
-    given = from_tables({"wow": settings.get("wow", {})}, layer)
+    from dynaconf.utils.parse_conf import DynaconfFormatError, DynaconfParseError
+
+    try:
+        given = from_tables({"wow": settings.get("wow", {})}, layer)
+    except (DynaconfFormatError, DynaconfParseError) as error:
+        # Its message may quote the value.
+        reason = f"{layer} raised {type(error).__name__}: check its @ values"
+        raise SettingsError.at("wow", "wrong-type", reason) from None
     # Names that it took from its own variables are in capitals.
     paths = (tuple(part.lower() if part.isupper() else part for part in each.path) for each in given)
     return [Given(path, each.value, layer) for path, each in zip(paths, given, strict=True)]
