@@ -51,10 +51,11 @@ class _Reader:
         elif isinstance(member, Named):
             yield from self._named(member, path, parts)
         elif isinstance(member, Table):
+            children = members(member.kind)
+            words = {squashed(word): word for word in children}
             for head, rest in self._heads(parts):
-                for word, child in members(member.kind).items():
-                    if squashed(word) == squashed(head):
-                        yield from self.beneath(child, (*path, word), rest)
+                if word := words.get(squashed(head)):
+                    yield from self.beneath(children[word], (*path, word), rest)
 
     def _named(self, member: Named, path: KeyPath, parts: KeyPath) -> Iterator[Reading]:
         [section] = path
