@@ -67,16 +67,25 @@ def _unnester(levels: Sequence[Unnest]) -> Callable[[Any, Run], list[Any]]:
 def _keys(key: GroupKey) -> Keys:
     evaluate = evaluator(key.value)
     match key:
-        case Terms(Value(field)) if field.many:
-            return lambda keys, run: set(evaluate(keys, run) or [None])
-        case Terms():
-            return lambda keys, run: [evaluate(keys, run)]
+        case Terms(value, missing):
+            many = isinstance(value, Value) and value.field.many
+            return _terms(evaluate, many, missing)
         case Floor(_, slot):
             return _bucket(evaluate, _floor, slot)
         case Period(_, slot):
             return _bucket(evaluate, _period, slot)
         case _:
             assert_never(key)
+
+
+def _terms(evaluate: Evaluator, many: bool, missing: Slot | None) -> Keys:
+    def terms(keys: Any, run: Run) -> Iterable[Any]:
+        value, null = evaluate(keys, run), None if missing is None else run.values[missing]
+        if many and value:
+            return {null if element is None else element for element in value}
+        return [null if many or value is None else value]
+
+    return terms
 
 
 def _bucket(evaluate: Evaluator, number: Callable[[Any, Any], int | None], slot: Slot) -> Keys:
