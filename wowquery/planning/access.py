@@ -15,9 +15,13 @@ class Access(Struct, frozen=True):
     entry: str = "in-process"
     """The name of the budget in the settings."""
     unbounded: bool = False
+    cross_tenant: bool = False
+    """A caller asked for a list of tenants, or for all."""
     revealed: bool = False
     strong: bool = False
     stale: bool = False
+    fresh: bool = False
+    """No replica may answer, as for a strong read."""
 
     def setting(self, key: str) -> str:
         """The full name of one of its budget's keys, for a message."""

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
 
 from wowquery.model.markers import Sensitive, strictest
 from wowquery.model.schema import Schema
@@ -20,6 +19,8 @@ class Place:
 
     schema: Schema
     shape: Shape
+    unkeyed: bool
+    """Some values were stored without a key, so that any of the users' fields may compare as null."""
     segments: tuple[Segment, ...] = ()
     """From the record's root."""
     steps: tuple[Step, ...] = ()
@@ -31,17 +32,14 @@ class Place:
     may_be_missing: bool = False
     """Even though its holder is there."""
 
-    @classmethod
-    def root(cls, schema: Schema) -> Self:
-        return cls(schema, schema.root)
-
     def child(self, shape: Shape, step: Step, *segments: Segment, may_be_missing: bool = True) -> "Place":
         return Place(
             self.schema,
             shape,
+            self.unkeyed,
             self.segments + segments,
             (*self.steps, step),
-            self.nullable or shape.nullable or may_be_missing,
+            self.nullable or shape.nullable or may_be_missing or (self.unkeyed and bool(self.segments)),
             strictest(self.mark, shape.sensitive),
             self,
             may_be_missing,
@@ -77,7 +75,9 @@ class Place:
         """The level of a list's elements."""
         assert isinstance(self.shape, ListOf)
         shape = self.shape.element
-        return replace(self.child(shape, 0, None), steps=(), nullable=shape.nullable, holder=None)
+        return replace(
+            self.child(shape, 0, None), steps=(), nullable=shape.nullable or self.unkeyed, holder=None
+        )
 
     @cached_property
     def scalars(self) -> tuple["Reach", ...]:

@@ -34,10 +34,12 @@ class Rules:
     guards_bodies: bool = False
     must_name_ids: str | None = None
     """The setting, if one does, that refuses an events query which names no aggregate."""
+    unkeyed: bool = False
+    """As for a `Place`."""
 
     @cached_property
     def root(self) -> Place:
-        return Place.root(self.schema)
+        return Place(self.schema, self.schema.root, self.unkeyed)
 
     @cached_property
     def places(self) -> Mapping[str, Place]:
@@ -47,3 +49,12 @@ class Rules:
     @cached_property
     def key(self) -> tuple[Place, ...]:
         return tuple(resolve(self.root, name) for name in self.schema.key)
+
+    @cached_property
+    def indexes(self) -> tuple[tuple[Place, ...], ...]:
+        """The key and the declared indexes, without the tenant that leads each."""
+        tenant = self.columns.get("tenant")
+        return tuple(
+            tuple(resolve(self.root, path, True) for path in paths if path != tenant)
+            for paths in (self.schema.key, *self.schema.indexes)
+        )

@@ -33,6 +33,15 @@ def scoped(node: Filter, lowering: Lowering) -> Condition:
     return all_of((*scope, asked))
 
 
+def needs_ids(rules: Rules, access: Access) -> bool:
+    """Whether this reader's queries must name their aggregates."""
+    caller = access.caller
+    if rules.must_name_ids or rules.snapshots is None or caller is None:
+        return rules.must_name_ids is not None
+    restricted = rules.policy or caller.space or (rules.owned and caller.owner)
+    return bool(restricted) and Feature.JOIN in rules.capabilities.lacks
+
+
 def _tenants(lowering: Lowering) -> Condition:
     rules = lowering.rules
     tenants = (rules.fixed_tenant,) if rules.fixed_tenant else lowering.access.tenants

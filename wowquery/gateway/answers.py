@@ -1,0 +1,84 @@
+"""What a read gives. Records leave it only through their masks."""
+
+from collections.abc import Sequence
+from decimal import Decimal
+from typing import Any
+
+import msgspec
+from msgspec import Raw
+
+from wowquery.model.records import RecordType
+from wowquery.planning.projection import Projector
+
+ENCODER = msgspec.json.Encoder(decimal_format="number")
+_DOCUMENT = msgspec.json.Decoder(float_hook=Decimal)
+
+
+class Masking(msgspec.Struct):
+    """How one reader sees records."""
+
+    record_type: RecordType[Any]
+    revealed: bool
+    bodies: bool
+
+    def rows(self, records: Sequence[bytes]) -> list[Any]:
+        return self.record_type.rows(records, self.revealed, self.bodies)
+
+    def json(self, record: bytes) -> bytes:
+        return self.record_type.json(record, self.revealed, self.bodies)
+
+
+class Answer:
+    """The answer to a query of any `kind`, as typed rows, as JSON, or as dicts and lists."""
+
+    total: int | None = None
+    """A count, or a page's total."""
+    exact = False
+    truncated = False
+    """The default size cut a list short."""
+    next_cursor: str | None = None
+    groups: Sequence[dict[str, Any]] = ()
+
+    def __init__(
+        self, kind: str, masking: Masking, records: Sequence[bytes] = (), projector: Projector | None = None
+    ) -> None:
+        self.kind = kind
+        self._masking = masking
+        self._records = records
+        self._projector = projector
+
+    @property
+    def size(self) -> int:
+        """How many records it holds."""
+        return len(self._records)
+
+    def rows(self) -> list[Any]:
+        """Typed, and so whole: a projection applies only to JSON."""
+        return self._masking.rows(self._records)
+
+    def records(self) -> list[bytes]:
+        """Each as JSON: the stored bytes themselves, when nothing is masked or projected."""
+        masked = map(self._masking.json, self._records)
+        return list(masked if self._projector is None else map(self._projector, masked))
+
+    def json(self) -> bytes:
+        match self.kind:
+            case "single":
+                return self.records()[0]
+            case "list":
+                return self._list()
+            case "paged":
+                return ENCODER.encode({"total": self.total, "exact": self.exact, "list": Raw(self._list())})
+            case "cursor":
+                return ENCODER.encode({"list": Raw(self._list()), "nextCursor": self.next_cursor})
+            case "count":
+                return ENCODER.encode({"count": self.total, "exact": self.exact})
+            case _:
+                return ENCODER.encode(self.groups)
+
+    def document(self) -> Any:
+        """The JSON as dicts and lists, with fractions as `Decimal`."""
+        return _DOCUMENT.decode(self.json())
+
+    def _list(self) -> bytes:
+        return b"[%b]" % b",".join(self.records())

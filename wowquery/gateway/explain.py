@@ -1,0 +1,53 @@
+"""How a query would run."""
+
+from collections.abc import Sequence
+
+from msgspec import Struct, structs
+
+from wowquery.gateway.bounds import permitted
+from wowquery.gateway.path import ReadPath, call_of
+from wowquery.gateway.served import Served
+from wowquery.language.queries import Query
+from wowquery.plan.statements import Select, Statement
+from wowquery.planning.access import Access
+from wowquery.planning.explanation import index_for, spelt
+from wowquery.planning.planner import CountPlan, Plan, RowsPlan
+
+
+class Explanation(Struct, frozen=True):
+    query: str
+    """The lowered query. For a caller under a policy it leaves out the scope."""
+    statement: str | None
+    """The store's. `None` for a caller under a policy, which it would show."""
+    plan: Sequence[str] | None
+    """The store's. Only for trusted readers, because its estimates tell of other tenants' data."""
+    scans: bool
+    """Whether it reads or sorts all of a tenant's records."""
+    index: tuple[str, ...] | None
+    """The paths of an index to declare, if it scans and one would help."""
+
+
+async def explain(path: ReadPath, served: Served, query: Query, access: Access) -> Explanation:
+    planned, lowering = await path.prepare(served, query, access, path.clock())
+    statement, call = _statement(planned), call_of(lowering)
+    explained = await permitted(served, access, lambda: served.records.explain(statement, call))
+    trusted = access.caller is None
+    secret = not trusted and served.declared.policy is not None
+    if secret:
+        statement = structs.replace(statement, where=lowering.asked)
+        if isinstance(statement, Select) and isinstance(planned, RowsPlan):
+            # The fields that are left out of an order would tell which of them the policy pins.
+            statement = structs.replace(statement, order=planned.ordering.order)
+    return Explanation(
+        spelt(statement),
+        None if secret else explained.statement,
+        explained.plan if trusted else None,
+        explained.scans,
+        index_for(planned, lowering) if explained.scans else None,
+    )
+
+
+def _statement(planned: Plan) -> Statement:
+    if isinstance(planned, RowsPlan):
+        return planned.select
+    return planned.tally if isinstance(planned, CountPlan) else planned.grouping

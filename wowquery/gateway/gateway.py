@@ -1,0 +1,121 @@
+"""The door to the read path, for the readers and for transports."""
+
+import difflib
+from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
+from datetime import datetime
+from typing import Any, Literal, TypeAlias
+
+from msgspec import structs
+
+from wowquery.admission import Permits
+from wowquery.errors import AggregateNotFound, DatasetNotFound, MalformedQuery, NotFound
+from wowquery.feed.feed import Feed
+from wowquery.gateway.answers import Answer
+from wowquery.gateway.counts import CountCache
+from wowquery.gateway.entries import Entrance, Entry, Scope
+from wowquery.gateway.explain import Explanation, explain
+from wowquery.gateway.path import ReadPath
+from wowquery.gateway.served import Served, ServedDataset, serve_dataset, serve_feed
+from wowquery.gateway.states import AggregateRead
+from wowquery.gateway.streams import StreamChunk, stream
+from wowquery.language.parsing import parse_query
+from wowquery.language.queries import ListQuery, Query
+from wowquery.model.aggregate import Model
+from wowquery.model.caller import Caller
+from wowquery.model.identifiers import Identifier
+from wowquery.model.schema import RecordKind
+from wowquery.planning.access import Access
+from wowquery.planning.descriptor import describe
+from wowquery.planning.planner import Chunk
+from wowquery.settings import WowProperties
+
+Document: TypeAlias = Query | Mapping[str, Any] | bytes | str
+"""A query: parsed, as a mapping, or as JSON text."""
+
+
+class Gateway:
+    """`execute` is all that a simple transport needs. One that offers more finds what is `served`, has the
+    `entrance` admit its caller, and passes both to the other methods."""
+
+    def __init__(
+        self,
+        feeds: Sequence[Feed[Any]],
+        datasets: Sequence[ServedDataset],
+        permits: Mapping[str, Permits],
+        settings: WowProperties,
+        counts: CountCache | None,
+        clock: Callable[[], datetime],
+    ) -> None:
+        self.entrance = Entrance(settings.query.entry_policy())
+        self.path = ReadPath(settings.query, counts, clock)
+        self._properties = settings.query
+        every = [served for feed in feeds for served in serve_feed(feed, permits, settings)]
+        every += [serve_dataset(dataset, settings) for dataset in datasets]
+        self._served = {(served.name, served.declared.schema.kind): served for served in every}
+
+    async def execute(
+        self,
+        model: Model | str,
+        query: Document,
+        caller: Caller,
+        entry: Entry | None = None,
+        *,
+        records: Literal["snapshot", "events"] = "snapshot",
+        scope: Scope | None = None,
+        strong: bool = False,
+    ) -> Answer:
+        """Run a query for a caller, within the budget of its entry. `records` means nothing to a dataset."""
+        name = _name(model)
+        served = self._served.get((name, "dataset")) or self.served(name, records)
+        access = self.entrance.admit(served.declared, caller, entry, scope)
+        return await self.answer(served, query, structs.replace(access, strong=strong))
+
+    def served(self, model: Model | str, kind: RecordKind) -> Served:
+        name = _name(model)
+        if found := self._served.get((name, kind)):
+            return found
+        what, error = (
+            ("dataset", DatasetNotFound) if kind == "dataset" else ("aggregate type", AggregateNotFound)
+        )
+        known = [each for each, its_kind in self._served if its_kind == kind]
+        nearest = "".join(
+            f": the nearest is {each}" for each in difflib.get_close_matches(name[:100], known, 1)
+        )
+        raise error(f"this plane has no {what} {name[:100]!r}{nearest}")
+
+    async def answer(self, served: Served, query: Document, access: Access) -> Answer:
+        answer = await self.path.run(served, _parsed(query), access)
+        if answer.kind == "single" and not answer.size:
+            raise NotFound(f"no record of {served.name} matches")
+        return answer
+
+    def stream(
+        self, served: Served, query: Document, access: Access, after: str | None = None
+    ) -> AsyncGenerator[StreamChunk, None]:
+        """A `list` beyond the list limits, from its start or after a position, in one chunk or more."""
+        parsed = _parsed(query)
+        if not isinstance(parsed, ListQuery):
+            raise MalformedQuery.at(
+                "kind", "invalid-request", f"only a list is streamed, not a {parsed.kind}"
+            )
+        return stream(self.path, served, Chunk(parsed, self._properties.stream.chunk_size, after), access)
+
+    def aggregate(self, model: Model | str, id: Identifier, access: Access) -> AggregateRead:
+        """For `get` and `history`."""
+        snapshots, events = self.served(model, "snapshot"), self.served(model, "events")
+        return AggregateRead(self.path, snapshots, events, id, access, self._properties.state.max_replay)
+
+    async def explain(self, served: Served, query: Document, access: Access) -> Explanation:
+        return await explain(self.path, served, _parsed(query), access)
+
+    def describe(self, served: Served, access: Access) -> dict[str, Any]:
+        served.require_enabled()
+        return describe(served.declared, access)
+
+
+def _name(model: Model | str) -> str:
+    return model if isinstance(model, str) else getattr(model, "name", repr(model))
+
+
+def _parsed(query: Document) -> Query:
+    return query if isinstance(query, Query) else parse_query(query)

@@ -1,0 +1,162 @@
+"""The path that every read takes."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from datetime import datetime
+
+from msgspec import Struct, json, structs
+
+from wowquery.errors import WowError
+from wowquery.gateway.aggregation import run_aggregation
+from wowquery.gateway.answers import Answer, Masking
+from wowquery.gateway.bounds import failure, permitted, seconds, timed
+from wowquery.gateway.counts import CountCache
+from wowquery.gateway.entries import audit
+from wowquery.gateway.served import Served
+from wowquery.language.filters import Deletion, IdIn, Logical
+from wowquery.language.queries import ListQuery, Query
+from wowquery.model.commits import AggregateKey
+from wowquery.plan.statements import Call
+from wowquery.planning.access import NO_LIMITS, Access
+from wowquery.planning.lowering import Lowering
+from wowquery.planning.planner import Chunk, CountPlan, Plan, RowsPlan, plan
+from wowquery.planning.positions import position
+from wowquery.planning.sizes import list_too_long
+from wowquery.settings import QueryProperties
+
+
+class _Key(Struct, rename="camel"):
+    tenant_id: str
+    aggregate_id: str
+
+
+_KEY = json.Decoder(_Key)
+
+
+class ReadPath:
+    def __init__(self, properties: QueryProperties, counts: CountCache | None, clock: Callable[[], datetime]):
+        self.clock = clock
+        self.wait = properties.state.min_version_wait.total_seconds()
+        self._counts = counts
+        self._paged_totals = properties.count_cache.paged_totals
+
+    async def run(self, served: Served, query: Query, access: Access) -> Answer:
+        planned, lowering = await self.prepare(served, query, access, self.clock())
+        if isinstance(planned, RowsPlan):
+            return await self._rows(query.kind, served, planned, lowering)
+        answer = Answer(query.kind, masking(served, access))
+        if isinstance(planned, CountPlan):
+            _counted(answer, await self._count(served, planned, lowering), planned)
+        else:
+            call = call_of(lowering)
+            answer.groups = await permitted(
+                served, access, lambda: run_aggregation(planned, served.records, call)
+            )
+        return answer
+
+    async def prepare(
+        self, served: Served, query: Query | Chunk, access: Access, now: datetime, later: bool = False
+    ) -> tuple[Plan, Lowering]:
+        """Plan a query, and wait until its store is fit to answer. `later` carries on a read that began."""
+        planned, lowering = _planned(served, query, Lowering(served.rules, access, now))
+        if (access.revealed or access.cross_tenant) and not later:
+            audit(access, lowering.rules)
+        followed = served.followed
+        if followed is not None and (access.strong or not followed.follower.ready):
+            await followed.feed.require(
+                followed.follower, access.strong and not later, access.stale, self.wait
+            )
+        if lowering.unchecked or served.rules is not lowering.rules:
+            visible = await self._visible(served.home, lowering.unchecked, access, now, later)
+            return _planned(served, query, Lowering(served.rules, access, now, visible))
+        return planned, lowering
+
+    async def select(
+        self, served: Served, planned: RowsPlan, lowering: Lowering, patient: bool = False
+    ) -> tuple[Sequence[bytes], bool]:
+        """The unmasked records that a plan has room for, and whether more match."""
+        if planned.room == 0:
+            return (), False
+        access, call = lowering.access, call_of(lowering)
+        records = await permitted(
+            served, access, lambda: served.records.select(planned.select, call), patient
+        )
+        if planned.room is None or len(records) <= planned.room:
+            return records, False
+        if planned.overflow == "refuse":
+            raise list_too_long(access)
+        return records[: planned.room], True
+
+    async def _rows(self, kind: str, served: Served, planned: RowsPlan, lowering: Lowering) -> Answer:
+        total, access, more, count = planned.total, lowering.access, False, 0
+        if total is None:
+            records, more = await self.select(served, planned, lowering)
+        elif self._paged_totals and self._counts is not None and served.counts_cached:
+            count = await self._count(served, total, lowering)
+            records, _ = await self.select(served, planned, lowering)
+        else:
+            call = call_of(lowering)
+            records, count = await permitted(
+                served, access, lambda: served.records.page(planned.select, total.tally, call)
+            )
+        answer = Answer(kind, masking(served, access), records, planned.projector)
+        if total is not None:
+            _counted(answer, count, total)
+        elif more and planned.overflow == "continue":
+            answer.next_cursor = position(planned.ordering, records[-1])
+        else:
+            answer.truncated = more
+        return answer
+
+    async def _count(self, served: Served, planned: CountPlan, lowering: Lowering) -> int:
+        access, call = lowering.access, call_of(lowering)
+
+        async def count() -> int:
+            return await permitted(served, access, lambda: served.records.count(planned.tally, call))
+
+        if self._counts is None or served.followed is None or not served.counts_cached:
+            return await count()
+        view = served.followed.follower.view
+        checkpoint = await timed(served, access, lambda: view.checkpoint(fresh=call.fresh))
+        values = call.values[: planned.slots]
+        return await self._counts.count(served, planned.tally, values, checkpoint, call.timeout, count)
+
+    async def _visible(
+        self, home: Served, ids: Sequence[str], access: Access, now: datetime, patient: bool
+    ) -> list[AggregateKey]:
+        """Those of the aggregates that a reader sees now."""
+        if not ids:
+            return []
+        query = ListQuery(Logical("and", (IdIn("ids", tuple(ids)), Deletion("all"))))
+        limits = replace(NO_LIMITS, timeout=access.budget.timeout)
+        check = structs.replace(access, budget=limits, fresh=True)
+        planned, lowering = await self.prepare(home, query, check, now, True)
+        assert isinstance(planned, RowsPlan)
+        records, _ = await self.select(home, planned, lowering, patient)
+        return [(key.tenant_id, key.aggregate_id) for key in map(_KEY.decode, records)]
+
+
+def masking(served: Served, access: Access) -> Masking:
+    return Masking(
+        served.record_type, access.revealed, access.caller is None or not served.declared.guards_bodies
+    )
+
+
+def call_of(lowering: Lowering) -> Call:
+    access = lowering.access
+    return Call(lowering.values, seconds(access), access.strong or access.fresh)
+
+
+def _planned(served: Served, query: Query | Chunk, lowering: Lowering) -> tuple[Plan, Lowering]:
+    served.require_enabled()
+    try:
+        return plan(query, lowering), lowering
+    except WowError:
+        raise
+    except Exception as error:
+        raise failure(served, error) from error
+
+
+def _counted(answer: Answer, count: int, planned: CountPlan) -> None:
+    answer.exact = planned.bound is None or count <= planned.bound
+    answer.total = count if answer.exact else planned.bound

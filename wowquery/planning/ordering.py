@@ -1,0 +1,114 @@
+"""Makes a sort a total order."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+
+from wowquery.language.nodes import Sort
+from wowquery.model.shapes import Scalar
+from wowquery.plan.capabilities import Feature
+from wowquery.plan.conditions import Compare, Condition, Field
+from wowquery.plan.statements import Order
+from wowquery.planning.logic import conjuncts
+from wowquery.planning.lowering import Lowering
+from wowquery.planning.places import Place
+from wowquery.planning.refusal import Refusal
+from wowquery.planning.rules import Rules
+
+MAX_SORT_FIELDS = 32
+
+
+@dataclass(frozen=True, eq=False)
+class Ordering:
+    """The fields of a sort, then those of the key that it lacks."""
+
+    rules: Rules
+    places: tuple[Place, ...]
+    order: tuple[Order, ...]
+    asked: int
+    """How many of them the query named."""
+
+    @cached_property
+    def keyset_fault(self) -> str | None:
+        """Why no cursor can follow this order, if none can."""
+        if not self.rules.key:
+            return f"{self.rules.schema.model} has no identity to order its rows by: declare one"
+        for place in self.places:
+            if place.field.many:
+                return f"{place.path} is a list: sort by a single value"
+            if place.sensitivity:
+                return (
+                    f"{place.path} is sensitive, and a position would hold its value: sort by another field"
+                )
+        return None
+
+    def varying(self, where: Condition) -> Sequence[Order]:
+        """Without the fields that have one value in all matches, which keep an index from serving a sort."""
+        fixed = pinned(where)
+        return [term for term in self.order if term.field not in fixed] or self.order[-1:]
+
+    def is_indexed(self, where: Condition) -> bool:
+        """Whether an index, or the key, gives the matches by the first field that was asked for."""
+        fixed = pinned(where)
+        first = next((place for place in self.places[: self.asked] if place.field not in fixed), None)
+        if first is None:
+            return True
+        for index in self.rules.indexes:
+            leading = next((place for place in index if place.field not in fixed), None)
+            if leading is not None and leading.field == first.field:
+                return True
+        return False
+
+
+def pinned(where: Condition) -> list[Field]:
+    return [part.field for part in conjuncts(where) if type(part) is Compare and part.comparison == "eq"]
+
+
+def ordering(sort: Sequence[Sort], where: Condition, lowering: Lowering) -> Ordering:
+    if len(sort) > MAX_SORT_FIELDS:
+        lowering.refuse(
+            "sort", "size-out-of-range", f"{len(sort)} fields are above {MAX_SORT_FIELDS}: drop some"
+        )
+        sort = ()
+    terms = []
+    for index, term in enumerate(sort):
+        try:
+            terms.append((_sortable(term.field, lowering), term.direction == "desc"))
+        except Refusal as refusal:
+            lowering.note(refusal, f"sort[{index}]")
+    result = _completed(lowering.rules, tuple(terms))
+    if lowering.budget.unindexed_sort_expensive and not result.is_indexed(where):
+        try:
+            lowering.expensive(f"a sort by {result.places[0].path}, which has no Index(),")
+        except Refusal as refusal:
+            lowering.note(refusal, "sort")
+    return result
+
+
+def _sortable(path: str, lowering: Lowering) -> Place:
+    place = lowering.place(lowering.rules.root, path)
+    if not isinstance(place.shape, Scalar):
+        if place.field.type is None:
+            raise Refusal(
+                "value-mismatch",
+                f"{place.path} holds no values of one type: sort by a field that does",
+                "field",
+            )
+        lowering.need(Feature.LIST_SORT)
+    return place
+
+
+@lru_cache(maxsize=1024)
+def _completed(rules: Rules, terms: tuple[tuple[Place, bool], ...]) -> Ordering:
+    chosen: dict[Field, tuple[Place, bool]] = {}
+    for place, descending in terms:
+        chosen.setdefault(place.field, (place, descending))
+    asked = len(chosen)
+    for place in rules.key:
+        chosen.setdefault(place.field, (place, bool(terms) and terms[-1][1]))
+    return Ordering(
+        rules,
+        tuple(place for place, _ in chosen.values()),
+        tuple(Order(place.field, descending) for place, descending in chosen.values()),
+        asked,
+    )

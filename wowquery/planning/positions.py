@@ -1,0 +1,96 @@
+"""Cursors and stream positions: the sort values of the last record, as its JSON spells them.
+
+They are read back as operands are, so a forged one can do no more than a filter could.
+"""
+
+import hashlib
+from base64 import b64decode, urlsafe_b64encode
+from collections.abc import Mapping
+from decimal import Decimal
+from functools import lru_cache
+from typing import Annotated, Any
+
+import msgspec
+
+from wowquery.errors import InvalidQuery
+from wowquery.model.shapes import Key, Scalar
+from wowquery.plan.conditions import Field
+from wowquery.planning.operands import exact_key
+from wowquery.planning.ordering import Ordering
+from wowquery.planning.places import Place
+from wowquery.planning.refusal import Refusal
+
+
+class _Token(msgspec.Struct, array_like=True, forbid_unknown_fields=True):
+    tag: str
+    values: list[Any]
+    sent: Annotated[int, msgspec.Meta(ge=0)]
+
+
+_ENCODER = msgspec.json.Encoder(decimal_format="number")
+_TOKEN = msgspec.json.Decoder(_Token, float_hook=Decimal)
+_RECORD = msgspec.json.Decoder(float_hook=Decimal)
+
+
+def position(ordering: Ordering, record: bytes, sent: int = 0) -> str:
+    """The place just after a record. `sent` is how much of a stream's limit is used up by then."""
+    document = _RECORD.decode(record)
+    token = _Token(_tag(ordering), [_value(place, document) for place in ordering.places], sent)
+    return urlsafe_b64encode(_ENCODER.encode(token)).rstrip(b"=").decode()
+
+
+def read_position(ordering: Ordering, text: str) -> tuple[Mapping[Field, Key | None], int]:
+    """Each field's key, and `sent`."""
+    try:
+        token = _TOKEN.decode(b64decode(text + "=" * (-len(text) % 4), b"-_", validate=True))
+        if token.tag != _tag(ordering):
+            raise ValueError
+        pairs = zip(ordering.places, token.values, strict=True)
+        return {place.field: _key(place, value) for place, value in pairs}, token.sent
+    except (ValueError, TypeError, ArithmeticError, RecursionError, msgspec.DecodeError):
+        raise Refusal(
+            "invalid-cursor",
+            f"it is not from {ordering.rules.schema.model} in this sort: "
+            "send it back unchanged with the sort that gave it, or start again without it",
+        ) from None
+
+
+@lru_cache(maxsize=1024)
+def _tag(ordering: Ordering) -> str:
+    schema = ordering.rules.schema
+    terms = [
+        (place.path, term.field.type, term.descending)
+        for place, term in zip(ordering.places, ordering.order, strict=True)
+    ]
+    return hashlib.blake2b(_ENCODER.encode((schema.model, schema.kind, terms)), digest_size=6).hexdigest()
+
+
+def _value(place: Place, document: Any) -> Any:
+    value = document
+    try:
+        for segment in place.segments:
+            value = None if isinstance(value, str) else value[segment]
+        _key(place, value)
+    except (LookupError, TypeError):
+        return None
+    except ValueError:
+        if place.schema.kind == "dataset":
+            raise InvalidQuery.at(
+                "sort",
+                "cursor-not-allowed",
+                f"a row's {place.path} is not a value of its declared type, so no position can hold it: "
+                "sort by another column, or mend the declaration",
+            ) from None
+        # It was stored without a key, and so is ordered as a null.
+        return None
+    return value
+
+
+def _key(place: Place, value: object) -> Key | None:
+    assert isinstance(place.shape, Scalar)
+    if value is None and place.nullable:
+        return None
+    key = exact_key(place.shape, value)
+    if key is None:
+        raise ValueError
+    return key
