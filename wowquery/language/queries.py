@@ -8,6 +8,8 @@ from wowquery.language.nodes import Name, Node, Some, Sort
 
 TotalMode: TypeAlias = Literal["bounded", "exact", "none"]
 
+DEFAULT_GROUP_LIMIT = 100
+
 
 class Projection(Node, frozen=True):
     include: tuple[Name, ...] = ()
@@ -63,7 +65,7 @@ class AggregateQuery(Node, frozen=True, kw_only=True):
     metrics: Some[Metric]
     having: Having | None = None
     sort: tuple[Sort, ...] = ()
-    limit: int | None = 100
+    limit: int | None = DEFAULT_GROUP_LIMIT
     kind: Literal["aggregate"] = "aggregate"
 
 

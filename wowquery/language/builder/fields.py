@@ -51,7 +51,8 @@ class Field(Formula):
         self._path = path
 
     def __getattr__(self, name: str) -> "Field":
-        return Field(f"{self._path}.{attribute(name)}")
+        name = attribute(name)
+        return Field(f"{self._path}.{name}")
 
     def __getitem__(self, segment: str | int) -> "Field":
         """A member, a map's key or a position in a list."""
