@@ -5,7 +5,7 @@ from decimal import Decimal
 
 from wowquery import F
 
-A, N = F.state.a, F.metric_ref("n")
+a, n = F.state.a, F.metric_ref("n")
 FIELD = {"type": "field", "field": "state.a"}
 ONE = {"op": "eq", "field": "state.a", "value": 1}
 TWO = {"op": "ne", "field": "b", "value": "x"}
@@ -39,36 +39,36 @@ def binary(operator, left, right):
 
 
 FILTERS = [
-    (A == 1, ONE),
-    (A != True, on_a("ne", value=True)),  # noqa: E712
-    (A > Decimal("1.50"), on_a("gt", value=Decimal("1.50"))),
-    (A >= 1, on_a("gte", value=1)),
-    (A < "é", on_a("lt", value="é")),
-    (1 >= A, on_a("lte", value=1)),  # noqa: SIM300
-    ((A == 1) & (F.b != "x"), {"op": "and", "operands": [ONE, TWO]}),
-    ((A == 1) | (F.b != "x"), {"op": "or", "operands": [ONE, TWO]}),
-    (~(A == 1), {"op": "nor", "operands": [ONE]}),
-    (F.nor(A == 1, F.b != "x"), {"op": "nor", "operands": [ONE, TWO]}),
+    (a == 1, ONE),
+    (a != True, on_a("ne", value=True)),  # noqa: E712
+    (a > Decimal("1.50"), on_a("gt", value=Decimal("1.50"))),
+    (a >= 1, on_a("gte", value=1)),
+    (a < "é", on_a("lt", value="é")),
+    (a <= 1, on_a("lte", value=1)),
+    ((a == 1) & (F.b != "x"), {"op": "and", "operands": [ONE, TWO]}),
+    ((a == 1) | (F.b != "x"), {"op": "or", "operands": [ONE, TWO]}),
+    (~(a == 1), {"op": "nor", "operands": [ONE]}),
+    (F.nor(a == 1, F.b != "x"), {"op": "nor", "operands": [ONE, TWO]}),
     (F.match_all(), {"op": "match-all"}),
     (F.match_none(), {"op": "match-none"}),
-    (A.between(1, 2), on_a("between", lowerBound=1, upperBound=2)),
-    (A.in_(iter([1, 2])), on_a("in", values=[1, 2])),
-    (A.not_in({1}), on_a("not-in", values=[1])),
-    (A.contains_all(["x"]), on_a("contains-all", values=["x"])),
-    (A.contains("x"), on_a("contains", value="x")),
-    (A.ends_with(""), on_a("ends-with", value="")),
+    (a.between(1, 2), on_a("between", lowerBound=1, upperBound=2)),
+    (a.in_(iter([1, 2])), on_a("in", values=[1, 2])),
+    (a.not_in({1}), on_a("not-in", values=[1])),
+    (a.contains_all(["x"]), on_a("contains-all", values=["x"])),
+    (a.contains("x"), on_a("contains", value="x")),
+    (a.ends_with(""), on_a("ends-with", value="")),
     (
-        A.starts_with("x", ignore_case=True),
+        a.starts_with("x", ignore_case=True),
         on_a("starts-with", value="x", stringComparison="case-insensitive"),
     ),
-    *((named(A, op)(), on_a(op)) for op in TESTS),
-    (A.element_match(F.b != "x"), on_a("element-match", predicate=TWO)),
-    *((named(A, op)("Asia/Tokyo"), on_a(op, timeZone="Asia/Tokyo")) for op in PERIODS),
-    (A.recent_days(7), on_a("recent-days", days=7)),
-    (A.earlier_days(7, "+05:30"), on_a("earlier-days", days=7, timeZone="+05:30")),
-    (A.before_today(time(17, 30)), on_a("before-today", time="17:30:00")),
-    (A.before_now(), on_a("before-now")),
-    (A.after_now(-timedelta(days=1)), on_a("after-now", offset="-P1D")),
+    *((named(a, op)(), on_a(op)) for op in TESTS),
+    (a.element_match(F.b != "x"), on_a("element-match", predicate=TWO)),
+    *((named(a, op)("Asia/Tokyo"), on_a(op, timeZone="Asia/Tokyo")) for op in PERIODS),
+    (a.recent_days(7), on_a("recent-days", days=7)),
+    (a.earlier_days(7, "+05:30"), on_a("earlier-days", days=7, timeZone="+05:30")),
+    (a.before_today(time(17, 30)), on_a("before-today", time="17:30:00")),
+    (a.before_now(), on_a("before-now")),
+    (a.after_now(-timedelta(days=1)), on_a("after-now", offset="-P1D")),
     *(
         (named(F, op)("x"), {"op": op, "value": "x"})
         for op in ("id", "aggregate-id", "tenant-id", "owner-id", "space-id")
@@ -76,26 +76,26 @@ FILTERS = [
     *((named(F, op)(["x", 2]), {"op": op, "values": ["x", 2]}) for op in ("ids", "aggregate-ids")),
     (F.deletion("all"), {"op": "deletion", "state": "all"}),
     (
-        F.search("a b", fields=[A, "c"], mode="phrase"),
+        F.search("a b", fields=[a, "c"], mode="phrase"),
         {"op": "search", "query": "a b", "fields": ["state.a", "c"], "mode": "phrase"},
     ),
     *(
         (formula > 0, {"op": "expression", "expression": expression, "comparison": "gt", "value": 0})
         for formula, expression in [
-            (A + 1, binary("add", FIELD, constant(1))),
-            (1 - A, binary("subtract", constant(1), FIELD)),
-            (-A, binary("subtract", constant(0), FIELD)),
-            (2 / (A * A), binary("divide", constant(2), binary("multiply", FIELD, FIELD))),
+            (a + 1, binary("add", FIELD, constant(1))),
+            (1 - a, binary("subtract", constant(1), FIELD)),
+            (-a, binary("subtract", constant(0), FIELD)),
+            (2 / (a * a), binary("divide", constant(2), binary("multiply", FIELD, FIELD))),
             (F.constant(3), constant(3)),
-            (F.date_diff(A, "b", "day"), {"type": "date-diff", "from": "state.a", "to": "b", "unit": "day"}),
+            (F.date_diff(a, "b", "day"), {"type": "date-diff", "from": "state.a", "to": "b", "unit": "day"}),
         ]
     ),
 ]
 
 GROUPS = [
-    (A.terms(), {"type": "terms", "alias": "a", "field": "state.a"}),
+    (a.terms(), {"type": "terms", "alias": "a", "field": "state.a"}),
     (
-        (A + 1).terms("g", missing_key=0, scope="root"),
+        (a + 1).terms("g", missing_key=0, scope="root"),
         {
             "type": "terms",
             "alias": "g",
@@ -104,13 +104,13 @@ GROUPS = [
             "scope": "root",
         },
     ),
-    (A.histogram(10, "g"), {"type": "histogram", "alias": "g", "field": "state.a", "interval": 10}),
+    (a.histogram(10, "g"), {"type": "histogram", "alias": "g", "field": "state.a", "interval": 10}),
     (
-        A.date_histogram("week", dense=True),
+        a.date_histogram("week", dense=True),
         {"type": "date-histogram", "alias": "week", "field": "state.a", "unit": "week", "dense": True},
     ),
     (
-        A.date_part("hour-of-day", time_zone="Z"),
+        a.date_part("hour-of-day", time_zone="Z"),
         {
             "type": "date-part",
             "alias": "hour_of_day",
@@ -123,25 +123,25 @@ GROUPS = [
 
 METRICS = [
     (F.count(), {"type": "count", "alias": "count"}),
-    (F.count("n", filter=A == 1), {"type": "count", "alias": "n", "filter": ONE}),
+    (F.count("n", filter=a == 1), {"type": "count", "alias": "n", "filter": ONE}),
     *(
-        (named(A, name)(), {"type": "numeric", "alias": f"{name}_a", "function": name, "expression": FIELD})
+        (named(a, name)(), {"type": "numeric", "alias": f"{name}_a", "function": name, "expression": FIELD})
         for name in ("sum", "avg", "min", "max", "stddev", "variance")
     ),
-    (A.distinct_count("m"), {"type": "distinct-count", "alias": "m", "expression": FIELD}),
-    (A.percentile(95), {"type": "percentile", "alias": "p95_a", "expression": FIELD, "percentile": 95}),
-    (A.any("m"), {"type": "any", "alias": "m", "field": "state.a"}),
-    (A.first("m"), {"type": "first", "alias": "m", "field": "state.a"}),
-    (A.last("m", order_by=F.b), {"type": "last", "alias": "m", "field": "state.a", "orderBy": "b"}),
+    (a.distinct_count("m"), {"type": "distinct-count", "alias": "m", "expression": FIELD}),
+    (a.percentile(95), {"type": "percentile", "alias": "p95_a", "expression": FIELD, "percentile": 95}),
+    (a.any("m"), {"type": "any", "alias": "m", "field": "state.a"}),
+    (a.first("m"), {"type": "first", "alias": "m", "field": "state.a"}),
+    (a.last("m", order_by=F.b), {"type": "last", "alias": "m", "field": "state.a", "orderBy": "b"}),
     *(
         (figure.derived("m"), {"type": "derived", "alias": "m", "expression": expression})
         for figure, expression in [
-            (N / 2, binary("divide", {"type": "metric-ref", "metric": "n"}, constant(2))),
-            (N.total(within=["g"]), {"type": "total", "metric": "n", "within": ["g"]}),
-            (N.rank(direction="asc"), {"type": "rank", "metric": "n", "direction": "asc"}),
-            (N.running("g"), {"type": "running", "metric": "n", "order": {"field": "g"}}),
+            (n / 2, binary("divide", {"type": "metric-ref", "metric": "n"}, constant(2))),
+            (n.total(within=["g"]), {"type": "total", "metric": "n", "within": ["g"]}),
+            (n.rank(direction="asc"), {"type": "rank", "metric": "n", "direction": "asc"}),
+            (n.running("g"), {"type": "running", "metric": "n", "order": {"field": "g"}}),
             (
-                N.running(N.desc(), function="avg", frame=3),
+                n.running(n.desc(), function="avg", frame=3),
                 {
                     "type": "running",
                     "metric": "n",
@@ -150,7 +150,7 @@ METRICS = [
                     "frame": 3,
                 },
             ),
-            (N.previous("g", shift=2), {"type": "previous", "metric": "n", "along": "g", "shift": 2}),
+            (n.previous("g", shift=2), {"type": "previous", "metric": "n", "along": "g", "shift": 2}),
         ]
     ),
 ]
@@ -158,12 +158,12 @@ METRICS = [
 POSITIVE = {"type": "condition", "metric": "n", "operator": "gt", "value": 0}
 NULL = {"type": "is-null", "metric": "n"}
 HAVINGS = [
-    (N > 0, POSITIVE),
-    (N.between(1, 2), {"type": "between", "metric": "n", "lower": 1, "upper": 2}),
-    (N.in_([1]), {"type": "in", "metric": "n", "values": [1]}),
-    (N.is_not_null(), NULL | {"negated": True}),
-    ((N > 0) | N.is_null(), {"type": "or", "operands": [POSITIVE, NULL]}),
-    ((N > 0) & N.is_null() & (N > 0), {"type": "and", "operands": [POSITIVE, NULL, POSITIVE]}),
+    (n > 0, POSITIVE),
+    (n.between(1, 2), {"type": "between", "metric": "n", "lower": 1, "upper": 2}),
+    (n.in_([1]), {"type": "in", "metric": "n", "values": [1]}),
+    (n.is_not_null(), NULL | {"negated": True}),
+    ((n > 0) | n.is_null(), {"type": "or", "operands": [POSITIVE, NULL]}),
+    ((n > 0) & n.is_null() & (n > 0), {"type": "and", "operands": [POSITIVE, NULL, POSITIVE]}),
 ]
 
 COUNTING = {"kind": "aggregate", "metrics": [METRICS[0][1]]}

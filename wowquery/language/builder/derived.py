@@ -19,14 +19,14 @@ from wowquery.language.aggregation import (
     RunningWindow,
     TotalWindow,
 )
-from wowquery.language.builder.arithmetic import Arithmetic
 from wowquery.language.builder.operands import listed, operand
+from wowquery.language.builder.operators import Arithmetic, Comparable
 from wowquery.language.expressions import ArithmeticOperator, ConstantValue
 from wowquery.language.nodes import Comparator, Direction, Misuse, Operand, Sort
 from wowquery.language.parsing import build
 
 
-class Derived(Arithmetic["Derived", "Derived"]):
+class Derived(Arithmetic["Derived"]):
     def __init__(self, node: Derivation) -> None:
         self._node = node
 
@@ -41,7 +41,7 @@ class Derived(Arithmetic["Derived", "Derived"]):
         return build(DerivedMetric, alias=alias, expression=self._node)
 
 
-class MetricName(Derived):
+class MetricName(Derived, Comparable[Having]):
     """An earlier metric, by its alias."""
 
     def __init__(self, alias: str) -> None:
@@ -82,24 +82,6 @@ class MetricName(Derived):
 
     def _compare(self, comparison: Comparator, value: object) -> Having:
         return HavingCondition(self._alias, comparison, operand(value, self._alias))
-
-    def __eq__(self, value: Operand) -> Having:  # type: ignore[override]
-        return self._compare("eq", value)
-
-    def __ne__(self, value: Operand) -> Having:  # type: ignore[override]
-        return self._compare("ne", value)
-
-    def __gt__(self, value: Operand) -> Having:
-        return self._compare("gt", value)
-
-    def __ge__(self, value: Operand) -> Having:
-        return self._compare("gte", value)
-
-    def __lt__(self, value: Operand) -> Having:
-        return self._compare("lt", value)
-
-    def __le__(self, value: Operand) -> Having:
-        return self._compare("lte", value)
 
     def between(self, lower: Operand, upper: Operand) -> Having:
         return build(HavingBetween, metric=self._alias, lower=lower, upper=upper)

@@ -13,15 +13,15 @@ from wowquery.language.aggregation import (
     PercentileMetric,
     TermsGroup,
 )
-from wowquery.language.builder.arithmetic import Arithmetic
 from wowquery.language.builder.naming import builder
+from wowquery.language.builder.operators import Arithmetic, Comparable
 from wowquery.language.expressions import ArithmeticOperator, Binary, ConstantValue, Expression
 from wowquery.language.filters import MATCH_ALL, ExpressionTest, Filter
 from wowquery.language.nodes import Comparator, Misuse, Number, Operand
 from wowquery.language.parsing import build
 
 
-class Formula(Arithmetic["Formula", "Formula"]):
+class Formula(Arithmetic["Formula"], Comparable[Filter]):
     """Its own names start with an underscore, which leaves all others to a field's members."""
 
     __slots__ = ("_node",)
@@ -50,24 +50,6 @@ class Formula(Arithmetic["Formula", "Formula"]):
         if isinstance(value, Formula):
             raise Misuse("a field is compared with a value: for two numbers, write (F.a - F.b) > 0")
         return build(ExpressionTest, expression=self._node, comparison=comparison, value=value)
-
-    def __eq__(self, value: Operand) -> Filter:  # type: ignore[override]
-        return self._compare("eq", value)
-
-    def __ne__(self, value: Operand) -> Filter:  # type: ignore[override]
-        return self._compare("ne", value)
-
-    def __gt__(self, value: Operand) -> Filter:
-        return self._compare("gt", value)
-
-    def __ge__(self, value: Operand) -> Filter:
-        return self._compare("gte", value)
-
-    def __lt__(self, value: Operand) -> Filter:
-        return self._compare("lt", value)
-
-    def __le__(self, value: Operand) -> Filter:
-        return self._compare("lte", value)
 
     def __bool__(self) -> NoReturn:
         raise Misuse(

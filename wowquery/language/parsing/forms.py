@@ -150,7 +150,7 @@ def _single(cls: type[Node]) -> Form:
         if isinstance(value, cls):
             return value
         if not isinstance(value, (dict, Mapping)):
-            raise expected("an object", value)
+            raise expected(f"an object ({cls.__name__})", value)
         return read_node(cls, value, depth)
 
     return Form(read, {"$ref": SCHEMAS_AT + cls.__name__})
@@ -165,7 +165,7 @@ def _union(classes: tuple[type[Node], ...], name: str) -> Form:
         if type(value) in built:
             return value
         if not isinstance(value, (dict, Mapping)):
-            raise expected(f"an object that is a {name}", value)
+            raise expected(f"an object ({name})", value)
         chosen = value.get(tag)
         if not isinstance(chosen, str):
             raise Faults.one("invalid-request", f"{tag} is required, as text", tag)

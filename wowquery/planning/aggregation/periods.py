@@ -5,8 +5,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, timezone, tzinfo
 from fractions import Fraction
-from functools import cached_property, lru_cache
+from functools import cached_property
+from threading import Lock
 from typing import TypeAlias
+
+from cachetools import LRUCache, cached
 
 from wowquery.language.aggregation import DatePart, DateUnit
 from wowquery.language.nodes import Number
@@ -163,6 +166,6 @@ class Numbering:
         return self.start(period) * 1000 if part is None else part[period]
 
 
-@lru_cache(maxsize=128)
+@cached(LRUCache(50_000, getsizeof=lambda kept: len(kept.runs) + 100), lock=Lock())
 def numbering(periods: Periods, spans: tuple[Span, ...]) -> Numbering:
     return Numbering(periods, spans)

@@ -1,0 +1,68 @@
+"""Python's operators, for fields, formulas and metrics alike."""
+
+from abc import ABC, abstractmethod
+from typing import Generic, TypeVar
+
+from wowquery.language.expressions import ArithmeticOperator
+from wowquery.language.nodes import Comparator, Number, Operand
+
+Result = TypeVar("Result")
+
+
+class Arithmetic(ABC, Generic[Result]):
+    __slots__ = ()
+
+    @abstractmethod
+    def _binary(self, operator: ArithmeticOperator, left: object, right: object) -> Result: ...
+
+    def __add__(self, other: Result | Number) -> Result:
+        return self._binary("add", self, other)
+
+    def __radd__(self, other: Number) -> Result:
+        return self._binary("add", other, self)
+
+    def __sub__(self, other: Result | Number) -> Result:
+        return self._binary("subtract", self, other)
+
+    def __rsub__(self, other: Number) -> Result:
+        return self._binary("subtract", other, self)
+
+    def __mul__(self, other: Result | Number) -> Result:
+        return self._binary("multiply", self, other)
+
+    def __rmul__(self, other: Number) -> Result:
+        return self._binary("multiply", other, self)
+
+    def __truediv__(self, other: Result | Number) -> Result:
+        return self._binary("divide", self, other)
+
+    def __rtruediv__(self, other: Number) -> Result:
+        return self._binary("divide", other, self)
+
+    def __neg__(self) -> Result:
+        return self._binary("subtract", 0, self)
+
+
+class Comparable(ABC, Generic[Result]):
+    __slots__ = ()
+
+    @abstractmethod
+    def _compare(self, comparison: Comparator, value: object) -> Result: ...
+
+    def __eq__(self, value: Operand) -> Result:  # type: ignore[override]
+        return self._compare("eq", value)
+
+    def __ne__(self, value: Operand) -> Result:  # type: ignore[override]
+        return self._compare("ne", value)
+
+    def __gt__(self, value: Operand) -> Result:
+        return self._compare("gt", value)
+
+    def __ge__(self, value: Operand) -> Result:
+        return self._compare("gte", value)
+
+    def __lt__(self, value: Operand) -> Result:
+        return self._compare("lt", value)
+
+    def __le__(self, value: Operand) -> Result:
+        return self._compare("lte", value)
