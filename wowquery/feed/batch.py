@@ -10,7 +10,11 @@ from wowquery.feed.folding import Folding, Held
 from wowquery.model.aggregate import AggregateType
 from wowquery.model.commits import AggregateKey, Receipt, StoredCommit
 from wowquery.stores.roles import Transaction
-from wowquery.stores.values import Changes, Head
+from wowquery.stores.values import Changes, Checkpoint, Head
+
+
+def unchanged(checkpoint: Checkpoint) -> Changes:
+    return Changes((), (), (), checkpoint.position, checkpoint.mark)
 
 
 class Batch:
@@ -69,15 +73,11 @@ class Batch:
             draft.events.json,
         )
         await self._folding.apply(commit, draft.events, lenient=lenient)
-        self._take(commit)
+        self._position = commit.position
+        self.commits.append(commit)
         if request_id is not None:
             self._requests[tenant, id, request_id] = commit
         return Receipt(commit.version, commit.position)
-
-    def erase(self, key: AggregateKey) -> None:
-        tombstone = StoredCommit(self._position + 1, *key, 0, self._now, None, None, None, None, b"[]")
-        self._folding.erase(tombstone)
-        self._take(tombstone)
 
     async def history(self, key: AggregateKey) -> Sequence[StoredCommit]:
         return [*await self._transaction.history(key), *(it for it in self.commits if it.key == key)]
@@ -86,14 +86,8 @@ class Batch:
         transaction, changes = self._transaction, self._folding.changes()
         head = Head(self._position, self.source)
         if changes is not None or head != transaction.head:
-            checkpoint = transaction.checkpoint
-            changes = changes or Changes((), (), (), checkpoint.position, checkpoint.mark)
-            await transaction.commit(self.commits, head, changes)
+            await transaction.commit(self.commits, head, changes or unchanged(transaction.checkpoint))
         self._folding.hold()
-
-    def _take(self, commit: StoredCommit) -> None:
-        self._position = commit.position
-        self.commits.append(commit)
 
     def _repeat(self, draft: Draft, earlier: StoredCommit) -> Receipt:
         codec = self._model.event_codec

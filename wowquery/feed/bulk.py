@@ -1,6 +1,6 @@
 """Writes a stream of commits in order, in batches."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable
 
 from wowquery.errors import WowError
 from wowquery.feed.backlog import BATCH
@@ -9,10 +9,14 @@ from wowquery.feed.writer import BATCH_BYTES, Writer, attempt
 from wowquery.model.commits import Appended, Commit
 
 
-async def append_all(writer: Writer, check: Callable[[Commit], Draft], commits: Iterable[Commit]) -> Appended:
+async def append_all(
+    writer: Writer, check: Callable[[Commit], Draft], commits: Iterable[Commit] | AsyncIterable[Commit]
+) -> Appended:
     done = stored = 0
     try:
-        for drafts in _batches(map(check, commits)):
+        async for drafts in _batches(
+            commits if isinstance(commits, AsyncIterable) else _each(commits), check
+        ):
             taken, refusal = 0, None
             async with writer.batch({draft.key for draft in drafts}, drafts) as batch:
                 for draft in drafts:
@@ -34,13 +38,20 @@ async def append_all(writer: Writer, check: Callable[[Commit], Draft], commits: 
     return Appended(stored, done - stored)
 
 
-def _batches(drafts: Iterable[Draft]) -> Iterator[list[Draft]]:
+async def _each(commits: Iterable[Commit]) -> AsyncIterator[Commit]:
+    for commit in commits:
+        yield commit
+
+
+async def _batches(
+    commits: AsyncIterable[Commit], check: Callable[[Commit], Draft]
+) -> AsyncIterator[list[Draft]]:
     """If the stream fails, all that came before is yielded first."""
     batch: list[Draft] = []
     size = 0
     try:
-        for draft in drafts:
-            batch.append(draft)
+        async for commit in commits:
+            batch.append(draft := check(commit))
             size += len(draft.events.json)
             if len(batch) == BATCH or size >= BATCH_BYTES:
                 yield batch

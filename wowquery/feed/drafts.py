@@ -1,20 +1,21 @@
 """Checks a commit as far as that can be done without its aggregate."""
 
 from collections.abc import Sequence
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from typing import Any
 
 from msgspec import UNSET, Struct
 
-from wowquery.errors import InvalidCommit, WowError
+from wowquery.errors import InvalidCommit
 from wowquery.model.aggregate import AggregateType
 from wowquery.model.commits import AggregateKey, Commit
 from wowquery.model.events import EncodedEvents
 from wowquery.model.identifiers import DEFAULT_TENANT, identifier
+from wowquery.model.keys import epoch_millis
 
-EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-MILLISECOND = timedelta(milliseconds=1)
-_MAX_IDENTIFIER_BYTES = 512
+_TIMES = range(
+    epoch_millis(datetime.min.replace(tzinfo=UTC)), epoch_millis(datetime.max.replace(tzinfo=UTC)) + 1
+)
 
 
 class Draft(Struct):
@@ -41,41 +42,28 @@ def draft(model: AggregateType[Any], fixed_tenant: str | None, commit: Commit) -
     return Draft(
         key_of(model, fixed_tenant, commit.id, commit.tenant),
         model.event_codec.encode(commit.events),
-        None if commit.owner is UNSET else _name(commit.owner, "owner"),
-        None if commit.space is UNSET else _name(commit.space, "space"),
+        None if commit.owner is UNSET else identifier(commit.owner, "owner"),
+        None if commit.space is UNSET else identifier(commit.space, "space"),
         expected,
-        None if commit.time is None else milliseconds(commit.time),
-        None if commit.request_id is None else _name(commit.request_id, "request_id"),
-        None if commit.operator is None else _name(commit.operator, "operator"),
+        None if commit.time is None else _milliseconds(commit.time),
+        None if commit.request_id is None else identifier(commit.request_id, "request_id"),
+        None if commit.operator is None else identifier(commit.operator, "operator"),
     )
 
 
 def key_of(model: AggregateType[Any], fixed_tenant: str | None, id: object, tenant: object) -> AggregateKey:
-    name = (fixed_tenant or DEFAULT_TENANT) if tenant is UNSET else _name(tenant, "tenant")
+    name = (fixed_tenant or DEFAULT_TENANT) if tenant is UNSET else identifier(tenant, "tenant")
     if fixed_tenant is not None and name != fixed_tenant:
         setting = f'wow.aggregates."{model.name}".tenant'
         raise InvalidCommit.at(
             "tenant", "invalid-value", f"{name!r} is not {fixed_tenant!r}, which {setting} fixes"
         )
-    return name, _name(id, "id")
+    return name, identifier(id, "id")
 
 
-def milliseconds(time: object) -> int:
+def _milliseconds(time: object) -> int:
     if not isinstance(time, datetime):
         raise InvalidCommit.at("time", "invalid-value", f"give a datetime, not {type(time).__name__}")
-    try:
-        instant = time.replace(tzinfo=UTC) if time.utcoffset() is None else time.astimezone(UTC)
-    except OverflowError:
-        raise InvalidCommit.at("time", "invalid-value", f"{time} is outside the years 1 to 9999") from None
-    return (instant - EPOCH) // MILLISECOND
-
-
-def _name(value: Any, what: str) -> str:
-    try:
-        name = identifier(value, what)
-    except WowError as error:
-        raise InvalidCommit(str(error), error.violations) from None
-    size = len(name.encode())
-    if size > _MAX_IDENTIFIER_BYTES:
-        raise InvalidCommit.at(what, "invalid-value", f"{size} bytes is above {_MAX_IDENTIFIER_BYTES}")
-    return name
+    if (millis := epoch_millis(time)) not in _TIMES:
+        raise InvalidCommit.at("time", "invalid-value", f"{time} is outside the years 1 to 9999 in UTC")
+    return millis

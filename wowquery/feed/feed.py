@@ -1,7 +1,7 @@
 """One aggregate type's log, with its writer and its followers."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
 from datetime import datetime
@@ -12,12 +12,13 @@ from msgspec import UNSET
 from wowquery.errors import InvalidCommit, NotCaughtUp, StorageUnavailable
 from wowquery.feed import bulk
 from wowquery.feed.backlog import BATCH
-from wowquery.feed.drafts import EPOCH, MILLISECOND, Draft, draft, key_of
+from wowquery.feed.drafts import Draft, draft, key_of
 from wowquery.feed.folding import Stopped
 from wowquery.feed.follower import Follower
 from wowquery.feed.writer import Writer
 from wowquery.model.aggregate import AggregateType
 from wowquery.model.commits import Appended, Commit, Committed, Receipt, StoredCommit
+from wowquery.model.keys import instant_of
 from wowquery.model.rows import Snapshot
 from wowquery.stores.store import Store
 from wowquery.stores.values import Generation
@@ -40,7 +41,7 @@ def generation_of(model: AggregateType[Any], suffix: str = "") -> Generation:
 
 
 class Feed(Generic[S]):
-    """`home` follows in the log's own store, where appends write. It also serves queries, unless a copy does."""
+    """`home` follows in the log's own store, where appends write. It serves queries unless a copy does."""
 
     def __init__(
         self,
@@ -86,7 +87,7 @@ class Feed(Generic[S]):
     async def append(self, commit: Commit) -> Receipt:
         return await self.writer.append(self._draft(commit))
 
-    async def append_all(self, commits: Iterable[Commit]) -> Appended:
+    async def append_all(self, commits: Iterable[Commit] | AsyncIterable[Commit]) -> Appended:
         return await bulk.append_all(self.writer, self._draft, commits)
 
     async def load(self, id: object, tenant: object) -> Snapshot[S] | None:
@@ -103,16 +104,15 @@ class Feed(Generic[S]):
 
     async def erase(self, id: object, tenant: object) -> None:
         key = key_of(self.model, self.tenant, id, tenant)
-        copies = [follower for follower in self.followers if follower is not self.home]
-        # First, so that it reaches generations that nothing follows and never a later use of the id.
-        for copy in copies:
-            await copy.store.views.erase(self.model.name, key)
-        async with self.writer.batch(()) as batch:
-            batch.erase(key)
-        for copy in copies:
-            if copy.builds:
+        # Copies first, so that it reaches generations that nothing follows, and never a later use of the id.
+        for follower in self.followers:
+            if follower is not self.home:
+                await follower.store.views.erase(self.model.name, key)
+        await self.writer.erase(key)
+        for follower in self.followers:
+            if follower.builds:
                 with suppress(Stopped):
-                    await copy.catch_up()
+                    await follower.catch_up()
 
     async def require(self, follower: Follower, strong: bool, stale: bool, wait_seconds: float) -> None:
         """Return once a follower's generation is fit to answer a read."""
@@ -160,7 +160,7 @@ class Feed(Generic[S]):
             tenant=commit.tenant,
             owner=commit.owner or UNSET,
             space=commit.space or UNSET,
-            time=EPOCH + commit.time * MILLISECOND,
+            time=instant_of(commit.time * 1000),
             request_id=commit.request_id,
             operator=commit.operator,
         )

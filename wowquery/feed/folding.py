@@ -67,14 +67,6 @@ class Folding:
         self._unkeyed += after.unkeyed
         self._record(commit, events)
 
-    def erase(self, tombstone: StoredCommit) -> None:
-        key = tombstone.key
-        self._erased.append(key)
-        self.aggregates.pop(key, None)
-        self._events.pop(key, None)
-        self._held.pop(key, None)
-        self._last = tombstone
-
     def changes(self) -> Changes | None:
         if self._last is None:
             return None
@@ -90,7 +82,7 @@ class Folding:
 
     async def _follow(self, commit: StoredCommit) -> None:
         if commit.is_tombstone:
-            self.erase(commit)
+            self._erase(commit)
             return
         known = self.aggregates.get(commit.key)
         version = known.version if known else 0
@@ -103,6 +95,13 @@ class Folding:
         else:
             # A store with no transactions can be left with a snapshot that is ahead of its event records.
             self._record(commit, events)
+
+    def _erase(self, tombstone: StoredCommit) -> None:
+        key = tombstone.key
+        self._erased.append(key)
+        self.aggregates.pop(key, None)
+        self._events.pop(key, None)
+        self._held.pop(key, None)
 
     async def _restore(self, commit: StoredCommit) -> None:
         """Fold an aggregate anew, because an erasure, finished or not, took its rows."""

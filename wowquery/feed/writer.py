@@ -10,11 +10,13 @@ from typing import TypeAlias
 
 from wowquery.errors import OutcomeUnknown, PlaneClosed, StorageFailed, StorageUnavailable, WowError
 from wowquery.feed.backlog import BATCH
-from wowquery.feed.batch import Batch
-from wowquery.feed.drafts import Draft, milliseconds
+from wowquery.feed.batch import Batch, unchanged
+from wowquery.feed.drafts import Draft
 from wowquery.feed.follower import Follower
-from wowquery.model.commits import AggregateKey, Receipt
+from wowquery.model.commits import AggregateKey, Receipt, StoredCommit
+from wowquery.model.keys import epoch_millis
 from wowquery.stores.roles import Log
+from wowquery.stores.values import Head
 
 BATCH_BYTES = 4 << 20
 """A batch ends once its events are this large."""
@@ -63,13 +65,21 @@ class Writer:
             while True:
                 async with self._log.transaction(home.view) as transaction:
                     if transaction.head.position - transaction.checkpoint.position <= BATCH:
-                        batch = Batch(home.model, transaction, home.held, milliseconds(self._clock()))
+                        batch = Batch(home.model, transaction, home.held, epoch_millis(self._clock()))
                         await batch.prepare(keys, drafts)
                         yield batch
                         await _commit(batch)
                         break
                 await home.catch_up()
         self._on_write()
+
+    async def erase(self, key: AggregateKey) -> None:
+        """Folds nothing, so that it works on a model whose follower has stopped, and may be what frees it."""
+        async with self._turn, self._log.transaction(self._home.view) as transaction:
+            head = Head(transaction.head.position + 1, transaction.head.source)
+            now = epoch_millis(self._clock())
+            tombstone = StoredCommit(head.position, *key, 0, now, None, None, None, None, b"[]")
+            await transaction.commit([tombstone], head, unchanged(transaction.checkpoint))
 
     async def _drain(self) -> None:
         try:

@@ -48,6 +48,8 @@ class Terms(Node, frozen=True):
     """The value itself. A list of scalars counts once under each distinct element, or under null."""
 
     value: Expression
+    missing: Slot | None = None
+    """The key that stands for null: of the field's type, or a float for a formula."""
 
 
 class Floor(Node, frozen=True):

@@ -1,0 +1,111 @@
+"""The readers, method for method."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, Generic, Literal, Protocol, TypeVar, cast, overload
+
+from msgspec import UNSET, UnsetType
+
+from wowquery.api.blocking.shell import Shell
+from wowquery.api.query_api import QueryApi, Reader
+from wowquery.api.records import RecordReader
+from wowquery.api.snapshots import SnapshotReader
+from wowquery.language.filters import Filter
+from wowquery.language.nodes import Sort
+from wowquery.model.aggregate import AggregateType
+from wowquery.model.caller import Caller
+from wowquery.model.dataset import Dataset
+from wowquery.model.identifiers import Identifier
+from wowquery.model.rows import EventRecord, Snapshot
+
+T = TypeVar("T")
+Row_co = TypeVar("Row_co", covariant=True)
+
+
+class _Stream(Protocol[Row_co]):
+    """Spelt out, because a `ParamSpec` carries only the first of a method's overloads."""
+
+    @overload
+    def __call__(
+        self,
+        filter: Filter | None = None,
+        *,
+        sort: Sequence[Sort] = (),
+        after: str | None = None,
+        with_positions: Literal[False] = False,
+    ) -> Iterator[Row_co]: ...
+    @overload
+    def __call__(
+        self,
+        filter: Filter | None = None,
+        *,
+        sort: Sequence[Sort] = (),
+        after: str | None = None,
+        with_positions: Literal[True],
+    ) -> Iterator[tuple[Row_co, str]]: ...
+
+
+class BlockingRecordReader(Generic[T]):
+    def __init__(self, shell: Shell[RecordReader[T]]) -> None:
+        self.first = shell.calling(lambda it: it.first)
+        self.list = shell.calling(lambda it: it.list)
+        self.paged = shell.calling(lambda it: it.paged)
+        self.cursor = shell.calling(lambda it: it.cursor)
+        self.count = shell.calling(lambda it: it.count)
+        self.count_up_to = shell.calling(lambda it: it.count_up_to)
+        self.stream = cast("_Stream[T]", shell.iterating(lambda it: it.stream))
+        self.aggregate = shell.calling(lambda it: it.aggregate)
+        self.query = shell.calling(lambda it: it.query)
+        self.explain = shell.calling(lambda it: it.explain)
+        self.describe = shell.calling(lambda it: it.describe)
+
+
+class BlockingSnapshotReader(BlockingRecordReader[Snapshot[T]]):
+    def __init__(self, shell: Shell[SnapshotReader[T]]) -> None:
+        super().__init__(cast("Shell[RecordReader[Snapshot[T]]]", shell))
+        self.get = shell.calling(lambda it: it.get)
+        self.history = shell.calling(lambda it: it.history)
+
+
+class BlockingReader:
+    def __init__(self, shell: Shell[Reader]) -> None:
+        self._shell = shell
+
+    def unbounded(self) -> "BlockingReader":
+        return BlockingReader(self._shell.then(Reader.unbounded))
+
+    def revealed(self) -> "BlockingReader":
+        return BlockingReader(self._shell.then(Reader.revealed))
+
+    def strong(self) -> "BlockingReader":
+        return BlockingReader(self._shell.then(Reader.strong))
+
+    def stale(self) -> "BlockingReader":
+        return BlockingReader(self._shell.then(Reader.stale))
+
+    @overload
+    def snapshots(self, model: AggregateType[T]) -> BlockingSnapshotReader[T]: ...
+    @overload
+    def snapshots(self, model: str) -> BlockingSnapshotReader[Any]: ...
+    def snapshots(self, model: AggregateType[Any] | str) -> BlockingSnapshotReader[Any]:
+        return BlockingSnapshotReader(self._shell.then(lambda it: it.snapshots(model)))
+
+    def events(self, model: AggregateType[Any] | str) -> BlockingRecordReader[EventRecord]:
+        return BlockingRecordReader(self._shell.then(lambda it: it.events(model)))
+
+    @overload
+    def dataset(self, model: Dataset[T]) -> BlockingRecordReader[T]: ...
+    @overload
+    def dataset(self, model: str) -> BlockingRecordReader[Any]: ...
+    def dataset(self, model: Dataset[Any] | str) -> BlockingRecordReader[Any]:
+        return BlockingRecordReader(self._shell.then(lambda it: it.dataset(model)))
+
+
+class BlockingQueryApi:
+    def __init__(self, shell: Shell[QueryApi]) -> None:
+        self._shell = shell
+
+    def of(self, caller: Caller) -> BlockingReader:
+        return BlockingReader(self._shell.then(lambda it: it.of(caller)))
+
+    def trusted(self, *, tenant: Identifier | UnsetType = UNSET) -> BlockingReader:
+        return BlockingReader(self._shell.then(lambda it: it.trusted(tenant=tenant)))

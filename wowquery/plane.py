@@ -1,0 +1,191 @@
+"""The object that an application embeds."""
+
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Sequence
+from contextlib import AsyncExitStack
+from datetime import datetime
+from typing import TYPE_CHECKING, Any, Self, TypedDict, TypeVar, Unpack
+
+from msgspec import UNSET, UnsetType
+
+from wowquery.api.query_api import QueryApi
+from wowquery.errors import ModelError, PlaneClosed, SettingsError
+from wowquery.feed import generations
+from wowquery.feed.feed import Feed
+from wowquery.feed.status import ModelStatus, status_of
+from wowquery.gateway.gateway import Gateway
+from wowquery.model.aggregate import AggregateType, Model
+from wowquery.model.commits import Appended, Commit, Committed, Receipt
+from wowquery.model.identifiers import Identifier
+from wowquery.model.rows import Snapshot
+from wowquery.settings import WowProperties
+
+if TYPE_CHECKING:
+    from wowquery.blocking import BlockingPlane
+    from wowquery.wiring.container import Container
+
+S = TypeVar("S")
+T = TypeVar("T")
+
+
+class CommitOptions(TypedDict, total=False):
+    """The keywords of `Commit`."""
+
+    tenant: Identifier
+    owner: Identifier
+    space: Identifier
+    expected_version: int | None
+    time: datetime | None
+    request_id: Identifier | None
+    operator: Identifier | None
+
+
+class QueryPlane:
+    """Appends to aggregates and answers queries about them, from `open` to `close`, on one event loop.
+
+    With no models it takes those that the modules in `wow.models` define. With no settings it loads them
+    from the working directory and the environment.
+    """
+
+    def __init__(
+        self,
+        models: Iterable[Model] | None = None,
+        *,
+        settings: WowProperties | None = None,
+        container: "Container | None" = None,
+        clock: Callable[[], datetime] | None = None,
+    ) -> None:
+        # Imported here, because dependency-injector loads every web framework that is installed.
+        from wowquery.wiring.container import Container
+
+        self.container = container or Container()
+        if models is not None:
+            self.container.given_models.override(list(models))
+        if settings is not None:
+            self.container.settings.override(settings)
+        if clock is not None:
+            self.container.clock.override(clock)
+        self._exits: AsyncExitStack | None = None
+        self._feeds: dict[str, Feed[Any]] | None = None
+        self._gateway: Gateway | None = None
+        self._api: QueryApi | None = None
+
+    async def open(self) -> Self:
+        from wowquery.wiring.start import start
+
+        if self._exits is not None:
+            raise SettingsError("the plane is open already: open it once, and share it")
+        self._exits = AsyncExitStack()
+        try:
+            await start(self.container, self._exits)
+            self._gateway, self._api = self.container.gateway(), self.container.api()
+        except BaseException:
+            await self.close()
+            raise
+        self._feeds = {feed.model.name: feed for feed in self.container.feeds()}
+        return self
+
+    async def close(self) -> None:
+        """Finish the appends under way, then stop the followers and close the stores."""
+        exits, self._exits, self._feeds = self._exits, None, None
+        if exits is not None:
+            await exits.aclose()
+
+    def abandon(self) -> object:
+        """In a forked child: let go of what the parent opened, without closing it, and return it."""
+        from wowquery.wiring.start import forget
+
+        inherited = self._exits, self._gateway
+        self._exits = self._feeds = None
+        forget(self.container)
+        return inherited
+
+    async def __aenter__(self) -> Self:
+        return await self.open()
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()
+
+    def blocking(self) -> "BlockingPlane":
+        """The same API without `await`, for any number of threads."""
+        from wowquery.blocking import BlockingPlane
+
+        return BlockingPlane(self)
+
+    @property
+    def settings(self) -> WowProperties:
+        return self.container.settings()
+
+    @property
+    def api(self) -> QueryApi:
+        return self._wired(self._api)
+
+    @property
+    def gateway(self) -> Gateway:
+        """For transports of the application's own."""
+        return self._wired(self._gateway)
+
+    async def append(
+        self,
+        model: AggregateType[Any] | str,
+        id: Identifier,
+        events: Sequence[object],
+        **options: Unpack[CommitOptions],
+    ) -> Receipt:
+        """Store one commit, and return once it is durable."""
+        return await self._feed(model).append(Commit(id, events, **options))
+
+    async def append_all(
+        self, model: AggregateType[Any] | str, commits: Iterable[Commit] | AsyncIterable[Commit]
+    ) -> Appended:
+        """Store commits in order, in batches. If one fails, the error's `stored` says how many came before."""
+        return await self._feed(model).append_all(commits)
+
+    async def load(
+        self, model: AggregateType[S] | str, id: Identifier, *, tenant: Identifier | UnsetType = UNSET
+    ) -> Snapshot[S] | None:
+        """The latest row, deleted or not, unmasked and outside any scope: it is for commands."""
+        return await self._feed(model).load(id, tenant)
+
+    def commits(
+        self, model: AggregateType[Any] | str, *, after: int | None = None
+    ) -> AsyncIterator[tuple[Committed, int]]:
+        """Each commit with its position, unmasked, up to the end of the log: it is the outbox."""
+        return self._feed(model).commits(after or 0)
+
+    async def erase(
+        self, model: AggregateType[Any] | str, id: Identifier, *, tenant: Identifier | UnsetType = UNSET
+    ) -> None:
+        """Remove an aggregate's data from the log, every generation and every copy."""
+        await self._feed(model).erase(id, tenant)
+
+    async def status(self) -> dict[str, ModelStatus]:
+        return {name: await status_of(feed) for name, feed in self._open_feeds().items()}
+
+    async def rebuild(
+        self, model: AggregateType[Any] | str, *, on_progress: Callable[[int, int], None] | None = None
+    ) -> None:
+        """Replay the log beside the live snapshots, then swap. `on_progress` gets a position and the head."""
+        await generations.rebuild(self._feed(model), on_progress)
+
+    async def prune(self, model: AggregateType[Any] | str) -> list[str]:
+        """Drop the generations that no process has used for two minutes, and name them."""
+        return await generations.prune(self._feed(model))
+
+    def _feed(self, model: AggregateType[S] | str) -> Feed[S]:
+        feeds, name = self._open_feeds(), model if isinstance(model, str) else model.name
+        if name not in feeds:
+            raise ModelError(
+                f"{name} is not one of this plane's aggregate types: {', '.join(feeds) or 'none'}"
+            )
+        return feeds[name]
+
+    def _open_feeds(self) -> dict[str, Feed[Any]]:
+        if self._feeds is None:
+            raise PlaneClosed("the plane is not open: use `async with`, or await its `open()`")
+        return self._feeds
+
+    def _wired(self, part: T | None) -> T:
+        self._open_feeds()
+        if part is None:
+            raise SettingsError("wow.query.enabled is off, so this plane answers no queries")
+        return part

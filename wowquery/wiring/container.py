@@ -1,0 +1,65 @@
+"""What is built from what."""
+
+from collections.abc import Callable, Mapping, Sequence
+from datetime import UTC, datetime
+from functools import partial
+from typing import Any, TypeVar
+
+from dependency_injector.containers import DeclarativeContainer
+from dependency_injector.providers import Dict, Factory, Object, Provider, Selector, Singleton
+
+from wowquery.admission import dataset_permits
+from wowquery.api.query_api import QueryApi
+from wowquery.gateway.counts import CountCache
+from wowquery.gateway.gateway import Gateway
+from wowquery.gateway.served import ServedDataset
+from wowquery.model.aggregate import Model
+from wowquery.settings import WowProperties, load_settings
+from wowquery.wiring.conditions import COUNT_CACHE, QUERIES, Condition
+from wowquery.wiring.discovery import discover_models, discover_settings
+from wowquery.wiring.factories import AppendMeter, build_feeds, build_permits, build_stores
+from wowquery.wiring.layout import lay_out
+from wowquery.wiring.plugins import Plugins
+
+T = TypeVar("T")
+
+
+class PerStart(Singleton[T]):
+    """A part that lives from a start to the next stop."""
+
+
+def _when(condition: Condition, settings: Provider[WowProperties], part: Provider[Any]) -> Provider[Any]:
+    return Selector(Factory(condition, settings), on=part, off=Object(None))
+
+
+class Container(DeclarativeContainer):
+    """Binds the settings, and from them builds each part whose condition holds. Any provider can be overridden.
+
+    It opens nothing: `start` does, on an exit stack.
+    """
+
+    given_models: Provider[Sequence[Model] | None] = Object(None)
+    settings_loader: Provider[Callable[..., WowProperties]] = Object(load_settings)
+    clock: Provider[Callable[[], datetime]] = Object(partial(datetime.now, UTC))
+    clients: Provider[Mapping[str, Any]] = Dict()
+    """The application's own engines and clients, by the store's name."""
+    query_clients: Provider[Mapping[str, Any]] = Dict()
+
+    settings = Singleton(discover_settings, settings_loader, given_models)
+    models = Singleton(discover_models, settings, given_models)
+    layout = Singleton(lay_out, settings, models)
+    plugins = Singleton(Plugins)
+
+    append_meter = PerStart(AppendMeter)
+    stores = PerStart(build_stores, settings, layout, plugins, clients, query_clients, append_meter)
+    feeds = PerStart(build_feeds, settings, models, layout, stores, clock)
+
+    permits = PerStart(build_permits, settings, stores, append_meter)
+    dataset_permits = PerStart(dataset_permits, settings.provided.query)
+    datasets: Provider[list[ServedDataset]] = PerStart(list)
+    """Filled by `start`, since a table has to be opened."""
+    count_cache = _when(COUNT_CACHE, settings, PerStart(CountCache, settings.provided.query.count_cache))
+    gateway = _when(
+        QUERIES, settings, PerStart(Gateway, feeds, datasets, permits, settings, count_cache, clock)
+    )
+    api = _when(QUERIES, settings, PerStart(QueryApi, gateway))

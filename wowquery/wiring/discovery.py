@@ -1,0 +1,46 @@
+"""The settings and the models, each of which can name the other."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from importlib import import_module
+
+from wowquery.errors import ModelError, SettingsError
+from wowquery.model.aggregate import AggregateType, Model
+from wowquery.model.dataset import Dataset
+from wowquery.model.dataset_file import datasets_in
+from wowquery.settings import WowProperties
+
+
+def discover_settings(load: Callable[..., WowProperties], given: Sequence[Model] | None) -> WowProperties:
+    """Variables are read by the aggregates' names, so these are found first."""
+    if given is None:
+        given = list(_defined_in(load().models))
+    return load(models=[model.name for model in given if isinstance(model, AggregateType)])
+
+
+def discover_models(settings: WowProperties, given: Sequence[Model] | None) -> list[Model]:
+    declared = _defined_in(settings.models) if given is None else given
+    models: dict[str, Model] = {}
+    for model in (*declared, *datasets_in(settings.query.dataset.config_directory)):
+        if not isinstance(model, AggregateType | Dataset):
+            raise ModelError(f"{model!r} is not a model: give an AggregateType or a Dataset")
+        if models.setdefault(model.name, model) is not model:
+            raise ModelError(f"two models are named {model.name}: rename one")
+    if not models:
+        raise SettingsError(
+            "there are no models: pass them to QueryPlane, or name their modules in wow.models"
+        )
+    return list(models.values())
+
+
+def _defined_in(modules: Iterable[str]) -> Iterator[Model]:
+    for name in modules:
+        try:
+            module = import_module(name)
+        except ModuleNotFoundError as error:
+            raise SettingsError.at(
+                "wow.models", "unknown-value", f"{name} cannot be imported: {error}"
+            ) from error
+        found = [value for value in vars(module).values() if isinstance(value, AggregateType | Dataset)]
+        if not found:
+            raise SettingsError.at("wow.models", "invalid-value", f"{name} defines no model")
+        yield from found

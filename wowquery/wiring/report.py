@@ -1,0 +1,65 @@
+"""What a container wires, what it does not, and why. Nothing is opened to find out."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from wowquery.wiring.conditions import COUNT_CACHE, FOLLOWERS, QUERIES, Condition
+from wowquery.wiring.container import Container
+
+_OPTIONAL: dict[str, Condition] = {"gateway": QUERIES, "count_cache": COUNT_CACHE}
+
+
+@dataclass(frozen=True)
+class Wiring:
+    part: str
+    wired: bool
+    why: str
+
+
+def wiring_of(container: Container) -> list[Wiring]:
+    return [*_stores(container), *_models(container), *_optional(container), *_overridden(container)]
+
+
+def _stores(container: Container) -> Iterator[Wiring]:
+    stores, declared = container.stores(), container.settings().stores
+    for name, properties in container.layout().stores.items():
+        if name not in stores:
+            yield Wiring(f"store {name}", False, "no model uses it")
+            continue
+        reason = f"wow.stores.{name}.url" if declared else "the default, as no store is declared,"
+        yield Wiring(f"store {name}", True, f"{type(stores[name]).__name__}: {reason} is {properties.url}")
+        unmet = QUERIES.unmet(container.settings())
+        bound = unmet or _bound(container.permits()[name].bound)
+        yield Wiring(f"permits of {name}", unmet is None, bound)
+
+
+def _bound(permits: int) -> str:
+    return (
+        f"{permits} queries at once to start with" if permits else "max-concurrent is 0, so there is no bound"
+    )
+
+
+def _models(container: Container) -> Iterator[Wiring]:
+    layout, unmet = container.layout(), FOLLOWERS.unmet(container.settings())
+    for name, stores in layout.aggregates.items():
+        where = (
+            f"log in {stores.log}, snapshot queries in {stores.snapshots}, events queries in {stores.events}"
+        )
+        yield Wiring(f"aggregate {name}", True, where)
+        for store in dict.fromkeys((stores.log, stores.snapshots, stores.events)):
+            yield Wiring(f"follower of {name} in {store}", unmet is None, unmet or f"{FOLLOWERS.key} is on")
+    for name, store in layout.datasets.items():
+        yield Wiring(f"dataset {name}", True, f"read from {store}")
+
+
+def _optional(container: Container) -> Iterator[Wiring]:
+    for name, condition in _OPTIONAL.items():
+        if not container.providers[name].overridden:
+            unmet = condition.unmet(container.settings())
+            yield Wiring(name.replace("_", " "), unmet is None, unmet or f"{condition.key} is on")
+
+
+def _overridden(container: Container) -> Iterator[Wiring]:
+    for name, provider in container.providers.items():
+        if provider.overridden and name not in ("given_models", "settings_loader"):
+            yield Wiring(name.replace("_", " "), True, "given by the application")
