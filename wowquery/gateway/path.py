@@ -6,7 +6,7 @@ from datetime import datetime
 
 from msgspec import Struct, json, structs
 
-from wowquery.errors import WowError
+from wowquery.errors import InvalidQuery, WowError
 from wowquery.gateway.aggregation import run_aggregation
 from wowquery.gateway.answers import Answer, Masking
 from wowquery.gateway.bounds import failure, permitted, seconds, timed
@@ -62,6 +62,10 @@ class ReadPath:
         if (access.revealed or access.cross_tenant) and not later:
             audit(access, lowering.rules)
         followed = served.followed
+        if followed is None and access.strong:
+            raise InvalidQuery.at(
+                "", "unsupported-capability", f"{served.name} is a dataset, which has no log: drop strong"
+            )
         if followed is not None and (access.strong or not followed.follower.ready):
             await followed.feed.require(
                 followed.follower, access.strong and not later, access.stale, self.wait
