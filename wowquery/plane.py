@@ -1,7 +1,7 @@
 """The object that an application embeds."""
 
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Sequence
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, asynccontextmanager, nullcontext
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, Self, TypedDict, TypeVar, Unpack
 
@@ -21,6 +21,8 @@ from wowquery.settings import WowProperties
 
 if TYPE_CHECKING:
     from wowquery.blocking import BlockingPlane
+    from wowquery.http.app import QueryApp
+    from wowquery.http.callers import Resolver
     from wowquery.wiring.container import Container
 
 S = TypeVar("S")
@@ -68,6 +70,7 @@ class QueryPlane:
         self._feeds: dict[str, Feed[Any]] | None = None
         self._gateway: Gateway | None = None
         self._api: QueryApi | None = None
+        self._apps: list[QueryApp] = []
 
     async def open(self) -> Self:
         from wowquery.wiring.start import start
@@ -78,6 +81,8 @@ class QueryPlane:
         try:
             await start(self.container, self._exits)
             self._gateway, self._api = self.container.gateway(), self.container.api()
+            for app in self._apps:
+                app.start(self.container.routes, self._exits)
         except BaseException:
             await self.close()
             raise
@@ -104,6 +109,24 @@ class QueryPlane:
 
     async def __aexit__(self, *exception: object) -> None:
         await self.close()
+
+    @asynccontextmanager
+    async def lifespan(self, app: object = None) -> AsyncIterator[None]:
+        """For `FastAPI(lifespan=plane.lifespan)`. One that is open already is left to its opener."""
+        async with self if self._exits is None else nullcontext():
+            yield
+
+    def asgi(
+        self, *, caller: "Resolver | None" = None, models: Iterable[Model | str] | None = None
+    ) -> "QueryApp":
+        """The HTTP routes, to mount or to serve. They answer while the plane is open."""
+        from wowquery.http.app import QueryApp
+
+        app = QueryApp(self.lifespan, caller, models)
+        if self._exits is not None and self._feeds is not None:
+            app.start(self.container.routes, self._exits)
+        self._apps.append(app)
+        return app
 
     def blocking(self) -> "BlockingPlane":
         """The same API without `await`, for any number of threads."""

@@ -27,4 +27,5 @@ class Condition:
 
 QUERIES = Condition("wow.query.enabled", lambda it: it.query.enabled)
 COUNT_CACHE = Condition("wow.query.count-cache.enabled", lambda it: it.query.count_cache.enabled, QUERIES)
+TOKENS = Condition("wow.http.jwt", lambda it: it.http.jwt.configured, QUERIES)
 FOLLOWERS = Condition("wow.follow", lambda it: it.follow)

@@ -13,11 +13,12 @@ from wowquery.api.query_api import QueryApi
 from wowquery.gateway.counts import CountCache
 from wowquery.gateway.gateway import Gateway
 from wowquery.gateway.served import ServedDataset
+from wowquery.http.site import Site
 from wowquery.model.aggregate import Model
 from wowquery.settings import WowProperties, load_settings
-from wowquery.wiring.conditions import COUNT_CACHE, QUERIES, Condition
+from wowquery.wiring.conditions import COUNT_CACHE, QUERIES, TOKENS, Condition
 from wowquery.wiring.discovery import discover_models, discover_settings
-from wowquery.wiring.factories import AppendMeter, build_feeds, build_permits, build_stores
+from wowquery.wiring.factories import AppendMeter, build_feeds, build_permits, build_stores, build_tokens
 from wowquery.wiring.layout import lay_out
 from wowquery.wiring.plugins import Plugins
 
@@ -63,3 +64,6 @@ class Container(DeclarativeContainer):
         QUERIES, settings, PerStart(Gateway, feeds, datasets, permits, settings, count_cache, clock)
     )
     api = _when(QUERIES, settings, PerStart(QueryApi, gateway))
+    token_resolver = _when(TOKENS, settings, PerStart(build_tokens, settings))
+    routes = _when(QUERIES, settings, Factory(Site, gateway, models, settings, token_resolver))
+    """Built for each `plane.asgi`, with its `caller` and `models`."""

@@ -8,6 +8,7 @@ from typing import Any
 from wowquery.admission import Permits, store_permits
 from wowquery.errors import SettingsError
 from wowquery.feed.feed import Feed, Placement
+from wowquery.http.callers import Resolver
 from wowquery.model.aggregate import AggregateType, Model
 from wowquery.settings import AggregateProperties, WowProperties, bind_options
 from wowquery.stores.store import Store, StoreContext
@@ -63,6 +64,13 @@ def build_permits(
         for name, store in stores.items()
     }
     return meter.permits
+
+
+def build_tokens(settings: WowProperties) -> Resolver:
+    # Imported here, because PyJWT loads cryptography, which only a server has a use for.
+    from wowquery.http.tokens import TokenResolver
+
+    return TokenResolver(settings.http.jwt)
 
 
 def build_feeds(

@@ -3,10 +3,15 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from wowquery.wiring.conditions import COUNT_CACHE, FOLLOWERS, QUERIES, Condition
+from wowquery.wiring.conditions import COUNT_CACHE, FOLLOWERS, QUERIES, TOKENS, Condition
 from wowquery.wiring.container import Container
 
-_OPTIONAL: dict[str, Condition] = {"gateway": QUERIES, "count_cache": COUNT_CACHE}
+_OPTIONAL: dict[str, Condition] = {
+    "gateway": QUERIES,
+    "count_cache": COUNT_CACHE,
+    "routes": QUERIES,
+    "token_resolver": TOKENS,
+}
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,1 @@
+"""The HTTP entry. It reads a request, calls the gateway, and writes the answer."""

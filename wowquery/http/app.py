@@ -1,0 +1,140 @@
+"""The ASGI application."""
+
+import asyncio
+import traceback
+from collections.abc import Callable, Iterable
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, suppress
+
+from starlette.requests import ClientDisconnect
+from starlette.types import Receive, Scope, Send
+
+from wowquery.errors import NotFound, PlaneClosed, WowError
+from wowquery.http.callers import Resolver, authenticate
+from wowquery.http.client import read_body, while_connected
+from wowquery.http.events import Source
+from wowquery.http.exchange import Exchange
+from wowquery.http.headers import read_headers
+from wowquery.http.openapi.document import HEALTH
+from wowquery.http.problems import MethodNotAllowed, problem
+from wowquery.http.replies import RETRY, Reply, unkept
+from wowquery.http.routes import find_route
+from wowquery.http.site import Site
+from wowquery.model.aggregate import Model
+
+_DRAIN = 2.0
+"""Seconds that a closing plane gives the requests under way."""
+_LEFT = Reply(499, ())
+"""Nobody reads it, but middleware raises an error if there is no response at all."""
+
+
+class QueryApp:
+    """It can be made and mounted at any time, and answers while its plane is open."""
+
+    def __init__(
+        self,
+        lifespan: Callable[[], AbstractAsyncContextManager[None]],
+        caller: Resolver | None,
+        models: Iterable[Model | str] | None,
+    ) -> None:
+        self._lifespan = lifespan
+        self._caller = caller
+        self._models = None if models is None else [models] if isinstance(models, str) else list(models)
+        self._open = False
+        self._site: Site | None = None
+        self._running = 0
+
+    def start(self, build: Callable[..., Site | None], exits: AsyncExitStack) -> None:
+        """`build` gives `None` if the plane answers no queries."""
+        self._site = build(caller=self._caller, models=self._models)
+        self._open = True
+        exits.push_async_callback(self._stop)
+
+    async def _stop(self) -> None:
+        site, self._site, self._open = self._site, None, False
+        if site is not None:
+            site.streams.stop()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_DRAIN):
+                while self._running:  # noqa: ASYNC110 - an event would cost each request, and belong to one loop
+                    await asyncio.sleep(0.005)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "http":
+            self._running += 1
+            try:
+                await self._respond(scope, receive, send)
+            finally:
+                self._running -= 1
+        elif scope["type"] == "lifespan":
+            await self._live(receive, send)
+        else:
+            await send({"type": "websocket.close"})
+
+    async def _respond(self, scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            reply = await self._reply(scope, receive, send)
+        except ClientDisconnect:
+            reply = _LEFT
+        except Exception as error:
+            reply = problem(error)
+        if reply is not None:
+            # Some servers raise this for a client that has left.
+            with suppress(OSError):
+                await reply.send(send, scope["method"])
+
+    async def _reply(self, scope: Scope, receive: Receive, send: Send) -> Reply | None:
+        """`None` if a stream has been sent."""
+        site, path = self._site, _route_path(scope)
+        if site is None and self._open:
+            raise NotFound("wow.query.enabled is off, so there are no routes")
+        if path == HEALTH:
+            return _health(scope["method"], site)
+        if site is None:
+            raise PlaneClosed("the plane is not open: try again, or give the application plane.lifespan")
+        headers = read_headers(scope["headers"])
+        body = await read_body(receive, headers, site.settings.http.max_body_size)
+        answer = await while_connected(receive, _answer(site, scope, path, headers, body))
+        if isinstance(answer, Reply):
+            return answer
+        await site.streams.serve(answer, receive, send)
+        return None
+
+    async def _live(self, receive: Receive, send: Send) -> None:
+        await receive()
+        phase = "startup"
+        try:
+            async with self._lifespan():
+                await send({"type": "lifespan.startup.complete"})
+                phase = "shutdown"
+                await receive()
+        except Exception as error:
+            message = str(error) if isinstance(error, WowError) else traceback.format_exc()
+            await send({"type": f"lifespan.{phase}.failed", "message": message})
+            raise
+        await send({"type": "lifespan.shutdown.complete"})
+
+
+async def _answer(
+    site: Site, scope: Scope, path: str, headers: dict[str, str], body: bytes
+) -> Reply | Source:
+    caller = await authenticate(site.resolver, scope, body)
+    route, segments = find_route(scope["method"], path)
+    return await route.answer(Exchange(site, scope, headers, body, caller, route.kind, segments))
+
+
+def _health(method: str, site: Site | None) -> Reply:
+    if method not in ("GET", "HEAD"):
+        raise MethodNotAllowed("GET, HEAD")
+    if site is not None and site.ready:
+        return unkept(b'{"status":"up"}')
+    down = unkept(b'{"status":"down"}')
+    return Reply(503, [*down.headers, RETRY], down.body)
+
+
+def _route_path(scope: Scope) -> str:
+    path: str = scope["path"]
+    prefix = scope.get("root_path", "")
+    if not path.startswith(f"{prefix}/"):
+        # `FastAPI(root_path=...)` names a proxy's prefix without putting it in the path.
+        prefix = prefix.removeprefix(scope.get("app_root_path", prefix))
+    return path.removeprefix(prefix)

@@ -1,0 +1,141 @@
+"""Server-sent responses: how they begin, how long they run, and how they end."""
+
+import asyncio
+import signal
+from collections.abc import AsyncGenerator
+from contextlib import aclosing, suppress
+from datetime import timedelta
+from typing import NamedTuple, TypeAlias
+
+from starlette.requests import ClientDisconnect
+from starlette.types import Receive, Send
+
+from wowquery.errors import Busy
+from wowquery.http.client import while_connected
+from wowquery.http.problems import encoded, problem_document
+from wowquery.http.replies import NO_SNIFF, NO_STORE, Headers
+
+END_REASONS = "complete", "hold-expired", "permit-reclaimed", "node-stopping"
+
+_HEADERS = (
+    (b"content-type", b"text/event-stream; charset=utf-8"),
+    (b"x-accel-buffering", b"no"),
+    NO_STORE,
+    NO_SNIFF,
+)
+_POLL = 0.1
+_GRACE = 1.0
+"""Seconds that a stopping node gives a stream to take its last event."""
+
+
+class Batch(NamedTuple):
+    """Events that are written together. The response takes the headers of the first batch."""
+
+    events: bytes
+    headers: Headers = ()
+
+
+Source: TypeAlias = AsyncGenerator[Batch, None]
+"""Gives one batch or more, and waits between them: that is where it is cancelled when its time is up."""
+
+
+def event(name: bytes, data: bytes, id: str | None = None) -> bytes:
+    """`data` is JSON on one line."""
+    if id is None:
+        return b"event: %b\ndata: %b\n\n" % (name, data)
+    return b"id: %b\nevent: %b\ndata: %b\n\n" % (id.encode(), name, data)
+
+
+class EventStreams:
+    """The streams that are open on one node."""
+
+    def __init__(self, max_hold: timedelta) -> None:
+        self._max_hold = max_hold.total_seconds()
+        self._open: set[_Stream] = set()
+        self._stopped = False
+        self._poll: asyncio.TimerHandle | None = None
+
+    @property
+    def stopping(self) -> bool:
+        # uvicorn waits for every response before it tells the application, so ask it by its signal handler.
+        server = getattr(signal.getsignal(signal.SIGTERM), "__self__", None)
+        return self._stopped or getattr(server, "should_exit", False) is True
+
+    async def serve(self, source: Source, receive: Receive, send: Send) -> None:
+        """Raises a failure that comes before the first batch, when nothing has been sent."""
+        hold = asyncio.get_running_loop().time() + self._max_hold if self._max_hold else None
+        async with aclosing(source):
+            first = await while_connected(receive, anext(source))
+            # The client has left, or has not read its last event in the time that a stopping node gives.
+            with suppress(ClientDisconnect, OSError):
+                async with asyncio.timeout(None) as patience:
+                    await while_connected(receive, self._run(_Stream(source, send, hold, patience), first))
+
+    def stop(self) -> None:
+        """End each stream with `node-stopping`."""
+        self._stopped = True
+        for stream in self._open:
+            stream.stop()
+
+    async def _run(self, stream: "_Stream", first: Batch) -> None:
+        self._open.add(stream)
+        try:
+            if self._poll is None:
+                self._watch_node()
+            await stream.run(first)
+        finally:
+            self._open.remove(stream)
+
+    def _watch_node(self) -> None:
+        if self.stopping:
+            for stream in self._open:
+                stream.stop()
+        self._poll = asyncio.get_running_loop().call_later(_POLL, self._watch_node) if self._open else None
+
+
+class _Stream:
+    """The hold interrupts no write, so a slow reader gets whole batches and then the reason."""
+
+    def __init__(self, source: Source, send: Send, hold: float | None, patience: asyncio.Timeout) -> None:
+        self._source = source
+        self._send = send
+        self._hold = hold
+        self._patience = patience
+        self._stopping = False
+        self._reading: asyncio.Timeout | None = None
+
+    async def run(self, first: Batch) -> None:
+        send, events, more = self._send, first.events, True
+        await send({"type": "http.response.start", "status": 200, "headers": [*_HEADERS, *first.headers]})
+        while more:
+            await send({"type": "http.response.body", "body": events, "more_body": True})
+            events, more = await self._next()
+        await send({"type": "http.response.body", "body": events})
+
+    def stop(self) -> None:
+        if not self._stopping:
+            self._stopping, self._hold = True, 0
+            self._patience.reschedule(asyncio.get_running_loop().time() + _GRACE)
+            if self._reading is not None and not self._reading.expired():
+                self._reading.reschedule(0)
+
+    async def _next(self) -> tuple[bytes, bool]:
+        """Events, and whether more follow."""
+        reading = self._reading = asyncio.timeout_at(self._hold)
+        try:
+            async with reading:
+                return (await anext(self._source)).events, True
+        except StopAsyncIteration:
+            return _end("complete"), False
+        except Busy:
+            return _end("permit-reclaimed"), False
+        except Exception as error:
+            if self._stopping or reading.expired():
+                return _end("node-stopping" if self._stopping else "hold-expired"), False
+            return event(b"error", encoded(problem_document(error))), False
+        finally:
+            self._reading = None
+
+
+def _end(reason: str) -> bytes:
+    return event(b"end", encoded({"reason": reason, "resumable": reason != "complete"}))

@@ -1,0 +1,67 @@
+"""Puts the document together from the table of routes."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from importlib.metadata import version
+
+from wowquery.gateway.served import Served
+from wowquery.http.openapi import operations
+from wowquery.http.openapi.components import CALLER_HEADERS, RESPONSES, SCHEMAS, parameter
+from wowquery.http.openapi.operations import Subject
+from wowquery.http.openapi.records import Json, Records
+from wowquery.language.parsing import query_schemas
+from wowquery.model.schema import RecordKind
+
+HEALTH = "/wow/health"
+
+_BEARER = {"token": {"type": "http", "scheme": "bearer", "bearerFormat": "JWT"}}
+
+
+@dataclass(frozen=True)
+class Described:
+    method: str
+    path: str
+    """`{model}` stands for `<context>/<name>`."""
+    kind: RecordKind | None
+    """It is there for each model that has such records, or else once."""
+    operation: Callable[[Subject], Json]
+
+
+def document(routes: Iterable[Described], served: Sequence[Served], revealed: bool, tokens: bool) -> Json:
+    records = Records(revealed)
+    paths: dict[str, Json] = {HEALTH: {"get": operations.health()}}
+    for route in routes:
+        for name, subject in _subjects(route, served, records):
+            path = route.path.replace("{model}", name.replace(".", "/"))
+            paths.setdefault(path, {})[route.method.lower()] = _operation(route, name, subject)
+    components = {
+        "schemas": query_schemas() | SCHEMAS | records.schemas,
+        "responses": RESPONSES,
+        "parameters": {name: parameter("header", name, text) for name, text in CALLER_HEADERS.items()},
+        "securitySchemes": _BEARER if tokens else {},
+    }
+    return {
+        "openapi": "3.1.0",
+        "info": {"title": "wowquery", "version": version("wowquery")},
+        "security": [{"token": []}] if tokens else [],
+        "paths": dict(sorted(paths.items())),
+        "components": components,
+    }
+
+
+def _subjects(route: Described, served: Sequence[Served], records: Records) -> Iterator[tuple[str, Subject]]:
+    if route.kind is None:
+        yield "wow", Subject(records, {}, "")
+    for name in (each.name for each in served if each.declared.schema.kind == route.kind):
+        kinds: dict[str, Served] = {each.declared.schema.kind: each for each in served if each.name == name}
+        yield name, Subject(records, kinds, route.kind or "")
+
+
+def _operation(route: Described, name: str, subject: Subject) -> Json:
+    operation = route.operation(subject)
+    shared = [{"$ref": f"#/components/parameters/{header}"} for header in CALLER_HEADERS]
+    return operation | {
+        "operationId": ".".join(filter(None, (name, subject.kind, route.operation.__name__))),
+        "tags": [name],
+        "parameters": operation["parameters"] + shared,
+    }

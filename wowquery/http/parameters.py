@@ -1,0 +1,40 @@
+"""The parameters in a URL's query string."""
+
+import re
+from collections.abc import Collection
+from difflib import get_close_matches
+from urllib.parse import parse_qsl
+
+from wowquery.errors import MalformedQuery
+
+_INTEGER = re.compile(r"-?[0-9]{1,30}")
+
+
+class Parameters:
+    """An unknown one may be meant for the resolver, so it is refused only if it looks mistyped."""
+
+    def __init__(self, query: bytes, known: Collection[str]) -> None:
+        self._values: dict[str, str] = {}
+        # None of them holds a space, and people do not escape the + of a time's offset.
+        for name, value in parse_qsl(query.decode("latin-1").replace("+", "%2B"), keep_blank_values=True):
+            if name in self._values:
+                raise MalformedQuery.at(name, "duplicate-property", "is given more than once: give one")
+            if name in known:
+                self._values[name] = value
+            elif near := get_close_matches(name[:40].lower(), known, 1, 0.8):
+                raise MalformedQuery.at(name[:40], "unknown-property", f"is no parameter: write {near[0]}")
+
+    def number(self, name: str, least: int) -> int | None:
+        text = self._values.get(name)
+        if text is None:
+            return None
+        if not _INTEGER.fullmatch(text) or int(text) < least:
+            raise MalformedQuery.at(
+                name, "invalid-value", f"is {text[:40]!r}: give a whole number, {least} or more"
+            )
+        return int(text)
+
+    def instant(self, name: str) -> str | int | None:
+        """RFC 3339 text, or epoch milliseconds."""
+        text = self._values.get(name)
+        return int(text) if text is not None and _INTEGER.fullmatch(text) else text

@@ -1,0 +1,55 @@
+"""The query routes: answers, streams of rows, descriptors and the list of datasets."""
+
+import asyncio
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+
+from msgspec import json
+
+from wowquery.errors import MalformedRequest
+from wowquery.gateway.answers import ENCODER
+from wowquery.gateway.streams import StreamChunk
+from wowquery.http.events import Batch, Source, event
+from wowquery.http.exchange import Exchange
+from wowquery.http.headers import preferences
+from wowquery.http.replies import TRUNCATED, Reply, tagged, unkept
+from wowquery.language.parsing import parse_query
+
+
+async def query(exchange: Exchange) -> Reply | Source:
+    served, access = exchange.admit()
+    gateway, parsed = exchange.site.gateway, parse_query(exchange.body)
+    as_events, as_json = preferences(exchange.headers.get("Accept", ""))
+    after = exchange.headers.get("Last-Event-ID") or None
+    if as_events and (not as_json or (as_events >= as_json and parsed.kind == "list")):
+        return _rows(gateway.stream(served, parsed, access, after, patient=False))
+    if after is not None:
+        raise MalformedRequest.at(
+            "Last-Event-ID", "invalid-request", "resumes a stream: send Accept: text/event-stream with it"
+        )
+    answer = await gateway.answer(served, parsed, access)
+    return unkept(answer.json(), answer.truncated)
+
+
+async def descriptor(exchange: Exchange) -> Reply:
+    described = exchange.site.gateway.describe(*exchange.admit())
+    return tagged(ENCODER.encode(described), exchange.headers.get("If-None-Match"), described["version"])
+
+
+async def datasets(exchange: Exchange) -> Reply:
+    names = [each.name for each in exchange.admit_to_all() if each.declared.schema.kind == "dataset"]
+    listing = [{"name": name, "path": f"/wow/dataset/{name.replace('.', '/')}/query"} for name in names]
+    return unkept(json.encode(listing))
+
+
+async def _rows(chunks: AsyncGenerator[StreamChunk, None]) -> Source:
+    async with aclosing(chunks):
+        async for chunk in chunks:
+            events = [
+                event(b"row", record, chunk.position(index) if chunk.resumable else None)
+                for index, record in enumerate(chunk.records())
+            ]
+            yield Batch(b"".join(events), [TRUNCATED] if chunk.truncated else ())
+            if not chunk.last:
+                # A store in memory never waits, and nor does a fast reader.
+                await asyncio.sleep(0)

@@ -1,0 +1,69 @@
+"""What one application serves, from a start of its plane to the next stop."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from cachetools import LRUCache
+
+from wowquery.errors import AggregateNotFound, DatasetNotFound, ModelError
+from wowquery.gateway import Gateway
+from wowquery.gateway.served import Served
+from wowquery.http.callers import Resolver, chosen_resolver
+from wowquery.http.events import EventStreams
+from wowquery.model.aggregate import Model
+from wowquery.model.dataset import Dataset
+from wowquery.model.schema import RecordKind
+from wowquery.settings import WowProperties
+
+
+class Site:
+    def __init__(
+        self,
+        gateway: Gateway,
+        declared: Sequence[Model],
+        settings: WowProperties,
+        tokens: Resolver | None,
+        *,
+        caller: Resolver | None,
+        models: Sequence[Model | str] | None,
+    ) -> None:
+        self.gateway = gateway
+        self.settings = settings
+        self.resolver = chosen_resolver(caller, tokens, settings.query)
+        self.takes_tokens = self.resolver is tokens
+        self.streams = EventStreams(settings.query.stream.max_hold)
+        self.documents = LRUCache[Any, dict[str, Any]](8)
+        """The OpenAPI documents that have been made, by what they describe."""
+        self.served = {
+            (model.name.replace(".", "/"), kind): gateway.served(model, kind)
+            for model in _chosen(declared, models)
+            for kind in _kinds(model)
+        }
+        """By `<context>/<name>` and kind."""
+
+    def find(self, path: str, kind: RecordKind) -> Served:
+        if found := self.served.get((path, kind)):
+            return found
+        if kind == "dataset":
+            raise DatasetNotFound(f"no dataset is served at {path[:100]!r}: GET /wow/dataset lists them")
+        raise AggregateNotFound(f"no aggregate type is served at {path[:100]!r}: GET /wow/openapi lists them")
+
+    @property
+    def ready(self) -> bool:
+        """Each follower has caught up, and reached its store when it last tried."""
+        followers = (each.followed.follower for each in self.served.values() if each.followed)
+        return not self.streams.stopping and all(it.ready and not it.poll.failure for it in followers)
+
+
+def _chosen(declared: Sequence[Model], wanted: Sequence[Model | str] | None) -> Sequence[Model]:
+    if wanted is None:
+        return declared
+    known = {model.name: model for model in declared}
+    names = [each if isinstance(each, str) else each.name for each in wanted]
+    if unknown := [name for name in names if name not in known]:
+        raise ModelError(f"{unknown[0]} is not one of this plane's models: {', '.join(known)}")
+    return [known[name] for name in names]
+
+
+def _kinds(model: Model) -> tuple[RecordKind, ...]:
+    return ("dataset",) if isinstance(model, Dataset) else ("snapshot", "events")

@@ -1,0 +1,34 @@
+"""The routes of one aggregate."""
+
+from wowquery.errors import AggregateNotFound
+from wowquery.gateway.states import AggregateRead
+from wowquery.http.exchange import Exchange
+from wowquery.http.replies import Reply, tagged, unkept
+
+_ABSENT = "there is no such aggregate, or it had no state at that point"
+"""The same for one that is hidden."""
+
+
+async def state(exchange: Exchange) -> Reply:
+    aggregate, given = _aggregate(exchange), exchange.parameters("version", "at", "minVersion")
+    answer = await aggregate.get(
+        given.number("version", 1), given.instant("at"), given.number("minVersion", 1)
+    )
+    if answer is None:
+        raise AggregateNotFound(_ABSENT)
+    return tagged(answer.json(), exchange.headers.get("If-None-Match"))
+
+
+async def trace(exchange: Exchange) -> Reply:
+    aggregate, given = _aggregate(exchange), exchange.parameters("from", "to", "limit")
+    found = await aggregate.history(
+        given.number("from", 1) or 1, given.number("to", 1), given.number("limit", 0)
+    )
+    if found is None:
+        raise AggregateNotFound(_ABSENT)
+    return unkept(found.json(), found.truncated)
+
+
+def _aggregate(exchange: Exchange) -> AggregateRead:
+    served, access = exchange.admit()
+    return exchange.site.gateway.aggregate(served.name, exchange.segments["id"], access)
