@@ -1,0 +1,1 @@
+"""SQL stores: one compiler, one stored format, and a small dialect for each server."""

@@ -1,0 +1,1 @@
+"""The core nodes as SQL."""

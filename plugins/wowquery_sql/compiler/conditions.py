@@ -1,0 +1,174 @@
+"""Conditions as SQL predicates, which are true exactly where the condition holds."""
+
+import operator
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, assert_never
+
+import sqlalchemy as sa
+
+from wowquery.spi import (
+    AllOf,
+    AnyElement,
+    AnyOf,
+    Compare,
+    Computed,
+    Condition,
+    Exists,
+    In,
+    IsNull,
+    Not,
+    Search,
+    SnapshotMatches,
+    TextMatch,
+)
+from wowquery_sql.bindings import Binding, Codec, Fields, Sql
+from wowquery_sql.compiler.access import conjuncts, looked_up, pins, ranged
+from wowquery_sql.compiler.compilation import Compilation
+from wowquery_sql.compiler.expressions import Expressions
+from wowquery_sql.statements import inline, operand
+from wowquery_sql.text import CEILING, abbreviated
+
+COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
+    "eq": operator.eq,
+    "gt": operator.gt,
+    "gte": operator.ge,
+    "lt": operator.lt,
+    "lte": operator.le,
+}
+
+
+def record_filter(compilation: Compilation, where: Condition) -> list[Sql]:
+    """The terms of a statement's WHERE."""
+    relation, conditions = compilation.relation, Conditions(compilation, compilation.relation)
+    tenant = pins(where).get(relation.tenant.steps) if relation.tenant else None
+    by_lookup = looked_up(relation, where)
+    terms = []
+    for part in conjuncts(where):
+        if isinstance(part, SnapshotMatches) and tenant is not None:
+            terms.append(conditions.snapshot_matches(part.condition, tenant))
+        elif by_lookup and isinstance(part, Compare | In) and part.field == relation.tenant:
+            terms.append(compilation.dialect.unindexed(conditions.translate(part)))
+        else:
+            terms.append(conditions.translate(part))
+        if (candidates := relation.candidates(part)) is not None:
+            terms.append(candidates)
+    return terms
+
+
+class Conditions:
+    """Translates conditions on a record, or on a list's element."""
+
+    def __init__(self, compilation: Compilation, fields: Fields) -> None:
+        self._compilation = compilation
+        self._dialect = compilation.dialect
+        self._fields = fields
+
+    def translate(self, node: Condition, negated: bool = False) -> Sql:
+        # SQLite's parser has a shallow stack. It lasts longest if only leaves are negated and the deepest
+        # part of each junction comes first.
+        match node:
+            case Not(part):
+                return self.translate(part, not negated)
+            case AllOf(parts) | AnyOf(parts):
+                terms = [self.translate(part, negated) for part in sorted(parts, key=_depth, reverse=True)]
+                if isinstance(node, AllOf) != negated:
+                    return sa.and_(sa.true(), *terms)
+                return sa.or_(sa.false(), *terms)
+            case IsNull() | Exists() | AnyElement() if negated:
+                return sa.not_(self._leaf(node))
+            case _:
+                return sa.Grouping(self._leaf(node)).is_not(sa.true()) if negated else self._leaf(node)
+
+    def _leaf(
+        self,
+        node: Compare | In | TextMatch | IsNull | Exists | AnyElement | Search | Computed | SnapshotMatches,
+    ) -> Sql:
+        match node:
+            case Compare(field, "eq", slot):
+                return _compare(for_equality(self._fields.bind(field)), "eq", slot)
+            case Compare(field, comparison, slot):
+                return _compare(self._compilation.comparable(self._fields, field, slot), comparison, slot)
+            case In(field, slot):
+                binding = for_equality(self._fields.bind(field))
+                return self._dialect.among(binding.sql, binding.codec, slot)
+            case TextMatch():
+                return self._text_match(node)
+            case IsNull(field):
+                return self._fields.is_null(field)
+            case Exists(field):
+                return self._fields.exists(field)
+            case AnyElement(field, condition):
+                source, element = self._fields.elements(field)
+                return exists(source, Conditions(self._compilation, element).translate(condition))
+            case Search():
+                return self._compilation.relation.search(node)
+            case Computed(expression, comparison, slot):
+                value = Expressions(self._compilation, self._fields).number(expression)
+                return _compare(Binding(value, Codec(sa.Double())), comparison, slot)
+            case SnapshotMatches(condition):
+                return self.snapshot_matches(condition, None)
+            case _:
+                assert_never(node)
+
+    def _text_match(self, node: TextMatch) -> Sql:
+        binding = self._fields.bind(node.field)
+        codec = binding.codec
+        part = operand(node.slot, codec.type, codec.encode)
+
+        def test(text: Sql) -> Sql:
+            if node.where == "contains":
+                return self._dialect.position(text, part) > inline(0)
+            if node.where == "ends-with":
+                return sa.func.substr(text, sa.func.length(text) - sa.func.length(part) + inline(1)) == part
+            return sa.func.substr(text, inline(1), sa.func.length(part)) == part
+
+        if node.folded:
+            return self._dialect.folded(binding, node, test)
+        if node.where != "starts-with":
+            return test(binding.sql)
+        text = self._compilation.comparable(self._fields, node.field, node.slot).sql
+        ceiling = operand(node.slot, codec.type, lambda prefix: codec.encode(prefix) + CEILING)
+        return sa.and_(text >= part, text < ceiling)
+
+    def snapshot_matches(self, condition: Condition, tenant: int | None) -> Sql:
+        """`tenant` is the slot that the statement's own filter holds the tenant to."""
+        snapshots = self._compilation.relation.snapshots
+        matches = Conditions(replace(self._compilation, relation=snapshots), snapshots).translate(condition)
+        their_tenant, their_id = map(snapshots.bind, snapshots.key)
+        own_tenant, own_id = (self._fields.bind(field).sql for field in snapshots.key)
+        if tenant is None or not ranged(snapshots, condition):
+            return exists(snapshots.source, their_tenant.sql == own_tenant, their_id.sql == own_id, matches)
+        # An owner has few of a tenant's aggregates, so start from those.
+        ids = sa.select(their_id.sql).where(_compare(their_tenant, "eq", tenant), matches)
+        return own_id.in_(ids.correlate(None))
+
+
+def _compare(binding: Binding, comparison: str, slot: int) -> Sql:
+    result: Sql = COMPARISONS[comparison](
+        binding.sql, operand(slot, binding.codec.type, binding.codec.encode)
+    )
+    return result
+
+
+def for_equality(binding: Binding) -> Binding:
+    if binding.brief is None:
+        return binding
+    codec = binding.codec
+    return Binding(binding.brief, replace(codec, encode=lambda text: abbreviated(codec.encode(text))))
+
+
+def exists(source: sa.FromClause, *where: Sql) -> Sql:
+    return sa.select(inline(1)).select_from(source).where(*where).correlate_except(source).exists()
+
+
+def _depth(node: Condition) -> int:
+    match node:
+        case AllOf(parts) | AnyOf(parts):
+            return 1 + max(map(_depth, parts), default=0)
+        case Not(part):
+            return _depth(part)
+        case AnyElement(_, part) | SnapshotMatches(part):
+            return 1 + _depth(part)
+        case _:
+            return 0

@@ -1,0 +1,53 @@
+"""Expressions as SQL."""
+
+from typing import assert_never
+
+from sqlalchemy import Double
+
+from wowquery.spi import Arithmetic, Constant, Expression, Value
+from wowquery_sql.bindings import Binding, Codec, Fields, Sql
+from wowquery_sql.compiler.compilation import Compilation
+from wowquery_sql.statements import operand
+
+FLOAT = Codec(Double(), decode=float, as_float=lambda value: value)
+
+_OPERATORS = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/"}
+
+
+class Expressions:
+    """Translates expressions on a record, or on a list's element."""
+
+    def __init__(self, compilation: Compilation, fields: Fields) -> None:
+        self._compilation = compilation
+        self._dialect = compilation.dialect
+        self._fields = fields
+
+    def holder(self, value: Value) -> Fields:
+        return self._compilation.relation if value.root else self._fields
+
+    def bind(self, expression: Expression) -> Binding:
+        """A bare field keeps its type. All else is a float."""
+        if isinstance(expression, Value):
+            return self.holder(expression).bind(expression.field)
+        return Binding(self.number(expression), FLOAT)
+
+    def number(self, expression: Expression) -> Sql:
+        """As a finite float, or null."""
+        number = self._unchecked(expression)
+        return self._dialect.finite(number) if isinstance(expression, Arithmetic) else number
+
+    def _unchecked(self, expression: Expression) -> Sql:
+        quick = self._compilation.quick
+        match expression:
+            case Value():
+                return self._dialect.as_float(self.bind(expression), quick=quick)
+            case Constant(slot):
+                return operand(slot, FLOAT.type, float)
+            case Arithmetic(operator, left, right):
+                # Only as a divisor can an infinity give a finite result.
+                second = self.number(right) if operator == "divide" else self._unchecked(right)
+                return self._dialect.calculate(
+                    self._unchecked(left), _OPERATORS[operator], second, quick=quick
+                )
+            case _:
+                assert_never(expression)

@@ -1,0 +1,114 @@
+"""Groupings as SQL, in three stages: the rows' values, windows over each group, and the groups."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, assert_never
+
+import sqlalchemy as sa
+
+from wowquery.spi import Arithmetic, Compare, Constant, Field, Floor, Grouping, GroupKey, Period, Terms, Value
+from wowquery_sql.bindings import Binding, Fields, Query
+from wowquery_sql.compiler.compilation import Compilation
+from wowquery_sql.compiler.conditions import Conditions, exists, for_equality
+from wowquery_sql.compiler.expressions import Expressions
+from wowquery_sql.compiler.measures import INTEGER, Measures, is_exact
+from wowquery_sql.compiler.periods import period_number
+from wowquery_sql.compiler.selects import row_count
+from wowquery_sql.compiler.stage import Stage
+from wowquery_sql.compiler.tenants import filter_in_all_tenants
+from wowquery_sql.statements import operand
+from wowquery_sql.text import BRIEF
+
+
+def grouping_query(compilation: Compilation, grouping: Grouping) -> tuple[Query, list[Callable[[Any], Any]]]:
+    """The query, and a decoder for each of its columns."""
+    rows = _Rows(compilation, grouping)
+    keys = [rows.key(key, column) for column, key in enumerate(grouping.keys)]
+    windows = Stage("w")
+    measures = Measures(compilation, rows.fields, rows.values, windows, [key.sql for key in keys])
+    columns = [*keys, *map(measures.translate, grouping.measures)]
+    source = (
+        rows.values.over(rows.source).where(*filter_in_all_tenants(compilation, grouping.where)).subquery()
+    )
+    if windows:
+        source = windows.over(source).add_columns(*source.c).subquery()
+
+    labelled = [column.sql.label(f"g{number}") for number, column in enumerate(columns)]
+    query = sa.select(*labelled).select_from(source).group_by(*(key.sql for key in keys))
+    query = query.order_by(
+        *(compilation.dialect.ordered(labelled[by.column], descending=by.descending) for by in grouping.order)
+    )
+    if grouping.limit is not None:
+        query = query.limit(row_count(grouping.limit))
+    return query, [column.codec.decode for column in columns]
+
+
+class _Rows:
+    """The records, or the elements of their lists, that are grouped."""
+
+    def __init__(self, compilation: Compilation, grouping: Grouping) -> None:
+        self._compilation = compilation
+        self.values = Stage("v")
+        self.source = compilation.relation.source
+        self.fields: Fields = compilation.relation
+        for level in grouping.unnest:
+            elements, self.fields = self.fields.elements(level.field)
+            self.source = self.source.join(
+                elements, Conditions(compilation, self.fields).translate(level.where)
+            )
+        self._expressions = Expressions(compilation, self.fields)
+
+    def key(self, key: GroupKey, column: int) -> Binding:
+        dialect, expressions = self._compilation.dialect, self._expressions
+        match key:
+            case Terms():
+                return self.values.carry(self._terms(key, column))
+            case Floor(expression, slot) if is_exact(expression):
+                exact = dialect.quotient(expressions.bind(expression), slot, quick=self._compilation.quick)
+                decode = exact.codec.decode
+                return self.values.carry(
+                    Binding(exact.sql, replace(exact.codec, decode=lambda n: int(decode(n))))
+                )
+            case Floor(expression, slot):
+                quotient = expressions.number(Arithmetic("divide", expression, Constant(slot)))
+                return self.values.carry(Binding(dialect.floor(quotient), INTEGER))
+            case Period(value, slot):
+                rounded = value.field.type in ("float", "decimal")
+                moment = dialect.floor(expressions.number(value)) if rounded else expressions.bind(value).sql
+                name = str(self.values.add(moment))
+                return Binding(period_number(name, self._compilation.values[slot]), INTEGER)
+            case _:
+                assert_never(key)
+
+    def _terms(self, terms: Terms, column: int) -> Binding:
+        value = terms.value
+        if not isinstance(value, Value):
+            return _or_missing(self._expressions.bind(value), terms.missing)
+        holder = self._expressions.holder(value)
+        if value.field.many:
+            return _or_missing(self._each_distinct(holder, value.field, terms.missing), terms.missing)
+        binding, brief = holder.bind(value.field), self._compilation.brief(holder, value.field)
+        if brief is not None:
+            self._compilation.doubts.append(lambda rows: any(len(row[column] or "") > BRIEF for row in rows))
+            binding = for_equality(binding)
+        return _or_missing(binding, terms.missing)
+
+    def _each_distinct(self, holder: Fields, field: Field, missing: int | None) -> Binding:
+        """Joins a row for each distinct element of a list, or one row with null."""
+        itself = Field((), field.type)
+        elements, element = holder.elements(field, distinct=True)
+        binding, kept = element.bind(itself), []
+        if missing is not None:
+            # A null element is dropped where the list also holds the key that stands for it.
+            others, other = holder.elements(field)
+            stands_in = Conditions(self._compilation, other).translate(Compare(itself, "eq", missing))
+            kept = [sa.or_(binding.sql.is_not(None), sa.not_(exists(others, stands_in)))]
+        self.source = self.source.outerjoin(elements, sa.and_(sa.true(), *kept))
+        return binding
+
+
+def _or_missing(binding: Binding, slot: int | None) -> Binding:
+    if slot is None:
+        return binding
+    codec = binding.codec
+    return Binding(sa.func.coalesce(binding.sql, operand(slot, codec.type, codec.encode)), codec)

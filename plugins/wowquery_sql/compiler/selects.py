@@ -1,0 +1,137 @@
+"""Selects and counts as SQL."""
+
+from collections.abc import Sequence
+
+import sqlalchemy as sa
+
+from wowquery.spi import Field, Order, Select, Tally
+from wowquery_sql.bindings import Binding, Query, Sql
+from wowquery_sql.compiler import keyset
+from wowquery_sql.compiler.access import in_index_order, ranged
+from wowquery_sql.compiler.compilation import Compilation
+from wowquery_sql.compiler.conditions import record_filter
+from wowquery_sql.compiler.tenants import all_tenants, filter_in_all_tenants, spans_tenants, tenant_column
+from wowquery_sql.statements import inline, operand
+from wowquery_sql.text import BRIEF
+
+_MOST_ROWS = 2**62
+
+
+def count_query(compilation: Compilation, tally: Tally) -> Query:
+    source, terms = compilation.relation.source, filter_in_all_tenants(compilation, tally.where)
+    if tally.limit is None:
+        return sa.select(sa.func.count()).select_from(source).where(*terms)
+    matches = sa.select(inline(1)).select_from(source).where(*terms).limit(row_count(tally.limit))
+    return sa.select(sa.func.count()).select_from(matches.subquery())
+
+
+def page_query(
+    compilation: Compilation, select: Select, tally: Tally
+) -> sa.CompoundSelect[*tuple[object, ...]]:
+    """One statement, so one view of the store. Each row starts with a total, null in all rows but one."""
+    records = select_query(compilation, select).subquery()
+    total = count_query(compilation, tally).add_columns(*(sa.null() for _ in records.c))
+    return sa.union_all(total, sa.select(sa.null(), *records.c))
+
+
+def select_query(compilation: Compilation, select: Select) -> Query:
+    return _Selection(compilation, select).query()
+
+
+def row_count(slot: int) -> Sql:
+    return operand(slot, sa.BigInteger(), lambda count: min(count, _MOST_ROWS))
+
+
+class _Selection:
+    def __init__(self, compilation: Compilation, select: Select) -> None:
+        self._compilation = compilation
+        self._relation = compilation.relation
+        self._select = select
+        self._keys = [self._sort_key(order) for order in select.order]
+        self._columns = [*self._relation.record, *self._doubt()]
+
+    def query(self) -> Query:
+        select, relation = self._select, self._relation
+        terms, ranges = self._filter()
+        ordered = in_index_order(relation, select.where, select.order)
+        by_tenant = bool(select.order) and select.order[0].field == relation.tenant
+        narrowed = ranged(relation, select.where)
+        if spans_tenants(relation, select.where) and (narrowed or (ordered and not by_tenant)):
+            query = self._tenant_by_tenant([*terms, _any(ranges)])
+        elif len(ranges) > 1 and ordered:
+            query = self._merged(terms, ranges)
+        else:
+            query = self._sorted(self._columns).where(*terms, _any(ranges))
+        if select.limit is not None:
+            query = query.limit(row_count(select.limit))
+        return query if select.offset is None else query.offset(row_count(select.offset))
+
+    def _filter(self) -> tuple[list[Sql], list[list[Sql]]]:
+        select, compilation = self._select, self._compilation
+        if select.after is None:
+            return record_filter(compilation, select.where), [[]]
+        marks = list(zip(select.order, select.after, strict=True))
+        where = select.where
+        if compilation.quick and marks:
+            where, marks[0] = keyset.without_passed_bounds(compilation, where, marks[0])
+        return record_filter(compilation, where), list(keyset.ranges(compilation, marks))
+
+    def _sorted(self, columns: Sequence[Sql], without: Field | None = None) -> Query:
+        order = [
+            self._term(key.sql, order, key)
+            for order, key in zip(self._select.order, self._keys, strict=True)
+            if order.field != without
+        ]
+        return sa.select(*columns).select_from(self._relation.source).order_by(*order)
+
+    def _term(self, value: Sql, order: Order, key: Binding) -> Sql:
+        return self._compilation.dialect.ordered(value, descending=order.descending, nullable=key.nullable)
+
+    def _head(self, query: Query) -> Query:
+        """As many rows of a part as the whole can need."""
+        limit, offset = self._select.limit, self._select.offset
+        if limit is None:
+            return query.order_by(None)
+        return query.limit(row_count(limit) if offset is None else row_count(limit) + row_count(offset))
+
+    def _merged(self, terms: list[Sql], ranges: list[list[Sql]]) -> Query:
+        columns = [*self._columns, *(key.sql for key in self._keys)]
+        labelled = [column.label(f"c{number}") for number, column in enumerate(columns)]
+        parts = [self._head(self._sorted(labelled).where(*terms, *each)).subquery() for each in ranges]
+        merged = list(sa.union_all(*map(sa.select, parts)).subquery().c)
+        width = len(self._columns)
+        return sa.select(*merged[:width]).order_by(
+            *map(self._term, merged[width:], self._select.order, self._keys)
+        )
+
+    def _tenant_by_tenant(self, terms: list[Sql]) -> Query:
+        relation, tenants = self._relation, all_tenants(self._relation)
+        assert relation.row_id is not None
+        each = self._sorted([relation.row_id], without=relation.tenant).correlate(tenants)
+        each = self._head(each.where(tenant_column(relation) == tenants.c.tenant, *terms))
+        found = self._compilation.dialect.one_of(relation.row_id, each)
+        return self._sorted(self._columns).select_from(tenants.join(relation.source, found))
+
+    def _sort_key(self, order: Order) -> Binding:
+        field = order.field
+        if field.many:
+            source, element = self._relation.elements(field)
+            each = element.bind(Field((), field.type))
+            extreme = sa.func.max(each.sql) if order.descending else sa.func.min(each.sql)
+            found = sa.select(extreme).select_from(source).correlate_except(source)
+            return Binding(found.scalar_subquery(), each.codec)
+        binding, brief = self._relation.bind(field), self._compilation.brief(self._relation, field)
+        return binding if brief is None else Binding(brief, binding.codec)
+
+    def _doubt(self) -> list[Sql]:
+        """Abbreviations misplace only rows with long text, and only among each other."""
+        briefs = (self._compilation.brief(self._relation, order.field) for order in self._select.order)
+        long = [sa.func.length(brief) > inline(BRIEF) for brief in briefs if brief is not None]
+        if not long:
+            return []
+        self._compilation.doubts.append(lambda rows: any(row[-1] for row in rows))
+        return [sa.or_(*long).label("doubtful")]
+
+
+def _any(ranges: list[list[Sql]]) -> Sql:
+    return sa.or_(sa.false(), *(sa.and_(sa.true(), *terms) for terms in ranges))

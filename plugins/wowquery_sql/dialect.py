@@ -1,0 +1,73 @@
+"""What the compiler asks of a server."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import ClassVar
+
+import sqlalchemy as sa
+
+from wowquery.spi import TextMatch
+from wowquery_sql.bindings import Binding, Codec, Query, Sql
+
+
+class Overflow(Exception):
+    """A number outgrew the quick form of a statement, so its thorough form has to run."""
+
+
+class Dialect(ABC):
+    """Where a method takes `quick`, it may then give SQL that fails with `Overflow` on extreme numbers."""
+
+    sql: ClassVar[sa.Dialect]
+
+    @abstractmethod
+    def ordered(self, value: Sql, *, descending: bool, nullable: bool = True) -> Sql:
+        """A term of ORDER BY, with nulls as the least values."""
+
+    @abstractmethod
+    def among(self, value: Sql, codec: Codec, slot: int) -> Sql:
+        """Whether the value is one of the slot's keys, in one statement for any number of them."""
+
+    @abstractmethod
+    def position(self, text: Sql, part: Sql) -> Sql:
+        """Where the part first is, from 1, or 0."""
+
+    @abstractmethod
+    def folded(self, binding: Binding, match: TextMatch, test: Callable[[Sql], Sql]) -> Sql:
+        """A case-blind match. `test` makes the match, given the text folded by the core's rules."""
+
+    @abstractmethod
+    def as_float(self, binding: Binding, *, quick: bool) -> Sql: ...
+
+    @abstractmethod
+    def calculate(self, left: Sql, operator: str, right: Sql, *, quick: bool) -> Sql:
+        """One of `+ - * /` on floats. It may be infinite where `finite` takes that away."""
+
+    def finite(self, value: Sql) -> Sql:
+        return value
+
+    @abstractmethod
+    def floor(self, value: Sql) -> Sql:
+        """Of a float."""
+
+    @abstractmethod
+    def quotient(self, binding: Binding, slot: int, *, quick: bool) -> Binding:
+        """An integer or a decimal, divided exactly by the slot's decimal and rounded down."""
+
+    @abstractmethod
+    def exact_sum(self, binding: Binding, *, quick: bool) -> Binding:
+        """Of integers or decimals."""
+
+    @abstractmethod
+    def float_sum(self, value: Sql, *, quick: bool) -> Sql: ...
+
+    @abstractmethod
+    def variance(self, value: Sql, mean: Callable[[], Sql], *, quick: bool) -> Sql:
+        """Numerically stable. `mean` gives the group's, at the cost of another pass."""
+
+    @abstractmethod
+    def one_of(self, value: Sql, found: Query) -> Sql:
+        """As IN, planned as one look-up for each value that is found."""
+
+    def unindexed(self, condition: Sql) -> Sql:
+        """The same condition, which a planner without statistics must not choose an index for."""
+        return condition

@@ -1,0 +1,147 @@
+"""The stored format on PostgreSQL: jsonb for key documents, and GIN indexes of words and values."""
+
+from collections.abc import Iterable, Sequence
+from functools import partial
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.dialects.postgresql import ARRAY, JSONB, TSQUERY, TSVECTOR
+
+from wowquery.spi import Search, ValueType
+from wowquery_sql.bindings import Binding, Codec, Sql
+from wowquery_sql.postgresql.dialect import NUMERIC, PostgresDialect
+from wowquery_sql.statements import inline, operand
+from wowquery_sql.stored.documents import document_json
+from wowquery_sql.stored.storage import Build, Path, Probe, Storage
+from wowquery_sql.stored.words import alternatives
+from wowquery_sql.text import TEXT, escape
+
+_TEXTS = ARRAY(sa.Text())
+_INTEGER = Codec(sa.BigInteger())
+_CODECS: dict[ValueType, Codec] = {
+    "text": TEXT,
+    "uuid": TEXT,
+    # PostgreSQL's own booleans have no min().
+    "boolean": Codec(sa.SmallInteger(), decode=bool),
+    "float": Codec(sa.Double(), as_float=lambda value: value),
+    "decimal": NUMERIC,
+}
+
+# A tsvector holds a megabyte. A record with more words has this one instead, and is always a candidate.
+_TOO_MANY = "¶"
+_LEXEMES = f"CAST(CASE WHEN octet_length(words) > 500000 THEN '{_TOO_MANY}' ELSE words END AS tsvector)"
+_WORDS_LOOKED_UP = 32
+
+
+class PostgresStorage(Storage):
+    dialect = PostgresDialect()
+    now = sa.literal_column("date_part('epoch', clock_timestamp())", sa.Double)
+    catalog = """
+        WITH found AS (SELECT oid FROM pg_class WHERE relname = $1 AND pg_table_is_visible(oid))
+        SELECT 'column', attname FROM pg_attribute JOIN found ON attrelid = found.oid
+        WHERE attnum > 0 AND NOT attisdropped
+        UNION ALL SELECT CASE WHEN indisvalid THEN 'index' ELSE 'invalid' END, relname
+        FROM pg_index JOIN found ON indrelid = found.oid JOIN pg_class ON pg_class.oid = indexrelid
+    """
+    text_type = sa.Text(collation="C")
+    document_type = JSONB()
+    index_bytes = 2680
+    row_id = "ctid"
+
+    def codec(self, type_: ValueType) -> Codec:
+        return _CODECS.get(type_, _INTEGER)
+
+    def own_columns(self, *, searchable: bool) -> list[sa.Column[Any]]:
+        lexemes = (
+            [sa.Column("lexemes", TSVECTOR, sa.Computed(_LEXEMES, persisted=True))] if searchable else []
+        )
+        return [sa.Column(self.row_id, sa.Text, system=True), *lexemes]
+
+    def scalar(self, document: Sql, path: Path, type_: ValueType) -> Binding:
+        text, codec = _text(document, path), self.codec(type_)
+        if codec is TEXT:
+            return Binding(sa.Grouping(sa.collate(text, "C")), codec)
+        if type_ == "boolean":
+            return Binding(sa.cast(sa.cast(text, sa.Boolean), sa.Integer), codec)
+        return Binding(sa.cast(text, codec.type), codec)
+
+    def is_null(self, document: Sql, path: Path) -> Sql:
+        return _not_null(document, path).is_(None)
+
+    def exists(self, document: Sql, path: Path) -> Sql:
+        return _member(document, path).is_not(None)
+
+    def elements(self, document: Sql, path: Path, *, distinct: bool) -> sa.FromClause:
+        each = sa.func.jsonb_array_elements(_not_null(document, path)).table_valued("value")
+        return sa.select(each.c.value).distinct().correlate_except(each).lateral() if distinct else each
+
+    def wanted(self, width: int) -> tuple[sa.FromClause, Sequence[Sql]]:
+        arrays = (operand(0, _TEXTS, partial(_column, number)) for number in range(width))
+        table = (
+            sa.func.unnest(*arrays).table_valued(*(f"k{number}" for number in range(width))).render_derived()
+        )
+        return table, list(table.c)
+
+    def ordered_index(self, table: sa.Table, fields: Sequence[Binding], where: Sql | None) -> Build:
+        terms = [self.dialect.ordered(each.sql, descending=False, nullable=each.nullable) for each in fields]
+        return self._index(terms, postgresql_where=where)
+
+    def word_index(self, table: sa.Table) -> Build:
+        return self._index([table.c.lexemes], postgresql_using="gin")
+
+    def search(self, table: sa.Table, search: Search) -> Sql:
+        def query(words: Sequence[str]) -> str:
+            wanted = alternatives(search.paths, words[:_WORDS_LOOKED_UP], phrase=False)
+            return " & ".join(f"({' | '.join(tokens)})" for tokens in wanted) + f" | {_TOO_MANY}"
+
+        def patterns(words: Sequence[str]) -> list[str]:
+            wanted = alternatives(search.paths, words, phrase=search.phrase)
+            return (
+                [f"% {run} %" for run in wanted[0]]
+                if search.phrase
+                else [f" ({'|'.join(r)}) " for r in wanted]
+            )
+
+        # A tsvector's positions stop at 16,383, so the index names candidates and the text decides.
+        candidate = table.c.lexemes.bool_op("@@")(sa.cast(operand(search.slot, sa.Text(), query), TSQUERY))
+        given, words = operand(search.slot, _TEXTS, patterns), table.c.words
+        holds = words.bool_op("LIKE")(sa.any_(given)) if search.phrase else words.bool_op("~")(sa.all_(given))
+        return sa.and_(candidate, holds)
+
+    def value_index(self, table: sa.Table, path: Path) -> Build:
+        values = _member(table.c.document, path).label("member")
+        return self._index([values], postgresql_using="gin", postgresql_ops={"member": "jsonb_path_ops"})
+
+    def lookup(self, table: sa.Table, path: Path, probe: Probe) -> Sql:
+        def holding(key: object) -> str:
+            for step in reversed(probe.path[len(path) :]):
+                key = [key] if isinstance(step, int) else {step: key}
+            return document_json(key)
+
+        wanted = operand(probe.slot, _TEXTS, lambda keys: list(map(holding, keys if probe.many else [keys])))
+        return _member(table.c.document, path).bool_op("@>")(sa.any_(sa.cast(wanted, ARRAY(JSONB))))
+
+    def _index(self, terms: Sequence[Sql], **options: Any) -> Build:
+        return lambda name, in_use: [
+            self.ddl(sa.schema.CreateIndex(sa.Index(name, *terms, postgresql_concurrently=in_use, **options)))
+        ]
+
+
+def _spelt(path: Path) -> Sql:
+    return inline("{" + ",".join(f'"{step}"' for step in path) + "}")
+
+
+def _member(document: Sql, path: Path) -> Sql:
+    return sa.Grouping(document.op("#>", return_type=JSONB)(_spelt(path)))
+
+
+def _text(document: Sql, path: Path) -> Sql:
+    return sa.Grouping(document.op("#>>", return_type=sa.Text)(_spelt(path)))
+
+
+def _not_null(document: Sql, path: Path) -> Sql:
+    return sa.func.nullif(_member(document, path), inline("null"))
+
+
+def _column(number: int, keys: Iterable[Sequence[str]]) -> list[str]:
+    return [escape(key[number]) for key in keys]

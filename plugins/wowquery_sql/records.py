@@ -1,0 +1,139 @@
+"""Runs statements on a relation, compiling each shape once."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeAlias
+
+from cachetools import LRUCache
+from sqlalchemy import ClauseElement
+
+from wowquery.spi import (
+    Call,
+    Capabilities,
+    Explained,
+    Grouping,
+    Period,
+    QueryFailed,
+    Select,
+    Statement,
+    Tally,
+)
+from wowquery_sql.bindings import Relation, Rows
+from wowquery_sql.compiler.access import scans
+from wowquery_sql.compiler.compilation import Compilation
+from wowquery_sql.compiler.groupings import grouping_query
+from wowquery_sql.compiler.selects import count_query, page_query, select_query
+from wowquery_sql.dialect import Dialect, Overflow
+from wowquery_sql.statements import Prepared, Values
+
+_SHAPES_KEPT = 512
+
+_Shape: TypeAlias = Statement | tuple[Select, Tally]
+
+
+class Reader(Protocol):
+    """Runs queries. Raises only `WowError` and `Overflow`."""
+
+    async def fetch(self, sql: str, parameters: Values, fresh: bool) -> Rows: ...
+
+    async def plan(self, sql: str, parameters: Values, fresh: bool) -> Sequence[str]: ...
+
+
+@dataclass(frozen=True, slots=True)
+class _Form:
+    statement: Prepared
+    assumptions: Sequence[Callable[[Values], bool]]
+    doubts: Sequence[Callable[[Rows], bool]]
+    decoders: Sequence[Callable[[Any], Any]]
+
+    def suits(self, values: Values) -> bool:
+        return not self.assumptions or all(holds(values) for holds in self.assumptions)
+
+    def vouches_for(self, rows: Rows) -> bool:
+        return not self.doubts or not any(doubts(rows) for doubts in self.doubts)
+
+
+class SqlRecords:
+    def __init__(
+        self, reader: Reader, dialect: Dialect, relation: Relation, capabilities: Capabilities | None = None
+    ) -> None:
+        self.capabilities = capabilities or Capabilities()
+        self._reader = reader
+        self._dialect = dialect
+        self._relation = relation
+        self._forms: LRUCache[object, _Form] = LRUCache(_SHAPES_KEPT)
+
+    async def select(self, select: Select, call: Call) -> Sequence[bytes]:
+        _, rows = await self._run(select, call)
+        return self._relation.finish(rows)
+
+    async def count(self, tally: Tally, call: Call) -> int:
+        _, rows = await self._run(tally, call)
+        return int(rows[0][0])
+
+    async def page(self, select: Select, tally: Tally, call: Call) -> tuple[Sequence[bytes], int]:
+        _, rows = await self._run((select, tally), call)
+        total = next(row[0] for row in rows if row[0] is not None)
+        return self._relation.finish([row[1:] for row in rows if row[0] is None]), total
+
+    async def group(self, grouping: Grouping, call: Call) -> Sequence[Sequence[Any]]:
+        form, rows = await self._run(grouping, call)
+        columns = [
+            [None if value is None else decode(value) for value in column]
+            for decode, column in zip(form.decoders, zip(*rows, strict=True), strict=False)
+        ]
+        return list(zip(*columns, strict=True)) if columns else [() for _ in rows]
+
+    async def explain(self, statement: Statement, call: Call) -> Explained:
+        form = self._form(statement, call.values, quick=True)
+        if not form.suits(call.values):
+            form = self._form(statement, call.values, quick=False)
+        sql = form.statement.sql
+        plan = await self._reader.plan(sql, form.statement.parameters(call.values), call.fresh)
+        return Explained(sql, plan, scans(self._relation, statement))
+
+    async def _run(self, shape: _Shape, call: Call) -> tuple[_Form, Rows]:
+        values = call.values
+        for quick in (True, False):
+            form = self._form(shape, values, quick=quick)
+            if not form.suits(values):
+                continue
+            try:
+                rows = await self._reader.fetch(
+                    form.statement.sql, form.statement.parameters(values), call.fresh
+                )
+            except Overflow as error:
+                if quick:
+                    continue
+                raise QueryFailed("a number in the query's result is too large for the store") from error
+            if form.vouches_for(rows):
+                break
+        return form, rows
+
+    def _form(self, shape: _Shape, values: Values, *, quick: bool) -> _Form:
+        key: tuple[object, ...] = (shape, quick)
+        if isinstance(shape, Grouping):
+            key += tuple(values[each.slot] for each in shape.keys if isinstance(each, Period))
+        try:
+            return self._forms[key]
+        except KeyError:
+            form = self._forms[key] = _compile(
+                Compilation(self._dialect, self._relation, values, quick), shape
+            )
+            return form
+
+
+def _compile(compilation: Compilation, shape: _Shape) -> _Form:
+    query: ClauseElement
+    decoders: Sequence[Callable[[Any], Any]] = ()
+    match shape:
+        case Select():
+            query = select_query(compilation, shape)
+        case Tally():
+            query = count_query(compilation, shape)
+        case Grouping():
+            query, decoders = grouping_query(compilation, shape)
+        case select, tally:
+            query = page_query(compilation, select, tally)
+    statement = Prepared(query, compilation.dialect.sql)
+    return _Form(statement, compilation.assumptions, compilation.doubts, decoders)

@@ -1,0 +1,91 @@
+"""The connections to one SQLite file."""
+
+import sqlite3
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from pathlib import Path
+
+import sqlalchemy as sa
+
+from wowquery.spi import StorageUnavailable, StoreContext
+from wowquery_sql.bindings import Rows
+from wowquery_sql.sqlite.connection import Connection
+from wowquery_sql.sqlite.errors import FAULTS, translated
+from wowquery_sql.sqlite.readers import Readers
+from wowquery_sql.sqlite.writer import Writer
+from wowquery_sql.statements import Values
+from wowquery_sql.stored.database import Session
+
+
+class SqliteDatabase:
+    def __init__(self, file: Path, context: StoreContext) -> None:
+        self._file = file
+        self._context = context
+        self._engine = sa.create_engine(
+            sa.URL.create("sqlite", database=str(file)),
+            poolclass=sa.NullPool,
+            connect_args={"isolation_level": None, "check_same_thread": False, "cached_statements": 512},
+        )
+        self._readers: Readers | None = None
+        self._writer: Writer | None = None
+
+    async def open(self) -> None:
+        try:
+            self._readers = Readers(self._connect, self._context.properties.pool_size)
+        except sqlite3.Error as error:
+            raise self._translate(error) from error
+
+    async def close(self) -> None:
+        readers, writer, self._readers, self._writer = self._readers, self._writer, None, None
+        if readers is not None:
+            await readers.close()
+        if writer is not None:
+            await writer.close()
+
+    async def fetch(self, sql: str, parameters: Values, fresh: bool) -> Rows:
+        try:
+            rows = None if self._readers is None else await self._readers.fetch(sql, parameters)
+        except FAULTS as error:
+            raise translated(error, self._context.name, self._file, query=True) from error
+        if rows is None:
+            raise self._closed()
+        return rows
+
+    async def plan(self, sql: str, parameters: Values, fresh: bool) -> Sequence[str]:
+        # EXPLAIN alone does not notice a changed schema. A real read does, and new text is planned anew.
+        [(version,)] = await self.fetch("SELECT schema_version FROM pragma_schema_version", (), fresh)
+        depths, lines = {0: -1}, []
+        for node, parent, _, detail in await self.fetch(
+            f"EXPLAIN QUERY PLAN {sql} -- {version}", parameters, fresh
+        ):
+            depths[node] = depths.get(parent, -1) + 1
+            lines.append("  " * depths[node] + detail)
+        return lines
+
+    @asynccontextmanager
+    async def session(self, lock: str | None = None, *, append: bool = False) -> AsyncIterator[Session]:
+        """The file has one lock, which serves for every name."""
+        if self._readers is None:
+            raise self._closed()
+        try:
+            self._writer = self._writer or Writer(self._connect(0), self._translate)
+        except sqlite3.Error as error:
+            raise self._translate(error) from error
+        async with self._writer.session() as session:
+            try:
+                yield session
+            finally:
+                if append:
+                    self._context.on_append(session.seconds, False)
+
+    def index_session(self) -> AbstractAsyncContextManager[Session]:
+        return self.session()
+
+    def _connect(self, lock_wait: float) -> Connection:
+        return Connection(self._engine, lock_wait)
+
+    def _translate(self, error: Exception) -> Exception:
+        return translated(error, self._context.name, self._file)
+
+    def _closed(self) -> StorageUnavailable:
+        return StorageUnavailable(f"wow.stores.{self._context.name} is closed")

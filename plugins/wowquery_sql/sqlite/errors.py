@@ -1,0 +1,41 @@
+"""sqlite3's errors as wowquery's. SQLite's messages name tables and columns, never values."""
+
+import sqlite3
+from pathlib import Path
+
+from wowquery.spi import QueryFailed, StorageFailed, StorageUnavailable
+from wowquery_sql.dialect import Overflow
+
+FAULTS = (sqlite3.Error, UnicodeError, OverflowError)
+
+_LOCKED = {sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_PROTOCOL}
+_UNREACHABLE = {*_LOCKED, sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_FULL}
+_UNUSABLE = {sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_READONLY}
+
+
+def result_code(error: Exception) -> int:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF
+
+
+def is_locked(error: Exception) -> bool:
+    return result_code(error) in _LOCKED
+
+
+def translated(error: Exception, store: str, file: Path, *, query: bool = False) -> Exception:
+    where, code = f"wow.stores.{store} ({file})", result_code(error)
+    reason = (
+        str(error)
+        if isinstance(error, sqlite3.Error)
+        else f"a value cannot be bound ({type(error).__name__})"
+    )
+    if query and reason in ("integer overflow", "user-defined function raised exception"):
+        return Overflow()
+    if code == sqlite3.SQLITE_NOTADB:
+        return StorageFailed(f"{where} is not a SQLite database: name another file")
+    if code == sqlite3.SQLITE_CANTOPEN and not file.parent.is_dir():
+        return StorageUnavailable(f"{where}: the folder {file.parent} does not exist: create it")
+    if code in _UNREACHABLE:
+        return StorageUnavailable(f"{where}: {reason}")
+    if reason.startswith("no such table"):
+        return StorageFailed(f'{where}: {reason}: start once with wow.ddl = "auto" to create it')
+    return (QueryFailed if query and code not in _UNUSABLE else StorageFailed)(f"{where}: {reason}")

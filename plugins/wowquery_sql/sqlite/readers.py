@@ -1,0 +1,83 @@
+"""Reads: first on the loop, within a budget, and then on a thread."""
+
+import asyncio
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from time import perf_counter
+from typing import Any
+
+from cachetools import LRUCache
+
+from wowquery_sql.bindings import Rows
+from wowquery_sql.sqlite.connection import BUDGET, Connection
+from wowquery_sql.statements import Values
+
+_LOCK_WAIT = 5.0
+
+
+class Readers:
+    def __init__(self, connect: Callable[[float], Connection], most: int) -> None:
+        self._connect = connect
+        self._on_loop = self._reader(0)
+        self._threads = ThreadPoolExecutor(most, "wowquery-sqlite-read")
+        self._room = asyncio.Semaphore(most)
+        self._idle: list[Connection] = []
+        self._working: dict[asyncio.Future[Any], Connection] = {}
+        self._slow: LRUCache[str, None] = LRUCache(1024)
+        self._yield_at = 0.0
+        self._closed = False
+
+    async def fetch(self, sql: str, parameters: Values) -> Rows | None:
+        """`None` once closed."""
+        if perf_counter() > self._yield_at:
+            # A read on the loop never suspends, so a run of them would starve every other task.
+            await asyncio.sleep(0)
+            self._yield_at = perf_counter() + BUDGET
+        if self._closed:
+            return None
+        if sql not in self._slow and (rows := self._on_loop.fetch_briefly(sql, parameters)) is not None:
+            return rows
+        return await self._on_thread(sql, parameters)
+
+    async def close(self) -> None:
+        self._closed = True
+        for work, connection in self._working.items():
+            connection.interrupt(work)
+        if self._working:
+            await asyncio.wait(self._working)
+        for connection in (self._on_loop, *self._idle):
+            connection.close()
+        self._threads.shutdown()
+
+    async def _on_thread(self, sql: str, parameters: Values) -> Rows | None:
+        self._slow[sql] = None
+        await self._room.acquire()
+        try:
+            if self._closed:
+                self._room.release()
+                return None
+            connection = self._idle.pop() if self._idle else self._reader(_LOCK_WAIT)
+        except BaseException:
+            self._room.release()
+            raise
+
+        def timed() -> tuple[Rows, float]:
+            started = perf_counter()
+            return connection.fetch(sql, parameters), perf_counter() - started
+
+        work = connection.start(self._threads, timed)
+        self._working[work] = connection
+        work.add_done_callback(self._free)
+        rows, seconds = await connection.finish(work)
+        if seconds < BUDGET * 0.75:
+            self._slow.pop(sql, None)
+        return rows
+
+    def _free(self, work: asyncio.Future[Any]) -> None:
+        self._idle.append(self._working.pop(work))
+        self._room.release()
+
+    def _reader(self, lock_wait: float) -> Connection:
+        connection = self._connect(lock_wait)
+        connection.driver.execute("PRAGMA query_only = ON")
+        return connection

@@ -1,0 +1,162 @@
+"""The stored format on SQLite: JSON functions for key documents, and tables kept by triggers for the
+indexes of words and values."""
+
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any
+
+import msgspec
+import sqlalchemy as sa
+
+from wowquery.spi import Search, ValueType
+from wowquery_sql.bindings import Binding, Codec, Sql
+from wowquery_sql.sqlite.dialect import DECIMAL, SqliteDialect
+from wowquery_sql.sqlite.numbers import decimal_key, float_from, float_key
+from wowquery_sql.statements import inline, operand
+from wowquery_sql.stored.names import digest
+from wowquery_sql.stored.storage import Build, Path, Probe, Storage
+from wowquery_sql.stored.words import alternatives
+from wowquery_sql.text import TEXT, escape
+
+_INTEGER = Codec(sa.Integer())
+_CODECS: dict[ValueType, Codec] = {
+    "text": TEXT,
+    "uuid": TEXT,
+    "boolean": Codec(sa.Integer(), decode=bool),
+    "float": Codec(sa.Double(), as_float=lambda value: value),
+    "decimal": DECIMAL,
+}
+_DOCUMENT_FLOAT = Codec(
+    sa.Text(), float_key, float_from, lambda key: sa.cast(sa.func.substr(key, inline(17)), sa.Double)
+)
+
+
+class SqliteStorage(Storage):
+    dialect = SqliteDialect()
+    now = sa.literal_column("((julianday('now') - 2440587.5) * 86400)", sa.Double)
+    catalog = """
+        SELECT 'column', name FROM pragma_table_info(?1)
+        UNION ALL SELECT 'index', name FROM sqlite_master WHERE tbl_name = ?1 AND type IN ('index', 'trigger')
+        UNION ALL SELECT 'companion', name FROM sqlite_master
+        WHERE type = 'table' AND (name = ?1 || '_words' OR name GLOB ?1 || '_values_*')
+    """
+    text_type = document_type = sa.Text()
+    document_forms = {"float": float_key, "decimal": decimal_key}  # noqa: RUF012
+    row_id = "row_id"
+
+    def codec(self, type_: ValueType) -> Codec:
+        return _CODECS.get(type_, _INTEGER)
+
+    def own_columns(self, *, searchable: bool) -> list[sa.Column[Any]]:
+        # Declared, since VACUUM may renumber an implicit rowid.
+        return [sa.Column(self.row_id, sa.Integer, primary_key=True)]
+
+    def scalar(self, document: Sql, path: Path, type_: ValueType) -> Binding:
+        return Binding(_member(document, path), _DOCUMENT_FLOAT if type_ == "float" else self.codec(type_))
+
+    def is_null(self, document: Sql, path: Path) -> Sql:
+        return _member(document, path).is_(None)
+
+    def exists(self, document: Sql, path: Path) -> Sql:
+        return sa.func.json_type(document, inline(_spelt(path))).is_not(None)
+
+    def elements(self, document: Sql, path: Path, *, distinct: bool) -> sa.FromClause:
+        each = sa.func.json_each(_member(document, path)).table_valued("value")
+        if not distinct:
+            return each
+        once = sa.select(sa.func.json_group_array(each.c.value.distinct())).correlate_except(each)
+        return sa.func.json_each(once.scalar_subquery()).table_valued("value")
+
+    def wanted(self, width: int) -> tuple[sa.FromClause, Sequence[Sql]]:
+        each = sa.func.json_each(operand(0, sa.Text(), _tuples)).table_valued("value")
+        return each, [_member(each.c.value, (number,)) for number in range(width)]
+
+    def ordered_index(self, table: sa.Table, fields: Sequence[Binding], where: Sql | None) -> Build:
+        def build(name: str, in_use: bool) -> list[str]:
+            index = sa.Index(name, *(field.sql for field in fields), sqlite_where=where)
+            return [self.ddl(sa.schema.CreateIndex(index))]
+
+        return build
+
+    def word_index(self, table: sa.Table) -> Build:
+        index = self.quoted(f"{table.name}_words")
+        add = (
+            f"INSERT INTO {index} (rowid, tokens) SELECT new.row_id, new.words {{}} WHERE new.words NOT NULL"
+        )
+        return lambda name, in_use: [
+            f"CREATE VIRTUAL TABLE IF NOT EXISTS {index} USING fts5(tokens, tokenize = ascii)",
+            f"DELETE FROM {index}",
+            add.format(f"FROM {self.quoted(table.name)} AS new"),
+            *self._triggers(
+                name, table, "words", add.format(""), f"DELETE FROM {index} WHERE rowid = old.row_id"
+            ),
+        ]
+
+    def search(self, table: sa.Table, search: Search) -> Sql:
+        def query(words: Sequence[str]) -> str:
+            wanted = alternatives(search.paths, words, phrase=search.phrase)
+            return " AND ".join('("' + '" OR "'.join(runs) + '")' for runs in wanted)
+
+        index = sa.table(f"{table.name}_words", sa.column("rowid"), sa.column("tokens"))
+        matches = index.c.tokens.bool_op("MATCH")(operand(search.slot, sa.Text(), query))
+        return table.c.row_id.in_(sa.select(index.c.rowid).where(matches))
+
+    def value_index(self, table: sa.Table, path: Path) -> Build:
+        index, place = self.quoted(_values_table(table, path)), inline(_spelt(path))
+        # DISTINCT, since the upsert that fires a trigger overrules an OR IGNORE in it.
+        add = (
+            f"INSERT INTO {index} SELECT DISTINCT atom, new.row_id "
+            f"FROM {{}} json_tree(new.document, {place}) WHERE atom NOT NULL"
+        )
+        remove = (
+            f"DELETE FROM {index} WHERE row_id = old.row_id "
+            f"AND value IN (SELECT atom FROM json_tree(old.document, {place}))"
+        )
+        return lambda name, in_use: [
+            f"CREATE TABLE IF NOT EXISTS {index} (value, row_id, PRIMARY KEY (value, row_id)) WITHOUT ROWID",
+            f"DELETE FROM {index}",
+            add.format(f"{self.quoted(table.name)} AS new,"),
+            *self._triggers(name, table, "document", add.format(""), remove),
+        ]
+
+    def lookup(self, table: sa.Table, path: Path, probe: Probe) -> Sql:
+        index = sa.table(_values_table(table, path), sa.column("value"), sa.column("row_id"))
+        value, codec = index.c.value, self.scalar(index.c.value, (), probe.type).codec
+        if probe.many:
+            holds = self.dialect.among(value, codec, probe.slot)
+        else:
+            holds = value == operand(probe.slot, codec.type, codec.encode)
+        return table.c.row_id.in_(sa.select(index.c.row_id).where(holds))
+
+    def scrub(self, table: str, companions: Collection[str]) -> list[str]:
+        # FTS5 only marks a deleted row's words, until their segments are merged.
+        index = self.quoted(f"{table}_words")
+        return (
+            [f"INSERT INTO {index} ({index}) VALUES ('optimize')"] if f"{table}_words" in companions else []
+        )
+
+    def _triggers(self, name: str, table: sa.Table, column: str, add: str, remove: str) -> list[str]:
+        on = f"ON {self.quoted(table.name)}"
+        change = f"UPDATE {on} WHEN old.{column} IS NOT new.{column}"
+        return [
+            f"CREATE TRIGGER {self.quoted(name)} AFTER INSERT {on} BEGIN {add}; END",
+            f"CREATE TRIGGER {self.quoted(name + '_u')} AFTER {change} BEGIN {remove}; {add}; END",
+            f"CREATE TRIGGER {self.quoted(name + '_d')} AFTER DELETE {on} BEGIN {remove}; END",
+        ]
+
+
+def _spelt(path: Path) -> str:
+    return "$" + "".join(
+        f"[{min(step, 2**31 - 1)}]" if isinstance(step, int) else f".{step}" for step in path
+    )
+
+
+def _member(document: Sql, path: Path) -> Sql:
+    return sa.func.json_extract(document, inline(_spelt(path))) if path else document
+
+
+def _tuples(keys: Iterable[Sequence[str]]) -> str:
+    return msgspec.json.encode([list(map(escape, key)) for key in keys]).decode()
+
+
+def _values_table(table: sa.Table, path: Path) -> str:
+    return f"{table.name}_values_{digest(path)}"

@@ -1,0 +1,41 @@
+"""A store in one SQLite file."""
+
+from pathlib import Path
+
+from sqlalchemy import make_url
+from sqlalchemy.exc import ArgumentError
+
+from wowquery.spi import SettingsError, StoreContext
+from wowquery_sql.sqlite.database import SqliteDatabase
+from wowquery_sql.sqlite.storage import SqliteStorage
+from wowquery_sql.stored.store import SqlStore
+
+_FORMS = "write sqlite:///relative/path.db or sqlite:////absolute/path.db"
+
+
+class SqliteStore(SqlStore):
+    def __init__(self, context: StoreContext) -> None:
+        if context.properties.query_url is not None or context.query_client is not None:
+            raise _refusal(
+                context, "query-url", "SQLite has no replicas, and its reads never hold up writes: remove it"
+            )
+        super().__init__(context, SqliteDatabase(_file(context), context), SqliteStorage())
+
+
+def _file(context: StoreContext) -> Path:
+    """Of an engine that is handed in, only the file is used: its connections cannot be read on the loop."""
+    try:
+        url = make_url(context.properties.url.reveal()) if context.client is None else context.client.url
+    except (ArgumentError, ValueError) as error:
+        raise _refusal(context, "url", f"it is not a SQLite URL: {_FORMS}") from error
+    if url.host:
+        raise _refusal(context, "url", f"{url.host!r} stands where a host would: {_FORMS}")
+    if url.database in (None, "", ":memory:") or url.query.get("mode") == "memory":
+        raise _refusal(context, "url", f"it names no file: use memory:// for a store in memory, or {_FORMS}")
+    if url.query:
+        raise _refusal(context, "url", f"it takes no parameters: remove {', '.join(url.query)}")
+    return Path(str(url.database)).expanduser().absolute()
+
+
+def _refusal(context: StoreContext, key: str, message: str) -> SettingsError:
+    return SettingsError.at(f"wow.stores.{context.name}.{key}", "invalid-value", message)

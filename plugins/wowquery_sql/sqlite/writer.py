@@ -1,0 +1,169 @@
+"""Write transactions, one at a time. Each begins and reads on the loop, and commits on a thread."""
+
+import asyncio
+import random
+import sqlite3
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager, suppress
+from functools import lru_cache
+from itertools import chain
+from time import perf_counter
+from typing import Any, TypeVar
+
+from wowquery_sql.bindings import Rows
+from wowquery_sql.sqlite.connection import Connection
+from wowquery_sql.sqlite.dialect import SqliteDialect
+from wowquery_sql.sqlite.errors import FAULTS, is_locked
+from wowquery_sql.statements import Values
+from wowquery_sql.stored.database import Batch, Command, Insert
+
+T = TypeVar("T")
+
+LOCK_WAIT = 120.0
+"""Seconds to wait for another process's write, which may be the building of an index."""
+
+_READERS_WAIT = 2.0
+_ROWS_PER_STATEMENT = (128, 32, 8, 2, 1)
+_SETTINGS = (
+    "PRAGMA journal_mode = WAL",
+    "PRAGMA synchronous = FULL",
+    "PRAGMA fullfsync = ON",
+    "PRAGMA secure_delete = ON",
+    "PRAGMA cache_size = -32768",
+    "PRAGMA wal_autocheckpoint = 4000",
+    f"PRAGMA journal_size_limit = {64 << 20}",
+)
+
+
+class Writer:
+    """It is also the session of whoever holds its turn."""
+
+    def __init__(self, connection: Connection, translate: Callable[[Exception], Exception]) -> None:
+        self.seconds = 0.0
+        """What the current session has spent in the store."""
+        self._connection = connection
+        self._translate = translate
+        self._thread = ThreadPoolExecutor(1, "wowquery-sqlite-write")
+        self._turn = asyncio.Lock()
+        self._work: asyncio.Future[Any] | None = None
+        self._configured = False
+        self._erased_in_wal = False
+
+    @asynccontextmanager
+    async def session(self) -> AsyncIterator["Writer"]:
+        await self._turn.acquire()
+        try:
+            await self._begin()
+            self.seconds = 0.0
+            yield self
+        finally:
+            if self._work is None or self._work.done():
+                self._end()
+            else:
+                self._work.add_done_callback(lambda _: self._end())
+
+    async def fetch(self, sql: str, parameters: Values) -> Rows:
+        connection, started = self._connection, perf_counter()
+        try:
+            rows = connection.fetch_briefly(sql, parameters)
+            return await self._on_thread(lambda: connection.fetch(sql, parameters)) if rows is None else rows
+        except FAULTS as error:
+            raise self._translate(error) from error
+        finally:
+            self.seconds += perf_counter() - started
+
+    async def commit(
+        self, commands: Sequence[Command] = (), batches: Sequence[Batch] = (), *, erases: bool = False
+    ) -> None:
+        started = perf_counter()
+        statements = [*commands, *chain.from_iterable(map(_inserts, batches))]
+        try:
+            await self._on_thread(lambda: self._write(statements, erases))
+        except FAULTS as error:
+            raise self._translate(error) from error
+        finally:
+            self.seconds += perf_counter() - started
+
+    async def close(self) -> None:
+        async with self._turn:
+            # The last connection to close writes the WAL back.
+            await asyncio.get_running_loop().run_in_executor(self._thread, self._connection.close)
+            self._thread.shutdown()
+
+    async def _begin(self) -> None:
+        """Polls, as SQLite's own wait does, but without holding a thread that cannot be cancelled."""
+        deadline = perf_counter() + LOCK_WAIT
+        while True:
+            try:
+                if not self._configured:
+                    await self._on_thread(self._configure)
+                self._connection.driver.execute("BEGIN IMMEDIATE")
+                return
+            except sqlite3.Error as error:
+                if not is_locked(error) or perf_counter() > deadline:
+                    raise self._translate(error) from error
+            await asyncio.sleep(random.uniform(0.0005, 0.003))
+
+    def _end(self) -> None:
+        try:
+            with suppress(sqlite3.ProgrammingError):  # It was closed, so nothing began.
+                self._connection.driver.rollback()
+        finally:
+            self._work = None
+            self._turn.release()
+
+    async def _on_thread(self, work: Callable[[], T]) -> T:
+        self._work = started = self._connection.start(self._thread, work)
+        return await self._connection.finish(started)
+
+    def _configure(self) -> None:
+        for setting in _SETTINGS:
+            self._connection.fetch(setting, ())
+        self._configured = True
+
+    def _write(self, statements: Sequence[Command], erases: bool) -> None:
+        driver = self._connection.driver
+        for sql, parameters in statements:
+            driver.execute(sql, parameters)
+        driver.execute("COMMIT")
+        if erases or self._erased_in_wal:
+            self._truncate_wal(_READERS_WAIT if erases else 0)
+
+    def _truncate_wal(self, wait: float) -> None:
+        """The WAL holds earlier versions of pages. If a long read needs them, the next commit tries again."""
+        self._erased_in_wal = True
+        self._connection.wait_for_locks(wait)
+        try:
+            with suppress(sqlite3.OperationalError):
+                self._erased_in_wal = bool(
+                    self._connection.fetch("PRAGMA wal_checkpoint(TRUNCATE)", ())[0][0]
+                )
+        finally:
+            self._connection.wait_for_locks(0)
+
+
+def _inserts(batch: Batch) -> Iterator[Command]:
+    """Many rows to a statement, since the thread has to win the GIL back after each."""
+    width, values = len(batch.columns), list(chain.from_iterable(zip(*batch.columns, strict=True)))
+    start = 0
+    for rows in _ROWS_PER_STATEMENT:
+        while (end := start + rows * width) <= len(values):
+            yield Command(_insert_sql(batch.insert, rows), values[start:end])
+            start = end
+
+
+@lru_cache(maxsize=1024)
+def _insert_sql(insert: Insert, rows: int) -> str:
+    # By hand, since SQLAlchemy would take tens of milliseconds over thousands of parameters.
+    quote = SqliteDialect.sql.identifier_preparer.quote
+    row = f"({', '.join('?' * len(insert.columns))})"
+    columns = ", ".join(map(quote, insert.columns))
+    # FAIL spares a journal for each statement. After a failure the whole transaction is rolled back anyway.
+    sql = f"INSERT OR FAIL INTO {quote(insert.table.name)} ({columns}) VALUES {', '.join([row] * rows)}"
+    if not insert.key:
+        return sql
+    updates = ", ".join(
+        f"{quote(name)} = excluded.{quote(name)}" for name in insert.columns if name not in insert.key
+    )
+    return f"{sql} ON CONFLICT ({', '.join(map(quote, insert.key))}) DO UPDATE SET {updates}"

@@ -1,0 +1,53 @@
+"""SQLAlchemy statements as text that runs on a driver's connection, with every value bound."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from operator import itemgetter
+from typing import Any, TypeAlias
+
+from sqlalchemy import ClauseElement, Dialect, bindparam, literal_column
+from sqlalchemy.sql.compiler import SQLCompiler
+from sqlalchemy.types import TypeEngine
+
+from wowquery_sql.bindings import Sql, unchanged
+
+Values: TypeAlias = Sequence[Any]
+
+
+@dataclass(frozen=True)
+class _Source:
+    read: Callable[[Values], Any]
+
+
+def operand(slot: int, type_: TypeEngine[Any], encode: Callable[[Any], Any] = unchanged) -> Sql:
+    """A parameter that takes its value from a slot, each time that the statement runs."""
+    source = _Source(itemgetter(slot) if encode is unchanged else lambda values: encode(values[slot]))
+    return bindparam(None, source, type_=type_)
+
+
+def inline(value: int | float | str) -> Sql:
+    """A constant of this package's own, never a user's value."""
+    return literal_column("'" + value.replace("'", "''") + "'" if isinstance(value, str) else repr(value))
+
+
+class Prepared:
+    """A compiled statement, and the way from a call's values to its parameters."""
+
+    __slots__ = ("_readers", "sql")
+
+    def __init__(self, statement: ClauseElement, dialect: Dialect) -> None:
+        compiled = statement.compile(dialect=dialect)
+        self.sql = compiled.string
+        self._readers = _readers(compiled) if isinstance(compiled, SQLCompiler) else []
+
+    def parameters(self, values: Values) -> list[Any]:
+        return [read(values) for read in self._readers]
+
+
+def _readers(compiled: SQLCompiler) -> list[Callable[[Values], Any]]:
+    bound = compiled.params
+    return [_reader(bound[name]) for name in compiled.positiontup or ()]
+
+
+def _reader(value: object) -> Callable[[Values], Any]:
+    return value.read if isinstance(value, _Source) else lambda _: value

@@ -1,0 +1,150 @@
+"""The indexes of a table of records: those of the scope, and those that the model declares."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import takewhile
+
+from wowquery.spi import Either, Entry, Field, ListOf, MapOf, Object, Scalar, Shape
+from wowquery_sql.bindings import Binding, Steps
+from wowquery_sql.stored.ddl import IndexPlan
+from wowquery_sql.stored.documents import DocumentFields, document_path
+from wowquery_sql.stored.layout import IDENTIFIERS, Layout
+from wowquery_sql.stored.names import digest
+from wowquery_sql.text import BRIEF_BYTES
+
+TENANT = Field(("tenantId",), "text", nullable=False)
+_OWNER = Field(("ownerId",), "text")
+_SPACE = Field(("spaceId",), "text")
+_DELETED = Field(("deleted",), "boolean")
+
+_MOST_FIELDS = 24
+_IDENTIFIER_BYTES = 516
+_FIXED_BYTES = {"uuid": 40, "decimal": 32}
+_NUMBER_BYTES = 16
+
+
+@dataclass(frozen=True)
+class OrderedIndex(IndexPlan):
+    fields: Sequence[Steps]
+    """After the tenant."""
+
+
+@dataclass(frozen=True)
+class ValueIndex(IndexPlan):
+    """Finds the records that hold a value in a list or map."""
+
+    root: Steps
+    declared: Steps
+    """The path as declared, at or beneath `root`, without its list levels."""
+
+
+def planned_indexes(layout: Layout) -> list[IndexPlan]:
+    return list(_Planner(layout).plans())
+
+
+def key_fields(layout: Layout) -> list[Field]:
+    return [Field((name,), "integer" if name == "version" else "text", False) for name in layout.schema.key]
+
+
+class _Planner:
+    def __init__(self, layout: Layout) -> None:
+        self._layout = layout
+        self._storage = layout.storage
+        self._document = DocumentFields(layout.storage, layout.table.c.document)
+        self._scoped = layout.schema.kind == "snapshot"
+        self._ending = [*key_fields(layout)[1:], *([_DELETED] if self._scoped else [])]
+
+    def plans(self) -> Iterator[IndexPlan]:
+        if self._scoped:
+            yield self._ordered("ownerId", [_OWNER], only_with=_OWNER)
+            yield self._ordered("spaceId", [_SPACE], only_with=_SPACE)
+        if self._layout.searchable:
+            yield IndexPlan(
+                digest("words"), "its Text() fields", self._storage.word_index(self._layout.table)
+            )
+        for paths in self._layout.schema.indexes:
+            yield from self._declared(paths)
+
+    def _declared(self, paths: Sequence[str]) -> Iterator[IndexPlan]:
+        about, leading, unbroken = ", ".join(paths), [], True
+        for path in paths:
+            root, declared, field = _resolve(self._layout.schema.root, path)
+            if field is None or not self._fits([field]):
+                unbroken = False
+                place = document_path(root)
+                build = self._storage.value_index(self._layout.table, place)
+                yield ValueIndex(digest("values", place), path, build, root, declared)
+            elif unbroken and field.steps != TENANT.steps:
+                leading.append(field)
+        if leading:
+            yield self._ordered(about, leading)
+            if self._scoped and all(field.steps != _OWNER.steps for field in leading):
+                # It holds nothing for a model without owners.
+                yield self._ordered(f"ownerId, {about}", [_OWNER, *leading], only_with=_OWNER)
+
+    def _ordered(self, about: str, leading: list[Field], only_with: Field | None = None) -> OrderedIndex:
+        while not self._fits(leading):
+            leading = leading[:-1]
+        fields = {field.steps: self._bind(field) for field in (TENANT, *leading, *self._ending)}
+        where = None if only_with is None else self._bind(only_with).sql.is_not(None)
+        build = self._storage.ordered_index(self._layout.table, list(fields.values()), where)
+        definition = digest([document_path(steps) for steps in fields], where is None)
+        return OrderedIndex(definition, about, build, list(fields)[1:])
+
+    def _bind(self, field: Field) -> Binding:
+        binding = self._layout.bindings.get(field.steps) or self._document.bind(field)
+        return binding if binding.brief is None else Binding(binding.brief, binding.codec)
+
+    def _fits(self, leading: Sequence[Field]) -> bool:
+        """Whether an entry fits the server's limit, whatever the fields hold."""
+        limit = self._storage.index_bytes
+        if limit is None:
+            return True
+        sizes = {field.steps: self._most_bytes(field) for field in (TENANT, *leading, *self._ending)}
+        return len(leading) <= _MOST_FIELDS and sum(sizes.values()) <= limit
+
+    def _most_bytes(self, field: Field) -> float:
+        if field.steps in IDENTIFIERS:
+            return _IDENTIFIER_BYTES
+        if field.type == "text":
+            return BRIEF_BYTES + 4 if field.steps in self._layout.bindings else float("inf")
+        return _FIXED_BYTES.get(field.type or "", _NUMBER_BYTES)
+
+
+def _resolve(shape: Shape, path: str) -> tuple[Steps, Steps, Field | None]:
+    """A path's steps up to its first list, its steps without lists, and its field if it is one scalar."""
+    segments = path.split(".")
+    steps: Steps = ()
+    root: Steps | None = None
+    while True:
+        match shape:
+            case Either(options):
+                name = _option(options, segments)
+                steps, shape = (*steps, name), options[name]
+            case ListOf(element) if segments and segments[0].isdecimal():
+                steps, shape = (*steps, int(segments.pop(0))), element
+            case ListOf(element):
+                root, shape = root or steps, element
+            case Object(members) if segments:
+                steps, shape = (*steps, segments[0]), members[segments.pop(0)]
+            case MapOf(value) if segments:
+                steps, shape = (*steps, Entry(segments.pop(0))), value
+            case _:
+                field = Field(steps, shape.type) if isinstance(shape, Scalar) and root is None else None
+                named = takewhile(lambda step: not isinstance(step, int), root or steps)
+                return tuple(named), without_positions(steps), field
+
+
+def without_positions(steps: Steps) -> Steps:
+    return tuple(step for step in steps if not isinstance(step, int))
+
+
+def _option(options: Mapping[str, Shape], segments: Sequence[str]) -> str:
+    """The first option of a union that the rest of a path can lead through."""
+
+    def leads(option: Shape) -> bool:
+        if isinstance(option, Object):
+            return bool(segments) and segments[0] in option.members
+        return isinstance(option, ListOf | MapOf) if segments else isinstance(option, Scalar)
+
+    return next((name for name, option in options.items() if leads(option)), next(iter(options)))

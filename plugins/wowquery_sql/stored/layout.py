@@ -1,0 +1,110 @@
+"""The table of one kind of record: its JSON, a column for each scalar that objects lead to, and the rest."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import sqlalchemy as sa
+
+from wowquery.spi import Either, Object, Row, Scalar, Schema, passages, searchable_paths
+from wowquery_sql.bindings import Binding, Codec, Steps, unchanged
+from wowquery_sql.stored.database import Batch, Insert
+from wowquery_sql.stored.documents import DocumentMaker, document_json, members_of
+from wowquery_sql.stored.names import column_name
+from wowquery_sql.stored.storage import Storage
+from wowquery_sql.stored.words import record_words
+from wowquery_sql.text import BRIEF, TEXT, abbreviated
+
+IDENTIFIERS = {("tenantId",), ("aggregateId",), ("ownerId",), ("spaceId",), ("requestId",)}
+"""The text fields whose length the core limits."""
+
+# As many as fit one of PostgreSQL's 8 kB rows, whatever they hold.
+_MOST_FIELDS = 150
+
+
+@dataclass(frozen=True)
+class _Column:
+    name: str
+    codec: Codec
+    abbreviated: bool
+    """If so, long text stands whole in a second column."""
+
+    @property
+    def whole(self) -> str:
+        return f"{self.name}_whole"
+
+
+class Layout:
+    def __init__(self, storage: Storage, schema: Schema, name: str) -> None:
+        self.storage = storage
+        self.schema = schema
+        self.searchable = bool(searchable_paths(schema))
+        scalars = sorted(_scalars(schema.root, ()), key=lambda found: (len(found[0]), found[0]))
+        self._columns = {steps: self._column(steps, scalar) for steps, scalar in scalars[:_MOST_FIELDS]}
+        self._remainder = DocumentMaker(storage.document_forms, self._columns).remainder(schema.root)
+        key = [column_name((member,)) for member in schema.key]
+        written = list(self._written(key))
+        own = storage.own_columns(searchable=self.searchable)
+        self.table = sa.Table(name, sa.MetaData(), *own, *written, sa.UniqueConstraint(*key))
+        self._insert = Insert(self.table, [column.name for column in written], key)
+        self.bindings: dict[Steps, Binding] = {
+            steps: self._bind(each) for steps, each in self._columns.items()
+        }
+
+    def batch(self, rows: Sequence[Row]) -> Batch:
+        # Column by column, which keeps the loops inside comprehensions.
+        keys = [row.keys for row in rows]
+        found: dict[tuple[str, ...], list[Any]] = {(): keys}
+        columns: list[Sequence[Any]] = []
+        for steps, column in self._columns.items():
+            values, encode = _at(found, steps), column.codec.encode
+            if encode is not unchanged:
+                values = [None if value is None else encode(value) for value in values]
+            columns += _abbreviations(values) if column.abbreviated else [values]
+        columns.append([document_json(self._remainder(each)) for each in keys])
+        if self.searchable:
+            columns.append([record_words(passages(self.schema, each)) for each in keys])
+        columns.append([row.record for row in rows])
+        return Batch(self._insert, columns)
+
+    def _column(self, steps: tuple[str, ...], scalar: Scalar) -> _Column:
+        long = scalar.type == "text" and steps not in IDENTIFIERS and self.storage.index_bytes is not None
+        return _Column(column_name(steps), self.storage.codec(scalar.type), long)
+
+    def _written(self, key: Sequence[str]) -> Iterator[sa.Column[Any]]:
+        text = self.storage.text_type
+        for column in self._columns.values():
+            type_ = text if column.codec is TEXT else column.codec.type
+            yield sa.Column(column.name, type_, nullable=column.name not in key)
+            if column.abbreviated:
+                yield sa.Column(column.whole, text)
+        yield sa.Column("document", self.storage.document_type, nullable=False)
+        if self.searchable:
+            yield sa.Column("words", text)
+        yield sa.Column("record", sa.LargeBinary, nullable=False)
+
+    def _bind(self, column: _Column) -> Binding:
+        own = self.table.c[column.name]
+        if column.abbreviated:
+            return Binding(sa.func.coalesce(self.table.c[column.whole], own), column.codec, brief=own)
+        return Binding(own, column.codec, nullable=bool(own.nullable))
+
+
+def _scalars(shape: Object | Either, steps: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], Scalar]]:
+    for name, member in members_of(shape).items():
+        if isinstance(member, Scalar):
+            yield (*steps, name), member
+        elif isinstance(member, Either) or (isinstance(member, Object) and not member.recursive):
+            yield from _scalars(member, (*steps, name))
+
+
+def _at(found: dict[tuple[str, ...], list[Any]], steps: tuple[str, ...]) -> list[Any]:
+    if steps not in found:
+        name = steps[-1]
+        found[steps] = [None if holder is None else holder.get(name) for holder in _at(found, steps[:-1])]
+    return found[steps]
+
+
+def _abbreviations(texts: list[str | None]) -> list[Sequence[str | None]]:
+    whole = [text if text and len(text) > BRIEF else None for text in texts]
+    return [[text and abbreviated(text) for text in texts] if any(whole) else texts, whole]

@@ -1,0 +1,32 @@
+"""Names for tables, columns and indexes that no server cuts short or confuses by case."""
+
+import re
+import secrets
+from hashlib import blake2b
+
+LONGEST = 63
+LONGEST_PREFIX = 40
+
+
+def digest(*parts: object) -> str:
+    return blake2b(repr(parts).encode(), digest_size=5).hexdigest()
+
+
+def table_name(prefix: str, model: str, role: str, generation_id: str = "") -> str:
+    return _readable(f"{prefix}{model}_{role}", digest(prefix, model, role, generation_id))
+
+
+def column_name(steps: tuple[str, ...]) -> str:
+    if len(steps) == 1 and steps[0] != "state":
+        return re.sub("[A-Z]", r"_\g<0>", steps[0]).lower()
+    # It leaves room for a suffix.
+    return _readable("_".join(steps)[:40], digest(*steps))
+
+
+def index_name(prefix: str, definition: str) -> str:
+    """New each time: a promoted table keeps its indexes' names, and the next staged one needs its own."""
+    return f"{prefix}{secrets.token_hex(5)}_{definition}"
+
+
+def _readable(words: str, unique: str) -> str:
+    return f"{re.sub('[^a-z0-9_]', '_', words.lower())[: LONGEST - len(unique) - 1]}_{unique}"

@@ -1,0 +1,96 @@
+"""What the stored format asks of a server, beyond its dialect."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, TypeAlias
+
+import sqlalchemy as sa
+
+from wowquery.spi import Search, ValueType
+from wowquery_sql.bindings import Binding, Codec, Sql
+from wowquery_sql.dialect import Dialect
+
+Path: TypeAlias = tuple[str | int, ...]
+"""A way into a key document. Its names are safe to write into SQL."""
+
+Build: TypeAlias = Callable[[str, bool], Sequence[str]]
+"""The DDL of an index, given its name and whether the table is in use."""
+
+
+@dataclass(frozen=True)
+class Probe:
+    """A value, or one of several, that a key document must hold. Any number in its path is some element."""
+
+    path: Path
+    type: ValueType
+    slot: int
+    many: bool
+
+
+class Storage(ABC):
+    dialect: ClassVar[Dialect]
+    now: ClassVar[Sql]
+    """The server's time, in epoch seconds."""
+    catalog: ClassVar[str]
+    """Given a table's name, selects (kind, name) of each `column`, `index`, `invalid` index and `companion`
+    table, whose name starts with the table's."""
+    text_type: ClassVar[sa.Text]
+    document_type: ClassVar[sa.types.TypeEngine[Any]]
+    document_forms: ClassVar[Mapping[ValueType, Callable[[Any], Any]]] = {}
+    """Encoders for the keys that the server would not read back exactly from plain JSON."""
+    index_bytes: ClassVar[int | None] = None
+    """The limit on an index's entry. With one, long text is abbreviated."""
+    row_id: ClassVar[str]
+
+    @abstractmethod
+    def codec(self, type_: ValueType) -> Codec:
+        """For a column."""
+
+    @abstractmethod
+    def own_columns(self, *, searchable: bool) -> list[sa.Column[Any]]:
+        """What the server needs in a table of records, `row_id` included."""
+
+    @abstractmethod
+    def scalar(self, document: Sql, path: Path, type_: ValueType) -> Binding: ...
+
+    @abstractmethod
+    def is_null(self, document: Sql, path: Path) -> Sql: ...
+
+    @abstractmethod
+    def exists(self, document: Sql, path: Path) -> Sql: ...
+
+    @abstractmethod
+    def elements(self, document: Sql, path: Path, *, distinct: bool) -> sa.FromClause:
+        """A row for each element of a list, in the column `value`, which is a document itself."""
+
+    @abstractmethod
+    def wanted(self, width: int) -> tuple[sa.FromClause, Sequence[Sql]]:
+        """The tuples of text in slot 0, as a table and its columns."""
+
+    @abstractmethod
+    def ordered_index(self, table: sa.Table, fields: Sequence[Binding], where: Sql | None) -> Build: ...
+
+    @abstractmethod
+    def word_index(self, table: sa.Table) -> Build: ...
+
+    @abstractmethod
+    def search(self, table: sa.Table, search: Search) -> Sql: ...
+
+    @abstractmethod
+    def value_index(self, table: sa.Table, path: Path) -> Build:
+        """Of all the values beneath a path of the key document."""
+
+    @abstractmethod
+    def lookup(self, table: sa.Table, path: Path, probe: Probe) -> Sql:
+        """The rows that may hold the probe, from the value index at the path."""
+
+    def scrub(self, table: str, companions: Collection[str]) -> list[str]:
+        """What takes deleted rows' traces out of a table's indexes."""
+        return []
+
+    def quoted(self, name: str) -> str:
+        return self.dialect.sql.identifier_preparer.quote(name)
+
+    def ddl(self, statement: sa.schema.BaseDDLElement) -> str:
+        return str(statement.compile(dialect=self.dialect.sql))

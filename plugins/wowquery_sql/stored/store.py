@@ -1,0 +1,39 @@
+"""What the stores that keep logs and generations share."""
+
+from wowquery.spi import Logs, SettingsError, Store, StoreContext, Views
+from wowquery_sql.stored.database import Database
+from wowquery_sql.stored.log import SqlLogs
+from wowquery_sql.stored.names import LONGEST_PREFIX
+from wowquery_sql.stored.registry import Registry
+from wowquery_sql.stored.storage import Storage
+from wowquery_sql.stored.views import SqlViews
+
+
+class SqlStore(Store):
+    def __init__(self, context: StoreContext, database: Database, storage: Storage) -> None:
+        super().__init__(context)
+        if (length := len(context.properties.prefix)) > LONGEST_PREFIX:
+            raise SettingsError.at(
+                f"wow.stores.{context.name}.prefix",
+                "out-of-range",
+                f"it has {length} characters, and table names leave room for {LONGEST_PREFIX}: shorten it",
+            )
+        self.database = database
+        self._registry = Registry(database, storage, context)
+        self._logs = SqlLogs(self._registry)
+        self._views = SqlViews(self._registry)
+
+    async def open(self) -> None:
+        await self.database.open()
+        await self._registry.check_format()
+
+    async def close(self) -> None:
+        await self.database.close()
+
+    @property
+    def logs(self) -> Logs:
+        return self._logs
+
+    @property
+    def views(self) -> Views:
+        return self._views
