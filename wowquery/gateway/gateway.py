@@ -90,15 +90,20 @@ class Gateway:
         return answer
 
     def stream(
-        self, served: Served, query: Document, access: Access, after: str | None = None
+        self, served: Served, query: Document, access: Access, after: str | None = None, patient: bool = True
     ) -> AsyncGenerator[StreamChunk, None]:
-        """A `list` beyond the list limits, from its start or after a position, in one chunk or more."""
+        """A `list` beyond the list limits, from its start or after a position, in one chunk or more.
+
+        Unless `patient`, a later chunk may be refused as `Busy`, as the first may.
+        """
         parsed = _parsed(query)
         if not isinstance(parsed, ListQuery):
             raise MalformedQuery.at(
                 "kind", "invalid-request", f"only a list is streamed, not a {parsed.kind}"
             )
-        return stream(self.path, served, Chunk(parsed, self._properties.stream.chunk_size, after), access)
+        return stream(
+            self.path, served, Chunk(parsed, self._properties.stream.chunk_size, after), access, patient
+        )
 
     def aggregate(self, model: Model | str, id: Identifier, access: Access) -> AggregateRead:
         """For `get` and `history`."""

@@ -27,14 +27,14 @@ class StreamChunk(Answer):
 
 
 async def stream(
-    path: ReadPath, served: Served, first: Chunk, access: Access
+    path: ReadPath, served: Served, first: Chunk, access: Access, patient: bool
 ) -> AsyncGenerator[StreamChunk, None]:
     """Each chunk is planned anew, so the scope holds all along. Relative times stay as they began."""
     wanted, now, later = first, path.clock(), False
     while True:
         planned, lowering = await path.prepare(served, wanted, access, now, later)
         assert isinstance(planned, RowsPlan)
-        records, more = await path.select(served, planned, lowering, patient=later)
+        records, more = await path.select(served, planned, lowering, patient and later)
         chunk = StreamChunk(masking(served, access), records, planned, more)
         yield chunk
         if chunk.last:
