@@ -1,19 +1,143 @@
 """The query plane for event-sourced Python applications."""
 
+from typing import TYPE_CHECKING
+
+from wowquery.api.query_api import QueryApi, Reader
+from wowquery.api.records import RecordReader
+from wowquery.api.snapshots import SnapshotReader
+from wowquery.blocking import BlockingPlane
+from wowquery.errors import (
+    AggregateNotFound,
+    Busy,
+    DatasetNotFound,
+    DecodeFailed,
+    Forbidden,
+    InvalidCommit,
+    InvalidQuery,
+    MalformedQuery,
+    MalformedRequest,
+    MinVersionNotReached,
+    ModelError,
+    NotCaughtUp,
+    NotFound,
+    OutcomeUnknown,
+    PlaneClosed,
+    QueryFailed,
+    QueryTimeout,
+    RequestConflict,
+    SettingsError,
+    StorageFailed,
+    StorageUnavailable,
+    TooManyGroups,
+    Unauthenticated,
+    VersionConflict,
+    Violation,
+    WowError,
+)
+from wowquery.feed.status import ModelStatus
+from wowquery.gateway.entries import Scope
+from wowquery.gateway.explain import Explanation
+from wowquery.gateway.trace import HistoryEntry
 from wowquery.language.aggregation import Elements, Group, Having, Metric
 from wowquery.language.builder import F
 from wowquery.language.filters import Filter
 from wowquery.language.nodes import Sort
 from wowquery.language.parsing import parse_query, to_document
+from wowquery.model.aggregate import AggregateType
+from wowquery.model.caller import Caller
+from wowquery.model.commits import Appended, Commit, Committed, Receipt
+from wowquery.model.dataset import Dataset
+from wowquery.model.events import event
+from wowquery.model.fold import DELETED, Deleted
+from wowquery.model.markers import Epoch, FormerNames, Index, Masked, Sensitive, Text
+from wowquery.model.rows import Count, CursorPage, EventRecord, Operator, Page, RecordedEvent, Snapshot
+from wowquery.plane import QueryPlane
+from wowquery.settings import QueryProperties, WowProperties, load_settings
+
+if TYPE_CHECKING:
+    from wowquery.wiring.container import Container
+else:
+
+    def __getattr__(name):
+        # On demand, because dependency-injector loads every web framework that is installed.
+        if name != "Container":
+            raise AttributeError(f"module 'wowquery' has no attribute {name!r}")
+        from wowquery.wiring.container import Container
+
+        return Container
+
 
 __all__ = [
+    "DELETED",
+    "AggregateNotFound",
+    "AggregateType",
+    "Appended",
+    "BlockingPlane",
+    "Busy",
+    "Caller",
+    "Commit",
+    "Committed",
+    "Container",
+    "Count",
+    "CursorPage",
+    "Dataset",
+    "DatasetNotFound",
+    "DecodeFailed",
+    "Deleted",
     "Elements",
+    "Epoch",
+    "EventRecord",
+    "Explanation",
     "F",
     "Filter",
+    "Forbidden",
+    "FormerNames",
     "Group",
     "Having",
+    "HistoryEntry",
+    "Index",
+    "InvalidCommit",
+    "InvalidQuery",
+    "MalformedQuery",
+    "MalformedRequest",
+    "Masked",
     "Metric",
+    "MinVersionNotReached",
+    "ModelError",
+    "ModelStatus",
+    "NotCaughtUp",
+    "NotFound",
+    "Operator",
+    "OutcomeUnknown",
+    "Page",
+    "PlaneClosed",
+    "QueryApi",
+    "QueryFailed",
+    "QueryPlane",
+    "QueryProperties",
+    "QueryTimeout",
+    "Reader",
+    "Receipt",
+    "RecordReader",
+    "RecordedEvent",
+    "RequestConflict",
+    "Scope",
+    "Sensitive",
+    "SettingsError",
+    "Snapshot",
+    "SnapshotReader",
     "Sort",
+    "StorageFailed",
+    "StorageUnavailable",
+    "Text",
+    "TooManyGroups",
+    "Unauthenticated",
+    "VersionConflict",
+    "Violation",
+    "WowError",
+    "WowProperties",
+    "event",
+    "load_settings",
     "parse_query",
     "to_document",
 ]
