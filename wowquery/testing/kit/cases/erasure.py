@@ -1,0 +1,52 @@
+"""Erasure."""
+
+from wowquery import Commit, F
+from wowquery.feed.feed import generation_of
+from wowquery.testing.kit.bench import Bench, case
+from wowquery.testing.kit.matches import ids
+from wowquery.testing.kit.orders import Added, Order, Placed, order_type, orders
+from wowquery.testing.kit.rows import held
+
+
+class ErasureCases:
+    @case
+    async def test_an_erased_aggregate_is_in_no_generation_and_no_rebuild(self, bench: Bench) -> None:
+        bench.isolate()
+        tenant, former = bench.tenant, order_type(revision=2)
+        commits = [("gone", Placed(1, "secret")), ("kept", Placed(2)), ("gone", Added(1))]
+        plane, store = await bench.plane(orders), await bench.store()
+        await plane.append_all(orders, [Commit(id, [event], tenant=tenant) for id, event in commits])
+        retired = await bench.plane(former)
+        assert await bench.reader(retired).strong().snapshots(former).count() == 2
+        await retired.close()
+        await plane.erase(orders, "gone", tenant=tenant)
+        for _ in ("after the erasure", "after a rebuild"):
+            snapshots, events = bench.reader(plane).snapshots(orders), bench.reader(plane).events(orders)
+            assert await ids(snapshots.list(F.deletion("all"))) == await ids(events.list()) == ["kept"]
+            assert await ids(snapshots.list(F.state.status == "OPEN")) == ["kept"]
+            assert (
+                await snapshots.get("gone", version=1)
+                is await plane.load(orders, "gone", tenant=tenant)
+                is None
+            )
+            log = [(commit.id, commit.version) async for commit, _ in plane.commits(orders)]
+            assert log == [("kept", 1), ("gone", 0)]
+            for model in (orders, former):
+                view = await store.views.view(generation_of(model))
+                for records in (view.snapshots, view.events):
+                    (record,) = await held(records)
+                    assert b'"kept"' in record
+            await plane.rebuild(orders)
+
+    @case
+    async def test_an_erased_id_starts_afresh(self, bench: Bench) -> None:
+        erasing, writing, tenant = await bench.plane(orders), await bench.plane(orders), bench.tenant
+        for total in (1, 2):
+            await writing.append(orders, "o", [Placed(total)], tenant=tenant, request_id="r", owner="ann")
+            await writing.append(orders, "o", [Added(1)], tenant=tenant)
+            await erasing.erase(orders, "o", tenant=tenant)
+        await writing.append(orders, "o", [Placed(3)], tenant=tenant, request_id="r", expected_version=0)
+        for plane in (erasing, writing):
+            (row,) = await bench.reader(plane).snapshots(orders).list()
+            assert (row.version, row.owner_id, row.state) == (1, None, Order("OPEN", 3))
+            assert await bench.reader(plane).events(orders).count() == 1

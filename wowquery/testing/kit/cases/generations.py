@@ -1,0 +1,126 @@
+"""Code that changes while the log stays."""
+
+from dataclasses import dataclass, replace
+from typing import Annotated, Any
+
+from wowquery import Commit, F, Index, QueryPlane, Sensitive, WowError
+from wowquery.feed.feed import generation_of
+from wowquery.spi import Changes
+from wowquery.testing.kit.bench import Bench, Refused, case, outcome
+from wowquery.testing.kit.matches import ids
+from wowquery.testing.kit.orders import Added, Order, Paid, Placed, evolve, order_type, orders
+
+S = F.state
+
+
+@dataclass(frozen=True)
+class CountingOrder:
+    """The state with one more field."""
+
+    status: str
+    total: int
+    note: str | None
+    changes: int
+
+
+@dataclass(frozen=True)
+class MarkedOrder:
+    """The state with one more index and a sensitive field."""
+
+    status: Annotated[str, Index(then=["state.total"])]
+    total: Annotated[int, Index()]
+    note: Annotated[str | None, Sensitive()] = None
+
+
+def _counting(order: CountingOrder | None, event: object) -> CountingOrder:
+    after = evolve(order, event)
+    return CountingOrder(after.status, after.total, after.note, order.changes + 1 if order else 1)
+
+
+def _marked(order: MarkedOrder | None, event: object) -> MarkedOrder:
+    return MarkedOrder(**vars(evolve(order, event)))
+
+
+def _mended(order: Order | None, event: object) -> Any:
+    return evolve(order, replace(event, amount=-event.amount) if isinstance(event, Added) else event)
+
+
+async def _seeded(bench: Bench) -> QueryPlane:
+    bench.isolate()
+    plane = await bench.plane(orders)
+    commits = [("a", Placed(10, "gift")), ("b", Placed(20)), ("a", Added(1))]
+    await plane.append_all(orders, [Commit(id, [event], tenant=bench.tenant) for id, event in commits])
+    assert await bench.reader(plane).snapshots(orders).count() == 2
+    return plane
+
+
+class GenerationCases:
+    @case
+    async def test_old_aggregates_answer_by_a_new_index_mark_or_revision(self, bench: Bench) -> None:
+        await (await _seeded(bench)).close()
+        marked, mended = order_type(state=MarkedOrder, evolve=_marked), order_type(evolve=_mended, revision=2)
+        restarted = await bench.plane(marked)
+        mine = bench.reader(restarted).snapshots(marked)
+        assert [row.state for row in await mine.list(S.total < 15)] == [MarkedOrder("OPEN", 11, "****")]
+        assert await outcome(mine.list(S.note == "gift")) == Refused("protected-comparison")
+        await restarted.close()
+        mine = bench.reader(await bench.plane(mended)).snapshots(mended)
+        assert [row.state.total for row in await mine.list()] == [9, 20]
+
+    @case
+    async def test_old_and_new_code_append_in_turn_and_each_reads_its_own_shape(self, bench: Bench) -> None:
+        old, counting = await _seeded(bench), order_type(state=CountingOrder, evolve=_counting)
+        new = await bench.plane(counting)
+        before, after = bench.reader(old).strong(), bench.reader(new).strong()
+        assert await ids(after.snapshots(counting).list(S.changes == 2)) == ["a"]
+        for turn, (plane, model) in enumerate([(new, counting), (old, orders)] * 2, 1):
+            await plane.append(model, "a", [Added(1)], tenant=bench.tenant, expected_version=1 + turn)
+            assert (await before.snapshots(orders).first()).state == Order("OPEN", 11 + turn, "gift")
+            expected = CountingOrder("OPEN", 11 + turn, "gift", 2 + turn)
+            assert (await after.snapshots(counting).first()).state == expected
+        assert await before.events(orders).list() == await after.events(counting).list()
+
+    @case
+    async def test_a_rebuild_reaches_every_process_and_its_cached_counts(self, bench: Bench) -> None:
+        other, mended = await _seeded(bench), order_type(evolve=_mended)
+        theirs = bench.reader(other).snapshots(orders)
+        assert await theirs.count(S.total == 9) == 0
+        rebuilding = await bench.plane(mended)
+        for _ in range(2):
+            await rebuilding.rebuild(mended)
+            assert await theirs.count(S.total == 9) == 1
+        await other.append(orders, "a", [Paid()], tenant=bench.tenant)
+        assert (await theirs.first(S.status == "PAID")).state == Order("PAID", 9, "gift")
+        assert await bench.reader(other).events(orders).count() == 4
+
+    @case
+    async def test_a_log_that_was_restored_is_noticed_and_a_rebuild_mends_it(self, bench: Bench) -> None:
+        await (await _seeded(bench)).close()
+        view = await (await bench.store()).views.view(generation_of(orders))
+        assert await view.advance(3, Changes([], [], [], 9, "of a commit that the log has lost"))
+        plane = await bench.plane(orders)
+        mine = bench.reader(plane).strong().snapshots(orders)
+        refusal = await outcome(mine.list())
+        assert refusal == Refused("wow.query.not-caught-up")
+        assert "wowquery rebuild" in refusal.message
+        await plane.rebuild(orders)
+        assert await ids(mine.list()) == ["a", "b"]
+
+    @case
+    async def test_only_auto_creates_tables(self, bench: Bench) -> None:
+        bench.isolate()
+        needs_tables = not bench.store_type.in_memory
+        # `validate` comes second, to show that `none` created nothing.
+        for ddl in ("none", "validate"):
+            assert await _works(bench, ddl) is not needs_tables, ddl
+        for ddl in ("auto", "validate", "none"):
+            assert await _works(bench, ddl), ddl
+
+
+async def _works(bench: Bench, ddl: str) -> bool:
+    try:
+        plane = await bench.plane(orders, ddl=ddl)
+        await plane.append(orders, ddl, [Placed(1)], tenant=bench.tenant)
+        return await ids(bench.reader(plane).snapshots(orders).list(F.id(ddl))) == [ddl]
+    except WowError:
+        return False

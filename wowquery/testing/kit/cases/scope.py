@@ -1,0 +1,119 @@
+"""Tenants, owners, spaces, deletion and sensitive values."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from wowquery import AggregateType, Commit, F, Sensitive
+from wowquery.testing.kit.bench import Bench, Refused, case, outcome
+from wowquery.testing.kit.groups import tuples
+from wowquery.testing.kit.matches import ids, pages
+from wowquery.testing.kit.orders import Cancelled, Paid, Placed, orders
+
+S = F.state
+
+
+@dataclass(frozen=True)
+class Person:
+    phone: Annotated[str, Sensitive(keep_suffix=4)]
+
+
+@dataclass(frozen=True)
+class PhoneChanged:
+    new_number: str
+
+
+people = AggregateType(
+    "kit.person", state=Person, events=[PhoneChanged], evolve=lambda _, event: Person(event.new_number)
+)
+
+
+class ScopeCases:
+    @case
+    async def test_no_read_reaches_another_tenant(self, bench: Bench) -> None:
+        plane, mine = await bench.plane(orders), bench.tenant
+        others = [mine.upper(), f"{mine} ", f"{mine}y"]
+        commits = [Commit("o", [Placed(2)], tenant=tenant) for tenant in others]
+        await plane.append_all(orders, [*commits, Commit("o", [Placed(1)], tenant=mine)])
+        wide = F.match_all() | F.tenant_id(others[0])
+        for records in (bench.reader(plane).snapshots(orders), bench.reader(plane).events(orders)):
+            reads = {
+                "first": [await records.first(wide)],
+                "list": await records.list(wide),
+                "paged": (await records.paged(wide)).items,
+                "cursor": await pages(records, [], 1, wide),
+                "stream": [row async for row in records.stream(wide)],
+            }
+            assert {kind: [row.tenant_id for row in rows] for kind, rows in reads.items()} == {
+                kind: [mine] for kind in reads
+            }
+            assert (await records.paged(wide)).total == await records.count(wide) == 1
+            assert await tuples(records.aggregate(wide, metrics=[F.count()])) == [(1,)]
+            assert await records.list(F.tenant_id(others[0])) == []
+        snapshots = bench.reader(plane).snapshots(orders)
+        assert (await snapshots.get("o")).state.total == 1
+        assert [step.state.total for step in await snapshots.history("o")] == [1]
+
+    @case
+    async def test_a_trusted_reader_pages_across_tenants_by_key(self, bench: Bench) -> None:
+        plane = await bench.plane(orders)
+        keys = [(bench.tenant + end, id) for end in ("", "B", "a") for id in ("B", "a", "é")]
+        await plane.append_all(orders, [Commit(id, [Placed(1)], tenant=tenant) for tenant, id in keys[::-1]])
+        everyone = bench.current(plane.api.trusted()).snapshots(orders)
+        for sort, expected in (([], keys), ([S.status.desc()], keys[::-1])):
+            rows = await pages(everyone, sort, 2, F.tenantId.starts_with(bench.tenant))
+            assert [(row.tenant_id, row.aggregate_id) for row in rows] == expected
+
+    @case
+    async def test_owners_and_spaces_narrow_a_reader(self, bench: Bench) -> None:
+        plane = await bench.plane(orders)
+        scopes: dict[str, dict[str, Any]] = {
+            "a1": {"owner": "a", "space": 1},
+            "a2": {"owner": "a", "space": 2, "operator": "clerk"},
+            "b1": {"owner": "b", "space": 1},
+            "none": {},
+        }
+        commits = [Commit(id, [Placed(1)], tenant=bench.tenant, **scope) for id, scope in scopes.items()]
+        await plane.append_all(orders, commits)
+        for scope, filter, expected in (
+            ({"owner": "a"}, F.match_all(), "a1 a2"),
+            ({"space": 1}, F.match_all(), "a1 b1"),
+            ({"owner": "a", "space": 1}, F.match_all() | F.owner_id("b"), "a1"),
+            ({"owner": "A"}, F.match_all(), ""),
+            ({}, ~F.owner_id("a"), "b1 none"),
+            ({}, F.space_id(2) | F.ownerId.is_null(), "a2 none"),
+            ({}, F.operator.id == "clerk", "a2"),
+            ({}, F.operator.is_null(), "a1 b1 none"),
+        ):
+            found = ids(bench.reader(plane, **scope).snapshots(orders).list(filter))
+            await bench.expect((scope, filter), found, expected.split())
+
+    @case
+    async def test_deletion_hides_until_it_is_asked_for_or_undone(self, bench: Bench) -> None:
+        plane = await bench.plane(orders)
+        lives = {"kept": [], "gone": [Cancelled()], "back": [Cancelled(), Paid()]}
+        commits = [Commit(id, [it], tenant=bench.tenant) for id in lives for it in [Placed(1), *lives[id]]]
+        await plane.append_all(orders, commits)
+        mine = bench.reader(plane).snapshots(orders)
+        for filter, expected in (
+            (F.match_all(), "back kept"),
+            (F.deletion("deleted"), "gone"),
+            (F.deletion("all") & (S.status == "OPEN"), "gone kept"),
+            (F.deleted == True, "gone"),  # noqa: E712
+        ):
+            await bench.expect(filter, ids(mine.list(filter)), expected.split())
+        await bench.expect("count", mine.count(), 2)
+        await bench.expect("sum", tuples(mine.aggregate(metrics=[S.total.sum()])), [(2,)])
+        await bench.expect("get", mine.get("gone"), None)
+
+    @case
+    async def test_no_caller_gets_or_probes_a_sensitive_value(self, bench: Bench) -> None:
+        plane = await bench.plane(people)
+        await plane.append(people, "p", [PhoneChanged("5550001234")], tenant=bench.tenant)
+        snapshots, events = bench.reader(plane).snapshots(people), bench.reader(plane).events(people)
+        assert (await snapshots.first()).state.phone == "******1234"
+        answers = [await events.list(), await events.query({"kind": "list"}), await snapshots.history("p")]
+        assert all(answers)
+        assert "555000" not in repr(answers)
+        await bench.expect("the state", snapshots.count(S.phone == "5"), Refused("protected-comparison"))
+        probe = F.events.element_match(F.body.new_number.starts_with("555"))
+        assert isinstance(await outcome(events.count(probe)), Refused)

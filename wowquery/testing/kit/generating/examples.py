@@ -1,0 +1,77 @@
+"""Whole examples, and their answers in a form that can be compared."""
+
+from collections.abc import Collection
+from typing import Any, NamedTuple
+
+from hypothesis import HealthCheck, Phase, settings
+from hypothesis import strategies as st
+
+from wowquery.language.parsing import parse_query
+from wowquery.language.queries import AggregateQuery
+from wowquery.spi import Feature
+from wowquery.testing.kit.generating.queries import APPROXIMATE, Document, queries
+from wowquery.testing.kit.generating.states import populations, worlds
+from wowquery.testing.kit.groups import About
+from wowquery.testing.kit.specimens import Specimen
+
+_MOST_PAGES = 10
+
+
+class Example(NamedTuple):
+    states: dict[str, Specimen]
+    queries: list[Document]
+
+
+@st.composite
+def examples(draw: st.DrawFn, lacks: Collection[Feature] = ()) -> Example:
+    world = draw(worlds())
+    return Example(draw(populations(world)), queries(draw, world, lacks))
+
+
+def seeded(count: int) -> settings:
+    """The same examples on every run. They are not shrunk, which on a server would take minutes."""
+    return settings(
+        max_examples=count,
+        derandomize=True,
+        database=None,
+        deadline=None,
+        phases=[Phase.generate],
+        suppress_health_check=list(HealthCheck),
+    )
+
+
+async def answer(reader: Any, query: Document) -> Any:
+    """With ids in place of records, and groups as Python's values. A cursor is followed to its end."""
+    if isinstance(parsed := parse_query(query), AggregateQuery):
+        parts = ("filter", "elements", "group_by", "metrics", "sort", "limit")
+        return await reader.aggregate(**{name: getattr(parsed, name) for name in parts})
+    found = await reader.query(query)
+    match query["kind"]:
+        case "list":
+            return _ids(found)
+        case "paged":
+            return _ids(found["list"]), found["total"]
+        case "cursor":
+            pages = [_ids(found["list"])]
+            while found["nextCursor"] is not None and len(pages) < _MOST_PAGES:
+                found = await reader.query({**query, "cursor": found["nextCursor"]})
+                pages.append(_ids(found["list"]))
+            return pages
+    return found
+
+
+def _ids(records: list[Document]) -> list[str]:
+    return [record["aggregateId"] for record in records]
+
+
+def tolerant(query: Document, expected: Any) -> Any:
+    """The answer, with as much room in its floats as stores are allowed."""
+    if query["kind"] != "aggregate":
+        return expected
+    return [{alias: _figure(alias, value) for alias, value in row.items()} for row in expected]
+
+
+def _figure(alias: str, value: Any) -> Any:
+    if value is None or not alias.startswith(APPROXIMATE):
+        return value
+    return About(float(value))

@@ -1,0 +1,191 @@
+"""Filters, sorts and aggregations, in their JSON form but with Python's values as operands."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+from hypothesis import strategies as st
+
+from wowquery.spi import Feature
+from wowquery.testing.kit.generating.states import LISTS, NAMES, NUMBERS, World
+
+Document: TypeAlias = dict[str, Any]
+Level: TypeAlias = Literal["root", "lines", "parts"]
+
+APPROXIMATE = "about"
+"""Starts the alias of a metric on which stores need agree only to a relative 1e-9."""
+
+_COMPARISONS = ("eq", "ne", "gt", "gte", "lt", "lte")
+_ZONES = ("UTC", "America/New_York", "Asia/Kathmandu", "Australia/Lord_Howe")
+
+
+class Path(NamedTuple):
+    text: str
+    pool: str
+    kind: Literal["scalar", "list", "either"] = "scalar"
+
+
+def _paths(world: World, level: Level) -> list[Path]:
+    pools, places = world.pools, world.places
+    if level != "root":
+        tags = [Path("tags", "text", "list")] if level == "lines" and "text" in pools else []
+        return [*(Path(name, name) for name in pools), *tags]
+    holders = {"inner": ["inner."], "named": [f"named.{name}." for name in NAMES[::2]], "lines": ["lines.0."]}
+    prefixes = ["", *(prefix for place in places for prefix in holders.get(place, ()))]
+    paths = [Path(f"state.{prefix}{name}", name) for prefix in prefixes for name in pools]
+    if "lists" in places:
+        paths += [Path(f"state.{member}", name, "list") for name, member in LISTS.items()]
+        paths += [Path(f"state.{member}.1", name) for name, member in LISTS.items()]
+    if "unions" in places:
+        paths += [Path("state.mixed", "text", "either"), Path("state.mixed", "number", "either")]
+        paths += [Path("state.payment.number", "number"), Path("state.payment.amount", "amount")]
+        paths += [Path(f"state.labels.{name}", "text") for name in NAMES[::3]]
+    return [path for path in paths if path.pool in pools]
+
+
+@dataclass(frozen=True)
+class Questions:
+    """Draws only what a store that lacks some features must answer."""
+
+    draw: st.DrawFn
+    world: World
+    lacks: Collection[Feature] = ()
+
+    def filter(self, level: Level = "root", depth: int = 2) -> Document:
+        forms = ["leaf", "leaf", "leaf", *(["and", "or", "nor"] if depth else [])]
+        if level != "parts" and "lines" in self.world.places:
+            forms += ["element-match", "element-match"]
+        if Feature.EXPRESSION_FILTER not in self.lacks and self._scalars(level, NUMBERS):
+            forms.append("expression")
+        match op := self._pick(forms):
+            case "leaf":
+                return self._leaf(self._pick(_paths(self.world, level)))
+            case "element-match":
+                field, inner = ("state.lines", "lines") if level == "root" else ("parts", "parts")
+                return {"op": op, "field": field, "predicate": self.filter(inner, depth)}  # type: ignore[arg-type]
+            case "expression":
+                test = {"comparison": self._pick(_COMPARISONS), "value": self._pick([0, 1, -2.5, 1e18])}
+                return {"op": op, "expression": self._arithmetic(level), **test}
+        return {"op": op, "operands": [self.filter(level, depth - 1) for _ in range(self._pick([2, 1, 3]))]}
+
+    def sort(self, *, for_cursor: bool) -> list[Document]:
+        kinds = ["scalar"] if for_cursor or Feature.LIST_SORT in self.lacks else ["scalar", "list"]
+        fields = [path.text for path in _paths(self.world, "root") if path.kind in kinds]
+        chosen = self.draw(st.lists(st.sampled_from(fields), max_size=3, unique=True))
+        return [{"field": field, "direction": self._pick(["asc", "desc"])} for field in chosen]
+
+    def aggregation(self) -> Document:
+        levels: list[Level] = ["root", "lines", "parts"]
+        depth = self._pick([0, 1, 2]) if "lines" in self.world.places else 0
+        elements = [
+            {"path": path, **self.sometimes_filter(level)}
+            for path, level in zip(("state.lines", "parts"), levels[1 : depth + 1], strict=False)
+        ]
+        groups = [self._group(f"g{index}", levels[depth]) for index in range(self._pick([1, 0, 2]))]
+        metrics = [self._metric(f"m{index}", levels[depth]) for index in range(self._pick([1, 2, 3]))]
+        exact = [part["alias"] for part in groups + metrics if not part["alias"].startswith(APPROXIMATE)]
+        document = {"kind": "aggregate", "elements": elements, "groupBy": groups, "metrics": metrics}
+        if exact and self._pick([False, True]):
+            order = {"field": self._pick(exact), "direction": self._pick(["asc", "desc"])}
+            document |= {"sort": [order], "limit": self._pick([100, 1, 2])}
+        return {**document, **self.sometimes_filter("root")}
+
+    def sometimes_filter(self, level: Level) -> Document:
+        return {"filter": self.filter(level, 1)} if self._pick([False, False, True]) else {}
+
+    def _leaf(self, path: Path) -> Document:
+        ops = [*_COMPARISONS, "between", "in", "not-in", "is-null", "is-not-null", "exists", "not-exists"]
+        if path.pool == "text":
+            ops += ["contains", "starts-with", "ends-with"] * 2 + ["is-empty-string", "is-not-empty-string"]
+        if path.kind == "list":
+            ops += ["contains-all", "is-empty"] * 2
+        op, values = self._pick(ops), self.world.value(path.pool)
+        leaf: Document = {"op": op, "field": path.text}
+        if op in _COMPARISONS:
+            leaf["value"] = self.draw(values)
+        elif op == "between":
+            leaf |= {"lowerBound": self.draw(values), "upperBound": self.draw(values)}
+        elif op in ("in", "not-in", "contains-all"):
+            leaf["values"] = self.draw(st.lists(values, min_size=1, max_size=2))
+        elif op in ("contains", "starts-with", "ends-with"):
+            piece = self.draw(values)[self._pick([slice(None), slice(1), slice(1, None), slice(1, 2)])]
+            leaf["value"] = self._pick([piece, piece.swapcase()])
+            leaf["stringComparison"] = self._pick(["case-sensitive", "case-insensitive"])
+        return leaf
+
+    def _arithmetic(self, level: Level) -> Document:
+        fields = [{"type": "field", "field": path.text} for path in self._scalars(level, NUMBERS)]
+        constants = [{"type": "constant", "value": value} for value in (2, 0, -0.5)]
+        operator = self._pick(["add", "subtract", "multiply", "divide"])
+        sides = {"left": self._pick(fields), "right": self._pick([*fields, *constants])}
+        return {"type": "binary", "operator": operator, **sides}
+
+    def _group(self, alias: str, level: Level) -> Document:
+        scope: Level = self._pick([level, level, "root"])
+        path = self._pick([path for path in _paths(self.world, scope) if path.kind != "either"])
+        group = {"alias": alias, "field": path.text, "scope": "element" if scope == level else "root"}
+        if path.kind == "list" or self._pick([True, False]):
+            return {"type": "terms", **group}
+        if path.pool in ("number", "amount") or (path.pool == "real" and self.world.tame):
+            return {"type": "histogram", "interval": self._pick([2, 10, Decimal("0.25")]), **group}
+        if path.pool != "at":
+            return {"type": "terms", **group}
+        units = [("date-histogram", "unit", unit) for unit in ("year", "month", "week", "day", "hour")]
+        parts = [("date-part", "part", part) for part in ("day-of-week", "day-of-month", "hour-of-day")]
+        kind, member, which = self._pick(units + parts)
+        return {"type": kind, member: which, "timeZone": self._pick(_ZONES), **group}
+
+    def _metric(self, alias: str, level: Level) -> Document:
+        metric = {"alias": alias, **self.sometimes_filter(level)}
+        numbers, scalars = self._scalars(level, NUMBERS), self._scalars(level, self.world.pools)
+        kinds = [
+            "count",
+            "distinct-count",
+            "first",
+            "last",
+            *(["numeric"] * 4 + ["percentile"] if numbers else []),
+        ]
+        kind = metric["type"] = self._pick(kinds)
+        if kind in ("first", "last"):
+            metric |= {"field": self._pick(scalars).text, "orderBy": self._pick(scalars).text}
+        elif kind != "count":
+            path = self._pick(scalars if kind == "distinct-count" else numbers)
+            metric["expression"] = {"type": "field", "field": path.text}
+            if kind == "percentile":
+                metric["percentile"] = self._pick([50, 0, 100, Decimal("33.4")])
+            elif kind == "numeric":
+                metric |= self._numeric(alias, level, path)
+        return metric
+
+    def _numeric(self, alias: str, level: Level, path: Path) -> Document:
+        exact = ["min", "max"] if path.pool == "real" else ["sum", "min", "max"]
+        if not self.world.tame or self._pick([True, False]):
+            return {"function": self._pick(exact)}
+        computed = {"expression": self._arithmetic(level)} if self._pick([False, True]) else {}
+        function = self._pick(["sum", "avg", "variance", "max"])
+        return {"alias": APPROXIMATE + alias, "function": function, **computed}
+
+    def _scalars(self, level: Level, pools: Collection[str]) -> list[Path]:
+        return [path for path in _paths(self.world, level) if path.kind == "scalar" and path.pool in pools]
+
+    def _pick(self, choices: Sequence[Any]) -> Any:
+        return choices[self.draw(st.integers(0, len(choices) - 1))]
+
+
+def queries(draw: st.DrawFn, world: World, lacks: Collection[Feature] = ()) -> list[Document]:
+    """One of each kind that a store answers in its own way, and more of those with most to vary."""
+    ask = Questions(draw, world, lacks)
+    pagination = {"index": draw(st.integers(1, 2)), "size": draw(st.integers(1, 3))}
+    return [
+        *({"kind": "list", "filter": ask.filter(), "sort": ask.sort(for_cursor=False)} for _ in range(3)),
+        {"kind": "count", "filter": ask.filter(), "limit": draw(st.integers(1, 8))},
+        {
+            "kind": "paged",
+            "sort": ask.sort(for_cursor=False),
+            "pagination": pagination,
+            **ask.sometimes_filter("root"),
+        },
+        {"kind": "cursor", "sort": ask.sort(for_cursor=True), "size": 2, **ask.sometimes_filter("root")},
+        *(ask.aggregation() for _ in range(3)),
+    ]
