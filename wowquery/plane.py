@@ -160,7 +160,7 @@ class QueryPlane:
     async def append_all(
         self, model: AggregateType[Any] | str, commits: Iterable[Commit] | AsyncIterable[Commit]
     ) -> Appended:
-        """Store commits in order, in batches. If one fails, the error's `stored` says how many came before."""
+        """Store commits in order, in batches. If one fails, the error's `stored` counts those before it."""
         return await self._feed(model).append_all(commits)
 
     async def load(

@@ -16,11 +16,12 @@ async def backlog(
     checkpoint: Checkpoint,
     head: Head,
     read: Callable[[int, int], Awaitable[Sequence[StoredCommit]]],
+    size: int = BATCH,
 ) -> Sequence[StoredCommit]:
     """The next batch, once the log is seen to be the one that the checkpoint was made from."""
     if checkpoint.position > head.position:
         raise _replaced(model, f"ends at position {head.position}, before {checkpoint.position}")
-    commits = await read(max(checkpoint.position - 1, 0), BATCH + 1)
+    commits = await read(max(checkpoint.position - 1, 0), size + 1)
     if commits and commits[0].position == checkpoint.position:
         if mark_of(commits[0]) != checkpoint.mark:
             raise _replaced(model, f"has another commit at position {checkpoint.position}")

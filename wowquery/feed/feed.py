@@ -138,7 +138,7 @@ class Feed(Generic[S]):
         follower = Follower(
             self.model, self.log, store, view, self._interval, builds=self._follow, home=store is self.store
         )
-        await follower.observe()
+        await follower.open()
         self.followers.append(follower)
         return follower
 

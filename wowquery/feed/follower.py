@@ -59,9 +59,16 @@ class Follower:
         self._home = home
         self._holder = uuid4().hex
         self._turn = asyncio.Lock()
-        self._verified = False
         self._stopped_at: Checkpoint | None = None
         self._reported = -HEARTBEAT
+
+    async def open(self) -> None:
+        """Find how far the generation is, and that its log is still the same, before anything is read."""
+        head = await self.observe()
+        try:
+            await backlog(self.model.name, self.checkpoint, head, self._log.read, 1)
+        except Stopped as error:
+            await self._stop(error)
 
     async def observe(self) -> Head:
         # In this order, a checkpoint past the head can only mean that the log was replaced.
@@ -112,15 +119,18 @@ class Follower:
             if self.checkpoint == self._stopped_at:
                 return
             self._stopped_at = None
-            if self.checkpoint.position == head.position and self._verified and not self.checkpoint.error:
+            if self.checkpoint.position == head.position and not self.checkpoint.error:
                 return
             try:
                 await self._apply_up_to(head)
             except Stopped as error:
-                logger.error("%s", error, exc_info=error.__cause__)
-                await self._report(str(error))
-                self._stopped_at = await self.view.checkpoint()
-                self.publish(self._stopped_at)
+                await self._stop(error)
+
+    async def _stop(self, error: Stopped) -> None:
+        logger.error("%s", error, exc_info=error.__cause__)
+        await self._report(str(error))
+        self._stopped_at = await self.view.checkpoint()
+        self.publish(self._stopped_at)
 
     async def _apply_up_to(self, head: Head) -> None:
         since = self.checkpoint
@@ -143,7 +153,6 @@ class Follower:
 
     async def _apply_batch(self, since: Checkpoint, head: Head) -> None:
         commits = await backlog(self.model.name, since, head, self._log.read)
-        self._verified = True
         folding = Folding(self.model, self.view.load, self._history, self.held)
         await folding.load({commit.key for commit in commits})
         try:

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from dependency_injector.containers import DeclarativeContainer
-from dependency_injector.providers import Dict, Factory, Object, Provider, Selector, Singleton
+from dependency_injector.providers import Factory, Object, Provider, Selector, Singleton
 
 from wowquery.admission import dataset_permits
 from wowquery.api.query_api import QueryApi
@@ -42,9 +42,9 @@ class Container(DeclarativeContainer):
     given_models: Provider[Sequence[Model] | None] = Object(None)
     settings_loader: Provider[Callable[..., WowProperties]] = Object(load_settings)
     clock: Provider[Callable[[], datetime]] = Object(partial(datetime.now, UTC))
-    clients: Provider[Mapping[str, Any]] = Dict()
+    clients: Provider[Mapping[str, Any]] = Object({})
     """The application's own engines and clients, by the store's name."""
-    query_clients: Provider[Mapping[str, Any]] = Dict()
+    query_clients: Provider[Mapping[str, Any]] = Object({})
 
     settings = Singleton(discover_settings, settings_loader, given_models)
     models = Singleton(discover_models, settings, given_models)

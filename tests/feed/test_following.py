@@ -1,0 +1,147 @@
+import asyncio
+import shutil
+from datetime import timedelta
+
+import pytest
+
+from tests.feed.accounts import Deposited, accounts, accounts_with, balances, eventually, evolve, plane_on
+from wowquery import Commit, NotCaughtUp
+from wowquery.feed import generations
+
+
+def doubling(account, event):
+    return evolve(account, Deposited(event.amount * 2))
+
+
+def refusing_threes(account, event):
+    return None if event.amount == 3 else evolve(account, event)
+
+
+async def deposit(plane, *amounts, model=accounts):
+    await plane.append_all(model, [Commit(f"a{amount}", [Deposited(amount)]) for amount in amounts])
+
+
+async def test_a_follower_that_starts_late_finds_what_was_written(tmp_path):
+    async with plane_on(
+        tmp_path, copy=True, follow=False, query={"state": {"min-version-wait": 100}}
+    ) as idle:
+        await deposit(idle, 1, 2, 3, 4, 5)
+        with pytest.raises(NotCaughtUp, match="min-version-wait"):
+            await balances(idle)
+        assert (await idle.status())[accounts.name].lag == 5
+        async with plane_on(tmp_path, copy=True):
+
+            async def all_there():
+                return await idle.api.trusted().snapshots(accounts).count() == 5
+
+            await eventually(all_there)
+
+
+async def test_a_strong_read_of_a_copy_does_not_wait_for_the_poll(tmp_path):
+    slow = {"watch": {"poll-interval": "1h"}, "state": {"min-version-wait": "20s"}}
+    async with plane_on(tmp_path) as writer, plane_on(tmp_path, copy=True, query=slow) as reader:
+        for total in range(1, 31):
+            await writer.append(accounts, "a", [Deposited(1)])
+            assert await balances(reader) == {"a": total}
+
+
+async def test_an_event_that_cannot_be_folded_stops_the_follower_and_is_named(tmp_path):
+    async with plane_on(tmp_path) as plane:
+        await deposit(plane, 1, 2, 3, 4)
+    broken = accounts_with(refusing_threes, revision=2)
+    async with plane_on(tmp_path, broken) as plane:
+        with pytest.raises(NotCaughtUp, match=r"position 3 .*'a3'.*Deposited"):
+            await plane.api.trusted().snapshots(broken).list()
+        with pytest.raises(NotCaughtUp):
+            await deposit(plane, 5, model=broken)
+        assert await plane.api.trusted().stale().snapshots(broken).count() == 2
+        assert "'a3'" in (await plane.status())[broken.name].error
+    mended = accounts_with(revision=2)
+    async with plane_on(tmp_path, mended) as plane:
+        assert await balances(plane, mended) == {"a1": 1, "a2": 2, "a3": 3, "a4": 4}
+        assert (await plane.status())[mended.name].error is None
+
+
+async def test_erasing_the_aggregate_that_stopped_a_follower_lets_it_go_on(tmp_path):
+    async with plane_on(tmp_path) as plane:
+        await deposit(plane, 1, 3, 4)
+    broken = accounts_with(refusing_threes, revision=2)
+    async with plane_on(tmp_path, broken) as plane:
+        await plane.erase(broken, "a3")
+        assert await balances(plane, broken) == {"a1": 1, "a4": 4}
+
+
+@pytest.mark.parametrize("later", [(), (7, 8, 9)], ids=["shorter", "grown again"])
+async def test_a_restored_log_is_noticed_and_a_rebuild_mends_the_copy(tmp_path, later):
+    async with plane_on(tmp_path, copy=True) as plane:
+        await deposit(plane, 1)
+    shutil.copy(tmp_path / "log.db", tmp_path / "backup.db")
+    async with plane_on(tmp_path, copy=True) as plane:
+        await deposit(plane, 2, 3)
+        await balances(plane)
+    async with plane_on(tmp_path, log="backup.db") as plane:
+        await deposit(plane, *later)
+    async with plane_on(tmp_path, copy=True, log="backup.db") as plane:
+        with pytest.raises(NotCaughtUp, match=r"wowquery rebuild bank\.account"):
+            await balances(plane)
+        await plane.rebuild(accounts)
+        assert await balances(plane) == {f"a{amount}": amount for amount in (1, *later)}
+
+
+async def test_a_rebuild_that_was_cut_short_goes_on_from_where_it_was(tmp_path):
+    async with plane_on(tmp_path) as plane:
+        await plane.append_all(accounts, (Commit(number % 7, [Deposited(1)]) for number in range(2500)))
+    mended = accounts_with(doubling)
+    async with plane_on(tmp_path, mended) as plane:
+        seen = []
+
+        def interrupt(position, head):
+            seen.append(position)
+            if len(seen) == 1:
+                raise InterruptedError
+
+        with pytest.raises(InterruptedError):
+            await plane.rebuild(mended, on_progress=interrupt)
+        assert sum((await balances(plane, mended)).values()) == 2500
+        await plane.rebuild(mended, on_progress=interrupt)
+        assert seen == sorted(set(seen))
+        assert sum((await balances(plane, mended)).values()) == 5000
+
+
+async def test_appends_during_a_rebuild_are_all_kept(tmp_path):
+    async with plane_on(tmp_path) as plane, plane_on(tmp_path) as other:
+        await plane.append_all(accounts, (Commit("a", [Deposited(0)]) for _ in range(20)))
+
+        async def write():
+            for total in range(1, 101):
+                await other.append(accounts, "b", [Deposited(1)])
+                assert (await other.load(accounts, "b")).state.balance == total
+
+        writing = asyncio.create_task(write())
+        while not writing.done():
+            await plane.rebuild(accounts)
+        await writing
+        assert await balances(plane) == {"a": 0, "b": 100}
+
+
+async def test_pruning_spares_generations_that_were_used_of_late(tmp_path, monkeypatch):
+    async with plane_on(tmp_path) as plane:
+        await deposit(plane, 1)
+    new = accounts_with(doubling, revision=2)
+    async with plane_on(tmp_path, new) as plane:
+        assert await plane.prune(new) == []
+        monkeypatch.setattr(generations, "_UNUSED_AFTER", timedelta(seconds=-1))
+        assert await plane.prune(new) == [f"main/bank.account/{accounts.fingerprint}"]
+        assert await balances(plane, new) == {"a1": 2}
+    async with plane_on(tmp_path) as plane:
+        assert await balances(plane) == {"a1": 1}
+
+
+async def test_a_copy_recovers_an_aggregate_whose_erasure_was_cut_short(tmp_path):
+    async with plane_on(tmp_path, copy=True) as plane:
+        await deposit(plane, 1, 1)
+        await balances(plane)
+        await plane.container.stores()["copy"].views.erase(accounts.name, ("(0)", "a1"))
+        await deposit(plane, 1)
+        assert await balances(plane) == {"a1": 3}
+        assert await plane.api.trusted().events(accounts).count() == 3
