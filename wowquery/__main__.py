@@ -1,0 +1,5 @@
+"""`python -m wowquery`."""
+
+from wowquery.cli import main
+
+main()

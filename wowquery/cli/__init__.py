@@ -1,0 +1,5 @@
+"""The `wowquery` command."""
+
+from wowquery.cli.app import main
+
+__all__ = ["main"]

@@ -1,0 +1,82 @@
+"""The list of commands, and what they all share."""
+
+import asyncio
+import inspect
+import logging
+from collections.abc import Callable
+from functools import wraps
+from pathlib import Path
+from typing import Annotated, Any, cast
+
+import typer
+from typer.core import TyperGroup
+
+from wowquery.cli.commands import demo, explain, followers, imports, query, settings, state
+from wowquery.cli.mistakes import reported
+from wowquery.cli.project import Project
+
+COMMANDS: dict[str, Callable[..., Any]] = {
+    "demo": demo.demo,
+    "query": query.query,
+    "explain": explain.explain,
+    "state": state.state,
+    "import": imports.import_,
+    "config": settings.config,
+    "wiring": settings.wiring,
+    "status": followers.status,
+    "follow": followers.follow,
+    "rebuild": followers.rebuild,
+}
+"""A command is a function, `async` or not, whose parameters Typer reads."""
+
+
+def main() -> None:
+    app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+    app.callback()(_shared)
+    for name, command in COMMANDS.items():
+        app.command(name)(_runnable(command))
+    group = cast(TyperGroup, typer.main.get_command(app))
+    for each in group.commands.values():
+        each.params += group.params
+    # A command's own message says what failed. Those that keep running call `output.show_logs`.
+    logging.getLogger("wowquery").addHandler(logging.NullHandler())
+    group.main(prog_name="wowquery")
+
+
+def _runnable(command: Callable[..., Any]) -> Callable[..., None]:
+    @wraps(command)
+    def run(**arguments: Any) -> None:
+        with reported():
+            outcome = command(**arguments)
+            if inspect.iscoroutine(outcome):
+                asyncio.run(outcome)
+
+    return run
+
+
+def _add_files(context: typer.Context, files: list[Path] | None) -> None:
+    Project.of(context).files += files or ()
+
+
+def _add_profiles(context: typer.Context, names: list[str] | None) -> None:
+    Project.of(context).profiles += names or ()
+
+
+def _shared(
+    settings: Annotated[
+        list[Path] | None,
+        typer.Option(
+            metavar="FILE",
+            help="Read this instead of settings.toml.",
+            callback=_add_files,
+            expose_value=False,
+        ),
+    ] = None,
+    profile: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME", help="Read settings.NAME.toml too.", callback=_add_profiles, expose_value=False
+        ),
+    ] = None,
+) -> None:
+    """Query, fill and look after an event-sourced application's data."""

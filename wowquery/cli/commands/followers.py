@@ -1,0 +1,101 @@
+"""`wowquery status`, `rebuild` and `follow`."""
+
+import asyncio
+import signal
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Annotated
+
+import typer
+
+from wowquery.cli import options
+from wowquery.cli.mistakes import Mistake
+from wowquery.cli.output import as_table, encoded, inert, show_logs, tell, write, write_json
+from wowquery.cli.progress import progress
+from wowquery.cli.project import Project, aggregates_named, require_data
+from wowquery.plane import QueryPlane
+
+Names = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="[MODEL]...", help="Every aggregate type, unless some are named."),
+]
+
+
+@dataclass(frozen=True)
+class Rebuilt:
+    model: str
+    commits: int
+    pruned: list[str]
+
+    def __str__(self) -> str:
+        rebuilt = f"Rebuilt {self.model} from {self.commits:,} commit{'s' * (self.commits != 1)}."
+        return " ".join([rebuilt, *(f"Dropped {generation}." for generation in self.pruned)])
+
+
+async def status(context: typer.Context, names: Names = None, format: options.FormatOption = None) -> None:
+    """Show each model's commits, position, lag and last error."""
+    plane = Project.of(context).plane(follow=False)
+    models = aggregates_named(plane, names)
+    require_data(plane, models)
+    async with plane:
+        every = await plane.status()
+    statuses = [every[model.name] for model in models]
+    if as_table(format):
+        from wowquery.cli.display.reports import show_status
+
+        show_status(statuses)
+    else:
+        write_json(encoded(statuses))
+
+
+async def rebuild(
+    context: typer.Context,
+    names: Names = None,
+    prune: Annotated[
+        bool, typer.Option("--prune", help="Then drop the generations that nothing uses.")
+    ] = False,
+    format: options.FormatOption = None,
+) -> None:
+    """Replay the log beside the live snapshots, then swap them."""
+    plane = Project.of(context).plane(follow=False)
+    models = aggregates_named(plane, names)
+    require_data(plane, models)
+    try:
+        async with plane:
+            done = [await _rebuild(plane, model.name, prune) for model in models]
+    except asyncio.CancelledError:
+        interrupt = KeyboardInterrupt()
+        interrupt.add_note("The live snapshots still answer. Run it again to go on from where it stopped.")
+        raise interrupt from None
+    if as_table(format):
+        write("".join(f"{inert(str(it))}\n" for it in done).encode())
+    else:
+        write_json(encoded(done))
+
+
+async def follow(context: typer.Context) -> None:
+    """Run the followers, and nothing else, until SIGINT or SIGTERM."""
+    plane = Project.of(context).plane(follow=True)
+    if not (models := aggregates_named(plane, None)):
+        raise Mistake("there is nothing to follow: every model is a dataset")
+    show_logs()
+    following = asyncio.create_task(_follow(plane, ", ".join(model.name for model in models)))
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: following.get_loop().call_soon_threadsafe(following.cancel))
+    with suppress(asyncio.CancelledError):
+        await following
+    tell("Stopped.")
+
+
+async def _rebuild(plane: QueryPlane, name: str, prune: bool) -> Rebuilt:
+    with progress(f"Rebuilding {name}", "commits") as advance:
+        await plane.rebuild(name, on_progress=lambda position, head: advance(position, head, position))
+    pruned = await plane.prune(name) if prune else []
+    return Rebuilt(name, (await plane.status())[name].commits, pruned)
+
+
+async def _follow(plane: QueryPlane, names: str) -> None:
+    tell(f"Catching up with {names}.")
+    async with plane:
+        tell("Following. Stop with Ctrl-C or SIGTERM.")
+        await asyncio.Event().wait()

@@ -1,0 +1,112 @@
+"""`wowquery query`."""
+
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+from msgspec import structs
+
+from wowquery.cli import options
+from wowquery.cli.columns import columns_of, rows_of
+from wowquery.cli.exports import write_csv, write_lines
+from wowquery.cli.output import as_table, tell, write_json
+from wowquery.cli.progress import progress
+from wowquery.cli.project import Project, model_named, require_data
+from wowquery.errors import InvalidQuery
+from wowquery.gateway.answers import Answer
+from wowquery.gateway.gateway import Gateway
+from wowquery.gateway.served import Served
+from wowquery.language.queries import ListQuery, Query
+from wowquery.planning.access import Access
+
+_PREVIEW = 50
+"""Rows in the table of a list that names no limit."""
+
+
+class QueryFormat(StrEnum):
+    TABLE = "table"
+    JSON = "json"
+    JSONL = "jsonl"
+    CSV = "csv"
+
+
+async def query(
+    context: typer.Context,
+    name: options.ModelName,
+    text: options.QueryText = "{}",
+    events: options.Events = False,
+    tenant: options.Tenant = None,
+    strong: options.Strong = False,
+    unbounded: options.Unbounded = False,
+    format: Annotated[
+        QueryFormat | None,
+        typer.Option(
+            help="A table on a terminal, else JSON. jsonl and csv export any number of rows.",
+            case_sensitive=False,
+        ),
+    ] = None,
+) -> None:
+    """Run a query, and show or export its answer."""
+    asked, plane = options.read_query(text), Project.of(context).plane()
+    model = model_named(plane, name)
+    require_data(plane, [model])
+    async with plane:
+        gateway = plane.gateway
+        served = options.records_of(gateway, model, events)
+        access = options.trusted(gateway, tenant, strong, unbounded)
+        if format in (QueryFormat.JSONL, QueryFormat.CSV):
+            await _export(gateway, served, asked, access, format)
+        elif as_table(format):
+            await _draw(gateway, served, asked, access)
+        else:
+            write_json((await _answer(gateway, served, asked, access)).json())
+
+
+async def _answer(gateway: Gateway, served: Served, asked: Query, access: Access) -> Answer:
+    try:
+        answer = await gateway.answer(served, asked, access)
+    except InvalidQuery as error:
+        if isinstance(asked, ListQuery) and any("max-list-size" in it.message for it in error.violations):
+            error.add_note("--format jsonl and --format csv export any number of rows.")
+        raise
+    if answer.truncated:
+        tell(f"More rows match: {access.setting('default-list-size')} cut the list short.")
+    return answer
+
+
+async def _draw(gateway: Gateway, served: Served, asked: Query, access: Access) -> None:
+    from wowquery.cli.display.answers import show_answer
+
+    preview = None
+    if isinstance(asked, ListQuery) and asked.limit is None and access.budget.max_list_size > _PREVIEW:
+        preview, asked = _PREVIEW, structs.replace(asked, limit=_PREVIEW + 1)
+    show_answer(asked, served, await _answer(gateway, served, asked, access), preview)
+
+
+async def _export(
+    gateway: Gateway, served: Served, asked: Query, access: Access, format: QueryFormat
+) -> None:
+    written = 0
+    with progress("Exporting", "rows", beside_output=True) as advance:
+        async with aclosing(_chunks(gateway, served, asked, access)) as chunks:
+            async for chunk in chunks:
+                rows = rows_of(chunk)
+                if format is QueryFormat.JSONL:
+                    write_lines(rows)
+                elif rows or not written:
+                    write_csv(rows, columns_of(asked, served), header=not written)
+                written += len(rows)
+                advance(written, None, written)
+
+
+async def _chunks(
+    gateway: Gateway, served: Served, asked: Query, access: Access
+) -> AsyncGenerator[Answer, None]:
+    if isinstance(asked, ListQuery):
+        async with aclosing(gateway.stream(served, asked, access)) as chunks:
+            async for chunk in chunks:
+                yield chunk
+    else:
+        yield await gateway.answer(served, asked, access)

@@ -1,0 +1,83 @@
+"""`wowquery state`."""
+
+from typing import Annotated
+
+import typer
+
+from wowquery.cli import options
+from wowquery.cli.changes import with_changes
+from wowquery.cli.columns import Row, decode
+from wowquery.cli.mistakes import Mistake
+from wowquery.cli.output import as_table, encoded, tell, write_json
+from wowquery.cli.project import Project, aggregate_named, require_data
+from wowquery.errors import InvalidQuery, NotFound
+from wowquery.gateway.states import AggregateRead
+from wowquery.language.queries import SingleQuery
+
+
+async def state(
+    context: typer.Context,
+    name: options.ModelName,
+    id: Annotated[str, typer.Argument(metavar="ID", help="The aggregate's id.")],
+    tenant: Annotated[str | None, typer.Option(metavar="NAME", help="The aggregate's tenant.")] = None,
+    from_version: Annotated[int, typer.Option(min=1, metavar="N", help="Start the timeline here.")] = 1,
+    to_version: Annotated[int | None, typer.Option(min=1, metavar="N", help="End the timeline here.")] = None,
+    version: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Just the state at a version.")
+    ] = None,
+    at: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Just the state at an ISO 8601 time.")
+    ] = None,
+    strong: options.Strong = False,
+    unbounded: options.Unbounded = False,
+    format: options.FormatOption = None,
+) -> None:
+    """Show an aggregate's timeline: each commit, and what it changed."""
+    if (version is not None) + (at is not None) + (from_version > 1 or to_version is not None) > 1:
+        raise Mistake("give only one of --version, --at, and --from-version with --to-version")
+    plane = Project.of(context).plane()
+    model = aggregate_named(plane, name)
+    require_data(plane, [model])
+    which = f"{name} {id!r}" + ("" if tenant is None else f" in tenant {tenant!r}")
+    hint = "; if it belongs to a tenant, give --tenant" if tenant is None else ""
+    async with plane:
+        gateway = plane.gateway
+        read = gateway.aggregate(model, id, options.trusted(gateway, tenant, strong, unbounded))
+        if version is None and at is None:
+            commits = await _timeline(read, from_version, to_version)
+            if commits is None:
+                raise NotFound(f"there is no {which}{hint}")
+            _show_timeline(commits, as_table(format))
+        elif (answer := await read.get(version, at, None)) is None:
+            raise NotFound(f"there is no {which} at {at or f'version {version}'}{hint}")
+        elif as_table(format):
+            from wowquery.cli.display.answers import show_answer
+
+            show_answer(SingleQuery(), gateway.served(model, "snapshot"), answer)
+        else:
+            write_json(answer.json())
+
+
+async def _timeline(read: AggregateRead, first: int, last: int | None) -> list[Row] | None:
+    """It starts one commit early, to know what the first one changed."""
+    try:
+        trace = await read.history(max(first - 1, 1), last, None)
+    except InvalidQuery as error:
+        if any(it.code == "size-out-of-range" for it in error.violations):
+            error.add_note("Choose a part with --from-version and --to-version, or give --unbounded.")
+        raise
+    if trace is None:
+        return None
+    if trace.truncated:
+        tell("There are more commits: see them with --from-version, or give --unbounded.")
+    return [commit for commit in with_changes(decode(trace.json())["commits"]) if commit["version"] >= first]
+
+
+def _show_timeline(commits: list[Row], table: bool) -> None:
+    if table:
+        from wowquery.cli.display.console import show
+        from wowquery.cli.display.timeline import timeline
+
+        show(timeline(commits))
+    else:
+        write_json(encoded({"commits": commits}))

@@ -1,0 +1,63 @@
+"""The tables of `explain`, `config`, `wiring` and `status`."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from wowquery.cli.display.console import cell, note, plain, show, table
+from wowquery.cli.output import encoded
+from wowquery.feed.status import ModelStatus
+from wowquery.gateway.explain import Explanation
+from wowquery.settings import Setting
+
+if TYPE_CHECKING:
+    from wowquery.wiring.report import Wiring
+
+
+def show_explanation(explanation: Explanation) -> None:
+    sections = {
+        "Query": explanation.query.split("\n"),
+        "Statement": (explanation.statement or "").split("\n"),
+        "Plan": explanation.plan or (),
+    }
+    for title, lines in sections.items():
+        show(plain(title, "bold"), *(plain(f"  {line}") for line in lines), "", wrap=False)
+    if not explanation.scans:
+        show(plain("It does not scan.", "green"))
+    elif explanation.index is None:
+        show(plain("It scans, and no index would help.", "yellow"))
+    else:
+        index = encoded(explanation.index).decode()
+        show(plain(f"It scans. An index would help: indexes=[{index}]", "yellow"), wrap=False)
+
+
+def show_settings(settings: Sequence[Setting]) -> None:
+    made = table("key", "value", "origin")
+    for it in settings:
+        style, origin = ("", "dim") if it.origin == "default" else ("bold", "green")
+        made.add_row(plain(it.key, style), plain(it.value, style), plain(it.origin, origin))
+    show(made if settings else note("All at their defaults"))
+
+
+def show_wiring(parts: Sequence["Wiring"]) -> None:
+    made = table("part", "wired", "why")
+    for it in parts:
+        made.add_row(
+            plain(it.part), plain("yes", "green") if it.wired else plain("no", "yellow"), plain(it.why)
+        )
+    show(made)
+
+
+def show_status(statuses: Sequence[ModelStatus]) -> None:
+    made, remarks = table("model", "commits", "store", "generation", "position", "lag", right=[1, 4, 5]), []
+    for status in statuses:
+        for it in status.stores:
+            lag = plain(str(it.lag), "red" if it.error else "yellow" if it.lag else "green")
+            made.add_row(
+                *map(cell, (status.model, status.commits, it.store, it.generation, it.position)), lag
+            )
+            if it.error:
+                remarks.append(plain(f"{status.model} in {it.store}: {it.error}", "red"))
+            if it.unkeyed:
+                unkeyed = f"{status.model} in {it.store}: values that compare as null: {it.unkeyed:,}"
+                remarks.append(plain(unkeyed, "yellow"))
+    show(made, *remarks)

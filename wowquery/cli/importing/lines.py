@@ -1,0 +1,106 @@
+"""One line of an import: the commit that it stands for, and what makes it that line."""
+
+from datetime import datetime
+from decimal import MAX_EMAX, MAX_PREC, MIN_EMIN, Context, Decimal, DecimalException
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import UNSET, Meta, Raw, Struct, UnsetType
+
+from wowquery.errors import InvalidCommit
+from wowquery.feed.drafts import key_of
+from wowquery.model.aggregate import AggregateType
+from wowquery.model.commits import AggregateKey, Commit
+from wowquery.model.keys import epoch_millis, instant_of
+
+_FORM = 'a line is one JSON object in UTF-8, such as {"id": "1", "events": [{"name": "Paid", "body": {}}]}'
+_EXACT = Context(prec=MAX_PREC, Emin=MIN_EMIN, Emax=MAX_EMAX)
+_INTEGER_DIGITS = 40
+
+
+class _Event(Struct, forbid_unknown_fields=True, gc=False):
+    name: str
+    body: Raw = Raw(b"{}")
+
+
+class _Line(Struct, forbid_unknown_fields=True, rename="camel", gc=False):
+    id: str | int
+    events: Annotated[list[_Event], Meta(min_length=1)]
+    tenant: str | int | UnsetType = UNSET
+    owner: str | int | UnsetType = UNSET
+    space: str | int | UnsetType = UNSET
+    time: str | int | None = None
+    request_id: str | int | None = None
+    operator: str | int | None = None
+
+
+def _number(text: str) -> Decimal | int:
+    """One spelling for each value, with no rounding."""
+    number = Decimal(text).normalize(_EXACT)
+    whole = number.adjusted() < _INTEGER_DIGITS and number == number.to_integral_value()
+    return int(number) if whole else number
+
+
+_decode_line = msgspec.json.Decoder(_Line).decode
+_decode_body = msgspec.json.Decoder(float_hook=_number).decode
+_canonical = msgspec.json.Encoder(decimal_format="number", order="sorted").encode
+
+
+class Parsed(Struct, gc=False):
+    key: AggregateKey
+    content: bytes
+    """The same however the line is spelt. Stored request ids depend on it, so it must never change."""
+    line: _Line
+    events: list[object]
+    time: datetime | None
+
+    def commit(self, default_request_id: str) -> Commit:
+        line = self.line
+        return Commit(
+            self.key[1],
+            self.events,
+            tenant=self.key[0],
+            owner=line.owner,
+            space=line.space,
+            time=self.time,
+            request_id=default_request_id if line.request_id is None else line.request_id,
+            operator=line.operator,
+        )
+
+
+class LineReader:
+    def __init__(self, model: AggregateType[Any], fixed_tenant: str | None) -> None:
+        self._model = model
+        self._fixed_tenant = fixed_tenant
+        self._prefix = f"{model.name}."
+
+    def parse(self, text: str) -> Parsed:
+        try:
+            # Files that were joined keep their byte order marks.
+            line = _decode_line(text.removeprefix("\ufeff"))
+            bodies = [(it.name.removeprefix(self._prefix), _decode_body(it.body)) for it in line.events]
+        except msgspec.DecodeError as error:
+            raise InvalidCommit(f"{error}; {_FORM}") from None
+        except UnicodeError:
+            raise InvalidCommit("it is not UTF-8: save the file in that encoding") from None
+        except (RecursionError, DecimalException):
+            raise InvalidCommit("it is nested too deeply, or holds a number that is out of range") from None
+        key, time = key_of(self._model, self._fixed_tenant, line.id, line.tenant), _time(line.time)
+        names = [_text(it) for it in (line.owner, line.space, line.request_id, line.operator)]
+        content = _canonical((key, bodies, time and epoch_millis(time), names))
+        from_json = self._model.event_codec.from_json
+        return Parsed(key, content, line, [from_json(it.name, bytes(it.body)) for it in line.events], time)
+
+
+def _text(value: str | int | UnsetType | None) -> str | None:
+    return None if value is None or value is UNSET else str(value)
+
+
+def _time(value: str | int | None) -> datetime | None:
+    if value is None:
+        return None
+    try:
+        return datetime.fromisoformat(value) if isinstance(value, str) else instant_of(value * 1000)
+    except (ValueError, OverflowError):
+        reason = f"{str(value)[:50]!r} is not ISO 8601, as 2025-03-01T09:30:00Z is, or epoch milliseconds"
+        raise InvalidCommit.at("time", "invalid-value", reason) from None

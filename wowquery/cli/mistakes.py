@@ -1,0 +1,71 @@
+"""Turns whatever ends a command into one message and an exit status."""
+
+import os
+import sys
+import sysconfig
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from wowquery.cli.output import tell
+from wowquery.errors import WowError
+
+_FAILED, _INTERRUPTED, _PIPE_CLOSED = 1, 130, 141
+_INSTALLED = ("stdlib", "purelib", "platlib")
+
+
+class Mistake(WowError):
+    """A command was asked for what it cannot do."""
+
+    code, status = "wow.command.invalid", 400
+
+
+@contextmanager
+def reported() -> Iterator[None]:
+    """An exception's notes are part of its message, so a command can add what it had done by then."""
+    try:
+        yield
+    except KeyboardInterrupt as interrupt:
+        _end("interrupted", interrupt, _INTERRUPTED)
+    except BrokenPipeError as error:
+        # Python flushes once more as it exits, and would complain.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _end("the output was closed before all of it was written", error, _PIPE_CLOSED)
+    except Exception as error:
+        if sys.flags.dev_mode:
+            raise
+        _end(_message(error), error, _FAILED)
+
+
+def _end(message: str, error: BaseException, status: int) -> None:
+    tell("\n".join([f"wowquery: {message}", *getattr(error, "__notes__", ())]))
+    raise SystemExit(status) from None
+
+
+def _message(error: Exception) -> str:
+    if isinstance(error, SyntaxError) and error.filename:
+        return f"{error.filename}, line {error.lineno}: {type(error).__name__}: {error.msg}"
+    place = _in_users_code(error)
+    if isinstance(error, WowError):
+        faults = [str(violation) for violation in error.violations]
+        if len(faults) > 1 and str(error) == "; ".join(faults):
+            return "\n  ".join([f"{place}{len(faults)} faults", *faults])
+        return f"{place}{error}"
+    if isinstance(error, OSError) and error.strerror and not place:
+        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+    return f"{place}{type(error).__name__}: {error}"
+
+
+def _in_users_code(error: Exception) -> str:
+    """The last line of the application's own that the error passed through."""
+    libraries = [Path(__file__).parents[1], *(sysconfig.get_path(it) for it in _INSTALLED)]
+    for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
+        file, module = Path(frame.f_code.co_filename), frame.f_globals.get("__name__", "")
+        if (
+            file.is_file()
+            and not module.startswith("wowquery_")
+            and not any(map(file.is_relative_to, libraries))
+        ):
+            return f"{file}, line {line}: "
+    return ""

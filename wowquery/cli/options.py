@@ -1,0 +1,69 @@
+"""The arguments and options that several commands take."""
+
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from msgspec import UNSET, structs
+
+from wowquery.cli.output import Format
+from wowquery.errors import MalformedQuery
+from wowquery.gateway.gateway import Gateway
+from wowquery.gateway.served import Served
+from wowquery.language.parsing import parse_query
+from wowquery.language.parsing.faults import Faults, described
+from wowquery.language.parsing.text import decode
+from wowquery.language.queries import Query
+from wowquery.model.aggregate import AggregateType, Model
+from wowquery.planning.access import Access
+
+ModelName = Annotated[str, typer.Argument(metavar="MODEL", help="The model's name, such as shop.order.")]
+QueryText = Annotated[
+    str,
+    typer.Argument(
+        metavar="[QUERY]", help="JSON, @FILE, or - for standard input. A list by default.", show_default=False
+    ),
+]
+Events = Annotated[bool, typer.Option("--events", help="Query the commits instead of the snapshots.")]
+Tenant = Annotated[str | None, typer.Option(metavar="NAME", help="Read just this tenant.")]
+Strong = Annotated[bool, typer.Option("--strong", help="See every write committed so far, or fail.")]
+Unbounded = Annotated[bool, typer.Option("--unbounded", help="Lift the budget's limits.")]
+FormatOption = Annotated[
+    Format | None, typer.Option("--format", help="A table on a terminal, else JSON.", case_sensitive=False)
+]
+
+
+def read_json(given: str) -> Any:
+    """The value of an argument that is JSON text, `@FILE` or `-`."""
+    text: str | bytes = given
+    if given == "-":
+        text = sys.stdin.buffer.read()
+    elif given.startswith("@"):
+        text = Path(given[1:]).expanduser().read_bytes()
+    try:
+        return decode(text)
+    except Faults as faults:
+        error = faults.error()
+        if text is given and Path(given[:200]).suffix == ".json":
+            error.add_note(f"To read a file, write @{given}")
+        raise error from None
+
+
+def read_query(given: str) -> Query:
+    document = read_json(given)
+    if not isinstance(document, dict):
+        raise MalformedQuery(f'a query is an object, such as {{"limit": 10}}, not {described(document)}')
+    document.setdefault("kind", "list")
+    return parse_query(document)
+
+
+def trusted(gateway: Gateway, tenant: str | None, strong: bool, unbounded: bool) -> Access:
+    access = gateway.entrance.trusted(UNSET if tenant is None else tenant)
+    return structs.replace(gateway.entrance.unbounded(access) if unbounded else access, strong=strong)
+
+
+def records_of(gateway: Gateway, model: Model, events: bool) -> Served:
+    if events:
+        return gateway.served(model, "events")
+    return gateway.served(model, "snapshot" if isinstance(model, AggregateType) else "dataset")

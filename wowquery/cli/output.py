@@ -1,0 +1,62 @@
+"""All that a command writes goes through here, so that stored text never drives a terminal."""
+
+import logging
+import re
+import sys
+from enum import StrEnum
+
+import msgspec
+
+_ENCODER = msgspec.json.Encoder(decimal_format="number")
+# Controls, line separators, and the marks that reorder what follows them.
+_ACTIVE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+
+
+class Format(StrEnum):
+    TABLE = "table"
+    JSON = "json"
+
+
+def as_table(format: StrEnum | None) -> bool:
+    return sys.stdout.isatty() if format is None else format == "table"
+
+
+def inert(text: str) -> str:
+    """The text on one line, with each control character spelt as JSON would spell it."""
+    return _ACTIVE.sub(lambda found: "\\n" if found[0] == "\n" else f"\\u{ord(found[0]):04x}", text)
+
+
+def encoded(value: object) -> bytes:
+    return _ENCODER.encode(value)
+
+
+def write(data: bytes) -> None:
+    """Data for a program, which gets it as it is."""
+    sys.stdout.buffer.write(_inert_lines(data.decode()).encode() if sys.stdout.isatty() else data)
+    sys.stdout.buffer.flush()
+
+
+def write_json(document: bytes) -> None:
+    write((msgspec.json.format(document) if sys.stdout.isatty() else document) + b"\n")
+
+
+def tell(message: str) -> None:
+    """Words for the person, kept out of the data."""
+    print(_inert_lines(message), file=sys.stderr, flush=True)
+
+
+def show_logs() -> None:
+    logging.getLogger("wowquery").addHandler(_Lines(logging.WARNING))
+
+
+def _inert_lines(text: str) -> str:
+    return "\n".join(map(inert, text.replace("\r\n", "\n").split("\n")))
+
+
+class _Lines(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        cause = record.exc_info and record.exc_info[1]
+        message = record.getMessage()
+        if cause and record.levelno < logging.ERROR:
+            message += f": {cause}"
+        tell(f"{record.levelname.lower()}: {message}")

@@ -1,0 +1,101 @@
+"""The application that a command works on: its settings, its models and its plane."""
+
+import sys
+from collections.abc import Sequence
+from contextlib import redirect_stdout
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+import typer
+
+from wowquery.cli.mistakes import Mistake
+from wowquery.model.aggregate import AggregateType, Model
+from wowquery.plane import QueryPlane
+from wowquery.settings import StoreProperties, load_settings
+
+if TYPE_CHECKING:
+    from wowquery.wiring.container import Container
+
+
+@dataclass
+class Project:
+    """Where the settings are, as `--settings` and `--profile` have it."""
+
+    files: list[Path] = field(default_factory=list)
+    profiles: list[str] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, context: typer.Context) -> Self:
+        return context.ensure_object(cls)
+
+    def plane(self, *, follow: bool | None = None) -> QueryPlane:
+        """Not open yet. Its settings are loaded, and the modules that they name are imported."""
+        sys.path.insert(0, str(Path.cwd()))
+        plane = QueryPlane()
+        overrides = None if follow is None else {"wow": {"follow": follow}}
+        profiles = ",".join(self.profiles) or None
+        plane.container.settings_loader.override(
+            partial(load_settings, self.files or None, profiles=profiles, overrides=overrides)
+        )
+        # What a module prints as it is imported would spoil the answer.
+        with redirect_stdout(sys.stderr):
+            plane.container.settings()
+        return plane
+
+
+def models_of(plane: QueryPlane) -> list[Model]:
+    try:
+        return plane.container.models()
+    except Exception as error:
+        if not plane.settings.origins:
+            error.add_note(f"No settings were found in {Path.cwd()}: change folder, or give --settings FILE.")
+        raise
+
+
+def model_named(plane: QueryPlane, name: str) -> Model:
+    models = {model.name: model for model in models_of(plane)}
+    if name not in models:
+        raise Mistake(f"no model is named {name!r}; there are {', '.join(models)}")
+    return models[name]
+
+
+def aggregate_named(plane: QueryPlane, name: str) -> AggregateType[Any]:
+    model = model_named(plane, name)
+    if not isinstance(model, AggregateType):
+        raise Mistake(f"{name} is a dataset, and this command takes an aggregate type")
+    return model
+
+
+def aggregates_named(plane: QueryPlane, names: Sequence[str] | None) -> list[AggregateType[Any]]:
+    """With no names, all of them."""
+    if names:
+        return [aggregate_named(plane, name) for name in dict.fromkeys(names)]
+    return [model for model in models_of(plane) if isinstance(model, AggregateType)]
+
+
+def require_data(plane: QueryPlane, models: Sequence[Model]) -> None:
+    """Refuse to read models of which none has a database yet: opening the plane would make an empty one."""
+    missing = [_missing_file(plane.container, model) for model in models]
+    if missing and all(missing):
+        raise Mistake(
+            f"there is no database at {missing[0]}: nothing has been stored yet, or this is the wrong folder"
+        )
+
+
+def _missing_file(container: "Container", model: Model) -> Path | None:
+    if not isinstance(model, AggregateType) or model.source is not None:
+        return None
+    # Building the stores checks their URLs.
+    store = container.stores()[container.layout().aggregates[model.name].log]
+    file = _sqlite_file(store.context.properties)
+    return None if file is None or file.exists() else file
+
+
+def _sqlite_file(store: StoreProperties) -> Path | None:
+    if store.scheme.partition("+")[0] != "sqlite":
+        return None
+    from sqlalchemy import make_url
+
+    return Path(str(make_url(store.url.reveal()).database)).expanduser().absolute()

@@ -1,0 +1,94 @@
+"""`wowquery serve`, and the server that the demo shares."""
+
+import asyncio
+import logging
+import signal
+import socket
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from wowquery.cli.mistakes import Mistake
+from wowquery.cli.output import tell
+from wowquery.cli.project import Project, models_of
+from wowquery.plane import QueryPlane
+
+if TYPE_CHECKING:
+    from wowquery.http.callers import Resolver
+
+LOOPBACK = "127.0.0.1"
+Port = Annotated[int, typer.Option(min=0, max=65535, help="The port to listen on. 0 takes a free one.")]
+
+_GRACE = 10
+"""Seconds that a stopping server gives its connections."""
+
+
+def serve(
+    context: typer.Context,
+    host: Annotated[str, typer.Option(metavar="ADDRESS", help="0.0.0.0 serves other machines too.")] = LOOPBACK,
+    port: Port = 8000,
+    access_log: Annotated[bool, typer.Option("--access-log", help="Log each request.")] = False,
+) -> None:
+    """Serve the HTTP routes until SIGINT or SIGTERM."""
+    plane = Project.of(context).plane()
+    names = ", ".join(model.name for model in models_of(plane))
+    if not plane.settings.query.enabled:
+        raise Mistake("wow.query.enabled is off, so there are no routes to serve")
+    logging.getLogger("uvicorn.access").setLevel(logging.INFO if access_log else logging.WARNING)
+    run_server(plane, None, host, port, lambda url: tell(f"Serving {names} at {url}. Stop with Ctrl-C."))
+
+
+def run_server(
+    opening: AbstractAsyncContextManager[QueryPlane],
+    caller: "Resolver | None",
+    host: str,
+    port: int,
+    announce: Callable[[str], None],
+) -> None:
+    from uvicorn.loops.auto import auto_loop_factory
+
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
+    logging.getLogger("wowquery.audit").setLevel(logging.INFO)
+    with _listener(host, port) as listener, asyncio.Runner(loop_factory=auto_loop_factory()) as runner:
+        runner.run(_serve(opening, caller, listener, announce))
+    tell("Stopped.")
+
+
+async def _serve(
+    opening: AbstractAsyncContextManager[QueryPlane],
+    caller: "Resolver | None",
+    listener: socket.socket,
+    announce: Callable[[str], None],
+) -> None:
+    from uvicorn import Config, Server
+
+    async with opening as plane:
+        config = Config(
+            plane.asgi(caller=caller),
+            lifespan="off",
+            ws="none",
+            log_config=None,
+            access_log=logging.getLogger("uvicorn.access").isEnabledFor(logging.INFO),
+            server_header=False,
+            timeout_graceful_shutdown=_GRACE,
+        )
+        server = Server(config)
+        # uvicorn raises the signal again as it returns, which would end the process with the plane open.
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, server.handle_exit)
+        host, port = listener.getsockname()[:2]
+        announce(f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}")
+        await server.serve([listener])
+
+
+def _listener(host: str, port: int) -> socket.socket:
+    if not host:
+        raise Mistake("--host is empty: give an address, such as 0.0.0.0 for every interface")
+    try:
+        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError as error:
+        raise Mistake(f"cannot listen on {host}, port {port}: {error.strerror}. Try another --port") from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+    return listener

@@ -1,0 +1,53 @@
+"""The shop's made-up data, and a plane that holds it."""
+
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager
+from datetime import UTC, datetime, timedelta
+from decimal import Decimal
+from pathlib import Path
+from random import Random
+from tempfile import TemporaryDirectory
+
+from wowquery.demo.orders import Cancelled, Line, Paid, Placed, Shipped, orders
+from wowquery.model.commits import Commit
+from wowquery.plane import QueryPlane
+from wowquery.settings import load_settings
+
+TENANTS = ("acme", "globex")
+
+_ORDERS = 300
+_CUSTOMERS = 40
+_OPENING = datetime(2025, 1, 6, 10, tzinfo=UTC)
+_PRICES = {"kettle": "39.90", "teapot": "24.50", "mug": "8.25", "grinder": "89.00", "scale": "31.75"}
+_SHIPPED: tuple[object, ...] = (Paid(), Shipped())
+_FATES = (*[_SHIPPED] * 5, *[(Paid(),)] * 3, (), (), (Cancelled(),))
+
+
+@asynccontextmanager
+async def open_shop() -> AsyncIterator[QueryPlane]:
+    """A filled plane on a temporary SQLite file. It reads no setting from the folder or the environment."""
+    with TemporaryDirectory(prefix="wowquery-demo-") as folder:
+        wow = {
+            "stores": {"main": {"url": f"sqlite:///{Path(folder) / 'shop.db'}"}},
+            "query": {"dataset": {"config-directory": folder}},
+            "catalog": {"directory": folder},
+        }
+        settings = load_settings([], environ={}, overrides={"wow": wow})
+        async with QueryPlane([orders], settings=settings) as plane:
+            await plane.append_all(orders, commits())
+            yield plane
+
+
+def commits() -> Iterator[Commit]:
+    """The same on every run."""
+    chance = Random(1)
+    for number in range(1, _ORDERS + 1):
+        person = 1 if number == 1 else chance.randint(1, _CUSTOMERS)
+        tenant, customer = TENANTS[person % 3 == 0], f"customer-{person}"
+        products = chance.sample(list(_PRICES), chance.randint(1, 3))
+        lines = [Line(product, chance.randint(1, 4), Decimal(_PRICES[product])) for product in products]
+        placed = _OPENING + timedelta(hours=14 * (number - 1))
+        later = _SHIPPED if number == 1 else chance.choice(_FATES)
+        for day, event in enumerate((Placed(customer, f"20255501{person:02}", lines), *later)):
+            time = placed + timedelta(days=day)
+            yield Commit(f"order-{number}", [event], tenant=tenant, owner=customer, time=time)
