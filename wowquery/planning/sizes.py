@@ -9,7 +9,7 @@ from wowquery.planning.lowering import Lowering
 from wowquery.planning.operands import quoted
 from wowquery.planning.refusal import Refusal
 
-LARGEST = 2**62
+LARGEST = 2**60
 """More rows than any store holds, and a number that all of them can bind."""
 
 Overflow: TypeAlias = Literal["refuse", "truncate", "continue"]
@@ -65,7 +65,7 @@ def page_window(pagination: Pagination, lowering: Lowering) -> tuple[int, int]:
             f"page {index} of size {rows} ends past row {lowering.budget.max_page_window}: use a cursor, "
             f"or raise {lowering.access.setting('max-page-window')}",
         )
-    return rows, min((index - 1) * rows, LARGEST - rows)
+    return rows, min((index - 1) * rows, LARGEST)
 
 
 def count_bound(limit: int | None, lowering: Lowering) -> int | None:

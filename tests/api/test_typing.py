@@ -1,0 +1,61 @@
+"""What a user's type checker sees. Under --strict an ignore that is not needed is an error."""
+
+from pathlib import Path
+
+from mypy import api
+
+PROGRAM = """
+from dataclasses import dataclass
+from typing import Any, assert_type
+
+from wowquery import (
+    AggregateType, Caller, Count, CursorPage, Dataset, EventRecord, F, HistoryEntry, Page, QueryApi, Snapshot
+)
+
+@dataclass
+class Order:
+    total: int
+
+@dataclass
+class Placed:
+    total: int
+
+def evolve(order: Order | None, event: Placed) -> Order:
+    return Order(event.total)
+
+orders = AggregateType("shop.order", state=Order, events=[Placed], evolve=evolve)
+prices = Dataset("shop.price", row=Placed, table="prices", shared=True)
+
+async def read(api: QueryApi) -> None:
+    mine = api.of(Caller(tenant="acme")).strong().snapshots(orders)
+    assert_type(await mine.first(F.state.total > 1, sort=[F.state.total.desc()]), Snapshot[Order] | None)
+    assert_type(await mine.list(), list[Snapshot[Order]])
+    assert_type(await mine.paged(), Page[Snapshot[Order]])
+    assert_type(await mine.cursor(), CursorPage[Snapshot[Order]])
+    assert_type(await mine.count_up_to(5), Count)
+    assert_type(await mine.get("o", version=1), Snapshot[Order] | None)
+    assert_type(await mine.history("o"), list[HistoryEntry[Order]])
+    async for row in mine.stream():
+        assert_type(row.state, Order)
+    async for pair in mine.stream(with_positions=True):
+        assert_type(pair, tuple[Snapshot[Order], str])
+
+    trusted = api.trusted(tenant=1).unbounded()
+    assert_type(await trusted.snapshots("shop.order").list(), list[Snapshot[Any]])
+    assert_type(await trusted.events(orders).list(), list[EventRecord])
+    assert_type(await trusted.dataset(prices).list(), list[Placed])
+
+    (await mine.list())[0].state.totl  # type: ignore[attr-defined]
+    await mine.paged(total="all")  # type: ignore[arg-type]
+    await trusted.events(orders).get("o")  # type: ignore[attr-defined]
+    trusted.snapshots(prices)  # type: ignore[call-overload]
+    api.trusted(tenant=None)  # type: ignore[arg-type]
+"""
+
+
+def test_rows_have_the_types_of_their_model(tmp_path, monkeypatch):
+    monkeypatch.setenv("MYPYPATH", str(Path(__file__).parents[2]))
+    monkeypatch.chdir(tmp_path)
+    Path("program.py").write_text(PROGRAM)
+    report, _, status = api.run(["--strict", "--follow-imports=silent", "program.py"])
+    assert status == 0, report
