@@ -68,6 +68,10 @@ class Dialect(ABC):
     def one_of(self, value: Sql, found: Query) -> Sql:
         """As IN, planned as one look-up for each value that is found."""
 
+    @abstractmethod
+    def for_each(self, outer: sa.FromClause, row_ids: Query) -> Query:
+        """All the row addresses that a correlated query finds, run once for each of the outer rows."""
+
     def unindexed(self, condition: Sql) -> Sql:
         """The same condition, which a planner without statistics must not choose an index for."""
         return condition

@@ -109,8 +109,9 @@ class _Selection:
         assert relation.row_id is not None
         each = self._sorted([relation.row_id], without=relation.tenant).correlate(tenants)
         each = self._head(each.where(tenant_column(relation) == tenants.c.tenant, *terms))
-        found = self._compilation.dialect.one_of(relation.row_id, each)
-        return self._sorted(self._columns).select_from(tenants.join(relation.source, found))
+        dialect = self._compilation.dialect
+        found = dialect.for_each(tenants, each).correlate(None)
+        return self._sorted(self._columns).where(dialect.one_of(relation.row_id, found))
 
     def _sort_key(self, order: Order) -> Binding:
         field = order.field

@@ -77,6 +77,10 @@ class PostgresDialect(Dialect):
     def one_of(self, value: Sql, found: Query) -> Sql:
         return value == sa.any_(sa.func.array(found.scalar_subquery()))
 
+    def for_each(self, outer: sa.FromClause, row_ids: Query) -> Query:
+        found = row_ids.lateral()
+        return sa.select(found).select_from(outer.join(found, sa.true()))
+
 
 def _foldings(part: str) -> list[tuple[str, str]]:
     return [(case, folded) for folded in sorted(set(part)) for case in variants(folded) if case != folded]

@@ -116,6 +116,11 @@ class SqliteDialect(Dialect):
     def one_of(self, value: Sql, found: Query) -> Sql:
         return value.in_(found)
 
+    def for_each(self, outer: sa.FromClause, row_ids: Query) -> Query:
+        # There is no LATERAL.
+        [row_id] = row_ids.selected_columns
+        return sa.select(row_id).select_from(outer).where(row_id.in_(row_ids))
+
     def unindexed(self, condition: Sql) -> Sql:
         return sa.UnaryExpression(sa.Grouping(condition), operator=custom_op("+"))
 

@@ -1,0 +1,139 @@
+import asyncio
+import sys
+from dataclasses import make_dataclass
+
+import pytest
+
+from tests.plugins.sql.shop import (
+    execute,
+    ids,
+    order_type,
+    orders,
+    plane_on,
+    save,
+    snapshot_table,
+    snapshots,
+    tables,
+)
+from wowquery import AggregateType, F, SettingsError, StorageFailed
+
+BY_STATUS = {"kind": "list", "filter": {"op": "eq", "field": "state.status", "value": "OPEN"}}
+
+
+@pytest.mark.parametrize("mode", ["validate", "none"])
+async def test_an_empty_database_is_left_empty_unless_ddl_is_auto(url, mode):
+    with pytest.raises(StorageFailed, match=r'wow_.*wow\.ddl = "auto"'):
+        await plane_on(url, ddl=mode).open()
+    assert tables(url) == []
+
+
+@pytest.mark.parametrize("mode", ["validate", "none"])
+async def test_tables_that_are_there_serve_in_every_mode(url, mode):
+    async with plane_on(url) as plane:
+        await save(plane, "a")
+    async with plane_on(url, ddl=mode) as plane:
+        await save(plane, "b")
+        assert ids(await snapshots(plane).list()) == ["a", "b"]
+
+
+async def test_a_missing_index_is_named_by_validate_passed_over_by_none_and_added_by_auto(url):
+    async with plane_on(url, order_type()) as plane:
+        await save(plane, "a", tags=["gift"])
+    with pytest.raises(StorageFailed, match=r"lacks the index on state\.status, state\.total"):
+        await plane_on(url, ddl="validate").open()
+    for mode, scans in [("none", True), ("auto", False), ("validate", False)]:
+        async with plane_on(url, ddl=mode) as plane:
+            assert ids(await snapshots(plane).list(F.state.tags == "gift")) == ["a"]
+            assert (await snapshots(plane).explain(BY_STATUS)).scans is scans
+
+
+async def test_a_table_that_lost_a_column_stops_the_start(url):
+    async with plane_on(url):
+        execute(url, f"ALTER TABLE {snapshot_table(url)} RENAME COLUMN record TO other")
+    with pytest.raises(StorageFailed, match="lacks the columns record"):
+        await plane_on(url).open()
+
+
+@pytest.mark.parametrize("mode", ["auto", "validate", "none"])
+async def test_a_newer_stored_format_is_refused(url, mode):
+    async with plane_on(url):
+        assert execute(url, "SELECT version FROM wow_format") == [(1,)]
+    execute(url, "UPDATE wow_format SET version = 2")
+    with pytest.raises(StorageFailed, match=r"format 2, which is newer .* upgrade wowquery"):
+        await plane_on(url, ddl=mode).open()
+
+
+async def test_stores_with_different_prefixes_share_a_database_and_nothing_else(url):
+    prefixes = "a" * 39 + "x", "a" * 39 + "y"
+    for prefix in prefixes:
+        async with plane_on(url, store={"prefix": prefix}) as plane:
+            await save(plane, prefix)
+            assert ids(await snapshots(plane).list()) == [prefix]
+    assert all(name.startswith(prefixes) for name in tables(url))
+
+
+async def test_a_prefix_that_leaves_no_room_is_refused(url):
+    with pytest.raises(SettingsError, match=r"prefix.*41 characters"):
+        await plane_on(url, store={"prefix": "a" * 41}).open()
+
+
+async def test_a_state_wider_than_a_table_with_long_names_that_differ_by_case_is_queried_whole(url):
+    names = [f"{'long' * 20}{letter}{number}" for letter in "aA" for number in range(1050)]
+    wide = make_dataclass("Wide", [(name, str) for name in names])
+    model = AggregateType("shop.wide", state=wide, events=[wide], evolve=lambda _, event: event)
+    async with plane_on(url, model) as plane:
+        for id in "xy":
+            await plane.append(model, id, [wide(*(f"{id * 18}{name[-5:]}" for name in names))])
+        reader = plane.api.trusted().snapshots(model)
+        for name in names[0], names[1049], names[1050], names[-1]:
+            field = F[f"state.{name}"]
+            assert ids(await reader.list(field == f"{'y' * 18}{name[-5:]}")) == ["y"]
+            assert ids(await reader.list(sort=[field.desc()])) == ["y", "x"]
+
+
+async def test_a_rebuilt_generation_keeps_its_indexes_and_leaves_no_tables_behind(url):
+    async with plane_on(url) as plane, plane_on(url, ddl="validate") as other:
+        before = sorted(tables(url))
+        for id in "ab":
+            await save(plane, id, tags=["gift"], note="fragile glass")
+            await plane.rebuild(orders)
+            wanted = (F.state.tags == "gift") & F.search("glass")
+            assert ids(await snapshots(other).list(wanted))[-1] == id
+        assert sorted(tables(url)) == before
+    async with plane_on(url, ddl="validate") as plane:
+        assert await snapshots(plane).count() == 2
+
+
+STARTER = """
+import asyncio, sys
+from tests.plugins.sql.shop import plane_on, save
+import wowquery.wiring.start, wowquery_sql.postgresql, wowquery_sql.sqlite
+
+async def main():
+    async with plane_on(sys.argv[1]) as plane:
+        for _ in range(10):
+            await save(plane, "shared")
+
+print(flush=True)
+sys.stdin.read()
+asyncio.run(main())
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("tables_exist", [False, True])
+async def test_many_processes_start_and_append_at_once(url, tables_exist, pytestconfig):
+    if tables_exist:
+        await (await plane_on(url, order_type()).open()).close()
+    pipes = {"stdin": asyncio.subprocess.PIPE, "stdout": asyncio.subprocess.PIPE}
+    command = sys.executable, "-c", STARTER, url
+    started = [
+        await asyncio.create_subprocess_exec(*command, cwd=pytestconfig.rootpath, **pipes) for _ in range(4)
+    ]
+    for process in started:
+        await process.stdout.readline()
+    for process in started:
+        process.stdin.close()
+    assert [await process.wait() for process in started] == [0] * 4
+    async with plane_on(url, ddl="validate") as plane:
+        assert (await snapshots(plane).get("shared")).version == 40

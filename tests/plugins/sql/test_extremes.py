@@ -1,0 +1,114 @@
+"""Values that the quick form of a statement cannot serve."""
+
+import random
+from decimal import Decimal
+
+import pytest
+
+from tests.plugins.sql.shop import Order, Saved, ids, order_type, plane_on, save, save_all, snapshots
+from wowquery import F
+
+S = F.state
+
+
+def noise(length, seed):
+    """Four bytes to a character, and not to be compressed."""
+    return "".join(map(chr, random.Random(seed).choices(range(0x20000, 0x10FFFF), k=length)))
+
+
+async def test_long_texts_that_start_alike_are_sorted_compared_paged_and_grouped_exactly(url):
+    stem = "x" * 119
+    titles = ["", "y", *(stem + end for end in ["", "\0", "a", "a\0", *(f"a{n}" for n in range(9)), "b"])]
+    ordered = sorted(titles)
+    async with plane_on(url) as plane:
+        await save_all(plane, {str(number): Order(title=title) for number, title in enumerate(titles)})
+        reader = snapshots(plane)
+        for sort, expected in [(S.title.asc(), ordered), (S.title.desc(), ordered[::-1])]:
+            paged, cursor = [], None
+            while not paged or cursor:
+                page = await reader.cursor(sort=[sort], size=2, cursor=cursor)
+                paged, cursor = [*paged, *page.items], page.next_cursor
+            assert [row.state.title for row in paged] == expected
+            assert (await reader.paged(sort=[sort], page=5, size=1)).items[0].state.title == expected[4]
+        for rank, title in enumerate(ordered):
+            assert await reader.count(S.title < title) == rank
+            assert await reader.count(S.title == title) == 1
+            assert await reader.count(S.title.starts_with(title)) == sum(t.startswith(title) for t in titles)
+        groups = await reader.aggregate(group_by=[S.title.terms("title")], metrics=[F.count("n")])
+        assert [group["title"] for group in groups] == ordered
+
+
+async def test_the_longest_identifiers_and_texts_fit_every_index(url):
+    model = order_type(["state.title", "state.status", "state.note", "state.total", "spaceId"])
+    order = Order(title=noise(10_000, 0), status=noise(200, 1), note=noise(200, 2), total=Decimal("9" * 34))
+    names = dict(
+        zip(["tenant", "owner", "space", "request_id"], (noise(128, n) for n in range(4)), strict=True)
+    )
+    async with plane_on(url, model) as plane:
+        await plane.append(model, noise(128, 9), [Saved(order)], **names)
+        assert (await plane.api.trusted().snapshots(model).first(S.title == order.title)).state == order
+
+
+async def test_a_text_with_more_words_than_a_tsvector_holds_is_searched(url):
+    async with plane_on(url) as plane:
+        await save(
+            plane, "long", note=" ".join(f"word{number}" for number in range(90_000)) + " " + "z" * 5000
+        )
+        await save(plane, "short", note="word89999 word89998")
+        reader = snapshots(plane)
+        assert ids(await reader.list(F.search("word89998 word89999"))) == ["long", "short"]
+        assert ids(await reader.list(F.search("word89998 word89999", mode="phrase"))) == ["long"]
+        assert ids(await reader.list(F.search("z" * 5000))) == ["long"]
+        assert ids(await reader.list(F.search("z" * 4999))) == []
+
+
+@pytest.mark.parametrize(
+    ("title", "near_miss"),
+    [("É" * 30_000 + "a", "É" * 30_000 + "b"), ("É\uffff", "É\ufffd")],
+    ids=["long", "glob"],
+)
+async def test_a_case_blind_operand_that_no_pattern_can_hold_still_matches_exactly(url, title, near_miss):
+    async with plane_on(url) as plane:
+        await save_all(plane, {"hit": Order(title=title), "miss": Order(title=near_miss)})
+        query = {"op": "starts-with", "field": "state.title", "value": title.lower()}
+        query["stringComparison"] = "case-insensitive"
+        rows = await snapshots(plane).query({"kind": "list", "filter": query})
+        assert [row["aggregateId"] for row in rows] == ["hit"]
+
+
+async def test_sums_and_buckets_past_64_bits_are_exact(url):
+    ranks, totals = [2**63 - 1, 2**63 - 2, -5], ["999999999999.999999", "-1E+30", "1E-20"]
+    states = [Order(rank=rank, total=Decimal(total)) for rank, total in zip(ranks, totals, strict=True)]
+    async with plane_on(url) as plane:
+        await save_all(plane, dict(enumerate(states * 12)))
+        reader = snapshots(plane)
+        [sums] = await reader.aggregate(metrics=[S.rank.sum("rank"), S.total.sum("total")])
+        assert sums == {
+            "rank": 12 * sum(ranks),
+            "total": Decimal("-11999999999999999988000000000000.00001199999999999988"),
+        }
+        buckets = await reader.aggregate(group_by=[S.total.histogram(10, "total")], metrics=[F.count("n")])
+        assert [bucket["total"] for bucket in buckets] == [-(10**30), 0, 999999999990]
+
+
+async def test_floats_that_overflow_are_null_and_those_that_underflow_are_zero(url):
+    async with plane_on(url) as plane:
+        await save_all(
+            plane, {"big": Order(weight=1e200), "one": Order(weight=1), "tiny": Order(weight=1e-200)}
+        )
+        reader = snapshots(plane)
+        assert ids(await reader.list(S.weight * S.weight >= 0)) == ["one", "tiny"]
+        assert ids(await reader.list(S.weight / (S.weight * S.weight) >= 0)) == ["one"]
+
+
+async def test_a_filter_as_deep_as_the_language_allows_is_run(url):
+    where = S.rank == 0
+    for level in range(1, 31):
+        where = (S.rank != 99) & where if level % 2 else (S.rank == level) | where
+    async with plane_on(url) as plane:
+        await save_all(plane, {str(rank): Order(rank=rank) for rank in (0, 1, 2)})
+        assert (await snapshots(plane).paged(where)).total == 2
+        assert ids(await plane.api.trusted().snapshots("shop.order").list(where & (S.rank >= 0))) == [
+            "0",
+            "2",
+        ]

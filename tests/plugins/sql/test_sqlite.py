@@ -1,0 +1,121 @@
+import asyncio
+import sqlite3
+import threading
+from contextlib import closing, suppress
+
+import pytest
+from sqlalchemy import create_engine
+
+from tests.plugins.sql.shop import execute, ids, order_type, orders, plane_on, save, snapshots
+from wowquery import SettingsError, StorageFailed, StorageUnavailable
+
+ENDLESS = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) SELECT count(*) FROM n"
+
+
+def database(plane):
+    return plane.container.stores()["main"].database
+
+
+@pytest.mark.parametrize(
+    ("url", "message"),
+    [
+        ("sqlite://", "memory://"),
+        ("sqlite:///:memory:", "memory://"),
+        ("sqlite://shop.db", "sqlite:///relative"),
+        ("sqlite:///shop.db?mode=ro", "remove mode"),
+    ],
+)
+async def test_a_url_that_names_no_plain_file_is_refused(url, message):
+    with pytest.raises(SettingsError, match=message):
+        await plane_on(url).open()
+
+
+@pytest.mark.parametrize("scheme", ["sqlite", "sqlite+aiosqlite"])
+async def test_a_relative_path_starts_at_the_working_directory(scheme, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    async with plane_on(f"{scheme}:///my shop.db") as plane:
+        await save(plane, "a")
+    assert execute(f"sqlite:///{tmp_path}/my shop.db", "PRAGMA journal_mode") == [("wal",)]
+
+
+async def test_an_engine_that_is_handed_in_names_the_file(tmp_path, sqlite_url):
+    plane = plane_on(f"sqlite:///{tmp_path}/unused.db")
+    plane.container.clients.override({"main": create_engine(sqlite_url)})
+    async with plane:
+        await save(plane, "a")
+    assert [path.name for path in tmp_path.iterdir()] == ["shop.db"]
+
+
+async def test_a_missing_folder_is_named(tmp_path):
+    with pytest.raises(StorageUnavailable, match=r"the folder .*absent does not exist"):
+        await plane_on(f"sqlite:///{tmp_path}/absent/shop.db").open()
+
+
+async def test_a_file_that_is_no_database_is_refused_and_left_alone(tmp_path, sqlite_url):
+    (tmp_path / "shop.db").write_text("id,total\n" * 100)
+    with pytest.raises(StorageFailed, match="is not a SQLite database"):
+        await plane_on(sqlite_url).open()
+    assert (tmp_path / "shop.db").read_text() == "id,total\n" * 100
+
+
+async def test_erased_bytes_are_in_no_file_even_where_other_code_wrote_them(tmp_path, sqlite_url):
+    def traces():
+        return sum(path.read_bytes().count(b"xyzzy") for path in tmp_path.iterdir())
+
+    async with plane_on(sqlite_url) as old:
+        for number in range(30):
+            secret = "qxyzzy" if number % 10 == 3 else f"plain{number}"
+            await save(old, "gone" if "x" in secret else number, title=secret, note=secret, tags=[secret])
+    async with plane_on(sqlite_url, order_type(revision=2)) as new:
+        await save(new, "gone", note="qxyzzy again")
+        assert traces() > 0
+        await new.erase("shop.order", "gone", tenant="acme")
+        assert traces() == 0
+        assert await snapshots(new).count() == 27
+
+
+async def test_cancelling_a_long_read_stops_it_and_frees_its_connection(sqlite_url):
+    async with plane_on(sqlite_url, store={"pool-size": 1}) as plane:
+        for _ in range(3):
+            with pytest.raises(TimeoutError):
+                await asyncio.wait_for(database(plane).fetch(ENDLESS, (), False), 0.05)
+        long_enough = ENDLESS.replace("FROM n)", "FROM n LIMIT 100000)")
+        assert await database(plane).fetch(long_enough, (), False) == [(100_000,)]
+
+
+async def test_a_long_read_holds_up_no_append_and_ends_when_the_store_closes(sqlite_url):
+    async with plane_on(sqlite_url) as plane:
+        reading = asyncio.create_task(database(plane).fetch(ENDLESS, (), False))
+        await save(plane, "a")
+        assert ids(await snapshots(plane).list()) == ["a"]
+        assert not reading.done()
+    await asyncio.wait([reading])
+    assert reading.exception() is not None
+    assert not [thread for thread in threading.enumerate() if thread.name.startswith("wowquery-sqlite")]
+
+
+async def test_a_tight_loop_of_reads_lets_other_tasks_run(sqlite_url):
+    async with plane_on(sqlite_url) as plane:
+        other = asyncio.create_task(asyncio.sleep(0.01))
+        for _ in range(100_000):
+            await database(plane).fetch("SELECT 1", (), False)
+            if other.done():
+                break
+        assert other.done()
+
+
+async def test_another_writers_lock_delays_appends_and_no_read(tmp_path, sqlite_url):
+    async with plane_on(sqlite_url) as plane:
+        await save(plane, "a")
+        with closing(sqlite3.connect(tmp_path / "shop.db", isolation_level=None)) as other:
+            other.execute("PRAGMA busy_timeout = 0")
+            while not other.in_transaction:
+                with suppress(sqlite3.OperationalError):
+                    other.execute("BEGIN IMMEDIATE")
+                await asyncio.sleep(0)
+            appending = asyncio.create_task(save(plane, "b"))
+            await asyncio.sleep(0.05)
+            assert ids(await snapshots(plane).list()) == ["a"]
+            assert not appending.done()
+        await appending
+        assert (await plane.load(orders, "b", tenant="acme")).version == 1
