@@ -19,7 +19,7 @@ from tests.gateway.shop import (
     shop,
     until,
 )
-from wowquery import Caller, Commit, MalformedQuery, MinVersionNotReached
+from wowquery import Busy, Caller, Commit, MalformedQuery, MinVersionNotReached
 
 HOUR = timedelta(hours=1)
 
@@ -173,3 +173,22 @@ async def test_bad_arguments_are_refused():
         ):
             with refused("value-mismatch"):
                 await read
+
+
+async def test_the_past_is_read_in_the_logs_store_when_a_copy_answers_queries():
+    copy = {"store": "copy"}
+    wow = {
+        "stores": {"copy": {"url": "memory://"}},
+        "aggregates": {"shop.order": {"query": {"snapshot": copy, "events": copy}}},
+    }
+    async with shop({"o": Order()}, query={"max-concurrent": 1, "max-wait": 0}, wow=wow) as plane:
+        reader, served = (
+            plane.api.trusted().strong().snapshots(orders),
+            plane.gateway.served(orders, "snapshot"),
+        )
+        async with served.permits.take():
+            assert len(await reader.history("o")) == (await reader.get("o", min_version=1)).version == 1
+        async with served.home.permits.take():
+            assert (await reader.get("o")).version == 1
+            with pytest.raises(Busy):
+                await reader.history("o")

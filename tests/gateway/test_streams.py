@@ -65,3 +65,14 @@ async def test_relative_times_stay_as_the_stream_began_but_the_scope_does_not():
         now += timedelta(days=2)
         await plane.append(orders, "d", [Paid()], owner="bob")
         assert ids([row async for row in rows]) == ["b", "c", "e"]
+
+
+async def test_a_transport_may_have_a_later_chunk_refused_instead():
+    async with shop(FIVE, query={**SMALL, "max-concurrent": 1, "max-wait": 0}) as plane:
+        gateway = plane.gateway
+        served = gateway.served(orders, "snapshot")
+        stream = gateway.stream(served, {"kind": "list"}, gateway.entrance.trusted(), patient=False)
+        await anext(stream)
+        async with served.permits.take():
+            with pytest.raises(Busy):
+                await anext(stream)

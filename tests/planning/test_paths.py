@@ -1,7 +1,7 @@
 import pytest
 
 from tests.gateway.shop import Address, Line, Order, everything, ids, refused, shop
-from wowquery import F
+from wowquery import F, Sort
 
 STATES = {
     "a": Order(
@@ -86,3 +86,16 @@ async def test_every_fault_is_reported_at_its_place():
         "projection.exclude[1]",
         "limit",
     ]
+
+
+async def test_a_query_with_very_many_faults_is_not_read_to_its_end():
+    async with shop() as plane:
+        with refused(*["unknown-field"] * 20):
+            await everything(plane).query({"kind": "list", "projection": {"include": ["nowhere"] * 1000}})
+
+
+@pytest.mark.parametrize("sort", [Sort("version", "DESC"), Sort(F.version)])
+async def test_a_sort_that_was_made_by_hand_is_checked(sort):
+    async with shop() as plane:
+        with refused("value-mismatch"):
+            await everything(plane).list(sort=[sort])

@@ -2,6 +2,7 @@
 
 import builtins
 from collections.abc import AsyncIterator, Sequence
+from contextlib import aclosing
 from typing import Any, Generic, Literal, TypeVar, cast, get_args, overload
 
 from wowquery.errors import InvalidQuery
@@ -123,9 +124,10 @@ class RecordReader(Generic[R]):
     ) -> AsyncIterator[Any]:
         """Every match, beyond the list limits. `with_positions` gives `(row, position)`, for `after`."""
         query = ListQuery(_filter(filter), _sort(sort))
-        async for chunk in self._gateway.stream(self._served, query, self._access, after):
-            for index, row in enumerate(chunk.rows()):
-                yield (row, chunk.position(index)) if with_positions else row
+        async with aclosing(self._gateway.stream(self._served, query, self._access, after)) as chunks:
+            async for chunk in chunks:
+                for index, row in enumerate(chunk.rows()):
+                    yield (row, chunk.position(index)) if with_positions else row
 
     async def aggregate(
         self,

@@ -61,15 +61,8 @@ class ReadPath:
         planned, lowering = _planned(served, query, Lowering(served.rules, access, now))
         if (access.revealed or access.cross_tenant) and not later:
             audit(access, lowering.rules)
-        followed = served.followed
-        if followed is None and access.strong:
-            raise InvalidQuery.at(
-                "", "unsupported-capability", f"{served.name} is a dataset, which has no log: drop strong"
-            )
-        if followed is not None and (access.strong or not followed.follower.ready):
-            await followed.feed.require(
-                followed.follower, access.strong and not later, access.stale, self.wait
-            )
+        if access.strong or (served.followed is not None and not served.followed.follower.ready):
+            await self._catch_up(served, access, access.strong and not later)
         if lowering.unchecked or served.rules is not lowering.rules:
             visible = await self._visible(served.home, lowering.unchecked, access, now, later)
             return _planned(served, query, Lowering(served.rules, access, now, visible))
@@ -90,6 +83,15 @@ class ReadPath:
         if planned.overflow == "refuse":
             raise list_too_long(access)
         return records[: planned.room], True
+
+    async def _catch_up(self, served: Served, access: Access, strong: bool) -> None:
+        if served.followed is None:
+            raise InvalidQuery.at(
+                "", "unsupported-capability", f"{served.name} is a dataset, which has no log: drop strong"
+            )
+        # Even with no time to wait, a strong read has to ask where the log is.
+        wait = self.wait or access.budget.timeout.total_seconds()
+        await served.followed.feed.require(served.followed.follower, strong, access.stale, wait)
 
     async def _rows(self, kind: str, served: Served, planned: RowsPlan, lowering: Lowering) -> Answer:
         total, access, more, count = planned.total, lowering.access, False, 0
@@ -126,17 +128,17 @@ class ReadPath:
         return await self._counts.count(served, planned.tally, values, checkpoint, call.timeout, count)
 
     async def _visible(
-        self, home: Served, ids: Sequence[str], access: Access, now: datetime, patient: bool
+        self, home: Served, ids: Sequence[str], access: Access, now: datetime, later: bool
     ) -> list[AggregateKey]:
-        """Those of the aggregates that a reader sees now."""
+        """Those of the aggregates that a reader sees now. It is part of a read that was audited."""
         if not ids:
             return []
         query = ListQuery(Logical("and", (IdIn("ids", tuple(ids)), Deletion("all"))))
         limits = replace(NO_LIMITS, timeout=access.budget.timeout)
-        check = structs.replace(access, budget=limits, fresh=True)
-        planned, lowering = await self.prepare(home, query, check, now, True)
+        check = structs.replace(access, budget=limits, fresh=True, revealed=False, cross_tenant=False)
+        planned, lowering = await self.prepare(home, query, check, now, later)
         assert isinstance(planned, RowsPlan)
-        records, _ = await self.select(home, planned, lowering, patient)
+        records, _ = await self.select(home, planned, lowering, later)
         return [(key.tenant_id, key.aggregate_id) for key in map(_KEY.decode, records)]
 
 

@@ -18,6 +18,8 @@ Use: TypeAlias = Literal["compare", "aggregate"]
 """Filters and sorts compare. Groups and metrics aggregate."""
 
 MAX_DEPTH = 32
+MAX_VIOLATIONS = 20
+"""Looking for the nearest path takes a while, so a query with more faults is not read to its end."""
 
 
 class Lowering:
@@ -125,6 +127,8 @@ class Lowering:
 
     def refuse(self, at: str, code: str, message: str) -> None:
         self.violations.append(Violation(at, code, message))
+        if len(self.violations) == MAX_VIOLATIONS:
+            self.finish()
 
     def note(self, refusal: Refusal, at: str) -> None:
         self.refuse(f"{at}.{refusal.member}" if refusal.member else at, refusal.code, refusal.message)

@@ -73,7 +73,7 @@ def ordering(sort: Sequence[Sort], where: Condition, lowering: Lowering) -> Orde
     terms = []
     for index, term in enumerate(sort):
         try:
-            terms.append((_sortable(term.field, lowering), term.direction == "desc"))
+            terms.append((_sortable(term, lowering), term.direction == "desc"))
         except Refusal as refusal:
             lowering.note(refusal, f"sort[{index}]")
     result = _completed(lowering.rules, tuple(terms))
@@ -85,8 +85,10 @@ def ordering(sort: Sequence[Sort], where: Condition, lowering: Lowering) -> Orde
     return result
 
 
-def _sortable(path: str, lowering: Lowering) -> Place:
-    place = lowering.place(lowering.rules.root, path)
+def _sortable(term: Sort, lowering: Lowering) -> Place:
+    if type(term.field) is not str or term.direction not in ("asc", "desc"):
+        raise Refusal("value-mismatch", 'give a path and "asc" or "desc", or write F.state.total.desc()')
+    place = lowering.place(lowering.rules.root, term.field)
     if not isinstance(place.shape, Scalar):
         if place.field.type is None:
             raise Refusal(

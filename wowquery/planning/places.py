@@ -86,8 +86,9 @@ class Place:
 
     @cached_property
     def sensitivity(self) -> str | None:
-        """The level of the mark over it, or of one on the scalars that it stands for."""
-        mark = strictest(*(place.mark for place in (*self.options, *(each.place for each in self.scalars))))
+        """The level of the mark over it, or on any of its options or elements."""
+        elements = self.list.element.options if self.list else ()
+        mark = strictest(*(place.mark for place in (*self.options, *elements)))
         return mark.level if mark else None
 
     @cached_property
@@ -97,7 +98,7 @@ class Place:
     def _scalars(self, within: Field | None) -> Iterator["Reach"]:
         for option in self.options:
             if isinstance(option.shape, Scalar):
-                yield Reach(option, option.shape, option.field, within)
+                yield Reach(option.shape, option.field, within)
             elif isinstance(option.shape, ListOf) and within is None:
                 yield from option.element._scalars(option.field)
 
@@ -106,7 +107,6 @@ class Place:
 class Reach:
     """A scalar, and the list that it is an element of, if any."""
 
-    place: Place
     shape: Scalar
     field: Field
     within: Field | None

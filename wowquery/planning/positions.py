@@ -5,19 +5,19 @@ They are read back as operands are, so a forged one can do no more than a filter
 
 import hashlib
 from base64 import b64decode, urlsafe_b64encode
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from functools import lru_cache
-from typing import Annotated, Any
+from typing import Annotated, Any, TypedDict
 
 import msgspec
 
 from wowquery.errors import InvalidQuery
-from wowquery.model.shapes import Key, Scalar
+from wowquery.model.shapes import Key, Object, Scalar, Shape
 from wowquery.plan.conditions import Field
 from wowquery.planning.operands import exact_key
 from wowquery.planning.ordering import Ordering
-from wowquery.planning.places import Place
+from wowquery.planning.places import Place, Segment
 from wowquery.planning.refusal import Refusal
 
 
@@ -29,12 +29,11 @@ class _Token(msgspec.Struct, array_like=True, forbid_unknown_fields=True):
 
 _ENCODER = msgspec.json.Encoder(decimal_format="number")
 _TOKEN = msgspec.json.Decoder(_Token, float_hook=Decimal)
-_RECORD = msgspec.json.Decoder(float_hook=Decimal)
 
 
 def position(ordering: Ordering, record: bytes, sent: int = 0) -> str:
     """The place just after a record. `sent` is how much of a stream's limit is used up by then."""
-    document = _RECORD.decode(record)
+    document = _decoder(ordering).decode(record)
     token = _Token(_tag(ordering), [_value(place, document) for place in ordering.places], sent)
     return urlsafe_b64encode(_ENCODER.encode(token)).rstrip(b"=").decode()
 
@@ -63,6 +62,25 @@ def _tag(ordering: Ordering) -> str:
         for place, term in zip(ordering.places, ordering.order, strict=True)
     ]
     return hashlib.blake2b(_ENCODER.encode((schema.model, schema.kind, terms)), digest_size=6).hexdigest()
+
+
+@lru_cache(maxsize=1024)
+def _decoder(ordering: Ordering) -> msgspec.json.Decoder[Any]:
+    """Skips the rest of a record, because a stream may want the position of every row."""
+    rules = ordering.rules
+    paths = [place.segments[: 1 if rules.unkeyed else None] for place in ordering.places]
+    return msgspec.json.Decoder(_part(rules.schema.root, paths), float_hook=Decimal)
+
+
+def _part(shape: Shape, paths: Sequence[Sequence[Segment]]) -> Any:
+    if not isinstance(shape, Object) or not all(paths):
+        return Any
+    members = {
+        name: _part(member, rest)
+        for name, member in shape.members.items()
+        if (rest := [path[1:] for path in paths if path[0] == name])
+    }
+    return TypedDict("Part", members, total=False) | None  # type: ignore[operator]
 
 
 def _value(place: Place, document: Any) -> Any:
