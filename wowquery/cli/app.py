@@ -1,6 +1,7 @@
 """The list of commands, and what they all share."""
 
 import asyncio
+import gc
 import inspect
 import logging
 from collections.abc import Callable
@@ -11,12 +12,14 @@ from typing import Annotated, Any, cast
 import typer
 from typer.core import TyperGroup
 
+from wowquery.cli import serve
 from wowquery.cli.commands import demo, explain, followers, imports, query, settings, state
 from wowquery.cli.mistakes import reported
 from wowquery.cli.project import Project
 
 COMMANDS: dict[str, Callable[..., Any]] = {
     "demo": demo.demo,
+    "serve": serve.serve,
     "query": query.query,
     "explain": explain.explain,
     "state": state.state,
@@ -31,6 +34,8 @@ COMMANDS: dict[str, Callable[..., Any]] = {
 
 
 def main() -> None:
+    # At Python's default, the collector walks each batch again and again: a third of an import's time.
+    gc.set_threshold(100_000)
     app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
     app.callback()(_shared)
     for name, command in COMMANDS.items():

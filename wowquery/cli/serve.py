@@ -27,7 +27,9 @@ _GRACE = 10
 
 def serve(
     context: typer.Context,
-    host: Annotated[str, typer.Option(metavar="ADDRESS", help="0.0.0.0 serves other machines too.")] = LOOPBACK,
+    host: Annotated[
+        str, typer.Option(metavar="ADDRESS", help="0.0.0.0 serves other machines too.")
+    ] = LOOPBACK,
     port: Port = 8000,
     access_log: Annotated[bool, typer.Option("--access-log", help="Log each request.")] = False,
 ) -> None:
@@ -87,7 +89,9 @@ def _listener(host: str, port: int) -> socket.socket:
     if not host:
         raise Mistake("--host is empty: give an address, such as 0.0.0.0 for every interface")
     try:
-        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+        listener = socket.create_server(
+            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
+        )
     except OSError as error:
         raise Mistake(f"cannot listen on {host}, port {port}: {error.strerror}. Try another --port") from None
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
