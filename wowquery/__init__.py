@@ -51,6 +51,7 @@ from wowquery.model.events import event
 from wowquery.model.fold import DELETED, Deleted
 from wowquery.model.markers import Epoch, FormerNames, Index, Masked, Sensitive, Text
 from wowquery.model.rows import Count, CursorPage, EventRecord, Operator, Page, RecordedEvent, Snapshot
+from wowquery.model.source import Source, SourceReplaced
 from wowquery.plane import QueryPlane
 from wowquery.settings import QueryProperties, WowProperties, load_settings
 
@@ -127,6 +128,8 @@ __all__ = [
     "Snapshot",
     "SnapshotReader",
     "Sort",
+    "Source",
+    "SourceReplaced",
     "StorageFailed",
     "StorageUnavailable",
     "Text",

@@ -12,10 +12,21 @@ from wowquery.errors import (
     StorageUnavailable,
     WowError,
 )
+from wowquery.feed.sources.gaps import Gap, Gaps
+from wowquery.feed.sources.numbered import NumberedLog, NumberedSource
+from wowquery.feed.sources.postgres import PostgresGaps
+from wowquery.model.adopting import Adopter, is_storable
+from wowquery.model.codec import Encoded
 from wowquery.model.commits import AggregateKey, StoredCommit
 from wowquery.model.dataset import Dataset
+from wowquery.model.events import EncodedEvents, EventCodec
+from wowquery.model.fold import Fold, Folded
+from wowquery.model.identifiers import Identifier
+from wowquery.model.keys import NANOSECONDS_IN
+from wowquery.model.markers import EpochUnit
 from wowquery.model.schema import Schema
 from wowquery.model.shapes import Either, Key, ListOf, MapOf, Object, Opaque, Scalar, Shape, ValueType
+from wowquery.model.source import Connector
 from wowquery.model.text import fold, passages, searchable_paths, variants, words
 from wowquery.plan.capabilities import Capabilities, Feature
 from wowquery.plan.conditions import (
@@ -68,7 +79,9 @@ from wowquery.stores.values import Changes, Checkpoint, Explained, Generation, G
 
 __all__ = [
     "ALWAYS",
+    "NANOSECONDS_IN",
     "NEVER",
+    "Adopter",
     "AggregateKey",
     "AllOf",
     "AnyElement",
@@ -83,24 +96,34 @@ __all__ = [
     "Comparison",
     "Computed",
     "Condition",
+    "Connector",
     "Constant",
     "Dataset",
     "DecodeFailed",
     "Doc",
     "Either",
+    "Encoded",
+    "EncodedEvents",
     "Entry",
+    "EpochUnit",
+    "EventCodec",
     "Exists",
     "Explained",
     "Expression",
     "Feature",
     "Field",
     "Floor",
+    "Fold",
+    "Folded",
+    "Gap",
+    "Gaps",
     "Generation",
     "GenerationInfo",
     "GroupKey",
     "GroupOrder",
     "Grouping",
     "Head",
+    "Identifier",
     "In",
     "InvalidCommit",
     "IsNull",
@@ -112,6 +135,8 @@ __all__ = [
     "Measure",
     "ModelError",
     "Not",
+    "NumberedLog",
+    "NumberedSource",
     "Object",
     "Opaque",
     "Order",
@@ -119,6 +144,7 @@ __all__ = [
     "Period",
     "Pool",
     "Positive",
+    "PostgresGaps",
     "Properties",
     "QueryFailed",
     "QueryTimeout",
@@ -155,6 +181,7 @@ __all__ = [
     "WowError",
     "beyond",
     "fold",
+    "is_storable",
     "passages",
     "searchable_paths",
     "variants",

@@ -3,12 +3,16 @@
 from collections.abc import Collection, Sequence
 from typing import Any
 
+from msgspec.structs import replace
+
 from wowquery.errors import RequestConflict, VersionConflict
 from wowquery.feed.backlog import backlog
 from wowquery.feed.drafts import Draft
 from wowquery.feed.folding import Folding, Held
+from wowquery.feed.tombstones import fates, lasting_tombstone
 from wowquery.model.aggregate import AggregateType
 from wowquery.model.commits import AggregateKey, Receipt, StoredCommit
+from wowquery.model.events import EncodedEvents
 from wowquery.stores.roles import Transaction
 from wowquery.stores.values import Changes, Checkpoint, Head
 
@@ -45,13 +49,24 @@ class Batch:
         if wanted:
             self._requests = {(*it.key, it.request_id): it for it in await transaction.requests(wanted)}
 
+    async def load(self, keys: Collection[AggregateKey]) -> None:
+        await self._folding.load(keys)
+
+    async def fates(self, keys: Collection[AggregateKey]) -> dict[AggregateKey, str | None]:
+        return await fates(self._transaction, keys)
+
     def version(self, key: AggregateKey) -> int:
         aggregate = self._folding.aggregates.get(key)
         return aggregate.version if aggregate else 0
 
     async def add(self, draft: Draft, *, lenient: bool = False) -> Receipt:
+        """A `lenient` one is from another log, where a request may have made several commits."""
         (tenant, id), request_id = draft.key, draft.request_id
-        if request_id is not None and (earlier := self._requests.get((tenant, id, request_id))):
+        if (
+            request_id is not None
+            and not lenient
+            and (earlier := self._requests.get((tenant, id, request_id)))
+        ):
             return self._repeat(draft, earlier)
         before = self._folding.aggregates.get(draft.key)
         version, owner, space = (before.version, before.owner, before.space) if before else (0, None, None)
@@ -66,21 +81,33 @@ class Batch:
             id,
             version + 1,
             self._now if draft.time is None else draft.time,
-            draft.owner or owner,
-            draft.space or space,
+            owner if draft.owner is None else draft.owner or None,
+            space if draft.space is None else draft.space or None,
             draft.operator,
             request_id,
-            draft.events.json,
+            getattr(draft.events, "stored", None) or draft.events.json,
         )
-        await self._folding.apply(commit, draft.events, lenient=lenient)
-        self._position = commit.position
-        self.commits.append(commit)
+        await self._apply(commit, draft.events, lenient=lenient)
         if request_id is not None:
             self._requests[tenant, id, request_id] = commit
         return Receipt(commit.version, commit.position)
 
+    async def remove(self, key: AggregateKey, moved_to: str | None) -> None:
+        """Take out a followed aggregate, for good unless it goes to another tenant."""
+        self._position += 1
+        self.commits.append(lasting_tombstone(self._position, key, self._now, moved_to))
+        await self._folding.follow(self.commits[-1])
+
+    async def adopt(self, tenant: str, commits: Sequence[StoredCommit]) -> None:
+        """Store an aggregate's commits anew, in another tenant."""
+        for commit in commits:
+            moved = replace(commit, position=self._position + 1, tenant=tenant)
+            await self._apply(moved, self._model.event_codec.decode(commit.events), lenient=True)
+
     async def history(self, key: AggregateKey) -> Sequence[StoredCommit]:
-        return [*await self._transaction.history(key), *(it for it in self.commits if it.key == key)]
+        own = [commit for commit in self.commits if commit.id == key[1] and commit.tenant == key[0]]
+        removals = [number for number, commit in enumerate(own) if commit.is_tombstone]
+        return own[removals[-1] :] if removals else [*await self._transaction.history(key), *own]
 
     async def commit(self) -> None:
         transaction, changes = self._transaction, self._folding.changes()
@@ -88,6 +115,11 @@ class Batch:
         if changes is not None or head != transaction.head:
             await transaction.commit(self.commits, head, changes or unchanged(transaction.checkpoint))
         self._folding.hold()
+
+    async def _apply(self, commit: StoredCommit, events: EncodedEvents, *, lenient: bool) -> None:
+        await self._folding.apply(commit, events, lenient=lenient)
+        self._position = commit.position
+        self.commits.append(commit)
 
     def _repeat(self, draft: Draft, earlier: StoredCommit) -> Receipt:
         codec = self._model.event_codec

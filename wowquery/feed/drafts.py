@@ -8,7 +8,7 @@ from msgspec import UNSET, Struct
 
 from wowquery.errors import InvalidCommit
 from wowquery.model.aggregate import AggregateType
-from wowquery.model.commits import AggregateKey, Commit
+from wowquery.model.commits import AggregateKey, Commit, Committed
 from wowquery.model.events import EncodedEvents
 from wowquery.model.identifiers import DEFAULT_TENANT, identifier
 from wowquery.model.keys import epoch_millis
@@ -19,7 +19,10 @@ _TIMES = range(
 
 
 class Draft(Struct):
-    """`None` for an owner or a space keeps the aggregate's, and for a time takes the clock's."""
+    """`None` for an owner or a space keeps the aggregate's, and for a time takes the clock's.
+
+    An empty owner or space takes the aggregate's away.
+    """
 
     key: AggregateKey
     events: EncodedEvents
@@ -51,6 +54,20 @@ def draft(model: AggregateType[Any], fixed_tenant: str | None, commit: Commit) -
     )
 
 
+def followed_draft(model: AggregateType[Any], key: AggregateKey, commit: Committed) -> Draft:
+    """A commit from another log has happened, so its values are held leniently."""
+    return Draft(
+        key,
+        model.event_codec.encode(commit.events, lenient=True),
+        _holder(commit.owner, "owner"),
+        _holder(commit.space, "space"),
+        None,
+        None if commit.time is None else _milliseconds(commit.time),
+        None if commit.request_id is None else identifier(commit.request_id, "request_id"),
+        None if commit.operator is None else identifier(commit.operator, "operator"),
+    )
+
+
 def key_of(model: AggregateType[Any], fixed_tenant: str | None, id: object, tenant: object) -> AggregateKey:
     name = (fixed_tenant or DEFAULT_TENANT) if tenant is UNSET else identifier(tenant, "tenant")
     if fixed_tenant is not None and name != fixed_tenant:
@@ -59,6 +76,12 @@ def key_of(model: AggregateType[Any], fixed_tenant: str | None, id: object, tena
             "tenant", "invalid-value", f"{name!r} is not {fixed_tenant!r}, which {setting} fixes"
         )
     return name, identifier(id, "id")
+
+
+def _holder(value: object, what: str) -> str | None:
+    if value is UNSET:
+        return None
+    return "" if value is None or value == "" else identifier(value, what)
 
 
 def _milliseconds(time: object) -> int:

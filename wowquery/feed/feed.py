@@ -9,17 +9,20 @@ from typing import Any, Generic, Self, TypeVar
 
 from msgspec import UNSET
 
-from wowquery.errors import InvalidCommit, NotCaughtUp, StorageUnavailable
+from wowquery.errors import InvalidCommit, ModelError, NotCaughtUp, StorageUnavailable
 from wowquery.feed import bulk
 from wowquery.feed.backlog import BATCH
 from wowquery.feed.drafts import Draft, draft, key_of
 from wowquery.feed.folding import Stopped
 from wowquery.feed.follower import Follower
+from wowquery.feed.sources.copier import Copier
+from wowquery.feed.sources.intake import Intake
 from wowquery.feed.writer import Writer
 from wowquery.model.aggregate import AggregateType
 from wowquery.model.commits import Appended, Commit, Committed, Receipt, StoredCommit
 from wowquery.model.keys import instant_of
 from wowquery.model.rows import Snapshot
+from wowquery.model.source import Connector, Source
 from wowquery.stores.store import Store
 from wowquery.stores.values import Generation
 
@@ -56,6 +59,7 @@ class Feed(Generic[S]):
         self.store = placement.log
         self.tenant = placement.tenant
         self.followers: list[Follower] = []
+        self.intake: Intake | None = None
         self._placement = placement
         self._clock = clock
         self._interval = poll_interval
@@ -78,6 +82,8 @@ class Feed(Generic[S]):
                 exits.push_async_callback(follower.poll.stop)
             self.writer = Writer(self.log, self.home, self._clock, self._wake_copies)
             exits.push_async_callback(self.writer.close)
+            if self.model.source is not None:
+                self.intake = await self._start_intake(exits)
             self._exits = exits.pop_all()
         return self
 
@@ -92,6 +98,8 @@ class Feed(Generic[S]):
 
     async def load(self, id: object, tenant: object) -> Snapshot[S] | None:
         key = key_of(self.model, self.tenant, id, tenant)
+        if self.intake is not None:
+            await self.intake.catch_up()
         await self.home.wait_for((await self.log.head()).position)
         record = (await self.home.view.load([key])).get(key)
         return None if record is None else self.model.snapshots.unmasked(record)
@@ -120,23 +128,42 @@ class Feed(Generic[S]):
             return
         try:
             async with asyncio.timeout(wait_seconds or None):
-                await follower.wait_for((await self.log.head()).position if strong else follower.first_head)
+                if self.intake is not None:
+                    await self.intake.require(strong)
+                await follower.wait_for((await self.log.head()).position if strong else follower.needed)
         except TimeoutError:
-            if isinstance(follower.poll.failure, StorageUnavailable):
-                raise StorageUnavailable(str(follower.poll.failure)) from follower.poll.failure
+            failure = follower.poll.failure or (self.intake.poll.failure if self.intake else None)
+            if isinstance(failure, StorageUnavailable):
+                raise StorageUnavailable(str(failure)) from failure
             raise NotCaughtUp(
                 f"{self.model.name} is at position {follower.checkpoint.position} in store "
                 f"{follower.store.context.name} and did not catch up with its log in {wait_seconds:g}s: "
                 "try again, or raise wow.query.state.min-version-wait"
-            ) from follower.poll.failure
+            ) from failure
+
+    async def _start_intake(self, exits: AsyncExitStack) -> Intake:
+        model, source = self.model, self.model.source
+        if isinstance(source, Connector):
+            source = await exits.enter_async_context(source.connect(model))
+        if not isinstance(source, Source):
+            raise ModelError(f"{model.name}: its source needs the async methods read, head and reached")
+        copier = Copier(model, self.tenant, source, self.log, self.writer)
+        intake = Intake(model.name, copier, self.log, self.followers, self._interval, self._follow)
+        # A read that waits for a version is waiting for the source.
+        self.home.on_waiting = intake.poll.wake
+        intake.poll.start()
+        intake.poll.wake()
+        exits.push_async_callback(intake.poll.stop)
+        return intake
 
     async def _follower_in(self, store: Store) -> Follower:
         for follower in self.followers:
             if follower.store is store:
                 return follower
         view = await store.views.view(generation_of(self.model))
+        on_demand = store is self.store or self.model.source is not None
         follower = Follower(
-            self.model, self.log, store, view, self._interval, builds=self._follow, home=store is self.store
+            self.model, self.log, store, view, self._interval, builds=self._follow, on_demand=on_demand
         )
         await follower.open()
         self.followers.append(follower)
@@ -153,14 +180,17 @@ class Feed(Generic[S]):
         return draft(self.model, self.tenant, commit)
 
     def _committed(self, commit: StoredCommit) -> Committed:
+        time = instant_of(commit.time * 1000)
+        if commit.is_tombstone:
+            return Committed(commit.id, (), version=0, tenant=commit.tenant, time=time)
         return Committed(
             commit.id,
-            () if commit.is_tombstone else self.model.event_codec.decode(commit.events).events,
+            self.model.event_codec.decode(commit.events).events,
             version=commit.version,
             tenant=commit.tenant,
             owner=commit.owner or UNSET,
             space=commit.space or UNSET,
-            time=instant_of(commit.time * 1000),
+            time=time,
             request_id=commit.request_id,
             operator=commit.operator,
         )

@@ -5,7 +5,7 @@ from hashlib import blake2b
 from typing import Any, TypeAlias
 
 from wowquery.errors import NotCaughtUp, StorageFailed, StorageUnavailable, WowError
-from wowquery.feed.aggregate import Aggregate, Replay, from_snapshot, step
+from wowquery.feed.aggregate import Aggregate, from_snapshot, step
 from wowquery.model.aggregate import AggregateType
 from wowquery.model.commits import AggregateKey, StoredCommit
 from wowquery.model.events import EncodedEvents
@@ -36,13 +36,16 @@ class Folding:
         self._held = held
         self._erased: list[AggregateKey] = []
         self._events: dict[AggregateKey, list[Row]] = {}
+        self._loaded: set[AggregateKey] = set()
         self._unkeyed = 0
         self._last: StoredCommit | None = None
         self.aggregates: dict[AggregateKey, Aggregate] = {}
 
     async def load(self, keys: Collection[AggregateKey]) -> None:
-        for key, record in (await self._load(keys)).items():
-            self.aggregates[key] = from_snapshot(self._model, record)
+        if wanted := set(keys) - self._loaded:
+            self._loaded |= wanted
+            for key, record in (await self._load(wanted)).items():
+                self.aggregates[key] = from_snapshot(self._model, record)
 
     async def follow(self, commit: StoredCommit) -> None:
         """Apply a commit that is in the log."""
@@ -120,13 +123,15 @@ class Folding:
             aggregate.state,
         ):
             return held.accumulator
-        replay = Replay(self._model)
-        for commit in await self._history(key):
-            if 0 < commit.version <= aggregate.version:
-                replay.apply(commit)
-        if replay.aggregate is None or replay.aggregate.version != aggregate.version:
+        commits = [commit for commit in await self._history(key) if 0 < commit.version <= aggregate.version]
+        if len(commits) != aggregate.version:
             raise StorageUnavailable(f"an aggregate of {self._model.name} was erased while it was replayed")
-        return replay.aggregate.accumulator
+        accumulator, model = None, self._model
+        for commit in commits:
+            accumulator = model.fold.apply(
+                accumulator, model.event_codec.decode(commit.events).events
+            ).accumulator
+        return accumulator
 
     def _record(self, commit: StoredCommit, events: EncodedEvents) -> None:
         record, keys = self._model.events.record(commit, events)

@@ -30,7 +30,7 @@ _HELD = 10_000
 class Follower:
     """Any number of processes may run one. With `builds` off it only observes what the others do.
 
-    Even then, in the log's own store (`home`) it builds for a read that waits, as an append would.
+    Even then, if `on_demand`, it builds for a read that waits, as an append would.
     """
 
     def __init__(
@@ -42,7 +42,7 @@ class Follower:
         interval: float,
         *,
         builds: bool,
-        home: bool = False,
+        on_demand: bool = False,
     ) -> None:
         self.model = model
         self.store = store
@@ -50,13 +50,16 @@ class Follower:
         self.builds = builds
         self.held: Held = LRUCache(_HELD)
         self.checkpoint = Checkpoint()
-        self.first_head = sys.maxsize
         self.ready = False
         """It has reached the head that the log had when it was opened, and has not stopped."""
         self.on_progress: Callable[[int, int], None] = lambda position, head: None
+        self.on_waiting: Callable[[], None] = lambda: None
+        """Told of each pass that a read waits for."""
         self.poll = Poll(f"follower of {model.name} in {store.context.name}", self._pass, interval)
         self._log = log
-        self._home = home
+        self._on_demand = on_demand
+        self._first_head = sys.maxsize
+        self._floor = 0
         self._holder = uuid4().hex
         self._turn = asyncio.Lock()
         self._stopped_at: Checkpoint | None = None
@@ -74,14 +77,26 @@ class Follower:
         # In this order, a checkpoint past the head can only mean that the log was replaced.
         checkpoint = await self.view.checkpoint()
         head = await self._log.head()
-        self.first_head = min(self.first_head, head.position)
+        self._first_head = min(self._first_head, head.position)
         self.publish(checkpoint)
         return head
 
     def publish(self, checkpoint: Checkpoint) -> None:
         self.checkpoint = checkpoint
-        self.ready = checkpoint.position >= self.first_head and checkpoint.error is None
+        self.ready = checkpoint.position >= self.needed and checkpoint.error is None
         self.poll.announce()
+
+    @property
+    def needed(self) -> int:
+        """The position from which it answers reads."""
+        return max(self._first_head, self._floor)
+
+    def expect(self, position: int | None) -> None:
+        """For a log that is a copy: be ready only from this position, or not at all."""
+        self._floor = sys.maxsize if position is None else position
+        self.publish(self.checkpoint)
+        if position is not None:
+            self.poll.wake()
 
     async def catch_up(self) -> None:
         """Apply all that the log holds now, or wait while another process does. Raises `Stopped`."""
@@ -106,10 +121,12 @@ class Follower:
         if self.checkpoint.error is None:
             return self.checkpoint.position >= position
         # An error left by another process may be one that this code has mended.
-        return not (self.builds or self._home) or self._stopped_at is not None
+        return not (self.builds or self._on_demand) or self._stopped_at is not None
 
     async def _pass(self) -> None:
-        await (self._build() if self.builds or (self._home and self.poll.waiters) else self.observe())
+        if self.poll.waiters:
+            self.on_waiting()
+        await (self._build() if self.builds or (self._on_demand and self.poll.waiters) else self.observe())
         if self._heartbeat_due():
             await self._report(self.checkpoint.error)
 

@@ -1,28 +1,39 @@
 """Rebuilding a generation beside the live one, and dropping those that nothing uses."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from wowquery.feed.feed import Feed, generation_of
+from wowquery.feed.folding import Stopped
 from wowquery.feed.follower import HEARTBEAT, Follower
 
 _STAGED = "r"
 _UNUSED_AFTER = timedelta(seconds=HEARTBEAT * 6)
 
 
-async def rebuild(feed: Feed[Any], on_progress: Callable[[int, int], None] | None = None) -> None:
-    """Replay the log into each of the model's stores. A run that was cut short is taken up where it ended."""
-    for live in feed.followers:
-        staged = await _staged(feed, live)
-        if on_progress is not None:
-            staged.on_progress = on_progress
-        await staged.catch_up()
-        # Once more, for what was appended meanwhile: the swap should set readers back by next to nothing.
-        await staged.catch_up()
-        await live.store.views.promote(staged.view.generation, live.view.generation)
-        live.held.clear()
-        await live.catch_up()
+async def rebuild(
+    feed: Feed[Any], on_progress: Callable[[int, int], None] | None = None, *, reread: bool = False
+) -> None:
+    """Replay the log into each of the model's stores. A run that was cut short is taken up where it ended.
+
+    A log that is a copy is first read again from its source, if that was replaced or if `reread`.
+    """
+    intake = feed.intake
+    if intake is None:
+        await _replay(feed, on_progress)
+        return
+    if not reread:
+        # What stopped it may lie in the snapshots, and is raised at the end if it does not.
+        with suppress(Stopped):
+            await intake.catch_up(on_progress)
+    if reread or await intake.is_replaced():
+        await intake.start_afresh()
+        with suppress(Stopped):
+            await intake.catch_up(on_progress)
+    await _replay(feed, on_progress)
+    await intake.catch_up()
 
 
 async def prune(feed: Feed[Any]) -> list[str]:
@@ -35,6 +46,19 @@ async def prune(feed: Feed[Any]) -> list[str]:
                 await views.drop(own.model, generation.id)
                 dropped.append(f"{live.store.context.name}/{own.model}/{generation.id}")
     return dropped
+
+
+async def _replay(feed: Feed[Any], on_progress: Callable[[int, int], None] | None) -> None:
+    for live in feed.followers:
+        staged = await _staged(feed, live)
+        if on_progress is not None:
+            staged.on_progress = on_progress
+        await staged.catch_up()
+        # Once more, for what was appended meanwhile: the swap should set readers back by next to nothing.
+        await staged.catch_up()
+        await live.store.views.promote(staged.view.generation, live.view.generation)
+        live.held.clear()
+        await live.catch_up()
 
 
 async def _staged(feed: Feed[Any], live: Follower) -> Follower:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from wowquery.feed.feed import Feed
+from wowquery.feed.sources.intake import SourceStatus
 
 
 @dataclass(frozen=True)
@@ -21,7 +22,7 @@ class StoreStatus:
 
 @dataclass(frozen=True)
 class ModelStatus:
-    """`lag` and `error` are the worst of the model's stores, the log's own first."""
+    """`lag` and `error` are the worst of the model's stores, the log's own first, with its source's."""
 
     model: str
     commits: int
@@ -29,10 +30,11 @@ class ModelStatus:
     lag: int
     error: str | None
     stores: tuple[StoreStatus, ...]
+    source: SourceStatus | None = None
 
 
 async def status_of(feed: Feed[Any]) -> ModelStatus:
-    stores = []
+    stores, source = [], None if feed.intake is None else await feed.intake.status()
     for follower in feed.followers:
         head = await follower.observe()
         checkpoint, failure = follower.checkpoint, follower.poll.failure
@@ -50,7 +52,8 @@ async def status_of(feed: Feed[Any]) -> ModelStatus:
         feed.model.name,
         await feed.log.size(),
         head.position,
-        max(store.lag for store in stores),
-        next((store.error for store in stores if store.error), None),
+        max(store.lag for store in stores) + (source.lag if source else 0),
+        next((store.error for store in stores if store.error), source.error if source else None),
         tuple(stores),
+        source,
     )

@@ -13,9 +13,10 @@ from wowquery.feed.backlog import BATCH
 from wowquery.feed.batch import Batch, unchanged
 from wowquery.feed.drafts import Draft
 from wowquery.feed.follower import Follower
-from wowquery.model.commits import AggregateKey, Receipt, StoredCommit
+from wowquery.feed.tombstones import fates, lasting_tombstone, tombstone
+from wowquery.model.commits import AggregateKey, Receipt
 from wowquery.model.keys import epoch_millis
-from wowquery.stores.roles import Log
+from wowquery.stores.roles import Log, Transaction
 from wowquery.stores.values import Head
 
 BATCH_BYTES = 4 << 20
@@ -65,7 +66,7 @@ class Writer:
             while True:
                 async with self._log.transaction(home.view) as transaction:
                     if transaction.head.position - transaction.checkpoint.position <= BATCH:
-                        batch = Batch(home.model, transaction, home.held, epoch_millis(self._clock()))
+                        batch = Batch(home.model, transaction, home.held, self.now())
                         await batch.prepare(keys, drafts)
                         yield batch
                         await _commit(batch)
@@ -73,13 +74,25 @@ class Writer:
                 await home.catch_up()
         self._on_write()
 
-    async def erase(self, key: AggregateKey) -> None:
-        """Folds nothing, so that it works on a model whose follower has stopped, and may be what frees it."""
+    @asynccontextmanager
+    async def locked(self) -> AsyncIterator[Transaction]:
+        """For a write that folds nothing, and so works on a model whose follower has stopped."""
         async with self._turn, self._log.transaction(self._home.view) as transaction:
+            yield transaction
+
+    def now(self) -> int:
+        return epoch_millis(self._clock())
+
+    async def erase(self, key: AggregateKey) -> None:
+        """It may be what frees a follower that has stopped."""
+        followed = self._home.model.source is not None
+        async with self.locked() as transaction:
+            if followed and await fates(transaction, [key]) and len(await transaction.history(key)) == 1:
+                # Nothing of it is here but a tombstone, which may say where it went.
+                return
             head = Head(transaction.head.position + 1, transaction.head.source)
-            now = epoch_millis(self._clock())
-            tombstone = StoredCommit(head.position, *key, 0, now, None, None, None, None, b"[]")
-            await transaction.commit([tombstone], head, unchanged(transaction.checkpoint))
+            left = (lasting_tombstone if followed else tombstone)(head.position, key, self.now())
+            await transaction.commit([left], head, unchanged(transaction.checkpoint))
 
     async def _drain(self) -> None:
         try:

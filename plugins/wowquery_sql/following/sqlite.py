@@ -1,0 +1,71 @@
+"""Reads an application's SQLite file."""
+
+import asyncio
+import sqlite3
+from collections.abc import Collection, Sequence
+from contextlib import closing
+from pathlib import Path
+
+import msgspec
+import sqlalchemy as sa
+from sqlalchemy.dialects import sqlite
+
+from wowquery import ModelError, StorageUnavailable
+from wowquery.spi import Gap
+from wowquery_sql.bindings import Rows
+from wowquery_sql.sqlite.errors import is_locked, result_code
+from wowquery_sql.statements import Prepared, Values, operand
+
+
+class SqliteServer:
+    """Each read has a connection of its own.
+
+    So none is carried over a fork, where it would confuse the locks of the application's own connections, and
+    a file that a restore has replaced is seen.
+    """
+
+    dialect = sqlite.dialect()
+
+    def __init__(self, url: str, schema: str | None, table: str, column: str) -> None:
+        file = sa.make_url(url).database
+        if not file or file == ":memory:":
+            raise ModelError(f"the source {table} names no file: write sqlite:///path.db")
+        self._file = Path(file).expanduser().absolute()
+        self._uri = f"{self._file.as_uri()}?mode=ro"
+        self.gaps = self
+        events = sa.table(table, sa.column(column), schema=schema)
+        spans = sa.func.json_each(operand(0, sa.Text())).table_valued("value")
+        low, high = (sa.func.json_extract(spans.c.value, f"$[{end}]") for end in (0, 1))
+        # By a subquery for each gap, so that the planner cannot choose to scan the table.
+        inside = sa.select(sa.func.json_group_array(events.c[column])).where(
+            events.c[column].between(low, high)
+        )
+        self._filled = Prepared(sa.select(inside.scalar_subquery()).select_from(spans), self.dialect)
+
+    async def fetch(self, sql: str, parameters: Values) -> Rows:
+        try:
+            return await asyncio.to_thread(self._fetch, sql, parameters)
+        except sqlite3.Error as error:
+            # sqlite3's own errors, which have no code, can quote a value.
+            message = f"{self._file}: {error if result_code(error) else 'a row holds text that is not UTF-8'}"
+            passing = is_locked(error) or result_code(error) in (
+                sqlite3.SQLITE_CANTOPEN,
+                sqlite3.SQLITE_IOERR,
+            )
+            raise (StorageUnavailable if passing else ModelError)(message) from None
+
+    async def aclose(self) -> None:
+        """Nothing is kept open."""
+
+    async def writers(self) -> Collection[str]:
+        """One transaction writes at a time, so the numbers that SQLite gives are committed in order."""
+        return ()
+
+    async def filled(self, gaps: Sequence[Gap], limit: int) -> Sequence[int]:
+        spans = msgspec.json.encode([gap[:2] for gap in gaps]).decode()
+        rows = await self.fetch(self._filled.sql, self._filled.parameters([spans]))
+        return sorted(number for (numbers,) in rows for number in msgspec.json.decode(numbers))[:limit]
+
+    def _fetch(self, sql: str, parameters: Values) -> Rows:
+        with closing(sqlite3.connect(self._uri, uri=True)) as connection:
+            return connection.execute(sql, parameters).fetchall()

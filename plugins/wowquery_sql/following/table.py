@@ -1,0 +1,131 @@
+"""An events table's rows, as commits."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+
+import sqlalchemy as sa
+from msgspec import UNSET
+
+from wowquery import AggregateType, Committed, DecodeFailed, WowError
+from wowquery.spi import NANOSECONDS_IN, Gaps
+from wowquery_sql.bindings import Rows
+from wowquery_sql.statements import Prepared, Values, operand
+
+if TYPE_CHECKING:
+    from wowquery_sql.following.table_source import TableSource
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+class Server(Protocol):
+    """Raises `StorageUnavailable` if it cannot be reached, and any other `WowError` if the table does not fit."""
+
+    @property
+    def dialect(self) -> sa.Dialect: ...
+
+    @property
+    def gaps(self) -> Gaps: ...
+
+    async def fetch(self, sql: str, parameters: Values) -> Rows: ...
+
+    async def aclose(self) -> None: ...
+
+
+class Row(NamedTuple):
+    """But for the last, each field is named as the keyword of `TableSource` that gives its column."""
+
+    position: int
+    id: Any
+    version: Any
+    name: Any
+    body: Any
+    time: Any
+    tenant: Any
+    owner: Any
+    space: Any
+    request_id: Any
+    operator: Any
+    is_ours: bool | None
+
+
+class EventTable:
+    def __init__(self, declared: "TableSource", server: Server, model: AggregateType[Any]) -> None:
+        self._declared = declared
+        self._server = server
+        self._decode = declared.decode or model.event_codec.from_json
+        names = [getattr(declared, field) for field in Row._fields[:-1]]
+        columns = (sa.column(name) for name in {*names, *declared.where} if name)
+        table = sa.table(declared.table, *columns, schema=declared.schema)
+        ours = (sa.cast(table.c[name], sa.Text) == str(value) for name, value in declared.where.items())
+        selected = [table.c[name] if name else sa.null() for name in names]
+        low, high, limit = (operand(slot, sa.BigInteger()) for slot in range(3))
+        position = table.c[declared.position]
+        rows = sa.select(*(each.label(None) for each in selected), sa.and_(sa.true(), *ours).label(None))
+        rows = rows.where(position.between(low, high)).order_by(position).limit(limit)
+        self._rows = Prepared(rows, server.dialect)
+        self._last = Prepared(sa.select(sa.func.max(position)), server.dialect)
+
+    async def entries(self, low: int, high: int, limit: int) -> Sequence[Row]:
+        rows = await self._server.fetch(self._rows.sql, self._rows.parameters((low, high, limit)))
+        return [Row(*row) for row in rows]
+
+    async def last_number(self) -> int | None:
+        [(last,)] = await self._server.fetch(self._last.sql, ())
+        return None if last is None else int(last)
+
+    async def commits(self, entries: Sequence[Row], run: str) -> Sequence[Committed | None]:
+        return [self._commit(row) if row.is_ours else None for row in entries]
+
+    def number(self, entry: Row) -> int:
+        return int(entry.position)
+
+    def identity(self, entry: Row) -> bytes:
+        return f"{entry.id} {entry.version} {entry.name} {entry.body!r}".encode()
+
+    def _commit(self, row: Row) -> Committed:
+        declared = self._declared
+        if type(row.version) is not int or row.version < declared.first_version:
+            raise self._unfit(row, f"versions are whole numbers from first_version, {declared.first_version}")
+        return Committed(
+            row.id,
+            [self._event(row)],
+            version=row.version - declared.first_version + 1,
+            time=self._time(row),
+            tenant=row.tenant if declared.tenant else UNSET,
+            owner=_unless_blank(row.owner) if declared.owner else UNSET,
+            space=_unless_blank(row.space) if declared.space else UNSET,
+            request_id=_unless_blank(row.request_id),
+            operator=_unless_blank(row.operator),
+        )
+
+    def _event(self, row: Row) -> object:
+        body = b"{}" if row.body is None else row.body.encode() if isinstance(row.body, str) else row.body
+        try:
+            return self._decode(str(row.name), body)
+        except WowError as error:
+            raise self._unfit(row, str(error)) from error
+        except Exception as error:
+            # Its text may quote a sensitive value, so it is only the cause.
+            raise self._unfit(row, f"decode raised {type(error).__name__}") from error
+
+    def _time(self, row: Row) -> datetime | None:
+        if self._declared.time is None or isinstance(row.time, datetime):
+            return row.time  # type: ignore[no-any-return]
+        unit = self._declared.time_unit
+        try:
+            if isinstance(row.time, str):
+                return datetime.fromisoformat(row.time)
+            return _EPOCH + timedelta(microseconds=int(row.time * NANOSECONDS_IN[unit] // 1000))
+        except (ValueError, TypeError, OverflowError):
+            raise self._unfit(row, f"its time, {row.time!r}, is neither ISO 8601 nor epoch {unit}") from None
+
+    def _unfit(self, row: Row, reason: str) -> DecodeFailed:
+        return DecodeFailed(
+            f"row {row.position} of {self._declared.table} ({row.name}, id {str(row.id)!r}, "
+            f"version {row.version!r}): {reason}"
+        )
+
+
+def _unless_blank(value: Any) -> Any:
+    return None if value == "" else value

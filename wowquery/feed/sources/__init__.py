@@ -1,0 +1,1 @@
+"""Copies a log that something else writes into a model's own."""

@@ -1,0 +1,141 @@
+"""Moves commits from a source to the model's log."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
+
+from msgspec import UNSET
+
+from wowquery.errors import DecodeFailed, StorageUnavailable, WowError
+from wowquery.feed.backlog import BATCH
+from wowquery.feed.batch import unchanged
+from wowquery.feed.folding import Stopped
+from wowquery.feed.polling import logger
+from wowquery.feed.sources.bookmark import Bookmark
+from wowquery.feed.sources.copying import Copying, Unfit, arrival
+from wowquery.feed.sources.rereading import clear_some, start_afresh
+from wowquery.feed.writer import Writer
+from wowquery.model.aggregate import AggregateType
+from wowquery.model.source import Measured, Position, Source, SourceReplaced
+from wowquery.stores.roles import Log
+from wowquery.stores.values import Head
+
+T = TypeVar("T")
+
+
+class Copier:
+    """Any number of processes may run one: a batch is stored only if the bookmark is still where it began."""
+
+    def __init__(
+        self, model: AggregateType[Any], tenant: str | None, source: Source, log: Log, writer: Writer
+    ) -> None:
+        self._model = model
+        self._tenant = tenant
+        self._source = source
+        self._log = log
+        self._writer = writer
+        self._turn = asyncio.Lock()
+        self._reported: str | None = None
+
+    async def copy(self, go_on: Callable[[Bookmark, bool], Awaitable[bool]]) -> bool:
+        """Copy all that the source holds now, and say whether it came to that. Raises `Stopped`.
+
+        Before each batch, `go_on` gets the bookmark and whether another process stored the last one first.
+        """
+        head: Position = UNSET
+        limit, outrun = BATCH, False
+        async with self._turn:
+            while await go_on(bookmark := Bookmark.of(stored := (await self._log.head()).source), outrun):
+                if bookmark.clearing is not None:
+                    await clear_some(self._writer)
+                    continue
+                if bookmark.error is not None:
+                    limit = 1
+                try:
+                    if head is not UNSET and await self.reached(bookmark, head):
+                        return True
+                    taken = await self._take(stored, bookmark, limit)
+                    if taken == 0:
+                        return True
+                    head = await self.head() if head is UNSET else head
+                    limit, outrun = min(2 * limit, BATCH), taken is None
+                except Unfit as unfit:
+                    # Halving finds the commit at fault, and stores all that came before it.
+                    if limit == 1:
+                        await self._stop(stored, bookmark, unfit)
+                    limit = max(limit // 2, 1)
+        return False
+
+    async def start_afresh(self) -> None:
+        await start_afresh(self._writer)
+
+    async def head(self) -> Position:
+        return await self._ask(self._source.head)
+
+    async def reached(self, bookmark: Bookmark, head: Position) -> bool:
+        if bookmark.error is not None or bookmark.clearing is not None:
+            return False
+        if bookmark.position is None:
+            return not await self._ask(self._source.read, None, 1)
+        return await self._ask(self._source.reached, bookmark.position, head)
+
+    async def lag(self, bookmark: Bookmark) -> int:
+        if isinstance(self._source, Measured):
+            return await self._ask(self._source.lag, bookmark.position)
+        return len(await self._ask(self._source.read, bookmark.position, BATCH))
+
+    async def _take(self, stored: bytes | None, bookmark: Bookmark, limit: int) -> int | None:
+        """How many entries the source gave, or `None` if another process stored them first."""
+        entries = (await self._ask(self._source.read, bookmark.position, limit))[:limit]
+        if not entries and bookmark.error is None:
+            return 0
+        arrivals = [arrival(self._model, self._tenant, it) for it, _ in entries if it is not None]
+        keys = {key for it in arrivals for key in (it.key, it.origin)}
+        try:
+            after = Bookmark(entries[-1][1] if entries else bookmark.position, round=bookmark.round).encoded()
+        except DecodeFailed as error:
+            raise Unfit(str(error)) from error
+        async with self._writer.batch(keys) as batch:
+            if batch.source != stored:
+                return None
+            copying = Copying(self._model, batch)
+            await copying.look_up(keys)
+            for each in arrivals:
+                await copying.take(each)
+            batch.source = after
+        self._reported = None
+        return len(entries)
+
+    async def _stop(self, stored: bytes | None, bookmark: Bookmark, unfit: Unfit) -> None:
+        """Returns only if another process has moved the bookmark meanwhile."""
+        name, replaced = self._model.name, isinstance(unfit.__cause__, SourceReplaced)
+        error = f"{name} stopped following its source: {unfit}".encode(errors="backslashreplace").decode()
+        if replaced:
+            error += f", so it was restored or renumbered: run `wowquery rebuild {name}`"
+        # Processes that fail in different words must not keep writing over each other.
+        if bookmark.error is None or error not in (bookmark.error, self._reported):
+            async with self._writer.locked() as transaction:
+                if transaction.head.source != stored:
+                    return
+                marked = Bookmark(bookmark.position, error, replaced, bookmark.round)
+                head = Head(transaction.head.position, marked.encoded())
+                await transaction.commit((), head, unchanged(transaction.checkpoint))
+        if error != self._reported:
+            logger.error("%s", error, exc_info=unfit.__cause__)
+        self._reported = error
+        raise Stopped(error) from unfit.__cause__
+
+    async def _ask(self, method: Callable[..., Awaitable[T]], *arguments: object) -> T:
+        try:
+            return await method(*arguments)
+        except StorageUnavailable:
+            raise
+        except OSError as error:
+            raise StorageUnavailable(
+                f"the source of {self._model.name} is unavailable ({type(error).__name__})"
+            ) from error
+        except WowError as error:
+            raise Unfit(str(error)) from error
+        except Exception as error:
+            # Its text may quote a sensitive value, so it is only the cause.
+            raise Unfit(f"reading it raised {type(error).__name__}") from error

@@ -1,0 +1,166 @@
+"""Keeps a model's log up with its source, and knows when reads may be answered."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from msgspec import UNSET
+
+from wowquery.errors import StorageUnavailable
+from wowquery.feed.folding import Stopped
+from wowquery.feed.follower import Follower
+from wowquery.feed.polling import Poll
+from wowquery.feed.sources.bookmark import Bookmark
+from wowquery.feed.sources.copier import Copier
+from wowquery.feed.sources.copying import Unfit
+from wowquery.model.source import Position
+from wowquery.stores.roles import Log
+
+_STATUS_WAIT = 5.0
+
+
+@dataclass(frozen=True)
+class SourceStatus:
+    """`lag` counts the source's entries that are not copied, whether they are this model's or not."""
+
+    position: Any
+    lag: int
+    error: str | None
+
+
+class Intake:
+    """With `builds` off it only observes what other processes copy, but for a strong read that waits."""
+
+    def __init__(
+        self,
+        name: str,
+        copier: Copier,
+        log: Log,
+        followers: Sequence[Follower],
+        interval: float,
+        builds: bool,
+    ) -> None:
+        self.poll = Poll(f"follower of the source of {name}", self._pass, interval)
+        self.ready = False
+        """The log has held all that the source did, at some time since the start, and has not stopped."""
+        self._name = name
+        self._copier = copier
+        self._log = log
+        self._followers = followers
+        self._builds = builds
+        self._error: str | None = None
+        self._round: int | None = None
+        self._first_head: Position = UNSET
+        self._begun = self._finished = self._strong_reads = 0
+        self._hold_back(None)
+
+    async def require(self, strong: bool) -> None:
+        """Return once the log is fit to answer a read. Raises `Stopped`."""
+        if strong:
+            # A pass that is under way may have read the source before this read was issued.
+            wanted = self._begun + 1
+            self._strong_reads += 1
+            try:
+                await self.poll.until(lambda: self._finished >= wanted and self._is_settled())
+            finally:
+                self._strong_reads -= 1
+        elif not self._is_settled():
+            await self.poll.until(self._is_settled)
+        if self._error is not None:
+            raise Stopped(self._error)
+
+    async def catch_up(self, on_progress: Callable[[int, int], None] | None = None) -> None:
+        """Copy all that the source holds now, however long that takes. Raises `Stopped`."""
+
+        async def go_on(bookmark: Bookmark, outrun: bool) -> bool:
+            self._notice(bookmark)
+            if on_progress is not None:
+                position = (await self._log.head()).position
+                on_progress(position, position + (await self.status()).lag)
+            return True
+
+        try:
+            await self._copier.copy(go_on)
+        except Stopped as error:
+            self._hold_back(str(error))
+            raise
+        await self._release()
+
+    async def is_replaced(self) -> bool:
+        return (await self._bookmark()).replaced
+
+    async def start_afresh(self) -> None:
+        await self._copier.start_afresh()
+        self._notice(await self._bookmark())
+
+    async def status(self) -> SourceStatus:
+        bookmark, lag, failure = await self._bookmark(), 0, self.poll.failure
+        try:
+            async with asyncio.timeout(_STATUS_WAIT):
+                lag = await self._copier.lag(bookmark)
+        except TimeoutError:
+            failure = StorageUnavailable(f"the source of {self._name} gave no answer in {_STATUS_WAIT:g}s")
+        except (StorageUnavailable, Unfit) as error:
+            failure = error
+        error_text = bookmark.error or (str(failure) if failure else None)
+        return SourceStatus(bookmark.position, max(lag, bookmark.error is not None), error_text)
+
+    def _is_settled(self) -> bool:
+        return self.ready or self._error is not None
+
+    async def _pass(self) -> None:
+        self._begun = number = self._begun + 1
+        if not (self._builds or self._strong_reads):
+            await self._observe()
+            return
+        try:
+            if not await self._copier.copy(self._go_on):
+                return
+            await self._release()
+        except Stopped as error:
+            self._hold_back(str(error))
+        self._finished = number
+        self.poll.announce()
+
+    async def _go_on(self, bookmark: Bookmark, outrun: bool) -> bool:
+        self._notice(bookmark)
+        return self._strong_reads > 0 or (self._builds and not outrun)
+
+    async def _observe(self) -> None:
+        self._notice(bookmark := await self._bookmark())
+        if bookmark.error is not None:
+            self._hold_back(bookmark.error)
+        elif not self.ready:
+            self._error = None
+            if self._first_head is UNSET:
+                self._first_head = await self._copier.head()
+            if await self._copier.reached(bookmark, self._first_head):
+                await self._release()
+
+    def _notice(self, bookmark: Bookmark) -> None:
+        """A copy that was started afresh has to catch up anew, and one that goes on has not stopped."""
+        if bookmark.round != self._round:
+            self._round, self._first_head = bookmark.round, UNSET
+            self._hold_back(None)
+        elif bookmark.error is None:
+            self._error = None
+
+    def _hold_back(self, error: str | None) -> None:
+        self.ready, self._error = False, error
+        for follower in self._followers:
+            follower.expect(None)
+        self.poll.announce()
+
+    async def _release(self) -> None:
+        if self.ready:
+            return
+        head = await self._log.head()
+        if self._round == Bookmark.of(head.source).round:
+            self.ready, self._error = True, None
+            for follower in self._followers:
+                follower.expect(head.position)
+            self.poll.announce()
+
+    async def _bookmark(self) -> Bookmark:
+        return Bookmark.of((await self._log.head()).source)
