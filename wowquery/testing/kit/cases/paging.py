@@ -67,8 +67,8 @@ class PagingCases:
             await bench.expect((sort, "page 2"), _page(mine, sort=sort, page=2, size=3), (expected[3:], 5))
             for size in range(1, 5):
                 await bench.expect((sort, size), walked(mine, sort, size), expected)
-        for sort, expected in ((S.amount.asc(), ["t3", "t2", "t1"]), (S.amount.desc(), ["t1", "t2", "t3"])):
-            await bench.expect((sort, "paid"), ids(pages(mine, [sort], 1, S.status == "PAID")), expected)
+        for term, expected in ((S.amount.asc(), ["t3", "t2", "t1"]), (S.amount.desc(), ["t1", "t2", "t3"])):
+            await bench.expect((term, "paid"), ids(pages(mine, [term], 1, S.status == "PAID")), expected)
 
     @case
     async def test_a_list_sorts_by_its_least_or_greatest_element(self, bench: Bench) -> None:

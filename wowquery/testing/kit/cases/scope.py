@@ -90,7 +90,7 @@ class ScopeCases:
     @case
     async def test_deletion_hides_until_it_is_asked_for_or_undone(self, bench: Bench) -> None:
         plane = await bench.plane(orders)
-        lives = {"kept": [], "gone": [Cancelled()], "back": [Cancelled(), Paid()]}
+        lives: dict[str, list[object]] = {"kept": [], "gone": [Cancelled()], "back": [Cancelled(), Paid()]}
         commits = [Commit(id, [it], tenant=bench.tenant) for id in lives for it in [Placed(1), *lives[id]]]
         await plane.append_all(orders, commits)
         mine = bench.reader(plane).snapshots(orders)

@@ -56,7 +56,7 @@ class WriteCases:
     async def test_an_append_that_fails_in_evolve_fails_alone(self, bench: Bench) -> None:
         plane, tenant = await bench.plane(orders), bench.tenant
         await plane.append(orders, "o", [Placed(0)], tenant=tenant)
-        batch = [[Added(1)], [Added(10), Botched(True)], [Added(100), Botched(False)], [Added(1000)]]
+        batch = ((Added(1),), (Added(10), Botched(True)), (Added(100), Botched(False)), (Added(1000),))
         appends = (plane.append(orders, "o", events, tenant=tenant) for events in batch)
         first, raised, forgot, last = await asyncio.gather(*appends, return_exceptions=True)
         assert isinstance(first, Receipt)
@@ -102,10 +102,10 @@ class WriteCases:
     async def test_identifiers_are_only_ever_text(self, bench: Bench) -> None:
         plane = await bench.plane(orders)
         names = ["'; --", '"', "$id", "%", "a/b", "a:b", "a\\b", "a\x01", "x" * 512, "😀"]
-        own = [dict.fromkeys(("owner", "space", "operator", "request_id"), name) for name in names]
         commits = [
-            Commit(it, [Placed(1)], tenant=bench.tenant, **more) for it, more in zip(names, own, strict=True)
-        ]  # type: ignore[arg-type]
+            Commit(it, [Placed(1)], tenant=bench.tenant, owner=it, space=it, operator=it, request_id=it)
+            for it in names
+        ]
         await plane.append_all(orders, commits)
         assert await ids(bench.reader(plane).snapshots(orders).list()) == sorted(names)
         for name in names:

@@ -10,7 +10,7 @@ from wowquery.language.parsing import parse_query
 from wowquery.language.queries import AggregateQuery
 from wowquery.spi import Feature
 from wowquery.testing.kit.generating.queries import APPROXIMATE, Document, queries
-from wowquery.testing.kit.generating.states import populations, worlds
+from wowquery.testing.kit.generating.states import worlds
 from wowquery.testing.kit.groups import About
 from wowquery.testing.kit.specimens import Specimen
 
@@ -24,8 +24,8 @@ class Example(NamedTuple):
 
 @st.composite
 def examples(draw: st.DrawFn, lacks: Collection[Feature] = ()) -> Example:
-    world = draw(worlds())
-    return Example(draw(populations(world)), queries(draw, world, lacks))
+    world = draw(worlds(draw(st.randoms(use_true_random=True))))
+    return Example(world.population(), queries(world, lacks))
 
 
 def seeded(count: int) -> settings:

@@ -5,8 +5,6 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any, Literal, NamedTuple, TypeAlias
 
-from hypothesis import strategies as st
-
 from wowquery.spi import Feature
 from wowquery.testing.kit.generating.states import LISTS, NAMES, NUMBERS, World
 
@@ -17,6 +15,7 @@ APPROXIMATE = "about"
 """Starts the alias of a metric on which stores need agree only to a relative 1e-9."""
 
 _COMPARISONS = ("eq", "ne", "gt", "gte", "lt", "lte")
+_LISTS_BELOW: dict[Level, tuple[str, Level]] = {"root": ("state.lines", "lines"), "lines": ("parts", "parts")}
 _ZONES = ("UTC", "America/New_York", "Asia/Kathmandu", "Australia/Lord_Howe")
 
 
@@ -29,7 +28,7 @@ class Path(NamedTuple):
 def _paths(world: World, level: Level) -> list[Path]:
     pools, places = world.pools, world.places
     if level != "root":
-        tags = [Path("tags", "text", "list")] if level == "lines" and "text" in pools else []
+        tags = [Path("tags", "text", "list")] if level == "lines" else []
         return [*(Path(name, name) for name in pools), *tags]
     holders = {"inner": ["inner."], "named": [f"named.{name}." for name in NAMES[::2]], "lines": ["lines.0."]}
     prefixes = ["", *(prefix for place in places for prefix in holders.get(place, ()))]
@@ -46,24 +45,23 @@ def _paths(world: World, level: Level) -> list[Path]:
 
 @dataclass(frozen=True)
 class Questions:
-    """Draws only what a store that lacks some features must answer."""
+    """Asks only what a store that lacks some features must answer."""
 
-    draw: st.DrawFn
     world: World
     lacks: Collection[Feature] = ()
 
     def filter(self, level: Level = "root", depth: int = 2) -> Document:
-        forms = ["leaf", "leaf", "leaf", *(["and", "or", "nor"] if depth else [])]
+        forms = ["leaf"] * 5 + (["and", "or", "nor"] if depth else [])
         if level != "parts" and "lines" in self.world.places:
             forms += ["element-match", "element-match"]
-        if Feature.EXPRESSION_FILTER not in self.lacks and self._scalars(level, NUMBERS):
+        if Feature.EXPRESSION_FILTER not in self.lacks:
             forms.append("expression")
         match op := self._pick(forms):
             case "leaf":
                 return self._leaf(self._pick(_paths(self.world, level)))
             case "element-match":
-                field, inner = ("state.lines", "lines") if level == "root" else ("parts", "parts")
-                return {"op": op, "field": field, "predicate": self.filter(inner, depth)}  # type: ignore[arg-type]
+                field, inner = _LISTS_BELOW[level]
+                return {"op": op, "field": field, "predicate": self.filter(inner, depth)}
             case "expression":
                 test = {"comparison": self._pick(_COMPARISONS), "value": self._pick([0, 1, -2.5, 1e18])}
                 return {"op": op, "expression": self._arithmetic(level), **test}
@@ -72,23 +70,27 @@ class Questions:
     def sort(self, *, for_cursor: bool) -> list[Document]:
         kinds = ["scalar"] if for_cursor or Feature.LIST_SORT in self.lacks else ["scalar", "list"]
         fields = [path.text for path in _paths(self.world, "root") if path.kind in kinds]
-        chosen = self.draw(st.lists(st.sampled_from(fields), max_size=3, unique=True))
+        chosen = self.world.chance.sample(fields, self._pick([0, 1, 1, 2, 3]))
         return [{"field": field, "direction": self._pick(["asc", "desc"])} for field in chosen]
 
     def aggregation(self) -> Document:
-        levels: list[Level] = ["root", "lines", "parts"]
-        depth = self._pick([0, 1, 2]) if "lines" in self.world.places else 0
-        elements = [
-            {"path": path, **self.sometimes_filter(level)}
-            for path, level in zip(("state.lines", "parts"), levels[1 : depth + 1], strict=False)
-        ]
-        groups = [self._group(f"g{index}", levels[depth]) for index in range(self._pick([1, 0, 2]))]
-        metrics = [self._metric(f"m{index}", levels[depth]) for index in range(self._pick([1, 2, 3]))]
+        level: Level = "root"
+        elements = []
+        for _ in range(self._pick([0, 1, 1, 2]) if "lines" in self.world.places else 0):
+            path, level = _LISTS_BELOW[level]
+            elements.append({"path": path, **self.sometimes_filter(level)})
+        groups = [self._group(f"g{index}", level) for index in range(self._pick([0, 1, 1, 2]))]
+        metrics = [self._metric(f"m{index}", level) for index in range(self._pick([1, 2, 3]))]
         exact = [part["alias"] for part in groups + metrics if not part["alias"].startswith(APPROXIMATE)]
-        document = {"kind": "aggregate", "elements": elements, "groupBy": groups, "metrics": metrics}
+        document: Document = {
+            "kind": "aggregate",
+            "elements": elements,
+            "groupBy": groups,
+            "metrics": metrics,
+        }
         if exact and self._pick([False, True]):
             order = {"field": self._pick(exact), "direction": self._pick(["asc", "desc"])}
-            document |= {"sort": [order], "limit": self._pick([100, 1, 2])}
+            document |= {"sort": [order], "limit": self._pick([1, 2, 100])}
         return {**document, **self.sometimes_filter("root")}
 
     def sometimes_filter(self, level: Level) -> Document:
@@ -100,16 +102,16 @@ class Questions:
             ops += ["contains", "starts-with", "ends-with"] * 2 + ["is-empty-string", "is-not-empty-string"]
         if path.kind == "list":
             ops += ["contains-all", "is-empty"] * 2
-        op, values = self._pick(ops), self.world.value(path.pool)
+        op, values = self._pick(ops), self.world.pools[path.pool]
         leaf: Document = {"op": op, "field": path.text}
         if op in _COMPARISONS:
-            leaf["value"] = self.draw(values)
+            leaf["value"] = self._pick(values)
         elif op == "between":
-            leaf |= {"lowerBound": self.draw(values), "upperBound": self.draw(values)}
+            leaf |= {"lowerBound": self._pick(values), "upperBound": self._pick(values)}
         elif op in ("in", "not-in", "contains-all"):
-            leaf["values"] = self.draw(st.lists(values, min_size=1, max_size=2))
+            leaf["values"] = self.world.chance.choices(values, k=2)
         elif op in ("contains", "starts-with", "ends-with"):
-            piece = self.draw(values)[self._pick([slice(None), slice(1), slice(1, None), slice(1, 2)])]
+            piece = self._pick(values)[self._pick([slice(None), slice(1), slice(1, None), slice(1, 2)])]
             leaf["value"] = self._pick([piece, piece.swapcase()])
             leaf["stringComparison"] = self._pick(["case-sensitive", "case-insensitive"])
         return leaf
@@ -125,7 +127,7 @@ class Questions:
         scope: Level = self._pick([level, level, "root"])
         path = self._pick([path for path in _paths(self.world, scope) if path.kind != "either"])
         group = {"alias": alias, "field": path.text, "scope": "element" if scope == level else "root"}
-        if path.kind == "list" or self._pick([True, False]):
+        if path.kind == "list" or self._pick([True, False, False]):
             return {"type": "terms", **group}
         if path.pool in ("number", "amount") or (path.pool == "real" and self.world.tame):
             return {"type": "histogram", "interval": self._pick([2, 10, Decimal("0.25")]), **group}
@@ -139,13 +141,7 @@ class Questions:
     def _metric(self, alias: str, level: Level) -> Document:
         metric = {"alias": alias, **self.sometimes_filter(level)}
         numbers, scalars = self._scalars(level, NUMBERS), self._scalars(level, self.world.pools)
-        kinds = [
-            "count",
-            "distinct-count",
-            "first",
-            "last",
-            *(["numeric"] * 4 + ["percentile"] if numbers else []),
-        ]
+        kinds = ["count", "distinct-count", "first", "last", "percentile", *["numeric"] * 5]
         kind = metric["type"] = self._pick(kinds)
         if kind in ("first", "last"):
             metric |= {"field": self._pick(scalars).text, "orderBy": self._pick(scalars).text}
@@ -160,7 +156,7 @@ class Questions:
 
     def _numeric(self, alias: str, level: Level, path: Path) -> Document:
         exact = ["min", "max"] if path.pool == "real" else ["sum", "min", "max"]
-        if not self.world.tame or self._pick([True, False]):
+        if not self.world.tame or self._pick([True, False, False]):
             return {"function": self._pick(exact)}
         computed = {"expression": self._arithmetic(level)} if self._pick([False, True]) else {}
         function = self._pick(["sum", "avg", "variance", "max"])
@@ -170,16 +166,16 @@ class Questions:
         return [path for path in _paths(self.world, level) if path.kind == "scalar" and path.pool in pools]
 
     def _pick(self, choices: Sequence[Any]) -> Any:
-        return choices[self.draw(st.integers(0, len(choices) - 1))]
+        return self.world.chance.choice(choices)
 
 
-def queries(draw: st.DrawFn, world: World, lacks: Collection[Feature] = ()) -> list[Document]:
+def queries(world: World, lacks: Collection[Feature] = ()) -> list[Document]:
     """One of each kind that a store answers in its own way, and more of those with most to vary."""
-    ask = Questions(draw, world, lacks)
-    pagination = {"index": draw(st.integers(1, 2)), "size": draw(st.integers(1, 3))}
+    ask, between = Questions(world, lacks), world.chance.randint
+    pagination = {"index": between(1, 2), "size": between(1, 3)}
     return [
         *({"kind": "list", "filter": ask.filter(), "sort": ask.sort(for_cursor=False)} for _ in range(3)),
-        {"kind": "count", "filter": ask.filter(), "limit": draw(st.integers(1, 8))},
+        {"kind": "count", "filter": ask.filter(), "limit": between(1, 8)},
         {
             "kind": "paged",
             "sort": ask.sort(for_cursor=False),

@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
+from random import Random
 from typing import Any, TypeAlias
 
 from hypothesis import strategies as st
@@ -44,67 +45,71 @@ LISTS = {"text": "tags", "number": "numbers", "amount": "amounts"}
 """The list of scalars that holds each field's kind of value."""
 NAMES = ("k", "K", "0", '"$\\', "é\0")
 """Of a map's entries."""
+_IDS = ("a", "b", "B", "c", "ab", "a b", "10", "9", "é", "z")
 
 
 @dataclass(frozen=True)
 class World:
+    """Hypothesis supplies the values. They are placed by `chance`, whose choices are spread more evenly."""
+
+    chance: Random
     pools: Pools
     places: Collection[str]
     """The members of a state, beside its own scalars, that may be filled."""
     tame: bool
     """Numbers are small, so that the order in which floats are added hardly matters."""
 
-    def value(self, name: str) -> st.SearchStrategy[Any]:
-        return st.sampled_from(self.pools[name])
+    def value(self, name: str) -> Any:
+        return self.chance.choice(self.pools[name])
+
+    def population(self) -> dict[str, Specimen]:
+        return {id: self._state() for id in self.chance.sample(_IDS, self.chance.randint(4, 8))}
+
+    def _state(self) -> Specimen:
+        members: dict[str, Any] = {}
+        for place in self.places:
+            members |= self._members(place)
+        return Specimen(**self._own(), **{name: it for name, it in members.items() if self._filled()})
+
+    def _members(self, place: str) -> dict[str, Any]:
+        match place:
+            case "inner":
+                return {"inner": Scalars(**self._own())}
+            case "named":
+                return {"named": {name: Scalars(**self._own()) for name in self.chance.sample(NAMES, 3)}}
+            case "lines":
+                return {"lines": [self._line() for _ in self._few()]}
+            case "lists":
+                return {LISTS[name]: self._list(name) for name in self.pools if name in LISTS}
+        own = self._own()
+        return {
+            "mixed": own.get(self.chance.choice(["number", "text"])),
+            "payment": self.chance.choice([Card(number=own.get("number")), Cash(amount=own.get("amount"))]),
+            "labels": {name: self._own().get("text") for name in self.chance.sample(NAMES, 3)},
+        }
+
+    def _line(self) -> Line:
+        tags, parts = self._list("text"), [Scalars(**self._own()) for _ in self._few()]
+        return Line(**self._own(), tags=tags if self._filled() else None, parts=parts)
+
+    def _own(self) -> dict[str, Any]:
+        return {name: self.value(name) for name in self.pools if self._filled()}
+
+    def _list(self, name: str) -> list[Any]:
+        return [self.value(name) for _ in self._few()]
+
+    def _few(self) -> range:
+        return range(self.chance.randint(0, 3))
+
+    def _filled(self) -> bool:
+        return self.chance.random() < 0.8
 
 
 @st.composite
-def worlds(draw: st.DrawFn) -> World:
-    tame = draw(st.booleans())
-    names = {
-        draw(st.sampled_from(["text", *NUMBERS])),
-        *draw(st.sets(st.sampled_from(list(_WILD)), max_size=2)),
-    }
+def worlds(draw: st.DrawFn, chance: Random) -> World:
+    tame = chance.random() < 0.5
+    others = sorted(_WILD.keys() - {"text", "at", *NUMBERS})
+    names = ["text", chance.choice(NUMBERS), chance.choice(["at", chance.choice(others)])]
     values = _TAME if tame else _WILD
-    pools = {
-        name: draw(st.lists(values[name], min_size=2, max_size=4, unique=True)) for name in sorted(names)
-    }
-    places = draw(
-        st.lists(st.sampled_from(["inner", "named", "lines", "lists", "unions"]), min_size=1, max_size=2)
-    )
-    return World(pools, places, tame)
-
-
-def populations(world: World) -> st.SearchStrategy[dict[str, Specimen]]:
-    ids = st.sampled_from(["a", "b", "B", "c", "ab", "a b", "10", "9", "é", "z"])
-    return st.dictionaries(ids, _states(world), min_size=3, max_size=8)
-
-
-def _states(world: World) -> st.SearchStrategy[Specimen]:
-    own = {name: _nullable(world.value(name)) for name in world.pools}
-    scalars = st.builds(Scalars, **own)
-    lists = {LISTS[name]: _lists(world.value(name)) for name in world.pools if name in LISTS}
-    tags = {"tags": lists["tags"]} if "tags" in lists else {}
-    lines = st.builds(Line, **own, **tags, parts=st.lists(scalars, max_size=2))
-    numbers, amounts, texts = (own.get(name, st.none()) for name in ("number", "amount", "text"))
-    members: dict[str, dict[str, st.SearchStrategy[Any]]] = {
-        "inner": {"inner": _nullable(scalars)},
-        "named": {"named": st.dictionaries(st.sampled_from(NAMES), scalars, max_size=3)},
-        "lines": {"lines": _lists(lines)},
-        "lists": lists,
-        "unions": {
-            "mixed": numbers | texts,
-            "payment": st.none() | st.builds(Card, number=numbers) | st.builds(Cash, amount=amounts),
-            "labels": _nullable(st.dictionaries(st.sampled_from(NAMES), texts, max_size=3)),
-        },
-    }
-    filled = {name: strategy for place in world.places for name, strategy in members[place].items()}
-    return st.builds(Specimen, **own, **filled)
-
-
-def _nullable(values: st.SearchStrategy[Any]) -> st.SearchStrategy[Any]:
-    return st.integers(0, 3).flatmap(lambda choice: st.none() if choice == 3 else values)
-
-
-def _lists(values: st.SearchStrategy[Any]) -> st.SearchStrategy[Any]:
-    return _nullable(st.lists(values, max_size=3))
+    pools = {name: draw(st.lists(values[name], min_size=2, max_size=4, unique=True)) for name in names}
+    return World(chance, pools, chance.sample(["inner", "named", "lines", "lists", "unions"], 2), tame)

@@ -1,0 +1,216 @@
+"""The query language over plain Python values. It shares no code with the planner or the store."""
+
+import math
+import operator
+import statistics
+from datetime import UTC, datetime, timedelta
+from enum import Enum
+from fractions import Fraction
+from functools import cmp_to_key
+from itertools import product
+from zoneinfo import ZoneInfo
+
+MISSING = object()
+ORDERINGS = {"gt": operator.gt, "gte": operator.ge, "lt": operator.lt, "lte": operator.le}
+NEGATIONS = {"ne": "eq", "not-in": "in", "is-not-null": "is-null", "not-exists": "exists"}
+TEXT_TESTS = {"contains": operator.contains, "starts-with": str.startswith, "ends-with": str.endswith}
+ARITHMETIC = {"add": operator.add, "subtract": operator.sub, "multiply": operator.mul}
+
+
+def lookup(holder, path):
+    for segment in path.split("."):
+        if isinstance(holder, dict):
+            holder = holder.get(segment, MISSING)
+        elif isinstance(holder, list):
+            holder = holder[int(segment)] if int(segment) < len(holder) else MISSING
+        else:
+            holder = getattr(holder, segment, MISSING)
+    return holder
+
+
+def value_at(holder, path):
+    found = lookup(holder, path)
+    return None if found is MISSING else plain(found)
+
+
+def plain(value):
+    return value.value if isinstance(value, Enum) else value
+
+
+def folded(text):
+    """Unicode's simple folding is the full one where that gives one character, else the lower case."""
+    return "".join(next((x for x in (c.casefold(), c.lower()) if len(x) == 1), c) for c in text)
+
+
+def matches(node, holder):
+    op = node["op"]
+    if op in NEGATIONS:
+        return not matches({**node, "op": NEGATIONS[op]}, holder)
+    if op in ("and", "or", "nor"):
+        results = [matches(operand, holder) for operand in node["operands"]]
+        return {"and": all(results), "or": any(results), "nor": not any(results)}[op]
+    if op == "expression":
+        compare = {**ORDERINGS, "eq": operator.eq, "ne": operator.ne}[node["comparison"]]
+        number = compute(node["expression"], holder)
+        return number is not None and compare(number, node["value"])
+    value = value_at(holder, node["field"])
+    match op:
+        case "exists":
+            return lookup(holder, node["field"]) is not MISSING
+        case "is-null":
+            return value is None
+        case "is-empty":
+            return value == []
+        case "contains-all":
+            return all(each in (value or []) for each in node["values"])
+        case "element-match":
+            return any(matches(node["predicate"], element) for element in value or [])
+    return any(
+        each is not None and holds(node, each) for each in (value if isinstance(value, list) else [value])
+    )
+
+
+def holds(node, value):
+    op = node["op"]
+    if op in ("eq", "in"):
+        return value in map(plain, node.get("values") or [node["value"]])
+    if op in ("is-empty-string", "is-not-empty-string"):
+        return isinstance(value, str) and (value == "") == (op == "is-empty-string")
+    operand = plain(node.get("value", node.get("lowerBound")))
+    if isinstance(operand, str) != isinstance(value, str):
+        return False
+    if op == "between":
+        return operand <= value <= plain(node["upperBound"])
+    if op in ORDERINGS:
+        return ORDERINGS[op](value, operand)
+    if node["stringComparison"] == "case-insensitive":
+        value, operand = folded(value), folded(operand)
+    return TEXT_TESTS[op](value, operand)
+
+
+def compute(node, holder):
+    if node["type"] != "binary":
+        return value_at(holder, node["field"]) if node["type"] == "field" else node["value"]
+    left, right = compute(node["left"], holder), compute(node["right"], holder)
+    if left is None or right is None or (node["operator"] == "divide" and right == 0):
+        return None
+    result = ARITHMETIC.get(node["operator"], operator.truediv)(float(left), float(right))
+    return result if math.isfinite(result) else None
+
+
+def ordered(items, sort):
+    """`sort` holds pairs of a function and whether it descends."""
+
+    def compare(first, second):
+        for key, descending in sort:
+            a, b = ((x is not None, x) for x in (key(first), key(second)))
+            if a != b:
+                return 1 if (a > b) != descending else -1
+        return 0
+
+    return sorted(items, key=cmp_to_key(compare))
+
+
+def sort_term(term):
+    descending = term["direction"] == "desc"
+
+    def key(record):
+        value = value_at(record, term["field"])
+        return (max if descending else min)(value, default=None) if isinstance(value, list) else value
+
+    return key, descending
+
+
+def selected(node, holders):
+    return [holder for holder in holders if "filter" not in node or matches(node["filter"], holder)]
+
+
+def answer(states, query):
+    records = selected(query, [{"id": id, "state": state} for id, state in states.items()])
+    if query["kind"] == "aggregate":
+        return aggregate(query, records)
+    if query["kind"] == "count":
+        return {"count": min(len(records), query["limit"]), "exact": len(records) <= query["limit"]}
+    sort = [sort_term(term) for term in query["sort"]]
+    ids = [it["id"] for it in ordered(records, [*sort, (lambda it: it["id"], bool(sort) and sort[-1][1])])]
+    if query["kind"] == "paged":
+        index, size = query["pagination"]["index"], query["pagination"]["size"]
+        return ids[(index - 1) * size : index * size], len(ids)
+    if query["kind"] == "cursor":
+        return [ids[start : start + query["size"]] for start in range(0, len(ids) or 1, query["size"])]
+    return ids
+
+
+def aggregate(query, records):
+    rows = [(record, record) for record in records]
+    for level in query["elements"]:
+        rows = [
+            (root, it) for root, outer in rows for it in selected(level, value_at(outer, level["path"]) or [])
+        ]
+    groups = {} if query["groupBy"] else {(): []}
+    for root, element in rows:
+        keys = (
+            group_keys(group, root if group["scope"] == "root" else element) for group in query["groupBy"]
+        )
+        for key in product(*keys):
+            groups.setdefault(key, []).append((root, element))
+    aliases = [group["alias"] for group in query["groupBy"]]
+    found = [
+        {**dict(zip(aliases, key, strict=True)), **{it["alias"]: metric(it, rows) for it in query["metrics"]}}
+        for key, rows in groups.items()
+    ]
+    sort = [(operator.itemgetter(it["field"]), it["direction"] == "desc") for it in query.get("sort", [])]
+    ties = [(operator.itemgetter(alias), False) for alias in aliases]
+    return ordered(found, sort + ties)[: query.get("limit")]
+
+
+def group_keys(group, holder):
+    value = value_at(holder, group["field"])
+    if value is None or value == []:
+        return [None]
+    match group["type"]:
+        case "terms":
+            return set(value) if isinstance(value, list) else [value]
+        case "histogram":
+            interval = Fraction(group["interval"])
+            return [Fraction(value) // interval * interval]
+    local = value.astimezone(ZoneInfo(group["timeZone"]))
+    if group["type"] == "date-part":
+        parts = {"day-of-week": local.isoweekday(), "day-of-month": local.day, "hour-of-day": local.hour}
+        return [parts[group["part"]]]
+    return [
+        (period_start(local, group["unit"]) - datetime(1970, 1, 1, tzinfo=UTC)) // timedelta(milliseconds=1)
+    ]
+
+
+def period_start(local, unit):
+    if unit == "hour":
+        return local.replace(minute=0, second=0, microsecond=0)
+    day = local.replace(hour=0, minute=0, second=0, microsecond=0, fold=0)
+    week = day - timedelta(days=day.weekday())
+    return {"day": day, "week": week, "month": day.replace(day=1), "year": day.replace(month=1, day=1)}[unit]
+
+
+def metric(node, rows):
+    rows = [(root, element) for root, element in rows if selected(node, [element])]
+    kind = node["type"]
+    if kind == "count":
+        return len(rows)
+    if kind in ("first", "last"):
+        ranked = [
+            (value_at(it, node["orderBy"]), root["id"], value_at(it, node["field"])) for root, it in rows
+        ]
+        ranked = sorted(each for each in ranked if None not in each)
+        return ranked[0 if kind == "first" else -1][2] if ranked else None
+    values = sorted(x for _, element in rows if (x := compute(node["expression"], element)) is not None)
+    if kind == "distinct-count":
+        return len(set(values))
+    if not values:
+        return None
+    if kind == "percentile":
+        share = Fraction(node["percentile"]) / 100
+        return next(value for rank, value in enumerate(values, 1) if Fraction(rank, len(values)) >= share)
+    if node["function"] in ("min", "max"):
+        return values[0 if node["function"] == "min" else -1]
+    functions = {"sum": sum, "avg": statistics.mean, "variance": statistics.pvariance}
+    return functions[node["function"]]([Fraction(value) for value in values])
