@@ -1,0 +1,158 @@
+"""An event-sourced type: its state, its events, and how the one follows from the other."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from types import UnionType
+from typing import Any, Generic, Literal, TypeAlias, TypeVar
+
+from wowquery.errors import ModelError
+from wowquery.model import paths
+from wowquery.model.aggregate_records import (
+    EVENTS_KEY,
+    SNAPSHOT_KEY,
+    EventRecords,
+    Snapshots,
+    events_root,
+    snapshot_root,
+)
+from wowquery.model.annotations import Annotations
+from wowquery.model.caller import Caller
+from wowquery.model.codec import Codec
+from wowquery.model.dataset import Dataset
+from wowquery.model.events import DeclaredEvents, EventClass, EventCodec, read_event_classes
+from wowquery.model.fingerprint import fingerprint
+from wowquery.model.fold import Deleted, Evolve, Fold
+from wowquery.model.forms import Declared
+from wowquery.model.masks import Masking, check_maskable, sensitive_names
+from wowquery.model.names import model_name
+from wowquery.model.schema import Schema
+from wowquery.model.shapes import Object, Shape
+from wowquery.model.shaping import Shaping
+
+S = TypeVar("S")
+
+
+class AggregateType(Generic[S]):
+    """`name` is `<context>.<aggregate>`. Raise `revision` when `evolve` changes.
+
+    A subclass whose events are folded or stored in another way sets `fold`, `event_codec` and
+    `guards_bodies` after this constructor has run.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        state: type[S] | UnionType,
+        events: Sequence[type],
+        evolve: Callable[[Any, Any], S | Deleted],
+        revision: int = 1,
+        ownership: Literal["owner", "none"] = "owner",
+        policy: Callable[[Caller], Any] | None = None,
+        indexes: Sequence[Sequence[str]] = (),
+        expose_events: bool = False,
+        source: Any = None,
+    ) -> None:
+        self.name = model_name(name, "aggregate")
+        self.revision = revision
+        self.ownership = ownership
+        self.policy = policy
+        self.expose_events = expose_events
+        self.source = source
+        self._check_arguments(events, evolve, indexes)
+        self.fold: Fold = Evolve(evolve)
+
+        annotations = Annotations([state, *events])
+        declared = annotations.read(state, "state")
+        classes = read_event_classes(name, dict.fromkeys(events), annotations)
+        shape = _checked_shape(declared, "state")
+        body = _body_shape(classes, shape)
+        snapshots, commits = _schemas(name, declared, shape, classes, body, indexes)
+
+        self.state_codec = Codec[S](declared, shape, "state")
+        self.event_codec: EventCodec = DeclaredEvents(name, classes, body)
+        self.snapshots = Snapshots[S](snapshots, declared)
+        self.events = EventRecords(commits, classes, body)
+        self.fingerprint = fingerprint(revision, snapshots, commits, classes)
+        has_secrets = any(map(Masking(revealed=False).touches, (shape, body)))
+        self.guards_bodies = (has_secrets or source is not None) and not expose_events
+        """Whether only trusted readers get or query event bodies."""
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.name!r})"
+
+    def _check_arguments(self, events: object, evolve: object, indexes: object) -> None:
+        listed = isinstance(events, list | tuple) and (bool(events) or self.source is not None)
+        for sound, fault in (
+            (listed, "events must be a list of the event classes"),
+            (_is_plain_function(evolve), "evolve must be a function of a state and an event, not async"),
+            (type(self.revision) is int and self.revision > 0, "revision must be a whole number, 1 or more"),
+            (self.ownership in ("owner", "none"), 'ownership must be "owner" or "none"'),
+            (self.policy is None or _is_plain_function(self.policy), "policy must be a function, not async"),
+            (_is_list_of_lists(indexes), 'indexes must be a list of lists, such as [["lastEventTime"]]'),
+            (type(self.expose_events) is bool, "expose_events must be True or False"),
+        ):
+            if not sound:
+                raise ModelError(f"{self.name}: {fault}")
+
+
+Model: TypeAlias = AggregateType[Any] | Dataset[Any]
+
+
+def _is_plain_function(function: object) -> bool:
+    return callable(function) and not inspect.iscoroutinefunction(function)
+
+
+def _is_list_of_lists(indexes: object) -> bool:
+    return isinstance(indexes, list | tuple) and all(
+        isinstance(each, list | tuple) and each for each in indexes
+    )
+
+
+def _checked_shape(declared: Declared, path: str) -> Shape:
+    paths.check_markers(declared, (path,))
+    shape = Shaping().shape([declared])
+    check_maskable(shape, path)
+    return shape
+
+
+def _body_shape(classes: Sequence[EventClass], state: Shape) -> Object:
+    for each in classes:
+        _checked_shape(each.declared, each.cls.__name__)
+    body = Shaping(sensitive_names(state)).shape([each.declared for each in classes])
+    return body if isinstance(body, Object) else Object({})
+
+
+def _schemas(
+    name: str,
+    state: Declared,
+    shape: Shape,
+    classes: Sequence[EventClass],
+    body: Object,
+    indexes: Sequence[Sequence[str]],
+) -> tuple[Schema, Schema]:
+    snapshots, events = snapshot_root(shape), events_root([each.name for each in classes], body)
+    of_events = [
+        index
+        for index in indexes
+        if any(paths.has_path(events, path) and not paths.has_path(snapshots, path) for path in index)
+    ]
+    of_snapshots = [*paths.marked_indexes(state, ("state",)), *(i for i in indexes if i not in of_events)]
+    return (
+        Schema(
+            name,
+            "snapshot",
+            snapshots,
+            SNAPSHOT_KEY,
+            tuple(dict.fromkeys(paths.checked_index(snapshots, index) for index in of_snapshots)),
+            paths.former_names(snapshots, [state], ("state",)),
+        ),
+        Schema(
+            name,
+            "events",
+            events,
+            EVENTS_KEY,
+            tuple(dict.fromkeys(paths.checked_index(events, index) for index in of_events)),
+            paths.former_names(events, [each.declared for each in classes], ("events", "body")),
+        ),
+    )

@@ -1,0 +1,194 @@
+"""The two kinds of record that an aggregate type has: snapshots, and one event record for each commit."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Final, Generic, TypeVar
+
+import msgspec
+from msgspec import Raw, Struct, field
+from msgspec.structs import force_setattr
+
+from wowquery.model.codec import Encoded
+from wowquery.model.commits import StoredCommit
+from wowquery.model.events import EncodedEvents, EventClass
+from wowquery.model.forms import Declared
+from wowquery.model.reading import Reading
+from wowquery.model.records import DecodePage, RecordType
+from wowquery.model.rows import EventRecord, Operator, RecordedEvent, Snapshot
+from wowquery.model.schema import Schema
+from wowquery.model.shapes import ListOf, Object, Scalar, Shape
+from wowquery.model.writing import encode_json
+
+S = TypeVar("S")
+
+SNAPSHOT_KEY: Final = ("tenantId", "aggregateId")
+EVENTS_KEY: Final = ("tenantId", "aggregateId", "version")
+
+
+def _system(*names: str) -> dict[str, Shape]:
+    shapes: Mapping[str, Shape] = {
+        **{name: Scalar("text") for name in ("tenantId", "aggregateId")},
+        **{name: Scalar("text", nullable=True) for name in ("ownerId", "spaceId", "requestId")},
+        **{
+            name: Scalar("instant", millis=True) for name in ("firstEventTime", "lastEventTime", "commitTime")
+        },
+        "version": Scalar("integer"),
+        "deleted": Scalar("boolean"),
+        "operator": Object({"id": Scalar("text")}, nullable=True),
+    }
+    return {name: shapes[name] for name in names}
+
+
+def snapshot_root(state: Shape) -> Object:
+    system = _system(
+        *EVENTS_KEY, "ownerId", "spaceId", "deleted", "firstEventTime", "lastEventTime", "operator"
+    )
+    return Object(system | {"state": state})
+
+
+def events_root(names: Sequence[str], body: Object) -> Object:
+    body = replace(body, members={name: replace(each, optional=True) for name, each in body.members.items()})
+    event = Object(
+        {"name": Scalar("text", enum=tuple(names) or None), "revision": Scalar("integer"), "body": body}
+    )
+    system = _system(*EVENTS_KEY, "commitTime", "requestId", "ownerId", "spaceId", "operator")
+    return Object(system | {"events": ListOf(event)})
+
+
+class StoredSnapshot(Struct, frozen=True, gc=False):
+    """What the next commit needs of a snapshot. Times are epoch milliseconds."""
+
+    version: int
+    owner: str | None = field(name="ownerId")
+    space: str | None = field(name="spaceId")
+    first_time: int = field(name="firstEventTime")
+    last_time: int = field(name="lastEventTime")
+    deleted: bool
+    raw_state: Raw = field(name="state")
+
+    @property
+    def state(self) -> bytes:
+        return bytes(self.raw_state)
+
+
+_decode_stored = msgspec.json.Decoder(StoredSnapshot).decode
+
+
+class Snapshots(RecordType[Snapshot[S]], Generic[S]):
+    def __init__(self, schema: Schema, state: Declared) -> None:
+        super().__init__(schema)
+        self._state = state
+
+    def record(
+        self, commit: StoredCommit, first_time_ms: int, deleted: bool, state: Encoded[S]
+    ) -> tuple[bytes, dict[str, Any]]:
+        """The record after a commit, and its keys."""
+        record = {
+            "tenantId": commit.tenant,
+            "aggregateId": commit.id,
+            "version": commit.version,
+            "ownerId": commit.owner,
+            "spaceId": commit.space,
+            "deleted": deleted,
+            "firstEventTime": first_time_ms,
+            "lastEventTime": commit.time,
+            "operator": None if commit.operator is None else {"id": commit.operator},
+            "state": Raw(state.json),
+        }
+        json = encode_json(record)
+        record["firstEventTime"] = first_time_ms * 1000
+        record["lastEventTime"] = commit.time * 1000
+        record["state"] = state.keys
+        return json, record
+
+    def stored(self, record: bytes) -> StoredSnapshot:
+        return _decode_stored(record)
+
+    def page_decoder(self, reading: Reading) -> DecodePage:
+        wire, build = reading.reader(self._state, self.schema.root.members["state"])
+        decode: DecodePage = msgspec.json.Decoder(list[Snapshot[wire]]).decode  # type: ignore[valid-type]
+        if build is None:
+            return decode
+
+        def decode_and_build(page: bytes) -> list[Any]:
+            rows = decode(page)
+            for row in rows:
+                force_setattr(row, "state", build(row.state))
+            return rows
+
+        return decode_and_build
+
+
+class _Heading(Struct, gc=False):
+    name: str
+    revision: int
+
+
+class _Undecoded(_Heading, gc=False):
+    body: Raw
+
+
+class _Commit(Struct, Generic[S], rename="camel", gc=False):
+    tenant_id: str
+    aggregate_id: str
+    version: int
+    commit_time: int
+    request_id: str | None
+    owner_id: str | None
+    space_id: str | None
+    operator: Operator | None
+    events: list[S]
+
+
+_decode_headings = msgspec.json.Decoder(_Commit[_Heading]).decode
+_decode_commits = msgspec.json.Decoder(list[_Commit[_Undecoded]]).decode
+_decode_rows = msgspec.json.Decoder(EventRecord).decode
+
+
+class EventRecords(RecordType[EventRecord]):
+    """The body of an event whose class is not among `classes` is read as plain JSON."""
+
+    def __init__(self, schema: Schema, classes: Sequence[EventClass], body: Shape) -> None:
+        super().__init__(schema)
+        self._classes = classes
+        self._body = body
+
+    def record(self, commit: StoredCommit, events: EncodedEvents) -> tuple[bytes, dict[str, Any]]:
+        """A commit's record, and its keys."""
+        record = {
+            "tenantId": commit.tenant,
+            "aggregateId": commit.id,
+            "version": commit.version,
+            "commitTime": commit.time,
+            "requestId": commit.request_id,
+            "ownerId": commit.owner,
+            "spaceId": commit.space,
+            "operator": None if commit.operator is None else {"id": commit.operator},
+            "events": Raw(events.json),
+        }
+        json = encode_json(record)
+        record["commitTime"] = commit.time * 1000
+        record["events"] = events.keys
+        return json, record
+
+    def rows(self, records: Sequence[bytes], revealed: bool, bodies: bool = True) -> list[EventRecord]:
+        if bodies:
+            return super().rows(records, revealed)
+        return [_decode_rows(self.json(record, revealed, bodies)) for record in records]
+
+    def json(self, record: bytes, revealed: bool, bodies: bool = True) -> bytes:
+        return super().json(record, revealed) if bodies else encode_json(_decode_headings(record))
+
+    def page_decoder(self, reading: Reading) -> DecodePage:
+        decoders = {each.name: reading.reader(each.declared, self._body).decoder() for each in self._classes}
+
+        def row(commit: _Commit[_Undecoded]) -> EventRecord:
+            events = [
+                RecordedEvent(
+                    each.name, each.revision, decoders.get(each.name, msgspec.json.decode)(each.body)
+                )
+                for each in commit.events
+            ]
+            return EventRecord(*msgspec.structs.astuple(commit)[:-1], events=events)  # type: ignore[misc]
+
+        return lambda page: [row(commit) for commit in _decode_commits(page)]

@@ -1,0 +1,134 @@
+"""A flat table that something else writes."""
+
+import difflib
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any, Generic, TypeVar
+
+import msgspec
+
+from wowquery.errors import DecodeFailed, ModelError
+from wowquery.model import paths
+from wowquery.model.annotations import Annotations
+from wowquery.model.forms import Declared
+from wowquery.model.keys import VALUE_OF
+from wowquery.model.masks import check_maskable
+from wowquery.model.names import model_name
+from wowquery.model.reading import Reading
+from wowquery.model.records import DecodePage, RecordType
+from wowquery.model.schema import Schema
+from wowquery.model.shapes import Object, Scalar
+from wowquery.model.shaping import Shaping
+from wowquery.model.writing import encode_json
+
+R = TypeVar("R")
+
+
+class DatasetRows(RecordType[R]):
+    origins = ("current",)
+
+    def __init__(self, schema: Schema, row: Declared) -> None:
+        super().__init__(schema)
+        self._row = row
+        self._conversions = [
+            (name, VALUE_OF[column.type])
+            for name, column in schema.root.members.items()
+            if isinstance(column, Scalar) and column.type in VALUE_OF and column.type != "uuid"
+        ]
+
+    def record(self, keys: Mapping[str, Any]) -> bytes:
+        """The JSON record of a row, from the key of each column."""
+        values = dict(keys)
+        for name, convert in self._conversions:
+            if (key := values.get(name)) is not None:
+                try:
+                    values[name] = convert(key)
+                except (OverflowError, ValueError):
+                    raise DecodeFailed(
+                        f"{self.schema.model}: {name} is outside the years 1 to 9999"
+                    ) from None
+        return encode_json(values)
+
+    def page_decoder(self, reading: Reading) -> DecodePage:
+        wire, build = reading.reader(self._row, self.schema.root)
+        decode: DecodePage = msgspec.json.Decoder(list[wire]).decode  # type: ignore[valid-type]
+        return decode if build is None else lambda page: [build(row) for row in decode(page)]
+
+
+class Dataset(Generic[R]):
+    """`row` is a class whose fields are the columns. `identity`, `tenant`, `owner` and `space` name columns."""
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        row: type[R],
+        table: str | os.PathLike[str],
+        store: str | None = None,
+        identity: str | Sequence[str] | None = None,
+        tenant: str | None = None,
+        owner: str | None = None,
+        space: str | None = None,
+        shared: bool = False,
+    ) -> None:
+        self.name = model_name(name, "dataset")
+        if not isinstance(table, str | os.PathLike) or not table:
+            raise ModelError(f"{name}: table must name a table, a view or a file")
+        if shared is not (tenant is None):
+            raise ModelError(
+                f"{name} must either name its tenant column with tenant=..., or say shared=True to let "
+                "every tenant read all of it"
+            )
+        self.row = row
+        self.table = os.fspath(table)
+        self.store = store
+        self.identity = (identity,) if isinstance(identity, str) else tuple(identity or ())
+        self.tenant, self.owner, self.space = tenant, owner, space
+        self.shared = shared
+
+        declared = Annotations([row]).read(row, name)
+        root = self._columns(declared)
+        for column in self.identity:
+            self._check_role(root, "identity", column)
+        for role, scope in (("tenant", tenant), ("owner", owner), ("space", space)):
+            if scope is not None and self._check_role(root, role, scope).type not in (
+                "text",
+                "integer",
+                "uuid",
+            ):
+                raise ModelError(f"{name}: the {role} column {scope} must be a str, an int or a UUID")
+        indexes = tuple(paths.checked_index(root, index) for index in paths.marked_indexes(declared, ()))
+        former_names = paths.former_names(root, [declared], ())
+        self.rows = DatasetRows[R](
+            Schema(name, "dataset", root, self.identity, indexes, former_names), declared
+        )
+
+    def __repr__(self) -> str:
+        return f"Dataset({self.name!r})"
+
+    def _columns(self, row: Declared) -> Object:
+        root = Shaping().shape([row])
+        if not isinstance(root, Object) or not root.members or len(row.options) > 1 or row.nullable:
+            raise ModelError(f"{self.name}: row must be one class, with a field for each column")
+        for name, column in root.members.items():
+            if not isinstance(column, Scalar):
+                raise ModelError(
+                    f"{self.name}: the column {name} must be of one scalar type, such as str, int, Decimal "
+                    "or datetime, as a dataset is flat"
+                )
+        paths.check_markers(row, (self.name,))
+        check_maskable(root, self.name)
+        return root
+
+    def _check_role(self, root: Object, role: str, name: str) -> Scalar:
+        column = root.members.get(name)
+        if not isinstance(column, Scalar):
+            nearest = difflib.get_close_matches(str(name), root.members, 1, 0)[0]
+            raise ModelError(
+                f"{self.name}: the {role} column {name} is not in the row: did you mean {nearest}?"
+            )
+        if role == "identity" and column.sensitive:
+            raise ModelError(
+                f"{self.name}: the identity column {name} goes into cursors, so it cannot be sensitive"
+            )
+        return column

@@ -1,0 +1,91 @@
+"""Datasets that are declared in JSON files, without code."""
+
+import codecs
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from pathlib import Path
+from typing import Annotated, Any, TypedDict
+from uuid import UUID
+
+import msgspec
+from msgspec import Struct
+
+from wowquery.errors import ModelError
+from wowquery.model.dataset import Dataset
+from wowquery.model.markers import Epoch, EpochUnit, Level, Sensitive, Text
+
+_TYPES: dict[str, Any] = {
+    "text": str,
+    "uuid": UUID,
+    "boolean": bool,
+    "integer": int,
+    "float": float,
+    "decimal": Decimal,
+    "instant": datetime,
+    "date": date,
+    "time": time,
+    "duration": timedelta,
+}
+
+
+class _Column(Struct, rename="camel", forbid_unknown_fields=True):
+    type: str
+    nullable: bool | None = None
+    sensitive: Level | None = None
+    keep_prefix: int = 0
+    keep_suffix: int = 0
+    searchable: bool = False
+    epoch: EpochUnit | None = None
+
+
+class _Declaration(Struct, forbid_unknown_fields=True):
+    table: str
+    columns: dict[str, str | _Column]
+    store: str | None = None
+    identity: str | list[str] = []
+    tenant: str | None = None
+    owner: str | None = None
+    space: str | None = None
+    shared: bool = False
+
+
+def datasets_in(config_directory: Path) -> list[Dataset[dict[str, Any]]]:
+    """One for each `wow/dataset/<context>.<dataset>.json` there."""
+    files = sorted((config_directory / "wow" / "dataset").glob("[!.]*"))
+    return [read_dataset(file) for file in files if file.suffix.lower() == ".json"]
+
+
+def read_dataset(file: Path) -> Dataset[dict[str, Any]]:
+    """Its rows are dicts, as its columns' names need not suit attributes."""
+    try:
+        declared = msgspec.json.decode(file.read_bytes().removeprefix(codecs.BOM_UTF8), type=_Declaration)
+        identity = [declared.identity] if isinstance(declared.identity, str) else declared.identity
+        columns = {name: _annotation(name, each, name in identity) for name, each in declared.columns.items()}
+        return Dataset(
+            file.stem,
+            row=TypedDict("Row", columns),  # type: ignore[operator]
+            table=declared.table,
+            store=declared.store,
+            identity=identity,
+            tenant=declared.tenant,
+            owner=declared.owner,
+            space=declared.space,
+            shared=declared.shared,
+        )
+    except (OSError, UnicodeError, msgspec.DecodeError, ModelError) as error:
+        raise ModelError(f"{file}: {error}") from None
+
+
+def _annotation(name: str, given: str | _Column, identifies: bool) -> Any:
+    column = _Column(given) if isinstance(given, str) else given
+    if (cls := _TYPES.get(column.type.lower())) is None:
+        raise ModelError(f"the column {name} has the type {column.type!r}: write one of {', '.join(_TYPES)}")
+    if (column.keep_prefix or column.keep_suffix) and not column.sensitive:
+        raise ModelError(f'the column {name} keeps its ends, but is not masked: add "sensitive": "display"')
+    nullable = not identifies if column.nullable is None else column.nullable
+    markers = (
+        column.sensitive and Sensitive(column.sensitive, column.keep_prefix, column.keep_suffix),
+        column.searchable and Text(),
+        column.epoch and Epoch(column.epoch),
+    )
+    return Annotated[cls | None if nullable else cls, *markers]

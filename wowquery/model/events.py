@@ -1,0 +1,218 @@
+"""Event classes, their revisions, and a commit's events in their stored form."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from decimal import Decimal
+from functools import cached_property
+from typing import Any, Protocol, TypeAlias, TypeVar
+
+import msgspec
+from msgspec import Raw, Struct
+
+from wowquery.errors import DecodeFailed, InvalidCommit, ModelError
+from wowquery.model.annotations import Annotations
+from wowquery.model.codec import Codec, Encoded
+from wowquery.model.forms import Composite, Declared
+from wowquery.model.reading import Build, Reading
+from wowquery.model.refusal import unreadable
+from wowquery.model.shapes import Shape
+from wowquery.model.writing import encode_json
+
+C = TypeVar("C", bound=type)
+Upcast: TypeAlias = Callable[[dict[str, Any], int], Mapping[str, Any]]
+
+_HISTORY = "__wow_event__"
+
+
+@dataclass(frozen=True)
+class History:
+    revision: int = 1
+    former_names: tuple[str, ...] = ()
+    upcast: Upcast | None = None
+
+
+def event(
+    *, revision: int = 1, former_names: Sequence[str] = (), upcast: Upcast | None = None
+) -> Callable[[C], C]:
+    """Say how an event class has changed since events of it were stored.
+
+    `upcast(body, revision)` gets the JSON body of an event that was stored at an earlier revision, with its
+    fractions as `Decimal`, and returns the body for the current one.
+    """
+    if type(revision) is not int or revision < 1:
+        raise ModelError(f"an event's revision is {revision!r}: give a whole number, 1 or more")
+    if upcast is not None and (revision == 1 or not callable(upcast)):
+        raise ModelError(
+            "upcast is a function that reads earlier revisions: give one, and a revision above 1"
+        )
+    names = (former_names,) if isinstance(former_names, str) else tuple(former_names)
+    if not all(isinstance(name, str) and name for name in names):
+        raise ModelError(f'former_names is {former_names!r}: give names as text, such as ["OrderPlaced"]')
+
+    def mark(cls: C) -> C:
+        setattr(cls, _HISTORY, History(revision, names, upcast))
+        return cls
+
+    return mark
+
+
+@dataclass(frozen=True)
+class EventClass:
+    name: str
+    """`<context>.<aggregate>.<EventClass>`."""
+    cls: type
+    history: History
+    declared: Declared
+
+
+def read_event_classes(model: str, classes: Iterable[Any], annotations: Annotations) -> list[EventClass]:
+    found = []
+    for given in classes:
+        match annotations.read(given, getattr(given, "__name__", "events")):
+            case Declared(options=(Composite() as form,), nullable=False) as declared if (
+                dict not in form.classes
+            ):
+                cls = form.library.cls
+                # The event's name already says what a tag would, and outlives a renaming of the class.
+                declared = replace(declared, options=(replace(form, tag=None),))
+                name = f"{model}.{cls.__name__.partition('[')[0]}"
+                found.append(EventClass(name, cls, vars(cls).get(_HISTORY, History()), declared))
+            case _:
+                raise ModelError(
+                    f"{model} has the event {given!r}: give a dataclass, a msgspec Struct, an attrs class "
+                    "or a pydantic model"
+                )
+    return found
+
+
+class EncodedEvents(Struct, gc=False):
+    json: bytes
+    """An array of `{name, revision, body}`, in the current names and revisions."""
+    keys: list[dict[str, Any]]
+    bodies: Sequence[Encoded[Any]]
+
+    @property
+    def events(self) -> list[Any]:
+        """As they come back from their stored form. Each access makes new ones."""
+        return [body.decode(body.json) for body in self.bodies]
+
+
+class EventCodec(Protocol):
+    def encode(self, events: Sequence[Any]) -> EncodedEvents:
+        """`InvalidCommit` names the field that cannot be stored."""
+
+    def decode(self, stored: bytes) -> EncodedEvents:
+        """Bring a commit's stored events up to date. `DecodeFailed` names the one that cannot be."""
+
+    def from_json(self, name: str, body: bytes) -> Any:
+        """An event from a user's JSON, by its class's name or its full name. Else `InvalidCommit`."""
+
+
+class _StoredEvent(Struct, gc=False):
+    name: str
+    revision: int
+    body: Raw
+
+
+_decode_stored = msgspec.json.Decoder(list[_StoredEvent]).decode
+_decode_exactly = msgspec.json.Decoder(dict[str, Any], float_hook=Decimal).decode
+
+
+class _ClassCodec:
+    def __init__(self, event_class: EventClass, body: Shape) -> None:
+        self.name, self.history = event_class.name, event_class.history
+        self.codec = Codec[Any](event_class.declared, body, event_class.cls.__name__)
+        self.opening = b'{"name":%b,"revision":%d,"body":' % (encode_json(self.name), self.history.revision)
+
+    def stored(self, revision: int, body: Raw) -> Encoded[Any]:
+        what, current = f"the event {self.name}, stored at revision {revision},", self.history.revision
+        if revision > current:
+            raise DecodeFailed(f"{what} is newer than this code's revision {current}: run the newer code")
+        json: Raw | bytes = body
+        if revision < current and self.history.upcast:
+            try:
+                json = encode_json(dict(self.history.upcast(_decode_exactly(body), revision)))
+            except Exception as error:
+                # The exception's text may quote a sensitive value, so it is only the cause.
+                raise DecodeFailed(f"{what} made its upcast fail with {type(error).__name__}") from error
+        try:
+            return self.codec.encode(self._decode_older(json), lenient=True)
+        except Exception as error:
+            raise DecodeFailed(
+                f"{what} does not fit its class ({unreadable(error)}): give new fields a default, or "
+                "raise the revision and upcast it with @event"
+            ) from None
+
+    @cached_property
+    def _decode_older(self) -> Build:
+        return Reading("older").reader(self.codec.declared, self.codec.shape).decoder()
+
+    @cached_property
+    def decode_outside(self) -> Build:
+        return Reading("outside").reader(self.codec.declared, self.codec.shape).decoder()
+
+
+class DeclaredEvents:
+    """The codec of a model's declared event classes. `body` is the shape that they merge into."""
+
+    def __init__(self, model: str, classes: Sequence[EventClass], body: Shape) -> None:
+        self._model = model
+        self._by_class = {each.cls: _ClassCodec(each, body) for each in classes}
+        self._by_name: dict[str, _ClassCodec] = {}
+        for codec in self._by_class.values():
+            for name in {self._full(name) for name in (codec.name, *codec.history.former_names)}:
+                if self._by_name.setdefault(name, codec) is not codec:
+                    raise ModelError(f"two event classes have or had the name {name}: rename one")
+
+    def encode(self, events: Sequence[Any]) -> EncodedEvents:
+        if type(events) not in (list, tuple) and (
+            not isinstance(events, Sequence) or type(events) in self._by_class
+        ):
+            raise InvalidCommit.at(
+                "events", "invalid-value", f"is of type {type(events).__name__}: give a list"
+            )
+        if not events:
+            raise InvalidCommit.at("events", "invalid-value", "is empty: a commit holds at least one event")
+        encoded = []
+        for each in events:
+            if (codec := self._by_class.get(type(each))) is None:
+                raise InvalidCommit.at("events", "unknown-type", self._unknown(type(each).__name__))
+            encoded.append((codec, codec.codec.encode(each)))
+        return _joined(encoded)
+
+    def decode(self, stored: bytes) -> EncodedEvents:
+        try:
+            events = _decode_stored(stored)
+        except msgspec.DecodeError as error:
+            raise DecodeFailed(f"a commit of {self._model} is damaged: {unreadable(error)}") from None
+        encoded = []
+        for each in events:
+            if (codec := self._by_name.get(each.name) or self._by_name.get(self._full(each.name))) is None:
+                raise DecodeFailed(f"{self._unknown(each.name)}, or name it in @event(former_names=...)")
+            encoded.append((codec, codec.stored(each.revision, each.body)))
+        return _joined(encoded)
+
+    def from_json(self, name: str, body: bytes) -> Any:
+        if (codec := self._by_name.get(self._full(name))) is None:
+            raise InvalidCommit.at("events", "unknown-type", self._unknown(name))
+        try:
+            return codec.decode_outside(body)
+        except Exception as error:
+            refusal = unreadable(error).beneath(name.rpartition(".")[2])
+            raise InvalidCommit.at(refusal.path, "invalid-value", refusal.reason) from None
+
+    def _full(self, name: str) -> str:
+        return name if "." in name else f"{self._model}.{name}"
+
+    def _unknown(self, name: str) -> str:
+        known = ", ".join(cls.__name__ for cls in self._by_class)
+        return f"{name} is not one of the events of {self._model} ({known}): add its class to events"
+
+
+def _joined(encoded: Sequence[tuple[_ClassCodec, Encoded[Any]]]) -> EncodedEvents:
+    parts, keys, bodies = [], [], []
+    for codec, body in encoded:
+        parts.append(codec.opening + body.json)
+        keys.append({"name": codec.name, "revision": codec.history.revision, "body": body.keys})
+        bodies.append(body)
+    return EncodedEvents(b"[%b}]" % b"},".join(parts) if parts else b"[]", keys, bodies)

@@ -1,0 +1,53 @@
+"""Why a value cannot be stored or read, said without quoting the value."""
+
+import re
+from typing import Final, Self
+
+import msgspec
+
+MAX_DEPTH: Final = 64
+"""Of nested objects, lists and maps. MongoDB stops at 100, and a record adds a few levels of its own."""
+
+# msgspec's other messages quote the value, or pass on what a class's own code raised.
+_HARMLESS = re.compile(
+    r"Expected `[\w |]+`(, got `\w+`| of length [\d to]+(, got \d+)?| [<>]=? [-\d.e]+)"
+    r"|Object (missing required|contains unknown) field `\w+`"
+    r"|Invalid (RFC3339 encoded \w+|ISO8601 duration|UUID|decimal string|base64 encoded string)"
+    r"|JSON is malformed: [\w ',\]}:]+ \(byte \d+\)|Input data was truncated"
+)
+_LOCATED = re.compile(r"(.*?)(?: - at (?:`key` in )?`\$([^`]*)`)?", re.DOTALL)
+
+
+class Refusal(Exception):
+    """Gathers its path on the way out of a value, so that a sound value pays nothing for one."""
+
+    def __init__(self, reason: str, path: str = "") -> None:
+        self.reason = reason
+        self.path = path
+
+    def beneath(self, step: object) -> Self:
+        self.path = f"{step}.{self.path}" if self.path else str(step)
+        return self
+
+    def __str__(self) -> str:
+        return f"{self.path}: {self.reason}" if self.path else self.reason
+
+
+class TooDeep(Refusal):
+    def __init__(self) -> None:
+        super().__init__(f"is nested more than {MAX_DEPTH} deep, or holds itself: flatten it, or refer by id")
+
+
+def mistyped(value: object, wanted: str) -> Refusal:
+    given = "None" if value is None else f"of type {type(value).__name__}"
+    return Refusal(f"is {given}, but is declared as {wanted}")
+
+
+def unreadable(error: Exception) -> Refusal:
+    """What went wrong in decoding, which runs the classes' own code too."""
+    if isinstance(error, Refusal):
+        return error
+    if not isinstance(error, msgspec.DecodeError) or not (found := _LOCATED.fullmatch(str(error))):
+        return Refusal(f"its class raised {type(error).__name__} when it was made again")
+    path = re.sub(r"\[(\d+)]", r".\1", (found[2] or "").replace("[...]", ".*")).lstrip(".")
+    return Refusal(found[1] if _HARMLESS.fullmatch(found[1]) else "holds a value that its type refuses", path)
