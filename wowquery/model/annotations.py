@@ -8,10 +8,23 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from enum import Enum, Flag
 from types import NoneType, UnionType
-from typing import Annotated, Any, Final, ForwardRef, Literal, TypeAlias, TypeVar, Union, get_args, get_origin
+from typing import (
+    Annotated,
+    Any,
+    Final,
+    ForwardRef,
+    Literal,
+    NotRequired,
+    Required,
+    TypeAlias,
+    TypeVar,
+    Union,
+    get_args,
+    get_origin,
+)
 
 import msgspec
-from typing_extensions import NotRequired, ReadOnly, Required, TypeAliasType, get_type_hints
+from typing_extensions import ReadOnly, TypeAliasType, get_type_hints
 
 from wowquery.errors import ModelError
 from wowquery.model.classes import Field, Library, library_of
@@ -81,7 +94,7 @@ class Annotations:
             raise Refusal(f"{annotation!r} is not a type that can be stored")
         return self._class(annotation, origin, bindings)
 
-    def _class(self, annotation: Any, cls: type, bindings: Bindings) -> Declared:
+    def _class(self, annotation: Any, cls: Any, bindings: Bindings) -> Declared:
         if issubclass(cls, Enum) and not issubclass(cls, Flag):
             return _choices(list(cls), cls.__name__, self._enums_as_values)
         if leaf := leaf_of(cls):

@@ -183,7 +183,7 @@ class _Struct(Library):
 
 
 def _struct_factory(default: Any) -> Any:
-    return default.factory if isinstance(default, msgspec._core.Factory) else msgspec.NODEFAULT  # type: ignore[attr-defined]
+    return default.factory if isinstance(default, msgspec._core.Factory) else msgspec.NODEFAULT
 
 
 def _pydantic_default(info: Any) -> Callable[[Fields], Any] | None:
@@ -199,9 +199,9 @@ class _Pydantic(Library):
         self.enums_as_values = bool(cls.model_config.get("use_enum_values"))
         self._has_extra = cls.model_config.get("extra") == "allow"
         self._root = cls.__pydantic_root_model__
-        self._completers = [lambda instance: instance.model_post_init(None)] * bool(
-            cls.__pydantic_post_init__
-        )
+        self._completers: list[Callable[[Any], object]] = [
+            lambda instance: instance.model_post_init(None)
+        ] * bool(cls.__pydantic_post_init__)
         if cls.__private_attributes__:
             # Such a validator is the usual place to set a private attribute.
             self._completers += [

@@ -56,7 +56,7 @@ class DatasetRows(RecordType[R]):
 
 
 class Dataset(Generic[R]):
-    """`row` is a class whose fields are the columns. `identity`, `tenant`, `owner` and `space` name columns."""
+    """The fields of `row` are the columns. `identity`, `tenant`, `owner` and `space` name columns."""
 
     def __init__(
         self,

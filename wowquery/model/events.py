@@ -90,6 +90,8 @@ class EncodedEvents(Struct, gc=False):
     """An array of `{name, revision, body}`, in the current names and revisions."""
     keys: list[dict[str, Any]]
     bodies: Sequence[Encoded[Any]]
+    stored: bytes | None = None
+    """What the log keeps, if that is not `json`."""
 
     @property
     def events(self) -> list[Any]:
@@ -98,7 +100,7 @@ class EncodedEvents(Struct, gc=False):
 
 
 class EventCodec(Protocol):
-    def encode(self, events: Sequence[Any]) -> EncodedEvents:
+    def encode(self, events: Sequence[Any], lenient: bool = False) -> EncodedEvents:
         """`InvalidCommit` names the field that cannot be stored."""
 
     def decode(self, stored: bytes) -> EncodedEvents:
@@ -164,7 +166,7 @@ class DeclaredEvents:
                 if self._by_name.setdefault(name, codec) is not codec:
                     raise ModelError(f"two event classes have or had the name {name}: rename one")
 
-    def encode(self, events: Sequence[Any]) -> EncodedEvents:
+    def encode(self, events: Sequence[Any], lenient: bool = False) -> EncodedEvents:
         if type(events) not in (list, tuple) and (
             not isinstance(events, Sequence) or type(events) in self._by_class
         ):
@@ -177,7 +179,7 @@ class DeclaredEvents:
         for each in events:
             if (codec := self._by_class.get(type(each))) is None:
                 raise InvalidCommit.at("events", "unknown-type", self._unknown(type(each).__name__))
-            encoded.append((codec, codec.codec.encode(each)))
+            encoded.append((codec, codec.codec.encode(each, lenient)))
         return _joined(encoded)
 
     def decode(self, stored: bytes) -> EncodedEvents:

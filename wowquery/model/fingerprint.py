@@ -13,7 +13,7 @@ from wowquery.model.text import searchable_paths
 
 
 def fingerprint(revision: int, snapshots: Schema, events: Schema, classes: Sequence[EventClass]) -> str:
-    """Left out are indexes, masks, the order of fields, and the names of modules and of the state's classes."""
+    """Left out are indexes, masks, the order of fields, and where the classes are defined."""
     described = {
         "revision": revision,
         "state": _described(snapshots.root.members["state"]),

@@ -90,7 +90,7 @@ class Composite:
 
     @property
     def label(self) -> str:
-        return self.library.cls.__name__
+        return str(self.library.cls.__name__)
 
     @property
     def stored(self) -> dict[str, Declared]:

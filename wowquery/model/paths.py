@@ -71,10 +71,10 @@ def former_names(root: Object, declarations: Sequence[Declared], path: Path) -> 
     for steps, each in (field for declared in declarations for field in _fields(declared, path)):
         for name in (name for marker in each.marked(FormerNames) for name in marker.paths):
             former, current = name if "." in name else ".".join((*steps[:-1], name)), ".".join(steps)
-            if _find(root, former.split(".")) or found.setdefault(former, current) != current:
-                # Another event class may well use the name. A query then means that one's field.
-                if len(declarations) == 1:
-                    raise _misplaced(steps, f"has the former name {former}, which now means another field")
+            taken = _find(root, former.split(".")) or found.setdefault(former, current) != current
+            # An event's field may well have a name that another class gave up. A query then means that one.
+            if taken and path != ("events", "body"):
+                raise _misplaced(steps, f"has the former name {former}, which now means another field")
     return found
 
 

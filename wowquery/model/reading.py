@@ -49,7 +49,7 @@ class Reading:
         self._classes: dict[tuple[Composite, int, bool], Reader] = {}
 
     def reader(self, declared: Declared, shape: Shape, above: Sensitive | None = None) -> Reader:
-        mark = self._masking and self._masking.mark(shape, above)
+        mark = self._masking.mark(shape, above) if self._masking else None
         masked = self._touches(shape, mark)
         readers = [self._form(form, option_of(shape, form), mark) for form in declared.options]
         if len(readers) != 1:
@@ -179,7 +179,7 @@ def _complete(members: Sequence[Member], fields: Fields) -> None:
 def _is_native(form: Composite) -> bool:
     if not form.library.native or not all(each.native for each in within(Declared((form,)))):
         return False
-    if form.annotation is not form.library.cls and getattr(form.annotation, "__parameters__", ()):
+    if form.annotation is not form.library.cls and getattr(form.annotation, "__parameters__", None):
         return False
     try:
         msgspec.json.Decoder(form.annotation)

@@ -51,8 +51,8 @@ def discriminator(classes: Sequence[Composite]) -> tuple[str, dict[Key, Composit
         if all(tags for tags, _ in choices) and len(by_tag) == sum(len(tags) for tags, _ in choices):
             return name, by_tag
     raise Refusal(
-        f"{' and '.join(each.label for each in classes)} cannot be told apart once stored: give each a field "
-        f'of one name with its own value, such as kind: Literal["{classes[0].label.lower()}"], or a Struct tag'
+        f"{' and '.join(each.label for each in classes)} cannot be told apart once stored: give each a "
+        f'field with a value of its own, such as kind: Literal["{classes[0].label.lower()}"], or a Struct tag'
     )
 
 
