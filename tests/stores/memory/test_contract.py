@@ -31,7 +31,7 @@ class TestCopyInMemory(TestMemory):
 class TestLackingEveryFeature(TestMemory):
     """What the core does for such a store is judged by the one that lacks nothing."""
 
-    generated_examples = 30
+    generated_examples = StoreContract.generated_examples
 
     @pytest.fixture(autouse=True)
     def _lacking(self, monkeypatch):

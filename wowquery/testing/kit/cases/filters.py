@@ -1,6 +1,7 @@
 """Filters. Each table has some states by id, then filters with the ids that they match."""
 
 from decimal import Decimal
+from functools import reduce
 
 from wowquery import F
 from wowquery.spi import Feature
@@ -269,8 +270,21 @@ EXPRESSIONS = Matches(
     needs=Feature.EXPRESSION_FILTER,
 )
 
+_THOUSAND = [str(number) for number in range(1000)]
+LARGEST = Matches(
+    {"all": Specimen(tags=_THOUSAND, number=0), "most": Specimen(tags=_THOUSAND[1:], number=99)},
+    (S.tags.contains_all(_THOUSAND), "all"),
+    (S.tags.not_in(["0", *(f"-{text}" for text in _THOUSAND[1:])]), "most"),
+    (F.any(*(S.number == number for number in range(1, 128))), "most"),
+    (reduce(lambda inner, step: ~((S.number == -step) | inner), range(1, 22), S.number == 0), "most"),
+)
+
 
 class FilterCases:
+    @case
+    async def test_the_largest_filters_that_the_default_budget_allows_run(self, bench: Bench) -> None:
+        await LARGEST.check(bench)
+
     @case
     async def test_null_and_missing_values_follow_two_valued_logic(self, bench: Bench) -> None:
         for table in (NULLS, MAP_ENTRY, UNIONS):

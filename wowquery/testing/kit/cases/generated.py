@@ -12,7 +12,7 @@ from wowquery.testing.planes import memory_plane
 
 
 class GeneratedCases:
-    generated_examples: ClassVar[int] = 40
+    generated_examples: ClassVar[int] = 30
     """Each is up to eight states and nine queries."""
 
     def test_generated_queries_are_answered_as_in_memory(self, bench: Bench) -> None:

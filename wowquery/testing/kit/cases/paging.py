@@ -36,6 +36,7 @@ ORDERS = [
     ([S.labels.k.desc()], "n1 t3 t2 t1 Z"),
     ([S.inner.number.asc()], "n1 t1 t3 Z t2"),
     ([F.aggregate_id.desc()], "t3 t2 t1 n1 Z"),
+    ([*(S.labels[name].desc() for name in range(31)), S.amount.asc()], "t3 t2 n1 t1 Z"),
     ([F.last_event_time.desc(), F.version.asc()], "Z n1 t1 t2 t3"),
 ]
 
@@ -53,6 +54,13 @@ PROJECTIONS = [
     ({"include": ["state.amount"]}, {"state": {"amount": Decimal("0.10")}}),
     ({"include": ["state.inner.text"]}, {"state": {"inner": {"text": "a\0"}}}),
     ({"include": ["version", "state"], "exclude": ["state"]}, {"version": 1}),
+]
+EXPLAINED = [
+    {"kind": "list", "sort": [{"field": "state.amount", "direction": "desc"}], "limit": 2},
+    {"kind": "paged"},
+    {"kind": "cursor"},
+    {"kind": "count"},
+    {"kind": "aggregate", "metrics": [{"type": "count", "alias": "count"}]},
 ]
 
 
@@ -114,6 +122,14 @@ class PagingCases:
         mine = await bench.seeded({"p": PROJECTED})
         for projection, expected in PROJECTIONS:
             await bench.expect(projection, mine.query({"kind": "single", "projection": projection}), expected)
+
+    @case
+    async def test_every_kind_is_explained_and_a_declared_index_counts(self, bench: Bench) -> None:
+        mine, indexed = await bench.seeded(STATES), {"op": "eq", "field": "state.status", "value": "PAID"}
+        for query in EXPLAINED:
+            explained = await mine.explain({**query, "filter": indexed})
+            assert explained.statement
+            assert not explained.scans, explained
 
 
 async def _page(reader: Any, *arguments: Any, **keywords: Any) -> tuple[list[str], int | None]:
