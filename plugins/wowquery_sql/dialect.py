@@ -18,13 +18,15 @@ class Dialect(ABC):
     """Where a method takes `quick`, it may then give SQL that fails with `Overflow` on extreme numbers."""
 
     sql: ClassVar[sa.Dialect]
+    has_statistics: ClassVar[bool] = True
+    """Whether its planner knows how many rows a condition matches."""
 
     @abstractmethod
     def ordered(self, value: Sql, *, descending: bool, nullable: bool = True) -> Sql:
         """A term of ORDER BY, with nulls as the least values."""
 
     @abstractmethod
-    def among(self, value: Sql, codec: Codec, slot: int) -> Sql:
+    def among(self, value: Sql, codec: Codec, slot: int | tuple[int, ...]) -> Sql:
         """Whether the value is one of the slot's keys, in one statement for any number of them."""
 
     @abstractmethod
@@ -72,6 +74,6 @@ class Dialect(ABC):
     def for_each(self, outer: sa.FromClause, row_ids: Query) -> Query:
         """All the row addresses that a correlated query finds, run once for each of the outer rows."""
 
-    def unindexed(self, condition: Sql) -> Sql:
-        """The same condition, which a planner without statistics must not choose an index for."""
-        return condition
+    def unindexed(self, value: Sql) -> Sql:
+        """The same value or condition, which a planner without statistics must not choose an index for."""
+        return value

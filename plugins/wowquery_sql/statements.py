@@ -19,9 +19,12 @@ class _Source:
     read: Callable[[Values], Any]
 
 
-def operand(slot: int, type_: TypeEngine[Any], encode: Callable[[Any], Any] = unchanged) -> Sql:
-    """A parameter that takes its value from a slot, each time that the statement runs."""
-    source = _Source(itemgetter(slot) if encode is unchanged else lambda values: encode(values[slot]))
+def operand(
+    slot: int | tuple[int, ...], type_: TypeEngine[Any], encode: Callable[[Any], Any] = unchanged
+) -> Sql:
+    """A parameter that takes its value from a slot, or from several, each time that the statement runs."""
+    read = itemgetter(*slot) if isinstance(slot, tuple) else itemgetter(slot)
+    source = _Source(read if encode is unchanged else lambda values: encode(read(values)))
     return bindparam(None, source, type_=type_)
 
 

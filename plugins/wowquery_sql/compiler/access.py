@@ -1,6 +1,7 @@
 """Which parts of a statement the indexes can answer."""
 
 from collections.abc import Iterator, Sequence
+from itertools import takewhile
 
 from wowquery.spi import (
     AllOf,
@@ -66,13 +67,34 @@ def ranged(relation: Relation, condition: Condition) -> bool:
     return narrows(condition)
 
 
-def in_index_order(relation: Relation, where: Condition, order: Sequence[Order]) -> bool:
-    """Whether an index gives a tenant's matches in this order, as far as the first field that varies."""
+def _in_order(relation: Relation, where: Condition, order: Sequence[Order]) -> Iterator[Sequence[Steps]]:
+    """Of each index that gives a tenant's matches by the first field that varies, the fields up to that."""
     fixed = {*pins(where), *([relation.tenant.steps] if relation.tenant else [])}
     first = next((term.field.steps for term in order if term.field.steps not in fixed), None)
-    return first is None or any(
-        first == next((steps for steps in index if steps not in fixed), None) for index in relation.indexes
+    if first is None:
+        yield list(fixed)
+    for index in relation.indexes:
+        leading = list(takewhile(fixed.__contains__, index))
+        if list(index[len(leading) : len(leading) + 1]) == [first]:
+            yield index[: len(leading) + 1]
+
+
+def in_index_order(relation: Relation, where: Condition, order: Sequence[Order]) -> bool:
+    return any(True for _ in _in_order(relation, where, order))
+
+
+def rivals(relation: Relation, where: Condition, order: Sequence[Order]) -> list[Condition]:
+    """The parts of a filter that only another index than the one that gives the order could answer."""
+    narrowing = [part for part in conjuncts(where) if ranged(relation, part)]
+    others: Iterator[list[Condition]] = (
+        [part for part in narrowing if not isinstance(part, SnapshotMatches) and _steps(part) not in fields]
+        for fields in _in_order(relation, where, order)
     )
+    return min(others, key=len, default=[])
+
+
+def _steps(condition: Condition) -> Steps | None:
+    return condition.field.steps if isinstance(condition, Compare | In | IsNull | TextMatch) else None
 
 
 def scans(relation: Relation, statement: Statement) -> bool:

@@ -3,6 +3,7 @@
 import operator
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import islice
 from typing import Any, assert_never
 
 import sqlalchemy as sa
@@ -15,6 +16,7 @@ from wowquery.spi import (
     Computed,
     Condition,
     Exists,
+    Field,
     In,
     IsNull,
     Not,
@@ -25,9 +27,13 @@ from wowquery.spi import (
 from wowquery_sql.bindings import Binding, Codec, Fields, Sql
 from wowquery_sql.compiler.access import conjuncts, looked_up, pins, ranged
 from wowquery_sql.compiler.compilation import Compilation
+from wowquery_sql.compiler.contains_all import ContainsAll, gathered
 from wowquery_sql.compiler.expressions import Expressions
 from wowquery_sql.statements import inline, operand
 from wowquery_sql.text import CEILING, abbreviated
+
+_WIDEST = 32
+_MOST_LOOKUPS = 4
 
 COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
     "eq": operator.eq,
@@ -44,16 +50,15 @@ def record_filter(compilation: Compilation, where: Condition) -> list[Sql]:
     tenant = pins(where).get(relation.tenant.steps) if relation.tenant else None
     by_lookup = looked_up(relation, where)
     terms = []
-    for part in conjuncts(where):
+    for part in gathered(list(conjuncts(where))):
         if isinstance(part, SnapshotMatches) and tenant is not None:
             terms.append(conditions.snapshot_matches(part.condition, tenant))
         elif by_lookup and isinstance(part, Compare | In) and part.field == relation.tenant:
             terms.append(compilation.dialect.unindexed(conditions.translate(part)))
         else:
             terms.append(conditions.translate(part))
-        if (candidates := relation.candidates(part)) is not None:
-            terms.append(candidates)
-    return terms
+    lookups = (found for found in map(relation.candidates, conjuncts(where)) if found is not None)
+    return [*_bundled(sa.and_, terms), *islice(lookups, _MOST_LOOKUPS)]
 
 
 class Conditions:
@@ -64,17 +69,21 @@ class Conditions:
         self._dialect = compilation.dialect
         self._fields = fields
 
-    def translate(self, node: Condition, negated: bool = False) -> Sql:
+    def translate(self, node: Condition | ContainsAll, negated: bool = False) -> Sql:
         # SQLite's parser has a shallow stack. It lasts longest if only leaves are negated and the deepest
         # part of each junction comes first.
         match node:
             case Not(part):
                 return self.translate(part, not negated)
             case AllOf(parts) | AnyOf(parts):
-                terms = [self.translate(part, negated) for part in sorted(parts, key=_depth, reverse=True)]
+                ordered = sorted(parts, key=_depth, reverse=True)
+                each = gathered(ordered) if isinstance(node, AllOf) else ordered
+                terms = [self.translate(part, negated) for part in each]
                 if isinstance(node, AllOf) != negated:
-                    return sa.and_(sa.true(), *terms)
-                return sa.or_(sa.false(), *terms)
+                    return sa.and_(sa.true(), *_bundled(sa.and_, terms))
+                return sa.or_(sa.false(), *_bundled(sa.or_, terms))
+            case ContainsAll():
+                return sa.not_(self._contains_all(node)) if negated else self._contains_all(node)
             case IsNull() | Exists() | AnyElement() if negated:
                 return sa.not_(self._leaf(node))
             case _:
@@ -111,6 +120,13 @@ class Conditions:
             case _:
                 assert_never(node)
 
+    def _contains_all(self, node: ContainsAll) -> Sql:
+        source, element = self._fields.elements(node.field)
+        each = element.bind(Field((), node.field.type))
+        found = sa.select(sa.func.count(each.sql.distinct())).select_from(source).correlate_except(source)
+        found = found.where(self._dialect.among(each.sql, each.codec, node.slots))
+        return found.scalar_subquery() == operand(node.slots, sa.BigInteger(), lambda keys: len(set(keys)))
+
     def _text_match(self, node: TextMatch) -> Sql:
         binding = self._fields.bind(node.field)
         codec = binding.codec
@@ -142,6 +158,15 @@ class Conditions:
         # An owner has few of a tenant's aggregates, so start from those.
         ids = sa.select(their_id.sql).where(_compare(their_tenant, "eq", tenant), matches)
         return own_id.in_(ids.correlate(None))
+
+
+def _bundled(join: Callable[..., Sql], terms: list[Sql]) -> list[Sql]:
+    """A chain of terms parses to a tree as deep as it is long, and servers limit that depth."""
+    if len(terms) <= 2 * _WIDEST:
+        return terms
+    rest = range(_WIDEST, len(terms), _WIDEST)
+    bundles: list[Sql] = [sa.Grouping(join(*terms[at : at + _WIDEST])).is_(sa.true()) for at in rest]
+    return [*terms[:_WIDEST], *_bundled(join, bundles)]
 
 
 def _compare(binding: Binding, comparison: str, slot: int) -> Sql:

@@ -18,7 +18,7 @@ Mark: TypeAlias = tuple[Order, int | None]
 
 
 def without_passed_bounds(compilation: Compilation, where: Condition, first: Mark) -> tuple[Condition, Mark]:
-    """A server seeks to only one of two bounds on the same side, so the filter's goes if the mark implies it."""
+    """A server seeks to only one of two bounds on a side, so the filter's goes if the mark implies it."""
     order, slot = first
     field, parts = order.field, list(conjuncts(where))
     bounds = [part for part in parts if isinstance(part, Compare) and part.field == field]

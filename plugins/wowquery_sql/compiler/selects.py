@@ -4,17 +4,25 @@ from collections.abc import Sequence
 
 import sqlalchemy as sa
 
-from wowquery.spi import Field, Order, Select, Tally
+from wowquery.spi import AllOf, Condition, Field, Order, Select, Tally
 from wowquery_sql.bindings import Binding, Query, Sql
 from wowquery_sql.compiler import keyset
-from wowquery_sql.compiler.access import in_index_order, ranged
+from wowquery_sql.compiler.access import conjuncts, in_index_order, looked_up, ranged, rivals
 from wowquery_sql.compiler.compilation import Compilation
 from wowquery_sql.compiler.conditions import record_filter
-from wowquery_sql.compiler.tenants import all_tenants, filter_in_all_tenants, spans_tenants, tenant_column
+from wowquery_sql.compiler.tenants import (
+    all_tenants,
+    filter_in_all_tenants,
+    in_all_tenants,
+    names_tenants,
+    spans_tenants,
+    tenant_column,
+)
 from wowquery_sql.statements import inline, operand
 from wowquery_sql.text import BRIEF
 
 _MOST_ROWS = 2**62
+_FEW = 2000
 
 
 def count_query(compilation: Compilation, tally: Tally) -> Query:
@@ -49,22 +57,30 @@ class _Selection:
         self._select = select
         self._keys = [self._sort_key(order) for order in select.order]
         self._columns = [*self._relation.record, *self._doubt()]
+        carried = [*self._columns, *(key.sql for key in self._keys)]
+        self._carried = [column.label(f"c{number}") for number, column in enumerate(carried)]
 
     def query(self) -> Query:
-        select, relation = self._select, self._relation
-        terms, ranges = self._filter()
-        ordered = in_index_order(relation, select.where, select.order)
-        by_tenant = bool(select.order) and select.order[0].field == relation.tenant
-        narrowed = ranged(relation, select.where)
-        if spans_tenants(relation, select.where) and (narrowed or (ordered and not by_tenant)):
-            query = self._tenant_by_tenant([*terms, _any(ranges)])
-        elif len(ranges) > 1 and ordered:
-            query = self._merged(terms, ranges)
-        else:
-            query = self._sorted(self._columns).where(*terms, _any(ranges))
+        select, query = self._select, self._unlimited()
         if select.limit is not None:
             query = query.limit(row_count(select.limit))
         return query if select.offset is None else query.offset(row_count(select.offset))
+
+    def _unlimited(self) -> Query:
+        relation, where, order = self._relation, self._select.where, self._select.order
+        terms, ranges = self._filter()
+        ordered, spanning = in_index_order(relation, where, order), spans_tenants(relation, where)
+        by_tenant = bool(order) and order[0].field == relation.tenant
+        if spanning and not by_tenant and (ordered or ranged(relation, where)):
+            return self._tenant_by_tenant([*terms, *_any(ranges)])
+        if ordered and order and ranges and not looked_up(relation, where):
+            parts = [self._head(self._sorted(self._carried).where(*terms, *each)) for each in ranges]
+            blind = spanning or not self._compilation.dialect.has_statistics
+            if blind and (others := rivals(relation, where, order)):
+                return self._merged(self._hedged(parts, others, terms, ranges))
+            if len(parts) > 1:
+                return self._merged(parts)
+        return self._sorted(self._columns).where(*terms, *_any(ranges))
 
     def _filter(self) -> tuple[list[Sql], list[list[Sql]]]:
         select, compilation = self._select, self._compilation
@@ -94,15 +110,27 @@ class _Selection:
             return query.order_by(None)
         return query.limit(row_count(limit) if offset is None else row_count(limit) + row_count(offset))
 
-    def _merged(self, terms: list[Sql], ranges: list[list[Sql]]) -> Query:
-        columns = [*self._columns, *(key.sql for key in self._keys)]
-        labelled = [column.label(f"c{number}") for number, column in enumerate(columns)]
-        parts = [self._head(self._sorted(labelled).where(*terms, *each)).subquery() for each in ranges]
-        merged = list(sa.union_all(*map(sa.select, parts)).subquery().c)
+    def _merged(self, parts: Sequence[Query]) -> Query:
+        merged = list(sa.union_all(*(sa.select(part.subquery()) for part in parts)).subquery().c)
         width = len(self._columns)
-        return sa.select(*merged[:width]).order_by(
-            *map(self._term, merged[width:], self._select.order, self._keys)
-        )
+        order = map(self._term, merged[width:], self._select.order, self._keys)
+        return sa.select(*merged[:width]).order_by(*order)
+
+    def _hedged(
+        self, walks: Sequence[Query], others: Sequence[Condition], terms: list[Sql], ranges: list[list[Sql]]
+    ) -> list[Query]:
+        """Walking an index in order suits many matches, and sorting them suits few. A short count decides."""
+        compilation, relation, where = self._compilation, self._relation, self._select.where
+        unindexed = compilation.dialect.unindexed
+        tenants = [part for part in conjuncts(where) if names_tenants(relation, part)]
+        counted = filter_in_all_tenants(compilation, AllOf((*tenants, *others)))
+        probe = sa.select(inline(1)).select_from(relation.source).where(*counted)
+        many = sa.select(probe.limit(inline(1)).offset(inline(_FEW)).exists().label("many")).cte()
+
+        order = map(self._term, (unindexed(key.sql) for key in self._keys), self._select.order, self._keys)
+        sort = sa.select(*self._carried).select_from(relation.source).order_by(*order)
+        sort = sort.where(*terms, *in_all_tenants(compilation, where), *map(unindexed, _any(ranges)))
+        return [_only_if(~many.c.many, self._head(sort)), *(_only_if(many.c.many, walk) for walk in walks)]
 
     def _tenant_by_tenant(self, terms: list[Sql]) -> Query:
         relation, tenants = self._relation, all_tenants(self._relation)
@@ -134,5 +162,11 @@ class _Selection:
         return [sa.or_(*long).label("doubtful")]
 
 
-def _any(ranges: list[list[Sql]]) -> Sql:
-    return sa.or_(sa.false(), *(sa.and_(sa.true(), *terms) for terms in ranges))
+def _any(ranges: list[list[Sql]]) -> list[Sql]:
+    return [] if ranges == [[]] else [sa.or_(sa.false(), *(sa.and_(*terms) for terms in ranges))]
+
+
+def _only_if(condition: Sql, query: Query) -> Query:
+    # SQLite would test a WHERE on each row.
+    rows = sa.select(sa.case((condition, inline(_MOST_ROWS)), else_=inline(0))).scalar_subquery()
+    return sa.select(query.subquery()).limit(rows)

@@ -13,9 +13,11 @@ def spans_tenants(relation: Relation, where: Condition) -> bool:
     """Whether the tenant is all that keeps the ordered indexes from being used."""
     if relation.tenant is None or relation.row_id is None or looked_up(relation, where):
         return False
-    return not any(
-        isinstance(part, Compare | In) and part.field == relation.tenant for part in conjuncts(where)
-    )
+    return not any(names_tenants(relation, part) for part in conjuncts(where))
+
+
+def names_tenants(relation: Relation, condition: Condition) -> bool:
+    return isinstance(condition, Compare | In) and condition.field == relation.tenant
 
 
 def tenant_column(relation: Relation) -> Sql:
@@ -32,9 +34,14 @@ def all_tenants(relation: Relation) -> sa.Subquery:
     return sa.select(found.c.tenant).subquery()
 
 
+def in_all_tenants(compilation: Compilation, where: Condition) -> list[Sql]:
+    """A term that is always true, if that lets an index answer the filter."""
+    relation = compilation.relation
+    if not (spans_tenants(relation, where) and ranged(relation, where)):
+        return []
+    return [compilation.dialect.one_of(tenant_column(relation), sa.select(all_tenants(relation)))]
+
+
 def filter_in_all_tenants(compilation: Compilation, where: Condition) -> list[Sql]:
     """As `record_filter`, for a statement that reads every match."""
-    relation, terms = compilation.relation, record_filter(compilation, where)
-    if spans_tenants(relation, where) and ranged(relation, where):
-        terms.append(compilation.dialect.one_of(tenant_column(relation), sa.select(all_tenants(relation))))
-    return terms
+    return [*record_filter(compilation, where), *in_all_tenants(compilation, where)]

@@ -28,7 +28,7 @@ class PostgresDialect(Dialect):
             return value.desc().nulls_last() if nullable else value.desc()
         return value.asc().nulls_first() if nullable else value.asc()
 
-    def among(self, value: Sql, codec: Codec, slot: int) -> Sql:
+    def among(self, value: Sql, codec: Codec, slot: int | tuple[int, ...]) -> Sql:
         return value == sa.any_(operand(slot, ARRAY(codec.type), lambda keys: list(map(codec.encode, keys))))
 
     def position(self, text: Sql, part: Sql) -> Sql:

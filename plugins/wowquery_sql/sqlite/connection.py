@@ -2,16 +2,17 @@
 
 import asyncio
 import sqlite3
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
+from contextlib import suppress
 from time import perf_counter
-from typing import Any, TypeVar, cast
+from typing import Any, Self, TypeVar, cast
 
-from sqlalchemy import Engine
+from sqlalchemy import Engine, PoolProxiedConnection
 
-from wowquery.spi import fold
+from wowquery.spi import StorageUnavailable, fold
 from wowquery_sql.bindings import Rows
-from wowquery_sql.sqlite.errors import is_locked, result_code
+from wowquery_sql.sqlite.forks import FORKS
 from wowquery_sql.sqlite.numbers import FUNCTIONS
 from wowquery_sql.statements import Values
 
@@ -22,37 +23,63 @@ BUDGET = 0.001
 
 _STEPS_BETWEEN_CHECKS = 400
 _INTERRUPT_AGAIN = 0.005
+_FUNCTIONS: dict[str, Callable[..., Any]] = {**FUNCTIONS, "wow_fold": lambda text: text and fold(text)}
 
 
 class Connection:
-    def __init__(self, engine: Engine, lock_wait: float) -> None:
-        self._pooled = engine.raw_connection()
-        self.driver = cast(sqlite3.Connection, self._pooled.driver_connection)
-        self.wait_for_locks(lock_wait)
-        functions: dict[str, Callable[..., Any]] = {**FUNCTIONS, "wow_fold": lambda text: text and fold(text)}
-        for name, function in functions.items():
-            self.driver.create_function(name, -1, function, deterministic=True)
+    """Used only between `claim` and `release`, or inside `with`."""
+
+    driver: sqlite3.Connection
+
+    def __init__(self, engine: Engine, settings: Sequence[str]) -> None:
+        self.file = str(engine.url.database)
+        self.in_use = False
+        self._engine = engine
+        self._settings = settings
+        self._pooled: PoolProxiedConnection | None = None
         self._deadline = 0.0
 
-    def wait_for_locks(self, seconds: float) -> None:
-        self.driver.execute(f"PRAGMA busy_timeout = {round(seconds * 1000)}")
+    def claim(self) -> Self:
+        with FORKS.lock:
+            self.in_use = True
+            FORKS.connected.add(self)
+        if self._pooled is None:
+            try:
+                self._connect()
+            except BaseException:
+                self.disconnect()
+                self.release()
+                raise
+        return self
+
+    def release(self, *exception: object) -> None:
+        self.in_use = False
+
+    __enter__, __exit__ = claim, release
 
     def close(self) -> None:
-        self._pooled.invalidate()
+        with FORKS.lock:
+            self.disconnect()
 
-    def fetch(self, sql: str, parameters: Values) -> Rows:
+    def disconnect(self) -> None:
+        pooled, self._pooled = self._pooled, None
+        if pooled is not None:
+            pooled.invalidate()
+        FORKS.connected.discard(self)
+
+    def fetch(self, sql: str, parameters: Values = ()) -> Rows:
         return self.driver.execute(sql, parameters).fetchall()
 
     def fetch_briefly(self, sql: str, parameters: Values) -> Rows | None:
-        """`None` if the read overran its budget or met a lock."""
+        """`None` if the read overran its budget."""
         driver = self.driver
         driver.set_progress_handler(self._overdue, _STEPS_BETWEEN_CHECKS)
         self._deadline = perf_counter() + BUDGET
         try:
             return driver.execute(sql, parameters).fetchall()
-        except sqlite3.OperationalError as error:
-            # A virtual table that is interrupted while it connects reports that in its own words.
-            if result_code(error) == sqlite3.SQLITE_INTERRUPT or is_locked(error) or self._overdue():
+        except sqlite3.DatabaseError:
+            # Not by its code: a virtual table that is interrupted reports that in its own words.
+            if self._overdue():
                 return None
             raise
         finally:
@@ -74,9 +101,24 @@ class Connection:
 
     def interrupt(self, work: asyncio.Future[Any]) -> None:
         if not work.done():
-            self.driver.interrupt()
+            with FORKS.lock, suppress(sqlite3.ProgrammingError):
+                if self._pooled is not None:
+                    self.driver.interrupt()
             # An interrupt is lost if the statement has not begun.
             work.get_loop().call_later(_INTERRUPT_AGAIN, self.interrupt, work)
+
+    def _connect(self) -> None:
+        if self.file in FORKS.inherited:
+            raise StorageUnavailable(
+                f"this process was forked while {self.file} was being read or written, so SQLite cannot lock "
+                "it here: fork while the plane is idle, or start processes with `spawn`"
+            )
+        pooled = self._engine.raw_connection()
+        self.driver, self._pooled = cast(sqlite3.Connection, pooled.driver_connection), pooled
+        for name, function in _FUNCTIONS.items():
+            self.driver.create_function(name, -1, function, deterministic=True)
+        for setting in self._settings:
+            self.fetch(f"PRAGMA {setting}")
 
     def _overdue(self) -> bool:
         return perf_counter() > self._deadline

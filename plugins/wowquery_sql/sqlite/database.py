@@ -1,6 +1,5 @@
 """The connections to one SQLite file."""
 
-import sqlite3
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from pathlib import Path
@@ -9,7 +8,6 @@ import sqlalchemy as sa
 
 from wowquery.spi import StorageUnavailable, StoreContext
 from wowquery_sql.bindings import Rows
-from wowquery_sql.sqlite.connection import Connection
 from wowquery_sql.sqlite.errors import FAULTS, translated
 from wowquery_sql.sqlite.readers import Readers
 from wowquery_sql.sqlite.writer import Writer
@@ -30,10 +28,8 @@ class SqliteDatabase:
         self._writer: Writer | None = None
 
     async def open(self) -> None:
-        try:
-            self._readers = Readers(self._connect, self._context.properties.pool_size)
-        except sqlite3.Error as error:
-            raise self._translate(error) from error
+        self._readers = Readers(self._engine, self._context.properties.pool_size)
+        self._writer = Writer(self._engine, self._translate)
 
     async def close(self) -> None:
         readers, writer, self._readers, self._writer = self._readers, self._writer, None, None
@@ -65,12 +61,8 @@ class SqliteDatabase:
     @asynccontextmanager
     async def session(self, lock: str | None = None, *, append: bool = False) -> AsyncIterator[Session]:
         """The file has one lock, which serves for every name."""
-        if self._readers is None:
+        if self._writer is None:
             raise self._closed()
-        try:
-            self._writer = self._writer or Writer(self._connect(0), self._translate)
-        except sqlite3.Error as error:
-            raise self._translate(error) from error
         async with self._writer.session() as session:
             try:
                 yield session
@@ -80,9 +72,6 @@ class SqliteDatabase:
 
     def index_session(self) -> AbstractAsyncContextManager[Session]:
         return self.session()
-
-    def _connect(self, lock_wait: float) -> Connection:
-        return Connection(self._engine, lock_wait)
 
     def _translate(self, error: Exception) -> Exception:
         return translated(error, self._context.name, self._file)

@@ -44,11 +44,12 @@ DECIMAL = Codec(sa.Text(), decimal_key, decimal_from, _decimal_as_float)
 
 class SqliteDialect(Dialect):
     sql = sqlite.dialect()
+    has_statistics = False
 
     def ordered(self, value: Sql, *, descending: bool, nullable: bool = True) -> Sql:
         return value.desc() if descending else value.asc()
 
-    def among(self, value: Sql, codec: Codec, slot: int) -> Sql:
+    def among(self, value: Sql, codec: Codec, slot: int | tuple[int, ...]) -> Sql:
         floats = isinstance(codec.type, sa.Float)
         encode: Callable[[Any], Any] = repr if floats else codec.encode
         keys = operand(slot, sa.Text(), lambda keys: msgspec.json.encode(list(map(encode, keys))).decode())
@@ -121,8 +122,8 @@ class SqliteDialect(Dialect):
         [row_id] = row_ids.selected_columns
         return sa.select(row_id).select_from(outer).where(row_id.in_(row_ids))
 
-    def unindexed(self, condition: Sql) -> Sql:
-        return sa.UnaryExpression(sa.Grouping(condition), operator=custom_op("+"))
+    def unindexed(self, value: Sql) -> Sql:
+        return sa.UnaryExpression(sa.Grouping(value), operator=custom_op("+"))
 
 
 def _scaled(interval: Decimal, places: int) -> int | None:

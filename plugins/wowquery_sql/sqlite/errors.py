@@ -13,16 +13,16 @@ _UNREACHABLE = {*_LOCKED, sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_IOERR, sqlite3
 _UNUSABLE = {sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_READONLY}
 
 
-def result_code(error: Exception) -> int:
+def _result_code(error: Exception) -> int:
     return getattr(error, "sqlite_errorcode", 0) & 0xFF
 
 
 def is_locked(error: Exception) -> bool:
-    return result_code(error) in _LOCKED
+    return _result_code(error) in _LOCKED
 
 
 def translated(error: Exception, store: str, file: Path, *, query: bool = False) -> Exception:
-    where, code = f"wow.stores.{store} ({file})", result_code(error)
+    where, code = f"wow.stores.{store} ({file})", _result_code(error)
     reason = (
         str(error)
         if isinstance(error, sqlite3.Error)

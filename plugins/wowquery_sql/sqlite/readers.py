@@ -1,24 +1,29 @@
 """Reads: first on the loop, within a budget, and then on a thread."""
 
 import asyncio
-from collections.abc import Callable
+import sqlite3
+import time
 from concurrent.futures import ThreadPoolExecutor
 from time import perf_counter
 from typing import Any
 
 from cachetools import LRUCache
+from sqlalchemy import Engine
 
 from wowquery_sql.bindings import Rows
 from wowquery_sql.sqlite.connection import BUDGET, Connection
+from wowquery_sql.sqlite.errors import is_locked
+from wowquery_sql.sqlite.forks import FORKS
 from wowquery_sql.statements import Values
 
-_LOCK_WAIT = 5.0
+_ON_LOOP = "busy_timeout = 0", "query_only = ON", "cache_size = -16384"
+_ON_THREAD = "busy_timeout = 5000", "query_only = ON", "cache_size = -8192"
 
 
 class Readers:
-    def __init__(self, connect: Callable[[float], Connection], most: int) -> None:
-        self._connect = connect
-        self._on_loop = self._reader(0)
+    def __init__(self, engine: Engine, most: int) -> None:
+        self._engine = engine
+        self._on_loop = Connection(engine, _ON_LOOP)
         self._threads = ThreadPoolExecutor(most, "wowquery-sqlite-read")
         self._room = asyncio.Semaphore(most)
         self._idle: list[Connection] = []
@@ -35,8 +40,14 @@ class Readers:
             self._yield_at = perf_counter() + BUDGET
         if self._closed:
             return None
-        if sql not in self._slow and (rows := self._on_loop.fetch_briefly(sql, parameters)) is not None:
-            return rows
+        if sql not in self._slow:
+            try:
+                with self._on_loop as connection:
+                    if (rows := connection.fetch_briefly(sql, parameters)) is not None:
+                        return rows
+            except sqlite3.OperationalError as error:
+                if not is_locked(error):
+                    raise
         return await self._on_thread(sql, parameters)
 
     async def close(self) -> None:
@@ -52,18 +63,17 @@ class Readers:
     async def _on_thread(self, sql: str, parameters: Values) -> Rows | None:
         self._slow[sql] = None
         await self._room.acquire()
-        try:
-            if self._closed:
-                self._room.release()
-                return None
-            connection = self._idle.pop() if self._idle else self._reader(_LOCK_WAIT)
-        except BaseException:
+        if self._closed:
             self._room.release()
-            raise
+            return None
+        connection = self._idle.pop() if self._idle else Connection(self._engine, _ON_THREAD)
 
         def timed() -> tuple[Rows, float]:
-            started = perf_counter()
-            return connection.fetch(sql, parameters), perf_counter() - started
+            while FORKS.pending:
+                time.sleep(0.001)
+            with connection:
+                started = perf_counter()
+                return connection.fetch(sql, parameters), perf_counter() - started
 
         work = connection.start(self._threads, timed)
         self._working[work] = connection
@@ -76,8 +86,3 @@ class Readers:
     def _free(self, work: asyncio.Future[Any]) -> None:
         self._idle.append(self._working.pop(work))
         self._room.release()
-
-    def _reader(self, lock_wait: float) -> Connection:
-        connection = self._connect(lock_wait)
-        connection.driver.execute("PRAGMA query_only = ON")
-        return connection

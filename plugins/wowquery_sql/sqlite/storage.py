@@ -42,6 +42,7 @@ class SqliteStorage(Storage):
     text_type = document_type = sa.Text()
     document_forms = {"float": float_key, "decimal": decimal_key}  # noqa: RUF012
     row_id = "row_id"
+    bitmap_scans = False
 
     def codec(self, type_: ValueType) -> Codec:
         return _CODECS.get(type_, _INTEGER)

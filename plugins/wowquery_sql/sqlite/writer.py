@@ -11,10 +11,13 @@ from itertools import chain
 from time import perf_counter
 from typing import Any, TypeVar
 
+from sqlalchemy import Engine
+
 from wowquery_sql.bindings import Rows
 from wowquery_sql.sqlite.connection import Connection
 from wowquery_sql.sqlite.dialect import SqliteDialect
 from wowquery_sql.sqlite.errors import FAULTS, is_locked
+from wowquery_sql.sqlite.forks import FORKS
 from wowquery_sql.statements import Values
 from wowquery_sql.stored.database import Batch, Command, Insert
 
@@ -23,37 +26,40 @@ T = TypeVar("T")
 LOCK_WAIT = 120.0
 """Seconds to wait for another process's write, which may be the building of an index."""
 
-_READERS_WAIT = 2.0
+_READERS_WAIT_MS = 2000
 _ROWS_PER_STATEMENT = (128, 32, 8, 2, 1)
 _SETTINGS = (
-    "PRAGMA journal_mode = WAL",
-    "PRAGMA synchronous = FULL",
-    "PRAGMA fullfsync = ON",
-    "PRAGMA secure_delete = ON",
-    "PRAGMA cache_size = -32768",
-    "PRAGMA wal_autocheckpoint = 4000",
-    f"PRAGMA journal_size_limit = {64 << 20}",
+    "busy_timeout = 0",
+    "synchronous = FULL",
+    "fullfsync = ON",
+    "secure_delete = ON",
+    "cache_size = -32768",
+    "wal_autocheckpoint = 4000",
+    f"journal_size_limit = {64 << 20}",
 )
 
 
 class Writer:
     """It is also the session of whoever holds its turn."""
 
-    def __init__(self, connection: Connection, translate: Callable[[Exception], Exception]) -> None:
+    def __init__(self, engine: Engine, translate: Callable[[Exception], Exception]) -> None:
         self.seconds = 0.0
         """What the current session has spent in the store."""
-        self._connection = connection
+        self._connection = Connection(engine, _SETTINGS)
         self._translate = translate
         self._thread = ThreadPoolExecutor(1, "wowquery-sqlite-write")
         self._turn = asyncio.Lock()
         self._work: asyncio.Future[Any] | None = None
-        self._configured = False
+        self._in_wal_mode = False
         self._erased_in_wal = False
+        self._closed = False
 
     @asynccontextmanager
     async def session(self) -> AsyncIterator["Writer"]:
         await self._turn.acquire()
         try:
+            if self._closed:
+                raise self._translate(sqlite3.ProgrammingError("the store is closed"))
             await self._begin()
             self.seconds = 0.0
             yield self
@@ -87,40 +93,41 @@ class Writer:
 
     async def close(self) -> None:
         async with self._turn:
+            self._closed = True
             # The last connection to close writes the WAL back.
             await asyncio.get_running_loop().run_in_executor(self._thread, self._connection.close)
             self._thread.shutdown()
 
     async def _begin(self) -> None:
         """Polls, as SQLite's own wait does, but without holding a thread that cannot be cancelled."""
-        deadline = perf_counter() + LOCK_WAIT
+        connection, deadline = self._connection, perf_counter() + LOCK_WAIT
         while True:
             try:
-                if not self._configured:
-                    await self._on_thread(self._configure)
-                self._connection.driver.execute("BEGIN IMMEDIATE")
-                return
+                if not FORKS.pending:
+                    connection.claim()
+                    if not self._in_wal_mode:
+                        await self._on_thread(lambda: connection.fetch("PRAGMA journal_mode = WAL"))
+                        self._in_wal_mode = True
+                    connection.fetch("BEGIN IMMEDIATE")
+                    return
             except sqlite3.Error as error:
+                connection.release()
                 if not is_locked(error) or perf_counter() > deadline:
                     raise self._translate(error) from error
             await asyncio.sleep(random.uniform(0.0005, 0.003))
 
     def _end(self) -> None:
         try:
-            with suppress(sqlite3.ProgrammingError):  # It was closed, so nothing began.
+            if self._connection.in_use:
                 self._connection.driver.rollback()
         finally:
             self._work = None
+            self._connection.release()
             self._turn.release()
 
     async def _on_thread(self, work: Callable[[], T]) -> T:
         self._work = started = self._connection.start(self._thread, work)
         return await self._connection.finish(started)
-
-    def _configure(self) -> None:
-        for setting in _SETTINGS:
-            self._connection.fetch(setting, ())
-        self._configured = True
 
     def _write(self, statements: Sequence[Command], erases: bool) -> None:
         driver = self._connection.driver
@@ -128,19 +135,17 @@ class Writer:
             driver.execute(sql, parameters)
         driver.execute("COMMIT")
         if erases or self._erased_in_wal:
-            self._truncate_wal(_READERS_WAIT if erases else 0)
+            self._truncate_wal(_READERS_WAIT_MS if erases else 0)
 
-    def _truncate_wal(self, wait: float) -> None:
+    def _truncate_wal(self, wait_ms: int) -> None:
         """The WAL holds earlier versions of pages. If a long read needs them, the next commit tries again."""
         self._erased_in_wal = True
-        self._connection.wait_for_locks(wait)
+        self._connection.fetch(f"PRAGMA busy_timeout = {wait_ms}")
         try:
             with suppress(sqlite3.OperationalError):
-                self._erased_in_wal = bool(
-                    self._connection.fetch("PRAGMA wal_checkpoint(TRUNCATE)", ())[0][0]
-                )
+                self._erased_in_wal = bool(self._connection.fetch("PRAGMA wal_checkpoint(TRUNCATE)")[0][0])
         finally:
-            self._connection.wait_for_locks(0)
+            self._connection.fetch("PRAGMA busy_timeout = 0")
 
 
 def _inserts(batch: Batch) -> Iterator[Command]:

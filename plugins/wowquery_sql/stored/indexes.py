@@ -58,6 +58,10 @@ class _Planner:
         if self._scoped:
             yield self._ordered("ownerId", [_OWNER], only_with=_OWNER)
             yield self._ordered("spaceId", [_SPACE], only_with=_SPACE)
+        if not self._storage.bitmap_scans:
+            # Its entries are in the table's order, so a scan of a tenant reads each page once.
+            build = self._storage.ordered_index(self._layout.table, [self._bind(TENANT)], None)
+            yield IndexPlan(digest("tenant"), "tenantId", build)
         if self._layout.searchable:
             yield IndexPlan(
                 digest("words"), "its Text() fields", self._storage.word_index(self._layout.table)

@@ -12,6 +12,8 @@ from wowquery_sql.stored.indexes import TENANT, OrderedIndex, ValueIndex, key_fi
 from wowquery_sql.stored.layout import Layout
 from wowquery_sql.stored.storage import Probe
 
+_MOST_ALTERNATIVES = 64
+
 
 class StoredRelation(Relation):
     def __init__(
@@ -69,7 +71,7 @@ class StoredRelation(Relation):
             case AllOf(parts):
                 found = (self._candidates(part, within) for part in parts)
                 return next((each for each in found if each is not None), None)
-            case AnyOf(parts) if parts:
+            case AnyOf(parts) if 0 < len(parts) <= _MOST_ALTERNATIVES:
                 known = [each for part in parts if (each := self._candidates(part, within)) is not None]
                 return sa.or_(*known) if len(known) == len(parts) else None
             case Compare(_, "eq") | In():

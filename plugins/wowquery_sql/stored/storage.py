@@ -42,6 +42,8 @@ class Storage(ABC):
     index_bytes: ClassVar[int | None] = None
     """The limit on an index's entry. With one, long text is abbreviated."""
     row_id: ClassVar[str]
+    bitmap_scans: ClassVar[bool] = True
+    """Whether it can visit the rows that any index names in the table's order."""
 
     @abstractmethod
     def codec(self, type_: ValueType) -> Codec:

@@ -112,3 +112,14 @@ async def test_a_filter_as_deep_as_the_language_allows_is_run(url):
             "0",
             "2",
         ]
+
+
+async def test_a_filter_as_wide_as_the_budget_allows_is_run(url):
+    tags = [str(number) for number in range(1000)]
+    async with plane_on(url) as plane:
+        await save_all(plane, {"all": Order(tags=tags), "most": Order(tags=tags[:-1])})
+        assert ids(await snapshots(plane).list(S.tags.contains_all(tags))) == ["all"]
+        assert ids(await snapshots(plane).list(~S.tags.contains_all(tags))) == ["most"]
+        assert ids(await snapshots(plane).list(S.tags.contains_all(tags[:9] * 2))) == ["all", "most"]
+        either = F.any(*(S.title.ends_with(tag) for tag in tags), S.tags == "999")
+        assert ids(await plane.api.trusted().unbounded().snapshots("shop.order").list(either)) == ["all"]

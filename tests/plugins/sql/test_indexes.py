@@ -78,7 +78,7 @@ class Meter:
         if not self.url.startswith("sqlite"):
             [(plan,)] = await self.fetch(f"EXPLAIN (ANALYZE, FORMAT JSON) {sql}", parameters, True)
             return rows_read((json.loads(plan) if isinstance(plan, str) else plan)[0]["Plan"])
-        steps, connection = [], Connection(create_engine(self.url), 5)
+        steps, connection = [], Connection(create_engine(self.url), ()).claim()
         connection.driver.set_progress_handler(lambda: steps.append(1), 10)
         connection.fetch(sql, parameters)
         connection.close()
@@ -136,6 +136,18 @@ async def test_lists_maps_and_words_are_looked_up(meter, where):
     reader = snapshots(meter.plane)
     assert ids(await reader.list(where)) == ["00077"]
     assert await meter.share(reader.list(where)) < 0.05
+
+
+@pytest.mark.parametrize("tenant", [{"tenant": "acme"}, {}])
+async def test_few_matches_are_sorted_and_many_are_walked_to_whatever_the_order(meter, tenant):
+    reader = meter.plane.api.trusted(**tenant).snapshots(orders)
+    for few in S.status == "LOST", S.status.in_(["LOST", "LATE"]), (S.rank == 7) | (S.rank == 8):
+        assert await meter.share(reader.list(few, limit=5)) < 0.05
+    page = await reader.cursor(S.status == "OPEN", size=3)
+    page = await reader.cursor(S.status == "OPEN", size=3, cursor=page.next_cursor)
+    assert ids(page.items) == ["00005", "00006", "00007"]
+    page = await reader.paged(S.status == "PAID", sort=[S.rank.desc()], page=2, size=2)
+    assert ids(page.items) == (["03968", "03956"] if tenant else ["04016", "04004"])
 
 
 async def test_an_owners_snapshots_and_events_are_found_without_reading_the_tenants(meter):

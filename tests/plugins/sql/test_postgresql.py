@@ -129,8 +129,8 @@ async def test_reads_leave_a_quarter_of_the_pool_to_appends(postgres_url):
         assert running(postgres_url, "SELECT pg_sleep") == 6
         for read in reads:
             read.cancel()
-    others = "SELECT pid FROM pg_stat_activity WHERE application_name = 'wowquery' AND datname = current_database()"
-    await eventually(lambda: not execute(postgres_url, others))
+    ours = "application_name = 'wowquery' AND datname = current_database()"
+    await eventually(lambda: not execute(postgres_url, f"SELECT pid FROM pg_stat_activity WHERE {ours}"))
 
 
 async def test_a_replica_answers_queries_and_the_primary_strong_reads(private_postgres):

@@ -1,7 +1,9 @@
 import asyncio
+import multiprocessing
 import sqlite3
+import sys
 import threading
-from contextlib import closing, suppress
+from contextlib import closing, nullcontext, suppress
 
 import pytest
 from sqlalchemy import create_engine
@@ -119,3 +121,22 @@ async def test_another_writers_lock_delays_appends_and_no_read(tmp_path, sqlite_
             assert not appending.done()
         await appending
         assert (await plane.load(orders, "b", tenant="acme")).version == 1
+
+
+@pytest.mark.parametrize("writing", [False, True])
+async def test_a_child_is_refused_the_file_only_if_it_was_forked_during_a_write(sqlite_url, writing):
+    async def child():
+        try:
+            async with plane_on(sqlite_url) as own:
+                await save(own, "child")
+        except StorageUnavailable as error:
+            sys.exit(3 if "forked" in str(error) else 1)
+
+    async with plane_on(sqlite_url, follow=False) as plane:
+        await save(plane, "before")
+        process = multiprocessing.get_context("fork").Process(target=lambda: asyncio.run(child()))
+        async with database(plane).session() if writing else nullcontext():
+            process.start()
+        await asyncio.to_thread(process.join)
+        await save(plane, "after")
+        assert (process.exitcode, await snapshots(plane).count()) == ((3, 2) if writing else (0, 3))
