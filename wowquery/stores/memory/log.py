@@ -101,4 +101,5 @@ def _forget(commits: Commits, key: AggregateKey) -> None:
         del commits.in_order[bisect_left(commits.in_order, commit.position, key=_POSITION)]
         commits.tombstones -= commit.is_tombstone
         if commit.request_id is not None:
-            del commits.by_request[commit.tenant, commit.id, commit.request_id]
+            # The commits of a followed log may share a request id.
+            commits.by_request.pop((commit.tenant, commit.id, commit.request_id), None)
