@@ -64,6 +64,23 @@ def test_decimals_stay_exact(run, load):
     assert load(written("a", amount=0.5).replace("0.5", exact[:-1] + "2")).json["stored"] == 1
 
 
+def test_a_whole_number_with_a_point_fits_an_integer(run, monkeypatch):
+    monkeypatch.setenv("WOW_MODELS", "wowquery.demo.orders")
+
+    def placed(quantity):
+        lines = [{"product": "mug", "quantity": quantity, "price": 1.5}]
+        body = {"customer": "customer-1", "phone": "1", "lines": lines}
+        return run("import", "shop.order", stdin=line("a", "Placed", body))
+
+    assert "quantity" in placed(2.5).refusal
+    assert placed(2.0).json["stored"] == 1
+    assert run("query", "shop.order").json[0]["state"]["total"] == 3
+
+
+def test_a_failure_in_evolve_gives_its_place_in_the_code(load):
+    assert "notes.py, line " in load(added("never-written")).refusal
+
+
 def test_every_member_of_a_line_is_stored(run, load):
     load(written(1, tenant="t", owner="o", space="s", time=86_400_000, requestId="r", operator="p"))
     [commit] = run("query", "desk.note", "--events").json

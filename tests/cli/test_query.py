@@ -101,6 +101,21 @@ def test_bars_are_to_scale_and_negative_ones_go_left(query, load):
     assert c.rindex("█") + 1 == a.index("█") == b.index("█")
 
 
+def test_numbers_line_up_and_rounded_ones_say_so(query, load):
+    load(written(1, "a", 2), written(2, "b", 0.25), written(3, "c", 1 / 3))
+    assert [row[1] for row in query(grouped(BY_TEXT), "--format", "table").rows[1:]] == [
+        "2.000",
+        "0.250",
+        "~0.333",
+    ]
+
+
+def test_a_table_of_commits_names_their_events(query, load):
+    load(written("a"), line("a", "Removed"))
+    rows = query({}, "--events", "--format", "table").rows
+    assert [row[rows[0].index("events") + 1] for row in rows[1:3]] == ["Written", "Removed"]
+
+
 def test_periods_are_named_in_their_zone(query, load):
     load(written(1, time="2025-02-28T20:00:00Z"))
     month = {"type": "date-histogram", "alias": "month", "field": "lastEventTime", "unit": "month"}

@@ -47,6 +47,9 @@ def _message(error: Exception) -> str:
     if isinstance(error, SyntaxError) and error.filename:
         return f"{error.filename}, line {error.lineno}: {type(error).__name__}: {error.msg}"
     place = _in_users_code(error)
+    if not place and (origin := _origin(error)):
+        error.add_note(f"It was raised at {origin}.")
+    place = place and f"{place}: "
     if isinstance(error, WowError):
         faults = [str(violation) for violation in error.violations]
         if len(faults) > 1 and str(error) == "; ".join(faults):
@@ -57,9 +60,15 @@ def _message(error: Exception) -> str:
     return f"{place}{type(error).__name__}: {error}"
 
 
-def _in_users_code(error: Exception) -> str:
+def _origin(error: BaseException) -> str:
+    """Where the application's code raised the cause, as `evolve` may."""
+    cause = error.__cause__
+    return "" if cause is None else _in_users_code(cause) or _origin(cause)
+
+
+def _in_users_code(error: BaseException) -> str:
     """The last line of the application's own that the error passed through."""
-    libraries = [Path(__file__).parents[1], *(sysconfig.get_path(it) for it in _INSTALLED)]
+    libraries = [Path(__file__).parents[1], *(Path(sysconfig.get_path(it)) for it in _INSTALLED)]
     for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
         file, module = Path(frame.f_code.co_filename), frame.f_globals.get("__name__", "")
         if (
@@ -67,5 +76,5 @@ def _in_users_code(error: Exception) -> str:
             and not module.startswith("wowquery_")
             and not any(map(file.is_relative_to, libraries))
         ):
-            return f"{file}, line {line}: "
+            return f"{file}, line {line}"
     return ""

@@ -22,7 +22,7 @@ ModelName = Annotated[str, typer.Argument(metavar="MODEL", help="The model's nam
 QueryText = Annotated[
     str,
     typer.Argument(
-        metavar="[QUERY]", help="JSON, @FILE, or - for standard input. A list by default.", show_default=False
+        metavar="QUERY", help="JSON, @FILE, or - for standard input. A list by default.", show_default=False
     ),
 ]
 Events = Annotated[bool, typer.Option("--events", help="Query the commits instead of the snapshots.")]

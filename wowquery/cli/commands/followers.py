@@ -17,7 +17,7 @@ from wowquery.plane import QueryPlane
 
 Names = Annotated[
     list[str] | None,
-    typer.Argument(metavar="[MODEL]...", help="Every aggregate type, unless some are named."),
+    typer.Argument(metavar="MODEL", help="Every aggregate type, unless some are named."),
 ]
 
 

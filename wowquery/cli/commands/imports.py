@@ -17,14 +17,14 @@ from wowquery.cli.progress import progress
 from wowquery.cli.project import Project, aggregate_named
 from wowquery.settings import AggregateProperties
 
-_CHUNK = 1 << 20
+_CHUNK = 1 << 18
 """Characters that are read, and then stored, at a time."""
 
 
 def import_(
     context: typer.Context,
     name: options.ModelName,
-    file: Annotated[str, typer.Argument(metavar="[FILE]", help="JSON Lines, or - for standard input.")] = "-",
+    file: Annotated[str, typer.Argument(metavar="FILE", help="JSON Lines, or - for standard input.")] = "-",
     format: options.FormatOption = None,
 ) -> None:
     """Append commits from JSON Lines. Running it again doubles nothing."""

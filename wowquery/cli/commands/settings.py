@@ -17,7 +17,7 @@ from wowquery.settings import Properties, list_settings
 def config(
     context: typer.Context,
     part: Annotated[
-        str, typer.Argument(metavar="[TEXT]", help="Only the keys that hold this.", show_default=False)
+        str, typer.Argument(metavar="TEXT", help="Only the keys that hold this.", show_default=False)
     ] = "",
     changed: Annotated[bool, typer.Option("--changed", help="Only the keys that something sets.")] = False,
     format: options.FormatOption = None,

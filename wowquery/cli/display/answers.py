@@ -4,10 +4,11 @@ from collections.abc import Iterator, Sequence
 
 from rich.console import RenderableType
 
-from wowquery.cli.columns import Column, Row, columns_of, decode, rows_of
+from wowquery.cli.columns import Row, columns_of, decode, rows_of
 from wowquery.cli.display.console import counted, note, plain, show
 from wowquery.cli.display.groups import groups
 from wowquery.cli.display.records import record, records
+from wowquery.cli.display.timeline import event_names
 from wowquery.gateway.answers import Answer
 from wowquery.gateway.served import Served
 from wowquery.language.queries import AggregateQuery, CountQuery, PagedQuery, Query, RecordQuery, SingleQuery
@@ -27,25 +28,27 @@ def show_answer(query: Query, served: Served, answer: Answer, preview: int | Non
         show(record(columns_of(query, served), rows[0]))
     else:
         show(
-            *(records(_columns(query, served, rows), rows) if rows else ()),
+            *(_listed(query, served, rows) if rows else ()),
             *_footer(query, answer, len(rows)),
         )
         if answer.next_cursor is not None:
             show(plain(f'Next page: "cursor": "{answer.next_cursor}"'), wrap=False)
 
 
-def _columns(query: Query, served: Served, rows: Sequence[Row]) -> list[Column]:
+def _listed(query: Query, served: Served, rows: Sequence[Row]) -> Iterator[RenderableType]:
     """With no projection, the state comes before the system fields, and those that say nothing go."""
     columns = columns_of(query, served)
     if served.rules.schema.kind == "dataset" or (isinstance(query, RecordQuery) and query.projection):
-        return columns
+        return records(columns, rows)
+    if served.rules.schema.kind == "events":
+        rows = [row | {"events": ", ".join(event_names(row))} for row in rows]
     telling = [
         column
         for column in columns
         if column.path[0] == "state"
         or any(column.of(row) not in (None, False, DEFAULT_TENANT) for row in rows)
     ]
-    return sorted(telling, key=lambda column: column.path[0] not in _LEADING)
+    return records(sorted(telling, key=lambda column: column.path[0] not in _LEADING), rows)
 
 
 def _footer(query: Query, answer: Answer, shown: int) -> Iterator[RenderableType]:

@@ -74,8 +74,9 @@ def _places(value: object) -> int:
 def _fixed(value: object, places: int, own: int) -> Text:
     if not (is_number(value) and isinstance(value, int | Decimal)):
         return cell(value)
-    form = f".{places}g" if own > places and abs(value) < 1 else f".{places}f"
-    return plain(f"{'~' * (own > places)}{Decimal(value):{form}}", "cyan")
+    number, rounded = Decimal(value), own > places
+    form = f".{places}g" if rounded and -1 < number < 1 else f".{places}f"
+    return plain(f"{'~' * rounded}{number:{form}}", "cyan")
 
 
 def is_number(value: object) -> bool:

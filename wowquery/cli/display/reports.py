@@ -50,6 +50,13 @@ def show_wiring(parts: Sequence["Wiring"]) -> None:
 def show_status(statuses: Sequence[ModelStatus]) -> None:
     made, remarks = table("model", "commits", "store", "generation", "position", "lag", right=[1, 4, 5]), []
     for status in statuses:
+        if (source := status.source) is not None:
+            behind = (
+                f"{status.model} is {source.lag:,} behind its source, at {encoded(source.position).decode()}"
+            )
+            remarks.append(plain(behind, "yellow" if source.lag else "green"))
+            if source.error:
+                remarks.append(plain(f"{status.model} from its source: {source.error}", "red"))
         for it in status.stores:
             lag = plain(str(it.lag), "red" if it.error else "yellow" if it.lag else "green")
             made.add_row(

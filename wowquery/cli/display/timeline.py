@@ -18,7 +18,7 @@ def timeline(commits: Sequence[Row]) -> RenderableType:
     made = table("version", "time", "events", "changes", right=[0])
     made.columns[1].no_wrap = True
     for commit in commits:
-        events = [plain(event["name"].rpartition(".")[2], "bold") for event in commit["events"]]
+        events = [plain(name, "bold") for name in event_names(commit)]
         if operator := _OPERATOR.of(commit):
             events.append(note(f"by {operator}"))
         changes = [_change(**change) for change in commit["changes"]] or [note("none that shows")]
@@ -26,6 +26,10 @@ def timeline(commits: Sequence[Row]) -> RenderableType:
             cell(commit["version"]), cell(_TIME.of(commit)), *map(Text("\n").join, (events, changes))
         )
     return made
+
+
+def event_names(commit: Row) -> list[str]:
+    return [event["name"].rpartition(".")[2] for event in commit["events"]]
 
 
 def _change(path: str, before: object, after: object) -> Text:

@@ -88,8 +88,15 @@ class LineReader:
         key, time = key_of(self._model, self._fixed_tenant, line.id, line.tenant), _time(line.time)
         names = [_text(it) for it in (line.owner, line.space, line.request_id, line.operator)]
         content = _canonical((key, bodies, time and epoch_millis(time), names))
+        return Parsed(key, content, line, [self._event(it) for it in line.events], time)
+
+    def _event(self, event: _Event) -> object:
         from_json = self._model.event_codec.from_json
-        return Parsed(key, content, line, [from_json(it.name, bytes(it.body)) for it in line.events], time)
+        try:
+            return from_json(event.name, bytes(event.body))
+        except InvalidCommit:
+            # Data frames write the integer 2 as 2.0, which fits an `int` once it is spelt plainly.
+            return from_json(event.name, _canonical(_decode_body(event.body)))
 
 
 def _text(value: str | int | UnsetType | None) -> str | None:
