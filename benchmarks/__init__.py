@@ -1,0 +1,1 @@
+"""Measures wowquery beside its peers. docs/performance.md gives the method."""

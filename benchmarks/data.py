@@ -1,0 +1,77 @@
+"""A workload at one size in one store, loaded once for wowquery and for its peer."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from benchmarks.product import plane_on
+from benchmarks.stores import Store
+from benchmarks.workloads import WORKLOADS
+from benchmarks.workloads.windows import MATCHES, Ranks, Window, windows
+from benchmarks.workloads.workload import Workload
+from wowquery import Commit
+
+
+@dataclass(frozen=True)
+class Data:
+    store: Store
+    kind: str
+    size: int
+    folder: Path
+
+    def __str__(self) -> str:
+        return f"{self.size:,} {self.kind}"
+
+    @property
+    def workload(self) -> Workload:
+        return WORKLOADS[self.kind]
+
+    @property
+    def url(self) -> str:
+        return self.store.url(self._database)
+
+    @property
+    def loaded(self) -> bool:
+        return self._ranks_file.exists()
+
+    @cached_property
+    def groups(self) -> list[Ranks[Any]]:
+        generic: Any = Ranks
+        return msgspec.json.decode(self._ranks_file.read_bytes(), type=list[generic[self.workload.rank_type]])
+
+    def windows(self, matches: int = MATCHES) -> Iterator[Window]:
+        return windows(self.groups, matches)
+
+    def load(self) -> None:
+        self.store.empty(self._database)
+        asyncio.run(self._append())
+        ranks: defaultdict[tuple[str, str], list[Any]] = defaultdict(list)
+        self.store.fill_peer(self._database, self.workload, self._states(ranks))
+        # Written last, so it is also the sign of a load that finished.
+        groups = [Ranks(*group, sorted(values)) for group, values in ranks.items()]
+        self._ranks_file.write_bytes(msgspec.json.encode(groups))
+
+    async def _append(self) -> None:
+        async with plane_on(self.url, self.workload.model) as plane:
+            await plane.append_all(self.workload.model, self.workload.commits(self.size))
+
+    def _states(self, ranks: defaultdict[tuple[str, str], list[Any]]) -> Iterator[tuple[Commit, Any]]:
+        workload = self.workload
+        for commit in workload.commits(self.size):
+            state = workload.state_after(commit)
+            ranks[str(commit.tenant), getattr(state, workload.key)].append(getattr(state, workload.rank))
+            yield commit, state
+
+    @property
+    def _database(self) -> str:
+        return f"{self.kind}_{self.size}"
+
+    @property
+    def _ranks_file(self) -> Path:
+        return self.folder / f"{self.store.name}_{self._database}_{self.workload.model.fingerprint}.json"

@@ -1,0 +1,74 @@
+"""The floor: one bare connection, a hand-written statement on wowquery's own table, and msgspec."""
+
+import sqlite3
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from contextlib import asynccontextmanager, closing
+from datetime import datetime
+from decimal import Decimal
+from typing import Any, TypeAlias
+
+import asyncpg
+import msgspec
+
+from benchmarks.workloads.windows import Window
+from benchmarks.workloads.workload import Workload
+from wowquery import Snapshot
+from wowquery_sql.sqlite.numbers import decimal_key
+from wowquery_sql.stored.names import column_name
+
+Read: TypeAlias = Callable[[Window, int], Awaitable[list[Any]]]
+
+_SNAPSHOTS = "LIKE 'wow_bench_%_snapshots___________'"
+
+
+def as_stored(window: Window, url: str) -> Window:
+    """With the keys that the table holds in place of the operands."""
+
+    def key(value: datetime | Decimal) -> object:
+        if isinstance(value, datetime):
+            return int(value.timestamp()) * 1_000_000
+        return decimal_key(value) if url.startswith("sqlite") else value
+
+    return window._replace(low=key(window.low), high=key(window.high))
+
+
+@asynccontextmanager
+async def on_sqlite(url: str, workload: Workload) -> AsyncIterator[Read]:
+    with closing(sqlite3.connect(url.removeprefix("sqlite:///"))) as connection:
+        [(table,)] = connection.execute(f"SELECT name FROM sqlite_schema WHERE name {_SNAPSHOTS}")
+        statement, decode = _statement(table, workload).replace("$", "?"), _decoder(workload)
+
+        async def read(window: Window, size: int) -> list[Any]:
+            return decode(connection.execute(statement, (*window, size)).fetchall())
+
+        yield read
+
+
+@asynccontextmanager
+async def on_postgres(url: str, workload: Workload) -> AsyncIterator[Read]:
+    connection = await asyncpg.connect(url)
+    try:
+        [(table,)] = await connection.fetch(f"SELECT tablename FROM pg_tables WHERE tablename {_SNAPSHOTS}")
+        statement, decode = _statement(table, workload), _decoder(workload)
+
+        async def read(window: Window, size: int) -> list[Any]:
+            return decode(await connection.fetch(statement, *window, size))
+
+        yield read
+    finally:
+        await connection.close()
+
+
+def _statement(table: str, workload: Workload) -> str:
+    key, rank = (column_name(("state", name)) for name in (workload.key, workload.rank))
+    return f"""
+        SELECT record FROM {table}
+        WHERE tenant_id = $1 AND {key} = $2 AND {rank} BETWEEN $3 AND $4 AND deleted = 0
+        ORDER BY {rank}, aggregate_id LIMIT $5
+    """
+
+
+def _decoder(workload: Workload) -> Callable[[Iterable[Any]], list[Any]]:
+    generic: Any = Snapshot
+    decode = msgspec.json.Decoder(list[generic[workload.state]]).decode
+    return lambda rows: decode(b"[%b]" % b",".join([row[0] for row in rows]))

@@ -1,0 +1,158 @@
+"""Orders in the `eventsourcing` library, and a hand-written projection of them into the ORM's table."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from datetime import datetime
+from decimal import Decimal
+from threading import Event, Thread
+from typing import Any
+from uuid import UUID
+
+import sqlalchemy as sa
+from eventsourcing import domain
+from eventsourcing.application import Application
+from eventsourcing.persistence import Tracking, TrackingRecorder
+from pydantic_core import to_jsonable_python
+from sqlalchemy.dialects import postgresql, sqlite
+
+from benchmarks.peers.tables import POOL_SIZE, Aggregate, Table, blocking_engine, create_indexes
+from benchmarks.workloads.orders import ORDERS
+
+BATCH = 500
+
+_positions = sa.Table("positions", sa.MetaData(), sa.Column("position", sa.BigInteger, nullable=False))
+
+
+class Order(domain.Aggregate):
+    @domain.event("Placed")
+    def __init__(
+        self,
+        tenant: str,
+        customer: str,
+        phone: str,
+        placed: datetime,
+        weight: float,
+        address: dict[str, str],
+        lines: list[dict[str, Any]],
+    ) -> None:
+        self.tenant, self.customer, self.phone, self.placed = tenant, customer, phone, placed
+        self.weight, self.address, self.lines = weight, address, lines
+        self.total = total_of(lines)
+        self.status = "OPEN"
+
+    @domain.event("Moved")
+    def move(self, status: str) -> None:
+        self.status = status
+
+
+def total_of(lines: list[dict[str, Any]]) -> Decimal:
+    return sum((line["price"] * line["quantity"] for line in lines), Decimal(0))
+
+
+def shop_on(url: str) -> Application[UUID]:
+    """With the library's defaults, which flush each commit to the disk, and a pool the size of wowquery's."""
+    parts = sa.make_url(url)
+    if parts.drivername == "sqlite":
+        return Application(
+            {"PERSISTENCE_MODULE": "eventsourcing.sqlite", "SQLITE_DBNAME": str(parts.database)}
+        )
+    place = {"DBNAME": parts.database, "HOST": parts.host, "PORT": parts.port, "POOL_SIZE": POOL_SIZE}
+    place |= {"USER": parts.username, "PASSWORD": parts.password}
+    settings = {f"POSTGRES_{name}": str(value) for name, value in place.items()}
+    return Application({"PERSISTENCE_MODULE": "eventsourcing.postgres", **settings})
+
+
+class Projection(TrackingRecorder):
+    """Applies notifications a batch at a time, in one transaction with its position."""
+
+    def __init__(self, shop: Application[UUID], engine: sa.Engine) -> None:
+        self._shop = shop
+        self.engine = engine
+        insert = (sqlite.insert if engine.dialect.name == "sqlite" else postgresql.insert)(Aggregate)
+        changed = {name: insert.excluded[name] for name in ("version", "last_event_time", "state")}
+        self._upsert = insert.on_conflict_do_update(
+            index_elements=["tenant_id", "aggregate_id"], set_=changed
+        )
+        with engine.begin() as connection:
+            Table.metadata.create_all(connection)
+            create_indexes(connection, ORDERS)
+            # Later events do not name the tenant.
+            connection.exec_driver_sql("CREATE INDEX by_id ON aggregates (aggregate_id)")
+            _positions.create(connection)
+            connection.execute(_positions.insert().values(position=0))
+
+    def max_tracking_id(self, application_name: str) -> int:
+        with self.engine.connect() as connection:
+            return int(connection.execute(_positions.select()).scalar_one())
+
+    def insert_tracking(self, tracking: Tracking) -> None:
+        with self.engine.begin() as connection:
+            connection.execute(_positions.update().values(position=tracking.notification_id))
+
+    def catch_up(self) -> None:
+        position = self.max_tracking_id(self._shop.name)
+        while notifications := self._shop.recorder.select_notifications(position + 1, BATCH):
+            position = notifications[-1].id
+            events = [self._shop.mapper.to_domain_event(each) for each in notifications]
+            with self.engine.begin() as connection:
+                connection.execute(self._upsert, _changed(connection, events))
+                connection.execute(_positions.update().values(position=position))
+
+    @contextmanager
+    def running(self) -> Iterator[Event]:
+        """In a thread, which catches up whenever the event that this gives is set."""
+        prompt, stop = Event(), Event()
+
+        def run() -> None:
+            while prompt.wait() and not stop.is_set():
+                prompt.clear()
+                self.catch_up()
+
+        thread = Thread(target=run)
+        thread.start()
+        try:
+            yield prompt
+        finally:
+            stop.set()
+            prompt.set()
+            thread.join()
+
+
+@contextmanager
+def projected_shop(url: str) -> Iterator[tuple[Application[UUID], Projection]]:
+    engine = blocking_engine(url)
+    try:
+        with closing(shop_on(url)) as shop:
+            yield shop, Projection(shop, engine)
+    finally:
+        engine.dispose()
+
+
+def _changed(connection: sa.Connection, events: list[Any]) -> list[dict[str, Any]]:
+    new = {event.originator_id for event in events if event.originator_version == 1}
+    earlier = [str(event.originator_id) for event in events if event.originator_id not in new]
+    found = (
+        connection.execute(sa.select(Aggregate).where(Aggregate.aggregate_id.in_(earlier))) if earlier else ()
+    )
+    rows = {row.aggregate_id: row._asdict() for row in found}
+    for event in events:
+        id = str(event.originator_id)
+        if event.originator_version == 1:
+            rows[id] = _placed(id, event)
+        else:
+            rows[id]["state"]["status"] = event.status
+        rows[id] |= {"version": event.originator_version, "last_event_time": event.timestamp}
+    return list(rows.values())
+
+
+def _placed(id: str, event: Any) -> dict[str, Any]:
+    state = {
+        name: getattr(event, name) for name in ("customer", "phone", "placed", "weight", "address", "lines")
+    }
+    state = to_jsonable_python({**state, "total": total_of(event.lines), "status": "OPEN"})
+    return {
+        "tenant_id": event.tenant,
+        "aggregate_id": id,
+        "first_event_time": event.timestamp,
+        "state": state,
+    }

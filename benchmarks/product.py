@@ -1,0 +1,56 @@
+"""wowquery's side of the reads. Each call makes its reader and its filter, as a request would."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from pydantic_core import to_json
+
+from benchmarks.workloads.windows import Window
+from benchmarks.workloads.workload import Workload
+from wowquery import AggregateType, BlockingPlane, Caller, F, Filter, QueryPlane, Sort, load_settings
+
+
+def plane_on(url: str, *models: AggregateType[Any], cached: bool = False, **query: object) -> QueryPlane:
+    """With the default settings, but that no count is cached unless asked."""
+    wow = {"stores": {"main": {"url": url}}, "query": {"count-cache": {"enabled": cached}, **query}}
+    return QueryPlane(models, settings=load_settings([], environ={}, overrides={"wow": wow}))
+
+
+class Product:
+    """On a blocking plane the methods give answers, and on another they give what to await."""
+
+    def __init__(self, plane: QueryPlane | BlockingPlane, workload: Workload) -> None:
+        self._api = plane.api
+        self._name = workload.model.name
+        self._key, self._rank = F[f"state.{workload.key}"], F[f"state.{workload.rank}"]
+
+    def reader(self, tenant: str) -> Any:
+        return self._api.of(Caller(tenant=tenant)).snapshots(self._name)
+
+    def first(self, window: Window) -> Any:
+        return self.reader(window.tenant).first(self._within(window), sort=self._sort())
+
+    def rows(self, window: Window, size: int) -> Any:
+        return self.reader(window.tenant).list(self._within(window), sort=self._sort(), limit=size)
+
+    def cursor(self, window: Window, size: int, cursor: str | None = None) -> Any:
+        return self.reader(window.tenant).cursor(
+            self._within(window), sort=self._sort(), size=size, cursor=cursor
+        )
+
+    def paged(self, window: Window, size: int) -> Any:
+        return self.reader(window.tenant).paged(self._within(window), sort=self._sort(), size=size)
+
+    def count(self, window: Window) -> Any:
+        return self.reader(window.tenant).count(self._within(window))
+
+    def _within(self, window: Window) -> Filter:
+        return (self._key == window.key) & self._rank.between(window.low, window.high)
+
+    def _sort(self) -> list[Sort]:
+        return [self._rank.asc()]
+
+
+def contents(rows: Iterable[Any]) -> list[object]:
+    """What must be equal in both sides' rows."""
+    return [(row.tenant_id, row.aggregate_id, row.version, to_json(row.state)) for row in rows]

@@ -1,0 +1,62 @@
+"""A line of the report: figures, and the target that they meet or miss."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from benchmarks.timing import Medians
+
+
+class Target(NamedTuple):
+    text: str
+    met: Callable[[float, float], bool]
+    """Of our figure and the other. Lower figures are better."""
+    gap: Callable[[float, float], str]
+
+
+def faster(times: float) -> Target:
+    return Target(
+        f"{times:g}x",
+        lambda ours, theirs: theirs >= times * ours,
+        lambda ours, theirs: f"{theirs / ours:.1f}x",
+    )
+
+
+def within(times: float) -> Target:
+    return Target(
+        f"at most {times:g}x",
+        lambda ours, theirs: ours <= times * theirs,
+        lambda ours, theirs: f"{ours / theirs:.2f}x",
+    )
+
+
+UNDER_LIMIT = Target(
+    "under the limit", lambda ours, limit: ours < limit, lambda ours, limit: f"{ours / limit:.0%}"
+)
+
+
+def duration(seconds: float) -> str:
+    return f"{seconds * 1e6:,.0f} µs" if seconds < 0.01 else f"{seconds * 1e3:,.0f} ms"
+
+
+def rate(seconds_each: float) -> str:
+    return f"{1 / seconds_each:,.0f}/s"
+
+
+def megabytes(size: float) -> str:
+    return f"{size / 1e6:,.0f} MB"
+
+
+@dataclass(frozen=True)
+class Result:
+    work: str
+    store: str
+    data: str
+    figures: Medians
+    target: Target
+    unit: Callable[[float], str] = duration
+
+    def cells(self) -> list[str]:
+        verdict = "met" if self.target.met(*self.figures) else "**missed**"
+        figures = [*map(self.unit, self.figures), self.target.gap(*self.figures)]
+        return [self.work, self.store, self.data, *figures, self.target.text, verdict]

@@ -1,0 +1,28 @@
+"""Typed reads through the blocking API."""
+
+from collections.abc import AsyncIterator
+from contextlib import ExitStack
+from functools import partial
+
+from benchmarks.peers.orm import BlockingOrm
+from benchmarks.peers.tables import blocking_engine
+from benchmarks.product import Product, contents, plane_on
+from benchmarks.results import Result, faster
+from benchmarks.rows.family import Bench, Family
+from benchmarks.timing import race, timed_in_thread
+
+
+async def _measure(bench: Bench) -> AsyncIterator[Result]:
+    for data in bench.data:
+        with ExitStack() as exits:
+            plane = exits.enter_context(plane_on(data.url, data.workload.model).blocking())
+            engine = blocking_engine(data.url)
+            exits.callback(engine.dispose)
+            reads = Product(plane, data.workload).rows, BlockingOrm(engine, data.workload).rows
+            for size in 20, 100:
+                ours, theirs = (timed_in_thread(partial(read, size=size), contents) for read in reads)
+                figures = await race(ours, theirs, data.windows(), bench.seconds)
+                yield Result(f"`list`, {size} rows", bench.store.name, str(data), figures, faster(2))
+
+
+BLOCKING = Family("The blocking API", ("wowquery", "Blocking ORM + pydantic"), _measure)

@@ -1,0 +1,116 @@
+"""Appends that arrive at a steady pace while many callers scan a table."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from random import Random
+from statistics import quantiles
+from time import perf_counter
+from uuid import uuid4
+
+import asyncpg
+from pydantic_core import to_json
+
+from benchmarks.peers.tables import POOL_SIZE
+from benchmarks.product import Product, plane_on
+from benchmarks.results import Result, faster
+from benchmarks.rows.family import Bench, Family
+from benchmarks.stores import Postgres
+from benchmarks.timing import Medians, agree
+from benchmarks.workloads.orders import LARGEST_TENANT, ORDERS, Moved, Order, Placed, evolve, placed
+from wowquery import AggregateType, Busy, F, QueryPlane
+
+_SCANNERS = 64
+_PACE = 0.02
+_BACK_OFF = 0.1
+
+_live = AggregateType("live.order", state=Order, events=[Placed, Moved], evolve=evolve)
+
+_TABLES = """
+    DROP TABLE IF EXISTS live_events, live_orders;
+    CREATE TABLE live_events (id uuid, version int, body jsonb, PRIMARY KEY (id, version));
+    CREATE TABLE live_orders (id uuid PRIMARY KEY, state jsonb)
+"""
+_APPEND = """
+    WITH event AS (INSERT INTO live_events VALUES ($1, 1, $2)) INSERT INTO live_orders VALUES ($1, $3)
+"""
+_SCAN = "SELECT count(*) FROM aggregates WHERE tenant_id = $1 AND strpos(state ->> 'customer', $2) > 0"
+
+
+@dataclass
+class Contender:
+    scan: Callable[[str], Awaitable[int]]
+    append: Callable[[Placed], Awaitable[object]]
+
+    async def flood(self, seconds: float, chance: Random) -> tuple[list[float], int]:
+        """Each append's time, from when it was due, and how many scans were answered meanwhile."""
+        answered: list[int] = []
+        async with asyncio.TaskGroup() as tasks:
+            scanners = [tasks.create_task(self._keep_scanning(chance, answered)) for _ in range(_SCANNERS)]
+            await asyncio.sleep(seconds / 10)
+            answered.clear()
+            start = perf_counter()
+            appends = [
+                self._append_at(start + _PACE * step, placed(chance))
+                for step in range(2 + int(seconds / _PACE))
+            ]
+            times = asyncio.gather(*appends)
+            await asyncio.sleep(seconds)
+            scans = len(answered)
+            await times
+            for scanner in scanners:
+                scanner.cancel()
+        return times.result(), scans
+
+    async def _append_at(self, due: float, event: Placed) -> float:
+        await asyncio.sleep(due - perf_counter())
+        await self.append(event)
+        return perf_counter() - due
+
+    async def _keep_scanning(self, chance: Random, answered: list[int]) -> None:
+        while True:
+            with suppress(Busy):
+                answered.append(await self.scan(str(chance.randrange(1000))))
+                continue
+            await asyncio.sleep(_BACK_OFF * chance.uniform(0.5, 1.5))
+
+
+def _ours(plane: QueryPlane) -> Contender:
+    reader = Product(plane, ORDERS).reader(LARGEST_TENANT)
+    return Contender(
+        lambda text: reader.count(F.state.customer.contains(text)),
+        lambda event: plane.append(_live, uuid4(), [event]),
+    )
+
+
+def _theirs(pool: "asyncpg.Pool[asyncpg.Record]") -> Contender:
+    return Contender(
+        lambda text: pool.fetchval(_SCAN, LARGEST_TENANT, text),
+        lambda event: pool.execute(
+            _APPEND, uuid4(), to_json(event).decode(), to_json(evolve(None, event)).decode()
+        ),
+    )
+
+
+async def _measure(bench: Bench) -> AsyncIterator[Result]:
+    for data in [data for data in bench.data if data.workload is ORDERS]:
+        shared = asyncpg.create_pool(data.url, min_size=POOL_SIZE, max_size=POOL_SIZE)
+        async with plane_on(data.url, ORDERS.model, _live) as plane, shared as pool:
+            await pool.execute(_TABLES)
+            sides, chance = (_ours(plane), _theirs(pool)), Random(1)
+            agree(await sides[0].scan("1"), await sides[1].scan("1"), "a scan")
+            for side in sides:
+                await side.append(placed(chance))
+            times: tuple[list[float], list[float]] = [], []
+            scans = [0, 0]
+            for index in 0, 1, 1, 0:
+                new, answered = await sides[index].flood(bench.seconds * 4, chance)
+                times[index].extend(new)
+                scans[index] += answered
+        figures = Medians(*(quantiles(each, n=100, method="inclusive")[98] for each in times))
+        work = f"p99 of {len(times[0])} appends, beside {scans[0]:,} and {scans[1]:,} scans"
+        yield Result(work, bench.store.name, str(data), figures, faster(10))
+
+
+FLOOD = Family("Appends under a flood", ("wowquery", "One shared pool"), _measure, (Postgres.name,))

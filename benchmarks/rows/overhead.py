@@ -1,0 +1,43 @@
+"""What the async API adds to the bare driver."""
+
+from collections.abc import AsyncIterator
+from functools import partial
+
+from benchmarks.data import Data
+from benchmarks.peers import driver
+from benchmarks.product import Product, contents, plane_on
+from benchmarks.results import Result, Target
+from benchmarks.rows.family import Bench, Family
+from benchmarks.rows.reads import turn_for
+from benchmarks.stores import Postgres, Sqlite
+from benchmarks.timing import Side, race, timed
+from benchmarks.workloads.windows import Window, width
+
+SLIGHT = Target(
+    "+100 µs + 20%",
+    lambda ours, bare: ours <= bare * 1.2 + 100e-6,
+    lambda ours, bare: f"{(ours - bare) * 1e6:+,.0f} µs",
+)
+
+_DRIVERS = {Sqlite.name: driver.on_sqlite, Postgres.name: driver.on_postgres}
+
+
+def _bare(read: driver.Read, data: Data, size: int) -> Side[Window]:
+    side = timed(lambda window: read(window, size), contents)
+    return lambda window: side(driver.as_stored(window, data.url))
+
+
+async def _measure(bench: Bench) -> AsyncIterator[Result]:
+    for data in bench.data:
+        connected = _DRIVERS[bench.store.name](data.url, data.workload)
+        async with plane_on(data.url, data.workload.model) as plane, connected as read:
+            for size in 1, 20, 100, 1000:
+                ours = timed(partial(Product(plane, data.workload).rows, size=size), contents)
+                figures = await race(
+                    ours, _bare(read, data, size), data.windows(), bench.seconds / 2, turn=turn_for(size)
+                )
+                work = f"`list` of {min(size, width(data.groups)):,}"
+                yield Result(work, bench.store.name, str(data), figures, SLIGHT)
+
+
+OVERHEAD = Family("What the async API adds", ("wowquery", "Bare driver + msgspec"), _measure)

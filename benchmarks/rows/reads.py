@@ -1,0 +1,119 @@
+"""Typed reads through the async API."""
+
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from functools import partial
+from typing import Any
+
+from pydantic import BaseModel
+
+from benchmarks.data import Data
+from benchmarks.peers.orm import Orm, opened_engine
+from benchmarks.product import Product, contents, plane_on
+from benchmarks.results import Result, faster
+from benchmarks.rows.family import Bench, Family
+from benchmarks.stores import Postgres, Sqlite
+from benchmarks.timing import Lap, Side, race, timed
+from benchmarks.workloads.windows import Window, width
+from wowquery import CursorPage
+
+_SMALL = {Sqlite.name: 4, Postgres.name: 3}
+_PAGED = {Sqlite.name: 2, Postgres.name: 3}
+_COLUMNS = "wowquery", "Async ORM + pydantic"
+
+
+class Contest:
+    """Puts the same call to wowquery and to a peer that has the methods of `Orm`."""
+
+    def __init__(self, data: Data, seconds: float, ours: Product, theirs: Any) -> None:
+        self._data, self._seconds, self._sides = data, seconds, (ours, theirs)
+
+    async def first(self, times: float) -> Result:
+        return await self._race("`first`", times, lambda side: timed(side.first, lambda row: contents([row])))
+
+    async def rows(self, size: int, times: float) -> Result:
+        work = f"`list`, {min(size, width(self._data.groups)):,} rows"
+        return await self._race(
+            work, times, lambda side: timed(partial(side.rows, size=size), contents), size
+        )
+
+    async def cursor(self, size: int, times: float) -> Result:
+        size = min(size, width(self._data.groups) // 2)
+        return await self._race(f"`cursor`, {size} rows", times, lambda side: _next_page(side.cursor, size))
+
+    async def paged(self, size: int, times: float) -> Result:
+        return await self._race(
+            f"`paged`, {size} rows of {width(self._data.groups):,}",
+            times,
+            lambda side: timed(
+                partial(side.paged, size=size), lambda page: (page.total, contents(page.items))
+            ),
+        )
+
+    async def _race(
+        self, work: str, times: float, timing: Callable[[Any], Side[Window]], size: int = 1
+    ) -> Result:
+        ours, theirs = map(timing, self._sides)
+        figures = await race(ours, theirs, self._data.windows(), self._seconds, turn=turn_for(size))
+        return Result(work, self._data.store.name, str(self._data), figures, faster(times))
+
+
+def turn_for(size: int) -> int:
+    return 3 if size > 100 else 10
+
+
+def _next_page(page: Callable[..., Awaitable[CursorPage[Any]]], size: int) -> Side[Window]:
+    async def side(window: Window) -> Lap:
+        cursor = (await page(window, 1)).next_cursor
+        return await timed(partial(page, size=size, cursor=cursor), lambda found: contents(found.items))(
+            window
+        )
+
+    return side
+
+
+@asynccontextmanager
+async def _contest(bench: Bench, data: Data, ours: type, theirs: type[BaseModel]) -> AsyncIterator[Contest]:
+    workload = data.workload
+    async with plane_on(data.url, workload.model_with(ours)) as plane, opened_engine(data.url) as engine:
+        yield Contest(data, bench.seconds, Product(plane, workload), Orm(engine, workload, theirs))
+
+
+async def _typed(bench: Bench) -> AsyncIterator[Result]:
+    times = _SMALL[bench.store.name]
+    for data in bench.data:
+        async with _contest(bench, data, data.workload.state, data.workload.pydantic_state) as contest:
+            yield await contest.first(times)
+            for size in 20, 100:
+                yield await contest.rows(size, times)
+                yield await contest.cursor(size, times)
+            yield await contest.rows(1000, 2)
+
+
+async def _masked(bench: Bench) -> AsyncIterator[Result]:
+    for data in bench.data:
+        states = data.workload.masked_state, data.workload.masked_pydantic_state
+        async with _contest(bench, data, *states) as contest:
+            for size in 20, 100:
+                yield await contest.rows(size, 2)
+
+
+async def _pydantic(bench: Bench) -> AsyncIterator[Result]:
+    for data in bench.data:
+        async with _contest(
+            bench, data, data.workload.pydantic_state, data.workload.pydantic_state
+        ) as contest:
+            for size in 20, 100:
+                yield await contest.rows(size, 2)
+
+
+async def _paged(bench: Bench) -> AsyncIterator[Result]:
+    for data in bench.data:
+        async with _contest(bench, data, data.workload.state, data.workload.pydantic_state) as contest:
+            yield await contest.paged(20, _PAGED[bench.store.name])
+
+
+TYPED = Family("Typed reads", _COLUMNS, _typed)
+MASKED = Family("Reads with a masked field", _COLUMNS, _masked)
+PYDANTIC = Family("Reads of pydantic states", _COLUMNS, _pydantic)
+PAGED = Family("A page with its total", _COLUMNS, _paged)

@@ -1,0 +1,90 @@
+"""Starts the stores, loads what is missing, and measures each chosen family on each."""
+
+import asyncio
+import gc
+import sys
+import traceback
+from argparse import Namespace
+from collections.abc import Sequence
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
+from multiprocessing import get_context
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from time import perf_counter
+
+from benchmarks.data import Data
+from benchmarks.report import line, markdown
+from benchmarks.results import Result
+from benchmarks.rows import FAMILIES
+from benchmarks.rows.family import Bench, Family
+from benchmarks.stores import STORES
+
+_START = perf_counter()
+
+
+def run(options: Namespace) -> bool:
+    """Whether every row ran, with answers that agree. A missed target is reported, but is no failure."""
+    results: dict[Family, list[Result]] = {FAMILIES[name]: [] for name in options.rows}
+    with ExitStack() as exits:
+        folder = (
+            options.data or Path(exits.enter_context(TemporaryDirectory(prefix="wowquery-bench-")))
+        ).resolve()
+        if options.data is None:
+            # A server that runs as another user must reach its folder.
+            folder.chmod(0o711)
+        benches = [_bench(name, folder / name, options, exits) for name in dict.fromkeys(options.stores)]
+        servers = [f"{bench.store.name} {bench.store.version()}" for bench in benches]
+        jobs = [(family, bench) for family in results for bench in _benches_of(family, benches)]
+        _load({data for family, bench in jobs if family.reads_data for data in bench.data})
+        try:
+            outcomes = [_measured(family, bench, results[family]) for family, bench in jobs]
+        finally:
+            print(markdown(results, servers))
+    return all(outcomes)
+
+
+def _bench(name: str, folder: Path, options: Namespace, exits: ExitStack) -> Bench:
+    (folder / "store").mkdir(parents=True, exist_ok=True)
+    store = exits.enter_context(STORES[name](folder / "store"))
+    data = [
+        Data(store, kind, size, folder)
+        for kind in dict.fromkeys(options.kinds)
+        for size in sorted(set(options.sizes))
+    ]
+    return Bench(store, data, options.seconds, options.aggregates, folder)
+
+
+def _benches_of(family: Family, benches: Sequence[Bench]) -> Sequence[Bench]:
+    if family.stores == "once":
+        return benches[:1]
+    return [bench for bench in benches if bench.store.name in family.stores]
+
+
+def _load(wanted: set[Data]) -> None:
+    """On every core, and in other processes, so that no garbage of theirs is collected in a measurement."""
+    missing = sorted((data for data in wanted if not data.loaded), key=lambda data: -data.size)
+    if missing:
+        _tell(f"Loading {sum(data.size for data in missing):,} aggregates")
+        with ProcessPoolExecutor(mp_context=get_context("spawn")) as processes:
+            for data, _ in zip(missing, processes.map(Data.load, missing), strict=True):
+                _tell(f"Loaded {data} into {data.store.name}")
+
+
+def _measured(family: Family, bench: Bench, results: list[Result]) -> bool:
+    async def measure() -> None:
+        async for result in family.measure(bench):
+            results.append(result)
+            _tell(f"{family.title} {line(result.cells())}")
+
+    gc.collect()
+    try:
+        asyncio.run(measure())
+    except Exception:
+        _tell(f"FAILED: {family.title} on {bench.store.name}\n{traceback.format_exc()}")
+        return False
+    return True
+
+
+def _tell(text: str) -> None:
+    print(f"{perf_counter() - _START:4.0f} s  {text}", file=sys.stderr)

@@ -1,0 +1,121 @@
+"""The stores that are measured. Each set of data has one database, which wowquery and its peer share."""
+
+import signal
+import sqlite3
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar, Protocol, Self
+
+from sqlalchemy import make_url
+
+from benchmarks.peers import tables
+from benchmarks.workloads.workload import Workload
+from tests.servers.postgres import LINGUISTIC, PostgresServer, execute
+from wowquery import Commit
+
+
+class Store(Protocol):
+    """It is sent to the processes that load it, so it holds no connection."""
+
+    name: ClassVar[str]
+
+    def version(self) -> str: ...
+
+    def url(self, database: str) -> str: ...
+
+    def empty(self, database: str) -> str:
+        """Make it anew, and give its URL."""
+
+    def fill_peer(self, database: str, workload: Workload, states: Iterable[tuple[Commit, Any]]) -> None:
+        """Store the peer's rows beside those of wowquery, and leave both equally ready to be read."""
+
+
+@dataclass(frozen=True)
+class Sqlite:
+    name: ClassVar[str] = "SQLite"
+    folder: Path
+
+    def version(self) -> str:
+        return sqlite3.sqlite_version
+
+    def url(self, database: str) -> str:
+        return f"sqlite:///{self.folder / database}.db"
+
+    def empty(self, database: str) -> str:
+        for file in self.folder.glob(f"{database}.db*"):
+            file.unlink()
+        return self.url(database)
+
+    def fill_peer(self, database: str, workload: Workload, states: Iterable[tuple[Commit, Any]]) -> None:
+        # wowquery never runs ANALYZE, so neither side has statistics.
+        tables.fill(self.url(database), workload, states)
+
+
+@dataclass(frozen=True)
+class Postgres:
+    name: ClassVar[str] = "PostgreSQL"
+    server_url: str
+
+    def version(self) -> str:
+        return str(execute(self.server_url, "SHOW server_version")[0][0])
+
+    def url(self, database: str) -> str:
+        return make_url(self.server_url).set(database=database).render_as_string(hide_password=False)
+
+    def empty(self, database: str) -> str:
+        execute(self.server_url, f"DROP DATABASE IF EXISTS {database} WITH (FORCE)")
+        execute(self.server_url, f"CREATE DATABASE {database} {LINGUISTIC}")
+        return self.url(database)
+
+    def fill_peer(self, database: str, workload: Workload, states: Iterable[tuple[Commit, Any]]) -> None:
+        tables.fill(self.url(database), workload, states)
+        # What autovacuum and the checkpointer would do for both sides, but in the middle of a measurement.
+        execute(self.url(database), "VACUUM ANALYZE")
+        execute(self.url(database), "CHECKPOINT")
+
+
+class KeptPostgres(PostgresServer):
+    """A durable server whose folder outlives it."""
+
+    stop_signal = signal.SIGINT
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__(fsync="on", shared_buffers="512MB", max_wal_size="4GB")
+        self.folder, self.log = folder, folder / "output.log"
+
+    def __enter__(self) -> Self:
+        if (self.folder / "data").exists():
+            self.password = (self.folder / "password").read_text()
+        else:
+            self.prepare()
+        try:
+            self.start()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._process is not None:
+            self._process.send_signal(self.stop_signal)
+            self._process.wait()
+
+
+@contextmanager
+def _sqlite(folder: Path) -> Iterator[Store]:
+    yield Sqlite(folder)
+
+
+@contextmanager
+def _postgres(folder: Path) -> Iterator[Store]:
+    with KeptPostgres(folder) as server:
+        yield Postgres(server.url)
+
+
+STORES: dict[str, Callable[[Path], AbstractContextManager[Store]]] = {
+    "sqlite": _sqlite,
+    "postgresql": _postgres,
+}
+"""Each starts its store on a folder, which may hold an earlier run's data."""
