@@ -19,9 +19,9 @@ from wowquery.http.problems import MethodNotAllowed, problem
 from wowquery.http.replies import RETRY, Reply, unkept
 from wowquery.http.routes import find_route
 from wowquery.http.site import Site
-from wowquery.model.aggregate import Model
+from wowquery.model.aggregate import ModelRef
 
-_DRAIN = 2.0
+_DRAIN = 5.0
 """Seconds that a closing plane gives the requests under way."""
 _LEFT = Reply(499, ())
 """Nobody reads it, but middleware raises an error if there is no response at all."""
@@ -34,7 +34,7 @@ class QueryApp:
         self,
         lifespan: Callable[[], AbstractAsyncContextManager[None]],
         caller: Resolver | None,
-        models: Iterable[Model | str] | None,
+        models: Iterable[ModelRef] | None,
     ) -> None:
         self._lifespan = lifespan
         self._caller = caller

@@ -48,7 +48,7 @@ def _too_large(size: str) -> BodyTooLarge:
 
 
 async def while_connected(receive: Receive, work: Awaitable[T]) -> T:
-    """If the client leaves first, cancel the work and raise `ClientDisconnect`.
+    """Once the body is read: if the client leaves first, cancel the work and raise `ClientDisconnect`.
 
     The work is cancelled once, so its own clean-up may wait. Starlette's task groups would cancel that too.
     """
@@ -56,9 +56,8 @@ async def while_connected(receive: Receive, work: Awaitable[T]) -> T:
     watching: list[asyncio.TimerHandle | asyncio.Task[None]] = []
 
     async def listen() -> None:
-        while (await receive())["type"] != "http.disconnect":
-            pass
-        interruption.reschedule(0)
+        if (await receive())["type"] == "http.disconnect":
+            interruption.reschedule(0)
 
     try:
         async with interruption:

@@ -24,7 +24,7 @@ _HEADERS = (
     NO_SNIFF,
 )
 _POLL = 0.1
-_GRACE = 1.0
+_GRACE = 3.0
 """Seconds that a stopping node gives a stream to take its last event."""
 
 
@@ -94,7 +94,7 @@ class EventStreams:
 
 
 class _Stream:
-    """The hold interrupts no write, so a slow reader gets whole batches and then the reason."""
+    """The hold closes the source even if the reader has stalled. Only the last event then waits for it."""
 
     def __init__(self, source: Source, send: Send, hold: float | None, patience: asyncio.Timeout) -> None:
         self._source = source
@@ -102,39 +102,48 @@ class _Stream:
         self._hold = hold
         self._patience = patience
         self._stopping = False
-        self._reading: asyncio.Timeout | None = None
+        self._relaying: asyncio.Timeout | None = None
 
     async def run(self, first: Batch) -> None:
-        send, events, more = self._send, first.events, True
-        await send({"type": "http.response.start", "status": 200, "headers": [*_HEADERS, *first.headers]})
-        while more:
-            await send({"type": "http.response.body", "body": events, "more_body": True})
-            events, more = await self._next()
-        await send({"type": "http.response.body", "body": events})
+        headers = [*_HEADERS, *first.headers]
+        await self._send({"type": "http.response.start", "status": 200, "headers": headers})
+        # Outside the hold, so that each resumption gets further.
+        await self._write(first)
+        last = await self._relay()
+        await self._source.aclose()
+        await self._send({"type": "http.response.body", "body": last})
 
     def stop(self) -> None:
         if not self._stopping:
             self._stopping, self._hold = True, 0
             self._patience.reschedule(asyncio.get_running_loop().time() + _GRACE)
-            if self._reading is not None and not self._reading.expired():
-                self._reading.reschedule(0)
+            if self._relaying is not None and not self._relaying.expired():
+                self._relaying.reschedule(0)
 
-    async def _next(self) -> tuple[bytes, bool]:
-        """Events, and whether more follow."""
-        reading = self._reading = asyncio.timeout_at(self._hold)
+    async def _relay(self) -> bytes:
+        """Send the other batches, and give the last event."""
+        relaying = self._relaying = asyncio.timeout_at(self._hold)
         try:
-            async with reading:
-                return (await anext(self._source)).events, True
-        except StopAsyncIteration:
-            return _end("complete"), False
+            async with relaying:
+                async for batch in self._source:
+                    await self._write(batch)
         except Busy:
-            return _end("permit-reclaimed"), False
+            return _end("permit-reclaimed")
+        except ClientDisconnect:
+            raise
         except Exception as error:
-            if self._stopping or reading.expired():
-                return _end("node-stopping" if self._stopping else "hold-expired"), False
-            return event(b"error", encoded(problem_document(error))), False
+            if self._stopping or relaying.expired():
+                return _end("node-stopping" if self._stopping else "hold-expired")
+            return event(b"error", encoded(problem_document(error)))
         finally:
-            self._reading = None
+            self._relaying = None
+        return _end("complete")
+
+    async def _write(self, batch: Batch) -> None:
+        try:
+            await self._send({"type": "http.response.body", "body": batch.events, "more_body": True})
+        except OSError:
+            raise ClientDisconnect from None
 
 
 def _end(reason: str) -> bytes:

@@ -8,9 +8,10 @@ from cachetools import LRUCache
 from wowquery.errors import AggregateNotFound, DatasetNotFound, ModelError
 from wowquery.gateway import Gateway
 from wowquery.gateway.served import Served
+from wowquery.handlers.asker import Asker
 from wowquery.http.callers import Resolver, chosen_resolver
 from wowquery.http.events import EventStreams
-from wowquery.model.aggregate import Model
+from wowquery.model.aggregate import Model, ModelRef, name_of
 from wowquery.model.dataset import Dataset
 from wowquery.model.schema import RecordKind
 from wowquery.settings import WowProperties
@@ -20,14 +21,16 @@ class Site:
     def __init__(
         self,
         gateway: Gateway,
+        asker: Asker,
         declared: Sequence[Model],
         settings: WowProperties,
         tokens: Resolver | None,
         *,
         caller: Resolver | None,
-        models: Sequence[Model | str] | None,
+        models: Sequence[ModelRef] | None,
     ) -> None:
         self.gateway = gateway
+        self.asker = asker
         self.settings = settings
         self.resolver = chosen_resolver(caller, tokens, settings.query)
         self.takes_tokens = self.resolver is tokens
@@ -55,11 +58,11 @@ class Site:
         return not self.streams.stopping and all(it.ready and not it.poll.failure for it in followers)
 
 
-def _chosen(declared: Sequence[Model], wanted: Sequence[Model | str] | None) -> Sequence[Model]:
+def _chosen(declared: Sequence[Model], wanted: Sequence[ModelRef] | None) -> Sequence[Model]:
     if wanted is None:
         return declared
     known = {model.name: model for model in declared}
-    names = [each if isinstance(each, str) else each.name for each in wanted]
+    names = [name_of(each) for each in wanted]
     if unknown := [name for name in names if name not in known]:
         raise ModelError(f"{unknown[0]} is not one of this plane's models: {', '.join(known)}")
     return [known[name] for name in names]

@@ -54,11 +54,12 @@ def _problem(status: int) -> Json:
 
 
 RESPONSES = {f"Problem{status}": _problem(status) for status in _PROBLEMS}
-CALLER_HEADERS = {
-    "Wow-Scope": 'For a `cross_scope` caller: an RFC 8941 dictionary, such as `tenant="t1", owner="u1"`.',
-    "Wow-Tenant": "The tenant of a caller that pins none, if `require-authenticated-scope` is off.",
-    "Wow-Consistency": "`strong` to see every write that was committed before the request.",
-}
+_CALLER_HEADERS = (
+    ("Wow-Scope", 'For a `cross_scope` caller: an RFC 8941 dictionary, such as `tenant="t1"`.', TEXT),
+    ("Wow-Tenant", "The tenant of a caller that pins none, if `require-authenticated-scope` is off.", TEXT),
+    ("Wow-Consistency", "To see every write committed before the request.", TEXT | {"enum": ["strong"]}),
+)
+PARAMETERS = {name: parameter("header", name, text, schema) for name, text, schema in _CALLER_HEADERS}
 
 _VIOLATION = closed(path=TEXT, code=TEXT, message=TEXT)
 _PROBLEM = closed(type=TEXT, title=TEXT, status=WHOLE, detail=TEXT, code=TEXT, violations=array(_VIOLATION))

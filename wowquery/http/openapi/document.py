@@ -6,7 +6,7 @@ from importlib.metadata import version
 
 from wowquery.gateway.served import Served
 from wowquery.http.openapi import operations
-from wowquery.http.openapi.components import CALLER_HEADERS, RESPONSES, SCHEMAS, parameter
+from wowquery.http.openapi.components import PARAMETERS, RESPONSES, SCHEMAS
 from wowquery.http.openapi.operations import Subject
 from wowquery.http.openapi.records import Json, Records
 from wowquery.language.parsing import query_schemas
@@ -37,7 +37,7 @@ def document(routes: Iterable[Described], served: Sequence[Served], revealed: bo
     components = {
         "schemas": query_schemas() | SCHEMAS | records.schemas,
         "responses": RESPONSES,
-        "parameters": {name: parameter("header", name, text) for name, text in CALLER_HEADERS.items()},
+        "parameters": PARAMETERS,
         "securitySchemes": _BEARER if tokens else {},
     }
     return {
@@ -59,7 +59,7 @@ def _subjects(route: Described, served: Sequence[Served], records: Records) -> I
 
 def _operation(route: Described, name: str, subject: Subject) -> Json:
     operation = route.operation(subject)
-    shared = [{"$ref": f"#/components/parameters/{header}"} for header in CALLER_HEADERS]
+    shared = [{"$ref": f"#/components/parameters/{header}"} for header in PARAMETERS]
     return operation | {
         "operationId": ".".join(filter(None, (name, subject.kind, route.operation.__name__))),
         "tags": [name],

@@ -1,0 +1,55 @@
+"""A shop that writes its own commands, and mounts its queries."""
+
+from typing import Annotated
+
+from fastapi import Depends, FastAPI, HTTPException, Request
+from fastapi.responses import JSONResponse
+from orders import Paid, Placed, orders
+
+from wowquery import Caller, QueryPlane, WowError
+
+# These stand for the application's own sessions.
+SESSIONS = {"Bearer ann": ("acme", "ann"), "Bearer bob": ("acme", "bob")}
+
+
+def signed_in(request: Request) -> Caller:
+    session = SESSIONS.get(request.headers.get("Authorization", ""))
+    if session is None:
+        raise HTTPException(401, "sign in first")
+    tenant, user = session
+    return Caller(tenant=tenant, owner=user, subject=user)
+
+
+Customer = Annotated[Caller, Depends(signed_in)]
+
+plane = QueryPlane([orders])
+app = FastAPI(lifespan=plane.lifespan)
+app.mount("/query", plane.asgi(caller=signed_in))
+
+
+@app.exception_handler(WowError)
+async def refused(_: Request, error: WowError) -> JSONResponse:
+    if error.status >= 500:
+        raise error
+    return JSONResponse({"code": error.code}, error.status)
+
+
+@app.put("/orders/{id}", status_code=201)
+async def place(id: str, placed: Placed, caller: Customer) -> dict[str, int]:
+    assert caller.tenant
+    assert caller.owner
+    receipt = await plane.append(
+        orders, id, [placed], tenant=caller.tenant, owner=caller.owner, expected_version=0
+    )
+    return {"version": receipt.version}
+
+
+@app.post("/orders/{id}/payment")
+async def pay(id: str, caller: Customer) -> dict[str, int]:
+    order = await plane.api.of(caller).strong().snapshots(orders).get(id)
+    if order is None:
+        raise HTTPException(404, "there is no such order")
+    if order.state.status != "OPEN":
+        raise HTTPException(409, "it has been paid")
+    receipt = await plane.append(orders, id, [Paid()], tenant=order.tenant_id, expected_version=order.version)
+    return {"version": receipt.version}

@@ -1,0 +1,106 @@
+"""Every route, tried by a caller who must not get another's data or a sensitive value."""
+
+import pytest
+
+from tests.gateway.shop import PHONE, PIN, Order, PhoneChanged, Placed, orders
+from tests.http.shop import LIST, STREAM, Note, Written, by_header, client_of, notes, signed, whole_plane
+from wowquery.http.routes import ROUTES
+
+SCOPES = {"mine": ("acme", "ann"), "neighbour": ("acme", "bob"), "foreigner": ("rival", "ann")}
+SECRETS = PHONE, PIN, "neighbour", "foreigner", "rival", "bob"
+MODELS = {
+    "snapshot": ["shop/order", "desk/note"],
+    "events": ["shop/order", "desk/note"],
+    "dataset": ["shop/visit"],
+}
+
+
+def queries(telling):
+    """`telling` is a field whose value says whose record it is."""
+    everyone = {
+        "op": "or",
+        "operands": [{"op": "match-all"}, {"op": "eq", "field": telling, "value": "foreigner"}],
+    }
+    counted = {"metrics": [{"type": "count", "alias": "n"}]}
+    bodies = [{"kind": kind, "filter": everyone} for kind in ("single", "list", "paged", "cursor", "count")]
+    bodies += [{"kind": "single", "filter": {"op": "eq", "field": telling, "value": name}} for name in SCOPES]
+    for path in (telling, "phone", "state.phone", "state.secret"):
+        bodies += [
+            {"kind": "aggregate", "groupBy": [{"type": "terms", "alias": "key", "field": path}], **counted},
+            {**LIST, "projection": {"include": [path]}},
+            {"kind": "cursor", "size": 1, "sort": [{"field": path}]},
+        ]
+    return [*({"json": body} for body in bodies), {"json": LIST, "headers": STREAM}]
+
+
+def parameters(*each):
+    return [{"params": given} for given in ("", *each)]
+
+
+# The requests to make, and text that one of the answers must have, to show that the route was reached.
+ATTEMPTS = {
+    ("POST", "/{model}/snapshot/query"): (queries("aggregateId"), "mine"),
+    ("POST", "/{model}/events/query"): (queries("aggregateId"), "mine"),
+    ("POST", "/wow/dataset/{model}/query"): (queries("note"), "mine"),
+    ("GET", "/{model}/snapshot/query"): (parameters(), "fields"),
+    ("GET", "/{model}/events/query"): (parameters(), "fields"),
+    ("GET", "/wow/dataset/{model}/query"): (parameters(), "fields"),
+    ("GET", "/{model}/{id}/state"): (
+        parameters("version=1", "at=2030-01-01T00:00:00Z", "minVersion=9"),
+        "mine",
+    ),
+    ("GET", "/{model}/{id}/state/trace"): (parameters("from=2", "limit=1"), "mine"),
+    ("GET", "/wow/dataset"): (parameters(), "shop.visit"),
+    ("GET", "/wow/openapi"): (parameters(), "shop.order"),
+}
+each_route = pytest.mark.parametrize("route", ROUTES, ids=lambda route: f"{route.method} {route.path}")
+
+
+async def answers(route, headers, scopes=SCOPES):
+    rows = [(n, *scopes[name], name, PHONE) for n, name in enumerate(scopes)]
+    plane = whole_plane(rows, {"state": {"min-version-wait": "1ms"}, "allow-cross-tenant": True})
+    async with plane, client_of(plane.asgi(caller=by_header), headers) as client:
+        for name, (tenant, owner) in scopes.items():
+            scope = {"tenant": tenant, "owner": owner}
+            await plane.append(orders, name, [Placed(Order(note=name, phone=PHONE, pin=PIN))], **scope)
+            await plane.append(orders, name, [PhoneChanged(PHONE)], **scope)
+            await plane.append(notes, name, [Written(Note(name, [Note(name, secret=PIN)]))], **scope)
+        paths = [
+            route.path.format(model=model, id=id) for model in MODELS.get(route.kind, [""]) for id in SCOPES
+        ]
+        attempts, _ = ATTEMPTS[route.method, route.path]
+        return [
+            await client.request(route.method, path, **attempt)
+            for path in dict.fromkeys(paths)
+            for attempt in attempts
+        ]
+
+
+def test_every_route_is_tried():
+    assert {(route.method, route.path) for route in ROUTES} == ATTEMPTS.keys()
+
+
+@each_route
+async def test_a_caller_gets_nothing_of_others_and_no_sensitive_value(route):
+    ann = signed(tenant="acme", owner="ann") | {"Wow-Tenant": "rival"}
+    given = await answers(route, ann)
+    alone = await answers(route, ann, {"mine": SCOPES["mine"]})
+    assert any(ATTEMPTS[route.method, route.path][1] in each.text for each in given if each.is_success)
+    assert not [(secret, each.text) for each in given for secret in SECRETS if secret in each.text]
+    assert [(each.status_code, each.text) for each in given] == [
+        (each.status_code, each.text) for each in alone
+    ]
+
+
+@each_route
+@pytest.mark.parametrize(
+    ("headers", "status"),
+    [
+        ({"Wow-Tenant": "acme"}, 401),
+        (signed(owner="ann") | {"Wow-Tenant": "acme"}, 403),
+        (signed(tenant="acme") | {"Wow-Scope": "tenant=*"}, 403),
+    ],
+    ids=["stranger", "no tenant", "claimed scope"],
+)
+async def test_no_route_answers_without_an_authenticated_scope(route, headers, status):
+    assert {each.status_code for each in await answers(route, headers)} == {status}
