@@ -12,6 +12,7 @@ from wowquery.errors import (
     DatasetNotFound,
     DecodeFailed,
     Forbidden,
+    HandlerFailed,
     InvalidCommit,
     InvalidQuery,
     MalformedQuery,
@@ -24,12 +25,14 @@ from wowquery.errors import (
     PlaneClosed,
     QueryFailed,
     QueryTimeout,
+    Rejected,
     RequestConflict,
     SettingsError,
     StorageFailed,
     StorageUnavailable,
     TooManyGroups,
     Unauthenticated,
+    UnknownQuery,
     VersionConflict,
     Violation,
     WowError,
@@ -38,6 +41,9 @@ from wowquery.feed.status import ModelStatus
 from wowquery.gateway.entries import Scope
 from wowquery.gateway.explain import Explanation
 from wowquery.gateway.trace import HistoryEntry
+from wowquery.handlers.workflows.declaring import query, signal, workflow
+from wowquery.handlers.workflows.model import RunState
+from wowquery.handlers.workflows.run import receive, register_query, until
 from wowquery.language.aggregation import Elements, Group, Having, Metric
 from wowquery.language.builder import F
 from wowquery.language.filters import Filter
@@ -51,7 +57,7 @@ from wowquery.model.events import event
 from wowquery.model.fold import DELETED, Deleted
 from wowquery.model.markers import Epoch, FormerNames, Index, Masked, Sensitive, Text
 from wowquery.model.rows import Count, CursorPage, EventRecord, Operator, Page, RecordedEvent, Snapshot
-from wowquery.model.source import Source, SourceReplaced
+from wowquery.model.source import Rescoped, Source, SourceReplaced
 from wowquery.plane import QueryPlane
 from wowquery.settings import QueryProperties, WowProperties, load_settings
 
@@ -94,6 +100,7 @@ __all__ = [
     "Forbidden",
     "FormerNames",
     "Group",
+    "HandlerFailed",
     "Having",
     "HistoryEntry",
     "Index",
@@ -121,7 +128,10 @@ __all__ = [
     "Receipt",
     "RecordReader",
     "RecordedEvent",
+    "Rejected",
     "RequestConflict",
+    "Rescoped",
+    "RunState",
     "Scope",
     "Sensitive",
     "SettingsError",
@@ -135,6 +145,7 @@ __all__ = [
     "Text",
     "TooManyGroups",
     "Unauthenticated",
+    "UnknownQuery",
     "VersionConflict",
     "Violation",
     "WowError",
@@ -142,5 +153,11 @@ __all__ = [
     "event",
     "load_settings",
     "parse_query",
+    "query",
+    "receive",
+    "register_query",
+    "signal",
     "to_document",
+    "until",
+    "workflow",
 ]

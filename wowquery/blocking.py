@@ -4,7 +4,7 @@ import atexit
 import os
 import threading
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Self, TypeVar
 
 from msgspec import UNSET, UnsetType
 
@@ -12,7 +12,7 @@ from wowquery.api.blocking.portal import Portal
 from wowquery.api.blocking.readers import BlockingQueryApi
 from wowquery.api.blocking.shell import Shell
 from wowquery.errors import PlaneClosed
-from wowquery.model.aggregate import AggregateType
+from wowquery.model.aggregate import AggregateRef, AggregateType
 from wowquery.model.commits import Appended, Commit
 from wowquery.model.identifiers import Identifier
 from wowquery.model.rows import Snapshot
@@ -36,19 +36,21 @@ class BlockingPlane:
         self._shell = shell = Shell(self._open_portal, lambda: plane)
         self.api = BlockingQueryApi(Shell(self._open_portal, lambda: plane.api))
         self.append = shell.calling(lambda it: it.append)
+        self.start = shell.calling(lambda it: it.start)
+        self.signal = shell.calling(lambda it: it.signal)
         self.commits = shell.iterating(lambda it: it.commits)
         self.erase = shell.calling(lambda it: it.erase)
         self.status = shell.calling(lambda it: it.status)
         self.rebuild = shell.calling(lambda it: it.rebuild)
         self.prune = shell.calling(lambda it: it.prune)
 
-    def append_all(self, model: AggregateType[Any] | str, commits: Iterable[Commit]) -> Appended:
+    def append_all(self, model: AggregateRef, commits: Iterable[Commit]) -> Appended:
         # The iterable may use a connection that belongs to this thread, or this very plane.
         portal, plane = self._shell.reach()
         return portal.call_with(commits, lambda relayed: plane.append_all(model, relayed))
 
     def load(
-        self, model: AggregateType[S] | str, id: Identifier, *, tenant: Identifier | UnsetType = UNSET
+        self, model: AggregateType[S] | type | str, id: Identifier, *, tenant: Identifier | UnsetType = UNSET
     ) -> Snapshot[S] | None:
         portal, plane = self._shell.reach()
         return portal.call(lambda: plane.load(model, id, tenant=tenant))

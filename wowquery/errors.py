@@ -113,6 +113,30 @@ class NotCaughtUp(WowError):
     code, status = "wow.query.not-caught-up", 409
 
 
+class UnknownQuery(WowError):
+    """`known` names the queries that there are."""
+
+    code, status = "wow.query.unknown-query", 404
+
+    def __init__(self, message: str, known: tuple[str, ...]) -> None:
+        super().__init__(message)
+        self.known = known
+
+
+class Rejected(WowError):
+    """A workflow's run is closed. `run_status` is `completed` or `failed`."""
+
+    code, status = "wow.query.rejected", 409
+
+    def __init__(self, message: str, run_status: str) -> None:
+        super().__init__(message)
+        self.run_status = run_status
+
+
+class HandlerFailed(WowError):
+    code = "wow.query.handler-failed"
+
+
 class Busy(WowError):
     code, status = "wow.query.busy", 429
 

@@ -1,6 +1,6 @@
 """The object that an application embeds."""
 
-from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Sequence
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, nullcontext
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, Self, TypedDict, TypeVar, Unpack
@@ -13,10 +13,12 @@ from wowquery.feed import generations
 from wowquery.feed.feed import Feed
 from wowquery.feed.status import ModelStatus, status_of
 from wowquery.gateway.gateway import Gateway
-from wowquery.model.aggregate import AggregateType, Model
+from wowquery.handlers.workflows.model import WorkflowType
+from wowquery.model.aggregate import AggregateRef, AggregateType, Model, ModelRef, model_of, name_of
 from wowquery.model.commits import Appended, Commit, Committed, Receipt
 from wowquery.model.identifiers import Identifier
 from wowquery.model.rows import Snapshot
+from wowquery.model.seclusion import outside_handlers, refuse_if_secluded
 from wowquery.settings import WowProperties
 
 if TYPE_CHECKING:
@@ -50,7 +52,7 @@ class QueryPlane:
 
     def __init__(
         self,
-        models: Iterable[Model] | None = None,
+        models: Iterable[Model | type] | None = None,
         *,
         settings: WowProperties | None = None,
         container: "Container | None" = None,
@@ -61,7 +63,7 @@ class QueryPlane:
 
         self.container = container or Container()
         if models is not None:
-            self.container.given_models.override(list(models))
+            self.container.given_models.override([model_of(model) for model in models])
         if settings is not None:
             self.container.settings.override(settings)
         if clock is not None:
@@ -117,7 +119,7 @@ class QueryPlane:
             yield
 
     def asgi(
-        self, *, caller: "Resolver | None" = None, models: Iterable[Model | str] | None = None
+        self, *, caller: "Resolver | None" = None, models: Iterable[ModelRef] | None = None
     ) -> "QueryApp":
         """The HTTP routes, to mount or to serve. They answer while the plane is open."""
         from wowquery.http.app import QueryApp
@@ -147,9 +149,10 @@ class QueryPlane:
         """For transports of the application's own."""
         return self._wired(self._gateway)
 
+    @outside_handlers
     async def append(
         self,
-        model: AggregateType[Any] | str,
+        model: AggregateRef,
         id: Identifier,
         events: Sequence[object],
         **options: Unpack[CommitOptions],
@@ -157,26 +160,51 @@ class QueryPlane:
         """Store one commit, and return once it is durable."""
         return await self._feed(model).append(Commit(id, events, **options))
 
+    @outside_handlers
     async def append_all(
-        self, model: AggregateType[Any] | str, commits: Iterable[Commit] | AsyncIterable[Commit]
+        self, model: AggregateRef, commits: Iterable[Commit] | AsyncIterable[Commit]
     ) -> Appended:
         """Store commits in order, in batches. If one fails, the error's `stored` counts those before it."""
         return await self._feed(model).append_all(commits)
 
+    @outside_handlers
+    async def start(
+        self,
+        model: AggregateRef,
+        id: Identifier,
+        args: Mapping[str, Any] | None = None,
+        **options: Unpack[CommitOptions],
+    ) -> Receipt:
+        """Begin a workflow's run. It has run up to its first wait, and is durable, when this returns."""
+        return await self.append(model, id, [self._workflow(model).start_event(args)], **options)
+
+    @outside_handlers
+    async def signal(
+        self,
+        model: AggregateRef,
+        id: Identifier,
+        name: str,
+        args: Mapping[str, Any] | None = None,
+        **options: Unpack[CommitOptions],
+    ) -> Receipt:
+        """Send an open run a signal. It has run up to its next wait when this returns."""
+        return await self.append(model, id, [self._workflow(model).signal_event(name, args)], **options)
+
     async def load(
-        self, model: AggregateType[S] | str, id: Identifier, *, tenant: Identifier | UnsetType = UNSET
+        self, model: AggregateType[S] | type | str, id: Identifier, *, tenant: Identifier | UnsetType = UNSET
     ) -> Snapshot[S] | None:
         """The latest row, deleted or not, unmasked and outside any scope: it is for commands."""
         return await self._feed(model).load(id, tenant)
 
     def commits(
-        self, model: AggregateType[Any] | str, *, after: int | None = None
+        self, model: AggregateRef, *, after: int | None = None
     ) -> AsyncIterator[tuple[Committed, int]]:
         """Each commit with its position, unmasked, up to the end of the log: it is the outbox."""
         return self._feed(model).commits(after or 0)
 
+    @outside_handlers
     async def erase(
-        self, model: AggregateType[Any] | str, id: Identifier, *, tenant: Identifier | UnsetType = UNSET
+        self, model: AggregateRef, id: Identifier, *, tenant: Identifier | UnsetType = UNSET
     ) -> None:
         """Remove an aggregate's data from the log, every generation and every copy."""
         await self._feed(model).erase(id, tenant)
@@ -184,25 +212,34 @@ class QueryPlane:
     async def status(self) -> dict[str, ModelStatus]:
         return {name: await status_of(feed) for name, feed in self._open_feeds().items()}
 
+    @outside_handlers
     async def rebuild(
-        self, model: AggregateType[Any] | str, *, on_progress: Callable[[int, int], None] | None = None
+        self, model: AggregateRef, *, on_progress: Callable[[int, int], None] | None = None
     ) -> None:
         """Replay the log beside the live snapshots, then swap. `on_progress` gets a position and the head."""
         await generations.rebuild(self._feed(model), on_progress)
 
-    async def prune(self, model: AggregateType[Any] | str) -> list[str]:
+    @outside_handlers
+    async def prune(self, model: AggregateRef) -> list[str]:
         """Drop the generations that no process has used for two minutes, and name them."""
         return await generations.prune(self._feed(model))
 
-    def _feed(self, model: AggregateType[S] | str) -> Feed[S]:
-        feeds, name = self._open_feeds(), model if isinstance(model, str) else model.name
+    def _feed(self, model: AggregateType[S] | type | str) -> Feed[S]:
+        feeds, name = self._open_feeds(), name_of(model)
         if name not in feeds:
             raise ModelError(
                 f"{name} is not one of this plane's aggregate types: {', '.join(feeds) or 'none'}"
             )
         return feeds[name]
 
+    def _workflow(self, given: AggregateRef) -> WorkflowType:
+        model = self._feed(given).model
+        if not isinstance(model, WorkflowType):
+            raise ModelError(f"{model.name} is not a workflow: append events to it")
+        return model
+
     def _open_feeds(self) -> dict[str, Feed[Any]]:
+        refuse_if_secluded()
         if self._feeds is None:
             raise PlaneClosed("the plane is not open: use `async with`, or await its `open()`")
         return self._feeds

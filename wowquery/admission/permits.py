@@ -50,6 +50,10 @@ class Permits:
         """Raises `Busy` on entry, unless `patient`: that waits its turn however long the queue is."""
         return self._patient if patient else self._prompt
 
+    async def acquire(self) -> None:
+        """For work that may outlast its caller, and so cannot `take`. It must `release`."""
+        await self._prompt.__aenter__()
+
     def record_append(self, seconds: float, waited: bool) -> None:
         if self._adaptive:
             self._adaptive.record_append(seconds, waited)
@@ -82,7 +86,7 @@ class Permits:
             self._waiters.pop(waiter, None)
             # It was handed a permit, and cancelled before it woke.
             if waiter.done() and not waiter.cancelled() and waiter.result():
-                self._release()
+                self.release()
             raise
         finally:
             if timer:
@@ -94,7 +98,7 @@ class Permits:
             del self._waiters[waiter]
             waiter.set_result(False)
 
-    def _release(self) -> None:
+    def release(self) -> None:
         self.running -= 1
         if self._waiters:
             self._admit()
@@ -136,4 +140,4 @@ class _Permit:
             await permits._wait(self._patient)
 
     async def __aexit__(self, *_: object) -> None:
-        self._permits._release()
+        self._permits.release()

@@ -50,6 +50,14 @@ def dataset_permits(query: QueryProperties) -> Permits:
     return Permits(limits)
 
 
+def handler_permits(query: QueryProperties) -> Permits:
+    own = query.handlers
+    wait = _either(own.max_wait, query.max_wait)
+    return Permits(
+        Limits(own.max_concurrent, wait, own.max_queued, "the handlers' pool", "wow.query.handlers")
+    )
+
+
 def _adaptive_range(
     query: QueryProperties, store: StoreProperties, pool: Pool | None
 ) -> tuple[int, int, int]:

@@ -1,5 +1,6 @@
 """Where readers come from."""
 
+from collections.abc import Mapping
 from typing import Any, Self, TypeVar, overload
 
 from msgspec import UNSET, UnsetType, structs
@@ -7,11 +8,13 @@ from msgspec import UNSET, UnsetType, structs
 from wowquery.api.records import RecordReader
 from wowquery.api.snapshots import SnapshotReader
 from wowquery.gateway.gateway import Gateway
-from wowquery.model.aggregate import AggregateType
+from wowquery.handlers.asker import Asker, Reject
+from wowquery.model.aggregate import AggregateRef, AggregateType
 from wowquery.model.caller import Caller
 from wowquery.model.dataset import Dataset
 from wowquery.model.identifiers import Identifier
 from wowquery.model.rows import EventRecord
+from wowquery.model.seclusion import outside_handlers
 from wowquery.planning.access import Access
 
 T = TypeVar("T")
@@ -20,34 +23,35 @@ T = TypeVar("T")
 class Reader:
     """A scope and a budget. It never changes, so it may be kept and shared."""
 
-    def __init__(self, gateway: Gateway, access: Access) -> None:
+    def __init__(self, gateway: Gateway, asker: Asker, access: Access) -> None:
         self._gateway = gateway
+        self._asker = asker
         self._access = access
 
     def unbounded(self) -> Self:
         """For trusted readers: no budget but `unbounded-timeout`."""
-        return type(self)(self._gateway, self._gateway.entrance.unbounded(self._access))
+        return self._with(self._gateway.entrance.unbounded(self._access))
 
     def revealed(self) -> Self:
         """For trusted readers: `display` values unmasked. Each read is logged on `wowquery.audit`."""
-        return type(self)(self._gateway, self._gateway.entrance.revealed(self._access))
+        return self._with(self._gateway.entrance.revealed(self._access))
 
     def strong(self) -> Self:
         """Sees every write that was committed before the query, or raises."""
-        return type(self)(self._gateway, structs.replace(self._access, strong=True, stale=False))
+        return self._with(structs.replace(self._access, strong=True, stale=False))
 
     def stale(self) -> Self:
         """Accepts a model whose follower has stopped, or has not caught up yet."""
-        return type(self)(self._gateway, structs.replace(self._access, strong=False, stale=True))
+        return self._with(structs.replace(self._access, strong=False, stale=True))
 
     @overload
     def snapshots(self, model: AggregateType[T]) -> SnapshotReader[T]: ...
     @overload
-    def snapshots(self, model: str) -> SnapshotReader[Any]: ...
-    def snapshots(self, model: AggregateType[Any] | str) -> SnapshotReader[Any]:
+    def snapshots(self, model: type | str) -> SnapshotReader[Any]: ...
+    def snapshots(self, model: AggregateRef) -> SnapshotReader[Any]:
         return SnapshotReader(self._gateway, self._gateway.served(model, "snapshot"), self._access)
 
-    def events(self, model: AggregateType[Any] | str) -> RecordReader[EventRecord]:
+    def events(self, model: AggregateRef) -> RecordReader[EventRecord]:
         return RecordReader(self._gateway, self._gateway.served(model, "events"), self._access)
 
     @overload
@@ -57,15 +61,55 @@ class Reader:
     def dataset(self, model: Dataset[Any] | str) -> RecordReader[Any]:
         return RecordReader(self._gateway, self._gateway.served(model, "dataset"), self._access)
 
+    @overload
+    async def ask(
+        self,
+        model: AggregateRef,
+        id: Identifier,
+        name: str,
+        args: Mapping[str, Any] | None = None,
+        *,
+        returns: type[T],
+        reject: Reject | None = None,
+    ) -> T: ...
+    @overload
+    async def ask(
+        self,
+        model: AggregateRef,
+        id: Identifier,
+        name: str,
+        args: Mapping[str, Any] | None = None,
+        *,
+        returns: object = None,
+        reject: Reject | None = None,
+    ) -> Any: ...
+    @outside_handlers
+    async def ask(
+        self,
+        model: AggregateRef,
+        id: Identifier,
+        name: str,
+        args: Mapping[str, Any] | None = None,
+        *,
+        returns: object = None,
+        reject: Reject | None = None,
+    ) -> Any:
+        """Call a named query. Without `returns` its reply is in dicts and lists, fractions as `Decimal`."""
+        return await self._asker.question(model, id, name, args, self._access).decoded(returns, reject)
+
+    def _with(self, access: Access) -> Self:
+        return type(self)(self._gateway, self._asker, access)
+
 
 class QueryApi:
-    def __init__(self, gateway: Gateway) -> None:
+    def __init__(self, gateway: Gateway, asker: Asker) -> None:
         self._gateway = gateway
+        self._asker = asker
 
     def of(self, caller: Caller) -> Reader:
         """Sees the caller's tenant, narrowed by its space and owner or by the model's policy."""
-        return Reader(self._gateway, self._gateway.entrance.in_process(caller))
+        return Reader(self._gateway, self._asker, self._gateway.entrance.in_process(caller))
 
     def trusted(self, *, tenant: Identifier | UnsetType = UNSET) -> Reader:
         """Sees every tenant, or the one that is named. It is still budgeted and masked."""
-        return Reader(self._gateway, self._gateway.entrance.trusted(tenant))
+        return Reader(self._gateway, self._asker, self._gateway.entrance.trusted(tenant))

@@ -21,6 +21,8 @@ class Aggregate(Struct):
     row: Row | None = None
     """Its snapshot, unless that is where it came from."""
     unkeyed: int = 0
+    position: int = 0
+    """Of its last commit, once it has an accumulator."""
 
 
 def from_snapshot(model: AggregateType[Any], record: bytes) -> Aggregate:
@@ -55,15 +57,16 @@ def step(
         state.copy if fold.resumes else folded.accumulator,
         Row(record, keys, commit.position),
         state.unkeyed,
+        commit.position,
     )
 
 
 class Replay:
-    """Folds one aggregate's commits from its first, for reads of the past."""
+    """Folds one aggregate's commits from its first, or on from `start`, for reads."""
 
-    def __init__(self, model: AggregateType[Any]) -> None:
+    def __init__(self, model: AggregateType[Any], start: Aggregate | None = None) -> None:
         self._model = model
-        self.aggregate: Aggregate | None = None
+        self.aggregate = start
 
     def apply(self, commit: StoredCommit) -> tuple[bytes, bytes]:
         """The commit's event record, and the snapshot record after it. Neither is masked."""

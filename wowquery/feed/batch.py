@@ -1,6 +1,7 @@
 """The commits that share one transaction."""
 
 from collections.abc import Collection, Sequence
+from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
@@ -8,7 +9,8 @@ from msgspec.structs import replace
 from wowquery.errors import RequestConflict, VersionConflict
 from wowquery.feed.backlog import backlog
 from wowquery.feed.drafts import Draft
-from wowquery.feed.folding import Folding, Held
+from wowquery.feed.folding import Folding
+from wowquery.feed.held import Held
 from wowquery.feed.tombstones import fates, lasting_tombstone
 from wowquery.model.aggregate import AggregateType
 from wowquery.model.commits import AggregateKey, Receipt, StoredCommit
@@ -28,10 +30,12 @@ class Batch:
         self._model = model
         self._transaction = transaction
         self._now = now
-        self._folding = Folding(model, transaction.load, self.history, held)
+        self.commits: list[StoredCommit] = []
+        held.observe(transaction.checkpoint.epoch)
+        # Not the bound method: a cycle would keep every batch's rows until a full collection.
+        self._folding = Folding(model, transaction.load, partial(_history, transaction, self.commits), held)
         self._requests: dict[tuple[str, str, str | None], StoredCommit] = {}
         self._position = transaction.head.position
-        self.commits: list[StoredCommit] = []
         self.source = transaction.head.source
 
     async def prepare(self, keys: Collection[AggregateKey], drafts: Sequence[Draft]) -> None:
@@ -85,7 +89,7 @@ class Batch:
             space if draft.space is None else draft.space or None,
             draft.operator,
             request_id,
-            getattr(draft.events, "stored", None) or draft.events.json,
+            draft.events.stored or draft.events.json,
         )
         await self._apply(commit, draft.events, lenient=lenient)
         if request_id is not None:
@@ -105,9 +109,7 @@ class Batch:
             await self._apply(moved, self._model.event_codec.decode(commit.events), lenient=True)
 
     async def history(self, key: AggregateKey) -> Sequence[StoredCommit]:
-        own = [commit for commit in self.commits if commit.id == key[1] and commit.tenant == key[0]]
-        removals = [number for number, commit in enumerate(own) if commit.is_tombstone]
-        return own[removals[-1] :] if removals else [*await self._transaction.history(key), *own]
+        return await _history(self._transaction, self.commits, key)
 
     async def commit(self) -> None:
         transaction, changes = self._transaction, self._folding.changes()
@@ -129,3 +131,11 @@ class Batch:
                 f"{self._model.name} {earlier.id!r}: give each request an id of its own"
             )
         return Receipt(earlier.version, earlier.position)
+
+
+async def _history(
+    transaction: Transaction, unstored: Sequence[StoredCommit], key: AggregateKey
+) -> Sequence[StoredCommit]:
+    own = [commit for commit in unstored if commit.id == key[1] and commit.tenant == key[0]]
+    removals = [number for number, commit in enumerate(own) if commit.is_tombstone]
+    return own[removals[-1] :] if removals else [*await transaction.history(key), *own]

@@ -118,6 +118,7 @@ class Feed(Generic[S]):
                 await follower.store.views.erase(self.model.name, key)
         await self.writer.erase(key)
         for follower in self.followers:
+            follower.held.clear()
             if follower.builds:
                 with suppress(Stopped):
                     await follower.catch_up()
@@ -135,11 +136,17 @@ class Feed(Generic[S]):
             failure = follower.poll.failure or (self.intake.poll.failure if self.intake else None)
             if isinstance(failure, StorageUnavailable):
                 raise StorageUnavailable(str(failure)) from failure
-            raise NotCaughtUp(
-                f"{self.model.name} is at position {follower.checkpoint.position} in store "
-                f"{follower.store.context.name} and did not catch up with its log in {wait_seconds:g}s: "
-                "try again, or raise wow.query.state.min-version-wait"
-            ) from failure
+            raise NotCaughtUp(self._lateness(follower, wait_seconds)) from failure
+
+    def _lateness(self, follower: Follower, wait_seconds: float) -> str:
+        if self.intake is not None and not self.intake.ready:
+            way_out = "try again, or read it stale" if self._follow else "run `wowquery follow`"
+            return f"{self.model.name} did not catch up with its source in {wait_seconds:g}s: {way_out}"
+        return (
+            f"{self.model.name} is at position {follower.checkpoint.position} in store "
+            f"{follower.store.context.name} and did not catch up with its log in {wait_seconds:g}s: "
+            "try again, or raise wow.query.state.min-version-wait"
+        )
 
     async def _start_intake(self, exits: AsyncExitStack) -> Intake:
         model, source = self.model, self.model.source

@@ -1,11 +1,12 @@
 """Turns a run of commits into changes to a generation."""
 
-from collections.abc import Awaitable, Callable, Collection, Mapping, MutableMapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from hashlib import blake2b
 from typing import Any, TypeAlias
 
 from wowquery.errors import NotCaughtUp, StorageFailed, StorageUnavailable, WowError
 from wowquery.feed.aggregate import Aggregate, from_snapshot, step
+from wowquery.feed.held import Held
 from wowquery.model.aggregate import AggregateType
 from wowquery.model.commits import AggregateKey, StoredCommit
 from wowquery.model.events import EncodedEvents
@@ -13,8 +14,6 @@ from wowquery.stores.values import Changes, Row
 
 Load: TypeAlias = Callable[[Collection[AggregateKey]], Awaitable[Mapping[AggregateKey, bytes]]]
 History: TypeAlias = Callable[[AggregateKey], Awaitable[Sequence[StoredCommit]]]
-Held: TypeAlias = MutableMapping[AggregateKey, Aggregate]
-"""Aggregates with their accumulators, which a fold that does not resume would otherwise replay."""
 
 
 class Stopped(NotCaughtUp):
@@ -34,6 +33,7 @@ class Folding:
         self._load = load
         self._history = history
         self._held = held
+        self._era = held.era
         self._erased: list[AggregateKey] = []
         self._events: dict[AggregateKey, list[Row]] = {}
         self._loaded: set[AggregateKey] = set()
@@ -65,7 +65,9 @@ class Folding:
         key = commit.key
         before = self.aggregates.get(key)
         if before is not None and before.accumulator is None and not self._model.fold.resumes:
-            before.accumulator = await self._accumulator(key, before)
+            await self._revive(key, before)
+        if not lenient:
+            self._model.admit(commit.id, before and before.accumulator, events)
         after = self.aggregates[key] = step(self._model, before, commit, events, lenient=lenient)
         self._unkeyed += after.unkeyed
         self._record(commit, events)
@@ -81,7 +83,9 @@ class Folding:
     def hold(self) -> None:
         """Keep the accumulators, once the changes are stored."""
         if not self._model.fold.resumes:
-            self._held.update((key, it) for key, it in self.aggregates.items() if it.accumulator is not None)
+            for key, aggregate in self.aggregates.items():
+                if aggregate.accumulator is not None:
+                    self._held.keep(key, aggregate, self._era)
 
     async def _follow(self, commit: StoredCommit) -> None:
         if commit.is_tombstone:
@@ -104,7 +108,7 @@ class Folding:
         self._erased.append(key)
         self.aggregates.pop(key, None)
         self._events.pop(key, None)
-        self._held.pop(key, None)
+        self._held.drop(key)
 
     async def _restore(self, commit: StoredCommit) -> None:
         """Fold an aggregate anew, because an erasure, finished or not, took its rows."""
@@ -115,23 +119,26 @@ class Folding:
             for earlier in history[: commit.version]:
                 await self.apply(earlier, self._model.event_codec.decode(earlier.events), lenient=True)
 
-    async def _accumulator(self, key: AggregateKey, aggregate: Aggregate) -> Any:
-        held = self._held.pop(key, None)
-        if held and (held.version, held.first_time, held.state) == (
-            aggregate.version,
-            aggregate.first_time,
-            aggregate.state,
-        ):
-            return held.accumulator
-        commits = [commit for commit in await self._history(key) if 0 < commit.version <= aggregate.version]
-        if len(commits) != aggregate.version:
-            raise StorageUnavailable(f"an aggregate of {self._model.name} was erased while it was replayed")
-        accumulator, model = None, self._model
-        for commit in commits:
+    async def _revive(self, key: AggregateKey, aggregate: Aggregate) -> None:
+        """Give an aggregate that was read from its snapshot an accumulator, folding what is not held."""
+        version, model = aggregate.version, self._model
+        held = self._held.take(
+            key, lambda it: it.first_time == aggregate.first_time and it.version <= version
+        )
+        if held and (held.version, held.state) == (version, aggregate.state):
+            aggregate.accumulator, aggregate.position = held.accumulator, held.position
+            return
+        commits = [commit for commit in await self._history(key) if 0 < commit.version <= version]
+        if len(commits) != version:
+            raise StorageUnavailable(f"an aggregate of {model.name} was erased while it was replayed")
+        accumulator, done = None, 0
+        if held and held.version < version and commits[held.version - 1].position == held.position:
+            accumulator, done = held.accumulator, held.version
+        for commit in commits[done:]:
             accumulator = model.fold.apply(
                 accumulator, model.event_codec.decode(commit.events).events
             ).accumulator
-        return accumulator
+        aggregate.accumulator, aggregate.position = accumulator, commits[-1].position
 
     def _record(self, commit: StoredCommit, events: EncodedEvents) -> None:
         record, keys = self._model.events.record(commit, events)

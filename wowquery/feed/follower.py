@@ -8,12 +8,11 @@ from contextlib import suppress
 from typing import Any
 from uuid import uuid4
 
-from cachetools import LRUCache
-
 from wowquery.errors import WowError
 from wowquery.feed.backlog import ALL_VERSIONS, BATCH, backlog
-from wowquery.feed.folding import Folding, Held, Stopped
-from wowquery.feed.polling import Poll, logger
+from wowquery.feed.folding import Folding, Stopped
+from wowquery.feed.held import Held
+from wowquery.feed.polling import Poll, log_stop
 from wowquery.model.aggregate import AggregateType
 from wowquery.model.commits import AggregateKey, StoredCommit
 from wowquery.stores.roles import Log, View
@@ -24,7 +23,6 @@ HEARTBEAT = 20.0
 """Seconds between a process's notes that it uses a generation."""
 _LEASE = 10.0
 _LEASE_RETRY = 0.05
-_HELD = 10_000
 
 
 class Follower:
@@ -48,7 +46,7 @@ class Follower:
         self.store = store
         self.view = view
         self.builds = builds
-        self.held: Held = LRUCache(_HELD)
+        self.held = Held()
         self.checkpoint = Checkpoint()
         self.ready = False
         """It has reached the head that the log had when it was opened, and has not stopped."""
@@ -83,6 +81,7 @@ class Follower:
 
     def publish(self, checkpoint: Checkpoint) -> None:
         self.checkpoint = checkpoint
+        self.held.observe(checkpoint.epoch)
         self.ready = checkpoint.position >= self.needed and checkpoint.error is None
         self.poll.announce()
 
@@ -144,7 +143,7 @@ class Follower:
                 await self._stop(error)
 
     async def _stop(self, error: Stopped) -> None:
-        logger.error("%s", error, exc_info=error.__cause__)
+        log_stop(str(error), error)
         await self._report(str(error))
         self._stopped_at = await self.view.checkpoint()
         self.publish(self._stopped_at)

@@ -20,7 +20,7 @@ from wowquery.gateway.states import AggregateRead
 from wowquery.gateway.streams import StreamChunk, stream
 from wowquery.language.parsing import parse_query
 from wowquery.language.queries import ListQuery, Query
-from wowquery.model.aggregate import Model
+from wowquery.model.aggregate import ModelRef, name_of
 from wowquery.model.caller import Caller
 from wowquery.model.identifiers import Identifier
 from wowquery.model.schema import RecordKind
@@ -55,7 +55,7 @@ class Gateway:
 
     async def execute(
         self,
-        model: Model | str,
+        model: ModelRef,
         query: Document,
         caller: Caller,
         entry: Entry | None = None,
@@ -65,13 +65,13 @@ class Gateway:
         strong: bool = False,
     ) -> Answer:
         """Run a query for a caller, within the budget of its entry. `records` means nothing to a dataset."""
-        name = _name(model)
+        name = name_of(model)
         served = self._served.get((name, "dataset")) or self.served(name, records)
         access = self.entrance.admit(served.declared, caller, entry, scope)
         return await self.answer(served, query, structs.replace(access, strong=strong))
 
-    def served(self, model: Model | str, kind: RecordKind) -> Served:
-        name = _name(model)
+    def served(self, model: ModelRef, kind: RecordKind) -> Served:
+        name = name_of(model)
         if found := self._served.get((name, kind)):
             return found
         what, error = (
@@ -105,7 +105,7 @@ class Gateway:
             self.path, served, Chunk(parsed, self._properties.stream.chunk_size, after), access, patient
         )
 
-    def aggregate(self, model: Model | str, id: Identifier, access: Access) -> AggregateRead:
+    def aggregate(self, model: ModelRef, id: Identifier, access: Access) -> AggregateRead:
         """For `get` and `history`."""
         snapshots, events = self.served(model, "snapshot"), self.served(model, "events")
         return AggregateRead(self.path, snapshots, events, id, access, self._properties.state.max_replay)
@@ -116,10 +116,6 @@ class Gateway:
     def describe(self, served: Served, access: Access) -> dict[str, Any]:
         served.require_enabled()
         return describe(served.declared, access)
-
-
-def _name(model: Model | str) -> str:
-    return model if isinstance(model, str) else getattr(model, "name", repr(model))
 
 
 def _parsed(query: Document) -> Query:

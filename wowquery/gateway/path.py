@@ -7,6 +7,7 @@ from datetime import datetime
 from msgspec import Struct, json, structs
 
 from wowquery.errors import InvalidQuery, WowError
+from wowquery.feed.folding import Stopped
 from wowquery.gateway.aggregation import run_aggregation
 from wowquery.gateway.answers import Answer, Masking
 from wowquery.gateway.bounds import failure, permitted, seconds, timed
@@ -16,6 +17,7 @@ from wowquery.gateway.served import Served
 from wowquery.language.filters import Deletion, IdIn, Logical
 from wowquery.language.queries import ListQuery, Query
 from wowquery.model.commits import AggregateKey
+from wowquery.model.seclusion import refuse_if_secluded
 from wowquery.plan.statements import Call
 from wowquery.planning.access import NO_LIMITS, Access
 from wowquery.planning.lowering import Lowering
@@ -58,6 +60,7 @@ class ReadPath:
         self, served: Served, query: Query | Chunk, access: Access, now: datetime, later: bool = False
     ) -> tuple[Plan, Lowering]:
         """Plan a query, and wait until its store is fit to answer. `later` carries on a read that began."""
+        refuse_if_secluded()
         planned, lowering = _planned(served, query, Lowering(served.rules, access, now))
         if (access.revealed or access.cross_tenant) and not later:
             audit(access, lowering.rules)
@@ -91,7 +94,13 @@ class ReadPath:
             )
         # Even with no time to wait, a strong read has to ask where the log is.
         wait = self.wait or access.budget.timeout.total_seconds()
-        await served.followed.feed.require(served.followed.follower, strong, access.stale, wait)
+        try:
+            await served.followed.feed.require(served.followed.follower, strong, access.stale, wait)
+        except Stopped:
+            if access.caller is None:
+                raise
+            # Its text names the commit that stopped it, which may be any tenant's.
+            raise Stopped(f"the follower of {served.name} has stopped: `wowquery status` says why") from None
 
     async def _rows(self, kind: str, served: Served, planned: RowsPlan, lowering: Lowering) -> Answer:
         total, access, more, count = planned.total, lowering.access, False, 0

@@ -11,7 +11,7 @@ from datetime import datetime
 from msgspec import structs
 
 from wowquery.errors import Forbidden, InvalidCommit, InvalidQuery, MalformedQuery, MinVersionNotReached
-from wowquery.feed.aggregate import Replay
+from wowquery.feed.aggregate import Aggregate, Replay
 from wowquery.feed.follower import Follower
 from wowquery.gateway.answers import Answer
 from wowquery.gateway.bounds import failure, permitted
@@ -54,8 +54,10 @@ class AggregateRead:
         self._events = events
         self._access = access if access.tenants else structs.replace(access, tenants=(DEFAULT_TENANT,))
         tenant = self._feed.tenant or (access.tenants[0] if access.tenants else DEFAULT_TENANT)
-        self._key = tenant, identifier(id, "id", MalformedQuery)
+        self.key = tenant, identifier(id, "id", MalformedQuery)
         self._max_replay = max_replay
+        self.model = self._feed.model
+        self.held = self._feed.home.held
 
     async def get(
         self, version: int | None, at: datetime | str | int | None, min_version: int | None
@@ -71,7 +73,7 @@ class AggregateRead:
             record = await self._past(None, _microseconds(at))
         else:
             record = await self._latest(self._snapshots, self._access)
-        if record is None or self._feed.model.snapshots.stored(record).deleted:
+        if record is None or self.model.snapshots.stored(record).deleted:
             return None
         return Answer("single", masking(self._snapshots, self._access), [record])
 
@@ -95,8 +97,51 @@ class AggregateRead:
         seen = masking(self._events, self._access), masking(self._snapshots, self._access)
         return Trace(commits, *seen, more and overflow == "truncate")
 
+    async def latest(self) -> bytes | None:
+        """Its unmasked record, deleted or not, for a handler. `None` if it is missing or hidden."""
+        return await (
+            self._latest(self._snapshots, self._access) if self.model.fold.resumes else self._at_home()
+        )
+
+    def take_held(self, latest: bytes) -> Aggregate | None:
+        """A held copy, which is the caller's alone. One past the record must still be the same reader's."""
+        seen = self.model.snapshots.stored(latest)
+        return self.held.take(
+            self.key,
+            lambda it: (
+                it.first_time == seen.first_time
+                and (it.version < seen.version or (it.owner, it.space) == (seen.owner, seen.space))
+            ),
+        )
+
+    async def advanced(self, copy: Aggregate | None, latest: bytes) -> Aggregate | None:
+        """The copy brought up to the record, or a new one. `None` if the aggregate was erased meanwhile."""
+        last = self._version_of(latest)
+        if copy is not None and copy.version >= last:
+            return copy
+        self._check_length(last - (copy.version if copy else 0))
+
+        async def fold() -> Aggregate | None:
+            start = copy if copy and await self._is_in_log(copy) else None
+            replay = Replay(self.model, start)
+            async with aclosing(self._commits(latest, last, start.version if start else 0)) as commits:
+                async for commit in commits:
+                    replay.apply(commit)
+            return replay.aggregate
+
+        try:
+            reached = await permitted(self._snapshots.home, self._access, fold)
+        except InvalidCommit as error:
+            raise failure(self._snapshots, error) from error
+        return reached if reached and reached.version == last else None
+
+    async def _is_in_log(self, copy: Aggregate) -> bool:
+        """It is not if its id was erased and used again."""
+        commits = await self._feed.log.history(self.key, copy.version - 1, 1)
+        return any(commit.position == copy.position for commit in commits)
+
     async def _latest(self, served: Served, access: Access, again: bool = False) -> bytes | None:
-        query = SingleQuery(Logical("and", (IdIs("id", self._key[1]), Deletion("all"))))
+        query = SingleQuery(Logical("and", (IdIs("id", self.key[1]), Deletion("all"))))
         planned, lowering = await self._path.prepare(served, query, access, self._path.clock(), again)
         assert isinstance(planned, RowsPlan)
         records, _ = await self._path.select(served, planned, lowering)
@@ -116,7 +161,7 @@ class AggregateRead:
             seen, record = home.checkpoint, await self._at_home(again=True)
         if record is not None and (current := self._version_of(record)) < version:
             raise MinVersionNotReached(
-                f"{self._snapshots.name} {self._key[1]!r} is at version {current}, and did not reach "
+                f"{self._snapshots.name} {self.key[1]!r} is at version {current}, and did not reach "
                 f"{version} in {self._path.wait:g}s: try again, or raise wow.query.state.min-version-wait",
                 current,
             )
@@ -158,10 +203,10 @@ class AggregateRead:
         # An erasure may have taken the commits since the snapshot was read.
         return kept if until is not None or (kept and self._version_of(kept[-1][1]) == last) else []
 
-    async def _commits(self, latest: bytes, last: int) -> AsyncGenerator[StoredCommit, None]:
-        began, after = self._feed.model.snapshots.stored(latest).first_time, 0
+    async def _commits(self, latest: bytes, last: int, after: int = 0) -> AsyncGenerator[StoredCommit, None]:
+        began = self.model.snapshots.stored(latest).first_time
         while after < last and (
-            page := await self._feed.log.history(self._key, after, min(_PAGE, last - after))
+            page := await self._feed.log.history(self.key, after, min(_PAGE, last - after))
         ):
             if after == 0 and page[0].time != began:
                 # It was erased meanwhile, and these are of a new aggregate that the reader may not see.
@@ -181,7 +226,7 @@ class AggregateRead:
             )
 
     def _version_of(self, record: bytes) -> int:
-        return self._feed.model.snapshots.stored(record).version
+        return self.model.snapshots.stored(record).version
 
 
 async def _moved(follower: Follower, seen: Checkpoint, deadline: float) -> bool:

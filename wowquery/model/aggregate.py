@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Sequence
 from types import UnionType
-from typing import Any, Generic, Literal, TypeAlias, TypeVar
+from typing import Any, Generic, Literal, TypeAlias, TypeVar, overload
 
 from wowquery.errors import ModelError
 from wowquery.model import paths
@@ -19,17 +19,23 @@ from wowquery.model.annotations import Annotations
 from wowquery.model.caller import Caller
 from wowquery.model.codec import Codec
 from wowquery.model.dataset import Dataset
-from wowquery.model.events import DeclaredEvents, EventClass, EventCodec, read_event_classes
+from wowquery.model.events import DeclaredEvents, EncodedEvents, EventClass, EventCodec, read_event_classes
 from wowquery.model.fingerprint import fingerprint
 from wowquery.model.fold import Deleted, Evolve, Fold
 from wowquery.model.forms import Declared
 from wowquery.model.masks import Masking, check_maskable, sensitive_names
+from wowquery.model.named import NamedQueries
 from wowquery.model.names import model_name
 from wowquery.model.schema import Schema
 from wowquery.model.shapes import Object, Shape
 from wowquery.model.shaping import Shaping
+from wowquery.model.source import Connector, Source
 
 S = TypeVar("S")
+H = TypeVar("H", bound=Callable[..., Any])
+
+MODEL_ATTRIBUTE = "__wow_model__"
+"""Where a workflow's class keeps its aggregate type."""
 
 
 class AggregateType(Generic[S]):
@@ -51,7 +57,7 @@ class AggregateType(Generic[S]):
         policy: Callable[[Caller], Any] | None = None,
         indexes: Sequence[Sequence[str]] = (),
         expose_events: bool = False,
-        source: Any = None,
+        source: Source | Connector | None = None,
     ) -> None:
         self.name = model_name(name, "aggregate")
         self.revision = revision
@@ -77,6 +83,23 @@ class AggregateType(Generic[S]):
         has_secrets = any(map(Masking(revealed=False).touches, (shape, body)))
         self.guards_bodies = (has_secrets or source is not None) and not expose_events
         """Whether only trusted readers get or query event bodies."""
+        self.queries = NamedQueries(name, sensitive_names(shape))
+
+    @overload
+    def query(self, handler: H, /) -> H: ...
+    @overload
+    def query(self, /, *, name: str | None = None, revealed: bool = False) -> Callable[[H], H]: ...
+    def query(self, handler: Any = None, /, *, name: str | None = None, revealed: bool = False) -> Any:
+        """Register `def name(state, <arguments>) -> T`. If `revealed`, it sees `display` values unmasked."""
+
+        def register(handler: H) -> H:
+            self.queries.add(handler, name, revealed, "the state")
+            return handler
+
+        return register if handler is None else register(handler)
+
+    def admit(self, id: str, accumulator: Any, encoded: EncodedEvents) -> None:
+        """A subclass may refuse a new commit here, before it is folded. One in the log is not checked."""
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name!r})"
@@ -97,6 +120,21 @@ class AggregateType(Generic[S]):
 
 
 Model: TypeAlias = AggregateType[Any] | Dataset[Any]
+AggregateRef: TypeAlias = AggregateType[Any] | type | str
+"""An aggregate type, a workflow's class, or the name of either."""
+ModelRef: TypeAlias = AggregateRef | Dataset[Any]
+
+
+def model_of(given: Any) -> Any:
+    """The aggregate type of a workflow's class. Anything else comes back as it is."""
+    return vars(given).get(MODEL_ATTRIBUTE, given) if isinstance(given, type) else given
+
+
+def name_of(given: ModelRef) -> str:
+    if isinstance(given, str):
+        return given
+    model = model_of(given)
+    return model.name if isinstance(model, AggregateType | Dataset) else repr(model)
 
 
 def _is_plain_function(function: object) -> bool:

@@ -3,6 +3,7 @@
 import ipaddress
 import math
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
@@ -22,6 +23,9 @@ Write: TypeAlias = Callable[[Any, int], tuple[Any, Any]]
 """Takes a value and its depth. Gives what to encode as its JSON, and its key, or raises `Refusal`."""
 
 _MINUTE = timedelta(minutes=1)
+
+masked_passes = ContextVar("wowquery_masked_passes", default=False)
+"""On while a reply is written, which is never stored."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +55,7 @@ def _narrowed(value: Any, cls: type, convert: Callable[[Any], Any]) -> Any:
 
 def write_text(value: Any, depth: int) -> tuple[str, str]:
     if type(value) is not str:
-        if isinstance(value, Masked):
+        if isinstance(value, Masked) and not masked_passes.get():
             raise Refusal("is a masked value: take the real one from plane.load")
         value = _narrowed(value, str, str.__str__)
     if not value.isascii():

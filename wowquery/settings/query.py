@@ -78,6 +78,12 @@ class DatasetProperties(Properties):
     ] = Path("config")
 
 
+class HandlersProperties(Properties):
+    max_concurrent: Annotated[int, Positive, Doc("The threads that named queries' handlers run on.")] = 8
+    max_wait: Annotated[timedelta | None, Doc("Overrides `wow.query.max-wait` for a thread.")] = None
+    max_queued: Annotated[int, Doc("Waiters for a thread beyond this are refused at once.")] = 1000
+
+
 class QueryProperties(Properties):
     enabled: Annotated[bool, Doc("Off: no gateway and no routes. Appends and followers still work.")] = True
     require_explicit_entry: Annotated[
@@ -115,6 +121,7 @@ class QueryProperties(Properties):
     memory: MemoryProperties = MemoryProperties()
     sensitivity: SensitivityProperties = SensitivityProperties()
     dataset: DatasetProperties = DatasetProperties()
+    handlers: HandlersProperties = HandlersProperties()
 
     def entry_policy(self) -> EntryPolicy:
         return EntryPolicy(

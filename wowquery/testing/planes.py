@@ -10,7 +10,7 @@ from wowquery.settings import load_settings
 
 
 def memory_plane(
-    models: Iterable[Model],
+    models: Iterable[Model | type],
     *,
     clock: Callable[[], datetime] | None = None,
     overrides: Mapping[str, Any] | None = None,

@@ -8,11 +8,13 @@ from typing import Any, TypeVar
 from dependency_injector.containers import DeclarativeContainer
 from dependency_injector.providers import Factory, Object, Provider, Selector, Singleton
 
-from wowquery.admission import dataset_permits
+from wowquery.admission import dataset_permits, handler_permits
 from wowquery.api.query_api import QueryApi
 from wowquery.gateway.counts import CountCache
 from wowquery.gateway.gateway import Gateway
 from wowquery.gateway.served import ServedDataset
+from wowquery.handlers.asker import Asker
+from wowquery.handlers.threads import Threads
 from wowquery.http.site import Site
 from wowquery.model.aggregate import Model
 from wowquery.settings import WowProperties, load_settings
@@ -63,7 +65,9 @@ class Container(DeclarativeContainer):
     gateway = _when(
         QUERIES, settings, PerStart(Gateway, feeds, datasets, permits, settings, count_cache, clock)
     )
-    api = _when(QUERIES, settings, PerStart(QueryApi, gateway))
+    handler_threads = PerStart(Threads, Factory(handler_permits, settings.provided.query))
+    asker = _when(QUERIES, settings, PerStart(Asker, gateway, handler_threads))
+    api = _when(QUERIES, settings, PerStart(QueryApi, gateway, asker))
     token_resolver = _when(TOKENS, settings, PerStart(build_tokens, settings))
-    routes = _when(QUERIES, settings, Factory(Site, gateway, models, settings, token_resolver))
+    routes = _when(QUERIES, settings, Factory(Site, gateway, asker, models, settings, token_resolver))
     """Built for each `plane.asgi`, with its `caller` and `models`."""

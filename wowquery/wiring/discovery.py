@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from importlib import import_module
 
 from wowquery.errors import ModelError, SettingsError
-from wowquery.model.aggregate import AggregateType, Model
+from wowquery.model.aggregate import AggregateType, Model, model_of
 from wowquery.model.dataset import Dataset
 from wowquery.model.dataset_file import datasets_in
 from wowquery.settings import WowProperties
@@ -22,7 +22,9 @@ def discover_models(settings: WowProperties, given: Sequence[Model] | None) -> l
     models: dict[str, Model] = {}
     for model in (*declared, *datasets_in(settings.query.dataset.config_directory)):
         if not isinstance(model, AggregateType | Dataset):
-            raise ModelError(f"{model!r} is not a model: give an AggregateType or a Dataset")
+            raise ModelError(
+                f"{model!r} is not a model: give an AggregateType, a Dataset or a @workflow class"
+            )
         if models.setdefault(model.name, model) is not model:
             raise ModelError(f"two models are named {model.name}: rename one")
     if not models:
@@ -40,7 +42,8 @@ def _defined_in(modules: Iterable[str]) -> Iterator[Model]:
             raise SettingsError.at(
                 "wow.models", "unknown-value", f"{name} cannot be imported: {error}"
             ) from error
-        found = [value for value in vars(module).values() if isinstance(value, AggregateType | Dataset)]
+        values = map(model_of, vars(module).values())
+        found = [value for value in values if isinstance(value, AggregateType | Dataset)]
         if not found:
             raise SettingsError.at("wow.models", "invalid-value", f"{name} defines no model")
         yield from found

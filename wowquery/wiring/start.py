@@ -20,6 +20,7 @@ async def start(container: Container, exits: AsyncExitStack) -> None:
         logger.warning(
             "no store is declared under wow.stores, so data is kept in %s", Path.cwd() / DEFAULT_FILE
         )
+    exits.callback(container.handler_threads().close)
     for store in stores.values():
         exits.push_async_callback(store.close)
         await store.open()

@@ -1,6 +1,6 @@
 """The readers, method for method."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Generic, Literal, Protocol, TypeVar, cast, overload
 
 from msgspec import UNSET, UnsetType
@@ -9,9 +9,10 @@ from wowquery.api.blocking.shell import Shell
 from wowquery.api.query_api import QueryApi, Reader
 from wowquery.api.records import RecordReader
 from wowquery.api.snapshots import SnapshotReader
+from wowquery.handlers.asker import Reject
 from wowquery.language.filters import Filter
 from wowquery.language.nodes import Sort
-from wowquery.model.aggregate import AggregateType
+from wowquery.model.aggregate import AggregateRef, AggregateType
 from wowquery.model.caller import Caller
 from wowquery.model.dataset import Dataset
 from wowquery.model.identifiers import Identifier
@@ -44,6 +45,31 @@ class _Stream(Protocol[Row_co]):
     ) -> Iterator[tuple[Row_co, str]]: ...
 
 
+class _Ask(Protocol):
+    @overload
+    def __call__(
+        self,
+        model: AggregateRef,
+        id: Identifier,
+        name: str,
+        args: Mapping[str, Any] | None = None,
+        *,
+        returns: type[T],
+        reject: Reject | None = None,
+    ) -> T: ...
+    @overload
+    def __call__(
+        self,
+        model: AggregateRef,
+        id: Identifier,
+        name: str,
+        args: Mapping[str, Any] | None = None,
+        *,
+        returns: object = None,
+        reject: Reject | None = None,
+    ) -> Any: ...
+
+
 class BlockingRecordReader(Generic[T]):
     def __init__(self, shell: Shell[RecordReader[T]]) -> None:
         self.first = shell.calling(lambda it: it.first)
@@ -69,6 +95,7 @@ class BlockingSnapshotReader(BlockingRecordReader[Snapshot[T]]):
 class BlockingReader:
     def __init__(self, shell: Shell[Reader]) -> None:
         self._shell = shell
+        self.ask = cast(_Ask, shell.calling(lambda it: it.ask))
 
     def unbounded(self) -> "BlockingReader":
         return BlockingReader(self._shell.then(Reader.unbounded))
@@ -85,11 +112,11 @@ class BlockingReader:
     @overload
     def snapshots(self, model: AggregateType[T]) -> BlockingSnapshotReader[T]: ...
     @overload
-    def snapshots(self, model: str) -> BlockingSnapshotReader[Any]: ...
-    def snapshots(self, model: AggregateType[Any] | str) -> BlockingSnapshotReader[Any]:
+    def snapshots(self, model: type | str) -> BlockingSnapshotReader[Any]: ...
+    def snapshots(self, model: AggregateRef) -> BlockingSnapshotReader[Any]:
         return BlockingSnapshotReader(self._shell.then(lambda it: it.snapshots(model)))
 
-    def events(self, model: AggregateType[Any] | str) -> BlockingRecordReader[EventRecord]:
+    def events(self, model: AggregateRef) -> BlockingRecordReader[EventRecord]:
         return BlockingRecordReader(self._shell.then(lambda it: it.events(model)))
 
     @overload

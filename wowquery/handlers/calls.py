@@ -1,0 +1,31 @@
+"""One call of a handler, on its thread."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from wowquery.errors import HandlerFailed
+from wowquery.handlers.failures import raised
+from wowquery.model.named import NamedQuery
+from wowquery.model.refusal import Refusal
+from wowquery.model.seclusion import Seclusion
+
+
+def call(
+    what: str, query: NamedQuery, subject: object, args: Mapping[str, Any], sees_secrets: bool
+) -> bytes | HandlerFailed:
+    """The reply's JSON, unmasked. A failure has no cause if the handler saw secrets, as causes are logged."""
+    seclusion, cause = Seclusion(what), None
+    try:
+        with seclusion:
+            reply = query.function(subject, **args) if query.takes_subject else query.function(**args)
+            json = query.reply.encode(reply)
+        if seclusion.breach is None:
+            return json
+        message = seclusion.breach
+    except Refusal as refusal:
+        message = f"{what} gave what its return type does not allow: {refusal.beneath('reply')}"
+    except BaseException as error:
+        message, cause = seclusion.breach or f"{what} {raised(error)}", error
+    failure = HandlerFailed(message)
+    failure.__cause__ = None if sees_secrets or query.parameters.sensitive else cause
+    return failure

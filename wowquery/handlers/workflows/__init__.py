@@ -1,0 +1,1 @@
+"""Aggregates whose fold is a coroutine."""

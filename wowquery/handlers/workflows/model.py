@@ -1,0 +1,135 @@
+"""The aggregate type of a workflow class. Its start and each of its signals is an event class."""
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Annotated, Any
+
+from wowquery.errors import AggregateNotFound, InvalidCommit, Rejected, VersionConflict
+from wowquery.handlers.workflows.run import Run, Status
+from wowquery.handlers.workflows.secrets import SecretFinder
+from wowquery.model.aggregate import AggregateType
+from wowquery.model.events import EncodedEvents
+from wowquery.model.fold import Folded
+from wowquery.model.markers import Index
+from wowquery.model.masks import sensitive_names
+from wowquery.model.named import NamedQueries
+from wowquery.model.parameters import JsonArguments, Parameters, arguments
+from wowquery.model.writing import encode_json
+
+
+@dataclass(frozen=True)
+class RunState:
+    status: Annotated[Status, Index()]
+
+
+@dataclass(frozen=True)
+class Signalled:
+    """A signal that has no method."""
+
+    signal: str
+    args: dict[str, Any]
+
+
+class Input:
+    """The start, or one signal."""
+
+    def __init__(self, name: str, what: str, method: Callable[..., Any]) -> None:
+        self.name = name
+        self.method = method
+        self.parameters = Parameters(what, method, "self")
+        fields = [
+            (field, each.annotation, dataclasses.field(**_default(each.required, each.default)))
+            for field, each in self.parameters.by_name.items()
+        ]
+        self.event_class = dataclasses.make_dataclass(name, fields, frozen=True, kw_only=True)
+
+    def event(self, args: object) -> object:
+        return self.event_class(**self.parameters.bind(args, InvalidCommit))
+
+
+class WorkflowType(AggregateType[RunState]):
+    """It is its own fold, whose accumulator is a `Run`."""
+
+    resumes = False
+
+    def __init__(
+        self, name: str, cls: Any, signals: Mapping[str, Callable[..., Any]], **options: Any
+    ) -> None:
+        self._cls = cls
+        self._start = Input("Started", f"the start of {name}", cls.run)
+        self._signals = {it: Input(it, f"the signal {it!r} of {name}", signals[it]) for it in signals}
+        self._inputs = {each.event_class: each for each in (self._start, *self._signals.values())}
+        events = [*self._inputs, Signalled]
+        super().__init__(name, state=RunState, events=events, evolve=self.apply, **options)  # type: ignore[arg-type]
+        self.fold = self
+        self.guards_bodies = not self.expose_events
+        self.queries = NamedQueries(name, sensitive_names(self.events.body))
+        self._finder = SecretFinder(self.events.body)
+
+    def start_event(self, args: object) -> object:
+        return self._start.event(args)
+
+    def signal_event(self, name: str, args: object) -> object:
+        if not isinstance(name, str):
+            raise InvalidCommit.at("name", "invalid-value", f"is of type {type(name).__name__}: give text")
+        if name in self._signals:
+            return self._signals[name].event(args)
+        given = arguments(args, InvalidCommit)
+        if isinstance(given, JsonArguments):
+            return self.event_codec.from_json("Signalled", encode_json({"signal": name, "args": given}))
+        return Signalled(name, dict(given))
+
+    def admit(self, id: str, accumulator: Run | None, encoded: EncodedEvents) -> None:
+        event, *others = encoded.events
+        which = f"{self.name} {id!r}"
+        if others:
+            raise InvalidCommit.at(
+                "events", "invalid-value", "a workflow's commit is one start or one signal"
+            )
+        if type(event) is self._start.event_class:
+            if accumulator is not None:
+                raise VersionConflict(f"{which} was started already: give each run an id of its own")
+        elif accumulator is None:
+            raise AggregateNotFound(f"there is no {which}: start it first")
+        elif accumulator.status != "running":
+            raise Rejected(f"{which} is {accumulator.status}, and takes no more signals", accumulator.status)
+        elif isinstance(event, Signalled) and event.signal != accumulator.receiving:
+            raise InvalidCommit.at("name", "unknown-value", self._unknown(event.signal, accumulator))
+
+    def apply(self, accumulator: Run | None, events: Sequence[Any]) -> Folded:
+        run = accumulator or Run(self.name, self.queries)
+        for event in events:
+            # Changed code may end a run before the last of the signals that were stored for it.
+            if run.status == "running":
+                self._deliver(run, event)
+        return Folded(run, RunState(run.status), False)
+
+    def _deliver(self, run: Run, event: Any) -> None:
+        body, given = self.event_codec.encode([event], lenient=True).bodies[0], self._inputs.get(type(event))
+        args = partial(_arguments, body.decode, body.json)
+        if given is not None and given.parameters.sensitive:
+            run.secrets.note(self._finder, body.json)
+        if given is None:
+            run.signal(event.signal, None, args)
+        elif given is self._start:
+            run.start(self._cls, args())
+        else:
+            run.signal(given.name, given.method, args)
+
+    def _unknown(self, name: str, run: Run) -> str:
+        taken = dict.fromkeys([*self._signals, *filter(None, [run.receiving])])
+        return (
+            f"{self.name} has no signal {name[:100]!r}, and this run is not waiting to receive one: "
+            f"it takes {', '.join(taken) or 'none'}"
+        )
+
+
+def _default(required: bool, value: Any) -> dict[str, Any]:
+    return {} if required else {"default_factory": lambda: value}
+
+
+def _arguments(decode: Callable[[bytes], Any], json: bytes) -> dict[str, Any]:
+    event = decode(json)
+    return event.args if isinstance(event, Signalled) else vars(event)

@@ -1,0 +1,91 @@
+"""A model's named queries."""
+
+import inspect
+import re
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from cachetools import LRUCache
+from msgspec import UNSET
+
+from wowquery.errors import ModelError
+from wowquery.model.markers import Sensitive
+from wowquery.model.parameters import Parameters, resolved
+from wowquery.model.replies import ReplyType
+
+_NAME = re.compile(r"(?!__)[\w.-]{1,100}")
+_KEPT = 256
+
+
+class NamedQuery(NamedTuple):
+    name: str
+    function: Callable[..., Any]
+    parameters: Parameters
+    reply: ReplyType
+    revealed: bool
+    takes_subject: bool
+    """Whether its first parameter is for the state, or for a workflow's `self`."""
+
+
+class NamedQueries:
+    """`sensitive` has the marks on the model's fields, by name."""
+
+    def __init__(self, model: str, sensitive: Mapping[str, Sensitive]) -> None:
+        self._model = model
+        self._sensitive = sensitive
+        # A run registers its queries again at each replay.
+        self._signatures = LRUCache[Any, tuple[Parameters, ReplyType]](_KEPT)
+        self._replies = LRUCache[Any, ReplyType](_KEPT)
+        self.by_name: dict[str, NamedQuery] = {}
+
+    def add(self, function: Callable[..., Any], name: str | None, revealed: bool, subject: str) -> None:
+        name = getattr(function, "__name__", "") if name is None else name
+        self._check(name, function, revealed)
+        self.by_name[name] = NamedQuery(
+            name, function, *self._signature(name, function, UNSET, subject), revealed, takes_subject=True
+        )
+
+    def of_run(self, name: str, function: Callable[..., Any], returns: Any, revealed: bool) -> NamedQuery:
+        """One that a run registers, which takes the caller's arguments alone."""
+        self._check(name, function, revealed)
+        code = getattr(inspect.unwrap(function), "__code__", None)
+        key = name, code, returns
+        if code is None or (signature := self._signatures.get(key)) is None:
+            signature = self._signatures[key] = self._signature(name, function, returns, None)
+        return NamedQuery(name, function, *signature, revealed, takes_subject=False)
+
+    def reply_type(self, annotation: Any) -> ReplyType:
+        """For a caller's `returns`."""
+        if (found := self._replies.get(annotation)) is None:
+            found = self._replies[annotation] = ReplyType(annotation, "returns", self._sensitive)
+        return found
+
+    def label(self, name: str) -> str:
+        return f"the query {name!r} of {self._model}"
+
+    def _check(self, name: object, function: object, revealed: object) -> None:
+        if not isinstance(name, str) or not _NAME.fullmatch(name):
+            raise ModelError(
+                f"{self._model}: {name!r} cannot name a query: give up to 100 letters, digits, _, - and ., "
+                "and leave names that start with __ to the built-in queries"
+            )
+        if name in self.by_name:
+            raise ModelError(f"{self._model} has two queries named {name!r}: rename one")
+        if not is_synchronous(function):
+            raise ModelError(f"{self.label(name)} must be a function that returns its reply, not async")
+        if type(revealed) is not bool:
+            raise ModelError(f"{self.label(name)}: revealed must be True or False")
+
+    def _signature(
+        self, name: str, function: Callable[..., Any], returns: Any, subject: str | None
+    ) -> tuple[Parameters, ReplyType]:
+        what = self.label(name)
+        if returns is UNSET:
+            returns = resolved(what, function, inspect.signature(function).return_annotation)
+        return Parameters(what, function, subject), ReplyType(returns, f"{name}.reply", self._sensitive)
+
+
+def is_synchronous(function: object) -> bool:
+    """Whether a call runs its body to the end."""
+    lazy = inspect.iscoroutinefunction, inspect.isasyncgenfunction, inspect.isgeneratorfunction
+    return callable(function) and not any(test(function) for test in lazy)
