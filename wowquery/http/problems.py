@@ -9,13 +9,11 @@ from uuid import uuid4
 
 from wowquery.errors import (
     MinVersionNotReached,
-    NotCaughtUp,
     PlaneClosed,
     QueryFailed,
     QueryTimeout,
     WowError,
 )
-from wowquery.feed.folding import Stopped
 from wowquery.http.replies import NO_SNIFF, NO_STORE, RETRY, Reply
 
 logger = logging.getLogger("wowquery.http")
@@ -69,9 +67,6 @@ def encoded(document: dict[str, Any]) -> bytes:
 def problem_document(error: Exception) -> dict[str, Any]:
     if not isinstance(error, WowError) or (error.status >= 500 and not isinstance(error, _HARMLESS)):
         return _withheld(error)
-    if isinstance(error, Stopped):
-        # Its own text names the commit that stopped it, which may be any tenant's.
-        error = NotCaughtUp("the model's follower has stopped: `wowquery status` says why")
     document = _document(error, str(error)) | {"violations": [asdict(each) for each in error.violations]}
     if isinstance(error, MinVersionNotReached):
         document["version"] = error.version
