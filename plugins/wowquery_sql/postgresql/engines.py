@@ -10,9 +10,18 @@ from sqlalchemy.ext.asyncio import AsyncEngine, create_async_engine
 
 from wowquery.spi import SettingsError
 
-# A plan that is kept for all values suits neither a large tenant beside a small one nor a table that was
-# empty a moment ago. Compiling a plan to machine code costs more than most of these queries do.
-_SESSION = "SET plan_cache_mode = force_custom_plan; SET jit = off"
+_SESSION = "; ".join(
+    [
+        # One plan for all values suits neither a small tenant beside a large one nor a table that grows.
+        "SET plan_cache_mode = force_custom_plan",
+        # Compiling a plan to machine code costs more than most of these queries do.
+        "SET jit = off",
+        # A machine that vanishes in the middle of an append would hold its model's lock for hours.
+        "SET tcp_keepalives_idle = 30",
+        "SET tcp_keepalives_interval = 10",
+        "SET tcp_keepalives_count = 3",
+    ]
+)
 
 _CONNECT_TIMEOUT = 10.0
 _STATEMENTS_KEPT = 512

@@ -4,7 +4,7 @@ import asyncpg
 from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 from sqlalchemy.exc import TimeoutError as PoolTimeout
 
-from wowquery.spi import QueryFailed, StorageFailed, StorageUnavailable
+from wowquery.spi import QueryFailed, QueryTimeout, StorageFailed, StorageUnavailable
 from wowquery_sql.dialect import Overflow
 
 FAULTS = (
@@ -50,6 +50,8 @@ def translated(error: Exception, store: str, *, query: bool = False) -> Exceptio
         return StorageFailed(f'{where}: {error.args[0]}: start once with wow.ddl = "auto" to create it')
     if state.startswith(_SET_UP):
         return StorageFailed(f"{where}: PostgreSQL refused: {error.args[0]}")
+    if query and isinstance(error, asyncpg.QueryCanceledError):
+        return QueryTimeout(f"{where}: PostgreSQL stopped the query: {error.args[0]}")
     if query and state == _OUT_OF_RANGE:
         return Overflow()
     reason = f"{kind}, SQLSTATE {state}" if state else kind

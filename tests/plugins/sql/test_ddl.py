@@ -1,4 +1,4 @@
-import asyncio
+import subprocess
 import sys
 from dataclasses import make_dataclass
 
@@ -78,14 +78,14 @@ async def test_a_prefix_that_leaves_no_room_is_refused(url):
 
 
 async def test_a_state_wider_than_a_table_with_long_names_that_differ_by_case_is_queried_whole(url):
-    names = [f"{'long' * 20}{letter}{number}" for letter in "aA" for number in range(1050)]
+    names = [f"{'long' * 20}{letter}{number}" for letter in "aA" for number in range(1010)]
     wide = make_dataclass("Wide", [(name, str) for name in names])
     model = AggregateType("shop.wide", state=wide, events=[wide], evolve=lambda _, event: event)
     async with plane_on(url, model) as plane:
         for id in "xy":
             await plane.append(model, id, [wide(*(f"{id * 18}{name[-5:]}" for name in names))])
         reader = plane.api.trusted().snapshots(model)
-        for name in names[0], names[1049], names[1050], names[-1]:
+        for name in names[0], names[1009], names[1010], names[-1]:
             field = F[f"state.{name}"]
             assert ids(await reader.list(field == f"{'y' * 18}{name[-5:]}")) == ["y"]
             assert ids(await reader.list(sort=[field.desc()])) == ["y", "x"]
@@ -104,36 +104,31 @@ async def test_a_rebuilt_generation_keeps_its_indexes_and_leaves_no_tables_behin
         assert await snapshots(plane).count() == 2
 
 
+# Forked, so that they need not each import everything and can start in the same instant.
 STARTER = """
-import asyncio, sys
+import asyncio, multiprocessing, sys
 from tests.plugins.sql.shop import plane_on, save
 import wowquery.wiring.start, wowquery_sql.postgresql, wowquery_sql.sqlite
 
-async def main():
+async def work():
+    together.wait()
     async with plane_on(sys.argv[1]) as plane:
         for _ in range(10):
             await save(plane, "shared")
 
-print(flush=True)
-sys.stdin.read()
-asyncio.run(main())
+forks = multiprocessing.get_context("fork")
+together = forks.Barrier(6)
+processes = [forks.Process(target=lambda: asyncio.run(work())) for _ in range(6)]
+for process in processes:
+    process.start()
+sys.exit(any([process.join() or process.exitcode for process in processes]))
 """
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("tables_exist", [False, True])
 async def test_many_processes_start_and_append_at_once(url, tables_exist, pytestconfig):
     if tables_exist:
         await (await plane_on(url, order_type()).open()).close()
-    pipes = {"stdin": asyncio.subprocess.PIPE, "stdout": asyncio.subprocess.PIPE}
-    command = sys.executable, "-c", STARTER, url
-    started = [
-        await asyncio.create_subprocess_exec(*command, cwd=pytestconfig.rootpath, **pipes) for _ in range(4)
-    ]
-    for process in started:
-        await process.stdout.readline()
-    for process in started:
-        process.stdin.close()
-    assert [await process.wait() for process in started] == [0] * 4
+    subprocess.run([sys.executable, "-c", STARTER, url], cwd=pytestconfig.rootpath, check=True)
     async with plane_on(url, ddl="validate") as plane:
-        assert (await snapshots(plane).get("shared")).version == 40
+        assert (await snapshots(plane).get("shared")).version == 60

@@ -17,7 +17,7 @@ from tests.plugins.sql.shop import (
     snapshots,
     tables,
 )
-from wowquery import SettingsError, StorageFailed, StorageUnavailable
+from wowquery import QueryTimeout, SettingsError, StorageFailed, StorageUnavailable
 from wowquery.spi import OutcomeUnknown, Pool
 
 
@@ -118,6 +118,14 @@ async def test_cancelling_a_read_stops_it_in_the_server_and_frees_its_connection
         reading.cancel()
         await eventually(lambda: running(postgres_url, "SELECT pg_sleep") == 0)
         assert await snapshots(plane).count() == 0
+
+
+async def test_a_query_that_the_server_stops_is_a_query_timeout(postgres_url):
+    async with plane_on(postgres_url) as plane:
+        with pytest.raises(QueryTimeout, match="stopped the query"):
+            await store(plane).database.fetch(
+                "SELECT pg_cancel_backend(pg_backend_pid()), pg_sleep(60)", (), False
+            )
 
 
 async def test_reads_leave_a_quarter_of_the_pool_to_appends(postgres_url):
