@@ -214,10 +214,17 @@ class QueryPlane:
 
     @outside_handlers
     async def rebuild(
-        self, model: AggregateRef, *, on_progress: Callable[[int, int], None] | None = None
+        self,
+        model: AggregateRef,
+        *,
+        reread: bool = False,
+        on_progress: Callable[[int, int], None] | None = None,
     ) -> None:
-        """Replay the log beside the live snapshots, then swap. `on_progress` gets a position and the head."""
-        await generations.rebuild(self._feed(model), on_progress)
+        """Replay the log beside the live snapshots, then swap. `on_progress` gets a position and the head.
+
+        A followed log is first copied again if its source was replaced, or if `reread`.
+        """
+        await generations.rebuild(self._feed(model), on_progress, reread=reread)
 
     @outside_handlers
     async def prune(self, model: AggregateRef) -> list[str]:

@@ -15,6 +15,7 @@ from wowquery.errors import (
 from wowquery.feed.sources.gaps import Gap, Gaps
 from wowquery.feed.sources.numbered import NumberedLog, NumberedSource
 from wowquery.feed.sources.postgres import PostgresGaps
+from wowquery.feed.sources.worker import Worker
 from wowquery.model.adopting import Adopter, is_storable
 from wowquery.model.codec import Encoded
 from wowquery.model.commits import AggregateKey, StoredCommit
@@ -178,6 +179,7 @@ __all__ = [
     "ValueType",
     "View",
     "Views",
+    "Worker",
     "WowError",
     "beyond",
     "fold",

@@ -11,7 +11,8 @@ UNRESOLVED: Final = object()
 
 def family(cls: type) -> Iterator[type]:
     yield cls
-    for subclass in cls.__subclasses__():
+    subclasses: list[type] = cls.__subclasses__()
+    for subclass in subclasses:
         yield from family(subclass)
 
 

@@ -1,8 +1,6 @@
 """An application's notification log, as a source."""
 
-import asyncio
 from collections.abc import AsyncIterator, Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -17,7 +15,7 @@ from eventsourcing.persistence import (
 )
 
 from wowquery import AggregateType, Committed, Source, StorageUnavailable
-from wowquery.spi import NumberedSource, PostgresGaps
+from wowquery.spi import NumberedSource, PostgresGaps, Worker
 from wowquery_eventsourcing.recorders import OwnRecorder, own_recorder
 from wowquery_eventsourcing.streams import Scoping, Streams
 
@@ -38,8 +36,7 @@ class Notifications:
         try:
             yield NumberedSource(log, log.gaps)
         finally:
-            log.close()
-            await asyncio.to_thread(own.close)
+            await log.close()
 
 
 class _Log:
@@ -48,14 +45,14 @@ class _Log:
     def __init__(self, name: str, own: OwnRecorder, streams: Callable[[], Streams]) -> None:
         self._name = name
         self._own = own
-        self._thread = ThreadPoolExecutor(1, "wowquery-eventsourcing")
+        self._worker = Worker("wowquery-eventsourcing")
         self._new_streams = streams
         self._streams, self._run = streams(), ""
         self.gaps = own.table and PostgresGaps(partial(self._call, own.fetch), *own.table, "notification_id")
         self._unchecked = self.gaps
 
-    def close(self) -> None:
-        self._thread.shutdown(wait=False, cancel_futures=True)
+    async def close(self) -> None:
+        await self._worker.stop(self._own.close)
 
     async def entries(self, low: int, high: int, limit: int) -> Sequence[Notification]:
         if self._unchecked is not None:
@@ -79,7 +76,7 @@ class _Log:
 
     async def _call(self, function: Callable[..., T], *arguments: object) -> T:
         try:
-            return await asyncio.get_running_loop().run_in_executor(self._thread, function, *arguments)
+            return await self._worker.call(function, *arguments)
         except (InterfaceError, OperationalError, ConnectionUnavailableError) as error:
             reason = str(error).partition("\n")[0]
             raise StorageUnavailable(f"the event store of {self._name} is unavailable: {reason}") from error

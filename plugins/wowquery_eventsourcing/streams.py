@@ -1,15 +1,15 @@
 """Works out whose each event is: of which class of aggregate, and of which tenant, owner and space."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from cachetools import LRUCache
-from eventsourcing.domain import CanInitAggregate, MetaAggregate
+from eventsourcing.domain import Aggregate, CanInitAggregate, MetaAggregate
 from eventsourcing.persistence import ApplicationRecorder, Mapper, Notification, StoredEvent
-from eventsourcing.utils import TopicError, resolve_topic
+from eventsourcing.utils import TopicError, get_topic, resolve_topic
 
-from wowquery import Committed, DecodeFailed, InvalidCommit, WowError
+from wowquery import Committed, DecodeFailed, InvalidCommit, Rescoped, WowError
 from wowquery_eventsourcing.annotations import family
 from wowquery_eventsourcing.codec import decoded
 from wowquery_eventsourcing.fold import Life, mutate
@@ -19,7 +19,7 @@ _AGGREGATES_KEPT = 10_000
 
 
 class Scoping(NamedTuple):
-    """The fields are named as the keywords of `Committed`."""
+    """The fields are named as the keywords of `Rescoped`."""
 
     tenant: Callable[[Any], Any] | None
     owner: Callable[[Any], Any] | None
@@ -45,7 +45,7 @@ class _Known:
 
 
 class Streams:
-    """It blocks, and is for one thread. The recorder is asked only about a stream that it has lost track of."""
+    """For one thread, which it blocks. The recorder is asked only about streams that it lost track of."""
 
     def __init__(
         self, recorder: ApplicationRecorder, mapper: Mapper[Any], aggregate_class: type, scoping: Scoping
@@ -66,11 +66,10 @@ class Streams:
             domain_event = decoded(self._mapper, event)
             time, version = domain_event.timestamp, event.originator_version - first + 1
             scope = self._scope(event, domain_event, first) if any(self._scoping) else {}
-            return Committed(domain_event.originator_id, [event], version=version, time=time, **scope)
+            return Rescoped(domain_event.originator_id, [event], version=version, time=time, **scope)
         except WowError as error:
-            raise DecodeFailed(
-                f"event {event.id} (id {str(event.originator_id)!r}, version {event.originator_version}): {error}"
-            ) from error
+            which = f"id {str(event.originator_id)!r}, version {event.originator_version}"
+            raise DecodeFailed(f"event {event.id} ({which}): {error}") from error
 
     def _first_version(self, event: StoredEvent) -> int | None:
         """Only a stream's first event names its class."""
@@ -84,18 +83,24 @@ class Streams:
 
     def _is_ours(self, first: StoredEvent) -> bool:
         """What is plainly another class's is not decoded, so that its faults cannot stop this model."""
-        outer = first.topic.rpartition(".")[0] if "." in first.topic.partition(":")[2] else None
-        holder = outer and _resolved(outer)
-        if self._covers(holder):
-            return True
-        if isinstance(holder, MetaAggregate) and not issubclass(self._class, holder):
-            return False
+        if "." in first.topic.partition(":")[2]:
+            outer = first.topic.rpartition(".")[0]
+            if self._names_ours(outer):
+                return True
+            holder = _resolved(outer)
+            if holder is None or (isinstance(holder, MetaAggregate) and not issubclass(self._class, holder)):
+                return False
         if _resolved(first.topic) is None:
-            # Its code has gone or has moved. If it may be ours, decoding it will say so.
-            return outer is None or any(outer.endswith(f":{cls.__name__}") for cls in family(self._class))
-        return _creates(first) and self._covers(_resolved(decoded(self._mapper, first).originator_topic))
+            # Its class has gone, but its fields still say whether it made an aggregate, and which.
+            first = replace(first, topic=get_topic(Aggregate.Created))
+        return _creates(first) and self._names_ours(
+            getattr(decoded(self._mapper, first), "originator_topic", "")
+        )
 
-    def _covers(self, cls: object) -> bool:
+    def _names_ours(self, topic: str) -> bool:
+        """A class that cannot be found may be ours under a former module, and then decoding will say so."""
+        if (cls := _resolved(topic)) is None:
+            return any(topic.endswith(f":{each.__qualname__}") for each in family(self._class))
         return isinstance(cls, type) and issubclass(cls, self._class)
 
     def _scope(self, event: StoredEvent, domain_event: Any, first: int) -> dict[str, Any]:
@@ -122,6 +127,6 @@ def _creates(event: StoredEvent) -> bool:
 
 def _resolved(topic: str) -> Any:
     try:
-        return resolve_topic(topic)
+        return resolve_topic(topic) if topic else None
     except TopicError:
         return None

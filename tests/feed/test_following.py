@@ -1,5 +1,6 @@
 import asyncio
-import shutil
+import sqlite3
+from contextlib import closing
 from datetime import timedelta
 
 import pytest
@@ -75,7 +76,8 @@ async def test_erasing_the_aggregate_that_stopped_a_follower_lets_it_go_on(tmp_p
 async def test_a_restored_log_is_noticed_and_a_rebuild_mends_the_copy(tmp_path, later):
     async with plane_on(tmp_path, copy=True) as plane:
         await deposit(plane, 1)
-    shutil.copy(tmp_path / "log.db", tmp_path / "backup.db")
+    with closing(sqlite3.connect(tmp_path / "log.db")) as log:
+        log.execute("VACUUM INTO ?", [str(tmp_path / "backup.db")])
     async with plane_on(tmp_path, copy=True) as plane:
         await deposit(plane, 2, 3)
         await balances(plane)

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import traceback
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from contextvars import Context
@@ -9,6 +10,14 @@ from contextvars import Context
 logger = logging.getLogger("wowquery.feed")
 
 _EAGER_INTERVAL = 0.01
+
+
+def log_stop(message: str, error: BaseException) -> None:
+    """With the place of the first cause, but not its text, which may quote a sensitive value."""
+    while error.__cause__ is not None:
+        error = error.__cause__
+    frames = "".join(traceback.format_tb(error.__traceback__))
+    logger.error("%s\n%s%s", message, frames, type(error).__name__)
 
 
 class Poll:

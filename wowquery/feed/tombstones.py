@@ -23,6 +23,6 @@ def lasting_tombstone(
 
 
 async def fates(transaction: Transaction, keys: Collection[AggregateKey]) -> dict[AggregateKey, str | None]:
-    """For those that have a lasting tombstone: the tenant that they went to, or `None` if they were erased."""
+    """For those with a lasting tombstone: the tenant that they went to, or `None` if they were erased."""
     found = await transaction.requests([(*key, _LASTING) for key in keys]) if keys else ()
     return {commit.key: commit.operator for commit in found if commit.is_tombstone}

@@ -89,7 +89,7 @@ def _fitted(value: Any, declared: Declared) -> Any:
     match declared.options[0]:
         case Leaf(classes=(EnumType() as enum, *_)):
             with suppress(ValueError):
-                return enum(value)  # type: ignore[call-overload]
+                return enum(value)
         case Many(cls=cls, element=element) if isinstance(value, _COLLECTIONS):
             with suppress(TypeError):
                 return cls([_fitted(each, element) for each in value])

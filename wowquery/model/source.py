@@ -2,13 +2,26 @@
 
 from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias, runtime_checkable
+
+from msgspec import UNSET, UnsetType
 
 from wowquery.errors import NotCaughtUp
 from wowquery.model.commits import Committed
+from wowquery.model.identifiers import Identifier
 
 Position: TypeAlias = Any
 """Any JSON value but null, which stands for the start."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Rescoped(Committed):
+    """A commit that may move its aggregate from another tenant. `None` takes its owner or space away."""
+
+    former_tenant: Identifier | UnsetType = UNSET
+    owner: Identifier | UnsetType | None = UNSET  # type: ignore[assignment]
+    space: Identifier | UnsetType | None = UNSET  # type: ignore[assignment]
 
 
 class SourceReplaced(NotCaughtUp):
@@ -29,7 +42,7 @@ class Source(Protocol):
         """Where the log ends now."""
 
     async def reached(self, position: Position, head: Position) -> bool:
-        """Whether all that was committed when `head` was taken has been read, for one who is at `position`."""
+        """Whether all that was committed when `head` was taken has been read by one at `position`."""
 
 
 @runtime_checkable
@@ -44,4 +57,4 @@ class Connector(Protocol):
     """Stands for a source that holds connections, so that each plane, in each process, has its own."""
 
     def connect(self, model: Any) -> AbstractAsyncContextManager[Source]:
-        """Given the `AggregateType`. It lasts until the plane closes, and should do no I/O until it is read."""
+        """Given the `AggregateType`. It lasts until the plane closes, and does no I/O until it is read."""

@@ -31,7 +31,7 @@ class PostgresServer:
         async with self._turn:
             try:
                 if self._connection is None:
-                    self._connection = await self._connect()
+                    await self._connect()
                     await self._check()
                 return await self._fetch(sql, parameters)
             except FAULTS as error:
@@ -42,9 +42,10 @@ class PostgresServer:
         if connection is not None:
             connection.terminate()
 
-    async def _connect(self) -> "asyncpg.Connection[Any]":
+    async def _connect(self) -> None:
         try:
-            return await asyncpg.connect(**connect_arguments(self._url), command_timeout=_STATEMENT_TIMEOUT)
+            arguments = connect_arguments(self._url)
+            self._connection = await asyncpg.connect(**arguments, command_timeout=_STATEMENT_TIMEOUT)
         except ValueError as error:
             if isinstance(error, OSError):
                 raise

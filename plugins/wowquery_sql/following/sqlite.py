@@ -1,6 +1,5 @@
 """Reads an application's SQLite file."""
 
-import asyncio
 import sqlite3
 from collections.abc import Collection, Sequence
 from contextlib import closing
@@ -11,10 +10,11 @@ import sqlalchemy as sa
 from sqlalchemy.dialects import sqlite
 
 from wowquery import ModelError, StorageUnavailable
-from wowquery.spi import Gap
+from wowquery.spi import Gap, Worker
 from wowquery_sql.bindings import Rows
-from wowquery_sql.sqlite.errors import is_locked, result_code
 from wowquery_sql.statements import Prepared, Values, operand
+
+_PASSING = tuple(f"SQLITE_{name}" for name in ("BUSY", "LOCKED", "PROTOCOL", "CANTOPEN", "IOERR"))
 
 
 class SqliteServer:
@@ -32,6 +32,7 @@ class SqliteServer:
             raise ModelError(f"the source {table} names no file: write sqlite:///path.db")
         self._file = Path(file).expanduser().absolute()
         self._uri = f"{self._file.as_uri()}?mode=ro"
+        self._worker = Worker("wowquery-table-source")
         self.gaps = self
         events = sa.table(table, sa.column(column), schema=schema)
         spans = sa.func.json_each(operand(0, sa.Text())).table_valued("value")
@@ -44,18 +45,15 @@ class SqliteServer:
 
     async def fetch(self, sql: str, parameters: Values) -> Rows:
         try:
-            return await asyncio.to_thread(self._fetch, sql, parameters)
+            return await self._worker.call(self._fetch, sql, parameters)
         except sqlite3.Error as error:
-            # sqlite3's own errors, which have no code, can quote a value.
-            message = f"{self._file}: {error if result_code(error) else 'a row holds text that is not UTF-8'}"
-            passing = is_locked(error) or result_code(error) in (
-                sqlite3.SQLITE_CANTOPEN,
-                sqlite3.SQLITE_IOERR,
-            )
-            raise (StorageUnavailable if passing else ModelError)(message) from None
+            # sqlite3's own errors, which have no name, can quote a value.
+            name = getattr(error, "sqlite_errorname", "")
+            message = f"{self._file}: {error if name else 'a row holds text that is not UTF-8'}"
+            raise (StorageUnavailable if name.startswith(_PASSING) else ModelError)(message) from None
 
     async def aclose(self) -> None:
-        """Nothing is kept open."""
+        await self._worker.stop()
 
     async def writers(self) -> Collection[str]:
         """One transaction writes at a time, so the numbers that SQLite gives are committed in order."""

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 import sqlalchemy as sa
 from msgspec import UNSET
 
-from wowquery import AggregateType, Committed, DecodeFailed, WowError
+from wowquery import AggregateType, Committed, DecodeFailed, Rescoped, WowError
 from wowquery.spi import NANOSECONDS_IN, Gaps
 from wowquery_sql.bindings import Rows
 from wowquery_sql.statements import Prepared, Values, operand
@@ -19,7 +19,7 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 class Server(Protocol):
-    """Raises `StorageUnavailable` if it cannot be reached, and any other `WowError` if the table does not fit."""
+    """Raises `StorageUnavailable` if it cannot be reached, and `ModelError` if the table does not fit."""
 
     @property
     def dialect(self) -> sa.Dialect: ...
@@ -55,7 +55,7 @@ class EventTable:
         self._server = server
         self._decode = declared.decode or model.event_codec.from_json
         names = [getattr(declared, field) for field in Row._fields[:-1]]
-        columns = (sa.column(name) for name in {*names, *declared.where} if name)
+        columns = (sa.ColumnClause[Any](name) for name in {*names, *declared.where} if name)
         table = sa.table(declared.table, *columns, schema=declared.schema)
         ours = (sa.cast(table.c[name], sa.Text) == str(value) for name, value in declared.where.items())
         selected = [table.c[name] if name else sa.null() for name in names]
@@ -87,7 +87,7 @@ class EventTable:
         declared = self._declared
         if type(row.version) is not int or row.version < declared.first_version:
             raise self._unfit(row, f"versions are whole numbers from first_version, {declared.first_version}")
-        return Committed(
+        return Rescoped(
             row.id,
             [self._event(row)],
             version=row.version - declared.first_version + 1,

@@ -54,6 +54,9 @@ async def rebuild(
     prune: Annotated[
         bool, typer.Option("--prune", help="Then drop the generations that nothing uses.")
     ] = False,
+    reread: Annotated[
+        bool, typer.Option("--reread", help="First copy a followed log again from its source.")
+    ] = False,
     format: options.FormatOption = None,
 ) -> None:
     """Replay the log beside the live snapshots, then swap them."""
@@ -62,7 +65,7 @@ async def rebuild(
     require_data(plane, models)
     try:
         async with plane:
-            done = [await _rebuild(plane, model.name, prune) for model in models]
+            done = [await _rebuild(plane, model.name, prune, reread) for model in models]
     except asyncio.CancelledError:
         interrupt = KeyboardInterrupt()
         interrupt.add_note("The live snapshots still answer. Run it again to go on from where it stopped.")
@@ -87,9 +90,11 @@ async def follow(context: typer.Context) -> None:
     tell("Stopped.")
 
 
-async def _rebuild(plane: QueryPlane, name: str, prune: bool) -> Rebuilt:
+async def _rebuild(plane: QueryPlane, name: str, prune: bool, reread: bool) -> Rebuilt:
     with progress(f"Rebuilding {name}", "commits") as advance:
-        await plane.rebuild(name, on_progress=lambda position, head: advance(position, head, position))
+        await plane.rebuild(
+            name, reread=reread, on_progress=lambda position, head: advance(position, head, position)
+        )
     pruned = await plane.prune(name) if prune else []
     return Rebuilt(name, (await plane.status())[name].commits, pruned)
 

@@ -10,7 +10,7 @@ from wowquery.errors import DecodeFailed, StorageUnavailable, WowError
 from wowquery.feed.backlog import BATCH
 from wowquery.feed.batch import unchanged
 from wowquery.feed.folding import Stopped
-from wowquery.feed.polling import logger
+from wowquery.feed.polling import log_stop
 from wowquery.feed.sources.bookmark import Bookmark
 from wowquery.feed.sources.copying import Copying, Unfit, arrival
 from wowquery.feed.sources.rereading import clear_some, start_afresh
@@ -36,6 +36,8 @@ class Copier:
         self._writer = writer
         self._turn = asyncio.Lock()
         self._reported: str | None = None
+        self._limit = BATCH
+        """Halved by each failure, which finds the commit at fault and stores all that came before it."""
 
     async def copy(self, go_on: Callable[[Bookmark, bool], Awaitable[bool]]) -> bool:
         """Copy all that the source holds now, and say whether it came to that. Raises `Stopped`.
@@ -43,27 +45,27 @@ class Copier:
         Before each batch, `go_on` gets the bookmark and whether another process stored the last one first.
         """
         head: Position = UNSET
-        limit, outrun = BATCH, False
+        outrun = False
         async with self._turn:
             while await go_on(bookmark := Bookmark.of(stored := (await self._log.head()).source), outrun):
                 if bookmark.clearing is not None:
                     await clear_some(self._writer)
                     continue
-                if bookmark.error is not None:
-                    limit = 1
+                limit, self._limit = self._limit, max(self._limit // 2, 1)
                 try:
                     if head is not UNSET and await self.reached(bookmark, head):
-                        return True
-                    taken = await self._take(stored, bookmark, limit)
-                    if taken == 0:
-                        return True
-                    head = await self.head() if head is UNSET else head
-                    limit, outrun = min(2 * limit, BATCH), taken is None
+                        taken: int | None = 0
+                    elif (taken := await self._take(stored, bookmark, limit)) != 0 and head is UNSET:
+                        head = await self.head()
                 except Unfit as unfit:
-                    # Halving finds the commit at fault, and stores all that came before it.
                     if limit == 1:
                         await self._stop(stored, bookmark, unfit)
-                    limit = max(limit // 2, 1)
+                    continue
+                self._limit, outrun = min(2 * limit, BATCH), taken is None
+                if taken == 0:
+                    return True
+                # Neither a source nor a store in memory ever suspends.
+                await asyncio.sleep(0)
         return False
 
     async def start_afresh(self) -> None:
@@ -121,7 +123,7 @@ class Copier:
                 head = Head(transaction.head.position, marked.encoded())
                 await transaction.commit((), head, unchanged(transaction.checkpoint))
         if error != self._reported:
-            logger.error("%s", error, exc_info=unfit.__cause__)
+            log_stop(error, unfit)
         self._reported = error
         raise Stopped(error) from unfit.__cause__
 

@@ -10,6 +10,7 @@ from wowquery.feed.batch import Batch
 from wowquery.feed.drafts import followed_draft, key_of
 from wowquery.model.aggregate import AggregateType
 from wowquery.model.commits import AggregateKey, Committed
+from wowquery.model.source import Rescoped
 
 
 class Unfit(Exception):
@@ -30,7 +31,7 @@ def arrival(model: AggregateType[Any], fixed_tenant: str | None, commit: Committ
         if type(commit.version) is not int or commit.version < 0 or (commit.erased and commit.events):
             raise InvalidCommit("versions are whole numbers that count from 1")
         key = key_of(model, fixed_tenant, commit.id, commit.tenant)
-        former = commit.former_tenant
+        former = commit.former_tenant if isinstance(commit, Rescoped) else UNSET
         return Arrival(
             commit, key, key if former is UNSET else key_of(model, fixed_tenant, commit.id, former)
         )

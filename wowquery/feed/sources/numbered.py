@@ -38,7 +38,7 @@ class _Place(TypedDict):
 
 
 class NumberedSource(Generic[E]):
-    """Without `gaps`, numbers are committed in order. `linger` keeps a gap open after its writers have ended."""
+    """Without `gaps`, numbers are committed in order. `linger` keeps a gap open without a writer."""
 
     def __init__(
         self, log: NumberedLog[E], gaps: Gaps | None = None, linger: timedelta = timedelta()
@@ -56,9 +56,11 @@ class NumberedSource(Generic[E]):
         new = await self._new(place, limit)
         late = await self._late(gaps, place, limit) if gaps else []
 
-        entries, places = [*late, *new][:limit], []
+        entries = [*late, *new][:limit]
+        places: list[_Place] = []
         for entry in late:
-            places.append(place := {**place, "gaps": without(place["gaps"], self._log.number(entry))})
+            place = {**place, "gaps": without(place["gaps"], self._log.number(entry))}
+            places.append(place)
         before = place["gaps"]
         place = {**place, "gaps": still_open(before, writers, time.time())}
         for entry in entries[len(late) :]:

@@ -1,0 +1,47 @@
+import sqlite3
+import sys
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+MODEL = """
+from tests.feed.accounts import accounts_with
+from wowquery_sql import TableSource
+
+accounts = accounts_with(source=TableSource("sqlite:///app.db", "events"))
+"""
+
+
+@pytest.fixture
+def app(monkeypatch):
+    Path("followed.py").write_text(MODEL)
+    monkeypatch.setenv("WOW_MODELS", "followed")
+    with closing(sqlite3.connect("app.db", isolation_level=None)) as app:
+        app.execute("CREATE TABLE events (position INTEGER PRIMARY KEY, aggregate_id, version, name, body)")
+        app.execute("""INSERT INTO events VALUES (1, 'a', 1, 'Deposited', '{"amount": 1}')""")
+        app.execute("""INSERT INTO events VALUES (2, 'a', 2, 'Deposited', '{"amount": 2}')""")
+        yield app
+    sys.modules.pop("followed", None)
+
+
+def balance(run):
+    return run("state", "bank.account", "a", "--strong").json["balance"]
+
+
+def test_status_shows_the_source_and_rebuild_copies_it(run, app):
+    assert "bank.account is 2 behind its source" in run("status", "--format", "table").out
+    assert run("rebuild").json[0]["commits"] == 2
+    app.execute("""UPDATE events SET body = '{"amount": 40}' WHERE position = 1""")
+    assert balance(run) == 3
+    assert run("rebuild", "--reread").status == 0
+    assert balance(run) == 42
+
+
+def test_a_restored_source_names_the_command_that_mends_it(run, app):
+    assert balance(run) == 3
+    app.execute("DELETE FROM events WHERE position = 2")
+    assert "`wowquery rebuild bank.account`" in run("state", "bank.account", "a", "--strong").refusal
+    assert "no longer has event 2" in run("status").json[0]["source"]["error"]
+    assert run("rebuild", "bank.account").status == 0
+    assert balance(run) == 1

@@ -1,0 +1,227 @@
+import sqlite3
+import threading
+from contextlib import closing
+from dataclasses import replace
+from decimal import Decimal
+from uuid import uuid4
+
+import psycopg
+import pytest
+from eventsourcing.application import EventSourcedLog
+from eventsourcing.persistence import IntegrityError
+
+from tests.feed.accounts import plane_on
+from tests.feed.sources.lists import NO_POLLS
+from tests.plugins.eventsourcing.shop import (
+    Customer,
+    LineState,
+    Logged,
+    Money,
+    Order,
+    OrderState,
+    RushOrder,
+    Shop,
+    Status,
+    Touched,
+    on_postgres,
+    on_sqlite,
+)
+from wowquery import Caller, F, InvalidCommit, NotCaughtUp
+from wowquery.testing import memory_plane
+from wowquery_eventsourcing import follow
+
+SCOPE = {"tenant": lambda order: order.shop, "owner": lambda order: order.buyer}
+
+
+def orders_of(app, **keywords):
+    return follow(app, Order, name="shop.order", state=OrderState, **keywords)
+
+
+def plane_of(model):
+    return memory_plane([model], overrides={"wow": {"query": NO_POLLS}})
+
+
+async def totals(plane, model):
+    return sorted(row.state.total for row in await plane.api.trusted().strong().snapshots(model).list())
+
+
+async def test_snapshots_history_and_events_are_those_of_the_application(shop):
+    orders = orders_of(shop)
+    async with plane_of(orders) as plane:
+        rows, events = plane.api.trusted().strong().snapshots(orders), plane.api.trusted().events(orders)
+        assert await rows.count() == 0
+        order = shop.place("x", "ann", "1.10", "2.20")
+        before_paying = order.modified_on
+        order.trigger_event(Order.Marked, status=Status.PAID, timestamp=before_paying.replace(year=2999))
+        shop.save(order)
+
+        row = await rows.first((F.state.status == Status.PAID) & (F.state.total == Decimal("3.30")))
+        assert (row.aggregate_id, row.version, row.last_event_time.year) == (str(order.id), 4, 2999)
+        assert (row.state.lines[1], row.state.phone) == (LineState("sku-2.20", Decimal("2.20")), "******1234")
+        assert (await rows.get(order.id, version=2)).state.notes == ["new", "sku-1.10"]
+        assert (await rows.get(order.id, at=before_paying)).state.status is Status.OPEN
+        assert await rows.get(order.id, version=99) is None
+
+        [placed], [added], _, [marked] = (entry.events for entry in await rows.history(order.id))
+        assert (placed.name, placed.body.notes, placed.body.phone) == (
+            "shop.order.Placed",
+            ["new"],
+            "******1234",
+        )
+        assert (vars(added.body), marked.body.status) == ({"sku": "sku-1.10"}, Status.PAID)
+        assert await events.count(F["events"].element_match(F["body.sku"] == "sku-2.20")) == 1
+        assert (await plane.api.of(Caller(tenant="(0)")).events(orders).first()).events[0].body is None
+        assert (await plane.status())[orders.name].stores[0].unkeyed == 0
+        with pytest.raises(InvalidCommit, match="follows another log"):
+            await plane.append(orders, order.id, [placed.body])
+
+
+async def test_only_streams_that_begin_with_the_class_or_a_subclass_are_followed(shop):
+    orders = orders_of(shop)
+    order, rush, customer = (
+        shop.place("x", "ann", "1"),
+        shop.place("x", "ann", "2", cls=RushOrder),
+        Customer("c"),
+    )
+    shop.save(customer)
+    async with plane_of(orders) as plane:
+        for each in (order, customer):
+            each.trigger_event(Touched, reason="why")
+        log = EventSourcedLog(shop.events, uuid4(), Logged)
+        shop.save(order, customer, log.trigger_event(order=order.id))
+        for topic in ("gone:Old.Created", "gone:Created"):
+            created = shop.mapper.to_stored_event(Customer("d").collect_events()[0])
+            shop.recorder.insert_events([replace(created, topic=topic)])
+        assert await totals(plane, orders) == [1, 2]
+        rows = plane.api.trusted().snapshots(orders)
+        assert [(await rows.get(each.id)).version for each in (order, rush)] == [3, 2]
+        [touched] = (await rows.history(order.id))[-1].events
+        assert (touched.name, touched.body) == ("shop.order.Touched", {})
+        assert (await plane.status())[orders.name].lag == 0
+
+
+async def test_an_event_that_returns_none_deletes(shop):
+    orders, order = orders_of(shop, **SCOPE), shop.place("x", "ann", "5")
+    order.trigger_event(Order.Discarded)
+    shop.save(order)
+    async with plane_of(orders) as plane:
+        assert await totals(plane, orders) == []
+        row = await plane.load(orders, order.id, tenant="x")
+        assert (row.deleted, row.state.total) == (True, 5)
+
+
+async def test_after_a_restart_an_aggregate_leaves_its_tenant_and_then_its_owner(shop, tmp_path):
+    orders, order = orders_of(shop, **SCOPE), shop.place("x", "ann", "1")
+
+    async def seen_by(**caller):
+        reader = plane.api.of(Caller(**caller)).strong()
+        rows = reader.snapshots(orders)
+        return await rows.count(), len(await rows.history(order.id)), await reader.events(orders).count()
+
+    async with plane_on(tmp_path, orders, query=NO_POLLS) as plane:
+        assert await seen_by(tenant="x", owner="ann") == (1, 2, 2)
+    order.transfer("y", "bob")
+    order.add("more", Money(Decimal(2)))
+    shop.save(order)
+    async with plane_on(tmp_path, orders, query=NO_POLLS) as plane:
+        assert await seen_by(tenant="x") == await seen_by(tenant="y", owner="ann") == (0, 0, 0)
+        assert await seen_by(tenant="y", owner="bob") == (1, 4, 4)
+        assert await totals(plane, orders) == [3]
+        order.transfer("y", None)
+        shop.save(order)
+        assert await seen_by(tenant="y", owner="bob") == (0, 0, 0)
+
+
+@pytest.mark.parametrize(
+    ("damage", "named"),
+    [
+        ({"state": b"{secret"}, r"event 3 .*version 3\): the mapper raised .*Order\.LineAdded"),
+        ({"topic": "gone:Order.Wrapped"}, r"event 3 .*gone:Order\.Wrapped"),
+        ({"topic": f"{Order.__module__}:Order.Marked"}, "version 3: applying Marked raised TypeError"),
+        ({"originator_version": 4}, "version 3 is missing"),
+    ],
+    ids=["body", "class", "fold", "version"],
+)
+async def test_a_bad_event_stops_it_and_is_named(shop, damage, named):
+    orders, order = orders_of(shop), shop.place("x", "ann", "1")
+    order.add("bad", Money(Decimal(2)))
+    shop.recorder.insert_events([replace(shop.mapper.to_stored_event(order.collect_events()[0]), **damage)])
+    shop.place()
+    async with plane_of(orders) as plane:
+        with pytest.raises(NotCaughtUp, match=named) as caught:
+            await totals(plane, orders)
+        assert "secret" not in str(caught.value)
+        assert (await plane.status())[orders.name].commits == 2
+
+
+@pytest.mark.parametrize("topic", ["moved:Order.Placed", "moved:Placed"])
+async def test_a_first_event_of_ours_whose_class_has_gone_is_not_passed_over(topic):
+    shop = Shop()
+    placed = shop.mapper.to_stored_event(Order("x", "ann", [], "555").collect_events()[0])
+    shop.recorder.insert_events([replace(placed, topic=topic)])
+    async with plane_of(orders := orders_of(shop)) as plane:
+        with pytest.raises(NotCaughtUp, match=topic):
+            await totals(plane, orders)
+
+
+async def test_the_application_is_read_off_the_loop_and_not_for_each_event(monkeypatch):
+    shop, calls = Shop(), []
+    for name in ("select_events", "select_notifications", "max_notification_id"):
+        method = getattr(shop.recorder, name)
+
+        def noting(*arguments, name=name, method=method, **keywords):
+            calls.append((name, threading.current_thread()))
+            return method(*arguments, **keywords)
+
+        monkeypatch.setattr(shop.recorder, name, noting)
+    orders, order = orders_of(shop, **SCOPE), shop.place()
+    async with plane_of(orders) as plane:
+        for total in range(1, 21):
+            order.add("a", Money(Decimal(1)))
+            shop.save(order)
+            assert await totals(plane, orders) == [total]
+    assert {name for name, _ in calls} == {"select_notifications", "max_notification_id"}
+    assert threading.current_thread() not in {thread for _, thread in calls}
+
+
+async def test_a_restore_that_reuses_ids_is_noticed_and_a_rebuild_mends_the_copy(tmp_path):
+    shop = Shop(on_sqlite(tmp_path / "shop.db"))
+    orders, order = orders_of(shop, **SCOPE), shop.place("x", "ann", "1")
+    with (
+        closing(sqlite3.connect(tmp_path / "shop.db")) as live,
+        closing(sqlite3.connect(":memory:")) as backup,
+    ):
+        live.backup(backup)
+        order.transfer("lost", "ann")
+        shop.save(order)
+        async with plane_of(orders) as plane:
+            assert await totals(plane, orders) == [1]
+            backup.backup(live)
+            order = shop.repository.get(order.id)
+            order.add("again", Money(Decimal(5)))
+            shop.save(order)
+            with pytest.raises(NotCaughtUp, match=r"event 3 is not the one.*`wowquery rebuild shop\.order`"):
+                await totals(plane, orders)
+            await plane.rebuild(orders)
+            [row] = await plane.api.trusted().snapshots(orders).list()
+            assert (row.tenant_id, row.state.total) == ("x", 6)
+
+
+async def test_on_postgresql_ids_may_be_lost_or_committed_late(postgres_url):
+    shop = Shop({**on_postgres(postgres_url), "POSTGRES_ENABLE_DB_FUNCTIONS": "y"})
+    orders, order = orders_of(shop), shop.place("x", "ann", "1")
+    async with plane_of(orders) as plane:
+        with pytest.raises(IntegrityError):
+            shop.recorder.insert_events(shop.recorder.select_events(order.id))
+        assert await totals(plane, orders) == [1]
+        order.add("late", Money(Decimal(10)))
+        late = shop.mapper.to_stored_event(order.collect_events()[0])
+        with psycopg.connect(postgres_url) as slow:
+            slow.execute("INSERT INTO shop_events VALUES (%s, %s, %s, %s)", list(vars(late).values()))
+            for placed in range(1, 4):
+                shop.place("x", "ann", "2")
+                assert await totals(plane, orders) == [1, *[2] * placed]
+        for _ in range(2):
+            assert await totals(plane, orders) == [2, 2, 2, 11]
+        assert (await plane.status())[orders.name].source.position["gaps"] == []
+    shop.close()

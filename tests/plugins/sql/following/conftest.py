@@ -1,0 +1,67 @@
+import json
+import sqlite3
+from contextlib import closing
+
+import psycopg
+import pytest
+
+from tests.feed.accounts import accounts_with
+from tests.feed.sources.lists import NO_POLLS
+from wowquery.testing import memory_plane
+from wowquery_sql import TableSource
+
+
+class Events:
+    """An application's table."""
+
+    def __init__(self, url):
+        self.url = url
+        self.is_sqlite = url.startswith("sqlite")
+        key, body = ("integer", "text") if self.is_sqlite else ("serial", "jsonb")
+        self.run(
+            f"CREATE TABLE events (position {key} PRIMARY KEY, aggregate_id text, version int, name text, "
+            f"body {body}, kind text, org text, holder text, at text)"
+        )
+
+    def connect(self):
+        return (
+            sqlite3.connect(self.url.removeprefix("sqlite:///"))
+            if self.is_sqlite
+            else psycopg.connect(self.url)
+        )
+
+    def run(self, sql, values=(), within=None):
+        sql = sql.replace("?", "?" if self.is_sqlite else "%s")
+        if within is not None:
+            within.execute(sql, values)
+            return
+        with closing(self.connect()) as connection:
+            connection.execute(sql, values)
+            connection.commit()
+
+    def add(self, id, version, amount=1, within=None, **columns):
+        row = {"aggregate_id": id, "version": version, "name": "Deposited"}
+        row |= {"body": json.dumps({"amount": amount}), **columns}
+        marks = ", ".join("?" * len(row))
+        self.run(f"INSERT INTO events ({', '.join(row)}) VALUES ({marks})", list(row.values()), within)
+
+    def follow(self, query=NO_POLLS, table="events", **keywords):
+        self.model = accounts_with(source=TableSource(self.url, table, **keywords))
+        return memory_plane([self.model], overrides={"wow": {"query": query}})
+
+
+@pytest.fixture(params=["sqlite", pytest.param("postgresql", marks=pytest.mark.server)])
+def events(request, tmp_path):
+    if request.param == "sqlite":
+        return Events(f"sqlite:///{tmp_path}/my app #1.db")
+    return Events(request.getfixturevalue("postgres_url"))
+
+
+@pytest.fixture
+def postgres_events(postgres_url):
+    return Events(postgres_url)
+
+
+@pytest.fixture
+def private_events(private_postgres):
+    return Events(private_postgres.url)

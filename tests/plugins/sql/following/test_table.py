@@ -1,0 +1,119 @@
+from datetime import UTC, datetime
+
+import pytest
+
+from tests.feed.accounts import Deposited, balances
+from wowquery import Caller, ModelError, NotCaughtUp
+from wowquery_sql import TableSource
+
+NOON = datetime(2025, 3, 1, 12, tzinfo=UTC)
+
+
+async def test_columns_give_the_scope_and_rows_of_other_kinds_are_passed_over(events):
+    events.add("a", 0, 5, kind="account", org="t", holder="ann", at="2025-03-01 12:00:00")
+    events.add("a", 1, 7, kind="account", org="t", holder="bob", at="2025-03-01T14:00:00+01:00")
+    events.add("a", 9, kind="invoice", name="Unheard")
+    events.add("a", 9, name="Unheard")
+    async with events.follow(
+        where={"kind": "account"}, first_version=0, tenant="org", owner="holder", time="at"
+    ) as plane:
+        rows = plane.api.of(Caller(tenant="t", owner="bob")).strong().snapshots(events.model)
+        row = await rows.get("a")
+        assert (row.version, row.state.balance) == (2, 12)
+        assert (row.first_event_time, row.last_event_time) == (NOON, NOON.replace(hour=13))
+        assert (await plane.status())[events.model.name].lag == 0
+        events.add("a", 2, kind="account", org="t", at="2025-03-02")
+        assert await rows.get("a") is None
+
+
+async def test_names_are_quoted_and_a_function_may_decode(events):
+    events.run(
+        'CREATE TABLE "Odd ""log" ("order" int, "Id" int, version int, name text, body text, at bigint)'
+    )
+    events.run("INSERT INTO \"Odd \"\"log\" VALUES (7, 42, 1, 'in', '5', 1740830400000)")
+    async with events.follow(
+        table='Odd "log',
+        position="order",
+        id="Id",
+        time="at",
+        time_unit="milliseconds",
+        decode=lambda name, body: Deposited(int(body)),
+    ) as plane:
+        assert await balances(plane, events.model) == {"42": 5}
+        assert (await plane.load(events.model, 42)).last_event_time == NOON
+
+
+@pytest.mark.parametrize(
+    ("column", "bad", "good"),
+    [("name", "Unheard", "Deposited"), ("body", '{"amount": "secret"}', '{"amount": 1}'), ("version", 0, 2)],
+)
+async def test_a_row_that_cannot_be_decoded_is_named_and_never_skipped(events, column, bad, good):
+    events.add("a", 1)
+    events.add("a", 2)
+    events.add("b", 1)
+    events.run(f"UPDATE events SET {column} = ? WHERE position = 2", [bad])
+    async with events.follow() as plane:
+        with pytest.raises(NotCaughtUp, match=r"row 2 of events \(\w+, id 'a'") as caught:
+            await balances(plane, events.model)
+        assert "secret" not in str(caught.value)
+        status = (await plane.status())[events.model.name]
+        assert (status.commits, status.lag) == (1, 2)
+        events.run(f"UPDATE events SET {column} = ? WHERE position = 2", [good])
+        assert await balances(plane, events.model) == {"a": 2, "b": 1}
+
+
+async def test_a_row_without_a_tenant_goes_to_none(events):
+    events.add("a", 1)
+    async with events.follow(tenant="org") as plane:
+        with pytest.raises(NotCaughtUp, match="id 'a', version 1: tenant: is None"):
+            await balances(plane, events.model)
+
+
+@pytest.mark.parametrize("keywords", [{"table": "mistyped"}, {"body": "mistyped"}, {"position": "mistyped"}])
+async def test_a_mistyped_name_is_reported(events, keywords):
+    async with events.follow(**keywords) as plane:
+        with pytest.raises(NotCaughtUp, match="mistyped"):
+            await plane.api.trusted().snapshots(events.model).count()
+
+
+def test_a_url_of_another_database_is_refused_and_no_password_is_shown():
+    with pytest.raises(ModelError, match="url must be"):
+        TableSource("mysql://db/app", "events")
+    assert "hunter2" not in repr(TableSource("postgresql+psycopg://me:hunter2@db/app", "events"))
+
+
+@pytest.mark.parametrize("later", [0, 1, 3], ids=["shorter", "as long", "longer"])
+async def test_a_restored_table_is_noticed_and_a_rebuild_mends_the_copy(events, later):
+    events.add("a", 1)
+    events.add("lost", 1)
+    async with events.follow() as plane:
+        await balances(plane, events.model)
+        events.run("DELETE FROM events WHERE position = 2")
+        for version in range(2, 2 + later):
+            events.add("a", version, position=version)
+        with pytest.raises(NotCaughtUp, match=r"event 2.*`wowquery rebuild bank\.account`"):
+            await balances(plane, events.model)
+        await plane.rebuild(events.model)
+        assert await balances(plane, events.model) == {"a": 1 + later}
+
+
+async def test_a_number_that_the_application_gives_late_is_found(events):
+    events.add("b", 1, position=5)
+    async with events.follow() as plane:
+        assert await balances(plane, events.model) == {"b": 1}
+        events.add("a", 1, position=3)
+        events.add("a", 2, position=6)
+        assert await balances(plane, events.model) == {"a": 2, "b": 1}
+        events.add("c", 1, position=1)
+        assert await balances(plane, events.model) == {"a": 2, "b": 1, "c": 1}
+
+
+async def test_a_long_table_that_is_all_gaps_keeps_its_position_small(events):
+    with events.connect() as connection:
+        for number in range(1, 1201):
+            events.add("a", number, 0, within=connection, position=number * 50)
+    connection.close()
+    async with events.follow() as plane:
+        assert (await plane.load(events.model, "a")).version == 1200
+        await balances(plane, events.model)
+        assert len((await plane.status())[events.model.name].source.position["gaps"]) == 256
