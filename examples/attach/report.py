@@ -21,7 +21,8 @@ print(f"{page.total} can sit:", ", ".join(row.state.name for row in page.items))
 
 month = F.first_event_time.date_histogram("month", "month")
 for row in north.aggregate(group_by=[month], metrics=[F.state.fees.sum("fees")]):
-    print(f"Fees of the dogs that joined in {row['month']:%B %Y}: {row['fees']:.2f}")
+    joined = datetime.fromtimestamp(row["month"] / 1000, UTC)
+    print(f"Fees of the dogs that joined in {joined:%B %Y}: {row['fees']:.2f}")
 
 print("Fido at version 2:", north.get(fido, version=2).state.tricks)
 print("Fido now:", north.get(fido, at=datetime.now(UTC)).state.tricks)

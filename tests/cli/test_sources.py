@@ -26,7 +26,9 @@ def app(monkeypatch):
 
 
 def balance(run):
-    return run("state", "bank.account", "a", "--strong").json["balance"]
+    return run("state", "bank.account", "a", "--strong", "--at", "2999-01-01T00:00:00Z").json["state"][
+        "balance"
+    ]
 
 
 def test_status_shows_the_source_and_rebuild_copies_it(run, app):

@@ -108,7 +108,10 @@ class Transaction(Protocol):
         """All of an aggregate's commits by version, its tombstone first if it has one."""
 
     async def requests(self, wanted: Collection[tuple[str, str, str]]) -> Sequence[StoredCommit]:
-        """The commits that have these (tenant, id, request id)."""
+        """The commits that have these (tenant, id, request id), tombstones too.
+
+        In a log that is a copy, several commits may have one of them. Any one of those will do.
+        """
 
     async def commit(self, commits: Sequence[StoredCommit], head: Head, changes: Changes) -> None:
         """Store all three durably, or nothing; `OutcomeUnknown` if the store was lost meanwhile.

@@ -48,7 +48,7 @@ class NumberedSource(Generic[E]):
         self._linger = linger.total_seconds()
 
     async def read(self, after: Position | None, limit: int) -> Sequence[tuple[Committed | None, Position]]:
-        place = _place(after)
+        place: _Place = _place(after)
         gaps = self._gaps if place["gaps"] else None
         # The order matters. A writer that had ended by the first look has its entry seen by the third, and
         # whatever an entry of the second follows from was committed before it, so the third sees that too.
