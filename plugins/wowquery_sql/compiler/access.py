@@ -40,6 +40,10 @@ def pins(condition: Condition) -> dict[Steps, int]:
     }
 
 
+def names_tenants(relation: Relation, condition: Condition) -> bool:
+    return isinstance(condition, Compare | In) and condition.field == relation.tenant
+
+
 def looked_up(relation: Relation, condition: Condition) -> bool:
     """Whether an index of words, lists or maps names the rows."""
     return any(

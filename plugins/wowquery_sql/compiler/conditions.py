@@ -1,7 +1,7 @@
 """Conditions as SQL predicates, which are true exactly where the condition holds."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import islice
 from typing import Any, assert_never
@@ -25,7 +25,7 @@ from wowquery.spi import (
     TextMatch,
 )
 from wowquery_sql.bindings import Binding, Codec, Fields, Sql
-from wowquery_sql.compiler.access import conjuncts, looked_up, pins, ranged
+from wowquery_sql.compiler.access import conjuncts, looked_up, names_tenants, pins, ranged
 from wowquery_sql.compiler.compilation import Compilation
 from wowquery_sql.compiler.contains_all import ContainsAll, gathered
 from wowquery_sql.compiler.expressions import Expressions
@@ -44,19 +44,21 @@ COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
 }
 
 
-def record_filter(compilation: Compilation, where: Condition) -> list[Sql]:
-    """The terms of a statement's WHERE."""
+def record_filter(
+    compilation: Compilation, where: Condition, unindexed: Sequence[Condition] = ()
+) -> list[Sql]:
+    """The terms of a statement's WHERE. `unindexed` are the parts that must not choose the index."""
     relation, conditions = compilation.relation, Conditions(compilation, compilation.relation)
     tenant = pins(where).get(relation.tenant.steps) if relation.tenant else None
-    by_lookup = looked_up(relation, where)
+    if looked_up(relation, where):
+        unindexed = [part for part in conjuncts(where) if names_tenants(relation, part)]
     terms = []
     for part in gathered(list(conjuncts(where))):
-        if isinstance(part, SnapshotMatches) and tenant is not None:
+        if isinstance(part, SnapshotMatches):
             terms.append(conditions.snapshot_matches(part.condition, tenant))
-        elif by_lookup and isinstance(part, Compare | In) and part.field == relation.tenant:
-            terms.append(compilation.dialect.unindexed(conditions.translate(part)))
         else:
-            terms.append(conditions.translate(part))
+            term = conditions.translate(part)
+            terms.append(compilation.dialect.unindexed(term) if part in unindexed else term)
     lookups = (found for found in map(relation.candidates, conjuncts(where)) if found is not None)
     return [*_bundled(sa.and_, terms), *islice(lookups, _MOST_LOOKUPS)]
 

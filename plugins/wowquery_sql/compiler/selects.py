@@ -7,14 +7,13 @@ import sqlalchemy as sa
 from wowquery.spi import AllOf, Condition, Field, Order, Select, Tally
 from wowquery_sql.bindings import Binding, Query, Sql
 from wowquery_sql.compiler import keyset
-from wowquery_sql.compiler.access import conjuncts, in_index_order, looked_up, ranged, rivals
+from wowquery_sql.compiler.access import conjuncts, in_index_order, looked_up, names_tenants, ranged, rivals
 from wowquery_sql.compiler.compilation import Compilation
 from wowquery_sql.compiler.conditions import record_filter
 from wowquery_sql.compiler.tenants import (
     all_tenants,
     filter_in_all_tenants,
     in_all_tenants,
-    names_tenants,
     spans_tenants,
     tenant_column,
 )
@@ -67,30 +66,35 @@ class _Selection:
         return query if select.offset is None else query.offset(row_count(select.offset))
 
     def _unlimited(self) -> Query:
-        relation, where, order = self._relation, self._select.where, self._select.order
-        terms, ranges = self._filter()
+        compilation, relation, order = self._compilation, self._relation, self._select.order
+        where, ranges = self._keyset()
+        terms = record_filter(compilation, where)
         ordered, spanning = in_index_order(relation, where, order), spans_tenants(relation, where)
         by_tenant = bool(order) and order[0].field == relation.tenant
         if spanning and not by_tenant and (ordered or ranged(relation, where)):
             return self._tenant_by_tenant([*terms, *_any(ranges)])
         if ordered and order and ranges and not looked_up(relation, where):
-            parts = [self._head(self._sorted(self._carried).where(*terms, *each)) for each in ranges]
-            blind = spanning or not self._compilation.dialect.has_statistics
+            blind = spanning or not compilation.dialect.has_statistics
             if blind and (others := rivals(relation, where, order)):
-                return self._merged(self._hedged(parts, others, terms, ranges))
-            if len(parts) > 1:
-                return self._merged(parts)
+                return self._merged(self._hedged(where, others, ranges))
+            if len(ranges) > 1:
+                return self._merged(self._walks(terms, ranges))
+        if self._select.after is None:
+            terms += in_all_tenants(compilation, where)
         return self._sorted(self._columns).where(*terms, *_any(ranges))
 
-    def _filter(self) -> tuple[list[Sql], list[list[Sql]]]:
+    def _keyset(self) -> tuple[Condition, list[list[Sql]]]:
+        """The filter, and the ranges that come after the last row."""
         select, compilation = self._select, self._compilation
         if select.after is None:
-            return record_filter(compilation, select.where), [[]]
-        marks = list(zip(select.order, select.after, strict=True))
-        where = select.where
+            return select.where, [[]]
+        where, marks = select.where, list(zip(select.order, select.after, strict=True))
         if compilation.quick and marks:
             where, marks[0] = keyset.without_passed_bounds(compilation, where, marks[0])
-        return record_filter(compilation, where), list(keyset.ranges(compilation, marks))
+        return where, list(keyset.ranges(compilation, marks))
+
+    def _walks(self, terms: list[Sql], ranges: list[list[Sql]]) -> list[Query]:
+        return [self._head(self._sorted(self._carried).where(*terms, *each)) for each in ranges]
 
     def _sorted(self, columns: Sequence[Sql], without: Field | None = None) -> Query:
         order = [
@@ -116,21 +120,20 @@ class _Selection:
         order = map(self._term, merged[width:], self._select.order, self._keys)
         return sa.select(*merged[:width]).order_by(*order)
 
-    def _hedged(
-        self, walks: Sequence[Query], others: Sequence[Condition], terms: list[Sql], ranges: list[list[Sql]]
-    ) -> list[Query]:
+    def _hedged(self, where: Condition, others: Sequence[Condition], ranges: list[list[Sql]]) -> list[Query]:
         """Walking an index in order suits many matches, and sorting them suits few. A short count decides."""
-        compilation, relation, where = self._compilation, self._relation, self._select.where
+        compilation, relation = self._compilation, self._relation
         unindexed = compilation.dialect.unindexed
         tenants = [part for part in conjuncts(where) if names_tenants(relation, part)]
         counted = filter_in_all_tenants(compilation, AllOf((*tenants, *others)))
         probe = sa.select(inline(1)).select_from(relation.source).where(*counted)
-        many = sa.select(probe.limit(inline(1)).offset(inline(_FEW)).exists().label("many")).cte()
+        many = sa.select(probe.limit(inline(1)).offset(inline(_FEW)).exists().label("many")).cte().c.many
 
         order = map(self._term, (unindexed(key.sql) for key in self._keys), self._select.order, self._keys)
         sort = sa.select(*self._carried).select_from(relation.source).order_by(*order)
-        sort = sort.where(*terms, *in_all_tenants(compilation, where), *map(unindexed, _any(ranges)))
-        return [_only_if(~many.c.many, self._head(sort)), *(_only_if(many.c.many, walk) for walk in walks)]
+        sort = sort.where(*filter_in_all_tenants(compilation, where), *map(unindexed, _any(ranges)))
+        walks = self._walks(record_filter(compilation, where, unindexed=others), ranges)
+        return [_only_if(~many, self._head(sort)), *(_only_if(many, walk) for walk in walks)]
 
     def _tenant_by_tenant(self, terms: list[Sql]) -> Query:
         relation, tenants = self._relation, all_tenants(self._relation)

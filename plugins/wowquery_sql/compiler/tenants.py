@@ -2,9 +2,9 @@
 
 import sqlalchemy as sa
 
-from wowquery.spi import Compare, Condition, In
+from wowquery.spi import Condition
 from wowquery_sql.bindings import Relation, Sql
-from wowquery_sql.compiler.access import conjuncts, looked_up, ranged
+from wowquery_sql.compiler.access import conjuncts, looked_up, names_tenants, ranged
 from wowquery_sql.compiler.compilation import Compilation
 from wowquery_sql.compiler.conditions import record_filter
 
@@ -14,10 +14,6 @@ def spans_tenants(relation: Relation, where: Condition) -> bool:
     if relation.tenant is None or relation.row_id is None or looked_up(relation, where):
         return False
     return not any(names_tenants(relation, part) for part in conjuncts(where))
-
-
-def names_tenants(relation: Relation, condition: Condition) -> bool:
-    return isinstance(condition, Compare | In) and condition.field == relation.tenant
 
 
 def tenant_column(relation: Relation) -> Sql:

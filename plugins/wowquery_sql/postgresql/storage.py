@@ -121,6 +121,9 @@ class PostgresStorage(Storage):
         wanted = operand(probe.slot, _TEXTS, lambda keys: list(map(holding, keys if probe.many else [keys])))
         return _member(table.c.document, path).bool_op("@>")(sa.any_(sa.cast(wanted, ARRAY(JSONB))))
 
+    def analysis(self, table: str, columns: Iterable[str]) -> list[str]:
+        return [f"ANALYZE (SKIP_LOCKED) {self.quoted(table)} ({', '.join(map(self.quoted, columns))})"]
+
     def _index(self, terms: Sequence[Sql], **options: Any) -> Build:
         return lambda name, in_use: [
             self.ddl(sa.schema.CreateIndex(sa.Index(name, *terms, postgresql_concurrently=in_use, **options)))

@@ -3,14 +3,13 @@
 import asyncio
 import sqlite3
 from collections.abc import Callable, Sequence
-from concurrent.futures import Executor
 from contextlib import suppress
 from time import perf_counter
 from typing import Any, Self, TypeVar, cast
 
 from sqlalchemy import Engine, PoolProxiedConnection
 
-from wowquery.spi import StorageUnavailable, fold
+from wowquery.spi import StorageUnavailable, Worker, fold
 from wowquery_sql.bindings import Rows
 from wowquery_sql.sqlite.forks import FORKS
 from wowquery_sql.sqlite.numbers import FUNCTIONS
@@ -37,12 +36,11 @@ class Connection:
         self._engine = engine
         self._settings = settings
         self._pooled: PoolProxiedConnection | None = None
+        self._worker: Worker | None = None
         self._deadline = 0.0
 
     def claim(self) -> Self:
-        with FORKS.lock:
-            self.in_use = True
-            FORKS.connected.add(self)
+        self._mark_in_use()
         if self._pooled is None:
             try:
                 self._connect()
@@ -57,13 +55,20 @@ class Connection:
 
     __enter__, __exit__ = claim, release
 
-    def close(self) -> None:
-        with FORKS.lock:
+    async def close(self) -> None:
+        self._mark_in_use()
+        if self._worker is None:
             self.disconnect()
+        else:
+            await self._worker.call(self.disconnect)
+            await self._worker.stop()
 
     def disconnect(self) -> None:
         pooled, self._pooled = self._pooled, None
         if pooled is not None:
+            # The last connection to close writes the WAL back, unless an interrupt is still pending on it.
+            with suppress(sqlite3.Error):
+                self.fetch("SELECT 1")
             pooled.invalidate()
         FORKS.connected.discard(self)
 
@@ -85,8 +90,10 @@ class Connection:
         finally:
             driver.set_progress_handler(None, 0)
 
-    def start(self, threads: Executor, work: Callable[[], T]) -> asyncio.Future[T]:
-        future = asyncio.get_running_loop().run_in_executor(threads, work)
+    def start(self, work: Callable[[], T]) -> asyncio.Future[T]:
+        """On the connection's own thread."""
+        self._worker = self._worker or Worker("wowquery-sqlite")
+        future = asyncio.ensure_future(self._worker.call(work))
         # Nobody waits for work that was interrupted.
         future.add_done_callback(lambda done: done.cancelled() or done.exception())
         return future
@@ -100,12 +107,19 @@ class Connection:
             raise
 
     def interrupt(self, work: asyncio.Future[Any]) -> None:
-        if not work.done():
+        # A loop that is shut down cancels the future, and its thread goes on.
+        if not work.done() or work.cancelled():
             with FORKS.lock, suppress(sqlite3.ProgrammingError):
                 if self._pooled is not None:
                     self.driver.interrupt()
+        if not work.done():
             # An interrupt is lost if the statement has not begun.
             work.get_loop().call_later(_INTERRUPT_AGAIN, self.interrupt, work)
+
+    def _mark_in_use(self) -> None:
+        with FORKS.lock:
+            self.in_use = True
+            FORKS.connected.add(self)
 
     def _connect(self) -> None:
         if self.file in FORKS.inherited:

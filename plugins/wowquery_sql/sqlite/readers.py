@@ -3,7 +3,6 @@
 import asyncio
 import sqlite3
 import time
-from concurrent.futures import ThreadPoolExecutor
 from time import perf_counter
 from typing import Any
 
@@ -24,7 +23,6 @@ class Readers:
     def __init__(self, engine: Engine, most: int) -> None:
         self._engine = engine
         self._on_loop = Connection(engine, _ON_LOOP)
-        self._threads = ThreadPoolExecutor(most, "wowquery-sqlite-read")
         self._room = asyncio.Semaphore(most)
         self._idle: list[Connection] = []
         self._working: dict[asyncio.Future[Any], Connection] = {}
@@ -57,8 +55,7 @@ class Readers:
         if self._working:
             await asyncio.wait(self._working)
         for connection in (self._on_loop, *self._idle):
-            connection.close()
-        self._threads.shutdown()
+            await connection.close()
 
     async def _on_thread(self, sql: str, parameters: Values) -> Rows | None:
         self._slow[sql] = None
@@ -75,7 +72,7 @@ class Readers:
                 started = perf_counter()
                 return connection.fetch(sql, parameters), perf_counter() - started
 
-        work = connection.start(self._threads, timed)
+        work = connection.start(timed)
         self._working[work] = connection
         work.add_done_callback(self._free)
         rows, seconds = await connection.finish(work)

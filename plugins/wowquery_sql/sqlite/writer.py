@@ -4,7 +4,6 @@ import asyncio
 import random
 import sqlite3
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
 from functools import lru_cache
 from itertools import chain
@@ -47,7 +46,6 @@ class Writer:
         """What the current session has spent in the store."""
         self._connection = Connection(engine, _SETTINGS)
         self._translate = translate
-        self._thread = ThreadPoolExecutor(1, "wowquery-sqlite-write")
         self._turn = asyncio.Lock()
         self._work: asyncio.Future[Any] | None = None
         self._in_wal_mode = False
@@ -94,9 +92,7 @@ class Writer:
     async def close(self) -> None:
         async with self._turn:
             self._closed = True
-            # The last connection to close writes the WAL back.
-            await asyncio.get_running_loop().run_in_executor(self._thread, self._connection.close)
-            self._thread.shutdown()
+            await self._connection.close()
 
     async def _begin(self) -> None:
         """Polls, as SQLite's own wait does, but without holding a thread that cannot be cancelled."""
@@ -118,7 +114,8 @@ class Writer:
 
     def _end(self) -> None:
         try:
-            if self._connection.in_use:
+            # If the loop's shutdown cancelled the work, its thread may be half-way: closing rolls it back.
+            if self._connection.in_use and not (self._work and self._work.cancelled()):
                 self._connection.driver.rollback()
         finally:
             self._work = None
@@ -126,7 +123,7 @@ class Writer:
             self._turn.release()
 
     async def _on_thread(self, work: Callable[[], T]) -> T:
-        self._work = started = self._connection.start(self._thread, work)
+        self._work = started = self._connection.start(work)
         return await self._connection.finish(started)
 
     def _write(self, statements: Sequence[Command], erases: bool) -> None:

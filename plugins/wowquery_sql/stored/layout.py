@@ -67,6 +67,9 @@ class Layout:
         columns.append([row.record for row in rows])
         return Batch(self._insert, columns)
 
+    def analysis(self) -> list[str]:
+        return self.storage.analysis(self.table.name, (column.name for column in self._columns.values()))
+
     def _column(self, steps: tuple[str, ...], scalar: Scalar) -> _Column:
         long = scalar.type == "text" and steps not in IDENTIFIERS and self.storage.index_bytes is not None
         return _Column(column_name(steps), self.storage.codec(scalar.type), long)

@@ -112,7 +112,8 @@ class SqlTransaction:
             log.registry.head_batch(log.model, head),
             log.registry.checkpoint_batch(view.generation, self.checkpoint, changes),
         ]
-        await self._session.commit(removals, batches, erases=bool(removals))
+        commands = removals + view.analysis(self.checkpoint, changes)
+        await self._session.commit(commands, batches, erases=bool(removals))
 
     async def _erasing(self, keys: Collection[AggregateKey]) -> list[Command]:
         log = self._log

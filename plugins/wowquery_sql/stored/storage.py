@@ -1,7 +1,7 @@
 """What the stored format asks of a server, beyond its dialect."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, TypeAlias
 
@@ -89,6 +89,10 @@ class Storage(ABC):
 
     def scrub(self, table: str, companions: Collection[str]) -> list[str]:
         """What takes deleted rows' traces out of a table's indexes."""
+        return []
+
+    def analysis(self, table: str, columns: Iterable[str]) -> list[str]:
+        """What gives the planner statistics of these columns, if it uses any."""
         return []
 
     def quoted(self, name: str) -> str:

@@ -17,6 +17,8 @@ from wowquery_sql.stored.registry import Registry, checkpoint_from, text_operand
 from wowquery_sql.stored.relation import StoredRelation
 from wowquery_sql.text import escape, unescape
 
+_BULK = 200
+
 
 class SqlView:
     def __init__(
@@ -67,12 +69,21 @@ class SqlView:
                 return False
             batches.append(self._registry.checkpoint_batch(self.generation, checkpoint, changes))
             removals = await self.removals(session, changes.erased)
-            await session.commit(removals, batches, erases=bool(removals))
+            await session.commit(
+                removals + self.analysis(checkpoint, changes), batches, erases=bool(removals)
+            )
         return True
 
     def row_batches(self, changes: Changes) -> list[Batch]:
         tables = (self._snapshots, changes.snapshots), (self._events, changes.events)
         return [layout.batch(rows) for layout, rows in tables if rows]
+
+    def analysis(self, before: Checkpoint, changes: Changes) -> list[Command]:
+        """A bulk load outruns autovacuum, so it takes statistics itself each time it has grown 16-fold."""
+        grown = changes.position.bit_length() // 4 > before.position.bit_length() // 4
+        if not (grown and before.position and len(changes.events) >= _BULK):
+            return []
+        return [Command(sql) for layout in (self._snapshots, self._events) for sql in layout.analysis()]
 
     async def removals(self, session: Session, keys: Collection[AggregateKey]) -> list[Command]:
         return await erasure.from_generation(self._registry, session, *self._name, keys) if keys else []

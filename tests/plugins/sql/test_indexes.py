@@ -81,7 +81,7 @@ class Meter:
         steps, connection = [], Connection(create_engine(self.url), ()).claim()
         connection.driver.set_progress_handler(lambda: steps.append(1), 10)
         connection.fetch(sql, parameters)
-        connection.close()
+        await connection.close()
         return len(steps)
 
 
@@ -161,6 +161,7 @@ async def test_a_query_over_all_tenants_uses_the_indexes(meter):
     assert await meter.share(reader.list(TYPICAL, sort=[S.total.desc()], limit=5)) < 0.1
     assert await meter.share(reader.list(sort=[S.rank.desc()], limit=5)) < 0.1
     assert await meter.share(reader.count(S.rank > 5)) < 0.1
+    assert await meter.share(meter.plane.api.trusted().events(orders).list(F.aggregate_id == "00077")) < 0.1
     assert ids(await reader.list(TYPICAL, sort=[S.total.desc()], limit=2)) == ["04049", "04046"]
 
 

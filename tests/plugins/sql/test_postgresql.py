@@ -7,12 +7,14 @@ from sqlalchemy import create_engine, text
 from sqlalchemy.ext.asyncio import create_async_engine
 
 from tests.plugins.sql.shop import (
+    Order,
     eventually,
     execute,
     ids,
     order_type,
     plane_on,
     save,
+    save_all,
     snapshot_table,
     snapshots,
     tables,
@@ -126,6 +128,15 @@ async def test_a_query_that_the_server_stops_is_a_query_timeout(postgres_url):
             await store(plane).database.fetch(
                 "SELECT pg_cancel_backend(pg_backend_pid()), pg_sleep(60)", (), False
             )
+
+
+async def test_a_bulk_load_leaves_the_planner_statistics(postgres_url):
+    async with plane_on(postgres_url, order_type()) as plane:
+        await save_all(plane, dict.fromkeys(range(3000), Order()))
+    table = snapshot_table(postgres_url)
+    assert execute(
+        postgres_url, f"SELECT analyze_count FROM pg_stat_user_tables WHERE relname = '{table}'"
+    ) == [(1,)]
 
 
 async def test_reads_leave_a_quarter_of_the_pool_to_appends(postgres_url):

@@ -8,7 +8,7 @@ from contextlib import closing, nullcontext, suppress
 import pytest
 from sqlalchemy import create_engine
 
-from tests.plugins.sql.shop import execute, ids, order_type, orders, plane_on, save, snapshots
+from tests.plugins.sql.shop import eventually, execute, ids, order_type, orders, plane_on, save, snapshots
 from wowquery import SettingsError, StorageFailed, StorageUnavailable
 
 ENDLESS = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) SELECT count(*) FROM n"
@@ -93,7 +93,21 @@ async def test_a_long_read_holds_up_no_append_and_ends_when_the_store_closes(sql
         assert not reading.done()
     await asyncio.wait([reading])
     assert reading.exception() is not None
-    assert not [thread for thread in threading.enumerate() if thread.name.startswith("wowquery-sqlite")]
+    await eventually(lambda: all(thread.name != "wowquery-sqlite" for thread in threading.enumerate()))
+
+
+async def test_closing_writes_the_wal_back_even_just_after_a_cancelled_write(tmp_path, sqlite_url):
+    async with plane_on(sqlite_url) as plane:
+        await save(plane, "a")
+        async with database(plane).session() as session:
+            committing = asyncio.create_task(session.commit([("UPDATE wow_format SET version = 1", ())]))
+            for _ in range(3):
+                await asyncio.sleep(0)
+            # Blocks the loop, so that the interrupt comes when the thread has finished.
+            execute(sqlite_url, "BEGIN IMMEDIATE")
+            committing.cancel()
+            await asyncio.wait([committing])
+    assert [path.name for path in tmp_path.iterdir()] == ["shop.db"]
 
 
 async def test_a_tight_loop_of_reads_lets_other_tasks_run(sqlite_url):
