@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 
-from wowquery.feed.folding import Stopped, mark_of
+from wowquery.feed.folding import Stopped, mark_of, restored
 from wowquery.model.commits import StoredCommit
 from wowquery.stores.values import Checkpoint, Head
 
@@ -32,7 +32,4 @@ async def backlog(
 
 
 def _replaced(model: str, sign: str) -> Stopped:
-    return Stopped(
-        f"the log of {model} {sign}, up to which its snapshots were built, so it was restored or "
-        f"renumbered: run `wowquery rebuild {model}`"
-    )
+    return Stopped(f"the log of {model} {sign}, up to which its snapshots were built, {restored(model)}")

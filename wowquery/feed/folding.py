@@ -19,6 +19,16 @@ History: TypeAlias = Callable[[AggregateKey], Awaitable[Sequence[StoredCommit]]]
 class Stopped(NotCaughtUp):
     """A log cannot be followed any further."""
 
+    def withheld(self, model: str) -> "Stopped":
+        """For a caller, since the text may name any tenant's commit."""
+        if str(self).endswith(sentence := restored(model)):
+            return Stopped(f"{model} has stopped: the log that it follows is not the same, {sentence}")
+        return Stopped(f"the follower of {model} has stopped: `wowquery status` says why")
+
+
+def restored(model: str) -> str:
+    return f"so it was restored or renumbered: run `wowquery rebuild {model}`"
+
 
 def mark_of(commit: StoredCommit) -> str:
     identity = repr((commit.tenant, commit.id, commit.version, commit.time))

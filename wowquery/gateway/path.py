@@ -96,11 +96,10 @@ class ReadPath:
         wait = self.wait or access.budget.timeout.total_seconds()
         try:
             await served.followed.feed.require(served.followed.follower, strong, access.stale, wait)
-        except Stopped:
+        except Stopped as error:
             if access.caller is None:
                 raise
-            # Its text names the commit that stopped it, which may be any tenant's.
-            raise Stopped(f"the follower of {served.name} has stopped: `wowquery status` says why") from None
+            raise error.withheld(served.name) from None
 
     async def _rows(self, kind: str, served: Served, planned: RowsPlan, lowering: Lowering) -> Answer:
         total, access, more, count = planned.total, lowering.access, False, 0

@@ -9,7 +9,7 @@ from msgspec import UNSET
 from wowquery.errors import DecodeFailed, StorageUnavailable, WowError
 from wowquery.feed.backlog import BATCH
 from wowquery.feed.batch import unchanged
-from wowquery.feed.folding import Stopped
+from wowquery.feed.folding import Stopped, restored
 from wowquery.feed.polling import log_stop
 from wowquery.feed.sources.bookmark import Bookmark
 from wowquery.feed.sources.copying import Copying, Unfit, arrival
@@ -113,7 +113,7 @@ class Copier:
         name, replaced = self._model.name, isinstance(unfit.__cause__, SourceReplaced)
         error = f"{name} stopped following its source: {unfit}".encode(errors="backslashreplace").decode()
         if replaced:
-            error += f", so it was restored or renumbered: run `wowquery rebuild {name}`"
+            error += f", {restored(name)}"
         # Processes that fail in different words must not keep writing over each other.
         if bookmark.error is None or error not in (bookmark.error, self._reported):
             async with self._writer.locked() as transaction:
