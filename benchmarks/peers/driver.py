@@ -60,11 +60,12 @@ async def on_postgres(url: str, workload: Workload) -> AsyncIterator[Read]:
 
 
 def _statement(table: str, workload: Workload) -> str:
+    """The order is that of the index, nulls included, or PostgreSQL would sort every match."""
     key, rank = (column_name(("state", name)) for name in (workload.key, workload.rank))
     return f"""
         SELECT record FROM {table}
         WHERE tenant_id = $1 AND {key} = $2 AND {rank} BETWEEN $3 AND $4 AND deleted = 0
-        ORDER BY {rank}, aggregate_id LIMIT $5
+        ORDER BY {rank} NULLS FIRST, aggregate_id LIMIT $5
     """
 
 

@@ -1,6 +1,7 @@
 """The same page from the largest and the smallest data."""
 
 from collections.abc import AsyncIterator
+from functools import partial
 from itertools import cycle
 from typing import Any
 
@@ -22,7 +23,7 @@ def _largest(data: Data) -> Ranks[Any]:
 
 
 def _indexed_page(product: Product, data: Data) -> Side[int]:
-    windows, side = data.windows(), timed(lambda window: product.rows(window, 20), len)
+    windows, side = data.windows(), timed(partial(product.rows, size=20), len)
     return lambda _: side(next(windows))
 
 

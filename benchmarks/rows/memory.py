@@ -17,9 +17,10 @@ import psutil
 
 from benchmarks.results import UNDER_LIMIT, Result, megabytes
 from benchmarks.rows.family import Bench, Family
-from benchmarks.serving import HOST, ROOT, serving
+from benchmarks.serving import ROOT, serving
 from benchmarks.timing import Medians, agree
 from benchmarks.workloads.orders import LARGEST_TENANT, ORDERS, commits, number_of, orders
+from tests.servers.processes import HOST
 
 T = TypeVar("T")
 

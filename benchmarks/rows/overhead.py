@@ -23,7 +23,7 @@ _DRIVERS = {Sqlite.name: driver.on_sqlite, Postgres.name: driver.on_postgres}
 
 
 def _bare(read: driver.Read, data: Data, size: int) -> Side[Window]:
-    side = timed(lambda window: read(window, size), contents)
+    side: Side[Window] = timed(lambda window: read(window, size), contents)
     return lambda window: side(driver.as_stored(window, data.url))
 
 
