@@ -10,7 +10,9 @@ from benchmarks.workloads.workload import Workload
 from wowquery import AggregateType, BlockingPlane, Caller, F, Filter, QueryPlane, Sort, load_settings
 
 
-def plane_on(url: str, *models: AggregateType[Any], cached: bool = False, **query: object) -> QueryPlane:
+def plane_on(
+    url: str, *models: AggregateType[Any] | type, cached: bool = False, **query: object
+) -> QueryPlane:
     """With the default settings, but that no count is cached unless asked."""
     wow = {"stores": {"main": {"url": url}}, "query": {"count-cache": {"enabled": cached}, **query}}
     return QueryPlane(models, settings=load_settings([], environ={}, overrides={"wow": wow}))

@@ -2,6 +2,7 @@
 
 from benchmarks.rows import (
     appends,
+    asking,
     blocking,
     counts,
     flood,
@@ -29,6 +30,7 @@ FAMILIES = {
     "append": appends.CONCURRENT,
     "append-all": appends.BULK,
     "strong": following.STRONG,
+    "ask": asking.HELD,
     "flood": flood.FLOOD,
     "import-time": start.IMPORT,
     "memory": memory.MEMORY,

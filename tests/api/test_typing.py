@@ -26,6 +26,10 @@ def evolve(order: Order | None, event: Placed) -> Order:
 orders = AggregateType("shop.order", state=Order, events=[Placed], evolve=evolve)
 prices = Dataset("shop.price", row=Placed, table="prices", shared=True)
 
+@orders.query
+def doubled(order: Order) -> int:
+    return 2 * order.total
+
 async def read(api: QueryApi) -> None:
     mine = api.of(Caller(tenant="acme")).strong().snapshots(orders)
     assert_type(await mine.first(F.state.total > 1, sort=[F.state.total.desc()]), Snapshot[Order] | None)
@@ -45,6 +49,12 @@ async def read(api: QueryApi) -> None:
     assert_type(await trusted.events(orders).list(), list[EventRecord])
     assert_type(await trusted.dataset(prices).list(), list[Placed])
 
+    assert_type(await trusted.ask(orders, "o", "doubled", returns=int), int)
+    assert_type(await trusted.ask(Placed, "o", "doubled", {"a": 1}, returns=list[Order]), list[Order])
+    assert_type(await trusted.ask(orders, "o", "doubled"), Any)
+    assert_type(doubled(Order(1)), int)
+
+    await trusted.ask(orders, "o", "doubled", reject="closed")  # type: ignore[call-overload]
     (await mine.list())[0].state.totl  # type: ignore[attr-defined]
     await mine.paged(total="all")  # type: ignore[arg-type]
     await trusted.events(orders).get("o")  # type: ignore[attr-defined]

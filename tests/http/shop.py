@@ -50,6 +50,13 @@ class Visit:
 notes = AggregateType(
     "desk.note", state=Note, events=[Written], evolve=lambda _, event: event.note, expose_events=True
 )
+
+
+@notes.query(revealed=True)
+def whole(note: Note, like: Note | None = None) -> Note:
+    return note
+
+
 visits = Dataset(
     "shop.visit", row=Visit, table="visits", store="legacy", identity="id", tenant="tenant", owner="owner"
 )

@@ -50,6 +50,7 @@ ATTEMPTS = {
         "mine",
     ),
     ("GET", "/{model}/{id}/state/trace"): (parameters("from=2", "limit=1"), "mine"),
+    ("POST", "/{model}/{id}/ask/{name}"): ([{}, {"json": {}}, {"json": {"like": {"text": "x"}}}], "mine"),
     ("GET", "/wow/dataset"): (parameters(), "shop.visit"),
     ("GET", "/wow/openapi"): (parameters(), "shop.order"),
 }
@@ -66,7 +67,9 @@ async def answers(route, headers, scopes=SCOPES):
             await plane.append(orders, name, [PhoneChanged(PHONE)], **scope)
             await plane.append(notes, name, [Written(Note(name, [Note(name, secret=PIN)]))], **scope)
         paths = [
-            route.path.format(model=model, id=id) for model in MODELS.get(route.kind, [""]) for id in SCOPES
+            route.path.format(model=model, id=id, name="whole")
+            for model in MODELS.get(route.kind, [""])
+            for id in SCOPES
         ]
         attempts, _ = ATTEMPTS[route.method, route.path]
         return [

@@ -106,8 +106,9 @@ async def test_every_answer_is_as_the_document_says(app, reveal):
             for method, operation in operations.items():
                 schema = operation["responses"]["200"]["content"]["application/json"]["schema"]
                 projected = [{**LIST, "projection": {"include": ["state.lines.sku"]}}] * (path == QUERY)
-                for body in KINDS + projected if method == "post" else [None]:
-                    response = await client.request(method, path.format(id="0"), json=body)
+                name = "whole" if path.startswith("/desk/") else "__query_types"
+                for body in KINDS + projected if path.endswith("/query") and method == "post" else [None]:
+                    response = await client.request(method, path.format(id="0", name=name), json=body)
                     assert response.status_code == 200, response.text
                     validator(document, schema).validate(response.json())
 

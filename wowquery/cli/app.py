@@ -13,7 +13,7 @@ import typer
 from typer.core import TyperGroup
 
 from wowquery.cli import serve
-from wowquery.cli.commands import demo, explain, followers, imports, query, settings, state
+from wowquery.cli.commands import demo, explain, followers, handlers, imports, query, settings, state
 from wowquery.cli.mistakes import reported
 from wowquery.cli.project import Project
 
@@ -23,6 +23,9 @@ COMMANDS: dict[str, Callable[..., Any]] = {
     "query": query.query,
     "explain": explain.explain,
     "state": state.state,
+    "ask": handlers.ask,
+    "start": handlers.start,
+    "signal": handlers.signal,
     "import": imports.import_,
     "config": settings.config,
     "wiring": settings.wiring,

@@ -142,7 +142,7 @@ class Question(msgspec.Struct):
 
     async def _record(self) -> bytes:
         if (record := await self.read.latest()) is None:
-            raise AggregateNotFound(f"there is no {self.served.name} {self.read.key[1]!r}")
+            raise AggregateNotFound(f"there is no {self.served.name} of that id")
         return record
 
     def _bind(self, query: NamedQuery) -> dict[str, Any]:

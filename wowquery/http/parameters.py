@@ -24,6 +24,9 @@ class Parameters:
             elif near := get_close_matches(name[:40].lower(), known, 1, 0.8):
                 raise MalformedQuery.at(name[:40], "unknown-property", f"is no parameter: write {near[0]}")
 
+    def text(self, name: str) -> str | None:
+        return self._values.get(name)
+
     def number(self, name: str, least: int) -> int | None:
         text = self._values.get(name)
         if text is None:

@@ -12,6 +12,7 @@ from wowquery.errors import (
     PlaneClosed,
     QueryFailed,
     QueryTimeout,
+    Rejected,
     WowError,
 )
 from wowquery.http.replies import NO_SNIFF, NO_STORE, RETRY, Reply
@@ -70,6 +71,8 @@ def problem_document(error: Exception) -> dict[str, Any]:
     document = _document(error, str(error)) | {"violations": [asdict(each) for each in error.violations]}
     if isinstance(error, MinVersionNotReached):
         document["version"] = error.version
+    if isinstance(error, Rejected):
+        document["runStatus"] = error.run_status
     return document
 
 

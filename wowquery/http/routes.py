@@ -9,10 +9,11 @@ from urllib.parse import quote
 from msgspec import json
 
 from wowquery.errors import NotFound
-from wowquery.http import queries, states
+from wowquery.http import asking, queries, states
 from wowquery.http.events import Source
 from wowquery.http.exchange import Exchange
 from wowquery.http.openapi import operations
+from wowquery.http.openapi.asking import ask
 from wowquery.http.openapi.document import Described, document
 from wowquery.http.problems import MethodNotAllowed
 from wowquery.http.replies import Reply, tagged
@@ -52,6 +53,7 @@ ROUTES = (
     *_query_routes("/wow/dataset/{model}", "dataset"),
     Route("GET", "/{model}/{id}/state", "snapshot", operations.state, states.state),
     Route("GET", "/{model}/{id}/state/trace", "snapshot", operations.trace, states.trace),
+    Route("POST", "/{model}/{id}/ask/{name}", "snapshot", ask, asking.ask),
     Route("GET", "/wow/dataset", None, operations.datasets, queries.datasets),
     Route("GET", "/wow/openapi", None, operations.openapi, openapi),
 )

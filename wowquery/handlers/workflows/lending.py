@@ -55,7 +55,7 @@ class Loan:
         try:
             current = await self._read.advanced(copy, self._record)
             if current is None:
-                raise AggregateNotFound(f"there is no {self._name[0]} {self._read.key[1]!r}")
+                raise AggregateNotFound(f"there is no {self._name[0]} of that id")
         except BaseException:
             self._end()
             raise

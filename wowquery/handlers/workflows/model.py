@@ -13,7 +13,7 @@ from wowquery.model.aggregate import AggregateType
 from wowquery.model.events import EncodedEvents
 from wowquery.model.fold import Folded
 from wowquery.model.markers import Index
-from wowquery.model.masks import sensitive_names
+from wowquery.model.masks import Masking, sensitive_names
 from wowquery.model.named import NamedQueries
 from wowquery.model.parameters import JsonArguments, Parameters, arguments
 from wowquery.model.writing import encode_json
@@ -66,7 +66,8 @@ class WorkflowType(AggregateType[RunState]):
         self.fold = self
         self.guards_bodies = not self.expose_events
         self.queries = NamedQueries(name, sensitive_names(self.events.body))
-        self._finder = SecretFinder(self.events.body)
+        has_secrets = Masking(revealed=False).touches(self.events.body)
+        self._finder = SecretFinder(self.events.body) if has_secrets else None
 
     def start_event(self, args: object) -> object:
         return self._start.event(args)
@@ -109,7 +110,7 @@ class WorkflowType(AggregateType[RunState]):
     def _deliver(self, run: Run, event: Any) -> None:
         body, given = self.event_codec.encode([event], lenient=True).bodies[0], self._inputs.get(type(event))
         args = partial(_arguments, body.decode, body.json)
-        if given is not None and given.parameters.sensitive:
+        if self._finder is not None:
             run.secrets.note(self._finder, body.json)
         if given is None:
             run.signal(event.signal, None, args)

@@ -13,7 +13,7 @@ _PROBLEMS = {
     401: "The request is not authenticated.",
     403: "The caller may not read in this scope.",
     404: "It is missing, or hidden from the caller.",
-    409: "The store has not reached the version or the write that was asked for.",
+    409: "The store has not reached the version or the write that was asked for, or a run is closed.",
     413: "The body is over `wow.http.max-body-size`.",
     415: "The body is not JSON.",
     429: "The store is busy.",
@@ -66,6 +66,7 @@ _PROBLEM = closed(type=TEXT, title=TEXT, status=WHOLE, detail=TEXT, code=TEXT, v
 _PROBLEM["properties"] |= {
     "instance": TEXT | {"description": "Names the entry in the server's log that has the cause."},
     "version": WHOLE | {"description": "The current one, if `minVersion` was not reached."},
+    "runStatus": TEXT | {"description": "That of a run that `reject` refused."},
 }
 _LEVEL = {"fields": array(reference("FieldDescriptor")), "elements": array(reference("ElementsDescriptor"))}
 SCHEMAS = {

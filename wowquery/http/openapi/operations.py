@@ -7,12 +7,12 @@ from wowquery.http.openapi.components import SWITCH, TEXT, WHOLE, answer, array,
 from wowquery.http.openapi.records import Json, Records, closed, reference
 
 _VERSION = {"type": "integer", "minimum": 1}
-_ID = parameter("path", "id", "The aggregate's id, percent-encoded.", TEXT | {"minLength": 1})
+ID = parameter("path", "id", "The aggregate's id, percent-encoded.", TEXT | {"minLength": 1})
 _KNOWN = parameter("header", "If-None-Match", "The `ETag` of an earlier answer.")
 _TAG = {"ETag": header("For `If-None-Match`.") | {"required": True}}
 _UNCHANGED = {"304": {"description": "It has not changed.", "headers": _TAG}}
 _TRUNCATED = {"Wow-Truncated": header("`true` if the default list size cut the answer short.")}
-_READING = 409, 429, 504
+READING = 409, 429, 504
 
 
 class Subject(NamedTuple):
@@ -46,7 +46,7 @@ def query(subject: Subject) -> Json:
         "summary": "Run a query",
         "parameters": [parameter("header", "Last-Event-ID", "Resumes a stream after this row.")],
         "requestBody": {"required": True, "content": {"application/json": body}},
-        "responses": {"200": answered, **problems(413, 415, *_READING)},
+        "responses": {"200": answered, **problems(413, 415, *READING)},
     }
 
 
@@ -55,9 +55,9 @@ def descriptor(_: Subject) -> Json:
 
 
 def state(subject: Subject) -> Json:
-    operation = _tagged("Read one aggregate", subject.record(), *_READING)
+    operation = _tagged("Read one aggregate", subject.record(), *READING)
     operation["parameters"] += [
-        _ID,
+        ID,
         parameter("query", "version", "As it was at this version.", _VERSION),
         parameter("query", "at", "As it was at this time: RFC 3339, or epoch milliseconds."),
         parameter("query", "minVersion", "The latest, once it has reached this version.", _VERSION),
@@ -72,12 +72,12 @@ def trace(subject: Subject) -> Json:
     return {
         "summary": "Read one aggregate's history",
         "parameters": [
-            _ID,
+            ID,
             parameter("query", "from", "The first version.", _VERSION),
             parameter("query", "to", "The last version.", _VERSION),
             parameter("query", "limit", "The most commits.", WHOLE),
         ],
-        "responses": {"200": answered, **problems(*_READING)},
+        "responses": {"200": answered, **problems(*READING)},
     }
 
 

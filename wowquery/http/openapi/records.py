@@ -57,6 +57,16 @@ class Records:
         properties = {name: record["properties"][name] for name in names}
         return {"type": "object", "properties": properties, "required": list(names)}
 
+    def value(self, shape: Shape, name: str) -> Json:
+        """A reply, as the caller gets it."""
+        return self._schema(shape, name, None, False)
+
+    def argument(self, shape: Shape, name: str) -> Json:
+        """What the caller sends, which nothing masks."""
+        plain = Records(revealed=True)
+        plain.schemas, plain._masking = self.schemas, _NoMasking(revealed=True)
+        return plain.value(shape, name)
+
     def _schema(self, shape: Shape, name: str, above: Sensitive | None, projected: bool) -> Json:
         mark = self._masking.mark(shape, above)
         match shape:
@@ -96,6 +106,11 @@ class Records:
                 "required": [it for it, each in members if not (each.optional or projected)],
             }
         return reference(self._names[key])
+
+
+class _NoMasking(Masking):
+    def mark(self, shape: Shape, above: Sensitive | None = None) -> None:
+        return None
 
 
 def _visible(served: Served) -> Object:

@@ -1,0 +1,117 @@
+"""`wowquery ask`, `start` and `signal`."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Annotated, cast
+
+import msgspec
+import typer
+
+from wowquery.cli import options
+from wowquery.cli.output import Format, as_table, encoded, write, write_json
+from wowquery.cli.project import Project, aggregate_named, require_data
+from wowquery.errors import AggregateNotFound
+from wowquery.handlers.arguments import json_arguments
+from wowquery.model.commits import Receipt
+from wowquery.plane import CommitOptions
+
+Id = Annotated[str, typer.Argument(metavar="ID", help="The id of the aggregate or run.")]
+Arguments = Annotated[
+    str,
+    typer.Argument(
+        metavar="[ARGS]", help="A JSON object by name, @FILE, or - for standard input.", show_default=False
+    ),
+]
+Tenant = Annotated[str | None, typer.Option(metavar="NAME", help="Its tenant.")]
+RequestId = Annotated[str | None, typer.Option(metavar="ID", help="Makes it safe to run the command again.")]
+Operator = Annotated[str | None, typer.Option(metavar="NAME", help="Who did it.")]
+
+
+async def ask(
+    context: typer.Context,
+    name: options.ModelName,
+    id: Id,
+    query: Annotated[str, typer.Argument(metavar="QUERY", help="Its name. __query_types lists them.")],
+    args: Arguments = "{}",
+    tenant: Tenant = None,
+    reject: Annotated[
+        str | None, typer.Option(metavar="WHEN", help="not-open, or not-completed-cleanly.")
+    ] = None,
+    strong: options.Strong = False,
+    unbounded: options.Unbounded = False,
+    format: options.FormatOption = None,
+) -> None:
+    """Ask an aggregate or a workflow's run a named query."""
+    plane, given = Project.of(context).plane(), json_arguments(options.read_json(args))
+    model = aggregate_named(plane, name)
+    require_data(plane, [model])
+    async with plane:
+        access = options.trusted(plane.gateway, tenant, strong, unbounded)
+        with _hinting(tenant):
+            reply = await plane.container.asker().question(model, id, query, given, access).json(reject)
+    if as_table(format) and reply.startswith(b'"'):
+        write(msgspec.json.decode(reply).removesuffix("\n").encode() + b"\n")
+    else:
+        write_json(reply)
+
+
+async def start(
+    context: typer.Context,
+    name: options.ModelName,
+    id: Id,
+    args: Arguments = "{}",
+    tenant: Tenant = None,
+    owner: Annotated[str | None, typer.Option(metavar="NAME", help="Its owner.")] = None,
+    space: Annotated[str | None, typer.Option(metavar="NAME", help="Its space.")] = None,
+    request_id: RequestId = None,
+    operator: Operator = None,
+    format: options.FormatOption = None,
+) -> None:
+    """Start a run of a workflow."""
+    plane, given = Project.of(context).plane(), json_arguments(options.read_json(args))
+    model = aggregate_named(plane, name)
+    chosen = _given(tenant=tenant, owner=owner, space=space, request_id=request_id, operator=operator)
+    async with plane:
+        _show(await plane.start(model, id, given, **chosen), f"{name} {id!r}", format)
+
+
+async def signal(
+    context: typer.Context,
+    name: options.ModelName,
+    id: Id,
+    signal: Annotated[str, typer.Argument(metavar="SIGNAL", help="Its name.")],
+    args: Arguments = "{}",
+    tenant: Tenant = None,
+    request_id: RequestId = None,
+    operator: Operator = None,
+    format: options.FormatOption = None,
+) -> None:
+    """Send a signal to a run of a workflow."""
+    plane, given = Project.of(context).plane(), json_arguments(options.read_json(args))
+    model = aggregate_named(plane, name)
+    require_data(plane, [model])
+    chosen = _given(tenant=tenant, request_id=request_id, operator=operator)
+    async with plane:
+        with _hinting(tenant):
+            _show(await plane.signal(model, id, signal, given, **chosen), f"{name} {id!r}", format)
+
+
+def _given(**chosen: str | None) -> CommitOptions:
+    return cast(CommitOptions, {name: value for name, value in chosen.items() if value is not None})
+
+
+def _show(receipt: Receipt, which: str, format: Format | None) -> None:
+    if as_table(format):
+        write(f"Stored version {receipt.version} of {which}.\n".encode())
+    else:
+        write_json(encoded(receipt))
+
+
+@contextmanager
+def _hinting(tenant: str | None) -> Iterator[None]:
+    try:
+        yield
+    except AggregateNotFound as error:
+        if tenant is None:
+            error.add_note("If it belongs to a tenant, give --tenant.")
+        raise

@@ -1,0 +1,39 @@
+"""Arguments that a transport got as JSON."""
+
+from typing import Any
+
+from wowquery.errors import MalformedQuery
+from wowquery.language.parsing.faults import MAX_DEPTH, described, too_deep
+from wowquery.language.parsing.text import OUT_OF_RANGE, Repeating
+from wowquery.model.parameters import JsonArguments
+
+
+def json_arguments(document: object) -> JsonArguments:
+    """`document` is from `language.parsing.text.decode`, which leaves its marks where the text had faults."""
+    if not isinstance(document, dict):
+        raise MalformedQuery.at(
+            "",
+            "body-not-object",
+            f'arguments are an object, such as {{"name": "x"}}, not {described(document)}',
+        )
+    _check_members(document, "")
+    for name, value in document.items():
+        _check(value, name[:100], 2)
+    return JsonArguments(document)
+
+
+def _check(value: Any, argument: str, depth: int) -> None:
+    if value is OUT_OF_RANGE:
+        raise MalformedQuery.at(argument, "invalid-value", "holds a number that is too large")
+    if isinstance(value, dict | list):
+        if depth > MAX_DEPTH:
+            raise too_deep().error()
+        _check_members(value, argument)
+        for each in value.values() if isinstance(value, dict) else value:
+            _check(each, argument, depth + 1)
+
+
+def _check_members(value: object, argument: str) -> None:
+    if isinstance(value, Repeating):
+        path = argument or value.repeated[0][:100]
+        raise MalformedQuery.at(path, "duplicate-property", "has a name that is given more than once")
