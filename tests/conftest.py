@@ -44,3 +44,13 @@ def private_postgres(real_server):
     """A running server that the test may kill, restart and replicate."""
     with PostgresServer() as server:
         yield server
+
+
+@pytest.fixture
+def sqlite_url(tmp_path):
+    return f"sqlite:///{tmp_path}/shop.db"
+
+
+@pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.server)])
+def url(request):
+    return request.getfixturevalue(f"{request.param}_url")
