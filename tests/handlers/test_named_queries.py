@@ -145,6 +145,19 @@ async def test_a_reply_that_is_not_of_its_declared_type_is_the_handlers_fault(or
             await plane.api.trusted().ask(orders, "o-1", "liar")
 
 
+async def test_an_undeclared_reply_may_hold_standard_values_but_no_class(orders):
+    orders.query(name="loose")(lambda order: {"total": order.total, "due": (DUE,), "phone": order.phone})
+    orders.query(name="whole", revealed=True)(lambda order: [order])
+    async with shop(orders) as plane:
+        ask = plane.api.trusted().ask
+        loose = {"total": Decimal("120.50"), "due": ["2030-01-02"], "phone": "******1234"}
+        assert await ask(orders, "o-1", "loose") == loose
+        with pytest.raises(HandlerFailed, match="declare its type"):
+            await ask(orders, "o-1", "whole")
+        with pytest.raises(ModelError, match="returns: "):
+            await ask(orders, "o-1", "loose", returns=[int])
+
+
 async def test_a_deleted_aggregate_answers(orders):
     orders.query(name="lines")(lambda order: order.lines)
     async with shop(orders) as plane:

@@ -24,8 +24,8 @@ Write: TypeAlias = Callable[[Any, int], tuple[Any, Any]]
 
 _MINUTE = timedelta(minutes=1)
 
-masked_passes = ContextVar("wowquery_masked_passes", default=False)
-"""On while a reply is written, which is never stored."""
+replying = ContextVar("wowquery_replying", default=False)
+"""On while a reply is written, which is never stored and so need not come back equal."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +55,7 @@ def _narrowed(value: Any, cls: type, convert: Callable[[Any], Any]) -> Any:
 
 def write_text(value: Any, depth: int) -> tuple[str, str]:
     if type(value) is not str:
-        if isinstance(value, Masked) and not masked_passes.get():
+        if isinstance(value, Masked) and not replying.get():
             raise Refusal("is a masked value: take the real one from plane.load")
         value = _narrowed(value, str, str.__str__)
     if not value.isascii():
@@ -169,10 +169,21 @@ def _write_anything(value: Any, depth: int) -> tuple[Any, bool | None]:
     for cls in (str, bool, int, float):
         if isinstance(value, cls):
             return LEAVES[cls].write(value, depth)[0], True
+    if replying.get() and (spelt := _spelt_in_reply(value, depth)) is not None:
+        return spelt, True
     raise Refusal(
         f"holds a {type(value).__name__} that would not come back equal, as only JSON values can be stored "
         "under Any: declare its type"
     )
+
+
+def _spelt_in_reply(value: Any, depth: int) -> Any:
+    """Standard types only: a class may have sensitive fields, which are masked only where it is declared."""
+    if isinstance(value, Enum):
+        return _write_anything(value.value, depth)[0]
+    if type(value) in (tuple, set, frozenset):
+        return _write_anything(list(value), depth)[0]
+    return LEAVES[type(value)].write(value, depth)[0] if type(value) in LEAVES else None
 
 
 def _standard(cls: type, value_type: ValueType | None, write: Write) -> tuple[type, Leaf]:

@@ -3,15 +3,17 @@
 import inspect
 import re
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
 
-from cachetools import LRUCache
 from msgspec import UNSET
 
 from wowquery.errors import ModelError
 from wowquery.model.markers import Sensitive
 from wowquery.model.parameters import Parameters, resolved
 from wowquery.model.replies import ReplyType
+
+T = TypeVar("T")
 
 _NAME = re.compile(r"(?!__)[\w.-]{1,100}")
 _KEPT = 256
@@ -33,9 +35,7 @@ class NamedQueries:
     def __init__(self, model: str, sensitive: Mapping[str, Sensitive]) -> None:
         self._model = model
         self._sensitive = sensitive
-        # A run registers its queries again at each replay.
-        self._signatures = LRUCache[Any, tuple[Parameters, ReplyType]](_KEPT)
-        self._replies = LRUCache[Any, ReplyType](_KEPT)
+        self._compiled: dict[object, Any] = {}
         self.by_name: dict[str, NamedQuery] = {}
 
     def add(self, function: Callable[..., Any], name: str | None, revealed: bool, subject: str) -> None:
@@ -48,20 +48,30 @@ class NamedQueries:
     def of_run(self, name: str, function: Callable[..., Any], returns: Any, revealed: bool) -> NamedQuery:
         """One that a run registers, which takes the caller's arguments alone."""
         self._check(name, function, revealed)
+        # It is registered again by each run, and at each replay.
         code = getattr(inspect.unwrap(function), "__code__", None)
-        key = name, code, returns
-        if code is None or (signature := self._signatures.get(key)) is None:
-            signature = self._signatures[key] = self._signature(name, function, returns, None)
+        compile = partial(self._signature, name, function, returns, None)
+        signature = compile() if code is None else self._once((name, code, returns), compile)
         return NamedQuery(name, function, *signature, revealed, takes_subject=False)
 
     def reply_type(self, annotation: Any) -> ReplyType:
         """For a caller's `returns`."""
-        if (found := self._replies.get(annotation)) is None:
-            found = self._replies[annotation] = ReplyType(annotation, "returns", self._sensitive)
-        return found
+        return self._once((annotation,), lambda: ReplyType(annotation, "returns", self._sensitive))
 
     def label(self, name: str) -> str:
         return f"the query {name!r} of {self._model}"
+
+    def _once(self, key: object, compile: Callable[[], T]) -> T:
+        """A plain dict, since planes on several threads may share a model."""
+        try:
+            found: T | None = self._compiled.get(key)
+        except TypeError:
+            return compile()
+        if found is None:
+            if len(self._compiled) >= _KEPT:
+                self._compiled.clear()
+            found = self._compiled[key] = compile()
+        return found
 
     def _check(self, name: object, function: object, revealed: object) -> None:
         if not isinstance(name, str) or not _NAME.fullmatch(name):

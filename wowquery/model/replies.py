@@ -6,7 +6,7 @@ from typing import Any
 
 from wowquery.errors import DecodeFailed
 from wowquery.model.annotations import Annotations
-from wowquery.model.leaves import masked_passes
+from wowquery.model.leaves import replying
 from wowquery.model.markers import Sensitive
 from wowquery.model.masks import Masking
 from wowquery.model.reading import Build, Reading
@@ -28,11 +28,11 @@ class ReplyType:
 
     def encode(self, reply: object) -> bytes:
         """Raises `Refusal`."""
-        token = masked_passes.set(True)
+        token = replying.set(True)
         try:
             return encode_json(self._write(reply, 0)[0])
         finally:
-            masked_passes.reset(token)
+            replying.reset(token)
 
     def masked(self, json: bytes, revealed: bool) -> bytes:
         mask = self._masks[revealed]

@@ -1,4 +1,5 @@
 import asyncio
+from contextlib import closing
 from decimal import Decimal
 
 import pytest
@@ -180,6 +181,16 @@ async def twice(_):
         register_query("same", lambda: 1)
 
 
+async def timing(_):
+    async with asyncio.timeout(60):
+        await until(lambda: False)
+
+
+async def spawning(_):
+    with closing(until(lambda: False)) as waiting:
+        return asyncio.create_task(waiting)
+
+
 async def recording(plane):
     await plane.start("odd.one", "other")
 
@@ -187,9 +198,11 @@ async def recording(plane):
 @pytest.mark.parametrize(
     ("body", "message"),
     [
-        (lambda _: asyncio.sleep(0), r"other than until\(\) and receive\(\), in run \(line \d+\), sleep"),
+        (lambda _: asyncio.sleep(0), r"awaited something else in run \(line \d+\), sleep"),
         (lambda _: asyncio.sleep(60), "no timers"),
         (lambda _: asyncio.Event().wait(), "no timers"),
+        (timing, "used the event loop"),
+        (spawning, "used the event loop"),
         (lambda _: until(True), r"write until\(lambda"),
         (twice, "two queries named 'same'"),
         (recording, "may not append, signal or query"),

@@ -57,6 +57,9 @@ class Loan:
             if current is None:
                 raise AggregateNotFound(f"there is no {self._name[0]} of that id")
         except BaseException:
+            # A step uses the accumulator up, so a copy that has one was not touched.
+            if copy is not None and copy.accumulator is not None:
+                self._read.held.keep(self._read.key, copy, self._era)
             self._end()
             raise
         self._aggregate = current

@@ -14,6 +14,7 @@ from msgspec import UNSET
 from wowquery.errors import InvalidCommit, ModelError
 from wowquery.handlers.failures import frames_of, is_ours, raised
 from wowquery.handlers.workflows.imprint import imprint
+from wowquery.handlers.workflows.loopless import foreign_wait, loopless
 from wowquery.handlers.workflows.secrets import Secrets
 from wowquery.model.named import NamedQueries, NamedQuery
 from wowquery.model.seclusion import Seclusion
@@ -48,7 +49,7 @@ class Run:
         # A dropped run's `finally` blocks run now, and may well try to wait.
         if self._coroutine is not None:
             token = _advancing.set(None)
-            with suppress(Exception), Seclusion(self._model):
+            with suppress(Exception), Seclusion(self._model), loopless(self._model):
                 self._coroutine.close()
             _advancing.reset(token)
 
@@ -100,25 +101,19 @@ class Run:
                 self._close("failed")
             else:
                 if awaited is not _WAITING:
-                    raise self._foreign_wait(self._coroutine)
+                    places = (f"{it.f_code.co_name} (line {line})" for it, line in _awaiting(self._coroutine))
+                    raise foreign_wait(self._model, f"awaited something else in {', '.join(places)}")
 
     def _close(self, status: Status) -> None:
         self.status, self._coroutine = status, None
         self.inbox.clear()
-
-    def _foreign_wait(self, waiting: object) -> ModelError:
-        places = ", ".join(f"{frame.f_code.co_name} (line {line})" for frame, line in _awaiting(waiting))
-        return ModelError(
-            f"{self._model} awaited something other than until() and receive(), in {places}: a workflow has "
-            "no timers or activities, so do that work outside it and send the outcome as a signal"
-        )
 
     @contextmanager
     def _users_code(self, what: str) -> Iterator[None]:
         """What it raises refuses the commit."""
         token, seclusion = _advancing.set(self), Seclusion(f"the workflow {self._model}")
         try:
-            with seclusion:
+            with seclusion, loopless(self._model):
                 yield
         except ModelError:
             raise
