@@ -98,11 +98,13 @@ class GenerationCases:
         await (await _seeded(bench)).close()
         view = await (await bench.store()).views.view(generation_of(orders))
         assert await view.advance(3, Changes([], [], [], 9, "of a commit that the log has lost"))
-        plane = await bench.plane(orders)
-        mine = bench.reader(plane).strong().snapshots(orders)
-        refusal = await outcome(mine.list())
-        assert refusal == Refused("wow.query.not-caught-up")
-        assert "wowquery rebuild" in refusal.message
+        # First with no follower, which would otherwise race the read to notice it.
+        for follow in (False, True):
+            plane = await bench.plane(orders, follow=follow)
+            mine = bench.reader(plane).strong().snapshots(orders)
+            refusal = await outcome(mine.list())
+            assert refusal == Refused("wow.query.not-caught-up")
+            assert "wowquery rebuild" in refusal.message
         await plane.rebuild(orders)
         assert await ids(mine.list()) == ["a", "b"]
 
