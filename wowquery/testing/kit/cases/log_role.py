@@ -3,8 +3,9 @@
 import asyncio
 
 import pytest
+from msgspec.structs import replace
 
-from wowquery.spi import Checkpoint, Head, Log, StoredCommit, View
+from wowquery.spi import Changes, Checkpoint, Head, Log, StoredCommit, View
 from wowquery.testing.kit.bench import Bench, case
 from wowquery.testing.kit.rows import LIVE, TENANT, changes, commit, generation, held, snapshot, tombstone
 
@@ -95,3 +96,18 @@ class LogRoleCases:
         assert list(await log.history(gone.key, -1, 9)) == [last, anew]
         assert list(await log.history(gone.key, 0, 9)) == [anew]
         assert await view.load([gone.key]) == {gone.key: snapshot(anew).record}
+
+    @case
+    async def test_a_copied_log_may_repeat_request_ids_and_mark_its_tombstones(self, bench: Bench) -> None:
+        bench.isolate()
+        log, view = await _opened(bench)
+        await _append(log, view, commit(1, "a", 1, "r"), commit(2, "a", 2, "r"))
+        marked = replace(tombstone(4, "a"), request_id="mark", operator="elsewhere")
+        anew = commit(5, "a", 1, "r"), commit(6, "a", 2, "r")
+        async with log.transaction(view) as transaction:
+            await transaction.commit([commit(3, "a", 3), marked, *anew], Head(6), changes(marked, *anew))
+        async with log.transaction(view) as transaction:
+            assert list(await transaction.requests([(TENANT, "a", "mark")])) == [marked]
+            await transaction.commit([], Head(6, b"7"), Changes((), (), (), 6, "m6"))
+        assert (list(await log.read(0, 9)), await log.head()) == ([marked, *anew], Head(6, b"7"))
+        assert await view.load([marked.key]) == {marked.key: snapshot(anew[1]).record}
