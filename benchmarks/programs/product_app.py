@@ -8,6 +8,6 @@ from wowquery import Caller
 
 # A short hold makes a long stream resume many times.
 plane = plane_on(
-    os.environ["BENCH_URL"], WORKLOADS[os.environ["BENCH_KIND"]].model, stream={"max-hold": "500ms"}
+    os.environ["BENCH_URL"], WORKLOADS[os.environ["BENCH_KIND"]].model, stream={"max-hold": "100ms"}
 )
 app = plane.asgi(caller=lambda request: Caller(tenant=request.headers["x-tenant"]))

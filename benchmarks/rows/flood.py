@@ -100,8 +100,9 @@ async def _measure(bench: Bench) -> AsyncIterator[Result]:
             await pool.execute(_TABLES)
             sides, chance = (_ours(plane), _theirs(pool)), Random(1)
             agree(await sides[0].scan("1"), await sides[1].scan("1"), "a scan")
+            # Untimed, so that every connection is open and every statement prepared.
             for side in sides:
-                await side.append(placed(chance))
+                await side.flood(bench.seconds, chance)
             times: tuple[list[float], list[float]] = [], []
             scans = [0, 0]
             for index in 0, 1, 1, 0:
