@@ -82,16 +82,16 @@ class KeptPostgres(PostgresServer):
     stop_signal = signal.SIGINT
 
     def __init__(self, folder: Path) -> None:
-        super().__init__(fsync="on", shared_buffers="512MB", max_wal_size="4GB")
+        super().__init__(fsync="on", shared_buffers="512MB", max_wal_size="4GB")  # type: ignore[no-untyped-call]
         self.folder, self.log = folder, folder / "output.log"
 
     def __enter__(self) -> Self:
         if (self.folder / "data").exists():
             self.password = (self.folder / "password").read_text()
         else:
-            self.prepare()
+            self.prepare()  # type: ignore[no-untyped-call]
         try:
-            self.start()
+            self.start()  # type: ignore[no-untyped-call]
         except BaseException:
             self.__exit__()
             raise
