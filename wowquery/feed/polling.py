@@ -62,7 +62,8 @@ class Poll:
             self.waiters -= 1
 
     async def _run(self) -> None:
-        while True:
+        # A store that fails while it cleans up raises its own error in the place of the cancellation.
+        while self._task is not None and not self._task.cancelling():
             with suppress(TimeoutError):
                 async with asyncio.timeout(_EAGER_INTERVAL if self.waiters else self._interval):
                     await self._woken.wait()
