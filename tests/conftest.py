@@ -3,6 +3,7 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.servers import mongo
 from tests.servers.postgres import PostgresServer, fresh_database
 
 settings.register_profile(
@@ -54,3 +55,19 @@ def sqlite_url(tmp_path):
 @pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.server)])
 def url(request):
     return request.getfixturevalue(f"{request.param}_url")
+
+
+@pytest.fixture(scope="session")
+def mongo_server_url(real_server):
+    """A replica set."""
+    if url := os.environ.get("WOWQUERY_TEST_MONGO_URL"):
+        yield url
+    else:
+        with mongo.ReplicaSet() as server:
+            yield server.url
+
+
+@pytest.fixture
+def mongo_url(mongo_server_url):
+    with mongo.fresh_database(mongo_server_url) as url:
+        yield url

@@ -23,7 +23,7 @@ from wowquery.model.dataset import Dataset
 from wowquery.model.events import EncodedEvents, EventCodec
 from wowquery.model.fold import Fold, Folded
 from wowquery.model.identifiers import Identifier
-from wowquery.model.keys import NANOSECONDS_IN
+from wowquery.model.keys import KEY_OF, NANOSECONDS_IN, VALUE_OF, decimal_fits
 from wowquery.model.markers import EpochUnit
 from wowquery.model.schema import Schema
 from wowquery.model.shapes import Either, Key, ListOf, MapOf, Object, Opaque, Scalar, Shape, ValueType
@@ -74,14 +74,29 @@ from wowquery.plan.statements import (
     Unnest,
 )
 from wowquery.settings import Doc, Positive, Properties, Secret, StoreProperties, Url
+from wowquery.stores.keeping.coverage import (
+    conjuncts,
+    in_index_order,
+    looked_up,
+    ordering_indexes,
+    pins,
+    ranged,
+    scans,
+)
+from wowquery.stores.keeping.declared import resolve_index, without_positions
+from wowquery.stores.keeping.documents import Convert, DocumentMaker, Steps, members_of, unchanged
+from wowquery.stores.keeping.names import digest, safe_name
+from wowquery.stores.keeping.words import alternatives, record_words
 from wowquery.stores.roles import Log, Logs, Records, Tables, Transaction, View, Views
 from wowquery.stores.store import Store, StoreContext
 from wowquery.stores.values import Changes, Checkpoint, Explained, Generation, GenerationInfo, Head, Pool, Row
 
 __all__ = [
     "ALWAYS",
+    "KEY_OF",
     "NANOSECONDS_IN",
     "NEVER",
+    "VALUE_OF",
     "Adopter",
     "AggregateKey",
     "AllOf",
@@ -99,9 +114,11 @@ __all__ = [
     "Condition",
     "Connector",
     "Constant",
+    "Convert",
     "Dataset",
     "DecodeFailed",
     "Doc",
+    "DocumentMaker",
     "Either",
     "Encoded",
     "EncodedEvents",
@@ -162,6 +179,7 @@ __all__ = [
     "SnapshotMatches",
     "Statement",
     "Step",
+    "Steps",
     "StorageFailed",
     "StorageUnavailable",
     "Store",
@@ -181,11 +199,27 @@ __all__ = [
     "Views",
     "Worker",
     "WowError",
+    "alternatives",
     "beyond",
+    "conjuncts",
+    "decimal_fits",
+    "digest",
     "fold",
+    "in_index_order",
     "is_storable",
+    "looked_up",
+    "members_of",
+    "ordering_indexes",
     "passages",
+    "pins",
+    "ranged",
+    "record_words",
+    "resolve_index",
+    "safe_name",
+    "scans",
     "searchable_paths",
+    "unchanged",
     "variants",
+    "without_positions",
     "words",
 ]

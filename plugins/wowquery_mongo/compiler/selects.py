@@ -1,0 +1,107 @@
+"""Records, counts and pages."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from wowquery.spi import AllOf, Condition, Order, Select, Slot, SnapshotMatches, Tally, beyond, conjuncts
+from wowquery_mongo.compiler.filters import filter_of
+from wowquery_mongo.compiler.sorting import sorted_by
+from wowquery_mongo.compiler.terms import ROOT, Document, Pipeline, Term, elements, path, place
+from wowquery_mongo.documents import RECORD, Place
+
+TOTAL = "total"
+
+_MOST_SORT_KEYS = 32
+# The server adds a skip to a limit, in 64 bits.
+_MOST_ROWS = 2**61
+_RECORD_ALONE = {"$project": {"_id": 0, RECORD: 1}}
+
+
+def matching(where: Condition, values: Sequence[Any], at: Place, sort: Document | None = None) -> Pipeline:
+    """A sort goes before the join, so that a page joins no more records than it needs."""
+    parts = list(conjuncts(where))
+    joined = [part.condition for part in parts if isinstance(part, SnapshotMatches)]
+    if joined:
+        where = AllOf(tuple(part for part in parts if not isinstance(part, SnapshotMatches)))
+    stages: Pipeline = [{"$match": filter_of(where, values)}]
+    if sort:
+        stages.append({"$sort": sort})
+    return stages + _join(AllOf(tuple(joined)), values, at) if joined else stages
+
+
+def select_pipeline(select: Select, values: Sequence[Any], at: Place) -> Pipeline:
+    where = (
+        select.where if select.after is None else AllOf((select.where, beyond(select.order, select.after)))
+    )
+    sort = _plain_sort(select.order)
+    stages = matching(where, values, at, sort)
+    if sort is None:
+        stages += _computed_sort(select.order)
+    return [*stages, *_window(select, values), _RECORD_ALONE]
+
+
+def count_pipeline(tally: Tally, values: Sequence[Any], at: Place) -> Pipeline:
+    return [*matching(tally.where, values, at), *limited(tally.limit, values), {"$count": TOTAL}]
+
+
+def page_pipeline(select: Select, tally: Tally, values: Sequence[Any], at: Place, counted: str) -> Pipeline:
+    """The records, then the total unless it is 0. They agree only if it runs on a snapshot."""
+    total = {"coll": counted, "pipeline": count_pipeline(tally, values, at)}
+    return [*select_pipeline(select, values, at), {"$unionWith": total}]
+
+
+def single_pass_page(select: Select, tally: Tally, values: Sequence[Any], at: Place) -> Pipeline:
+    """The same for a server with no snapshots: each match is read once, for the page and for the total."""
+    assert select.where == tally.where
+    assert select.after is None
+    rows = [*_computed_sort(select.order), *_window(select, values), _RECORD_ALONE]
+    return [
+        *matching(select.where, values, at),
+        {"$facet": {"rows": rows, "total": [*limited(tally.limit, values), {"$count": TOTAL}]}},
+        {"$project": {"all": {"$concatArrays": ["$rows", "$total"]}}},
+        {"$unwind": "$all"},
+        {"$replaceWith": "$all"},
+    ]
+
+
+def limited(slot: Slot | None, values: Sequence[Any]) -> Pipeline:
+    if slot is None:
+        return []
+    return [{"$limit": min(values[slot], _MOST_ROWS)} if values[slot] else {"$match": {"$expr": False}}]
+
+
+def _window(select: Select, values: Sequence[Any]) -> Pipeline:
+    offset = 0 if select.offset is None else min(values[select.offset], _MOST_ROWS)
+    return [*([{"$skip": offset}] if offset else []), *limited(select.limit, values)]
+
+
+def _plain_sort(order: Sequence[Order]) -> Document | None:
+    """The server's own order of lists is another: it counts null elements, and puts `[]` before null."""
+    sort = {}
+    for term in order:
+        if term.field.many or not (name := path(term.field.steps)):
+            return None
+        sort[name] = -1 if term.descending else 1
+    return sort if len(sort) <= _MOST_SORT_KEYS else None
+
+
+def _computed_sort(order: Sequence[Order]) -> Pipeline:
+    return sorted_by([(_rank(term), term.descending) for term in order], [RECORD])
+
+
+def _rank(term: Order) -> Term:
+    if term.field.many:
+        return {"$max" if term.descending else "$min": elements(term.field.steps, ROOT)}
+    return place(term.field.steps, ROOT)
+
+
+def _join(condition: Condition, values: Sequence[Any], at: Place) -> Pipeline:
+    own = [{"$eq": ["$tenantId", "$$tenant"]}, {"$eq": ["$aggregateId", "$$id"]}]
+    snapshot = [{"$match": {"$expr": {"$and": own}}}, {"$match": filter_of(condition, values)}]
+    lookup = {
+        "from": at.snapshots,
+        "let": {"tenant": "$tenantId", "id": "$aggregateId"},
+        "pipeline": [*snapshot, {"$project": {"_id": 1}}],
+        "as": "snapshot",
+    }
+    return [{"$lookup": lookup}, {"$match": {"snapshot": {"$ne": []}}}]

@@ -1,0 +1,133 @@
+"""Fields, operands and arithmetic in the language of pipeline expressions."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from functools import lru_cache
+from typing import Any, TypeAlias, assert_never
+
+from bson import Decimal128
+
+from wowquery.spi import Arithmetic, Constant, Entry, Expression, Steps, Value, safe_name
+
+Term: TypeAlias = Any
+Document: TypeAlias = dict[str, Any]
+Pipeline: TypeAlias = list[Document]
+
+ROOT = "$$ROOT"
+
+_LAST_POSITION = 2**31 - 1
+_ROOM = Decimal128("1E+300")
+
+
+@dataclass(frozen=True, slots=True)
+class Level:
+    """The record or the element that fields are relative to, and the call's operands."""
+
+    values: Sequence[Any]
+    holder: str = ROOT
+
+    def within(self, holder: str) -> "Level":
+        return Level(self.values, holder)
+
+
+def stored(key: Any) -> Any:
+    """A key as BSON holds it."""
+    if isinstance(key, Decimal) or (isinstance(key, int) and not -(2**63) <= key < 2**63):
+        return Decimal128(Decimal(key))
+    return key
+
+
+def literal(key: Any) -> Term:
+    """Text that starts with `$` would otherwise name a field."""
+    return {"$literal": stored(key)}
+
+
+@lru_cache(maxsize=4096)
+def path(steps: Steps) -> str | None:
+    """`None` if it has a position, which in a dotted path would also name a member of each element."""
+    names = []
+    for step in steps:
+        if isinstance(step, int):
+            return None
+        names.append(safe_name(step.name if isinstance(step, Entry) else step))
+    return ".".join(names)
+
+
+def place(steps: Steps, holder: str) -> Term:
+    """It is missing if a step is absent or a null is on the way."""
+    last = max((number for number, step in enumerate(steps) if isinstance(step, int)), default=None)
+    if last is None:
+        if not steps:
+            return holder
+        return f"${path(steps)}" if holder == ROOT else f"{holder}.{path(steps)}"
+    position = steps[last]
+    assert isinstance(position, int)
+    element = {"$arrayElemAt": [elements(steps[:last], holder), min(position, _LAST_POSITION)]}
+    return let(place(steps[last + 1 :], "$$at"), at=element)
+
+
+def elements(steps: Steps, holder: str) -> Term:
+    return {"$ifNull": [place(steps, holder), []]}
+
+
+def let(body: Term, **names: Term) -> Term:
+    return {"$let": {"vars": names, "in": body}}
+
+
+def when(test: Term, then: Term, otherwise: Term = None) -> Term:
+    return {"$cond": [test, then, otherwise]}
+
+
+def present(term: Term) -> Term:
+    """Null and missing are less than every value."""
+    return {"$gt": [term, None]}
+
+
+def or_null(term: Term) -> Term:
+    return {"$ifNull": [term, None]}
+
+
+def finite(term: Term) -> Term:
+    # NaN and null are less than every number.
+    return let(when({"$and": [{"$gt": ["$$x", -math.inf]}, {"$lt": ["$$x", math.inf]}]}, "$$x"), x=term)
+
+
+def key_of(expression: Expression, level: Level) -> Term:
+    """A bare field keeps the type of its key. It is never missing."""
+    if isinstance(expression, Value):
+        return or_null(_value(expression, level))
+    return float_of(expression, level)
+
+
+def float_of(expression: Expression, level: Level) -> Term:
+    return finite(_float(expression, level))
+
+
+def _value(value: Value, level: Level) -> Term:
+    return place(value.field.steps, ROOT if value.root else level.holder)
+
+
+def _float(expression: Expression, level: Level) -> Term:
+    """An overflow is carried to the top as infinity or NaN, which keeps the nesting shallow."""
+    match expression:
+        case Value(field):
+            value = _value(expression, level)
+            return _decimal_as_float(value) if field.type == "decimal" else {"$toDouble": value}
+        case Constant(slot):
+            return literal(level.values[slot])
+        case Arithmetic("divide", left, right):
+            divisor = when({"$in": ["$$x", [0, math.inf, -math.inf]]}, None, "$$x")
+            return {"$divide": [_float(left, level), let(divisor, x=_float(right, level))]}
+        case Arithmetic(operator, left, right):
+            return {f"${operator}": [_float(left, level), _float(right, level)]}
+        case _:
+            assert_never(expression)
+
+
+def _decimal_as_float(value: Term) -> Term:
+    """The server takes a result below the normal floats for an error, as it does one above them."""
+    raised = {"$convert": {"input": {"$multiply": [value, _ROOM]}, "to": "double", "onError": 0.0}}
+    beyond = when({"$lt": [{"$abs": value}, 1]}, {"$divide": [raised, 1e300]})
+    return {"$convert": {"input": value, "to": "double", "onError": beyond}}

@@ -1,0 +1,121 @@
+"""Running statements."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from bson import json_util
+
+from wowquery.spi import (
+    Calendar,
+    Call,
+    Capabilities,
+    Explained,
+    Grouping,
+    Period,
+    Schema,
+    Select,
+    Statement,
+    Tally,
+    scans,
+)
+from wowquery_mongo.compiler.groupings import DOUBT, Groups
+from wowquery_mongo.compiler.selects import (
+    TOTAL,
+    count_pipeline,
+    page_pipeline,
+    select_pipeline,
+    single_pass_page,
+)
+from wowquery_mongo.compiler.terms import Document, Pipeline
+from wowquery_mongo.documents import RECORD, Place
+from wowquery_mongo.indexes import RecordIndexes
+from wowquery_mongo.locator import Locator
+
+
+class MongoRecords:
+    capabilities = Capabilities()
+
+    def __init__(self, locator: Locator, schema: Schema, indexes: RecordIndexes) -> None:
+        self._locator = locator
+        self._schema = schema
+        self._indexes = indexes
+
+    async def select(self, select: Select, call: Call) -> Sequence[bytes]:
+        found = await self._read(lambda at: select_pipeline(select, call.values, at), call)
+        return [each[RECORD] for each in found]
+
+    async def count(self, tally: Tally, call: Call) -> int:
+        return _total(await self._read(lambda at: count_pipeline(tally, call.values, at), call))
+
+    async def page(self, select: Select, tally: Tally, call: Call) -> tuple[Sequence[bytes], int]:
+        def pipeline(at: Place) -> Pipeline:
+            if self._locator.standalone:
+                return single_pass_page(select, tally, call.values, at)
+            return page_pipeline(select, tally, call.values, at, self._collection(at))
+
+        found = await self._read(pipeline, call)
+        return [each[RECORD] for each in found if RECORD in each], _total(found)
+
+    async def group(self, grouping: Grouping, call: Call) -> Sequence[Sequence[Any]]:
+        for careful in (False, True):
+            groups = Groups(grouping, call.values, self._schema.key, careful=careful)
+            found = await self._read(groups.pipeline, call)
+            if not any(each[DOUBT] for each in found):
+                break
+        return groups.rows(found)
+
+    async def explain(self, statement: Statement, call: Call) -> Explained:
+        connection, at = await self._locator.source(call.fresh)
+        match statement:
+            case Select():
+                pipeline = select_pipeline(statement, call.values, at)
+            case Tally():
+                pipeline = count_pipeline(statement, call.values, at)
+            case Grouping():
+                pipeline = Groups(
+                    statement, _with_calendars(statement, call.values), self._schema.key, careful=False
+                ).pipeline(at)
+        database, command = connection.database, {"aggregate": self._collection(at), "pipeline": pipeline}
+        explanation = await connection.run(
+            lambda session: database.command(
+                "explain",
+                command | {"cursor": {}},
+                verbosity="queryPlanner",
+                read_preference=database.read_preference,
+                session=session,
+            ),
+            query=True,
+        )
+        return Explained(json_util.dumps(command), list(_steps(explanation)), scans(self._indexes, statement))
+
+    def _collection(self, at: Place) -> str:
+        return at.events if self._schema.kind == "events" else at.snapshots
+
+    async def _read(self, pipeline: Callable[[Place], Pipeline], call: Call) -> list[Document]:
+        return await self._locator.read(lambda at: (self._collection(at), pipeline(at)), call, query=True)
+
+
+def _total(found: Sequence[Document]) -> int:
+    return next((int(each[TOTAL]) for each in reversed(found) if TOTAL in each), 0)
+
+
+def _with_calendars(grouping: Grouping, values: Sequence[Any]) -> list[Any]:
+    """A calendar is made only once the data's range is known, and any other has the same plan."""
+    filled = list(values)
+    for key in grouping.keys:
+        if isinstance(key, Period) and filled[key.slot] is None:
+            filled[key.slot] = Calendar((0,), (1,), (0,), 1)
+    return filled
+
+
+def _steps(explanation: object) -> Iterator[str]:
+    """The stages of the winning plans, wherever this kind of server puts them."""
+    if isinstance(explanation, list):
+        for each in explanation:
+            yield from _steps(each)
+    elif isinstance(explanation, dict):
+        if isinstance(stage := explanation.get("stage"), str):
+            yield f"{stage} on {', '.join(keys)}" if (keys := explanation.get("keyPattern")) else stage
+        yield from _steps(
+            [each for name, each in explanation.items() if name not in ("rejectedPlans", "command")]
+        )

@@ -1,0 +1,74 @@
+"""A store in a MongoDB database."""
+
+import re
+from contextlib import AsyncExitStack
+
+from wowquery.spi import Logs, Pool, SettingsError, Store, StoreContext, Url, Views
+from wowquery_mongo.connection import Connection
+from wowquery_mongo.drivers import MongoOptions, database_name, lent_client, new_client, pool_size
+from wowquery_mongo.log import MongoLogs
+from wowquery_mongo.registry import Registry
+from wowquery_mongo.views import MongoViews
+
+# With the database's 63 and a collection's own 74, a name stays within a sharded cluster's 235 bytes.
+_LONGEST_PREFIX = 90
+_UNUSABLE = re.compile(r'[ .$/\\"\0]')
+
+
+class MongoStore(Store):
+    options_type = MongoOptions
+
+    def __init__(self, context: StoreContext) -> None:
+        super().__init__(context)
+        properties, self._settings = context.properties, f"wow.stores.{context.name}"
+        if (length := len(properties.prefix)) > _LONGEST_PREFIX:
+            message = f"it has {length} characters, and names leave room for {_LONGEST_PREFIX}: shorten it"
+            raise SettingsError.at(f"{self._settings}.prefix", "out-of-range", message)
+        self._database = database_name(properties.url)
+        if not self._database or _UNUSABLE.search(self._database):
+            message = "it names no usable database: write one after the hosts, as in mongodb://localhost/shop"
+            raise SettingsError.at(f"{self._settings}.url", "invalid-value", message)
+        self._shared = properties.query_url is None and context.query_client is None
+        self._exits = AsyncExitStack()
+
+    async def open(self) -> None:
+        context, properties = self.context, self.context.properties
+        primary = queries = await self._connect("url", properties.url, context.client)
+        if not self._shared:
+            queries = await self._connect(
+                "query-url", properties.query_url or properties.url, context.query_client
+            )
+        self._registry = Registry(context, primary, queries)
+        await self._registry.check_format()
+
+    async def close(self) -> None:
+        await self._exits.aclose()
+
+    @property
+    def pool(self) -> Pool:
+        context = self.context
+        key, client = ("url", context.client) if self._shared else ("query-url", context.query_client)
+        size = (
+            context.properties.pool_size
+            if client is None
+            else pool_size(lent_client(client, f"{self._settings}.{key}"))
+        )
+        return Pool(size, self._shared)
+
+    @property
+    def logs(self) -> Logs:
+        return MongoLogs(self._registry)
+
+    @property
+    def views(self) -> Views:
+        return MongoViews(self._registry)
+
+    async def _connect(self, key: str, url: Url, lent: object) -> Connection:
+        setting = f"{self._settings}.{key}"
+        client = new_client(self.context, url, setting) if lent is None else lent_client(lent, setting)
+        connection = Connection(
+            client, self._database, self.context.name, primary=key == "url", lent=lent is not None
+        )
+        self._exits.push_async_callback(connection.close)
+        await connection.open()
+        return connection

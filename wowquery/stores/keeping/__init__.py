@@ -1,0 +1,1 @@
+"""What stores on servers share: stored names, key documents, words, and what their indexes answer."""
