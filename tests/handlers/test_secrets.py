@@ -7,13 +7,16 @@ import pytest
 
 from tests.handlers.shop import PHONE, PIN, Order, plane_of, shop
 from wowquery import (
+    AggregateNotFound,
     Caller,
+    Forbidden,
     HandlerFailed,
     InvalidCommit,
     InvalidQuery,
     Masked,
     Sensitive,
     query,
+    register_query,
     signal,
     until,
     workflow,
@@ -106,14 +109,18 @@ class Check:
         self.doomed = True
 
     @query
-    def told(self) -> dict[str, list[str]]:
-        return {self.phone: [f"call {self.phone} at 7", *self.pins]}
+    def told(self) -> list[str]:
+        return [self.phone, *self.pins]
 
     @query(revealed=True)
     def in_clear(self) -> list[str]:
-        return [self.phone, *self.pins]
+        return self.told()
 
-    @query
+    @query(safe=True)
+    def marked(self) -> Annotated[list[str], Sensitive("confidential")]:
+        return self.pins
+
+    @query(safe=True)
     def broken(self) -> None:
         raise ValueError(self.phone)
 
@@ -126,11 +133,32 @@ async def plane():
         yield plane
 
 
-async def test_a_runs_replies_mask_the_sensitive_text_that_it_was_sent(plane):
-    reader = plane.api.trusted()
-    assert await reader.ask(Check, "c", "told") == {STARRED: [f"call {STARRED} at 7", STARS, "*"]}
-    assert await reader.revealed().ask(Check, "c", "told") == {PHONE: [f"call {PHONE} at 7", STARS, "*"]}
-    assert await reader.ask(Check, "c", "in_clear") == [PHONE, STARS, "*"]
+@pytest.mark.parametrize("name", ["told", "in_clear"])
+async def test_a_run_that_takes_confidential_values_answers_safe_queries_only(plane, name):
+    for reader in (plane.api.of(Caller()), plane.api.trusted().revealed()):
+        with pytest.raises(Forbidden, match=f"'{name}' of shop.check sees confidential .* safe=True"):
+            await reader.ask(Check, "c", name)
+        assert await reader.ask(Check, "c", "marked") == [STARS, "*"]
+
+
+@workflow("shop.loan")
+class Loan:
+    async def run(self, salary: Annotated[int | None, Sensitive()]):
+        register_query("monthly", lambda: salary // 12)
+        register_query("band", lambda: salary // 50_000, revealed=True)
+        register_query("stated", lambda: salary is not None, safe=True)
+
+
+async def test_what_a_run_makes_of_a_sensitive_value_reaches_only_those_who_may_see_it():
+    async with plane_of(Loan) as plane:
+        await plane.start(Loan, "l", {"salary": 120_000})
+        for reader in (plane.api.of(Caller()), plane.api.trusted()):
+            with pytest.raises(Forbidden, match="ask as a revealed reader, or register it with safe=True"):
+                await reader.ask(Loan, "l", "monthly")
+            assert [await reader.ask(Loan, "l", name) for name in ("band", "stated")] == [2, True]
+        assert await plane.api.of(Caller(reveal=True)).ask(Loan, "l", "monthly") == 10_000
+        with pytest.raises(AggregateNotFound):
+            await plane.api.of(Caller(tenant="other")).ask(Loan, "l", "monthly")
 
 
 async def test_a_runs_failures_do_not_quote_what_it_was_sent(plane):

@@ -129,14 +129,12 @@ class Question(msgspec.Struct):
             )
         if (query := run.queries.get(self.name)) is None:
             raise unknown(model.name, self.name, run.queries, built_in)
+        model.require_askable(query, self.access.revealed)
         args, what = self._bind(query), model.queries.label(self.name)
         self._audit(query)
 
         def answer() -> bytes | HandlerFailed:
-            reply = call(what, query, run.instance, args, bool(run.secrets))
-            if isinstance(reply, bytes):
-                return run.secrets.masked(reply, query.revealed or self.access.revealed)
-            return reply
+            return call(what, query, run.instance, args, model.has_secrets)
 
         return self._masked(query, await loan.show(seat, answer))
 

@@ -93,7 +93,7 @@ class AggregateType(Generic[S]):
         """Register `def name(state, <arguments>) -> T`. If `revealed`, it sees `display` values unmasked."""
 
         def register(handler: H) -> H:
-            self.queries.add(handler, name, revealed, "the state")
+            self.queries.add(handler, name, "the state", revealed)
             return handler
 
         return register if handler is None else register(handler)

@@ -27,6 +27,8 @@ class NamedQuery(NamedTuple):
     revealed: bool
     takes_subject: bool
     """Whether its first parameter is for the state, or for a workflow's `self`."""
+    safe: bool
+    """A workflow's author vouches that its reply tells nothing sensitive, but where its type is marked."""
 
 
 class NamedQueries:
@@ -38,21 +40,24 @@ class NamedQueries:
         self._compiled: dict[object, Any] = {}
         self.by_name: dict[str, NamedQuery] = {}
 
-    def add(self, function: Callable[..., Any], name: str | None, revealed: bool, subject: str) -> None:
+    def add(
+        self, function: Callable[..., Any], name: str | None, subject: str, revealed: bool, safe: bool = False
+    ) -> None:
         name = getattr(function, "__name__", "") if name is None else name
-        self._check(name, function, revealed)
-        self.by_name[name] = NamedQuery(
-            name, function, *self._signature(name, function, UNSET, subject), revealed, takes_subject=True
-        )
+        self._check(name, function, revealed, safe)
+        signature = self._signature(name, function, UNSET, subject)
+        self.by_name[name] = NamedQuery(name, function, *signature, revealed, takes_subject=True, safe=safe)
 
-    def of_run(self, name: str, function: Callable[..., Any], returns: Any, revealed: bool) -> NamedQuery:
+    def of_run(
+        self, name: str, function: Callable[..., Any], returns: Any, revealed: bool, safe: bool
+    ) -> NamedQuery:
         """One that a run registers, which takes the caller's arguments alone."""
-        self._check(name, function, revealed)
+        self._check(name, function, revealed, safe)
         # It is registered again by each run, and at each replay.
         code = getattr(inspect.unwrap(function), "__code__", None)
         compile = partial(self._signature, name, function, returns, None)
         signature = compile() if code is None else self._once((name, code, returns), compile)
-        return NamedQuery(name, function, *signature, revealed, takes_subject=False)
+        return NamedQuery(name, function, *signature, revealed, takes_subject=False, safe=safe)
 
     def reply_type(self, annotation: Any) -> ReplyType:
         """For a caller's `returns`."""
@@ -73,7 +78,7 @@ class NamedQueries:
             found = self._compiled[key] = compile()
         return found
 
-    def _check(self, name: object, function: object, revealed: object) -> None:
+    def _check(self, name: object, function: object, revealed: object, safe: object) -> None:
         if not isinstance(name, str) or not _NAME.fullmatch(name):
             raise ModelError(
                 f"{self._model}: {name!r} cannot name a query: give up to 100 letters, digits, _, - and ., "
@@ -83,8 +88,9 @@ class NamedQueries:
             raise ModelError(f"{self._model} has two queries named {name!r}: rename one")
         if not is_synchronous(function):
             raise ModelError(f"{self.label(name)} must be a function that returns its reply, not async")
-        if type(revealed) is not bool:
-            raise ModelError(f"{self.label(name)}: revealed must be True or False")
+        for keyword, given in (("revealed", revealed), ("safe", safe)):
+            if type(given) is not bool:
+                raise ModelError(f"{self.label(name)}: {keyword} must be True or False")
 
     def _signature(
         self, name: str, function: Callable[..., Any], returns: Any, subject: str | None

@@ -42,8 +42,8 @@ def workflow(
             expose_events=expose_events,
         )
         for attribute, method in _marked(cls, _QUERY).items():
-            given, revealed = getattr(method, _QUERY)
-            model.queries.add(method, attribute if given is None else given, revealed, "self")
+            given, revealed, safe = getattr(method, _QUERY)
+            model.queries.add(method, attribute if given is None else given, "self", revealed, safe)
         setattr(cls, MODEL_ATTRIBUTE, model)
         return cls
 
@@ -61,14 +61,20 @@ def signal(method: M) -> M:
 @overload
 def query(method: M, /) -> M: ...
 @overload
-def query(*, name: str | None = None, revealed: bool = False) -> Callable[[M], M]: ...
-def query(method: Any = None, /, *, name: str | None = None, revealed: bool = False) -> Any:
-    """Mark a method that answers a query about a run."""
+def query(*, name: str | None = None, revealed: bool = False, safe: bool = False) -> Callable[[M], M]: ...
+def query(
+    method: Any = None, /, *, name: str | None = None, revealed: bool = False, safe: bool = False
+) -> Any:
+    """Mark a method that answers a query about a run.
+
+    In a workflow that takes sensitive values it answers only readers who may see them all, unless it is
+    `safe`: its reply tells none of them. If `revealed`, its reply may tell the `display` ones.
+    """
 
     def mark(method: M) -> M:
         if not inspect.isfunction(method):
             raise ModelError(f"@query was given {method!r}: put it on a method, and pass a name as name=")
-        setattr(method, _QUERY, (name, revealed))
+        setattr(method, _QUERY, (name, revealed, safe))
         return method
 
     return mark if method is None else mark(method)

@@ -6,15 +6,14 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Annotated, Any
 
-from wowquery.errors import AggregateNotFound, InvalidCommit, Rejected, VersionConflict
+from wowquery.errors import AggregateNotFound, Forbidden, InvalidCommit, Rejected, VersionConflict
 from wowquery.handlers.workflows.run import Run, Status
-from wowquery.handlers.workflows.secrets import SecretFinder
 from wowquery.model.aggregate import AggregateType
 from wowquery.model.events import EncodedEvents
 from wowquery.model.fold import Folded
 from wowquery.model.markers import Index
 from wowquery.model.masks import Masking, sensitive_names
-from wowquery.model.named import NamedQueries
+from wowquery.model.named import NamedQueries, NamedQuery
 from wowquery.model.parameters import JsonArguments, Parameters, arguments
 from wowquery.model.writing import encode_json
 
@@ -66,8 +65,26 @@ class WorkflowType(AggregateType[RunState]):
         self.fold = self
         self.guards_bodies = not self.expose_events
         self.queries = NamedQueries(name, sensitive_names(self.events.body))
-        has_secrets = Masking(revealed=False).touches(self.events.body)
-        self._finder = SecretFinder(self.events.body) if has_secrets else None
+        self.has_secrets = Masking(revealed=False).touches(self.events.body)
+        self._has_confidential = Masking(revealed=True).touches(self.events.body)
+
+    def require_askable(self, query: NamedQuery, revealed: bool) -> None:
+        """A run cannot be masked as a state is, since on other values it would take another course.
+
+        Nor can its replies be: they may hold a number, or changed text, that tells a secret.
+        """
+        if query.safe or not self.has_secrets:
+            return
+        if self._has_confidential:
+            held, ways_out = "confidential values, which no reader may", ""
+        elif not (revealed or query.revealed):
+            held, ways_out = "sensitive values, which this reader may not", "ask as a revealed reader, or "
+        else:
+            return
+        raise Forbidden(
+            f"{self.queries.label(query.name)} sees {held}: {ways_out}register it with safe=True if its "
+            "reply tells none of them"
+        )
 
     def start_event(self, args: object) -> object:
         return self._start.event(args)
@@ -100,7 +117,7 @@ class WorkflowType(AggregateType[RunState]):
             raise InvalidCommit.at("name", "unknown-value", self._unknown(event.signal, accumulator))
 
     def apply(self, accumulator: Run | None, events: Sequence[Any]) -> Folded:
-        run = accumulator or Run(self.name, self.queries)
+        run = accumulator or Run(self.name, self.queries, self.has_secrets)
         for event in events:
             # Changed code may end a run before the last of the signals that were stored for it.
             if run.status == "running":
@@ -110,8 +127,6 @@ class WorkflowType(AggregateType[RunState]):
     def _deliver(self, run: Run, event: Any) -> None:
         body, given = self.event_codec.encode([event], lenient=True).bodies[0], self._inputs.get(type(event))
         args = partial(_arguments, body.decode, body.json)
-        if self._finder is not None:
-            run.secrets.note(self._finder, body.json)
         if given is None:
             run.signal(event.signal, None, args)
         elif given is self._start:

@@ -15,7 +15,6 @@ from wowquery.errors import InvalidCommit, ModelError
 from wowquery.handlers.failures import frames_of, is_ours, raised
 from wowquery.handlers.workflows.imprint import imprint
 from wowquery.handlers.workflows.loopless import foreign_wait, loopless
-from wowquery.handlers.workflows.secrets import Secrets
 from wowquery.model.named import NamedQueries, NamedQuery
 from wowquery.model.seclusion import Seclusion
 
@@ -31,16 +30,16 @@ _advancing: ContextVar["Run | None"] = ContextVar("wowquery_run", default=None)
 
 
 class Run:
-    def __init__(self, model: str, declared: NamedQueries) -> None:
+    def __init__(self, model: str, declared: NamedQueries, has_secrets: bool) -> None:
         self.status: Status = "running"
         self.instance: Any = None
         self.queries: dict[str, NamedQuery] = dict(declared.by_name)
-        self.secrets = Secrets()
         self.receiving: str | None = None
         """The signal that it waits for."""
         self.inbox: dict[str, deque[Arguments]] = {}
         self._model = model
         self._declared = declared
+        self._has_secrets = has_secrets
         self._coroutine: Coroutine[Any, None, Any] | None = None
         self._failure = ""
         self._imprint: bytes | None = None
@@ -66,8 +65,10 @@ class Run:
         self.inbox.setdefault(name, deque()).append(args)
         self._resume()
 
-    def register(self, name: str, reply: Callable[..., Any], returns: Any, revealed: bool) -> None:
-        query = self._declared.of_run(name, reply, returns, revealed)
+    def register(
+        self, name: str, reply: Callable[..., Any], returns: Any, revealed: bool, safe: bool
+    ) -> None:
+        query = self._declared.of_run(name, reply, returns, revealed, safe)
         if self.queries.setdefault(name, query) is not query:
             raise ModelError(f"{self._model} has two queries named {name!r}: register each once")
 
@@ -119,7 +120,7 @@ class Run:
             raise
         except _FAILURES as error:
             refusal = InvalidCommit(f"{self._model}: {what} {raised(error)}")
-            raise refusal from None if self.secrets else error
+            raise refusal from None if self._has_secrets else error
         finally:
             _advancing.reset(token)
         if seclusion.breach is not None:
@@ -146,10 +147,10 @@ async def receive(name: str) -> dict[str, Any]:
 
 
 def register_query(
-    name: str, reply: Callable[..., Any], *, returns: Any = UNSET, revealed: bool = False
+    name: str, reply: Callable[..., Any], *, returns: Any = UNSET, revealed: bool = False, safe: bool = False
 ) -> None:
     """Answer a query from now on. `returns` is the type of the reply, if the function does not declare it."""
-    _current("register_query").register(name, reply, returns, revealed)
+    _current("register_query").register(name, reply, returns, revealed, safe)
 
 
 def _current(caller: str) -> Run:
