@@ -83,6 +83,8 @@ class QueryPlane:
         try:
             await start(self.container, self._exits)
             self._gateway, self._api = self.container.gateway(), self.container.api()
+            if self._gateway is not None:
+                self._exits.callback(self._gateway.watchers.close)
             for app in self._apps:
                 app.start(self.container.routes, self._exits)
         except BaseException:

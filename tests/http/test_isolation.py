@@ -42,6 +42,9 @@ ATTEMPTS = {
     ("POST", "/{model}/snapshot/query"): (queries("aggregateId"), "mine"),
     ("POST", "/{model}/events/query"): (queries("aggregateId"), "mine"),
     ("POST", "/wow/dataset/{model}/query"): (queries("note"), "mine"),
+    ("POST", "/{model}/snapshot/watch"): (queries("aggregateId"), "mine"),
+    ("POST", "/{model}/events/watch"): (queries("aggregateId"), "mine"),
+    ("POST", "/wow/dataset/{model}/watch"): (queries("note"), "no log to watch"),
     ("GET", "/{model}/snapshot/query"): (parameters(), "fields"),
     ("GET", "/{model}/events/query"): (parameters(), "fields"),
     ("GET", "/wow/dataset/{model}/query"): (parameters(), "fields"),
@@ -59,7 +62,8 @@ each_route = pytest.mark.parametrize("route", ROUTES, ids=lambda route: f"{route
 
 async def answers(route, headers, scopes=SCOPES):
     rows = [(n, *scopes[name], name, PHONE) for n, name in enumerate(scopes)]
-    plane = whole_plane(rows, {"state": {"min-version-wait": "1ms"}, "allow-cross-tenant": True})
+    hold = {"stream": {"max-hold": "1ms"}} if route.path.endswith("/watch") else {}
+    plane = whole_plane(rows, {"state": {"min-version-wait": "1ms"}, "allow-cross-tenant": True, **hold})
     async with plane, client_of(plane.asgi(caller=by_header), headers) as client:
         for name, (tenant, owner) in scopes.items():
             scope = {"tenant": tenant, "owner": owner}
@@ -88,7 +92,8 @@ async def test_a_caller_gets_nothing_of_others_and_no_sensitive_value(route):
     ann = signed(tenant="acme", owner="ann") | {"Wow-Tenant": "rival"}
     given = await answers(route, ann)
     alone = await answers(route, ann, {"mine": SCOPES["mine"]})
-    assert any(ATTEMPTS[route.method, route.path][1] in each.text for each in given if each.is_success)
+    reached = [each for each in given if each.is_success or route.path == "/wow/dataset/{model}/watch"]
+    assert any(ATTEMPTS[route.method, route.path][1] in each.text for each in reached)
     assert not [(secret, each.text) for each in given for secret in SECRETS if secret in each.text]
     assert [(each.status_code, each.text) for each in given] == [
         (each.status_code, each.text) for each in alone

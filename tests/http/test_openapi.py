@@ -66,9 +66,8 @@ FUZZ_CHECKS = [
 
 @pytest.fixture
 async def app():
-    async with whole_plane(
-        [(1, "acme", "ann", "hi", PHONE)], {"state": {"min-version-wait": "1ms"}}
-    ) as plane:
+    brief = {"state": {"min-version-wait": "1ms"}, "stream": {"max-hold": "10ms"}}
+    async with whole_plane([(1, "acme", "ann", "hi", PHONE)], brief) as plane:
         await plane.append(orders, "0", [Placed(FULL), Paid()], tenant="acme", owner="ann", operator="bob")
         await plane.append(orders, "1", [Placed(Order())], tenant="acme")
         await plane.append(notes, "0", [Written(Note("a", [Note("b", [], PIN, 41)], age=40))], tenant="acme")
@@ -104,6 +103,8 @@ async def test_every_answer_is_as_the_document_says(app, reveal):
     async with client_of(app, caller) as client:
         for path, operations in document["paths"].items():
             for method, operation in operations.items():
+                if path.endswith("/watch"):
+                    continue
                 schema = operation["responses"]["200"]["content"]["application/json"]["schema"]
                 projected = [{**LIST, "projection": {"include": ["state.lines.sku"]}}] * (path == QUERY)
                 name = "whole" if path.startswith("/desk/") else "__query_types"

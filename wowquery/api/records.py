@@ -1,7 +1,7 @@
 """The methods that snapshots, events and datasets share."""
 
 import builtins
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import aclosing
 from typing import Any, Generic, Literal, TypeVar, cast, get_args, overload
 
@@ -148,6 +148,12 @@ class RecordReader(Generic[R]):
     async def query(self, document: Document) -> Any:
         """Any query in its JSON form. The answer is HTTP's in dicts and lists, fractions as `Decimal`."""
         return (await self._gateway.answer(self._served, document, self._access)).document()
+
+    async def watch(self, document: Document) -> AsyncGenerator[Any, None]:
+        """As `query`, now and whenever the answer changes. A `single` that matches nothing gives `None`."""
+        async with aclosing(self._gateway.watch(self._served, document, self._access)) as answers:
+            async for answer in answers:
+                yield answer.document()
 
     async def explain(self, document: Document) -> Explanation:
         return await self._gateway.explain(self._served, document, self._access)

@@ -80,7 +80,7 @@ class Feed(Generic[S]):
                 follower.poll.start()
                 follower.poll.wake()
                 exits.push_async_callback(follower.poll.stop)
-            self.writer = Writer(self.log, self.home, self._clock, self._wake_copies)
+            self.writer = Writer(self.log, self.home, self._clock, self._wake_followers)
             exits.push_async_callback(self.writer.close)
             if self.model.source is not None:
                 self.intake = await self._start_intake(exits)
@@ -176,9 +176,9 @@ class Feed(Generic[S]):
         self.followers.append(follower)
         return follower
 
-    def _wake_copies(self) -> None:
+    def _wake_followers(self) -> None:
         for follower in self.followers:
-            if follower is not self.home or not follower.ready:
+            if follower is not self.home or not follower.ready or follower.watchers:
                 follower.poll.wake()
 
     def _draft(self, commit: Commit) -> Draft:

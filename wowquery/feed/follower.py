@@ -53,6 +53,8 @@ class Follower:
         self.on_progress: Callable[[int, int], None] = lambda position, head: None
         self.on_waiting: Callable[[], None] = lambda: None
         """Told of each pass that a read waits for."""
+        self.watchers: set[asyncio.Event] = set()
+        """Each is set, and forgotten, at the next change of the rows or of `ready`."""
         self.poll = Poll(f"follower of {model.name} in {store.context.name}", self._pass, interval)
         self._log = log
         self._on_demand = on_demand
@@ -80,10 +82,13 @@ class Follower:
         return head
 
     def publish(self, checkpoint: Checkpoint) -> None:
+        before = self.checkpoint, self.ready
         self.checkpoint = checkpoint
         self.held.observe(checkpoint.epoch)
         self.ready = checkpoint.position >= self.needed and checkpoint.error is None
         self.poll.announce()
+        while self.watchers and before != (checkpoint, self.ready):
+            self.watchers.pop().set()
 
     @property
     def needed(self) -> int:

@@ -9,6 +9,7 @@ from msgspec import Raw
 
 from wowquery.model.records import RecordType
 from wowquery.planning.projection import Projector
+from wowquery.planning.times import RelativeTime
 
 ENCODER = msgspec.json.Encoder(decimal_format="number")
 _DOCUMENT = msgspec.json.Decoder(float_hook=Decimal)
@@ -38,6 +39,8 @@ class Answer:
     """The default size cut a list short."""
     next_cursor: str | None = None
     groups: Sequence[dict[str, Any]] = ()
+    relative_times: Sequence[RelativeTime] = ()
+    """The filters, a policy's too, by which time alone can change it."""
 
     def __init__(
         self, kind: str, masking: Masking, records: Sequence[bytes] = (), projector: Projector | None = None
@@ -64,7 +67,7 @@ class Answer:
     def json(self) -> bytes:
         match self.kind:
             case "single":
-                return self.records()[0]
+                return self.records()[0] if self._records else b"null"
             case "list":
                 return self._list()
             case "paged":

@@ -18,6 +18,8 @@ from wowquery.gateway.path import ReadPath
 from wowquery.gateway.served import Served, ServedDataset, serve_dataset, serve_feed
 from wowquery.gateway.states import AggregateRead
 from wowquery.gateway.streams import StreamChunk, stream
+from wowquery.gateway.watch import Watch
+from wowquery.gateway.watchers import Watchers
 from wowquery.language.parsing import parse_query
 from wowquery.language.queries import ListQuery, Query
 from wowquery.model.aggregate import ModelRef, name_of
@@ -48,6 +50,7 @@ class Gateway:
     ) -> None:
         self.entrance = Entrance(settings.query.entry_policy())
         self.path = ReadPath(settings.query, counts, clock)
+        self.watchers = Watchers(settings.query.watch, clock)
         self._properties = settings.query
         every = [served for feed in feeds for served in serve_feed(feed, permits, settings)]
         every += [serve_dataset(dataset, settings) for dataset in datasets]
@@ -104,6 +107,12 @@ class Gateway:
         return stream(
             self.path, served, Chunk(parsed, self._properties.stream.chunk_size, after), access, patient
         )
+
+    def watch(self, served: Served, query: Document, access: Access) -> AsyncGenerator[Answer, None]:
+        """The answer now, then each that differs, until the plane closes. A `single` may have no record."""
+        # A replica may not have the write that woke the watch, and nothing would wake it again.
+        fresh = structs.replace(access, fresh=True)
+        return Watch(self.path, self.watchers, served, _parsed(query), fresh).answers()
 
     def aggregate(self, model: ModelRef, id: Identifier, access: Access) -> AggregateRead:
         """For `get` and `history`."""

@@ -45,15 +45,16 @@ class ReadPath:
     async def run(self, served: Served, query: Query, access: Access) -> Answer:
         planned, lowering = await self.prepare(served, query, access, self.clock())
         if isinstance(planned, RowsPlan):
-            return await self._rows(query.kind, served, planned, lowering)
-        answer = Answer(query.kind, masking(served, access))
-        if isinstance(planned, CountPlan):
+            answer = await self._rows(query.kind, served, planned, lowering)
+        elif isinstance(planned, CountPlan):
+            answer = Answer(query.kind, masking(served, access))
             _counted(answer, await self._count(served, planned, lowering), planned)
         else:
-            call = call_of(lowering)
+            answer, call = Answer(query.kind, masking(served, access)), call_of(lowering)
             answer.groups = await permitted(
                 served, access, lambda: run_aggregation(planned, served.records, call)
             )
+        answer.relative_times = lowering.relative_times
         return answer
 
     async def prepare(

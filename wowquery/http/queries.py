@@ -1,4 +1,4 @@
-"""The query routes: answers, streams of rows, descriptors and the list of datasets."""
+"""The query routes: answers, streams of rows, watches, descriptors and the list of datasets."""
 
 import asyncio
 from collections.abc import AsyncGenerator
@@ -7,7 +7,7 @@ from contextlib import aclosing
 from msgspec import json
 
 from wowquery.errors import MalformedRequest
-from wowquery.gateway.answers import ENCODER
+from wowquery.gateway.answers import ENCODER, Answer
 from wowquery.gateway.streams import StreamChunk
 from wowquery.http.events import Batch, Source, event
 from wowquery.http.exchange import Exchange
@@ -31,6 +31,11 @@ async def query(exchange: Exchange) -> Reply | Source:
     return unkept(answer.json(), answer.truncated)
 
 
+async def watch(exchange: Exchange) -> Source:
+    served, access = exchange.admit()
+    return _results(exchange.site.gateway.watch(served, exchange.body, access))
+
+
 async def descriptor(exchange: Exchange) -> Reply:
     described = exchange.site.gateway.describe(*exchange.admit())
     return tagged(ENCODER.encode(described), exchange.headers.get("If-None-Match"), described["version"])
@@ -40,6 +45,12 @@ async def datasets(exchange: Exchange) -> Reply:
     names = [each.name for each in exchange.admit_to_all() if each.declared.schema.kind == "dataset"]
     listing = [{"name": name, "path": f"/wow/dataset/{name.replace('.', '/')}/query"} for name in names]
     return unkept(json.encode(listing))
+
+
+async def _results(answers: AsyncGenerator[Answer, None]) -> Source:
+    async with aclosing(answers):
+        async for answer in answers:
+            yield Batch(event(b"result", answer.json()), [TRUNCATED] if answer.truncated else ())
 
 
 async def _rows(chunks: AsyncGenerator[StreamChunk, None]) -> Source:

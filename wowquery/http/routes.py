@@ -45,6 +45,7 @@ async def openapi(exchange: Exchange) -> Reply:
 def _query_routes(path: str, kind: RecordKind) -> Iterator[Route]:
     yield Route("POST", f"{path}/query", kind, operations.query, queries.query)
     yield Route("GET", f"{path}/query", kind, operations.descriptor, queries.descriptor)
+    yield Route("POST", f"{path}/watch", kind, operations.watch, queries.watch)
 
 
 ROUTES = (

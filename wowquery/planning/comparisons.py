@@ -87,6 +87,7 @@ def text_test(node: TextTest, level: Place, lowering: Lowering) -> Condition:
 def relative_time(node: RelativeTime, level: Place, lowering: Lowering) -> Condition:
     place = lowering.place(level, node.field)
     limits = bounds(node, lowering.now)
+    lowering.relative_times.append(node)
 
     def test(reach: Reach) -> Condition:
         if nanoseconds_per_key(reach.shape) is None:

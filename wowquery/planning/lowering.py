@@ -13,6 +13,7 @@ from wowquery.planning.paths import resolve
 from wowquery.planning.places import Place
 from wowquery.planning.refusal import Refusal
 from wowquery.planning.rules import Rules
+from wowquery.planning.times import RelativeTime
 
 Use: TypeAlias = Literal["compare", "aggregate"]
 """Filters and sorts compare. Groups and metrics aggregate."""
@@ -32,6 +33,8 @@ class Lowering:
         self.access = access
         self.budget = access.budget
         self.now = now
+        self.relative_times: list[RelativeTime] = []
+        """The filters whose bounds came from `now`."""
         self.values: list[Any] = []
         self.violations: list[Violation] = []
         self.nodes = 0

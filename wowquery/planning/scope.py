@@ -69,7 +69,7 @@ def _by_policy(
 ) -> Condition:
     """The filter is the application's own: it has no budget, and its faults are not the caller's to see."""
     own = Lowering(rules, Access(None, None, NO_LIMITS), lowering.now)
-    own.values, own.privileged = lowering.values, True
+    own.values, own.relative_times, own.privileged = lowering.values, lowering.relative_times, True
     try:
         node = policy(caller)
         if not isinstance(node, FilterNode):

@@ -25,6 +25,15 @@ def bounds(node: RelativeTime, now: datetime) -> list[Bound]:
         raise Refusal("value-mismatch", f"{node.op} reaches outside the years 1 to 9999") from None
 
 
+def next_move(node: RelativeTime, now: datetime) -> datetime | None:
+    """When its bounds next change. `None` if they do all the time."""
+    if isinstance(node, AroundNow):
+        return None
+    local = zone(node.time_zone)
+    unit = node.op.partition("-")[2] if isinstance(node, InPeriod) else "day"
+    return datetime.combine(_start(unit, now.astimezone(local).date(), 1), time(), local).astimezone(UTC)
+
+
 def nanoseconds_per_key(shape: Scalar) -> int | None:
     """`None` unless the shape is a point in time."""
     if shape.epoch:

@@ -1,6 +1,7 @@
 """The readers, method for method."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, Generic, Literal, Protocol, TypeVar, cast, overload
 
 from msgspec import UNSET, UnsetType
@@ -9,6 +10,8 @@ from wowquery.api.blocking.shell import Shell
 from wowquery.api.query_api import QueryApi, Reader
 from wowquery.api.records import RecordReader
 from wowquery.api.snapshots import SnapshotReader
+from wowquery.errors import PlaneClosed
+from wowquery.gateway.gateway import Document
 from wowquery.handlers.asker import Reject
 from wowquery.language.filters import Filter
 from wowquery.language.nodes import Sort
@@ -83,6 +86,13 @@ class BlockingRecordReader(Generic[T]):
         self.query = shell.calling(lambda it: it.query)
         self.explain = shell.calling(lambda it: it.explain)
         self.describe = shell.calling(lambda it: it.describe)
+        self._watch = shell.iterating(lambda it: it.watch, per_hop=1)
+
+    def watch(self, document: Document) -> Generator[Any, None, None]:
+        answers = self._watch(document)
+        # The loop may be gone before it can say that the watch has ended with its plane.
+        with suppress(PlaneClosed):
+            yield from answers
 
 
 class BlockingSnapshotReader(BlockingRecordReader[Snapshot[T]]):

@@ -12,6 +12,8 @@ _KNOWN = parameter("header", "If-None-Match", "The `ETag` of an earlier answer."
 _TAG = {"ETag": header("For `If-None-Match`.") | {"required": True}}
 _UNCHANGED = {"304": {"description": "It has not changed.", "headers": _TAG}}
 _TRUNCATED = {"Wow-Truncated": header("`true` if the default list size cut the answer short.")}
+_QUERY = {"schema": reference("Query"), "example": {"kind": "list", "limit": 10}}
+_QUERY_BODY = {"required": True, "content": {"application/json": _QUERY}}
 READING = 409, 429, 504
 
 
@@ -41,13 +43,29 @@ def query(subject: Subject) -> Json:
     answered = answer("The answer, in the form of the query's `kind`.", {"anyOf": kinds}, _TRUNCATED)
     events = "For a `list`: a `row` event for each record, then `end` (a StreamEnd) or `error` (a Problem)."
     answered["content"]["text/event-stream"] = {"schema": {"description": events}}
-    body = {"schema": reference("Query"), "example": {"kind": "list", "limit": 10}}
     return {
         "summary": "Run a query",
         "parameters": [parameter("header", "Last-Event-ID", "Resumes a stream after this row.")],
-        "requestBody": {"required": True, "content": {"application/json": body}},
+        "requestBody": _QUERY_BODY,
         "responses": {"200": answered, **problems(413, 415, *READING)},
     }
+
+
+def watch(subject: Subject) -> Json:
+    operation = {"parameters": [], "requestBody": _QUERY_BODY}
+    if subject.kind == "dataset":
+        return operation | {
+            "summary": "Refused: a dataset has no log to watch",
+            "responses": problems(413, 415),
+        }
+    events = "`result` events, each a whole answer, then `end` (a StreamEnd) or `error` (a Problem)."
+    answered = {
+        "description": "The answer now, then whenever it changes. A `single` with no match is null.",
+        "headers": _TRUNCATED,
+        "content": {"text/event-stream": {"schema": {"description": events}}},
+    }
+    responses = {"200": answered, **problems(413, 415, *READING)}
+    return operation | {"summary": "Watch a query", "responses": responses}
 
 
 def descriptor(_: Subject) -> Json:
