@@ -15,6 +15,10 @@ from wowquery import F, QueryPlane, load_settings
 def arguments(description: str | None) -> Namespace:
     parser = ArgumentParser(description=description)
     parser.add_argument("url", nargs="?", default="sqlite:///flights.db", help="the store (%(default)s)")
+    return with_sample(parser)
+
+
+def with_sample(parser: ArgumentParser) -> Namespace:
     parser.add_argument("--sample", type=int, metavar="N", help=f"take N of the {FLIGHTS:,} flights")
     given = parser.parse_args()
     if given.sample is not None and not 0 < given.sample <= FLIGHTS:

@@ -3,21 +3,17 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Literal, Protocol, TypeAlias
 
 from sqlalchemy import ColumnElement, Double, FromClause, Select, cast
 from sqlalchemy.types import TypeEngine
 
-from wowquery.spi import Condition, Field, Search, Step
+from wowquery.spi import Comparison, Condition, Field, Search, Steps, unchanged
 
 Sql: TypeAlias = ColumnElement[Any]
 Query: TypeAlias = Select[*tuple[Any, ...]]
-Steps: TypeAlias = tuple[Step, ...]
 Rows: TypeAlias = Sequence[Sequence[Any]]
-
-
-def unchanged(value: Any) -> Any:
-    return value
+Test: TypeAlias = Comparison | Literal["in"]
 
 
 def _as_double(value: Sql) -> Sql:
@@ -43,6 +39,10 @@ class Binding:
     nullable: bool = True
     brief: Sql | None = None
     """For text, its `text.abbreviated` form, which fits an index."""
+    native: "Binding | None" = None
+    """A bare column that compares and sorts as the keys do, so that its table's own indexes serve."""
+    test: Callable[[Test, int], Sql | None] | None = None
+    """Its own way to compare with a slot, where the plain one would be inexact or miss an index."""
 
 
 class Fields(Protocol):

@@ -20,6 +20,9 @@ class Dialect(ABC):
     sql: ClassVar[sa.Dialect]
     has_statistics: ClassVar[bool] = True
     """Whether its planner knows how many rows a condition matches."""
+    compares_rows: ClassVar[bool] = True
+    """Whether a comparison of row values is unknown once it meets a null, as the standard has it."""
+    integer_division: ClassVar[str] = "/"
 
     @abstractmethod
     def ordered(self, value: Sql, *, descending: bool, nullable: bool = True) -> Sql:

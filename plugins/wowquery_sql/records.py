@@ -17,14 +17,16 @@ from wowquery.spi import (
     Select,
     Statement,
     Tally,
+    scans,
 )
 from wowquery_sql.bindings import Relation, Rows
-from wowquery_sql.compiler.access import scans
 from wowquery_sql.compiler.compilation import Compilation
 from wowquery_sql.compiler.groupings import grouping_query
 from wowquery_sql.compiler.selects import count_query, page_query, select_query
 from wowquery_sql.dialect import Dialect, Overflow
 from wowquery_sql.statements import Prepared, Values
+
+MISSING_TABLE = 'unless it is a dataset, start once with wow.ddl = "auto" to create it'
 
 _SHAPES_KEPT = 512
 

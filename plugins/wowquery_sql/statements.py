@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from operator import itemgetter
 from typing import Any, TypeAlias
 
-from sqlalchemy import ClauseElement, Dialect, bindparam, literal_column
+from sqlalchemy import BindParameter, ClauseElement, Dialect, bindparam, cast, literal_column
 from sqlalchemy.sql.compiler import SQLCompiler
-from sqlalchemy.types import TypeEngine
+from sqlalchemy.types import TypeEngine, UserDefinedType
 
-from wowquery_sql.bindings import Sql, unchanged
+from wowquery.spi import unchanged
+from wowquery_sql.bindings import Sql
 
 Values: TypeAlias = Sequence[Any]
 
@@ -31,6 +32,30 @@ def operand(
 def inline(value: int | float | str) -> Sql:
     """A constant of this package's own, never a user's value."""
     return literal_column("'" + value.replace("'", "''") + "'" if isinstance(value, str) else repr(value))
+
+
+class Named(UserDefinedType[Any]):
+    """A type, by the name that its server gives it."""
+
+    cache_ok = True
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def get_col_spec(self, **options: Any) -> str:
+        return self.name
+
+
+class Spelt(Named):
+    """Its operands are sent as text, which the server reads, so that no driver rounds or refuses them."""
+
+    @property
+    def array(self) -> "Spelt":
+        return Spelt(f"{self.name}[]")
+
+    def bind_expression(self, bindvalue: BindParameter[Any]) -> Sql:
+        text = Named("TEXT[]" if self.name.endswith("[]") else "TEXT")
+        return cast(cast(bindvalue, text), Named(self.name))
 
 
 class Prepared:

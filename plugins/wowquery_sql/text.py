@@ -17,8 +17,6 @@ ESCAPES = {
     "\3": "\1\3\3",
     "\U0010ffff": "\U0010ffff\2",
 }
-CEILING = "\U0010ffff\3"
-"""Sorts after all escaped text, so a prefix followed by it bounds all that starts with the prefix."""
 
 BRIEF = 120
 """The most characters of escaped text that are their own abbreviation."""
@@ -35,6 +33,12 @@ def escape(text: str) -> str:
 
 def unescape(stored: str) -> str:
     return stored if stored.isprintable() else _ESCAPED.sub(lambda found: _CHARACTERS[found[0]], stored)
+
+
+def successor(prefix: str) -> str:
+    """The least text above all that starts with the prefix. Empty if there is none."""
+    stem = prefix.rstrip("\U0010ffff")
+    return stem and stem[:-1] + ("\ue000" if stem[-1] == "\ud7ff" else chr(ord(stem[-1]) + 1))
 
 
 def abbreviated(escaped: str) -> str:

@@ -3,10 +3,12 @@ from datetime import UTC, datetime
 import pytest
 
 from examples.flights import __main__ as tour
+from examples.flights import dataset
 from examples.flights.compare import checks, report
 from examples.flights.loading import loaded
 from examples.flights.questions import read_frame
 from examples.flights.records import lines, story
+from examples.flights.tables import FORMS
 
 SAMPLE = 3000
 
@@ -28,6 +30,14 @@ async def test_answers_equal_those_of_pandas(url, frame):
         made = [check async for check in checks(plane.api, frame)]
     assert [check for check in made if not check.agrees] == []
     assert all(check.expected for check in made)
+
+
+@pytest.mark.parametrize("form", [*FORMS, pytest.param("postgresql", marks=pytest.mark.server)])
+async def test_answers_of_the_dataset_equal_those_of_pandas(form, frame, request):
+    form = form if form in FORMS else request.getfixturevalue("postgres_url")
+    made = [check async for check in dataset.checks(form, SAMPLE, frame)]
+    assert [check for check in made if not check.agrees] == []
+    assert {"delays per carrier", "delays per month", "delays per hour"} < {check.question for check in made}
 
 
 async def test_the_comparison_notices_one_changed_delay(capsys):

@@ -1,22 +1,14 @@
 """What the gateway does for a dataset, whichever store holds its table."""
 
-from dataclasses import dataclass
+import sqlite3
+from contextlib import closing
+from dataclasses import astuple, dataclass
 from typing import Annotated
 
 import pytest
 
 from tests.gateway.shop import refused
-from wowquery import Busy, Caller, Dataset, F, Sensitive
-from wowquery.plan.capabilities import Capabilities
-from wowquery.plan.conditions import AllOf
-from wowquery.plan.keyset import beyond
-from wowquery.stores.memory import MemoryStore
-from wowquery.stores.memory.contents import Scan
-from wowquery.stores.memory.fields import Run
-from wowquery.stores.memory.matching import matcher
-from wowquery.stores.memory.ordering import leading
-from wowquery.stores.values import Row
-from wowquery.testing import memory_plane
+from wowquery import Busy, Caller, Dataset, F, QueryPlane, Sensitive, load_settings
 
 
 @dataclass(frozen=True)
@@ -43,40 +35,17 @@ ROWS = [
 ]
 
 
-class Table:
-    """The rows, matched and ordered by the reference store's own code."""
-
-    capabilities = Capabilities()
-
-    def __init__(self, dataset):
-        self._schema = dataset.rows.schema
-        self._rows = [Row(dataset.rows.record(vars(row)), vars(row), 0) for row in ROWS]
-
-    @classmethod
-    async def table(cls, dataset):
-        return cls(dataset)
-
-    async def select(self, select, call):
-        where = (
-            select.where
-            if select.after is None
-            else AllOf((select.where, beyond(select.order, select.after)))
-        )
-        rows = await leading(self._scan(where, call), select.order, call.values[select.limit])
-        return [row.record for row in rows[: call.values[select.limit]]]
-
-    async def count(self, tally, call):
-        return sum([len(batch) async for batch in self._scan(tally.where, call)])
-
-    def _scan(self, where, call):
-        return Scan(iter(self._rows), matcher(where), Run(call.values, self._schema, {})).batches()
-
-
 @pytest.fixture
-async def plane(monkeypatch):
-    monkeypatch.setattr(MemoryStore, "tables", Table)
+async def plane(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "shop.db", isolation_level=None)) as connection:
+        connection.execute(
+            "CREATE TABLE visits (visit_id INTEGER, shop_id INTEGER, owner_id TEXT, email TEXT)"
+        )
+        connection.executemany("INSERT INTO visits VALUES (?, ?, ?, ?)", map(astuple, ROWS))
     query = {"dataset": {"max-concurrent": 1, "max-wait": 0}, "stream": {"chunk-size": 2}}
-    async with memory_plane([visits, anonymous], overrides={"wow": {"query": query}}) as plane:
+    wow = {"stores": {"main": {"url": f"sqlite:///{tmp_path}/shop.db"}}, "query": query}
+    settings = load_settings([], environ={}, overrides={"wow": wow})
+    async with QueryPlane([visits, anonymous], settings=settings) as plane:
         yield plane
 
 

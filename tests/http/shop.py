@@ -2,10 +2,13 @@
 
 import asyncio
 import json
-from contextlib import asynccontextmanager, nullcontext
+import shutil
+import sqlite3
+import weakref
+from contextlib import asynccontextmanager, closing, nullcontext
 from dataclasses import dataclass, field
 from decimal import Decimal
-from types import SimpleNamespace
+from tempfile import mkdtemp
 from typing import Annotated, NamedTuple
 
 import httpx
@@ -13,12 +16,7 @@ import uvicorn
 
 from tests.gateway.shop import NOW, PHONE, PIN, Order, Placed, orders, until
 from wowquery import AggregateType, Caller, Commit, Dataset, Sensitive
-from wowquery.stores.memory import MemoryStore
-from wowquery.stores.memory.contents import Contents
-from wowquery.stores.memory.records import MemoryRecords
-from wowquery.stores.values import Row
 from wowquery.testing import memory_plane
-from wowquery.wiring.plugins import Plugins
 
 QUERY = "/shop/order/snapshot/query"
 LIST = {"kind": "list"}
@@ -98,21 +96,14 @@ async def shop(count=3, query=None, caller=by_header, **wow):
 
 
 def whole_plane(rows, query=None):
-    """With every kind of model. The dataset has these rows, in a store of the test's own."""
-
-    class Legacy(MemoryStore):
-        tables = property(lambda self: self)
-
-        async def table(self, dataset):
-            schema = dataset.rows.schema
-            contents = Contents(SimpleNamespace(snapshots=schema, events=schema))
-            keys = [dict(zip(schema.root.members, row, strict=True)) for row in rows]
-            contents.write([], [Row(dataset.rows.record(each), each, 0) for each in keys])
-            return MemoryRecords(lambda: contents, schema)
-
-    wow = {"stores": {"legacy": {"url": "legacy://"}}, "query": query or {}}
+    """With every kind of model. The dataset has these rows, in a file that lasts as long as the plane."""
+    folder = mkdtemp()
+    with closing(sqlite3.connect(f"{folder}/legacy.db", isolation_level=None)) as connection:
+        connection.execute("CREATE TABLE visits (id INTEGER, tenant TEXT, owner TEXT, note TEXT, phone TEXT)")
+        connection.executemany("INSERT INTO visits VALUES (?, ?, ?, ?, ?)", rows)
+    wow = {"stores": {"legacy": {"url": f"sqlite:///{folder}/legacy.db"}}, "query": query or {}}
     plane = memory_plane([orders, notes, visits], clock=lambda: NOW, overrides={"wow": wow})
-    plane.container.plugins.override(Plugins({"legacy": Legacy}))
+    weakref.finalize(plane, shutil.rmtree, folder)
     return plane
 
 

@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from wowquery.errors import ModelError
 from wowquery.model.dataset import Dataset
-from wowquery.model.markers import Epoch, EpochUnit, Level, Sensitive, Text
+from wowquery.model.markers import Epoch, EpochUnit, Level, Sensitive
 
 _TYPES: dict[str, Any] = {
     "text": str,
@@ -34,7 +34,6 @@ class _Column(Struct, rename="camel", forbid_unknown_fields=True):
     sensitive: Level | None = None
     keep_prefix: int = 0
     keep_suffix: int = 0
-    searchable: bool = False
     epoch: EpochUnit | None = None
 
 
@@ -85,7 +84,6 @@ def _annotation(name: str, given: str | _Column, identifies: bool) -> Any:
     nullable = not identifies if column.nullable is None else column.nullable
     markers = (
         column.sensitive and Sensitive(column.sensitive, column.keep_prefix, column.keep_suffix),
-        column.searchable and Text(),
         column.epoch and Epoch(column.epoch),
     )
     return Annotated[cls | None if nullable else cls, *markers]

@@ -32,6 +32,11 @@ class Place:
     may_be_missing: bool = False
     """Even though its holder is there."""
 
+    @property
+    def _holds_unchecked(self) -> bool:
+        """Whether what is beneath it may be null whatever its type says, as in a table that others write."""
+        return (self.unkeyed and bool(self.segments)) or self.schema.kind == "dataset"
+
     def child(self, shape: Shape, step: Step, *segments: Segment, may_be_missing: bool = True) -> "Place":
         return Place(
             self.schema,
@@ -39,7 +44,7 @@ class Place:
             self.unkeyed,
             self.segments + segments,
             (*self.steps, step),
-            self.nullable or shape.nullable or may_be_missing or (self.unkeyed and bool(self.segments)),
+            self.nullable or shape.nullable or may_be_missing or self._holds_unchecked,
             strictest(self.mark, shape.sensitive),
             self,
             may_be_missing,

@@ -1,18 +1,20 @@
-"""`memory_plane` for an application's tests, and `StoreContract` for a store plugin's."""
+"""`memory_plane` for an application's tests, and the contracts for a store plugin's."""
 
 from typing import TYPE_CHECKING
 
 from wowquery.testing.planes import memory_plane
 
-__all__ = ["StoreContract", "memory_plane"]
+__all__ = ["DatasetContract", "StoreContract", "memory_plane"]
 
 if TYPE_CHECKING:
     from wowquery.testing.kit.contract import StoreContract
+    from wowquery.testing.kit.datasets import DatasetContract
 else:
 
     def __getattr__(name: str) -> object:
-        if name != "StoreContract":
+        if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         from wowquery.testing.kit.contract import StoreContract
+        from wowquery.testing.kit.datasets import DatasetContract
 
-        return StoreContract
+        return StoreContract if name == "StoreContract" else DatasetContract

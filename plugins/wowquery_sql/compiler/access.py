@@ -1,90 +1,25 @@
-"""Which parts of a statement the indexes can answer."""
+"""What guides the server's choice of an index."""
 
 from collections.abc import Iterator, Sequence
-from itertools import takewhile
 
 from wowquery.spi import (
-    AllOf,
-    AnyOf,
     Compare,
     Condition,
-    Grouping,
     In,
     IsNull,
     Order,
-    Search,
-    Select,
     SnapshotMatches,
-    Statement,
+    Steps,
     TextMatch,
+    conjuncts,
+    ordering_indexes,
+    ranged,
 )
-from wowquery_sql.bindings import Relation, Steps
-
-_SCOPE = {("tenantId",), ("deleted",)}
-
-
-def conjuncts(condition: Condition) -> Iterator[Condition]:
-    if isinstance(condition, AllOf):
-        for part in condition.parts:
-            yield from conjuncts(part)
-    else:
-        yield condition
-
-
-def pins(condition: Condition) -> dict[Steps, int]:
-    """The fields that can have only one value, and its slot."""
-    return {
-        part.field.steps: part.slot
-        for part in conjuncts(condition)
-        if isinstance(part, Compare) and part.comparison == "eq"
-    }
+from wowquery_sql.bindings import Relation
 
 
 def names_tenants(relation: Relation, condition: Condition) -> bool:
     return isinstance(condition, Compare | In) and condition.field == relation.tenant
-
-
-def looked_up(relation: Relation, condition: Condition) -> bool:
-    """Whether an index of words, lists or maps names the rows."""
-    return any(
-        isinstance(part, Search) or relation.candidates(part) is not None for part in conjuncts(condition)
-    )
-
-
-def ranged(relation: Relation, condition: Condition) -> bool:
-    """Whether an ordered index leaves only some of a tenant's rows to read."""
-    leading = {index[0] for index in relation.indexes if index}
-
-    def narrows(part: Condition) -> bool:
-        match part:
-            case Compare(field) | In(field) | IsNull(field) | TextMatch(field, "starts-with", False):
-                return field.steps in leading
-            case AnyOf(parts):
-                return all(map(narrows, parts))
-            case AllOf(parts):
-                return any(map(narrows, parts))
-            case SnapshotMatches(inner):
-                return ranged(relation.snapshots, inner)
-            case _:
-                return False
-
-    return narrows(condition)
-
-
-def _in_order(relation: Relation, where: Condition, order: Sequence[Order]) -> Iterator[Sequence[Steps]]:
-    """Of each index that gives a tenant's matches by the first field that varies, the fields up to that."""
-    fixed = {*pins(where), *([relation.tenant.steps] if relation.tenant else [])}
-    first = next((term.field.steps for term in order if term.field.steps not in fixed), None)
-    if first is None:
-        yield list(fixed)
-    for index in relation.indexes:
-        leading = list(takewhile(fixed.__contains__, index))
-        if list(index[len(leading) : len(leading) + 1]) == [first]:
-            yield index[: len(leading) + 1]
-
-
-def in_index_order(relation: Relation, where: Condition, order: Sequence[Order]) -> bool:
-    return any(True for _ in _in_order(relation, where, order))
 
 
 def rivals(relation: Relation, where: Condition, order: Sequence[Order]) -> list[Condition]:
@@ -92,28 +27,10 @@ def rivals(relation: Relation, where: Condition, order: Sequence[Order]) -> list
     narrowing = [part for part in conjuncts(where) if ranged(relation, part)]
     others: Iterator[list[Condition]] = (
         [part for part in narrowing if not isinstance(part, SnapshotMatches) and _steps(part) not in fields]
-        for fields in _in_order(relation, where, order)
+        for fields in ordering_indexes(relation, where, order)
     )
     return min(others, key=len, default=[])
 
 
 def _steps(condition: Condition) -> Steps | None:
     return condition.field.steps if isinstance(condition, Compare | In | IsNull | TextMatch) else None
-
-
-def scans(relation: Relation, statement: Statement) -> bool:
-    """Whether it reads or sorts all of a tenant's records, for want of an index."""
-    where = statement.where
-    if ranged(relation, where) or looked_up(relation, where):
-        return False
-    filtered = any(not _is_scope(part) for part in conjuncts(where))
-    if isinstance(statement, Select) and statement.order:
-        by_key = statement.order[0].field.steps in {field.steps for field in relation.key}
-        return not in_index_order(relation, where, statement.order) or (filtered and by_key)
-    return filtered or isinstance(statement, Grouping)
-
-
-def _is_scope(condition: Condition) -> bool:
-    if isinstance(condition, SnapshotMatches):
-        return all(map(_is_scope, conjuncts(condition.condition)))
-    return isinstance(condition, Compare | In) and condition.field.steps in _SCOPE

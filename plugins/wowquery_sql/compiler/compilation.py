@@ -36,6 +36,6 @@ class Compilation:
         binding = fields.bind(field)
         brief = self.brief(fields, field)
         if brief is None:
-            return binding
+            return binding.native or binding
         self.assumptions.append(lambda values: len(binding.codec.encode(values[slot])) <= BRIEF)
         return Binding(brief, binding.codec)

@@ -23,14 +23,19 @@ from wowquery.spi import (
     Search,
     SnapshotMatches,
     TextMatch,
+    conjuncts,
+    looked_up,
+    pins,
+    ranged,
 )
-from wowquery_sql.bindings import Binding, Codec, Fields, Sql
-from wowquery_sql.compiler.access import conjuncts, looked_up, names_tenants, pins, ranged
+from wowquery_sql.bindings import Binding, Codec, Fields, Sql, Test
+from wowquery_sql.compiler.access import names_tenants
 from wowquery_sql.compiler.compilation import Compilation
 from wowquery_sql.compiler.contains_all import ContainsAll, gathered
 from wowquery_sql.compiler.expressions import Expressions
+from wowquery_sql.dialect import Dialect
 from wowquery_sql.statements import inline, operand
-from wowquery_sql.text import CEILING, abbreviated
+from wowquery_sql.text import abbreviated, successor
 
 _WIDEST = 32
 _MOST_LOOKUPS = 4
@@ -96,13 +101,10 @@ class Conditions:
         node: Compare | In | TextMatch | IsNull | Exists | AnyElement | Search | Computed | SnapshotMatches,
     ) -> Sql:
         match node:
-            case Compare(field, "eq", slot):
-                return _compare(for_equality(self._fields.bind(field)), "eq", slot)
             case Compare(field, comparison, slot):
-                return _compare(self._compilation.comparable(self._fields, field, slot), comparison, slot)
+                return self._test(field, comparison, slot)
             case In(field, slot):
-                binding = for_equality(self._fields.bind(field))
-                return self._dialect.among(binding.sql, binding.codec, slot)
+                return self._test(field, "in", slot)
             case TextMatch():
                 return self._text_match(node)
             case IsNull(field):
@@ -121,6 +123,14 @@ class Conditions:
                 return self.snapshot_matches(condition, None)
             case _:
                 assert_never(node)
+
+    def _test(self, field: Field, test: Test, slot: int) -> Sql:
+        binding = self._fields.bind(field)
+        if binding.test is not None and (own := binding.test(test, slot)) is not None:
+            return own
+        if test in ("eq", "in"):
+            return tested(self._dialect, for_equality(binding.native or binding), test, slot)
+        return _compare(self._compilation.comparable(self._fields, field, slot), test, slot)
 
     def _contains_all(self, node: ContainsAll) -> Sql:
         source, element = self._fields.elements(node.field)
@@ -143,11 +153,16 @@ class Conditions:
 
         if node.folded:
             return self._dialect.folded(binding, node, test)
-        if node.where != "starts-with":
+        if node.where != "starts-with" or not self._compilation.quick:
             return test(binding.sql)
-        text = self._compilation.comparable(self._fields, node.field, node.slot).sql
-        ceiling = operand(node.slot, codec.type, lambda prefix: codec.encode(prefix) + CEILING)
-        return sa.and_(text >= part, text < ceiling)
+        return self._in_range_of_prefix(node.field, node.slot)
+
+    def _in_range_of_prefix(self, field: Field, slot: int) -> Sql:
+        text = self._compilation.comparable(self._fields, field, slot)
+        codec = text.codec
+        self._compilation.assumptions.append(lambda values: successor(codec.encode(values[slot]) or "") != "")
+        ceiling = operand(slot, codec.type, lambda prefix: successor(codec.encode(prefix)))
+        return sa.and_(_compare(text, "gte", slot), text.sql < ceiling)
 
     def snapshot_matches(self, condition: Condition, tenant: int | None) -> Sql:
         """`tenant` is the slot that the statement's own filter holds the tenant to."""
@@ -169,6 +184,10 @@ def _bundled(join: Callable[..., Sql], terms: list[Sql]) -> list[Sql]:
     rest = range(_WIDEST, len(terms), _WIDEST)
     bundles: list[Sql] = [sa.Grouping(join(*terms[at : at + _WIDEST])).is_(sa.true()) for at in rest]
     return [*terms[:_WIDEST], *_bundled(join, bundles)]
+
+
+def tested(dialect: Dialect, binding: Binding, test: Test, slot: int) -> Sql:
+    return dialect.among(binding.sql, binding.codec, slot) if test == "in" else _compare(binding, test, slot)
 
 
 def _compare(binding: Binding, comparison: str, slot: int) -> Sql:

@@ -76,7 +76,8 @@ class _Rows:
                 rounded = value.field.type in ("float", "decimal")
                 moment = dialect.floor(expressions.number(value)) if rounded else expressions.bind(value).sql
                 name = str(self.values.add(moment))
-                return Binding(period_number(name, self._compilation.values[slot]), INTEGER)
+                calendar = self._compilation.values[slot]
+                return Binding(period_number(name, calendar, dialect.integer_division), INTEGER)
             case _:
                 assert_never(key)
 

@@ -8,13 +8,13 @@ from wowquery_sql.bindings import Sql
 _BRANCHES = 8
 
 
-def period_number(column: str, calendar: Calendar) -> Sql:
+def period_number(column: str, calendar: Calendar, divide: str) -> Sql:
     """The numbers are the core's own. They are written in, as there can be more than a server will bind."""
 
     def within(low: int, high: int) -> str:
         if high - low == 1:
             elapsed = f"CAST({column} AS BIGINT) - CAST({calendar.starts[low]:d} AS BIGINT)"
-            return f"({elapsed}) / {calendar.widths[low]:d} + {calendar.firsts[low]:d}"
+            return f"({elapsed}) {divide} {calendar.widths[low]:d} + {calendar.firsts[low]:d}"
         step = -((low - high) // _BRANCHES)
         *earlier, last = range(low, high, step)
         branches = (

@@ -4,10 +4,22 @@ from collections.abc import Sequence
 
 import sqlalchemy as sa
 
-from wowquery.spi import AllOf, Condition, Field, Order, Select, Tally
+from wowquery.spi import (
+    AllOf,
+    Condition,
+    Field,
+    Order,
+    Select,
+    Tally,
+    beyond,
+    conjuncts,
+    in_index_order,
+    looked_up,
+    ranged,
+)
 from wowquery_sql.bindings import Binding, Query, Sql
 from wowquery_sql.compiler import keyset
-from wowquery_sql.compiler.access import conjuncts, in_index_order, looked_up, names_tenants, ranged, rivals
+from wowquery_sql.compiler.access import names_tenants, rivals
 from wowquery_sql.compiler.compilation import Compilation
 from wowquery_sql.compiler.conditions import record_filter
 from wowquery_sql.compiler.tenants import (
@@ -88,6 +100,8 @@ class _Selection:
         select, compilation = self._select, self._compilation
         if select.after is None:
             return select.where, [[]]
+        if not compilation.dialect.compares_rows:
+            return AllOf((select.where, beyond(select.order, select.after))), [[]]
         where, marks = select.where, list(zip(select.order, select.after, strict=True))
         if compilation.quick and marks:
             where, marks[0] = keyset.without_passed_bounds(compilation, where, marks[0])
@@ -153,7 +167,7 @@ class _Selection:
             found = sa.select(extreme).select_from(source).correlate_except(source)
             return Binding(found.scalar_subquery(), each.codec)
         binding, brief = self._relation.bind(field), self._compilation.brief(self._relation, field)
-        return binding if brief is None else Binding(brief, binding.codec)
+        return (binding.native or binding) if brief is None else Binding(brief, binding.codec)
 
     def _doubt(self) -> list[Sql]:
         """Abbreviations misplace only rows with long text, and only among each other."""

@@ -2,9 +2,9 @@
 
 import sqlalchemy as sa
 
-from wowquery.spi import Condition
+from wowquery.spi import Condition, conjuncts, looked_up, ranged
 from wowquery_sql.bindings import Relation, Sql
-from wowquery_sql.compiler.access import conjuncts, looked_up, names_tenants, ranged
+from wowquery_sql.compiler.access import names_tenants
 from wowquery_sql.compiler.compilation import Compilation
 from wowquery_sql.compiler.conditions import record_filter
 

@@ -48,19 +48,23 @@ class PostgresDatabase:
     async def close(self) -> None:
         await asyncio.gather(self._primary.close(), self._queries.close())
 
-    async def fetch(self, sql: str, parameters: Values, fresh: bool) -> Rows:
+    async def fetch(self, sql: str, parameters: Values, fresh: bool, *, read_only: bool = False) -> Rows:
         pool = self._primary if fresh else self._queries
         try:
             lease = await pool.take()
             try:
+                if read_only:
+                    await lease.driver.execute("BEGIN READ ONLY")
                 rows: list[Any] = await lease.driver.fetch(sql, *parameters)
+                if read_only:
+                    await lease.driver.execute("ROLLBACK")
             except BaseException:
                 pool.recover(lease)
                 raise
         except FAULTS as error:
             if isinstance(error, asyncpg.UndefinedTableError) and pool is not self._primary:
                 # A replica may not have a new table yet.
-                return await self.fetch(sql, parameters, True)
+                return await self.fetch(sql, parameters, True, read_only=read_only)
             raise translated(error, self._name, query=True) from error
         pool.give(lease)
         return rows

@@ -5,6 +5,7 @@ as a numeric first, which is slow, and is run only after the quick form has fail
 """
 
 from collections.abc import Callable
+from typing import ClassVar
 
 import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql import ARRAY, asyncpg
@@ -12,7 +13,7 @@ from sqlalchemy.dialects.postgresql import ARRAY, asyncpg
 from wowquery.spi import TextMatch, variants
 from wowquery_sql.bindings import Binding, Codec, Query, Sql
 from wowquery_sql.dialect import Dialect
-from wowquery_sql.statements import inline, operand
+from wowquery_sql.statements import Spelt, inline, operand
 
 NUMERIC = Codec(sa.Numeric())
 
@@ -21,7 +22,7 @@ _LEAST = sa.literal_column("2.5e-324", sa.Numeric)
 
 
 class PostgresDialect(Dialect):
-    sql = asyncpg.dialect()  # type: ignore[no-untyped-call]
+    sql: ClassVar[sa.Dialect] = asyncpg.dialect()  # type: ignore[no-untyped-call]
 
     def ordered(self, value: Sql, *, descending: bool, nullable: bool = True) -> Sql:
         if descending:
@@ -29,7 +30,8 @@ class PostgresDialect(Dialect):
         return value.asc().nulls_first() if nullable else value.asc()
 
     def among(self, value: Sql, codec: Codec, slot: int | tuple[int, ...]) -> Sql:
-        return value == sa.any_(operand(slot, ARRAY(codec.type), lambda keys: list(map(codec.encode, keys))))
+        array = codec.type.array if isinstance(codec.type, Spelt) else ARRAY(codec.type)
+        return value == sa.any_(operand(slot, array, lambda keys: list(map(codec.encode, keys))))
 
     def position(self, text: Sql, part: Sql) -> Sql:
         return sa.func.strpos(text, part)

@@ -6,6 +6,7 @@ from sqlalchemy.exc import TimeoutError as PoolTimeout
 
 from wowquery.spi import QueryFailed, QueryTimeout, StorageFailed, StorageUnavailable
 from wowquery_sql.dialect import Overflow
+from wowquery_sql.records import MISSING_TABLE
 
 FAULTS = (
     asyncpg.PostgresError,
@@ -47,7 +48,7 @@ def translated(error: Exception, store: str, *, query: bool = False) -> Exceptio
             f"{where}: PostgreSQL is unavailable: {str(error).partition(chr(10))[0] or kind}"
         )
     if isinstance(error, asyncpg.UndefinedTableError):
-        return StorageFailed(f'{where}: {error.args[0]}: start once with wow.ddl = "auto" to create it')
+        return StorageFailed(f"{where}: {error.args[0]}: {MISSING_TABLE}")
     if state.startswith(_SET_UP):
         return StorageFailed(f"{where}: PostgreSQL refused: {error.args[0]}")
     if query and isinstance(error, asyncpg.QueryCanceledError):

@@ -7,13 +7,12 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql import ARRAY, JSONB, TSQUERY, TSVECTOR
 
-from wowquery.spi import Search, ValueType
+from wowquery.spi import Search, ValueType, alternatives
 from wowquery_sql.bindings import Binding, Codec, Sql
 from wowquery_sql.postgresql.dialect import NUMERIC, PostgresDialect
 from wowquery_sql.statements import inline, operand
 from wowquery_sql.stored.documents import document_json
 from wowquery_sql.stored.storage import Build, Path, Probe, Storage
-from wowquery_sql.stored.words import alternatives
 from wowquery_sql.text import TEXT, escape
 
 _TEXTS = ARRAY(sa.Text())

@@ -1,8 +1,9 @@
 """A store in a PostgreSQL database."""
 
-from wowquery.spi import Pool, StoreContext
+from wowquery.spi import Pool, StoreContext, Tables
 from wowquery_sql.postgresql.database import PostgresDatabase
 from wowquery_sql.postgresql.storage import PostgresStorage
+from wowquery_sql.postgresql.tables import PostgresTables
 from wowquery_sql.stored.store import SqlStore
 
 
@@ -11,6 +12,11 @@ class PostgresStore(SqlStore):
         database = PostgresDatabase(context)
         super().__init__(context, database, PostgresStorage())
         self._pool = database.pool
+        self._tables = PostgresTables(context.name, database)
+
+    @property
+    def tables(self) -> Tables:
+        return self._tables
 
     @property
     def pool(self) -> Pool:

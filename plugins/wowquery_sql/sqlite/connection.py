@@ -9,11 +9,13 @@ from typing import Any, Self, TypeVar, cast
 
 from sqlalchemy import Engine, PoolProxiedConnection
 
-from wowquery.spi import StorageUnavailable, Worker, fold
+from wowquery.spi import DecodeFailed, StorageUnavailable, ValueType, Worker, fold
 from wowquery_sql.bindings import Rows
 from wowquery_sql.sqlite.forks import FORKS
+from wowquery_sql.sqlite.loose import stored_key
 from wowquery_sql.sqlite.numbers import FUNCTIONS
 from wowquery_sql.statements import Values
+from wowquery_sql.text import escape, unescape
 
 T = TypeVar("T")
 
@@ -22,7 +24,12 @@ BUDGET = 0.001
 
 _STEPS_BETWEEN_CHECKS = 400
 _INTERRUPT_AGAIN = 0.005
-_FUNCTIONS: dict[str, Callable[..., Any]] = {**FUNCTIONS, "wow_fold": lambda text: text and fold(text)}
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    **FUNCTIONS,
+    "wow_fold": lambda text: text and fold(text),
+    "wow_escape": escape,
+    "wow_unescape": unescape,
+}
 
 
 class Connection:
@@ -38,6 +45,7 @@ class Connection:
         self._pooled: PoolProxiedConnection | None = None
         self._worker: Worker | None = None
         self._deadline = 0.0
+        self._misfit: str | None = None
 
     def claim(self) -> Self:
         self._mark_in_use()
@@ -73,7 +81,13 @@ class Connection:
         FORKS.connected.discard(self)
 
     def fetch(self, sql: str, parameters: Values = ()) -> Rows:
-        return self.driver.execute(sql, parameters).fetchall()
+        try:
+            return self.driver.execute(sql, parameters).fetchall()
+        except sqlite3.OperationalError:
+            misfit, self._misfit = self._misfit, None
+            if misfit is None:
+                raise
+            raise DecodeFailed(misfit) from None
 
     def fetch_briefly(self, sql: str, parameters: Values) -> Rows | None:
         """`None` if the read overran its budget."""
@@ -81,7 +95,7 @@ class Connection:
         driver.set_progress_handler(self._overdue, _STEPS_BETWEEN_CHECKS)
         self._deadline = perf_counter() + BUDGET
         try:
-            return driver.execute(sql, parameters).fetchall()
+            return self.fetch(sql, parameters)
         except sqlite3.DatabaseError:
             # Not by its code: a virtual table that is interrupted reports that in its own words.
             if self._overdue():
@@ -129,10 +143,18 @@ class Connection:
             )
         pooled = self._engine.raw_connection()
         self.driver, self._pooled = cast(sqlite3.Connection, pooled.driver_connection), pooled
-        for name, function in _FUNCTIONS.items():
+        for name, function in {**_FUNCTIONS, "wow_key": self._key}.items():
             self.driver.create_function(name, -1, function, deterministic=True)
         for setting in self._settings:
             self.fetch(f"PRAGMA {setting}")
+
+    def _key(self, value: object, type_: ValueType, complaint: str) -> Any:
+        try:
+            return stored_key(type_, value)
+        except ValueError:
+            # The driver drops what a function raises.
+            self._misfit = complaint
+            raise
 
     def _overdue(self) -> bool:
         return perf_counter() > self._deadline

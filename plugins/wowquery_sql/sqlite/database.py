@@ -1,7 +1,9 @@
 """The connections to one SQLite file."""
 
+import sqlite3
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from functools import partial
 from pathlib import Path
 
 import sqlalchemy as sa
@@ -16,13 +18,19 @@ from wowquery_sql.stored.database import Session
 
 
 class SqliteDatabase:
-    def __init__(self, file: Path, context: StoreContext) -> None:
+    def __init__(self, file: Path, context: StoreContext, *, read_only: bool = False) -> None:
         self._file = file
         self._context = context
+        connect = partial(
+            sqlite3.connect,
+            f"{file.as_uri()}?mode={'ro' if read_only else 'rwc'}",
+            uri=True,
+            isolation_level=None,
+            check_same_thread=False,
+            cached_statements=512,
+        )
         self._engine = sa.create_engine(
-            sa.URL.create("sqlite", database=str(file)),
-            poolclass=sa.NullPool,
-            connect_args={"isolation_level": None, "check_same_thread": False, "cached_statements": 512},
+            sa.URL.create("sqlite", database=str(file)), poolclass=sa.NullPool, creator=connect
         )
         self._readers: Readers | None = None
         self._writer: Writer | None = None

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from wowquery.spi import QueryFailed, StorageFailed, StorageUnavailable
 from wowquery_sql.dialect import Overflow
+from wowquery_sql.records import MISSING_TABLE
 
 FAULTS = (sqlite3.Error, UnicodeError, OverflowError)
 
@@ -37,5 +38,5 @@ def translated(error: Exception, store: str, file: Path, *, query: bool = False)
     if code in _UNREACHABLE:
         return StorageUnavailable(f"{where}: {reason}")
     if reason.startswith("no such table"):
-        return StorageFailed(f'{where}: {reason}: start once with wow.ddl = "auto" to create it')
+        return StorageFailed(f"{where}: {reason}: {MISSING_TABLE}")
     return (QueryFailed if query and code not in _UNUSABLE else StorageFailed)(f"{where}: {reason}")

@@ -7,14 +7,12 @@ from typing import Any
 import msgspec
 import sqlalchemy as sa
 
-from wowquery.spi import Search, ValueType
+from wowquery.spi import Search, ValueType, alternatives, digest
 from wowquery_sql.bindings import Binding, Codec, Sql
 from wowquery_sql.sqlite.dialect import DECIMAL, SqliteDialect
 from wowquery_sql.sqlite.numbers import decimal_key, float_from, float_key
 from wowquery_sql.statements import inline, operand
-from wowquery_sql.stored.names import digest
 from wowquery_sql.stored.storage import Build, Path, Probe, Storage
-from wowquery_sql.stored.words import alternatives
 from wowquery_sql.text import TEXT, escape
 
 _INTEGER = Codec(sa.Integer())

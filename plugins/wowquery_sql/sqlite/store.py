@@ -5,9 +5,11 @@ from pathlib import Path
 from sqlalchemy import make_url
 from sqlalchemy.exc import ArgumentError
 
-from wowquery.spi import SettingsError, StoreContext
+from wowquery.spi import SettingsError, StoreContext, Tables
 from wowquery_sql.sqlite.database import SqliteDatabase
 from wowquery_sql.sqlite.storage import SqliteStorage
+from wowquery_sql.sqlite.tables import SqliteTables
+from wowquery_sql.stored.registry import Registry
 from wowquery_sql.stored.store import SqlStore
 
 _FORMS = "write sqlite:///relative/path.db or sqlite:////absolute/path.db"
@@ -19,7 +21,25 @@ class SqliteStore(SqlStore):
             raise _refusal(
                 context, "query-url", "SQLite has no replicas, and its reads never hold up writes: remove it"
             )
-        super().__init__(context, SqliteDatabase(_file(context), context), SqliteStorage())
+        self._file = file = _file(context)
+        super().__init__(context, SqliteDatabase(file, context), SqliteStorage())
+        self._read_only = SqliteDatabase(file, context, read_only=True)
+
+    async def open(self) -> None:
+        """A connection that may write would create the file, or fold its WAL into it, so none is made yet."""
+        await self.database.open()
+        await self._read_only.open()
+        if self._file.exists():
+            await Registry(self._read_only, SqliteStorage(), self.context).check_format()
+
+    async def close(self) -> None:
+        # Only the last connection to close writes the WAL back, and only if it may write.
+        await self._read_only.close()
+        await self.database.close()
+
+    @property
+    def tables(self) -> Tables:
+        return SqliteTables(self.context.name, self._file, self._read_only)
 
 
 def _file(context: StoreContext) -> Path:

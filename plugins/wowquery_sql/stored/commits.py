@@ -6,12 +6,12 @@ from typing import Any
 import sqlalchemy as sa
 from msgspec.structs import astuple
 
-from wowquery.spi import StoredCommit
+from wowquery.spi import StoredCommit, digest
 from wowquery_sql.bindings import Binding, Rows
 from wowquery_sql.statements import inline
 from wowquery_sql.stored.database import Batch, Insert
 from wowquery_sql.stored.ddl import Blueprint, IndexPlan
-from wowquery_sql.stored.names import digest, table_name
+from wowquery_sql.stored.names import table_name
 from wowquery_sql.stored.registry import Registry, number_operand, text_operand
 from wowquery_sql.text import TEXT, escape, unescape
 

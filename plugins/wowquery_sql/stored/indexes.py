@@ -1,15 +1,13 @@
 """The indexes of a table of records: those of the scope, and those that the model declares."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import takewhile
 
-from wowquery.spi import Either, Entry, Field, ListOf, MapOf, Object, Scalar, Shape
-from wowquery_sql.bindings import Binding, Steps
+from wowquery.spi import Field, Steps, digest, resolve_index
+from wowquery_sql.bindings import Binding
 from wowquery_sql.stored.ddl import IndexPlan
 from wowquery_sql.stored.documents import DocumentFields, document_path
 from wowquery_sql.stored.layout import IDENTIFIERS, Layout
-from wowquery_sql.stored.names import digest
 from wowquery_sql.text import BRIEF_BYTES
 
 TENANT = Field(("tenantId",), "text", nullable=False)
@@ -72,7 +70,7 @@ class _Planner:
     def _declared(self, paths: Sequence[str]) -> Iterator[IndexPlan]:
         about, leading, unbroken = ", ".join(paths), [], True
         for path in paths:
-            root, declared, field = _resolve(self._layout.schema.root, path)
+            root, declared, field = resolve_index(self._layout.schema.root, path)
             if field is None or not self._fits([field]):
                 unbroken = False
                 place = document_path(root)
@@ -113,42 +111,3 @@ class _Planner:
         if field.type == "text":
             return BRIEF_BYTES + 4 if field.steps in self._layout.bindings else float("inf")
         return _FIXED_BYTES.get(field.type or "", _NUMBER_BYTES)
-
-
-def _resolve(shape: Shape, path: str) -> tuple[Steps, Steps, Field | None]:
-    """A path's steps up to its first list, its steps without lists, and its field if it is one scalar."""
-    segments = path.split(".")
-    steps: Steps = ()
-    root: Steps | None = None
-    while True:
-        match shape:
-            case Either(options):
-                name = _option(options, segments)
-                steps, shape = (*steps, name), options[name]
-            case ListOf(element) if segments and segments[0].isdecimal():
-                steps, shape = (*steps, int(segments.pop(0))), element
-            case ListOf(element):
-                root, shape = root or steps, element
-            case Object(members) if segments:
-                steps, shape = (*steps, segments[0]), members[segments.pop(0)]
-            case MapOf(value) if segments:
-                steps, shape = (*steps, Entry(segments.pop(0))), value
-            case _:
-                field = Field(steps, shape.type) if isinstance(shape, Scalar) and root is None else None
-                named = takewhile(lambda step: not isinstance(step, int), root or steps)
-                return tuple(named), without_positions(steps), field
-
-
-def without_positions(steps: Steps) -> Steps:
-    return tuple(step for step in steps if not isinstance(step, int))
-
-
-def _option(options: Mapping[str, Shape], segments: Sequence[str]) -> str:
-    """The first option of a union that the rest of a path can lead through."""
-
-    def leads(option: Shape) -> bool:
-        if isinstance(option, Object):
-            return bool(segments) and segments[0] in option.members
-        return isinstance(option, ListOf | MapOf) if segments else isinstance(option, Scalar)
-
-    return next((name for name, option in options.items() if leads(option)), next(iter(options)))

@@ -6,13 +6,25 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from wowquery.spi import Either, Object, Row, Scalar, Schema, passages, searchable_paths
-from wowquery_sql.bindings import Binding, Codec, Steps, unchanged
+from wowquery.spi import (
+    DocumentMaker,
+    Either,
+    Object,
+    Row,
+    Scalar,
+    Schema,
+    Steps,
+    members_of,
+    passages,
+    record_words,
+    searchable_paths,
+    unchanged,
+)
+from wowquery_sql.bindings import Binding, Codec
 from wowquery_sql.stored.database import Batch, Insert
-from wowquery_sql.stored.documents import DocumentMaker, document_json, members_of
+from wowquery_sql.stored.documents import document_json
 from wowquery_sql.stored.names import column_name
 from wowquery_sql.stored.storage import Storage
-from wowquery_sql.stored.words import record_words
 from wowquery_sql.text import BRIEF, TEXT, abbreviated
 
 IDENTIFIERS = {("tenantId",), ("aggregateId",), ("ownerId",), ("spaceId",), ("requestId",)}

@@ -2,14 +2,11 @@
 
 import re
 import secrets
-from hashlib import blake2b
+
+from wowquery.spi import digest
 
 LONGEST = 63
 LONGEST_PREFIX = 40
-
-
-def digest(*parts: object) -> str:
-    return blake2b(repr(parts).encode(), digest_size=5).hexdigest()
 
 
 def table_name(prefix: str, model: str, role: str, generation_id: str = "") -> str:

@@ -4,11 +4,22 @@ from collections.abc import Iterator, Sequence
 
 import sqlalchemy as sa
 
-from wowquery.spi import AllOf, AnyElement, AnyOf, Compare, Condition, Field, In, Search
-from wowquery_sql.bindings import Binding, Fields, Relation, Rows, Sql, Steps
+from wowquery.spi import (
+    AllOf,
+    AnyElement,
+    AnyOf,
+    Compare,
+    Condition,
+    Field,
+    In,
+    Search,
+    Steps,
+    without_positions,
+)
+from wowquery_sql.bindings import Binding, Fields, Relation, Rows, Sql
 from wowquery_sql.stored.ddl import IndexPlan
 from wowquery_sql.stored.documents import DocumentFields, document_path
-from wowquery_sql.stored.indexes import TENANT, OrderedIndex, ValueIndex, key_fields, without_positions
+from wowquery_sql.stored.indexes import TENANT, OrderedIndex, ValueIndex, key_fields
 from wowquery_sql.stored.layout import Layout
 from wowquery_sql.stored.storage import Probe
 

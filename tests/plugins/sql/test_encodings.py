@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from wowquery_sql.sqlite.numbers import decimal_from, decimal_key, float_from, float_key
 from wowquery_sql.stored.documents import document_json
-from wowquery_sql.text import CEILING, escape, unescape
+from wowquery_sql.text import escape, successor, unescape
 
 texts = st.text("\0\1\2\3\4\\u0a\U0010ffff", max_size=7)
 floats = st.floats(allow_nan=False, allow_infinity=False)
@@ -25,7 +25,7 @@ def test_escaped_text_orders_and_matches_as_the_text_does(text, part):
     assert (stored < operand) == (text < part)
     assert (operand in stored) == (part in text)
     assert stored.endswith(operand) == text.endswith(part)
-    assert (operand <= stored < operand + CEILING) == text.startswith(part)
+    assert (operand <= stored and (stored < successor(operand) or not part)) == text.startswith(part)
 
 
 @given(texts)

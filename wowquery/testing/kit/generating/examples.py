@@ -40,7 +40,7 @@ def seeded(count: int) -> settings:
     )
 
 
-async def answer(reader: Any, query: Document) -> Any:
+async def answer(reader: Any, query: Document, id: str = "aggregateId") -> Any:
     """With ids in place of records, and groups as Python's values. A cursor is followed to its end."""
     if isinstance(parsed := parse_query(query), AggregateQuery):
         parts = ("filter", "elements", "group_by", "metrics", "sort", "limit")
@@ -48,20 +48,20 @@ async def answer(reader: Any, query: Document) -> Any:
     found = await reader.query(query)
     match query["kind"]:
         case "list":
-            return _ids(found)
+            return _ids(found, id)
         case "paged":
-            return _ids(found["list"]), found["total"]
+            return _ids(found["list"], id), found["total"]
         case "cursor":
-            pages = [_ids(found["list"])]
+            pages = [_ids(found["list"], id)]
             while found["nextCursor"] is not None and len(pages) < _MOST_PAGES:
                 found = await reader.query({**query, "cursor": found["nextCursor"]})
-                pages.append(_ids(found["list"]))
+                pages.append(_ids(found["list"], id))
             return pages
     return found
 
 
-def _ids(records: list[Document]) -> list[str]:
-    return [record["aggregateId"] for record in records]
+def _ids(records: list[Document], id: str) -> list[str]:
+    return [record[id] for record in records]
 
 
 def tolerant(query: Document, expected: Any) -> Any:

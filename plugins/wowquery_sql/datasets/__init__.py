@@ -1,0 +1,1 @@
+"""Tables that something else writes, on any of the servers."""

@@ -1,0 +1,94 @@
+"""A declared column, bound to one of a table's."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from difflib import get_close_matches
+from functools import partial
+from typing import Any
+
+import sqlalchemy as sa
+
+from wowquery.spi import VALUE_OF, Dataset, ModelError, Scalar, ValueType
+from wowquery_sql.bindings import Binding, Codec, Sql, Test
+from wowquery_sql.compiler.conditions import tested
+from wowquery_sql.dialect import Dialect
+from wowquery_sql.statements import Spelt, inline
+
+INTEGER = Codec(sa.BigInteger())
+BOOLEAN = Codec(sa.SmallInteger(), int, bool)
+
+_BEYOND_ALL_YEARS = 2**62
+
+
+@dataclass(frozen=True)
+class Declared:
+    dataset: str
+    name: str
+    shape: Scalar
+
+    def misfit(self, held: str, suited: Sequence[ValueType]) -> ModelError:
+        remedy = f"declare it as {' or '.join(suited)}" if suited else "leave it out"
+        return ModelError(
+            f"{self.dataset}: the column {self.name} is declared as {self.shape.type}, but is {held} in the "
+            f"table: {remedy}, or convert it in a view"
+        )
+
+    @property
+    def complaint(self) -> str:
+        """About a value, which is not quoted as it may be another tenant's."""
+        return (
+            f"{self.dataset}: the column {self.name} holds a value that is not of its declared type, "
+            f"{self.shape.type}: mend the value, or declare the column as what it holds"
+        )
+
+
+@dataclass(frozen=True)
+class Column:
+    binding: Binding
+    read: Binding | None = None
+    """What is selected for a record, if not the binding. Its decoder may raise `ValueError`."""
+
+
+def declared_columns(dataset: Dataset[Any], held: Iterable[str], table: str) -> dict[str, Declared]:
+    """By the table's name for each, which may differ in case."""
+    names, found = list(held), {}
+    for name, shape in dataset.rows.schema.root.members.items():
+        assert isinstance(shape, Scalar)
+        alike = [name] if name in names else [each for each in names if each.lower() == name.lower()]
+        if len(alike) != 1 or alike[0] in found:
+            nearest = ", ".join(map(repr, get_close_matches(name, names, 3, 0)))
+            raise ModelError(
+                f"{dataset.name}: the column {name} is not in {table}: the nearest are {nearest}"
+            )
+        found[alike[0]] = Declared(dataset.name, name, shape)
+    return found
+
+
+def narrowed(dialect: Dialect, binding: Binding, implied: Callable[[Test, int], Sql | None]) -> Binding:
+    """Each test is joined by what it implies of the bare column, if anything, which an index can answer."""
+
+    def test(test: Test, slot: int) -> Sql | None:
+        lookup = implied(test, slot)
+        return None if lookup is None else sa.and_(lookup, tested(dialect, binding, test, slot))
+
+    return Binding(binding.sql, binding.codec, binding.nullable, native=binding.native, test=test)
+
+
+def finite(dialect: Dialect, number: Sql, codec: Codec) -> Binding:
+    """NaN and the infinities are null. Only they differ from themselves by anything but 0."""
+    key = sa.case((number.op("-", precedence=7)(number) == inline(0), number))
+    return narrowed(dialect, Binding(key, codec), partial(tested, dialect, Binding(number, codec)))
+
+
+def moment(column: Sql, key: Sql, type_: ValueType, held: str, *, nullable: bool) -> Binding:
+    """An instant or a date, on a server that has infinite ones."""
+    bounded = sa.case((sa.func.isfinite(column), key), (column.is_not(None), inline(_BEYOND_ALL_YEARS)))
+    native = Binding(column, Codec(Spelt(held), partial(_spelt, type_)), nullable)
+    return Binding(bounded, INTEGER, nullable, native=native)
+
+
+def _spelt(type_: ValueType, key: int) -> str:
+    try:
+        return str(VALUE_OF[type_](key))
+    except (OverflowError, ValueError):
+        return "infinity" if key > 0 else "-infinity"

@@ -1,0 +1,123 @@
+"""A dataset's table, as the compiler sees it."""
+
+import csv
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import takewhile
+from typing import Any, NoReturn
+
+import sqlalchemy as sa
+
+from wowquery.spi import (
+    ALWAYS,
+    Call,
+    Capabilities,
+    Condition,
+    Dataset,
+    DecodeFailed,
+    Feature,
+    Field,
+    ModelError,
+    Search,
+    Select,
+)
+from wowquery_sql.bindings import Binding, Relation, Rows, Sql
+from wowquery_sql.datasets.columns import Column, Declared, declared_columns
+from wowquery_sql.dialect import Dialect
+from wowquery_sql.records import Reader, SqlRecords
+
+CAPABILITIES = Capabilities({Feature.SEARCH: "a dataset has no index of words: filter with `contains`"})
+_ROWS_TRIED = 200
+
+
+def readings(table: str) -> list[list[str]]:
+    """What a declared name may mean: a table that is called just that, or else a schema and a table."""
+    parts = next(csv.reader([table], delimiter="."))
+    return [[table]] if parts == [table] or not all(parts) else [[table], parts]
+
+
+def quoted(*parts: str) -> str:
+    return ".".join('"' + part.replace('"', '""') + '"' for part in parts)
+
+
+def no_table(dataset: Dataset[Any], store: str) -> ModelError:
+    return ModelError(f"{dataset.name}: wow.stores.{store} has no table or view {dataset.table}")
+
+
+class TableRelation(Relation):
+    def __init__(
+        self,
+        dataset: Dataset[Any],
+        name: Sequence[str],
+        held: Mapping[str, Callable[[Sql, Declared], Column]],
+        indexes: Iterable[Sequence[str | None]] = (),
+    ) -> None:
+        """`held` has the way to bind each of the table's columns."""
+        declared = declared_columns(dataset, held, dataset.table)
+        schema = sa.quoted_name(quoted(*name[:-1]), False) if name[:-1] else None
+        columns: list[sa.ColumnClause[Any]] = [sa.column(sa.quoted_name(each, True)) for each in declared]
+        self.source = sa.table(sa.quoted_name(name[-1], True), *columns, schema=schema).alias("t")
+        bound = {each: held[each](self.source.c[each], declared[each]) for each in declared}
+        self._dataset = dataset
+        self._bindings = {declared[each].name: column.binding for each, column in bound.items()}
+        self._read = [(declared[each], column.read or column.binding) for each, column in bound.items()]
+        self.record = [read.sql.label(f"r{number}") for number, (_, read) in enumerate(self._read)]
+        types = {each.name: each.shape.type for each in declared.values()}
+        self.key = [Field((column,), types[column]) for column in dataset.identity]
+        self.indexes = [
+            [(declared[str(each)].name,) for each in takewhile(declared.__contains__, index)]
+            for index in indexes
+        ]
+
+    async def opened(self, reader: Reader, dialect: Dialect) -> SqlRecords:
+        """Its records, once the first few have shown that they fit the declaration."""
+        records = SqlRecords(reader, dialect, self, CAPABILITIES)
+        try:
+            await records.select(Select(ALWAYS, (), limit=0), Call([_ROWS_TRIED]))
+        except DecodeFailed as error:
+            raise ModelError(str(error)) from None
+        return records
+
+    def finish(self, rows: Rows) -> list[bytes]:
+        columns = [
+            _keys(declared, read.codec.decode, values)
+            for (declared, read), values in zip(self._read, zip(*rows, strict=True), strict=False)
+        ]
+        names, record = list(self._bindings), self._dataset.rows.record
+        return [record(dict(zip(names, keys, strict=True))) for keys in zip(*columns, strict=True)]
+
+    def bind(self, field: Field) -> Binding:
+        return self._bindings[str(field.steps[0])]
+
+    def is_null(self, field: Field) -> Sql:
+        binding = self.bind(field)
+        return (binding.native or binding).sql.is_(None)
+
+    def exists(self, field: Field) -> Sql:
+        return sa.true()
+
+    def candidates(self, condition: Condition) -> None:
+        return None
+
+    def elements(self, field: Field, *, distinct: bool = False) -> NoReturn:
+        raise TypeError("a dataset has no lists")
+
+    def search(self, search: Search) -> NoReturn:
+        raise TypeError("a dataset has no index of words")
+
+    @property
+    def snapshots(self) -> NoReturn:
+        raise TypeError("a dataset has no snapshots")
+
+
+def _keys(column: Declared, decode: Callable[[Any], Any], values: Sequence[Any]) -> list[Any]:
+    try:
+        keys = [None if value is None else decode(value) for value in values]
+    except ValueError:
+        raise DecodeFailed(column.complaint) from None
+    shape, place = column.shape, f"{column.dataset}: the column {column.name}"
+    if not shape.nullable and None in keys:
+        lack = "a null, NaN or an infinity" if shape.type in ("float", "decimal") else "a null"
+        raise DecodeFailed(f"{place} holds {lack}: declare it as optional")
+    if shape.enum is not None and not {None, *shape.enum}.issuperset(keys):
+        raise DecodeFailed(f"{place} holds a value that its enum lacks: add it, or declare a plain type")
+    return keys

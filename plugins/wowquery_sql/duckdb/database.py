@@ -1,0 +1,147 @@
+"""A DuckDB instance of the store's own. A database file is attached to it read-only."""
+
+import asyncio
+import glob
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import duckdb
+
+from wowquery.spi import DecodeFailed, QueryFailed, StorageFailed, StorageUnavailable, Worker
+from wowquery_sql.bindings import Rows
+from wowquery_sql.dialect import Overflow
+from wowquery_sql.statements import Values, inline
+
+MISFIT = "wowquery: "
+"""Starts an error that a statement raises itself, about a value of another type than was declared."""
+
+_ATTACHED = "attached"
+_INTERRUPT_AGAIN = 0.005
+
+
+def listed(files: Sequence[str]) -> str:
+    """As a list in SQL, in which no name is a pattern."""
+    return f"[{', '.join(str(inline(glob.escape(file))) for file in files)}]"
+
+
+class Connection:
+    """With the thread that it runs on."""
+
+    def __init__(self, driver: duckdb.DuckDBPyConnection) -> None:
+        self.driver = driver
+        self.worker = Worker("wowquery-duckdb")
+
+    def fetch(self, sql: str, parameters: Values) -> Rows:
+        return self.driver.execute(sql, parameters).fetchall()
+
+    def interrupt(self, work: asyncio.Future[Any]) -> None:
+        if not work.done():
+            self.driver.interrupt()
+            # An interrupt is lost if the statement has not begun.
+            work.get_loop().call_later(_INTERRUPT_AGAIN, self.interrupt, work)
+
+
+class DuckdbDatabase:
+    def __init__(self, store: str, file: Path | None, most: int) -> None:
+        self._where = f"wow.stores.{store}"
+        self._file = file
+        self._instance: duckdb.DuckDBPyConnection | None = None
+        self._room = asyncio.Semaphore(most)
+        self._idle: list[Connection] = []
+        self._working: dict[asyncio.Future[Any], Connection] = {}
+        self._exits = ExitStack()
+
+    async def open(self) -> None:
+        if self._file is not None and not self._file.is_file():
+            raise StorageUnavailable(f"{self._where}: the file {self._file} does not exist")
+        config: dict[str, Any] = {
+            "autoinstall_known_extensions": False,
+            "autoload_known_extensions": False,
+            "python_enable_replacements": False,
+            "temp_directory": self._exits.enter_context(TemporaryDirectory(prefix="wowquery-")),
+        }
+        self._instance = instance = self._exits.enter_context(duckdb.connect(config=config))
+        try:
+            instance.execute("SET GLOBAL TimeZone = 'UTC'; SET GLOBAL Calendar = 'gregorian'")
+            if self._file is not None:
+                instance.execute(f"ATTACH {inline(str(self._file))} AS {_ATTACHED} (TYPE duckdb, READ_ONLY)")
+        except duckdb.Error as error:
+            raise StorageFailed(f"{self._where}: {_first_line(error)}") from error
+
+    async def close(self) -> None:
+        self._instance = None
+        for work, connection in self._working.items():
+            connection.interrupt(work)
+        if self._working:
+            await asyncio.wait(self._working)
+        while self._idle:
+            connection = self._idle.pop()
+            await connection.worker.stop(connection.driver.close)
+        self._exits.close()
+
+    async def fetch(self, sql: str, parameters: Values = (), fresh: bool = False) -> Rows:
+        try:
+            return await self.run(sql, parameters)
+        except duckdb.OutOfRangeException:
+            raise Overflow from None
+        except (duckdb.IOException, duckdb.InterruptException) as error:
+            raise StorageUnavailable(f"{self._where}: {_first_line(error)}") from error
+        except (duckdb.CatalogException, duckdb.BinderException) as error:
+            raise StorageFailed(f"{self._where}: {_first_line(error)}") from error
+        except duckdb.Error as error:
+            if complaint := _first_line(error).partition(MISFIT)[2]:
+                raise DecodeFailed(complaint) from None
+            # Its other messages can quote values.
+            kind = type(error).__name__
+            raise QueryFailed(f"{self._where}: DuckDB refused the statement ({kind})") from error
+
+    async def plan(self, sql: str, parameters: Values, fresh: bool) -> Sequence[str]:
+        return [
+            line for _, plan in await self.fetch(f"EXPLAIN {sql}", parameters) for line in plan.split("\n")
+        ]
+
+    async def run(self, sql: str, parameters: Values = ()) -> Rows:
+        """With DuckDB's own errors. It is interrupted if the wait is cancelled."""
+        await self._room.acquire()
+        try:
+            connection = self._connection()
+        except BaseException:
+            self._room.release()
+            raise
+        work = asyncio.ensure_future(connection.worker.call(connection.fetch, sql, parameters))
+        self._working[work] = connection
+        work.add_done_callback(self._free)
+        try:
+            return await asyncio.shield(work)
+        except asyncio.CancelledError:
+            connection.interrupt(work)
+            raise
+
+    def _connection(self) -> Connection:
+        if self._instance is None:
+            raise StorageUnavailable(f"{self._where} is closed")
+        if self._idle:
+            return self._idle.pop()
+        driver = self._instance.cursor()
+        driver.execute("SET enable_progress_bar = false")
+        if self._file is not None:
+            driver.execute(f"USE {_ATTACHED}")
+        return Connection(driver)
+
+    def _free(self, work: asyncio.Future[Any]) -> None:
+        connection = self._working.pop(work)
+        if work.cancelled():
+            # A loop that is shut down cancels the future, and its thread goes on.
+            connection.driver.interrupt()
+        else:
+            # Nobody waits for work that was interrupted.
+            work.exception()
+        self._idle.append(connection)
+        self._room.release()
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).partition("\n")[0]

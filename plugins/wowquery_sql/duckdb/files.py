@@ -1,0 +1,122 @@
+"""Datasets on Parquet and CSV files, which are looked at anew whenever they change."""
+
+import asyncio
+import glob
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+from uuid import uuid4
+
+import duckdb
+
+from wowquery.spi import (
+    Call,
+    Capabilities,
+    Dataset,
+    Explained,
+    Grouping,
+    ModelError,
+    Records,
+    Select,
+    Statement,
+    StorageUnavailable,
+    Tally,
+)
+from wowquery_sql.datasets.relation import CAPABILITIES, quoted
+from wowquery_sql.duckdb.columns import table_records
+from wowquery_sql.duckdb.csv import load_csv
+from wowquery_sql.duckdb.database import DuckdbDatabase, listed
+
+_PARQUET = (".parquet", ".parq", ".pq")
+_CSV = tuple(kind + packing for kind in (".csv", ".tsv", ".txt") for packing in ("", ".gz"))
+
+_Stamps = dict[str, tuple[int, int, int]]
+
+
+def names_files(table: str) -> bool:
+    return table.lower().endswith((*_PARQUET, *_CSV))
+
+
+class FileRecords:
+    capabilities: Capabilities = CAPABILITIES
+
+    def __init__(self, database: DuckdbDatabase, dataset: Dataset[Any]) -> None:
+        self._database = database
+        self._dataset = dataset
+        self._path = Path(dataset.table).expanduser()
+        self._folder = Path.cwd()
+        self._name = ("memory", "main", f"files_{uuid4().hex}")
+        self._stamps: _Stamps = {}
+        self._opening: asyncio.Task[Records] | None = None
+
+    async def current(self) -> Records:
+        """`ModelError` if the files do not fit. A query that gives up leaves them opening, for the next."""
+        while True:
+            stamps, opening = self._look(), self._opening
+            if opening is None or (opening.done() and (stamps != self._stamps or _may_pass(opening))):
+                opening = self._opening = asyncio.create_task(self._open(list(stamps)))
+                self._stamps = stamps
+            if stamps == self._stamps:
+                return await asyncio.shield(opening)
+            await asyncio.wait([opening])
+
+    async def close(self) -> None:
+        if self._opening is not None:
+            self._opening.cancel()
+            await asyncio.gather(self._opening, return_exceptions=True)
+
+    async def select(self, select: Select, call: Call) -> Sequence[bytes]:
+        return await (await self._records()).select(select, call)
+
+    async def count(self, tally: Tally, call: Call) -> int:
+        return await (await self._records()).count(tally, call)
+
+    async def page(self, select: Select, tally: Tally, call: Call) -> tuple[Sequence[bytes], int]:
+        return await (await self._records()).page(select, tally, call)
+
+    async def group(self, grouping: Grouping, call: Call) -> Sequence[Sequence[Any]]:
+        return await (await self._records()).group(grouping, call)
+
+    async def explain(self, statement: Statement, call: Call) -> Explained:
+        return await (await self._records()).explain(statement, call)
+
+    async def _records(self) -> Records:
+        try:
+            return await self.current()
+        except ModelError as error:
+            # Its text names paths and quotes values, which are not for every caller.
+            raise StorageUnavailable(
+                f"the files of {self._dataset.name} are gone, or no longer fit it: a restart says how"
+            ) from error
+
+    def _look(self) -> _Stamps:
+        path, folder, stamps = self._path, self._folder, {}
+        named = (folder / path).is_file()
+        for each in [str(path)] if named else sorted(glob.glob(str(path), root_dir=folder, recursive=True)):  # noqa: PTH207
+            with suppress(FileNotFoundError):
+                found = (folder / each).stat()
+                stamps[str(folder / each)] = found.st_ino, found.st_size, found.st_mtime_ns
+        return stamps
+
+    async def _open(self, files: Sequence[str]) -> Records:
+        dataset, name = self._dataset, quoted(*self._name)
+        if not files:
+            raise ModelError(f"{dataset.name}: there is no file {self._folder / self._path}")
+        try:
+            if dataset.table.lower().endswith(_PARQUET):
+                source = f"read_parquet({listed(files)}, union_by_name = true)"
+                await self._database.run(f"CREATE OR REPLACE VIEW {name} AS FROM {source}")
+            else:
+                await load_csv(self._database, dataset, files, self._name)
+        except duckdb.Error as error:
+            # The lines that follow list DuckDB's options, and one among them quotes the file.
+            lines = str(error).partition("\n\n")[0].partition("\nPossible")[0].splitlines()[:3]
+            reason = " ".join(line for line in lines if not line.startswith("Original Line"))
+            raise ModelError(f"{dataset.name}: {dataset.table} cannot be read: {reason}") from None
+        return await table_records(self._database, dataset, self._name)
+
+
+def _may_pass(opening: asyncio.Task[Records]) -> bool:
+    """Whether it failed for another reason than what the files hold."""
+    return opening.cancelled() or not isinstance(opening.exception(), ModelError | None)

@@ -1,0 +1,60 @@
+"""A store that only serves datasets."""
+
+from contextlib import AsyncExitStack
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+from wowquery.spi import Dataset, Records, SettingsError, Store, StoreContext, Tables
+from wowquery_sql.datasets.relation import no_table, readings
+from wowquery_sql.duckdb.columns import table_records
+from wowquery_sql.duckdb.database import DuckdbDatabase
+from wowquery_sql.duckdb.files import FileRecords, names_files
+
+_LOCATED = """
+    SELECT table_catalog, table_schema, table_name FROM information_schema.tables
+    WHERE table_catalog = current_database() AND lower(table_schema) = lower($1)
+        AND lower(table_name) = lower($2)
+"""
+
+
+class DuckdbStore(Store):
+    def __init__(self, context: StoreContext) -> None:
+        super().__init__(context)
+        self._database = DuckdbDatabase(context.name, _file(context), context.properties.pool_size)
+        self._exits = AsyncExitStack()
+
+    async def open(self) -> None:
+        self._exits.push_async_callback(self._database.close)
+        await self._database.open()
+
+    async def close(self) -> None:
+        await self._exits.aclose()
+
+    @property
+    def tables(self) -> Tables:
+        return self
+
+    async def table(self, dataset: Dataset[Any]) -> Records:
+        for name in readings(dataset.table):
+            if len(name) <= 2 and (found := await self._database.fetch(_LOCATED, ["main", *name][-2:])):
+                return await table_records(self._database, dataset, found[0])
+        if not names_files(dataset.table):
+            raise no_table(dataset, self.context.name)
+        records = FileRecords(self._database, dataset)
+        self._exits.push_async_callback(records.close)
+        await records.current()
+        return records
+
+
+def _file(context: StoreContext) -> Path | None:
+    address = context.properties.url.reveal().partition("://")[2]
+    key = f"wow.stores.{context.name}"
+    if address[:1] not in ("", "/") or "?" in address:
+        forms = "duckdb:// for files alone, duckdb:///relative/path.duckdb or duckdb:////absolute/path.duckdb"
+        raise SettingsError.at(
+            f"{key}.url", "invalid-value", f"it takes no host or parameters: write {forms}"
+        )
+    if context.properties.query_url or context.client or context.query_client:
+        raise SettingsError.at(key, "invalid-value", "DuckDB takes no query-url and no client: remove it")
+    return None if address[1:] in ("", ":memory:") else Path(unquote(address[1:])).expanduser().absolute()

@@ -1,0 +1,139 @@
+"""Columns of any affinity as keys. SQL reads the usual forms, and `wow_key` reads or refuses the rest."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from datetime import date
+from functools import partial
+from typing import Any
+
+import msgspec
+import sqlalchemy as sa
+
+from wowquery.spi import ValueType
+from wowquery_sql.bindings import Binding, Codec, Sql, Test
+from wowquery_sql.compiler.conditions import tested
+from wowquery_sql.compiler.expressions import FLOAT
+from wowquery_sql.datasets.columns import BOOLEAN, INTEGER, Column, Declared, narrowed
+from wowquery_sql.sqlite.dialect import DECIMAL, SqliteDialect
+from wowquery_sql.sqlite.loose import loose_key
+from wowquery_sql.statements import inline, operand
+from wowquery_sql.text import TEXT, escape
+
+_DIALECT = SqliteDialect()
+_RAW = Codec(sa.Text())
+_CODECS: Mapping[ValueType, Codec] = {"text": TEXT, "uuid": _RAW, "boolean": BOOLEAN, "float": FLOAT}
+_NUMBERS: tuple[ValueType, ...] = ("integer", "float", "decimal", "boolean", "instant", "date")
+_SECONDS = "????-??-??[ T]??:??:??"
+_MICROSECONDS_A_DAY = 86_400 * 10**6
+
+
+@dataclass(frozen=True)
+class Held:
+    type: str
+    """As the table declares it, which gives its affinity."""
+
+    @property
+    def affinity(self) -> str:
+        marks = {"integer": ["INT"], "text": ["CHAR", "CLOB", "TEXT"], "none": ["BLOB"]}
+        marks["real"] = ["REAL", "FLOA", "DOUB"]
+        found = (name for name, each in marks.items() if any(mark in self.type.upper() for mark in each))
+        return next(found, "numeric" if self.type else "none")
+
+
+def bound(held: Held, column: Sql, declared: Declared) -> Column:
+    type_ = declared.shape.type
+    if held.affinity in ("integer", "real") and type_ not in _NUMBERS:
+        raise declared.misfit(held.type, _NUMBERS[:3])
+    other = sa.func.wow_key(column, inline(type_), inline(declared.complaint))
+    key = sa.case(*_usual(column, type_), (column.is_not(None), other))
+    binding = Binding(key, DECIMAL if type_ == "decimal" else _CODECS.get(type_, INTEGER))
+    if type_ == "text" and held.affinity == "text":
+        binding = replace(binding, native=Binding(column.collate("BINARY"), _RAW))
+    elif type_ == "integer" and held.affinity in ("integer", "numeric") and not declared.shape.nullable:
+        binding = replace(binding, native=Binding(column, INTEGER))
+    read = Binding(column, Codec(column.type, decode=partial(loose_key, type_)))
+    return Column(narrowed(_DIALECT, binding, partial(_implied, held, column, type_)), read)
+
+
+def _usual(column: Sql, type_: ValueType) -> list[tuple[Sql, Sql]]:
+    def holds(kind: str) -> Sql:
+        return sa.func.typeof(column) == inline(kind)
+
+    def like(*patterns: str) -> Sql:
+        return sa.and_(holds("text"), sa.or_(*(column.bool_op("GLOB")(inline(each)) for each in patterns)))
+
+    match type_:
+        case "text":
+            odd = sa.or_(like("*[\1-\3\U0010ffff]*"), sa.func.instr(column, sa.func.char(inline(0))))
+            return [(sa.and_(holds("text"), odd), sa.func.wow_escape(column)), (holds("text"), column)]
+        case "integer":
+            return [(holds("integer"), column)]
+        case "boolean":
+            return [(sa.and_(holds("integer"), column.between(inline(0), inline(1))), column)]
+        case "float":
+            return [(sa.or_(holds("real"), holds("integer")), _DIALECT.finite(sa.cast(column, sa.Double)))]
+        case "instant":
+            seconds = sa.func.strftime(inline("%s"), sa.func.substr(column, inline(1), inline(19)))
+            whole = seconds.op("*", precedence=8)(inline(10**6))
+            fraction = sa.cast(sa.func.substr(column, inline(21), inline(6)), sa.Integer)
+            zones, valid = ("", "Z", "+00:00"), seconds.is_not(None)
+            return [
+                (like(*(_SECONDS + zone for zone in zones)) & valid, whole),
+                (like(*(f"{_SECONDS}.{'[0-9]' * 6}{zone}" for zone in zones)) & valid, whole + fraction),
+            ]
+        case _:
+            return []
+
+
+def _implied(held: Held, column: Sql, type_: ValueType, test: Test, slot: int) -> Sql | None:
+    equal = test in ("eq", "in")
+    if type_ in ("integer", "float") and held.affinity in ("integer", "numeric", "real"):
+        return tested(_DIALECT, Binding(column, _CODECS.get(type_, INTEGER)), test, slot)
+    if type_ == "text" and held.affinity == "text" and test == "eq":
+        return column == operand(slot, _RAW.type)
+    if type_ in ("instant", "date") and test != "in":
+        return _days(column, _MICROSECONDS_A_DAY if type_ == "instant" else 1, test, slot)
+    if type_ == "uuid" and equal:
+        return sa.or_(_among(column, _uuid_spellings, test, slot), column >= sa.literal_column("x''"))
+    if type_ == "boolean" and equal and held.affinity == "integer":
+        return sa.or_(tested(_DIALECT, Binding(column, BOOLEAN), test, slot), column >= inline(""))
+    if type_ == "text" and equal:
+        return _among(column, _text_spellings, test, slot)
+    return None
+
+
+def _among(column: Sql, spellings: Callable[[str], list[Any]], test: Test, slot: int) -> Sql:
+    def encode(given: Any) -> str:
+        keys = given if test == "in" else [given]
+        return msgspec.json.encode([each for key in keys for each in spellings(key)]).decode()
+
+    each = sa.func.json_each(operand(slot, sa.Text(), encode)).table_valued("value", "type").c
+    return column.in_(
+        sa.select(sa.case((each.type == inline("text"), sa.func.wow_unescape(each.value)), else_=each.value))
+    )
+
+
+def _text_spellings(key: str) -> list[Any]:
+    """Escaped, since SQLite's JSON ends text at NUL."""
+    digits = key.removeprefix("-")
+    return [escape(key), *([int(key)] if digits.isdecimal() and len(digits) < 20 else [])]
+
+
+def _uuid_spellings(key: str) -> list[Any]:
+    return [case for each in (key, key.replace("-", ""), f"{{{key}}}") for case in (each, each.upper())]
+
+
+def _days(column: Sql, keys_a_day: int, test: Test, slot: int) -> Sql:
+    """Text starts with a day that is near its instant's in any zone, and numbers sort before all text."""
+
+    def day(later: int) -> Sql:
+        def encode(key: int) -> str:
+            ordinal = key // keys_a_day + later + date(1970, 1, 1).toordinal()
+            return "~" if ordinal > date.max.toordinal() else str(date.fromordinal(max(ordinal, 1)))
+
+        return operand(slot, sa.Text(), encode)
+
+    if test in ("lt", "lte"):
+        return column < day(2)
+    texts = sa.and_(column >= day(-1), *([column < day(2)] if test == "eq" else []))
+    return sa.or_(texts, column < inline(""))

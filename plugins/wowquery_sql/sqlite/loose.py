@@ -1,0 +1,89 @@
+"""Keys from whatever other programs have put in SQLite's columns, which hold any type."""
+
+import math
+import re
+from collections.abc import Callable, Mapping
+from datetime import UTC, date, datetime, time, timedelta
+from decimal import Decimal
+from typing import Any
+from uuid import UUID
+
+import msgspec
+
+from wowquery.spi import KEY_OF, Key, ValueType
+from wowquery_sql.sqlite.numbers import decimal_key
+
+_JULIAN_DAYS = 5_373_484.5
+_JULIAN_EPOCH = 2_440_587.5
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_DAY_FIRST = re.compile(r"\d{4}-\d\d-\d\d")
+_BOOLEANS = {1: True, "1": True, "true": True, "t": True, 0: False, "0": False, "false": False, "f": False}
+
+
+def loose_key(type_: ValueType, value: Any) -> Key | None:
+    """`ValueError` if the value is not of that type. Importing a CSV file leaves empty text for null."""
+    if value == "" and type_ != "text":
+        return None
+    try:
+        read = _READERS[type_](value)
+    except (ArithmeticError, AttributeError, KeyError, TypeError, msgspec.ValidationError):
+        raise ValueError from None
+    return KEY_OF[type_](read) if type_ in KEY_OF else read
+
+
+def stored_key(type_: ValueType, value: Any) -> Key | None:
+    """As SQL compares it."""
+    key = loose_key(type_, value)
+    return decimal_key(key) if isinstance(key, Decimal) else key
+
+
+def _text(value: Any) -> str:
+    if not isinstance(value, str | int):
+        raise ValueError
+    return str(value)
+
+
+def _decimal(value: Any) -> Decimal | None:
+    """A float stands for the number that it is written as."""
+    number = Decimal(repr(value) if isinstance(value, float) else value)
+    return number if number.is_finite() else None
+
+
+def _integer(value: Any) -> int:
+    number = value if isinstance(value, int | float) else Decimal(value)
+    if not -(2**63) <= number < 2**63 or number != int(number):
+        raise ValueError
+    return int(number)
+
+
+def _float(value: Any) -> float | None:
+    return number if math.isfinite(number := float(value)) else None
+
+
+def _instant(value: Any) -> datetime:
+    """The three forms of SQLite's own functions: ISO 8601, Unix seconds and Julian days."""
+    if isinstance(value, str):
+        return datetime.fromisoformat(value if _DAY_FIRST.match(value) else "")
+    if isinstance(value, float) and 0 < value < _JULIAN_DAYS:
+        return _EPOCH + timedelta(milliseconds=round((value - _JULIAN_EPOCH) * 86_400_000))
+    return _EPOCH + timedelta(seconds=value)
+
+
+def _date(value: Any) -> date:
+    if (midnight := _instant(value)).time() != time():
+        raise ValueError
+    return midnight.date()
+
+
+_READERS: Mapping[ValueType, Callable[[Any], Any]] = {
+    "text": _text,
+    "uuid": lambda value: UUID(bytes=value) if isinstance(value, bytes) else UUID(value),
+    "boolean": lambda value: _BOOLEANS[value.lower() if isinstance(value, str) else value],
+    "integer": _integer,
+    "float": _float,
+    "decimal": _decimal,
+    "instant": _instant,
+    "date": _date,
+    "time": time.fromisoformat,
+    "duration": lambda value: msgspec.convert(value, timedelta),
+}

@@ -1,0 +1,168 @@
+import gzip
+from datetime import UTC, date, datetime
+from decimal import Decimal
+from uuid import UUID
+
+import duckdb
+import pytest
+
+from tests.plugins.sql.datasets.opening import ids, opened, run, values
+from wowquery import F, ModelError, QueryFailed, StorageUnavailable
+
+URL = "duckdb://"
+CLEAN = 'id,v,w\n1,"Zoë, ""Z""",0.10\n2,007,\n'
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(content, name="rows.csv"):
+        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return str(tmp_path / name)
+
+    return save
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN,
+        "\ufeff" + CLEAN.replace("\n", "\r\n"),
+        'id;v;w\n1;"Zoë, ""Z""";0,10\n2;007;NA\n;;\n',
+        'ID\tV\tW\tmore\n\n1\t"Zoë, ""Z"""\t 0.10 \tx\n2\t007\t\ty',
+        'Visits\n\n"w","id","v"\n"0.10","1","Zoë, ""Z"""\n"","2.0","007"\n',
+    ],
+)
+async def test_csv_as_people_save_it_reads_like_a_clean_file(saved, content):
+    async with opened(URL, saved(content), v=str, w=Decimal | None) as reader:
+        rows = [(row.id, row.v, str(row.w)) for row in await reader.list()]
+    assert rows == [(1, 'Zoë, "Z"', "0.10"), (2, "007", "None")]
+
+
+@pytest.mark.parametrize(
+    ("type_", "cell", "expected"),
+    [
+        (str, "#1", "#1"),
+        (str, "'quoted'", "'quoted'"),
+        (str, "NA", "NA"),
+        (str, "", ""),
+        (int, "9007199254740993", 2**53 + 1),
+        (Decimal, "0.1234567890123456789012345", Decimal("0.1234567890123456789012345")),
+        (Decimal, "1.5E-7", Decimal("0.00000015")),
+        (datetime, "2025-01-01 14:00+02:00", datetime(2025, 1, 1, 12, tzinfo=UTC)),
+        (datetime, "2025-01-01 07:00:00 -0500", datetime(2025, 1, 1, 12, tzinfo=UTC)),
+        (datetime, "2025-01-01 12:00", datetime(2025, 1, 1, 12, tzinfo=UTC)),
+    ],
+)
+async def test_a_cell_is_read_exactly(saved, type_, cell, expected):
+    async with opened(URL, saved(f"v;id\n{cell};1\n{cell};2\n"), v=type_) as reader:
+        assert await values(reader) == [expected] * 2
+
+
+@pytest.mark.parametrize(
+    ("type_", "cell"),
+    [
+        (int, "1.5"),
+        (int, "1.000"),
+        (int, "0x10"),
+        (float, "1,234"),
+        (Decimal, "1e-50"),
+        (Decimal, "1" * 39),
+        (date, "01/02/2025"),
+        (date, "01-02-25"),
+        (date, "2025-01-02 10:00"),
+        (datetime, "2025-01-02 10:00 CST"),
+    ],
+)
+async def test_a_cell_that_would_be_rounded_or_guessed_stops_the_start(saved, type_, cell):
+    with pytest.raises(ModelError, match=f"the column v holds '{cell}' in data row 2"):
+        async with opened(URL, saved(f"id;v\n1;\n2;{cell}\n"), v=type_ | None):
+            pass
+
+
+async def test_files_are_read_as_they_are_now(saved, tmp_path):
+    saved(gzip.compress(b"id,v\n1,1.5\n"), "a.csv.gz")
+    async with opened(URL, f"{tmp_path}/*.csv.gz", v=Decimal) as reader:
+        saved(gzip.compress(b"v;id\n0.125;2\n"), "b.csv.gz")
+        assert await ids(reader, F.v == Decimal("0.125")) == [2]
+        saved(gzip.compress(b"id,v\n1,private\n"), "a.csv.gz")
+        with pytest.raises(StorageUnavailable, match="no longer fit") as raised:
+            await reader.count()
+        assert "private" not in str(raised.value)
+        (tmp_path / "a.csv.gz").unlink()
+        assert await ids(reader) == [2]
+
+
+async def test_a_file_that_lacks_a_column_is_not_read_as_nulls(saved, tmp_path):
+    saved("id,v\n1,a\n", "a.csv")
+    saved("id,w\n2,b\n", "b.csv")
+    with pytest.raises(ModelError, match=r"the column v is not in .*b\.csv"):
+        async with opened(URL, f"{tmp_path}/*.csv", v=str | None):
+            pass
+
+
+async def test_a_name_with_brackets_is_not_a_glob(saved):
+    saved("id\n1\n", "it's 1.csv")
+    async with opened(URL, saved("id\n2\n", "it's [1].csv")) as reader:
+        assert await ids(reader) == [2]
+
+
+async def test_folders_of_parquet_files_give_their_partitions_as_columns(tmp_path):
+    with duckdb.connect() as database:
+        rows = "SELECT range AS id, 2024 + range % 2 AS v FROM range(4)"
+        database.execute(f"COPY ({rows}) TO '{tmp_path}/rows' (FORMAT parquet, PARTITION_BY v)")
+    async with opened(URL, f"{tmp_path}/rows/**/*.parquet", v=int) as reader:
+        assert await ids(reader, F.v == 2025) == [1, 3]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "words"),
+    [("a.parquet", "id\n1\n", "cannot be read"), ("a.csv", b"id,v\n1,\xe9\n", "(?i)utf-8|unicode")],
+)
+async def test_a_file_that_cannot_be_read_stops_the_start(saved, name, content, words):
+    with pytest.raises(ModelError, match=words):
+        async with opened(URL, saved(content, name), v=str):
+            pass
+
+
+async def test_only_local_files_are_looked_for():
+    with pytest.raises(ModelError, match="there is no file"):
+        async with opened(URL, "nowhere/*.parquet"):
+            pass
+
+
+async def test_no_extension_is_fetched_or_loaded(tmp_path):
+    url = f"duckdb:///{tmp_path}/a.duckdb"
+    settings = "FROM duckdb_settings() WHERE name LIKE 'auto%_known_extensions'"
+    run(url, f"CREATE VIEW t AS SELECT row_number() OVER () AS id, value AS v {settings}")
+    async with opened(url, v=str) as reader:
+        assert await values(reader) == ["false", "false"]
+
+
+@pytest.mark.parametrize(
+    ("type_", "good", "expected", "bad"),
+    [
+        (int, "7::HUGEINT", 7, "2::HUGEINT << 70"),
+        (UUID, f"'{UUID(int=10).hex.upper()}'", UUID(int=10), "'x'"),
+    ],
+)
+async def test_a_value_that_cannot_be_converted_names_its_column(tmp_path, type_, good, expected, bad):
+    url = f"duckdb:///{tmp_path}/a.duckdb"
+    run(url, f"CREATE TABLE t AS SELECT 1 AS id, {good} AS v")
+    async with opened(url, v=type_) as reader:
+        assert await ids(reader, F.v == expected) == [1]
+    run(url, f"INSERT INTO t VALUES (2, {bad})")
+    with pytest.raises(ModelError, match="the column v holds a value that is not"):
+        async with opened(url, v=type_):
+            pass
+
+
+async def test_a_header_alone_is_an_empty_dataset(saved):
+    async with opened(URL, saved("id;v\r\n"), v=Decimal) as reader:
+        assert await reader.count() == 0
+
+
+async def test_a_sum_past_38_digits_is_refused(saved):
+    rows = "".join(f"{id},9E+37\n" for id in range(3))
+    async with opened(URL, saved(f"id,v\n{rows}"), v=Decimal) as reader:
+        with pytest.raises(QueryFailed, match="too large"):
+            await reader.aggregate(metrics=[F.v.sum()])
