@@ -53,6 +53,11 @@ async def test_bad_arguments_are_refused(client, body, code, violation):
     assert refusal(response) == (400, f"wow.query.{code}", violation)
 
 
+async def test_text_that_is_not_unicode_is_named_as_the_cause(client):
+    response = await client.post("/shop/order/o/1/ask/due", content='{"days": ["\\ud800"]}', headers=JSON)
+    assert response.json()["detail"] == "days: holds a lone surrogate, which is not Unicode text"
+
+
 async def test_each_failure_has_its_code(client, caplog):
     assert refusal(await client.post("/shop/order/o/1/ask/dew")) == (404, "wow.query.unknown-query")
     assert refusal(await client.post("/hello/greeter/h/ask/count")) == (404, "wow.aggregate.not-found")

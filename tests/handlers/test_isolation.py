@@ -117,3 +117,13 @@ def test_a_stuck_handler_does_not_keep_the_process_alive():
         [sys.executable, "-c", STUCK], cwd=root, capture_output=True, text=True, timeout=60
     )
     assert (ended.returncode, ended.stdout, ended.stderr) == (0, "timed out\n", "")
+
+
+async def test_a_default_that_a_handler_changes_does_not_reach_the_next_caller(orders):
+    @orders.query
+    def lines(order, seen: list[str] = []) -> list[str]:  # noqa: B006
+        seen += order.lines
+        return seen
+
+    async with shop(orders) as plane:
+        assert [await plane.api.trusted().ask(orders, "o-1", "lines") for _ in range(2)] == [["tea"]] * 2

@@ -68,6 +68,21 @@ async def test_a_replys_marks_and_inherited_marks_hold_for_the_reader(orders):
         assert await reader.revealed().ask(orders, "o-1", "card", returns=Card) == Card(PHONE, int(PHONE))
 
 
+@dataclass
+class Contact:
+    phone: str
+
+    def __post_init__(self):
+        assert self.phone.isdigit()
+
+
+async def test_what_a_handler_saw_masked_is_masked_for_a_revealed_reader_too(orders):
+    orders.query(name="contact")(lambda order: {"phone": order.phone})
+    async with shop(orders) as plane:
+        typed = await plane.api.trusted().revealed().ask(orders, "o-1", "contact", returns=Contact)
+    assert (type(typed.phone), typed.phone) == (Masked, STARRED)
+
+
 async def test_no_error_quotes_a_sensitive_value(orders):
     @orders.query(revealed=True)
     def from_state(order: Order) -> None:
@@ -159,6 +174,25 @@ async def test_what_a_run_makes_of_a_sensitive_value_reaches_only_those_who_may_
         assert await plane.api.of(Caller(reveal=True)).ask(Loan, "l", "monthly") == 10_000
         with pytest.raises(AggregateNotFound):
             await plane.api.of(Caller(tenant="other")).ask(Loan, "l", "monthly")
+
+
+async def test_a_mark_on_a_workflows_attribute_guards_its_queries_too():
+    @workflow("shop.payment")
+    class Payment:
+        clock: "OnlyForTheTypeChecker"  # noqa: F821
+        cards: "list[Annotated[str, Sensitive('confidential')]]"
+
+        async def run(self, card: str):
+            self.cards = [card]
+
+        @query(revealed=True)
+        def last(self) -> str:
+            return self.cards[-1]
+
+    async with plane_of(Payment) as plane:
+        await plane.start(Payment, "p", {"card": PIN})
+        with pytest.raises(Forbidden, match="sees confidential values"):
+            await plane.api.trusted().revealed().ask(Payment, "p", "last")
 
 
 async def test_a_runs_failures_do_not_quote_what_it_was_sent(plane):

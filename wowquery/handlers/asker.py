@@ -71,7 +71,9 @@ class Question(msgspec.Struct):
             return _PLAIN(await self.json(reject))
         queries = self.read.model.queries
         reply_type = queries.reply_type(returns)
-        return reply_type.decode(await self.json(reject), self.access.revealed, queries.label(self.name))
+        json = await self.json(reject)
+        revealed = self.access.revealed and not self._sees_masked_state()
+        return reply_type.decode(json, revealed, queries.label(self.name))
 
     async def json(self, reject: str | None) -> bytes:
         model = self.read.model
@@ -137,6 +139,11 @@ class Question(msgspec.Struct):
             return call(what, query, run.instance, args, model.has_secrets)
 
         return self._masked(query, await loan.show(seat, answer))
+
+    def _sees_masked_state(self) -> bool:
+        """Then its reply may hold masked values even for a reader who could see them."""
+        query = self.read.model.queries.by_name.get(self.name)
+        return query is not None and not query.revealed and not isinstance(self.read.model, WorkflowType)
 
     async def _record(self) -> bytes:
         if (record := await self.read.latest()) is None:

@@ -1,7 +1,8 @@
 """A function's typed parameters, and the check of the arguments that a caller sends for them."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
+from copy import deepcopy
 from functools import cached_property
 from typing import Any
 
@@ -12,7 +13,7 @@ from wowquery.model.annotations import Annotations
 from wowquery.model.codec import Codec
 from wowquery.model.masks import Masking
 from wowquery.model.reading import Build, Reading
-from wowquery.model.refusal import unreadable
+from wowquery.model.refusal import LONE_SURROGATE, unreadable
 from wowquery.model.shaping import Shaping
 from wowquery.model.writing import encode_json
 
@@ -52,6 +53,8 @@ class Parameters:
         self.by_name = {
             each.name: Parameter(what, each, resolved(what, function, each.annotation)) for each in given
         }
+        # One that a run registers is compiled once for all runs, and each has defaults of its own.
+        self._changeable = [it for it in given if subject and not isinstance(it.default, Hashable)]
         self.sensitive = any(Masking(revealed=False).touches(it.codec.shape) for it in self.by_name.values())
 
     def bind(self, args: object, error: type[WowError]) -> dict[str, Any]:
@@ -69,6 +72,10 @@ class Parameters:
                 faults.append(Violation(name, "value-mismatch", f"is missing: {self._what} needs a {wanted}"))
         if faults:
             raise error(violations=faults)
+        for each in self._changeable:
+            if each.name not in bound:
+                # It is shared by all callers, so a change to it would reach the next one.
+                bound[each.name] = deepcopy(each.default)
         return bound
 
     def _unknown(self, given: Mapping[str, Any]) -> list[Violation]:
@@ -90,7 +97,8 @@ def resolved(what: str, function: Callable[..., Any], annotation: Any) -> Any:
     if annotation is inspect.Parameter.empty:
         return Any
     holder = type("Holder", (), {"__annotations__": {"it": annotation}})
-    names = getattr(inspect.unwrap(function), "__globals__", {})
+    module = inspect.getmodule(function) if isinstance(function, type) else None
+    names = vars(module) if module else getattr(inspect.unwrap(function), "__globals__", {})
     try:
         return get_type_hints(holder, names, {}, include_extras=True)["it"]
     except (NameError, AttributeError, SyntaxError, TypeError) as error:
@@ -105,6 +113,8 @@ def _copy(name: str, parameter: Parameter, given: Mapping[str, Any]) -> Any:
     if isinstance(given, JsonArguments):
         try:
             value = parameter.from_json(encode_json(value))
+        except UnicodeEncodeError:
+            raise InvalidCommit.at(name, "invalid-value", LONE_SURROGATE) from None
         except Exception as error:
             refusal = unreadable(error).beneath(name)
             raise InvalidCommit.at(refusal.path, "invalid-value", refusal.reason) from None

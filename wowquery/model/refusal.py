@@ -7,6 +7,7 @@ import msgspec
 
 MAX_DEPTH: Final = 64
 """Of nested objects, lists and maps. MongoDB stops at 100, and a record adds a few levels of its own."""
+LONE_SURROGATE: Final = "holds a lone surrogate, which is not Unicode text"
 
 # msgspec's other messages quote the value, or pass on what a class's own code raised.
 _HARMLESS = re.compile(
@@ -51,3 +52,11 @@ def unreadable(error: Exception) -> Refusal:
         return Refusal(f"its class raised {type(error).__name__} when it was made again")
     path = re.sub(r"\[(\d+)]", r".\1", (found[2] or "").replace("[...]", ".*")).lstrip(".")
     return Refusal(found[1] if _HARMLESS.fullmatch(found[1]) else "holds a value that its type refuses", path)
+
+
+def as_cause(error: Exception, has_secrets: bool) -> Exception:
+    """Users' exception, to raise from. Logs print causes, so where there are secrets it loses its text."""
+    if not has_secrets:
+        return error
+    namesake: type[Exception] = type(type(error).__name__, (Exception,), {})
+    return namesake("withheld, as it may quote a sensitive value").with_traceback(error.__traceback__)

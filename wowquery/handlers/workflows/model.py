@@ -7,6 +7,7 @@ from functools import partial
 from typing import Annotated, Any
 
 from wowquery.errors import AggregateNotFound, Forbidden, InvalidCommit, Rejected, VersionConflict
+from wowquery.handlers.workflows.marks import attribute_marks
 from wowquery.handlers.workflows.run import Run, Status
 from wowquery.model.aggregate import AggregateType
 from wowquery.model.events import EncodedEvents
@@ -65,8 +66,9 @@ class WorkflowType(AggregateType[RunState]):
         self.fold = self
         self.guards_bodies = not self.expose_events
         self.queries = NamedQueries(name, sensitive_names(self.events.body))
-        self.has_secrets = Masking(revealed=False).touches(self.events.body)
-        self._has_confidential = Masking(revealed=True).touches(self.events.body)
+        levels, body = {mark.level for mark in attribute_marks(cls)}, self.events.body
+        self.has_secrets = bool(levels) or Masking(revealed=False).touches(body)
+        self._has_confidential = "confidential" in levels or Masking(revealed=True).touches(body)
 
     def require_askable(self, query: NamedQuery, revealed: bool) -> None:
         """A run cannot be masked as a state is, since on other values it would take another course.
