@@ -2,14 +2,19 @@
 
 import asyncio
 import logging
+import threading
 from contextlib import asynccontextmanager
 
 import pytest
 from fastapi import FastAPI
 
-from tests.gateway.shop import Tap, until
-from tests.http.shop import ACME, LIST, QUERY, STREAM, by_header, listening, raw_request, shop
+from tests.feed.accounts import settings_with
+from tests.gateway.shop import Tap, orders, until
+from tests.http.shop import ACME, LIST, QUERY, STREAM, by_header, listening, place, raw_request, shop
 from tests.http.test_streams import Later
+from tests.plugins.sql.test_sqlite import ENDLESS
+from wowquery import QueryPlane
+from wowquery_sql.sqlite.connection import Connection
 
 
 def alone(app):
@@ -99,3 +104,35 @@ async def test_while_it_is_authenticated(served):
         _, writer = await raw_request(client, "GET", QUERY)
         await asked.wait()
         writer.close()
+
+
+@pytest.mark.parametrize("headers", [ACME, ACME | STREAM], ids=["query", "stream"])
+async def test_sqlite_stops_the_statement_of_a_client_that_has_left(tmp_path, monkeypatch, headers):
+    fetch, begun, ended = Connection.fetch, threading.Event(), threading.Event()
+
+    def endless(connection, sql, parameters=()):
+        if "record" not in sql:
+            return fetch(connection, sql, parameters)
+        on_thread = threading.current_thread() is not threading.main_thread()
+        if on_thread:
+            begun.set()
+        try:
+            return fetch(connection, ENDLESS, ())
+        finally:
+            if on_thread:
+                ended.set()
+
+    settings = settings_with(
+        stores={"main": {"url": f"sqlite:///{tmp_path}/log.db"}},
+        query={"budgets": {"http": {"timeout": "600s"}}},
+    )
+    async with (
+        QueryPlane([orders], settings=settings) as plane,
+        listening(plane.asgi(caller=by_header)) as client,
+    ):
+        await place(plane, 1)
+        monkeypatch.setattr(Connection, "fetch", endless)
+        _, writer = await raw_request(client, "POST", QUERY, LIST, headers)
+        await until(begun.is_set)
+        writer.close()
+        await until(lambda: ended.is_set() and not plane.container.permits()["main"].running)
