@@ -40,6 +40,11 @@ class Permits:
     def bound(self) -> int:
         """How many may run at once now. 0 is no bound."""
         self._admit()
+        return self.last_bound
+
+    @property
+    def last_bound(self) -> int:
+        """As of its last use. Any thread may read this."""
         return 0 if self._bound == inf else int(self._bound)
 
     @property

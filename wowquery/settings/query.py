@@ -111,6 +111,9 @@ class QueryProperties(Properties):
     max_queued: Annotated[
         int | None, Doc("Waiters beyond this are refused at once. 0: no queue. Unset: 4 per starting permit.")
     ] = None
+    slow_threshold: Annotated[
+        timedelta, Doc("A read that takes this long is logged on `wowquery.slow`. 0: none is.")
+    ] = timedelta(seconds=1)
     adaptive: AdaptiveProperties = AdaptiveProperties()
     budgets: BudgetsProperties = BudgetsProperties()
     count_cache: CountCacheProperties = CountCacheProperties()

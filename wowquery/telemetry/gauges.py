@@ -1,0 +1,114 @@
+"""What is read off the open planes when an SDK collects.
+
+That happens on the SDK's own thread, so nothing here may change a part or touch its event loop.
+"""
+
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AsyncExitStack
+from functools import partial
+from typing import Any, Protocol, TypeAlias
+
+from opentelemetry.metrics import CallbackOptions, Meter, Observation
+
+from wowquery.admission import Permits
+from wowquery.feed.feed import Feed
+from wowquery.feed.polling import Poll
+
+Readings: TypeAlias = Iterator[tuple[int, Mapping[str, str]]]
+
+_SOURCE_INTERVAL = 5.0
+_open: set["Gauges"] = set()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_open.clear)
+
+
+class Cache(Protocol):
+    hits: int
+    misses: int
+
+
+class Gauges:
+    """One plane's."""
+
+    def __init__(
+        self,
+        feeds: Sequence[Feed[Any]],
+        stores: Mapping[str, Permits],
+        datasets: Permits,
+        handlers: Permits,
+        counts: Cache | None,
+    ) -> None:
+        self._feeds = feeds
+        self._counts = counts
+        self._pools = [(each, {"wow.pool": "store", "wow.store": name}) for name, each in stores.items()]
+        self._pools += [(datasets, {"wow.pool": "datasets"}), (handlers, {"wow.pool": "handlers"})]
+        self._source_lags: dict[str, int] = {}
+
+    def start(self, is_collected: Callable[[], bool], exits: AsyncExitStack) -> None:
+        _open.add(self)
+        exits.callback(_open.discard, self)
+        if any(feed.intake for feed in self._feeds):
+            poll = Poll(
+                "reading of the sources' lag", partial(self._ask_sources, is_collected), _SOURCE_INTERVAL
+            )
+            poll.start()
+            poll.wake()
+            exits.push_async_callback(poll.stop)
+
+    async def _ask_sources(self, is_collected: Callable[[], bool]) -> None:
+        for feed in self._feeds:
+            if feed.intake is not None and is_collected():
+                self._source_lags[feed.model.name] = (await feed.intake.status()).lag
+
+    def running(self) -> Readings:
+        return ((permits.running, labels) for permits, labels in self._pools)
+
+    def queued(self) -> Readings:
+        return ((permits.queued, labels) for permits, labels in self._pools)
+
+    def bound(self) -> Readings:
+        return ((permits.last_bound, labels) for permits, labels in self._pools)
+
+    def lookups(self) -> Readings:
+        if self._counts is not None:
+            yield self._counts.hits, {"wow.result": "hit"}
+            yield self._counts.misses, {"wow.result": "miss"}
+
+    def lag(self) -> Readings:
+        for feed in self._feeds:
+            # A copy that is out of reach learns nothing of the head, but the log's own follower does.
+            head = max(max(each.head, each.checkpoint.position) for each in feed.followers)
+            for each in feed.followers:
+                labels = {"wow.model": feed.model.name, "wow.store": each.store.context.name}
+                yield max(head - each.checkpoint.position, 0), labels
+
+    def stuck(self) -> Readings:
+        return ((int(feed.is_stuck), {"wow.model": feed.model.name}) for feed in self._feeds)
+
+    def source_lag(self) -> Readings:
+        return ((lag, {"wow.model": name}) for name, lag in self._source_lags.copy().items())
+
+
+def register(meter: Meter) -> None:
+    gauge, counter = meter.create_observable_gauge, meter.create_observable_counter
+    for create, name, read, unit, description in (
+        (gauge, "wow.permits.running", Gauges.running, "{permit}", "Permits that are taken."),
+        (gauge, "wow.permits.queued", Gauges.queued, "{query}", "Queries that wait for a permit."),
+        (gauge, "wow.permits.bound", Gauges.bound, "{permit}", "How many may be taken. 0 is no bound."),
+        (counter, "wow.count_cache.lookups", Gauges.lookups, "{lookup}", "Hits and misses."),
+        (gauge, "wow.follower.lag", Gauges.lag, "{commit}", "How far a store is behind the log."),
+        (gauge, "wow.follower.stuck", Gauges.stuck, "", "1 while a follower has stopped or is failing."),
+        (gauge, "wow.source.lag", Gauges.source_lag, "{entry}", "How far a log is behind its source."),
+    ):
+        create(name, [partial(_observations, read)], unit, description)
+
+
+def _observations(read: Callable[[Gauges], Readings], options: CallbackOptions) -> list[Observation]:
+    """Planes that use the same names add up."""
+    totals: dict[tuple[tuple[str, str], ...], int] = {}
+    for gauges in _open.copy():
+        for value, labels in read(gauges):
+            key = tuple(labels.items())
+            totals[key] = totals.get(key, 0) + value
+    return [Observation(value, dict(labels)) for labels, value in totals.items()]

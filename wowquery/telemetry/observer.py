@@ -1,0 +1,118 @@
+"""Times each read and write, for OpenTelemetry and for the slow-query log."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from functools import cache
+from math import inf
+from time import perf_counter
+from typing import TypeVar
+
+from opentelemetry import metrics, trace
+
+from wowquery.errors import WowError
+from wowquery.language.queries import Query
+from wowquery.planning.rules import Rules
+from wowquery.telemetry import gauges
+from wowquery.telemetry.shape import shape_of
+
+T = TypeVar("T")
+
+logger = logging.getLogger("wowquery.slow")
+
+_LOOK_EVERY = 0.001
+"""Seconds. Asking the API for its providers reads the environment, which is too dear for every read."""
+_BUCKETS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 30)
+
+
+class Observer:
+    def __init__(self, slow_threshold: timedelta) -> None:
+        self._slow = slow_threshold.total_seconds() or inf
+        self._tracer = trace.get_tracer("wowquery")
+        self._reads, self._writes = _instruments(metrics.get_meter_provider())
+        self._has_sdk = False
+        self._next_look = -inf
+
+    def has_sdk(self, now: float | None = None) -> bool:
+        if not self._has_sdk and (now := now or perf_counter()) >= self._next_look:
+            self._next_look = now + _LOOK_EVERY
+            self._has_sdk = any(map(_is_real, (trace.get_tracer_provider(), metrics.get_meter_provider())))
+        return self._has_sdk
+
+    async def read(
+        self, operation: str, rules: Rules, entry: str, query: Query | None, work: Awaitable[T]
+    ) -> T:
+        began, failure = perf_counter(), None
+        try:
+            if not self.has_sdk(began):
+                return await work
+            labels = {"wow.records": rules.schema.kind, "wow.entry": entry}
+            with self._recorded(self._reads, operation, rules.schema.model, labels) as span:
+                if query is not None and span.is_recording():
+                    span.set_attribute("wow.query.shape", shape_of(query, rules.root))
+                return await work
+        except BaseException as error:
+            failure = _outcome(error)
+            raise
+        finally:
+            if (seconds := perf_counter() - began) >= self._slow:
+                logger.warning(
+                    "slow query: %.0f ms, model=%s records=%s entry=%s operation=%s outcome=%s shape=%s",
+                    *(seconds * 1000, rules.schema.model, rules.schema.kind, entry, operation),
+                    *(failure or "ok", "-" if query is None else shape_of(query, rules.root)),
+                )
+
+    async def write(self, operation: str, model: str, work: Awaitable[T]) -> T:
+        if not self.has_sdk():
+            return await work
+        with self._recorded(self._writes, operation, model, {}):
+            return await work
+
+    @contextmanager
+    def _recorded(
+        self, durations: metrics.Histogram, operation: str, model: str, labels: dict[str, str]
+    ) -> Iterator[trace.Span]:
+        began, outcome = perf_counter(), "ok"
+        labels = {"wow.operation": operation, "wow.model": model, **labels}
+        # An error's text may quote an operand or an id, so only its code is recorded.
+        with self._tracer.start_as_current_span(
+            f"{operation} {model}", attributes=labels, record_exception=False, set_status_on_exception=False
+        ) as span:
+            try:
+                yield span
+            except BaseException as error:
+                outcome = _outcome(error)
+                if outcome == "error" or (isinstance(error, WowError) and error.status >= 500):
+                    span.set_status(trace.StatusCode.ERROR, outcome)
+                raise
+            finally:
+                span.set_attribute("wow.outcome", outcome)
+                durations.record(perf_counter() - began, {**labels, "wow.outcome": outcome})
+
+
+@cache
+def _instruments(provider: metrics.MeterProvider) -> tuple[metrics.Histogram, metrics.Histogram]:
+    """Those of the API's stand-in pass themselves on to an SDK that is set up later."""
+    meter = provider.get_meter("wowquery")
+    gauges.register(meter)
+    reads, writes = (
+        meter.create_histogram(name, "s", description, explicit_bucket_boundaries_advisory=_BUCKETS)
+        for name, description in (
+            ("wow.query.duration", "How long a read took, with its waits."),
+            ("wow.write.duration", "How long an append or an erasure took."),
+        )
+    )
+    return reads, writes
+
+
+def _is_real(provider: object) -> bool:
+    """The API's own providers are stand-ins that record nothing."""
+    return not type(provider).__module__.startswith(("opentelemetry.trace", "opentelemetry.metrics"))
+
+
+def _outcome(error: BaseException) -> str:
+    if isinstance(error, WowError):
+        return error.code
+    return "cancelled" if isinstance(error, asyncio.CancelledError) else "error"
