@@ -6,14 +6,21 @@ from wowquery.api.query_api import QueryApi, Reader
 from wowquery.api.records import RecordReader
 from wowquery.api.snapshots import SnapshotReader
 from wowquery.blocking import BlockingPlane
+from wowquery.catalog.catalog import Catalog, CatalogSummary
+from wowquery.catalog.entries import CatalogEntry
+from wowquery.catalog.reads import Statement
+from wowquery.catalog.tasks import CatalogTask
 from wowquery.errors import (
     AggregateNotFound,
     Busy,
     DatasetNotFound,
     DecodeFailed,
+    EntryChanged,
+    FailedEntity,
     Forbidden,
     HandlerFailed,
     InvalidCommit,
+    InvalidEntry,
     InvalidQuery,
     MalformedQuery,
     MalformedRequest,
@@ -27,6 +34,7 @@ from wowquery.errors import (
     QueryTimeout,
     Rejected,
     RequestConflict,
+    RunFailed,
     SettingsError,
     StorageFailed,
     StorageUnavailable,
@@ -82,6 +90,10 @@ __all__ = [
     "BlockingPlane",
     "Busy",
     "Caller",
+    "Catalog",
+    "CatalogEntry",
+    "CatalogSummary",
+    "CatalogTask",
     "Commit",
     "Committed",
     "Container",
@@ -92,10 +104,12 @@ __all__ = [
     "DecodeFailed",
     "Deleted",
     "Elements",
+    "EntryChanged",
     "Epoch",
     "EventRecord",
     "Explanation",
     "F",
+    "FailedEntity",
     "Filter",
     "Forbidden",
     "FormerNames",
@@ -105,6 +119,7 @@ __all__ = [
     "HistoryEntry",
     "Index",
     "InvalidCommit",
+    "InvalidEntry",
     "InvalidQuery",
     "MalformedQuery",
     "MalformedRequest",
@@ -131,6 +146,7 @@ __all__ = [
     "Rejected",
     "RequestConflict",
     "Rescoped",
+    "RunFailed",
     "RunState",
     "Scope",
     "Sensitive",
@@ -140,6 +156,7 @@ __all__ = [
     "Sort",
     "Source",
     "SourceReplaced",
+    "Statement",
     "StorageFailed",
     "StorageUnavailable",
     "Text",

@@ -1,7 +1,7 @@
 """Every error that wowquery raises."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self
 
 
@@ -165,3 +165,46 @@ class OutcomeUnknown(StorageUnavailable):
 
 class QueryTimeout(WowError):
     code, status = "wow.query.timeout", 504
+
+
+class InvalidEntry(WowError):
+    """The file of a catalog's entry cannot be used."""
+
+    code = "wow.catalog.invalid-entry"
+
+
+class EntryChanged(WowError):
+    """A catalog's entry is not of the kind, the type or the placeholders that its task expects."""
+
+    code, status = "wow.catalog.entry-changed", 409
+
+
+@dataclass(frozen=True)
+class FailedEntity:
+    index: int
+    """Among the entities of its run, from 0."""
+    entity: Mapping[str, Any] = field(repr=False)
+    error: WowError
+
+
+class RunFailed(WowError):
+    """`failures` has each entity that failed. `applied` counts the writes, which are not rolled back."""
+
+    code, status = "wow.catalog.run-failed", 400
+    _MOST_NAMED = 20
+
+    def __init__(self, entry: str, failures: Sequence[FailedEntity], applied: int) -> None:
+        faults = [
+            Violation(
+                f"entities[{it.index}]",
+                next((v.code for v in it.error.violations), it.error.code),
+                str(it.error),
+            )
+            for it in failures
+        ]
+        named = "; ".join(map(str, faults[: self._MOST_NAMED])) + "; ..." * (len(faults) > self._MOST_NAMED)
+        entities = "1 entity" if len(faults) == 1 else f"{len(faults)} entities"
+        writes = "1 write was" if applied == 1 else f"{applied} writes were"
+        super().__init__(f"{entry} failed for {entities}, and {writes} applied: {named}", faults)
+        self.failures = tuple(failures)
+        self.applied = applied

@@ -273,3 +273,27 @@ def test_a_blocking_watch_gives_each_answer_at_once_frees_its_slot_and_ends_with
         thread.start()
     thread.join(20)
     assert (rest, list(resting)) == ([[]], [])
+
+
+async def test_a_watch_of_a_copy_follows_the_copy():
+    copied = {"stores": {"copy": {"url": "memory://"}}}
+    copied["aggregates"] = {"shop.order": {"query": {"snapshot": {"store": "copy"}}}}
+    async with shop(query=NO_POLLS, wow=copied) as plane:
+        answers = everything(plane).watch(COUNT)
+        assert await count(answers) == 0
+        await place(plane, "new")
+        assert await count(answers) == 1
+
+
+async def test_a_watch_outlives_a_restart_of_its_server(private_postgres):
+    environ = {"WOW_STORES__MAIN__URL": private_postgres.url}
+    async with QueryPlane([orders], settings=load_settings([], environ=environ)) as plane:
+        answers = everything(plane).watch(COUNT)
+        assert await count(answers) == 0
+        changed, poll = coming(answers), plane.container.feeds()[0].home.poll
+        await asyncio.to_thread(private_postgres.kill)
+        await until(lambda: poll.failure)
+        await asyncio.to_thread(private_postgres.start)
+        await until(lambda: not poll.failure)
+        await place(plane, "new")
+        assert (await changed)["count"] == 1

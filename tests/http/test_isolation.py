@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.catalog.entries import save, where
 from tests.gateway.shop import PHONE, PIN, Order, PhoneChanged, Placed, orders
 from tests.http.shop import LIST, STREAM, Note, Written, by_header, client_of, notes, signed, whole_plane
 from wowquery.http.routes import ROUTES
@@ -54,10 +55,30 @@ ATTEMPTS = {
     ),
     ("GET", "/{model}/{id}/state/trace"): (parameters("from=2", "limit=1"), "mine"),
     ("POST", "/{model}/{id}/ask/{name}"): ([{}, {"json": {}}, {"json": {"like": {"text": "x"}}}], "mine"),
+    ("POST", "/wow/catalog/{catalog}/{entry}"): (
+        [{}, *({"json": {"entities": [{"v": name}], "onError": "continue"}} for name in SCOPES)],
+        "mine",
+    ),
+    ("GET", "/wow/catalog"): (parameters(), "shop.order"),
     ("GET", "/wow/dataset"): (parameters(), "shop.visit"),
     ("GET", "/wow/openapi"): (parameters(), "shop.order"),
 }
 each_route = pytest.mark.parametrize("route", ROUTES, ids=lambda route: f"{route.method} {route.path}")
+
+
+ENTRIES = {
+    "rows": ("select", "shop.order", "snapshot", "aggregateId"),
+    "commits": ("describe", "desk.note", "events", "aggregateId"),
+    "visits": ("describe", "shop.visit", "snapshot", "note"),
+    "exists": ("ask", "shop.order", "snapshot", "aggregateId"),
+}
+
+
+@pytest.fixture(autouse=True)
+def catalog(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for id, (type, model, records, telling) in ENTRIES.items():
+        save(id, where(telling), type=type, model=model, records=records)
 
 
 async def answers(route, headers, scopes=SCOPES):
@@ -71,9 +92,10 @@ async def answers(route, headers, scopes=SCOPES):
             await plane.append(orders, name, [PhoneChanged(PHONE)], **scope)
             await plane.append(notes, name, [Written(Note(name, [Note(name, secret=PIN)]))], **scope)
         paths = [
-            route.path.format(model=model, id=id, name="whole")
+            route.path.format(model=model, id=id, name="whole", catalog="sales", entry=entry)
             for model in MODELS.get(route.kind, [""])
             for id in SCOPES
+            for entry in ENTRIES
         ]
         attempts, _ = ATTEMPTS[route.method, route.path]
         return [

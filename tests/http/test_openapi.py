@@ -13,6 +13,7 @@ from openapi_spec_validator import OpenAPIV31SpecValidator
 from schemathesis import GenerationMode
 from schemathesis.checks import CHECKS, load_all_checks
 
+from tests.catalog.entries import save
 from tests.gateway.shop import PHONE, PIN, Address, Home, Line, Order, Paid, Placed, orders
 from tests.http.shop import (
     ACME,
@@ -65,7 +66,9 @@ FUZZ_CHECKS = [
 
 
 @pytest.fixture
-async def app():
+async def app(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    save("all", {}, type="describe")
     brief = {"state": {"min-version-wait": "1ms"}, "stream": {"max-hold": "10ms"}}
     async with whole_plane([(1, "acme", "ann", "hi", PHONE)], brief) as plane:
         await plane.append(orders, "0", [Placed(FULL), Paid()], tenant="acme", owner="ann", operator="bob")
@@ -109,7 +112,9 @@ async def test_every_answer_is_as_the_document_says(app, reveal):
                 projected = [{**LIST, "projection": {"include": ["state.lines.sku"]}}] * (path == QUERY)
                 name = "whole" if path.startswith("/desk/") else "__query_types"
                 for body in KINDS + projected if path.endswith("/query") and method == "post" else [None]:
-                    response = await client.request(method, path.format(id="0", name=name), json=body)
+                    response = await client.request(
+                        method, path.format(id="0", name=name, catalog="sales", entry="all"), json=body
+                    )
                     assert response.status_code == 200, response.text
                     validator(document, schema).validate(response.json())
 

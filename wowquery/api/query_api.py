@@ -7,6 +7,8 @@ from msgspec import UNSET, UnsetType, structs
 
 from wowquery.api.records import RecordReader
 from wowquery.api.snapshots import SnapshotReader
+from wowquery.catalog.catalog import Catalog
+from wowquery.catalog.folder import Folder
 from wowquery.gateway.gateway import Gateway
 from wowquery.handlers.asker import Asker, Reject
 from wowquery.model.aggregate import AggregateRef, AggregateType
@@ -23,10 +25,16 @@ T = TypeVar("T")
 class Reader:
     """A scope and a budget. It never changes, so it may be kept and shared."""
 
-    def __init__(self, gateway: Gateway, asker: Asker, access: Access) -> None:
+    def __init__(self, gateway: Gateway, asker: Asker, folder: Folder, access: Access) -> None:
         self._gateway = gateway
         self._asker = asker
+        self._folder = folder
         self._access = access
+
+    @property
+    def catalog(self) -> Catalog:
+        """The stored queries, which run in this reader's scope and budget."""
+        return Catalog(self._folder, self._gateway, self._access)
 
     def unbounded(self) -> Self:
         """For trusted readers: no budget but `unbounded-timeout`."""
@@ -98,18 +106,19 @@ class Reader:
         return await self._asker.question(model, id, name, args, self._access).decoded(returns, reject)
 
     def _with(self, access: Access) -> Self:
-        return type(self)(self._gateway, self._asker, access)
+        return type(self)(self._gateway, self._asker, self._folder, access)
 
 
 class QueryApi:
-    def __init__(self, gateway: Gateway, asker: Asker) -> None:
+    def __init__(self, gateway: Gateway, asker: Asker, folder: Folder) -> None:
         self._gateway = gateway
         self._asker = asker
+        self._folder = folder
 
     def of(self, caller: Caller) -> Reader:
         """Sees the caller's tenant, narrowed by its space and owner or by the model's policy."""
-        return Reader(self._gateway, self._asker, self._gateway.entrance.in_process(caller))
+        return Reader(self._gateway, self._asker, self._folder, self._gateway.entrance.in_process(caller))
 
     def trusted(self, *, tenant: Identifier | UnsetType = UNSET) -> Reader:
         """Sees every tenant, or the one that is named. It is still budgeted and masked."""
-        return Reader(self._gateway, self._asker, self._gateway.entrance.trusted(tenant))
+        return Reader(self._gateway, self._asker, self._folder, self._gateway.entrance.trusted(tenant))

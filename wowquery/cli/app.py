@@ -13,7 +13,7 @@ import typer
 from typer.core import TyperGroup
 
 from wowquery.cli import serve
-from wowquery.cli.commands import demo, explain, followers, handlers, imports, query, settings, state
+from wowquery.cli.commands import catalog, demo, explain, followers, handlers, imports, query, settings, state
 from wowquery.cli.mistakes import reported
 from wowquery.cli.project import Project
 
@@ -34,6 +34,7 @@ COMMANDS: dict[str, Callable[..., Any]] = {
     "rebuild": followers.rebuild,
 }
 """A command is a function, `async` or not, whose parameters Typer reads."""
+CATALOG: dict[str, Callable[..., Any]] = {"list": catalog.list_, "show": catalog.show, "run": catalog.run}
 
 
 def main() -> None:
@@ -43,8 +44,12 @@ def main() -> None:
     app.callback()(_shared)
     for name, command in COMMANDS.items():
         app.command(name)(_runnable(command))
+    stored = typer.Typer(no_args_is_help=True, help="List, show and run stored queries.")
+    for name, command in CATALOG.items():
+        stored.command(name)(_runnable(command))
+    app.add_typer(stored, name="catalog")
     group = cast(TyperGroup, typer.main.get_command(app))
-    for each in group.commands.values():
+    for each in (*group.commands.values(), *cast(TyperGroup, group.commands["catalog"]).commands.values()):
         each.params += group.params
     # A command's own message says what failed. Those that keep running call `output.show_logs`.
     logging.getLogger("wowquery").addHandler(logging.NullHandler())

@@ -12,7 +12,7 @@ from wowquery.planning.projection import Projector
 from wowquery.planning.times import RelativeTime
 
 ENCODER = msgspec.json.Encoder(decimal_format="number")
-_DOCUMENT = msgspec.json.Decoder(float_hook=Decimal)
+decode_document = msgspec.json.Decoder(float_hook=Decimal).decode
 
 
 class Masking(msgspec.Struct):
@@ -61,8 +61,12 @@ class Answer:
 
     def records(self) -> list[bytes]:
         """Each as JSON: the stored bytes themselves, when nothing is masked or projected."""
-        masked = map(self._masking.json, self._records)
-        return list(masked if self._projector is None else map(self._projector, masked))
+        masked = self.whole_records()
+        return masked if self._projector is None else list(map(self._projector, masked))
+
+    def whole_records(self) -> list[bytes]:
+        """Each as JSON, masked but not projected."""
+        return list(map(self._masking.json, self._records))
 
     def json(self) -> bytes:
         match self.kind:
@@ -81,7 +85,7 @@ class Answer:
 
     def document(self) -> Any:
         """The JSON as dicts and lists, with fractions as `Decimal`."""
-        return _DOCUMENT.decode(self.json())
+        return decode_document(self.json())
 
     def _list(self) -> bytes:
         return b"[%b]" % b",".join(self.records())

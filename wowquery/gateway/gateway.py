@@ -3,7 +3,7 @@
 import difflib
 from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from datetime import datetime
-from typing import Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from msgspec import structs
 
@@ -31,6 +31,9 @@ from wowquery.planning.descriptor import describe
 from wowquery.planning.planner import Chunk
 from wowquery.settings import WowProperties
 
+if TYPE_CHECKING:
+    from wowquery.telemetry.observer import Observer
+
 Document: TypeAlias = Query | Mapping[str, Any] | bytes | str
 """A query: parsed, as a mapping, or as JSON text."""
 
@@ -47,9 +50,10 @@ class Gateway:
         settings: WowProperties,
         counts: CountCache | None,
         clock: Callable[[], datetime],
+        observer: "Observer",
     ) -> None:
         self.entrance = Entrance(settings.query.entry_policy())
-        self.path = ReadPath(settings.query, counts, clock)
+        self.path = ReadPath(settings.query, counts, clock, observer)
         self.watchers = Watchers(settings.query.watch, clock)
         self._properties = settings.query
         every = [served for feed in feeds for served in serve_feed(feed, permits, settings)]
@@ -68,10 +72,14 @@ class Gateway:
         strong: bool = False,
     ) -> Answer:
         """Run a query for a caller, within the budget of its entry. `records` means nothing to a dataset."""
-        name = name_of(model)
-        served = self._served.get((name, "dataset")) or self.served(name, records)
+        served = self.records(model, records)
         access = self.entrance.admit(served.declared, caller, entry, scope)
         return await self.answer(served, query, structs.replace(access, strong=strong))
+
+    def records(self, model: ModelRef, kind: Literal["snapshot", "events"]) -> Served:
+        """Those of an aggregate type, or the dataset of that name."""
+        name = name_of(model)
+        return self._served.get((name, "dataset")) or self.served(name, kind)
 
     def served(self, model: ModelRef, kind: RecordKind) -> Served:
         name = name_of(model)

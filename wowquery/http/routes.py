@@ -9,9 +9,10 @@ from urllib.parse import quote
 from msgspec import json
 
 from wowquery.errors import NotFound
-from wowquery.http import asking, queries, states
+from wowquery.http import asking, catalog, queries, states
 from wowquery.http.events import Source
 from wowquery.http.exchange import Exchange
+from wowquery.http.openapi import catalog as stored
 from wowquery.http.openapi import operations
 from wowquery.http.openapi.asking import ask
 from wowquery.http.openapi.document import Described, document
@@ -22,7 +23,7 @@ from wowquery.model.schema import RecordKind
 Answering: TypeAlias = Callable[[Exchange], Awaitable[Reply | Source]]
 
 # The server has decoded the path, so an id may hold slashes. What follows it tells where it ends.
-_SEGMENTS = {"model": "[^/]+/[^/]+", "id": ".+"}
+_SEGMENTS = {"model": "[^/]+/[^/]+", "id": ".+", "entry": ".+"}
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,9 @@ def _query_routes(path: str, kind: RecordKind) -> Iterator[Route]:
 
 
 ROUTES = (
+    # First, since a catalog and its entry may be named `snapshot` and `query`.
+    Route("POST", "/wow/catalog/{catalog}/{entry}", None, stored.run, catalog.run),
+    Route("GET", "/wow/catalog", None, stored.catalogs, catalog.catalogs),
     *_query_routes("/{model}/snapshot", "snapshot"),
     *_query_routes("/{model}/events", "events"),
     *_query_routes("/wow/dataset/{model}", "dataset"),

@@ -5,12 +5,14 @@ from typing import Any
 
 from cachetools import LRUCache
 
+from wowquery.catalog.folder import Folder
 from wowquery.errors import AggregateNotFound, DatasetNotFound, ModelError
 from wowquery.gateway import Gateway
 from wowquery.gateway.served import Served
 from wowquery.handlers.asker import Asker
 from wowquery.http.callers import Resolver, chosen_resolver
 from wowquery.http.events import EventStreams
+from wowquery.http.health import Health
 from wowquery.model.aggregate import Model, ModelRef, name_of
 from wowquery.model.dataset import Dataset
 from wowquery.model.schema import RecordKind
@@ -22,6 +24,7 @@ class Site:
         self,
         gateway: Gateway,
         asker: Asker,
+        folder: Folder,
         declared: Sequence[Model],
         settings: WowProperties,
         tokens: Resolver | None,
@@ -31,6 +34,7 @@ class Site:
     ) -> None:
         self.gateway = gateway
         self.asker = asker
+        self.folder = folder
         self.settings = settings
         self.resolver = chosen_resolver(caller, tokens, settings.query)
         self.takes_tokens = self.resolver is tokens
@@ -43,6 +47,7 @@ class Site:
             for kind in _kinds(model)
         }
         """By `<context>/<name>` and kind."""
+        self.health = Health(self.served.values())
 
     def find(self, path: str, kind: RecordKind) -> Served:
         if found := self.served.get((path, kind)):
@@ -50,12 +55,6 @@ class Site:
         if kind == "dataset":
             raise DatasetNotFound(f"no dataset is served at {path[:100]!r}: GET /wow/dataset lists them")
         raise AggregateNotFound(f"no aggregate type is served at {path[:100]!r}: GET /wow/openapi lists them")
-
-    @property
-    def ready(self) -> bool:
-        """Each follower has caught up, and reached its store when it last tried."""
-        followers = (each.followed.follower for each in self.served.values() if each.followed)
-        return not self.streams.stopping and all(it.ready and not it.poll.failure for it in followers)
 
 
 def _chosen(declared: Sequence[Model], wanted: Sequence[ModelRef] | None) -> Sequence[Model]:

@@ -10,6 +10,7 @@ from dependency_injector.providers import Factory, Object, Provider, Selector, S
 
 from wowquery.admission import dataset_permits, handler_permits
 from wowquery.api.query_api import QueryApi
+from wowquery.catalog.folder import Folder
 from wowquery.gateway.counts import CountCache
 from wowquery.gateway.gateway import Gateway
 from wowquery.gateway.served import ServedDataset
@@ -18,6 +19,8 @@ from wowquery.handlers.threads import Threads
 from wowquery.http.site import Site
 from wowquery.model.aggregate import Model
 from wowquery.settings import WowProperties, load_settings
+from wowquery.telemetry.gauges import Gauges
+from wowquery.telemetry.observer import Observer
 from wowquery.wiring.conditions import COUNT_CACHE, QUERIES, TOKENS, Condition
 from wowquery.wiring.discovery import discover_models, discover_settings
 from wowquery.wiring.factories import AppendMeter, build_feeds, build_permits, build_stores, build_tokens
@@ -36,7 +39,7 @@ def _when(condition: Condition, settings: Provider[WowProperties], part: Provide
 
 
 class Container(DeclarativeContainer):
-    """Binds the settings, and from them builds each part whose condition holds. Any provider can be overridden.
+    """Binds the settings, and builds each part whose condition holds. Any provider can be overridden.
 
     It opens nothing: `start` does, on an exit stack.
     """
@@ -52,6 +55,7 @@ class Container(DeclarativeContainer):
     models = Singleton(discover_models, settings, given_models)
     layout = Singleton(lay_out, settings, models)
     plugins = Singleton(Plugins)
+    catalog = Singleton(Folder, settings.provided.catalog.directory)
 
     append_meter = PerStart(AppendMeter)
     stores = PerStart(build_stores, settings, layout, plugins, clients, query_clients, append_meter)
@@ -62,12 +66,17 @@ class Container(DeclarativeContainer):
     datasets: Provider[list[ServedDataset]] = PerStart(list)
     """Filled by `start`, since a table has to be opened."""
     count_cache = _when(COUNT_CACHE, settings, PerStart(CountCache, settings.provided.query.count_cache))
+    observer = PerStart(Observer, settings.provided.query.slow_threshold)
     gateway = _when(
-        QUERIES, settings, PerStart(Gateway, feeds, datasets, permits, settings, count_cache, clock)
+        QUERIES, settings, PerStart(Gateway, feeds, datasets, permits, settings, count_cache, clock, observer)
     )
-    handler_threads = PerStart(Threads, Factory(handler_permits, settings.provided.query))
+    handler_permits = PerStart(handler_permits, settings.provided.query)
+    handler_threads = PerStart(Threads, handler_permits)
+    gauges = PerStart(Gauges, feeds, permits, dataset_permits, handler_permits, count_cache)
     asker = _when(QUERIES, settings, PerStart(Asker, gateway, handler_threads))
-    api = _when(QUERIES, settings, PerStart(QueryApi, gateway, asker))
+    api = _when(QUERIES, settings, PerStart(QueryApi, gateway, asker, catalog))
     token_resolver = _when(TOKENS, settings, PerStart(build_tokens, settings))
-    routes = _when(QUERIES, settings, Factory(Site, gateway, asker, models, settings, token_resolver))
+    routes = _when(
+        QUERIES, settings, Factory(Site, gateway, asker, catalog, models, settings, token_resolver)
+    )
     """Built for each `plane.asgi`, with its `caller` and `models`."""

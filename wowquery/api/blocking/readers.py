@@ -6,6 +6,7 @@ from typing import Any, Generic, Literal, Protocol, TypeVar, cast, overload
 
 from msgspec import UNSET, UnsetType
 
+from wowquery.api.blocking.catalog import BlockingCatalog
 from wowquery.api.blocking.shell import Shell
 from wowquery.api.query_api import QueryApi, Reader
 from wowquery.api.records import RecordReader
@@ -106,6 +107,10 @@ class BlockingReader:
     def __init__(self, shell: Shell[Reader]) -> None:
         self._shell = shell
         self.ask = cast(_Ask, shell.calling(lambda it: it.ask))
+
+    @property
+    def catalog(self) -> BlockingCatalog:
+        return BlockingCatalog(self._shell.then(lambda it: it.catalog))
 
     def unbounded(self) -> "BlockingReader":
         return BlockingReader(self._shell.then(Reader.unbounded))

@@ -11,7 +11,7 @@ ID = parameter("path", "id", "The aggregate's id, percent-encoded.", TEXT | {"mi
 _KNOWN = parameter("header", "If-None-Match", "The `ETag` of an earlier answer.")
 _TAG = {"ETag": header("For `If-None-Match`.") | {"required": True}}
 _UNCHANGED = {"304": {"description": "It has not changed.", "headers": _TAG}}
-_TRUNCATED = {"Wow-Truncated": header("`true` if the default list size cut the answer short.")}
+TRUNCATED = {"Wow-Truncated": header("`true` if the default list size cut the answer short.")}
 _QUERY = {"schema": reference("Query"), "example": {"kind": "list", "limit": 10}}
 _QUERY_BODY = {"required": True, "content": {"application/json": _QUERY}}
 READING = 409, 429, 504
@@ -40,7 +40,7 @@ def query(subject: Subject) -> Json:
         reference("Groups"),
         *record["anyOf"],
     ]
-    answered = answer("The answer, in the form of the query's `kind`.", {"anyOf": kinds}, _TRUNCATED)
+    answered = answer("The answer, in the form of the query's `kind`.", {"anyOf": kinds}, TRUNCATED)
     events = "For a `list`: a `row` event for each record, then `end` (a StreamEnd) or `error` (a Problem)."
     answered["content"]["text/event-stream"] = {"schema": {"description": events}}
     return {
@@ -61,7 +61,7 @@ def watch(subject: Subject) -> Json:
     events = "`result` events, each a whole answer, then `end` (a StreamEnd) or `error` (a Problem)."
     answered = {
         "description": "The answer now, then whenever it changes. A `single` with no match is null.",
-        "headers": _TRUNCATED,
+        "headers": TRUNCATED,
         "content": {"text/event-stream": {"schema": {"description": events}}},
     }
     responses = {"200": answered, **problems(413, 415, *READING)}
@@ -86,7 +86,7 @@ def state(subject: Subject) -> Json:
 def trace(subject: Subject) -> Json:
     after = subject.records.members(subject.served["snapshot"], "deleted", "state")
     commit = {"allOf": [subject.records.record(subject.served["events"]), after]}
-    answered = answer("Each commit, with the state after it.", closed(commits=array(commit)), _TRUNCATED)
+    answered = answer("Each commit, with the state after it.", closed(commits=array(commit)), TRUNCATED)
     return {
         "summary": "Read one aggregate's history",
         "parameters": [

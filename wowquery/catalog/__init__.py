@@ -1,0 +1,1 @@
+"""Stored queries, which callers refer to by name."""

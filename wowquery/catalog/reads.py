@@ -1,0 +1,105 @@
+"""Stored queries that read, and the results of each type."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+from msgspec import structs
+
+from wowquery.catalog.operands import operand, sample
+from wowquery.catalog.templates import Template
+from wowquery.errors import InvalidEntry
+from wowquery.gateway.answers import Answer, decode_document
+from wowquery.gateway.gateway import Gateway
+from wowquery.gateway.served import Served
+from wowquery.language.parsing import parse_query
+from wowquery.language.queries import ListQuery, Query, RecordQuery
+from wowquery.planning.access import Access
+
+ReadType: TypeAlias = Literal["select", "ask", "construct", "describe"]
+
+
+class Statement(NamedTuple):
+    """One value of one record."""
+
+    id: str
+    path: str
+    value: Any
+
+
+class Results(NamedTuple):
+    """Of one execution."""
+
+    items: Sequence[Any] = ()
+    records: int = 0
+    """How many they were made from."""
+    truncated: bool = False
+
+
+class StoredRead:
+    def __init__(
+        self, model: str, records: Literal["snapshot", "events"], type: ReadType, template: Template
+    ) -> None:
+        self.model = model
+        self._records = records
+        self._type = type
+        self._template = template
+        document = template.document
+        document.setdefault("kind", "list")
+        self._query = parse_query(template.filled([sample(document, hole) for hole in template.holes]))
+        self._operands = [operand(document, hole) for hole in template.holes]
+        if type in ("construct", "describe") and not isinstance(self._query, RecordQuery):
+            raise InvalidEntry(
+                f"the type is {type}, but a {self._query.kind} gives no records: make it select"
+            )
+
+    def served(self, gateway: Gateway) -> Served:
+        served = gateway.records(self.model, self._records)
+        if self._type in ("construct", "describe") and not served.declared.schema.key:
+            raise InvalidEntry(f"a {self._type} gives ids, and {self.model} has none: declare its identity")
+        return served
+
+    async def execute(
+        self, gateway: Gateway, served: Served, access: Access, entity: Mapping[str, Any]
+    ) -> Results:
+        query = self._bound(served, entity)
+        if self._type == "ask":
+            first = structs.replace(query, limit=1) if isinstance(query, ListQuery) else query
+            answer = await gateway.path.run(served, first, access)
+            return Results([bool(answer.size or answer.total or answer.groups)])
+        answer = await gateway.path.run(served, query, access)
+        items = _rows(answer) if self._type == "select" else list(self._statements(served, answer))
+        return Results(items, answer.size or len(answer.groups), answer.truncated)
+
+    def _bound(self, served: Served, entity: Mapping[str, Any]) -> Query:
+        if not self._operands:
+            return self._query
+        root, given = served.declared.root, self._template.values_in(entity)
+        values = [each.bound(value, root) for each, value in zip(self._operands, given, strict=True)]
+        return parse_query(self._template.filled(values))
+
+    def _statements(self, served: Served, answer: Answer) -> Iterator[Statement]:
+        schema, tenant = served.declared.schema, served.declared.columns.get("tenant")
+        key = [name for name in schema.key if name != tenant] or schema.key
+        for whole, projected in zip(answer.whole_records(), answer.records(), strict=True):
+            record = decode_document(whole)
+            id = "/".join(str(record[name]) for name in key)
+            yield from _leaves(id, (), record if self._type == "describe" else decode_document(projected))
+
+
+def _rows(answer: Answer) -> list[Any]:
+    document = answer.document()
+    match answer.kind:
+        case "list" | "aggregate":
+            return list(document)
+        case "paged" | "cursor":
+            return list(document["list"])
+        case _:
+            return [] if document is None else [document]
+
+
+def _leaves(id: str, path: tuple[str, ...], value: Any) -> Iterator[Statement]:
+    if isinstance(value, dict | list):
+        for step, each in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _leaves(id, (*path, str(step)), each)
+    elif value is not None:
+        yield Statement(id, ".".join(path), value)

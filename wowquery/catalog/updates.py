@@ -1,0 +1,159 @@
+"""Stored queries that append."""
+
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import UNSET, Meta, Struct, UnsetType
+
+from wowquery.catalog.conversions import container_of, scalar_of
+from wowquery.catalog.reads import Results
+from wowquery.catalog.templates import Hole, Template
+from wowquery.errors import Forbidden, InvalidCommit, InvalidEntry
+from wowquery.feed.feed import Feed
+from wowquery.gateway.gateway import Gateway
+from wowquery.gateway.served import Served
+from wowquery.language.parsing.faults import quoted
+from wowquery.model.commits import Commit
+from wowquery.model.events import DeclaredEvents
+from wowquery.model.identifiers import identifier
+from wowquery.model.keys import instant_of
+from wowquery.model.markers import Masked
+from wowquery.model.seclusion import refuse_if_secluded
+from wowquery.model.shapes import Either, ListOf, MapOf, Object, Scalar, Shape
+from wowquery.model.writing import encode_json
+from wowquery.planning.access import Access
+
+_TYPED = {"expectedVersion": Scalar("integer"), "time": Scalar("instant")}
+
+
+class _Event(Struct, forbid_unknown_fields=True):
+    name: str
+    body: dict[str, Any] = {}
+
+
+class _Append(Struct, forbid_unknown_fields=True, rename="camel"):
+    id: Any
+    events: Annotated[list[_Event], Meta(min_length=1)]
+    tenant: Any = UNSET
+    owner: Any = UNSET
+    space: Any = UNSET
+    expected_version: Any = None
+    time: Any = None
+    request_id: Any = None
+    operator: Any = None
+
+
+class _Update(Struct, forbid_unknown_fields=True):
+    append: _Append
+
+
+class StoredUpdate:
+    def __init__(self, model: str, template: Template) -> None:
+        self.model = model
+        self._template = template
+        for hole in template.holes:
+            if not (_in_body(hole) or (len(hole.steps) == 2 and hole.steps[1] != "events")):
+                raise hole.misplaced()
+        try:
+            self._events = msgspec.convert(template.document, _Update).append.events
+        except msgspec.ValidationError as error:
+            raise InvalidEntry(str(error)) from None
+
+    def served(self, gateway: Gateway) -> Served:
+        return gateway.served(self.model, "snapshot")
+
+    async def execute(
+        self, gateway: Gateway, served: Served, access: Access, entity: Mapping[str, Any]
+    ) -> Results:
+        refuse_if_secluded()
+        assert served.followed is not None
+        feed, holes = served.followed.feed, self._template.holes
+        given = self._template.values_in(entity)
+        values = [self._bound(feed, hole, value) for hole, value in zip(holes, given, strict=True)]
+        append = msgspec.convert(self._template.filled(values), _Update).append
+        await feed.append(_commit(feed, append, access))
+        return Results()
+
+    def _bound(self, feed: Feed[Any], hole: Hole, value: Any) -> Any:
+        if isinstance(value, Masked):
+            raise hole.mismatch("is a masked value: take the real one from plane.load")
+        if not _in_body(hole):
+            if value is None:
+                raise hole.mismatch("is missing: it is null or empty")
+            return _converted(value, _TYPED.get(str(hole.steps[1])))
+        codec, name = feed.model.event_codec, self._events[int(hole.steps[2])].name
+        shape = codec.shape_of(name) if isinstance(codec, DeclaredEvents) else None
+        for step in hole.steps[4:]:
+            shape = _beneath(shape, step)
+        return _converted(value, shape)
+
+
+def _in_body(hole: Hole) -> bool:
+    return len(hole.steps) > 4 and hole.steps[1] == "events" and hole.steps[3] == "body"
+
+
+def _options(shape: Shape | None) -> list[Shape]:
+    return list(shape.options.values()) if isinstance(shape, Either) else [shape] if shape else []
+
+
+def _beneath(shape: Shape | None, step: str | int) -> Shape | None:
+    for option in _options(shape):
+        match option, step:
+            case Object(members), str(name):
+                return members.get(name)
+            case (MapOf(inner), str()) | (ListOf(inner), int()):
+                return inner
+    return None
+
+
+def _converted(value: Any, shape: Shape | None) -> Any:
+    if not isinstance(value, str):
+        return value
+    options = _options(shape)
+    if scalars := [each for each in options if isinstance(each, Scalar)]:
+        return scalar_of(value, scalars)
+    return (
+        container_of(value) if any(isinstance(each, Object | ListOf | MapOf) for each in options) else value
+    )
+
+
+def _commit(feed: Feed[Any], append: _Append, access: Access) -> Commit:
+    return Commit(
+        append.id,
+        [feed.model.event_codec.from_json(each.name, _json(each)) for each in append.events],
+        tenant=_tenant(append.tenant, access),
+        owner=append.owner,
+        space=append.space,
+        expected_version=append.expected_version,
+        time=_time(append.time),
+        request_id=append.request_id,
+        operator=append.operator,
+    )
+
+
+def _json(event: _Event) -> bytes:
+    try:
+        return encode_json(event.body)
+    except (TypeError, ValueError, RecursionError, msgspec.EncodeError):
+        raise InvalidCommit.at(
+            event.name, "invalid-value", "was given a value that JSON cannot hold"
+        ) from None
+
+
+def _tenant(named: object, access: Access) -> str | UnsetType:
+    pinned = access.tenants[0] if access.tenants else UNSET
+    tenant = pinned if named is UNSET else identifier(named, "tenant")
+    if pinned is not UNSET and tenant != pinned:
+        raise Forbidden(f"this reader is pinned to the tenant {quoted(pinned)}, and writes to no other")
+    return tenant
+
+
+def _time(value: Any) -> Any:
+    try:
+        if isinstance(value, str):
+            return datetime.fromisoformat(value)
+        return instant_of(value * 1000) if type(value) is int else value
+    except (ValueError, OverflowError):
+        raise InvalidCommit.at("time", "invalid-value", "give ISO 8601, or epoch milliseconds") from None

@@ -1,0 +1,147 @@
+"""`wowquery catalog list`, `show` and `run`."""
+
+import asyncio
+from collections.abc import AsyncIterator, Sequence
+from dataclasses import asdict
+from enum import StrEnum
+from typing import Annotated, Any
+
+import typer
+
+from wowquery.catalog.catalog import Catalog, CatalogListing
+from wowquery.catalog.entries import CatalogEntry
+from wowquery.catalog.reads import Statement
+from wowquery.catalog.tasks import OnError
+from wowquery.cli import options
+from wowquery.cli.entities import InputFormat, read_entities, read_settings
+from wowquery.cli.mistakes import Mistake
+from wowquery.cli.output import as_table, encoded, tell, write, write_json
+from wowquery.cli.progress import Advance, progress
+from wowquery.cli.project import Project, model_named, require_data
+from wowquery.errors import RunFailed
+
+CatalogName = Annotated[str, typer.Argument(metavar="CATALOG", help="The catalog's name.")]
+EntryName = Annotated[str, typer.Argument(metavar="ID", help="The entry's id, or a label that only it has.")]
+
+
+async def list_(
+    context: typer.Context,
+    catalog: Annotated[str | None, typer.Argument(metavar="[CATALOG]", help="List its entries.")] = None,
+    format: options.FormatOption = None,
+) -> None:
+    """List the catalogs, or the entries of one."""
+    listing = CatalogListing(Project.of(context).plane().container.catalog())
+    listed: Sequence[Any] = await (listing.catalogs() if catalog is None else listing.list(catalog))
+    if not as_table(format):
+        write_json(encoded(listed))
+        return
+    from wowquery.cli.display.catalog import show_listing
+
+    show_listing([asdict(each) for each in listed])
+
+
+async def show(
+    context: typer.Context, catalog: CatalogName, id: EntryName, format: options.FormatOption = None
+) -> None:
+    """Show an entry without running it."""
+    entry = await CatalogListing(Project.of(context).plane().container.catalog()).get(catalog, id)
+    if not as_table(format):
+        write_json(encoded(entry))
+        return
+    from wowquery.cli.display.catalog import show_entry
+
+    show_entry(entry)
+
+
+async def run(
+    context: typer.Context,
+    catalog: CatalogName,
+    id: EntryName,
+    file: Annotated[
+        str | None, typer.Argument(metavar="[FILE]", help="Entities, or - for standard input.")
+    ] = None,
+    pairs: Annotated[
+        list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="A value, for every entity.")
+    ] = None,
+    input: Annotated[InputFormat | None, typer.Option(help="jsonl, unless FILE ends in .csv.")] = None,
+    update: Annotated[bool, typer.Option("--update", help="Run an entry that appends.")] = False,
+    timeout: Annotated[int, typer.Option(metavar="MS", help="Bounds each execution.")] = 0,
+    on_error: Annotated[OnError, typer.Option(help="Whether to go on after a failure.")] = "stop",
+    tenant: options.Tenant = None,
+    strong: options.Strong = False,
+    unbounded: options.Unbounded = False,
+    format: options.FormatOption = None,
+) -> None:
+    """Run an entry, once for each entity. As JSON, each result is a line."""
+    plane, fixed = Project.of(context).plane(), read_settings(pairs or ())
+    entry = await CatalogListing(folder := plane.container.catalog()).get(catalog, id)
+    _check(entry, list(fixed), file, update)
+    needed = [name for name in entry.placeholders if name not in fixed]
+    by_line = {0: {}} if file is None else read_entities(file, input, needed)
+    if not update:
+        require_data(plane, [model_named(plane, entry.model or "")])
+    async with plane:
+        reader = Catalog(folder, plane.gateway, options.trusted(plane.gateway, tenant, strong, unbounded))
+        task = await reader.bind(
+            catalog, entry.id, kind=entry.kind or "read", timeout=timeout, on_error=on_error
+        )
+        try:
+            with progress(f"Running {entry.label}", "entities", beside_output=not update) as advance:
+                await _show(task.run(_entities(list(by_line.values()), fixed, advance)), format, update)
+        except RunFailed as failed:
+            raise _by_line(failed, list(by_line), update) from None
+        except asyncio.CancelledError as interrupt:
+            # The KeyboardInterrupt that takes its place has none of its notes.
+            for note in getattr(interrupt, "__notes__", ()):
+                tell(note)
+            raise
+    if update:
+        applied = len(by_line)
+        write(
+            f"Writes applied: {applied:,}.\n".encode() if as_table(format) else b'{"applied":%d}\n' % applied
+        )
+
+
+def _check(entry: CatalogEntry, names: Sequence[str], file: str | None, update: bool) -> None:
+    if update != (entry.kind == "update"):
+        raise Mistake(f"{entry.id} is of type {entry.type}: {'leave out' if update else 'give'} --update")
+    taken = ", ".join(entry.placeholders) or "none"
+    if unknown := [name for name in names if name not in entry.placeholders]:
+        raise Mistake(f"{entry.id} has no placeholder {unknown[0]!r}; it has {taken}")
+    if file is not None and not entry.placeholders:
+        raise Mistake(f"{entry.id} has no placeholders, so it takes no entities: leave out {file}")
+
+
+async def _entities(
+    given: Sequence[dict[str, Any]], fixed: dict[str, str], advance: Advance
+) -> AsyncIterator[dict[str, Any]]:
+    for done, entity in enumerate(given):
+        advance(done, len(given), done)
+        yield entity | fixed
+
+
+async def _show(results: AsyncIterator[Any], format: StrEnum | None, update: bool) -> None:
+    if update or not as_table(format):
+        async for result in results:
+            write(encoded(result) + b"\n")
+        return
+    from wowquery.cli.display.catalog import show_results
+
+    rows = []
+    try:
+        async for result in results:
+            rows.append(result._asdict() if isinstance(result, Statement) else result)
+    except RunFailed:
+        if rows:
+            show_results(rows)
+        raise
+    show_results(rows)
+
+
+def _by_line(failed: RunFailed, lines: Sequence[int], update: bool) -> Mistake:
+    """Every failure, where the error's own message has just the first ones."""
+    places = [f"line {line}: " if line else "" for line in lines]
+    mistake = Mistake("\n".join(f"{places[each.index]}{each.error}" for each in failed.failures))
+    if update:
+        mistake.add_note(f"Writes applied: {failed.applied:,}. None is rolled back.")
+    return mistake
