@@ -7,7 +7,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from wowquery.errors import RequestConflict, VersionConflict
-from wowquery.feed.backlog import backlog
+from wowquery.feed.backlog import BATCH, backlog
 from wowquery.feed.drafts import Draft
 from wowquery.feed.folding import Folding
 from wowquery.feed.held import Held
@@ -31,20 +31,24 @@ class Batch:
         self._transaction = transaction
         self._now = now
         self.commits: list[StoredCommit] = []
-        held.observe(transaction.checkpoint.epoch)
+        held.observe(transaction.checkpoint)
         # Not the bound method: a cycle would keep every batch's rows until a full collection.
         self._folding = Folding(model, transaction.load, partial(_history, transaction, self.commits), held)
         self._requests: dict[tuple[str, str, str | None], StoredCommit] = {}
         self._position = transaction.head.position
         self.source = transaction.head.source
 
-    async def prepare(self, keys: Collection[AggregateKey], drafts: Sequence[Draft]) -> None:
-        """Read what the commits need, and apply what other code has appended meanwhile."""
+    async def prepare(self, keys: Collection[AggregateKey], drafts: Sequence[Draft]) -> bool:
+        """Read what the commits need, and apply what other code has appended, unless that is too much."""
         transaction, missed = self._transaction, list[StoredCommit]()
-        if transaction.checkpoint.position != transaction.head.position:
+        if behind := transaction.head.position - transaction.checkpoint.position:
+            if behind > BATCH:
+                return False
             missed += await backlog(
                 self._model.name, transaction.checkpoint, transaction.head, transaction.read
             )
+            if missed[-1].position < transaction.head.position:
+                return False
         await self._folding.load({*keys, *(commit.key for commit in missed)})
         for commit in missed:
             await self._folding.follow(commit)
@@ -52,6 +56,11 @@ class Batch:
         wanted = {request for request in wanted if request[:2] in self._folding.aggregates}
         if wanted:
             self._requests = {(*it.key, it.request_id): it for it in await transaction.requests(wanted)}
+        return True
+
+    @property
+    def size(self) -> int:
+        return self._folding.size + sum(len(commit.events) for commit in self.commits)
 
     async def load(self, keys: Collection[AggregateKey]) -> None:
         await self._folding.load(keys)

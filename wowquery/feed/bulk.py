@@ -2,16 +2,20 @@
 
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable
 
-from wowquery.errors import WowError
-from wowquery.feed.backlog import BATCH
+from wowquery.errors import InvalidCommit, WowError
+from wowquery.feed.backlog import BATCH, BATCH_BYTES
 from wowquery.feed.drafts import Draft
-from wowquery.feed.writer import BATCH_BYTES, Writer, attempt
+from wowquery.feed.writer import Writer, attempt
 from wowquery.model.commits import Appended, Commit
 
 
 async def append_all(
     writer: Writer, check: Callable[[Commit], Draft], commits: Iterable[Commit] | AsyncIterable[Commit]
 ) -> Appended:
+    if not isinstance(commits, Iterable | AsyncIterable):
+        raise InvalidCommit.at(
+            "commits", "invalid-value", f"is of type {type(commits).__name__}: give a list"
+        )
     done = stored = 0
     try:
         async for drafts in _batches(

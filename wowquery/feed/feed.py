@@ -11,15 +11,16 @@ from msgspec import UNSET
 
 from wowquery.errors import InvalidCommit, ModelError, NotCaughtUp, StorageUnavailable
 from wowquery.feed import bulk
-from wowquery.feed.backlog import BATCH
+from wowquery.feed.backlog import BATCH, read_some
 from wowquery.feed.drafts import Draft, draft, key_of
+from wowquery.feed.errands import Errands
 from wowquery.feed.folding import Stopped
 from wowquery.feed.follower import Follower
 from wowquery.feed.sources.copier import Copier
 from wowquery.feed.sources.intake import Intake
 from wowquery.feed.writer import Writer
 from wowquery.model.aggregate import AggregateType
-from wowquery.model.commits import Appended, Commit, Committed, Receipt, StoredCommit
+from wowquery.model.commits import AggregateKey, Appended, Commit, Committed, Receipt, StoredCommit
 from wowquery.model.keys import instant_of
 from wowquery.model.rows import Snapshot
 from wowquery.model.source import Connector, Source
@@ -60,6 +61,7 @@ class Feed(Generic[S]):
         self.tenant = placement.tenant
         self.followers: list[Follower] = []
         self.intake: Intake | None = None
+        self.errands = Errands()
         self._placement = placement
         self._clock = clock
         self._interval = poll_interval
@@ -84,11 +86,18 @@ class Feed(Generic[S]):
             exits.push_async_callback(self.writer.close)
             if self.model.source is not None:
                 self.intake = await self._start_intake(exits)
+            exits.push_async_callback(self.errands.close)
             self._exits = exits.pop_all()
         return self
 
     async def __aexit__(self, *exception: object) -> None:
         await self._exits.aclose()
+
+    @property
+    def is_stuck(self) -> bool:
+        """Something that follows has stopped, or failed in its last pass."""
+        stuck = any(each.checkpoint.error or each.poll.failure for each in self.followers)
+        return stuck or (self.intake is not None and self.intake.is_stuck)
 
     async def append(self, commit: Commit) -> Receipt:
         return await self.writer.append(self._draft(commit))
@@ -98,20 +107,31 @@ class Feed(Generic[S]):
 
     async def load(self, id: object, tenant: object) -> Snapshot[S] | None:
         key = key_of(self.model, self.tenant, id, tenant)
-        if self.intake is not None:
-            await self.intake.catch_up()
-        await self.home.wait_for((await self.log.head()).position)
-        record = (await self.home.view.load([key])).get(key)
+        async with self.errands.errand():
+            if self.intake is not None:
+                await self.intake.catch_up()
+            await self.home.reach((await self.log.head()).position)
+            life = self.home.life
+            record = (await self.home.view.load([key])).get(key)
+            await self.vouch(self.home, life, stale=False)
         return None if record is None else self.model.snapshots.unmasked(record)
 
     async def commits(self, after: int) -> AsyncIterator[tuple[Committed, int]]:
-        while commits := await self.log.read(after, BATCH):
+        while True:
+            async with self.errands.errand():
+                commits = await read_some(self.log.read, after, BATCH)
+            if not commits:
+                return
             for commit in commits:
                 yield self._committed(commit), commit.position
             after = commits[-1].position
 
     async def erase(self, id: object, tenant: object) -> None:
         key = key_of(self.model, self.tenant, id, tenant)
+        async with self.errands.errand():
+            await self._erase(key)
+
+    async def _erase(self, key: AggregateKey) -> None:
         # Copies first, so that it reaches generations that nothing follows, and never a later use of the id.
         for follower in self.followers:
             if follower is not self.home:
@@ -128,15 +148,23 @@ class Feed(Generic[S]):
         if not strong and (stale or follower.ready):
             return
         try:
-            async with asyncio.timeout(wait_seconds or None):
+            async with self.errands.errand(), asyncio.timeout(wait_seconds or None):
                 if self.intake is not None:
                     await self.intake.require(strong)
-                await follower.wait_for((await self.log.head()).position if strong else follower.needed)
+                await follower.wait_for((await self.log.head()).position if strong else 0)
         except TimeoutError:
             failure = follower.poll.failure or (self.intake.poll.failure if self.intake else None)
             if isinstance(failure, StorageUnavailable):
                 raise StorageUnavailable(str(failure)) from failure
             raise NotCaughtUp(self._lateness(follower, wait_seconds)) from failure
+
+    async def vouch(self, follower: Follower, life: object, stale: bool) -> None:
+        """After a read: refuse its answer if the rows were not whole, in one `life`, all the while."""
+        await follower.recheck()
+        if self.intake is not None:
+            await self.intake.recheck()
+        if not stale and (life is None or life is not follower.life):
+            raise NotCaughtUp(f"{self.model.name} is being built again from its start: try again")
 
     def _lateness(self, follower: Follower, wait_seconds: float) -> str:
         if self.intake is not None and not self.intake.ready:

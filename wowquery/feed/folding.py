@@ -4,6 +4,8 @@ from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from hashlib import blake2b
 from typing import Any, TypeAlias
 
+from msgspec.structs import replace
+
 from wowquery.errors import NotCaughtUp, StorageFailed, StorageUnavailable, WowError
 from wowquery.feed.aggregate import Aggregate, from_snapshot, step
 from wowquery.feed.held import Held
@@ -49,6 +51,8 @@ class Folding:
         self._loaded: set[AggregateKey] = set()
         self._unkeyed = 0
         self._last: StoredCommit | None = None
+        self.size = 0
+        """The bytes of the records that it has made."""
         self.aggregates: dict[AggregateKey, Aggregate] = {}
 
     async def load(self, keys: Collection[AggregateKey]) -> None:
@@ -80,6 +84,8 @@ class Folding:
             self._model.admit(commit.id, before and before.accumulator, events)
         after = self.aggregates[key] = step(self._model, before, commit, events, lenient=lenient)
         self._unkeyed += after.unkeyed
+        if before is None or before.row is None:
+            self.size += len(after.state)
         self._record(commit, events)
 
     def changes(self) -> Changes | None:
@@ -95,7 +101,11 @@ class Folding:
         if not self._model.fold.resumes:
             for key, aggregate in self.aggregates.items():
                 if aggregate.accumulator is not None:
-                    self._held.keep(key, aggregate, self._era)
+                    self._held.keep(key, replace(aggregate, row=None), self._era)
+            if self._erased and self._last is not None:
+                for key in set(self._erased) - self.aggregates.keys():
+                    self._held.drop(key)
+                self._held.dropped(self._last.position)
 
     async def _follow(self, commit: StoredCommit) -> None:
         if commit.is_tombstone:
@@ -152,5 +162,6 @@ class Folding:
 
     def _record(self, commit: StoredCommit, events: EncodedEvents) -> None:
         record, keys = self._model.events.record(commit, events)
+        self.size += len(record)
         self._events.setdefault(commit.key, []).append(Row(record, keys, commit.position))
         self._last = commit

@@ -8,8 +8,8 @@ from contextlib import suppress
 from typing import Any
 from uuid import uuid4
 
-from wowquery.errors import WowError
-from wowquery.feed.backlog import ALL_VERSIONS, BATCH, backlog
+from wowquery.errors import StorageFailed, WowError
+from wowquery.feed.backlog import ALL_VERSIONS, BATCH, FIRST_BATCH, backlog, next_size
 from wowquery.feed.folding import Folding, Stopped
 from wowquery.feed.held import Held
 from wowquery.feed.polling import Poll, log_stop
@@ -46,16 +46,22 @@ class Follower:
         self.store = store
         self.view = view
         self.builds = builds
-        self.held = Held()
+        self.held = Held(overflows=model.source is not None)
         self.checkpoint = Checkpoint()
+        self.head = 0
+        """The log's position when it last looked."""
         self.ready = False
         """It has reached the head that the log had when it was opened, and has not stopped."""
+        self.life: object | None = None
+        """Changes when its rows are thrown away, and is `None` until they are whole."""
         self.on_progress: Callable[[int, int], None] = lambda position, head: None
         self.on_waiting: Callable[[], None] = lambda: None
         """Told of each pass that a read waits for."""
         self.watchers: set[asyncio.Event] = set()
         """Each is set, and forgotten, at the next change of the rows or of `ready`."""
-        self.poll = Poll(f"follower of {model.name} in {store.context.name}", self._pass, interval)
+        self.poll = Poll(
+            f"follower of {model.name} in {store.context.name}", self._pass, min(interval, HEARTBEAT)
+        )
         self._log = log
         self._on_demand = on_demand
         self._first_head = sys.maxsize
@@ -63,7 +69,8 @@ class Follower:
         self._holder = uuid4().hex
         self._turn = asyncio.Lock()
         self._stopped_at: Checkpoint | None = None
-        self._reported = -HEARTBEAT
+        self._reported = self._observed = 0.0
+        self._size = FIRST_BATCH
 
     async def open(self) -> None:
         """Find how far the generation is, and that its log is still the same, before anything is read."""
@@ -75,8 +82,13 @@ class Follower:
 
     async def observe(self) -> Head:
         # In this order, a checkpoint past the head can only mean that the log was replaced.
+        known, began = self.checkpoint, time.time()
         checkpoint = await self.view.checkpoint()
         head = await self._log.head()
+        self._observed = began
+        if checkpoint.position < known.position:
+            self._first_head, self.life = head.position, None
+        self.head = head.position
         self._first_head = min(self._first_head, head.position)
         self.publish(checkpoint)
         return head
@@ -84,14 +96,16 @@ class Follower:
     def publish(self, checkpoint: Checkpoint) -> None:
         before = self.checkpoint, self.ready
         self.checkpoint = checkpoint
-        self.held.observe(checkpoint.epoch)
-        self.ready = checkpoint.position >= self.needed and checkpoint.error is None
+        self.held.observe(checkpoint)
+        self.ready = checkpoint.position >= self._needed and checkpoint.error is None
+        if self.ready and self.life is None:
+            self.life = object()
         self.poll.announce()
         while self.watchers and before != (checkpoint, self.ready):
             self.watchers.pop().set()
 
     @property
-    def needed(self) -> int:
+    def _needed(self) -> int:
         """The position from which it answers reads."""
         return max(self._first_head, self._floor)
 
@@ -101,6 +115,17 @@ class Follower:
         self.publish(self.checkpoint)
         if position is not None:
             self.poll.wake()
+
+    async def recheck(self) -> None:
+        """In a process that was frozen, the generation may have been pruned and begun again."""
+        if time.time() - self._observed > 2 * HEARTBEAT:
+            await self.observe()
+
+    async def reach(self, position: int) -> None:
+        """As `wait_for`, but the caller does the work, and so learns of a store that fails."""
+        self.publish(checkpoint := await self.view.checkpoint())
+        if checkpoint.position < position or checkpoint.error is not None:
+            await self.catch_up()
 
     async def catch_up(self) -> None:
         """Apply all that the log holds now, or wait while another process does. Raises `Stopped`."""
@@ -114,7 +139,7 @@ class Follower:
             await asyncio.sleep(_LEASE_RETRY)
 
     async def wait_for(self, position: int) -> None:
-        """Return once the rows of all commits up to a position are visible. Raises `Stopped`."""
+        """Return once it is ready and the commits up to a position are visible. Raises `Stopped`."""
         self.publish(await self.view.checkpoint())
         if not self._settles(position):
             await self.poll.until(lambda: self._settles(position))
@@ -123,16 +148,33 @@ class Follower:
 
     def _settles(self, position: int) -> bool:
         if self.checkpoint.error is None:
-            return self.checkpoint.position >= position
+            return self.ready and self.checkpoint.position >= position
         # An error left by another process may be one that this code has mended.
         return not (self.builds or self._on_demand) or self._stopped_at is not None
 
     async def _pass(self) -> None:
         if self.poll.waiters:
             self.on_waiting()
-        await (self._build() if self.builds or (self._on_demand and self.poll.waiters) else self.observe())
+        builds = self.builds or (self._on_demand and self.poll.waiters)
+        try:
+            await (self._build() if builds else self.observe())
+        except StorageFailed:
+            if await self._exists():
+                raise
+            await self._begin_again()
         if self._heartbeat_due():
             await self._report(self.checkpoint.error)
+
+    async def _exists(self) -> bool:
+        own = self.view.generation
+        return any(it.id == own.id for it in await self.store.views.generations(own.model))
+
+    async def _begin_again(self) -> None:
+        self._first_head, self.life = sys.maxsize, None
+        self.publish(Checkpoint())
+        await self.store.views.view(self.view.generation)
+        await self.observe()
+        self.poll.wake()
 
     async def _build(self) -> None:
         async with self._turn:
@@ -162,7 +204,10 @@ class Follower:
                 await self._apply_batch(since, head)
                 if since.error is not None or self._heartbeat_due():
                     await self._report(None)
-                since = await self.view.checkpoint()
+                epoch, since = since.epoch, await self.view.checkpoint()
+                if since.epoch != epoch:
+                    # The batch may have brought back what was erased meanwhile, so go on to the tombstone.
+                    head = await self._log.head()
                 self.publish(since)
                 self.on_progress(since.position, head.position)
                 if since.position >= head.position:
@@ -173,7 +218,7 @@ class Follower:
                     await self.view.lease(self._holder, 0)
 
     async def _apply_batch(self, since: Checkpoint, head: Head) -> None:
-        commits = await backlog(self.model.name, since, head, self._log.read)
+        commits = await backlog(self.model.name, since, head, self._log.read, self._size)
         folding = Folding(self.model, self.view.load, self._history, self.held)
         await folding.load({commit.key for commit in commits})
         try:
@@ -185,6 +230,7 @@ class Follower:
                 raise
         else:
             await self._store(since, folding)
+            self._size = min(next_size(self._size, len(commits), folding.size), BATCH)
 
     async def _store(self, since: Checkpoint, folding: Folding) -> bool:
         """Whether the generation was still at `since`."""
@@ -200,8 +246,8 @@ class Follower:
         return await self._log.history(key, -1, ALL_VERSIONS)
 
     def _heartbeat_due(self) -> bool:
-        return time.monotonic() - self._reported > HEARTBEAT
+        return time.time() - self._reported > HEARTBEAT
 
     async def _report(self, error: str | None) -> None:
         await self.view.report(error)
-        self._reported = time.monotonic()
+        self._reported = time.time()

@@ -5,11 +5,13 @@ from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
+from wowquery.errors import StorageFailed
 from wowquery.feed.feed import Feed, generation_of
 from wowquery.feed.folding import Stopped
 from wowquery.feed.follower import HEARTBEAT, Follower
 
 _STAGED = "r"
+_ATTEMPTS = 8
 _UNUSED_AFTER = timedelta(seconds=HEARTBEAT * 6)
 
 
@@ -20,6 +22,11 @@ async def rebuild(
 
     A log that is a copy is first read again from its source, if that was replaced or if `reread`.
     """
+    async with feed.errands.errand():
+        await _rebuild(feed, on_progress, reread)
+
+
+async def _rebuild(feed: Feed[Any], on_progress: Callable[[int, int], None] | None, reread: bool) -> None:
     intake = feed.intake
     if intake is None:
         await _replay(feed, on_progress)
@@ -50,15 +57,32 @@ async def prune(feed: Feed[Any]) -> list[str]:
 
 async def _replay(feed: Feed[Any], on_progress: Callable[[int, int], None] | None) -> None:
     for live in feed.followers:
-        staged = await _staged(feed, live)
-        if on_progress is not None:
-            staged.on_progress = on_progress
-        await staged.catch_up()
-        # Once more, for what was appended meanwhile: the swap should set readers back by next to nothing.
-        await staged.catch_up()
-        await live.store.views.promote(staged.view.generation, live.view.generation)
+        for attempt in range(1, _ATTEMPTS + 1):
+            epoch = (await live.view.checkpoint()).epoch
+            try:
+                await _replace(feed, live, on_progress)
+                break
+            except StorageFailed:
+                # Another rebuild's swap takes the staged generation away, at whatever point this one is.
+                if attempt == _ATTEMPTS or (await live.view.checkpoint()).epoch == epoch:
+                    raise
         live.held.clear()
         await live.catch_up()
+
+
+async def _replace(feed: Feed[Any], live: Follower, on_progress: Callable[[int, int], None] | None) -> None:
+    staged = await _staged(feed, live)
+    if on_progress is not None:
+        staged.on_progress = on_progress
+    await staged.catch_up()
+    while True:
+        # Once more, for what was appended meanwhile: writers should have next to nothing to wait for.
+        await staged.catch_up()
+        async with feed.writer.gate.shut() as holds:
+            await staged.catch_up()
+            if holds():
+                await live.store.views.promote(staged.view.generation, live.view.generation)
+                return
 
 
 async def _staged(feed: Feed[Any], live: Follower) -> Follower:

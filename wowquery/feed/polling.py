@@ -7,6 +7,8 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from contextvars import Context
 
+from wowquery.errors import PlaneClosed
+
 logger = logging.getLogger("wowquery.feed")
 
 _EAGER_INTERVAL = 0.01
@@ -28,14 +30,17 @@ class Poll:
         self._woken = asyncio.Event()
         self._progress = asyncio.Event()
         self._task: asyncio.Task[None] | None = None
+        self._stopped = False
         self.waiters = 0
-        self.failure: Exception | None = None
+        self.failure: BaseException | None = None
         """Why the last pass failed. The next one is made all the same."""
 
     def start(self) -> None:
         self._task = asyncio.create_task(self._run(), name=f"wowquery {self._name}", context=Context())
 
     async def stop(self) -> None:
+        self._stopped = True
+        self.announce()
         if self._task is not None:
             self._task.cancel()
             await asyncio.wait([self._task])
@@ -57,6 +62,8 @@ class Poll:
         self.wake()
         try:
             while not done():
+                if self._stopped:
+                    raise PlaneClosed("the plane was closed during the call")
                 await self.announced()
         finally:
             self.waiters -= 1
@@ -70,7 +77,11 @@ class Poll:
             self._woken.clear()
             try:
                 await self._work()
-            except Exception as error:
+            except (KeyboardInterrupt, SystemExit, GeneratorExit):
+                raise
+            except BaseException as error:
+                if self._task.cancelling() and isinstance(error, asyncio.CancelledError):
+                    raise
                 if self.failure is None:
                     logger.warning("%s failed and will keep trying", self._name, exc_info=error)
                 self.failure = error

@@ -9,18 +9,21 @@ from datetime import datetime
 from typing import TypeAlias
 
 from wowquery.errors import OutcomeUnknown, PlaneClosed, StorageFailed, StorageUnavailable, WowError
-from wowquery.feed.backlog import BATCH
+from wowquery.feed.backlog import BATCH, BATCH_BYTES
 from wowquery.feed.batch import Batch, unchanged
 from wowquery.feed.drafts import Draft
 from wowquery.feed.follower import Follower
+from wowquery.feed.gate import Gate
 from wowquery.feed.tombstones import fates, lasting_tombstone, tombstone
 from wowquery.model.commits import AggregateKey, Receipt
 from wowquery.model.keys import epoch_millis
 from wowquery.stores.roles import Log, Transaction
 from wowquery.stores.values import Head
 
-BATCH_BYTES = 4 << 20
-"""A batch ends once its events are this large."""
+_DOUBT = (
+    "so the write may or may not be stored: repeat it with the same request_id or expected_version, "
+    "which cannot store it twice"
+)
 
 _Waiter: TypeAlias = tuple[Draft, asyncio.Future[Receipt]]
 
@@ -31,20 +34,22 @@ class Writer:
     def __init__(
         self, log: Log, home: Follower, clock: Callable[[], datetime], on_write: Callable[[], None]
     ) -> None:
-        self._log = log
+        self.gate = Gate(log, home.view)
         self._home = home
         self._clock = clock
         self._on_write = on_write
         self._turn = asyncio.Lock()
         self._waiting: deque[_Waiter] = deque()
         self._draining: asyncio.Task[None] | None = None
-        self._closed = False
+        self._closed = self._ended = False
 
     async def close(self) -> None:
         """Finish the appends that were taken, and refuse any more."""
         self._closed = True
         if self._draining is not None:
-            await self._draining
+            await asyncio.wait([self._draining])
+        async with self._turn:
+            self._ended = True
 
     def append(self, draft: Draft) -> asyncio.Future[Receipt]:
         if self._closed:
@@ -63,11 +68,12 @@ class Writer:
         """A batch, which is stored if the block ends without an error."""
         home = self._home
         async with self._turn:
+            if self._ended:
+                raise PlaneClosed("the plane is closed")
             while True:
-                async with self._log.transaction(home.view) as transaction:
-                    if transaction.head.position - transaction.checkpoint.position <= BATCH:
-                        batch = Batch(home.model, transaction, home.held, self.now())
-                        await batch.prepare(keys, drafts)
+                async with self.gate.transaction() as transaction:
+                    batch = Batch(home.model, transaction, home.held, self.now())
+                    if await batch.prepare(keys, drafts):
                         yield batch
                         await _commit(batch)
                         break
@@ -77,7 +83,7 @@ class Writer:
     @asynccontextmanager
     async def locked(self) -> AsyncIterator[Transaction]:
         """For a write that folds nothing, and so works on a model whose follower has stopped."""
-        async with self._turn, self._log.transaction(self._home.view) as transaction:
+        async with self._turn, self.gate.transaction() as transaction:
             yield transaction
 
     def now(self) -> int:
@@ -95,10 +101,19 @@ class Writer:
             await transaction.commit([left], head, unchanged(transaction.checkpoint))
 
     async def _drain(self) -> None:
+        waiters: list[_Waiter] = []
         try:
             while self._waiting:
                 if waiters := self._next_waiters():
                     await self._serve(waiters)
+        except BaseException as error:
+            for _, receipt in (*waiters, *self._waiting):
+                if not receipt.done():
+                    receipt.set_exception(
+                        OutcomeUnknown(f"{type(error).__name__} ended the writer, {_DOUBT}")
+                    )
+            self._waiting.clear()
+            raise
         finally:
             self._draining = None
 
@@ -149,7 +164,4 @@ async def _commit(batch: Batch) -> None:
     try:
         await batch.commit()
     except OutcomeUnknown as error:
-        raise OutcomeUnknown(
-            "the store was lost while it committed, so the write may or may not be stored: repeat it with "
-            "the same request_id or expected_version, which cannot store it twice"
-        ) from error
+        raise OutcomeUnknown(f"the store was lost while it committed, {_DOUBT}") from error

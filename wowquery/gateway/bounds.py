@@ -14,8 +14,17 @@ T = TypeVar("T")
 async def permitted(
     served: Served, access: Access, work: Callable[[], Awaitable[T]], patient: bool = False
 ) -> T:
+    followed = served.followed
+
+    async def vouched() -> T:
+        life = followed and followed.follower.life
+        result = await work()
+        if followed is not None:
+            await followed.feed.vouch(followed.follower, life, access.stale)
+        return result
+
     async with served.permits.take(patient=patient):
-        return await timed(served, access, work)
+        return await timed(served, access, vouched)
 
 
 async def timed(served: Served, access: Access, work: Callable[[], Awaitable[T]]) -> T:

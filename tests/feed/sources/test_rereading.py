@@ -1,3 +1,6 @@
+import asyncio
+from contextlib import suppress
+
 import pytest
 
 from tests.feed.accounts import balances
@@ -64,3 +67,18 @@ async def test_a_rereading_that_was_cut_short_is_finished_before_any_answer(plan
         assert (await plane.status())[source.model.name].commits == 4
     async with planes(source.model) as plane:
         assert await plane.api.trusted().snapshots(source.model).count() == 10
+
+
+async def test_another_plane_gives_no_part_of_a_rereading_for_the_whole(planes, monkeypatch):
+    monkeypatch.setattr(rereading, "BATCH", 3)
+    source = ListSource(*(deposit(number, 1) for number in range(30)))
+    async with planes(source.model) as plane, planes(source.model) as other:
+        await balances(other, source.model)
+        rebuilding = asyncio.create_task(plane.rebuild(source.model, reread=True))
+        counts = set()
+        while not rebuilding.done():
+            with suppress(NotCaughtUp):
+                counts.add(await other.api.trusted().snapshots(source.model).count())
+            await asyncio.sleep(0)
+        await rebuilding
+        assert counts == {30}

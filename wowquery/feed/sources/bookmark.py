@@ -18,6 +18,8 @@ class Bookmark(Struct, frozen=True, omit_defaults=True):
     """How many times the copy has been started afresh."""
     clearing: int | None = None
     """While the last round's commits are being removed: how far in the log that has got."""
+    swap: str | None = None
+    """Names the rebuild for which writers wait. It is all that a log without a source ever has."""
 
     @staticmethod
     def of(stored: bytes | None) -> "Bookmark":

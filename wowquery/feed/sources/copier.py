@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from msgspec import UNSET
 
 from wowquery.errors import DecodeFailed, StorageUnavailable, WowError
-from wowquery.feed.backlog import BATCH
+from wowquery.feed.backlog import BATCH, FIRST_BATCH, next_size
 from wowquery.feed.batch import unchanged
 from wowquery.feed.folding import Stopped, restored
 from wowquery.feed.polling import log_stop
@@ -36,7 +36,7 @@ class Copier:
         self._writer = writer
         self._turn = asyncio.Lock()
         self._reported: str | None = None
-        self._limit = BATCH
+        self._limit = min(FIRST_BATCH, BATCH)
         """Halved by each failure, which finds the commit at fault and stores all that came before it."""
 
     async def copy(self, go_on: Callable[[Bookmark, bool], Awaitable[bool]]) -> bool:
@@ -49,19 +49,19 @@ class Copier:
         async with self._turn:
             while await go_on(bookmark := Bookmark.of(stored := (await self._log.head()).source), outrun):
                 if bookmark.clearing is not None:
-                    await clear_some(self._writer)
+                    await clear_some(self._writer, bookmark)
                     continue
                 limit, self._limit = self._limit, max(self._limit // 2, 1)
                 try:
-                    if head is not UNSET and await self.reached(bookmark, head):
-                        taken: int | None = 0
-                    elif (taken := await self._take(stored, bookmark, limit)) != 0 and head is UNSET:
+                    done = head is not UNSET and await self.reached(bookmark, head)
+                    taken, weight = (0, 0) if done else await self._take(stored, bookmark, limit)
+                    if taken != 0 and head is UNSET:
                         head = await self.head()
                 except Unfit as unfit:
                     if limit == 1:
                         await self._stop(stored, bookmark, unfit)
                     continue
-                self._limit, outrun = min(2 * limit, BATCH), taken is None
+                self._limit, outrun = min(next_size(limit, taken or 0, weight), BATCH), taken is None
                 if taken == 0:
                     return True
                 # Neither a source nor a store in memory ever suspends.
@@ -86,11 +86,11 @@ class Copier:
             return await self._ask(self._source.lag, bookmark.position)
         return len(await self._ask(self._source.read, bookmark.position, BATCH))
 
-    async def _take(self, stored: bytes | None, bookmark: Bookmark, limit: int) -> int | None:
-        """How many entries the source gave, or `None` if another process stored them first."""
+    async def _take(self, stored: bytes | None, bookmark: Bookmark, limit: int) -> tuple[int | None, int]:
+        """How many entries the source gave, or `None` if another process stored them first, and the bytes."""
         entries = (await self._ask(self._source.read, bookmark.position, limit))[:limit]
         if not entries and bookmark.error is None:
-            return 0
+            return 0, 0
         arrivals = [arrival(self._model, self._tenant, it) for it, _ in entries if it is not None]
         keys = {key for it in arrivals for key in (it.key, it.origin)}
         try:
@@ -99,14 +99,14 @@ class Copier:
             raise Unfit(str(error)) from error
         async with self._writer.batch(keys) as batch:
             if batch.source != stored:
-                return None
+                return None, 0
             copying = Copying(self._model, batch)
             await copying.look_up(keys)
             for each in arrivals:
                 await copying.take(each)
             batch.source = after
         self._reported = None
-        return len(entries)
+        return len(entries), batch.size
 
     async def _stop(self, stored: bytes | None, bookmark: Bookmark, unfit: Unfit) -> None:
         """Returns only if another process has moved the bookmark meanwhile."""

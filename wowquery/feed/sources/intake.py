@@ -1,7 +1,9 @@
 """Keeps a model's log up with its source, and knows when reads may be answered."""
 
 import asyncio
+import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +16,7 @@ from wowquery.feed.polling import Poll
 from wowquery.feed.sources.bookmark import Bookmark
 from wowquery.feed.sources.copier import Copier
 from wowquery.feed.sources.copying import Unfit
+from wowquery.feed.sources.rereading import NOTICE
 from wowquery.model.source import Position
 from wowquery.stores.roles import Log
 
@@ -53,7 +56,12 @@ class Intake:
         self._round: int | None = None
         self._first_head: Position = UNSET
         self._begun = self._finished = self._strong_reads = 0
+        self._checked = 0.0
         self._hold_back(None)
+
+    @property
+    def is_stuck(self) -> bool:
+        return self._error is not None or self.poll.failure is not None
 
     async def require(self, strong: bool) -> None:
         """Return once the log is fit to answer a read. Raises `Stopped`."""
@@ -86,6 +94,14 @@ class Intake:
             self._hold_back(str(error))
             raise
         await self._release()
+
+    async def recheck(self) -> None:
+        """Learn of any fresh start that may have begun to remove commits by now."""
+        if abs((now := time.time()) - self._checked) >= NOTICE:
+            # A copy in another store goes on answering while the log's is away.
+            with suppress(StorageUnavailable):
+                self._notice(await self._bookmark())
+            self._checked = now
 
     async def is_replaced(self) -> bool:
         return (await self._bookmark()).replaced
@@ -142,6 +158,8 @@ class Intake:
         """A copy that was started afresh has to catch up anew, and one that goes on has not stopped."""
         if bookmark.round != self._round:
             self._round, self._first_head = bookmark.round, UNSET
+            for follower in self._followers:
+                follower.life = None
             self._hold_back(None)
         elif bookmark.error is None:
             self._error = None

@@ -43,3 +43,6 @@ class Worker:
                     outcome.set_result(function())
                 except Exception as error:
                     outcome.set_exception(error)
+                except BaseException as error:
+                    # As it is, it would end the loop or pass for a cancellation.
+                    outcome.set_exception(RuntimeError(f"it raised {type(error).__name__}"))

@@ -1,0 +1,97 @@
+"""Rebuilding and pruning, while other planes work."""
+
+import asyncio
+import random
+from datetime import timedelta
+
+import pytest
+
+from tests.feed.accounts import Deposited, accounts, accounts_with, balances, eventually, settings_with
+from tests.feed.sources.lists import NO_POLLS, QUICK_POLLS
+from wowquery import Commit, QueryPlane, WowError
+from wowquery.feed import gate, generations
+
+
+@pytest.fixture(params=["sqlite", "copy", pytest.param("postgresql", marks=pytest.mark.server)])
+def planes(request, tmp_path):
+    is_server = request.param == "postgresql"
+    url = request.getfixturevalue("postgres_url") if is_server else f"sqlite:///{tmp_path}/log.db"
+
+    def plane(model=accounts, query=NO_POLLS, **wow):
+        stores = {"main": {"url": url}}
+        if request.param == "copy":
+            stores["copy"] = {"url": f"sqlite:///{tmp_path}/copy.db"}
+            wow["aggregates"] = {model.name: {"query": {"snapshot": {"store": "copy"}}}}
+        return QueryPlane([model], settings=settings_with(stores=stores, query=query, **wow))
+
+    plane.copies = request.param == "copy"
+    return plane
+
+
+async def test_a_swap_takes_back_no_append_and_brings_back_no_erasure(planes, monkeypatch):
+    async def write(plane, id):
+        chance, balance = random.Random(id), None
+        reader = (plane.api.trusted().strong() if planes.copies else plane.api.trusted()).snapshots(accounts)
+        while not rebuilding.done():
+            if chance.random() < 0.1:
+                await plane.erase(accounts, id)
+                balance = None
+            else:
+                await plane.append(accounts, id, [Deposited(1)])
+                balance = (balance or 0) + 1
+            await asyncio.sleep(chance.uniform(0, 0.02))
+            row = await reader.get(id)
+            assert (row and row.state.balance) == balance
+        return {id: balance} if balance else {}
+
+    async def rebuild():
+        for _ in range(6):
+            await builder.rebuild(accounts)
+
+    def slowly(promote):
+        async def slow(*arguments):
+            await asyncio.sleep(0.03)
+            await promote(*arguments)
+            await asyncio.sleep(0.03)
+
+        return slow
+
+    async with planes() as plane, planes(follow=False) as builder:
+        for store in builder.container.stores().values():
+            monkeypatch.setattr(store.views, "promote", slowly(store.views.promote))
+        rebuilding = asyncio.create_task(rebuild())
+        written, _ = await asyncio.gather(write(plane, "a"), rebuilding)
+        assert await balances(plane) == written
+
+
+async def test_rebuilds_at_once_all_succeed(planes):
+    async with planes() as one, planes() as two:
+        await one.append_all(accounts, [Commit(n, [Deposited(1)]) for n in range(50)])
+        await asyncio.gather(one.rebuild(accounts), two.rebuild(accounts), two.rebuild(accounts))
+        assert len(await balances(one)) == 50
+
+
+async def test_a_plane_whose_generation_was_pruned_builds_it_again(planes, monkeypatch):
+    async def is_whole():
+        try:
+            count = await plane.api.trusted().snapshots(accounts).count()
+        except WowError:
+            return False
+        assert count == 50
+        return True
+
+    monkeypatch.setattr(generations, "_UNUSED_AFTER", timedelta())
+    newer = accounts_with(revision=2)
+    async with planes(query=QUICK_POLLS) as plane, planes(newer) as other:
+        await plane.append_all(accounts, [Commit(n, [Deposited(1)]) for n in range(50)])
+        await balances(plane)
+        assert await other.prune(newer)
+        await eventually(is_whole)
+        assert (await plane.append(accounts, 0, [Deposited(1)])).version == 2
+
+
+async def test_writers_go_on_after_a_rebuild_that_died_in_its_swap(planes, monkeypatch):
+    monkeypatch.setattr(gate, "_LONGEST_SHUT", 0.05)
+    async with planes() as plane, planes() as dead, dead.container.feeds()[0].writer.gate.shut() as holds:
+        assert (await plane.append(accounts, "a", [Deposited(1)])).version == 1
+        assert not holds()
