@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Sequence
 from types import UnionType
-from typing import Any, Generic, Literal, TypeAlias, TypeVar, overload
+from typing import Any, Generic, Literal, TypeAlias, TypeVar, Union, get_args, get_origin, overload
 
 from wowquery.errors import ModelError
 from wowquery.model import paths
@@ -30,12 +30,15 @@ from wowquery.model.schema import Schema
 from wowquery.model.shapes import Object, Shape
 from wowquery.model.shaping import Shaping
 from wowquery.model.source import Connector, Source
+from wowquery.model.written import signature_of
 
 S = TypeVar("S")
 H = TypeVar("H", bound=Callable[..., Any])
 
 MODEL_ATTRIBUTE = "__wow_model__"
 """Where a workflow's class keeps its aggregate type."""
+
+_UNIONS = (UnionType, Union)
 
 
 class AggregateType(Generic[S]):
@@ -50,7 +53,7 @@ class AggregateType(Generic[S]):
         name: str,
         *,
         state: type[S] | UnionType,
-        events: Sequence[type],
+        events: Sequence[type | UnionType] | UnionType,
         evolve: Callable[[Any, Any], S | Deleted],
         revision: int = 1,
         ownership: Literal["owner", "none"] = "owner",
@@ -65,22 +68,24 @@ class AggregateType(Generic[S]):
         self.policy = policy
         self.expose_events = expose_events
         self.source = source
-        self._check_arguments(events, evolve, indexes)
-        self.fold: Fold = Evolve(evolve)
+        listed: Any = [events] if get_origin(events) in _UNIONS else events
+        self._check_arguments(listed, evolve, indexes)
 
-        annotations = Annotations([state, *events])
+        events = [option for each in listed for option in _options(each)]
+        annotations = Annotations([*_options(state), *events])
         declared = annotations.read(state, "state")
         classes = read_event_classes(name, dict.fromkeys(events), annotations)
         shape = _checked_shape(declared, "state")
         body = _body_shape(classes, shape)
         snapshots, commits = _schemas(name, declared, shape, classes, body, indexes)
 
+        has_secrets = any(map(Masking(revealed=False).touches, (shape, body)))
+        self.fold: Fold = Evolve(evolve, has_secrets)
         self.state_codec = Codec[S](declared, shape, "state")
-        self.event_codec: EventCodec = DeclaredEvents(name, classes, body)
+        self.event_codec: EventCodec = DeclaredEvents(name, classes, body, has_secrets)
         self.snapshots = Snapshots[S](snapshots, declared)
         self.events = EventRecords(commits, classes, body)
         self.fingerprint = fingerprint(revision, snapshots, commits, classes)
-        has_secrets = any(map(Masking(revealed=False).touches, (shape, body)))
         self.guards_bodies = (has_secrets or source is not None) and not expose_events
         """Whether only trusted readers get or query event bodies."""
         self.queries = NamedQueries(name, sensitive_names(shape))
@@ -106,12 +111,16 @@ class AggregateType(Generic[S]):
 
     def _check_arguments(self, events: object, evolve: object, indexes: object) -> None:
         listed = isinstance(events, list | tuple) and (bool(events) or self.source is not None)
+        policy = self.policy
         for sound, fault in (
             (listed, "events must be a list of the event classes"),
-            (_is_plain_function(evolve), "evolve must be a function of a state and an event, not async"),
+            (_is_plain_function(evolve, 2), "evolve must be a function of a state and an event, not async"),
             (type(self.revision) is int and self.revision > 0, "revision must be a whole number, 1 or more"),
             (self.ownership in ("owner", "none"), 'ownership must be "owner" or "none"'),
-            (self.policy is None or _is_plain_function(self.policy), "policy must be a function, not async"),
+            (
+                policy is None or _is_plain_function(policy, 1),
+                "policy must be a function of a caller, not async",
+            ),
             (_is_list_of_lists(indexes), 'indexes must be a list of lists, such as [["lastEventTime"]]'),
             (type(self.expose_events) is bool, "expose_events must be True or False"),
         ):
@@ -137,8 +146,18 @@ def name_of(given: ModelRef) -> str:
     return model.name if isinstance(model, AggregateType | Dataset) else repr(model)
 
 
-def _is_plain_function(function: object) -> bool:
-    return callable(function) and not inspect.iscoroutinefunction(function)
+def _options(annotation: Any) -> tuple[Any, ...]:
+    return get_args(annotation) if get_origin(annotation) in _UNIONS else (annotation,)
+
+
+def _is_plain_function(function: Any, arguments: int) -> bool:
+    try:
+        signature_of(function, follow_wrapped=False).bind(*range(arguments))
+    except TypeError:
+        return False
+    except ValueError:
+        pass  # A built-in function may have no signature.
+    return not inspect.iscoroutinefunction(function)
 
 
 def _is_list_of_lists(indexes: object) -> bool:
@@ -148,8 +167,8 @@ def _is_list_of_lists(indexes: object) -> bool:
 
 
 def _checked_shape(declared: Declared, path: str) -> Shape:
-    paths.check_markers(declared, (path,))
     shape = Shaping().shape([declared])
+    paths.check_markers(declared, (path,))
     check_maskable(shape, path)
     return shape
 

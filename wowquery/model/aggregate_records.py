@@ -27,14 +27,17 @@ EVENTS_KEY: Final = ("tenantId", "aggregateId", "version")
 
 def _system(*names: str) -> dict[str, Shape]:
     shapes: Mapping[str, Shape] = {
-        **{name: Scalar("text") for name in ("tenantId", "aggregateId")},
-        **{name: Scalar("text", nullable=True) for name in ("ownerId", "spaceId", "requestId")},
+        **{name: Scalar("text", identifier=True) for name in ("tenantId", "aggregateId")},
+        **{
+            name: Scalar("text", nullable=True, identifier=True)
+            for name in ("ownerId", "spaceId", "requestId")
+        },
         **{
             name: Scalar("instant", millis=True) for name in ("firstEventTime", "lastEventTime", "commitTime")
         },
         "version": Scalar("integer"),
         "deleted": Scalar("boolean"),
-        "operator": Object({"id": Scalar("text")}, nullable=True),
+        "operator": Object({"id": Scalar("text", identifier=True)}, nullable=True),
     }
     return {name: shapes[name] for name in names}
 

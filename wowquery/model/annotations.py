@@ -1,10 +1,10 @@
 """Parses annotations into forms. What cannot be stored whole is a `ModelError`."""
 
-import inspect
 import sys
 import typing
 from collections import abc
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from enum import Enum, Flag
 from types import NoneType, UnionType
@@ -14,8 +14,10 @@ from typing import (
     Final,
     ForwardRef,
     Literal,
+    LiteralString,
     NotRequired,
     Required,
+    Self,
     TypeAlias,
     TypeVar,
     Union,
@@ -33,6 +35,7 @@ from wowquery.model.leaves import ANYTHING, LEAVES, Leaf, choice_of, leaf_of, st
 from wowquery.model.markers import Index, Marker, Sensitive, Text
 from wowquery.model.refusal import Refusal
 from wowquery.model.unions import check_union
+from wowquery.model.written import annotations_of, types_around
 
 Bindings: TypeAlias = Mapping[Any, Declared]
 """What each type variable stands for."""
@@ -76,6 +79,10 @@ class Annotations:
             return Declared((), nullable=True)
         if annotation is Any or annotation is object:
             return _ANY
+        if annotation is LiteralString:
+            return self._read(str, bindings)
+        if annotation is Self and Self in bindings:
+            return bindings[Self]
         if isinstance(annotation, TypeVar):
             return bindings.get(annotation) or self._read(annotation.__bound__ or Any, {})
         if origin is Annotated:
@@ -125,6 +132,9 @@ class Annotations:
 
     def _composite(self, annotation: Any, cls: type, arguments: Sequence[Declared]) -> Composite:
         library = library_of(cls)
+        if library is None and issubclass(cls, abc.Collection):
+            standard = "dict" if issubclass(cls, abc.Mapping) else "list, set or tuple"
+            raise Refusal(f"{cls.__name__} cannot be stored: declare it as a {standard}")
         if library is None:
             raise Refusal(
                 f"{cls.__name__} cannot be stored: use a dataclass, a msgspec Struct, an attrs class or a "
@@ -135,7 +145,8 @@ class Annotations:
         self._known.setdefault(cls.__name__, cls)
         outer = self._aliases, self._enums_as_values
         self._aliases, self._enums_as_values = [], library.enums_as_values
-        bindings = self._bindings(cls, arguments)
+        itself = {Self: Declared((composite,), native=False)}
+        bindings = {base: {**own, **itself} for base, own in self._bindings(cls, arguments).items()}
         for field in library.fields():
             try:
                 composite.members.append(self._member(library, field, bindings))
@@ -146,16 +157,29 @@ class Annotations:
 
     def _member(self, library: Library, field: Field, bindings: Mapping[type, Bindings]) -> Member:
         cls, name = library.cls, field.name
-        owner = next((base for base in cls.__mro__ if name in inspect.get_annotations(base)), cls)
-        written = field.annotation or inspect.get_annotations(owner).get(name, Any)
-        nested = {key: value for key, value in vars(owner).items() if isinstance(value, type)}
-        annotation = self._resolved(written, owner, nested)
+        owner = next((base for base in cls.__mro__ if name in annotations_of(base)), cls)
+        written = field.annotation or annotations_of(owner).get(name, Any)
+        annotation = self._resolved(written, owner, _nested(owner))
         declared = _annotated(self._read(annotation, bindings.get(owner, {})), field.metadata)
+        if annotation != written and "<locals>" in owner.__qualname__:
+            # msgspec would look the names up in the module, where they may mean other classes.
+            declared = replace(declared, native=False)
+        if not declared.marked(Sensitive) and not _marks_in(annotation):
+            declared = _annotated(declared, self._overridden_marks(owner, name))
         qualifier = get_origin(get_args(annotation)[0] if get_origin(annotation) is Annotated else annotation)
         optional = qualifier is NotRequired or (
             qualifier is not Required and name in getattr(cls, "__optional_keys__", ())
         )
         return Member(name, declared, field.default, optional, field.derived)
+
+    def _overridden_marks(self, owner: type, name: str) -> list[Sensitive]:
+        """A field that is declared again, say for a default, stays as sensitive as its base made it."""
+        marks: list[Sensitive] = []
+        for base in owner.__mro__[1:]:
+            if not marks and (written := annotations_of(base).get(name)) is not None:
+                with suppress(Refusal):
+                    marks = _marks_in(self._resolved(written, base, _nested(base)))
+        return marks
 
     def _bindings(self, cls: type, arguments: Sequence[Declared]) -> dict[type, Bindings]:
         """For the class and each generic base, as two of them may use one variable for different things."""
@@ -175,7 +199,13 @@ class Annotations:
         """With the strings in it looked up where its owner was defined."""
         module = getattr(sys.modules.get(owner.__module__), "__dict__", {})
         parameters = {each.__name__: each for each in getattr(owner, "__type_params__", ())}
-        local = {owner.__name__: owner, **nested, **parameters}
+        home = owner.__qualname__.rpartition(".")[0] if isinstance(owner, type) else ""
+        siblings = {
+            name: cls
+            for name, cls in self._known.items()
+            if (cls.__module__, cls.__qualname__) == (owner.__module__, f"{home}.{name}")
+        }
+        local = {**types_around(owner), **siblings, owner.__name__: owner, **nested, **parameters}
         holder = type("Holder", (), {"__annotations__": {"it": annotation}})
         try:
             return get_type_hints(holder, self._known | module, local, include_extras=True)["it"]
@@ -185,6 +215,21 @@ class Annotations:
                 f"the annotation {written!r} cannot be resolved ({error}): define or import what it names "
                 "at the top of its module, outside TYPE_CHECKING"
             ) from None
+
+
+def _nested(cls: type) -> dict[str, type]:
+    return {name: value for name, value in vars(cls).items() if isinstance(value, type)}
+
+
+def _marks_in(annotation: Any, entered: tuple[Any, ...] = ()) -> list[Sensitive]:
+    """Those that are written in it, not those of the classes that it names."""
+    if annotation is Sensitive or isinstance(annotation, Sensitive):
+        return [annotation if isinstance(annotation, Sensitive) else Sensitive()]
+    if isinstance(annotation, typing.NewType):
+        return _marks_in(annotation.__supertype__)
+    if isinstance(annotation, _ALIASES) and annotation not in entered:
+        return _marks_in(annotation.__value__, (*entered, annotation))
+    return [mark for each in get_args(annotation) for mark in _marks_in(each, entered)]
 
 
 def _annotated(declared: Declared, metadata: Iterable[Any]) -> Declared:

@@ -7,7 +7,8 @@ and validators do not run again. attrs and pydantic are known by their classes' 
 import dataclasses
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cached_property
 from types import SimpleNamespace
 from typing import Any, NamedTuple, TypeAlias
@@ -16,7 +17,9 @@ import msgspec
 from msgspec.structs import force_setattr
 from typing_extensions import is_typeddict
 
+from wowquery.model.leaves import replying
 from wowquery.model.refusal import Refusal
+from wowquery.model.written import annotations_of, signature_of
 
 Fields: TypeAlias = dict[str, Any]
 
@@ -39,6 +42,8 @@ class Library(ABC):
     """The class's own code that completes a new instance."""
     tag: tuple[str, Any] | None = None
     enums_as_values = False
+    omissible: Sequence[str] = ()
+    """Fields that default to `None`, where an instance knows whether they were given."""
 
     def __init__(self, cls: Any) -> None:
         self.cls = self.instances = cls
@@ -66,10 +71,29 @@ class Library(ABC):
             self.hook(instance)
         return instance
 
+    def unset(self, instance: Any, names: Sequence[str]) -> None:  # noqa: B027
+        """Note that these fields were not given, if the library keeps track of that."""
+
     @property
     def check(self) -> Callable[[Any], None] | None:
         """Refuses an instance that holds more than its fields."""
         return None
+
+    def _check_attributes(self, instance: Any) -> None:
+        if instance.__dict__.keys() <= self._declared or replying.get():
+            return
+        extra = {name for name in instance.__dict__.keys() - self._declared if not name.startswith("__")}
+        if extra and self.hook:
+            fields = {field.name: getattr(instance, field.name) for field in self.fields()}
+            with suppress(Exception):
+                extra -= Library.validated(self, fields).__dict__.keys()
+        if extra:
+            raise Refusal("is not a field, so it would be lost: declare it with a type", min(extra))
+
+    @cached_property
+    def _declared(self) -> set[str]:
+        cached = inspect.getmembers_static(self.cls, lambda member: hasattr(type(member), "__get__"))
+        return {field.name for field in self.fields()} | {name for name, _ in cached}
 
     @cached_property
     def _keeps_fields_in_a_dict(self) -> bool:
@@ -92,7 +116,7 @@ class _Dataclass(Library):
 
     def fields(self) -> list[Field]:
         declared = dataclasses.fields(self.cls)
-        for name in inspect.signature(self.cls.__init__).parameters.keys() & self.cls.__dataclass_fields__:
+        for name in signature_of(self.cls.__init__).parameters.keys() & self.cls.__dataclass_fields__:
             if all(field.name != name for field in declared):
                 raise Refusal("is an InitVar, which is not kept: make it a field", name)
         return [
@@ -105,6 +129,11 @@ class _Dataclass(Library):
             )
             for field in declared
         ]
+
+    @property
+    def check(self) -> Callable[[Any], None] | None:
+        grows = self.cls.__dictoffset__ and not self.cls.__dataclass_params__.frozen
+        return self._check_attributes if grows else None
 
 
 class _Attrs(Library):
@@ -122,7 +151,7 @@ class _Attrs(Library):
 
     def _field(self, attribute: Any) -> Field:
         name, default = attribute.name, attribute.default
-        annotated = any(name in inspect.get_annotations(base) for base in self.cls.__mro__)
+        annotated = any(name in annotations_of(base) for base in self.cls.__mro__)
         field = Field(name, None, not attribute.init and self.hook is not None)
         field = field._replace(annotation=None if annotated else attribute.type or Any)
         if not type(default).__module__.startswith("attr."):
@@ -138,6 +167,10 @@ class _Attrs(Library):
 
     def validated(self, fields: Fields) -> Any:
         return self.cls(**{a.alias: fields[a.name] for a in self.cls.__attrs_attrs__ if a.init})
+
+    @property
+    def check(self) -> Callable[[Any], None] | None:
+        return self._check_attributes if self.cls.__dictoffset__ and not self._caches_hash else None
 
 
 _NO_CODE = SimpleNamespace(co_names=())
@@ -207,9 +240,10 @@ class _Pydantic(Library):
             self._completers += [
                 validator.func
                 for validator in cls.__pydantic_decorators__.model_validators.values()
-                if validator.info.mode == "after" and len(inspect.signature(validator.func).parameters) == 1
+                if validator.info.mode == "after" and len(signature_of(validator.func).parameters) == 1
             ]
         self.hook = self._complete if self._completers else None
+        self.omissible = [name for name, info in cls.model_fields.items() if info.default is None]
 
     def fields(self) -> list[Field]:
         return [
@@ -234,6 +268,9 @@ class _Pydantic(Library):
 
     def validated(self, fields: Fields) -> Any:
         return self.cls.model_validate(fields["root"] if self._root else fields, by_alias=False, by_name=True)
+
+    def unset(self, instance: Any, names: Sequence[str]) -> None:
+        instance.__pydantic_fields_set__.difference_update(names)
 
     @property
     def check(self) -> Callable[[Any], None] | None:
@@ -273,9 +310,10 @@ class _TypedDict(Library):
     def __init__(self, cls: Any) -> None:
         super().__init__(cls)
         self.instances = dict
+        self._keys = annotations_of(cls).keys()
 
     def fields(self) -> list[Field]:
-        return [Field(name) for name in self.cls.__annotations__]
+        return [Field(name) for name in self._keys]
 
     def make(self, fields: Fields) -> Any:
         return fields
@@ -285,7 +323,7 @@ class _TypedDict(Library):
         return self._check
 
     def _check(self, instance: Any) -> None:
-        if instance.keys() - self.cls.__annotations__.keys():
+        if instance.keys() - self._keys:
             raise Refusal(f"has keys that {self.cls.__name__} does not declare, which would be lost")
 
 

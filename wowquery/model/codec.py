@@ -63,6 +63,14 @@ class Codec(Generic[T]):
             ) from None
         return Encoded(json, keys, 0, self.decode)
 
+    def sparse(self, value: T) -> bytes | None:
+        """The JSON less each `None` that was never given, if the value is sound and its type can tell."""
+        write = self._write_sparsely
+        try:
+            return None if write is None else encode_json(write(value, 0)[0])
+        except Refusal:
+            return None
+
     def decode(self, json: bytes) -> T:
         value: T
         try:
@@ -81,6 +89,11 @@ class Codec(Generic[T]):
             raise unreadable(error) from None
         if encode_json(again) != json and again != plain:
             raise _difference(self.shape, plain, again)
+
+    @cached_property
+    def _write_sparsely(self) -> Write | None:
+        tells = any(each.library.omissible for each in composites(self.declared))
+        return Writing(sparse=True).writer(self.declared, self.shape) if tells else None
 
     @cached_property
     def _write_anyway(self) -> Write:

@@ -14,8 +14,9 @@ from wowquery.model.annotations import Annotations
 from wowquery.model.codec import Codec, Encoded
 from wowquery.model.forms import Composite, Declared
 from wowquery.model.reading import Build, Reading
-from wowquery.model.refusal import unreadable
+from wowquery.model.refusal import as_cause, unreadable
 from wowquery.model.shapes import Shape
+from wowquery.model.shaping import Shaping
 from wowquery.model.writing import encode_json
 
 C = TypeVar("C", bound=type)
@@ -121,12 +122,18 @@ _decode_exactly = msgspec.json.Decoder(dict[str, Any], float_hook=Decimal).decod
 
 
 class _ClassCodec:
-    def __init__(self, event_class: EventClass, body: Shape) -> None:
+    def __init__(self, event_class: EventClass, body: Shape, has_secrets: bool) -> None:
         self.name, self.history = event_class.name, event_class.history
+        self._has_secrets = has_secrets
         self.codec = Codec[Any](event_class.declared, body, event_class.cls.__name__)
         self.opening = b'{"name":%b,"revision":%d,"body":' % (encode_json(self.name), self.history.revision)
 
-    def stored(self, revision: int, body: Raw) -> Encoded[Any]:
+    def encode(self, event: Any, lenient: bool) -> "_Event":
+        """The log keeps it sparse, so that `evolve` can tell a field that was left out from a `None`."""
+        body = self.codec.encode(event, lenient)
+        return _Event(self, body, self.codec.sparse(event) or body.json)
+
+    def stored(self, revision: int, body: Raw) -> "_Event":
         what, current = f"the event {self.name}, stored at revision {revision},", self.history.revision
         if revision > current:
             raise DecodeFailed(f"{what} is newer than this code's revision {current}: run the newer code")
@@ -135,10 +142,10 @@ class _ClassCodec:
             try:
                 json = encode_json(dict(self.history.upcast(_decode_exactly(body), revision)))
             except Exception as error:
-                # The exception's text may quote a sensitive value, so it is only the cause.
-                raise DecodeFailed(f"{what} made its upcast fail with {type(error).__name__}") from error
+                failure = DecodeFailed(f"{what} made its upcast fail with {type(error).__name__}")
+                raise failure from as_cause(error, self._has_secrets)
         try:
-            return self.codec.encode(self._decode_older(json), lenient=True)
+            return self.encode(self._decode_older(json), lenient=True)
         except Exception as error:
             raise DecodeFailed(
                 f"{what} does not fit its class ({unreadable(error)}): give new fields a default, or "
@@ -150,16 +157,27 @@ class _ClassCodec:
         return Reading("older").reader(self.codec.declared, self.codec.shape).decoder()
 
     @cached_property
+    def own_shape(self) -> Shape:
+        return Shaping().shape([self.codec.declared])
+
+    @cached_property
     def decode_outside(self) -> Build:
         return Reading("outside").reader(self.codec.declared, self.codec.shape).decoder()
+
+
+class _Event(Struct, gc=False):
+    codec: _ClassCodec
+    body: Encoded[Any]
+    kept: bytes
+    """The body as the log keeps it."""
 
 
 class DeclaredEvents:
     """The codec of a model's declared event classes. `body` is the shape that they merge into."""
 
-    def __init__(self, model: str, classes: Sequence[EventClass], body: Shape) -> None:
+    def __init__(self, model: str, classes: Sequence[EventClass], body: Shape, has_secrets: bool) -> None:
         self._model = model
-        self._by_class = {each.cls: _ClassCodec(each, body) for each in classes}
+        self._by_class = {each.cls: _ClassCodec(each, body, has_secrets) for each in classes}
         self._by_name: dict[str, _ClassCodec] = {}
         for codec in self._by_class.values():
             for name in {self._full(name) for name in (codec.name, *codec.history.former_names)}:
@@ -178,8 +196,8 @@ class DeclaredEvents:
         encoded = []
         for each in events:
             if (codec := self._by_class.get(type(each))) is None:
-                raise InvalidCommit.at("events", "unknown-type", self._unknown(type(each).__name__))
-            encoded.append((codec, codec.codec.encode(each, lenient)))
+                raise InvalidCommit.at("events", "unknown-type", self._not_an_event(each))
+            encoded.append(codec.encode(each, lenient))
         return _joined(encoded)
 
     def decode(self, stored: bytes) -> EncodedEvents:
@@ -191,7 +209,7 @@ class DeclaredEvents:
         for each in events:
             if (codec := self._by_name.get(each.name) or self._by_name.get(self._full(each.name))) is None:
                 raise DecodeFailed(f"{self._unknown(each.name)}, or name it in @event(former_names=...)")
-            encoded.append((codec, codec.stored(each.revision, each.body)))
+            encoded.append(codec.stored(each.revision, each.body))
         return _joined(encoded)
 
     def from_json(self, name: str, body: bytes) -> Any:
@@ -203,18 +221,36 @@ class DeclaredEvents:
             refusal = unreadable(error).beneath(name.rpartition(".")[2])
             raise InvalidCommit.at(refusal.path, "invalid-value", refusal.reason) from None
 
+    def shape_of(self, name: str) -> Shape | None:
+        """Of one event's body alone, where another may give the same field another type."""
+        codec = self._by_name.get(self._full(name))
+        return None if codec is None else codec.own_shape
+
     def _full(self, name: str) -> str:
         return name if "." in name else f"{self._model}.{name}"
+
+    def _not_an_event(self, given: object) -> str:
+        if isinstance(given, type):
+            return f"{given.__name__} is a class: give an instance of it, as in {given.__name__}(...)"
+        return self._unknown(type(given).__name__)
 
     def _unknown(self, name: str) -> str:
         known = ", ".join(cls.__name__ for cls in self._by_class)
         return f"{name} is not one of the events of {self._model} ({known}): add its class to events"
 
 
-def _joined(encoded: Sequence[tuple[_ClassCodec, Encoded[Any]]]) -> EncodedEvents:
-    parts, keys, bodies = [], [], []
-    for codec, body in encoded:
+def _joined(events: Sequence[_Event]) -> EncodedEvents:
+    parts, keys, bodies, sparse = [], [], [], False
+    for each in events:
+        codec, body = each.codec, each.body
         parts.append(codec.opening + body.json)
         keys.append({"name": codec.name, "revision": codec.history.revision, "body": body.keys})
+        if each.kept != body.json:
+            body, sparse = Encoded(each.kept, body.keys, 0, body.decode), True
         bodies.append(body)
-    return EncodedEvents(b"[%b}]" % b"},".join(parts) if parts else b"[]", keys, bodies)
+    stored = _array([each.codec.opening + each.kept for each in events]) if sparse else None
+    return EncodedEvents(_array(parts), keys, bodies, stored)
+
+
+def _array(parts: Sequence[bytes]) -> bytes:
+    return b"[%b}]" % b"},".join(parts) if parts else b"[]"

@@ -5,6 +5,7 @@ from enum import Enum
 from typing import Any, Final, NamedTuple, Protocol
 
 from wowquery.errors import InvalidCommit
+from wowquery.model.refusal import as_cause
 
 
 class Deleted(Enum):
@@ -37,17 +38,21 @@ class Evolve:
 
     resumes = True
 
-    def __init__(self, evolve: Callable[[Any, Any], Any]) -> None:
+    def __init__(self, evolve: Callable[[Any, Any], Any], has_secrets: bool) -> None:
         self._evolve = evolve
+        self._has_secrets = has_secrets
 
     def apply(self, accumulator: Any, events: Sequence[Any]) -> Folded:
         state, deleted = accumulator, False
         for event in events:
             try:
                 result = self._evolve(state, event)
-            except Exception as error:
-                # The exception's text may quote a sensitive value, so it is only the cause.
-                raise _failure(event, f"raised {type(error).__name__}") from error
+            except KeyboardInterrupt:
+                raise
+            except BaseException as error:
+                raise _failure(event, f"raised {type(error).__name__}") from as_cause(
+                    error, self._has_secrets
+                )
             if result is None:
                 raise _failure(event, "returned None: return the state, or DELETED")
             deleted = result is DELETED

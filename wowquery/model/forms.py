@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, TypeAlias, TypeVar
 
 from wowquery.model.classes import Library
@@ -91,6 +92,11 @@ class Composite:
     @property
     def label(self) -> str:
         return str(self.library.cls.__name__)
+
+    @cached_property
+    def by_name(self) -> dict[str, Member]:
+        """Not to be asked for until all classes are read."""
+        return {member.name: member for member in self.members}
 
     @property
     def stored(self) -> dict[str, Declared]:

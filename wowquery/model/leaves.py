@@ -8,15 +8,16 @@ from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum, Flag
-from functools import cache
+from functools import cache, partial
 from pathlib import PurePath
 from typing import Any, Final, Literal, TypeAlias
 from uuid import UUID
+from zoneinfo import ZoneInfo
 
 from wowquery.model import keys
 from wowquery.model.keys import MAX_INTEGER, MIN_INTEGER
 from wowquery.model.markers import Masked
-from wowquery.model.refusal import MAX_DEPTH, Refusal, TooDeep, mistyped
+from wowquery.model.refusal import LONE_SURROGATE, MAX_DEPTH, Refusal, TooDeep, mistyped
 from wowquery.model.shapes import Key, ValueType
 
 Write: TypeAlias = Callable[[Any, int], tuple[Any, Any]]
@@ -41,6 +42,8 @@ class Leaf:
     """Makes the value from that."""
     enum: tuple[Key, ...] | None = None
     secret: bool = False
+    parse: Callable[[Any], Any] | None = None
+    """Takes the place of `build` for a value from outside, which its class has not seen yet."""
 
 
 def _narrowed(value: Any, cls: type, convert: Callable[[Any], Any]) -> Any:
@@ -62,7 +65,7 @@ def write_text(value: Any, depth: int) -> tuple[str, str]:
         try:
             value.encode()
         except UnicodeEncodeError:
-            raise Refusal("holds a lone surrogate, which is not Unicode text") from None
+            raise Refusal(LONE_SURROGATE) from None
     return value, value
 
 
@@ -238,10 +241,43 @@ def leaf_of(cls: type) -> Leaf | None:
         return _wrapper(cls, inner, lambda secret: secret.get_secret_value(), secret=True)
     if issubclass(cls, _SPELT_AS_TEXT) or "_BaseUrl" in from_pydantic:
         return _wrapper(cls, LEAVES[str], str)
-    for base in (str, int, float, Decimal):
-        if issubclass(cls, base):
-            return _wrapper(cls, LEAVES[base], lambda value: value)
-    return None
+    if "IPvAnyAddress" in from_pydantic:
+        return _ANY_ADDRESS
+    if cls is ZoneInfo:
+        return _wrapper(cls, LEAVES[str], lambda zone: zone.key)
+    return next((_subclass(cls, base) for base in (str, int, float, Decimal) if issubclass(cls, base)), None)
+
+
+def _write_address(value: Any, depth: int) -> tuple[str, str]:
+    if type(value) not in _ANY_ADDRESS.classes:
+        raise mistyped(value, _ANY_ADDRESS.label)
+    return write_text(str(value), depth)
+
+
+_ANY_ADDRESS: Final = Leaf(
+    "IPvAnyAddress",
+    "text",
+    (ipaddress.IPv4Address, ipaddress.IPv6Address),
+    _write_address,
+    str,
+    ipaddress.ip_address,
+)
+
+
+def _subclass(cls: type, base: Any) -> Leaf:
+    """It is made again without its constructor, which may change the value each time that it runs."""
+    inner = LEAVES[base]
+    # pydantic leaves in the field what such a class's validator returns, which is often the plain value.
+    classes = (cls, base) if hasattr(cls, "__get_pydantic_core_schema__") else (cls,)
+
+    def write(value: Any, depth: int) -> tuple[Any, Any]:
+        if not isinstance(value, classes):
+            raise mistyped(value, cls.__name__)
+        if object.__getstate__(value):
+            raise Refusal(f"is of type {cls.__name__}, which holds more than a {inner.label} can store")
+        return inner.write(value, depth)
+
+    return Leaf(cls.__name__, inner.type, classes, write, base, partial(base.__new__, cls), parse=cls)
 
 
 def _wrapper(cls: type, inner: Leaf, unwrap: Callable[[Any], Any], secret: bool = False) -> Leaf:

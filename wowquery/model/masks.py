@@ -12,9 +12,9 @@ from msgspec import UNSET, Raw
 
 from wowquery.errors import ModelError
 from wowquery.model.markers import Sensitive, strictest
-from wowquery.model.shapes import Either, ListOf, MapOf, Object, Scalar, Shape
+from wowquery.model.shapes import Either, ListOf, MapOf, Object, Opaque, Scalar, Shape
 from wowquery.model.unions import spelling_of
-from wowquery.model.walking import parts, reachable, walk
+from wowquery.model.walking import reachable, walk
 
 Mask: TypeAlias = Callable[[Any], Any]
 """Takes a value's JSON, and gives what to encode in its place."""
@@ -142,15 +142,15 @@ def _map(mask: Mask, mark: Sensitive | None) -> Mask:
     return _decoded(_decode_map, mask_entries)
 
 
-def _keeps_its_type(shape: Shape, entered: frozenset[Shape] = frozenset()) -> bool:
+def _keeps_its_type(shape: Shape) -> bool:
     """Whether a value is still of its declared type when all in it is masked."""
-    if isinstance(shape, Scalar):
-        # The number of stars would say which of an enum's values it is.
-        return shape.type == "text" and shape.enum is None
-    if not isinstance(shape, Object | ListOf | MapOf | Either):
-        return False
-    inner = [part for part in parts(shape) if part not in entered and not part.nullable]
-    return all(_keeps_its_type(part, entered.union(inner)) for part in inner)
+    # The number of stars would say which of an enum's values it is.
+    return all(
+        each.type == "text" and each.enum is None
+        if isinstance(each, Scalar)
+        else not isinstance(each, Opaque)
+        for each in reachable(shape, lambda part: not part.nullable)
+    )
 
 
 def check_maskable(root: Shape, path: str) -> None:

@@ -12,6 +12,7 @@ from wowquery.errors import ModelError
 from wowquery.model.markers import Sensitive
 from wowquery.model.parameters import Parameters, resolved
 from wowquery.model.replies import ReplyType
+from wowquery.model.written import signature_of
 
 T = TypeVar("T")
 
@@ -97,7 +98,7 @@ class NamedQueries:
     ) -> tuple[Parameters, ReplyType]:
         what = self.label(name)
         if returns is UNSET:
-            returns = resolved(what, function, inspect.signature(function).return_annotation)
+            returns = resolved(what, function, signature_of(function).return_annotation)
         return Parameters(what, function, subject), ReplyType(returns, f"{name}.reply", self._sensitive)
 
 

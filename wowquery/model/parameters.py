@@ -16,6 +16,7 @@ from wowquery.model.reading import Build, Reading
 from wowquery.model.refusal import LONE_SURROGATE, unreadable
 from wowquery.model.shaping import Shaping
 from wowquery.model.writing import encode_json
+from wowquery.model.written import signature_of
 
 _BY_NAME = inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY
 _BY_POSITION = inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.POSITIONAL_ONLY
@@ -44,7 +45,7 @@ class Parameters:
 
     def __init__(self, what: str, function: Callable[..., Any], subject: str | None) -> None:
         self._what = what
-        given = list(inspect.signature(function).parameters.values())
+        given = list(signature_of(function).parameters.values())
         if subject is not None and not (given and given.pop(0).kind in _BY_POSITION):
             raise ModelError(f"{what} needs a first parameter for {subject}")
         for each in given:

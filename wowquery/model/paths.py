@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from wowquery.errors import ModelError
-from wowquery.model.forms import Composite, Declared, Form, Keyed, held_by, within
+from wowquery.model.forms import Composite, Declared, Keyed, held_by, within
 from wowquery.model.leaves import Leaf
 from wowquery.model.markers import Epoch, FormerNames, Index, Text
 from wowquery.model.shapes import Either, ListOf, MapOf, Object, Scalar, Shape
@@ -79,16 +79,18 @@ def former_names(root: Object, declarations: Sequence[Declared], path: Path) -> 
 
 
 def _fields(
-    declared: Declared, path: Path, entered: tuple[Form, ...] = ()
+    declared: Declared, path: Path, entered: tuple[object, ...] = ()
 ) -> Iterator[tuple[Path, Declared]]:
+    """It stops where a class, or a union of classes, comes up again within itself."""
     yield path, declared
+    union = frozenset(form for form in declared.options if isinstance(form, Composite))
     for form in declared.options:
         if not isinstance(form, Composite):
             for inner in held_by(form):
                 yield from _fields(inner, path, entered)
-        elif form not in entered:
+        elif form not in entered and union not in entered:
             for member in form.members:
-                yield from _fields(member.declared, (*path, member.name), (*entered, form))
+                yield from _fields(member.declared, (*path, member.name), (*entered, form, union))
 
 
 def _leaf_types(declared: Declared) -> set[str | None]:

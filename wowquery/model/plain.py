@@ -1,8 +1,11 @@
 """Lets a web framework turn rows and pages into JSON, though it does not know msgspec Structs."""
 
+from base64 import b64encode
 from collections.abc import Mapping
+from decimal import Decimal
 from functools import cache
 from typing import Any, ClassVar
+from zoneinfo import ZoneInfo
 
 from msgspec import Struct
 
@@ -36,7 +39,10 @@ def _plain(value: Any) -> Any:
         return {name: _plain(getattr(value, name)) for name in names}
     if isinstance(value, list | tuple | set | frozenset):
         return [_plain(each) for each in value]
-    return value
+    if isinstance(value, bytes | bytearray):
+        return b64encode(value).decode()
+    # FastAPI would round a decimal to a float, and knows no zones.
+    return str(value) if isinstance(value, Decimal | ZoneInfo) else value
 
 
 @cache

@@ -6,14 +6,14 @@ the value is built.
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from typing import Annotated, Any, Literal, NamedTuple, Optional, TypeAlias
 
 import msgspec
 from msgspec import UNSET, Raw
 
 from wowquery.model.classes import Fields, Library
-from wowquery.model.forms import Composite, Declared, Fixed, Form, Keyed, Many, Member, within
+from wowquery.model.forms import Composite, Declared, Fixed, Form, Keyed, Many, within
 from wowquery.model.leaves import Leaf
 from wowquery.model.markers import FormerNames, Masked, Sensitive
 from wowquery.model.masks import Masking
@@ -71,18 +71,21 @@ class Reading:
     def _form(self, form: Form, shape: Any, mark: Sensitive | None) -> Reader:
         match form:
             case Leaf():
-                return _masked_leaf(form) if mark else Reader(form.wire, form.build)
+                return _masked_leaf(form) if mark else self._leaf(form)
             case Many():
                 return _many(form.cls, self._inner(form.element, shape.element, mark))
             case Fixed(elements):
                 return _fixed([self._inner(each, shape.element, mark) for each in elements])
             case Keyed(key):
-                names = Reader(str, Masked) if mark else Reader(key.wire, key.build)
+                names = Reader(str, Masked) if mark else self._leaf(key)
                 return _map(names, self._inner(form.value, shape.value, mark))
             case Composite():
                 if self._origin == "current" and not self._touches(shape, mark) and _is_native(form):
                     return Reader(form.annotation)
                 return self._class(form, shape, mark)
+
+    def _leaf(self, leaf: Leaf) -> Reader:
+        return Reader(leaf.wire, leaf.parse if leaf.parse and self._origin == "outside" else leaf.build)
 
     def _class(self, form: Composite, shape: Object, mark: Sensitive | None) -> Reader:
         key = form, id(shape.members), mark is not None
@@ -97,7 +100,7 @@ class Reading:
         wires |= {field: readers[n].wire for field, (_, n) in former.items()}
         stand_in.__annotations__ = stand_in.__annotations__ | wires
         make = self._maker(form.library, self._touches(shape, mark))
-        build = _builder(form.members, readers, {field: n for field, (_, n) in former.items()}, make)
+        build = _builder(form, readers, {field: n for field, (_, n) in former.items()}, make)
         self._classes[key] = Reader(stand_in, build)
         return self._classes[key]
 
@@ -140,13 +143,14 @@ class Reading:
 
 
 def _builder(
-    members: Sequence[Member],
+    form: Composite,
     readers: Sequence[Reader],
     former: dict[str, int],
     make: Callable[[Fields], Any],
 ) -> Build:
     """Generated, as straight-line code takes half the time of a loop over the fields."""
-    scope: dict[str, Any] = {"UNSET": UNSET, "make": make, "complete": lambda f: _complete(members, f)}
+    members = form.members
+    scope: dict[str, Any] = {"UNSET": UNSET, "make": make, "completed": partial(_completed, form, make)}
     lines = [f"if it.f{n} is UNSET: it.f{n} = it.{field}" for field, n in former.items()]
     values = []
     for n, (member, reader) in enumerate(zip(members, readers, strict=True)):
@@ -157,23 +161,26 @@ def _builder(
         )
     lines.append(f"fields = {{{', '.join(values)}}}")
     if members:
-        lines.append(f"if {' or '.join(f'f{n} is UNSET' for n in range(len(members)))}: complete(fields)")
+        absent = " or ".join(f"f{n} is UNSET" for n in range(len(members)))
+        lines.append(f"if {absent}: return completed(fields)")
     source = "\n    ".join(["def build(it):", *lines, "return make(fields)"])
     exec(compile(source, "<builder>", "exec"), scope)
     build: Build = scope["build"]
     return build
 
 
-def _complete(members: Sequence[Member], fields: Fields) -> None:
-    for member in members:
-        if fields[member.name] is not UNSET:
-            continue
+def _completed(form: Composite, make: Callable[[Fields], Any], fields: Fields) -> Any:
+    absent = [member for member in form.members if fields[member.name] is UNSET]
+    for member in absent:
         if member.default:
             fields[member.name] = member.default(fields)
         elif member.optional or member.derived:
             del fields[member.name]
         else:
             raise Refusal(f"the field `{member.name}` is missing, and has no default")
+    instance = make(fields)
+    form.library.unset(instance, [member.name for member in absent])
+    return instance
 
 
 def _is_native(form: Composite) -> bool:

@@ -54,7 +54,7 @@ def unreadable(error: Exception) -> Refusal:
     return Refusal(found[1] if _HARMLESS.fullmatch(found[1]) else "holds a value that its type refuses", path)
 
 
-def as_cause(error: Exception, has_secrets: bool) -> Exception:
+def as_cause(error: BaseException, has_secrets: bool) -> BaseException:
     """Users' exception, to raise from. Logs print causes, so where there are secrets it loses its text."""
     if not has_secrets:
         return error

@@ -41,6 +41,8 @@ class Scalar(Marked):
     searchable: bool = False
     millis: bool = False
     """An instant that the record spells as epoch milliseconds, as the system times are."""
+    identifier: bool = False
+    """Text that may be given as an integer, as ids, tenants and owners may."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,12 +2,27 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Final
 
-from wowquery.model.forms import Composite, Declared, Fixed, Form, Keyed, Many, composites, held_by, within
+from wowquery.errors import ModelError
+from wowquery.model.forms import (
+    Composite,
+    Declared,
+    Fixed,
+    Form,
+    Keyed,
+    Many,
+    Member,
+    composites,
+    held_by,
+    within,
+)
 from wowquery.model.leaves import Leaf
 from wowquery.model.markers import Epoch, Marker, Sensitive, Text, strictest
 from wowquery.model.shapes import Either, ListOf, MapOf, Object, Opaque, Scalar, Shape
+
+MAX_PATHS: Final = 10_000
+"""Classes that refer to one another have a number of paths that grows as its factorial."""
 
 
 def option_name(form: Form) -> str:
@@ -34,6 +49,7 @@ class Shaping:
     def __init__(self, inherited: Mapping[str, Sensitive] | None = None) -> None:
         self._inherited = inherited or {}
         self._entered: dict[frozenset[Form], dict[str, Shape]] = {}
+        self._paths = 0
 
     def shape(self, declarations: Sequence[Declared], above: Sequence[Marker] = ()) -> Shape:
         markers = [*above, *(marker for each in declarations for marker in each.markers)]
@@ -63,23 +79,31 @@ class Shaping:
             return Object(self._entered[key], recursive=True)
         members = self._entered[key] = {}
         stored = [each.stored for each in classes]
-        for name in dict.fromkeys(name for each in stored for name in each):
+        names = dict.fromkeys(name for each in stored for name in each)
+        self._count(len(names))
+        for name in names:
             declarations = [each[name] for each in stored if name in each]
             shape = self.shape(declarations)
-            optional = len(declarations) < len(classes) or any(
-                member.optional for each in classes for member in each.members if member.name == name
-            )
-            derived = [self._derived_mark(each, name) for each in classes]
+            named = [(each, each.by_name[name]) for each in classes if name in each.by_name]
+            optional = len(declarations) < len(classes) or any(member.optional for _, member in named)
+            derived = [self._derived_mark(each, member) for each, member in named]
             mark = strictest(shape.sensitive, self._inherited.get(name), *derived)
             members[name] = replace(shape, optional=optional, sensitive=mark)
         del self._entered[key]
         return Object(members)
 
-    def _derived_mark(self, composite: Composite, name: str) -> Sensitive | None:
+    def _count(self, paths: int) -> None:
+        self._paths += paths
+        if self._paths > MAX_PATHS:
+            outermost = " | ".join(sorted(form.label for form in next(iter(self._entered))))
+            raise ModelError(
+                f"{outermost} has more than {MAX_PATHS} paths to its fields: where classes refer to one "
+                "another, hold an id in place of the object, or hold a part that is not queried as Any"
+            )
+
+    def _derived_mark(self, composite: Composite, member: Member) -> Sensitive | None:
         """A field that its class computes may spell out any other, unless it has a mark of its own."""
-        if not any(
-            m.name == name and m.derived and not m.declared.marked(Sensitive) for m in composite.members
-        ):
+        if not member.derived or member.declared.marked(Sensitive):
             return None
         whole = Declared((composite,))
         mark = strictest(

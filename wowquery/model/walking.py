@@ -1,6 +1,6 @@
 """Walks over shapes."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from wowquery.model.shapes import Either, ListOf, MapOf, Object, Shape
 
@@ -14,12 +14,12 @@ def parts(shape: Shape) -> list[Shape]:
     return []
 
 
-def reachable(shape: Shape) -> Iterator[Shape]:
+def reachable(shape: Shape, enters: Callable[[Shape], bool] = lambda part: True) -> Iterator[Shape]:
     """The shape and all that a value of it may hold, through recursive references too."""
     pending, seen = [shape], {shape}
     while pending:
         yield (current := pending.pop())
-        fresh = [part for part in parts(current) if part not in seen]
+        fresh = [part for part in parts(current) if part not in seen and enters(part)]
         seen.update(fresh)
         pending += fresh
 

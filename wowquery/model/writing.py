@@ -48,10 +48,14 @@ def write(value, depth):
 
 
 class Writing:
-    """If `lenient`, a value that would be refused is kept as well as JSON can, for `count_unkeyed`."""
+    """If `lenient`, a value that would be refused is kept as well as JSON can, for `count_unkeyed`.
 
-    def __init__(self, lenient: bool = False) -> None:
+    If `sparse`, the JSON leaves out a `None` that its object knows was never given.
+    """
+
+    def __init__(self, lenient: bool = False, sparse: bool = False) -> None:
         self._lenient = lenient
+        self._sparse = sparse
         self._classes: dict[tuple[Composite, int], Write] = {}
 
     def writer(self, declared: Declared, shape: Shape) -> Write:
@@ -114,6 +118,10 @@ class Writing:
                 )
             lines += [f"name = {member.name!r}", f"p{n} = k{n} = {read}"]
             lines += [f"if not ({sound}): p{n}, k{n} = write{n}(p{n}, depth)"]
+        for name in form.library.omissible if self._sparse else ():
+            finish.append(
+                f"if plain[{name!r}] is None and {name!r} not in value.model_fields_set: del plain[{name!r}]"
+            )
         if form.library.check and not self._lenient:
             scope["check"] = form.library.check
             finish.append("check(value)")
