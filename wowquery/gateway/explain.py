@@ -2,19 +2,20 @@
 
 from collections.abc import Sequence
 
-from msgspec import Struct, structs
+from msgspec import structs
 
 from wowquery.gateway.bounds import permitted
 from wowquery.gateway.path import ReadPath, call_of
 from wowquery.gateway.served import Served
 from wowquery.language.queries import Query
+from wowquery.model.plain import Returnable
 from wowquery.plan.statements import Select, Statement
 from wowquery.planning.access import Access
 from wowquery.planning.explanation import index_for, spelt
 from wowquery.planning.planner import CountPlan, Plan, RowsPlan
 
 
-class Explanation(Struct, frozen=True):
+class Explanation(Returnable, frozen=True):
     query: str
     """The lowered query. For a caller under a policy it leaves out the scope."""
     statement: str | None

@@ -8,6 +8,7 @@ import msgspec
 from msgspec import Raw
 
 from wowquery.gateway.answers import Masking
+from wowquery.model.plain import Returnable
 from wowquery.model.rows import Operator, RecordedEvent
 
 S_co = TypeVar("S_co", covariant=True)
@@ -15,7 +16,7 @@ S_co = TypeVar("S_co", covariant=True)
 _MEMBERS = msgspec.json.Decoder(dict[str, Raw])
 
 
-class HistoryEntry(msgspec.Struct, Generic[S_co], frozen=True):
+class HistoryEntry(Returnable, Generic[S_co], frozen=True):
     """One commit. `owner_id`, `space_id`, `deleted` and `state` are the aggregate's just after it."""
 
     version: int

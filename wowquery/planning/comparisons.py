@@ -10,7 +10,7 @@ from wowquery.plan import conditions
 from wowquery.plan.conditions import NEVER, Compare, Condition, Field, In, IsNull, TextMatch
 from wowquery.planning.logic import all_of, any_element, any_of, negated
 from wowquery.planning.lowering import Lowering
-from wowquery.planning.operands import Bracket, bracket, exact_key, quoted, wanted
+from wowquery.planning.operands import Bracket, as_equal, bracket, exact_key, quoted, wanted
 from wowquery.planning.places import Place, Reach
 from wowquery.planning.refusal import Refusal
 from wowquery.planning.times import RelativeTime, bounds, moment_bracket, nanoseconds_per_key
@@ -33,7 +33,7 @@ def compare(
         return IsNull(place.field)
 
     def test(reach: Reach) -> Condition:
-        found = bracket(reach.shape, operand)
+        found = bracket(reach.shape, as_equal(reach.shape, operand) if op == "eq" else operand)
         if op == "eq" and reach.shape.enum is not None and found[0] not in reach.shape.enum:
             raise ValueError
         return _bounded(reach.field, op, found, lowering)

@@ -59,8 +59,13 @@ def bracket(shape: Scalar, operand: object) -> Bracket:
 
 def exact_key(shape: Scalar, operand: object) -> Key | None:
     """The key that equals the operand, or `None` if no value of this shape does. `ValueError` as above."""
-    below, above = bracket(shape, operand)
+    below, above = bracket(shape, as_equal(shape, operand))
     return below if below == above else None
+
+
+def as_equal(shape: Scalar, operand: object) -> object:
+    """An integer stands for an id's text, but not in a range, where 10 would come before 9."""
+    return str(operand) if shape.identifier and type(operand) is int else operand
 
 
 def wanted(shape: Scalar) -> str:

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Iterable
 from datetime import time as Time
-from datetime import timedelta
-from typing import TYPE_CHECKING, Any, Generic, NoReturn, ParamSpec, TypeVar
+from datetime import timedelta, timezone
+from typing import TYPE_CHECKING, Any, Generic, NoReturn, ParamSpec, TypeAlias, TypeVar
+from zoneinfo import ZoneInfo
 
 from wowquery.language.aggregation import (
     AnyMetric,
@@ -42,6 +43,7 @@ from wowquery.language.parsing.faults import unknown
 
 P = ParamSpec("P")
 R = TypeVar("R")
+Zone: TypeAlias = str | ZoneInfo | timezone
 
 
 class Field(Formula):
@@ -169,63 +171,63 @@ class Field(Formula):
         return build(ElementMatch, field=self._path, predicate=predicate)
 
     @builder
-    def today(self, time_zone: str = "UTC") -> Filter:
+    def today(self, time_zone: Zone = "UTC") -> Filter:
         return build(InPeriod, op="today", field=self._path, time_zone=time_zone)
 
     @builder
-    def yesterday(self, time_zone: str = "UTC") -> Filter:
+    def yesterday(self, time_zone: Zone = "UTC") -> Filter:
         return build(InPeriod, op="yesterday", field=self._path, time_zone=time_zone)
 
     @builder
-    def tomorrow(self, time_zone: str = "UTC") -> Filter:
+    def tomorrow(self, time_zone: Zone = "UTC") -> Filter:
         return build(InPeriod, op="tomorrow", field=self._path, time_zone=time_zone)
 
     @builder
-    def this_week(self, time_zone: str = "UTC") -> Filter:
+    def this_week(self, time_zone: Zone = "UTC") -> Filter:
         return build(InPeriod, op="this-week", field=self._path, time_zone=time_zone)
 
     @builder
-    def last_week(self, time_zone: str = "UTC") -> Filter:
+    def last_week(self, time_zone: Zone = "UTC") -> Filter:
         return build(InPeriod, op="last-week", field=self._path, time_zone=time_zone)
 
     @builder
-    def next_week(self, time_zone: str = "UTC") -> Filter:
+    def next_week(self, time_zone: Zone = "UTC") -> Filter:
         return build(InPeriod, op="next-week", field=self._path, time_zone=time_zone)
 
     @builder
-    def this_month(self, time_zone: str = "UTC") -> Filter:
+    def this_month(self, time_zone: Zone = "UTC") -> Filter:
         return build(InPeriod, op="this-month", field=self._path, time_zone=time_zone)
 
     @builder
-    def last_month(self, time_zone: str = "UTC") -> Filter:
+    def last_month(self, time_zone: Zone = "UTC") -> Filter:
         return build(InPeriod, op="last-month", field=self._path, time_zone=time_zone)
 
     @builder
-    def next_month(self, time_zone: str = "UTC") -> Filter:
+    def next_month(self, time_zone: Zone = "UTC") -> Filter:
         return build(InPeriod, op="next-month", field=self._path, time_zone=time_zone)
 
     @builder
-    def this_year(self, time_zone: str = "UTC") -> Filter:
+    def this_year(self, time_zone: Zone = "UTC") -> Filter:
         return build(InPeriod, op="this-year", field=self._path, time_zone=time_zone)
 
     @builder
-    def last_year(self, time_zone: str = "UTC") -> Filter:
+    def last_year(self, time_zone: Zone = "UTC") -> Filter:
         return build(InPeriod, op="last-year", field=self._path, time_zone=time_zone)
 
     @builder
-    def next_year(self, time_zone: str = "UTC") -> Filter:
+    def next_year(self, time_zone: Zone = "UTC") -> Filter:
         return build(InPeriod, op="next-year", field=self._path, time_zone=time_zone)
 
     @builder
-    def recent_days(self, days: int, time_zone: str = "UTC") -> Filter:
+    def recent_days(self, days: int, time_zone: Zone = "UTC") -> Filter:
         return build(DaysBack, op="recent-days", field=self._path, days=days, time_zone=time_zone)
 
     @builder
-    def earlier_days(self, days: int, time_zone: str = "UTC") -> Filter:
+    def earlier_days(self, days: int, time_zone: Zone = "UTC") -> Filter:
         return build(DaysBack, op="earlier-days", field=self._path, days=days, time_zone=time_zone)
 
     @builder
-    def before_today(self, time: Time | str, time_zone: str = "UTC") -> Filter:
+    def before_today(self, time: Time | str, time_zone: Zone = "UTC") -> Filter:
         return build(BeforeToday, field=self._path, time=time, time_zone=time_zone)
 
     @builder
@@ -247,7 +249,7 @@ class Field(Formula):
         unit: DateUnit,
         alias: str | None = None,
         *,
-        time_zone: str = "UTC",
+        time_zone: Zone = "UTC",
         dense: bool = False,
         scope: GroupScope = "element",
     ) -> Group:
@@ -261,7 +263,7 @@ class Field(Formula):
         part: DatePart,
         alias: str | None = None,
         *,
-        time_zone: str = "UTC",
+        time_zone: Zone = "UTC",
         dense: bool = False,
         scope: GroupScope = "element",
     ) -> Group:

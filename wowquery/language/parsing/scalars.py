@@ -1,10 +1,11 @@
 """Readers of single values. Each returns the value for the tree, or raises `Faults`."""
 
-from datetime import date, time, timedelta
+from datetime import date, time, timedelta, timezone
 from decimal import Decimal
 from enum import Enum
 from math import isfinite
 from uuid import UUID
+from zoneinfo import ZoneInfo
 
 import msgspec
 
@@ -86,12 +87,18 @@ def read_id(value: object) -> Id:
 
 
 def read_zone(value: object) -> str:
-    name = read_text(value)
+    name = read_text(_zone_name(value))
     try:
         zone(name)
     except KeyError:
         raise Faults.one("unknown-value", unknown("time zone", name, sorted(zone_names()))) from None
     return name
+
+
+def _zone_name(value: object) -> object:
+    if isinstance(value, timezone):
+        return time(tzinfo=value).isoformat().removeprefix("00:00:00")
+    return value.key if isinstance(value, ZoneInfo) else value
 
 
 def read_time(value: object) -> time:
