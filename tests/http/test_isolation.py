@@ -4,7 +4,19 @@ import pytest
 
 from tests.catalog.entries import save, where
 from tests.gateway.shop import PHONE, PIN, Order, PhoneChanged, Placed, orders
-from tests.http.shop import LIST, STREAM, Note, Written, by_header, client_of, notes, signed, whole_plane
+from tests.http.shop import (
+    LIST,
+    STREAM,
+    Note,
+    Written,
+    by_header,
+    client_of,
+    notes,
+    shop,
+    signed,
+    whole_plane,
+)
+from wowquery.http import console
 from wowquery.http.routes import ROUTES
 
 SCOPES = {"mine": ("acme", "ann"), "neighbour": ("acme", "bob"), "foreigner": ("rival", "ann")}
@@ -134,3 +146,13 @@ async def test_a_caller_gets_nothing_of_others_and_no_sensitive_value(route):
 )
 async def test_no_route_answers_without_an_authenticated_scope(route, headers, status):
     assert {each.status_code for each in await answers(route, headers)} == {status}
+
+
+@pytest.mark.parametrize("path", [*console.replies(), "/wow/health"])
+async def test_a_route_that_needs_no_caller_tells_nothing_of_the_models_or_their_records(path):
+    async with shop(http={"console": {"enabled": True}}) as (plane, mine):
+        stranger = await client_of(plane.asgi(caller=by_header, models=[]), {}).get(path)
+        known = await mine.get(path)
+    assert known.status_code in (200, 307)
+    assert (stranger.status_code, stranger.text) == (known.status_code, known.text)
+    assert not [secret for secret in (PHONE, PIN, "acme", "shop.order", "o0000") if secret in known.text]

@@ -30,6 +30,7 @@ async def open_shop() -> AsyncIterator[QueryPlane]:
         wow = {
             "stores": {"main": {"url": f"sqlite:///{Path(folder) / 'shop.db'}"}},
             "query": {"dataset": {"config-directory": folder}},
+            "http": {"console": {"enabled": True}},
             "catalog": {"directory": folder},
         }
         settings = load_settings([], environ={}, overrides={"wow": wow})

@@ -11,6 +11,7 @@ from starlette.types import Receive, Scope, Send
 from wowquery.errors import NotFound, PlaneClosed, WowError
 from wowquery.http.callers import Resolver, authenticate
 from wowquery.http.client import read_body, while_connected
+from wowquery.http.console import console_file, is_console
 from wowquery.http.events import Source
 from wowquery.http.exchange import Exchange
 from wowquery.http.headers import read_headers
@@ -53,6 +54,7 @@ class QueryApp:
         site, self._site, self._open = self._site, None, False
         if site is not None:
             site.streams.stop()
+            await site.health.stop()
         with suppress(TimeoutError):
             async with asyncio.timeout(_DRAIN):
                 while self._running:  # noqa: ASYNC110 - an event would cost each request, and belong to one loop
@@ -88,9 +90,11 @@ class QueryApp:
         if site is None and self._open:
             raise NotFound("wow.query.enabled is off, so there are no routes")
         if path == HEALTH:
-            return _health(scope["method"], site)
+            return await _health(scope["method"], site)
         if site is None:
             raise PlaneClosed("the plane is not open: try again, or give the application plane.lifespan")
+        if site.settings.http.console.enabled and is_console(path):
+            return console_file(scope["method"], path)
         headers = read_headers(scope["headers"])
         body = await read_body(receive, headers, site.settings.http.max_body_size)
         answer = await while_connected(receive, _answer(site, scope, path, headers, body))
@@ -122,10 +126,10 @@ async def _answer(
     return await route.answer(Exchange(site, scope, headers, body, caller, route.kind, segments))
 
 
-def _health(method: str, site: Site | None) -> Reply:
+async def _health(method: str, site: Site | None) -> Reply:
     if method not in ("GET", "HEAD"):
         raise MethodNotAllowed("GET, HEAD")
-    if site is not None and site.ready:
+    if site is not None and not site.streams.stopping and await site.health.is_up():
         return unkept(b'{"status":"up"}')
     down = unkept(b'{"status":"down"}')
     return Reply(503, [*down.headers, RETRY], down.body)

@@ -40,14 +40,16 @@ async def _tour() -> None:
 
 
 def _serve(port: int) -> None:
-    authorization = f"Bearer {secrets.token_hex(12)}"
+    token = secrets.token_hex(12)
+    authorization = f"Bearer {token}"
     callers = {authorization: Caller(tenant=TENANTS[0], subject="demo")}
 
     def caller(request: "Request") -> Caller | None:
         return callers.get(request.headers.get("authorization", ""))
 
     def announce(url: str) -> None:
-        tell(f"Serving the shop at {url}. Stop with Ctrl-C. This reads it as the tenant {TENANTS[0]}:\n")
+        tell(f"Serving the shop at {url}. Stop with Ctrl-C. These read it as the tenant {TENANTS[0]}:\n")
+        write(f"{url}/wow/console#token={token}\n\n".encode())
         write(_CURL.format(url=url, authorization=authorization).encode())
 
     run_server(open_shop(), caller, LOOPBACK, port, announce)

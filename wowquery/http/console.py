@@ -1,0 +1,42 @@
+"""The console's static files. They are the same for everyone and hold no data, so they need no caller."""
+
+from collections.abc import Mapping
+from functools import cache
+from importlib.resources import files
+
+from wowquery.errors import NotFound
+from wowquery.http.problems import MethodNotAllowed
+from wowquery.http.replies import NO_SNIFF, NO_STORE, Reply
+
+CONSOLE = "/wow/console"
+
+_TYPES = {"html": b"text/html", "css": b"text/css", "js": b"text/javascript", "svg": b"image/svg+xml"}
+_POLICY = (
+    b"default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+    b"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
+)
+_HEADERS = NO_SNIFF, NO_STORE, (b"content-security-policy", _POLICY), (b"referrer-policy", b"no-referrer")
+
+
+def is_console(path: str) -> bool:
+    return path == CONSOLE or path.startswith(f"{CONSOLE}/")
+
+
+def console_file(method: str, path: str) -> Reply:
+    if method not in ("GET", "HEAD"):
+        raise MethodNotAllowed("GET, HEAD")
+    if reply := replies().get(path):
+        return reply
+    raise NotFound(f"the console has no file {path[:200]!r}")
+
+
+@cache
+def replies() -> Mapping[str, Reply]:
+    """By path. Every address in them is relative, so they work under any prefix and behind any proxy."""
+    found = {f"{CONSOLE}/": Reply(307, [(b"location", b"../console")])}
+    for file in files("wowquery.http").joinpath("static").iterdir():
+        if media := _TYPES.get(file.name.rpartition(".")[2]):
+            headers = (b"content-type", media + b"; charset=utf-8"), *_HEADERS
+            path = CONSOLE if file.name == "index.html" else f"{CONSOLE}/{file.name}"
+            found[path] = Reply(200, headers, file.read_bytes())
+    return found
