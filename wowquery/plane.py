@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Self, TypedDict, TypeVar, Unpack
 from msgspec import UNSET, UnsetType
 
 from wowquery.api.query_api import QueryApi
-from wowquery.errors import ModelError, PlaneClosed, SettingsError
+from wowquery.errors import MalformedRequest, ModelError, PlaneClosed, SettingsError
 from wowquery.feed import generations
 from wowquery.feed.feed import Feed
 from wowquery.feed.status import ModelStatus, status_of
@@ -61,6 +61,12 @@ class QueryPlane:
         # Imported here, because dependency-injector loads every web framework that is installed.
         from wowquery.wiring.container import Container
 
+        if isinstance(models, str) or not isinstance(models, Iterable | None):
+            raise ModelError(f"models is {models!r}: give a list of models")
+        if not isinstance(settings, WowProperties | None):
+            raise SettingsError(
+                f"settings is a {type(settings).__name__}: give what load_settings(overrides=...) returns"
+            )
         self.container = container or Container()
         if models is not None:
             self.container.given_models.override([model_of(model) for model in models])
@@ -85,6 +91,7 @@ class QueryPlane:
             self._gateway, self._api = self.container.gateway(), self.container.api()
             if self._gateway is not None:
                 self._exits.callback(self._gateway.watchers.close)
+            self._observer = self.container.observer()
             for app in self._apps:
                 app.start(self.container.routes, self._exits)
         except BaseException:
@@ -160,14 +167,18 @@ class QueryPlane:
         **options: Unpack[CommitOptions],
     ) -> Receipt:
         """Store one commit, and return once it is durable."""
-        return await self._feed(model).append(Commit(id, events, **options))
+        feed = self._feed(model)
+        return await self._observer.write(
+            "append", feed.model.name, feed.append(Commit(id, events, **options))
+        )
 
     @outside_handlers
     async def append_all(
         self, model: AggregateRef, commits: Iterable[Commit] | AsyncIterable[Commit]
     ) -> Appended:
         """Store commits in order, in batches. If one fails, the error's `stored` counts those before it."""
-        return await self._feed(model).append_all(commits)
+        feed = self._feed(model)
+        return await self._observer.write("append_all", feed.model.name, feed.append_all(commits))
 
     @outside_handlers
     async def start(
@@ -202,6 +213,8 @@ class QueryPlane:
         self, model: AggregateRef, *, after: int | None = None
     ) -> AsyncIterator[tuple[Committed, int]]:
         """Each commit with its position, unmasked, up to the end of the log: it is the outbox."""
+        if after is not None and type(after) is not int:
+            raise MalformedRequest.at("after", "invalid-value", f"{after!r} is not a position: give an int")
         return self._feed(model).commits(after or 0)
 
     @outside_handlers
@@ -209,7 +222,8 @@ class QueryPlane:
         self, model: AggregateRef, id: Identifier, *, tenant: Identifier | UnsetType = UNSET
     ) -> None:
         """Remove an aggregate's data from the log, every generation and every copy."""
-        await self._feed(model).erase(id, tenant)
+        feed = self._feed(model)
+        await self._observer.write("erase", feed.model.name, feed.erase(id, tenant))
 
     async def status(self) -> dict[str, ModelStatus]:
         return {name: await status_of(feed) for name, feed in self._open_feeds().items()}

@@ -1,8 +1,9 @@
 """The path that every read takes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 from datetime import datetime
+from typing import TYPE_CHECKING, TypeVar
 
 from msgspec import Struct, json, structs
 
@@ -26,6 +27,11 @@ from wowquery.planning.positions import position
 from wowquery.planning.sizes import list_too_long
 from wowquery.settings import QueryProperties
 
+if TYPE_CHECKING:
+    from wowquery.telemetry.observer import Observer
+
+T = TypeVar("T")
+
 
 class _Key(Struct, rename="camel"):
     tenant_id: str
@@ -36,13 +42,29 @@ _KEY = json.Decoder(_Key)
 
 
 class ReadPath:
-    def __init__(self, properties: QueryProperties, counts: CountCache | None, clock: Callable[[], datetime]):
+    def __init__(
+        self,
+        properties: QueryProperties,
+        counts: CountCache | None,
+        clock: Callable[[], datetime],
+        observer: "Observer",
+    ):
         self.clock = clock
         self.wait = properties.state.min_version_wait.total_seconds()
         self._counts = counts
+        self._observer = observer
         self._paged_totals = properties.count_cache.paged_totals
 
+    def observed(
+        self, operation: str, served: Served, access: Access, work: Awaitable[T], query: Query | None = None
+    ) -> Awaitable[T]:
+        """Every read passes through here once, to be traced and timed."""
+        return self._observer.read(operation, served.declared, access.entry, query, work)
+
     async def run(self, served: Served, query: Query, access: Access) -> Answer:
+        return await self.observed(query.kind, served, access, self._run(served, query, access), query)
+
+    async def _run(self, served: Served, query: Query, access: Access) -> Answer:
         planned, lowering = await self.prepare(served, query, access, self.clock())
         if isinstance(planned, RowsPlan):
             answer = await self._rows(query.kind, served, planned, lowering)

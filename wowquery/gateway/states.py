@@ -4,9 +4,11 @@ Whether a reader sees it is always decided by a query of its latest snapshot.
 """
 
 import asyncio
-from collections.abc import AsyncGenerator
+import time
+from collections.abc import AsyncGenerator, Awaitable
 from contextlib import aclosing, suppress
 from datetime import datetime
+from typing import TypeVar
 
 from msgspec import structs
 
@@ -30,8 +32,11 @@ from wowquery.planning.operands import bracket, quoted, wanted
 from wowquery.planning.planner import RowsPlan
 from wowquery.stores.values import Checkpoint
 
+T = TypeVar("T")
+
 _PAGE = 200
-"""Commits that are folded before other tasks get their turn."""
+_TURN = 0.002
+"""Seconds of folding before other tasks get their turn. One commit takes as long as its state is large."""
 _INSTANT = Scalar("instant")
 
 
@@ -63,8 +68,21 @@ class AggregateRead:
         self, version: int | None, at: datetime | str | int | None, min_version: int | None
     ) -> Answer | None:
         """`None` if it is missing, hidden or deleted at that point."""
+        return await self.observed("get", self._get(version, at, min_version))
+
+    async def history(self, from_version: int, to_version: int | None, limit: int | None) -> Trace | None:
+        """`None` if it is missing or hidden."""
+        return await self.observed("history", self._history(from_version, to_version, limit))
+
+    def observed(self, operation: str, work: Awaitable[T]) -> Awaitable[T]:
+        return self._path.observed(operation, self._snapshots, self._access, work)
+
+    async def _get(
+        self, version: int | None, at: datetime | str | int | None, min_version: int | None
+    ) -> Answer | None:
         if (version is not None) + (at is not None) + (min_version is not None) > 1:
-            raise MalformedQuery.at("", "invalid-request", "give only one of version, at and min_version")
+            last = "minVersion" if self._access.entry == "http" else "min_version"
+            raise MalformedQuery.at("", "invalid-request", f"give only one of version, at and {last}")
         if min_version is not None:
             record = await self._at_least(_version(min_version, "min_version"))
         elif version is not None:
@@ -77,8 +95,7 @@ class AggregateRead:
             return None
         return Answer("single", masking(self._snapshots, self._access), [record])
 
-    async def history(self, from_version: int, to_version: int | None, limit: int | None) -> Trace | None:
-        """`None` if it is missing or hidden."""
+    async def _history(self, from_version: int, to_version: int | None, limit: int | None) -> Trace | None:
         first = _version(from_version, "from_version")
         last = sizes.LARGEST if to_version is None else _version(to_version, "to_version")
         lowering = Lowering(self._snapshots.rules, self._access, self._path.clock())
@@ -204,7 +221,7 @@ class AggregateRead:
         return kept if until is not None or (kept and self._version_of(kept[-1][1]) == last) else []
 
     async def _commits(self, latest: bytes, last: int, after: int = 0) -> AsyncGenerator[StoredCommit, None]:
-        began = self.model.snapshots.stored(latest).first_time
+        began, turn_ends = self.model.snapshots.stored(latest).first_time, time.monotonic() + _TURN
         while after < last and (
             page := await self._feed.log.history(self.key, after, min(_PAGE, last - after))
         ):
@@ -213,8 +230,10 @@ class AggregateRead:
                 return
             for commit in page:
                 yield commit
+                if time.monotonic() > turn_ends:
+                    await asyncio.sleep(0)
+                    turn_ends = time.monotonic() + _TURN
             after = page[-1].version
-            await asyncio.sleep(0)
 
     def _check_length(self, commits: int) -> None:
         if commits > self._max_replay > 0:

@@ -31,11 +31,15 @@ async def stream(
 ) -> AsyncGenerator[StreamChunk, None]:
     """Each chunk is planned anew, so the scope holds all along. Relative times stay as they began."""
     wanted, now, later = first, path.clock(), False
-    while True:
+
+    async def read() -> StreamChunk:
         planned, lowering = await path.prepare(served, wanted, access, now, later)
         assert isinstance(planned, RowsPlan)
         records, more = await path.select(served, planned, lowering, patient and later)
-        chunk = StreamChunk(masking(served, access), records, planned, more)
+        return StreamChunk(masking(served, access), records, planned, more)
+
+    while True:
+        chunk = await path.observed("stream", served, access, read(), first.query)
         yield chunk
         if chunk.last:
             return

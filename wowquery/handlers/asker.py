@@ -76,6 +76,9 @@ class Question(msgspec.Struct):
         return reply_type.decode(json, revealed, queries.label(self.name))
 
     async def json(self, reject: str | None) -> bytes:
+        return await self.read.observed("ask", self._json(reject))
+
+    async def _json(self, reject: str | None) -> bytes:
         model = self.read.model
         if not isinstance(reject, str | None) or reject not in _REJECTED:
             raise InvalidQuery.at(

@@ -30,6 +30,7 @@ async def start(container: Container, exits: AsyncExitStack) -> None:
         if isinstance(model, Dataset):
             records = await stores[container.layout().datasets[model.name]].tables.table(model)
             container.datasets().append(ServedDataset(model, records, container.dataset_permits()))
+    container.gauges().start(container.observer().has_sdk, exits)
 
 
 def forget(container: Container) -> None:

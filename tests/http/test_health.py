@@ -1,0 +1,93 @@
+"""The health route, with each kind of store going down and coming back."""
+
+import asyncio
+from dataclasses import dataclass
+
+import pytest
+
+from tests.gateway.shop import Order, Paid, Placed, evolve, order_type, orders
+from tests.http.shop import by_header, client_of, whole_plane
+from tests.servers.postgres import execute
+from wowquery import Dataset, QueryPlane, load_settings
+from wowquery.http import health
+
+HERE = {"url": "memory://health"}
+
+
+@dataclass(frozen=True)
+class Visit:
+    id: int
+
+
+@pytest.fixture(autouse=True)
+def short_memory(monkeypatch):
+    monkeypatch.setattr(health, "KEPT", 0)
+
+
+def plane_of(models, **wow):
+    return QueryPlane(models, settings=load_settings([], environ={}, overrides={"wow": wow}))
+
+
+async def becomes(client, status):
+    async with asyncio.timeout(30):
+        while (response := await client.get("/wow/health")).json() != {"status": status}:
+            await asyncio.sleep(0.02)
+    assert response.status_code == {"up": 200, "down": 503}[status]
+
+
+@pytest.mark.parametrize("role", ["log", "copy", "dataset"])
+async def test_it_is_down_while_a_server_is_killed(private_postgres, role):
+    await asyncio.to_thread(execute, private_postgres.url, "CREATE TABLE visits (id bigint PRIMARY KEY)")
+    server = {"url": private_postgres.url}
+    plane = plane_of(
+        [
+            orders,
+            *[Dataset("shop.visit", row=Visit, table="visits", store="other", shared=True)]
+            * (role == "dataset"),
+        ],
+        stores={"main": server} if role == "log" else {"main": HERE, "other": server},
+        aggregates={"shop.order": {"query": {"events": {"store": "other"}}}} if role == "copy" else {},
+    )
+    async with plane, client_of(plane.asgi(caller=by_header), {}) as client:
+        await becomes(client, "up")
+        await asyncio.to_thread(private_postgres.kill)
+        await becomes(client, "down")
+        await asyncio.to_thread(private_postgres.start)
+        await becomes(client, "up")
+
+
+async def test_it_is_down_while_the_replica_that_answers_queries_is(private_postgres):
+    with private_postgres.replica() as replica:
+        stores = {"main": {"url": private_postgres.url, "query-url": replica.url}}
+        plane = plane_of([orders], stores=stores)
+        async with plane, client_of(plane.asgi(caller=by_header), {}) as client:
+            await becomes(client, "up")
+            await asyncio.to_thread(replica.kill)
+            await becomes(client, "down")
+
+
+async def test_it_is_down_once_a_follower_has_stopped():
+    def choking(order, event):
+        return 1 / 0 if isinstance(event, Paid) else evolve(order, event)
+
+    reading = plane_of([order_type(evolve=choking, revision=2)], stores={"main": HERE})
+    writing = plane_of([orders], stores={"main": HERE})
+    async with writing, reading, client_of(reading.asgi(caller=by_header), {}) as client:
+        await becomes(client, "up")
+        await writing.append(orders, "o", [Placed(Order()), Paid()])
+        await becomes(client, "down")
+
+
+async def test_a_store_that_hangs_is_down_and_is_asked_once_however_many_ask(monkeypatch):
+    asked = []
+
+    async def hang(*_):
+        asked.append(1)
+        await asyncio.Event().wait()
+
+    monkeypatch.setattr(health, "PATIENCE", 0.1)
+    monkeypatch.setattr(health, "KEPT", 60)
+    async with whole_plane([]) as plane, client_of(plane.asgi(caller=by_header), {}) as client:
+        monkeypatch.setattr(type(plane.container.datasets()[0].records), "count", hang)
+        answers = await asyncio.gather(*(client.get("/wow/health") for _ in range(20)))
+    assert ({each.status_code for each in answers}, asked) == ({503}, [1])
