@@ -1,0 +1,30 @@
+"""Follows the tutorial in an empty folder: saves its files, runs its commands and compares what they print."""
+
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from markdown_it import MarkdownIt
+
+PAGE = Path(__file__).parents[1] / "docs/tutorial.md"
+PROGRAMS = {"python": [sys.executable], "wowquery": [sys.executable, "-m", "wowquery"]}
+
+
+@pytest.mark.slow
+def test_the_tutorial_prints_what_it_shows(tmp_path):
+    shown, printed = [], []
+    for block in (it for it in MarkdownIt().parse(PAGE.read_text(encoding="utf-8")) if it.type == "fence"):
+        if title := re.search(r"title=(\S+)", block.info):
+            (tmp_path / title[1]).write_text(block.content, encoding="utf-8")
+            continue
+        command, _, output = block.content.removeprefix("$ ").partition("\n")
+        program, *arguments = shlex.split(command)
+        run = subprocess.run([*PROGRAMS[program], *arguments], cwd=tmp_path, capture_output=True, text=True)
+        assert run.returncode == 0, run.stderr
+        shown.append(output)
+        printed.append(run.stdout)
+    assert len(shown) == 4
+    assert printed == shown
