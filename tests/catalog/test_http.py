@@ -71,3 +71,13 @@ async def test_many_entities_do_not_multiply_the_budget():
         assert (await client.post(RUN, json=each(0))).headers["wow-truncated"] == "true"
         assert "max-list-size" in (await client.post(RUN, json=each(0, 0))).json()["detail"]
         assert "max-filter-values" in (await client.post(RUN, json=each(9, 9, 9, 9))).json()["detail"]
+
+
+async def test_many_entities_share_one_timeout(monkeypatch):
+    save("it", where("state.total"))
+    async with shop(query={"budgets": {"http": {"timeout": "300ms"}}}) as (_, client):
+        tap = Tap(monkeypatch, "select")
+        tap.gate.clear()
+        response = await client.post(RUN, json=each(*range(5), onError="continue"))
+        assert refusal(response) == (504, "wow.query.timeout")
+        assert len(tap.calls) <= 2

@@ -6,7 +6,7 @@ import pytest
 from tests.catalog.entries import ids, ran, results, save, where
 from tests.gateway.shop import PHONE, PIN, Order, Placed, Tap, orders, shop
 from tests.http.shop import whole_plane
-from wowquery import Caller, F, InvalidQuery, QueryTimeout, RunFailed
+from wowquery import Caller, F, InvalidEntry, InvalidQuery, QueryTimeout, RunFailed
 
 COUNTED = {"kind": "aggregate", "metrics": [{"type": "count", "alias": "n"}]}
 V = "{{v}}"
@@ -101,7 +101,7 @@ async def test_a_value_that_is_missing_or_unfit_fails(reader, query, entity):
         ({"kind": "count", "filter": {"op": "match-none"}}, 1, False),
         ({"kind": "count"}, 1, True),
         ({"filter": {"op": "match-none"}}, 0, False),
-        (COUNTED, 1, True),
+        (COUNTED | {"groupBy": [{"type": "terms", "alias": "key", "field": "state.status"}]}, 2, True),
     ],
 )
 async def test_select_gives_rows_and_ask_one_answer(reader, query, rows, answer):
@@ -170,3 +170,11 @@ async def test_the_timeout_bounds_each_execution(reader, monkeypatch):
         await results(task, [{"v": 1}, {"v": 7}])
     assert [type(each.error) for each in caught.value.failures] == [QueryTimeout] * 2
     assert tap.cancelled == 2
+
+
+async def test_an_ask_that_could_never_be_false_is_refused(reader):
+    with pytest.raises(InvalidEntry, match="gives a row even if nothing matches"):
+        await ran(reader, COUNTED, type="ask")
+    for least, answer in [(2, True), (3, False)]:
+        having = {"type": "condition", "metric": "n", "operator": "gte", "value": least}
+        assert await ran(reader, COUNTED | {"having": having}, type="ask") == [answer]

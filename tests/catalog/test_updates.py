@@ -110,3 +110,11 @@ def test_the_blocking_form_draws_entities_on_the_callers_thread():
         assert list(catalog.bind("sales", "place", kind="update").run(entities())) == []
         (row,) = catalog.bind("sales", "find").run([{"v": Status.OPEN}])
         assert row["state"]["note"] == threading.current_thread().name
+
+
+@pytest.mark.parametrize("weight", [float("nan"), float("inf")])
+async def test_a_number_that_is_not_finite_is_refused_and_not_stored_as_none(plane, reader, weight):
+    query = appending("Placed", {"order": {"weight": "{{weight}}"}})
+    with pytest.raises(RunFailed, match="NaN or infinity"):
+        await ran(reader, query, [{"id": "new", "weight": weight}], type="update")
+    assert await plane.load(orders, "new") is None

@@ -12,7 +12,7 @@ from wowquery.gateway.answers import Answer, decode_document
 from wowquery.gateway.gateway import Gateway
 from wowquery.gateway.served import Served
 from wowquery.language.parsing import parse_query
-from wowquery.language.queries import ListQuery, Query, RecordQuery
+from wowquery.language.queries import AggregateQuery, ListQuery, Query, RecordQuery
 from wowquery.planning.access import Access
 
 ReadType: TypeAlias = Literal["select", "ask", "construct", "describe"]
@@ -51,6 +51,11 @@ class StoredRead:
             raise InvalidEntry(
                 f"the type is {type}, but a {self._query.kind} gives no records: make it select"
             )
+        if type == "ask" and _is_one_row(self._query):
+            raise InvalidEntry(
+                "the type is ask, but an aggregate with no groupBy gives a row even if nothing matches: "
+                "add a having, or make it a count"
+            )
 
     def served(self, gateway: Gateway) -> Served:
         served = gateway.records(self.model, self._records)
@@ -84,6 +89,10 @@ class StoredRead:
             record = decode_document(whole)
             id = "/".join(str(record[name]) for name in key)
             yield from _leaves(id, (), record if self._type == "describe" else decode_document(projected))
+
+
+def _is_one_row(query: Query) -> bool:
+    return isinstance(query, AggregateQuery) and not query.group_by and query.having is None
 
 
 def _rows(answer: Answer) -> list[Any]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from datetime import datetime
+from math import isfinite
 from typing import Annotated, Any
 
 import msgspec
@@ -135,11 +136,23 @@ def _commit(feed: Feed[Any], append: _Append, access: Access) -> Commit:
 
 def _json(event: _Event) -> bytes:
     try:
-        return encode_json(event.body)
+        json = encode_json(event.body)
     except (TypeError, ValueError, RecursionError, msgspec.EncodeError):
         raise InvalidCommit.at(
             event.name, "invalid-value", "was given a value that JSON cannot hold"
         ) from None
+    # The encoder writes these as null, which an optional field would take.
+    if not _is_finite(event.body):
+        raise InvalidCommit.at(
+            event.name, "invalid-value", "was given NaN or infinity: give None for no number"
+        )
+    return json
+
+
+def _is_finite(value: object) -> bool:
+    if isinstance(value, dict | list | tuple):
+        return all(map(_is_finite, value.values() if isinstance(value, dict) else value))
+    return not isinstance(value, float) or isfinite(value)
 
 
 def _tenant(named: object, access: Access) -> str | UnsetType:

@@ -13,6 +13,7 @@ from wowquery.catalog.folder import no_entry
 from wowquery.catalog.tasks import CatalogTask, OnError
 from wowquery.errors import InvalidQuery, MalformedQuery, RunFailed
 from wowquery.gateway.answers import ENCODER
+from wowquery.gateway.bounds import timed
 from wowquery.handlers.arguments import json_arguments
 from wowquery.http.exchange import Exchange
 from wowquery.http.replies import Reply, unkept
@@ -40,11 +41,11 @@ async def catalogs(exchange: Exchange) -> Reply:
 
 async def run(exchange: Exchange) -> Reply:
     site, catalog, name = exchange.site, exchange.segments["catalog"], exchange.segments["entry"]
-    admitted = {served.name: access for served, access in exchange.admit_to_all().items()}
+    admitted = {served.name: (served, access) for served, access in exchange.admit_to_all().items()}
     asked, entry = _asked(exchange.body), await CatalogListing(site.folder).get(catalog, name)
     if entry.model is None or entry.model not in admitted:
         raise no_entry(catalog, name)
-    access = admitted[entry.model]
+    served, access = admitted[entry.model]
     _limit(
         len(asked.entities or ()), access.budget.max_filter_values, "entities", access, "max-filter-values"
     )
@@ -52,7 +53,7 @@ async def run(exchange: Exchange) -> Reply:
         catalog, entry.id, timeout=asked.timeout, on_error=asked.on_error
     )
     try:
-        return await _results(task, entry.model, asked.entities, access)
+        return await timed(served, access, lambda: _results(task, served.name, asked.entities, access))
     except RunFailed as failed:
         # What is not an entity's own fault keeps its status, and the server's own text stays withheld.
         raise next((it.error for it in failed.failures if it.error.status != 400), failed) from None
