@@ -180,6 +180,7 @@ def test_classes_with_countless_paths_are_refused(monkeypatch):
 def test_events_may_be_given_as_their_union():
     placed = make_dataclass("Placed", [])
     assert model_of(Touched, placed | Touched).fingerprint == model_of(Touched, [placed, Touched]).fingerprint
+    assert model_of(Touched, placed).fingerprint == model_of(Touched, [placed]).fingerprint
 
 
 def test_a_function_that_cannot_take_its_arguments_is_refused():

@@ -53,7 +53,7 @@ class AggregateType(Generic[S]):
         name: str,
         *,
         state: type[S] | UnionType,
-        events: Sequence[type | UnionType] | UnionType,
+        events: Sequence[type | UnionType] | type | UnionType,
         evolve: Callable[[Any, Any], S | Deleted],
         revision: int = 1,
         ownership: Literal["owner", "none"] = "owner",
@@ -68,7 +68,7 @@ class AggregateType(Generic[S]):
         self.policy = policy
         self.expose_events = expose_events
         self.source = source
-        listed: Any = [events] if get_origin(events) in _UNIONS else events
+        listed: Any = [events] if isinstance(events, type) or get_origin(events) in _UNIONS else events
         self._check_arguments(listed, evolve, indexes)
 
         events = [option for each in listed for option in _options(each)]
