@@ -1,7 +1,8 @@
-"""Every error that wowquery raises."""
+"""Every error that wowquery raises, and what their messages are made of."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from difflib import get_close_matches
 from typing import Any, ClassVar, Self
 
 
@@ -17,6 +18,14 @@ class Violation:
         return f"{self.path}: {self.message}" if self.path else self.message
 
 
+def nearest(name: str, known: Iterable[str], likeness: float = 0.6) -> str | None:
+    """The known name to suggest for a mistyped one, whatever its case. A likeness of 0 takes any."""
+    lowered = {each.lower(): each for each in known}
+    # Cut, because a caller may send a name of any length, and comparing takes quadratic time.
+    found = get_close_matches(name[:100].lower(), lowered, 1, likeness)
+    return lowered[found[0]] if found else None
+
+
 class WowError(Exception):
     """The root of all errors. `code` is stable, and `status` is its HTTP status."""
 
@@ -24,6 +33,8 @@ class WowError(Exception):
     status: ClassVar[int] = 500
     stored: int | None = None
     """From `append_all`: how many commits, from the first on, are known to be in the log."""
+    reason: str | None = None
+    """From `append_all`: why it stopped, which is the message without the count."""
 
     def __init__(self, message: str = "", violations: Iterable[Violation] = ()) -> None:
         self.violations = tuple(violations)

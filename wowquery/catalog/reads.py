@@ -8,11 +8,12 @@ from msgspec import structs
 from wowquery.catalog.operands import operand, sample
 from wowquery.catalog.templates import Template
 from wowquery.errors import InvalidEntry
-from wowquery.gateway.answers import Answer, decode_document
+from wowquery.gateway.answers import Answer
 from wowquery.gateway.gateway import Gateway
 from wowquery.gateway.served import Served
 from wowquery.language.parsing import parse_query
 from wowquery.language.queries import AggregateQuery, ListQuery, Query, RecordQuery
+from wowquery.model.exact import decode_json
 from wowquery.planning.access import Access
 
 ReadType: TypeAlias = Literal["select", "ask", "construct", "describe"]
@@ -86,9 +87,9 @@ class StoredRead:
         schema, tenant = served.declared.schema, served.declared.columns.get("tenant")
         key = [name for name in schema.key if name != tenant] or schema.key
         for whole, projected in zip(answer.whole_records(), answer.records(), strict=True):
-            record = decode_document(whole)
+            record = decode_json(whole)
             id = "/".join(str(record[name]) for name in key)
-            yield from _leaves(id, (), record if self._type == "describe" else decode_document(projected))
+            yield from _leaves(id, (), record if self._type == "describe" else decode_json(projected))
 
 
 def _is_one_row(query: Query) -> bool:

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from wowquery.errors import InvalidEntry, InvalidQuery, Violation
-from wowquery.language.parsing.faults import MAX_DEPTH, Faults, described, quoted, too_deep
+from wowquery.language.nodes import MAX_DEPTH
+from wowquery.language.parsing.faults import Faults, described, quoted, too_deep
 from wowquery.language.parsing.text import Repeating, decode
 
 Steps: TypeAlias = tuple[str | int, ...]

@@ -18,12 +18,12 @@ from wowquery.gateway.served import Served
 from wowquery.language.parsing.faults import quoted
 from wowquery.model.commits import Commit
 from wowquery.model.events import DeclaredEvents
+from wowquery.model.exact import encode_json
 from wowquery.model.identifiers import identifier
 from wowquery.model.keys import instant_of
 from wowquery.model.markers import Masked
 from wowquery.model.seclusion import refuse_if_secluded
 from wowquery.model.shapes import Either, ListOf, MapOf, Object, Scalar, Shape
-from wowquery.model.writing import encode_json
 from wowquery.planning.access import Access
 
 _TYPED = {"expectedVersion": Scalar("integer"), "time": Scalar("instant")}

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, tzinfo
-from decimal import Decimal
 from typing import Any, TypeAlias
 
 import msgspec
@@ -18,8 +17,6 @@ from wowquery.model.shapes import Object, Scalar, Shape
 from wowquery.planning.paths import resolve
 
 Row: TypeAlias = dict[str, Any]
-
-decode = msgspec.json.Decoder(float_hook=Decimal).decode
 
 
 @dataclass(frozen=True)

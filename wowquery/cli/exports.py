@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
 
-from wowquery.cli.columns import Column, decode
-from wowquery.cli.output import encoded, write
+from wowquery.cli.columns import Column
+from wowquery.cli.output import write
+from wowquery.model.exact import decode_json, encode_json
 
 # What spreadsheets take for the start of a formula, in its full-width forms too.
 _FORMULA = re.compile(r"[\t\r\n]|[\s\x00]*[=+\-@\uff1d\uff0b\uff0d\uff20]")
@@ -23,7 +24,7 @@ def write_csv(rows: Sequence[bytes], columns: Sequence[Column], *, header: bool)
     writer = csv.writer(text)
     if header:
         writer.writerow(_cell(column.name) for column in columns)
-    writer.writerows([_cell(column.of(row)) for column in columns] for row in map(decode, rows))
+    writer.writerows([_cell(column.of(row)) for column in columns] for row in map(decode_json, rows))
     write(text.getvalue().encode())
 
 
@@ -32,4 +33,4 @@ def _cell(value: Any) -> Any:
         return f"'{value}" if _FORMULA.match(value) else value
     if isinstance(value, datetime):
         return value.isoformat(timespec="milliseconds")
-    return encoded(value).decode() if isinstance(value, (bool, list, dict)) else value
+    return encode_json(value).decode() if isinstance(value, (bool, list, dict)) else value

@@ -7,7 +7,6 @@ from enum import StrEnum
 
 import msgspec
 
-_ENCODER = msgspec.json.Encoder(decimal_format="number")
 # Controls, line separators, and the marks that reorder what follows them.
 _ACTIVE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
@@ -24,10 +23,6 @@ def as_table(format: StrEnum | None) -> bool:
 def inert(text: str) -> str:
     """The text on one line, with each control character spelt as JSON would spell it."""
     return _ACTIVE.sub(lambda found: "\\n" if found[0] == "\n" else f"\\u{ord(found[0]):04x}", text)
-
-
-def encoded(value: object) -> bytes:
-    return _ENCODER.encode(value)
 
 
 def write(data: bytes) -> None:

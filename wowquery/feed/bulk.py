@@ -33,7 +33,7 @@ async def append_all(
             if refusal is not None:
                 raise refusal
     except WowError as error:
-        error.stored = done
+        error.stored, error.reason = done, str(error)
         error.args = (f"{error} ({_prefix(done)})",)
         raise
     except Exception as error:

@@ -1,18 +1,15 @@
 """What a read gives. Records leave it only through their masks."""
 
 from collections.abc import Sequence
-from decimal import Decimal
 from typing import Any
 
 import msgspec
 from msgspec import Raw
 
+from wowquery.model.exact import decode_json, encode_json
 from wowquery.model.records import RecordType
 from wowquery.planning.projection import Projector
 from wowquery.planning.times import RelativeTime
-
-ENCODER = msgspec.json.Encoder(decimal_format="number")
-decode_document = msgspec.json.Decoder(float_hook=Decimal).decode
 
 
 class Masking(msgspec.Struct):
@@ -75,17 +72,17 @@ class Answer:
             case "list":
                 return self._list()
             case "paged":
-                return ENCODER.encode({"total": self.total, "exact": self.exact, "list": Raw(self._list())})
+                return encode_json({"total": self.total, "exact": self.exact, "list": Raw(self._list())})
             case "cursor":
-                return ENCODER.encode({"list": Raw(self._list()), "nextCursor": self.next_cursor})
+                return encode_json({"list": Raw(self._list()), "nextCursor": self.next_cursor})
             case "count":
-                return ENCODER.encode({"count": self.total, "exact": self.exact})
+                return encode_json({"count": self.total, "exact": self.exact})
             case _:
-                return ENCODER.encode(self.groups)
+                return encode_json(self.groups)
 
     def document(self) -> Any:
         """The JSON as dicts and lists, with fractions as `Decimal`."""
-        return decode_document(self.json())
+        return decode_json(self.json())
 
     def _list(self) -> bytes:
         return b"[%b]" % b",".join(self.records())

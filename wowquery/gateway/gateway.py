@@ -1,6 +1,5 @@
 """The door to the read path, for the readers and for transports."""
 
-import difflib
 from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
@@ -8,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 from msgspec import structs
 
 from wowquery.admission import Permits
-from wowquery.errors import AggregateNotFound, DatasetNotFound, MalformedQuery, NotFound
+from wowquery.errors import AggregateNotFound, DatasetNotFound, MalformedQuery, NotFound, nearest
 from wowquery.feed.feed import Feed
 from wowquery.gateway.answers import Answer
 from wowquery.gateway.counts import CountCache
@@ -89,10 +88,8 @@ class Gateway:
             ("dataset", DatasetNotFound) if kind == "dataset" else ("aggregate type", AggregateNotFound)
         )
         known = [each for each, its_kind in self._served if its_kind == kind]
-        nearest = "".join(
-            f": the nearest is {each}" for each in difflib.get_close_matches(name[:100], known, 1)
-        )
-        raise error(f"this plane has no {what} {name[:100]!r}{nearest}")
+        hint = f": the nearest is {near}" if (near := nearest(name, known)) else ""
+        raise error(f"this plane has no {what} {name[:100]!r}{hint}")
 
     async def answer(self, served: Served, query: Document, access: Access) -> Answer:
         answer = await self.path.run(served, _parsed(query), access)

@@ -3,7 +3,8 @@
 from typing import Any
 
 from wowquery.errors import MalformedQuery
-from wowquery.language.parsing.faults import MAX_DEPTH, described, too_deep
+from wowquery.language.nodes import MAX_DEPTH
+from wowquery.language.parsing.faults import described, too_deep
 from wowquery.language.parsing.text import OUT_OF_RANGE, Repeating
 from wowquery.model.parameters import JsonArguments
 

@@ -1,7 +1,6 @@
 """Answers named queries. The gateway decides who sees an aggregate, and masks its state."""
 
 from collections.abc import Mapping
-from decimal import Decimal
 from typing import Any, Literal, TypeAlias
 
 import msgspec
@@ -21,10 +20,10 @@ from wowquery.handlers.workflows.lending import Lender, Loan
 from wowquery.handlers.workflows.model import WorkflowType
 from wowquery.handlers.workflows.run import Status
 from wowquery.model.aggregate import AggregateType, ModelRef
+from wowquery.model.exact import decode_json, encode_json
 from wowquery.model.identifiers import Identifier
 from wowquery.model.named import NamedQuery
 from wowquery.model.parameters import arguments
-from wowquery.model.writing import encode_json
 from wowquery.planning.access import Access
 from wowquery.planning.operands import quoted
 
@@ -35,7 +34,6 @@ _REJECTED: Mapping[str | None, tuple[Status, ...]] = {
     "not-open": ("completed", "failed"),
     "not-completed-cleanly": ("failed",),
 }
-_PLAIN = msgspec.json.Decoder(float_hook=Decimal).decode
 
 
 class Asker:
@@ -68,7 +66,7 @@ class Question(msgspec.Struct):
     async def decoded(self, returns: Any, reject: Reject | None) -> Any:
         """With no type to return: dicts and lists, with fractions as `Decimal`."""
         if returns is None:
-            return _PLAIN(await self.json(reject))
+            return decode_json(await self.json(reject))
         queries = self.read.model.queries
         reply_type = queries.reply_type(returns)
         json = await self.json(reject)

@@ -12,13 +12,13 @@ from wowquery.catalog.entries import CatalogEntry
 from wowquery.catalog.folder import no_entry
 from wowquery.catalog.tasks import CatalogTask, OnError
 from wowquery.errors import InvalidQuery, MalformedQuery, RunFailed
-from wowquery.gateway.answers import ENCODER
 from wowquery.gateway.bounds import timed
 from wowquery.handlers.arguments import json_arguments
 from wowquery.http.exchange import Exchange
 from wowquery.http.replies import Reply, unkept
 from wowquery.language.parsing.faults import Faults
 from wowquery.language.parsing.text import decode
+from wowquery.model.exact import encode_json
 from wowquery.planning.access import Access
 
 
@@ -36,7 +36,7 @@ async def catalogs(exchange: Exchange) -> Reply:
             reads = [_described(each) for each in entries if each.kind == "read"]
             counts = {"reads": len(reads), "writes": len(entries) - len(reads)}
             listed.append({"name": catalog.name, **counts, "entries": reads})
-    return unkept(ENCODER.encode(listed))
+    return unkept(encode_json(listed))
 
 
 async def run(exchange: Exchange) -> Reply:
@@ -73,7 +73,7 @@ async def _results(
             records += results.records
             truncated |= results.truncated
             _limit(records, access.budget.max_list_size, "records", access, "max-list-size")
-    return unkept(ENCODER.encode(items), truncated)
+    return unkept(encode_json(items), truncated)
 
 
 def _limit(count: int, most: int, what: str, access: Access, key: str) -> None:

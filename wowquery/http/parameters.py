@@ -2,10 +2,9 @@
 
 import re
 from collections.abc import Collection
-from difflib import get_close_matches
 from urllib.parse import parse_qsl
 
-from wowquery.errors import MalformedQuery
+from wowquery.errors import MalformedQuery, nearest
 
 _INTEGER = re.compile(r"-?[0-9]{1,30}")
 
@@ -21,8 +20,8 @@ class Parameters:
                 raise MalformedQuery.at(name, "duplicate-property", "is given more than once: give one")
             if name in known:
                 self._values[name] = value
-            elif near := get_close_matches(name[:40].lower(), known, 1, 0.8):
-                raise MalformedQuery.at(name[:40], "unknown-property", f"is no parameter: write {near[0]}")
+            elif near := nearest(name, known, 0.8):
+                raise MalformedQuery.at(name[:40], "unknown-property", f"is no parameter: write {near}")
 
     def text(self, name: str) -> str | None:
         return self._values.get(name)

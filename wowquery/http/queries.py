@@ -7,13 +7,14 @@ from contextlib import aclosing
 from msgspec import json
 
 from wowquery.errors import MalformedRequest
-from wowquery.gateway.answers import ENCODER, Answer
+from wowquery.gateway.answers import Answer
 from wowquery.gateway.streams import StreamChunk
 from wowquery.http.events import Batch, Source, event
 from wowquery.http.exchange import Exchange
 from wowquery.http.headers import preferences
 from wowquery.http.replies import TRUNCATED, Reply, tagged, unkept
 from wowquery.language.parsing import parse_query
+from wowquery.model.exact import encode_json
 
 
 async def query(exchange: Exchange) -> Reply | Source:
@@ -38,7 +39,7 @@ async def watch(exchange: Exchange) -> Source:
 
 async def descriptor(exchange: Exchange) -> Reply:
     described = exchange.site.gateway.describe(*exchange.admit())
-    return tagged(ENCODER.encode(described), exchange.headers.get("If-None-Match"), described["version"])
+    return tagged(encode_json(described), exchange.headers.get("If-None-Match"), described["version"])
 
 
 async def datasets(exchange: Exchange) -> Reply:

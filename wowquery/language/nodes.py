@@ -29,6 +29,8 @@ Comparator: TypeAlias = Literal["eq", "ne", "gt", "gte", "lt", "lte"]
 Direction: TypeAlias = Literal["asc", "desc"]
 
 UTC_NAME = ZoneName("UTC")
+MAX_DEPTH = 32
+"""How deeply the nodes of a query may nest."""
 
 
 class Node(Struct, frozen=True, rename="camel"): ...

@@ -11,13 +11,13 @@ from msgspec.structs import force_setattr
 from wowquery.model.codec import Encoded
 from wowquery.model.commits import StoredCommit
 from wowquery.model.events import EncodedEvents, EventClass
+from wowquery.model.exact import encode_json
 from wowquery.model.forms import Declared
 from wowquery.model.reading import Reading
 from wowquery.model.records import DecodePage, RecordType
 from wowquery.model.rows import EventRecord, Operator, RecordedEvent, Snapshot
 from wowquery.model.schema import Schema
 from wowquery.model.shapes import ListOf, Object, Scalar, Shape
-from wowquery.model.writing import encode_json
 
 S = TypeVar("S")
 

@@ -7,12 +7,13 @@ from typing import Any, Generic, TypeVar
 from msgspec import Struct
 
 from wowquery.errors import DecodeFailed, InvalidCommit
+from wowquery.model.exact import encode_json
 from wowquery.model.forms import Declared, composites, within
 from wowquery.model.leaves import Write
 from wowquery.model.reading import Build, Reading
 from wowquery.model.refusal import Refusal, unreadable
 from wowquery.model.shapes import ListOf, Object, Shape
-from wowquery.model.writing import Writing, count_unkeyed, encode_json
+from wowquery.model.writing import Writing, count_unkeyed
 
 T = TypeVar("T")
 

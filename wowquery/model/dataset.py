@@ -1,15 +1,15 @@
 """A flat table that something else writes."""
 
-import difflib
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any, Generic, TypeVar
 
 import msgspec
 
-from wowquery.errors import DecodeFailed, ModelError
+from wowquery.errors import DecodeFailed, ModelError, nearest
 from wowquery.model import paths
 from wowquery.model.annotations import Annotations
+from wowquery.model.exact import encode_json
 from wowquery.model.forms import Declared
 from wowquery.model.keys import VALUE_OF
 from wowquery.model.masks import check_maskable
@@ -19,7 +19,6 @@ from wowquery.model.records import DecodePage, RecordType
 from wowquery.model.schema import Schema
 from wowquery.model.shapes import Object, Scalar
 from wowquery.model.shaping import Shaping
-from wowquery.model.writing import encode_json
 
 R = TypeVar("R")
 
@@ -123,10 +122,8 @@ class Dataset(Generic[R]):
     def _check_role(self, root: Object, role: str, name: str) -> Scalar:
         column = root.members.get(name)
         if not isinstance(column, Scalar):
-            nearest = difflib.get_close_matches(str(name), root.members, 1, 0)[0]
-            raise ModelError(
-                f"{self.name}: the {role} column {name} is not in the row: did you mean {nearest}?"
-            )
+            near = nearest(str(name), root.members, 0)
+            raise ModelError(f"{self.name}: the {role} column {name} is not in the row: did you mean {near}?")
         if role == "identity" and column.sensitive:
             raise ModelError(
                 f"{self.name}: the identity column {name} goes into cursors, so it cannot be sensitive"

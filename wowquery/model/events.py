@@ -12,12 +12,12 @@ from msgspec import Raw, Struct
 from wowquery.errors import DecodeFailed, InvalidCommit, ModelError
 from wowquery.model.annotations import Annotations
 from wowquery.model.codec import Codec, Encoded
+from wowquery.model.exact import encode_json
 from wowquery.model.forms import Composite, Declared
 from wowquery.model.reading import Build, Reading
 from wowquery.model.refusal import as_cause, unreadable
 from wowquery.model.shapes import Shape
 from wowquery.model.shaping import Shaping
-from wowquery.model.writing import encode_json
 
 C = TypeVar("C", bound=type)
 Upcast: TypeAlias = Callable[[dict[str, Any], int], Mapping[str, Any]]

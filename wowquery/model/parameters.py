@@ -11,11 +11,11 @@ from typing_extensions import get_type_hints
 from wowquery.errors import InvalidCommit, ModelError, Violation, WowError
 from wowquery.model.annotations import Annotations
 from wowquery.model.codec import Codec
+from wowquery.model.exact import encode_json
 from wowquery.model.masks import Masking
 from wowquery.model.reading import Build, Reading
 from wowquery.model.refusal import LONE_SURROGATE, unreadable
 from wowquery.model.shaping import Shaping
-from wowquery.model.writing import encode_json
 from wowquery.model.written import signature_of
 
 _BY_NAME = inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY

@@ -1,10 +1,9 @@
 """The paths that a model declares: its indexes and its former names."""
 
-import difflib
 import re
 from collections.abc import Iterator, Sequence
 
-from wowquery.errors import ModelError
+from wowquery.errors import ModelError, nearest
 from wowquery.model.forms import Composite, Declared, Keyed, held_by, within
 from wowquery.model.leaves import Leaf
 from wowquery.model.markers import Epoch, FormerNames, Index, Text
@@ -50,9 +49,9 @@ def checked_index(root: Object, paths: object) -> Path:
         found = _find(root, path.split("."))
         if not found:
             known = {".".join(steps) for steps, shape in walk(root) if isinstance(shape, Scalar)}
-            nearest = difflib.get_close_matches(path, sorted(known), 1, 0)[0]
+            near = nearest(path, sorted(known), 0)
             raise ModelError.at(
-                path, "unknown-field", f"is indexed, but there is no such path: did you mean {nearest}?"
+                path, "unknown-field", f"is indexed, but there is no such path: did you mean {near}?"
             )
         if not any(map(_is_indexable, found)):
             raise _misplaced(

@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 from typing import Any, Generic, TypeAlias, TypeVar
 
 from wowquery.errors import DecodeFailed
+from wowquery.model.exact import encode_json
 from wowquery.model.masks import Masking
 from wowquery.model.reading import Origin, Reading
 from wowquery.model.refusal import unreadable
 from wowquery.model.schema import Schema
-from wowquery.model.writing import encode_json
 
 R = TypeVar("R")
 DecodePage: TypeAlias = Callable[[bytes], list[Any]]

@@ -6,13 +6,14 @@ from typing import Any
 
 from wowquery.errors import DecodeFailed
 from wowquery.model.annotations import Annotations
+from wowquery.model.exact import encode_json
 from wowquery.model.leaves import replying
 from wowquery.model.markers import Sensitive
 from wowquery.model.masks import Masking
 from wowquery.model.reading import Build, Reading
 from wowquery.model.refusal import unreadable
 from wowquery.model.shaping import Shaping
-from wowquery.model.writing import Writing, encode_json
+from wowquery.model.writing import Writing
 
 
 class ReplyType:

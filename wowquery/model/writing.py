@@ -9,14 +9,13 @@ from typing import Any, Final
 import msgspec
 
 from wowquery.model.classes import library_of
+from wowquery.model.exact import encode_json
 from wowquery.model.forms import Composite, Declared, Fixed, Form, Keyed, Many
 from wowquery.model.keys import MAX_INTEGER, MIN_INTEGER
 from wowquery.model.leaves import LEAVES, Leaf, Write
 from wowquery.model.refusal import MAX_DEPTH, Refusal, TooDeep, mistyped
 from wowquery.model.shapes import Either, Object, Shape
 from wowquery.model.shaping import option_name, option_of
-
-encode_json: Final = msgspec.json.Encoder(decimal_format="number").encode
 
 _UNKEYED: Final = object()
 

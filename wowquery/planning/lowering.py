@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import Any, Literal, TypeAlias
 
 from wowquery.errors import InvalidQuery, Violation
+from wowquery.language.nodes import MAX_DEPTH
 from wowquery.model.commits import AggregateKey
 from wowquery.plan.capabilities import Feature
 from wowquery.plan.conditions import ALWAYS, Condition, Slot
@@ -18,7 +19,6 @@ from wowquery.planning.times import RelativeTime
 Use: TypeAlias = Literal["compare", "aggregate"]
 """Filters and sorts compare. Groups and metrics aggregate."""
 
-MAX_DEPTH = 32
 MAX_VIOLATIONS = 20
 """Looking for the nearest path takes a while, so a query with more faults is not read to its end."""
 

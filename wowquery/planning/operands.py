@@ -20,7 +20,7 @@ from wowquery.model.shapes import Key, Scalar, ValueType
 
 Bracket: TypeAlias = tuple[Key | None, Key | None]
 
-_EXACT = Context(prec=MAX_PREC, Emin=MIN_EMIN, Emax=MAX_EMAX, traps=[])
+_UNTRAPPED = Context(prec=MAX_PREC, Emin=MIN_EMIN, Emax=MAX_EMAX, traps=[])
 _DOWN, _UP = (
     Context(
         prec=keys.MAX_DECIMAL_DIGITS,
@@ -53,7 +53,7 @@ def bracket(shape: Scalar, operand: object) -> Bracket:
         operand = operand.value
     if shape.epoch and isinstance(operand, str | date):
         nanoseconds = Decimal(keys.instant_key(_datetime(operand)) * 1000)
-        operand = _EXACT.divide(nanoseconds, keys.NANOSECONDS_IN[shape.epoch])
+        operand = _UNTRAPPED.divide(nanoseconds, keys.NANOSECONDS_IN[shape.epoch])
     return _BRACKETS[shape.type](operand)
 
 
@@ -143,7 +143,7 @@ def _instant(operand: object) -> Bracket:
         return _integer(keys.instant_key(_datetime(operand)))
     if type(operand) is int:
         return _integer(operand * 1000)
-    return _integer(_number(operand).scaleb(3, _EXACT))
+    return _integer(_number(operand).scaleb(3, _UNTRAPPED))
 
 
 def _datetime(operand: str | date) -> datetime:

@@ -1,10 +1,10 @@
 """Finds the place that a path names."""
 
-import difflib
 import re
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
+from wowquery.errors import nearest
 from wowquery.model.shapes import ListOf, MapOf, Object, Scalar
 from wowquery.plan.conditions import Entry
 from wowquery.planning.places import Place
@@ -110,10 +110,10 @@ def _unknown(level: Place, path: str, reached: Place, rest: Sequence[str]) -> Re
             f"or by position, as in {reached.path}.0.{'.'.join(rest)}",
         )
     holder = f"an element of {level.path}" if level.segments else level.schema.model
-    nearest = _nearest(level, path, reached)
+    near = _nearest(level, path, reached)
     return Refusal(
         "unknown-field",
-        f"{holder} has no field {path!r}" + (f": the nearest is {nearest}" if nearest else ""),
+        f"{holder} has no field {path!r}" + (f": the nearest is {near}" if near else ""),
     )
 
 
@@ -123,4 +123,4 @@ def _nearest(level: Place, path: str, reached: Place) -> str | None:
     known = {place.path[skipped:]: None for origin in (level, start) for place in members(origin)}
     wanted = path[:100]
     same_name = [each for each in known if each.lower().endswith("." + wanted.lower())]
-    return next(iter(same_name or difflib.get_close_matches(wanted, known, n=1, cutoff=0)), None)
+    return same_name[0] if same_name else nearest(wanted, known, 0)

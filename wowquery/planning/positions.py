@@ -13,6 +13,7 @@ from typing import Annotated, Any, TypedDict
 import msgspec
 
 from wowquery.errors import InvalidQuery
+from wowquery.model.exact import encode_json
 from wowquery.model.shapes import Key, Object, Scalar, Shape
 from wowquery.plan.conditions import Field
 from wowquery.planning.operands import exact_key
@@ -27,7 +28,6 @@ class _Token(msgspec.Struct, array_like=True, forbid_unknown_fields=True):
     sent: Annotated[int, msgspec.Meta(ge=0)]
 
 
-_ENCODER = msgspec.json.Encoder(decimal_format="number")
 _TOKEN = msgspec.json.Decoder(_Token, float_hook=Decimal)
 
 
@@ -35,7 +35,7 @@ def position(ordering: Ordering, record: bytes, sent: int = 0) -> str:
     """The place just after a record. `sent` is how much of a stream's limit is used up by then."""
     document = _decoder(ordering).decode(record)
     token = _Token(_tag(ordering), [_value(place, document) for place in ordering.places], sent)
-    return urlsafe_b64encode(_ENCODER.encode(token)).rstrip(b"=").decode()
+    return urlsafe_b64encode(encode_json(token)).rstrip(b"=").decode()
 
 
 def read_position(ordering: Ordering, text: str) -> tuple[Mapping[Field, Key | None], int]:
@@ -61,7 +61,7 @@ def _tag(ordering: Ordering) -> str:
         (place.path, term.field.type, term.descending)
         for place, term in zip(ordering.places, ordering.order, strict=True)
     ]
-    return hashlib.blake2b(_ENCODER.encode((schema.model, schema.kind, terms)), digest_size=6).hexdigest()
+    return hashlib.blake2b(encode_json((schema.model, schema.kind, terms)), digest_size=6).hexdigest()
 
 
 @lru_cache(maxsize=1024)

@@ -2,10 +2,9 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from difflib import get_close_matches
 from typing import Any, TypeVar
 
-from wowquery.errors import SettingsError, Violation
+from wowquery.errors import SettingsError, Violation, nearest
 from wowquery.settings.given import Given
 from wowquery.settings.keys import Key, KeyPath, Named, Table, dotted, key_paths, members
 from wowquery.settings.names import Reading, readings
@@ -137,8 +136,8 @@ class _Binder:
 
     def _why_missing(self, path: KeyPath) -> str:
         written = ["-".join(given.path).lower() for given in self._options.get(path[:-1], ())]
-        near = get_close_matches(path[-1], written, n=1)
-        return f"must be set; was `{near[0]}` meant for it?" if near else "must be set"
+        near = nearest(path[-1], written)
+        return f"must be set; was `{near}` meant for it?" if near else "must be set"
 
     def _refuse(self, path: KeyPath, code: str, reason: str) -> None:
         """Blames the key's own value, or else the first that was given in its section."""

@@ -2,10 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from difflib import get_close_matches
 from typing import Any
 
-from wowquery.errors import SettingsError, Violation
+from wowquery.errors import SettingsError, Violation, nearest
 from wowquery.model.aggregate import AggregateType
 from wowquery.model.dataset import Dataset
 from wowquery.settings import AggregateProperties, StoreProperties, Url, WowProperties
@@ -69,5 +68,5 @@ def lay_out(settings: WowProperties, models: Sequence[AggregateType[Any] | Datas
 
 
 def _unknown(name: str, known: list[str]) -> Violation:
-    nearest = "".join(f"; the nearest is {it!r}" for it in get_close_matches(name, known, 1, 0))
-    return Violation(f'wow.aggregates."{name}"', "unknown-key", f"no aggregate type has this name{nearest}")
+    hint = f"; the nearest is {nearest(name, known, 0)!r}" if known else ""
+    return Violation(f'wow.aggregates."{name}"', "unknown-key", f"no aggregate type has this name{hint}")

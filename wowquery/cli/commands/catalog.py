@@ -15,10 +15,11 @@ from wowquery.catalog.tasks import OnError
 from wowquery.cli import options
 from wowquery.cli.entities import InputFormat, read_entities, read_settings
 from wowquery.cli.mistakes import Mistake
-from wowquery.cli.output import as_table, encoded, tell, write, write_json
+from wowquery.cli.output import as_table, tell, write, write_json
 from wowquery.cli.progress import Advance, progress
 from wowquery.cli.project import Project, model_named, require_data
 from wowquery.errors import RunFailed
+from wowquery.model.exact import encode_json
 
 CatalogName = Annotated[str, typer.Argument(metavar="CATALOG", help="The catalog's name.")]
 EntryName = Annotated[str, typer.Argument(metavar="ID", help="The entry's id, or a label that only it has.")]
@@ -33,7 +34,7 @@ async def list_(
     listing = CatalogListing(Project.of(context).plane().container.catalog())
     listed: Sequence[Any] = await (listing.catalogs() if catalog is None else listing.list(catalog))
     if not as_table(format):
-        write_json(encoded(listed))
+        write_json(encode_json(listed))
         return
     from wowquery.cli.display.catalog import show_listing
 
@@ -46,7 +47,7 @@ async def show(
     """Show an entry without running it."""
     entry = await CatalogListing(Project.of(context).plane().container.catalog()).get(catalog, id)
     if not as_table(format):
-        write_json(encoded(entry))
+        write_json(encode_json(entry))
         return
     from wowquery.cli.display.catalog import show_entry
 
@@ -123,7 +124,7 @@ async def _entities(
 async def _show(results: AsyncIterator[Any], format: StrEnum | None, update: bool) -> None:
     if update or not as_table(format):
         async for result in results:
-            write(encoded(result) + b"\n")
+            write(encode_json(result) + b"\n")
         return
     from wowquery.cli.display.catalog import show_results
 

@@ -3,8 +3,9 @@
 import typer
 
 from wowquery.cli import options
-from wowquery.cli.output import as_table, encoded, write_json
+from wowquery.cli.output import as_table, write_json
 from wowquery.cli.project import Project, model_named, require_data
+from wowquery.model.exact import encode_json
 
 
 async def explain(
@@ -30,4 +31,4 @@ async def explain(
 
         show_explanation(explanation)
     else:
-        write_json(encoded(explanation))
+        write_json(encode_json(explanation))

@@ -10,9 +10,10 @@ import typer
 
 from wowquery.cli import options
 from wowquery.cli.mistakes import Mistake
-from wowquery.cli.output import as_table, encoded, inert, show_logs, tell, write, write_json
+from wowquery.cli.output import as_table, inert, show_logs, tell, write, write_json
 from wowquery.cli.progress import progress
 from wowquery.cli.project import Project, aggregates_named, require_data
+from wowquery.model.exact import encode_json
 from wowquery.plane import QueryPlane
 
 Names = Annotated[
@@ -45,7 +46,7 @@ async def status(context: typer.Context, names: Names = None, format: options.Fo
 
         show_status(statuses)
     else:
-        write_json(encoded(statuses))
+        write_json(encode_json(statuses))
 
 
 async def rebuild(
@@ -73,7 +74,7 @@ async def rebuild(
     if as_table(format):
         write("".join(f"{inert(str(it))}\n" for it in done).encode())
     else:
-        write_json(encoded(done))
+        write_json(encode_json(done))
 
 
 async def follow(context: typer.Context) -> None:

@@ -8,11 +8,12 @@ import msgspec
 import typer
 
 from wowquery.cli import options
-from wowquery.cli.output import Format, as_table, encoded, write, write_json
+from wowquery.cli.output import Format, as_table, write, write_json
 from wowquery.cli.project import Project, aggregate_named, require_data
 from wowquery.errors import AggregateNotFound
 from wowquery.handlers.arguments import json_arguments
 from wowquery.model.commits import Receipt
+from wowquery.model.exact import encode_json
 from wowquery.plane import CommitOptions
 
 Id = Annotated[str, typer.Argument(metavar="ID", help="The id of the aggregate or run.")]
@@ -104,7 +105,7 @@ def _show(receipt: Receipt, which: str, format: Format | None) -> None:
     if as_table(format):
         write(f"Stored version {receipt.version} of {which}.\n".encode())
     else:
-        write_json(encoded(receipt))
+        write_json(encode_json(receipt))
 
 
 @contextmanager

@@ -12,9 +12,10 @@ from wowquery.cli import options
 from wowquery.cli.importing.importer import Importer
 from wowquery.cli.importing.lines import LineReader
 from wowquery.cli.importing.requests import RequestIds
-from wowquery.cli.output import as_table, encoded, write, write_json
+from wowquery.cli.output import as_table, write, write_json
 from wowquery.cli.progress import progress
 from wowquery.cli.project import Project, aggregate_named
+from wowquery.model.exact import encode_json
 from wowquery.settings import AggregateProperties
 
 _CHUNK = 1 << 18
@@ -40,7 +41,7 @@ def import_(
         already = f", and skipped {skipped:,} already stored" if skipped else ""
         write(f"Stored {stored:,} commit{'s' * (stored != 1)} of {name}{already}.\n".encode())
     else:
-        write_json(encoded({"stored": stored, "skipped": skipped}))
+        write_json(encode_json({"stored": stored, "skipped": skipped}))
 
 
 def _opened(file: str) -> BinaryIO:

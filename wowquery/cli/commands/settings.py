@@ -7,9 +7,10 @@ import typer
 
 from wowquery.cli import options
 from wowquery.cli.mistakes import Mistake
-from wowquery.cli.output import as_table, encoded, write_json
+from wowquery.cli.output import as_table, write_json
 from wowquery.cli.project import Project, models_of
 from wowquery.errors import SettingsError
+from wowquery.model.exact import encode_json
 from wowquery.plane import QueryPlane
 from wowquery.settings import Properties, list_settings
 
@@ -35,7 +36,7 @@ def config(
 
         show_settings(listed)
     else:
-        write_json(encoded(listed))
+        write_json(encode_json(listed))
 
 
 def wiring(context: typer.Context, format: options.FormatOption = None) -> None:
@@ -50,7 +51,7 @@ def wiring(context: typer.Context, format: options.FormatOption = None) -> None:
 
         show_wiring(parts)
     else:
-        write_json(encoded(parts))
+        write_json(encode_json(parts))
 
 
 def _options_types(plane: QueryPlane) -> dict[str, type[Properties]]:

@@ -6,13 +6,14 @@ import typer
 
 from wowquery.cli import options
 from wowquery.cli.changes import with_changes
-from wowquery.cli.columns import Row, decode
+from wowquery.cli.columns import Row
 from wowquery.cli.mistakes import Mistake
-from wowquery.cli.output import as_table, encoded, tell, write_json
+from wowquery.cli.output import as_table, tell, write_json
 from wowquery.cli.project import Project, aggregate_named, require_data
 from wowquery.errors import InvalidQuery, NotFound
 from wowquery.gateway.states import AggregateRead
 from wowquery.language.queries import SingleQuery
+from wowquery.model.exact import decode_json, encode_json
 
 
 async def state(
@@ -70,7 +71,9 @@ async def _timeline(read: AggregateRead, first: int, last: int | None) -> list[R
         return None
     if trace.truncated:
         tell("There are more commits: see them with --from-version, or give --unbounded.")
-    return [commit for commit in with_changes(decode(trace.json())["commits"]) if commit["version"] >= first]
+    return [
+        commit for commit in with_changes(decode_json(trace.json())["commits"]) if commit["version"] >= first
+    ]
 
 
 def _show_timeline(commits: list[Row], table: bool) -> None:
@@ -80,4 +83,4 @@ def _show_timeline(commits: list[Row], table: bool) -> None:
 
         show(timeline(commits))
     else:
-        write_json(encoded({"commits": commits}))
+        write_json(encode_json({"commits": commits}))

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from rich.console import RenderableType
 
-from wowquery.cli.columns import Row, columns_of, decode, rows_of
+from wowquery.cli.columns import Row, columns_of, rows_of
 from wowquery.cli.display.console import counted, note, plain, show
 from wowquery.cli.display.groups import groups
 from wowquery.cli.display.records import record, records
@@ -12,6 +12,7 @@ from wowquery.cli.display.timeline import event_names
 from wowquery.gateway.answers import Answer
 from wowquery.gateway.served import Served
 from wowquery.language.queries import AggregateQuery, CountQuery, PagedQuery, Query, RecordQuery, SingleQuery
+from wowquery.model.exact import decode_json
 from wowquery.model.identifiers import DEFAULT_TENANT
 
 _LEADING = ("tenantId", "aggregateId", "version", "commitTime", "state", "events")
@@ -19,7 +20,7 @@ _LEADING = ("tenantId", "aggregateId", "version", "commitTime", "state", "events
 
 def show_answer(query: Query, served: Served, answer: Answer, preview: int | None = None) -> None:
     """Only the first `preview` rows are shown."""
-    rows = [decode(row) for row in rows_of(answer)[:preview]]
+    rows = [decode_json(row) for row in rows_of(answer)[:preview]]
     if isinstance(query, CountQuery):
         show(plain(_total(answer)))
     elif isinstance(query, AggregateQuery):

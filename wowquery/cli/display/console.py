@@ -10,7 +10,8 @@ from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from wowquery.cli.output import encoded, inert
+from wowquery.cli.output import inert
+from wowquery.model.exact import encode_json
 
 _LONGEST_FRACTION, _ROUNDED_TO = 9, 3
 
@@ -54,7 +55,7 @@ def cell(value: object) -> Text:
         case datetime():
             return plain(value.isoformat(" ", "seconds").replace("+00:00", "Z"))
         case _:
-            return plain(encoded(value).decode(), "cyan" if is_number(value) else "")
+            return plain(encode_json(value).decode(), "cyan" if is_number(value) else "")
 
 
 def cells(values: Sequence[object]) -> list[Text]:

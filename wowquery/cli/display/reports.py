@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from wowquery.cli.display.console import cell, note, plain, show, table
-from wowquery.cli.output import encoded
 from wowquery.feed.status import ModelStatus
 from wowquery.gateway.explain import Explanation
+from wowquery.model.exact import encode_json
 from wowquery.settings import Setting
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ def show_explanation(explanation: Explanation) -> None:
     elif explanation.index is None:
         show(plain("It scans, and no index would help.", "yellow"))
     else:
-        index = encoded(explanation.index).decode()
+        index = encode_json(explanation.index).decode()
         show(plain(f"It scans. An index would help: indexes=[{index}]", "yellow"), wrap=False)
 
 
@@ -51,9 +51,8 @@ def show_status(statuses: Sequence[ModelStatus]) -> None:
     made, remarks = table("model", "commits", "store", "generation", "position", "lag", right=[1, 4, 5]), []
     for status in statuses:
         if (source := status.source) is not None:
-            behind = (
-                f"{status.model} is {source.lag:,} behind its source, at {encoded(source.position).decode()}"
-            )
+            position = encode_json(source.position).decode()
+            behind = f"{status.model} is {source.lag:,} behind its source, at {position}"
             remarks.append(plain(behind, "yellow" if source.lag else "green"))
             if source.error:
                 remarks.append(plain(f"{status.model} from its source: {source.error}", "red"))

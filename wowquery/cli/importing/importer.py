@@ -58,7 +58,7 @@ class Importer:
             self.done = numbers[taken - 1] if taken else self.done
             place = f"line {numbers[taken]}: " if isinstance(error, InvalidCommit | RequestConflict) else ""
             # The count that `append_all` adds is of this chunk's commits, not of the file's lines.
-            raise Mistake(place + str(error).rsplit(" (append_all ", 1)[0]) from error
+            raise Mistake(place + (error.reason or str(error))) from error
         self._unsure, self.done = False, max(numbers, default=self.done)
         self.stored += appended.stored
         self.skipped += appended.skipped

@@ -1,7 +1,7 @@
 """One line of an import: the commit that it stands for, and what makes it that line."""
 
 from datetime import datetime
-from decimal import MAX_EMAX, MAX_PREC, MIN_EMIN, Context, Decimal, DecimalException
+from decimal import Decimal, DecimalException
 from typing import Annotated, Any
 
 import msgspec
@@ -11,10 +11,10 @@ from wowquery.errors import InvalidCommit
 from wowquery.feed.drafts import key_of
 from wowquery.model.aggregate import AggregateType
 from wowquery.model.commits import AggregateKey, Commit
+from wowquery.model.exact import EXACT
 from wowquery.model.keys import epoch_millis, instant_of
 
 _FORM = 'a line is one JSON object in UTF-8, such as {"id": "1", "events": [{"name": "Paid", "body": {}}]}'
-_EXACT = Context(prec=MAX_PREC, Emin=MIN_EMIN, Emax=MAX_EMAX)
 _INTEGER_DIGITS = 40
 
 
@@ -36,7 +36,7 @@ class _Line(Struct, forbid_unknown_fields=True, rename="camel", gc=False):
 
 def _number(text: str) -> Decimal | int:
     """One spelling for each value, with no rounding."""
-    number = Decimal(text).normalize(_EXACT)
+    number = Decimal(text).normalize(EXACT)
     whole = number.adjusted() < _INTEGER_DIGITS and number == number.to_integral_value()
     return int(number) if whole else number
 

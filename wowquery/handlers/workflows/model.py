@@ -11,12 +11,12 @@ from wowquery.handlers.workflows.marks import attribute_marks
 from wowquery.handlers.workflows.run import Run, Status
 from wowquery.model.aggregate import AggregateType
 from wowquery.model.events import EncodedEvents
+from wowquery.model.exact import encode_json
 from wowquery.model.fold import Folded
 from wowquery.model.markers import Index
 from wowquery.model.masks import Masking, sensitive_names
 from wowquery.model.named import NamedQueries, NamedQuery
 from wowquery.model.parameters import JsonArguments, Parameters, arguments
-from wowquery.model.writing import encode_json
 
 
 @dataclass(frozen=True)

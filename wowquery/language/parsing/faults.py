@@ -2,13 +2,12 @@
 
 from collections.abc import Collection, Mapping
 from decimal import Decimal
-from difflib import get_close_matches
 from typing import NamedTuple, Self
 
-from wowquery.errors import MalformedQuery, Violation
+from wowquery.errors import MalformedQuery, Violation, nearest
+from wowquery.language.nodes import MAX_DEPTH
 
 MAX_FAULTS = 20
-MAX_DEPTH = 32
 LONGEST_QUOTED = 60
 MOST_LISTED = 12
 
@@ -72,8 +71,7 @@ def quoted(name: str) -> str:
 
 
 def unknown(what: str, name: str, known: Collection[str]) -> str:
-    lowered = {option.lower(): option for option in known}
-    if near := get_close_matches(name[:LONGEST_QUOTED].lower(), lowered, n=1):
-        return f"unknown {what} {quoted(name)}: did you mean {lowered[near[0]]!r}?"
+    if near := nearest(name, known):
+        return f"unknown {what} {quoted(name)}: did you mean {near!r}?"
     choices = f": use one of {', '.join(known)}" if len(known) <= MOST_LISTED else ""
     return f"unknown {what} {quoted(name)}{choices}"

@@ -16,9 +16,9 @@ from msgspec import Meta, structs
 from wowquery.language.aggregation import Derivation, Group, Having, Metric
 from wowquery.language.expressions import Expression
 from wowquery.language.filters import Filter
-from wowquery.language.nodes import Id, Node, Number, Operand, ZoneName
+from wowquery.language.nodes import MAX_DEPTH, Id, Node, Number, Operand, ZoneName
 from wowquery.language.parsing import scalars
-from wowquery.language.parsing.faults import MAX_DEPTH, MAX_FAULTS, Fault, Faults, expected, too_deep, unknown
+from wowquery.language.parsing.faults import MAX_FAULTS, Fault, Faults, expected, too_deep, unknown
 from wowquery.language.parsing.rules import RULES
 from wowquery.language.parsing.text import Repeating
 from wowquery.language.queries import Query

@@ -1,15 +1,14 @@
 """From the keys in a group's row to the values in its answer."""
 
 from collections.abc import Callable
-from decimal import MAX_EMAX, MAX_PREC, MIN_EMIN, Context, Decimal
+from decimal import Decimal
 from typing import Any, TypeAlias
 
+from wowquery.model.exact import EXACT
 from wowquery.model.keys import VALUE_OF
 from wowquery.model.shapes import Scalar
 
 Presenter: TypeAlias = Callable[[Any], Any]
-
-EXACT = Context(prec=MAX_PREC, Emin=MIN_EMIN, Emax=MAX_EMAX)
 
 
 def presenter(shape: Scalar) -> Presenter | None:

@@ -7,12 +7,11 @@ from collections.abc import Sequence
 from fractions import Fraction
 from typing import Any, assert_never
 
+from wowquery.model.exact import EXACT
 from wowquery.plan.conditions import ALWAYS
 from wowquery.plan.statements import Measure
 from wowquery.stores.memory.fields import Evaluator, Run, evaluator, float_evaluator
 from wowquery.stores.memory.matching import matcher
-
-_EXACT = decimal.Context(prec=decimal.MAX_PREC, Emax=decimal.MAX_EMAX, Emin=decimal.MIN_EMIN)
 
 
 def sampler(measure: Measure) -> Evaluator:
@@ -76,5 +75,5 @@ def figure(measure: Measure, sample: Sequence[Any], run: Run) -> Any:
 def _sum(sample: Sequence[Any]) -> Any:
     if isinstance(sample[0], float):
         return math.fsum(sample)
-    with decimal.localcontext(_EXACT):
+    with decimal.localcontext(EXACT):
         return sum(sample)

@@ -55,7 +55,7 @@ PROJECTIONS = [
     ({"include": ["state.inner.text"]}, {"state": {"inner": {"text": "a\0"}}}),
     ({"include": ["version", "state"], "exclude": ["state"]}, {"version": 1}),
 ]
-EXPLAINED = [
+EXPLAINED: list[dict[str, Any]] = [
     {"kind": "list", "sort": [{"field": "state.amount", "direction": "desc"}], "limit": 2},
     {"kind": "paged"},
     {"kind": "cursor"},

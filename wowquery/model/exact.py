@@ -1,0 +1,11 @@
+"""Arithmetic and JSON that keep every digit of a decimal."""
+
+from decimal import MAX_EMAX, MAX_PREC, MIN_EMIN, Context, Decimal
+from typing import Final
+
+import msgspec
+
+EXACT: Final = Context(prec=MAX_PREC, Emin=MIN_EMIN, Emax=MAX_EMAX)
+
+encode_json: Final = msgspec.json.Encoder(decimal_format="number").encode
+decode_json: Final = msgspec.json.Decoder(float_hook=Decimal).decode
