@@ -1,5 +1,6 @@
 import asyncio
 import json
+import logging
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -9,7 +10,7 @@ import pytest
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
 
-from tests.gateway.shop import PHONE, until
+from tests.gateway.shop import PHONE, Order, Placed, orders, until
 from tests.http.shop import LIST, QUERY, refusal, shop
 from wowquery import SettingsError
 from wowquery.http import jwks
@@ -94,6 +95,24 @@ async def test_the_claims_make_the_caller():
         assert await status(client, bearer(org="acme", support="false")) == 401
         document = (await client.get("/wow/openapi", headers=bearer(org=7, support=False))).json()
     assert document["components"]["securitySchemes"]["token"]["scheme"] == "bearer"
+
+
+async def test_claims_pin_the_owner_and_the_space_and_can_allow_a_wider_scope(caplog):
+    claims = {"owner": "user", "space": "region", "subject": "email", "cross-scope": "admin"}
+    http, query = {"jwt": SHARED | {"claims": claims}}, {"allow-cross-tenant": True}
+    async with shop(0, query, None, http=http) as (plane, client):
+        for owner, space in (("ann", "north"), ("ann", "south"), ("bob", "north")):
+            scope = {"tenant": "acme", "owner": owner, "space": space}
+            await plane.append(orders, f"{owner}.{space}", [Placed(Order())], **scope)
+        ann = {"user": "ann", "region": "north", "email": "ann@example.com"}
+        response = await client.post(QUERY, json=LIST, headers=bearer(**ann, admin=False))
+        assert [row["aggregateId"] for row in response.json()] == ["ann.north"]
+        with caplog.at_level(logging.INFO, "wowquery.audit"):
+            for admin, expected in ((False, 403), (True, 200)):
+                assert (
+                    await status(client, bearer(**ann, admin=admin) | {"Wow-Scope": "tenant=*"}) == expected
+                )
+    assert "by subject 'ann@example.com'" in caplog.text
 
 
 async def test_a_public_key_verifies_tokens():

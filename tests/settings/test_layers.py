@@ -103,8 +103,11 @@ def test_a_bom_and_crlf_change_nothing(folder):
         ("settings.toml", "[wow]".encode("utf-16"), "UTF-8"),
         (".env", b'OTHER "\n\n\nWOW_STORES_MAIN_PASSWORD="hunter2\n', "line 4"),
         (".env", b"WOW_DDL\n", "line 1"),
+        (".env", b"A=1\nset WOW_STORES_MAIN_PASSWORD=hunter2\n", "line 2"),
+        (".env", b'$env:WOW_STORES_MAIN_PASSWORD="hunter2"\n', "line 1"),
+        (".env", b'OTHER="hunter2\nWOW_DDL=none\nLAST="x"\n', "line 1"),
     ],
-    ids=["bare word", "deep", "utf-16", "open quote", "no value"],
+    ids=["bare word", "deep", "utf-16", "open quote", "no value", "cmd", "powershell", "swallowed"],
 )
 def test_a_broken_file_is_named_without_its_content(folder, name, content, said):
     (folder / name).write_bytes(content)
@@ -112,6 +115,27 @@ def test_a_broken_file_is_named_without_its_content(folder, name, content, said)
     assert faults(error) == [(name, "unreadable-file")]
     assert said in str(error)
     assert "hunter2" not in str(error)
+
+
+def test_comments_and_other_programs_lines_are_passed_over(folder):
+    (folder / ".env").write_text(
+        '# WOW_DDL=none\nset PATH=x\nKEY="a\nb"\nHINT=WOW_DDL\nWOW_FOLLOW=off # why\n'
+    )
+    assert load_settings().origins.keys() == {"wow.follow"}
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("settings.toml", r'wow.stores.main.url = "sqlite:///data\new.db"'),
+        (".env", r'WOW_CATALOG_DIRECTORY="C:\team\reports"'),
+    ],
+)
+def test_a_windows_path_whose_backslashes_became_escapes_is_refused(folder, name, content):
+    (folder / name).write_text(content)
+    assert "write each backslash twice" in str(refusal())
+    (folder / name).write_text(content.replace("\\", "\\\\"))
+    assert len(load_settings().origins) == 1
 
 
 @pytest.mark.parametrize(

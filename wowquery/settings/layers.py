@@ -1,6 +1,7 @@
 """Reads one layer at a time into `Given` values, with nothing merged, converted or run."""
 
 import io
+import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from wowquery.settings.given import Given
 # Far above any real key. The bounds keep the search for a key's meaning quick.
 _LONGEST_VARIABLE = 200
 _DEEPEST = 16
+_MEANT_FOR_US = re.compile(r"^\s*(export\s+|set\s+|\$env:)?WOW_", re.IGNORECASE | re.MULTILINE)
 
 
 def from_tables(tables: Mapping[Any, object], layer: str) -> list[Given]:
@@ -89,9 +91,10 @@ def from_dotenv(file: Path) -> list[Given]:
 
     variables = {}
     for line in parse_stream(io.StringIO(_text(file))):  # type: ignore[no-untyped-call]
-        if line.value is not None:
+        if line.value is not None and line.key[:4].upper() == "WOW_":
             variables[line.key] = line.value
-        elif line.original.string.strip().removeprefix("export ").upper().startswith("WOW_"):
+        elif _MEANT_FOR_US.search(line.original.string):
+            # Another shell's syntax, or a line that an open quote above it swallowed.
             blanks = line.original.string.removesuffix(line.original.string.lstrip()).count("\n")
             reason = f"line {line.original.line + blanks} is not NAME=value, or leaves a quote open"
             raise SettingsError.at(str(file), "unreadable-file", reason)

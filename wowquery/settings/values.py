@@ -110,9 +110,16 @@ def _duration(value: object) -> timedelta:
 
 def _path(value: object) -> Path:
     text = str(value) if isinstance(value, PathLike) else _text(value)
-    if not text or "\0" in text:
+    if not text:
         raise ValueError
-    return Path(text)
+    return Path(_without_controls(text))
+
+
+def _without_controls(text: str) -> str:
+    if min(text) < " ":
+        reason = "the value holds a control character: in double quotes, write each backslash twice, or use /"
+        raise BadValue("wrong-type", reason)
+    return text
 
 
 def _secret(value: object) -> Secret:
@@ -127,7 +134,7 @@ def _url(value: object) -> Url:
     text = _secret(value).reveal().strip()
     if not _SCHEME.match(text):
         raise ValueError
-    return Url(text)
+    return Url(_without_controls(text))
 
 
 def _texts(value: object) -> tuple[str, ...]:
