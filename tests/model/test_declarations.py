@@ -1,7 +1,11 @@
 import json
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Annotated
 
+import attrs
+import msgspec
+import pydantic
 import pytest
 
 from tests.model.models import KINDS, define, model_of
@@ -68,3 +72,15 @@ def test_a_dataset_is_read_from_a_file_with_a_bom(tmp_path):
         "shop.visits",
         [{"Seen At": datetime(1970, 1, 1, tzinfo=UTC), "pin": "**"}],
     )
+
+
+@pytest.mark.parametrize(
+    ("bases", "decorate"),
+    [((), dataclass), ((), attrs.define), ((msgspec.Struct,), None), ((pydantic.BaseModel,), None)],
+)
+def test_a_marker_given_as_a_default_is_refused_since_it_would_mask_nothing(bases, decorate):
+    class Contact(*bases):
+        phone: str = Sensitive()
+
+    with pytest.raises(ModelError, match=r"phone.*Annotated\[T, Sensitive\(\)\]"):
+        model_of(decorate(Contact) if decorate else Contact)

@@ -157,6 +157,11 @@ class Annotations:
 
     def _member(self, library: Library, field: Field, bindings: Mapping[type, Bindings]) -> Member:
         cls, name = library.cls, field.name
+        if isinstance(field.constant, Marker):
+            marker = type(field.constant).__name__
+            raise Refusal(
+                f"has {marker}() as its default, where it marks nothing: write Annotated[T, {marker}()]"
+            )
         owner = next((base for base in cls.__mro__ if name in annotations_of(base)), cls)
         written = field.annotation or annotations_of(owner).get(name, Any)
         annotation = self._resolved(written, owner, _nested(owner))

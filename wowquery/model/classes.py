@@ -31,6 +31,8 @@ class Field(NamedTuple):
     annotation: Any = None
     """Only if the library knows better than the class's `__annotations__`."""
     metadata: tuple[Any, ...] = ()
+    constant: Any = None
+    """The default as it was written, which can be looked at without running a factory."""
 
 
 class Library(ABC):
@@ -126,6 +128,7 @@ class _Dataclass(Library):
                 if self._pydantic
                 else _default(field.default, field.default_factory, dataclasses.MISSING),
                 derived=not field.init and self.hook is not None,
+                constant=field.default,
             )
             for field in declared
         ]
@@ -152,7 +155,7 @@ class _Attrs(Library):
     def _field(self, attribute: Any) -> Field:
         name, default = attribute.name, attribute.default
         annotated = any(name in annotations_of(base) for base in self.cls.__mro__)
-        field = Field(name, None, not attribute.init and self.hook is not None)
+        field = Field(name, None, not attribute.init and self.hook is not None, constant=default)
         field = field._replace(annotation=None if annotated else attribute.type or Any)
         if not type(default).__module__.startswith("attr."):
             return field._replace(default=lambda fields: _converted(attribute, default))
@@ -194,7 +197,7 @@ class _Struct(Library):
         names, defaults = self.cls.__struct_fields__, self.cls.__struct_defaults__
         padded = (msgspec.NODEFAULT,) * (len(names) - len(defaults)) + defaults
         return [
-            Field(name, _default(default, _struct_factory(default), msgspec.NODEFAULT))
+            Field(name, _default(default, _struct_factory(default), msgspec.NODEFAULT), constant=default)
             for name, default in zip(names, padded, strict=True)
         ]
 
@@ -253,6 +256,7 @@ class _Pydantic(Library):
                 derived=bool(getattr(info, "default_factory_takes_validated_data", False)),
                 annotation=info.annotation,
                 metadata=tuple(info.metadata),
+                constant=info.default,
             )
             for name, info in self.cls.model_fields.items()
         ]
@@ -294,9 +298,9 @@ _new, _set = object.__new__, object.__setattr__
 
 class _NamedTuple(Library):
     def fields(self) -> list[Field]:
-        missing = object()
+        missing, defaults = object(), self.cls._field_defaults
         return [
-            Field(name, _default(self.cls._field_defaults.get(name, missing), missing, missing))
+            Field(name, _default(defaults.get(name, missing), missing, missing), constant=defaults.get(name))
             for name in self.cls._fields
         ]
 
