@@ -19,6 +19,12 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.server)
 
 
+@pytest.fixture(autouse=True)
+def no_settings_from_the_shell(monkeypatch):
+    for name in [name for name in os.environ if name.startswith("WOW_")]:
+        monkeypatch.delenv(name)
+
+
 @pytest.fixture(scope="session")
 def real_server():
     """Every fixture that needs a server asks for this one, which marks its tests `server`."""

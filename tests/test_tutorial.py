@@ -1,22 +1,22 @@
-"""Follows the tutorial in an empty folder: saves its files, runs its commands and compares what they print."""
+"""Follows the tutorial in an empty folder: saves its files, runs its commands and checks their output."""
 
 import re
 import shlex
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
-from markdown_it import MarkdownIt
 
-PAGE = Path(__file__).parents[1] / "docs/tutorial.md"
+from tests.manual import ROOT, fences
+
+PAGE = ROOT / "docs/tutorial.md"
 PROGRAMS = {"python": [sys.executable], "wowquery": [sys.executable, "-m", "wowquery"]}
 
 
 @pytest.mark.slow
 def test_the_tutorial_prints_what_it_shows(tmp_path):
     shown, printed = [], []
-    for block in (it for it in MarkdownIt().parse(PAGE.read_text(encoding="utf-8")) if it.type == "fence"):
+    for block in fences(PAGE):
         if title := re.search(r"title=(\S+)", block.info):
             (tmp_path / title[1]).write_text(block.content, encoding="utf-8")
             continue

@@ -42,8 +42,6 @@ class Outcome:
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    for name in [name for name in os.environ if name.startswith("WOW_")]:
-        monkeypatch.delenv(name)
     Path("settings.toml").write_text(SETTINGS)
     return tmp_path
 
