@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any, Self, TypeAlias, TypeVar
 
+import pymongo
 from bson import DEFAULT_CODEC_OPTIONS, Timestamp
 from pymongo import ReadPreference, WriteConcern
 from pymongo.asynchronous.client_session import AsyncClientSession
@@ -33,8 +34,9 @@ _FIND_STAGES = {
 # A batch ends at 16 MB anyway. Left alone, the first would end at 101 documents.
 _BATCH = 1_000_000
 _MOST_MILLISECONDS = 2**31 - 1
-_KILL_AGAIN = 0.05
+_KILL_AGAIN, _LONGEST_KILL_PAUSE = 0.05, 5.0
 _CLOSING = 5.0
+_FAREWELL = 0.5
 
 
 class Connection:
@@ -78,7 +80,9 @@ class Connection:
                 while self._sessions:
                     await self._sessions.pop().end_session()
         if not self._lent:
-            await settled(self.client.close())
+            # It tells the server, and would wait long for one that is gone.
+            with pymongo.timeout(_FAREWELL):
+                await settled(self.client.close())
 
     async def run(self, action: Action[T], *, query: bool = False) -> T:
         try:
@@ -129,12 +133,14 @@ class Connection:
         self, session: Session, running: asyncio.Future[Any] | None, last: Action[None] | None
     ) -> None:
         admin, preference = self.client.admin, self.database.read_preference
+        pause = _KILL_AGAIN
         try:
             # A kill can overtake the operation that it is meant for, or reach another secondary.
             while running is not None and not running.done():
                 with suppress(PyMongoError):
                     await admin.command("killSessions", [session.session_id], read_preference=preference)
-                await asyncio.wait([running], timeout=_KILL_AGAIN)
+                await asyncio.wait([running], timeout=pause)
+                pause = min(2 * pause, _LONGEST_KILL_PAUSE)
             with suppress(PyMongoError):
                 if last is not None:
                     await last(session)

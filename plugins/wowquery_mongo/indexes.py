@@ -13,14 +13,9 @@ from wowquery.spi import (
     Condition,
     Field,
     In,
-    ListOf,
-    MapOf,
-    Scalar,
     Schema,
-    Shape,
     Steps,
     digest,
-    members_of,
     resolve_index,
     searchable_paths,
 )
@@ -75,8 +70,7 @@ class RecordIndexes:
             case AnyOf(parts):
                 return all(self._finds(part, within) for part in parts)
             case Compare(field) | In(field):
-                steps = (*within, *field.steps)
-                return path(steps) is not None and any(steps[: len(each)] == each for each in self._values)
+                return (*within, *field.steps) in self._values
             case _:
                 return False
 
@@ -98,9 +92,7 @@ class RecordIndexes:
             if field is None:
                 unbroken = False
                 self._values.append(steps)
-                yield Index(
-                    each, ["tenantId", f"{path(steps)}{'' if self._holds_scalars(steps) else '.$**'}"]
-                )
+                yield Index(each, ["tenantId", str(path(steps))])
             elif path(field.steps) is None:
                 unbroken = False
             elif unbroken and field.steps != _TENANT:
@@ -110,17 +102,10 @@ class RecordIndexes:
             if self._scoped and _OWNER not in leading:
                 yield self._ordered(f"ownerId, {about}", [_OWNER, *leading[:_MOST_FIELDS]], "ownerId")
 
-    def _holds_scalars(self, steps: Steps) -> bool:
-        shape: Shape = self._schema.root
-        for step in steps:
-            shape = shape.value if isinstance(shape, MapOf) else members_of(shape)[step]  # type: ignore[arg-type, index]
-            while isinstance(shape, ListOf):
-                shape = shape.element
-        return isinstance(shape, Scalar)
-
     def _ordered(self, about: str, leading: Sequence[Steps], only_with: str | None = None) -> Index:
-        # With `deleted` in it, a count reads nothing but the index.
-        ending = [*(field.steps for field in self.key[1:]), *([_DELETED] if self._scoped else [])]
-        fields = list(dict.fromkeys([*leading, *ending]))
+        fields = list(dict.fromkeys([*leading, *(field.steps for field in self.key[1:])]))
         self.indexes.append(fields)
+        if self._scoped:
+            # Before a range it lets the server count entries unread. Joins and erasures seek the key alone.
+            fields = list(dict.fromkeys([_DELETED, *fields] if leading else [*fields, _DELETED]))
         return Index(about, ["tenantId", *(str(path(steps)) for steps in fields)], only_with)

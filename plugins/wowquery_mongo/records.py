@@ -21,6 +21,7 @@ from wowquery.spi import (
 from wowquery_mongo.compiler.groupings import DOUBT, Groups
 from wowquery_mongo.compiler.selects import (
     TOTAL,
+    Target,
     count_pipeline,
     page_pipeline,
     select_pipeline,
@@ -48,10 +49,10 @@ class MongoRecords:
         return _total(await self._read(lambda at: count_pipeline(tally, call.values, at), call))
 
     async def page(self, select: Select, tally: Tally, call: Call) -> tuple[Sequence[bytes], int]:
-        def pipeline(at: Place) -> Pipeline:
+        def pipeline(at: Target) -> Pipeline:
             if self._locator.standalone:
                 return single_pass_page(select, tally, call.values, at)
-            return page_pipeline(select, tally, call.values, at, self._collection(at))
+            return page_pipeline(select, tally, call.values, at)
 
         found = await self._read(pipeline, call)
         return [each[RECORD] for each in found if RECORD in each], _total(found)
@@ -65,7 +66,8 @@ class MongoRecords:
         return groups.rows(found)
 
     async def explain(self, statement: Statement, call: Call) -> Explained:
-        connection, at = await self._locator.source(call.fresh)
+        connection, place = await self._locator.source(call.fresh)
+        at = self._target(place)
         match statement:
             case Select():
                 pipeline = select_pipeline(statement, call.values, at)
@@ -75,7 +77,7 @@ class MongoRecords:
                 pipeline = Groups(
                     statement, _with_calendars(statement, call.values), self._schema.key, careful=False
                 ).pipeline(at)
-        database, command = connection.database, {"aggregate": self._collection(at), "pipeline": pipeline}
+        database, command = connection.database, {"aggregate": at.collection, "pipeline": pipeline}
         explanation = await connection.run(
             lambda session: database.command(
                 "explain",
@@ -88,11 +90,15 @@ class MongoRecords:
         )
         return Explained(json_util.dumps(command), list(_steps(explanation)), scans(self._indexes, statement))
 
-    def _collection(self, at: Place) -> str:
-        return at.events if self._schema.kind == "events" else at.snapshots
+    def _target(self, place: Place) -> Target:
+        return Target(place.events if self._schema.kind == "events" else place.snapshots, place.snapshots)
 
-    async def _read(self, pipeline: Callable[[Place], Pipeline], call: Call) -> list[Document]:
-        return await self._locator.read(lambda at: (self._collection(at), pipeline(at)), call, query=True)
+    async def _read(self, pipeline: Callable[[Target], Pipeline], call: Call) -> list[Document]:
+        def statement(place: Place) -> tuple[str, Pipeline]:
+            at = self._target(place)
+            return at.collection, pipeline(at)
+
+        return await self._locator.read(statement, call, query=True)
 
 
 def _total(found: Sequence[Document]) -> int:

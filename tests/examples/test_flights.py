@@ -18,10 +18,16 @@ def frame():
     return read_frame(SAMPLE)
 
 
-@pytest.fixture(params=["memory", "sqlite", pytest.param("postgresql", marks=pytest.mark.server)])
+@pytest.fixture(
+    params=[
+        "memory",
+        "sqlite",
+        *(pytest.param(each, marks=pytest.mark.server) for each in ("postgres", "mongo")),
+    ]
+)
 def url(request, tmp_path):
-    if request.param == "postgresql":
-        return request.getfixturevalue("postgres_url")
+    if request.param in ("postgres", "mongo"):
+        return request.getfixturevalue(f"{request.param}_url")
     return "memory://" if request.param == "memory" else f"sqlite:///{tmp_path}/flights.db"
 
 

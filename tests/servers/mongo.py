@@ -1,11 +1,11 @@
 """MongoDB servers: standalone, a replica set of one, and two shards behind `mongos`."""
 
 import secrets
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from urllib.parse import urlsplit
 
 from pymongo import MongoClient
-from pymongo.errors import ConnectionFailure
+from pymongo.errors import ConnectionFailure, OperationFailure
 
 from tests.servers.installation import installed
 from tests.servers.processes import HOST, Server, wait_until
@@ -61,17 +61,36 @@ class Standalone(MongoProcess):
 
 
 class ReplicaSet(Standalone):
-    def __init__(self, *options):
-        self.name = f"set{secrets.token_hex(3)}"
-        super().__init__("--replSet", self.name, "--oplogSize", "256", *options)
-        self._initiated = False
+    def __init__(self, *options, name="rs0"):
+        self.name = name
+        super().__init__("--replSet", name, "--oplogSize", "256", *options)
 
     def start(self):
         super().start()
-        if not self._initiated:
+        with suppress(OperationFailure):  # It refuses once it has a configuration.
             self.admin("replSetInitiate", {"_id": self.name, "members": [{"_id": 0, "host": self.address}]})
-            self._initiated = True
         wait_until(lambda: self.admin("hello")["isWritablePrimary"], "a primary")
+
+
+class Secondary(Standalone):
+    """A member with no vote, so that writes go on while it is paused."""
+
+    def __init__(self, primary):
+        super().__init__("--replSet", primary.name, "--oplogSize", "256")
+        self.primary = primary
+
+    def start(self):
+        super().start()
+        config = self.primary.admin("replSetGetConfig")["config"]
+        config["members"].append({"_id": 1, "host": self.address, "priority": 0, "votes": 0})
+        self.primary.admin("replSetReconfig", config | {"version": config["version"] + 1})
+        wait_until(lambda: self.admin("hello").get("secondary"), "a secondary")
+
+    def pause(self):
+        self.admin("fsync", lock=True)
+
+    def resume(self):
+        self.admin("fsyncUnlock")
 
 
 @contextmanager
@@ -79,7 +98,7 @@ def sharded_cluster():
     """Gives the router. The first of the two shards is also the config server."""
     with ExitStack() as servers:
         first = servers.enter_context(ReplicaSet("--configsvr"))
-        second = servers.enter_context(ReplicaSet("--shardsvr"))
+        second = servers.enter_context(ReplicaSet("--shardsvr", name="rs1"))
         router = servers.enter_context(MongoProcess("mongos", "--configdb", f"{first.name}/{first.address}"))
         router.admin("transitionFromDedicatedConfigServer")
         router.admin("addShard", f"{second.name}/{second.address}")

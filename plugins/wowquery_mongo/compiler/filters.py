@@ -54,8 +54,14 @@ def filter_of(condition: Condition, values: Sequence[Any], nested: bool = False)
 
 
 def _all(filters: list[Document]) -> Document:
-    merged = {name: test for each in filters for name, test in each.items()}
-    return merged if len(merged) == sum(map(len, filters)) else {"$and": filters}
+    merged: Document = {}
+    repeated = []
+    for each in filters:
+        if "$and" not in each and merged.keys().isdisjoint(each):
+            merged |= each
+        else:
+            repeated.append(each)
+    return {**merged, "$and": repeated} if repeated else merged
 
 
 def _operators(condition: Condition, values: Sequence[Any]) -> Document | None:

@@ -7,10 +7,9 @@ from wowquery.spi import ALWAYS, Grouping
 from wowquery_mongo.compiler.buckets import bucket
 from wowquery_mongo.compiler.measures import GROUP, figure, sample
 from wowquery_mongo.compiler.predicates import predicate
-from wowquery_mongo.compiler.selects import limited, matching
+from wowquery_mongo.compiler.selects import Target, limited, matching
 from wowquery_mongo.compiler.sorting import sorted_by
 from wowquery_mongo.compiler.terms import Document, Level, Pipeline, elements
-from wowquery_mongo.documents import Place
 
 DOUBT = "doubt"
 
@@ -34,7 +33,7 @@ class Groups:
         self._decoders += [each.decode for each in self._figures.values()]
         self._sorts_here = bool(grouping.order) and not all(each.sortable for each in self._figures.values())
 
-    def pipeline(self, at: Place) -> Pipeline:
+    def pipeline(self, at: Target) -> Pipeline:
         grouping, figures = self._grouping, self._figures.values()
         accumulators = {name: each for figure in figures for name, each in figure.accumulators.items()}
         row = [*(f"$_id.{name}" for name in self._buckets), *(figure.result for figure in figures)]

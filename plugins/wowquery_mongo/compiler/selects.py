@@ -1,13 +1,13 @@
 """Records, counts and pages."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from wowquery.spi import AllOf, Condition, Order, Select, Slot, SnapshotMatches, Tally, beyond, conjuncts
 from wowquery_mongo.compiler.filters import filter_of
 from wowquery_mongo.compiler.sorting import sorted_by
 from wowquery_mongo.compiler.terms import ROOT, Document, Pipeline, Term, elements, path, place
-from wowquery_mongo.documents import RECORD, Place
+from wowquery_mongo.documents import RECORD
 
 TOTAL = "total"
 
@@ -17,19 +17,30 @@ _MOST_ROWS = 2**61
 _RECORD_ALONE = {"$project": {"_id": 0, RECORD: 1}}
 
 
-def matching(where: Condition, values: Sequence[Any], at: Place, sort: Document | None = None) -> Pipeline:
+class Target(NamedTuple):
+    """The collection that is queried, and that of its generation's snapshots."""
+
+    collection: str
+    snapshots: str
+
+
+def matching(where: Condition, values: Sequence[Any], at: Target, sort: Document | None = None) -> Pipeline:
     """A sort goes before the join, so that a page joins no more records than it needs."""
     parts = list(conjuncts(where))
     joined = [part.condition for part in parts if isinstance(part, SnapshotMatches)]
     if joined:
         where = AllOf(tuple(part for part in parts if not isinstance(part, SnapshotMatches)))
-    stages: Pipeline = [{"$match": filter_of(where, values)}]
+    wanted = filter_of(where, values)
+    if at.collection == at.snapshots and "deleted" not in wanted:
+        # Told both values of an index's second field, the server merges their runs in order.
+        wanted = {**wanted, "deleted": {"$in": [False, True]}}
+    stages: Pipeline = [{"$match": wanted}]
     if sort:
         stages.append({"$sort": sort})
     return stages + _join(AllOf(tuple(joined)), values, at) if joined else stages
 
 
-def select_pipeline(select: Select, values: Sequence[Any], at: Place) -> Pipeline:
+def select_pipeline(select: Select, values: Sequence[Any], at: Target) -> Pipeline:
     where = (
         select.where if select.after is None else AllOf((select.where, beyond(select.order, select.after)))
     )
@@ -40,17 +51,17 @@ def select_pipeline(select: Select, values: Sequence[Any], at: Place) -> Pipelin
     return [*stages, *_window(select, values), _RECORD_ALONE]
 
 
-def count_pipeline(tally: Tally, values: Sequence[Any], at: Place) -> Pipeline:
+def count_pipeline(tally: Tally, values: Sequence[Any], at: Target) -> Pipeline:
     return [*matching(tally.where, values, at), *limited(tally.limit, values), {"$count": TOTAL}]
 
 
-def page_pipeline(select: Select, tally: Tally, values: Sequence[Any], at: Place, counted: str) -> Pipeline:
+def page_pipeline(select: Select, tally: Tally, values: Sequence[Any], at: Target) -> Pipeline:
     """The records, then the total unless it is 0. They agree only if it runs on a snapshot."""
-    total = {"coll": counted, "pipeline": count_pipeline(tally, values, at)}
+    total = {"coll": at.collection, "pipeline": count_pipeline(tally, values, at)}
     return [*select_pipeline(select, values, at), {"$unionWith": total}]
 
 
-def single_pass_page(select: Select, tally: Tally, values: Sequence[Any], at: Place) -> Pipeline:
+def single_pass_page(select: Select, tally: Tally, values: Sequence[Any], at: Target) -> Pipeline:
     """The same for a server with no snapshots: each match is read once, for the page and for the total."""
     assert select.where == tally.where
     assert select.after is None
@@ -95,7 +106,7 @@ def _rank(term: Order) -> Term:
     return place(term.field.steps, ROOT)
 
 
-def _join(condition: Condition, values: Sequence[Any], at: Place) -> Pipeline:
+def _join(condition: Condition, values: Sequence[Any], at: Target) -> Pipeline:
     own = [{"$eq": ["$tenantId", "$$tenant"]}, {"$eq": ["$aggregateId", "$$id"]}]
     snapshot = [{"$match": {"$expr": {"$and": own}}}, {"$match": filter_of(condition, values)}]
     lookup = {

@@ -57,15 +57,24 @@ def path(steps: Steps) -> str | None:
 
 def place(steps: Steps, holder: str) -> Term:
     """It is missing if a step is absent or a null is on the way."""
-    last = max((number for number, step in enumerate(steps) if isinstance(step, int)), default=None)
-    if last is None:
+    positions = [(number, step) for number, step in enumerate(steps) if isinstance(step, int)]
+    if not positions:
         if not steps:
             return holder
         return f"${path(steps)}" if holder == ROOT else f"{holder}.{path(steps)}"
-    position = steps[last]
-    assert isinstance(position, int)
-    element = {"$arrayElemAt": [elements(steps[:last], holder), min(position, _LAST_POSITION)]}
-    return let(place(steps[last + 1 :], "$$at"), at=element)
+    (first, _), (last, position) = positions[0], positions[-1]
+    found = place(steps[:first], holder)
+    for step in steps[first:last]:
+        found = (
+            _at(found, step)
+            if isinstance(step, int)
+            else {"$getField": {"input": found, "field": path((step,))}}
+        )
+    return let(place(steps[last + 1 :], "$$at"), at=_at({"$ifNull": [found, []]}, position))
+
+
+def _at(elements: Term, position: int) -> Term:
+    return {"$arrayElemAt": [elements, min(position, _LAST_POSITION)]}
 
 
 def elements(steps: Steps, holder: str) -> Term:
@@ -73,6 +82,7 @@ def elements(steps: Steps, holder: str) -> Term:
 
 
 def let(body: Term, **names: Term) -> Term:
+    """Never nest it in `names` as deep as a query says: each level doubles the server's time to plan."""
     return {"$let": {"vars": names, "in": body}}
 
 
@@ -118,8 +128,9 @@ def _float(expression: Expression, level: Level) -> Term:
         case Constant(slot):
             return literal(level.values[slot])
         case Arithmetic("divide", left, right):
-            divisor = when({"$in": ["$$x", [0, math.inf, -math.inf]]}, None, "$$x")
-            return {"$divide": [_float(left, level), let(divisor, x=_float(right, level))]}
+            usable = {"$not": {"$in": ["$$this", [0, math.inf, -math.inf]]}}
+            divisor = {"$first": {"$filter": {"input": [_float(right, level)], "cond": usable}}}
+            return {"$divide": [_float(left, level), divisor]}
         case Arithmetic(operator, left, right):
             return {f"${operator}": [_float(left, level), _float(right, level)]}
         case _:

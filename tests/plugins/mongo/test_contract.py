@@ -1,7 +1,12 @@
 import pytest
 
+from tests.plugins.mongo.inside import database
 from tests.servers.mongo import fresh_database
+from wowquery import Commit
 from wowquery.testing import StoreContract
+from wowquery.testing.kit.bench import NOW, case
+from wowquery.testing.kit.orders import Placed, orders
+from wowquery.testing.kit.rows import LIVE, changes, commit, snapshot
 
 
 class TestPyMongo(StoreContract):
@@ -25,6 +30,20 @@ class TestTwoShards(StoreContract):
     def store_url(cls, router):
         return router.url
 
+    @case
+    async def test_tenants_spread_over_the_shards_and_a_query_asks_only_its_own(self, bench):
+        bench.isolate()
+        plane = await bench.plane(orders)
+        await plane.append_all(orders, [Commit("a", [Placed(n)], tenant=f"tenant {n}") for n in range(20)])
+        await plane.rebuild(orders)
+        assert await plane.api.trusted().snapshots(orders).count() == 20
+        with database(bench.keys["url"]) as own:
+            names = own.list_collection_names(filter={"name": {"$regex": f"^{bench.prefix}kit_order"}})
+            shards = [own[name].aggregate([{"$collStats": {"count": {}}}]) for name in names]
+            assert [[shard["count"] > 0 for shard in each] for each in shards] == [[True, True]] * 3
+        explained = await plane.api.trusted(tenant="tenant 1").snapshots(orders).explain({"kind": "list"})
+        assert "SINGLE_SHARD" in explained.plan
+
 
 class TestCopyOnStandalone(StoreContract):
     holds_log = False
@@ -34,3 +53,15 @@ class TestCopyOnStandalone(StoreContract):
     @classmethod
     def store_url(cls, standalone):
         return standalone.url
+
+    @case
+    async def test_rows_that_a_dead_writer_left_are_never_replaced_by_older_ones(self, bench):
+        bench.isolate()
+        view = await (await bench.store()).views.view(LIVE)
+        first, second = commit(1, "a"), commit(2, "a", 2)
+        assert await view.advance(0, changes(first, second))
+        with database(bench.keys["url"]) as own:
+            left = {f"generations.{LIVE.id}.position": 0, "writer": "dead", "writerUntil": NOW}
+            assert own[f"{bench.prefix}models"].update_one({}, {"$set": left}).modified_count
+        assert await view.advance(0, changes(first))
+        assert await view.load([first.key]) == {first.key: snapshot(second).record}

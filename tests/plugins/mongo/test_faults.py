@@ -1,0 +1,140 @@
+"""Servers that fail, and callers that give up."""
+
+import asyncio
+from itertools import count
+
+import pytest
+
+from tests.plugins.mongo.inside import database, failing
+from tests.plugins.sql.shop import Line, Order, eventually, order_type, plane_on, save, save_all, snapshots
+from tests.servers.mongo import ReplicaSet, fresh_database
+from wowquery import F, OutcomeUnknown, QueryTimeout, StorageFailed, StorageUnavailable
+
+bare = order_type()
+drivers = pytest.mark.parametrize("driver", ["pymongo", "motor"])
+
+
+@pytest.fixture(scope="module")
+def server(real_server):
+    with ReplicaSet() as server:
+        yield server
+
+
+@pytest.fixture
+def url(server):
+    with fresh_database(server.url) as url:
+        yield url
+
+
+async def slow_query(plane):
+    """Half a minute or more of work for the server, which looks for an interrupt between records."""
+    await save_all(plane, {f"slow{n}": Order(title="a" * 4000 + "-0123456789") for n in range(1000)})
+    absent = F.any(*(F.state.title.contains(f"{'a' * 400}{n}", ignore_case=True) for n in range(20)))
+    return lambda: asyncio.create_task(snapshots(plane).list(absent))
+
+
+def queries_running(url):
+    with database(url) as own:
+        active = {"active": True, "ns": {"$regex": f"^{own.name}.*_snapshots_"}}
+        return own.client.admin.command("currentOp", **active)["inprog"]
+
+
+@drivers
+@pytest.mark.parametrize("ending", ["timeout", "cancel"])
+async def test_a_query_that_is_given_up_stops_in_the_server(url, driver, ending):
+    budget = {"budgets": {"in-process": {"timeout": "200ms" if ending == "timeout" else "0s"}}}
+    async with plane_on(url, bare, store={"driver": driver}, query=budget) as plane:
+        query = (await slow_query(plane))()
+        if ending == "cancel":
+            await eventually(lambda: queries_running(url))
+            query.cancel()
+        with pytest.raises(QueryTimeout if ending == "timeout" else asyncio.CancelledError):
+            await query
+        async with asyncio.timeout(15):
+            await eventually(lambda: not queries_running(url))
+        assert await plane.api.trusted(tenant="acme").unbounded().snapshots(bare).count() == 1000
+
+
+@drivers
+async def test_only_a_commit_that_is_never_confirmed_has_an_unknown_outcome(url, driver):
+    once, conflict = {"times": 1}, {"errorCode": 112}
+    async with plane_on(url, bare, store={"driver": driver}) as plane:
+        with failing(url, ["insert"], {"times": 2}, **conflict):
+            await save(plane, "conflicts")
+        with failing(url, ["insert"], once, closeConnection=True):
+            await save(plane, "cut in the middle")
+        with failing(url, ["commitTransaction"], once, closeConnection=True):
+            await save(plane, "cut at the end")
+        with failing(url, ["insert"], **conflict), pytest.raises(StorageUnavailable) as raised:
+            await save(plane, "never")
+        assert not isinstance(raised.value, OutcomeUnknown)
+        with failing(url, ["insert"], errorCode=13), pytest.raises(StorageFailed, match="privilege"):
+            await save(plane, "forbidden")
+        unconfirmed = {"writeConcernError": {"code": 64, "errmsg": "", "errInfo": {"wtimeout": True}}}
+        with failing(url, ["commitTransaction"], **unconfirmed), pytest.raises(OutcomeUnknown):
+            await save(plane, "unconfirmed")
+        stored = [commit.id async for commit, _ in plane.commits(bare)]
+        assert stored[:3] == ["conflicts", "cut in the middle", "cut at the end"]
+
+
+async def test_appends_go_on_while_queries_take_all_that_they_may(url):
+    async with plane_on(url, bare, store={"pool-size": 3}, query={"max-concurrent": 8}) as plane:
+        start = await slow_query(plane)
+        flood = [start() for _ in range(8)]
+        await eventually(lambda: len(queries_running(url)) >= 2)
+        await save(plane, "b")
+        assert not any(each.done() for each in flood)
+        for each in flood:
+            each.cancel()
+        await asyncio.wait(flood)
+
+
+async def test_groups_larger_than_the_servers_memory_limits_are_still_exact(server, url):
+    limits = "DocumentSourceSetWindowFieldsMaxMemoryBytes", "QueryMaxAddToSetBytes", "QueryMaxPushBytes"
+    async with plane_on(url, bare) as plane:
+        await save(plane, "a", lines=[Line(f"sku {n}", n) for n in range(1, 5001)])
+        before = [server.admin("setParameter", **{f"internal{name}": 20_000})["was"] for name in limits]
+        try:
+            metrics = [F.sku.distinct_count("skus"), F.quantity.percentile(99, "p99")]
+            found = await snapshots(plane).aggregate(elements=[F.state.lines.elements()], metrics=metrics)
+        finally:
+            for name, was in zip(limits, before, strict=True):
+                server.admin("setParameter", **{f"internal{name}": was})
+    assert found == [{"skus": 5000, "p99": 4950}]
+
+
+async def test_a_server_killed_under_load_loses_nothing_and_both_drivers_recover(server, url):
+    acknowledged, numbers, faults = {"pymongo": [], "motor": []}, count(), []
+
+    async def load(plane, driver):
+        while True:
+            id = f"{next(numbers)}"
+            try:
+                await save(plane, id)
+                acknowledged[driver].append(id)
+                assert await snapshots(plane).first(F.id(id))
+            except StorageUnavailable as error:
+                faults.append(error)
+
+    async def some_more():
+        wanted = {driver: len(own) + 20 for driver, own in acknowledged.items()}
+        await eventually(lambda: all(len(acknowledged[driver]) >= n for driver, n in wanted.items()))
+
+    hasty = f"{url}?serverSelectionTimeoutMS=300"
+    one, other = (plane_on(hasty, bare, store={"driver": driver}) for driver in acknowledged)
+    async with one, other:
+        async with asyncio.TaskGroup() as group:
+            loads = [group.create_task(load(*each)) for each in [(one, "pymongo"), (other, "motor")] * 4]
+            await some_more()
+            await asyncio.to_thread(server.kill)
+            await eventually(lambda: faults)
+            await asyncio.to_thread(server.start)
+            await some_more()
+            for each in loads:
+                each.cancel()
+        await other.close()
+        await save(one, "last")
+        log = [(commit.id, position) async for commit, position in one.commits(bare)]
+        assert [position for _, position in log] == list(range(1, len(log) + 1))
+        assert {id for id, _ in log} >= {*acknowledged["pymongo"], *acknowledged["motor"]}
+        assert {row.aggregate_id async for row in snapshots(one).stream()} == {id for id, _ in log}

@@ -1,0 +1,171 @@
+"""Settings, clients, limits and what is left in the database."""
+
+import asyncio
+from urllib.parse import urlsplit
+
+import pytest
+from motor.motor_asyncio import AsyncIOMotorClient
+from pymongo import AsyncMongoClient
+
+from tests.plugins.mongo.inside import collections, database
+from tests.plugins.sql.shop import eventually, ids, order_type, orders, plane_on, save, snapshots
+from tests.servers.mongo import ReplicaSet, Secondary, Standalone
+from tests.servers.processes import HOST, free_port
+from wowquery import Caller, F, SettingsError, StorageFailed, StorageUnavailable
+from wowquery.spi import Head, Pool, StoreContext, StoreProperties, Url
+from wowquery.testing.kit.rows import LIVE, changes, commit
+from wowquery_mongo import MongoStore
+from wowquery_mongo.drivers import MongoOptions
+
+
+async def opened(plane):
+    async with plane:
+        pass
+
+
+@pytest.mark.parametrize(
+    ("url", "store", "message"),
+    [
+        (f"mongodb://{HOST}", {}, "names no usable database"),
+        (f"mongodb://{HOST}/a.b", {}, "names no usable database"),
+        (f"mongodb://ann:hunter@2@{HOST}/shop", {}, "not a usable MongoDB URL"),
+        (f"mongodb://ann:hunter@{HOST}:port/shop", {}, "not a usable MongoDB URL"),
+        (f"mongodb://{HOST}/shop", {"driver": "mongoose"}, "motor"),
+        (f"mongodb://{HOST}/shop", {"prefix": "p" * 91}, "shorten it"),
+    ],
+)
+async def test_a_wrong_setting_is_named_without_the_password(url, store, message):
+    with pytest.raises(SettingsError, match=message) as raised:
+        await opened(plane_on(url, store=store))
+    assert "hunter" not in str(raised.value)
+
+
+async def test_a_server_that_is_not_there_is_unavailable():
+    with pytest.raises(StorageUnavailable, match=r"wow\.stores\.main"):
+        await opened(plane_on(f"mongodb://{HOST}:{free_port()}/shop?serverSelectionTimeoutMS=50"))
+
+
+async def test_a_standalone_server_takes_a_password_and_says_why_it_holds_no_log(real_server):
+    with Standalone("--auth") as server:
+        server.admin("createUser", "ann", pwd="p@ss/word", roles=["readWriteAnyDatabase"])
+        url = f"mongodb://ann@{server.address}/shop?authSource=admin"
+        with pytest.raises(StorageFailed, match="authentication failed"):
+            await opened(plane_on(url, store={"password": "wrong"}))
+        with pytest.raises(SettingsError, match=r"standalone.*--replSet"):
+            await opened(plane_on(url, store={"password": "p@ss/word"}))
+
+
+@pytest.mark.parametrize("client_type", [AsyncMongoClient, AsyncIOMotorClient])
+async def test_the_applications_client_is_used_as_it_is_and_stays_open(mongo_url, client_type):
+    client = client_type(
+        mongo_url, tz_aware=True, w=0, readPreference="secondary", serverSelectionTimeoutMS=2000
+    )
+    plane = plane_on(f"mongodb://{HOST}:{free_port()}{urlsplit(mongo_url).path}")
+    plane.container.clients.override({"main": client})
+    async with plane:
+        await save(plane, "a")
+        await plane.rebuild(orders)
+        assert ids(await snapshots(plane).list()) == ["a"]
+    assert (await client.admin.command("ping"))["ok"]
+    if closing := client.close():
+        await closing
+
+
+async def test_another_kind_of_client_is_refused():
+    plane = plane_on(f"mongodb://{HOST}/shop")
+    plane.container.clients.override({"main": object()})
+    with pytest.raises(SettingsError, match="AsyncMongoClient"):
+        await opened(plane)
+
+
+async def test_admission_is_told_of_the_pool_and_of_each_append(mongo_url):
+    told, properties = [], StoreProperties(url=Url(mongo_url), pool_size=5)
+    store = MongoStore(
+        StoreContext("main", properties, options=MongoOptions(), on_append=lambda *it: told.append(it))
+    )
+    assert store.pool == Pool(5, shared=True)
+    await store.open()
+    log, view = await store.logs.log(LIVE.model), await store.views.view(LIVE)
+    async with log.transaction(view) as transaction:
+        await transaction.commit([commit(1, "a")], Head(1), changes(commit(1, "a")))
+    await store.close()
+    [(seconds, waited)] = told
+    assert (seconds > 0, waited) == (True, False)
+
+
+async def test_a_newer_format_is_refused(mongo_url):
+    await opened(plane_on(mongo_url))
+    with database(mongo_url) as own:
+        assert own.wow_format.update_one({"version": 1}, {"$set": {"version": 2}}).modified_count
+    with pytest.raises(StorageFailed, match=r"format 2.*upgrade"):
+        await opened(plane_on(mongo_url))
+
+
+async def test_a_new_index_is_created_checked_or_done_without(mongo_url):
+    await opened(plane_on(mongo_url, order_type()))
+    more = order_type(["state.weight"])
+    with pytest.raises(StorageFailed, match=r"lacks the index on state\.weight"):
+        await opened(plane_on(mongo_url, more, ddl="validate"))
+    for ddl in "none", "auto", "validate":
+        await opened(plane_on(mongo_url, more, ddl=ddl))
+
+
+async def test_a_commit_too_large_for_a_document_is_refused_alone(mongo_url):
+    async with plane_on(mongo_url, order_type()) as plane:
+        sizes = {"small": 1, "too large": 9 << 20, "large": 7 << 20, "larger": 8_000_000, "third": 7 << 20}
+        saves = [save(plane, id, title="x" * size) for id, size in sizes.items()]
+        _, refusal, *_ = await asyncio.gather(*saves, return_exceptions=True)
+        assert isinstance(refusal, StorageFailed)
+        assert "at most 16,760,832" in str(refusal)
+        page = await snapshots(plane).paged(sort=[F.state.title.asc()])
+        assert (ids(page.items), page.total) == (["small", "large", "third", "larger"], 4)
+
+
+async def test_a_rebuild_leaves_one_set_of_collections_and_idle_readers_find_it(mongo_url):
+    idle = {"follow": False, "query": {"count-cache": {"enabled": False}}}
+    async with plane_on(mongo_url) as plane:
+        await save(plane, "a")
+        async with plane_on(mongo_url, **idle) as other:
+            reads = [lambda mine: mine.list(), lambda mine: mine.count(), lambda mine: mine.paged()]
+            for read in reads:
+                before, old = await read(snapshots(other)), collections(mongo_url, "snapshots")
+                await plane.rebuild(orders)
+                assert await read(snapshots(other)) == before
+                [new] = collections(mongo_url, "snapshots")
+                assert [new] != old
+
+
+async def test_rows_and_total_agree_while_others_write(mongo_url):
+    async with plane_on(mongo_url) as plane:
+
+        async def write():
+            for n in range(30):
+                await save(plane, f"{n}")
+
+        writing = asyncio.create_task(write())
+        while not writing.done():
+            page = await snapshots(plane).paged(size=100)
+            assert len(page.items) == page.total
+        await writing
+
+
+async def test_a_secondary_answers_all_but_strong_reads_and_never_from_half_a_rebuild(real_server):
+    with ReplicaSet() as primary, Secondary(primary) as secondary:
+        async with plane_on(
+            primary.url, store={"query-url": f"{primary.url}?readPreference=secondary"}
+        ) as plane:
+            mine, strong = snapshots(plane), plane.api.of(Caller(tenant="acme")).strong().snapshots(orders)
+            await save(plane, "a")
+            await eventually(lambda: holds_a_snapshot(secondary))
+            secondary.pause()
+            await save(plane, "b")
+            assert (ids(await mine.list()), await mine.count(), await strong.count()) == (["a"], 1, 2)
+            secondary.resume()
+            await plane.rebuild(orders)
+            assert (ids(await mine.list()), await mine.count()) == (["a", "b"], 2)
+
+
+def holds_a_snapshot(server):
+    url = f"{server.url}?directConnection=true&readConcernLevel=majority"
+    with database(url) as own:
+        return any(own[name].find_one() for name in collections(url, "snapshots"))
