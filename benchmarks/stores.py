@@ -1,5 +1,6 @@
 """The stores that are measured. Each set of data has one database, which wowquery and its peer share."""
 
+import asyncio
 import signal
 import sqlite3
 from collections.abc import Callable, Iterable, Iterator
@@ -8,10 +9,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Protocol, Self
 
+from pymongo import MongoClient
 from sqlalchemy import make_url
 
 from benchmarks.peers import tables
+from benchmarks.peers.odm import opened_odm
 from benchmarks.workloads.workload import Workload
+from tests.servers.mongo import ReplicaSet
 from tests.servers.postgres import LINGUISTIC, PostgresServer, execute
 from wowquery import Commit
 
@@ -103,6 +107,61 @@ class KeptPostgres(PostgresServer):
             self._process.wait()
 
 
+@dataclass(frozen=True)
+class Mongo:
+    name: ClassVar[str] = "MongoDB"
+    address: str
+
+    def version(self) -> str:
+        with MongoClient[Any](self.address) as client:
+            return str(client.server_info()["version"])
+
+    def url(self, database: str) -> str:
+        return f"mongodb://{self.address}/{database}"
+
+    def empty(self, database: str) -> str:
+        with MongoClient[Any](self.address) as client:
+            client.drop_database(database)
+        return self.url(database)
+
+    def fill_peer(self, database: str, workload: Workload, states: Iterable[tuple[Commit, Any]]) -> None:
+        async def fill() -> None:
+            async with opened_odm(self.url(database), workload) as odm:
+                await odm.fill(states)
+
+        asyncio.run(fill())
+
+
+class KeptMongo(ReplicaSet):
+    """A server whose folder outlives it. It keeps its port too, which the set's configuration names."""
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self.folder, self.log = folder, folder / "output.log"
+
+    def __enter__(self) -> Self:
+        if (port := self.folder / "port").exists():
+            self.port = int(port.read_text())
+        else:
+            self.prepare()  # type: ignore[no-untyped-call]
+            port.write_text(str(self.port))
+        try:
+            self.start()  # type: ignore[no-untyped-call]
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.kill()  # type: ignore[no-untyped-call]
+
+
+@contextmanager
+def _mongo(folder: Path) -> Iterator[Store]:
+    with KeptMongo(folder) as server:
+        yield Mongo(server.address)
+
+
 @contextmanager
 def _sqlite(folder: Path) -> Iterator[Store]:
     yield Sqlite(folder)
@@ -117,5 +176,6 @@ def _postgres(folder: Path) -> Iterator[Store]:
 STORES: dict[str, Callable[[Path], AbstractContextManager[Store]]] = {
     "sqlite": _sqlite,
     "postgresql": _postgres,
+    "mongodb": _mongo,
 }
 """Each starts its store on a folder, which may hold an earlier run's data."""

@@ -9,6 +9,8 @@ from typing import Any, TypeAlias
 
 import asyncpg
 import msgspec
+from bson import Decimal128
+from pymongo import AsyncMongoClient
 
 from benchmarks.workloads.windows import Window
 from benchmarks.workloads.workload import Workload
@@ -27,6 +29,8 @@ def as_stored(window: Window, url: str) -> Window:
     def key(value: datetime | Decimal) -> object:
         if isinstance(value, datetime):
             return int(value.timestamp()) * 1_000_000
+        if url.startswith("mongodb"):
+            return Decimal128(value)
         return decimal_key(value) if url.startswith("sqlite") else value
 
     return window._replace(low=key(window.low), high=key(window.high))
@@ -59,6 +63,23 @@ async def on_postgres(url: str, workload: Workload) -> AsyncIterator[Read]:
         await connection.close()
 
 
+@asynccontextmanager
+async def on_mongo(url: str, workload: Workload) -> AsyncIterator[Read]:
+    async with AsyncMongoClient[Any](url) as client:
+        database = client.get_default_database()
+        [name] = await database.list_collection_names(filter={"name": {"$regex": "_snapshots_"}})
+        collection, decode = database[name], _decoder(workload, "record")
+        key, rank = f"state.{workload.key}", f"state.{workload.rank}"
+
+        async def read(window: Window, size: int) -> list[Any]:
+            between = {"$gte": window.low, "$lte": window.high}
+            wanted = {"tenantId": window.tenant, key: window.key, rank: between, "deleted": False}
+            found = collection.find(wanted, {"_id": 0, "record": 1}, limit=size, batch_size=size + 1)
+            return decode(await found.sort([(rank, 1), ("aggregateId", 1)]).to_list())
+
+        yield read
+
+
 def _statement(table: str, workload: Workload) -> str:
     """The order is that of the index, nulls included, or PostgreSQL would sort every match."""
     key, rank = (column_name(("state", name)) for name in (workload.key, workload.rank))
@@ -69,7 +90,7 @@ def _statement(table: str, workload: Workload) -> str:
     """
 
 
-def _decoder(workload: Workload) -> Callable[[Iterable[Any]], list[Any]]:
+def _decoder(workload: Workload, record: int | str = 0) -> Callable[[Iterable[Any]], list[Any]]:
     generic: Any = Snapshot
     decode = msgspec.json.Decoder(list[generic[workload.state]]).decode
-    return lambda rows: decode(b"[%b]" % b",".join([row[0] for row in rows]))
+    return lambda rows: decode(b"[%b]" % b",".join([row[record] for row in rows]))

@@ -9,7 +9,7 @@ from benchmarks.product import Product, contents, plane_on
 from benchmarks.results import Result, Target
 from benchmarks.rows.family import Bench, Family
 from benchmarks.rows.reads import turn_for
-from benchmarks.stores import Postgres, Sqlite
+from benchmarks.stores import Mongo, Postgres, Sqlite
 from benchmarks.timing import Side, race, timed
 from benchmarks.workloads.windows import Window, width
 
@@ -19,7 +19,7 @@ SLIGHT = Target(
     lambda ours, bare: f"{(ours - bare) * 1e6:+,.0f} µs",
 )
 
-_DRIVERS = {Sqlite.name: driver.on_sqlite, Postgres.name: driver.on_postgres}
+_DRIVERS = {Sqlite.name: driver.on_sqlite, Postgres.name: driver.on_postgres, Mongo.name: driver.on_mongo}
 
 
 def _bare(read: driver.Read, data: Data, size: int) -> Side[Window]:
@@ -40,4 +40,4 @@ async def _measure(bench: Bench) -> AsyncIterator[Result]:
                 yield Result(work, bench.store.name, str(data), figures, SLIGHT)
 
 
-OVERHEAD = Family("What the async API adds", ("wowquery", "Bare driver + msgspec"), _measure)
+OVERHEAD = Family("What the async API adds", ("wowquery", "Bare driver + msgspec"), _measure, tuple(_DRIVERS))

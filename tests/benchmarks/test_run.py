@@ -42,3 +42,10 @@ def test_kept_data_is_loaded_once(tmp_path):
     second = benchmark(*common, "--sizes", 500, "--rows", "reads")
     assert ("Loading" in first.stderr, "Loading" in second.stderr) == (True, False)
     assert titles(first) | titles(second) == {FAMILIES[name].title for name in ("growth", "masked", "reads")}
+
+
+@pytest.mark.server
+def test_rows_agree_with_beanie_and_the_bare_driver_on_mongodb():
+    rows = ["mongodb", "overhead"]
+    done = benchmark("--stores=mongodb", "--kinds=orders", "--sizes=500", "--rows", *rows)
+    assert titles(done) == {FAMILIES[name].title for name in rows}

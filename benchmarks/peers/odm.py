@@ -1,0 +1,106 @@
+"""Beanie, with a document for each aggregate and indexes that match wowquery's."""
+
+import json
+from base64 import urlsafe_b64decode, urlsafe_b64encode
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager
+from datetime import datetime
+from decimal import Decimal
+from itertools import islice
+from typing import Any
+
+import beanie
+from bson import Decimal128
+from bson.codec_options import TypeDecoder, TypeRegistry
+from pydantic import TypeAdapter, create_model
+from pydantic_core import to_json
+from pymongo import AsyncMongoClient
+
+from benchmarks.workloads.windows import Window
+from benchmarks.workloads.workload import Workload
+from wowquery import Commit, CursorPage, Page
+
+_BATCH = 2000
+
+
+class Aggregate(beanie.Document):
+    tenant_id: str
+    aggregate_id: str
+    version: int
+    first_event_time: datetime
+    last_event_time: datetime
+
+    class Settings:
+        name = "aggregates"
+
+
+class _Decimals(TypeDecoder):
+    bson_type = Decimal128
+
+    def transform_bson(self, value: Decimal128) -> Decimal:
+        return value.to_decimal()
+
+
+class Odm:
+    """It has the methods of `Orm`."""
+
+    def __init__(self, workload: Workload) -> None:
+        self.document: Any = create_model("Aggregate", __base__=Aggregate, state=workload.pydantic_state)
+        self._workload = workload
+        self._key, self._rank = f"state.{workload.key}", f"state.{workload.rank}"
+        self._parse_rank = TypeAdapter[Any](workload.rank_type).validate_python
+
+    async def first(self, window: Window) -> Any:
+        return await self._within(window).first_or_none()
+
+    async def rows(self, window: Window, size: int) -> Any:
+        return await self._within(window).limit(size).to_list()
+
+    async def cursor(self, window: Window, size: int, cursor: str | None = None) -> CursorPage[Any]:
+        if cursor is None:
+            found = self._within(window)
+        else:
+            text, id = json.loads(urlsafe_b64decode(cursor))
+            rank = self._parse_rank(text)
+            beyond = {"$or": [{self._rank: {"$gt": rank}}, {"aggregate_id": {"$gt": id}}]}
+            found = self._within(window._replace(low=rank)).find(beyond)
+        rows = await found.limit(size + 1).to_list()
+        if len(rows) <= size:
+            return CursorPage(rows, None)
+        position = to_json([getattr(rows[size - 1].state, self._workload.rank), rows[size - 1].aggregate_id])
+        return CursorPage(rows[:size], urlsafe_b64encode(position).decode())
+
+    async def paged(self, window: Window, size: int) -> Page[Any]:
+        return Page(await self.rows(window, size), await self._within(window).count(), exact=True)
+
+    async def fill(self, states: Iterable[tuple[Commit, Any]]) -> None:
+        documents = (self._document_of(*each) for each in states)
+        while batch := list(islice(documents, _BATCH)):
+            await self.document.insert_many(batch)
+        collection = self.document.get_pymongo_collection()
+        await collection.create_index(["tenant_id", "aggregate_id"], unique=True)
+        for then in self._workload.rank, self._workload.amount:
+            await collection.create_index(["tenant_id", self._key, f"state.{then}", "aggregate_id"])
+
+    def _within(self, window: Window) -> Any:
+        between = {"$gte": window.low, "$lte": window.high}
+        found = self.document.find({"tenant_id": window.tenant, self._key: window.key, self._rank: between})
+        return found.sort(self._rank, "aggregate_id")
+
+    def _document_of(self, commit: Commit, state: object) -> Any:
+        return self.document(
+            tenant_id=commit.tenant,
+            aggregate_id=commit.id,
+            version=1,
+            first_event_time=commit.time,
+            last_event_time=commit.time,
+            state=self._workload.pydantic_state.model_validate(state, from_attributes=True),
+        )
+
+
+@asynccontextmanager
+async def opened_odm(url: str, workload: Workload) -> AsyncIterator[Odm]:
+    async with AsyncMongoClient[Any](url, tz_aware=True, type_registry=TypeRegistry([_Decimals()])) as client:
+        odm = Odm(workload)
+        await beanie.init_beanie(client.get_default_database(), document_models=[odm.document])
+        yield odm

@@ -1,0 +1,25 @@
+"""Typed reads on MongoDB."""
+
+from collections.abc import AsyncIterator
+
+from benchmarks.peers.odm import opened_odm
+from benchmarks.product import Product, plane_on
+from benchmarks.results import Result
+from benchmarks.rows.family import Bench, Family
+from benchmarks.rows.reads import Contest
+from benchmarks.stores import Mongo
+
+
+async def _measure(bench: Bench) -> AsyncIterator[Result]:
+    for data in bench.data:
+        workload = data.workload
+        async with plane_on(data.url, workload.model) as plane, opened_odm(data.url, workload) as odm:
+            contest = Contest(data, bench.seconds, Product(plane, workload), odm)
+            for size in 20, 100:
+                yield await contest.rows(size, 2)
+                yield await contest.cursor(size, 2)
+            yield await contest.rows(1000, 2)
+            yield await contest.paged(20, 2)
+
+
+TYPED = Family("Typed reads on MongoDB", ("wowquery", "Beanie"), _measure, (Mongo.name,))
