@@ -22,8 +22,8 @@ class Sdk:
             provider.add_span_processor(SimpleSpanProcessor(self._spans))
             trace.set_tracer_provider(provider)
         metrics.set_meter_provider(MeterProvider([self._metrics], shutdown_on_exit=False))
-        # An open plane looks for an SDK once a millisecond.
-        time.sleep(0.002)
+        # An open plane looks for an SDK every 10 ms.
+        time.sleep(0.011)
 
     @property
     def spans(self):

@@ -61,8 +61,8 @@ class ReadPath:
         """Every read passes through here once, to be traced and timed."""
         return self._observer.read(operation, served.declared, access.entry, query, work)
 
-    async def run(self, served: Served, query: Query, access: Access) -> Answer:
-        return await self.observed(query.kind, served, access, self._run(served, query, access), query)
+    def run(self, served: Served, query: Query, access: Access) -> Awaitable[Answer]:
+        return self.observed(query.kind, served, access, self._run(served, query, access), query)
 
     async def _run(self, served: Served, query: Query, access: Access) -> Answer:
         planned, lowering = await self.prepare(served, query, access, self.clock())

@@ -22,7 +22,7 @@ T = TypeVar("T")
 
 logger = logging.getLogger("wowquery.slow")
 
-_LOOK_EVERY = 0.001
+_LOOK_EVERY = 0.01
 """Seconds. Asking the API for its providers reads the environment, which is too dear for every read."""
 _BUCKETS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 30)
 
@@ -33,12 +33,13 @@ class Observer:
         self._tracer = trace.get_tracer("wowquery")
         self._reads, self._writes = _instruments(metrics.get_meter_provider())
         self._has_sdk = False
-        self._next_look = -inf
+        self._quiet_until = -inf
 
-    def has_sdk(self, now: float | None = None) -> bool:
-        if not self._has_sdk and (now := now or perf_counter()) >= self._next_look:
-            self._next_look = now + _LOOK_EVERY
-            self._has_sdk = any(map(_is_real, (trace.get_tracer_provider(), metrics.get_meter_provider())))
+    def has_sdk(self) -> bool:
+        if not self._has_sdk and perf_counter() >= self._quiet_until:
+            self._has_sdk = _is_real(trace.get_tracer_provider()) or _is_real(metrics.get_meter_provider())
+            if not self._has_sdk:
+                self._quiet_until = perf_counter() + _LOOK_EVERY
         return self._has_sdk
 
     async def read(
@@ -46,7 +47,7 @@ class Observer:
     ) -> T:
         began, failure = perf_counter(), None
         try:
-            if not self.has_sdk(began):
+            if began < self._quiet_until or not self.has_sdk():
                 return await work
             labels = {"wow.records": rules.schema.kind, "wow.entry": entry}
             with self._recorded(self._reads, operation, rules.schema.model, labels) as span:
