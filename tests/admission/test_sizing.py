@@ -4,17 +4,16 @@ from contextlib import AsyncExitStack
 import pytest
 
 from tests.admission.clock import Clock
+from tests.planes import settings_with
 from wowquery.admission import dataset_permits, store_permits
 from wowquery.errors import Busy
-from wowquery.settings import load_settings
 from wowquery.stores.values import Pool
 
 SHARED = Pool(size=16, shared=True)
 
 
 def settings_of(query, own=None):
-    wow = {"query": query, "stores": {"main": {"url": "memory://", "query": own or {}}}}
-    return load_settings([], environ={}, overrides={"wow": wow})
+    return settings_with(query=query, stores={"main": {"url": "memory://", "query": own or {}}})
 
 
 def main_permits(query, own, pool, clock):

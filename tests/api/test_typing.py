@@ -1,8 +1,6 @@
 """What a user's type checker sees. Under --strict an ignore that is not needed is an error."""
 
-from pathlib import Path
-
-from mypy import api
+from tests.type_checking import assert_well_typed
 
 PROGRAM = """
 from dataclasses import dataclass
@@ -63,9 +61,5 @@ async def read(api: QueryApi) -> None:
 """
 
 
-def test_rows_have_the_types_of_their_model(tmp_path, monkeypatch):
-    monkeypatch.setenv("MYPYPATH", str(Path(__file__).parents[2]))
-    monkeypatch.chdir(tmp_path)
-    Path("program.py").write_text(PROGRAM)
-    report, _, status = api.run(["--strict", "--follow-imports=silent", "program.py"])
-    assert status == 0, report
+def test_rows_have_the_types_of_their_model(tmp_path):
+    assert_well_typed(PROGRAM, tmp_path)

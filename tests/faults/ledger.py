@@ -10,7 +10,7 @@ import os
 import sys
 from dataclasses import dataclass
 
-from tests.feed.accounts import settings_with
+from tests.planes import settings_with
 from wowquery import AggregateType, QueryPlane, StorageUnavailable, VersionConflict
 
 

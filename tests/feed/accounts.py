@@ -3,7 +3,8 @@
 import asyncio
 from dataclasses import dataclass, field
 
-from wowquery import DELETED, AggregateType, QueryPlane, load_settings
+from tests.planes import plane_for
+from wowquery import DELETED, AggregateType
 
 
 @dataclass
@@ -39,10 +40,6 @@ def accounts_with(fold=evolve, **keywords):
 accounts = accounts_with()
 
 
-def settings_with(**wow):
-    return load_settings([], environ={}, overrides={"wow": wow})
-
-
 def plane_on(folder, model=accounts, *, copy=False, log="log.db", **wow):
     stores = {"main": {"url": f"sqlite:///{folder}/{log}"}}
     if copy:
@@ -50,7 +47,7 @@ def plane_on(folder, model=accounts, *, copy=False, log="log.db", **wow):
         wow["aggregates"] = {
             model.name: {"query": {"snapshot": {"store": "copy"}, "events": {"store": "copy"}}}
         }
-    return QueryPlane([model], settings=settings_with(stores=stores, **wow))
+    return plane_for([model], stores=stores, **wow)
 
 
 async def balances(plane, model=accounts):

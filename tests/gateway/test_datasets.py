@@ -8,7 +8,8 @@ from typing import Annotated
 import pytest
 
 from tests.gateway.shop import refused
-from wowquery import Busy, Caller, Dataset, F, QueryPlane, Sensitive, load_settings
+from tests.planes import plane_for
+from wowquery import Busy, Caller, Dataset, F, Sensitive
 
 
 @dataclass(frozen=True)
@@ -43,9 +44,8 @@ async def plane(tmp_path):
         )
         connection.executemany("INSERT INTO visits VALUES (?, ?, ?, ?)", map(astuple, ROWS))
     query = {"dataset": {"max-concurrent": 1, "max-wait": 0}, "stream": {"chunk-size": 2}}
-    wow = {"stores": {"main": {"url": f"sqlite:///{tmp_path}/shop.db"}}, "query": query}
-    settings = load_settings([], environ={}, overrides={"wow": wow})
-    async with QueryPlane([visits, anonymous], settings=settings) as plane:
+    stores = {"main": {"url": f"sqlite:///{tmp_path}/shop.db"}}
+    async with plane_for([visits, anonymous], stores=stores, query=query) as plane:
         yield plane
 
 

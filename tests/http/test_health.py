@@ -7,8 +7,9 @@ import pytest
 
 from tests.gateway.shop import Order, Paid, Placed, evolve, order_type, orders
 from tests.http.shop import by_header, client_of, whole_plane
+from tests.planes import plane_for
 from tests.servers.postgres import execute
-from wowquery import Dataset, QueryPlane, load_settings
+from wowquery import Dataset
 from wowquery.http import health
 
 HERE = {"url": "memory://health"}
@@ -24,10 +25,6 @@ def short_memory(monkeypatch):
     monkeypatch.setattr(health, "KEPT", 0)
 
 
-def plane_of(models, **wow):
-    return QueryPlane(models, settings=load_settings([], environ={}, overrides={"wow": wow}))
-
-
 async def becomes(client, status):
     async with asyncio.timeout(30):
         while (response := await client.get("/wow/health")).json() != {"status": status}:
@@ -39,7 +36,7 @@ async def becomes(client, status):
 async def test_it_is_down_while_a_server_is_killed(private_postgres, role):
     await asyncio.to_thread(execute, private_postgres.url, "CREATE TABLE visits (id bigint PRIMARY KEY)")
     server = {"url": private_postgres.url}
-    plane = plane_of(
+    plane = plane_for(
         [
             orders,
             *[Dataset("shop.visit", row=Visit, table="visits", store="other", shared=True)]
@@ -59,7 +56,7 @@ async def test_it_is_down_while_a_server_is_killed(private_postgres, role):
 async def test_it_is_down_while_the_replica_that_answers_queries_is(private_postgres):
     with private_postgres.replica() as replica:
         stores = {"main": {"url": private_postgres.url, "query-url": replica.url}}
-        plane = plane_of([orders], stores=stores)
+        plane = plane_for([orders], stores=stores)
         async with plane, client_of(plane.asgi(caller=by_header), {}) as client:
             await becomes(client, "up")
             await asyncio.to_thread(replica.kill)
@@ -70,8 +67,8 @@ async def test_it_is_down_once_a_follower_has_stopped():
     def choking(order, event):
         return 1 / 0 if isinstance(event, Paid) else evolve(order, event)
 
-    reading = plane_of([order_type(evolve=choking, revision=2)], stores={"main": HERE})
-    writing = plane_of([orders], stores={"main": HERE})
+    reading = plane_for([order_type(evolve=choking, revision=2)], stores={"main": HERE})
+    writing = plane_for([orders], stores={"main": HERE})
     async with writing, reading, client_of(reading.asgi(caller=by_header), {}) as client:
         await becomes(client, "up")
         await writing.append(orders, "o", [Placed(Order()), Paid()])

@@ -8,10 +8,10 @@ from contextlib import asynccontextmanager
 import pytest
 from fastapi import FastAPI
 
-from tests.feed.accounts import settings_with
 from tests.gateway.shop import Tap, orders, until
 from tests.http.shop import ACME, LIST, QUERY, STREAM, by_header, listening, place, raw_request, shop
 from tests.http.test_streams import Later
+from tests.planes import settings_with
 from tests.plugins.sql.test_sqlite import ENDLESS
 from wowquery import QueryPlane
 from wowquery_sql.sqlite.connection import Connection

@@ -14,7 +14,7 @@ import pytest
 from tests.gateway.shop import Order, Placed, orders
 from tests.http.processes import running
 from tests.http.shop import LIST, QUERY, STREAM, events_of, ids, place, raw_request
-from wowquery import QueryPlane, load_settings
+from tests.planes import plane_for
 
 SECRET = "s" * 32
 TOKEN = {"Authorization": "Bearer " + jwt.encode({"tenant": "acme", "sub": "ann", "exp": 2**32}, SECRET)}
@@ -27,8 +27,7 @@ WAITING = """
 
 
 def filling(url):
-    overrides = {"wow": {"stores": {"main": {"url": url}}}}
-    return QueryPlane([orders], settings=load_settings([], environ={}, overrides=overrides))
+    return plane_for([orders], stores={"main": {"url": url}})
 
 
 def serving(folder, url, *lines):

@@ -1,8 +1,6 @@
 """What a user's type checker sees. Under --strict an ignore that is not needed is an error."""
 
-from pathlib import Path
-
-from mypy import api
+from tests.type_checking import assert_well_typed
 
 PROGRAM = """
 from decimal import Decimal
@@ -28,9 +26,5 @@ F.name.startswith("x")  # type: ignore[operator]
 """
 
 
-def test_builders_are_typed(tmp_path, monkeypatch):
-    monkeypatch.setenv("MYPYPATH", str(Path(__file__).parents[2]))
-    monkeypatch.chdir(tmp_path)
-    Path("program.py").write_text(PROGRAM)
-    report, _, status = api.run(["--strict", "--follow-imports=silent", "program.py"])
-    assert status == 0, report
+def test_builders_are_typed(tmp_path):
+    assert_well_typed(PROGRAM, tmp_path)

@@ -6,7 +6,8 @@ from typing import Annotated, ClassVar
 import pytest
 from dependency_injector import providers
 
-from tests.feed.accounts import Deposited, accounts, accounts_with, balances, settings_with
+from tests.feed.accounts import Deposited, accounts, accounts_with, balances
+from tests.planes import settings_with
 from wowquery import Container, ModelError, PlaneClosed, QueryPlane, SettingsError, StorageUnavailable
 from wowquery.gateway.counts import CountCache
 from wowquery.settings import Doc, Properties

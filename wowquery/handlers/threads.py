@@ -88,10 +88,11 @@ def _serve(jobs: SimpleQueue[_Job | None]) -> None:
 def _do(
     context: Context, work: Callable[[], Any], loop: asyncio.AbstractEventLoop, finish: Callable[..., None]
 ) -> None:
+    outcome: tuple[object, Exception | None]
     try:
         outcome = context.run(work), None
     except Exception as error:
-        outcome = None, error  # type: ignore[assignment]
+        outcome = None, error
     # The loop may have closed while the handler was stuck.
     with suppress(RuntimeError):
         loop.call_soon_threadsafe(finish, *outcome)

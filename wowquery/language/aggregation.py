@@ -1,7 +1,7 @@
 """The parts of an `aggregate` query: elements, groups, metrics, windows and `having`."""
 
 from collections.abc import Sequence
-from typing import Annotated, Literal, NoReturn, TypeAlias, cast
+from typing import Annotated, Literal, NoReturn, TypeAlias
 
 from msgspec import Meta
 
@@ -235,6 +235,6 @@ Having: TypeAlias = HavingCondition | HavingBetween | HavingIn | HavingNull | Ha
 def _operands(kind: Literal["and", "or"], node: object) -> Sequence[Having]:
     if isinstance(node, HavingLogical) and node.type == kind:
         return node.operands
-    if not isinstance(node, HavingNode):
+    if not isinstance(node, Having):
         raise Misuse(f"only conditions on F.metric_ref(...) can be combined here, not {type(node).__name__}")
-    return (cast(Having, node),)
+    return (node,)

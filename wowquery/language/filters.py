@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from datetime import time as Time
 from datetime import timedelta
-from typing import Annotated, Literal, NoReturn, TypeAlias, cast
+from typing import Annotated, Literal, NoReturn, TypeAlias
 
 from msgspec import Meta
 
@@ -198,9 +198,9 @@ def operands_of(op: Literal["and", "or"], node: object) -> Sequence[Filter]:
     """What a filter adds to an `and` or an `or`, which stays flat."""
     if isinstance(node, Logical) and node.op == op:
         return node.operands
-    if not isinstance(node, FilterNode):
+    if not isinstance(node, Filter):
         raise Misuse(
             f"only filters can be combined, not {type(node).__name__}: put each comparison in parentheses, "
             "as in (F.a == 1) & (F.b == 2)"
         )
-    return (cast(Filter, node),)
+    return (node,)

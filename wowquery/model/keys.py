@@ -23,20 +23,20 @@ NANOSECONDS_IN: Final[Mapping[EpochUnit, int]] = {
     "nanoseconds": 1,
 }
 
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_NAIVE_EPOCH = _EPOCH.replace(tzinfo=None)
-_EPOCH_DAY = _EPOCH.toordinal()
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_NAIVE_EPOCH = EPOCH.replace(tzinfo=None)
+_EPOCH_DAY = EPOCH.toordinal()
 _MICROSECOND = timedelta(microseconds=1)
 
 
 def instant_key(value: datetime) -> int:
     """Microseconds since the epoch. A datetime without a zone is UTC."""
-    since = value - (_NAIVE_EPOCH if value.utcoffset() is None else _EPOCH)
+    since = value - (_NAIVE_EPOCH if value.utcoffset() is None else EPOCH)
     return (since.days * 86_400 + since.seconds) * 1_000_000 + since.microseconds
 
 
 def instant_of(key: int) -> datetime:
-    return _EPOCH + _MICROSECOND * key
+    return EPOCH + _MICROSECOND * key
 
 
 def epoch_millis(value: datetime) -> int:

@@ -1,10 +1,9 @@
 """Adds what a reader may see to what it asked for."""
 
 from collections.abc import Callable, Sequence
-from typing import cast
 
 from wowquery.errors import Forbidden, QueryFailed
-from wowquery.language.filters import Filter, FilterNode
+from wowquery.language.filters import Filter
 from wowquery.model.caller import Caller
 from wowquery.plan.capabilities import Feature
 from wowquery.plan.conditions import ALWAYS, NEVER, Compare, Condition, In, SnapshotMatches
@@ -72,9 +71,9 @@ def _by_policy(
     own.values, own.relative_times, own.privileged = lowering.values, lowering.relative_times, True
     try:
         node = policy(caller)
-        if not isinstance(node, FilterNode):
+        if not isinstance(node, Filter):
             raise TypeError(f"it returned {type(node).__name__}: return a filter, or raise Forbidden")
-        condition = lower_filter(cast(Filter, node), rules.root, own, "policy")
+        condition = lower_filter(node, rules.root, own, "policy")
         own.finish()
     except Forbidden:
         raise

@@ -10,20 +10,26 @@ from wowquery.settings.properties import Doc, Properties
 class Budget(Properties):
     """A query over a limit is refused, not cut short. 0 turns a limit off."""
 
-    max_list_size: Annotated[int, Doc("The most rows in one list.")] = 1000
-    default_list_size: Annotated[int, Doc("The rows in a list that names no limit. 0: every match.")] = 100
-    max_page_size: Annotated[int, Doc("The most rows in one page.")] = 100
+    max_list_size: Annotated[int, Doc("The most rows in one list, and commits in one history.")] = 1000
+    default_list_size: Annotated[
+        int, Doc("The rows in a list that names no limit. 0: every match, up to `max-list-size`.")
+    ] = 100
+    max_page_size: Annotated[int, Doc("The most rows in one page or cursor page.")] = 100
     max_page_window: Annotated[int, Doc("The highest page index times page size.")] = 10_000
-    max_filter_nodes: Annotated[int, Doc("The most nodes in a filter.")] = 128
-    max_filter_values: Annotated[int, Doc("The most values in one node of a filter.")] = 1000
+    max_filter_nodes: Annotated[int, Doc("The most nodes in a filter, its expressions included.")] = 128
+    max_filter_values: Annotated[
+        int, Doc("The most values in one node, words in a search, or paths in a projection.")
+    ] = 1000
     count_limit: Annotated[int, Doc("Where counting stops, and the count is marked inexact.")] = 10_000
     allow_exact_count: Annotated[bool, Doc("Whether a query may ask to count past `count-limit`.")] = False
     allow_expensive_operators: Annotated[bool, Doc("Whether operators that must scan are allowed.")] = True
-    unindexed_sort_expensive: Annotated[bool, Doc("Whether a sort with no index is expensive.")] = False
+    unindexed_sort_expensive: Annotated[
+        bool, Doc("Whether a sort that no declared index leads is expensive.")
+    ] = False
     max_residual_groups: Annotated[int, Doc("The most groups that are computed outside the store.")] = 10_000
-    timeout: Annotated[timedelta, Doc("How long a query may take. Also stops the work in the store.")] = (
-        timedelta(seconds=30)
-    )
+    timeout: Annotated[
+        timedelta, Doc("The time in the store, where the work is then stopped. A wait for a permit is extra.")
+    ] = timedelta(seconds=30)
 
 
 class BudgetsProperties(Properties):

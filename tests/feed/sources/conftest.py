@@ -2,8 +2,8 @@ import secrets
 
 import pytest
 
-from tests.feed.accounts import settings_with
 from tests.feed.sources.lists import NO_POLLS
+from tests.planes import settings_with
 from wowquery import QueryPlane
 
 

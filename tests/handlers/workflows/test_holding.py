@@ -9,9 +9,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.feed.accounts import settings_with
 from tests.gateway.shop import until as eventually
 from tests.handlers.shop import plane_of
+from tests.planes import settings_with
 from wowquery import (
     AggregateNotFound,
     HandlerFailed,

@@ -5,8 +5,8 @@ from decimal import Decimal
 import pytest
 
 from examples.greeter.greeter import Greeter
-from tests.feed.accounts import settings_with
 from tests.handlers.shop import commits, plane_of
+from tests.planes import settings_with
 from wowquery import (
     AggregateNotFound,
     Caller,

@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Annotated
 
+from tests.planes import plane_for
 from tests.servers import postgres
-from wowquery import AggregateType, Caller, Commit, QueryPlane, Text, load_settings
+from wowquery import AggregateType, Caller, Commit, Text
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,7 @@ orders = order_type(
 def plane_on(url, model=orders, *, store=None, **wow):
     query = {"max-wait": "60s", "state": {"min-version-wait": "60s"}, **wow.pop("query", {})}
     overrides = {"stores": {"main": {"url": url, **(store or {})}}, "query": query, **wow}
-    return QueryPlane([model], settings=load_settings([], environ={}, overrides={"wow": overrides}))
+    return plane_for([model], **overrides)
 
 
 async def save(plane, id, **state):

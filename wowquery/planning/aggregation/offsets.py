@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
 from typing import NamedTuple
 
+from wowquery.model.keys import EPOCH
+
 DAY = 86_400
-EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 SECOND = timedelta(seconds=1)
 YEAR_1 = (datetime(1, 1, 1, tzinfo=UTC) - EPOCH) // SECOND
 YEAR_10000 = (datetime(9999, 12, 31, tzinfo=UTC) - EPOCH) // SECOND + DAY

@@ -8,7 +8,7 @@ from random import Random
 from typing import Any
 from uuid import UUID
 
-from wowquery.testing.kit.generating.states import NUMBERS, World
+from wowquery.testing.kit.generating.states import IDS, NUMBERS, World
 from wowquery.testing.kit.specimens import Colour, Scalars, utc
 
 
@@ -23,7 +23,6 @@ class Sample(Scalars):
 
 OWNERS = UUID(int=0xA), UUID(int=2**127 + 0xB)
 
-_IDS = ("a", "b", "B", "c", "ab", "a b", "10", "9", "é", "z")
 _TEXTS = [
     ["a", "A", "a ", "b", "B", "ab", ""],
     ["é", "É", "e", "z", "ß", "Σ", "ς", "İ"],
@@ -78,7 +77,7 @@ def samples() -> list[Sample]:
     rows = []
     for tenant in TENANTS:
         values = world(tenant)
-        for number, id in enumerate(_IDS):
+        for number, id in enumerate(IDS):
             filled = {name: values.value(name) for name in values.pools if values.chance.random() < 0.8}
             rows.append(Sample(id=id, tenant=tenant, owner=[*OWNERS, None][number % 3], **filled))
     return rows

@@ -6,8 +6,9 @@ from dataclasses import make_dataclass
 
 import duckdb
 
+from tests.planes import plane_for
 from tests.servers.postgres import execute
-from wowquery import Dataset, QueryPlane, load_settings
+from wowquery import Dataset
 
 
 def run(url, script):
@@ -24,8 +25,7 @@ def run(url, script):
 
 
 def plane_of(url, *models, query=None, store=None):
-    wow = {"stores": {"main": {"url": url, **(store or {})}}, "query": query or {}}
-    return QueryPlane(models, settings=load_settings([], environ={}, overrides={"wow": wow}))
+    return plane_for(models, stores={"main": {"url": url, **(store or {})}}, query=query or {})
 
 
 @asynccontextmanager

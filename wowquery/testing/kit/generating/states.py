@@ -45,7 +45,7 @@ LISTS = {"text": "tags", "number": "numbers", "amount": "amounts"}
 """The list of scalars that holds each field's kind of value."""
 NAMES = ("k", "K", "0", '"$\\', "é\0")
 """Of a map's entries."""
-_IDS = ("a", "b", "B", "c", "ab", "a b", "10", "9", "é", "z")
+IDS = ("a", "b", "B", "c", "ab", "a b", "10", "9", "é", "z")
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ class World:
         return self.chance.choice(self.pools[name])
 
     def population(self) -> dict[str, Specimen]:
-        return {id: self._state() for id in self.chance.sample(_IDS, self.chance.randint(4, 8))}
+        return {id: self._state() for id in self.chance.sample(IDS, self.chance.randint(4, 8))}
 
     def _state(self) -> Specimen:
         members: dict[str, Any] = {}
