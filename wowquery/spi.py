@@ -12,8 +12,9 @@ from wowquery.errors import (
     StorageUnavailable,
     WowError,
 )
+from wowquery.feed.shelf import Shelf
 from wowquery.feed.sources.gaps import Gap, Gaps
-from wowquery.feed.sources.numbered import NumberedLog, NumberedSource
+from wowquery.feed.sources.numbered import Counter, NumberedLog, NumberedSource
 from wowquery.feed.sources.postgres import PostgresGaps
 from wowquery.feed.sources.worker import Worker
 from wowquery.model.adopting import Adopter, is_storable
@@ -21,6 +22,7 @@ from wowquery.model.codec import Encoded
 from wowquery.model.commits import AggregateKey, StoredCommit
 from wowquery.model.dataset import Dataset
 from wowquery.model.events import EncodedEvents, EventCodec
+from wowquery.model.exact import EXACT
 from wowquery.model.fold import Fold, Folded
 from wowquery.model.identifiers import Identifier
 from wowquery.model.keys import KEY_OF, NANOSECONDS_IN, VALUE_OF, decimal_fits
@@ -74,6 +76,7 @@ from wowquery.plan.statements import (
     Unnest,
 )
 from wowquery.settings import Doc, Positive, Properties, Secret, StoreProperties, Url
+from wowquery.settings.properties import ByteSize
 from wowquery.stores.keeping.coverage import (
     conjuncts,
     in_index_order,
@@ -83,16 +86,22 @@ from wowquery.stores.keeping.coverage import (
     ranged,
     scans,
 )
+from wowquery.stores.keeping.decimals import decimal_digits, decimal_from_sortable, sortable_decimal
 from wowquery.stores.keeping.declared import resolve_index, without_positions
 from wowquery.stores.keeping.documents import Convert, DocumentMaker, Steps, members_of, unchanged
 from wowquery.stores.keeping.names import digest, safe_name
 from wowquery.stores.keeping.words import alternatives, record_words
+from wowquery.stores.memory.fields import Run
+from wowquery.stores.memory.grouping import group as group_rows
+from wowquery.stores.memory.matching import matcher
+from wowquery.stores.memory.ordering import leading
 from wowquery.stores.roles import Log, Logs, Records, Tables, Transaction, View, Views
 from wowquery.stores.store import Store, StoreContext
 from wowquery.stores.values import Changes, Checkpoint, Explained, Generation, GenerationInfo, Head, Pool, Row
 
 __all__ = [
     "ALWAYS",
+    "EXACT",
     "KEY_OF",
     "NANOSECONDS_IN",
     "NEVER",
@@ -103,6 +112,7 @@ __all__ = [
     "AnyElement",
     "AnyOf",
     "Arithmetic",
+    "ByteSize",
     "Calendar",
     "Call",
     "Capabilities",
@@ -115,6 +125,7 @@ __all__ = [
     "Connector",
     "Constant",
     "Convert",
+    "Counter",
     "Dataset",
     "DecodeFailed",
     "Doc",
@@ -168,6 +179,7 @@ __all__ = [
     "QueryTimeout",
     "Records",
     "Row",
+    "Run",
     "Scalar",
     "Schema",
     "Search",
@@ -175,6 +187,7 @@ __all__ = [
     "Select",
     "SettingsError",
     "Shape",
+    "Shelf",
     "Slot",
     "SnapshotMatches",
     "Statement",
@@ -202,12 +215,17 @@ __all__ = [
     "alternatives",
     "beyond",
     "conjuncts",
+    "decimal_digits",
     "decimal_fits",
+    "decimal_from_sortable",
     "digest",
     "fold",
+    "group_rows",
     "in_index_order",
     "is_storable",
+    "leading",
     "looked_up",
+    "matcher",
     "members_of",
     "ordering_indexes",
     "passages",
@@ -218,6 +236,7 @@ __all__ = [
     "safe_name",
     "scans",
     "searchable_paths",
+    "sortable_decimal",
     "unchanged",
     "variants",
     "without_positions",

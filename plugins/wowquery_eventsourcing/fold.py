@@ -1,10 +1,12 @@
 """Applies events as the library does, to a live aggregate."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 from wowquery import InvalidCommit
 from wowquery.spi import Folded
+
+Projector: TypeAlias = Callable[[Any, Iterable[Any]], Any]
 
 
 class Life(NamedTuple):
@@ -14,11 +16,13 @@ class Life(NamedTuple):
     deleted: bool
 
 
-def mutate(life: Life | None, event: Any) -> Life:
+def mutate(projector: Projector, life: Life | None, event: Any) -> Life:
     """The aggregate is changed in place, and may keep parts of the event."""
     try:
-        aggregate = event.mutate(None if life is None or life.deleted else life.aggregate)
-    except Exception as error:
+        aggregate = projector(None if life is None or life.deleted else life.aggregate, [event])
+    except KeyboardInterrupt:
+        raise
+    except BaseException as error:
         # Its text may quote a sensitive value, so it is only the cause.
         raise InvalidCommit(f"applying {type(event).__name__} raised {type(error).__name__}") from error
     if aggregate is not None:
@@ -33,10 +37,15 @@ class Mutation:
 
     resumes = False
 
-    def __init__(self, state_of: Callable[[Any], Any]) -> None:
+    def __init__(self, projector: Projector, state_of: Callable[[Any], Any]) -> None:
+        self._projector = projector
         self._state_of = state_of
 
     def apply(self, accumulator: Any, events: Sequence[Any]) -> Folded:
+        life = self.skim(accumulator, events)
+        return Folded(life, self._state_of(life.aggregate), life.deleted)
+
+    def skim(self, accumulator: Any, events: Sequence[Any]) -> Any:
         for event in events:
-            accumulator = mutate(accumulator, event)
-        return Folded(accumulator, self._state_of(accumulator.aggregate), accumulator.deleted)
+            accumulator = mutate(self._projector, accumulator, event)
+        return accumulator

@@ -1,21 +1,24 @@
 """The model of one class of aggregate."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, Literal, TypedDict, TypeVar, Unpack, overload
 
-from eventsourcing.application import Application
+from eventsourcing.application import Application, project_aggregate
 from eventsourcing.domain import BaseAggregate
+from eventsourcing.persistence import StoredEvent
 
 from wowquery import AggregateType, Caller, ModelError, Violation
 from wowquery.spi import Adopter, Identifier
-from wowquery_eventsourcing.bodies import Bodies
+from wowquery_eventsourcing.bodies import Bodies, event_classes
 from wowquery_eventsourcing.codec import MapperCodec
-from wowquery_eventsourcing.fold import Mutation, mutate
+from wowquery_eventsourcing.fold import Mutation, Projector, mutate
 from wowquery_eventsourcing.notifications import Notifications
+from wowquery_eventsourcing.origins import Origins, is_among
 from wowquery_eventsourcing.states import state_of
 from wowquery_eventsourcing.streams import Scoping
 
-A = TypeVar("A", bound=BaseAggregate[Any])
+A = TypeVar("A")
 S = TypeVar("S")
 
 
@@ -41,6 +44,7 @@ def follow(
     space: Callable[[A], Identifier | None] | None = None,
     allow_plaintext: bool = False,
     events: Sequence[type] = (),
+    projector: Projector = project_aggregate,
     **options: Unpack[ModelOptions],
 ) -> AggregateType[S]: ...
 
@@ -57,6 +61,7 @@ def follow(
     space: Callable[[A], Identifier | None] | None = None,
     allow_plaintext: bool = False,
     events: Sequence[type] = (),
+    projector: Projector = project_aggregate,
     **options: Unpack[ModelOptions],
 ) -> AggregateType[Any]: ...
 
@@ -72,28 +77,45 @@ def follow(
     space: Callable[[A], Identifier | None] | None = None,
     allow_plaintext: bool = False,
     events: Sequence[type] = (),
+    projector: Projector = project_aggregate,
     **options: Unpack[ModelOptions],
 ) -> AggregateType[Any]:
     """A model of an application's aggregates of one class, or of its subclasses.
 
     The fields of `state` are read from the aggregate's attributes. Left out, it comes from the class's
-    annotations and properties. `events` adds event classes that do not descend from the class's own `Event`.
+    annotations and properties. `events` adds event classes that cannot be found from the class.
+    `projector` is the `projector_func` that the application gives its repository.
     """
     scoping = Scoping(tenant, owner, space)
     _check(name, app, aggregate_class, scoping, allow_plaintext)
+    classes = list(dict.fromkeys([*event_classes(aggregate_class), *events]))
+    is_ours = _origins(app, aggregate_class, classes, projector)
     state = state or state_of(aggregate_class)
-    bodies = Bodies(aggregate_class, events)
+    bodies = Bodies(classes)
     model = AggregateType[Any](
         name,
         state=state,
         events=bodies.classes,
-        evolve=mutate,
-        source=Notifications(app, aggregate_class, scoping),
+        evolve=partial(mutate, projector),
+        source=Notifications(app, is_ours, projector, scoping),
         **options,
     )
-    model.fold = Mutation(Adopter(state, "state"))
+    model.fold = Mutation(projector, Adopter(state, "state"))
     model.event_codec = MapperCodec(name, app.mapper, bodies, model.event_codec)
     return model
+
+
+def _origins(
+    app: Application[Any], aggregate_class: type, classes: Sequence[type], projector: object
+) -> Callable[[StoredEvent], bool]:
+    mutates = all(hasattr(cls, "mutate") for cls in classes)
+    if not callable(projector) or (projector is project_aggregate and not mutates):
+        raise ModelError.at("projector", "invalid-value", "give the repository's projector_func")
+    if issubclass(aggregate_class, BaseAggregate):
+        return Origins(app.mapper, aggregate_class)
+    if not classes:
+        raise ModelError.at("aggregate_class", "invalid-value", "give a subclass of Aggregate, or events=")
+    return partial(is_among, classes)
 
 
 def _check(name: str, app: object, aggregate_class: object, scoping: Scoping, allow_plaintext: bool) -> None:
@@ -102,8 +124,8 @@ def _check(name: str, app: object, aggregate_class: object, scoping: Scoping, al
         for keyword, function in scoping._asdict().items()
         if not (function is None or callable(function))
     ]
-    if not (isinstance(aggregate_class, type) and issubclass(aggregate_class, BaseAggregate)):
-        faults.append(Violation("aggregate_class", "invalid-value", "give a subclass of Aggregate"))
+    if not isinstance(aggregate_class, type):
+        faults.append(Violation("aggregate_class", "invalid-value", "give the class of the aggregates"))
     if not isinstance(app, Application):
         faults.append(Violation("app", "invalid-value", "give an instance of Application"))
     elif app.mapper.cipher is not None and allow_plaintext is not True:

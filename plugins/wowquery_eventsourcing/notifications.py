@@ -12,10 +12,12 @@ from eventsourcing.persistence import (
     InterfaceError,
     Notification,
     OperationalError,
+    StoredEvent,
 )
 
 from wowquery import AggregateType, Committed, Source, StorageUnavailable
 from wowquery.spi import NumberedSource, PostgresGaps, Worker
+from wowquery_eventsourcing.fold import Projector
 from wowquery_eventsourcing.recorders import OwnRecorder, own_recorder
 from wowquery_eventsourcing.streams import Scoping, Streams
 
@@ -25,16 +27,19 @@ T = TypeVar("T")
 @dataclass(frozen=True)
 class Notifications:
     app: Application[Any]
-    aggregate_class: type
+    is_ours: Callable[[StoredEvent], bool]
+    projector: Projector
     scoping: Scoping
 
     @asynccontextmanager
     async def connect(self, model: AggregateType[Any]) -> AsyncIterator[Source]:
         own = own_recorder(self.app.recorder)
-        streams = partial(Streams, own.recorder, self.app.mapper, self.aggregate_class, self.scoping)
+        streams = partial(Streams, own.recorder, self.app.mapper, self.is_ours, self.projector, self.scoping)
         log = _Log(self.app.name, own, streams)
         try:
-            yield NumberedSource(log, log.gaps)
+            source = NumberedSource(log, log.gaps)
+            await source.check(model.name)
+            yield source
         finally:
             await log.close()
 
@@ -56,7 +61,7 @@ class _Log:
 
     async def entries(self, low: int, high: int, limit: int) -> Sequence[Notification]:
         if self._unchecked is not None:
-            await self._unchecked.check()
+            await self._unchecked.check(partial(self._call, self._own.fetch))
             self._unchecked = None
         return await self._call(self._own.recorder.select_notifications, low, limit, high)
 

@@ -1,21 +1,19 @@
 """Works out whose each event is: of which class of aggregate, and of which tenant, owner and space."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from cachetools import LRUCache
-from eventsourcing.domain import Aggregate, CanInitAggregate, MetaAggregate
 from eventsourcing.persistence import ApplicationRecorder, Mapper, Notification, StoredEvent
-from eventsourcing.utils import TopicError, get_topic, resolve_topic
 
 from wowquery import Committed, DecodeFailed, InvalidCommit, Rescoped, WowError
-from wowquery_eventsourcing.annotations import family
+from wowquery.spi import Shelf
 from wowquery_eventsourcing.codec import decoded
-from wowquery_eventsourcing.fold import Life, mutate
+from wowquery_eventsourcing.fold import Life, Projector, mutate
+from wowquery_eventsourcing.origins import creates
 
 _STREAMS_KEPT = 100_000
-_AGGREGATES_KEPT = 10_000
 
 
 class Scoping(NamedTuple):
@@ -42,21 +40,29 @@ class Scoping(NamedTuple):
 class _Known:
     version: int
     life: Life | None
+    size: int = 0
+    """Of its events, which stands in for its own."""
 
 
 class Streams:
     """For one thread, which it blocks. The recorder is asked only about streams that it lost track of."""
 
     def __init__(
-        self, recorder: ApplicationRecorder, mapper: Mapper[Any], aggregate_class: type, scoping: Scoping
+        self,
+        recorder: ApplicationRecorder,
+        mapper: Mapper[Any],
+        is_ours: Callable[[StoredEvent], bool],
+        projector: Projector,
+        scoping: Scoping,
     ) -> None:
         self._recorder = recorder
         self._mapper = mapper
-        self._class = aggregate_class
+        self._is_ours = is_ours
+        self._projector = projector
         self._scoping = scoping
         self._first_versions: LRUCache[Any, int | None] = LRUCache(_STREAMS_KEPT)
         """`None` for a stream that is not ours."""
-        self._aggregates: LRUCache[Any, _Known] = LRUCache(_AGGREGATES_KEPT)
+        self._aggregates = Shelf[Any, _Known](overflows=True)
 
     def commit(self, event: Notification) -> Committed | None:
         try:
@@ -64,7 +70,7 @@ class Streams:
             if first is None:
                 return None
             domain_event = decoded(self._mapper, event)
-            time, version = domain_event.timestamp, event.originator_version - first + 1
+            time, version = getattr(domain_event, "timestamp", None), event.originator_version - first + 1
             scope = self._scope(event, domain_event, first) if any(self._scoping) else {}
             return Rescoped(domain_event.originator_id, [event], version=version, time=time, **scope)
         except WowError as error:
@@ -76,57 +82,25 @@ class Streams:
         id_ = event.originator_id
         if id_ not in self._first_versions:
             first = event
-            if event.originator_version > 1 or not _creates(event):
+            if event.originator_version > 1 or not creates(event):
                 [first] = self._recorder.select_events(id_, limit=1)
             self._first_versions[id_] = first.originator_version if self._is_ours(first) else None
         return self._first_versions[id_]
 
-    def _is_ours(self, first: StoredEvent) -> bool:
-        """What is plainly another class's is not decoded, so that its faults cannot stop this model."""
-        if "." in first.topic.partition(":")[2]:
-            outer = first.topic.rpartition(".")[0]
-            if self._names_ours(outer):
-                return True
-            holder = _resolved(outer)
-            if holder is None or (isinstance(holder, MetaAggregate) and not issubclass(self._class, holder)):
-                return False
-        if _resolved(first.topic) is None:
-            # Its class has gone, but its fields still say whether it made an aggregate, and which.
-            first = replace(first, topic=get_topic(Aggregate.Created))
-        return _creates(first) and self._names_ours(
-            getattr(decoded(self._mapper, first), "originator_topic", "")
-        )
-
-    def _names_ours(self, topic: str) -> bool:
-        """A class that cannot be found may be ours under a former module, and then decoding will say so."""
-        if (cls := _resolved(topic)) is None:
-            return any(topic.endswith(f":{each.__qualname__}") for each in family(self._class))
-        return isinstance(cls, type) and issubclass(cls, self._class)
-
     def _scope(self, event: StoredEvent, domain_event: Any, first: int) -> dict[str, Any]:
         id_, before = event.originator_id, event.originator_version - 1
         # Taken out, since a failure leaves it half changed.
-        known = self._aggregates.pop(id_, None)
+        known = self._aggregates.take(id_)
         if known is None or known.version > before:
             known = _Known(first - 1, None)
-        life = known.life
+        life, size = known.life, known.size + len(event.state)
         if known.version < before:
             for earlier in self._recorder.select_events(id_, gt=known.version, lte=before):
-                life = mutate(life, decoded(self._mapper, earlier))
+                life = mutate(self._projector, life, decoded(self._mapper, earlier))
+                size += len(earlier.state)
         former = self._scoping.of(life.aggregate) if life and self._scoping.tenant else None
-        life = mutate(life, domain_event)
+        life = mutate(self._projector, life, domain_event)
         scope = self._scoping.of(life.aggregate)
-        self._aggregates[id_] = _Known(event.originator_version, life)
+        version = event.originator_version
+        self._aggregates.put(id_, _Known(version, life, size), size, version - first + 1)
         return scope if former is None else {**scope, "former_tenant": former["tenant"]}
-
-
-def _creates(event: StoredEvent) -> bool:
-    event_class = _resolved(event.topic)
-    return isinstance(event_class, type) and issubclass(event_class, CanInitAggregate)
-
-
-def _resolved(topic: str) -> Any:
-    try:
-        return resolve_topic(topic) if topic else None
-    except TopicError:
-        return None

@@ -2,14 +2,25 @@
 
 import asyncio
 import random
+from dataclasses import dataclass
 from datetime import timedelta
+from itertools import pairwise
 
 import pytest
 
-from tests.feed.accounts import Deposited, accounts, accounts_with, balances, eventually, settings_with
+from tests.feed.accounts import (
+    Account,
+    Deposited,
+    accounts,
+    accounts_with,
+    balances,
+    eventually,
+)
 from tests.feed.sources.lists import NO_POLLS, QUICK_POLLS
-from wowquery import Commit, QueryPlane, WowError
+from tests.planes import settings_with
+from wowquery import AggregateType, Commit, QueryPlane, WowError
 from wowquery.feed import gate, generations
+from wowquery.testing import memory_plane
 
 
 @pytest.fixture(params=["sqlite", "copy", pytest.param("postgresql", marks=pytest.mark.server)])
@@ -95,3 +106,17 @@ async def test_writers_go_on_after_a_rebuild_that_died_in_its_swap(planes, monke
     async with planes() as plane, planes() as dead, dead.container.feeds()[0].writer.gate.shut() as holds:
         assert (await plane.append(accounts, "a", [Deposited(1)])).version == 1
         assert not holds()
+
+
+async def test_large_events_are_replayed_a_few_at_a_time():
+    @dataclass
+    class Noted:
+        text: str
+
+    notes = AggregateType("desk.note", state=Account, events=[Noted], evolve=lambda *_: Account(0))
+    positions = [0]
+    async with memory_plane([notes]) as plane:
+        await plane.append_all(notes, (Commit(n, [Noted("x" * 2**20)]) for n in range(24)))
+        await plane.rebuild(notes, on_progress=lambda position, head: positions.append(position))
+    assert positions[-1] == 24
+    assert max(later - earlier for earlier, later in pairwise(positions)) <= 8

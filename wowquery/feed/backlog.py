@@ -14,7 +14,7 @@ FIRST_BATCH = 32
 BATCH_BYTES = 4 << 20
 """A batch ends once its events are this large."""
 ALL_VERSIONS = 2**31 - 1
-_PAGE = 100
+_PAGE = 64
 
 Read: TypeAlias = Callable[[int, int], Awaitable[Sequence[StoredCommit]]]
 
@@ -29,13 +29,18 @@ async def read_some(read: Read, after: int, most: int) -> list[StoredCommit]:
     """Commits after a position, a page at a time, since the next ones may be of any size."""
     commits: list[StoredCommit] = []
     size, weight = FIRST_BATCH, 0
-    while len(commits) < most and weight < 2 * BATCH_BYTES:
-        size = min(size, _PAGE, most - len(commits))
-        commits += (page := await read(commits[-1].position if commits else after, size))
+    while len(commits) < most:
+        size, before = min(size, _PAGE, most - len(commits)), weight
+        page = await read(commits[-1].position if commits else after, size)
+        for commit in page:
+            commits.append(commit)
+            weight += len(commit.events)
+            # The first may be only the one that a checkpoint is compared with.
+            if weight > 2 * BATCH_BYTES and len(commits) > 1:
+                return commits
         if len(page) < size:
             break
-        weight += (added := sum(len(commit.events) for commit in page))
-        size = next_size(size, size, added)
+        size = next_size(size, size, weight - before)
     return commits
 
 

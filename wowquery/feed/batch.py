@@ -1,6 +1,7 @@
 """The commits that share one transaction."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -61,6 +62,13 @@ class Batch:
     @property
     def size(self) -> int:
         return self._folding.size + sum(len(commit.events) for commit in self.commits)
+
+    @contextmanager
+    def skimming(self) -> Iterator[None]:
+        """For commits of which none may be refused: after a failure the batch must be given up."""
+        self._folding.skims = True
+        yield
+        self._folding.settle()
 
     async def load(self, keys: Collection[AggregateKey]) -> None:
         await self._folding.load(keys)

@@ -12,10 +12,13 @@ from wowquery.feed.held import Held
 from wowquery.model.aggregate import AggregateType
 from wowquery.model.commits import AggregateKey, StoredCommit
 from wowquery.model.events import EncodedEvents
+from wowquery.model.fold import Skimming
 from wowquery.stores.values import Changes, Row
 
 Load: TypeAlias = Callable[[Collection[AggregateKey]], Awaitable[Mapping[AggregateKey, bytes]]]
 History: TypeAlias = Callable[[AggregateKey], Awaitable[Sequence[StoredCommit]]]
+
+_LARGE_STATE = 2048
 
 
 class Stopped(NotCaughtUp):
@@ -51,6 +54,9 @@ class Folding:
         self._loaded: set[AggregateKey] = set()
         self._unkeyed = 0
         self._last: StoredCommit | None = None
+        self.skims = False
+        """Encode a large state only at `settle`, not at each commit. A failure then spoils the whole."""
+        self._skimmed: dict[AggregateKey, StoredCommit] = {}
         self.size = 0
         """The bytes of the records that it has made."""
         self.aggregates: dict[AggregateKey, Aggregate] = {}
@@ -82,11 +88,25 @@ class Folding:
             await self._revive(key, before)
         if not lenient:
             self._model.admit(commit.id, before and before.accumulator, events)
-        after = self.aggregates[key] = step(self._model, before, commit, events, lenient=lenient)
-        self._unkeyed += after.unkeyed
-        if before is None or before.row is None:
-            self.size += len(after.state)
+        fold = self._model.fold
+        if (
+            self.skims
+            and before
+            and before.row
+            and len(before.state) > _LARGE_STATE
+            and isinstance(fold, Skimming)
+        ):
+            before.accumulator = fold.skim(before.accumulator, events.events)
+            before.version, before.owner, before.space = commit.version, commit.owner, commit.space
+            self._skimmed[key] = commit
+        else:
+            self._step(before, commit, events, lenient=lenient)
         self._record(commit, events)
+
+    def settle(self) -> None:
+        while self._skimmed:
+            key, commit = self._skimmed.popitem()
+            self._step(self.aggregates[key], commit, EncodedEvents(b"[]", [], []), lenient=True)
 
     def changes(self) -> Changes | None:
         if self._last is None:
@@ -107,6 +127,14 @@ class Folding:
                     self._held.drop(key)
                 self._held.dropped(self._last.position)
 
+    def _step(
+        self, before: Aggregate | None, commit: StoredCommit, events: EncodedEvents, *, lenient: bool
+    ) -> None:
+        after = self.aggregates[commit.key] = step(self._model, before, commit, events, lenient=lenient)
+        self._unkeyed += after.unkeyed
+        if before is None or before.row is None:
+            self.size += len(after.state)
+
     async def _follow(self, commit: StoredCommit) -> None:
         if commit.is_tombstone:
             self._erase(commit)
@@ -126,16 +154,18 @@ class Folding:
     def _erase(self, tombstone: StoredCommit) -> None:
         key = tombstone.key
         self._erased.append(key)
-        self.aggregates.pop(key, None)
-        self._events.pop(key, None)
+        self._forget(key)
         self._held.drop(key)
+
+    def _forget(self, key: AggregateKey) -> None:
+        for each in (self.aggregates, self._events, self._skimmed):
+            each.pop(key, None)
 
     async def _restore(self, commit: StoredCommit) -> None:
         """Fold an aggregate anew, because an erasure, finished or not, took its rows."""
         history = [it for it in await self._history(commit.key) if not it.is_tombstone]
         if commit in history:
-            self.aggregates.pop(commit.key, None)
-            self._events.pop(commit.key, None)
+            self._forget(commit.key)
             for earlier in history[: commit.version]:
                 await self.apply(earlier, self._model.event_codec.decode(earlier.events), lenient=True)
 

@@ -8,13 +8,14 @@ from contextlib import suppress
 from typing import Any
 from uuid import uuid4
 
-from wowquery.errors import StorageFailed, WowError
+from wowquery.errors import InvalidCommit, StorageFailed, WowError
 from wowquery.feed.backlog import ALL_VERSIONS, BATCH, FIRST_BATCH, backlog, next_size
 from wowquery.feed.folding import Folding, Stopped
 from wowquery.feed.held import Held
 from wowquery.feed.polling import Poll, log_stop
 from wowquery.model.aggregate import AggregateType
 from wowquery.model.commits import AggregateKey, StoredCommit
+from wowquery.model.fold import Skimming
 from wowquery.stores.roles import Log, View
 from wowquery.stores.store import Store
 from wowquery.stores.values import Checkpoint, Head
@@ -219,18 +220,31 @@ class Follower:
 
     async def _apply_batch(self, since: Checkpoint, head: Head) -> None:
         commits = await backlog(self.model.name, since, head, self._log.read, self._size)
-        folding = Folding(self.model, self.view.load, self._history, self.held)
-        await folding.load({commit.key for commit in commits})
+        if isinstance(self.model.fold, Skimming):
+            # After a failure the batch is made again, to find the commit at fault.
+            with suppress(Stopped, InvalidCommit):
+                folding = self._folding()
+                folding.skims = True
+                await self._fold(since, commits, folding)
+                return
+        folding = self._folding()
         try:
-            for commit in commits:
-                await folding.follow(commit)
+            await self._fold(since, commits, folding)
         except Stopped:
             # If another process moved on meanwhile, the failure may come from what was read in the race.
             if await self._store(since, folding):
                 raise
-        else:
-            await self._store(since, folding)
-            self._size = min(next_size(self._size, len(commits), folding.size), BATCH)
+
+    def _folding(self) -> Folding:
+        return Folding(self.model, self.view.load, self._history, self.held)
+
+    async def _fold(self, since: Checkpoint, commits: Sequence[StoredCommit], folding: Folding) -> None:
+        await folding.load({commit.key for commit in commits})
+        for commit in commits:
+            await folding.follow(commit)
+        folding.settle()
+        await self._store(since, folding)
+        self._size = min(next_size(self._size, len(commits), folding.size), BATCH)
 
     async def _store(self, since: Checkpoint, folding: Folding) -> bool:
         """Whether the generation was still at `since`."""

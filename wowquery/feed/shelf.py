@@ -1,12 +1,14 @@
 """Keeps what would take a replay to make again, in bounded memory."""
 
 import pickle
-import sqlite3
 import weakref
 from collections import OrderedDict
 from collections.abc import Hashable
 from contextlib import suppress
-from typing import Generic, TypeVar
+from typing import TYPE_CHECKING, Generic, TypeVar
+
+if TYPE_CHECKING:
+    import sqlite3
 
 K = TypeVar("K", bound=Hashable)
 V = TypeVar("V")
@@ -56,8 +58,10 @@ class Shelf(Generic[K, V]):
                         "REPLACE INTO shelf VALUES (?, ?)", (repr(key), pickle.dumps(value))
                     )
 
-    def _opened(self) -> sqlite3.Connection:
+    def _opened(self) -> "sqlite3.Connection":
         if self._file is None:
+            import sqlite3
+
             self._file = sqlite3.connect("", isolation_level=None, check_same_thread=False)
             weakref.finalize(self, self._file.close)
             self._file.executescript(

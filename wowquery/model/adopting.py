@@ -65,7 +65,9 @@ def _attribute(given: object, name: str) -> Any:
         return given.get(name, _MISSING)
     try:
         value = getattr(given, name, _MISSING)
-        return getattr(given, f"_{name}", _MISSING) if value is _MISSING else value
+        # What lies behind a property that has no value now is not its value.
+        is_hidden = value is _MISSING and not isinstance(getattr(type(given), name, None), property)
+        return getattr(given, f"_{name}", _MISSING) if is_hidden else value
     except Exception as error:
         raise Refusal(
             f"reading it from {type(given).__name__} raised {type(error).__name__}", name

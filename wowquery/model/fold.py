@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from enum import Enum
-from typing import Any, Final, NamedTuple, Protocol
+from typing import Any, Final, NamedTuple, Protocol, runtime_checkable
 
 from wowquery.errors import InvalidCommit
 from wowquery.model.refusal import as_cause
@@ -31,6 +31,13 @@ class Fold(Protocol):
 
     def apply(self, accumulator: Any, events: Sequence[Any]) -> Folded:
         """Apply one commit, to `None` at first. The accumulator may be changed, even by a failure."""
+
+
+@runtime_checkable
+class Skimming(Protocol):
+    """A fold that can apply a commit without making the state, which `apply` then gives for no events."""
+
+    def skim(self, accumulator: Any, events: Sequence[Any]) -> Any: ...
 
 
 class Evolve:

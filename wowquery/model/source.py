@@ -57,4 +57,4 @@ class Connector(Protocol):
     """Stands for a source that holds connections, so that each plane, in each process, has its own."""
 
     def connect(self, model: Any) -> AbstractAsyncContextManager[Source]:
-        """Given the `AggregateType`. It lasts until the plane closes, and does no I/O until it is read."""
+        """Given the `AggregateType`. It lasts until the plane closes. A `ModelError` refuses the start."""

@@ -24,8 +24,7 @@ class PostgresServer:
         self._table = table
         self._turn = asyncio.Lock()
         self._connection: asyncpg.Connection[Any] | None = None
-        self.gaps = PostgresGaps(self.fetch, schema, table, column)
-        self._at_connection = PostgresGaps(self._fetch, schema, table, column)
+        self.gaps = self.counter = PostgresGaps(self.fetch, schema, table, column)
 
     async def fetch(self, sql: str, parameters: Values) -> Rows:
         async with self._turn:
@@ -54,7 +53,7 @@ class PostgresServer:
 
     async def _check(self) -> None:
         try:
-            await self._at_connection.check()
+            await self.gaps.check(self._fetch)
         except BaseException:
             await self.aclose()
             raise

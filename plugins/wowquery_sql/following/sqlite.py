@@ -25,6 +25,8 @@ class SqliteServer:
     """
 
     dialect = sqlite.dialect()
+    era = ""
+    """Its counter is a table, which a restore sets back with the rows."""
 
     def __init__(self, url: str, schema: str | None, table: str, column: str) -> None:
         file = sa.make_url(url).database
@@ -33,7 +35,8 @@ class SqliteServer:
         self._file = Path(file).expanduser().absolute()
         self._uri = f"{self._file.as_uri()}?mode=ro"
         self._worker = Worker("wowquery-table-source")
-        self.gaps = self
+        self.gaps = self.counter = self
+        self._table = table
         events = sa.table(table, sa.column(column), schema=schema)
         spans = sa.func.json_each(operand(0, sa.Text())).table_valued("value")
         low, high = (sa.func.json_extract(spans.c.value, f"$[{end}]") for end in (0, 1))
@@ -54,6 +57,15 @@ class SqliteServer:
 
     async def aclose(self) -> None:
         await self._worker.stop()
+
+    async def drawn(self) -> tuple[int | None, str]:
+        """Without `AUTOINCREMENT`, the numbers of the newest rows are given again once those are deleted."""
+        rows: Rows = []
+        if await self.fetch("SELECT 1 FROM sqlite_master WHERE name = 'sqlite_sequence'", ()):
+            rows = await self.fetch(
+                "SELECT seq FROM sqlite_sequence WHERE name = ? COLLATE NOCASE", [self._table]
+            )
+        return rows[0][0] if rows else None, self.era
 
     async def writers(self) -> Collection[str]:
         """One transaction writes at a time, so the numbers that SQLite gives are committed in order."""

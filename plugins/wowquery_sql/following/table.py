@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from msgspec import UNSET
 
 from wowquery import AggregateType, Committed, DecodeFailed, Rescoped, WowError
-from wowquery.spi import NANOSECONDS_IN, Gaps
+from wowquery.spi import NANOSECONDS_IN, Counter, Gaps
 from wowquery_sql.bindings import Rows
 from wowquery_sql.statements import Prepared, Values, operand
 
@@ -26,6 +26,9 @@ class Server(Protocol):
 
     @property
     def gaps(self) -> Gaps: ...
+
+    @property
+    def counter(self) -> Counter: ...
 
     async def fetch(self, sql: str, parameters: Values) -> Rows: ...
 

@@ -60,7 +60,9 @@ class TableSource:
     @asynccontextmanager
     async def connect(self, model: AggregateType[Any]) -> AsyncIterator[Source]:
         async with aclosing(self._server()) as server:
-            yield NumberedSource(EventTable(self, server, model), server.gaps, self.linger)
+            source = NumberedSource(EventTable(self, server, model), server.gaps, self.linger, server.counter)
+            await source.check(model.name)
+            yield source
 
     def _server(self) -> Server:
         if self._scheme == "sqlite":

@@ -96,7 +96,7 @@ async def test_only_streams_that_begin_with_the_class_or_a_subclass_are_followed
         rows = plane.api.trusted().snapshots(orders)
         assert [(await rows.get(each.id)).version for each in (order, rush)] == [3, 2]
         [touched] = (await rows.history(order.id))[-1].events
-        assert (touched.name, touched.body) == ("shop.order.Touched", {})
+        assert (touched.name, touched.body.reason) == ("shop.order.Touched", "why")
         assert (await plane.status())[orders.name].lag == 0
 
 

@@ -110,3 +110,18 @@ async def test_encrypted_events_are_copied_only_if_plain_text_is_allowed():
     with pytest.raises(ModelError, match="allow_plaintext"):
         follow(shop, Order, name="shop.order")
     assert (await first(follow(shop, Order, name="shop.order", allow_plaintext=True))).state.total == 4
+
+
+class Parcel(Aggregate):
+    def __init__(self):
+        self._label = "raw"
+
+    @property
+    def label(self) -> str:
+        return self._carrier + self._label
+
+
+async def test_a_property_without_a_value_is_null_and_not_the_attribute_behind_it():
+    app = Application()
+    app.save(Parcel())
+    assert (await first(follow(app, Parcel, name="post.parcel"))).state.label is None

@@ -100,10 +100,7 @@ class Copier:
         async with self._writer.batch(keys) as batch:
             if batch.source != stored:
                 return None, 0
-            copying = Copying(self._model, batch)
-            await copying.look_up(keys)
-            for each in arrivals:
-                await copying.take(each)
+            await Copying(self._model, batch).take_all(arrivals, keys)
             batch.source = after
         self._reported = None
         return len(entries), batch.size

@@ -1,6 +1,6 @@
 """Adds a source's commits to a batch, each once."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 from msgspec import UNSET
@@ -46,22 +46,26 @@ class Copying:
         self._fates: dict[AggregateKey, str | None] = {}
         self._looked_up: set[AggregateKey] = set()
 
-    async def look_up(self, keys: Collection[AggregateKey]) -> None:
+    async def take_all(self, arrivals: Sequence[Arrival], keys: Collection[AggregateKey]) -> None:
+        """After `Unfit`, the batch must be given up."""
+        await self._look_up(keys)
+        try:
+            with self._batch.skimming():
+                for each in arrivals:
+                    await self._take(*each)
+        except (StorageUnavailable, StorageFailed):
+            raise
+        except WowError as error:
+            # It may be an earlier one's state that failed, but only a batch of one is ever reported.
+            raise _unfit(each.commit, error) from error
+
+    async def _look_up(self, keys: Collection[AggregateKey]) -> None:
         """Find out, for many at once, what became of those that are not in the log."""
         new = {key for key in keys if key not in self._looked_up}
         if new:
             self._looked_up |= new
             await self._batch.load(new)
             self._fates |= await self._batch.fates([key for key in new if not self._batch.version(key)])
-
-    async def take(self, arrival: Arrival) -> None:
-        """After `Unfit`, the batch must be given up."""
-        try:
-            await self._take(*arrival)
-        except (StorageUnavailable, StorageFailed):
-            raise
-        except WowError as error:
-            raise _unfit(arrival.commit, error) from error
 
     async def _take(self, commit: Committed, key: AggregateKey, origin: AggregateKey) -> None:
         batch, found = self._batch, await self._whereabouts(origin)
@@ -90,7 +94,7 @@ class Copying:
         """Where it is now, by the tombstones that its moves left. `None` if it was erased."""
         key, passed = start, set()
         while key not in passed:
-            await self.look_up([key])
+            await self._look_up([key])
             if self._batch.version(key):
                 return key
             if key not in self._fates:

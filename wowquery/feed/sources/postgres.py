@@ -24,7 +24,8 @@ SELECT found.number FROM unnest($1::bigint[], $2::bigint[]) AS gap(low, high), L
 ) AS found ORDER BY 1 LIMIT $3::bigint
 """
 _FITNESS = """
-SELECT pg_is_in_recovery(), min(seqrelid::regclass::text) FROM pg_sequence WHERE seqcache > 1 AND (
+SELECT pg_postmaster_start_time()::text, pg_is_in_recovery(), min(seqrelid::regclass::text)
+FROM pg_sequence WHERE seqcache > 1 AND (
     seqrelid = pg_get_serial_sequence($1::text, $2::text)::regclass OR seqrelid IN (
         SELECT refobjid FROM pg_attribute
         JOIN pg_attrdef ON (adrelid, adnum) = (attrelid, attnum)
@@ -33,6 +34,12 @@ SELECT pg_is_in_recovery(), min(seqrelid::regclass::text) FROM pg_sequence WHERE
     )
 )
 """
+# After a crash or a failover a sequence skips ahead, so rows that were lost then look deleted.
+_DRAWN = """
+SELECT CASE WHEN has_sequence_privilege(name, 'SELECT, USAGE')
+THEN pg_sequence_last_value(name::regclass) END, pg_postmaster_start_time()::text
+FROM pg_get_serial_sequence($1::text, $2::text) AS name
+"""
 
 
 class PostgresGaps:
@@ -40,11 +47,12 @@ class PostgresGaps:
         self._fetch = fetch
         self._table = ".".join(_quoted(name) for name in (schema, table) if name)
         self._column = column
+        self.era = ""
         self._filled = _FILLED.format(table=self._table, column=_quoted(column))
 
-    async def check(self) -> None:
+    async def check(self, fetch: Fetch) -> None:
         """Refuse a log in which a gap could be filled by a transaction that `writers` does not show."""
-        [(is_replica, caching)] = await self._fetch(_FITNESS, (self._table, self._column))
+        [(self.era, is_replica, caching)] = await fetch(_FITNESS, (self._table, self._column))
         if is_replica:
             raise ModelError(
                 "it is on a replica, which cannot see the writers' transactions: name the primary"
@@ -54,6 +62,10 @@ class PostgresGaps:
                 f"its sequence caches numbers, so a low one can turn up at any time: run "
                 f"`ALTER SEQUENCE {caching} CACHE 1`"
             )
+
+    async def drawn(self) -> tuple[int | None, str]:
+        [(last, era)] = await self._fetch(_DRAWN, (self._table, self._column))
+        return last, era
 
     async def writers(self) -> Collection[str]:
         return {name or UNKNOWN_WRITER for (name,) in await self._fetch(_WRITERS, (self._table,))}

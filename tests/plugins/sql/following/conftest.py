@@ -17,9 +17,13 @@ class Events:
     def __init__(self, url):
         self.url = url
         self.is_sqlite = url.startswith("sqlite")
-        key, body = ("integer", "text") if self.is_sqlite else ("serial", "jsonb")
+        key, body = (
+            ("integer PRIMARY KEY AUTOINCREMENT", "text")
+            if self.is_sqlite
+            else ("serial PRIMARY KEY", "jsonb")
+        )
         self.run(
-            f"CREATE TABLE events (position {key} PRIMARY KEY, aggregate_id text, version int, name text, "
+            f"CREATE TABLE events (position {key}, aggregate_id text, version int, name text, "
             f"body {body}, kind text, org text, holder text, at text)"
         )
 
@@ -44,6 +48,15 @@ class Events:
         row |= {"body": json.dumps({"amount": amount}), **columns}
         marks = ", ".join("?" * len(row))
         self.run(f"INSERT INTO events ({', '.join(row)}) VALUES ({marks})", list(row.values()), within)
+
+    def restore_to(self, position):
+        self.run("DELETE FROM events WHERE position > ?", [position])
+        counter = (
+            "UPDATE sqlite_sequence SET seq = ?"
+            if self.is_sqlite
+            else "SELECT setval('events_position_seq', ?)"
+        )
+        self.run(counter, [position])
 
     def follow(self, query=NO_POLLS, table="events", **keywords):
         self.model = accounts_with(source=TableSource(self.url, table, **keywords))

@@ -5,7 +5,7 @@ import pytest
 
 from tests.feed.accounts import balances, eventually
 from tests.feed.sources.lists import QUICK_POLLS
-from wowquery import NotCaughtUp, StorageUnavailable
+from wowquery import ModelError, NotCaughtUp, StorageUnavailable
 
 NEVER = timedelta(0)
 
@@ -72,8 +72,19 @@ async def test_a_gap_closes_when_its_writer_gives_up_whatever_else_is_open(postg
 async def test_a_sequence_that_caches_numbers_is_refused(postgres_events):
     events = postgres_events
     events.run("ALTER SEQUENCE events_position_seq CACHE 20")
+    with pytest.raises(ModelError, match="ALTER SEQUENCE events_position_seq CACHE 1"):
+        await events.follow().open()
+
+
+async def test_the_newest_row_that_goes_with_a_restart_is_taken_for_lost(private_postgres, private_events):
+    events = private_events
+    events.add("a", 1)
+    events.add("lost", 1)
     async with events.follow() as plane:
-        with pytest.raises(NotCaughtUp, match="ALTER SEQUENCE events_position_seq CACHE 1"):
+        await balances(plane, events.model)
+        await asyncio.to_thread(private_postgres.restart)
+        events.run("DELETE FROM events WHERE position = 2")
+        with pytest.raises(NotCaughtUp, match="no longer has event 2"):
             await balances(plane, events.model)
 
 
@@ -90,6 +101,5 @@ async def test_it_goes_on_after_the_server_was_lost_and_refuses_a_replica(privat
         assert (await plane.load(events.model, "a")).version == 2
     with private_postgres.replica() as replica:
         events.url = replica.url
-        async with events.follow() as plane:
-            with pytest.raises(NotCaughtUp, match="on a replica"):
-                await balances(plane, events.model)
+        with pytest.raises(ModelError, match="on a replica"):
+            await events.follow().open()

@@ -71,9 +71,8 @@ async def test_a_row_without_a_tenant_goes_to_none(events):
 
 @pytest.mark.parametrize("keywords", [{"table": "mistyped"}, {"body": "mistyped"}, {"position": "mistyped"}])
 async def test_a_mistyped_name_is_reported(events, keywords):
-    async with events.follow(**keywords) as plane:
-        with pytest.raises(NotCaughtUp, match="mistyped"):
-            await plane.api.trusted().snapshots(events.model).count()
+    with pytest.raises(ModelError, match=r"bank\.account cannot follow its source.*mistyped"):
+        await events.follow(**keywords).open()
 
 
 def test_a_url_of_another_database_is_refused_and_no_password_is_shown():
@@ -88,7 +87,7 @@ async def test_a_restored_table_is_noticed_and_a_rebuild_mends_the_copy(events, 
     events.add("lost", 1)
     async with events.follow() as plane:
         await balances(plane, events.model)
-        events.run("DELETE FROM events WHERE position = 2")
+        events.restore_to(1)
         for version in range(2, 2 + later):
             events.add("a", version, position=version)
         with pytest.raises(NotCaughtUp, match=r"event 2.*`wowquery rebuild bank\.account`"):
@@ -117,3 +116,41 @@ async def test_a_long_table_that_is_all_gaps_keeps_its_position_small(events):
         assert (await plane.load(events.model, "a")).version == 1200
         await balances(plane, events.model)
         assert len((await plane.status())[events.model.name].source.position["gaps"]) == 256
+
+
+@pytest.mark.parametrize("which", ["TRUE", "aggregate_id = 'b'"], ids=["all", "the newest"])
+async def test_rows_may_be_deleted_once_they_are_copied(events, which):
+    events.add("a", 1)
+    events.add("b", 1)
+    async with events.follow() as plane:
+        await balances(plane, events.model)
+        events.run(f"DELETE FROM events WHERE {which}")
+        assert await balances(plane, events.model) == {"a": 1, "b": 1}
+        events.add("a", 2)
+        await plane.rebuild(events.model)
+        assert await balances(plane, events.model) == {"a": 2, "b": 1}
+
+
+async def test_a_renumbering_is_no_purge(events):
+    events.add("a", 1)
+    events.add("a", 2)
+    async with events.follow() as plane:
+        await balances(plane, events.model)
+        events.run("UPDATE events SET position = position + 10")
+        with pytest.raises(NotCaughtUp, match="restored or renumbered"):
+            await balances(plane, events.model)
+
+
+async def test_a_plain_rebuild_keeps_what_only_the_copy_holds(events):
+    events.add("a", 1)
+    events.add("b", 1)
+    async with events.follow() as plane:
+        await balances(plane, events.model)
+        events.restore_to(1)
+        events.run("DELETE FROM events")
+        events.add("c", 1)
+        with pytest.raises(NotCaughtUp, match="--reread"):
+            await plane.rebuild(events.model)
+        assert await plane.api.trusted().stale().snapshots(events.model).count() == 2
+        await plane.rebuild(events.model, reread=True)
+        assert await balances(plane, events.model) == {"c": 1}
