@@ -1,6 +1,7 @@
 """Datasets that are declared in JSON files, without code."""
 
-import codecs
+import json
+from collections import Counter
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from pathlib import Path
@@ -41,7 +42,7 @@ class _Declaration(Struct, forbid_unknown_fields=True):
     table: str
     columns: dict[str, str | _Column]
     store: str | None = None
-    identity: str | list[str] = []
+    identity: str | list[str] | None = None
     tenant: str | None = None
     owner: str | None = None
     space: str | None = None
@@ -57,8 +58,8 @@ def datasets_in(config_directory: Path) -> list[Dataset[dict[str, Any]]]:
 def read_dataset(file: Path) -> Dataset[dict[str, Any]]:
     """Its rows are dicts, as its columns' names need not suit attributes."""
     try:
-        declared = msgspec.json.decode(file.read_bytes().removeprefix(codecs.BOM_UTF8), type=_Declaration)
-        identity = [declared.identity] if isinstance(declared.identity, str) else declared.identity
+        declared = msgspec.convert(json.loads(file.read_bytes(), object_pairs_hook=_members), _Declaration)
+        identity = [declared.identity] if isinstance(declared.identity, str) else declared.identity or []
         columns = {name: _annotation(name, each, name in identity) for name, each in declared.columns.items()}
         return Dataset(
             file.stem,
@@ -71,8 +72,16 @@ def read_dataset(file: Path) -> Dataset[dict[str, Any]]:
             space=declared.space,
             shared=declared.shared,
         )
-    except (OSError, UnicodeError, msgspec.DecodeError, ModelError) as error:
+    except (OSError, ValueError, msgspec.ValidationError, ModelError) as error:
         raise ModelError(f"{file}: {error}") from None
+
+
+def _members(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """The last of two would win unseen, and could take a column's mask away."""
+    for name, count in Counter(name for name, _ in pairs).items():
+        if count > 1:
+            raise ModelError(f"{name} is given {count} times: keep one")
+    return dict(pairs)
 
 
 def _annotation(name: str, given: str | _Column, identifies: bool) -> Any:

@@ -8,8 +8,7 @@ from typing import Any, NamedTuple, assert_never
 
 from bson import Decimal128
 
-from wowquery.spi import Calendar, Floor, GroupKey, Period, QueryFailed, Terms, Value, decimal_fits
-from wowquery_mongo.compiler.exact import EXACT
+from wowquery.spi import EXACT, Calendar, Floor, GroupKey, Period, QueryFailed, Terms, Value, decimal_fits
 from wowquery_mongo.compiler.terms import (
     Level,
     Term,

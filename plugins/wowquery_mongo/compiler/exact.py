@@ -6,9 +6,8 @@ from decimal import Decimal
 
 from bson import Decimal128
 
+from wowquery.spi import EXACT
 from wowquery_mongo.compiler.terms import Document, Term, let, when
-
-EXACT = decimal.Context(prec=decimal.MAX_PREC, Emax=decimal.MAX_EMAX, Emin=decimal.MIN_EMIN)
 
 _HALF_THE_DIGITS = 17
 _LEAST_EXPONENT = -6176

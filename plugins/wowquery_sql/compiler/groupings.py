@@ -16,7 +16,7 @@ from wowquery_sql.compiler.periods import period_number
 from wowquery_sql.compiler.selects import row_count
 from wowquery_sql.compiler.stage import Stage
 from wowquery_sql.compiler.tenants import filter_in_all_tenants
-from wowquery_sql.statements import operand
+from wowquery_sql.statements import inline, operand
 from wowquery_sql.text import BRIEF
 
 
@@ -27,9 +27,11 @@ def grouping_query(compilation: Compilation, grouping: Grouping) -> tuple[Query,
     windows = Stage("w")
     measures = Measures(compilation, rows.fields, rows.values, windows, [key.sql for key in keys])
     columns = [*keys, *map(measures.translate, grouping.measures)]
-    source = (
-        rows.values.over(rows.source).where(*filter_in_all_tenants(compilation, grouping.where)).subquery()
-    )
+    matches = rows.values.over(rows.source).where(*filter_in_all_tenants(compilation, grouping.where))
+    if compilation.relation.converts_keys and any(isinstance(key, Period) for key in grouping.keys):
+        # Without OFFSET, a planner copies the conversion into each branch of the calendar.
+        matches = matches.offset(inline(0))
+    source = matches.subquery()
     if windows:
         source = windows.over(source).add_columns(*source.c).subquery()
 

@@ -44,6 +44,8 @@ def no_table(dataset: Dataset[Any], store: str) -> ModelError:
 
 
 class TableRelation(Relation):
+    converts_keys = True
+
     def __init__(
         self,
         dataset: Dataset[Any],

@@ -8,15 +8,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import duckdb
+
 from wowquery.spi import Dataset, ModelError, ValueType
 from wowquery_sql.datasets.columns import Declared, declared_columns
 from wowquery_sql.datasets.relation import quoted
 from wowquery_sql.duckdb.database import DuckdbDatabase, listed
 from wowquery_sql.duckdb.dialect import DIGITS
 
-_OPTIONS = (
-    """header = true, all_varchar = true, union_by_name = true, comment = '', quote = '"', escape = '"'"""
-)
+_OPTIONS = """all_varchar = true, union_by_name = true, comment = '', quote = '"', escape = '"'"""
 _NULLS = r"('', 'NA', 'N/A', '#N/A', 'NULL', 'NONE', 'NAN', '\N')"
 _NUMBER = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?"
 _DAY = r"\d{4}[-/]\d\d?[-/]\d\d?"
@@ -52,7 +52,12 @@ async def load_csv(
         declared_columns(dataset, await _header(database, [file]), file)
     source, header = _source(files), await _header(database, files)
     declared = declared_columns(dataset, header, dataset.table)
-    texts = ", ".join(f"{_cell(quoted(name), each)} AS {quoted(name)}" for name, each in declared.items())
+    typed = await _header_as_typed(database, files[0])
+    for name, each in declared.items():
+        if [cell.strip().lower() for cell in typed].count(name.lower()) > 1:
+            raise ModelError(f"{dataset.name}: the column {each.name} is twice in {files[0]}: rename one")
+    spaced = len(typed) > 1 and all(cell.startswith(" ") for cell in typed[1:])
+    texts = ", ".join(f"{_cell(name, each, spaced)} AS {quoted(name)}" for name, each in declared.items())
     filled = f"trim(concat({', '.join(map(quoted, header))})) <> ''"
     await database.run(
         f"CREATE OR REPLACE TABLE {cells} AS SELECT {texts} FROM (FROM {source} WHERE {filled})"
@@ -67,16 +72,36 @@ async def load_csv(
         await database.run(f"DROP TABLE {cells}")
 
 
-def _source(files: Sequence[str]) -> str:
-    return f"read_csv({listed(files)}, {_OPTIONS})"
+def _source(files: Sequence[str], *, header: bool = True) -> str:
+    return f"read_csv({listed(files)}, header = {header}, {_OPTIONS})"
 
 
 async def _header(database: DuckdbDatabase, files: Sequence[str]) -> list[str]:
-    return [name for name, *_ in await database.run(f"DESCRIBE FROM {_source(files)}")]
+    """DuckDB answers uneven rows with an error about its options, or by taking each line as one cell."""
+    try:
+        names = [name for name, *_ in await database.run(f"DESCRIBE FROM {_source(files)}")]
+    except duckdb.InvalidInputException as error:
+        if "sniffing" not in str(error):
+            raise
+        names = []
+    if not names or (len(names) == 1 and not set(",;\t").isdisjoint(names[0])):
+        raise ModelError(
+            f"{files[0]} is not an even table: give each row as many cells as the header, close every "
+            "quote, and end all lines alike"
+        )
+    return names
 
 
-def _cell(column: str, declared: Declared) -> str:
-    text = f"CAST({column} AS VARCHAR)"
+async def _header_as_typed(database: DuckdbDatabase, file: str) -> list[str]:
+    """DuckDB trims names, and renames those that repeat."""
+    rows = await database.run(f"FROM {_source([file], header=False)} LIMIT 1")
+    return [str(cell) for row in rows for cell in row]
+
+
+def _cell(name: str, declared: Declared, spaced: bool) -> str:
+    text = f"CAST({quoted(name)} AS VARCHAR)"
+    if spaced:
+        text = f"nullif(ltrim({text}), '')"
     if declared.shape.type == "text":
         return text if declared.shape.nullable else f"coalesce({text}, '')"
     return f"CASE WHEN upper(trim({text})) NOT IN {_NULLS} THEN trim({text}) END"

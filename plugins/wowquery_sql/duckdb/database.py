@@ -12,13 +12,14 @@ import duckdb
 
 from wowquery.spi import DecodeFailed, QueryFailed, StorageFailed, StorageUnavailable, Worker
 from wowquery_sql.bindings import Rows
+from wowquery_sql.datasets.relation import quoted
 from wowquery_sql.dialect import Overflow
 from wowquery_sql.statements import Values, inline
 
 MISFIT = "wowquery: "
 """Starts an error that a statement raises itself, about a value of another type than was declared."""
 
-_ATTACHED = "attached"
+_ATTACHED = "SELECT database_name FROM duckdb_databases() WHERE path IS NOT NULL"
 _INTERRUPT_AGAIN = 0.005
 
 
@@ -48,6 +49,7 @@ class DuckdbDatabase:
     def __init__(self, store: str, file: Path | None, most: int) -> None:
         self._where = f"wow.stores.{store}"
         self._file = file
+        self._catalog = "memory"
         self._instance: duckdb.DuckDBPyConnection | None = None
         self._room = asyncio.Semaphore(most)
         self._idle: list[Connection] = []
@@ -67,7 +69,9 @@ class DuckdbDatabase:
         try:
             instance.execute("SET GLOBAL TimeZone = 'UTC'; SET GLOBAL Calendar = 'gregorian'")
             if self._file is not None:
-                instance.execute(f"ATTACH {inline(str(self._file))} AS {_ATTACHED} (TYPE duckdb, READ_ONLY)")
+                # Under its own name, which its views may use.
+                instance.execute(f"ATTACH {inline(str(self._file))} (TYPE duckdb, READ_ONLY)")
+                [(self._catalog,)] = instance.execute(_ATTACHED).fetchall()
         except duckdb.Error as error:
             raise StorageFailed(f"{self._where}: {_first_line(error)}") from error
 
@@ -127,8 +131,7 @@ class DuckdbDatabase:
             return self._idle.pop()
         driver = self._instance.cursor()
         driver.execute("SET enable_progress_bar = false")
-        if self._file is not None:
-            driver.execute(f"USE {_ATTACHED}")
+        driver.execute(f"USE {quoted(self._catalog, 'main')}")
         return Connection(driver)
 
     def _free(self, work: asyncio.Future[Any]) -> None:

@@ -37,7 +37,7 @@ class Held:
         marks = {"integer": ["INT"], "text": ["CHAR", "CLOB", "TEXT"], "none": ["BLOB"]}
         marks["real"] = ["REAL", "FLOA", "DOUB"]
         found = (name for name, each in marks.items() if any(mark in self.type.upper() for mark in each))
-        return next(found, "numeric" if self.type else "none")
+        return next(found, "numeric" if self.type.upper() not in ("", "ANY") else "none")
 
 
 def bound(held: Held, column: Sql, declared: Declared) -> Column:

@@ -3,7 +3,7 @@
 import sqlite3
 from pathlib import Path
 
-from wowquery.spi import QueryFailed, StorageFailed, StorageUnavailable
+from wowquery.spi import DecodeFailed, QueryFailed, StorageFailed, StorageUnavailable
 from wowquery_sql.dialect import Overflow
 from wowquery_sql.records import MISSING_TABLE
 
@@ -31,6 +31,9 @@ def translated(error: Exception, store: str, file: Path, *, query: bool = False)
     )
     if query and reason in ("integer overflow", "user-defined function raised exception"):
         return Overflow()
+    if reason.startswith("Could not decode"):
+        # The driver's own message quotes the text.
+        return DecodeFailed(f"{where} holds text that is not UTF-8")
     if code == sqlite3.SQLITE_NOTADB:
         return StorageFailed(f"{where} is not a SQLite database: name another file")
     if code == sqlite3.SQLITE_CANTOPEN and not file.parent.is_dir():

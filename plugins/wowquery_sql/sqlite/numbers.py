@@ -1,7 +1,7 @@
 """Numbers that SQLite would round, as text that sorts as they do.
 
-A decimal's key is its sign class, its biased exponent and its digits, both complemented if it is negative.
-After `=` comes the value in millionths, if that is a 64-bit integer, so that SQL can add it up unaided.
+A decimal's key is its sortable text. After `=` comes the value in millionths, if that is a 64-bit integer,
+so that SQL can add it up unaided.
 """
 
 import struct
@@ -11,38 +11,26 @@ from fractions import Fraction
 from functools import reduce
 from typing import Any
 
+from wowquery.spi import decimal_digits, decimal_from_sortable, sortable_decimal
 from wowquery_sql.dialect import Overflow
 
 PLACES = 6
 
-_BIAS = 50_000
 _SCALED_BELOW = 12
-_PLAIN_ZEROS = 34
-_COMPLEMENT = str.maketrans("0123456789", "9876543210")
 _EXACT = Context(prec=MAX_PREC)
 
 
 def decimal_key(value: Decimal | int) -> str:
     if not value:
         return "1=0"
-    mantissa, _, power = f"{Decimal(value).copy_abs():e}".partition("e")
-    digits, exponent = mantissa.replace(".", "").rstrip("0"), int(power)
+    digits, exponent = parts = decimal_digits(value)
     zeros = exponent - len(digits) + 1 + PLACES
     scaled = digits + "0" * zeros if zeros >= 0 and exponent < _SCALED_BELOW else ""
-    body = f"{exponent + _BIAS:05d}{digits}"
-    if value > 0:
-        return f"2{body}!={scaled}"
-    return f"0{body.translate(_COMPLEMENT)}~={scaled and '-'}{scaled}"
+    return f"{sortable_decimal(value, parts)}={'-' if scaled and value < 0 else ''}{scaled}"
 
 
 def decimal_from(key: str) -> Decimal:
-    if key[0] == "1":
-        return Decimal(0)
-    body = key[1 : key.index("=") - 1]
-    sign, body = ("-", body.translate(_COMPLEMENT)) if key[0] == "0" else ("", body)
-    digits = body[5:]
-    power = int(body[:5]) - _BIAS - len(digits) + 1
-    return Decimal(sign + digits + "0" * power if 0 <= power <= _PLAIN_ZEROS else f"{sign}{digits}E{power}")
+    return decimal_from_sortable(key[: key.index("=")])
 
 
 def float_key(value: float) -> str:

@@ -26,6 +26,7 @@ def saved(tmp_path):
     "content",
     [
         CLEAN,
+        'id, v, w\n1, "Zoë, ""Z""", 0.10\n2, 007, \n',
         "\ufeff" + CLEAN.replace("\n", "\r\n"),
         'id;v;w\n1;"Zoë, ""Z""";0,10\n2;007;NA\n;;\n',
         'ID\tV\tW\tmore\n\n1\t"Zoë, ""Z"""\t 0.10 \tx\n2\t007\t\ty',
@@ -76,6 +77,23 @@ async def test_a_cell_is_read_exactly(saved, type_, cell, expected):
 async def test_a_cell_that_would_be_rounded_or_guessed_stops_the_start(saved, type_, cell):
     with pytest.raises(ModelError, match=f"the column v holds '{cell}' in data row 2"):
         async with opened(URL, saved(f"id;v\n1;\n2;{cell}\n"), v=type_ | None):
+            pass
+
+
+@pytest.mark.parametrize(
+    "rows", ["2,b,c\n3,d\n", "2\n3,d\n", '2,"b\n3,d\n', "2,b\r\n3,d\n", "2,b,c\n3,d,e\n"]
+)
+async def test_uneven_rows_are_refused_and_never_skipped(saved, rows):
+    with pytest.raises(ModelError, match=r"not an even table|the column id is not in"):
+        async with opened(URL, saved(f"id,v\n1,a\n{rows}"), v=str):
+            pass
+
+
+@pytest.mark.parametrize("line", ["x,a", "1,a,b", "1"])
+async def test_a_bad_row_far_into_a_file_stops_the_start(saved, line):
+    rows = "".join(f"{id},a\n" for id in range(30_000))
+    with pytest.raises(ModelError, match=r"3000[12]"):
+        async with opened(URL, saved(f"id,v\n{rows}{line}\n"), v=str):
             pass
 
 
@@ -154,6 +172,19 @@ async def test_a_value_that_cannot_be_converted_names_its_column(tmp_path, type_
     with pytest.raises(ModelError, match="the column v holds a value that is not"):
         async with opened(url, v=type_):
             pass
+
+
+async def test_a_column_that_is_there_twice_is_refused(saved):
+    with pytest.raises(ModelError, match="the column v is twice in"):
+        async with opened(URL, saved("id,v,V\n1,a,b\n"), v=str):
+            pass
+
+
+async def test_a_database_keeps_its_name_and_serves_files_too(saved, tmp_path):
+    url = f"duckdb:///{tmp_path}/sales.duckdb"
+    run(url, "CREATE TABLE n AS SELECT 5 AS id; CREATE VIEW t AS FROM sales.main.n")
+    async with opened(url) as view, opened(url, saved("id\n6\n")) as file:
+        assert (await ids(view), await ids(file)) == ([5], [6])
 
 
 async def test_a_header_alone_is_an_empty_dataset(saved):

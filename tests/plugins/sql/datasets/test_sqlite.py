@@ -72,6 +72,13 @@ async def test_a_value_of_another_type_fails_the_query_and_is_not_summed_as_noth
             assert "secret" not in str(raised.value)
 
 
+async def test_text_that_is_not_utf_8_is_not_quoted(sqlite_url):
+    run(sqlite_url, "CREATE TABLE t (id INT, v TEXT); INSERT INTO t VALUES (1, 'secret' || x'e9')")
+    with pytest.raises(ModelError, match=r"holds text that is not UTF-8$"):
+        async with opened(sqlite_url, v=str):
+            pass
+
+
 async def test_a_wal_that_its_writer_left_is_read_and_not_written_back(tmp_path):
     with closing(sqlite3.connect(tmp_path / "live.db")) as writer:
         writer.executescript("PRAGMA journal_mode = WAL; CREATE TABLE t (id INT); INSERT INTO t VALUES (1)")

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from tests.http.shop import by_header, client_of, signed
-from wowquery import QueryPlane, load_settings
+from wowquery import ModelError, QueryPlane, load_settings
 
 DECLARED = {
     "table": "visits.csv",
@@ -44,6 +44,14 @@ def test_the_command_line_exports_it():
         "1,7,a****,0.10,2025-01-01T00:00:00Z",
         "2,7,,0.20,",
     ]
+
+
+async def test_a_column_that_is_declared_twice_stops_the_start(tmp_path):
+    twice = json.dumps(DECLARED).replace('"seen": "instant"', '"e-mail": "text"')
+    (tmp_path / "config/wow/dataset/shop.visit.json").write_text(twice)
+    with pytest.raises(ModelError, match="e-mail is given 2 times"):
+        async with QueryPlane(settings=load_settings(environ={})):
+            pass
 
 
 async def test_a_caller_pages_and_sums_its_own_rows_over_http():
