@@ -11,7 +11,8 @@ ROOT = Path(__file__).parents[1]
 PACKAGES = [ROOT / "wowquery", *sorted(init.parent for init in ROOT.glob("plugins/*/__init__.py"))]
 HEAVY = {
     *("asyncpg", "duckdb", "elasticsearch", "motor", "psycopg", "pymongo", "sqlite3"),
-    *("dependency_injector", "dynaconf", "opentelemetry", "pydantic", "rich", "sqlalchemy", "starlette", "typer"),
+    *("dependency_injector", "dynaconf", "opentelemetry", "pydantic"),
+    *("rich", "sqlalchemy", "starlette", "typer"),
 }
 
 

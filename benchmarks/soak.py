@@ -1,0 +1,92 @@
+"""Holds a mixed load on a store, and prints what the process holds each minute, to show that nothing grows.
+
+python -m benchmarks.soak URL [--copy URL] [--minutes 5]
+"""
+
+import asyncio
+import gc
+import threading
+from argparse import ArgumentParser, Namespace
+from collections import Counter
+from contextlib import aclosing
+from random import Random
+from typing import Any
+
+import psutil
+
+from benchmarks.workloads.orders import Moved, orders, placed
+from wowquery import Caller, F, QueryPlane, WowError, load_settings
+
+_CALLERS = 6
+_AGGREGATES = 500
+_PAUSE = 0.02
+
+
+async def _one_call(plane: QueryPlane, chance: Random) -> None:
+    id = chance.randrange(_AGGREGATES)
+    reader = plane.api.of(Caller(tenant="soak"))
+    snapshots, dear = reader.snapshots(orders), F.state.total >= chance.randrange(500)
+    match chance.randrange(10):
+        case 0 | 1:
+            await plane.append(orders, id, [placed(chance), Moved("PAID")], tenant="soak")
+        case 2:
+            await reader.strong().snapshots(orders).get(id)
+        case 3:
+            await snapshots.paged(dear, sort=[F.state.total.desc()])
+        case 4:
+            await snapshots.count(dear)
+        case 5:
+            await snapshots.aggregate(dear, group_by=[F.state.status.terms("status")], metrics=[F.count("n")])
+        case 6:
+            await snapshots.history(id, limit=5)
+        case 7:
+            await anext(snapshots.stream(dear), None)
+        case 8:
+            answers: Any = snapshots.watch({"kind": "count", "filter": dear})
+            async with aclosing(answers):
+                await anext(answers)
+        case _:
+            async with asyncio.timeout(chance.random() / 500):
+                await snapshots.list(F.state.customer.contains(str(id)), limit=100)
+
+
+async def _keep_calling(plane: QueryPlane, chance: Random, outcomes: Counter[str], end: float) -> None:
+    while asyncio.get_running_loop().time() < end:
+        try:
+            await _one_call(plane, chance)
+            outcomes["answered"] += 1
+        except (WowError, TimeoutError) as error:
+            outcomes[type(error).__name__] += 1
+        await asyncio.sleep(_PAUSE)
+
+
+def _held(plane: QueryPlane) -> str:
+    gc.collect()
+    process, permits = psutil.Process(), plane.container.permits().values()
+    return (
+        f"{process.memory_info().rss / 1e6:.0f} MB, {process.num_fds()} files and sockets, "
+        f"{threading.active_count()} threads, {len(asyncio.all_tasks())} tasks, "
+        f"{sum(each.running + each.queued for each in permits)} permits"
+    )
+
+
+async def soak(options: Namespace) -> None:
+    wow: dict[str, Any] = {"stores": {"main": {"url": options.url}}}
+    if options.copy:
+        wow["stores"]["copy"] = {"url": options.copy}
+        wow["aggregates"] = {orders.name: {"query": {"snapshot": {"store": "copy"}}}}
+    async with QueryPlane([orders], settings=load_settings([], environ={}, overrides={"wow": wow})) as plane:
+        chances = [Random(seed) for seed in range(_CALLERS)]
+        for minute in range(1, options.minutes + 1):
+            outcomes, end = Counter[str](), asyncio.get_running_loop().time() + 60
+            await asyncio.gather(*(_keep_calling(plane, chance, outcomes, end) for chance in chances))
+            await asyncio.sleep(1)
+            print(f"minute {minute}: {_held(plane)}; {dict(outcomes)}", flush=True)
+
+
+if __name__ == "__main__":
+    parser = ArgumentParser(description=__doc__)
+    parser.add_argument("url", help="of an empty store")
+    parser.add_argument("--copy", metavar="URL", help="a store that answers the snapshot queries")
+    parser.add_argument("--minutes", type=int, default=5)
+    asyncio.run(soak(parser.parse_args()))
