@@ -1,0 +1,108 @@
+"""Where a schema's values lie in a document. It depends only on what a generation's id does."""
+
+import re
+from collections import deque
+from dataclasses import dataclass, field
+from typing import Final, NamedTuple
+
+from wowquery.spi import Either, Entry, ListOf, MapOf, Object, Scalar, Schema, Shape, Step, digest, members_of
+
+LONGEST_TEXT: Final = 8000
+"""Characters, which stay under the 32,766 bytes of a term. Of longer text one more is kept."""
+MOST_ELEMENTS: Final = 10_000
+MOST_FIELDS: Final = 1000
+MOST_LISTS: Final = 100
+DEEPEST: Final = 6
+"""Lists and maps within each other."""
+
+KIND: Final = "kind"
+"""`snapshot` or `events`. A document without it is no record."""
+AGGREGATE: Final = "aggregate"
+POSITION: Final = "position"
+RECORD: Final = "record"
+KEYS: Final = "keys"
+WORDS: Final = "words"
+STATE: Final = "state"
+CUT: Final = "cut"
+"""The paths of the fields that do not hold all of this record's value."""
+EVERYTHING: Final = "*"
+"""In `CUT`: the record was too large, and only the fields outside lists and maps are there."""
+HAS: Final = "has"
+"""The objects, lists and maps that are not null, and with a `?` the optional members that are."""
+AT: Final = "at"
+"""An element's position, or an entry's name."""
+FOLDED: Final = "_folded"
+
+
+@dataclass(eq=False)
+class Place:
+    """A value at one level: the document, or an element of a list or map, which is a nested document."""
+
+    shape: Shape
+    level: str
+    """The start of the paths at its level."""
+    name: str
+    members: dict[str, "Place"] = field(default_factory=dict)
+    """Those that are mapped: none of a recursive object, nor any past the limits."""
+    element: "Place | None" = None
+
+    def __post_init__(self) -> None:
+        self.path = self.level + self.name
+        self.type = self.shape.type if isinstance(self.shape, Scalar) else None
+
+
+class Hop(NamedTuple):
+    """Into one element of a list, or one entry of a map."""
+
+    path: str
+    at: str
+
+
+class Route(NamedTuple):
+    hops: tuple[Hop, ...]
+    place: Place
+
+
+def route(start: Place, steps: tuple[Step, ...]) -> Route | None:
+    """`None` if the way is not mapped."""
+    place: Place | None = start
+    hops: tuple[Hop, ...] = ()
+    for step in steps:
+        if place is None:
+            break
+        if isinstance(step, str):
+            place = place.members.get(step)
+        else:
+            hops += (Hop(place.path, step.name if isinstance(step, Entry) else str(step)),)
+            place = place.element
+    return None if place is None else Route(hops, place)
+
+
+def lay_out(schema: Schema) -> Place:
+    """Breadth first, so that what the limits leave out is what lies deepest."""
+    root = Place(schema.root, "", "value")
+    waiting: deque[tuple[Place, tuple[str, ...]]] = deque([(root, ())])
+    fields, lists = MOST_FIELDS, MOST_LISTS
+    while waiting:
+        place, steps = waiting.popleft()
+        shape = place.shape
+        if isinstance(shape, ListOf | MapOf) and lists and fields > 0 and place.level.count(".") < DEEPEST:
+            inner = shape.element if isinstance(shape, ListOf) else shape.value
+            place.element = Place(inner, f"{place.path}.", "value")
+            waiting.append((place.element, ()))
+            fields, lists = fields - 3 - _fields_for(inner), lists - 1
+        elif isinstance(shape, Either) or (isinstance(shape, Object) and not shape.recursive):
+            for name, member in sorted(members_of(shape).items()):
+                if fields > 0:
+                    place.members[name] = Place(member, place.level, _name((*steps, name)))
+                    waiting.append((place.members[name], (*steps, name)))
+                    fields -= _fields_for(member)
+    return root
+
+
+def _fields_for(shape: Shape) -> int:
+    return (2 if shape.type == "text" else 1) if isinstance(shape, Scalar) else 0
+
+
+def _name(steps: tuple[str, ...]) -> str:
+    return f"{re.sub('[^A-Za-z0-9]', '_', '_'.join(steps))[-40:].lstrip('_')}_{digest(*steps)}"

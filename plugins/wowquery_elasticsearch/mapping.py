@@ -1,0 +1,71 @@
+"""The definition of a generation's index."""
+
+from typing import Final
+
+from wowquery.spi import ValueType
+from wowquery_elasticsearch import layout
+from wowquery_elasticsearch.layout import Place
+from wowquery_elasticsearch.options import SearchOptions
+from wowquery_elasticsearch.server import Json
+
+FORMAT: Final = 1
+WINDOW: Final = 10_000
+"""The most hits that one search reaches."""
+
+_KEYWORD = {"type": "keyword"}
+_TERM = {"type": "keyword", "doc_values": False}
+# In a column, which is read several times faster than the source or a stored field.
+_BYTES = {"type": "binary", "doc_values": True}
+_TYPES: dict[ValueType, str] = {
+    "text": "keyword",
+    "uuid": "keyword",
+    "decimal": "keyword",
+    "boolean": "boolean",
+    "float": "double",
+}
+_OWN = {
+    layout.KIND: _TERM,
+    layout.AGGREGATE: _KEYWORD,
+    layout.POSITION: {"type": "long"},
+    layout.RECORD: _BYTES,
+    layout.KEYS: _BYTES,
+    layout.WORDS: {"type": "text", "analyzer": "whitespace", "norms": False},
+    layout.STATE: {"type": "text", "index": False, "store": True},
+    layout.CUT: _KEYWORD,
+    layout.HAS: _TERM,
+}
+
+
+def properties(*roots: Place) -> Json:
+    return _OWN | {name: mapped for root in roots for name, mapped in _fields(root).items()}
+
+
+def definition(fields: Json, meta: Json, options: SearchOptions) -> Json:
+    settings = {
+        "number_of_shards": options.shards,
+        # Writers refresh before they move a checkpoint, and nothing else needs to.
+        "refresh_interval": "-1",
+        "translog.durability": "request",
+        "max_result_window": WINDOW,
+        "mapping.total_fields.limit": 2 * layout.MOST_FIELDS + 100,
+        "mapping.nested_fields.limit": 2 * layout.MOST_LISTS,
+        "mapping.nested_objects.limit": layout.MOST_ELEMENTS,
+    }
+    if options.replicas is not None:
+        settings["number_of_replicas"] = options.replicas
+    mappings = {"dynamic": "strict", "_source": {"enabled": False}, "_meta": meta, "properties": fields}
+    return {"settings": {"index": settings}, "mappings": mappings}
+
+
+def _fields(place: Place) -> Json:
+    fields: Json = {}
+    if place.type is not None:
+        fields[place.name] = {"type": _TYPES.get(place.type, "long")}
+    if place.type == "text":
+        fields[place.name + layout.FOLDED] = _TERM
+    if place.element is not None:
+        inner = {layout.AT: _TERM, layout.HAS: _TERM, **_fields(place.element)}
+        fields[place.name] = {"type": "nested", "properties": inner}
+    for member in place.members.values():
+        fields |= _fields(member)
+    return fields

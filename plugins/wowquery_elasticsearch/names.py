@@ -1,0 +1,32 @@
+"""The names of indexes and aliases.
+
+A generation is an alias of one index. The index has a second alias of its own, for writers: a write to it
+cannot land in the index that has taken its place, nor make the server create one that was dropped.
+"""
+
+import re
+import secrets
+
+from wowquery.spi import digest
+
+LONGEST_PREFIX = 100
+
+
+def stem(prefix: str, model: str) -> str:
+    return f"{prefix}{re.sub('[^a-z0-9]', '_', model.lower())[:60]}_{digest(prefix, model)}".lstrip("_")
+
+
+def generation_alias(stem: str, generation_id: str) -> str:
+    return f"{stem}-{generation_id}"
+
+
+def new_index(stem: str) -> str:
+    return f"{stem}.{secrets.token_hex(6)}"
+
+
+def every_index(stem: str) -> str:
+    return f"{stem}.*"
+
+
+def own_alias(index: str) -> str:
+    return f"{index}.own"

@@ -1,0 +1,54 @@
+"""Snapshots or event records in an index."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any, Final
+
+import msgspec
+
+from wowquery.spi import Call, Capabilities, Explained, Feature, Grouping, Select, Statement, Tally
+from wowquery_elasticsearch.reading.buckets import Inexact
+from wowquery_elasticsearch.reading.grouping import buckets_for, group
+from wowquery_elasticsearch.reading.selecting import Selection, count
+from wowquery_elasticsearch.reading.source import Candidates, Source
+from wowquery_elasticsearch.server import Json
+
+CAPABILITIES: Final = Capabilities({Feature.JOIN: "a search index cannot join events to their snapshots"})
+
+
+class SearchRecords:
+    capabilities = CAPABILITIES
+
+    def __init__(self, source: Source) -> None:
+        self._source = source
+
+    async def select(self, select: Select, call: Call) -> Sequence[bytes]:
+        return (await Selection(self._source, select, call).run())[0]
+
+    async def count(self, tally: Tally, call: Call) -> int:
+        return await count(self._source, tally, call)
+
+    async def page(self, select: Select, tally: Tally, call: Call) -> tuple[Sequence[bytes], int]:
+        return await Selection(self._source, select, call, tally).run()
+
+    async def group(self, grouping: Grouping, call: Call) -> Sequence[Sequence[Any]]:
+        return await group(Candidates(self._source, grouping.where, call), grouping)
+
+    async def explain(self, statement: Statement, call: Call) -> Explained:
+        body, exact = self._request(statement, call)
+        plan = [f"search {self._source.alias}"]
+        if not exact:
+            plan.append(f"read what it finds, at most {self._source.max_scanned} records, and finish here")
+        return Explained(msgspec.json.encode(body).decode(), plan, scans=not exact)
+
+    def _request(self, statement: Statement, call: Call) -> tuple[Json, bool]:
+        if isinstance(statement, Select):
+            selection = Selection(self._source, statement, call)
+            sort = selection.sorting.terms if selection.sorting else []
+            return {"query": selection.candidates.query, "sort": sort}, selection.exact
+        candidates = Candidates(self._source, statement.where, call)
+        if isinstance(statement, Tally):
+            return {"query": candidates.query}, candidates.translation.exact
+        with suppress(Inexact):
+            return {"query": candidates.query, **buckets_for(candidates, statement).body()}, True
+        return {"query": candidates.query}, False

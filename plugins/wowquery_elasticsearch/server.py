@@ -1,0 +1,167 @@
+"""Calls to the REST API that Elasticsearch and OpenSearch share, and the errors that they end in."""
+
+import asyncio
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from typing import Any, TypeAlias
+
+import msgspec
+from elastic_transport import SerializationError, TlsError, TransportError
+from elastic_transport.client_utils import DEFAULT
+from elasticsearch import AsyncElasticsearch
+
+from wowquery.spi import QueryFailed, QueryTimeout, StorageFailed, StorageUnavailable, WowError
+
+Json: TypeAlias = dict[str, Any]
+
+NO_INDEX = "index_not_found_exception"
+CONFLICT = "version_conflict_engine_exception"
+
+_PASSING_STATUSES = (429, 502, 503, 504)
+_PASSING_KINDS = frozenset(
+    {
+        "illegal_index_shard_state_exception",
+        "no_shard_available_action_exception",
+        "node_closed_exception",
+        "node_disconnected_exception",
+        "node_not_connected_exception",
+        "search_context_missing_exception",
+    }
+)
+_GRACE = 2.0
+_SEARCH_REPLY = "filter_path=error,timed_out,_shards,_scroll_id,hits.total,hits.hits.fields,aggregations"
+
+
+class ServerError(Exception):
+    """The server's own account of a failure. It may quote values, so it is only ever a cause."""
+
+
+class Server:
+    """It speaks through the client's transport, because the client's API refuses OpenSearch."""
+
+    def __init__(self, client: AsyncElasticsearch, store: str, timeout: float) -> None:
+        self.store = f"wow.stores.{store}"
+        self._transport = client.transport
+        # The client keeps its credentials here, and offers no other way to them.
+        self._headers = {**client._headers, "accept": "application/json"}
+        self.timeout = timeout
+        self._clearing: set[asyncio.Task[None]] = set()
+
+    async def call(
+        self, method: str, target: str, body: Json | bytes | None = None, expected: Collection[str] = ()
+    ) -> Json:
+        """Bytes are lines of JSON. A failure of an `expected` kind is returned, as `{"failure": kind}`."""
+        status, reply = await self._send(method, target, body, self.timeout)
+        if status < 300 or (status == 404 and "error" not in reply):
+            return reply
+        for kind in _kinds(reply.get("error")):
+            if kind in expected:
+                return {"failure": kind}
+        raise self.refusal(status, reply.get("error"))
+
+    async def search(self, index: str, body: Json, timeout: float | None, scroll: str = "") -> Json:
+        """A whole answer. The server stops at the timeout, or when the call is cancelled."""
+        if timeout is not None:
+            body = {**body, "timeout": f"{max(round(timeout * 1000), 1)}ms"}
+        target = f"/{index}/_search?allow_partial_search_results=false&{_SEARCH_REPLY}"
+        target += f"&scroll={scroll}" if scroll else ""
+        return self._whole(*await self._send("POST", target, body, timeout and timeout + _GRACE))
+
+    async def scroll(self, scroll_id: str, keep: str) -> Json:
+        body = {"scroll_id": scroll_id, "scroll": keep}
+        # Sent twice, it would skip a page.
+        return self._whole(
+            *await self._send("POST", f"/_search/scroll?{_SEARCH_REPLY}", body, self.timeout, once=True)
+        )
+
+    def clear(self, scroll_id: str) -> None:
+        """In the background, so that a cancelled query frees it too."""
+        task = asyncio.create_task(self._clear(scroll_id))
+        self._clearing.add(task)
+        task.add_done_callback(self._clearing.discard)
+
+    async def settle(self) -> None:
+        if self._clearing:
+            await asyncio.wait(self._clearing)
+
+    def refusal(self, status: int, error: Any, otherwise: type[WowError] = StorageFailed) -> WowError:
+        kinds = list(dict.fromkeys(_kinds(error)))
+        said = f"status {status}{''.join(f', {kind}' for kind in kinds)}"
+        if status in (401, 403) and "cluster_block_exception" not in kinds:
+            found: WowError = StorageFailed(f"{self.store} denied access ({said}): check its user or api-key")
+        elif NO_INDEX in kinds:
+            found = StorageFailed(
+                f'{self.store} lacks an index that it needs: start once with wow.ddl = "auto" to create it'
+            )
+        elif any("timeout" in kind for kind in kinds) and otherwise is QueryFailed:
+            found = QueryTimeout(f"{self.store} stopped a query at its timeout")
+        elif status in _PASSING_STATUSES or _PASSING_KINDS.intersection(kinds):
+            found = StorageUnavailable(f"{self.store} cannot answer now ({said})")
+        else:
+            found = otherwise(f"{self.store} refused a request ({said})")
+        found.__cause__ = ServerError(error)
+        return found
+
+    def require_all_shards(self, reply: Json) -> None:
+        if reply["_shards"]["failed"]:
+            raise self.refusal(503, reply["_shards"].get("failures"))
+
+    def _whole(self, status: int, reply: Json) -> Json:
+        if status >= 300:
+            raise self.refusal(status, reply.get("error"), QueryFailed)
+        if reply["timed_out"]:
+            raise QueryTimeout(f"{self.store} stopped a query at its timeout")
+        self.require_all_shards(reply)
+        if reply["_shards"]["successful"] < reply["_shards"]["total"]:
+            raise StorageUnavailable(f"{self.store} answered from only some of its shards")
+        return reply
+
+    async def _clear(self, scroll_id: str) -> None:
+        # If this fails, it lapses by itself.
+        with suppress(WowError):
+            await self._send("DELETE", "/_search/scroll", {"scroll_id": scroll_id}, _GRACE)
+
+    async def _send(
+        self,
+        method: str,
+        target: str,
+        body: Json | bytes | None,
+        timeout: float | None,
+        once: bool = False,
+    ) -> tuple[int, Json]:
+        media = "application/x-ndjson" if isinstance(body, bytes) else "application/json"
+        try:
+            meta, reply = await self._transport.perform_request(
+                method,
+                target,
+                body=msgspec.json.encode(body) if isinstance(body, dict) else body,
+                headers={**self._headers, "content-type": media},
+                request_timeout=timeout,
+                max_retries=0 if once else DEFAULT,
+                retry_on_status=(),
+                retry_on_timeout=False,
+            )
+        except TlsError as error:
+            raise StorageUnavailable(
+                f"{self.store} made no TLS connection: check its scheme, ca-certs and client-cert"
+            ) from error
+        except SerializationError as error:
+            raise StorageUnavailable(f"{self.store} did not answer in JSON: check its url") from error
+        except TransportError as error:
+            raise StorageUnavailable(f"{self.store} cannot be reached ({type(error).__name__})") from error
+        if isinstance(reply, dict):
+            return meta.status, reply
+        if meta.status < 300:
+            raise StorageUnavailable(f"{self.store} did not answer in JSON: check its url")
+        return meta.status, {"error": reply}
+
+
+def _kinds(error: Any) -> Iterator[str]:
+    """The types of a failure and of all its causes."""
+    if isinstance(error, dict):
+        if isinstance(kind := error.get("type"), str):
+            yield kind
+        error = list(error.values())
+    if isinstance(error, list):
+        for part in error:
+            yield from _kinds(part)

@@ -1,0 +1,61 @@
+"""`elasticsearch://` and `opensearch://`, each also with `+https`."""
+
+from contextlib import AsyncExitStack
+from typing import Any
+
+from elasticsearch import AsyncElasticsearch
+
+from wowquery.spi import Pool, SettingsError, Store, StoreContext, Url, Views
+from wowquery_elasticsearch.clients import client_for
+from wowquery_elasticsearch.names import LONGEST_PREFIX
+from wowquery_elasticsearch.options import SearchOptions
+from wowquery_elasticsearch.reading.records import CAPABILITIES
+from wowquery_elasticsearch.server import Server
+from wowquery_elasticsearch.views import SearchViews
+
+
+class SearchStore(Store):
+    options_type = SearchOptions
+    capabilities = CAPABILITIES
+
+    def __init__(self, context: StoreContext) -> None:
+        super().__init__(context)
+        if len(prefix := context.properties.prefix) > LONGEST_PREFIX:
+            raise SettingsError.at(
+                f"wow.stores.{context.name}.prefix",
+                "invalid-value",
+                f"{len(prefix)} characters leave no room in an index's name: use at most {LONGEST_PREFIX}",
+            )
+        self._exits = AsyncExitStack()
+
+    async def open(self) -> None:
+        context, properties = self.context, self.context.properties
+        queries = primary = self._server("url", properties.url, context.client)
+        if properties.query_url is not None or context.query_client is not None:
+            queries = self._server("query-url", properties.query_url or properties.url, context.query_client)
+        self._views = SearchViews(primary, queries, context)
+        await self._views.check_format()
+
+    async def close(self) -> None:
+        await self._exits.aclose()
+
+    @property
+    def pool(self) -> Pool:
+        return Pool(self.context.properties.pool_size, shared=False)
+
+    @property
+    def views(self) -> Views:
+        return self._views
+
+    def _server(self, key: str, url: Url, client: Any) -> Server:
+        name = self.context.name
+        if client is None:
+            client = client_for(self.context, key, url)
+            self._exits.push_async_callback(client.close)
+        elif not isinstance(client, AsyncElasticsearch):
+            raise SettingsError(
+                f"the client of wow.stores.{name} is a {type(client).__name__}: give an AsyncElasticsearch"
+            )
+        server = Server(client, name, self.context.options.request_timeout.total_seconds())
+        self._exits.push_async_callback(server.settle)
+        return server

@@ -1,0 +1,1 @@
+"""Keeps rows and checkpoints right on a server that has no transactions."""

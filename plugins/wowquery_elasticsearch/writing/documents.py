@@ -1,0 +1,97 @@
+"""Turns rows into documents that the server accepts, whatever they hold."""
+
+import logging
+from hashlib import blake2b
+from typing import Any
+
+import msgspec
+
+from wowquery.spi import AggregateKey, Row, Schema, fold, passages, record_words, searchable_paths
+from wowquery_elasticsearch import layout
+from wowquery_elasticsearch.keys import pack, term
+from wowquery_elasticsearch.layout import AT, FOLDED, HAS, LONGEST_TEXT, MOST_ELEMENTS, Place
+from wowquery_elasticsearch.server import Json
+
+logger = logging.getLogger("wowquery.elasticsearch")
+
+
+def aggregate_of(key: AggregateKey) -> str:
+    """It stands for the key, which may be longer than a document's id, and outlasts an erasure."""
+    return blake2b(msgspec.json.encode(key), digest_size=16).hexdigest()
+
+
+def aggregate_in(row: Row) -> str:
+    return aggregate_of((row.keys["tenantId"], row.keys["aggregateId"]))
+
+
+class Documents:
+    def __init__(self, schema: Schema, root: Place, largest: int) -> None:
+        self._schema = schema
+        self._root = root
+        self._largest = largest
+        self._searchable = bool(searchable_paths(schema))
+
+    def of(self, row: Row, aggregate: str) -> bytes:
+        own = {layout.KIND: self._schema.kind, layout.AGGREGATE: aggregate, layout.POSITION: row.position}
+        document = _Filling(MOST_ELEMENTS).document(self._root, row.keys) | own
+        document[layout.RECORD], document[layout.KEYS] = row.record, pack(row.keys)
+        if self._searchable:
+            document[layout.WORDS] = record_words(passages(self._schema, row.keys))
+        if len(encoded := msgspec.json.encode(document)) <= self._largest:
+            return encoded
+        logger.warning(
+            "%s: the record at position %d makes a document of %d bytes, which is above max-document-size. "
+            "Queries that need it are refused",
+            *(self._schema.model, row.position, len(encoded)),
+        )
+        document = _Filling(0).document(self._root, row.keys) | own
+        document[layout.CUT].append(layout.EVERYTHING)
+        return msgspec.json.encode(document)
+
+
+class _Filling:
+    """Notes what it has to cut: long text, and whole lists or maps once there are too many elements."""
+
+    def __init__(self, room: int) -> None:
+        self._room = room
+        self._cut: set[str] = set()
+
+    def document(self, root: Place, keys: Any) -> Json:
+        document: Json = {}
+        self._put(root, keys, document)
+        document[layout.CUT] = sorted(self._cut)
+        return document
+
+    def _put(self, place: Place, key: Any, document: Json) -> None:
+        if place.type == "text":
+            if len(key) > LONGEST_TEXT:
+                self._cut.add(place.path)
+                key = key[: LONGEST_TEXT + 1]
+            document[place.name], document[place.name + FOLDED] = key, fold(key)
+        elif place.type is not None:
+            document[place.name] = term(place.type, key)
+        else:
+            document.setdefault(HAS, []).append(place.name)
+            if place.element is not None:
+                self._put_elements(place, place.element, key, document)
+            for name, member in place.members.items():
+                if (inner := key.get(name)) is not None:
+                    self._put(member, inner, document)
+                elif member.shape.optional and name in key:
+                    document[HAS].append(f"{member.name}?")
+
+    def _put_elements(self, place: Place, element: Place, keys: Any, document: Json) -> None:
+        room = self._room
+        self._room -= len(keys)
+        nested = []
+        for at, key in keys.items() if isinstance(keys, dict) else enumerate(keys):
+            if self._room < 0:
+                break
+            nested.append({AT: str(at)[: LONGEST_TEXT + 1]})
+            if key is not None:
+                self._put(element, key, nested[-1])
+        if self._room >= 0:
+            document[place.name] = nested
+        elif not place.level:
+            self._cut.add(place.path)
+            self._room = room

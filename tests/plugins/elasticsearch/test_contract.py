@@ -1,0 +1,13 @@
+import pytest
+
+from wowquery.testing import StoreContract
+
+
+class TestSearchServer(StoreContract):
+    holds_log = False
+    store_keys = {"shards": 2, "replicas": 0}  # noqa: RUF012
+
+    @pytest.fixture(scope="class")
+    @classmethod
+    def store_url(cls, search_url):
+        return search_url
