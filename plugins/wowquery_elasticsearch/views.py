@@ -150,5 +150,5 @@ class SearchViews:
                 "as a user who may create it"
             )
         return StorageFailed(
-            f"{index} was altered, or belongs to something else: delete it, or set {self._server.store}.prefix"
+            f"{index} was altered, or is something else's: delete it, or set {self._server.store}.prefix"
         )

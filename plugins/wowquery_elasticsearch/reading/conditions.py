@@ -162,7 +162,7 @@ class Translation:
     def _search(self, search: Search, wide: bool) -> Json:
         self._touched.add(EVERYTHING)
         words = self._values[search.slot]
-        parts = []
+        parts: list[Json] = []
         for runs in alternatives(search.paths, words, phrase=search.phrase):
             if (cost := len(runs) * (len(words) if search.phrase else 1)) > self._clauses:
                 return self._unknown(wide, all_of(parts))

@@ -32,7 +32,11 @@ class Documents:
         self._searchable = bool(searchable_paths(schema))
 
     def of(self, row: Row, aggregate: str) -> bytes:
-        own = {layout.KIND: self._schema.kind, layout.AGGREGATE: aggregate, layout.POSITION: row.position}
+        own: Json = {
+            layout.KIND: self._schema.kind,
+            layout.AGGREGATE: aggregate,
+            layout.POSITION: row.position,
+        }
         document = _Filling(MOST_ELEMENTS).document(self._root, row.keys) | own
         document[layout.RECORD], document[layout.KEYS] = row.record, pack(row.keys)
         if self._searchable:

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from typing import Generic, NamedTuple, TypeVar
+from typing import Generic, TypeVar
 
 import msgspec
 from msgspec import Struct, field
@@ -29,7 +29,7 @@ class Lease(Struct, frozen=True):
     until: float = 0.0
 
 
-class Found(NamedTuple, Generic[T]):
+class Found(Struct, Generic[T], frozen=True):
     value: T
     index: str
     revision: tuple[int, int] | tuple[()]
