@@ -27,6 +27,7 @@ from wowquery.model.fold import Fold, Folded
 from wowquery.model.identifiers import Identifier
 from wowquery.model.keys import KEY_OF, NANOSECONDS_IN, VALUE_OF, decimal_fits
 from wowquery.model.markers import EpochUnit
+from wowquery.model.refusal import withheld
 from wowquery.model.schema import Schema
 from wowquery.model.shapes import Either, Key, ListOf, MapOf, Object, Opaque, Scalar, Shape, ValueType
 from wowquery.model.source import Connector
@@ -239,6 +240,7 @@ __all__ = [
     "sortable_decimal",
     "unchanged",
     "variants",
+    "withheld",
     "without_positions",
     "words",
 ]

@@ -9,7 +9,7 @@ from eventsourcing.persistence import Mapper, StoredEvent
 from msgspec import Struct
 
 from wowquery import DecodeFailed, InvalidCommit
-from wowquery.spi import Encoded, EncodedEvents, EventCodec
+from wowquery.spi import Encoded, EncodedEvents, EventCodec, withheld
 from wowquery_eventsourcing.bodies import Bodies
 
 
@@ -34,8 +34,7 @@ def decoded(mapper: Mapper[Any], stored: StoredEvent) -> Any:
     try:
         return mapper.to_domain_event(stored)
     except Exception as error:
-        # Its text may quote a sensitive value, so it is only the cause.
-        raise DecodeFailed(f"the mapper raised {type(error).__name__} on {stored.topic}") from error
+        raise DecodeFailed(f"the mapper raised {type(error).__name__} on {stored.topic}") from withheld(error)
 
 
 class MapperCodec:

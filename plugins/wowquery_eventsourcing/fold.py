@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from wowquery import InvalidCommit
-from wowquery.spi import Folded
+from wowquery.spi import Folded, withheld
 
 Projector: TypeAlias = Callable[[Any, Iterable[Any]], Any]
 
@@ -23,8 +23,9 @@ def mutate(projector: Projector, life: Life | None, event: Any) -> Life:
     except KeyboardInterrupt:
         raise
     except BaseException as error:
-        # Its text may quote a sensitive value, so it is only the cause.
-        raise InvalidCommit(f"applying {type(event).__name__} raised {type(error).__name__}") from error
+        raise InvalidCommit(f"applying {type(event).__name__} raised {type(error).__name__}") from withheld(
+            error
+        )
     if aggregate is not None:
         return Life(aggregate, False)
     if life is None:

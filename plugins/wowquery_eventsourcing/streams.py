@@ -8,7 +8,7 @@ from cachetools import LRUCache
 from eventsourcing.persistence import ApplicationRecorder, Mapper, Notification, StoredEvent
 
 from wowquery import Committed, DecodeFailed, InvalidCommit, Rescoped, WowError
-from wowquery.spi import Shelf
+from wowquery.spi import Shelf, withheld
 from wowquery_eventsourcing.codec import decoded
 from wowquery_eventsourcing.fold import Life, Projector, mutate
 from wowquery_eventsourcing.origins import creates
@@ -32,7 +32,7 @@ class Scoping(NamedTuple):
             except Exception as error:
                 raise InvalidCommit(
                     f"the function given as {keyword} raised {type(error).__name__}"
-                ) from error
+                ) from withheld(error)
         return scope
 
 

@@ -5,7 +5,7 @@ from typing import Annotated
 import pytest
 
 from tests.model.models import COMMIT, define, model_of
-from wowquery.errors import DecodeFailed, InvalidCommit
+from wowquery.errors import DecodeFailed, InvalidCommit, ModelError
 from wowquery.model.events import event
 from wowquery.model.markers import FormerNames, Sensitive
 
@@ -22,12 +22,19 @@ class Placed:
     note: str = "none"
 
 
+@event
 @dataclass
 class Counted:
     total: int
 
 
 MODEL = model_of(define("dataclass", phone=Annotated[str, Sensitive()]), [Placed, Counted])
+
+
+@pytest.mark.parametrize("given", [2, "Placed", len])
+def test_the_mark_is_only_for_a_class(given):
+    with pytest.raises(ModelError, match="it goes on a class"):
+        event(given)
 
 
 def test_an_old_event_comes_back_current():

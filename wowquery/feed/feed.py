@@ -132,6 +132,10 @@ class Feed(Generic[S]):
             await self._erase(key)
 
     async def _erase(self, key: AggregateKey) -> None:
+        if self.intake is not None:
+            # It may have come to this tenant by commits that are not copied yet.
+            with suppress(Stopped, StorageUnavailable):
+                await self.intake.catch_up()
         # Copies first, so that it reaches generations that nothing follows, and never a later use of the id.
         for follower in self.followers:
             if follower is not self.home:

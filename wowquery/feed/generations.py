@@ -46,12 +46,13 @@ async def _rebuild(feed: Feed[Any], on_progress: Callable[[int, int], None] | No
 async def prune(feed: Feed[Any]) -> list[str]:
     """Drop the generations that no process has used of late, and name them."""
     dropped = []
-    for live in feed.followers:
-        views, own = live.store.views, live.view.generation
-        for generation in await views.generations(own.model):
-            if generation.id != own.id and datetime.now(UTC) - generation.used > _UNUSED_AFTER:
-                await views.drop(own.model, generation.id)
-                dropped.append(f"{live.store.context.name}/{own.model}/{generation.id}")
+    async with feed.errands.errand():
+        for live in feed.followers:
+            views, own = live.store.views, live.view.generation
+            for generation in await views.generations(own.model):
+                if generation.id != own.id and datetime.now(UTC) - generation.used > _UNUSED_AFTER:
+                    await views.drop(own.model, generation.id)
+                    dropped.append(f"{live.store.context.name}/{own.model}/{generation.id}")
     return dropped
 
 

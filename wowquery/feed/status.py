@@ -34,6 +34,11 @@ class ModelStatus:
 
 
 async def status_of(feed: Feed[Any]) -> ModelStatus:
+    async with feed.errands.errand():
+        return await _status_of(feed)
+
+
+async def _status_of(feed: Feed[Any]) -> ModelStatus:
     stores, source = [], None if feed.intake is None else await feed.intake.status()
     for follower in feed.followers:
         head = await follower.observe()

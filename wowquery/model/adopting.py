@@ -10,7 +10,7 @@ from wowquery.errors import InvalidCommit, ModelError
 from wowquery.model.annotations import Annotations
 from wowquery.model.forms import Composite, Declared, Fixed, Keyed, Many, Member
 from wowquery.model.leaves import Leaf
-from wowquery.model.refusal import Refusal
+from wowquery.model.refusal import Refusal, withheld
 
 T = TypeVar("T")
 
@@ -71,7 +71,7 @@ def _attribute(given: object, name: str) -> Any:
     except Exception as error:
         raise Refusal(
             f"reading it from {type(given).__name__} raised {type(error).__name__}", name
-        ) from error
+        ) from withheld(error)
 
 
 def _absent(given: object, member: Member, fields: dict[str, Any]) -> Any:

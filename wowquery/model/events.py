@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from functools import cached_property
-from typing import Any, Protocol, TypeAlias, TypeVar
+from typing import Any, Protocol, TypeAlias, TypeVar, overload
 
 import msgspec
 from msgspec import Raw, Struct
@@ -32,9 +32,15 @@ class History:
     upcast: Upcast | None = None
 
 
+@overload
+def event(cls: C, /) -> C: ...
+@overload
 def event(
     *, revision: int = 1, former_names: Sequence[str] = (), upcast: Upcast | None = None
-) -> Callable[[C], C]:
+) -> Callable[[C], C]: ...
+def event(
+    cls: Any = None, /, *, revision: int = 1, former_names: Sequence[str] = (), upcast: Upcast | None = None
+) -> Any:
     """Say how an event class has changed since events of it were stored.
 
     `upcast(body, revision)` gets the JSON body of an event that was stored at an earlier revision, with its
@@ -51,10 +57,12 @@ def event(
         raise ModelError(f'former_names is {former_names!r}: give names as text, such as ["OrderPlaced"]')
 
     def mark(cls: C) -> C:
+        if not isinstance(cls, type):
+            raise ModelError(f"@event got {cls!r}: it goes on a class, and takes keywords such as revision=2")
         setattr(cls, _HISTORY, History(revision, names, upcast))
         return cls
 
-    return mark
+    return mark if cls is None else mark(cls)
 
 
 @dataclass(frozen=True)

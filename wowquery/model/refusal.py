@@ -56,7 +56,10 @@ def unreadable(error: Exception) -> Refusal:
 
 def as_cause(error: BaseException, has_secrets: bool) -> BaseException:
     """Users' exception, to raise from. Logs print causes, so where there are secrets it loses its text."""
-    if not has_secrets:
-        return error
+    return withheld(error) if has_secrets else error
+
+
+def withheld(error: BaseException) -> Exception:
+    """Its name and traceback alone."""
     namesake: type[Exception] = type(type(error).__name__, (Exception,), {})
     return namesake("withheld, as it may quote a sensitive value").with_traceback(error.__traceback__)

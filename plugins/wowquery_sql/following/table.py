@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from msgspec import UNSET
 
 from wowquery import AggregateType, Committed, DecodeFailed, Rescoped, WowError
-from wowquery.spi import NANOSECONDS_IN, Counter, Gaps
+from wowquery.spi import NANOSECONDS_IN, Counter, Gaps, withheld
 from wowquery_sql.bindings import Rows
 from wowquery_sql.statements import Prepared, Values, operand
 
@@ -109,8 +109,7 @@ class EventTable:
         except WowError as error:
             raise self._unfit(row, str(error)) from error
         except Exception as error:
-            # Its text may quote a sensitive value, so it is only the cause.
-            raise self._unfit(row, f"decode raised {type(error).__name__}") from error
+            raise self._unfit(row, f"decode raised {type(error).__name__}") from withheld(error)
 
     def _time(self, row: Row) -> datetime | None:
         if self._declared.time is None or isinstance(row.time, datetime):

@@ -8,6 +8,7 @@ from wowquery import Rescoped, SourceReplaced
 NO_POLLS = {"watch": {"poll-interval": "1h"}, "state": {"min-version-wait": "20s"}}
 """Whatever a test sees with these settings was not brought by a poll."""
 QUICK_POLLS = {"watch": {"poll-interval": "10ms"}, "state": {"min-version-wait": "20s"}}
+BRIEFLY = {"watch": {"poll-interval": "10ms"}, "state": {"min-version-wait": "100ms"}}
 
 
 class ListSource:

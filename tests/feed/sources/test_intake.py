@@ -1,14 +1,14 @@
 import asyncio
+import traceback
+from contextlib import aclosing
 
 import httpx
 import pytest
 
 from tests.feed.accounts import Deposited, accounts_with, balances, eventually
-from tests.feed.sources.lists import NO_POLLS, QUICK_POLLS, ListSource, deposit
-from wowquery import Caller, Committed, F, ModelError, NotCaughtUp, StorageUnavailable
+from tests.feed.sources.lists import BRIEFLY, NO_POLLS, QUICK_POLLS, ListSource, deposit
+from wowquery import Caller, Committed, F, ModelError, NotCaughtUp, PlaneClosed, StorageUnavailable
 from wowquery.testing import memory_plane
-
-BRIEFLY = {"watch": {"poll-interval": "10ms"}, "state": {"min-version-wait": "100ms"}}
 
 
 @pytest.mark.parametrize("follow", [True, False])
@@ -139,13 +139,57 @@ async def test_a_caller_is_not_told_whose_commit_stopped_it():
     assert "rival" not in str(caught.value)
 
 
-async def test_the_log_gets_the_place_of_a_failure_but_not_its_text(caplog):
-    source = ListSource(KeyError("secret"))
+@pytest.mark.parametrize("failure", [KeyError, OSError])
+async def test_logs_and_causes_get_the_place_of_a_failure_but_not_its_text(caplog, failure):
+    source = ListSource(failure("secret"))
     async with memory_plane([source.model]) as plane:
-        with pytest.raises(NotCaughtUp):
-            await balances(plane, source.model)
-    assert "raise entry" in caplog.text
-    assert "secret" not in caplog.text
+        with pytest.raises((NotCaughtUp, StorageUnavailable)) as caught:
+            await plane.load(source.model, "a")
+
+        async def is_logged():
+            return caplog.text
+
+        await eventually(is_logged)
+    for text in (caplog.text, "".join(traceback.format_exception(caught.value))):
+        assert "raise entry" in text
+        assert "secret" not in text
+
+
+async def test_a_watch_follows_the_source_within_its_scope(planes):
+    source = ListSource(deposit("a", 1, tenant="x"))
+    async with (
+        planes(source.model, QUICK_POLLS) as plane,
+        planes(source.model, QUICK_POLLS, follow=False) as other,
+    ):
+        rows = other.api.of(Caller(tenant="x")).snapshots(source.model)
+        async with aclosing(rows.watch({"kind": "count"})) as answers:
+            assert (await anext(answers))["count"] == 1
+            source.entries += [deposit("b", 1, tenant="y"), deposit("c", 1, tenant="x")]
+            assert (await anext(answers))["count"] == 2
+            source.entries.append(deposit("a", 2, tenant="y", former_tenant="x"))
+            assert (await anext(answers))["count"] == 1
+            source.entries.append(deposit("c", 2, 13, tenant="x"))
+            with pytest.raises(NotCaughtUp, match="has stopped"):
+                await anext(answers)
+        assert (await plane.status())[source.model.name].error
+
+
+async def test_closing_ends_whatever_waits_for_the_source(planes):
+    source = ListSource(deposit("a", 1))
+    model = source.model
+    async with planes(model) as plane:
+        await balances(plane, model)
+        source.open.clear()
+        waits = [
+            plane.api.trusted().strong().snapshots(model).count(),
+            plane.api.trusted().snapshots(model).get("a", min_version=2),
+            plane.load(model, "a"),
+            plane.rebuild(model),
+            plane.status(),
+        ]
+        ends = asyncio.gather(*waits, return_exceptions=True)
+        await asyncio.sleep(0.05)
+    assert [type(end) for end in await ends] == [PlaneClosed] * len(waits)
 
 
 async def test_erasing_the_aggregate_that_stopped_it_lets_it_go_on():

@@ -3,8 +3,8 @@ from contextlib import suppress
 
 import pytest
 
-from tests.feed.accounts import balances
-from tests.feed.sources.lists import ListSource, deposit, held
+from tests.feed.accounts import balances, eventually
+from tests.feed.sources.lists import BRIEFLY, ListSource, deposit, held
 from wowquery import NotCaughtUp
 from wowquery.feed.sources import rereading
 
@@ -82,3 +82,40 @@ async def test_another_plane_gives_no_part_of_a_rereading_for_the_whole(planes, 
             await asyncio.sleep(0)
         await rebuilding
         assert counts == {30}
+
+
+async def test_a_pass_from_before_a_rereading_does_not_vouch_for_it(planes):
+    class Held(ListSource):
+        async def read(self, after, limit):
+            if self.reads:
+                await turns.put(turn := asyncio.Event())
+                await turn.wait()
+            return await super().read(after, limit)
+
+    source, held_source, turns = ListSource(deposit("a", 1)), Held(deposit("a", 1)), asyncio.Queue()
+    async with planes(source.model, follow=False) as plane:
+        await balances(plane, source.model)
+        async with planes(held_source.model, BRIEFLY) as other:
+            earlier_pass, rows = await turns.get(), other.api.trusted().snapshots(source.model)
+            source.open.clear()
+            rebuilding = asyncio.create_task(plane.rebuild(source.model, reread=True))
+
+            async def is_emptied():
+                return await other.api.trusted().stale().snapshots(source.model).count() == 0
+
+            await eventually(is_emptied)
+            earlier_pass.set()
+            await turns.get()
+            with pytest.raises(NotCaughtUp):
+                await rows.count()
+            source.open.set()
+            await rebuilding
+
+
+async def test_an_erasure_holds_for_an_aggregate_whose_return_is_not_copied_yet(planes):
+    source = ListSource(deposit("a", 1, tenant="x"), deposit("a", 2, tenant="y", former_tenant="x"))
+    async with planes(source.model, follow=False) as plane:
+        await held(plane, source.model)
+        source.entries.append(deposit("a", 3, tenant="x", former_tenant="y"))
+        await plane.erase(source.model, "a", tenant="x")
+        assert await held(plane, source.model) == {}

@@ -1,5 +1,6 @@
 import sqlite3
 import threading
+import traceback
 from contextlib import closing
 from dataclasses import replace
 from decimal import Decimal
@@ -152,6 +153,27 @@ async def test_a_bad_event_stops_it_and_is_named(shop, damage, named):
             await totals(plane, orders)
         assert "secret" not in str(caught.value)
         assert (await plane.status())[orders.name].commits == 2
+
+
+@pytest.mark.parametrize("failing", ["mapper", "projector", "tenant", "property"])
+async def test_what_the_application_raises_is_not_quoted(failing, monkeypatch):
+    shop = Shop()
+    order = shop.place()
+
+    def fail(*arguments):
+        raise ValueError(order.phone)
+
+    if failing == "mapper":
+        monkeypatch.setattr(shop.mapper, "to_domain_event", fail)
+    elif failing == "property":
+        monkeypatch.setattr(Order, "total", property(fail))
+    orders = orders_of(shop, **({failing: fail} if failing in ("projector", "tenant") else {}))
+    async with plane_of(orders) as plane:
+        with pytest.raises(NotCaughtUp, match="raised ValueError") as caught:
+            await plane.load(orders, order.id)
+    told = "".join(traceback.format_exception(caught.value))
+    assert "in fail" in told
+    assert order.phone not in told
 
 
 @pytest.mark.parametrize("topic", ["moved:Order.Placed", "moved:Placed"])

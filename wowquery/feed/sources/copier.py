@@ -16,6 +16,7 @@ from wowquery.feed.sources.copying import Copying, Unfit, arrival
 from wowquery.feed.sources.rereading import clear_some, start_afresh
 from wowquery.feed.writer import Writer
 from wowquery.model.aggregate import AggregateType
+from wowquery.model.refusal import withheld
 from wowquery.model.source import Measured, Position, Source, SourceReplaced
 from wowquery.stores.roles import Log
 from wowquery.stores.values import Head
@@ -39,8 +40,8 @@ class Copier:
         self._limit = min(FIRST_BATCH, BATCH)
         """Halved by each failure, which finds the commit at fault and stores all that came before it."""
 
-    async def copy(self, go_on: Callable[[Bookmark, bool], Awaitable[bool]]) -> bool:
-        """Copy all that the source holds now, and say whether it came to that. Raises `Stopped`.
+    async def copy(self, go_on: Callable[[Bookmark, bool], Awaitable[bool]]) -> Bookmark | None:
+        """Copy all that the source holds now, and give the bookmark if it came to that. Raises `Stopped`.
 
         Before each batch, `go_on` gets the bookmark and whether another process stored the last one first.
         """
@@ -63,10 +64,10 @@ class Copier:
                     continue
                 self._limit, outrun = min(next_size(limit, taken or 0, weight), BATCH), taken is None
                 if taken == 0:
-                    return True
+                    return bookmark
                 # Neither a source nor a store in memory ever suspends.
                 await asyncio.sleep(0)
-        return False
+        return None
 
     async def start_afresh(self) -> None:
         await start_afresh(self._writer)
@@ -132,9 +133,8 @@ class Copier:
         except OSError as error:
             raise StorageUnavailable(
                 f"the source of {self._model.name} is unavailable ({type(error).__name__})"
-            ) from error
+            ) from withheld(error)
         except WowError as error:
             raise Unfit(str(error)) from error
         except Exception as error:
-            # Its text may quote a sensitive value, so it is only the cause.
-            raise Unfit(f"reading it raised {type(error).__name__}") from error
+            raise Unfit(f"reading it raised {type(error).__name__}") from withheld(error)

@@ -89,11 +89,12 @@ class Intake:
             return True
 
         try:
-            await self._copier.copy(go_on)
+            reached = await self._copier.copy(go_on)
         except Stopped as error:
             self._hold_back(str(error))
             raise
-        await self._release()
+        assert reached is not None
+        await self._release(reached)
 
     async def recheck(self) -> None:
         """Learn of any fresh start that may have begun to remove commits by now."""
@@ -131,9 +132,9 @@ class Intake:
             await self._observe()
             return
         try:
-            if not await self._copier.copy(self._go_on):
+            if (reached := await self._copier.copy(self._go_on)) is None:
                 return
-            await self._release()
+            await self._release(reached)
         except Stopped as error:
             self._hold_back(str(error))
         self._finished = number
@@ -152,7 +153,7 @@ class Intake:
             if self._first_head is UNSET:
                 self._first_head = await self._copier.head()
             if await self._copier.reached(bookmark, self._first_head):
-                await self._release()
+                await self._release(bookmark)
 
     def _notice(self, bookmark: Bookmark) -> None:
         """A copy that was started afresh has to catch up anew, and one that goes on has not stopped."""
@@ -170,11 +171,12 @@ class Intake:
             follower.expect(None)
         self.poll.announce()
 
-    async def _release(self) -> None:
+    async def _release(self, reached: Bookmark) -> None:
+        """A fresh start since that bookmark was read leaves the copy to catch up anew."""
         if self.ready:
             return
         head = await self._log.head()
-        if self._round == Bookmark.of(head.source).round:
+        if self._round == reached.round == Bookmark.of(head.source).round:
             self.ready, self._error = True, None
             for follower in self._followers:
                 follower.expect(head.position)

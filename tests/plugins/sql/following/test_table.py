@@ -1,3 +1,4 @@
+import traceback
 from datetime import UTC, datetime
 
 import pytest
@@ -154,3 +155,11 @@ async def test_a_plain_rebuild_keeps_what_only_the_copy_holds(events):
         assert await plane.api.trusted().stale().snapshots(events.model).count() == 2
         await plane.rebuild(events.model, reread=True)
         assert await balances(plane, events.model) == {"c": 1}
+
+
+async def test_what_decode_raises_is_not_quoted(events):
+    events.add("a", 1, "secret")
+    async with events.follow(decode=lambda name, body: int(body)) as plane:
+        with pytest.raises(NotCaughtUp, match="decode raised ValueError") as caught:
+            await plane.load(events.model, "a")
+    assert "secret" not in "".join(traceback.format_exception(caught.value))
