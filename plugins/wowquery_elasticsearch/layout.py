@@ -3,6 +3,7 @@
 import re
 from collections import deque
 from dataclasses import dataclass, field
+from hashlib import sha256
 from typing import Final, NamedTuple
 
 from wowquery.spi import Either, Entry, ListOf, MapOf, Object, Scalar, Schema, Shape, Step, digest, members_of
@@ -12,6 +13,8 @@ LONGEST_TEXT: Final = 8000
 MOST_ELEMENTS: Final = 10_000
 MOST_FIELDS: Final = 1000
 MOST_LISTS: Final = 100
+MOST_INNER_LISTS: Final = 24
+"""Those within another. Elasticsearch lets an index have 50 that hold others, and it has two schemas."""
 DEEPEST: Final = 6
 """Lists and maps within each other."""
 
@@ -32,6 +35,8 @@ HAS: Final = "has"
 AT: Final = "at"
 """An element's position, or an entry's name."""
 FOLDED: Final = "_folded"
+
+_LONGEST_NAME = 200
 
 
 @dataclass(eq=False)
@@ -63,6 +68,12 @@ class Route(NamedTuple):
     place: Place
 
 
+def at(name: str | int) -> str:
+    """What `AT` holds. A digest makes a name longer than any that is kept whole."""
+    text = str(name)
+    return text if len(text) <= _LONGEST_NAME else text[:_LONGEST_NAME] + sha256(text.encode()).hexdigest()
+
+
 def route(start: Place, steps: tuple[Step, ...]) -> Route | None:
     """`None` if the way is not mapped."""
     place: Place | None = start
@@ -73,7 +84,7 @@ def route(start: Place, steps: tuple[Step, ...]) -> Route | None:
         if isinstance(step, str):
             place = place.members.get(step)
         else:
-            hops += (Hop(place.path, step.name if isinstance(step, Entry) else str(step)),)
+            hops += (Hop(place.path, at(step.name if isinstance(step, Entry) else step)),)
             place = place.element
     return None if place is None else Route(hops, place)
 
@@ -82,11 +93,15 @@ def lay_out(schema: Schema) -> Place:
     """Breadth first, so that what the limits leave out is what lies deepest."""
     root = Place(schema.root, "", "value")
     waiting: deque[tuple[Place, tuple[str, ...]]] = deque([(root, ())])
-    fields, lists = MOST_FIELDS, MOST_LISTS
+    fields, lists, inner_lists = MOST_FIELDS, MOST_LISTS, MOST_INNER_LISTS
     while waiting:
         place, steps = waiting.popleft()
         shape = place.shape
-        if isinstance(shape, ListOf | MapOf) and lists and fields > 0 and place.level.count(".") < DEEPEST:
+        depth = place.level.count(".")
+        if isinstance(shape, ListOf | MapOf):
+            if not lists or fields <= 0 or depth >= DEEPEST or (depth and not inner_lists):
+                continue
+            inner_lists -= depth > 0
             inner = shape.element if isinstance(shape, ListOf) else shape.value
             place.element = Place(inner, f"{place.path}.", "value")
             waiting.append((place.element, ()))

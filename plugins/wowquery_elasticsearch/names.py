@@ -24,6 +24,11 @@ def new_index(stem: str) -> str:
     return f"{stem}.{secrets.token_hex(6)}"
 
 
+def is_index(stem: str, name: str) -> bool:
+    """Whether `new_index` gave it, and it is not somebody's clone of one."""
+    return re.fullmatch(rf"{stem}\.[0-9a-f]{{12}}", name) is not None
+
+
 def every_index(stem: str) -> str:
     return f"{stem}.*"
 

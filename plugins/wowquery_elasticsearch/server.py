@@ -25,11 +25,18 @@ _PASSING_KINDS = frozenset(
         "node_closed_exception",
         "node_disconnected_exception",
         "node_not_connected_exception",
+        "receive_timeout_transport_exception",
         "search_context_missing_exception",
+        "task_cancelled_exception",
     }
 )
+_OUT_OF_TIME = "time_exceeded_exception"
+_TOO_LARGE = 413
 _GRACE = 2.0
-_SEARCH_REPLY = "filter_path=error,timed_out,_shards,_scroll_id,hits.total,hits.hits.fields,aggregations"
+_SEARCH_REPLY = (
+    "filter_path=error,timed_out,_shards,_scroll_id,aggregations,"
+    "hits.total,hits.hits.fields,hits.hits._id,hits.hits._version"
+)
 
 
 class ServerError(Exception):
@@ -45,6 +52,8 @@ class Server:
         # The client keeps its credentials here, and offers no other way to them.
         self._headers = {**client._headers, "accept": "application/json"}
         self.timeout = timeout
+        self.primaries_only = False
+        """For where a refresh does not wait for the replicas."""
         self._clearing: set[asyncio.Task[None]] = set()
 
     async def call(
@@ -52,7 +61,7 @@ class Server:
     ) -> Json:
         """Bytes are lines of JSON. A failure of an `expected` kind is returned, as `{"failure": kind}`."""
         status, reply = await self._send(method, target, body, self.timeout)
-        if status < 300 or (status == 404 and "error" not in reply):
+        if status < 300 or reply.get("found") is False:
             return reply
         for kind in _kinds(reply.get("error")):
             if kind in expected:
@@ -65,6 +74,7 @@ class Server:
             body = {**body, "timeout": f"{max(round(timeout * 1000), 1)}ms"}
         target = f"/{index}/_search?allow_partial_search_results=false&{_SEARCH_REPLY}"
         target += f"&scroll={scroll}" if scroll else ""
+        target += "&preference=_primary" if self.primaries_only else ""
         return self._whole(*await self._send("POST", target, body, timeout and timeout + _GRACE))
 
     async def scroll(self, scroll_id: str, keep: str) -> Json:
@@ -93,7 +103,12 @@ class Server:
             found = StorageFailed(
                 f'{self.store} lacks an index that it needs: start once with wow.ddl = "auto" to create it'
             )
-        elif any("timeout" in kind for kind in kinds) and otherwise is QueryFailed:
+        elif status == _TOO_LARGE:
+            found = otherwise(
+                f"{self.store} refused a request as too large ({said}): "
+                "set max-document-size below the server's http.max_content_length"
+            )
+        elif _OUT_OF_TIME in kinds:
             found = QueryTimeout(f"{self.store} stopped a query at its timeout")
         elif status in _PASSING_STATUSES or _PASSING_KINDS.intersection(kinds):
             found = StorageUnavailable(f"{self.store} cannot answer now ({said})")
@@ -161,6 +176,9 @@ def _kinds(error: Any) -> Iterator[str]:
     if isinstance(error, dict):
         if isinstance(kind := error.get("type"), str):
             yield kind
+        # Its type depends on the server and the phase, and may be that of any failed query.
+        if error.get("reason") == "Time exceeded":
+            yield _OUT_OF_TIME
         error = list(error.values())
     if isinstance(error, list):
         for part in error:

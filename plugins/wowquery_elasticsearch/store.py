@@ -9,14 +9,12 @@ from wowquery.spi import Pool, SettingsError, Store, StoreContext, Url, Views
 from wowquery_elasticsearch.clients import client_for
 from wowquery_elasticsearch.names import LONGEST_PREFIX
 from wowquery_elasticsearch.options import SearchOptions
-from wowquery_elasticsearch.reading.records import CAPABILITIES
 from wowquery_elasticsearch.server import Server
 from wowquery_elasticsearch.views import SearchViews
 
 
 class SearchStore(Store):
     options_type = SearchOptions
-    capabilities = CAPABILITIES
 
     def __init__(self, context: StoreContext) -> None:
         super().__init__(context)

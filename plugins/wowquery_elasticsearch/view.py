@@ -2,10 +2,12 @@
 
 import time
 from collections.abc import Collection, Mapping
+from functools import partial
 
 from msgspec.structs import replace
 
-from wowquery.spi import AggregateKey, Changes, Checkpoint, Generation, StorageFailed
+from wowquery.spi import AggregateKey, Changes, Checkpoint, Generation, WowError
+from wowquery_elasticsearch.alias import Alias
 from wowquery_elasticsearch.keys import unpacker
 from wowquery_elasticsearch.layout import AGGREGATE, RECORD, lay_out
 from wowquery_elasticsearch.mapping import properties
@@ -15,7 +17,7 @@ from wowquery_elasticsearch.reading.scrolling import PAGE, bytes_in, hits_in
 from wowquery_elasticsearch.reading.source import Source
 from wowquery_elasticsearch.server import Server
 from wowquery_elasticsearch.writing.documents import Documents, aggregate_of
-from wowquery_elasticsearch.writing.ledger import LEASE, PROGRESS, Found, Lease, Progress
+from wowquery_elasticsearch.writing.ledger import LEASE, PROGRESS, Lease
 from wowquery_elasticsearch.writing.rows import Rows, snapshot_id
 
 
@@ -25,27 +27,23 @@ class SearchView:
     ) -> None:
         self.generation = generation
         self._primary = primary
-        self._queries = queries
         self._alias = alias
-        self._latest: dict[Server, tuple[Found[Progress], float]] = {}
-        """With when to forget it, so that an index restored from a backup is noticed."""
+        self._fresh = Alias(primary, alias)
+        self._queried = self._fresh if queries is primary else Alias(queries, alias)
+        self._largest = options.max_document_size
         roots = {schema: lay_out(schema) for schema in (generation.snapshots, generation.events)}
         self.fields = properties(*roots.values())
         self.snapshots, self.events = (
-            SearchRecords(Source(primary, queries, alias, it, root, unpacker(it.root), options.max_scanned))
+            SearchRecords(
+                Source(self._fresh, self._queried, it, root, unpacker(it.root), options.max_scanned)
+            )
             for it, root in roots.items()
         )
         self._documents = [Documents(it, root, options.max_document_size) for it, root in roots.items()]
 
     async def checkpoint(self, *, fresh: bool = True) -> Checkpoint:
-        server = self._primary if fresh else self._queries
-        found = await PROGRESS.read(server, self._alias)
-        # While a write is on its way, one copy of the shard may answer with less than another just did.
-        seen, now = self._latest.get(server), time.monotonic()
-        if seen and now < seen[1] and seen[0].index == found.index and seen[0].revision > found.revision:
-            return seen[0].value.checkpoint
-        self._latest[server] = found, now + self._primary.timeout
-        return found.value.checkpoint
+        alias = self._fresh if fresh else self._queried
+        return (await alias.reading(alias.progress)).value.checkpoint
 
     async def load(self, keys: Collection[AggregateKey]) -> Mapping[AggregateKey, bytes]:
         """A record that was too large to copy is not there, so the follower folds its history again."""
@@ -55,7 +53,8 @@ class SearchView:
             some = ids[start : start + PAGE]
             body = {"query": {"ids": {"values": some}}, "size": len(some), "stored_fields": "_none_"}
             body["docvalue_fields"] = [AGGREGATE, RECORD]
-            for hit in hits_in(await self._primary.search(self._alias, body, self._primary.timeout)):
+            search = partial(self._primary.search, self._alias, body, self._primary.timeout)
+            for hit in hits_in(await self._fresh.reading(search)):
                 if RECORD in hit:
                     found[wanted[hit[AGGREGATE][0]]] = bytes_in(hit[RECORD])
         return found
@@ -91,8 +90,8 @@ class SearchView:
     async def _write(self, index: str, since: int, changes: Changes) -> bool:
         """False if a rebuild has put another index in its place meanwhile."""
         try:
-            await Rows(self._primary, index).apply(since, changes, *self._documents)
-        except StorageFailed:
+            await Rows(self._primary, index, self._largest).apply(since, changes, *self._documents)
+        except WowError:
             if (await PROGRESS.read(self._primary, self._alias)).index == index:
                 raise
             return False

@@ -23,6 +23,7 @@ from wowquery_elasticsearch.writing.ledger import PROGRESS, Progress
 from wowquery_elasticsearch.writing.rows import Rows
 
 _META = "_mapping?filter_path=error,*.mappings._meta,*.mappings.dynamic"
+_REPLICATION = "index.replication.type"
 _RETRY = 0.05
 
 
@@ -54,6 +55,8 @@ class SearchViews:
             elif found != [meta]:
                 raise self._unfit(generation.model, alias, missing=found is None)
             await self._started(alias)
+        if await self._replicates_segments(alias):
+            self._server.primaries_only = self._queries.primaries_only = True
         return view
 
     async def generations(self, model: str) -> Sequence[GenerationInfo]:
@@ -69,39 +72,61 @@ class SearchViews:
         await self._raise_epoch(new.index, above=old.value.checkpoint.epoch)
         actions = [
             {"remove": {"index": new.index, "alias": staged_alias}},
+            {"remove": {"index": old.index, "aliases": [live_alias, names.own_alias(old.index)]}},
             {"add": {"index": new.index, "alias": live_alias, "is_write_index": True}},
-            {"remove_index": {"index": old.index}},
         ]
         self._acknowledged(await self._server.call("POST", "/_aliases", {"actions": actions}))
+        # Not in the same step, in which a node closes the old shards before it knows the new alias.
+        await self._delete_replaced(live.model)
 
     async def drop(self, model: str, generation_id: str) -> None:
         if index := (await self._indexes(model)).get(generation_id):
-            await self._server.call("DELETE", f"/{index}", expected=[NO_INDEX])
+            await self._delete(index)
 
     async def erase(self, model: str, key: AggregateKey) -> None:
         for index in (await self._indexes(model)).values():
             try:
-                await Rows(self._server, index).erase(key)
+                await Rows(self._server, index, self._context.options.max_document_size).erase(key)
                 await self._raise_epoch(index)
-            except StorageFailed:
+            except WowError:
                 if index in (await self._indexes(model)).values():
                     raise
+        await self._delete_replaced(model)
 
     def _alias(self, model: str, generation_id: str) -> str:
         return names.generation_alias(names.stem(self._prefix, model), generation_id)
 
+    async def _aliases(self, model: str) -> dict[str, Json]:
+        """Of each of a model's indexes."""
+        every_index = names.every_index(names.stem(self._prefix, model))
+        found = await self._server.call("GET", f"/{every_index}/_alias")
+        return {index: about["aliases"] for index, about in found.items()}
+
     async def _indexes(self, model: str) -> dict[str, str]:
         """By the id of their generation."""
-        found = await self._server.call(
-            "GET", f"/{names.every_index(names.stem(self._prefix, model))}/_alias"
-        )
         start = self._alias(model, "")
         return {
             alias.removeprefix(start): index
-            for index, about in found.items()
-            for alias in about["aliases"]
+            for index, aliases in (await self._aliases(model)).items()
+            for alias in aliases
             if alias.startswith(start)
         }
+
+    async def _delete_replaced(self, model: str) -> None:
+        """Also those left by a rebuild that died just after its swap."""
+        stem = names.stem(self._prefix, model)
+        for index, aliases in (await self._aliases(model)).items():
+            if names.is_index(stem, index) and names.own_alias(index) not in aliases:
+                await self._delete(index)
+
+    async def _delete(self, index: str) -> None:
+        await self._server.call("DELETE", f"/{index}", expected=[NO_INDEX])
+
+    async def _replicates_segments(self, alias: str) -> bool:
+        """OpenSearch may, and then its replicas lag behind a refresh."""
+        target = f"/{alias}/_settings/{_REPLICATION}?flat_settings=true&ignore_unavailable=true"
+        found = await self._server.call("GET", target)
+        return any(about["settings"].get(_REPLICATION) == "SEGMENT" for about in found.values())
 
     async def _metas(self, target: str) -> list[Json] | None:
         found = await self._server.call("GET", f"/{target}/{_META}", expected=[NO_INDEX])

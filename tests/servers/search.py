@@ -54,6 +54,8 @@ class SearchServer(Server):
             "transport.port": free_port(),
             "cluster.routing.allocation.disk.threshold_enabled": False,
             "action.destructive_requires_name": True,
+            # Timeouts go by this clock, which otherwise moves five times a second.
+            "thread_pool.estimated_time_interval": "5ms",
         }
 
     def command(self):

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from wowquery.spi import (
     ALWAYS,
+    EXACT,
     Calendar,
     Expression,
     Field,
@@ -75,6 +76,9 @@ class Buckets:
         if len(buckets) == MOST_BUCKETS:
             raise Inexact
         rows = [row for bucket in buckets for row in self._rows_of(bucket)]
+        if not buckets:
+            zeros = {f"m{index}": 0 for index, each in enumerate(self._asked) if each.function == "count"}
+            return [] if self.grouping.keys else [(Row(b"", zeros, 0), 1)]
         if sum(times for _, times in rows) > max(most, len(rows)):
             raise Inexact
         return rows
@@ -130,7 +134,9 @@ class Buckets:
             elif column is None:
                 figures[name] = _figure(measure, bucket[name]["of"] if filtered else bucket[name])
             elif count and keys[column] is not None:
-                if measure.function in ("sum", "variance", "percentile"):
+                if measure.function == "sum":
+                    figures[name] = EXACT.multiply(keys[column], count)
+                elif measure.function in ("variance", "percentile"):
                     yield Row(b"", {**keys, name: keys[column]}, 0), count
                 else:
                     figures[name] = keys[column]

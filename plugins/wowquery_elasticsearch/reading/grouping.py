@@ -6,17 +6,18 @@ from contextlib import aclosing, suppress
 from itertools import islice
 from typing import Any
 
-from wowquery.spi import Grouping, Row, group_rows
+from wowquery.spi import Call, Grouping, Row, group_rows
 from wowquery_elasticsearch.reading.buckets import Buckets, Inexact, counted_out
 from wowquery_elasticsearch.reading.scrolling import PAGE
-from wowquery_elasticsearch.reading.source import Candidates
+from wowquery_elasticsearch.reading.source import Candidates, Source
 
 
-async def group(candidates: Candidates, grouping: Grouping) -> Sequence[Sequence[Any]]:
+async def group(source: Source, grouping: Grouping, call: Call) -> Sequence[Sequence[Any]]:
+    candidates = Candidates(source, grouping.where, call)
     with suppress(Inexact):
         buckets = buckets_for(candidates, grouping)
         if reply := await candidates.search(buckets.body(), candidates.translation.doubts | buckets.texts):
-            rows = counted_out(buckets.rows(reply, candidates.source.max_scanned))
+            rows = counted_out(buckets.rows(reply, source.max_scanned))
             return await group_rows(_in_batches(rows), buckets.grouping, candidates.run())
     async with aclosing(_scanned(candidates)) as batches:
         return await group_rows(batches, grouping, candidates.run())

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any, Final
+from typing import Any
 
 import msgspec
 
@@ -13,30 +13,32 @@ from wowquery_elasticsearch.reading.selecting import Selection, count
 from wowquery_elasticsearch.reading.source import Candidates, Source
 from wowquery_elasticsearch.server import Json
 
-CAPABILITIES: Final = Capabilities({Feature.JOIN: "a search index cannot join events to their snapshots"})
-
 
 class SearchRecords:
-    capabilities = CAPABILITIES
+    capabilities = Capabilities({Feature.JOIN: "a search index cannot join events to their snapshots"})
 
     def __init__(self, source: Source) -> None:
         self._source = source
 
     async def select(self, select: Select, call: Call) -> Sequence[bytes]:
-        return (await Selection(self._source, select, call).run())[0]
+        source = self._source
+        return (await source.alias_for(call).reading(lambda: Selection(source, select, call).run()))[0]
 
     async def count(self, tally: Tally, call: Call) -> int:
-        return await count(self._source, tally, call)
+        source = self._source
+        return await source.alias_for(call).reading(lambda: count(source, tally, call))
 
     async def page(self, select: Select, tally: Tally, call: Call) -> tuple[Sequence[bytes], int]:
-        return await Selection(self._source, select, call, tally).run()
+        source = self._source
+        return await source.alias_for(call).reading(lambda: Selection(source, select, call, tally).run())
 
     async def group(self, grouping: Grouping, call: Call) -> Sequence[Sequence[Any]]:
-        return await group(Candidates(self._source, grouping.where, call), grouping)
+        source = self._source
+        return await source.alias_for(call).reading(lambda: group(source, grouping, call))
 
     async def explain(self, statement: Statement, call: Call) -> Explained:
         body, exact = self._request(statement, call)
-        plan = [f"search {self._source.alias}"]
+        plan = [f"search {self._source.fresh.name}"]
         if not exact:
             plan.append(f"read what it finds, at most {self._source.max_scanned} records, and finish here")
         return Explained(msgspec.json.encode(body).decode(), plan, scans=not exact)
@@ -44,8 +46,7 @@ class SearchRecords:
     def _request(self, statement: Statement, call: Call) -> tuple[Json, bool]:
         if isinstance(statement, Select):
             selection = Selection(self._source, statement, call)
-            sort = selection.sorting.terms if selection.sorting else []
-            return {"query": selection.candidates.query, "sort": sort}, selection.exact
+            return {"query": selection.candidates.query, **selection.ordering}, selection.exact
         candidates = Candidates(self._source, statement.where, call)
         if isinstance(statement, Tally):
             return {"query": candidates.query}, candidates.translation.exact

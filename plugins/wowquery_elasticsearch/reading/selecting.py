@@ -7,7 +7,7 @@ from wowquery.spi import AllOf, Call, Row, Select, Slot, Tally, beyond, leading
 from wowquery_elasticsearch.layout import CUT, EVERYTHING, RECORD
 from wowquery_elasticsearch.mapping import WINDOW
 from wowquery_elasticsearch.reading.scrolling import PAGE, bytes_in, hits_in
-from wowquery_elasticsearch.reading.sorting import sorting
+from wowquery_elasticsearch.reading.sorting import position, sorting
 from wowquery_elasticsearch.reading.source import Candidates, Source
 from wowquery_elasticsearch.server import Json
 
@@ -34,17 +34,20 @@ class Selection:
     """With a `tally` of the same condition, it counts in the same view of the index."""
 
     def __init__(self, source: Source, select: Select, call: Call, tally: Tally | None = None) -> None:
-        where = select.where
-        if select.after is not None:
-            where = AllOf((where, beyond(select.order, select.after)))
-        self.candidates = Candidates(source, where, call)
         self.sorting = sorting(source.root, select.order)
-        self._order = select.order
+        self.ordering: Json = {"sort": (self.sorting and self.sorting.terms) or ["_doc"]}
+        self._source, self._select, self._call = source, select, call
         self._start, limit = _value(select.offset, call) or 0, _value(select.limit, call)
         self._stop = None if limit is None else self._start + limit
         self._counts = tally is not None
         self._count_limit = _value(tally.limit, call) if tally else None
         self._total = 0
+        if select.after is not None and not self._start and not self._counts:
+            keys = [None if slot is None else call.values[slot] for slot in select.after]
+            if after := position(source.root, select.order, keys):
+                self.ordering["search_after"] = after
+        seeks = "search_after" in self.ordering
+        self.candidates = Candidates(source, select.where, call) if seeks else self._remaining()
 
     @property
     def exact(self) -> bool:
@@ -54,20 +57,26 @@ class Selection:
         records = await self._in_the_server()
         if records is None:
             async with aclosing(self._rows()) as batches:
-                rows = await leading(batches, self._order, self._stop)
+                rows = await leading(batches, self._select.order, self._stop)
             records = [row.record for row in rows[self._start :]]
         return records, _at_most(self._total, self._count_limit)
+
+    def _remaining(self) -> Candidates:
+        """With the cursor as a condition, which is slower than `search_after` but always right."""
+        select = self._select
+        past = () if select.after is None else (beyond(select.order, select.after),)
+        return Candidates(self._source, AllOf((select.where, *past)), self._call)
 
     async def _in_the_server(self) -> list[bytes] | None:
         """`None` if one search does not settle it."""
         if self.sorting is None or not self.exact or self._stop is None or self._stop > WINDOW:
             return None
-        filtered, (terms, texts, lists) = self.candidates.translation.doubts, self.sorting
+        filtered, (_, texts, lists) = self.candidates.translation.doubts, self.sorting
         doubts = filtered | texts | lists
         body: Json = {
             "from": self._start,
             "size": self._stop - self._start,
-            "sort": terms or ["_doc"],
+            **self.ordering,
             "stored_fields": "_none_",
             "docvalue_fields": [RECORD, CUT],
             "track_total_hits": self._counts and _up_to(self._count_limit),
@@ -96,7 +105,7 @@ class Selection:
             enough = self._stop
         to_the_end = enough is None or (self._counts and self._count_limit is None)
         # What the server has picked exactly is the answer itself, which the reader's budget bounds.
-        batches = self.candidates.matches(body, to_the_end=to_the_end, bounded=not self.exact)
+        batches = self._remaining().matches(body, to_the_end=to_the_end, bounded=not self.exact)
         async with aclosing(batches):
             async for batch in batches:
                 yield [row for row, _ in batch]

@@ -1,10 +1,11 @@
 """Translates an order."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from wowquery.spi import Order
-from wowquery_elasticsearch.layout import Place, route
+from wowquery_elasticsearch.keys import term
+from wowquery_elasticsearch.layout import LONGEST_TEXT, Place, route
 from wowquery_elasticsearch.reading.clauses import selects
 from wowquery_elasticsearch.server import Json
 
@@ -30,13 +31,30 @@ def sorting(root: Place, order: Sequence[Order]) -> Sorting | None:
             found.lists.add(within["nested"]["path"])
         if place.type == "text":
             found.texts.add(place.path)
-        direction, opposite = ("desc", "asc") if each.descending else ("asc", "desc")
-        nulls = "_last" if each.descending else "_first"
-        found.terms.append({place.path: {"order": direction, "missing": nulls, **within}})
-        if place.type in ("integer", "duration") and (each.field.nullable or within):
-            # The server takes a null for the least integer, so this tells the two apart.
-            found.terms.append({place.path: {"order": opposite, "missing": 0, **within}})
+        found.terms.extend(_terms(each, place, within))
     return found
+
+
+def position(root: Place, order: Sequence[Order], keys: Sequence[Any]) -> list[Any] | None:
+    """The keys for `search_after`. `None` for a null, which each server spells its own way, or long text."""
+    values: list[Any] = []
+    for each, key in zip(order, keys, strict=True):
+        reached = _reach(root, each)
+        if reached is None or key is None or (isinstance(key, str) and len(key) > LONGEST_TEXT):
+            return None
+        value = int(key) if isinstance(key, bool) else term(reached[0].type, key)
+        values += [value] * len(_terms(each, *reached))
+    return values
+
+
+def _terms(order: Order, place: Place, within: Json) -> list[Json]:
+    direction, opposite = ("desc", "asc") if order.descending else ("asc", "desc")
+    nulls = "_last" if order.descending else "_first"
+    terms = [{place.path: {"order": direction, "missing": nulls, **within}}]
+    if place.type in ("integer", "duration") and (order.field.nullable or within):
+        # The server takes a null for the least integer, so this tells the two apart.
+        terms.append({place.path: {"order": opposite, "missing": 0, **within}})
+    return terms
 
 
 def _reach(root: Place, order: Order) -> tuple[Place, Json] | None:

@@ -7,22 +7,25 @@ from typing import Any
 
 from wowquery import InvalidQuery
 from wowquery.spi import Call, Condition, Row, Run, Schema, matcher
+from wowquery_elasticsearch.alias import Alias
 from wowquery_elasticsearch.layout import CUT, EVERYTHING, KEYS, KIND, RECORD, Place
 from wowquery_elasticsearch.reading.clauses import all_of
 from wowquery_elasticsearch.reading.conditions import Translation
 from wowquery_elasticsearch.reading.scrolling import bytes_in, pages
-from wowquery_elasticsearch.server import Json, Server
+from wowquery_elasticsearch.server import Json
 
 
 @dataclass(frozen=True)
 class Source:
-    primary: Server
-    queries: Server
-    alias: str
+    fresh: Alias
+    queried: Alias
     schema: Schema
     root: Place
     unpack: Callable[[bytes], dict[str, Any]]
     max_scanned: int
+
+    def alias_for(self, call: Call) -> Alias:
+        return self.fresh if call.fresh else self.queried
 
 
 class Candidates:
@@ -34,7 +37,8 @@ class Candidates:
         self.translation = Translation(source.root, call.values)
         self.query = all_of([{"term": {KIND: source.schema.kind}}, self.translation.query(where)])
         self._where = where
-        self._server = source.primary if call.fresh else source.queries
+        alias = source.alias_for(call)
+        self._server, self._index = alias.server, alias.name
 
     def run(self) -> Run:
         return Run(self.call.values, self.source.schema, {})
@@ -44,7 +48,7 @@ class Candidates:
         body = {"query": {"constant_score": {"filter": self.query}}, **body}
         if doubts:
             body["aggs"] = {**body.get("aggs", {}), CUT: {"filter": {"terms": {CUT: sorted(doubts)}}}}
-        reply = await self._server.search(self.source.alias, body, self.call.timeout)
+        reply = await self._server.search(self._index, body, self.call.timeout)
         return None if doubts and reply["aggregations"][CUT]["doc_count"] else reply
 
     async def matches(
@@ -54,7 +58,7 @@ class Candidates:
         body = {"query": {"constant_score": {"filter": self.query}}, **body}
         body["docvalue_fields"] = [KEYS, CUT, *body.get("docvalue_fields", ())]
         matches, run, read = matcher(self._where), self.run(), 0
-        async with aclosing(pages(self._server, self.source.alias, body, self.call.timeout)) as found:
+        async with aclosing(pages(self._server, self._index, body, self.call.timeout)) as found:
             async for hits, total in found:
                 read += len(hits)
                 if bounded and (total if to_the_end else read) > self.source.max_scanned:

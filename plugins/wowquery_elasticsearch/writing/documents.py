@@ -88,10 +88,10 @@ class _Filling:
         room = self._room
         self._room -= len(keys)
         nested = []
-        for at, key in keys.items() if isinstance(keys, dict) else enumerate(keys):
+        for name, key in keys.items() if isinstance(keys, dict) else enumerate(keys):
             if self._room < 0:
                 break
-            nested.append({AT: str(at)[: LONGEST_TEXT + 1]})
+            nested.append({AT: layout.at(name)})
             if key is not None:
                 self._put(element, key, nested[-1])
         if self._room >= 0:

@@ -44,8 +44,6 @@ class Entry(Generic[T]):
 
     async def read(self, server: Server, alias: str) -> Found[T]:
         reply = await server.call("GET", f"/{alias}/_doc/{self._name}?stored_fields={STATE}")
-        if "found" not in reply:
-            raise server.refusal(404, reply)
         if not reply["found"]:
             return Found(self._kind(), reply["_index"], ())
         revision = reply["_primary_term"], reply["_seq_no"]

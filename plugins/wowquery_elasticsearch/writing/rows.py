@@ -14,7 +14,7 @@ import msgspec
 from wowquery.spi import AggregateKey, Changes
 from wowquery_elasticsearch.layout import AGGREGATE, KIND, POSITION
 from wowquery_elasticsearch.names import own_alias
-from wowquery_elasticsearch.reading.scrolling import pages
+from wowquery_elasticsearch.reading.scrolling import PAGE, pages
 from wowquery_elasticsearch.server import CONFLICT, Json, Server
 from wowquery_elasticsearch.writing.documents import Documents, aggregate_in, aggregate_of
 
@@ -34,8 +34,10 @@ class _Write(NamedTuple):
 class Rows:
     """Those of one index."""
 
-    def __init__(self, server: Server, index: str) -> None:
+    def __init__(self, server: Server, index: str, largest: int) -> None:
+        """No request is longer than the `largest` document with its header, so a server's limit is kept."""
         self._server = server
+        self._request_bytes = min(largest, _REQUEST_BYTES)
         self._alias = own_alias(index)
 
     async def apply(self, since: int, changes: Changes, snapshots: Documents, events: Documents) -> None:
@@ -52,12 +54,11 @@ class Rows:
         """Only a later batch can write these rows again, as it must if the log's own erasure then fails."""
         aggregate = aggregate_of(key)
         query = {"bool": {"filter": [{"term": {AGGREGATE: aggregate}}, {"exists": {"field": KIND}}]}}
-        body = {"query": query, "size": 1000, "version": True, "docvalue_fields": [POSITION]}
-        target = f"/{self._alias}/_search?allow_partial_search_results=false"
+        body = {"query": query, "size": PAGE, "version": True, "docvalue_fields": [POSITION]}
         while True:
             await self.refresh()
-            reply = await self._server.call("POST", target, body)
-            if not (hits := reply["hits"]["hits"]):
+            reply = await self._server.search(self._alias, body, self._server.timeout)
+            if not (hits := reply["hits"].get("hits")):
                 return
             await self._write(_blank(aggregate, hit) for hit in hits)
 
@@ -79,19 +80,20 @@ class Rows:
         size = 0
         for count, write in enumerate(writes, 1):
             action = {"_id": write.id, "version": write.version, "version_type": "external_gte"}
-            lines += [msgspec.json.encode({"index": action}), write.document]
-            size += len(lines[-2]) + len(write.document)
-            if size > _REQUEST_BYTES:
+            line = b"%b\n%b\n" % (msgspec.json.encode({"index": action}), write.document)
+            if lines and size + len(line) > self._request_bytes:
                 await self._send(lines)
                 lines, size = [], 0
             elif count % _BETWEEN_YIELDS == 0:
                 await asyncio.sleep(0)
+            lines.append(line)
+            size += len(line)
         if lines:
             await self._send(lines)
 
     async def _send(self, lines: list[bytes]) -> None:
         target = f"/{self._alias}/_bulk?require_alias=true&{_BULK_REPLY}"
-        reply = await self._server.call("POST", target, b"\n".join([*lines, b""]))
+        reply = await self._server.call("POST", target, b"".join(lines))
         for item in reply["items"]:
             outcome: Json = item["index"]
             # A conflict is a row that another writer has taken further.

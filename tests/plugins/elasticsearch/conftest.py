@@ -2,13 +2,29 @@ import os
 
 import pytest
 
+from tests.plugins.elasticsearch.inside import Copy
+from tests.plugins.elasticsearch.proxy import Proxy
 from tests.servers.search import SearchServer
 
 
 @pytest.fixture(scope="package")
-def search_url(real_server):
-    if url := os.environ.get("WOWQUERY_TEST_SEARCH_URL"):
-        yield url
-    else:
-        with SearchServer() as server:
-            yield server.url
+def search_server(real_server):
+    with SearchServer() as server:
+        yield server
+
+
+@pytest.fixture(scope="package")
+def search_url(real_server, request):
+    return os.environ.get("WOWQUERY_TEST_SEARCH_URL") or request.getfixturevalue("search_server").url
+
+
+@pytest.fixture
+def copy(search_url, sqlite_url):
+    with Copy(search_url, sqlite_url) as copy:
+        yield copy
+
+
+@pytest.fixture
+async def proxy(search_url):
+    async with Proxy(search_url) as proxy:
+        yield proxy

@@ -1,0 +1,72 @@
+"""A copy with indexes of its own, as an application sees it and as the server does."""
+
+from contextlib import asynccontextmanager, contextmanager
+
+from tests.planes import plane_for
+from tests.plugins.sql.shop import order_type
+from tests.servers.search import request
+from wowquery.settings import bind_options
+from wowquery.spi import StoreContext
+from wowquery.testing.kit.bench import unique
+from wowquery_elasticsearch import SearchStore
+
+orders = order_type()
+
+
+class Copy:
+    def __init__(self, url, log_url):
+        self.url, self.log_url, self.prefix = url, log_url, f"{unique()}_"
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        for index in self.indexes():
+            self.ask("DELETE", f"/{index}")
+
+    def plane(self, model=orders, store=None, **wow):
+        own = {"url": self.url, "prefix": self.prefix, "replicas": 0, **(store or {})}
+        copied = {"query": {"snapshot": {"store": "copy"}, "events": {"store": "copy"}}}
+        return plane_for(
+            [model],
+            stores={"main": {"url": self.log_url}, "copy": own},
+            aggregates={model.name: copied},
+            query={"max-wait": "60s", "state": {"min-version-wait": "60s"}, **wow.pop("query", {})},
+            **wow,
+        )
+
+    @asynccontextmanager
+    async def views(self, **keys):
+        """With no follower beside it."""
+        properties = self.plane(store=keys).settings.stores["copy"]
+        store = SearchStore(
+            StoreContext("copy", properties, options=bind_options(properties, SearchStore.options_type))
+        )
+        try:
+            await store.open()
+            yield store.views
+        finally:
+            await store.close()
+
+    def ask(self, method, path, body=None):
+        return request(self.url, method, path, body)
+
+    def indexes(self):
+        return sorted(self.ask("GET", f"/{self.prefix}*/_alias"))
+
+    @property
+    def index(self):
+        (index,) = self.indexes()
+        return index
+
+    @contextmanager
+    def cluster_setting(self, name, value):
+        self.ask("PUT", "/_cluster/settings", {"transient": {name: value}})
+        try:
+            yield
+        finally:
+            self.ask("PUT", "/_cluster/settings", {"transient": {name: None}})
+
+
+def strong(plane):
+    return plane.api.trusted(tenant="acme").strong().snapshots("shop.order")

@@ -1,0 +1,75 @@
+"""A server that stops short, and one that dies."""
+
+import asyncio
+from itertools import count
+
+import pytest
+
+from tests.plugins.elasticsearch.inside import Copy, orders, strong
+from tests.plugins.sql.shop import Order, eventually, save, save_all, snapshots
+from wowquery import F, NotCaughtUp, QueryTimeout, StorageUnavailable
+from wowquery.testing.kit.rows import LIVE, changes, commit, held
+
+SLOW = F.any(*(F.state.title.contains(f"{'a' * 20}{n}") for n in range(100)))
+
+
+async def test_a_query_that_the_server_times_out_is_an_error(copy):
+    async with copy.plane(query={"budgets": {"in-process": {"timeout": "0s"}}}) as plane:
+        await save_all(plane, {f"{n}": Order(title=f"{n}{'a' * 7000}") for n in range(200)})
+        reader = strong(plane)
+        assert await reader.count() == 200
+        scan = {"group_by": [F.state.tags.terms()], "metrics": [F.count()]}
+        with copy.cluster_setting("search.default_search_timeout", "1ms"):
+            for ask in reader.list, reader.count, reader.paged, lambda slow: reader.aggregate(slow, **scan):
+                with pytest.raises(QueryTimeout):
+                    await ask(SLOW)
+
+
+async def test_an_answer_from_only_some_shards_is_an_error(copy):
+    async with copy.views() as writing, copy.views() as reading:
+        await (await writing.view(LIVE)).advance(0, changes(commit(1, "a")))
+        view = await reading.view(LIVE)
+        alias = min(copy.ask("GET", f"/{copy.index}/_alias")[copy.index]["aliases"])
+        nowhere = {"settings": {"index.routing.allocation.require._name": "none"}, "aliases": {alias: {}}}
+        copy.ask("PUT", f"/{copy.prefix}lost?wait_for_active_shards=0", nowhere)
+        assert copy.ask("GET", f"/{alias}/_search")["hits"]["hits"]
+        with pytest.raises(StorageUnavailable, match="status 503"):
+            await held(view.snapshots)
+
+
+async def test_a_server_killed_under_load_loses_nothing_and_the_copy_recovers(search_server, sqlite_url):
+    numbers, appended, seen, faults = count(), [], [], []
+
+    async def load(plane):
+        while True:
+            await save(plane, id := f"{next(numbers)}")
+            appended.append(id)
+            try:
+                assert await strong(plane).first(F.id(id))
+                seen.append(id)
+            except (StorageUnavailable, NotCaughtUp) as error:
+                faults.append(error)
+                await asyncio.sleep(0.2)
+
+    async def some_more():
+        wanted = len(seen) + 30
+        await eventually(lambda: len(seen) >= wanted)
+
+    with Copy(search_server.url, sqlite_url) as copy:
+        async with copy.plane(store={"shards": 2}) as one, copy.plane(store={"shards": 2}) as other:
+            index = copy.index
+            async with asyncio.TaskGroup() as group:
+                loads = [group.create_task(load(plane)) for plane in (one, other) * 2]
+                await some_more()
+                await asyncio.to_thread(search_server.kill)
+                await eventually(lambda: faults)
+                await asyncio.to_thread(search_server.start)
+                await some_more()
+                for each in loads:
+                    each.cancel()
+            await save(one, "last")
+            log = sorted([each.id async for each, _ in one.commits(orders)])
+            assert set(log) >= set(appended) > set(seen)
+            assert await strong(one).count() == await one.api.trusted().events(orders).count() == len(log)
+            assert [row.aggregate_id async for row in snapshots(other).stream()] == log
+            assert copy.index == index
