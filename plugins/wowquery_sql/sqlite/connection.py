@@ -107,7 +107,7 @@ class Connection:
     def start(self, work: Callable[[], T]) -> asyncio.Future[T]:
         """On the connection's own thread."""
         self._worker = self._worker or Worker("wowquery-sqlite")
-        future = asyncio.ensure_future(self._worker.call(work))
+        future = self._worker.call(work)
         # Nobody waits for work that was interrupted.
         future.add_done_callback(lambda done: done.cancelled() or done.exception())
         return future

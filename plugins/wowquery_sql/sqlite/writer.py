@@ -1,4 +1,8 @@
-"""Write transactions, one at a time. Each begins and reads on the loop, and commits on a thread."""
+"""Write transactions, one at a time. Each begins and reads on the loop, and commits on a thread.
+
+None needs a turn of the loop while it holds the file's lock. An application that wrote to the same file from
+that loop, with a blocking driver, would otherwise wait for a lock that cannot be given up until it returns.
+"""
 
 import asyncio
 import random
@@ -68,10 +72,9 @@ class Writer:
                 self._work.add_done_callback(lambda _: self._end())
 
     async def fetch(self, sql: str, parameters: Values) -> Rows:
-        connection, started = self._connection, perf_counter()
+        started = perf_counter()
         try:
-            rows = connection.fetch_briefly(sql, parameters)
-            return await self._on_thread(lambda: connection.fetch(sql, parameters)) if rows is None else rows
+            return self._connection.fetch(sql, parameters)
         except FAULTS as error:
             raise self._translate(error) from error
         finally:
@@ -128,9 +131,9 @@ class Writer:
 
     def _write(self, statements: Sequence[Command], erases: bool) -> None:
         driver = self._connection.driver
-        for sql, parameters in statements:
-            driver.execute(sql, parameters)
-        driver.execute("COMMIT")
+        with driver:
+            for sql, parameters in statements:
+                driver.execute(sql, parameters)
         if erases or self._erased_in_wal:
             self._truncate_wal(_READERS_WAIT_MS if erases else 0)
 

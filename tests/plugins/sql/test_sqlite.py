@@ -8,8 +8,19 @@ from contextlib import closing, nullcontext, suppress
 import pytest
 from sqlalchemy import create_engine
 
-from tests.plugins.sql.shop import eventually, execute, ids, order_type, orders, plane_on, save, snapshots
-from wowquery import SettingsError, StorageFailed, StorageUnavailable
+from tests.plugins.sql.shop import (
+    Order,
+    eventually,
+    execute,
+    ids,
+    order_type,
+    orders,
+    plane_on,
+    save,
+    save_all,
+    snapshots,
+)
+from wowquery import F, SettingsError, StorageFailed, StorageUnavailable
 
 ENDLESS = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) SELECT count(*) FROM n"
 
@@ -118,6 +129,20 @@ async def test_a_tight_loop_of_reads_lets_other_tasks_run(sqlite_url):
             if other.done():
                 break
         assert other.done()
+
+
+async def test_the_application_may_write_to_the_file_from_the_planes_loop(tmp_path, sqlite_url):
+    states = {f"o-{number}": Order(note="word " * 200) for number in range(1000)}
+    async with plane_on(sqlite_url) as plane:
+        await save_all(plane, states)
+        with closing(sqlite3.connect(tmp_path / "shop.db", isolation_level=None, timeout=10)) as own:
+            own.execute("CREATE TABLE own (n)")
+            writes = asyncio.gather(save_all(plane, states), save(plane, "other"))
+            while not writes.done():
+                own.execute("INSERT INTO own VALUES (1)")
+                await asyncio.sleep(0)
+        await writes
+        assert await snapshots(plane).count(F.version == 2) == 1000
 
 
 async def test_another_writers_lock_delays_appends_and_no_read(tmp_path, sqlite_url):

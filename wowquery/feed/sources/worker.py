@@ -24,10 +24,11 @@ class Worker:
         self._calls: SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None] = SimpleQueue()
         threading.Thread(target=self._run, name=name, daemon=True).start()
 
-    async def call(self, function: Callable[..., T], *arguments: object) -> T:
+    def call(self, function: Callable[..., T], *arguments: object) -> asyncio.Future[T]:
+        """It starts at once, without waiting for the loop's next turn."""
         outcome: Future[T] = Future()
         self._calls.put((outcome, partial(function, *arguments)))
-        return await asyncio.wrap_future(outcome)
+        return asyncio.wrap_future(outcome)
 
     async def stop(self, last: Callable[[], None] = lambda: None) -> None:
         """End the thread after one last call, which is not waited for if an earlier one hangs."""
