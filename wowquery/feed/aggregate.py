@@ -17,7 +17,7 @@ class Aggregate(Struct):
     first_time: int
     state: bytes
     accumulator: Any = None
-    """Private to this object, and used up by the next step."""
+    """Private to this object, and used up by the next step. A fold that resumes decodes `state` instead."""
     row: Row | None = None
     """Its snapshot, unless that is where it came from."""
     unkeyed: int = 0
@@ -54,7 +54,7 @@ def step(
         commit.space,
         first_time,
         state.json,
-        state.copy if fold.resumes else folded.accumulator,
+        None if fold.resumes else folded.accumulator,
         Row(record, keys, commit.position),
         state.unkeyed,
         commit.position,

@@ -4,15 +4,18 @@ import asyncio
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from contextvars import Context, copy_context
+from contextvars import copy_context
 from functools import partial
 from queue import SimpleQueue
-from typing import Any, Self, TypeAlias, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
 from wowquery.admission import Permits
 
 T = TypeVar("T")
-_Job: TypeAlias = tuple[Context, Callable[[], Any], asyncio.AbstractEventLoop, Callable[..., None]]
+
+_BRIEF = 0.0005
+"""Seconds that the loop stands still for a handler. It could do little while that holds the GIL, and being
+woken takes longer than most handlers do."""
 
 
 class Threads:
@@ -20,14 +23,14 @@ class Threads:
 
     def __init__(self, permits: Permits) -> None:
         self.permits = permits
-        self._jobs: SimpleQueue[_Job | None] = SimpleQueue()
+        self._jobs: SimpleQueue[_Job[Any] | None] = SimpleQueue()
         self._started = 0
 
     def seat(self) -> "Seat":
         """Entering it waits for a free thread, or raises `Busy`."""
         return Seat(self)
 
-    def submit(self, job: _Job) -> None:
+    def submit(self, job: "_Job[Any]") -> None:
         if self._started < self.permits.running:
             threading.Thread(target=_serve, args=[self._jobs], name="wowquery handler", daemon=True).start()
             self._started += 1
@@ -55,22 +58,26 @@ class Seat:
     async def __aexit__(self, *_: object) -> None:
         self._leave()
 
-    def run(self, work: Callable[[], T]) -> asyncio.Future[T]:
-        """Cancelling the future leaves the work running."""
-        loop = asyncio.get_running_loop()
-        outcome: asyncio.Future[T] = loop.create_future()
-        self._threads.submit((copy_context(), work, loop, partial(self._finish, outcome)))
-        self._users += 1
-        return outcome
+    async def run(self, work: Callable[[], T]) -> T:
+        """Cancelling it leaves the work running."""
+        job = _Job(work)
+        self._threads.submit(job)
+        if not job.ended.acquire(timeout=_BRIEF):
+            await self._wait_for(job)
+        return job.outcome()
 
-    def _finish(self, outcome: asyncio.Future[Any], result: Any, error: Exception | None) -> None:
-        self._leave()
-        if outcome.cancelled():
-            return
-        if error is None:
-            outcome.set_result(result)
-        else:
-            outcome.set_exception(error)
+    async def _wait_for(self, job: "_Job[Any]") -> None:
+        loop, ended, noticed = asyncio.get_running_loop(), job.ended, asyncio.Event()
+
+        def notice() -> None:
+            if ended.acquire(blocking=False):
+                self._leave()
+                noticed.set()
+
+        self._users += 1
+        job.on_end = partial(loop.call_soon_threadsafe, notice)
+        notice()
+        await noticed.wait()
 
     def _leave(self) -> None:
         self._users -= 1
@@ -78,21 +85,38 @@ class Seat:
             self._threads.permits.release()
 
 
-def _serve(jobs: SimpleQueue[_Job | None]) -> None:
+class _Job(Generic[T]):
+    __slots__ = ("_context", "_error", "_result", "_work", "ended", "on_end")
+    _result: T
+
+    def __init__(self, work: Callable[[], T]) -> None:
+        self._context = copy_context()
+        self._work = work
+        self._error: Exception | None = None
+        self.on_end: Callable[[], object] | None = None
+        self.ended = threading.Lock()
+        """Released once, when the work ends."""
+        self.ended.acquire()
+
+    def do(self) -> None:
+        try:
+            self._result = self._context.run(self._work)
+        except Exception as error:
+            self._error = error
+        self.ended.release()
+        if self.on_end is not None:
+            # The loop may have closed while the handler was stuck.
+            with suppress(RuntimeError):
+                self.on_end()
+
+    def outcome(self) -> T:
+        if self._error is not None:
+            raise self._error
+        return self._result
+
+
+def _serve(jobs: SimpleQueue[_Job[Any] | None]) -> None:
     while job := jobs.get():
-        _do(*job)
+        job.do()
         # An idle thread must not keep a run alive: it may be erased.
         del job
-
-
-def _do(
-    context: Context, work: Callable[[], Any], loop: asyncio.AbstractEventLoop, finish: Callable[..., None]
-) -> None:
-    outcome: tuple[object, Exception | None]
-    try:
-        outcome = context.run(work), None
-    except Exception as error:
-        outcome = None, error
-    # The loop may have closed while the handler was stuck.
-    with suppress(RuntimeError):
-        loop.call_soon_threadsafe(finish, *outcome)

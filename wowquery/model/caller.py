@@ -45,9 +45,9 @@ class Caller:
             if type(switch) is not bool:
                 raise _mistyped(name, switch, "True or False")
             assign(self, name, switch)
-        if not isinstance(attributes, Mapping):
+        if attributes is not _NO_ATTRIBUTES and not isinstance(attributes, Mapping):
             raise _mistyped("attributes", attributes, "a mapping")
-        assign(self, "attributes", dict(attributes))
+        assign(self, "attributes", dict(attributes) if attributes else {})
 
 
 def _mistyped(name: str, value: object, wanted: str) -> MalformedRequest:
