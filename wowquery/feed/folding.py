@@ -31,6 +31,10 @@ class Stopped(NotCaughtUp):
         return Stopped(f"the follower of {model} has stopped: `wowquery status` says why")
 
 
+class Erased(StorageUnavailable):
+    """An aggregate left the log after its commits were read, and before its history was."""
+
+
 def restored(model: str) -> str:
     return f"so it was restored or renumbered: run `wowquery rebuild {model}`"
 
@@ -180,7 +184,7 @@ class Folding:
             return
         commits = [commit for commit in await self._history(key) if 0 < commit.version <= version]
         if len(commits) != version:
-            raise StorageUnavailable(f"an aggregate of {model.name} was erased while it was replayed")
+            raise Erased(f"an aggregate of {model.name} was erased while it was replayed")
         accumulator, done = None, 0
         if held and held.version < version and commits[held.version - 1].position == held.position:
             accumulator, done = held.accumulator, held.version

@@ -10,7 +10,7 @@ from uuid import uuid4
 
 from wowquery.errors import InvalidCommit, StorageFailed, WowError
 from wowquery.feed.backlog import ALL_VERSIONS, BATCH, FIRST_BATCH, backlog, next_size
-from wowquery.feed.folding import Folding, Stopped
+from wowquery.feed.folding import Erased, Folding, Stopped
 from wowquery.feed.held import Held
 from wowquery.feed.polling import Poll, log_stop
 from wowquery.model.aggregate import AggregateType
@@ -220,6 +220,15 @@ class Follower:
 
     async def _apply_batch(self, since: Checkpoint, head: Head) -> None:
         commits = await backlog(self.model.name, since, head, self._log.read, self._size)
+        try:
+            await self._apply(since, commits)
+        except Erased:
+            # The next batch lacks its commits, unless the log is damaged.
+            again = await backlog(self.model.name, since, head, self._log.read, self._size)
+            if again[: len(commits)] == commits:
+                raise
+
+    async def _apply(self, since: Checkpoint, commits: Sequence[StoredCommit]) -> None:
         if isinstance(self.model.fold, Skimming):
             # After a failure the batch is made again, to find the commit at fault.
             with suppress(Stopped, InvalidCommit):

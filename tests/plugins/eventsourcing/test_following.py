@@ -247,3 +247,30 @@ async def test_on_postgresql_ids_may_be_lost_or_committed_late(postgres_url):
             assert await totals(plane, orders) == [2, 2, 2, 11]
         assert (await plane.status())[orders.name].source.position["gaps"] == []
     shop.close()
+
+
+async def test_a_rebuild_goes_on_when_an_aggregate_leaves_its_tenant_under_it(monkeypatch):
+    shop = Shop()
+    orders, order = orders_of(shop, **SCOPE), shop.place("x", "ann", *["1"] * 40)
+
+    def interrupt(position, head):
+        if position < head:
+            raise InterruptedError
+
+    async with plane_of(orders) as plane:
+        await totals(plane, orders)
+        with pytest.raises(InterruptedError):
+            await plane.rebuild(orders, on_progress=interrupt)
+        [feed] = plane.container.feeds()
+
+        async def history_after_a_move(*arguments):
+            monkeypatch.undo()
+            order.transfer("y", "ann")
+            shop.save(order)
+            await plane.load(orders, order.id, tenant="y")
+            return await feed.log.history(*arguments)
+
+        monkeypatch.setattr(feed.log, "history", history_after_a_move)
+        await plane.rebuild(orders)
+        [row] = await plane.api.trusted().snapshots(orders).list()
+        assert (row.tenant_id, row.state.total) == ("y", 40)
