@@ -66,12 +66,23 @@ async def test_an_absolute_path_is_no_name(reader):
         await reader.catalog.get("sales", f"{folder}/all")
 
 
-async def test_a_byte_order_mark_and_crlf_change_nothing(reader):
+async def test_a_label_is_found_however_its_accents_are_composed(reader):
+    save("it", {}, label="Cafe\u0301")
+    assert (await reader.catalog.get("sales", "Caf\xe9")).id == "it"
+
+
+async def test_a_label_that_is_not_found_points_to_the_broken_entries(reader):
+    save("bad", {}).write_text('label = "Large"\nmodel = ')
+    with pytest.raises(NotFound, match=r"It may be bad\.toml, which is broken: Invalid value") as caught:
+        await reader.catalog.get("sales", "Large")
+    assert "bad" not in str(caught.value)
+
+
+@pytest.mark.parametrize("end", [b"\r\n", b"\r"])
+async def test_a_byte_order_mark_and_other_line_ends_change_nothing(reader, end):
     file = save("it", where("state.note"), label="Größe")
     clean = await reader.catalog.get("sales", "it")
-    file.write_bytes(
-        b"\xef\xbb\xbf" + file.read_bytes().replace(b"\n", b"\r\n\r\n", 1).replace(b"'\n", b"'\r\n")
-    )
+    file.write_bytes(b"\xef\xbb\xbf" + file.read_bytes().replace(b"\n", b"\n\n", 1).replace(b"\n", end))
     assert await reader.catalog.get("sales", "it") == clean
 
 

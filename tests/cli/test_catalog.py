@@ -40,6 +40,9 @@ def test_entries_are_listed_and_shown_without_a_database(run):
     [
         ("in.csv", 'id,text,amount\n1,007,1.50\n2,"a,b",20\n'),
         ("IN.CSV", '\ufeffid, text ,amount,\r\n\r\n1,007, 1.50,\r\n2,"a,b",20\r\n,,,\r\n'),
+        ("in.csv", "ID;Text;AMOUNT\n1;007;1.50\n2;a,b;20\n"),
+        ("in.tsv", "id\ttext\tamount\n1\t007\t1.50\n2\ta,b\t20\n"),
+        ("in.csv", 'id, text, amount\n1, 007, 1.50\n2, "a,b", 20\n'),
         ("in.jsonl", '\ufeff{"id":1,"text":"007","amount":1.50}\r\n\r\n{"id":2,"text":"a,b","amount":"20"}'),
     ],
 )
@@ -76,8 +79,9 @@ def test_failures_are_given_by_line_with_the_writes_that_were_applied(run):
         ((*WRITE, "-"), '{"id": 1, "text": "a", "amount": 1}\n{', "line 2"),
         ((*WRITE, "-", "--input", "csv"), "id,text,amount\n1,a,1\n2,b,1,5\n", "line 3: it has 4 cells"),
         ((*WRITE, "-", "--input", "csv"), "id,id\n", "twice"),
-        ((*WRITE, "-", "--input", "csv"), "id;text;amount\n1;a;1\n", "no column id"),
-        ((*WRITE, "-", "--input", "csv"), "", "no column id"),
+        ((*WRITE, "-", "--input", "csv"), "text,amount\na,1\n", "no column id"),
+        ((*WRITE, "-", "--input", "csv"), "id;text;amount\n1;a;1.250\n", "line 2: '1.250' may be thousands"),
+        ((*WRITE, "-", "--input", "csv"), "", "is empty"),
     ],
 )
 def test_a_mistake_is_refused_before_anything_is_written(run, arguments, stdin, saying):

@@ -1,4 +1,7 @@
+from importlib.metadata import version
 from pathlib import Path
+
+import pytest
 
 
 def values(outcome):
@@ -49,3 +52,13 @@ def test_a_read_in_the_wrong_folder_leaves_nothing_behind(run, folder):
     Path("settings.toml").unlink()
     assert "--settings FILE" in run("query", "desk.note").refusal
     assert list(folder.iterdir()) == []
+
+
+@pytest.mark.parametrize("command", [("status",), ("query", "desk.note")])
+def test_a_folder_without_settings_is_named(run, folder, command):
+    (folder / "settings.toml").unlink()
+    assert f"No settings were found in {folder}" in run(*command).refusal
+
+
+def test_the_version_is_shown(run):
+    assert run("--version").rows == [["wowquery", version("wowquery")]]

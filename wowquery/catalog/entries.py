@@ -1,5 +1,6 @@
 """An entry's file, and what it says."""
 
+import io
 import tomllib
 from dataclasses import dataclass
 from functools import lru_cache
@@ -60,7 +61,8 @@ def parse_entry(catalog: str, id: str, content: bytes) -> Stored:
     if len(content) > MAX_BYTES:
         return broken(catalog, id, f"it is above {MAX_BYTES} bytes: pass long lists through a placeholder")
     try:
-        file = msgspec.convert(tomllib.loads(content.decode("utf-8-sig")), _File)
+        text = io.TextIOWrapper(io.BytesIO(content), encoding="utf-8-sig").read()
+        file = msgspec.convert(tomllib.loads(text), _File)
     except UnicodeDecodeError:
         return broken(catalog, id, "it is not UTF-8: save it in that encoding")
     except (ValueError, msgspec.ValidationError, RecursionError) as error:

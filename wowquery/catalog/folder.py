@@ -3,6 +3,7 @@
 import os
 import re
 from pathlib import Path
+from unicodedata import normalize
 
 from wowquery.catalog.entries import MAX_BYTES, Stored, broken, parse_entry
 from wowquery.errors import MalformedRequest, NotFound
@@ -24,7 +25,10 @@ class Folder:
 
     def entries(self, catalog: str) -> list[Stored]:
         if _text(catalog, "catalog") not in self.catalogs():
-            raise NotFound(f"there is no catalog {quoted(catalog)} in wow.catalog.directory")
+            error = NotFound(f"there is no catalog {quoted(catalog)} in wow.catalog.directory")
+            # As notes, here and below, which a caller over HTTP does not get.
+            error.add_note(f"That directory is {self._directory}.")
+            raise error
         ids = sorted(each.stem for each in (self._directory / catalog).glob(f"*{_SUFFIX}") if each.is_file())
         return [stored for id in ids if (stored := self.by_id(catalog, id))]
 
@@ -40,9 +44,13 @@ class Folder:
             return broken(catalog, id, f"it cannot be read: {error.strerror}") if exists else None
 
     def by_label(self, catalog: str, label: str) -> Stored:
-        found = [stored for stored in self.entries(catalog) if stored.entry.label == label]
+        entries, wanted = self.entries(catalog), normalize("NFC", label)
+        found = [stored for stored in entries if normalize("NFC", stored.entry.label) == wanted]
         if not found:
-            raise no_entry(catalog, label)
+            error = no_entry(catalog, label)
+            for entry in (stored.entry for stored in entries if stored.entry.error):
+                error.add_note(f"It may be {entry.id}{_SUFFIX}, which is broken: {entry.error}")
+            raise error
         if len(found) > 1:
             ids = ", ".join(stored.entry.id for stored in found)
             raise MalformedRequest(f"{quoted(label)} is the label of several entries: give one of {ids}")

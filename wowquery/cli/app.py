@@ -15,6 +15,7 @@ from typer.core import TyperGroup
 from wowquery.cli import serve
 from wowquery.cli.commands import catalog, demo, explain, followers, handlers, imports, query, settings, state
 from wowquery.cli.mistakes import reported
+from wowquery.cli.output import write
 from wowquery.cli.project import Project
 
 COMMANDS: dict[str, Callable[..., Any]] = {
@@ -75,6 +76,14 @@ def _add_profiles(context: typer.Context, names: list[str] | None) -> None:
     Project.of(context).profiles += names or ()
 
 
+def _version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        write(f"wowquery {version('wowquery')}\n".encode())
+        raise typer.Exit
+
+
 def _shared(
     settings: Annotated[
         list[Path] | None,
@@ -91,5 +100,11 @@ def _shared(
             metavar="NAME", help="Read settings.NAME.toml too.", callback=_add_profiles, expose_value=False
         ),
     ] = None,
+    version: Annotated[
+        bool,
+        typer.Option(
+            "--version", help="Show the version.", callback=_version, is_eager=True, expose_value=False
+        ),
+    ] = False,
 ) -> None:
     """Query, fill and look after an event-sourced application's data."""

@@ -48,7 +48,7 @@ def _message(error: Exception) -> str:
         return f"{error.filename}, line {error.lineno}: {type(error).__name__}: {error.msg}"
     place = _in_users_code(error)
     if not place and (origin := _origin(error)):
-        error.add_note(f"It was raised at {origin}.")
+        error.add_note(f"The cause was raised at {origin}.")
     place = place and f"{place}: "
     if isinstance(error, WowError):
         faults = [str(violation) for violation in error.violations]

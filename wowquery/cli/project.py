@@ -49,7 +49,7 @@ def models_of(plane: QueryPlane) -> list[Model]:
     try:
         return plane.container.models()
     except Exception as error:
-        if not plane.settings.origins:
+        if set(plane.settings.origins.values()) <= {"overrides"}:
             error.add_note(f"No settings were found in {Path.cwd()}: change folder, or give --settings FILE.")
         raise
 

@@ -64,7 +64,9 @@ async def run(
     pairs: Annotated[
         list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="A value, for every entity.")
     ] = None,
-    input: Annotated[InputFormat | None, typer.Option(help="jsonl, unless FILE ends in .csv.")] = None,
+    input: Annotated[
+        InputFormat | None, typer.Option(help="jsonl, unless FILE ends in .csv or .tsv.")
+    ] = None,
     update: Annotated[bool, typer.Option("--update", help="Run an entry that appends.")] = False,
     timeout: Annotated[int, typer.Option(metavar="MS", help="Bounds each execution.")] = 0,
     on_error: Annotated[OnError, typer.Option(help="Whether to go on after a failure.")] = "stop",

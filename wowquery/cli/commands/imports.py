@@ -45,7 +45,7 @@ def import_(
 
 
 def _opened(file: str) -> BinaryIO:
-    return sys.stdin.buffer if file == "-" else Path(file).open("rb")
+    return sys.stdin.buffer if file == "-" else Path(file).expanduser().open("rb")
 
 
 def _feed(importer: Importer, source: BinaryIO, name: str) -> None:

@@ -22,7 +22,7 @@ def show_explanation(explanation: Explanation) -> None:
     for title, lines in sections.items():
         show(plain(title, "bold"), *(plain(f"  {line}") for line in lines), "", wrap=False)
     if not explanation.scans:
-        show(plain("It does not scan.", "green"))
+        show(plain("It needs no other index.", "green"))
     elif explanation.index is None:
         show(plain("It scans, and no index would help.", "yellow"))
     else:
