@@ -65,7 +65,6 @@ class StoredSnapshot(Struct, frozen=True, gc=False):
     owner: str | None = field(name="ownerId")
     space: str | None = field(name="spaceId")
     first_time: int = field(name="firstEventTime")
-    last_time: int = field(name="lastEventTime")
     deleted: bool
     raw_state: Raw = field(name="state")
 

@@ -45,6 +45,11 @@ class Codec(Generic[T]):
             each.constraints for each in within(declared)
         )
 
+    @cached_property
+    def from_json(self) -> Build:
+        """Reads a user's JSON, strictly."""
+        return Reading("outside").reader(self.declared, self.shape).decoder()
+
     def encode(self, value: T, lenient: bool = False) -> Encoded[T]:
         """If `lenient`, what a field may not hold is kept with a null key instead of being refused."""
         try:

@@ -168,10 +168,6 @@ class _ClassCodec:
     def own_shape(self) -> Shape:
         return Shaping().shape([self.codec.declared])
 
-    @cached_property
-    def decode_outside(self) -> Build:
-        return Reading("outside").reader(self.codec.declared, self.codec.shape).decoder()
-
 
 class _Event(Struct, gc=False):
     codec: _ClassCodec
@@ -224,7 +220,7 @@ class DeclaredEvents:
         if (codec := self._by_name.get(self._full(name))) is None:
             raise InvalidCommit.at("events", "unknown-type", self._unknown(name))
         try:
-            return codec.decode_outside(body)
+            return codec.codec.from_json(body)
         except Exception as error:
             refusal = unreadable(error).beneath(name.rpartition(".")[2])
             raise InvalidCommit.at(refusal.path, "invalid-value", refusal.reason) from None

@@ -3,7 +3,6 @@
 import inspect
 from collections.abc import Callable, Hashable, Mapping
 from copy import deepcopy
-from functools import cached_property
 from typing import Any
 
 from typing_extensions import get_type_hints
@@ -13,7 +12,6 @@ from wowquery.model.annotations import Annotations
 from wowquery.model.codec import Codec
 from wowquery.model.exact import encode_json
 from wowquery.model.masks import Masking
-from wowquery.model.reading import Build, Reading
 from wowquery.model.refusal import LONE_SURROGATE, unreadable
 from wowquery.model.shaping import Shaping
 from wowquery.model.written import signature_of
@@ -34,10 +32,6 @@ class Parameter:
         self.required = given.default is given.empty
         declared = Annotations().read(annotation, f"{what}.{given.name}")
         self.codec = Codec[Any](declared, Shaping().shape([declared]), given.name)
-
-    @cached_property
-    def from_json(self) -> Build:
-        return Reading("outside").reader(self.codec.declared, self.codec.shape).decoder()
 
 
 class Parameters:
@@ -113,7 +107,7 @@ def _copy(name: str, parameter: Parameter, given: Mapping[str, Any]) -> Any:
     value = given[name]
     if isinstance(given, JsonArguments):
         try:
-            value = parameter.from_json(encode_json(value))
+            value = parameter.codec.from_json(encode_json(value))
         except UnicodeEncodeError:
             raise InvalidCommit.at(name, "invalid-value", LONE_SURROGATE) from None
         except Exception as error:

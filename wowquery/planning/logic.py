@@ -6,27 +6,23 @@ from wowquery.plan.conditions import ALWAYS, NEVER, AllOf, AnyElement, AnyOf, Co
 
 
 def all_of(conditions: Iterable[Condition]) -> Condition:
-    parts: list[Condition] = []
-    for condition in conditions:
-        if type(condition) is AllOf:
-            parts += condition.parts
-        else:
-            parts.append(condition)
-    if NEVER in parts:
-        return NEVER
-    return parts[0] if len(parts) == 1 else AllOf(tuple(parts))
+    return _joined(AllOf, conditions, NEVER)
 
 
 def any_of(conditions: Iterable[Condition]) -> Condition:
+    return _joined(AnyOf, conditions, ALWAYS)
+
+
+def _joined(kind: type[AllOf | AnyOf], conditions: Iterable[Condition], decisive: Condition) -> Condition:
     parts: list[Condition] = []
     for condition in conditions:
-        if type(condition) is AnyOf:
+        if isinstance(condition, kind):
             parts += condition.parts
         else:
             parts.append(condition)
-    if ALWAYS in parts:
-        return ALWAYS
-    return parts[0] if len(parts) == 1 else AnyOf(tuple(parts))
+    if decisive in parts:
+        return decisive
+    return parts[0] if len(parts) == 1 else kind(tuple(parts))
 
 
 def negated(condition: Condition) -> Condition:
