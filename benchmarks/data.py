@@ -34,7 +34,7 @@ class Data:
 
     @property
     def url(self) -> str:
-        return self.store.url(self._database)
+        return self.store.url(self.database)
 
     @property
     def loaded(self) -> bool:
@@ -49,10 +49,10 @@ class Data:
         return windows(self.groups, matches)
 
     def load(self) -> None:
-        self.store.empty(self._database)
+        self.store.empty(self.database)
         asyncio.run(self._append())
         ranks: defaultdict[tuple[str, str], list[Any]] = defaultdict(list)
-        self.store.fill_peer(self._database, self.workload, self._states(ranks))
+        self.store.fill_peer(self.database, self.workload, self._states(ranks))
         # Written last, so it is also the sign of a load that finished.
         groups = [Ranks(*group, sorted(values)) for group, values in ranks.items()]
         self._ranks_file.write_bytes(msgspec.json.encode(groups))
@@ -69,9 +69,9 @@ class Data:
             yield commit, state
 
     @property
-    def _database(self) -> str:
+    def database(self) -> str:
         return f"{self.kind}_{self.size}"
 
     @property
     def _ranks_file(self) -> Path:
-        return self.folder / f"{self.store.name}_{self._database}_{self.workload.model.fingerprint}.json"
+        return self.folder / f"{self.store.name}_{self.database}_{self.workload.model.fingerprint}.json"

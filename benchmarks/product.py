@@ -1,6 +1,6 @@
 """wowquery's side of the reads. Each call makes its reader and its filter, as a request would."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from pydantic_core import to_json
@@ -11,10 +11,21 @@ from wowquery import AggregateType, BlockingPlane, Caller, F, Filter, QueryPlane
 
 
 def plane_on(
-    url: str, *models: AggregateType[Any] | type, cached: bool = False, **query: object
+    url: str,
+    *models: AggregateType[Any] | type,
+    cached: bool = False,
+    copy: Mapping[str, object] | None = None,
+    **query: object,
 ) -> QueryPlane:
-    """With the default settings, but that no count is cached unless asked."""
-    wow = {"stores": {"main": {"url": url}}, "query": {"count-cache": {"enabled": cached}, **query}}
+    """With the default settings, but that no count is cached unless asked. A `copy` serves snapshots."""
+    wow: dict[str, Any] = {
+        "stores": {"main": {"url": url}},
+        "query": {"count-cache": {"enabled": cached}, **query},
+    }
+    if copy is not None:
+        wow["stores"]["copy"] = copy
+        names = [model.name for model in models if isinstance(model, AggregateType)]
+        wow["aggregates"] = {name: {"query": {"snapshot": {"store": "copy"}}} for name in names}
     return QueryPlane(models, settings=load_settings([], environ={}, overrides={"wow": wow}))
 
 

@@ -1,10 +1,11 @@
 """The stores that are measured. Each set of data has one database, which wowquery and its peer share."""
 
 import asyncio
+import os
 import signal
 import sqlite3
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Protocol, Self
@@ -14,10 +15,14 @@ from sqlalchemy import make_url
 
 from benchmarks.peers import tables
 from benchmarks.peers.odm import opened_odm
+from benchmarks.peers.search import Searcher, opened_searcher
+from benchmarks.product import plane_on
 from benchmarks.workloads.workload import Workload
 from tests.servers.mongo import ReplicaSet
 from tests.servers.postgres import LINGUISTIC, PostgresServer, execute
-from wowquery import Commit
+from tests.servers.processes import HOST
+from tests.servers.search import SearchServer, request
+from wowquery import Commit, QueryPlane
 
 
 class Store(Protocol):
@@ -156,6 +161,67 @@ class KeptMongo(ReplicaSet):
         self.kill()  # type: ignore[no-untyped-call]
 
 
+@dataclass(frozen=True)
+class Search:
+    """A database is a log on SQLite, and the indexes whose names begin with its own."""
+
+    name: ClassVar[str] = "OpenSearch"
+    logs: Sqlite
+    address: str
+
+    def version(self) -> str:
+        return str(self._ask("GET", "/")["version"]["number"])
+
+    def url(self, database: str) -> str:
+        return self.logs.url(database)
+
+    def empty(self, database: str) -> str:
+        for index in self._ask("GET", f"/{database}_*/_alias"):
+            self._ask("DELETE", f"/{index}")
+        return self.logs.empty(database)
+
+    def fill_peer(self, database: str, workload: Workload, states: Iterable[tuple[Commit, Any]]) -> None:
+        async def fill() -> None:
+            async with self.plane(database, workload) as plane, self.peer(database, workload) as peer:
+                await peer.fill(states)
+                await plane.api.trusted().strong().snapshots(workload.model).count()
+
+        asyncio.run(fill())
+        # What the server would do for both sides, but in the middle of a measurement.
+        self._ask("POST", f"/{database}_*/_forcemerge?max_num_segments=1")
+        self._ask("POST", f"/{database}_*/_refresh")
+
+    def plane(self, database: str, workload: Workload) -> QueryPlane:
+        copy = {"url": f"opensearch://{self.address}", "prefix": f"{database}_"}
+        return plane_on(self.url(database), workload.model, copy=copy, state={"min-version-wait": "1h"})
+
+    def peer(self, database: str, workload: Workload) -> AbstractAsyncContextManager[Searcher]:
+        return opened_searcher(f"http://{self.address}", f"{database}_peer", workload)
+
+    def _ask(self, method: str, path: str) -> Any:
+        return request(f"http://{self.address}", method, path)
+
+
+class KeptSearch(SearchServer):
+    """A server whose indexes outlive it."""
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__(lasting=True)  # type: ignore[no-untyped-call]
+        self.settings["path.data"] = self._data = folder
+
+    def prepare(self) -> None:
+        super().prepare()  # type: ignore[no-untyped-call]
+        self._data.mkdir(exist_ok=True)
+        owner = self.folder.stat()
+        os.chown(self._data, owner.st_uid, owner.st_gid)
+
+
+@contextmanager
+def _search(folder: Path) -> Iterator[Store]:
+    with KeptSearch(folder / "indexes") as server:
+        yield Search(Sqlite(folder), f"{HOST}:{server.port}")
+
+
 @contextmanager
 def _mongo(folder: Path) -> Iterator[Store]:
     with KeptMongo(folder) as server:
@@ -177,5 +243,6 @@ STORES: dict[str, Callable[[Path], AbstractContextManager[Store]]] = {
     "sqlite": _sqlite,
     "postgresql": _postgres,
     "mongodb": _mongo,
+    "opensearch": _search,
 }
 """Each starts its store on a folder, which may hold an earlier run's data."""

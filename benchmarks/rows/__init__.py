@@ -14,6 +14,7 @@ from benchmarks.rows import (
     mongo,
     overhead,
     reads,
+    search,
     start,
     sums,
 )
@@ -24,6 +25,7 @@ FAMILIES = {
     "pydantic": reads.PYDANTIC,
     "paged": reads.PAGED,
     "mongodb": mongo.TYPED,
+    "opensearch": search.TYPED,
     "blocking": blocking.BLOCKING,
     "overhead": overhead.OVERHEAD,
     "http": http.HTTP,

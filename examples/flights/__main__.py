@@ -47,8 +47,8 @@ async def worst_of_the_summer(carrier: SnapshotReader[Flight]) -> None:
             print(f"    {commit.time.astimezone(NEW_YORK):%d %b %H:%M}  {commit.state.status}")
 
 
-async def main(url: str, sample: int | None) -> None:
-    async with loaded(url, sample) as plane:
+async def main(url: str, sample: int | None, copy: str | None = None) -> None:
+    async with loaded(url, sample, copy) as plane:
         everyone = plane.api.trusted().snapshots(flights)
         await least_punctual_carriers(everyone)
         await delay_through_the_day(everyone)
@@ -58,4 +58,4 @@ async def main(url: str, sample: int | None) -> None:
 
 if __name__ == "__main__":
     given = arguments(__doc__)
-    asyncio.run(main(given.url, given.sample))
+    asyncio.run(main(given.url, given.sample, given.copy))

@@ -72,11 +72,11 @@ async def report(checks: AsyncIterator[Check]) -> bool:
     return agreed
 
 
-async def main(url: str, sample: int | None) -> bool:
-    async with loaded(url, sample) as plane:
+async def main(url: str, sample: int | None, copy: str | None = None) -> bool:
+    async with loaded(url, sample, copy) as plane:
         return await report(checks(plane.api, read_frame(sample)))
 
 
 if __name__ == "__main__":
     given = arguments(__doc__)
-    raise SystemExit(0 if asyncio.run(main(given.url, given.sample)) else 1)
+    raise SystemExit(0 if asyncio.run(main(given.url, given.sample, given.copy)) else 1)

@@ -3,6 +3,7 @@
 from argparse import ArgumentParser, Namespace
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from typing import Any
 
 from rich.console import Console
 from rich.progress import track
@@ -15,6 +16,7 @@ from wowquery import F, QueryPlane, load_settings
 def arguments(description: str | None) -> Namespace:
     parser = ArgumentParser(description=description)
     parser.add_argument("url", nargs="?", default="sqlite:///flights.db", help="the store (%(default)s)")
+    parser.add_argument("--copy", metavar="URL", help="a second store, whose copy answers the queries")
     return with_sample(parser)
 
 
@@ -27,10 +29,16 @@ def with_sample(parser: ArgumentParser) -> Namespace:
 
 
 @asynccontextmanager
-async def loaded(url: str, sample: int | None = None) -> AsyncIterator[QueryPlane]:
-    settings = load_settings([], overrides={"wow": {"stores": {"main": {"url": url}}}})
-    async with QueryPlane([flights], settings=settings) as plane:
+async def loaded(url: str, sample: int | None = None, copy: str | None = None) -> AsyncIterator[QueryPlane]:
+    wow: dict[str, Any] = {"stores": {"main": {"url": url}}}
+    if copy is not None:
+        wow["stores"]["copy"] = {"url": copy}
+        wow["aggregates"] = {flights.name: {"query": {"snapshot": {"store": "copy"}}}}
+        wow["query"] = {"state": {"min-version-wait": "1h"}}
+    async with QueryPlane([flights], settings=load_settings([], overrides={"wow": wow})) as plane:
         await load(plane, sample)
+        # A strong read waits until a copy has caught up.
+        await plane.api.trusted().strong().snapshots(flights).first()
         yield plane
 
 

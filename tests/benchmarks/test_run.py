@@ -49,3 +49,9 @@ def test_rows_agree_with_beanie_and_the_bare_driver_on_mongodb():
     rows = ["mongodb", "overhead"]
     done = benchmark("--stores=mongodb", "--kinds=orders", "--sizes=500", "--rows", *rows)
     assert titles(done) == {FAMILIES[name].title for name in rows}
+
+
+@pytest.mark.server
+def test_rows_agree_with_the_client_on_opensearch():
+    done = benchmark("--stores=opensearch", "--kinds=orders", "--sizes=500", "--rows=opensearch")
+    assert titles(done) == {FAMILIES["opensearch"].title}

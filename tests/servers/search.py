@@ -8,7 +8,6 @@ from tests.servers.processes import HOST, Server, free_port
 
 # The quick compiler and the plain collector: a test's server never lives long enough to gain from the others.
 _QUICK_START = ("-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-XX:-UsePerfData", "-Xshare:auto")
-_MODULES = ("transport-netty4", "reindex", "lang-painless", "analysis-common")
 
 
 def request(url, method, path, body=None):
@@ -27,6 +26,16 @@ class SearchServer(Server):
         super().__init__()
         self.prefix = installed("opensearch=3.5")
         self.options = () if lasting else _QUICK_START
+        self.settings = {
+            "discovery.type": "single-node",
+            "network.host": HOST,
+            "http.port": self.port,
+            "transport.port": free_port(),
+            "cluster.routing.allocation.disk.threshold_enabled": "false",
+            "action.destructive_requires_name": "true",
+            # Timeouts go by this clock, which otherwise moves five times a second.
+            "thread_pool.estimated_time_interval": "5ms",
+        }
 
     @property
     def url(self):
@@ -36,27 +45,14 @@ class SearchServer(Server):
         home = self.prefix / "libexec/opensearch"
         for folder in ("config", "modules", "plugins", "tmp"):
             (self.folder / folder).mkdir()
-        for part in ("bin", "lib", "agent"):
+        # No other module is needed, and each makes the start slower.
+        for part in ("bin", "lib", "agent", "modules/transport-netty4"):
             (self.folder / part).symlink_to(home / part)
-        for module in _MODULES:
-            (self.folder / "modules" / module).symlink_to(home / "modules" / module)
-        (self.folder / "config/opensearch.yml").write_text(json.dumps(self._settings()))
+        (self.folder / "config/opensearch.yml").write_text("{}")
         (self.folder / "config/log4j2.properties").write_text(
             "appender.out.type = Console\nappender.out.name = out\n"
             "rootLogger.level = warn\nrootLogger.appenderRef.out.ref = out\n"
         )
-
-    def _settings(self):
-        return {
-            "discovery.type": "single-node",
-            "network.host": HOST,
-            "http.port": self.port,
-            "transport.port": free_port(),
-            "cluster.routing.allocation.disk.threshold_enabled": False,
-            "action.destructive_requires_name": True,
-            # Timeouts go by this clock, which otherwise moves five times a second.
-            "thread_pool.estimated_time_interval": "5ms",
-        }
 
     def command(self):
         return [
@@ -66,6 +62,7 @@ class SearchServer(Server):
             *(f"-Djava.io.tmpdir={self.folder}/tmp", "-Dlog4j2.disable.jmx=true"),
             *(f"-Dopensearch.path.home={self.folder}", f"-Dopensearch.path.conf={self.folder}/config"),
             *("-cp", "lib/*", "org.opensearch.bootstrap.OpenSearch"),
+            *(f"-E{name}={value}" for name, value in self.settings.items()),
         ]
 
     def ready(self):

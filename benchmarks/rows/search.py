@@ -1,0 +1,32 @@
+"""Typed reads on OpenSearch."""
+
+from collections.abc import AsyncIterator
+
+from benchmarks.product import Product
+from benchmarks.results import Result
+from benchmarks.rows.family import Bench, Family
+from benchmarks.rows.reads import Contest
+from benchmarks.stores import Search
+
+_WARMING = 10
+"""Times as long as a line takes, for the server to compile both sides' code."""
+
+
+async def _measure(bench: Bench) -> AsyncIterator[Result]:
+    store = bench.store
+    assert isinstance(store, Search)
+    for data in bench.data:
+        workload = data.workload
+        async with store.plane(data.database, workload) as plane, store.peer(data.database, workload) as peer:
+            sides = Product(plane, workload), peer
+            await Contest(data, bench.seconds * _WARMING, *sides).cursor(20, 1)
+            contest = Contest(data, bench.seconds, *sides)
+            yield await contest.first(1)
+            for size in 20, 100:
+                yield await contest.rows(size, 1)
+                yield await contest.cursor(size, 1)
+            yield await contest.rows(1000, 1)
+            yield await contest.paged(20, 1)
+
+
+TYPED = Family("Typed reads on OpenSearch", ("wowquery", "The client + pydantic"), _measure, (Search.name,))
