@@ -28,7 +28,10 @@ _CODECS: dict[ValueType, Codec] = {
 
 # A tsvector holds a megabyte. A record with more words has this one instead, and is always a candidate.
 _TOO_MANY = "¶"
-_LEXEMES = f"CAST(CASE WHEN octet_length(words) > 500000 THEN '{_TOO_MANY}' ELSE words END AS tsvector)"
+_MOST_BYTES = 500_000
+_LEXEMES = (
+    f"CAST(CASE WHEN octet_length(words) > {_MOST_BYTES} THEN '{_TOO_MANY}' ELSE words END AS tsvector)"
+)
 _WORDS_LOOKED_UP = 32
 
 
@@ -101,11 +104,14 @@ class PostgresStorage(Storage):
                 else [f" ({'|'.join(r)}) " for r in wanted]
             )
 
-        # A tsvector's positions stop at 16,383, so the index names candidates and the text decides.
         candidate = table.c.lexemes.bool_op("@@")(sa.cast(operand(search.slot, sa.Text(), query), TSQUERY))
         given, words = operand(search.slot, _TEXTS, patterns), table.c.words
-        holds = words.bool_op("LIKE")(sa.any_(given)) if search.phrase else words.bool_op("~")(sa.all_(given))
-        return sa.and_(candidate, holds)
+        if search.phrase:
+            # A tsvector's positions stop at 16,383, so the index names candidates and the text decides.
+            return sa.and_(candidate, words.bool_op("LIKE")(sa.any_(given)))
+        all_looked_up = operand(search.slot, sa.Boolean(), lambda wanted: len(wanted) <= _WORDS_LOOKED_UP)
+        certain = sa.and_(all_looked_up, sa.func.octet_length(words) <= inline(_MOST_BYTES))
+        return sa.and_(candidate, sa.or_(certain, words.bool_op("~")(sa.all_(given))))
 
     def value_index(self, table: sa.Table, path: Path) -> Build:
         values = _member(table.c.document, path).label("member")

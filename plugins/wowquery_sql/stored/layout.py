@@ -51,7 +51,7 @@ class Layout:
         self.storage = storage
         self.schema = schema
         self.searchable = bool(searchable_paths(schema))
-        scalars = sorted(_scalars(schema.root, ()), key=lambda found: (len(found[0]), found[0]))
+        scalars = sorted(_scalars(schema.root, ()), key=_claim)
         self._columns = {steps: self._column(steps, scalar) for steps, scalar in scalars[:_MOST_FIELDS]}
         self._remainder = DocumentMaker(storage.document_forms, self._columns).remainder(schema.root)
         key = [column_name((member,)) for member in schema.key]
@@ -111,6 +111,12 @@ def _scalars(shape: Object | Either, steps: tuple[str, ...]) -> Iterator[tuple[t
             yield (*steps, name), member
         elif isinstance(member, Either) or (isinstance(member, Object) and not member.recursive):
             yield from _scalars(member, (*steps, name))
+
+
+def _claim(found: tuple[tuple[str, ...], Scalar]) -> tuple[bool, bool, int, tuple[str, ...]]:
+    """To a column. Text comes before other types, which can be indexed in order without one."""
+    steps, scalar = found
+    return len(steps) > 1, scalar.type != "text", len(steps), steps
 
 
 def _at(found: dict[tuple[str, ...], list[Any]], steps: tuple[str, ...]) -> list[Any]:

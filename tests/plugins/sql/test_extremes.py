@@ -1,12 +1,13 @@
 """Values that the quick form of a statement cannot serve."""
 
 import random
+from dataclasses import make_dataclass
 from decimal import Decimal
 
 import pytest
 
-from tests.plugins.sql.shop import Order, Saved, ids, order_type, plane_on, save, save_all, snapshots
-from wowquery import F
+from tests.plugins.sql.shop import Order, Saved, execute, ids, order_type, plane_on, save, save_all, snapshots
+from wowquery import AggregateType, Commit, F
 
 S = F.state
 
@@ -123,3 +124,29 @@ async def test_a_filter_as_wide_as_the_budget_allows_is_run(url):
         assert ids(await snapshots(plane).list(S.tags.contains_all(tags[:9] * 2))) == ["all", "most"]
         either = F.any(*(S.title.ends_with(tag) for tag in tags), S.tags == "999")
         assert ids(await plane.api.trusted().unbounded().snapshots("shop.order").list(either)) == ["all"]
+
+
+async def test_a_search_for_more_words_than_the_index_is_asked_for_needs_them_all(url):
+    words = [f"w{number}" for number in range(40)]
+    async with plane_on(url) as plane:
+        await save_all(plane, {"all": Order(note=" ".join(words)), "most": Order(note=" ".join(words[:-1]))})
+        assert ids(await snapshots(plane).list(F.search(" ".join(words)))) == ["all"]
+
+
+async def test_an_index_on_a_wide_type_gives_its_order(url):
+    wide = make_dataclass(
+        "Wide", [*((f"a{number}", int, 0) for number in range(200)), ("z", str, ""), ("zz", int, 0)]
+    )
+    model = AggregateType(
+        "shop.order",
+        state=wide,
+        events=[wide],
+        evolve=lambda _, event: event,
+        indexes=[["state.z", "state.zz"]],
+    )
+    query = {"kind": "list", "filter": F.state.z == "x", "sort": [F.state.zz.desc()], "limit": 2}
+    async with plane_on(url, model) as plane:
+        await plane.append_all(model, [Commit(n, [wide(z="x", zz=n)], tenant="acme") for n in range(5)])
+        assert [row["aggregateId"] for row in await snapshots(plane).query(query)] == ["4", "3"]
+    if not url.startswith("sqlite"):
+        assert execute(url, "SELECT indexdef FROM pg_indexes WHERE indexdef LIKE '%btree%state_z%zz%'")
