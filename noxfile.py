@@ -5,6 +5,8 @@ import nox
 nox.needs_version = ">=2025.2.9"
 
 PYPROJECT = nox.project.load_toml("pyproject.toml")
+# Each worker starts servers of its own.
+PYTEST = "pytest", "--numprocesses=auto", "--maxprocesses=4", "--dist=loadfile"
 
 
 def install(session: nox.Session, group: str) -> None:
@@ -24,7 +26,7 @@ def check(session: nox.Session) -> None:
     """Lint, types, layers and all tests. Arguments go to pytest."""
     install(session, "dev")
     lint(session)
-    session.run("pytest", *session.posargs)
+    session.run(*PYTEST, *session.posargs)
 
 
 @nox.session(reuse_venv=True, default=False)
@@ -32,7 +34,7 @@ def quick(session: nox.Session) -> None:
     """The same, without the tests that start a server or are marked slow."""
     install(session, "dev")
     lint(session)
-    session.run("pytest", "-m", "not server and not slow", *session.posargs)
+    session.run(*PYTEST, "-m", "not server and not slow", *session.posargs)
 
 
 @nox.session(reuse_venv=True, default=False)
