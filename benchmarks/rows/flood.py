@@ -50,18 +50,17 @@ class Contender:
             scanners = [tasks.create_task(self._keep_scanning(chance, answered)) for _ in range(_SCANNERS)]
             await asyncio.sleep(seconds / 10)
             answered.clear()
-            start = perf_counter()
-            appends = [
-                self._append_at(start + _PACE * step, placed(chance))
-                for step in range(2 + int(seconds / _PACE))
-            ]
-            times = asyncio.gather(*appends)
+            times = self.appends(seconds, chance)
             await asyncio.sleep(seconds)
             scans = len(answered)
             await times
             for scanner in scanners:
                 scanner.cancel()
         return times.result(), scans
+
+    def appends(self, seconds: float, chance: Random) -> asyncio.Future[list[float]]:
+        start, steps = perf_counter(), range(2 + int(seconds / _PACE))
+        return asyncio.gather(*(self._append_at(start + _PACE * step, placed(chance)) for step in steps))
 
     async def _append_at(self, due: float, event: Placed) -> float:
         await asyncio.sleep(due - perf_counter())
@@ -100,8 +99,9 @@ async def _measure(bench: Bench) -> AsyncIterator[Result]:
             await pool.execute(_TABLES)
             sides, chance = (_ours(plane), _theirs(pool)), Random(1)
             agree(await sides[0].scan("1"), await sides[1].scan("1"), "a scan")
-            # Untimed, so that every connection is open and every statement prepared.
+            # Untimed: an application has appended before a flood comes, and has its connections open.
             for side in sides:
+                await side.appends(bench.seconds * 10, chance)
                 await side.flood(bench.seconds, chance)
             times: tuple[list[float], list[float]] = [], []
             scans = [0, 0]
