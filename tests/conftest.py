@@ -69,7 +69,7 @@ def mongo_server_url(real_server):
     if url := os.environ.get("WOWQUERY_TEST_MONGO_URL"):
         yield url
     else:
-        with mongo.ReplicaSet() as server:
+        with mongo.ReplicaSet(*mongo.UNSYNCED) as server:
             yield server.url
 
 

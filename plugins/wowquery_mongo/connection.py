@@ -39,8 +39,13 @@ _CLOSING = 5.0
 _FAREWELL = 0.5
 
 
+def for_reads(pool_size: int) -> int:
+    """The rest is left to writes, and to the command that stops a read."""
+    return max(1, pool_size * 3 // 4)
+
+
 class Connection:
-    """A `primary` one never reads from a secondary, and leaves a quarter of its pool to writes."""
+    """A `primary` one never reads from a secondary."""
 
     def __init__(self, client: Client, database: str, store: str, *, primary: bool, lent: bool) -> None:
         self.client = client
@@ -58,7 +63,7 @@ class Connection:
         self._lent = lent
         self._primary = primary
         self._reading = self.database
-        self._readers = asyncio.Semaphore(max(1, self.size * 3 // 4) if primary else self.size)
+        self._readers = asyncio.Semaphore(for_reads(self.size))
         self._read_from: dict[str, Collection] = {}
         self._seen: Timestamp | None = None
         self._sessions: list[Session] = []

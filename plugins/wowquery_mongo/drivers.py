@@ -2,6 +2,8 @@
 
 import inspect
 import sys
+from importlib import import_module
+from importlib.util import find_spec
 from typing import Annotated, Any, Literal, TypeAlias
 from urllib.parse import parse_qsl, unquote
 
@@ -27,7 +29,19 @@ async def settled(result: object) -> Any:
 
 
 def pool_size(client: Client) -> int:
-    return int(client.options.pool_options.max_pool_size or _UNBOUNDED_POOL)
+    """How many calls it runs at once."""
+    connections = int(client.options.pool_options.max_pool_size or _UNBOUNDED_POOL)
+    return min(connections, motor_threads()) if is_motor(client) else connections
+
+
+def is_motor(client: object) -> bool:
+    motor = sys.modules.get("motor.motor_asyncio")
+    return motor is not None and isinstance(client, motor.AsyncIOMotorClient)
+
+
+def motor_threads() -> int:
+    """Each call holds one until it is answered, and all of a process's clients share them."""
+    return int(import_module("motor.frameworks.asyncio").max_workers)
 
 
 def database_name(url: Url) -> str:
@@ -40,7 +54,7 @@ def new_client(context: StoreContext, url: Url, setting: str) -> Client:
     options: dict[str, Any] = {name: value for name, value in _DEFAULTS.items() if name.lower() not in given}
     if properties.password is not None:
         options["password"] = properties.password.reveal()
-    client_type = _motor(context.name) if context.options.driver == "motor" else AsyncMongoClient
+    client_type = _client_type(context.options.driver)
     try:
         client: Client = client_type(address, maxPoolSize=properties.pool_size, **options)
     except (ConfigurationError, ValueError, TypeError, OSError) as error:
@@ -53,8 +67,7 @@ def new_client(context: StoreContext, url: Url, setting: str) -> Client:
 
 
 def lent_client(client: Any, setting: str) -> Client:
-    motor = sys.modules.get("motor.motor_asyncio")
-    if not isinstance(client, (AsyncMongoClient, motor.AsyncIOMotorClient) if motor else AsyncMongoClient):
+    if not isinstance(client, AsyncMongoClient) and not is_motor(client):
         raise SettingsError(
             f"the client for {setting} is a {type(client).__name__}: hand in PyMongo's AsyncMongoClient or "
             "Motor's AsyncIOMotorClient"
@@ -63,10 +76,11 @@ def lent_client(client: Any, setting: str) -> Client:
     return lent
 
 
-def _motor(store: str) -> Any:
-    try:
-        from motor.motor_asyncio import AsyncIOMotorClient
-    except ModuleNotFoundError as error:
+def require_motor(store: str) -> None:
+    if find_spec("motor") is None:
         remedy = "Motor is not installed: install `wowquery[motor]`, or leave the driver unset"
-        raise SettingsError.at(f"wow.stores.{store}.driver", "missing-driver", remedy) from error
-    return AsyncIOMotorClient
+        raise SettingsError.at(f"wow.stores.{store}.driver", "missing-driver", remedy)
+
+
+def _client_type(driver: str) -> Any:
+    return import_module("motor.motor_asyncio").AsyncIOMotorClient if driver == "motor" else AsyncMongoClient

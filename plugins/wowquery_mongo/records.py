@@ -122,6 +122,8 @@ def _steps(explanation: object) -> Iterator[str]:
     elif isinstance(explanation, dict):
         if isinstance(stage := explanation.get("stage"), str):
             yield f"{stage} on {', '.join(keys)}" if (keys := explanation.get("keyPattern")) else stage
+        if isinstance(shards := explanation.get("shards"), dict):
+            yield f"SHARDS {', '.join(sorted(shards))}"
         yield from _steps(
             [each for name, each in explanation.items() if name not in ("rejectedPlans", "command")]
         )

@@ -4,8 +4,17 @@ import re
 from contextlib import AsyncExitStack
 
 from wowquery.spi import Logs, Pool, SettingsError, Store, StoreContext, Url, Views
-from wowquery_mongo.connection import Connection
-from wowquery_mongo.drivers import MongoOptions, database_name, lent_client, new_client, pool_size
+from wowquery_mongo.connection import Connection, for_reads
+from wowquery_mongo.drivers import (
+    MongoOptions,
+    database_name,
+    is_motor,
+    lent_client,
+    motor_threads,
+    new_client,
+    pool_size,
+    require_motor,
+)
 from wowquery_mongo.log import MongoLogs
 from wowquery_mongo.registry import Registry
 from wowquery_mongo.views import MongoViews
@@ -28,6 +37,8 @@ class MongoStore(Store):
         if not self._database or _UNUSABLE.search(self._database):
             message = "it names no usable database: write one after the hosts, as in mongodb://localhost/shop"
             raise SettingsError.at(f"{self._settings}.url", "invalid-value", message)
+        if context.options.driver == "motor":
+            require_motor(context.name)
         self._shared = properties.query_url is None and context.query_client is None
         self._exits = AsyncExitStack()
 
@@ -48,12 +59,14 @@ class MongoStore(Store):
     def pool(self) -> Pool:
         context = self.context
         key, client = ("url", context.client) if self._shared else ("query-url", context.query_client)
-        size = (
-            context.properties.pool_size
-            if client is None
-            else pool_size(lent_client(client, f"{self._settings}.{key}"))
-        )
-        return Pool(size, self._shared)
+        if client is not None:
+            size, on_motor = pool_size(lent_client(client, f"{self._settings}.{key}")), is_motor(client)
+        elif on_motor := context.options.driver == "motor":
+            size = min(context.properties.pool_size, motor_threads())
+        else:
+            size = context.properties.pool_size
+        # Whatever their connections, queries on Motor share its threads with appends.
+        return Pool(size, shared=True) if self._shared or on_motor else Pool(for_reads(size), shared=False)
 
     @property
     def logs(self) -> Logs:

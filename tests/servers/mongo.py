@@ -10,6 +10,9 @@ from pymongo.errors import ConnectionFailure, OperationFailure
 from tests.servers.installation import installed
 from tests.servers.processes import HOST, Server, wait_until
 
+# Creating collections is most of a test's time, and a killed process loses nothing by this.
+UNSYNCED = "--wiredTigerEngineConfigString", "checkpoint_sync=false,transaction_sync=(method=none)"
+
 
 @contextmanager
 def fresh_database(server_url):
@@ -76,13 +79,14 @@ class Secondary(Standalone):
     """A member with no vote, so that writes go on while it is paused."""
 
     def __init__(self, primary):
-        super().__init__("--replSet", primary.name, "--oplogSize", "256")
+        super().__init__("--replSet", primary.name, "--oplogSize", "256", *UNSYNCED)
         self.primary = primary
 
     def start(self):
         super().start()
         config = self.primary.admin("replSetGetConfig")["config"]
         config["members"].append({"_id": 1, "host": self.address, "priority": 0, "votes": 0})
+        config["settings"]["heartbeatIntervalMillis"] = 100
         self.primary.admin("replSetReconfig", config | {"version": config["version"] + 1})
         wait_until(lambda: self.admin("hello").get("secondary"), "a secondary")
 
@@ -97,8 +101,8 @@ class Secondary(Standalone):
 def sharded_cluster():
     """Gives the router. The first of the two shards is also the config server."""
     with ExitStack() as servers:
-        first = servers.enter_context(ReplicaSet("--configsvr"))
-        second = servers.enter_context(ReplicaSet("--shardsvr", name="rs1"))
+        first = servers.enter_context(ReplicaSet("--configsvr", *UNSYNCED))
+        second = servers.enter_context(ReplicaSet("--shardsvr", *UNSYNCED, name="rs1"))
         router = servers.enter_context(MongoProcess("mongos", "--configdb", f"{first.name}/{first.address}"))
         router.admin("transitionFromDedicatedConfigServer")
         router.admin("addShard", f"{second.name}/{second.address}")

@@ -1,11 +1,11 @@
 import pytest
 
-from tests.servers.mongo import Standalone, sharded_cluster
+from tests.servers.mongo import UNSYNCED, Standalone, sharded_cluster
 
 
 @pytest.fixture(scope="module")
 def standalone(real_server):
-    with Standalone() as server:
+    with Standalone(*UNSYNCED) as server:
         yield server
 
 

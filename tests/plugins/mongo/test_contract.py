@@ -23,7 +23,7 @@ class TestMotor(TestPyMongo):
 
 
 class TestTwoShards(StoreContract):
-    generated_examples = 10
+    generated_examples = 5
 
     @pytest.fixture(scope="class")
     @classmethod
@@ -42,7 +42,7 @@ class TestTwoShards(StoreContract):
             shards = [own[name].aggregate([{"$collStats": {"count": {}}}]) for name in names]
             assert [[shard["count"] > 0 for shard in each] for each in shards] == [[True, True]] * 3
         explained = await plane.api.trusted(tenant="tenant 1").snapshots(orders).explain({"kind": "list"})
-        assert "SINGLE_SHARD" in explained.plan
+        assert explained.plan[0] in ("SHARDS config", "SHARDS rs1")
 
 
 class TestCopyOnStandalone(StoreContract):

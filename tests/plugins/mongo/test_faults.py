@@ -7,7 +7,7 @@ import pytest
 
 from tests.plugins.mongo.inside import database, failing
 from tests.plugins.sql.shop import Line, Order, eventually, order_type, plane_on, save, save_all, snapshots
-from tests.servers.mongo import ReplicaSet, fresh_database
+from tests.servers.mongo import UNSYNCED, ReplicaSet, fresh_database
 from wowquery import F, OutcomeUnknown, QueryTimeout, StorageFailed, StorageUnavailable
 
 bare = order_type()
@@ -16,7 +16,7 @@ drivers = pytest.mark.parametrize("driver", ["pymongo", "motor"])
 
 @pytest.fixture(scope="module")
 def server(real_server):
-    with ReplicaSet() as server:
+    with ReplicaSet(*UNSYNCED) as server:
         yield server
 
 
@@ -26,11 +26,21 @@ def url(server):
         yield url
 
 
-async def slow_query(plane):
+@pytest.fixture(scope="module")
+def slow_url(server):
+    async def fill():
+        async with plane_on(url, bare) as plane:
+            await save_all(plane, {f"slow{n}": Order(title="a" * 4000 + "-0123456789") for n in range(1000)})
+
+    with fresh_database(server.url) as url, asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
+        runner.run(fill())
+        yield url
+
+
+def slow_query(plane):
     """Half a minute or more of work for the server, which looks for an interrupt between records."""
-    await save_all(plane, {f"slow{n}": Order(title="a" * 4000 + "-0123456789") for n in range(1000)})
     absent = F.any(*(F.state.title.contains(f"{'a' * 400}{n}", ignore_case=True) for n in range(20)))
-    return lambda: asyncio.create_task(snapshots(plane).list(absent))
+    return asyncio.create_task(snapshots(plane).list(absent))
 
 
 def queries_running(url):
@@ -39,20 +49,24 @@ def queries_running(url):
         return own.client.admin.command("currentOp", **active)["inprog"]
 
 
+async def all_stop(url):
+    async with asyncio.timeout(15):
+        await eventually(lambda: not queries_running(url))
+
+
 @drivers
 @pytest.mark.parametrize("ending", ["timeout", "cancel"])
-async def test_a_query_that_is_given_up_stops_in_the_server(url, driver, ending):
+async def test_a_query_that_is_given_up_stops_in_the_server(slow_url, driver, ending):
     budget = {"budgets": {"in-process": {"timeout": "200ms" if ending == "timeout" else "0s"}}}
-    async with plane_on(url, bare, store={"driver": driver}, query=budget) as plane:
-        query = (await slow_query(plane))()
+    async with plane_on(slow_url, bare, store={"driver": driver}, query=budget) as plane:
+        query = slow_query(plane)
         if ending == "cancel":
-            await eventually(lambda: queries_running(url))
+            await eventually(lambda: queries_running(slow_url))
             query.cancel()
         with pytest.raises(QueryTimeout if ending == "timeout" else asyncio.CancelledError):
             await query
-        async with asyncio.timeout(15):
-            await eventually(lambda: not queries_running(url))
-        assert await plane.api.trusted(tenant="acme").unbounded().snapshots(bare).count() == 1000
+        await all_stop(slow_url)
+        assert await plane.api.trusted(tenant="acme").unbounded().snapshots(bare).get("slow0")
 
 
 @drivers
@@ -77,16 +91,18 @@ async def test_only_a_commit_that_is_never_confirmed_has_an_unknown_outcome(url,
         assert stored[:3] == ["conflicts", "cut in the middle", "cut at the end"]
 
 
-async def test_appends_go_on_while_queries_take_all_that_they_may(url):
-    async with plane_on(url, bare, store={"pool-size": 3}, query={"max-concurrent": 8}) as plane:
-        start = await slow_query(plane)
-        flood = [start() for _ in range(8)]
-        await eventually(lambda: len(queries_running(url)) >= 2)
+@pytest.mark.parametrize("pool", ["url", "query-url"])
+async def test_appends_and_kills_get_through_while_queries_take_all_that_they_may(slow_url, pool):
+    store = {"pool-size": 3, pool: slow_url}
+    async with plane_on(slow_url, bare, store=store, query={"max-concurrent": 8}) as plane:
+        flood = [slow_query(plane) for _ in range(8)]
+        await eventually(lambda: len(queries_running(slow_url)) >= 2)
         await save(plane, "b")
         assert not any(each.done() for each in flood)
         for each in flood:
             each.cancel()
         await asyncio.wait(flood)
+        await all_stop(slow_url)
 
 
 async def test_groups_larger_than_the_servers_memory_limits_are_still_exact(server, url):

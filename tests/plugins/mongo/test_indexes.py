@@ -75,6 +75,10 @@ async def test_filters_and_deep_pages_read_little_more_than_they_return(plane, m
         page = reader.cursor(filter, sort=sort, size=10, cursor=position)
         read[f"{filter} {sort} after {skipped}"] = await examined(mongo_url, page)
     assert {what: count for what, count in read.items() if not 0 < count < 100} == {}
-    unindexed = await mine.explain({"kind": "list", "filter": S.weight > 0})
+    unindexed = (
+        await plane.api.trusted(tenant="acme")
+        .snapshots(indexed)
+        .explain({"kind": "list", "filter": S.weight > 0})
+    )
     assert unindexed.scans
     assert any("IXSCAN on tenantId" in step for step in unindexed.plan)

@@ -4,12 +4,13 @@ import asyncio
 from urllib.parse import urlsplit
 
 import pytest
+from motor.frameworks.asyncio import max_workers
 from motor.motor_asyncio import AsyncIOMotorClient
 from pymongo import AsyncMongoClient
 
 from tests.plugins.mongo.inside import collections, database
 from tests.plugins.sql.shop import eventually, ids, order_type, orders, plane_on, save, snapshots
-from tests.servers.mongo import ReplicaSet, Secondary, Standalone
+from tests.servers.mongo import UNSYNCED, ReplicaSet, Secondary, Standalone
 from tests.servers.processes import HOST, free_port
 from wowquery import Caller, F, SettingsError, StorageFailed, StorageUnavailable
 from wowquery.spi import Head, Pool, StoreContext, StoreProperties, Url
@@ -93,6 +94,16 @@ async def test_admission_is_told_of_the_pool_and_of_each_append(mongo_url):
     assert (seconds > 0, waited) == (True, False)
 
 
+@pytest.mark.parametrize("lent", [False, True])
+async def test_on_motor_queries_share_its_threads_with_appends_whatever_the_pools(lent):
+    url, size = f"mongodb://{HOST}:{free_port()}/shop", max_workers * 2
+    properties = StoreProperties(url=Url(url), query_url=Url(url), pool_size=size)
+    client = AsyncIOMotorClient(url, maxPoolSize=size) if lent else None
+    options = MongoOptions(driver="pymongo" if lent else "motor")
+    store = MongoStore(StoreContext("main", properties, options=options, query_client=client))
+    assert store.pool == Pool(max_workers, shared=True)
+
+
 async def test_a_newer_format_is_refused(mongo_url):
     await opened(plane_on(mongo_url))
     with database(mongo_url) as own:
@@ -150,7 +161,7 @@ async def test_rows_and_total_agree_while_others_write(mongo_url):
 
 
 async def test_a_secondary_answers_all_but_strong_reads_and_never_from_half_a_rebuild(real_server):
-    with ReplicaSet() as primary, Secondary(primary) as secondary:
+    with ReplicaSet(*UNSYNCED) as primary, Secondary(primary) as secondary:
         async with plane_on(
             primary.url, store={"query-url": f"{primary.url}?readPreference=secondary"}
         ) as plane:
