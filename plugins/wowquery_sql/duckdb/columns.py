@@ -16,7 +16,7 @@ from wowquery_sql.compiler.expressions import FLOAT
 from wowquery_sql.datasets.columns import BOOLEAN, INTEGER, Column, Declared, finite, moment
 from wowquery_sql.datasets.relation import TableRelation, quoted
 from wowquery_sql.duckdb.database import MISFIT, DuckdbDatabase
-from wowquery_sql.duckdb.dialect import DIGITS, DuckdbDialect, Fixed
+from wowquery_sql.duckdb.dialect import DIGITS, HELD_AS, DuckdbDialect, Fixed
 from wowquery_sql.records import SqlRecords
 from wowquery_sql.statements import Named, Spelt, inline, operand
 
@@ -25,16 +25,17 @@ _TEXT = Codec(sa.Text())
 _SUITED: Mapping[str, tuple[ValueType, ...]] = {
     r"VARCHAR( COLLATE .*)?": ("text", "uuid"),
     r"ENUM\(.*\)": ("text",),
-    r"U?(TINYINT|SMALLINT|INTEGER|BIGINT|HUGEINT)|DECIMAL\((\d|1[0-8]),0\)": ("integer", "decimal", "float"),
+    r"U?(TINYINT|SMALLINT|INTEGER|BIGINT|HUGEINT)|DECIMAL\(\d+,0\)": ("integer", "decimal", "float"),
     r"DECIMAL\(\d+,\d+\)": ("decimal", "float"),
     r"FLOAT|DOUBLE": ("float",),
     r"TIMESTAMP(_S|_MS|_NS| WITH TIME ZONE)?|TIMESTAMPTZ_NS": ("instant",),
     "UUID": ("uuid", "text"),
     "BOOLEAN": ("boolean",),
     "DATE": ("date",),
-    "TIME": ("time",),
+    "TIME(_NS)?": ("time",),
     "INTERVAL": ("duration",),
 }
+_ONLY_NULLS = '"NULL"'
 
 
 async def table_records(database: DuckdbDatabase, dataset: Dataset[Any], name: Sequence[str]) -> SqlRecords:
@@ -43,13 +44,20 @@ async def table_records(database: DuckdbDatabase, dataset: Dataset[Any], name: S
     return await TableRelation(dataset, name, held).opened(database, _DIALECT)
 
 
+def places_of(held: str) -> int:
+    return int(held[:-1].partition(",")[2]) if "," in held else 0
+
+
 def _bound(held: str, column: Sql, declared: Declared) -> Column:
+    if held == _ONLY_NULLS:
+        held = HELD_AS[declared.shape.type]
+        column = sa.cast(column, Named(held))
     suited = next((types for form, types in _SUITED.items() if re.fullmatch(form, held, re.DOTALL)), ())
     if declared.shape.type not in suited:
         raise declared.misfit(held, suited)
     if declared.shape.type == "uuid" and held != "UUID":
         column = _converted(column, "UUID", declared)
-    elif declared.shape.type == "integer" and held in ("UBIGINT", "HUGEINT", "UHUGEINT"):
+    elif declared.shape.type == "integer" and held.startswith(("UBIGINT", "HUGEINT", "UHUGEINT", "DECIMAL")):
         column = _converted(column, "BIGINT", declared)
     return Column(_binding(held, column, declared.shape.type))
 
@@ -74,12 +82,14 @@ def _binding(held: str, column: Sql, type_: ValueType) -> Binding:
         case "float":
             return finite(_DIALECT, column if held == "DOUBLE" else _as_shown(column), FLOAT)
         case "decimal":
-            return _decimal(column, int(held[:-1].partition(",")[2]) if "," in held else 0)
+            return _decimal(column, places_of(held))
         case "instant" if held in ("TIMESTAMP", "TIMESTAMP WITH TIME ZONE"):
             return moment(column, sa.func.epoch_us(column), type_, held, nullable=True)
         case "date":
             days = column.op("-")(sa.literal_column("DATE '1970-01-01'"))
             return moment(column, days, type_, held, nullable=True)
+        case "instant" if held == "TIMESTAMPTZ_NS":
+            return Binding(sa.func.epoch_us(sa.cast(column, Named("TIMESTAMP_NS"))), INTEGER)
         case "instant" | "time" | "duration":
             return Binding(sa.func.epoch_us(column), INTEGER)
 

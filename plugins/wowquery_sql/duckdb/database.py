@@ -107,6 +107,10 @@ class DuckdbDatabase:
             line for _, plan in await self.fetch(f"EXPLAIN {sql}", parameters) for line in plan.split("\n")
         ]
 
+    async def columns(self, source: str) -> dict[str, str]:
+        """Each one's type, by its name. With DuckDB's own errors."""
+        return {name: type_ for name, type_, *_ in await self.run(f"DESCRIBE FROM {source}")}
+
     async def run(self, sql: str, parameters: Values = ()) -> Rows:
         """With DuckDB's own errors. It is interrupted if the wait is cancelled."""
         await self._room.acquire()

@@ -1,18 +1,31 @@
 """DuckDB's SQL, which is PostgreSQL's but for its numbers and its lists."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from decimal import Decimal
 from fractions import Fraction
 
 import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql.base import PGDialect
 
+from wowquery.spi import ValueType
 from wowquery_sql.bindings import Binding, Codec, Sql
 from wowquery_sql.dialect import Overflow
 from wowquery_sql.postgresql.dialect import PostgresDialect
 from wowquery_sql.statements import Named, Spelt, inline, operand
 
 DIGITS = 38
+HELD_AS: Mapping[ValueType, str] = {
+    "text": "VARCHAR",
+    "uuid": "UUID",
+    "boolean": "BOOLEAN",
+    "integer": "BIGINT",
+    "float": "DOUBLE",
+    "decimal": f"DECIMAL({DIGITS},0)",
+    "instant": "TIMESTAMP WITH TIME ZONE",
+    "date": "DATE",
+    "time": "TIME",
+    "duration": "INTERVAL",
+}
 
 _HUGE = Spelt("HUGEINT")
 

@@ -5,6 +5,7 @@ import glob
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
+from stat import S_ISREG
 from typing import Any
 from uuid import uuid4
 
@@ -23,10 +24,11 @@ from wowquery.spi import (
     StorageUnavailable,
     Tally,
 )
-from wowquery_sql.datasets.relation import CAPABILITIES, quoted
+from wowquery_sql.datasets.relation import CAPABILITIES
 from wowquery_sql.duckdb.columns import table_records
 from wowquery_sql.duckdb.csv import load_csv
-from wowquery_sql.duckdb.database import DuckdbDatabase, listed
+from wowquery_sql.duckdb.database import DuckdbDatabase
+from wowquery_sql.duckdb.parquet import view_parquet
 
 _PARQUET = (".parquet", ".parq", ".pq")
 _CSV = tuple(kind + packing for kind in (".csv", ".tsv", ".txt") for packing in ("", ".gz"))
@@ -35,7 +37,11 @@ _Stamps = dict[str, tuple[int, int, int]]
 
 
 def names_files(table: str) -> bool:
-    return table.lower().endswith((*_PARQUET, *_CSV))
+    return bool(_ending(table))
+
+
+def _ending(table: str) -> str:
+    return next((each for each in (*_PARQUET, *_CSV) if table.lower().rstrip("/").endswith(each)), "")
 
 
 class FileRecords:
@@ -92,29 +98,37 @@ class FileRecords:
 
     def _look(self) -> _Stamps:
         path, folder, stamps = self._path, self._folder, {}
-        named = (folder / path).is_file()
-        for each in [str(path)] if named else sorted(glob.glob(str(path), root_dir=folder, recursive=True)):  # noqa: PTH207
-            with suppress(FileNotFoundError):
-                found = (folder / each).stat()
-                stamps[str(folder / each)] = found.st_ino, found.st_size, found.st_mtime_ns
+        for each in [folder / path] if (folder / path).exists() else _matches(folder, str(path)):
+            for file in _parts(each, _ending(str(path))) if each.is_dir() else [each]:
+                with suppress(FileNotFoundError):
+                    if S_ISREG((found := file.stat()).st_mode):
+                        stamps[str(file)] = found.st_ino, found.st_size, found.st_mtime_ns
         return stamps
 
     async def _open(self, files: Sequence[str]) -> Records:
-        dataset, name = self._dataset, quoted(*self._name)
+        dataset = self._dataset
         if not files:
             raise ModelError(f"{dataset.name}: there is no file {self._folder / self._path}")
+        load = view_parquet if _ending(dataset.table) in _PARQUET else load_csv
         try:
-            if dataset.table.lower().endswith(_PARQUET):
-                source = f"read_parquet({listed(files)}, union_by_name = true)"
-                await self._database.run(f"CREATE OR REPLACE VIEW {name} AS FROM {source}")
-            else:
-                await load_csv(self._database, dataset, files, self._name)
+            await load(self._database, dataset, files, self._name)
         except duckdb.Error as error:
             # The lines that follow list DuckDB's options, and one among them quotes the file.
             lines = str(error).partition("\n\n")[0].partition("\nPossible")[0].splitlines()[:3]
             reason = " ".join(line for line in lines if not line.startswith("Original Line"))
             raise ModelError(f"{dataset.name}: {dataset.table} cannot be read: {reason}") from None
         return await table_records(self._database, dataset, self._name)
+
+
+def _matches(folder: Path, pattern: str) -> list[Path]:
+    """Unlike `Path.glob`, it passes over hidden files."""
+    return [folder / each for each in sorted(glob.glob(pattern, root_dir=folder, recursive=True))]  # noqa: PTH207
+
+
+def _parts(folder: Path, ending: str) -> list[Path]:
+    """Spark writes a folder under the name that a file would have, and starts with `_` what is not data."""
+    found = _matches(folder, f"**/*{ending}")
+    return [file for file in found if not any(name[0] == "_" for name in file.relative_to(folder).parts)]
 
 
 def _may_pass(opening: asyncio.Task[Records]) -> bool:

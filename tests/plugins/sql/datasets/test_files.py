@@ -1,5 +1,5 @@
 import gzip
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, time
 from decimal import Decimal
 from uuid import UUID
 
@@ -124,12 +124,76 @@ async def test_a_name_with_brackets_is_not_a_glob(saved):
         assert await ids(reader) == [2]
 
 
-async def test_folders_of_parquet_files_give_their_partitions_as_columns(tmp_path):
-    with duckdb.connect() as database:
-        rows = "SELECT range AS id, 2024 + range % 2 AS v FROM range(4)"
-        database.execute(f"COPY ({rows}) TO '{tmp_path}/rows' (FORMAT parquet, PARTITION_BY v)")
-    async with opened(URL, f"{tmp_path}/rows/**/*.parquet", v=int) as reader:
-        assert await ids(reader, F.v == 2025) == [1, 3]
+@pytest.fixture
+def copied(tmp_path):
+    def copy(name, columns):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        with duckdb.connect() as database:
+            database.execute(f"COPY (SELECT {columns}) TO '{tmp_path / name}'")
+        return str(tmp_path / name)
+
+    return copy
+
+
+@pytest.mark.parametrize("kind", ["parquet", "csv"])
+async def test_folders_give_the_columns_that_files_lack_as_they_are_declared(copied, tmp_path, kind):
+    for id, month in enumerate(["01", "12", "__HIVE_DEFAULT_PARTITION__"]):
+        copied(f"v={month}/w=7/a.{kind}", f"{id} AS id")
+    async with opened(URL, f"{tmp_path}/**/*.{kind}", v=int | None, w=str) as reader:
+        assert await values(reader) == [1, 12, None]
+        assert await ids(reader, (F.v == 12) & (F.w == "7")) == [1]
+    with pytest.raises(ModelError, match=r"the column v holds '1\.5'"):
+        async with opened(URL, copied(f"v=1.5/a.{kind}", "1 AS id"), v=int):
+            pass
+
+
+@pytest.mark.parametrize("kind", ["parquet", "csv"])
+async def test_a_folder_never_hides_a_files_own_column(copied, kind):
+    file = copied(f"v=9/w=8/a.{kind}", "1 AS id, 5 AS v")
+    async with opened(URL, file, v=int) as reader:
+        assert await values(reader) == [5]
+    with pytest.raises(ModelError, match="the column v is both in the files and in a folder's name"):
+        async with opened(URL, file, v=int, w=int):
+            pass
+
+
+@pytest.mark.parametrize("kind", ["parquet", "csv"])
+async def test_a_folder_of_parts_is_read_as_one_file(copied, tmp_path, kind):
+    for id, part in enumerate(["part-0", "_temporary/0/part-1", ".part-2"]):
+        copied(f"out.{kind}/{part}.{kind}", f"{id} AS id")
+    async with opened(URL, f"{tmp_path}/out.{kind}") as reader:
+        copied(f"out.{kind}/more/part-3.{kind}", "3 AS id")
+        assert await ids(reader) == [0, 3]
+
+
+async def test_files_whose_decimals_would_be_rounded_together_are_refused(copied, tmp_path):
+    copied("a.parquet", "1 AS id, 1.125::DECIMAL(38, 18) AS v")
+    copied("b.parquet", "2 AS id, 2::DECIMAL(9, 2) AS v")
+    async with opened(URL, f"{tmp_path}/*.parquet", v=Decimal) as reader:
+        assert await values(reader) == [Decimal("1.125"), 2]
+    copied("c.parquet", "3 AS id, 3::DECIMAL(38, 0) AS v")
+    with pytest.raises(ModelError, match=r"the column v types .* rounded"):
+        async with opened(URL, f"{tmp_path}/*.parquet", v=Decimal):
+            pass
+
+
+@pytest.mark.parametrize(
+    ("held", "type_", "expected"),
+    [
+        (
+            "'2025-01-01 14:00:00.0000019+02'::TIMESTAMPTZ_NS",
+            datetime,
+            datetime(2025, 1, 1, 12, 0, 0, 1, UTC),
+        ),
+        ("'09:30:00'::TIME_NS", time, time(9, 30)),
+        ("7::DECIMAL(38, 0)", int, 7),
+        *(("NULL", type_, None) for type_ in (str, Decimal, datetime)),
+    ],
+)
+async def test_types_that_pandas_and_warehouses_write_are_read(copied, held, type_, expected):
+    async with opened(URL, copied("a.parquet", f"1 AS id, {held} AS v"), v=type_ | None) as reader:
+        assert await values(reader) == [expected]
+        assert await ids(reader, F.v.is_null() if expected is None else F.v == expected) == [1]
 
 
 @pytest.mark.parametrize(
