@@ -1,7 +1,9 @@
 """A flat table that something else writes."""
 
 import os
+import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Generic, TypeVar
 
 import msgspec
@@ -17,10 +19,13 @@ from wowquery.model.names import model_name
 from wowquery.model.reading import Reading
 from wowquery.model.records import DecodePage, RecordType
 from wowquery.model.schema import Schema
-from wowquery.model.shapes import Object, Scalar
+from wowquery.model.shapes import Object, Scalar, Shape
 from wowquery.model.shaping import Shaping
 
 R = TypeVar("R")
+
+_SCOPE_TYPES = ("text", "integer", "uuid")
+_ESCAPED_IN_JSON = re.compile(r'["\\\x00-\x1f]')
 
 
 class DatasetRows(RecordType[R]):
@@ -90,11 +95,7 @@ class Dataset(Generic[R]):
         for column in self.identity:
             self._check_role(root, "identity", column)
         for role, scope in (("tenant", tenant), ("owner", owner), ("space", space)):
-            if scope is not None and self._check_role(root, role, scope).type not in (
-                "text",
-                "integer",
-                "uuid",
-            ):
+            if scope is not None and self._check_role(root, role, scope).type not in _SCOPE_TYPES:
                 raise ModelError(f"{name}: the {role} column {scope} must be a str, an int or a UUID")
         indexes = tuple(paths.checked_index(root, index) for index in paths.marked_indexes(declared, ()))
         former_names = paths.former_names(root, [declared], ())
@@ -109,15 +110,23 @@ class Dataset(Generic[R]):
         root = Shaping().shape([row])
         if not isinstance(root, Object) or not root.members or len(row.options) > 1 or row.nullable:
             raise ModelError(f"{self.name}: row must be one class, with a field for each column")
-        for name, column in root.members.items():
-            if not isinstance(column, Scalar):
-                raise ModelError(
-                    f"{self.name}: the column {name} must be of one scalar type, such as str, int, Decimal "
-                    "or datetime, as a dataset is flat"
-                )
+        root = replace(root, members={name: self._column(name, each) for name, each in root.members.items()})
         paths.check_markers(row, (self.name,))
         check_maskable(root, self.name)
         return root
+
+    def _column(self, name: str, shape: Shape) -> Scalar:
+        if not isinstance(shape, Scalar):
+            raise ModelError(
+                f"{self.name}: the column {name} must be of one scalar type, such as str, int, Decimal "
+                "or datetime, as a dataset is flat"
+            )
+        if not name or _ESCAPED_IN_JSON.search(name):
+            raise ModelError(
+                f"{self.name}: the column name {name!r} is empty, or has a double quote, a backslash or a "
+                "control character: rename it in a view or in the file, or leave it out"
+            )
+        return replace(shape, any_digits=True) if shape.type == "decimal" else shape
 
     def _check_role(self, root: Object, role: str, name: str) -> Scalar:
         column = root.members.get(name)

@@ -40,7 +40,7 @@ class _Column(Struct, rename="camel", forbid_unknown_fields=True):
 
 class _Declaration(Struct, forbid_unknown_fields=True):
     table: str
-    columns: dict[str, str | _Column]
+    columns: dict[str, object]
     store: str | None = None
     identity: str | list[str] | None = None
     tenant: str | None = None
@@ -84,8 +84,11 @@ def _members(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return dict(pairs)
 
 
-def _annotation(name: str, given: str | _Column, identifies: bool) -> Any:
-    column = _Column(given) if isinstance(given, str) else given
+def _annotation(name: str, given: object, identifies: bool) -> Any:
+    try:
+        column = _Column(given) if isinstance(given, str) else msgspec.convert(given, _Column)
+    except msgspec.ValidationError as error:
+        raise ModelError(f"the column {name}: {error}") from None
     if (cls := _TYPES.get(column.type.lower())) is None:
         raise ModelError(f"the column {name} has the type {column.type!r}: write one of {', '.join(_TYPES)}")
     if (column.keep_prefix or column.keep_suffix) and not column.sensitive:

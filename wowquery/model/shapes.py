@@ -43,6 +43,8 @@ class Scalar(Marked):
     """An instant that the record spells as epoch milliseconds, as the system times are."""
     identifier: bool = False
     """Text that may be given as an integer, as ids, tenants and owners may."""
+    any_digits: bool = False
+    """A decimal that something else wrote, and so may be longer than those that an append accepts."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -54,6 +54,8 @@ def bracket(shape: Scalar, operand: object) -> Bracket:
     if shape.epoch and isinstance(operand, str | date):
         nanoseconds = Decimal(keys.instant_key(_datetime(operand)) * 1000)
         operand = _UNTRAPPED.divide(nanoseconds, keys.NANOSECONDS_IN[shape.epoch])
+    if shape.any_digits:
+        return (number := _number(operand)), number
     return _BRACKETS[shape.type](operand)
 
 

@@ -75,10 +75,13 @@ def _step(place: Place, names: Sequence[str]) -> tuple[Place, Sequence[str]] | N
 
 
 def _column(root: Place, shape: Object, names: Sequence[str]) -> tuple[Place, Sequence[str]] | None:
-    name = names[0]
+    rest: Sequence[str] = ()
     if root.schema.kind != "dataset":
-        name = re.sub("_([a-z])", lambda found: found[1].upper(), name)
-    return (_member(root, shape, name), names[1:]) if name in shape.members else None
+        name, rest = re.sub("_([a-z])", lambda found: found[1].upper(), names[0]), names[1:]
+    # A dataset is flat, so dots may belong to a column's name.
+    elif (name := ".".join(names)) not in shape.members:
+        name, rest = names[0], names[1:]
+    return (_member(root, shape, name), rest) if name in shape.members else None
 
 
 def _member(place: Place, shape: Object, name: str) -> Place:

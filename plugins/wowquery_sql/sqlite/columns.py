@@ -15,7 +15,7 @@ from wowquery_sql.compiler.conditions import tested
 from wowquery_sql.compiler.expressions import FLOAT
 from wowquery_sql.datasets.columns import BOOLEAN, INTEGER, Column, Declared, narrowed
 from wowquery_sql.sqlite.dialect import DECIMAL, SqliteDialect
-from wowquery_sql.sqlite.loose import loose_key
+from wowquery_sql.sqlite.loose import loose_key, uuid_spellings
 from wowquery_sql.statements import inline, operand
 from wowquery_sql.text import TEXT, escape
 
@@ -94,7 +94,7 @@ def _implied(held: Held, column: Sql, type_: ValueType, test: Test, slot: int) -
     if type_ in ("instant", "date") and test != "in":
         return _days(column, _MICROSECONDS_A_DAY if type_ == "instant" else 1, test, slot)
     if type_ == "uuid" and equal:
-        return sa.or_(_among(column, _uuid_spellings, test, slot), column >= sa.literal_column("x''"))
+        return sa.or_(_among(column, uuid_spellings, test, slot), column >= sa.literal_column("x''"))
     if type_ == "boolean" and equal and held.affinity == "integer":
         return sa.or_(tested(_DIALECT, Binding(column, BOOLEAN), test, slot), column >= inline(""))
     if type_ == "text" and equal:
@@ -117,10 +117,6 @@ def _text_spellings(key: str) -> list[Any]:
     """Escaped, since SQLite's JSON ends text at NUL."""
     digits = key.removeprefix("-")
     return [escape(key), *([int(key)] if digits.isdecimal() and len(digits) < 20 else [])]
-
-
-def _uuid_spellings(key: str) -> list[Any]:
-    return [case for each in (key, key.replace("-", ""), f"{{{key}}}") for case in (each, each.upper())]
 
 
 def _days(column: Sql, keys_a_day: int, test: Test, slot: int) -> Sql:

@@ -43,21 +43,40 @@ def _text(value: Any) -> str:
     return str(value)
 
 
+def _numeral(value: Any) -> Any:
+    """Python would read `2025_01` and bytes as numbers."""
+    if isinstance(value, bytes) or (isinstance(value, str) and "_" in value):
+        raise ValueError
+    return value
+
+
+def _uuid(value: Any) -> UUID:
+    """Only in the forms that a filter looks for."""
+    found = UUID(bytes=value) if isinstance(value, bytes) else UUID(value)
+    if isinstance(value, str) and value not in uuid_spellings(str(found)):
+        raise ValueError
+    return found
+
+
+def uuid_spellings(key: str) -> list[str]:
+    return [case for each in (key, key.replace("-", ""), f"{{{key}}}") for case in (each, each.upper())]
+
+
 def _decimal(value: Any) -> Decimal | None:
     """A float stands for the number that it is written as."""
-    number = Decimal(repr(value) if isinstance(value, float) else value)
+    number = Decimal(repr(value) if isinstance(value, float) else _numeral(value))
     return number if number.is_finite() else None
 
 
 def _integer(value: Any) -> int:
-    number = value if isinstance(value, int | float) else Decimal(value)
+    number = value if isinstance(value, int | float) else Decimal(_numeral(value))
     if not -(2**63) <= number < 2**63 or number != int(number):
         raise ValueError
     return int(number)
 
 
 def _float(value: Any) -> float | None:
-    return number if math.isfinite(number := float(value)) else None
+    return number if math.isfinite(number := float(_numeral(value))) else None
 
 
 def _instant(value: Any) -> datetime:
@@ -77,7 +96,7 @@ def _date(value: Any) -> date:
 
 _READERS: Mapping[ValueType, Callable[[Any], Any]] = {
     "text": _text,
-    "uuid": lambda value: UUID(bytes=value) if isinstance(value, bytes) else UUID(value),
+    "uuid": _uuid,
     "boolean": lambda value: _BOOLEANS[value.lower() if isinstance(value, str) else value],
     "integer": _integer,
     "float": _float,

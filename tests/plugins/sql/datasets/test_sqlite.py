@@ -72,6 +72,16 @@ async def test_a_value_of_another_type_fails_the_query_and_is_not_summed_as_noth
             assert "secret" not in str(raised.value)
 
 
+@pytest.mark.parametrize(
+    ("declared", "held"), [(int, "'2025_01'"), (float, "x'31'"), (UUID, f"'{ID.hex[:-1]}C'")]
+)
+async def test_a_form_that_only_python_would_read_is_refused(sqlite_url, declared, held):
+    run(sqlite_url, f"CREATE TABLE t (id INT, v); INSERT INTO t VALUES (1, {held})")
+    with pytest.raises(ModelError, match="the column v holds a value that is not"):
+        async with opened(sqlite_url, v=declared):
+            pass
+
+
 async def test_text_that_is_not_utf_8_is_not_quoted(sqlite_url):
     run(sqlite_url, "CREATE TABLE t (id INT, v TEXT); INSERT INTO t VALUES (1, 'secret' || x'e9')")
     with pytest.raises(ModelError, match=r"holds text that is not UTF-8$"):

@@ -3,12 +3,12 @@
 import asyncio
 from datetime import UTC, datetime
 from decimal import Decimal
-from typing import Literal
+from typing import Annotated, Literal, TypedDict
 
 import pytest
 
-from tests.plugins.sql.datasets.opening import ids, opened, run, values
-from wowquery import DecodeFailed, F, QueryTimeout, WowError
+from tests.plugins.sql.datasets.opening import ids, opened, plane_of, run, values
+from wowquery import Caller, Dataset, DecodeFailed, F, ModelError, QueryTimeout, Sensitive, WowError
 
 
 @pytest.fixture(params=["sqlite", "duckdb", pytest.param("postgres", marks=pytest.mark.server)])
@@ -28,6 +28,43 @@ async def test_a_table_may_have_any_name(url, name):
     )
     async with opened(url, name, order=str, c0=str) as reader:
         assert (await reader.paged(F.order == "a", sort=[F.c0.desc()])).items[0].c0 == "b"
+
+
+async def test_a_columns_name_may_have_dots(url):
+    run(
+        url,
+        """CREATE TABLE t ("row.no" INTEGER, "shop.id" TEXT, "row" TEXT, "e.mail" TEXT);
+        INSERT INTO t VALUES (1, 'a', 'x', 'ann'), (2, 'a', 'y', 'bob'), (3, 'b', 'x', 'cy')""",
+    )
+    row = TypedDict("Row", {"row.no": int, "shop.id": str, "row": str, "e.mail": Annotated[str, Sensitive()]})
+    dataset = Dataset("legacy.row", row=row, table="t", identity="row.no", tenant="shop.id")
+    async with plane_of(url, dataset, query={"stream": {"chunk-size": 1}}) as plane:
+        mine = plane.api.of(Caller(tenant="a")).dataset(dataset)
+        rows = [(each["row.no"], each["e.mail"]) async for each in mine.stream(sort=[F["row.no"].desc()])]
+        assert rows == [(2, "***"), (1, "***")]
+        query = {"kind": "list", "filter": F["row.no"] > 1, "projection": {"include": ["row.no", "e.mail"]}}
+        assert await mine.query(query) == [{"row.no": 2, "e.mail": "***"}]
+        groups = await mine.aggregate(
+            F["row"] == "y", group_by=[F["shop.id"].terms()], metrics=[F["row.no"].sum()]
+        )
+        assert [list(each.values()) for each in groups] == [["a", 2]]
+
+
+@pytest.mark.parametrize("name", ['size (")', "two\nlines", ""])
+def test_a_name_that_no_record_can_hold_is_refused(name):
+    with pytest.raises(ModelError, match="the column name"):
+        Dataset("legacy.row", row=TypedDict("Row", {name: str}), table="t", shared=True)
+
+
+async def test_decimals_of_more_than_34_digits_are_found_and_paged(url):
+    held = "TEXT" if url.startswith("sqlite") else "DECIMAL(38, 18)"
+    amounts = [Decimal(f"{'1' * 20}.{'1' * 17}{last}") for last in (3, 1, 2)]
+    rows = ", ".join(f"({id}, '{each}')" for id, each in enumerate(amounts))
+    run(url, f"CREATE TABLE t (id INTEGER, v {held}); INSERT INTO t VALUES {rows}")
+    async with opened(url, v=Decimal, query={"stream": {"chunk-size": 1}}) as reader:
+        assert await ids(reader, F.v == amounts[2]) == await ids(reader, F.v.in_(amounts[2:])) == [2]
+        assert await ids(reader, F.v > amounts[1], sort=[F.v.asc()]) == [2, 0]
+        assert await reader.count(F.v.between(Decimal("1E-6199"), Decimal("1E+6199"))) == 3
 
 
 async def test_a_view_is_found_in_its_schema(url):

@@ -46,10 +46,17 @@ def test_the_command_line_exports_it():
     ]
 
 
-async def test_a_column_that_is_declared_twice_stops_the_start(tmp_path):
-    twice = json.dumps(DECLARED).replace('"seen": "instant"', '"e-mail": "text"')
-    (tmp_path / "config/wow/dataset/shop.visit.json").write_text(twice)
-    with pytest.raises(ModelError, match="e-mail is given 2 times"):
+@pytest.mark.parametrize(
+    ("column", "words"),
+    [
+        ('"e-mail": "text"', "e-mail is given 2 times"),
+        ('"seen": {"type": "text", "sensitiv": "display"}', "the column seen: .*sensitiv"),
+    ],
+)
+async def test_a_column_that_is_declared_wrongly_is_named(tmp_path, column, words):
+    wrong = json.dumps(DECLARED).replace('"seen": "instant"', column)
+    (tmp_path / "config/wow/dataset/shop.visit.json").write_text(wrong)
+    with pytest.raises(ModelError, match=words):
         async with QueryPlane(settings=load_settings(environ={})):
             pass
 
