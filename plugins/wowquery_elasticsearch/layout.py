@@ -3,6 +3,7 @@
 import re
 from collections import deque
 from dataclasses import dataclass, field
+from functools import lru_cache
 from hashlib import sha256
 from typing import Final, NamedTuple
 
@@ -74,6 +75,7 @@ def at(name: str | int) -> str:
     return text if len(text) <= _LONGEST_NAME else text[:_LONGEST_NAME] + sha256(text.encode()).hexdigest()
 
 
+@lru_cache(maxsize=1024)
 def route(start: Place, steps: tuple[Step, ...]) -> Route | None:
     """`None` if the way is not mapped."""
     place: Place | None = start

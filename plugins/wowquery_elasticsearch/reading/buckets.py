@@ -54,10 +54,19 @@ class Buckets:
         self._figures: Json = {}
         self._asked = grouping.measures
         keys = tuple(map(self._key, grouping.keys))
-        self._columns = [self._column(f"m{index}", each) for index, each in enumerate(grouping.measures)]
-        measures = tuple(_over_buckets(f"m{index}", each) for index, each in enumerate(grouping.measures))
-        self.grouping = replace(grouping, where=ALWAYS, keys=keys, measures=measures)
-        """Gives the answer when it is run on `rows`."""
+        # The evaluator orders the groups before `finished` has worked out a variance.
+        ordered = {term.column - len(keys) for term in grouping.order}
+        self._variances = [
+            index
+            for index, each in enumerate(grouping.measures)
+            if each.function == "variance" and index not in ordered and _type_of(each) == "integer"
+        ]
+        """The measures that are worked out from a count, a sum and a sum of squares."""
+        self._columns = [self._column(index, each) for index, each in enumerate(grouping.measures)]
+        measures = [self._over_buckets(index, each) for index, each in enumerate(grouping.measures)]
+        measures += [Measure("sum", _named(f"{part}{index}")) for index in self._variances for part in "nq"]
+        self.grouping = replace(grouping, where=ALWAYS, keys=keys, measures=tuple(measures))
+        """Run on `rows`, it gives the groups for `finished`."""
         self.texts = {place.path for place, _ in self._sources if place.type == "text"}
         if not filters.exact:
             raise Inexact
@@ -83,6 +92,24 @@ class Buckets:
             raise Inexact
         return rows
 
+    def finished(self, groups: Sequence[Sequence[Any]]) -> list[Sequence[Any]]:
+        first = len(self.grouping.keys)
+        end = first + len(self._asked)
+        rows: list[Sequence[Any]] = []
+        for group in groups:
+            row = list(group[:end])
+            for index, count, squares in zip(
+                self._variances, group[end::2], group[end + 1 :: 2], strict=True
+            ):
+                if count:
+                    row[first + index] = (count * squares - row[first + index] ** 2) / count**2
+            rows.append(row)
+        return rows
+
+    def _over_buckets(self, index: int, measure: Measure) -> Measure:
+        added = measure.function == "count" or index in self._variances
+        return Measure("sum" if added else measure.function, _named(f"m{index}"), slot=measure.slot)
+
     def _key(self, key: GroupKey) -> GroupKey:
         place, width = self._place(key.value), 0
         if place.type not in (*_NOT_NUMBERS, "float"):
@@ -92,16 +119,18 @@ class Buckets:
                 width = int(interval)
         return replace(key, value=_named(self._source(place, width if 1 < width < _WHOLE_DOUBLES else 0)))
 
-    def _column(self, name: str, measure: Measure) -> str | None:
+    def _column(self, index: int, measure: Measure) -> str | None:
         """Ask for what the measure needs. Gives the source of its values, unless the server sums them up."""
         if measure.order is not None:
             raise Inexact
         inner: Json = {}
-        column = None
+        name, column = f"m{index}", None
         if measure.value is not None:
             place = self._place(measure.value)
             if measure.function == "count":
                 inner = {"of": {"value_count": {"field": place.path}}}
+            elif index in self._variances:
+                inner = {"of": {"extended_stats": {"field": place.path}}}
             elif measure.function in ("sum", "min", "max") and place.type not in _NOT_NUMBERS:
                 inner = {"of": {"stats": {"field": place.path}}}
             else:
@@ -132,7 +161,13 @@ class Buckets:
             if measure.value is None:
                 figures[name] = count
             elif column is None:
-                figures[name] = _figure(measure, bucket[name]["of"] if filtered else bucket[name])
+                found = bucket[name]["of"] if filtered else bucket[name]
+                if index not in self._variances:
+                    figures[name] = _figure(measure, found)
+                elif found["count"]:
+                    # No sum of integers is above that of their squares.
+                    figures[f"q{index}"] = _whole(found["sum_of_squares"], found["sum_of_squares"])
+                    figures[name], figures[f"n{index}"] = int(found["sum"]), found["count"]
             elif count and keys[column] is not None:
                 if measure.function == "sum":
                     figures[name] = EXACT.multiply(keys[column], count)
@@ -152,10 +187,8 @@ def _named(name: str) -> Value:
     return Value(Field((name,), None))
 
 
-def _over_buckets(name: str, measure: Measure) -> Measure:
-    return Measure(
-        "sum" if measure.function == "count" else measure.function, _named(name), slot=measure.slot
-    )
+def _type_of(measure: Measure) -> str | None:
+    return measure.value.field.type if isinstance(measure.value, Value) else None
 
 
 def _source(place: Place, width: int) -> Json:
@@ -187,7 +220,7 @@ def _figure(measure: Measure, found: Json) -> Any:
     # What overflowed is spelt as text.
     if isinstance(figure, str):
         raise Inexact
-    if isinstance(measure.value, Value) and measure.value.field.type == "float":
+    if _type_of(measure) == "float":
         return float(figure)
     largest = max(abs(found["min"]), abs(found["max"]))
     return _whole(figure, largest * found["count"] if measure.function == "sum" else abs(figure))

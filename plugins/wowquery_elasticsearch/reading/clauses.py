@@ -11,8 +11,24 @@ NONE: Final[Json] = {"match_none": {}}
 
 
 def all_of(parts: Iterable[Json]) -> Json:
-    kept = [part for part in parts if part is not EVERY]
+    """Two bounds of a field become one range: each by itself would have the server read half its values."""
+    kept: list[Json] = []
+    for part in parts:
+        if kept and (both := _between(kept[-1], part)):
+            kept[-1] = both
+        elif part is not EVERY:
+            kept.append(part)
     return {"bool": {"filter": kept}} if len(kept) > 1 else kept[0] if kept else EVERY
+
+
+def _between(one: Json, other: Json) -> Json | None:
+    if "range" not in one or one["range"].keys() != other.get("range", {}).keys():
+        return None
+    (path,) = one["range"]
+    sides = [side[0] for part in (one, other) for side in part["range"][path]]
+    return (
+        {"range": {path: one["range"][path] | other["range"][path]}} if sorted(sides) == ["g", "l"] else None
+    )
 
 
 def any_of(parts: Iterable[Json]) -> Json:

@@ -18,7 +18,7 @@ async def group(source: Source, grouping: Grouping, call: Call) -> Sequence[Sequ
         buckets = buckets_for(candidates, grouping)
         if reply := await candidates.search(buckets.body(), candidates.translation.doubts | buckets.texts):
             rows = counted_out(buckets.rows(reply, source.max_scanned))
-            return await group_rows(_in_batches(rows), buckets.grouping, candidates.run())
+            return buckets.finished(await group_rows(_in_batches(rows), buckets.grouping, candidates.run()))
     async with aclosing(_scanned(candidates)) as batches:
         return await group_rows(batches, grouping, candidates.run())
 

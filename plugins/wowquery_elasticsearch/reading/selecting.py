@@ -13,6 +13,8 @@ from wowquery_elasticsearch.server import Json
 
 _SMALLEST_PAGE = 100
 _LARGEST_COUNT = 2**31 - 1
+_WORTH_SKIPPING = 10_000
+"""Until it has counted so many, the server does not prepare to skip hits, which costs more than a few do."""
 
 
 async def count(source: Source, tally: Tally, call: Call) -> int:
@@ -81,6 +83,8 @@ class Selection:
             "docvalue_fields": [RECORD, CUT],
             "track_total_hits": self._counts and _up_to(self._count_limit),
         }
+        if "search_after" in body:
+            body["track_total_hits"] = _WORTH_SKIPPING
         # Looking through all candidates keeps the server from stopping early, so mostly the page is enough.
         unseen = (filtered if self._start or self._counts else set()) | (texts | lists if lists else set())
         if (reply := await self.candidates.search(body, unseen)) is None:

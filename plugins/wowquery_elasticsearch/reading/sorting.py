@@ -1,6 +1,7 @@
 """Translates an order."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from wowquery.spi import Order
@@ -19,7 +20,8 @@ class Sorting(NamedTuple):
     lists: set[str]
 
 
-def sorting(root: Place, order: Sequence[Order]) -> Sorting | None:
+@lru_cache(maxsize=256)
+def sorting(root: Place, order: tuple[Order, ...]) -> Sorting | None:
     """`None` if the server cannot sort so."""
     found = Sorting([], set(), set())
     for each in order:

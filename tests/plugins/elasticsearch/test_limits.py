@@ -131,6 +131,7 @@ async def test_what_is_finished_in_the_process_is_exact_or_refused(copy, monkeyp
         await save_all(plane, {f"{n}": Order(rank=n, total=Decimal("0.1")) for n in range(9)})
         reader = strong(plane)
         assert await reader.aggregate(metrics=[S.total.sum("sum")]) == [{"sum": Decimal("0.9")}]
+        assert await reader.aggregate(metrics=[S.rank.variance("variance")]) == [{"variance": 60 / 9}]
         assert await reader.aggregate(S.rank < 8, **by_rank) == [{"rank": n, "count": 1} for n in range(8)]
         with pytest.raises(InvalidQuery, match=r"more than 8 records.*wow.stores.copy.max-scanned"):
             await reader.aggregate(**by_rank)
