@@ -56,10 +56,12 @@ class _Form:
 
 
 class SqlRecords:
+    capabilities = Capabilities()
+
     def __init__(
-        self, reader: Reader, dialect: Dialect, relation: Relation, capabilities: Capabilities | None = None
+        self, reader: Reader, dialect: Dialect, relation: Relation, capabilities: Capabilities = capabilities
     ) -> None:
-        self.capabilities = capabilities or Capabilities()
+        self.capabilities = capabilities
         self._reader = reader
         self._dialect = dialect
         self._relation = relation
