@@ -5,6 +5,7 @@ python -m benchmarks.soak URL [--copy URL] [--minutes 5]
 
 import asyncio
 import gc
+import sys
 import threading
 from argparse import ArgumentParser, Namespace
 from collections import Counter
@@ -64,8 +65,9 @@ def _held(plane: QueryPlane) -> str:
     gc.collect()
     process, permits = psutil.Process(), plane.container.permits().values()
     return (
-        f"{process.memory_info().rss / 1e6:.0f} MB, {process.num_fds()} files and sockets, "
-        f"{threading.active_count()} threads, {len(asyncio.all_tasks())} tasks, "
+        f"{process.memory_info().rss / 1e6:.0f} MB, {sys.getallocatedblocks():,} blocks of Python memory, "
+        f"{process.num_fds()} files and sockets, {threading.active_count()} threads, "
+        f"{len(asyncio.all_tasks())} tasks, "
         f"{sum(each.running + each.queued for each in permits)} permits"
     )
 
