@@ -104,7 +104,8 @@ class Translation:
         if found is None or (depth := depth + 2 * len(found.hops)) >= _DEEPEST:
             return self._unknown(wide)
         hops, place = found
-        self._clauses -= 3 + 3 * len(hops) if hops or isinstance(test, IsNull | Exists | AnyElement) else 1
+        # The server counts a test of a number twice: in the index, and in the column.
+        self._clauses -= 3 + 3 * len(hops) if hops or isinstance(test, IsNull | Exists | AnyElement) else 2
         if hops:
             self._touched.add(hops[0].path)
         match test:

@@ -1,6 +1,7 @@
 """A server that stops short, and one that dies."""
 
 import asyncio
+from functools import partial
 from itertools import count
 
 import pytest
@@ -18,9 +19,13 @@ async def test_a_query_that_the_server_times_out_is_an_error(copy):
         await save_all(plane, {f"{n}": Order(title=f"{n}{'a' * 7000}") for n in range(200)})
         reader = strong(plane)
         assert await reader.count() == 200
-        scan = {"group_by": [F.state.tags.terms()], "metrics": [F.count()]}
         with copy.cluster_setting("search.default_search_timeout", "1ms"):
-            for ask in reader.list, reader.count, reader.paged, lambda slow: reader.aggregate(slow, **scan):
+            for ask in (
+                reader.list,
+                reader.count,
+                reader.paged,
+                partial(reader.aggregate, metrics=[F.count()]),
+            ):
                 with pytest.raises(QueryTimeout):
                     await ask(SLOW)
 
@@ -45,8 +50,12 @@ async def test_a_server_killed_under_load_loses_nothing_and_the_copy_recovers(se
             await save(plane, id := f"{next(numbers)}")
             appended.append(id)
             try:
-                assert await strong(plane).first(F.id(id))
+                # A strong read that was already waiting for the follower would wait out the outage.
+                async with asyncio.timeout(2):
+                    assert await strong(plane).first(F.id(id))
                 seen.append(id)
+            except TimeoutError:
+                continue
             except (StorageUnavailable, NotCaughtUp) as error:
                 faults.append(error)
                 await asyncio.sleep(0.2)
@@ -56,14 +65,19 @@ async def test_a_server_killed_under_load_loses_nothing_and_the_copy_recovers(se
         await eventually(lambda: len(seen) >= wanted)
 
     with Copy(search_server.url, sqlite_url) as copy:
+        # The kit's indexes would make the restart slow.
+        for left in copy.ask("GET", "/_alias"):
+            copy.ask("DELETE", f"/{left}")
         async with copy.plane(store={"shards": 2}) as one, copy.plane(store={"shards": 2}) as other:
             index = copy.index
             async with asyncio.TaskGroup() as group:
                 loads = [group.create_task(load(plane)) for plane in (one, other) * 2]
                 await some_more()
                 await asyncio.to_thread(search_server.kill)
-                await eventually(lambda: faults)
-                await asyncio.to_thread(search_server.start)
+                try:
+                    await eventually(lambda: faults)
+                finally:
+                    await asyncio.to_thread(search_server.start)
                 await some_more()
                 for each in loads:
                     each.cancel()

@@ -135,3 +135,14 @@ async def test_what_is_finished_in_the_process_is_exact_or_refused(copy, monkeyp
         assert await reader.aggregate(S.rank < 8, **by_rank) == [{"rank": n, "count": 1} for n in range(8)]
         with pytest.raises(InvalidQuery, match=r"more than 8 records.*wow.stores.copy.max-scanned"):
             await reader.aggregate(**by_rank)
+
+
+async def test_a_filter_of_more_clauses_than_the_server_takes_is_finished_in_the_process(copy):
+    async with copy.plane() as plane:
+        await save_all(plane, {f"{n}": Order(rank=n, title="a") for n in (1, 400, 1000)})
+        reader = plane.api.trusted(tenant="acme").unbounded().strong().snapshots("shop.order")
+        for tests, expected in (220, ["1"]), (420, ["1", "400"]):
+            wide = F.any(*(S.rank.in_([n, -n - 1]) & (S.weight < n) for n in range(tests)))
+            assert ids(await reader.list(wide)) == expected
+            explained = await reader.explain({"kind": "count", "filter": wide})
+            assert explained.scans == (tests == 420)
