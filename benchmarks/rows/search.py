@@ -8,8 +8,8 @@ from benchmarks.rows.family import Bench, Family
 from benchmarks.rows.reads import Contest
 from benchmarks.stores import Search
 
-_WARMING = 10
-"""Times as long as a line takes, for the server to compile both sides' code."""
+_COLD, _WARM = 60, 5
+"""How many lines' time the server gets to compile both sides' code, on the first data and on the rest."""
 
 
 async def _measure(bench: Bench) -> AsyncIterator[Result]:
@@ -19,7 +19,9 @@ async def _measure(bench: Bench) -> AsyncIterator[Result]:
         workload = data.workload
         async with store.plane(data.database, workload) as plane, store.peer(data.database, workload) as peer:
             sides = Product(plane, workload), peer
-            await Contest(data, bench.seconds * _WARMING, *sides).cursor(20, 1)
+            warming = Contest(data, bench.seconds * (_COLD if data is bench.data[0] else _WARM) / 2, *sides)
+            await warming.cursor(20, 1)
+            await warming.paged(20, 1)
             contest = Contest(data, bench.seconds, *sides)
             yield await contest.first(1)
             for size in 20, 100:
