@@ -7,9 +7,23 @@ from typing import Any, TypeAlias
 
 import msgspec
 
-from wowquery.spi import Either, ListOf, MapOf, Object, Scalar, Shape, ValueType, members_of, sortable_decimal
+from wowquery.spi import (
+    Either,
+    ListOf,
+    MapOf,
+    Object,
+    Scalar,
+    Shape,
+    ValueType,
+    decimal_digits,
+    members_of,
+    sortable_decimal,
+)
 
 _Mend: TypeAlias = Callable[[Any], Any]
+
+_DIGITS, _EXPONENTS = 16, 200
+_TOP_RUNG = 2**63 - 1
 
 pack = msgspec.msgpack.Encoder().encode
 
@@ -19,6 +33,23 @@ def term(type_: ValueType | None, key: Any) -> Any:
         return sortable_decimal(key)
     # The server tells the two zeros apart.
     return key + 0.0 if type_ == "float" else key
+
+
+def rung(key: Decimal) -> int:
+    """A decimal's place on a ladder of 64-bit integers, which the server searches faster than text.
+
+    One of up to 16 digits has an even rung to itself, so as a bound it divides all decimals exactly.
+    The others share the odd rungs between.
+    """
+    if not key:
+        return 0
+    digits, exponent = decimal_digits(key)
+    if abs(exponent) > _EXPONENTS:
+        height = 1 if exponent < 0 else _TOP_RUNG
+    else:
+        leading = int(digits[:_DIGITS].ljust(_DIGITS, "0"))
+        height = 2 * ((exponent + _EXPONENTS) * 10**_DIGITS + leading) + (len(digits) > _DIGITS)
+    return height if key > 0 else -height
 
 
 def unpacker(root: Object) -> Callable[[bytes], dict[str, Any]]:

@@ -36,6 +36,7 @@ HAS: Final = "has"
 AT: Final = "at"
 """An element's position, or an entry's name."""
 FOLDED: Final = "_folded"
+RUNG: Final = "_rung"
 
 _LONGEST_NAME = 200
 
@@ -118,7 +119,7 @@ def lay_out(schema: Schema) -> Place:
 
 
 def _fields_for(shape: Shape) -> int:
-    return (2 if shape.type == "text" else 1) if isinstance(shape, Scalar) else 0
+    return (2 if shape.type in ("text", "decimal") else 1) if isinstance(shape, Scalar) else 0
 
 
 def _name(steps: tuple[str, ...]) -> str:

@@ -63,6 +63,8 @@ def _fields(place: Place) -> Json:
         fields[place.name] = {"type": _TYPES.get(place.type, "long")}
     if place.type == "text":
         fields[place.name + layout.FOLDED] = _TERM
+    if place.type == "decimal":
+        fields[place.name + layout.RUNG] = {"type": "long"}
     if place.element is not None:
         inner = {layout.AT: _TERM, layout.HAS: _TERM, **_fields(place.element)}
         fields[place.name] = {"type": "nested", "properties": inner}

@@ -21,7 +21,7 @@ from wowquery.spi import (
     alternatives,
 )
 from wowquery_elasticsearch import layout
-from wowquery_elasticsearch.keys import term
+from wowquery_elasticsearch.keys import rung, term
 from wowquery_elasticsearch.layout import CUT, EVERYTHING, HAS, LONGEST_TEXT, Place, route
 from wowquery_elasticsearch.reading.clauses import (
     EVERY,
@@ -131,6 +131,8 @@ class Translation:
     def _compare(self, test: Compare, place: Place, wide: bool) -> Json:
         if test.comparison == "eq":
             return self._in(place, [self._values[test.slot]])
+        if place.type == "decimal" and (height := rung(self._values[test.slot])) % 2 == 0:
+            return {"range": {place.path + layout.RUNG: {test.comparison: height}}}
         bound = term(place.type, self._values[test.slot])
         if not isinstance(bound, str) or len(bound) <= _LONGEST_BOUND:
             return {"range": {place.path: {test.comparison: bound}}}

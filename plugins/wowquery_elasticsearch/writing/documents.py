@@ -8,7 +8,7 @@ import msgspec
 
 from wowquery.spi import AggregateKey, Row, Schema, fold, passages, record_words, searchable_paths
 from wowquery_elasticsearch import layout
-from wowquery_elasticsearch.keys import pack, term
+from wowquery_elasticsearch.keys import pack, rung, term
 from wowquery_elasticsearch.layout import AT, FOLDED, HAS, LONGEST_TEXT, MOST_ELEMENTS, Place
 from wowquery_elasticsearch.server import Json
 
@@ -74,6 +74,8 @@ class _Filling:
             document[place.name], document[place.name + FOLDED] = key, fold(key)
         elif place.type is not None:
             document[place.name] = term(place.type, key)
+            if place.type == "decimal":
+                document[place.name + layout.RUNG] = rung(key)
         else:
             document.setdefault(HAS, []).append(place.name)
             if place.element is not None:

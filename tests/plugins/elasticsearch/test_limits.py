@@ -146,3 +146,23 @@ async def test_a_filter_of_more_clauses_than_the_server_takes_is_finished_in_the
             assert ids(await reader.list(wide)) == expected
             explained = await reader.explain({"kind": "count", "filter": wide})
             assert explained.scans == (tests == 420)
+
+
+async def test_a_bound_divides_decimals_that_differ_only_past_its_last_digit(copy):
+    near = [
+        "1E-300",
+        "2E-300",
+        "1E-200",
+        "0.99999999999999999",
+        "1",
+        "1.00000000000000001",
+        "1.00000000000000002",
+    ]
+    near += ["1.000000000000001", "9999999999999999E185", "1E201", "1E300"]
+    totals = sorted({Decimal(f"{sign}{text}") for sign in "+-" for text in ("0", *near)})
+    async with copy.plane() as plane:
+        await save_all(plane, {f"{n}": Order(total=total) for n, total in enumerate(totals)})
+        reader = strong(plane)
+        for below, bound in enumerate(totals):
+            tests = S.total < bound, S.total <= bound, S.total.between(bound, bound)
+            assert [await reader.count(test) for test in tests] == [below, below + 1, 1], bound
