@@ -23,15 +23,11 @@ from wowquery import Commit, CursorPage, Page
 _BATCH = 2000
 
 
-class Aggregate(beanie.Document):
-    tenant_id: str
-    aggregate_id: str
-    version: int
-    first_event_time: datetime
-    last_event_time: datetime
-
-    class Settings:
-        name = "aggregates"
+def _document_class(state: type) -> Any:
+    """With no base of its own: Beanie sets attributes on one, which the next subclass takes for defaults."""
+    fields: dict[str, Any] = {"tenant_id": str, "aggregate_id": str, "version": int, "state": state}
+    fields |= {"first_event_time": datetime, "last_event_time": datetime}
+    return create_model("aggregates", __base__=beanie.Document, **fields)
 
 
 class _Decimals(TypeDecoder):
@@ -45,7 +41,7 @@ class Odm:
     """It has the methods of `Orm`."""
 
     def __init__(self, workload: Workload) -> None:
-        self.document: Any = create_model("Aggregate", __base__=Aggregate, state=workload.pydantic_state)
+        self.document = _document_class(workload.pydantic_state)
         self._workload = workload
         self._key, self._rank = f"state.{workload.key}", f"state.{workload.rank}"
         self._parse_rank = TypeAdapter[Any](workload.rank_type).validate_python
