@@ -23,6 +23,8 @@ class Dialect(ABC):
     compares_rows: ClassVar[bool] = True
     """Whether a comparison of row values is unknown once it meets a null, as the standard has it."""
     integer_division: ClassVar[str] = "/"
+    walk: ClassVar[str] = ""
+    """Put before a statement that is best read along one index, whatever its values."""
 
     @abstractmethod
     def ordered(self, value: Sql, *, descending: bool, nullable: bool = True) -> Sql:

@@ -20,6 +20,7 @@ from wowquery.spi import (
     scans,
 )
 from wowquery_sql.bindings import Relation, Rows
+from wowquery_sql.compiler.access import is_walk
 from wowquery_sql.compiler.compilation import Compilation
 from wowquery_sql.compiler.groupings import grouping_query
 from wowquery_sql.compiler.selects import count_query, page_query, select_query
@@ -139,5 +140,6 @@ def _compile(compilation: Compilation, shape: _Shape) -> _Form:
             query, decoders = grouping_query(compilation, shape)
         case select, tally:
             query = page_query(compilation, select, tally)
-    statement = Prepared(query, compilation.dialect.sql)
+    walks = isinstance(shape, Select) and compilation.quick and is_walk(compilation.relation, shape)
+    statement = Prepared(query, compilation.dialect.sql, compilation.dialect.walk if walks else "")
     return _Form(statement, compilation.assumptions, compilation.doubts, decoders)

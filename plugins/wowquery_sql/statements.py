@@ -63,9 +63,9 @@ class Prepared:
 
     __slots__ = ("_readers", "sql")
 
-    def __init__(self, statement: ClauseElement, dialect: Dialect) -> None:
+    def __init__(self, statement: ClauseElement, dialect: Dialect, hint: str = "") -> None:
         compiled = statement.compile(dialect=dialect)
-        self.sql = compiled.string
+        self.sql = hint + compiled.string
         self._readers = _readers(compiled) if isinstance(compiled, SQLCompiler) else []
 
     def parameters(self, values: Values) -> list[Any]:

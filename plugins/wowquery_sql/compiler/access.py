@@ -8,11 +8,13 @@ from wowquery.spi import (
     In,
     IsNull,
     Order,
+    Select,
     SnapshotMatches,
     Steps,
     TextMatch,
     conjuncts,
     ordering_indexes,
+    pins,
     ranged,
 )
 from wowquery_sql.bindings import Relation
@@ -30,6 +32,20 @@ def rivals(relation: Relation, where: Condition, order: Sequence[Order]) -> list
         for fields in ordering_indexes(relation, where, order)
     )
     return min(others, key=len, default=[])
+
+
+def is_walk(relation: Relation, select: Select) -> bool:
+    """Whether just one index gives a tenant's first matches in order, and it answers the whole filter."""
+    if relation.tenant is None or relation.tenant.steps not in pins(select.where) or select.limit is None:
+        return False
+    match list(ordering_indexes(relation, select.where, select.order)):
+        case [fields]:
+            answered = {relation.tenant.steps, ("deleted",), *fields}
+            return all(
+                isinstance(it, Compare) and it.field.steps in answered for it in conjuncts(select.where)
+            )
+        case _:
+            return False
 
 
 def _steps(condition: Condition) -> Steps | None:

@@ -15,6 +15,7 @@ from wowquery_sql.postgresql.engines import engine_for
 from wowquery_sql.postgresql.errors import FAULTS, translated
 from wowquery_sql.postgresql.pool import ConnectionPool, Lease
 from wowquery_sql.postgresql.sessions import PostgresSession
+from wowquery_sql.postgresql.tuning import WALK
 from wowquery_sql.statements import Values
 from wowquery_sql.stored.database import Session
 
@@ -51,7 +52,7 @@ class PostgresDatabase:
     async def fetch(self, sql: str, parameters: Values, fresh: bool, *, read_only: bool = False) -> Rows:
         pool = self._primary if fresh else self._queries
         try:
-            lease = await pool.take()
+            lease = await pool.take(walk=sql.startswith(WALK))
             try:
                 if read_only:
                     await lease.driver.execute("BEGIN READ ONLY")

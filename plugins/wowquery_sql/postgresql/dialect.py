@@ -13,6 +13,7 @@ from sqlalchemy.dialects.postgresql import ARRAY, asyncpg
 from wowquery.spi import TextMatch, variants
 from wowquery_sql.bindings import Binding, Codec, Query, Sql
 from wowquery_sql.dialect import Dialect
+from wowquery_sql.postgresql.tuning import WALK
 from wowquery_sql.statements import Spelt, inline, operand
 
 NUMERIC = Codec(sa.Numeric())
@@ -23,6 +24,7 @@ _LEAST = sa.literal_column("2.5e-324", sa.Numeric)
 
 class PostgresDialect(Dialect):
     sql: ClassVar[sa.Dialect] = asyncpg.dialect()  # type: ignore[no-untyped-call]
+    walk = WALK
 
     def ordered(self, value: Sql, *, descending: bool, nullable: bool = True) -> Sql:
         if descending:

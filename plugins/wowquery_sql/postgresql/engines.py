@@ -10,19 +10,6 @@ from sqlalchemy.ext.asyncio import AsyncEngine, create_async_engine
 
 from wowquery.spi import SettingsError
 
-_SESSION = "; ".join(
-    [
-        # One plan for all values suits neither a small tenant beside a large one nor a table that grows.
-        "SET plan_cache_mode = force_custom_plan",
-        # Compiling a plan to machine code costs more than most of these queries do.
-        "SET jit = off",
-        # A machine that vanishes in the middle of an append would hold its model's lock for hours.
-        "SET tcp_keepalives_idle = 30",
-        "SET tcp_keepalives_interval = 10",
-        "SET tcp_keepalives_count = 3",
-    ]
-)
-
 _CONNECT_TIMEOUT = 10.0
 _STATEMENTS_KEPT = 512
 _SSL_MODES = {"true": "require", "1": "require", "false": "disable", "0": "disable"}
@@ -64,13 +51,6 @@ def engine_for(url: str, password: str | None, key: str) -> AsyncEngine:
             if isinstance(error, OSError):
                 raise
             raise refusal(type(error).__name__) from None
-        try:
-            # Behind a pooler the session is not ours to change.
-            if arguments["statement_cache_size"]:
-                await connection.execute(_SESSION)
-        except BaseException:
-            connection.terminate()
-            raise
         return connection
 
     return create_async_engine("postgresql+asyncpg://", async_creator=connect, poolclass=NullPool)

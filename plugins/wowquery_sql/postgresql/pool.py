@@ -8,13 +8,14 @@ from collections.abc import Coroutine
 from contextlib import suppress
 from dataclasses import dataclass
 from time import monotonic
-from typing import Any, cast
+from typing import Any
 
 import asyncpg
 from sqlalchemy import QueuePool
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine
 
 from wowquery_sql.postgresql.errors import FAULTS
+from wowquery_sql.postgresql.tuning import Tuning
 
 # Seconds that an unused connection is kept. A lent engine's owner may be waiting for it.
 _OWN_IDLE = 300.0
@@ -26,6 +27,7 @@ _RECOVERY = 5.0
 class Lease:
     connection: AsyncConnection
     driver: "asyncpg.Connection[asyncpg.Record]"
+    tuning: Tuning
     append: bool = False
     since: float = 0.0
 
@@ -35,6 +37,7 @@ class ConnectionPool:
         """With `appends`, all other work together leaves them a quarter of the pool."""
         self.size = _capacity(engine, size) if lent else size
         self._engine = engine
+        self._lent = lent
         self._idle_for = _LENT_IDLE if lent else _OWN_IDLE
         self._room = asyncio.Semaphore(self.size)
         self._read_room = asyncio.Semaphore(max(1, self.size * 3 // 4) if appends else self.size)
@@ -47,13 +50,13 @@ class ConnectionPool:
     def is_full(self) -> bool:
         return self._room.locked()
 
-    async def take(self, *, append: bool = False) -> Lease:
+    async def take(self, *, append: bool = False, walk: bool = False) -> Lease:
         if not append:
             await self._read_room.acquire()
         try:
             await self._room.acquire()
             try:
-                lease = self._reuse() or await self._connect()
+                lease = self._reuse(walk) or await self._connect()
             except BaseException:
                 self._room.release()
                 raise
@@ -62,6 +65,11 @@ class ConnectionPool:
                 self._read_room.release()
             raise
         lease.append = append
+        try:
+            await lease.tuning.prepare_for(walk=walk)
+        except BaseException:
+            self.recover(lease)
+            raise
         return lease
 
     def give(self, lease: Lease) -> None:
@@ -90,9 +98,11 @@ class ConnectionPool:
         while self._chores:
             await asyncio.wait(self._chores)
 
-    def _reuse(self) -> Lease | None:
-        while self._idle:
-            lease = self._idle.pop()
+    def _reuse(self, walk: bool) -> Lease | None:
+        """The last to be used for the same kind of work, or else the last."""
+        while idle := self._idle:
+            alike = (at for at in reversed(range(len(idle))) if bool(idle[at].tuning.walks) == walk)
+            lease = idle.pop(next(alike, -1))
             if not lease.driver.is_closed():
                 return lease
             self._in_background(_hand_back(lease))
@@ -103,11 +113,19 @@ class ConnectionPool:
             if self._closed:
                 raise ConnectionAbortedError("the store is closed")
             connection = await self._engine.connect()
-            driver = (await connection.get_raw_connection()).driver_connection
-            lease = Lease(connection, cast("asyncpg.Connection[asyncpg.Record]", driver))
-            if not lease.driver.is_closed():
-                return lease
+            driver: Any = (await connection.get_raw_connection()).driver_connection
+            lease = Lease(connection, driver, Tuning(driver))
+            if not driver.is_closed():
+                break
             await _hand_back(lease)
+        try:
+            if not self._lent:
+                await lease.tuning.take_over()
+        except BaseException:
+            driver.terminate()
+            self._in_background(_hand_back(lease))
+            raise
+        return lease
 
     async def _recover(self, lease: Lease, reusable: bool) -> None:
         try:

@@ -36,7 +36,7 @@ class SqlLog:
         self._database = registry.database
         logs, generations = registry.logs, registry.generations
         head = logs.c.position, logs.c.source
-        self._head = registry.command(sa.select(*head).where(logs.c.model == text_operand(0)), model)
+        self._head = registry.look_up(sa.select(*head).where(logs.c.model == text_operand(0)), model)
         both = generations.outerjoin(logs, logs.c.model == generations.c.model)
         standing = (
             sa.select(*registry.checkpoint_columns, *head).select_from(both).where(registry.one_generation)

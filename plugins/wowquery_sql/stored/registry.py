@@ -55,6 +55,11 @@ class Registry:
     def prepare(self, statement: sa.ClauseElement) -> Prepared:
         return Prepared(statement, self.storage.dialect.sql)
 
+    def look_up(self, statement: sa.ClauseElement, *values: object) -> Command:
+        """For a read of one row by its key."""
+        sql, parameters = self.command(statement, *values)
+        return Command(self.storage.dialect.walk + sql, parameters)
+
     def command(self, statement: sa.ClauseElement, *values: object) -> Command:
         """For a statement that is rarely run."""
         prepared = self.prepare(statement)

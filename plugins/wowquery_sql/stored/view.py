@@ -38,7 +38,7 @@ class SqlView:
 
         self._name = generation.model, generation.id
         checkpoint = sa.select(*registry.checkpoint_columns).where(registry.one_generation)
-        self._checkpoint = registry.command(checkpoint, *self._name)
+        self._checkpoint = registry.look_up(checkpoint, *self._name)
         self._lock = registry.command(checkpoint.with_for_update(), *self._name)
         table, (wanted, (tenant, id_)) = self._snapshots.table, registry.storage.wanted(2)
         # A subquery for each key leaves a planner no choice but the index, whatever its statistics say.

@@ -19,7 +19,7 @@ from tests.plugins.sql.shop import (
     snapshots,
     tables,
 )
-from wowquery import QueryTimeout, SettingsError, StorageFailed, StorageUnavailable
+from wowquery import F, QueryTimeout, SettingsError, StorageFailed, StorageUnavailable
 from wowquery.spi import OutcomeUnknown, Pool
 
 
@@ -104,6 +104,26 @@ async def test_an_applications_engine_is_used_shared_and_left_open(postgres_url)
             assert await first.scalar(text("SHOW plan_cache_mode")) == "auto"
     assert (engine.pool, pool.checkedout()) == (pool, 0)
     await engine.dispose()
+
+
+async def test_only_walks_along_one_index_reuse_their_plans(postgres_url):
+    reused = "SELECT name FROM pg_prepared_statements WHERE generic_plans > 0 AND statement LIKE $1"
+    open_orders, by_total = F.state.status == "OPEN", [F.state.total.desc()]
+    async with plane_on(postgres_url, store={"pool-size": 1}) as plane:
+        await save(plane, "a")
+        for reader, where, sort, reuses in [
+            (snapshots(plane), open_orders & (F.state.weight >= 0), by_total, 0),
+            (snapshots(plane), open_orders, [F.state.weight.desc()], 0),
+            (snapshots(plane, owner="ann"), open_orders, by_total, 0),
+            (plane.api.trusted().snapshots("shop.order"), open_orders, by_total, 0),
+            (snapshots(plane), open_orders & (F.state.total >= 0), by_total, 1),
+            (snapshots(plane), F.aggregate_id == "a", [], 2),
+        ]:
+            for _ in range(20):
+                await reader.list(where, sort=sort, limit=5)
+            assert len(await store(plane).database.fetch(reused, ["%snapshots%"], True)) == reuses
+        settings = "SELECT name FROM pg_settings WHERE name LIKE 'enable%' AND setting <> reset_val"
+        assert await store(plane).database.fetch(settings, (), True) == []
 
 
 async def test_a_blocking_engine_is_refused(postgres_url):

@@ -1,0 +1,55 @@
+"""The settings of a session, by which its statements are planned.
+
+One plan for all values suits neither a small tenant beside a large one nor a table that grows, so statements
+are planned at each call. That takes as long as reading a page of rows, and a walk along one index needs none
+of it. A session that runs many walks therefore keeps their plans, with every other way to read switched off.
+"""
+
+from typing import Any
+
+import asyncpg
+
+WALK = "/* walk */ "
+"""Begins a statement that is best read along one index, whatever its values."""
+
+_EACH_TIME = "SET plan_cache_mode = force_custom_plan; RESET enable_seqscan; RESET enable_sort"
+_ONCE = "SET plan_cache_mode = force_generic_plan; SET enable_seqscan = off; SET enable_sort = off"
+_SESSION = "; ".join(
+    [
+        _EACH_TIME,
+        # Compiling a plan to machine code costs more than most of these queries do.
+        "SET jit = off",
+        # A machine that vanishes in the middle of an append would hold its model's lock for hours.
+        "SET tcp_keepalives_idle = 30",
+        "SET tcp_keepalives_interval = 10",
+        "SET tcp_keepalives_count = 3",
+    ]
+)
+_WALKS_TO_SWITCH = 8
+"""A switch costs a round trip, and so does the switch back."""
+
+
+class Tuning:
+    def __init__(self, driver: "asyncpg.Connection[Any]") -> None:
+        self.walks = 0
+        """How many of its last statements were walks."""
+        self._driver = driver
+        self._is_ours = False
+        self._settings: str | None = _EACH_TIME
+
+    async def take_over(self) -> None:
+        """Unless it is behind a pooler, which makes up a process id and shares the session with others."""
+        self._is_ours = (
+            await self._driver.fetchval("SELECT pg_backend_pid()") == self._driver.get_server_pid()
+        )
+        if self._is_ours:
+            await self._driver.execute(_SESSION)
+
+    async def prepare_for(self, *, walk: bool) -> None:
+        self.walks = self.walks + 1 if walk else 0
+        wanted = _ONCE if self.walks >= _WALKS_TO_SWITCH else _EACH_TIME
+        if self._is_ours and wanted is not self._settings:
+            # Unknown, if this is cancelled.
+            self._settings = None
+            await self._driver.execute(wanted)
+            self._settings = wanted
