@@ -8,7 +8,6 @@ from msgspec import structs
 
 from wowquery.errors import AggregateNotFound, Forbidden, HandlerFailed, InvalidQuery, Rejected
 from wowquery.gateway.answers import Masking
-from wowquery.gateway.bounds import timed
 from wowquery.gateway.entries import audit
 from wowquery.gateway.gateway import Gateway
 from wowquery.gateway.served import Served
@@ -105,23 +104,18 @@ class Question(msgspec.Struct):
         def answer() -> bytes | HandlerFailed:
             return call(what, query, masking.rows([record])[0].state, args, query.revealed)
 
-        async with self.threads.seat() as seat:
-            return self._masked(query, await timed(self.served, self.access, lambda: seat.run(answer)))
+        async with self._seat() as seat:
+            return self._masked(query, await seat.run(answer))
 
     async def _of_workflow(self, model: WorkflowType, rejected: tuple[Status, ...]) -> bytes:
         caller = self.access.caller
         if self.name == STACK_TRACE and self.access.entry == "http" and not (caller and caller.cross_scope):
             raise Forbidden(f"{STACK_TRACE} shows source paths, so only a cross_scope caller may ask it")
         record = await self._record()
-
-        async def answer(seat: Seat) -> bytes:
-            async with self.lender.loan(self.read, record) as loan:
-                if (status := loan.run.status) in rejected:
-                    raise Rejected(f"{model.name} {self.read.key[1]!r} is {status}", status)
-                return await self._of_run(model, loan, seat)
-
-        async with self.threads.seat() as seat:
-            return await timed(self.served, self.access, lambda: answer(seat))
+        async with self._seat() as seat, self.lender.loan(self.read, record) as loan:
+            if (status := loan.run.status) in rejected:
+                raise Rejected(f"{model.name} {self.read.key[1]!r} is {status}", status)
+            return await self._of_run(model, loan, seat)
 
     async def _of_run(self, model: WorkflowType, loan: Loan, seat: Seat) -> bytes:
         run, built_in = loan.run, (QUERY_TYPES, STACK_TRACE)
@@ -140,6 +134,9 @@ class Question(msgspec.Struct):
             return call(what, query, run.instance, args, model.has_secrets)
 
         return self._masked(query, await loan.show(seat, answer))
+
+    def _seat(self) -> Seat:
+        return self.threads.seat(self.served, self.access)
 
     def _sees_masked_state(self) -> bool:
         """Then its reply may hold masked values even for a reader who could see them."""

@@ -10,6 +10,9 @@ from queue import SimpleQueue
 from typing import Any, Generic, Self, TypeVar
 
 from wowquery.admission import Permits
+from wowquery.gateway.bounds import timed
+from wowquery.gateway.served import Served
+from wowquery.planning.access import Access
 
 T = TypeVar("T")
 
@@ -26,9 +29,9 @@ class Threads:
         self._jobs: SimpleQueue[_Job[Any] | None] = SimpleQueue()
         self._started = 0
 
-    def seat(self) -> "Seat":
+    def seat(self, served: Served, access: Access) -> "Seat":
         """Entering it waits for a free thread, or raises `Busy`."""
-        return Seat(self)
+        return Seat(self, served, access)
 
     def submit(self, job: "_Job[Any]") -> None:
         if self._started < self.permits.running:
@@ -45,10 +48,12 @@ class Threads:
 class Seat:
     """The right to one thread. It is given up once both the caller and the work are done with it."""
 
-    __slots__ = ("_threads", "_users")
+    __slots__ = ("_access", "_served", "_threads", "_users")
 
-    def __init__(self, threads: Threads) -> None:
+    def __init__(self, threads: Threads, served: Served, access: Access) -> None:
         self._threads = threads
+        self._served = served
+        self._access = access
         self._users = 1
 
     async def __aenter__(self) -> Self:
@@ -59,7 +64,7 @@ class Seat:
         self._leave()
 
     async def run(self, work: Callable[[], T]) -> T:
-        """Cancelling it leaves the work running."""
+        """The timeout, or a cancellation, leaves the work running."""
         job = _Job(work)
         self._threads.submit(job)
         if not job.ended.acquire(timeout=_BRIEF):
@@ -77,7 +82,7 @@ class Seat:
         self._users += 1
         job.on_end = partial(loop.call_soon_threadsafe, notice)
         notice()
-        await noticed.wait()
+        await timed(self._served, self._access, noticed.wait)
 
     def _leave(self) -> None:
         self._users -= 1
