@@ -57,6 +57,9 @@ class Data:
         groups = [Ranks(*group, sorted(values)) for group, values in ranks.items()]
         self._ranks_file.write_bytes(msgspec.json.encode(groups))
 
+    def warm(self) -> None:
+        self.store.warm(self.database)
+
     async def _append(self) -> None:
         async with plane_on(self.url, self.workload.model) as plane:
             await plane.append_all(self.workload.model, self.workload.commits(self.size))

@@ -79,6 +79,8 @@ def _measured(family: Family, bench: Bench, results: list[Result]) -> bool:
 
     gc.collect()
     try:
+        for data in bench.data if family.reads_data else ():
+            data.warm()
         asyncio.run(measure())
     except Exception:
         _tell(f"FAILED: {family.title} on {bench.store.name}\n{traceback.format_exc()}")

@@ -25,6 +25,13 @@ from tests.servers.search import SearchServer, request
 from wowquery import Commit, QueryPlane
 
 
+_READ_FROM = "snapshots|^aggregates$"
+_PREWARM = f"""
+    SELECT pg_prewarm(relid), (SELECT count(pg_prewarm(indexrelid)) FROM pg_index WHERE indrelid = relid)
+    FROM pg_stat_user_tables WHERE relname ~ '{_READ_FROM}'
+"""
+
+
 class Store(Protocol):
     """It is sent to the processes that load it, so it holds no connection."""
 
@@ -39,6 +46,9 @@ class Store(Protocol):
 
     def fill_peer(self, database: str, workload: Workload, states: Iterable[tuple[Commit, Any]]) -> None:
         """Store the peer's rows beside those of wowquery, and leave both equally ready to be read."""
+
+    def warm(self, database: str) -> None:
+        """Bring both sides' data into memory, so that no figure depends on which row ran before it."""
 
 
 @dataclass(frozen=True)
@@ -60,6 +70,11 @@ class Sqlite:
     def fill_peer(self, database: str, workload: Workload, states: Iterable[tuple[Commit, Any]]) -> None:
         # wowquery never runs ANALYZE, so neither side has statistics.
         tables.fill(self.url(database), workload, states)
+
+    def warm(self, database: str) -> None:
+        with (self.folder / f"{database}.db").open("rb") as file:
+            while file.read(1 << 24):
+                pass
 
 
 @dataclass(frozen=True)
@@ -84,6 +99,10 @@ class Postgres:
         execute(self.url(database), "VACUUM ANALYZE")
         execute(self.url(database), "CHECKPOINT")
 
+    def warm(self, database: str) -> None:
+        execute(self.url(database), "CREATE EXTENSION IF NOT EXISTS pg_prewarm")
+        execute(self.url(database), _PREWARM)
+
 
 class KeptPostgres(PostgresServer):
     """A durable server whose folder outlives it."""
@@ -91,7 +110,7 @@ class KeptPostgres(PostgresServer):
     stop_signal = signal.SIGINT
 
     def __init__(self, folder: Path) -> None:
-        super().__init__(fsync="on", shared_buffers="512MB", max_wal_size="4GB")  # type: ignore[no-untyped-call]
+        super().__init__(fsync="on", shared_buffers="2GB", max_wal_size="4GB")  # type: ignore[no-untyped-call]
         self.folder, self.log = folder, folder / "output.log"
 
     def __enter__(self) -> Self:
@@ -136,9 +155,18 @@ class Mongo:
 
         asyncio.run(fill())
 
+    def warm(self, database: str) -> None:
+        with MongoClient[Any](self.address) as client:
+            for name in client[database].list_collection_names(filter={"name": {"$regex": _READ_FROM}}):
+                collection = client[database][name]
+                for hint in {"$natural": 1}, *collection.index_information():
+                    collection.count_documents({}, hint=hint)
+
 
 class KeptMongo(ReplicaSet):
     """A server whose folder outlives it. It keeps its port too, which the set's configuration names."""
+
+    cache_gigabytes = 2
 
     def __init__(self, folder: Path) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
@@ -190,6 +218,9 @@ class Search:
         # What the server would do for both sides, but in the middle of a measurement.
         self._ask("POST", f"/{database}_*/_forcemerge?max_num_segments=1")
         self._ask("POST", f"/{database}_*/_refresh")
+
+    def warm(self, database: str) -> None:
+        """Its row warms the server with the reads themselves, which Java has to compile."""
 
     def plane(self, database: str, workload: Workload) -> QueryPlane:
         copy = {"url": f"opensearch://{self.address}", "prefix": f"{database}_"}

@@ -56,8 +56,12 @@ class MongoProcess(Server):
 
 
 class Standalone(MongoProcess):
+    cache_gigabytes = 1
+
     def __init__(self, *options):
-        super().__init__("mongod", "--dbpath", "data", "--wiredTigerCacheSizeGB", "1", *options)
+        super().__init__(
+            "mongod", "--dbpath", "data", "--wiredTigerCacheSizeGB", self.cache_gigabytes, *options
+        )
 
     def prepare(self):
         (self.folder / "data").mkdir()
