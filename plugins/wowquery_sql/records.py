@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias
 
-from cachetools import LRUCache
+from cachetools import FIFOCache
 from sqlalchemy import ClauseElement
 
 from wowquery.spi import (
@@ -66,7 +66,8 @@ class SqlRecords:
         self._reader = reader
         self._dialect = dialect
         self._relation = relation
-        self._forms: LRUCache[object, _Form] = LRUCache(_SHAPES_KEPT)
+        # Keeping the order of use would hash and compare each shape three times.
+        self._forms: FIFOCache[object, _Form] = FIFOCache(_SHAPES_KEPT)
 
     async def select(self, select: Select, call: Call) -> Sequence[bytes]:
         _, rows = await self._run(select, call)

@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 from collections.abc import Callable, Coroutine, Hashable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -45,10 +46,11 @@ class CountCache:
         """
         # A digest keeps an entry small however many values the filter has, and holds none of them.
         key = (source, tally, hashlib.blake2b(repr(values).encode()).digest())
-        kept = self._counts.get(key)
-        if kept is not None and kept[0] == checkpoint:
-            self.hits += 1
-            return kept[1]
+        with suppress(KeyError):
+            counted_at, kept = self._counts[key]
+            if counted_at == checkpoint:
+                self.hits += 1
+                return kept
         self.misses += 1
 
         async def count_and_keep() -> int:

@@ -102,7 +102,7 @@ def _boolean(operand: object) -> Bracket:
 
 def _number(operand: object) -> Decimal:
     """A float stands for the number that it is written as, so that 0.1 is one tenth."""
-    if isinstance(operand, bool) or not isinstance(operand, int | float | Decimal):
+    if isinstance(operand, bool) or not isinstance(operand, (int, float, Decimal)):
         raise ValueError
     number = Decimal(float.__repr__(operand) if isinstance(operand, float) else operand)
     if not number.is_finite():
@@ -141,8 +141,9 @@ def _decimal(operand: object) -> Bracket:
 
 
 def _instant(operand: object) -> Bracket:
-    if isinstance(operand, str | date):
-        return _integer(keys.instant_key(_datetime(operand)))
+    if isinstance(operand, (str, date)):
+        key = keys.instant_key(_datetime(operand))
+        return key, key
     if type(operand) is int:
         return _integer(operand * 1000)
     return _integer(_number(operand).scaleb(3, _UNTRAPPED))
