@@ -132,15 +132,22 @@ class Feed(Generic[S]):
             await self._erase(key)
 
     async def _erase(self, key: AggregateKey) -> None:
+        behind = None
         if self.intake is not None:
             # It may have come to this tenant by commits that are not copied yet.
-            with suppress(Stopped, StorageUnavailable):
+            try:
                 await self.intake.catch_up()
+            except (Stopped, StorageUnavailable) as error:
+                behind = error
         # Copies first, so that it reaches generations that nothing follows, and never a later use of the id.
         for follower in self.followers:
             if follower is not self.home:
                 await follower.store.views.erase(self.model.name, key)
-        await self.writer.erase(key)
+        if not await self.writer.erase(key) and behind is not None:
+            raise NotCaughtUp(
+                f"nothing was erased: {self.model.name} {key[1]!r} had left tenant {key[0]!r} when the copy "
+                "last reached its source, and may be back: try again once it has caught up"
+            ) from behind
         for follower in self.followers:
             follower.held.clear()
             if follower.builds:

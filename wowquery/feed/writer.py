@@ -89,16 +89,18 @@ class Writer:
     def now(self) -> int:
         return epoch_millis(self._clock())
 
-    async def erase(self, key: AggregateKey) -> None:
-        """It may be what frees a follower that has stopped."""
+    async def erase(self, key: AggregateKey) -> bool:
+        """False if it has left the tenant. An erasure may be what frees a follower that has stopped."""
         followed = self._home.model.source is not None
         async with self.locked() as transaction:
-            if followed and await fates(transaction, [key]) and len(await transaction.history(key)) == 1:
+            fate = await fates(transaction, [key]) if followed else None
+            if fate and len(await transaction.history(key)) == 1:
                 # Nothing of it is here but a tombstone, which may say where it went.
-                return
+                return fate[key] is None
             head = Head(transaction.head.position + 1, transaction.head.source)
             left = (lasting_tombstone if followed else tombstone)(head.position, key, self.now())
             await transaction.commit([left], head, unchanged(transaction.checkpoint))
+        return True
 
     async def _drain(self) -> None:
         waiters: list[_Waiter] = []

@@ -112,6 +112,18 @@ async def test_a_pass_from_before_a_rereading_does_not_vouch_for_it(planes):
             await rebuilding
 
 
+async def test_an_erasure_that_may_have_missed_a_return_says_so(planes):
+    source = ListSource(deposit("a", 1, tenant="x"), deposit("a", 2, tenant="y", former_tenant="x"))
+    async with planes(source.model, follow=False) as plane:
+        await held(plane, source.model)
+        source.entries.append(ConnectionError())
+        with pytest.raises(NotCaughtUp, match="nothing was erased"):
+            await plane.erase(source.model, "a", tenant="x")
+        await plane.erase(source.model, "a", tenant="y")
+        source.entries.pop()
+        assert await held(plane, source.model) == {}
+
+
 async def test_an_erasure_holds_for_an_aggregate_whose_return_is_not_copied_yet(planes):
     source = ListSource(deposit("a", 1, tenant="x"), deposit("a", 2, tenant="y", former_tenant="x"))
     async with planes(source.model, follow=False) as plane:
