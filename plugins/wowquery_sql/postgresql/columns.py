@@ -84,7 +84,10 @@ def _binding(held: Held, column: Sql, type_: ValueType) -> Binding:
         case "date":
             days = sa.cast(column.op("-")(sa.literal_column("DATE '1970-01-01'")), sa.BigInteger)
             return moment(column, days, type_, held.kind, nullable=nullable)
-        case "time" | "duration":
+        case "time":
+            # 24:00 is read as midnight.
+            return Binding(sa.func.mod(microseconds, inline(86_400 * 10**6)), INTEGER, nullable)
+        case "duration":
             return Binding(microseconds, INTEGER, nullable)
 
 

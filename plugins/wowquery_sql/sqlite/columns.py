@@ -87,6 +87,10 @@ def _usual(column: Sql, type_: ValueType) -> list[tuple[Sql, Sql]]:
 
 def _implied(held: Held, column: Sql, type_: ValueType, test: Test, slot: int) -> Sql | None:
     equal = test in ("eq", "in")
+    if type_ == "float" and held.affinity in ("integer", "numeric"):
+        # SQLite compares an integer exactly, where its key is the nearest float.
+        rounded = column > inline(2**53), column < inline(-(2**53))
+        return sa.or_(tested(_DIALECT, Binding(column, FLOAT), test, slot), *rounded)
     if type_ in ("integer", "float") and held.affinity in ("integer", "numeric", "real"):
         return tested(_DIALECT, Binding(column, _CODECS.get(type_, INTEGER)), test, slot)
     if type_ == "text" and held.affinity == "text" and test == "eq":

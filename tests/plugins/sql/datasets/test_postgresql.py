@@ -1,4 +1,4 @@
-from datetime import date
+from datetime import date, time
 from uuid import UUID
 
 import pytest
@@ -65,3 +65,10 @@ async def test_the_last_day_is_not_mistaken_for_infinity(postgres_url):
     with pytest.raises(ModelError, match="v is outside the years"):
         async with opened(postgres_url, v=date):
             pass
+
+
+async def test_the_end_of_the_day_is_found_as_it_is_read(postgres_url):
+    run(postgres_url, "CREATE TABLE t (id int, v time); INSERT INTO t VALUES (1, '24:00'), (2, '01:00')")
+    async with opened(postgres_url, v=time) as reader:
+        assert await values(reader) == [time(0), time(1)]
+        assert await ids(reader, F.v == time(0)) == [1]

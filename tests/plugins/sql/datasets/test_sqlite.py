@@ -104,3 +104,10 @@ async def test_a_file_that_does_not_sort_by_code_point_is_refused(sqlite_url):
     with pytest.raises(ModelError, match="UTF-16le"):
         async with opened(sqlite_url):
             pass
+
+
+async def test_a_large_integer_is_found_as_the_float_that_it_is_read_as(sqlite_url):
+    run(sqlite_url, f"CREATE TABLE t (id INTEGER, v INTEGER); INSERT INTO t VALUES (1, {2**53 + 1}), (2, 7)")
+    async with opened(sqlite_url, v=float) as reader:
+        assert await values(reader) == [2.0**53, 7.0]
+        assert await ids(reader, F.v == 2.0**53) == [1]
