@@ -1,14 +1,12 @@
 """The stores that are measured. Each set of data has one database, which wowquery and its peer share."""
 
 import asyncio
-import os
-import signal
 import sqlite3
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar, Protocol, Self
+from typing import Any, ClassVar, Protocol
 
 from pymongo import MongoClient
 from sqlalchemy import make_url
@@ -17,13 +15,12 @@ from benchmarks.peers import tables
 from benchmarks.peers.odm import opened_odm
 from benchmarks.peers.search import Searcher, opened_searcher
 from benchmarks.product import plane_on
+from benchmarks.servers import KeptMongo, KeptPostgres, KeptSearch
 from benchmarks.workloads.workload import Workload
-from tests.servers.mongo import ReplicaSet
-from tests.servers.postgres import LINGUISTIC, PostgresServer, execute
+from tests.servers.postgres import LINGUISTIC, execute
 from tests.servers.processes import HOST
-from tests.servers.search import SearchServer, request
+from tests.servers.search import request
 from wowquery import Commit, QueryPlane
-
 
 _READ_FROM = "snapshots|^aggregates$"
 _PREWARM = f"""
@@ -104,33 +101,6 @@ class Postgres:
         execute(self.url(database), _PREWARM)
 
 
-class KeptPostgres(PostgresServer):
-    """A durable server whose folder outlives it."""
-
-    stop_signal = signal.SIGINT
-
-    def __init__(self, folder: Path) -> None:
-        super().__init__(fsync="on", shared_buffers="2GB", max_wal_size="4GB")  # type: ignore[no-untyped-call]
-        self.folder, self.log = folder, folder / "output.log"
-
-    def __enter__(self) -> Self:
-        if (self.folder / "data").exists():
-            self.password = (self.folder / "password").read_text()
-        else:
-            self.prepare()  # type: ignore[no-untyped-call]
-        try:
-            self.start()  # type: ignore[no-untyped-call]
-        except BaseException:
-            self.__exit__()
-            raise
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        if self._process is not None:
-            self._process.send_signal(self.stop_signal)
-            self._process.wait()
-
-
 @dataclass(frozen=True)
 class Mongo:
     name: ClassVar[str] = "MongoDB"
@@ -161,32 +131,6 @@ class Mongo:
                 collection = client[database][name]
                 for hint in {"$natural": 1}, *collection.index_information():
                     collection.count_documents({}, hint=hint)
-
-
-class KeptMongo(ReplicaSet):
-    """A server whose folder outlives it. It keeps its port too, which the set's configuration names."""
-
-    cache_gigabytes = 2
-
-    def __init__(self, folder: Path) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
-        self.folder, self.log = folder, folder / "output.log"
-
-    def __enter__(self) -> Self:
-        if (port := self.folder / "port").exists():
-            self.port = int(port.read_text())
-        else:
-            self.prepare()  # type: ignore[no-untyped-call]
-            port.write_text(str(self.port))
-        try:
-            self.start()  # type: ignore[no-untyped-call]
-        except BaseException:
-            self.__exit__()
-            raise
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.kill()  # type: ignore[no-untyped-call]
 
 
 @dataclass(frozen=True)
@@ -231,20 +175,6 @@ class Search:
 
     def _ask(self, method: str, path: str) -> Any:
         return request(f"http://{self.address}", method, path)
-
-
-class KeptSearch(SearchServer):
-    """A server whose indexes outlive it."""
-
-    def __init__(self, folder: Path) -> None:
-        super().__init__(lasting=True)  # type: ignore[no-untyped-call]
-        self.settings["path.data"] = self._data = folder
-
-    def prepare(self) -> None:
-        super().prepare()  # type: ignore[no-untyped-call]
-        self._data.mkdir(exist_ok=True)
-        owner = self.folder.stat()
-        os.chown(self._data, owner.st_uid, owner.st_gid)
 
 
 @contextmanager

@@ -9,7 +9,7 @@ from elastic_transport import NodeConfig
 from elasticsearch import AsyncElasticsearch
 from elasticsearch.serializer import JsonSerializer
 
-from wowquery.spi import SettingsError, StoreContext, Url
+from wowquery.spi import StoreContext, Url
 from wowquery_elasticsearch.options import SearchOptions
 
 _PORT = 9200
@@ -27,18 +27,16 @@ def client_for(context: StoreContext, key: str, url: Url) -> AsyncElasticsearch:
     try:
         nodes, user, password = _parsed(url)
     except ValueError:
-        raise _invalid(context, key, f"{url} is no address of a search server: {_FORM}") from None
+        raise context.refusal(key, f"{url} is no address of a search server: {_FORM}") from None
     if context.properties.password is not None:
         password = context.properties.password.reveal()
     if user and options.api_key:
-        raise _invalid(context, "api-key", f"{key} names a user too: give only one of them")
+        raise context.refusal("api-key", f"{key} names a user too: give only one of them")
     if password and not user and key == "url":
-        raise _invalid(context, key, f"there is a password but no user: {_FORM}")
+        raise context.refusal(key, f"there is a password but no user: {_FORM}")
     secure = nodes[0].scheme == "https"
     if not secure and (options.ca_certs or options.client_cert):
-        raise _invalid(
-            context, key, "certificates are set, but it does not use TLS: add +https to the scheme"
-        )
+        raise context.refusal(key, "certificates are set, but it does not use TLS: add +https to the scheme")
     tls: dict[str, Any] = {"ssl_context": _tls(context, options)} if secure else {}
     return AsyncElasticsearch(
         nodes,
@@ -75,11 +73,7 @@ def _tls(context: StoreContext, options: SearchOptions) -> ssl.SSLContext:
             key = "client-cert"
             tls.load_cert_chain(options.client_cert, options.client_key)
     except OSError as error:
-        raise _invalid(context, key, f"cannot be loaded: {error.strerror}") from error
+        raise context.refusal(key, f"cannot be loaded: {error.strerror}") from error
     if not options.verify_certs:
         tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
     return tls
-
-
-def _invalid(context: StoreContext, key: str, message: str) -> SettingsError:
-    return SettingsError.at(f"wow.stores.{context.name}.{key}", "invalid-value", message)

@@ -45,9 +45,9 @@ class Dialect(ABC):
     @abstractmethod
     def as_float(self, binding: Binding, *, quick: bool) -> Sql: ...
 
-    @abstractmethod
     def calculate(self, left: Sql, operator: str, right: Sql, *, quick: bool) -> Sql:
         """One of `+ - * /` on floats. It may be infinite where `finite` takes that away."""
+        return sa.Grouping(left.op(operator, return_type=sa.Double)(right))
 
     def finite(self, value: Sql) -> Sql:
         return value

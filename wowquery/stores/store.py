@@ -27,6 +27,10 @@ class StoreContext:
     """Told, on the loop, how long each write transaction spent in the store, not counting the wait for
     the model's lock, and whether it had to wait for a connection."""
 
+    def refusal(self, key: str, message: str) -> SettingsError:
+        """For a value of one of the store's keys that cannot be used."""
+        return SettingsError.at(f"wow.stores.{self.name}.{key}", "invalid-value", message)
+
 
 class Store(ABC):
     """Found by its URL scheme, in the entry point group `wowquery.stores`. Building one does no I/O."""

@@ -51,10 +51,6 @@ class DuckdbDialect(PostgresDialect):
     def as_float(self, binding: Binding, *, quick: bool) -> Sql:
         return binding.codec.as_float(binding.sql)
 
-    def calculate(self, left: Sql, operator: str, right: Sql, *, quick: bool) -> Sql:
-        # Nothing fails: an overflow or a division by zero is infinite or NaN.
-        return sa.Grouping(left.op(operator, return_type=sa.Double)(right))
-
     def finite(self, value: Sql) -> Sql:
         return sa.case((sa.func.isfinite(value), value))
 

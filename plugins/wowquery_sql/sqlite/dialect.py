@@ -70,9 +70,6 @@ class SqliteDialect(Dialect):
         number = binding.codec.as_float(binding.sql)
         return self.finite(number) if binding.codec is DECIMAL else number
 
-    def calculate(self, left: Sql, operator: str, right: Sql, *, quick: bool) -> Sql:
-        return sa.Grouping(left.op(operator, return_type=sa.Double)(right))
-
     def finite(self, value: Sql) -> Sql:
         return sa.func.nullif(sa.func.nullif(value, _INFINITY), -_INFINITY)
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from sqlalchemy import make_url
 from sqlalchemy.exc import ArgumentError
 
-from wowquery.spi import SettingsError, StoreContext, Tables
+from wowquery.spi import StoreContext, Tables
 from wowquery_sql.sqlite.database import SqliteDatabase
 from wowquery_sql.sqlite.storage import SqliteStorage
 from wowquery_sql.sqlite.tables import SqliteTables
@@ -18,8 +18,8 @@ _FORMS = "write sqlite:///relative/path.db or sqlite:////absolute/path.db"
 class SqliteStore(SqlStore):
     def __init__(self, context: StoreContext) -> None:
         if context.properties.query_url is not None or context.query_client is not None:
-            raise _refusal(
-                context, "query-url", "SQLite has no replicas, and its reads never hold up writes: remove it"
+            raise context.refusal(
+                "query-url", "SQLite has no replicas, and its reads never hold up writes: remove it"
             )
         self._file = file = _file(context)
         super().__init__(context, SqliteDatabase(file, context), SqliteStorage())
@@ -47,15 +47,11 @@ def _file(context: StoreContext) -> Path:
     try:
         url = make_url(context.properties.url.reveal()) if context.client is None else context.client.url
     except (ArgumentError, ValueError) as error:
-        raise _refusal(context, "url", f"it is not a SQLite URL: {_FORMS}") from error
+        raise context.refusal("url", f"it is not a SQLite URL: {_FORMS}") from error
     if url.host:
-        raise _refusal(context, "url", f"{url.host!r} stands where a host would: {_FORMS}")
+        raise context.refusal("url", f"{url.host!r} stands where a host would: {_FORMS}")
     if url.database in (None, "", ":memory:") or url.query.get("mode") == "memory":
-        raise _refusal(context, "url", f"it names no file: use memory:// for a store in memory, or {_FORMS}")
+        raise context.refusal("url", f"it names no file: use memory:// for a store in memory, or {_FORMS}")
     if url.query:
-        raise _refusal(context, "url", f"it takes no parameters: remove {', '.join(url.query)}")
+        raise context.refusal("url", f"it takes no parameters: remove {', '.join(url.query)}")
     return Path(str(url.database)).expanduser().absolute()
-
-
-def _refusal(context: StoreContext, key: str, message: str) -> SettingsError:
-    return SettingsError.at(f"wow.stores.{context.name}.{key}", "invalid-value", message)

@@ -1,0 +1,65 @@
+"""The tests' servers, made durable and given folders that outlive them."""
+
+import os
+import signal
+from pathlib import Path
+from typing import Self
+
+from tests.servers.mongo import ReplicaSet
+from tests.servers.postgres import PostgresServer
+from tests.servers.processes import Server
+from tests.servers.search import SearchServer
+
+
+class _Kept(Server):
+    def __enter__(self) -> Self:
+        try:
+            self.start()  # type: ignore[no-untyped-call]
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._process is not None:
+            self._process.send_signal(self.stop_signal)
+            self._process.wait()
+
+
+class KeptPostgres(_Kept, PostgresServer):
+    stop_signal = signal.SIGINT
+
+    def __init__(self, folder: Path) -> None:
+        PostgresServer.__init__(self, fsync="on", shared_buffers="2GB", max_wal_size="4GB")
+        self.folder, self.log = folder, folder / "output.log"
+        if (folder / "data").exists():
+            self.password = (folder / "password").read_text()
+        else:
+            self.prepare()  # type: ignore[no-untyped-call]
+
+
+class KeptMongo(_Kept, ReplicaSet):
+    """It keeps its port too, which the set's configuration names."""
+
+    cache_gigabytes = 2
+
+    def __init__(self, folder: Path) -> None:
+        ReplicaSet.__init__(self)
+        self.folder, self.log = folder, folder / "output.log"
+        if (port := folder / "port").exists():
+            self.port = int(port.read_text())
+        else:
+            self.prepare()  # type: ignore[no-untyped-call]
+            port.write_text(str(self.port))
+
+
+class KeptSearch(SearchServer):
+    def __init__(self, folder: Path) -> None:
+        super().__init__(lasting=True)  # type: ignore[no-untyped-call]
+        self.settings["path.data"] = self._data = folder
+
+    def prepare(self) -> None:
+        super().prepare()  # type: ignore[no-untyped-call]
+        self._data.mkdir(exist_ok=True)
+        owner = self.folder.stat()
+        os.chown(self._data, owner.st_uid, owner.st_gid)
