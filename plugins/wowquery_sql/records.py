@@ -20,7 +20,7 @@ from wowquery.spi import (
     scans,
 )
 from wowquery_sql.bindings import Relation, Rows
-from wowquery_sql.compiler.access import is_walk
+from wowquery_sql.compiler.access import as_walk
 from wowquery_sql.compiler.compilation import Compilation
 from wowquery_sql.compiler.groupings import grouping_query
 from wowquery_sql.compiler.selects import count_query, page_query, select_query
@@ -132,15 +132,17 @@ class SqlRecords:
 def _compile(compilation: Compilation, shape: _Shape) -> _Form:
     query: ClauseElement
     decoders: Sequence[Callable[[Any], Any]] = ()
+    walk = None
     match shape:
         case Select():
-            query = select_query(compilation, shape)
+            if compilation.quick and compilation.dialect.walk:
+                walk = as_walk(compilation.relation, shape)
+            query = select_query(compilation, walk or shape)
         case Tally():
             query = count_query(compilation, shape)
         case Grouping():
             query, decoders = grouping_query(compilation, shape)
         case select, tally:
             query = page_query(compilation, select, tally)
-    walks = isinstance(shape, Select) and compilation.quick and is_walk(compilation.relation, shape)
-    statement = Prepared(query, compilation.dialect.sql, compilation.dialect.walk if walks else "")
+    statement = Prepared(query, compilation.dialect.sql, compilation.dialect.walk if walk else "")
     return _Form(statement, compilation.assumptions, compilation.doubts, decoders)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from wowquery.spi import (
+    AllOf,
     Compare,
     Condition,
     In,
@@ -34,18 +35,34 @@ def rivals(relation: Relation, where: Condition, order: Sequence[Order]) -> list
     return min(others, key=len, default=[])
 
 
-def is_walk(relation: Relation, select: Select) -> bool:
-    """Whether just one index gives a tenant's first matches in order, and it answers the whole filter."""
-    if relation.tenant is None or relation.tenant.steps not in pins(select.where) or select.limit is None:
-        return False
-    match list(ordering_indexes(relation, select.where, select.order)):
-        case [fields]:
-            answered = {relation.tenant.steps, ("deleted",), *fields}
-            return all(
-                isinstance(it, Compare) and it.field.steps in answered for it in conjuncts(select.where)
-            )
-        case _:
-            return False
+def as_walk(relation: Relation, select: Select) -> Select | None:
+    """If just one index gives a tenant's first matches in order, and it answers the whole filter."""
+    pinned = pins(select.where)
+    if relation.tenant is None or relation.tenant.steps not in pinned or select.limit is None:
+        return None
+    indexes, parts = (
+        list(ordering_indexes(relation, select.where, select.order)),
+        list(conjuncts(select.where)),
+    )
+    if len(indexes) != 1:
+        return None
+    answered = {relation.tenant.steps, ("deleted",), *indexes[0]}
+    if not all(isinstance(it, Compare) and it.field.steps in answered for it in parts):
+        return None
+    if any(term.field.steps not in pinned for term in select.order):
+        return select
+    if select.after is not None or any(field.steps not in pinned for field in relation.key):
+        return None
+    # Every index holds the key, and where tenants seem small, one that is read through for it seems as good
+    # as one that seeks it. Only the latter gives a range of keys in order.
+    last, slot = relation.key[-1], pinned[relation.key[-1].steps]
+    others = [it for it in parts if not (isinstance(it, Compare) and _is_pin(it, last.steps, slot))]
+    where = AllOf((*others, Compare(last, "gte", slot), Compare(last, "lte", slot)))
+    return Select(where, (Order(last, False),), select.limit, select.offset)
+
+
+def _is_pin(part: Compare, steps: Steps, slot: int) -> bool:
+    return (part.field.steps, part.comparison, part.slot) == (steps, "eq", slot)
 
 
 def _steps(condition: Condition) -> Steps | None:

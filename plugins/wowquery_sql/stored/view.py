@@ -41,8 +41,11 @@ class SqlView:
         self._checkpoint = registry.look_up(checkpoint, *self._name)
         self._lock = registry.command(checkpoint.with_for_update(), *self._name)
         table, (wanted, (tenant, id_)) = self._snapshots.table, registry.storage.wanted(2)
-        # A subquery for each key leaves a planner no choice but the index, whatever its statistics say.
-        record = sa.select(table.c.record).where(table.c.tenant_id == tenant, table.c.aggregate_id == id_)
+        # A subquery for each key calls for an index, whatever the statistics say. Asking for a range in order
+        # rules out those that hold the id behind other fields, and would be read through for it.
+        ids = table.c.aggregate_id
+        record = sa.select(table.c.record).where(table.c.tenant_id == tenant, ids.between(id_, id_))
+        record = record.order_by(ids)
         self._load = registry.prepare(sa.select(tenant, id_, record.scalar_subquery()).select_from(wanted))
 
     async def checkpoint(self, *, fresh: bool = True) -> Checkpoint:

@@ -8,6 +8,7 @@ from sqlalchemy.ext.asyncio import create_async_engine
 
 from tests.plugins.sql.shop import (
     Order,
+    Saved,
     eventually,
     execute,
     ids,
@@ -19,7 +20,7 @@ from tests.plugins.sql.shop import (
     snapshots,
     tables,
 )
-from wowquery import F, QueryTimeout, SettingsError, StorageFailed, StorageUnavailable
+from wowquery import Commit, F, QueryTimeout, SettingsError, StorageFailed, StorageUnavailable
 from wowquery.spi import OutcomeUnknown, Pool
 
 
@@ -124,6 +125,28 @@ async def test_only_walks_along_one_index_reuse_their_plans(postgres_url):
             assert len(await store(plane).database.fetch(reused, ["%snapshots%"], True)) == reuses
         settings = "SELECT name FROM pg_settings WHERE name LIKE 'enable%' AND setting <> reset_val"
         assert await store(plane).database.fetch(settings, (), True) == []
+
+
+@pytest.mark.parametrize("tenants", [0, 300])
+async def test_an_id_is_sought_even_where_tenants_seem_small(postgres_url, tenants):
+    async with plane_on(postgres_url, store={"pool-size": 1}) as plane:
+        commits = [Commit("a", [Saved(Order())], tenant=f"t{number}") for number in range(tenants)]
+        await plane.append_all("shop.order", commits)
+        if tenants:
+            execute(postgres_url, "ANALYZE")
+        for _ in range(3):
+            await save(plane, "a")
+        for _ in range(20):
+            assert (await snapshots(plane).get("a")).version == 3
+        for _ in range(20):
+            assert await snapshots(plane, owner="ann").list(F.aggregate_id == "a") == []
+    others = "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database()"
+    # A session reports its scans as it ends.
+    await eventually(lambda: execute(postgres_url, f"{others} AND pid <> pg_backend_pid()") == [(0,)])
+    used = "SELECT pg_get_indexdef(indexrelid) FROM pg_stat_user_indexes WHERE idx_scan > 0"
+    indexes = [index for (index,) in execute(postgres_url, f"{used} AND relname LIKE '%snapshots%'")]
+    assert indexes
+    assert not [index for index in indexes if "state_" in index]
 
 
 async def test_a_blocking_engine_is_refused(postgres_url):
