@@ -72,6 +72,17 @@ async def test_an_append_that_is_never_awaited_and_whose_refusal_is_caught_still
             await plane.api.trusted().ask(orders, "o-1", "sly")
 
 
+async def test_a_tight_loop_of_asks_lets_other_tasks_run(orders):
+    orders.query(name="one")(lambda order: 1)
+    async with shop(orders) as plane:
+        reader = plane.api.trusted()
+        await reader.ask(orders, "o-1", "one")
+        other = asyncio.create_task(asyncio.sleep(0))
+        for _ in range(2000):
+            await reader.ask(orders, "o-1", "one")
+        assert other.done()
+
+
 async def test_stuck_handlers_time_out_and_keep_only_their_own_threads(orders, gate):
     orders.query(name="stuck")(lambda order: gate.wait())
     orders.query(name="lines")(lambda order: order.lines)

@@ -7,6 +7,7 @@ from contextlib import suppress
 from contextvars import copy_context
 from functools import partial
 from queue import SimpleQueue
+from time import perf_counter
 from typing import Any, Generic, Self, TypeVar
 
 from wowquery.admission import Permits
@@ -19,6 +20,8 @@ T = TypeVar("T")
 _BRIEF = 0.0005
 """Seconds that the loop stands still for a handler. It could do little while that holds the GIL, and being
 woken takes longer than most handlers do."""
+_TURN = 0.005
+"""Seconds of asking before other tasks get their turn."""
 
 
 class Threads:
@@ -26,6 +29,7 @@ class Threads:
 
     def __init__(self, permits: Permits) -> None:
         self.permits = permits
+        self.turn_ends = 0.0
         self._jobs: SimpleQueue[_Job[Any] | None] = SimpleQueue()
         self._started = 0
 
@@ -57,7 +61,12 @@ class Seat:
         self._users = 1
 
     async def __aenter__(self) -> Self:
-        await self._threads.permits.acquire()
+        threads = self._threads
+        if perf_counter() > threads.turn_ends:
+            # Neither a store in memory nor a brief handler suspends, so polling would starve other tasks.
+            await asyncio.sleep(0)
+            threads.turn_ends = perf_counter() + _TURN
+        await threads.permits.acquire()
         return self
 
     async def __aexit__(self, *_: object) -> None:
