@@ -1,8 +1,8 @@
 """Writes a stream of commits in order, in batches."""
 
-from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Sequence
 
-from wowquery.errors import InvalidCommit, WowError
+from wowquery.errors import InvalidCommit, StorageFailed, WowError
 from wowquery.feed.backlog import BATCH, BATCH_BYTES
 from wowquery.feed.drafts import Draft
 from wowquery.feed.writer import Writer, attempt
@@ -17,21 +17,24 @@ async def append_all(
             "commits", "invalid-value", f"is of type {type(commits).__name__}: give a list"
         )
     done = stored = 0
+    most = BATCH
     try:
         async for drafts in _batches(
             commits if isinstance(commits, AsyncIterable) else _each(commits), check
         ):
-            taken, refusal = 0, None
-            async with writer.batch({draft.key for draft in drafts}, drafts) as batch:
-                for draft in drafts:
-                    outcome = await attempt(batch, draft)
-                    if isinstance(outcome, WowError):
-                        refusal = outcome
-                        break
-                    taken += 1
-            done, stored = done + taken, stored + len(batch.commits)
-            if refusal is not None:
-                raise refusal
+            while part := drafts[:most]:
+                try:
+                    taken, new, refusal = await _write(writer, part)
+                except StorageFailed:
+                    if len(part) == 1:
+                        raise
+                    # The store may have refused so many at once, or just one of them.
+                    most = len(part) // 2
+                    continue
+                done, stored = done + taken, stored + new
+                if refusal is not None:
+                    raise refusal
+                del drafts[:taken]
     except WowError as error:
         error.stored, error.reason = done, str(error)
         error.args = (f"{error} ({_prefix(done)})",)
@@ -40,6 +43,19 @@ async def append_all(
         error.add_note(_prefix(done))
         raise
     return Appended(stored, done - stored)
+
+
+async def _write(writer: Writer, drafts: Sequence[Draft]) -> tuple[int, int, WowError | None]:
+    """How many it took before any refusal, how many of those were new, and the refusal."""
+    taken, refusal = 0, None
+    async with writer.batch({draft.key for draft in drafts}, drafts) as batch:
+        for draft in drafts:
+            outcome = await attempt(batch, draft)
+            if isinstance(outcome, WowError):
+                refusal = outcome
+                break
+            taken += 1
+    return taken, len(batch.commits), refusal
 
 
 async def _each(commits: Iterable[Commit]) -> AsyncIterator[Commit]:

@@ -199,10 +199,18 @@ class Follower:
     async def _apply_up_to(self, head: Head) -> None:
         since = self.checkpoint
         # Racing for one batch wastes little, and spares a strong read the wait for another's lease.
-        leased = head.position - since.position > BATCH
+        leased, most = head.position - since.position > BATCH, BATCH
         try:
             while not leased or await self.view.lease(self._holder, _LEASE):
-                await self._apply_batch(since, head)
+                size = min(self._size, most)
+                try:
+                    await self._apply_batch(since, head, size)
+                except StorageFailed:
+                    if size == 1:
+                        raise
+                    # The store may have refused so many at once, or just one of them.
+                    most = size // 2
+                    continue
                 if since.error is not None or self._heartbeat_due():
                     await self._report(None)
                 epoch, since = since.epoch, await self.view.checkpoint()
@@ -218,13 +226,13 @@ class Follower:
                 with suppress(WowError):
                     await self.view.lease(self._holder, 0)
 
-    async def _apply_batch(self, since: Checkpoint, head: Head) -> None:
-        commits = await backlog(self.model.name, since, head, self._log.read, self._size)
+    async def _apply_batch(self, since: Checkpoint, head: Head, size: int) -> None:
+        commits = await backlog(self.model.name, since, head, self._log.read, size)
         try:
             await self._apply(since, commits)
         except Erased:
             # The next batch lacks its commits, unless the log is damaged.
-            again = await backlog(self.model.name, since, head, self._log.read, self._size)
+            again = await backlog(self.model.name, since, head, self._log.read, size)
             if again[: len(commits)] == commits:
                 raise
 

@@ -138,9 +138,8 @@ class Writer:
         except Exception as error:
             if isinstance(error, StorageFailed) and len(waiters) > 1:
                 # The store may have refused just one of them.
-                for draft, receipt in waiters:
-                    draft.events = self._home.model.event_codec.decode(draft.events.json)
-                    await self._serve([(draft, receipt)])
+                for waiter in waiters:
+                    await self._serve([waiter])
                 return
             outcomes = [error] * len(waiters)
         for (_, receipt), outcome in zip(waiters, outcomes, strict=True):

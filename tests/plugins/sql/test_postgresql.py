@@ -149,6 +149,24 @@ async def test_an_id_is_sought_even_where_tenants_seem_small(postgres_url, tenan
     assert not [index for index in indexes if "state_" in index]
 
 
+async def test_batches_shrink_until_the_server_takes_them(postgres_url):
+    newer = order_type(revision=2)
+    async with plane_on(postgres_url, newer):
+        pass
+    refuse = "IF (SELECT count(*) > 5 OR bool_or(aggregate_id = 'bad') FROM added) THEN RAISE 'no'; END IF"
+    function = f"FUNCTION picky() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN {refuse}; RETURN NULL; END $$"
+    execute(postgres_url, f"CREATE {function}")
+    for table in [name for name in tables(postgres_url) if "shop_order" in name]:
+        trigger = f"AFTER INSERT ON {table} REFERENCING NEW TABLE AS added EXECUTE FUNCTION picky()"
+        execute(postgres_url, f"CREATE TRIGGER picky {trigger}")
+    async with plane_on(postgres_url) as plane:
+        with pytest.raises(StorageFailed) as refused:
+            await save_all(plane, dict.fromkeys([*range(43), "bad", "later"], Order()))
+        assert refused.value.stored == 43
+    async with plane_on(postgres_url, newer) as plane:
+        assert await snapshots(plane).count() == 43
+
+
 async def test_a_blocking_engine_is_refused(postgres_url):
     plane = plane_on(postgres_url)
     plane.container.clients.override({"main": create_engine(postgres_url.replace("://", "+psycopg://"))})
