@@ -51,7 +51,7 @@ def main() -> None:
     app.add_typer(stored, name="catalog")
     group = cast(TyperGroup, typer.main.get_command(app))
     for each in (*group.commands.values(), *cast(TyperGroup, group.commands["catalog"]).commands.values()):
-        each.params += group.params
+        each.params += [option for option in group.params if option.name != "version"]
     # A command's own message says what failed. Those that keep running call `output.show_logs`.
     logging.getLogger("wowquery").addHandler(logging.NullHandler())
     group.main(prog_name="wowquery")
