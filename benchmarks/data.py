@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -57,9 +57,6 @@ class Data:
         groups = [Ranks(*group, sorted(values)) for group, values in ranks.items()]
         self._ranks_file.write_bytes(msgspec.json.encode(groups))
 
-    def warm(self) -> None:
-        self.store.warm(self.database)
-
     async def _append(self) -> None:
         async with plane_on(self.url, self.workload.model) as plane:
             await plane.append_all(self.workload.model, self.workload.commits(self.size))
@@ -78,3 +75,9 @@ class Data:
     @property
     def _ranks_file(self) -> Path:
         return self.folder / f"{self.store.name}_{self.database}_{self.workload.model.fingerprint}.json"
+
+
+def warmed(sets: Iterable[Data]) -> Iterator[Data]:
+    for data in sets:
+        data.store.warm(data.database)
+        yield data

@@ -77,10 +77,10 @@ def _measured(family: Family, bench: Bench, results: list[Result]) -> bool:
             results.append(result)
             _tell(f"{family.title} {line(result.cells())}")
 
+    # Otherwise a full collection of every peer's libraries would land in one side's figure.
     gc.collect()
+    gc.freeze()
     try:
-        for data in bench.data if family.reads_data else ():
-            data.warm()
         asyncio.run(measure())
     except Exception:
         _tell(f"FAILED: {family.title} on {bench.store.name}\n{traceback.format_exc()}")

@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator
 from contextlib import ExitStack
 from functools import partial
 
+from benchmarks.data import warmed
 from benchmarks.peers.orm import BlockingOrm
 from benchmarks.peers.tables import blocking_engine
 from benchmarks.product import Product, contents, plane_on
@@ -13,7 +14,7 @@ from benchmarks.timing import race, timed_in_thread
 
 
 async def _measure(bench: Bench) -> AsyncIterator[Result]:
-    for data in bench.data:
+    for data in warmed(bench.data):
         with ExitStack() as exits:
             plane = exits.enter_context(plane_on(data.url, data.workload.model).blocking())
             engine = blocking_engine(data.url)

@@ -3,6 +3,7 @@
 from collections.abc import AsyncIterator
 from itertools import repeat
 
+from benchmarks.data import warmed
 from benchmarks.peers.orm import Orm, opened_engine
 from benchmarks.product import Product, plane_on
 from benchmarks.results import Result, faster
@@ -11,7 +12,7 @@ from benchmarks.timing import race, timed
 
 
 async def _measure(bench: Bench) -> AsyncIterator[Result]:
-    for data in bench.data:
+    for data in warmed(bench.data):
         workload, window = data.workload, next(data.windows(4000))
         async with (
             plane_on(data.url, workload.model, cached=True) as plane,

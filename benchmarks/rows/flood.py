@@ -12,6 +12,7 @@ from uuid import uuid4
 import asyncpg
 from pydantic_core import to_json
 
+from benchmarks.data import warmed
 from benchmarks.peers.tables import POOL_SIZE
 from benchmarks.product import Product, plane_on
 from benchmarks.results import Result, faster
@@ -93,7 +94,7 @@ def _theirs(pool: "asyncpg.Pool[asyncpg.Record]") -> Contender:
 
 
 async def _measure(bench: Bench) -> AsyncIterator[Result]:
-    for data in [data for data in bench.data if data.workload is ORDERS]:
+    for data in warmed(data for data in bench.data if data.workload is ORDERS):
         shared = asyncpg.create_pool(data.url, min_size=POOL_SIZE, max_size=POOL_SIZE)
         async with plane_on(data.url, ORDERS.model, _live) as plane, shared as pool:
             await pool.execute(_TABLES)

@@ -5,7 +5,7 @@ from functools import partial
 from itertools import cycle
 from typing import Any
 
-from benchmarks.data import Data
+from benchmarks.data import Data, warmed
 from benchmarks.product import Product, plane_on
 from benchmarks.results import Result, within
 from benchmarks.rows.family import Bench, Family
@@ -62,7 +62,7 @@ async def _compare(bench: Bench, small: Data, large: Data) -> AsyncIterator[Resu
 
 async def _measure(bench: Bench) -> AsyncIterator[Result]:
     for kind in dict.fromkeys(data.kind for data in bench.data):
-        sizes = [data for data in bench.data if data.kind == kind]
+        sizes = list(warmed(data for data in bench.data if data.kind == kind))
         if len(sizes) > 1:
             async for result in _compare(bench, sizes[0], sizes[-1]):
                 yield result

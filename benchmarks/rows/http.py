@@ -11,7 +11,7 @@ from urllib.parse import urlencode
 import msgspec
 from pydantic_core import to_jsonable_python
 
-from benchmarks.data import Data
+from benchmarks.data import Data, warmed
 from benchmarks.results import Result, faster, rate
 from benchmarks.rows.family import Bench, Family
 from benchmarks.serving import CONNECTIONS, Worker, request, send_all, serving
@@ -57,7 +57,7 @@ def _turns(data: Data, length: int) -> Iterator[list[Window]]:
 
 
 async def _measure(bench: Bench) -> AsyncIterator[Result]:
-    for data in bench.data:
+    for data in warmed(bench.data):
         workload = data.workload
         async with AsyncExitStack() as exits:
             product = await exits.enter_async_context(serving("product_app", data.url, data.kind))

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator
 
+from benchmarks.data import warmed
 from benchmarks.peers.odm import opened_odm
 from benchmarks.product import Product, plane_on
 from benchmarks.results import Result
@@ -11,7 +12,7 @@ from benchmarks.stores import Mongo
 
 
 async def _measure(bench: Bench) -> AsyncIterator[Result]:
-    for data in bench.data:
+    for data in warmed(bench.data):
         workload = data.workload
         async with plane_on(data.url, workload.model) as plane, opened_odm(data.url, workload) as odm:
             contest = Contest(data, bench.seconds, Product(plane, workload), odm)

@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator
 from functools import partial
 
-from benchmarks.data import Data
+from benchmarks.data import Data, warmed
 from benchmarks.peers import driver
 from benchmarks.product import Product, contents, plane_on
 from benchmarks.results import Result, Target
@@ -28,7 +28,7 @@ def _bare(read: driver.Read, data: Data, size: int) -> Side[Window]:
 
 
 async def _measure(bench: Bench) -> AsyncIterator[Result]:
-    for data in bench.data:
+    for data in warmed(bench.data):
         connected = _DRIVERS[bench.store.name](data.url, data.workload)
         async with plane_on(data.url, data.workload.model) as plane, connected as read:
             for size in 1, 20, 100, 1000:

@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from benchmarks.data import Data
+from benchmarks.data import Data, warmed
 from benchmarks.peers.orm import Orm, opened_engine
 from benchmarks.product import Product, contents, plane_on
 from benchmarks.results import Result, faster
@@ -81,7 +81,7 @@ async def _contest(bench: Bench, data: Data, ours: type, theirs: type[BaseModel]
 
 async def _typed(bench: Bench) -> AsyncIterator[Result]:
     times = _SMALL[bench.store.name]
-    for data in bench.data:
+    for data in warmed(bench.data):
         async with _contest(bench, data, data.workload.state, data.workload.pydantic_state) as contest:
             yield await contest.first(times)
             for size in 20, 100:
@@ -91,7 +91,7 @@ async def _typed(bench: Bench) -> AsyncIterator[Result]:
 
 
 async def _masked(bench: Bench) -> AsyncIterator[Result]:
-    for data in bench.data:
+    for data in warmed(bench.data):
         states = data.workload.masked_state, data.workload.masked_pydantic_state
         async with _contest(bench, data, *states) as contest:
             for size in 20, 100:
@@ -99,7 +99,7 @@ async def _masked(bench: Bench) -> AsyncIterator[Result]:
 
 
 async def _pydantic(bench: Bench) -> AsyncIterator[Result]:
-    for data in bench.data:
+    for data in warmed(bench.data):
         async with _contest(
             bench, data, data.workload.pydantic_state, data.workload.pydantic_state
         ) as contest:
@@ -108,7 +108,7 @@ async def _pydantic(bench: Bench) -> AsyncIterator[Result]:
 
 
 async def _paged(bench: Bench) -> AsyncIterator[Result]:
-    for data in bench.data:
+    for data in warmed(bench.data):
         async with _contest(bench, data, data.workload.state, data.workload.pydantic_state) as contest:
             yield await contest.paged(20, _PAGED[bench.store.name])
 

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator
 
+from benchmarks.data import warmed
 from benchmarks.product import Product
 from benchmarks.results import Result
 from benchmarks.rows.family import Bench, Family
@@ -15,7 +16,7 @@ _COLD, _WARM = 60, 5
 async def _measure(bench: Bench) -> AsyncIterator[Result]:
     store = bench.store
     assert isinstance(store, Search)
-    for data in bench.data:
+    for data in warmed(bench.data):
         workload = data.workload
         async with store.plane(data.database, workload) as plane, store.peer(data.database, workload) as peer:
             sides = Product(plane, workload), peer

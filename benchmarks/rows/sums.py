@@ -7,7 +7,7 @@ from typing import Any
 
 import asyncpg
 
-from benchmarks.data import Data
+from benchmarks.data import Data, warmed
 from benchmarks.peers.tables import member
 from benchmarks.product import Product, plane_on
 from benchmarks.results import Result, faster
@@ -45,7 +45,7 @@ async def _race(data: Data, tenant: str, seconds: float) -> Medians:
 
 
 async def _measure(bench: Bench) -> AsyncIterator[Result]:
-    for data in bench.data:
+    for data in warmed(bench.data):
         sizes = sum((Counter({group.tenant: len(group.values)}) for group in data.groups), Counter[str]())
         [(tenant, size)] = sizes.most_common(1)
         figures = await _race(data, tenant, bench.seconds)
