@@ -19,8 +19,9 @@ from wowquery_sql.text import escape, unescape
 
 T = TypeVar("T")
 
-BUDGET = 0.001
-"""Seconds that a read may keep the loop. A hop to a thread costs a tenth of that or more."""
+BUDGET = 0.003
+"""Seconds that a read may keep the loop: enough for a page on a busy machine. On a thread it would cost
+several times as much, since the GIL has to be won back for each row."""
 
 _STEPS_BETWEEN_CHECKS = 400
 _INTERRUPT_AGAIN = 0.005

@@ -17,6 +17,8 @@ from wowquery_sql.statements import Values
 
 _ON_LOOP = "busy_timeout = 0", "query_only = ON", "cache_size = -16384"
 _ON_THREAD = "busy_timeout = 5000", "query_only = ON", "cache_size = -8192"
+_RUNS_ON_THREAD = 16
+"""Before the loop is tried again. Threads that compete for the GIL make a quick statement look slow."""
 
 
 class Readers:
@@ -26,7 +28,8 @@ class Readers:
         self._room = asyncio.Semaphore(most)
         self._idle: list[Connection] = []
         self._working: dict[asyncio.Future[Any], Connection] = {}
-        self._slow: LRUCache[str, None] = LRUCache(1024)
+        self._slow: LRUCache[str, int] = LRUCache(1024)
+        """How many more times each statement goes straight to a thread."""
         self._yield_at = 0.0
         self._closed = False
 
@@ -58,7 +61,8 @@ class Readers:
             await connection.close()
 
     async def _on_thread(self, sql: str, parameters: Values) -> Rows | None:
-        self._slow[sql] = None
+        if left := self._slow.pop(sql, _RUNS_ON_THREAD) - 1:
+            self._slow[sql] = left
         await self._room.acquire()
         if self._closed:
             self._room.release()
@@ -69,8 +73,8 @@ class Readers:
             while FORKS.pending:
                 time.sleep(0.001)
             with connection:
-                started = perf_counter()
-                return connection.fetch(sql, parameters), perf_counter() - started
+                started = time.thread_time()
+                return connection.fetch(sql, parameters), time.thread_time() - started
 
         work = connection.start(timed)
         self._working[work] = connection
