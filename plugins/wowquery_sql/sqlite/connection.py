@@ -40,7 +40,7 @@ class Connection:
 
     def __init__(self, engine: Engine, settings: Sequence[str]) -> None:
         self.file = str(engine.url.database)
-        self.in_use = False
+        self.in_use = self.on_thread = False
         self._engine = engine
         self._settings = settings
         self._pooled: PoolProxiedConnection | None = None
@@ -60,7 +60,7 @@ class Connection:
         return self
 
     def release(self, *exception: object) -> None:
-        self.in_use = False
+        self.in_use = self.on_thread = False
 
     __enter__, __exit__ = claim, release
 
@@ -105,8 +105,9 @@ class Connection:
         finally:
             driver.set_progress_handler(None, 0)
 
-    def start(self, work: Callable[[], T]) -> asyncio.Future[T]:
+    def start(self, work: Callable[[], T], *, releases: bool = True) -> asyncio.Future[T]:
         """On the connection's own thread."""
+        self.on_thread = releases
         self._worker = self._worker or Worker("wowquery-sqlite")
         future = self._worker.call(work)
         # Nobody waits for work that was interrupted.

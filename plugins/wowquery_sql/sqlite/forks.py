@@ -16,6 +16,8 @@ _WAIT = 5.0
 class Closable(Protocol):
     file: str
     in_use: bool
+    on_thread: bool
+    """Its own thread will release it, with no help from the loop."""
 
     def disconnect(self) -> None: ...
 
@@ -32,10 +34,9 @@ class ForkGuard:
 
     def before(self) -> None:
         self.pending = True
-        # A loop that is forking cannot finish its transactions meanwhile.
-        deadline = time.monotonic() + (0 if asyncio._get_running_loop() else _WAIT)
+        deadline = time.monotonic() + _WAIT
         self.lock.acquire()
-        while any(each.in_use for each in list(self.connected)) and time.monotonic() < deadline:
+        while self._worth_waiting() and time.monotonic() < deadline:
             self.lock.release()
             time.sleep(0.001)
             self.lock.acquire()
@@ -50,6 +51,11 @@ class ForkGuard:
     def in_child(self) -> None:
         self.inherited |= {each.file for each in self.connected}
         self.after()
+
+    def _worth_waiting(self) -> bool:
+        """A loop that is forking cannot finish its own work meanwhile."""
+        from_loop = asyncio._get_running_loop() is not None
+        return any(each.in_use and (each.on_thread or not from_loop) for each in list(self.connected))
 
 
 FORKS = ForkGuard()

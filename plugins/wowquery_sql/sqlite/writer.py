@@ -29,6 +29,7 @@ T = TypeVar("T")
 LOCK_WAIT = 120.0
 """Seconds to wait for another process's write, which may be the building of an index."""
 
+_WAL = "PRAGMA journal_mode = WAL"
 _READERS_WAIT_MS = 2000
 _ROWS_PER_STATEMENT = (128, 32, 8, 2, 1)
 _SETTINGS = (
@@ -105,7 +106,7 @@ class Writer:
                 if not FORKS.pending:
                     connection.claim()
                     if not self._in_wal_mode:
-                        await self._on_thread(lambda: connection.fetch("PRAGMA journal_mode = WAL"))
+                        await self._on_thread(lambda: connection.fetch(_WAL), releases=False)
                         self._in_wal_mode = True
                     connection.fetch("BEGIN IMMEDIATE")
                     return
@@ -125,17 +126,22 @@ class Writer:
             self._connection.release()
             self._turn.release()
 
-    async def _on_thread(self, work: Callable[[], T]) -> T:
-        self._work = started = self._connection.start(work)
+    async def _on_thread(self, work: Callable[[], T], *, releases: bool = True) -> T:
+        self._work = started = self._connection.start(work, releases=releases)
         return await self._connection.finish(started)
 
     def _write(self, statements: Sequence[Command], erases: bool) -> None:
         driver = self._connection.driver
-        with driver:
-            for sql, parameters in statements:
-                driver.execute(sql, parameters)
-        if erases or self._erased_in_wal:
-            self._truncate_wal(_READERS_WAIT_MS if erases else 0)
+        try:
+            with driver:
+                for sql, parameters in statements:
+                    driver.execute(sql, parameters)
+            if erases or self._erased_in_wal:
+                self._truncate_wal(_READERS_WAIT_MS if erases else 0)
+        finally:
+            # An interrupt may have stopped the rollback too.
+            if not driver.in_transaction:
+                self._connection.release()
 
     def _truncate_wal(self, wait_ms: int) -> None:
         """The WAL holds earlier versions of pages. If a long read needs them, the next commit tries again."""

@@ -21,6 +21,7 @@ from tests.plugins.sql.shop import (
     snapshots,
 )
 from wowquery import F, SettingsError, StorageFailed, StorageUnavailable
+from wowquery_sql.stored.database import Command
 
 ENDLESS = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) SELECT count(*) FROM n"
 
@@ -162,8 +163,10 @@ async def test_another_writers_lock_delays_appends_and_no_read(tmp_path, sqlite_
         assert (await plane.load(orders, "b", tenant="acme")).version == 1
 
 
-@pytest.mark.parametrize("writing", [False, True])
-async def test_a_child_is_refused_the_file_only_if_it_was_forked_during_a_write(sqlite_url, writing):
+@pytest.mark.parametrize("moment", ["idle", "committing", "writing"])
+async def test_a_child_is_refused_the_file_only_if_it_was_forked_during_a_write(sqlite_url, moment):
+    writing = moment == "writing"
+
     async def child():
         try:
             async with plane_on(sqlite_url) as own:
@@ -174,8 +177,14 @@ async def test_a_child_is_refused_the_file_only_if_it_was_forked_during_a_write(
     async with plane_on(sqlite_url, follow=False) as plane:
         await save(plane, "before")
         process = multiprocessing.get_context("fork").Process(target=lambda: asyncio.run(child()))
-        async with database(plane).session() if writing else nullcontext():
+        async with nullcontext() if moment == "idle" else database(plane).session() as session:
+            if moment == "committing":
+                slow = Command(ENDLESS.replace("FROM n)", "FROM n LIMIT 500000)"))
+                committing = asyncio.ensure_future(session.commit([slow]))
+                await asyncio.sleep(0)
             process.start()
+            if moment == "committing":
+                await committing
         await asyncio.to_thread(process.join)
         await save(plane, "after")
         assert (process.exitcode, await snapshots(plane).count()) == ((3, 2) if writing else (0, 3))
