@@ -15,8 +15,9 @@ from typing import Any
 
 import psutil
 
+from benchmarks.product import plane_on
 from benchmarks.workloads.orders import Moved, orders, placed
-from wowquery import Caller, F, QueryPlane, WowError, load_settings
+from wowquery import Caller, F, QueryPlane, WowError
 
 _CALLERS = 6
 _AGGREGATES = 500
@@ -73,11 +74,8 @@ def _held(plane: QueryPlane) -> str:
 
 
 async def soak(options: Namespace) -> None:
-    wow: dict[str, Any] = {"stores": {"main": {"url": options.url}}}
-    if options.copy:
-        wow["stores"]["copy"] = {"url": options.copy}
-        wow["aggregates"] = {orders.name: {"query": {"snapshot": {"store": "copy"}}}}
-    async with QueryPlane([orders], settings=load_settings([], environ={}, overrides={"wow": wow})) as plane:
+    copy = {"url": options.copy} if options.copy else None
+    async with plane_on(options.url, orders, cached=True, copy=copy) as plane:
         chances = [Random(seed) for seed in range(_CALLERS)]
         for minute in range(1, options.minutes + 1):
             outcomes, end = Counter[str](), asyncio.get_running_loop().time() + 60

@@ -70,7 +70,7 @@ class Odm:
         return Page(await self.rows(window, size), await self._within(window).count(), exact=True)
 
     async def fill(self, states: Iterable[tuple[Commit, Any]]) -> None:
-        documents = (self._document_of(*each) for each in states)
+        documents = (self.document(**self._workload.document_of(*each)) for each in states)
         while batch := list(islice(documents, _BATCH)):
             await self.document.insert_many(batch)
         collection = self.document.get_pymongo_collection()
@@ -82,16 +82,6 @@ class Odm:
         between = {"$gte": window.low, "$lte": window.high}
         found = self.document.find({"tenant_id": window.tenant, self._key: window.key, self._rank: between})
         return found.sort(self._rank, "aggregate_id")
-
-    def _document_of(self, commit: Commit, state: object) -> Any:
-        return self.document(
-            tenant_id=commit.tenant,
-            aggregate_id=commit.id,
-            version=1,
-            first_event_time=commit.time,
-            last_event_time=commit.time,
-            state=self._workload.pydantic_state.model_validate(state, from_attributes=True),
-        )
 
 
 @asynccontextmanager

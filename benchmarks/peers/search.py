@@ -59,7 +59,8 @@ class Searcher:
         fields = {"tenant_id": _KEYWORD, "aggregate_id": _KEYWORD, self._key: _KEYWORD}
         mappings = {"dynamic": False, "properties": {**fields, self._rank: _RANKS[self._workload.rank_type]}}
         await self._client.indices.create(index=self._index, body={"mappings": mappings})
-        documents = ({"_source": self._document_of(*each)} for each in states)
+        models = (self._model(**self._workload.document_of(*each)) for each in states)
+        documents = ({"_source": model.model_dump(mode="json")} for model in models)
         await async_bulk(self._client, documents, index=self._index)
         await self._client.indices.refresh(index=self._index)
 
@@ -75,16 +76,6 @@ class Searcher:
 
     def _validated(self, hits: list[Any]) -> list[Any]:
         return [self._model.model_validate(hit["_source"]) for hit in hits]
-
-    def _document_of(self, commit: Commit, state: object) -> Any:
-        return self._model(
-            tenant_id=commit.tenant,
-            aggregate_id=commit.id,
-            version=1,
-            first_event_time=commit.time,
-            last_event_time=commit.time,
-            state=self._workload.pydantic_state.model_validate(state, from_attributes=True),
-        ).model_dump(mode="json")
 
 
 @asynccontextmanager

@@ -49,6 +49,17 @@ class Workload:
     def state_after(self, commit: Commit) -> Any:
         return reduce(self.evolve, commit.events, None)
 
+    def document_of(self, commit: Commit, state: object) -> dict[str, Any]:
+        """The fields of an aggregate, for a peer that keeps documents."""
+        return {
+            "tenant_id": commit.tenant,
+            "aggregate_id": commit.id,
+            "version": 1,
+            "first_event_time": commit.time,
+            "last_event_time": commit.time,
+            "state": self.pydantic_state.model_validate(state, from_attributes=True),
+        }
+
     def _model(self, state: type, evolve: Callable[[Any, Any], Any]) -> AggregateType[Any]:
         indexes = [[f"state.{self.key}", f"state.{then}"] for then in (self.rank, self.amount)]
         return AggregateType(

@@ -19,9 +19,8 @@ class SearchStore(Store):
     def __init__(self, context: StoreContext) -> None:
         super().__init__(context)
         if len(prefix := context.properties.prefix) > LONGEST_PREFIX:
-            raise SettingsError.at(
-                f"wow.stores.{context.name}.prefix",
-                "invalid-value",
+            raise context.refusal(
+                "prefix",
                 f"{len(prefix)} characters leave no room in an index's name: use at most {LONGEST_PREFIX}",
             )
         self._exits = AsyncExitStack()

@@ -36,7 +36,7 @@ class MongoStore(Store):
         self._database = database_name(properties.url)
         if not self._database or _UNUSABLE.search(self._database):
             message = "it names no usable database: write one after the hosts, as in mongodb://localhost/shop"
-            raise SettingsError.at(f"{self._settings}.url", "invalid-value", message)
+            raise context.refusal("url", message)
         if context.options.driver == "motor":
             require_motor(context.name)
         self._shared = properties.query_url is None and context.query_client is None

@@ -1,7 +1,7 @@
 """Translates a condition into a query that finds every match, and says what else it may find."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, assert_never
 
 from wowquery.spi import (
@@ -19,6 +19,7 @@ from wowquery.spi import (
     SnapshotMatches,
     TextMatch,
     alternatives,
+    conjuncts,
 )
 from wowquery_elasticsearch import layout
 from wowquery_elasticsearch.keys import rung, term
@@ -60,7 +61,7 @@ class Translation:
         self._touched: set[str] = set()
 
     def query(self, condition: Condition) -> Json:
-        return all_of([self._conjunct(part) for part in _conjuncts(condition)])
+        return all_of([self._conjunct(part) for part in conjuncts(condition)])
 
     def _conjunct(self, condition: Condition) -> Json:
         """Each lets in its own doubtful records, so that the others, such as the tenant, still hold."""
@@ -172,14 +173,6 @@ class Translation:
             self._clauses -= cost
             parts.append(any_of({"match_phrase": {layout.WORDS: run}} for run in runs))
         return all_of(parts)
-
-
-def _conjuncts(condition: Condition) -> Iterator[Condition]:
-    if isinstance(condition, AllOf):
-        for part in condition.parts:
-            yield from _conjuncts(part)
-    else:
-        yield condition
 
 
 def _not_null(place: Place) -> Json:

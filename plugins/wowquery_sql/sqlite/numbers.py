@@ -6,18 +6,17 @@ so that SQL can add it up unaided.
 
 import struct
 from collections.abc import Callable
-from decimal import MAX_PREC, Context, Decimal
+from decimal import Decimal
 from fractions import Fraction
 from functools import reduce
 from typing import Any
 
-from wowquery.spi import decimal_digits, decimal_from_sortable, sortable_decimal
+from wowquery.spi import EXACT, decimal_digits, decimal_from_sortable, sortable_decimal
 from wowquery_sql.dialect import Overflow
 
 PLACES = 6
 
 _SCALED_BELOW = 12
-_EXACT = Context(prec=MAX_PREC)
 
 
 def decimal_key(value: Decimal | int) -> str:
@@ -47,8 +46,8 @@ def float_from(key: str) -> float:
 def _total(high: int | None, low: int | None, places: int, others: str | None) -> str | None:
     if low is None:
         return None
-    scaled = Decimal(((high or 0) << 32) + low).scaleb(-places, _EXACT)
-    return decimal_key(reduce(_EXACT.add, map(decimal_from, others.split(",") if others else ()), scaled))
+    scaled = Decimal(((high or 0) << 32) + low).scaleb(-places, EXACT)
+    return decimal_key(reduce(EXACT.add, map(decimal_from, others.split(",") if others else ()), scaled))
 
 
 def _quotient(value: int | str, interval: str) -> int:
