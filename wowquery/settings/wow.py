@@ -7,7 +7,7 @@ from typing import Annotated
 
 from wowquery.settings.aggregates import AggregateProperties
 from wowquery.settings.http import HttpProperties
-from wowquery.settings.properties import Doc, Properties
+from wowquery.settings.properties import ByteSize, Doc, Positive, Properties
 from wowquery.settings.query import QueryProperties
 from wowquery.settings.stores import Ddl, StoreProperties
 
@@ -22,6 +22,9 @@ class WowProperties(Properties):
     ddl: Annotated[
         Ddl, Doc("`auto` creates and updates tables, `validate` only checks them, `none` does neither.")
     ] = "auto"
+    max_commit_size: Annotated[
+        ByteSize, Positive, Doc("The most JSON that one commit's events may come to.")
+    ] = ByteSize(4 * 1024 * 1024)
     query: QueryProperties = QueryProperties()
     stores: Mapping[str, StoreProperties] = field(default_factory=dict)
     aggregates: Mapping[str, AggregateProperties] = field(default_factory=dict)
