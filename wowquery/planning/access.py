@@ -22,6 +22,12 @@ class Access(Struct, frozen=True):
     stale: bool = False
     fresh: bool = False
     """No replica may answer, as for a strong read."""
+    without_bodies: bool = False
+    """Trusted code gives up the event bodies that only it would get."""
+
+    @property
+    def gets_guarded_bodies(self) -> bool:
+        return self.caller is None and not self.without_bodies
 
     def setting(self, key: str) -> str:
         """The full name of one of its budget's keys, for a message."""

@@ -52,7 +52,7 @@ class Lowering:
 
     @property
     def hides_bodies(self) -> bool:
-        return self.rules.guards_bodies and self.access.caller is not None
+        return self.rules.guards_bodies and not self.access.gets_guarded_bodies
 
     def slot(self, value: object) -> Slot:
         self.values.append(value)
