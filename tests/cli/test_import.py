@@ -82,9 +82,9 @@ def test_a_failure_in_evolve_gives_its_place_in_the_code(load):
 
 
 def test_every_member_of_a_line_is_stored(run, load):
-    load(written(1, tenant="t", owner="o", space="s", time=86_400_000, requestId="r", operator="p"))
+    load(written(1, tenant="t", owner="o", space="s", time=10**12, requestId="r", operator="p"))
     [commit] = run("query", "desk.note", "--events").json
-    wanted = {"tenantId": "t", "ownerId": "o", "spaceId": "s", "commitTime": 86_400_000, "requestId": "r"}
+    wanted = {"tenantId": "t", "ownerId": "o", "spaceId": "s", "commitTime": 10**12, "requestId": "r"}
     assert commit.items() >= (wanted | {"aggregateId": "1", "operator": {"id": "p"}}).items()
 
 

@@ -65,6 +65,14 @@ def exact_key(shape: Scalar, operand: object) -> Key | None:
     return below if below == above else None
 
 
+def record_key(shape: Scalar, value: object) -> Key | None:
+    """As `exact_key`, for a value out of a record, whose unit is in no doubt."""
+    if shape.millis and type(value) is int:
+        key = value * 1000
+        return key if keys.MIN_INTEGER <= key <= keys.MAX_INTEGER else None
+    return exact_key(shape, value)
+
+
 def as_equal(shape: Scalar, operand: object) -> object:
     """An integer stands for an id's text, but not in a range, where 10 would come before 9."""
     return str(operand) if shape.identifier and type(operand) is int else operand

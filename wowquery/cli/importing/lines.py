@@ -12,7 +12,8 @@ from wowquery.feed.drafts import key_of
 from wowquery.model.aggregate import AggregateType
 from wowquery.model.commits import AggregateKey, Commit
 from wowquery.model.exact import EXACT
-from wowquery.model.keys import epoch_millis, instant_of
+from wowquery.model.keys import epoch_millis
+from wowquery.model.times import commit_time
 
 _FORM = 'a line is one JSON object in UTF-8, such as {"id": "1", "events": [{"name": "Paid", "body": {}}]}'
 _INTEGER_DIGITS = 40
@@ -29,7 +30,7 @@ class _Line(Struct, forbid_unknown_fields=True, rename="camel", gc=False):
     tenant: str | int | UnsetType = UNSET
     owner: str | int | UnsetType = UNSET
     space: str | int | UnsetType = UNSET
-    time: str | int | None = None
+    time: str | int | float | None = None
     request_id: str | int | None = None
     operator: str | int | None = None
 
@@ -85,7 +86,8 @@ class LineReader:
             raise InvalidCommit("it is not UTF-8: save the file in that encoding") from None
         except (RecursionError, DecimalException):
             raise InvalidCommit("it is nested too deeply, or holds a number that is out of range") from None
-        key, time = key_of(self._model, self._fixed_tenant, line.id, line.tenant), _time(line.time)
+        key = key_of(self._model, self._fixed_tenant, line.id, line.tenant)
+        time = None if line.time is None else commit_time(line.time)
         names = [_text(it) for it in (line.owner, line.space, line.request_id, line.operator)]
         content = _canonical((key, bodies, time and epoch_millis(time), names))
         return Parsed(key, content, line, [self._event(it) for it in line.events], time)
@@ -101,13 +103,3 @@ class LineReader:
 
 def _text(value: str | int | UnsetType | None) -> str | None:
     return None if value is None or value is UNSET else str(value)
-
-
-def _time(value: str | int | None) -> datetime | None:
-    if value is None:
-        return None
-    try:
-        return datetime.fromisoformat(value) if isinstance(value, str) else instant_of(value * 1000)
-    except (ValueError, OverflowError):
-        reason = f"{str(value)[:50]!r} is not ISO 8601, as 2025-03-01T09:30:00Z is, or epoch milliseconds"
-        raise InvalidCommit.at("time", "invalid-value", reason) from None
