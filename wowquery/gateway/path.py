@@ -23,7 +23,7 @@ from wowquery.plan.statements import Call
 from wowquery.planning.access import NO_LIMITS, Access
 from wowquery.planning.lowering import Lowering
 from wowquery.planning.planner import Chunk, CountPlan, Plan, RowsPlan, plan
-from wowquery.planning.positions import position
+from wowquery.planning.positions import position, require_distinct
 from wowquery.planning.sizes import list_too_long
 from wowquery.settings import QueryProperties
 
@@ -104,6 +104,8 @@ class ReadPath:
         records = await permitted(
             served, access, lambda: served.records.select(planned.select, call), patient
         )
+        if served.followed is None and planned.has_positions:
+            require_distinct(planned.ordering, records)
         if planned.room is None or len(records) <= planned.room:
             return records, False
         if planned.overflow == "refuse":
@@ -175,7 +177,7 @@ class ReadPath:
 
 def masking(served: Served, access: Access) -> Masking:
     return Masking(
-        served.record_type, access.revealed, access.caller is None or not served.declared.guards_bodies
+        served.record_type, access.revealed, access.gets_guarded_bodies or not served.declared.guards_bodies
     )
 
 

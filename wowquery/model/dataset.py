@@ -100,11 +100,19 @@ class Dataset(Generic[R]):
         indexes = tuple(paths.checked_index(root, index) for index in paths.marked_indexes(declared, ()))
         former_names = paths.former_names(root, [declared], ())
         self.rows = DatasetRows[R](
-            Schema(name, "dataset", root, self.identity, indexes, former_names), declared
+            Schema(name, "dataset", root, self._key(root), indexes, former_names), declared
         )
 
     def __repr__(self) -> str:
         return f"Dataset({self.name!r})"
+
+    def _key(self, root: Object) -> tuple[str, ...]:
+        """The identity, then the tenant: last, so that an index of the identity still gives the order."""
+        tenant = self.tenant
+        # A cursor holds the key, so it cannot have a sensitive column.
+        if not self.identity or tenant is None or tenant in self.identity or root.members[tenant].sensitive:
+            return self.identity
+        return *self.identity, tenant
 
     def _columns(self, row: Declared) -> Object:
         root = Shaping().shape([row])

@@ -53,6 +53,11 @@ class RowsPlan(Struct):
     sent: int | None = None
     """Of a chunk that has positions: how much of the stream's limit was used before it."""
 
+    @property
+    def has_positions(self) -> bool:
+        """Whether it is a cursor's page or a stream's chunk, from which a later read may go on."""
+        return self.overflow == "continue" or self.sent is not None
+
 
 Plan: TypeAlias = RowsPlan | CountPlan | AggregationPlan
 

@@ -5,18 +5,20 @@ They are read back as operands are, so a forged one can do no more than a filter
 
 import hashlib
 from base64 import b64decode, urlsafe_b64encode
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from functools import lru_cache
+from operator import itemgetter
 from typing import Annotated, Any, TypedDict
 
 import msgspec
 
-from wowquery.errors import InvalidQuery
+from wowquery.errors import DecodeFailed, InvalidQuery
 from wowquery.model.exact import encode_json
 from wowquery.model.shapes import Key, Object, Scalar, Shape
 from wowquery.plan.conditions import Field
-from wowquery.planning.operands import exact_key
+from wowquery.planning.operands import record_key
 from wowquery.planning.ordering import Ordering
 from wowquery.planning.places import Place, Segment
 from wowquery.planning.refusal import Refusal
@@ -36,6 +38,18 @@ def position(ordering: Ordering, record: bytes, sent: int = 0) -> str:
     document = _decoder(ordering).decode(record)
     token = _Token(_tag(ordering), [_value(place, document) for place in ordering.places], sent)
     return urlsafe_b64encode(encode_json(token)).rstrip(b"=").decode()
+
+
+def require_distinct(ordering: Ordering, records: Sequence[bytes]) -> None:
+    """Refuse a dataset's rows if two have one key: a position after the first would pass over the second."""
+    schema = ordering.rules.schema
+    keys = list(map(itemgetter(*schema.key), map(_decoder(ordering).decode, records)))
+    if len(set(keys)) < len(keys):
+        [(key, _)] = Counter(keys).most_common(1)
+        raise DecodeFailed(
+            f"{schema.model}: more than one row has {encode_json(key).decode()[:200]} as its "
+            f"{' and '.join(schema.key)}: remove the repeat, or declare an identity that tells rows apart"
+        )
 
 
 def read_position(ordering: Ordering, text: str) -> tuple[Mapping[Field, Key | None], int]:
@@ -108,7 +122,7 @@ def _key(place: Place, value: object) -> Key | None:
     assert isinstance(place.shape, Scalar)
     if value is None and place.nullable:
         return None
-    key = exact_key(place.shape, value)
+    key = record_key(place.shape, value)
     if key is None:
         raise ValueError
     return key

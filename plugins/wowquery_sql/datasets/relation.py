@@ -64,7 +64,7 @@ class TableRelation(Relation):
         self._read = [(declared[each], column.read or column.binding) for each, column in bound.items()]
         self.record = [read.sql.label(f"r{number}") for number, (_, read) in enumerate(self._read)]
         types = {each.name: each.shape.type for each in declared.values()}
-        self.key = [Field((column,), types[column]) for column in dataset.identity]
+        self.key = [Field((column,), types[column]) for column in dataset.rows.schema.key]
         self.indexes = [
             [(declared[str(each)].name,) for each in takewhile(declared.__contains__, index)]
             for index in indexes

@@ -11,13 +11,6 @@ from tests.plugins.sql.datasets.opening import ids, opened, plane_of, run, value
 from wowquery import Caller, Dataset, DecodeFailed, F, ModelError, QueryTimeout, Sensitive, WowError
 
 
-@pytest.fixture(params=["sqlite", "duckdb", pytest.param("postgres", marks=pytest.mark.server)])
-def url(request, tmp_path):
-    if request.param == "postgres":
-        return request.getfixturevalue("postgres_url")
-    return f"{request.param}:///{tmp_path}/odd #1 50%.db"
-
-
 @pytest.mark.parametrize("name", ["Order Lines", "a.b", 'say "hi"; --', "select", "100% $1 :x ?", "x.csv"])
 async def test_a_table_may_have_any_name(url, name):
     table = '"' + name.replace('"', '""') + '"'
