@@ -13,6 +13,7 @@ from wowquery.model.shapes import ValueType
 
 Slot: TypeAlias = int
 Comparison: TypeAlias = Literal["eq", "gt", "gte", "lt", "lte"]
+NumberType: TypeAlias = Literal["integer", "decimal", "float"]
 
 
 class Node(Struct, frozen=True): ...
@@ -46,19 +47,32 @@ class Value(Node, frozen=True):
     field: Field
     root: bool = False
 
+    @property
+    def type(self) -> ValueType | None:
+        return self.field.type
+
 
 class Constant(Node, frozen=True):
-    """A float."""
+    """A `float` if that is its type, else a `Decimal`."""
 
     slot: Slot
+    type: NumberType = "float"
+    places: int = 0
+    """How many digits an exact one has after the point."""
 
 
 class Arithmetic(Node, frozen=True):
-    """Done in floats. Null if a side is null, the divisor is zero or the result is not finite."""
+    """Null if a side is null.
+
+    As an integer or a decimal it has only such sides and never divides. It is then exact, or raises
+    `too_many_digits`. As a float it takes each side as the nearest float, is 0 if the result underflows,
+    and is null if the divisor is zero or a side or the result is not finite.
+    """
 
     operator: Literal["add", "subtract", "multiply", "divide"]
     left: "Expression"
     right: "Expression"
+    type: NumberType = "float"
 
 
 Expression: TypeAlias = Value | Constant | Arithmetic
@@ -128,7 +142,7 @@ class Search(Node, frozen=True):
 
 
 class Computed(Node, frozen=True):
-    """An expression, as a float, against a float."""
+    """An expression against a `float` if that is its type, else against a `Decimal` of any length."""
 
     expression: Expression
     comparison: Comparison
