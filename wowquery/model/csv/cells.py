@@ -1,0 +1,177 @@
+"""A cell's text, checked against its column's type and given in that type's one spelling."""
+
+import math
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime, time, timedelta
+from decimal import Decimal
+from itertools import filterfalse
+from typing import Literal, NamedTuple, TypeAlias
+from uuid import UUID
+
+import msgspec
+
+from wowquery.errors import InvalidCommit
+from wowquery.model.csv.numbers import POINTS, AmbiguousNumber, Notation
+from wowquery.model.keys import duration_key
+from wowquery.model.shapes import ValueType
+from wowquery.model.times import commit_time, spelt_number
+
+CellType: TypeAlias = ValueType | Literal["identifier"]
+
+NUMBERS = ("integer", "float", "decimal")
+NULLS = frozenset({"", "NA", "N/A", "#N/A", "NULL", "NONE", "NAN", "\\N"})
+EXACT_IN_A_FLOAT = 2**53
+
+_BOOLEANS = dict.fromkeys(("true", "t", "yes", "y", "1"), "true") | dict.fromkeys(
+    ("false", "f", "no", "n", "0"), "false"
+)
+_CLOCK = r"(\d\d?)(:\d\d(?::\d\d(?:\.\d+)?)?)"
+_MOMENT = re.compile(
+    rf"(\d{{4}})[-/](\d\d?)[-/](\d\d?)(?:[T ]{_CLOCK} ?(Z|UTC|[-+]\d\d(?::?\d\d){{0,2}})?)?", re.ASCII
+)
+_TIME = re.compile(_CLOCK, re.ASCII)
+_STOPWATCH = re.compile(r"(-?)(\d+):([0-5]\d):([0-5]\d(?:\.\d+)?)", re.ASCII)
+_RESPELT_ID = re.compile(r"-?\d+[.,]0+|\d[.,]\d+[eE]\+\d+|[1-9]\d{0,2}(,\d{3})+|#(N/A|NAME\?|[A-Z/0]+!)")
+_PLAIN_DAY = r"[1-9]\d{3}-(?:(?:0[1-9]|1[0-2])-(?:0[1-9]|1\d|2[0-8])|(?:0[13-9]|1[0-2])-(?:29|30))"
+_PLAIN_CLOCK = r"(?:[01]\d|2[0-3]):[0-5]\d:[0-5]\d(?:\.\d{1,6})?"
+_PLAIN_NUMBER = r"-?(?![1-9]\d{0,2}\.\d{3}\Z)\d{1,30}(?:\.\d{1,30})?"
+
+
+class _Unfit(ValueError):
+    """Has a better reason than that the cell is not of its type."""
+
+
+@dataclass(frozen=True)
+class CsvColumn:
+    name: str
+    type: CellType
+    """An `identifier` is an id, a tenant or the like: text, unless a spreadsheet has respelt it."""
+    nullable: bool = True
+    required: bool = True
+    """Whether the header must name it."""
+    lists: bool = False
+    """Whether a cell may also be a JSON array, which is left as it is."""
+
+    def read(self, cell: str, notation: Notation = POINTS) -> str | None:
+        """`ValueError`, whose text names the column and the way out, if the cell does not fit."""
+        if self.type == "text" or (self.lists and cell.lstrip().startswith("[")):
+            return cell or (None if self.nullable else "")
+        cell, form = cell.strip(), _FORMS[self.type]
+        if not cell or (self.type != "identifier" and cell.upper() in NULLS):
+            if self.nullable:
+                return None
+            reason = "has no value: give one, or declare the column as optional"
+        else:
+            try:
+                return form.read(cell, notation)
+            except (AmbiguousNumber, _Unfit) as error:
+                reason = str(error)
+            except (ValueError, LookupError, OverflowError, InvalidCommit, msgspec.ValidationError):
+                reason = f"is not of its declared type, {self.type}: write it like {form.example}"
+        raise ValueError(f"the column {self.name} {reason}")
+
+    def read_all(
+        self, cells: Sequence[str], notation: Notation
+    ) -> tuple[Sequence[str | None], dict[str, str]]:
+        """The values, and why each cell that does not fit is refused. Such a cell stays as it is."""
+        if self.type == "text":
+            return [cell or None for cell in cells] if self.nullable and "" in cells else cells, {}
+        respelt: dict[str, str | None] = {}
+        refused: dict[str, str] = {}
+        for cell in filterfalse(re.compile(_FORMS[self.type].plain, re.ASCII).fullmatch, set(cells)):
+            try:
+                respelt[cell] = self.read(cell, notation)
+            except ValueError as error:
+                refused[cell] = str(error)
+        return list(map(respelt.get, cells, cells)) if respelt else cells, refused
+
+
+def _integer(cell: str, notation: Notation) -> str:
+    whole, point, fraction = notation.plain(cell, whole=True).partition(".")
+    # Data frames write 2 as 2.0, and by then have rounded what a float cannot hold.
+    if (abs(int(whole)) >= EXACT_IN_A_FLOAT and point) or fraction.strip("0"):
+        raise ValueError
+    return whole
+
+
+def _decimal(cell: str, notation: Notation) -> str:
+    return f"{Decimal(notation.plain(cell)):f}"
+
+
+def _float(cell: str, notation: Notation) -> str:
+    if cell.lower().lstrip("+-") in ("inf", "infinity"):
+        return str(float(cell))
+    if not math.isfinite(float(plain := notation.plain(cell))):
+        raise ValueError
+    return plain
+
+
+def _moment(cell: str) -> datetime:
+    if (found := _MOMENT.fullmatch(cell)) is None:
+        raise ValueError
+    year, month, day, hour, rest, zone = found.groups("")
+    clock = f"{hour:0>2}{rest or ':00'}{zone.replace('UTC', 'Z')}"
+    return datetime.fromisoformat(f"{year}-{month:0>2}-{day:0>2}T{clock}")
+
+
+def _instant(cell: str, _: Notation) -> str:
+    return (_moment(cell) if spelt_number(cell) is None else commit_time(cell)).isoformat()
+
+
+def _date(cell: str, _: Notation) -> str:
+    moment = _moment(cell)
+    if moment.timetz() != time():
+        raise ValueError
+    return moment.date().isoformat()
+
+
+def _time(cell: str, _: Notation) -> str:
+    if (found := _TIME.fullmatch(cell)) is None or int(found[1]) > 23:
+        raise ValueError
+    return time.fromisoformat(f"{found[1]:0>2}{found[2]}").isoformat()
+
+
+def _duration(cell: str, _: Notation) -> str:
+    iso = found.expand(r"\1PT\2H\3M\4S") if (found := _STOPWATCH.fullmatch(cell)) else cell
+    micros = duration_key(msgspec.convert(iso, timedelta))
+    return f"{'-' if micros < 0 else ''}PT{Decimal(abs(micros)).scaleb(-6):f}S"
+
+
+def _identifier(cell: str, _: Notation) -> str:
+    if _RESPELT_ID.fullmatch(cell):
+        raise _Unfit(
+            "has an id that a spreadsheet or a data frame may have respelt, as 1.0, 1,200, 1.2E+11 or #N/A: "
+            "save the column as text or as whole numbers, or give JSON Lines if the id is written so"
+        )
+    return cell
+
+
+class _Form(NamedTuple):
+    read: Callable[[str, Notation], str]
+    plain: str
+    """Matches only cells that are sound and need no respelling, so that most cells cost no Python call."""
+    example: str
+
+
+_FORMS: Mapping[CellType, _Form] = {
+    "identifier": _Form(_identifier, r"[\w-]+", "o-1"),
+    "uuid": _Form(
+        lambda cell, _: str(UUID(cell)),
+        r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}",
+        "123e4567-e89b-12d3-a456-426614174000",
+    ),
+    "boolean": _Form(lambda cell, _: _BOOLEANS[cell.lower()], "true|false", "true"),
+    "integer": _Form(_integer, r"-?\d{1,30}", "1234"),
+    "float": _Form(_float, _PLAIN_NUMBER, "1234.5"),
+    "decimal": _Form(_decimal, _PLAIN_NUMBER, "1234.50"),
+    "instant": _Form(
+        _instant,
+        rf"{_PLAIN_DAY}[T ]{_PLAIN_CLOCK}(?:Z|[-+](?:0\d|1[0-4]):[0-5]\d)?",
+        "2025-01-31T09:30:00Z, or in epoch milliseconds",
+    ),
+    "date": _Form(_date, _PLAIN_DAY, "2025-01-31"),
+    "time": _Form(_time, _PLAIN_CLOCK, "09:30:00"),
+    "duration": _Form(_duration, r"PT\d{1,9}S", "PT90S"),
+}

@@ -1,0 +1,43 @@
+"""Reads a CSV file as declared columns, judging it by nothing but itself."""
+
+from collections.abc import Iterator, Sequence
+from operator import itemgetter
+from typing import NamedTuple
+
+from wowquery.model.csv.cells import NUMBERS, CsvColumn
+from wowquery.model.csv.numbers import Notation
+from wowquery.model.csv.table import Table
+from wowquery.model.csv.text import TextFile
+from wowquery.model.csv.totals import Totals
+
+
+class CsvBatch(NamedTuple):
+    """Some rows of a file, by column."""
+
+    lines: Sequence[int]
+    """On which each row begins."""
+    values: dict[str, Sequence[str | None]]
+    """Of each column that the file has, in the one spelling of its type."""
+    faults: dict[int, str]
+    """By line: why a cell of that row does not fit. The values of such a row must not be used."""
+
+
+def read_csv(file: TextFile, columns: Sequence[CsvColumn]) -> Iterator[CsvBatch]:
+    """Every row, in bounded memory. `UnreadableFile` if the file is not an even table of these columns."""
+    table = Table(file, columns)
+    held = [(at, column) for at, column in zip(table.positions, columns, strict=True) if at is not None]
+    numbers = [itemgetter(at) for at, column in held if column.type in NUMBERS]
+    # Where the comma is the decimal mark, spreadsheets part cells with something else.
+    notation = Notation(
+        lambda: (set(map(cell, rows.cells)) for rows in table.rows() for cell in numbers),
+        presumes_points=table.separator == ",",
+    )
+    for lines, rows, _ in map(Totals(table, columns, notation).removed, table.rows()):
+        batch = CsvBatch(lines, {}, {})
+        for at, column in held:
+            cells = list(map(itemgetter(at), rows))
+            batch.values[column.name], refused = column.read_all(cells, notation)
+            for line, cell in zip(lines, cells, strict=True) if refused else ():
+                if cell in refused:
+                    batch.faults.setdefault(line, refused[cell])
+        yield batch
