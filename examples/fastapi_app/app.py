@@ -46,8 +46,10 @@ async def place(id: str, placed: Placed, caller: Customer) -> dict[str, int]:
 
 @app.post("/orders/{id}/payment")
 async def pay(id: str, caller: Customer) -> dict[str, int]:
-    order = await plane.api.of(caller).strong().snapshots(orders).get(id)
-    if order is None:
+    assert caller.tenant
+    # A command decides on the real state, which a reader would mask. `load` checks no owner.
+    order = await plane.load(orders, id, tenant=caller.tenant)
+    if order is None or order.owner_id != caller.owner:
         raise HTTPException(404, "there is no such order")
     if order.state.status != "OPEN":
         raise HTTPException(409, "it has been paid")
