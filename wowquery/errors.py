@@ -199,12 +199,15 @@ class FailedEntity:
 
 
 class RunFailed(WowError):
-    """`failures` has each entity that failed. `applied` counts the writes, which are not rolled back."""
+    """`failures` has each entity that failed. `applied` counts the writes, which are not rolled back.
+
+    `sequel` ends the message, to say how to go on.
+    """
 
     code, status = "wow.catalog.run-failed", 400
     _MOST_NAMED = 20
 
-    def __init__(self, entry: str, failures: Sequence[FailedEntity], applied: int) -> None:
+    def __init__(self, entry: str, failures: Sequence[FailedEntity], applied: int, sequel: str = "") -> None:
         faults = [
             Violation(
                 f"entities[{it.index}]",
@@ -216,6 +219,7 @@ class RunFailed(WowError):
         named = "; ".join(map(str, faults[: self._MOST_NAMED])) + "; ..." * (len(faults) > self._MOST_NAMED)
         entities = "1 entity" if len(faults) == 1 else f"{len(faults)} entities"
         writes = "1 write was" if applied == 1 else f"{applied} writes were"
-        super().__init__(f"{entry} failed for {entities}, and {writes} applied: {named}", faults)
+        message = f"{entry} failed for {entities}, and {writes} applied: {named}"
+        super().__init__(f"{message}. {sequel}" if sequel else message, faults)
         self.failures = tuple(failures)
         self.applied = applied

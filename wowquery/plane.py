@@ -220,10 +220,10 @@ class QueryPlane:
     @outside_handlers
     async def erase(
         self, model: AggregateRef, id: Identifier, *, tenant: Identifier | UnsetType = UNSET
-    ) -> None:
-        """Remove an aggregate's data from the log, every generation and every copy."""
+    ) -> bool:
+        """Remove an aggregate's data from the log, every generation and every copy. False if it had none."""
         feed = self._feed(model)
-        await self._observer.write("erase", feed.model.name, feed.erase(id, tenant))
+        return await self._observer.write("erase", feed.model.name, feed.erase(id, tenant))
 
     async def status(self) -> dict[str, ModelStatus]:
         return {name: await status_of(feed) for name, feed in self._open_feeds().items()}

@@ -24,7 +24,7 @@ from wowquery.model.dataset import Dataset
 from wowquery.model.events import EncodedEvents, EventCodec
 from wowquery.model.exact import EXACT
 from wowquery.model.fold import Fold, Folded
-from wowquery.model.identifiers import Identifier
+from wowquery.model.identifiers import DEFAULT_TENANT, Identifier
 from wowquery.model.keys import KEY_OF, NANOSECONDS_IN, VALUE_OF, decimal_fits
 from wowquery.model.markers import EpochUnit
 from wowquery.model.refusal import withheld
@@ -102,6 +102,7 @@ from wowquery.stores.values import Changes, Checkpoint, Explained, Generation, G
 
 __all__ = [
     "ALWAYS",
+    "DEFAULT_TENANT",
     "EXACT",
     "KEY_OF",
     "NANOSECONDS_IN",

@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 from bson.raw_bson import RawBSONDocument
 from msgspec.structs import astuple
 
-from wowquery.spi import AggregateKey, Changes, Head, SettingsError, StoredCommit, View
+from wowquery.spi import DEFAULT_TENANT, AggregateKey, Changes, Head, SettingsError, StoredCommit, View
 from wowquery_mongo.compiler.terms import Document, Pipeline
 from wowquery_mongo.connection import Session, fetch
 from wowquery_mongo.ddl import ensure
@@ -22,6 +22,11 @@ _INDEXES = (
     Index("aggregates", ["tenantId", "aggregateId", "version"]),
     Index("request ids", ["request"], only_with="request"),
 )
+_NAMED_TENANT: Pipeline = [
+    {"$match": {"tenantId": {"$ne": DEFAULT_TENANT}, "version": {"$gt": 0}}},
+    {"$limit": 1},
+    {"$project": {"_id": 0, "tenantId": 1}},
+]
 _MEMBERS = (
     "_id",
     "tenantId",
@@ -77,6 +82,9 @@ class MongoLog:
         )
         return sum(each["n"] for each in counted)
 
+    async def has_named_tenant(self) -> bool:
+        return bool(await self.registry.primary.read(self.name, _NAMED_TENANT))
+
     @asynccontextmanager
     async def transaction(self, view: View) -> AsyncIterator["MongoTransaction"]:
         assert isinstance(view, MongoView)
@@ -106,6 +114,9 @@ class MongoTransaction:
 
     async def history(self, key: AggregateKey) -> Sequence[StoredCommit]:
         return _commits(await self._fetch(self._log.name, _own(key, -1, _ALL)))
+
+    async def has_named_tenant(self) -> bool:
+        return bool(await self._fetch(self._log.name, _NAMED_TENANT))
 
     async def requests(self, wanted: Collection[tuple[str, str, str]]) -> Sequence[StoredCommit]:
         requests = {"request": {"$in": [identity(*each) for each in wanted]}}

@@ -152,3 +152,28 @@ async def test_the_outbox_gives_commits_and_erasures_in_order(plane):
     )
     assert (tombstone.id, tombstone.erased, at, end) == ("a", True, 2, 3)
     assert [position async for _, position in plane.commits(accounts, after=at)] == [3]
+
+
+async def test_a_tenant_that_is_named_earlier_in_the_same_batch_counts(plane):
+    commits = [Commit("a", [Deposited(1)], tenant="acme"), Commit("a", [Deposited(2)])]
+    with pytest.raises(InvalidCommit, match=r'tenant: is left out, .* or "\(0\)"') as raised:
+        await plane.append_all(accounts, commits)
+    assert raised.value.stored == 1
+
+
+async def test_the_tenant_may_be_left_out_again_once_a_stray_one_is_erased(plane):
+    await plane.append(accounts, "a", [Deposited(1)], tenant="stray")
+    with pytest.raises(InvalidCommit, match="named tenants"):
+        await plane.append(accounts, "a", [Deposited(1)])
+    await plane.erase(accounts, "a", tenant="stray")
+    assert (await plane.append(accounts, "a", [Deposited(1)])).version == 1
+    assert await plane.api.trusted().snapshots(accounts).get("missing") is None
+
+
+async def test_a_commit_over_the_size_limit_is_refused_and_its_neighbours_are_stored():
+    async with memory_plane([accounts], overrides={"wow": {"max-commit-size": 200}}) as plane:
+        appends = (plane.append(accounts, "a", [Deposited(1)] * count) for count in (2, 3, 1))
+        first, large, last = await asyncio.gather(*appends, return_exceptions=True)
+    assert (first, last) == (Receipt(1, 1), Receipt(2, 2))
+    assert "they come to 202 bytes of JSON, above 200" in str(large)
+    assert "wow.max-commit-size" in str(large)

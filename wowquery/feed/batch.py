@@ -7,15 +7,17 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from wowquery.errors import RequestConflict, VersionConflict
+from wowquery.errors import InvalidCommit, RequestConflict, VersionConflict
 from wowquery.feed.backlog import BATCH, backlog
 from wowquery.feed.drafts import Draft
 from wowquery.feed.folding import Folding
 from wowquery.feed.held import Held
+from wowquery.feed.tenancy import Tenancy
 from wowquery.feed.tombstones import fates, lasting_tombstone
 from wowquery.model.aggregate import AggregateType
 from wowquery.model.commits import AggregateKey, Receipt, StoredCommit
 from wowquery.model.events import EncodedEvents
+from wowquery.model.identifiers import DEFAULT_TENANT
 from wowquery.stores.roles import Transaction
 from wowquery.stores.values import Changes, Checkpoint, Head
 
@@ -27,7 +29,11 @@ def unchanged(checkpoint: Checkpoint) -> Changes:
 class Batch:
     """Takes commits one by one, under the model's lock. One that is refused leaves no trace in it."""
 
-    def __init__(self, model: AggregateType[Any], transaction: Transaction, held: Held, now: int) -> None:
+    def __init__(
+        self, model: AggregateType[Any], transaction: Transaction, held: Held, tenancy: Tenancy, now: int
+    ) -> None:
+        self._tenancy = tenancy
+        self._has_named_tenant = False
         self._model = model
         self._transaction = transaction
         self._now = now
@@ -53,6 +59,8 @@ class Batch:
         await self._folding.load({*keys, *(commit.key for commit in missed)})
         for commit in missed:
             await self._folding.follow(commit)
+        if any(draft.omits_tenant for draft in drafts):
+            self._has_named_tenant = await self._tenancy.has_named(transaction, transaction.head.position)
         wanted = {(*draft.key, draft.request_id) for draft in drafts if draft.request_id is not None}
         wanted = {request for request in wanted if request[:2] in self._folding.aggregates}
         if wanted:
@@ -83,6 +91,8 @@ class Batch:
     async def add(self, draft: Draft, *, lenient: bool = False) -> Receipt:
         """A `lenient` one is from another log, where a request may have made several commits."""
         (tenant, id), request_id = draft.key, draft.request_id
+        if draft.omits_tenant and self._has_named_tenant:
+            raise self._tenancy.refusal(InvalidCommit)
         if (
             request_id is not None
             and not lenient
@@ -130,14 +140,17 @@ class Batch:
 
     async def commit(self) -> None:
         transaction, changes = self._transaction, self._folding.changes()
-        head = Head(self._position, self.source)
+        since, head = transaction.head.position, Head(self._position, self.source)
         if changes is not None or head != transaction.head:
             await transaction.commit(self.commits, head, changes or unchanged(transaction.checkpoint))
         self._folding.hold()
+        if not self._has_named_tenant:
+            self._tenancy.none_added(since, head.position)
 
     async def _apply(self, commit: StoredCommit, events: EncodedEvents, *, lenient: bool) -> None:
         await self._folding.apply(commit, events, lenient=lenient)
         self._position = commit.position
+        self._has_named_tenant |= commit.tenant != DEFAULT_TENANT
         self.commits.append(commit)
 
     def _repeat(self, draft: Draft, earlier: StoredCommit) -> Receipt:

@@ -32,9 +32,11 @@ class Draft(Struct):
     time: int | None
     request_id: str | None
     operator: str | None
+    omits_tenant: bool = False
+    """It is in the default tenant only because nothing named another."""
 
 
-def draft(model: AggregateType[Any], fixed_tenant: str | None, commit: Commit) -> Draft:
+def draft(model: AggregateType[Any], fixed_tenant: str | None, max_size: int, commit: Commit) -> Draft:
     if not isinstance(commit, Commit):
         raise InvalidCommit(f"expected a Commit, not {type(commit).__name__}")
     if not isinstance(commit.events, Sequence) or not commit.events:
@@ -42,15 +44,25 @@ def draft(model: AggregateType[Any], fixed_tenant: str | None, commit: Commit) -
     expected = commit.expected_version
     if expected is not None and (type(expected) is not int or expected < 0):
         raise InvalidCommit.at("expected_version", "invalid-value", f"{expected!r} is not 0 or a version")
+    key = key_of(model, fixed_tenant, commit.id, commit.tenant)
+    events = model.event_codec.encode(commit.events)
+    if len(events.json) > max_size:
+        raise InvalidCommit.at(
+            "events",
+            "size-out-of-range",
+            f"they come to {len(events.json)} bytes of JSON, above {max_size}: split the commit, "
+            "keep large values elsewhere, or raise wow.max-commit-size",
+        )
     return Draft(
-        key_of(model, fixed_tenant, commit.id, commit.tenant),
-        model.event_codec.encode(commit.events),
+        key,
+        events,
         None if commit.owner is UNSET else identifier(commit.owner, "owner"),
         None if commit.space is UNSET else identifier(commit.space, "space"),
         expected,
         None if commit.time is None else _milliseconds(commit.time),
         None if commit.request_id is None else identifier(commit.request_id, "request_id"),
         None if commit.operator is None else identifier(commit.operator, "operator"),
+        commit.tenant is UNSET and fixed_tenant is None,
     )
 
 

@@ -9,7 +9,7 @@ from typing import Any, Generic, Self, TypeVar
 
 from msgspec import UNSET
 
-from wowquery.errors import InvalidCommit, ModelError, NotCaughtUp, StorageUnavailable
+from wowquery.errors import InvalidCommit, ModelError, NotCaughtUp, StorageUnavailable, WowError
 from wowquery.feed import bulk
 from wowquery.feed.backlog import BATCH, read_some
 from wowquery.feed.drafts import Draft, draft, key_of
@@ -53,6 +53,7 @@ class Feed(Generic[S]):
         placement: Placement,
         clock: Callable[[], datetime],
         poll_interval: float,
+        max_commit_size: int,
         *,
         follow: bool,
     ) -> None:
@@ -65,6 +66,7 @@ class Feed(Generic[S]):
         self._placement = placement
         self._clock = clock
         self._interval = poll_interval
+        self._max_commit_size = max_commit_size
         self._follow = follow
         self._exits = AsyncExitStack()
 
@@ -100,17 +102,20 @@ class Feed(Generic[S]):
         return stuck or (self.intake is not None and self.intake.is_stuck)
 
     async def append(self, commit: Commit) -> Receipt:
-        return await self.writer.append(self._draft(commit))
+        return await self.writer.append(self.draft(commit))
 
     async def append_all(self, commits: Iterable[Commit] | AsyncIterable[Commit]) -> Appended:
-        return await bulk.append_all(self.writer, self._draft, commits)
+        return await bulk.append_all(self.writer, self.draft, commits)
 
     async def load(self, id: object, tenant: object) -> Snapshot[S] | None:
         key = key_of(self.model, self.tenant, id, tenant)
         async with self.errands.errand():
             if self.intake is not None:
                 await self.intake.catch_up()
-            await self.home.reach((await self.log.head()).position)
+            head = (await self.log.head()).position
+            if tenant is UNSET:
+                await self.require_no_tenants(InvalidCommit, head)
+            await self.home.reach(head)
             life = self.home.life
             record = (await self.home.view.load([key])).get(key)
             await self.vouch(self.home, life, stale=False)
@@ -126,12 +131,19 @@ class Feed(Generic[S]):
                 yield self._committed(commit), commit.position
             after = commits[-1].position
 
-    async def erase(self, id: object, tenant: object) -> None:
+    async def require_no_tenants(self, error: type[WowError], head: int | None = None) -> None:
+        """For a call that names no tenant. `head` is the log's position, if it has just been read."""
+        if self.tenant is None:
+            head = (await self.log.head()).position if head is None else head
+            if await self.writer.tenancy.has_named(self.log, head):
+                raise self.writer.tenancy.refusal(error)
+
+    async def erase(self, id: object, tenant: object) -> bool:
         key = key_of(self.model, self.tenant, id, tenant)
         async with self.errands.errand():
-            await self._erase(key)
+            return await self._erase(key, tenant is UNSET)
 
-    async def _erase(self, key: AggregateKey) -> None:
+    async def _erase(self, key: AggregateKey, omits_tenant: bool) -> bool:
         behind = None
         if self.intake is not None:
             # It may have come to this tenant by commits that are not copied yet.
@@ -139,6 +151,12 @@ class Feed(Generic[S]):
                 await self.intake.catch_up()
             except (Stopped, StorageUnavailable) as error:
                 behind = error
+        if omits_tenant:
+            await self.require_no_tenants(InvalidCommit)
+        found = await self.log.history(key, -1, 2)
+        # A tombstone alone may be an erasure that was cut short, and a source may send the aggregate yet.
+        if not found and self.intake is None:
+            return False
         # Copies first, so that it reaches generations that nothing follows, and never a later use of the id.
         for follower in self.followers:
             if follower is not self.home:
@@ -153,6 +171,7 @@ class Feed(Generic[S]):
             if follower.builds:
                 with suppress(Stopped):
                     await follower.catch_up()
+        return any(not commit.is_tombstone for commit in found)
 
     async def require(self, follower: Follower, strong: bool, stale: bool, wait_seconds: float) -> None:
         """Return once a follower's generation is fit to answer a read."""
@@ -220,10 +239,10 @@ class Feed(Generic[S]):
             if follower is not self.home or not follower.ready or follower.watchers:
                 follower.poll.wake()
 
-    def _draft(self, commit: Commit) -> Draft:
+    def draft(self, commit: Commit) -> Draft:
         if self.model.source is not None:
             raise InvalidCommit(f"{self.model.name} follows another log: write to that one")
-        return draft(self.model, self.tenant, commit)
+        return draft(self.model, self.tenant, self._max_commit_size, commit)
 
     def _committed(self, commit: StoredCommit) -> Committed:
         time = instant_of(commit.time * 1000)

@@ -14,6 +14,7 @@ from wowquery.feed.batch import Batch, unchanged
 from wowquery.feed.drafts import Draft
 from wowquery.feed.follower import Follower
 from wowquery.feed.gate import Gate
+from wowquery.feed.tenancy import Tenancy
 from wowquery.feed.tombstones import fates, lasting_tombstone, tombstone
 from wowquery.model.commits import AggregateKey, Receipt
 from wowquery.model.keys import epoch_millis
@@ -35,6 +36,7 @@ class Writer:
         self, log: Log, home: Follower, clock: Callable[[], datetime], on_write: Callable[[], None]
     ) -> None:
         self.gate = Gate(log, home.view)
+        self.tenancy = Tenancy(home.model.name)
         self._home = home
         self._clock = clock
         self._on_write = on_write
@@ -72,7 +74,7 @@ class Writer:
                 raise PlaneClosed("the plane is closed")
             while True:
                 async with self.gate.transaction() as transaction:
-                    batch = Batch(home.model, transaction, home.held, self.now())
+                    batch = self.begin(transaction)
                     if await batch.prepare(keys, drafts):
                         yield batch
                         await _commit(batch)
@@ -85,6 +87,9 @@ class Writer:
         """For a write that folds nothing, and so works on a model whose follower has stopped."""
         async with self._turn, self.gate.transaction() as transaction:
             yield transaction
+
+    def begin(self, transaction: Transaction) -> Batch:
+        return Batch(self._home.model, transaction, self._home.held, self.tenancy, self.now())
 
     def now(self) -> int:
         return epoch_millis(self._clock())

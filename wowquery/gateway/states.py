@@ -16,7 +16,7 @@ from wowquery.errors import Forbidden, InvalidCommit, InvalidQuery, MalformedQue
 from wowquery.feed.aggregate import Aggregate, Replay
 from wowquery.feed.follower import Follower
 from wowquery.gateway.answers import Answer
-from wowquery.gateway.bounds import failure, permitted
+from wowquery.gateway.bounds import failure, permitted, timed
 from wowquery.gateway.path import ReadPath, masking
 from wowquery.gateway.served import Served
 from wowquery.gateway.trace import Trace
@@ -58,6 +58,7 @@ class AggregateRead:
         self._snapshots = snapshots
         self._events = events
         self._access = access if access.tenants else structs.replace(access, tenants=(DEFAULT_TENANT,))
+        self._omits_tenant = not access.tenants
         tenant = self._feed.tenant or (access.tenants[0] if access.tenants else DEFAULT_TENANT)
         self.key = tenant, identifier(id, "id", MalformedQuery)
         self._max_replay = max_replay
@@ -162,6 +163,8 @@ class AggregateRead:
         planned, lowering = await self._path.prepare(served, query, access, self._path.clock(), again)
         assert isinstance(planned, RowsPlan)
         records, _ = await self._path.select(served, planned, lowering)
+        if not records and self._omits_tenant:
+            await timed(served, access, lambda: self._feed.require_no_tenants(InvalidQuery))
         return records[0] if records else None
 
     async def _at_home(self, again: bool = False) -> bytes | None:

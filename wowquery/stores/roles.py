@@ -107,6 +107,9 @@ class Transaction(Protocol):
     async def history(self, key: AggregateKey) -> Sequence[StoredCommit]:
         """All of an aggregate's commits by version, its tombstone first if it has one."""
 
+    async def has_named_tenant(self) -> bool:
+        """As `Log.has_named_tenant`."""
+
     async def requests(self, wanted: Collection[tuple[str, str, str]]) -> Sequence[StoredCommit]:
         """The commits that have these (tenant, id, request id), tombstones too.
 
@@ -135,6 +138,9 @@ class Log(Protocol):
 
     async def size(self) -> int:
         """How many commits it holds, not counting tombstones."""
+
+    async def has_named_tenant(self) -> bool:
+        """Whether a commit, other than a tombstone, is in any tenant but `DEFAULT_TENANT`."""
 
     def transaction(self, view: View) -> AbstractAsyncContextManager[Transaction]:
         """Wait for the model's lock. The view is one of this store's."""

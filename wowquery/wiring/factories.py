@@ -87,5 +87,7 @@ def build_feeds(
             tenant = settings.aggregates.get(model.name, AggregateProperties()).tenant
             placement = Placement(stores[names.log], stores[names.snapshots], stores[names.events], tenant)
             interval = settings.query.watch.poll_interval.total_seconds()
-            feeds.append(Feed(model, placement, clock, interval, follow=settings.follow))
+            feeds.append(
+                Feed(model, placement, clock, interval, settings.max_commit_size, follow=settings.follow)
+            )
     return feeds

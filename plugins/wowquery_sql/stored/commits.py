@@ -6,7 +6,7 @@ from typing import Any
 import sqlalchemy as sa
 from msgspec.structs import astuple
 
-from wowquery.spi import StoredCommit, digest
+from wowquery.spi import DEFAULT_TENANT, StoredCommit, digest
 from wowquery_sql.bindings import Binding, Rows
 from wowquery_sql.statements import inline
 from wowquery_sql.stored.database import Batch, Insert
@@ -36,6 +36,11 @@ class CommitTable:
         own = own.where(table.c.version > number_operand(2))
         self.history = registry.prepare(own.order_by(table.c.version).limit(number_operand(3)))
         self.size = registry.command(sa.select(sa.func.count()).where(table.c.version > inline(0)))
+        # The two ends of the index. `<>` would read every commit of a log that has one tenant.
+        tenant = table.c.tenant_id
+        ends = sa.select(tenant).where(table.c.version > inline(0)).limit(inline(1))
+        both = [ends.order_by(order).scalar_subquery() for order in (tenant, tenant.desc())]
+        self.end_tenants = registry.command(sa.select(*both))
 
         wanted, keys = storage.wanted(3)
         matches = (column == key for column, key in zip(request, keys, strict=True))
@@ -50,6 +55,10 @@ class CommitTable:
         for number in _TEXT_COLUMNS:
             columns[number] = [text and escape(text) for text in columns[number]]
         return Batch(self._insert, columns)
+
+
+def any_named(end_tenants: Rows) -> bool:
+    return any(tenant not in (None, DEFAULT_TENANT) for tenant in end_tenants[0])
 
 
 def commits_from(rows: Rows) -> list[StoredCommit]:

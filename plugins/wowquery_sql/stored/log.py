@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from wowquery.spi import AggregateKey, Changes, Checkpoint, Head, StoredCommit, View
 from wowquery_sql.statements import Prepared, Values
 from wowquery_sql.stored import erasure
-from wowquery_sql.stored.commits import CommitTable, commits_from
+from wowquery_sql.stored.commits import CommitTable, any_named, commits_from
 from wowquery_sql.stored.database import Command, Session
 from wowquery_sql.stored.registry import Registry, checkpoint_from, text_operand
 from wowquery_sql.stored.view import SqlView
@@ -57,6 +57,9 @@ class SqlLog:
     async def size(self) -> int:
         return int((await self._database.fetch(*self.commits.size, True))[0][0])
 
+    async def has_named_tenant(self) -> bool:
+        return any_named(await self._database.fetch(*self.commits.end_tenants, True))
+
     @asynccontextmanager
     async def transaction(self, view: View) -> AsyncIterator["SqlTransaction"]:
         assert isinstance(view, SqlView)
@@ -93,6 +96,9 @@ class SqlTransaction:
 
     async def history(self, key: AggregateKey) -> Sequence[StoredCommit]:
         return await self._fetch(self._log.commits.history, (*key, -1, _ALL))
+
+    async def has_named_tenant(self) -> bool:
+        return any_named(await self._session.fetch(*self._log.commits.end_tenants))
 
     async def requests(self, wanted: Collection[tuple[str, str, str]]) -> Sequence[StoredCommit]:
         return await self._fetch(self._log.commits.requests, [wanted]) if wanted else []

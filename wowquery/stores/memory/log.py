@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager
 from operator import attrgetter
 
 from wowquery.model.commits import AggregateKey, StoredCommit
+from wowquery.model.identifiers import DEFAULT_TENANT
 from wowquery.stores.memory.database import Commits, Holding
 from wowquery.stores.roles import View
 from wowquery.stores.values import Changes, Checkpoint, Head
@@ -32,6 +33,9 @@ class MemoryLog:
 
     async def size(self) -> int:
         return len(self._commits.in_order) - self._commits.tombstones
+
+    async def has_named_tenant(self) -> bool:
+        return _has_named_tenant(self._commits)
 
     @asynccontextmanager
     async def transaction(self, view: View) -> AsyncIterator["MemoryTransaction"]:
@@ -67,6 +71,9 @@ class MemoryTransaction:
     async def history(self, key: AggregateKey) -> Sequence[StoredCommit]:
         return list(self._commits.by_aggregate.get(key, ()))
 
+    async def has_named_tenant(self) -> bool:
+        return _has_named_tenant(self._commits)
+
     async def requests(self, wanted: Collection[tuple[str, str, str]]) -> Sequence[StoredCommit]:
         known = self._commits.by_request
         return [known[request] for request in set(wanted) if request in known]
@@ -86,6 +93,10 @@ def _after(
 ) -> list[StoredCommit]:
     start = bisect_right(commits, after, key=rank)
     return commits[start : start + limit]
+
+
+def _has_named_tenant(commits: Commits) -> bool:
+    return any(it.tenant != DEFAULT_TENANT and not it.is_tombstone for it in commits.in_order)
 
 
 def _append(commits: Commits, commit: StoredCommit) -> None:

@@ -39,6 +39,15 @@ class ErasureCases:
             await plane.rebuild(orders)
 
     @case
+    async def test_an_erasure_says_whether_there_was_anything_to_erase(self, bench: Bench) -> None:
+        plane, tenant = await bench.plane(orders), bench.tenant
+        receipt = await plane.append(orders, "o", [Placed(1)], tenant=tenant)
+        assert await plane.erase(orders, "mistyped", tenant=tenant) is False
+        assert await plane.erase(orders, "o", tenant=f"{tenant}-mistyped") is False
+        assert [each async for each in plane.commits(orders, after=receipt.position)] == []
+        assert [await plane.erase(orders, "o", tenant=tenant) for _ in range(2)] == [True, False]
+
+    @case
     async def test_an_erased_id_starts_afresh(self, bench: Bench) -> None:
         erasing, writing, tenant = await bench.plane(orders), await bench.plane(orders), bench.tenant
         for total in (1, 2):

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 from msgspec.structs import replace
 
-from wowquery.spi import Changes, Checkpoint, Head, Log, StoredCommit, View
+from wowquery.spi import DEFAULT_TENANT, Changes, Checkpoint, Head, Log, StoredCommit, View
 from wowquery.testing.kit.bench import Bench, case
 from wowquery.testing.kit.rows import LIVE, TENANT, changes, commit, generation, held, snapshot, tombstone
 
@@ -96,6 +96,24 @@ class LogRoleCases:
         assert list(await log.history(gone.key, -1, 9)) == [last, anew]
         assert list(await log.history(gone.key, 0, 9)) == [anew]
         assert await view.load([gone.key]) == {gone.key: snapshot(anew).record}
+
+    @case
+    async def test_a_log_says_whether_it_has_a_named_tenant(self, bench: Bench) -> None:
+        bench.isolate()
+        log, view = await _opened(bench)
+        assert not await log.has_named_tenant()
+        # One name sorts before the default tenant, and one after it.
+        steps = [
+            (DEFAULT_TENANT, commit(1, "a"), False),
+            ("!", commit(2, "a"), True),
+            ("!", tombstone(3, "a"), False),
+            ("z", commit(4, "a"), True),
+        ]
+        for tenant, stored, expected in steps:
+            await _append(log, view, replace(stored, tenant=tenant))
+            async with log.transaction(view) as transaction:
+                assert await transaction.has_named_tenant() == expected
+            assert await log.has_named_tenant() == expected
 
     @case
     async def test_a_copied_log_may_repeat_request_ids_and_mark_its_tombstones(self, bench: Bench) -> None:

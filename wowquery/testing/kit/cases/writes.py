@@ -24,6 +24,25 @@ UNFIT: list[tuple[str, Any]] = [
 
 class WriteCases:
     @case
+    async def test_once_any_process_names_a_tenant_it_cannot_be_left_out(self, bench: Bench) -> None:
+        bench.isolate()
+        plane, other = await bench.plane(orders), await bench.plane(orders)
+        for each in (plane, other, plane):
+            await each.append(orders, "default", [Placed(1)])
+        await other.append(orders, "o", [Placed(1)], tenant=bench.tenant)
+        for each in (plane, other):
+            for call in (
+                each.append(orders, "o", [Placed(2)]),
+                each.load(orders, "o"),
+                each.erase(orders, "o"),
+            ):
+                await bench.expect("no tenant", call, Refused("wow.commit.invalid"))
+            snapshots = bench.current(each.api.trusted()).snapshots(orders)
+            for read in (snapshots.get("o"), snapshots.history("o")):
+                await bench.expect("no tenant", read, Refused("tenant-required"))
+        assert (await plane.append(orders, "default", [Added(1)], tenant="(0)")).version == 4
+
+    @case
     async def test_of_two_processes_that_append_one_version_one_wins(self, bench: Bench) -> None:
         planes, tenant = [await bench.plane(orders), await bench.plane(orders)], bench.tenant
         await planes[0].append(orders, "o", [Placed(0)], tenant=tenant, expected_version=0)
