@@ -32,6 +32,7 @@ from wowquery.model.schema import Schema
 from wowquery.model.shapes import Either, Key, ListOf, MapOf, Object, Opaque, Scalar, Shape, ValueType
 from wowquery.model.source import Connector
 from wowquery.model.text import fold, passages, searchable_paths, variants, words
+from wowquery.plan.arithmetic import MAX_EXACT_DIGITS, calculate, may_be_refused, too_many_digits
 from wowquery.plan.capabilities import Capabilities, Feature
 from wowquery.plan.conditions import (
     ALWAYS,
@@ -105,6 +106,7 @@ __all__ = [
     "DEFAULT_TENANT",
     "EXACT",
     "KEY_OF",
+    "MAX_EXACT_DIGITS",
     "NANOSECONDS_IN",
     "NEVER",
     "VALUE_OF",
@@ -216,6 +218,7 @@ __all__ = [
     "WowError",
     "alternatives",
     "beyond",
+    "calculate",
     "conjuncts",
     "decimal_digits",
     "decimal_fits",
@@ -228,6 +231,7 @@ __all__ = [
     "leading",
     "looked_up",
     "matcher",
+    "may_be_refused",
     "members_of",
     "ordering_indexes",
     "passages",
@@ -239,6 +243,7 @@ __all__ = [
     "scans",
     "searchable_paths",
     "sortable_decimal",
+    "too_many_digits",
     "unchanged",
     "variants",
     "withheld",
