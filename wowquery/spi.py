@@ -20,6 +20,9 @@ from wowquery.feed.sources.worker import Worker
 from wowquery.model.adopting import Adopter, is_storable
 from wowquery.model.codec import Encoded
 from wowquery.model.commits import AggregateKey, StoredCommit
+from wowquery.model.csv.cells import CsvColumn
+from wowquery.model.csv.reader import CsvBatch, read_csv
+from wowquery.model.csv.text import TextFile, UnreadableFile
 from wowquery.model.dataset import Dataset
 from wowquery.model.events import EncodedEvents, EventCodec
 from wowquery.model.exact import EXACT
@@ -130,6 +133,8 @@ __all__ = [
     "Constant",
     "Convert",
     "Counter",
+    "CsvBatch",
+    "CsvColumn",
     "Dataset",
     "DecodeFailed",
     "Doc",
@@ -206,9 +211,11 @@ __all__ = [
     "Tables",
     "Tally",
     "Terms",
+    "TextFile",
     "TextMatch",
     "Transaction",
     "Unnest",
+    "UnreadableFile",
     "Url",
     "Value",
     "ValueType",
@@ -237,6 +244,7 @@ __all__ = [
     "passages",
     "pins",
     "ranged",
+    "read_csv",
     "record_words",
     "resolve_index",
     "safe_name",
