@@ -3,11 +3,20 @@
 from bson.errors import BSONError
 from pymongo import errors
 
-from wowquery.spi import QueryFailed, QueryTimeout, StorageFailed, StorageUnavailable, WowError
+from wowquery.spi import (
+    QueryFailed,
+    QueryTimeout,
+    StorageFailed,
+    StorageUnavailable,
+    WowError,
+    too_many_digits,
+)
+from wowquery_mongo.compiler.exact import DIGITS, TOO_MANY_DIGITS
 
 FAULTS = (errors.PyMongoError, BSONError, UnicodeError, OverflowError)
 
 DUPLICATE_KEY = 11000
+_CONVERSION_FAILURE = 241
 
 # A host is unreachable, shutting down, or no longer the primary; or a majority did not answer in time.
 _PASSING = {6, 7, 24, 46, 64, 89, 91, 133, 134, 189, 202, 262, 9001, 10107, 11600, 11602, 13435, 13436}
@@ -44,6 +53,8 @@ def translated(error: Exception, store: str, *, query: bool = False) -> WowError
     kind = f"{name or type(error).__name__}, code {code}" if code else type(error).__name__
     if query and isinstance(error, errors.ExecutionTimeout):
         return QueryTimeout(f"{where}: MongoDB stopped the query at its time limit")
+    if query and code == _CONVERSION_FAILURE and TOO_MANY_DIGITS in str(error):
+        return too_many_digits(DIGITS)
     if isinstance(error, errors.ConnectionFailure) or code in _PASSING or is_transient(error):
         return StorageUnavailable(f"{where}: MongoDB is unavailable ({kind})")
     reason = f": {_REASONS[code]}" if code in _REASONS else ""

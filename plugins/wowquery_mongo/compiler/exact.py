@@ -9,6 +9,11 @@ from bson import Decimal128
 from wowquery.spi import EXACT
 from wowquery_mongo.compiler.terms import Document, Term, let, when
 
+DIGITS = 33
+"""The most that a decimal can have and be known not to be rounded."""
+TOO_MANY_DIGITS = "too many digits in "
+"""Is in the server's message when a statement fails itself rather than round."""
+
 _HALF_THE_DIGITS = 17
 _LEAST_EXPONENT = -6176
 
