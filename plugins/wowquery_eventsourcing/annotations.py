@@ -4,7 +4,7 @@ import inspect
 import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import InitVar, field, make_dataclass
-from typing import Any, ClassVar, Final, Optional, get_origin, get_type_hints
+from typing import Annotated, Any, ClassVar, Final, Optional, get_origin, get_type_hints
 
 UNRESOLVED: Final = object()
 
@@ -30,7 +30,13 @@ def annotated_attributes(owner: type) -> Iterator[tuple[str, Any]]:
             annotation, InitVar
         )
         if is_attribute and not name.startswith("_") and not name.isupper():
-            yield name, annotation
+            yield name, _with_exclusion(annotation, getattr(owner, "__pydantic_fields__", {}).get(name))
+
+
+def _with_exclusion(annotation: Any, field_info: Any) -> Any:
+    """The class that is made from it is not pydantic's, so `Field(exclude=True)` moves into the type."""
+    excluded = getattr(field_info, "exclude", None) is True and annotation is not UNRESOLVED
+    return Annotated[annotation, field_info] if excluded else annotation
 
 
 def resolved(written: Any, owner: type) -> Any:

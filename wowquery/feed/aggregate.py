@@ -46,6 +46,8 @@ def step(
             accumulator = model.state_codec.decode(before.state)
     folded = fold.apply(accumulator, events.events)
     state = model.state_codec.encode(folded.state, lenient)
+    if not lenient:
+        model.refuse_masks(events, state)
     first_time = commit.time if before is None else before.first_time
     record, keys = model.snapshots.record(commit, first_time, folded.deleted, state)
     return Aggregate(

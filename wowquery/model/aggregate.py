@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from types import UnionType
 from typing import Any, Generic, Literal, TypeAlias, TypeVar, Union, get_args, get_origin, overload
 
-from wowquery.errors import ModelError
+from wowquery.errors import InvalidCommit, ModelError
 from wowquery.model import paths
 from wowquery.model.aggregate_records import (
     EVENTS_KEY,
@@ -17,13 +17,15 @@ from wowquery.model.aggregate_records import (
 )
 from wowquery.model.annotations import Annotations
 from wowquery.model.caller import Caller
-from wowquery.model.codec import Codec
+from wowquery.model.codec import Codec, Encoded
 from wowquery.model.dataset import Dataset
 from wowquery.model.events import DeclaredEvents, EncodedEvents, EventClass, EventCodec, read_event_classes
+from wowquery.model.exact import encode_json
 from wowquery.model.fingerprint import fingerprint
 from wowquery.model.fold import Deleted, Evolve, Fold
 from wowquery.model.forms import Declared
-from wowquery.model.masks import Masking, check_maskable, sensitive_names
+from wowquery.model.inheritance import model_marks, state_marks
+from wowquery.model.masks import Masking, check_maskable, masks_in
 from wowquery.model.named import NamedQueries
 from wowquery.model.names import model_name
 from wowquery.model.schema import Schema
@@ -39,6 +41,7 @@ MODEL_ATTRIBUTE = "__wow_model__"
 """Where a workflow's class keeps its aggregate type."""
 
 _UNIONS = (UnionType, Union)
+_INHERITED = "It has the mark of an event's field of that name: if they hold different things, rename one"
 
 
 class AggregateType(Generic[S]):
@@ -47,6 +50,9 @@ class AggregateType(Generic[S]):
     A subclass whose events are folded or stored in another way sets `fold`, `event_codec` and
     `guards_bodies` after this constructor has run.
     """
+
+    state_inherits_marks = True
+    """False if the state is not made from what the events hold."""
 
     def __init__(
         self,
@@ -75,8 +81,15 @@ class AggregateType(Generic[S]):
         annotations = Annotations([*_options(state), *events])
         declared = annotations.read(state, "state")
         classes = read_event_classes(name, dict.fromkeys(events), annotations)
+        bodies = [each.declared for each in classes]
         shape = _checked_shape(declared, "state")
-        body = _body_shape(classes, shape)
+        shapes = [shape, *(_checked_shape(each.declared, each.cls.__name__) for each in classes)]
+        marks = model_marks(shapes, [declared, *bodies])
+        if marks and self.state_inherits_marks:
+            shape = Shaping(state_marks(declared, bodies)).shape([declared])
+            check_maskable(shape, "state", _INHERITED)
+        merged = Shaping(marks).shape(bodies)
+        body = merged if isinstance(merged, Object) else Object({})
         snapshots, commits = _schemas(name, declared, shape, classes, body, indexes)
 
         has_secrets = any(map(Masking(revealed=False).touches, (shape, body)))
@@ -88,7 +101,8 @@ class AggregateType(Generic[S]):
         self.fingerprint = fingerprint(revision, snapshots, commits, classes)
         self.guards_bodies = (has_secrets or source is not None) and not expose_events
         """Whether only trusted readers get or query event bodies."""
-        self.queries = NamedQueries(name, sensitive_names(shape))
+        self.queries = NamedQueries(name, marks)
+        self._has_secrets = has_secrets
 
     @overload
     def query(self, handler: H, /) -> H: ...
@@ -105,6 +119,31 @@ class AggregateType(Generic[S]):
 
     def admit(self, id: str, accumulator: Any, encoded: EncodedEvents) -> None:
         """A subclass may refuse a new commit here, before it is folded. One in the log is not checked."""
+
+    def refuse_masks(self, events: EncodedEvents, state: Encoded[S]) -> None:
+        """Refuse a new commit that stores a reader's mask as if it were the value.
+
+        The encoder refuses a `Masked`, but pydantic, JSON or a form may have made plain text of it.
+        """
+        if not self._has_secrets or b"*" not in events.json:
+            return
+        found = [
+            (it["name"].rpartition(".")[2], *path)
+            for it in events.keys
+            for path, _ in masks_in(self.events.body, it["body"])
+        ]
+        # The state may hold it under another name. Stars that the events did not bring are its own.
+        found += [
+            ("state", *path)
+            for path, text in masks_in(self.state_codec.shape, state.keys)
+            if encode_json(text) in events.json
+        ]
+        if found:
+            raise InvalidCommit.at(
+                ".".join(found[0]),
+                "invalid-value",
+                "is sensitive, and is spelt as its own mask: take the real value from plane.load",
+            )
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name!r})"
@@ -171,13 +210,6 @@ def _checked_shape(declared: Declared, path: str) -> Shape:
     paths.check_markers(declared, (path,))
     check_maskable(shape, path)
     return shape
-
-
-def _body_shape(classes: Sequence[EventClass], state: Shape) -> Object:
-    for each in classes:
-        _checked_shape(each.declared, each.cls.__name__)
-    body = Shaping(sensitive_names(state)).shape([each.declared for each in classes])
-    return body if isinstance(body, Object) else Object({})
 
 
 def _schemas(

@@ -237,9 +237,15 @@ def _marks_in(annotation: Any, entered: tuple[Any, ...] = ()) -> list[Sensitive]
     return [mark for each in get_args(annotation) for mark in _marks_in(each, entered)]
 
 
+def _is_excluded(metadata: object) -> bool:
+    """Whether it is a pydantic `Field(exclude=True)`, whose value pydantic would never send."""
+    return type(metadata).__module__.startswith("pydantic.") and getattr(metadata, "exclude", None) is True
+
+
 def _annotated(declared: Declared, metadata: Iterable[Any]) -> Declared:
     # A marker written without its parentheses must not leave a field unmasked.
     given = [each() if any(each is bare for bare in (Sensitive, Index, Text)) else each for each in metadata]
+    given += [Sensitive("confidential") for each in given if _is_excluded(each)]
     for each in given:
         if isinstance(each, type) and issubclass(each, Marker):
             raise Refusal(f"{each.__name__} needs its arguments: write {each.__name__}(...)")

@@ -128,6 +128,7 @@ class _Dataclass(Library):
                 if self._pydantic
                 else _default(field.default, field.default_factory, dataclasses.MISSING),
                 derived=not field.init and self.hook is not None,
+                metadata=(self._pydantic[field.name] if self._pydantic else field.default,),
                 constant=field.default,
             )
             for field in declared
@@ -255,7 +256,7 @@ class _Pydantic(Library):
                 _pydantic_default(info),
                 derived=bool(getattr(info, "default_factory_takes_validated_data", False)),
                 annotation=info.annotation,
-                metadata=tuple(info.metadata),
+                metadata=(info, *info.metadata),
                 constant=info.default,
             )
             for name, info in self.cls.model_fields.items()

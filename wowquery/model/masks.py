@@ -3,8 +3,9 @@
 Whatever is not as its shape says, on the way to a sensitive value, becomes null or is dropped.
 """
 
+import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, TypeAlias
 
 import msgspec
@@ -19,6 +20,10 @@ from wowquery.model.walking import reachable, walk
 Mask: TypeAlias = Callable[[Any], Any]
 """Takes a value's JSON, and gives what to encode in its place."""
 
+Path: TypeAlias = tuple[str, ...]
+
+_MARKED = "It is marked, is excluded by pydantic, or is computed by a class that has a sensitive field"
+_MASKED_KEY = re.compile(r"\*+\d*")
 _decode_text = msgspec.json.Decoder(str).decode
 _decode_list = msgspec.json.Decoder(list[Raw]).decode
 _decode_map = msgspec.json.Decoder(dict[str, Raw]).decode
@@ -50,10 +55,10 @@ class Masking:
         mark = self.mark(shape, above)
         if not self.touches(shape, mark):
             return _unchanged
-        if mark and shape.nullable and not _keeps_its_type(shape):
+        if mark and shape.nullable and not keeps_its_type(shape):
             return _null
         match shape:
-            case Scalar() if mark and _keeps_its_type(shape):
+            case Scalar() if mark and keeps_its_type(shape):
                 return _decoded(_decode_text, lambda text: starred(text, mark))
             case Object():
                 return self._object(shape, mark)
@@ -142,7 +147,7 @@ def _map(mask: Mask, mark: Sensitive | None) -> Mask:
     return _decoded(_decode_map, mask_entries)
 
 
-def _keeps_its_type(shape: Shape) -> bool:
+def keeps_its_type(shape: Shape) -> bool:
     """Whether a value is still of its declared type when all in it is masked."""
     # The number of stars would say which of an enum's values it is.
     return all(
@@ -153,24 +158,34 @@ def _keeps_its_type(shape: Shape) -> bool:
     )
 
 
-def check_maskable(root: Shape, path: str) -> None:
+def check_maskable(root: Shape, path: str, why: str = _MARKED) -> None:
+    """Refuse a field that would read as a `None` which its type lacks. `why` says why it is sensitive."""
     for steps, shape in walk(root, (path,)):
-        if shape.sensitive and not shape.nullable and not _keeps_its_type(shape):
+        if shape.sensitive and not shape.nullable and not keeps_its_type(shape):
             raise ModelError.at(
                 ".".join(steps),
                 "invalid-type",
-                "is sensitive, or is computed by a class that has a sensitive field, and is not all text, so "
-                "readers get None for it: make its type optional, or compute it in a property",
+                f"is not all text, so readers get None for it: make its type optional. {why}",
             )
 
 
-def sensitive_names(root: Shape) -> dict[str, Sensitive]:
-    """The strictest mark on the fields of each name, counting those that a marked object holds."""
-    marks: dict[str, Sensitive] = {}
-    for path, shape in walk(root):
-        if not shape.sensitive:
-            continue
-        held = [name for each in reachable(shape) if isinstance(each, Object) for name in each.members]
-        for name in (*path[-1:], *held):
-            marks[name] = strictest(marks.get(name), shape.sensitive) or shape.sensitive
-    return marks
+def masks_in(shape: Shape, keys: Any, above: Sensitive | None = None) -> Iterator[tuple[Path, str]]:
+    """Each sensitive text in a value's keys that masking would leave as it is, with the path of its field."""
+    mark = strictest(above, shape.sensitive)
+    match shape, keys:
+        case Scalar(), str() if mark and "*" in keys and keys == starred(keys, mark):
+            yield (), keys
+        case Object(members), dict():
+            for name, key in keys.items():
+                yield from (((name, *path), text) for path, text in masks_in(members[name], key, mark))
+        case Either(options), dict():
+            for name, key in keys.items():
+                yield from masks_in(options[name], key, mark)
+        case ListOf(element), list():
+            for key in keys:
+                yield from masks_in(element, key, mark)
+        case MapOf(value), dict():
+            for name, key in keys.items():
+                if mark and _MASKED_KEY.fullmatch(name):
+                    yield (), name
+                yield from masks_in(value, key, mark)

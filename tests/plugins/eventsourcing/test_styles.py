@@ -9,7 +9,7 @@ from eventsourcing.application import Application
 from eventsourcing.domain import Aggregate, AggregateEvent, event
 from eventsourcing.persistence import Mapper, StoredEvent
 from eventsourcing.utils import get_topic, resolve_topic
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from wowquery import Caller, F, ModelError, NotCaughtUp
 from wowquery.feed import shelf
@@ -29,6 +29,10 @@ class Registered(Heading):
 
 class Taught(Heading):
     trick: str
+
+
+class Chipped(Heading):
+    kennel: str = Field("none", exclude=True)
 
 
 class Hatched(Heading): ...
@@ -87,6 +91,15 @@ async def test_an_immutable_aggregate_is_followed_through_its_projector():
     async with memory_plane([dogs]) as plane:
         [row] = await plane.api.of(Caller(tenant="north")).strong().snapshots(dogs).list()
     assert row.state == app.repository.get(id, projector_func=project)
+
+
+async def test_what_a_pydantic_event_excludes_is_confidential_in_the_state():
+    app = Application({"MAPPER_TOPIC": get_topic(PydanticMapper)})
+    app.save(Registered(originator_id=uuid4(), originator_version=1, kennel="north"))
+    dogs = follow(app, Dog, name="school.dog", state=Dog, events=[Registered, Chipped], projector=project)
+    async with memory_plane([dogs]) as plane:
+        [row] = await plane.api.trusted().revealed().strong().snapshots(dogs).list()
+    assert row.state.kennel == "*****"
 
 
 async def test_an_event_class_outside_the_aggregate_is_found_or_named(monkeypatch):

@@ -14,8 +14,8 @@ from wowquery.model.events import EncodedEvents
 from wowquery.model.exact import encode_json
 from wowquery.model.fold import Folded
 from wowquery.model.markers import Index
-from wowquery.model.masks import Masking, sensitive_names
-from wowquery.model.named import NamedQueries, NamedQuery
+from wowquery.model.masks import Masking
+from wowquery.model.named import NamedQuery
 from wowquery.model.parameters import JsonArguments, Parameters, arguments
 
 
@@ -53,6 +53,7 @@ class WorkflowType(AggregateType[RunState]):
     """It is its own fold, whose accumulator is a `Run`."""
 
     resumes = False
+    state_inherits_marks = False
 
     def __init__(
         self, name: str, cls: Any, signals: Mapping[str, Callable[..., Any]], **options: Any
@@ -65,7 +66,6 @@ class WorkflowType(AggregateType[RunState]):
         super().__init__(name, state=RunState, events=events, evolve=self.apply, **options)  # type: ignore[arg-type]
         self.fold = self
         self.guards_bodies = not self.expose_events
-        self.queries = NamedQueries(name, sensitive_names(self.events.body))
         levels, body = {mark.level for mark in attribute_marks(cls)}, self.events.body
         self.has_secrets = bool(levels) or Masking(revealed=False).touches(body)
         self._has_confidential = "confidential" in levels or Masking(revealed=True).touches(body)
