@@ -223,3 +223,4 @@ class RunFailed(WowError):
         super().__init__(f"{message}. {sequel}" if sequel else message, faults)
         self.failures = tuple(failures)
         self.applied = applied
+        self.sequel = sequel

@@ -74,7 +74,7 @@ class Writer:
                 raise PlaneClosed("the plane is closed")
             while True:
                 async with self.gate.transaction() as transaction:
-                    batch = self.begin(transaction)
+                    batch = Batch(home.model, transaction, home.held, self.tenancy, self.now())
                     if await batch.prepare(keys, drafts):
                         yield batch
                         await _commit(batch)
@@ -87,9 +87,6 @@ class Writer:
         """For a write that folds nothing, and so works on a model whose follower has stopped."""
         async with self._turn, self.gate.transaction() as transaction:
             yield transaction
-
-    def begin(self, transaction: Transaction) -> Batch:
-        return Batch(self._home.model, transaction, self._home.held, self.tenancy, self.now())
 
     def now(self) -> int:
         return epoch_millis(self._clock())

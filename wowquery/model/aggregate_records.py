@@ -152,7 +152,7 @@ class EventRecords(RecordType[EventRecord]):
 
     def __init__(self, schema: Schema, classes: Sequence[EventClass], body: Shape) -> None:
         super().__init__(schema)
-        self._classes = classes
+        self.classes = classes
         self.body = body
 
     def record(self, commit: StoredCommit, events: EncodedEvents) -> tuple[bytes, dict[str, Any]]:
@@ -182,7 +182,7 @@ class EventRecords(RecordType[EventRecord]):
         return super().json(record, revealed) if bodies else encode_json(_decode_headings(record))
 
     def page_decoder(self, reading: Reading) -> DecodePage:
-        decoders = {each.name: reading.reader(each.declared, self.body).decoder() for each in self._classes}
+        decoders = {each.name: reading.reader(each.declared, self.body).decoder() for each in self.classes}
 
         def row(commit: _Commit[_Undecoded]) -> EventRecord:
             events = [
