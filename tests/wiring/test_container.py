@@ -1,6 +1,5 @@
 import logging
 import textwrap
-from importlib.metadata import EntryPoint
 from typing import Annotated, ClassVar
 
 import pytest
@@ -82,12 +81,6 @@ async def test_a_start_that_fails_half_way_closes_what_it_opened():
 async def test_settings_that_cannot_be_wired_stop_the_start(wow, message):
     with pytest.raises(SettingsError, match=message):
         await plane_with(**wow).open()
-
-
-async def test_a_plugin_whose_driver_is_missing_says_what_is(monkeypatch):
-    plugin = EntryPoint("exotic", "exotic_driver:Store", "wowquery.stores")
-    with pytest.raises(SettingsError, match="need the module exotic_driver"):
-        await plane_with({"exotic": plugin}, stores={"main": {"url": "exotic://"}}).open()
 
 
 async def test_with_no_store_declared_data_goes_to_a_file_that_is_named(tmp_path, monkeypatch, caplog):

@@ -1,7 +1,7 @@
 """Finds store plugins by their entry points."""
 
 from collections.abc import Mapping
-from importlib.metadata import EntryPoint, entry_points
+from importlib.metadata import EntryPoint, distributions
 
 from wowquery.errors import SettingsError
 from wowquery.stores.store import Store
@@ -10,34 +10,56 @@ GROUP = "wowquery.stores"
 
 
 class Plugins:
-    """A plugin is imported only when a store's URL has its scheme."""
+    """A plugin is imported only when a store's URL has its scheme, so a broken one stops no other."""
 
     def __init__(self, extra: Mapping[str, type[Store]] | None = None) -> None:
-        self._found: dict[str, EntryPoint | type[Store]] = {it.name: it for it in entry_points(group=GROUP)}
-        self._found.update(extra or {})
+        self._extra = extra or {}
+        self._installed: dict[str, dict[str, EntryPoint]] = {}
+        """By scheme, then by the package that declares it."""
+        self._unreadable: list[str] = []
+        # One package at a time, since `entry_points` fails whole if any package's list is malformed.
+        for package in distributions():
+            try:
+                for plugin in package.entry_points.select(group=GROUP):
+                    self._installed.setdefault(plugin.name, {}).setdefault(package.name, plugin)
+            except (TypeError, ValueError, OSError):
+                self._unreadable.append(package.name)
 
     def store_type(self, store: str, scheme: str) -> type[Store]:
-        found = self._found.get(scheme.partition("+")[0])
-        if found is None:
-            known = ", ".join(sorted(self._found))
-            raise SettingsError.at(
-                f"wow.stores.{store}.url",
-                "unknown-value",
-                f"no plugin serves {scheme!r} URLs; there are {known}",
-            )
-        if not isinstance(found, EntryPoint):
-            return found
-        try:
-            store_type: type[Store] = found.load()
-        except ModuleNotFoundError as error:
-            raise SettingsError.at(
-                f"wow.stores.{store}.url", "missing-driver", _remedy(found, error)
-            ) from error
-        return store_type
+        setting, name = f"wow.stores.{store}.url", scheme.partition("+")[0]
+        if name in self._extra:
+            return self._extra[name]
+        if name not in self._installed:
+            raise SettingsError.at(setting, "unknown-value", self._unserved(scheme))
+        [(package, plugin), *rivals] = self._installed[name].items()
+        if rivals:
+            message = f"both {package} and {rivals[0][0]} serve {name!r} URLs: uninstall one"
+            raise SettingsError.at(setting, "invalid-value", message)
+        return _loaded(setting, package, plugin)
+
+    def _unserved(self, scheme: str) -> str:
+        message = f"no plugin serves {scheme!r} URLs"
+        if scheme in ("http", "https"):
+            start = "elasticsearch+https" if scheme == "https" else "elasticsearch"
+            return f"{message}: for Elasticsearch or OpenSearch, write {start}:// in place of {scheme}://"
+        unreadable = "".join(f", and the entry points of {it} cannot be read" for it in self._unreadable)
+        return f"{message}; there are {', '.join(sorted({*self._installed, *self._extra}))}{unreadable}"
 
 
-def _remedy(plugin: EntryPoint, error: ModuleNotFoundError) -> str:
-    lack = f"{plugin.name} stores need the module {error.name}"
-    if not plugin.extras or plugin.dist is None:
-        return f"{lack}, which is not installed"
-    return f"{lack}: install {plugin.dist.name} with its extra, as `{plugin.dist.name}[{plugin.extras[0]}]`"
+def _loaded(setting: str, package: str, plugin: EntryPoint) -> type[Store]:
+    try:
+        loaded = plugin.load()
+    except ImportError as error:
+        # A driver that is too old lacks a name, where one that is missing lacks the module.
+        remedy = (
+            f": install {package} with its extra, as `{package}[{plugin.extras[0]}]`" if plugin.extras else ""
+        )
+        message = f"{plugin.name} stores cannot import what they need ({error}){remedy}"
+        raise SettingsError.at(setting, "missing-driver", message) from error
+    except Exception as error:
+        message = f"the plugin {plugin.value}, of {package}, raised {type(error).__name__} as it was loaded"
+        raise SettingsError.at(setting, "invalid-value", message) from error
+    if not (isinstance(loaded, type) and issubclass(loaded, Store)):
+        message = f"the plugin {plugin.value}, of {package}, does not extend wowquery.spi.Store"
+        raise SettingsError.at(setting, "invalid-value", message)
+    return loaded
