@@ -15,7 +15,7 @@ from pymongo.read_concern import ReadConcern
 
 from wowquery_mongo.compiler.terms import Document, Pipeline
 from wowquery_mongo.drivers import Client, pool_size, settled
-from wowquery_mongo.errors import FAULTS, translated
+from wowquery_mongo.errors import FAULTS, cause_of, translated, unconnected
 
 T = TypeVar("T")
 Session: TypeAlias = AsyncClientSession
@@ -70,9 +70,12 @@ class Connection:
         self._endings: set[asyncio.Task[None]] = set()
 
     async def open(self) -> None:
-        hello = await self.run(
-            lambda session: self.database.command("hello", read_preference=self.database.read_preference)
-        )
+        try:
+            # With no session, which a `mongodb+srv` client cannot make until it has looked up its hosts.
+            hello = await self.database.command("hello", read_preference=self.database.read_preference)
+        except FAULTS as error:
+            key = "url" if self._primary else "query-url"
+            raise unconnected(error, self.store, key) from cause_of(error)
         self.router = hello.get("msg") == "isdbgrid"
         self.standalone = not self.router and "setName" not in hello
         if not self.standalone:
@@ -94,7 +97,7 @@ class Connection:
             async with Work(self) as work:
                 return await work.step(action)
         except FAULTS as error:
-            raise translated(error, self.store, query=query) from error
+            raise translated(error, self.store, query=query) from cause_of(error)
 
     async def read(
         self, name: str, pipeline: Pipeline, timeout: float | None = None, *, query: bool = False

@@ -5,18 +5,16 @@ import sys
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Annotated, Any, Literal, TypeAlias
-from urllib.parse import parse_qsl, unquote
 
 from pymongo import AsyncMongoClient
-from pymongo.errors import ConfigurationError
 
 from wowquery.spi import Doc, Properties, SettingsError, StoreContext, Url
+from wowquery_mongo.urls import UNUSABLE, checked_options, malformed
 
 Client: TypeAlias = AsyncMongoClient[dict[str, Any]]
 
 _DEFAULTS = {"serverSelectionTimeoutMS": 10_000, "connectTimeoutMS": 10_000, "appname": "wowquery"}
 _UNBOUNDED_POOL = 100
-_FORM = "mongodb://user:password@host:27017/database?replicaSet=name"
 
 
 class MongoOptions(Properties):
@@ -44,25 +42,17 @@ def motor_threads() -> int:
     return int(import_module("motor.frameworks.asyncio").max_workers)
 
 
-def database_name(url: Url) -> str:
-    return unquote(url.reveal().partition("://")[2].partition("?")[0].partition("/")[2])
-
-
-def new_client(context: StoreContext, url: Url, setting: str) -> Client:
-    properties, address = context.properties, url.reveal()
-    given = {name.lower() for name, _ in parse_qsl(address.partition("?")[2])}
+def new_client(context: StoreContext, url: Url, key: str) -> Client:
+    """`key` is the setting that holds the URL."""
+    properties, given = context.properties, checked_options(context, url, key)
     options: dict[str, Any] = {name: value for name, value in _DEFAULTS.items() if name.lower() not in given}
     if properties.password is not None:
         options["password"] = properties.password.reveal()
     client_type = _client_type(context.options.driver)
     try:
-        client: Client = client_type(address, maxPoolSize=properties.pool_size, **options)
-    except (ConfigurationError, ValueError, TypeError, OSError) as error:
-        # The parser's own messages can quote the password.
-        message = f"it is not a usable MongoDB URL ({type(error).__name__}): write {_FORM}"
-        raise SettingsError.at(
-            setting, "invalid-value", f"{message}, with special characters %-encoded"
-        ) from None
+        client: Client = client_type(url.reveal(), maxPoolSize=properties.pool_size, **options)
+    except UNUSABLE:
+        raise malformed(context, key) from None
     return client
 
 

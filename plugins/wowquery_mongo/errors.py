@@ -1,15 +1,18 @@
 """The drivers' errors as wowquery's. The server's messages can quote values, so none is passed on."""
 
 from bson.errors import BSONError
+from dns.exception import DNSException
 from pymongo import errors
 
 from wowquery.spi import (
     QueryFailed,
     QueryTimeout,
+    SettingsError,
     StorageFailed,
     StorageUnavailable,
     WowError,
     too_many_digits,
+    withheld,
 )
 from wowquery_mongo.compiler.exact import DIGITS, TOO_MANY_DIGITS
 
@@ -21,11 +24,12 @@ _CONVERSION_FAILURE = 241
 # A host is unreachable, shutting down, or no longer the primary; or a majority did not answer in time.
 _PASSING = {6, 7, 24, 46, 64, 89, 91, 133, 134, 189, 202, 262, 9001, 10107, 11600, 11602, 13435, 13436}
 _REASONS = {
-    13: "the user lacks a privilege",
+    13: "the user lacks a privilege, or the URL names no user",
     15: "the document or the query is nested too deeply",
-    18: "authentication failed",
+    18: "authentication failed; check the user, authSource and the password, whose + is %2B in a URL",
     67: "it cannot create an index; a collection has at most 64",
     388: "the transaction is too large for the server's cache",
+    8000: "Atlas did not accept the user or the password, or the cluster's tier does not allow this",
 }
 
 
@@ -44,6 +48,25 @@ def is_transient(error: Exception) -> bool:
     """Whether the server undid the transaction, which may succeed if it is run again."""
     lost = isinstance(error, errors.ServerSelectionTimeoutError)
     return has_label(error, "TransientTransactionError") and not lost
+
+
+def cause_of(error: Exception) -> Exception:
+    """What may be logged of it. Only a fault of the network holds nothing that the server said."""
+    is_network = isinstance(error, errors.AutoReconnect) and not isinstance(error, errors.NotPrimaryError)
+    return error if is_network else withheld(error)
+
+
+def unconnected(error: Exception, store: str, key: str) -> WowError:
+    """For the first command through the URL under `key`, which also looks up its hosts."""
+    where = f"wow.stores.{store}.{key}"
+    if isinstance(error, errors.ServerSelectionTimeoutError):
+        # It begins with each host's own fault, such as a certificate that is not trusted.
+        return StorageUnavailable(f"{where}: MongoDB is unavailable: {str(error).partition(', Timeout:')[0]}")
+    if isinstance(error.__context__, DNSException):
+        return StorageUnavailable(f"{where}: DNS did not give MongoDB's hosts: {error.__context__}")
+    if isinstance(error, errors.ConfigurationError):
+        return SettingsError.at(where, "invalid-value", f"the driver cannot use it: {error}")
+    return translated(error, store)
 
 
 def translated(error: Exception, store: str, *, query: bool = False) -> WowError:

@@ -1,13 +1,11 @@
 """A store in a MongoDB database."""
 
-import re
 from contextlib import AsyncExitStack
 
 from wowquery.spi import Logs, Pool, SettingsError, Store, StoreContext, Url, Views
 from wowquery_mongo.connection import Connection, for_reads
 from wowquery_mongo.drivers import (
     MongoOptions,
-    database_name,
     is_motor,
     lent_client,
     motor_threads,
@@ -17,11 +15,11 @@ from wowquery_mongo.drivers import (
 )
 from wowquery_mongo.log import MongoLogs
 from wowquery_mongo.registry import Registry
+from wowquery_mongo.urls import database_name
 from wowquery_mongo.views import MongoViews
 
 # With the database's 63 and a collection's own 74, a name stays within a sharded cluster's 235 bytes.
 _LONGEST_PREFIX = 90
-_UNUSABLE = re.compile(r'[ .$/\\"\0]')
 
 
 class MongoStore(Store):
@@ -33,10 +31,7 @@ class MongoStore(Store):
         if (length := len(properties.prefix)) > _LONGEST_PREFIX:
             message = f"it has {length} characters, and names leave room for {_LONGEST_PREFIX}: shorten it"
             raise SettingsError.at(f"{self._settings}.prefix", "out-of-range", message)
-        self._database = database_name(properties.url)
-        if not self._database or _UNUSABLE.search(self._database):
-            message = "it names no usable database: write one after the hosts, as in mongodb://localhost/shop"
-            raise context.refusal("url", message)
+        self._database = database_name(context)
         if context.options.driver == "motor":
             require_motor(context.name)
         self._shared = properties.query_url is None and context.query_client is None
@@ -78,7 +73,7 @@ class MongoStore(Store):
 
     async def _connect(self, key: str, url: Url, lent: object) -> Connection:
         setting = f"{self._settings}.{key}"
-        client = new_client(self.context, url, setting) if lent is None else lent_client(lent, setting)
+        client = new_client(self.context, url, key) if lent is None else lent_client(lent, setting)
         connection = Connection(
             client, self._database, self.context.name, primary=key == "url", lent=lent is not None
         )

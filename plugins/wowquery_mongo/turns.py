@@ -19,7 +19,7 @@ from wowquery.spi import OutcomeUnknown, StorageFailed, StorageUnavailable
 from wowquery_mongo.compiler.terms import Document
 from wowquery_mongo.connection import MAJORITY, Action, Collection, Session, Work
 from wowquery_mongo.drivers import settled
-from wowquery_mongo.errors import FAULTS, has_label, is_transient, translated
+from wowquery_mongo.errors import FAULTS, cause_of, has_label, is_transient, translated
 
 T = TypeVar("T")
 
@@ -53,7 +53,7 @@ class Turn:
                     )
                 await asyncio.sleep(random.uniform(0, min(_SHORTEST_PAUSE + waited / 50, _LONGEST_PAUSE)))
         except FAULTS as error:
-            raise translated(error, self._store) from error
+            raise translated(error, self._store) from cause_of(error)
         self.document = document
 
     async def run(self, action: Action[T]) -> T:
@@ -65,7 +65,7 @@ class Turn:
                 return await self._work.step(action)
             except FAULTS as error:
                 if attempt == _ATTEMPTS or not is_transient(error):
-                    raise translated(error, self._store) from error
+                    raise translated(error, self._store) from cause_of(error)
                 fault = error
             finally:
                 self.seconds += time.perf_counter() - began
@@ -73,7 +73,7 @@ class Turn:
             await asyncio.sleep(_SHORTEST_PAUSE * 2**attempt)
             await self.begin()
             if self.document["turn"] != number:
-                raise translated(fault, self._store) from fault
+                raise translated(fault, self._store) from cause_of(fault)
 
     async def finish(self, update: Document, writes: Action[None] | None = None) -> None:
         """Make the writes, then update the model's document."""
@@ -113,7 +113,9 @@ class Turn:
             await session.commit_transaction()
         except PyMongoError as error:
             if has_label(error, "UnknownTransactionCommitResult"):
-                raise OutcomeUnknown(f"wow.stores.{self._store}: MongoDB did not confirm a commit") from error
+                raise OutcomeUnknown(
+                    f"wow.stores.{self._store}: MongoDB did not confirm a commit"
+                ) from cause_of(error)
             raise
 
     def _unknown(self) -> StorageFailed:

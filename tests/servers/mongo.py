@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 from pymongo import MongoClient
 from pymongo.errors import ConnectionFailure, OperationFailure
 
+from tests.servers.certificates import certificate
 from tests.servers.installation import installed
 from tests.servers.processes import HOST, Server, wait_until
 
@@ -80,16 +81,18 @@ class ReplicaSet(Standalone):
 
 
 class Secondary(Standalone):
-    """A member with no vote, so that writes go on while it is paused."""
+    """With no vote it is never elected, and writes go on while it is paused."""
 
-    def __init__(self, primary):
+    def __init__(self, primary, votes=0):
         super().__init__("--replSet", primary.name, "--oplogSize", "256", *UNSYNCED)
-        self.primary = primary
+        self.primary, self.votes = primary, votes
 
     def start(self):
         super().start()
         config = self.primary.admin("replSetGetConfig")["config"]
-        config["members"].append({"_id": 1, "host": self.address, "priority": 0, "votes": 0})
+        config["members"].append(
+            {"_id": 1, "host": self.address, "priority": self.votes, "votes": self.votes}
+        )
         config["settings"]["heartbeatIntervalMillis"] = 100
         self.primary.admin("replSetReconfig", config | {"version": config["version"] + 1})
         wait_until(lambda: self.admin("hello").get("secondary"), "a secondary")
@@ -99,6 +102,27 @@ class Secondary(Standalone):
 
     def resume(self):
         self.admin("fsyncUnlock")
+
+
+class Hosted(ReplicaSet):
+    """A replica set that takes TLS, signed by `authority`, and wants the password of `ann` in `admin`."""
+
+    password = "p@ss/w:rd?#[%+ é"
+
+    def __init__(self):
+        tls = "--tlsMode", "preferTLS", "--tlsCertificateKeyFile", "node.pem", "--tlsCAFile", "ca.pem"
+        super().__init__(*UNSYNCED, *tls, "--tlsAllowConnectionsWithoutCertificates", "--keyFile", "key")
+
+    def prepare(self):
+        super().prepare()
+        self.authority = certificate(self.folder / "ca.pem")
+        certificate(self.folder / "node.pem", self.authority)
+        (self.folder / "key").write_text(secrets.token_hex())
+        (self.folder / "key").chmod(0o400)
+
+    def start(self):
+        super().start()
+        self.admin("createUser", "ann", pwd=self.password, roles=["readWriteAnyDatabase"])
 
 
 @contextmanager

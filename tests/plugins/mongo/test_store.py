@@ -8,6 +8,7 @@ from motor.frameworks.asyncio import max_workers
 from motor.motor_asyncio import AsyncIOMotorClient
 from pymongo import AsyncMongoClient
 
+from tests.plugins.logged import logged
 from tests.plugins.mongo.inside import collections, database
 from tests.plugins.sql.shop import eventually, ids, order_type, orders, plane_on, save, snapshots
 from tests.servers.mongo import UNSYNCED, ReplicaSet, Secondary, Standalone
@@ -31,6 +32,14 @@ async def opened(plane):
         (f"mongodb://{HOST}/a.b", {}, "names no usable database"),
         (f"mongodb://ann:hunter@2@{HOST}/shop", {}, "not a usable MongoDB URL"),
         (f"mongodb://ann:hunter@{HOST}:port/shop", {}, "not a usable MongoDB URL"),
+        (f"mongodb://ann:hunter/2@{HOST}/shop", {}, r"%-encode.*wow\.stores\.main\.password"),
+        (f"mongodb://ann:2/hunter@{HOST}", {}, "%-encode"),
+        (f"mongodb://ann:2?hunter@{HOST}/shop?w=1", {}, "%-encode"),
+        (f"mongodb://ann:hunter%@{HOST}/shop", {}, "%-encode"),
+        (f"mongodb://ann:hunter@{HOST}/admin", {}, "server's own database.*authSource=admin"),
+        (f"mongodb://{HOST}/shop?tls=yes", {}, "option 'tls'.*wrong value"),
+        (f"mongodb://{HOST}/shop?pasword=hunter", {}, "option 'pasword'.*unknown"),
+        (f"mongodb://{HOST}/shop?tlsCAFile=missing.pem", {}, "option 'tlsCAFile'"),
         (f"mongodb://{HOST}/shop", {"driver": "mongoose"}, "motor"),
         (f"mongodb://{HOST}/shop", {"prefix": "p" * 91}, "shorten it"),
     ],
@@ -38,7 +47,7 @@ async def opened(plane):
 async def test_a_wrong_setting_is_named_without_the_password(url, store, message):
     with pytest.raises(SettingsError, match=message) as raised:
         await opened(plane_on(url, store=store))
-    assert "hunter" not in str(raised.value)
+    assert "hunter" not in logged(raised.value)
 
 
 async def test_a_server_that_is_not_there_is_unavailable():
