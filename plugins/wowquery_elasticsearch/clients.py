@@ -1,6 +1,7 @@
 """Makes a client from a store's settings."""
 
 import ssl
+from base64 import b64encode
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
@@ -12,8 +13,11 @@ from elasticsearch.serializer import JsonSerializer
 from wowquery.spi import StoreContext, Url
 from wowquery_elasticsearch.options import SearchOptions
 
-_PORT = 9200
-_FORM = "write it as elasticsearch[+https]://[user[:password]@]host[:port][,host[:port]][/path]"
+_PORTS = {"http": 9200, "https": 443}
+_FORM = (
+    "write it as elasticsearch[+https]://[user[:password]@]host[:port][,host[:port]][/path], "
+    "with special characters %-encoded"
+)
 
 
 class _QuickJson(JsonSerializer):
@@ -41,7 +45,8 @@ def client_for(context: StoreContext, key: str, url: Url) -> AsyncElasticsearch:
     return AsyncElasticsearch(
         nodes,
         api_key=options.api_key.reveal() if options.api_key else None,
-        basic_auth=(user, password) if user else None,
+        # Given a pair, the client fails on whatever is not ASCII.
+        basic_auth=b64encode(f"{user}:{password}".encode()).decode() if user else None,
         connections_per_node=max(context.properties.pool_size // len(nodes), 1),
         serializer=_QuickJson(),
         # One try for each node, or for a lone one a second, in case it had closed an idle connection.
@@ -52,16 +57,20 @@ def client_for(context: StoreContext, key: str, url: Url) -> AsyncElasticsearch:
 
 def _parsed(url: Url) -> tuple[list[NodeConfig], str, str]:
     parts = urlsplit(url.reveal())
-    scheme = parts.scheme.partition("+")[2] or "http"
+    kind, _, scheme = parts.scheme.partition("+")
+    scheme = scheme or "http"
     hosts = [urlsplit(f"//{host}") for host in parts.netloc.rpartition("@")[2].split(",")]
     if (
         parts.query
         or parts.fragment
-        or scheme not in ("http", "https")
+        or "@" in parts.path
+        or kind in _PORTS
+        or scheme not in _PORTS
         or not all(it.hostname for it in hosts)
     ):
         raise ValueError
-    nodes = [NodeConfig(scheme, it.hostname or "", it.port or _PORT, parts.path) for it in hosts]
+    path = parts.path.rstrip("/")
+    nodes = [NodeConfig(scheme, it.hostname or "", it.port or _PORTS[scheme], path) for it in hosts]
     return nodes, unquote(parts.username or ""), unquote(parts.password or "")
 
 
@@ -71,9 +80,15 @@ def _tls(context: StoreContext, options: SearchOptions) -> ssl.SSLContext:
         tls = ssl.create_default_context(cafile=options.ca_certs)
         if options.client_cert:
             key = "client-cert"
-            tls.load_cert_chain(options.client_cert, options.client_key)
+            # With no password given, OpenSSL would wait for one on the terminal.
+            tls.load_cert_chain(options.client_cert, options.client_key, password="")
     except OSError as error:
-        raise context.refusal(key, f"cannot be loaded: {error.strerror}") from error
+        reason = "give PEM, with no passphrase" if isinstance(error, ssl.SSLError) else "check the path"
+        raise context.refusal(key, f"cannot be loaded ({error.strerror}): {reason}") from error
+    if options.ca_certs:
+        # Python 3.13 sets this, and so refuses the authority that Elasticsearch 8 makes, which has no
+        # keyUsage. The chain, its dates and the host's name are checked without it.
+        tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
     if not options.verify_certs:
         tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
     return tls

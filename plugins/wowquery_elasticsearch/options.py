@@ -1,5 +1,6 @@
 """The plugin's own keys under `wow.stores.<name>`."""
 
+import re
 from collections.abc import Iterator
 from datetime import timedelta
 from pathlib import Path
@@ -29,3 +30,5 @@ class SearchOptions(Properties):
     def conflicts(self) -> Iterator[tuple[str, str]]:
         if self.client_key and not self.client_cert:
             yield "client-key", "is of no use without client-cert"
+        if self.api_key and not re.fullmatch("[!-~]+", self.api_key.reveal()):
+            yield "api-key", "holds a space, a line break or the like: give only its encoded form"

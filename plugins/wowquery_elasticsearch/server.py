@@ -1,16 +1,17 @@
 """Calls to the REST API that Elasticsearch and OpenSearch share, and the errors that they end in."""
 
 import asyncio
+import ssl
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from typing import Any, TypeAlias
 
 import msgspec
-from elastic_transport import SerializationError, TlsError, TransportError
+from elastic_transport import ConnectionTimeout, SerializationError, TransportError
 from elastic_transport.client_utils import DEFAULT
 from elasticsearch import AsyncElasticsearch
 
-from wowquery.spi import QueryFailed, QueryTimeout, StorageFailed, StorageUnavailable, WowError
+from wowquery.spi import QueryFailed, QueryTimeout, StorageFailed, StorageUnavailable, WowError, withheld
 
 Json: TypeAlias = dict[str, Any]
 
@@ -31,16 +32,13 @@ _PASSING_KINDS = frozenset(
     }
 )
 _OUT_OF_TIME = "time_exceeded_exception"
+_NO_JSON = "did not answer in JSON: check its url"
 _TOO_LARGE = 413
 _GRACE = 2.0
 _SEARCH_REPLY = (
     "filter_path=error,timed_out,_shards,_scroll_id,aggregations,"
     "hits.total,hits.hits.fields,hits.hits._id,hits.hits._version"
 )
-
-
-class ServerError(Exception):
-    """The server's own account of a failure. It may quote values, so it is only ever a cause."""
 
 
 class Server:
@@ -95,27 +93,25 @@ class Server:
             await asyncio.wait(self._clearing)
 
     def refusal(self, status: int, error: Any, otherwise: type[WowError] = StorageFailed) -> WowError:
+        """It names only the failure's types, since the server's reasons quote values."""
         kinds = list(dict.fromkeys(_kinds(error)))
         said = f"status {status}{''.join(f', {kind}' for kind in kinds)}"
         if status in (401, 403) and "cluster_block_exception" not in kinds:
-            found: WowError = StorageFailed(f"{self.store} denied access ({said}): check its user or api-key")
-        elif NO_INDEX in kinds:
-            found = StorageFailed(
+            return StorageFailed(f"{self.store} denied access ({said}): check its user or api-key")
+        if NO_INDEX in kinds:
+            return StorageFailed(
                 f'{self.store} lacks an index that it needs: start once with wow.ddl = "auto" to create it'
             )
-        elif status == _TOO_LARGE:
-            found = otherwise(
+        if status == _TOO_LARGE:
+            return otherwise(
                 f"{self.store} refused a request as too large ({said}): "
                 "set max-document-size below the server's http.max_content_length"
             )
-        elif _OUT_OF_TIME in kinds:
-            found = QueryTimeout(f"{self.store} stopped a query at its timeout")
-        elif status in _PASSING_STATUSES or _PASSING_KINDS.intersection(kinds):
-            found = StorageUnavailable(f"{self.store} cannot answer now ({said})")
-        else:
-            found = otherwise(f"{self.store} refused a request ({said})")
-        found.__cause__ = ServerError(error)
-        return found
+        if _OUT_OF_TIME in kinds:
+            return QueryTimeout(f"{self.store} stopped a query at its timeout")
+        if status in _PASSING_STATUSES or _PASSING_KINDS.intersection(kinds):
+            return StorageUnavailable(f"{self.store} cannot answer now ({said})")
+        return otherwise(f"{self.store} refused a request ({said})")
 
     def require_all_shards(self, reply: Json) -> None:
         if reply["_shards"]["failed"]:
@@ -156,19 +152,29 @@ class Server:
                 retry_on_status=(),
                 retry_on_timeout=False,
             )
-        except TlsError as error:
-            raise StorageUnavailable(
-                f"{self.store} made no TLS connection: check its scheme, ca-certs and client-cert"
-            ) from error
-        except SerializationError as error:
-            raise StorageUnavailable(f"{self.store} did not answer in JSON: check its url") from error
         except TransportError as error:
-            raise StorageUnavailable(f"{self.store} cannot be reached ({type(error).__name__})") from error
+            # It may hold the reply, or the request with its credentials.
+            raise StorageUnavailable(f"{self.store} {_unanswered(error)}") from withheld(error)
         if isinstance(reply, dict):
             return meta.status, reply
         if meta.status < 300:
-            raise StorageUnavailable(f"{self.store} did not answer in JSON: check its url")
+            raise StorageUnavailable(f"{self.store} {_NO_JSON}")
         return meta.status, {"error": reply}
+
+
+def _unanswered(error: TransportError) -> str:
+    """Why a request got no answer that can be used."""
+    if isinstance(error, SerializationError):
+        return _NO_JSON
+    if isinstance(error, ConnectionTimeout):
+        return "did not answer in time"
+    # The client hides the cause, which is left as the context.
+    cause = error.__context__ or error
+    while cause.__cause__ is not None:
+        cause = cause.__cause__
+    if isinstance(cause, ssl.SSLError):
+        return f"made no TLS connection ({cause.strerror}): check its scheme, ca-certs and client-cert"
+    return f"cannot be reached ({type(cause).__name__}): check its host, its port and whether it needs +https"
 
 
 def _kinds(error: Any) -> Iterator[str]:

@@ -25,6 +25,7 @@ from wowquery_elasticsearch.writing.rows import Rows
 _META = "_mapping?filter_path=error,*.mappings._meta,*.mappings.dynamic"
 _REPLICATION = "index.replication.type"
 _RETRY = 0.05
+_LOOKS = 20
 
 
 class SearchViews:
@@ -55,6 +56,8 @@ class SearchViews:
             elif found != [meta]:
                 raise self._unfit(generation.model, alias, missing=found is None)
             await self._started(alias)
+        if self._queries is not self._server:
+            await self._require_one_cluster(alias)
         if await self._replicates_segments(alias):
             self._server.primaries_only = self._queries.primaries_only = True
         return view
@@ -156,6 +159,16 @@ class SearchViews:
                 await asyncio.sleep(_RETRY)
             else:
                 return
+
+    async def _require_one_cluster(self, alias: str) -> None:
+        """Another cluster may have the same alias, and would answer with its own records."""
+        # More than once, since a rebuild may move the alias between two reads.
+        for _ in range(_LOOKS):
+            if await PROGRESS.index(self._server, alias) == await PROGRESS.index(self._queries, alias):
+                return
+            await asyncio.sleep(_RETRY)
+        message = f"it does not reach the index that url has for {alias}: give nodes of the same cluster"
+        raise self._context.refusal("query-url", message)
 
     async def _raise_epoch(self, index: str, above: int = 0) -> None:
         def raised(progress: Progress) -> Progress:

@@ -49,6 +49,11 @@ class Entry(Generic[T]):
         revision = reply["_primary_term"], reply["_seq_no"]
         return Found(self._decode(reply["fields"][STATE][0]), reply["_index"], revision)
 
+    async def index(self, server: Server, alias: str) -> str | None:
+        """The one that holds it, if the alias exists."""
+        reply = await server.call("GET", f"/{alias}/_doc/{self._name}", expected=[NO_INDEX])
+        return reply.get("_index")
+
     async def swap(self, server: Server, found: Found[T], value: T) -> bool:
         """Whether it was still as it was found, in an index that is still there."""
         unchanged = "if_primary_term={}&if_seq_no={}".format(*found.revision) if found.revision else ""

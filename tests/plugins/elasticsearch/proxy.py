@@ -15,6 +15,7 @@ class Proxy:
         self.url = f"opensearch{'+https' if tls else ''}://{self.address}"
         self.targets = []
         self.sizes = []
+        self.renamed = {}
         self._server = f"http://{url.partition('://')[2].rstrip('/')}"
         self._port, self._tls, self._authorization = port, tls, authorization
         self._holds = {}
@@ -51,6 +52,8 @@ class Proxy:
             if piece in target:
                 arrived.set()
                 await released.wait()
+        for name, other in self.renamed.items():
+            target = target.replace(name, other)
         headers = {name: request.headers[name] for name in ("content-type", "accept")}
         address = URL(self._server + target, encoded=True)
         async with self._session.request(
