@@ -7,6 +7,7 @@ from msgspec import Struct
 from wowquery.model.aggregate import AggregateType
 from wowquery.model.commits import StoredCommit
 from wowquery.model.events import EncodedEvents
+from wowquery.model.zones import Zones
 from wowquery.stores.values import Row
 
 
@@ -16,6 +17,7 @@ class Aggregate(Struct):
     space: str | None
     first_time: int
     state: bytes
+    zones: Zones
     accumulator: Any = None
     """Private to this object, and used up by the next step. A fold that resumes decodes `state` instead."""
     row: Row | None = None
@@ -27,7 +29,9 @@ class Aggregate(Struct):
 
 def from_snapshot(model: AggregateType[Any], record: bytes) -> Aggregate:
     stored = model.snapshots.stored(record)
-    return Aggregate(stored.version, stored.owner, stored.space, stored.first_time, stored.state)
+    return Aggregate(
+        stored.version, stored.owner, stored.space, stored.first_time, stored.state, stored.zones.get("state")
+    )
 
 
 def step(
@@ -43,7 +47,7 @@ def step(
     if before is not None:
         accumulator, before.accumulator = before.accumulator, None
         if accumulator is None:
-            accumulator = model.state_codec.decode(before.state)
+            accumulator = model.state_codec.decode(before.state, before.zones)
     folded = fold.apply(accumulator, events.events)
     state = model.state_codec.encode(folded.state, lenient)
     if not lenient:
@@ -56,6 +60,7 @@ def step(
         commit.space,
         first_time,
         state.json,
+        state.zones,
         None if fold.resumes else folded.accumulator,
         Row(record, keys, commit.position),
         state.unkeyed,

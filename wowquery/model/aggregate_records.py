@@ -14,10 +14,11 @@ from wowquery.model.events import EncodedEvents, EventClass
 from wowquery.model.exact import encode_json
 from wowquery.model.forms import Declared
 from wowquery.model.reading import Reading
-from wowquery.model.records import DecodePage, RecordType
+from wowquery.model.records import ZONES, DecodePage, RecordType, zoned_record
 from wowquery.model.rows import EventRecord, Operator, RecordedEvent, Snapshot
 from wowquery.model.schema import Schema
 from wowquery.model.shapes import ListOf, Object, Scalar, Shape
+from wowquery.model.zones import Zones
 
 S = TypeVar("S")
 
@@ -67,6 +68,7 @@ class StoredSnapshot(Struct, frozen=True, gc=False):
     first_time: int = field(name="firstEventTime")
     deleted: bool
     raw_state: Raw = field(name="state")
+    zones: dict[str, Zones] = field(name=ZONES, default_factory=dict)
 
     @property
     def state(self) -> bytes:
@@ -97,7 +99,7 @@ class Snapshots(RecordType[Snapshot[S]], Generic[S]):
             "operator": None if commit.operator is None else {"id": commit.operator},
             "state": Raw(state.json),
         }
-        json = encode_json(record)
+        json = zoned_record(record, "state", state.zones) if state.zones else encode_json(record)
         record["firstEventTime"] = first_time_ms * 1000
         record["lastEventTime"] = commit.time * 1000
         record["state"] = state.keys
@@ -168,7 +170,7 @@ class EventRecords(RecordType[EventRecord]):
             "operator": None if commit.operator is None else {"id": commit.operator},
             "events": Raw(events.json),
         }
-        json = encode_json(record)
+        json = zoned_record(record, "events", events.zones) if events.zones else encode_json(record)
         record["commitTime"] = commit.time * 1000
         record["events"] = events.keys
         return json, record

@@ -46,6 +46,8 @@ class Library(ABC):
     enums_as_values = False
     omissible: Sequence[str] = ()
     """Fields that default to `None`, where an instance knows whether they were given."""
+    defaulted: Sequence[str] = ()
+    """The same for fields with any other default."""
 
     def __init__(self, cls: Any) -> None:
         self.cls = self.instances = cls
@@ -248,6 +250,8 @@ class _Pydantic(Library):
             ]
         self.hook = self._complete if self._completers else None
         self.omissible = [name for name, info in cls.model_fields.items() if info.default is None]
+        optional = [name for name, info in cls.model_fields.items() if not info.is_required()]
+        self.defaulted = [name for name in optional if name not in self.omissible]
 
     def fields(self) -> list[Field]:
         return [

@@ -1,7 +1,7 @@
 """Values of one declared type to their stored form, and back."""
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Generic, TypeVar
 
 from msgspec import Struct
@@ -10,10 +10,12 @@ from wowquery.errors import DecodeFailed, InvalidCommit
 from wowquery.model.exact import encode_json
 from wowquery.model.forms import Declared, composites, within
 from wowquery.model.leaves import Write
-from wowquery.model.reading import Build, Reading
+from wowquery.model.reading import Build, Origin, Reading
 from wowquery.model.refusal import Refusal, unreadable
 from wowquery.model.shapes import ListOf, Object, Shape
+from wowquery.model.unset import Unset, take_unset, with_unset
 from wowquery.model.writing import Writing, count_unkeyed
+from wowquery.model.zones import Zones, finder, with_zones
 
 T = TypeVar("T")
 
@@ -24,6 +26,8 @@ class Encoded(Struct, Generic[T], gc=False):
     unkeyed: int
     """How many values are in the JSON but have a null key. Only a lenient encoding has any."""
     decode: Callable[[bytes], T]
+    zones: Zones = None
+    unset: Unset | None = None
 
     @property
     def copy(self) -> T:
@@ -39,19 +43,28 @@ class Codec(Generic[T]):
         self.shape = shape
         self._path = path
         self._write = Writing().writer(declared, shape)
-        self._decode = Reading().reader(declared, shape).decoder()
+        self._find_zones = finder(shape)
+        self._decoders: dict[tuple[Origin, bool], Build] = {}
+        self._decode = self.decoder("current")
         # Without code of the classes' own in the way, whatever the writer passes comes back equal.
         self._runs_code = any(each.library.hook for each in composites(declared)) or any(
             each.constraints for each in within(declared)
         )
 
-    @cached_property
-    def from_json(self) -> Build:
-        """Reads a user's JSON, strictly."""
-        return Reading("outside").reader(self.declared, self.shape).decoder()
+    def decoder(self, origin: Origin, annotated: bool = False) -> Build:
+        """The function from JSON to a value, as `Reading` makes it."""
+        if (origin, annotated) not in self._decoders:
+            reader = Reading(origin, annotated=annotated).reader(self.declared, self.shape)
+            self._decoders[origin, annotated] = reader.decoder()
+        return self._decoders[origin, annotated]
+
+    def from_json(self, json: bytes) -> Any:
+        """Read a user's JSON, strictly."""
+        return self.decoder("outside")(json)
 
     def encode(self, value: T, lenient: bool = False) -> Encoded[T]:
         """If `lenient`, what a field may not hold is kept with a null key instead of being refused."""
+        unkeyed = 0
         try:
             try:
                 plain, keys = self._write(value, 0)
@@ -59,38 +72,49 @@ class Codec(Generic[T]):
                 if not lenient:
                     raise
                 plain, keys = self._write_anyway(value, 0)
-                return Encoded(encode_json(plain), keys, count_unkeyed(keys), self.decode)
-            json = encode_json(plain)
+                unkeyed = count_unkeyed(keys)
+            json, zones = encode_json(plain), self._find_zones and self._find_zones(plain, not lenient)
             if self._runs_code and not lenient:
-                self._verify(json, plain)
+                self._verify(json, zones, plain)
         except Refusal as refusal:
             raise InvalidCommit.at(
                 refusal.beneath(self._path).path, "invalid-value", refusal.reason
             ) from None
-        return Encoded(json, keys, 0, self.decode)
+        return Encoded(
+            json, keys, unkeyed, partial(self.decode, zones=zones) if zones else self.decode, zones
+        )
 
-    def sparse(self, value: T) -> bytes | None:
-        """The JSON less each `None` that was never given, if the value is sound and its type can tell."""
-        write = self._write_sparsely
+    def sparse(self, value: T, whole: Encoded[T]) -> Encoded[T]:
+        """The encoding that also tells which fields were never given, if the value is sound and can tell."""
+        if self._write_sparsely is None:
+            return whole
         try:
-            return None if write is None else encode_json(write(value, 0)[0])
+            plain, _ = self._write_sparsely(value, 0)
         except Refusal:
-            return None
+            return whole
+        unset, json, zones = take_unset(plain), encode_json(plain), whole.zones
+        if json == whole.json and not unset:
+            return whole
+        return Encoded(json, whole.keys, 0, partial(self.decode, zones=zones, unset=unset), zones, unset)
 
-    def decode(self, json: bytes) -> T:
+    def decode(self, json: bytes, zones: Zones = None, unset: Unset | None = None) -> T:
         value: T
+        annotated = bool(zones or unset)
         try:
-            value = self._decode(json)
+            json = with_unset(json, unset) if unset else json
+            json = with_zones(json, zones) if zones else json
+            value = (self.decoder("current", True) if annotated else self._decode)(json)
         except Exception:
             try:
-                value = self._decode_anyway(json)
+                value = self.decoder("lenient", annotated)(json)
             except Exception as error:
                 raise DecodeFailed(str(unreadable(error).beneath(self._path))) from None
         return value
 
-    def _verify(self, json: bytes, plain: Any) -> None:
+    def _verify(self, json: bytes, zones: Zones, plain: Any) -> None:
         try:
-            again, _ = self._write(self._decode(json), 0)
+            value = self.decoder("current", True)(with_zones(json, zones)) if zones else self._decode(json)
+            again, _ = self._write(value, 0)
         except Exception as error:
             raise unreadable(error) from None
         if encode_json(again) != json and again != plain:
@@ -98,16 +122,12 @@ class Codec(Generic[T]):
 
     @cached_property
     def _write_sparsely(self) -> Write | None:
-        tells = any(each.library.omissible for each in composites(self.declared))
+        tells = any(it.library.omissible or it.library.defaulted for it in composites(self.declared))
         return Writing(sparse=True).writer(self.declared, self.shape) if tells else None
 
     @cached_property
     def _write_anyway(self) -> Write:
         return Writing(lenient=True).writer(self.declared, self.shape)
-
-    @cached_property
-    def _decode_anyway(self) -> Build:
-        return Reading("lenient").reader(self.declared, self.shape).decoder()
 
 
 def _difference(shape: Shape, before: Any, after: Any) -> Refusal:

@@ -14,10 +14,11 @@ from wowquery.model.annotations import Annotations
 from wowquery.model.codec import Codec, Encoded
 from wowquery.model.exact import encode_json
 from wowquery.model.forms import Composite, Declared
-from wowquery.model.reading import Build, Reading
 from wowquery.model.refusal import as_cause, unreadable
 from wowquery.model.shapes import Shape
 from wowquery.model.shaping import Shaping
+from wowquery.model.unset import Unset, with_unset
+from wowquery.model.zones import Zones, for_upcast, from_upcast, with_zones
 
 C = TypeVar("C", bound=type)
 Upcast: TypeAlias = Callable[[dict[str, Any], int], Mapping[str, Any]]
@@ -101,6 +102,8 @@ class EncodedEvents(Struct, gc=False):
     bodies: Sequence[Encoded[Any]]
     stored: bytes | None = None
     """What the log keeps, if that is not `json`."""
+    zones: Zones = None
+    """Those of `json`."""
 
     @property
     def events(self) -> list[Any]:
@@ -123,6 +126,8 @@ class _StoredEvent(Struct, gc=False):
     name: str
     revision: int
     body: Raw
+    zones: Zones = None
+    unset: Unset | None = None
 
 
 _decode_stored = msgspec.json.Decoder(list[_StoredEvent]).decode
@@ -137,32 +142,34 @@ class _ClassCodec:
         self.opening = b'{"name":%b,"revision":%d,"body":' % (encode_json(self.name), self.history.revision)
 
     def encode(self, event: Any, lenient: bool) -> "_Event":
-        """The log keeps it sparse, so that `evolve` can tell a field that was left out from a `None`."""
+        """The log keeps it sparse, so that `evolve` can tell which fields were left out."""
         body = self.codec.encode(event, lenient)
-        return _Event(self, body, self.codec.sparse(event) or body.json)
+        return _Event(self, body, self.codec.sparse(event, body))
 
-    def stored(self, revision: int, body: Raw) -> "_Event":
+    def stored(self, stored: _StoredEvent) -> "_Event":
+        revision, json, zones, unset = stored.revision, bytes(stored.body), stored.zones, stored.unset
         what, current = f"the event {self.name}, stored at revision {revision},", self.history.revision
         if revision > current:
             raise DecodeFailed(f"{what} is newer than this code's revision {current}: run the newer code")
-        json: Raw | bytes = body
+        annotated = bool(zones or unset)
         if revision < current and self.history.upcast:
             try:
-                json = encode_json(dict(self.history.upcast(_decode_exactly(body), revision)))
+                body = dict(self.history.upcast(for_upcast(_decode_exactly(json), zones), revision))
+                json, annotated = encode_json(from_upcast(body)), True
             except Exception as error:
                 failure = DecodeFailed(f"{what} made its upcast fail with {type(error).__name__}")
                 raise failure from as_cause(error, self._has_secrets)
+        elif zones:
+            json = with_zones(json, zones)
+        if unset:
+            json = with_unset(json, unset, with_zones(stored.body, zones))
         try:
-            return self.encode(self._decode_older(json), lenient=True)
+            return self.encode(self.codec.decoder("older", annotated)(json), lenient=True)
         except Exception as error:
             raise DecodeFailed(
                 f"{what} does not fit its class ({unreadable(error)}): give new fields a default, or "
                 "raise the revision and upcast it with @event"
             ) from None
-
-    @cached_property
-    def _decode_older(self) -> Build:
-        return Reading("older").reader(self.codec.declared, self.codec.shape).decoder()
 
     @cached_property
     def own_shape(self) -> Shape:
@@ -172,7 +179,7 @@ class _ClassCodec:
 class _Event(Struct, gc=False):
     codec: _ClassCodec
     body: Encoded[Any]
-    kept: bytes
+    kept: Encoded[Any]
     """The body as the log keeps it."""
 
 
@@ -213,7 +220,7 @@ class DeclaredEvents:
         for each in events:
             if (codec := self._by_name.get(each.name) or self._by_name.get(self._full(each.name))) is None:
                 raise DecodeFailed(f"{self._unknown(each.name)}, or name it in @event(former_names=...)")
-            encoded.append(codec.stored(each.revision, each.body))
+            encoded.append(codec.stored(each))
         return _joined(encoded)
 
     def from_json(self, name: str, body: bytes) -> Any:
@@ -244,16 +251,24 @@ class DeclaredEvents:
 
 
 def _joined(events: Sequence[_Event]) -> EncodedEvents:
-    parts, keys, bodies, sparse = [], [], [], False
-    for each in events:
+    parts, keys, bodies, zones, differs = [], [], [], {}, False
+    for number, each in enumerate(events):
         codec, body = each.codec, each.body
         parts.append(codec.opening + body.json)
         keys.append({"name": codec.name, "revision": codec.history.revision, "body": body.keys})
-        if each.kept != body.json:
-            body, sparse = Encoded(each.kept, body.keys, 0, body.decode), True
-        bodies.append(body)
-    stored = _array([each.codec.opening + each.kept for each in events]) if sparse else None
-    return EncodedEvents(_array(parts), keys, bodies, stored)
+        bodies.append(each.kept)
+        differs |= each.kept is not body
+        if body.zones:
+            zones[str(number)] = {"body": body.zones}
+    stored = _array([_as_kept(each) for each in events]) if differs or zones else None
+    return EncodedEvents(_array(parts), keys, bodies, stored, zones or None)
+
+
+def _as_kept(event: _Event) -> bytes:
+    kept = event.kept
+    zones = b',"zones":%b' % encode_json(kept.zones) if kept.zones else b""
+    unset = b',"unset":%b' % encode_json(kept.unset) if kept.unset else b""
+    return event.codec.opening + kept.json + zones + unset
 
 
 def _array(parts: Sequence[bytes]) -> bytes:

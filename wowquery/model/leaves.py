@@ -19,6 +19,7 @@ from wowquery.model.keys import MAX_INTEGER, MIN_INTEGER
 from wowquery.model.markers import Masked
 from wowquery.model.refusal import LONE_SURROGATE, MAX_DEPTH, Refusal, TooDeep, mistyped
 from wowquery.model.shapes import Key, ValueType
+from wowquery.model.zones import InUtc
 
 Write: TypeAlias = Callable[[Any, int], tuple[Any, Any]]
 """Takes a value and its depth. Gives what to encode as its JSON, and its key, or raises `Refusal`."""
@@ -123,7 +124,9 @@ def _write_instant(value: Any, depth: int) -> tuple[datetime, int]:
     except OverflowError:
         raise Refusal("is outside the years 1 to 9999 in UTC") from None
     # RFC 3339 has no seconds in an offset, which zones had before about 1970.
-    return in_utc if (value.utcoffset() or _MINUTE) % _MINUTE else value, key
+    if (value.utcoffset() or _MINUTE) % _MINUTE:
+        return in_utc.replace(tzinfo=InUtc(getattr(value.tzinfo, "key", None))), key
+    return value, key
 
 
 def _write_date(value: Any, depth: int) -> tuple[date, int]:

@@ -21,6 +21,8 @@ from wowquery.model.refusal import Refusal
 from wowquery.model.shapes import Object, Shape
 from wowquery.model.shaping import option_of
 from wowquery.model.unions import discriminator, spelling_of, spellings
+from wowquery.model.unset import UNSET_FIELDS
+from wowquery.model.zones import zoned_instant
 
 Build: TypeAlias = Callable[[Any], Any]
 Origin: TypeAlias = Literal["current", "lenient", "older", "outside"]
@@ -41,9 +43,15 @@ class Reader(NamedTuple):
 
 
 class Reading:
-    """With a `masking`, the JSON has been through it, and is read as `Masked` text and `None`."""
+    """With a `masking`, the JSON has been through it, and is read as `Masked` text and `None`.
 
-    def __init__(self, origin: Origin = "current", masking: Masking | None = None) -> None:
+    If `annotated`, it may name zones in its datetimes, and list unset fields. That reading is slower.
+    """
+
+    def __init__(
+        self, origin: Origin = "current", masking: Masking | None = None, annotated: bool = False
+    ) -> None:
+        self._annotated = annotated
         self._origin = origin
         self._masking = masking
         self._classes: dict[tuple[Composite, int, bool], Reader] = {}
@@ -55,7 +63,7 @@ class Reading:
         if len(readers) != 1:
             return _union(declared, readers, masked)
         wire, build = readers[0]
-        if declared.constraints and not masked and self._origin != "lenient":
+        if declared.constraints and not masked and self._origin != "lenient" and build is not zoned_instant:
             wire = Annotated[wire, *declared.constraints]
         if wire is Raw or wire is Any or not (declared.nullable or masked):
             return Reader(wire, build)
@@ -80,11 +88,14 @@ class Reading:
                 names = Reader(str, Masked) if mark else self._leaf(key)
                 return _map(names, self._inner(form.value, shape.value, mark))
             case Composite():
-                if self._origin == "current" and not self._touches(shape, mark) and _is_native(form):
+                plain = self._origin == "current" and not self._annotated and not self._touches(shape, mark)
+                if plain and _is_native(form):
                     return Reader(form.annotation)
                 return self._class(form, shape, mark)
 
     def _leaf(self, leaf: Leaf) -> Reader:
+        if self._annotated and leaf.type == "instant":
+            return Reader(str, zoned_instant)
         return Reader(leaf.wire, leaf.parse if leaf.parse and self._origin == "outside" else leaf.build)
 
     def _class(self, form: Composite, shape: Object, mark: Sensitive | None) -> Reader:
@@ -93,7 +104,8 @@ class Reading:
             return self._classes[key]
         names = {f"f{n}": member.name for n, member in enumerate(form.members)}
         former = self._former_names(form)
-        stand_in = self._stand_in(form, names | {field: name for field, (name, _) in former.items()})
+        notes = {"unset": UNSET_FIELDS} if self._annotated and form.library.defaulted else {}
+        stand_in = self._stand_in(form, names | notes | {field: name for field, (name, _) in former.items()})
         self._classes[key] = Reader(stand_in, lambda value: build(value))
         readers = [self._inner(each.declared, shape.members[each.name], mark) for each in form.members]
         wires = {field: reader.wire for field, reader in zip(names, readers, strict=True)}
@@ -101,6 +113,8 @@ class Reading:
         stand_in.__annotations__ = stand_in.__annotations__ | wires
         make = self._maker(form.library, self._touches(shape, mark))
         build = _builder(form, readers, {field: n for field, (_, n) in former.items()}, make)
+        if notes:
+            build = _noting_unset(form, build, {name: form.members[n].name for name, n in former.values()})
         self._classes[key] = Reader(stand_in, build)
         return self._classes[key]
 
@@ -167,6 +181,16 @@ def _builder(
     exec(compile(source, "<builder>", "exec"), scope)
     build: Build = scope["build"]
     return build
+
+
+def _noting_unset(form: Composite, build: Build, renamed: dict[str, str]) -> Build:
+    def build_and_note(stored: Any) -> Any:
+        instance = build(stored)
+        if stored.unset is not UNSET:
+            form.library.unset(instance, [renamed.get(name, name) for name in stored.unset])
+        return instance
+
+    return build_and_note
 
 
 def _completed(form: Composite, make: Callable[[Fields], Any], fields: Fields) -> Any:

@@ -16,6 +16,7 @@ from wowquery.model.leaves import LEAVES, Leaf, Write
 from wowquery.model.refusal import MAX_DEPTH, Refusal, TooDeep, mistyped
 from wowquery.model.shapes import Either, Object, Shape
 from wowquery.model.shaping import option_name, option_of
+from wowquery.model.unset import UNSET_FIELDS
 
 _UNKEYED: Final = object()
 
@@ -49,7 +50,8 @@ def write(value, depth):
 class Writing:
     """If `lenient`, a value that would be refused is kept as well as JSON can, for `count_unkeyed`.
 
-    If `sparse`, the JSON leaves out a `None` that its object knows was never given.
+    If `sparse`, the JSON leaves out a `None` that its object knows was never given, and lists any other
+    default that was never given, for `take_unset`.
     """
 
     def __init__(self, lenient: bool = False, sparse: bool = False) -> None:
@@ -120,6 +122,12 @@ class Writing:
         for name in form.library.omissible if self._sparse else ():
             finish.append(
                 f"if plain[{name!r}] is None and {name!r} not in value.model_fields_set: del plain[{name!r}]"
+            )
+        if self._sparse and form.library.defaulted:
+            scope["defaulted"] = form.library.defaulted
+            finish.append(
+                "if unset := [it for it in defaulted if it not in value.model_fields_set]: "
+                f"plain[{UNSET_FIELDS!r}] = tuple(unset)"
             )
         if form.library.check and not self._lenient:
             scope["check"] = form.library.check

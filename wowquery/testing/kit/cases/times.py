@@ -1,6 +1,7 @@
 """Instants, and filters that are relative to the bench's clock: Wednesday 2025-03-12, 02:00 UTC."""
 
-from datetime import date, datetime, timedelta, timezone
+from datetime import UTC, date, datetime, timedelta, timezone
+from zoneinfo import ZoneInfo
 
 from wowquery import F
 from wowquery.testing.kit.bench import Bench, case
@@ -74,6 +75,15 @@ RELATIVE = Matches(
 
 
 class TimeCases:
+    @case
+    async def test_a_named_zone_comes_back_and_json_has_just_its_offset(self, bench: Bench) -> None:
+        at = datetime(2025, 3, 25, 9, tzinfo=ZoneInfo("Europe/Paris"))
+        snapshots = await bench.seeded({"a": Specimen(at=at), "b": Specimen(at=at.astimezone(UTC))})
+        rows = [row async for row in snapshots.stream(F.state.at == at, sort=[F.state.at.asc()])]
+        assert [row.state.at.tzinfo for row in rows] == [at.tzinfo, UTC]
+        first, second = await snapshots.query({"kind": "list"})
+        assert (first["state"]["at"], first.keys()) == ("2025-03-25T09:00:00+01:00", second.keys())
+
     @case
     async def test_times_compare_as_instants_in_any_zone(self, bench: Bench) -> None:
         for table in (INSTANTS, RELATIVE):
