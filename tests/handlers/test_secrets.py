@@ -29,21 +29,20 @@ def logged(error):
     return "".join(traceback.format_exception(error))
 
 
-def both(order: Order) -> list[str]:
-    return [order.phone, order.pin]
+def both(order: Order) -> dict:
+    return {"number": order.phone, "pin": order.pin}
 
 
 async def test_a_handler_sees_what_it_was_registered_to_see(orders, caplog):
-    orders.query(both)
+    orders.query(name="masked")(lambda order: {"phone": order.phone, "pin": order.pin})
     orders.query(name="revealed", revealed=True)(both)
     async with shop(orders) as plane:
         reader = plane.api.of(Caller(subject="ann"))
         with caplog.at_level(logging.INFO, "wowquery.audit"):
-            assert await reader.ask(orders, "o-1", "both") == [STARRED, STARS]
+            assert await reader.ask(orders, "o-1", "masked") == {"phone": STARRED, "pin": STARS}
             assert not caplog.records
-            assert await reader.ask(orders, "o-1", "revealed") == [PHONE, STARS]
+            assert await reader.ask(orders, "o-1", "revealed") == {"number": PHONE, "pin": STARS}
             assert ["revealed read of shop.order" in it and "'ann'" in it for it in caplog.messages] == [True]
-        assert await plane.api.trusted().revealed().ask(orders, "o-1", "both") == [STARRED, STARS]
 
 
 @dataclass
@@ -68,19 +67,16 @@ async def test_a_replys_marks_and_inherited_marks_hold_for_the_reader(orders):
         assert await reader.revealed().ask(orders, "o-1", "card", returns=Card) == Card(PHONE, int(PHONE))
 
 
-@dataclass
-class Contact:
-    phone: str
-
-    def __post_init__(self):
-        assert self.phone.isdigit()
-
-
-async def test_what_a_handler_saw_masked_is_masked_for_a_revealed_reader_too(orders):
-    orders.query(name="contact")(lambda order: {"phone": order.phone})
+async def test_a_dicts_entry_that_is_named_like_a_sensitive_field_is_masked(orders):
+    orders.query(name="contact", revealed=True)(lambda it: [{"phone": [it.phone, int(it.phone)], "n": 1}])
+    orders.query(name="words")(lambda it: {"phone": 3})
     async with shop(orders) as plane:
-        typed = await plane.api.trusted().revealed().ask(orders, "o-1", "contact", returns=Contact)
-    assert (type(typed.phone), typed.phone) == (Masked, STARRED)
+        reader = plane.api.trusted()
+        assert await reader.ask(orders, "o-1", "contact") == [{"phone": [STARRED, None], "n": 1}]
+        assert await reader.revealed().ask(orders, "o-1", "contact") == [
+            {"phone": [PHONE, int(PHONE)], "n": 1}
+        ]
+        assert await reader.ask(orders, "o-1", "words") == {"phone": 3}
 
 
 async def test_no_error_quotes_a_sensitive_value(orders):

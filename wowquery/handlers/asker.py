@@ -7,7 +7,6 @@ import msgspec
 from msgspec import structs
 
 from wowquery.errors import AggregateNotFound, Forbidden, HandlerFailed, InvalidQuery, Rejected
-from wowquery.gateway.answers import Masking
 from wowquery.gateway.entries import audit
 from wowquery.gateway.gateway import Gateway
 from wowquery.gateway.served import Served
@@ -69,8 +68,7 @@ class Question(msgspec.Struct):
         queries = self.read.model.queries
         reply_type = queries.reply_type(returns)
         json = await self.json(reject)
-        revealed = self.access.revealed and not self._sees_masked_state()
-        return reply_type.decode(json, revealed, queries.label(self.name))
+        return reply_type.decode(json, self.access.revealed, queries.label(self.name))
 
     async def json(self, reject: str | None) -> bytes:
         return await self.read.observed("ask", self._json(reject))
@@ -99,13 +97,14 @@ class Question(msgspec.Struct):
             raise unknown(model.name, self.name, queries, [QUERY_TYPES])
         args, record = self._bind(query), await self._record()
         self._audit(query)
-        masking, what = Masking(model.snapshots, query.revealed, True), model.queries.label(self.name)
+        what = model.queries.label(self.name)
 
         def answer() -> bytes | HandlerFailed:
-            return call(what, query, masking.rows([record])[0].state, args, query.revealed)
+            state = model.snapshots.with_stand_ins(record, query.revealed).state
+            return call(what, query, state, args, query.revealed, self.access.revealed)
 
         async with self._seat() as seat:
-            return self._masked(query, await seat.run(answer))
+            return _reply(await seat.run(answer))
 
     async def _of_workflow(self, model: WorkflowType, rejected: tuple[Status, ...]) -> bytes:
         caller = self.access.caller
@@ -131,17 +130,12 @@ class Question(msgspec.Struct):
         self._audit(query)
 
         def answer() -> bytes | HandlerFailed:
-            return call(what, query, run.instance, args, model.has_secrets)
+            return call(what, query, run.instance, args, model.has_secrets, self.access.revealed)
 
-        return self._masked(query, await loan.show(seat, answer))
+        return _reply(await loan.show(seat, answer))
 
     def _seat(self) -> Seat:
         return self.threads.seat(self.served, self.access)
-
-    def _sees_masked_state(self) -> bool:
-        """Then its reply may hold masked values even for a reader who could see them."""
-        query = self.read.model.queries.by_name.get(self.name)
-        return query is not None and not query.revealed and not isinstance(self.read.model, WorkflowType)
 
     async def _record(self) -> bytes:
         if (record := await self.read.latest()) is None:
@@ -159,7 +153,8 @@ class Question(msgspec.Struct):
         if query.revealed and not self.access.revealed:
             audit(structs.replace(self.access, revealed=True, tenants=self.read.key[:1]), self.served.rules)
 
-    def _masked(self, query: NamedQuery, reply: bytes | HandlerFailed) -> bytes:
-        if isinstance(reply, HandlerFailed):
-            raise reply
-        return query.reply.masked(reply, self.access.revealed)
+
+def _reply(outcome: bytes | HandlerFailed) -> bytes:
+    if isinstance(outcome, HandlerFailed):
+        raise outcome
+    return outcome

@@ -8,24 +8,28 @@ from wowquery.handlers.failures import raised
 from wowquery.model.named import NamedQuery
 from wowquery.model.refusal import Refusal
 from wowquery.model.seclusion import Seclusion
+from wowquery.model.stand_ins import misuse_in
 
 
 def call(
-    what: str, query: NamedQuery, subject: object, args: Mapping[str, Any], sees_secrets: bool
+    what: str, query: NamedQuery, subject: object, args: Mapping[str, Any], sees_secrets: bool, revealed: bool
 ) -> bytes | HandlerFailed:
-    """The reply's JSON, unmasked. A failure has no cause if the handler saw secrets, as causes are logged."""
+    """The reply's JSON, masked for a reader who is `revealed` or not.
+
+    A failure has no cause if the handler saw secrets, as causes are logged.
+    """
     seclusion, cause = Seclusion(what), None
     try:
         with seclusion:
             reply = query.function(subject, **args) if query.takes_subject else query.function(**args)
-            json = query.reply.encode(reply)
+            json = query.reply.encode(reply, revealed)
         if seclusion.breach is None:
-            return json
+            return query.reply.masked(json, revealed, by_key=sees_secrets)
         message = seclusion.breach
     except Refusal as refusal:
         message = f"{what} gave what its return type does not allow: {refusal.beneath('reply')}"
     except BaseException as error:
-        message, cause = seclusion.breach or f"{what} {raised(error)}", error
+        message, cause = seclusion.breach or f"{what} {misuse_in(error) or raised(error)}", error
     failure = HandlerFailed(message)
     failure.__cause__ = None if sees_secrets or query.parameters.sensitive else cause
     return failure

@@ -30,6 +30,20 @@ replying = ContextVar("wowquery_replying", default=False)
 """On while a reply is written, which is never stored and so need not come back equal."""
 
 
+class Copyable:
+    """A value that is masked JSON already. The writer of a reply passes it on as it is."""
+
+    __slots__ = ("_json",)
+
+    def __init__(self, json: bytes) -> None:
+        self._json = json
+
+    def json(self) -> bytes:
+        """Call it on the class, as a subclass may hide an instance's attributes."""
+        json: bytes = object.__getattribute__(self, "_json")
+        return json
+
+
 @dataclass(frozen=True, eq=False)
 class Leaf:
     label: str
@@ -166,6 +180,8 @@ def _write_bytes(value: Any, depth: int) -> tuple[bytes, bool]:
 def _write_anything(value: Any, depth: int) -> tuple[Any, bool | None]:
     if value is None:
         return None, None
+    if replying.get() and issubclass(type(value), Copyable):
+        return value, None
     if isinstance(value, list | dict) and depth >= MAX_DEPTH:
         raise TooDeep
     if isinstance(value, list):

@@ -45,8 +45,7 @@ class Masking:
 
     def mark(self, shape: Shape, above: Sensitive | None = None) -> Sensitive | None:
         """The mark that hides this shape's values, if any does."""
-        own = shape.sensitive
-        return strictest(above, None if own and self._revealed and own.level == "display" else own)
+        return strictest(above, self._hiding(shape.sensitive))
 
     def touches(self, shape: Shape, above: Sensitive | None = None) -> bool:
         return above is not None or any(map(self.mark, reachable(shape)))
@@ -70,6 +69,22 @@ class Masking:
             case Either(options):
                 return self._either(options, mark)
         return _null
+
+    def by_key(self, value: Any, marks: Mapping[str, Sensitive], above: Sensitive | None = None) -> Any:
+        """Mask decoded JSON that has no declared fields: each entry whose key is one of the `marks`."""
+        if isinstance(value, dict):
+            return {
+                name: self.by_key(each, marks, strictest(above, self._hiding(marks.get(name))))
+                for name, each in value.items()
+            }
+        if isinstance(value, list):
+            return [self.by_key(each, marks, above) for each in value]
+        if above is None:
+            return value
+        return starred(value, above) if isinstance(value, str) else None
+
+    def _hiding(self, mark: Sensitive | None) -> Sensitive | None:
+        return None if mark and self._revealed and mark.level == "display" else mark
 
     def _object(self, shape: Object, mark: Sensitive | None) -> Mask:
         key = id(shape.members), mark

@@ -13,6 +13,7 @@ from wowquery.model.masks import Masking
 from wowquery.model.reading import Origin, Reading
 from wowquery.model.refusal import unreadable
 from wowquery.model.schema import Schema
+from wowquery.model.stand_ins import StandInReading
 from wowquery.model.zones import Zones, holds_instants, with_zones
 
 R = TypeVar("R")
@@ -61,6 +62,10 @@ class RecordType(ABC, Generic[R]):
         if record.startswith(_ZONED):
             return b"{" + record[len(_ZONED) + len(_decode_zoned(record).zones) :]
         return record
+
+    def with_stand_ins(self, record: bytes, revealed: bool) -> R:
+        """For a handler, which must not take a mask for the value."""
+        return self._rows([record], revealed, StandInReading)[0]
 
     def unmasked(self, record: bytes) -> R:
         """For commands and for folding, never for a reader."""

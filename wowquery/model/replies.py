@@ -1,19 +1,27 @@
 """The codec that a named query's reply crosses."""
 
-from collections.abc import Mapping
-from functools import cached_property
+import re
+from collections.abc import Callable, Mapping
+from functools import cached_property, partial
 from typing import Any
+
+import msgspec
 
 from wowquery.errors import DecodeFailed
 from wowquery.model.annotations import Annotations
-from wowquery.model.exact import encode_json
-from wowquery.model.leaves import replying
+from wowquery.model.exact import decode_json, encode_json
+from wowquery.model.leaves import Copyable, replying
 from wowquery.model.markers import Sensitive
 from wowquery.model.masks import Masking
 from wowquery.model.reading import Build, Reading
 from wowquery.model.refusal import unreadable
+from wowquery.model.shapes import MapOf, Opaque
 from wowquery.model.shaping import Shaping
+from wowquery.model.stand_ins import refuse_use
+from wowquery.model.walking import reachable
 from wowquery.model.writing import Writing
+
+_NULL = re.compile(rb"(?:^|(?<=[:,\[]))null(?=[,\]}]|$)")
 
 
 class ReplyType:
@@ -22,22 +30,47 @@ class ReplyType:
     def __init__(self, annotation: Any, what: str, inherited: Mapping[str, Sensitive]) -> None:
         self.declared = Annotations().read(annotation, what)
         self.shape = Shaping(inherited).shape([self.declared])
-        self._write = Writing().writer(self.declared, self.shape)
+        self._write = Writing(copies=True).writer(self.declared, self.shape)
         maskings = [Masking(revealed) for revealed in (False, True)]
         self._maskings = [masking if masking.touches(self.shape) else None for masking in maskings]
         self._masks = [masking and masking.mask(self.shape) for masking in self._maskings]
+        has_dicts = any(isinstance(each, Opaque | MapOf) for each in reachable(self.shape))
+        self._by_key = inherited if has_dicts else {}
 
-    def encode(self, reply: object) -> bytes:
-        """Raises `Refusal`."""
+    def encode(self, reply: object, revealed: bool) -> bytes:
+        """Unmasked. Raises `Refusal`, and refuses a stand-in where this reader would take it for a value."""
         token = replying.set(True)
         try:
-            return encode_json(self._write(reply, 0)[0])
+            plain, _ = self._write(reply, 0)
         finally:
             replying.reset(token)
+        try:
+            return encode_json(plain)
+        except TypeError:
+            return self._with_stand_ins(plain, revealed)
 
-    def masked(self, json: bytes, revealed: bool) -> bytes:
-        mask = self._masks[revealed]
-        return encode_json(mask(json)) if mask else json
+    def masked(self, json: bytes, revealed: bool, by_key: bool) -> bytes:
+        """With `by_key`, a dict's entry that is named like a sensitive field is masked too."""
+        if mask := self._masks[revealed]:
+            json = encode_json(mask(json))
+        if by_key and self._by_key:
+            json = encode_json(Masking(revealed).by_key(decode_json(json), self._by_key))
+        return json
+
+    def _with_stand_ins(self, plain: Any, revealed: bool) -> bytes:
+        """The reply is right only if the reader's masks make it the same whatever the stand-ins hide."""
+        first_of_each: dict[type, Copyable] = {}
+
+        def as_masked(stand_in: Copyable) -> bytes:
+            first_of_each.setdefault(type(stand_in), stand_in)
+            return Copyable.json(stand_in)
+
+        json = _encoded(plain, as_masked)
+        shown = self.masked(json, revealed, by_key=True)
+        for cls, stand_in in first_of_each.items():
+            if self.masked(_encoded(plain, partial(_altered, cls)), revealed, by_key=True) != shown:
+                refuse_use(stand_in)
+        return json
 
     def decode(self, json: bytes, revealed: bool, what: str) -> Any:
         try:
@@ -50,3 +83,15 @@ class ReplyType:
     @cached_property
     def _decoders(self) -> list[Build]:
         return [Reading("current", it).reader(self.declared, self.shape).decoder() for it in self._maskings]
+
+
+def _encoded(plain: Any, spell: Callable[[Copyable], bytes]) -> bytes:
+    return msgspec.json.Encoder(decimal_format="number", enc_hook=lambda it: msgspec.Raw(spell(it))).encode(
+        plain
+    )
+
+
+def _altered(cls: type, stand_in: Copyable) -> bytes:
+    """Its JSON, with something else in place of all that a mask hid if it is of this class."""
+    json = Copyable.json(stand_in)
+    return _NULL.sub(b"0", json.replace(b"*", b"#")) if type(stand_in) is cls else json

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from contextvars import ContextVar
 from functools import wraps
-from typing import ParamSpec, TypeVar
+from typing import NoReturn, ParamSpec, TypeVar
 
 from wowquery.errors import HandlerFailed
 
@@ -31,11 +31,16 @@ class Seclusion:
 
 
 def refuse_if_secluded() -> None:
-    if (seclusion := _current.get()) is not None:
-        seclusion.breach = (
-            f"{seclusion.who} used a plane, and may not append, signal or query: have its caller do that"
-        )
-        raise HandlerFailed(seclusion.breach)
+    if _current.get() is not None:
+        refuse_in_seclusion("used a plane, and may not append, signal or query: have its caller do that")
+
+
+def refuse_in_seclusion(what: str) -> NoReturn:
+    """Raise, and fail the secluded call even if its code catches that. `what` says what the code did."""
+    if (seclusion := _current.get()) is None:
+        raise HandlerFailed(f"a handler {what}")
+    seclusion.breach = f"{seclusion.who} {what}"
+    raise HandlerFailed(seclusion.breach)
 
 
 def outside_handlers(method: Callable[P, T]) -> Callable[P, T]:

@@ -12,7 +12,7 @@ from wowquery.model.classes import library_of
 from wowquery.model.exact import encode_json
 from wowquery.model.forms import Composite, Declared, Fixed, Form, Keyed, Many
 from wowquery.model.keys import MAX_INTEGER, MIN_INTEGER
-from wowquery.model.leaves import LEAVES, Leaf, Write
+from wowquery.model.leaves import LEAVES, Copyable, Leaf, Write
 from wowquery.model.refusal import MAX_DEPTH, Refusal, TooDeep, mistyped
 from wowquery.model.shapes import Either, Object, Shape
 from wowquery.model.shaping import option_name, option_of
@@ -52,9 +52,12 @@ class Writing:
 
     If `sparse`, the JSON leaves out a `None` that its object knows was never given, and lists any other
     default that was never given, for `take_unset`.
+
+    If `copies`, a `Copyable` may stand for any value, and is left in the JSON for its encoder.
     """
 
-    def __init__(self, lenient: bool = False, sparse: bool = False) -> None:
+    def __init__(self, lenient: bool = False, sparse: bool = False, copies: bool = False) -> None:
+        self._copies = copies
         self._lenient = lenient
         self._sparse = sparse
         self._classes: dict[tuple[Composite, int], Write] = {}
@@ -62,6 +65,8 @@ class Writing:
     def writer(self, declared: Declared, shape: Shape) -> Write:
         writers = [self._option(form, shape) for form in declared.options]
         write = writers[0] if len(writers) == 1 else _union(declared, writers)
+        if self._copies:
+            write = _copying(write)
         if not declared.nullable:
             return write
         return lambda value, depth: (None, None) if value is None else write(value, depth)
@@ -148,7 +153,7 @@ class Writing:
         generic = getattr(cls, "__pydantic_generic_metadata__", {}).get("origin")
 
         def admit(value: Any) -> None:
-            if type(value) is generic:
+            if type(value) is generic or (self._copies and value.__class__ is cls):
                 return
             if not isinstance(value, cls):
                 raise mistyped(value, form.label)
@@ -166,6 +171,10 @@ def _sound(declared: Declared, shape: Shape, variable: str) -> str:
     if not isinstance(shape, Either):
         tests += [_ALREADY_WRITTEN[form] for form in declared.options if form in _ALREADY_WRITTEN]
     return " or ".join(tests).format(variable) or "False"
+
+
+def _copying(write: Write) -> Write:
+    return lambda value, depth: (value, None) if issubclass(type(value), Copyable) else write(value, depth)
 
 
 def _union(declared: Declared, writers: Sequence[Write]) -> Write:
