@@ -22,7 +22,7 @@ from wowquery.model.shapes import Object, Shape
 from wowquery.model.shaping import option_of
 from wowquery.model.unions import discriminator, spelling_of, spellings
 from wowquery.model.unset import UNSET_FIELDS
-from wowquery.model.zones import zoned_instant
+from wowquery.model.zones import holds_instants, zoned_instant
 
 Build: TypeAlias = Callable[[Any], Any]
 Origin: TypeAlias = Literal["current", "lenient", "older", "outside"]
@@ -88,8 +88,12 @@ class Reading:
                 names = Reader(str, Masked) if mark else self._leaf(key)
                 return _map(names, self._inner(form.value, shape.value, mark))
             case Composite():
-                plain = self._origin == "current" and not self._annotated and not self._touches(shape, mark)
-                if plain and _is_native(form):
+                zoned = self._annotated and holds_instants(shape)
+                if (
+                    self._origin == "current"
+                    and not (zoned or self._touches(shape, mark))
+                    and _is_native(form)
+                ):
                     return Reader(form.annotation)
                 return self._class(form, shape, mark)
 
