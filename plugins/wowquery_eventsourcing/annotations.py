@@ -24,13 +24,15 @@ def own_classes(cls: type) -> list[type]:
 
 def annotated_attributes(owner: type) -> Iterator[tuple[str, Any]]:
     """Those of its instances that the class itself declares."""
+    # Before pydantic 2.10, only its dataclasses have the second.
+    declared = getattr(owner, "model_fields", None) or getattr(owner, "__pydantic_fields__", {})
     for name, written in inspect.get_annotations(owner).items():
         annotation = resolved(written, owner)
         is_attribute = ClassVar not in (annotation, get_origin(annotation)) and not isinstance(
             annotation, InitVar
         )
         if is_attribute and not name.startswith("_") and not name.isupper():
-            yield name, _with_exclusion(annotation, getattr(owner, "__pydantic_fields__", {}).get(name))
+            yield name, _with_exclusion(annotation, declared.get(name))
 
 
 def _with_exclusion(annotation: Any, field_info: Any) -> Any:

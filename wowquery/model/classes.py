@@ -228,6 +228,8 @@ def _struct_factory(default: Any) -> Any:
 def _pydantic_default(info: Any) -> Callable[[Fields], Any] | None:
     if info.is_required():
         return None
+    if "validated_data" not in signature_of(info.get_default).parameters:  # Before pydantic 2.10.
+        return lambda fields: info.get_default(call_default_factory=True)
     return lambda fields: info.get_default(call_default_factory=True, validated_data=fields)
 
 

@@ -218,7 +218,7 @@ def _is_native(form: Composite) -> bool:
         return False
     try:
         msgspec.json.Decoder(form.annotation)
-    except (TypeError, NameError):
+    except (TypeError, NameError, KeyError):
         return False
     return True
 
