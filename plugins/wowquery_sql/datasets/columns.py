@@ -49,18 +49,23 @@ class Column:
     """What is selected for a record, if not the binding. Its decoder may raise `ValueError`."""
 
 
-def declared_columns(dataset: Dataset[Any], held: Iterable[str], table: str) -> dict[str, Declared]:
+def columns_of(dataset: Dataset[Any]) -> list[Declared]:
+    members = dataset.rows.schema.root.members
+    return [Declared(dataset.name, name, each) for name, each in members.items() if isinstance(each, Scalar)]
+
+
+def declared_columns(dataset: Dataset[Any], held: Iterable[str]) -> dict[str, Declared]:
     """By the table's name for each, which may differ in case."""
     names, found = list(held), {}
-    for name, shape in dataset.rows.schema.root.members.items():
-        assert isinstance(shape, Scalar)
+    for column in columns_of(dataset):
+        name = column.name
         alike = [name] if name in names else [each for each in names if each.lower() == name.lower()]
         if len(alike) != 1 or alike[0] in found:
             nearest = ", ".join(map(repr, get_close_matches(name, names, 3, 0)))
             raise ModelError(
-                f"{dataset.name}: the column {name} is not in {table}: the nearest are {nearest}"
+                f"{dataset.name}: the column {name} is not in {dataset.table}: the nearest are {nearest}"
             )
-        found[alike[0]] = Declared(dataset.name, name, shape)
+        found[alike[0]] = column
     return found
 
 

@@ -1,9 +1,9 @@
 """A dataset's table, as the compiler sees it."""
 
 import csv
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from itertools import takewhile
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
 import sqlalchemy as sa
 
@@ -19,11 +19,15 @@ from wowquery.spi import (
     ModelError,
     Search,
     Select,
+    withheld,
 )
 from wowquery_sql.bindings import Binding, Relation, Rows, Sql
 from wowquery_sql.datasets.columns import Column, Declared, declared_columns
 from wowquery_sql.dialect import Dialect
 from wowquery_sql.records import Reader, SqlRecords
+from wowquery_sql.statements import Values
+
+T = TypeVar("T")
 
 CAPABILITIES = Capabilities({Feature.SEARCH: "a dataset has no index of words: filter with `contains`"})
 _ROWS_TRIED = 200
@@ -43,6 +47,27 @@ def no_table(dataset: Dataset[Any], store: str) -> ModelError:
     return ModelError(f"{dataset.name}: wow.stores.{store} has no table or view {dataset.table}")
 
 
+class _Discreet:
+    """A reader whose errors' causes have no text: a server's messages quote values, and logs print causes."""
+
+    def __init__(self, reader: Reader) -> None:
+        self._reader = reader
+
+    async def fetch(self, sql: str, parameters: Values, fresh: bool) -> Rows:
+        return await _withholding(self._reader.fetch(sql, parameters, fresh))
+
+    async def plan(self, sql: str, parameters: Values, fresh: bool) -> Sequence[str]:
+        return await _withholding(self._reader.plan(sql, parameters, fresh))
+
+
+async def _withholding(work: Awaitable[T]) -> T:
+    try:
+        return await work
+    except Exception as error:
+        error.__cause__, error.__context__ = error.__cause__ and withheld(error.__cause__), None
+        raise
+
+
 class TableRelation(Relation):
     converts_keys = True
 
@@ -54,7 +79,7 @@ class TableRelation(Relation):
         indexes: Iterable[Sequence[str | None]] = (),
     ) -> None:
         """`held` has the way to bind each of the table's columns."""
-        declared = declared_columns(dataset, held, dataset.table)
+        declared = declared_columns(dataset, held)
         schema = sa.quoted_name(quoted(*name[:-1]), False) if name[:-1] else None
         columns: list[sa.ColumnClause[Any]] = [sa.column(sa.quoted_name(each, True)) for each in declared]
         self.source = sa.table(sa.quoted_name(name[-1], True), *columns, schema=schema).alias("t")
@@ -72,7 +97,7 @@ class TableRelation(Relation):
 
     async def opened(self, reader: Reader, dialect: Dialect) -> SqlRecords:
         """Its records, once the first few have shown that they fit the declaration."""
-        records = SqlRecords(reader, dialect, self, CAPABILITIES)
+        records = SqlRecords(_Discreet(reader), dialect, self, CAPABILITIES)
         try:
             await records.select(Select(ALWAYS, (), limit=0), Call([_ROWS_TRIED]))
         except DecodeFailed as error:

@@ -32,6 +32,7 @@ from wowquery_sql.duckdb.parquet import view_parquet
 
 _PARQUET = (".parquet", ".parq", ".pq")
 _CSV = tuple(kind + packing for kind in (".csv", ".tsv", ".txt") for packing in ("", ".gz"))
+_NOT_PARQUET = ("No magic bytes found", "too small to be a Parquet file")
 
 _Stamps = dict[str, tuple[int, int, int]]
 
@@ -91,9 +92,9 @@ class FileRecords:
         try:
             return await self.current()
         except ModelError as error:
-            # Its text names paths and quotes values, which are not for every caller.
+            # Its text names paths, which are not for every caller.
             raise StorageUnavailable(
-                f"the files of {self._dataset.name} are gone, or no longer fit it: a restart says how"
+                f"the files of {self._dataset.name} are gone, or no longer fit it: the cause says how"
             ) from error
 
     def _look(self) -> _Stamps:
@@ -113,11 +114,15 @@ class FileRecords:
         try:
             await load(self._database, dataset, files, self._name)
         except duckdb.Error as error:
-            # The lines that follow list DuckDB's options, and one among them quotes the file.
-            lines = str(error).partition("\n\n")[0].partition("\nPossible")[0].splitlines()[:3]
-            reason = " ".join(line for line in lines if not line.startswith("Original Line"))
-            raise ModelError(f"{dataset.name}: {dataset.table} cannot be read: {reason}") from None
+            raise ModelError(f"{dataset.name}: {dataset.table} cannot be read: {_reason(error)}") from None
         return await table_records(self._database, dataset, self._name)
+
+
+def _reason(error: duckdb.Error) -> str:
+    """DuckDB's other messages can quote what a file holds."""
+    first = str(error).partition("\n")[0]
+    is_harmless = isinstance(error, duckdb.IOException) or any(each in first for each in _NOT_PARQUET)
+    return first if is_harmless else f"DuckDB raised {type(error).__name__}"
 
 
 def _matches(folder: Path, pattern: str) -> list[Path]:

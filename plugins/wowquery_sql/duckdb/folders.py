@@ -3,14 +3,35 @@
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 from wowquery.spi import Dataset, ModelError
+from wowquery_sql.datasets.columns import Declared
+from wowquery_sql.duckdb.cells import csv_column
+
+_NULLS = ("__HIVE_DEFAULT_PARTITION__", "NULL")
+
+
+def folder_cells(file: str) -> dict[str, str]:
+    """The text that a file's folders give, by the column's name in lower case."""
+    parts = (folder.partition("=") for folder in Path(file).parent.parts if "=" in folder)
+    return {name.lower(): "" if cell in _NULLS else unquote(cell) for name, _, cell in parts}
+
+
+def folder_value(declared: Declared, cell: str) -> str | None:
+    try:
+        return csv_column(declared).read(cell)
+    except ValueError as error:
+        raise misnamed(declared, str(error)) from None
+
+
+def misnamed(declared: Declared, reason: str) -> ModelError:
+    return ModelError(f"{declared.dataset}: in a folder called {declared.name}=..., {reason}")
 
 
 def folder_columns(dataset: Dataset[Any], files: Sequence[str], held: Iterable[str]) -> list[str]:
-    """The declared columns to read from folders. `held` are those that the files have themselves."""
-    folders = {folder for file in files for folder in Path(file).parent.parts if "=" in folder}
-    keys, own = {folder.partition("=")[0].lower() for folder in folders}, {name.lower() for name in held}
+    """The declared columns to read from folders. `held` are those that Parquet files have themselves."""
+    keys, own = {name for file in files for name in folder_cells(file)}, {name.lower() for name in held}
     named = [name for name in dataset.rows.schema.root.members if name.lower() in keys]
     lacking, both = (
         [name for name in named if name.lower() not in own],
@@ -23,8 +44,3 @@ def folder_columns(dataset: Dataset[Any], files: Sequence[str], held: Iterable[s
             f"{lacking[0]} is only in a folder's: rename the folders {both[0]}=..."
         )
     return lacking
-
-
-def partitioning(folders: Sequence[str]) -> str:
-    """DuckDB's options to read them, as text."""
-    return "hive_partitioning = true, hive_types_autocast = false" if folders else "hive_partitioning = false"

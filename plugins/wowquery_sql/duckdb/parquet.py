@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from wowquery.spi import Dataset, ModelError
-from wowquery_sql.datasets.columns import declared_columns
+from wowquery_sql.datasets.columns import Declared, declared_columns
 from wowquery_sql.datasets.relation import quoted
-from wowquery_sql.duckdb.cells import cleaned, converted
+from wowquery_sql.duckdb.cells import converted, unheld
 from wowquery_sql.duckdb.columns import places_of
 from wowquery_sql.duckdb.database import DuckdbDatabase, listed
-from wowquery_sql.duckdb.folders import folder_columns, partitioning
+from wowquery_sql.duckdb.folders import folder_columns, folder_value, misnamed
+from wowquery_sql.statements import inline
 
 
 async def view_parquet(
@@ -21,15 +22,13 @@ async def view_parquet(
     )
     places = {name: most or 0 for name, _, most in found}
     folders = folder_columns(dataset, files, [name for name, count, _ in found if count == len(files)])
-    source = f"read_parquet({listed(files)}, union_by_name = true, {partitioning(folders)})"
+    partitioning = "true, hive_types_autocast = false" if folders else "false"
+    source = f"read_parquet({listed(files)}, union_by_name = true, hive_partitioning = {partitioning})"
     held, values = await database.columns(source), []
-    for name, each in declared_columns(dataset, held, dataset.table).items():
+    for name, each in declared_columns(dataset, held).items():
         value = column = quoted(name)
         if each.name in folders:
-            cell = cleaned(f"CAST({column} AS VARCHAR)", each)
-            value = await converted(
-                database, f"(SELECT DISTINCT {column} FROM {source})", cell, each, "folder"
-            )
+            value = await _from_folders(database, source, column, each)
         elif held[name].startswith("DECIMAL") and places_of(held[name]) < places[name.lower()]:
             raise ModelError(
                 f"{dataset.name}: the files give the column {each.name} types that together need more than "
@@ -37,3 +36,21 @@ async def view_parquet(
             )
         values.append(f"{value} AS {column}")
     await database.run(f"CREATE OR REPLACE VIEW {quoted(*into)} AS SELECT {', '.join(values)} FROM {source}")
+
+
+async def _from_folders(database: DuckdbDatabase, source: str, column: str, declared: Declared) -> str:
+    cell = f"coalesce(CAST({column} AS VARCHAR), '')"
+    cells = await database.run(f"SELECT DISTINCT {cell} FROM {source}")
+    values = {each: folder_value(declared, each) for (each,) in cells}
+    respelt = " ".join(
+        f"WHEN {inline(each)} THEN {'NULL' if value is None else inline(value)}"
+        for each, value in values.items()
+        if value != each
+    )
+    held = [each for each in values.values() if each is not None]
+    places = max((len(each.partition(".")[2]) for each in held), default=0)
+    tried = converted("v", declared.shape.type, places)
+    if await database.run(f"FROM unnest($1::VARCHAR[]) t(v) WHERE {tried} IS NULL", [held]):
+        raise misnamed(declared, unheld(declared))
+    text = f"CASE {cell} {respelt} ELSE {cell} END" if respelt else cell
+    return converted(text, declared.shape.type, places)

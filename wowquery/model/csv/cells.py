@@ -2,11 +2,10 @@
 
 import math
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, time, timedelta
 from decimal import Decimal
-from itertools import filterfalse
 from typing import Literal, NamedTuple, TypeAlias
 from uuid import UUID
 
@@ -36,7 +35,7 @@ _STOPWATCH = re.compile(r"(-?)(\d+):([0-5]\d):([0-5]\d(?:\.\d+)?)", re.ASCII)
 _RESPELT_ID = re.compile(r"-?\d+[.,]0+|\d[.,]\d+[eE]\+\d+|[1-9]\d{0,2}(,\d{3})+|#(N/A|NAME\?|[A-Z/0]+!)")
 _PLAIN_DAY = r"[1-9]\d{3}-(?:(?:0[1-9]|1[0-2])-(?:0[1-9]|1\d|2[0-8])|(?:0[13-9]|1[0-2])-(?:29|30))"
 _PLAIN_CLOCK = r"(?:[01]\d|2[0-3]):[0-5]\d:[0-5]\d(?:\.\d{1,6})?"
-_PLAIN_NUMBER = r"-?(?![1-9]\d{0,2}\.\d{3}\Z)\d{1,30}(?:\.\d{1,30})?"
+_PLAIN_NUMBER = r"-?(?![1-9]\d{0,2}\.\d{3}$)\d{1,30}(?:\.\d{1,30})?"
 
 
 class _Unfit(ValueError):
@@ -80,12 +79,20 @@ class CsvColumn:
             return [cell or None for cell in cells] if self.nullable and "" in cells else cells, {}
         respelt: dict[str, str | None] = {}
         refused: dict[str, str] = {}
-        for cell in filterfalse(re.compile(_FORMS[self.type].plain, re.ASCII).fullmatch, set(cells)):
+        for cell in _not_plain(set(cells), _FORMS[self.type].plain):
             try:
                 respelt[cell] = self.read(cell, notation)
             except ValueError as error:
                 refused[cell] = str(error)
         return list(map(respelt.get, cells, cells)) if respelt else cells, refused
+
+
+def _not_plain(cells: set[str], plain: str) -> Iterable[str]:
+    """One search of them all takes half as long as a match of each."""
+    text = "\n".join(["", *cells])
+    if text.count("\n") > len(cells):
+        return cells
+    return re.findall(rf"\n(?!(?:{plain})$)(.*)", text, re.ASCII | re.MULTILINE)
 
 
 def _integer(cell: str, notation: Notation) -> str:

@@ -21,7 +21,8 @@ _NAMES_SEPARATOR = re.compile(r'"?sep=([^"\w\r\n])"?\s*', re.IGNORECASE)
 class Rows(NamedTuple):
     lines: list[int]
     """On which each row begins."""
-    cells: list[list[str]]
+    cells: list[tuple[str, ...]]
+    """Tuples, which the garbage collector soon stops tracking."""
     last: bool
 
 
@@ -68,7 +69,7 @@ class Table:
         text = islice(chain.from_iterable(counted()), header.end, None)
         reader = csv.reader(text, delimiter=header.separator, skipinitialspace=self._padded, strict=True)
         lines: list[int] = []
-        rows: list[list[str]] = []
+        rows: list[tuple[str, ...]] = []
         begun, size, first = 1, 0, header.end + 1
         line = first
         try:
@@ -80,7 +81,7 @@ class Table:
                         yield self._checked(Rows(lines, rows, last=False))
                         lines, rows, begun = [], [], blocks
                     lines.append(line)
-                    rows.append(row)
+                    rows.append(tuple(row))
                 line = first + reader.line_num
         except csv.Error:
             raise self.file.fault(
@@ -91,7 +92,7 @@ class Table:
         if rows:
             yield self._checked(Rows(lines, rows, last=True))
 
-    def _even_size(self, row: list[str], size: int, line: int) -> int:
+    def _even_size(self, row: Sequence[str], size: int, line: int) -> int:
         """How many cells to expect. Rows may end in more separators than the header only if they all do."""
         named = len(self._header.cells)
         fits = self.width <= len(row) <= named and size <= named
@@ -105,7 +106,7 @@ class Table:
         )
 
     def _checked(self, rows: Rows) -> Rows:
-        header = self._header.cells
+        header = tuple(self._header.cells)
         if self.width > 1 and header in rows.cells:
             raise self.file.fault(rows.lines[rows.cells.index(header)], "it repeats the header: remove it")
         if max(map(len, rows.cells)) > len(header):

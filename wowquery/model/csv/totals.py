@@ -45,13 +45,13 @@ class Totals:
             return Rows(lines[:-1], cells[:-1], last)
         return rows
 
-    def _check_within(self, line: int, row: list[str]) -> None:
+    def _check_within(self, line: int, row: Sequence[str]) -> None:
         is_whole = all(row[at].strip() for at in self._described)
         if _figures(row) and (not is_whole or row[0].lower().startswith("subtotal")):
             raise self._table.file.fault(line, "it looks like a row of totals among the others: remove it")
         self._is_a_category = True
 
-    def _is_total(self, line: int, row: list[str]) -> bool:
+    def _is_total(self, line: int, row: Sequence[str]) -> bool:
         label, figures = next(filter(None, map(str.strip, row))), _figures(row)
         if not figures or not _BEGINS_AS_LABEL.match(label):
             return False
@@ -84,7 +84,7 @@ class Totals:
         return Decimal(0 if cell.upper() in NULLS else self._notation.plain(cell))
 
 
-def _figures(row: list[str]) -> list[int]:
+def _figures(row: Sequence[str]) -> list[int]:
     """Where its numbers are, if it has nothing else after its label."""
     filled = [at for at, cell in enumerate(row) if cell.strip()][1:]
     return filled if all(_FIGURE.fullmatch(row[at]) for at in filled) else []

@@ -1,5 +1,6 @@
 import gzip
-from datetime import UTC, date, datetime, time
+from contextlib import nullcontext
+from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from uuid import UUID
 
@@ -46,6 +47,14 @@ async def test_csv_as_people_save_it_reads_like_a_clean_file(saved, content):
         (str, "'quoted'", "'quoted'"),
         (str, "NA", "NA"),
         (str, "", ""),
+        (str, "a\0b\\u0041", "a\0b\\u0041"),
+        (timedelta, "-0:01:30.5", -timedelta(seconds=90.5)),
+        (timedelta, "P1DT2H", timedelta(hours=26)),
+        (time, "9:30", time(9, 30)),
+        (bool, "Yes", True),
+        (float, "1.234,5", 1234.5),
+        (UUID, UUID(int=10).hex.upper(), UUID(int=10)),
+        (date, "2024/2/29", date(2024, 2, 29)),
         (int, "9007199254740993", 2**53 + 1),
         (Decimal, "0.1234567890123456789012345", Decimal("0.1234567890123456789012345")),
         (Decimal, "1.5E-7", Decimal("0.00000015")),
@@ -65,6 +74,9 @@ async def test_a_cell_is_read_exactly(saved, type_, cell, expected):
         (int, "1.5"),
         (int, "1.000"),
         (int, "0x10"),
+        (int, str(2**63)),
+        (float, "1.234"),
+        (timedelta, "P999999999D"),
         (float, "1,234"),
         (Decimal, "1e-50"),
         (Decimal, "1" * 39),
@@ -75,24 +87,26 @@ async def test_a_cell_is_read_exactly(saved, type_, cell, expected):
     ],
 )
 async def test_a_cell_that_would_be_rounded_or_guessed_stops_the_start(saved, type_, cell):
-    with pytest.raises(ModelError, match=f"the column v holds '{cell}' in data row 2"):
+    with pytest.raises(ModelError, match=r"rows\.csv, line 3: the column v "):
         async with opened(URL, saved(f"id;v\n1;\n2;{cell}\n"), v=type_ | None):
             pass
 
 
-@pytest.mark.parametrize(
-    "rows", ["2,b,c\n3,d\n", "2\n3,d\n", '2,"b\n3,d\n', "2,b\r\n3,d\n", "2,b,c\n3,d,e\n"]
-)
-async def test_uneven_rows_are_refused_and_never_skipped(saved, rows):
-    with pytest.raises(ModelError, match=r"not an even table|the column id is not in"):
-        async with opened(URL, saved(f"id,v\n1,a\n{rows}"), v=str):
+async def test_each_file_of_a_glob_is_judged_alone(saved, tmp_path):
+    saved("id;v\n1;0,5\n2;1,250\n", "de.csv")
+    saved('v,id\n"1,250",3\n"1,000.25",4\n', "us.csv")
+    async with opened(URL, f"{tmp_path}/*.csv", v=Decimal) as reader:
+        assert await values(reader) == [0.5, 1.25, 1250, 1000.25]
+    saved('id,v\n3,"1,250"\n', "us.csv")
+    with pytest.raises(ModelError, match=r"us\.csv, line 2: the column v has a comma that may mark"):
+        async with opened(URL, f"{tmp_path}/*.csv", v=Decimal):
             pass
 
 
 @pytest.mark.parametrize("line", ["x,a", "1,a,b", "1"])
 async def test_a_bad_row_far_into_a_file_stops_the_start(saved, line):
-    rows = "".join(f"{id},a\n" for id in range(30_000))
-    with pytest.raises(ModelError, match=r"3000[12]"):
+    rows = "".join(f"{id},a\n" for id in range(100_000))
+    with pytest.raises(ModelError, match="line 100002: "):
         async with opened(URL, saved(f"id,v\n{rows}{line}\n"), v=str):
             pass
 
@@ -113,7 +127,7 @@ async def test_files_are_read_as_they_are_now(saved, tmp_path):
 async def test_a_file_that_lacks_a_column_is_not_read_as_nulls(saved, tmp_path):
     saved("id,v\n1,a\n", "a.csv")
     saved("id,w\n2,b\n", "b.csv")
-    with pytest.raises(ModelError, match=r"the column v is not in .*b\.csv"):
+    with pytest.raises(ModelError, match=r"b\.csv, line 1: the header has no column v"):
         async with opened(URL, f"{tmp_path}/*.csv", v=str | None):
             pass
 
@@ -142,7 +156,7 @@ async def test_folders_give_the_columns_that_files_lack_as_they_are_declared(cop
     async with opened(URL, f"{tmp_path}/**/*.{kind}", v=int | None, w=str) as reader:
         assert await values(reader) == [1, 12, None]
         assert await ids(reader, (F.v == 12) & (F.w == "7")) == [1]
-    with pytest.raises(ModelError, match=r"the column v holds '1\.5'"):
+    with pytest.raises(ModelError, match=r"in a folder called v=\.\.\., the column v is not"):
         async with opened(URL, copied(f"v=1.5/a.{kind}", "1 AS id"), v=int):
             pass
 
@@ -152,9 +166,10 @@ async def test_a_folder_never_hides_a_files_own_column(copied, kind):
     file = copied(f"v=9/w=8/a.{kind}", "1 AS id, 5 AS v")
     async with opened(URL, file, v=int) as reader:
         assert await values(reader) == [5]
-    with pytest.raises(ModelError, match="the column v is both in the files and in a folder's name"):
-        async with opened(URL, file, v=int, w=int):
-            pass
+    refusal = pytest.raises(ModelError, match="the column v is both in the files and in a folder's name")
+    with refusal if kind == "parquet" else nullcontext():
+        async with opened(URL, file, v=int, w=int) as reader:
+            assert [(row.v, row.w) for row in await reader.list()] == [(5, 8)]
 
 
 @pytest.mark.parametrize("kind", ["parquet", "csv"])
@@ -239,7 +254,7 @@ async def test_a_value_that_cannot_be_converted_names_its_column(tmp_path, type_
 
 
 async def test_a_column_that_is_there_twice_is_refused(saved):
-    with pytest.raises(ModelError, match="the column v is twice in"):
+    with pytest.raises(ModelError, match="the column v twice"):
         async with opened(URL, saved("id,v,V\n1,a,b\n"), v=str):
             pass
 
