@@ -25,7 +25,7 @@ def appending(name, body=None, **members):
 
 
 async def results(task, entities=None):
-    return [result async for result in task.run(entities)]
+    return await task.run(entities)
 
 
 async def ran(reader, query, entities=None, **keys):

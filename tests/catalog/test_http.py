@@ -68,9 +68,15 @@ async def test_many_entities_do_not_multiply_the_budget():
     save("it", where("state.total", "gte"))
     budget = {"max-list-size": 3, "default-list-size": 2, "max-filter-values": 3}
     async with shop(query={"budgets": {"http": budget}}) as (_, client):
-        assert (await client.post(RUN, json=each(0))).headers["wow-truncated"] == "true"
+        assert len((await client.post(RUN, json=each(0))).json()) == 3
         assert "max-list-size" in (await client.post(RUN, json=each(0, 0))).json()["detail"]
         assert "max-filter-values" in (await client.post(RUN, json=each(9, 9, 9, 9))).json()["detail"]
+
+
+async def test_a_stored_list_is_whole_or_refused():
+    save("it", {})
+    async with shop(query={"budgets": {"http": {"max-list-size": 2, "default-list-size": 1}}}) as (_, client):
+        assert "more than 2 rows match" in (await client.post(RUN)).json()["detail"]
 
 
 async def test_many_entities_share_one_timeout(monkeypatch):

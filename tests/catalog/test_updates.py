@@ -5,7 +5,7 @@ from decimal import Decimal
 
 import pytest
 
-from tests.catalog.entries import appending, ran, results, save, where
+from tests.catalog.entries import appending, ran, save, where
 from tests.gateway.shop import PHONE, Line, Order, Status, orders
 from wowquery import AggregateType, Caller, F, Forbidden, Masked, RunFailed
 from wowquery.testing import memory_plane
@@ -40,25 +40,6 @@ async def test_a_field_has_the_type_that_its_own_event_gives_it():
         query = appending("Counted", {"value": "{{v}}"})
         await ran(plane.api.trusted(), query, [{"id": 1, "v": "7"}], model="a.b", type="update")
         assert (await plane.load(model, 1)).state == Counted(7)
-
-
-@pytest.mark.parametrize(("on_error", "applied"), [("stop", 1), ("continue", 2)])
-async def test_nothing_is_rolled_back_and_the_error_counts_the_writes(reader, on_error, applied):
-    save("pay", appending("Paid", expectedVersion=1), type="update")
-    task = await reader.catalog.bind("sales", "pay", kind="update", on_error=on_error)
-    with pytest.raises(RunFailed, match=f"{applied} write") as caught:
-        await results(task, [{"id": "a"}, {"id": "a"}, {"id": "b"}])
-    assert (caught.value.applied, [each.index for each in caught.value.failures]) == (applied, [1])
-    assert await reader.events(orders).count(F.version == 2) == applied
-
-
-async def test_a_failure_of_the_entities_themselves_counts_the_writes_too(reader):
-    def entities():
-        yield {"id": "a"}
-        raise OSError
-
-    with pytest.raises(OSError, match="before this: 1"):
-        await ran(reader, appending("Paid"), entities(), type="update")
 
 
 @pytest.mark.parametrize(
@@ -97,7 +78,7 @@ async def test_no_caller_runs_an_update(plane, kind):
         await plane.api.of(Caller(cross_scope=True)).catalog.bind("sales", "pay", kind=kind)
 
 
-def test_the_blocking_form_draws_entities_on_the_callers_thread():
+def test_the_blocking_form_runs_an_update_at_once_and_draws_entities_on_the_callers_thread():
     def entities():
         yield {"id": "a", "note": threading.current_thread().name}
 
@@ -107,7 +88,7 @@ def test_the_blocking_form_draws_entities_on_the_callers_thread():
         catalog = plane.api.trusted().catalog
         assert [(it.reads, it.writes) for it in catalog.catalogs()] == [(1, 1)]
         assert catalog.list("sales", "read") == [catalog.get("sales", "find")]
-        assert list(catalog.bind("sales", "place", kind="update").run(entities())) == []
+        catalog.bind("sales", "place", kind="update").run(entities())
         (row,) = catalog.bind("sales", "find").run([{"v": Status.OPEN}])
         assert row["state"]["note"] == threading.current_thread().name
 

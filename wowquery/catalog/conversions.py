@@ -4,14 +4,17 @@ Text that does not suit is left as it is: what checks every other value then ref
 """
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Set
+from decimal import Decimal
 from typing import Any
 
 from wowquery.language.parsing.faults import Faults
 from wowquery.language.parsing.text import decode
-from wowquery.model.shapes import Scalar
+from wowquery.model.csv.cells import EXACT_IN_A_FLOAT, NUMBERS, CellType, CsvColumn
+from wowquery.model.shapes import Scalar, ValueType
 
 NUMBER = Scalar("decimal")
+IDENTIFIER = Scalar("text", identifier=True)
 
 _NUMBER = re.compile(r"([+-]?)0*(0|[1-9][0-9]*|(?=\.[0-9]))(\.[0-9]+)?([eE][+-]?[0-9]+)?")
 # Fewer digits may be a date, as 20250131 is.
@@ -19,9 +22,44 @@ _EPOCH_MILLISECONDS = re.compile(r"-?[0-9]{10,16}")
 _BOOLEANS = {"true": True, "false": False}
 
 
-def scalar_of(text: str, shapes: Collection[Scalar]) -> Any:
-    """Where a field may hold text, it is text."""
+def scalar_of(value: Any, shapes: Collection[Scalar]) -> Any:
+    """Where a field may hold text, text stays text. Data frames give the integer or the id 2 as 2.0."""
+    if isinstance(value, str):
+        return _from_text(value, {shape.type for shape in shapes})
+    if isinstance(value, float | Decimal) and shapes and all(map(_takes_whole_numbers, shapes)):
+        number = Decimal(value)
+        if number.is_finite() and number.copy_abs() < EXACT_IN_A_FLOAT and number == int(number):
+            return int(number)
+    return value
+
+
+def csv_columns(uses: Iterable[tuple[str, Collection[Scalar], bool]]) -> list[CsvColumn]:
+    """A column for each placeholder. A use is its name, its shapes there, and whether it is a list."""
+    columns: dict[str, CsvColumn] = {}
+    for name, shapes, lists in uses:
+        column = CsvColumn(name, _cell_type(shapes), lists=lists)
+        if name not in columns or columns[name].type == "text" or column.type == "identifier":
+            columns[name] = column
+    return list(columns.values())
+
+
+def _cell_type(shapes: Collection[Scalar]) -> CellType:
+    """Text, which is converted later, unless the shapes agree."""
     types = {shape.type for shape in shapes}
+    if any(shape.identifier for shape in shapes):
+        return "identifier"
+    if any(shape.epoch for shape in shapes):
+        return "text"
+    if len(types) == 1:
+        return types.pop()
+    return "decimal" if types and types.issubset(NUMBERS) else "text"
+
+
+def _takes_whole_numbers(shape: Scalar) -> bool:
+    return shape.identifier or shape.type == "integer"
+
+
+def _from_text(text: str, types: Set[ValueType]) -> Any:
     if not types or "text" in types:
         return text
     text = text.strip()
@@ -29,9 +67,8 @@ def scalar_of(text: str, shapes: Collection[Scalar]) -> Any:
         return _BOOLEANS[text.lower()]
     if "instant" in types and _EPOCH_MILLISECONDS.fullmatch(text):
         return int(text)
-    if types & {"integer", "float", "decimal"} and (found := _NUMBER.fullmatch(text)):
+    if not types.isdisjoint(NUMBERS) and (found := _NUMBER.fullmatch(text)):
         sign, whole, fraction, exponent = found.groups("")
-        # Data frames write the integer 2 as 2.0.
         if "integer" in types and not fraction.strip(".0"):
             fraction = ""
         return decode(f"{sign.strip('+')}{whole or 0}{fraction}{exponent}")

@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Any
 
-from wowquery.catalog.conversions import NUMBER, container_of, scalar_of
+from wowquery.catalog.conversions import IDENTIFIER, NUMBER, container_of, scalar_of
 from wowquery.catalog.templates import Hole, Steps
 from wowquery.model.shapes import Scalar
 from wowquery.planning.paths import resolve
@@ -38,9 +39,13 @@ class Operand:
     shapes: Sequence[Scalar] = ()
     """Its types, if it has no field."""
 
+    @property
+    def is_list(self) -> bool:
+        return self.hole.steps[-1] == "values"
+
     def bound(self, value: Any, root: Place) -> Any:
         """The parser takes nothing but scalars at these places, so no value can become a node."""
-        if self.hole.steps[-1] != "values":
+        if not self.is_list:
             return self._scalar(value, root)
         values = container_of(value) if isinstance(value, str) else value
         if not isinstance(values, list | tuple | set | frozenset):
@@ -51,9 +56,9 @@ class Operand:
         if value is None:
             # It would turn an `eq` into `is-null`, or take a limit away.
             raise self.hole.mismatch("is missing: it is null or empty")
-        return scalar_of(value, self._shapes(root)) if isinstance(value, str) else value
+        return scalar_of(value, self.shapes_in(root)) if isinstance(value, str | float | Decimal) else value
 
-    def _shapes(self, level: Place) -> Sequence[Scalar]:
+    def shapes_in(self, level: Place) -> Sequence[Scalar]:
         if not self.field:
             return self.shapes
         try:
@@ -78,7 +83,7 @@ def operand(document: dict[str, Any], hole: Hole) -> Operand:
     elif node.get("type") == "terms" and node.get("expression"):
         node = node | node["expression"]
     elif "op" in node and "field" not in node and node["op"] != "expression":
-        return Operand(hole)
+        return Operand(hole, shapes=[IDENTIFIER])
     if not node.get("field"):
         return Operand(hole, shapes=[NUMBER])
     matched = [each["field"] for each in above if each.get("op") == "element-match"]

@@ -1,10 +1,12 @@
 """Stored queries that read, and the results of each type."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from msgspec import structs
 
+from wowquery.catalog.conversions import csv_columns
 from wowquery.catalog.operands import operand, sample
 from wowquery.catalog.templates import Template
 from wowquery.errors import InvalidEntry
@@ -13,6 +15,7 @@ from wowquery.gateway.gateway import Gateway
 from wowquery.gateway.served import Served
 from wowquery.language.parsing import parse_query
 from wowquery.language.queries import AggregateQuery, ListQuery, Query, RecordQuery
+from wowquery.model.csv.cells import CsvColumn
 from wowquery.model.exact import decode_json
 from wowquery.planning.access import Access
 
@@ -33,7 +36,6 @@ class Results(NamedTuple):
     items: Sequence[Any] = ()
     records: int = 0
     """How many they were made from."""
-    truncated: bool = False
 
 
 class StoredRead:
@@ -64,17 +66,24 @@ class StoredRead:
             raise InvalidEntry(f"a {self._type} gives ids, and {self.model} has none: declare its identity")
         return served
 
+    def columns(self, served: Served) -> list[CsvColumn]:
+        root = served.declared.root
+        return csv_columns((each.hole.name, each.shapes_in(root), each.is_list) for each in self._operands)
+
     async def execute(
         self, gateway: Gateway, served: Served, access: Access, entity: Mapping[str, Any]
     ) -> Results:
         query = self._bound(served, entity)
+        if access.budget.default_list_size:
+            # Results have no place to say that they were cut, so a list is whole or refused.
+            access = structs.replace(access, budget=replace(access.budget, default_list_size=0))
         if self._type == "ask":
             first = structs.replace(query, limit=1) if isinstance(query, ListQuery) else query
             answer = await gateway.path.run(served, first, access)
             return Results([bool(answer.size or answer.total or answer.groups)])
         answer = await gateway.path.run(served, query, access)
         items = _rows(answer) if self._type == "select" else list(self._statements(served, answer))
-        return Results(items, answer.size or len(answer.groups), answer.truncated)
+        return Results(items, answer.size or len(answer.groups))
 
     def _bound(self, served: Served, entity: Mapping[str, Any]) -> Query:
         if not self._operands:

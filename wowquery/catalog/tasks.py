@@ -1,7 +1,7 @@
 """An entry that has been bound, and its runs."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterable, Iterable, Mapping
+from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterable, Mapping
 from contextlib import aclosing
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
@@ -9,10 +9,20 @@ from typing import Any, Literal, TypeAlias
 from wowquery.catalog.entries import CatalogEntry
 from wowquery.catalog.folder import Folder
 from wowquery.catalog.reads import Results, StoredRead
+from wowquery.catalog.runs import NOTHING_STORED, CatalogRun, Progress
 from wowquery.catalog.updates import StoredUpdate
-from wowquery.errors import EntryChanged, FailedEntity, PlaneClosed, QueryTimeout, RunFailed, WowError
+from wowquery.errors import (
+    EntryChanged,
+    FailedEntity,
+    InvalidEntry,
+    PlaneClosed,
+    QueryTimeout,
+    RunFailed,
+    WowError,
+)
 from wowquery.gateway.gateway import Gateway
 from wowquery.gateway.served import Served
+from wowquery.model.csv.cells import CsvColumn
 from wowquery.planning.access import Access
 
 Entity: TypeAlias = Mapping[str, Any]
@@ -32,12 +42,14 @@ class CatalogTask:
     _gateway: Gateway
     _access: Access
 
-    async def run(self, entities: Entities | None = None) -> AsyncGenerator[Any, None]:
+    def run(self, entities: Entities | None = None) -> CatalogRun:
         """Read the entry again, and run it for each entity in turn, or once if it has no placeholders."""
-        async with aclosing(self.executions(self.current(), entities)) as executions:
-            async for results in executions:
-                for item in results.items:
-                    yield item
+        return CatalogRun(self._items(entities), self._name if self.entry.kind == "update" else None)
+
+    def columns(self) -> list[CsvColumn]:
+        """Those of a CSV file of its entities."""
+        action = self.current()
+        return action.columns(action.served(self._gateway))
 
     def current(self) -> StoredRead | StoredUpdate:
         """What its file says now, unless that is no longer what was bound."""
@@ -51,28 +63,58 @@ class CatalogTask:
         return action
 
     async def executions(
-        self, action: StoredRead | StoredUpdate, entities: Entities | None
+        self,
+        action: StoredRead | StoredUpdate,
+        entities: Entities | None,
+        place: Callable[[int], str] = "entities[{}]".format,
     ) -> AsyncGenerator[Results, None]:
-        served, done = action.served(self._gateway), 0
-        failures: list[FailedEntity] = []
-        writes = self.entry.kind == "update"
+        """`place` names the entity at an index, in messages."""
+        served, writes = action.served(self._gateway), isinstance(action, StoredUpdate)
+        if isinstance(action, StoredUpdate):
+            entities = await self._checked(action, served, entities)
+        progress = Progress(place)
         try:
             async for entity in _each(entities if self.entry.placeholders else None):
                 try:
+                    progress.in_doubt = True
                     results = await self._execute(action, served, entity)
                 except WowError as error:
-                    failures.append(FailedEntity(done + len(failures), entity, error))
+                    progress.fail(entity, error)
                     if self.on_error == "stop" or isinstance(error, PlaneClosed):
                         break
                 else:
-                    done += 1
+                    progress.succeed()
                     yield results
+            else:
+                progress.finished = True
         except (Exception, asyncio.CancelledError) as error:
             if writes:
-                error.add_note(f"Writes applied by {self._name} before this: {done}.")
+                error.add_note(f"Writes applied by {self._name} before this: {progress.done}.")
+                error.add_note(progress.stored())
             raise
-        if failures:
-            raise RunFailed(self._name, failures, done if writes else 0) from failures[0].error
+        if failures := progress.failures:
+            applied, sequel = (progress.done, progress.stored()) if writes else (0, "")
+            raise RunFailed(self._name, failures, applied, sequel) from failures[0].error
+
+    async def _items(self, entities: Entities | None) -> AsyncGenerator[Any, None]:
+        async with aclosing(self.executions(self.current(), entities)) as executions:
+            async for results in executions:
+                for item in results.items:
+                    yield item
+
+    async def _checked(self, update: StoredUpdate, served: Served, entities: Entities | None) -> Entities:
+        """An update that is to stop at a failure does not begin if one can be foreseen."""
+        given = entities if isinstance(entities, AsyncIterable) else drawn(entities)
+        if not self.entry.placeholders and (not isinstance(given, list) or any(given)):
+            raise InvalidEntry(
+                f"{self._name} has no placeholders, so it would store none of its entities: "
+                'write each as "{{name}}", or give no entities'
+            )
+        if isinstance(given, list) and len(given) > 1 and self.on_error == "stop":
+            refused = await update.refusals(served, self._access, _each(given))
+            if failures := [FailedEntity(index, given[index], refused[index]) for index in sorted(refused)]:
+                raise RunFailed(self._name, failures, 0, NOTHING_STORED) from failures[0].error
+        return given
 
     async def _execute(self, action: StoredRead | StoredUpdate, served: Served, entity: Entity) -> Results:
         work = action.execute(self._gateway, served, self._access, entity)
@@ -88,6 +130,13 @@ class CatalogTask:
     @property
     def _name(self) -> str:
         return f"{self.entry.catalog}/{self.entry.id}"
+
+
+def drawn(entities: Iterable[Entity] | None) -> list[Entity]:
+    """All of them, as they were when they came: a generator may give one mapping again and again."""
+    if entities is None or isinstance(entities, dict):
+        return [entities or {}]
+    return [dict(each) if isinstance(each, Mapping) else each for each in entities]
 
 
 async def _each(entities: Entities | None) -> AsyncGenerator[Entity, None]:

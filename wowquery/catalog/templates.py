@@ -27,6 +27,12 @@ class Hole(NamedTuple):
         return InvalidQuery.at(self.name, "value-mismatch", message)
 
 
+class UnfitRow(NamedTuple):
+    """Stands for an entity that could not be read from its file, and fails as any other would."""
+
+    reason: str
+
+
 class Template:
     def __init__(self, text: str) -> None:
         try:
@@ -45,9 +51,11 @@ class Template:
                 branch = branch.setdefault(step, {})
             branch[hole.steps[-1]] = index
 
-    def values_in(self, entity: Mapping[str, Any]) -> list[Any]:
+    def values_in(self, entity: Mapping[str, Any] | UnfitRow) -> list[Any]:
         """One for each hole. An entity may have other fields too."""
         if not isinstance(entity, (dict, Mapping)):
+            if isinstance(entity, UnfitRow):
+                raise InvalidQuery.at("", "value-mismatch", entity.reason)
             raise InvalidQuery.at("", "value-mismatch", f"an entity is an object, not {described(entity)}")
         if missing := [name for name in self.names if name not in entity]:
             raise InvalidQuery(

@@ -1,29 +1,30 @@
 """Stored queries that append."""
 
-from collections.abc import Mapping
-from datetime import datetime
+from collections.abc import AsyncIterable, Mapping
 from math import isfinite
 from typing import Annotated, Any
 
 import msgspec
 from msgspec import UNSET, Meta, Struct, UnsetType
 
-from wowquery.catalog.conversions import container_of, scalar_of
+from wowquery.catalog.conversions import IDENTIFIER, container_of, csv_columns, scalar_of
 from wowquery.catalog.reads import Results
 from wowquery.catalog.templates import Hole, Template
-from wowquery.errors import Forbidden, InvalidCommit, InvalidEntry
+from wowquery.errors import Forbidden, InvalidCommit, InvalidEntry, WowError
+from wowquery.feed.dry_run import dry_run
 from wowquery.feed.feed import Feed
 from wowquery.gateway.gateway import Gateway
 from wowquery.gateway.served import Served
 from wowquery.language.parsing.faults import quoted
 from wowquery.model.commits import Commit
+from wowquery.model.csv.cells import CsvColumn
 from wowquery.model.events import DeclaredEvents
 from wowquery.model.exact import encode_json
 from wowquery.model.identifiers import identifier
-from wowquery.model.keys import instant_of
 from wowquery.model.markers import Masked
 from wowquery.model.seclusion import refuse_if_secluded
 from wowquery.model.shapes import Either, ListOf, MapOf, Object, Scalar, Shape
+from wowquery.model.times import commit_time
 from wowquery.planning.access import Access
 
 _TYPED = {"expectedVersion": Scalar("integer"), "time": Scalar("instant")}
@@ -65,30 +66,56 @@ class StoredUpdate:
     def served(self, gateway: Gateway) -> Served:
         return gateway.served(self.model, "snapshot")
 
+    def columns(self, served: Served) -> list[CsvColumn]:
+        feed, holes = _feed(served), self._template.holes
+        return csv_columns((hole.name, _scalars(self._shape(feed, hole)), False) for hole in holes)
+
+    async def refusals(
+        self, served: Served, access: Access, entities: AsyncIterable[Mapping[str, Any]]
+    ) -> dict[int, WowError]:
+        """Why each entity that would fail now would, by its index. Nothing is stored."""
+        feed, drafts, refused, index = _feed(served), {}, {}, 0
+        async for entity in entities:
+            try:
+                drafts[index] = feed.draft(self._commit(feed, access, entity))
+            except WowError as error:
+                refused[index] = error
+            index += 1
+        return refused | await dry_run(feed, drafts)
+
     async def execute(
         self, gateway: Gateway, served: Served, access: Access, entity: Mapping[str, Any]
     ) -> Results:
-        refuse_if_secluded()
-        assert served.followed is not None
-        feed, holes = served.followed.feed, self._template.holes
-        given = self._template.values_in(entity)
-        values = [self._bound(feed, hole, value) for hole, value in zip(holes, given, strict=True)]
-        append = msgspec.convert(self._template.filled(values), _Update).append
-        await feed.append(_commit(feed, append, access))
+        feed = _feed(served)
+        await feed.append(self._commit(feed, access, entity))
         return Results()
+
+    def _commit(self, feed: Feed[Any], access: Access, entity: Mapping[str, Any]) -> Commit:
+        refuse_if_secluded()
+        given = zip(self._template.holes, self._template.values_in(entity), strict=True)
+        values = [self._bound(feed, hole, value) for hole, value in given]
+        return _commit(feed, msgspec.convert(self._template.filled(values), _Update).append, access)
 
     def _bound(self, feed: Feed[Any], hole: Hole, value: Any) -> Any:
         if isinstance(value, Masked):
             raise hole.mismatch("is a masked value: take the real one from plane.load")
+        if value is None and not _in_body(hole):
+            raise hole.mismatch("is missing: it is null or empty")
+        return _converted(value, self._shape(feed, hole))
+
+    def _shape(self, feed: Feed[Any], hole: Hole) -> Shape | None:
         if not _in_body(hole):
-            if value is None:
-                raise hole.mismatch("is missing: it is null or empty")
-            return _converted(value, _TYPED.get(str(hole.steps[1])))
+            return _TYPED.get(str(hole.steps[1]), IDENTIFIER)
         codec, name = feed.model.event_codec, self._events[int(hole.steps[2])].name
         shape = codec.shape_of(name) if isinstance(codec, DeclaredEvents) else None
         for step in hole.steps[4:]:
             shape = _beneath(shape, step)
-        return _converted(value, shape)
+        return shape
+
+
+def _feed(served: Served) -> Feed[Any]:
+    assert served.followed is not None
+    return served.followed.feed
 
 
 def _in_body(hole: Hole) -> bool:
@@ -109,15 +136,15 @@ def _beneath(shape: Shape | None, step: str | int) -> Shape | None:
     return None
 
 
+def _scalars(shape: Shape | None) -> list[Scalar]:
+    return [each for each in _options(shape) if isinstance(each, Scalar)]
+
+
 def _converted(value: Any, shape: Shape | None) -> Any:
-    if not isinstance(value, str):
-        return value
-    options = _options(shape)
-    if scalars := [each for each in options if isinstance(each, Scalar)]:
+    if scalars := _scalars(shape):
         return scalar_of(value, scalars)
-    return (
-        container_of(value) if any(isinstance(each, Object | ListOf | MapOf) for each in options) else value
-    )
+    holds_more = any(isinstance(each, Object | ListOf | MapOf) for each in _options(shape))
+    return container_of(value) if holds_more and isinstance(value, str) else value
 
 
 def _commit(feed: Feed[Any], append: _Append, access: Access) -> Commit:
@@ -128,7 +155,7 @@ def _commit(feed: Feed[Any], append: _Append, access: Access) -> Commit:
         owner=append.owner,
         space=append.space,
         expected_version=append.expected_version,
-        time=_time(append.time),
+        time=None if append.time is None else commit_time(append.time),
         request_id=append.request_id,
         operator=append.operator,
     )
@@ -161,12 +188,3 @@ def _tenant(named: object, access: Access) -> str | UnsetType:
     if pinned is not UNSET and tenant != pinned:
         raise Forbidden(f"this reader is pinned to the tenant {quoted(pinned)}, and writes to no other")
     return tenant
-
-
-def _time(value: Any) -> Any:
-    try:
-        if isinstance(value, str):
-            return datetime.fromisoformat(value)
-        return instant_of(value * 1000) if type(value) is int else value
-    except (ValueError, OverflowError):
-        raise InvalidCommit.at("time", "invalid-value", "give ISO 8601, or epoch milliseconds") from None

@@ -62,7 +62,7 @@ async def run(exchange: Exchange) -> Reply:
 async def _results(
     task: CatalogTask, model: str, entities: Sequence[dict[str, Any]] | None, access: Access
 ) -> Reply:
-    action, truncated, records = task.current(), False, 0
+    action, records = task.current(), 0
     if action.model != model:
         # The file changed under the request, and the caller was admitted to the other model.
         raise no_entry(task.entry.catalog, task.entry.id)
@@ -71,9 +71,8 @@ async def _results(
         async for results in executions:
             items += results.items
             records += results.records
-            truncated |= results.truncated
             _limit(records, access.budget.max_list_size, "records", access, "max-list-size")
-    return unkept(encode_json(items), truncated)
+    return unkept(encode_json(items))
 
 
 def _limit(count: int, most: int, what: str, access: Access, key: str) -> None:

@@ -6,17 +6,20 @@ from typing import Any
 from wowquery.api.blocking.shell import Shell
 from wowquery.catalog.catalog import Catalog
 from wowquery.catalog.entries import Kind
-from wowquery.catalog.tasks import CatalogTask, Entity, OnError
+from wowquery.catalog.tasks import CatalogTask, Entity, OnError, drawn
 
 
 class BlockingCatalogTask:
     def __init__(self, shell: Shell[CatalogTask]) -> None:
         self.entry = shell.reach()[1].entry
-        self._run = shell.iterating(lambda it: it.run)
+        self._iterate = shell.iterating(lambda it: it.run)
+        self._finish = shell.calling(lambda it: it.run)
 
     def run(self, entities: Iterable[Entity] | None = None) -> Iterator[Any]:
+        """An update runs at once. A read runs as its results are taken."""
         # The iterable may use a connection that belongs to this thread, or this very plane.
-        return self._run(entities if entities is None or isinstance(entities, dict) else list(entities))
+        given = drawn(entities)
+        return iter(self._finish(given)) if self.entry.kind == "update" else self._iterate(given)
 
 
 class BlockingCatalog:

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Sequence
+from contextlib import aclosing
 from dataclasses import asdict
 from enum import StrEnum
 from typing import Annotated, Any
@@ -11,7 +12,7 @@ import typer
 from wowquery.catalog.catalog import Catalog, CatalogListing
 from wowquery.catalog.entries import CatalogEntry
 from wowquery.catalog.reads import Statement
-from wowquery.catalog.tasks import OnError
+from wowquery.catalog.tasks import CatalogTask, OnError
 from wowquery.cli import options
 from wowquery.cli.entities import InputFormat, read_entities, read_settings
 from wowquery.cli.mistakes import Mistake
@@ -20,6 +21,8 @@ from wowquery.cli.progress import Advance, progress
 from wowquery.cli.project import Project, model_named, require_data
 from wowquery.errors import RunFailed
 from wowquery.model.exact import encode_json
+
+_MOST_SHOWN = 20
 
 CatalogName = Annotated[str, typer.Argument(metavar="CATALOG", help="The catalog's name.")]
 EntryName = Annotated[str, typer.Argument(metavar="ID", help="The entry's id, or a label that only it has.")]
@@ -79,8 +82,6 @@ async def run(
     plane, fixed = Project.of(context).plane(), read_settings(pairs or ())
     entry = await CatalogListing(folder := plane.container.catalog()).get(catalog, id)
     _check(entry, list(fixed), file, update)
-    needed = [name for name in entry.placeholders if name not in fixed]
-    by_line = {0: {}} if file is None else read_entities(file, input, needed)
     if not update:
         require_data(plane, [model_named(plane, entry.model or "")])
     async with plane:
@@ -88,9 +89,10 @@ async def run(
         task = await reader.bind(
             catalog, entry.id, kind=entry.kind or "read", timeout=timeout, on_error=on_error
         )
+        by_line = {0: fixed} if file is None else read_entities(file, input, task.columns(), fixed)
         try:
             with progress(f"Running {entry.label}", "entities", beside_output=not update) as advance:
-                await _show(task.run(_entities(list(by_line.values()), fixed, advance)), format, update)
+                await _show(_results(task, by_line, advance), format, update)
         except RunFailed as failed:
             raise _by_line(failed, list(by_line), update) from None
         except asyncio.CancelledError as interrupt:
@@ -115,12 +117,18 @@ def _check(entry: CatalogEntry, names: Sequence[str], file: str | None, update: 
         raise Mistake(f"{entry.id} has no placeholders, so it takes no entities: leave out {file}")
 
 
-async def _entities(
-    given: Sequence[dict[str, Any]], fixed: dict[str, str], advance: Advance
-) -> AsyncIterator[dict[str, Any]]:
-    for done, entity in enumerate(given):
-        advance(done, len(given), done)
-        yield entity | fixed
+async def _results(task: CatalogTask, by_line: dict[int, Any], advance: Advance) -> AsyncIterator[Any]:
+    lines, done = list(by_line), 0
+
+    def place(index: int) -> str:
+        return "the end" if index == len(lines) else f"line {lines[index]}" if lines[index] else "this run"
+
+    async with aclosing(task.executions(task.current(), by_line.values(), place)) as executions:
+        async for results in executions:
+            done += 1
+            advance(done, len(lines), done)
+            for item in results.items:
+                yield item
 
 
 async def _show(results: AsyncIterator[Any], format: StrEnum | None, update: bool) -> None:
@@ -142,9 +150,12 @@ async def _show(results: AsyncIterator[Any], format: StrEnum | None, update: boo
 
 
 def _by_line(failed: RunFailed, lines: Sequence[int], update: bool) -> Mistake:
-    """Every failure, where the error's own message has just the first ones."""
-    places = [f"line {line}: " if line else "" for line in lines]
-    mistake = Mistake("\n".join(f"{places[each.index]}{each.error}" for each in failed.failures))
+    """Every failure, unless an update stored nothing: then the whole file is to be run again."""
+    shown = failed.failures if failed.applied or not update else failed.failures[:_MOST_SHOWN]
+    faults = [f"line {lines[each.index]}: {each.error}".removeprefix("line 0: ") for each in shown]
+    if more := len(failed.failures) - len(shown):
+        faults.append(f"... and {more:,} more")
+    mistake = Mistake("\n".join(faults))
     if update:
-        mistake.add_note(f"Writes applied: {failed.applied:,}. None is rolled back.")
+        mistake.add_note(f"Writes applied: {failed.applied:,}. {failed.sequel}")
     return mistake

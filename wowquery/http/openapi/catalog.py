@@ -5,7 +5,7 @@ from typing import get_args
 from wowquery.catalog.reads import ReadType
 from wowquery.catalog.tasks import OnError
 from wowquery.http.openapi.components import SWITCH, TEXT, WHOLE, answer, array, parameter, problems
-from wowquery.http.openapi.operations import READING, TRUNCATED, Subject
+from wowquery.http.openapi.operations import READING, Subject
 from wowquery.http.openapi.records import Json, closed
 
 _NAME = TEXT | {"minLength": 1}
@@ -29,9 +29,7 @@ def run(_: Subject) -> Json:
     )
     statement = {"type": "array", "prefixItems": [TEXT, TEXT, {}], "minItems": 3, "maxItems": 3}
     result = {"anyOf": [{"type": "object"}, SWITCH, statement]}
-    results = answer(
-        "Rows, true or false, or `[id, path, value]`, entity by entity.", array(result), TRUNCATED
-    )
+    results = answer("Rows, true or false, or `[id, path, value]`, entity by entity.", array(result))
     return {
         "summary": "Run a stored query",
         "parameters": [
