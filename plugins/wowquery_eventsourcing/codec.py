@@ -46,7 +46,7 @@ class MapperCodec:
         self._bodies = bodies
         self._declared = declared
 
-    def encode(self, events: Sequence[Any], lenient: bool = False) -> EncodedEvents:
+    def encode(self, events: Sequence[Any], lenient: bool = False, max_size: int = 0) -> EncodedEvents:
         [event] = events
         id_ = event.originator_id
         original = _Original(str(id_), isinstance(id_, UUID), event.originator_version, event.state)

@@ -172,8 +172,8 @@ async def test_the_tenant_may_be_left_out_again_once_a_stray_one_is_erased(plane
 
 async def test_a_commit_over_the_size_limit_is_refused_and_its_neighbours_are_stored():
     async with memory_plane([accounts], overrides={"wow": {"max-commit-size": 200}}) as plane:
-        appends = (plane.append(accounts, "a", [Deposited(1)] * count) for count in (2, 3, 1))
+        appends = (plane.append(accounts, "a", [Deposited(1)] * count) for count in (3, 9, 1))
         first, large, last = await asyncio.gather(*appends, return_exceptions=True)
     assert (first, last) == (Receipt(1, 1), Receipt(2, 2))
-    assert "they come to 202 bytes of JSON, above 200" in str(large)
+    assert "they come to 260 bytes of JSON or more, above 200" in str(large)
     assert "wow.max-commit-size" in str(large)

@@ -44,18 +44,9 @@ def draft(model: AggregateType[Any], fixed_tenant: str | None, max_size: int, co
     expected = commit.expected_version
     if expected is not None and (type(expected) is not int or expected < 0):
         raise InvalidCommit.at("expected_version", "invalid-value", f"{expected!r} is not 0 or a version")
-    key = key_of(model, fixed_tenant, commit.id, commit.tenant)
-    events = model.event_codec.encode(commit.events)
-    if len(events.json) > max_size:
-        raise InvalidCommit.at(
-            "events",
-            "size-out-of-range",
-            f"they come to {len(events.json)} bytes of JSON, above {max_size}: split the commit, "
-            "keep large values elsewhere, or raise wow.max-commit-size",
-        )
     return Draft(
-        key,
-        events,
+        key_of(model, fixed_tenant, commit.id, commit.tenant),
+        model.event_codec.encode(commit.events, max_size=max_size),
         None if commit.owner is UNSET else identifier(commit.owner, "owner"),
         None if commit.space is UNSET else identifier(commit.space, "space"),
         expected,

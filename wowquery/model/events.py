@@ -112,8 +112,8 @@ class EncodedEvents(Struct, gc=False):
 
 
 class EventCodec(Protocol):
-    def encode(self, events: Sequence[Any], lenient: bool = False) -> EncodedEvents:
-        """`InvalidCommit` names the field that cannot be stored."""
+    def encode(self, events: Sequence[Any], lenient: bool = False, max_size: int = 0) -> EncodedEvents:
+        """`InvalidCommit` names the field that cannot be stored, or says that the JSON passes `max_size`."""
 
     def decode(self, stored: bytes) -> EncodedEvents:
         """Bring a commit's stored events up to date. `DecodeFailed` names the one that cannot be."""
@@ -195,7 +195,7 @@ class DeclaredEvents:
                 if self._by_name.setdefault(name, codec) is not codec:
                     raise ModelError(f"two event classes have or had the name {name}: rename one")
 
-    def encode(self, events: Sequence[Any], lenient: bool = False) -> EncodedEvents:
+    def encode(self, events: Sequence[Any], lenient: bool = False, max_size: int = 0) -> EncodedEvents:
         if type(events) not in (list, tuple) and (
             not isinstance(events, Sequence) or type(events) in self._by_class
         ):
@@ -204,11 +204,19 @@ class DeclaredEvents:
             )
         if not events:
             raise InvalidCommit.at("events", "invalid-value", "is empty: a commit holds at least one event")
-        encoded = []
+        encoded, size = [], 0
         for each in events:
             if (codec := self._by_class.get(type(each))) is None:
                 raise InvalidCommit.at("events", "unknown-type", self._not_an_event(each))
-            encoded.append(codec.encode(each, lenient))
+            encoded.append(event := codec.encode(each, lenient))
+            size += len(codec.opening) + len(event.body.json)
+            if size > max_size > 0:
+                raise InvalidCommit.at(
+                    "events",
+                    "size-out-of-range",
+                    f"they come to {size} bytes of JSON or more, above {max_size}: split the commit, "
+                    "keep large values elsewhere, or raise wow.max-commit-size",
+                )
         return _joined(encoded)
 
     def decode(self, stored: bytes) -> EncodedEvents:
