@@ -11,6 +11,7 @@ import pytest
 
 from wowquery.cli import main
 from wowquery.cli.display.console import console
+from wowquery.cli.importing import source
 
 SETTINGS = '[wow]\nmodels = ["tests.cli.notes"]\n'
 
@@ -63,10 +64,15 @@ def run(monkeypatch, capsys):
 
 
 @pytest.fixture
+def small_chunks(monkeypatch):
+    monkeypatch.setattr(source, "_CHUNK", 100)
+
+
+@pytest.fixture
 def load(run):
-    def load(*lines):
+    def load(*lines, flags=()):
         Path("lines.jsonl").write_text("".join(f"{line}\n" for line in lines))
-        return run("import", "desk.note", "lines.jsonl")
+        return run("import", "desk.note", "lines.jsonl", *flags)
 
     return load
 

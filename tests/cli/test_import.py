@@ -5,14 +5,8 @@ from pathlib import Path
 import pytest
 
 from tests.cli.lines import added, line, written
-from wowquery.cli.commands import imports
 
 CLEAN = [written("a", "é", 1.5, time="2025-01-01T10:00:00Z"), added("a"), added("a"), written(7, amount=100)]
-
-
-@pytest.fixture
-def small_chunks(monkeypatch):
-    monkeypatch.setattr(imports, "_CHUNK", 100)
 
 
 def amounts(run):
@@ -25,18 +19,6 @@ def test_real_repeats_are_kept_and_a_second_run_doubles_nothing(run, load):
     assert load(*lines).json == {"stored": 7, "skipped": 0}
     assert load(*lines, added("a")).json == {"stored": 1, "skipped": 7}
     assert amounts(run) == {"a": 8}
-
-
-def test_other_aggregates_lines_do_not_change_a_request_id(load):
-    load(written("a"), added("a"), written("a", tenant="x"))
-    again = load(written("b"), written("a", tenant="x"), written("a"), added("b"), added("a"))
-    assert again.json == {"stored": 2, "skipped": 3}
-
-
-def test_request_ids_never_change_between_versions(run, load):
-    load(*CLEAN[:2])
-    stored = [row["requestId"] for row in run("query", "desk.note", "--events").json]
-    assert stored == ["81d212424695e7b357089a35060e6064", "297000724487ea4e813c9437107ef48d"]
 
 
 def test_a_file_is_the_same_however_it_was_saved(run, load):

@@ -1,6 +1,6 @@
 """`wowquery import`."""
 
-import io
+import asyncio
 import sys
 from contextlib import closing
 from pathlib import Path
@@ -11,31 +11,43 @@ import typer
 from wowquery.cli import options
 from wowquery.cli.importing.importer import Importer
 from wowquery.cli.importing.lines import LineReader
-from wowquery.cli.importing.requests import RequestIds
+from wowquery.cli.importing.resuming import Intent
+from wowquery.cli.importing.source import Source
+from wowquery.cli.importing.survey import FileRefused, survey
+from wowquery.cli.mistakes import Mistake
 from wowquery.cli.output import as_table, write, write_json
-from wowquery.cli.progress import progress
 from wowquery.cli.project import Project, aggregate_named
 from wowquery.model.exact import encode_json
 from wowquery.settings import AggregateProperties
-
-_CHUNK = 1 << 18
-"""Characters that are read, and then stored, at a time."""
 
 
 def import_(
     context: typer.Context,
     name: options.ModelName,
     file: Annotated[str, typer.Argument(metavar="FILE", help="JSON Lines, or - for standard input.")] = "-",
+    skip_stored: Annotated[
+        bool, typer.Option("--skip-stored", help="Lines that repeat stored ones are the same commits.")
+    ] = False,
+    new: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Lines that repeat stored ones are new commits, of this import."),
+    ] = None,
     format: options.FormatOption = None,
 ) -> None:
     """Append commits from JSON Lines. Running it again doubles nothing."""
+    _check(file, skip_stored, new)
     plane = Project.of(context).plane()
     model = aggregate_named(plane, name)
     reader = LineReader(model, plane.settings.aggregates.get(name, AggregateProperties()).tenant)
-    # Blocking, so that Ctrl-C is heard while the input keeps us waiting.
-    with _opened(file) as source, plane.blocking() as opened, closing(RequestIds()) as requests:
-        importer = Importer(lambda commits: opened.append_all(model, commits), reader, requests)
-        _feed(importer, source, name)
+    with _opened(file) as given, closing(Source()) as source:
+        importer = Importer(plane, reader, source)
+        try:
+            # Outside the event loop, so that Ctrl-C is heard while the input keeps us waiting.
+            source.fill(given)
+            asyncio.run(importer.run(survey(source, reader), Intent(skip_stored, new)))
+        except BaseException as error:
+            error.add_note("Nothing was written." if isinstance(error, FileRefused) else importer.account())
+            raise
     stored, skipped = importer.stored, importer.skipped
     if as_table(format):
         already = f", and skipped {skipped:,} already stored" if skipped else ""
@@ -44,27 +56,12 @@ def import_(
         write_json(encode_json({"stored": stored, "skipped": skipped}))
 
 
+def _check(file: str, skip_stored: bool, new: str | None) -> None:
+    if skip_stored and new is not None:
+        raise Mistake("give only one of --skip-stored and --new")
+    if new == "" or (new and file == "-" and sys.stdin.isatty()):
+        raise Mistake("--new takes a name for this import, and then the file: --new february february.jsonl")
+
+
 def _opened(file: str) -> BinaryIO:
     return sys.stdin.buffer if file == "-" else Path(file).expanduser().open("rb")
-
-
-def _feed(importer: Importer, source: BinaryIO, name: str) -> None:
-    size = _size(source)
-    # Bytes that are not UTF-8 are let through, to be refused with their line's number.
-    text = io.TextIOWrapper(source, encoding="utf-8-sig", errors="surrogateescape")
-    try:
-        with progress(f"Importing {name}", "lines") as advance:
-            while lines := text.readlines(_CHUNK):
-                importer.take(lines)
-                advance(source.tell() if size else 0, size, importer.done)
-    except BaseException as error:
-        error.add_note(importer.account())
-        raise
-
-
-def _size(source: BinaryIO) -> int | None:
-    if not source.seekable():
-        return None
-    start, size = source.tell(), source.seek(0, io.SEEK_END)
-    source.seek(start)
-    return size

@@ -1,64 +1,147 @@
-"""Stores lines in order, and knows how far it got."""
+"""Stores a file's lines in order, and knows how far it got."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Container, Sequence
+from contextlib import closing, suppress
+from dataclasses import replace
+from typing import Any, NamedTuple
 
-from wowquery.cli.importing.lines import LineReader, Parsed
-from wowquery.cli.importing.requests import RequestIds
+from wowquery.cli.importing.comparison import Comparison, history
+from wowquery.cli.importing.lines import TIMED, Line, LineReader
+from wowquery.cli.importing.request_ids import import_id, new_run, read_import_id
+from wowquery.cli.importing.resuming import Intent, Resumption
+from wowquery.cli.importing.source import Numbered, Source
+from wowquery.cli.importing.survey import Survey
 from wowquery.cli.mistakes import Mistake
-from wowquery.errors import InvalidCommit, OutcomeUnknown, RequestConflict, WowError
-from wowquery.model.commits import Appended, Commit
+from wowquery.cli.progress import progress
+from wowquery.errors import InvalidCommit, OutcomeUnknown, RequestConflict, VersionConflict, WowError
+from wowquery.feed.feed import Feed
+from wowquery.model.commits import Commit
+from wowquery.plane import QueryPlane
+
+
+class _Pending(NamedTuple):
+    number: int
+    ordinal: int
+    previous: int
+    """The number of the line before it that is not blank."""
+    line: Line
+    commit: Commit
+
+
+class _Overtaken(Exception):
+    """Another import began at the same line and aggregate meanwhile. It may be of the same file."""
 
 
 class Importer:
-    def __init__(
-        self, append_all: Callable[[list[Commit]], Appended], reader: LineReader, requests: RequestIds
-    ) -> None:
-        self._append_all = append_all
+    def __init__(self, plane: QueryPlane, reader: LineReader, source: Source) -> None:
+        self._plane = plane
         self._reader = reader
-        self._requests = requests
+        self._source = source
         self._unsure = False
-        self.done = 0
+        self._head = 0
+        self._run = ""
+        self._begun = False
+        """Whether the log has a commit of the run, by which another import of the file can join it."""
+        self._done = 0
         """The number of the last line that is known to be stored."""
-        self._read = 0
         self.stored = 0
         self.skipped = 0
 
-    def take(self, texts: Sequence[str]) -> None:
-        """Store the next lines. If one is bad, those before it are stored first."""
-        lines: dict[int, Parsed] = {}
-        for number, text in enumerate(texts, self._read + 1):
-            if text.isspace():
-                continue
-            try:
-                lines[number] = self._reader.parse(text)
-            except WowError as error:
-                self._store(lines)
-                raise Mistake(f"line {number}: {error}") from error
-        self._read += len(texts)
-        self._store(lines)
+    async def run(self, survey: Survey, intent: Intent) -> None:
+        async with self._plane:
+            while True:
+                with suppress(_Overtaken):
+                    return await self._attempt(survey, intent)
 
     def account(self) -> str:
         """What is stored, for when it stops early."""
-        stored = f"Everything up to line {self.done} is stored" if self.done else "Nothing is stored"
+        stored = f"Everything up to line {self._done} is stored" if self._done else "Nothing is stored"
         if self._unsure:
-            stored = f"{stored}, and some later lines may be" if self.done else "Some lines may be stored"
-        elif self.done:
+            stored = f"{stored}, and some later lines may be" if self._done else "Some lines may be stored"
+        elif self._done:
             stored += ", and nothing after it"
-        return f"{stored}. Importing the whole file again is safe: what is stored is skipped."
+        return f"{stored}. Running the same command again is safe: what is stored is skipped."
 
-    def _store(self, lines: dict[int, Parsed]) -> None:
-        numbers, parsed = list(lines), list(lines.values())
-        ids = self._requests.following(parsed)
-        commits = [line.commit(id) for line, id in zip(parsed, ids, strict=True)]
+    @property
+    def _feed(self) -> Feed[Any]:
+        return next(it for it in self._plane.container.feeds() if it.model.name == self._reader.model.name)
+
+    async def _attempt(self, survey: Survey, intent: Intent) -> None:
+        self._head, self._done = (await self._feed.log.head()).position, 0
+        with (
+            closing(Comparison(self._feed, self._reader, survey, self._head)) as comparison,
+            progress(f"Importing {self._reader.model.name}", "lines") as advance,
+        ):
+            await comparison.fill(self._source, lambda number: advance(0, None, number))
+            resumption = Resumption(self._feed, comparison, timed=all(it & TIMED for it in survey.forms))
+            await resumption.decide(intent)
+            self._run, self._begun = resumption.run or new_run(), resumption.run is not None
+            for chunk in self._source.chunks():
+                await self._take(chunk, resumption.stored(chunk[0][1], chunk[-1][1]))
+                self.skipped = chunk[-1][1] - self.stored
+                advance(self._source.offset, self._source.size, self._done)
+
+    async def _take(self, chunk: Sequence[Numbered], stored: Container[int]) -> None:
+        """If a line is bad, those before it are stored first."""
+        pending, previous, reader = list[_Pending](), self._done, self._reader
+        for number, ordinal, text in chunk:
+            if ordinal not in stored:
+                try:
+                    line = reader.line(text)
+                    events = reader.events(line)
+                    id = import_id(self._run, ordinal, reader.form(line, events))
+                except WowError as error:
+                    await self._store(pending, previous)
+                    raise Mistake(f"line {number}: {error}") from error
+                pending.append(_Pending(number, ordinal, previous, line, line.commit(events, id)))
+            previous = number
+        await self._store(pending, previous)
+
+    async def _store(self, pending: list[_Pending], last: int) -> None:
+        without_ids = (at for at, each in enumerate(pending) if each.line.given.request_id is None)
+        if self._begun or (first := next(without_ids, None)) is None:
+            await self._append(pending)
+        else:
+            await self._append(pending[:first])
+            await self._begin(pending[first], pending[first + 1 :])
+        self._done = last
+
+    async def _begin(self, first: _Pending, others: list[_Pending]) -> None:
+        """The first commit expects a version, so of two imports of one file only one begins a run."""
+        version = await self._version(first, 0)
+        while True:
+            expecting = first._replace(commit=replace(first.commit, expected_version=version))
+            try:
+                await self._append([expecting, *others])
+            except Mistake as mistake:
+                lost = isinstance(mistake.__cause__, VersionConflict) and self._done == first.previous
+                seen, version = version, await self._version(first, version) if lost else version
+                if version == seen:
+                    raise
+            else:
+                self._begun = True
+                return
+
+    async def _version(self, first: _Pending, version: int) -> int:
+        """Of its aggregate now, which is known to have reached `version`."""
+        async for page in history(self._feed, first.line.key, version):
+            ids = (read_import_id(commit.request_id) for commit in page if commit.position > self._head)
+            if any(id and id.ordinal == first.ordinal for id in ids):
+                raise _Overtaken
+            version = page[-1].version
+        return version
+
+    async def _append(self, pending: Sequence[_Pending]) -> None:
+        if not pending:
+            return
         self._unsure = True
         try:
-            appended = self._append_all(commits)
+            appended = await self._plane.append_all(self._reader.model, [each.commit for each in pending])
         except WowError as error:
-            self._unsure, taken = isinstance(error, OutcomeUnknown), error.stored or 0
-            self.done = numbers[taken - 1] if taken else self.done
-            place = f"line {numbers[taken]}: " if isinstance(error, InvalidCommit | RequestConflict) else ""
+            failed = pending[error.stored or 0]
+            self._unsure, self._done = isinstance(error, OutcomeUnknown), failed.previous
+            is_its_own = isinstance(error, InvalidCommit | RequestConflict | VersionConflict)
             # The count that `append_all` adds is of this chunk's commits, not of the file's lines.
-            raise Mistake(place + (error.reason or str(error))) from error
-        self._unsure, self.done = False, max(numbers, default=self.done)
+            raise Mistake(f"line {failed.number}: " * is_its_own + (error.reason or str(error))) from error
+        self._unsure, self._done = False, pending[-1].number
         self.stored += appended.stored
-        self.skipped += appended.skipped

@@ -1,0 +1,164 @@
+"""A file's lines beside the commits that its aggregates had at one position of the log."""
+
+import asyncio
+import sqlite3
+from collections.abc import AsyncIterator, Callable, Collection, Sequence
+from typing import Any
+
+from msgspec.json import decode, encode
+
+from wowquery.cli.importing.lines import TIMED, Line, LineReader
+from wowquery.cli.importing.request_ids import line_hash, may_be_line_hash, read_import_id
+from wowquery.cli.importing.source import Numbered, Source
+from wowquery.cli.importing.survey import Survey, readable
+from wowquery.errors import InvalidCommit
+from wowquery.feed.backlog import BATCH, read_some
+from wowquery.feed.feed import Feed
+from wowquery.model.commits import AggregateKey, StoredCommit
+from wowquery.model.keys import epoch_millis
+
+_LOOKUP = 500
+"""Keys in one statement, which any SQLite can bind."""
+_PAGE = 200
+_COMMITS_PER_QUERY = 20
+"""Reading so many of the log in order costs about as much as asking for one aggregate's."""
+
+_TABLES = """
+PRAGMA journal_mode = OFF; PRAGMA cache_size = -16000;
+CREATE TABLE aggregates (key BLOB PRIMARY KEY, hash BLOB DEFAULT x'') WITHOUT ROWID;
+CREATE TABLE commits (position INTEGER, run TEXT, ordinal INTEGER, digest BLOB);
+CREATE TABLE requests (request BLOB PRIMARY KEY, position INTEGER) WITHOUT ROWID;
+CREATE TABLE lines (
+    ordinal INTEGER PRIMARY KEY, number INTEGER, own_id INTEGER, digest BLOB, request BLOB, position INTEGER
+);
+"""
+
+
+class Comparison:
+    """It is kept in a temporary database, so memory does not grow with the file.
+
+    `commits` has those that imports stored, and `requests` the request ids of others. A line's `position` is
+    that of its commit, once that is found. `lines` stays empty if no commit could be one of theirs.
+    """
+
+    def __init__(self, feed: Feed[Any], reader: LineReader, survey: Survey, head: int) -> None:
+        self.database = sqlite3.connect("")
+        self.database.executescript(_TABLES)
+        self.first_fault: str | None = None
+        self._feed = feed
+        self._reader = reader
+        self._survey = survey
+        self.head = head
+        self._has_hashes = False
+
+    def close(self) -> None:
+        self.database.close()
+
+    async def fill(self, source: Source, on_line: Callable[[int], None]) -> None:
+        if not self.head or not self._survey.forms:
+            return
+        times = await self._list_aggregates(source)
+        async for commits in self._commits():
+            self._add_commits(commits, times)
+        if self._has_hashes or self.one("SELECT 1 FROM commits WHERE digest NOT NULL"):
+            for chunk in source.chunks():
+                self._add_lines(chunk)
+                on_line(chunk[-1][0])
+                await asyncio.sleep(0)
+
+    def one(self, statement: str, *values: object) -> Any:
+        """The first value of the first row, if there is one."""
+        row = self.database.execute(statement, values).fetchone()
+        return row and row[0]
+
+    async def _list_aggregates(self, source: Source) -> range:
+        """Gives the span of the lines' times."""
+        ends: list[int] = []
+        for chunk in source.chunks():
+            lines = [line for _, line in readable(chunk, self._reader)]
+            keys = [(encode(key),) for key in {line.key for line in lines}]
+            self.database.executemany("INSERT OR IGNORE INTO aggregates (key) VALUES (?)", keys)
+            if times := [epoch_millis(line.time) for line in lines if line.time] + ends:
+                ends = [min(times), max(times)]
+            await asyncio.sleep(0)
+        return range(ends[0], ends[1] + 1) if ends else range(0)
+
+    async def _commits(self) -> AsyncIterator[Sequence[StoredCommit]]:
+        """Those of the file's aggregates, and perhaps some that came after the head."""
+        feed = self._feed
+        if self.head <= _COMMITS_PER_QUERY * self.one("SELECT count(*) FROM aggregates"):
+            after = 0
+            while after < self.head and (commits := await read_some(feed.log.read, after, BATCH)):
+                listed = self._hashes({commit.key for commit in commits})
+                yield [commit for commit in commits if commit.key in listed]
+                after = commits[-1].position
+            return
+        await feed.home.reach(self.head)
+        rows = self.database.execute("SELECT key FROM aggregates")
+        while keys := [decode(key, type=AggregateKey) for (key,) in rows.fetchmany(_PAGE)]:
+            for key in await feed.home.view.load(keys):
+                async for page in history(feed, key, 0):
+                    yield page
+
+    def _add_commits(self, commits: Sequence[StoredCommit], times: range) -> None:
+        def digest(commit: StoredCommit, form: int) -> bytes | None:
+            is_apart = form & TIMED and commit.time not in times
+            return None if is_apart else self._reader.stored_digest(commit, form)
+
+        imported: list[tuple[object, ...]] = []
+        requests = []
+        for commit in commits:
+            if commit.position > self.head or commit.request_id is None:
+                continue
+            if id := read_import_id(commit.request_id):
+                imported.append((commit.position, id.run, id.ordinal, digest(commit, id.form)))
+            if is_hash := may_be_line_hash(commit.request_id):
+                self._has_hashes = True
+                imported += [(commit.position, None, None, digest(commit, it)) for it in self._survey.forms]
+            if is_hash or self._survey.has_own_ids:
+                requests.append((encode((commit.key, commit.request_id)), commit.position))
+        self.database.executemany("INSERT INTO commits VALUES (?, ?, ?, ?)", imported)
+        self.database.executemany("INSERT OR IGNORE INTO requests VALUES (?, ?)", requests)
+
+    def _add_lines(self, chunk: Sequence[Numbered]) -> None:
+        keys = {line.key for _, line in readable(chunk, self._reader)} if self._has_hashes else ()
+        hashes, rows = self._hashes(keys), list[tuple[object, ...]]()
+        for number, ordinal, text in chunk:
+            try:
+                rows.append((ordinal, number, *self._identity(self._reader.line(text), hashes)))
+            except InvalidCommit as error:
+                self.first_fault = self.first_fault or f"line {number}: {error}"
+                rows.append((ordinal, number, False, None, None))
+        self.database.executemany("INSERT INTO lines VALUES (?, ?, ?, ?, ?, NULL)", rows)
+        changed = [(hash, encode(key)) for key, hash in hashes.items()]
+        self.database.executemany("UPDATE aggregates SET hash = ? WHERE key = ?", changed)
+
+    def _identity(
+        self, line: Line, hashes: dict[AggregateKey, bytes]
+    ) -> tuple[bool, bytes | None, bytes | None]:
+        """Whether it has its own request id, its digest if not, and the request that it may be stored as."""
+        if self._has_hashes:
+            hashes[line.key] = line_hash(hashes[line.key], self._reader.content(line))
+        if line.given.request_id is not None:
+            return True, None, encode((line.key, str(line.given.request_id)))
+        request = encode((line.key, hashes[line.key].hex())) if self._has_hashes else None
+        return False, self._reader.digest(line), request
+
+    def _hashes(self, keys: Collection[AggregateKey]) -> dict[AggregateKey, bytes]:
+        """For those that the file has: the `line_hash` of the last line so far."""
+        by_text = {encode(key): key for key in keys}
+        texts, hashes = list(by_text), dict[AggregateKey, bytes]()
+        for start in range(0, len(texts), _LOOKUP):
+            some = texts[start : start + _LOOKUP]
+            statement = f"SELECT key, hash FROM aggregates WHERE key IN ({','.join('?' * len(some))})"
+            hashes |= {by_text[text]: hash for text, hash in self.database.execute(statement, some)}
+        return hashes
+
+
+async def history(feed: Feed[Any], key: AggregateKey, after: int) -> AsyncIterator[Sequence[StoredCommit]]:
+    """An aggregate's commits after a version, a page at a time."""
+    while page := await feed.log.history(key, after, _PAGE):
+        yield page
+        if len(page) < _PAGE:
+            return
+        after = page[-1].version

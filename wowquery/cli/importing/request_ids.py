@@ -1,0 +1,47 @@
+"""The request ids that an import gives to lines that have none.
+
+One is `import-<run>-<ordinal>-<form>`, and holds no value of its line. A *run* is one file's import, with
+each later import that resumes it. The ordinal counts the file's lines, less blank ones. The form says what
+the line left to be filled in, which its commit does not show.
+"""
+
+import re
+import secrets
+from hashlib import blake2b
+from typing import NamedTuple
+
+_IMPORTED = re.compile(r"import-([0-9a-f]{16})-([0-9]{1,18})-([0-9a-f])")
+_HASH = re.compile(r"[0-9a-f]{32}")
+
+
+class ImportId(NamedTuple):
+    run: str
+    ordinal: int
+    form: int
+
+
+def new_run() -> str:
+    return secrets.token_hex(8)
+
+
+def named_run(name: str) -> str:
+    return blake2b(name.encode(errors="surrogateescape"), digest_size=8).hexdigest()
+
+
+def import_id(run: str, ordinal: int, form: int) -> str:
+    return f"import-{run}-{ordinal}-{form:x}"
+
+
+def read_import_id(request_id: str | None) -> ImportId | None:
+    found = _IMPORTED.fullmatch(request_id or "")
+    return None if found is None else ImportId(found[1], int(found[2]), int(found[3], 16))
+
+
+def may_be_line_hash(request_id: str | None) -> bool:
+    """Logs also hold imported commits whose id is a `line_hash`. Other ids may look the same."""
+    return _HASH.fullmatch(request_id or "") is not None
+
+
+def line_hash(previous: bytes, content: bytes) -> bytes:
+    """Of a line's `content` and the hash of its aggregate's previous line. It is looked up, never stored."""
+    return blake2b(previous + content, digest_size=16).digest()
