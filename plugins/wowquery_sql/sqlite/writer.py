@@ -8,7 +8,7 @@ import asyncio
 import random
 import sqlite3
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from functools import lru_cache
 from itertools import chain
 from time import perf_counter
@@ -17,6 +17,7 @@ from typing import Any, TypeVar
 from sqlalchemy import Engine
 
 from wowquery_sql.bindings import Rows
+from wowquery_sql.sqlite import checkpoints
 from wowquery_sql.sqlite.connection import Connection
 from wowquery_sql.sqlite.dialect import SqliteDialect
 from wowquery_sql.sqlite.errors import FAULTS, is_locked
@@ -30,7 +31,6 @@ LOCK_WAIT = 120.0
 """Seconds to wait for another process's write, which may be the building of an index."""
 
 _WAL = "PRAGMA journal_mode = WAL"
-_READERS_WAIT_MS = 2000
 _ROWS_PER_STATEMENT = (128, 32, 8, 2, 1)
 _SETTINGS = (
     "busy_timeout = 0",
@@ -38,8 +38,6 @@ _SETTINGS = (
     "fullfsync = ON",
     "secure_delete = ON",
     "cache_size = -32768",
-    "wal_autocheckpoint = 4000",
-    f"journal_size_limit = {64 << 20}",
 )
 
 
@@ -49,12 +47,12 @@ class Writer:
     def __init__(self, engine: Engine, translate: Callable[[Exception], Exception]) -> None:
         self.seconds = 0.0
         """What the current session has spent in the store."""
-        self._connection = Connection(engine, _SETTINGS)
+        self._connection = Connection(engine, [*_SETTINGS, *checkpoints.settings()])
+        self._checkpoints = checkpoints.Checkpoints(engine, self._connection)
         self._translate = translate
         self._turn = asyncio.Lock()
         self._work: asyncio.Future[Any] | None = None
         self._in_wal_mode = False
-        self._erased_in_wal = False
         self._closed = False
 
     @asynccontextmanager
@@ -96,6 +94,7 @@ class Writer:
     async def close(self) -> None:
         async with self._turn:
             self._closed = True
+            await self._checkpoints.close()
             await self._connection.close()
 
     async def _begin(self) -> None:
@@ -136,22 +135,11 @@ class Writer:
             with driver:
                 for sql, parameters in statements:
                     driver.execute(sql, parameters)
-            if erases or self._erased_in_wal:
-                self._truncate_wal(_READERS_WAIT_MS if erases else 0)
+            self._checkpoints.after_commit(erased=erases)
         finally:
             # An interrupt may have stopped the rollback too.
             if not driver.in_transaction:
                 self._connection.release()
-
-    def _truncate_wal(self, wait_ms: int) -> None:
-        """The WAL holds earlier versions of pages. If a long read needs them, the next commit tries again."""
-        self._erased_in_wal = True
-        self._connection.fetch(f"PRAGMA busy_timeout = {wait_ms}")
-        try:
-            with suppress(sqlite3.OperationalError):
-                self._erased_in_wal = bool(self._connection.fetch("PRAGMA wal_checkpoint(TRUNCATE)")[0][0])
-        finally:
-            self._connection.fetch("PRAGMA busy_timeout = 0")
 
 
 def _inserts(batch: Batch) -> Iterator[Command]:
