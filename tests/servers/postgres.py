@@ -58,7 +58,7 @@ class PostgresServer(Server):
         )
 
     def command(self):
-        place = {"port": self.port, "listen_addresses": HOST, "unix_socket_directories": ""}
+        place = {"port": self.port, "listen_addresses": HOST, "unix_socket_directories": self.folder}
         settings = [f"--{name}={value}" for name, value in (self.settings | place).items()]
         return [self.programs / "postgres", "-D", "data", *settings]
 
@@ -92,6 +92,9 @@ class PostgresReplica(PostgresServer):
         execute(self.url, "SELECT pg_wal_replay_pause()")
         state = "SELECT pg_get_wal_replay_pause_state()"
         wait_until(lambda: execute(self.url, state) == [("paused",)], "the replica to pause")
+
+    def promote(self):
+        execute(self.url, "SELECT pg_promote()")
 
     def resume(self):
         execute(self.url, "SELECT pg_wal_replay_resume()")

@@ -1,16 +1,15 @@
 """Reads an application's PostgreSQL database, on one connection."""
 
 import asyncio
-from typing import Any
-
-import asyncpg
 
 from wowquery import ModelError, StorageUnavailable
 from wowquery.spi import PostgresGaps
 from wowquery_sql.bindings import Rows
+from wowquery_sql.postgresql.connection import Connection
 from wowquery_sql.postgresql.dialect import PostgresDialect
-from wowquery_sql.postgresql.engines import connect_arguments
-from wowquery_sql.postgresql.errors import FAULTS, is_lost
+from wowquery_sql.postgresql.endpoint import Endpoint
+from wowquery_sql.postgresql.errors import FAULTS, READ_ONLY, is_unavailable, redact
+from wowquery_sql.postgresql.urls import BadParameter
 from wowquery_sql.statements import Values
 
 _STATEMENT_TIMEOUT = 60.0
@@ -23,7 +22,8 @@ class PostgresServer:
         self._url = url
         self._table = table
         self._turn = asyncio.Lock()
-        self._connection: asyncpg.Connection[Any] | None = None
+        self._connection: Connection | None = None
+        self._has_met_primary = False
         self.gaps = self.counter = PostgresGaps(self.fetch, schema, table, column)
 
     async def fetch(self, sql: str, parameters: Values) -> Rows:
@@ -34,22 +34,22 @@ class PostgresServer:
                     await self._check()
                 return await self._fetch(sql, parameters)
             except FAULTS as error:
-                raise await self._translated(error) from error
+                await self.aclose()
+                raise self._translated(error) from error
 
     async def aclose(self) -> None:
         connection, self._connection = self._connection, None
         if connection is not None:
-            connection.terminate()
+            connection.driver.terminate()
 
     async def _connect(self) -> None:
         try:
-            arguments = connect_arguments(self._url)
-            self._connection = await asyncpg.connect(**arguments, command_timeout=_STATEMENT_TIMEOUT)
-        except ValueError as error:
-            if isinstance(error, OSError):
-                raise
-            # The parsers' own messages can quote the password.
-            raise ModelError(f"the url of {self._table} is not a usable PostgreSQL URL") from None
+            endpoint = Endpoint(self._url, primary=True, command_timeout=_STATEMENT_TIMEOUT)
+            self._connection = await endpoint.connect()
+        except BadParameter as error:
+            raise ModelError(f"the url of {self._table}: {error}") from None
+        if self._connection.peer.standby and self._has_met_primary:
+            raise ConnectionError(READ_ONLY)
 
     async def _check(self) -> None:
         try:
@@ -57,15 +57,22 @@ class PostgresServer:
         except BaseException:
             await self.aclose()
             raise
+        self._has_met_primary = True
 
     async def _fetch(self, sql: str, parameters: Values) -> Rows:
-        assert self._connection is not None
-        rows: list[Any] = await self._connection.fetch(sql, *parameters)
-        return rows
+        connection = self._connection
+        assert connection is not None
+        if not connection.peer.pooled:
+            return await connection.fetch(sql, parameters)
+        try:
+            # asyncpg may have to look up a column's type, which takes one session.
+            return await connection.fetch(sql, parameters, read_only=True)
+        except asyncio.CancelledError:
+            await self.aclose()
+            raise
 
-    async def _translated(self, error: Exception) -> Exception:
-        reason = str(error).partition("\n")[0] or type(error).__name__
-        if not (is_lost(error) or isinstance(error, asyncpg.InsufficientResourcesError)):
-            return ModelError(f"PostgreSQL refused to read {self._table}: {reason}")
-        await self.aclose()
-        return StorageUnavailable(f"PostgreSQL, which holds {self._table}, is unavailable: {reason}")
+    def _translated(self, error: Exception) -> Exception:
+        reason = redact(error)
+        if is_unavailable(error):
+            return StorageUnavailable(f"PostgreSQL, which holds {self._table}, is unavailable: {reason}")
+        return ModelError(f"PostgreSQL refused to read {self._table}: {reason}")

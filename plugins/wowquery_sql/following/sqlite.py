@@ -12,6 +12,7 @@ from sqlalchemy.dialects import sqlite
 from wowquery import ModelError, StorageUnavailable
 from wowquery.spi import Gap, Worker
 from wowquery_sql.bindings import Rows
+from wowquery_sql.sqlite.errors import redact
 from wowquery_sql.statements import Prepared, Values, operand
 
 _PASSING = tuple(f"SQLITE_{name}" for name in ("BUSY", "LOCKED", "PROTOCOL", "CANTOPEN", "IOERR"))
@@ -52,7 +53,7 @@ class SqliteServer:
         except sqlite3.Error as error:
             # sqlite3's own errors, which have no name, can quote a value.
             name = getattr(error, "sqlite_errorname", "")
-            message = f"{self._file}: {error if name else 'a row holds text that is not UTF-8'}"
+            message = f"{self._file}: {redact(error) if name else 'a row holds text that is not UTF-8'}"
             raise (StorageUnavailable if name.startswith(_PASSING) else ModelError)(message) from None
 
     async def aclose(self) -> None:

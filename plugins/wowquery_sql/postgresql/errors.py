@@ -1,4 +1,4 @@
-"""asyncpg's errors as wowquery's. The server's messages can quote values, so few are passed on."""
+"""asyncpg's errors as wowquery's, with no stored value in them or in their causes."""
 
 import asyncpg
 from sqlalchemy.exc import DBAPIError, SQLAlchemyError
@@ -7,6 +7,7 @@ from sqlalchemy.exc import TimeoutError as PoolTimeout
 from wowquery.spi import QueryFailed, QueryTimeout, StorageFailed, StorageUnavailable
 from wowquery_sql.dialect import Overflow
 from wowquery_sql.records import MISSING_TABLE
+from wowquery_sql.redaction import reword
 
 FAULTS = (
     asyncpg.PostgresError,
@@ -17,11 +18,30 @@ FAULTS = (
     UnicodeError,
 )
 
+READ_ONLY = "it is read-only, as a standby is: if no failover is under way, name the primary"
+
 # Classes and codes of SQLSTATE.
 _LOST = ("08", "57P", "25P03")
 _PASSING = ("53", "40", "55P03")
-_SET_UP = ("28", "3D", "3F", "25006", "42501", "42P01")
+_SET_UP = ("28", "3D", "3F", "25006", "42501")
 _OUT_OF_RANGE = "22003"
+# The server's own messages in these name only objects. Those of syntax errors, 42601, quote their input.
+_QUOTE_NO_VALUE = (
+    *_LOST,
+    *_PASSING,
+    "0A",
+    "23",
+    "25",
+    "26",
+    "28",
+    "3D",
+    "3F",
+    "425",
+    "427",
+    "428",
+    "42P",
+    "5",
+)
 
 
 def is_lost(error: Exception) -> bool:
@@ -32,7 +52,28 @@ def is_lost(error: Exception) -> bool:
     return isinstance(error, OSError) or not isinstance(error, ValueError)
 
 
+def is_unavailable(error: Exception) -> bool:
+    return is_lost(error) or _state(error).startswith(_PASSING)
+
+
+def redact(error: Exception) -> str:
+    """Take out of the error all that may quote a value. Returns what is left of its message."""
+    state, kind = _state(error), type(error).__name__
+    if isinstance(error, asyncpg.PostgresError):
+        # With a context it comes from a function, which may say anything under any code, or from a value.
+        plain = state.startswith(_QUOTE_NO_VALUE) and not getattr(error, "context", None)
+        reason = str(error.args[0]) if plain else f"{kind}, SQLSTATE {state}"
+        vars(error).update(dict.fromkeys(["detail", "hint", "context", "internal_query"]), message=reason)
+    elif is_lost(error):
+        return str(error).partition("\n")[0] or kind
+    else:
+        reason = kind
+    reword(error, reason)
+    return reason
+
+
 def translated(error: Exception, store: str, *, query: bool = False) -> Exception:
+    """It also redacts the error."""
     where = f"wow.stores.{store}"
     if (
         isinstance(error, DBAPIError)
@@ -40,22 +81,21 @@ def translated(error: Exception, store: str, *, query: bool = False) -> Exceptio
         and isinstance(error.orig.__cause__, Exception)
     ):
         error = error.orig.__cause__
-    state, kind = _state(error), type(error).__name__
+    state, reason = _state(error), redact(error)
     if isinstance(error, PoolTimeout):
         return StorageUnavailable(f"{where}: the engine's pool had no free connection in time")
-    if is_lost(error) or state.startswith(_PASSING):
-        return StorageUnavailable(
-            f"{where}: PostgreSQL is unavailable: {str(error).partition(chr(10))[0] or kind}"
-        )
+    if is_unavailable(error):
+        return StorageUnavailable(f"{where}: PostgreSQL is unavailable: {reason}")
+    if isinstance(error, asyncpg.ReadOnlySQLTransactionError) and not query:
+        return StorageUnavailable(f"{where}: PostgreSQL is unavailable: {READ_ONLY}")
     if isinstance(error, asyncpg.UndefinedTableError):
-        return StorageFailed(f"{where}: {error.args[0]}: {MISSING_TABLE}")
+        return StorageFailed(f"{where}: {reason}: {MISSING_TABLE}")
     if state.startswith(_SET_UP):
-        return StorageFailed(f"{where}: PostgreSQL refused: {error.args[0]}")
+        return StorageFailed(f"{where}: PostgreSQL refused: {reason}")
     if query and isinstance(error, asyncpg.QueryCanceledError):
-        return QueryTimeout(f"{where}: PostgreSQL stopped the query: {error.args[0]}")
+        return QueryTimeout(f"{where}: PostgreSQL stopped the query: {reason}")
     if query and state == _OUT_OF_RANGE:
         return Overflow()
-    reason = f"{kind}, SQLSTATE {state}" if state else kind
     return (QueryFailed if query else StorageFailed)(f"{where}: PostgreSQL refused the statement ({reason})")
 
 

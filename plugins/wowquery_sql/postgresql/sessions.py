@@ -1,6 +1,7 @@
 """Writes on one connection."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from time import perf_counter
 from typing import Any
@@ -9,34 +10,39 @@ import asyncpg
 import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql import ARRAY, JSONB, insert
 
-from wowquery.spi import OutcomeUnknown
+from wowquery.spi import OutcomeUnknown, StorageFailed
 from wowquery_sql.bindings import Rows, Sql
+from wowquery_sql.postgresql.connection import Connection
 from wowquery_sql.postgresql.dialect import PostgresDialect
-from wowquery_sql.postgresql.errors import FAULTS, is_lost, translated
+from wowquery_sql.postgresql.errors import FAULTS, is_lost, redact, translated
 from wowquery_sql.statements import Prepared, Values, inline, operand
 from wowquery_sql.stored.database import Batch, Command, Insert
 
+_BEFORE_NAME = re.compile(r"^CREATE INDEX CONCURRENTLY \S+ ON |^DROP INDEX CONCURRENTLY ")
+
 
 class PostgresSession:
-    def __init__(self, driver: "asyncpg.Connection[asyncpg.Record]", store: str) -> None:
+    def __init__(self, connection: Connection, store: str, on_read_only: Callable[[], None]) -> None:
         self.seconds = 0.0
         """What it has spent in the store, but for `execute`, which may wait for a lock."""
-        self._driver = driver
+        self.connection = connection
+        self._driver = connection.driver
         self._store = store
+        self._on_read_only = on_read_only
 
-    async def execute(self, sql: str) -> None:
-        """Any number of statements without parameters, in one round trip."""
+    async def execute(self, sql: str) -> str:
+        """Any number of statements without parameters, in one round trip. Returns the last one's status."""
         try:
-            await self._driver.execute(sql)
+            return await self._driver.execute(sql)
         except FAULTS as error:
-            raise translated(error, self._store) from error
+            raise self._translated(error) from error
 
     async def fetch(self, sql: str, parameters: Values) -> Rows:
         started = perf_counter()
         try:
             rows: list[Any] = await self._driver.fetch(sql, *parameters)
         except FAULTS as error:
-            raise translated(error, self._store) from error
+            raise self._translated(error) from error
         finally:
             self.seconds += perf_counter() - started
         return rows
@@ -60,10 +66,40 @@ class PostgresSession:
             await self._driver.execute("COMMIT")
         except FAULTS as error:
             if sent and is_lost(error):
+                redact(error)
                 raise OutcomeUnknown(f"wow.stores.{self._store} was lost while it committed") from error
-            raise translated(error, self._store) from error
+            raise self._translated(error) from error
         finally:
             self.seconds += perf_counter() - started
+
+    def _translated(self, error: Exception) -> Exception:
+        if isinstance(error, asyncpg.ReadOnlySQLTransactionError):
+            self._on_read_only()
+        return translated(error, self._store)
+
+
+class PooledIndexSession(PostgresSession):
+    """Builds indexes behind a pooler. That is done outside any transaction, where no setting holds."""
+
+    qualifier = ""
+    """The table's schema and a dot, which take the place of the search path."""
+
+    async def fetch(self, sql: str, parameters: Values) -> Rows:
+        try:
+            return await self.connection.fetch(sql, parameters)
+        except FAULTS as error:
+            raise self._translated(error) from error
+
+    async def execute(self, sql: str) -> str:
+        return await super().execute(_BEFORE_NAME.sub(lambda found: found[0] + self.qualifier, sql))
+
+    def _translated(self, error: Exception) -> Exception:
+        if isinstance(error, asyncpg.QueryCanceledError | asyncpg.LockNotAvailableError):
+            return StorageFailed(
+                f"wow.stores.{self._store}: PostgreSQL stopped building an index ({redact(error)}). "
+                "A pooler lets no timeout be lifted: start once with a direct URL, or raise the role's"
+            )
+        return super()._translated(error)
 
 
 @lru_cache(maxsize=256)

@@ -1,6 +1,6 @@
 """The stored format on PostgreSQL: jsonb for key documents, and GIN indexes of words and values."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import partial
 from typing import Any
 
@@ -34,6 +34,23 @@ _LEXEMES = (
 )
 _WORDS_LOOKED_UP = 32
 
+# Supabase serves the schema `public` over HTTP as these two roles, and grants them each new table.
+_EXPOSURE = """
+    WITH api AS (SELECT oid FROM pg_roles WHERE rolname IN ('anon', 'authenticated')),
+    tables AS (SELECT oid FROM pg_class WHERE relname = ANY({tables}) AND pg_table_is_visible(oid)),
+    ours AS (
+        SELECT oid FROM tables UNION SELECT objid FROM pg_depend JOIN tables ON refobjid = tables.oid
+        WHERE classid = 'pg_class'::regclass AND refclassid = classid AND deptype IN ('a', 'i')
+    )
+    SELECT DISTINCT format(
+        'REVOKE ALL ON %s FROM %s CASCADE',
+        oid::regclass, CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END
+    )
+    FROM ours JOIN pg_class USING (oid), aclexplode(relacl)
+    WHERE grantee <> relowner AND EXISTS (SELECT FROM api WHERE grantee IN (api.oid, 0))
+"""
+_RUN_EACH = "DO $$ DECLARE command text; BEGIN FOR command IN {query} LOOP EXECUTE command; END LOOP; END $$"
+
 
 class PostgresStorage(Storage):
     dialect = PostgresDialect()
@@ -45,6 +62,7 @@ class PostgresStorage(Storage):
         UNION ALL SELECT CASE WHEN indisvalid THEN 'index' ELSE 'invalid' END, relname
         FROM pg_index JOIN found ON indrelid = found.oid JOIN pg_class ON pg_class.oid = indexrelid
     """
+    exposure = _EXPOSURE.format(tables="$1::text[]")
     text_type = sa.Text(collation="C")
     document_type = JSONB()
     index_bytes = 2680
@@ -128,6 +146,9 @@ class PostgresStorage(Storage):
 
     def analysis(self, table: str, columns: Iterable[str]) -> list[str]:
         return [f"ANALYZE (SKIP_LOCKED) {self.quoted(table)} ({', '.join(map(self.quoted, columns))})"]
+
+    def protection(self, tables: Collection[str]) -> list[str]:
+        return [_RUN_EACH.format(query=_EXPOSURE.format(tables=_spelt(tuple(tables))))]
 
     def _index(self, terms: Sequence[Sql], **options: Any) -> Build:
         return lambda name, in_use: [

@@ -5,9 +5,7 @@ are planned at each call. That takes as long as reading a page of rows, and a wa
 of it. A session that runs many walks therefore keeps their plans, with every other way to read switched off.
 """
 
-from typing import Any
-
-import asyncpg
+from wowquery_sql.postgresql.connection import Driver
 
 WALK = "/* walk */ "
 """Begins a statement that is best read along one index, whatever its values."""
@@ -30,7 +28,7 @@ _WALKS_TO_SWITCH = 8
 
 
 class Tuning:
-    def __init__(self, driver: "asyncpg.Connection[Any]") -> None:
+    def __init__(self, driver: Driver) -> None:
         self.walks = 0
         """How many of its last statements were walks."""
         self._driver = driver
@@ -38,12 +36,9 @@ class Tuning:
         self._settings: str | None = _EACH_TIME
 
     async def take_over(self) -> None:
-        """Unless it is behind a pooler, which makes up a process id and shares the session with others."""
-        self._is_ours = (
-            await self._driver.fetchval("SELECT pg_backend_pid()") == self._driver.get_server_pid()
-        )
-        if self._is_ours:
-            await self._driver.execute(_SESSION)
+        """For a session that no one else uses."""
+        self._is_ours = True
+        await self._driver.execute(_SESSION)
 
     async def prepare_for(self, *, walk: bool) -> None:
         self.walks = self.walks + 1 if walk else 0

@@ -78,7 +78,7 @@ class SqliteDatabase:
                 if append:
                     self._context.on_append(session.seconds, False)
 
-    def index_session(self) -> AbstractAsyncContextManager[Session]:
+    def index_session(self, table: str) -> AbstractAsyncContextManager[Session]:
         return self.session()
 
     def _translate(self, error: Exception) -> Exception:

@@ -1,11 +1,13 @@
-"""sqlite3's errors as wowquery's. SQLite's messages name tables and columns, never values."""
+"""sqlite3's errors as wowquery's, with no stored value in them or in their causes."""
 
+import re
 import sqlite3
 from pathlib import Path
 
 from wowquery.spi import DecodeFailed, QueryFailed, StorageFailed, StorageUnavailable
 from wowquery_sql.dialect import Overflow
 from wowquery_sql.records import MISSING_TABLE
+from wowquery_sql.redaction import reword
 
 FAULTS = (sqlite3.Error, UnicodeError, OverflowError)
 
@@ -22,17 +24,25 @@ def is_locked(error: Exception) -> bool:
     return _result_code(error) in _LOCKED
 
 
+def redact(error: Exception) -> str:
+    """Take out of the error all that may quote a value. Returns what is left of its message."""
+    if not isinstance(error, sqlite3.Error):
+        reason = f"a value cannot be bound ({type(error).__name__})"
+    elif getattr(error, "sqlite_errorcode", 0) == sqlite3.SQLITE_CONSTRAINT_TRIGGER:
+        reason = "a trigger refused the write"
+    else:
+        # SQLite names tables and columns bare, and puts quotes around what it could not read.
+        reason = re.sub("['\"].*", "...", str(error), flags=re.DOTALL)
+    reword(error, reason)
+    return reason
+
+
 def translated(error: Exception, store: str, file: Path, *, query: bool = False) -> Exception:
-    where, code = f"wow.stores.{store} ({file})", _result_code(error)
-    reason = (
-        str(error)
-        if isinstance(error, sqlite3.Error)
-        else f"a value cannot be bound ({type(error).__name__})"
-    )
+    """It also redacts the error."""
+    where, code, reason = f"wow.stores.{store} ({file})", _result_code(error), redact(error)
     if query and reason in ("integer overflow", "user-defined function raised exception"):
         return Overflow()
     if reason.startswith("Could not decode"):
-        # The driver's own message quotes the text.
         return DecodeFailed(f"{where} holds text that is not UTF-8")
     if code == sqlite3.SQLITE_NOTADB:
         return StorageFailed(f"{where} is not a SQLite database: name another file")

@@ -53,5 +53,5 @@ class Database(Reader, Protocol):
     ) -> AbstractAsyncContextManager[Session]:
         """Sessions that name one lock exclude each other, in every process."""
 
-    def index_session(self) -> AbstractAsyncContextManager[Session]:
-        """One at a time, for adding indexes to tables that are in use. It need not be atomic."""
+    def index_session(self, table: str) -> AbstractAsyncContextManager[Session]:
+        """One at a time, for adding indexes to a table that is in use. It need not be atomic."""

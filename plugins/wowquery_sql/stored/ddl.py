@@ -1,7 +1,10 @@
 """Creates, updates or checks tables, as `wow.ddl` says."""
 
+import asyncio
+import logging
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -15,6 +18,11 @@ from wowquery_sql.stored.names import index_name
 from wowquery_sql.stored.storage import Build, Storage
 
 Fetch: TypeAlias = Callable[[str, Values], Awaitable[Rows]]
+
+logger = logging.getLogger("wowquery.ddl")
+
+NOTICE_AFTER = 5.0
+_NOTICE_EVERY = 60.0
 
 
 @dataclass(frozen=True)
@@ -71,14 +79,56 @@ class Ddl:
         """Returns the indexes that the table has afterwards."""
         found, mode = await self.find(blueprint.table), self._context.ddl
         if mode == "auto" and not found.columns:
-            await self._create(blueprint)
+            with self._noticed(f"creating {blueprint.table.name}"):
+                await self._create(blueprint)
             found = await self.find(blueprint.table)
         if mode != "none":
             self._check(blueprint, found, purpose)
+        await self.protect([blueprint.table.name])
         if mode == "auto" and found.lacks(blueprint):
-            await self._add_indexes(blueprint)
+            with self._noticed(f"adding an index to {blueprint.table.name}"):
+                await self._add_indexes(blueprint)
             return list(blueprint.indexes)
         return [plan for plan in blueprint.indexes if found.has(plan)]
+
+    async def protect(self, tables: Collection[str]) -> None:
+        """Close the tables to the roles of a host's public API, or refuse to use them."""
+        exposure, names = self._storage.exposure, [list(tables)]
+        if exposure is None or not await self._database.fetch(exposure, names, True):
+            return
+        if self._context.ddl == "auto":
+            with self._noticed("revoking grants"):
+                async with self._database.session("ddl") as session:
+                    await session.commit([Command(sql) for sql in self._storage.protection(tables)])
+        if remedies := await self._database.fetch(exposure, names, True):
+            raise StorageFailed(
+                f"wow.stores.{self._context.name}: the roles anon or authenticated, which Supabase serves, "
+                'have rights to its tables: as their owner, start once with wow.ddl = "auto", or run '
+                + "; ".join(sorted(sql for (sql,) in remedies))
+            )
+
+    @contextmanager
+    def _noticed(self, work: str) -> Iterator[None]:
+        """Logs that it is going on, since it may rightly take hours."""
+
+        later = asyncio.get_running_loop().call_later
+        timer: asyncio.TimerHandle
+
+        def notice() -> None:
+            nonlocal timer
+            logger.warning(
+                "wow.stores.%s is still %s. It may be waiting for another process that changes tables, or "
+                "for a transaction that was left open: look at the database's activity",
+                self._context.name,
+                work,
+            )
+            timer = later(_NOTICE_EVERY, notice)
+
+        timer = later(NOTICE_AFTER, notice)
+        try:
+            yield
+        finally:
+            timer.cancel()
 
     def _check(self, blueprint: Blueprint, found: Found, purpose: str) -> None:
         table = f"wow.stores.{self._context.name}: the table {blueprint.table.name}, for {purpose},"
@@ -101,10 +151,11 @@ class Ddl:
             if not found.columns:
                 create = Command(self._storage.ddl(sa.schema.CreateTable(blueprint.table)))
                 indexes = self._build(found.lacks(blueprint), in_use=False)
-                await session.commit([create, *indexes, *blueprint.contents])
+                protection = map(Command, self._storage.protection([blueprint.table.name]))
+                await session.commit([create, *protection, *indexes, *blueprint.contents])
 
     async def _add_indexes(self, blueprint: Blueprint) -> None:
-        async with self._database.index_session() as session:
+        async with self._database.index_session(blueprint.table.name) as session:
             found = await inspect(session.fetch, self._storage, blueprint.table.name)
             lacking = found.lacks(blueprint)
             definitions = tuple(plan.definition for plan in lacking)

@@ -8,10 +8,8 @@ from wowquery.spi import AggregateKey
 from wowquery_sql.statements import inline
 from wowquery_sql.stored.database import Command, Session
 from wowquery_sql.stored.ddl import inspect
-from wowquery_sql.stored.names import table_name
+from wowquery_sql.stored.names import ROLES, table_name
 from wowquery_sql.stored.registry import Registry, text_operand
-
-ROLES = ("snapshots", "events")
 
 
 def deletions(registry: Registry, table: str, keys: Collection[AggregateKey]) -> list[Command]:

@@ -7,6 +7,8 @@ from wowquery.spi import digest
 
 LONGEST = 63
 LONGEST_PREFIX = 40
+ROLES = ("snapshots", "events")
+"""A generation has a table for each."""
 
 
 def table_name(prefix: str, model: str, role: str, generation_id: str = "") -> str:

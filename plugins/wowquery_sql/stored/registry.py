@@ -10,6 +10,7 @@ from wowquery_sql.bindings import Sql
 from wowquery_sql.statements import Prepared, inline, operand
 from wowquery_sql.stored.database import Batch, Command, Database, Insert
 from wowquery_sql.stored.ddl import Blueprint, Ddl
+from wowquery_sql.stored.names import ROLES, table_name
 from wowquery_sql.stored.storage import Storage
 from wowquery_sql.text import TEXT, escape, unescape
 
@@ -81,10 +82,24 @@ class Registry:
         """Not done on opening, since a store that only serves datasets is never written."""
         if not self._ready:
             version = self.command(sa.insert(self._format).values(version=inline(FORMAT)))
+            await self.ddl.protect(await self._all_tables())
             await self.ddl.ensure(Blueprint(self._format, contents=[version]), "the format's version")
             await self.ddl.ensure(Blueprint(self.logs), "the logs' heads")
             await self.ddl.ensure(Blueprint(self.generations), "the checkpoints")
             self._ready = True
+
+    async def _all_tables(self) -> set[str]:
+        """Those of every model and generation, whether or not this process knows it."""
+        tables = {self._format.name, self.logs.name, self.generations.name}
+        for each in self.logs, self.generations:
+            if set(each.c.keys()) <= set((await self.ddl.find(each)).columns):
+                query = self.command(sa.select(each.c.model, each.c.get("id", sa.null())))
+                for model, id_ in await self.database.fetch(*query, True):
+                    tables.add(table_name(self.prefix, unescape(model), "commits"))
+                    tables.update(
+                        table_name(self.prefix, unescape(model), role, id_) for role in ROLES if id_
+                    )
+        return tables
 
     def head_batch(self, model: str, head: Head) -> Batch:
         return Batch(self._head, [[escape(model)], [head.position], [head.source]])

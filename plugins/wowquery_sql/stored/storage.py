@@ -35,6 +35,8 @@ class Storage(ABC):
     catalog: ClassVar[str]
     """Given a table's name, selects (kind, name) of each `column`, `index`, `invalid` index and `companion`
     table, whose name starts with the table's."""
+    exposure: ClassVar[str | None] = None
+    """Given tables' names, selects the statements that close them to the roles of a host's public API."""
     text_type: ClassVar[sa.Text]
     document_type: ClassVar[sa.types.TypeEngine[Any]]
     document_forms: ClassVar[Mapping[ValueType, Callable[[Any], Any]]] = {}
@@ -93,6 +95,10 @@ class Storage(ABC):
 
     def analysis(self, table: str, columns: Iterable[str]) -> list[str]:
         """What gives the planner statistics of these columns, if it uses any."""
+        return []
+
+    def protection(self, tables: Collection[str]) -> list[str]:
+        """What runs the statements that `exposure` selects."""
         return []
 
     def quoted(self, name: str) -> str:

@@ -13,7 +13,7 @@ from wowquery_sql.stored.database import Batch, Command, Insert, Session
 from wowquery_sql.stored.ddl import Blueprint, IndexPlan, inspect
 from wowquery_sql.stored.indexes import planned_indexes
 from wowquery_sql.stored.layout import Layout
-from wowquery_sql.stored.names import table_name
+from wowquery_sql.stored.names import ROLES, table_name
 from wowquery_sql.stored.registry import Registry, checkpoint_from, text_operand
 from wowquery_sql.stored.view import SqlView
 from wowquery_sql.text import escape
@@ -59,7 +59,7 @@ class SqlViews:
         async with self._database.session(model_lock(model)) as session:
             checkpoint, _ = [await self._lock(session, each) for each in (staged, live)]
             commands = await self._dropping(session, model, live.id)
-            for role in erasure.ROLES:
+            for role in ROLES:
                 old, new = (table_name(registry.prefix, model, role, each.id) for each in (staged, live))
                 commands += await self._renaming(session, old, new)
             taken = {
@@ -112,7 +112,7 @@ class SqlViews:
     async def _dropping(self, session: Session, model: str, generation_id: str) -> list[Command]:
         storage, names = self._registry.storage, []
         # Events first: a query that reads both tables locks them in that order.
-        for role in reversed(erasure.ROLES):
+        for role in reversed(ROLES):
             table = table_name(self._registry.prefix, model, role, generation_id)
             names += [table, *(await inspect(session.fetch, storage, table)).companions]
         return [Command(storage.ddl(sa.schema.DropTable(_named(name), if_exists=True))) for name in names]

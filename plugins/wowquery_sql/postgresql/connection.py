@@ -1,0 +1,97 @@
+"""One connection, and what is at its other end.
+
+A pooler in transaction mode gives each transaction whichever session is free. Behind one, nothing may outlast
+a transaction: no setting, no lock and no named statement.
+"""
+
+import asyncio
+from collections.abc import Collection
+from dataclasses import dataclass
+from time import monotonic
+from typing import Any, TypeAlias, cast
+
+import asyncpg
+
+from wowquery_sql.bindings import Rows
+from wowquery_sql.statements import Values, inline
+
+Driver: TypeAlias = "asyncpg.Connection[Any]"
+
+CONNECT_TIMEOUT = 10.0
+
+_PEER = "SELECT pg_backend_pid(), pg_is_in_recovery(), current_setting('transaction_read_only') = 'on'"
+
+
+@dataclass(frozen=True, slots=True)
+class Peer:
+    """What a connection was found to lead to."""
+
+    pooled: bool
+    standby: bool
+    read_only: bool
+    found_at: float
+
+
+class Connection:
+    peer: Peer
+
+    def __init__(self, driver: Driver, search_path: str | None = None) -> None:
+        self.driver = driver
+        self.local_settings = ""
+        """To follow each `BEGIN`: the settings that a pooler's session cannot keep."""
+        self._search_path = search_path
+        # asyncpg has no public way to stop naming statements once it has connected.
+        self._switches = cast(Any, driver)
+        self._names_statements: bool = self._switches._stmt_cache_enabled
+
+    async def open(self, *, pooled: bool | None = None, timeout: float | None = CONNECT_TIMEOUT) -> None:
+        """Find the peer. If that fails, the connection is closed."""
+        self._switches._stmt_cache_enabled = False
+        try:
+            async with asyncio.timeout(timeout):
+                [(pid, standby, read_only)] = await self.driver.fetch(_PEER)
+                # A pooler makes up the process id that it announces.
+                pooled = pid != self.driver.get_server_pid() if pooled is None else pooled
+                self.resume(Peer(pooled, standby, read_only, monotonic()))
+                await self._set_search_path()
+        except BaseException as error:
+            self.driver.terminate()
+            if isinstance(error, TimeoutError):
+                raise TimeoutError(
+                    "it ran no statement in time, as when a pooler has no free session"
+                ) from None
+            raise
+
+    def resume(self, peer: Peer) -> None:
+        """In the place of `open`, for a driver whose peer is known."""
+        self.peer = peer
+        self._switches._stmt_cache_enabled = self._names_statements and not peer.pooled
+
+    def restore(self) -> None:
+        """Leave the driver as its owner had it."""
+        self._switches._stmt_cache_enabled = self._names_statements
+
+    async def fetch(self, sql: str, parameters: Values, *, read_only: bool = False) -> Rows:
+        """One read. If it fails, it may leave a transaction open."""
+        enclosed = read_only or (self.peer.pooled and self._needs_one_session(parameters))
+        if enclosed:
+            await self.driver.execute(f"BEGIN READ ONLY{self.local_settings}")
+        rows: list[Any] = await self.driver.fetch(sql, *parameters)
+        if enclosed:
+            await self.driver.execute("ROLLBACK")
+        return rows
+
+    def _needs_one_session(self, parameters: Values) -> bool:
+        """To look up an array's type, asyncpg changes a setting of the session and changes it back."""
+        return bool(self.local_settings) or any(
+            isinstance(each, Collection) and not isinstance(each, str | bytes) for each in parameters
+        )
+
+    async def _set_search_path(self) -> None:
+        """Not sent on connecting, since poolers refuse it there, or drop it."""
+        if self._search_path is not None:
+            statement = f"SELECT set_config('search_path', {inline(self._search_path)}, {self.peer.pooled})"
+            if self.peer.pooled:
+                self.local_settings = f"; {statement}"
+            else:
+                await self.driver.execute(statement)
