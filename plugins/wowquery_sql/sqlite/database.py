@@ -11,6 +11,7 @@ import sqlalchemy as sa
 from wowquery.spi import StorageUnavailable, StoreContext
 from wowquery_sql.bindings import Rows
 from wowquery_sql.sqlite.errors import FAULTS, translated
+from wowquery_sql.sqlite.mounts import network_file_system
 from wowquery_sql.sqlite.readers import Readers
 from wowquery_sql.sqlite.writer import Writer
 from wowquery_sql.statements import Values
@@ -34,8 +35,10 @@ class SqliteDatabase:
         )
         self._readers: Readers | None = None
         self._writer: Writer | None = None
+        self._share: str | None = None
 
     async def open(self) -> None:
+        self._share = network_file_system(self._file)
         self._readers = Readers(self._engine, self._context.properties.pool_size)
         self._writer = Writer(self._engine, self._translate)
 
@@ -71,6 +74,12 @@ class SqliteDatabase:
         """The file has one lock, which serves for every name."""
         if self._writer is None:
             raise self._closed()
+        if self._share is not None:
+            raise self._context.refusal(
+                "url",
+                f"{self._file} is on a network share ({self._share}), where writes from two machines corrupt "
+                "it: move it to a local disk, with its -wal file if it has one, or use PostgreSQL",
+            )
         async with self._writer.session() as session:
             try:
                 yield session
