@@ -2,16 +2,32 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import ClassVar
+from typing import ClassVar, TypeAlias
 
 import sqlalchemy as sa
 
-from wowquery.spi import TextMatch
+from wowquery.spi import MAX_EXACT_DIGITS, Arithmetic, Constant, Expression, TextMatch, Value
 from wowquery_sql.bindings import Binding, Codec, Query, Sql
+
+Bind: TypeAlias = Callable[[Value], Binding]
+
+OPERATORS = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/"}
 
 
 class Overflow(Exception):
     """A number outgrew the quick form of a statement, so its thorough form has to run."""
+
+
+def applied(left: Sql, operator: str, right: Sql) -> Sql:
+    return sa.Grouping(left.op(operator)(right))
+
+
+def weight(expression: Expression, of_operand: Callable[[Value | Constant], int]) -> int:
+    """A measure that adds up over a product and is the greater side's in a sum, as decimal places are."""
+    if not isinstance(expression, Arithmetic):
+        return of_operand(expression)
+    left, right = weight(expression.left, of_operand), weight(expression.right, of_operand)
+    return left + right if expression.operator == "multiply" else max(left, right)
 
 
 class Dialect(ABC):
@@ -22,7 +38,13 @@ class Dialect(ABC):
     """Whether its planner knows how many rows a condition matches."""
     compares_rows: ClassVar[bool] = True
     """Whether a comparison of row values is unknown once it meets a null, as the standard has it."""
+    shares_aggregates: ClassVar[bool] = True
+    """Whether it works out an aggregate's argument once, however many times a statement repeats it."""
     integer_division: ClassVar[str] = "/"
+    exact_digits: ClassVar[int] = MAX_EXACT_DIGITS
+    """The most that exact arithmetic has."""
+    result_places: ClassVar[tuple[int, ...]] = (MAX_EXACT_DIGITS,)
+    """The most places that it gives a result, on each try. Fewer leave more digits before the point."""
     walk: ClassVar[str] = ""
     """Put before a statement that is best read along one index, whatever its values."""
 
@@ -45,6 +67,17 @@ class Dialect(ABC):
     @abstractmethod
     def as_float(self, binding: Binding, *, quick: bool) -> Sql: ...
 
+    @abstractmethod
+    def overflow(self, beside: Sql) -> Sql:
+        """A number that fails with `Overflow` in a row where it is evaluated. `beside` varies by row."""
+
+    @abstractmethod
+    def exact(self, expression: Arithmetic | Constant, bind: Bind, places: int, *, quick: bool) -> Binding:
+        """An integer or a decimal. Past `exact_digits` it fails with `Overflow` even if it is not quick.
+
+        `places` is one of `result_places`.
+        """
+
     def calculate(self, left: Sql, operator: str, right: Sql, *, quick: bool) -> Sql:
         """One of `+ - * /` on floats. It may be infinite where `finite` takes that away."""
         return sa.Grouping(left.op(operator, return_type=sa.Double)(right))
@@ -65,11 +98,8 @@ class Dialect(ABC):
         """Of integers or decimals."""
 
     @abstractmethod
-    def float_sum(self, value: Sql, *, quick: bool) -> Sql: ...
-
-    @abstractmethod
-    def variance(self, value: Sql, mean: Callable[[], Sql], *, quick: bool) -> Sql:
-        """Numerically stable. `mean` gives the group's, at the cost of another pass."""
+    def variance(self, value: Sql, mean: Callable[[], Sql]) -> Sql:
+        """It may overflow, and lose digits far from 0. `mean` gives the group's, at the cost of a pass."""
 
     @abstractmethod
     def one_of(self, value: Sql, found: Query) -> Sql:

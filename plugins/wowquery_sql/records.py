@@ -1,6 +1,6 @@
 """Runs statements on a relation, compiling each shape once."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias
 
@@ -18,6 +18,7 @@ from wowquery.spi import (
     Statement,
     Tally,
     scans,
+    too_many_digits,
 )
 from wowquery_sql.bindings import Relation, Rows
 from wowquery_sql.compiler.access import as_walk
@@ -48,6 +49,7 @@ class _Form:
     assumptions: Sequence[Callable[[Values], bool]]
     doubts: Sequence[Callable[[Rows], bool]]
     decoders: Sequence[Callable[[Any], Any]]
+    has_exact_arithmetic: bool
 
     def suits(self, values: Values) -> bool:
         return not self.assumptions or all(holds(values) for holds in self.assumptions)
@@ -91,41 +93,41 @@ class SqlRecords:
         return list(zip(*columns, strict=True)) if columns else [() for _ in rows]
 
     async def explain(self, statement: Statement, call: Call) -> Explained:
-        form = self._form(statement, call.values, quick=True)
-        if not form.suits(call.values):
-            form = self._form(statement, call.values, quick=False)
-        sql = form.statement.sql
-        plan = await self._reader.plan(sql, form.statement.parameters(call.values), call.fresh)
-        return Explained(sql, plan, scans(self._relation, statement))
+        form, plan = await self._run(statement, call, explain=True)
+        return Explained(form.statement.sql, plan, scans(self._relation, statement))
 
-    async def _run(self, shape: _Shape, call: Call) -> tuple[_Form, Rows]:
-        values = call.values
-        for quick in (True, False):
-            form = self._form(shape, values, quick=quick)
+    async def _run(self, shape: _Shape, call: Call, *, explain: bool = False) -> tuple[_Form, Sequence[Any]]:
+        """The rows, or the lines of the server's plan."""
+        values, ask = call.values, self._reader.plan if explain else self._reader.fetch
+        for form in self._tries(shape, values):
             if not form.suits(values):
                 continue
             try:
-                rows = await self._reader.fetch(
-                    form.statement.sql, form.statement.parameters(values), call.fresh
-                )
-            except Overflow as error:
-                if quick:
-                    continue
-                raise QueryFailed("a number in the query's result is too large for the store") from error
-            if form.vouches_for(rows):
-                break
-        return form, rows
+                rows = await ask(form.statement.sql, form.statement.parameters(values), call.fresh)
+            except Overflow:
+                continue
+            if explain or form.vouches_for(rows):
+                return form, rows
+        if form.has_exact_arithmetic:
+            raise too_many_digits(self._dialect.exact_digits)
+        raise QueryFailed("a number in the query's result is too large for the store")
 
-    def _form(self, shape: _Shape, values: Values, *, quick: bool) -> _Form:
-        key: tuple[object, ...] = (shape, quick)
+    def _tries(self, shape: _Shape, values: Values) -> Iterator[_Form]:
+        for quick in (True, False):
+            for places in self._dialect.result_places:
+                yield (form := self._form(shape, values, quick, places))
+                if not form.has_exact_arithmetic:
+                    break
+
+    def _form(self, shape: _Shape, values: Values, quick: bool, places: int) -> _Form:
+        key: tuple[object, ...] = (shape, quick, places)
         if isinstance(shape, Grouping):
             key += tuple(values[each.slot] for each in shape.keys if isinstance(each, Period))
         try:
             return self._forms[key]
         except KeyError:
-            form = self._forms[key] = _compile(
-                Compilation(self._dialect, self._relation, values, quick), shape
-            )
+            compilation = Compilation(self._dialect, self._relation, values, quick, places)
+            form = self._forms[key] = _compile(compilation, shape)
             return form
 
 
@@ -145,4 +147,6 @@ def _compile(compilation: Compilation, shape: _Shape) -> _Form:
         case select, tally:
             query = page_query(compilation, select, tally)
     statement = Prepared(query, compilation.dialect.sql, compilation.dialect.walk if walk else "")
-    return _Form(statement, compilation.assumptions, compilation.doubts, decoders)
+    return _Form(
+        statement, compilation.assumptions, compilation.doubts, decoders, compilation.has_exact_arithmetic
+    )

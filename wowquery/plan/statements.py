@@ -49,13 +49,13 @@ class Terms(Node, frozen=True):
 
     value: Expression
     missing: Slot | None = None
-    """The key that stands for null: of the field's type, or a float for a formula."""
+    """The key that stands for null: of the value's type."""
 
 
 class Floor(Node, frozen=True):
     """`floor(value / interval)`, as an `int`.
 
-    The interval is a `Decimal` for a bare integer or decimal field, which is divided exactly; else a float.
+    The interval is a `Decimal` for an integer or a decimal, which is divided exactly; else a float.
     """
 
     value: Expression
@@ -91,7 +91,8 @@ class Measure(Node, frozen=True):
     """A figure over the rows of a group that meet `where`. Nulls are skipped.
 
     `count` (of rows, if there is no value) and `distinct` give 0 for no values; the others give null.
-    `sum` of a bare integer or decimal field is exact at any size. `variance` is the population's, a float.
+    `sum` of integers or decimals is exact at any size. `variance` is the population's, a float. A float is
+    null if the true figure overflows, but not if only a step on the way to it would.
     `percentile` is the least value with that share (a `Decimal` from 0 to 100, in `slot`) at or below it.
     `first` and `last` are the value in the row with the least and the greatest (`order`, record's key,
     value), among rows where `order` is not null.
@@ -114,6 +115,7 @@ class Grouping(Node, frozen=True):
     """A row for each group: its keys, then its measures. With no keys there is always one row.
 
     A null value has a null key. Without `order` the rows come in any order, and `limit` keeps any of them.
+    An integer sum or expression may be given as a `Decimal`, and a decimal with any scale.
     """
 
     where: Condition

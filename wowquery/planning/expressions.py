@@ -6,9 +6,21 @@ from typing import assert_never
 
 from wowquery.language import expressions as tree
 from wowquery.language.filters import ExpressionTest
-from wowquery.model.shapes import Scalar
+from wowquery.language.nodes import Number
+from wowquery.model.exact import EXACT
+from wowquery.model.shapes import Scalar, ValueType
+from wowquery.plan.arithmetic import MAX_EXACT_DIGITS, fits_arithmetic
 from wowquery.plan.capabilities import Feature
-from wowquery.plan.conditions import Arithmetic, Comparison, Computed, Condition, Constant, Expression, Value
+from wowquery.plan.conditions import (
+    Arithmetic,
+    Comparison,
+    Computed,
+    Condition,
+    Constant,
+    Expression,
+    NumberType,
+    Value,
+)
 from wowquery.planning.comparisons import compare, unsuited
 from wowquery.planning.logic import any_of
 from wowquery.planning.lowering import Lowering, Use
@@ -37,10 +49,12 @@ class Expressions:
                 case tree.FieldValue(path):
                     return Value(self.number(path).field, self._root)
                 case tree.ConstantValue(value):
-                    return self._constant(finite(value))
+                    exact = constant(value)
+                    places = max(0, -int(exact.as_tuple().exponent))
+                    return Constant(self._lowering.slot(exact), constant_type(value), places)
                 case tree.Binary(operator, left, right):
                     first = self.lower(left, f"{at}.left", depth + 1)
-                    return Arithmetic(operator, first, self.lower(right, f"{at}.right", depth + 1))
+                    return self._binary(operator, first, self.lower(right, f"{at}.right", depth + 1))
                 case tree.DateDiff():
                     return self._difference(node)
                 case _:
@@ -48,6 +62,19 @@ class Expressions:
         except Refusal as refusal:
             self._lowering.note(refusal, at)
             return self._constant(0.0)
+
+    def _binary(self, operator: tree.ArithmeticOperator, left: Expression, right: Expression) -> Arithmetic:
+        type_ = result_type(operator, left.type, right.type)
+        if type_ == "float":
+            left, right = self._for_floats(left), self._for_floats(right)
+        return Arithmetic(operator, left, right, type_)
+
+    def _for_floats(self, side: Expression) -> Expression:
+        if not isinstance(side, Constant):
+            return side
+        values = self._lowering.values
+        values[side.slot] = float(values[side.slot])
+        return Constant(side.slot)
 
     def number(self, path: str) -> Place:
         place = self._lowering.place(self._level, path, self._use)
@@ -91,11 +118,38 @@ def expression_test(node: ExpressionTest, level: Place, lowering: Lowering, at: 
         place = expressions.number(node.expression.field)
         return any_of([compare(place, op, node.value, lowering) for op in ops])
     lowering.need(Feature.EXPRESSION_FILTER)
-    slot = lowering.slot(finite(node.value))
+    slot = lowering.slot(_finite(node.value) if value.type == "float" else as_written(node.value))
     return any_of([Computed(value, op, slot) for op in ops])
 
 
-def finite(number: int | float | Decimal) -> float:
+def constant_type(number: Number) -> NumberType:
+    return "integer" if isinstance(number, int) else "decimal"
+
+
+def result_type(
+    operator: tree.ArithmeticOperator, left: ValueType | None, right: ValueType | None
+) -> NumberType:
+    if operator == "divide" or "float" in (left, right):
+        return "float"
+    return "integer" if left == right == "integer" else "decimal"
+
+
+def as_written(number: Number) -> Decimal:
+    """A float stands for the number that it is written as, so that 0.1 is one tenth."""
+    return Decimal(float.__repr__(number) if isinstance(number, float) else number)
+
+
+def constant(number: Number) -> Decimal:
+    """Without trailing zeros, if any arithmetic can take it."""
+    _finite(number)
+    exact = as_written(number).normalize(EXACT)
+    if not fits_arithmetic(exact):
+        message = f"{quoted(number)} has more than {MAX_EXACT_DIGITS} digits when it is written out"
+        raise Refusal("too-many-digits", message, "value")
+    return exact
+
+
+def _finite(number: Number) -> float:
     value = float(Decimal(number))
     if not math.isfinite(value):
         raise Refusal("value-mismatch", f"{quoted(number)} is too large for a float", "value")

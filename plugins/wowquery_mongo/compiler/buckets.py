@@ -9,12 +9,11 @@ from typing import Any, NamedTuple, assert_never
 from bson import Decimal128
 
 from wowquery.spi import EXACT, Calendar, Floor, GroupKey, Period, QueryFailed, Terms, Value, decimal_fits
+from wowquery_mongo.compiler.expressions import float_of, key_of
 from wowquery_mongo.compiler.terms import (
     Level,
     Term,
     finite,
-    float_of,
-    key_of,
     let,
     literal,
     present,

@@ -11,6 +11,7 @@ from typing import Any, assert_never
 from wowquery.spi import ALWAYS, Measure, Value
 from wowquery_mongo.compiler import exact
 from wowquery_mongo.compiler.buckets import as_key
+from wowquery_mongo.compiler.expressions import float_of, key_of
 from wowquery_mongo.compiler.predicates import predicate
 from wowquery_mongo.compiler.terms import (
     Document,
@@ -18,8 +19,6 @@ from wowquery_mongo.compiler.terms import (
     Pipeline,
     Term,
     finite,
-    float_of,
-    key_of,
     present,
     stored,
     when,
@@ -28,6 +27,8 @@ from wowquery_mongo.compiler.terms import (
 GROUP = "group"
 
 _DEVIATIONS_FROM_ZERO = 10_000
+_SCALE = 2.0**200
+"""Floats that are divided by it overflow no step on the way to a finite figure."""
 _WHOLE_PARTITION = {"documents": ["unbounded", "unbounded"]}
 
 
@@ -41,7 +42,7 @@ class Figure:
     """Never given a null."""
     windows: Pipeline = field(default_factory=list)
     doubt: Term = None
-    """Whether the result may be rounded."""
+    """Whether the result may be rounded, or may have overflowed on the way."""
     sortable: bool = True
 
 
@@ -103,29 +104,40 @@ def _percentile(name: str, share: Any) -> Figure:
 def _variance(name: str, careful: bool) -> Figure:
     """The server loses digits on values that are close together and far from 0, until they are moved."""
     own = f"${name}"
-    least, most, result = f"{own}least", f"{own}most", finite({"$multiply": [own, own]})
+    least, most, result = f"{own}least", f"{own}most", _squared(own)
     if careful:
         output = {f"{name}least": {"$min": own, "window": _WHOLE_PARTITION}}
         window = {"$setWindowFields": {"partitionBy": f"${GROUP}", "output": output}}
-        return Figure({name: {"$stdDevPop": {"$subtract": [own, least]}}}, result, windows=[window])
+        moved = {"$subtract": [own, least]}
+        sums = {name: {"$stdDevPop": moved}, f"{name}scaled": {"$stdDevPop": {"$divide": [moved, _SCALE]}}}
+        scaled = _squared({"$multiply": [f"{own}scaled", _SCALE]})
+        return Figure(sums, {"$ifNull": [result, scaled]}, windows=[window])
     sums = {name: {"$stdDevPop": own}, f"{name}least": {"$min": own}, f"{name}most": {"$max": own}}
     far = {"$gt": [{"$abs": least}, {"$multiply": [own, _DEVIATIONS_FROM_ZERO]}]}
-    return Figure(sums, result, doubt={"$and": [{"$ne": [least, most]}, far]})
+    doubt = {"$and": [{"$ne": [least, most]}, {"$or": [far, {"$not": [present(result)]}]}]}
+    return Figure(sums, result, doubt=doubt)
+
+
+def _squared(term: Term) -> Term:
+    return finite({"$multiply": [term, term]})
 
 
 def _sum(measure: Measure, name: str, careful: bool) -> Figure:
     own = f"${name}"
-    kind = measure.value.field.type if isinstance(measure.value, Value) else "float"
-    if kind == "decimal" and careful:
-        return _exact_sum(name)
     size, result = {f"{name}size": _counted(own)}, when(f"{own}size", own)
-    if kind == "integer":
+    if measure.value is None or measure.value.type == "float":
+        if careful:
+            sums = {name: {"$sum": own}, f"{name}scaled": {"$sum": {"$divide": [own, _SCALE]}}, **size}
+            either = {"$ifNull": [finite(own), finite({"$multiply": [f"{own}scaled", _SCALE]})]}
+            return Figure(sums, when(f"{own}size", either))
+        return Figure({name: {"$sum": own}, **size}, result, doubt={"$not": [present(finite(own))]})
+    if isinstance(measure.value, Value) and measure.value.type == "integer":
         # Past 64 bits the server would go on in floats.
-        return Figure({name: {"$sum": {"$toDecimal": own}}, **size}, result, lambda sum: int(as_key(sum)))
-    if kind == "decimal":
-        sums = {name: {"$sum": own}, f"{name}bulk": {"$sum": {"$abs": own}}, **size}
-        return Figure(sums, result, doubt=exact.may_have_rounded(f"{own}bulk"))
-    return Figure({name: {"$sum": own}, **size}, finite(result))
+        return Figure({name: {"$sum": {"$toDecimal": own}}, **size}, result)
+    if careful:
+        return _exact_sum(name)
+    sums = {name: {"$sum": own}, f"{name}bulk": {"$sum": {"$abs": own}}, **size}
+    return Figure(sums, result, doubt=exact.may_have_rounded(f"{own}bulk"))
 
 
 def _exact_sum(name: str) -> Figure:

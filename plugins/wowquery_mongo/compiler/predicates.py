@@ -19,11 +19,11 @@ from wowquery.spi import (
     TextMatch,
     alternatives,
 )
+from wowquery_mongo.compiler.expressions import comparands
 from wowquery_mongo.compiler.terms import (
     Level,
     Term,
     elements,
-    float_of,
     let,
     literal,
     place,
@@ -60,7 +60,8 @@ def predicate(condition: Condition, level: Level) -> Term:
             runs = alternatives(paths, values[slot], phrase=phrase)
             return {"$and": [{"$or": list(map(_holds_run, choices))} for choices in runs]}
         case Computed(expression, comparison, slot):
-            return _compared(float_of(expression, level), comparison, values[slot])
+            term, key = comparands(expression, slot, level)
+            return _compared(term, comparison, key)
         case SnapshotMatches():
             raise AssertionError("a join is a stage of its own")
         case _:

@@ -1,12 +1,25 @@
 """Records, counts and pages."""
 
 from collections.abc import Sequence
+from itertools import filterfalse
 from typing import Any, NamedTuple
 
-from wowquery.spi import AllOf, Condition, Order, Select, Slot, SnapshotMatches, Tally, beyond, conjuncts
+from wowquery.spi import (
+    AllOf,
+    Condition,
+    Order,
+    Select,
+    Slot,
+    SnapshotMatches,
+    Tally,
+    beyond,
+    conjuncts,
+    may_be_refused,
+)
 from wowquery_mongo.compiler.filters import filter_of
+from wowquery_mongo.compiler.predicates import predicate
 from wowquery_mongo.compiler.sorting import sorted_by
-from wowquery_mongo.compiler.terms import ROOT, Document, Pipeline, Term, elements, path, place
+from wowquery_mongo.compiler.terms import ROOT, Document, Level, Pipeline, Term, elements, path, place
 from wowquery_mongo.documents import RECORD
 
 TOTAL = "total"
@@ -28,16 +41,24 @@ def matching(where: Condition, values: Sequence[Any], at: Target, sort: Document
     """A sort goes before the join, so that a page joins no more records than it needs."""
     parts = list(conjuncts(where))
     joined = [part.condition for part in parts if isinstance(part, SnapshotMatches)]
-    if joined:
-        where = AllOf(tuple(part for part in parts if not isinstance(part, SnapshotMatches)))
-    wanted = filter_of(where, values)
+    own = [part for part in parts if not isinstance(part, SnapshotMatches)]
+    first, last = AllOf(tuple(filterfalse(may_be_refused, own))), list(filter(may_be_refused, own))
+    wanted = filter_of(first, values)
     if at.collection == at.snapshots and "deleted" not in wanted:
         # Told both values of an index's second field, the server merges their runs in order.
         wanted = {**wanted, "deleted": {"$in": [False, True]}}
     stages: Pipeline = [{"$match": wanted}]
     if sort:
         stages.append({"$sort": sort})
-    return stages + _join(AllOf(tuple(joined)), values, at) if joined else stages
+    if joined:
+        stages += _join(AllOf(tuple(joined)), values, at)
+    if last:
+        # The server merges and reorders stages, so this one must itself pass over what the others drop.
+        tests = [{"$ne": ["$snapshot", []]}] if joined else []
+        tests += [predicate(part, Level(values)) for part in (first, *last)]
+        branches = [{"case": {"$not": [test]}, "then": False} for test in tests]
+        stages.append({"$match": {"$expr": {"$switch": {"branches": branches, "default": True}}}})
+    return stages
 
 
 def select_pipeline(select: Select, values: Sequence[Any], at: Target) -> Pipeline:

@@ -1,15 +1,15 @@
-"""Fields, operands and arithmetic in the language of pipeline expressions."""
+"""Fields and operands in the language of pipeline expressions."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import lru_cache
-from typing import Any, TypeAlias, assert_never
+from typing import Any, TypeAlias
 
 from bson import Decimal128
 
-from wowquery.spi import Arithmetic, Constant, Entry, Expression, Steps, Value, safe_name
+from wowquery.spi import Entry, Steps, safe_name
 
 Term: TypeAlias = Any
 Document: TypeAlias = dict[str, Any]
@@ -18,7 +18,6 @@ Pipeline: TypeAlias = list[Document]
 ROOT = "$$ROOT"
 
 _LAST_POSITION = 2**31 - 1
-_ROOM = Decimal128("1E+300")
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,43 +101,3 @@ def or_null(term: Term) -> Term:
 def finite(term: Term) -> Term:
     # NaN and null are less than every number.
     return let(when({"$and": [{"$gt": ["$$x", -math.inf]}, {"$lt": ["$$x", math.inf]}]}, "$$x"), x=term)
-
-
-def key_of(expression: Expression, level: Level) -> Term:
-    """A bare field keeps the type of its key. It is never missing."""
-    if isinstance(expression, Value):
-        return or_null(_value(expression, level))
-    return float_of(expression, level)
-
-
-def float_of(expression: Expression, level: Level) -> Term:
-    return finite(_float(expression, level))
-
-
-def _value(value: Value, level: Level) -> Term:
-    return place(value.field.steps, ROOT if value.root else level.holder)
-
-
-def _float(expression: Expression, level: Level) -> Term:
-    """An overflow is carried to the top as infinity or NaN, which keeps the nesting shallow."""
-    match expression:
-        case Value(field):
-            value = _value(expression, level)
-            return _decimal_as_float(value) if field.type == "decimal" else {"$toDouble": value}
-        case Constant(slot):
-            return literal(level.values[slot])
-        case Arithmetic("divide", left, right):
-            usable = {"$not": {"$in": ["$$this", [0, math.inf, -math.inf]]}}
-            divisor = {"$first": {"$filter": {"input": [_float(right, level)], "cond": usable}}}
-            return {"$divide": [_float(left, level), divisor]}
-        case Arithmetic(operator, left, right):
-            return {f"${operator}": [_float(left, level), _float(right, level)]}
-        case _:
-            assert_never(expression)
-
-
-def _decimal_as_float(value: Term) -> Term:
-    """The server takes a result below the normal floats for an error, as it does one above them."""
-    raised = {"$convert": {"input": {"$multiply": [value, _ROOM]}, "to": "double", "onError": 0.0}}
-    beyond = when({"$lt": [{"$abs": value}, 1]}, {"$divide": [raised, 1e300]})
-    return {"$convert": {"input": value, "to": "double", "onError": beyond}}

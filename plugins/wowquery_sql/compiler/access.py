@@ -14,6 +14,7 @@ from wowquery.spi import (
     Steps,
     TextMatch,
     conjuncts,
+    may_be_refused,
     ordering_indexes,
     pins,
     ranged,
@@ -27,7 +28,7 @@ def names_tenants(relation: Relation, condition: Condition) -> bool:
 
 def rivals(relation: Relation, where: Condition, order: Sequence[Order]) -> list[Condition]:
     """The parts of a filter that only another index than the one that gives the order could answer."""
-    narrowing = [part for part in conjuncts(where) if ranged(relation, part)]
+    narrowing = [part for part in conjuncts(where) if ranged(relation, part) and not may_be_refused(part)]
     others: Iterator[list[Condition]] = (
         [part for part in narrowing if not isinstance(part, SnapshotMatches) and _steps(part) not in fields]
         for fields in ordering_indexes(relation, where, order)

@@ -21,8 +21,11 @@ class Compilation:
     values: Values
     """Of the first call. Only calendars are read, which are part of what a compiled form is cached by."""
     quick: bool
+    places: int
+    """One of the dialect's `result_places`."""
     assumptions: list[Callable[[Values], bool]] = field(default_factory=list)
     doubts: list[Callable[[Rows], bool]] = field(default_factory=list)
+    has_exact_arithmetic: bool = False
 
     def brief(self, fields: Fields, field: Field) -> Sql | None:
         """The abbreviation of a text field, if the quick form should use it to reach an index."""

@@ -25,10 +25,11 @@ from wowquery.spi import (
     TextMatch,
     conjuncts,
     looked_up,
+    may_be_refused,
     pins,
     ranged,
 )
-from wowquery_sql.bindings import Binding, Codec, Fields, Sql, Test
+from wowquery_sql.bindings import Binding, Fields, Sql, Test
 from wowquery_sql.compiler.access import names_tenants
 from wowquery_sql.compiler.compilation import Compilation
 from wowquery_sql.compiler.contains_all import ContainsAll, gathered
@@ -57,15 +58,27 @@ def record_filter(
     tenant = pins(where).get(relation.tenant.steps) if relation.tenant else None
     if looked_up(relation, where):
         unindexed = [part for part in conjuncts(where) if names_tenants(relation, part)]
-    terms = []
-    for part in gathered(list(conjuncts(where))):
+    parts, terms = list(conjuncts(where)), []
+    # The quick form may fail on any record, since that only makes the thorough one run.
+    last = [] if compilation.quick else list(filter(may_be_refused, parts))
+    for part in gathered([part for part in parts if part not in last]):
         if isinstance(part, SnapshotMatches):
             terms.append(conditions.snapshot_matches(part.condition, tenant))
         else:
             term = conditions.translate(part)
             terms.append(compilation.dialect.unindexed(term) if part in unindexed else term)
+    if last:
+        terms.append(
+            in_turn([sa.and_(sa.true(), *_bundled(sa.and_, terms)), *map(conditions.translate, last)])
+        )
     lookups = (found for found in map(relation.candidates, conjuncts(where)) if found is not None)
     return [*_bundled(sa.and_, terms), *islice(lookups, _MOST_LOOKUPS)]
+
+
+def in_turn(tests: Sequence[Sql]) -> Sql:
+    """As AND, but the server evaluates each only where those before it hold."""
+    *earlier, last = tests
+    return sa.case(*((sa.Grouping(test).is_not(sa.true()), sa.false()) for test in earlier), else_=last)
 
 
 class Conditions:
@@ -117,8 +130,9 @@ class Conditions:
             case Search():
                 return self._compilation.relation.search(node)
             case Computed(expression, comparison, slot):
-                value = Expressions(self._compilation, self._fields).number(expression)
-                return _compare(Binding(value, Codec(sa.Double())), comparison, slot)
+                value = Expressions(self._compilation, self._fields).bind(expression)
+                own = None if value.test is None else value.test(comparison, slot)
+                return _compare(value, comparison, slot) if own is None else own
             case SnapshotMatches(condition):
                 return self.snapshot_matches(condition, None)
             case _:

@@ -7,11 +7,10 @@ from sqlalchemy import Double
 from wowquery.spi import Arithmetic, Constant, Expression, Value
 from wowquery_sql.bindings import Binding, Codec, Fields, Sql
 from wowquery_sql.compiler.compilation import Compilation
+from wowquery_sql.dialect import OPERATORS
 from wowquery_sql.statements import operand
 
 FLOAT = Codec(Double(), decode=float, as_float=lambda value: value)
-
-_OPERATORS = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/"}
 
 
 class Expressions:
@@ -26,10 +25,13 @@ class Expressions:
         return self._compilation.relation if value.root else self._fields
 
     def bind(self, expression: Expression) -> Binding:
-        """A bare field keeps its type. All else is a float."""
         if isinstance(expression, Value):
             return self.holder(expression).bind(expression.field)
-        return Binding(self.number(expression), FLOAT)
+        if expression.type == "float":
+            return Binding(self.number(expression), FLOAT)
+        compilation = self._compilation
+        compilation.has_exact_arithmetic = True
+        return self._dialect.exact(expression, self.bind, compilation.places, quick=compilation.quick)
 
     def number(self, expression: Expression) -> Sql:
         """As a finite float, or null."""
@@ -39,7 +41,7 @@ class Expressions:
     def _unchecked(self, expression: Expression) -> Sql:
         quick = self._compilation.quick
         match expression:
-            case Value():
+            case Value() | Constant(type="integer" | "decimal") | Arithmetic(type="integer" | "decimal"):
                 return self._dialect.as_float(self.bind(expression), quick=quick)
             case Constant(slot):
                 return operand(slot, FLOAT.type, float)
@@ -47,7 +49,7 @@ class Expressions:
                 # Only as a divisor can an infinity give a finite result.
                 second = self.number(right) if operator == "divide" else self._unchecked(right)
                 return self._dialect.calculate(
-                    self._unchecked(left), _OPERATORS[operator], second, quick=quick
+                    self._unchecked(left), OPERATORS[operator], second, quick=quick
                 )
             case _:
                 assert_never(expression)

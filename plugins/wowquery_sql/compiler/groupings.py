@@ -6,16 +6,29 @@ from typing import Any, assert_never
 
 import sqlalchemy as sa
 
-from wowquery.spi import Arithmetic, Compare, Constant, Field, Floor, Grouping, GroupKey, Period, Terms, Value
+from wowquery.spi import (
+    Arithmetic,
+    Compare,
+    Constant,
+    Field,
+    Floor,
+    Grouping,
+    GroupKey,
+    Period,
+    Terms,
+    Value,
+    may_be_refused,
+)
 from wowquery_sql.bindings import Binding, Fields, Query
 from wowquery_sql.compiler.compilation import Compilation
-from wowquery_sql.compiler.conditions import Conditions, exists, for_equality
+from wowquery_sql.compiler.conditions import Conditions, exists, for_equality, in_turn
 from wowquery_sql.compiler.expressions import Expressions
-from wowquery_sql.compiler.measures import INTEGER, Measures, is_exact
+from wowquery_sql.compiler.measures import INTEGER, Measures
 from wowquery_sql.compiler.periods import period_number
 from wowquery_sql.compiler.selects import row_count
 from wowquery_sql.compiler.stage import Stage
 from wowquery_sql.compiler.tenants import filter_in_all_tenants
+from wowquery_sql.dialect import Overflow
 from wowquery_sql.statements import inline, operand
 from wowquery_sql.text import BRIEF
 
@@ -24,16 +37,16 @@ def grouping_query(compilation: Compilation, grouping: Grouping) -> tuple[Query,
     """The query, and a decoder for each of its columns."""
     rows = _Rows(compilation, grouping)
     keys = [rows.key(key, column) for column, key in enumerate(grouping.keys)]
-    windows = Stage("w")
+    windows = Stage("w"), Stage("x")
     measures = Measures(compilation, rows.fields, rows.values, windows, [key.sql for key in keys])
     columns = [*keys, *map(measures.translate, grouping.measures)]
     matches = rows.values.over(rows.source).where(*filter_in_all_tenants(compilation, grouping.where))
-    if compilation.relation.converts_keys and any(isinstance(key, Period) for key in grouping.keys):
-        # Without OFFSET, a planner copies the conversion into each branch of the calendar.
+    if _is_costly_to_repeat(compilation, grouping):
+        # Without OFFSET, a planner copies each value's expression into all the places that use it.
         matches = matches.offset(inline(0))
     source = matches.subquery()
-    if windows:
-        source = windows.over(source).add_columns(*source.c).subquery()
+    for stage in filter(None, windows):
+        source = stage.over(source).add_columns(*source.c).subquery()
 
     labelled = [column.sql.label(f"g{number}") for number, column in enumerate(columns)]
     query = sa.select(*labelled).select_from(source).group_by(*(key.sql for key in keys))
@@ -45,6 +58,13 @@ def grouping_query(compilation: Compilation, grouping: Grouping) -> tuple[Query,
     return query, [column.codec.decode for column in columns]
 
 
+def _is_costly_to_repeat(compilation: Compilation, grouping: Grouping) -> bool:
+    if compilation.relation.converts_keys and any(isinstance(key, Period) for key in grouping.keys):
+        return True
+    calculates = any(isinstance(measure.value, Arithmetic) for measure in grouping.measures)
+    return calculates and not compilation.dialect.shares_aggregates
+
+
 class _Rows:
     """The records, or the elements of their lists, that are grouped."""
 
@@ -53,11 +73,15 @@ class _Rows:
         self.values = Stage("v")
         self.source = compilation.relation.source
         self.fields: Fields = compilation.relation
+        earlier = (
+            [] if compilation.quick else [Conditions(compilation, self.fields).translate(grouping.where)]
+        )
         for level in grouping.unnest:
             elements, self.fields = self.fields.elements(level.field)
-            self.source = self.source.join(
-                elements, Conditions(compilation, self.fields).translate(level.where)
-            )
+            kept = Conditions(compilation, self.fields).translate(level.where)
+            guarded = not compilation.quick and may_be_refused(level.where)
+            self.source = self.source.join(elements, in_turn([*earlier, kept]) if guarded else kept)
+            earlier.append(kept)
         self._expressions = Expressions(compilation, self.fields)
 
     def key(self, key: GroupKey, column: int) -> Binding:
@@ -65,7 +89,7 @@ class _Rows:
         match key:
             case Terms():
                 return self.values.carry(self._terms(key, column))
-            case Floor(expression, slot) if is_exact(expression):
+            case Floor(expression, slot) if expression.type != "float":
                 exact = dialect.quotient(expressions.bind(expression), slot, quick=self._compilation.quick)
                 decode = exact.codec.decode
                 return self.values.carry(
@@ -114,4 +138,11 @@ def _or_missing(binding: Binding, slot: int | None) -> Binding:
     if slot is None:
         return binding
     codec = binding.codec
-    return Binding(sa.func.coalesce(binding.sql, operand(slot, codec.type, codec.encode)), codec)
+
+    def encode(key: object) -> object:
+        encoded = codec.encode(key)
+        if encoded is None and not isinstance(key, str):
+            raise Overflow
+        return encoded
+
+    return Binding(sa.func.coalesce(binding.sql, operand(slot, codec.type, encode)), codec)

@@ -1,13 +1,13 @@
 """Measures as SQL aggregates."""
 
+import sys
 from collections.abc import Sequence
-from dataclasses import replace
 from decimal import Decimal
 from fractions import Fraction
 
 import sqlalchemy as sa
 
-from wowquery.spi import ALWAYS, Expression, Measure, Value
+from wowquery.spi import ALWAYS, Measure
 from wowquery_sql.bindings import Binding, Codec, Fields, Sql
 from wowquery_sql.compiler.compilation import Compilation
 from wowquery_sql.compiler.conditions import Conditions
@@ -17,30 +17,38 @@ from wowquery_sql.statements import inline, operand
 
 INTEGER = Codec(sa.BigInteger(), decode=int)
 
-
-def is_exact(expression: Expression) -> bool:
-    return isinstance(expression, Value) and expression.field.type not in ("float", None)
+_GREATEST = sys.float_info.max
+_DEVIATIONS_FROM_ZERO = 10_000
+_HUGE = 1e200
+"""No sum of floats below it overflows."""
+_WIDE, _TOO_WIDE = 1e140, 1e170
+"""Spreads of values: past the first a sum of squares may overflow, and past the second the variance does."""
 
 
 class Measures:
-    """Adds what each measure needs of a row to `values`, and of its group to `windows`."""
+    """Adds what each measure needs of a row to `values`, and of its group to `windows`, in two passes."""
 
     def __init__(
-        self, compilation: Compilation, fields: Fields, values: Stage, windows: Stage, keys: Sequence[Sql]
+        self,
+        compilation: Compilation,
+        fields: Fields,
+        values: Stage,
+        windows: tuple[Stage, Stage],
+        keys: Sequence[Sql],
     ) -> None:
         self._compilation = compilation
         self._dialect = compilation.dialect
         self._conditions = Conditions(compilation, fields)
         self._expressions = Expressions(compilation, fields)
         self._values = values
-        self._windows = windows
+        self._windows, self._later_windows = windows
         self._keys = keys
 
     def translate(self, measure: Measure) -> Binding:
         if measure.value is None:
             counted = [] if measure.where == ALWAYS else [self._measured(measure, inline(1))]
             return Binding(sa.func.count(*counted), INTEGER)
-        if measure.function == "variance" or (measure.function == "sum" and not is_exact(measure.value)):
+        if measure.function == "variance" or (measure.function == "sum" and measure.value.type == "float"):
             binding = Binding(self._expressions.number(measure.value), FLOAT)
         else:
             binding = self._expressions.bind(measure.value)
@@ -64,26 +72,61 @@ class Measures:
             case "min" | "max":
                 return Binding(sa.Function(function, value), binding.codec)
             case "sum":
-                return self._sum(measure, binding)
+                return self._sum(binding)
             case "variance":
                 return Binding(self._variance(value), FLOAT)
             case _:
                 assert measure.slot is not None
                 return Binding(self._percentile(value, measure.slot), binding.codec)
 
-    def _sum(self, measure: Measure, binding: Binding) -> Binding:
+    def _sum(self, binding: Binding) -> Binding:
         if binding.codec is FLOAT:
-            return Binding(self._dialect.float_sum(binding.sql, quick=self._compilation.quick), FLOAT)
-        total = self._dialect.exact_sum(binding, quick=self._compilation.quick)
-        if isinstance(measure.value, Value) and measure.value.field.type == "decimal":
-            return total
-        return Binding(total.sql, replace(total.codec, decode=lambda stored: int(total.codec.decode(stored))))
+            return Binding(self._float_sum(binding.sql), FLOAT)
+        return self._dialect.exact_sum(binding, quick=self._compilation.quick)
+
+    def _float_sum(self, value: Sql) -> Sql:
+        if self._compilation.quick:
+            total = sa.func.sum(value)
+            return sa.case(
+                (sa.func.abs(total) > _float(_GREATEST), self._dialect.overflow(total)), else_=total
+            )
+        huge = sa.func.abs(value) > _float(_HUGE)
+        scaled = sa.func.sum(sa.case((huge, value * _float(2**-64))))
+        rest = sa.func.sum(sa.case((~huge, value)))
+        return sa.case(
+            (scaled.is_(None), rest), else_=_times(scaled, 2**64) + sa.func.coalesce(rest, _float(0))
+        )
 
     def _variance(self, value: Sql) -> Sql:
+        least, most = sa.func.min(value), sa.func.max(value)
+        if not self._compilation.quick:
+            spread = self._spread(self._above_least(value))
+            return sa.case((most <= least + _float(_WIDE), spread), else_=_times(spread, 2**400))
+        spread = self._spread(value)
+        # Values that are close together and far from 0 lose digits until they are moved.
+        reach = least * _float(1 / _DEVIATIONS_FROM_ZERO)
+        return sa.case(
+            (least == most, _float(0)),
+            (sa.and_(spread <= _float(_GREATEST), reach * reach <= spread), spread),
+            (least < most, self._dialect.overflow(least)),
+        )
+
+    def _above_least(self, value: Sql) -> Sql:
+        """How far it is above its group's least, scaled down if the group is wide."""
+        least, most = (
+            self._windows.add(extreme(value).over(partition_by=self._keys))
+            for extreme in (sa.func.min, sa.func.max)
+        )
+        # Adding 1 keeps PostgreSQL from failing on a product that underflows.
+        scaled = (value - least + _float(1)) * _float(2**-200)
+        return sa.case(
+            (most <= least + _float(_WIDE), value - least), (most <= least + _float(_TOO_WIDE), scaled)
+        )
+
+    def _spread(self, value: Sql) -> Sql:
         return self._dialect.variance(
             value,
-            lambda: self._windows.add(sa.func.avg(value).over(partition_by=self._keys)),
-            quick=self._compilation.quick,
+            lambda: self._later_windows.add(sa.func.avg(value).over(partition_by=self._keys)),
         )
 
     def _percentile(self, value: Sql, slot: int) -> Sql:
@@ -106,6 +149,16 @@ class Measures:
 
     def _rank(self, *order: Sql) -> Sql:
         return self._windows.add(sa.func.row_number().over(partition_by=self._keys, order_by=order))
+
+
+def _float(number: float) -> Sql:
+    """Bound, as SQLite can read a literal one bit off."""
+    return sa.literal(float(number), sa.Double)
+
+
+def _times(value: Sql, factor: int) -> Sql:
+    """Null if that overflows."""
+    return sa.case((sa.func.abs(value) <= _float(_GREATEST / factor), value * _float(factor)))
 
 
 def _share(percent: Decimal) -> Fraction:

@@ -1,15 +1,16 @@
 """DuckDB's SQL, which is PostgreSQL's but for its numbers and its lists."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from decimal import Decimal
 from fractions import Fraction
 
 import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql.base import PGDialect
 
-from wowquery.spi import ValueType
+from wowquery.spi import Arithmetic, Constant, Value, ValueType, too_many_digits
 from wowquery_sql.bindings import Binding, Codec, Sql
-from wowquery_sql.dialect import Overflow
+from wowquery_sql.dialect import Bind, Overflow
+from wowquery_sql.fixed_point import Scaled, calculated, field_places, fixed_point, places_of
 from wowquery_sql.postgresql.dialect import PostgresDialect
 from wowquery_sql.statements import Named, Spelt, inline, operand
 
@@ -28,6 +29,7 @@ HELD_AS: Mapping[ValueType, str] = {
 }
 
 _HUGE = Spelt("HUGEINT")
+_HELD = range(1 - 10**DIGITS, 10**DIGITS)
 
 
 class Fixed(Spelt):
@@ -38,10 +40,23 @@ class Fixed(Spelt):
         self.places = places
 
 
+def as_shown(number: Sql) -> Sql:
+    """A direct cast makes 0.10000000149 of a FLOAT's 0.1, and rounds a long decimal twice."""
+    return sa.cast(sa.cast(number, sa.Text), sa.Double)
+
+
+def decimal_binding(number: Sql, places: int) -> Binding:
+    codec = Codec(Fixed(places), lambda units: f"{Decimal(f'{units}E-{places}'):f}", as_float=as_shown)
+    return fixed_point(Scaled(sa.cast(number, codec.type), places), codec, _HELD)
+
+
 class DuckdbDialect(PostgresDialect):
     sql = PGDialect(paramstyle="numeric_dollar")  # type: ignore[no-untyped-call]
     compares_rows = False
     integer_division = "//"
+    exact_digits = DIGITS
+    # A column such as DECIMAL(38, 18) mostly has zeros in its last places, which leave a product no room.
+    result_places = (DIGITS, 24)
 
     def among(self, value: Sql, codec: Codec, slot: int | tuple[int, ...]) -> Sql:
         name = codec.type.name if isinstance(codec.type, Named) else codec.type.compile(self.sql)
@@ -50,6 +65,32 @@ class DuckdbDialect(PostgresDialect):
 
     def as_float(self, binding: Binding, *, quick: bool) -> Sql:
         return binding.codec.as_float(binding.sql)
+
+    def overflow(self, beside: Sql) -> Sql:
+        return sa.literal_column("(CAST(127 AS TINYINT) + CAST(127 AS TINYINT))")
+
+    def exact(self, expression: Arithmetic | Constant, bind: Bind, places: int, *, quick: bool) -> Binding:
+        def held(value: Value) -> int:
+            type_ = bind(value).codec.type
+            return type_.places if isinstance(type_, Fixed) else 0
+
+        taken = field_places(expression, held, places)
+        if places_of(expression, taken) > DIGITS:
+            raise too_many_digits(DIGITS)
+
+        def leaf(node: Value | Constant) -> Scaled:
+            if isinstance(node, Constant):
+                return Scaled(_constant(node), node.places)
+            value, kept = bind(node).sql, taken(node)
+            if kept < held(node):
+                cut = sa.func.trunc(value, inline(kept))
+                value = sa.case((cut != value, self.overflow(value)), else_=cut)
+            return Scaled(sa.cast(value, Fixed(kept)), kept)
+
+        return decimal_binding(*calculated(expression, leaf, _one))
+
+    def calculate(self, left: Sql, operator: str, right: Sql, *, quick: bool) -> Sql:
+        return super().calculate(left, operator, right, quick=True)
 
     def finite(self, value: Sql) -> Sql:
         return sa.case((sa.func.isfinite(value), value))
@@ -69,11 +110,21 @@ class DuckdbDialect(PostgresDialect):
     def exact_sum(self, binding: Binding, *, quick: bool) -> Binding:
         return Binding(sa.func.sum(binding.sql), binding.codec)
 
-    def float_sum(self, value: Sql, *, quick: bool) -> Sql:
-        return self.finite(sa.func.sum(value))
 
-    def variance(self, value: Sql, mean: Callable[[], Sql], *, quick: bool) -> Sql:
-        return self.finite(sa.func.var_pop(value))
+def _constant(node: Constant) -> Sql:
+    def spelt(number: Decimal) -> str:
+        if number.adjusted() + node.places >= DIGITS:
+            raise Overflow
+        return f"{number:f}"
+
+    return operand(node.slot, Fixed(node.places), spelt)
+
+
+def _one(places: int) -> Sql:
+    """A product that overflows fails with `Overflow`, which a cast to more places would not."""
+    if places == DIGITS:
+        raise too_many_digits(DIGITS)
+    return sa.cast(inline(1), Fixed(places))
 
 
 def _ratio(interval: Decimal, places: int) -> list[str]:

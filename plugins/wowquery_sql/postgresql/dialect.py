@@ -1,25 +1,25 @@
 """PostgreSQL's SQL.
 
-Its floats fail where others' overflow or underflow. So a statement's thorough form works each result out
-as a numeric first, which is slow, and is run only after the quick form has failed.
+Its floats fail where others' overflow or underflow. So a statement's thorough form first works out as a
+numeric whether a result is in range, which is slow, and is run only after the quick form has failed.
 """
 
 from collections.abc import Callable
+from decimal import Decimal
 from typing import ClassVar
 
 import sqlalchemy as sa
-from sqlalchemy.dialects.postgresql import ARRAY, asyncpg
+from sqlalchemy.dialects.postgresql import ARRAY, BIT, asyncpg
 
-from wowquery.spi import TextMatch, variants
+from wowquery.spi import MAX_EXACT_DIGITS, Arithmetic, Constant, Expression, TextMatch, Value, variants
 from wowquery_sql.bindings import Binding, Codec, Query, Sql
-from wowquery_sql.dialect import Dialect
+from wowquery_sql.dialect import OPERATORS, Bind, Dialect, Overflow, applied, weight
 from wowquery_sql.postgresql.tuning import WALK
 from wowquery_sql.statements import Spelt, inline, operand
 
 NUMERIC = Codec(sa.Numeric())
 
-_GREATEST = sa.literal_column("1.7976931348623158e308", sa.Numeric)
-_LEAST = sa.literal_column("2.5e-324", sa.Numeric)
+_INTEGER_DIGITS = 19
 
 
 class PostgresDialect(Dialect):
@@ -46,20 +46,68 @@ class PostgresDialect(Dialect):
 
     def as_float(self, binding: Binding, *, quick: bool) -> Sql:
         number = binding.codec.as_float(binding.sql)
-        return _in_range(binding.sql, number) if binding.codec is NUMERIC and not quick else number
+        if quick or binding.codec is not NUMERIC:
+            return number
+        return sa.case((_is_ordinary(binding.sql), number), else_=_in_range(binding.sql, inline(1), number))
+
+    def overflow(self, beside: Sql) -> Sql:
+        # The planner would work a constant out, and fail at once.
+        return sa.cast(sa.func.num_nulls(beside) + inline(2**15), sa.SmallInteger)
+
+    def exact(self, expression: Arithmetic | Constant, bind: Bind, places: int, *, quick: bool) -> Binding:
+        # Operands this short give no step too many digits, on both sides of the point and with carries.
+        digits = MAX_EXACT_DIGITS // weight(expression, lambda each: 3)
+        if quick and digits >= _INTEGER_DIGITS:
+            return Binding(self._of_short_operands(expression, bind, digits), NUMERIC)
+        return Binding(self._step_by_step(expression, bind), NUMERIC)
+
+    def _of_short_operands(self, expression: Expression, bind: Bind, digits: int) -> Sql:
+        def short(number: Decimal) -> Decimal:
+            if len(f"{number:f}") > digits:
+                raise Overflow
+            return number
+
+        if isinstance(expression, Arithmetic):
+            left, right = (
+                self._of_short_operands(each, bind, digits) for each in (expression.left, expression.right)
+            )
+            return applied(left, OPERATORS[expression.operator], right)
+        if isinstance(expression, Constant):
+            return operand(expression.slot, NUMERIC.type, short)
+        value = bind(expression).sql
+        if expression.type == "integer":
+            return sa.cast(value, sa.Numeric)
+        long = sa.func.length(sa.cast(value, sa.Text)) > inline(digits)
+        return sa.case((long, self.overflow(value)), else_=value)
+
+    def _step_by_step(self, expression: Expression, bind: Bind) -> Sql:
+        number: Sql
+        if isinstance(expression, Constant):
+            return operand(expression.slot, NUMERIC.type)
+        if isinstance(expression, Value):
+            number = sa.cast(bind(expression).sql, sa.Numeric)
+        else:
+            left, right = (
+                self._step_by_step(expression.left, bind),
+                self._step_by_step(expression.right, bind),
+            )
+            number = applied(left, OPERATORS[expression.operator], right)
+
+        def checked(number: Sql) -> Sql:
+            digits = sa.func.length(sa.func.translate(sa.cast(number, sa.Text), inline("-."), inline("")))
+            return sa.case((digits > inline(MAX_EXACT_DIGITS), self.overflow(number)), else_=number)
+
+        return _let(checked, sa.func.trim_scale(number))
 
     def calculate(self, left: Sql, operator: str, right: Sql, *, quick: bool) -> Sql:
+        def checked(a: Sql, b: Sql) -> Sql:
+            result = applied(a, operator, b)
+            safe = sa.or_(sa.and_(_is_ordinary(a), _is_ordinary(b)), a == inline(0), b == inline(0))
+            return sa.case((safe, result), else_=_in_range(*_ratio(a, operator, b), result))
+
         if operator == "/":
             right = sa.func.nullif(right, inline(0), type_=sa.Double)
-        if quick:
-            return sa.Grouping(left.op(operator, return_type=sa.Double)(right))
-        # OFFSET keeps the planner from copying each side into all the places that use it.
-        sides = (
-            sa.select(left.label("a"), right.label("b")).correlate_except(None).offset(inline(0)).subquery()
-        )
-        a, b = sides.c
-        result = _in_range(_numeric(a).op(operator)(_numeric(b)), a.op(operator, return_type=sa.Double)(b))
-        return sa.select(result).select_from(sides).scalar_subquery()
+        return super().calculate(left, operator, right, quick=quick) if quick else _let(checked, left, right)
 
     def floor(self, value: Sql) -> Sql:
         return sa.func.floor(value)
@@ -72,11 +120,8 @@ class PostgresDialect(Dialect):
     def exact_sum(self, binding: Binding, *, quick: bool) -> Binding:
         return Binding(sa.func.sum(binding.sql), NUMERIC)
 
-    def float_sum(self, value: Sql, *, quick: bool) -> Sql:
-        return _aggregate("sum", value, quick)
-
-    def variance(self, value: Sql, mean: Callable[[], Sql], *, quick: bool) -> Sql:
-        return _aggregate("var_pop", value, quick)
+    def variance(self, value: Sql, mean: Callable[[], Sql]) -> Sql:
+        return sa.func.var_pop(value)
 
     def one_of(self, value: Sql, found: Query) -> Sql:
         return value == sa.any_(sa.func.array(found.scalar_subquery()))
@@ -90,18 +135,42 @@ def _foldings(part: str) -> list[tuple[str, str]]:
     return [(case, folded) for folded in sorted(set(part)) for case in variants(folded) if case != folded]
 
 
-def _numeric(value: Sql) -> Sql:
-    # A direct cast keeps only 15 digits.
-    return sa.cast(sa.cast(value, sa.Text), sa.Numeric)
+def _let(body: Callable[..., Sql], *values: Sql) -> Sql:
+    """Evaluates each value once: OFFSET keeps the planner from copying it into all the places that use it."""
+    named = sa.select(*(value.label(f"a{number}") for number, value in enumerate(values)))
+    row = named.correlate_except(None).offset(inline(0)).subquery()
+    return sa.select(body(*row.c)).select_from(row).scalar_subquery()
 
 
-def _in_range(exact: Sql, number: Sql) -> Sql:
-    size = sa.func.abs(exact)
-    return sa.case((size < _LEAST, inline(0)), (size <= _GREATEST, number))
+def _is_ordinary(number: Sql) -> Sql:
+    """No operation on two such floats leaves their range."""
+    return sa.func.abs(number).between(inline(1e-150), inline(1e150))
 
 
-def _aggregate(function: str, value: Sql, quick: bool) -> Sql:
-    if quick:
-        return sa.Function(function, value)
-    exact: Sql = sa.Function(function, _numeric(value))
-    return _in_range(exact, sa.cast(exact, sa.Double))
+def _two_to(power: Sql | int) -> Sql:
+    exponent = inline(power) if isinstance(power, int) else power
+    return sa.func.trunc(sa.func.power(sa.cast(inline(2), sa.Numeric), sa.cast(exponent, sa.Numeric)))
+
+
+def _units(value: Sql) -> Sql:
+    """A float as an exact multiple of the least one. A cast would keep only its first digits."""
+    spelt = inline("x").concat(sa.func.encode(sa.func.float8send(sa.func.abs(value)), inline("hex")))
+    bits = sa.cast(sa.cast(spelt, BIT(64)), sa.BigInteger)
+    shift = sa.func.greatest(applied(bits, ">>", inline(52)) - inline(1), inline(0))
+    mantissa = (bits - applied(shift, "<<", inline(52))) * sa.cast(sa.func.sign(value), sa.Integer)
+    return applied(mantissa, "*", _two_to(shift))
+
+
+def _ratio(a: Sql, operator: str, b: Sql) -> tuple[Sql, Sql]:
+    """The true result of an operation on floats, as a numerator and a denominator."""
+    if operator == "/":
+        return _units(a), sa.func.abs(_units(b))
+    return applied(_units(a), operator, _units(b)), _two_to(1074 * (2 if operator == "*" else 1))
+
+
+def _in_range(numerator: Sql, denominator: Sql, number: Sql) -> Sql:
+    """`number` is the float nearest the ratio. It is evaluated only if that is finite and not 0."""
+    size = sa.func.abs(numerator)
+    underflows = applied(size, "*", _two_to(1075)) <= denominator
+    finite = size < applied(denominator, "*", applied(_two_to(1024), "-", _two_to(970)))
+    return sa.case((underflows, inline(0)), (finite, number))

@@ -4,9 +4,10 @@ A call back into Python needs the GIL, which a busy loop can withhold for millis
 each row of ordinary data.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from decimal import Decimal
 from fractions import Fraction
+from functools import partial, reduce
 from typing import Any
 
 import msgspec
@@ -14,15 +15,36 @@ import sqlalchemy as sa
 from sqlalchemy.dialects import sqlite
 from sqlalchemy.sql.operators import custom_op
 
-from wowquery.spi import TextMatch, variants
+from wowquery.spi import EXACT, Arithmetic, Constant, Expression, TextMatch, Value, variants
 from wowquery_sql.bindings import Binding, Codec, Query, Sql
-from wowquery_sql.dialect import Dialect
-from wowquery_sql.sqlite.numbers import PLACES, decimal_from, decimal_key
+from wowquery_sql.dialect import Bind, Dialect, Overflow, applied, weight
+from wowquery_sql.fixed_point import Scaled, calculated, field_places, fixed_point, places_of
+from wowquery_sql.sqlite.numbers import PLACES, decimal_from, decimal_key, float_from, float_key
 from wowquery_sql.statements import inline, operand
 
 _INFINITY = sa.literal_column("9e999", sa.Double)
 _LONGEST_PATTERN = 2000
 _CONFUSED_BY_GLOB = frozenset("\ufffd\ufffe\uffff")
+_INTEGERS = range(-(2**63), 2**63)
+_MOST_FACTORS = 8
+"""More could overflow a float as well, and end as null."""
+_MOST_WORDS = 31
+"""More could nest too deeply for the parser."""
+
+
+class _Units(sa.Integer):
+    """A number as a whole count of its last place."""
+
+    def __init__(self, places: int) -> None:
+        self.places = places
+
+
+def _let(body: Callable[[Sql], Sql], value: Sql) -> Sql:
+    """Evaluates the value once: a subquery with no FROM is never copied into the places that use it."""
+    if isinstance(value, sa.ColumnClause):
+        return body(value)
+    row = sa.select(value.label("a")).correlate_except(None).subquery()
+    return sa.select(body(row.c.a)).select_from(row).scalar_subquery()
 
 
 def _millionths(key: Sql) -> Sql:
@@ -35,16 +57,43 @@ def _unscaled(key: Sql) -> Sql:
 
 
 def _decimal_as_float(key: Sql) -> Sql:
-    scaled = _millionths(key).op("/")(inline(10.0**PLACES))
-    return sa.case((_unscaled(key), sa.func.wow_decimal_as_float(key)), else_=scaled)
+    units = _millionths(key)
+    small = key.between(inline(decimal_key(-9 * 10**9)), inline(decimal_key(9 * 10**9)))
+    return sa.case(
+        (_unscaled(key), sa.func.wow_decimal_as_float(key)),
+        (small, applied(units, "/", inline(10.0**PLACES))),
+        else_=_units_as_float(units, PLACES),
+    )
 
 
-DECIMAL = Codec(sa.Text(), decimal_key, decimal_from, _decimal_as_float)
+def _units_as_float(units: Sql, places: int) -> Sql:
+    """The nearest float, which a division gives only if both of its sides are exact as floats."""
+    exact: list[tuple[Sql, Sql]] = [
+        (units.between(inline(-(2**53)), inline(2**53)), applied(units, "/", inline(10.0**places)))
+    ]
+    if places >= 4:
+        fewer = applied(applied(units, "/", inline(10**4)), "/", inline(10.0 ** (places - 4)))
+        exact.append((applied(units, "%", inline(10**4)) == inline(0), fewer))
+    return sa.case(*exact, (units.is_not(None), sa.func.wow_units_as_float(units, inline(places))))
+
+
+def _float_from(key: Sql) -> Sql:
+    """SQLite can read a number one bit off, and further at either end of the range."""
+    extreme = key.bool_op("GLOB")(inline("*e[-+][0-9][0-9][0-9]"))
+    return sa.case(
+        (extreme, sa.func.wow_float_from(key)), else_=sa.cast(sa.func.substr(key, inline(17)), sa.Double)
+    )
+
+
+DOCUMENT_FLOAT = Codec(sa.Text(), float_key, float_from, partial(_let, _float_from))
+DECIMAL = Codec(sa.Text(), decimal_key, decimal_from, partial(_let, _decimal_as_float))
 
 
 class SqliteDialect(Dialect):
     sql = sqlite.dialect()
     has_statistics = False
+    shares_aggregates = False
+    result_places = (12, 8)
 
     def ordered(self, value: Sql, *, descending: bool, nullable: bool = True) -> Sql:
         return value.desc() if descending else value.asc()
@@ -67,8 +116,42 @@ class SqliteDialect(Dialect):
         return sa.and_(binding.sql.bool_op("GLOB")(pattern), recheck)
 
     def as_float(self, binding: Binding, *, quick: bool) -> Sql:
+        if not quick and binding.codec is DOCUMENT_FLOAT:
+            return sa.func.wow_float_from(binding.sql)
         number = binding.codec.as_float(binding.sql)
         return self.finite(number) if binding.codec is DECIMAL else number
+
+    def overflow(self, beside: Sql) -> Sql:
+        return sa.func.wow_overflow()
+
+    def exact(self, expression: Arithmetic | Constant, bind: Bind, places: int, *, quick: bool) -> Binding:
+        taken = field_places(expression, lambda value: PLACES * (value.type == "decimal"), places)
+        words = list(_postfix(expression, bind))
+        small = len(words) <= _MOST_WORDS and weight(expression, lambda each: 1) <= _MOST_FACTORS
+        if quick and small and places_of(expression, taken) <= places:
+            return self._in_integers(expression, bind, taken)
+        spaced = reduce(lambda text, word: text.concat(inline(" ")).concat(word), words, inline(""))
+        return Binding(sa.func.wow_exact(spaced), DECIMAL)
+
+    def _in_integers(self, expression: Expression, bind: Bind, taken: Callable[[Value], int]) -> Binding:
+        """A step that overflows gives a float, and so does every step after it."""
+
+        def leaf(node: Value | Constant) -> Scaled:
+            if isinstance(node, Constant):
+                return Scaled(operand(node.slot, sa.Integer(), partial(_whole, node.places)), node.places)
+            value, places = bind(node).sql, taken(node)
+            return Scaled(value if node.type == "integer" else _let(partial(_units, places), value), places)
+
+        def checked(units: Sql) -> Sql:
+            return sa.case((sa.func.typeof(units) == inline("real"), self.overflow(units)), else_=units)
+
+        units, places = calculated(expression, leaf, lambda places: inline(10**places))
+        codec = Codec(
+            _Units(places),
+            decode=lambda units: EXACT.scaleb(units, -places),
+            as_float=partial(_let, lambda units: _units_as_float(units, places)),
+        )
+        return fixed_point(Scaled(_let(checked, units), places), codec, _INTEGERS)
 
     def finite(self, value: Sql) -> Sql:
         return sa.func.nullif(sa.func.nullif(value, _INFINITY), -_INFINITY)
@@ -81,35 +164,40 @@ class SqliteDialect(Dialect):
         )
 
     def quotient(self, binding: Binding, slot: int, *, quick: bool) -> Binding:
-        value, interval = binding.sql, operand(slot, sa.Text(), str)
-        if not quick:
-            return Binding(sa.case((value.is_not(None), sa.func.wow_quotient(value, interval))), DECIMAL)
-        places = PLACES if binding.codec is DECIMAL else 0
-        whole = sa.case((sa.not_(_unscaled(value)), _millionths(value))) if places else value
+        interval, places = operand(slot, sa.Text(), str), _places(binding.codec)
+        keyed = binding.codec is DECIMAL
         divisor = operand(slot, sa.Integer(), lambda interval: _scaled(interval, places))
-        below = sa.cast(whole.op("%", precedence=8)(divisor) < inline(0), sa.Integer)
-        divided = whole.op("/", precedence=8)(divisor) - below
-        either = sa.func.coalesce(divided, sa.func.wow_small_quotient(value, interval))
-        return Binding(sa.case((value.is_not(None), either)), Codec(sa.Integer()))
+
+        def exactly(value: Sql) -> Sql:
+            return sa.case((value.is_not(None), sa.func.wow_quotient(value, inline(places), interval)))
+
+        def in_integers(value: Sql) -> Sql:
+            whole = sa.case((sa.not_(_unscaled(value)), _millionths(value))) if keyed else value
+            below = sa.cast(whole.op("%", precedence=8)(divisor) < inline(0), sa.Integer)
+            divided = whole.op("/", precedence=8)(divisor) - below
+            either = sa.func.coalesce(divided, sa.func.wow_small_quotient(value, inline(places), interval))
+            return sa.case((value.is_not(None), either))
+
+        if quick:
+            return Binding(_let(in_integers, binding.sql), Codec(sa.Integer()))
+        return Binding(_let(exactly, binding.sql), DECIMAL)
 
     def exact_sum(self, binding: Binding, *, quick: bool) -> Binding:
-        value, places = binding.sql, 0
+        value, places = binding.sql, _places(binding.codec)
         others: Sql = sa.null()
         if binding.codec is DECIMAL:
             others = sa.func.group_concat(value).filter(_unscaled(value))
-            value, places = _millionths(value), PLACES
-        high = sa.null() if quick else sa.func.sum(value.op(">>")(inline(32)))
-        low = sa.func.sum(value if quick else value.op("&")(inline(2**32 - 1)))
+            value = _millionths(value)
+        whole = quick and not isinstance(binding.codec.type, _Units)
+        high = sa.null() if whole else sa.func.sum(value.op(">>")(inline(32)))
+        low = sa.func.sum(value if whole else value.op("&")(inline(2**32 - 1)))
         return Binding(sa.func.wow_total(high, low, inline(places), others), DECIMAL)
 
-    def float_sum(self, value: Sql, *, quick: bool) -> Sql:
-        return self.finite(sa.func.sum(value))
-
-    def variance(self, value: Sql, mean: Callable[[], Sql], *, quick: bool) -> Sql:
+    def variance(self, value: Sql, mean: Callable[[], Sql]) -> Sql:
         deviation = value - mean()
         # The second term takes out the rounding of the mean.
         spread = sa.func.avg(deviation * deviation) - sa.func.avg(deviation) * sa.func.avg(deviation)
-        return self.finite(sa.func.max(spread, inline(0.0)))
+        return sa.func.max(spread, inline(0.0))
 
     def one_of(self, value: Sql, found: Query) -> Sql:
         return value.in_(found)
@@ -121,6 +209,38 @@ class SqliteDialect(Dialect):
 
     def unindexed(self, value: Sql) -> Sql:
         return sa.UnaryExpression(sa.Grouping(value), operator=custom_op("+"))
+
+
+def _places(codec: Codec) -> int:
+    if isinstance(codec.type, _Units):
+        return codec.type.places
+    return PLACES if codec is DECIMAL else 0
+
+
+def _units(places: int, key: Sql) -> Sql:
+    """A decimal's key as a count of its last place, or a float if it is none."""
+    units, misfit = _millionths(key), _unscaled(key)
+    if places < PLACES:
+        dropped = inline(10 ** (PLACES - places))
+        misfit = sa.or_(misfit, applied(units, "%", dropped) != inline(0))
+        units = applied(units, "/", dropped)
+    return sa.case((misfit, inline(0.5)), else_=units)
+
+
+def _whole(places: int, number: Decimal) -> int:
+    if (units := int(number.scaleb(places, EXACT))) not in _INTEGERS:
+        raise Overflow
+    return units
+
+
+def _postfix(expression: Expression, bind: Bind) -> Iterator[Sql]:
+    if isinstance(expression, Arithmetic):
+        yield from (*_postfix(expression.left, bind), *_postfix(expression.right, bind))
+        yield inline(expression.operator)
+    elif isinstance(expression, Value):
+        yield bind(expression).sql
+    else:
+        yield operand(expression.slot, sa.Text(), str)
 
 
 def _scaled(interval: Decimal, places: int) -> int | None:

@@ -16,6 +16,8 @@ from wowquery_sql.sqlite.numbers import decimal_key
 _JULIAN_DAYS = 5_373_484.5
 _JULIAN_EPOCH = 2_440_587.5
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MOST_EXPONENT = 20_000
+"""Of a decimal. It bounds the digits of a sum, and fits a key."""
 _DAY_FIRST = re.compile(r"\d{4}-\d\d-\d\d")
 _BOOLEANS = {1: True, "1": True, "true": True, "t": True, 0: False, "0": False, "false": False, "f": False}
 
@@ -65,6 +67,8 @@ def uuid_spellings(key: str) -> list[str]:
 def _decimal(value: Any) -> Decimal | None:
     """A float stands for the number that it is written as."""
     number = Decimal(repr(value) if isinstance(value, float) else _numeral(value))
+    if abs(number.adjusted()) > _MOST_EXPONENT:
+        raise ValueError
     return number if number.is_finite() else None
 
 

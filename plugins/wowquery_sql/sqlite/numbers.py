@@ -9,10 +9,10 @@ from collections.abc import Callable
 from decimal import Decimal
 from fractions import Fraction
 from functools import reduce
-from typing import Any
+from typing import Any, NoReturn
 
-from wowquery.spi import EXACT, decimal_digits, decimal_from_sortable, sortable_decimal
-from wowquery_sql.dialect import Overflow
+from wowquery.spi import EXACT, calculate, decimal_digits, decimal_from_sortable, sortable_decimal
+from wowquery_sql.dialect import OPERATORS, Overflow
 
 PLACES = 6
 
@@ -50,20 +50,44 @@ def _total(high: int | None, low: int | None, places: int, others: str | None) -
     return decimal_key(reduce(EXACT.add, map(decimal_from, others.split(",") if others else ()), scaled))
 
 
-def _quotient(value: int | str, interval: str) -> int:
-    return Fraction(value if isinstance(value, int) else decimal_from(value)) // Fraction(Decimal(interval))
+def _quotient(value: int | str, places: int, interval: str) -> int:
+    """Of a decimal's key, or of a count of units with so many places."""
+    number = Fraction(value, 10**places) if isinstance(value, int) else Fraction(decimal_from(value))
+    return number // Fraction(Decimal(interval))
 
 
-def _small_quotient(value: int | str, interval: str) -> int:
-    if abs(quotient := _quotient(value, interval)) >= 2**63:
+def _small_quotient(value: int | str, places: int, interval: str) -> int:
+    if abs(quotient := _quotient(value, places, interval)) >= 2**63:
         raise Overflow
     return quotient
 
 
+def _exact(postfix: str | None) -> str | None:
+    """Of an expression whose words are operators' names, decimals' keys and plain numbers."""
+    if postfix is None:
+        return None
+    stack: list[Decimal] = []
+    for word in postfix.split():
+        if word in OPERATORS:
+            right = stack.pop()
+            stack[-1] = calculate(word, stack[-1], right)
+        else:
+            stack.append(decimal_from(word) if "=" in word else Decimal(word))
+    return decimal_key(stack[0])
+
+
+def _overflow() -> NoReturn:
+    raise Overflow
+
+
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     "wow_total": _total,
+    "wow_exact": _exact,
+    "wow_overflow": _overflow,
+    "wow_units_as_float": lambda units, places: units / 10**places,
     "wow_small_quotient": _small_quotient,
-    "wow_quotient": lambda value, interval: decimal_key(_quotient(value, interval)),
+    "wow_quotient": lambda *given: decimal_key(_quotient(*given)),
     "wow_decimal_as_float": lambda key: float(decimal_from(key)),
     "wow_float": float,
+    "wow_float_from": lambda key: key and float_from(key),
 }

@@ -9,8 +9,8 @@ import sqlalchemy as sa
 
 from wowquery.spi import Search, ValueType, alternatives, digest
 from wowquery_sql.bindings import Binding, Codec, Sql
-from wowquery_sql.sqlite.dialect import DECIMAL, SqliteDialect
-from wowquery_sql.sqlite.numbers import decimal_key, float_from, float_key
+from wowquery_sql.sqlite.dialect import DECIMAL, DOCUMENT_FLOAT, SqliteDialect
+from wowquery_sql.sqlite.numbers import decimal_key, float_key
 from wowquery_sql.statements import inline, operand
 from wowquery_sql.stored.storage import Build, Path, Probe, Storage
 from wowquery_sql.text import TEXT, escape
@@ -23,9 +23,6 @@ _CODECS: dict[ValueType, Codec] = {
     "float": Codec(sa.Double(), as_float=lambda value: value),
     "decimal": DECIMAL,
 }
-_DOCUMENT_FLOAT = Codec(
-    sa.Text(), float_key, float_from, lambda key: sa.cast(sa.func.substr(key, inline(17)), sa.Double)
-)
 
 
 class SqliteStorage(Storage):
@@ -50,7 +47,7 @@ class SqliteStorage(Storage):
         return [sa.Column(self.row_id, sa.Integer, primary_key=True)]
 
     def scalar(self, document: Sql, path: Path, type_: ValueType) -> Binding:
-        return Binding(_member(document, path), _DOCUMENT_FLOAT if type_ == "float" else self.codec(type_))
+        return Binding(_member(document, path), DOCUMENT_FLOAT if type_ == "float" else self.codec(type_))
 
     def is_null(self, document: Sql, path: Path) -> Sql:
         return _member(document, path).is_(None)

@@ -40,7 +40,7 @@ async def column(figure, values, field="units"):
         (n.running("shop", frame=1), [None, 5, 5, None, 2]),
         (n.running("shop", function="avg", frame=3), [None, 5, 5, 5, 3.5]),
         (n / (n - 5), [None, None, None, None, -2 / 3]),
-        (n * 1e308, [None] * 5),
+        (n / 1e-308, [None] * 5),
     ],
 )
 async def test_derived_metrics_skip_nulls(figure, expected):
@@ -154,4 +154,4 @@ async def test_values_come_back_in_their_field_s_type():
     (row,) = await aggregated(
         [sale], group_by=groups, metrics=[S.at.min(), F.last_event_time.max(), S.price.avg()]
     )
-    assert repr(row) == repr((-10, Decimal(2), 0.3, NOW.date(), NOW, millis("2025-03-12"), 2.5))
+    assert repr(row) == repr((-10, Decimal("2.00"), 0.3, NOW.date(), NOW, millis("2025-03-12"), 2.5))

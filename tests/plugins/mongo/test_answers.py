@@ -170,7 +170,7 @@ async def test_decimals_of_any_size_are_summed_divided_and_ordered_exactly(reade
         by(S.number.terms(), total, S.amount.distinct_count(), S.amount.percentile(D("33.3"))),
         by(S.number.terms(), total, sort=[F.metric_ref("sum").desc()], limit=3),
         by(S.number.terms(), total, sort=[F.metric_ref("sum").asc()], limit=3),
-        by((S.amount * 1).terms("float")),
+        by((S.amount / 1).terms("float")),
         *(
             by(S.amount.histogram(D(step)), filter=near)
             for step in ("0.1", "3", "0.7", "7E+29", "1E-30", "1.1")
@@ -198,7 +198,7 @@ async def test_floats_keep_their_digits_and_overflow_to_null(readers):
         Thing("apart", real=largest),
         Thing("apart", real=-largest),
     )
-    figures = by(S.text.terms(), S.real.variance(), S.real.sum(), S.number.sum(), (S.amount * 2).max("max"))
+    figures = by(S.text.terms(), S.real.variance(), S.real.sum(), S.number.sum(), (S.amount / 0.5).max("max"))
     assert await tuples(mine.aggregate(**figures)) == [
         ("apart", None, 0, None, None),
         ("far", About(14 / 3), 3e15 + 9, None, 2e-310),

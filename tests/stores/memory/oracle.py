@@ -4,10 +4,11 @@ import math
 import operator
 import statistics
 from datetime import UTC, datetime, timedelta
+from decimal import Decimal, localcontext
 from enum import Enum
 from fractions import Fraction
 from functools import cmp_to_key
-from itertools import product
+from itertools import count, product
 from zoneinfo import ZoneInfo
 
 MISSING = object()
@@ -52,7 +53,8 @@ def matches(node, holder):
     if op == "expression":
         compare = {**ORDERINGS, "eq": operator.eq, "ne": operator.ne}[node["comparison"]]
         number = compute(node["expression"], holder)
-        return number is not None and compare(number, node["value"])
+        operand = node["value"] if isinstance(number, float) else written(node["value"])
+        return number is not None and compare(number, operand)
     value = value_at(holder, node["field"])
     match op:
         case "exists":
@@ -88,14 +90,38 @@ def holds(node, value):
     return TEXT_TESTS[op](value, operand)
 
 
+def written(number):
+    return number if isinstance(number, int) else Fraction(str(number))
+
+
 def compute(node, holder):
-    if node["type"] != "binary":
-        return value_at(holder, node["field"]) if node["type"] == "field" else node["value"]
+    """A decimal is a `Fraction`, so that Python's own rules give each result its type."""
+    if node["type"] == "constant":
+        return written(node["value"])
+    if node["type"] == "field":
+        value = value_at(holder, node["field"])
+        return Fraction(value) if isinstance(value, Decimal) else value
     left, right = compute(node["left"], holder), compute(node["right"], holder)
     if left is None or right is None or (node["operator"] == "divide" and right == 0):
         return None
-    result = ARITHMETIC.get(node["operator"], operator.truediv)(float(left), float(right))
-    return result if math.isfinite(result) else None
+    result = (
+        float(left) / float(right)
+        if node["operator"] == "divide"
+        else ARITHMETIC[node["operator"]](left, right)
+    )
+    return None if isinstance(result, float) and not math.isfinite(result) else result
+
+
+def spelt(value):
+    if isinstance(value, float):
+        return value or 0.0
+    if not isinstance(value, Fraction | Decimal):
+        return value
+    value = Fraction(value)
+    places = next(places for places in count(2) if (value * 10**places).denominator == 1)
+    with localcontext(prec=1000):
+        number = Decimal(f"{value * 10**places}E-{places}")
+        return number if value % 10**100 or not value else number.normalize()
 
 
 def ordered(items, sort):
@@ -161,19 +187,29 @@ def aggregate(query, records):
     ]
     sort = [(operator.itemgetter(it["field"]), it["direction"] == "desc") for it in query.get("sort", [])]
     ties = [(operator.itemgetter(alias), False) for alias in aliases]
-    return ordered(found, sort + ties)[: query.get("limit")]
+    kept = ordered(found, sort + ties)[: query.get("limit")]
+    return [{alias: spelt(value) for alias, value in row.items()} for row in kept]
 
 
 def group_keys(group, holder):
-    value = value_at(holder, group["field"])
+    value = (
+        compute(group["expression"], holder) if "expression" in group else value_at(holder, group["field"])
+    )
     if value is None or value == []:
         return [None]
     match group["type"]:
         case "terms":
             return set(value) if isinstance(value, list) else [value]
         case "histogram":
-            interval = Fraction(group["interval"])
-            return [Fraction(value) // interval * interval]
+            interval = written(group["interval"])
+            lower = Fraction(value) // interval * interval
+            return [
+                float(lower)
+                if isinstance(value, float)
+                else lower
+                if isinstance(value, int)
+                else Fraction(lower)
+            ]
     local = value.astimezone(ZoneInfo(group["timeZone"]))
     if group["type"] == "date-part":
         parts = {"day-of-week": local.isoweekday(), "day-of-month": local.day, "hour-of-day": local.hour}
@@ -213,4 +249,5 @@ def metric(node, rows):
     if node["function"] in ("min", "max"):
         return values[0 if node["function"] == "min" else -1]
     functions = {"sum": sum, "avg": statistics.mean, "variance": statistics.pvariance}
-    return functions[node["function"]]([Fraction(value) for value in values])
+    figure = functions[node["function"]]([Fraction(value) for value in values])
+    return type(values[0])(figure) if node["function"] == "sum" else float(figure)

@@ -8,6 +8,7 @@ from typing import Any, SupportsFloat
 
 from wowquery.language.expressions import ArithmeticOperator
 from wowquery.language.nodes import Number
+from wowquery.plan.arithmetic import calculate
 
 OPERATORS: Mapping[ArithmeticOperator, Callable[[float, float], float]] = {
     "add": operator.add,
@@ -25,7 +26,10 @@ def as_float(number: SupportsFloat | None) -> float | None:
         return None
 
 
-def computed(name: ArithmeticOperator, left: Number | None, right: Number | None) -> float | None:
+def computed(name: ArithmeticOperator, left: Number | None, right: Number | None) -> Number | None:
+    """Exact, unless it divides or a side is a float. An exact integer is a `Decimal` too."""
+    if name != "divide" and isinstance(left, int | Decimal) and isinstance(right, int | Decimal):
+        return calculate(name, left, right)
     first, second = as_float(left), as_float(right)
     if first is None or second is None or (name == "divide" and second == 0):
         return None
@@ -33,7 +37,5 @@ def computed(name: ArithmeticOperator, left: Number | None, right: Number | None
 
 
 def like(total: Decimal, sample: Any) -> Number | None:
-    """An exact sum, in the type of what was summed."""
-    if isinstance(sample, float):
-        return as_float(total)
-    return int(total) if isinstance(sample, int) else total
+    """An exact sum, as a float if floats were summed."""
+    return as_float(total) if isinstance(sample, float) else total

@@ -22,6 +22,7 @@ from wowquery.language.expressions import ConstantValue
 from wowquery.language.nodes import Sort
 from wowquery.model.exact import EXACT
 from wowquery.planning.aggregation.plan import AggregationPlan, Row
+from wowquery.planning.expressions import as_written
 
 
 def derive(plan: AggregationPlan, rows: list[Row], widened: list[Row] | None) -> None:
@@ -38,7 +39,7 @@ def _column(node: Derivation, plan: AggregationPlan, rows: list[Row], earlier: l
         case MetricRef(metric):
             return [row[metric] for row in rows]
         case ConstantValue(value):
-            return [as_float(value)] * len(rows)
+            return [as_written(value)] * len(rows)
         case DerivedBinary(operator, left, right):
             sides = zip(_column(left, plan, rows, earlier), _column(right, plan, rows, earlier), strict=True)
             return [computed(operator, *pair) for pair in sides]

@@ -72,7 +72,12 @@ _LEVEL = {"fields": array(reference("FieldDescriptor")), "elements": array(refer
 SCHEMAS = {
     "Problem": _PROBLEM,
     "Count": closed(count=WHOLE, exact=SWITCH),
-    "Groups": array({"type": "object", "description": "Each group and metric, under its alias."}),
+    "Groups": array(
+        {
+            "type": "object",
+            "description": "Each group and metric, under its alias. Decimals keep every digit.",
+        }
+    ),
     "StreamEnd": closed(reason={"type": "string", "enum": list(END_REASONS)}, resumable=SWITCH),
     "Descriptor": closed(
         model=TEXT,

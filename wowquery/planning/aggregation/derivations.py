@@ -18,7 +18,7 @@ from wowquery.language.expressions import ConstantValue
 from wowquery.model.shapes import Scalar
 from wowquery.planning.aggregation.aliases import require_alias
 from wowquery.planning.aggregation.plan import FLOAT, INTEGER, NUMBERS, Shapes
-from wowquery.planning.expressions import finite
+from wowquery.planning.expressions import constant, constant_type, result_type
 from wowquery.planning.lowering import Lowering
 from wowquery.planning.refusal import Refusal
 
@@ -44,10 +44,12 @@ class Derivations:
         try:
             match node:
                 case ConstantValue(value):
-                    finite(value)
-                case DerivedBinary(_, left, right):
-                    self._check(left, f"{at}.left", depth + 1, number=True)
-                    self._check(right, f"{at}.right", depth + 1, number=True)
+                    constant(value)
+                    return Scalar(constant_type(value))
+                case DerivedBinary(operator, left, right):
+                    first = self._check(left, f"{at}.left", depth + 1, number=True)
+                    second = self._check(right, f"{at}.right", depth + 1, number=True)
+                    return Scalar(result_type(operator, first.type, second.type))
                 case MetricRef(metric):
                     return self._metric(metric, number)
                 case _:

@@ -16,6 +16,7 @@ from wowquery.language.aggregation import (
 from wowquery.model.shapes import Scalar
 from wowquery.planning.aggregation.aliases import require_alias
 from wowquery.planning.aggregation.plan import NUMBERS, Row, Shapes
+from wowquery.planning.expressions import as_written
 from wowquery.planning.lowering import Lowering
 from wowquery.planning.operands import exact_key, quoted, wanted
 from wowquery.planning.refusal import Refusal
@@ -74,7 +75,7 @@ def _value_test(
 def _key(shape: Scalar, operand: object, member: str) -> Any:
     # A sum may be beyond every key of its field, so a number is kept as it is.
     if shape.type in NUMBERS and isinstance(operand, int | float | Decimal) and not isinstance(operand, bool):
-        number = Decimal(str(operand) if isinstance(operand, float) else operand)
+        number = as_written(operand)
         return float(number) if shape.type == "float" else number
     try:
         key = exact_key(shape, operand)

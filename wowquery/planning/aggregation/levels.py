@@ -7,7 +7,6 @@ from wowquery.language.aggregation import Elements
 from wowquery.model.shapes import Scalar
 from wowquery.plan.conditions import Expression, Value
 from wowquery.plan.statements import Unnest
-from wowquery.planning.aggregation.plan import FLOAT
 from wowquery.planning.comparisons import require_list, unsuited
 from wowquery.planning.expressions import Expressions
 from wowquery.planning.filters import lower_filter
@@ -37,12 +36,12 @@ class Level:
         return Value(place.field, self._root), place.scalars[0].shape
 
     def value(self, node: tree.Expression, use: str, at: str) -> tuple[Expression, Scalar]:
-        """A bare field keeps its type. All else is a float."""
         if isinstance(node, tree.FieldValue):
             return self.field(node.field, use, "expression.field")
         self.lowering.nodes = 0
         expressions = Expressions(self.lowering, self.place, "aggregate", root=self._root)
-        return expressions.lower(node, f"{at}.expression"), FLOAT
+        value = expressions.lower(node, f"{at}.expression")
+        return value, Scalar(value.type or "float")
 
 
 def unnested(elements: Sequence[Elements], lowering: Lowering) -> tuple[tuple[Unnest, ...], Level]:

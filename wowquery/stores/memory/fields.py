@@ -4,11 +4,13 @@ import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from decimal import Decimal
 from functools import lru_cache
 from typing import Any, TypeAlias, assert_never
 
 from wowquery.model.commits import AggregateKey
 from wowquery.model.schema import Schema
+from wowquery.plan.arithmetic import calculate
 from wowquery.plan.conditions import Arithmetic, Constant, Entry, Expression, Slot, Step, Value
 from wowquery.stores.values import Row
 
@@ -64,15 +66,16 @@ def reader(steps: tuple[Step, ...], missing: object = None) -> Reader:
 
 
 def evaluator(expression: Expression) -> Evaluator:
-    """A bare value keeps the type of its key."""
     match expression:
         case Value(place, root):
             read = reader(place.steps)
             return (lambda keys, run: read(run.root)) if root else (lambda keys, run: read(keys))
         case Constant(slot):
             return lambda keys, run: run.values[slot]
+        case Arithmetic(name, left, right, "float"):
+            return _in_floats(_OPERATORS[name], float_evaluator(left), float_evaluator(right))
         case Arithmetic(name, left, right):
-            return _arithmetic(_OPERATORS[name], float_evaluator(left), float_evaluator(right))
+            return _exactly(name, evaluator(left), evaluator(right))
         case _:
             assert_never(expression)
 
@@ -86,7 +89,15 @@ def finite(number: float) -> float | None:
     return number if math.isfinite(number) else None
 
 
-def _arithmetic(apply: Callable[[float, float], float], left: Evaluator, right: Evaluator) -> Evaluator:
+def _exactly(name: str, left: Evaluator, right: Evaluator) -> Evaluator:
+    def evaluate(keys: Any, run: Run) -> Decimal | None:
+        first, second = left(keys, run), right(keys, run)
+        return None if first is None or second is None else calculate(name, first, second)
+
+    return evaluate
+
+
+def _in_floats(apply: Callable[[float, float], float], left: Evaluator, right: Evaluator) -> Evaluator:
     def evaluate(keys: Any, run: Run) -> float | None:
         first, second = left(keys, run), right(keys, run)
         if first is None or second is None or (second == 0 and apply is operator.truediv):

@@ -94,7 +94,7 @@ def _bucket(evaluate: Evaluator, number: Callable[[Any, Any], int | None], slot:
 
 def _floor(value: Any, interval: Any) -> int | None:
     if isinstance(interval, float):
-        quotient = finite(float(value) / interval)
+        quotient = finite(value / interval)
         return None if quotient is None else math.floor(quotient)
     (numerator, denominator), (over, under) = value.as_integer_ratio(), interval.as_integer_ratio()
     return int(numerator * under // (denominator * over))

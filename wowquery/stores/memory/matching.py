@@ -21,7 +21,7 @@ from wowquery.plan.conditions import (
     SnapshotMatches,
     TextMatch,
 )
-from wowquery.stores.memory.fields import Run, float_evaluator, reader
+from wowquery.stores.memory.fields import Run, evaluator, reader
 
 Matcher: TypeAlias = Callable[[Any, Run], bool]
 
@@ -70,7 +70,7 @@ def matcher(condition: Condition) -> Matcher:
         case Search():
             return _search(condition)
         case Computed(expression, comparison, slot):
-            evaluate, compare = float_evaluator(expression), _COMPARISONS[comparison]
+            evaluate, compare = evaluator(expression), _COMPARISONS[comparison]
             return lambda keys, run: (x := evaluate(keys, run)) is not None and compare(x, run.values[slot])
         case SnapshotMatches(inner):
             return _snapshot(matcher(inner))

@@ -74,6 +74,10 @@ def figure(measure: Measure, sample: Sequence[Any], run: Run) -> Any:
 
 def _sum(sample: Sequence[Any]) -> Any:
     if isinstance(sample[0], float):
-        return math.fsum(sample)
+        try:
+            return math.fsum(sample)
+        except OverflowError:
+            # The sum itself may be finite though a part of it is not.
+            return float(sum(map(Fraction, sample)))
     with decimal.localcontext(EXACT):
         return sum(sample)

@@ -8,6 +8,7 @@ import pytest
 
 from wowquery.testing.kit.bench import Bench, unique
 from wowquery.testing.kit.cases.aggregation import AggregationCases
+from wowquery.testing.kit.cases.arithmetic import ArithmeticCases
 from wowquery.testing.kit.cases.erasure import ErasureCases
 from wowquery.testing.kit.cases.events import EventCases
 from wowquery.testing.kit.cases.filters import FilterCases
@@ -32,6 +33,7 @@ class StoreContract(
     ValueCases,
     PagingCases,
     AggregationCases,
+    ArithmeticCases,
     ScopeCases,
     EventCases,
     HistoryCases,

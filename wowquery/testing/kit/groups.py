@@ -13,6 +13,8 @@ from wowquery.testing.kit.specimens import Specimen
 
 Asked: TypeAlias = Mapping[str, Any]
 
+TOO_MANY_DIGITS = Refused("too-many-digits")
+
 
 @dataclass(frozen=True)
 class About:
@@ -24,6 +26,19 @@ class About:
         return isinstance(other, int | float | Decimal) and math.isclose(
             other, self.number, rel_tol=1e-9, abs_tol=1e-9
         )
+
+
+@dataclass(frozen=True)
+class _Spelt:
+    number: int | float | Decimal
+
+    def __eq__(self, other: object) -> bool:
+        return repr(other) == repr(self.number)
+
+
+def spelt(value: Any) -> Any:
+    """For a number, what equals only the same type with the same digits."""
+    return _Spelt(value) if isinstance(value, int | float | Decimal) else value
 
 
 def by(*parts: Group | Metric, **more: Any) -> Asked:

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import asdict, fields, make_dataclass
+from decimal import Decimal
 from typing import Any
 
 import pytest
@@ -85,8 +86,24 @@ class DatasetCases(ABC):
             tested = plane.api.of(Caller(tenant=tenant)).dataset(_NAME)
             asked = world(tenant, for_queries=True)
             for query in (query for _ in range(_ROUNDS) for query in queries(asked)):
-                expected = tolerant(query, await answer(right, query))
+                expected = tolerant(query, await answer(right, query), tame=asked.tame)
                 await bench.expect(repr(query), answer(tested, _flat(query), "id"), expected)
+
+    @case
+    async def test_arithmetic_on_decimals_and_integers_is_exact(self, bench: Bench) -> None:
+        api = (await self._plane(bench)).api
+        for tenant in TENANTS[::2]:
+            mine, rows = (
+                api.of(Caller(tenant=tenant)).dataset(_NAME),
+                [row for row in self.rows() if row.tenant == tenant],
+            )
+            amounts = [row.amount for row in rows if row.amount is not None]
+            results = [each * tenant - each * each * Decimal("0.1") for each in amounts]
+            formula = F.amount * F.tenant - F.amount * F.amount * 0.1
+            for result in set(results):
+                await bench.expect((tenant, result), mine.count(formula == result), results.count(result))
+            total = mine.aggregate(metrics=[formula.sum("sum")])
+            await bench.expect(tenant, total, [{"sum": sum(results) if results else None}])
 
     @case
     async def test_a_declaration_that_does_not_fit_stops_the_start(self, bench: Bench) -> None:

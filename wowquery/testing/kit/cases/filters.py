@@ -301,6 +301,6 @@ class FilterCases:
             await table.check(bench)
 
     @case
-    async def test_numbers_are_exact_and_expressions_are_floats(self, bench: Bench) -> None:
+    async def test_numbers_and_expressions_are_compared(self, bench: Bench) -> None:
         for table in (EXACT_NUMBERS, EXPRESSIONS):
             await table.check(bench)

@@ -35,4 +35,5 @@ async def _compare(bench: Bench, reference: QueryPlane, example: Example) -> Non
     tested = await bench.seeded(example.states)
     assert {row.aggregate_id: row.state for row in await tested.list()} == example.states
     for query in example.queries:
-        assert await outcome(answer(tested, query)) == tolerant(query, await answer(right, query)), query
+        expected = tolerant(query, await answer(right, query), tame=example.tame)
+        assert await outcome(answer(tested, query)) == expected, query

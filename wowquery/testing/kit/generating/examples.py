@@ -1,6 +1,7 @@
 """Whole examples, and their answers in a form that can be compared."""
 
 from collections.abc import Collection
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from hypothesis import HealthCheck, Phase, settings
@@ -11,7 +12,7 @@ from wowquery.language.queries import AggregateQuery
 from wowquery.spi import Feature
 from wowquery.testing.kit.generating.queries import APPROXIMATE, Document, queries
 from wowquery.testing.kit.generating.states import worlds
-from wowquery.testing.kit.groups import About
+from wowquery.testing.kit.groups import TOO_MANY_DIGITS, About, spelt
 from wowquery.testing.kit.specimens import Specimen
 
 _MOST_PAGES = 10
@@ -20,12 +21,13 @@ _MOST_PAGES = 10
 class Example(NamedTuple):
     states: dict[str, Specimen]
     queries: list[Document]
+    tame: bool
 
 
 @st.composite
 def examples(draw: st.DrawFn, lacks: Collection[Feature] = ()) -> Example:
     world = draw(worlds(draw(st.randoms(use_true_random=True))))
-    return Example(world.population(), queries(world, lacks))
+    return Example(world.population(), queries(world, lacks), world.tame)
 
 
 def seeded(count: int) -> settings:
@@ -64,14 +66,22 @@ def _ids(records: list[Document], id: str) -> list[str]:
     return [record[id] for record in records]
 
 
-def tolerant(query: Document, expected: Any) -> Any:
-    """The answer, with as much room in its floats as stores are allowed."""
+@dataclass(frozen=True)
+class _OrRefused:
+    expected: Any
+
+    def __eq__(self, other: object) -> bool:
+        return other in (TOO_MANY_DIGITS, self.expected)
+
+
+def tolerant(query: Document, expected: Any, *, tame: bool = True) -> Any:
+    """The answer, with as much room as stores are allowed: in floats, and to refuse long arithmetic."""
+    if not tame and "'binary'" in repr(query):
+        return _OrRefused(tolerant(query, expected))
     if query["kind"] != "aggregate":
         return expected
     return [{alias: _figure(alias, value) for alias, value in row.items()} for row in expected]
 
 
 def _figure(alias: str, value: Any) -> Any:
-    if value is None or not alias.startswith(APPROXIMATE):
-        return value
-    return About(float(value))
+    return About(value) if isinstance(value, float) and alias.startswith(APPROXIMATE) else spelt(value)

@@ -12,9 +12,10 @@ Document: TypeAlias = dict[str, Any]
 Level: TypeAlias = Literal["root", "lines", "parts"]
 
 APPROXIMATE = "about"
-"""Starts the alias of a metric on which stores need agree only to a relative 1e-9."""
+"""Starts the alias of a metric on which, if it is a float, stores need agree only to a relative 1e-9."""
 
 _COMPARISONS = ("eq", "ne", "gt", "gte", "lt", "lte")
+_EXACT = ("number", "amount")
 _LISTS_BELOW: dict[Level, tuple[str, Level]] = {"root": ("state.lines", "lines"), "lines": ("parts", "parts")}
 _ZONES = ("UTC", "America/New_York", "Asia/Kathmandu", "Australia/Lord_Howe")
 
@@ -63,7 +64,7 @@ class Questions:
                 field, inner = _LISTS_BELOW[level]
                 return {"op": op, "field": field, "predicate": self.filter(inner, depth)}
             case "expression":
-                test = {"comparison": self._pick(_COMPARISONS), "value": self._pick([0, 1, -2.5, 1e18])}
+                test = {"comparison": self._pick(_COMPARISONS), "value": self._pick([0, 1, -2.5, 0.3, 1e18])}
                 return {"op": op, "expression": self._arithmetic(level), **test}
         return {"op": op, "operands": [self.filter(level, depth - 1) for _ in range(self._pick([2, 1, 3]))]}
 
@@ -116,17 +117,39 @@ class Questions:
             leaf["stringComparison"] = self._pick(["case-sensitive", "case-insensitive"])
         return leaf
 
-    def _arithmetic(self, level: Level) -> Document:
-        fields = [{"type": "field", "field": path.text} for path in self._scalars(level, NUMBERS)]
-        constants = [{"type": "constant", "value": value} for value in (2, 0, -0.5)]
-        operator = self._pick(["add", "subtract", "multiply", "divide"])
-        sides = {"left": self._pick(fields), "right": self._pick([*fields, *constants])}
-        return {"type": "binary", "operator": operator, **sides}
+    def _arithmetic(self, level: Level, *, exact: bool = False, depth: int = 1) -> Document:
+        fields = [
+            {"type": "field", "field": it.text} for it in self._scalars(level, _EXACT if exact else NUMBERS)
+        ]
+        constants = [{"type": "constant", "value": value} for value in (2, 0, -0.5, 0.1, Decimal("1.10"))]
+        operator = self._pick(["add", "subtract", "multiply", *([] if exact else ["divide"])])
+        # Floats are not nested, since a comparison would show a last bit that stores need not agree on.
+        nested = depth and self._has_exact_numbers() and self._pick([False, True])
+        left = self._arithmetic(level, exact=True, depth=depth - 1) if nested else self._pick(fields)
+        return {
+            "type": "binary",
+            "operator": operator,
+            "left": left,
+            "right": self._pick([*fields, *constants]),
+        }
+
+    def _has_exact_numbers(self) -> bool:
+        return any(name in self.world.pools for name in _EXACT)
+
+    def _sometimes_arithmetic(self, level: Level) -> Document | None:
+        return (
+            self._arithmetic(level, exact=True)
+            if self._has_exact_numbers() and self._pick([False, False, True])
+            else None
+        )
 
     def _group(self, alias: str, level: Level) -> Document:
         scope: Level = self._pick([level, level, "root"])
         path = self._pick([path for path in _paths(self.world, scope) if path.kind != "either"])
         group = {"alias": alias, "field": path.text, "scope": "element" if scope == level else "root"}
+        if expression := self._sometimes_arithmetic(scope):
+            form = self._pick([{"type": "terms"}, {"type": "histogram", "interval": self._pick([2, 0.1])}])
+            return {"alias": alias, "expression": expression, "scope": group["scope"], **form}
         if path.kind == "list" or self._pick([True, False, False]):
             return {"type": "terms", **group}
         if path.pool in ("number", "amount") or (path.pool == "real" and self.world.tame):
@@ -147,7 +170,7 @@ class Questions:
             metric |= {"field": self._pick(scalars).text, "orderBy": self._pick(scalars).text}
         elif kind != "count":
             path = self._pick(scalars if kind == "distinct-count" else numbers)
-            metric["expression"] = {"type": "field", "field": path.text}
+            metric["expression"] = self._sometimes_arithmetic(level) or {"type": "field", "field": path.text}
             if kind == "percentile":
                 metric["percentile"] = self._pick([50, 0, 100, Decimal("33.4")])
             elif kind == "numeric":

@@ -109,7 +109,11 @@ class World:
 def worlds(draw: st.DrawFn, chance: Random) -> World:
     tame = chance.random() < 0.5
     others = sorted(_WILD.keys() - {"text", "at", *NUMBERS})
-    names = ["text", chance.choice(NUMBERS), chance.choice(["at", chance.choice(others)])]
+    names = [
+        "text",
+        *chance.sample(NUMBERS, chance.choice([1, 2])),
+        chance.choice(["at", chance.choice(others)]),
+    ]
     values = _TAME if tame else _WILD
     pools = {name: draw(st.lists(values[name], min_size=2, max_size=4, unique=True)) for name in names}
     return World(chance, pools, chance.sample(["inner", "named", "lines", "lists", "unions"], 2), tame)

@@ -1,0 +1,74 @@
+"""Exact arithmetic for servers that hold a number as a whole count of units, such as cents."""
+
+import math
+from collections.abc import Callable
+from decimal import Decimal
+from fractions import Fraction
+from typing import Any, NamedTuple
+
+from wowquery.spi import Arithmetic, Constant, Expression, Value
+from wowquery_sql.bindings import Binding, Codec, Sql, Test
+from wowquery_sql.dialect import OPERATORS, applied, weight
+from wowquery_sql.statements import operand
+
+
+class Scaled(NamedTuple):
+    sql: Sql
+    places: int
+
+
+def places_of(expression: Expression, of_field: Callable[[Value], int]) -> int:
+    return weight(expression, lambda each: of_field(each) if isinstance(each, Value) else each.places)
+
+
+def field_places(expression: Expression, held: Callable[[Value], int], most: int) -> Callable[[Value], int]:
+    """The places to take each field with: fewer than it holds if the result would have more than `most`."""
+
+    def at_most(places: int) -> Callable[[Value], int]:
+        return lambda value: min(held(value), places)
+
+    choices = map(at_most, range(most, 0, -1))
+    return next((each for each in choices if places_of(expression, each) <= most), at_most(0))
+
+
+def calculated(
+    expression: Expression, leaf: Callable[[Value | Constant], Scaled], one: Callable[[int], Sql]
+) -> Scaled:
+    """`one` gives the number 1 with so many places. What an overflow does is up to the server."""
+    if not isinstance(expression, Arithmetic):
+        return leaf(expression)
+    sides = calculated(expression.left, leaf, one), calculated(expression.right, leaf, one)
+    if expression.operator == "multiply":
+        return Scaled(applied(sides[0].sql, "*", sides[1].sql), sides[0].places + sides[1].places)
+    most = max(side.places for side in sides)
+    left, right = (sql if places == most else applied(sql, "*", one(most - places)) for sql, places in sides)
+    return Scaled(applied(left, OPERATORS[expression.operator], right), most)
+
+
+def fixed_point(value: Scaled, codec: Codec, held: range) -> Binding:
+    """A number whose units lie in `held`, and which `codec` encodes from its units.
+
+    The server would round an operand, so each is first moved to a value that the number can have.
+    """
+
+    def in_units(key: Decimal) -> Fraction:
+        return Fraction(key) * Fraction(10) ** value.places
+
+    def encoded(units: Fraction | int) -> Any:
+        return codec.encode(int(units)) if units.denominator == 1 and int(units) in held else None
+
+    def test(test: Test, slot: int) -> Sql | None:
+        def least(key: Decimal) -> Any:
+            units = in_units(key)
+            return encoded(max(math.floor(units) + 1 if test == "gt" else math.ceil(units), held[0]))
+
+        def greatest(key: Decimal) -> Any:
+            units = in_units(key)
+            return encoded(min(math.ceil(units) - 1 if test == "lt" else math.floor(units), held[-1]))
+
+        if test in ("gt", "gte"):
+            return value.sql >= operand(slot, codec.type, least)
+        return value.sql <= operand(slot, codec.type, greatest) if test in ("lt", "lte") else None
+
+    keyed = Codec(codec.type, lambda key: encoded(in_units(key)), codec.decode, codec.as_float)
+    return Binding(value.sql, keyed, test=test)
