@@ -11,6 +11,7 @@ from wowquery.model.keys import instant_of
 _NUMBER = re.compile(r"(?![0-9]{8}\Z)[+-]?[0-9]{1,30}(\.[0-9]{1,30})?")
 _YEAR = 31_557_600
 """In seconds."""
+_EARLIEST, _LATEST = 10 * _YEAR, 130 * _YEAR
 
 
 def spelt_number(text: str) -> Decimal | None:
@@ -34,7 +35,7 @@ def commit_time(value: object) -> datetime:
     size = Decimal(value).copy_abs()
     if not size.is_finite() or size > 300 * _YEAR * 1000:
         raise _invalid("as epoch milliseconds it is over 300 years from 1970, so it may be in a finer unit")
-    if 0 < size < 10 * _YEAR * 1000:
+    if 0 < size < _EARLIEST * 1000:
         raise _invalid(
             f"as epoch milliseconds {value} is within 10 years of 1970, so it may be seconds or a date"
         )
@@ -46,10 +47,13 @@ def is_in_another_unit(number: int | Decimal) -> bool:
 
     A whole minute is taken at its word, since it may be a date histogram's key in early 1970.
     """
-    other = 19_000_101 <= number <= 21_001_231 or any(
-        10 * _YEAR * per_second <= number <= 130 * _YEAR * per_second for per_second in (1, 10**6, 10**9)
-    )
-    return other and not (number < 10**10 and int(number) == number and int(number) % 60_000 == 0)
+    if number > _LATEST:
+        return (
+            _EARLIEST * 10**6 <= number <= _LATEST * 10**6 or _EARLIEST * 10**9 <= number <= _LATEST * 10**9
+        )
+    return (number >= _EARLIEST or 19_000_101 <= number <= 21_001_231) and number != int(
+        number
+    ) // 60_000 * 60_000
 
 
 def _invalid(reason: str) -> InvalidCommit:

@@ -17,6 +17,7 @@ import msgspec
 
 from wowquery.model import keys
 from wowquery.model.shapes import Key, Scalar, ValueType
+from wowquery.model.times import is_in_another_unit, spelt_number
 
 Bracket: TypeAlias = tuple[Key | None, Key | None]
 
@@ -40,7 +41,7 @@ _WANTED: Mapping[ValueType, str] = {
     "integer": "a number",
     "float": "a number",
     "decimal": "a number",
-    "instant": "a time, as ISO 8601 or epoch milliseconds",
+    "instant": "a time, as ISO 8601 or epoch milliseconds (not seconds)",
     "date": "a date, such as 2025-01-31",
     "time": "a time of day, such as 09:30:00",
     "duration": "an ISO 8601 duration, such as PT90S",
@@ -149,16 +150,21 @@ def _decimal(operand: object) -> Bracket:
 
 
 def _instant(operand: object) -> Bracket:
+    if isinstance(operand, str) and (spelt := spelt_number(operand)) is not None:
+        operand = spelt
     if isinstance(operand, (str, date)):
         key = keys.instant_key(_datetime(operand))
         return key, key
-    if type(operand) is int:
-        return _integer(operand * 1000)
-    return _integer(_number(operand).scaleb(3, _UNTRAPPED))
+    number = operand if type(operand) is int else _number(operand)
+    if is_in_another_unit(number):
+        raise ValueError
+    return _integer(number * 1000 if isinstance(number, int) else number.scaleb(3, _UNTRAPPED))
 
 
 def _datetime(operand: str | date) -> datetime:
     if isinstance(operand, str):
+        if spelt_number(operand) is not None:
+            raise ValueError
         return datetime.fromisoformat(operand)
     return operand if isinstance(operand, datetime) else datetime.combine(operand, time())
 
