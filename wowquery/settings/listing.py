@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from wowquery.settings.binding import bind_options_with_origins
 from wowquery.settings.keys import Key, KeyPath, Named, Table, dotted, members
 from wowquery.settings.properties import Properties
-from wowquery.settings.secrets import HIDDEN
+from wowquery.settings.secrets import HIDDEN, without_passwords
 from wowquery.settings.stores import StoreProperties
 from wowquery.settings.values import shown
 from wowquery.settings.wow import WowProperties
@@ -42,7 +42,7 @@ def _listed(table: Properties, path: KeyPath, origins: Mapping[str, str]) -> Ite
         match member:
             case Key(doc=doc):
                 key = dotted(here)
-                yield Setting(key, shown(member, value), origins.get(key, "default"), doc)
+                yield Setting(key, without_passwords(shown(member, value)), origins.get(key, "default"), doc)
             case Table():
                 yield from _listed(value, here, origins)
             case Named():

@@ -8,6 +8,7 @@ from wowquery.model.aggregate import AggregateType, Model, model_of
 from wowquery.model.dataset import Dataset
 from wowquery.model.dataset_file import datasets_in
 from wowquery.settings import WowProperties
+from wowquery.settings.secrets import without_passwords
 
 
 def discover_settings(load: Callable[..., WowProperties], given: Sequence[Model] | None) -> WowProperties:
@@ -36,6 +37,10 @@ def discover_models(settings: WowProperties, given: Sequence[Model] | None) -> l
 
 def _defined_in(modules: Iterable[str]) -> Iterator[Model]:
     for name in modules:
+        if without_passwords(name) != name:
+            raise SettingsError.at(
+                "wow.models", "invalid-value", f"{without_passwords(name)} is no module's name"
+            )
         try:
             module = import_module(name)
         except ModuleNotFoundError as error:

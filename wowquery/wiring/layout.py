@@ -8,6 +8,7 @@ from wowquery.errors import SettingsError, Violation, nearest
 from wowquery.model.aggregate import AggregateType
 from wowquery.model.dataset import Dataset
 from wowquery.settings import AggregateProperties, StoreProperties, Url, WowProperties
+from wowquery.settings.secrets import without_passwords
 
 MAIN = "main"
 DEFAULT_FILE = "wowquery.db"
@@ -40,9 +41,8 @@ def lay_out(settings: WowProperties, models: Sequence[AggregateType[Any] | Datas
         if name is None and len(stores) > 1 and MAIN not in stores:
             faults.append(Violation(key, "missing", f"name one of {', '.join(stores)}, as none is `{MAIN}`"))
         elif name is not None and name not in stores:
-            faults.append(
-                Violation(key, "unknown-value", f"no store is {name!r}; there are {', '.join(stores)}")
-            )
+            reason = f"no store is {without_passwords(name)!r}; there are {', '.join(stores)}"
+            faults.append(Violation(key, "unknown-value", reason))
         return name or (MAIN if MAIN in stores else next(iter(stores)))
 
     aggregates, datasets = {}, {}
