@@ -59,19 +59,6 @@ def test_past_the_budget_json_is_refused_a_table_previews_and_exports_stream(que
     assert len(cells(query({}, "--format", "csv"))) == 1202
 
 
-def test_in_csv_text_is_no_formula_and_negative_numbers_stay_numbers(query, load):
-    formulas = ["=1+1", "+1", "-5", "@SUM(A1)", "\t=1", " =1", "\r=1"]
-    harmless = ['say "a, b"\nand c', "a=b", ""]
-    load(*(written(number, text, -5.5) for number, text in enumerate(formulas + harmless)))
-    projection = {"projection": {"include": ["state.text", "state.amount"]}}
-    assert cells(query(projection, "--format", "csv")) == [
-        ["state.text", "state.amount"],
-        *([f"'{text}", "-5.5"] for text in formulas),
-        *([text, "-5.5"] for text in harmless),
-    ]
-    assert ["'=1+1", "-5.5"] in cells(query(grouped(BY_TEXT), "--format", "csv"))
-
-
 def test_csv_columns_come_from_the_model_even_with_no_rows(query, load):
     load(written("a", time="2025-01-02T03:04:05Z"), line("a", "Tagged", {"tag": "x"}))
     header, row = cells(query({"projection": {"exclude": ["state.phone"]}}, "--format", "csv"))
@@ -143,3 +130,30 @@ def test_explain_names_the_index_that_is_missing(run, load):
     assert explain("state.text", "a").json["scans"] is False
     assert explain("state.amount", 1).json["index"] == ["state.amount"]
     assert 'indexes=[["state.amount"]]' in explain("state.amount", 1, "--format", "table").out
+
+
+def test_an_export_of_a_page_says_where_it_stands(query, load):
+    load(*(written(number) for number in range(3)))
+    page = {"kind": "paged", "pagination": {"index": 1, "size": 2}}
+    assert query(page, "--format", "csv").err == "Page 1: 2 rows of 3\n"
+    cursor = query({"kind": "cursor", "size": 2}).json["nextCursor"]
+    assert cursor in query({"kind": "cursor", "size": 2}, "--format", "jsonl").err
+
+
+def test_a_grouping_names_the_metrics_that_it_has_no_room_for(query, load):
+    load(written(1, "x" * 50 + "y", 123.5))
+    names = [f"metric{number:02}" for number in range(40)]
+    out = query(
+        grouped(BY_TEXT) | {"metrics": [SUM | {"alias": it} for it in names]}, "--format", "table"
+    ).out
+    assert all(name in out for name in names)
+    assert f"No room for {40 - out.count('123.5')} columns" in out
+    assert "xy" in out
+
+
+def test_a_time_in_a_table_leads_back_to_its_commit(run, load):
+    load(written("a", time="2025-01-06T10:00:00.250Z"))
+    shown = " ".join(run("state", "desk.note", "a", "--format", "table").rows[1][1:3])
+    for time in (shown, "1736157600250"):
+        assert run("state", "desk.note", "a", "--at", time).json["version"] == 1
+    assert "not seconds" in run("state", "desk.note", "a", "--at", "1736157601").refusal

@@ -10,7 +10,7 @@ import msgspec
 from wowquery.gateway.answers import Answer
 from wowquery.gateway.served import Served
 from wowquery.language.aggregation import DateHistogramGroup
-from wowquery.language.queries import AggregateQuery, CountQuery, Projection, Query
+from wowquery.language.queries import AggregateQuery, CountQuery, PagedQuery, Projection, Query
 from wowquery.language.zones import zone
 from wowquery.model.keys import instant_of
 from wowquery.model.shapes import Object, Scalar, Shape
@@ -61,6 +61,18 @@ def rows_of(answer: Answer) -> list[bytes]:
     if answer.kind == "aggregate":
         return [bytes(group) for group in msgspec.json.decode(answer.json(), type=list[msgspec.Raw])]
     return answer.records()
+
+
+def page_footer(query: Query, answer: Answer) -> str | None:
+    """What a page's rows do not say: that there may be others."""
+    if isinstance(query, PagedQuery):
+        total = "" if answer.total is None else f" of {total_of(answer)}"
+        return f"Page {query.pagination.index}: {answer.size:,} row{'s' * (answer.size != 1)}{total}"
+    return None if answer.next_cursor is None else f'Next page: "cursor": "{answer.next_cursor}"'
+
+
+def total_of(answer: Answer) -> str:
+    return f"{'' if answer.exact else 'more than '}{answer.total:,}"
 
 
 def _leaves(path: tuple[str, ...], shape: Shape) -> Iterator[Column]:

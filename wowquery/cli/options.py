@@ -1,15 +1,18 @@
 """The arguments and options that several commands take."""
 
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 from msgspec import UNSET, structs
 
-from wowquery.cli.output import Format
-from wowquery.errors import MalformedQuery
+from wowquery.cli.output import Format, tell
+from wowquery.errors import AggregateNotFound, MalformedQuery, NotFound, WowError
 from wowquery.gateway.gateway import Gateway
+from wowquery.gateway.path import masking
 from wowquery.gateway.served import Served
 from wowquery.language.parsing import parse_query
 from wowquery.language.parsing.faults import Faults, described
@@ -29,6 +32,9 @@ Events = Annotated[bool, typer.Option("--events", help="Query the commits instea
 Tenant = Annotated[str | None, typer.Option(metavar="NAME", help="Read just this tenant.")]
 Strong = Annotated[bool, typer.Option("--strong", help="See every write committed so far, or fail.")]
 Unbounded = Annotated[bool, typer.Option("--unbounded", help="Lift the budget's limits.")]
+Bodies = Annotated[
+    bool, typer.Option("--bodies", help="Show and query event bodies, though they may hold secrets.")
+]
 FormatOption = Annotated[
     Format | None, typer.Option("--format", help="A table on a terminal, else JSON.", case_sensitive=False)
 ]
@@ -58,12 +64,32 @@ def read_query(given: str) -> Query:
     return parse_query(document)
 
 
-def trusted(gateway: Gateway, tenant: str | None, strong: bool, unbounded: bool) -> Access:
+def trusted(
+    gateway: Gateway, tenant: str | None, strong: bool, unbounded: bool, bodies: bool = False
+) -> Access:
     access = gateway.entrance.trusted(UNSET if tenant is None else tenant)
-    return structs.replace(gateway.entrance.unbounded(access) if unbounded else access, strong=strong)
+    access = gateway.entrance.unbounded(access) if unbounded else access
+    return structs.replace(access, strong=strong, without_bodies=not bodies)
+
+
+def tell_of_hidden_bodies(served: Served, access: Access) -> None:
+    if served.declared.schema.kind == "events" and not masking(served, access).bodies:
+        tell(f"Event bodies are left out, as those of {served.name} may hold secrets: --bodies shows them.")
 
 
 def records_of(gateway: Gateway, model: Model, events: bool) -> Served:
     if events:
         return gateway.served(model, "events")
     return gateway.served(model, "snapshot" if isinstance(model, AggregateType) else "dataset")
+
+
+@contextmanager
+def hinting(tenant: str | None) -> Iterator[None]:
+    """Names `--tenant` in an error that may be for want of it."""
+    try:
+        yield
+    except WowError as error:
+        is_required = any(it.code == "tenant-required" for it in error.violations)
+        if tenant is None and (is_required or isinstance(error, NotFound | AggregateNotFound)):
+            error.add_note("If it belongs to a tenant, give --tenant.")
+        raise

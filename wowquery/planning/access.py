@@ -23,7 +23,7 @@ class Access(Struct, frozen=True):
     fresh: bool = False
     """No replica may answer, as for a strong read."""
     without_bodies: bool = False
-    """Trusted code gives up the event bodies that only it would get."""
+    """The command line gives up the event bodies that only trusted code gets, unless it is asked for them."""
 
     @property
     def gets_guarded_bodies(self) -> bool:

@@ -74,6 +74,11 @@ class Lowering:
             return
         code = "protected-comparison" if use == "compare" else "protected-aggregation"
         if place.in_event_body and self.hides_bodies:
+            if self.access.without_bodies:
+                model = self.rules.schema.model
+                raise Refusal(
+                    code, f"the event bodies of {model} may hold secrets: give --bodies to query them"
+                )
             raise Refusal(
                 code,
                 f"only trusted readers may query the event bodies of {self.rules.schema.model}, "

@@ -14,6 +14,7 @@ async def explain(
     text: options.QueryText = "{}",
     events: options.Events = False,
     tenant: options.Tenant = None,
+    bodies: options.Bodies = False,
     strong: options.Strong = False,
     unbounded: options.Unbounded = False,
     format: options.FormatOption = None,
@@ -24,7 +25,7 @@ async def explain(
     require_data(plane, [model])
     async with plane:
         gateway = plane.gateway
-        access = options.trusted(gateway, tenant, strong, unbounded)
+        access = options.trusted(gateway, tenant, strong, unbounded, bodies)
         explanation = await gateway.explain(options.records_of(gateway, model, events), asked, access)
     if as_table(format):
         from wowquery.cli.display.reports import show_explanation

@@ -1,7 +1,5 @@
 """`wowquery ask`, `start` and `signal`."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Annotated, cast
 
 import msgspec
@@ -10,7 +8,6 @@ import typer
 from wowquery.cli import options
 from wowquery.cli.output import Format, as_table, write, write_json
 from wowquery.cli.project import Project, aggregate_named, require_data
-from wowquery.errors import AggregateNotFound
 from wowquery.handlers.arguments import json_arguments
 from wowquery.model.commits import Receipt
 from wowquery.model.exact import encode_json
@@ -48,7 +45,7 @@ async def ask(
     require_data(plane, [model])
     async with plane:
         access = options.trusted(plane.gateway, tenant, strong, unbounded)
-        with _hinting(tenant):
+        with options.hinting(tenant):
             reply = await plane.container.asker().question(model, id, query, given, access).json(reject)
     if as_table(format) and reply.startswith(b'"'):
         write(msgspec.json.decode(reply).removesuffix("\n").encode() + b"\n")
@@ -73,7 +70,8 @@ async def start(
     model = aggregate_named(plane, name)
     chosen = _given(tenant=tenant, owner=owner, space=space, request_id=request_id, operator=operator)
     async with plane:
-        _show(await plane.start(model, id, given, **chosen), f"{name} {id!r}", format)
+        with options.hinting(tenant):
+            _show(await plane.start(model, id, given, **chosen), f"{name} {id!r}", format)
 
 
 async def signal(
@@ -93,7 +91,7 @@ async def signal(
     require_data(plane, [model])
     chosen = _given(tenant=tenant, request_id=request_id, operator=operator)
     async with plane:
-        with _hinting(tenant):
+        with options.hinting(tenant):
             _show(await plane.signal(model, id, signal, given, **chosen), f"{name} {id!r}", format)
 
 
@@ -106,13 +104,3 @@ def _show(receipt: Receipt, which: str, format: Format | None) -> None:
         write(f"Stored version {receipt.version} of {which}.\n".encode())
     else:
         write_json(encode_json(receipt))
-
-
-@contextmanager
-def _hinting(tenant: str | None) -> Iterator[None]:
-    try:
-        yield
-    except AggregateNotFound as error:
-        if tenant is None:
-            error.add_note("If it belongs to a tenant, give --tenant.")
-        raise

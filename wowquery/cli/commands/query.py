@@ -9,7 +9,7 @@ import typer
 from msgspec import structs
 
 from wowquery.cli import options
-from wowquery.cli.columns import columns_of, rows_of
+from wowquery.cli.columns import columns_of, page_footer, rows_of
 from wowquery.cli.exports import write_csv, write_lines
 from wowquery.cli.output import as_table, tell, write_json
 from wowquery.cli.progress import progress
@@ -18,7 +18,7 @@ from wowquery.errors import InvalidQuery
 from wowquery.gateway.answers import Answer
 from wowquery.gateway.gateway import Gateway
 from wowquery.gateway.served import Served
-from wowquery.language.queries import ListQuery, Query
+from wowquery.language.queries import ListQuery, Query, RecordQuery
 from wowquery.planning.access import Access
 
 _PREVIEW = 50
@@ -38,6 +38,7 @@ async def query(
     text: options.QueryText = "{}",
     events: options.Events = False,
     tenant: options.Tenant = None,
+    bodies: options.Bodies = False,
     strong: options.Strong = False,
     unbounded: options.Unbounded = False,
     format: Annotated[
@@ -55,13 +56,15 @@ async def query(
     async with plane:
         gateway = plane.gateway
         served = options.records_of(gateway, model, events)
-        access = options.trusted(gateway, tenant, strong, unbounded)
+        access = options.trusted(gateway, tenant, strong, unbounded, bodies)
         if format in (QueryFormat.JSONL, QueryFormat.CSV):
             await _export(gateway, served, asked, access, format)
         elif as_table(format):
             await _draw(gateway, served, asked, access)
         else:
             write_json((await _answer(gateway, served, asked, access)).json())
+        if isinstance(asked, RecordQuery):
+            options.tell_of_hidden_bodies(served, access)
 
 
 async def _answer(gateway: Gateway, served: Served, asked: Query, access: Access) -> Answer:
@@ -109,4 +112,6 @@ async def _chunks(
             async for chunk in chunks:
                 yield chunk
     else:
-        yield await gateway.answer(served, asked, access)
+        yield (answer := await _answer(gateway, served, asked, access))
+        if (footer := page_footer(asked, answer)) is not None:
+            tell(footer)

@@ -27,8 +27,10 @@ async def state(
         int | None, typer.Option(min=1, metavar="N", help="Just the state at a version.")
     ] = None,
     at: Annotated[
-        str | None, typer.Option(metavar="TIME", help="Just the state at an ISO 8601 time.")
+        str | None,
+        typer.Option(metavar="TIME", help="Just the state at an ISO 8601 time, or epoch milliseconds."),
     ] = None,
+    bodies: options.Bodies = False,
     strong: options.Strong = False,
     unbounded: options.Unbounded = False,
     format: options.FormatOption = None,
@@ -40,23 +42,26 @@ async def state(
     model = aggregate_named(plane, name)
     require_data(plane, [model])
     which = f"{name} {id!r}" + ("" if tenant is None else f" in tenant {tenant!r}")
-    hint = "; if it belongs to a tenant, give --tenant" if tenant is None else ""
     async with plane:
         gateway = plane.gateway
-        read = gateway.aggregate(model, id, options.trusted(gateway, tenant, strong, unbounded))
-        if version is None and at is None:
-            commits = await _timeline(read, from_version, to_version)
-            if commits is None:
-                raise NotFound(f"there is no {which}{hint}")
-            _show_timeline(commits, as_table(format))
-        elif (answer := await read.get(version, at, None)) is None:
-            raise NotFound(f"there is no {which} at {at or f'version {version}'}{hint}")
-        elif as_table(format):
-            from wowquery.cli.display.answers import show_answer
+        access = options.trusted(gateway, tenant, strong, unbounded, bodies)
+        read = gateway.aggregate(model, id, access)
+        with options.hinting(tenant):
+            if version is None and at is None:
+                commits = await _timeline(read, from_version, to_version)
+                if commits is None:
+                    raise NotFound(f"there is no {which}")
+                _show_timeline(commits, as_table(format))
+                if not as_table(format):
+                    options.tell_of_hidden_bodies(gateway.served(model, "events"), access)
+            elif (answer := await read.get(version, at, None)) is None:
+                raise NotFound(f"there is no {which} at {at or f'version {version}'}")
+            elif as_table(format):
+                from wowquery.cli.display.answers import show_answer
 
-            show_answer(SingleQuery(), gateway.served(model, "snapshot"), answer)
-        else:
-            write_json(answer.json())
+                show_answer(SingleQuery(), gateway.served(model, "snapshot"), answer)
+            else:
+                write_json(answer.json())
 
 
 async def _timeline(read: AggregateRead, first: int, last: int | None) -> list[Row] | None:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from rich.console import RenderableType
 
-from wowquery.cli.columns import Row, columns_of, rows_of
+from wowquery.cli.columns import Row, columns_of, page_footer, rows_of, total_of
 from wowquery.cli.display.console import counted, note, plain, show
 from wowquery.cli.display.groups import groups
 from wowquery.cli.display.records import record, records
@@ -22,18 +22,19 @@ def show_answer(query: Query, served: Served, answer: Answer, preview: int | Non
     """Only the first `preview` rows are shown."""
     rows = [decode_json(row) for row in rows_of(answer)[:preview]]
     if isinstance(query, CountQuery):
-        show(plain(_total(answer)))
+        show(plain(total_of(answer)))
     elif isinstance(query, AggregateQuery):
-        show(groups(query, rows) if rows else note("No groups"))
+        show(*(groups(query, rows) if rows else [note("No groups")]))
     elif isinstance(query, SingleQuery):
         show(record(columns_of(query, served), rows[0]))
     else:
-        show(
-            *(_listed(query, served, rows) if rows else ()),
-            *_footer(query, answer, len(rows)),
-        )
-        if answer.next_cursor is not None:
-            show(plain(f'Next page: "cursor": "{answer.next_cursor}"'), wrap=False)
+        show(*(_listed(query, served, rows) if rows else ()))
+        if len(rows) < answer.size:
+            show(note(f'The first {len(rows)} rows. For more, give a "limit", or --format jsonl or csv.'))
+        elif not isinstance(query, PagedQuery):
+            show(note(counted(len(rows), "row")))
+        if (footer := page_footer(query, answer)) is not None:
+            show(note(footer), wrap=False)
 
 
 def _listed(query: Query, served: Served, rows: Sequence[Row]) -> Iterator[RenderableType]:
@@ -50,17 +51,3 @@ def _listed(query: Query, served: Served, rows: Sequence[Row]) -> Iterator[Rende
         or any(column.of(row) not in (None, False, DEFAULT_TENANT) for row in rows)
     ]
     return records(sorted(telling, key=lambda column: column.path[0] not in _LEADING), rows)
-
-
-def _footer(query: Query, answer: Answer, shown: int) -> Iterator[RenderableType]:
-    if shown < answer.size:
-        yield note(f'The first {shown} rows. For more, give a "limit", or --format jsonl or csv.')
-    elif isinstance(query, PagedQuery):
-        total = "" if answer.total is None else f" of {_total(answer)}"
-        yield note(f"Page {query.pagination.index}: {counted(shown, 'row')}{total}")
-    else:
-        yield note(counted(shown, "row"))
-
-
-def _total(answer: Answer) -> str:
-    return f"{'' if answer.exact else 'more than '}{answer.total:,}"

@@ -16,6 +16,8 @@ from wowquery.model.exact import encode_json
 _LONGEST_FRACTION, _ROUNDED_TO = 9, 3
 
 console = Console(markup=False, emoji=False, highlight=False)
+# In less, Rich squeezes whole columns away. The terminal wraps what is too long for it.
+console.width = max(console.width, 60)
 
 
 def show(*parts: RenderableType, wrap: bool = True) -> None:
@@ -24,7 +26,7 @@ def show(*parts: RenderableType, wrap: bool = True) -> None:
     with console.capture() as captured:
         for part in parts:
             console.print(part, soft_wrap=not wrap)
-    sys.stdout.buffer.write(captured.get().encode(console.encoding, "replace"))
+    sys.stdout.buffer.write(captured.get().encode(console.encoding, "backslashreplace"))
     sys.stdout.buffer.flush()
 
 
@@ -53,7 +55,8 @@ def cell(value: object) -> Text:
         case str():
             return plain(value)
         case datetime():
-            return plain(value.isoformat(" ", "seconds").replace("+00:00", "Z"))
+            digits = "milliseconds" if value.microsecond else "seconds"
+            return plain(value.isoformat(" ", digits).replace("+00:00", "Z"))
         case _:
             return plain(encode_json(value).decode(), "cyan" if is_number(value) else "")
 

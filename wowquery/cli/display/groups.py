@@ -3,13 +3,15 @@
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 from decimal import Decimal
+from itertools import zip_longest
 
 from rich.bar import Bar
-from rich.table import Table
+from rich.console import RenderableType
 from rich.text import Text
 
 from wowquery.cli.columns import Row, group_columns
-from wowquery.cli.display.console import cell, cells, is_number, plain, table
+from wowquery.cli.display.console import cell, cells, is_number
+from wowquery.cli.display.records import FittedTable
 from wowquery.language.aggregation import DateHistogramGroup, Group
 from wowquery.language.queries import AggregateQuery
 
@@ -18,21 +20,16 @@ _BAR_WIDTH = 30
 _PERIOD_LENGTHS = {"year": 4, "quarter": 7, "month": 7, "week": 10, "day": 10}
 
 
-def groups(query: AggregateQuery, rows: Sequence[Row]) -> Table:
-    columns = group_columns(query)
-    numeric = [index for index, it in enumerate(columns) if any(is_number(it.of(row)) for row in rows)]
-    made = table(*(column.name for column in columns), right=numeric)
-    values = [[column.of(row) for row in rows] for column in columns]
-    drawn: list[Sequence[Text | Bar]] = [
-        *(_keys(group, keys) for group, keys in zip(query.group_by, values, strict=False)),
-        *map(cells, values[len(query.group_by) :]),
-    ]
-    if alias := _barred(query, [columns[index].name for index in numeric]):
-        made.add_column(plain(alias, "dim"))
-        drawn.append(list(bars([row[alias] for row in rows])))
-    for line in zip(*drawn, strict=True):
-        made.add_row(*line)
-    return made
+def groups(query: AggregateQuery, rows: Sequence[Row]) -> Iterator[RenderableType]:
+    made, numeric = FittedTable(), []
+    for column, group in zip_longest(group_columns(query), query.group_by):
+        values = [column.of(row) for row in rows]
+        if right := any(map(is_number, values)):
+            numeric.append(column.name)
+        made.add(column.name, cells(values) if group is None else _keys(group, values), right=right)
+    if alias := _barred(query, numeric):
+        made.add_bars(alias, list(bars([row[alias] for row in rows])))
+    return made.parts()
 
 
 def _barred(query: AggregateQuery, numeric: Sequence[str]) -> str | None:
