@@ -76,7 +76,7 @@ async def capacity(permits):
 @pytest.mark.parametrize(
     ("query", "own", "expected"),
     [
-        ({}, {}, (4, 16)),
+        ({}, {}, (4, 96)),
         ({"max-queued": 3}, {}, (4, 3)),
         ({"max-queued": 3}, {"max-queued": 0}, (4, 0)),
         ({}, {"max-wait": 0}, (4, 0)),
@@ -90,11 +90,11 @@ async def test_a_stores_own_keys_override_the_global_ones(query, own, expected):
 @pytest.mark.parametrize(
     ("query", "expected"),
     [
-        ({"max-concurrent": 2}, (8, 32)),
+        ({"max-concurrent": 2}, (8, 92)),
         ({"max-queued": 3, "dataset.max-concurrent": 2}, (2, 3)),
         ({"max-queued": 3, "dataset.max-queued": 5}, (8, 5)),
         ({"max-wait": 0}, (8, 0)),
-        ({"max-wait": 0, "dataset.max-wait": "1s"}, (8, 32)),
+        ({"max-wait": 0, "dataset.max-wait": "1s"}, (8, 92)),
     ],
 )
 async def test_datasets_have_a_bound_of_their_own(query, expected):

@@ -39,9 +39,9 @@ async def crowd(permits, read, size=12, held=0):
     ("variables", "expected"),
     [
         ({}, (12, 0, 0)),
-        ({"QUERY_MAX_CONCURRENT": 2}, (2, 8, 2)),
+        ({"QUERY_MAX_CONCURRENT": 2}, (2, 10, 0)),
         ({"QUERY_MAX_CONCURRENT": 2, "QUERY_MAX_QUEUED": 3}, (2, 3, 7)),
-        ({"QUERY_MAX_CONCURRENT": 2, "STORES_MAIN_QUERY_MAX_CONCURRENT": 1}, (1, 4, 7)),
+        ({"QUERY_MAX_CONCURRENT": 2, "STORES_MAIN_QUERY_MAX_CONCURRENT": 1}, (1, 11, 0)),
         ({"QUERY_MAX_CONCURRENT": 2, "STORES_MAIN_QUERY_MAX_QUEUED": 1}, (2, 1, 9)),
         ({"QUERY_MAX_CONCURRENT": 2, "STORES_MAIN_QUERY_MAX_WAIT": 0}, (2, 0, 10)),
         ({"QUERY_ADAPTIVE_CEILING": 3}, (3, 9, 0)),
@@ -96,7 +96,7 @@ async def test_datasets_are_declared_in_the_config_directory(visits):
 @pytest.mark.parametrize(
     ("variables", "expected"),
     [
-        ({}, (1, 4, 8)),
+        ({}, (1, 12, 0)),
         ({"QUERY_DATASET_MAX_QUEUED": 2}, (1, 2, 10)),
         ({"QUERY_DATASET_MAX_WAIT": 0}, (1, 0, 12)),
     ],

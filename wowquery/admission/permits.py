@@ -5,18 +5,27 @@ from collections import OrderedDict
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import partial
 from math import inf
 
 from wowquery.admission.adaptive import AdaptiveBound
+from wowquery.admission.pace import Pace
 from wowquery.errors import Busy
+
+DEFAULT_WAIT = timedelta(milliseconds=200)
+MOST_QUEUED = 10_000
+_QUEUED_PER_PERMIT = 4
+"""So few may wait whatever the pace has been: one slow query says little of the next."""
 
 
 @dataclass(frozen=True)
 class Limits:
     bound: int
     """0 is none."""
-    max_wait: timedelta
-    max_queued: int
+    max_wait: timedelta | None
+    """`None` is `DEFAULT_WAIT`, or to the end of a burst."""
+    max_queued: int | None
+    """`None` is as many as can be served in time."""
     owner: str
     """What is busy, for the message."""
     section: str
@@ -33,6 +42,8 @@ class Permits:
         self._bound = limits.bound or inf
         # Each is resolved with whether it got a permit. While any waits, no permit is free.
         self._waiters: OrderedDict[asyncio.Future[bool], None] = OrderedDict()
+        self._max_wait = DEFAULT_WAIT if limits.max_wait is None else limits.max_wait
+        self._pace: Pace | None = None
         self._prompt = _Permit(self, patient=False)
         self._patient = _Permit(self, patient=True)
 
@@ -71,20 +82,36 @@ class Permits:
             return
         if self._adaptive:
             self._adaptive.record_demand()
-        limits = self._limits
-        if not patient and not limits.max_wait:
+        if not patient:
+            self._require_place()
+        if not await self._queue(None if patient else self._max_wait.total_seconds()):
+            raise self._busy(f"no turn came within {_milliseconds(self._max_wait)}", "max-wait")
+
+    def _require_place(self) -> None:
+        queued, most, wait = self.queued, self._limits.max_queued, self._max_wait
+        if not wait:
             raise self._busy("queries may not wait", "max-wait")
-        if not patient and self.queued >= limits.max_queued:
-            raise self._busy(f"{self.queued} are waiting, where {limits.max_queued} may", "max-queued")
-        if not await self._queue(None if patient else limits.max_wait.total_seconds()):
-            waited = f"{limits.max_wait / timedelta(milliseconds=1):g} ms"
-            raise self._busy(f"no turn came within {waited}", "max-wait")
+        if most is None:
+            most = MOST_QUEUED
+            if (
+                self._pace is not None
+                and queued >= _QUEUED_PER_PERMIT * self._bound
+                and self._pace.expected_wait(queued, self.running) > wait.total_seconds()
+            ):
+                reason = f"the {queued} that are waiting will take more than {_milliseconds(wait)}"
+                raise self._busy(reason, "max-wait")
+        if queued >= most:
+            raise self._busy(f"{queued} are waiting, where {most} may", "max-queued")
 
     async def _queue(self, seconds: float | None) -> bool:
         loop = asyncio.get_running_loop()
         waiter: asyncio.Future[bool] = loop.create_future()
         self._waiters[waiter] = None
-        timer = None if seconds is None else loop.call_later(seconds, self._expire, waiter)
+        pace = self._pace = self._pace or Pace()
+        expire = partial(self._expire, waiter)
+        if self._limits.max_wait is None:
+            expire = partial(pace.after_burst, expire)
+        timer = None if seconds is None else loop.call_later(seconds, expire)
         try:
             return await waiter
         except BaseException:
@@ -105,8 +132,14 @@ class Permits:
 
     def release(self) -> None:
         self.running -= 1
+        if self._pace is None:
+            return
         if self._waiters:
+            self._pace.record_turn()
             self._admit()
+        else:
+            self._pace.stop()
+            self._pace = None
 
     def _admit(self) -> None:
         """Bring the bound up to date, and hand the free permits to the longest waiters."""
@@ -126,6 +159,10 @@ class Permits:
             f"{limits.owner} is busy: {self.running} queries are running, its bound is {self._bound}, and "
             f"{reason}. Try again, or raise {limits.section}.{key} or {limits.section}.max-concurrent"
         )
+
+
+def _milliseconds(wait: timedelta) -> str:
+    return f"{wait / timedelta(milliseconds=1):g} ms"
 
 
 class _Permit:

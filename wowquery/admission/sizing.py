@@ -10,7 +10,6 @@ from wowquery.settings import QueryProperties, StoreProperties
 from wowquery.stores.values import Pool
 
 BOUND_WITHOUT_POOL = 16
-QUEUED_PER_PERMIT = 4
 
 T = TypeVar("T")
 
@@ -31,7 +30,7 @@ def store_permits(
     limits = Limits(
         bound=bound,
         max_wait=_either(own.max_wait, query.max_wait),
-        max_queued=_either(own.max_queued, _either(query.max_queued, QUEUED_PER_PERMIT * bound)),
+        max_queued=_either(own.max_queued, query.max_queued),
         owner=f"the store {name!r}",
         section=f"wow.stores.{name}.query",
     )
@@ -43,7 +42,7 @@ def dataset_permits(query: QueryProperties) -> Permits:
     limits = Limits(
         bound=own.max_concurrent,
         max_wait=_either(own.max_wait, query.max_wait),
-        max_queued=_either(own.max_queued, _either(query.max_queued, QUEUED_PER_PERMIT * own.max_concurrent)),
+        max_queued=_either(own.max_queued, query.max_queued),
         owner="the datasets' store",
         section="wow.query.dataset",
     )

@@ -106,10 +106,18 @@ class QueryProperties(Properties):
         int | None, Doc("Queries that one store runs at once. 0: no bound. Unset: the bound adapts.")
     ] = None
     max_wait: Annotated[
-        timedelta, Doc("How long a query waits for a permit before it is `wow.query.busy`. 0: not at all.")
-    ] = timedelta(milliseconds=200)
+        timedelta | None,
+        Doc(
+            "How long a query waits for a permit before it is `wow.query.busy`. 0: not at all. "
+            "Unset: 200 ms, or up to 3 s in a burst of quick queries."
+        ),
+    ] = None
     max_queued: Annotated[
-        int | None, Doc("Waiters beyond this are refused at once. 0: no queue. Unset: 4 per starting permit.")
+        int | None,
+        Doc(
+            "Waiters beyond this are refused at once. 0: no queue. "
+            "Unset: as many as can be served in time, up to 10,000."
+        ),
     ] = None
     slow_threshold: Annotated[
         timedelta, Doc("A read that takes this long is logged on `wowquery.slow`. 0: none is.")
