@@ -95,6 +95,7 @@ from wowquery.stores.keeping.decimals import decimal_digits, decimal_from_sortab
 from wowquery.stores.keeping.declared import resolve_index, without_positions
 from wowquery.stores.keeping.documents import Convert, DocumentMaker, Steps, members_of, unchanged
 from wowquery.stores.keeping.names import digest, safe_name
+from wowquery.stores.keeping.owners import OwnerLookups
 from wowquery.stores.keeping.words import alternatives, record_words
 from wowquery.stores.memory.fields import Run
 from wowquery.stores.memory.grouping import group as group_rows
@@ -179,6 +180,7 @@ __all__ = [
     "Opaque",
     "Order",
     "OutcomeUnknown",
+    "OwnerLookups",
     "Period",
     "Pool",
     "Positive",

@@ -77,7 +77,7 @@ class RecordIndexes:
     def _plan(self) -> Iterator[Index]:
         yield self._ordered("its key", [])
         if self._scoped:
-            yield self._ordered("ownerId", [_OWNER], "ownerId")
+            yield self._ordered("ownerId", [_OWNER])
             yield self._ordered("spaceId", [_SPACE], "spaceId")
         if searchable_paths(self._schema):
             yield Index("its Text() fields", ["tenantId", WORDS])

@@ -7,7 +7,7 @@ from typing import Any
 from pymongo import DeleteMany, ReplaceOne
 from pymongo.errors import BulkWriteError
 
-from wowquery.spi import AggregateKey, Call, Changes, Checkpoint, Generation, Row
+from wowquery.spi import AggregateKey, Call, Changes, Checkpoint, Generation, OwnerLookups, Row
 from wowquery_mongo.compiler.terms import Document, Pipeline
 from wowquery_mongo.connection import Action, Session
 from wowquery_mongo.documents import POSITION, RECORD, Place, RowFormat, identity
@@ -27,7 +27,8 @@ class MongoView:
         snapshots = RecordIndexes(generation.snapshots)
         self.indexes = snapshots, RecordIndexes(generation.events, snapshots)
         self.snapshots = MongoRecords(self.locator, generation.snapshots, self.indexes[0])
-        self.events = MongoRecords(self.locator, generation.events, self.indexes[1])
+        events = MongoRecords(self.locator, generation.events, self.indexes[1])
+        self.events = OwnerLookups(events, self.snapshots, slow_joins=True)
         self._registry = registry
         self._formats = RowFormat(generation.snapshots), RowFormat(generation.events)
 

@@ -40,7 +40,7 @@ class Written:
 class Visit:
     id: int
     tenant: str
-    owner: str
+    owner: str | None
     note: str
     phone: Annotated[str, Sensitive()]
 

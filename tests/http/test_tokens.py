@@ -62,12 +62,15 @@ async def status(client, headers):
         lambda: bearer("t" * 64),
         lambda: bearer(None, "none"),
         lambda: bearer(algorithm="HS512"),
-        lambda: bearer(exp=time.time() - 1),
+        lambda: bearer(exp=time.time() - 61),
         lambda: bearer(exp=float("inf")),
         lambda: bearer(nbf=time.time() + 600),
         *(lambda name=name: bearer(**{name: ...}) for name in ("exp", "iss", "aud", "tenant", "sub")),
         *(lambda name=name: bearer(**{name: "other"}) for name in ("exp", "iss", "aud")),
-        *(lambda value=value: bearer(tenant=value) for value in (None, "", ["acme"], True)),
+        *(
+            lambda value=value: bearer(tenant=value)
+            for value in (None, "", ["acme", "rival"], [], {"acme": {}}, True)
+        ),
     ],
 )
 async def test_a_token_that_falls_short_is_401(headers):
@@ -80,7 +83,7 @@ async def test_a_token_that_falls_short_is_401(headers):
 async def test_a_token_that_was_accepted_still_expires():
     async with verifying(SHARED) as (_, client):
         expiry = int(time.time()) + 2
-        token = bearer(exp=expiry)
+        token = bearer(exp=expiry - 60)
         assert await status(client, token) == 200
         await until(lambda: time.time() > expiry)
         assert await status(client, token) == 401

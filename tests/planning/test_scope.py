@@ -1,7 +1,7 @@
 import pytest
 
 from tests.gateway.shop import Order, Placed, Removed, everything, ids, order_type, orders, refused, shop
-from wowquery import Caller, F, Forbidden, MalformedRequest, NotFound, QueryFailed
+from wowquery import Caller, F, Forbidden, InvalidQuery, MalformedRequest, NotFound, QueryFailed
 
 SCOPES = {
     "ann-north": {"tenant": "acme", "owner": "ann", "space": "north"},
@@ -9,7 +9,7 @@ SCOPES = {
     "bob-north": {"tenant": "acme", "owner": "bob", "space": "north"},
     "nobody": {"tenant": "acme"},
     "other": {"tenant": "zeta", "owner": "ann", "space": "north"},
-    "default": {},
+    "default": {"tenant": "(0)"},
 }
 
 
@@ -42,6 +42,9 @@ async def seen(reader):
         ({"cross_scope": True}, "owner", ["default"]),
         ({"tenant": "acme"}, "owner", ["ann-north", "ann-south", "bob-north", "nobody"]),
         ({"tenant": "acme", "owner": "ann"}, "owner", ["ann-north", "ann-south"]),
+        ({"tenant": "acme", "owner": "bob", "unowned": True}, "owner", ["bob-north", "nobody"]),
+        ({"tenant": "acme", "unowned": True}, "owner", ["nobody"]),
+        ({"tenant": "acme", "space": "north", "unowned": True}, "none", ["ann-north", "bob-north"]),
         ({"tenant": "acme", "space": "north"}, "owner", ["ann-north", "bob-north"]),
         ({"tenant": "acme", "owner": "ann", "space": "north"}, "owner", ["ann-north"]),
         ({"tenant": "acme", "owner": "ann", "space": "north"}, "none", ["ann-north", "bob-north"]),
@@ -58,7 +61,8 @@ async def test_trusted_code_sees_every_tenant_or_the_one_that_it_pins():
         await fill(plane)
         assert await everything(plane).count() == len(SCOPES)
         assert await everything(plane).get("default") is not None
-        assert await everything(plane).get("other") is None
+        with pytest.raises(InvalidQuery, match="named tenants"):
+            await everything(plane).get("other")
         assert await seen(plane.api.trusted(tenant="zeta")) == ["other"]
         for missing in (None, ""):
             with pytest.raises(MalformedRequest):
@@ -74,14 +78,14 @@ async def test_a_fixed_tenant_is_read_by_callers_of_every_tenant():
         assert await seen(plane.api.trusted()) == ["nobody", "other"]
 
 
-async def test_a_policy_replaces_owner_and_space_but_has_no_budget_and_sees_all_fields():
+async def test_a_policy_has_no_budget_and_sees_all_fields():
     def policy(caller):
         return F.state.pin.in_(caller.attributes["pins"]) & (F.state.pin != "x") & F.state.note.is_null()
 
     budget = {"max-filter-nodes": 3, "max-filter-values": 1, "allow-expensive-operators": False}
     async with shop(model=order_type(policy=policy), budget=budget) as plane:
         await fill(plane)
-        caller = Caller(tenant="acme", owner="ann", space="south", attributes={"pins": ["bob", "oth"]})
+        caller = Caller(tenant="acme", attributes={"pins": ["bob", "oth"]})
         assert await seen(plane.api.of(caller)) == ["bob-north"]
         assert await plane.api.trusted(tenant="acme").snapshots("shop.order").count() == 4
 

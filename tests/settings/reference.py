@@ -6,7 +6,7 @@ from typing import get_args
 
 from wowquery.settings import Budget, Secret, Url, WowProperties
 from wowquery.settings.keys import Key, Named, Table, members
-from wowquery.settings.properties import ByteSize
+from wowquery.settings.properties import ByteSize, TextOrFalse
 from wowquery.settings.values import shown
 
 PAGE = Path(__file__).parents[2] / "docs/settings.md"
@@ -15,6 +15,7 @@ TYPES = {
     bool: "switch",
     int: "number",
     str: "text",
+    TextOrFalse: "text, or `false`",
     timedelta: "duration",
     ByteSize: "size",
     Path: "path",

@@ -58,6 +58,12 @@ def test_a_value_is_converted_by_its_keys_type(key, given, expected):
         ("models", [["a"]], "wrong-type"),
         ("stores.main.url", "shop.db", "wrong-type"),
         ("http.jwt.audience", " ", "out-of-range"),
+        ("http.jwt.claims.owner", "", "out-of-range"),
+        ("http.jwt.claims.owner", True, "wrong-type"),
+        ("http.jwt.key", "${JWT_SECRET}", "wrong-type"),
+        ("http.jwt.key", "$JWT_SECRET", "wrong-type"),
+        ("http.jwt.key", "@format {env[JWT_SECRET]}", "wrong-type"),
+        ("catalog.directory", "${HOME:-.}/catalog", "wrong-type"),
     ],
 )
 def test_a_bad_value_is_refused_by_key(key, given, code):

@@ -6,16 +6,33 @@ from typing import Any
 import jwt
 from cachetools import TLRUCache
 from jwt.algorithms import get_default_algorithms
+from jwt.exceptions import InvalidSubjectError
 from starlette.requests import Request
 
-from wowquery.errors import MalformedRequest, SettingsError, Unauthenticated
+from wowquery.errors import SettingsError, Unauthenticated
+from wowquery.http.claims import caller_of, check_audience, refused
 from wowquery.http.jwks import PublishedKeys
 from wowquery.http.problems import logger
 from wowquery.model.caller import Caller
 from wowquery.settings.http import JwtProperties
 
+LEEWAY = 60
+"""Seconds by which the issuer's clock may differ from ours, either way."""
 _REMEMBERED = 60.0
 """Seconds for which a token is not verified again. A signature costs about as much as a small query."""
+
+# PyJWT's own messages may quote a part of the token.
+_UNSUITED = "its algorithm does not suit its key"
+_REASONS: dict[type[Exception], str] = {
+    jwt.ExpiredSignatureError: "it has expired",
+    jwt.ImmatureSignatureError: f"its nbf is more than {LEEWAY} seconds ahead of this server's clock",
+    jwt.InvalidSignatureError: "its signature does not match the key",
+    jwt.InvalidAlgorithmError: "its algorithm is not among wow.http.jwt.algorithms",
+    jwt.InvalidIssuerError: "its iss is not wow.http.jwt.issuer",
+    InvalidSubjectError: "its sub is not text",
+    jwt.InvalidKeyError: _UNSUITED,
+    TypeError: _UNSUITED,
+}
 
 
 class TokenResolver:
@@ -23,8 +40,6 @@ class TokenResolver:
         self._properties = properties
         self._published = properties.jwks_url and PublishedKeys(properties.jwks_url)
         self._key = _prepared(properties)
-        members = "tenant", "owner", "space", "subject", "cross_scope", "reveal"
-        self._claims = {member: claim for member in members if (claim := getattr(properties.claims, member))}
         self._verified = TLRUCache[str, Caller, float](4096, _forgotten_at, time.time)
 
     async def __call__(self, request: Request) -> Caller:
@@ -33,7 +48,8 @@ class TokenResolver:
             raise Unauthenticated("the request has no token: send Authorization: Bearer <token>")
         caller = self._verified.get(token)
         if caller is None:
-            caller = self._verified[token] = self._caller(await self._verify(token.strip()))
+            claims = await self._verify(token.strip())
+            caller = self._verified[token] = caller_of(claims, self._properties.claims)
         return caller
 
     async def _verify(self, token: str) -> dict[str, Any]:
@@ -41,35 +57,24 @@ class TokenResolver:
         try:
             if self._published:
                 key = await self._published.key(jwt.get_unverified_header(token).get("kid"))
-            return jwt.decode(
+            claims = jwt.decode(
                 token,
                 key,
                 properties.algorithms,
-                # An issuer whose clock is a second ahead would have each new token refused for its `iat`.
-                {"require": ["exp", *self._claims.values()], "verify_iat": False},
-                audience=properties.audience,
+                {"require": ["exp"], "verify_iat": False, "verify_aud": False},
                 issuer=properties.issuer,
+                leeway=LEEWAY,
             )
-        except jwt.InvalidTokenError as error:
-            raise Unauthenticated(f"the token is refused: {str(error)[:200]}") from None
-        except (jwt.InvalidKeyError, TypeError):
-            raise Unauthenticated("the token is refused: its algorithm does not suit its key") from None
-
-    def _caller(self, claims: dict[str, Any]) -> Caller:
-        try:
-            return Caller(
-                attributes=claims, **{member: claims[name] for member, name in self._claims.items()}
-            )
-        except MalformedRequest as error:
-            member = error.violations[0].path
-            wanted = "true or false" if member in ("cross_scope", "reveal") else "a name"
-            raise Unauthenticated(
-                f"the token is refused: its claim {self._claims[member]!r} is not {wanted}"
-            ) from None
+        except jwt.MissingRequiredClaimError as error:
+            raise refused(f"it lacks the claim {error.claim!r}") from None
+        except (jwt.InvalidTokenError, jwt.InvalidKeyError, TypeError) as error:
+            raise refused(_REASONS.get(type(error), "it is not a well-formed JWT")) from None
+        check_audience(claims, properties.audience)
+        return claims
 
 
 def _forgotten_at(_: str, caller: Caller, now: float) -> float:
-    return min(int(caller.attributes["exp"]), now + _REMEMBERED)
+    return min(int(caller.attributes["exp"]) + LEEWAY, now + _REMEMBERED)
 
 
 def _prepared(properties: JwtProperties) -> Any:

@@ -23,6 +23,8 @@ class Caller:
     subject: str | None
     attributes: Mapping[str, Any] = field(repr=False, hash=False)
     """For a model's `policy`. They often hold a token's claims, so `repr` leaves them out."""
+    unowned: bool
+    """It sees the records that have no owner, and those of its `owner` if it has one."""
     cross_scope: bool
     reveal: bool
 
@@ -34,13 +36,14 @@ class Caller:
         space: Identifier | UnsetType = UNSET,
         subject: Identifier | UnsetType = UNSET,
         attributes: Mapping[str, Any] = _NO_ATTRIBUTES,
+        unowned: bool = False,
         cross_scope: bool = False,
         reveal: bool = False,
     ) -> None:
         assign = object.__setattr__
         for name, value in (("tenant", tenant), ("owner", owner), ("space", space), ("subject", subject)):
             assign(self, name, None if value is UNSET else identifier(value, name, MalformedRequest))
-        for name, switch in (("cross_scope", cross_scope), ("reveal", reveal)):
+        for name, switch in (("unowned", unowned), ("cross_scope", cross_scope), ("reveal", reveal)):
             # A claim that reads "false" must not grant anything by being truthy.
             if type(switch) is not bool:
                 raise _mistyped(name, switch, "True or False")

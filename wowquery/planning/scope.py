@@ -6,7 +6,7 @@ from wowquery.errors import Forbidden, QueryFailed
 from wowquery.language.filters import Filter
 from wowquery.model.caller import Caller
 from wowquery.plan.capabilities import Feature
-from wowquery.plan.conditions import ALWAYS, NEVER, Compare, Condition, In, SnapshotMatches
+from wowquery.plan.conditions import ALWAYS, NEVER, Compare, Condition, In, IsNull, SnapshotMatches
 from wowquery.planning.access import NO_LIMITS, Access
 from wowquery.planning.filters import Walk, deleted, lower_filter
 from wowquery.planning.identities import identified
@@ -37,7 +37,7 @@ def needs_ids(rules: Rules, access: Access) -> bool:
     caller = access.caller
     if rules.must_name_ids or rules.snapshots is None or caller is None:
         return rules.must_name_ids is not None
-    restricted = rules.policy or caller.space or (rules.owned and caller.owner)
+    restricted = rules.policy or caller.space or _held_to_owner(rules, caller)
     return bool(restricted) and Feature.JOIN in rules.capabilities.lacks
 
 
@@ -53,14 +53,20 @@ def _restriction(rules: Rules, lowering: Lowering) -> Condition:
     caller = lowering.access.caller
     if caller is None:
         return ALWAYS
-    if rules.policy is not None:
-        return _by_policy(rules.policy, caller, rules, lowering)
     parts = []
     if caller.space is not None and "space" in rules.places:
         parts.append(identified(rules.places["space"], (caller.space,), lowering))
-    if caller.owner is not None and rules.owned and "owner" in rules.places:
-        parts.append(identified(rules.places["owner"], (caller.owner,), lowering))
+    if _held_to_owner(rules, caller):
+        place = rules.places["owner"]
+        own = NEVER if caller.owner is None else identified(place, (caller.owner,), lowering)
+        parts.append(any_of((own, IsNull(place.field))) if caller.unowned and place.nullable else own)
+    if rules.policy is not None:
+        parts.append(_by_policy(rules.policy, caller, rules, lowering))
     return all_of(parts) if parts else ALWAYS
+
+
+def _held_to_owner(rules: Rules, caller: Caller) -> bool:
+    return (caller.owner is not None or caller.unowned) and rules.owned and "owner" in rules.places
 
 
 def _by_policy(

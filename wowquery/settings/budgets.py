@@ -12,7 +12,11 @@ class Budget(Properties):
 
     max_list_size: Annotated[int, Doc("The most rows in one list, and commits in one history.")] = 1000
     default_list_size: Annotated[
-        int, Doc("The rows in a list that names no limit. 0: every match, up to `max-list-size`.")
+        int,
+        Doc(
+            "The rows in a list that names no limit, if its answer can be marked as cut: not those of the "
+            "readers, a watch or a stream. 0: every match, up to `max-list-size`."
+        ),
     ] = 100
     max_page_size: Annotated[int, Doc("The most rows in one page or cursor page.")] = 100
     max_page_window: Annotated[int, Doc("The highest page index times page size.")] = 10_000

@@ -1,21 +1,42 @@
 """The keys under `wow.http`."""
 
+import re
 from collections.abc import Iterator
+from dataclasses import asdict
 from typing import Annotated
 
-from wowquery.settings.properties import ByteSize, Doc, Positive, Properties
+from wowquery.settings.properties import ByteSize, Doc, Positive, Properties, TextOrFalse
 from wowquery.settings.secrets import Secret, Url
+
+_EDITED_BY_USERS = {"user_metadata", "unsafe_metadata"}
+"""Where Supabase, Auth0 and Clerk keep what users may write about themselves."""
 
 
 class ClaimsProperties(Properties):
-    """The claims that make a caller. One that is unset is not read; a token must have all the others."""
+    """The claims that make a caller. A dot in a name leads into a nested claim."""
 
     tenant: Annotated[str | None, Doc("The claim that holds the caller's tenant.")] = "tenant"
-    owner: Annotated[str | None, Doc("The claim that holds the caller's owner id.")] = None
-    space: Annotated[str | None, Doc("The claim that holds the caller's space.")] = None
-    subject: Annotated[str | None, Doc("The claim that names the caller in the audit log.")] = "sub"
+    owner: Annotated[
+        TextOrFalse | None,
+        Doc(
+            "The claim that holds the caller's owner id. Unset: it sees what its subject owns, and what "
+            "nobody does. `false`: it sees every owner's."
+        ),
+    ] = None
+    space: Annotated[str | None, Doc("The claim that holds the caller's space. Unset: it is in all.")] = None
+    subject: Annotated[str | None, Doc("The claim that says who the caller is.")] = "sub"
     cross_scope: Annotated[str | None, Doc("The claim that, when true, allows `Wow-Scope`.")] = None
     reveal: Annotated[str | None, Doc("The claim that, when true, unmasks `display` values.")] = None
+
+    def named(self) -> dict[str, str]:
+        """The claims that are read, by the member of a `Caller` that each gives."""
+        return {member: claim for member, claim in asdict(self).items() if claim}
+
+    def conflicts(self) -> Iterator[tuple[str, str]]:
+        for member, claim in self.named().items():
+            if edited := _EDITED_BY_USERS.intersection(re.split("[./]", claim)):
+                reason = f"users can edit their own {min(edited)}, and so would choose what they see"
+                yield member.replace("_", "-"), f"{reason}: name a claim that only the issuer sets"
 
 
 class JwtProperties(Properties):
@@ -23,7 +44,7 @@ class JwtProperties(Properties):
     jwks_url: Annotated[Url | None, Doc("Where the issuer publishes its keys, in place of `key`.")] = None
     algorithms: Annotated[tuple[str, ...], Doc("The signatures that are accepted, such as `RS256`.")] = ()
     issuer: Annotated[str | None, Doc("The `iss` that a token must have.")] = None
-    audience: Annotated[str | None, Doc("The `aud` that a token must have.")] = None
+    audience: Annotated[str | None, Doc("The `aud` that a token must have, or else its `client_id`.")] = None
     claims: ClaimsProperties = ClaimsProperties()
 
     @property

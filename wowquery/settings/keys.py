@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import MISSING, dataclass, fields
-from functools import cache
+from functools import cache, reduce
+from operator import or_
 from types import NoneType, UnionType
 from typing import Annotated, Any, Union, cast, get_args, get_origin, get_type_hints
 
@@ -66,7 +67,7 @@ def _member(attribute: str, hint: Any, default: Any) -> Member | None:
         return None
     optional = get_origin(kind) in (Union, UnionType)
     if optional:
-        [kind] = set(get_args(kind)) - {NoneType}
+        kind = reduce(or_, (each for each in get_args(kind) if each is not NoneType))
     matches = next((mark for mark in marks if isinstance(mark, Matches)), None)
     return Key(attribute, kind, doc, default, optional, Positive in marks, matches)
 

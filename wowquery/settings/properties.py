@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Final, NewType, dataclass_transform
+from typing import Final, Literal, NewType, TypeAlias, dataclass_transform
 
 ByteSize = NewType("ByteSize", int)
+TextOrFalse: TypeAlias = str | Literal[False]
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from typing import Any, Literal, get_args, get_origin
 import msgspec
 
 from wowquery.settings.keys import Key
-from wowquery.settings.properties import ByteSize
+from wowquery.settings.properties import ByteSize, TextOrFalse
 from wowquery.settings.secrets import Secret, Url
 
 _TRUTHS = dict.fromkeys(["true", "yes", "on", "1"], True) | dict.fromkeys(["false", "no", "off", "0"], False)
@@ -20,6 +20,7 @@ _MILLISECONDS = {"d": 86_400_000, "h": 3_600_000, "m": 60_000, "s": 1000, "ms": 
 _BYTES = {"GiB": 2**30, "MiB": 2**20, "KiB": 2**10, "GB": 10**9, "MB": 10**6, "kB": 10**3, "B": 1}
 _AMOUNT = re.compile(r"([-+]?[0-9]+(?:_[0-9]+)*(?:\.[0-9]+)?)\s*([a-z]*)")
 _SCHEME = re.compile(r"[a-z][a-z0-9+._-]*:(//|$)", re.IGNORECASE)
+_PLACEHOLDER = re.compile(r"\$\{\w+[^{}]{0,200}\}|^\$[A-Z_]+$|^@(format|jinja|get|read_file) ")
 # Leaves room for a store to add to it within 64 bits.
 _LARGEST = 10**18
 
@@ -32,6 +33,12 @@ class BadValue(Exception):
 def convert(key: Key, value: object) -> Any:
     if key.optional and _unsets(key, value):
         return None
+    # As text it would be a key that anyone can guess, or another database. A wrong password just fails.
+    if isinstance(value, str) and key.attribute != "password" and _PLACEHOLDER.search(value):
+        reason = (
+            "the value holds a placeholder, and none is expanded: set the key's WOW_ variable to the value"
+        )
+        raise BadValue("wrong-type", reason)
     read, expected = _reader(key.kind)
     with suppress(ValueError, LookupError, OverflowError, msgspec.MsgspecError):
         return _within_range(key, read(value))
@@ -40,7 +47,7 @@ def convert(key: Key, value: object) -> Any:
 
 def _unsets(key: Key, value: object) -> bool:
     # An audience or an owner's claim left blank by a deployment script must not turn a check off.
-    guards = key.kind is str and key.default is None
+    guards = key.kind in (str, TextOrFalse) and key.default is None
     return value is None or (isinstance(value, str) and not value.strip() and not guards)
 
 
@@ -77,6 +84,10 @@ def _text(value: object) -> str:
     if isinstance(value, bool) or not isinstance(value, str | int):
         raise ValueError
     return str(value).strip()
+
+
+def _text_or_false(value: object) -> TextOrFalse:
+    return False if value is False or _text(value).lower() == "false" else _text(value)
 
 
 def _truth(value: object) -> bool:
@@ -150,6 +161,7 @@ _READERS: dict[Any, tuple[Callable[[object], Any], str]] = {
     int: (lambda value: int(_text(value)), "a whole number"),
     float: (_number, "a number"),
     str: (_text, "text"),
+    TextOrFalse: (_text_or_false, "text or false"),
     timedelta: (_duration, "a duration, such as 200ms, 2s, 5m, PT30S or a number of milliseconds"),
     ByteSize: (lambda value: int(_amount(value, _BYTES)), "a size, such as 256KiB, 1MB or a number of bytes"),
     Path: (_path, "a path"),

@@ -24,7 +24,7 @@ class WowProperties(Properties):
     ] = "auto"
     max_commit_size: Annotated[
         ByteSize, Positive, Doc("The most JSON that one commit's events may come to.")
-    ] = ByteSize(4 * 1024 * 1024)
+    ] = ByteSize(16 * 1024 * 1024)
     query: QueryProperties = QueryProperties()
     stores: Mapping[str, StoreProperties] = field(default_factory=dict)
     aggregates: Mapping[str, AggregateProperties] = field(default_factory=dict)

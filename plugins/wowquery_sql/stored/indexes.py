@@ -55,6 +55,7 @@ class _Planner:
     def plans(self) -> Iterator[IndexPlan]:
         if self._scoped:
             yield self._ordered("ownerId", [_OWNER], only_with=_OWNER)
+            yield self._ordered("records with no ownerId", [_OWNER], only_with=_OWNER, null=True)
             yield self._ordered("spaceId", [_SPACE], only_with=_SPACE)
         if not self._storage.bitmap_scans:
             # Its entries are in the table's order, so a scan of a tenant reads each page once.
@@ -84,13 +85,19 @@ class _Planner:
                 # It holds nothing for a model without owners.
                 yield self._ordered(f"ownerId, {about}", [_OWNER, *leading], only_with=_OWNER)
 
-    def _ordered(self, about: str, leading: list[Field], only_with: Field | None = None) -> OrderedIndex:
+    def _ordered(
+        self, about: str, leading: list[Field], only_with: Field | None = None, null: bool = False
+    ) -> OrderedIndex:
+        """It holds only the records in which `only_with` has a value, or with `null`, has none."""
         while not self._fits(leading):
             leading = leading[:-1]
         fields = {field.steps: self._bind(field) for field in (TENANT, *leading, *self._ending)}
-        where = None if only_with is None else self._bind(only_with).sql.is_not(None)
+        where = None
+        if only_with is not None:
+            column = self._bind(only_with).sql
+            where = column.is_(None) if null else column.is_not(None)
         build = self._storage.ordered_index(self._layout.table, list(fields.values()), where)
-        definition = digest([document_path(steps) for steps in fields], where is None)
+        definition = digest([document_path(steps) for steps in fields], "null" if null else where is None)
         return OrderedIndex(definition, about, build, list(fields)[1:])
 
     def _bind(self, field: Field) -> Binding:

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 import sqlalchemy as sa
 
-from wowquery.spi import AggregateKey, Changes, Checkpoint, Generation
+from wowquery.spi import AggregateKey, Changes, Checkpoint, Generation, OwnerLookups, Records
 from wowquery_sql.bindings import Rows
 from wowquery_sql.records import SqlRecords
 from wowquery_sql.statements import operand
@@ -33,8 +33,11 @@ class SqlView:
         self._database = registry.database
         self._snapshots, self._events = snapshots[0], events[0]
         relation, dialect = StoredRelation(*snapshots), registry.storage.dialect
-        self.snapshots = SqlRecords(self._database, dialect, relation)
-        self.events = SqlRecords(self._database, dialect, StoredRelation(*events, relation))
+        self.snapshots: Records = SqlRecords(self._database, dialect, relation)
+        self.events: Records = SqlRecords(self._database, dialect, StoredRelation(*events, relation))
+        if not dialect.has_statistics:
+            self.events = OwnerLookups(self.events, self.snapshots, slow_joins=False)
+            self.snapshots = OwnerLookups(self.snapshots, self.snapshots, slow_joins=False)
 
         self._name = generation.model, generation.id
         checkpoint = sa.select(*registry.checkpoint_columns).where(registry.one_generation)

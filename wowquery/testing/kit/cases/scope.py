@@ -7,7 +7,7 @@ from wowquery import AggregateType, Commit, F, Sensitive
 from wowquery.testing.kit.bench import Bench, Refused, case, outcome
 from wowquery.testing.kit.groups import tuples
 from wowquery.testing.kit.matches import ids, pages
-from wowquery.testing.kit.orders import Cancelled, Paid, Placed, orders
+from wowquery.testing.kit.orders import Cancelled, Paid, Placed, order_type, orders
 
 S = F.state
 
@@ -25,6 +25,26 @@ class PhoneChanged:
 people = AggregateType(
     "kit.person", state=Person, events=[PhoneChanged], evolve=lambda _, event: Person(event.new_number)
 )
+
+
+def _owned(bench: Bench) -> list[Commit]:
+    return [
+        Commit("a1", [Placed(1)], tenant=bench.tenant, owner="a", space=1),
+        Commit("a2", [Placed(2)], tenant=bench.tenant, owner="a", space=2),
+        Commit("b1", [Placed(1)], tenant=bench.tenant, owner="b", space=1),
+        Commit("none", [Placed(1)], tenant=bench.tenant),
+        Commit("none", [Placed(1)], tenant=f"{bench.tenant}x"),
+    ]
+
+
+async def _expect_visible(bench: Bench, reader: Any, expected: list[str]) -> None:
+    """Of the aggregates of `_owned`."""
+    every = ["a1", "a2", "b1", "none"]
+    snapshots, events = reader.snapshots(orders.name), reader.events(orders.name)
+    await bench.expect("snapshots", ids(snapshots.list()), expected)
+    await bench.expect("count", snapshots.count(), len(expected))
+    await bench.expect("events", ids(events.list(F.aggregate_ids(every))), expected)
+    assert [id for id in every if await snapshots.history(id)] == expected
 
 
 class ScopeCases:
@@ -86,6 +106,33 @@ class ScopeCases:
         ):
             found = ids(bench.reader(plane, **scope).snapshots(orders).list(filter))
             await bench.expect((scope, filter), found, expected.split())
+
+    @case
+    async def test_a_reader_of_unowned_aggregates_sees_those_and_its_own(self, bench: Bench) -> None:
+        plane = await bench.plane(orders)
+        await plane.append_all(orders, _owned(bench))
+        for scope, expected in (
+            ({"owner": "a"}, "a1 a2 none"),
+            ({"owner": "b", "space": 1}, "b1"),
+            ({"owner": "c"}, "none"),
+            ({}, "none"),
+        ):
+            await _expect_visible(bench, bench.reader(plane, unowned=True, **scope), expected.split())
+
+    @case
+    async def test_a_policy_only_narrows(self, bench: Bench) -> None:
+        writer = await bench.plane(orders)
+        await writer.append_all(orders, _owned(bench))
+        for ownership, scope, expected in (
+            ("owner", {}, "a1 b1 none"),
+            ("owner", {"owner": "a"}, "a1"),
+            ("owner", {"owner": "a", "unowned": True}, "a1 none"),
+            ("owner", {"space": 2}, ""),
+            ("none", {"owner": "a"}, "a1 b1 none"),
+            ("none", {"owner": "a", "space": 1}, "a1 b1"),
+        ):
+            plane = await bench.plane(order_type(ownership=ownership, policy=lambda _: S.total < 2))
+            await _expect_visible(bench, bench.reader(plane, **scope), expected.split())
 
     @case
     async def test_deletion_hides_until_it_is_asked_for_or_undone(self, bench: Bench) -> None:

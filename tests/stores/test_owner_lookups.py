@@ -1,0 +1,40 @@
+"""Each form that a statement takes after its owners were counted gives the scope's answer."""
+
+import pytest
+
+from tests.planes import plane_for
+from wowquery import Caller, Commit, F
+from wowquery.stores.keeping import owners
+from wowquery.testing.kit.orders import Placed, orders
+
+TENANTS = {
+    "all owned": ["ann", "bob", "ann", "bob", "bob"],
+    "none owned": [None] * 5,
+    "few unowned": ["ann", "bob", None, "bob", "bob"],
+    "many of ann's": ["ann", "ann", None, "bob", "ann", "ann"],
+    "all bob's": ["bob"],
+}
+
+
+@pytest.fixture(params=["sqlite", pytest.param("mongo", marks=pytest.mark.server)])
+def url(request):
+    return request.getfixturevalue(f"{request.param}_url")
+
+
+async def test_the_answer_is_the_same_however_many_are_owned(url, monkeypatch):
+    monkeypatch.setattr(owners, "FEW", 4)
+    async with plane_for([orders], stores={"main": {"url": url}}) as plane:
+        for tenant, held in TENANTS.items():
+            scopes = [{"tenant": tenant} | ({"owner": owner} if owner else {}) for owner in held]
+            await plane.append_all(orders, [Commit(n, [Placed(n)], **it) for n, it in enumerate(scopes)])
+        for tenant, held in TENANTS.items():
+            for visible in ({"ann"}, {"ann", None}):
+                expected = [str(n) for n, owner in enumerate(held) if owner in visible]
+                reader = plane.api.of(Caller(tenant=tenant, owner="ann", unowned=None in visible))
+                for records in (reader.snapshots(orders), reader.events(orders)):
+                    page = await records.paged(sort=[F.aggregateId.desc()], size=2)
+                    assert [row.aggregate_id for row in page.items] == expected[::-1][:2]
+                    assert [row.aggregate_id for row in await records.list()] == expected
+                    assert page.total == await records.count() == len(expected)
+                    assert await records.aggregate(metrics=[F.count("n")]) == [{"n": len(expected)}]
+                    assert await records.count(F.aggregate_id == "1") == expected.count("1")
