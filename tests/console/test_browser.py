@@ -205,6 +205,19 @@ async def test_a_chart_is_drawn_to_scale_and_watched_across_holds(browser):
         await until(lambda: not len(plane.gateway.watchers))
 
 
+async def test_a_cut_chart_a_bounded_total_and_a_time_each_say_what_they_are(browser):
+    states = {f"o{n}": Order(note=str(n)) for n in range(4)}
+    budget = {"max-list-size": 3, "count-limit": 3, "max-page-size": 2}
+    async with opened(browser, states, query={"budgets": {"http": budget}}) as (_, console):
+        await expect(console.page.get_by_text("of 3 or more")).to_be_visible()
+        await expect(console.rows.first).to_contain_text(re.compile(r"\d\d:\d\d(\.\d+)?Z"))
+        await console.press("Chart", "tab")
+        await console.choose(**{"Group by": "state.note"})
+        await expect(console.page.get_by_text("The first 3 groups")).to_be_visible()
+        await console.choose(**{"Group by": "lastEventTime"})
+        await expect(console.page.get_by_text("1 group, in UTC")).to_be_visible()
+
+
 async def test_a_timeline_is_stepped_through_by_keyboard_past_the_list_limit(browser):
     budgets = {"budgets": {"http": {"max-list-size": 2}}}
     async with opened(browser, {"o": Order()}, query=budgets) as (plane, console):

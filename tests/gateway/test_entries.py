@@ -71,7 +71,7 @@ async def test_a_claimed_tenant_counts_only_when_authentication_is_not_required(
         for caller, claimed, expected in [
             (Caller(), None, "(0)"),
             (Caller(), "b", "b"),
-            (Caller(tenant="a"), "b", "a"),
+            (Caller(tenant="a"), "a", "a"),
         ]:
             access = plane.gateway.entrance.admit(served.rules, caller, "http", claimed_tenant=claimed)
             assert ids((await plane.gateway.answer(served, LIST, access)).rows()) == [expected]

@@ -35,7 +35,7 @@ async def test_a_sort_that_cannot_order_a_cursor_streams_over_http_as_a_list():
     query = {"sort": [{"field": "state.tags"}]}
     async with shop(FIVE, query={**SMALL, "budgets": {"http": {"default-list-size": 3}}}) as plane:
         [chunk] = await chunks(plane, query)
-        assert (ids(chunk.rows()), chunk.resumable, chunk.truncated) == (["o04", "o03", "o02"], False, True)
+        assert (chunk.size, chunk.resumable, chunk.last) == (5, False, True)
         with refused("stream-not-resumable"):
             await chunks(plane, query, "anything")
         with refused("size-out-of-range"):

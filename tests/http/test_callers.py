@@ -69,7 +69,8 @@ async def test_a_resolver_that_gives_no_caller_lets_nobody_in(outcome, status):
 async def test_the_tenant_header_counts_only_if_nothing_pins_one_and_the_setting_allows():
     claim = {"Wow-Tenant": "t2"}
     assert await seen(signed() | claim) == 403
-    assert await seen(signed(tenant="t1", owner="ann") | claim, UNPINNED) == ["t1.ann"]
+    assert await seen(signed(tenant="t1", owner="ann") | claim, UNPINNED) == 403
+    assert await seen(signed(tenant="t2") | claim) == ["t2.ann"]
     assert await seen(signed() | claim, UNPINNED) == ["t2.ann"]
     assert await seen(claim, UNPINNED) == 401
     assert await seen(claim, UNPINNED, caller=None) == ["t2.ann"]
@@ -92,6 +93,9 @@ async def test_a_type_with_a_fixed_tenant_needs_none():
         ('tenant="*"', ["*.x"]),
         ('tenant=%"%c3%a9"', ["é.x"]),
         ("tenant=7", []),
+        ('tenant="007", owner="a=01"', []),
+        ("tenant=0", []),
+        *((padded, 400) for padded in ("tenant=007", "tenant=(1 02)", 'tenant="t1", owner=-0')),
         ("tenant=*", 403),
         ('tenant=("t1" "t2")', 403),
         *((bad, 400) for bad in ("", "tenant", 'tenant=""', 'tenant="t1', "tenant=1.5", "owner=*", "user=a")),
@@ -103,6 +107,21 @@ async def test_a_type_with_a_fixed_tenant_needs_none():
 )
 async def test_a_cross_scope_caller_names_its_scope(scope, expected):
     assert await seen(ADMIN | {"Wow-Scope": scope}) == expected
+
+
+async def test_a_header_of_ours_that_is_mistyped_is_refused():
+    assert await seen(ADMIN | {"Wow-Scopes": 'tenant="t2"'}) == 400
+
+
+async def test_a_parameter_is_refused_unless_the_route_takes_it_or_the_resolver_asks_for_it():
+    def by_parameter(request):
+        return Caller(tenant=request.query_params.get("org"))
+
+    async with shop(caller=by_parameter) as (_, client):
+        assert len((await client.post(f"{QUERY}?org=acme", json=LIST)).json()) == 3
+        for ignored in ("limit=1", "tenant=rival", "status=PAID"):
+            response = await client.post(f"{QUERY}?org=acme&{ignored}", json=LIST)
+            assert refusal(response) == (400, "wow.query.malformed", "unknown-property")
 
 
 async def test_nobody_else_may_name_a_scope():

@@ -122,8 +122,9 @@ def test_every_route_is_tried():
 
 
 @each_route
-async def test_a_caller_gets_nothing_of_others_and_no_sensitive_value(route):
-    ann = signed(tenant="acme", owner="ann") | {"Wow-Tenant": "rival"}
+@pytest.mark.parametrize("unowned", [False, True])
+async def test_a_caller_gets_nothing_of_others_and_no_sensitive_value(route, unowned):
+    ann = signed(tenant="acme", owner="ann", unowned=unowned)
     given = await answers(route, ann)
     alone = await answers(route, ann, {"mine": SCOPES["mine"]})
     reached = [each for each in given if each.is_success or route.path == "/wow/dataset/{model}/watch"]
@@ -140,9 +141,10 @@ async def test_a_caller_gets_nothing_of_others_and_no_sensitive_value(route):
     [
         ({"Wow-Tenant": "acme"}, 401),
         (signed(owner="ann") | {"Wow-Tenant": "acme"}, 403),
+        (signed(tenant="acme") | {"Wow-Tenant": "rival"}, 403),
         (signed(tenant="acme") | {"Wow-Scope": "tenant=*"}, 403),
     ],
-    ids=["stranger", "no tenant", "claimed scope"],
+    ids=["stranger", "no tenant", "claimed tenant", "claimed scope"],
 )
 async def test_no_route_answers_without_an_authenticated_scope(route, headers, status):
     assert {each.status_code for each in await answers(route, headers)} == {status}

@@ -37,7 +37,7 @@ def client(served):
         ("at=2025-01-01T13:00:00%2B01:00", 2),
         ("at=1735729200000", 1),
         ("at=2025-01-01T09:00:00Z", None),
-        ("api_key=1&_=2", 2),
+        ("_=2", 2),
     ],
 )
 async def test_a_state_is_read_at_a_version_or_a_time(client, asked, version):
@@ -56,6 +56,9 @@ async def test_a_state_is_read_at_a_version_or_a_time(client, asked, version):
         ("?version=1&minVersion=1", ""),
         ("?verison=1", "verison"),
         ("?min_version=1", "min_version"),
+        ("?tenant=rival", "tenant"),
+        ("?limit=1", "limit"),
+        ("/trace?version=1", "version"),
         ("?at=noon", "at"),
         ("/trace?from=0", "from"),
         ("/trace?limit=5000", "limit"),

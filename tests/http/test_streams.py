@@ -18,7 +18,7 @@ from tests.http.shop import (
     refusal,
     shop,
 )
-from wowquery.http.events import Batch, EventStreams, event
+from wowquery.http.events import EventStreams, event
 
 COMPLETE = ("end", {"reason": "complete", "resumable": False}, None)
 BY_TOTAL = {**LIST, "sort": [{"field": "state.total", "direction": "desc"}]}
@@ -149,8 +149,7 @@ async def test_a_sort_that_orders_no_cursor_streams_as_a_list():
         response = await client.post(QUERY, json=by_tags, headers=STREAM)
         resumed = await client.post(QUERY, json=by_tags, headers=STREAM | {"Last-Event-ID": "x"})
     *rows, end = events_of(response.text)
-    assert (len(rows), {row.id for row in rows}, end) == (100, {None}, COMPLETE)
-    assert response.headers["wow-truncated"] == "true"
+    assert (len(rows), {row.id for row in rows}, end) == (101, {None}, COMPLETE)
     assert refusal(resumed) == (400, "wow.query.invalid", "stream-not-resumable")
 
 
@@ -217,7 +216,7 @@ async def test_the_hold_closes_the_source_of_a_reader_that_has_stalled():
     async def source():
         try:
             while True:
-                yield Batch(event(b"result", b"1"))
+                yield event(b"result", b"1")
         finally:
             closed.set()
 

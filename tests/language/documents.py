@@ -173,7 +173,7 @@ QUERIES = [
     {"kind": "paged", "pagination": {"index": 2, "size": 20}, "total": "none"},
     {"kind": "cursor", "size": 3, "cursor": "abc"},
     {"kind": "count", "limit": 9},
-    COUNTING | {"elements": [{"path": "state.lines", "filter": TWO}], "limit": None},
+    COUNTING | {"elements": [{"path": "state.lines", "filter": TWO}], "limit": 100},
     *({"kind": "count", "filter": document} for _, document in FILTERS if document["op"] != "match-all"),
     *(COUNTING | {"groupBy": [document]} for _, document in GROUPS),
     *(COUNTING | {"metrics": [document]} for _, document in METRICS),

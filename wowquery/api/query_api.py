@@ -9,6 +9,7 @@ from wowquery.api.records import RecordReader
 from wowquery.api.snapshots import SnapshotReader
 from wowquery.catalog.catalog import Catalog
 from wowquery.catalog.folder import Folder
+from wowquery.gateway.entries import uncut
 from wowquery.gateway.gateway import Gateway
 from wowquery.handlers.asker import Asker, Reject
 from wowquery.model.aggregate import AggregateRef, AggregateType
@@ -29,7 +30,7 @@ class Reader:
         self._gateway = gateway
         self._asker = asker
         self._folder = folder
-        self._access = access
+        self._access = uncut(access)
 
     @property
     def catalog(self) -> Catalog:
@@ -116,7 +117,7 @@ class QueryApi:
         self._folder = folder
 
     def of(self, caller: Caller) -> Reader:
-        """Sees the caller's tenant, narrowed by its space and owner or by the model's policy."""
+        """Sees the caller's tenant, narrowed by its space and owner and by the model's policy."""
         return Reader(self._gateway, self._asker, self._folder, self._gateway.entrance.in_process(caller))
 
     def trusted(self, *, tenant: Identifier | UnsetType = UNSET) -> Reader:

@@ -59,6 +59,8 @@ class Entrance:
         """`claimed_tenant` is one that nothing vouches for, such as a header's."""
         entry = self._entry(entry)
         caller, tenants, cross_tenant = self._scoped(_authenticated(caller), scope)
+        if claimed_tenant is not None and tenants not in ((), (claimed_tenant,)):
+            raise Forbidden("Wow-Tenant names another tenant than the caller reads: leave it out")
         if tenants == ():
             tenants = (self._unpinned(rules, entry, claimed_tenant),)
         budget = self._policy.http if entry == "http" else self._policy.in_process
@@ -102,6 +104,13 @@ class Entrance:
                 "or turn off wow.query.require-authenticated-scope"
             )
         return DEFAULT_TENANT if claimed is None else identifier(claimed, "tenant", MalformedRequest)
+
+
+def uncut(access: Access) -> Access:
+    """For answers that cannot say that they were cut: a list that names no limit is whole, or refused."""
+    if not access.budget.default_list_size:
+        return access
+    return structs.replace(access, budget=replace(access.budget, default_list_size=0))
 
 
 def audit(access: Access, rules: Rules) -> None:

@@ -11,7 +11,7 @@ from wowquery.errors import AggregateNotFound, DatasetNotFound, MalformedQuery, 
 from wowquery.feed.feed import Feed
 from wowquery.gateway.answers import Answer
 from wowquery.gateway.counts import CountCache
-from wowquery.gateway.entries import Entrance, Entry, Scope
+from wowquery.gateway.entries import Entrance, Entry, Scope, uncut
 from wowquery.gateway.explain import Explanation, explain
 from wowquery.gateway.path import ReadPath
 from wowquery.gateway.served import Served, ServedDataset, serve_dataset, serve_feed
@@ -110,13 +110,17 @@ class Gateway:
                 "kind", "invalid-request", f"only a list is streamed, not a {parsed.kind}"
             )
         return stream(
-            self.path, served, Chunk(parsed, self._properties.stream.chunk_size, after), access, patient
+            self.path,
+            served,
+            Chunk(parsed, self._properties.stream.chunk_size, after),
+            uncut(access),
+            patient,
         )
 
     def watch(self, served: Served, query: Document, access: Access) -> AsyncGenerator[Answer, None]:
         """The answer now, then each that differs, until the plane closes. A `single` may have no record."""
         # A replica may not have the write that woke the watch, and nothing would wake it again.
-        fresh = structs.replace(access, fresh=True)
+        fresh = structs.replace(uncut(access), fresh=True)
         return Watch(self.path, self.watchers, served, _parsed(query), fresh).answers()
 
     def aggregate(self, model: ModelRef, id: Identifier, access: Access) -> AggregateRead:

@@ -17,9 +17,8 @@ class StreamChunk(Answer):
         super().__init__("list", seen, records, planned.projector)
         self._planned = planned
         self.resumable = planned.sent is not None
-        """If not, its sort cannot order a cursor: it is the only chunk, and within the list limits."""
-        self.truncated = more and not self.resumable
-        self.last = not (more and self.resumable)
+        """If not, its sort cannot order a cursor: it is the only chunk, and whole within the list limits."""
+        self.last = not more
 
     def position(self, index: int) -> str:
         """Where a resumable stream is after the row at this index."""

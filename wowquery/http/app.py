@@ -9,13 +9,14 @@ from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
 
 from wowquery.errors import NotFound, PlaneClosed, WowError
-from wowquery.http.callers import Resolver, authenticate
+from wowquery.http.callers import Resolver, ResolverRequest, authenticate
 from wowquery.http.client import read_body, while_connected
 from wowquery.http.console import console_file, is_console
 from wowquery.http.events import Source
 from wowquery.http.exchange import Exchange
 from wowquery.http.headers import read_headers
 from wowquery.http.openapi.document import HEALTH
+from wowquery.http.parameters import Parameters
 from wowquery.http.problems import MethodNotAllowed, problem
 from wowquery.http.replies import RETRY, Reply, unkept
 from wowquery.http.routes import find_route
@@ -121,9 +122,11 @@ class QueryApp:
 async def _answer(
     site: Site, scope: Scope, path: str, headers: dict[str, str], body: bytes
 ) -> Reply | Source:
-    caller = await authenticate(site.resolver, scope, body)
+    request = ResolverRequest(scope, body)
+    caller = await authenticate(site.resolver, request)
     route, segments = find_route(scope["method"], path)
-    return await route.answer(Exchange(site, scope, headers, body, caller, route.kind, segments))
+    parameters = Parameters(scope["query_string"], route.parameters, request.asked)
+    return await route.answer(Exchange(site, scope, headers, body, caller, route.kind, segments, parameters))
 
 
 async def _health(method: str, site: Site | None) -> Reply:

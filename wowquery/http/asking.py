@@ -9,7 +9,7 @@ from wowquery.language.parsing.text import decode
 
 async def ask(exchange: Exchange) -> Reply:
     served, access = exchange.admit()
-    reject, segments = exchange.parameters("reject").text("reject"), exchange.segments
+    reject, segments = exchange.parameters.text("reject"), exchange.segments
     try:
         args = json_arguments(decode(exchange.body)) if exchange.body.strip() else None
     except Faults as faults:

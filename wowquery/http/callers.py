@@ -2,8 +2,9 @@
 
 from collections.abc import Awaitable, Callable
 from inspect import isawaitable
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
+from starlette.datastructures import QueryParams
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.types import Message, Scope
@@ -32,12 +33,42 @@ def chosen_resolver(given: Resolver | None, tokens: Resolver | None, query: Quer
     return lambda _: _ANYONE
 
 
-async def authenticate(resolver: Resolver, scope: Scope, body: bytes) -> Caller:
-    async def replay() -> Message:
-        return {"type": "http.request", "body": body}
+class ResolverRequest(Request):
+    """A request whose body has been read. It notes which parameters of the URL the resolver asks for."""
 
+    def __init__(self, scope: Scope, body: bytes) -> None:
+        async def replay() -> Message:
+            return {"type": "http.request", "body": body}
+
+        super().__init__(scope, replay)
+        self.asked: set[str] = set()
+
+    @property
+    def query_params(self) -> QueryParams:
+        return _NotedParams(self.scope["query_string"], self.asked)
+
+
+class _NotedParams(QueryParams):
+    def __init__(self, query: bytes, asked: set[str]) -> None:
+        super().__init__(query)
+        self._asked = asked
+
+    def __getitem__(self, key: str) -> str:
+        self._asked.add(key)
+        return super().__getitem__(key)
+
+    def __contains__(self, key: Any) -> bool:
+        self._asked.add(key)
+        return super().__contains__(key)
+
+    def getlist(self, key: Any) -> list[str]:
+        self._asked.add(key)
+        return super().getlist(key)
+
+
+async def authenticate(resolver: Resolver, request: Request) -> Caller:
     try:
-        found = resolver(Request(scope, replay))
+        found = resolver(request)
         caller = await found if not isinstance(found, Caller) and isawaitable(found) else found
     except HTTPException as refusal:
         # An application's own security code refuses with these.

@@ -5,7 +5,7 @@ import signal
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
 from datetime import timedelta
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Send
@@ -13,7 +13,7 @@ from starlette.types import Receive, Send
 from wowquery.errors import Busy
 from wowquery.http.client import while_connected
 from wowquery.http.problems import encoded, problem_document
-from wowquery.http.replies import NO_SNIFF, NO_STORE, Headers
+from wowquery.http.replies import NO_SNIFF, NO_STORE
 
 END_REASONS = "complete", "hold-expired", "permit-reclaimed", "node-stopping"
 
@@ -28,15 +28,8 @@ _GRACE = 3.0
 """Seconds that a stopping node gives a stream to take its last event."""
 
 
-class Batch(NamedTuple):
-    """Events that are written together. The response takes the headers of the first batch."""
-
-    events: bytes
-    headers: Headers = ()
-
-
-Source: TypeAlias = AsyncGenerator[Batch, None]
-"""Gives one batch or more, and waits between them: that is where it is cancelled when its time is up."""
+Source: TypeAlias = AsyncGenerator[bytes, None]
+"""Gives one batch of events or more. It waits between them, where it is cancelled when its time is up."""
 
 
 def event(name: bytes, data: bytes, id: str | None = None) -> bytes:
@@ -77,7 +70,7 @@ class EventStreams:
         for stream in self._open:
             stream.stop()
 
-    async def _run(self, stream: "_Stream", first: Batch) -> None:
+    async def _run(self, stream: "_Stream", first: bytes) -> None:
         self._open.add(stream)
         try:
             if self._poll is None:
@@ -104,9 +97,8 @@ class _Stream:
         self._stopping = False
         self._relaying: asyncio.Timeout | None = None
 
-    async def run(self, first: Batch) -> None:
-        headers = [*_HEADERS, *first.headers]
-        await self._send({"type": "http.response.start", "status": 200, "headers": headers})
+    async def run(self, first: bytes) -> None:
+        await self._send({"type": "http.response.start", "status": 200, "headers": list(_HEADERS)})
         # Outside the hold, so that each resumption gets further.
         await self._write(first)
         last = await self._relay()
@@ -139,9 +131,9 @@ class _Stream:
             self._relaying = None
         return _end("complete")
 
-    async def _write(self, batch: Batch) -> None:
+    async def _write(self, batch: bytes) -> None:
         try:
-            await self._send({"type": "http.response.body", "body": batch.events, "more_body": True})
+            await self._send({"type": "http.response.body", "body": batch, "more_body": True})
         except OSError:
             raise ClientDisconnect from None
 

@@ -24,6 +24,7 @@ class Exchange(Struct):
     kind: RecordKind | None
     segments: Mapping[str, str]
     """What stands in the path for each `{name}` of the route."""
+    parameters: Parameters
 
     def admit(self) -> tuple[Served, Access]:
         """The records that the path names, and the caller's access to them."""
@@ -42,9 +43,6 @@ class Exchange(Struct):
         if refusal and not admitted:
             raise refusal
         return admitted
-
-    def parameters(self, *known: str) -> Parameters:
-        return Parameters(self.scope["query_string"], known)
 
     def _access(self, served: Served) -> Access:
         headers = self.headers

@@ -1,5 +1,6 @@
 """The request headers that the routes read."""
 
+import re
 from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any
@@ -21,6 +22,9 @@ _SINGLE = (
 )
 _LISTS = "Accept", "Content-Encoding", "If-None-Match"
 _NAMES = {name.lower().encode(): name for name in (*_SINGLE, *_LISTS)}
+_OURS = ", ".join(name for name in _SINGLE if name.startswith("Wow-"))
+_QUOTED = re.compile(r'"(?:[^"\\]|\\.)*"')
+_PADDED_NUMBER = re.compile(r"[=( ](-0|0[0-9])")
 
 
 def read_headers(raw: Iterable[tuple[bytes, bytes]]) -> dict[str, str]:
@@ -35,6 +39,9 @@ def read_headers(raw: Iterable[tuple[bytes, bytes]]) -> dict[str, str]:
                 found[name] += f",{text}"
             else:
                 raise MalformedRequest.at(name, "duplicate-property", "is sent more than once: send one")
+        elif key.startswith(b"wow-"):
+            unknown = key[:40].decode("latin-1")
+            raise MalformedRequest.at(unknown, "unknown-property", f"is no header: there are {_OURS}")
     return found
 
 
@@ -71,6 +78,8 @@ def read_scope(header: str) -> Scope:
         members = {}
     if not members:
         raise _bad_scope('is not an RFC 8941 dictionary: write it as tenant="t1", owner="u1"')
+    if _PADDED_NUMBER.search(_QUOTED.sub("", header)):
+        raise _bad_scope('has a number that starts with 0, which would be lost: quote it, as in tenant="007"')
     if unknown := members.keys() - {"tenant", "owner", "space"}:
         raise _bad_scope(f"has the member {min(unknown)[:40]!r}: give only tenant, owner and space")
     others: dict[str, Any] = {name: _named(name, item) for name, item in members.items() if name != "tenant"}

@@ -7,21 +7,28 @@ from urllib.parse import parse_qsl
 from wowquery.errors import MalformedQuery, nearest
 
 _INTEGER = re.compile(r"-?[0-9]{1,30}")
+_CACHE_BUSTER = "_"
 
 
 class Parameters:
-    """An unknown one may be meant for the resolver, so it is refused only if it looks mistyped."""
+    """Those that a route takes. Any other is refused, unless the resolver has asked for it."""
 
-    def __init__(self, query: bytes, known: Collection[str]) -> None:
+    def __init__(self, query: bytes, known: Collection[str], for_resolver: Collection[str]) -> None:
         self._values: dict[str, str] = {}
+        if not query:
+            return
         # None of them holds a space, and people do not escape the + of a time's offset.
         for name, value in parse_qsl(query.decode("latin-1").replace("+", "%2B"), keep_blank_values=True):
             if name in self._values:
                 raise MalformedQuery.at(name, "duplicate-property", "is given more than once: give one")
             if name in known:
                 self._values[name] = value
-            elif near := nearest(name, known, 0.8):
-                raise MalformedQuery.at(name[:40], "unknown-property", f"is no parameter: write {near}")
+            elif name not in for_resolver and name != _CACHE_BUSTER:
+                near = nearest(name, known, 0.8)
+                way = f"write {near}" if near else f"it takes {', '.join(known) or 'none'}"
+                raise MalformedQuery.at(
+                    name[:40], "unknown-property", f"is no parameter of this route: {way}"
+                )
 
     def text(self, name: str) -> str | None:
         return self._values.get(name)

@@ -9,10 +9,10 @@ from msgspec import json
 from wowquery.errors import MalformedRequest
 from wowquery.gateway.answers import Answer
 from wowquery.gateway.streams import StreamChunk
-from wowquery.http.events import Batch, Source, event
+from wowquery.http.events import Source, event
 from wowquery.http.exchange import Exchange
 from wowquery.http.headers import preferences
-from wowquery.http.replies import TRUNCATED, Reply, tagged, unkept
+from wowquery.http.replies import Reply, tagged, unkept
 from wowquery.language.parsing import parse_query
 from wowquery.model.exact import encode_json
 
@@ -51,7 +51,7 @@ async def datasets(exchange: Exchange) -> Reply:
 async def _results(answers: AsyncGenerator[Answer, None]) -> Source:
     async with aclosing(answers):
         async for answer in answers:
-            yield Batch(event(b"result", answer.json()), [TRUNCATED] if answer.truncated else ())
+            yield event(b"result", answer.json())
 
 
 async def _rows(chunks: AsyncGenerator[StreamChunk, None]) -> Source:
@@ -61,7 +61,7 @@ async def _rows(chunks: AsyncGenerator[StreamChunk, None]) -> Source:
                 event(b"row", record, chunk.position(index) if chunk.resumable else None)
                 for index, record in enumerate(chunk.records())
             ]
-            yield Batch(b"".join(events), [TRUNCATED] if chunk.truncated else ())
+            yield b"".join(events)
             if not chunk.last:
                 # A store in memory never waits, and nor does a fast reader.
                 await asyncio.sleep(0)

@@ -12,10 +12,11 @@ Headers: TypeAlias = Sequence[tuple[bytes, bytes]]
 NO_STORE = b"cache-control", b"no-store"
 NO_SNIFF = b"x-content-type-options", b"nosniff"
 RETRY = b"retry-after", b"1"
-TRUNCATED = b"wow-truncated", b"true"
 
 _JSON = (b"content-type", b"application/json"), NO_SNIFF
 _UNKEPT = *_JSON, NO_STORE
+# A browser hides the first header from a page of another origin, unless the second names it.
+_TRUNCATED = (b"wow-truncated", b"true"), (b"access-control-expose-headers", b"Wow-Truncated")
 _REVALIDATED = (
     (b"cache-control", b"private, no-cache"),
     (b"vary", b"Authorization, Cookie, Wow-Scope, Wow-Tenant"),
@@ -37,7 +38,7 @@ class Reply(Struct):
 
 def unkept(body: bytes, truncated: bool = False) -> Reply:
     """JSON that no cache may keep."""
-    return Reply(200, (*_UNKEPT, TRUNCATED) if truncated else _UNKEPT, body)
+    return Reply(200, (*_UNKEPT, *_TRUNCATED) if truncated else _UNKEPT, body)
 
 
 def tagged(body: bytes, known: str | None, version: str | None = None) -> Reply:

@@ -29,6 +29,8 @@ _SEGMENTS = {"model": "[^/]+/[^/]+", "id": ".+", "entry": ".+"}
 @dataclass(frozen=True)
 class Route(Described):
     answer: Answering
+    parameters: tuple[str, ...] = ()
+    """Those that it takes in its query string."""
 
 
 async def openapi(exchange: Exchange) -> Reply:
@@ -56,9 +58,23 @@ ROUTES = (
     *_query_routes("/{model}/snapshot", "snapshot"),
     *_query_routes("/{model}/events", "events"),
     *_query_routes("/wow/dataset/{model}", "dataset"),
-    Route("GET", "/{model}/{id}/state", "snapshot", operations.state, states.state),
-    Route("GET", "/{model}/{id}/state/trace", "snapshot", operations.trace, states.trace),
-    Route("POST", "/{model}/{id}/ask/{name}", "snapshot", ask, asking.ask),
+    Route(
+        "GET",
+        "/{model}/{id}/state",
+        "snapshot",
+        operations.state,
+        states.state,
+        ("version", "at", "minVersion"),
+    ),
+    Route(
+        "GET",
+        "/{model}/{id}/state/trace",
+        "snapshot",
+        operations.trace,
+        states.trace,
+        ("from", "to", "limit"),
+    ),
+    Route("POST", "/{model}/{id}/ask/{name}", "snapshot", ask, asking.ask, ("reject",)),
     Route("GET", "/wow/dataset", None, operations.datasets, queries.datasets),
     Route("GET", "/wow/openapi", None, operations.openapi, openapi),
 )

@@ -10,7 +10,7 @@ _ABSENT = "there is no such aggregate, or it had no state at that point"
 
 
 async def state(exchange: Exchange) -> Reply:
-    aggregate, given = _aggregate(exchange), exchange.parameters("version", "at", "minVersion")
+    aggregate, given = _aggregate(exchange), exchange.parameters
     answer = await aggregate.get(
         given.number("version", 1), given.instant("at"), given.number("minVersion", 1)
     )
@@ -20,7 +20,7 @@ async def state(exchange: Exchange) -> Reply:
 
 
 async def trace(exchange: Exchange) -> Reply:
-    aggregate, given = _aggregate(exchange), exchange.parameters("from", "to", "limit")
+    aggregate, given = _aggregate(exchange), exchange.parameters
     found = await aggregate.history(
         given.number("from", 1) or 1, given.number("to", 1), given.number("limit", 0)
     )

@@ -8,8 +8,6 @@ from wowquery.language.nodes import Name, Node, Some, Sort
 
 TotalMode: TypeAlias = Literal["bounded", "exact", "none"]
 
-DEFAULT_GROUP_LIMIT = 100
-
 
 class Projection(Node, frozen=True):
     include: tuple[Name, ...] = ()
@@ -57,7 +55,7 @@ class CountQuery(Node, frozen=True):
 
 
 class AggregateQuery(Node, frozen=True, kw_only=True):
-    """A `limit` of `None` asks for every group, and is refused if there are more than the budget's."""
+    """With no `limit` it asks for every group, and is refused if there are more than the budget's."""
 
     filter: Filter = MATCH_ALL
     elements: tuple[Elements, ...] = ()
@@ -65,7 +63,7 @@ class AggregateQuery(Node, frozen=True, kw_only=True):
     metrics: Some[Metric]
     having: Having | None = None
     sort: tuple[Sort, ...] = ()
-    limit: int | None = DEFAULT_GROUP_LIMIT
+    limit: int | None = None
     kind: Literal["aggregate"] = "aggregate"
 
 

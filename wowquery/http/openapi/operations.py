@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from wowquery.gateway.served import Served
-from wowquery.http.openapi.components import SWITCH, TEXT, WHOLE, answer, array, header, parameter, problems
+from wowquery.http.openapi.components import SWITCH, TEXT, answer, array, header, parameter, problems
 from wowquery.http.openapi.records import Json, Records, closed, reference
 
 _VERSION = {"type": "integer", "minimum": 1}
@@ -61,7 +61,6 @@ def watch(subject: Subject) -> Json:
     events = "`result` events, each a whole answer, then `end` (a StreamEnd) or `error` (a Problem)."
     answered = {
         "description": "The answer now, then whenever it changes. A `single` with no match is null.",
-        "headers": TRUNCATED,
         "content": {"text/event-stream": {"schema": {"description": events}}},
     }
     responses = {"200": answered, **problems(413, 415, *READING)}
@@ -93,7 +92,7 @@ def trace(subject: Subject) -> Json:
             ID,
             parameter("query", "from", "The first version.", _VERSION),
             parameter("query", "to", "The last version.", _VERSION),
-            parameter("query", "limit", "The most commits.", WHOLE),
+            parameter("query", "limit", "The most commits.", _VERSION),
         ],
         "responses": {"200": answered, **problems(*READING)},
     }

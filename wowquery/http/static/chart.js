@@ -88,7 +88,8 @@ export class Chart {
     });
     this.#body.replaceChildren(...rows);
     const counted = groups.length === 1 ? "1 group" : `${groups.length} groups`;
-    this.#summary.textContent = groups.length === this.limit ? `The first ${counted}` : counted;
+    const zone = this.groups.get(this.#way.value)?.type.startsWith("date-") ? ", in UTC" : "";
+    this.#summary.textContent = (groups.length === this.limit ? `The first ${counted}` : counted) + zone;
   }
 
   clear() {

@@ -21,7 +21,7 @@ export function textOf(value) {
 export function timeOf(value) {
   const date = new Date(approximate(value));
   if (!isNumber(value) || Number.isNaN(date.getTime())) return textOf(value);
-  return date.toISOString().replace("T", " ").replace(/(\.000)?Z$/, "");
+  return date.toISOString().replace("T", " ").replace(".000Z", "Z");
 }
 
 export function shown(value, text = textOf(value ?? null)) {

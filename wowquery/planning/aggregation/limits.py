@@ -1,7 +1,7 @@
 """How many groups an aggregate query may ask for, fetch and answer with."""
 
 from wowquery.errors import InvalidQuery, TooManyGroups
-from wowquery.language.queries import DEFAULT_GROUP_LIMIT, AggregateQuery
+from wowquery.language.queries import AggregateQuery
 from wowquery.model.keys import MAX_INTEGER
 from wowquery.planning.aggregation.plan import Ceiling
 from wowquery.planning.lowering import Lowering
@@ -27,9 +27,6 @@ def asked_limit(query: AggregateQuery, lowering: Lowering) -> int | None:
     if limit < 1:
         lowering.refuse("limit", "size-out-of-range", f"limit {limit} is below 1")
     elif limit > most > 0:
-        # A budget below the default must not refuse the queries that name no limit.
-        if limit == DEFAULT_GROUP_LIMIT:
-            return None
         way = f"ask for fewer groups, or raise {lowering.access.setting('max-list-size')}"
         lowering.refuse("limit", "size-out-of-range", f"limit {limit} is above {most}: {way}")
     return min(limit, MAX_INTEGER - 1)
