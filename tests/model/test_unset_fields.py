@@ -16,6 +16,7 @@ class Edited(pydantic.BaseModel):
     name: str | None = None
     currency: str = "EUR"
     alerts: list[Alerts] = []
+    default: Alerts = Alerts()
     counts: dict[str, list[str]] = {}
 
 
@@ -50,3 +51,10 @@ def test_a_field_is_set_once_an_upcast_changes_it():
     lowered = event(revision=2, upcast=lambda body, _: body | {"currency": body["currency"].lower()})
     changed = lowered(pydantic.create_model("Edited", __base__=Edited))
     assert read_by(changed, Edited()).model_dump(exclude_unset=True) == {"currency": "eur"}
+
+
+def test_an_object_that_an_upcast_turns_into_a_dict_holds_just_its_values():
+    unchanged = event(revision=2, upcast=lambda body, _: body)
+    changed = unchanged(pydantic.create_model("Edited", default=(dict[str, bool], {})))
+    read = read_by(changed, Edited())
+    assert (read.default, read.model_fields_set) == ({"by_mail": True, "by_phone": True}, set())

@@ -150,6 +150,14 @@ def test_a_zone_follows_a_field_that_is_renamed(renamed):
     assert model_of(Meeting, [renamed]).event_codec.decode(stored).events[0].start.tzinfo is PARIS
 
 
+def test_an_upcast_gets_plain_json_and_may_keep_a_datetime_as_text():
+    as_text = event(revision=2, upcast=lambda body, _: body | {"whole": msgspec.json.encode(body).decode()})
+    changed = as_text(define("dataclass", "Held", at=str, whole=str))
+    stored = model_of(Meeting, [Held]).event_codec.encode([Held(BEFORE_SUMMER)]).stored
+    [read] = model_of(Meeting, [changed]).event_codec.decode(stored).events
+    assert (read.at, read.whole) == ("2025-03-25T09:00:00+01:00", '{"at":"2025-03-25T09:00:00+01:00"}')
+
+
 class Nameless(tzinfo):
     def utcoffset(self, time):
         return timedelta(hours=2 if 4 <= time.month <= 10 else 1)

@@ -1,10 +1,9 @@
 """Event classes, their revisions, and a commit's events in their stored form."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from decimal import Decimal
 from functools import cached_property
-from typing import Any, Protocol, TypeAlias, TypeVar, overload
+from typing import Any, Protocol, TypeVar, overload
 
 import msgspec
 from msgspec import Raw, Struct
@@ -18,10 +17,10 @@ from wowquery.model.refusal import as_cause, unreadable
 from wowquery.model.shapes import Shape
 from wowquery.model.shaping import Shaping
 from wowquery.model.unset import Unset, with_unset
-from wowquery.model.zones import Zones, for_upcast, from_upcast, with_zones
+from wowquery.model.upcasting import Upcast, upcast_json
+from wowquery.model.zones import Zones, with_zones
 
 C = TypeVar("C", bound=type)
-Upcast: TypeAlias = Callable[[dict[str, Any], int], Mapping[str, Any]]
 
 _HISTORY = "__wow_event__"
 
@@ -131,7 +130,6 @@ class _StoredEvent(Struct, gc=False):
 
 
 _decode_stored = msgspec.json.Decoder(list[_StoredEvent]).decode
-_decode_exactly = msgspec.json.Decoder(dict[str, Any], float_hook=Decimal).decode
 
 
 class _ClassCodec:
@@ -154,15 +152,14 @@ class _ClassCodec:
         annotated = bool(zones or unset)
         if revision < current and self.history.upcast:
             try:
-                body = dict(self.history.upcast(for_upcast(_decode_exactly(json), zones), revision))
-                json, annotated = encode_json(from_upcast(body)), True
+                json = upcast_json(self.history.upcast, json, revision, zones, unset, self.own_shape)
             except Exception as error:
                 failure = DecodeFailed(f"{what} made its upcast fail with {type(error).__name__}")
                 raise failure from as_cause(error, self._has_secrets)
-        elif zones:
-            json = with_zones(json, zones)
-        if unset:
-            json = with_unset(json, unset, with_zones(stored.body, zones))
+            annotated = True
+        else:
+            json = with_zones(json, zones) if zones else json
+            json = with_unset(json, unset) if unset else json
         try:
             return self.encode(self.codec.decoder("older", annotated)(json), lenient=True)
         except Exception as error:

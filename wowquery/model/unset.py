@@ -4,7 +4,6 @@ The log has such a field's value, so that a later change of the default does not
 stored beside the JSON, as a tree of its shape. To read both, each object's names are first written into it.
 """
 
-from contextlib import suppress
 from typing import Any, Final, TypeAlias
 
 from wowquery.model.exact import decode_json, encode_json
@@ -28,19 +27,16 @@ def take_unset(plain: Any) -> Unset:
     return unset
 
 
-def with_unset(json: bytes, unset: Unset, stored: bytes | None = None) -> bytes:
-    """The JSON with the lists in it. If an upcast made it from `stored`, a field that it changed is set."""
+def with_unset(json: bytes, unset: Unset) -> bytes:
+    """The JSON with the lists in it."""
     document = decode_json(json)
-    _place(document, unset, document if stored is None else decode_json(stored))
+    _place(document, unset)
     return encode_json(document)
 
 
-def _place(document: Any, unset: Unset, stored: Any) -> None:
+def _place(document: Any, unset: Unset) -> None:
     for step, inner in unset.items():
-        # An upcast may have moved or dropped the object.
-        with suppress(LookupError, TypeError):
-            if type(inner) is list:
-                document[step] = [it for it in inner if it not in document or document[it] == stored[it]]
-            else:
-                place = int(step) if type(stored) is list else step
-                _place(document[place], inner, stored[place])
+        if type(inner) is list:
+            document[step] = inner
+        else:
+            _place(document[int(step) if type(document) is list else step], inner)

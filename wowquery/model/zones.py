@@ -41,12 +41,6 @@ class InUtc(tzinfo):
         return "UTC"
 
 
-class ZonedText(str):
-    """A datetime's text for an upcast, which keeps its zone wherever the upcast moves it."""
-
-    zone: str
-
-
 def holds_instants(shape: Shape) -> bool:
     """Whether it has a datetime of the user's, as the system times are not."""
     return any(isinstance(it, Scalar) and it.type == "instant" and not it.millis for it in reachable(shape))
@@ -86,13 +80,13 @@ def _anywhere(plain: Any, strict: bool) -> Zones:
         return _in_each(plain, strict, _anywhere)
     if plain.tzinfo is None or type(plain.tzinfo) is timezone:
         return None
-    name = _name_of(plain)
+    name = zone_name(plain)
     if name is None and strict and _changes_offset(plain):
         raise Refusal("has a zone with daylight saving time, but no IANA name to store: use ZoneInfo")
     return name
 
 
-def _name_of(value: datetime) -> str | None:
+def zone_name(value: datetime) -> str | None:
     name = getattr(value.tzinfo, "key", None)
     return name if isinstance(name, str) and _zone(name) else None
 
@@ -108,54 +102,33 @@ def _zone(name: str) -> ZoneInfo | None:
     return None
 
 
-def with_zones(json: bytes | msgspec.Raw, zones: Zones) -> bytes:
+def with_zones(json: bytes, zones: Zones) -> bytes:
     """The JSON with each zone's name in its datetime."""
-    return encode_json(_placed(decode_json(json), zones, "{}[{}]".format))
+    holder = [decode_json(json)]
+    _place(holder, {"0": zones})
+    return encode_json(holder[0])
 
 
-def for_upcast(document: Any, zones: Zones) -> Any:
-    """A decoded body in which each datetime that has a zone is a `ZonedText`."""
-
-    def zoned(text: str, zone: str) -> ZonedText:
-        marked = ZonedText(text)
-        marked.zone = zone
-        return marked
-
-    return _placed(document, zones, zoned)
-
-
-def from_upcast(value: Any) -> Any:
-    """What an upcast gave, with each zone's name in its datetime."""
-    match value:
-        case ZonedText():
-            return f"{value}[{value.zone}]"
-        case datetime() if name := _name_of(value):
-            return f"{value.isoformat()}[{name}]"
-        case dict():
-            return {name: from_upcast(each) for name, each in value.items()}
-        case list() | tuple() | set():
-            return [from_upcast(each) for each in value]
-    return value
-
-
-def _placed(document: Any, zones: Zones, join: Callable[[str, str], str]) -> Any:
+def _place(document: Any, zones: dict[str, Zones]) -> None:
     """A mask may have taken a datetime, or all that held it, out of the document."""
-    if type(zones) is str:
-        return join(document, zones) if type(document) is str else document
-    for step, inner in (zones or {}).items():
-        if type(document) is list:
-            document[int(step)] = _placed(document[int(step)], inner, join)
-        elif type(document) is dict and step in document:
-            document[step] = _placed(document[step], inner, join)
-    return document
+    is_list = type(document) is list
+    for name, inner in zones.items():
+        step = int(name) if is_list else name
+        part = document[step] if is_list else document.get(step)
+        if type(inner) is not str:
+            if part is not None:
+                _place(part, inner)
+        elif part is not None:
+            document[step] = f"{part}[{inner}]"
 
 
 def zoned_instant(text: str) -> datetime:
     """Read what `with_zones` wrote. The instant stays as it was stored, even if the zone's rules changed."""
     spelt, _, name = text.partition("[")
-    instant = msgspec.convert(spelt, datetime)
     if not name or (zone := _zone(name[:-1])) is None:
-        return instant
+        return msgspec.convert(spelt, datetime)
+    instant = datetime.fromisoformat(spelt)
     # Converting would move a time that the clocks skip, so the same time of day is tried first.
-    local = instant.replace(tzinfo=zone)
-    return local if local.utcoffset() == instant.utcoffset() else instant.astimezone(zone)
+    if zone.utcoffset(instant) == instant.utcoffset():
+        return datetime.combine(instant, instant.time(), zone)
+    return instant.astimezone(zone)
