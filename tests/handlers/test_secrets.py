@@ -69,7 +69,11 @@ async def test_a_replys_marks_and_inherited_marks_hold_for_the_reader(orders):
 
 async def test_a_dicts_entry_that_is_named_like_a_sensitive_field_is_masked(orders):
     orders.query(name="contact", revealed=True)(lambda it: [{"phone": [it.phone, int(it.phone)], "n": 1}])
-    orders.query(name="words")(lambda it: {"phone": 3})
+
+    @orders.query(revealed=True)
+    def words(order: Order) -> dict[str, int]:
+        return {"phone": 3}
+
     async with shop(orders) as plane:
         reader = plane.api.trusted()
         assert await reader.ask(orders, "o-1", "contact") == [{"phone": [STARRED, None], "n": 1}]

@@ -4,13 +4,13 @@ import dataclasses
 import json
 import re
 from enum import Enum
-from typing import Annotated, NamedTuple, TypedDict
+from typing import Annotated, Literal, NamedTuple, TypedDict
 
 import pydantic
 import pytest
 
 from tests.model.models import KINDS, define
-from wowquery import AggregateType, HandlerFailed, Sensitive
+from wowquery import AggregateType, HandlerFailed, ModelError, Sensitive
 from wowquery.testing import memory_plane
 
 Email = Annotated[str, Sensitive(keep_prefix=1)]
@@ -177,3 +177,13 @@ async def test_a_class_that_keeps_track_of_its_subclasses_hears_of_none():
         assert (await ask(lambda it: it.name), subclasses) == ("Ann", [])
         with pytest.raises(HandlerFailed, match="a field of Account"):
             await ask(lambda it: it == Account("Ann"))
+
+
+async def test_a_class_in_a_union_is_told_by_isinstance_and_never_wrongly_by_type():
+    card = define("dataclass", "Card", kind=Literal["card"], limit=Debt)
+    cash = define("dataclass", "Cash", kind=Literal["cash"])
+    async with asking(define("dataclass", pay=card | cash)(card("card", 5))) as ask:
+        assert await ask(lambda it: isinstance(it.pay, card)) is True
+        assert await ask(lambda it: type(it.pay) is card, revealed=True) is True
+        with pytest.raises(ModelError, match="use isinstance or match"):
+            await ask(lambda it: type(it.pay) is card)

@@ -1,6 +1,6 @@
 import dataclasses
 import json
-from typing import Annotated
+from typing import Annotated, Literal
 
 import pydantic
 import pytest
@@ -60,8 +60,8 @@ def test_a_mark_carries_between_a_renamed_event_field_and_a_state_with_the_old_n
 def test_a_marked_object_covers_its_fields_in_a_state_that_flattens_it_and_in_no_other():
     card = define("dataclass", "Card", name=str)
     added = define("dataclass", "Added", card=Annotated[card, Sensitive("confidential")])
-    flat, whole = define("dataclass", name=str), define("dataclass", name=str, card=card)
-    assert shown(model_of(flat, [added]), flat("Ann")) == {"name": "***"}
+    flat, whole = define("dataclass", name=str, card=str), define("dataclass", name=str, card=card)
+    assert shown(model_of(flat, [added]), flat("Ann", "x")) == {"name": "***", "card": "*"}
     assert shown(model_of(whole, [added]), whole("Ann", card("Bo"))) == {
         "name": "Ann",
         "card": {"name": "**"},
@@ -72,6 +72,21 @@ def test_a_state_that_is_its_own_event_keeps_its_marks_where_they_stand():
     shop = define("dataclass", "Shop", phone=str)
     state = define("dataclass", phone=Secret, shop=shop)
     assert shown(model_of(state, [state]), state("1", shop("2"))) == {"phone": "*", "shop": {"phone": "2"}}
+
+
+def test_a_state_that_keeps_an_event_is_covered_all_the_same():
+    joined = define("dataclass", "Joined", phone=Secret)
+    state = define("dataclass", phone=str, _phone=str, last=joined)
+    assert shown(model_of(state, [joined]), state("1", "2", joined("3"))) == {
+        "phone": "*",
+        "_phone": "*",
+        "last": {"phone": "*"},
+    }
+
+
+def test_a_tag_that_pydantic_excludes_is_no_secret():
+    cls = pydantic.create_model("Card", kind=(Literal["card"], pydantic.Field("card", exclude=True)))
+    assert shown(model_of(cls), cls()) == {"kind": "card"}
 
 
 def test_an_inherited_mark_on_a_number_asks_for_an_optional_type():

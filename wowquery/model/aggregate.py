@@ -32,6 +32,7 @@ from wowquery.model.schema import Schema
 from wowquery.model.shapes import Object, Shape
 from wowquery.model.shaping import Shaping
 from wowquery.model.source import Connector, Source
+from wowquery.model.stand_ins import is_misled_by_type
 from wowquery.model.written import signature_of
 
 S = TypeVar("S")
@@ -41,7 +42,10 @@ MODEL_ATTRIBUTE = "__wow_model__"
 """Where a workflow's class keeps its aggregate type."""
 
 _UNIONS = (UnionType, Union)
-_INHERITED = "It has the mark of an event's field of that name: if they hold different things, rename one"
+_INHERITED = (
+    "It has the mark of an event's field of that name: if they hold different things, rename one, or mark "
+    "just the secret fields of the event's object"
+)
 
 
 class AggregateType(Generic[S]):
@@ -112,6 +116,11 @@ class AggregateType(Generic[S]):
         """Register `def name(state, <arguments>) -> T`. If `revealed`, it sees `display` values unmasked."""
 
         def register(handler: H) -> H:
+            if is_misled_by_type(handler, self.state_codec.declared, self.state_codec.shape, revealed):
+                raise ModelError(
+                    f"{self.name}: the query {handler.__name__} calls type(), which cannot tell the class of "
+                    "an object that holds a masked number or enum: use isinstance or match"
+                )
             self.queries.add(handler, name, "the state", revealed)
             return handler
 

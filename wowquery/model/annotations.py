@@ -242,10 +242,19 @@ def _is_excluded(metadata: object) -> bool:
     return type(metadata).__module__.startswith("pydantic.") and getattr(metadata, "exclude", None) is True
 
 
+def _is_constant(declared: Declared) -> bool:
+    """Whether it can hold just one value, as a tag does, which then is no secret."""
+    match declared:
+        case Declared(options=(Leaf(enum=(_,)),), nullable=False):
+            return True
+    return False
+
+
 def _annotated(declared: Declared, metadata: Iterable[Any]) -> Declared:
     # A marker written without its parentheses must not leave a field unmasked.
     given = [each() if any(each is bare for bare in (Sensitive, Index, Text)) else each for each in metadata]
-    given += [Sensitive("confidential") for each in given if _is_excluded(each)]
+    if any(map(_is_excluded, given)) and not _is_constant(declared):
+        given.append(Sensitive("confidential"))
     for each in given:
         if isinstance(each, type) and issubclass(each, Marker):
             raise Refusal(f"{each.__name__} needs its arguments: write {each.__name__}(...)")

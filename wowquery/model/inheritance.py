@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
-from wowquery.model.forms import Declared, composites
+from wowquery.model.forms import Composite, Declared, composites, held_by
 from wowquery.model.markers import FormerNames, Sensitive, strictest
 from wowquery.model.shapes import Object, Shape
 from wowquery.model.shaping import Shaping
@@ -26,22 +26,35 @@ def model_marks(shapes: Sequence[Shape], declarations: Sequence[Declared]) -> Ma
 
 
 def state_marks(state: Declared, events: Sequence[Declared]) -> Marks:
-    """What a state inherits: the marks in its events' classes.
+    """What a state inherits: the marks in its events.
 
-    A class that the state holds too passes none on, as its marks already stand where they were meant. Nor do
-    the fields of a marked object that the state has under the same name, as that is masked whole.
+    An event that is or holds the whole state adds nothing by that. Nor do the fields of a marked object whose
+    class the state has too, which is masked whole.
     """
-    own = {each.library.cls: each for each in composites(state)}
-    names = {name for each in own.values() for name in each.stored}
-    found = [
-        (name, shape.sensitive)
-        for each in composites(*events)
-        if each.library.cls not in own
-        for path, shape in walk(Shaping().shape([Declared((each,))]))
-        if shape.sensitive and len(path) == 1
-        for name in (*path, *(() if path[0] in names else _held_names(shape)))
-    ]
+    whole = {form.library.cls for form in state.options if isinstance(form, Composite)}
+    own = {each.library.cls for each in composites(state)}
+    found = []
+    for composite in _classes_outside(events, whole):
+        for path, shape in walk(Shaping().shape([Declared((composite,))])):
+            if shape.sensitive and len(path) == 1:
+                held = _classes_outside([composite.stored[path[0]]], own)
+                found += [
+                    (name, shape.sensitive) for name in (*path, *(it for each in held for it in each.stored))
+                ]
     return _with_former_names(found, [state, *events])
+
+
+def _classes_outside(roots: Sequence[Declared], boundary: set[type]) -> set[Composite]:
+    """Those that can be reached without entering a class of the boundary."""
+    pending, found = [form for each in roots for form in each.options], set[Composite]()
+    while pending:
+        form = pending.pop()
+        if isinstance(form, Composite):
+            if form in found or form.library.cls in boundary:
+                continue
+            found.add(form)
+        pending += [option for each in held_by(form) for option in each.options]
+    return found
 
 
 def _held_names(shape: Shape) -> list[str]:
@@ -49,11 +62,12 @@ def _held_names(shape: Shape) -> list[str]:
 
 
 def _with_former_names(found: Sequence[tuple[str, Sensitive]], roots: Sequence[Declared]) -> Marks:
-    """A field's names, present and former, all get the strictest mark of any of them."""
+    """A field's names get the strictest mark of any: its own, with no leading `_` too, and former ones."""
     synonyms: dict[str, set[str]] = {}
     for member in (member for each in composites(*roots) for member in each.members):
         former = [path.rpartition(".")[2] for it in member.declared.marked(FormerNames) for path in it.paths]
-        merged = {each for name in (member.name, *former) for each in synonyms.get(name, [name])}
+        names = member.name, member.name.lstrip("_"), *former
+        merged = {each for name in names for each in synonyms.get(name, [name])}
         synonyms |= dict.fromkeys(merged, merged)
     marks: dict[str, Sensitive] = {}
     for name, mark in found:

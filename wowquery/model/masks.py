@@ -70,18 +70,20 @@ class Masking:
                 return self._either(options, mark)
         return _null
 
-    def by_key(self, value: Any, marks: Mapping[str, Sensitive], above: Sensitive | None = None) -> Any:
-        """Mask decoded JSON that has no declared fields: each entry whose key is one of the `marks`."""
+    def by_key(
+        self, value: Any, marks: Mapping[str, Sensitive], nulls: bool, above: Sensitive | None = None
+    ) -> Any:
+        """Mask, in decoded JSON, each entry whose key is one of the `marks`. Only text, unless `nulls`."""
         if isinstance(value, dict):
             return {
-                name: self.by_key(each, marks, strictest(above, self._hiding(marks.get(name))))
+                name: self.by_key(each, marks, nulls, strictest(above, self._hiding(marks.get(name))))
                 for name, each in value.items()
             }
         if isinstance(value, list):
-            return [self.by_key(each, marks, above) for each in value]
+            return [self.by_key(each, marks, nulls, above) for each in value]
         if above is None:
             return value
-        return starred(value, above) if isinstance(value, str) else None
+        return starred(value, above) if isinstance(value, str) else None if nulls else value
 
     def _hiding(self, mark: Sensitive | None) -> Sensitive | None:
         return None if mark and self._revealed and mark.level == "display" else mark

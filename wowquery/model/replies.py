@@ -34,8 +34,9 @@ class ReplyType:
         maskings = [Masking(revealed) for revealed in (False, True)]
         self._maskings = [masking if masking.touches(self.shape) else None for masking in maskings]
         self._masks = [masking and masking.mask(self.shape) for masking in self._maskings]
-        has_dicts = any(isinstance(each, Opaque | MapOf) for each in reachable(self.shape))
-        self._by_key = inherited if has_dicts else {}
+        kinds = set(map(type, reachable(self.shape)))
+        self._by_key = inherited if kinds & {Opaque, MapOf} else {}
+        self._has_any = Opaque in kinds
 
     def encode(self, reply: object, revealed: bool) -> bytes:
         """Unmasked. Raises `Refusal`, and refuses a stand-in where this reader would take it for a value."""
@@ -54,7 +55,7 @@ class ReplyType:
         if mask := self._masks[revealed]:
             json = encode_json(mask(json))
         if by_key and self._by_key:
-            json = encode_json(Masking(revealed).by_key(decode_json(json), self._by_key))
+            json = encode_json(Masking(revealed).by_key(decode_json(json), self._by_key, self._has_any))
         return json
 
     def _with_stand_ins(self, plain: Any, revealed: bool) -> bytes:

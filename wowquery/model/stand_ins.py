@@ -4,19 +4,22 @@ A reader's stars and `None` would pass for real values and give wrong answers. A
 into a reply: any other use of it fails the query.
 """
 
+import dis
+import inspect
 import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache
+from types import CodeType
 from typing import Any, ClassVar, NoReturn
 
 from msgspec import Raw
 
 from wowquery.model.classes import Fields, Library, library_of
-from wowquery.model.forms import Composite, Declared, Many, held_by
+from wowquery.model.forms import Composite, Declared, Many, held_by, within
 from wowquery.model.leaves import Copyable, replying
 from wowquery.model.markers import Sensitive
-from wowquery.model.masks import keeps_its_type
+from wowquery.model.masks import Masking, keeps_its_type
 from wowquery.model.reading import Reader, Reading
 from wowquery.model.seclusion import refuse_in_seclusion
 from wowquery.model.shapes import Shape
@@ -88,19 +91,14 @@ class StandInReading(Reading):
         if masking is None or not (masking.mark(shape) or self._is_withheld_whole(declared, shape)):
             return super().reader(declared, shape)
         confidential = all(it.sensitive.level == "confidential" for it in reachable(shape) if it.sensitive)
-        cls = _stand_in_type(self._paths[shape], confidential, self._masks_to_none(shape))
+        cls = _stand_in_type(self._paths[shape], confidential, _masks_to_none(masking, shape))
         return Reader(Raw, lambda json: cls(bytes(json)) if cls.hides_none or json != _NULL else None)
-
-    def _masks_to_none(self, shape: Shape) -> bool:
-        return (
-            bool(self._masking and self._masking.mark(shape)) and shape.nullable and not keeps_its_type(shape)
-        )
 
     def _is_withheld_whole(self, declared: Declared, shape: Shape) -> bool:
         """A set cannot hash stand-ins, and no collection can refuse to give one out for `is None`."""
         is_set = any(isinstance(form, Many) and set in form.classes for form in declared.options)
         return self._touches(shape, None) and (
-            is_set or any(map(self._masks_to_none, _items(declared, shape)))
+            is_set or any(_masks_to_none(self._masking, it) for it in _items(declared, shape))
         )
 
     def _maker(self, library: Library, masked: bool) -> Callable[[Fields], Any]:
@@ -116,6 +114,10 @@ class StandInReading(Reading):
             return instance
 
         return make
+
+
+def _masks_to_none(masking: Masking | None, shape: Shape) -> bool:
+    return bool(masking and masking.mark(shape)) and shape.nullable and not keeps_its_type(shape)
 
 
 def _items(declared: Declared, shape: Shape) -> Iterator[Shape]:
@@ -160,6 +162,24 @@ class _Guard:
 
     def __eq__(self, other: object) -> NoReturn:
         refuse_in_seclusion(_refusal(f"a field of {type(self).__name__}", confidential=False))
+
+
+def is_misled_by_type(handler: Callable[..., Any], state: Declared, shape: Shape, revealed: bool) -> bool:
+    """Whether it calls `type`, which would give a `_Guard`'s subclass for a class in one of the unions."""
+    if not _calls_type(getattr(inspect.unwrap(handler), "__code__", None)):
+        return False
+    masking = Masking(revealed)
+    guarded = {path[-1] for path, it in walk(shape) if path and _masks_to_none(masking, it)}
+    unions = ([it for it in each.options if isinstance(it, Composite)] for each in within(state))
+    return any(guarded & form.stored.keys() for union in unions if len(union) > 1 for form in union)
+
+
+@cache
+def _calls_type(code: object) -> bool:
+    return isinstance(code, CodeType) and (
+        any(it.opname == "LOAD_GLOBAL" and it.argval == "type" for it in dis.get_instructions(code))
+        or any(_calls_type(it) for it in code.co_consts if isinstance(it, CodeType))
+    )
 
 
 @cache
