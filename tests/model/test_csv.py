@@ -63,6 +63,7 @@ def test_what_people_save_reads_like_a_clean_file(content):
         ("2,S,1,\n", "line 4: it has 4 cells"),
         ('2,"Al,1\n3,S,1\n', "line 4: a quote is not closed"),
         ('2,"Al,1\n3,"S",1\n', "line 4: a quote is not closed"),
+        ('2,",1\n3,S,1\n4,",1\n', "line 4: a quoted cell holds lines that look like rows"),
         ("\n2,Al,S\n", "line 5: the column total is not of its declared type, decimal"),
         ("2,S\udce9,1\n", "line 4: it is not UTF-8"),
         ("2,S" + "x" * 2_000_000 + ",1\n", "line 4: it has more than 2,000,000 characters"),
@@ -70,7 +71,7 @@ def test_what_people_save_reads_like_a_clean_file(content):
         ("Total,,2\n", "line 4: it looks like a row of totals, but is not the sum"),
         ("Total,,1\n2,S,1\n", "line 4: it looks like a row of totals among the others"),
     ],
-    ids=range(11),
+    ids=range(12),
 )
 def test_a_fault_is_refused_with_its_line_and_without_its_text(rows, saying):
     content = 'id,name,total\n1,"two\nlines",1\n' + rows.replace("S", SECRET)
@@ -95,6 +96,12 @@ def test_no_row_is_taken_for_a_title_or_a_header(content, saying):
     with pytest.raises(UnreadableFile, match=saying) as caught:
         read(content.replace(",S", f",{SECRET}"))
     assert SECRET not in str(caught.value)
+
+
+def test_a_cell_may_hold_lines_with_as_many_separators_as_a_row():
+    assert read('id,name,total\n1,"Kai 1, Oslo\nNorway, Europe",5\n') == [
+        ("1", "Kai 1, Oslo\nNorway, Europe", "5")
+    ]
 
 
 def test_a_packed_file_that_is_cut_short_is_refused():
@@ -164,7 +171,7 @@ def test_a_cell_that_is_passed_unread_would_be_read(data, type_):
 
 @quickly
 @given(
-    st.lists(st.tuples(st.text(' ,;\t"\r\né1.'), st.integers(-(10**9), 10**9), st.integers(0, 4))),
+    st.lists(st.tuples(st.text(' ,;\t"\r\né.'), st.integers(-(10**9), 10**9), st.integers(0, 4))),
     st.sampled_from([",.", ";,", ";.", "\t,", "\t."]),
     st.sampled_from(["\n", "\r\n", "\r"]),
     st.sampled_from(["f", ",f"]),

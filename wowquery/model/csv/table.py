@@ -52,9 +52,11 @@ class Table:
         self.separator = header.separator if len(header.cells) > 1 else None
         self.positions = [self._position(column, columns) for column in columns]
         """Of each column in a row. `None` for one that the file lacks."""
+        pairs = zip(self.positions, columns, strict=True)
+        self._typed = {at: column for at, column in pairs if at is not None and column.type != "text"}
         for record in records:
             if record.separator == header.separator and record.line < header.line:
-                self._check_title(record, columns)
+                self._check_title(record)
 
     def rows(self) -> Iterator[Rows]:
         """Those that are not blank, a block of the file at a time. Each has the header's columns."""
@@ -74,15 +76,18 @@ class Table:
         line = first
         try:
             for row in reader:
+                following = first + reader.line_num
                 if (row and row[0].strip()) or any(map(str.strip, row)):
                     if len(row) != size:
                         size = self._even_size(row, size, line)
+                    if following - line > 1:
+                        self._check_quoted_lines(row, line)
                     if blocks != begun and rows:
                         yield self._checked(Rows(lines, rows, last=False))
                         lines, rows, begun = [], [], blocks
                     lines.append(line)
                     rows.append(tuple(row))
-                line = first + reader.line_num
+                line = following
         except csv.Error:
             raise self.file.fault(
                 line,
@@ -104,6 +109,25 @@ class Table:
             f"it has {len(row)} cell{'s' * (len(row) > 1)}, and {above}: give every row a cell for each "
             f"column, and quote a cell that holds {self._header.separator!r}",
         )
+
+    def _check_quoted_lines(self, row: Sequence[str], line: int) -> None:
+        """Two stray quotes make one sound row of all the lines from the one to the other."""
+        separator = self._header.separator
+        parts = [part.split(separator) for part in separator.join(row).splitlines()]
+        if len(parts) > 1 and all(len(part) == len(row) and self._fits(part) for part in parts):
+            raise self.file.fault(
+                line,
+                "a quoted cell holds lines that look like rows: "
+                "put a text that has a quote within quotes, and double that quote",
+            )
+
+    def _fits(self, cells: Sequence[str]) -> bool:
+        """Whether every cell is of its column's type, and not just by being text or empty."""
+        try:
+            values = [column.read(cells[at]) for at, column in self._typed.items()]
+        except ValueError:
+            return False
+        return any(values)
 
     def _checked(self, rows: Rows) -> Rows:
         header = tuple(self._header.cells)
@@ -145,13 +169,12 @@ class Table:
             )
         return found[0] if found else None
 
-    def _check_title(self, record: _Record, columns: Sequence[CsvColumn]) -> None:
+    def _check_title(self, record: _Record) -> None:
         """What is above the header is passed over, so it must not be a row of the table."""
         if len(record.cells) < self.width:
             return
-        typed = [at for at, each in zip(self.positions, columns, strict=True) if each.type != "text"]
         filled = sum(bool(cell.strip()) for cell in record.cells)
-        if 2 * filled > self.width or any(at is not None and record.cells[at][:1].isdigit() for at in typed):
+        if 2 * filled > self.width or any(record.cells[at][:1].isdigit() for at in self._typed):
             raise self.file.fault(
                 record.line,
                 f"it looks like a row of the table, but is above the header on line {self._header.line}: "
