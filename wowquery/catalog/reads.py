@@ -1,7 +1,6 @@
 """Stored queries that read, and the results of each type."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from msgspec import structs
@@ -11,6 +10,7 @@ from wowquery.catalog.operands import operand, sample
 from wowquery.catalog.templates import Template
 from wowquery.errors import InvalidEntry
 from wowquery.gateway.answers import Answer
+from wowquery.gateway.entries import uncut
 from wowquery.gateway.gateway import Gateway
 from wowquery.gateway.served import Served
 from wowquery.language.parsing import parse_query
@@ -73,10 +73,7 @@ class StoredRead:
     async def execute(
         self, gateway: Gateway, served: Served, access: Access, entity: Mapping[str, Any]
     ) -> Results:
-        query = self._bound(served, entity)
-        if access.budget.default_list_size:
-            # Results have no place to say that they were cut, so a list is whole or refused.
-            access = structs.replace(access, budget=replace(access.budget, default_list_size=0))
+        query, access = self._bound(served, entity), uncut(access)
         if self._type == "ask":
             first = structs.replace(query, limit=1) if isinstance(query, ListQuery) else query
             answer = await gateway.path.run(served, first, access)

@@ -1,24 +1,21 @@
 """DuckDB's own types as keys."""
 
-import math
 import re
 from collections.abc import Mapping, Sequence
-from decimal import Decimal
-from fractions import Fraction
 from functools import partial
 from typing import Any
 
 import sqlalchemy as sa
 
 from wowquery.spi import Dataset, ValueType
-from wowquery_sql.bindings import Binding, Codec, Sql, Test
+from wowquery_sql.bindings import Binding, Codec, Sql
 from wowquery_sql.compiler.expressions import FLOAT
 from wowquery_sql.datasets.columns import BOOLEAN, INTEGER, Column, Declared, finite, moment
 from wowquery_sql.datasets.relation import TableRelation, quoted
 from wowquery_sql.duckdb.database import MISFIT, DuckdbDatabase
-from wowquery_sql.duckdb.dialect import DIGITS, HELD_AS, DuckdbDialect, Fixed
+from wowquery_sql.duckdb.dialect import HELD_AS, DuckdbDialect, as_shown, decimal_binding
 from wowquery_sql.records import SqlRecords
-from wowquery_sql.statements import Named, Spelt, inline, operand
+from wowquery_sql.statements import Named, Spelt, inline
 
 _DIALECT = DuckdbDialect()
 _TEXT = Codec(sa.Text())
@@ -80,9 +77,9 @@ def _binding(held: str, column: Sql, type_: ValueType) -> Binding:
         case "integer":
             return Binding(sa.cast(column, sa.BigInteger), INTEGER)
         case "float":
-            return finite(_DIALECT, column if held == "DOUBLE" else _as_shown(column), FLOAT)
+            return finite(_DIALECT, column if held == "DOUBLE" else as_shown(column), FLOAT)
         case "decimal":
-            return _decimal(column, places_of(held))
+            return decimal_binding(column, places_of(held))
         case "instant" if held in ("TIMESTAMP", "TIMESTAMP WITH TIME ZONE"):
             return moment(column, sa.func.epoch_us(column), type_, held, nullable=True)
         case "date":
@@ -92,36 +89,3 @@ def _binding(held: str, column: Sql, type_: ValueType) -> Binding:
             return Binding(sa.func.epoch_us(sa.cast(column, Named("TIMESTAMP_NS"))), INTEGER)
         case "instant" | "time" | "duration":
             return Binding(sa.func.epoch_us(column), INTEGER)
-
-
-def _as_shown(number: Sql) -> Sql:
-    """A direct cast makes 0.10000000149 of a FLOAT's 0.1, and rounds a long decimal twice."""
-    return sa.cast(sa.cast(number, sa.Text), sa.Double)
-
-
-def _decimal(column: Sql, places: int) -> Binding:
-    """DuckDB would round an operand, so each is first moved to a value that the column can hold."""
-    type_, most = Fixed(places), 10**DIGITS - 1
-    value = sa.cast(column, type_)
-
-    def spelt(units: Fraction | int) -> str | None:
-        held = units.denominator == 1 and abs(units) <= most
-        return f"{Decimal(f'{units}E-{places}'):f}" if held else None
-
-    def in_units(key: Decimal) -> Fraction:
-        return Fraction(key) * Fraction(10) ** places
-
-    def test(test: Test, slot: int) -> Sql | None:
-        def least(key: Decimal) -> str | None:
-            units = in_units(key)
-            return spelt(max(math.floor(units) + 1 if test == "gt" else math.ceil(units), -most))
-
-        def greatest(key: Decimal) -> str | None:
-            units = in_units(key)
-            return spelt(min(math.ceil(units) - 1 if test == "lt" else math.floor(units), most))
-
-        if test in ("gt", "gte"):
-            return value >= operand(slot, type_, least)
-        return value <= operand(slot, type_, greatest) if test in ("lt", "lte") else None
-
-    return Binding(value, Codec(type_, lambda key: spelt(in_units(key)), as_float=_as_shown), test=test)

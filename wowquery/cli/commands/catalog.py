@@ -76,6 +76,7 @@ async def run(
     tenant: options.Tenant = None,
     strong: options.Strong = False,
     unbounded: options.Unbounded = False,
+    bodies: options.Bodies = False,
     format: options.FormatOption = None,
 ) -> None:
     """Run an entry, once for each entity. As JSON, each result is a line."""
@@ -85,11 +86,12 @@ async def run(
     if not update:
         require_data(plane, [model_named(plane, entry.model or "")])
     async with plane:
-        reader = Catalog(folder, plane.gateway, options.trusted(plane.gateway, tenant, strong, unbounded))
-        task = await reader.bind(
+        access = options.trusted(plane.gateway, tenant, strong, unbounded, bodies)
+        task = await Catalog(folder, plane.gateway, access).bind(
             catalog, entry.id, kind=entry.kind or "read", timeout=timeout, on_error=on_error
         )
         by_line = {0: fixed} if file is None else read_entities(file, input, task.columns(), fixed)
+        options.tell_of_hidden_bodies(task.current().served(plane.gateway), access)
         try:
             with progress(f"Running {entry.label}", "entities", beside_output=not update) as advance:
                 await _show(_results(task, by_line, advance), format, update)
