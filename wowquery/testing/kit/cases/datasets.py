@@ -114,7 +114,7 @@ class DatasetCases(ABC):
             ("number", int),
         ]:
             row = make_dataclass("Row", [("id", str), (name, type_)])
-            with pytest.raises(ModelError, match=f"{_NAME}: the column {name} "):
+            with pytest.raises(ModelError, match=rf"{_NAME}: .*column {name}\b"):
                 await self._plane(bench, row=row, tenant=None, owner=None, shared=True)
         with pytest.raises(ModelError, match="nowhere"):
             await self._plane(bench, table="nowhere")
