@@ -1,5 +1,7 @@
 """Each form that a statement takes after its owners were counted gives the scope's answer."""
 
+import time
+
 import pytest
 
 from tests.planes import plane_for
@@ -38,3 +40,18 @@ async def test_the_answer_is_the_same_however_many_are_owned(url, monkeypatch):
                     assert page.total == await records.count() == len(expected)
                     assert await records.aggregate(metrics=[F.count("n")]) == [{"n": len(expected)}]
                     assert await records.count(F.aggregate_id == "1") == expected.count("1")
+
+
+async def test_sqlite_does_not_scan_a_tenant_for_its_unowned_aggregates(sqlite_url):
+    async def cost(reader):
+        began = time.process_time()
+        for _ in range(50):
+            assert len(await reader.snapshots(orders).list()) == len(await reader.events(orders).list()) > 0
+        return time.process_time() - began
+
+    async with plane_for([orders], stores={"main": {"url": sqlite_url}}) as plane:
+        await plane.append_all(orders, (Commit(n, [Placed(n)], owner=n) for n in range(10_000)))
+        await plane.append(orders, "shared", [Placed(1)])
+        own, with_unowned = (plane.api.of(Caller(owner=7, unowned=it)) for it in (False, True))
+        await cost(with_unowned)
+        assert await cost(with_unowned) < 10 * await cost(own)

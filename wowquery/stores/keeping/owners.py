@@ -96,7 +96,8 @@ class OwnerLookups:
                 return structs.replace(statement, where=scanned), call
         if len(found) == 1 and isinstance(found[0], Compare) and not self._slow_joins:
             return structs.replace(statement, where=_replaced(where, test, found[0])), call
-        ids = tuple([id for case in found for id in await self._ids(AllOf((*tenants, case)), call)])
+        # The unowned first, so that one which the caller comes to own meanwhile is in one list or both.
+        ids = tuple({id for case in reversed(cases) for id in await self._ids(AllOf((*tenants, case)), call)})
         narrowed = AllOf((*conjuncts(scanned), In(_ID, slot))) if ids else NEVER
         return structs.replace(statement, where=narrowed), structs.replace(call, values=[*call.values, ids])
 
