@@ -108,6 +108,12 @@ def test_the_start_of_a_file_that_gives_times_is_stored_already(load):
     assert [counts(load(*lines[:size])) for size in (2, 3, 2, 1)] == [(2, 0), (1, 2), (0, 2), (0, 1)]
 
 
+def test_a_line_with_a_stored_lines_place_id_and_time_may_be_its_correction(load):
+    load(written("a", "tpyo", **at(1)))
+    assert "line 1 repeats only the id and time" in load(written("a", "typo", **at(1))).refusal
+    assert counts(load(written("a", "typo", **at(1)), flags=SKIP)) == (1, 0)
+
+
 @both_ways
 def test_skip_stored_stores_the_other_lines_once(run, load):
     load(*JANUARY)

@@ -107,8 +107,8 @@ def test_periods_are_named_in_their_zone(query, load):
     load(written(1, time="2025-02-28T20:00:00Z"))
     month = {"type": "date-histogram", "alias": "month", "field": "lastEventTime", "unit": "month"}
     in_tokyo = grouped(month | {"timeZone": "Asia/Tokyo"})
-    assert query(in_tokyo, "--format", "table").rows[1][:2] == ["2025-03", "1"]
-    assert cells(query(in_tokyo, "--format", "csv"))[1] == ["2025-03-01T00:00:00.000+09:00", "1"]
+    assert query(in_tokyo, "--format", "table").rows[1][:2] == ["2025-03", "1.00"]
+    assert cells(query(in_tokyo, "--format", "csv"))[1] == ["2025-03-01T00:00:00.000+09:00", "1.00"]
 
 
 def test_a_table_says_where_a_page_stands(query, load):

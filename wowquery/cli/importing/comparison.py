@@ -26,10 +26,11 @@ _COMMITS_PER_QUERY = 20
 _TABLES = """
 PRAGMA journal_mode = OFF; PRAGMA cache_size = -16000;
 CREATE TABLE aggregates (key BLOB PRIMARY KEY, hash BLOB DEFAULT x'') WITHOUT ROWID;
-CREATE TABLE commits (position INTEGER, run TEXT, ordinal INTEGER, digest BLOB);
+CREATE TABLE commits (position INTEGER, run TEXT, ordinal INTEGER, moment INTEGER, digest BLOB);
 CREATE TABLE requests (request BLOB PRIMARY KEY, position INTEGER) WITHOUT ROWID;
 CREATE TABLE lines (
-    ordinal INTEGER PRIMARY KEY, number INTEGER, own_id INTEGER, digest BLOB, request BLOB, position INTEGER
+    ordinal INTEGER PRIMARY KEY, number INTEGER, moment INTEGER, own_id INTEGER, digest BLOB, request BLOB,
+    position INTEGER
 );
 """
 
@@ -39,6 +40,7 @@ class Comparison:
 
     `commits` has those that imports stored, and `requests` the request ids of others. A line's `position` is
     that of its commit, once that is found. `lines` stays empty if no commit could be one of theirs.
+    A `moment` stands for an aggregate and a time that a line gave.
     """
 
     def __init__(self, feed: Feed[Any], reader: LineReader, survey: Survey, head: int) -> None:
@@ -111,13 +113,16 @@ class Comparison:
             if commit.position > self.head or commit.request_id is None:
                 continue
             if id := read_import_id(commit.request_id):
-                imported.append((commit.position, id.run, id.ordinal, digest(commit, id.form)))
+                moment = hash((commit.key, commit.time)) if id.form & TIMED else None
+                imported.append((commit.position, id.run, id.ordinal, moment, digest(commit, id.form)))
             if is_hash := may_be_line_hash(commit.request_id):
                 self._has_hashes = True
-                imported += [(commit.position, None, None, digest(commit, it)) for it in self._survey.forms]
+                imported += [
+                    (commit.position, None, None, None, digest(commit, it)) for it in self._survey.forms
+                ]
             if is_hash or self._survey.has_own_ids:
                 requests.append((encode((commit.key, commit.request_id)), commit.position))
-        self.database.executemany("INSERT INTO commits VALUES (?, ?, ?, ?)", imported)
+        self.database.executemany("INSERT INTO commits VALUES (?, ?, ?, ?, ?)", imported)
         self.database.executemany("INSERT OR IGNORE INTO requests VALUES (?, ?)", requests)
 
     def _add_lines(self, chunk: Sequence[Numbered]) -> None:
@@ -125,12 +130,14 @@ class Comparison:
         hashes, rows = self._hashes(keys), list[tuple[object, ...]]()
         for number, ordinal, text in chunk:
             try:
-                rows.append((ordinal, number, *self._identity(self._reader.line(text), hashes)))
+                line = self._reader.line(text)
+                moment = line.time and hash((line.key, epoch_millis(line.time)))
+                rows.append((ordinal, number, moment, *self._identity(line, hashes)))
             except InvalidCommit as error:
                 self.first_fault = self.first_fault or f"line {number}: {error}"
-                rows.append((ordinal, number, False, None, None))
-        self.database.executemany("INSERT INTO lines VALUES (?, ?, ?, ?, ?, NULL)", rows)
-        changed = [(hash, encode(key)) for key, hash in hashes.items()]
+                rows.append((ordinal, number, None, False, None, None))
+        self.database.executemany("INSERT INTO lines VALUES (?, ?, ?, ?, ?, ?, NULL)", rows)
+        changed = [(last, encode(key)) for key, last in hashes.items()]
         self.database.executemany("UPDATE aggregates SET hash = ? WHERE key = ?", changed)
 
     def _identity(

@@ -170,8 +170,12 @@ def _is_generated(member: Member) -> bool:
     """Whether a line that leaves it out may get another value each time, as from `uuid4` or a clock."""
     if member.derived or member.default is None:
         return member.derived
-    first = member.default({})
-    return first is not member.default({}) and first not in ([], {}, set())
+    try:
+        first, second = member.default({}), member.default({})
+    except Exception:
+        # It needs a context that an import lacks, so lines that can be read all give it.
+        return False
+    return first is not second and first not in ([], {}, set())
 
 
 def _objects(value: Any) -> Iterator[dict[str, Any]]:

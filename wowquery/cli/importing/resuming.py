@@ -36,6 +36,9 @@ FROM (
 ) AS spare USING (digest, place)
 WHERE lines.ordinal = unfound.ordinal
 """
+_FIRST_CHANGED = """
+SELECT min(number) FROM commits JOIN lines USING (ordinal, moment) WHERE lines.position IS NULL AND NOT own_id
+"""
 _FOUND = "FROM lines WHERE position NOT NULL AND NOT own_id"
 
 
@@ -67,7 +70,7 @@ class Resumption:
                 raise self._refusal(f"the import named {intent.new!r} stored other lines: give another name")
             self.run = named
             return
-        in_doubt = self._has_gap() or await self._parts_from_hashes()
+        in_doubt = self._has_gap() or self._one(_FIRST_CHANGED) is not None or await self._parts_from_hashes()
         if self._one("SELECT 1 FROM lines WHERE position IS NULL AND digest NOT NULL"):
             in_doubt |= self._execute(_FIND_BY_CONTENT).rowcount > 0
         # With nothing new in it, a file that gives its times can only mean the commits that are stored.
@@ -109,16 +112,22 @@ class Resumption:
         return any(may_be_line_hash(commit.request_id) for commit in await self._log.read(position, 1))
 
     def _doubt(self) -> str:
+        return (
+            f"{self._overlap()}. This is neither that file nor one that goes on from it, "
+            "so say which is meant:\n"
+            "  --skip-stored  What is repeated is the same commit: store only the other lines. A corrected\n"
+            "                 line is one more commit, and does not replace the stored one.\n"
+            "  --new NAME     All are new commits: store every line. NAME is any word for this file."
+        )
+
+    def _overlap(self) -> str:
         count, first = self._one(f"SELECT count(*) {_FOUND}"), self._one(f"SELECT min(number) {_FOUND}")
+        if not count:
+            changed = self._one(_FIRST_CHANGED)
+            return f"line {changed} repeats only the id and time of that line of an earlier import"
         new = self._one("SELECT min(number) FROM lines WHERE position IS NULL")
         repeats = f"line {first} repeats" if count == 1 else f"{count:,} lines, from line {first}, repeat"
-        return (
-            f"{repeats} what an earlier import stored{f', and line {new} does not' if new else ''}. This is "
-            "neither that file nor one that goes on from it, so say which is meant:\n"
-            "  --skip-stored  They are the same commits: store only the other lines. A corrected line is\n"
-            "                 one more commit, and does not replace the stored one.\n"
-            "  --new NAME     They are new commits: store every line. NAME is any word for this file."
-        )
+        return f"{repeats} what an earlier import stored{f', and line {new} does not' if new else ''}"
 
     def _refusal(self, message: str) -> FileRefused:
         # A line that cannot be read may be all that sets the file apart.
