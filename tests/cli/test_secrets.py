@@ -6,7 +6,9 @@ from typing import Annotated
 import pytest
 
 from tests.cli.lines import line
-from wowquery import AggregateType, Sensitive
+from wowquery import AggregateType, Sensitive, SettingsError
+from wowquery.http.jwks import PublishedKeys
+from wowquery.settings import Url
 
 
 @dataclass
@@ -97,3 +99,9 @@ def test_a_password_is_hidden_under_whichever_key_it_is_put(run, key, url):
     Path("settings.toml").write_text(f'[wow]\n{models}\n{key} = "{url}"\n')
     for outcome in (run("config"), run("wiring")):
         assert "hunter2" not in outcome.out + outcome.err
+
+
+def test_a_password_in_the_address_of_published_keys_is_refused_unquoted():
+    with pytest.raises(SettingsError, match="holds a user or a password") as refused:
+        PublishedKeys(Url("https://me:hunter2@issuer.invalid/keys"))
+    assert "hunter2" not in str(refused.value)

@@ -4,6 +4,7 @@ import asyncio
 from math import inf
 from time import monotonic
 from typing import Any
+from urllib.parse import urlsplit
 
 from jwt import PyJWKClient, PyJWTError
 
@@ -25,6 +26,10 @@ class PublishedKeys:
 
     def __init__(self, url: Url) -> None:
         try:
+            # urllib sends no credentials from a URL. It takes them for the host, and its errors quote that.
+            if "@" in urlsplit(url.reveal()).netloc:
+                reason = "holds a user or a password, which would not be sent: give the keys' public address"
+                raise SettingsError.at("wow.http.jwt.jwks-url", "invalid-value", reason)
             self._client = PyJWKClient(url.reveal(), cache_jwk_set=False, timeout=_TIMEOUT)
         except (PyJWTError, ValueError):
             raise SettingsError.at(
