@@ -24,6 +24,8 @@ from wowquery_sql.sqlite.errors import is_locked
 WAL_BYTES = 16 << 20
 """A reset cuts the file back to this size, so a larger one means that a checkpoint is due."""
 
+_LOOK_EVERY = 0.02
+"""Seconds. Asking for the WAL's size would otherwise add a tenth to a small commit's work."""
 _ERASURE_WAIT = 2.0
 _TRUNCATE_WAIT_MS = 50
 _RETRY = 0.002
@@ -39,6 +41,7 @@ class Checkpoints:
         self._writer = writer
         self._guard = Connection(engine, ["busy_timeout = 0"])
         self._erased_in_wal = False
+        self._look_at = 0.0
 
     def after_commit(self, *, erased: bool) -> None:
         """On the writer's thread. What cannot be done now is tried again after the next commit."""
@@ -46,7 +49,7 @@ class Checkpoints:
         with suppress(sqlite3.Error, OSError):
             if self._erased_in_wal:
                 self._empty(_ERASURE_WAIT if erased else 0)
-            elif self._wal.stat().st_size > WAL_BYTES:
+            elif self._is_due():
                 self._copy(0)
 
     async def close(self) -> None:
@@ -55,6 +58,12 @@ class Checkpoints:
     @cached_property
     def _wal(self) -> Path:
         return Path(f"{Path(self._writer.file).resolve()}-wal")
+
+    def _is_due(self) -> bool:
+        if (now := time.monotonic()) < self._look_at:
+            return False
+        self._look_at = now + _LOOK_EVERY
+        return self._wal.stat().st_size > WAL_BYTES
 
     def _empty(self, wait: float) -> None:
         """The WAL holds earlier versions of pages, which a long read may still need."""

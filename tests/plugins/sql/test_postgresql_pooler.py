@@ -79,20 +79,19 @@ async def test_appends_reads_and_new_indexes_leave_nothing_in_its_sessions(poole
     assert weight_indexes(postgres_url) == [(True,), (True,)]
 
 
-async def test_an_applications_engine_leaves_no_statement_of_ours(pooler):
-    engine = create_async_engine(pooler.url.replace("://", "+asyncpg://"))
-    async with engine.connect():
-        pass
-    # The engine's own first statements.
-    with ExitStack() as stack:
-        for client in [stack.enter_context(psycopg.connect(pooler.url)) for _ in range(SESSIONS)]:
-            client.execute("DEALLOCATE ALL")
-    plane = plane_on(pooler.url, store={"pool-size": 1})
-    plane.container.clients.override({"main": engine})
-    async with plane:
-        await work(plane)
-    await engine.dispose()
-    assert left_behind(pooler) == set()
+async def test_an_applications_engine_leaves_no_statement_of_ours(postgres_url):
+    with PgBouncer(postgres_url, default_pool_size=SESSIONS) as pooler:
+        engine = create_async_engine(pooler.url.replace("://", "+asyncpg://"))
+        # The engine names its own first statements, which works while the pooler has only one session.
+        async with engine.connect() as own:
+            await own.exec_driver_sql("DEALLOCATE ALL")
+        theirs = left_behind(pooler)
+        plane = plane_on(pooler.url, store={"pool-size": 1})
+        plane.container.clients.override({"main": engine})
+        async with plane:
+            await work(plane)
+        await engine.dispose()
+        assert left_behind(pooler) == theirs == set()
 
 
 async def test_a_followed_table_leaves_nothing_in_its_sessions(pooler):

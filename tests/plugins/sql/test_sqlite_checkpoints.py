@@ -16,6 +16,7 @@ LIMIT = 200_000
 @pytest.fixture(autouse=True)
 def small_wal(monkeypatch):
     monkeypatch.setattr(checkpoints, "WAL_BYTES", LIMIT)
+    monkeypatch.setattr(checkpoints, "_LOOK_EVERY", 0)
 
 
 async def test_the_wal_stays_bounded_with_two_writers(tmp_path, sqlite_url):
