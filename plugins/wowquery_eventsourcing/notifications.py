@@ -16,7 +16,7 @@ from eventsourcing.persistence import (
 )
 
 from wowquery import AggregateType, Committed, Source, StorageUnavailable
-from wowquery.spi import NumberedSource, PostgresGaps, Worker
+from wowquery.spi import NumberedSource, PostgresGaps, Worker, withheld
 from wowquery_eventsourcing.fold import Projector
 from wowquery_eventsourcing.recorders import OwnRecorder, own_recorder
 from wowquery_eventsourcing.streams import Scoping, Streams
@@ -83,5 +83,8 @@ class _Log:
         try:
             return await self._worker.call(function, *arguments)
         except (InterfaceError, OperationalError, ConnectionUnavailableError) as error:
-            reason = str(error).partition("\n")[0]
-            raise StorageUnavailable(f"the event store of {self._name} is unavailable: {reason}") from error
+            # PostgreSQL's details follow the first line, and sqlite3 quotes text that it cannot decode.
+            reason = str(error).partition("\n")[0].partition(" with text ")[0]
+            raise StorageUnavailable(
+                f"the event store of {self._name} is unavailable: {reason}"
+            ) from withheld(error)
