@@ -74,6 +74,9 @@ def _binding(held: Held, column: Sql, type_: ValueType) -> Binding:
             native = Binding(column, INTEGER, nullable)
             return Binding(sa.cast(column, sa.BigInteger), INTEGER, nullable, native=native)
         case "float":
+            if held.sized == "numeric":
+                # With no precision, it can lie beyond the range of floats.
+                return finite(_DIALECT, _DIALECT.as_float(Binding(column, NUMERIC), quick=False), FLOAT)
             # A `real` is the number that it is shown as: 0.1, not 0.10000000149.
             shown = sa.cast(column, sa.Text) if held.kind == "float4" else column
             return finite(_DIALECT, sa.cast(shown, sa.Double), FLOAT)

@@ -72,3 +72,9 @@ async def test_the_end_of_the_day_is_found_as_it_is_read(postgres_url):
     async with opened(postgres_url, v=time) as reader:
         assert await values(reader) == [time(0), time(1)]
         assert await ids(reader, F.v == time(0)) == [1]
+
+
+async def test_a_numeric_beyond_the_range_of_floats_is_null_or_zero(postgres_url):
+    run(postgres_url, "CREATE TABLE t (id int, v numeric); INSERT INTO t VALUES (1, 1E+400), (2, 1E-400)")
+    async with opened(postgres_url, v=float | None) as reader:
+        assert await values(reader) == [None, 0.0]
