@@ -4,10 +4,9 @@ import os
 import shutil
 from urllib.parse import urlsplit
 
-import psycopg
 import pytest
 
-from tests.servers.postgres import execute
+from tests.servers.postgres import answers
 from tests.servers.processes import HOST, Server
 
 
@@ -43,8 +42,4 @@ class PgBouncer(Server):
         return [self.program, "pgbouncer.ini"]
 
     def ready(self):
-        try:
-            execute(self.url, "SELECT 1")
-        except psycopg.OperationalError:
-            return False
-        return True
+        return answers(self.url)

@@ -21,6 +21,14 @@ def execute(url, statement, parameters=None):
         return cursor.fetchall() if cursor.description else None
 
 
+def answers(url):
+    try:
+        execute(url, "SELECT 1")
+    except psycopg.OperationalError:
+        return False
+    return True
+
+
 @contextmanager
 def fresh_database(server_url):
     name = f"wowquery_{secrets.token_hex(6)}"
@@ -63,11 +71,7 @@ class PostgresServer(Server):
         return [self.programs / "postgres", "-D", "data", *settings]
 
     def ready(self):
-        try:
-            execute(self.url, "SELECT 1")
-        except psycopg.OperationalError:
-            return False
-        return True
+        return answers(self.url)
 
     def replica(self, **settings):
         """A streaming replica of this server, to be entered like any other."""

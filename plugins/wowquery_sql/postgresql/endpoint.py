@@ -90,7 +90,8 @@ class Endpoint:
 
     async def _connect(self, host: str | None, port: int, target: Any) -> Driver:
         # Loading the system's certificates would hold up the loop.
-        tls = await asyncio.to_thread(self._tls.arguments, host)
+        slow = self._tls.mode.startswith("verify")
+        tls = await asyncio.to_thread(self._tls.arguments, host) if slow else self._tls.arguments(host)
         try:
             driver: Driver = await asyncpg.connect(
                 host=host, port=port, target_session_attrs=target, **tls, **self._arguments

@@ -49,7 +49,10 @@ _UNREADABLE = (
 
 def parameters(url: str) -> dict[str, str]:
     """From the URL's query, else its address, else its service, else the environment."""
-    user, address, query = _split(url.strip().partition("://")[2])
+    _, separator, rest = url.strip().partition("://")
+    if not separator:
+        raise BadParameter(_UNREADABLE)
+    user, address, query = _split(rest)
     name, _, password = user.partition(":")
     hosts = [re.fullmatch(_HOST, each) for each in address["hosts"].split(",")]
     in_address = {
