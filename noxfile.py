@@ -1,17 +1,40 @@
 """`nox` runs every check, `nox -s quick` those that need no server, and `nox -s bench` the benchmark."""
 
+from pathlib import Path
+
 import nox
 
 nox.needs_version = ">=2025.2.9"
+# The lowest versions have no wheels for later Pythons, so `lowest` is skipped where there are only those.
+nox.options.error_on_missing_interpreters = False
 
 PYPROJECT = nox.project.load_toml("pyproject.toml")
 # Each worker starts servers of its own.
 PYTEST = "pytest", "--numprocesses=auto", "--maxprocesses=4", "--dist=loadfile"
+QUICK = "-m", "not server and not slow"
+# Enough to take each driver through connecting, writing, reading and failing.
+DRIVER_TESTS = (
+    "sql/test_contract.py",
+    "sql/**/test_postgresql*.py",
+    "eventsourcing/test_following.py",
+    "mongo/test_errors.py",
+    "mongo/test_hosted.py",
+    "elasticsearch/test_connecting.py",
+    "elasticsearch/test_errors.py",
+)
 
 
-def install(session: nox.Session, group: str) -> None:
+def install(session: nox.Session, group: str, *more: str) -> None:
     extras = ",".join(PYPROJECT["project"]["optional-dependencies"])
-    session.install("-e", f".[{extras}]", *nox.project.dependency_groups(PYPROJECT, group))
+    session.install("-e", f".[{extras}]", *nox.project.dependency_groups(PYPROJECT, group), *more)
+
+
+def lowest_pins() -> list[str]:
+    """Of what wowquery requires, and of what users put beside it."""
+    project = PYPROJECT["project"]
+    extras = [each for extra in project["optional-dependencies"].values() for each in extra]
+    required = *project["dependencies"], *extras, *nox.project.dependency_groups(PYPROJECT, "peers")
+    return [each.replace(">=", "==", 1) for each in required]
 
 
 def lint(session: nox.Session) -> None:
@@ -29,12 +52,21 @@ def check(session: nox.Session) -> None:
     session.run(*PYTEST, *session.posargs)
 
 
+@nox.session(reuse_venv=True, python=PYPROJECT["project"]["requires-python"].removeprefix(">="))
+def lowest(session: nox.Session) -> None:
+    """The quick tests and a few on each server, with the lowest versions that are allowed."""
+    install(session, "test", *lowest_pins())
+    session.run(*PYTEST, *QUICK)
+    files = [file for pattern in DRIVER_TESTS for file in Path("tests/plugins").glob(pattern)]
+    session.run(*PYTEST, "-m", "server", *files)
+
+
 @nox.session(reuse_venv=True, default=False)
 def quick(session: nox.Session) -> None:
-    """The same, without the tests that start a server or are marked slow."""
+    """As `check`, without the tests that start a server or are marked slow."""
     install(session, "dev")
     lint(session)
-    session.run(*PYTEST, "-m", "not server and not slow", *session.posargs)
+    session.run(*PYTEST, *QUICK, *session.posargs)
 
 
 @nox.session(reuse_venv=True, default=False)

@@ -6,6 +6,8 @@ import signal
 import socket
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
+from importlib import import_module
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -49,13 +51,19 @@ def run_server(
     port: int,
     announce: Callable[[str], None],
 ) -> None:
-    from uvicorn.loops.auto import auto_loop_factory
-
     logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
     logging.getLogger("wowquery.audit").setLevel(logging.INFO)
-    with _listener(host, port) as listener, asyncio.Runner(loop_factory=auto_loop_factory()) as runner:
+    with _listener(host, port) as listener, asyncio.Runner(loop_factory=_new_loop) as runner:
         runner.run(_serve(opening, caller, listener, announce))
     tell("Stopped.")
+
+
+def _new_loop() -> asyncio.AbstractEventLoop:
+    """uvloop's, on the platforms that it is installed for."""
+    loop: asyncio.AbstractEventLoop = import_module(
+        "uvloop" if find_spec("uvloop") else "asyncio"
+    ).new_event_loop()
+    return loop
 
 
 async def _serve(

@@ -4,6 +4,7 @@ import traceback
 from contextlib import closing
 from dataclasses import replace
 from decimal import Decimal
+from importlib.metadata import version
 from uuid import uuid4
 
 import psycopg
@@ -229,6 +230,7 @@ async def test_a_restore_that_reuses_ids_is_noticed_and_a_rebuild_mends_the_copy
             assert (row.tenant_id, row.state.total) == ("x", 6)
 
 
+@pytest.mark.skipif(version("eventsourcing").startswith("9.4."), reason="its writers always lock the table")
 async def test_on_postgresql_ids_may_be_lost_or_committed_late(postgres_url):
     shop = Shop({**on_postgres(postgres_url), "POSTGRES_ENABLE_DB_FUNCTIONS": "y"})
     orders, order = orders_of(shop), shop.place("x", "ann", "1")
