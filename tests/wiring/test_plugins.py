@@ -49,6 +49,14 @@ def test_a_broken_plugin_is_named_and_stops_no_other(install, entry_point, modul
         plugins.store_type("other", "odd")
 
 
+def test_a_package_that_has_lost_its_metadata_stops_no_store(install, tmp_path):
+    install("odd")
+    (tmp_path / "neighbour-1.0.dist-info/METADATA").unlink()
+    assert Plugins().store_type("main", "memory") is MemoryStore
+    with pytest.raises(SettingsError, match=r"entry points of a package in .* cannot be read"):
+        Plugins().store_type("main", "odd")
+
+
 def test_the_order_of_the_path_does_not_choose_between_two_plugins(install):
     install("sqlite = wowquery.stores.memory:MemoryStore")
     with pytest.raises(SettingsError, match="both neighbour and wowquery serve 'sqlite'"):

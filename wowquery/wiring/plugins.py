@@ -1,12 +1,15 @@
 """Finds store plugins by their entry points."""
 
 from collections.abc import Mapping
-from importlib.metadata import EntryPoint, distributions
+from contextlib import suppress
+from importlib.metadata import Distribution, EntryPoint, distributions
 
 from wowquery.errors import SettingsError
 from wowquery.stores.store import Store
 
 GROUP = "wowquery.stores"
+
+_UNREADABLE = TypeError, ValueError, OSError, KeyError
 
 
 class Plugins:
@@ -21,9 +24,9 @@ class Plugins:
         for package in distributions():
             try:
                 for plugin in package.entry_points.select(group=GROUP):
-                    self._installed.setdefault(plugin.name, {}).setdefault(package.name, plugin)
-            except (TypeError, ValueError, OSError):
-                self._unreadable.append(package.name)
+                    self._installed.setdefault(plugin.name, {}).setdefault(_name(package), plugin)
+            except _UNREADABLE:
+                self._unreadable.append(_name(package))
 
     def store_type(self, store: str, scheme: str) -> type[Store]:
         setting, name = f"wow.stores.{store}.url", scheme.partition("+")[0]
@@ -44,6 +47,14 @@ class Plugins:
             return f"{message}: for Elasticsearch or OpenSearch, write {start}:// in place of {scheme}://"
         unreadable = "".join(f", and the entry points of {it} cannot be read" for it in self._unreadable)
         return f"{message}; there are {', '.join(sorted({*self._installed, *self._extra}))}{unreadable}"
+
+
+def _name(package: Distribution) -> str:
+    """An uninstall that was cut short may leave none."""
+    with suppress(*_UNREADABLE):
+        if name := package.name:
+            return name
+    return f"a package in {package.locate_file('')}"
 
 
 def _loaded(setting: str, package: str, plugin: EntryPoint) -> type[Store]:
