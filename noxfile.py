@@ -18,6 +18,7 @@ DRIVER_TESTS = (
     "sql/**/test_postgresql*.py",
     "eventsourcing/test_following.py",
     "mongo/test_errors.py",
+    "mongo/test_faults.py",
     "mongo/test_hosted.py",
     "elasticsearch/test_connecting.py",
     "elasticsearch/test_errors.py",

@@ -1,13 +1,13 @@
 """Servers that fail, and callers that give up."""
 
 import asyncio
-from itertools import count
 
 import pytest
 
 from tests.plugins.mongo.inside import database, failing
+from tests.plugins.mongo.load import under_load
 from tests.plugins.sql.shop import Line, Order, eventually, order_type, plane_on, save, save_all, snapshots
-from tests.servers.mongo import UNSYNCED, ReplicaSet, fresh_database
+from tests.servers.mongo import UNSYNCED, ReplicaSet, Secondary, fresh_database
 from wowquery import F, OutcomeUnknown, QueryTimeout, StorageFailed, StorageUnavailable
 
 bare = order_type()
@@ -120,37 +120,14 @@ async def test_groups_larger_than_the_servers_memory_limits_are_still_exact(serv
 
 
 async def test_a_server_killed_under_load_loses_nothing_and_both_drivers_recover(server, url):
-    acknowledged, numbers, faults = {"pymongo": [], "motor": []}, count(), []
+    async with under_load(f"{url}?serverSelectionTimeoutMS=300") as faults:
+        await asyncio.to_thread(server.kill)
+        await eventually(lambda: faults)
+        await asyncio.to_thread(server.start)
 
-    async def load(plane, driver):
-        while True:
-            id = f"{next(numbers)}"
-            try:
-                await save(plane, id)
-                acknowledged[driver].append(id)
-                assert await snapshots(plane).first(F.id(id))
-            except StorageUnavailable as error:
-                faults.append(error)
 
-    async def some_more():
-        wanted = {driver: len(own) + 20 for driver, own in acknowledged.items()}
-        await eventually(lambda: all(len(acknowledged[driver]) >= n for driver, n in wanted.items()))
-
-    hasty = f"{url}?serverSelectionTimeoutMS=300"
-    one, other = (plane_on(hasty, bare, store={"driver": driver}) for driver in acknowledged)
-    async with one, other:
-        async with asyncio.TaskGroup() as group:
-            loads = [group.create_task(load(*each)) for each in [(one, "pymongo"), (other, "motor")] * 4]
-            await some_more()
-            await asyncio.to_thread(server.kill)
-            await eventually(lambda: faults)
-            await asyncio.to_thread(server.start)
-            await some_more()
-            for each in loads:
-                each.cancel()
-        await other.close()
-        await save(one, "last")
-        log = [(commit.id, position) async for commit, position in one.commits(bare)]
-        assert [position for _, position in log] == list(range(1, len(log) + 1))
-        assert {id for id, _ in log} >= {*acknowledged["pymongo"], *acknowledged["motor"]}
-        assert {row.aggregate_id async for row in snapshots(one).stream()} == {id for id, _ in log}
+async def test_a_primary_that_steps_down_under_load_loses_nothing_and_both_drivers_follow(real_server):
+    with ReplicaSet(*UNSYNCED) as first, Secondary(first, votes=1) as second:
+        async with under_load(f"mongodb://{first.address},{second.address}/shop?replicaSet={first.name}"):
+            await asyncio.to_thread(first.admin, "replSetStepDown", 120, secondaryCatchUpPeriodSecs=60)
+            await eventually(lambda: second.admin("hello")["isWritablePrimary"])

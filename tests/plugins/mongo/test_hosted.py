@@ -1,9 +1,6 @@
-"""URLs as Atlas hands them out, and elections. DNS is answered in this process."""
+"""URLs as Atlas hands them out. DNS is answered in this process."""
 
-import asyncio
 import re
-from contextlib import suppress
-from itertools import count
 from urllib.parse import quote
 
 import dns.asyncresolver
@@ -14,10 +11,10 @@ from motor.motor_asyncio import AsyncIOMotorClient
 from pymongo import AsyncMongoClient
 
 from tests.plugins.logged import logged
-from tests.plugins.sql.shop import eventually, ids, order_type, plane_on, save, snapshots
-from tests.servers.mongo import UNSYNCED, Hosted, ReplicaSet, Secondary
+from tests.plugins.sql.shop import ids, order_type, plane_on, save, snapshots
+from tests.servers.mongo import Hosted
 from tests.servers.processes import HOST
-from wowquery import F, SettingsError, StorageFailed, StorageUnavailable
+from wowquery import SettingsError, StorageFailed, StorageUnavailable
 from wowquery.testing.kit.bench import unique
 
 # The driver wants a cluster's hosts in its domain. 127.0.0.1 is in this one, and needs no lookup.
@@ -137,36 +134,3 @@ async def test_a_lookup_that_fails_says_how(records, driver, answers, error, mes
     with pytest.raises(error, match=rf"wow\.stores\.main\.url.*{message}") as raised:
         await serves(plane_on(f"mongodb+srv://ann:hunter@{CLUSTER}/shop?{OPTIONS}", store={"driver": driver}))
     assert "hunter" not in logged(raised.value)
-
-
-async def test_a_primary_that_steps_down_under_load_loses_and_doubles_nothing(real_server):
-    acknowledged, numbers = {"pymongo": [], "motor": []}, count()
-
-    async def load(plane, driver):
-        while True:
-            with suppress(StorageUnavailable):
-                await save(plane, id := f"{next(numbers)}")
-                acknowledged[driver].append(id)
-                assert await snapshots(plane).first(F.id(id))
-
-    async def some_more():
-        wanted = {driver: len(own) + 10 for driver, own in acknowledged.items()}
-        await eventually(lambda: all(len(acknowledged[driver]) >= n for driver, n in wanted.items()))
-
-    with ReplicaSet(*UNSYNCED) as first, Secondary(first, votes=1) as second:
-        url = f"mongodb://{first.address},{second.address}/shop?replicaSet={first.name}"
-        one, other = (plane_on(url, bare, store={"driver": driver}) for driver in acknowledged)
-        async with one, other:
-            async with asyncio.TaskGroup() as group:
-                loads = [group.create_task(load(*each)) for each in [(one, "pymongo"), (other, "motor")] * 2]
-                await some_more()
-                await asyncio.to_thread(first.admin, "replSetStepDown", 120, secondaryCatchUpPeriodSecs=60)
-                await eventually(lambda: second.admin("hello")["isWritablePrimary"])
-                await some_more()
-                for each in loads:
-                    each.cancel()
-            await other.close()
-            await save(one, "last")
-            log = [commit.id async for commit, _ in one.commits(bare)]
-            assert set(log) >= {*acknowledged["pymongo"], *acknowledged["motor"]}
-            assert sorted(log) == sorted([row.aggregate_id async for row in snapshots(one).stream()])
