@@ -22,7 +22,11 @@ _FORM = (
 
 class _QuickJson(JsonSerializer):
     def json_loads(self, data: bytes) -> Any:
-        return msgspec.json.decode(data)
+        try:
+            return msgspec.json.decode(data)
+        except msgspec.DecodeError as error:
+            # The client expects this class, which it extends only since msgspec 0.21.
+            raise ValueError from error
 
 
 def client_for(context: StoreContext, key: str, url: Url) -> AsyncElasticsearch:

@@ -126,9 +126,9 @@ async def test_what_is_not_there_is_404_or_405():
 @pytest.mark.parametrize(
     ("failure", "expected"),
     [
-        (RuntimeError("host db7"), (500, "wow.query.failed")),
-        (StorageFailed("host db7"), (500, "wow.query.failed")),
-        (StorageUnavailable("host db7"), (503, "wow.storage.unavailable")),
+        (RuntimeError("host db-host"), (500, "wow.query.failed")),
+        (StorageFailed("host db-host"), (500, "wow.query.failed")),
+        (StorageUnavailable("host db-host"), (503, "wow.storage.unavailable")),
     ],
 )
 async def test_the_cause_of_a_failure_is_logged_and_not_sent(failure, expected, monkeypatch, caplog):
@@ -136,9 +136,9 @@ async def test_the_cause_of_a_failure_is_logged_and_not_sent(failure, expected, 
         Tap(monkeypatch, "select").failure = failure
         response = await client.post(QUERY, json=LIST)
     assert refusal(response) == expected
-    assert "db7" not in response.text
+    assert "db-host" not in response.text
     assert type(failure).__name__ not in response.text
-    assert "db7" in caplog.text
+    assert "db-host" in caplog.text
     assert response.json()["instance"] in caplog.text
 
 
