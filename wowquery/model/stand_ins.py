@@ -28,7 +28,7 @@ from wowquery.model.walking import parts, reachable, walk
 
 _NAME = re.compile(r"<stand-in for ([^>]+)>")
 _NULL = Raw(b"null")
-_USES = """getattribute bool eq ne lt le gt ge hash len iter reversed contains getitem
+_USES = """bool eq ne lt le gt ge hash len iter reversed contains getitem
     str repr format bytes fspath int float index round neg abs
     add radd sub rsub mul rmul truediv rtruediv floordiv rfloordiv mod rmod pow rpow
     and rand or ror xor rxor"""
@@ -42,6 +42,12 @@ class StandIn(Copyable):
     refusal: ClassVar[str]
     hides_none: ClassVar[bool]
     """Whether the real value may be `None`, or another one that `is` would tell."""
+
+    def __getattribute__(self, name: str) -> NoReturn:
+        # Before 0.22, msgspec asks this of each value that it encodes.
+        if name == "__dataclass_fields__":
+            raise AttributeError(name)
+        refuse_use(self)
 
 
 def refuse_use(stand_in: Any, *_: object) -> NoReturn:
