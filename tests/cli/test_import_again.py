@@ -3,7 +3,7 @@
 import asyncio
 import random
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, make_dataclass
 from datetime import date
 from pathlib import Path
 from typing import Annotated
@@ -27,10 +27,16 @@ class Stamp:
 
 
 @dataclass(frozen=True)
+class Bank:
+    id: str
+
+
+@dataclass(frozen=True)
 class Card:
     pin: Annotated[str, Sensitive("confidential")]
     stamp: Stamp = field(default_factory=Stamp)
     notes: list[str] = field(default_factory=list)
+    bank: Bank | None = None
 
 
 cards = AggregateType("bank.card", state=Card, events=[Card], evolve=lambda _, card: card)
@@ -180,6 +186,29 @@ def test_generated_defaults_do_not_make_a_line_new(load_cards):
     for _ in range(2):
         assert counts(load_cards({"pin": "3", "stamp": {"id": str(uuid4()), "day": "2025-01-06"}})) == (1, 0)
     assert [counts(load_cards(it)) for it in ({"pin": "4", "notes": ["x"]}, {"pin": "4"})] == [(1, 0)] * 2
+
+
+def test_only_what_a_line_left_to_be_generated_is_passed_over(load_cards):
+    lines = [{"pin": "1", "stamp": {"id": str(uuid4())}} for _ in range(2)]
+    lines += [{"pin": "1", "bank": {"id": name}, "stamp": {}} for name in ("north", "south")]
+    assert [counts(load_cards(it)) for it in lines] == [(1, 0)] * 4
+
+
+@pytest.mark.parametrize(
+    "fields", [[("fee", int, 2)], [("fee", int, 1), ("ref", UUID, field(default_factory=uuid4))]]
+)
+def test_a_file_is_not_doubled_once_its_events_have_other_defaults(run, monkeypatch, fields):
+    def load(fields, amounts, *flags):
+        paid = make_dataclass("Paid", [("amount", int), *fields])
+        model = AggregateType("bank.card", state=Bank, events=[paid], evolve=lambda *_: Bank("b"))
+        monkeypatch.setitem(globals(), "cards", model)
+        lines = "\n".join(line("c", "Paid", {"amount": it}) for it in amounts)
+        return run("import", "bank.card", *flags, stdin=lines)
+
+    monkeypatch.setenv("WOW_MODELS", __name__)
+    assert counts(load([("fee", int, 1)], [1, 2])) == (2, 0)
+    assert "2 lines, from line 1, repeat" in load(fields, [1, 2, 3]).err
+    assert counts(load(fields, [1, 2, 3], *SKIP)) == (1, 2)
 
 
 @pytest.mark.usefixtures("small_chunks")

@@ -30,8 +30,9 @@ CREATE TABLE commits (position INTEGER, run TEXT, ordinal INTEGER, moment INTEGE
 CREATE TABLE requests (request BLOB PRIMARY KEY, position INTEGER) WITHOUT ROWID;
 CREATE TABLE lines (
     ordinal INTEGER PRIMARY KEY, number INTEGER, moment INTEGER, own_id INTEGER, digest BLOB, request BLOB,
-    position INTEGER
+    position INTEGER, text TEXT
 );
+CREATE TABLE outdated (ordinal INTEGER, position INTEGER, stored BLOB);
 """
 
 
@@ -40,18 +41,20 @@ class Comparison:
 
     `commits` has those that imports stored, and `requests` the request ids of others. A line's `position` is
     that of its commit, once that is found. `lines` stays empty if no commit could be one of theirs.
-    A `moment` stands for an aggregate and a time that a line gave.
+    A `moment` stands for an aggregate and a time that a line gave. `outdated` has the imported commits whose
+    events had other members or defaults than now, and only then does a line keep its `text`.
     """
 
     def __init__(self, feed: Feed[Any], reader: LineReader, survey: Survey, head: int) -> None:
         self.database = sqlite3.connect("")
         self.database.executescript(_TABLES)
+        self.database.create_function("agrees", 2, self._agrees)
         self.first_fault: str | None = None
         self._feed = feed
         self._reader = reader
         self._survey = survey
         self.head = head
-        self._has_hashes = False
+        self._has_hashes = self._has_outdated = False
 
     def close(self) -> None:
         self.database.close()
@@ -108,13 +111,16 @@ class Comparison:
             return None if is_apart else self._reader.stored_digest(commit, form)
 
         imported: list[tuple[object, ...]] = []
-        requests = []
+        requests, outdated = [], []
         for commit in commits:
             if commit.position > self.head or commit.request_id is None:
                 continue
             if id := read_import_id(commit.request_id):
                 moment = hash((commit.key, commit.time)) if id.form & TIMED else None
                 imported.append((commit.position, id.run, id.ordinal, moment, digest(commit, id.form)))
+                if id.defaults != self._reader.defaults.version:
+                    self._has_outdated = True
+                    outdated.append((id.ordinal, commit.position, encode(commit)))
             if is_hash := may_be_line_hash(commit.request_id):
                 self._has_hashes = True
                 imported += [
@@ -123,6 +129,7 @@ class Comparison:
             if is_hash or self._survey.has_own_ids:
                 requests.append((encode((commit.key, commit.request_id)), commit.position))
         self.database.executemany("INSERT INTO commits VALUES (?, ?, ?, ?, ?)", imported)
+        self.database.executemany("INSERT INTO outdated VALUES (?, ?, ?)", outdated)
         self.database.executemany("INSERT OR IGNORE INTO requests VALUES (?, ?)", requests)
 
     def _add_lines(self, chunk: Sequence[Numbered]) -> None:
@@ -132,13 +139,17 @@ class Comparison:
             try:
                 line = self._reader.line(text)
                 moment = line.time and hash((line.key, epoch_millis(line.time)))
-                rows.append((ordinal, number, moment, *self._identity(line, hashes)))
+                kept = text if self._has_outdated else None
+                rows.append((ordinal, number, moment, *self._identity(line, hashes), kept))
             except InvalidCommit as error:
                 self.first_fault = self.first_fault or f"line {number}: {error}"
-                rows.append((ordinal, number, None, False, None, None))
-        self.database.executemany("INSERT INTO lines VALUES (?, ?, ?, ?, ?, ?, NULL)", rows)
+                rows.append((ordinal, number, None, False, None, None, None))
+        self.database.executemany("INSERT INTO lines VALUES (?, ?, ?, ?, ?, ?, NULL, ?)", rows)
         changed = [(last, encode(key)) for key, last in hashes.items()]
         self.database.executemany("UPDATE aggregates SET hash = ? WHERE key = ?", changed)
+
+    def _agrees(self, text: str, stored: bytes) -> bool:
+        return self._reader.agrees(self._reader.line(text), decode(stored, type=StoredCommit))
 
     def _identity(
         self, line: Line, hashes: dict[AggregateKey, bytes]

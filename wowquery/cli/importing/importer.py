@@ -89,7 +89,7 @@ class Importer:
                 try:
                     line = reader.line(text)
                     events = reader.events(line)
-                    id = import_id(self._run, ordinal, reader.form(line, events))
+                    id = import_id(self._run, ordinal, reader.form(line, events), reader.defaults.version)
                 except WowError as error:
                     await self._store(pending, previous)
                     raise Mistake(f"line {number}: {error}") from error

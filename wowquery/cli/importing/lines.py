@@ -1,26 +1,28 @@
 """One line of an import: the commit that it stands for, and what makes it that commit."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from datetime import datetime
 from decimal import Decimal, DecimalException
+from functools import reduce
 from hashlib import blake2b
+from operator import or_
 from typing import Annotated, Any, Final
 
 import msgspec
 from msgspec import UNSET, Meta, Raw, Struct, UnsetType
 
+from wowquery.cli.importing.defaults import Defaults
 from wowquery.errors import InvalidCommit
 from wowquery.feed.drafts import key_of
 from wowquery.model.aggregate import AggregateType
 from wowquery.model.commits import AggregateKey, Commit, StoredCommit
 from wowquery.model.exact import EXACT
-from wowquery.model.forms import Member, composites
 from wowquery.model.keys import epoch_millis
 from wowquery.model.times import commit_time
 
 TIMED: Final = 1
-_OWNED, _SPACED, _GENERATED = 2, 4, 8
-"""The bits of a line's *form*: it gives a time, an owner, a space; it leaves out a generated member."""
+_OWNED, _SPACED, _PLAIN_BITS = 2, 4, 3
+"""The bits of a line's *form*: it gives a time, an owner, a space; it lacks each generated member."""
 
 _EXAMPLE = 'a line is one JSON object in UTF-8, such as {"id": "1", "events": [{"name": "Paid", "body": {}}]}'
 _TOO_MUCH = "it is nested too deeply, or holds a number that is out of range"
@@ -89,8 +91,8 @@ class LineReader:
         self.model = model
         self.fixed_tenant = fixed_tenant
         self._codec = model.event_codec
-        classes = composites(*(each.declared for each in model.events.classes))
-        self._generated = {it.name for each in classes for it in each.members if _is_generated(it)}
+        self._names = {each.cls: each.name for each in model.events.classes}
+        self.defaults = Defaults(model.events.classes)
 
     def line(self, text: str) -> Line:
         try:
@@ -109,11 +111,19 @@ class LineReader:
         return [self._event(each) for each in line.given.events]
 
     def form(self, line: Line, events: Sequence[object]) -> int:
-        if not self._generated:
+        if not self.defaults.generates:
             return line.plain_form
-        given = self._count_generated([_body(each) for each in line.given.events])
-        held = self._count_generated([each["body"] for each in _decode_body(self._codec.encode(events).json)])
-        return line.plain_form | _GENERATED * (held > given)
+        pairs = zip(events, line.given.events, strict=True)
+        left_out = (self.defaults.left_out(self._names[type(event)], _body(given)) for event, given in pairs)
+        return line.plain_form | reduce(or_, left_out) << _PLAIN_BITS
+
+    def agrees(self, line: Line, commit: StoredCommit) -> bool:
+        """Whether a commit has all that a line gives, whatever its defaults were."""
+        if line.key != commit.key or (line.time and epoch_millis(line.time) != commit.time):
+            return False
+        mine = _decode_body(self._codec.encode(self.events(line)).json)
+        given = [{"name": None, "body": _body(each)} for each in line.given.events]
+        return _agrees(given, mine, _decode_body(self._codec.decode(commit.events).json))
 
     def digest(self, line: Line) -> bytes:
         """Equal to the `stored_digest` of the commit that it makes, however the line is spelt."""
@@ -142,14 +152,9 @@ class LineReader:
 
     def _digest(self, key: AggregateKey, json: bytes, members: tuple[object, ...], form: int) -> bytes:
         events = _decode_body(json)
-        if form & _GENERATED:
-            for holder in _objects([each["body"] for each in events]):
-                for name in holder.keys() & self._generated:
-                    del holder[name]
+        for each in events if form >> _PLAIN_BITS else ():
+            self.defaults.remove(each["name"], each["body"], form >> _PLAIN_BITS)
         return blake2b(_canonical((key, events, members)), digest_size=16).digest()
-
-    def _count_generated(self, bodies: list[Any]) -> int:
-        return sum(len(holder.keys() & self._generated) for holder in _objects(bodies))
 
     def _event(self, event: _Event) -> object:
         try:
@@ -166,24 +171,13 @@ def _body(event: _Event) -> Any:
         raise InvalidCommit(_TOO_MUCH) from None
 
 
-def _is_generated(member: Member) -> bool:
-    """Whether a line that leaves it out may get another value each time, as from `uuid4` or a clock."""
-    if member.derived or member.default is None:
-        return member.derived
-    try:
-        first, second = member.default({}), member.default({})
-    except Exception:
-        # It needs a context that an import lacks, so lines that can be read all give it.
-        return False
-    return first is not second and first not in ([], {}, set())
-
-
-def _objects(value: Any) -> Iterator[dict[str, Any]]:
-    if isinstance(value, dict):
-        yield value
-    if isinstance(value, dict | list):
-        for each in value.values() if isinstance(value, dict) else value:
-            yield from _objects(each)
+def _agrees(given: Any, mine: Any, theirs: Any) -> bool:
+    """Whether two bodies are equal in all that the line's body `given` has."""
+    if all(isinstance(each, dict) for each in (given, mine, theirs)):
+        return all(_agrees(given[name], mine.get(name), theirs.get(name)) for name in given)
+    if all(isinstance(each, list) and len(each) == len(given) for each in (given, mine, theirs)):
+        return all(map(_agrees, given, mine, theirs))
+    return bool(mine == theirs)
 
 
 def _text(value: str | int | UnsetType | None) -> str | None:

@@ -1,8 +1,8 @@
 """The request ids that an import gives to lines that have none.
 
-One is `import-<run>-<ordinal>-<form>`, and holds no value of its line. A *run* is one file's import, with
-each later import that resumes it. The ordinal counts the file's lines, less blank ones. The form says what
-the line left to be filled in, which its commit does not show.
+One is `import-<run>-<ordinal>-<form>-<defaults>`, and holds no value of its line. A *run* is one file's
+import, with each later import that resumes it. The ordinal counts the file's lines, less blank ones. The form
+says what the line left to be filled in, which its commit does not show. The last part is `Defaults.version`.
 """
 
 import re
@@ -10,7 +10,7 @@ import secrets
 from hashlib import blake2b
 from typing import NamedTuple
 
-_IMPORTED = re.compile(r"import-([0-9a-f]{16})-([0-9]{1,18})-([0-9a-f])")
+_IMPORTED = re.compile(r"import-([0-9a-f]{16})-([0-9]{1,18})-([0-9a-f]+)-([0-9a-f]{6})")
 _HASH = re.compile(r"[0-9a-f]{32}")
 
 
@@ -18,6 +18,7 @@ class ImportId(NamedTuple):
     run: str
     ordinal: int
     form: int
+    defaults: str
 
 
 def new_run() -> str:
@@ -28,13 +29,13 @@ def named_run(name: str) -> str:
     return blake2b(name.encode(errors="surrogateescape"), digest_size=8).hexdigest()
 
 
-def import_id(run: str, ordinal: int, form: int) -> str:
-    return f"import-{run}-{ordinal}-{form:x}"
+def import_id(run: str, ordinal: int, form: int, defaults: str) -> str:
+    return f"import-{run}-{ordinal}-{form:x}-{defaults}"
 
 
 def read_import_id(request_id: str | None) -> ImportId | None:
     found = _IMPORTED.fullmatch(request_id or "")
-    return None if found is None else ImportId(found[1], int(found[2]), int(found[3], 16))
+    return None if found is None else ImportId(found[1], int(found[2]), int(found[3], 16), found[4])
 
 
 def may_be_line_hash(request_id: str | None) -> bool:

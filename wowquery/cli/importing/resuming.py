@@ -36,6 +36,11 @@ FROM (
 ) AS spare USING (digest, place)
 WHERE lines.ordinal = unfound.ordinal
 """
+_FIND_OUTDATED = """
+UPDATE lines SET position = outdated.position FROM outdated
+WHERE outdated.ordinal = lines.ordinal
+AND CASE WHEN lines.position IS NULL AND digest NOT NULL THEN agrees(text, stored) END
+"""
 _FIRST_CHANGED = """
 SELECT min(number) FROM commits JOIN lines USING (ordinal, moment) WHERE lines.position IS NULL AND NOT own_id
 """
@@ -73,6 +78,7 @@ class Resumption:
         in_doubt = self._has_gap() or self._one(_FIRST_CHANGED) is not None or await self._parts_from_hashes()
         if self._one("SELECT 1 FROM lines WHERE position IS NULL AND digest NOT NULL"):
             in_doubt |= self._execute(_FIND_BY_CONTENT).rowcount > 0
+            in_doubt |= self._execute(_FIND_OUTDATED).rowcount > 0
         # With nothing new in it, a file that gives its times can only mean the commits that are stored.
         is_plain = self._timed and not self._one("SELECT 1 FROM lines WHERE position IS NULL")
         if in_doubt and not (is_plain or intent.skip_stored):
