@@ -115,6 +115,42 @@ def test_a_record_may_be_called_total(rows):
 
 
 @pytest.mark.parametrize(
+    ("content", "line"),
+    [
+        ("name,n\nAcme,2\nBolt,3\nTotal Wine,5\n", 4),
+        ("name,unit,n\nAcme,EUR,2\nBolt,EUR,3\nTotal,EUR,5\n", 4),
+        ("name,n\nAcme,0.33\nBolt,0.33\nTotal (EUR),0.67\n", 4),
+        ("name,n\nAcme,2\nBolt,3\nTotal,5\nSource: ledger,\n", 4),
+        ("area,name,n\nN,Acme,2\n,Subtotal,2\nS,Cy,1\n", 3),
+        ("name,n,\nAcme,5\nBolt,1,250\n", 3),
+        ('\ufeffname,n\nAcme,2\n\ufeff"name",n\nBolt,3\n', 3),
+    ],
+)
+def test_a_row_that_may_be_no_record_is_neither_dropped_nor_counted(content, line):
+    with pytest.raises(UnreadableFile, match=f"line {line}"):
+        read(content, {"name": "text", "n": "decimal"})
+
+
+@pytest.mark.parametrize(
+    ("content", "names"),
+    [
+        ("name,n\nAcme,0\nBolt,0\nSum Ting Ltd,0\n", ["Acme", "Bolt", "Sum Ting Ltd"]),
+        ("name,n\nTOTAL-1,0\n", ["TOTAL-1"]),
+        ("name,n,share\nAcme,2,40%\nBolt,3,60%\nTotal,5,100%\n", ["Acme", "Bolt"]),
+        ('n,name\n1,"Steps:\n2, then stir"\n', ["Steps:\n2, then stir"]),
+    ],
+)
+def test_just_the_records_are_read(content, names):
+    assert [name for name, _ in read(content, {"name": "text", "n": "decimal"})] == names
+
+
+@pytest.mark.parametrize("cell", ["NULL", "NaN", "\\N", "1E+11"])
+def test_a_missing_or_rounded_id_is_no_id(cell):
+    with pytest.raises(UnreadableFile, match="respelt"):
+        column(["NA", cell], "identifier")
+
+
+@pytest.mark.parametrize(
     ("separator", "cell", "other", "expected"),
     [
         (",", "1.250", "980", "1.250"),

@@ -32,7 +32,11 @@ _MOMENT = re.compile(
 )
 _TIME = re.compile(_CLOCK, re.ASCII)
 _STOPWATCH = re.compile(r"(-?)(\d+):([0-5]\d):([0-5]\d(?:\.\d+)?)", re.ASCII)
-_RESPELT_ID = re.compile(r"-?\d+[.,]0+|\d[.,]\d+[eE]\+\d+|[1-9]\d{0,2}(,\d{3})+|#(N/A|NAME\?|[A-Z/0]+!)")
+_NULL_ID = r"NULL|null|None|NaN|nan|N/A|\\N"
+"""Not `NA`, which is a region and a country too."""
+_RESPELT_ID = re.compile(
+    rf"-?\d+[.,]0+|\d([.,]\d+)?[eE]\+\d+|[1-9]\d{{0,2}}(,\d{{3}})+|#(N/A|NAME\?|[A-Z/0]+!)|{_NULL_ID}"
+)
 _PLAIN_DAY = r"[1-9]\d{3}-(?:(?:0[1-9]|1[0-2])-(?:0[1-9]|1\d|2[0-8])|(?:0[13-9]|1[0-2])-(?:29|30))"
 _PLAIN_CLOCK = r"(?:[01]\d|2[0-3]):[0-5]\d:[0-5]\d(?:\.\d{1,6})?"
 _PLAIN_NUMBER = r"-?(?![1-9]\d{0,2}\.\d{3}$)\d{1,30}(?:\.\d{1,30})?"
@@ -149,7 +153,7 @@ def _duration(cell: str, _: Notation) -> str:
 def _identifier(cell: str, _: Notation) -> str:
     if _RESPELT_ID.fullmatch(cell):
         raise _Unfit(
-            "has an id that a spreadsheet or a data frame may have respelt, as 1.0, 1,200, 1.2E+11 or #N/A: "
+            "has an id that a spreadsheet or a data frame may have respelt, as 1.0, 1,200, 1.2E+11 or NULL: "
             "save the column as text or as whole numbers, or give JSON Lines if the id is written so"
         )
     return cell
@@ -163,7 +167,7 @@ class _Form(NamedTuple):
 
 
 _FORMS: Mapping[CellType, _Form] = {
-    "identifier": _Form(_identifier, r"[\w-]+", "o-1"),
+    "identifier": _Form(_identifier, rf"(?!(?:{_NULL_ID})$)[\w-]+", "o-1"),
     "uuid": _Form(
         lambda cell, _: str(UUID(cell)),
         r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}",

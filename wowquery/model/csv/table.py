@@ -6,6 +6,7 @@ import unicodedata
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import chain, islice
+from operator import itemgetter
 from typing import NamedTuple
 
 from wowquery.model.csv.cells import CsvColumn
@@ -79,7 +80,7 @@ class Table:
                 following = first + reader.line_num
                 if (row and row[0].strip()) or any(map(str.strip, row)):
                     if len(row) != size:
-                        size = self._even_size(row, size, line)
+                        size = self._even_size(row, size, line, rows[-1] if rows else ())
                     if following - line > 1:
                         self._check_quoted_lines(row, line)
                     if blocks != begun and rows:
@@ -97,13 +98,15 @@ class Table:
         if rows:
             yield self._checked(Rows(lines, rows, last=True))
 
-    def _even_size(self, row: Sequence[str], size: int, line: int) -> int:
+    def _even_size(self, row: Sequence[str], size: int, line: int, before: Sequence[str] = ()) -> int:
         """How many cells to expect. Rows may end in more separators than the header only if they all do."""
         named = len(self._header.cells)
-        fits = self.width <= len(row) <= named and size <= named
+        # Rows may differ in the unnamed columns at the end only while those are empty.
+        spills = bool(before) and any(map(str.strip, (*row[self.width :], *before[self.width :])))
+        fits = self.width <= len(row) <= named and size <= named and not spills
         if fits or (not size and len(row) > named and not any(map(str.strip, row[named:]))):
             return len(row)
-        above = f"the rows above have {size}" if size > named else f"the header has {self.width}"
+        above = f"the rows above have {size}" if size > named or spills else f"the header has {self.width}"
         raise self.file.fault(
             line,
             f"it has {len(row)} cell{'s' * (len(row) > 1)}, and {above}: give every row a cell for each "
@@ -114,17 +117,25 @@ class Table:
         """Two stray quotes make one sound row of all the lines from the one to the other."""
         separator = self._header.separator
         parts = [part.split(separator) for part in separator.join(row).splitlines()]
-        if len(parts) > 1 and all(len(part) == len(row) and self._fits(part) for part in parts):
+        is_prose = not self._padded and any(f"{separator} " in cell for cell in row if "\n" in cell)
+        if (
+            len(parts) > 1
+            and not is_prose
+            and all(len(part) == len(row) and self._fits(part) for part in parts)
+        ):
             raise self.file.fault(
                 line,
                 "a quoted cell holds lines that look like rows: "
-                "put a text that has a quote within quotes, and double that quote",
+                "put a text that has a quote within quotes, and double that quote. If the cell is meant, "
+                "save the file with another separator",
             )
 
     def _fits(self, cells: Sequence[str]) -> bool:
         """Whether every cell is of its column's type, and not just by being text or empty."""
         try:
-            values = [column.read(cells[at]) for at, column in self._typed.items()]
+            values = [
+                column.read(cells[at]) for at, column in self._typed.items() if column.type != "identifier"
+            ]
         except ValueError:
             return False
         return any(values)
@@ -133,6 +144,9 @@ class Table:
         header = tuple(self._header.cells)
         if self.width > 1 and header in rows.cells:
             raise self.file.fault(rows.lines[rows.cells.index(header)], "it repeats the header: remove it")
+        if "\ufeff" in "".join(map(itemgetter(0), rows.cells)):
+            line = next(at for at, row in zip(rows.lines, rows.cells, strict=True) if "\ufeff" in row[0])
+            raise self.file.fault(line, "a second file begins here, with a byte order mark: give each alone")
         if max(map(len, rows.cells)) > len(header):
             for line, row in zip(rows.lines, rows.cells, strict=True):
                 self._even_size(row, 0, line)

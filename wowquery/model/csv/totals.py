@@ -20,71 +20,108 @@ _LABELS = frozenset(
     for spelt in (str.lower, str.upper, str.title, str.capitalize)
     for colon in ("", ":")
 )
+_LABELS_OR_NONE = _LABELS | {""}
 _BEGINS_AS_LABEL = re.compile(rf"({'|'.join(_WORDS)})\b", re.IGNORECASE)
 _FIGURE = re.compile(r"\W*\d[\d\W]*")
 
 
 class Totals:
-    """Leaves out a last row that is labelled as a total and adds up. Refuses one that only may be one."""
+    """Leaves out a last row that plainly is a total. Refuses one that only may be one."""
 
     def __init__(self, table: Table, columns: Sequence[CsvColumn], notation: Notation) -> None:
         self._table = table
         self._notation = notation
-        pairs = zip(table.positions, columns, strict=True)
-        self._described = [at for at, column in pairs if at is not None and column.type not in NUMBERS]
-        self._is_a_category = False
-        """Whether a whole row has had such a label, as in statistics that give a total beside its parts."""
+        held = [(at, column) for at, column in zip(table.positions, columns, strict=True) if at is not None]
+        self._described = [at for at, column in held if column.type not in NUMBERS]
+        self._numbers = [at for at, column in held if column.type in NUMBERS]
+        self._typed = [(at, column) for at, column in held if column.type != "text"]
+        self._categories: list[tuple[int, Sequence[str]]] = []
+        """The first two whole rows with such a label, as in statistics that give a total beside its parts."""
 
     def removed(self, rows: Rows) -> Rows:
         lines, cells, last = rows
-        if not _LABELS.isdisjoint(map(itemgetter(0), cells)):
+        if not _LABELS_OR_NONE.isdisjoint(map(itemgetter(0), cells)):
             for line, row in zip(lines, cells[:-1] if last else cells, strict=False):
-                if row[0] in _LABELS:
+                if _label(row) in _LABELS:
                     self._check_within(line, row)
         if last and self._is_total(lines[-1], cells[-1]):
             return Rows(lines[:-1], cells[:-1], last)
+        if last and len(self._categories) == 1 and self._is_sum(*self._categories[0], least=2):
+            raise self._among_others(self._categories[0][0])
         return rows
 
     def _check_within(self, line: int, row: Sequence[str]) -> None:
         is_whole = all(row[at].strip() for at in self._described)
-        if _figures(row) and (not is_whole or row[0].lower().startswith("subtotal")):
-            raise self._table.file.fault(line, "it looks like a row of totals among the others: remove it")
-        self._is_a_category = True
+        if _has_only_figures(row) and (not is_whole or _label(row).lower().startswith("subtotal")):
+            raise self._among_others(line)
+        self._categories = [*self._categories, (line, row)][:2]
 
     def _is_total(self, line: int, row: Sequence[str]) -> bool:
-        label, figures = next(filter(None, map(str.strip, row))), _figures(row)
-        if not figures or not _BEGINS_AS_LABEL.match(label):
+        label = _label(row)
+        if not _BEGINS_AS_LABEL.match(label):
             return False
-        if self._is_a_category:
+        if self._categories:
             self._check_within(line, row)
             return False
-        if self._adds_up({at: row[at] for at in figures}):
+        is_plain = _has_only_figures(row) and (label in _LABELS or not self._could_be_a_record(row))
+        if is_plain and self._is_sum(line, row, least=0):
             return True
-        if label in _LABELS:
+        if is_plain or self._is_sum(line, row, least=2):
+            reason = "is not the sum of the rows above" if is_plain else "may be a row like the others"
             raise self._table.file.fault(
                 line,
-                "it looks like a row of totals, but is not the sum of the rows above: "
-                "remove it, or move it up if it is a row like them",
+                f"it looks like a row of totals, but {reason}: remove it, or move it up if it is no total",
             )
         return False
 
-    def _adds_up(self, figures: dict[int, str]) -> bool:
+    def _could_be_a_record(self, row: Sequence[str]) -> bool:
         try:
-            left = {at: self._number(figure) for at, figure in figures.items()}
-            for rows in self._table.rows():
-                for row in rows.cells[:-1] if rows.last else rows.cells:
-                    for at in left:
-                        left[at] = EXACT.subtract(left[at], self._number(row[at]))
+            for at, column in self._typed:
+                column.read(row[at], self._notation)
+        except ValueError:
+            return False
+        return bool(row[0].strip())
+
+    def _is_sum(self, line: int, row: Sequence[str], least: int) -> bool:
+        """Whether its figures are the sums of the rows above, `least` or more, but for their rounding."""
+        figures = [at for at, cell in enumerate(row) if _FIGURE.fullmatch(cell)]
+        places = [at for at in figures if at in self._numbers] or figures
+        try:
+            totals = [self._number(row[at]) for at in places]
+            left, count = totals, 0
+            for lines, cells, _ in self._table.rows():
+                for above in (each for number, each in zip(lines, cells, strict=True) if number < line):
+                    left = [
+                        EXACT.subtract(it, self._number(above[at]))
+                        for it, at in zip(left, places, strict=True)
+                    ]
+                    count += 1
         except (ValueError, IndexError):
             return False
-        return not any(left.values())
+        enough = count >= least and (any(totals) or not least)
+        return enough and all(
+            abs(it) <= count * _rounding(total) for it, total in zip(left, totals, strict=True)
+        )
 
     def _number(self, cell: str) -> Decimal:
         cell = cell.strip()
         return Decimal(0 if cell.upper() in NULLS else self._notation.plain(cell))
 
+    def _among_others(self, line: int) -> Exception:
+        return self._table.file.fault(line, "it looks like a row of totals among the others: remove it")
 
-def _figures(row: Sequence[str]) -> list[int]:
-    """Where its numbers are, if it has nothing else after its label."""
-    filled = [at for at, cell in enumerate(row) if cell.strip()][1:]
-    return filled if all(_FIGURE.fullmatch(row[at]) for at in filled) else []
+
+def _label(row: Sequence[str]) -> str:
+    return next(filter(None, map(str.strip, row)))
+
+
+def _has_only_figures(row: Sequence[str]) -> bool:
+    """Whether it has numbers after its label, and nothing else."""
+    filled = [cell for cell in row if cell.strip()][1:]
+    return bool(filled) and all(map(_FIGURE.fullmatch, filled))
+
+
+def _rounding(total: Decimal) -> Decimal:
+    """How far a spreadsheet may have moved one figure by saving it with as many places as this."""
+    exponent = int(total.as_tuple().exponent)
+    return Decimal(5).scaleb(exponent - 1) if exponent < -1 else Decimal(0)
