@@ -75,7 +75,8 @@ class OwnerLookups:
                 for test in reversed([*conjuncts(part.condition)]):
                     if _is_own_or_unowned(test) or (self._slow_joins and _names(test, _OWNER, _SPACE)):
                         return test
-            elif type(part) is AnyOf and _is_own_or_unowned(part):
+            # In an event's record the owner is the commit's, which the snapshots know nothing of.
+            elif self._records is self._snapshots and type(part) is AnyOf and _is_own_or_unowned(part):
                 return part
         return None
 

@@ -26,6 +26,7 @@ FILTERS = [
     (F.request_id == "r-1", "a2"),
     (F.operator.id == "clerk", "a3"),
     (F.owner_id("ann"), "a1 a2"),
+    ((F.owner_id == "ann") | F.owner_id.is_null(), "a1 a2"),
     (F.commit_time.between(utc("2025-01-01T11:00"), utc("2025-01-01T12:00")), "a2 b1"),
 ]
 ORDERS = [
