@@ -191,13 +191,13 @@ async def test_a_chart_is_drawn_to_scale_and_watched_across_holds(browser):
     async with opened(browser, states, query={"stream": {"max-hold": "100ms"}}) as (plane, console):
         await console.press("Chart", "tab")
         await console.choose(Measure="sum of state.total")
-        await expect(console.rows).to_have_text(["OPEN30", "PAID-10"])
+        await expect(console.rows).to_have_text(["OPEN30.00", "PAID-10.00"])
         up, down = [await bar.bounding_box() for bar in await console.page.locator(".mark").all()]
         assert (up["width"], up["x"]) == pytest.approx((3 * down["width"], down["x"] + down["width"]), abs=1)
         await console.press("Watch live", "checkbox")
         await until(lambda: sum(url.endswith("/watch") for url in console.requested) > 1)
         await plane.append(orders, "a", [Paid()], tenant="acme")
-        await expect(console.rows).to_have_text(["PAID20"])
+        await expect(console.rows).to_have_text(["PAID20.00"])
         await console.choose(Over="state.lines", Measure="sum of quantity")
         await expect(console.rows).to_have_text(["mug3"])
         await console.press("Watch live", "checkbox")
