@@ -89,8 +89,8 @@ class AggregateType(Generic[S]):
         shape = _checked_shape(declared, "state")
         shapes = [shape, *(_checked_shape(each.declared, each.cls.__name__) for each in classes)]
         marks = model_marks(shapes, [declared, *bodies])
-        if marks and self.state_inherits_marks:
-            shape = Shaping(state_marks(declared, bodies)).shape([declared])
+        if marks and self.state_inherits_marks and (inherited := state_marks(declared, bodies)):
+            shape = Shaping(inherited).shape([declared])
             check_maskable(shape, "state", _INHERITED)
         merged = Shaping(marks).shape(bodies)
         body = merged if isinstance(merged, Object) else Object({})

@@ -101,8 +101,7 @@ class Codec(Generic[T]):
         value: T
         annotated = bool(zones or unset)
         try:
-            json = with_unset(json, unset) if unset else json
-            json = with_zones(json, zones) if zones else json
+            json = annotated_json(json, zones, unset)
             value = (self.decoder("current", True) if annotated else self._decode)(json)
         except Exception:
             try:
@@ -128,6 +127,12 @@ class Codec(Generic[T]):
     @cached_property
     def _write_anyway(self) -> Write:
         return Writing(lenient=True).writer(self.declared, self.shape)
+
+
+def annotated_json(json: bytes, zones: Zones, unset: Unset | None) -> bytes:
+    """The JSON with what is stored beside it written in, as an annotated `Reading` takes it."""
+    json = with_unset(json, unset) if unset else json
+    return with_zones(json, zones) if zones else json
 
 
 def _difference(shape: Shape, before: Any, after: Any) -> Refusal:

@@ -10,15 +10,15 @@ from msgspec import Raw, Struct
 
 from wowquery.errors import DecodeFailed, InvalidCommit, ModelError
 from wowquery.model.annotations import Annotations
-from wowquery.model.codec import Codec, Encoded
+from wowquery.model.codec import Codec, Encoded, annotated_json
 from wowquery.model.exact import encode_json
 from wowquery.model.forms import Composite, Declared
 from wowquery.model.refusal import as_cause, unreadable
 from wowquery.model.shapes import Shape
 from wowquery.model.shaping import Shaping
-from wowquery.model.unset import Unset, with_unset
+from wowquery.model.unset import Unset
 from wowquery.model.upcasting import Upcast, upcast_json
-from wowquery.model.zones import Zones, with_zones
+from wowquery.model.zones import Zones
 
 C = TypeVar("C", bound=type)
 
@@ -158,8 +158,7 @@ class _ClassCodec:
                 raise failure from as_cause(error, self._has_secrets)
             annotated = True
         else:
-            json = with_zones(json, zones) if zones else json
-            json = with_unset(json, unset) if unset else json
+            json = annotated_json(json, zones, unset)
         try:
             return self.encode(self.codec.decoder("older", annotated)(json), lenient=True)
         except Exception as error:

@@ -9,3 +9,8 @@ EXACT: Final = Context(prec=MAX_PREC, Emin=MIN_EMIN, Emax=MAX_EMAX)
 
 encode_json: Final = msgspec.json.Encoder(decimal_format="number").encode
 decode_json: Final = msgspec.json.Decoder(float_hook=Decimal).decode
+
+
+def as_written(number: int | float | Decimal) -> Decimal:
+    """A float stands for the number that it is written as, so that 0.1 is one tenth."""
+    return Decimal(float.__repr__(number) if isinstance(number, float) else number)

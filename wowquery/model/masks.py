@@ -50,11 +50,15 @@ class Masking:
     def touches(self, shape: Shape, above: Sensitive | None = None) -> bool:
         return above is not None or any(map(self.mark, reachable(shape)))
 
+    def gives_none(self, shape: Shape, above: Sensitive | None = None) -> bool:
+        """Whether this optional value is masked as `None`, whatever it is."""
+        return bool(self.mark(shape, above)) and shape.nullable and not keeps_its_type(shape)
+
     def mask(self, shape: Shape, above: Sensitive | None = None) -> Mask:
         mark = self.mark(shape, above)
         if not self.touches(shape, mark):
             return _unchanged
-        if mark and shape.nullable and not keeps_its_type(shape):
+        if self.gives_none(shape, above):
             return _null
         match shape:
             case Scalar() if mark and keeps_its_type(shape):

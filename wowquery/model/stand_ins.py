@@ -19,7 +19,7 @@ from wowquery.model.classes import Fields, Library, library_of
 from wowquery.model.forms import Composite, Declared, Many, held_by, within
 from wowquery.model.leaves import Copyable, replying
 from wowquery.model.markers import Sensitive
-from wowquery.model.masks import Masking, keeps_its_type
+from wowquery.model.masks import Masking
 from wowquery.model.reading import Reader, Reading
 from wowquery.model.seclusion import refuse_in_seclusion
 from wowquery.model.shapes import Shape
@@ -94,17 +94,17 @@ class StandInReading(Reading):
         masking = self._masking
         if self._paths is None:
             self._paths = {each: ".".join(path) for path, each in walk(shape, ("state",))}
-        if masking is None or not (masking.mark(shape) or self._is_withheld_whole(declared, shape)):
+        if masking is None or not (masking.mark(shape) or self._is_withheld_whole(declared, shape, masking)):
             return super().reader(declared, shape)
         confidential = all(it.sensitive.level == "confidential" for it in reachable(shape) if it.sensitive)
-        cls = _stand_in_type(self._paths[shape], confidential, _masks_to_none(masking, shape))
+        cls = _stand_in_type(self._paths[shape], confidential, masking.gives_none(shape))
         return Reader(Raw, lambda json: cls(bytes(json)) if cls.hides_none or json != _NULL else None)
 
-    def _is_withheld_whole(self, declared: Declared, shape: Shape) -> bool:
+    def _is_withheld_whole(self, declared: Declared, shape: Shape, masking: Masking) -> bool:
         """A set cannot hash stand-ins, and no collection can refuse to give one out for `is None`."""
         is_set = any(isinstance(form, Many) and set in form.classes for form in declared.options)
         return self._touches(shape, None) and (
-            is_set or any(_masks_to_none(self._masking, it) for it in _items(declared, shape))
+            is_set or any(map(masking.gives_none, _items(declared, shape)))
         )
 
     def _maker(self, library: Library, masked: bool) -> Callable[[Fields], Any]:
@@ -120,10 +120,6 @@ class StandInReading(Reading):
             return instance
 
         return make
-
-
-def _masks_to_none(masking: Masking | None, shape: Shape) -> bool:
-    return bool(masking and masking.mark(shape)) and shape.nullable and not keeps_its_type(shape)
 
 
 def _items(declared: Declared, shape: Shape) -> Iterator[Shape]:
@@ -175,7 +171,7 @@ def is_misled_by_type(handler: Callable[..., Any], state: Declared, shape: Shape
     if not _calls_type(getattr(inspect.unwrap(handler), "__code__", None)):
         return False
     masking = Masking(revealed)
-    guarded = {path[-1] for path, it in walk(shape) if path and _masks_to_none(masking, it)}
+    guarded = {path[-1] for path, it in walk(shape) if path and masking.gives_none(it)}
     unions = ([it for it in each.options if isinstance(it, Composite)] for each in within(state))
     return any(guarded & form.stored.keys() for union in unions if len(union) > 1 for form in union)
 

@@ -7,7 +7,7 @@ from typing import assert_never
 from wowquery.language import expressions as tree
 from wowquery.language.filters import ExpressionTest
 from wowquery.language.nodes import Number
-from wowquery.model.exact import EXACT
+from wowquery.model.exact import EXACT, as_written
 from wowquery.model.shapes import Scalar, ValueType
 from wowquery.plan.arithmetic import MAX_EXACT_DIGITS, fits_arithmetic
 from wowquery.plan.capabilities import Feature
@@ -132,11 +132,6 @@ def result_type(
     if operator == "divide" or "float" in (left, right):
         return "float"
     return "integer" if left == right == "integer" else "decimal"
-
-
-def as_written(number: Number) -> Decimal:
-    """A float stands for the number that it is written as, so that 0.1 is one tenth."""
-    return Decimal(float.__repr__(number) if isinstance(number, float) else number)
 
 
 def constant(number: Number) -> Decimal:

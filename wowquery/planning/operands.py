@@ -16,6 +16,7 @@ from uuid import UUID
 import msgspec
 
 from wowquery.model import keys
+from wowquery.model.exact import as_written
 from wowquery.model.shapes import Key, Scalar, ValueType
 from wowquery.model.times import is_in_another_unit, spelt_number
 
@@ -110,10 +111,9 @@ def _boolean(operand: object) -> Bracket:
 
 
 def _number(operand: object) -> Decimal:
-    """A float stands for the number that it is written as, so that 0.1 is one tenth."""
     if isinstance(operand, bool) or not isinstance(operand, (int, float, Decimal)):
         raise ValueError
-    number = Decimal(float.__repr__(operand) if isinstance(operand, float) else operand)
+    number = as_written(operand)
     if not number.is_finite():
         raise ValueError
     return number

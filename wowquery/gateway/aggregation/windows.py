@@ -20,9 +20,8 @@ from wowquery.language.aggregation import (
 )
 from wowquery.language.expressions import ConstantValue
 from wowquery.language.nodes import Sort
-from wowquery.model.exact import EXACT
+from wowquery.model.exact import EXACT, as_written
 from wowquery.planning.aggregation.plan import AggregationPlan, Row
-from wowquery.planning.expressions import as_written
 
 
 def derive(plan: AggregationPlan, rows: list[Row], widened: list[Row] | None) -> None:

@@ -25,16 +25,15 @@ class CsvBatch(NamedTuple):
 def read_csv(file: TextFile, columns: Sequence[CsvColumn]) -> Iterator[CsvBatch]:
     """Every row, in bounded memory. `UnreadableFile` if the file is not an even table of these columns."""
     table = Table(file, columns)
-    held = [(at, column) for at, column in zip(table.positions, columns, strict=True) if at is not None]
-    numbers = [itemgetter(at) for at, column in held if column.type in NUMBERS]
+    numbers = [itemgetter(at) for at, column in table.columns if column.type in NUMBERS]
     # Where the comma is the decimal mark, spreadsheets part cells with something else.
     notation = Notation(
         lambda: (set(map(cell, rows.cells)) for rows in table.rows() for cell in numbers),
         presumes_points=table.separator == ",",
     )
-    for lines, rows, _ in map(Totals(table, columns, notation).removed, table.rows()):
+    for lines, rows, _ in map(Totals(table, notation).removed, table.rows()):
         batch = CsvBatch(lines, {}, {})
-        for at, column in held:
+        for at, column in table.columns:
             cells = list(map(itemgetter(at), rows))
             batch.values[column.name], refused = column.read_all(cells, notation)
             for line, cell in zip(lines, cells, strict=True) if refused else ():

@@ -51,10 +51,9 @@ class Table:
         self.width = max(index for index, cell in enumerate(header.cells, 1) if cell.strip())
         """Without any columns at the end that have no name."""
         self.separator = header.separator if len(header.cells) > 1 else None
-        self.positions = [self._position(column, columns) for column in columns]
-        """Of each column in a row. `None` for one that the file lacks."""
-        pairs = zip(self.positions, columns, strict=True)
-        self._typed = {at: column for at, column in pairs if at is not None and column.type != "text"}
+        self.columns = [(at, it) for it in columns if (at := self._position(it, columns)) is not None]
+        """The declared ones that the file has, each with its position in a row."""
+        self._typed = {at: column for at, column in self.columns if column.type != "text"}
         for record in records:
             if record.separator == header.separator and record.line < header.line:
                 self._check_title(record)

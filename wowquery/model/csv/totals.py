@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from decimal import Decimal
 from operator import itemgetter
 
-from wowquery.model.csv.cells import NULLS, NUMBERS, CsvColumn
+from wowquery.model.csv.cells import NULLS, NUMBERS
 from wowquery.model.csv.numbers import Notation
 from wowquery.model.csv.table import Rows, Table
 from wowquery.model.exact import EXACT
@@ -28,13 +28,12 @@ _FIGURE = re.compile(r"\W*\d[\d\W]*")
 class Totals:
     """Leaves out a last row that plainly is a total. Refuses one that only may be one."""
 
-    def __init__(self, table: Table, columns: Sequence[CsvColumn], notation: Notation) -> None:
+    def __init__(self, table: Table, notation: Notation) -> None:
         self._table = table
         self._notation = notation
-        held = [(at, column) for at, column in zip(table.positions, columns, strict=True) if at is not None]
-        self._described = [at for at, column in held if column.type not in NUMBERS]
-        self._numbers = [at for at, column in held if column.type in NUMBERS]
-        self._typed = [(at, column) for at, column in held if column.type != "text"]
+        self._described = [at for at, column in table.columns if column.type not in NUMBERS]
+        self._numbers = [at for at, column in table.columns if column.type in NUMBERS]
+        self._typed = [(at, column) for at, column in table.columns if column.type != "text"]
         self._categories: list[tuple[int, Sequence[str]]] = []
         """The first two whole rows with such a label, as in statistics that give a total beside its parts."""
 

@@ -13,10 +13,10 @@ from wowquery.language.aggregation import (
     HavingLogical,
     HavingNull,
 )
+from wowquery.model.exact import as_written
 from wowquery.model.shapes import Scalar
 from wowquery.planning.aggregation.aliases import require_alias
 from wowquery.planning.aggregation.plan import NUMBERS, Row, Shapes
-from wowquery.planning.expressions import as_written
 from wowquery.planning.lowering import Lowering
 from wowquery.planning.operands import exact_key, quoted, wanted
 from wowquery.planning.refusal import Refusal
