@@ -1,13 +1,30 @@
 import asyncio
+from contextlib import asynccontextmanager
 from datetime import timedelta
+from functools import partial
+from itertools import count
 
 import pytest
 
-from tests.gateway.shop import NOW, Order, Paid, Placed, everything, ids, orders, refused, shop, until
-from wowquery import Busy, Caller, F, MalformedQuery
+from tests.gateway.shop import (
+    NOW,
+    Order,
+    Paid,
+    Placed,
+    Tap,
+    everything,
+    ids,
+    order_type,
+    orders,
+    refused,
+    shop,
+    until,
+)
+from wowquery import Busy, Caller, Commit, F, MalformedQuery, Scope
 
 FIVE = [Order(tags=[str(9 - n)], placed=NOW) for n in range(5)]
 SMALL = {"stream": {"chunk-size": 2}}
+BY_ITEMS = [F.state.items.asc()]
 
 
 async def chunks(plane, query, after=None):
@@ -76,3 +93,79 @@ async def test_a_transport_may_have_a_later_chunk_refused_instead():
         async with served.permits.take():
             with pytest.raises(Busy):
                 await anext(stream)
+
+
+@asynccontextmanager
+async def spread(rows, tenants, model=orders, **state):
+    """Order n has n items, and the tenants take the orders in turn."""
+    query = {"stream": {"chunk-size": 40}, "allow-cross-tenant": True}
+    async with shop(model=model, query=query, budget={"timeout": 0}) as plane:
+        commits = (Commit(n, [Placed(Order(items=n, **state))], tenant=n % tenants) for n in range(rows))
+        await plane.append_all(model, commits)
+        yield plane
+
+
+def limits(tap):
+    """How many rows each statement had room for."""
+    return [call.values[select.limit] - 1 for select, call in tap.calls]
+
+
+async def test_a_sorted_stream_reads_further_ahead_the_more_tenants_it_meets(monkeypatch):
+    async with spread(4000, tenants=1000) as plane:
+        tap = Tap(monkeypatch, "select")
+        assert [row.state.items async for row in everything(plane).stream(sort=BY_ITEMS)] == [*range(4000)]
+    assert limits(tap) == [40, 5 * 40, 30 * 40, 64 * 40]
+
+
+@pytest.mark.parametrize(("tenants", "sort"), [(15, BY_ITEMS), (200, []), (200, [F.tenantId.desc()])])
+async def test_a_stream_over_few_tenants_or_in_their_order_reads_a_chunk_at_a_time(
+    monkeypatch, tenants, sort
+):
+    async with spread(200, tenants) as plane:
+        tap = Tap(monkeypatch, "select")
+        assert len([row async for row in everything(plane).stream(sort=sort)]) == 200
+    assert limits(tap) == [40] * 5
+
+
+async def test_large_records_are_not_read_ahead(monkeypatch):
+    async with spread(81, tenants=81, reference="x" * 110_000) as plane:
+        tap = Tap(monkeypatch, "select")
+        assert len([row async for row in everything(plane).stream(sort=BY_ITEMS)]) == 81
+    assert limits(tap) == [40] * 3
+
+
+async def test_statements_that_come_near_the_timeout_do_not_read_ahead(monkeypatch):
+    monkeypatch.setattr("wowquery.gateway.streams.seconds", lambda access: 60)
+    monkeypatch.setattr("wowquery.gateway.streams.monotonic", count(step=10).__next__)
+    async with spread(200, tenants=200) as plane:
+        tap = Tap(monkeypatch, "select")
+        assert len([row async for row in everything(plane).stream(sort=BY_ITEMS)]) == 200
+    assert limits(tap) == [40] * 5
+
+
+async def test_rows_that_were_read_ahead_come_in_chunks_whose_positions_keep_the_limit():
+    query = {"kind": "list", "sort": [{"field": "state.items"}], "limit": 190}
+    async with spread(300, tenants=300) as plane:
+        gateway = plane.gateway
+        stream = partial(
+            gateway.stream, gateway.served(orders, "snapshot"), query, gateway.entrance.trusted()
+        )
+        whole = [chunk async for chunk in stream()]
+        assert [(each.size, each.last) for each in whole] == [(40, False)] * 4 + [(30, True)]
+        rest = [row.state.items async for chunk in stream(whole[3].position(4)) for row in chunk.rows()]
+    assert rest == [*range(125, 190)]
+
+
+async def test_rows_that_were_read_ahead_are_dropped_when_the_policy_changes():
+    most = 300
+    model = order_type(policy=lambda caller: F.state.items < most)
+    async with spread(300, tenants=300, model=model) as plane:
+        gateway, served = plane.gateway, plane.gateway.served(model, "snapshot")
+        access = gateway.entrance.admit(
+            served.rules, Caller(cross_scope=True), "in-process", Scope(all_tenants=True)
+        )
+        stream = gateway.stream(served, {"kind": "list", "sort": [{"field": "state.items"}]}, access)
+        seen = [await anext(stream), await anext(stream)]
+        most = 90
+        seen += [chunk async for chunk in stream]
+    assert [row.state.items for chunk in seen for row in chunk.rows()] == [*range(90)]

@@ -33,7 +33,7 @@ class CountCacheProperties(Properties):
 
 
 class StreamProperties(Properties):
-    chunk_size: Annotated[int, Positive, Doc("The rows that a stream reads under one permit.")] = 500
+    chunk_size: Annotated[int, Positive, Doc("The rows in one chunk of a stream.")] = 500
     max_hold: Annotated[timedelta, Doc("How long one server-sent response runs. 0: no limit.")] = timedelta(
         seconds=30
     )
