@@ -3,7 +3,7 @@
 from argparse import ArgumentDefaultsHelpFormatter, ArgumentParser, Namespace
 from pathlib import Path
 
-from benchmarks.rows import FAMILIES
+from benchmarks.rows import FAMILIES, GROUPS
 from benchmarks.stores import STORES
 from benchmarks.workloads import WORKLOADS
 from examples.flights.records import FLIGHTS
@@ -19,7 +19,14 @@ def parse() -> Namespace:
     )
     usual = [name for name, family in FAMILIES.items() if family.by_default]
     add = parser.add_argument
-    add("--rows", nargs="+", choices=FAMILIES, default=usual, metavar="ROW", help="any of %(choices)s")
+    add(
+        "--rows",
+        nargs="+",
+        choices=[*FAMILIES, *GROUPS],
+        default=usual,
+        metavar="ROW",
+        help="any of %(choices)s",
+    )
     add(
         "--stores",
         nargs="+",
@@ -43,6 +50,7 @@ def parse() -> Namespace:
     add("--aggregates", type=int, default=1_000_000, metavar="N", help="for the memory rows")
     add("--data", type=Path, metavar="DIR", help="keep the loaded data here, and use what is there")
     options = parser.parse_args()
+    options.rows = [row for name in options.rows for row in GROUPS.get(name, [name])]
     if min(options.sizes) < _SMALLEST:
         parser.error(
             f"a size of {min(options.sizes)} leaves too few rows to page through: give {_SMALLEST} or more"

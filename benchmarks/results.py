@@ -6,6 +6,9 @@ from typing import NamedTuple
 
 from benchmarks.timing import Medians
 
+REFUSED = float("inf")
+"""In the place of our figure, for work that wowquery refuses."""
+
 
 class Target(NamedTuple):
     text: str
@@ -58,5 +61,8 @@ class Result:
 
     def cells(self) -> list[str]:
         verdict = "met" if self.target.met(*self.figures) else "**missed**"
-        figures = [*map(self.unit, self.figures), self.target.gap(*self.figures)]
+        if self.figures.ours == REFUSED:
+            figures = ["refused", self.unit(self.figures.theirs), ""]
+        else:
+            figures = [*map(self.unit, self.figures), self.target.gap(*self.figures)]
         return [self.work, self.store, self.data, *figures, self.target.text, verdict]

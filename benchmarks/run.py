@@ -5,9 +5,10 @@ import gc
 import sys
 import traceback
 from argparse import Namespace
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
+from dataclasses import replace
 from multiprocessing import get_context
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -33,7 +34,8 @@ def run(options: Namespace) -> bool:
         if options.data is None:
             # A server that runs as another user must reach its folder.
             folder.chmod(0o711)
-        benches = [_bench(name, folder / name, options, exits) for name in dict.fromkeys(options.stores)]
+        stores = [name for name in dict.fromkeys(options.stores) if _is_used(name, results)]
+        benches = [_bench(name, folder / name, options, exits) for name in stores]
         servers = [f"{bench.store.name} {bench.store.version()}" for bench in benches]
         jobs = [(family, bench) for family in results for bench in _benches_of(family, benches)]
         _load({data for family, bench in jobs if family.reads_data for data in bench.data})
@@ -42,6 +44,10 @@ def run(options: Namespace) -> bool:
         finally:
             print(markdown(results, servers))
     return all(outcomes)
+
+
+def _is_used(store: str, families: Iterable[Family]) -> bool:
+    return any(family.stores == "once" or store in map(str.lower, family.stores) for family in families)
 
 
 def _bench(name: str, folder: Path, options: Namespace, exits: ExitStack) -> Bench:
@@ -58,7 +64,11 @@ def _bench(name: str, folder: Path, options: Namespace, exits: ExitStack) -> Ben
 def _benches_of(family: Family, benches: Sequence[Bench]) -> Sequence[Bench]:
     if family.stores == "once":
         return benches[:1]
-    return [bench for bench in benches if bench.store.name in family.stores]
+    return [
+        replace(bench, data=[data for data in bench.data if family.kind in (None, data.kind)])
+        for bench in benches
+        if bench.store.name in family.stores
+    ]
 
 
 def _load(wanted: set[Data]) -> None:

@@ -30,7 +30,9 @@ class KeptPostgres(_Kept, PostgresServer):
     stop_signal = signal.SIGINT
 
     def __init__(self, folder: Path) -> None:
-        PostgresServer.__init__(self, fsync="on", shared_buffers="2GB", max_wal_size="4GB")
+        PostgresServer.__init__(
+            self, fsync="on", shared_buffers="2GB", max_wal_size="4GB", log_line_prefix="%d "
+        )
         self.folder, self.log = folder, folder / "output.log"
         if (folder / "data").exists():
             self.password = (folder / "password").read_text()

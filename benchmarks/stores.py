@@ -78,6 +78,8 @@ class Sqlite:
 class Postgres:
     name: ClassVar[str] = "PostgreSQL"
     server_url: str
+    log: Path
+    """The server's output, in which a line begins with the name of its database."""
 
     def version(self) -> str:
         return str(execute(self.server_url, "SHOW server_version")[0][0])
@@ -197,7 +199,7 @@ def _sqlite(folder: Path) -> Iterator[Store]:
 @contextmanager
 def _postgres(folder: Path) -> Iterator[Store]:
     with KeptPostgres(folder) as server:
-        yield Postgres(server.url)
+        yield Postgres(server.url, server.log)
 
 
 STORES: dict[str, Callable[[Path], AbstractContextManager[Store]]] = {

@@ -5,19 +5,43 @@ from benchmarks.rows import (
     asking,
     blocking,
     catalog,
+    commands,
     counts,
     flood,
     following,
     growth,
+    histories,
     http,
+    logs,
     memory,
     mongo,
     overhead,
+    processes,
     reads,
     search,
     start,
     sums,
+    tenants,
+    types,
 )
+
+_WRITES = {
+    "load-append": commands.LOAD_THEN_APPEND,
+    "append-all": appends.BULK,
+    "append": appends.CONCURRENT,
+    "processes": processes.TWO,
+    "rebuild": logs.REBUILD,
+    "disk": logs.DISK,
+    "growing-state": histories.GROWING,
+    "long-history": histories.LONG,
+    "idle": types.IDLE,
+    "first-start": types.FIRST_START,
+    "tenants": tenants.STREAM,
+    "flood": flood.FLOOD,
+}
+
+GROUPS = {"writes": list(_WRITES)}
+"""Names that `--rows` takes for several families."""
 
 FAMILIES = {
     "reads": reads.TYPED,
@@ -32,12 +56,10 @@ FAMILIES = {
     "count": counts.REPEATED,
     "sum": sums.GROUPED,
     "growth": growth.GROWTH,
-    "append": appends.CONCURRENT,
-    "append-all": appends.BULK,
+    **_WRITES,
     "strong": following.STRONG,
     "ask": asking.HELD,
     "catalog": catalog.STORED,
-    "flood": flood.FLOOD,
     "import-time": start.IMPORT,
     "memory": memory.MEMORY,
 }

@@ -25,7 +25,7 @@ from wowquery import Caller, Commit, QueryPlane
 
 CALLERS = 32
 
-_BULK = {Sqlite.name: 1.5, Postgres.name: 2}
+_CONCURRENT = {Sqlite.name: 5, Postgres.name: 10}
 _COLUMNS = "wowquery", "`eventsourcing` + projection"
 
 
@@ -122,14 +122,15 @@ async def _race(bench: Bench, ours: Ours, theirs: Theirs, size: int) -> Medians:
 async def _concurrent(bench: Bench) -> AsyncIterator[Result]:
     size = max(CALLERS, round(bench.seconds * 500))
     figures = await _race(bench, _append_concurrently, _save_concurrently, size)
-    yield Result(f"{CALLERS} callers of `append`", bench.store.name, "orders", figures, faster(5), rate)
+    target = faster(_CONCURRENT[bench.store.name])
+    yield Result(f"{CALLERS} callers of `append`", bench.store.name, "orders", figures, target, rate)
 
 
 async def _bulk(bench: Bench) -> AsyncIterator[Result]:
     size = max(CALLERS, round(bench.seconds * 5000))
     figures = await _race(bench, _append_all, _save_in_batches, size)
     work = f"`append_all` of {2 * size:,} commits"
-    yield Result(work, bench.store.name, "orders", figures, faster(_BULK[bench.store.name]), rate)
+    yield Result(work, bench.store.name, "orders", figures, faster(2), rate)
 
 
 CONCURRENT = Family("Concurrent appends", _COLUMNS, _concurrent, reads_data=False)

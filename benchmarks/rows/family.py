@@ -24,6 +24,10 @@ class Bench:
     """How many the memory lines take."""
     folder: Path
 
+    def sized(self, timed: int, checked: int) -> int:
+        """The first size, or the second if the run only checks the answers."""
+        return timed if self.seconds else checked
+
 
 @dataclass(frozen=True)
 class Family:
@@ -33,3 +37,5 @@ class Family:
     stores: tuple[str, ...] | Literal["once"] = SQL
     reads_data: bool = True
     by_default: bool = True
+    kind: str | None = None
+    """The only kind of data that it reads."""

@@ -71,7 +71,8 @@ class Contender:
     async def _keep_scanning(self, chance: Random, answered: list[int]) -> None:
         while True:
             with suppress(Busy):
-                answered.append(await self.scan(str(chance.randrange(1000))))
+                # Never the same text twice, so that no scan is answered from the count cache.
+                answered.append(await self.scan(str(chance.getrandbits(40))))
                 continue
             await asyncio.sleep(_BACK_OFF * chance.uniform(0.5, 1.5))
 
@@ -94,9 +95,9 @@ def _theirs(pool: "asyncpg.Pool[asyncpg.Record]") -> Contender:
 
 
 async def _measure(bench: Bench) -> AsyncIterator[Result]:
-    for data in warmed(data for data in bench.data if data.workload is ORDERS):
+    for data in warmed(bench.data):
         shared = asyncpg.create_pool(data.url, min_size=POOL_SIZE, max_size=POOL_SIZE)
-        async with plane_on(data.url, ORDERS.model, _live) as plane, shared as pool:
+        async with plane_on(data.url, ORDERS.model, _live, cached=True) as plane, shared as pool:
             await pool.execute(_TABLES)
             sides, chance = (_ours(plane), _theirs(pool)), Random(1)
             agree(await sides[0].scan("1"), await sides[1].scan("1"), "a scan")
@@ -115,4 +116,6 @@ async def _measure(bench: Bench) -> AsyncIterator[Result]:
         yield Result(work, bench.store.name, str(data), figures, faster(10))
 
 
-FLOOD = Family("Appends under a flood", ("wowquery", "One shared pool"), _measure, (Postgres.name,))
+FLOOD = Family(
+    "Appends under a flood", ("wowquery", "One shared pool"), _measure, (Postgres.name,), kind=ORDERS.name
+)

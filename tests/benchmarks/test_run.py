@@ -5,8 +5,10 @@ import sys
 
 import pytest
 
-from benchmarks.rows import FAMILIES
+from benchmarks.results import REFUSED, Result, within
+from benchmarks.rows import FAMILIES, GROUPS
 from benchmarks.serving import ROOT
+from benchmarks.timing import Medians
 
 pytestmark = pytest.mark.slow
 
@@ -31,9 +33,20 @@ def test_every_row_agrees_with_its_peer_on_sqlite():
 
 @pytest.mark.server
 def test_rows_with_sql_of_their_own_agree_on_postgresql():
-    rows = ["reads", "overhead", "sum", "append-all", "strong", "flood"]
+    rows = ["reads", "overhead", "sum", "strong"]
     done = benchmark("--stores=postgresql", "--sizes=500", "--rows", *rows)
     assert titles(done) == {FAMILIES[name].title for name in rows}
+
+
+@pytest.mark.server
+def test_the_rows_of_writes_agree_on_postgresql():
+    done = benchmark("--stores=postgresql", "--sizes=500", "--rows=writes")
+    assert titles(done) == {FAMILIES[name].title for name in GROUPS["writes"]}
+
+
+def test_refused_work_is_shown_as_missed():
+    result = Result("work", "store", "data", Medians(REFUSED, 0.001), within(2))
+    assert result.cells()[3:] == ["refused", "1,000 µs", "", "at most 2x", "**missed**"]
 
 
 def test_kept_data_is_loaded_once(tmp_path):
