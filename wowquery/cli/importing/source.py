@@ -1,10 +1,9 @@
 """An import's input, which is read more than once."""
 
 import io
-import shutil
 import tempfile
 from collections.abc import Iterator
-from typing import BinaryIO, TypeAlias
+from typing import BinaryIO, TypeAlias, cast
 
 _CHUNK = 1 << 18
 """Characters that are read, and then stored, at a time."""
@@ -23,7 +22,9 @@ class Source:
         self.size = 0
 
     def fill(self, given: BinaryIO) -> None:
-        shutil.copyfileobj(given, self._copy)
+        # `read` would go on waiting for a full buffer after a Ctrl-C that came between two pieces.
+        while piece := cast(io.BufferedIOBase, given).read1():
+            self._copy.write(piece)
         self.size = self._copy.tell()
 
     def close(self) -> None:
