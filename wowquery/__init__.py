@@ -45,7 +45,6 @@ from wowquery.errors import (
     Violation,
     WowError,
 )
-from wowquery.feed.status import ModelStatus
 from wowquery.gateway.entries import Scope
 from wowquery.gateway.explain import Explanation
 from wowquery.gateway.trace import HistoryEntry
@@ -67,6 +66,7 @@ from wowquery.model.markers import Epoch, FormerNames, Index, Masked, Sensitive,
 from wowquery.model.rows import Count, CursorPage, EventRecord, Operator, Page, RecordedEvent, Snapshot
 from wowquery.model.source import Rescoped, Source, SourceReplaced
 from wowquery.plane import QueryPlane
+from wowquery.repository.status import ModelStatus
 from wowquery.settings import QueryProperties, WowProperties, load_settings
 
 if TYPE_CHECKING:

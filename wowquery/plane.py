@@ -9,9 +9,6 @@ from msgspec import UNSET, UnsetType
 
 from wowquery.api.query_api import QueryApi
 from wowquery.errors import MalformedRequest, ModelError, PlaneClosed, SettingsError
-from wowquery.feed import generations
-from wowquery.feed.feed import Feed
-from wowquery.feed.status import ModelStatus, status_of
 from wowquery.gateway.gateway import Gateway
 from wowquery.handlers.workflows.model import WorkflowType
 from wowquery.model.aggregate import AggregateRef, AggregateType, Model, ModelRef, model_of, name_of
@@ -19,6 +16,8 @@ from wowquery.model.commits import Appended, Commit, Committed, Receipt
 from wowquery.model.identifiers import Identifier
 from wowquery.model.rows import Snapshot
 from wowquery.model.seclusion import outside_handlers, refuse_if_secluded
+from wowquery.repository import Repository
+from wowquery.repository.status import ModelStatus, status_of
 from wowquery.settings import WowProperties
 
 if TYPE_CHECKING:
@@ -75,7 +74,7 @@ class QueryPlane:
         if clock is not None:
             self.container.clock.override(clock)
         self._exits: AsyncExitStack | None = None
-        self._feeds: dict[str, Feed[Any]] | None = None
+        self._repositories: dict[str, Repository[Any]] | None = None
         self._gateway: Gateway | None = None
         self._api: QueryApi | None = None
         self._apps: list[QueryApp] = []
@@ -97,12 +96,14 @@ class QueryPlane:
         except BaseException:
             await self.close()
             raise
-        self._feeds = {feed.model.name: feed for feed in self.container.feeds()}
+        self._repositories = {
+            repository.model.name: repository for repository in self.container.repositories()
+        }
         return self
 
     async def close(self) -> None:
         """Finish the appends under way, then stop the followers and close the stores."""
-        exits, self._exits, self._feeds = self._exits, None, None
+        exits, self._exits, self._repositories = self._exits, None, None
         if exits is not None:
             await exits.aclose()
 
@@ -111,7 +112,7 @@ class QueryPlane:
         from wowquery.wiring.start import forget
 
         inherited = self._exits, self._gateway
-        self._exits = self._feeds = None
+        self._exits = self._repositories = None
         forget(self.container)
         return inherited
 
@@ -134,7 +135,7 @@ class QueryPlane:
         from wowquery.http.app import QueryApp
 
         app = QueryApp(self.lifespan, caller, models)
-        if self._exits is not None and self._feeds is not None:
+        if self._exits is not None and self._repositories is not None:
             app.start(self.container.routes, self._exits)
         self._apps.append(app)
         return app
@@ -167,9 +168,9 @@ class QueryPlane:
         **options: Unpack[CommitOptions],
     ) -> Receipt:
         """Store one commit, and return once it is durable."""
-        feed = self._feed(model)
+        repository = self._repository(model)
         return await self._observer.write(
-            "append", feed.model.name, feed.append(Commit(id, events, **options))
+            "append", repository.model.name, repository.append(Commit(id, events, **options))
         )
 
     @outside_handlers
@@ -177,8 +178,8 @@ class QueryPlane:
         self, model: AggregateRef, commits: Iterable[Commit] | AsyncIterable[Commit]
     ) -> Appended:
         """Store commits in order, in batches. If one fails, the error's `stored` counts those before it."""
-        feed = self._feed(model)
-        return await self._observer.write("append_all", feed.model.name, feed.append_all(commits))
+        repository = self._repository(model)
+        return await self._observer.write("append_all", repository.model.name, repository.append_all(commits))
 
     @outside_handlers
     async def start(
@@ -207,7 +208,7 @@ class QueryPlane:
         self, model: AggregateType[S] | type | str, id: Identifier, *, tenant: Identifier | UnsetType = UNSET
     ) -> Snapshot[S] | None:
         """The latest row, deleted or not, unmasked and outside any scope: it is for commands."""
-        return await self._feed(model).load(id, tenant)
+        return await self._repository(model).load(id, tenant)
 
     def commits(
         self, model: AggregateRef, *, after: int | None = None
@@ -215,18 +216,18 @@ class QueryPlane:
         """Each commit with its position, unmasked, up to the end of the log: it is the outbox."""
         if after is not None and type(after) is not int:
             raise MalformedRequest.at("after", "invalid-value", f"{after!r} is not a position: give an int")
-        return self._feed(model).commits(after or 0)
+        return self._repository(model).commits(after or 0)
 
     @outside_handlers
     async def erase(
         self, model: AggregateRef, id: Identifier, *, tenant: Identifier | UnsetType = UNSET
     ) -> bool:
         """Remove an aggregate's data from the log, every generation and every copy. False if it had none."""
-        feed = self._feed(model)
-        return await self._observer.write("erase", feed.model.name, feed.erase(id, tenant))
+        repository = self._repository(model)
+        return await self._observer.write("erase", repository.model.name, repository.erase(id, tenant))
 
     async def status(self) -> dict[str, ModelStatus]:
-        return {name: await status_of(feed) for name, feed in self._open_feeds().items()}
+        return {name: await status_of(repository) for name, repository in self._open_repositories().items()}
 
     @outside_handlers
     async def rebuild(
@@ -240,35 +241,35 @@ class QueryPlane:
 
         A followed log is first copied again if its source was replaced, or if `reread`.
         """
-        await generations.rebuild(self._feed(model), on_progress, reread=reread)
+        await self._repository(model).rebuild(on_progress, reread)
 
     @outside_handlers
     async def prune(self, model: AggregateRef) -> list[str]:
         """Drop the generations that no process has used for two minutes, and name them."""
-        return await generations.prune(self._feed(model))
+        return await self._repository(model).prune()
 
-    def _feed(self, model: AggregateType[S] | type | str) -> Feed[S]:
-        feeds, name = self._open_feeds(), name_of(model)
-        if name not in feeds:
+    def _repository(self, model: AggregateType[S] | type | str) -> Repository[S]:
+        repositories, name = self._open_repositories(), name_of(model)
+        if name not in repositories:
             raise ModelError(
-                f"{name} is not one of this plane's aggregate types: {', '.join(feeds) or 'none'}"
+                f"{name} is not one of this plane's aggregate types: {', '.join(repositories) or 'none'}"
             )
-        return feeds[name]
+        return repositories[name]
 
     def _workflow(self, given: AggregateRef) -> WorkflowType:
-        model = self._feed(given).model
+        model = self._repository(given).model
         if not isinstance(model, WorkflowType):
             raise ModelError(f"{model.name} is not a workflow: append events to it")
         return model
 
-    def _open_feeds(self) -> dict[str, Feed[Any]]:
+    def _open_repositories(self) -> dict[str, Repository[Any]]:
         refuse_if_secluded()
-        if self._feeds is None:
+        if self._repositories is None:
             raise PlaneClosed("the plane is not open: use `async with`, or await its `open()`")
-        return self._feeds
+        return self._repositories
 
     def _wired(self, part: T | None) -> T:
-        self._open_feeds()
+        self._open_repositories()
         if part is None:
             raise SettingsError("wow.query.enabled is off, so this plane answers no queries")
         return part

@@ -12,14 +12,10 @@ from wowquery.errors import (
     StorageUnavailable,
     WowError,
 )
-from wowquery.feed.shelf import Shelf
-from wowquery.feed.sources.gaps import Gap, Gaps
-from wowquery.feed.sources.numbered import Counter, NumberedLog, NumberedSource
-from wowquery.feed.sources.postgres import PostgresGaps
-from wowquery.feed.sources.worker import Worker
 from wowquery.model.adopting import Adopter, is_storable
+from wowquery.model.aggregate_records import event_record
 from wowquery.model.codec import Encoded
-from wowquery.model.commits import AggregateKey, StoredCommit
+from wowquery.model.commits import AggregateKey, Receipt, StoredCommit
 from wowquery.model.csv.cells import CsvColumn
 from wowquery.model.csv.reader import CsvBatch, read_csv
 from wowquery.model.csv.text import TextFile, UnreadableFile
@@ -80,8 +76,13 @@ from wowquery.plan.statements import (
     Terms,
     Unnest,
 )
+from wowquery.projections.spilling import SpillingLru
 from wowquery.settings import Doc, Positive, Properties, Secret, StoreProperties, Url
 from wowquery.settings.properties import ByteSize
+from wowquery.sources.gaps import Gap, Gaps
+from wowquery.sources.numbered import Counter, NumberedLog, NumberedSource
+from wowquery.sources.postgres import PostgresGaps
+from wowquery.sources.worker import Worker
 from wowquery.stores.keeping.coverage import (
     conjuncts,
     in_index_order,
@@ -101,9 +102,20 @@ from wowquery.stores.memory.fields import Run
 from wowquery.stores.memory.grouping import group as group_rows
 from wowquery.stores.memory.matching import matcher
 from wowquery.stores.memory.ordering import leading
-from wowquery.stores.roles import Log, Logs, Records, Tables, Transaction, View, Views
+from wowquery.stores.roles import Inline, Log, Logs, Records, Tables, View, Views, Write, Written
 from wowquery.stores.store import Store, StoreContext
-from wowquery.stores.values import Changes, Checkpoint, Explained, Generation, GenerationInfo, Head, Pool, Row
+from wowquery.stores.values import (
+    Changes,
+    Checkpoint,
+    Explained,
+    Generation,
+    GenerationInfo,
+    Head,
+    HistorySnapshot,
+    Loaded,
+    Pool,
+    Row,
+)
 
 __all__ = [
     "ALWAYS",
@@ -162,12 +174,15 @@ __all__ = [
     "GroupOrder",
     "Grouping",
     "Head",
+    "HistorySnapshot",
     "Identifier",
     "In",
+    "Inline",
     "InvalidCommit",
     "IsNull",
     "Key",
     "ListOf",
+    "Loaded",
     "Log",
     "Logs",
     "MapOf",
@@ -188,6 +203,7 @@ __all__ = [
     "Properties",
     "QueryFailed",
     "QueryTimeout",
+    "Receipt",
     "Records",
     "Row",
     "Run",
@@ -198,9 +214,9 @@ __all__ = [
     "Select",
     "SettingsError",
     "Shape",
-    "Shelf",
     "Slot",
     "SnapshotMatches",
+    "SpillingLru",
     "Statement",
     "Step",
     "Steps",
@@ -215,7 +231,6 @@ __all__ = [
     "Terms",
     "TextFile",
     "TextMatch",
-    "Transaction",
     "Unnest",
     "UnreadableFile",
     "Url",
@@ -225,6 +240,8 @@ __all__ = [
     "Views",
     "Worker",
     "WowError",
+    "Write",
+    "Written",
     "alternatives",
     "beyond",
     "calculate",
@@ -233,6 +250,7 @@ __all__ = [
     "decimal_fits",
     "decimal_from_sortable",
     "digest",
+    "event_record",
     "fold",
     "group_rows",
     "in_index_order",

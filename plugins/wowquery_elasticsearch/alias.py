@@ -2,11 +2,15 @@
 
 import time
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import TypeVar
 
-from wowquery.spi import QueryFailed, StorageFailed, StorageUnavailable
-from wowquery_elasticsearch.server import Server
-from wowquery_elasticsearch.writing.ledger import PROGRESS, Found, Progress
+from msgspec.structs import replace
+
+from wowquery.spi import QueryFailed, StorageFailed, StorageUnavailable, WowError
+from wowquery_elasticsearch.names import own_alias
+from wowquery_elasticsearch.server import NO_INDEX, Server
+from wowquery_elasticsearch.writing.progress import PROGRESS, Found, Progress, Successor
 
 T = TypeVar("T")
 
@@ -22,8 +26,10 @@ class Alias:
         """So that an index restored from a backup is noticed."""
 
     async def progress(self) -> Found[Progress]:
-        found = await PROGRESS.read(self.server, self.name)
-        # While a write is on its way, one copy of the shard may answer with less than another just did.
+        return self.latest(await PROGRESS.read(self.server, self.name))
+
+    def latest(self, found: Found[Progress]) -> Found[Progress]:
+        """While a write is on its way, one copy of the shard may answer with less than another just did."""
         seen, now = self._latest, time.monotonic()
         if seen and now < self._forget_at and seen.index == found.index and seen.revision > found.revision:
             return seen
@@ -39,3 +45,63 @@ class Alias:
             except (QueryFailed, StorageFailed, StorageUnavailable):
                 if seen is None or (await self.progress()).index == seen.index:
                     raise
+
+    async def written(self, index: str, write: Awaitable[None]) -> bool:
+        """False if the write failed because a rebuild has put another index in this one's place."""
+        try:
+            await write
+        except WowError:
+            if (await self.progress()).index == index:
+                raise
+            return False
+        return True
+
+    async def current(self) -> Found[Progress]:
+        """The progress to write from. A swap that was decided is first carried out."""
+        while True:
+            found = await self.reading(partial(PROGRESS.read, self.server, self.name))
+            if found.value.successor is None:
+                return found
+            await self._move(found, found.value.successor)
+
+    async def change(self, change: Callable[[Found[Progress]], Progress | None]) -> Found[Progress] | None:
+        """Store what `change` gives, unless that is `None`, and return it with the revision it replaced."""
+        while True:
+            found = await self.current()
+            if (value := change(found)) is None:
+                return None
+            if value == found.value or await PROGRESS.swap(self.server, found, value):
+                return replace(found, value=value)
+
+    async def take_over(self, staged: "Alias") -> bool:
+        """Move to the staged generation's index, if that can replace this one's.
+
+        That is decided by a write to this one's progress, so that no batch or erasure comes in between.
+        """
+        new, old = await staged.current(), await self.current()
+        if old.index != new.index and new.value.can_replace(old.value):
+            raised = new.value.with_epoch_raised(above=old.value.checkpoint.epoch)
+            successor = Successor(new.index, staged.name)
+
+            def decided(found: Found[Progress]) -> Progress | None:
+                now = found.value
+                if not raised.can_replace(now) or now.checkpoint.epoch >= raised.checkpoint.epoch:
+                    return None
+                return replace(now, successor=successor)
+
+            if await PROGRESS.swap(self.server, new, raised):
+                await self.change(decided)
+        return (await self.current()).index == new.index
+
+    async def _move(self, old: Found[Progress], successor: Successor) -> None:
+        actions = [
+            {"remove": {"index": successor.index, "alias": successor.alias}},
+            {"remove": {"index": old.index, "aliases": [self.name, own_alias(old.index)]}},
+            {"add": {"index": successor.index, "alias": self.name, "is_write_index": True}},
+        ]
+        reply = await self.server.call("POST", "/_aliases", {"actions": actions}, [NO_INDEX])
+        if "failure" in reply:
+            # The successor was dropped. Or the old index is gone, and then this changes nothing.
+            await PROGRESS.swap(self.server, old, replace(old.value, successor=None))
+        elif not reply.get("acknowledged"):
+            raise StorageUnavailable(f"{self.server.store} did not confirm the swap of an alias: try again")

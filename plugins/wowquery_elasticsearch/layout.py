@@ -15,7 +15,7 @@ MOST_ELEMENTS: Final = 10_000
 MOST_FIELDS: Final = 1000
 MOST_LISTS: Final = 100
 MOST_INNER_LISTS: Final = 24
-"""Those within another. Elasticsearch lets an index have 50 that hold others, and it has two schemas."""
+"""Those within another. Elasticsearch lets an index have 50 that hold others."""
 DEEPEST: Final = 6
 """Lists and maps within each other."""
 
@@ -27,6 +27,8 @@ RECORD: Final = "record"
 KEYS: Final = "keys"
 WORDS: Final = "words"
 STATE: Final = "state"
+CLOCK: Final = "clock"
+"""A date that no document has, through which the server tells its time."""
 CUT: Final = "cut"
 """The paths of the fields that do not hold all of this record's value."""
 EVERYTHING: Final = "*"

@@ -2,16 +2,17 @@
 
 from typing import Final
 
-from wowquery.spi import ValueType
+from wowquery.spi import ValueType, digest
 from wowquery_elasticsearch import layout
 from wowquery_elasticsearch.layout import Place
+from wowquery_elasticsearch.names import FORMAT
 from wowquery_elasticsearch.options import SearchOptions
-from wowquery_elasticsearch.server import Json
+from wowquery_elasticsearch.server import NO_INDEX, Json, Server
 
-FORMAT: Final = 1
 WINDOW: Final = 10_000
 """The most hits that one search reaches."""
 
+_META = "_mapping?filter_path=error,*.mappings._meta,*.mappings.dynamic"
 _KEYWORD = {"type": "keyword"}
 _TERM = {"type": "keyword", "doc_values": False}
 # In a column, which is read several times faster than the source or a stored field.
@@ -31,13 +32,27 @@ _OWN = {
     layout.KEYS: _BYTES,
     layout.WORDS: {"type": "text", "analyzer": "whitespace", "norms": False},
     layout.STATE: {"type": "text", "index": False, "store": True},
+    layout.CLOCK: {"type": "date"},
     layout.CUT: _KEYWORD,
     layout.HAS: _TERM,
 }
 
 
-def properties(*roots: Place) -> Json:
-    return _OWN | {name: mapped for root in roots for name, mapped in _fields(root).items()}
+def properties(root: Place) -> Json:
+    return _OWN | _fields(root)
+
+
+def meta_of(prefix: str, fields: Json) -> Json:
+    """It says whose an index is, and what it holds."""
+    return {"wowquery": FORMAT, "prefix": prefix, "fields": digest(fields)}
+
+
+async def metas(server: Server, target: str) -> dict[str, Json] | None:
+    """By index, or `None` if there is no such alias."""
+    found = await server.call("GET", f"/{target}/{_META}", expected=[NO_INDEX])
+    if "failure" in found:
+        return None
+    return {index: about["mappings"].get("_meta", {}) for index, about in found.items()}
 
 
 def definition(fields: Json, meta: Json, options: SearchOptions) -> Json:
@@ -47,8 +62,8 @@ def definition(fields: Json, meta: Json, options: SearchOptions) -> Json:
         "refresh_interval": "-1",
         "translog.durability": "request",
         "max_result_window": WINDOW,
-        "mapping.total_fields.limit": 2 * layout.MOST_FIELDS + 100,
-        "mapping.nested_fields.limit": 2 * layout.MOST_LISTS,
+        "mapping.total_fields.limit": layout.MOST_FIELDS + 100,
+        "mapping.nested_fields.limit": layout.MOST_LISTS,
         "mapping.nested_objects.limit": layout.MOST_ELEMENTS,
     }
     if options.replicas is not None:

@@ -18,7 +18,7 @@ class SearchOptions(Properties):
     shards: Annotated[int, Positive, Doc("Primary shards of each new index.")] = 1
     replicas: Annotated[int | None, Doc("Replicas of each new index. Unset, the server decides.")] = None
     request_timeout: Annotated[
-        timedelta, Positive, Doc("How long to wait for the server, in all but queries.")
+        timedelta, Positive, Doc("How long to wait for a new index, or for a query's next page.")
     ] = timedelta(seconds=60)
     max_scanned: Annotated[
         int, Positive, Doc("The most records that one query may examine in this process.")

@@ -2,8 +2,9 @@
 
 import asyncio
 import ssl
-from collections.abc import Collection, Iterator
-from contextlib import suppress
+import time
+from collections.abc import AsyncIterator, Collection, Iterator, Sequence
+from contextlib import asynccontextmanager, suppress
 from typing import Any, TypeAlias
 
 import msgspec
@@ -17,6 +18,8 @@ Json: TypeAlias = dict[str, Any]
 
 NO_INDEX = "index_not_found_exception"
 CONFLICT = "version_conflict_engine_exception"
+RETRY = 0.05
+"""Seconds between two looks at an index that is about to be ready."""
 
 _PASSING_STATUSES = (429, 502, 503, 504)
 _PASSING_KINDS = frozenset(
@@ -33,38 +36,89 @@ _PASSING_KINDS = frozenset(
 )
 _OUT_OF_TIME = "time_exceeded_exception"
 _NO_JSON = "did not answer in JSON: check its url"
+_TOO_LATE = "did not answer in time"
 _TOO_LARGE = 413
+_REQUEST_SHARE = 0.9
+"""Of a call's deadline. The client then sees a silent node time out, and passes it over for a while."""
 _GRACE = 2.0
 _SEARCH_REPLY = (
     "filter_path=error,timed_out,_shards,_scroll_id,aggregations,"
     "hits.total,hits.hits.fields,hits.hits._id,hits.hits._version"
 )
+_BULK_REPLY = "filter_path=error,errors,items.*.error,items.*.status"
+
+
+def bulk_line(id: str, version: int, document: bytes = b"{}", index: str | None = None) -> bytes:
+    """A write that replaces no document of a higher version."""
+    action = {"_id": id, "version": version, "version_type": "external_gte"}
+    if index is not None:
+        action["_index"] = index
+    return b"%b\n%b\n" % (msgspec.json.encode({"index": action}), document)
 
 
 class Server:
     """It speaks through the client's transport, because the client's API refuses OpenSearch."""
 
-    def __init__(self, client: AsyncElasticsearch, store: str, timeout: float) -> None:
+    def __init__(
+        self, client: AsyncElasticsearch, store: str, write_timeout: float, long_timeout: float
+    ) -> None:
         self.store = f"wow.stores.{store}"
         self._transport = client.transport
         # The client keeps its credentials here, and offers no other way to them.
         self._headers = {**client._headers, "accept": "application/json"}
-        self.timeout = timeout
+        self._write_timeout = write_timeout
+        self.timeout = write_timeout * _REQUEST_SHARE
+        self.long_timeout = long_timeout
         self.primaries_only = False
         """For where a refresh does not wait for the replicas."""
         self._clearing: set[asyncio.Task[None]] = set()
+
+    @asynccontextmanager
+    async def deadline(self) -> AsyncIterator[None]:
+        """For all the requests of one call. The connection of one that is cut short is closed."""
+        try:
+            async with asyncio.timeout(self._write_timeout):
+                yield
+        except TimeoutError:
+            raise StorageUnavailable(
+                f"{self.store} {_TOO_LATE}: its write-timeout is {self._write_timeout:g} s"
+            ) from None
 
     async def call(
         self, method: str, target: str, body: Json | bytes | None = None, expected: Collection[str] = ()
     ) -> Json:
         """Bytes are lines of JSON. A failure of an `expected` kind is returned, as `{"failure": kind}`."""
-        status, reply = await self._send(method, target, body, self.timeout)
-        if status < 300 or reply.get("found") is False:
-            return reply
-        for kind in _kinds(reply.get("error")):
-            if kind in expected:
-                return {"failure": kind}
-        raise self.refusal(status, reply.get("error"))
+        return self._accepted(*await self._send(method, target, body, self.timeout), expected)
+
+    async def define(self, method: str, target: str, body: Json, expected: Collection[str] = ()) -> Json:
+        """As `call`, for making or migrating an index, which may take longer."""
+        return self._accepted(*await self._send(method, target, body, self.long_timeout), expected)
+
+    async def get_each(
+        self, aliases: Sequence[str], id: str, fields: Sequence[str] = ()
+    ) -> list[Json | None]:
+        """One document of each, in one request. `None` where the alias does not exist."""
+        if not aliases:
+            return []
+        body = {"docs": [{"_index": alias, "_id": id, "stored_fields": fields} for alias in aliases]}
+        give_up = time.monotonic() + _GRACE
+        while True:
+            found = (await self.call("POST", "/_mget", body))["docs"]
+            failures = [it["error"] for it in found if "error" in it and not _lacks_alias(it, aliases)]
+            if not failures:
+                return [None if "error" in it else it for it in found]
+            if time.monotonic() > give_up:
+                raise self.refusal(500, failures)
+            # Another process may just have made one of the indexes, or replaced and deleted it.
+            await asyncio.sleep(RETRY)
+
+    async def bulk(self, path: str, lines: Sequence[bytes], expected: Collection[str] = ()) -> None:
+        """Of `bulk_line`s. A conflict is a document that another writer has taken further."""
+        reply = await self.call("POST", f"{path}/_bulk?require_alias=true&{_BULK_REPLY}", b"".join(lines))
+        for item in reply["items"]:
+            outcome: Json = item["index"]
+            if "error" in outcome and outcome["error"]["type"] not in (CONFLICT, *expected):
+                raise self.refusal(outcome["status"], outcome["error"])
 
     async def search(self, index: str, body: Json, timeout: float | None, scroll: str = "") -> Json:
         """A whole answer. The server stops at the timeout, or when the call is cancelled."""
@@ -79,7 +133,7 @@ class Server:
         body = {"scroll_id": scroll_id, "scroll": keep}
         # Sent twice, it would skip a page.
         return self._whole(
-            *await self._send("POST", f"/_search/scroll?{_SEARCH_REPLY}", body, self.timeout, once=True)
+            *await self._send("POST", f"/_search/scroll?{_SEARCH_REPLY}", body, self.long_timeout, once=True)
         )
 
     def clear(self, scroll_id: str) -> None:
@@ -116,6 +170,14 @@ class Server:
     def require_all_shards(self, reply: Json) -> None:
         if reply["_shards"]["failed"]:
             raise self.refusal(503, reply["_shards"].get("failures"))
+
+    def _accepted(self, status: int, reply: Json, expected: Collection[str]) -> Json:
+        if status < 300 or reply.get("found") is False:
+            return reply
+        for kind in _kinds(reply.get("error")):
+            if kind in expected:
+                return {"failure": kind}
+        raise self.refusal(status, reply.get("error"))
 
     def _whole(self, status: int, reply: Json) -> Json:
         if status >= 300:
@@ -162,12 +224,17 @@ class Server:
         return meta.status, {"error": reply}
 
 
+def _lacks_alias(failed: Json, aliases: Collection[str]) -> bool:
+    """The failure of an alias that was found names its index."""
+    return NO_INDEX in _kinds(failed["error"]) and failed["_index"] in aliases
+
+
 def _unanswered(error: TransportError) -> str:
     """Why a request got no answer that can be used."""
     if isinstance(error, SerializationError):
         return _NO_JSON
     if isinstance(error, ConnectionTimeout):
-        return "did not answer in time"
+        return _TOO_LATE
     # The client hides the cause, which is left as the context.
     cause = error.__context__ or error
     while cause.__cause__ is not None:

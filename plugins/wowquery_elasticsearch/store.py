@@ -1,6 +1,7 @@
 """`elasticsearch://` and `opensearch://`, each also with `+https`."""
 
-from contextlib import AsyncExitStack
+import asyncio
+from contextlib import AsyncExitStack, suppress
 from typing import Any
 
 from elasticsearch import AsyncElasticsearch
@@ -11,6 +12,8 @@ from wowquery_elasticsearch.names import LONGEST_PREFIX
 from wowquery_elasticsearch.options import SearchOptions
 from wowquery_elasticsearch.server import Server
 from wowquery_elasticsearch.views import SearchViews
+
+_CLOSING = 1.0
 
 
 class SearchStore(Store):
@@ -48,11 +51,19 @@ class SearchStore(Store):
         name = self.context.name
         if client is None:
             client = client_for(self.context, key, url)
-            self._exits.push_async_callback(client.close)
+            self._exits.push_async_callback(_close, client)
         elif not isinstance(client, AsyncElasticsearch):
             raise SettingsError(
                 f"the client of wow.stores.{name} is a {type(client).__name__}: give an AsyncElasticsearch"
             )
-        server = Server(client, name, self.context.options.request_timeout.total_seconds())
+        long_timeout = self.context.options.request_timeout.total_seconds()
+        server = Server(client, name, self.context.write_timeout, long_timeout)
         self._exits.push_async_callback(server.settle)
         return server
+
+
+async def _close(client: AsyncElasticsearch) -> None:
+    """A silent server never answers the end of a TLS connection."""
+    with suppress(TimeoutError):
+        async with asyncio.timeout(_CLOSING):
+            await client.close()

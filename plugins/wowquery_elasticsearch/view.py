@@ -1,12 +1,13 @@
 """One generation: one index, behind an alias."""
 
-import time
+import math
 from collections.abc import Collection, Mapping
 from functools import partial
 
 from msgspec.structs import replace
 
-from wowquery.spi import AggregateKey, Changes, Checkpoint, Generation, WowError
+from wowquery.spi import AggregateKey, Changes, Checkpoint, Generation
+from wowquery_elasticsearch import clock
 from wowquery_elasticsearch.alias import Alias
 from wowquery_elasticsearch.keys import unpacker
 from wowquery_elasticsearch.layout import AGGREGATE, RECORD, lay_out
@@ -15,84 +16,84 @@ from wowquery_elasticsearch.options import SearchOptions
 from wowquery_elasticsearch.reading.records import SearchRecords
 from wowquery_elasticsearch.reading.scrolling import PAGE, bytes_in, hits_in
 from wowquery_elasticsearch.reading.source import Source
-from wowquery_elasticsearch.server import Server
-from wowquery_elasticsearch.writing.documents import Documents, aggregate_of
-from wowquery_elasticsearch.writing.ledger import LEASE, PROGRESS, Lease
-from wowquery_elasticsearch.writing.rows import Rows, snapshot_id
+from wowquery_elasticsearch.writing.documents import Documents, aggregate_in, aggregate_of, snapshot_id
+from wowquery_elasticsearch.writing.progress import LEASE, Found, Lease, Progress
+from wowquery_elasticsearch.writing.rows import Rows
 
 
 class SearchView:
-    def __init__(
-        self, primary: Server, queries: Server, alias: str, generation: Generation, options: SearchOptions
-    ) -> None:
+    shares_bodies = False
+
+    def __init__(self, fresh: Alias, queried: Alias, generation: Generation, options: SearchOptions) -> None:
         self.generation = generation
-        self._primary = primary
-        self._alias = alias
-        self._fresh = Alias(primary, alias)
-        self._queried = self._fresh if queries is primary else Alias(queries, alias)
+        self._server = fresh.server
+        self._fresh = fresh
+        self._queried = queried
         self._largest = options.max_document_size
-        roots = {schema: lay_out(schema) for schema in (generation.snapshots, generation.events)}
-        self.fields = properties(*roots.values())
-        self.snapshots, self.events = (
-            SearchRecords(
-                Source(self._fresh, self._queried, it, root, unpacker(it.root), options.max_scanned)
-            )
-            for it, root in roots.items()
-        )
-        self._documents = [Documents(it, root, options.max_document_size) for it, root in roots.items()]
+        schema = generation.schema
+        root = lay_out(schema)
+        self.fields = properties(root)
+        source = Source(fresh, queried, schema, root, unpacker(schema.root), options.max_scanned)
+        self.records = SearchRecords(source)
+        self._documents = Documents(schema, root, options.max_document_size)
+
+    async def create_indexes(self) -> None:
+        """Every field is indexed."""
 
     async def checkpoint(self, *, fresh: bool = True) -> Checkpoint:
         alias = self._fresh if fresh else self._queried
-        return (await alias.reading(alias.progress)).value.checkpoint
+        async with self._server.deadline():
+            return (await alias.reading(alias.progress)).value.checkpoint
 
     async def load(self, keys: Collection[AggregateKey]) -> Mapping[AggregateKey, bytes]:
-        """A record that was too large to copy is not there, so the follower folds its history again."""
+        """A record that was too large to copy is not there, so the consumer folds its history again."""
         wanted = {aggregate_of(key): key for key in keys}
         ids, found = list(map(snapshot_id, wanted)), {}
-        for start in range(0, len(ids), PAGE):
-            some = ids[start : start + PAGE]
-            body = {"query": {"ids": {"values": some}}, "size": len(some), "stored_fields": "_none_"}
-            body["docvalue_fields"] = [AGGREGATE, RECORD]
-            search = partial(self._primary.search, self._alias, body, self._primary.timeout)
-            for hit in hits_in(await self._fresh.reading(search)):
-                if RECORD in hit:
-                    found[wanted[hit[AGGREGATE][0]]] = bytes_in(hit[RECORD])
+        async with self._server.deadline():
+            for start in range(0, len(ids), PAGE):
+                some = ids[start : start + PAGE]
+                body = {"query": {"ids": {"values": some}}, "size": len(some), "stored_fields": "_none_"}
+                body["docvalue_fields"] = [AGGREGATE, RECORD]
+                search = partial(self._server.search, self._fresh.name, body, self._server.timeout)
+                for hit in hits_in(await self._fresh.reading(search)):
+                    if RECORD in hit:
+                        found[wanted[hit[AGGREGATE][0]]] = bytes_in(hit[RECORD])
         return found
 
-    async def advance(self, since: int, changes: Changes) -> bool:
-        written = None
-        while True:
-            found = await PROGRESS.read(self._primary, self._alias)
-            before = found.value.checkpoint
-            if before.position != since or written not in (None, found.index):
+    async def history_snapshot(self, key: AggregateKey, version: int) -> bytes | None:
+        """A copy keeps none."""
+        return None
+
+    async def advance(self, before: Checkpoint, after: Checkpoint, changes: Changes) -> bool:
+        events = changes.rows if self._documents.are_events else ()
+        pending = {row.position: aggregate_in(row) for row in events}
+
+        def begun(found: Found[Progress]) -> Progress | None:
+            progress = found.value
+            return (
+                replace(progress, pending={**progress.pending, **pending}) if progress.is_at(before) else None
+            )
+
+        def finished(found: Found[Progress]) -> Progress | None:
+            return found.value.moved(after, pending) if found.value.is_at(before) else None
+
+        async with self._server.deadline():
+            if (found := await self._fresh.change(begun)) is None:
                 return False
-            if written is None:
-                written = found.index
-                if not await self._write(written, since, changes):
-                    return False
-            unkeyed = before.unkeyed + changes.unkeyed
-            after = found.value.with_checkpoint(position=changes.position, mark=changes.mark, unkeyed=unkeyed)
-            if await PROGRESS.swap(self._primary, found, after):
-                return True
+            rows = Rows(self._server, found.index, self._largest)
+            if not await self._fresh.written(found.index, rows.write(changes.rows, self._documents)):
+                return False
+            return await self._fresh.change(finished) is not None
 
     async def lease(self, holder: str, seconds: float) -> bool:
-        def taken(lease: Lease) -> Lease | None:
-            now = time.time()
-            return Lease(holder, now + seconds) if lease.holder == holder or lease.until <= now else None
-
-        return await LEASE.change(self._primary, self._alias, taken)
-
-    async def report(self, error: str | None) -> None:
-        await PROGRESS.change(
-            self._primary, self._alias, lambda it: replace(it.with_checkpoint(error=error), used=time.time())
-        )
-
-    async def _write(self, index: str, since: int, changes: Changes) -> bool:
-        """False if a rebuild has put another index in its place meanwhile."""
-        try:
-            await Rows(self._primary, index, self._largest).apply(since, changes, *self._documents)
-        except WowError:
-            if (await PROGRESS.read(self._primary, self._alias)).index == index:
-                raise
-            return False
-        return True
+        server, alias = self._server, self._fresh.name
+        async with server.deadline():
+            while True:
+                found = await LEASE.read(server, alias)
+                if (now := await clock.now(server, [alias])) is None:
+                    continue
+                if found.value.holder != holder and found.value.until > now:
+                    return False
+                lease = Lease(holder, now + math.ceil(seconds * 1000)) if seconds else Lease()
+                if await LEASE.swap(server, found, lease):
+                    return True

@@ -3,28 +3,28 @@
 import asyncio
 import time
 from collections.abc import Sequence
-from datetime import UTC, datetime
+from functools import cache
 
 from wowquery.spi import (
-    AggregateKey,
+    Checkpoint,
     Generation,
     GenerationInfo,
     StorageFailed,
     StorageUnavailable,
     StoreContext,
+    StoredCommit,
     WowError,
-    digest,
 )
-from wowquery_elasticsearch import names
-from wowquery_elasticsearch.mapping import FORMAT, definition
-from wowquery_elasticsearch.server import NO_INDEX, Json, Server
+from wowquery_elasticsearch import clock, migration, names
+from wowquery_elasticsearch.alias import Alias
+from wowquery_elasticsearch.mapping import definition, meta_of, metas
+from wowquery_elasticsearch.server import NO_INDEX, RETRY, Json, Server
 from wowquery_elasticsearch.view import SearchView
-from wowquery_elasticsearch.writing.ledger import PROGRESS, Progress
-from wowquery_elasticsearch.writing.rows import Rows
+from wowquery_elasticsearch.writing import erasure, usage
+from wowquery_elasticsearch.writing.progress import PROGRESS
 
-_META = "_mapping?filter_path=error,*.mappings._meta,*.mappings.dynamic"
+_ABOUT = "filter_path=error,*.aliases,*.settings.index.creation_date"
 _REPLICATION = "index.replication.type"
-_RETRY = 0.05
 _LOOKS = 20
 
 
@@ -34,92 +34,121 @@ class SearchViews:
         self._queries = queries
         self._context = context
         self._prefix = context.properties.prefix
+        self._shared_alias = cache(Alias)
+        self._outdated = False
+        self._migrating = asyncio.Lock()
 
     async def check_format(self) -> None:
-        for meta in await self._metas(f"{self._prefix}*") or ():
-            if meta.get("prefix") == self._prefix and meta.get("wowquery", FORMAT) > FORMAT:
-                raise StorageFailed(
-                    f"{self._server.store} holds stored format {meta['wowquery']}, which is newer than "
-                    f"this wowquery's format {FORMAT}: upgrade wowquery"
-                )
+        self._outdated = bool(await migration.outdated(self._server, self._context, self._prefix))
 
     async def view(self, generation: Generation) -> SearchView:
+        await self._migrate()
         alias = self._alias(generation.model, generation.id)
-        view = SearchView(self._server, self._queries, alias, generation, self._context.options)
+        queried = self._shared_alias(self._queries, alias.name)
+        view = SearchView(alias, queried, generation, self._context.options)
         if self._context.ddl != "none":
-            meta = {"wowquery": FORMAT, "prefix": self._prefix, "fields": digest(view.fields)}
-            found = await self._metas(alias)
-            if found is None and self._context.ddl == "auto":
-                await self._create(
-                    generation.model, alias, definition(view.fields, meta, self._context.options)
-                )
-            elif found != [meta]:
-                raise self._unfit(generation.model, alias, missing=found is None)
-            await self._started(alias)
+            await self._require_index(generation.model, alias.name, view.fields)
+            await self._started(alias.name)
         if self._queries is not self._server:
-            await self._require_one_cluster(alias)
-        if await self._replicates_segments(alias):
+            await self._require_one_cluster(alias.name)
+        if await self._replicates_segments(alias.name):
             self._server.primaries_only = self._queries.primaries_only = True
         return view
 
     async def generations(self, model: str) -> Sequence[GenerationInfo]:
-        found = []
-        for id, index in (await self._indexes(model)).items():
-            progress = (await PROGRESS.read(self._server, index)).value
-            found.append(GenerationInfo(id, progress.checkpoint, datetime.fromtimestamp(progress.used, UTC)))
-        return found
-
-    async def promote(self, staged: Generation, live: Generation) -> None:
-        staged_alias, live_alias = self._alias(staged.model, staged.id), self._alias(live.model, live.id)
-        old, new = [await PROGRESS.read(self._server, alias) for alias in (live_alias, staged_alias)]
-        await self._raise_epoch(new.index, above=old.value.checkpoint.epoch)
-        actions = [
-            {"remove": {"index": new.index, "alias": staged_alias}},
-            {"remove": {"index": old.index, "aliases": [live_alias, names.own_alias(old.index)]}},
-            {"add": {"index": new.index, "alias": live_alias, "is_write_index": True}},
+        async with self._server.deadline():
+            created = {
+                alias: int(about["settings"]["index"]["creation_date"])
+                for about in (await self._indexes(model)).values()
+                for alias in about.get("aliases", ())
+                if alias.startswith(self._alias_name(model, ""))
+            }
+            aliases = sorted(created)
+            progress = await PROGRESS.read_all(self._server, aliases)
+            used = await usage.last_used(self._server, aliases)
+            now = await clock.now(self._server, aliases) or 0
+        idle = [max(now - max(at, created[it]), 0) / 1000 for it, at in zip(aliases, used, strict=True)]
+        return [
+            GenerationInfo(alias.rpartition("-")[2], found.value.checkpoint, seconds)
+            for alias, found, seconds in zip(aliases, progress, idle, strict=True)
+            if found is not None
         ]
-        self._acknowledged(await self._server.call("POST", "/_aliases", {"actions": actions}))
-        # Not in the same step, in which a node closes the old shards before it knows the new alias.
-        await self._delete_replaced(live.model)
 
-    async def drop(self, model: str, generation_id: str) -> None:
-        if index := (await self._indexes(model)).get(generation_id):
-            await self._delete(index)
+    async def checkpoints(self, generations: Sequence[Generation]) -> Sequence[Checkpoint | None]:
+        aliases = [self._alias(it.model, it.id) for it in generations]
+        async with self._server.deadline():
+            progress = await PROGRESS.read_all(self._server, [it.name for it in aliases])
+        return [
+            None if found is None else alias.latest(found).value.checkpoint
+            for alias, found in zip(aliases, progress, strict=True)
+        ]
 
-    async def erase(self, model: str, key: AggregateKey) -> None:
-        for index in (await self._indexes(model)).values():
+    async def touch(self, generations: Sequence[Generation]) -> None:
+        async with self._server.deadline():
+            await usage.touch(self._server, [self._alias_name(it.model, it.id) for it in generations])
+
+    async def promote(self, staged: Generation, live: Generation) -> bool:
+        source, target = self._alias(staged.model, staged.id), self._alias(live.model, live.id)
+        async with self._server.deadline():
+            await usage.touch(self._server, [source.name])
+            promoted = await target.take_over(source)
+            # Not in the swap itself, in which a node closes the old shards before it knows the new alias.
+            await self._delete_replaced(live.model)
+        return promoted
+
+    async def drop(self, model: str, generation_id: str) -> bool:
+        async with self._server.deadline():
+            if index := await self._index(model, generation_id):
+                await self._delete(index)
+        return True
+
+    async def erase(self, model: str, generation_id: str, tombstones: Sequence[StoredCommit]) -> None:
+        if not tombstones:
+            return
+        alias = self._alias(model, generation_id)
+        async with self._server.deadline():
             try:
-                await Rows(self._server, index, self._context.options.max_document_size).erase(key)
-                await self._raise_epoch(index)
+                await erasure.erase(alias, tombstones, self._context.options.max_document_size)
             except WowError:
-                if index in (await self._indexes(model)).values():
+                if await self._index(model, generation_id):
                     raise
-        await self._delete_replaced(model)
 
-    def _alias(self, model: str, generation_id: str) -> str:
+    async def scrub(self, model: str, erased: int) -> None:
+        """It deletes indexes that no erasure reaches, and empties the translog. Segments wait for a merge."""
+        generations = self._alias_name(model, "*")
+        async with self._server.deadline():
+            await migration.migrate(self._server, self._context, names.model_name(self._prefix, model))
+            await self._delete_replaced(model)
+            self._server.require_all_shards(await self._server.call("POST", f"/{generations}/_flush"))
+
+    async def _migrate(self) -> None:
+        """Not in `open`, so that a log that cannot be migrated leaves the running processes their copy."""
+        async with self._migrating:
+            if self._outdated:
+                await migration.migrate(self._server, self._context, self._prefix)
+                self._outdated = False
+
+    def _alias_name(self, model: str, generation_id: str) -> str:
         return names.generation_alias(names.stem(self._prefix, model), generation_id)
 
-    async def _aliases(self, model: str) -> dict[str, Json]:
-        """Of each of a model's indexes."""
-        every_index = names.every_index(names.stem(self._prefix, model))
-        found = await self._server.call("GET", f"/{every_index}/_alias")
-        return {index: about["aliases"] for index, about in found.items()}
+    def _alias(self, model: str, generation_id: str) -> Alias:
+        return self._shared_alias(self._server, self._alias_name(model, generation_id))
 
-    async def _indexes(self, model: str) -> dict[str, str]:
-        """By the id of their generation."""
-        start = self._alias(model, "")
-        return {
-            alias.removeprefix(start): index
-            for index, aliases in (await self._aliases(model)).items()
-            for alias in aliases
-            if alias.startswith(start)
-        }
+    async def _indexes(self, model: str) -> dict[str, Json]:
+        """The aliases and creation date of each of a model's indexes."""
+        stem = names.stem(self._prefix, model)
+        found = await self._server.call("GET", f"/{names.every_index(stem)}?{_ABOUT}")
+        return {index: about for index, about in found.items() if names.stem_of(index) == stem}
+
+    async def _index(self, model: str, generation_id: str) -> str | None:
+        """By the cluster's state, which answers even if its shards do not."""
+        alias, indexes = self._alias_name(model, generation_id), await self._indexes(model)
+        return next((index for index, about in indexes.items() if alias in about.get("aliases", ())), None)
 
     async def _delete_replaced(self, model: str) -> None:
         """Also those left by a rebuild that died just after its swap."""
-        stem = names.stem(self._prefix, model)
-        for index, aliases in (await self._aliases(model)).items():
-            if names.is_index(stem, index) and names.own_alias(index) not in aliases:
+        for index, about in (await self._indexes(model)).items():
+            if names.own_alias(index) not in about.get("aliases", ()):
                 await self._delete(index)
 
     async def _delete(self, index: str) -> None:
@@ -131,32 +160,33 @@ class SearchViews:
         found = await self._server.call("GET", target)
         return any(about["settings"].get(_REPLICATION) == "SEGMENT" for about in found.values())
 
-    async def _metas(self, target: str) -> list[Json] | None:
-        found = await self._server.call("GET", f"/{target}/{_META}", expected=[NO_INDEX])
-        return None if "failure" in found else [it["mappings"].get("_meta", {}) for it in found.values()]
+    async def _require_index(self, model: str, alias: str, fields: Json) -> None:
+        meta, found = meta_of(self._prefix, fields), await metas(self._server, alias)
+        if found is None and self._context.ddl == "auto":
+            await self._create(model, alias, definition(fields, meta, self._context.options))
+        elif found is None or list(found.values()) != [meta]:
+            raise self._unfit(model, alias, missing=found is None)
 
     async def _create(self, model: str, alias: str, body: Json) -> None:
         index = names.new_index(names.stem(self._prefix, model))
         # An alias has one write index at most, so of the processes that start together one succeeds.
         aliases = {alias: {"is_write_index": True}, names.own_alias(index): {}}
         try:
-            await self._server.call("PUT", f"/{index}", {**body, "aliases": aliases})
+            await self._server.define("PUT", f"/{index}", {**body, "aliases": aliases})
         except WowError:
-            if await self._metas(alias) is None:
+            if await metas(self._server, alias) is None:
                 raise
-        else:
-            await PROGRESS.change(self._server, alias, lambda progress: progress)
 
     async def _started(self, alias: str) -> None:
         """Wait for the shards of an index that is new, or whose server is."""
-        deadline = time.monotonic() + self._server.timeout
+        deadline = time.monotonic() + self._server.long_timeout
         while True:
             try:
                 await self._server.search(alias, {"size": 0}, self._server.timeout)
             except StorageUnavailable:
                 if time.monotonic() > deadline:
                     raise
-                await asyncio.sleep(_RETRY)
+                await asyncio.sleep(RETRY)
             else:
                 return
 
@@ -166,19 +196,9 @@ class SearchViews:
         for _ in range(_LOOKS):
             if await PROGRESS.index(self._server, alias) == await PROGRESS.index(self._queries, alias):
                 return
-            await asyncio.sleep(_RETRY)
+            await asyncio.sleep(RETRY)
         message = f"it does not reach the index that url has for {alias}: give nodes of the same cluster"
         raise self._context.refusal("query-url", message)
-
-    async def _raise_epoch(self, index: str, above: int = 0) -> None:
-        def raised(progress: Progress) -> Progress:
-            return progress.with_checkpoint(epoch=max(progress.checkpoint.epoch, above) + 1)
-
-        await PROGRESS.change(self._server, names.own_alias(index), raised)
-
-    def _acknowledged(self, reply: Json) -> None:
-        if not reply.get("acknowledged") or reply.get("errors"):
-            raise StorageUnavailable(f"{self._server.store} did not confirm the swap of an alias: try again")
 
     def _unfit(self, model: str, alias: str, *, missing: bool) -> StorageFailed:
         index = f"{self._server.store}: the index {alias}, for {model},"

@@ -53,13 +53,18 @@ class MapperCodec:
         return self._encoded(event, msgspec.json.encode([_Kept(event.topic, 1, original)]))
 
     def decode(self, stored: bytes) -> EncodedEvents:
+        return self._encoded(self._original(stored), stored)
+
+    def events(self, stored: bytes) -> list[Any]:
+        return [decoded(self._mapper, self._original(stored))]
+
+    def _original(self, stored: bytes) -> StoredEvent:
         try:
             [kept] = _decode_kept(stored)
         except msgspec.DecodeError:
             raise DecodeFailed(f"a commit of {self._model} was not copied from this application") from None
         body = kept.body
-        event = StoredEvent(UUID(body.id) if body.is_uuid else body.id, body.version, kept.name, body.state)
-        return self._encoded(event, stored)
+        return StoredEvent(UUID(body.id) if body.is_uuid else body.id, body.version, kept.name, body.state)
 
     def from_json(self, name: str, body: bytes) -> Any:
         raise InvalidCommit(f"{self._model} follows another log: write to that one")

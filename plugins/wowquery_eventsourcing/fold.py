@@ -43,10 +43,9 @@ class Mutation:
         self._state_of = state_of
 
     def apply(self, accumulator: Any, events: Sequence[Any]) -> Folded:
-        life = self.skim(accumulator, events)
-        return Folded(life, self._state_of(life.aggregate), life.deleted)
-
-    def skim(self, accumulator: Any, events: Sequence[Any]) -> Any:
         for event in events:
             accumulator = mutate(self._projector, accumulator, event)
-        return accumulator
+        return Folded(accumulator, accumulator.deleted)
+
+    def state(self, accumulator: Any) -> Any:
+        return self._state_of(accumulator.aggregate)

@@ -8,7 +8,7 @@ from cachetools import LRUCache
 from eventsourcing.persistence import ApplicationRecorder, Mapper, Notification, StoredEvent
 
 from wowquery import Committed, DecodeFailed, InvalidCommit, Rescoped, WowError
-from wowquery.spi import Shelf, withheld
+from wowquery.spi import SpillingLru, withheld
 from wowquery_eventsourcing.codec import decoded
 from wowquery_eventsourcing.fold import Life, Projector, mutate
 from wowquery_eventsourcing.origins import creates
@@ -62,7 +62,7 @@ class Streams:
         self._scoping = scoping
         self._first_versions: LRUCache[Any, int | None] = LRUCache(_STREAMS_KEPT)
         """`None` for a stream that is not ours."""
-        self._aggregates = Shelf[Any, _Known](overflows=True)
+        self._aggregates = SpillingLru[Any, _Known](spills=True)
 
     def commit(self, event: Notification) -> Committed | None:
         try:

@@ -1,8 +1,9 @@
-"""One client, and work on it that stops in the server when its caller is cancelled."""
+"""One client, and work on it that has a deadline and stops in the server when its caller is cancelled."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from contextlib import asynccontextmanager, suppress
 from typing import Any, Self, TypeAlias, TypeVar
 
 import pymongo
@@ -13,9 +14,19 @@ from pymongo.asynchronous.collection import AsyncCollection
 from pymongo.errors import PyMongoError
 from pymongo.read_concern import ReadConcern
 
+from wowquery.spi import StorageUnavailable, StoreContext
 from wowquery_mongo.compiler.terms import Document, Pipeline
-from wowquery_mongo.drivers import Client, pool_size, settled
-from wowquery_mongo.errors import FAULTS, cause_of, translated, unconnected
+from wowquery_mongo.drivers import Client, drop_connections, pool_size, settled
+from wowquery_mongo.errors import (
+    FAULTS,
+    SNAPSHOT_UNAVAILABLE,
+    cause_of,
+    code_of,
+    lacks_sessions,
+    translated,
+    unconnected,
+)
+from wowquery_mongo.sessions import SessionTag
 
 T = TypeVar("T")
 Session: TypeAlias = AsyncClientSession
@@ -34,8 +45,10 @@ _FIND_STAGES = {
 # A batch ends at 16 MB anyway. Left alone, the first would end at 101 documents.
 _BATCH = 1_000_000
 _MOST_MILLISECONDS = 2**31 - 1
-_KILL_AGAIN, _LONGEST_KILL_PAUSE = 0.05, 5.0
-_CLOSING = 5.0
+_RETRY_PAUSES = 0.0, 0.02, 0.2
+_KILL_AGAIN = 0.05
+_KILL_ANSWER = 2.0
+_CLOSING = 2.0
 _FAREWELL = 0.5
 
 
@@ -47,9 +60,13 @@ def for_reads(pool_size: int) -> int:
 class Connection:
     """A `primary` one never reads from a secondary."""
 
-    def __init__(self, client: Client, database: str, store: str, *, primary: bool, lent: bool) -> None:
+    def __init__(
+        self, client: Client, database: str, context: StoreContext, *, primary: bool, lent: bool
+    ) -> None:
         self.client = client
-        self.store = store
+        self.store = context.name
+        self.timeout = context.write_timeout
+        self.tag = SessionTag(database, context.properties.prefix)
         self.size = pool_size(client)
         self.busy = 0
         self.standalone = self.router = False
@@ -63,99 +80,153 @@ class Connection:
         self._lent = lent
         self._primary = primary
         self._reading = self.database
-        self._readers = asyncio.Semaphore(for_reads(self.size))
+        self._queries = asyncio.Semaphore(for_reads(self.size))
         self._read_from: dict[str, Collection] = {}
         self._seen: Timestamp | None = None
         self._sessions: list[Session] = []
-        self._endings: set[asyncio.Task[None]] = set()
+        self._background: set[asyncio.Task[None]] = set()
 
     async def open(self) -> None:
         try:
-            # With no session, which a `mongodb+srv` client cannot make until it has looked up its hosts.
-            hello = await self.database.command("hello", read_preference=self.database.read_preference)
+            async with self.deadline():
+                # With no session, which a `mongodb+srv` client cannot make until it has looked up its hosts.
+                hello = await self.database.command("hello", read_preference=self.database.read_preference)
         except FAULTS as error:
             key = "url" if self._primary else "query-url"
             raise unconnected(error, self.store, key) from cause_of(error)
         self.router = hello.get("msg") == "isdbgrid"
-        self.standalone = not self.router and "setName" not in hello
+        # A member that has not yet loaded its configuration gives no name.
+        self.standalone = not self.router and "setName" not in hello and "isreplicaset" not in hello
         if not self.standalone:
             self._reading = self.database.with_options(read_concern=ReadConcern("snapshot"))
 
     async def close(self) -> None:
         with suppress(TimeoutError, PyMongoError):
             async with asyncio.timeout(_CLOSING):
-                await asyncio.gather(*self._endings)
+                await asyncio.gather(*self._background)
                 while self._sessions:
-                    await self._sessions.pop().end_session()
+                    await self._give_back(self._sessions.pop())
         if not self._lent:
+            await drop_connections(self.client, busy=True)
             # It tells the server, and would wait long for one that is gone.
             with pymongo.timeout(_FAREWELL):
                 await settled(self.client.close())
 
-    async def run(self, action: Action[T], *, query: bool = False) -> T:
+    @asynccontextmanager
+    async def deadline(self) -> AsyncIterator[None]:
+        """What silenced one connection has usually silenced the idle ones too, so a miss drops them."""
         try:
-            async with Work(self) as work:
-                return await work.step(action)
-        except FAULTS as error:
-            raise translated(error, self.store, query=query) from cause_of(error)
+            async with asyncio.timeout(self.timeout):
+                yield
+        except TimeoutError:
+            self.in_background(drop_connections(self.client))
+            raise StorageUnavailable(
+                f"wow.stores.{self.store}: MongoDB did not finish within the write-timeout of "
+                f"{self.timeout:g}s: it is silent or overloaded, or another process holds a lock"
+            ) from None
 
-    async def read(
-        self, name: str, pipeline: Pipeline, timeout: float | None = None, *, query: bool = False
-    ) -> list[Document]:
+    async def run(self, action: Action[T]) -> T:
+        async with self.deadline():
+            return await self.run_untimed(action)
+
+    async def run_untimed(self, action: Action[T], *, query: bool = False) -> T:
+        """The action must bear repeating."""
+        pauses = iter(_RETRY_PAUSES)
+        while True:
+            try:
+                async with Work(self, query=query) as work:
+                    return await work.step(action)
+            except FAULTS as error:
+                passing = lacks_sessions(error) or code_of(error) == SNAPSHOT_UNAVAILABLE
+                if not passing or (pause := next(pauses, None)) is None:
+                    raise translated(error, self.store, query=query) from cause_of(error)
+            await asyncio.sleep(pause)
+
+    async def read(self, name: str, pipeline: Pipeline, **options: Any) -> list[Document]:
         """All of the answer, from one snapshot of what a majority holds, unless the server is standalone."""
+        return await self.run(self._reader(name, pipeline, None, options))
+
+    async def query(self, name: str, pipeline: Pipeline, timeout: float | None) -> list[Document]:
+        """As `read`, with its caller's timeout and on the queries' share of the pool."""
+        async with self._queries:
+            return await self.run_untimed(self._reader(name, pipeline, timeout, {}), query=True)
+
+    def _reader(
+        self, name: str, pipeline: Pipeline, timeout: float | None, options: Document
+    ) -> Action[list[Document]]:
         if (collection := self._read_from.get(name)) is None:
             collection = self._read_from[name] = self._reading[name]
 
         async def read(session: Session) -> list[Document]:
             if self._seen is not None:
                 session.advance_operation_time(self._seen)
-            found = await fetch(collection, pipeline, session, timeout)
+            found = await fetch(collection, pipeline, session, timeout, **options)
             if not self._primary and (time := session.operation_time):
                 # The next read may go to another secondary, which must not be further behind.
                 self._seen = max(time, self._seen or time)
             return found
 
-        async with self._readers:
-            return await self.run(read, query=query)
+        return read
 
     async def take_session(self) -> Session:
         if self._sessions:
             return self._sessions.pop()
         session: Session = await settled(self.client.start_session(causal_consistency=not self._primary))
-        # It gets its id on first use, which a kill must not race for.
-        _ = session.session_id
+        self.tag.put_on(session)
         return session
 
     def keep_session(self, session: Session) -> None:
         self._sessions.append(session)
 
-    def end_session(
-        self, session: Session, running: asyncio.Future[Any] | None, last: Action[None] | None
-    ) -> None:
-        """In the background, so that a server which does not answer cannot hold up a timeout."""
-        ending = asyncio.create_task(self._end(session, running, last))
-        self._endings.add(ending)
-        ending.add_done_callback(self._endings.discard)
+    def in_background(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        """So that a server which does not answer cannot hold up a timeout."""
+        task = asyncio.create_task(work)
+        self._background.add(task)
+        task.add_done_callback(self._background.discard)
+        return task
 
-    async def _end(
-        self, session: Session, running: asyncio.Future[Any] | None, last: Action[None] | None
-    ) -> None:
-        admin, preference = self.client.admin, self.database.read_preference
-        pause = _KILL_AGAIN
+    async def end(self, work: "Work") -> None:
+        """Stop all that the work's session does and holds in the server."""
+        session, running = work.session, work.running
         try:
-            # A kill can overtake the operation that it is meant for, or reach another secondary.
-            while running is not None and not running.done():
-                with suppress(PyMongoError):
-                    await admin.command("killSessions", [session.session_id], read_preference=preference)
-                await asyncio.wait([running], timeout=pause)
-                pause = min(2 * pause, _LONGEST_KILL_PAUSE)
-            with suppress(PyMongoError):
-                if last is not None:
-                    await last(session)
-                await session.end_session()
+            if running is not None and not await self._stop(session, running, work.silent_after()):
+                # The application's own calls are not ours to fail.
+                await drop_connections(self.client, busy=not self._lent)
+                return
+            if work.may_hold_locks:
+                await self._kill(session)
+            with suppress(PyMongoError, TimeoutError):
+                async with asyncio.timeout(_KILL_ANSWER):
+                    await self._give_back(session)
         finally:
             if running is not None and not running.cancel() and not running.cancelled():
                 running.exception()
+
+    async def _stop(self, session: Session, running: asyncio.Future[Any], until: float) -> bool:
+        pause = _KILL_AGAIN
+        # A kill can overtake the operation that it is meant for, or reach another secondary.
+        while not running.done() and time.monotonic() < until:
+            await self._kill(session)
+            await asyncio.wait([running], timeout=pause)
+            pause = min(2 * pause, _KILL_ANSWER)
+        return running.done()
+
+    async def _kill(self, session: Session) -> None:
+        admin, preference = self.client.admin, self.database.read_preference
+        # A missed deadline drops the idle connections first.
+        await asyncio.sleep(0)
+        try:
+            async with asyncio.timeout(_KILL_ANSWER):
+                with suppress(PyMongoError):
+                    await admin.command("killSessions", [session.session_id], read_preference=preference)
+        except TimeoutError:
+            await drop_connections(self.client)
+
+    async def _give_back(self, session: Session) -> None:
+        if session.in_transaction:
+            await session.abort_transaction()
+        self.tag.take_off(session)
+        await session.end_session()
 
 
 class Work:
@@ -163,43 +234,50 @@ class Work:
 
     session: Session
 
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: Connection, *, query: bool = False) -> None:
+        self.running: asyncio.Future[Any] | None = None
+        self.may_hold_locks = False
         self._connection = connection
-        self._running: asyncio.Future[Any] | None = None
-        self._last: Action[None] | None = None
+        self._query = query
+        self._began = time.monotonic()
 
     async def __aenter__(self) -> Self:
         self.session = await self._connection.take_session()
         self._connection.busy += 1
         return self
 
-    async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        self._connection.busy -= 1
-        if kind is None:
-            self._connection.keep_session(self.session)
-        else:
-            self._connection.end_session(self.session, self._running, self._last)
-
-    def afterwards(self, action: Action[None]) -> None:
-        """What to do once the work has been stopped."""
-        self._last = action
+    async def __aexit__(self, _: object, error: BaseException | None, __: object) -> None:
+        connection = self._connection
+        connection.busy -= 1
+        if error is None:
+            connection.keep_session(self.session)
+            return
+        connection.in_background(connection.end(self))
+        if isinstance(error, Exception) and lacks_sessions(error):
+            await drop_connections(connection.client)
 
     def step(self, action: Action[T]) -> Awaitable[T]:
         """Shielded, since Motor's thread would go on regardless and PyMongo would drop its connection."""
-        self._running = running = asyncio.ensure_future(action(self.session))
+        self.running = running = asyncio.ensure_future(action(self.session))
         return asyncio.shield(running)
+
+    def silent_after(self) -> float:
+        """When a step that kills have not ended shows that its connection is silent."""
+        now, timeout = time.monotonic(), self._connection.timeout
+        return max((now if self._query else self._began) + timeout, now + _KILL_ANSWER / 2)
 
 
 async def fetch(
-    collection: Collection, pipeline: Pipeline, session: Session, timeout: float | None = None
+    collection: Collection, pipeline: Pipeline, session: Session, timeout: float | None = None, **options: Any
 ) -> list[Document]:
     limit = None if timeout is None else min(int(timeout * 1000) + 1, _MOST_MILLISECONDS)
     if (find := _as_find(pipeline)) is not None:
         cursor = collection.find(
-            **find, batch_size=_BATCH, max_time_ms=limit, allow_disk_use=True, session=session
+            **find, batch_size=_BATCH, max_time_ms=limit, allow_disk_use=True, session=session, **options
         )
         return await cursor.to_list(None)
-    options: Document = {} if limit is None else {"maxTimeMS": limit}
+    if limit is not None:
+        options["maxTimeMS"] = limit
     found = collection.aggregate(pipeline, session=session, batchSize=_BATCH, allowDiskUse=True, **options)
     documents: list[Document] = await (await settled(found)).to_list(None)
     return documents

@@ -1,14 +1,22 @@
-"""Creates or checks collections, as `wow.ddl` says."""
+"""Creates or checks collections, as `wow.ddl` says, and drops those that nothing uses."""
 
+import re
 from collections.abc import Sequence
+from functools import partial
+
+from pymongo.errors import OperationFailure
 
 from wowquery.spi import StorageFailed, StoreContext
-from wowquery_mongo.connection import Connection
+from wowquery_mongo.connection import Collection, Connection, Session
+from wowquery_mongo.errors import NAMESPACE_EXISTS
 from wowquery_mongo.indexes import Index
-from wowquery_mongo.registry import Registry
+from wowquery_mongo.registry import Registry, collections_of
 
 # Tenants spread over the shards from the start, and one that is large splits by its ids.
 SHARD_KEY = {"tenantId": "hashed", "aggregateId": 1}
+
+TOKEN_START = "g"
+"""A process of format 1 drops the collections that it does not know, if their tokens are hexadecimal."""
 
 
 def missing(context: StoreContext, what: str) -> StorageFailed:
@@ -19,7 +27,10 @@ def missing(context: StoreContext, what: str) -> StorageFailed:
 
 
 async def ensure(registry: Registry, name: str, indexes: Sequence[Index], purpose: str) -> None:
-    """Even `none` refuses a collection that is missing, which a write would create with no index."""
+    """Even `none` refuses a collection that is missing, which a write would create with no index.
+
+    One with no indexes is not sharded.
+    """
     context, connection = registry.context, registry.primary
     collection = connection.database[name]
     found = await connection.run(lambda session: collection.index_information(session=session))
@@ -35,11 +46,39 @@ async def ensure(registry: Registry, name: str, indexes: Sequence[Index], purpos
         if not found and connection.router and context.options.shard:
             await _shard(connection, collection.full_name)
         models = [index.model for index in lacking]
-        await connection.run(lambda session: collection.create_indexes(models, session=session))
+        with registry.operations.ending_stalled():
+            await connection.run_untimed(lambda session: collection.create_indexes(models, session=session))
+    elif not found:
+        await connection.run_untimed(partial(_create, collection))
+
+
+async def sweep(registry: Registry, model: str) -> None:
+    """Drop the collections that no generation points to, also those that a process died before dropping."""
+    connection, database, stem = registry.primary, registry.primary.database, registry.stem(model)
+    pattern = {"$regex": f"^{re.escape(stem)}(snapshots|events|history)_{TOKEN_START}?[0-9a-f]+$"}
+    # Listed first, since a generation is registered before its collections are created.
+    names = await connection.run(
+        lambda session: database.list_collection_names(session=session, filter={"name": pattern})
+    )
+    entries = await registry.entries(model)
+    used = {name for entry in entries.values() for name in collections_of(stem, entry)}
+    # Events first: a process of format 1 would take a join with snapshots that are gone for an answer.
+    for name in sorted(set(names) - used):
+        # One that is under way would create it again.
+        await registry.operations.wait_for_writers(name)
+        await connection.run_untimed(partial(database.drop_collection, name))
+
+
+async def _create(collection: Collection, session: Session) -> None:
+    try:
+        await collection.database.create_collection(collection.name, session=session, check_exists=False)
+    except OperationFailure as error:
+        if error.code != NAMESPACE_EXISTS:
+            raise
 
 
 async def _shard(connection: Connection, namespace: str) -> None:
     admin = connection.client.admin
-    await connection.run(
+    await connection.run_untimed(
         lambda session: admin.command("shardCollection", namespace, key=SHARD_KEY, session=session)
     )

@@ -1,6 +1,9 @@
 """The documents that records are stored as, and the collections that hold them."""
 
 import re
+import struct
+from collections.abc import Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 import bson
@@ -8,7 +11,9 @@ from bson import Decimal128
 from bson.raw_bson import RawBSONDocument
 
 from wowquery.spi import (
+    Changes,
     DocumentMaker,
+    HistorySnapshot,
     Row,
     Schema,
     StorageFailed,
@@ -26,15 +31,17 @@ PASSAGES = "passages"
 
 # The server's log entry for a write holds the document, and has to fit the limit too.
 _LARGEST = (16 << 20) - (16 << 10)
+_INT32, _INT64 = struct.Struct("<i").pack, struct.Struct("<q").pack
 
 
 class Place(NamedTuple):
-    """The names of a generation's collections."""
+    """The names of a generation's collections. Only snapshots beside their log have history snapshots."""
 
-    snapshots: str
-    events: str
+    records: str
+    history: str
 
 
+@cache
 def model_stem(prefix: str, model: str) -> str:
     """How the names of a model's collections begin."""
     return f"{prefix}{re.sub('[^a-z0-9_]', '_', model.lower())[:40]}_{digest(prefix, model)}_"
@@ -45,14 +52,37 @@ def identity(*key: object) -> str:
     return "".join([f"{len(part)}:{part}" for part in map(str, key)])
 
 
-def encoded(document: dict[str, Any], what: str) -> RawBSONDocument:
+def encoded(document: dict[str, Any], what: str) -> bytes:
     data = bson.encode(document)
     if len(data) > _LARGEST:
         raise StorageFailed(
             f"{what} takes {len(data):,} bytes in MongoDB, whose documents hold at most {_LARGEST:,}: "
             "keep large values elsewhere, and refer to them"
         )
-    return RawBSONDocument(data)
+    return data
+
+
+def numbered(document: bytes, **numbers: int) -> RawBSONDocument:
+    """An encoded document with more members. They are known only once the lock is held."""
+    members = b"".join([b"\x12%b\0%b" % (name.encode(), _INT64(n)) for name, n in numbers.items()])
+    return RawBSONDocument(b"".join([_INT32(len(document) + len(members)), members, document[4:]]))
+
+
+def address(*key: Any) -> dict[str, Any]:
+    """For a key that starts with a tenant and an id: the shard key, without which a router cannot upsert."""
+    return {"_id": identity(*key), "tenantId": key[0], "aggregateId": key[1]}
+
+
+class EncodedRow(NamedTuple):
+    address: dict[str, Any]
+    document: bytes
+    """Without its position."""
+    position: int
+
+
+class EncodedChanges(NamedTuple):
+    rows: Sequence[EncodedRow]
+    history: Sequence[EncodedRow]
 
 
 class RowFormat:
@@ -62,15 +92,19 @@ class RowFormat:
         self._searchable = bool(searchable_paths(schema))
         self._what = f"{'a snapshot' if schema.kind == 'snapshot' else 'an event record'} of {schema.model}"
 
-    def address(self, row: Row) -> dict[str, Any]:
-        """It holds the shard key, without which a router cannot upsert."""
-        keys = row.keys
-        own = identity(*[keys[name] for name in self._schema.key])
-        return {"_id": own, "tenantId": keys["tenantId"], "aggregateId": keys["aggregateId"]}
+    def encode(self, changes: Changes) -> EncodedChanges:
+        """A row that is too large is refused here, before anything is written."""
+        return EncodedChanges(list(map(self._row, changes.rows)), list(map(self._earlier, changes.history)))
 
-    def document(self, row: Row) -> RawBSONDocument:
+    def _row(self, row: Row) -> EncodedRow:
         document = self._keys(row.keys)
         if self._searchable and (text := record_words(passages(self._schema, row.keys))):
             document[WORDS], document[PASSAGES] = list(dict.fromkeys(text[1:-1].split(" "))), text
-        document[POSITION], document[RECORD] = row.position, row.record
-        return encoded(document, self._what)
+        document[RECORD] = row.record
+        own = address(*[row.keys[name] for name in self._schema.key])
+        return EncodedRow(own, encoded(document, self._what), row.position)
+
+    def _earlier(self, snapshot: HistorySnapshot) -> EncodedRow:
+        own = address(*snapshot.key, snapshot.version)
+        document = own | {"version": snapshot.version, RECORD: snapshot.record}
+        return EncodedRow(own, encoded(document, self._what), 0)

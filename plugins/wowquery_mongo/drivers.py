@@ -42,6 +42,18 @@ def motor_threads() -> int:
     return int(import_module("motor.frameworks.asyncio").max_workers)
 
 
+async def drop_connections(client: Any, *, busy: bool = False) -> None:
+    """Close the idle ones, and with `busy` fail the calls on the others. Neither driver has a public way."""
+    topology = (client.delegate if is_motor(client) else client)._topology
+    for server in [] if topology is None else list(topology._servers.values()):
+        await settled(server.pool._reset(close=False, pause=False, interrupt_connections=busy))
+
+
+async def forget_transaction(session: Any) -> None:
+    """For one that the server has undone. The driver's `abort_transaction` would wait for a majority."""
+    await settled(getattr(session, "delegate", session)._transaction.reset())
+
+
 def new_client(context: StoreContext, url: Url, key: str) -> Client:
     """`key` is the setting that holds the URL."""
     properties, given = context.properties, checked_options(context, url, key)

@@ -18,11 +18,12 @@ from wowquery_mongo.compiler.exact import DIGITS, TOO_MANY_DIGITS
 
 FAULTS = (errors.PyMongoError, BSONError, UnicodeError, OverflowError)
 
-DUPLICATE_KEY = 11000
+UNAUTHORIZED, NAMESPACE_EXISTS, SNAPSHOT_UNAVAILABLE, INTERRUPTED = 13, 48, 246, 11601
 _CONVERSION_FAILURE = 241
 
 # A host is unreachable, shutting down, or no longer the primary; or a majority did not answer in time.
 _PASSING = {6, 7, 24, 46, 64, 89, 91, 133, 134, 189, 202, 262, 9001, 10107, 11600, 11602, 13435, 13436}
+_PASSING |= {SNAPSHOT_UNAVAILABLE, INTERRUPTED}
 _REASONS = {
     13: "the user lacks a privilege, or the URL names no user",
     15: "the document or the query is nested too deeply",
@@ -48,6 +49,24 @@ def is_transient(error: Exception) -> bool:
     """Whether the server undid the transaction, which may succeed if it is run again."""
     lost = isinstance(error, errors.ServerSelectionTimeoutError)
     return has_label(error, "TransientTransactionError") and not lost
+
+
+def lacks_sessions(error: Exception) -> bool:
+    """The driver says so for as long as it keeps a connection that it made while the server was starting."""
+    return isinstance(error, errors.ConfigurationError) and "Sessions are not supported" in str(error)
+
+
+def is_unavailable(error: Exception) -> bool:
+    passing = isinstance(error, errors.ConnectionFailure) or code_of(error) in _PASSING
+    return passing or is_transient(error) or lacks_sessions(error)
+
+
+def first_fault(error: errors.ClientBulkWriteException) -> errors.PyMongoError:
+    """The driver's own has neither the code nor the labels of what went wrong."""
+    fault = error.error or error.details["writeErrors"][0]
+    if isinstance(fault, errors.PyMongoError):
+        return fault
+    return errors.OperationFailure("", fault["code"], fault) if isinstance(fault, dict) else error
 
 
 def cause_of(error: Exception) -> Exception:
@@ -78,7 +97,7 @@ def translated(error: Exception, store: str, *, query: bool = False) -> WowError
         return QueryTimeout(f"{where}: MongoDB stopped the query at its time limit")
     if query and code == _CONVERSION_FAILURE and TOO_MANY_DIGITS in str(error):
         return too_many_digits(DIGITS)
-    if isinstance(error, errors.ConnectionFailure) or code in _PASSING or is_transient(error):
+    if is_unavailable(error):
         return StorageUnavailable(f"{where}: MongoDB is unavailable ({kind})")
     reason = f": {_REASONS[code]}" if code in _REASONS else ""
     return (QueryFailed if query else StorageFailed)(f"{where}: MongoDB refused ({kind}){reason}")

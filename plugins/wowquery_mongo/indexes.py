@@ -19,8 +19,8 @@ from wowquery.spi import (
     resolve_index,
     searchable_paths,
 )
-from wowquery_mongo.compiler.terms import path
-from wowquery_mongo.documents import WORDS
+from wowquery_mongo.compiler.terms import Document, path
+from wowquery_mongo.documents import POSITION, WORDS
 
 _TENANT, _OWNER, _SPACE, _DELETED = ("tenantId",), ("ownerId",), ("spaceId",), ("deleted",)
 
@@ -33,6 +33,8 @@ class Index:
     keys: Sequence[str]
     only_with: str | None = None
     """A text field, without which a document has no entry."""
+    only_if: Document | None = None
+    """A filter, which a document must match to have an entry."""
 
     @property
     def name(self) -> str:
@@ -40,8 +42,17 @@ class Index:
 
     @property
     def model(self) -> IndexModel:
-        partial = {"partialFilterExpression": {self.only_with: {"$gte": ""}}} if self.only_with else {}
+        wanted = {self.only_with: {"$gte": ""}} if self.only_with else self.only_if
+        partial = {"partialFilterExpression": wanted} if wanted else {}
         return IndexModel([(key, 1) for key in self.keys], name=self.name, **partial)
+
+
+BY_AGGREGATE = Index("aggregates", ["tenantId", "aggregateId", "version"])
+LOG_INDEXES = (
+    BY_AGGREGATE,
+    Index("request ids", ["request"], only_with="request"),
+    Index("tombstones", ["version", "_id"], only_if={"version": 0}),
+)
 
 
 class RecordIndexes:
@@ -57,6 +68,7 @@ class RecordIndexes:
         self._scoped = schema.kind == "snapshot"
         self._values: list[Steps] = []
         self.planned = list({index.name: index for index in self._plan()}.values())
+        """The first is of the key, which joins and erasures need."""
 
     def candidates(self, condition: Condition) -> bool | None:
         return self._finds(condition, ()) or None
@@ -108,4 +120,7 @@ class RecordIndexes:
         if self._scoped:
             # Before a range it lets the server count entries unread. Joins and erasures seek the key alone.
             fields = list(dict.fromkeys([_DELETED, *fields] if leading else [*fields, _DELETED]))
+        else:
+            # Every query of events has a bound on it, and a count should still read the index alone.
+            fields = [*fields, (POSITION,)]
         return Index(about, ["tenantId", *(str(path(steps)) for steps in fields)], only_with)

@@ -1,185 +1,148 @@
-"""A model's log, and the transaction that appends to it."""
+"""A model's log."""
 
-from collections.abc import AsyncIterator, Collection, Mapping, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
 
-from bson.raw_bson import RawBSONDocument
-from msgspec.structs import astuple
-
-from wowquery.spi import DEFAULT_TENANT, AggregateKey, Changes, Head, SettingsError, StoredCommit, View
+from wowquery.spi import DEFAULT_TENANT, AggregateKey, Head, Loaded, Receipt, StoredCommit, View
 from wowquery_mongo.compiler.terms import Document, Pipeline
-from wowquery_mongo.connection import Session, fetch
-from wowquery_mongo.ddl import ensure
 from wowquery_mongo.documents import encoded, identity
-from wowquery_mongo.indexes import Index
-from wowquery_mongo.registry import Registry
-from wowquery_mongo.turns import Turn
-from wowquery_mongo.view import MongoView, by_key, loading, removing
-from wowquery_mongo.views import epochs, erase, sweep
+from wowquery_mongo.indexes import BY_AGGREGATE
+from wowquery_mongo.registry import Registry, head_of
+from wowquery_mongo.view import LARGEST, MongoView, claiming, is_held_by
 
-_ALL = 2**61
-_INDEXES = (
-    Index("aggregates", ["tenantId", "aggregateId", "version"]),
-    Index("request ids", ["request"], only_with="request"),
-)
 _NAMED_TENANT: Pipeline = [
     {"$match": {"tenantId": {"$ne": DEFAULT_TENANT}, "version": {"$gt": 0}}},
     {"$limit": 1},
     {"$project": {"_id": 0, "tenantId": 1}},
 ]
-_MEMBERS = (
-    "_id",
-    "tenantId",
-    "aggregateId",
-    "version",
-    "time",
-    "ownerId",
-    "spaceId",
-    "operator",
-    "requestId",
-    "events",
-)
-"""In the order of `StoredCommit`'s fields."""
-
-
-class MongoLogs:
-    def __init__(self, registry: Registry) -> None:
-        self._registry = registry
-
-    async def log(self, model: str) -> "MongoLog":
-        registry = self._registry
-        if registry.primary.standalone:
-            raise SettingsError(
-                f"wow.stores.{registry.context.name} is a standalone MongoDB server, which has no "
-                f"transactions and so cannot hold the log of {model}. Make it a replica set (one member "
-                "will do: start mongod with --replSet rs0, then run rs.initiate()), or keep the log in "
-                "another store and use this one for a copy"
-            )
-        log = MongoLog(registry, model)
-        await ensure(registry, log.name, _INDEXES, f"the log of {model}")
-        return log
+_BY_AGGREGATE = dict.fromkeys(BY_AGGREGATE.keys, 1)
 
 
 class MongoLog:
     def __init__(self, registry: Registry, model: str) -> None:
-        self.registry = registry
         self.model = model
-        self.name = f"{registry.stem(model)}commits"
+        self.name = registry.log_name(model)
+        self._registry = registry
+        self._primary = registry.primary
 
     async def head(self) -> Head:
-        found = await self.registry.find(self.model)
-        return Head() if found is None else _head_of(found)
+        return head_of(await self._document())
+
+    async def load(self, snapshots: View, keys: Collection[AggregateKey]) -> Loaded:
+        assert isinstance(snapshots, MongoView)
+        return await snapshots.loaded(keys)
 
     async def read(self, after: int, limit: int) -> Sequence[StoredCommit]:
-        return _commits(await self.registry.primary.read(self.name, _later(after, limit))) if limit else []
+        return await self._first({"_id": _above(after)}, {"_id": 1}, limit)
+
+    async def tombstones(self, after: int, limit: int) -> Sequence[StoredCommit]:
+        return await self._first({"version": 0, "_id": _above(after)}, {"_id": 1}, limit)
 
     async def history(self, key: AggregateKey, after: int, limit: int) -> Sequence[StoredCommit]:
-        return _commits(await self.registry.primary.read(self.name, _own(key, after, limit))) if limit else []
+        return await self._first(aggregate(key) | {"version": _above(after)}, {"version": 1}, limit)
 
-    async def size(self) -> int:
-        counted = await self.registry.primary.read(
-            self.name, [{"$match": {"version": {"$gt": 0}}}, {"$count": "n"}]
-        )
-        return sum(each["n"] for each in counted)
+    async def histories(self, after: tuple[str, str, int], up_to: int, limit: int) -> Sequence[StoredCommit]:
+        tenant, id, version = after
+        kept = {"_id": {"$lte": min(up_to, LARGEST)}, "version": _above(0)}
+        ranges = [
+            kept | {"tenantId": tenant, "aggregateId": id, "version": _above(max(version, 0))},
+            kept | {"tenantId": tenant, "aggregateId": {"$gt": id}},
+            kept | {"tenantId": {"$gt": tenant}},
+        ]
+        return await self._first({"$or": ranges}, _BY_AGGREGATE, limit, hint=BY_AGGREGATE.name)
 
-    async def has_named_tenant(self) -> bool:
-        return bool(await self.registry.primary.read(self.name, _NAMED_TENANT))
-
-    @asynccontextmanager
-    async def transaction(self, view: View) -> AsyncIterator["MongoTransaction"]:
-        assert isinstance(view, MongoView)
-        registry = self.registry
-        waited = registry.primary.busy >= registry.primary.size
-        async with registry.locked(self.model) as turn:
-            try:
-                yield MongoTransaction(self, view, turn)
-            finally:
-                registry.context.on_append(turn.seconds, waited)
-
-
-class MongoTransaction:
-    def __init__(self, log: MongoLog, view: MongoView, turn: Turn) -> None:
-        self.head = _head_of(turn.document)
-        self._place, self.checkpoint = view.locator.locate(turn.document["generations"])
-        self._log = log
-        self._view = view
-        self._turn = turn
-        self._database = log.registry.primary.database
-
-    async def load(self, keys: Collection[AggregateKey]) -> Mapping[AggregateKey, bytes]:
-        return by_key(await self._fetch(self._place.snapshots, loading(keys))) if keys else {}
-
-    async def read(self, after: int, limit: int) -> Sequence[StoredCommit]:
-        return _commits(await self._fetch(self._log.name, _later(after, limit))) if limit else []
-
-    async def history(self, key: AggregateKey) -> Sequence[StoredCommit]:
-        return _commits(await self._fetch(self._log.name, _own(key, -1, _ALL)))
-
-    async def has_named_tenant(self) -> bool:
-        return bool(await self._fetch(self._log.name, _NAMED_TENANT))
+    async def first_after(self, key: AggregateKey, time: int) -> int | None:
+        later = aggregate(key) | {"version": _above(0), "time": _above(time)}
+        return next((each.version for each in await self._first(later, {"version": 1}, 1)), None)
 
     async def requests(self, wanted: Collection[tuple[str, str, str]]) -> Sequence[StoredCommit]:
         requests = {"request": {"$in": [identity(*each) for each in wanted]}}
-        return _commits(await self._fetch(self._log.name, [{"$match": requests}])) if wanted else []
+        return (
+            list(map(_commit, await self._primary.read(self.name, [{"$match": requests}]))) if wanted else []
+        )
 
-    async def commit(self, commits: Sequence[StoredCommit], head: Head, changes: Changes) -> None:
-        log, generations = self._log, self._turn.document["generations"]
-        tombstones = {commit.key: commit.position for commit in commits if commit.is_tombstone}
-        documents = [
-            _document(each, log.model) for each in commits if each.position >= tombstones.get(each.key, 0)
-        ]
-        write_rows, collection = self._view.writing(self._place, changes), self._database[log.name]
+    async def erased_requests(self, digests: Collection[str]) -> Mapping[str, Receipt]:
+        if not digests:
+            return {}
+        by_id = {identity(self.model, each): each for each in digests}
+        found = await self._primary.read(
+            self._registry.erased_requests.name, [{"$match": {"_id": {"$in": [*by_id]}}}]
+        )
+        return {by_id[each["_id"]]: Receipt(int(each["version"]), int(each["position"])) for each in found}
 
-        async def write(session: Session) -> None:
-            if tombstones:
-                await collection.bulk_write(removing(tombstones), session=session)
-                await erase(log.registry, log.model, generations, tombstones, session)
-            if documents:
-                await collection.insert_many(documents, ordered=False, session=session)
-            await write_rows(session)
+    async def size(self) -> int:
+        return int((await self._document() or {}).get("size", 0))
 
-        update = {
-            "$set": {"position": head.position, "source": head.source}
-            | self._view.moved(self.checkpoint, changes)
-        }
-        if tombstones:
-            update["$inc"] = epochs(generations)
-            await sweep(log.registry, log.model)
-        await self._turn.finish(update, write)
+    async def has_named_tenant(self) -> bool:
+        return bool(await self._primary.read(self.name, _NAMED_TENANT))
 
-    async def _fetch(self, name: str, pipeline: Pipeline) -> list[Document]:
-        return await self._turn.run(lambda session: fetch(self._database[name], pipeline, session))
+    async def reserve(self, holder: str, seconds: float) -> bool:
+        registry, claim = self._registry, claiming(holder, seconds)
+        async with self._primary.deadline():
+            if not seconds and (found := await self._reserver()) != holder:
+                return found is None
+            with registry.operations.ending_stalled():
+                document = await self._primary.run_untimed(
+                    lambda session: registry.models.find_one_and_update(
+                        {"_id": self.model}, claim, ["claim"], return_document=True, session=session
+                    )
+                )
+        return is_held_by(document, holder)
 
+    async def _reserver(self) -> str | None:
+        held = {"_id": self.model, "$expr": {"$gt": ["$claim.until", "$$NOW"]}}
+        found = await self._registry.read([{"$match": held}, {"$project": {"claim": 1}}])
+        return next((each["claim"]["holder"] for each in found), None)
 
-def _head_of(document: Document) -> Head:
-    return Head(int(document["position"]), document["source"])
+    async def _document(self) -> Document | None:
+        return (await self._registry.find([self.model])).get(self.model)
 
-
-def _later(after: int, limit: int) -> Pipeline:
-    return [
-        {"$match": {"_id": {"$gt": min(after, _ALL)}}},
-        {"$sort": {"_id": 1}},
-        {"$limit": min(limit, _ALL)},
-    ]
-
-
-def _own(key: AggregateKey, after: int, limit: int) -> Pipeline:
-    own = {"tenantId": key[0], "aggregateId": key[1], "version": {"$gt": min(after, _ALL)}}
-    return [{"$match": own}, {"$sort": {"version": 1}}, {"$limit": min(limit, _ALL)}]
+    async def _first(
+        self, where: Document, order: Document, limit: int, **options: Any
+    ) -> list[StoredCommit]:
+        pipeline: Pipeline = [{"$match": where}, {"$sort": order}, {"$limit": min(limit, LARGEST)}]
+        return list(map(_commit, await self._primary.read(self.name, pipeline, **options))) if limit else []
 
 
-def _document(commit: StoredCommit, model: str) -> RawBSONDocument:
-    document = {
-        name: value for name, value in zip(_MEMBERS, astuple(commit), strict=True) if value is not None
+def aggregate(key: AggregateKey) -> Document:
+    return {"tenantId": key[0], "aggregateId": key[1]}
+
+
+def encoded_commit(commit: StoredCommit, model: str) -> bytes:
+    """Without its position and its sequence."""
+    members = {
+        "tenantId": commit.tenant,
+        "aggregateId": commit.id,
+        "version": commit.version,
+        "time": commit.time,
+        "ownerId": commit.owner,
+        "spaceId": commit.space,
+        "operator": commit.operator,
+        "requestId": commit.request_id,
+        "request": None if commit.request_id is None else identity(*commit.key, commit.request_id),
+        "events": commit.events,
     }
-    if commit.request_id is not None:
-        document["request"] = identity(*commit.key, commit.request_id)
-    return encoded(document, f"a commit of {model}")
+    return encoded(
+        {name: value for name, value in members.items() if value is not None}, f"a commit of {model}"
+    )
 
 
-def _commits(documents: Sequence[Document]) -> list[StoredCommit]:
+def _commit(document: Document) -> StoredCommit:
     """The driver gives large numbers as a subclass of `int`, which JSON encoders refuse."""
-    return [
-        StoredCommit(*[int(value) if isinstance(value, int) else value for value in map(each.get, _MEMBERS)])  # type: ignore[arg-type]
-        for each in documents
-    ]
+    return StoredCommit(
+        int(document["_id"]),
+        document["tenantId"],
+        document["aggregateId"],
+        int(document["version"]),
+        int(document["time"]),
+        document.get("ownerId"),
+        document.get("spaceId"),
+        document.get("operator"),
+        document.get("requestId"),
+        document["events"],
+        int(document["sequence"]),
+    )
+
+
+def _above(number: int) -> Document:
+    return {"$gt": max(-LARGEST, min(number, LARGEST))}

@@ -12,6 +12,7 @@ from wowquery.spi import (
     Explained,
     Grouping,
     Period,
+    QueryFailed,
     Schema,
     Select,
     Statement,
@@ -28,7 +29,7 @@ from wowquery_mongo.compiler.selects import (
     single_pass_page,
 )
 from wowquery_mongo.compiler.terms import Document, Pipeline
-from wowquery_mongo.documents import RECORD, Place
+from wowquery_mongo.documents import RECORD
 from wowquery_mongo.indexes import RecordIndexes
 from wowquery_mongo.locator import Locator
 
@@ -66,8 +67,7 @@ class MongoRecords:
         return groups.rows(found)
 
     async def explain(self, statement: Statement, call: Call) -> Explained:
-        connection, place = await self._locator.source(call.fresh)
-        at = self._target(place)
+        connection, at = await self._locator.target(call.fresh)
         match statement:
             case Select():
                 pipeline = select_pipeline(statement, call.values, at)
@@ -78,7 +78,7 @@ class MongoRecords:
                     statement, _with_calendars(statement, call.values), self._schema.key, careful=False
                 ).pipeline(at)
         database, command = connection.database, {"aggregate": at.collection, "pipeline": pipeline}
-        explanation = await connection.run(
+        explanation = await connection.run_untimed(
             lambda session: database.command(
                 "explain",
                 command | {"cursor": {}},
@@ -90,15 +90,23 @@ class MongoRecords:
         )
         return Explained(json_util.dumps(command), list(_steps(explanation)), scans(self._indexes, statement))
 
-    def _target(self, place: Place) -> Target:
-        return Target(place.events if self._schema.kind == "events" else place.snapshots, place.snapshots)
-
     async def _read(self, pipeline: Callable[[Target], Pipeline], call: Call) -> list[Document]:
-        def statement(place: Place) -> tuple[str, Pipeline]:
-            at = self._target(place)
-            return at.collection, pipeline(at)
-
-        return await self._locator.read(statement, call, query=True)
+        """Collections that a rebuild has replaced read as empty, or fail the query."""
+        locator = self._locator
+        if (found := await locator.query_if_level(pipeline, call)) is not None:
+            return found
+        while True:
+            connection, at = await locator.target(call.fresh)
+            try:
+                found = await connection.query(at.collection, pipeline(at), call.timeout)
+            except QueryFailed:
+                if not await locator.has_left(at, call.fresh):
+                    raise
+            else:
+                # With no snapshot to read from, a join may have lost its other side half-way.
+                whole = found and not (locator.standalone and at.snapshots != at.collection)
+                if whole or not await locator.has_left(at, call.fresh):
+                    return found
 
 
 def _total(found: Sequence[Document]) -> int:

@@ -1,17 +1,19 @@
-"""The store's format, and the document that holds each model's head and checkpoints."""
+"""The documents that hold each model's head and its generations' checkpoints."""
 
-import asyncio
-from collections import defaultdict
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import Collection
+from typing import Any
 
-from wowquery.spi import Checkpoint, StorageFailed, StoreContext
-from wowquery_mongo.compiler.terms import Document
-from wowquery_mongo.connection import Connection, Session, Work
+from msgspec.structs import asdict
+
+from wowquery.spi import Checkpoint, Head, StorageFailed, StoreContext
+from wowquery_mongo.compiler.terms import Document, Pipeline
+from wowquery_mongo.connection import Connection
 from wowquery_mongo.documents import Place, model_stem
-from wowquery_mongo.turns import LeasedTurn, Turn
+from wowquery_mongo.operations import Operations
+from wowquery_mongo.transactions import Transactions
 
-FORMAT = 1
+ENTRIES = "checkpoints"
+"""The member of a model's document that has an entry for each generation, by its id."""
 
 
 class Registry:
@@ -20,65 +22,53 @@ class Registry:
         self.primary = primary
         self.queries = queries
         prefix = context.properties.prefix
-        self._format = primary.database[f"{prefix}format"]
-        self._models = primary.database[f"{prefix}models"]
-        self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self.format = primary.database[f"{prefix}format"]
+        self.models = primary.database[f"{prefix}models"]
+        self.leases = primary.database[f"{prefix}leases"]
+        """No transaction writes to it, so nothing that does waits for one."""
+        self.erased_requests = primary.database[f"{prefix}erased_requests"]
+        self.operations = Operations(primary)
+        self.transactions = Transactions(primary, self.models, self.operations)
 
-    async def check_format(self) -> None:
-        for found in await self.primary.read(self._format.name, [{"$match": {"version": {"$gt": FORMAT}}}]):
-            raise StorageFailed(
-                f"wow.stores.{self.context.name} holds stored format {found['version']}, which is newer than "
-                f"this wowquery's format {FORMAT}: upgrade wowquery"
-            )
-
-    async def enrol(self, model: str) -> None:
-        start: Document = {"turn": 0, "position": 0, "source": None, "generations": {}}
-
-        async def insert(session: Session) -> None:
-            await self._format.update_one(
-                {"_id": "format"}, {"$max": {"version": FORMAT}}, True, session=session
-            )
-            await self._models.update_one({"_id": model}, {"$setOnInsert": start}, True, session=session)
-
-        await self.primary.run(insert)
-
-    async def find(self, model: str, *, fresh: bool = True) -> Document | None:
+    async def read(self, pipeline: Pipeline, *, fresh: bool = True) -> list[Document]:
+        """Of the models' documents. If `fresh`, it sees every write that has returned."""
         connection = self.primary if fresh else self.queries
-        if fresh and connection.router:
+        if not (fresh and connection.router):
+            return await connection.read(self.models.name, pipeline)
+        async with connection.deadline():
             # A router reads as of the last time that it has heard of, which this brings up to date.
-            await connection.run(
-                lambda session: self._models.find_one({"_id": model}, ["_id"], session=session)
-            )
-        return next(iter(await connection.read(self._models.name, [{"$match": {"_id": model}}])), None)
+            await connection.run(lambda session: self.models.find_one({}, ["_id"], session=session))
+            return await connection.read(self.models.name, pipeline)
 
-    async def generations(self, model: str, *, fresh: bool = True) -> dict[str, Document]:
-        found = await self.find(model, fresh=fresh)
-        return found["generations"] if found else {}
+    async def find(self, models: Collection[str], *, fresh: bool = True) -> dict[str, Document]:
+        found = await self.read([{"$match": {"_id": {"$in": list(models)}}}], fresh=fresh)
+        return {each["_id"]: each for each in found}
 
-    @asynccontextmanager
-    async def locked(self, model: str) -> AsyncIterator[Turn]:
-        # The server has no queue, so this process's tasks wait here and only one of them keeps asking.
-        async with self._locks[model], Work(self.primary) as work:
-            turn = (LeasedTurn if self.primary.standalone else Turn)(
-                work, self._models, model, self.context.name
-            )
-            try:
-                await turn.begin()
-                yield turn
-            except BaseException:
-                work.afterwards(turn.release)
-                raise
-            await work.step(turn.release)
+    async def entries(self, model: str, *, fresh: bool = True) -> dict[str, Document]:
+        found = await self.read([{"$match": {"_id": model}}], fresh=fresh)
+        return entries_of(found[0] if found else None)
+
+    async def update(self, where: Document, update: Document | Pipeline) -> bool:
+        """Change one model's document if it matches, with no transaction. It waits while one has the lock."""
+        with self.operations.ending_stalled():
+            result = await self.primary.run(lambda it: self.models.update_one(where, update, session=it))
+        return bool(result.matched_count)
+
+    async def update_all(self, where: Document, update: Document) -> None:
+        with self.operations.ending_stalled():
+            await self.primary.run(lambda session: self.models.update_many(where, update, session=session))
 
     def stem(self, model: str) -> str:
         return model_stem(self.context.properties.prefix, model)
 
-    def place(self, model: str, entry: Document) -> Place:
-        stem = self.stem(model)
-        return Place(f"{stem}snapshots_{entry['token']}", f"{stem}events_{entry['token']}")
+    def log_name(self, model: str) -> str:
+        return f"{self.stem(model)}commits"
 
-    def entry(self, generations: Document, model: str, generation_id: str) -> Document:
-        if (entry := generations.get(generation_id)) is None:
+    def namespace(self, name: str) -> str:
+        return f"{self.primary.database.name}.{name}"
+
+    def entry(self, entries: Document, model: str, generation_id: str) -> Document:
+        if (entry := entries.get(generation_id)) is None:
             raise StorageFailed(
                 f"generation {generation_id} of {model} was dropped from wow.stores.{self.context.name}: "
                 "restart this process to build it again"
@@ -87,10 +77,38 @@ class Registry:
         return found
 
 
+def entries_of(document: Document | None) -> dict[str, Document]:
+    return document.get(ENTRIES, {}) if document else {}
+
+
+def place_of(stem: str, entry: Document) -> Place:
+    return Place(f"{stem}{entry['kind']}_{entry['token']}", f"{stem}history_{entry['token']}")
+
+
+def collections_of(stem: str, entry: Document) -> tuple[str, ...]:
+    place = place_of(stem, entry)
+    return place if entry["history"] else (place.records,)
+
+
+def head_of(document: Document | None) -> Head:
+    if document is None:
+        return Head()
+    return Head(int(document["position"]), int(document.get("erased", 0)), document["source"])
+
+
 def checkpoint_of(entry: Document) -> Checkpoint:
-    return Checkpoint(int(entry["position"]), entry["mark"], entry["epoch"], entry["unkeyed"], entry["error"])
+    return Checkpoint(*[_plain(entry[name]) for name in Checkpoint.__struct_fields__])
+
+
+def _plain(value: Any) -> Any:
+    """The driver gives large numbers as a subclass of `int`, which JSON encoders refuse."""
+    return int(value) if isinstance(value, int) else value
 
 
 def in_entry(generation_id: str, **members: object) -> Document:
     """Members of a generation's entry, by their paths in the model's document."""
-    return {f"generations.{generation_id}.{name}": value for name, value in members.items()}
+    return {f"{ENTRIES}.{generation_id}.{name}": value for name, value in members.items()}
+
+
+def setting(generation_id: str, checkpoint: Checkpoint) -> Document:
+    return in_entry(generation_id, **asdict(checkpoint))

@@ -13,12 +13,13 @@ from wowquery_mongo.drivers import (
     pool_size,
     require_motor,
 )
-from wowquery_mongo.log import MongoLogs
+from wowquery_mongo.logs import MongoLogs
+from wowquery_mongo.migration import Migration
 from wowquery_mongo.registry import Registry
 from wowquery_mongo.urls import database_name
 from wowquery_mongo.views import MongoViews
 
-# With the database's 63 and a collection's own 74, a name stays within a sharded cluster's 235 bytes.
+# With the database's 63 and a collection's own 75, a name stays within a sharded cluster's 235 bytes.
 _LONGEST_PREFIX = 90
 
 
@@ -44,8 +45,10 @@ class MongoStore(Store):
             queries = await self._connect(
                 "query-url", properties.query_url or properties.url, context.query_client
             )
-        self._registry = Registry(context, primary, queries)
-        await self._registry.check_format()
+        registry = Registry(context, primary, queries)
+        migration = Migration(registry)
+        await migration.check_format()
+        self._logs, self._views = MongoLogs(registry, migration), MongoViews(registry, migration)
 
     async def close(self) -> None:
         await self._exits.aclose()
@@ -65,17 +68,17 @@ class MongoStore(Store):
 
     @property
     def logs(self) -> Logs:
-        return MongoLogs(self._registry)
+        return self._logs
 
     @property
     def views(self) -> Views:
-        return MongoViews(self._registry)
+        return self._views
 
     async def _connect(self, key: str, url: Url, lent: object) -> Connection:
         setting = f"{self._settings}.{key}"
         client = new_client(self.context, url, key) if lent is None else lent_client(lent, setting)
         connection = Connection(
-            client, self._database, self.context.name, primary=key == "url", lent=lent is not None
+            client, self._database, self.context, primary=key == "url", lent=lent is not None
         )
         self._exits.push_async_callback(connection.close)
         await connection.open()

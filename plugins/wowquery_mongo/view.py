@@ -1,128 +1,200 @@
 """One generation's collections."""
 
-from collections.abc import Collection, Mapping, Sequence
-from datetime import UTC, datetime, timedelta
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
-from pymongo import DeleteMany, ReplaceOne
-from pymongo.errors import BulkWriteError
+from bson.raw_bson import RawBSONDocument
+from msgspec.structs import replace
+from pymongo import ReplaceOne, ReturnDocument, UpdateOne
 
-from wowquery.spi import AggregateKey, Call, Changes, Checkpoint, Generation, OwnerLookups, Row
-from wowquery_mongo.compiler.terms import Document, Pipeline
-from wowquery_mongo.connection import Action, Session
-from wowquery_mongo.documents import POSITION, RECORD, Place, RowFormat, identity
-from wowquery_mongo.errors import DUPLICATE_KEY
-from wowquery_mongo.indexes import RecordIndexes
+from wowquery.spi import AggregateKey, Changes, Checkpoint, Generation, Loaded, OwnerLookups, Records
+from wowquery_mongo.compiler.terms import Document, Pipeline, Term, literal, when
+from wowquery_mongo.connection import Session, fetch
+from wowquery_mongo.ddl import ensure
+from wowquery_mongo.documents import (
+    POSITION,
+    RECORD,
+    EncodedChanges,
+    EncodedRow,
+    RowFormat,
+    identity,
+    numbered,
+)
+from wowquery_mongo.indexes import BY_AGGREGATE, RecordIndexes
 from wowquery_mongo.locator import Locator
 from wowquery_mongo.records import MongoRecords
-from wowquery_mongo.registry import Registry, in_entry
+from wowquery_mongo.registry import Registry, checkpoint_of, entries_of, head_of, in_entry, setting
+from wowquery_mongo.transactions import Requests, Transaction
+
+LARGEST = 2**61
+"""Stands for any larger number, which the server's 64 bits might not hold."""
 
 _LONGEST_ERROR = 10_000
+_MERGE_BYTES = 4 << 20
+_LATER_ROW = [{"$replaceWith": when({"$gt": [f"${POSITION}", f"$$new.{POSITION}"]}, "$$ROOT", "$$new")}]
 
 
 class MongoView:
-    def __init__(self, registry: Registry, generation: Generation, entry: Document) -> None:
+    # Fetching each record's commit from the log would double the time of a read of events.
+    shares_bodies = False
+
+    def __init__(self, registry: Registry, generation: Generation, entries: Document) -> None:
         self.generation = generation
-        self.locator = Locator(registry, generation, entry)
-        snapshots = RecordIndexes(generation.snapshots)
-        self.indexes = snapshots, RecordIndexes(generation.events, snapshots)
-        self.snapshots = MongoRecords(self.locator, generation.snapshots, self.indexes[0])
-        events = MongoRecords(self.locator, generation.events, self.indexes[1])
-        self.events = OwnerLookups(events, self.snapshots, slow_joins=True)
+        self.locator = Locator(registry, generation, entries)
+        self.format = RowFormat(generation.schema)
         self._registry = registry
-        self._formats = RowFormat(generation.snapshots), RowFormat(generation.events)
+        self._purpose = f"the {kind_of(generation)} of {generation.model}"
+        owners = None if generation.snapshots is None else MongoView(registry, generation.snapshots, entries)
+        self._indexes: RecordIndexes = RecordIndexes(generation.schema, owners._indexes if owners else None)
+        self.records: Records = MongoRecords(self.locator, generation.schema, self._indexes)
+        if owners is not None:
+            self.records = OwnerLookups(self.records, owners.records, slow_joins=True)
+
+    async def create_collections(self) -> None:
+        place = self.locator.place
+        await ensure(self._registry, place.records, self._indexes.planned[:1], self._purpose)
+        if has_history(self.generation):
+            await ensure(self._registry, place.history, [BY_AGGREGATE], f"the history of {self._purpose}")
+
+    async def create_indexes(self) -> None:
+        await self.checkpoint()
+        await ensure(self._registry, self.locator.place.records, self._indexes.planned, self._purpose)
 
     async def checkpoint(self, *, fresh: bool = True) -> Checkpoint:
         return await self.locator.checkpoint(fresh)
 
     async def load(self, keys: Collection[AggregateKey]) -> Mapping[AggregateKey, bytes]:
-        if not keys:
-            return {}
-        return by_key(await self.locator.read(lambda at: (at.snapshots, loading(keys)), Call((), fresh=True)))
+        return (await self.loaded(keys)).records
 
-    async def advance(self, since: int, changes: Changes) -> bool:
-        async with self._registry.locked(self.generation.model) as turn:
-            place, checkpoint = self.locator.locate(turn.document["generations"])
-            if checkpoint.position != since:
-                return False
-            await turn.finish({"$set": self.moved(checkpoint, changes)}, self.writing(place, changes))
-        return True
+    async def loaded(self, keys: Collection[AggregateKey]) -> Loaded:
+        # The tenants tell a router which shards to ask.
+        wanted = {
+            "_id": {"$in": [identity(*key) for key in keys]},
+            "tenantId": {"$in": list({key[0] for key in keys})},
+        }
+        rows = [{"$match": wanted}, {"$project": {"_id": 0, "tenantId": 1, "aggregateId": 1, RECORD: 1}}]
+        document, found = await self.locator.read(lambda at: {"coll": at.records, "pipeline": rows})
+        records = {(each["tenantId"], each["aggregateId"]): each[RECORD] for each in found}
+        return Loaded(head_of(document), checkpoint_of(entries_of(document)[self.generation.id]), records)
+
+    async def history_snapshot(self, key: AggregateKey, version: int) -> bytes | None:
+        own = {"tenantId": key[0], "aggregateId": key[1], "version": {"$lte": min(version, LARGEST)}}
+        latest = [{"$match": own}, {"$sort": {"version": -1}}, {"$limit": 1}, {"$project": {RECORD: 1}}]
+        _, found = await self.locator.read(lambda at: {"coll": at.history, "pipeline": latest})
+        return next((each[RECORD] for each in found), None)
+
+    async def advance(self, before: Checkpoint, after: Checkpoint, changes: Changes) -> bool:
+        registry, model, encoded = self._registry, self.generation.model, self.format.encode(changes)
+        if after.error:
+            after = replace(
+                after, error=after.error.encode(errors="backslashreplace").decode()[:_LONGEST_ERROR]
+            )
+        move = {"$set": setting(self.generation.id, after)}
+
+        unmoved = in_entry(
+            self.generation.id, position=before.position, epoch=before.epoch, cursor=before.cursor
+        )
+
+        async def store(transaction: Transaction) -> bool:
+            self.locator.locate(entries_of(transaction.documents[model]))
+            own = UpdateOne({"_id": model}, move, namespace=registry.models.full_name)
+            await transaction.commit([*self.replacing(encoded), (registry.models.name, [own])])
+            return True
+
+        if (encoded.rows or encoded.history) and not registry.primary.standalone:
+            moved = await registry.transactions.run([model], unmoved, store)
+        else:
+            async with registry.primary.deadline():
+                if encoded.rows:
+                    await self._merge(encoded.rows, {"_id": model, **unmoved})
+                moved = await registry.update({"_id": model, **unmoved}, move)
+        if not moved:
+            # It raises if the generation was dropped.
+            await self.checkpoint()
+        return bool(moved)
 
     async def lease(self, holder: str, seconds: float) -> bool:
-        model, id = self.generation.model, self.generation.id
-        async with self._registry.locked(model) as turn:
-            entry, now = self._registry.entry(turn.document["generations"], model, id), turn.document["now"]
-            if entry["holder"] not in (None, holder) and entry["heldUntil"] > now:
-                return False
-            await turn.finish(
-                {"$set": in_entry(id, holder=holder, heldUntil=now + timedelta(seconds=seconds))}
+        registry, own = self._registry, lease_of(self.generation.model, self.generation.id)
+        claim = claiming(holder, seconds)
+        async with registry.primary.deadline():
+            await self.checkpoint()
+            found = await registry.primary.run(
+                lambda session: registry.leases.find_one_and_update(
+                    own, claim, upsert=True, return_document=ReturnDocument.AFTER, session=session
+                )
             )
-        return True
+        return is_held_by(found, holder)
 
-    async def report(self, error: str | None) -> None:
-        text = error and error.encode(errors="backslashreplace").decode()[:_LONGEST_ERROR]
-        async with self._registry.locked(self.generation.model) as turn:
-            self.locator.locate(turn.document["generations"])
-            await turn.finish({"$set": in_entry(self.generation.id, error=text, used=datetime.now(UTC))})
+    def replacing(self, changes: EncodedChanges, offset: int = 0) -> Requests:
+        """For the collections that were last located. `offset` is added to the rows' positions."""
+        requests: Requests = []
+        for name, rows in zip(self.locator.place, changes, strict=True):
+            namespace = self._registry.namespace(name)
+            own: list[ReplaceOne[Any]] = [
+                ReplaceOne(address, numbered(document, position=at + offset), True, namespace=namespace)
+                for address, document, at in rows
+            ]
+            requests.append((name, own))
+        return requests
 
-    def moved(self, before: Checkpoint, changes: Changes) -> Document:
-        unkeyed = before.unkeyed + changes.unkeyed
-        return in_entry(self.generation.id, position=changes.position, mark=changes.mark, unkeyed=unkeyed)
+    async def _merge(self, rows: Sequence[EncodedRow], unmoved: Document) -> None:
+        """With no transaction, one command checks the checkpoint and writes, however late it comes.
 
-    def writing(self, place: Place, changes: Changes) -> Action[None]:
-        """A row that is too large is refused here, before anything is written."""
-        database, removals = self._registry.primary.database, removing(changes.erased)
-        batches = [
-            (database[name], self._replacing(format, rows))
-            for name, format, rows in zip(
-                place, self._formats, (changes.snapshots, changes.events), strict=True
-            )
-        ]
+        A writer that died may have left later rows, and those stay.
+        """
+        await self.checkpoint()
+        registry, place = self._registry, self.locator.place
+        comment = registry.operations.comment_for(place.records)
+        for batch in _batches(rows):
+            pipeline: Pipeline = [
+                {"$match": unmoved},
+                {"$replaceWith": {"row": {"$literal": batch}}},
+                {"$unwind": "$row"},
+                {"$replaceWith": {"$mergeObjects": ["$row.address", "$row.document"]}},
+                {"$merge": {"into": place.records, "whenMatched": _LATER_ROW}},
+            ]
 
-        async def write(session: Session) -> None:
-            for collection, replacements in batches:
-                if removals:
-                    await collection.bulk_write(removals, session=session)
-                try:
-                    if replacements:
-                        await collection.bulk_write(replacements, ordered=False, session=session)
-                except BulkWriteError as error:
-                    if session.in_transaction or not _only_overtaken(error):
-                        raise
+            async def merge(session: Session, pipeline: Pipeline = pipeline) -> None:
+                await fetch(registry.models, pipeline, session, comment=comment)
 
-        return write
-
-    def _replacing(self, format: RowFormat, rows: Sequence[Row]) -> list[ReplaceOne[Any]]:
-        """Without a transaction, a writer that died may have left later rows, and those stay."""
-        versioned = self._registry.primary.standalone
-        return [
-            ReplaceOne(
-                format.address(row) | ({POSITION: {"$lte": row.position}} if versioned else {}),
-                format.document(row),
-                upsert=True,
-            )
-            for row in rows
-        ]
+            await registry.primary.run(merge)
 
 
-def removing(keys: Collection[AggregateKey]) -> list[DeleteMany]:
-    return [DeleteMany({"tenantId": tenant, "aggregateId": id}) for tenant, id in keys]
+def kind_of(generation: Generation) -> str:
+    return "snapshots" if generation.schema.kind == "snapshot" else "events"
 
 
-def loading(keys: Collection[AggregateKey]) -> Pipeline:
-    """The tenants tell a router which shards to ask."""
-    wanted = {
-        "_id": {"$in": [identity(*key) for key in keys]},
-        "tenantId": {"$in": list({key[0] for key in keys})},
-    }
-    return [{"$match": wanted}, {"$project": {"tenantId": 1, "aggregateId": 1, RECORD: 1}}]
+def has_history(generation: Generation) -> bool:
+    return generation.beside_log and generation.schema.kind == "snapshot"
 
 
-def by_key(snapshots: Sequence[Document]) -> dict[AggregateKey, bytes]:
-    return {(each["tenantId"], each["aggregateId"]): each[RECORD] for each in snapshots}
+def lease_of(model: str, generation_id: str) -> Document:
+    return {"_id": identity(model, generation_id)}
 
 
-def _only_overtaken(error: BulkWriteError) -> bool:
-    """An upsert that a later row keeps from matching fails on that row's id."""
-    codes = {each["code"] for each in error.details["writeErrors"]}
-    return codes == {DUPLICATE_KEY} and not error.details["writeConcernErrors"]
+def is_free_for(holder: str) -> Term:
+    """Whether a document's `claim` is the holder's, has run out, or is missing."""
+    return {"$or": [{"$eq": ["$claim.holder", literal(holder)]}, {"$lte": ["$claim.until", "$$NOW"]}]}
+
+
+def claiming(holder: str, seconds: float) -> Pipeline:
+    claim = {"holder": literal(holder), "until": {"$add": ["$$NOW", int(seconds * 1000)]}}
+    return [{"$set": {"claim": when(is_free_for(holder), claim, "$claim")}}]
+
+
+def is_held_by(document: Document | None, holder: str) -> bool:
+    return document is not None and bool(document["claim"]["holder"] == holder)
+
+
+def _batches(rows: Sequence[EncodedRow]) -> Iterator[list[dict[str, Document | RawBSONDocument]]]:
+    batch: list[dict[str, Document | RawBSONDocument]] = []
+    size = 0
+    for address, document, position in rows:
+        # With room for its id, whose characters take up to four bytes, and for the members' names.
+        own = len(document) + 4 * len(address["_id"]) + 100
+        if batch and size + own > _MERGE_BYTES:
+            yield batch
+            batch, size = [], 0
+        batch.append({"address": {"_id": address["_id"]}, "document": numbered(document, position=position)})
+        size += own
+    yield batch

@@ -71,6 +71,8 @@ class Relation(Fields, ABC):
     """The server's address of a row. With it, a query over all tenants can use the indexes too."""
     indexes: Sequence[Sequence[Steps]] = ()
     """The fields of each ordered index, after the tenant."""
+    shown: Sequence[Sql] = ()
+    """What a row must meet to be a record at all."""
     converts_keys: bool = False
     """Whether its keys are worked out from what it holds, at a cost for each use."""
 

@@ -96,6 +96,10 @@ class SqlRecords:
         form, plan = await self._run(statement, call, explain=True)
         return Explained(form.statement.sql, plan, scans(self._relation, statement))
 
+    def forget_statements(self) -> None:
+        """For when the relation's indexes have changed."""
+        self._forms.clear()
+
     async def _run(self, shape: _Shape, call: Call, *, explain: bool = False) -> tuple[_Form, Sequence[Any]]:
         """The rows, or the lines of the server's plan."""
         values, ask = call.values, self._reader.plan if explain else self._reader.fetch

@@ -63,8 +63,11 @@ class Prepared:
 
     __slots__ = ("_readers", "sql")
 
-    def __init__(self, statement: ClauseElement, dialect: Dialect, hint: str = "") -> None:
-        compiled = statement.compile(dialect=dialect)
+    def __init__(
+        self, statement: ClauseElement, dialect: Dialect, hint: str = "", schema: str | None = None
+    ) -> None:
+        qualified: dict[str, Any] = {"schema_translate_map": {None: schema}, "render_schema_translate": True}
+        compiled = statement.compile(dialect=dialect, **(qualified if schema else {}))
         self.sql = hint + compiled.string
         self._readers = _readers(compiled) if isinstance(compiled, SQLCompiler) else []
 

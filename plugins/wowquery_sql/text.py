@@ -2,6 +2,7 @@
 
 import re
 from base64 import b64encode
+from collections.abc import Iterable
 from hashlib import blake2b
 
 from sqlalchemy import Text
@@ -33,6 +34,11 @@ def escape(text: str) -> str:
 
 def unescape(stored: str) -> str:
     return stored if stored.isprintable() else _ESCAPED.sub(lambda found: _CHARACTERS[found[0]], stored)
+
+
+def is_plain(texts: Iterable[str | None]) -> bool:
+    """If so, neither escaping nor unescaping changes any of them."""
+    return "".join(filter(None, texts)).isprintable()
 
 
 def successor(prefix: str) -> str:

@@ -10,7 +10,7 @@ from itertools import islice
 
 import pytest
 
-from tests.feed.accounts import Deposited, accounts, plane_on
+from tests.accounts import Deposited, accounts, plane_on
 from wowquery import Caller, Commit, F, Forbidden, InvalidCommit, InvalidQuery, PlaneClosed, SettingsError
 from wowquery.testing import memory_plane
 
@@ -112,7 +112,7 @@ def test_an_interrupt_ends_the_call_and_leaves_the_plane_usable(plane):
 
 FORKING = """
 import os, sys
-from tests.feed.accounts import Deposited, accounts, plane_on
+from tests.accounts import Deposited, accounts, plane_on
 
 plane = plane_on(sys.argv[1]).blocking()
 reader = plane.api.trusted().strong().snapshots(accounts)

@@ -143,3 +143,16 @@ async def test_a_run_may_still_be_iterated_and_one_that_is_dropped_is_reported_l
     with pytest.warns(RuntimeWarning, match="never awaited"):
         task.run(moves(("a", 1)))
     assert await balances(plane) == {"a": 1}
+
+
+@pytest.mark.parametrize("given", [list, streamed])
+async def test_a_run_that_is_repeated_brings_back_no_erased_aggregate(plane, given):
+    task = await bound(plane, requestId="{{request}}", expectedVersion="{{version}}")
+    entities = [
+        {"id": id, "n": n, "request": f"move-{version}", "version": version}
+        for id, n, version in [("a", 5, 0), ("b", 1, 0), ("a", -3, 1)]
+    ]
+    await task.run(entities)
+    await plane.erase(accounts, "a")
+    await task.run(given([*entities, {"id": "b", "n": 1, "request": "move-1", "version": 1}]))
+    assert await balances(plane) == {"b": 2}

@@ -1,5 +1,6 @@
 import io
 import json
+import logging
 import os
 import subprocess
 import sys
@@ -93,3 +94,9 @@ def start():
     for process in started:
         with process:
             process.kill()
+
+
+@pytest.fixture(autouse=True)
+def no_log_handler_outlives_its_command(monkeypatch):
+    logger = logging.getLogger("wowquery")
+    monkeypatch.setattr(logger, "handlers", list(logger.handlers))

@@ -1,12 +1,11 @@
 import signal
 import sys
-from datetime import timedelta
 from pathlib import Path
 
 import pytest
 
 from tests.cli.lines import added, written
-from wowquery.feed import generations
+from wowquery.projections import generations
 
 NEXT = """
 from tests.cli.notes import AggregateType, Added, Note, Removed, Tagged, Written, evolve, replace
@@ -45,11 +44,11 @@ def test_status_builds_nothing_and_rebuild_does(run, deploy):
     assert run("query", "desk.note").json[0]["state"]["amount"] == 4
 
 
-def test_prune_drops_the_generation_that_nothing_uses(run, deploy, monkeypatch):
+def test_prune_drops_the_generations_that_nothing_uses(run, deploy, monkeypatch):
     deploy()
-    monkeypatch.setattr(generations, "_UNUSED_AFTER", timedelta(seconds=-1))
+    monkeypatch.setattr(generations, "_UNUSED_AFTER", -1)
     assert (
-        run("rebuild", "desk.note", "--prune", "--format", "table").out.count("Dropped main/desk.note/") == 1
+        run("rebuild", "desk.note", "--prune", "--format", "table").out.count("Dropped main/desk.note/") == 2
     )
     assert run("rebuild", "--prune").json[0]["pruned"] == []
 

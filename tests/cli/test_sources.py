@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 MODEL = """
-from tests.feed.accounts import accounts_with
+from tests.accounts import accounts_with
 from wowquery_sql import TableSource
 
 accounts = accounts_with(source=TableSource("sqlite:///app.db", "events"))

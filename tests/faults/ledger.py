@@ -1,17 +1,18 @@
-"""Appends from a process of its own, and prints each receipt: `python -m tests.faults.ledger URL NAME CODE`.
+"""The application under test: two aggregate types whose state lists their entries, in versions of its code.
 
-Every process races the others for the next version of a few accounts. `old` and `new` are two versions of
-the code, whose states differ in shape.
+Accounts live in the store `main`. Cards have their log there, and are read from a copy in the store `copy`.
 """
 
-import asyncio
-import itertools
-import os
-import sys
 from dataclasses import dataclass
+from functools import cache, partial
+from typing import Annotated
 
-from tests.planes import settings_with
-from wowquery import AggregateType, QueryPlane, StorageUnavailable, VersionConflict
+from tests.planes import plane_for
+from wowquery import AggregateType, Index
+
+MODELS = ACCOUNT, CARD = "bank.account", "bank.card"
+TENANT = "acme"
+WRITE_TIMEOUT = 2.0
 
 
 @dataclass(frozen=True)
@@ -22,54 +23,36 @@ class Booked:
 @dataclass(frozen=True)
 class OldLedger:
     entries: tuple[str, ...]
+    last: Annotated[str, Index()]
 
 
 @dataclass(frozen=True)
-class NewLedger:
-    entries: tuple[str, ...]
-    size: int
+class NewLedger(OldLedger):
+    points: int
 
 
-def evolve_old(ledger, event):
-    return OldLedger((*(ledger.entries if ledger else ()), event.entry))
+def evolve(code, ledger, event):
+    """Code 0 has another state than the later ones, which differ from each other in how they fold."""
+    entries = (*(ledger.entries if ledger else ()), event.entry)
+    if code == 0:
+        return OldLedger(entries, event.entry)
+    return NewLedger(entries, event.entry, code + (ledger.points if ledger else 0))
 
 
-def evolve_new(ledger, event):
-    entries = evolve_old(ledger, event).entries
-    return NewLedger(entries, len(entries))
+@cache
+def models_of(code):
+    state, fold = NewLedger if code else OldLedger, partial(evolve, code)
+    return [AggregateType(it, state=state, events=[Booked], evolve=fold, revision=code + 1) for it in MODELS]
 
 
-CODE = {
-    "old": AggregateType("bank.ledger", state=OldLedger, events=[Booked], evolve=evolve_old),
-    "new": AggregateType("bank.ledger", state=NewLedger, events=[Booked], evolve=evolve_new),
-}
-
-
-def plane_on(url, code):
-    return QueryPlane([CODE[code]], settings=settings_with(stores={"main": {"url": url}}))
-
-
-async def book(plane, model, name):
-    for number in itertools.count():
-        account, entry = f"account-{number % 5}", f"{name}-{number}"
-        try:
-            row = await plane.load(model, account)
-            expected = row.version if row else 0
-            receipt = await plane.append(model, account, [Booked(entry)], expected_version=expected)
-        except VersionConflict:
-            line = "conflict"
-        except StorageUnavailable:
-            line = "unavailable"
-            await asyncio.sleep(0.02)
-        else:
-            line = f"stored {account} {receipt.version} {entry}"
-        os.write(1, f"{line}\n".encode())
-
-
-async def main(url, name, code):
-    async with plane_on(url, code) as plane:
-        await asyncio.gather(*(book(plane, CODE[code], f"{name}.{caller}") for caller in range(4)))
-
-
-if __name__ == "__main__":
-    asyncio.run(main(*sys.argv[1:]))
+def plane_on(urls, code, follow=True):
+    """`urls` are by store. Without one for `copy`, cards are read from `main` too."""
+    timeout, copy = f"{WRITE_TIMEOUT:g}s", {"store": "copy"}
+    return plane_for(
+        models_of(code),
+        stores={name: {"url": url, "pool-size": 6} for name, url in urls.items()},
+        aggregates={CARD: {"query": {"snapshot": copy, "events": copy}}} if "copy" in urls else {},
+        write_timeout=timeout,
+        follow=follow,
+        query={"budgets": {"in-process": {"timeout": timeout, "max-list-size": 100_000}}},
+    )

@@ -138,13 +138,13 @@ def refused(*codes, saying=""):
 class Tap:
     """Watches one method of the store in memory, and can hold its calls or make them fail."""
 
-    def __init__(self, monkeypatch, name):
+    def __init__(self, monkeypatch, name, owner=MemoryRecords):
         self.calls = []
         self.cancelled = 0
         self.failure = None
         self.gate = asyncio.Event()
         self.gate.set()
-        real = getattr(MemoryRecords, name)
+        real = getattr(owner, name)
 
         async def tapped(records, *arguments):
             answer = await real(records, *arguments)
@@ -158,7 +158,7 @@ class Tap:
                 raise self.failure
             return answer
 
-        monkeypatch.setattr(MemoryRecords, name, tapped)
+        monkeypatch.setattr(owner, name, tapped)
 
 
 async def until(condition):

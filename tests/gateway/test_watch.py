@@ -6,7 +6,7 @@ from decimal import Decimal
 
 import pytest
 
-from tests.feed.accounts import Deposited, accounts, plane_on
+from tests.accounts import Deposited, accounts, plane_on
 from tests.gateway.shop import (
     NOW,
     PHONE,
@@ -23,6 +23,7 @@ from tests.gateway.shop import (
 )
 from wowquery import Busy, Caller, F, Forbidden, PlaneClosed, QueryPlane, StorageUnavailable, load_settings
 from wowquery.gateway import watch
+from wowquery.stores.memory.log import MemoryLogs
 
 COUNT = {"kind": "count"}
 NO_POLLS = {"watch": {"poll-interval": "1h"}}
@@ -57,7 +58,7 @@ async def test_an_append_wakes_no_follower_once_nobody_watches(monkeypatch):
         async with aclosing(everything(plane).watch(COUNT)) as answers:
             await count(answers)
         woken = []
-        monkeypatch.setattr(plane.container.feeds()[0].home.poll, "wake", lambda: woken.append(True))
+        monkeypatch.setattr(plane.container.repositories()[0].home.poll, "wake", lambda: woken.append(True))
         await place(plane, "new")
         assert not woken
 
@@ -127,12 +128,11 @@ async def test_an_idle_watch_runs_no_query_and_a_slow_consumer_gets_the_latest(m
         await coming(answers)
         for id in range(50):
             await place(plane, id)
-        poll = plane.container.feeds()[0].home.poll
-        await poll.announced()
+        polls = Tap(monkeypatch, "heads", MemoryLogs)
+        await until(lambda: polls.calls)
         assert len(await coming(answers)) == 51
         idle = coming(answers)
-        for _ in range(30):
-            await poll.announced()
+        await until(lambda: len(polls.calls) > 30)
         assert (len(tap.calls), idle.done()) == (2, False)
         idle.cancel()
 
@@ -201,16 +201,13 @@ async def test_a_store_is_waited_for_but_not_for_ever(failure, monkeypatch):
 
 
 async def test_an_idle_watch_learns_that_its_store_is_gone(monkeypatch):
-    async def gone():
-        raise StorageUnavailable("away")
-
     monkeypatch.setattr(watch, "PATIENCE", 0.01)
     async with shop(query=QUICK) as plane:
         tap = Tap(monkeypatch, "select")
         answers = everything(plane).watch({"kind": "list"})
         await coming(answers)
         tap.failure = StorageUnavailable("away")
-        monkeypatch.setattr(plane.container.feeds()[0].log, "head", gone)
+        Tap(monkeypatch, "heads", MemoryLogs).failure = tap.failure
         with pytest.raises(StorageUnavailable):
             await coming(answers)
 
@@ -290,10 +287,10 @@ async def test_a_watch_outlives_a_restart_of_its_server(private_postgres):
     async with QueryPlane([orders], settings=load_settings([], environ=environ)) as plane:
         answers = everything(plane).watch(COUNT)
         assert await count(answers) == 0
-        changed, poll = coming(answers), plane.container.feeds()[0].home.poll
+        changed, consumer = coming(answers), plane.container.repositories()[0].home
         await asyncio.to_thread(private_postgres.kill)
-        await until(lambda: poll.failure)
+        await until(lambda: consumer.failure)
         await asyncio.to_thread(private_postgres.start)
-        await until(lambda: not poll.failure)
+        await until(lambda: not consumer.failure)
         await place(plane, "new")
         assert (await changed)["count"] == 1

@@ -1,6 +1,8 @@
 """The health route, with each kind of store going down and coming back."""
 
 import asyncio
+import sqlite3
+from contextlib import closing
 from dataclasses import dataclass
 
 import pytest
@@ -88,3 +90,14 @@ async def test_a_store_that_hangs_is_down_and_is_asked_once_however_many_ask(mon
         monkeypatch.setattr(type(plane.container.datasets()[0].records), "count", hang)
         answers = await asyncio.gather(*(client.get("/wow/health") for _ in range(20)))
     assert ({each.status_code for each in answers}, asked) == ({503}, [1])
+
+
+async def test_it_is_down_while_another_process_keeps_appends_from_being_stored(tmp_path, monkeypatch):
+    monkeypatch.setattr(health, "PATIENCE", 0.2)
+    plane = plane_for([orders], stores={"main": {"url": f"sqlite:///{tmp_path}/shop.db"}})
+    async with plane, client_of(plane.asgi(caller=by_header), {}) as client:
+        await becomes(client, "up")
+        with closing(sqlite3.connect(tmp_path / "shop.db", isolation_level=None)) as frozen:
+            frozen.execute("BEGIN IMMEDIATE")
+            await becomes(client, "down")
+        await becomes(client, "up")

@@ -18,7 +18,7 @@ from tests.http.shop import (
     whole_plane,
 )
 from wowquery import ModelError, PlaneClosed, SettingsError, StorageUnavailable
-from wowquery.stores.memory.log import MemoryLog
+from wowquery.stores.memory.log import MemoryLogs
 from wowquery.wiring.report import wiring_of
 
 
@@ -55,8 +55,8 @@ async def test_health_needs_no_caller_and_follows_the_store(monkeypatch):
     plane = plane_of({"watch": {"poll-interval": "5ms"}})
     async with plane, client_of(plane.asgi(caller=by_header), {}) as client:
         assert (await client.get("/wow/health")).json() == {"status": "up"}
-        monkeypatch.setattr(MemoryLog, "head", unreachable)
-        await until(lambda: plane.container.feeds()[0].home.poll.failure)
+        monkeypatch.setattr(MemoryLogs, "heads", unreachable)
+        await until(lambda: plane.container.repositories()[0].home.failure)
         assert (await client.get("/wow/health")).json() == {"status": "down"}
 
 

@@ -24,13 +24,13 @@ from wowquery.stores.memory import MemoryStore, views
 class Faulty(views.MemoryViews):
     async def view(self, generation):
         view = await super().view(generation)
-        select = view.snapshots.select
+        select = view.records.select
 
         async def faulty(statement, call):
             call.values = [it.lower() if isinstance(it, str) else it for it in call.values]
             return await select(statement, call)
 
-        view.snapshots.select = faulty
+        view.records.select = faulty
         return view
 
 MemoryStore.views = property(

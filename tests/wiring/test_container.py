@@ -5,7 +5,7 @@ from typing import Annotated, ClassVar
 import pytest
 from dependency_injector import providers
 
-from tests.feed.accounts import Deposited, accounts, accounts_with, balances
+from tests.accounts import Deposited, accounts, accounts_with, balances
 from tests.planes import settings_with
 from wowquery import Container, ModelError, PlaneClosed, QueryPlane, SettingsError, StorageUnavailable
 from wowquery.gateway.counts import CountCache
@@ -131,7 +131,7 @@ async def test_an_application_can_put_its_own_part_in():
 async def test_models_come_from_their_modules_and_variables_find_them(tmp_path, monkeypatch):
     settings = """
         [wow]
-        models = ["tests.feed.accounts"]
+        models = ["tests.accounts"]
         stores.a.url = "memory://"
         stores.b.url = "memory://"
     """

@@ -11,11 +11,10 @@ from wowquery.catalog.conversions import IDENTIFIER, container_of, csv_columns, 
 from wowquery.catalog.reads import Results
 from wowquery.catalog.templates import Hole, Template
 from wowquery.errors import Forbidden, InvalidCommit, InvalidEntry, WowError
-from wowquery.feed.dry_run import dry_run
-from wowquery.feed.feed import Feed
 from wowquery.gateway.gateway import Gateway
 from wowquery.gateway.served import Served
 from wowquery.language.parsing.faults import quoted
+from wowquery.log.dry_run import dry_run
 from wowquery.model.commits import Commit
 from wowquery.model.csv.cells import CsvColumn
 from wowquery.model.events import DeclaredEvents
@@ -26,6 +25,7 @@ from wowquery.model.seclusion import refuse_if_secluded
 from wowquery.model.shapes import Either, ListOf, MapOf, Object, Scalar, Shape
 from wowquery.model.times import commit_time
 from wowquery.planning.access import Access
+from wowquery.repository import Repository
 
 _TYPED = {"expectedVersion": Scalar("integer"), "time": Scalar("instant")}
 
@@ -67,55 +67,55 @@ class StoredUpdate:
         return gateway.served(self.model, "snapshot")
 
     def columns(self, served: Served) -> list[CsvColumn]:
-        feed, holes = _feed(served), self._template.holes
-        return csv_columns((hole.name, _scalars(self._shape(feed, hole)), False) for hole in holes)
+        repository, holes = _repository(served), self._template.holes
+        return csv_columns((hole.name, _scalars(self._shape(repository, hole)), False) for hole in holes)
 
     async def refusals(
         self, served: Served, access: Access, entities: AsyncIterable[Mapping[str, Any]]
     ) -> dict[int, WowError]:
         """Why each entity that would fail now would, by its index. Nothing is stored."""
-        feed, drafts, refused, index = _feed(served), {}, {}, 0
+        repository, pending, refused, index = _repository(served), {}, {}, 0
         async for entity in entities:
             try:
-                drafts[index] = feed.draft(self._commit(feed, access, entity))
+                pending[index] = repository.check(self._commit(repository, access, entity))
             except WowError as error:
                 refused[index] = error
             index += 1
-        return refused | await dry_run(feed, drafts)
+        return refused | await dry_run(repository.writer, pending)
 
     async def execute(
         self, gateway: Gateway, served: Served, access: Access, entity: Mapping[str, Any]
     ) -> Results:
-        feed = _feed(served)
-        await feed.append(self._commit(feed, access, entity))
+        repository = _repository(served)
+        await repository.append(self._commit(repository, access, entity))
         return Results()
 
-    def _commit(self, feed: Feed[Any], access: Access, entity: Mapping[str, Any]) -> Commit:
+    def _commit(self, repository: Repository[Any], access: Access, entity: Mapping[str, Any]) -> Commit:
         refuse_if_secluded()
         given = zip(self._template.holes, self._template.values_in(entity), strict=True)
-        values = [self._bound(feed, hole, value) for hole, value in given]
-        return _commit(feed, msgspec.convert(self._template.filled(values), _Update).append, access)
+        values = [self._bound(repository, hole, value) for hole, value in given]
+        return _commit(repository, msgspec.convert(self._template.filled(values), _Update).append, access)
 
-    def _bound(self, feed: Feed[Any], hole: Hole, value: Any) -> Any:
+    def _bound(self, repository: Repository[Any], hole: Hole, value: Any) -> Any:
         if isinstance(value, Masked):
             raise hole.mismatch("is a masked value: take the real one from plane.load")
         if value is None and not _in_body(hole):
             raise hole.mismatch("is missing: it is null or empty")
-        return _converted(value, self._shape(feed, hole))
+        return _converted(value, self._shape(repository, hole))
 
-    def _shape(self, feed: Feed[Any], hole: Hole) -> Shape | None:
+    def _shape(self, repository: Repository[Any], hole: Hole) -> Shape | None:
         if not _in_body(hole):
             return _TYPED.get(str(hole.steps[1]), IDENTIFIER)
-        codec, name = feed.model.event_codec, self._events[int(hole.steps[2])].name
+        codec, name = repository.model.event_codec, self._events[int(hole.steps[2])].name
         shape = codec.shape_of(name) if isinstance(codec, DeclaredEvents) else None
         for step in hole.steps[4:]:
             shape = _beneath(shape, step)
         return shape
 
 
-def _feed(served: Served) -> Feed[Any]:
+def _repository(served: Served) -> Repository[Any]:
     assert served.followed is not None
-    return served.followed.feed
+    return served.followed.repository
 
 
 def _in_body(hole: Hole) -> bool:
@@ -147,10 +147,10 @@ def _converted(value: Any, shape: Shape | None) -> Any:
     return container_of(value) if holds_more and isinstance(value, str) else value
 
 
-def _commit(feed: Feed[Any], append: _Append, access: Access) -> Commit:
+def _commit(repository: Repository[Any], append: _Append, access: Access) -> Commit:
     return Commit(
         append.id,
-        [feed.model.event_codec.from_json(each.name, _json(each)) for each in append.events],
+        [repository.model.event_codec.from_json(each.name, _json(each)) for each in append.events],
         tenant=_tenant(append.tenant, access),
         owner=append.owner,
         space=append.space,

@@ -13,7 +13,18 @@ import typer
 from typer.core import TyperGroup
 
 from wowquery.cli import serve
-from wowquery.cli.commands import catalog, demo, explain, followers, handlers, imports, query, settings, state
+from wowquery.cli.commands import (
+    catalog,
+    demo,
+    explain,
+    followers,
+    handlers,
+    imports,
+    migrate,
+    query,
+    settings,
+    state,
+)
 from wowquery.cli.mistakes import reported
 from wowquery.cli.output import write
 from wowquery.cli.project import Project
@@ -33,6 +44,7 @@ COMMANDS: dict[str, Callable[..., Any]] = {
     "status": followers.status,
     "follow": followers.follow,
     "rebuild": followers.rebuild,
+    "migrate": migrate.migrate,
 }
 """A command is a function, `async` or not, whose parameters Typer reads."""
 CATALOG: dict[str, Callable[..., Any]] = {"list": catalog.list_, "show": catalog.show, "run": catalog.run}

@@ -16,15 +16,17 @@ async def permitted(
 ) -> T:
     followed = served.followed
 
-    async def vouched() -> T:
-        life = followed and followed.follower.life
+    async def verified() -> T:
+        if followed is None:
+            return await work()
+        builds = [(consumer, consumer.build_id) for consumer in followed.consumers]
         result = await work()
-        if followed is not None:
-            await followed.feed.vouch(followed.follower, life, access.stale)
+        for consumer, build_id in builds:
+            await followed.repository.verify_unchanged(consumer, build_id, access.stale)
         return result
 
     async with served.permits.take(patient=patient):
-        return await timed(served, access, vouched)
+        return await timed(served, access, verified)
 
 
 async def timed(served: Served, access: Access, work: Callable[[], Awaitable[T]]) -> T:

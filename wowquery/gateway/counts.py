@@ -24,7 +24,7 @@ class CountCache:
     """The key is the lowered filter, which holds the scope, so that no count crosses from one to another."""
 
     def __init__(self, properties: CountCacheProperties) -> None:
-        self._counts: TTLCache[Hashable, tuple[Checkpoint, int]] = TTLCache(
+        self._counts: TTLCache[Hashable, tuple[tuple[Checkpoint, ...], int]] = TTLCache(
             properties.max_entries, properties.ttl.total_seconds()
         )
         self._running: dict[Hashable, _Counting] = {}
@@ -36,11 +36,11 @@ class CountCache:
         source: Hashable,
         tally: Tally,
         values: Sequence[object],
-        checkpoint: Checkpoint,
+        checkpoints: tuple[Checkpoint, ...],
         seconds: float | None,
         count: Callable[[], Coroutine[Any, Any, int]],
     ) -> int:
-        """`checkpoint` was read before this call, so that a write during the count invalidates it.
+        """`checkpoints` were read before this call, so that a write during the count invalidates it.
 
         Equal misses share one `count` if it may take equally many `seconds`.
         """
@@ -48,17 +48,17 @@ class CountCache:
         key = (source, tally, hashlib.blake2b(repr(values).encode()).digest())
         with suppress(KeyError):
             counted_at, kept = self._counts[key]
-            if counted_at == checkpoint:
+            if counted_at == checkpoints:
                 self.hits += 1
                 return kept
         self.misses += 1
 
         async def count_and_keep() -> int:
             found = await count()
-            self._counts[key] = checkpoint, found
+            self._counts[key] = checkpoints, found
             return found
 
-        return await self._shared((key, checkpoint, seconds), count_and_keep)
+        return await self._shared((key, checkpoints, seconds), count_and_keep)
 
     async def _shared(self, key: Hashable, count: Callable[[], Coroutine[Any, Any, int]]) -> int:
         counting = self._running.get(key)

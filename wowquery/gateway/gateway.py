@@ -8,13 +8,12 @@ from msgspec import structs
 
 from wowquery.admission import Permits
 from wowquery.errors import AggregateNotFound, DatasetNotFound, MalformedQuery, NotFound, nearest
-from wowquery.feed.feed import Feed
 from wowquery.gateway.answers import Answer
 from wowquery.gateway.counts import CountCache
 from wowquery.gateway.entries import Entrance, Entry, Scope, uncut
 from wowquery.gateway.explain import Explanation, explain
 from wowquery.gateway.path import ReadPath
-from wowquery.gateway.served import Served, ServedDataset, serve_dataset, serve_feed
+from wowquery.gateway.served import Served, ServedDataset, serve_dataset, serve_repository
 from wowquery.gateway.states import AggregateRead
 from wowquery.gateway.streams import StreamChunk, stream
 from wowquery.gateway.watch import Watch
@@ -28,6 +27,7 @@ from wowquery.model.schema import RecordKind
 from wowquery.planning.access import Access
 from wowquery.planning.descriptor import describe
 from wowquery.planning.planner import Chunk
+from wowquery.repository import Repository
 from wowquery.settings import WowProperties
 
 if TYPE_CHECKING:
@@ -43,7 +43,7 @@ class Gateway:
 
     def __init__(
         self,
-        feeds: Sequence[Feed[Any]],
+        repositories: Sequence[Repository[Any]],
         datasets: Sequence[ServedDataset],
         permits: Mapping[str, Permits],
         settings: WowProperties,
@@ -55,7 +55,11 @@ class Gateway:
         self.path = ReadPath(settings.query, counts, clock, observer)
         self.watchers = Watchers(settings.query.watch, clock)
         self._properties = settings.query
-        every = [served for feed in feeds for served in serve_feed(feed, permits, settings)]
+        every = [
+            served
+            for repository in repositories
+            for served in serve_repository(repository, permits, settings)
+        ]
         every += [serve_dataset(dataset, settings) for dataset in datasets]
         self._served = {(served.name, served.declared.schema.kind): served for served in every}
 

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, TypeVar
 from msgspec import Struct, json, structs
 
 from wowquery.errors import InvalidQuery, WowError
-from wowquery.feed.folding import Stopped
 from wowquery.gateway.aggregation import run_aggregation
 from wowquery.gateway.answers import Answer, Masking
 from wowquery.gateway.bounds import failure, permitted, seconds, timed
@@ -25,7 +24,9 @@ from wowquery.planning.lowering import Lowering
 from wowquery.planning.planner import Chunk, CountPlan, Plan, RowsPlan, plan
 from wowquery.planning.positions import position, require_distinct
 from wowquery.planning.sizes import list_too_long
+from wowquery.projections.backlog import Stopped
 from wowquery.settings import QueryProperties
+from wowquery.stores.values import Checkpoint
 
 if TYPE_CHECKING:
     from wowquery.telemetry.observer import Observer
@@ -87,7 +88,7 @@ class ReadPath:
         planned, lowering = _planned(served, query, Lowering(served.rules, access, now))
         if (access.revealed or access.cross_tenant) and not later:
             audit(access, lowering.rules)
-        if access.strong or (served.followed is not None and not served.followed.follower.ready):
+        if access.strong or (served.followed is not None and not served.followed.is_ready):
             await self._catch_up(served, access, access.strong and not later)
         if lowering.unchecked or served.rules is not lowering.rules:
             visible = await self._visible(served.home, lowering.unchecked, access, now, later)
@@ -120,7 +121,7 @@ class ReadPath:
         # Even with no time to wait, a strong read has to ask where the log is.
         wait = self.wait or access.budget.timeout.total_seconds()
         try:
-            await served.followed.feed.require(served.followed.follower, strong, access.stale, wait)
+            await served.followed.repository.require(served.followed.consumers, strong, access.stale, wait)
         except Stopped as error:
             if access.caller is None:
                 raise
@@ -155,10 +156,14 @@ class ReadPath:
 
         if self._counts is None or served.followed is None or not served.counts_cached:
             return await count()
-        view = served.followed.follower.view
-        checkpoint = await timed(served, access, lambda: view.checkpoint(fresh=call.fresh))
+        views = [consumer.view for consumer in served.followed.consumers]
+
+        async def checkpoints() -> tuple[Checkpoint, ...]:
+            return tuple([await view.checkpoint(fresh=call.fresh) for view in views])
+
+        seen = await timed(served, access, checkpoints)
         values = call.values[: planned.slots]
-        return await self._counts.count(served, planned.tally, values, checkpoint, call.timeout, count)
+        return await self._counts.count(served, planned.tally, values, seen, call.timeout, count)
 
     async def _visible(
         self, home: Served, ids: Sequence[str], access: Access, now: datetime, later: bool

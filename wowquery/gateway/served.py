@@ -7,11 +7,11 @@ from typing import Any
 
 from wowquery.admission import Permits
 from wowquery.errors import InvalidQuery
-from wowquery.feed.feed import Feed
-from wowquery.feed.follower import Follower
 from wowquery.model.dataset import Dataset
 from wowquery.model.records import RecordType
 from wowquery.planning.rules import SYSTEM_COLUMNS, Rules
+from wowquery.projections.consumer import Consumer
+from wowquery.repository import Repository
 from wowquery.settings import AggregateProperties, WowProperties
 from wowquery.stores.roles import Records
 
@@ -27,10 +27,15 @@ class ServedDataset:
 class Followed:
     """Where an aggregate type's records come from."""
 
-    feed: Feed[Any]
-    follower: Follower
+    repository: Repository[Any]
+    consumers: tuple[Consumer, ...]
+    """That of the records, and for event records, that of the snapshots which say who sees them."""
     home: "Served | None"
     """The snapshots in the log's own store, unless these are they."""
+
+    @property
+    def is_ready(self) -> bool:
+        return self.consumers[0].ready and self.consumers[-1].ready
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +57,7 @@ class Served:
 
     @property
     def rules(self) -> Rules:
-        if self.followed is not None and self.followed.follower.checkpoint.unkeyed:
+        if self.followed is not None and self.followed.consumers[-1].checkpoint.unkeyed:
             return self._unkeyed
         return self.declared
 
@@ -88,39 +93,41 @@ def serve_dataset(given: ServedDataset, settings: WowProperties) -> Served:
     return Served(rules, dataset.rows, given.records, given.permits)
 
 
-def serve_feed(
-    feed: Feed[Any], permits: Mapping[str, Permits], settings: WowProperties
+def serve_repository(
+    repository: Repository[Any], permits: Mapping[str, Permits], settings: WowProperties
 ) -> tuple[Served, Served]:
     """Its snapshots, and its events."""
     query = settings.query
 
-    def serve(rules: Rules, follower: Follower, home: Served | None) -> Served:
+    def serve(rules: Rules, consumer: Consumer, home: Served | None) -> Served:
         events = rules.schema.kind == "events"
         return Served(
             rules,
-            feed.model.events if events else feed.model.snapshots,
-            follower.view.events if events else follower.view.snapshots,
-            permits[follower.store.context.name],
-            Followed(feed, follower, home),
+            repository.model.events if events else repository.model.snapshots,
+            consumer.view.records,
+            permits[consumer.store.context.name],
+            Followed(repository, (consumer, repository.event_scope) if events else (consumer,), home),
             counts_cached=not events or query.count_cache.events.enabled,
-            disabled=follower.store.in_memory and not query.memory.enabled,
+            disabled=consumer.store.in_memory and not query.memory.enabled,
         )
 
-    home = serve(_snapshot_rules(feed, feed.home, settings), feed.home, None)
+    home = serve(_snapshot_rules(repository, repository.home, settings), repository.home, None)
     snapshots = home
-    if feed.snapshots is not feed.home:
-        snapshots = serve(_snapshot_rules(feed, feed.snapshots, settings), feed.snapshots, home)
-    return snapshots, serve(_event_rules(feed, settings), feed.events, home)
+    if repository.snapshots is not repository.home:
+        snapshots = serve(
+            _snapshot_rules(repository, repository.snapshots, settings), repository.snapshots, home
+        )
+    return snapshots, serve(_event_rules(repository, settings), repository.events, home)
 
 
-def _snapshot_rules(feed: Feed[Any], follower: Follower, settings: WowProperties) -> Rules:
-    model = feed.model
+def _snapshot_rules(repository: Repository[Any], consumer: Consumer, settings: WowProperties) -> Rules:
+    model = repository.model
     return Rules(
         schema=model.snapshots.schema,
-        capabilities=follower.view.snapshots.capabilities,
+        capabilities=consumer.view.records.capabilities,
         columns=SYSTEM_COLUMNS,
         display_comparable=settings.query.sensitivity.display_comparable,
-        fixed_tenant=feed.tenant,
+        fixed_tenant=repository.tenant,
         owned=model.ownership == "owner",
         policy=model.policy,
         guards_bodies=model.guards_bodies,
@@ -128,20 +135,20 @@ def _snapshot_rules(feed: Feed[Any], follower: Follower, settings: WowProperties
     )
 
 
-def _event_rules(feed: Feed[Any], settings: WowProperties) -> Rules:
-    snapshots = _snapshot_rules(feed, feed.events, settings)
+def _event_rules(repository: Repository[Any], settings: WowProperties) -> Rules:
+    snapshots = _snapshot_rules(repository, repository.event_scope, settings)
     return replace(
         snapshots,
-        schema=feed.model.events.schema,
-        capabilities=feed.events.view.events.capabilities,
+        schema=repository.model.events.schema,
+        capabilities=repository.events.view.records.capabilities,
         snapshots=snapshots,
-        must_name_ids=_refuses_unpinned(feed, settings),
+        must_name_ids=_refuses_unpinned(repository, settings),
     )
 
 
-def _refuses_unpinned(feed: Feed[Any], settings: WowProperties) -> str | None:
+def _refuses_unpinned(repository: Repository[Any], settings: WowProperties) -> str | None:
     """The most specific `events.unpinned` that is set, if it says `refuse`."""
-    name, store = feed.model.name, feed.events.store.context
+    name, store = repository.model.name, repository.events.store.context
     levels = {
         f'wow.aggregates."{name}"': settings.aggregates.get(
             name, AggregateProperties()

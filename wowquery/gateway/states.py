@@ -5,7 +5,7 @@ Whether a reader sees it is always decided by a query of its latest snapshot.
 
 import asyncio
 import time
-from collections.abc import AsyncGenerator, Awaitable
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing, suppress
 from datetime import datetime
 from typing import TypeVar
@@ -13,8 +13,6 @@ from typing import TypeVar
 from msgspec import structs
 
 from wowquery.errors import Forbidden, InvalidCommit, InvalidQuery, MalformedQuery, MinVersionNotReached
-from wowquery.feed.aggregate import Aggregate, Replay
-from wowquery.feed.follower import Follower
 from wowquery.gateway.answers import Answer
 from wowquery.gateway.bounds import failure, permitted, timed
 from wowquery.gateway.path import ReadPath, masking
@@ -22,7 +20,6 @@ from wowquery.gateway.served import Served
 from wowquery.gateway.trace import Trace
 from wowquery.language.filters import Deletion, IdIs, Logical
 from wowquery.language.queries import SingleQuery
-from wowquery.model.commits import StoredCommit
 from wowquery.model.identifiers import DEFAULT_TENANT, Identifier, identifier
 from wowquery.model.shapes import Scalar
 from wowquery.planning import sizes
@@ -30,6 +27,9 @@ from wowquery.planning.access import Access
 from wowquery.planning.lowering import Lowering
 from wowquery.planning.operands import bracket, quoted, wanted
 from wowquery.planning.planner import RowsPlan
+from wowquery.projections.aggregate import Aggregate, encode, from_snapshot, snapshot_of, step
+from wowquery.projections.consumer import Consumer
+from wowquery.projections.replay import HISTORY_INTERVAL
 from wowquery.stores.values import Checkpoint
 
 T = TypeVar("T")
@@ -53,17 +53,17 @@ class AggregateRead:
         if access.cross_tenant:
             raise Forbidden("an id is read in one tenant: name just that one")
         assert snapshots.followed is not None
-        self._feed = snapshots.followed.feed
+        self._repository = snapshots.followed.repository
         self._path = path
         self._snapshots = snapshots
         self._events = events
         self._access = access if access.tenants else structs.replace(access, tenants=(DEFAULT_TENANT,))
         self._omits_tenant = not access.tenants
-        tenant = self._feed.tenant or (access.tenants[0] if access.tenants else DEFAULT_TENANT)
+        tenant = self._repository.tenant or (access.tenants[0] if access.tenants else DEFAULT_TENANT)
         self.key = tenant, identifier(id, "id", MalformedQuery)
         self._max_replay = max_replay
-        self.model = self._feed.model
-        self.held = self._feed.home.held
+        self.model = self._repository.model
+        self.cache = self._repository.home.cache
 
     async def get(
         self, version: int | None, at: datetime | str | int | None, min_version: int | None
@@ -87,7 +87,7 @@ class AggregateRead:
         if min_version is not None:
             record = await self._at_least(_version(min_version, "min_version"))
         elif version is not None:
-            record = await self._past(_version(version, "version"), None)
+            record = await self._past(_version(version, "version"))
         elif at is not None:
             record = await self._past(None, _microseconds(at))
         else:
@@ -111,7 +111,7 @@ class AggregateRead:
             raise sizes.list_too_long(self._access)
         if room is not None and more:
             last = first + room - 1
-        commits = await self._replay(latest, first, last, None) if first <= last else []
+        commits = await self._replay(latest, first, last) if first <= last else []
         seen = masking(self._events, self._access), masking(self._snapshots, self._access)
         return Trace(commits, *seen, more and overflow == "truncate")
 
@@ -121,10 +121,10 @@ class AggregateRead:
             self._latest(self._snapshots, self._access) if self.model.fold.resumes else self._at_home()
         )
 
-    def take_held(self, latest: bytes) -> Aggregate | None:
-        """A held copy, which is the caller's alone. One past the record must still be the same reader's."""
+    def take_cached(self, latest: bytes) -> Aggregate | None:
+        """A cached copy, which is the caller's alone. One past the record must still be the same reader's."""
         seen = self.model.snapshots.stored(latest)
-        return self.held.take(
+        return self.cache.take(
             self.key,
             lambda it: (
                 it.first_time == seen.first_time
@@ -140,22 +140,20 @@ class AggregateRead:
         self._check_length(last - (copy.version if copy else 0))
 
         async def fold() -> Aggregate | None:
-            start = copy if copy and await self._is_in_log(copy) else None
-            replay = Replay(self.model, start)
-            async with aclosing(self._commits(latest, last, start.version if start else 0)) as commits:
-                async for commit in commits:
-                    replay.apply(commit)
-            return replay.aggregate
+            reached = copy if copy and await self._is_in_log(copy) else None
+            async with aclosing(self._steps(latest, reached, last)) as steps:
+                async for reached in steps:  # noqa: B007
+                    pass
+            if reached is not None:
+                encode(self.model, reached)
+            return reached
 
-        try:
-            reached = await permitted(self._snapshots.home, self._access, fold)
-        except InvalidCommit as error:
-            raise failure(self._snapshots, error) from error
+        reached = await self._folded(fold)
         return reached if reached and reached.version == last else None
 
     async def _is_in_log(self, copy: Aggregate) -> bool:
         """It is not if its id was erased and used again."""
-        commits = await self._feed.log.history(self.key, copy.version - 1, 1)
+        commits = await self._repository.log.history(self.key, copy.version - 1, 1)
         return any(commit.position == copy.position for commit in commits)
 
     async def _latest(self, served: Served, access: Access, again: bool = False) -> bytes | None:
@@ -164,7 +162,7 @@ class AggregateRead:
         assert isinstance(planned, RowsPlan)
         records, _ = await self._path.select(served, planned, lowering)
         if not records and self._omits_tenant:
-            await timed(served, access, lambda: self._feed.require_no_tenants(InvalidQuery))
+            await timed(served, access, lambda: self._repository.require_no_tenants(InvalidQuery))
         return records[0] if records else None
 
     async def _at_home(self, again: bool = False) -> bytes | None:
@@ -172,7 +170,7 @@ class AggregateRead:
 
     async def _at_least(self, version: int) -> bytes | None:
         """It waits as long for a hidden aggregate as for one that is not there yet."""
-        home = self._feed.home
+        home = self._repository.home
         deadline = asyncio.get_running_loop().time() + self._path.wait
         seen, record = home.checkpoint, await self._at_home()
         while record is None or self._version_of(record) < version:
@@ -187,52 +185,66 @@ class AggregateRead:
             )
         return record
 
-    async def _past(self, version: int | None, until: int | None) -> bytes | None:
+    async def _past(self, version: int | None, until: int = 0) -> bytes | None:
+        """The record at a version, or else at a time in microseconds."""
         latest = await self._at_home()
         if latest is None:
             return None
         current = self._version_of(latest)
-        if version is not None and version >= current:
+        if version is None:
+            later = await self._folded(lambda: self._repository.log.first_after(self.key, until // 1000))
+            version = current if later is None else min(later - 1, current)
+        if not 0 < version < current:
             return latest if version == current else None
-        commits = await self._replay(latest, None, version or current, until)
+        commits = await self._replay(latest, version, version)
         return commits[0][1] if commits else None
 
-    async def _replay(
-        self, latest: bytes, first: int | None, last: int, until: int | None
-    ) -> list[tuple[bytes, bytes]]:
-        """The event and snapshot records of versions `first` to `last`, or of just the last one reached."""
-        if until is None:
-            self._check_length(last)
+    async def _replay(self, latest: bytes, first: int, last: int) -> list[tuple[bytes, bytes]]:
+        """The event and snapshot records of versions `first` to `last`. Neither is masked."""
+        model = self.model
 
         async def fold() -> list[tuple[bytes, bytes]]:
-            replay, kept = Replay(self._feed.model), list[tuple[bytes, bytes]]()
-            async with aclosing(self._commits(latest, last)) as commits:
-                async for commit in commits:
-                    if until is not None and commit.time * 1000 > until:
-                        break
-                    self._check_length(commit.version)
-                    if first is None or commit.version <= first:
-                        kept.clear()
-                    kept.append(replay.apply(commit))
+            start, kept = await self._history_snapshot(latest, first - 1), []
+            self._check_length(last - (start.version if start else 0))
+            async with aclosing(self._steps(latest, start, last)) as steps:
+                async for aggregate in steps:
+                    if aggregate.version >= first and (commit := aggregate.commit):
+                        event_record, _ = model.events.record(commit, model.event_codec.decode(commit.events))
+                        kept.append((event_record, snapshot_of(model, aggregate).record))
             return kept
 
+        kept = await self._folded(fold)
+        # An erasure may have taken the commits since the snapshot was read.
+        return kept if len(kept) == last - first + 1 else []
+
+    async def _folded(self, work: Callable[[], Awaitable[T]]) -> T:
         try:
-            kept = await permitted(self._snapshots.home, self._access, fold)
+            return await permitted(self._snapshots.home, self._access, work)
         except InvalidCommit as error:
             raise failure(self._snapshots, error) from error
-        # An erasure may have taken the commits since the snapshot was read.
-        return kept if until is not None or (kept and self._version_of(kept[-1][1]) == last) else []
 
-    async def _commits(self, latest: bytes, last: int, after: int = 0) -> AsyncGenerator[StoredCommit, None]:
-        began, turn_ends = self.model.snapshots.stored(latest).first_time, time.monotonic() + _TURN
+    async def _history_snapshot(self, latest: bytes, version: int) -> Aggregate | None:
+        """The last one at or before a version, unless it is of a later use of the id."""
+        if version < HISTORY_INTERVAL or not self.model.fold.resumes:
+            return None
+        record = await self._repository.home.view.history_snapshot(self.key, version)
+        start = None if record is None else from_snapshot(self.model, record)
+        return start if start and start.first_time == self.model.snapshots.stored(latest).first_time else None
+
+    async def _steps(
+        self, latest: bytes, aggregate: Aggregate | None, last: int
+    ) -> AsyncGenerator[Aggregate, None]:
+        """The aggregate at each version after the one that it has, up to `last`."""
+        model, after = self.model, aggregate.version if aggregate else 0
+        began, turn_ends = model.snapshots.stored(latest).first_time, time.monotonic() + _TURN
         while after < last and (
-            page := await self._feed.log.history(self.key, after, min(_PAGE, last - after))
+            page := await self._repository.log.history(self.key, after, min(_PAGE, last - after))
         ):
             if after == 0 and page[0].time != began:
                 # It was erased meanwhile, and these are of a new aggregate that the reader may not see.
                 return
             for commit in page:
-                yield commit
+                yield (aggregate := step(model, aggregate, commit, model.event_codec.events(commit.events)))
                 if time.monotonic() > turn_ends:
                     await asyncio.sleep(0)
                     turn_ends = time.monotonic() + _TURN
@@ -251,12 +263,12 @@ class AggregateRead:
         return self.model.snapshots.stored(record).version
 
 
-async def _moved(follower: Follower, seen: Checkpoint, deadline: float) -> bool:
-    """Whether the follower got past a checkpoint in time."""
+async def _moved(consumer: Consumer, seen: Checkpoint, deadline: float) -> bool:
+    """Whether the consumer got past a checkpoint in time."""
     if asyncio.get_running_loop().time() < deadline:
         with suppress(TimeoutError):
             async with asyncio.timeout_at(deadline):
-                await follower.poll.until(lambda: follower.checkpoint != seen)
+                await consumer.poll.until(lambda: consumer.checkpoint != seen)
                 return True
     return False
 

@@ -6,7 +6,6 @@ from collections.abc import AsyncGenerator
 from datetime import datetime, timedelta
 
 from wowquery.errors import Busy, InvalidQuery, NotCaughtUp, StorageUnavailable, WowError
-from wowquery.feed.folding import Stopped
 from wowquery.gateway.answers import Answer
 from wowquery.gateway.bounds import timed
 from wowquery.gateway.path import ReadPath
@@ -15,6 +14,7 @@ from wowquery.gateway.watchers import Watcher, Watchers
 from wowquery.language.queries import Query
 from wowquery.planning.access import Access
 from wowquery.planning.times import next_move
+from wowquery.projections.backlog import Stopped
 
 PATIENCE = 30.0
 """Seconds for which a store may be busy or out of reach before its watches fail."""
@@ -34,9 +34,9 @@ class Watch:
         self._served = served
         self._query = query
         self._access = access
-        self._follower = served.followed.follower
+        self._consumers = served.followed.consumers
         # Who sees an aggregate's events is decided by its snapshot in the log's own store.
-        self._watcher = Watcher({self._follower, served.followed.feed.home})
+        self._watcher = Watcher({*self._consumers, served.followed.repository.home})
         self._rested = 0.0
 
     async def answers(self) -> AsyncGenerator[Answer, None]:
@@ -75,9 +75,8 @@ class Watch:
         async with self._watchers.turn(self._served.permits):
             if first:
                 # Or the next poll would take an append from before the watch for news.
-                self._follower.publish(
-                    await timed(self._served, self._access, self._follower.view.checkpoint)
-                )
+                for consumer in self._consumers:
+                    consumer.publish(await timed(self._served, self._access, consumer.view.checkpoint))
             # Before the query: a write that lands while it runs must make it run again.
             self._watcher.listen()
             now, began = self._path.clock(), time.monotonic()

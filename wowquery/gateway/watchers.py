@@ -7,7 +7,7 @@ from datetime import datetime
 
 from wowquery.admission import Permits
 from wowquery.errors import Busy, PlaneClosed
-from wowquery.feed.follower import Follower
+from wowquery.projections.consumer import Consumer
 from wowquery.settings.query import WatchProperties
 
 _LONGEST_TICK = 1.0
@@ -18,25 +18,25 @@ _SETTLE = 0.001
 class Watcher:
     """`due` is set once its answer may have changed."""
 
-    def __init__(self, followers: Collection[Follower]) -> None:
+    def __init__(self, consumers: Collection[Consumer]) -> None:
         self.due = asyncio.Event()
         self.expires: datetime | None = None
         """When time moves one of its filters."""
-        self._followers = followers
+        self._consumers = consumers
 
     def listen(self) -> None:
         self.due.clear()
         self.expires = None
-        for follower in self._followers:
-            follower.watchers.add(self.due)
+        for consumer in self._consumers:
+            consumer.watchers.add(self.due)
 
     def leave(self) -> None:
-        for follower in self._followers:
-            follower.watchers.discard(self.due)
+        for consumer in self._consumers:
+            consumer.watchers.discard(self.due)
 
     def look(self, now: datetime) -> None:
         # A poll that fails brings no news, and only the query can tell whether there is any.
-        if (self.expires and now >= self.expires) or any(it.poll.failure for it in self._followers):
+        if (self.expires and now >= self.expires) or any(it.failure for it in self._consumers):
             self.due.set()
 
 

@@ -1,10 +1,11 @@
-"""Whether a process can answer queries now."""
+"""Whether a process can answer queries and store appends now."""
 
 import asyncio
 import logging
 import time
-from collections.abc import Collection
+from collections.abc import Awaitable, Callable, Collection
 from contextvars import Context
+from functools import partial
 
 from wowquery.gateway.served import Served
 from wowquery.plan.conditions import NEVER
@@ -21,16 +22,17 @@ KEPT = 1.0
 class Health:
     def __init__(self, served: Collection[Served]) -> None:
         self._served = served
-        self._feeds = {each.followed.feed for each in served if each.followed}
+        self._repositories = {each.followed.repository for each in served if each.followed}
         self._probe: asyncio.Task[bool] | None = None
         self._began = 0.0
         self._unreached: str | None = None
 
     async def is_up(self) -> bool:
-        following = all(
-            not feed.is_stuck and all(each.ready for each in feed.followers) for feed in self._feeds
+        working = all(
+            not (it.is_stuck or it.writer.is_stalled) and all(each.ready for each in it.consumers)
+            for it in self._repositories
         )
-        return following and await self._stores_answer()
+        return working and await self._stores_answer()
 
     async def stop(self) -> None:
         if self._probe is not None and self._probe.cancel():
@@ -47,25 +49,29 @@ class Health:
 
     async def _ask_all(self) -> bool:
         deadline = asyncio.get_running_loop().time() + PATIENCE
-        for served in self._served:
+        for what, check in _checks(self._served).items():
             try:
                 async with asyncio.timeout_at(deadline):
-                    await _ask(served)
+                    await check()
             except Exception as error:
-                if self._unreached != served.name:
-                    logger.warning(
-                        "health is down: a store of %s does not answer", served.name, exc_info=error
-                    )
-                self._unreached = served.name
+                if self._unreached != what:
+                    logger.warning("health is down: %s", what, exc_info=error)
+                self._unreached = what
                 return False
         self._unreached = None
         return True
 
 
-async def _ask(served: Served) -> None:
-    """Reach each server that a query needs, a replica too, and read no record."""
-    if served.followed is None:
-        await served.records.count(Tally(NEVER), Call([], PATIENCE, False))
-    else:
-        await served.followed.follower.view.checkpoint(fresh=False)
-        await served.followed.feed.log.head()
+def _checks(every: Collection[Served]) -> dict[str, Callable[[], Awaitable[object]]]:
+    """By what their failure means. They reach every server, a replica too, and read no record."""
+    checks: dict[str, Callable[[], Awaitable[object]]] = {}
+    for served in every:
+        if served.followed is None:
+            count = partial(served.records.count, Tally(NEVER), Call([], PATIENCE, False))
+            checks[f"the store of {served.name} does not answer"] = count
+            continue
+        consumer, store = served.followed.consumers[0], served.followed.repository.store
+        read = partial(consumer.view.checkpoint, fresh=False)
+        checks[f"wow.stores.{consumer.store.context.name} does not answer"] = read
+        checks[f"wow.stores.{store.context.name} takes no appends"] = store.logs.probe
+    return checks

@@ -21,7 +21,7 @@ from wowquery.model.codec import Codec, Encoded
 from wowquery.model.dataset import Dataset
 from wowquery.model.events import DeclaredEvents, EncodedEvents, EventClass, EventCodec, read_event_classes
 from wowquery.model.exact import encode_json
-from wowquery.model.fingerprint import fingerprint
+from wowquery.model.fingerprint import fingerprints
 from wowquery.model.fold import Deleted, Evolve, Fold
 from wowquery.model.forms import Declared
 from wowquery.model.inheritance import model_marks, state_marks
@@ -102,7 +102,7 @@ class AggregateType(Generic[S]):
         self.event_codec: EventCodec = DeclaredEvents(name, classes, body, has_secrets)
         self.snapshots = Snapshots[S](snapshots, declared)
         self.events = EventRecords(commits, classes, body)
-        self.fingerprint = fingerprint(revision, snapshots, commits, classes)
+        self.fingerprint, self.events_fingerprint = fingerprints(revision, snapshots, commits, classes)
         self.guards_bodies = (has_secrets or source is not None) and not expose_events
         """Whether only trusted readers get or query event bodies."""
         self.queries = NamedQueries(name, marks)

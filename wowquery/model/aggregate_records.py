@@ -149,6 +149,25 @@ _decode_commits = msgspec.json.Decoder(list[_Commit[_Undecoded]]).decode
 _decode_rows = msgspec.json.Decoder(EventRecord).decode
 
 
+def event_record(commit: StoredCommit) -> bytes:
+    """The record of a commit whose events are shown just as the log keeps them."""
+    return encode_json(_event_fields(commit, commit.events))
+
+
+def _event_fields(commit: StoredCommit, events: bytes) -> dict[str, Any]:
+    return {
+        "tenantId": commit.tenant,
+        "aggregateId": commit.id,
+        "version": commit.version,
+        "commitTime": commit.time,
+        "requestId": commit.request_id,
+        "ownerId": commit.owner,
+        "spaceId": commit.space,
+        "operator": None if commit.operator is None else {"id": commit.operator},
+        "events": Raw(events),
+    }
+
+
 class EventRecords(RecordType[EventRecord]):
     """The body of an event whose class is not among `classes` is read as plain JSON."""
 
@@ -157,20 +176,15 @@ class EventRecords(RecordType[EventRecord]):
         self.classes = classes
         self.body = body
 
-    def record(self, commit: StoredCommit, events: EncodedEvents) -> tuple[bytes, dict[str, Any]]:
-        """A commit's record, and its keys."""
-        record = {
-            "tenantId": commit.tenant,
-            "aggregateId": commit.id,
-            "version": commit.version,
-            "commitTime": commit.time,
-            "requestId": commit.request_id,
-            "ownerId": commit.owner,
-            "spaceId": commit.space,
-            "operator": None if commit.operator is None else {"id": commit.operator},
-            "events": Raw(events.json),
-        }
-        json = zoned_record(record, "events", events.zones) if events.zones else encode_json(record)
+    def record(
+        self, commit: StoredCommit, events: EncodedEvents, shares_bodies: bool = False
+    ) -> tuple[bytes, dict[str, Any]]:
+        """A commit's record, and its keys. With `shares_bodies` it is empty if `event_record` gives it."""
+        record = _event_fields(commit, events.json)
+        if events.zones:
+            json = zoned_record(record, "events", events.zones)
+        else:
+            json = b"" if shares_bodies and events.json == commit.events else encode_json(record)
         record["commitTime"] = commit.time * 1000
         record["events"] = events.keys
         return json, record

@@ -68,6 +68,8 @@ class StoredCommit(Struct, frozen=True, gc=False):
     request_id: str | None
     events: bytes
     """A JSON array of `{name, revision, body}`."""
+    sequence: int = 0
+    """Its write's place in the store's order. Commits of one write go by model, then by position."""
 
     @property
     def key(self) -> AggregateKey:

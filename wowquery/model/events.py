@@ -117,6 +117,9 @@ class EventCodec(Protocol):
     def decode(self, stored: bytes) -> EncodedEvents:
         """Bring a commit's stored events up to date. `DecodeFailed` names the one that cannot be."""
 
+    def events(self, stored: bytes) -> list[Any]:
+        """The `events` of what `decode` gives, for a fold that needs no more."""
+
     def from_json(self, name: str, body: bytes) -> Any:
         """An event from a user's JSON, by its class's name or its full name. Else `InvalidCommit`."""
 
@@ -138,13 +141,35 @@ class _ClassCodec:
         self._has_secrets = has_secrets
         self.codec = Codec[Any](event_class.declared, body, event_class.cls.__name__)
         self.opening = b'{"name":%b,"revision":%d,"body":' % (encode_json(self.name), self.history.revision)
+        self._decode = self.codec.decoder("current")
+        self._is_plain = True
+        """Until msgspec turns out not to know the class."""
 
     def encode(self, event: Any, lenient: bool) -> "_Event":
         """The log keeps it sparse, so that `evolve` can tell which fields were left out."""
         body = self.codec.encode(event, lenient)
         return _Event(self, body, self.codec.sparse(event, body))
 
+    def event(self, stored: _StoredEvent) -> Any:
+        """The event that `stored` gives, without writing it again if it is stored as its class is now."""
+        event = self._as_it_is(stored)
+        return self._brought_up_to_date(stored).kept.copy if event is None else event
+
     def stored(self, stored: _StoredEvent) -> "_Event":
+        event = self._as_it_is(stored)
+        return self._brought_up_to_date(stored) if event is None else self.encode(event, lenient=True)
+
+    def _as_it_is(self, stored: _StoredEvent) -> Any:
+        """The event, if its body is just what it encodes as: nothing in it was filled in or renamed."""
+        if self._is_plain and stored.revision == self.history.revision and not (stored.zones or stored.unset):
+            try:
+                event = self._decode(stored.body)
+                return event if encode_json(event) == bytes(stored.body) else None
+            except Exception as error:
+                self._is_plain = not isinstance(error, TypeError)
+        return None
+
+    def _brought_up_to_date(self, stored: _StoredEvent) -> "_Event":
         revision, json, zones, unset = stored.revision, bytes(stored.body), stored.zones, stored.unset
         what, current = f"the event {self.name}, stored at revision {revision},", self.history.revision
         if revision > current:
@@ -216,16 +241,10 @@ class DeclaredEvents:
         return _joined(encoded)
 
     def decode(self, stored: bytes) -> EncodedEvents:
-        try:
-            events = _decode_stored(stored)
-        except msgspec.DecodeError as error:
-            raise DecodeFailed(f"a commit of {self._model} is damaged: {unreadable(error)}") from None
-        encoded = []
-        for each in events:
-            if (codec := self._by_name.get(each.name) or self._by_name.get(self._full(each.name))) is None:
-                raise DecodeFailed(f"{self._unknown(each.name)}, or name it in @event(former_names=...)")
-            encoded.append(codec.stored(each))
-        return _joined(encoded)
+        return _joined([self._codec_of(each).stored(each) for each in self._parsed(stored)])
+
+    def events(self, stored: bytes) -> list[Any]:
+        return [self._codec_of(each).event(each) for each in self._parsed(stored)]
 
     def from_json(self, name: str, body: bytes) -> Any:
         if (codec := self._by_name.get(self._full(name))) is None:
@@ -240,6 +259,17 @@ class DeclaredEvents:
         """Of one event's body alone, where another may give the same field another type."""
         codec = self._by_name.get(self._full(name))
         return None if codec is None else codec.own_shape
+
+    def _parsed(self, stored: bytes) -> list[_StoredEvent]:
+        try:
+            return _decode_stored(stored)
+        except msgspec.DecodeError as error:
+            raise DecodeFailed(f"a commit of {self._model} is damaged: {unreadable(error)}") from None
+
+    def _codec_of(self, stored: _StoredEvent) -> _ClassCodec:
+        if (codec := self._by_name.get(stored.name) or self._by_name.get(self._full(stored.name))) is None:
+            raise DecodeFailed(f"{self._unknown(stored.name)}, or name it in @event(former_names=...)")
+        return codec
 
     def _full(self, name: str) -> str:
         return name if "." in name else f"{self._model}.{name}"

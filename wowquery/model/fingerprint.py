@@ -12,17 +12,28 @@ from wowquery.model.shaping import Shaping
 from wowquery.model.text import searchable_paths
 
 
-def fingerprint(revision: int, snapshots: Schema, events: Schema, classes: Sequence[EventClass]) -> str:
-    """Left out are indexes, masks, the order of fields, and where the classes are defined."""
-    described = {
+def fingerprints(
+    revision: int, snapshots: Schema, events: Schema, classes: Sequence[EventClass]
+) -> tuple[str, str]:
+    """Of the snapshots, and of the event records, which the state's type has no part in.
+
+    Left out are indexes, masks, the order of fields, and where the classes are defined.
+    """
+    shared = {
+        # So that a process of format 1 never takes a generation that is being built for its own.
+        "format": 2,
         "revision": revision,
-        "state": _described(snapshots.root.members["state"]),
         "events": {
             each.name: [each.history.revision, _described(Shaping().shape([each.declared]))]
             for each in classes
         },
-        "searched": sorted(searchable_paths(snapshots) + searchable_paths(events)),
     }
+    state = _described(snapshots.root.members["state"])
+    return _digest(shared | {"state": state}, snapshots), _digest(shared, events)
+
+
+def _digest(described: dict[str, Any], schema: Schema) -> str:
+    described = described | {"searched": sorted(searchable_paths(schema))}
     return hashlib.sha256(json.dumps(described, sort_keys=True).encode()).hexdigest()[:12]
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from enum import Enum
-from typing import Any, Final, NamedTuple, Protocol, runtime_checkable
+from typing import Any, Final, NamedTuple, Protocol
 
 from wowquery.errors import InvalidCommit
 from wowquery.model.refusal import as_cause
@@ -18,7 +18,6 @@ DELETED: Final = Deleted.DELETED
 
 class Folded(NamedTuple):
     accumulator: Any
-    state: Any
     deleted: bool
 
 
@@ -32,12 +31,7 @@ class Fold(Protocol):
     def apply(self, accumulator: Any, events: Sequence[Any]) -> Folded:
         """Apply one commit, to `None` at first. The accumulator may be changed, even by a failure."""
 
-
-@runtime_checkable
-class Skimming(Protocol):
-    """A fold that can apply a commit without making the state, which `apply` then gives for no events."""
-
-    def skim(self, accumulator: Any, events: Sequence[Any]) -> Any: ...
+    def state(self, accumulator: Any) -> Any: ...
 
 
 class Evolve:
@@ -67,7 +61,10 @@ class Evolve:
                 state = result
             elif state is None:
                 raise _failure(event, "returned DELETED for an aggregate that does not exist")
-        return Folded(state, state, deleted)
+        return Folded(state, deleted)
+
+    def state(self, accumulator: Any) -> Any:
+        return accumulator
 
 
 def _failure(event: object, what: str) -> InvalidCommit:

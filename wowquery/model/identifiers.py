@@ -17,6 +17,8 @@ def identifier(value: object, what: str, error: type[WowError] = InvalidCommit) 
     """The text of an identifier. `what` names it in the `error` that refuses it."""
     if type(value) is str and value.isascii() and 0 < len(value) <= MAX_IDENTIFIER_BYTES:
         return value
+    if type(value) is UUID:
+        return str(value)
     try:
         return _text(value)
     except ValueError as fault:

@@ -49,7 +49,7 @@ class StateProperties(Properties):
 class WatchProperties(Properties):
     max_watchers: Annotated[int, Positive, Doc("The most live queries at once.")] = 1000
     poll_interval: Annotated[
-        timedelta, Positive, Doc("How often each model is polled, for its watchers and followers together.")
+        timedelta, Positive, Doc("How often each store is polled, for its watchers and followers together.")
     ] = timedelta(milliseconds=200)
 
 

@@ -40,6 +40,7 @@ class StoreProperties(Properties):
     pool_size: Annotated[int, Positive, Doc("The most connections per process. They open on demand.")] = 16
     query_url: Annotated[Url | None, Doc("Gives queries a pool of their own, perhaps on a replica.")] = None
     ddl: Annotated[Ddl | None, Doc("Overrides `wow.ddl`.")] = None
+    write_timeout: Annotated[timedelta | None, Positive, Doc("Overrides `wow.write-timeout`.")] = None
     prefix: Annotated[
         str,
         Matches("([a-z][a-z0-9_]*)?", "a small letter, then small letters, digits and underscores"),

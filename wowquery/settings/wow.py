@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import field
+from datetime import timedelta
 from pathlib import Path
 from typing import Annotated
 
@@ -25,6 +26,9 @@ class WowProperties(Properties):
     max_commit_size: Annotated[
         ByteSize, Positive, Doc("The most JSON that one commit's events may come to.")
     ] = ByteSize(16 * 1024 * 1024)
+    write_timeout: Annotated[
+        timedelta, Positive, Doc("How long an append, or any call to a store but a query, may wait.")
+    ] = timedelta(seconds=30)
     query: QueryProperties = QueryProperties()
     stores: Mapping[str, StoreProperties] = field(default_factory=dict)
     aggregates: Mapping[str, AggregateProperties] = field(default_factory=dict)

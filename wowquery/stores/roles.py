@@ -1,19 +1,24 @@
-"""The roles that a store can play: `Log`, `Views` and `Tables`.
+"""The roles that a store can play: `Logs`, `Views` and `Tables`.
 
 Every method raises only `WowError`: `StorageUnavailable` if the store cannot be reached, else
 `StorageFailed` or `QueryFailed`, with the driver's error as the cause and no stored value in the message.
-Cancelling a call stops its work in the store and frees what it held.
+Cancelling a call returns at once, stops its work in the store and frees what it held.
+
+A call ends within the context's `write_timeout`, and a connection that misses it is dropped. The exceptions
+are queries, which have their caller's timeout, and the making or migrating of tables and indexes.
+No call leaves anything locked when it returns, and every time that is stored is by the store's clock.
 """
 
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
-from wowquery.model.commits import AggregateKey, StoredCommit
+from msgspec import Struct
+
+from wowquery.model.commits import AggregateKey, Receipt, StoredCommit
 from wowquery.model.dataset import Dataset
 from wowquery.plan.capabilities import Capabilities
 from wowquery.plan.statements import Call, Grouping, Select, Statement, Tally
-from wowquery.stores.values import Changes, Checkpoint, Explained, Generation, GenerationInfo, Head
+from wowquery.stores.values import Changes, Checkpoint, Explained, Generation, GenerationInfo, Head, Loaded
 
 
 class Records(Protocol):
@@ -37,16 +42,24 @@ class Records(Protocol):
 
 
 class View(Protocol):
-    """One generation in one store."""
+    """One generation in one store. Once that is dropped, its methods raise `StorageFailed`."""
 
     @property
     def generation(self) -> Generation: ...
 
     @property
-    def snapshots(self) -> Records: ...
+    def records(self) -> Records:
+        """A store that joins event records to snapshots shows none past the snapshots' checkpoint.
+
+        Other code may have written those, and they may belong to an owner that the snapshots do not show yet.
+        """
 
     @property
-    def events(self) -> Records: ...
+    def shares_bodies(self) -> bool:
+        """Whether it reads events from the log beside it, and so takes rows whose `record` is empty."""
+
+    async def create_indexes(self) -> None:
+        """Create or check the indexes that the schema declares, as the store's `ddl` says."""
 
     async def checkpoint(self, *, fresh: bool = True) -> Checkpoint:
         """Unless `fresh`, it is read from the server that answers queries. Every cached count asks."""
@@ -54,87 +67,92 @@ class View(Protocol):
     async def load(self, keys: Collection[AggregateKey]) -> Mapping[AggregateKey, bytes]:
         """The latest snapshot records of those that exist, never from a replica."""
 
-    async def advance(self, since: int, changes: Changes) -> bool:
-        """Write the changes and move the checkpoint, if it is still at `since`; say whether it was.
+    async def history_snapshot(self, key: AggregateKey, version: int) -> bytes | None:
+        """The record of the latest history snapshot at or before a version, never from a replica."""
 
-        The checkpoint moves only once the rows are visible. A store that cannot do both at once must keep
-        a row from being replaced by one with a lower `position`.
+    async def advance(self, before: Checkpoint, after: Checkpoint, changes: Changes) -> bool:
+        """Write the changes and store `after`, if the position, epoch and cursor are still those of `before`.
+
+        `after` counts the changes' `unkeyed` already. It is stored only once the rows are visible. A store
+        that cannot do both at once must keep a row from being replaced by one with a lower `position`, and
+        from being written once `Views.erase` has raised the epoch.
         """
 
     async def lease(self, holder: str, seconds: float) -> bool:
         """Take or renew the right to build, unless another holder has it. 0 seconds gives it up."""
-
-    async def report(self, error: str | None) -> None:
-        """Record why the follower stopped, or that it did not, and that the generation is in use now."""
 
 
 class Views(Protocol):
     """Keeps generations."""
 
     async def view(self, generation: Generation) -> View:
-        """Create, update or check the generation's tables and indexes, as the store's `ddl` says."""
+        """Create or check the generation's tables, as the store's `ddl` says. Indexes may wait."""
 
-    async def generations(self, model: str) -> Sequence[GenerationInfo]: ...
+    async def generations(self, model: str) -> Sequence[GenerationInfo]:
+        """Those of any code, by id."""
 
-    async def promote(self, staged: Generation, live: Generation) -> None:
-        """Put `staged`'s rows and checkpoint in the place of `live`'s at once, and raise its epoch.
+    async def checkpoints(self, generations: Sequence[Generation]) -> Sequence[Checkpoint | None]:
+        """Each one's, or `None` if it was dropped. It is the poll, so it takes one statement for them all."""
 
-        Views of `live`, in any process, go on working. `staged` is gone afterwards.
+    async def touch(self, generations: Sequence[Generation]) -> None:
+        """Note that those that exist are in use now. It takes no lock that a dead caller could keep."""
+
+    async def promote(self, staged: Generation, live: Generation) -> bool:
+        """Put `staged`'s rows and checkpoint in the place of `live`'s at once, with an epoch above `live`'s.
+
+        Views of `live`, in any process, go on working, and `staged` is gone. It does nothing and gives False
+        if its tables cannot be had at once, if `staged` has a cursor or an error, or if `live` has no
+        error and is further along: by its position, or by an `erased` that `staged` has not reached.
         """
 
-    async def drop(self, model: str, generation_id: str) -> None: ...
+    async def drop(self, model: str, generation_id: str) -> bool:
+        """It does nothing and gives False if its tables cannot be had at once."""
 
-    async def erase(self, model: str, key: AggregateKey) -> None:
-        """Remove an aggregate from every generation, of any code, and raise their epochs."""
+    async def erase(self, model: str, generation_id: str, tombstones: Sequence[StoredCommit]) -> None:
+        """Remove aggregates from a copy, if it exists, raise its epoch and move `erased` to the last one.
 
-
-class Transaction(Protocol):
-    """Holds a model's lock, against every process. Leaving it without `commit` writes nothing."""
-
-    @property
-    def head(self) -> Head: ...
-
-    @property
-    def checkpoint(self) -> Checkpoint:
-        """The view's. Nothing else moves it while the lock is held."""
-
-    async def load(self, keys: Collection[AggregateKey]) -> Mapping[AggregateKey, bytes]:
-        """As `View.load`."""
-
-    async def read(self, after: int, limit: int) -> Sequence[StoredCommit]:
-        """As `Log.read`."""
-
-    async def history(self, key: AggregateKey) -> Sequence[StoredCommit]:
-        """All of an aggregate's commits by version, its tombstone first if it has one."""
-
-    async def has_named_tenant(self) -> bool:
-        """As `Log.has_named_tenant`."""
-
-    async def requests(self, wanted: Collection[tuple[str, str, str]]) -> Sequence[StoredCommit]:
-        """The commits that have these (tenant, id, request id), tombstones too.
-
-        In a log that is a copy, several commits may have one of them. Any one of those will do.
+        The tombstones are in order. Those at or before the checkpoint's `position` or `erased` are passed
+        over, since the id may have been used again. If all are, nothing changes.
         """
 
-    async def commit(self, commits: Sequence[StoredCommit], head: Head, changes: Changes) -> None:
-        """Store all three durably, or nothing; `OutcomeUnknown` if the store was lost meanwhile.
+    async def scrub(self, model: str, erased: int) -> None:
+        """Overwrite what erased aggregates left in files and statistics, or raise.
 
-        For a tombstone, the aggregate's other commits are removed first, and so is the aggregate from
-        every generation in this store, as by `Views.erase`.
+        `erased` is the last tombstone's position. Every process calls it, so a repeat should cost little.
         """
 
 
 class Log(Protocol):
-    """One model's commits. Positions start at 1 and follow commit order; erasure leaves gaps."""
+    """One model's commits, never read from a replica. Positions start at 1, and erasure leaves gaps."""
 
-    async def head(self) -> Head:
-        """Never from a replica, as for all of a log's reads."""
+    async def head(self) -> Head: ...
+
+    async def load(self, snapshots: View, keys: Collection[AggregateKey]) -> Loaded:
+        """What an append folds from, in one round trip. The view is beside this log."""
 
     async def read(self, after: int, limit: int) -> Sequence[StoredCommit]:
         """Commits by position, tombstones included."""
 
+    async def tombstones(self, after: int, limit: int) -> Sequence[StoredCommit]:
+        """As `read`, with only the tombstones."""
+
     async def history(self, key: AggregateKey, after: int, limit: int) -> Sequence[StoredCommit]:
         """An aggregate's commits with versions above `after`, by version. -1 includes its tombstone."""
+
+    async def histories(self, after: tuple[str, str, int], up_to: int, limit: int) -> Sequence[StoredCommit]:
+        """The commits up to a position, by tenant, id and version, after those three. No tombstones."""
+
+    async def first_after(self, key: AggregateKey, time: int) -> int | None:
+        """The lowest version of an aggregate whose commit's time is later than this."""
+
+    async def requests(self, wanted: Collection[tuple[str, str, str]]) -> Sequence[StoredCommit]:
+        """The commits that have these (tenant, id, request id), tombstones too.
+
+        In a followed log, several commits may have one of them. Any one of those will do.
+        """
+
+    async def erased_requests(self, digests: Collection[str]) -> Mapping[str, Receipt]:
+        """Those of these that a write has given as its `erased_requests`."""
 
     async def size(self) -> int:
         """How many commits it holds, not counting tombstones."""
@@ -142,15 +160,73 @@ class Log(Protocol):
     async def has_named_tenant(self) -> bool:
         """Whether a commit, other than a tombstone, is in any tenant but `DEFAULT_TENANT`."""
 
-    def transaction(self, view: View) -> AbstractAsyncContextManager[Transaction]:
-        """Wait for the model's lock. The view is one of this store's."""
+    async def reserve(self, holder: str, seconds: float) -> bool:
+        """Have other holders' writes refused for a while, unless one of them has done so. 0 gives it up.
+
+        The holder's own next write that is stored gives it up too. False says that another has it.
+        """
+
+
+class Inline(NamedTuple):
+    """Changes that are stored with their commits, to a view beside the log.
+
+    They are stored, and the checkpoint moves to the new head, only if it was at the head, with no cursor and
+    with this epoch, if one is given. If not, the commits are stored all the same.
+    """
+
+    view: View
+    changes: Changes
+    epoch: int | None = None
+
+
+class Write(Struct):
+    """Finished commits for one log. They and their rows are numbered from 1: the store adds its position.
+
+    A tombstone comes before any other commit of its aggregate. It first removes the aggregate from the log
+    and from every generation of the model in this store, of any code, and raises their epochs.
+    """
+
+    log: Log
+    seen: int
+    """It is refused if an aggregate that it writes has a commit or a tombstone after this position."""
+    commits: Sequence[StoredCommit] = ()
+    digest: str = ""
+    """Of the last commit, for the checkpoints."""
+    inline: Sequence[Inline] = ()
+    erased_requests: Mapping[str, Receipt] = {}
+    """By digest. They are kept for good, and one that is there already stays as it is."""
+    source: tuple[bytes | None, bytes] | None = None
+    """The head's `source`, before and after. It is refused unless the head has the former, at `seen`."""
+
+
+class Written(NamedTuple):
+    head: Head
+    """Just after the write."""
+    checkpoints: Sequence[Checkpoint | None]
+    """For each `Inline`, its new checkpoint, or `None` if its changes were not stored."""
 
 
 class Logs(Protocol):
     """Keeps logs. A store that does also keeps views."""
 
     async def log(self, model: str) -> Log:
-        """Create, update or check the model's log, as the store's `ddl` says."""
+        """Create or check the model's log, as the store's `ddl` says."""
+
+    async def heads(self, models: Sequence[str]) -> Sequence[Head]:
+        """It is the poll, so it takes one statement for them all."""
+
+    async def write(self, writes: Sequence[Write], holder: str) -> Sequence[Written] | None:
+        """Store all of them durably, each in a different log, or none if one is refused, and give `None`.
+
+        Their commits get one `sequence`, above that of any write that has returned and of any earlier write
+        to one of these logs. `OutcomeUnknown` says that the store was lost while it may have stored them.
+        """
+
+    async def high_water_mark(self, models: Sequence[str]) -> int:
+        """A `sequence` up to which these logs are complete. It takes in their writes that have returned."""
+
+    async def probe(self) -> None:
+        """Return once a write could get its locks, storing nothing. Raise if the store takes no writes."""
 
 
 class Tables(Protocol):

@@ -1,14 +1,17 @@
 """The class that a store plugin extends."""
 
+import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
-from wowquery.errors import SettingsError
+from wowquery.errors import SettingsError, StorageFailed
 from wowquery.settings import Properties, StoreProperties
 from wowquery.stores.roles import Logs, Tables, Views
 from wowquery.stores.values import Pool
+
+logger = logging.getLogger("wowquery.migration")
 
 
 @dataclass(frozen=True)
@@ -26,10 +29,23 @@ class StoreContext:
     on_append: Callable[[float, bool], None] = lambda seconds, waited: None
     """Told, on the loop, how long each write transaction spent in the store, not counting the wait for
     the model's lock, and whether it had to wait for a connection."""
+    write_timeout: float = 30.0
+    """Seconds within which a call ends, unless it is a query or changes tables."""
 
     def refusal(self, key: str, message: str) -> SettingsError:
         """For a value of one of the store's keys that cannot be used."""
         return SettingsError.at(f"wow.stores.{self.name}.{key}", "invalid-value", message)
+
+    def require_migration(self, found: int) -> None:
+        """Call it before migrating from an older stored format: it logs that, or refuses as `ddl` says."""
+        if self.ddl != "auto":
+            raise StorageFailed(
+                f'wow.stores.{self.name} holds stored format {found}, and ddl is "{self.ddl}": stop the '
+                "processes of the earlier wowquery, and run `wowquery migrate` as the tables' owner"
+            )
+        logger.warning(
+            "migrating wow.stores.%s from stored format %d", self.name, found, extra={"store": self.name}
+        )
 
 
 class Store(ABC):
@@ -43,11 +59,14 @@ class Store(ABC):
 
     @abstractmethod
     async def open(self) -> None:
-        """Connect, and refuse a stored format that is newer than this code's."""
+        """Connect, and refuse a stored format that is newer than this code's.
+
+        An older one is migrated before the first log or view is opened, or refused unless `ddl` is `auto`.
+        """
 
     @abstractmethod
     async def close(self) -> None:
-        """Also called after an `open` that failed half-way."""
+        """Returns within seconds, whatever the server does. Also called after an `open` that failed."""
 
     @property
     def pool(self) -> Pool | None:

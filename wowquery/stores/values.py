@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import datetime
 from typing import Any
 
 from msgspec import Struct
@@ -13,63 +12,88 @@ from wowquery.model.schema import Schema
 
 @dataclass(frozen=True, eq=False)
 class Generation:
-    """One set of a model's snapshots and event records, in the shape that one version of the code gives."""
+    """A model's snapshots or its event records, as one version of the code makes them."""
 
     model: str
     id: str
     """Up to 16 lower-case letters and digits. Indexes and sensitive marks may differ under one id."""
-    snapshots: Schema
-    events: Schema
+    schema: Schema
+    snapshots: "Generation | None" = None
+    """For event records: the snapshots in the same store that say who sees them. They are opened first."""
+    beside_log: bool = False
+    """Whether the store also holds the model's log. If not, the generation is a copy."""
 
 
 class Head(Struct, frozen=True):
     """The end of a log."""
 
     position: int = 0
+    erased: int = 0
+    """The position of its last tombstone."""
     source: bytes | None = None
-    """JSON that says how far a followed log has been copied."""
+    """JSON that says how far a followed log has been imported."""
 
 
 class Checkpoint(Struct, frozen=True):
     """How far a generation has followed its log. While it stays equal, so do the generation's rows."""
 
     position: int = 0
-    mark: str = ""
+    digest: str = ""
     """Identifies the commit at that position, so that a log that was replaced is noticed."""
     epoch: int = 0
-    """Raised when rows change though the position does not."""
+    """Starts at a random number below 2**48, and is raised by each erasure and each swap."""
+    erased: int = 0
+    """The generation holds nothing that a tombstone up to this position, or up to `position`, erased."""
     unkeyed: int = 0
     """How many values were stored that compare as null, because they have no key."""
+    cursor: str | None = None
+    """While the generation is being built up to `position`: where the build goes on. It is ASCII."""
     error: str | None = None
+    """Why it cannot follow the log any further."""
 
 
 class Row(Struct, gc=False):
     record: bytes
+    """Empty only for a view that `shares_bodies`, and then it is `event_record` of the row's commit."""
     keys: dict[str, Any]
     """In the structure of the schema's root, system fields included."""
     position: int
     """Of the last commit that it reflects."""
 
 
-class Changes(Struct):
-    """What some commits do to a generation. `erased` aggregates are removed before the rows are written."""
+class HistorySnapshot(Struct, gc=False):
+    """An aggregate's snapshot record at an earlier version, from which a replay can start."""
 
-    erased: Sequence[AggregateKey]
-    snapshots: Sequence[Row]
-    """At most one for an aggregate. It replaces the one before."""
-    events: Sequence[Row]
-    position: int
-    mark: str
+    key: AggregateKey
+    version: int
+    record: bytes
+
+
+class Changes(Struct):
+    """What some commits do to a generation. Each replaces what is stored under its key."""
+
+    rows: Sequence[Row] = ()
+    """At most one for a key."""
+    history: Sequence[HistorySnapshot] = ()
+    """Only for snapshots that are beside their log."""
     unkeyed: int = 0
     """To add to the checkpoint's."""
+
+
+class Loaded(Struct):
+    """Some aggregates' snapshot records. The checkpoint was read no later than they and the head were."""
+
+    head: Head
+    checkpoint: Checkpoint
+    records: dict[AggregateKey, bytes]
 
 
 @dataclass(frozen=True)
 class GenerationInfo:
     id: str
     checkpoint: Checkpoint
-    used: datetime
-    """When it was created or last reported on."""
+    idle: float
+    """Seconds since it was created or last touched, by the store's clock."""
 
 
 @dataclass(frozen=True)

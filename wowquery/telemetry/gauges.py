@@ -12,8 +12,8 @@ from typing import Any, Protocol, TypeAlias
 from opentelemetry.metrics import CallbackOptions, Meter, Observation
 
 from wowquery.admission import Permits
-from wowquery.feed.feed import Feed
-from wowquery.feed.polling import Poll
+from wowquery.projections.polling import Poll
+from wowquery.repository import Repository
 
 Readings: TypeAlias = Iterator[tuple[int, Mapping[str, str]]]
 
@@ -33,13 +33,13 @@ class Gauges:
 
     def __init__(
         self,
-        feeds: Sequence[Feed[Any]],
+        repositories: Sequence[Repository[Any]],
         stores: Mapping[str, Permits],
         datasets: Permits,
         handlers: Permits,
         counts: Cache | None,
     ) -> None:
-        self._feeds = feeds
+        self._repositories = repositories
         self._counts = counts
         self._pools = [(each, {"wow.pool": "store", "wow.store": name}) for name, each in stores.items()]
         self._pools += [(datasets, {"wow.pool": "datasets"}), (handlers, {"wow.pool": "handlers"})]
@@ -48,7 +48,7 @@ class Gauges:
     def start(self, is_collected: Callable[[], bool], exits: AsyncExitStack) -> None:
         _open.add(self)
         exits.callback(_open.discard, self)
-        if any(feed.intake for feed in self._feeds):
+        if any(repository.importer for repository in self._repositories):
             poll = Poll(
                 "reading of the sources' lag", partial(self._ask_sources, is_collected), _SOURCE_INTERVAL
             )
@@ -57,9 +57,9 @@ class Gauges:
             exits.push_async_callback(poll.stop)
 
     async def _ask_sources(self, is_collected: Callable[[], bool]) -> None:
-        for feed in self._feeds:
-            if feed.intake is not None and is_collected():
-                self._source_lags[feed.model.name] = (await feed.intake.status()).lag
+        for repository in self._repositories:
+            if repository.importer is not None and is_collected():
+                self._source_lags[repository.model.name] = (await repository.importer.status()).lag
 
     def running(self) -> Readings:
         return ((permits.running, labels) for permits, labels in self._pools)
@@ -76,15 +76,24 @@ class Gauges:
             yield self._counts.misses, {"wow.result": "miss"}
 
     def lag(self) -> Readings:
-        for feed in self._feeds:
+        for repository in self._repositories:
             # A copy that is out of reach learns nothing of the head, but the log's own follower does.
-            head = max(max(each.head, each.checkpoint.position) for each in feed.followers)
-            for each in feed.followers:
-                labels = {"wow.model": feed.model.name, "wow.store": each.store.context.name}
-                yield max(head - each.checkpoint.position, 0), labels
+            head = max(max(each.head, each.position) for each in repository.consumers)
+            # Within a store the one that is furthest behind comes last, and stays.
+            behind = {
+                it.store: it.position for it in sorted(repository.consumers, key=lambda it: -it.position)
+            }
+            for store, position in behind.items():
+                yield (
+                    max(head - position, 0),
+                    {"wow.model": repository.model.name, "wow.store": store.context.name},
+                )
 
     def stuck(self) -> Readings:
-        return ((int(feed.is_stuck), {"wow.model": feed.model.name}) for feed in self._feeds)
+        return (
+            (int(repository.is_stuck), {"wow.model": repository.model.name})
+            for repository in self._repositories
+        )
 
     def source_lag(self) -> Readings:
         return ((lag, {"wow.model": name}) for name, lag in self._source_lags.copy().items())

@@ -23,7 +23,14 @@ from wowquery.telemetry.gauges import Gauges
 from wowquery.telemetry.observer import Observer
 from wowquery.wiring.conditions import COUNT_CACHE, QUERIES, TOKENS, Condition
 from wowquery.wiring.discovery import discover_models, discover_settings
-from wowquery.wiring.factories import AppendMeter, build_feeds, build_permits, build_stores, build_tokens
+from wowquery.wiring.factories import (
+    AppendMeter,
+    build_permits,
+    build_polls,
+    build_repositories,
+    build_stores,
+    build_tokens,
+)
 from wowquery.wiring.layout import lay_out
 from wowquery.wiring.plugins import Plugins
 
@@ -59,7 +66,8 @@ class Container(DeclarativeContainer):
 
     append_meter = PerStart(AppendMeter)
     stores = PerStart(build_stores, settings, layout, plugins, clients, query_clients, append_meter)
-    feeds = PerStart(build_feeds, settings, models, layout, stores, clock)
+    polls = PerStart(build_polls, settings, stores)
+    repositories = PerStart(build_repositories, settings, models, layout, stores, polls, clock)
 
     permits = PerStart(build_permits, settings, stores, append_meter)
     dataset_permits = PerStart(dataset_permits, settings.provided.query)
@@ -68,11 +76,13 @@ class Container(DeclarativeContainer):
     count_cache = _when(COUNT_CACHE, settings, PerStart(CountCache, settings.provided.query.count_cache))
     observer = PerStart(Observer, settings.provided.query.slow_threshold)
     gateway = _when(
-        QUERIES, settings, PerStart(Gateway, feeds, datasets, permits, settings, count_cache, clock, observer)
+        QUERIES,
+        settings,
+        PerStart(Gateway, repositories, datasets, permits, settings, count_cache, clock, observer),
     )
     handler_permits = PerStart(handler_permits, settings.provided.query)
     handler_threads = PerStart(Threads, handler_permits)
-    gauges = PerStart(Gauges, feeds, permits, dataset_permits, handler_permits, count_cache)
+    gauges = PerStart(Gauges, repositories, permits, dataset_permits, handler_permits, count_cache)
     asker = _when(QUERIES, settings, PerStart(Asker, gateway, handler_threads))
     api = _when(QUERIES, settings, PerStart(QueryApi, gateway, asker, catalog))
     token_resolver = _when(TOKENS, settings, PerStart(build_tokens, settings))

@@ -7,9 +7,10 @@ from typing import Any
 
 from wowquery.admission import Permits, store_permits
 from wowquery.errors import SettingsError
-from wowquery.feed.feed import Feed, Placement
 from wowquery.http.callers import Resolver
 from wowquery.model.aggregate import AggregateType, Model
+from wowquery.projections.store_poll import StorePoll
+from wowquery.repository import Placement, Repository
 from wowquery.settings import AggregateProperties, WowProperties, bind_options
 from wowquery.stores.store import Store, StoreContext
 from wowquery.wiring.layout import Layout
@@ -50,6 +51,7 @@ def build_stores(
             clients.get(name),
             query_clients.get(name),
             partial(meter.record, name),
+            (properties.write_timeout or settings.write_timeout).total_seconds(),
         )
         if name in layout.used:
             stores[name] = store_type(context)
@@ -73,21 +75,29 @@ def build_tokens(settings: WowProperties) -> Resolver:
     return TokenResolver(settings.http.jwt)
 
 
-def build_feeds(
+def build_polls(settings: WowProperties, stores: Mapping[str, Store]) -> dict[str, StorePoll]:
+    interval = settings.query.watch.poll_interval.total_seconds()
+    return {name: StorePoll(store, interval) for name, store in stores.items()}
+
+
+def build_repositories(
     settings: WowProperties,
     models: Sequence[Model],
     layout: Layout,
     stores: Mapping[str, Store],
+    polls: Mapping[str, StorePoll],
     clock: Callable[[], datetime],
-) -> list[Feed[Any]]:
-    feeds = []
+) -> list[Repository[Any]]:
+    repositories = []
     for model in models:
         if isinstance(model, AggregateType):
             names = layout.aggregates[model.name]
             tenant = settings.aggregates.get(model.name, AggregateProperties()).tenant
             placement = Placement(stores[names.log], stores[names.snapshots], stores[names.events], tenant)
             interval = settings.query.watch.poll_interval.total_seconds()
-            feeds.append(
-                Feed(model, placement, clock, interval, settings.max_commit_size, follow=settings.follow)
+            repositories.append(
+                Repository(
+                    model, placement, polls, clock, interval, settings.max_commit_size, follow=settings.follow
+                )
             )
-    return feeds
+    return repositories

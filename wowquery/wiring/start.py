@@ -15,7 +15,7 @@ logger = logging.getLogger("wowquery")
 async def start(container: Container, exits: AsyncExitStack) -> None:
     """Whatever is opened goes on the stack at once, so a start that fails half-way can be undone."""
     exits.callback(forget, container)
-    stores, feeds = container.stores(), container.feeds()
+    stores, repositories = container.stores(), container.repositories()
     if not container.settings().stores:
         logger.warning(
             "no store is declared under wow.stores, so data is kept in %s", Path.cwd() / DEFAULT_FILE
@@ -24,8 +24,14 @@ async def start(container: Container, exits: AsyncExitStack) -> None:
     for store in stores.values():
         exits.push_async_callback(store.close)
         await store.open()
-    for feed in feeds:
-        await exits.enter_async_context(feed)
+    polls = [each.poll for each in container.polls().values()]
+    for poll in polls:
+        poll.start()
+        exits.push_async_callback(poll.stop)
+    for repository in repositories:
+        await exits.enter_async_context(repository)
+    for poll in polls:
+        poll.wake()
     for model in container.models():
         if isinstance(model, Dataset):
             records = await stores[container.layout().datasets[model.name]].tables.table(model)

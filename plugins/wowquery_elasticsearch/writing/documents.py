@@ -24,8 +24,17 @@ def aggregate_in(row: Row) -> str:
     return aggregate_of((row.keys["tenantId"], row.keys["aggregateId"]))
 
 
+def snapshot_id(aggregate: str) -> str:
+    return f"s{aggregate}"
+
+
+def event_id(position: int) -> str:
+    return f"e{position}"
+
+
 class Documents:
     def __init__(self, schema: Schema, root: Place, largest: int) -> None:
+        self.are_events = schema.kind == "events"
         self._schema = schema
         self._root = root
         self._largest = largest

@@ -1,34 +1,22 @@
 """Writes and erases rows so that the order in which writers arrive does not matter.
 
-A row's version is twice the position up to which its writer had read the log. An erased row becomes a
-blank with a higher version, because the server soon forgets the version of a deleted document.
+A row's version is its position. An erased row becomes an empty document with its tombstone's position as its
+version, because the server soon forgets the version of a deleted document.
 """
 
 import asyncio
-from collections.abc import AsyncIterator, Collection, Iterable, Iterator
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import aclosing
-from typing import NamedTuple
 
-import msgspec
-
-from wowquery.spi import AggregateKey, Changes
+from wowquery.spi import Row
 from wowquery_elasticsearch.layout import AGGREGATE, KIND, POSITION
 from wowquery_elasticsearch.names import own_alias
 from wowquery_elasticsearch.reading.scrolling import PAGE, pages
-from wowquery_elasticsearch.server import CONFLICT, Json, Server
-from wowquery_elasticsearch.writing.documents import Documents, aggregate_in, aggregate_of
+from wowquery_elasticsearch.server import Server, bulk_line
+from wowquery_elasticsearch.writing.documents import Documents, aggregate_in, event_id, snapshot_id
 
-_FOR_GOOD = 2**62
-"""The version of a blank at a position of the log, which is never used again."""
 _REQUEST_BYTES = 4 * 1024 * 1024
 _BETWEEN_YIELDS = 100
-_BULK_REPLY = "filter_path=error,errors,items.*.error,items.*.status"
-
-
-class _Write(NamedTuple):
-    id: str
-    version: int
-    document: bytes
 
 
 class Rows:
@@ -40,87 +28,58 @@ class Rows:
         self._request_bytes = min(largest, _REQUEST_BYTES)
         self._alias = own_alias(index)
 
-    async def apply(self, since: int, changes: Changes, snapshots: Documents, events: Documents) -> None:
-        erased = {aggregate_of(key) for key in changes.erased}
-        written = {row.position for row in changes.events}
-        # A writer who read the log before an erasure may yet come with a commit that is now a gap.
-        void = set(range(since + 1, changes.position + 1))
-        if erased:
-            void |= {at async for at in self._positions(erased, changes.position)}
-        await self._write(_writes(changes, erased, void - written, snapshots, events))
-        await self.refresh()
+    async def write(self, rows: Sequence[Row], documents: Documents) -> None:
+        """It refreshes even with none: a batch leaves out the snapshots that a rival has written already."""
+        await self._write(_line(row, documents) for row in rows)
+        await self._refresh()
 
-    async def erase(self, key: AggregateKey) -> None:
-        """Only a later batch can write these rows again, as it must if the log's own erasure then fails."""
-        aggregate = aggregate_of(key)
-        query = {"bool": {"filter": [{"term": {AGGREGATE: aggregate}}, {"exists": {"field": KIND}}]}}
-        body = {"query": query, "size": PAGE, "version": True, "docvalue_fields": [POSITION]}
-        while True:
-            await self.refresh()
-            reply = await self._server.search(self._alias, body, self._server.timeout)
-            if not (hits := reply["hits"].get("hits")):
-                return
-            await self._write(_blank(aggregate, hit) for hit in hits)
+    async def erase(self, tombstones: Mapping[str, int], pending: Mapping[int, str]) -> None:
+        """`tombstones` gives each aggregate's, and `pending` the event records that no search finds yet.
 
-    async def refresh(self) -> None:
+        It looks for both kinds of record, since an erasure is not told which one a generation holds.
+        """
+        # So that a call that ran out of time leaves less for the next.
+        await self._refresh()
+        await self._write(bulk_line(snapshot_id(aggregate), at) for aggregate, at in tombstones.items())
+        await self._erase_events(pending.items(), tombstones)
+        aggregates = list(tombstones)
+        for start in range(0, len(aggregates), PAGE):
+            await self._erase_visible_events(aggregates[start : start + PAGE], tombstones)
+        await self._refresh()
+
+    async def _erase_visible_events(self, aggregates: list[str], tombstones: Mapping[str, int]) -> None:
+        query = {"bool": {"filter": [{"terms": {AGGREGATE: aggregates}}, {"term": {KIND: "events"}}]}}
+        body = {"query": query, "docvalue_fields": [POSITION, AGGREGATE]}
+        async with aclosing(pages(self._server, self._alias, body, self._server.timeout)) as found:
+            async for hits, _ in found:
+                await self._erase_events(((hit[POSITION][0], hit[AGGREGATE][0]) for hit in hits), tombstones)
+
+    async def _erase_events(self, events: Iterable[tuple[int, str]], tombstones: Mapping[str, int]) -> None:
+        await self._write(
+            bulk_line(event_id(position), tombstones[aggregate])
+            for position, aggregate in events
+            if position < tombstones.get(aggregate, 0)
+        )
+
+    async def _refresh(self) -> None:
         self._server.require_all_shards(await self._server.call("POST", f"/{self._alias}/_refresh"))
 
-    async def _positions(self, aggregates: Collection[str], up_to: int) -> AsyncIterator[int]:
-        """Of their event records, and of the blanks that `erase` has made of them."""
-        query = {"bool": {"filter": [{"terms": {AGGREGATE: list(aggregates)}}]}}
-        body = {"query": query, "docvalue_fields": [POSITION]}
-        async with aclosing(pages(self._server, self._alias, body, self._server.timeout)) as found:
-            async for page in found:
-                for hit in page.hits:
-                    if (position := hit[POSITION][0]) <= up_to:
-                        yield position
-
-    async def _write(self, writes: Iterable[_Write]) -> None:
-        lines: list[bytes] = []
+    async def _write(self, lines: Iterable[bytes]) -> None:
+        request: list[bytes] = []
         size = 0
-        for count, write in enumerate(writes, 1):
-            action = {"_id": write.id, "version": write.version, "version_type": "external_gte"}
-            line = b"%b\n%b\n" % (msgspec.json.encode({"index": action}), write.document)
-            if lines and size + len(line) > self._request_bytes:
-                await self._send(lines)
-                lines, size = [], 0
+        for count, line in enumerate(lines, 1):
+            if request and size + len(line) > self._request_bytes:
+                await self._server.bulk(f"/{self._alias}", request)
+                request, size = [], 0
             elif count % _BETWEEN_YIELDS == 0:
                 await asyncio.sleep(0)
-            lines.append(line)
+            request.append(line)
             size += len(line)
-        if lines:
-            await self._send(lines)
-
-    async def _send(self, lines: list[bytes]) -> None:
-        target = f"/{self._alias}/_bulk?require_alias=true&{_BULK_REPLY}"
-        reply = await self._server.call("POST", target, b"".join(lines))
-        for item in reply["items"]:
-            outcome: Json = item["index"]
-            # A conflict is a row that another writer has taken further.
-            if "error" in outcome and outcome["error"]["type"] != CONFLICT:
-                raise self._server.refusal(outcome["status"], outcome["error"])
+        if request:
+            await self._server.bulk(f"/{self._alias}", request)
 
 
-def snapshot_id(aggregate: str) -> str:
-    return f"s{aggregate}"
-
-
-def _blank(aggregate: str, hit: Json) -> _Write:
-    """The tombstone can still find it."""
-    document = {AGGREGATE: aggregate, POSITION: hit["fields"][POSITION][0]}
-    return _Write(hit["_id"], hit["_version"] + 1, msgspec.json.encode(document))
-
-
-def _writes(
-    changes: Changes, erased: set[str], void: set[int], snapshots: Documents, events: Documents
-) -> Iterator[_Write]:
-    version = 2 * changes.position
-    current = {aggregate_in(row): row for row in changes.snapshots}
-    for aggregate in erased - current.keys():
-        yield _Write(snapshot_id(aggregate), version, b"{}")
-    for position in void:
-        yield _Write(f"e{position}", _FOR_GOOD, b"{}")
-    for aggregate, row in current.items():
-        yield _Write(snapshot_id(aggregate), version, snapshots.of(row, aggregate))
-    for row in changes.events:
-        yield _Write(f"e{row.position}", version, events.of(row, aggregate_in(row)))
+def _line(row: Row, documents: Documents) -> bytes:
+    aggregate = aggregate_in(row)
+    id = event_id(row.position) if documents.are_events else snapshot_id(aggregate)
+    return bulk_line(id, row.position, documents.of(row, aggregate))

@@ -20,7 +20,7 @@ from wowquery_mongo.compiler.filters import filter_of
 from wowquery_mongo.compiler.predicates import predicate
 from wowquery_mongo.compiler.sorting import sorted_by
 from wowquery_mongo.compiler.terms import ROOT, Document, Level, Pipeline, Term, elements, path, place
-from wowquery_mongo.documents import RECORD
+from wowquery_mongo.documents import POSITION, RECORD
 
 TOTAL = "total"
 
@@ -31,10 +31,12 @@ _RECORD_ALONE = {"$project": {"_id": 0, RECORD: 1}}
 
 
 class Target(NamedTuple):
-    """The collection that is queried, and that of its generation's snapshots."""
+    """The collection that is queried, and that of the snapshots that say who sees its records."""
 
     collection: str
     snapshots: str
+    up_to: int | None = None
+    """The last position whose records are shown."""
 
 
 def matching(where: Condition, values: Sequence[Any], at: Target, sort: Document | None = None) -> Pipeline:
@@ -47,6 +49,8 @@ def matching(where: Condition, values: Sequence[Any], at: Target, sort: Document
     if at.collection == at.snapshots and "deleted" not in wanted:
         # Told both values of an index's second field, the server merges their runs in order.
         wanted = {**wanted, "deleted": {"$in": [False, True]}}
+    if at.up_to is not None:
+        wanted = {**wanted, POSITION: {"$lte": at.up_to}}
     stages: Pipeline = [{"$match": wanted}]
     if sort:
         stages.append({"$sort": sort})

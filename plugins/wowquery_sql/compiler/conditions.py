@@ -72,7 +72,7 @@ def record_filter(
             in_turn([sa.and_(sa.true(), *_bundled(sa.and_, terms)), *map(conditions.translate, last)])
         )
     lookups = (found for found in map(relation.candidates, conjuncts(where)) if found is not None)
-    return [*_bundled(sa.and_, terms), *islice(lookups, _MOST_LOOKUPS)]
+    return [*_bundled(sa.and_, terms), *islice(lookups, _MOST_LOOKUPS), *relation.shown]
 
 
 def in_turn(tests: Sequence[Sql]) -> Sql:

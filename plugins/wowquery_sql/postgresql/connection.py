@@ -5,7 +5,7 @@ a transaction: no setting, no lock and no named statement.
 """
 
 import asyncio
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from time import monotonic
 from typing import Any, TypeAlias, cast
@@ -13,6 +13,7 @@ from typing import Any, TypeAlias, cast
 import asyncpg
 
 from wowquery_sql.bindings import Rows
+from wowquery_sql.postgresql.scripts import STAGE
 from wowquery_sql.statements import Values, inline
 
 Driver: TypeAlias = "asyncpg.Connection[Any]"
@@ -20,6 +21,7 @@ Driver: TypeAlias = "asyncpg.Connection[Any]"
 CONNECT_TIMEOUT = 10.0
 
 _PEER = "SELECT pg_backend_pid(), pg_is_in_recovery(), current_setting('transaction_read_only') = 'on'"
+_ARRAYS = "SELECT NULL::int2[], NULL::float8[], NULL::numeric[], NULL::bytea[]"
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,6 +42,7 @@ class Connection:
         self.local_settings = ""
         """To follow each `BEGIN`: the settings that a pooler's session cannot keep."""
         self._search_path = search_path
+        self._knows_arrays = False
         # asyncpg has no public way to stop naming statements once it has connected.
         self._switches = cast(Any, driver)
         self._names_statements: bool = self._switches._stmt_cache_enabled
@@ -80,6 +83,36 @@ class Connection:
         if enclosed:
             await self.driver.execute("ROLLBACK")
         return rows
+
+    async def prepare_to_write(self) -> None:
+        """Behind a pooler, have asyncpg look up the types of a write's arrays, which takes one session."""
+        if self.peer.pooled and not self._knows_arrays:
+            await self.fetch(_ARRAYS, (), read_only=True)
+            self._knows_arrays = True
+
+    async def script(self, sql: str, staged: Sequence[str | None] = (), settings: str = "") -> list[str]:
+        """Statements in one message, and so one transaction. Returns what they raise at the level INFO.
+
+        Texts are staged before it, which takes no lock. `settings` are commands that each follow a semicolon.
+        If it fails, it may leave a transaction open.
+        """
+        told: list[str] = []
+
+        def note(_: object, message: Any) -> None:
+            if message.severity_en == "INFO":
+                told.append(message.message)
+
+        # Each statement must see what a lock's last holder wrote, whatever the server's default is.
+        level = f"TRANSACTION ISOLATION LEVEL READ COMMITTED{self.local_settings}{settings}"
+        if staged:
+            await self.driver.execute(f"START {level}")
+            await self.driver.execute(STAGE, staged)
+        self.driver.add_log_listener(note)
+        try:
+            await self.driver.execute(f"{sql}; COMMIT" if staged else f"SET LOCAL {level}; {sql}")
+        finally:
+            self.driver.remove_log_listener(note)
+        return told
 
     def _needs_one_session(self, parameters: Values) -> bool:
         """To look up an array's type, asyncpg changes a setting of the session and changes it back."""

@@ -1,36 +1,54 @@
 """The connections to a PostgreSQL server, and to the one that answers its queries."""
 
 import asyncio
-from collections.abc import AsyncIterator, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from hashlib import blake2b
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import asynccontextmanager
+from typing import Any, TypeVar
 
 import asyncpg
 from sqlalchemy.ext.asyncio import AsyncEngine
 
-from wowquery.spi import Pool, Secret, SettingsError, StorageFailed, StoreContext
+from wowquery.spi import (
+    OutcomeUnknown,
+    Pool,
+    Secret,
+    SettingsError,
+    StorageFailed,
+    StorageUnavailable,
+    StoreContext,
+)
 from wowquery_sql.bindings import Rows
 from wowquery_sql.postgresql.connection import Connection
 from wowquery_sql.postgresql.endpoint import Endpoint
-from wowquery_sql.postgresql.errors import FAULTS, translated
+from wowquery_sql.postgresql.errors import FAULTS, is_lost, redact, translated
+from wowquery_sql.postgresql.indexes import IndexBuilder
 from wowquery_sql.postgresql.pool import ConnectionPool, Lease, Need
-from wowquery_sql.postgresql.sessions import PooledIndexSession, PostgresSession
+from wowquery_sql.postgresql.scripts import block, executed, literal, with_literals, with_staged_values
+from wowquery_sql.postgresql.sessions import BEGIN, NO_TIMEOUTS, PostgresSession, lock_key
 from wowquery_sql.postgresql.tuning import WALK
 from wowquery_sql.postgresql.urls import BadParameter
 from wowquery_sql.statements import Values
-from wowquery_sql.stored.database import Session
+from wowquery_sql.stored.database import Command, Session, Usage
+from wowquery_sql.stored.storage import IndexPlan
 
-# Each statement must see what the lock's last holder wrote, whatever the server's default is.
-_BEGIN = "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL plan_cache_mode = force_custom_plan"
-_INDEX_LOCK_POLL = 0.05
-_SECOND_SESSION_WAIT = 2.0
-_SCHEMA = "SELECT relnamespace::regnamespace::text FROM pg_class WHERE oid = to_regclass(quote_ident($1))"
+T = TypeVar("T")
+
+_OWN_SCHEMA = """
+    SELECT coalesce(min(nspname), current_schema())
+    FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace
+    WHERE relname = $1 AND pg_table_is_visible(pg_class.oid)
+"""
 
 
 class PostgresDatabase:
     def __init__(self, context: StoreContext) -> None:
         self._context = context
         self._name = context.name
+        self._prefix = context.properties.prefix
+        self._ddl_lock = f"SELECT pg_advisory_xact_lock({lock_key(context.properties.prefix, 'ddl')})"
+        # A little less than a new call's `lock_wait`, so that a session's setting seldom has to change.
+        self._lock_wait = _milliseconds(context.write_timeout * 0.8)
+        self.schema: str | None = None
         properties = context.properties
         self._primary = self._queries = self._pool("url", properties.url, context.client)
         if properties.query_url is not None or context.query_client is not None:
@@ -39,15 +57,28 @@ class PostgresDatabase:
             )
         self.pool = Pool(self._queries.size, shared=self._queries is self._primary)
 
+    @property
+    def is_full(self) -> bool:
+        return self._primary.is_full
+
+    def deadline(self) -> float:
+        """Of a call that begins now, by the loop's clock."""
+        return asyncio.get_running_loop().time() + self._context.write_timeout
+
     async def open(self) -> None:
-        [(encoding,)] = await self.fetch("SHOW server_encoding", (), True)
-        if encoding != "UTF8":
+        async def settings(connection: Connection) -> str:
+            if connection.local_settings:
+                # A write cannot be in a transaction that sets the search path, and still be one message.
+                [(self.schema,)] = await connection.fetch(_OWN_SCHEMA, [f"{self._prefix}format"])
+            return str((await connection.fetch("SHOW server_encoding", ()))[0][0])
+
+        if (encoding := await self._call(self._primary, "fresh", settings, self.deadline())) != "UTF8":
             raise StorageFailed(
                 f"wow.stores.{self._name}: the database's encoding, {encoding}, cannot hold all text: "
                 "create it with ENCODING 'UTF8'"
             )
         if self._queries is not self._primary:
-            await self.fetch("SELECT", (), False)
+            await self.read("SELECT", (), fresh=False)
 
     async def close(self) -> None:
         await asyncio.gather(self._primary.close(), self._queries.close())
@@ -55,9 +86,11 @@ class PostgresDatabase:
     async def fetch(self, sql: str, parameters: Values, fresh: bool, *, read_only: bool = False) -> Rows:
         pool = self._primary if fresh else self._queries
         need: Need = "fresh" if fresh and not read_only else "any"
-        lease = await self._take(pool, need, walk=sql.startswith(WALK))
+        walk = sql.startswith(WALK)
+        lease = await self._take(pool, need, walk=walk)
         try:
             try:
+                await lease.tuning.prepare_for(self._lock_wait, walk=walk)
                 rows = await lease.connection.fetch(sql, parameters, read_only=read_only)
             except BaseException:
                 pool.recover(lease)
@@ -73,70 +106,130 @@ class PostgresDatabase:
     async def plan(self, sql: str, parameters: Values, fresh: bool) -> Sequence[str]:
         return [line for (line,) in await self.fetch(f"EXPLAIN {sql}", parameters, fresh)]
 
-    @asynccontextmanager
-    async def session(self, lock: str | None = None, *, append: bool = False) -> AsyncIterator[Session]:
-        waited = self._primary.is_full
-        lease = await self._take(self._primary, "writable", append=append)
-        session = PostgresSession(lease.connection, self._name, self._primary.retire_all)
-        begin = _BEGIN + lease.connection.local_settings
-        ended = False
+    async def read(self, sql: str, parameters: Values, *, fresh: bool = True, urgent: bool = False) -> Rows:
+        pool = self._primary if fresh else self._queries
+        deadline, walk = self.deadline(), sql.startswith(WALK)
+
+        def work(connection: Connection) -> Awaitable[Rows]:
+            return connection.fetch(sql, parameters)
+
         try:
-            await session.execute(
-                begin if lock is None else f"{begin}; SELECT pg_advisory_xact_lock({self._key(lock)})"
+            return await self._call(
+                pool, "fresh" if fresh else "any", work, deadline, urgent=urgent, walk=walk
             )
-            yield session
-            with suppress(*FAULTS):
-                if lease.driver.is_in_transaction():
-                    await lease.driver.execute("ROLLBACK")
-                ended = True
-        finally:
-            (self._primary.give if ended else self._primary.recover)(lease)
-            if append:
-                self._context.on_append(session.seconds, waited)
+        except StorageFailed as error:
+            if pool is self._primary or not isinstance(error.__cause__, asyncpg.UndefinedTableError):
+                raise
+        return await self._call(self._primary, "fresh", work, deadline, walk=walk)
+
+    async def execute(
+        self, sql: str, parameters: Values, deadline: float | None = None, *, stores: bool = True
+    ) -> Rows:
+        """One statement, outside any transaction. It qualifies its tables with `schema`."""
+
+        async def work(connection: Connection) -> list[Any]:
+            while True:
+                try:
+                    return await connection.driver.fetch(sql, *parameters)
+                except asyncpg.SerializationError as error:
+                    # A session that is not ours may be above READ COMMITTED. A context means a trigger's own.
+                    if getattr(error, "context", None):
+                        raise
+
+        deadline, walk = deadline or self.deadline(), sql.startswith(WALK)
+        return await self._call(
+            self._primary, "writable", work, deadline, urgent=True, walk=walk, stores=stores
+        )
+
+    async def script(
+        self, command: Command, deadline: float | None = None, *, stores: bool = True
+    ) -> list[str]:
+        """One transaction, within the write timeout. Returns what it raises as INFO.
+
+        It takes its locks and commits in one message. Its parameters stay out of its text.
+        """
+        deadline, (sql, staged) = deadline or self.deadline(), with_staged_values(command)
+
+        def work(connection: Connection) -> Awaitable[list[str]]:
+            limits = "lock_timeout", "idle_in_transaction_session_timeout"
+            settings = "".join(f"; SET LOCAL {limit} = {lock_wait(deadline)}" for limit in limits)
+            return connection.script(sql, staged, settings)
+
+        return await self._call(self._primary, "writable", work, deadline, urgent=True, stores=stores)
+
+    async def define(self, commands: Sequence[Command], unless_exists: str | None = None) -> None:
+        table = f"SELECT FROM pg_class WHERE relname = {literal(unless_exists)} AND pg_table_is_visible(oid)"
+        steps = f"IF NOT EXISTS ({table}) THEN {executed(map(with_literals, commands))} END IF;"
+        await self._change_tables(f"{NO_TIMEOUTS}; {self._ddl_lock}; {block(steps)}")
+
+    async def add_indexes(self, table: str, plans: Sequence[IndexPlan], usage: Usage) -> None:
+        def take(append: bool) -> Awaitable[Lease]:
+            return self._take(self._primary, "writable", append=append)
+
+        await IndexBuilder(self._context, self._primary, take, self._change_tables).add(table, plans, usage)
 
     @asynccontextmanager
-    async def index_session(self, table: str) -> AsyncIterator[Session]:
+    async def session(self) -> AsyncIterator[Session]:
         lease = await self._take(self._primary, "writable")
         session = PostgresSession(lease.connection, self._name, self._primary.retire_all)
-        pooled, key = lease.connection.peer.pooled, self._key("index builds")
         try:
-            if pooled:
-                # The lock is a transaction's, which ends with its client and keeps one session meanwhile.
-                begin = f"{_BEGIN}; SET LOCAL idle_in_transaction_session_timeout = 0"
-                await _poll(session, f"{begin}; SELECT WHERE pg_try_advisory_xact_lock({key})")
-                async with self._beside(session, table) as builder:
-                    yield builder
-            else:
-                await session.execute("SET statement_timeout = 0; SET lock_timeout = 0")
-                await _poll(session, f"SELECT WHERE pg_try_advisory_lock({key})")
-                yield session
+            await session.execute(
+                f"{BEGIN}; {NO_TIMEOUTS}{lease.connection.local_settings}; {self._ddl_lock}"
+            )
+            yield session
         finally:
-            # Closing a direct connection gives up the lock and the settings.
-            self._primary.recover(lease, reusable=pooled)
+            self._primary.recover(lease)
 
-    @asynccontextmanager
-    async def _beside(self, holder: PostgresSession, table: str) -> AsyncIterator[Session]:
-        """A second session, since an index is built concurrently only outside a transaction.
+    async def _call(
+        self,
+        pool: ConnectionPool,
+        need: Need,
+        work: Callable[[Connection], Awaitable[T]],
+        deadline: float | None,
+        *,
+        urgent: bool = False,
+        walk: bool = False,
+        stores: bool = False,
+    ) -> T:
+        """Work on one connection. If it `stores`, its outcome is unknown once the connection is lost."""
+        lease, sent, limit = None, False, asyncio.timeout_at(deadline)
+        try:
+            async with limit:
+                lease = await self._take(pool, need, append=urgent, walk=walk)
+                wait = self._lock_wait if deadline is None else min(self._lock_wait, lock_wait(deadline))
+                await lease.tuning.prepare_for(wait, walk=walk, at_once=stores)
+                if stores:
+                    await lease.connection.prepare_to_write()
+                    sent = not lease.driver.is_closed()
+                result = await work(lease.connection)
+        except BaseException as error:
+            if lease is not None:
+                (pool.abandon if limit.expired() else pool.recover)(lease)
+            if isinstance(error, TimeoutError) and limit.expired():
+                raise self._overdue(connected=lease is not None, sent=sent) from None
+            if isinstance(error, FAULTS):
+                raise self._failure(error, sent) from error
+            raise
+        pool.give(lease)
+        return result
 
-        If none is to be had, the holder builds without its lock, which only spares others the same work.
-        """
-        async with AsyncExitStack() as stack:
-            try:
-                async with asyncio.timeout(_SECOND_SESSION_WAIT):
-                    lease = await self._take(self._primary, "writable", append=True)
-                    stack.callback(self._primary.recover, lease)
-                    builder = await self._builder(lease.connection, table)
-            except TimeoutError:
-                await stack.aclose()
-                await holder.execute("ROLLBACK")
-                builder = await self._builder(holder.connection, table)
-            yield builder
+    def _overdue(self, *, connected: bool, sent: bool) -> StorageUnavailable:
+        what = "PostgreSQL did not answer" if connected else "no connection to PostgreSQL was to be had"
+        message = f"wow.stores.{self._name}: {what} within wow.write-timeout"
+        if sent:
+            return OutcomeUnknown(f"{message}, and may have stored the write")
+        return StorageUnavailable(f"{message} ({self._context.write_timeout:g} s)")
 
-    async def _builder(self, connection: Connection, table: str) -> Session:
-        builder = PooledIndexSession(connection, self._name, self._primary.retire_all)
-        for (schema,) in await builder.fetch(_SCHEMA, [table]):
-            builder.qualifier = f"{schema}."
-        return builder
+    def _failure(self, error: Exception, sent: bool) -> Exception:
+        if sent and is_lost(error):
+            redact(error)
+            return OutcomeUnknown(f"wow.stores.{self._name} was lost while it committed")
+        if isinstance(error, asyncpg.ReadOnlySQLTransactionError):
+            self._primary.retire_all()
+        return translated(error, self._name)
+
+    async def _change_tables(self, sql: str) -> list[str]:
+        return await self._call(self._primary, "writable", lambda connection: connection.script(sql), None)
 
     async def _take(
         self, pool: ConnectionPool, need: Need, *, append: bool = False, walk: bool = False
@@ -147,10 +240,6 @@ class PostgresDatabase:
             raise self._context.refusal("url" if pool is self._primary else "query-url", str(error)) from None
         except FAULTS as error:
             raise translated(error, self._name) from error
-
-    def _key(self, lock: str) -> int:
-        name = f"wowquery {self._context.properties.prefix} {lock}"
-        return int.from_bytes(blake2b(name.encode(), digest_size=7).digest())
 
     def _pool(self, key: str, url: Secret, client: object) -> ConnectionPool:
         properties, setting = self._context.properties, f"wow.stores.{self._name}.{key}"
@@ -171,9 +260,10 @@ class PostgresDatabase:
         return ConnectionPool(source, properties.pool_size, appends=key == "url")
 
 
-async def _poll(session: PostgresSession, attempt: str) -> None:
-    """Until it selects a row. A statement that waited for a lock would be one that CREATE INDEX waits for."""
-    while await session.execute(attempt) != "SELECT 1":
-        if session.connection.driver.is_in_transaction():
-            await session.execute("ROLLBACK")
-        await asyncio.sleep(_INDEX_LOCK_POLL)
+def lock_wait(deadline: float) -> int:
+    """Milliseconds. The server gives up first, so that its answer can say that nothing was stored."""
+    return _milliseconds((deadline - asyncio.get_running_loop().time()) * 0.9)
+
+
+def _milliseconds(seconds: float) -> int:
+    return max(1, min(int(seconds * 1000), 2**31 - 1))

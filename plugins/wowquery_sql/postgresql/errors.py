@@ -34,6 +34,7 @@ _QUOTE_NO_VALUE = (
     "25",
     "26",
     "28",
+    "2B",
     "3D",
     "3F",
     "425",
@@ -42,6 +43,8 @@ _QUOTE_NO_VALUE = (
     "42P",
     "5",
 )
+_LANGUAGES = ("pl_", "plpy", "plperl", "pltcl", "plv8")
+"""The server's source files from which a function raises its own errors, which may say anything."""
 
 
 def is_lost(error: Exception) -> bool:
@@ -56,14 +59,19 @@ def is_unavailable(error: Exception) -> bool:
     return is_lost(error) or _state(error).startswith(_PASSING)
 
 
+def is_lock_timeout(error: StorageUnavailable) -> bool:
+    return isinstance(error.__cause__, asyncpg.LockNotAvailableError)
+
+
 def redact(error: Exception) -> str:
     """Take out of the error all that may quote a value. Returns what is left of its message."""
     state, kind = _state(error), type(error).__name__
     if isinstance(error, asyncpg.PostgresError):
-        # With a context it comes from a function, which may say anything under any code, or from a value.
-        plain = state.startswith(_QUOTE_NO_VALUE) and not getattr(error, "context", None)
+        raised = (getattr(error, "server_source_filename", None) or "").startswith(_LANGUAGES)
+        plain = state.startswith(_QUOTE_NO_VALUE) and not raised
         reason = str(error.args[0]) if plain else f"{kind}, SQLSTATE {state}"
-        vars(error).update(dict.fromkeys(["detail", "hint", "context", "internal_query"]), message=reason)
+        quoting = "detail", "hint", "context", "query", "internal_query"
+        vars(error).update(dict.fromkeys(quoting), message=reason)
     elif is_lost(error):
         return str(error).partition("\n")[0] or kind
     else:

@@ -25,7 +25,8 @@ Need: TypeAlias = Literal["any", "fresh", "writable"]
 # Seconds that an unused connection is kept. A lent engine's owner may be waiting for it.
 _OWN_IDLE = 300.0
 _LENT_IDLE = 0.05
-_RECOVERY = 5.0
+_RECOVERY = 2.0
+"""Seconds in which a server confirms a cancellation or a goodbye, unless it is out of reach."""
 _PEER = "wowquery peer"
 
 
@@ -75,18 +76,11 @@ class ConnectionPool:
                 self._read_room.release()
             raise
         lease.append = append
-        try:
-            await lease.tuning.prepare_for(walk=walk)
-        except BaseException:
-            self.recover(lease)
-            raise
         return lease
 
     def give(self, lease: Lease) -> None:
         """Take back a connection that is ready for its next statement."""
-        self._room.release()
-        if not lease.append:
-            self._read_room.release()
+        self._make_room(lease)
         if self._closed:
             self._in_background(_hand_back(lease))
             return
@@ -98,6 +92,12 @@ class ConnectionPool:
     def recover(self, lease: Lease, *, reusable: bool = True) -> None:
         """Take back a connection whose statement failed, or is being cancelled."""
         self._in_background(self._recover(lease, reusable))
+
+    def abandon(self, lease: Lease) -> None:
+        """Drop a connection that missed its deadline, once its server has been asked to stop."""
+        self._retire_with(lease)
+        self._make_room(lease)
+        self._in_background(_stop_and_drop(lease))
 
     def retire_all(self) -> None:
         """Use none of the present connections again: after a failover they may lead to the former primary."""
@@ -111,8 +111,19 @@ class ConnectionPool:
             self._sweep.cancel()
         while self._idle:
             self._in_background(_hand_back(self._idle.pop()))
+        # Each chore has a time limit.
         while self._chores:
             await asyncio.wait(self._chores)
+
+    def _make_room(self, lease: Lease) -> None:
+        self._room.release()
+        if not lease.append:
+            self._read_room.release()
+
+    def _retire_with(self, lease: Lease) -> None:
+        """A network that has silently lost one connection has likely lost all that are as old."""
+        if lease.connection.peer.found_at >= self._retired_at:
+            self.retire_all()
 
     async def _find(self, need: Need, walk: bool) -> Lease:
         """A connection that does not meet the need is retired with all the others, and a new one is tried."""
@@ -171,14 +182,11 @@ class ConnectionPool:
 
     async def _recover(self, lease: Lease, reusable: bool) -> None:
         try:
-            async with asyncio.timeout(_RECOVERY):
-                # Any statement first waits for a cancellation to end. Only then is the state known.
-                with suppress(asyncpg.InFailedSQLTransactionError):
-                    await lease.driver.execute("SELECT")
-                if lease.driver.is_in_transaction():
-                    await lease.driver.execute("ROLLBACK")
-        except FAULTS:
+            await _settle(lease)
+        except FAULTS as error:
             reusable = False
+            if isinstance(error, TimeoutError):
+                self._retire_with(lease)
         if not reusable:
             lease.driver.terminate()
         self.give(lease)
@@ -209,16 +217,35 @@ async def _open(endpoint: Endpoint) -> Lease:
     return lease
 
 
+async def _settle(lease: Lease) -> None:
+    async with asyncio.timeout(_RECOVERY):
+        # Any statement first waits for a cancellation to end. Only then is the state known.
+        with suppress(asyncpg.InFailedSQLTransactionError):
+            await lease.driver.execute("SELECT")
+        if lease.driver.is_in_transaction():
+            await lease.driver.execute("ROLLBACK")
+
+
+async def _stop_and_drop(lease: Lease) -> None:
+    with suppress(*FAULTS):
+        await _settle(lease)
+    await _drop(lease)
+
+
 async def _drop(lease: Lease) -> None:
     lease.driver.terminate()
     await _hand_back(lease)
 
 
 async def _hand_back(lease: Lease) -> None:
+    if lease.lent is None:
+        try:
+            with suppress(*FAULTS):
+                await asyncio.wait_for(lease.driver.close(), _RECOVERY)
+        finally:
+            lease.driver.terminate()
+        return
     with suppress(*FAULTS):
-        if lease.lent is None:
-            await lease.driver.close(timeout=_RECOVERY)
-            return
         lease.connection.restore()
         if lease.driver.is_closed():
             await lease.lent.invalidate()

@@ -6,6 +6,7 @@ from typing import Any
 
 import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql import ARRAY, JSONB, TSQUERY, TSVECTOR
+from sqlalchemy.ext.compiler import compiles
 
 from wowquery.spi import Search, ValueType, alternatives
 from wowquery_sql.bindings import Binding, Codec, Sql
@@ -34,6 +35,15 @@ _LEXEMES = (
 )
 _WORDS_LOOKED_UP = 32
 
+_CATALOG = """
+    WITH found AS (SELECT oid FROM pg_class WHERE relname = $1::name AND pg_table_is_visible(oid))
+    SELECT 'column', attname FROM pg_attribute JOIN found ON attrelid = found.oid
+    WHERE attnum > 0 AND NOT attisdropped
+    UNION ALL SELECT CASE WHEN indisvalid THEN 'index' ELSE 'invalid' END,
+        (SELECT relname FROM pg_class WHERE pg_class.oid = indexrelid)
+    FROM pg_index WHERE indrelid = (SELECT oid FROM found)
+"""
+
 # Supabase serves the schema `public` over HTTP as these two roles, and grants them each new table.
 _EXPOSURE = """
     WITH api AS (SELECT oid FROM pg_roles WHERE rolname IN ('anon', 'authenticated')),
@@ -52,21 +62,29 @@ _EXPOSURE = """
 _RUN_EACH = "DO $$ DECLARE command text; BEGIN FOR command IN {query} LOOP EXECUTE command; END LOOP; END $$"
 
 
+class _CoveringKey(sa.PrimaryKeyConstraint):
+    """A primary key whose index holds more columns, which early releases of SQLAlchemy 2.0 cannot spell."""
+
+
+@compiles(_CoveringKey)
+def _covering_key(key: _CoveringKey, compiler: Any, **options: Any) -> str:
+    carried = ", ".join(map(compiler.preparer.quote, key.info["carried"]))
+    include = f" INCLUDE ({carried})" if carried else ""
+    return f"{compiler.visit_primary_key_constraint(key, **options)}{include}"
+
+
 class PostgresStorage(Storage):
     dialect = PostgresDialect()
     now = sa.literal_column("date_part('epoch', clock_timestamp())", sa.Double)
-    catalog = """
-        WITH found AS (SELECT oid FROM pg_class WHERE relname = $1 AND pg_table_is_visible(oid))
-        SELECT 'column', attname FROM pg_attribute JOIN found ON attrelid = found.oid
-        WHERE attnum > 0 AND NOT attisdropped
-        UNION ALL SELECT CASE WHEN indisvalid THEN 'index' ELSE 'invalid' END, relname
-        FROM pg_index JOIN found ON indrelid = found.oid JOIN pg_class ON pg_class.oid = indexrelid
-    """
     exposure = _EXPOSURE.format(tables="$1::text[]")
     text_type = sa.Text(collation="C")
     document_type = JSONB()
     index_bytes = 2680
     row_id = "ctid"
+    position = "position"
+
+    def catalog(self, *, companions: bool) -> str:
+        return _CATALOG
 
     def codec(self, type_: ValueType) -> Codec:
         return _CODECS.get(type_, _INTEGER)
@@ -76,6 +94,9 @@ class PostgresStorage(Storage):
             [sa.Column("lexemes", TSVECTOR, sa.Computed(_LEXEMES, persisted=True))] if searchable else []
         )
         return [sa.Column(self.row_id, sa.Text, system=True), *lexemes]
+
+    def unique(self, key: Sequence[str], carried: Sequence[str]) -> sa.Constraint:
+        return _CoveringKey(*key, info={"carried": carried})
 
     def scalar(self, document: Sql, path: Path, type_: ValueType) -> Binding:
         text, codec = _text(document, path), self.codec(type_)
@@ -102,9 +123,11 @@ class PostgresStorage(Storage):
         )
         return table, list(table.c)
 
-    def ordered_index(self, table: sa.Table, fields: Sequence[Binding], where: Sql | None) -> Build:
+    def ordered_index(
+        self, table: sa.Table, fields: Sequence[Binding], where: Sql | None, carried: Sequence[str] = ()
+    ) -> Build:
         terms = [self.dialect.ordered(each.sql, descending=False, nullable=each.nullable) for each in fields]
-        return self._index(terms, postgresql_where=where)
+        return self._index(terms, postgresql_where=where, postgresql_include=[table.c[it] for it in carried])
 
     def word_index(self, table: sa.Table) -> Build:
         return self._index([table.c.lexemes], postgresql_using="gin")
@@ -144,8 +167,12 @@ class PostgresStorage(Storage):
         wanted = operand(probe.slot, _TEXTS, lambda keys: list(map(holding, keys if probe.many else [keys])))
         return _member(table.c.document, path).bool_op("@>")(sa.any_(sa.cast(wanted, ARRAY(JSONB))))
 
-    def analysis(self, table: str, columns: Iterable[str]) -> list[str]:
-        return [f"ANALYZE (SKIP_LOCKED) {self.quoted(table)} ({', '.join(map(self.quoted, columns))})"]
+    def sequence(self, heads: sa.Table) -> list[str]:
+        owner = f"{self.quoted(heads.name)}.sequence"
+        return [f"CREATE SEQUENCE IF NOT EXISTS {self.quoted(sequence_name(heads))} OWNED BY {owner}"]
+
+    def has_reached(self, checkpoint: Sql, position: Sql) -> Sql:
+        return sa.func.nullif(position <= checkpoint, sa.false()).is_not(None)
 
     def protection(self, tables: Collection[str]) -> list[str]:
         return [_RUN_EACH.format(query=_EXPOSURE.format(tables=_spelt(tuple(tables))))]
@@ -154,6 +181,10 @@ class PostgresStorage(Storage):
         return lambda name, in_use: [
             self.ddl(sa.schema.CreateIndex(sa.Index(name, *terms, postgresql_concurrently=in_use, **options)))
         ]
+
+
+def sequence_name(heads: sa.Table) -> str:
+    return f"{heads.name}_sequence"
 
 
 def _spelt(path: Path) -> Sql:

@@ -4,13 +4,16 @@ from wowquery.spi import Pool, StoreContext, Tables
 from wowquery_sql.postgresql.database import PostgresDatabase
 from wowquery_sql.postgresql.storage import PostgresStorage
 from wowquery_sql.postgresql.tables import PostgresTables
+from wowquery_sql.postgresql.writes import PostgresWrites
 from wowquery_sql.stored.store import SqlStore
 
 
 class PostgresStore(SqlStore):
     def __init__(self, context: StoreContext) -> None:
         database = PostgresDatabase(context)
-        super().__init__(context, database, PostgresStorage())
+        super().__init__(
+            context, database, PostgresStorage(), lambda registry: PostgresWrites(registry, database)
+        )
         self._pool = database.pool
         self._tables = PostgresTables(context.name, database)
 

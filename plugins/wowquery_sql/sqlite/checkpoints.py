@@ -15,6 +15,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 from sqlalchemy import Engine
 
@@ -26,9 +27,17 @@ WAL_BYTES = 16 << 20
 
 _LOOK_EVERY = 0.02
 """Seconds. Asking for the WAL's size would otherwise add a tenth to a small commit's work."""
-_ERASURE_WAIT = 2.0
-_TRUNCATE_WAIT_MS = 50
-_RETRY = 0.002
+_LEAST_WAIT, _MOST_WAIT = 0.02, 0.5
+"""Seconds for which emptying the WAL keeps writers out while it waits for reads to end."""
+_RETRY = 0.001
+_READING = "BEGIN", "PRAGMA schema_version"
+_WRITING = ("BEGIN IMMEDIATE",)
+
+
+class _Result(NamedTuple):
+    busy: int
+    frames: int
+    copied: int
 
 
 def settings() -> list[str]:
@@ -37,20 +46,33 @@ def settings() -> list[str]:
 
 
 class Checkpoints:
+    """Its work is done on the writer's thread."""
+
     def __init__(self, engine: Engine, writer: Connection) -> None:
         self._writer = writer
         self._guard = Connection(engine, ["busy_timeout = 0"])
-        self._erased_in_wal = False
         self._look_at = 0.0
+        self._wait = _LEAST_WAIT
+        self._copied = -1
 
-    def after_commit(self, *, erased: bool) -> None:
-        """On the writer's thread. What cannot be done now is tried again after the next commit."""
-        self._erased_in_wal |= erased
+    def after_commit(self) -> None:
+        """What cannot be done now is tried again after the next commit."""
         with suppress(sqlite3.Error, OSError):
-            if self._erased_in_wal:
-                self._empty(_ERASURE_WAIT if erased else 0)
-            elif self._is_due():
-                self._copy(0)
+            if self._is_due():
+                with self._guarded(*_WRITING):
+                    self._checkpoint("PASSIVE")
+
+    def empty(self) -> bool:
+        """One attempt to cut the WAL to nothing, since it holds earlier versions of pages."""
+        try:
+            emptied = self._reads_move_on() and self._copy_all() and self._truncate()
+        except sqlite3.OperationalError as error:
+            if not is_locked(error):
+                raise
+            return False
+        if emptied:
+            self._wait, self._copied = _LEAST_WAIT, -1
+        return emptied
 
     async def close(self) -> None:
         await self._guard.close()
@@ -65,37 +87,44 @@ class Checkpoints:
         self._look_at = now + _LOOK_EVERY
         return self._wal.stat().st_size > WAL_BYTES
 
-    def _empty(self, wait: float) -> None:
-        """The WAL holds earlier versions of pages, which a long read may still need."""
-        deadline = time.monotonic() + wait
-        while True:
-            try:
-                if self._copy(deadline) and self._truncate(_TRUNCATE_WAIT_MS if wait else 0):
-                    self._erased_in_wal = False
-                    return
-            except sqlite3.OperationalError as error:
-                if not is_locked(error):
-                    raise
-            if time.monotonic() >= deadline:
-                return
-            time.sleep(_RETRY)
+    def _reads_move_on(self) -> bool:
+        """Copies what it can beside the writers, which are not worth stopping while one long read lasts."""
+        with self._guarded(*_READING):
+            result = self._checkpoint("PASSIVE")
+        if result.busy:
+            return False
+        before, self._copied = self._copied, result.copied
+        return result.copied != before or result.copied == result.frames
 
-    def _copy(self, deadline: float) -> bool:
-        """Whether every frame was copied. Writers are kept out, so that the next one can reset the WAL."""
-        with self._guarded("BEGIN IMMEDIATE"):
-            while True:
-                [(busy, frames, copied)] = self._writer.fetch("PRAGMA wal_checkpoint(PASSIVE)")
-                if (whole := not busy and frames == copied) or time.monotonic() >= deadline:
-                    return bool(whole)
+    def _copy_all(self) -> bool:
+        """Writers are kept out, so that reads which begin meanwhile need no frame that is not copied."""
+        deadline = time.monotonic() + self._wait
+        with self._guarded(*_WRITING):
+            # Busy means another checkpoint, which may be waiting for this lock.
+            while not (result := self._checkpoint("PASSIVE")).busy and result.copied < result.frames:
+                if time.monotonic() >= deadline:
+                    self._wait_longer()
+                    return False
                 time.sleep(_RETRY)
+        return not result.busy
 
-    def _truncate(self, wait_ms: int) -> bool:
-        self._writer.fetch(f"PRAGMA busy_timeout = {wait_ms}")
+    def _truncate(self) -> bool:
+        self._writer.fetch(f"PRAGMA busy_timeout = {round(self._wait * 1000)}")
         try:
-            with self._guarded("BEGIN", "PRAGMA schema_version"):
-                return not self._writer.fetch("PRAGMA wal_checkpoint(TRUNCATE)")[0][0]
+            with self._guarded(*_READING):
+                result = self._checkpoint("TRUNCATE")
         finally:
             self._writer.fetch("PRAGMA busy_timeout = 0")
+        if result.busy and result.copied == result.frames > 0:
+            self._wait_longer()
+        return not result.busy
+
+    def _wait_longer(self) -> None:
+        """Reads that overlap can be outlasted only by a wait as long as one of them."""
+        self._wait = min(self._wait * 2, _MOST_WAIT)
+
+    def _checkpoint(self, mode: str) -> _Result:
+        return _Result(*self._writer.fetch(f"PRAGMA wal_checkpoint({mode})")[0])
 
     @contextmanager
     def _guarded(self, *beginning: str) -> Iterator[None]:

@@ -3,6 +3,7 @@
 import asyncio
 import sqlite3
 import time
+from collections.abc import Callable
 from time import perf_counter
 from typing import Any
 
@@ -22,7 +23,9 @@ _RUNS_ON_THREAD = 16
 
 
 class Readers:
-    def __init__(self, engine: Engine, most: int) -> None:
+    def __init__(self, engine: Engine, most: int, writer: Callable[[], Connection | None]) -> None:
+        """`writer` gives the writer's connection while it is free."""
+        self._writer = writer
         self._engine = engine
         self._on_loop = Connection(engine, _ON_LOOP)
         self._room = asyncio.Semaphore(most)
@@ -33,23 +36,34 @@ class Readers:
         self._yield_at = 0.0
         self._closed = False
 
-    async def fetch(self, sql: str, parameters: Values) -> Rows | None:
-        """`None` once closed."""
+    async def let_others_run(self) -> None:
+        """A read on the loop never suspends, so a run of them would starve every other task."""
         if perf_counter() > self._yield_at:
-            # A read on the loop never suspends, so a run of them would starve every other task.
             await asyncio.sleep(0)
             self._yield_at = perf_counter() + BUDGET
+
+    async def fetch(
+        self, sql: str, parameters: Values, timeout: float | None = None, *, urgent: bool = False
+    ) -> Rows | None:
+        """`None` once closed. An `urgent` read stays on the loop, however long it takes."""
         if self._closed:
             return None
-        if sql not in self._slow:
-            try:
-                with self._on_loop as connection:
+        try:
+            if urgent:
+                # Any other connection loses its cached pages with each write, and its schema with each table.
+                with self._writer() or self._on_loop as connection:
+                    return connection.fetch(sql, parameters)
+            if sql not in self._slow:
+                with (timeout and self._writer()) or self._on_loop as connection:
                     if (rows := connection.fetch_briefly(sql, parameters)) is not None:
                         return rows
-            except sqlite3.OperationalError as error:
-                if not is_locked(error):
-                    raise
-        return await self._on_thread(sql, parameters)
+                    # It may have been reading a large schema, which no later read would finish either.
+                    connection.fetch("SELECT 1 FROM sqlite_master LIMIT 1")
+        except sqlite3.OperationalError as error:
+            if not is_locked(error):
+                raise
+        async with asyncio.timeout(timeout):
+            return await self._on_thread(sql, parameters)
 
     async def close(self) -> None:
         self._closed = True

@@ -1,7 +1,7 @@
 """The stored format on SQLite: JSON functions for key documents, and tables kept by triggers for the
 indexes of words and values."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import msgspec
@@ -23,21 +23,33 @@ _CODECS: dict[ValueType, Codec] = {
     "float": Codec(sa.Double(), as_float=lambda value: value),
     "decimal": DECIMAL,
 }
+_CATALOG = """
+    SELECT 'column', name FROM pragma_table_info(?1) UNION ALL SELECT 'index', name FROM pragma_index_list(?1)
+"""
+# Only these take a scan of the whole catalog.
+_COMPANIONS = """
+    UNION ALL SELECT iif(type = 'table', 'companion', 'index'), name FROM sqlite_master
+    WHERE EXISTS (SELECT 1 FROM pragma_table_info(?1))
+    AND tbl_name BETWEEN ?1 AND ?1 || '_words' AND CASE type
+        WHEN 'trigger' THEN tbl_name = ?1
+        WHEN 'table' THEN name = ?1 || '_words' OR name GLOB ?1 || '_values_*'
+    END
+"""
 
 
 class SqliteStorage(Storage):
     dialect = SqliteDialect()
     now = sa.literal_column("((julianday('now') - 2440587.5) * 86400)", sa.Double)
-    catalog = """
-        SELECT 'column', name FROM pragma_table_info(?1)
-        UNION ALL SELECT 'index', name FROM sqlite_master WHERE tbl_name = ?1 AND type IN ('index', 'trigger')
-        UNION ALL SELECT 'companion', name FROM sqlite_master
-        WHERE type = 'table' AND (name = ?1 || '_words' OR name GLOB ?1 || '_values_*')
-    """
     text_type = document_type = sa.Text()
     document_forms = {"float": float_key, "decimal": decimal_key}  # noqa: RUF012
     row_id = "row_id"
+    # Every index holds it at no cost.
+    position = row_id
+    has_companions = True
     bitmap_scans = False
+
+    def catalog(self, *, companions: bool) -> str:
+        return _CATALOG + _COMPANIONS if companions else _CATALOG
 
     def codec(self, type_: ValueType) -> Codec:
         return _CODECS.get(type_, _INTEGER)
@@ -45,6 +57,9 @@ class SqliteStorage(Storage):
     def own_columns(self, *, searchable: bool) -> list[sa.Column[Any]]:
         # Declared, since VACUUM may renumber an implicit rowid.
         return [sa.Column(self.row_id, sa.Integer, primary_key=True)]
+
+    def unique(self, key: Sequence[str], carried: Sequence[str]) -> sa.Constraint:
+        return sa.UniqueConstraint(*key)
 
     def scalar(self, document: Sql, path: Path, type_: ValueType) -> Binding:
         return Binding(_member(document, path), DOCUMENT_FLOAT if type_ == "float" else self.codec(type_))
@@ -66,7 +81,9 @@ class SqliteStorage(Storage):
         each = sa.func.json_each(operand(0, sa.Text(), _tuples)).table_valued("value")
         return each, [_member(each.c.value, (number,)) for number in range(width)]
 
-    def ordered_index(self, table: sa.Table, fields: Sequence[Binding], where: Sql | None) -> Build:
+    def ordered_index(
+        self, table: sa.Table, fields: Sequence[Binding], where: Sql | None, carried: Sequence[str] = ()
+    ) -> Build:
         def build(name: str, in_use: bool) -> list[str]:
             index = sa.Index(name, *(field.sql for field in fields), sqlite_where=where)
             return [self.ddl(sa.schema.CreateIndex(index))]
@@ -123,16 +140,9 @@ class SqliteStorage(Storage):
             holds = value == operand(probe.slot, codec.type, codec.encode)
         return table.c.row_id.in_(sa.select(index.c.row_id).where(holds))
 
-    def scrub(self, table: str, companions: Collection[str]) -> list[str]:
-        # FTS5 only marks a deleted row's words, until their segments are merged.
-        index = self.quoted(f"{table}_words")
-        return (
-            [f"INSERT INTO {index} ({index}) VALUES ('optimize')"] if f"{table}_words" in companions else []
-        )
-
     def _triggers(self, name: str, table: sa.Table, column: str, add: str, remove: str) -> list[str]:
         on = f"ON {self.quoted(table.name)}"
-        change = f"UPDATE {on} WHEN old.{column} IS NOT new.{column}"
+        change = f"UPDATE {on} WHEN old.{column} IS NOT new.{column} OR old.row_id <> new.row_id"
         return [
             f"CREATE TRIGGER {self.quoted(name)} AFTER INSERT {on} BEGIN {add}; END",
             f"CREATE TRIGGER {self.quoted(name + '_u')} AFTER {change} BEGIN {remove}; {add}; END",

@@ -9,6 +9,7 @@ from wowquery.spi import StoreContext, Tables
 from wowquery_sql.sqlite.database import SqliteDatabase
 from wowquery_sql.sqlite.storage import SqliteStorage
 from wowquery_sql.sqlite.tables import SqliteTables
+from wowquery_sql.sqlite.writes import SqliteWrites
 from wowquery_sql.stored.registry import Registry
 from wowquery_sql.stored.store import SqlStore
 
@@ -22,7 +23,10 @@ class SqliteStore(SqlStore):
                 "query-url", "SQLite has no replicas, and its reads never hold up writes: remove it"
             )
         self._file = file = _file(context)
-        super().__init__(context, SqliteDatabase(file, context), SqliteStorage())
+        database = SqliteDatabase(file, context)
+        super().__init__(
+            context, database, SqliteStorage(), lambda registry: SqliteWrites(registry, database)
+        )
         self._read_only = SqliteDatabase(file, context, read_only=True)
 
     async def open(self) -> None:

@@ -5,33 +5,34 @@ that loop, with a blocking driver, would otherwise wait for a lock that cannot b
 """
 
 import asyncio
+import math
 import random
 import sqlite3
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
-from contextlib import asynccontextmanager
-from functools import lru_cache
-from itertools import chain
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager, suppress
 from time import perf_counter
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 from sqlalchemy import Engine
 
 from wowquery_sql.bindings import Rows
 from wowquery_sql.sqlite import checkpoints
 from wowquery_sql.sqlite.connection import Connection
-from wowquery_sql.sqlite.dialect import SqliteDialect
 from wowquery_sql.sqlite.errors import FAULTS, is_locked
 from wowquery_sql.sqlite.forks import FORKS
 from wowquery_sql.statements import Values
-from wowquery_sql.stored.database import Batch, Command, Insert
+from wowquery_sql.stored.database import Command
 
 T = TypeVar("T")
 
-LOCK_WAIT = 120.0
-"""Seconds to wait for another process's write, which may be the building of an index."""
+Fetch: TypeAlias = Callable[[str, Values], Rows]
+Work: TypeAlias = Callable[[Fetch], tuple[T, Sequence[Command]]]
+"""Runs brief statements on the loop, under the lock. Gives a result, and those to run on the thread."""
 
+LONGEST_POLL = 0.003
+
+_CLOSE_WAIT = 2.0
 _WAL = "PRAGMA journal_mode = WAL"
-_ROWS_PER_STATEMENT = (128, 32, 8, 2, 1)
 _SETTINGS = (
     "busy_timeout = 0",
     "synchronous = FULL",
@@ -45,8 +46,6 @@ class Writer:
     """It is also the session of whoever holds its turn."""
 
     def __init__(self, engine: Engine, translate: Callable[[Exception], Exception]) -> None:
-        self.seconds = 0.0
-        """What the current session has spent in the store."""
         self._connection = Connection(engine, [*_SETTINGS, *checkpoints.settings()])
         self._checkpoints = checkpoints.Checkpoints(engine, self._connection)
         self._translate = translate
@@ -55,65 +54,101 @@ class Writer:
         self._in_wal_mode = False
         self._closed = False
 
+    def if_free(self) -> Connection | None:
+        """Its connection, for a read that does not suspend."""
+        return self._connection if self._in_wal_mode and not self._turn.locked() else None
+
+    async def wait_until_free(self, seconds: float) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds), self._turn:
+                pass
+
     @asynccontextmanager
-    async def session(self) -> AsyncIterator["Writer"]:
+    async def session(self, lock_wait: float = math.inf) -> AsyncIterator["Writer"]:
         await self._turn.acquire()
         try:
-            if self._closed:
-                raise self._translate(sqlite3.ProgrammingError("the store is closed"))
-            await self._begin()
-            self.seconds = 0.0
+            await self._begin("BEGIN IMMEDIATE", lock_wait)
             yield self
         finally:
-            if self._work is None or self._work.done():
-                self._end()
-            else:
-                self._work.add_done_callback(lambda _: self._end())
+            self._end_after_work()
 
     async def fetch(self, sql: str, parameters: Values) -> Rows:
-        started = perf_counter()
         try:
             return self._connection.fetch(sql, parameters)
         except FAULTS as error:
             raise self._translate(error) from error
-        finally:
-            self.seconds += perf_counter() - started
 
-    async def commit(
-        self, commands: Sequence[Command] = (), batches: Sequence[Batch] = (), *, erases: bool = False
-    ) -> None:
-        started = perf_counter()
-        statements = [*commands, *chain.from_iterable(map(_inserts, batches))]
+    async def commit(self, commands: Sequence[Command] = ()) -> None:
         try:
-            await self._on_thread(lambda: self._write(statements, erases))
+            await self._on_thread(lambda: self._write(commands))
+        except FAULTS as error:
+            raise self._translate(error) from error
+
+    async def run(self, work: Work[T]) -> T:
+        """In a session, which it commits if there is anything to commit."""
+        driver = self._connection.driver
+        changes = driver.total_changes
+        try:
+            result, commands = work(self._connection.fetch)
+        except FAULTS as error:
+            raise self._translate(error) from error
+        if commands or driver.total_changes != changes:
+            await self.commit(commands)
+        return result
+
+    async def between_writes(self, work: Callable[[Connection, checkpoints.Checkpoints], T]) -> T:
+        """On the writer's thread, with no transaction open."""
+
+        def released() -> T:
+            try:
+                return work(self._connection, self._checkpoints)
+            finally:
+                self._release_unless_open()
+
+        await self._turn.acquire()
+        try:
+            await self._begin("SELECT 1", math.inf)
+            return await self._on_thread(released)
         except FAULTS as error:
             raise self._translate(error) from error
         finally:
-            self.seconds += perf_counter() - started
+            self._end_after_work()
 
     async def close(self) -> None:
+        self._closed = True
+        if (work := self._work) is not None:
+            await asyncio.wait([work], timeout=_CLOSE_WAIT)
+            if self._work is work:
+                self._connection.interrupt(work)
         async with self._turn:
-            self._closed = True
             await self._checkpoints.close()
             await self._connection.close()
 
-    async def _begin(self) -> None:
+    async def _begin(self, statement: str, wait: float) -> None:
         """Polls, as SQLite's own wait does, but without holding a thread that cannot be cancelled."""
-        connection, deadline = self._connection, perf_counter() + LOCK_WAIT
+        connection, deadline = self._connection, perf_counter() + wait
         while True:
+            if self._closed:
+                raise self._translate(sqlite3.ProgrammingError("the store is closed"))
             try:
                 if not FORKS.pending:
                     connection.claim()
                     if not self._in_wal_mode:
                         await self._on_thread(lambda: connection.fetch(_WAL), releases=False)
                         self._in_wal_mode = True
-                    connection.fetch("BEGIN IMMEDIATE")
+                    connection.fetch(statement)
                     return
             except sqlite3.Error as error:
                 connection.release()
                 if not is_locked(error) or perf_counter() > deadline:
                     raise self._translate(error) from error
-            await asyncio.sleep(random.uniform(0.0005, 0.003))
+            await asyncio.sleep(random.uniform(0.0005, LONGEST_POLL))
+
+    def _end_after_work(self) -> None:
+        if self._work is None or self._work.done():
+            self._end()
+        else:
+            self._work.add_done_callback(lambda _: self._end())
 
     def _end(self) -> None:
         try:
@@ -129,40 +164,17 @@ class Writer:
         self._work = started = self._connection.start(work, releases=releases)
         return await self._connection.finish(started)
 
-    def _write(self, statements: Sequence[Command], erases: bool) -> None:
+    def _write(self, statements: Sequence[Command]) -> None:
         driver = self._connection.driver
         try:
             with driver:
                 for sql, parameters in statements:
                     driver.execute(sql, parameters)
-            self._checkpoints.after_commit(erased=erases)
+            self._checkpoints.after_commit()
         finally:
-            # An interrupt may have stopped the rollback too.
-            if not driver.in_transaction:
-                self._connection.release()
+            self._release_unless_open()
 
-
-def _inserts(batch: Batch) -> Iterator[Command]:
-    """Many rows to a statement, since the thread has to win the GIL back after each."""
-    width, values = len(batch.columns), list(chain.from_iterable(zip(*batch.columns, strict=True)))
-    start = 0
-    for rows in _ROWS_PER_STATEMENT:
-        while (end := start + rows * width) <= len(values):
-            yield Command(_insert_sql(batch.insert, rows), values[start:end])
-            start = end
-
-
-@lru_cache(maxsize=1024)
-def _insert_sql(insert: Insert, rows: int) -> str:
-    # By hand, since SQLAlchemy would take tens of milliseconds over thousands of parameters.
-    quote = SqliteDialect.sql.identifier_preparer.quote
-    row = f"({', '.join('?' * len(insert.columns))})"
-    columns = ", ".join(map(quote, insert.columns))
-    # FAIL spares a journal for each statement. After a failure the whole transaction is rolled back anyway.
-    sql = f"INSERT OR FAIL INTO {quote(insert.table.name)} ({columns}) VALUES {', '.join([row] * rows)}"
-    if not insert.key:
-        return sql
-    updates = ", ".join(
-        f"{quote(name)} = excluded.{quote(name)}" for name in insert.columns if name not in insert.key
-    )
-    return f"{sql} ON CONFLICT ({', '.join(map(quote, insert.key))}) DO UPDATE SET {updates}"
+    def _release_unless_open(self) -> None:
+        # An interrupt may have stopped the rollback too.
+        if not self._connection.driver.in_transaction:
+            self._connection.release()

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Awaitable, Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import TypeAlias
 
 import sqlalchemy as sa
@@ -13,9 +14,8 @@ import sqlalchemy as sa
 from wowquery.spi import StorageFailed, StoreContext
 from wowquery_sql.bindings import Rows
 from wowquery_sql.statements import Values
-from wowquery_sql.stored.database import Command, Database
-from wowquery_sql.stored.names import index_name
-from wowquery_sql.stored.storage import Build, Storage
+from wowquery_sql.stored.database import Command, Database, Usage
+from wowquery_sql.stored.storage import IndexPlan, Storage
 
 Fetch: TypeAlias = Callable[[str, Values], Awaitable[Rows]]
 
@@ -23,14 +23,7 @@ logger = logging.getLogger("wowquery.ddl")
 
 NOTICE_AFTER = 5.0
 _NOTICE_EVERY = 60.0
-
-
-@dataclass(frozen=True)
-class IndexPlan:
-    definition: str
-    """A digest of what it holds. An index whose name ends with it is this one."""
-    about: str
-    build: Build
+_REMEDY = 'and ddl is "validate": start once with wow.ddl = "auto", as a user who may create it'
 
 
 @dataclass(frozen=True)
@@ -39,6 +32,12 @@ class Blueprint:
     indexes: Sequence[IndexPlan] = ()
     contents: Sequence[Command] = ()
     """Run when the table is created."""
+    beside: Sequence[sa.Table] = ()
+    """Other tables, which are created with it."""
+
+    @property
+    def tables(self) -> list[sa.Table]:
+        return [self.table, *self.beside]
 
 
 @dataclass(frozen=True)
@@ -53,15 +52,19 @@ class Found:
     def has(self, plan: IndexPlan) -> bool:
         return any(name.endswith(plan.definition) for name in self.indexes)
 
-    def lacks(self, blueprint: Blueprint) -> list[IndexPlan]:
-        return list({plan.definition: plan for plan in blueprint.indexes if not self.has(plan)}.values())
+    def lacks(self, plans: Sequence[IndexPlan]) -> list[IndexPlan]:
+        return list({plan.definition: plan for plan in plans if not self.has(plan)}.values())
 
 
-async def inspect(fetch: Fetch, storage: Storage, table: str) -> Found:
+def found_in(catalog: Rows) -> Found:
     names = defaultdict(list)
-    for kind, name in await fetch(storage.catalog, [table]):
+    for kind, name in catalog:
         names[kind].append(name)
     return Found(names["column"], names["index"], names["invalid"], names["companion"])
+
+
+async def inspect(fetch: Fetch, storage: Storage, table: str, *, companions: bool = True) -> Found:
+    return found_in(await fetch(storage.catalog(companions=companions), [table]))
 
 
 class Ddl:
@@ -70,37 +73,47 @@ class Ddl:
         self._storage = storage
         self._context = context
 
-    async def find(self, table: sa.Table) -> Found:
-        return await inspect(
-            lambda sql, values: self._database.fetch(sql, values, True), self._storage, table.name
-        )
+    async def find(self, table: sa.Table, plans: Sequence[IndexPlan] = ()) -> Found:
+        """It looks for companion tables only if one of the plans has one."""
+        read, companions = partial(self._database.read, urgent=True), any(it.in_companion for it in plans)
+        return await inspect(read, self._storage, table.name, companions=companions)
 
-    async def ensure(self, blueprint: Blueprint, purpose: str) -> list[IndexPlan]:
-        """Returns the indexes that the table has afterwards."""
-        found, mode = await self.find(blueprint.table), self._context.ddl
-        if mode == "auto" and not found.columns:
+    async def ensure(self, blueprint: Blueprint, purpose: str, *, protect: bool = True) -> bool:
+        """Whether its table was missing. If so, its contents have been run, here or by another process."""
+        found, mode = await self.find(blueprint.table, blueprint.indexes), self._context.ddl
+        if created := mode == "auto" and not found.columns:
             with self._noticed(f"creating {blueprint.table.name}"):
-                await self._create(blueprint)
-            found = await self.find(blueprint.table)
+                await self._database.define(self._creation(blueprint), unless_exists=blueprint.table.name)
+            found = await self.find(blueprint.table, blueprint.indexes)
         if mode != "none":
-            self._check(blueprint, found, purpose)
-        await self.protect([blueprint.table.name])
-        if mode == "auto" and found.lacks(blueprint):
-            with self._noticed(f"adding an index to {blueprint.table.name}"):
-                await self._add_indexes(blueprint)
-            return list(blueprint.indexes)
-        return [plan for plan in blueprint.indexes if found.has(plan)]
+            self._check(blueprint.table, found, purpose)
+            for table in blueprint.beside:
+                self._check(table, await self.find(table), purpose)
+        if protect:
+            await self.protect([table.name for table in blueprint.tables])
+        await self.add_indexes(blueprint.table, found.lacks(blueprint.indexes), purpose, "live")
+        return created
+
+    async def add_indexes(
+        self, table: sa.Table, lacking: Sequence[IndexPlan], purpose: str, usage: Usage
+    ) -> None:
+        if lacking and self._context.ddl == "validate":
+            raise StorageFailed(
+                f"{self._about(table, purpose)} lacks the index on {lacking[0].about}, {_REMEDY}"
+            )
+        if lacking and self._context.ddl == "auto":
+            with self._noticed(f"adding an index to {table.name}"):
+                await self._database.add_indexes(table.name, lacking, usage)
 
     async def protect(self, tables: Collection[str]) -> None:
         """Close the tables to the roles of a host's public API, or refuse to use them."""
         exposure, names = self._storage.exposure, [list(tables)]
-        if exposure is None or not await self._database.fetch(exposure, names, True):
+        if exposure is None or not await self._database.read(exposure, names):
             return
         if self._context.ddl == "auto":
             with self._noticed("revoking grants"):
-                async with self._database.session("ddl") as session:
-                    await session.commit([Command(sql) for sql in self._storage.protection(tables)])
-        if remedies := await self._database.fetch(exposure, names, True):
+                await self._database.define([Command(sql) for sql in self._storage.protection(tables)])
+        if remedies := await self._database.read(exposure, names):
             raise StorageFailed(
                 f"wow.stores.{self._context.name}: the roles anon or authenticated, which Supabase serves, "
                 'have rights to its tables: as their owner, start once with wow.ddl = "auto", or run '
@@ -130,41 +143,21 @@ class Ddl:
         finally:
             timer.cancel()
 
-    def _check(self, blueprint: Blueprint, found: Found, purpose: str) -> None:
-        table = f"wow.stores.{self._context.name}: the table {blueprint.table.name}, for {purpose},"
-        remedy = 'and ddl is "validate": start once with wow.ddl = "auto", as a user who may create it'
-        if not found.columns:
-            raise StorageFailed(f"{table} is missing, {remedy}")
-        if lost := [
-            each.name for each in blueprint.table.c if not each.system and each.name not in found.columns
-        ]:
+    def _about(self, table: sa.Table, purpose: str) -> str:
+        return f"wow.stores.{self._context.name}: the table {table.name}, for {purpose},"
+
+    def _check(self, table: sa.Table, found: Found, purpose: str) -> None:
+        if not found.columns and self._context.ddl == "validate":
+            raise StorageFailed(f"{self._about(table, purpose)} is missing, {_REMEDY}")
+        if lost := [each.name for each in table.c if not each.system and each.name not in found.columns]:
             raise StorageFailed(
-                f"{table} lacks the columns {', '.join(lost)}: it was altered, or belongs to something else. "
-                f"Restore it, or set wow.stores.{self._context.name}.prefix"
+                f"{self._about(table, purpose)} lacks the columns {', '.join(lost)}: it was altered, or "
+                f"belongs to something else. Restore it, or set wow.stores.{self._context.name}.prefix"
             )
-        if self._context.ddl == "validate" and (lacking := found.lacks(blueprint)):
-            raise StorageFailed(f"{table} lacks the index on {lacking[0].about}, {remedy}")
 
-    async def _create(self, blueprint: Blueprint) -> None:
-        async with self._database.session("ddl") as session:
-            found = await inspect(session.fetch, self._storage, blueprint.table.name)
-            if not found.columns:
-                create = Command(self._storage.ddl(sa.schema.CreateTable(blueprint.table)))
-                indexes = self._build(found.lacks(blueprint), in_use=False)
-                protection = map(Command, self._storage.protection([blueprint.table.name]))
-                await session.commit([create, *protection, *indexes, *blueprint.contents])
-
-    async def _add_indexes(self, blueprint: Blueprint) -> None:
-        async with self._database.index_session(blueprint.table.name) as session:
-            found = await inspect(session.fetch, self._storage, blueprint.table.name)
-            lacking = found.lacks(blueprint)
-            definitions = tuple(plan.definition for plan in lacking)
-            leftovers = [self._storage.quoted(name) for name in found.invalid if name.endswith(definitions)]
-            drops = [Command(f"DROP INDEX CONCURRENTLY {name}") for name in leftovers]
-            await session.commit([*drops, *self._build(lacking, in_use=True)])
-
-    def _build(self, plans: Sequence[IndexPlan], *, in_use: bool) -> list[Command]:
-        prefix = self._context.properties.prefix
-        return [
-            Command(sql) for plan in plans for sql in plan.build(index_name(prefix, plan.definition), in_use)
-        ]
+    def _creation(self, blueprint: Blueprint) -> list[Command]:
+        storage, prefix = self._storage, self._context.properties.prefix
+        tables = [storage.ddl(sa.schema.CreateTable(it, if_not_exists=True)) for it in blueprint.tables]
+        indexes = [sql for plan in blueprint.indexes for sql in plan.statements(prefix)]
+        protection = storage.protection([table.name for table in blueprint.tables])
+        return [*map(Command, [*tables, *indexes]), *blueprint.contents, *map(Command, protection)]

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from wowquery.spi import Field, Steps, digest, resolve_index
 from wowquery_sql.bindings import Binding
-from wowquery_sql.stored.ddl import IndexPlan
 from wowquery_sql.stored.documents import DocumentFields, document_path
 from wowquery_sql.stored.layout import IDENTIFIERS, Layout
+from wowquery_sql.stored.storage import IndexPlan
 from wowquery_sql.text import BRIEF_BYTES
 
 TENANT = Field(("tenantId",), "text", nullable=False)
@@ -62,9 +62,8 @@ class _Planner:
             build = self._storage.ordered_index(self._layout.table, [self._bind(TENANT)], None)
             yield IndexPlan(digest("tenant"), "tenantId", build)
         if self._layout.searchable:
-            yield IndexPlan(
-                digest("words"), "its Text() fields", self._storage.word_index(self._layout.table)
-            )
+            build, apart = self._storage.word_index(self._layout.table), self._storage.has_companions
+            yield IndexPlan(digest("words"), "its Text() fields", build, in_companion=apart, required=apart)
         for paths in self._layout.schema.indexes:
             yield from self._declared(paths)
 
@@ -76,7 +75,8 @@ class _Planner:
                 unbroken = False
                 place = document_path(root)
                 build = self._storage.value_index(self._layout.table, place)
-                yield ValueIndex(digest("values", place), path, build, root, declared)
+                apart = self._storage.has_companions
+                yield ValueIndex(digest("values", place), path, build, root, declared, in_companion=apart)
             elif unbroken and field.steps != TENANT.steps:
                 leading.append(field)
         if leading:
@@ -96,7 +96,9 @@ class _Planner:
         if only_with is not None:
             column = self._bind(only_with).sql
             where = column.is_(None) if null else column.is_not(None)
-        build = self._storage.ordered_index(self._layout.table, list(fields.values()), where)
+        build = self._storage.ordered_index(
+            self._layout.table, list(fields.values()), where, self._layout.carried
+        )
         definition = digest([document_path(steps) for steps in fields], "null" if null else where is None)
         return OrderedIndex(definition, about, build, list(fields)[1:])
 

@@ -1,7 +1,8 @@
 """The table of one kind of record: its JSON, a column for each scalar that objects lead to, and the rest."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import sqlalchemy as sa
@@ -25,7 +26,7 @@ from wowquery_sql.stored.database import Batch, Insert
 from wowquery_sql.stored.documents import document_json
 from wowquery_sql.stored.names import column_name
 from wowquery_sql.stored.storage import Storage
-from wowquery_sql.text import BRIEF, TEXT, abbreviated
+from wowquery_sql.text import BRIEF, TEXT, abbreviated, escape
 
 IDENTIFIERS = {("tenantId",), ("aggregateId",), ("ownerId",), ("spaceId",), ("requestId",)}
 """The text fields whose length the core limits."""
@@ -56,31 +57,58 @@ class Layout:
         self._remainder = DocumentMaker(storage.document_forms, self._columns).remainder(schema.root)
         key = [column_name((member,)) for member in schema.key]
         written = list(self._written(key))
+        position = storage.position if schema.kind == "events" else None
+        self.carried = [position] if position else []
+        """The columns that every ordered index holds beside its fields."""
         own = storage.own_columns(searchable=self.searchable)
-        self.table = sa.Table(name, sa.MetaData(), *own, *written, sa.UniqueConstraint(*key))
-        self._insert = Insert(self.table, [column.name for column in written], key)
+        if position not in (None, storage.row_id):
+            own.append(sa.Column(position, sa.BigInteger, nullable=False))
+        self.table = sa.Table(name, sa.MetaData(), *own, *written, storage.unique(key, self.carried))
+        self._insert = Insert(
+            self.table, [*(it.name for it in written), *self.carried], key, position=position
+        )
+        self.key_columns = [column.name for column in self._columns.values()]
         self.bindings: dict[Steps, Binding] = {
             steps: self._bind(each) for steps, each in self._columns.items()
         }
 
     def batch(self, rows: Sequence[Row]) -> Batch:
-        # Column by column, which keeps the loops inside comprehensions.
         keys = [row.keys for row in rows]
-        found: dict[tuple[str, ...], list[Any]] = {(): keys}
-        columns: list[Sequence[Any]] = []
-        for steps, column in self._columns.items():
-            values, encode = _at(found, steps), column.codec.encode
-            if encode is not unchanged:
-                values = [None if value is None else encode(value) for value in values]
-            columns += _abbreviations(values) if column.abbreviated else [values]
+        columns: list[Sequence[Any]] = list(zip(*map(self._read_columns, keys), strict=True))
         columns.append([document_json(self._remainder(each)) for each in keys])
         if self.searchable:
             columns.append([record_words(passages(self.schema, each)) for each in keys])
         columns.append([row.record for row in rows])
+        if self.carried:
+            columns.append([row.position for row in rows])
         return Batch(self._insert, columns)
 
-    def analysis(self) -> list[str]:
-        return self.storage.analysis(self.table.name, (column.name for column in self._columns.values()))
+    @cached_property
+    def _read_columns(self) -> Callable[[dict[str, Any]], Sequence[Any]]:
+        """From a record's keys to its columns' values. Generated, as that takes a third of a loop's time."""
+        scope: dict[str, Any] = {"abbreviated": abbreviated}
+        names: dict[tuple[str, ...], str] = {(): "keys"}
+        lines, values = list[str](), list[str]()
+        for path, column in self._columns.items():
+            for steps in (path[: length + 1] for length in range(len(path))):
+                if steps not in names:
+                    names[steps], holder = f"v{len(names)}", names[steps[:-1]]
+                    lines.append(
+                        f"{names[steps]} = None if {holder} is None else {holder}.get({steps[-1]!r})"
+                    )
+            it, encode = names[path], column.codec.encode
+            if encode is not unchanged:
+                scope[f"encode_{it}"] = encode
+                needless = f" or {it}.isprintable()" * (encode is escape)
+                lines.append(f"if not ({it} is None{needless}): {it} = encode_{it}({it})")
+            if column.abbreviated:
+                lines.append(f"whole_{it} = {it} if {it} and len({it}) > {BRIEF} else None")
+                values += f"abbreviated({it}) if whole_{it} else {it}", f"whole_{it}"
+            else:
+                values.append(it)
+        exec("\n    ".join(["def read(keys):", *lines, f"return {', '.join(values)}"]), scope)
+        read: Callable[[dict[str, Any]], Sequence[Any]] = scope["read"]
+        return read
 
     def _column(self, steps: tuple[str, ...], scalar: Scalar) -> _Column:
         long = scalar.type == "text" and steps not in IDENTIFIERS and self.storage.index_bytes is not None
@@ -117,15 +145,3 @@ def _claim(found: tuple[tuple[str, ...], Scalar]) -> tuple[bool, bool, int, tupl
     """To a column. Text comes before other types, which can be indexed in order without one."""
     steps, scalar = found
     return len(steps) > 1, scalar.type != "text", len(steps), steps
-
-
-def _at(found: dict[tuple[str, ...], list[Any]], steps: tuple[str, ...]) -> list[Any]:
-    if steps not in found:
-        name = steps[-1]
-        found[steps] = [None if holder is None else holder.get(name) for holder in _at(found, steps[:-1])]
-    return found[steps]
-
-
-def _abbreviations(texts: list[str | None]) -> list[Sequence[str | None]]:
-    whole = [text if text and len(text) > BRIEF else None for text in texts]
-    return [[text and abbreviated(text) for text in texts] if any(whole) else texts, whole]

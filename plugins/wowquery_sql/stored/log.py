@@ -1,130 +1,211 @@
-"""A model's log, and the transaction that appends to it."""
+"""A store's logs."""
 
-from collections.abc import AsyncIterator, Collection, Mapping, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
 
 import sqlalchemy as sa
 
-from wowquery.spi import AggregateKey, Changes, Checkpoint, Head, StoredCommit, View
+from wowquery.spi import (
+    DEFAULT_TENANT,
+    AggregateKey,
+    Head,
+    Loaded,
+    Receipt,
+    StorageFailed,
+    StoredCommit,
+    View,
+    Write,
+    Written,
+)
 from wowquery_sql.statements import Prepared, Values
-from wowquery_sql.stored import erasure
-from wowquery_sql.stored.commits import CommitTable, any_named, commits_from
-from wowquery_sql.stored.database import Command, Session
-from wowquery_sql.stored.registry import Registry, checkpoint_from, text_operand
-from wowquery_sql.stored.view import SqlView
-from wowquery_sql.stored.views import model_lock
+from wowquery_sql.stored.commits import CommitTable, commits_from
+from wowquery_sql.stored.database import Batch, Command, Insert
+from wowquery_sql.stored.registry import Registry, text_operand
+from wowquery_sql.stored.view import BULK, SqlView
+from wowquery_sql.stored.writes import InlineWrite, LogWrite, Writes
+from wowquery_sql.text import TEXT, escape, unescape
 
 _ALL = 2**62
 
 
-class SqlLogs:
+class LogStatements:
+    """Those on the shared tables, which serve every log. Each has a model, or several, in slot 0."""
+
     def __init__(self, registry: Registry) -> None:
+        heads, requests, among = registry.heads, registry.erased_requests, registry.storage.dialect.among
+        own = heads.c.model == text_operand(0)
+        found = sa.select(heads.c.model, *registry.head_columns).where(among(heads.c.model, TEXT, 0))
+        self.heads = registry.prepare(found, walk=True)
+        missing = sa.select(text_operand(0)).where(~sa.exists().where(own))
+        self.register = registry.prepare(sa.insert(heads).from_select(["model"], missing))
+        holder = sa.select(heads.c.holder).where(own, heads.c.held_until > registry.storage.now)
+        self.holder = registry.prepare(holder.where(heads.c.holder.is_not(None)), walk=True)
+        self.reserve = registry.prepare(registry.holding(heads, own, 1), walk=True)
+        receipts = sa.select(requests.c.digest, requests.c.version, requests.c.position)
+        receipts = receipts.where(requests.c.model == text_operand(0), among(requests.c.digest, TEXT, 1))
+        self.erased_requests = registry.prepare(receipts, walk=True)
+        self.keep_requests = Insert(requests, requests.c.keys(), ["model", "digest"], replaces=False)
+
+
+class SqlLogs:
+    def __init__(self, registry: Registry, writes: Writes) -> None:
         self._registry = registry
+        self._database = registry.database
+        self._writes = writes
+        self._tables: set[str] = set()
+
+    @cached_property
+    def _statements(self) -> LogStatements:
+        return LogStatements(self._registry)
 
     async def log(self, model: str) -> "SqlLog":
         await self._registry.ensure()
-        log = SqlLog(self._registry, model)
-        await self._registry.ddl.ensure(log.commits.blueprint, f"the log of {model}")
+        log, statement = SqlLog(self._registry, self._statements, model), self._statements.register
+        register = [Command(statement.sql, statement.parameters([model]))]
+        blueprint = replace(log.commits.blueprint, contents=register)
+        created = await self._registry.ddl.ensure(blueprint, f"the log of {model}")
+        if not created and model not in await _heads(self._registry, self._statements, [model]):
+            await self._database.define(register)
+        self._tables.add(blueprint.table.name)
         return log
+
+    async def heads(self, models: Sequence[str]) -> Sequence[Head]:
+        await self._registry.ensure()
+        found = await _heads(self._registry, self._statements, models)
+        return [found.get(model) or Head() for model in models]
+
+    async def write(self, writes: Sequence[Write], holder: str) -> Sequence[Written] | None:
+        if not writes:
+            return []
+        given = list(map(_as_rows, writes))
+        try:
+            written = await self._writes.write(given, escape(holder))
+        except StorageFailed:
+            if not await _leave_out_dropped(writes, given):
+                raise
+            written = await self._writes.write(given, escape(holder))
+        if written is None:
+            return None
+        for write, result in zip(writes, written, strict=True):
+            if len(write.commits) >= BULK:
+                await _analyse(write, result)
+        return written
+
+    async def high_water_mark(self, models: Sequence[str]) -> int:
+        await self._registry.ensure()
+        return await self._writes.high_water_mark(models)
+
+    async def probe(self) -> None:
+        await self._registry.ensure()
+        await self._writes.probe(sorted(self._tables))
 
 
 class SqlLog:
-    def __init__(self, registry: Registry, model: str) -> None:
-        self.registry = registry
+    def __init__(self, registry: Registry, statements: LogStatements, model: str) -> None:
         self.model = model
         self.commits = CommitTable(registry, model)
+        self.statements = statements
+        self._registry = registry
         self._database = registry.database
-        logs, generations = registry.logs, registry.generations
-        head = logs.c.position, logs.c.source
-        self._head = registry.look_up(sa.select(*head).where(logs.c.model == text_operand(0)), model)
-        both = generations.outerjoin(logs, logs.c.model == generations.c.model)
-        standing = (
-            sa.select(*registry.checkpoint_columns, *head).select_from(both).where(registry.one_generation)
-        )
-        # The row's lock is what keeps `View.advance` out.
-        self._standing = registry.prepare(standing.with_for_update(of=generations))
 
     async def head(self) -> Head:
-        rows = await self._database.fetch(*self._head, True)
-        return Head(*rows[0]) if rows else Head()
+        return (await _heads(self._registry, self.statements, [self.model])).get(self.model) or Head()
+
+    async def load(self, snapshots: View, keys: Collection[AggregateKey]) -> Loaded:
+        assert isinstance(snapshots, SqlView)
+        return await snapshots.load_with_head(keys)
 
     async def read(self, after: int, limit: int) -> Sequence[StoredCommit]:
-        return await self._fetch(self.commits.read, (min(after, _ALL), min(limit, _ALL)))
+        return await self._commits(self.commits.read, (min(after, _ALL), min(limit, _ALL)))
+
+    async def tombstones(self, after: int, limit: int) -> Sequence[StoredCommit]:
+        return await self._commits(self.commits.tombstones, (min(after, _ALL), min(limit, _ALL)))
 
     async def history(self, key: AggregateKey, after: int, limit: int) -> Sequence[StoredCommit]:
-        return await self._fetch(self.commits.history, (*key, min(after, _ALL), min(limit, _ALL)))
+        return await self._commits(self.commits.history, (*key, min(after, _ALL), min(limit, _ALL)))
 
-    async def size(self) -> int:
-        return int((await self._database.fetch(*self.commits.size, True))[0][0])
+    async def histories(self, after: tuple[str, str, int], up_to: int, limit: int) -> Sequence[StoredCommit]:
+        tenant, id_, version = after
+        values = tenant, id_, min(version, _ALL), min(up_to, _ALL), min(limit, _ALL)
+        return await self._commits(self.commits.histories, values)
 
-    async def has_named_tenant(self) -> bool:
-        return any_named(await self._database.fetch(*self.commits.end_tenants, True))
-
-    @asynccontextmanager
-    async def transaction(self, view: View) -> AsyncIterator["SqlTransaction"]:
-        assert isinstance(view, SqlView)
-        async with self._database.session(model_lock(self.model), append=True) as session:
-            rows = await session.fetch(
-                self._standing.sql, self._standing.parameters((self.model, view.generation.id))
-            )
-            if not rows:
-                raise self.registry.dropped(view.generation)
-            *checkpoint, position, source = rows[0]
-            yield SqlTransaction(
-                self, view, session, Head(position or 0, source), checkpoint_from(checkpoint)
-            )
-
-    async def _fetch(self, query: Prepared, values: Values) -> list[StoredCommit]:
-        return commits_from(await self._database.fetch(query.sql, query.parameters(values), True))
-
-
-class SqlTransaction:
-    def __init__(
-        self, log: SqlLog, view: SqlView, session: Session, head: Head, checkpoint: Checkpoint
-    ) -> None:
-        self.head = head
-        self.checkpoint = checkpoint
-        self._log = log
-        self._view = view
-        self._session = session
-
-    async def load(self, keys: Collection[AggregateKey]) -> Mapping[AggregateKey, bytes]:
-        return await self._view.load_within(self._session, keys)
-
-    async def read(self, after: int, limit: int) -> Sequence[StoredCommit]:
-        return await self._fetch(self._log.commits.read, (after, limit))
-
-    async def history(self, key: AggregateKey) -> Sequence[StoredCommit]:
-        return await self._fetch(self._log.commits.history, (*key, -1, _ALL))
-
-    async def has_named_tenant(self) -> bool:
-        return any_named(await self._session.fetch(*self._log.commits.end_tenants))
+    async def first_after(self, key: AggregateKey, time: int) -> int | None:
+        rows = await self._registry.read(self.commits.first_after, (*key, max(-_ALL, min(time, _ALL))))
+        return int(rows[0][0]) if rows else None
 
     async def requests(self, wanted: Collection[tuple[str, str, str]]) -> Sequence[StoredCommit]:
-        return await self._fetch(self._log.commits.requests, [wanted]) if wanted else []
+        return await self._commits(self.commits.requests, [wanted], urgent=True) if wanted else []
 
-    async def commit(self, commits: Sequence[StoredCommit], head: Head, changes: Changes) -> None:
-        log, view = self._log, self._view
-        tombstones = {commit.key: commit.position for commit in commits if commit.version == 0}
-        removals = await view.removals(
-            self._session, [key for key in changes.erased if key not in tombstones]
-        )
-        if tombstones:
-            commits = [commit for commit in commits if commit.position >= tombstones.get(commit.key, 0)]
-            removals += await self._erasing(tombstones)
-        batches = [
-            *([log.commits.batch(commits)] if commits else []),
-            *view.row_batches(changes),
-            log.registry.head_batch(log.model, head),
-            log.registry.checkpoint_batch(view.generation, self.checkpoint, changes),
+    async def erased_requests(self, digests: Collection[str]) -> Mapping[str, Receipt]:
+        if not digests:
+            return {}
+        rows = await self._registry.read(self.statements.erased_requests, (self.model, digests), urgent=True)
+        return {unescape(digest): Receipt(version, position) for digest, version, position in rows}
+
+    async def size(self) -> int:
+        return int((await self._registry.read(self.commits.size, ()))[0][0])
+
+    async def has_named_tenant(self) -> bool:
+        [ends] = await self._registry.read(self.commits.end_tenants, (), urgent=True)
+        return any(tenant not in (None, DEFAULT_TENANT) for tenant in ends)
+
+    async def reserve(self, holder: str, seconds: float) -> bool:
+        if not seconds:
+            # Each write that is refused asks, and seldom has anything to give up.
+            holders = await self._registry.read(self.statements.holder, [self.model], urgent=True)
+            if not holders or holders[0][0] != escape(holder):
+                return not holders
+        return bool(await self._registry.execute(self.statements.reserve, (self.model, holder, seconds)))
+
+    async def _commits(self, query: Prepared, values: Values, *, urgent: bool = False) -> list[StoredCommit]:
+        return commits_from(await self._registry.read(query, values, urgent=urgent))
+
+
+async def _heads(registry: Registry, statements: LogStatements, models: Sequence[str]) -> dict[str, Head]:
+    rows = await registry.read(statements.heads, [models], urgent=True)
+    return {unescape(model): Head(*head) for model, *head in rows}
+
+
+def _as_rows(write: Write) -> LogWrite:
+    log, commits, requests = write.log, write.commits, None
+    assert isinstance(log, SqlLog)
+    model, tombstones = escape(log.model), [commit for commit in commits if not commit.version]
+    if write.erased_requests:
+        rows = [
+            (model, escape(digest), it.version, it.position) for digest, it in write.erased_requests.items()
         ]
-        commands = removals + view.analysis(self.checkpoint, changes)
-        await self._session.commit(commands, batches, erases=bool(removals))
+        requests = Batch(log.statements.keep_requests, list(zip(*rows, strict=True)))
+    inline = []
+    for view, changes, epoch in write.inline:
+        assert isinstance(view, SqlView)
+        inline.append(InlineWrite(view.generation.id, epoch, changes.unkeyed, view.batches(changes)))
+    return LogWrite(
+        model=model,
+        seen=write.seen,
+        source=write.source,
+        commits=log.commits.batch(commits) if commits else None,
+        last=commits[-1].position if commits else 0,
+        digest=write.digest if commits else None,
+        erased=tombstones[-1].position if tombstones else 0,
+        erased_keys=[(escape(each.tenant), escape(each.id)) for each in tombstones],
+        erased_requests=requests,
+        inline=inline,
+    )
 
-    async def _erasing(self, keys: Collection[AggregateKey]) -> list[Command]:
-        log = self._log
-        from_log = erasure.deletions(log.registry, log.commits.table.name, keys)
-        return from_log + await erasure.from_all_generations(log.registry, self._session, log.model, keys)
 
-    async def _fetch(self, query: Prepared, values: Values) -> list[StoredCommit]:
-        return commits_from(await self._session.fetch(query.sql, query.parameters(values)))
+async def _leave_out_dropped(writes: Sequence[Write], given: Sequence[LogWrite]) -> bool:
+    """A statement fails if it so much as names a table that was dropped. Returns whether one did."""
+    found = False
+    for write, rows in zip(writes, given, strict=True):
+        for (view, _, _), inline in zip(write.inline, rows.inline, strict=True):
+            if isinstance(view, SqlView) and inline.batches and await view.is_dropped():
+                # No checkpoint has this epoch, even if the generation is made again meanwhile.
+                inline.batches, inline.epoch, found = (), -1, True
+    return found
+
+
+async def _analyse(write: Write, written: Written) -> None:
+    for each, checkpoint in zip(write.inline, written.checkpoints, strict=True):
+        if checkpoint is not None and isinstance(each.view, SqlView):
+            await each.view.analyse_if_grown(checkpoint.position - len(write.commits), checkpoint.position)

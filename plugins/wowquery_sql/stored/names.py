@@ -3,16 +3,26 @@
 import re
 import secrets
 
-from wowquery.spi import digest
+from wowquery.spi import Generation, digest
 
 LONGEST = 63
 LONGEST_PREFIX = 40
-ROLES = ("snapshots", "events")
-"""A generation has a table for each."""
+ROLES = ("snapshots", "history", "events")
+"""The tables that a generation may have, in the order in which an append locks them."""
+
+
+def role_of(generation: Generation) -> str:
+    """Of its table of records."""
+    return "snapshots" if generation.schema.kind == "snapshot" else "events"
 
 
 def table_name(prefix: str, model: str, role: str, generation_id: str = "") -> str:
     return _readable(f"{prefix}{model}_{role}", digest(prefix, model, role, generation_id))
+
+
+def generation_tables(prefix: str, model: str, generation_id: str) -> list[str]:
+    """All that a generation may have, whatever it holds."""
+    return [table_name(prefix, model, role, generation_id) for role in ROLES]
 
 
 def column_name(steps: tuple[str, ...]) -> str:

@@ -1,20 +1,25 @@
 """The tables that all models share: the format's version, logs' heads and generations' checkpoints."""
 
-from collections.abc import Sequence
+import asyncio
+from collections.abc import Awaitable, Sequence
+from functools import cached_property
 from typing import Any
 
 import sqlalchemy as sa
 
-from wowquery.spi import Changes, Checkpoint, Generation, Head, StorageFailed, StoreContext
-from wowquery_sql.bindings import Sql
-from wowquery_sql.statements import Prepared, inline, operand
-from wowquery_sql.stored.database import Batch, Command, Database, Insert
+from wowquery.spi import Checkpoint, Generation, StorageFailed, StoreContext
+from wowquery_sql.bindings import Rows, Sql
+from wowquery_sql.statements import Prepared, Values, inline, operand
+from wowquery_sql.stored.database import Command, Database
 from wowquery_sql.stored.ddl import Blueprint, Ddl
-from wowquery_sql.stored.names import ROLES, table_name
+from wowquery_sql.stored.names import table_name
 from wowquery_sql.stored.storage import Storage
 from wowquery_sql.text import TEXT, escape, unescape
 
-FORMAT = 1
+FORMAT = 2
+
+HEAD_COLUMNS = ("position", "erased", "source")
+CHECKPOINT_COLUMNS = ("position", "digest", "epoch", "erased", "unkeyed", "cursor", "error")
 
 
 def text_operand(slot: int) -> Sql:
@@ -26,119 +31,182 @@ def number_operand(slot: int) -> Sql:
 
 
 def checkpoint_from(row: Sequence[Any]) -> Checkpoint:
-    """From a row that starts with `Registry.checkpoint_columns`."""
-    return Checkpoint(row[0], unescape(row[1]), row[2], row[3], row[4] and unescape(row[4]))
+    """From a row that starts with `CHECKPOINT_COLUMNS`."""
+    cursor, error = row[5] and unescape(row[5]), row[6] and unescape(row[6])
+    return Checkpoint(row[0], unescape(row[1]), row[2], row[3], row[4], cursor, error)
+
+
+def checkpoint_values(checkpoint: Checkpoint) -> list[Any]:
+    """For `CHECKPOINT_COLUMNS`."""
+    it = checkpoint
+    cursor = it.cursor and escape(it.cursor)
+    error = it.error and escape(it.error.encode(errors="backslashreplace").decode())
+    return [it.position, escape(it.digest), it.epoch, it.erased, it.unkeyed, cursor, error]
 
 
 class Registry:
     def __init__(self, database: Database, storage: Storage, context: StoreContext) -> None:
         self.database = database
         self.storage = storage
+        self.context = context
         self.ddl = Ddl(database, storage, context)
         self.prefix = context.properties.prefix
-        self._store = context.name
         self._ready = False
-        self._format, self.logs, self.generations = _tables(self.prefix)
-        columns = self.generations.c
-        self.checkpoint_columns = [
-            columns.position,
-            columns.mark,
-            columns.epoch,
-            columns.unkeyed,
-            columns.error,
-        ]
-        self.one_generation = sa.and_(columns.model == text_operand(0), columns.id == text_operand(1))
-        self._head = Insert(self.logs, ["model", "position", "source"], ["model"])
-        self._checkpoint = Insert(
-            self.generations, ["model", "id", "position", "mark", "unkeyed"], ["model", "id"]
+        self._readying = asyncio.Lock()
+
+        text = storage.text_type
+        self.format = self._table("format", sa.Column("version", sa.BigInteger, autoincrement=False))
+        self.heads = self._table(
+            "heads",
+            sa.Column("model", text),
+            *_counters("position", "erased", "sequence"),
+            sa.Column("source", sa.LargeBinary),
+            *_holding(text),
         )
+        self.checkpoints = self._table(
+            "checkpoints",
+            sa.Column("model", text),
+            sa.Column("id", text),
+            *_counters("position", "epoch", "erased", "unkeyed"),
+            sa.Column("digest", text, nullable=False, server_default=""),
+            sa.Column("cursor", text),
+            sa.Column("error", text),
+            # The generation's tables, by which code that does not know it erases from it.
+            sa.Column("records_table", text, nullable=False),
+            sa.Column("history_table", text),
+            key=2,
+        )
+        # Apart from the checkpoints, so that neither waits for an append.
+        self.leases = self._table(
+            "leases",
+            sa.Column("model", text),
+            sa.Column("id", text),
+            sa.Column("used", sa.Double, nullable=False),
+            *_holding(text),
+            key=2,
+        )
+        self.erased_requests = self._table(
+            "erased_requests",
+            sa.Column("model", text),
+            sa.Column("digest", text),
+            *_counters("version", "position"),
+            key=2,
+        )
+        self.scrubs = self._table("scrubs", sa.Column("model", text), *_counters("epochs"))
 
-    def prepare(self, statement: sa.ClauseElement) -> Prepared:
-        return Prepared(statement, self.storage.dialect.sql)
+        self.head_columns = [self.heads.c[name] for name in HEAD_COLUMNS]
+        self.checkpoint_columns = [self.checkpoints.c[name] for name in CHECKPOINT_COLUMNS]
 
-    def look_up(self, statement: sa.ClauseElement, *values: object) -> Command:
-        """For a read of one row by its key."""
-        sql, parameters = self.command(statement, *values)
-        return Command(self.storage.dialect.walk + sql, parameters)
+    def prepare(self, statement: sa.ClauseElement, *, walk: bool = False) -> Prepared:
+        """With `walk`, one plan that reads along indexes suits all its values."""
+        dialect = self.storage.dialect
+        return Prepared(statement, dialect.sql, dialect.walk if walk else "", self.database.schema)
 
     def command(self, statement: sa.ClauseElement, *values: object) -> Command:
         """For a statement that is rarely run."""
         prepared = self.prepare(statement)
         return Command(prepared.sql, prepared.parameters(values))
 
-    async def check_format(self) -> None:
-        if "version" not in (await self.ddl.find(self._format)).columns:
-            return
-        [(found,)] = await self.database.fetch(
-            *self.command(sa.select(sa.func.max(self._format.c.version))), True
-        )
-        if found is not None and found > FORMAT:
+    def read(self, query: Prepared, values: Values, *, urgent: bool = False) -> Awaitable[Rows]:
+        return self.database.read(query.sql, query.parameters(values), urgent=urgent)
+
+    def execute(self, statement: Prepared, values: Values) -> Awaitable[Rows]:
+        return self.database.execute(statement.sql, statement.parameters(values))
+
+    def holding(self, table: sa.Table, row: Sql, slot: int) -> sa.ClauseElement:
+        """Gives a row to the holder in the slot, for the seconds in the next, unless another one has it."""
+        columns, now, holder = table.c, self.storage.now, text_operand(slot)
+        free = sa.or_(columns.holder.is_(None), columns.holder == holder, columns.held_until <= now)
+        until = now + operand(slot + 1, sa.Double(), float)
+        return sa.update(table).where(row, free).values(holder=holder, held_until=until).returning(inline(1))
+
+    def forgetting(self, model: str, generation_id: str) -> list[Command]:
+        """What deletes a generation's checkpoint and lease."""
+        return [Command(each.sql, each.parameters((model, generation_id))) for each in self._forget]
+
+    async def check_format(self) -> int | None:
+        """The stored format, if there is one. A newer one than this code's is refused."""
+        if "version" not in (await self.ddl.find(self.format)).columns:
+            return None
+        versions = [version for (version,) in await self.database.read(*self.command(sa.select(self.format)))]
+        if (found := max(versions, default=FORMAT)) > FORMAT:
             raise StorageFailed(
-                f"wow.stores.{self._store} holds stored format {found}, which is newer than this wowquery's "
-                f"format {FORMAT}: upgrade wowquery"
+                f"wow.stores.{self.context.name} holds stored format {found}, which is newer than this "
+                f"wowquery's format {FORMAT}: upgrade wowquery"
             )
+        # There are two while a migration is under way.
+        return min(versions, default=None)
 
     async def ensure(self) -> None:
         """Not done on opening, since a store that only serves datasets is never written."""
-        if not self._ready:
-            version = self.command(sa.insert(self._format).values(version=inline(FORMAT)))
-            await self.ddl.protect(await self._all_tables())
-            await self.ddl.ensure(Blueprint(self._format, contents=[version]), "the format's version")
-            await self.ddl.ensure(Blueprint(self.logs), "the logs' heads")
-            await self.ddl.ensure(Blueprint(self.generations), "the checkpoints")
-            self._ready = True
+        if self._ready:
+            return
+        async with self._readying:
+            if not self._ready:
+                if (found := await self.check_format()) is not None and found < FORMAT:
+                    # Imported here, because it builds on this module.
+                    from wowquery_sql.stored.migration import migrate
 
-    async def _all_tables(self) -> set[str]:
-        """Those of every model and generation, whether or not this process knows it."""
-        tables = {self._format.name, self.logs.name, self.generations.name}
-        for each in self.logs, self.generations:
-            if set(each.c.keys()) <= set((await self.ddl.find(each)).columns):
-                query = self.command(sa.select(each.c.model, each.c.get("id", sa.null())))
-                for model, id_ in await self.database.fetch(*query, True):
-                    tables.add(table_name(self.prefix, unescape(model), "commits"))
-                    tables.update(
-                        table_name(self.prefix, unescape(model), role, id_) for role in ROLES if id_
-                    )
-        return tables
+                    self.context.require_migration(found)
+                    await migrate(self)
+                version = self.command(sa.insert(self.format).values(version=inline(FORMAT)))
+                await self.ddl.ensure(
+                    Blueprint(self.format, contents=[version]), "the format's version", protect=False
+                )
+                await self.ddl.ensure(self.blueprint(), "heads and checkpoints", protect=False)
+                await self.ddl.protect(await self._all_tables())
+                self._ready = True
 
-    def head_batch(self, model: str, head: Head) -> Batch:
-        return Batch(self._head, [[escape(model)], [head.position], [head.source]])
-
-    def checkpoint_batch(self, generation: Generation, before: Checkpoint, changes: Changes) -> Batch:
-        row = escape(generation.model), generation.id, changes.position, escape(changes.mark)
-        return Batch(self._checkpoint, [[value] for value in (*row, before.unkeyed + changes.unkeyed)])
+    def blueprint(self) -> Blueprint:
+        """Of the shared tables, other than that of the format's version."""
+        others = [self.checkpoints, self.leases, self.erased_requests, self.scrubs]
+        return Blueprint(
+            self.heads, contents=[*map(Command, self.storage.sequence(self.heads))], beside=others
+        )
 
     def dropped(self, generation: Generation) -> StorageFailed:
         return StorageFailed(
-            f"generation {generation.id} of {generation.model} was dropped from wow.stores.{self._store}: "
-            "restart this process to build it again"
+            f"generation {generation.id} of {generation.model} was dropped from "
+            f"wow.stores.{self.context.name}: restart this process to build it again"
         )
 
+    def headless(self) -> StorageFailed:
+        return StorageFailed(
+            f"wow.stores.{self.context.name}: a log's row was deleted from {self.heads.name}: restore it"
+        )
 
-def _tables(prefix: str) -> tuple[sa.Table, sa.Table, sa.Table]:
-    def counter(name: str) -> sa.Column[int]:
-        return sa.Column(name, sa.BigInteger, nullable=False, server_default=inline(0))
+    @cached_property
+    def _forget(self) -> list[Prepared]:
+        return [
+            self.prepare(sa.delete(it).where(one_generation(it))) for it in (self.checkpoints, self.leases)
+        ]
 
-    metadata = sa.MetaData()
-    return (
-        sa.Table(f"{prefix}format", metadata, sa.Column("version", sa.BigInteger, nullable=False)),
-        sa.Table(
-            f"{prefix}logs",
-            metadata,
-            sa.Column("model", sa.Text, primary_key=True),
-            counter("position"),
-            sa.Column("source", sa.LargeBinary),
-        ),
-        sa.Table(
-            f"{prefix}generations",
-            metadata,
-            sa.Column("model", sa.Text, primary_key=True),
-            sa.Column("id", sa.Text, primary_key=True),
-            *map(counter, ["position", "epoch", "unkeyed"]),
-            sa.Column("mark", sa.Text, nullable=False, server_default=""),
-            sa.Column("error", sa.Text),
-            sa.Column("used", sa.Double, nullable=False, server_default=inline(0)),
-            sa.Column("holder", sa.Text),
-            sa.Column("held_until", sa.Double),
-        ),
-    )
+    async def _all_tables(self) -> set[str]:
+        """Those of every model and generation, whether or not this process knows it."""
+        columns, read = self.checkpoints.c, self.database.read
+        models = await read(*self.command(sa.select(self.heads.c.model)))
+        generations = await read(*self.command(sa.select(columns.records_table, columns.history_table)))
+        return {
+            self.format.name,
+            *(table.name for table in self.blueprint().tables),
+            *(table_name(self.prefix, unescape(model), "commits") for (model,) in models),
+            *(name for names in generations for name in names if name),
+        }
+
+    def _table(self, name: str, *columns: sa.Column[Any], key: int = 1) -> sa.Table:
+        """Its first columns are its primary key."""
+        primary = sa.PrimaryKeyConstraint(*(column.name for column in columns[:key]))
+        return sa.Table(self.prefix + name, sa.MetaData(), *columns, primary, sqlite_with_rowid=False)
+
+
+def one_generation(table: sa.Table, slot: int = 0) -> Sql:
+    """The row of the model in the slot and the id in the next."""
+    return sa.and_(table.c.model == text_operand(slot), table.c.id == text_operand(slot + 1))
+
+
+def _counters(*names: str) -> list[sa.Column[int]]:
+    return [sa.Column(name, sa.BigInteger, nullable=False, server_default=inline(0)) for name in names]
+
+
+def _holding(text: sa.Text) -> list[sa.Column[Any]]:
+    return [sa.Column("holder", text), sa.Column("held_until", sa.Double)]

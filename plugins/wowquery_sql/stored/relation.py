@@ -1,6 +1,7 @@
 """A table of snapshots or event records, as the compiler sees it."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -11,42 +12,54 @@ from wowquery.spi import (
     Compare,
     Condition,
     Field,
+    Generation,
     In,
     Search,
     Steps,
+    StoredCommit,
+    event_record,
     without_positions,
 )
 from wowquery_sql.bindings import Binding, Fields, Relation, Rows, Sql
-from wowquery_sql.stored.ddl import IndexPlan
 from wowquery_sql.stored.documents import DocumentFields, document_path
 from wowquery_sql.stored.indexes import TENANT, OrderedIndex, ValueIndex, key_fields
 from wowquery_sql.stored.layout import Layout
-from wowquery_sql.stored.storage import Probe
+from wowquery_sql.stored.names import table_name
+from wowquery_sql.stored.registry import Registry
+from wowquery_sql.stored.storage import IndexPlan, Probe
+from wowquery_sql.text import escape, unescape
 
 _MOST_ALTERNATIVES = 64
+_COMMIT_FIELDS = (
+    *(("tenantId",), ("aggregateId",), ("version",), ("commitTime",)),
+    *(("ownerId",), ("spaceId",), ("operator", "id"), ("requestId",)),
+)
 
 
 class StoredRelation(Relation):
-    def __init__(
-        self, layout: Layout, indexes: Sequence[IndexPlan], snapshots: "StoredRelation | None" = None
-    ) -> None:
+    def __init__(self, layout: Layout) -> None:
         self.source = table = layout.table
         self.record = [table.c.record]
         self.key = key_fields(layout)
         self.tenant = TENANT
         self.row_id = table.c[layout.storage.row_id]
+        self._layout = layout
+        self._document = DocumentFields(layout.storage, table.c.document)
+        self._value_indexes: list[ValueIndex] = []
+
+    def use(self, indexes: Sequence[IndexPlan]) -> bool:
+        """Count on these indexes from now on. Returns whether they are other ones than before."""
+        before = self.indexes, self._value_indexes
         self.indexes = [
             [field.steps for field in self.key[1:]],
             *(index.fields for index in indexes if isinstance(index, OrderedIndex)),
         ]
-        self._layout = layout
-        self._document = DocumentFields(layout.storage, table.c.document)
         self._value_indexes = [index for index in indexes if isinstance(index, ValueIndex)]
-        self._snapshots = snapshots or self
+        return before != (self.indexes, self._value_indexes)
 
     @property
     def snapshots(self) -> Relation:
-        return self._snapshots
+        return self
 
     def finish(self, rows: Rows) -> list[bytes]:
         return [row[0] for row in rows]
@@ -97,3 +110,41 @@ class StoredRelation(Relation):
         for index in self._value_indexes:
             if without_positions(steps)[: len(index.declared)] == index.declared:
                 yield self._layout.storage.lookup(self._layout.table, document_path(index.root), probe)
+
+
+class EventRelation(StoredRelation):
+    """Beside its log, a row whose `record` is empty takes its events from the commit."""
+
+    def __init__(
+        self, layout: Layout, registry: Registry, generation: Generation, snapshots: StoredRelation | None
+    ) -> None:
+        super().__init__(layout)
+        self._snapshots = snapshots or self
+        position = layout.table.c[layout.storage.position]
+        if generation.beside_log:
+            name = table_name(registry.prefix, generation.model, "commits")
+            log = sa.table(name, sa.column("position"), sa.column("events", sa.LargeBinary))
+            events = sa.select(log.c.events).where(log.c.position == position).correlate_except(log)
+            fields = [layout.bindings[steps].sql for steps in _COMMIT_FIELDS]
+            self.record = [*self.record, events.scalar_subquery().label("events"), *fields]
+        if generation.snapshots is not None:
+            columns = registry.checkpoints.c
+            own = columns.model == escape(generation.model), columns.id == generation.snapshots.id
+            reached = sa.select(columns.position).where(*own).correlate(None).scalar_subquery()
+            self.shown = [layout.storage.has_reached(reached, position)]
+
+    @property
+    def snapshots(self) -> Relation:
+        return self._snapshots
+
+    def finish(self, rows: Rows) -> list[bytes]:
+        return [row[0] or event_record(_commit_from(row)) for row in rows]
+
+
+def _commit_from(row: Sequence[Any]) -> StoredCommit:
+    """All that `event_record` reads."""
+    _, events, tenant, id_, version, time, owner, space, operator, request = row[:10]
+    if not f"{tenant}{id_}{owner}{space}{operator}{request}".isprintable():
+        texts = tenant, id_, owner, space, operator, request
+        tenant, id_, owner, space, operator, request = (text and unescape(text) for text in texts)
+    return StoredCommit(0, tenant, id_, version, time // 1000, owner, space, operator, request, events)

@@ -1,5 +1,7 @@
 """What the stores that keep logs and generations share."""
 
+from collections.abc import Callable
+
 from wowquery.spi import Logs, SettingsError, Store, StoreContext, Views
 from wowquery_sql.stored.database import Database
 from wowquery_sql.stored.log import SqlLogs
@@ -7,10 +9,17 @@ from wowquery_sql.stored.names import LONGEST_PREFIX
 from wowquery_sql.stored.registry import Registry
 from wowquery_sql.stored.storage import Storage
 from wowquery_sql.stored.views import SqlViews
+from wowquery_sql.stored.writes import Writes
 
 
 class SqlStore(Store):
-    def __init__(self, context: StoreContext, database: Database, storage: Storage) -> None:
+    def __init__(
+        self,
+        context: StoreContext,
+        database: Database,
+        storage: Storage,
+        writes: Callable[[Registry], Writes],
+    ) -> None:
         super().__init__(context)
         if (length := len(context.properties.prefix)) > LONGEST_PREFIX:
             raise SettingsError.at(
@@ -20,8 +29,9 @@ class SqlStore(Store):
             )
         self.database = database
         self._registry = Registry(database, storage, context)
-        self._logs = SqlLogs(self._registry)
-        self._views = SqlViews(self._registry)
+        own = writes(self._registry)
+        self._logs = SqlLogs(self._registry, own)
+        self._views = SqlViews(self._registry, own)
 
     async def open(self) -> None:
         await self.database.open()

@@ -1,128 +1,250 @@
 """One generation's tables."""
 
-import time
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property
 
 import sqlalchemy as sa
 
-from wowquery.spi import AggregateKey, Changes, Checkpoint, Generation, OwnerLookups, Records
-from wowquery_sql.bindings import Rows
+from wowquery.spi import (
+    AggregateKey,
+    Changes,
+    Checkpoint,
+    Generation,
+    Head,
+    Loaded,
+    OwnerLookups,
+    Records,
+    StorageFailed,
+    WowError,
+)
+from wowquery_sql.bindings import Query, Rows, Sql
 from wowquery_sql.records import SqlRecords
-from wowquery_sql.statements import operand
-from wowquery_sql.stored import erasure
-from wowquery_sql.stored.database import Batch, Command, Session
-from wowquery_sql.stored.ddl import IndexPlan
+from wowquery_sql.statements import Prepared, Values
+from wowquery_sql.stored.database import Batch, Usage
+from wowquery_sql.stored.ddl import Blueprint
+from wowquery_sql.stored.history import HistoryTable
+from wowquery_sql.stored.indexes import planned_indexes
 from wowquery_sql.stored.layout import Layout
-from wowquery_sql.stored.registry import Registry, checkpoint_from, text_operand
-from wowquery_sql.stored.relation import StoredRelation
-from wowquery_sql.text import escape, unescape
+from wowquery_sql.stored.names import role_of, table_name
+from wowquery_sql.stored.registry import (
+    CHECKPOINT_COLUMNS,
+    HEAD_COLUMNS,
+    Registry,
+    checkpoint_from,
+    one_generation,
+    text_operand,
+)
+from wowquery_sql.stored.relation import EventRelation, StoredRelation
+from wowquery_sql.stored.storage import IndexPlan
+from wowquery_sql.stored.writes import Writes
+from wowquery_sql.text import unescape
 
-_BULK = 200
+BULK = 200
+"""The fewest commits that are taken for part of a bulk load."""
+_FEW_COMMITS = 2000
+# Where these begin in a row that an append loads, after the checkpoint.
+_HEAD = len(CHECKPOINT_COLUMNS)
+_RECORD = _HEAD + len(HEAD_COLUMNS)
+
+
+class ViewStatements:
+    """Those on the shared tables, which serve every view. Each has a model and an id in its first slots."""
+
+    def __init__(self, registry: Registry) -> None:
+        checkpoint = sa.select(*registry.checkpoint_columns).where(one_generation(registry.checkpoints))
+        self.checkpoint = registry.prepare(checkpoint, walk=True)
+        leases = registry.leases
+        self.lease = registry.prepare(registry.holding(leases, one_generation(leases), 2), walk=True)
 
 
 class SqlView:
     def __init__(
         self,
         registry: Registry,
+        writes: Writes,
+        statements: ViewStatements,
         generation: Generation,
-        snapshots: tuple[Layout, Sequence[IndexPlan]],
-        events: tuple[Layout, Sequence[IndexPlan]],
+        snapshots: "SqlView | None",
     ) -> None:
         self.generation = generation
         self._registry = registry
-        self._database = registry.database
-        self._snapshots, self._events = snapshots[0], events[0]
-        relation, dialect = StoredRelation(*snapshots), registry.storage.dialect
-        self.snapshots: Records = SqlRecords(self._database, dialect, relation)
-        self.events: Records = SqlRecords(self._database, dialect, StoredRelation(*events, relation))
-        if not dialect.has_statistics:
-            self.events = OwnerLookups(self.events, self.snapshots, slow_joins=False)
-            self.snapshots = OwnerLookups(self.snapshots, self.snapshots, slow_joins=False)
-
+        self._writes = writes
+        self._statements = statements
         self._name = generation.model, generation.id
-        checkpoint = sa.select(*registry.checkpoint_columns).where(registry.one_generation)
-        self._checkpoint = registry.look_up(checkpoint, *self._name)
-        self._lock = registry.command(checkpoint.with_for_update(), *self._name)
-        table, (wanted, (tenant, id_)) = self._snapshots.table, registry.storage.wanted(2)
-        # A subquery for each key calls for an index, whatever the statistics say. Asking for a range in order
-        # rules out those that hold the id behind other fields, and would be read through for it.
-        ids = table.c.aggregate_id
-        record = sa.select(table.c.record).where(table.c.tenant_id == tenant, ids.between(id_, id_))
-        record = record.order_by(ids)
-        self._load = registry.prepare(sa.select(tenant, id_, record.scalar_subquery()).select_from(wanted))
+
+        role = role_of(generation)
+        self.purpose = f"the {role} of {generation.model}"
+        name = table_name(registry.prefix, generation.model, role, generation.id)
+        self._layout = Layout(registry.storage, generation.schema, name)
+        self._plans = planned_indexes(self._layout)
+        self.shares_bodies = generation.beside_log and role == "events"
+        self._history = None
+        if generation.beside_log and role == "snapshots":
+            self._history = HistoryTable(registry, generation)
+
+        self._relation: StoredRelation = StoredRelation(self._layout)
+        if role == "events":
+            joined = None if snapshots is None else snapshots._relation
+            self._relation = EventRelation(self._layout, registry, generation, joined)
+        self._queried = SqlRecords(registry.database, registry.storage.dialect, self._relation)
+        self.records: Records = self._queried
+        if not registry.storage.dialect.has_statistics:
+            owners = self._queried if snapshots is None else snapshots._queried
+            self.records = OwnerLookups(self._queried, owners, slow_joins=False)
+
+    @property
+    def blueprint(self) -> Blueprint:
+        """With only the indexes that a query cannot do without."""
+        beside = [] if self._history is None else [self._history.table]
+        return Blueprint(self._layout.table, [plan for plan in self._plans if plan.required], beside=beside)
+
+    async def find_indexes(self) -> list[IndexPlan]:
+        """Have queries use those that there are, and return the others."""
+        lacking = (await self._registry.ddl.find(self._layout.table, self._plans)).lacks(self._plans)
+        # A query that counts on an index which is yet to be built is only slow, unless it names its table.
+        expected = self._registry.context.ddl != "none"
+        unusable = {plan.definition for plan in lacking if plan.in_companion or not expected}
+        self._use([plan for plan in self._plans if plan.definition not in unusable])
+        return lacking
+
+    async def create_indexes(self) -> None:
+        checkpoint, ddl = await self.checkpoint(), self._registry.ddl
+        usage: Usage = "building"
+        if checkpoint.cursor is None:
+            usage = "small" if checkpoint.position <= _FEW_COMMITS else "live"
+        await ddl.add_indexes(self._layout.table, await self.find_indexes(), self.purpose, usage)
+        if self._registry.context.ddl == "auto":
+            self._use(self._plans)
+        if usage == "building" and checkpoint.position >= BULK:
+            await self._analyse()
 
     async def checkpoint(self, *, fresh: bool = True) -> Checkpoint:
-        rows = await self._database.fetch(*self._checkpoint, fresh)
-        if not rows and not fresh:
-            # A replica that has not heard of the generation has none of its rows either.
-            await self.checkpoint()
-            return Checkpoint()
-        return self._found(rows)
+        query = self._statements.checkpoint
+        rows = await self._registry.database.read(
+            query.sql, query.parameters(self._name), fresh=fresh, urgent=fresh
+        )
+        if rows:
+            return checkpoint_from(rows[0])
+        if fresh:
+            raise self._registry.dropped(self.generation)
+        # A replica that has not heard of the generation has none of its rows either.
+        await self.checkpoint()
+        return Checkpoint()
+
+    async def is_dropped(self) -> bool:
+        return not await self._registry.read(self._statements.checkpoint, self._name, urgent=True)
 
     async def load(self, keys: Collection[AggregateKey]) -> Mapping[AggregateKey, bytes]:
-        return _by_key(await self._database.fetch(self._load.sql, self._load.parameters([keys]), True))
+        return _by_key(await self._read(self._load, [keys]))
 
-    async def load_within(
-        self, session: Session, keys: Collection[AggregateKey]
-    ) -> Mapping[AggregateKey, bytes]:
-        return _by_key(await session.fetch(self._load.sql, self._load.parameters([keys]))) if keys else {}
-
-    async def advance(self, since: int, changes: Changes) -> bool:
-        batches = self.row_batches(changes)
-        async with self._database.session() as session:
-            checkpoint = self._found(await session.fetch(*self._lock))
-            if checkpoint.position != since:
-                return False
-            batches.append(self._registry.checkpoint_batch(self.generation, checkpoint, changes))
-            removals = await self.removals(session, changes.erased)
-            await session.commit(
-                removals + self.analysis(checkpoint, changes), batches, erases=bool(removals)
-            )
-        return True
-
-    def row_batches(self, changes: Changes) -> list[Batch]:
-        tables = (self._snapshots, changes.snapshots), (self._events, changes.events)
-        return [layout.batch(rows) for layout, rows in tables if rows]
-
-    def analysis(self, before: Checkpoint, changes: Changes) -> list[Command]:
-        """A bulk load outruns autovacuum, so it takes statistics itself each time it has grown 16-fold."""
-        grown = changes.position.bit_length() // 4 > before.position.bit_length() // 4
-        if not (grown and before.position and len(changes.events) >= _BULK):
-            return []
-        return [Command(sql) for layout in (self._snapshots, self._events) for sql in layout.analysis()]
-
-    async def removals(self, session: Session, keys: Collection[AggregateKey]) -> list[Command]:
-        return await erasure.from_generation(self._registry, session, *self._name, keys) if keys else []
-
-    async def lease(self, holder: str, seconds: float) -> bool:
-        registry, now = self._registry, self._registry.storage.now
-        columns = registry.generations.c
-        held = sa.select(columns.holder, columns.held_until > now).where(registry.one_generation)
-        async with self._database.session() as session:
-            rows = await session.fetch(*registry.command(held.with_for_update(), *self._name))
-            if not rows:
-                raise registry.dropped(self.generation)
-            if rows[0][1] and rows[0][0] != escape(holder):
-                return False
-            take = self._update().values(
-                holder=text_operand(2), held_until=now + operand(3, sa.Double(), float)
-            )
-            await session.commit([registry.command(take, *self._name, holder, seconds)])
-        return True
-
-    async def report(self, error: str | None) -> None:
-        update = self._update().values(error=operand(2, sa.Text()), used=operand(3, sa.Double()))
-        text = error and escape(error.encode(errors="backslashreplace").decode())
-        async with self._database.session() as session:
-            await session.commit([self._registry.command(update, *self._name, text, time.time())])
-
-    def _update(self) -> sa.Update:
-        return sa.update(self._registry.generations).where(self._registry.one_generation)
-
-    def _found(self, rows: Rows) -> Checkpoint:
+    async def load_with_head(self, keys: Collection[AggregateKey]) -> Loaded:
+        if len(keys) == 1:
+            [key] = keys
+            rows = await self._read(self._load_one, (*self._name, *key), urgent=True)
+            records = {key: rows[0][_RECORD]} if rows and rows[0][_RECORD] is not None else {}
+        else:
+            rows = await self._read(self._load_many, (keys, *self._name), urgent=True)
+            records = _by_key([row[_RECORD:] for row in rows])
+            rows = [row for row in rows if row[0] is not None]
         if not rows:
             raise self._registry.dropped(self.generation)
-        return checkpoint_from(rows[0])
+        position, erased, source = rows[0][_HEAD:_RECORD]
+        return Loaded(Head(position or 0, erased or 0, source), checkpoint_from(rows[0]), records)
+
+    async def history_snapshot(self, key: AggregateKey, version: int) -> bytes | None:
+        if self._history is None:
+            await self.checkpoint()
+            return None
+        rows = await self._read(self._history.latest, (*key, min(version, 2**62)))
+        return bytes(rows[0][0]) if rows else None
+
+    async def advance(self, before: Checkpoint, after: Checkpoint, changes: Changes) -> bool:
+        try:
+            advanced = await self._writes.advance(self.generation, before, after, self.batches(changes))
+        except StorageFailed:
+            await self.checkpoint()
+            raise
+        if not advanced:
+            await self.checkpoint()
+        elif len(changes.rows) >= BULK:
+            await self.analyse_if_grown(before.position, after.position)
+        return advanced
+
+    async def lease(self, holder: str, seconds: float) -> bool:
+        if not (
+            taken := await self._registry.execute(self._statements.lease, (*self._name, holder, seconds))
+        ):
+            await self.checkpoint()
+        return bool(taken)
+
+    def batches(self, changes: Changes) -> list[Batch]:
+        batches = [self._layout.batch(changes.rows)] if changes.rows else []
+        if changes.history and self._history is not None:
+            batches.append(self._history.batch(changes.history))
+        return batches
+
+    async def analyse_if_grown(self, before: int, after: int) -> None:
+        """A bulk load outruns autovacuum, so it takes statistics itself each time it has grown 16-fold."""
+        if before and after.bit_length() // 4 > before.bit_length() // 4:
+            await self._analyse()
+
+    async def _analyse(self) -> None:
+        # The rows are stored, whatever becomes of their statistics.
+        with suppress(WowError):
+            await self._writes.analyse(self._layout.table.name, self._layout.key_columns)
+
+    def _use(self, indexes: Sequence[IndexPlan]) -> None:
+        if self._relation.use(indexes):
+            self._queried.forget_statements()
+
+    async def _read(self, query: Prepared, values: Values, *, urgent: bool = False) -> Rows:
+        try:
+            return await self._registry.database.read(query.sql, query.parameters(values), urgent=urgent)
+        except StorageFailed:
+            # If its table is gone because it was dropped, this says so.
+            await self.checkpoint()
+            raise
+
+    @cached_property
+    def _load(self) -> Prepared:
+        return self._registry.prepare(self._wanted())
+
+    @cached_property
+    def _load_one(self) -> Prepared:
+        record = self._record(text_operand(2), text_operand(3))
+        return self._registry.prepare(self._standing(0).add_columns(record), walk=True)
+
+    @cached_property
+    def _load_many(self) -> Prepared:
+        """A row for the checkpoint and the head, and one for each key."""
+        standing, wanted = self._standing(1), self._wanted()
+        padded = wanted.with_only_columns(
+            *(sa.null() for _ in standing.selected_columns), *wanted.selected_columns
+        )
+        first = standing.add_columns(sa.null(), sa.null(), sa.null())
+        return self._registry.prepare(sa.union_all(first, padded), walk=True)
+
+    def _standing(self, slot: int) -> Query:
+        """The checkpoint's columns and the head's."""
+        registry = self._registry
+        checkpoints, heads = registry.checkpoints, registry.heads
+        both = checkpoints.outerjoin(heads, heads.c.model == checkpoints.c.model)
+        query = sa.select(*registry.checkpoint_columns, *registry.head_columns).select_from(both)
+        return query.where(one_generation(checkpoints, slot))
+
+    def _wanted(self) -> Query:
+        wanted, (tenant, id_) = self._registry.storage.wanted(2)
+        return sa.select(tenant, id_, self._record(tenant, id_)).select_from(wanted)
+
+    def _record(self, tenant: Sql, id_: Sql) -> Sql:
+        # A subquery for each key calls for an index, whatever the statistics say. Asking for a range in order
+        # rules out those that hold the id behind other fields, and would be read through for it.
+        columns = self._layout.table.c
+        found = sa.select(columns.record).where(
+            columns.tenant_id == tenant, columns.aggregate_id.between(id_, id_)
+        )
+        return found.order_by(columns.aggregate_id).scalar_subquery()
 
 
 def _by_key(rows: Rows) -> dict[AggregateKey, bytes]:

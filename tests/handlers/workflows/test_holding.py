@@ -15,6 +15,7 @@ from tests.planes import settings_with
 from wowquery import (
     AggregateNotFound,
     HandlerFailed,
+    InvalidCommit,
     InvalidQuery,
     QueryPlane,
     QueryTimeout,
@@ -200,3 +201,12 @@ async def test_a_held_run_does_not_stand_in_for_a_new_one_of_its_id(planes, tall
         if then == "signals":
             await tally.add(one, 0)
         assert await tally.ask(one) == 2
+
+
+async def test_a_signal_that_is_refused_costs_no_replay(tally):
+    async with plane_of(tally.model) as plane:
+        await plane.start(tally.model, "t", tenant="t")
+        with pytest.raises(InvalidCommit):
+            await plane.signal(tally.model, "t", "unknown", tenant="t")
+        await plane.signal(tally.model, "t", "add", {"number": 1}, tenant="t")
+    assert len(tally.begun) == 1

@@ -36,12 +36,11 @@ class Copy:
         )
 
     @asynccontextmanager
-    async def views(self, **keys):
-        """With no follower beside it."""
+    async def views(self, ddl="auto", write_timeout=60, **keys):
+        """With no consumer beside it."""
         properties = self.plane(store=keys).settings.stores["copy"]
-        store = SearchStore(
-            StoreContext("copy", properties, options=bind_options(properties, SearchStore.options_type))
-        )
+        options = bind_options(properties, SearchStore.options_type)
+        store = SearchStore(StoreContext("copy", properties, ddl, options, write_timeout=write_timeout))
         try:
             await store.open()
             yield store.views
@@ -56,7 +55,11 @@ class Copy:
 
     @property
     def index(self):
-        (index,) = self.indexes()
+        """The only one, or that of a plane's snapshots."""
+        found = self.ask("GET", f"/{self.prefix}*/_alias")
+        (index,) = (
+            found if len(found) == 1 else self.ask("GET", f"/{self.prefix}*-{orders.fingerprint}/_alias")
+        )
         return index
 
     @contextmanager

@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import AsyncExitStack, contextmanager
+from itertools import count
 
 from aiohttp import ClientSession, web
 from yarl import URL
@@ -33,9 +34,13 @@ class Proxy:
         await self._exits.aclose()
 
     @contextmanager
-    def holding(self, piece):
-        """Requests with this in their target wait for the block's end. Gives an event that the first sets."""
-        arrived, released = self._holds[piece] = asyncio.Event(), asyncio.Event()
+    def holding(self, piece, after=0):
+        """Requests with this in their target, but for the first `after`, wait for the block's end.
+
+        Gives an event that is set once one waits.
+        """
+        arrived, released = asyncio.Event(), asyncio.Event()
+        self._holds[piece] = arrived, released, count(-after)
         try:
             yield arrived
         finally:
@@ -48,8 +53,8 @@ class Proxy:
         target, body = request.raw_path, await request.content.read()
         self.targets.append(target)
         self.sizes.append(len(body))
-        for piece, (arrived, released) in list(self._holds.items()):
-            if piece in target:
+        for piece, (arrived, released, numbers) in list(self._holds.items()):
+            if piece in target and next(numbers) >= 0:
                 arrived.set()
                 await released.wait()
         for name, other in self.renamed.items():

@@ -167,7 +167,7 @@ async def test_it_holds_no_log(copy):
 
 async def test_a_newer_format_and_an_altered_index_are_refused(copy):
     assert await served(copy)
-    for meta, message in ({"wowquery": 1}, "was altered"), ({"wowquery": 2}, "upgrade wowquery"):
+    for meta, message in ({"wowquery": 2}, "was altered"), ({"wowquery": 3}, "upgrade wowquery"):
         copy.ask("PUT", f"/{copy.index}/_mapping", {"_meta": {"prefix": copy.prefix, **meta}})
         with pytest.raises(StorageFailed, match=message):
             await served(copy)

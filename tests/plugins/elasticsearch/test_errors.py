@@ -9,15 +9,16 @@ from tests.plugins.elasticsearch.inside import Copy
 from tests.plugins.logged import logged
 from tests.servers.processes import HOST
 from wowquery import StorageFailed, StorageUnavailable
-from wowquery.testing.kit.rows import LIVE, changes, commit
+from wowquery.testing.kit.rows import LIVE_EVENTS, changes, commit
 
 
 async def test_a_value_that_the_mapper_refuses_is_not_previewed(copy):
-    refused = changes(commit(1, "a"))
-    refused.events[0].keys["version"] = "hunter"
     async with copy.views() as views:
+        view = await views.view(LIVE_EVENTS)
+        refused, before = changes(view, [commit(1, "a")]), await view.checkpoint()
+        refused.rows[0].keys["version"] = "hunter"
         with pytest.raises(StorageFailed, match="mapper_parsing_exception") as raised:
-            await (await views.view(LIVE)).advance(0, refused)
+            await view.advance(before, before, refused)
     assert "hunter" not in logged(raised.value)
 
 

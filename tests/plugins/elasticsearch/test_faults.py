@@ -1,4 +1,4 @@
-"""A server that stops short, and one that dies."""
+"""A server that stops short, one that goes silent, and one that dies."""
 
 import asyncio
 from functools import partial
@@ -9,7 +9,7 @@ import pytest
 from tests.plugins.elasticsearch.inside import Copy, orders, strong
 from tests.plugins.sql.shop import Order, eventually, save, save_all, snapshots
 from wowquery import F, NotCaughtUp, QueryTimeout, StorageUnavailable
-from wowquery.testing.kit.rows import LIVE, changes, commit, held
+from wowquery.testing.kit.rows import LIVE, LIVE_EVENTS, advance, commit, generation, held, tombstone
 
 SLOW = F.any(*(F.state.title.contains(f"{'a' * 20}{n}") for n in range(100)))
 
@@ -32,14 +32,50 @@ async def test_a_query_that_the_server_times_out_is_an_error(copy):
 
 async def test_an_answer_from_only_some_shards_is_an_error(copy):
     async with copy.views() as writing, copy.views() as reading:
-        await (await writing.view(LIVE)).advance(0, changes(commit(1, "a")))
+        await advance(await writing.view(LIVE), commit(1, "a"))
         view = await reading.view(LIVE)
         alias = min(copy.ask("GET", f"/{copy.index}/_alias")[copy.index]["aliases"])
         nowhere = {"settings": {"index.routing.allocation.require._name": "none"}, "aliases": {alias: {}}}
         copy.ask("PUT", f"/{copy.prefix}lost?wait_for_active_shards=0", nowhere)
         assert copy.ask("GET", f"/{alias}/_search")["hits"]["hits"]
         with pytest.raises(StorageUnavailable, match="status 503"):
-            await held(view.snapshots)
+            await held(view)
+
+
+async def test_every_call_to_a_silent_server_ends_and_the_next_one_works(copy, proxy):
+    async with copy.views() as patient:
+        for each in LIVE, LIVE_EVENTS:
+            await patient.view(each)
+    async with copy.views(url=proxy.url, write_timeout=2, **{"pool-size": 2}) as views:
+        view = await views.view(LIVE)
+        before = await view.checkpoint()
+        with proxy.holding("/"):
+            calls = [
+                view.checkpoint(),
+                view.load([("t", "a")]),
+                advance(view, commit(1, "a"), before=before),
+                view.lease("a", 1),
+                views.generations(LIVE.model),
+                views.checkpoints([LIVE]),
+                views.touch([LIVE]),
+                views.promote(generation("staged"), LIVE),
+                views.drop(LIVE.model, "staged"),
+                views.erase(LIVE.model, LIVE.id, [tombstone(2, "a")]),
+                views.scrub(LIVE.model, 2),
+            ]
+            ended = await asyncio.gather(*calls, return_exceptions=True)
+        assert {type(each) for each in ended} == {StorageUnavailable}
+        assert await view.checkpoint() == before
+
+
+async def test_a_write_that_is_always_refused_ends_at_the_write_timeout(copy):
+    async with copy.views() as patient:
+        await patient.view(LIVE)
+    async with copy.views(write_timeout=1) as views:
+        view = await views.view(LIVE)
+        copy.ask("DELETE", f"/{copy.index}/_alias/{copy.index}.own")
+        with pytest.raises(StorageUnavailable, match="did not answer in time"):
+            await view.lease("a", 1)
 
 
 async def test_a_server_killed_under_load_loses_nothing_and_the_copy_recovers(search_server, sqlite_url):
@@ -50,7 +86,7 @@ async def test_a_server_killed_under_load_loses_nothing_and_the_copy_recovers(se
             await save(plane, id := f"{next(numbers)}")
             appended.append(id)
             try:
-                # A strong read that was already waiting for the follower would wait out the outage.
+                # A strong read that was already waiting for the consumer would wait out the outage.
                 async with asyncio.timeout(2):
                     assert await strong(plane).first(F.id(id))
                 seen.append(id)

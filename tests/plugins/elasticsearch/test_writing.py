@@ -1,16 +1,18 @@
-"""How rows reach an index, and leave it."""
+"""How rows reach an index, and how a rebuild replaces it."""
 
 import asyncio
-from base64 import b64decode
+import time
 
 import pytest
+from msgspec.structs import replace
 
 from tests.plugins.elasticsearch.inside import orders, strong
 from tests.plugins.sql.shop import Order, ids, save, save_all, snapshots
 from wowquery import F, NotCaughtUp, StorageFailed
 from wowquery.testing.kit.rows import (
     LIVE,
-    TENANT,
+    LIVE_EVENTS,
+    advance,
     changes,
     commit,
     event_record,
@@ -18,23 +20,22 @@ from wowquery.testing.kit.rows import (
     held,
     records,
     snapshot,
-    tombstone,
 )
 from wowquery_elasticsearch.reading import scrolling
 
 
 async def test_one_refused_item_of_a_bulk_write_holds_the_checkpoint_back(copy):
-    first, second, third = (commit(n, f"o{n}") for n in (1, 2, 3))
+    commits = [commit(n, f"o{n}") for n in (1, 2, 3)]
     async with copy.views() as views:
-        view = await views.view(LIVE)
-        refused = changes(first, second, third)
-        refused.events[1].keys["version"] = "secret"
+        view = await views.view(LIVE_EVENTS)
+        refused, before = changes(view, commits), await view.checkpoint()
+        refused.rows[1].keys["version"] = "secret"
         with pytest.raises(StorageFailed, match="status 400, mapper_parsing_exception") as raised:
-            await view.advance(0, refused)
+            await view.advance(before, replace(before, position=3), refused)
         assert "secret" not in str(raised.value)
-        assert (await view.checkpoint()).position == 0
-        assert await view.advance(0, changes(first, second, third))
-        assert await held(view.events) == records(*map(event_record, (first, second, third)))
+        assert await view.checkpoint() == before
+        assert await advance(view, *commits)
+        assert await held(view) == records(*map(event_record, commits))
 
 
 async def test_a_copy_goes_on_by_itself_once_its_index_takes_writes_again(copy):
@@ -50,20 +51,40 @@ async def test_a_copy_goes_on_by_itself_once_its_index_takes_writes_again(copy):
             assert ids(await strong(plane).list()) == ["a", "b"]
 
 
-@pytest.mark.parametrize("erased", [False, True])
-async def test_a_writer_that_was_overtaken_brings_back_nothing(copy, proxy, erased):
+@pytest.mark.parametrize("cursors", [(None, None), ("[1]", "[2]")], ids=["live", "building"])
+async def test_a_writer_that_was_overtaken_replaces_nothing_newer(copy, proxy, cursors):
     first, second = commit(1, "a"), commit(2, "a", 2)
     async with copy.views(url=proxy.url) as slow, copy.views() as quick:
         late, view = await slow.view(LIVE), await quick.view(LIVE)
-        # The server would forget the version of a deleted document at once.
-        copy.ask("PUT", f"/{copy.index}/_settings", {"index.gc_deletes": "0s"})
+        before = await view.checkpoint()
+        short, far = (replace(before, position=2, cursor=cursor) for cursor in cursors)
         with proxy.holding("_bulk") as arrived:
-            overtaken = asyncio.create_task(late.advance(0, changes(first)))
+            overtaken = asyncio.create_task(late.advance(before, short, changes(late, [first])))
             await arrived.wait()
-            assert await view.advance(0, changes(tombstone(3, "a")) if erased else changes(first, second))
+            assert await view.advance(before, far, changes(view, [second]))
         assert not await overtaken
-        assert await held(view.snapshots) == ([] if erased else records(snapshot(second)))
-        assert len(await held(view.events)) == (0 if erased else 2)
+        assert await held(view) == records(snapshot(second))
+
+
+async def test_a_poll_is_one_request_and_a_touch_two(copy, proxy):
+    generations = [LIVE, LIVE_EVENTS, generation("other")]
+    async with copy.views(url=proxy.url) as views:
+        for each in generations:
+            await views.view(each)
+        for call, requests in (views.checkpoints, 1), (views.touch, 2):
+            proxy.targets.clear()
+            await call(generations)
+            assert len(proxy.targets) == requests
+
+
+async def test_a_process_whose_clock_is_wrong_takes_no_lease_and_sees_nothing_idle(copy, monkeypatch):
+    async with copy.views() as views:
+        view = await views.view(LIVE)
+        assert await view.lease("a", 600)
+        await views.touch([LIVE])
+        monkeypatch.setattr(time, "time", lambda now=time.time: now() + 3600)
+        assert not await view.lease("b", 600)
+        assert (await views.generations(LIVE.model))[0].idle < 600
 
 
 async def test_strong_reads_and_cached_counts_wait_for_the_refresh(copy, proxy):
@@ -92,7 +113,9 @@ async def test_only_primaries_answer_where_replicas_lag_behind_a_refresh(copy, p
         await save(plane, "a")
         proxy.targets.clear()
         assert ids(await strong(plane).list()) == ["a"]
-    assert {"preference=_primary" in target for target in proxy.targets if "_search" in target} == {True}
+    # The search that only asks the time reads no rows.
+    searches = [target for target in proxy.targets if "_search" in target and "request_cache" not in target]
+    assert {"preference=_primary" in target for target in searches} == {True}
 
 
 async def test_a_rebuild_swaps_the_alias_beneath_reads_that_never_notice(copy, proxy, monkeypatch):
@@ -119,42 +142,22 @@ async def test_a_rebuild_swaps_the_alias_beneath_reads_that_never_notice(copy, p
         assert copy.index != before
 
 
-async def test_an_erasure_deletes_the_index_that_a_dead_rebuild_left_and_no_other(copy, proxy):
-    staged = generation("staged")
-    async with copy.views() as views, copy.views(url=proxy.url) as dying:
-        assert await (await views.view(LIVE)).advance(0, changes(commit(1, "a")))
-        replaced = copy.index
-        await views.view(staged)
-        copy.ask("PUT", f"/{replaced}-backup")
-        with proxy.holding(".*/_alias") as arrived:
-            promoting = asyncio.create_task(dying.promote(staged, LIVE))
+@pytest.mark.parametrize("dropped", [False, True])
+async def test_the_next_write_settles_the_swap_of_a_rebuild_that_froze(copy, proxy, dropped):
+    old, new, later = commit(1, "old"), commit(1, "new"), commit(2, "later")
+    async with copy.views() as views, copy.views(url=proxy.url) as frozen:
+        live, staged = await views.view(LIVE), await views.view(generation("staged"))
+        assert await advance(live, old)
+        assert await advance(staged, new)
+        with proxy.holding("/_aliases") as arrived:
+            promoting = asyncio.create_task(frozen.promote(staged.generation, LIVE))
             await arrived.wait()
-            promoting.cancel()
-            await asyncio.wait([promoting])
-        before = copy.indexes()
-        await views.erase(LIVE.model, (TENANT, "a"))
-        assert set(before) - set(copy.indexes()) == {replaced}
-
-
-async def test_an_erased_value_is_in_no_document(copy):
-    secret = {"title": "secret", "note": "secret", "tags": ["secret"], "labels": {"secret": "secret"}}
-
-    def mentions():
-        found = {"query": {"query_string": {"query": "*secret*", "lenient": True}}}
-        whole = {"docvalue_fields": ["record", "keys"]}
-        hits = [copy.ask("POST", f"/{copy.index}/_search", body)["hits"]["hits"] for body in (found, whole)]
-        stored = [b64decode(f"{value}==") for hit in hits[1] for (value,) in hit.get("fields", {}).values()]
-        return len(hits[0]), sum(b"secret" in value for value in stored)
-
-    async with copy.plane() as plane:
-        await save(plane, "gone", **secret)
-        await save(plane, "gone", rank=1, **secret)
-        await save(plane, "kept")
-        assert await strong(plane).count() == 2
-        assert mentions() == (3, 6)
-        await plane.erase(orders, "gone", tenant="acme")
-        assert mentions() == (0, 0)
-        assert ids(await snapshots(plane).list()) == ["kept"]
+            if dropped:
+                await views.drop(LIVE.model, "staged")
+            assert await advance(live, later) or await advance(live, later)
+        assert await promoting == (not dropped)
+        assert await held(live) == records(snapshot(old if dropped else new), snapshot(later))
+        assert len(copy.indexes()) == 1
 
 
 async def test_an_index_that_was_deleted_is_built_again(copy):

@@ -14,7 +14,7 @@ import wowquery_sql.postgresql
 import wowquery_sql.sqlite  # noqa: F401
 from tests.plugins.eventsourcing.shop import Order, OrderState, Shop
 from wowquery import QueryPlane, load_settings
-from wowquery.feed.sources import copier
+from wowquery.sources import copier
 from wowquery_eventsourcing import follow
 
 

@@ -12,8 +12,7 @@ import pytest
 from eventsourcing.application import EventSourcedLog
 from eventsourcing.persistence import IntegrityError
 
-from tests.feed.accounts import plane_on
-from tests.feed.sources.lists import NO_POLLS
+from tests.accounts import plane_on
 from tests.plugins.eventsourcing.shop import (
     Customer,
     LineState,
@@ -28,6 +27,7 @@ from tests.plugins.eventsourcing.shop import (
     on_postgres,
     on_sqlite,
 )
+from tests.sources.lists import NO_POLLS
 from wowquery import Caller, F, InvalidCommit, NotCaughtUp
 from wowquery.testing import memory_plane
 from wowquery_eventsourcing import follow
@@ -263,16 +263,16 @@ async def test_a_rebuild_goes_on_when_an_aggregate_leaves_its_tenant_under_it(mo
         await totals(plane, orders)
         with pytest.raises(InterruptedError):
             await plane.rebuild(orders, on_progress=interrupt)
-        [feed] = plane.container.feeds()
+        [repository] = plane.container.repositories()
 
         async def history_after_a_move(*arguments):
             monkeypatch.undo()
             order.transfer("y", "ann")
             shop.save(order)
             await plane.load(orders, order.id, tenant="y")
-            return await feed.log.history(*arguments)
+            return await repository.log.history(*arguments)
 
-        monkeypatch.setattr(feed.log, "history", history_after_a_move)
+        monkeypatch.setattr(repository.log, "history", history_after_a_move)
         await plane.rebuild(orders)
         [row] = await plane.api.trusted().snapshots(orders).list()
         assert (row.tenant_id, row.state.total) == ("y", 40)

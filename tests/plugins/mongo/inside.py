@@ -1,5 +1,6 @@
 """Looking at a store from the server's side."""
 
+import asyncio
 from contextlib import contextmanager
 
 from pymongo import MongoClient
@@ -26,3 +27,15 @@ def failing(url, commands, mode="alwaysOn", **how):
             yield
         finally:
             client.admin.command("configureFailPoint", "failCommand", mode="off")
+
+
+@contextmanager
+def pausing(url, fail_point):
+    """Gives a function that waits until a command has stopped at one of the server's fail points."""
+    with MongoClient(url) as client:
+        before = client.admin.command("configureFailPoint", fail_point, mode="alwaysOn")["count"]
+        reached = {"timesEntered": before + 1, "maxTimeMS": 30_000}
+        try:
+            yield lambda: asyncio.to_thread(client.admin.command, "waitForFailPoint", fail_point, **reached)
+        finally:
+            client.admin.command("configureFailPoint", fail_point, mode="off")

@@ -1,12 +1,12 @@
 import pytest
 
+from tests.plugins.mongo.direct import assert_a_frozen_holder_is_ended
 from tests.plugins.mongo.inside import database
 from tests.servers.mongo import fresh_database
 from wowquery import Commit
 from wowquery.testing import StoreContract
-from wowquery.testing.kit.bench import NOW, case
+from wowquery.testing.kit.bench import case
 from wowquery.testing.kit.orders import Placed, orders
-from wowquery.testing.kit.rows import LIVE, changes, commit, snapshot
 
 
 class TestPyMongo(StoreContract):
@@ -38,11 +38,16 @@ class TestTwoShards(StoreContract):
         await plane.rebuild(orders)
         assert await plane.api.trusted().snapshots(orders).count() == 20
         with database(bench.keys["url"]) as own:
-            names = own.list_collection_names(filter={"name": {"$regex": f"^{bench.prefix}kit_order"}})
+            filled = f"^{bench.prefix}kit_order.*_(commits|snapshots|events)"
+            names = own.list_collection_names(filter={"name": {"$regex": filled}})
             shards = [own[name].aggregate([{"$collStats": {"count": {}}}]) for name in names]
             assert [[shard["count"] > 0 for shard in each] for each in shards] == [[True, True]] * 3
         explained = await plane.api.trusted(tenant="tenant 1").snapshots(orders).explain({"kind": "list"})
         assert explained.plan[0] in ("SHARDS config", "SHARDS rs1")
+
+    async def test_a_frozen_holder_is_ended_through_the_router(self, router):
+        with fresh_database(router.url) as url:
+            await assert_a_frozen_holder_is_ended(url)
 
 
 class TestCopyOnStandalone(StoreContract):
@@ -53,15 +58,3 @@ class TestCopyOnStandalone(StoreContract):
     @classmethod
     def store_url(cls, standalone):
         return standalone.url
-
-    @case
-    async def test_rows_that_a_dead_writer_left_are_never_replaced_by_older_ones(self, bench):
-        bench.isolate()
-        view = await (await bench.store()).views.view(LIVE)
-        first, second = commit(1, "a"), commit(2, "a", 2)
-        assert await view.advance(0, changes(first, second))
-        with database(bench.keys["url"]) as own:
-            left = {f"generations.{LIVE.id}.position": 0, "writer": "dead", "writerUntil": NOW}
-            assert own[f"{bench.prefix}models"].update_one({}, {"$set": left}).modified_count
-        assert await view.advance(0, changes(first))
-        assert await view.load([first.key]) == {first.key: snapshot(second).record}

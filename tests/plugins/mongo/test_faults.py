@@ -3,12 +3,17 @@
 import asyncio
 
 import pytest
+from motor.motor_asyncio import AsyncIOMotorClient
+from pymongo import AsyncMongoClient
+from pymongo.errors import ConfigurationError
 
+from tests.plugins.mongo.direct import writer_on
 from tests.plugins.mongo.inside import database, failing
 from tests.plugins.mongo.load import under_load
 from tests.plugins.sql.shop import Line, Order, eventually, order_type, plane_on, save, save_all, snapshots
-from tests.servers.mongo import UNSYNCED, ReplicaSet, Secondary, fresh_database
+from tests.servers.mongo import UNSYNCED, ReplicaSet, Secondary, Standalone, fresh_database
 from wowquery import F, OutcomeUnknown, QueryTimeout, StorageFailed, StorageUnavailable
+from wowquery_mongo.drivers import settled
 
 bare = order_type()
 drivers = pytest.mark.parametrize("driver", ["pymongo", "motor"])
@@ -72,23 +77,60 @@ async def test_a_query_that_is_given_up_stops_in_the_server(slow_url, driver, en
 @drivers
 async def test_only_a_commit_that_is_never_confirmed_has_an_unknown_outcome(url, driver):
     once, conflict = {"times": 1}, {"errorCode": 112}
-    async with plane_on(url, bare, store={"driver": driver}) as plane:
-        with failing(url, ["insert"], {"times": 2}, **conflict):
+    async with plane_on(url, bare, store={"driver": driver, "write-timeout": "4s"}) as plane:
+        with failing(url, ["bulkWrite"], {"times": 2}, **conflict):
             await save(plane, "conflicts")
-        with failing(url, ["insert"], once, closeConnection=True):
+        with failing(url, ["findAndModify"], once, closeConnection=True):
+            await save(plane, "cut at the start")
+        with failing(url, ["bulkWrite"], once, closeConnection=True):
             await save(plane, "cut in the middle")
-        with failing(url, ["commitTransaction"], once, closeConnection=True):
+        with failing(url, ["commitTransaction"], {"times": 3}, closeConnection=True):
             await save(plane, "cut at the end")
-        with failing(url, ["insert"], **conflict), pytest.raises(StorageUnavailable) as raised:
+        with failing(url, ["bulkWrite"], **conflict), pytest.raises(StorageUnavailable) as raised:
             await save(plane, "never")
         assert not isinstance(raised.value, OutcomeUnknown)
-        with failing(url, ["insert"], errorCode=13), pytest.raises(StorageFailed, match="privilege"):
+        with failing(url, ["bulkWrite"], errorCode=13), pytest.raises(StorageFailed, match="privilege"):
             await save(plane, "forbidden")
         unconfirmed = {"writeConcernError": {"code": 64, "errmsg": "", "errInfo": {"wtimeout": True}}}
         with failing(url, ["commitTransaction"], **unconfirmed), pytest.raises(OutcomeUnknown):
             await save(plane, "unconfirmed")
         stored = [commit.id async for commit, _ in plane.commits(bare)]
-        assert stored[:3] == ["conflicts", "cut in the middle", "cut at the end"]
+        assert stored[:4] == ["conflicts", "cut at the start", "cut in the middle", "cut at the end"]
+
+
+async def test_a_snapshot_that_is_not_available_is_asked_for_again(url):
+    async with writer_on(url) as writer:
+        with failing(url, ["find"], {"times": 2}, errorCode=246):
+            assert await writer.ids() == []
+        with failing(url, ["find"], errorCode=246), pytest.raises(StorageUnavailable, match="code 246"):
+            await writer.ids()
+
+
+async def test_a_probe_fails_while_the_server_takes_no_writes(server, url):
+    async with writer_on(url, write_timeout=1) as writer:
+        server.admin("fsync", lock=True)
+        try:
+            with pytest.raises(StorageUnavailable):
+                await writer.store.logs.probe()
+        finally:
+            server.admin("fsyncUnlock")
+        await writer.store.logs.probe()
+
+
+async def test_a_connection_that_was_made_before_the_server_was_ready_is_dropped(real_server):
+    with Standalone("--replSet", "rs0", *UNSYNCED) as server:
+        url = f"{server.url}?directConnection=true"
+        clients = AsyncMongoClient(url), AsyncIOMotorClient(url)
+        for client in clients:
+            await client.admin.command("ping")
+        server.admin("replSetInitiate", {"_id": "rs0", "members": [{"_id": 0, "host": server.address}]})
+        await eventually(lambda: server.admin("hello")["isWritablePrimary"])
+        for n, client in enumerate(clients, 1):
+            with pytest.raises(ConfigurationError, match="Sessions are not supported"):
+                await client.admin.command("ping", session=await settled(client.start_session()))
+            async with writer_on(url, client=client) as writer:
+                assert await writer.write(f"{n}") == n
+            await settled(client.close())
 
 
 @pytest.mark.parametrize("pool", ["url", "query-url"])

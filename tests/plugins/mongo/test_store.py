@@ -9,13 +9,14 @@ from motor.motor_asyncio import AsyncIOMotorClient
 from pymongo import AsyncMongoClient
 
 from tests.plugins.logged import logged
-from tests.plugins.mongo.inside import collections, database
+from tests.plugins.mongo.direct import EVENTS, writer_on
+from tests.plugins.mongo.inside import collections, database, failing
 from tests.plugins.sql.shop import eventually, ids, order_type, orders, plane_on, save, snapshots
 from tests.servers.mongo import UNSYNCED, ReplicaSet, Secondary, Standalone
 from tests.servers.processes import HOST, free_port
 from wowquery import Caller, F, SettingsError, StorageFailed, StorageUnavailable
-from wowquery.spi import Head, Pool, StoreContext, StoreProperties, Url
-from wowquery.testing.kit.rows import LIVE, changes, commit
+from wowquery.spi import Pool, StoreContext, StoreProperties, Url
+from wowquery.testing.kit.rows import advance, commit, event_record, held, records
 from wowquery_mongo import MongoStore
 from wowquery_mongo.drivers import MongoOptions
 
@@ -89,16 +90,10 @@ async def test_another_kind_of_client_is_refused():
 
 
 async def test_admission_is_told_of_the_pool_and_of_each_append(mongo_url):
-    told, properties = [], StoreProperties(url=Url(mongo_url), pool_size=5)
-    store = MongoStore(
-        StoreContext("main", properties, options=MongoOptions(), on_append=lambda *it: told.append(it))
-    )
-    assert store.pool == Pool(5, shared=True)
-    await store.open()
-    log, view = await store.logs.log(LIVE.model), await store.views.view(LIVE)
-    async with log.transaction(view) as transaction:
-        await transaction.commit([commit(1, "a")], Head(1), changes(commit(1, "a")))
-    await store.close()
+    told = []
+    async with writer_on(mongo_url, on_append=lambda *it: told.append(it)) as writer:
+        assert writer.store.pool == Pool(16, shared=True)
+        await writer.write("a")
     [(seconds, waited)] = told
     assert (seconds > 0, waited) == (True, False)
 
@@ -113,11 +108,18 @@ async def test_on_motor_queries_share_its_threads_with_appends_whatever_the_pool
     assert store.pool == Pool(max_workers, shared=True)
 
 
+async def test_a_server_that_cannot_write_to_several_collections_at_once_gets_a_command_for_each(mongo_url):
+    async with writer_on(mongo_url) as writer:
+        with failing(mongo_url, ["bulkWrite"], errorCode=115):
+            assert [await writer.write(id) for id in "ab"] == [1, 2]
+        assert list(await writer.view.load([("t", "b")])) == [("t", "b")]
+
+
 async def test_a_newer_format_is_refused(mongo_url):
     await opened(plane_on(mongo_url))
     with database(mongo_url) as own:
-        assert own.wow_format.update_one({"version": 1}, {"$set": {"version": 2}}).modified_count
-    with pytest.raises(StorageFailed, match=r"format 2.*upgrade"):
+        assert own.wow_format.update_one({"version": 2}, {"$set": {"version": 3}}).modified_count
+    with pytest.raises(StorageFailed, match=r"format 3.*upgrade"):
         await opened(plane_on(mongo_url))
 
 
@@ -155,6 +157,21 @@ async def test_a_rebuild_leaves_one_set_of_collections_and_idle_readers_find_it(
                 assert [new] != old
 
 
+async def test_event_records_that_get_ahead_of_their_snapshots_are_hidden_until_those_follow(mongo_url):
+    first, second = commit(1, "a"), commit(2, "b")
+    async with writer_on(mongo_url) as reader, writer_on(mongo_url) as writer:
+        read, written = [await each.store.views.view(EVENTS) for each in (reader, writer)]
+        await advance(writer.view, first)
+        await advance(written, first)
+        assert await held(read) == records(event_record(first))
+        await advance(written, second)
+        for _ in range(2):
+            assert await held(read) == records(event_record(first))
+        await advance(writer.view, second)
+        for _ in range(2):
+            assert await held(read) == records(event_record(first), event_record(second))
+
+
 async def test_rows_and_total_agree_while_others_write(mongo_url):
     async with plane_on(mongo_url) as plane:
 
@@ -183,6 +200,7 @@ async def test_a_secondary_answers_all_but_strong_reads_and_never_from_half_a_re
             secondary.resume()
             await plane.rebuild(orders)
             assert (ids(await mine.list()), await mine.count()) == (["a", "b"], 2)
+            assert await plane.api.of(Caller(tenant="acme")).events(orders).count() == 2
 
 
 def holds_a_snapshot(server):

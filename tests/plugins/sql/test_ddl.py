@@ -5,6 +5,8 @@ from dataclasses import make_dataclass
 import pytest
 
 from tests.plugins.sql.shop import (
+    Order,
+    Saved,
     execute,
     ids,
     order_type,
@@ -16,6 +18,7 @@ from tests.plugins.sql.shop import (
     tables,
 )
 from wowquery import AggregateType, F, SettingsError, StorageFailed
+from wowquery.projections.generations import generations_of
 
 BY_STATUS = {"kind": "list", "filter": {"op": "eq", "field": "state.status", "value": "OPEN"}}
 
@@ -57,9 +60,9 @@ async def test_a_table_that_lost_a_column_stops_the_start(url):
 @pytest.mark.parametrize("mode", ["auto", "validate", "none"])
 async def test_a_newer_stored_format_is_refused(url, mode):
     async with plane_on(url):
-        assert execute(url, "SELECT version FROM wow_format") == [(1,)]
-    execute(url, "UPDATE wow_format SET version = 2")
-    with pytest.raises(StorageFailed, match=r"format 2, which is newer .* upgrade wowquery"):
+        assert execute(url, "SELECT version FROM wow_format") == [(2,)]
+    execute(url, "UPDATE wow_format SET version = 3")
+    with pytest.raises(StorageFailed, match=r"format 3, which is newer .* upgrade wowquery"):
         await plane_on(url, ddl=mode).open()
 
 
@@ -104,6 +107,22 @@ async def test_a_rebuilt_generation_keeps_its_indexes_and_leaves_no_tables_behin
         assert await snapshots(plane).count() == 2
 
 
+async def test_a_generation_that_is_dropped_while_it_is_being_opened_is_made_again(url, monkeypatch):
+    async with plane_on(url, follow=False) as plane:
+        await save(plane, "a")
+        views, (generation, _) = plane.container.stores()["main"].views, generations_of(orders, True)
+
+        async def after_a_drop(generations):
+            monkeypatch.undo()
+            assert await views.drop(generation.model, generation.id)
+            return await views.checkpoints(generations)
+
+        monkeypatch.setattr(views, "checkpoints", after_a_drop)
+        view = await views.view(generation)
+        assert (await view.checkpoint()).position == 0
+        assert await view.load([("acme", "a")]) == {}
+
+
 # Forked, so that they need not each import everything and can start in the same instant.
 STARTER = """
 import asyncio, multiprocessing, sys
@@ -132,3 +151,13 @@ async def test_many_processes_start_and_append_at_once(url, tables_exist, pytest
     subprocess.run([sys.executable, "-c", STARTER, url], cwd=pytestconfig.rootpath, check=True)
     async with plane_on(url, ddl="validate") as plane:
         assert (await snapshots(plane).get("shared")).version == 60
+
+
+async def test_an_events_body_is_stored_once_and_read_whole(url):
+    async with plane_on(url) as plane:
+        await plane.append(orders, "é\U0010ffff", [Saved(Order(title="x"))], tenant="acme", request_id="r")
+        [record] = await plane.api.trusted().events(orders).list()
+    assert (record.aggregate_id, record.request_id) == ("é\U0010ffff", "r")
+    assert record.events[0].body == Saved(Order(title="x"))
+    table = min((name for name in tables(url) if "_events_" in name), key=len)
+    assert execute(url, f"SELECT length(record) FROM {table}") == [(0,)]

@@ -101,7 +101,7 @@ async def test_an_applications_engine_is_used_shared_and_left_open(postgres_url)
         await asyncio.gather(*(save(plane, id, tags=["x"]) for id in "abc"), snapshots(plane).count())
         assert store(plane).pool == Pool(2, shared=True)
         async with engine.connect() as first, engine.connect():
-            assert await first.scalar(text("SELECT position FROM wow_logs")) == 3
+            assert await first.scalar(text("SELECT position FROM wow_heads")) == 3
             assert await first.scalar(text("SHOW plan_cache_mode")) == "auto"
     assert (engine.pool, pool.checkedout()) == (pool, 0)
     await engine.dispose()
@@ -109,6 +109,7 @@ async def test_an_applications_engine_is_used_shared_and_left_open(postgres_url)
 
 async def test_only_walks_along_one_index_reuse_their_plans(postgres_url):
     reused = "SELECT name FROM pg_prepared_statements WHERE generic_plans > 0 AND statement LIKE $1"
+    reused += " AND statement NOT LIKE '%wow_heads%'"
     open_orders, by_total = F.state.status == "OPEN", [F.state.total.desc()]
     async with plane_on(postgres_url, store={"pool-size": 1}) as plane:
         await save(plane, "a")
@@ -263,15 +264,27 @@ async def test_a_server_killed_under_load_loses_nothing_acknowledged_and_is_foun
 
 
 @pytest.mark.parametrize("in_commit", [False, True])
-async def test_an_outcome_is_unknown_only_if_the_connection_is_lost_in_the_commit(postgres_url, in_commit):
+async def test_an_outcome_is_unknown_if_the_connection_is_lost_in_the_write(postgres_url, in_commit):
     async with plane_on(postgres_url) as plane:
         on_commits(
             postgres_url, "PERFORM pg_terminate_backend(pg_backend_pid()), pg_sleep(60)", deferred=in_commit
         )
-        with pytest.raises(StorageUnavailable) as lost:
+        with pytest.raises(OutcomeUnknown):
             await save(plane, "a")
-        assert isinstance(lost.value, OutcomeUnknown) == in_commit
         assert await snapshots(plane).count() == 0
+
+
+async def test_an_outcome_is_known_if_the_connection_is_lost_before_the_write(postgres_url):
+    async with plane_on(postgres_url) as plane:
+        waiting = "wait_event_type = 'Lock' AND datname = current_database()"
+        with psycopg.connect(postgres_url) as holder:
+            holder.execute(f"LOCK {snapshot_table(postgres_url)}")
+            appending = asyncio.create_task(save(plane, "a"))
+            ending = f"SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE {waiting}"
+            await eventually(lambda: execute(postgres_url, ending))
+            with pytest.raises(StorageUnavailable) as lost:
+                await appending
+        assert not isinstance(lost.value, OutcomeUnknown)
 
 
 async def test_a_commit_that_the_server_refuses_fails_without_quoting_values(postgres_url):

@@ -143,7 +143,7 @@ async def test_a_follower_goes_on_by_itself(cluster, database):
         await save(old, "a")
         await asyncio.to_thread(standby.catch_up)
         address.target = primary
-        await eventually(lambda: execute(database, "SELECT min(position) FROM wow_generations") == [(1,)])
+        await eventually(lambda: execute(database, "SELECT min(position) FROM wow_checkpoints") == [(1,)])
         assert ids(await snapshots(new).list()) == ["a"]
 
 

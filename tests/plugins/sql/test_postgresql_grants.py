@@ -1,8 +1,8 @@
-"""Supabase grants each new table in `public` to the roles of its HTTP API."""
+"""What a user may do. Supabase grants each new table in `public` to the roles of its HTTP API."""
 
 import pytest
 
-from tests.plugins.sql.shop import execute, order_type, plane_on, save, snapshots
+from tests.plugins.sql.shop import execute, order_type, plane_on, save, snapshots, tables
 from tests.servers.postgres import PostgresServer, fresh_database
 from wowquery import StorageFailed
 
@@ -32,6 +32,31 @@ def supabase(server):
         yield url
 
 
+async def test_a_user_who_may_not_create_tables_is_told_where(supabase):
+    with pytest.raises(StorageFailed, match="permission denied for schema public"):
+        await plane_on(supabase.replace("//postgres:", "//guest:")).open()
+
+
+@pytest.mark.parametrize(
+    ("revoked", "named"),
+    [
+        ("ALL ON ALL SEQUENCES IN SCHEMA public", "USAGE ON SEQUENCE wow_heads_sequence"),
+        ("INSERT ON {commits}", "INSERT ON TABLE wow_shop_order_commits"),
+    ],
+)
+async def test_the_probe_names_a_grant_that_appends_lack(supabase, revoked, named):
+    async with plane_on(supabase, order_type()):
+        [commits] = [name for name in tables(supabase) if "order_commits" in name]
+    execute(supabase, f"REVOKE {revoked.format(commits=commits)} FROM service_role")
+    async with plane_on(supabase.replace("//postgres:", "//guest:"), order_type(), ddl="validate") as plane:
+        logs = plane.container.stores()["main"].logs
+        with pytest.raises(StorageFailed, match=f"GRANT {named}") as refused:
+            await logs.probe()
+        execute(supabase, str(refused.value).partition(": run ")[2])
+        await logs.probe()
+        await save(plane, "a")
+
+
 async def test_no_table_is_ever_committed_with_their_grants(supabase):
     # The check runs as each transaction that has created a table commits.
     execute(
@@ -54,7 +79,7 @@ async def test_no_table_is_ever_committed_with_their_grants(supabase):
             await plane.rebuild("shop.order")
     assert execute(supabase, "SELECT DISTINCT name FROM watch.seen") == [("wow_own",)]
     assert execute(supabase, OPEN) == [("wow_own",)]
-    assert execute(supabase, "SELECT has_table_privilege('service_role', 'wow_logs', 'SELECT')") == [(True,)]
+    assert execute(supabase, "SELECT has_table_privilege('service_role', 'wow_heads', 'SELECT')") == [(True,)]
 
 
 @pytest.mark.parametrize("grantees", ["anon, authenticated WITH GRANT OPTION", "PUBLIC"])
@@ -62,7 +87,8 @@ async def test_tables_that_are_there_are_closed_also_those_of_other_generations(
     for revision in 1, 2:
         async with plane_on(supabase, order_type(revision=revision)) as plane:
             await save(plane, "a")
-    execute(supabase, f"GRANT ALL ON ALL TABLES IN SCHEMA public TO {grantees}")
+    for kind in "TABLES", "SEQUENCES":
+        execute(supabase, f"GRANT ALL ON ALL {kind} IN SCHEMA public TO {grantees}")
     async with plane_on(supabase, order_type(revision=2)) as plane:
         assert await snapshots(plane).count() == 1
     assert execute(supabase, OPEN) == [("wow_own",)]
@@ -74,7 +100,7 @@ async def test_a_start_that_may_not_close_them_is_refused_with_the_statements(su
         pass
     execute(supabase, "GRANT SELECT ON ALL TABLES IN SCHEMA public TO anon")
     url = supabase.replace("//postgres:", f"//{user}:")
-    with pytest.raises(StorageFailed, match="REVOKE ALL ON wow_logs FROM anon") as refused:
+    with pytest.raises(StorageFailed, match="REVOKE ALL ON wow_heads FROM anon") as refused:
         await plane_on(url, ddl=ddl).open()
     execute(supabase, str(refused.value).partition(" or run ")[2])
     async with plane_on(url, ddl=ddl):

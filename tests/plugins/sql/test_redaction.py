@@ -3,10 +3,13 @@
 import traceback
 
 import pytest
+from msgspec.structs import astuple, replace
 
 from tests.plugins.sql.following.conftest import Events
 from tests.plugins.sql.shop import execute, order_type, plane_on, save, snapshot_table
+from tests.servers.postgres import PostgresServer
 from wowquery import WowError
+from wowquery.spi import StoredCommit, Write
 
 SECRET = "xyzzy"
 RAISES = """
@@ -41,6 +44,43 @@ async def test_an_append_that_postgresql_refuses(postgres_url, statement, state,
             await save(plane, SECRET)
     assert SECRET not in told(refused.value)
     assert "'sqlstate': '" in told(refused.value)
+
+
+async def test_a_write_with_a_tombstone_has_no_value_in_the_text_of_a_statement(real_server):
+    erased = StoredCommit(1, SECRET, SECRET, 0, 0, None, None, None, None, b"")
+    moved = StoredCommit(
+        2, "acme", f'{SECRET}"\\', 1, 0, SECRET, None, "NULL", SECRET, f'["{SECRET}"]'.encode()
+    )
+    with PostgresServer(log_statement="all", log_parameter_max_length=0) as server:
+        async with plane_on(server.url, order_type(), follow=False) as plane:
+            store = plane.container.stores()["main"]
+            log = await store.logs.log("shop.order")
+            generation, *_ = await store.views.generations("shop.order")
+            await store.views.erase("shop.order", generation.id, [erased])
+            await store.logs.write([Write(log, 0, [erased, moved])], "")
+            assert [astuple(it)[:-1] for it in await log.read(0, 9)] == [
+                astuple(it)[:-1] for it in (erased, moved)
+            ]
+            execute(
+                server.url,
+                RAISES.replace("NEW.aggregate_id", "''").format(
+                    table=log.commits.table.name, state="42501", when=""
+                ),
+            )
+            with pytest.raises(WowError) as refused:
+                await store.logs.write([Write(log, 2, [erased, replace(moved, version=2)])], "")
+        assert refused.value.__cause__.query is None
+        logged = server.log.read_text()
+    assert "DELETE FROM" in logged
+    for form in SECRET, SECRET.encode().hex():
+        assert form not in logged + told(refused.value)
+
+
+async def test_an_error_in_a_block_keeps_the_servers_reason(postgres_url):
+    async with plane_on(postgres_url, order_type()) as plane:
+        execute(postgres_url, f"CREATE VIEW mine AS SELECT * FROM {snapshot_table(postgres_url)}")
+        with pytest.raises(WowError, match="other objects depend on"):
+            await plane.rebuild("shop.order")
 
 
 async def test_an_append_that_a_sqlite_trigger_refuses(sqlite_url):

@@ -21,6 +21,8 @@ from tests.plugins.sql.shop import (
     snapshots,
 )
 from wowquery import F, SettingsError, StorageFailed, StorageUnavailable
+from wowquery.spi import OutcomeUnknown, Write
+from wowquery_sql.sqlite.readers import Readers
 from wowquery_sql.stored.database import Command
 
 ENDLESS = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) SELECT count(*) FROM n"
@@ -112,7 +114,7 @@ async def test_closing_writes_the_wal_back_even_just_after_a_cancelled_write(tmp
     async with plane_on(sqlite_url) as plane:
         await save(plane, "a")
         async with database(plane).session() as session:
-            committing = asyncio.create_task(session.commit([("UPDATE wow_format SET version = 1", ())]))
+            committing = asyncio.create_task(session.commit([("UPDATE wow_format SET version = 2", ())]))
             for _ in range(3):
                 await asyncio.sleep(0)
             # Blocks the loop, so that the interrupt comes when the thread has finished.
@@ -188,3 +190,33 @@ async def test_a_child_is_refused_the_file_only_if_it_was_forked_during_a_write(
         await asyncio.to_thread(process.join)
         await save(plane, "after")
         assert (process.exitcode, await snapshots(plane).count()) == ((3, 2) if writing else (0, 3))
+
+
+async def test_a_lock_that_is_never_given_up_fails_appends_for_certain_and_the_probe(tmp_path, sqlite_url):
+    async with plane_on(sqlite_url):
+        plane = plane_on(sqlite_url, store={"write-timeout": "300ms"})
+    async with plane:
+        logs = plane.container.stores()["main"].logs
+        with closing(sqlite3.connect(tmp_path / "shop.db", isolation_level=None, timeout=10)) as frozen:
+            frozen.execute("BEGIN IMMEDIATE")
+            for call in logs.probe(), logs.write([Write(await logs.log("shop.order"), 0)], ""):
+                with pytest.raises(StorageUnavailable, match="write-timeout") as refused:
+                    await call
+                assert not isinstance(refused.value, OutcomeUnknown)
+        await logs.probe()
+
+
+async def test_reads_come_back_to_the_loop_in_a_file_with_a_large_schema(tmp_path, monkeypatch):
+    file, on_thread = tmp_path / "shop.db", []
+    readers = Readers(create_engine(f"sqlite:///{file}?check_same_thread=false"), 1, lambda: None)
+    await readers.fetch("SELECT count(*) FROM sqlite_master", ())
+    with closing(sqlite3.connect(file)) as other:
+        other.executescript(
+            f"BEGIN; {''.join(f'CREATE TABLE t{n} (a UNIQUE, b);' for n in range(3000))} COMMIT"
+        )
+    real = readers._on_thread
+    monkeypatch.setattr(readers, "_on_thread", lambda *given: on_thread.append(given) or real(*given))
+    for number in range(20):
+        assert await readers.fetch(f"SELECT count(*) FROM t{number}", ()) == [(0,)]
+    await readers.close()
+    assert len(on_thread) < 10

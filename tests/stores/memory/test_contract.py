@@ -11,7 +11,7 @@ class LackingViews(MemoryViews):
     async def view(self, generation):
         view = await super().view(generation)
         lacks = Capabilities({feature: f"it has no {feature}" for feature in Feature})
-        view.snapshots.capabilities = view.events.capabilities = lacks
+        view.records.capabilities = lacks
         return view
 
 

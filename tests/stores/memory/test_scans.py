@@ -36,8 +36,8 @@ async def overtaken(plane, read):
     """The answer to a read that was under way while the last aggregates changed."""
     task = asyncio.create_task(read)
     await asyncio.sleep(0)
-    view = plane.container.feeds()[0].home.view
-    await plane.container.feeds()[0].store.views.erase(orders.name, ("t", IDS[-1]))
+    view = plane.container.repositories()[0].home.view
+    await plane.erase(orders, IDS[-1], tenant="t")
     assert not await view.load([("t", IDS[-1])])
     assert not task.done()
     await plane.append(orders, IDS[-2], [Paid()], tenant="t", owner="bob")

@@ -3,10 +3,10 @@ import asyncio
 import pytest
 
 from wowquery import SettingsError
-from wowquery.spi import Head
+from wowquery.spi import Write
 from wowquery.testing import memory_plane
 from wowquery.testing.kit.orders import Placed, orders
-from wowquery.testing.kit.rows import changes, commit, tombstone
+from wowquery.testing.kit.rows import commit, tombstone
 
 
 def plane_at(url, prefix="wow_"):
@@ -14,13 +14,9 @@ def plane_at(url, prefix="wow_"):
 
 
 async def append_together(url, prefix="wow_"):
-    """The version reached by two planes that contend for the lock."""
-    async with plane_at(url, prefix) as first, plane_at(url, prefix) as second:
-        log, view = first.container.feeds()[0].log, first.container.feeds()[0].home.view
-        async with log.transaction(view):
-            waiting = asyncio.create_task(second.append(orders, "o", [Placed(1)]))
-            await asyncio.sleep(0.01)
-        return (await waiting).version
+    """The version that the second of two planes reaches."""
+    async with plane_at(url, prefix), plane_at(url, prefix) as second:
+        return (await second.append(orders, "o", [Placed(1)])).version
 
 
 def test_only_a_named_store_outlives_its_plane_and_its_loop():
@@ -37,9 +33,8 @@ async def test_a_named_store_is_refused_to_a_second_loop():
 
 async def test_commits_that_share_a_request_id_can_be_erased():
     async with memory_plane([orders]) as plane:
-        (feed,) = plane.container.feeds()
-        commits = [commit(1, "a", 1, "r"), commit(2, "a", 2, "r"), tombstone(3, "a")]
-        for each in commits:
-            async with feed.log.transaction(feed.home.view) as transaction:
-                await transaction.commit([each], Head(each.position), changes(each))
-        assert await feed.log.read(0, 9) == commits[-1:]
+        (repository,) = plane.container.repositories()
+        commits = [commit(1, "a", 1, "r"), commit(1, "a", 2, "r"), tombstone(1, "a")]
+        for seen, each in enumerate(commits):
+            assert await repository.store.logs.write([Write(repository.log, seen, [each])], "writer")
+        assert [(each.position, each.version) for each in await repository.log.read(0, 9)] == [(3, 0)]

@@ -32,6 +32,9 @@ def import_(
         str | None,
         typer.Option(metavar="NAME", help="Lines that repeat stored ones are new commits, of this import."),
     ] = None,
+    skip_erased: Annotated[
+        bool, typer.Option("--skip-erased", help="Leave out the lines of aggregates that were erased.")
+    ] = False,
     format: options.FormatOption = None,
 ) -> None:
     """Append commits from JSON Lines. Running it again doubles nothing."""
@@ -44,13 +47,15 @@ def import_(
         try:
             # Outside the event loop, so that Ctrl-C is heard while the input keeps us waiting.
             source.fill(given)
-            asyncio.run(importer.run(survey(source, reader), Intent(skip_stored, new)))
+            asyncio.run(importer.run(survey(source, reader), Intent(skip_stored, new, skip_erased)))
         except BaseException as error:
             error.add_note("Nothing was written." if isinstance(error, FileRefused) else importer.account())
             raise
-    stored, skipped = importer.stored, importer.skipped
+    stored, skipped, erased = importer.stored, importer.skipped, importer.erased
     if as_table(format):
-        already = f", and skipped {skipped:,} already stored" if skipped else ""
+        reasons = {"already stored": skipped - erased, "of erased aggregates": erased}
+        counts = " and ".join(f"{count:,} {reason}" for reason, count in reasons.items() if count)
+        already = f", and skipped {counts}" if skipped else ""
         write(f"Stored {stored:,} commit{'s' * (stored != 1)} of {name}{already}.\n".encode())
     else:
         write_json(encode_json({"stored": stored, "skipped": skipped}))

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from wowquery.cli.display.console import cell, note, plain, show, table
-from wowquery.feed.status import ModelStatus
 from wowquery.gateway.explain import Explanation
 from wowquery.model.exact import encode_json
+from wowquery.repository.status import ModelStatus
 from wowquery.settings import Setting
 
 if TYPE_CHECKING:

@@ -8,14 +8,15 @@ from typing import Any
 from msgspec.json import decode, encode
 
 from wowquery.cli.importing.lines import TIMED, Line, LineReader
-from wowquery.cli.importing.request_ids import line_hash, may_be_line_hash, read_import_id
+from wowquery.cli.importing.request_ids import import_id, line_hash, may_be_line_hash, read_import_id
 from wowquery.cli.importing.source import Numbered, Source
 from wowquery.cli.importing.survey import Survey, readable
 from wowquery.errors import InvalidCommit
-from wowquery.feed.backlog import BATCH, read_some
-from wowquery.feed.feed import Feed
+from wowquery.log.erasure import request_digest
 from wowquery.model.commits import AggregateKey, StoredCommit
 from wowquery.model.keys import epoch_millis
+from wowquery.projections.backlog import BATCH, read_after
+from wowquery.repository import Repository
 
 _LOOKUP = 500
 """Keys in one statement, which any SQLite can bind."""
@@ -26,6 +27,7 @@ _COMMITS_PER_QUERY = 20
 _TABLES = """
 PRAGMA journal_mode = OFF; PRAGMA cache_size = -16000;
 CREATE TABLE aggregates (key BLOB PRIMARY KEY, hash BLOB DEFAULT x'') WITHOUT ROWID;
+CREATE TABLE tombstones (key BLOB PRIMARY KEY) WITHOUT ROWID;
 CREATE TABLE commits (position INTEGER, run TEXT, ordinal INTEGER, moment INTEGER, digest BLOB);
 CREATE TABLE requests (request BLOB PRIMARY KEY, position INTEGER) WITHOUT ROWID;
 CREATE TABLE lines (
@@ -33,6 +35,7 @@ CREATE TABLE lines (
     position INTEGER, text TEXT
 );
 CREATE TABLE outdated (ordinal INTEGER, position INTEGER, stored BLOB);
+CREATE TABLE erased (ordinal INTEGER PRIMARY KEY, number INTEGER, key BLOB, form INTEGER);
 """
 
 
@@ -42,19 +45,20 @@ class Comparison:
     `commits` has those that imports stored, and `requests` the request ids of others. A line's `position` is
     that of its commit, once that is found. `lines` stays empty if no commit could be one of theirs.
     A `moment` stands for an aggregate and a time that a line gave. `outdated` has the imported commits whose
-    events had other members or defaults than now, and only then does a line keep its `text`.
+    events had other members or defaults than now, and only then does a line keep its `text`. `erased` has the
+    lines whose aggregate has a tombstone, each with its form unless it has its own request id.
     """
 
-    def __init__(self, feed: Feed[Any], reader: LineReader, survey: Survey, head: int) -> None:
+    def __init__(self, repository: Repository[Any], reader: LineReader, survey: Survey, head: int) -> None:
         self.database = sqlite3.connect("")
         self.database.executescript(_TABLES)
         self.database.create_function("agrees", 2, self._agrees)
         self.first_fault: str | None = None
-        self._feed = feed
+        self._repository = repository
         self._reader = reader
         self._survey = survey
         self.head = head
-        self._has_hashes = self._has_outdated = False
+        self._has_hashes = self._has_outdated = self._has_erased = False
 
     def close(self) -> None:
         self.database.close()
@@ -65,7 +69,9 @@ class Comparison:
         times = await self._list_aggregates(source)
         async for commits in self._commits():
             self._add_commits(commits, times)
-        if self._has_hashes or self.one("SELECT 1 FROM commits WHERE digest NOT NULL"):
+        # After the commits, so that an aggregate that is erased meanwhile is among the one or the other.
+        await self._add_tombstones()
+        if self._has_hashes or self._has_erased or self.one("SELECT 1 FROM commits WHERE digest NOT NULL"):
             for chunk in source.chunks():
                 self._add_lines(chunk)
                 on_line(chunk[-1][0])
@@ -75,6 +81,22 @@ class Comparison:
         """The first value of the first row, if there is one."""
         row = self.database.execute(statement, values).fetchone()
         return row and row[0]
+
+    async def first_unknown_erased(self, run: str | None) -> int | None:
+        """The number of the first `erased` line that needs an import's id, and that the run did not store."""
+        rows = self.database.execute("SELECT * FROM erased WHERE form NOT NULL ORDER BY ordinal")
+        defaults = self._reader.defaults.version
+        while page := rows.fetchmany(_LOOKUP):
+            numbers = {
+                request_digest(
+                    decode(key, type=AggregateKey), import_id(run or "", at, form, defaults)
+                ): number
+                for at, number, key, form in page
+            }
+            known = await self._repository.log.erased_requests(numbers)
+            if unknown := [number for digest, number in numbers.items() if digest not in known]:
+                return int(unknown[0])
+        return None
 
     async def _list_aggregates(self, source: Source) -> range:
         """Gives the span of the lines' times."""
@@ -90,19 +112,19 @@ class Comparison:
 
     async def _commits(self) -> AsyncIterator[Sequence[StoredCommit]]:
         """Those of the file's aggregates, and perhaps some that came after the head."""
-        feed = self._feed
+        repository = self._repository
         if self.head <= _COMMITS_PER_QUERY * self.one("SELECT count(*) FROM aggregates"):
             after = 0
-            while after < self.head and (commits := await read_some(feed.log.read, after, BATCH)):
+            while after < self.head and (commits := await read_after(repository.log, after)):
                 listed = self._hashes({commit.key for commit in commits})
                 yield [commit for commit in commits if commit.key in listed]
                 after = commits[-1].position
             return
-        await feed.home.reach(self.head)
+        await repository.home.catch_up(self.head)
         rows = self.database.execute("SELECT key FROM aggregates")
         while keys := [decode(key, type=AggregateKey) for (key,) in rows.fetchmany(_PAGE)]:
-            for key in await feed.home.view.load(keys):
-                async for page in history(feed, key, 0):
+            for key in await repository.home.view.load(keys):
+                async for page in history(repository, key, 0):
                     yield page
 
     def _add_commits(self, commits: Sequence[StoredCommit], times: range) -> None:
@@ -132,6 +154,14 @@ class Comparison:
         self.database.executemany("INSERT INTO outdated VALUES (?, ?, ?)", outdated)
         self.database.executemany("INSERT OR IGNORE INTO requests VALUES (?, ?)", requests)
 
+    async def _add_tombstones(self) -> None:
+        after = 0
+        while tombstones := await self._repository.log.tombstones(after, BATCH):
+            listed = [(encode(key),) for key in self._hashes({each.key for each in tombstones})]
+            self.database.executemany("INSERT OR IGNORE INTO tombstones VALUES (?)", listed)
+            self._has_erased |= bool(listed)
+            after = tombstones[-1].position
+
     def _add_lines(self, chunk: Sequence[Numbered]) -> None:
         keys = {line.key for _, line in readable(chunk, self._reader)} if self._has_hashes else ()
         hashes, rows = self._hashes(keys), list[tuple[object, ...]]()
@@ -141,12 +171,20 @@ class Comparison:
                 moment = line.time and hash((line.key, epoch_millis(line.time)))
                 kept = text if self._has_outdated else None
                 rows.append((ordinal, number, moment, *self._identity(line, hashes), kept))
+                if self._has_erased:
+                    self._add_if_erased(ordinal, number, line)
             except InvalidCommit as error:
                 self.first_fault = self.first_fault or f"line {number}: {error}"
                 rows.append((ordinal, number, None, False, None, None, None))
         self.database.executemany("INSERT INTO lines VALUES (?, ?, ?, ?, ?, ?, NULL, ?)", rows)
         changed = [(last, encode(key)) for key, last in hashes.items()]
         self.database.executemany("UPDATE aggregates SET hash = ? WHERE key = ?", changed)
+
+    def _add_if_erased(self, ordinal: int, number: int, line: Line) -> None:
+        if self.one("SELECT 1 FROM tombstones WHERE key = ?", key := encode(line.key)):
+            has_own_id = line.given.request_id is not None
+            form = None if has_own_id else self._reader.form(line, self._reader.events(line))
+            self.database.execute("INSERT INTO erased VALUES (?, ?, ?, ?)", (ordinal, number, key, form))
 
     def _agrees(self, text: str, stored: bytes) -> bool:
         return self._reader.agrees(self._reader.line(text), decode(stored, type=StoredCommit))
@@ -173,9 +211,11 @@ class Comparison:
         return hashes
 
 
-async def history(feed: Feed[Any], key: AggregateKey, after: int) -> AsyncIterator[Sequence[StoredCommit]]:
+async def history(
+    repository: Repository[Any], key: AggregateKey, after: int
+) -> AsyncIterator[Sequence[StoredCommit]]:
     """An aggregate's commits after a version, a page at a time."""
-    while page := await feed.log.history(key, after, _PAGE):
+    while page := await repository.log.history(key, after, _PAGE):
         yield page
         if len(page) < _PAGE:
             return

@@ -14,9 +14,9 @@ from wowquery.cli.importing.survey import Survey
 from wowquery.cli.mistakes import Mistake
 from wowquery.cli.progress import progress
 from wowquery.errors import InvalidCommit, OutcomeUnknown, RequestConflict, VersionConflict, WowError
-from wowquery.feed.feed import Feed
 from wowquery.model.commits import Commit
 from wowquery.plane import QueryPlane
+from wowquery.repository import Repository
 
 
 class _Pending(NamedTuple):
@@ -46,6 +46,8 @@ class Importer:
         """The number of the last line that is known to be stored."""
         self.stored = 0
         self.skipped = 0
+        self.erased = 0
+        """How many of the skipped lines are of erased aggregates."""
 
     async def run(self, survey: Survey, intent: Intent) -> None:
         async with self._plane:
@@ -63,29 +65,34 @@ class Importer:
         return f"{stored}. Running the same command again is safe: what is stored is skipped."
 
     @property
-    def _feed(self) -> Feed[Any]:
-        return next(it for it in self._plane.container.feeds() if it.model.name == self._reader.model.name)
+    def _repository(self) -> Repository[Any]:
+        return next(
+            it for it in self._plane.container.repositories() if it.model.name == self._reader.model.name
+        )
 
     async def _attempt(self, survey: Survey, intent: Intent) -> None:
-        self._head, self._done = (await self._feed.log.head()).position, 0
+        self._head, self._done = (await self._repository.log.head()).position, 0
         with (
-            closing(Comparison(self._feed, self._reader, survey, self._head)) as comparison,
+            closing(Comparison(self._repository, self._reader, survey, self._head)) as comparison,
             progress(f"Importing {self._reader.model.name}", "lines") as advance,
         ):
             await comparison.fill(self._source, lambda number: advance(0, None, number))
-            resumption = Resumption(self._feed, comparison, timed=all(it & TIMED for it in survey.forms))
+            resumption = Resumption(
+                self._repository, comparison, timed=all(it & TIMED for it in survey.forms)
+            )
             await resumption.decide(intent)
             self._run, self._begun = resumption.run or new_run(), resumption.run is not None
+            self.erased = resumption.erased
             for chunk in self._source.chunks():
-                await self._take(chunk, resumption.stored(chunk[0][1], chunk[-1][1]))
+                await self._take(chunk, resumption.skipped(chunk[0][1], chunk[-1][1]))
                 self.skipped = chunk[-1][1] - self.stored
                 advance(self._source.offset, self._source.size, self._done)
 
-    async def _take(self, chunk: Sequence[Numbered], stored: Container[int]) -> None:
+    async def _take(self, chunk: Sequence[Numbered], skipped: Container[int]) -> None:
         """If a line is bad, those before it are stored first."""
         pending, previous, reader = list[_Pending](), self._done, self._reader
         for number, ordinal, text in chunk:
-            if ordinal not in stored:
+            if ordinal not in skipped:
                 try:
                     line = reader.line(text)
                     events = reader.events(line)
@@ -124,7 +131,7 @@ class Importer:
 
     async def _version(self, first: _Pending, version: int) -> int:
         """Of its aggregate now, which is known to have reached `version`."""
-        async for page in history(self._feed, first.line.key, version):
+        async for page in history(self._repository, first.line.key, version):
             ids = (read_import_id(commit.request_id) for commit in page if commit.position > self._head)
             if any(id and id.ordinal == first.ordinal for id in ids):
                 raise _Overtaken

@@ -13,7 +13,7 @@ from msgspec import UNSET, Meta, Raw, Struct, UnsetType
 
 from wowquery.cli.importing.defaults import Defaults
 from wowquery.errors import InvalidCommit
-from wowquery.feed.drafts import key_of
+from wowquery.log.pending import key_of
 from wowquery.model.aggregate import AggregateType
 from wowquery.model.commits import AggregateKey, Commit, StoredCommit
 from wowquery.model.exact import EXACT

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 from wowquery.cli.importing.comparison import Comparison
 from wowquery.cli.importing.request_ids import may_be_line_hash, named_run, read_import_id
 from wowquery.cli.importing.survey import FileRefused
-from wowquery.feed.backlog import BATCH, read_some
-from wowquery.feed.feed import Feed
+from wowquery.projections.backlog import BATCH, read_after
+from wowquery.repository import Repository
 
 _REACH = 5 * BATCH
 """How many commits of other writers may stand between two batches of one import."""
@@ -41,26 +41,34 @@ UPDATE lines SET position = outdated.position FROM outdated
 WHERE outdated.ordinal = lines.ordinal
 AND CASE WHEN lines.position IS NULL AND digest NOT NULL THEN agrees(text, stored) END
 """
+_SET_ERASED_APART = (
+    "DELETE FROM erased WHERE ordinal IN (SELECT ordinal FROM lines WHERE position NOT NULL)",
+    "DELETE FROM lines WHERE ordinal IN (SELECT ordinal FROM erased)",
+)
 _FIRST_CHANGED = """
 SELECT min(number) FROM commits JOIN lines USING (ordinal, moment) WHERE lines.position IS NULL AND NOT own_id
 """
 _FOUND = "FROM lines WHERE position NOT NULL AND NOT own_id"
+_ERASED = "FROM erased WHERE form NOT NULL"
 
 
 class Intent(NamedTuple):
-    """What the flags say of a file that partly repeats stored lines."""
+    """What the flags say of a file that partly repeats stored lines, or has lines of erased aggregates."""
 
     skip_stored: bool = False
     new: str | None = None
     """The name of an import of its own."""
+    skip_erased: bool = False
 
 
 class Resumption:
     """Finds each stored line's commit, and the run that the other lines join."""
 
-    def __init__(self, feed: Feed[Any], comparison: Comparison, *, timed: bool) -> None:
+    def __init__(self, repository: Repository[Any], comparison: Comparison, *, timed: bool) -> None:
         self.run: str | None = None
-        self._log = feed.log
+        self.erased = 0
+        """How many lines are skipped because their aggregates were erased."""
+        self._log = repository.log
         self._comparison = comparison
         self._one, self._execute = comparison.one, comparison.database.execute
         self._timed = timed
@@ -74,6 +82,8 @@ class Resumption:
             if self.run is None and self._one("SELECT 1 FROM commits WHERE run = ?", named):
                 raise self._refusal(f"the import named {intent.new!r} stored other lines: give another name")
             self.run = named
+        await self._leave_out_erased(intent)
+        if named is not None:
             return
         in_doubt = self._has_gap() or self._one(_FIRST_CHANGED) is not None or await self._parts_from_hashes()
         if self._one("SELECT 1 FROM lines WHERE position IS NULL AND digest NOT NULL"):
@@ -84,10 +94,21 @@ class Resumption:
         if in_doubt and not (is_plain or intent.skip_stored):
             raise self._refusal(self._doubt())
 
-    def stored(self, first: int, last: int) -> set[int]:
+    def skipped(self, first: int, last: int) -> set[int]:
         """Of these ordinals. Lines with their own request ids are left to the log."""
-        rows = self._execute(f"SELECT ordinal {_FOUND} AND ordinal BETWEEN ? AND ?", (first, last))
-        return {ordinal for (ordinal,) in rows}
+        selects = (f"SELECT ordinal {lines} AND ordinal BETWEEN ? AND ?" for lines in (_FOUND, _ERASED))
+        return {ordinal for select in selects for (ordinal,) in self._execute(select, (first, last))}
+
+    async def _leave_out_erased(self, intent: Intent) -> None:
+        """Nothing is left to compare such a line with, so none is stored without a request id of its own."""
+        for statement in _SET_ERASED_APART:
+            self._execute(statement)
+        self.erased = self._one(f"SELECT count(*) {_ERASED}")
+        if not intent.skip_erased and (number := await self._comparison.first_unknown_erased(self.run)):
+            raise FileRefused(
+                f"line {number}: its aggregate was erased, and the line may repeat what was erased. Leave "
+                "out all such lines with --skip-erased. To use the id again, give each new line a requestId."
+            )
 
     async def _resumed(self, named: str | None) -> str | None:
         """The run that got furthest, of those that stored nothing but lines of this file."""
@@ -99,7 +120,7 @@ class Resumption:
     async def _goes_on(self, run: str, last: int, position: int) -> bool:
         """Whether it went on to an aggregate that the file does not have."""
         end = min(position + _REACH, self._comparison.head)
-        while position < end and (commits := await read_some(self._log.read, position, BATCH)):
+        while position < end and (commits := await read_after(self._log, position)):
             ids = (read_import_id(commit.request_id) for commit in commits if commit.position <= end)
             if any(id and id.run == run and id.ordinal > last for id in ids):
                 return True

@@ -1,4 +1,4 @@
-"""Lends held runs to queries, so that nothing else reads or advances a run while a handler has it."""
+"""Lends cached runs to queries, so that nothing else reads or advances a run while a handler has it."""
 
 import asyncio
 from collections import Counter
@@ -7,11 +7,11 @@ from contextlib import suppress
 from typing import Self, TypeAlias, TypeVar
 
 from wowquery.errors import AggregateNotFound
-from wowquery.feed.aggregate import Aggregate
 from wowquery.gateway.states import AggregateRead
 from wowquery.handlers.threads import Seat
 from wowquery.handlers.workflows.run import Run
 from wowquery.model.commits import AggregateKey
+from wowquery.projections.aggregate import Aggregate
 
 T = TypeVar("T")
 _Name: TypeAlias = tuple[str, AggregateKey]
@@ -31,7 +31,7 @@ class Lender:
 
 
 class Loan:
-    __slots__ = ("_aggregate", "_era", "_lender", "_name", "_read", "_record", "_sound")
+    __slots__ = ("_aggregate", "_epoch", "_lender", "_name", "_read", "_record", "_sound")
     _aggregate: Aggregate
 
     def __init__(self, lender: Lender, read: AggregateRead, record: bytes) -> None:
@@ -47,10 +47,10 @@ class Loan:
         return run
 
     async def __aenter__(self) -> Self:
-        copy = self._read.take_held(self._record)
+        copy = self._read.take_cached(self._record)
         if copy is None and self._name in self._lender.out:
             copy = await self._when_returned()
-        self._era = self._read.held.era
+        self._epoch = self._read.cache.epoch
         self._lender.out[self._name] += 1
         try:
             current = await self._read.advanced(copy, self._record)
@@ -59,7 +59,7 @@ class Loan:
         except BaseException:
             # A step uses the accumulator up, so a copy that has one was not touched.
             if copy is not None and copy.accumulator is not None:
-                self._read.held.keep(self._read.key, copy, self._era)
+                self._read.cache.keep(self._read.key, copy, self._epoch)
             self._end()
             raise
         self._aggregate = current
@@ -67,7 +67,7 @@ class Loan:
 
     async def __aexit__(self, *_: object) -> None:
         if self._sound:
-            self._read.held.keep(self._read.key, self._aggregate, self._era)
+            self._read.cache.keep(self._read.key, self._aggregate, self._epoch)
         self._end()
 
     async def show(self, seat: Seat, handler: Callable[[], T]) -> T:
@@ -82,7 +82,7 @@ class Loan:
             async with asyncio.timeout(_PATIENCE):
                 while copy is None and self._name in self._lender.out:
                     await self._lender.returned.wait()
-                    copy = self._read.take_held(self._record)
+                    copy = self._read.take_cached(self._record)
         return copy
 
     def _end(self) -> None:

@@ -124,7 +124,10 @@ class WorkflowType(AggregateType[RunState]):
             # Changed code may end a run before the last of the signals that were stored for it.
             if run.status == "running":
                 self._deliver(run, event)
-        return Folded(run, RunState(run.status), False)
+        return Folded(run, False)
+
+    def state(self, accumulator: Run) -> RunState:
+        return RunState(accumulator.status)
 
     def _deliver(self, run: Run, event: Any) -> None:
         body, given = self.event_codec.encode([event], lenient=True).bodies[0], self._inputs.get(type(event))

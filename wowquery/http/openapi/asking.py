@@ -15,7 +15,7 @@ _CLOSED = TEXT | {"enum": ["not-open", "not-completed-cleanly"]}
 def ask(subject: Subject) -> Json:
     followed, records = subject.served["snapshot"].followed, subject.records
     assert followed is not None
-    model = followed.feed.model
+    model = followed.repository.model
     bodies, replies = {QUERY_TYPES: closed()}, {QUERY_TYPES: _LISTING}
     for name, query in model.queries.by_name.items():
         bodies[name] = _arguments(query, f"{model.name}.{name}", records)

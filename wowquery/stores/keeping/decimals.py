@@ -12,8 +12,8 @@ _COMPLEMENT = str.maketrans("0123456789", "9876543210")
 
 def decimal_digits(value: Decimal | int) -> tuple[str, int]:
     """Its digits with no zero at either end, and the exponent of the first."""
-    mantissa, _, power = f"{Decimal(value).copy_abs():e}".partition("e")
-    return mantissa.replace(".", "").rstrip("0"), int(power)
+    value = value if type(value) is Decimal else Decimal(value)
+    return str(value).upper().partition("E")[0].replace(".", "").strip("-0"), value.adjusted()
 
 
 def sortable_decimal(value: Decimal | int, parts: tuple[str, int] | None = None) -> str:

@@ -74,18 +74,21 @@ class DocumentMaker:
                 return unchanged
 
     def _object(self, shape: Object | Either) -> Convert:
-        members = {name: (safe_name(name), self._whole(member)) for name, member in members_of(shape).items()}
-        changed = [(name, *to) for name, to in members.items() if to != (name, unchanged)]
+        members = {name: self._whole(member) for name, member in members_of(shape).items()}
+        converted = [(name, member) for name, member in members.items() if member is not unchanged]
+        renamed = [(name, safe_name(name)) for name in members if safe_name(name) != name]
 
         def convert(keys: Mapping[str, Any]) -> dict[str, Any]:
-            document = dict(keys)
-            for name, stored, member in changed:
-                if name in document:
-                    key = document.pop(name)
-                    document[stored] = None if key is None else member(key)
+            document = {**keys}
+            for name, member in converted:
+                if (key := keys.get(name)) is not None:
+                    document[name] = member(key)
+            for name, stored in renamed:
+                if name in keys:
+                    document[stored] = document.pop(name)
             return document
 
-        return convert if changed else unchanged
+        return convert if converted or renamed else unchanged
 
 
 def _present(key: object) -> dict[str, Any]:

@@ -1,43 +1,57 @@
 """All that a memory store holds."""
 
 import asyncio
+import secrets
+import time
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from typing import Any
 
 from msgspec.structs import replace
+from sortedcontainers import SortedDict
 
 from wowquery.errors import StorageFailed
-from wowquery.model.commits import AggregateKey, StoredCommit
-from wowquery.stores.memory.contents import Contents
+from wowquery.model.commits import AggregateKey, Receipt, StoredCommit
+from wowquery.stores.memory.scans import Scans
+from wowquery.stores.memory.table import Table
 from wowquery.stores.values import Changes, Checkpoint, Head
+
+
+@dataclass
+class Lease:
+    holder: str | None = None
+    until: float = 0.0
+
+    def admits(self, holder: str) -> bool:
+        return self.holder == holder or time.monotonic() >= self.until
+
+    def take(self, holder: str, seconds: float) -> bool:
+        if admitted := self.admits(holder):
+            self.holder, self.until = holder, time.monotonic() + seconds
+        return admitted
 
 
 @dataclass
 class Commits:
     head: Head = field(default_factory=Head)
     in_order: list[StoredCommit] = field(default_factory=list)
-    by_aggregate: dict[AggregateKey, list[StoredCommit]] = field(default_factory=dict)
+    by_aggregate: "SortedDict[AggregateKey, list[StoredCommit]]" = field(default_factory=SortedDict)
     by_request: dict[tuple[str, str, str], StoredCommit] = field(default_factory=dict)
-    tombstones: int = 0
+    tombstones: list[StoredCommit] = field(default_factory=list)
+    erased_requests: dict[str, Receipt] = field(default_factory=dict)
+    reservation: Lease = field(default_factory=Lease)
 
 
 @dataclass
 class Kept:
     """One generation."""
 
-    contents: Contents
-    checkpoint: Checkpoint = field(default_factory=Checkpoint)
-    used: datetime = field(default_factory=lambda: datetime.now(UTC))
-    holder: str | None = None
-    held_until: float = 0.0
-
-    def apply(self, changes: Changes) -> None:
-        self.contents.write(changes.erased, changes.snapshots, changes.events)
-        unkeyed = self.checkpoint.unkeyed + changes.unkeyed
-        self.checkpoint = replace(
-            self.checkpoint, position=changes.position, mark=changes.mark, unkeyed=unkeyed
-        )
+    table: Table
+    history: "dict[AggregateKey, SortedDict[int, bytes]]" = field(default_factory=dict)
+    checkpoint: Checkpoint = field(default_factory=lambda: Checkpoint(epoch=secrets.randbits(48)))
+    used: float = field(default_factory=time.monotonic)
+    lease: Lease = field(default_factory=Lease)
 
 
 @dataclass
@@ -46,7 +60,7 @@ class Holding:
 
     commits: Commits = field(default_factory=Commits)
     generations: dict[str, Kept] = field(default_factory=dict)
-    lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+    scans: Scans = field(default_factory=Scans)
 
     def kept(self, generation_id: str) -> Kept:
         try:
@@ -54,15 +68,27 @@ class Holding:
         except KeyError:
             raise StorageFailed(f"generation {generation_id} was dropped: open the plane again") from None
 
-    def erase(self, key: AggregateKey) -> None:
-        for kept in self.generations.values():
-            kept.contents.write([key])
-            kept.checkpoint = replace(kept.checkpoint, epoch=kept.checkpoint.epoch + 1)
+    def apply(self, kept: Kept, after: Checkpoint, changes: Changes) -> None:
+        self.scans.before_write()
+        for row in changes.rows:
+            kept.table.put(row)
+        for each in changes.history:
+            kept.history.setdefault(each.key, SortedDict())[each.version] = each.record
+        kept.checkpoint = after
+
+    def erase(self, kept: Kept, keys: Iterable[AggregateKey], **checkpoint: Any) -> None:
+        self.scans.before_write()
+        for key in keys:
+            kept.table.erase(key)
+            kept.history.pop(key, None)
+        kept.checkpoint = replace(kept.checkpoint, epoch=kept.checkpoint.epoch + 1, **checkpoint)
 
 
 @dataclass
 class Database:
     models: defaultdict[str, Holding] = field(default_factory=lambda: defaultdict(Holding))
+    sequence: int = 0
+    """That of the last write."""
     loop: asyncio.AbstractEventLoop | None = None
     """That of the stores that have it open."""
     users: int = 0

@@ -6,18 +6,18 @@ from typing import Any
 
 from msgspec.structs import astuple
 
-from wowquery.model.schema import Schema
 from wowquery.plan.capabilities import Capabilities
 from wowquery.plan.conditions import Compare, Condition, Node, Slot
 from wowquery.plan.keyset import beyond
 from wowquery.plan.statements import Call, Grouping, Order, Select, Statement, Tally
 from wowquery.stores.memory.access import Access, conjuncts
-from wowquery.stores.memory.contents import Contents, Scan
+from wowquery.stores.memory.database import Holding
 from wowquery.stores.memory.fields import Run
 from wowquery.stores.memory.grouping import group
 from wowquery.stores.memory.matching import matcher
 from wowquery.stores.memory.ordering import leading
-from wowquery.stores.values import Explained, Row
+from wowquery.stores.memory.scans import Scan
+from wowquery.stores.values import Explained, Generation, Row
 
 _EVERY_QUERY_TESTS = (("tenantId",), ("deleted",))
 
@@ -25,9 +25,9 @@ _EVERY_QUERY_TESTS = (("tenantId",), ("deleted",))
 class MemoryRecords:
     capabilities = Capabilities()
 
-    def __init__(self, contents: Callable[[], Contents], schema: Schema) -> None:
-        self._contents = contents
-        self._schema = schema
+    def __init__(self, holding: Holding, generation: Generation) -> None:
+        self._holding = holding
+        self._generation = generation
 
     async def select(self, select: Select, call: Call) -> Sequence[bytes]:
         return await self._execution(call).select(select)
@@ -50,7 +50,7 @@ class MemoryRecords:
         return self._execution(call).explain(statement)
 
     def _execution(self, call: Call) -> "_Execution":
-        return _Execution(self._contents(), self._schema, call.values)
+        return _Execution(self._holding, self._generation, call.values)
 
 
 async def _count(scan: Scan, limit: int | None) -> int:
@@ -59,10 +59,15 @@ async def _count(scan: Scan, limit: int | None) -> int:
 
 
 class _Execution:
-    def __init__(self, contents: Contents, schema: Schema, values: Sequence[Any]) -> None:
-        self._contents = contents
-        self._table = contents.events if schema.kind == "events" else contents.snapshots
-        self._run = Run(values, schema, contents.snapshots.rows)
+    def __init__(self, holding: Holding, generation: Generation, values: Sequence[Any]) -> None:
+        own, snapshots = holding.kept(generation.id), holding.kept((generation.snapshots or generation).id)
+        self._scans = holding.scans
+        self._generation = generation
+        self._table = own.table
+        self._run = Run(values, generation.schema, snapshots.table.rows)
+        last = snapshots.checkpoint.position
+        self._last = last if own.checkpoint.position > last else None
+        """The position after which event records are not shown, if there are such."""
 
     def value(self, slot: Slot | None) -> Any:
         return None if slot is None else self._run.values[slot]
@@ -116,8 +121,10 @@ class _Execution:
         return min(choices, key=cost)
 
     def _begin(self, where: Condition, access: Access, spans: Sequence[range]) -> Scan:
-        scan = Scan(access.rows(spans), matcher(where), self._run)
-        self._contents.scans.add(scan)
+        rows, last = access.rows(spans), self._last
+        rows = rows if last is None else (row for row in rows if row.position <= last)
+        scan = Scan(rows, matcher(where), self._run)
+        self._scans.running.add(scan)
         return scan
 
     def _beyond(self, order: Sequence[Order], after: Sequence[Slot | None]) -> Callable[[Row], bool]:
@@ -126,13 +133,13 @@ class _Execution:
 
     async def _all_sorted(self, select: Select, access: Access, spans: Sequence[range]) -> list[Row]:
         operands = tuple(map(self.value, _slots(select.where)))
-        key = self._run.schema.kind, select.where, operands, select.order
-        rows = self._contents.sorted.get(key)
+        key = self._generation, select.where, operands, select.order
+        rows = self._scans.sorted.get(key)
         if rows is None:
             scan = self._begin(select.where, access, spans)
             rows = await leading(scan.batches(), select.order, None)
-            if scan in self._contents.scans:
-                self._contents.sorted[key] = rows
+            if scan in self._scans.running:
+                self._scans.sorted[key] = rows
         return rows
 
     def _lacks_index(self, where: Condition, order: tuple[Order, ...]) -> bool:

@@ -4,9 +4,9 @@ import asyncio
 
 from wowquery.errors import SettingsError
 from wowquery.stores.memory.database import Database
-from wowquery.stores.memory.log import MemoryLog
+from wowquery.stores.memory.log import MemoryLogs
 from wowquery.stores.memory.views import MemoryViews
-from wowquery.stores.roles import Log, Logs, Views
+from wowquery.stores.roles import Logs, Views
 from wowquery.stores.store import Store, StoreContext
 
 _SHARED: dict[tuple[str, str], Database] = {}
@@ -31,9 +31,6 @@ class MemoryStore(Store):
                     "close that plane first, or use SQLite"
                 )
             database.loop = loop
-            for holding in database.models.values():
-                # A lock belongs to the loop that first waited for it.
-                holding.lock = asyncio.Lock()
         database.users += 1
         self._open = True
 
@@ -43,11 +40,8 @@ class MemoryStore(Store):
 
     @property
     def logs(self) -> Logs:
-        return self
+        return MemoryLogs(self._database, self.context.on_append)
 
     @property
     def views(self) -> Views:
         return MemoryViews(self._database)
-
-    async def log(self, model: str) -> Log:
-        return MemoryLog(self._database.models[model], self.context.on_append)

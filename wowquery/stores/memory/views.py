@@ -2,52 +2,52 @@
 
 import time
 from collections.abc import Collection, Mapping, Sequence
-from datetime import UTC, datetime
 
 from msgspec.structs import replace
 
-from wowquery.model.commits import AggregateKey
-from wowquery.stores.memory.contents import Contents
+from wowquery.model.commits import AggregateKey, StoredCommit
 from wowquery.stores.memory.database import Database, Holding, Kept
 from wowquery.stores.memory.records import MemoryRecords
+from wowquery.stores.memory.table import Table
 from wowquery.stores.values import Changes, Checkpoint, Generation, GenerationInfo
 
 
 class MemoryView:
+    shares_bodies = False
+
     def __init__(self, holding: Holding, generation: Generation) -> None:
         self.generation = generation
-        self.snapshots = MemoryRecords(lambda: self._kept.contents, generation.snapshots)
-        self.events = MemoryRecords(lambda: self._kept.contents, generation.events)
+        self.records = MemoryRecords(holding, generation)
         self._holding = holding
 
     @property
     def _kept(self) -> Kept:
         return self._holding.kept(self.generation.id)
 
+    async def create_indexes(self) -> None:
+        self._kept.table.declare(self.generation.schema)
+
     async def checkpoint(self, *, fresh: bool = True) -> Checkpoint:
         return self._kept.checkpoint
 
     async def load(self, keys: Collection[AggregateKey]) -> Mapping[AggregateKey, bytes]:
-        rows = self._kept.contents.snapshots.rows
+        rows = self._kept.table.rows
         return {key: rows[key].record for key in keys if key in rows}
 
-    async def advance(self, since: int, changes: Changes) -> bool:
-        async with self._holding.lock:
-            if self._kept.checkpoint.position != since:
-                return False
-            self._kept.apply(changes)
-            return True
+    async def history_snapshot(self, key: AggregateKey, version: int) -> bytes | None:
+        if (history := self._kept.history.get(key)) and (count := history.bisect_right(version)):
+            return history.peekitem(count - 1)[1]
+        return None
 
-    async def lease(self, holder: str, seconds: float) -> bool:
-        kept, now = self._kept, time.monotonic()
-        if kept.holder != holder and now < kept.held_until:
+    async def advance(self, before: Checkpoint, after: Checkpoint, changes: Changes) -> bool:
+        found = self._kept.checkpoint
+        if (found.position, found.epoch, found.cursor) != (before.position, before.epoch, before.cursor):
             return False
-        kept.holder, kept.held_until = holder, now + seconds
+        self._holding.apply(self._kept, after, changes)
         return True
 
-    async def report(self, error: str | None) -> None:
-        kept = self._kept
-        kept.checkpoint, kept.used = replace(kept.checkpoint, error=error), datetime.now(UTC)
+    async def lease(self, holder: str, seconds: float) -> bool:
+        return self._kept.lease.take(holder, seconds)
 
 
 class MemoryViews:
@@ -57,29 +57,47 @@ class MemoryViews:
     async def view(self, generation: Generation) -> MemoryView:
         holding = self._models[generation.model]
         if generation.id not in holding.generations:
-            holding.generations[generation.id] = Kept(Contents(generation))
-        holding.kept(generation.id).contents.declare(generation)
+            holding.generations[generation.id] = Kept(Table(generation.schema))
         return MemoryView(holding, generation)
 
     async def generations(self, model: str) -> Sequence[GenerationInfo]:
-        found = self._models[model].generations.items()
-        return [GenerationInfo(name, kept.checkpoint, kept.used) for name, kept in found]
+        found = sorted(self._models[model].generations.items())
+        return [GenerationInfo(id, kept.checkpoint, time.monotonic() - kept.used) for id, kept in found]
 
-    async def promote(self, staged: Generation, live: Generation) -> None:
+    async def checkpoints(self, generations: Sequence[Generation]) -> Sequence[Checkpoint | None]:
+        return [kept.checkpoint if kept else None for kept in map(self._find, generations)]
+
+    async def touch(self, generations: Sequence[Generation]) -> None:
+        for kept in filter(None, map(self._find, generations)):
+            kept.used = time.monotonic()
+
+    async def promote(self, staged: Generation, live: Generation) -> bool:
         holding = self._models[live.model]
-        async with holding.lock:
-            source, target = holding.kept(staged.id), holding.kept(live.id)
-            source.contents.declare(live)
-            target.contents = source.contents
-            target.checkpoint = replace(source.checkpoint, epoch=target.checkpoint.epoch + 1)
-            del holding.generations[staged.id]
+        source, target = holding.kept(staged.id), holding.kept(live.id)
+        new, old = source.checkpoint, target.checkpoint
+        is_behind = old.position > new.position or old.erased > max(new.position, new.erased)
+        if new.cursor is not None or new.error or (is_behind and old.error is None):
+            return False
+        holding.scans.before_write()
+        source.table.declare(live.schema)
+        target.table, target.history = source.table, source.history
+        target.checkpoint = replace(new, epoch=old.epoch + 1)
+        return await self.drop(live.model, staged.id)
 
-    async def drop(self, model: str, generation_id: str) -> None:
-        holding = self._models[model]
-        async with holding.lock:
-            holding.generations.pop(generation_id, None)
+    async def drop(self, model: str, generation_id: str) -> bool:
+        self._models[model].scans.before_write()
+        self._models[model].generations.pop(generation_id, None)
+        return True
 
-    async def erase(self, model: str, key: AggregateKey) -> None:
+    async def erase(self, model: str, generation_id: str, tombstones: Sequence[StoredCommit]) -> None:
         holding = self._models[model]
-        async with holding.lock:
-            holding.erase(key)
+        if kept := holding.generations.get(generation_id):
+            passed = max(kept.checkpoint.position, kept.checkpoint.erased)
+            if keys := [each.key for each in tombstones if each.position > passed]:
+                holding.erase(kept, keys, erased=tombstones[-1].position)
+
+    async def scrub(self, model: str, erased: int) -> None:
+        pass
+
+    def _find(self, generation: Generation) -> Kept | None:
+        return self._models[generation.model].generations.get(generation.id)

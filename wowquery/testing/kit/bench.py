@@ -12,8 +12,8 @@ from uuid import uuid4
 import pytest
 
 from wowquery import Caller, Commit, InvalidQuery, QueryPlane, WowError, load_settings
-from wowquery.feed.feed import generation_of
 from wowquery.model.aggregate import AggregateType
+from wowquery.projections.generations import generations_of
 from wowquery.settings import WowProperties, bind_options
 from wowquery.spi import Feature, Store, StoreContext
 from wowquery.testing.kit.specimens import Became, Specimen, specimens
@@ -114,8 +114,9 @@ class Bench:
 
     async def lacks(self, model: AggregateType[Any] = specimens) -> Mapping[Feature, str]:
         if self._lacks is None:
-            view = await (await self.store()).views.view(generation_of(model))
-            self._lacks = {**view.snapshots.capabilities.lacks, **view.events.capabilities.lacks}
+            views = (await self.store()).views
+            opened = [await views.view(each) for each in generations_of(model, self.log_url is None)]
+            self._lacks = {it: why for view in opened for it, why in view.records.capabilities.lacks.items()}
         return self._lacks
 
     async def expect(

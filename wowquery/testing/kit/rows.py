@@ -3,13 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from wowquery.feed.feed import generation_of
+from msgspec import structs
+
 from wowquery.plan.conditions import ALWAYS
-from wowquery.spi import Call, Changes, Generation, Records, Row, Select, StoredCommit
+from wowquery.projections.generations import generations_of
+from wowquery.spi import Call, Changes, Checkpoint, Generation, Row, Select, StoredCommit, View
 from wowquery.testing.kit.orders import Order, Placed, orders
 
 TENANT = "t"
-LIVE = generation_of(orders)
+LIVE, LIVE_EVENTS = generations_of(orders, beside_log=False)
 
 
 def generation(id: str) -> Generation:
@@ -26,26 +28,40 @@ def tombstone(position: int, id: str) -> StoredCommit:
 
 
 def snapshot(of: StoredCommit) -> Row:
-    state = orders.state_codec.encode(Order("OPEN", of.position))
+    state = orders.state_codec.encode(Order("OPEN", of.time))
     return Row(*orders.snapshots.record(of, of.time, False, state), of.position)
 
 
-def event_record(of: StoredCommit) -> Row:
-    return Row(*orders.events.record(of, orders.event_codec.decode(of.events)), of.position)
+def event_record(of: StoredCommit, shares_bodies: bool = False) -> Row:
+    return Row(*orders.events.record(of, orders.event_codec.decode(of.events), shares_bodies), of.position)
 
 
-def changes(*commits: StoredCommit, unkeyed: int = 0) -> Changes:
-    """Any tombstone comes before the other commits of its aggregate."""
-    erased = [each.key for each in commits if each.is_tombstone]
+def changes(view: View, commits: Sequence[StoredCommit], unkeyed: int = 0) -> Changes:
     written = [each for each in commits if not each.is_tombstone]
-    snapshots = list(map(snapshot, {each.key: each for each in written}.values()))
-    position = commits[-1].position
-    return Changes(erased, snapshots, list(map(event_record, written)), position, f"m{position}", unkeyed)
+    if view.generation.schema.kind == "events":
+        return Changes([event_record(each, view.shares_bodies) for each in written], (), unkeyed)
+    return Changes(list(map(snapshot, {each.key: each for each in written}.values())), (), unkeyed)
+
+
+async def advance(
+    view: View, *commits: StoredCommit, unkeyed: int = 0, before: Checkpoint | None = None
+) -> bool:
+    """From `before`, or else from where the view is."""
+    before, position = before or await view.checkpoint(), commits[-1].position
+    after = structs.replace(
+        before, position=position, digest=f"m{position}", unkeyed=before.unkeyed + unkeyed
+    )
+    return await view.advance(before, after, changes(view, commits, unkeyed))
+
+
+async def standing(view: View) -> Checkpoint:
+    """Its checkpoint without the epoch, which starts at random."""
+    return structs.replace(await view.checkpoint(), epoch=0)
 
 
 def records(*rows: Row) -> Sequence[bytes]:
     return sorted(row.record for row in rows)
 
 
-async def held(by: Records) -> Sequence[bytes]:
-    return sorted(await by.select(Select(ALWAYS, ()), Call([], fresh=True)))
+async def held(by: View) -> Sequence[bytes]:
+    return sorted(await by.records.select(Select(ALWAYS, ()), Call([], fresh=True)))

@@ -5,8 +5,8 @@ from contextlib import closing
 import psycopg
 import pytest
 
-from tests.feed.accounts import accounts_with
-from tests.feed.sources.lists import NO_POLLS
+from tests.accounts import accounts_with
+from tests.sources.lists import NO_POLLS
 from wowquery.testing import memory_plane
 from wowquery_sql import TableSource
 

@@ -3,8 +3,8 @@ from datetime import timedelta
 
 import pytest
 
-from tests.feed.accounts import balances, eventually
-from tests.feed.sources.lists import QUICK_POLLS
+from tests.accounts import balances, eventually
+from tests.sources.lists import QUICK_POLLS
 from wowquery import ModelError, NotCaughtUp, StorageUnavailable
 
 NEVER = timedelta(0)

@@ -3,7 +3,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from tests.feed.accounts import Deposited, balances
+from tests.accounts import Deposited, balances
 from wowquery import Caller, ModelError, NotCaughtUp
 from wowquery_sql import TableSource
 

@@ -1,7 +1,7 @@
 """Erasure."""
 
 from wowquery import Commit, F
-from wowquery.feed.feed import generation_of
+from wowquery.projections.generations import generations_of
 from wowquery.testing.kit.bench import Bench, case
 from wowquery.testing.kit.matches import ids
 from wowquery.testing.kit.orders import Added, Order, Placed, order_type, orders
@@ -32,9 +32,8 @@ class ErasureCases:
             log = [(commit.id, commit.version) async for commit, _ in plane.commits(orders)]
             assert log == [("kept", 1), ("gone", 0)]
             for model in (orders, former):
-                view = await store.views.view(generation_of(model))
-                for records in (view.snapshots, view.events):
-                    (record,) = await held(records)
+                for generation in generations_of(model, bench.log_url is None):
+                    (record,) = await held(await store.views.view(generation))
                     assert b'"kept"' in record
             await plane.rebuild(orders)
 
@@ -51,7 +50,7 @@ class ErasureCases:
     async def test_an_erased_id_starts_afresh(self, bench: Bench) -> None:
         erasing, writing, tenant = await bench.plane(orders), await bench.plane(orders), bench.tenant
         for total in (1, 2):
-            await writing.append(orders, "o", [Placed(total)], tenant=tenant, request_id="r", owner="ann")
+            await writing.append(orders, "o", [Placed(total)], tenant=tenant, request_id=total, owner="ann")
             await writing.append(orders, "o", [Added(1)], tenant=tenant)
             await erasing.erase(orders, "o", tenant=tenant)
         await writing.append(orders, "o", [Placed(3)], tenant=tenant, request_id="r", expected_version=0)
@@ -59,3 +58,18 @@ class ErasureCases:
             (row,) = await bench.reader(plane).snapshots(orders).list()
             assert (row.version, row.owner_id, row.state) == (1, None, Order("OPEN", 3))
             assert await bench.reader(plane).events(orders).count() == 1
+
+    @case
+    async def test_a_request_that_is_repeated_after_an_erasure_stores_nothing(self, bench: Bench) -> None:
+        erasing, writing, tenant = await bench.plane(orders), await bench.plane(orders), bench.tenant
+        first = await writing.append(orders, "o", [Placed(1, "secret")], tenant=tenant, request_id="r")
+        for _ in ("as it is", "once the id was used and erased again"):
+            await erasing.erase(orders, "o", tenant=tenant)
+            assert (
+                await writing.append(orders, "o", [Placed(1, "secret")], tenant=tenant, request_id="r")
+                == first
+            )
+            repeat = Commit("o", [Placed(1, "secret")], tenant=tenant, request_id="r", expected_version=0)
+            assert await writing.append_all(orders, [repeat]) == (0, 1)
+            assert await erasing.load(orders, "o", tenant=tenant) is None
+            assert (await writing.append(orders, "o", [Placed(2)], tenant=tenant)).version == 1

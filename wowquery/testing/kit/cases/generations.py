@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 from typing import Annotated, Any
 
 from wowquery import Commit, F, Index, QueryPlane, Sensitive, WowError
-from wowquery.feed.feed import generation_of
-from wowquery.spi import Changes
+from wowquery.projections.generations import generations_of
+from wowquery.spi import Changes, Checkpoint
 from wowquery.testing.kit.bench import Bench, Refused, case, outcome
 from wowquery.testing.kit.matches import ids
 from wowquery.testing.kit.orders import Added, Order, Paid, Placed, evolve, order_type, orders
@@ -50,7 +50,8 @@ async def _seeded(bench: Bench) -> QueryPlane:
     plane = await bench.plane(orders)
     commits = [("a", Placed(10, "gift")), ("b", Placed(20)), ("a", Added(1))]
     await plane.append_all(orders, [Commit(id, [event], tenant=bench.tenant) for id, event in commits])
-    assert await bench.reader(plane).snapshots(orders).count() == 2
+    reader = bench.reader(plane)
+    assert (await reader.snapshots(orders).count(), await reader.events(orders).count()) == (2, 3)
     return plane
 
 
@@ -81,6 +82,16 @@ class GenerationCases:
         assert await before.events(orders).list() == await after.events(counting).list()
 
     @case
+    async def test_a_change_of_the_state_keeps_the_event_records(self, bench: Bench) -> None:
+        await (await _seeded(bench)).close()
+        views, counting = (await bench.store()).views, order_type(state=CountingOrder, evolve=_counting)
+        before = {each.id: each.checkpoint for each in await views.generations(orders.name)}
+        reader = bench.reader(await bench.plane(counting))
+        assert (await reader.snapshots(counting).count(), await reader.events(counting).count()) == (2, 3)
+        after = {each.id: each.checkpoint for each in await views.generations(orders.name)}
+        assert after == before | {counting.fingerprint: after[counting.fingerprint]}
+
+    @case
     async def test_a_rebuild_reaches_every_process_and_its_cached_counts(self, bench: Bench) -> None:
         other, mended = await _seeded(bench), order_type(evolve=_mended)
         theirs = bench.reader(other).snapshots(orders)
@@ -96,8 +107,9 @@ class GenerationCases:
     @case
     async def test_a_log_that_was_restored_is_noticed_and_a_rebuild_mends_it(self, bench: Bench) -> None:
         await (await _seeded(bench)).close()
-        view = await (await bench.store()).views.view(generation_of(orders))
-        assert await view.advance(3, Changes([], [], [], 9, "of a commit that the log has lost"))
+        view = await (await bench.store()).views.view(generations_of(orders, bench.log_url is None)[0])
+        before = await view.checkpoint()
+        assert await view.advance(before, Checkpoint(9, "of a lost commit", before.epoch), Changes())
         # First with no follower, which would otherwise race the read to notice it.
         for follow in (False, True):
             plane = await bench.plane(orders, follow=follow)

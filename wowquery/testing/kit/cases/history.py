@@ -53,6 +53,26 @@ class HistoryCases:
         too_new = impatient.api.trusted(tenant=bench.tenant).snapshots(orders).get("o", min_version=3)
         await bench.expect("a version to come", too_new, Refused("wow.query.min-version-not-reached"))
 
+    @case
+    async def test_any_part_of_a_long_history_replays_few_commits(self, bench: Bench) -> None:
+        bench.isolate()
+        plane = await bench.plane(orders, query={"state": {"max-replay": 80}})
+        events = [Placed(1), *[Added(1)] * 299]
+        times = [_at(10)] * 200 + [_at(12)] + [_at(11)] * 99
+        commits = [
+            Commit("o", [it], tenant=bench.tenant, time=at) for it, at in zip(events, times, strict=True)
+        ]
+        await plane.append_all(orders, commits)
+        mine = bench.reader(plane).snapshots(orders)
+        for _ in ("as appended", "as rebuilt"):
+            for version in (1, 64, 65, 128, 192, 299):
+                assert (await mine.get("o", version=version)).state.total == version
+            assert (await mine.get("o", at=_at(11))).state.total == 200
+            assert [step.state.total for step in await mine.history("o", from_version=291)] == [
+                *range(291, 301)
+            ]
+            await plane.rebuild(orders)
+
 
 async def _version(row: Awaitable[Any]) -> int | None:
     found = await row

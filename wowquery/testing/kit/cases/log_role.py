@@ -1,107 +1,265 @@
-"""What `Log` promises. Two stores stand for two processes."""
+"""What `Logs` promises. Two stores stand for two processes."""
 
 import asyncio
+from collections.abc import Sequence
+from dataclasses import dataclass
+from dataclasses import replace as copy_with
+from typing import Any
 
 import pytest
 from msgspec.structs import replace
 
-from wowquery.spi import DEFAULT_TENANT, Changes, Checkpoint, Head, Log, StoredCommit, View
+from wowquery.spi import (
+    DEFAULT_TENANT,
+    Checkpoint,
+    Head,
+    HistorySnapshot,
+    Inline,
+    Log,
+    Logs,
+    Receipt,
+    Store,
+    StoredCommit,
+    View,
+    Write,
+    Written,
+)
 from wowquery.testing.kit.bench import Bench, case
-from wowquery.testing.kit.rows import LIVE, TENANT, changes, commit, generation, held, snapshot, tombstone
+from wowquery.testing.kit.rows import (
+    LIVE,
+    LIVE_EVENTS,
+    TENANT,
+    advance,
+    changes,
+    commit,
+    event_record,
+    held,
+    records,
+    snapshot,
+    standing,
+    tombstone,
+)
 
 _PATIENCE = 60
 
 
-async def _opened(bench: Bench) -> tuple[Log, View]:
+@dataclass
+class _Process:
+    store: Store
+    logs: Logs
+    log: Log
+    snapshots: View
+    events: View
+
+    def write(self, *commits: StoredCommit, seen: int | None = None, **more: Any) -> Write:
+        """The commits have the positions that they are expected to get."""
+        start = commits[0].position - 1
+        numbered = [replace(each, position=each.position - start) for each in commits]
+        inline = [Inline(view, changes(view, numbered)) for view in (self.snapshots, self.events)]
+        digest = f"m{commits[-1].position}"
+        return Write(self.log, start if seen is None else seen, numbered, digest, inline, **more)
+
+    async def send(self, write: Write, holder: str = "writer") -> Written | None:
+        written = await self.logs.write([write], holder)
+        return written[0] if written else None
+
+    async def append(self, *commits: StoredCommit, **more: Any) -> Written | None:
+        return await self.send(self.write(*commits, **more))
+
+
+async def _opened(bench: Bench, model: str = LIVE.model, store: Store | None = None) -> _Process:
     if bench.log_url is not None:
         pytest.skip("the store holds only copies")
-    store = await bench.store()
-    return await store.logs.log(LIVE.model), await store.views.view(LIVE)
+    store = store or await bench.store()
+    log, snapshots = await store.logs.log(model), copy_with(LIVE, model=model, beside_log=True)
+    events = copy_with(LIVE_EVENTS, model=model, snapshots=snapshots, beside_log=True)
+    views = [await store.views.view(each) for each in (snapshots, events)]
+    for view in views:
+        await view.create_indexes()
+    return _Process(store, store.logs, log, *views)
 
 
-async def _append(log: Log, view: View, *commits: StoredCommit) -> None:
-    async with log.transaction(view) as transaction:
-        await transaction.commit(commits, Head(commits[-1].position), changes(*commits))
+async def _two(bench: Bench) -> tuple[_Process, _Process]:
+    bench.isolate()
+    return await _opened(bench), await _opened(bench)
+
+
+def _plain(commits: Sequence[StoredCommit]) -> list[StoredCommit]:
+    return [replace(each, sequence=0) for each in commits]
 
 
 class LogRoleCases:
     @case
-    async def test_a_transaction_stores_commits_head_and_rows_or_nothing(self, bench: Bench) -> None:
-        bench.isolate()
-        log, view = await _opened(bench)
-        commits = a1, b1, a2 = commit(1, "a", 1, "r"), commit(2, "b", 1, "r"), commit(3, "a", 2)
-        async with log.transaction(view) as transaction:
-            assert (transaction.head, transaction.checkpoint) == (Head(), Checkpoint())
+    async def test_a_write_stores_commits_head_and_rows(self, bench: Bench) -> None:
+        mine, theirs = await _two(bench)
+        log, commits = theirs.log, (commit(1, "b", 1, "r"), commit(2, "a", 1, "r"), commit(3, "b", 2))
+        b1, a1, b2 = commits
         assert (await log.head(), await log.size(), list(await log.read(0, 9))) == (Head(), 0, [])
-        async with log.transaction(view) as transaction:
-            await transaction.commit(commits, Head(3, b'{"at":7}'), changes(*commits))
-        log, view = await _opened(bench)
-        assert (await log.head(), await log.size()) == (Head(3, b'{"at":7}'), 3)
-        assert [list(await log.read(*span)) for span in ((0, 9), (1, 1), (3, 9))] == [[a1, b1, a2], [b1], []]
-        assert [list(await log.history(a1.key, *span)) for span in ((0, 9), (0, 1), (1, 9))] == [
-            [a1, a2],
+        written = await mine.append(*commits, source=(None, b'{"at":7}'))
+        head, checkpoints = (
+            Head(3, 0, b'{"at":7}'),
+            [await it.checkpoint() for it in (mine.snapshots, mine.events)],
+        )
+        assert written is not None
+        assert (written.head, list(written.checkpoints)) == (head, checkpoints)
+        assert await standing(theirs.snapshots) == await standing(theirs.events) == Checkpoint(3, "m3")
+        assert (await log.head(), list(await theirs.logs.heads([LIVE.model])), await log.size()) == (
+            head,
+            [head],
+            3,
+        )
+        assert [_plain(await log.read(*span)) for span in ((0, 9), (1, 1), (3, 9))] == [
+            [b1, a1, b2],
             [a1],
-            [a2],
+            [],
         ]
-        async with log.transaction(view) as transaction:
-            assert (transaction.head, transaction.checkpoint) == (Head(3, b'{"at":7}'), Checkpoint(3, "m3"))
-            assert list(await transaction.read(1, 9)) == [b1, a2]
-            assert list(await transaction.history(a1.key)) == [a1, a2]
-            assert await transaction.load([a1.key, (TENANT, "none")]) == {a1.key: snapshot(a2).record}
-            wanted = [(TENANT, "a", "r"), (TENANT, "b", "R"), ("other", "b", "r")]
-            assert list(await transaction.requests(wanted)) == [a1]
+        spans = (0, 9), (0, 1), (1, 9)
+        assert [_plain(await log.history(b1.key, *span)) for span in spans] == [[b1, b2], [b1], [b2]]
+        assert _plain(await log.histories(("", "", 0), 3, 9)) == [a1, b1, b2]
+        assert _plain(await log.histories(("", "", 0), 2, 9)) == [a1, b1]
+        assert [_plain(await log.histories((*it.key, 1), 3, 1)) for it in (a1, b1)] == [[b1], [b2]]
+        assert [await log.first_after(b1.key, time) for time in (-(2**62), 1, 3)] == [1, 2, None]
+        loaded = await log.load(theirs.snapshots, [b1.key, (TENANT, "none")])
+        assert (loaded.head, loaded.checkpoint, loaded.records) == (
+            head,
+            checkpoints[0],
+            {b1.key: snapshot(b2).record},
+        )
+        assert (await log.load(theirs.snapshots, [])).head == head
+        assert _plain(await log.requests([(TENANT, "a", "r"), (TENANT, "b", "R"), ("other", "b", "r")])) == [
+            a1
+        ]
+        assert await held(theirs.events) == records(*map(event_record, commits))
+        await theirs.logs.probe()
 
     @case
-    async def test_the_lock_holds_against_another_process_and_a_cancel_frees_it(self, bench: Bench) -> None:
-        bench.isolate()
-        (mine, my_view), (theirs, their_view) = await _opened(bench), await _opened(bench)
-        entered = asyncio.Event()
+    async def test_a_write_is_refused_only_if_one_of_its_aggregates_has_moved(self, bench: Bench) -> None:
+        mine, theirs = await _two(bench)
+        await theirs.append(commit(1, "a"))
+        assert not await mine.append(commit(2, "b"), commit(3, "a"), seen=0)
+        assert await mine.append(commit(2, "b"), seen=0)
+        await theirs.append(tombstone(3, "a"))
+        for version in (1, 2):
+            assert not await mine.append(commit(4, "a", version), seen=2)
+        assert await mine.append(commit(4, "b", 2), seen=2)
+        assert _plain(await theirs.log.read(0, 9)) == [commit(2, "b"), tombstone(3, "a"), commit(4, "b", 2)]
+        assert await held(theirs.events) == records(
+            event_record(commit(2, "b")), event_record(commit(4, "b", 2))
+        )
 
-        async def hold() -> None:
-            async with theirs.transaction(their_view) as transaction:
-                assert (transaction.head.position, transaction.checkpoint.position) == (1, 1)
-                entered.set()
-                await asyncio.Event().wait()
+    @case
+    async def test_of_racing_writes_one_gets_each_version_and_none_a_place_twice(self, bench: Bench) -> None:
+        both = await _two(bench)
+        for turn in range(10):
+            seen = 5 * turn
+            rivals = [it.append(commit(seen + 1, "hot", turn + 1)) for it in both * 2]
+            others = [it.append(commit(seen + 1, f"{turn}-{n}")) for n, it in enumerate(both * 2)]
+            outcomes = await asyncio.gather(*rivals, *others)
+            assert sorted(it.head.position for it in outcomes if it) == list(range(seen + 1, seen + 6))
+            assert all(outcomes[4:])
+        assert (await both[0].snapshots.checkpoint()).position == len(await held(both[0].events)) == 50
 
-        async with asyncio.timeout(_PATIENCE), asyncio.TaskGroup() as tasks:
-            async with mine.transaction(my_view) as transaction:
-                impatient, rival = tasks.create_task(hold()), tasks.create_task(hold())
-                await asyncio.sleep(0.1)
-                impatient.cancel()
-                await transaction.commit([commit(1, "a")], Head(1), changes(commit(1, "a")))
-            await entered.wait()
-            rival.cancel()
-            await _append(mine, my_view, commit(2, "b"))
-            await _append(theirs, their_view, commit(3, "c"))
-        assert await mine.size() == 3
+    @case
+    async def test_rows_are_stored_only_in_a_generation_that_is_level_with_the_log(
+        self, bench: Bench
+    ) -> None:
+        mine, _ = await _two(bench)
+        first, second, epoch = commit(1, "a"), commit(2, "b"), (await mine.snapshots.checkpoint()).epoch
+        for each, expected in ((first, epoch + 1), (second, epoch)):
+            write = mine.write(each)
+            write.inline = [write.inline[0]._replace(epoch=expected), write.inline[1]]
+            written = await mine.send(write)
+            assert written is not None
+            assert list(written.checkpoints) == [None, await mine.events.checkpoint()]
+        assert (await standing(mine.snapshots), await held(mine.snapshots)) == (Checkpoint(), [])
+        await advance(mine.snapshots, first)
+        assert await held(mine.events) == records(event_record(first))
+        before = await mine.snapshots.checkpoint()
+        await mine.snapshots.advance(
+            before, replace(before, position=2, cursor="[]"), changes(mine.snapshots, [])
+        )
+        written = await mine.append(commit(3, "c"))
+        assert written is not None
+        assert written.checkpoints[0] is None
+
+    @case
+    async def test_a_write_spans_logs_and_the_store_has_one_order(self, bench: Bench) -> None:
+        mine, theirs = await _two(bench)
+        others = [await _opened(bench, "kit.another", each.store) for each in (mine, theirs)]
+        await mine.append(commit(1, "a"))
+        await others[1].append(commit(1, "a"))
+        assert not await mine.logs.write(
+            [mine.write(commit(2, "b")), others[0].write(commit(1, "a"))], "writer"
+        )
+        assert [head.position for head in await mine.logs.heads(["kit.another", LIVE.model])] == [1, 1]
+        # Given in opposite orders, which must not deadlock.
+        there = [mine.write(commit(2, "b")), others[0].write(commit(2, "b"))]
+        back = [others[1].write(commit(2, "c")), theirs.write(commit(2, "c"))]
+        assert all(await asyncio.gather(mine.logs.write(there, "one"), theirs.logs.write(back, "two")))
+        own = [each.sequence for each in await mine.log.read(0, 9)]
+        other = [each.sequence for each in await others[0].log.read(0, 9)]
+        assert 0 < own[0] < other[0] < own[1] == other[1] < own[2] == other[2]
+        mark = await theirs.logs.high_water_mark([LIVE.model, "kit.another"])
+        await mine.append(commit(4, "d"))
+        assert own[2] <= mark < (await mine.log.read(3, 1))[0].sequence
+
+    @case
+    async def test_a_reservation_refuses_others_until_it_is_used_given_up_or_over(self, bench: Bench) -> None:
+        mine, theirs = await _two(bench)
+        assert await theirs.log.reserve("them", 0)
+        assert await mine.log.reserve("me", 600)
+        assert not await theirs.log.reserve("them", 600)
+        assert not await theirs.log.reserve("them", 0)
+        assert not await theirs.append(commit(1, "a"))
+        assert await mine.send(mine.write(commit(1, "a")), "me")
+        assert await theirs.append(commit(2, "b"))
+        assert [await mine.log.reserve("me", seconds) for seconds in (600, 600, 0)] == [True] * 3
+        assert await theirs.append(commit(3, "c"))
+        assert await mine.log.reserve("me", 0.05)
+        async with asyncio.timeout(_PATIENCE):
+            while not await theirs.append(commit(4, "d")):  # noqa: ASYNC110
+                await asyncio.sleep(0.02)
 
     @case
     async def test_a_tombstone_replaces_an_aggregate_in_the_log_and_every_generation(
         self, bench: Bench
     ) -> None:
-        bench.isolate()
-        log, view = await _opened(bench)
-        other = await (await bench.store()).views.view(generation("other"))
+        mine, theirs = await _two(bench)
+        log, other = mine.log, await theirs.store.views.view(copy_with(mine.snapshots.generation, id="other"))
         gone, kept = commit(1, "gone", 1, "r"), commit(2, "kept")
-        await _append(log, view, gone, kept)
-        await other.advance(0, changes(gone))
-        await _append(log, view, tombstone(3, "gone"))
-        assert (await held(other.snapshots), await held(other.events)) == ([], [])
-        assert (await other.checkpoint()).epoch > 0
-        async with log.transaction(view) as transaction:
-            assert not await transaction.requests([(TENANT, "gone", "r")])
+        write = mine.write(gone, kept)
+        write.inline[0].changes.history = [
+            HistorySnapshot(gone.key, 64, b"64"),
+            HistorySnapshot(gone.key, 128, b"x"),
+        ]
+        await mine.send(write)
+        assert [await theirs.snapshots.history_snapshot(gone.key, it) for it in (63, 127, 128)] == [
+            None,
+            b"64",
+            b"x",
+        ]
+        await advance(other, gone)
+        before = await other.checkpoint()
+        await mine.append(tombstone(3, "gone"), erased_requests={"d1": Receipt(1, 1)})
+        assert not await advance(other, kept, before=before)
+        assert (await held(other), await mine.snapshots.history_snapshot(gone.key, 999)) == ([], None)
+        assert await held(mine.events) == records(event_record(kept))
+        assert not await log.requests([(TENANT, "gone", "r")])
         last, anew = tombstone(4, "gone"), commit(5, "gone", 1, "r")
-        await _append(log, view, last, anew)
-        assert (list(await log.read(0, 9)), await log.size()) == ([kept, last, anew], 2)
-        assert list(await log.history(gone.key, -1, 9)) == [last, anew]
-        assert list(await log.history(gone.key, 0, 9)) == [anew]
-        assert await view.load([gone.key]) == {gone.key: snapshot(anew).record}
+        written = await mine.append(last, anew, erased_requests={"d1": Receipt(9, 9), "d2": Receipt(2, 2)})
+        assert written is not None
+        assert (written.head, written.checkpoints[0]) == (Head(5, 4), await mine.snapshots.checkpoint())
+        assert await log.erased_requests(["d1", "d2", "d3"]) == {"d1": Receipt(1, 1), "d2": Receipt(2, 2)}
+        assert (_plain(await log.read(0, 9)), await log.size()) == ([kept, last, anew], 2)
+        assert [_plain(await log.tombstones(after, 9)) for after in (0, 4)] == [[last], []]
+        assert [_plain(await log.history(gone.key, after, 9)) for after in (-1, 0)] == [[last, anew], [anew]]
+        assert _plain(await log.histories(("", "", 0), 9, 9)) == [anew, kept]
+        assert await mine.snapshots.load([gone.key]) == {gone.key: snapshot(anew).record}
 
     @case
     async def test_a_log_says_whether_it_has_a_named_tenant(self, bench: Bench) -> None:
-        bench.isolate()
-        log, view = await _opened(bench)
-        assert not await log.has_named_tenant()
+        mine, _ = await _two(bench)
+        assert not await mine.log.has_named_tenant()
         # One name sorts before the default tenant, and one after it.
         steps = [
             (DEFAULT_TENANT, commit(1, "a"), False),
@@ -110,22 +268,25 @@ class LogRoleCases:
             ("z", commit(4, "a"), True),
         ]
         for tenant, stored, expected in steps:
-            await _append(log, view, replace(stored, tenant=tenant))
-            async with log.transaction(view) as transaction:
-                assert await transaction.has_named_tenant() == expected
-            assert await log.has_named_tenant() == expected
+            await mine.append(replace(stored, tenant=tenant))
+            assert await mine.log.has_named_tenant() == expected
 
     @case
-    async def test_a_copied_log_may_repeat_request_ids_and_mark_its_tombstones(self, bench: Bench) -> None:
-        bench.isolate()
-        log, view = await _opened(bench)
-        await _append(log, view, commit(1, "a", 1, "r"), commit(2, "a", 2, "r"))
+    async def test_a_followed_log_may_repeat_request_ids_and_mark_its_tombstones(self, bench: Bench) -> None:
+        mine, _ = await _two(bench)
+        await mine.append(commit(1, "a", 1, "r"), commit(2, "a", 2, "r"))
         marked = replace(tombstone(4, "a"), request_id="mark", operator="elsewhere")
         anew = commit(5, "a", 1, "r"), commit(6, "a", 2, "r")
-        async with log.transaction(view) as transaction:
-            await transaction.commit([commit(3, "a", 3), marked, *anew], Head(6), changes(marked, *anew))
-        async with log.transaction(view) as transaction:
-            assert list(await transaction.requests([(TENANT, "a", "mark")])) == [marked]
-            await transaction.commit([], Head(6, b"7"), Changes((), (), (), 6, "m6"))
-        assert (list(await log.read(0, 9)), await log.head()) == ([marked, *anew], Head(6, b"7"))
-        assert await view.load([marked.key]) == {marked.key: snapshot(anew[1]).record}
+        # The commit before the tombstone is left out, and its position with it.
+        write = mine.write(commit(3, "unused"), marked, *anew)
+        write.commits = write.commits[1:]
+        write.inline = [Inline(each.view, changes(each.view, write.commits)) for each in write.inline]
+        assert await mine.send(write)
+        assert _plain(await mine.log.requests([(TENANT, "a", "mark")])) == [marked]
+        for seen, source, stored in ((6, b"1", False), (5, None, False), (6, None, True)):
+            assert bool(await mine.send(Write(mine.log, seen, source=(source, b"7")))) == stored
+        assert (_plain(await mine.log.read(0, 9)), await mine.log.head()) == (
+            [marked, *anew],
+            Head(6, 4, b"7"),
+        )
+        assert await held(mine.events) == records(*map(event_record, anew))

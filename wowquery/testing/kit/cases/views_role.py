@@ -1,55 +1,78 @@
 """What `Views` promises, which the API reaches only in races. Two stores stand for two processes."""
 
 import asyncio
-from datetime import UTC, datetime, timedelta
 
-from wowquery.spi import Checkpoint, View
+from msgspec.structs import replace
+
+from wowquery.spi import Changes, Checkpoint, Generation, View, Views
 from wowquery.testing.kit.bench import Bench, case
 from wowquery.testing.kit.rows import (
     LIVE,
+    LIVE_EVENTS,
     TENANT,
-    changes,
+    advance,
     commit,
     event_record,
     generation,
     held,
     records,
     snapshot,
+    standing,
     tombstone,
 )
 
 _PATIENCE = 60
 
 
+async def _view(views: Views, of: Generation) -> View:
+    view = await views.view(of)
+    await view.create_indexes()
+    return view
+
+
 async def _rivals(bench: Bench) -> tuple[View, View]:
     """Opened at once, as processes that start together do."""
     bench.isolate()
     first, second = await asyncio.gather(bench.store(), bench.store())
-    return await asyncio.gather(first.views.view(LIVE), second.views.view(LIVE))
+    return await asyncio.gather(_view(first.views, LIVE), _view(second.views, LIVE))
+
+
+async def _mark(view: View, **members: object) -> None:
+    before = await view.checkpoint()
+    assert await view.advance(before, replace(before, **members), Changes())
 
 
 class ViewsRoleCases:
     @case
     async def test_advance_moves_a_checkpoint_only_from_where_it_is(self, bench: Bench) -> None:
         mine, theirs = await _rivals(bench)
-        a1, b1, a2, anew = commit(1, "a"), commit(2, "b"), commit(3, "a", 2), commit(7, "a")
-        assert await mine.checkpoint() == Checkpoint()
-        assert await mine.advance(0, changes(a1, b1, unkeyed=2))
-        won = await asyncio.gather(*(view.advance(2, changes(a2, unkeyed=1)) for view in (mine, theirs) * 2))
+        a1, b1, a2 = commit(1, "a"), commit(2, "b"), commit(3, "a", 2)
+        first = await mine.checkpoint()
+        assert first == await theirs.checkpoint() == Checkpoint(epoch=first.epoch)
+        assert await advance(mine, a1, b1, unkeyed=2)
+        second = await mine.checkpoint()
+        for stale in (first, replace(second, epoch=second.epoch - 1), replace(second, cursor="[]")):
+            assert not await advance(theirs, commit(3, "stale"), before=stale)
+        won = await asyncio.gather(*(advance(it, a2, unkeyed=1, before=second) for it in (mine, theirs) * 2))
         assert sum(won) == 1
-        assert not await theirs.advance(0, changes(a1, b1))
-        assert await theirs.checkpoint() == await theirs.checkpoint(fresh=False) == Checkpoint(3, "m3", 0, 3)
-        assert await held(theirs.snapshots) == records(snapshot(a2), snapshot(b1))
-        assert await held(theirs.events) == records(*map(event_record, (a1, b1, a2)))
+        last = Checkpoint(3, "m3", first.epoch, unkeyed=3)
+        assert await theirs.checkpoint() == await theirs.checkpoint(fresh=False) == last
+        assert await held(theirs) == records(snapshot(a2), snapshot(b1))
         assert await theirs.load([a1.key, (TENANT, "none"), ("other", "b")]) == {a1.key: snapshot(a2).record}
         assert await theirs.load([]) == {}
-        assert await theirs.advance(3, changes(tombstone(5, "a"), tombstone(6, "b"), anew))
-        assert await held(mine.snapshots) == records(snapshot(anew))
-        assert await held(mine.events) == records(event_record(anew))
+
+    @case
+    async def test_a_cursor_and_an_error_are_seen_by_every_process(self, bench: Bench) -> None:
+        mine, theirs = await _rivals(bench)
+        await _mark(mine, position=7, cursor='[1, "\\u0000\'"]', error="stopped at 'é'")
+        assert await standing(theirs) == Checkpoint(7, cursor='[1, "\\u0000\'"]', error="stopped at 'é'")
+        await _mark(theirs, cursor=None, error=None)
+        assert await standing(mine) == Checkpoint(7)
 
     @case
     async def test_a_lease_has_one_holder_until_it_is_given_up_or_runs_out(self, bench: Bench) -> None:
         mine, theirs = await _rivals(bench)
+        before = await mine.checkpoint()
         taken = await asyncio.gather(mine.lease("a", 600), theirs.lease("b", 600))
         assert sorted(taken) == [False, True]
         holder, rival = "ab" if taken[0] else "ba"
@@ -61,59 +84,97 @@ class ViewsRoleCases:
         async with asyncio.timeout(_PATIENCE):
             while not await mine.lease(holder, 600):  # noqa: ASYNC110
                 await asyncio.sleep(0.02)
-        assert await mine.checkpoint() == Checkpoint()
+        assert await mine.checkpoint() == before
 
     @case
-    async def test_a_report_is_seen_by_every_process(self, bench: Bench) -> None:
-        mine, theirs = await _rivals(bench)
-        views = (await bench.store()).views
-        await mine.advance(0, changes(commit(1, "a")))
-        (before,) = await views.generations(LIVE.model)
-        await asyncio.sleep(0.01)
-        await mine.report("stopped at 'é'")
-        (after,) = await views.generations(LIVE.model)
-        assert await theirs.checkpoint() == after.checkpoint == Checkpoint(1, "m1", error="stopped at 'é'")
-        assert after.id == LIVE.id
-        assert before.used < after.used
-        assert abs(datetime.now(UTC) - after.used) < timedelta(minutes=5)
-        await theirs.report(None)
-        assert await mine.checkpoint() == Checkpoint(1, "m1")
+    async def test_one_poll_gives_every_checkpoint_and_a_touch_ends_idleness(self, bench: Bench) -> None:
+        mine, _ = await _rivals(bench)
+        views, other = (await bench.store()).views, generation("zother")
+        unused = await views.view(other)
+        await advance(mine, commit(1, "a"))
+        expected = [await unused.checkpoint(), None, await mine.checkpoint()]
+        assert list(await views.checkpoints([other, generation("missing"), LIVE])) == expected
+        await asyncio.sleep(0.5)
+        await views.touch([LIVE, generation("missing")])
+        touched, untouched = await views.generations(LIVE.model)
+        assert (touched.id, touched.checkpoint, untouched.id) == (LIVE.id, expected[2], other.id)
+        assert touched.idle + 0.25 < untouched.idle < 5 * _PATIENCE
         assert not await views.generations("kit.unknown")
 
     @case
     async def test_promote_replaces_the_rows_under_views_that_are_open(self, bench: Bench) -> None:
         mine, theirs = await _rivals(bench)
         views, staged = (await bench.store()).views, generation("staged")
-        await mine.advance(0, changes(commit(1, "old"), commit(2, "old", 2), unkeyed=1))
-        await mine.report("stopped")
-        for id in ("first", "second"):
+        await advance(mine, commit(1, "old"), commit(2, "old", 2), unkeyed=1)
+        await _mark(mine, error="stopped")
+        for position, id in ((1, "first"), (2, "second")):
             before = await theirs.checkpoint()
-            assert await (await views.view(staged)).advance(0, changes(commit(1, id)))
-            await views.promote(staged, LIVE)
-            after = await theirs.checkpoint()
-            assert after == Checkpoint(1, "m1", after.epoch)
-            assert after.epoch > before.epoch
-            assert await held(theirs.snapshots) == records(snapshot(commit(1, id)))
-            assert await held(mine.events) == records(event_record(commit(1, id)))
+            assert await advance(await _view(views, staged), commit(position, id))
+            assert await views.promote(staged, LIVE)
+            assert await standing(theirs) == Checkpoint(position, f"m{position}")
+            assert (await theirs.checkpoint()).epoch > before.epoch
+            assert await held(theirs) == records(snapshot(commit(position, id)))
             assert [info.id for info in await views.generations(LIVE.model)] == [LIVE.id]
-            assert await mine.advance(1, changes(commit(2, "later")))
+        assert await advance(mine, commit(3, "later"))
 
     @case
-    async def test_erase_reaches_every_generation_and_drop_only_one(self, bench: Bench) -> None:
+    async def test_promote_never_takes_a_generation_back(self, bench: Bench) -> None:
+        live, _ = await _rivals(bench)
+        views = (await bench.store()).views
+        staged = await _view(views, generation("staged"))
+        await advance(live, commit(2, "a"))
+        await views.erase(LIVE.model, LIVE.id, [tombstone(3, "b")])
+        before = await live.checkpoint()
+        for position, cursor, error in (
+            (1, None, None),
+            (2, None, None),
+            (3, "[]", None),
+            (3, None, "stopped"),
+        ):
+            await _mark(staged, position=position, cursor=cursor, error=error)
+            assert not await views.promote(staged.generation, LIVE)
+        assert (await live.checkpoint(), await held(live)) == (before, records(snapshot(commit(2, "a"))))
+
+    @case
+    async def test_no_batch_that_was_read_before_an_erasure_is_stored_after_it(self, bench: Bench) -> None:
         bench.isolate()
         views, stranger = (await bench.store()).views, (await bench.store()).views
-        both = [await views.view(LIVE), await views.view(generation("other"))]
-        kept = commit(2, "gone2")
-        for view in both:
-            await view.advance(0, changes(commit(1, "gone"), kept, commit(3, "gone", 2)))
-        await stranger.erase(LIVE.model, (TENANT, "gone"))
-        for view in both:
-            checkpoint = await view.checkpoint()
-            assert (checkpoint.position, checkpoint.epoch > 0) == (3, True)
-            assert await held(view.snapshots) == records(snapshot(kept))
-            assert await held(view.events) == records(event_record(kept))
-        await stranger.drop(LIVE.model, "other")
+        gone, kept, unseen, anew = (
+            commit(1, "gone"),
+            commit(2, "gone2"),
+            commit(4, "unseen"),
+            commit(7, "gone"),
+        )
+        snapshots, events = await _view(views, LIVE), await _view(views, LIVE_EVENTS)
+        # So that no event record is past them.
+        await _mark(snapshots, position=3)
+        for view, row in ((events, event_record), (snapshots, snapshot)):
+            await advance(view, gone, kept, commit(3, "gone", 2))
+            before, tombstones = await view.checkpoint(), [tombstone(5, "gone"), tombstone(6, "unseen")]
+            await stranger.erase(LIVE.model, view.generation.id, tombstones)
+            assert not await advance(view, unseen, before=before)
+            after = await view.checkpoint()
+            assert (after.position, after.erased, after.epoch > before.epoch) == (3, 6, True)
+            assert await held(view) == records(row(kept))
+        for view, row in ((snapshots, snapshot), (events, event_record)):
+            assert await advance(view, anew)
+            before = await view.checkpoint()
+            await stranger.erase(LIVE.model, view.generation.id, [tombstone(5, "gone")])
+            assert (await view.checkpoint(), await held(view)) == (before, records(row(kept), row(anew)))
+        await stranger.erase(LIVE.model, "missing", [tombstone(5, "gone")])
+        await stranger.scrub(LIVE.model, 6)
+
+    @case
+    async def test_drop_takes_one_generation_and_it_can_begin_again(self, bench: Bench) -> None:
+        mine, _ = await _rivals(bench)
+        views = (await bench.store()).views
+        other = await _view(views, generation("other"))
+        before = await other.checkpoint()
+        for view in (mine, other):
+            await advance(view, commit(1, "a"))
+        assert await views.drop(LIVE.model, "other")
         assert [info.id for info in await views.generations(LIVE.model)] == [LIVE.id]
-        assert await held(both[0].snapshots) == records(snapshot(kept))
-        anew = await views.view(generation("other"))
-        assert ((await anew.checkpoint()).position, await held(anew.events)) == (0, [])
+        assert await held(mine) == records(snapshot(commit(1, "a")))
+        anew = await _view(views, generation("other"))
+        assert not await advance(anew, commit(1, "stale"), before=before)
+        assert (await standing(anew), await held(anew)) == (Checkpoint(), [])

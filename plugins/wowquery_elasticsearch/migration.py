@@ -1,0 +1,63 @@
+"""Checks the stored format, and removes the copies of format 1, which the core then builds again.
+
+A format 1 process makes its index anew when its alias is missing. So the aliases are kept, and moved to an
+empty index that refuses every read and write.
+"""
+
+from wowquery.spi import StorageFailed, StoreContext
+from wowquery_elasticsearch import names
+from wowquery_elasticsearch.mapping import meta_of, metas
+from wowquery_elasticsearch.names import FORMAT
+from wowquery_elasticsearch.server import NO_INDEX, Json, Server
+
+_RETIRED_SETTINGS = {
+    "number_of_shards": 1,
+    "auto_expand_replicas": "0-1",
+    "hidden": True,
+    "blocks.read": True,
+    "blocks.write": True,
+}
+
+
+async def outdated(server: Server, context: StoreContext, start: str) -> list[str]:
+    """This store's format 1 indexes whose names start so. It refuses a format that it may not migrate."""
+    found = []
+    for index, meta in (await metas(server, f"{start}*") or {}).items():
+        if meta.get("prefix") != context.properties.prefix:
+            continue
+        if (stored := meta.get("wowquery", FORMAT)) > FORMAT:
+            raise StorageFailed(
+                f"{server.store} holds stored format {stored}, which is newer than "
+                f"this wowquery's format {FORMAT}: upgrade wowquery"
+            )
+        if stored < FORMAT and names.stem_of(index):
+            found.append(index)
+    if found and context.ddl != "auto":
+        context.require_migration(1)
+    return found
+
+
+async def migrate(server: Server, context: StoreContext, start: str) -> None:
+    """Each index goes in one step, so any number of processes may do this, and be killed at any point."""
+    while indexes := await outdated(server, context, start):
+        context.require_migration(1)
+        retired = await _create_retired(server, context.properties.prefix)
+        for index in indexes:
+            await _retire(server, index, retired)
+
+
+async def _create_retired(server: Server, prefix: str) -> str:
+    index = names.retired_index(prefix)
+    body = {"settings": {"index": _RETIRED_SETTINGS}, "mappings": {"_meta": meta_of(prefix, {})}}
+    await server.define("PUT", f"/{index}", body, ["resource_already_exists_exception"])
+    return index
+
+
+async def _retire(server: Server, index: str, retired: str) -> None:
+    found = await server.call("GET", f"/{index}/_alias", expected=[NO_INDEX])
+    start = names.generation_alias(names.stem_of(index) or index, "")
+    actions: list[Json] = [{"remove_index": {"index": index}}]
+    for alias in found.get(index, {}).get("aliases", ()):
+        if alias.startswith(start):
+            actions.append({"add": {"index": retired, "alias": alias, "is_hidden": True}})
+    await server.define("POST", "/_aliases", {"actions": actions}, [NO_INDEX])

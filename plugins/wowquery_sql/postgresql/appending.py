@@ -1,0 +1,284 @@
+"""A write, and an advance, as one statement each.
+
+A statement sees the tables as they were before it waited for a lock, but for the rows that it locks. So of
+what was committed while a write waited for its heads, a commit of one of its aggregates is caught by the
+log's unique key, and an erasure by the head, which then differs from the one that the statement sees.
+"""
+
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from itertools import count
+from typing import Any, NamedTuple, TypeAlias
+
+from wowquery.spi import Checkpoint, Head, Written
+from wowquery_sql.postgresql.arrays import forms_of
+from wowquery_sql.postgresql.scripts import literal
+from wowquery_sql.postgresql.storage import PostgresStorage
+from wowquery_sql.postgresql.tuning import WALK
+from wowquery_sql.stored.database import Batch, Command, Insert
+from wowquery_sql.stored.registry import CHECKPOINT_COLUMNS, HEAD_COLUMNS, checkpoint_from, checkpoint_values
+from wowquery_sql.stored.writes import LogWrite
+from wowquery_sql.text import escape
+
+REFUSED, AGAIN = -1, 0
+"""What a write selects in the place of its sequence, if it has stored nothing."""
+
+_STORAGE = PostgresStorage()
+_STATEMENTS_KEPT = 1024
+
+
+class Names(NamedTuple):
+    """As a statement spells them."""
+
+    qualifier: str
+    heads: str
+    checkpoints: str
+    sequence: str
+
+    def of(self, table: str) -> str:
+        return self.qualifier + _STORAGE.quoted(table)
+
+
+_BatchShape: TypeAlias = tuple[Insert, bool]
+"""With whether it has just one row, which is sent without arrays."""
+
+
+class _WriteShape(NamedTuple):
+    turn: int
+    """How many of the other writes' heads are locked before its own."""
+    has_source: bool
+    commits: _BatchShape | None
+    erased_requests: _BatchShape | None
+    inline: tuple[tuple[_BatchShape, ...], ...]
+
+
+def write_command(names: Names, writes: Sequence[LogWrite], holder: str, lock_wait: int) -> Command:
+    """It selects the sequence, the seconds that it waited, and then what `written_from` reads."""
+    values, shapes = _write_values(writes, holder, lock_wait)
+    return Command(_write(names, shapes).sql, values)
+
+
+def verdict_and_write(
+    names: Names, writes: Sequence[LogWrite], holder: str, lock_wait: int
+) -> tuple[str, str, list[Any]]:
+    """With the parameters of both. The verdict takes the write's locks, and selects whether it is refused."""
+    values, shapes = _write_values(writes, holder, lock_wait)
+    statement = _write(names, shapes)
+    return statement.verdict, statement.sql, values
+
+
+def written_from(row: Sequence[Any], writes: Sequence[LogWrite]) -> list[Written]:
+    written, at = [], 2
+    for write in writes:
+        position, erased, source = row[at : (at := at + len(HEAD_COLUMNS))]
+        checkpoints: list[Checkpoint | None] = []
+        for _ in write.inline:
+            columns = row[at : (at := at + len(CHECKPOINT_COLUMNS))]
+            checkpoints.append(None if columns[0] is None else checkpoint_from(columns))
+        written.append(
+            Written(Head(position, erased, None if source is None else bytes.fromhex(source)), checkpoints)
+        )
+    return written
+
+
+def advance_command(
+    names: Names,
+    name: tuple[str, str],
+    before: Checkpoint,
+    after: Checkpoint,
+    batches: Sequence[Batch],
+    lock_wait: int,
+) -> Command:
+    """It selects a row if it has advanced."""
+    cursor = before.cursor and escape(before.cursor)
+    values = [str(lock_wait), *name, before.position, before.epoch, cursor, *checkpoint_values(after)]
+    return Command(_advance(names, tuple([_added(batch, values) for batch in batches])), values)
+
+
+def _write_values(
+    writes: Sequence[LogWrite], holder: str, lock_wait: int
+) -> tuple[list[Any], tuple[_WriteShape, ...]]:
+    """In the order in which `_WriteStatement` numbers its parameters."""
+    values: list[Any] = [str(lock_wait), holder]
+    shapes, models = [], sorted([write.model for write in writes])
+    for write in writes:
+        values += write.model, write.seen, write.last, write.erased, *(write.source or ())
+        commits = write.commits and _added(write.commits, values)
+        requests = write.erased_requests and _added(write.erased_requests, values)
+        digest, inline = write.digest and escape(write.digest), []
+        for each in write.inline:
+            values += each.generation_id, each.epoch, each.unkeyed, digest
+            inline.append(tuple([_added(batch, values) for batch in each.batches]))
+        turn = models.index(write.model)
+        shapes.append(_WriteShape(turn, write.source is not None, commits, requests, tuple(inline)))
+    return values, tuple(shapes)
+
+
+def _added(batch: Batch, values: list[Any]) -> _BatchShape:
+    insert, columns = batch
+    if single := len(columns[0]) == 1:
+        values += [column[0] for column in columns]
+    else:
+        values += [form.pack(column) for form, column in zip(forms_of(insert), columns, strict=True)]
+    return insert, single
+
+
+class _Statement:
+    def __init__(self, names: Names) -> None:
+        self._names = names
+        self._numbers = count(1)
+        self._limit_lock_wait = f"set_config('lock_timeout', {self._next('text')}, true) IS NOT NULL"
+
+    def _next(self, type_: str) -> str:
+        return f"${next(self._numbers)}::{type_}"
+
+    def _several(self, *types: str) -> list[str]:
+        return list(map(self._next, types))
+
+    def _columns(self, shape: _BatchShape) -> list[str]:
+        """Expressions that give the batch's rows when they are selected side by side."""
+        insert, single = shape
+        return [(it.one if single else it.many).format(f"${next(self._numbers)}") for it in forms_of(insert)]
+
+    def _insert(self, insert: Insert, columns: Sequence[str], source: str, base: str | None = None) -> str:
+        """It adds the rows once if the source has a row."""
+        named = zip(insert.columns, columns, strict=True)
+        selected = [
+            f"{base} + {value}" if base and name == insert.position else value for name, value in named
+        ]
+        rows = f"SELECT {', '.join([*selected, *['sequence'] * bool(insert.sequence)])} FROM {source}"
+        return f"INSERT INTO {self._names.of(insert.table.name)} {insert.clauses(_STORAGE.quoted, rows)}"
+
+
+class _WriteStatement(_Statement):
+    def __init__(self, names: Names, shapes: Sequence[_WriteShape]) -> None:
+        super().__init__(names)
+        self._holder = self._next("text")
+        self._locks = [""] * len(shapes)
+        self._refusals: list[str] = []
+        self._erasures: list[str] = []
+        self._changes: list[str] = []
+        self._carried: list[str] = []
+        self._results: list[str] = []
+        self._joins: list[str] = []
+        for number, shape in enumerate(shapes):
+            self._add(number, shape)
+
+        locks, refused = ", ".join(self._locks), " OR ".join(self._refusals)
+        heads = ", ".join(f"head{number}" for number in range(len(shapes)))
+        results = ", ".join(f"{each} AS c{number}" for number, each in enumerate(self._results))
+        self.verdict = f"WITH {locks} SELECT {refused} FROM {heads}"
+        self.sql = f"""{WALK}WITH {locks}, verdict AS MATERIALIZED (
+            SELECT CASE WHEN {refused} THEN {REFUSED} WHEN {" OR ".join(self._erasures)} THEN {AGAIN}
+                ELSE nextval({literal(names.sequence)}) END AS sequence,
+                date_part('epoch', clock_timestamp() - statement_timestamp()) AS waited,
+                {", ".join(self._carried)}
+            FROM {heads}
+        ), {", ".join(self._changes)}
+        SELECT sequence, waited, {results} FROM verdict {" ".join(self._joins)}"""
+
+    def _add(self, number: int, shape: _WriteShape) -> None:
+        heads, head, base = self._names.heads, f"head{shape.turn}", f"base{number}"
+        model, seen, last, erased = self._several("text", "int8", "int8", "int8")
+        turn = f"EXISTS (SELECT FROM head{shape.turn - 1})" if shape.turn else self._limit_lock_wait
+        self._locks[shape.turn] = (
+            f"{head} AS MATERIALIZED (SELECT position, erased, source, holder, held_until FROM {heads} "
+            f"WHERE model = {model} AND {turn} FOR UPDATE)"
+        )
+        self._refusals.append(f"({head}.holder <> {self._holder} AND {head}.held_until > {_STORAGE.now})")
+        moved, source = f"{head}.position > {seen}", f"{head}.source"
+        self._erasures.append(
+            f"({moved} AND {head}.erased <> (SELECT erased FROM {heads} WHERE model = {model}))"
+        )
+        if shape.has_source:
+            before, source = self._several("bytea", "bytea")
+            self._refusals.append(f"{head}.source IS DISTINCT FROM {before} OR {head}.position <> {seen}")
+        last_erased = f"CASE {erased} WHEN 0 THEN {head}.erased ELSE {head}.position + {erased} END"
+        self._carried += (
+            f"{head}.position AS {base}",
+            f"{last_erased} AS erased{number}",
+            f"{source} AS source{number}",
+        )
+        self._results += f"{base} + {last}", f"erased{number}", f"encode(source{number}, 'hex')"
+
+        accepted = "verdict WHERE verdict.sequence > 0"
+        self._change(
+            f"UPDATE {heads} SET position = {base} + {last}, erased = erased{number}, holder = NULL, "
+            f"source = source{number}, sequence = verdict.sequence FROM {accepted} AND model = {model}"
+        )
+        if shape.commits is not None:
+            columns = self._columns(shape.commits)
+            self._refusals.append(
+                f"({moved} AND {self._has_later_commit(shape.commits, columns, head, seen)})"
+            )
+            self._change(self._insert(shape.commits[0], columns, accepted, base))
+        if shape.erased_requests is not None:
+            self._change(
+                self._insert(shape.erased_requests[0], self._columns(shape.erased_requests), accepted)
+            )
+        for batches in shape.inline:
+            self._add_inline(batches, model, base, last)
+
+    def _has_later_commit(self, shape: _BatchShape, columns: Sequence[str], head: str, seen: str) -> str:
+        (insert, single), key = shape, f"{columns[1]}, {columns[2]}"
+        # OFFSET keeps it from reading whole histories by key. IS TRUE has the keys hashed.
+        later = (
+            f"SELECT tenant_id, aggregate_id FROM {self._names.of(insert.table.name)} "
+            f"WHERE position > {seen} AND position <= {head}.position OFFSET 0"
+        )
+        own = f"= ({key})" if single else f"IN (SELECT {key})"
+        return f"EXISTS (SELECT FROM ({later}) AS later WHERE ((tenant_id, aggregate_id) {own}) IS TRUE)"
+
+    def _add_inline(self, batches: Sequence[_BatchShape], model: str, base: str, last: str) -> None:
+        id_, epoch, unkeyed, digest = self._several("text", "int8", "int8", "text")
+        open_to_it = f"cursor IS NULL AND epoch = coalesce({epoch}, epoch)"
+        # Not in the WHERE, which would pass over the row for what it held before the wait.
+        moved = {
+            "position": f"{base} + {last}",
+            "digest": f"coalesce({digest}, digest)",
+            "unkeyed": f"unkeyed + {unkeyed}",
+        }
+        level = f"position = {base} AND {open_to_it}"
+        changes = ", ".join(f"{it} = CASE WHEN {level} THEN {to} ELSE {it} END" for it, to in moved.items())
+        stored = f"position = {moved['position']} AND digest = {moved['digest']} AND {open_to_it}"
+        name = self._change(
+            f"UPDATE {self._names.checkpoints} SET {changes} FROM verdict "
+            f"WHERE verdict.sequence > 0 AND model = {model} AND id = {id_} "
+            f"RETURNING {stored} AS stored, {base} AS base, {', '.join(CHECKPOINT_COLUMNS)}"
+        )
+        for shape in batches:
+            self._change(self._insert(shape[0], self._columns(shape), f"{name} WHERE stored", "base"))
+        self._joins.append(f"LEFT JOIN {name} ON {name}.stored")
+        self._results += [f"{name}.{it}" for it in CHECKPOINT_COLUMNS]
+
+    def _change(self, statement: str) -> str:
+        name = f"change{len(self._changes)}"
+        self._changes.append(f"{name} AS ({statement})")
+        return name
+
+
+class _AdvanceStatement(_Statement):
+    def __init__(self, names: Names, batches: Sequence[_BatchShape]) -> None:
+        super().__init__(names)
+        model, id_, position, epoch, cursor = self._several("text", "text", "int8", "int8", "text")
+        after = self._several("int8", "text", "int8", "int8", "int8", "text", "text")
+        update = f"""
+            UPDATE {names.checkpoints} SET ({", ".join(CHECKPOINT_COLUMNS)}) = ({", ".join(after)})
+            WHERE model = {model} AND id = {id_} AND {self._limit_lock_wait}
+            AND position = {position} AND epoch = {epoch} AND cursor IS NOT DISTINCT FROM {cursor} RETURNING 1
+        """
+        self.sql = (
+            f"{WALK}WITH advanced AS ({update}){''.join(self._inserts(batches))} SELECT 1 FROM advanced"
+        )
+
+    def _inserts(self, batches: Sequence[_BatchShape]) -> Iterator[str]:
+        for number, shape in enumerate(batches):
+            yield f", change{number} AS ({self._insert(shape[0], self._columns(shape), 'advanced')})"
+
+
+_write = lru_cache(_STATEMENTS_KEPT)(_WriteStatement)
+
+
+@lru_cache(_STATEMENTS_KEPT)
+def _advance(names: Names, batches: Sequence[_BatchShape]) -> str:
+    return _AdvanceStatement(names, batches).sql

@@ -1,0 +1,111 @@
+"""Takes erased rows out of the full-text indexes and the WAL, in steps between which appends go on."""
+
+import asyncio
+import random
+from collections.abc import Iterator
+from functools import partial
+from typing import NamedTuple
+
+from wowquery.spi import StorageUnavailable
+from wowquery_sql.sqlite.database import SqliteDatabase
+from wowquery_sql.sqlite.writer import LONGEST_POLL, Fetch
+from wowquery_sql.stored.database import Command
+from wowquery_sql.stored.registry import Registry
+from wowquery_sql.stored.scrubs import Scrub, scrub_due
+
+MERGE_PAGES = 256
+"""Of a full-text index, to a transaction."""
+MOST_LEVELS = 1500
+"""Each full merge adds two levels to an index, and SQLite 3.40 finds one with over 2,000 corrupt."""
+
+_LONGEST_PAUSE = 0.1
+
+
+async def scrub(registry: Registry, database: SqliteDatabase, model: str, erased: int) -> None:
+    context, obstacle = registry.context, "a write holds the file, or its full-text index is too large"
+    try:
+        async with asyncio.timeout(context.write_timeout):
+            if (due := await scrub_due(registry, model, erased)) is None:
+                return
+            for table in due.tables:
+                await _merge_words(database, f"{table}_words")
+            obstacle = "a read or a transaction that was left open still needs its WAL"
+            await _empty_wal(database, due)
+    except TimeoutError:
+        raise StorageUnavailable(
+            f"wow.stores.{context.name} still has erased data of {model} in its files after "
+            f"{context.write_timeout:g} s, since {obstacle}: erase again later, or raise wow.write-timeout"
+        ) from None
+
+
+async def _empty_wal(database: SqliteDatabase, due: Scrub) -> None:
+    pause = LONGEST_POLL
+    while not await database.between_writes(lambda _, checkpoints: checkpoints.empty()):
+        await asyncio.sleep(random.uniform(pause / 2, pause))
+        pause = min(pause * 1.5, _LONGEST_PAUSE)
+        if await database.read(*due.done(), urgent=True):
+            return
+    await database.execute(*due.record())
+
+
+async def _merge_words(database: SqliteDatabase, index: str) -> None:
+    """FTS5 keeps a deleted row's words until all its segments are merged into one on its top level."""
+    if not await database.read("SELECT 1 FROM pragma_table_info(?)", [f"{index}_data"], urgent=True):
+        return
+    first = True
+    while await database.write(partial(_merge_step, index, first)):
+        if not first:
+            # Other processes' writers poll for the lock.
+            await asyncio.sleep(2 * LONGEST_POLL)
+        first = False
+
+
+def _merge_step(index: str, first: bool, fetch: Fetch) -> tuple[bool, list[Command]]:
+    """Whether there may be more to do, and what to do now. The names of wowquery's tables need no escapes."""
+    levels = _levels(fetch, index)
+    order = f'INSERT INTO "{index}" ("{index}", rank) VALUES (?, ?)'
+    if not first:
+        under_way = len(levels) > 1 and levels[-2].merging > 0
+        return under_way, [Command(order, ("merge", MERGE_PAGES))] if under_way else []
+    if not levels:
+        return False, []
+    if len(levels) > MOST_LEVELS or _would_miss_top(levels):
+        return False, [Command(order, ("rebuild", None))]
+    # Otherwise a few new segments, too few to be merged, keep the merge from going on.
+    return True, [Command(order, ("usermerge", 2)), Command(order, ("merge", -MERGE_PAGES))]
+
+
+class _Level(NamedTuple):
+    merging: int
+    """How many of its segments are being merged into the next level."""
+    segments: int
+
+
+def _would_miss_top(levels: list[_Level]) -> bool:
+    """Segments that are all on one level, as in a small index, are merged only into the next."""
+    total = sum(level.segments for level in levels)
+    together = any(it.segments == total or it.segments == it.merging == total - 1 > 0 for it in levels)
+    return together and not levels[-1].segments
+
+
+def _levels(fetch: Fetch, index: str) -> list[_Level]:
+    """From the structure record, which sqlite.org/fts5.html describes. None if the index has been dropped."""
+    if not fetch("SELECT 1 FROM pragma_table_info(?)", [f"{index}_data"]):
+        return []
+    [(record,)] = fetch(f'SELECT block FROM "{index}_data" WHERE id = 10', ())
+    numbers, levels = _varints(record[4:]), []
+    count, _, _ = next(numbers), next(numbers), next(numbers)
+    for _ in range(count):
+        levels.append(_Level(next(numbers), next(numbers)))
+        for _ in range(3 * levels[-1].segments):
+            next(numbers)
+    return levels
+
+
+def _varints(data: bytes) -> Iterator[int]:
+    number = 0
+    for byte in data:
+        number = number << 7 | byte & 0x7F
+        if byte < 0x80:
+            yield number
+            number = 0

@@ -1,1 +1,0 @@
-"""Appending, and the followers that keep generations up with a log."""

@@ -1,0 +1,1 @@
+"""Generations of snapshots and event records, and the consumer that keeps each up with its log."""

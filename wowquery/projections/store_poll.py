@@ -1,0 +1,55 @@
+"""The one poll of a store, which learns of other processes' writes to any of its models."""
+
+import asyncio
+import time
+from collections.abc import Callable
+
+from wowquery.errors import StorageUnavailable
+from wowquery.projections.consumer import Consumer
+from wowquery.projections.polling import HEARTBEAT, Poll
+from wowquery.stores.store import Store
+from wowquery.stores.values import Head
+
+_LONGEST_PASS = 10.0
+"""Seconds. Live queries hear of nothing while a poll hangs, so it gives up sooner than a write."""
+
+
+class StorePoll:
+    def __init__(self, store: Store, interval: float) -> None:
+        self.poll = Poll(f"poll of wow.stores.{store.context.name}", self._pass, min(interval, HEARTBEAT))
+        self._store = store
+        self._consumers: list[Consumer] = []
+        self._logs: dict[str, Callable[[Head], None]] = {}
+        self._touched: float | None = None
+
+    def add_consumer(self, consumer: Consumer) -> None:
+        """One whose generation is in this store."""
+        self._consumers.append(consumer)
+        self._touched = None
+
+    def add_log(self, model: str, on_head: Callable[[Head], None]) -> None:
+        self._logs[model] = on_head
+
+    async def _pass(self) -> None:
+        seconds = min(_LONGEST_PASS, self._store.context.write_timeout)
+        try:
+            async with asyncio.timeout(seconds):
+                await self._ask()
+        except TimeoutError:
+            name = self._store.context.name
+            raise StorageUnavailable(f"wow.stores.{name} did not answer a poll in {seconds:g}s") from None
+
+    async def _ask(self) -> None:
+        store, consumers, logs, now = self._store, list(self._consumers), dict(self._logs), time.time()
+        generations = [consumer.view.generation for consumer in consumers]
+        if generations:
+            for consumer, checkpoint in zip(
+                consumers, await store.views.checkpoints(generations), strict=True
+            ):
+                consumer.notice(checkpoint, now)
+        if logs:
+            for on_head, head in zip(logs.values(), await store.logs.heads(list(logs)), strict=True):
+                on_head(head)
+        if generations and (self._touched is None or abs(now - self._touched) >= HEARTBEAT):
+            await store.views.touch(generations)
+            self._touched = now if len(consumers) == len(self._consumers) else None

@@ -1,0 +1,323 @@
+"""One aggregate type's log, with its writer, its consumers and the importer of its source."""
+
+import asyncio
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Mapping
+from contextlib import AsyncExitStack, suppress
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Generic, Self, TypeVar
+
+from msgspec import UNSET
+
+from wowquery.errors import (
+    InvalidCommit,
+    MalformedRequest,
+    ModelError,
+    NotCaughtUp,
+    StorageUnavailable,
+    WowError,
+)
+from wowquery.log import bulk
+from wowquery.log.appends import AppendQueue
+from wowquery.log.pending import PendingCommit, checked, key_of
+from wowquery.log.writer import Writer
+from wowquery.model.aggregate import AggregateType
+from wowquery.model.commits import AggregateKey, Appended, Commit, Committed, Receipt, StoredCommit
+from wowquery.model.keys import instant_of
+from wowquery.model.rows import Snapshot
+from wowquery.model.source import Connector, Source
+from wowquery.projections.backlog import Stopped, read_after
+from wowquery.projections.consumer import Consumer
+from wowquery.projections.erasure import Erasures
+from wowquery.projections.generations import Rebuild, generations_of, prune
+from wowquery.projections.polling import Poll, together
+from wowquery.projections.store_poll import StorePoll
+from wowquery.repository.in_flight import InFlightCalls
+from wowquery.sources.copier import Copier
+from wowquery.sources.importer import SourceImporter
+from wowquery.stores.store import Store
+from wowquery.stores.values import Generation, Head
+
+S = TypeVar("S")
+
+_REST = 2.0
+"""Seconds between scrubs in the background. A followed log leaves a tombstone at each move to a tenant."""
+
+
+@dataclass(frozen=True)
+class Placement:
+    """The stores that hold a model's log and answer its queries."""
+
+    log: Store
+    snapshots: Store
+    events: Store
+    tenant: str | None = None
+
+
+class Repository(Generic[S]):
+    """`home` keeps the snapshots beside the log. `snapshots` and `events` keep what answers queries."""
+
+    def __init__(
+        self,
+        model: AggregateType[S],
+        placement: Placement,
+        polls: Mapping[str, StorePoll],
+        clock: Callable[[], datetime],
+        poll_interval: float,
+        max_commit_size: int,
+        *,
+        follow: bool,
+    ) -> None:
+        self.model = model
+        self.store = placement.log
+        self.tenant = placement.tenant
+        self.consumers: list[Consumer] = []
+        self.importer: SourceImporter | None = None
+        self.in_flight = InFlightCalls()
+        self._placement = placement
+        self._polls = polls
+        self._clock = clock
+        self._interval = poll_interval
+        self._max_commit_size = max_commit_size
+        self._follow = follow
+        self._erasing = Poll(f"erasure in the copies of {model.name}", self._finish_erasures_and_rest)
+        self._exits = AsyncExitStack()
+
+    async def __aenter__(self) -> Self:
+        async with AsyncExitStack() as exits:
+            self.log = await self.store.logs.log(self.model.name)
+            inline = await self._open_consumers()
+            if self._follow:
+                await together(map(_catch_up_unless_stopped, inline))
+            for poll in (self._erasing, *(consumer.poll for consumer in self.consumers)):
+                poll.start()
+                exits.push_async_callback(poll.stop)
+            self._polls[self.store.context.name].add_log(self.model.name, self._notice_head)
+            self.writer = Writer(self.log, *inline, self.consumers[2:], self._clock)
+            self._appends = AppendQueue(self.writer)
+            exits.push_async_callback(self.writer.close)
+            exits.push_async_callback(self._appends.close)
+            if self.model.source is not None:
+                self.importer = await self._start_importer(exits)
+            exits.push_async_callback(self.in_flight.close)
+            self._exits = exits.pop_all()
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self._exits.aclose()
+
+    @property
+    def is_stuck(self) -> bool:
+        """Something that follows has stopped, or failed in its last pass."""
+        stuck = any(each.checkpoint.error or each.failure for each in self.consumers)
+        return stuck or (self.importer is not None and self.importer.is_stuck)
+
+    def check(self, commit: Commit) -> PendingCommit:
+        if self.model.source is not None:
+            raise InvalidCommit(f"{self.model.name} follows another log: write to that one")
+        return checked(self.model, self.tenant, self._max_commit_size, commit)
+
+    async def append(self, commit: Commit) -> Receipt:
+        return await self._appends.append(self.check(commit))
+
+    async def append_all(self, commits: Iterable[Commit] | AsyncIterable[Commit]) -> Appended:
+        return await bulk.append_all(self.writer, self.check, commits)
+
+    async def load(self, id: object, tenant: object) -> Snapshot[S] | None:
+        key = key_of(self.model, self.tenant, id, tenant)
+        async with self.in_flight.call():
+            if self.importer is not None:
+                await self.importer.catch_up()
+            build_id = self.home.build_id
+            loaded = await self.writer.load(key)
+            if tenant is UNSET:
+                await self.require_no_tenants(InvalidCommit, loaded.head.position)
+            if self.importer is not None:
+                self.home.publish(loaded.checkpoint)
+                await self.verify_unchanged(self.home, build_id or self.home.build_id, stale=False)
+        record = loaded.records.get(key)
+        return None if record is None else self.model.snapshots.unmasked(record)
+
+    async def commits(self, after: int) -> AsyncIterator[tuple[Committed, int]]:
+        async with self.in_flight.call():
+            head = (await self.log.head()).position
+        if after > head:
+            raise MalformedRequest.at(
+                "after",
+                "out-of-range",
+                f"the log of {self.model.name} ends at position {head}, before {after}, so it was restored "
+                "or is another one: go on from the position that it had when the backup was made",
+            )
+        while True:
+            async with self.in_flight.call():
+                commits = await read_after(self.log, after)
+            if not commits:
+                return
+            for commit in commits:
+                yield self._committed(commit), commit.position
+            after = commits[-1].position
+
+    async def erase(self, id: object, tenant: object) -> bool:
+        key = key_of(self.model, self.tenant, id, tenant)
+        async with self.in_flight.call():
+            found = await self._erase_from_log(key, tenant is UNSET)
+            # Also if there was nothing, since an earlier call may have ended after the tombstone.
+            await self._finish_erasures()
+            for consumer in self.consumers:
+                await consumer.observe()
+                consumer.poll.wake()
+        return found
+
+    async def rebuild(self, on_progress: Callable[[int, int], None] | None, reread: bool) -> None:
+        """A followed log is first read again from its source, if that was replaced or if `reread`."""
+        async with self.in_flight.call():
+            if self.importer is not None:
+                await self.importer.prepare_rebuild(on_progress, reread)
+            await Rebuild(self.log, self._erasures, self.consumers, on_progress or (lambda *_: None)).run()
+            if self.importer is not None:
+                await self.importer.catch_up()
+
+    async def prune(self) -> list[str]:
+        async with self.in_flight.call():
+            return await prune(self.consumers)
+
+    async def require_no_tenants(self, error: type[WowError], head: int | None = None) -> None:
+        """For a call that names no tenant. `head` is the log's position, if it has just been read."""
+        if self.tenant is None:
+            head = (await self.log.head()).position if head is None else head
+            if await self.writer.tenancy.has_named(head):
+                raise self.writer.tenancy.refusal(error)
+
+    async def require(
+        self, consumers: Iterable[Consumer], strong: bool, stale: bool, wait_seconds: float
+    ) -> None:
+        """Return once the consumers' generations are fit to answer a read."""
+        if not (late := [each for each in consumers if strong or not (stale or each.ready)]):
+            return
+        consumer = late[0]
+        try:
+            async with self.in_flight.call(), asyncio.timeout(wait_seconds or None):
+                if self.importer is not None:
+                    await self.importer.require(strong)
+                position = (await self.log.head()).position if strong else 0
+                for consumer in late:
+                    await consumer.wait_for(position)
+        except TimeoutError:
+            failure = consumer.failure or (self.importer.poll.failure if self.importer else None)
+            if isinstance(failure, StorageUnavailable):
+                raise StorageUnavailable(str(failure)) from failure
+            raise NotCaughtUp(self._lateness(consumer, wait_seconds)) from failure
+
+    async def verify_unchanged(self, consumer: Consumer, build_id: object, stale: bool) -> None:
+        """After a read: refuse its answer if the rows were not whole, and of one build, all the while."""
+        await consumer.recheck()
+        if self.importer is not None:
+            await self.importer.recheck()
+        if not stale and (build_id is None or build_id is not consumer.build_id):
+            raise NotCaughtUp(f"{self.model.name} is being built again from its start: try again")
+
+    async def _erase_from_log(self, key: AggregateKey, omits_tenant: bool) -> bool:
+        behind = None
+        if self.importer is not None:
+            # It may have come to this tenant by commits that are not imported yet.
+            try:
+                await self.importer.catch_up()
+            except (Stopped, StorageUnavailable) as error:
+                behind = error
+        if omits_tenant:
+            await self.require_no_tenants(InvalidCommit)
+        found = await self.writer.erase(key)
+        if found is None and behind is not None:
+            raise NotCaughtUp(
+                f"nothing was erased: {self.model.name} {key[1]!r} had left tenant {key[0]!r} when the copy "
+                "last reached its source, and may be back: try again once it has caught up"
+            ) from behind
+        return bool(found)
+
+    async def _finish_erasures(self) -> None:
+        if erased := (await self.log.head()).erased:
+            await self._erasures.finish(erased)
+
+    async def _finish_erasures_and_rest(self) -> None:
+        await self._finish_erasures()
+        await asyncio.sleep(_REST)
+
+    def _notice_head(self, head: Head) -> None:
+        for consumer in self.consumers:
+            consumer.notice_head(head)
+        if self._follow and head.erased not in (0, self._erasures.finished):
+            self._erasing.wake()
+
+    def _lateness(self, consumer: Consumer, wait_seconds: float) -> str:
+        if self.importer is not None and not self.importer.ready:
+            way_out = "try again, or read it stale" if self._follow else "run `wowquery follow`"
+            return f"{self.model.name} did not catch up with its source in {wait_seconds:g}s: {way_out}"
+        return (
+            f"{self.model.name} is at position {consumer.position} in store "
+            f"{consumer.store.context.name} and did not catch up with its log in {wait_seconds:g}s: "
+            "try again, or raise wow.query.state.min-version-wait"
+        )
+
+    async def _open_consumers(self) -> tuple[Consumer, Consumer]:
+        """Gives the two that are beside the log."""
+        placement = self._placement
+        stores = list(dict.fromkeys([self.store, placement.snapshots, placement.events]))
+        self._erasures = Erasures(self.model.name, self.log, self.store, stores[1:])
+        snapshots, events = {}, {}
+        for store in stores:
+            of_snapshots, of_events = generations_of(self.model, store is self.store)
+            snapshots[store] = await self._open_consumer(store, of_snapshots)
+            if store in (self.store, placement.events):
+                events[store] = await self._open_consumer(store, of_events)
+        self.home, self.snapshots = snapshots[self.store], snapshots[placement.snapshots]
+        self.events, self.event_scope = events[placement.events], snapshots[placement.events]
+        return self.home, events[self.store]
+
+    async def _open_consumer(self, store: Store, generation: Generation) -> Consumer:
+        view = await store.views.view(generation)
+        on_demand = store is self.store or self.model.source is not None
+        consumer = Consumer(
+            self.model, self.log, store, view, self._erasures, builds=self._follow, on_demand=on_demand
+        )
+        await consumer.open()
+        self._polls[store.context.name].add_consumer(consumer)
+        consumer.polls += [self._polls[each.context.name].poll for each in (store, self.store)]
+        self.consumers.append(consumer)
+        return consumer
+
+    async def _start_importer(self, exits: AsyncExitStack) -> SourceImporter:
+        model, source = self.model, self.model.source
+        if isinstance(source, Connector):
+            source = await exits.enter_async_context(source.connect(model))
+        if not isinstance(source, Source):
+            raise ModelError(f"{model.name}: its source needs the async methods read, head and reached")
+        copier = Copier(model, self.tenant, source, self.writer)
+        importer = SourceImporter(model.name, copier, self.log, self.consumers, self._interval, self._follow)
+        # A read that waits for a version is waiting for the source.
+        self.home.on_waiting = importer.poll.wake
+        importer.poll.start()
+        importer.poll.wake()
+        exits.push_async_callback(importer.poll.stop)
+        return importer
+
+    def _committed(self, commit: StoredCommit) -> Committed:
+        time = instant_of(commit.time * 1000)
+        if commit.is_tombstone:
+            return Committed(commit.id, (), version=0, tenant=commit.tenant, time=time)
+        return Committed(
+            commit.id,
+            self.model.event_codec.events(commit.events),
+            version=commit.version,
+            tenant=commit.tenant,
+            owner=commit.owner or UNSET,
+            space=commit.space or UNSET,
+            time=time,
+            request_id=commit.request_id,
+            operator=commit.operator,
+        )
+
+
+async def _catch_up_unless_stopped(consumer: Consumer) -> None:
+    """Reads and `status` say why it has stopped."""
+    with suppress(Stopped):
+        await consumer.catch_up()

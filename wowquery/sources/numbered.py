@@ -1,0 +1,190 @@
+"""The source for any log whose entries are numbered as they are written, and not as they are committed."""
+
+import asyncio
+import secrets
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import timedelta
+from hashlib import blake2b
+from typing import Final, Generic, Protocol, TypedDict, TypeVar
+
+from wowquery.errors import ModelError, NotCaughtUp, StorageUnavailable
+from wowquery.model.commits import Committed
+from wowquery.model.keys import MAX_INTEGER, MIN_INTEGER
+from wowquery.model.source import Position, SourceReplaced
+from wowquery.sources.gaps import Gap, Gaps, still_open, without
+
+E = TypeVar("E")
+
+_CHECK_WAIT = 2.0
+_DELETED: Final = "deleted"
+"""In the place of an era: the last entry that was copied is known to have been deleted."""
+
+
+class NumberedLog(Protocol[E]):
+    async def entries(self, low: int, high: int, limit: int) -> Sequence[E]:
+        """Those whose numbers are from `low` to `high`, in order."""
+
+    async def last_number(self) -> int | None: ...
+
+    async def commits(self, entries: Sequence[E], run: str) -> Sequence[Committed | None]:
+        """One for each entry. What was learnt of the log holds only as long as `run` stays the same."""
+
+    def number(self, entry: E) -> int: ...
+
+    def identity(self, entry: E) -> bytes:
+        """Tells it from another entry that has been given its number."""
+
+
+class Counter(Protocol):
+    """What gives out a log's numbers. It tells an entry that was deleted from one that a restore took."""
+
+    @property
+    def era(self) -> str:
+        """As of the last read. It changes whenever entries may have been lost and their numbers skipped."""
+
+    async def drawn(self) -> tuple[int | None, str]:
+        """The highest number that will never be given again, if that is known, and the era now."""
+
+
+class _Place(TypedDict):
+    run: str
+    first: str
+    """The mark of the first entry."""
+    era: str
+    last: int
+    mark: str
+    gaps: list[Gap]
+
+
+class NumberedSource(Generic[E]):
+    """Without `gaps`, numbers are committed in order. `linger` keeps a gap open without a writer."""
+
+    def __init__(
+        self,
+        log: NumberedLog[E],
+        gaps: Gaps | None = None,
+        linger: timedelta = timedelta(),
+        counter: Counter | None = None,
+    ) -> None:
+        self._log = log
+        self._gaps = gaps
+        self._linger = linger.total_seconds()
+        self._counter = counter
+
+    async def check(self, model: str) -> None:
+        """Refuse a mistake now, but not a log that is away."""
+        try:
+            with suppress(StorageUnavailable, TimeoutError):
+                async with asyncio.timeout(_CHECK_WAIT):
+                    await self._log.entries(1, 0, 1)
+        except ModelError as error:
+            raise ModelError(f"{model} cannot follow its source: {error}") from error
+
+    async def read(self, after: Position | None, limit: int) -> Sequence[tuple[Committed | None, Position]]:
+        start = place = _place(after)
+        gaps = self._gaps if place["gaps"] else None
+        # The order matters. A writer that had ended by the first look has its entry seen by the third, and
+        # whatever an entry of the second follows from was committed before it, so the third sees that too.
+        writers = await gaps.writers() if gaps else ()
+        new, era = await self._new(place, limit)
+        place = {**place, "era": era}
+        late = await self._late(gaps, place, limit) if gaps else []
+
+        entries = [*late, *new][:limit]
+        places: list[_Place] = []
+        for entry in late:
+            place = {**place, "gaps": without(place["gaps"], self._log.number(entry))}
+            places.append(place)
+        place = {**place, "gaps": still_open(place["gaps"], writers, time.time())}
+        for entry in entries[len(late) :]:
+            places.append(place := self._past(place, entry))
+        if not entries:
+            return [] if place == start or not place["mark"] else [(None, place)]
+        return list(zip(await self._log.commits(entries, place["run"]), places, strict=True))
+
+    async def head(self) -> Position:
+        return await self._log.last_number() or 0
+
+    async def reached(self, position: Position, head: Position) -> bool:
+        place = _place(position)
+        gaps = [gap for gap in place["gaps"] if gap.low <= head]
+        return place["last"] >= head and not (gaps and self._gaps and await self._gaps.filled(gaps, 1))
+
+    async def lag(self, position: Position | None) -> int:
+        place = _place(position)
+        late = await self._gaps.filled(place["gaps"], MAX_INTEGER) if self._gaps and place["gaps"] else ()
+        return max((await self._log.last_number() or 0) - place["last"], 0) + len(late)
+
+    async def _new(self, place: _Place, limit: int) -> tuple[Sequence[E], str]:
+        """The entries after a place, once the log is seen to be the same, and the era of the place."""
+        if not place["mark"]:
+            return await self._log.entries(MIN_INTEGER, MAX_INTEGER, limit), self._era
+        last = place["last"]
+        entries = await self._log.entries(last, MAX_INTEGER, limit + 1)
+        if entries and self._log.number(entries[0]) == last:
+            if self._mark(entries[0]) != place["mark"]:
+                raise await self._replaced(place, f"its event {last} is not the one that was copied")
+            return entries[1:], self._era
+        if not await self._was_deleted(place, entries):
+            raise await self._replaced(
+                place, f"it no longer has event {last}, which was the last to be copied"
+            )
+        return entries[:limit], _DELETED
+
+    async def _was_deleted(self, place: _Place, later: Sequence[E]) -> bool:
+        """A restore keeps the oldest entries and sets the counter back. A purge does neither."""
+        if any(self._mark(entry) in (place["first"], place["mark"]) for entry in later):
+            return False
+        drawn, era = await self._counter.drawn() if self._counter else (None, "")
+        if drawn is not None and drawn >= place["last"] and place["era"] in (era, _DELETED):
+            return True
+        goes_on = bool(later) if drawn is None else drawn >= place["last"]
+        return goes_on and not await self._log.entries(MIN_INTEGER, place["last"], 1)
+
+    async def _replaced(self, place: _Place, sign: str) -> NotCaughtUp:
+        """A plain rebuild drops the copy only if the source still has its beginning."""
+        oldest = await self._log.entries(MIN_INTEGER, MAX_INTEGER, 1)
+        if oldest and self._mark(oldest[0]) == place["first"]:
+            return SourceReplaced(sign)
+        return NotCaughtUp(
+            f"{sign}, and its first event has gone too, so it was replaced, or purged and its numbers may be "
+            "given again: `wowquery rebuild <model> --reread` copies it anew, and drops all that it lacks"
+        )
+
+    async def _late(self, gaps: Gaps, place: _Place, limit: int) -> list[E]:
+        numbers = await gaps.filled(place["gaps"], limit)
+        late: list[E] = []
+        for gap in place["gaps"] if numbers else ():
+            if wanted := {number for number in numbers if gap.low <= number <= gap.high}:
+                # One that was committed since may follow from another that this read does not have.
+                entries = await self._log.entries(min(wanted), max(wanted), MAX_INTEGER)
+                late += [entry for entry in entries if self._log.number(entry) in wanted]
+        return late
+
+    def _past(self, place: _Place, entry: E) -> _Place:
+        number, gaps = self._log.number(entry), place["gaps"]
+        if self._gaps is not None and number > place["last"] + 1:
+            gaps = [*gaps, Gap(place["last"] + 1, number - 1, time.time() + self._linger)]
+        mark = self._mark(entry)
+        first = place["first"] or mark
+        return {**place, "first": first, "era": self._era, "last": number, "mark": mark, "gaps": gaps}
+
+    @property
+    def _era(self) -> str:
+        return self._counter.era if self._counter else ""
+
+    def _mark(self, entry: E) -> str:
+        return blake2b(self._log.identity(entry), digest_size=8).hexdigest()
+
+
+def _place(position: Position | None) -> _Place:
+    if position is None:
+        return {"run": secrets.token_hex(4), "first": "", "era": "", "last": 0, "mark": "", "gaps": []}
+    try:
+        run, first, era, last, mark = (position[key] for key in ("run", "first", "era", "last", "mark"))
+        gaps = [Gap(*gap) for gap in position["gaps"]]
+        return {"run": run, "first": first, "era": era, "last": last, "mark": mark, "gaps": gaps}
+    except (KeyError, TypeError):
+        raise SourceReplaced("the position that was stored is of another kind of source") from None
