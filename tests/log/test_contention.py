@@ -164,3 +164,17 @@ async def test_a_stream_that_blocks_for_longer_than_the_timeout_fails_no_write(u
     monkeypatch.setattr(bulk, "BATCH", 20)
     async with plane_at(url, **{"write-timeout": "2s"}) as plane:
         assert await plane.append_all(accounts, commits()) == (60, 0)
+
+
+async def test_a_repeat_that_races_an_erasure_gets_its_first_receipt(sqlite_url, monkeypatch):
+    async def requests_after_an_erasure(wanted):
+        await other.erase(accounts, "a")
+        return await requests(wanted)
+
+    async with plane_at(sqlite_url) as plane, plane_at(sqlite_url) as other:
+        first = await plane.append(accounts, "a", [Deposited(1)], request_id="r", expected_version=0)
+        log = plane.container.repositories()[0].log
+        requests = log.requests
+        monkeypatch.setattr(log, "requests", requests_after_an_erasure)
+        assert await plane.append(accounts, "a", [Deposited(1)], request_id="r", expected_version=0) == first
+        assert await plane.load(accounts, "a") is None

@@ -105,7 +105,14 @@ class Batch:
         except (StorageUnavailable, StorageFailed):
             raise
         except WowError as error:
-            return error
+            return await self._erased_meanwhile(pending) or error
+
+    async def _erased_meanwhile(self, pending: PendingCommit) -> Receipt | None:
+        """The log's first erasure may have taken this request since the snapshot was read."""
+        if pending.request_id is None or self._loaded.head.erased:
+            return None
+        digest = request_digest(pending.key, pending.request_id)
+        return (await self._log.erased_requests([digest])).get(digest)
 
     async def add(self, pending: PendingCommit, *, checked: bool = False) -> StoredCommit:
         """One that is not `checked` comes from another log, and its failure spoils the batch."""
