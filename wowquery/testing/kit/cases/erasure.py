@@ -17,7 +17,9 @@ class ErasureCases:
         plane, store = await bench.plane(orders), await bench.store()
         await plane.append_all(orders, [Commit(id, [event], tenant=tenant) for id, event in commits])
         retired = await bench.plane(former)
-        assert await bench.reader(retired).strong().snapshots(former).count() == 2
+        # Snapshots and event records are built apart, and each is awaited by a strong read of its own.
+        built = bench.reader(retired).strong()
+        assert (await built.snapshots(former).count(), await built.events(former).count()) == (2, 3)
         await retired.close()
         await plane.erase(orders, "gone", tenant=tenant)
         for _ in ("after the erasure", "after a rebuild"):
