@@ -79,15 +79,15 @@ class Alias:
         That is decided by a write to this one's progress, so that no batch or erasure comes in between.
         """
         new, old = await staged.current(), await self.current()
-        if old.index != new.index and new.value.can_replace(old.value):
+        if old.index != new.index and new.value.checkpoint.can_replace(old.value.checkpoint):
             raised = new.value.with_epoch_raised(above=old.value.checkpoint.epoch)
             successor = Successor(new.index, staged.name)
 
             def decided(found: Found[Progress]) -> Progress | None:
-                now = found.value
-                if not raised.can_replace(now) or now.checkpoint.epoch >= raised.checkpoint.epoch:
+                live = found.value.checkpoint
+                if not raised.checkpoint.can_replace(live) or live.epoch >= raised.checkpoint.epoch:
                     return None
-                return replace(now, successor=successor)
+                return replace(found.value, successor=successor)
 
             if await PROGRESS.swap(self.server, new, raised):
                 await self.change(decided)

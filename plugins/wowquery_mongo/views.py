@@ -76,7 +76,7 @@ class MongoViews:
             while True:
                 entries = await registry.entries(model)
                 new, old = (registry.entry(entries, model, each.id) for each in (staged, live))
-                if not _may_replace(checkpoint_of(new), checkpoint_of(old)):
+                if not checkpoint_of(new).can_replace(checkpoint_of(old)):
                     return False
                 taken = setting(live.id, replace(checkpoint_of(new), epoch=old["epoch"] + 1))
                 update = {
@@ -100,7 +100,8 @@ class MongoViews:
         registry = self._registry
         async with registry.primary.deadline():
             while (entry := (await registry.entries(model)).get(generation_id)) is not None:
-                due = [each for each in tombstones if each.position > max(entry["position"], entry["erased"])]
+                applied = checkpoint_of(entry).erased_up_to
+                due = [each for each in tombstones if each.position > applied]
                 if not due or await self._erase(model, generation_id, entry, due):
                     return
 
@@ -144,8 +145,3 @@ class MongoViews:
         await registry.primary.run(lambda session: registry.leases.delete_one(own, session=session))
         async with registry.primary.deadline():
             await sweep(registry, model)
-
-
-def _may_replace(staged: Checkpoint, live: Checkpoint) -> bool:
-    behind = live.position > staged.position or live.erased > max(staged.position, staged.erased)
-    return staged.cursor is None and staged.error is None and (live.error is not None or not behind)

@@ -150,9 +150,11 @@ class Writer:
                     found = False if targets[key] is None else None
                     return None
                 return Write(self.log, seen, [lasting_tombstone(1, key, self.now())])
+            if not found:
+                return None
             write = Write(self.log, seen, [tombstone(1, key, self.now())])
             write.erased_requests = await receipts_of(self.log, key)
-            return write if found else None
+            return write
 
         await self.write(prepare)
         return found

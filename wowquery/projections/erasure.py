@@ -49,7 +49,7 @@ class Erasures:
     async def _remove(self, store: Store, generation: GenerationInfo, erased: int) -> bool:
         """Whether it was behind."""
         checkpoint = generation.checkpoint
-        after = passed = max(checkpoint.position, checkpoint.erased)
+        after = passed = checkpoint.erased_up_to
         shift = 0
         try:
             await backlog(self._model, self._log, checkpoint, await self._log.head(), 1)

@@ -101,8 +101,7 @@ class Views(Protocol):
         """Put `staged`'s rows and checkpoint in the place of `live`'s at once, with an epoch above `live`'s.
 
         Views of `live`, in any process, go on working, and `staged` is gone. It does nothing and gives False
-        if its tables cannot be had at once, if `staged` has a cursor or an error, or if `live` has no
-        error and is further along: by its position, or by an `erased` that `staged` has not reached.
+        if its tables cannot be had at once, or unless `Checkpoint.can_replace` holds at that moment.
         """
 
     async def drop(self, model: str, generation_id: str) -> bool:

@@ -51,6 +51,19 @@ class Checkpoint(Struct, frozen=True):
     error: str | None = None
     """Why it cannot follow the log any further."""
 
+    @property
+    def erased_up_to(self) -> int:
+        """The position up to which every tombstone has been applied."""
+        return max(self.position, self.erased)
+
+    def can_replace(self, live: "Checkpoint") -> bool:
+        """Whether a staged generation that is here may be swapped for the live one.
+
+        A live one that has stopped is replaced however far it was, since its log may have been.
+        """
+        level = self.position >= live.position and self.erased_up_to >= live.erased_up_to
+        return self.cursor is None and self.error is None and (level or live.error is not None)
+
 
 class Row(Struct, gc=False):
     record: bytes

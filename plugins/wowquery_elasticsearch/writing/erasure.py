@@ -21,7 +21,8 @@ async def erase(alias: Alias, tombstones: Sequence[StoredCommit], largest: int) 
     """`erased` moves last, so the next call finishes one that was cut short."""
     last = tombstones[-1].position
     while begun := await alias.change(lambda it: _begun(it.value, last)):
-        due = {aggregate_of(it.key): it.position for it in tombstones if it.position > begun.value.erased}
+        applied = begun.value.checkpoint.erased_up_to
+        due = {aggregate_of(it.key): it.position for it in tombstones if it.position > applied}
         rows = Rows(alias.server, begun.index, largest)
         if await alias.written(begun.index, rows.erase(due, begun.value.pending)) and await alias.change(
             partial(_finished, begun, due, last)
@@ -30,14 +31,14 @@ async def erase(alias: Alias, tombstones: Sequence[StoredCommit], largest: int) 
 
 
 def _begun(progress: Progress, last: int) -> Progress | None:
-    return progress.with_epoch_raised() if progress.erased < last else None
+    return progress.with_epoch_raised() if progress.checkpoint.erased_up_to < last else None
 
 
 def _finished(
     begun: Found[Progress], due: Mapping[str, int], last: int, now: Found[Progress]
 ) -> Progress | None:
     """The epoch is raised again, since the rows have changed, and a writer must not put `erased` back."""
-    if now.index != begun.index or now.value.erased >= last:
+    if now.index != begun.index or now.value.checkpoint.erased_up_to >= last:
         return None
     emptied = {at: aggregate for at, aggregate in begun.value.pending.items() if at < due.get(aggregate, 0)}
     return now.value.moved(replace(now.value.checkpoint, erased=last), emptied).with_epoch_raised()

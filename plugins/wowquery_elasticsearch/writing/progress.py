@@ -28,20 +28,9 @@ class Progress(Struct, frozen=True, omit_defaults=True):
     successor: Successor | None = None
     """Once it is set the checkpoint stays, and whoever comes to write first moves the alias."""
 
-    @property
-    def erased(self) -> int:
-        """The position up to which tombstones have been applied."""
-        return max(self.checkpoint.position, self.checkpoint.erased)
-
     def is_at(self, other: Checkpoint) -> bool:
         own = self.checkpoint
         return (own.position, own.epoch, own.cursor) == (other.position, other.epoch, other.cursor)
-
-    def can_replace(self, live: "Progress") -> bool:
-        """One that has stopped is replaced however far it was, since its log may have been."""
-        own = self.checkpoint
-        level = own.position >= live.checkpoint.position and self.erased >= live.erased
-        return own.cursor is None and own.error is None and (level or live.checkpoint.error is not None)
 
     def with_epoch_raised(self, above: int = 0) -> Self:
         epoch = max(self.checkpoint.epoch, above) + 1

@@ -92,7 +92,7 @@ class SqliteWrites:
 
         def work(fetch: Fetch) -> tuple[bool, list[Command]]:
             new, old = (self._checkpoint(fetch, model, each.id) for each in (staged, live))
-            if new is None or old is None or not _may_replace(new, old):
+            if new is None or old is None or not new.can_replace(old):
                 return False, []
             commands = self._dropping(fetch, live.model, live.id)
             tables = (generation_tables(registry.prefix, each.model, each.id) for each in (staged, live))
@@ -116,11 +116,7 @@ class SqliteWrites:
             if (found := self._all_generations(fetch, escape(model)).get(generation_id)) is None:
                 return None, []
             now = found.checkpoint
-            keys = [
-                (escape(it.tenant), escape(it.id))
-                for it in tombstones
-                if it.position > max(now.position, now.erased)
-            ]
+            keys = [(escape(it.tenant), escape(it.id)) for it in tombstones if it.position > now.erased_up_to]
             after = replace(now, epoch=now.epoch + 1, erased=tombstones[-1].position)
             commands = [
                 *self._deleting(fetch, found.tables, keys),
@@ -219,11 +215,6 @@ class SqliteWrites:
         """None if it does not exist."""
         found = found_in(fetch(self._registry.storage.catalog(companions=True), (table,)))
         return [table, *found.companions] if found.columns else []
-
-
-def _may_replace(new: Checkpoint, old: Checkpoint) -> bool:
-    behind = old.position > new.position or old.erased > max(new.position, new.erased)
-    return new.cursor is None and new.error is None and (old.error is not None or not behind)
 
 
 def _unless_brief(fetch: Fetch, commands: list[Command]) -> list[Command]:

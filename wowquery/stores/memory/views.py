@@ -75,8 +75,7 @@ class MemoryViews:
         holding = self._models[live.model]
         source, target = holding.kept(staged.id), holding.kept(live.id)
         new, old = source.checkpoint, target.checkpoint
-        is_behind = old.position > new.position or old.erased > max(new.position, new.erased)
-        if new.cursor is not None or new.error or (is_behind and old.error is None):
+        if not new.can_replace(old):
             return False
         holding.scans.before_write()
         source.table.declare(live.schema)
@@ -92,7 +91,7 @@ class MemoryViews:
     async def erase(self, model: str, generation_id: str, tombstones: Sequence[StoredCommit]) -> None:
         holding = self._models[model]
         if kept := holding.generations.get(generation_id):
-            passed = max(kept.checkpoint.position, kept.checkpoint.erased)
+            passed = kept.checkpoint.erased_up_to
             if keys := [each.key for each in tombstones if each.position > passed]:
                 holding.erase(kept, keys, erased=tombstones[-1].position)
 
