@@ -68,7 +68,7 @@ async def test_an_erased_aggregate_stays_erased_whatever_comes_later(planes):
         source.entries += [Committed("c", [], version=0), deposit("c", 1), deposit("c", 2)]
         source.entries += [deposit("a", 3, tenant="t", former_tenant="(0)"), deposit("a", 4, tenant="t")]
         assert await balances(plane, source.model) == {"b": 2}
-        assert await plane.api.trusted().events(source.model).count() == 2
+        assert await plane.api.trusted().strong().events(source.model).count() == 2
 
 
 @pytest.mark.parametrize("at_once", [True, False], ids=["in one batch", "one by one"])
