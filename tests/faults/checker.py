@@ -13,8 +13,8 @@ from tests.faults.ledger import ACCOUNT, MODELS, WRITE_TIMEOUT, Booked, evolve
 HEALTH_LAG = 1.25
 """Seconds for which health may give an earlier finding."""
 EXPECTED = *IN_DOUBT, "VersionConflict", "StorageUnavailable", "NotCaughtUp", "QueryTimeout", "Busy"
-TIMEOUTS = defaultdict(lambda: 2, erase=6, close=6, open=inf, rebuild=inf)
-"""How many write timeouts a call may wait. Erasing and closing take several steps."""
+TIMEOUTS = defaultdict(lambda: 2, append_all=4, erase=6, close=6, open=inf, rebuild=inf)
+"""How many write timeouts a call may wait. A bulk append, an erasure and closing take several steps."""
 
 RULES = []
 
@@ -199,15 +199,10 @@ def calls_end_near_the_write_timeout(history, entries):
 
 @rule
 def a_frozen_process_blocks_nobody(history, entries):
-    """On a busy machine an append may time out as others come first. Behind a lock, none is stored."""
-    appends = [it for it in history.operations if it.kind in ("append", "append_all")]
     for fault in history.faults if not history.freezing_blocks else ():
-        during = [it for it in appends if it.process != fault.process and fault.begin < it.end < fault.end]
-        for call in during if fault.kind == "frozen" else ():
-            if call.is_unavailable and call.waited > WRITE_TIMEOUT / 2 and call.begin > fault.begin:
-                beside = (it for it in during if it.model == call.model and call.begin < it.end < call.end)
-                if all(it.error for it in beside):
-                    yield f"no append was stored while {fault.process} was frozen: {call}"
+        for call in _blocked_appends(history, fault) if fault.kind == "frozen" else ():
+            if call.process != fault.process and call.waited > WRITE_TIMEOUT / 2:
+                yield f"no append was stored while {fault.process} was frozen: {call}"
 
 
 @rule
@@ -215,16 +210,34 @@ def health_is_down_while_appends_fail(history, entries):
     """A connection that is silent for good is left out: health may be asking on another one."""
     for fault in history.faults:
         calls = _during(history, fault) if fault.kind != "silent" else []
+        blocked = _blocked_appends(history, fault)
         for health in calls:
             if health.kind == "health" and health.result and health.begin > fault.begin + HEALTH_LAG:
                 own = [it for it in calls if (it.process, it.kind) == (health.process, "append")]
-                if any(_all_fail([it for it in own if it.model == model], health) for model in MODELS):
+                by_model = ([it for it in own if it.model == model] for model in MODELS)
+                if any(_all_fail(appends, blocked, health) for appends in by_model):
                     yield f"no append was stored while {fault.process} was {fault.kind}, yet {health}"
 
 
-def _all_fail(appends, health):
-    """Whether all of them failed, from before health was asked until after it answered."""
-    failed = [it for it in appends if it.is_unavailable]
+def _blocked_appends(history, fault):
+    """Those that failed during a fault, and for that reason.
+
+    On a busy machine an append may time out as others come first. Behind a lock, none is stored.
+    """
+    appends = [it for it in history.operations if it.kind in ("append", "append_all")]
+    stored = [it for it in appends if not it.error and it.process != fault.process]
+
+    def lost_to_others(call):
+        beside = (it for it in stored if it.model == call.model and call.begin < it.end < call.end)
+        return call.process != fault.process and any(beside)
+
+    failed = (it for it in appends if it.is_unavailable and fault.begin < it.begin and it.end < fault.end)
+    return [it for it in failed if not lost_to_others(it)]
+
+
+def _all_fail(appends, blocked, health):
+    """Whether all of them failed, and were blocked from before health was asked until after it answered."""
+    failed = [it for it in appends if it in blocked]
     is_covered = any(it.begin < health.begin for it in failed) and any(it.end > health.end for it in failed)
     return is_covered and all(it.error for it in appends)
 

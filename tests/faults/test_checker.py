@@ -52,10 +52,14 @@ class Story:
     def dump(self, second, tables, files=None):
         self.history.dumps.insert(0, Dump(second, tables, files or {}))
 
-    def outage(self, kind, *, is_up):
-        self.history.faults.append(Fault(kind, "two", 20, 30))
+    def outage(self, kind, *, is_up, victim="two"):
+        self.history.faults.append(Fault(kind, victim, 20, 30))
         self.append(21, "ed", "e1", error="StorageUnavailable", seconds=2, waited=2)
         self.call(22, "health", result=is_up)
+
+    def rival_appends(self):
+        """Another process gets a receipt while the append of the outage waits."""
+        self.append(22, "ann", "a2", expected=1, result=(2, 2), process="three")
 
     def broken(self):
         return {it.rule for it in violations(self.history)}
@@ -149,7 +153,14 @@ DOCTORINGS = {
     "calls_fail_only_as_documented": {"a crash": lambda it: it.call(11, "rebuild", error="KeyError")},
     "calls_end_near_the_write_timeout": {"a long wait": lambda it: change(it.first, waited=10)},
     "a_frozen_process_blocks_nobody": {"a failed append": lambda it: it.outage("frozen", is_up=False)},
-    "health_is_down_while_appends_fail": {"up": lambda it: it.outage("cut off", is_up=True)},
+    "health_is_down_while_appends_fail": {
+        "up": lambda it: it.outage("cut off", is_up=True),
+        "up behind a frozen process's lock": lambda it: it.outage("frozen", is_up=True),
+        "up in a process that is cut off while others append": lambda it: (
+            it.outage("cut off", is_up=True, victim="one"),
+            it.rival_appends(),
+        ),
+    },
 }
 HARMLESS = {
     "nothing": lambda it: None,
@@ -166,10 +177,7 @@ HARMLESS = {
     "a plain read of a copy that lags": lambda it: it.call(11, "list", CARD),
     "a plain read by other code that lags": lambda it: it.call(11, "get", id="ann", code=1),
     "a long call of a frozen process": lambda it: it.history.operations.append(replace(it.load, end=60)),
-    "a failed append beside a stored one": lambda it: (
-        it.outage("frozen", is_up=False),
-        it.append(22, "ann", "a2", expected=1, result=(2, 2)),
-    ),
+    "a failed append beside a stored one": lambda it: (it.outage("frozen", is_up=True), it.rival_appends()),
     "an outage with health down": lambda it: it.outage("cut off", is_up=False),
 }
 
