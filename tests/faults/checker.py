@@ -268,7 +268,11 @@ def _out_of_order(entries, order):
 
 
 def _is_due(entry, read):
-    """Whether the read must show it. A plain one of the log's own store shows its own code's appends."""
+    """Whether the read must show it.
+
+    A plain one of the log's own store shows its own process's appends, and its own code's unless the store
+    failed between a commit and its rows.
+    """
     if entry.stored_by > read.begin or read.kind == "past":
         return False
     if read.strong or read.kind in ("load", "erase"):
@@ -276,7 +280,7 @@ def _is_due(entry, read):
     return read.model == ACCOUNT and any(
         outcome == "stored" and call.end < read.begin
         for call, outcome in entry.deliveries
-        if all(other.code == read.code for other, _ in entry.deliveries)
+        if call.process == read.process or (call.code == read.code and not call.left_behind)
     )
 
 

@@ -45,6 +45,8 @@ class Operation(Struct, omit_defaults=True):
     """The name of what it raised, or `Cancelled`, or `Killed`."""
     message: str = ""
     result: Any = None
+    left_behind: bool = False
+    """When it ended, its process knew that rows beside the log were yet to be written."""
     rows: dict[str, Seen] = {}
 
     @property

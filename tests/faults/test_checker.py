@@ -83,6 +83,7 @@ def interrupt_erasure(story, left_in_copy):
 
 
 ONLY_FIRST = {"ann": Seen(1, ["a1"])}
+OTHER_CODE = {"process": "two", "code": 1}
 DOCTORINGS = {
     "nothing_is_lost": {
         "an acknowledged append": lambda it: it.append(11, "ed", "e1", result=(1, 5)),
@@ -123,8 +124,18 @@ DOCTORINGS = {
         "a load of an earlier version": lambda it: change(it.load, rows=ONLY_FIRST),
         "a load of nothing": lambda it: change(it.load, rows={}),
         "a strong read of a copy": lambda it: it.call(11, "list", CARD, strong=True),
-        "a strong read by other code": lambda it: it.call(11, "events", id="ann", strong=True, code=1),
-        "a plain read by the same code": lambda it: it.call(11, "get", id="ann", rows=ONLY_FIRST),
+        "a strong read by other code": lambda it: it.call(11, "events", id="ann", strong=True, **OTHER_CODE),
+        "a plain read by the same code": lambda it: it.call(
+            11, "get", id="ann", rows=ONLY_FIRST, process="two"
+        ),
+        "a plain read by a process that left rows behind": lambda it: (
+            change(it.second, left_behind=True),
+            it.call(11, "get", id="ann", rows=ONLY_FIRST),
+        ),
+        "a plain read after a repeat by other code": lambda it: (
+            it.append(11, "ann", "a2", expected=1, result=(2, 2), **OTHER_CODE),
+            it.call(12, "events", id="ann", rows=ONLY_FIRST, **OTHER_CODE),
+        ),
         "an erasure that found nothing": lambda it: it.call(11, "erase", id="ann", result=False),
     },
     "counts_are_not_stale": {
@@ -175,7 +186,11 @@ HARMLESS = {
     "a read during an erasure": lambda it: it.call(6.2, "load", id="bob"),
     "a dump during an erasure": lambda it: it.dump(6.2, {"main/log": ["b1"]}),
     "a plain read of a copy that lags": lambda it: it.call(11, "list", CARD),
-    "a plain read by other code that lags": lambda it: it.call(11, "get", id="ann", code=1),
+    "a plain read by other code that lags": lambda it: it.call(11, "get", id="ann", **OTHER_CODE),
+    "a plain read of rows that another process left behind": lambda it: (
+        change(it.second, left_behind=True),
+        it.call(11, "get", id="ann", rows=ONLY_FIRST, process="two"),
+    ),
     "a long call of a frozen process": lambda it: it.history.operations.append(replace(it.load, end=60)),
     "a failed append beside a stored one": lambda it: (it.outage("frozen", is_up=True), it.rival_appends()),
     "an outage with health down": lambda it: it.outage("cut off", is_up=False),

@@ -70,6 +70,10 @@ class Calls:
         response = await self.http.handle_async_request(httpx.Request("GET", "http://plane/wow/health"))
         return response.status_code == 200
 
+    def is_behind(self, model):
+        [repository] = (it for it in self.plane.container.repositories() if it.model.name == model)
+        return not all(it.ready for it in repository.consumers if it.store is repository.store)
+
     def reader(self, call):
         reader = self.plane.api.trusted(tenant=TENANT)
         return reader.strong() if call.strong else reader
@@ -104,6 +108,7 @@ class Recorder:
             is_plain = patience.expired() or (isinstance(error, WowError) and error.status != 500)
             call.message = str(error) if is_plain else traceback.format_exc()
         call.end, call.waited = time.monotonic(), self.awake - awake
+        call.left_behind = bool(call.requests and call.result) and self.calls.is_behind(call.model)
         self.writer.write(msgspec.json.encode(call) + b"\n")
 
 

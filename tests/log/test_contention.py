@@ -110,6 +110,33 @@ async def test_old_and_new_code_that_append_at_once_each_read_their_own_appends(
         await asyncio.gather(write(old, accounts, "a"), write(new, newer, "b"))
 
 
+@pytest.mark.parametrize("in_bulk", [False, True], ids=["append", "append_all"])
+async def test_a_repeat_of_a_request_that_other_code_stored_is_seen_by_the_next_query(url, in_bulk):
+    newer = accounts_with(revision=2)
+    async with plane_at(url) as old, plane_at(url, newer, follow=False) as new:
+        await old.append(accounts, "a", [Deposited(1)], request_id="r")
+        if in_bulk:
+            assert await new.append_all(newer, [Commit("a", [Deposited(1)], request_id="r")]) == (0, 1)
+        else:
+            assert await new.append(newer, "a", [Deposited(1)], request_id="r") == Receipt(1, 1)
+        reader = new.api.trusted()
+        assert (await reader.events(newer).count(), await reader.snapshots(newer).count()) == (1, 1)
+
+
+async def test_an_append_whose_rows_could_not_follow_it_holds_back_its_planes_queries(url, monkeypatch):
+    async def lost(*arguments):
+        raise StorageUnavailable("the store was lost")
+
+    newer = accounts_with(revision=2)
+    async with plane_at(url) as old, plane_at(url, newer, follow=False) as new:
+        await old.append(accounts, "a", [Deposited(1)])
+        [repository] = new.container.repositories()
+        with monkeypatch.context() as patch:
+            patch.setattr(repository.events.view, "advance", lost)
+            assert await new.append(newer, "a", [Deposited(2)]) == Receipt(2, 2)
+        assert await new.api.trusted().events(newer).count() == 2
+
+
 async def test_a_bulk_append_that_is_cancelled_stores_a_prefix(tmp_path):
     async def commits():
         for number in range(1500):

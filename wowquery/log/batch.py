@@ -38,6 +38,8 @@ class Batch:
         self.commits: list[StoredCommit] = []
         self.source = loaded.head.source
         """To be stored as the head's."""
+        self.last_repeated = 0
+        """The position of the last stored commit whose request it has met again."""
         self._model = snapshots.model
         self._log = log
         self._snapshots = snapshots
@@ -219,7 +221,10 @@ class Batch:
                 f"request {request_id!r} stored other events as version {earlier.version} of "
                 f"{self._model.name} {earlier.id!r}: give each request an id of its own"
             )
-        return own or Receipt(earlier.version, earlier.position)
+        if own is not None:
+            return own
+        self.last_repeated = max(self.last_repeated, earlier.position)
+        return Receipt(earlier.version, earlier.position)
 
 
 async def _history(log: Log, unstored: Sequence[StoredCommit], key: AggregateKey) -> Sequence[StoredCommit]:

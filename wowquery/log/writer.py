@@ -131,6 +131,9 @@ class Writer:
             return batch.write()
 
         await self.write(prepare, lambda written: batches[0].end(written))
+        if repeated := batches[0].last_repeated:
+            # A repeat's receipt promises as much as the first did, and the load caught up only the snapshots.
+            await self._events.show(repeated)
         return batches[0], result
 
     async def erase(self, key: AggregateKey) -> bool | None:
