@@ -12,6 +12,9 @@ PYPROJECT = nox.project.load_toml("pyproject.toml")
 # Each worker starts servers of its own.
 PYTEST = "pytest", "--numprocesses=auto", "--maxprocesses=4", "--dist=loadfile"
 QUICK = "-m", "not server and not slow"
+# They judge timeouts, so no other test runs beside them. MongoDB yields the processor a thousand times in
+# one large write, and beside busy processes that write takes a hundred times as long.
+FAULT_TESTS = "tests/faults/test_faults.py"
 # Enough to take each driver through connecting, writing, reading and failing.
 DRIVER_TESTS = (
     "sql/test_contract.py",
@@ -50,7 +53,11 @@ def check(session: nox.Session) -> None:
     """Lint, types, layers and all tests. Arguments go to pytest."""
     install(session, "dev")
     lint(session)
-    session.run(*PYTEST, *session.posargs)
+    if session.posargs:
+        session.run(*PYTEST, *session.posargs)
+    else:
+        session.run(*PYTEST, f"--ignore={FAULT_TESTS}")
+        session.run("pytest", FAULT_TESTS)
 
 
 @nox.session(reuse_venv=True, python=PYPROJECT["project"]["requires-python"].removeprefix(">="))
