@@ -120,6 +120,7 @@ async def test_a_server_killed_under_load_loses_nothing_and_the_copy_recovers(se
             await save(one, "last")
             log = sorted([each.id async for each, _ in one.commits(orders)])
             assert set(log) >= set(appended) > set(seen)
-            assert await strong(one).count() == await one.api.trusted().events(orders).count() == len(log)
+            events = one.api.trusted().strong().events(orders)
+            assert await strong(one).count() == await events.count() == len(log)
             assert [row.aggregate_id async for row in snapshots(other).stream()] == log
             assert copy.index == index
