@@ -7,6 +7,7 @@ import pytest
 from tests.accounts import Deposited, accounts, accounts_with, balances, eventually, evolve, plane_on
 from wowquery import Commit, NotCaughtUp
 from wowquery.projections import generations
+from wowquery.projections.consumer import Consumer
 
 
 def doubling(account, event):
@@ -89,7 +90,12 @@ async def test_a_restored_log_is_noticed_and_a_rebuild_mends_the_copy(tmp_path, 
         assert await balances(plane) == {f"a{amount}": amount for amount in (1, *later)}
 
 
-async def test_a_rebuild_that_was_cut_short_goes_on_from_where_it_was(tmp_path):
+@pytest.mark.parametrize("slow_to_open", ["snapshot", "events"])
+async def test_a_rebuild_that_was_cut_short_goes_on_from_where_it_was(tmp_path, monkeypatch, slow_to_open):
+    async def open_slowly(consumer, open=Consumer.open):
+        await asyncio.sleep(0.1 if consumer.view.generation.schema.kind == slow_to_open else 0)
+        await open(consumer)
+
     async with plane_on(tmp_path) as plane:
         await plane.append_all(accounts, (Commit(number % 7, [Deposited(1)]) for number in range(2500)))
     mended = accounts_with(doubling)
@@ -98,12 +104,13 @@ async def test_a_rebuild_that_was_cut_short_goes_on_from_where_it_was(tmp_path):
 
         def interrupt(position, head):
             seen.append(position)
-            if len(seen) == 1:
+            if len(seen) == 3:
                 raise InterruptedError
 
         with pytest.raises(InterruptedError):
             await plane.rebuild(mended, on_progress=interrupt)
         assert sum((await balances(plane, mended)).values()) == 2500
+        monkeypatch.setattr(Consumer, "open", open_slowly)
         await plane.rebuild(mended, on_progress=interrupt)
         assert seen == sorted(set(seen))
         assert sum((await balances(plane, mended)).values()) == 5000

@@ -75,21 +75,23 @@ class Rebuild:
 
     async def _replace(self) -> None:
         remaining = list(self._remaining)
-        for staged, live in zip(await together(map(self._build, remaining)), remaining, strict=True):
+        # All are opened before any reports progress, which is the mean of theirs.
+        every_staged = await together(map(self._stage, remaining))
+        await together(staged.catch_up() for staged in every_staged)
+        for staged, live in zip(every_staged, remaining, strict=True):
             await _patiently(
                 live.store, f"swap the tables of {live.model.name}", partial(self._swap, staged, live)
             )
             self._remaining.remove(live)
             await live.catch_up()
 
-    async def _build(self, live: Consumer) -> Consumer:
+    async def _stage(self, live: Consumer) -> Consumer:
         staged = await self._open(live)
         if staged.checkpoint.error is not None:
             await _drop(live.store, live.model.name, staged.view.generation.id)
             staged = await self._open(live)
         staged.on_progress = partial(self._report, live)
         self._done[live] = staged.position
-        await staged.catch_up()
         return staged
 
     async def _open(self, live: Consumer) -> Consumer:
