@@ -1,5 +1,6 @@
 """`nox` runs every check, `nox -s quick` those that need no server, and `nox -s bench` the benchmark."""
 
+import os
 from pathlib import Path
 
 import nox
@@ -9,8 +10,8 @@ nox.needs_version = ">=2025.2.9"
 nox.options.error_on_missing_interpreters = False
 
 PYPROJECT = nox.project.load_toml("pyproject.toml")
-# Each worker starts servers of its own.
-PYTEST = "pytest", "--numprocesses=auto", "--maxprocesses=4", "--dist=loadfile"
+# Each worker starts servers of its own, and often waits for them, so there is one more than there are cores.
+PYTEST = "pytest", f"--numprocesses={(os.cpu_count() or 1) + 1}", "--maxprocesses=4", "--dist=loadfile"
 QUICK = "-m", "not server and not slow"
 # They judge timeouts, so no other test runs beside them. MongoDB yields the processor a thousand times in
 # one large write, and beside busy processes that write takes a hundred times as long.
