@@ -29,10 +29,13 @@ def urls(request, tmp_path):
     """Two empty databases. The logs are on SQLite unless the kind of store can hold them."""
     urls = {name: f"sqlite:///{tmp_path}/{name}.db" for name in ("main", "copy")}
     with ExitStack() as stack:
-        if request.param in ("postgres", "mongo"):
-            fresh = {"postgres": postgres, "mongo": mongo}[request.param].fresh_database
-            server = request.getfixturevalue(f"{request.param}_server_url")
-            urls = {name: stack.enter_context(fresh(server)) for name in urls}
+        if request.param == "postgres":
+            server = request.getfixturevalue("postgres_server_url")
+            urls = {name: stack.enter_context(postgres.fresh_database(server)) for name in urls}
+        elif request.param == "mongo":
+            # A server of its own: to drop a database is to wait a minute for a killed process's transaction.
+            server = stack.enter_context(mongo.ReplicaSet(*mongo.UNSYNCED))
+            urls = {name: f"mongodb://{server.address}/{name}" for name in urls}
         elif request.param != "sqlite":
             server = (
                 mongo.Standalone(*mongo.UNSYNCED) if request.param == "standalone" else search.SearchServer()
