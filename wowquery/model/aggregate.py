@@ -73,6 +73,8 @@ class AggregateType(Generic[S]):
         source: Source | Connector | None = None,
     ) -> None:
         self.name = model_name(name, "aggregate")
+        self.stored_name = self.name
+        """What stores know its log and its generations by."""
         self.revision = revision
         self.ownership = ownership
         self.policy = policy
