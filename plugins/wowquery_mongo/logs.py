@@ -21,21 +21,37 @@ class MongoLogs:
     def __init__(self, registry: Registry, migration: Migration) -> None:
         self._registry = registry
         self._migration = migration
+        self._is_prepared = False
 
     async def log(self, model: str) -> MongoLog:
-        registry = self._registry
-        if registry.primary.standalone:
-            raise SettingsError(
-                f"wow.stores.{registry.context.name} is a standalone MongoDB server, which has no "
-                f"transactions and so cannot hold the log of {model}. Make it a replica set (one member "
-                "will do: start mongod with --replSet rs0, then run rs.initiate()), or keep the log in "
-                "another store and use this one for a copy"
-            )
+        self._refuse_standalone(model)
         await self._migration.enrolled(model)
-        log = MongoLog(registry, model)
-        await ensure(registry, log.name, LOG_INDEXES, f"the log of {model}")
-        await ensure(registry, registry.erased_requests.name, (), "the requests of erased aggregates")
+        log = MongoLog(self._registry, model)
+        await ensure(self._registry, log.name, LOG_INDEXES, f"the log of {model}")
+        await self._prepare()
         return log
+
+    async def has_log(self, model: str) -> bool:
+        primary, named = self._registry.primary, {"name": self._registry.log_name(model)}
+        return bool(await primary.run(lambda it: primary.database.list_collection_names(it, filter=named)))
+
+    async def description(self, model: str) -> bytes | None:
+        self._refuse_standalone(model)
+        await self._prepare()
+        registry = self._registry
+        found = await registry.read([{"$match": {"_id": model}}], of=registry.descriptions.name)
+        return found[0]["json"] if found else None
+
+    async def replace_description(self, model: str, before: bytes | None, after: bytes) -> bool:
+        self._refuse_standalone(model)
+        await self._prepare()
+        descriptions, first = self._registry.descriptions, before is None
+        same = {"_id": model} if first else {"_id": model, "json": before}
+        update = {"$setOnInsert" if first else "$set": {"json": after}}
+        result = await self._registry.primary.run(
+            lambda session: descriptions.update_one(same, update, upsert=first, session=session)
+        )
+        return bool(result.matched_count) != first
 
     async def heads(self, models: Sequence[str]) -> Sequence[Head]:
         found = await self._registry.find(models)
@@ -80,6 +96,25 @@ class MongoLogs:
             assert began is not None
             # A lock that a write has taken and given up since then is known to be had.
             await registry.update_all({"tick": {"$not": {"$gt": began["tick"]}}}, STAMP)
+
+    async def _prepare(self) -> None:
+        """Create or check what all logs share."""
+        if not self._is_prepared:
+            registry = self._registry
+            await self._migration.run()
+            await ensure(registry, registry.erased_requests.name, (), "the requests of erased aggregates")
+            await ensure(registry, registry.descriptions.name, (), "the descriptions of logs")
+            self._is_prepared = True
+
+    def _refuse_standalone(self, model: str) -> None:
+        registry = self._registry
+        if registry.primary.standalone:
+            raise SettingsError(
+                f"wow.stores.{registry.context.name} is a standalone MongoDB server, which has no "
+                f"transactions and so cannot hold the log of {model}. Make it a replica set (one member "
+                "will do: start mongod with --replSet rs0, then run rs.initiate()), or keep the log in "
+                "another store and use this one for a copy"
+            )
 
 
 async def _store(writes: Sequence[EncodedWrite], transaction: Transaction) -> list[Written] | None:

@@ -27,18 +27,19 @@ class Registry:
         self.leases = primary.database[f"{prefix}leases"]
         """No transaction writes to it, so nothing that does waits for one."""
         self.erased_requests = primary.database[f"{prefix}erased_requests"]
+        self.descriptions = primary.database[f"{prefix}descriptions"]
         self.operations = Operations(primary)
         self.transactions = Transactions(primary, self.models, self.operations)
 
-    async def read(self, pipeline: Pipeline, *, fresh: bool = True) -> list[Document]:
-        """Of the models' documents. If `fresh`, it sees every write that has returned."""
-        connection = self.primary if fresh else self.queries
+    async def read(self, pipeline: Pipeline, *, fresh: bool = True, of: str | None = None) -> list[Document]:
+        """Of a collection, or the models' documents. If `fresh`, it sees every write that has returned."""
+        connection, name = self.primary if fresh else self.queries, of or self.models.name
         if not (fresh and connection.router):
-            return await connection.read(self.models.name, pipeline)
+            return await connection.read(name, pipeline)
         async with connection.deadline():
             # A router reads as of the last time that it has heard of, which this brings up to date.
             await connection.run(lambda session: self.models.find_one({}, ["_id"], session=session))
-            return await connection.read(self.models.name, pipeline)
+            return await connection.read(name, pipeline)
 
     async def find(self, models: Collection[str], *, fresh: bool = True) -> dict[str, Document]:
         found = await self.read([{"$match": {"_id": {"$in": list(models)}}}], fresh=fresh)

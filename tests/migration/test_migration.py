@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -130,7 +131,7 @@ async def test_without_ddl_it_is_refused_until_the_command_has_run(released, wow
     settings = tmp_path / "settings.toml"
     settings.write_text(f"wow = {as_toml(locked | {'models': ['app']})}")
     command = [sys.executable, "-m", "wowquery", "migrate"]
-    environment = {"PYTHONPATH": str(ROOT)}
+    environment = {"PYTHONPATH": f"{ROOT}{os.pathsep}{ROOT / 'plugins'}"}
     ran = subprocess.run(command, cwd=tmp_path, env=environment, stdout=subprocess.PIPE, check=True)
 
     assert json.loads(ran.stdout)["migrated"] == list(wow["stores"])

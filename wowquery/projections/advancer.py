@@ -56,7 +56,7 @@ class Advancer:
         self._store = store
         self._view = view
         self._erasures = erasures
-        self._model = view.generation.model
+        self._model = view.generation.schema.model
         self._size = FIRST_BATCH
         self._last_erased = 0
 

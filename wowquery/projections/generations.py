@@ -29,10 +29,9 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 0.01, 2.0
 
 def generations_of(model: AggregateType[Any], beside_log: bool) -> tuple[Generation, Generation]:
     """Its snapshots, and its event records."""
-    snapshots = Generation(model.name, model.fingerprint, model.snapshots.schema, None, beside_log)
-    return snapshots, Generation(
-        model.name, model.events_fingerprint, model.events.schema, snapshots, beside_log
-    )
+    name = model.stored_name
+    snapshots = Generation(name, model.fingerprint, model.snapshots.schema, None, beside_log)
+    return snapshots, Generation(name, model.events_fingerprint, model.events.schema, snapshots, beside_log)
 
 
 class Rebuild:
@@ -88,7 +87,7 @@ class Rebuild:
     async def _stage(self, live: Consumer) -> Consumer:
         staged = await self._open(live)
         if staged.checkpoint.error is not None:
-            await _drop(live.store, live.model.name, staged.view.generation.id)
+            await _drop(live.store, live.model, staged.view.generation.id)
             staged = await self._open(live)
         staged.on_progress = partial(self._report, live)
         self._done[live] = staged.position
@@ -128,18 +127,19 @@ def _staged(live: Consumer) -> Generation:
 
 async def prune(live: Sequence[Consumer]) -> list[str]:
     """Drop the generations of a model that no process has used of late, and name them."""
-    dropped, model = [], live[0].model.name
+    dropped, model = [], live[0].model
     for store in dict.fromkeys(consumer.store for consumer in live):
         own = {consumer.view.generation.id for consumer in live if consumer.store is store}
-        for generation in await store.views.generations(model):
+        for generation in await store.views.generations(model.stored_name):
             if generation.id not in own and generation.idle > _UNUSED_AFTER:
                 await _drop(store, model, generation.id)
-                dropped.append(f"{store.context.name}/{model}/{generation.id}")
+                dropped.append(f"{store.context.name}/{model.name}/{generation.id}")
     return dropped
 
 
-async def _drop(store: Store, model: str, generation_id: str) -> None:
-    await _patiently(store, f"drop tables of {model}", partial(store.views.drop, model, generation_id))
+async def _drop(store: Store, model: AggregateType[Any], generation_id: str) -> None:
+    drop = partial(store.views.drop, model.stored_name, generation_id)
+    await _patiently(store, f"drop tables of {model.name}", drop)
 
 
 async def _patiently(store: Store, what: str, attempt: Callable[[], Awaitable[bool]]) -> None:

@@ -85,14 +85,14 @@ class Repository(Generic[S]):
 
     async def __aenter__(self) -> Self:
         async with AsyncExitStack() as exits:
-            self.log = await self.store.logs.log(self.model.name)
+            self.log = await self.store.logs.log(self.model.stored_name)
             inline = await self._open_consumers()
             if self._follow:
-                await together(map(_catch_up_unless_stopped, inline))
+                await together(_catch_up_unless_stopped(each) for each in inline if not each.ready)
             for poll in (self._erasing, *(consumer.poll for consumer in self.consumers)):
                 poll.start()
                 exits.push_async_callback(poll.stop)
-            self._polls[self.store.context.name].add_log(self.model.name, self._notice_head)
+            self._polls[self.store.context.name].add_log(self.model.stored_name, self._notice_head)
             self.writer = Writer(self.log, *inline, self.consumers[2:], self._clock)
             self._appends = AppendQueue(self.writer)
             exits.push_async_callback(self.writer.close)
@@ -262,7 +262,7 @@ class Repository(Generic[S]):
         """Gives the two that are beside the log."""
         placement = self._placement
         stores = list(dict.fromkeys([self.store, placement.snapshots, placement.events]))
-        self._erasures = Erasures(self.model.name, self.log, self.store, stores[1:])
+        self._erasures = Erasures(self.model.stored_name, self.log, self.store, stores[1:])
         snapshots, events = {}, {}
         for store in stores:
             of_snapshots, of_events = generations_of(self.model, store is self.store)

@@ -211,6 +211,19 @@ class Logs(Protocol):
     async def log(self, model: str) -> Log:
         """Create or check the model's log, as the store's `ddl` says."""
 
+    async def has_log(self, model: str) -> bool:
+        """Whether it holds a log of that name, in any format. It creates and migrates nothing."""
+
+    async def description(self, model: str) -> bytes | None:
+        """The JSON that says what has been written to a model's log, never from a replica.
+
+        It is opaque to the store, and up to a few megabytes. It needs no log of that name, and makes none.
+        What all models share is created or checked, as the store's `ddl` says.
+        """
+
+    async def replace_description(self, model: str, before: bytes | None, after: bytes) -> bool:
+        """Store `after` if the description is still `before`, whichever process wrote that."""
+
     async def heads(self, models: Sequence[str]) -> Sequence[Head]:
         """It is the poll, so it takes one statement for them all."""
 

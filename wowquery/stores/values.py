@@ -15,6 +15,7 @@ class Generation:
     """A model's snapshots or its event records, as one version of the code makes them."""
 
     model: str
+    """Its stored name, by which every role knows it. `schema.model` is the one that users know."""
     id: str
     """Up to 16 lower-case letters and digits. Indexes and sensitive marks may differ under one id."""
     schema: Schema

@@ -21,6 +21,7 @@ from wowquery.spi import (
 from wowquery_sql.statements import Prepared, Values
 from wowquery_sql.stored.commits import CommitTable, commits_from
 from wowquery_sql.stored.database import Batch, Command, Insert
+from wowquery_sql.stored.descriptions import Descriptions
 from wowquery_sql.stored.registry import Registry, text_operand
 from wowquery_sql.stored.view import BULK, SqlView
 from wowquery_sql.stored.writes import InlineWrite, LogWrite, Writes
@@ -53,6 +54,7 @@ class SqlLogs:
         self._registry = registry
         self._database = registry.database
         self._writes = writes
+        self._descriptions = Descriptions(registry)
         self._tables: set[str] = set()
 
     @cached_property
@@ -65,10 +67,22 @@ class SqlLogs:
         register = [Command(statement.sql, statement.parameters([model]))]
         blueprint = replace(log.commits.blueprint, contents=register)
         created = await self._registry.ddl.ensure(blueprint, f"the log of {model}")
-        if not created and model not in await _heads(self._registry, self._statements, [model]):
+        headless = not created and model not in await _heads(self._registry, self._statements, [model])
+        if headless and await self.has_log(model):
             await self._database.define(register)
         self._tables.add(blueprint.table.name)
         return log
+
+    async def has_log(self, model: str) -> bool:
+        return bool((await self._registry.ddl.find(CommitTable(self._registry, model).table)).columns)
+
+    async def description(self, model: str) -> bytes | None:
+        await self._registry.ensure()
+        return await self._descriptions.read(model)
+
+    async def replace_description(self, model: str, before: bytes | None, after: bytes) -> bool:
+        await self._registry.ensure()
+        return await self._descriptions.replace(model, before, after)
 
     async def heads(self, models: Sequence[str]) -> Sequence[Head]:
         await self._registry.ensure()

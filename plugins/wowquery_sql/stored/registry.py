@@ -92,6 +92,9 @@ class Registry:
             *_counters("version", "position"),
             key=2,
         )
+        self.descriptions = self._table(
+            "descriptions", sa.Column("model", text), sa.Column("description", sa.LargeBinary, nullable=False)
+        )
         self.scrubs = self._table("scrubs", sa.Column("model", text), *_counters("epochs"))
 
         self.head_columns = [self.heads.c[name] for name in HEAD_COLUMNS]
@@ -149,17 +152,19 @@ class Registry:
 
                     self.context.require_migration(found)
                     await migrate(self)
-                version = self.command(sa.insert(self.format).values(version=inline(FORMAT)))
-                await self.ddl.ensure(
-                    Blueprint(self.format, contents=[version]), "the format's version", protect=False
-                )
+                if found is None:
+                    version = self.command(sa.insert(self.format).values(version=inline(FORMAT)))
+                    await self.ddl.ensure(
+                        Blueprint(self.format, contents=[version]), "the format's version", protect=False
+                    )
                 await self.ddl.ensure(self.blueprint(), "heads and checkpoints", protect=False)
-                await self.ddl.protect(await self._all_tables())
+                if self.storage.exposure is not None:
+                    await self.ddl.protect(await self._all_tables())
                 self._ready = True
 
     def blueprint(self) -> Blueprint:
         """Of the shared tables, other than that of the format's version."""
-        others = [self.checkpoints, self.leases, self.erased_requests, self.scrubs]
+        others = [self.checkpoints, self.leases, self.erased_requests, self.descriptions, self.scrubs]
         return Blueprint(
             self.heads, contents=[*map(Command, self.storage.sequence(self.heads))], beside=others
         )

@@ -58,6 +58,8 @@ class Kept:
 class Holding:
     """One model's log and generations."""
 
+    has_log: bool = False
+    description: bytes | None = None
     commits: Commits = field(default_factory=Commits)
     generations: dict[str, Kept] = field(default_factory=dict)
     scans: Scans = field(default_factory=Scans)

@@ -12,6 +12,7 @@ from wowquery.model.commits import AggregateKey, Receipt, StoredCommit
 from wowquery.model.identifiers import DEFAULT_TENANT
 from wowquery.stores.memory.database import Commits, Database, Holding
 from wowquery.stores.roles import View, Write, Written
+from wowquery.stores.store import StoreContext
 from wowquery.stores.values import Checkpoint, Head, Loaded, Row
 
 _POSITION = attrgetter("position")
@@ -72,12 +73,27 @@ class MemoryLog:
 
 
 class MemoryLogs:
-    def __init__(self, database: Database, on_append: Callable[[float, bool], None]) -> None:
+    def __init__(self, database: Database, context: StoreContext) -> None:
         self._database = database
-        self._on_append = on_append
+        self._context = context
 
     async def log(self, model: str) -> MemoryLog:
-        return MemoryLog(self._database.models[model])
+        holding = self._database.models[model]
+        holding.has_log |= self._context.ddl != "none"
+        return MemoryLog(holding)
+
+    async def has_log(self, model: str) -> bool:
+        holding = self._database.models[model]
+        return holding.has_log or holding.commits.head != Head()
+
+    async def description(self, model: str) -> bytes | None:
+        return self._database.models[model].description
+
+    async def replace_description(self, model: str, before: bytes | None, after: bytes) -> bool:
+        holding = self._database.models[model]
+        if unchanged := holding.description == before:
+            holding.description = after
+        return unchanged
 
     async def heads(self, models: Sequence[str]) -> Sequence[Head]:
         return [self._database.models[model].commits.head for model in models]
@@ -88,7 +104,7 @@ class MemoryLogs:
             return None
         self._database.sequence += 1
         written = [_store(write, self._database.sequence) for write in writes]
-        self._on_append(time.perf_counter() - started, False)
+        self._context.on_append(time.perf_counter() - started, False)
         return written
 
     async def high_water_mark(self, models: Sequence[str]) -> int:

@@ -40,7 +40,7 @@ class MemoryStore(Store):
 
     @property
     def logs(self) -> Logs:
-        return MemoryLogs(self._database, self.context.on_append)
+        return MemoryLogs(self._database, self.context)
 
     @property
     def views(self) -> Views:

@@ -90,6 +90,27 @@ def _plain(commits: Sequence[StoredCommit]) -> list[StoredCommit]:
 
 class LogRoleCases:
     @case
+    async def test_a_description_is_replaced_only_if_it_is_as_it_was_read_and_needs_no_log(
+        self, bench: Bench
+    ) -> None:
+        if bench.log_url is not None:
+            pytest.skip("the store holds only copies")
+        bench.isolate()
+        both = mine, theirs = [(await bench.store()).logs for _ in range(2)]
+        name, large = LIVE.model, b'"%b"' % (b"x" * 3_000_000)
+        assert (await mine.has_log(name), await mine.description(name)) == (False, None)
+        assert not await mine.replace_description(name, b"0", b"1")
+        before = None
+        for offers in ([b"1", b"2", b"3", b"4"], [b"5", b"6", b"7", b"8"], [large], [b"{}"]):
+            racing = [both[n % 2].replace_description(name, before, it) for n, it in enumerate(offers)]
+            [before] = [it for it, won in zip(offers, await asyncio.gather(*racing), strict=True) if won]
+            assert await theirs.description(name) == before
+        assert not await mine.replace_description(name, None, b"1")
+        assert (await mine.description("kit.another"), await mine.has_log(name)) == (None, False)
+        await theirs.log(name)
+        assert [await mine.has_log(each) for each in (name, "kit.another")] == [True, False]
+
+    @case
     async def test_a_write_stores_commits_head_and_rows(self, bench: Bench) -> None:
         mine, theirs = await _two(bench)
         log, commits = theirs.log, (commit(1, "b", 1, "r"), commit(2, "a", 1, "r"), commit(3, "b", 2))
