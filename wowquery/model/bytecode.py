@@ -1,0 +1,274 @@
+"""One code object, in a form that ignores how its source is laid out.
+
+CPython's optimiser looks at line numbers, so the same statements can compile to different instructions. The
+form is therefore the graph of control flow, with jumps followed to their ends and equal tails merged.
+"""
+
+import dis
+import hashlib
+import re
+from dataclasses import dataclass
+from functools import lru_cache
+from types import CodeType
+from typing import Any, Literal, NamedTuple
+
+
+class Reference(NamedTuple):
+    """A variable, and the attributes that are read from it: `shop.settings.rate`."""
+
+    scope: Literal["global", "free", "local"]
+    name: str
+    path: tuple[str, ...]
+    """A constant key is a step too, and starts with `[`."""
+    written: bool
+    """Whether this use only changes it: `x.append(y)`, `x[key] = y`, `x.count += 1`."""
+
+
+class Import(NamedTuple):
+    """One name that an import statement binds."""
+
+    variable: str
+    module: str
+    level: int
+    members: tuple[str, ...] | None
+    path: tuple[str, ...]
+
+
+class Body(NamedTuple):
+    """A code object and those nested in it. The digest has references by position, not by name."""
+
+    digest: str
+    references: tuple[Reference, ...]
+    imports: tuple[Import, ...]
+    names: frozenset[str]
+    """The attributes that it may read, by name or through a string constant."""
+
+
+@dataclass(slots=True)
+class _Step:
+    name: str
+    argument: Any = None
+    target: int | None = None
+    following: int | None = None
+    handler: tuple[int, int, bool] | None = None
+
+
+_DROPPED = {"NOP", "RESUME", "CACHE", "EXTENDED_ARG", "PUSH_NULL", "PRECALL", "NOT_TAKEN", "COPY_FREE_VARS"}
+_FINAL = {"RETURN_VALUE", "RAISE_VARARGS", "RERAISE", "JUMP"}
+_VARIANTS = re.compile("_FORWARD|_BACKWARD|_NO_INTERRUPT|_BORROW|(?<=FAST)_CHECK")
+_ALIASES = {"LOAD_METHOD": "LOAD_ATTR", "LOAD_SMALL_INT": "LOAD_CONST"}
+_NAMES = [_ALIASES.get(name) or _VARIANTS.sub("", name) for name in dis.opname]
+_PAIRS = {"LOAD_FAST_LOAD_FAST", "STORE_FAST_LOAD_FAST", "STORE_FAST_STORE_FAST"}
+_OPPOSITES = {"POP_JUMP_IF_TRUE": "POP_JUMP_IF_FALSE", "POP_JUMP_IF_NOT_NONE": "POP_JUMP_IF_NONE"}
+_JUMPS, _CONSTANTS = frozenset(dis.hasjrel), frozenset(dis.hasconst)
+_NAMED = frozenset(dis.hasname + dis.haslocal + dis.hasfree)
+_GLOBALS = {"LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS"}
+_VARIABLES = _GLOBALS | {"LOAD_FAST", "LOAD_DEREF", "LOAD_CLASSDEREF", "LOAD_FROM_DICT_OR_DEREF"}
+_CLASS_LAYOUT = {"__doc__", "__firstlineno__", "__qualname__"}
+_ADDERS = {"append", "appendleft", "add", "extend", "update", "insert", "clear", "discard"}
+_OPERAND = r"LOAD_(?:CONST|FAST|DEREF|GLOBAL) (?:LOAD_ATTR )*"
+_WRITE = re.compile(rf"STORE_ATTR |COPY LOAD_ATTR |{_OPERAND}(?:STORE_SUBSCR|COPY COPY) ")
+_INCREMENT = re.compile(rf"{_OPERAND}BINARY_OP STORE_(?:GLOBAL|DEREF) ")
+_LAST_ARGUMENTS = re.compile(rf"LOAD_CONST (?:{_OPERAND})?CALL ")
+_CALLING_FLAGS = 0x2AC  # *args, **kwargs, and the three kinds of generator and coroutine.
+
+
+@lru_cache(maxsize=4096)
+def body_of(code: CodeType) -> Body:
+    return _Reader(code).body()
+
+
+class _Reader:
+    def __init__(self, code: CodeType) -> None:
+        self._code = code
+        self._steps = _steps(code)
+        self._targets = {step.target for step in self._steps}
+        self._references: list[Reference] = []
+        self._imports: list[Import] = []
+        self._names: set[str] = set()
+
+    def body(self) -> Body:
+        code, steps = self._code, self._steps
+        for index, step in enumerate(steps):
+            if step.name == "IMPORT_NAME":
+                self._read_import(index)
+            elif step.name == "STORE_NAME" and step.argument in _CLASS_LAYOUT:
+                if steps[index - 1].name == "LOAD_CONST":
+                    step.name = steps[index - 1].name = "JUMP"
+                    step.target = steps[index - 1].target = index + 1
+            elif step.name.endswith("_ATTR"):
+                self._names.add(step.argument)
+        followed = {*code.co_freevars, *code.co_varnames[:1], *(each.variable for each in self._imports)}
+        for index, step in enumerate(steps):
+            if step.name == "LOAD_CONST":
+                self._mention(step.argument)
+            elif step.name in _GLOBALS or (step.name in _VARIABLES and step.argument in followed):
+                self._read_reference(index)
+        flags = code.co_flags & _CALLING_FLAGS
+        count = code.co_argcount + code.co_kwonlyargcount + (flags & 0xC).bit_count()
+        signature = code.co_varnames[:count], code.co_argcount, code.co_posonlyargcount, flags
+        graph = [(name, self._text(argument), edges) for name, argument, edges in _graph(steps)]
+        digest = hashlib.sha256(ascii((signature, graph)).encode()).hexdigest()
+        return Body(digest, tuple(self._references), tuple(self._imports), frozenset(self._names))
+
+    def _read_import(self, index: int) -> None:
+        level, members, module = (step.argument for step in self._steps[index - 2 : index + 1])
+        for step in self._steps[index - 2 : index + 1]:
+            step.argument = None
+        path: tuple[str, ...] = ()
+        remaining = len(members or [module])
+        for step in self._steps[index + 1 :]:
+            if step.name == "IMPORT_FROM":
+                path, step.argument = (*path, step.argument), None
+            elif step.name.startswith("STORE_"):
+                self._imports.append(Import(step.argument, module, level, members, path))
+                path, remaining = (), remaining - 1
+                if not remaining:
+                    return
+
+    def _read_reference(self, index: int) -> None:
+        """Replaces the load of a variable, and of attributes from it, by one step."""
+        steps, first, end, path = self._steps, self._steps[index], index + 1, []
+        while end not in self._targets:
+            if steps[end].name == "LOAD_ATTR":
+                path.append(steps[end].argument)
+            elif self._is_text(end) and steps[end + 1].name == "BINARY_SUBSCR":
+                path.append(f"[{steps[end].argument}")
+                end += 1
+            else:
+                break
+            end += 1
+        ahead = self._ahead(end)
+        written = bool(_WRITE.match(ahead) or (path and path[-1] in _ADDERS and ahead.startswith("LOAD_")))
+        if increment := _INCREMENT.match(ahead):
+            written |= steps[end + increment[0].count(" ") - 1].argument == first.argument
+        scope: Any = "free" if first.argument in self._code.co_freevars else "local"
+        scope, first.name = "global" if first.name in _GLOBALS else scope, "REFERENCE"
+        if self._is_text(end) and _LAST_ARGUMENTS.match(ahead):
+            function = steps[index - 1]
+            if path[-1:] == ["get"]:
+                first.name, path[-1] = "GET", f"[{steps[end].argument}"
+            elif index not in self._targets and function.argument == ("global", "getattr", (), False):
+                path.append(steps[end].argument)
+                function.name, function.argument = "GETATTR", None
+        first.argument, first.following = Reference(scope, first.argument, tuple(path), written), end
+
+    def _is_text(self, index: int) -> bool:
+        step = self._steps[index]
+        return step.name == "LOAD_CONST" and type(step.argument) is str and index + 1 not in self._targets
+
+    def _ahead(self, start: int) -> str:
+        """The names of the next few steps, as far as no jump leads into them."""
+        names = ""
+        for index, step in enumerate(self._steps[start : start + 7], start):
+            if index in self._targets:
+                break
+            names += f"{step.name} "
+        return names
+
+    def _text(self, argument: object) -> object:
+        match argument:
+            case Reference():
+                self._references.append(argument)
+                return None
+            case CodeType():
+                nested = body_of(argument)
+                self._references += [
+                    each._replace(scope="local")
+                    if each.scope == "free" and each.name not in self._code.co_freevars
+                    else each
+                    for each in nested.references
+                ]
+                self._imports += nested.imports
+                self._names |= nested.names
+                return [nested.digest]
+            case tuple():
+                return tuple(map(self._text, argument))
+            case frozenset():
+                return {"set": sorted(ascii(self._text(each)) for each in argument)}
+        return argument
+
+    def _mention(self, constant: object) -> None:
+        if isinstance(constant, str):
+            self._names.update(re.findall(r"\w+", constant) if "{" in constant else [constant])
+        elif isinstance(constant, tuple | frozenset):
+            for each in constant:
+                self._mention(each)
+
+
+def _steps(code: CodeType) -> list[_Step]:
+    """The instructions, under names that every layout shares. Targets are positions in the list."""
+    bytecode: Any = dis.Bytecode(code)
+    steps: list[_Step] = []
+    positions: dict[int, int] = {}
+    for each in bytecode:
+        positions[each.offset] = len(steps)
+        name, opcode = _NAMES[each.opcode], each.opcode
+        if name in _PAIRS:
+            steps += map(_Step, re.findall("[A-Z]+_FAST", name), each.argval)
+        elif name == "RETURN_CONST":
+            steps += [_Step("LOAD_CONST", each.argval), _Step("RETURN_VALUE")]
+        elif opcode in _JUMPS:
+            steps.append(_Step(name, target=each.argval))
+        elif opcode in _CONSTANTS:
+            steps.append(_Step(name, code.co_consts[each.arg]))
+        elif name == "BINARY_OP" and each.argrepr == "[]":
+            steps.append(_Step("BINARY_SUBSCR"))
+        elif name not in _DROPPED:
+            steps.append(_Step(name, each.argval if opcode in _NAMED else each.arg))
+    for index, step in enumerate(steps):
+        step.following = None if step.name in _FINAL else index + 1
+        step.target = None if step.target is None else positions[step.target]
+    for entry in bytecode.exception_entries:
+        for step in steps[positions[entry.start] : positions.get(entry.end)]:
+            step.handler = positions[entry.target], entry.depth, entry.lasti
+    return [*steps, _Step("END")]
+
+
+def _graph(steps: list[_Step]) -> list[tuple[str, Any, list[Any]]]:
+    """Each step that can run, with the numbers of those that come after it, in the order of first visit."""
+    nodes: dict[int, tuple[str, Any, list[int], tuple[int, ...]]] = {}
+    merged: dict[int, int] = {}
+    tails: dict[str, int] = {}
+    for index in reversed(range(len(steps))):
+        step = steps[index]
+        if step.name.endswith("_OR_POP"):
+            _thread(steps, step)
+        name = _OPPOSITES.get(step.name, step.name)
+        edges = [step.following, step.target] if name == step.name else [step.target, step.following]
+        handler = step.handler or (None,)
+        ends = [_end(steps, edge) for edge in (*edges, handler[0]) if edge is not None]
+        nodes[index] = name, step.argument, [merged.get(end, end) for end in ends], handler[1:]
+        merged[index] = tails.setdefault(repr(nodes[index]), index)
+    order = [merged[_end(steps, 0)]]
+    numbers, graph = {order[0]: 0}, []
+    for index in order:
+        name, argument, ends, unwinding = nodes[index]
+        for end in ends:
+            if merged[end] not in numbers:
+                numbers[merged[end]] = len(order)
+                order.append(merged[end])
+        graph.append((name, argument, [*(numbers[merged[end]] for end in ends), unwinding]))
+    return graph
+
+
+def _end(steps: list[_Step], index: int) -> int:
+    """Where the jumps that start here lead. `while True: pass` leads nowhere, so the count is limited."""
+    for _ in steps:
+        if steps[index].name != "JUMP":
+            break
+        index = steps[index].target or 0
+    return index
+
+
+def _thread(steps: list[_Step], step: _Step) -> None:
+    """Skips a second test of the value that `and` or `or` has tested, as 3.11 does within one line."""
+    while step.name.endswith("_OR_POP"):
+        test = steps[_end(steps, step.target or 0)]
+        if not re.search("IF_(TRUE|FALSE)", test.name) or test is step:
+            return
+        outcome = "TRUE" if "TRUE" in step.name else "FALSE"
+        if outcome in test.name:
+            step.name, step.target = test.name, test.target
+        else:
+            step.name, step.target = f"POP_JUMP_IF_{outcome}", test.following

@@ -1,0 +1,658 @@
+"""A digest of all the application code and data that some roots reach.
+
+Objects are numbered by first visit, and each is described by a list of parts, which are scalars or other
+objects. They are inspected through their types and dictionaries, since `isinstance`, `getattr` and `==` may
+run the application's code.
+"""
+
+import dataclasses
+import gc
+import hashlib
+import os
+import re
+import sys
+from collections import OrderedDict, defaultdict, deque
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from datetime import date, timedelta
+from decimal import Context, Decimal
+from functools import cached_property, lru_cache, partial, partialmethod
+from importlib.util import find_spec
+from itertools import chain, islice
+from operator import attrgetter, methodcaller
+from pathlib import PurePath
+from string import Template
+from struct import Struct
+from types import (
+    BuiltinFunctionType,
+    FunctionType,
+    MappingProxyType,
+    MemberDescriptorType,
+    MethodType,
+    MethodWrapperType,
+    ModuleType,
+    UnionType,
+)
+from typing import Any, NamedTuple, TypeAlias
+
+import msgspec
+
+from wowquery.model.bytecode import Body, Import, Reference, body_of
+
+Parts: TypeAlias = list[Any]
+Namespace: TypeAlias = Mapping[str, Any]
+
+
+@dataclasses.dataclass(frozen=True)
+class Whole:
+    """A root all of whose members count, and those of its application bases."""
+
+    cls: type
+
+
+def code_digest(roots: Sequence[object]) -> str:
+    """Changes with the application's code that the roots reach, and not with its layout or its place."""
+    return _Walk(roots).digest()
+
+
+def _words(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+_MISSING: Any = object()
+_SCALARS = frozenset(map(id, (type(None), bool, float, complex, str, bytes, Decimal, date, timedelta, range)))
+_SEQUENCES = (list, tuple, deque)
+_MAX_REDUCTIONS = 200_000  # `__reduce__` may make new objects without end.
+_LIBRARIES = _words(
+    "attr attrs beanie bson dateutil django dynaconf eventsourcing msgspec numpy pandas pendulum pydantic "
+    "pydantic_core pydantic_extra_types pydantic_settings pytz sqlalchemy sqlmodel typing_extensions ulid"
+)
+"""Packages that stay libraries when they define a root."""
+_STATEFUL = _words(
+    "_contextvars _random _thread _weakrefset asyncio cachetools logging loguru opentelemetry os "
+    "prometheus_client queue random structlog threading unittest weakref"
+)
+"""Packages whose instances hold the state of a process."""
+_PLAIN_BASES = _words(
+    "abc builtins collections enum msgspec pydantic pydantic_settings typing typing_extensions"
+)
+"""Packages whose classes call no method of a subclass but those that they define."""
+_INTROSPECTION = _words(
+    "__dict__ __getattribute__ attrgetter dir eval exec getattr getattr_static getmembers methodcaller vars"
+)
+_PLACE = _words("__doc__ __file__ __module__ __name__ __package__ __qualname__ __spec__")
+_BOOKKEEPING = _PLACE | _words(
+    "__annotations__ __annotate_func__ __dict__ __signature__ __weakref__ _abc_impl"
+)
+_FIELD_OPTIONS = (
+    *("name", "default", "default_factory", "init", "kw_only", "compare", "eq_key", "order_key", "alias"),
+    *("converter", "validator", "on_setattr"),
+)
+_PYDANTIC_OPTIONS = ("annotation", "default", "default_factory", "metadata", "validation_alias", "exclude")
+_STRUCT_OPTIONS = ("eq", "order", "frozen", "tag", "tag_field", "array_like", "omit_defaults")
+
+
+class _Members(NamedTuple):
+    """Members that count only once reached code mentions them."""
+
+    waiting: dict[str, Any]
+
+
+class _Unordered(NamedTuple):
+    items: Parts
+
+
+class _Globals(NamedTuple):
+    namespace: Namespace
+
+
+class _Walk:
+    def __init__(self, roots: Sequence[object]) -> None:
+        self._roots = roots
+        self._packages = {_package(each) for root in roots for each in _definers(root)}
+        self._numbers: dict[object, str] = {}
+        self._kept: Parts = []  # An id is only unique while its object lives.
+        self._queue: deque[Any] = deque()
+        self._members: list[tuple[str, dict[str, Any]]] = []
+        self._mentioned = {"keys"}  # `dict(x)` and `**x` call it.
+        self._introspects = False
+        self._reductions = 0
+        self._ranks: dict[tuple[int, int, bool], str] = {}
+        self._owned: dict[int, bool] = {}
+
+    def digest(self) -> str:
+        digest = hashlib.sha256()
+        self._queue.append([self._entry(root) for root in self._roots])
+        while self._queue:
+            while self._queue:
+                parts = self._parts(self._queue.popleft())
+                digest.update(f"{','.join(map(self._token, parts))}\n".encode(errors="backslashreplace"))
+            everything = self._introspects or "__dict__" in self._mentioned
+            for number, waiting in self._members:
+                names = [name for name in waiting if name in self._mentioned]
+                names += [name for name in waiting if everything and not _is_special(name)]
+                if names:
+                    self._queue.append([number, {name: waiting.pop(name) for name in sorted(set(names))}])
+        return digest.hexdigest()
+
+    def _entry(self, root: object) -> object:
+        call = _lookup(type(root), "__call__")
+        is_method = type(call) is FunctionType and not _is(root, type) and self._owns(type(root))
+        return MethodType(call, root) if is_method else root
+
+    def _token(self, value: Any) -> str:
+        """A scalar's text, or the number of an object, which is queued when it is first met."""
+        if text := _scalar(value):
+            return text
+        kind = type(value)
+        key: object = id(value)
+        if kind is MethodType:
+            key = id(value.__func__), id(value.__self__)
+        elif kind is Whole or kind is _Globals:
+            key = id(value.cls if kind is Whole else value.namespace), None
+        elif (kind is tuple or kind is frozenset) and len(value) < 64:
+            # The compiler shares equal constants within a file, so their identity must not count.
+            texts = list(map(_scalar, value))
+            if all(texts):
+                return f"{kind.__name__}({','.join(texts if kind is tuple else sorted(texts))})"
+        if key not in self._numbers:
+            self._numbers[key] = f"#{len(self._numbers)}"
+            self._kept.append(value)
+            if kind is _Members:
+                self._members.append((self._numbers[key], value.waiting))
+            else:
+                self._queue.append(self._ordered(value.items) if kind is _Unordered else value)
+        return self._numbers[key]
+
+    def _ordered(self, items: Parts) -> Parts:
+        """A set's items in an order that every process shares. Where they are defined only breaks ties."""
+        return sorted(items, key=lambda each: (self._rank(each, placed=False), self._rank(each, placed=True)))
+
+    def _rank(self, value: Any, depth: int = 8, *, placed: bool) -> str:
+        if (text := _scalar(value)) or not depth or type(value) is _Members:
+            return text
+        if _is(value, type):
+            return _module_name(value) if placed else _name(value)
+        if type(value) is FunctionType:
+            if placed:
+                return f"{value.__module__} {value.__code__.co_firstlineno:9}"
+            cells = map(_scalar, [*_closure(value).values(), *(value.__defaults__ or ())])
+            return f"{value.__name__} {list(cells)} {body_of(value.__code__).digest}"
+        key = id(value), depth, placed
+        if key not in self._ranks:
+            self._kept.append(value)
+            unordered = type(value) is _Unordered
+            parts = value.items if unordered else self._parts(value)
+            ranks = [self._rank(each, depth - 1, placed=placed) for each in parts]
+            self._ranks[key] = hashlib.sha256(
+                ascii(sorted(ranks) if unordered else ranks).encode()
+            ).hexdigest()
+        return self._ranks[key]
+
+    def _parts(self, value: Any) -> Parts:
+        kind = type(value)
+        try:
+            if kind is list or kind is tuple or kind is dict:
+                return [kind.__name__, *_contents(value)]
+            if kind is FunctionType:
+                return self._function(value)
+            if kind is MethodType:
+                return self._method(value.__func__, value.__self__)
+            if kind is Whole:
+                return self._class(value.cls, whole=True)
+            if kind is _Globals:
+                return self._module(value.namespace)
+            if issubclass(kind, ModuleType):
+                return [_Globals(_vars(value))]
+            if issubclass(kind, type):
+                return self._class(value, whole=False)
+            return self._instance(value) if self._owns(kind) else self._library_instance(value)
+        except Exception:
+            return ["unreadable", _name(kind)]
+
+    def _owns_module(self, namespace: Namespace) -> bool:
+        name, file = namespace.get("__name__"), namespace.get("__file__")
+        if type(name) is not str or name == "__main__":
+            return True
+        package = _package(name)
+        if package == "wowquery" or package.startswith("wowquery_"):
+            return False
+        if package.startswith("wowquery."):
+            return package in self._packages
+        file = file or next(iter(namespace.get("__path__") or ()), None)
+        if not (_is_installed(file) if file else package in sys.stdlib_module_names):
+            return bool(file) or package not in _LIBRARIES
+        return (
+            package in self._packages and package not in _LIBRARIES and package not in sys.stdlib_module_names
+        )
+
+    def _owns(self, definition: Any) -> bool:
+        """Whether a function or a class is the application's."""
+        if type(definition) is FunctionType:
+            code = definition.__code__
+            generated = code.co_qualname.startswith("__create_fn__") or code.co_filename.startswith("<attrs")
+            return not generated and self._owns_module(definition.__globals__)
+        if id(definition) not in self._owned:
+            self._kept.append(definition)
+            name = _module_name(definition)
+            namespace = _vars(sys.modules.get(name)) or {"__name__": name}
+            # A class that a call makes, such as `make_dataclass`, may be given the module of that call.
+            made = (
+                name in ("abc", "builtins", "types", "pydantic.main") and _name(definition) not in namespace
+            )
+            in_python = type(_class_vars(definition).get("__module__")) is str
+            self._owned[id(definition)] = (made and in_python) or self._owns_module(namespace)
+        return self._owned[id(definition)]
+
+    def _module(self, namespace: Namespace) -> Parts:
+        if not self._owns_module(namespace):
+            return ["module", namespace["__name__"]]
+        return [
+            (name, value)
+            for name, value in _sorted(namespace)
+            if name == "__getattr__" or (name.isidentifier() and not _is_special(name))
+            if _package(_module_name(type(value))) != "wowquery"
+        ]
+
+    def _function(self, function: FunctionType) -> Parts:
+        attributes = vars(function)
+        if _is_dispatcher(function):
+            return ["singledispatch", _Unordered(list(attributes["registry"].items()))]
+        if not self._owns(function):
+            self._introspects |= function.__name__ in _INTROSPECTION
+            generated = function.__code__.co_filename.startswith("<")
+            package = "" if generated else _package(function.__globals__.get("__name__", ""))
+            return [package, function.__code__.co_qualname, *self._held(function)]
+        body = body_of(function.__code__)
+        self._mentioned |= body.names
+        parts = [body.digest, function.__defaults__, _sorted(function.__kwdefaults__ or {})]
+        parts += [_sorted(attributes), _Members({"__name__": function.__name__})]
+        closure = _closure(function)
+        for reference in body.references:
+            parts += self._referred(function, closure, body, reference)
+        return parts
+
+    def _referred(
+        self, function: FunctionType, closure: Namespace, body: Body, reference: Reference
+    ) -> Parts:
+        scope, name, path, _ = reference
+        namespace, parts = function.__globals__, []
+        for each in body.imports:
+            if each.variable == name:
+                module = self._imported(each, namespace)
+                parts += self._follow(module, reference._replace(path=each.path + path), body)
+        if scope == "free" and name in closure:
+            return parts + self._follow(closure[name], reference, body)
+        if scope != "global" or parts:
+            return parts or [name, path]
+        if name in _PLACE:
+            # `sys.modules[__name__]` is the function's own module.
+            return [name, path, _Globals(namespace) if "modules" in body.names else None]
+        if name in namespace:
+            return self._follow(namespace[name], reference, body)
+        self._introspects |= name in _INTROSPECTION
+        return [name, path, _Globals(namespace) if name in ("globals", "eval", "exec") else None]
+
+    def _imported(self, statement: Import, namespace: Namespace) -> object:
+        """The module that an import in a function gives, or the name of a library, which is left unloaded."""
+        _, module, level, members, path = statement
+        with suppress(Exception, SystemExit):
+            if not level and not {"settings", "config"}.intersection(path):
+                top = module.partition(".")[0]
+                found = _vars(sys.modules.get(top))
+                if not found and (spec := find_spec(top)):
+                    found = {"__file__": spec.has_location and spec.origin}
+                    found["__path__"] = spec.submodule_search_locations
+                if not self._owns_module({**found, "__name__": module}):
+                    return module
+            return __import__(module, dict(namespace), None, members or (), level)
+        return module
+
+    def _follow(self, value: Any, reference: Reference, body: Body) -> Parts:
+        """What a reference reads: the last plain value on its path, and the rest of the path."""
+        path, name = reference.path, reference.name
+        while path:
+            if _is(value, ModuleType) and not self._owns_module(_vars(value)):
+                found = getattr(value, path[0], _MISSING)
+                if value is sys or found is _MISSING or _is(found, (list, dict, set)):
+                    return [value, path]
+            elif (found := self._attribute(value, path[0])) is _MISSING:
+                break
+            value, name, path = found, path[0], path[1:]
+        if reference.written and not path[:-1] and not (path and self._owns(type(value))):
+            return ["written", path]
+        is_cache = not path[1:] and _is(value, (dict, set)) and re.search("cache|memo", name, re.IGNORECASE)
+        if is_cache and any(each.written and name in (each.name, *each.path) for each in body.references):
+            return ["cache", path]
+        if path and not _is(value, type) and not _is_resource(type(value)):
+            member = _lookup(type(value), path[0])
+            if type(member) is property:
+                member = member.fget
+            elif type(member) is cached_property:
+                member = member.func
+            if type(member) is FunctionType and self._owns(member):
+                value = MethodType(member, value)
+        return [value, path]
+
+    def _attribute(self, holder: Any, name: str) -> Any:
+        """An attribute or an item that is plain data, or `_MISSING`."""
+        kind = type(holder)
+        if _is_resource(kind) or name in _BOOKKEEPING:
+            return _MISSING
+        lazy = _lookup(kind, "__getattr__") is not _MISSING and not _is(holder, type)
+        with suppress(Exception):
+            if name.startswith("["):
+                if kind is dict or (lazy and not self._owns(kind)):
+                    return holder[name[1:]]
+                return _MISSING
+            member = _lookup(holder if _is(holder, type) else kind, name)
+            if type(member) is MemberDescriptorType and not _is(holder, type):
+                return member.__get__(holder)
+            if _lookup(type(member), "__get__") is not _MISSING:
+                return _MISSING
+            found = member if _is(holder, type) else _vars(holder).get(name, member)
+            return getattr(holder, name) if found is _MISSING and lazy else found
+        return _MISSING
+
+    def _method(self, function: Any, instance: Any) -> Parts:
+        """A bound method, with only those attributes of its instance that it reads."""
+        if type(function) is not FunctionType or not self._owns(function) or _is(instance, type):
+            return ["method", function, instance]
+        code, body = function.__code__, body_of(function.__code__)
+        if not code.co_argcount or "__class__" in code.co_freevars:
+            return ["method", function, instance]
+        parts = ["method", function, type(instance)]
+        for each in body.references:
+            if each.scope == "local" and each.name == code.co_varnames[0]:
+                parts += self._follow(instance, each, body)
+        return parts
+
+    def _class(self, cls: type, *, whole: bool) -> Parts:
+        if not self._owns(cls):
+            self._introspects |= cls is attrgetter or cls is methodcaller
+            return [_package(_module_name(cls)), _name(cls)]
+        inherited = [base for base in _mro(cls) if not self._owns(base)]
+        whole = whole or any(_package(_module_name(base)) not in _PLAIN_BASES for base in inherited)
+        overridden = set[str]().union(*map(_class_vars, inherited))
+        counted, waiting = {}, {}
+        for name, member in _class_vars(cls).items():
+            if type(name) is not str or name in _BOOKKEEPING or type(member) is MemberDescriptorType:
+                continue
+            if _is_special(name):
+                if type(member) is FunctionType and not self._owns(member) and not self._held(member):
+                    continue
+                if callable(member) or _lookup(type(member), "__get__") is not _MISSING:
+                    counted[name] = member
+                    continue
+            elif whole or name in overridden:
+                counted[name] = Whole(member) if whole and _is(member, type) else member
+                continue
+            waiting[name] = member
+        waiting["__subclasses__"] = _Unordered(type.__subclasses__(cls))
+        # A library base may call a method that another base, a mixin, defines.
+        self._mentioned.update(name for name in overridden if len(_mro(cls)) > 2 and not _is_special(name))
+        bases = [Whole(base) if whole else base for base in _mro(cls)[1:-1]]
+        parts = ["class", _name(cls).rpartition(".")[2], type(cls), *bases, *_fields(cls)]
+        return [*parts, *chain.from_iterable(_sorted(counted)), _Members(waiting)]
+
+    def _instance(self, value: Any) -> Parts:
+        kind = type(value)
+        inherited = [base for base in _mro(kind)[:-1] if not self._owns(base)]
+        if any(map(_is_resource, inherited)):
+            return [kind]
+        attributes = _attributes(value)
+        if "_value_" in attributes:
+            attributes = {name: each for name, each in attributes.items() if not _is_special(name)}
+            return [kind, _vars(value).get("_name_"), _vars(value)["_value_"], _sorted(attributes)]
+        parts = [kind, *_contents(value)]
+        for base in inherited:
+            if id(base) in _SCALARS or base is int:
+                parts.append(base.__repr__(value))
+            elif "__reduce__" in _class_vars(base) and not _is(value, (set, frozenset, dict, deque)):
+                parts.append(_class_vars(base)["__reduce__"](value)[1:])
+        return [*parts, *chain.from_iterable(_sorted(attributes))]
+
+    def _library_instance(self, value: Any) -> Parts:
+        kind = type(value)
+        if kind is BuiltinFunctionType or kind is MethodWrapperType:
+            self._introspects |= value.__name__ in _INTROSPECTION
+            return [value.__qualname__, value.__self__]
+        if _is(value, PurePath):
+            # An absolute path tells where the application is installed.
+            return [kind, value.name if value.is_absolute() else str(value)]
+        if _is_resource(kind):
+            return [kind]
+        if contents := _contents(value) or _settings(value):
+            return [kind, *contents]
+        if _is_value(kind) and self._reductions < _MAX_REDUCTIONS:
+            self._reductions += 1
+            with suppress(Exception):
+                reduced = value.__reduce_ex__(4)
+                if type(reduced) is str:
+                    return [kind, reduced, *self._held(value)]
+                items = [list(islice(each or (), 10**6)) for each in reduced[3:5]]
+                attributes = _attributes(value)
+                by_default = _lookup(kind, "__getstate__") is object.__getstate__ and attributes
+                return [kind, *reduced[:2], _sorted(attributes) if by_default else reduced[2:3], items]
+        return [
+            kind,
+            _scalar(getattr(value, "__name__", None)) if callable(value) else "",
+            *self._held(value),
+        ]
+
+    def _held(self, wrapper: Any) -> Parts:
+        """The application's callables that a library's function or instance keeps, each after its key."""
+        held: Parts = []
+        seen, level = {id(wrapper)}, _inside(wrapper)
+        for _ in range(5):
+            deeper = []
+            for key, each in level:
+                kind = type(each)
+                if id(kind) in _SCALARS or kind is int or _is_resource(kind):
+                    continue
+                definition = each.__func__ if kind is MethodType else each
+                definition = definition if _is(definition, (FunctionType, type)) else kind
+                if kind is partial or _is_dispatcher(each) or (callable(each) and self._owns(definition)):
+                    held += [key if _is(key, (str, type)) else None, each]
+                elif id(each) not in seen and not _is(each, type):
+                    seen.add(id(each))
+                    if _is(each, (dict, *_SEQUENCES, property, classmethod)) or callable(each):
+                        deeper += _inside(each)
+            level = deeper
+        return held
+
+
+def _scalar(value: Any) -> str:
+    if type(value) is int:
+        return hex(value)
+    return repr(value) if id(type(value)) in _SCALARS else ""
+
+
+def _is(value: object, kinds: type | tuple[type, ...]) -> bool:
+    return issubclass(type(value), kinds)
+
+
+_mro, _class_vars, _name = (vars(type)[name].__get__ for name in ("__mro__", "__dict__", "__qualname__"))
+
+
+def _module_name(cls: type) -> str:
+    with suppress(AttributeError):
+        if type(name := vars(type)["__module__"].__get__(cls)) is str:
+            return name
+    return "builtins"
+
+
+def _lookup(cls: type, name: str) -> Any:
+    for base in _mro(cls):
+        if name in (members := _class_vars(base)):
+            return members[name]
+    return _MISSING
+
+
+def _vars(value: object) -> dict[str, Any]:
+    for base in _mro(type(value)):
+        descriptor = _class_vars(base).get("__dict__")
+        if _is(descriptor, (MemberDescriptorType, type(vars(type)["__dict__"]))):
+            found = descriptor.__get__(value)
+            return found if _is(found, dict) else {}
+    return {}
+
+
+def _sorted(namespace: Namespace) -> tuple[tuple[str, Any], ...]:
+    return tuple((name, namespace[name]) for name in sorted(key for key in namespace if type(key) is str))
+
+
+def _is_special(name: str) -> bool:
+    return name.startswith("_") and name.endswith("_") and len(name) > 2
+
+
+def _is_dispatcher(value: Any) -> bool:
+    return type(value) is FunctionType and value.__code__.co_qualname == "singledispatch.<locals>.wrapper"
+
+
+def _is_resource(kind: type) -> bool:
+    """Whether instances hold the state of a process: loggers, locks, connections, iterators."""
+    return _package(_module_name(kind)) in _STATEFUL or (
+        _is_installed(_vars(sys.modules.get(_module_name(kind))).get("__file__") or os.__file__)
+        and any(_lookup(kind, name) is not _MISSING for name in ("__next__", "close", "acquire"))
+    )
+
+
+def _is_value(kind: type) -> bool:
+    return any(_lookup(kind, name) is not vars(object)[name] for name in ("__eq__", "__reduce__"))
+
+
+def _package(module: str) -> str:
+    top, _, rest = module.partition(".")
+    if top == "wowquery" and (part := rest.partition(".")[0]) in ("testing", "demo"):
+        return f"{top}.{part}"
+    return top
+
+
+@lru_cache(maxsize=4096)
+def _is_installed(file: str) -> bool:
+    path = PurePath(file)
+    in_packages = "site-packages" in path.parts or "dist-packages" in path.parts
+    return in_packages or path.is_relative_to(PurePath(os.__file__).parent)
+
+
+def _definers(root: Any, depth: int = 8) -> Iterator[str]:
+    """The modules that define a root, seen through partials and decorators."""
+    inner: Iterable[Any] = ()
+    if type(root) is Whole:
+        inner = [root.cls]
+    elif _is(root, type):
+        yield _module_name(root)
+    elif type(root) is partial:
+        inner = [root.func, *root.args, *root.keywords.values()]
+    elif type(root) is MethodType:
+        inner = [root.__func__]
+    elif "__wrapped__" in _vars(root):
+        inner = [_vars(root)["__wrapped__"]]
+    elif type(root) is FunctionType:
+        yield str(root.__globals__.get("__name__"))
+    elif callable(root):
+        yield _module_name(type(root))
+    for each in inner if depth else ():
+        yield from _definers(each, depth - 1)
+
+
+def _closure(function: FunctionType) -> dict[str, Any]:
+    found = {}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with suppress(ValueError):
+            found[name] = cell.cell_contents
+    return found
+
+
+def _attributes(value: Any) -> dict[str, Any]:
+    """An instance's attributes and slots, without those that are filled on first use."""
+    kind = type(value)
+    found = {
+        name: each
+        for name, each in _vars(value).items()
+        if name not in _BOOKKEEPING and not _is(_lookup(kind, name), cached_property)
+    }
+    for base in _mro(kind):
+        members = _class_vars(base)
+        fields = [each.name for each in members.get("__attrs_attrs__", ())]
+        for name in fields or members:
+            if type(members.get(name)) is MemberDescriptorType and name not in _BOOKKEEPING:
+                with suppress(AttributeError):
+                    found[name] = members[name].__get__(value)
+    return found
+
+
+def _contents(value: Any) -> Parts:
+    """The items of a built-in container, or of an instance of a subclass."""
+    if _is(value, dict):
+        items = (OrderedDict if _is(value, OrderedDict) else dict).items(value)
+        factory = [vars(defaultdict)["default_factory"].__get__(value)] if _is(value, defaultdict) else []
+        return [] if value is sys.modules else [*factory, *chain.from_iterable(items)]
+    base: Any
+    for base in (*_SEQUENCES, set, frozenset):
+        if _is(value, base):
+            found = list(base.__iter__(value))
+            return found if base in _SEQUENCES else [_Unordered(found)]
+    return []
+
+
+def _settings(value: Any) -> Parts:
+    """What decides the behaviour of the standard objects that cannot be compared or reduced."""
+    for kind, names in _OPTIONS:
+        if _is(value, kind):
+            return [getattr(value, name) for name in names]
+    if type(value) is MappingProxyType or _is(value, (type({}.keys()), type({}.values()), type({}.items()))):
+        return gc.get_referents(value)
+    if type(value) is Context:
+        traps = sorted(signal.__name__ for signal, on in value.traps.items() if on)
+        return [value.prec, value.rounding, value.Emin, value.Emax, value.clamp, traps]
+    return []
+
+
+_OPTIONS: list[tuple[Any, tuple[str, ...]]] = [
+    ((partial, partialmethod), ("func", "args", "keywords")),
+    ((staticmethod, classmethod), ("__func__",)),
+    (property, ("fget", "fset", "fdel")),
+    (re.Pattern, ("pattern", "flags")),
+    (Template, ("template",)),
+    (Struct, ("format",)),
+    (UnionType, ("__args__",)),
+]
+
+
+def _inside(value: Any) -> list[tuple[Any, Any]]:
+    if _is(value, dict):
+        return list(dict.items(value))
+    if _is(value, _SEQUENCES):
+        return [(None, each) for each in _contents(value)]
+    if type(value) is FunctionType:
+        return [*_sorted(vars(value)), *_closure(value).items(), (None, value.__defaults__)]
+    return [*_sorted(_attributes(value)), *((None, each) for each in _settings(value))]
+
+
+def _fields(cls: Any) -> Parts:
+    """A class's fields in their order, with the defaults, options and validators that its library keeps."""
+    members = _class_vars(cls)
+    parts = [members.get(name) for name in ("__match_args__", "_fields", "_field_defaults", "_member_map_")]
+    if "__dataclass_params__" in members:
+        parts.append(repr(members["__dataclass_params__"]))
+    declared = members.get("__dataclass_fields__", {}).values()
+    declared = [each for each in declared if each._field_type.name != "_FIELD_CLASSVAR"]
+    for field in (*declared, *members.get("__attrs_attrs__", ())):
+        parts += [getattr(field, name, None) for name in _FIELD_OPTIONS]
+    if _is(cls, type(msgspec.Struct)):
+        parts += [cls.__struct_fields__, cls.__struct_encode_fields__]
+        parts += [getattr(cls.__struct_config__, name) for name in _STRUCT_OPTIONS]
+        for default in cls.__struct_defaults__:
+            parts += ["factory", default.factory] if _name(type(default)) == "Factory" else [default]
+    if decorators := members.get("__pydantic_decorators__"):
+        if not members.get("__pydantic_complete__") and hasattr(cls, "model_rebuild"):
+            # Its first use would resolve its annotations, and so change the digest.
+            cls.model_rebuild(raise_errors=False, _parent_namespace_depth=0)
+        for name, field in (members.get("__pydantic_fields__") or members.get("model_fields", {})).items():
+            parts += [name, *(getattr(field, option) for option in _PYDANTIC_OPTIONS)]
+        for group in dataclasses.fields(decorators):
+            parts += [(each.func, each.info) for each in getattr(decorators, group.name).values()]
+        parts.append(members.get("__private_attributes__"))
+    return parts
