@@ -1,7 +1,10 @@
 """Each case is a module in which `«old¦new»` marks an edit. Its root is `f`, or else `roots`."""
 
+import importlib
 import itertools
+import os
 import re
+import subprocess
 import sys
 from types import ModuleType
 
@@ -133,6 +136,22 @@ CHANGES = {
     "def f(): return s.rate",
     "dynaconf": "import dynaconf\ns = dynaconf.Dynaconf(rate=«1¦2»)\ndef f(): return s.rate",
     "dynaconf's get": "import dynaconf\ns = dynaconf.Dynaconf(rate=«1¦2»)\ndef f(): return s.get('rate')",
+    "helper named like a list's method": "T = types.SimpleNamespace(update=lambda a: «1¦2»)\n"
+    "def f(a): return T.update(a)",
+    "context's add": "K = decimal.Context(prec=«5¦6»)\ndef f(a): return K.add(a, a)",
+    "get that is passed on": "T = {'a': 1, 'b': «1¦2»}\ndef f(g): return g(T.get, 'a')",
+    "getattr of a call": "class C:\n def m(s): return «1¦2»\ndef f(n): return getattr(C('a'), n)",
+    "table named like a cache": "MEMO = {1: «1¦2»}\ndef f(k): return MEMO[k]",
+    "counter that is read": "n = «0¦1»\ndef f():\n global n\n n += 1\n return n",
+    "replaced method": "class C:\n def m(s): ...\nc = C(); c.m = lambda: «1¦2»\ndef f(): return c.m()",
+    "intercepted attribute": "class C:\n a = 0\n def __getattribute__(s, n): return «1¦2»\nc = C()\n"
+    "def f(): return c.a",
+    "instance with a close method": "class C:\n def close(s): ...\nc = C(); c.a = «1¦2»\nroots = [c]",
+    "library's closure": "f = attrs.converters.default_if_none(«1¦2»)",
+    "cachetools": "import cachetools\nclass C:\n @cachetools.cachedmethod(lambda s: {})\n"
+    " def m(s): return «1¦2»\nroots = [Whole(C)]",
+    "huge constant": f"def f(): return 0x{'f' * 5000}, K\nK = «1¦2»",
+    "endless loop": "def f(a):\n a.«b¦c»()\n while True: pass",
     "whole": "class B:\n def m(s): return «1¦2»\nclass C(B): ...\nroots = [Whole(C)]",
     "@event": "class A(Aggregate):\n @event('E')\n def m(self): self.a = «1¦2»\nroots = [Whole(A)]",
     "@event's name": "class A(Aggregate):\n @event('«E¦F»')\n def m(self): ...\nroots = [Whole(A)]",
@@ -151,6 +170,8 @@ VALUES = [
     "re.compile('a', «0¦re.I»)",
     "re.compile('«a¦b»').match",
     "re.«I¦M»",
+    "__import__('uuid').SafeUUID.«safe¦unsafe»",
+    "__import__('pathlib').Path('/etc/«a¦b».csv')",
     "string.Template('«a¦b»')",
     "types.MappingProxyType({1: «1¦2»})",
     "types.SimpleNamespace(a=«1¦2»)",
@@ -185,8 +206,13 @@ SAME = {
     "unrelated method": "@dataclass\nclass C:\n a: int\n def m(s): return «1¦2»\nroots = [C, lambda c: c.a]",
     "unrelated new method": "class f(pydantic.BaseModel):\n a: int«¦\n def m(s): return 1»",
     "unrelated method with constant getattr": "class C:\n def m(s): return «1¦2»\n"
-    "roots = [C, lambda c: getattr(c, 'a', None)]",
+    "roots = [C, lambda b, c: getattr(c, 'a', None)]",
     "unrelated setting": "s = types.SimpleNamespace(rate=1, host='«a¦b»')\ndef f(): return s.rate",
+    "setting through getattr": "s = types.SimpleNamespace(rate=1, host='«a¦b»')\n"
+    "def f(): return getattr(s, 'rate', 0)",
+    "nested read": "f = (lambda s: lambda: lambda: s.a)(types.SimpleNamespace(a=1, b=«1¦2»))",
+    "used protocol": "class P(typing.Protocol): ...\nclass f(P): ...\n«¦f()»",
+    "used library cache": "import cachetools\n@cachetools.cached({}, info=True)\ndef f(x): return x\n«¦f(1)»",
     "unrelated key": "s = {'rate': 1, 'host': '«a¦b»'}\ndef f(): return s['rate']",
     "setting behind a property": "@dataclass\nclass S:\n rate: int; host: str\n"
     " fee = property(lambda s: s.rate)\ns = S(1, '«a¦b»')\ndef f(): return s.fee",
@@ -217,6 +243,7 @@ STATE = [
     "random.Random(«1¦2»)",
     "random.Random(«1¦2»).random",
     "object()",
+    "__import__('pathlib').Path('/«a¦b»/rates.csv')",
     "{object(), object()}",
 ]
 
@@ -256,3 +283,105 @@ def test_no_code_of_a_reached_object_is_run():
     value["cycle"] = [value, {value}]
     assert code_digest([value, cls, Whole(cls), lambda: (value.a, value["b"], cls.c), None])
     assert len(calls) == 0
+
+
+TAX = """
+RATE = «1¦2»
+def due(): return RATE
+def other(): return 0
+"""
+USES = [
+    "from PACKAGE.tax import due\ndef f(): return due()",
+    "from . import tax\ndef f(): return tax.due()",
+    "import PACKAGE.tax\ndef f(): return PACKAGE.tax.RATE",
+    "def f():\n from PACKAGE.tax import other as _, due\n return due()",
+    "def f():\n from .tax import due\n return lambda: due()",
+    "def f():\n from . import tax\n return tax.RATE",
+    "def f():\n import PACKAGE.tax\n return PACKAGE.tax.due()",
+    "def f():\n import PACKAGE.tax as tax\n return tax.due()",
+    "from . import tax\ndef f(name): return getattr(tax, name)()",
+]
+
+
+@pytest.fixture
+def install(tmp_path, monkeypatch):
+    """Writes a package, in place of any earlier one of that name, and gives its function `rules.f`."""
+
+    def forget():
+        for name in [name for name in sys.modules if name.startswith("installed_")]:
+            del sys.modules[name]
+
+    def install(rules, tax, package="installed_shop", directory="src"):
+        root = tmp_path / str(next(numbers)) / directory
+        (root / package).mkdir(parents=True)
+        for name, source in {"__init__": "", "rules": rules, "tax": tax}.items():
+            (root / package / f"{name}.py").write_text(source.replace("PACKAGE", package))
+        forget()
+        monkeypatch.syspath_prepend(root)
+        return importlib.import_module(f"{package}.rules").f
+
+    yield install
+    forget()
+
+
+@pytest.mark.parametrize("directory", ["src", "site-packages"])
+@pytest.mark.parametrize("rules", USES)
+def test_what_is_used_of_another_module_counts(rules, directory, install):
+    old, new = (code_digest([install(rules, version(TAX, side), directory=directory)]) for side in (1, 2))
+    assert old != new
+
+
+@pytest.mark.parametrize("rules", USES[:3] + USES[4:-1])
+def test_the_rest_of_another_module_does_not_count(rules, install):
+    tax = version(TAX, 1)
+    assert code_digest([install(rules, tax)]) == code_digest([install(rules, tax.replace("0", "5"))])
+
+
+@pytest.mark.parametrize("rules", USES[:6] + USES[7:])
+def test_a_package_may_be_renamed_and_installed(rules, install):
+    tax = version(TAX, 1)
+    before = code_digest([install(rules, tax)])
+    assert code_digest([install(rules, tax, "installed_store", "site-packages")]) == before
+
+
+def test_an_installed_package_that_defines_no_root_is_a_library(install):
+    def digest(side):
+        function = install(USES[0], version(TAX, side), directory="site-packages")
+        return code_digest([lambda: function()])
+
+    assert digest(1) == digest(2)
+
+
+def test_a_library_that_a_function_imports_is_not_loaded(load):
+    assert code_digest(load("def f():\n import this\n return this.s"))
+    assert "this" not in sys.modules
+
+
+PROGRAM = """
+class Colour(enum.Enum): RED = "r"; GREEN = "g"; BLUE = "b"
+@dataclass(frozen=True)
+class Money: amount: int; currency: str
+class A(msgspec.Struct): a: frozenset = frozenset("abcdef")
+class B(pydantic.BaseModel): b: set[str] = set("abcdef")
+TABLES = [set(Colour), {A, B, Money}, {Money(1, each) for each in "abcdef"}]
+TABLES += [{frozenset("ab"), frozenset("cd")}]
+STEPS = {lambda: 1, lambda: 2, *(functools.partial(max, each) for each in "abc")}
+def f(x): return x in {"a", "b", "c", ("d", "e")}, TABLES, STEPS, logging.getLogger(__name__)
+"""
+
+
+def test_every_process_gives_the_same_digest(tmp_path, load):
+    script = tmp_path / "script.py"
+    script.write_text(
+        f"{PRELUDE}{PROGRAM}from wowquery.model.code import code_digest\nprint(code_digest([f]))"
+    )
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    processes = [
+        subprocess.Popen(
+            [sys.executable, script], env=environment | {"PYTHONHASHSEED": seed}, stdout=subprocess.PIPE
+        )
+        for seed in "12"
+    ]
+    assert {process.communicate()[0].decode().strip() for process in processes} == {
+        code_digest(load(PROGRAM))
+    }

@@ -6,6 +6,7 @@ form is therefore the graph of control flow, with jumps followed to their ends a
 
 import dis
 import hashlib
+import marshal
 import re
 from dataclasses import dataclass
 from functools import lru_cache
@@ -21,7 +22,7 @@ class Reference(NamedTuple):
     path: tuple[str, ...]
     """A constant key is a step too, and starts with `[`."""
     written: bool
-    """Whether this use only changes it: `x.append(y)`, `x[key] = y`, `x.count += 1`."""
+    """Whether this use only changes it: `x[key] = y`, `x.count += 1`, `x += 1`."""
 
 
 class Import(NamedTuple):
@@ -65,17 +66,22 @@ _NAMED = frozenset(dis.hasname + dis.haslocal + dis.hasfree)
 _GLOBALS = {"LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS"}
 _VARIABLES = _GLOBALS | {"LOAD_FAST", "LOAD_DEREF", "LOAD_CLASSDEREF", "LOAD_FROM_DICT_OR_DEREF"}
 _CLASS_LAYOUT = {"__doc__", "__firstlineno__", "__qualname__"}
-_ADDERS = {"append", "appendleft", "add", "extend", "update", "insert", "clear", "discard"}
 _OPERAND = r"LOAD_(?:CONST|FAST|DEREF|GLOBAL) (?:LOAD_ATTR )*"
 _WRITE = re.compile(rf"STORE_ATTR |COPY LOAD_ATTR |{_OPERAND}(?:STORE_SUBSCR|COPY COPY) ")
 _INCREMENT = re.compile(rf"{_OPERAND}BINARY_OP STORE_(?:GLOBAL|DEREF) ")
-_LAST_ARGUMENTS = re.compile(rf"LOAD_CONST (?:{_OPERAND})?CALL ")
+_KEY_AND_DEFAULT = re.compile(rf"LOAD_CONST ({_OPERAND})?CALL ")
 _CALLING_FLAGS = 0x2AC  # *args, **kwargs, and the three kinds of generator and coroutine.
 
 
 @lru_cache(maxsize=4096)
 def body_of(code: CodeType) -> Body:
-    return _Reader(code).body()
+    try:
+        return _Reader(code).body()
+    except Exception:  # `dis` cannot print a constant of thousands of digits, for one.
+        scopes: Any = [("global", code.co_names), ("free", code.co_freevars)]
+        references = tuple(Reference(scope, name, (), False) for scope, names in scopes for name in names)
+        raw = marshal.dumps((code.co_code, code.co_consts), 2)
+        return Body(hashlib.sha256(raw).hexdigest(), references, (), frozenset(code.co_names))
 
 
 class _Reader:
@@ -102,6 +108,8 @@ class _Reader:
         for index, step in enumerate(steps):
             if step.name == "LOAD_CONST":
                 self._mention(step.argument)
+            elif step.name == "LOAD_FAST" and step.argument in code.co_freevars + code.co_cellvars:
+                continue  # Since 3.13, this is how a cell is passed to a nested function.
             elif step.name in _GLOBALS or (step.name in _VARIABLES and step.argument in followed):
                 self._read_reference(index)
         flags = code.co_flags & _CALLING_FLAGS
@@ -139,19 +147,31 @@ class _Reader:
                 break
             end += 1
         ahead = self._ahead(end)
-        written = bool(_WRITE.match(ahead) or (path and path[-1] in _ADDERS and ahead.startswith("LOAD_")))
+        written = bool(_WRITE.match(ahead))
         if increment := _INCREMENT.match(ahead):
             written |= steps[end + increment[0].count(" ") - 1].argument == first.argument
         scope: Any = "free" if first.argument in self._code.co_freevars else "local"
         scope, first.name = "global" if first.name in _GLOBALS else scope, "REFERENCE"
-        if self._is_text(end) and _LAST_ARGUMENTS.match(ahead):
-            function = steps[index - 1]
-            if path[-1:] == ["get"]:
-                first.name, path[-1] = "GET", f"[{steps[end].argument}"
-            elif index not in self._targets and function.argument == ("global", "getattr", (), False):
-                path.append(steps[end].argument)
-                function.name, function.argument = "GETATTR", None
+        if steps[index - 1].name == "GETATTR" and self._ends_call(end, before=1):
+            path.append(steps[end].argument)
+        elif path[-1:] == ["get"] and self._ends_call(end, before=0):
+            first.name, path[-1] = "GET", f"[{steps[end].argument}"
+        elif first.argument == "getattr" and self._names_attribute(end):
+            first.name = "GETATTR"
+            return
         first.argument, first.following = Reference(scope, first.argument, tuple(path), written), end
+
+    def _names_attribute(self, index: int) -> bool:
+        """Whether the arguments that start here are a variable and a constant name."""
+        subject = re.match(_OPERAND, self._ahead(index))
+        return subject is not None and self._ends_call(index + subject[0].count(" "), before=1)
+
+    def _ends_call(self, index: int, before: int) -> bool:
+        """Whether a constant name, and perhaps a default, are the last arguments of a call."""
+        found = _KEY_AND_DEFAULT.match(self._ahead(index))
+        if not found or not self._is_text(index):
+            return False
+        return bool(self._steps[index + found[0].count(" ") - 1].argument == before + 1 + bool(found[1]))
 
     def _is_text(self, index: int) -> bool:
         step = self._steps[index]

@@ -16,6 +16,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import date, timedelta
 from decimal import Context, Decimal
+from dis import opmap
 from functools import cached_property, lru_cache, partial, partialmethod
 from importlib.util import find_spec
 from itertools import chain, islice
@@ -62,6 +63,7 @@ def _words(text: str) -> frozenset[str]:
 _MISSING: Any = object()
 _SCALARS = frozenset(map(id, (type(None), bool, float, complex, str, bytes, Decimal, date, timedelta, range)))
 _SEQUENCES = (list, tuple, deque)
+_ADDERS = _words("add append appendleft clear discard extend insert update")
 _MAX_REDUCTIONS = 200_000  # `__reduce__` may make new objects without end.
 _LIBRARIES = _words(
     "attr attrs beanie bson dateutil django dynaconf eventsourcing msgspec numpy pandas pendulum pydantic "
@@ -73,6 +75,7 @@ _STATEFUL = _words(
     "prometheus_client queue random structlog threading unittest weakref"
 )
 """Packages whose instances hold the state of a process."""
+_RESOURCE_METHODS = _words("__next__ acquire aclose close")
 _PLAIN_BASES = _words(
     "abc builtins collections enum msgspec pydantic pydantic_settings typing typing_extensions"
 )
@@ -82,7 +85,7 @@ _INTROSPECTION = _words(
 )
 _PLACE = _words("__doc__ __file__ __module__ __name__ __package__ __qualname__ __spec__")
 _BOOKKEEPING = _PLACE | _words(
-    "__annotations__ __annotate_func__ __dict__ __signature__ __weakref__ _abc_impl"
+    "__annotate__ __annotate_func__ __annotations__ __dict__ __signature__ __weakref__ _abc_impl"
 )
 _FIELD_OPTIONS = (
     *("name", "default", "default_factory", "init", "kw_only", "compare", "eq_key", "order_key", "alias"),
@@ -119,6 +122,7 @@ class _Walk:
         self._reductions = 0
         self._ranks: dict[tuple[int, int, bool], str] = {}
         self._owned: dict[int, bool] = {}
+        self._resources: dict[int, bool] = {}
 
     def digest(self) -> str:
         digest = hashlib.sha256()
@@ -244,6 +248,17 @@ class _Walk:
             self._owned[id(definition)] = (made and in_python) or self._owns_module(namespace)
         return self._owned[id(definition)]
 
+    def _is_resource(self, kind: type) -> bool:
+        """Whether instances hold the state of a process: loggers, locks, connections, iterators."""
+        if id(kind) not in self._resources:
+            self._resources[id(kind)] = any(
+                _package(_module_name(base)) in _STATEFUL
+                or not _RESOURCE_METHODS.isdisjoint(_class_vars(base))
+                for base in _mro(kind)
+                if not self._owns(base)
+            )
+        return self._resources[id(kind)]
+
     def _module(self, namespace: Namespace) -> Parts:
         if not self._owns_module(namespace):
             return ["module", namespace["__name__"]]
@@ -262,29 +277,28 @@ class _Walk:
             self._introspects |= function.__name__ in _INTROSPECTION
             generated = function.__code__.co_filename.startswith("<")
             package = "" if generated else _package(function.__globals__.get("__name__", ""))
-            return [package, function.__code__.co_qualname, *self._held(function)]
+            return [package, function.__code__.co_qualname, *_arguments(function), *self._held(function)]
         body = body_of(function.__code__)
         self._mentioned |= body.names
         parts = [body.digest, function.__defaults__, _sorted(function.__kwdefaults__ or {})]
         parts += [_sorted(attributes), _Members({"__name__": function.__name__})]
-        closure = _closure(function)
+        closure, namespace = _closure(function), function.__globals__
+        imports = [(each, self._imported(each, namespace)) for each in body.imports]
         for reference in body.references:
-            parts += self._referred(function, closure, body, reference)
+            found = [
+                self._follow(module, reference._replace(path=each.path + reference.path), body)
+                for each, module in imports
+                if each.variable == reference.name
+            ]
+            if reference.scope == "free" and reference.name in closure:
+                found.append(self._follow(closure[reference.name], reference, body))
+            elif reference.scope == "global" and not found:
+                found.append(self._global(namespace, reference, body))
+            parts += chain.from_iterable(found or [(reference.name, reference.path)])
         return parts
 
-    def _referred(
-        self, function: FunctionType, closure: Namespace, body: Body, reference: Reference
-    ) -> Parts:
-        scope, name, path, _ = reference
-        namespace, parts = function.__globals__, []
-        for each in body.imports:
-            if each.variable == name:
-                module = self._imported(each, namespace)
-                parts += self._follow(module, reference._replace(path=each.path + path), body)
-        if scope == "free" and name in closure:
-            return parts + self._follow(closure[name], reference, body)
-        if scope != "global" or parts:
-            return parts or [name, path]
+    def _global(self, namespace: Namespace, reference: Reference, body: Body) -> Parts:
+        _, name, path, _ = reference
         if name in _PLACE:
             # `sys.modules[__name__]` is the function's own module.
             return [name, path, _Globals(namespace) if "modules" in body.names else None]
@@ -313,18 +327,23 @@ class _Walk:
         path, name = reference.path, reference.name
         while path:
             if _is(value, ModuleType) and not self._owns_module(_vars(value)):
-                found = getattr(value, path[0], _MISSING)
+                found = _MISSING
+                with suppress(Exception):
+                    found = getattr(value, path[0])
                 if value is sys or found is _MISSING or _is(found, (list, dict, set)):
                     return [value, path]
             elif (found := self._attribute(value, path[0])) is _MISSING:
                 break
             value, name, path = found, path[0], path[1:]
-        if reference.written and not path[:-1] and not (path and self._owns(type(value))):
-            return ["written", path]
-        is_cache = not path[1:] and _is(value, (dict, set)) and re.search("cache|memo", name, re.IGNORECASE)
-        if is_cache and any(each.written and name in (each.name, *each.path) for each in body.references):
-            return ["cache", path]
-        if path and not _is(value, type) and not _is_resource(type(value)):
+        kind = type(value)
+        if reference.written and not path:
+            return ["written", kind if self._owns(kind) else None]
+        if _is(value, (dict, set, list, deque)) and not self._owns(kind):
+            if _ADDERS.intersection(path[:1]):
+                return ["written", path]
+            if _is_cache(name, body):
+                return ["cache", path]
+        if path and not _is(value, type) and not self._is_resource(type(value)):
             member = _lookup(type(value), path[0])
             if type(member) is property:
                 member = member.fget
@@ -337,7 +356,8 @@ class _Walk:
     def _attribute(self, holder: Any, name: str) -> Any:
         """An attribute or an item that is plain data, or `_MISSING`."""
         kind = type(holder)
-        if _is_resource(kind) or name in _BOOKKEEPING:
+        intercepts = type(hook := _lookup(kind, "__getattribute__")) is FunctionType and self._owns(hook)
+        if intercepts or self._is_resource(kind) or name in _BOOKKEEPING:
             return _MISSING
         lazy = _lookup(kind, "__getattr__") is not _MISSING and not _is(holder, type)
         with suppress(Exception):
@@ -348,7 +368,8 @@ class _Walk:
             member = _lookup(holder if _is(holder, type) else kind, name)
             if type(member) is MemberDescriptorType and not _is(holder, type):
                 return member.__get__(holder)
-            if _lookup(type(member), "__get__") is not _MISSING:
+            replaced = type(member) is FunctionType and name in _vars(holder)
+            if _lookup(type(member), "__get__") is not _MISSING and not replaced:
                 return _MISSING
             found = member if _is(holder, type) else _vars(holder).get(name, member)
             return getattr(holder, name) if found is _MISSING and lazy else found
@@ -381,6 +402,8 @@ class _Walk:
             if _is_special(name):
                 if type(member) is FunctionType and not self._owns(member) and not self._held(member):
                     continue
+                if any(_class_vars(base).get(name) is member for base in _mro(cls)[1:]):
+                    continue  # A protocol copies the inherited `__init__` here on first use.
                 if callable(member) or _lookup(type(member), "__get__") is not _MISSING:
                     counted[name] = member
                     continue
@@ -392,20 +415,21 @@ class _Walk:
         # A library base may call a method that another base, a mixin, defines.
         self._mentioned.update(name for name in overridden if len(_mro(cls)) > 2 and not _is_special(name))
         bases = [Whole(base) if whole else base for base in _mro(cls)[1:-1]]
-        parts = ["class", _name(cls).rpartition(".")[2], type(cls), *bases, *_fields(cls)]
+        parts = ["class", _name(cls).rpartition(".")[2], type(cls), *bases]
+        with suppress(Exception):
+            parts += _fields(cls)
         return [*parts, *chain.from_iterable(_sorted(counted)), _Members(waiting)]
 
     def _instance(self, value: Any) -> Parts:
         kind = type(value)
-        inherited = [base for base in _mro(kind)[:-1] if not self._owns(base)]
-        if any(map(_is_resource, inherited)):
+        if self._is_resource(kind):
             return [kind]
         attributes = _attributes(value)
         if "_value_" in attributes:
             attributes = {name: each for name, each in attributes.items() if not _is_special(name)}
             return [kind, _vars(value).get("_name_"), _vars(value)["_value_"], _sorted(attributes)]
         parts = [kind, *_contents(value)]
-        for base in inherited:
+        for base in (base for base in _mro(kind)[:-1] if not self._owns(base)):
             if id(base) in _SCALARS or base is int:
                 parts.append(base.__repr__(value))
             elif "__reduce__" in _class_vars(base) and not _is(value, (set, frozenset, dict, deque)):
@@ -420,20 +444,19 @@ class _Walk:
         if _is(value, PurePath):
             # An absolute path tells where the application is installed.
             return [kind, value.name if value.is_absolute() else str(value)]
-        if _is_resource(kind):
-            return [kind]
+        if self._is_resource(kind):
+            return [kind, _vars(value).get("__wrapped__")]
         if contents := _contents(value) or _settings(value):
             return [kind, *contents]
-        if _is_value(kind) and self._reductions < _MAX_REDUCTIONS:
+        if _overrides(kind, "__eq__", "__reduce__", "__reduce_ex__") and self._reductions < _MAX_REDUCTIONS:
             self._reductions += 1
             with suppress(Exception):
                 reduced = value.__reduce_ex__(4)
                 if type(reduced) is str:
-                    return [kind, reduced, *self._held(value)]
+                    return [kind, *(self._held(value) or [reduced])]
                 items = [list(islice(each or (), 10**6)) for each in reduced[3:5]]
-                attributes = _attributes(value)
-                by_default = _lookup(kind, "__getstate__") is object.__getstate__ and attributes
-                return [kind, *reduced[:2], _sorted(attributes) if by_default else reduced[2:3], items]
+                custom = _overrides(kind, "__reduce__", "__reduce_ex__", "__getstate__")
+                return [kind, *reduced[:2], reduced[2:3] if custom else _sorted(_attributes(value)), items]
         return [
             kind,
             _scalar(getattr(value, "__name__", None)) if callable(value) else "",
@@ -448,7 +471,7 @@ class _Walk:
             deeper = []
             for key, each in level:
                 kind = type(each)
-                if id(kind) in _SCALARS or kind is int or _is_resource(kind):
+                if id(kind) in _SCALARS or kind is int or self._is_resource(kind):
                     continue
                 definition = each.__func__ if kind is MethodType else each
                 definition = definition if _is(definition, (FunctionType, type)) else kind
@@ -510,16 +533,16 @@ def _is_dispatcher(value: Any) -> bool:
     return type(value) is FunctionType and value.__code__.co_qualname == "singledispatch.<locals>.wrapper"
 
 
-def _is_resource(kind: type) -> bool:
-    """Whether instances hold the state of a process: loggers, locks, connections, iterators."""
-    return _package(_module_name(kind)) in _STATEFUL or (
-        _is_installed(_vars(sys.modules.get(_module_name(kind))).get("__file__") or os.__file__)
-        and any(_lookup(kind, name) is not _MISSING for name in ("__next__", "close", "acquire"))
+def _overrides(kind: type, *names: str) -> bool:
+    return any(_lookup(kind, name) is not vars(object)[name] for name in names)
+
+
+def _is_cache(name: str, body: Body) -> bool:
+    """Whether a container is filled by the function that reads it, and its name says that it is a cache."""
+    return bool(re.search("cache|memo", name, re.IGNORECASE)) and any(
+        name in (each.name, *each.path) and (each.written or each.path[-1:] in [("setdefault",), ("add",)])
+        for each in body.references
     )
-
-
-def _is_value(kind: type) -> bool:
-    return any(_lookup(kind, name) is not vars(object)[name] for name in ("__eq__", "__reduce__"))
 
 
 def _package(module: str) -> str:
@@ -563,6 +586,13 @@ def _closure(function: FunctionType) -> dict[str, Any]:
         with suppress(ValueError):
             found[name] = cell.cell_contents
     return found
+
+
+def _arguments(wrapper: FunctionType) -> Parts:
+    """The constants that a library's function was made with, unless it keeps counters beside them."""
+    if opmap["STORE_DEREF"] in wrapper.__code__.co_code[::2]:
+        return []
+    return [each for each in _closure(wrapper).values() if _scalar(each) or _is(each, type)]
 
 
 def _attributes(value: Any) -> dict[str, Any]:
