@@ -364,7 +364,7 @@ class Money: amount: int; currency: str
 class A(msgspec.Struct): a: frozenset = frozenset("abcdef")
 class B(pydantic.BaseModel): b: set[str] = set("abcdef")
 TABLES = [set(Colour), {A, B, Money}, {Money(1, each) for each in "abcdef"}]
-TABLES += [{frozenset("ab"), frozenset("cd")}]
+TABLES += [{frozenset("ab"), frozenset("cd")}, __import__("rpds").HashTrieMap(dict.fromkeys("abcdef"))]
 STEPS = {lambda: 1, lambda: 2, *(functools.partial(max, each) for each in "abc")}
 def f(x): return x in {"a", "b", "c", ("d", "e")}, TABLES, STEPS, logging.getLogger(__name__)
 """

@@ -75,6 +75,8 @@ _STATEFUL = _words(
     "prometheus_client queue random structlog threading unittest weakref"
 )
 """Packages whose instances hold the state of a process."""
+_HASHED = _words("HashTrieMap HashTrieSet PMap PSet")
+"""Collections of rpds and pyrsistent, whose order differs between processes."""
 _RESOURCE_METHODS = _words("__next__ acquire aclose close")
 _PLAIN_BASES = _words(
     "abc builtins collections enum msgspec pydantic pydantic_settings typing typing_extensions"
@@ -446,6 +448,8 @@ class _Walk:
             return [kind, value.name if value.is_absolute() else str(value)]
         if self._is_resource(kind):
             return [kind, _vars(value).get("__wrapped__")]
+        if _name(kind) in _HASHED:
+            return [kind, _Unordered(list(value.items() if hasattr(kind, "items") else value))]
         if contents := _contents(value) or _settings(value):
             return [kind, *contents]
         if _overrides(kind, "__eq__", "__reduce__", "__reduce_ex__") and self._reductions < _MAX_REDUCTIONS:
