@@ -60,13 +60,14 @@ from wowquery.model.aggregate import AggregateType
 from wowquery.model.caller import Caller
 from wowquery.model.commits import Appended, Commit, Committed, Receipt
 from wowquery.model.dataset import Dataset
-from wowquery.model.events import event
+from wowquery.model.event_classes import event
 from wowquery.model.fold import DELETED, Deleted
 from wowquery.model.markers import Epoch, FormerNames, Index, Masked, Sensitive, Text
 from wowquery.model.rows import Count, CursorPage, EventRecord, Operator, Page, RecordedEvent, Snapshot
 from wowquery.model.source import Rescoped, Source, SourceReplaced
 from wowquery.plane import QueryPlane
 from wowquery.repository.status import ModelStatus
+from wowquery.repository.verify import Difference
 from wowquery.settings import QueryProperties, WowProperties, load_settings
 
 if TYPE_CHECKING:
@@ -103,6 +104,7 @@ __all__ = [
     "DatasetNotFound",
     "DecodeFailed",
     "Deleted",
+    "Difference",
     "Elements",
     "EntryChanged",
     "Epoch",

@@ -42,6 +42,7 @@ class BlockingPlane:
         self.erase = shell.calling(lambda it: it.erase)
         self.status = shell.calling(lambda it: it.status)
         self.rebuild = shell.calling(lambda it: it.rebuild)
+        self.verify = shell.calling(lambda it: it.verify)
         self.prune = shell.calling(lambda it: it.prune)
 
     def append_all(self, model: AggregateRef, commits: Iterable[Commit]) -> Appended:

@@ -18,6 +18,7 @@ from wowquery.model.rows import Snapshot
 from wowquery.model.seclusion import outside_handlers, refuse_if_secluded
 from wowquery.repository import Repository
 from wowquery.repository.status import ModelStatus, status_of
+from wowquery.repository.verify import Difference, Verifier
 from wowquery.settings import WowProperties
 
 if TYPE_CHECKING:
@@ -242,6 +243,17 @@ class QueryPlane:
         A followed log is first copied again if its source was replaced, or if `reread`.
         """
         await self._repository(model).rebuild(on_progress, reread)
+
+    async def verify(
+        self, model: AggregateRef, *, on_progress: Callable[[int, int], None] | None = None
+    ) -> list[Difference]:
+        """Compare every snapshot, in every store, with a replay of the log, and give those that differ."""
+        repository = self._repository(model)
+        views = [each.view for each in repository.consumers if each.view.generation.schema.kind == "snapshot"]
+        async with repository.in_flight.call():
+            return await Verifier(repository.model, repository.log).differences(
+                views, on_progress or (lambda *_: None)
+            )
 
     @outside_handlers
     async def prune(self, model: AggregateRef) -> list[str]:

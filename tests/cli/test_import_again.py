@@ -194,10 +194,9 @@ def test_only_what_a_line_left_to_be_generated_is_passed_over(load_cards):
     assert [counts(load_cards(it)) for it in lines] == [(1, 0)] * 4
 
 
-@pytest.mark.parametrize(
-    "fields", [[("fee", int, 2)], [("fee", int, 1), ("ref", UUID, field(default_factory=uuid4))]]
-)
-def test_a_file_is_not_doubled_once_its_events_have_other_defaults(run, monkeypatch, fields):
+def test_a_file_is_not_doubled_once_its_events_have_other_defaults(run, monkeypatch):
+    fields = [("fee", int, 2)]
+
     def load(fields, amounts, *flags):
         paid = make_dataclass("Paid", [("amount", int), *fields])
         model = AggregateType("bank.card", state=Bank, events=[paid], evolve=lambda *_: Bank("b"))

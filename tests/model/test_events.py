@@ -6,7 +6,7 @@ import pytest
 
 from tests.model.models import COMMIT, define, model_of
 from wowquery.errors import DecodeFailed, InvalidCommit, ModelError
-from wowquery.model.events import event
+from wowquery.model.event_classes import event
 from wowquery.model.markers import FormerNames, Sensitive
 
 

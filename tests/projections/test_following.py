@@ -96,11 +96,11 @@ async def test_a_rebuild_that_was_cut_short_goes_on_from_where_it_was(tmp_path, 
         await asyncio.sleep(0.1 if consumer.view.generation.schema.kind == slow_to_open else 0)
         await open(consumer)
 
-    async with plane_on(tmp_path) as plane:
-        await plane.append_all(accounts, (Commit(number % 7, [Deposited(1)]) for number in range(2500)))
-    mended = accounts_with(doubling)
+    rates = [1]
+    mended = accounts_with(lambda account, event: evolve(account, Deposited(event.amount * rates[0])))
     async with plane_on(tmp_path, mended) as plane:
-        seen = []
+        await plane.append_all(mended, (Commit(number % 7, [Deposited(1)]) for number in range(2500)))
+        seen, rates[0] = [], 2
 
         def interrupt(position, head):
             seen.append(position)

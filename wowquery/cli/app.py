@@ -15,6 +15,7 @@ from typer.core import TyperGroup
 from wowquery.cli import serve
 from wowquery.cli.commands import (
     catalog,
+    check,
     demo,
     explain,
     followers,
@@ -43,6 +44,7 @@ COMMANDS: dict[str, Callable[..., Any]] = {
     "wiring": settings.wiring,
     "status": followers.status,
     "follow": followers.follow,
+    "check": check.check,
     "rebuild": followers.rebuild,
     "migrate": migrate.migrate,
 }

@@ -3,10 +3,10 @@
 import sys
 from collections.abc import Sequence
 from contextlib import redirect_stdout
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import typer
 
@@ -52,6 +52,12 @@ def models_of(plane: QueryPlane) -> list[Model]:
         if set(plane.settings.origins.values()) <= {"overrides"}:
             error.add_note(f"No settings were found in {Path.cwd()}: change folder, or give --settings FILE.")
         raise
+
+
+def override_ddl(plane: QueryPlane, ddl: Literal["auto", "none"]) -> None:
+    """For every store, whatever the settings say."""
+    stores = {name: replace(store, ddl=ddl) for name, store in plane.settings.stores.items()}
+    plane.container.settings.override(replace(plane.settings, ddl=ddl, stores=stores))
 
 
 def model_named(plane: QueryPlane, name: str) -> Model:

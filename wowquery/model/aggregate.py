@@ -2,8 +2,10 @@
 
 import inspect
 from collections.abc import Callable, Sequence
+from copy import copy
+from functools import cached_property
 from types import UnionType
-from typing import Any, Generic, Literal, TypeAlias, TypeVar, Union, get_args, get_origin, overload
+from typing import Any, Generic, Literal, Self, TypeAlias, TypeVar, Union, get_args, get_origin, overload
 
 from wowquery.errors import InvalidCommit, ModelError
 from wowquery.model import paths
@@ -19,20 +21,30 @@ from wowquery.model.annotations import Annotations
 from wowquery.model.caller import Caller
 from wowquery.model.codec import Codec, Encoded
 from wowquery.model.dataset import Dataset
-from wowquery.model.events import DeclaredEvents, EncodedEvents, EventClass, EventCodec, read_event_classes
+from wowquery.model.description import Description
+from wowquery.model.event_classes import EventClass, read_event_classes
+from wowquery.model.events import DeclaredEvents, EncodedEvents, EventCodec, EventLog, StoredNames
 from wowquery.model.exact import encode_json
-from wowquery.model.fingerprint import fingerprints
+from wowquery.model.fingerprint import Fingerprints
 from wowquery.model.fold import Deleted, Evolve, Fold
 from wowquery.model.forms import Declared
-from wowquery.model.inheritance import model_marks, state_marks
+from wowquery.model.inheritance import (
+    FormerMarks,
+    former_marks,
+    marked_fields,
+    merged,
+    model_marks,
+    state_marks,
+)
 from wowquery.model.masks import Masking, check_maskable, masks_in
 from wowquery.model.named import NamedQueries
-from wowquery.model.names import model_name
+from wowquery.model.names import listed_names, model_name
 from wowquery.model.schema import Schema
 from wowquery.model.shapes import Object, Shape
 from wowquery.model.shaping import Shaping
 from wowquery.model.source import Connector, Source
 from wowquery.model.stand_ins import is_misled_by_type
+from wowquery.model.stored_types import EventType, event_type
 from wowquery.model.written import signature_of
 
 S = TypeVar("S")
@@ -49,10 +61,14 @@ _INHERITED = (
 
 
 class AggregateType(Generic[S]):
-    """`name` is `<context>.<aggregate>`. Raise `revision` when `evolve` changes.
+    """`name` is `<context>.<aggregate>`. A change of its types or its code starts a new generation.
+
+    `ignore_events` names stored event classes that are gone, `former_names` the model's earlier names, and
+    `not_sensitive` the fields that had a `Sensitive` mark and need it no more. With `track_code` off, raise
+    `revision` when the code changes.
 
     A subclass whose events are folded or stored in another way sets `fold`, `event_codec` and
-    `guards_bodies` after this constructor has run.
+    `guards_bodies` after this constructor has run, and adds to `code_of_state` and `code_of_events`.
     """
 
     state_inherits_marks = True
@@ -66,6 +82,10 @@ class AggregateType(Generic[S]):
         events: Sequence[type | UnionType] | type | UnionType,
         evolve: Callable[[Any, Any], S | Deleted],
         revision: int = 1,
+        track_code: bool = True,
+        ignore_events: Sequence[str] = (),
+        former_names: Sequence[str] = (),
+        not_sensitive: Sequence[str] = (),
         ownership: Literal["owner", "none"] = "owner",
         policy: Callable[[Caller], Any] | None = None,
         indexes: Sequence[Sequence[str]] = (),
@@ -75,7 +95,15 @@ class AggregateType(Generic[S]):
         self.name = model_name(name, "aggregate")
         self.stored_name = self.name
         """What stores know its log and its generations by."""
+        self.former_names = [
+            model_name(each, "aggregate") for each in listed_names(former_names, "former_names", "shop.cart")
+        ]
+        self.ignore_events = frozenset(
+            each.removeprefix(f"{name}.") for each in listed_names(ignore_events, "ignore_events", "Viewed")
+        )
+        self.not_sensitive = listed_names(not_sensitive, "not_sensitive", "phone")
         self.revision = revision
+        self.track_code = track_code
         self.ownership = ownership
         self.policy = policy
         self.expose_events = expose_events
@@ -86,29 +114,72 @@ class AggregateType(Generic[S]):
         events = [option for each in listed for option in _options(each)]
         annotations = Annotations([*_options(state), *events])
         declared = annotations.read(state, "state")
-        classes = read_event_classes(name, dict.fromkeys(events), annotations)
+        classes = read_event_classes([name, *self.former_names], dict.fromkeys(events), annotations)
         bodies = [each.declared for each in classes]
         shape = _checked_shape(declared, "state")
         shapes = [shape, *(_checked_shape(each.declared, each.cls.__name__) for each in classes)]
-        marks = model_marks(shapes, [declared, *bodies])
-        if marks and self.state_inherits_marks and (inherited := state_marks(declared, bodies)):
-            shape = Shaping(inherited).shape([declared])
+        self._marks = model_marks(shapes, [declared, *bodies])
+        self._inherited = state_marks(declared, bodies) if self._marks and self.state_inherits_marks else {}
+        if self._inherited:
+            shape = Shaping(self._inherited).shape([declared])
             check_maskable(shape, "state", _INHERITED)
-        merged = Shaping(marks).shape(bodies)
-        body = merged if isinstance(merged, Object) else Object({})
-        snapshots, commits = _schemas(name, declared, shape, classes, body, indexes)
+        self.marked_fields = marked_fields(shapes[0], shapes[1:], shape)
+        self.formerly_marked: Sequence[str] = ()
+        """The paths that are masked only because earlier code marked them."""
+        self._evolve, self._indexes = evolve, indexes
+        self._compile(declared, shape, classes)
 
-        has_secrets = any(map(Masking(revealed=False).touches, (shape, body)))
-        self.fold: Fold = Evolve(evolve, has_secrets)
-        self.state_codec = Codec[S](declared, shape, "state")
-        self.event_codec: EventCodec = DeclaredEvents(name, classes, body, has_secrets)
-        self.snapshots = Snapshots[S](snapshots, declared)
-        self.events = EventRecords(commits, classes, body)
-        self.fingerprint, self.events_fingerprint = fingerprints(revision, snapshots, commits, classes)
-        self.guards_bodies = (has_secrets or source is not None) and not expose_events
+        self.fold: Fold = Evolve(evolve, self._has_secrets)
+        self.stored_names: dict[type, StoredNames] = {}
+        """For the event classes that its log knows already."""
+        self.event_codec: EventCodec = self._declared_events()
+        self.guards_bodies = (self._has_secrets or source is not None) and not expose_events
         """Whether only trusted readers get or query event bodies."""
-        self.queries = NamedQueries(name, marks)
-        self._has_secrets = has_secrets
+        self.queries = NamedQueries(name, self._marks)
+        self.fingerprints = Fingerprints(declared, classes, self.ignore_events, revision, track_code)
+        self.code_of_state, self.code_of_events = (
+            self.fingerprints.code_of_state,
+            self.fingerprints.code_of_events,
+        )
+        self.code_of_state.append(evolve)
+        self.code_of_events.append(getattr(source, "decode", None))
+
+    @property
+    def fingerprint(self) -> str:
+        """Names the generation of its snapshots."""
+        return self.fingerprints.of(self.snapshots.schema)
+
+    @property
+    def events_fingerprint(self) -> str:
+        """Names the generation of its event records."""
+        return self.fingerprints.of(self.events.schema)
+
+    @cached_property
+    def event_types(self) -> dict[type, EventType]:
+        """Its event classes as a store remembers them. There are none if another library decodes them."""
+        classes = self.events.classes if isinstance(self.event_codec, DeclaredEvents) else ()
+        return {each.cls: event_type(each, self.stored_names.get(each.cls)) for each in classes}
+
+    def for_store(self, stored_name: str, description: Description) -> Self:
+        """The model as one store needs it: it writes the names that the log has, and keeps former marks.
+
+        It is a copy, unless that store makes no difference.
+        """
+        state, classes = self.state_codec, self.events.classes
+        declarations = [state.declared, *(each.declared for each in classes)]
+        remembered = description.marks_but(self.not_sensitive)
+        former = former_marks(remembered, state.shape, self.events.body, self._marks, declarations)
+        names = {each.cls: found for each in classes if (found := description.stored_names(each))}
+        if stored_name == self.name and not former.paths and not names:
+            return self
+        model = copy(self)
+        vars(model).pop("event_types", None)
+        model.stored_name, model.stored_names = stored_name, names
+        if former.paths:
+            model._keep_marks(former)
+        if isinstance(self.event_codec, DeclaredEvents):
+            model.event_codec = model._declared_events()
+        return model
 
     @overload
     def query(self, handler: H, /) -> H: ...
@@ -159,6 +230,32 @@ class AggregateType(Generic[S]):
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name!r})"
 
+    def _compile(self, declared: Declared, shape: Shape, classes: Sequence[EventClass]) -> None:
+        """Make all that depends on the marks."""
+        bodies = Shaping(self._marks).shape([each.declared for each in classes])
+        body = bodies if isinstance(bodies, Object) else Object({})
+        snapshots, commits = _schemas(self.name, declared, shape, classes, body, self._indexes)
+        self.state_codec = Codec[S](declared, shape, "state")
+        self.snapshots = Snapshots[S](snapshots, declared)
+        self.events = EventRecords(commits, classes, body)
+        self._has_secrets = any(map(Masking(revealed=False).touches, (shape, body)))
+
+    def _keep_marks(self, former: FormerMarks) -> None:
+        declared, self.formerly_marked = self.state_codec.declared, former.paths
+        self._marks = merged(self._marks, former.events)
+        inherited = merged(self._inherited, former.state if self.state_inherits_marks else {})
+        self._compile(declared, Shaping(inherited).shape([declared]), self.events.classes)
+        # Old events may hold the secret under any name.
+        self._has_secrets, self.guards_bodies = True, not self.expose_events
+        self.queries = self.queries.with_marks(self._marks)
+        if isinstance(self.fold, Evolve):
+            self.fold = Evolve(self._evolve, has_secrets=True)
+
+    def _declared_events(self) -> DeclaredEvents:
+        names, decode = [self.stored_name, *self.former_names], getattr(self.source, "decode", None)
+        log = EventLog(names, self.ignore_events, decode, self.stored_names)
+        return DeclaredEvents(self.name, self.events.classes, self.events.body, self._has_secrets, log)
+
     def _check_arguments(self, events: object, evolve: object, indexes: object) -> None:
         listed = isinstance(events, list | tuple) and (bool(events) or self.source is not None)
         policy = self.policy
@@ -166,6 +263,8 @@ class AggregateType(Generic[S]):
             (listed, "events must be a list of the event classes"),
             (_is_plain_function(evolve, 2), "evolve must be a function of a state and an event, not async"),
             (type(self.revision) is int and self.revision > 0, "revision must be a whole number, 1 or more"),
+            (type(self.track_code) is bool, "track_code must be True or False"),
+            (self.name not in self.former_names, "former_names must not hold its own name"),
             (self.ownership in ("owner", "none"), 'ownership must be "owner" or "none"'),
             (
                 policy is None or _is_plain_function(policy, 1),

@@ -10,7 +10,8 @@ from msgspec.structs import force_setattr
 
 from wowquery.model.codec import Encoded
 from wowquery.model.commits import StoredCommit
-from wowquery.model.events import EncodedEvents, EventClass
+from wowquery.model.event_classes import EventClass
+from wowquery.model.events import EncodedEvents
 from wowquery.model.exact import encode_json
 from wowquery.model.forms import Declared
 from wowquery.model.reading import Reading
@@ -109,7 +110,9 @@ class Snapshots(RecordType[Snapshot[S]], Generic[S]):
         return _decode_stored(record)
 
     def page_decoder(self, reading: Reading) -> DecodePage:
-        wire, build = reading.reader(self._state, self.schema.root.members["state"])
+        # An aggregate has no state while all its events are ones that this code drops.
+        state = replace(self._state, nullable=True) if reading.is_lenient else self._state
+        wire, build = reading.reader(state, self.schema.root.members["state"])
         decode: DecodePage = msgspec.json.Decoder(list[Snapshot[wire]]).decode  # type: ignore[valid-type]
         if build is None:
             return decode

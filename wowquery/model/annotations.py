@@ -175,7 +175,7 @@ class Annotations:
         optional = qualifier is NotRequired or (
             qualifier is not Required and name in getattr(cls, "__optional_keys__", ())
         )
-        return Member(name, declared, field.default, optional, field.derived)
+        return Member(name, declared, field.default, optional, field.derived, field.factory)
 
     def _overridden_marks(self, owner: type, name: str) -> list[Sensitive]:
         """A field that is declared again, say for a default, stays as sensitive as its base made it."""

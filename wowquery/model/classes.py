@@ -33,6 +33,7 @@ class Field(NamedTuple):
     metadata: tuple[Any, ...] = ()
     constant: Any = None
     """The default as it was written, which can be looked at without running a factory."""
+    factory: Any = None
 
 
 class Library(ABC):
@@ -132,9 +133,14 @@ class _Dataclass(Library):
                 derived=not field.init and self.hook is not None,
                 metadata=(self._pydantic[field.name] if self._pydantic else field.default,),
                 constant=field.default,
+                factory=self._factory(field),
             )
             for field in declared
         ]
+
+    def _factory(self, field: "dataclasses.Field[Any]") -> Any:
+        factory = (self._pydantic[field.name] if self._pydantic else field).default_factory
+        return None if factory is dataclasses.MISSING else factory
 
     @property
     def check(self) -> Callable[[Any], None] | None:
@@ -162,6 +168,7 @@ class _Attrs(Library):
         field = field._replace(annotation=None if annotated else attribute.type or Any)
         if not type(default).__module__.startswith("attr."):
             return field._replace(default=lambda fields: _converted(attribute, default))
+        field = field._replace(factory=getattr(default, "factory", None))
         if getattr(default, "takes_self", False):
             return field._replace(default=lambda fields: default.factory(self.make(fields)), derived=True)
         if hasattr(default, "factory"):
@@ -200,8 +207,13 @@ class _Struct(Library):
         names, defaults = self.cls.__struct_fields__, self.cls.__struct_defaults__
         padded = (msgspec.NODEFAULT,) * (len(names) - len(defaults)) + defaults
         return [
-            Field(name, _default(default, _struct_factory(default), msgspec.NODEFAULT), constant=default)
-            for name, default in zip(names, padded, strict=True)
+            Field(
+                name,
+                _default(default, factory or msgspec.NODEFAULT, msgspec.NODEFAULT),
+                constant=default,
+                factory=factory,
+            )
+            for name, default, factory in zip(names, padded, map(_struct_factory, padded), strict=True)
         ]
 
     def make(self, fields: Fields) -> Any:
@@ -222,7 +234,7 @@ class _Struct(Library):
 
 
 def _struct_factory(default: Any) -> Any:
-    return default.factory if isinstance(default, msgspec._core.Factory) else msgspec.NODEFAULT
+    return default.factory if isinstance(default, msgspec._core.Factory) else None
 
 
 def _pydantic_default(info: Any) -> Callable[[Fields], Any] | None:
@@ -264,6 +276,7 @@ class _Pydantic(Library):
                 annotation=info.annotation,
                 metadata=(info, *info.metadata),
                 constant=info.default,
+                factory=info.default_factory,
             )
             for name, info in self.cls.model_fields.items()
         ]

@@ -1,6 +1,6 @@
 """Values of one declared type to their stored form, and back."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import cached_property, partial
 from typing import Any, Generic, TypeVar
 
@@ -36,9 +36,10 @@ class Encoded(Struct, Generic[T], gc=False):
 
 
 class Codec(Generic[T]):
-    """`path` is what errors call the value."""
+    """`path` is what errors call the value. A user's JSON may still hold the `dropped` fields."""
 
-    def __init__(self, declared: Declared, shape: Shape, path: str) -> None:
+    def __init__(self, declared: Declared, shape: Shape, path: str, dropped: Collection[str] = ()) -> None:
+        self._dropped = dropped
         self.declared = declared
         self.shape = shape
         self._path = path
@@ -54,7 +55,8 @@ class Codec(Generic[T]):
     def decoder(self, origin: Origin, annotated: bool = False) -> Build:
         """The function from JSON to a value, as `Reading` makes it."""
         if (origin, annotated) not in self._decoders:
-            reader = Reading(origin, annotated=annotated).reader(self.declared, self.shape)
+            reading = Reading(origin, annotated=annotated, dropped=self._dropped)
+            reader = reading.reader(self.declared, self.shape)
             self._decoders[origin, annotated] = reader.decoder()
         return self._decoders[origin, annotated]
 

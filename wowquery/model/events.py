@@ -1,97 +1,25 @@
-"""Event classes, their revisions, and a commit's events in their stored form."""
+"""A commit's events in their stored form, and how those that older code stored are brought up to date."""
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Mapping, Sequence
+from copy import deepcopy
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Protocol, TypeVar, overload
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import msgspec
 from msgspec import Raw, Struct
 
 from wowquery.errors import DecodeFailed, InvalidCommit, ModelError
-from wowquery.model.annotations import Annotations
 from wowquery.model.codec import Codec, Encoded, annotated_json
-from wowquery.model.exact import encode_json
-from wowquery.model.forms import Composite, Declared
-from wowquery.model.refusal import as_cause, unreadable
+from wowquery.model.event_classes import EventClass, short_name
+from wowquery.model.exact import decode_json, encode_json
+from wowquery.model.refusal import as_cause, unreadable, withheld
 from wowquery.model.shapes import Shape
 from wowquery.model.shaping import Shaping
+from wowquery.model.stored_bodies import FieldNames, rename_fields
 from wowquery.model.unset import Unset
-from wowquery.model.upcasting import Upcast, upcast_json
+from wowquery.model.upcasting import Stored, upcast_event
 from wowquery.model.zones import Zones
-
-C = TypeVar("C", bound=type)
-
-_HISTORY = "__wow_event__"
-
-
-@dataclass(frozen=True)
-class History:
-    revision: int = 1
-    former_names: tuple[str, ...] = ()
-    upcast: Upcast | None = None
-
-
-@overload
-def event(cls: C, /) -> C: ...
-@overload
-def event(
-    *, revision: int = 1, former_names: Sequence[str] = (), upcast: Upcast | None = None
-) -> Callable[[C], C]: ...
-def event(
-    cls: Any = None, /, *, revision: int = 1, former_names: Sequence[str] = (), upcast: Upcast | None = None
-) -> Any:
-    """Say how an event class has changed since events of it were stored.
-
-    `upcast(body, revision)` gets the JSON body of an event that was stored at an earlier revision, with its
-    fractions as `Decimal`, and returns the body for the current one.
-    """
-    if type(revision) is not int or revision < 1:
-        raise ModelError(f"an event's revision is {revision!r}: give a whole number, 1 or more")
-    if upcast is not None and (revision == 1 or not callable(upcast)):
-        raise ModelError(
-            "upcast is a function that reads earlier revisions: give one, and a revision above 1"
-        )
-    names = (former_names,) if isinstance(former_names, str) else tuple(former_names)
-    if not all(isinstance(name, str) and name for name in names):
-        raise ModelError(f'former_names is {former_names!r}: give names as text, such as ["OrderPlaced"]')
-
-    def mark(cls: C) -> C:
-        if not isinstance(cls, type):
-            raise ModelError(f"@event got {cls!r}: it goes on a class, and takes keywords such as revision=2")
-        setattr(cls, _HISTORY, History(revision, names, upcast))
-        return cls
-
-    return mark if cls is None else mark(cls)
-
-
-@dataclass(frozen=True)
-class EventClass:
-    name: str
-    """`<context>.<aggregate>.<EventClass>`."""
-    cls: type
-    history: History
-    declared: Declared
-
-
-def read_event_classes(model: str, classes: Iterable[Any], annotations: Annotations) -> list[EventClass]:
-    found = []
-    for given in classes:
-        match annotations.read(given, getattr(given, "__name__", "events")):
-            case Declared(options=(Composite() as form,), nullable=False) as declared if (
-                dict not in form.classes
-            ):
-                cls = form.library.cls
-                # The event's name already says what a tag would, and outlives a renaming of the class.
-                declared = replace(declared, options=(replace(form, tag=None),))
-                name = f"{model}.{cls.__name__.partition('[')[0]}"
-                found.append(EventClass(name, cls, vars(cls).get(_HISTORY, History()), declared))
-            case _:
-                raise ModelError(
-                    f"{model} has the event {given!r}: give a dataclass, a msgspec Struct, an attrs class "
-                    "or a pydantic model"
-                )
-    return found
 
 
 class EncodedEvents(Struct, gc=False):
@@ -124,25 +52,44 @@ class EventCodec(Protocol):
         """An event from a user's JSON, by its class's name or its full name. Else `InvalidCommit`."""
 
 
-class _StoredEvent(Struct, gc=False):
+class StoredEvent(Struct, gc=False, omit_defaults=True):
     name: str
     revision: int
     body: Raw
     zones: Zones = None
     unset: Unset | None = None
+    given: bytes | None = None
+    """A followed log's body that was copied undecoded. Its revision is 0 if that log has none."""
 
 
-_decode_stored = msgspec.json.Decoder(list[_StoredEvent]).decode
+class StoredNames(NamedTuple):
+    """What a log calls an event class and its fields."""
+
+    event: str
+    fields: FieldNames
+
+
+Notice: TypeAlias = Callable[[EventClass, bytes, bool], None]
+"""Told of each body that is not just as its class would store it, and whether an upcast made it."""
+
+_decode_stored = msgspec.json.Decoder(list[StoredEvent]).decode
+
+
+def kept_as_given(name: str, revision: int | None, body: bytes) -> bytes:
+    """What the log keeps of a followed log's event that is decoded each time it is read."""
+    return encode_json([StoredEvent(name, revision or 0, Raw(b"{}"), given=body)])
 
 
 class _ClassCodec:
-    def __init__(self, event_class: EventClass, body: Shape, has_secrets: bool) -> None:
-        self.name, self.history = event_class.name, event_class.history
-        self._has_secrets = has_secrets
-        self.codec = Codec[Any](event_class.declared, body, event_class.cls.__name__)
-        self.opening = b'{"name":%b,"revision":%d,"body":' % (encode_json(self.name), self.history.revision)
+    def __init__(self, event_class: EventClass, body: Shape, log: str, names: StoredNames | None) -> None:
+        self.event_class, self.name, self.history = event_class, event_class.name, event_class.history
+        self.codec = Codec[Any](event_class.declared, body, event_class.cls.__name__, self.history.dropped)
+        self.opening = self._opening(self.name)
+        self._stored_opening = self._opening(f"{log}.{names.event if names else short_name(self.name)}")
+        self._field_names = names.fields if names else {}
+        self.is_renamed = bool(self._field_names) or self._stored_opening != self.opening
         self._decode = self.codec.decoder("current")
-        self._is_plain = True
+        self._is_plain = not self._field_names
         """Until msgspec turns out not to know the class."""
 
     def encode(self, event: Any, lenient: bool) -> "_Event":
@@ -150,16 +97,7 @@ class _ClassCodec:
         body = self.codec.encode(event, lenient)
         return _Event(self, body, self.codec.sparse(event, body))
 
-    def event(self, stored: _StoredEvent) -> Any:
-        """The event that `stored` gives, without writing it again if it is stored as its class is now."""
-        event = self._as_it_is(stored)
-        return self._brought_up_to_date(stored).kept.copy if event is None else event
-
-    def stored(self, stored: _StoredEvent) -> "_Event":
-        event = self._as_it_is(stored)
-        return self._brought_up_to_date(stored) if event is None else self.encode(event, lenient=True)
-
-    def _as_it_is(self, stored: _StoredEvent) -> Any:
+    def as_it_is(self, stored: StoredEvent) -> Any:
         """The event, if its body is just what it encodes as: nothing in it was filled in or renamed."""
         if self._is_plain and stored.revision == self.history.revision and not (stored.zones or stored.unset):
             try:
@@ -169,52 +107,67 @@ class _ClassCodec:
                 self._is_plain = not isinstance(error, TypeError)
         return None
 
-    def _brought_up_to_date(self, stored: _StoredEvent) -> "_Event":
-        revision, json, zones, unset = stored.revision, bytes(stored.body), stored.zones, stored.unset
-        what, current = f"the event {self.name}, stored at revision {revision},", self.history.revision
-        if revision > current:
-            raise DecodeFailed(f"{what} is newer than this code's revision {current}: run the newer code")
-        annotated = bool(zones or unset)
-        if revision < current and self.history.upcast:
-            try:
-                json = upcast_json(self.history.upcast, json, revision, zones, unset, self.own_shape)
-            except Exception as error:
-                failure = DecodeFailed(f"{what} made its upcast fail with {type(error).__name__}")
-                raise failure from as_cause(error, self._has_secrets)
-            annotated = True
-        else:
-            json = annotated_json(json, zones, unset)
-        try:
-            return self.encode(self.codec.decoder("older", annotated)(json), lenient=True)
-        except Exception as error:
-            raise DecodeFailed(
-                f"{what} does not fit its class ({unreadable(error)}): give new fields a default, or "
-                "raise the revision and upcast it with @event"
-            ) from None
+    def as_kept(self, kept: Encoded[Any]) -> bytes:
+        """Its entry in the log, under the names that the log has, without the closing brace."""
+        json, zones, unset = kept.json, kept.zones, kept.unset
+        if self._field_names:
+            body = Stored(decode_json(json), zones and deepcopy(zones), unset and deepcopy(unset))
+            rename_fields(body, self.codec.declared, self._field_names)
+            json, zones, unset = encode_json(body.value), body.zones, body.unset
+        json += b',"zones":%b' % encode_json(zones) if zones else b""
+        return self._stored_opening + json + (b',"unset":%b' % encode_json(unset) if unset else b"")
 
     @cached_property
     def own_shape(self) -> Shape:
         return Shaping().shape([self.codec.declared])
+
+    def _opening(self, name: str) -> bytes:
+        return b'{"name":%b,"revision":%d,"body":' % (encode_json(name), self.history.revision)
 
 
 class _Event(Struct, gc=False):
     codec: _ClassCodec
     body: Encoded[Any]
     kept: Encoded[Any]
-    """The body as the log keeps it."""
+    """The body as the log keeps it, but under the current names."""
+
+
+@dataclass(frozen=True)
+class EventLog:
+    """What a codec has to know of its model's log."""
+
+    names: Sequence[str]
+    """The name that it is stored under, then the model's former ones."""
+    ignored: Collection[str] = ()
+    decode: Callable[[str, bytes], object] | None = None
+    """A followed log's own way to read an event."""
+    stored_names: Mapping[type, StoredNames] = field(default_factory=dict)
 
 
 class DeclaredEvents:
     """The codec of a model's declared event classes. `body` is the shape that they merge into."""
 
-    def __init__(self, model: str, classes: Sequence[EventClass], body: Shape, has_secrets: bool) -> None:
+    def __init__(
+        self, model: str, classes: Sequence[EventClass], body: Shape, has_secrets: bool, log: EventLog
+    ) -> None:
         self._model = model
-        self._by_class = {each.cls: _ClassCodec(each, body, has_secrets) for each in classes}
+        self._has_secrets = has_secrets
+        self._log = log
+        self._by_class = {
+            each.cls: _ClassCodec(each, body, log.names[0], log.stored_names.get(each.cls))
+            for each in classes
+        }
         self._by_name: dict[str, _ClassCodec] = {}
         for codec in self._by_class.values():
-            for name in {self._full(name) for name in (codec.name, *codec.history.former_names)}:
+            for name in (short_name(codec.name), *codec.history.former_names):
                 if self._by_name.setdefault(name, codec) is not codec:
-                    raise ModelError(f"two event classes have or had the name {name}: rename one")
+                    raise ModelError(
+                        f"two event classes have or had the name {name}: rename one, or move "
+                        "former_names from their base to the one that reads those events"
+                    )
+                if name in log.ignored:
+                    raise ModelError(f"{model} both reads and ignores {name}: take it out of ignore_events")
+                self._by_name |= {f"{each}.{name}": codec for each in (model, *log.names)}
 
     def encode(self, events: Sequence[Any], lenient: bool = False, max_size: int = 0) -> EncodedEvents:
         if type(events) not in (list, tuple) and (
@@ -241,38 +194,124 @@ class DeclaredEvents:
         return _joined(encoded)
 
     def decode(self, stored: bytes) -> EncodedEvents:
-        return _joined([self._codec_of(each).stored(each) for each in self._parsed(stored)])
+        events = []
+        for each in self.parsed(stored):
+            if (codec := self._by_name.get(each.name)) and (event := codec.as_it_is(each)) is not None:
+                events.append(codec.encode(event, lenient=True))
+            else:
+                events += self._brought_up_to_date(each)
+        return _joined(events, stored)
 
     def events(self, stored: bytes) -> list[Any]:
-        return [self._codec_of(each).event(each) for each in self._parsed(stored)]
+        events = []
+        for each in self.parsed(stored):
+            events += self.read(each)
+        return events
 
-    def from_json(self, name: str, body: bytes) -> Any:
-        if (codec := self._by_name.get(self._full(name))) is None:
-            raise InvalidCommit.at("events", "unknown-type", self._unknown(name))
-        try:
-            return codec.codec.from_json(body)
-        except Exception as error:
-            refusal = unreadable(error).beneath(name.rpartition(".")[2])
-            raise InvalidCommit.at(refusal.path, "invalid-value", refusal.reason) from None
-
-    def shape_of(self, name: str) -> Shape | None:
-        """Of one event's body alone, where another may give the same field another type."""
-        codec = self._by_name.get(self._full(name))
-        return None if codec is None else codec.own_shape
-
-    def _parsed(self, stored: bytes) -> list[_StoredEvent]:
+    def parsed(self, stored: bytes) -> list[StoredEvent]:
         try:
             return _decode_stored(stored)
         except msgspec.DecodeError as error:
             raise DecodeFailed(f"a commit of {self._model} is damaged: {unreadable(error)}") from None
 
-    def _codec_of(self, stored: _StoredEvent) -> _ClassCodec:
-        if (codec := self._by_name.get(stored.name) or self._by_name.get(self._full(stored.name))) is None:
-            raise DecodeFailed(f"{self._unknown(stored.name)}, or name it in @event(former_names=...)")
-        return codec
+    def read(self, stored: StoredEvent, notice: Notice | None = None) -> list[Any]:
+        """The events that one stored event stands for now. Raises `DecodeFailed`."""
+        if (codec := self._by_name.get(stored.name)) and (event := codec.as_it_is(stored)) is not None:
+            return [event]
+        return [each.kept.copy for each in self._brought_up_to_date(stored, notice)]
 
-    def _full(self, name: str) -> str:
-        return name if "." in name else f"{self._model}.{name}"
+    def read_twice_differs(self, stored: StoredEvent) -> bool:
+        first, second = ([each.body.json for each in self._brought_up_to_date(stored)] for _ in range(2))
+        return first != second
+
+    def from_json(self, name: str, body: bytes) -> Any:
+        if (codec := self._by_name.get(name)) is None:
+            raise InvalidCommit.at("events", "unknown-type", self._unknown(name))
+        try:
+            return codec.codec.from_json(body)
+        except Exception as error:
+            refusal = unreadable(error).beneath(short_name(name))
+            raise InvalidCommit.at(refusal.path, "invalid-value", refusal.reason) from None
+
+    def shape_of(self, name: str) -> Shape | None:
+        """Of one event's body alone, where another may give the same field another type."""
+        codec = self._by_name.get(name)
+        return None if codec is None else codec.own_shape
+
+    def _brought_up_to_date(self, stored: StoredEvent, notice: Notice | None = None) -> list[_Event]:
+        # The model's name in a stored one may be any that it has had.
+        name = (
+            short_name(stored.name) if stored.given is None else stored.name.removeprefix(f"{self._model}.")
+        )
+        if name in self._log.ignored:
+            return []
+        if stored.given is not None and (decode := self._log.decode):
+            try:
+                return [self._declared(decode(stored.name, stored.given), f"decode, given {name},")]
+            except DecodeFailed:
+                raise
+            except Exception as error:
+                raise DecodeFailed(f"decode, given {name}, raised {type(error).__name__}") from withheld(
+                    error
+                )
+        if (codec := self._by_name.get(stored.name) or self._by_name.get(name)) is None:
+            raise DecodeFailed(
+                f'{self._unknown(name)}, or write @event(former_names=["{name}"]) on the class that took '
+                f'its place, or AggregateType(..., ignore_events=["{name}"])'
+            )
+        return self._read_by(codec, stored, notice)
+
+    def _read_by(self, codec: _ClassCodec, stored: StoredEvent, notice: Notice | None) -> list[_Event]:
+        current, upcast, zones, unset = (
+            codec.history.revision,
+            codec.history.upcast,
+            stored.zones,
+            stored.unset,
+        )
+        revision, json = (
+            stored.revision or current,
+            bytes(stored.body) if stored.given is None else stored.given,
+        )
+        what = f"the event {short_name(stored.name)}, stored at revision {revision},"
+        if revision > current:
+            raise DecodeFailed(
+                f"{what} is newer than this code's revision {current}: run the newer code, or write "
+                f"@event(revision={revision + 1}, upcast=...) to read it"
+            )
+        if upcast := upcast if revision < current else None:
+            try:
+                parts = upcast_event(upcast, json, revision, zones, unset, codec.own_shape)
+            except Exception as error:
+                failure = DecodeFailed(f"{what} made its upcast fail with {type(error).__name__}")
+                raise failure from as_cause(error, self._has_secrets)
+            decode = codec.codec.decoder("older", annotated=True)
+        else:
+            parts = [annotated_json(json, zones, unset)]
+            decode = codec.codec.decoder("older" if stored.given is None else "given", bool(zones or unset))
+        events = []
+        for part in parts:
+            if type(part) is not bytes:
+                events.append(self._declared(part, f"{what} has an upcast that"))
+                continue
+            try:
+                if notice:
+                    notice(codec.event_class, part, upcast is not None)
+                events.append(codec.encode(decode(part), lenient=True))
+            except Exception as error:
+                way_out = "mend its upcast" if upcast else f"write @event(revision={current + 1}, upcast=...)"
+                raise DecodeFailed(
+                    f"{what} does not fit its class ({unreadable(error)}): {way_out}, or give new fields a "
+                    "constant default"
+                ) from None
+        return events
+
+    def _declared(self, event: object, what: str) -> _Event:
+        if (codec := self._by_class.get(type(event))) is None:
+            raise DecodeFailed(f"{what} returned a {type(event).__name__}, and {self._not_an_event(event)}")
+        try:
+            return codec.encode(event, lenient=True)
+        except InvalidCommit as error:
+            raise DecodeFailed(f"{what} returned an event that cannot be stored: {error}") from None
 
     def _not_an_event(self, given: object) -> str:
         if isinstance(given, type):
@@ -284,25 +323,19 @@ class DeclaredEvents:
         return f"{name} is not one of the events of {self._model} ({known}): add its class to events"
 
 
-def _joined(events: Sequence[_Event]) -> EncodedEvents:
+def _joined(events: Sequence[_Event], stored: bytes | None = None) -> EncodedEvents:
     parts, keys, bodies, zones, differs = [], [], [], {}, False
     for number, each in enumerate(events):
         codec, body = each.codec, each.body
         parts.append(codec.opening + body.json)
         keys.append({"name": codec.name, "revision": codec.history.revision, "body": body.keys})
         bodies.append(each.kept)
-        differs |= each.kept is not body
+        differs |= each.kept is not body or codec.is_renamed
         if body.zones:
             zones[str(number)] = {"body": body.zones}
-    stored = _array([_as_kept(each) for each in events]) if differs or zones else None
+    if stored is None and (differs or zones):
+        stored = _array([each.codec.as_kept(each.kept) for each in events])
     return EncodedEvents(_array(parts), keys, bodies, stored, zones or None)
-
-
-def _as_kept(event: _Event) -> bytes:
-    kept = event.kept
-    zones = b',"zones":%b' % encode_json(kept.zones) if kept.zones else b""
-    unset = b',"unset":%b' % encode_json(kept.unset) if kept.unset else b""
-    return event.codec.opening + kept.json + zones + unset
 
 
 def _array(parts: Sequence[bytes]) -> bytes:

@@ -1,53 +1,62 @@
 """Names a generation by all that decides what its rows hold."""
 
-import hashlib
-import json
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from functools import cached_property
 from typing import Any
 
-from wowquery.model.events import EventClass
+from wowquery.model.code import code_digest
+from wowquery.model.event_classes import EventClass
+from wowquery.model.forms import Composite, Declared, Keyed, within
+from wowquery.model.leaves import Leaf
 from wowquery.model.schema import Schema
-from wowquery.model.shapes import Either, ListOf, MapOf, Object, Opaque, Scalar, Shape
-from wowquery.model.shaping import Shaping
+from wowquery.model.stored_types import digest_of, event_type, state_type
 from wowquery.model.text import searchable_paths
 
 
-def fingerprints(
-    revision: int, snapshots: Schema, events: Schema, classes: Sequence[EventClass]
-) -> tuple[str, str]:
-    """Of the snapshots, and of the event records, which the state's type has no part in.
+class Fingerprints:
+    """They are taken at first use, when the modules that define the code have been run to their ends."""
 
-    Left out are indexes, masks, the order of fields, and where the classes are defined.
-    """
-    shared = {
-        # So that a process of format 1 never takes a generation that is being built for its own.
-        "format": 2,
-        "revision": revision,
-        "events": {
-            each.name: [each.history.revision, _described(Shaping().shape([each.declared]))]
-            for each in classes
-        },
-    }
-    state = _described(snapshots.root.members["state"])
-    return _digest(shared | {"state": state}, snapshots), _digest(shared, events)
+    def __init__(
+        self,
+        state: Declared,
+        classes: Sequence[EventClass],
+        ignored: Collection[str],
+        revision: int,
+        tracks: bool,
+    ) -> None:
+        bodies = [each.declared for each in classes]
+        upcasts = [each.history.upcast for each in sorted(classes, key=lambda it: it.name)]
+        self.code_of_events: list[object] = [*_classes(bodies), *upcasts]
+        self.code_of_state: list[object] = _classes([state, *bodies])
+        self._state = state
+        self._events = classes
+        self._ignored = ignored
+        self._revision = revision
+        self._tracks = tracks
+
+    @cached_property
+    def reader(self) -> str:
+        """Of all that decides which events the log is read as."""
+        types = {each.name: event_type(each) for each in self._events}
+        code = code_digest(self.code_of_events) if self._tracks else self._revision
+        return digest_of([types, sorted(self._ignored), code])
+
+    def of(self, schema: Schema) -> str:
+        """Of the snapshots, or of the event records, in which the state and `evolve` have no part."""
+        fold = self._fold if schema.kind == "snapshot" else None
+        return digest_of([schema.model, self._revision, self.reader, fold, sorted(searchable_paths(schema))])
+
+    @cached_property
+    def _fold(self) -> str:
+        return digest_of([state_type(self._state), self._tracks and code_digest(self.code_of_state)])
 
 
-def _digest(described: dict[str, Any], schema: Schema) -> str:
-    described = described | {"searched": sorted(searchable_paths(schema))}
-    return hashlib.sha256(json.dumps(described, sort_keys=True).encode()).hexdigest()[:12]
-
-
-def _described(shape: Shape, holders: tuple[int, ...] = ()) -> list[Any]:
-    what: Any
-    match shape:
-        case Scalar():
-            what = [shape.type, shape.enum and sorted(map(str, shape.enum))]
-        case Object(members, recursive=True):
-            what = holders.index(id(members))
-        case Object(named) | Either(named):
-            what = {name: _described(each, (*holders, id(named))) for name, each in named.items()}
-        case ListOf(inner) | MapOf(inner):
-            what = _described(inner, holders)
-        case Opaque():
-            what = None
-    return [type(shape).__name__, shape.nullable, shape.optional, what]
+def _classes(roots: Sequence[Declared]) -> list[Any]:
+    """In an order that does not depend on that of the events."""
+    found: list[type] = []
+    for form in (form for each in within(*sorted(roots, key=lambda it: it.label)) for form in each.options):
+        if isinstance(form, Composite):
+            found.append(form.library.cls)
+        elif isinstance(leaf := form.key if isinstance(form, Keyed) else form, Leaf):
+            found += leaf.classes
+    return list(dict.fromkeys(found))

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias, TypeVar
 
 from wowquery.model.classes import Library
 from wowquery.model.leaves import Leaf
-from wowquery.model.markers import Marker
+from wowquery.model.markers import FormerNames, Marker
 
 M = TypeVar("M", bound=Marker)
 
@@ -73,6 +73,15 @@ class Member:
     """A `TypedDict`'s key that may be absent."""
     derived: bool
     """Computed by its class from the other fields."""
+    factory: Callable[..., Any] | None = None
+    """What makes its default, unless that is a constant."""
+
+    @property
+    def former_names(self) -> list[str]:
+        """Those that it had in its own class, not whole paths."""
+        return [
+            it for marker in self.declared.marked(FormerNames) for it in marker.paths if it.isidentifier()
+        ]
 
 
 @dataclass(eq=False)
@@ -97,6 +106,11 @@ class Composite:
     def by_name(self) -> dict[str, Member]:
         """Not to be asked for until all classes are read."""
         return {member.name: member for member in self.members}
+
+    @cached_property
+    def by_stored_name(self) -> dict[str, Member]:
+        """By each name under which older code may have stored it, too."""
+        return {name: each for each in self.members for name in each.former_names} | self.by_name
 
     @property
     def stored(self) -> dict[str, Declared]:

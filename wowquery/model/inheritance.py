@@ -1,7 +1,9 @@
-"""How a `Sensitive` mark carries by name, between a state, its events and their fields' former names."""
+"""How a `Sensitive` mark carries by name, between a state and its events, and to later code."""
 
 from collections.abc import Mapping, Sequence
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
+
+from msgspec import Struct
 
 from wowquery.model.forms import Composite, Declared, composites, held_by
 from wowquery.model.markers import FormerNames, Sensitive, strictest
@@ -11,6 +13,86 @@ from wowquery.model.walking import reachable, walk
 
 Marks: TypeAlias = Mapping[str, Sensitive]
 """The mark that any field of a name inherits."""
+
+
+class MarkedField(Struct, frozen=True, omit_defaults=True):
+    """A sensitive field, as a store remembers it."""
+
+    mark: Sensitive
+    held: tuple[str, ...] = ()
+    """The names of the fields within it."""
+    shown: tuple[str, ...] = ()
+    """Those of them that the state had unmasked elsewhere."""
+
+
+class FormerMarks(NamedTuple):
+    """The marks that earlier code had and this code lacks."""
+
+    state: Marks
+    events: Marks
+    paths: Sequence[str]
+    """Of the fields that had them."""
+
+
+def marked_fields(state: Shape, events: Sequence[Shape], served: Shape) -> dict[str, MarkedField]:
+    """By path. `served` is the state with the marks that it inherits."""
+    marked = [
+        (".".join(path), shape.sensitive, set(_held_names(shape)))
+        for root, each in (("state", state), *(("events", it) for it in events))
+        for path, shape in walk(each, (root,))
+        if shape.sensitive and path[1:]
+    ]
+    shown = (
+        {path.rpartition(".")[2] for path, covered in _coverage(served, "state").items() if not covered}
+        if marked
+        else set()
+    )
+    return {
+        path: MarkedField(mark, tuple(sorted(held)), tuple(sorted(held & shown)))
+        for path, mark, held in marked
+    }
+
+
+def former_marks(
+    remembered: Mapping[str, MarkedField],
+    state: Shape,
+    body: Shape,
+    marks: Marks,
+    declarations: Sequence[Declared],
+) -> FormerMarks:
+    """Of the remembered fields that a state and its events' body, with their `marks`, leave unmasked."""
+    covered = _coverage(state, "state") | _coverage(body, "events") if remembered else {}
+    of_state, of_events, paths = [], [], []
+    for path, field in remembered.items():
+        name = path.rpartition(".")[2]
+        if not covered.get(path, name in marks):
+            paths.append(path)
+            spread = () if path in covered else set(field.held) - set(field.shown)
+            of_state += [(each, field.mark) for each in (name, *spread)]
+            of_events += [(each, field.mark) for each in (name, *field.held)]
+    if not paths:
+        return FormerMarks({}, {}, ())
+    return FormerMarks(
+        _with_former_names(of_state, declarations), _with_former_names(of_events, declarations), paths
+    )
+
+
+def merged(*every: Marks) -> Marks:
+    """The strictest that any has for each name."""
+    return {
+        name: strictest(*(it.get(name) for it in every)) or mark
+        for each in every
+        for name, mark in each.items()
+    }
+
+
+def _coverage(root: Shape, name: str) -> dict[str, bool]:
+    """Whether each path is masked, by a mark of its own, above it, or on its elements."""
+    covered: dict[str, bool] = {}
+    for steps, shape in walk(root, (name,)):
+        path = ".".join(steps)
+        covered[path] = bool(shape.sensitive or covered.get(path) or covered.get(path.rpartition(".")[0]))
+    return covered
 
 
 def model_marks(shapes: Sequence[Shape], declarations: Sequence[Declared]) -> Marks:
@@ -67,8 +149,8 @@ def _with_former_names(found: Sequence[tuple[str, Sensitive]], roots: Sequence[D
     for member in (member for each in composites(*roots) for member in each.members):
         former = [path.rpartition(".")[2] for it in member.declared.marked(FormerNames) for path in it.paths]
         names = member.name, member.name.lstrip("_"), *former
-        merged = {each for name in names for each in synonyms.get(name, [name])}
-        synonyms |= dict.fromkeys(merged, merged)
+        joined = {each for name in names for each in synonyms.get(name, [name])}
+        synonyms |= dict.fromkeys(joined, joined)
     marks: dict[str, Sensitive] = {}
     for name, mark in found:
         for each in synonyms.get(name, [name]):

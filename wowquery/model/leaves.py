@@ -2,9 +2,9 @@
 
 import ipaddress
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum, Flag
@@ -59,6 +59,8 @@ class Leaf:
     secret: bool = False
     parse: Callable[[Any], Any] | None = None
     """Takes the place of `build` for a value from outside, which its class has not seen yet."""
+    members: tuple[tuple[str, Any], ...] = ()
+    """The names and values of an enum's or a flag's members."""
 
 
 def _narrowed(value: Any, cls: type, convert: Callable[[Any], Any]) -> Any:
@@ -250,7 +252,7 @@ def leaf_of(cls: type) -> Leaf | None:
     if cls in LEAVES:
         return LEAVES[cls]
     if issubclass(cls, Flag):
-        return _wrapper(cls, LEAVES[int], lambda flag: flag.value)
+        return replace(_wrapper(cls, LEAVES[int], lambda flag: flag.value), members=_members(cls))
     from_pydantic = {base.__name__ for base in cls.__mro__ if base.__module__.startswith("pydantic.")}
     for name in from_pydantic & _PYDANTIC_ALIASES.keys():
         leaf = LEAVES[_PYDANTIC_ALIASES[name]]
@@ -337,8 +339,13 @@ def choice_of(choices: Sequence[Any], label: str, as_values: bool = False) -> Le
         return chosen[value]
 
     enum = tuple(dict.fromkeys(key for _, key in written.values()))
+    leaf = Leaf(label, inner.type, classes, write, inner.wire, enum=enum, members=_members(choices))
     if inner.wire in (str, int) and classes == (inner.wire,):
-        return Leaf(label, inner.type, classes, write, Literal[enum], enum=enum)
+        return replace(leaf, wire=Literal[enum])
     if inner.wire in (str, int) and len(classes) == 1 and list(choices) == list(classes[0]):  # type: ignore[call-overload]
-        return Leaf(label, inner.type, classes, write, classes[0], enum=enum)
-    return Leaf(label, inner.type, classes, write, inner.wire, build, enum)
+        return replace(leaf, wire=classes[0])
+    return replace(leaf, build=build)
+
+
+def _members(choices: Iterable[Any]) -> tuple[tuple[str, Any], ...]:
+    return tuple((each.name, each.value) for each in choices if isinstance(each, Enum))

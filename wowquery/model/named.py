@@ -49,6 +49,13 @@ class NamedQueries:
         signature = self._signature(name, function, UNSET, subject)
         self.by_name[name] = NamedQuery(name, function, *signature, revealed, takes_subject=True, safe=safe)
 
+    def with_marks(self, sensitive: Mapping[str, Sensitive]) -> "NamedQueries":
+        """The same queries, for a model whose fields have these marks."""
+        queries = NamedQueries(self._model, sensitive)
+        for each in self.by_name.values():
+            queries.add(each.function, each.name, "the state", each.revealed, each.safe)
+        return queries
+
     def of_run(
         self, name: str, function: Callable[..., Any], returns: Any, revealed: bool, safe: bool
     ) -> NamedQuery:

@@ -1,6 +1,7 @@
 """Models' names, which become parts of routes, settings keys and table names."""
 
 import re
+from collections.abc import Iterable
 
 from wowquery.errors import ModelError
 
@@ -14,3 +15,11 @@ def model_name(name: object, kind: str) -> str:
             "with a letter, and holds only ASCII letters, digits, _ and -"
         )
     return name
+
+
+def listed_names(given: object, keyword: str, example: str) -> tuple[str, ...]:
+    """The value of a keyword that takes a list of names, or just one."""
+    names = tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)
+    if not all(isinstance(name, str) and name for name in names):
+        raise ModelError(f'{keyword} is {given!r}: give names as text, such as ["{example}"]')
+    return tuple(map(str, names))

@@ -4,7 +4,7 @@ Where msgspec reads a type rightly it decodes straight into it. Otherwise it dec
 the value is built.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from functools import cache, partial
 from typing import Annotated, Any, Literal, NamedTuple, Optional, TypeAlias
@@ -13,9 +13,10 @@ import msgspec
 from msgspec import UNSET, Raw
 
 from wowquery.model.classes import Fields, Library
+from wowquery.model.defaults import varies
 from wowquery.model.forms import Composite, Declared, Fixed, Form, Keyed, Many, within
 from wowquery.model.leaves import Leaf
-from wowquery.model.markers import FormerNames, Masked, Sensitive
+from wowquery.model.markers import Masked, Sensitive
 from wowquery.model.masks import Masking
 from wowquery.model.refusal import Refusal
 from wowquery.model.shapes import Object, Shape
@@ -25,8 +26,9 @@ from wowquery.model.unset import UNSET_FIELDS
 from wowquery.model.zones import holds_instants, zoned_instant
 
 Build: TypeAlias = Callable[[Any], Any]
-Origin: TypeAlias = Literal["current", "lenient", "older", "outside"]
-"""Who wrote the JSON: this code; this code, keeping values that it would refuse; older code; a user."""
+Origin: TypeAlias = Literal["current", "lenient", "older", "outside", "given"]
+"""Who wrote the JSON: this code; this code, keeping values that it would refuse; older code; a user; a user,
+and the log has kept it as it was given."""
 
 _NOT_FINITE = ("NaN", "Infinity", "-Infinity")
 
@@ -46,13 +48,21 @@ class Reading:
     """With a `masking`, the JSON has been through it, and is read as `Masked` text and `None`.
 
     If `annotated`, it may name zones in its datetimes, and list unset fields. That reading is slower.
+    JSON from outside may hold no unknown fields but the `dropped` ones.
     """
 
     def __init__(
-        self, origin: Origin = "current", masking: Masking | None = None, annotated: bool = False
+        self,
+        origin: Origin = "current",
+        masking: Masking | None = None,
+        annotated: bool = False,
+        dropped: Collection[str] = (),
     ) -> None:
+        self._dropped = dropped
         self._annotated = annotated
-        self._origin = origin
+        self._origin = "outside" if origin == "given" else origin
+        self.is_lenient = origin == "lenient"
+        self._is_from_log = origin in ("older", "given")
         self._masking = masking
         self._classes: dict[tuple[Composite, int, bool], Reader] = {}
 
@@ -109,14 +119,17 @@ class Reading:
         names = {f"f{n}": member.name for n, member in enumerate(form.members)}
         former = self._former_names(form)
         notes = {"unset": UNSET_FIELDS} if self._annotated and form.library.defaulted else {}
-        stand_in = self._stand_in(form, names | notes | {field: name for field, (name, _) in former.items()})
+        known = names | notes | {field: name for field, (name, _) in former.items()}
+        dropped = [it for it in self._dropped if it not in form.stored and it not in known.values()]
+        stand_in = self._stand_in(form, known | {f"gone{n}": name for n, name in enumerate(dropped)})
         self._classes[key] = Reader(stand_in, lambda value: build(value))
         readers = [self._inner(each.declared, shape.members[each.name], mark) for each in form.members]
         wires = {field: reader.wire for field, reader in zip(names, readers, strict=True)}
         wires |= {field: readers[n].wire for field, (_, n) in former.items()}
         stand_in.__annotations__ = stand_in.__annotations__ | wires
         make = self._maker(form.library, self._touches(shape, mark))
-        build = _builder(form, readers, {field: n for field, (_, n) in former.items()}, make)
+        complete = partial(_completed, form, make, set() if self._is_from_log else None)
+        build = _builder(form, readers, {field: n for field, (_, n) in former.items()}, make, complete)
         if notes:
             build = _noting_unset(form, build, {name: form.members[n].name for name, n in former.values()})
         self._classes[key] = Reader(stand_in, build)
@@ -127,9 +140,8 @@ class Reading:
         found = {
             name: n
             for n, member in enumerate(form.members)
-            for marker in member.declared.marked(FormerNames)
-            for name in marker.paths
-            if self._origin == "older" and name.isidentifier() and name not in form.stored
+            for name in member.former_names
+            if self._origin in ("older", "outside") and name not in form.stored
         }
         return {f"was_{name}": (name, n) for name, n in found.items()}
 
@@ -165,10 +177,11 @@ def _builder(
     readers: Sequence[Reader],
     former: dict[str, int],
     make: Callable[[Fields], Any],
+    complete: Callable[[Fields], Any],
 ) -> Build:
     """Generated, as straight-line code takes half the time of a loop over the fields."""
     members = form.members
-    scope: dict[str, Any] = {"UNSET": UNSET, "make": make, "completed": partial(_completed, form, make)}
+    scope: dict[str, Any] = {"UNSET": UNSET, "make": make, "completed": complete}
     lines = [f"if it.f{n} is UNSET: it.f{n} = it.{field}" for field, n in former.items()]
     values = []
     for n, (member, reader) in enumerate(zip(members, readers, strict=True)):
@@ -197,10 +210,17 @@ def _noting_unset(form: Composite, build: Build, renamed: dict[str, str]) -> Bui
     return build_and_note
 
 
-def _completed(form: Composite, make: Callable[[Fields], Any], fields: Fields) -> Any:
+def _completed(
+    form: Composite, make: Callable[[Fields], Any], constant: set[str] | None, fields: Fields
+) -> Any:
+    """A stored value must read the same each time. `constant` gathers the fields whose defaults do."""
     absent = [member for member in form.members if fields[member.name] is UNSET]
     for member in absent:
         if member.default:
+            if constant is not None and member.name not in constant:
+                if varies(member, fields):
+                    raise Refusal(f"the field `{member.name}` is missing, and its default differs each time")
+                constant.add(member.name)
             fields[member.name] = member.default(fields)
         elif member.optional or member.derived:
             del fields[member.name]
@@ -274,16 +294,19 @@ def _union(declared: Declared, readers: Sequence[Reader], masked: bool) -> Reade
 
 
 def _tagged(classes: Sequence[Composite], decoders: dict[Form, Build], masked: bool) -> Build:
-    name, by_tag = discriminator(classes)
-    holder = msgspec.defstruct("Tagged", [("tag", str | int | bool | None, None)], rename={"tag": name})
-    decode_tag: Build = msgspec.json.Decoder(holder).decode
+    names, by_tag = discriminator(classes)
+    rename = {"tag" + "_" * n: name for n, name in enumerate(names)}
+    fields = [(field, str | int | bool | None if field == "tag" else Any, None) for field in rename]
+    decode_tags: Build = msgspec.json.Decoder(msgspec.defstruct("Tagged", fields, rename=rename)).decode
 
     def decode(json: Raw) -> Any:
-        if found := by_tag.get(decode_tag(json).tag):
+        if (tag := (tags := decode_tags(json)).tag) is None:
+            tag = next((it for it in msgspec.structs.astuple(tags) if isinstance(it, str | int)), None)
+        if found := by_tag.get(tag):
             return decoders[found](json)
         if masked:
             return None
-        raise Refusal(f"the field `{name}` names none of {', '.join(each.label for each in classes)}")
+        raise Refusal(f"the field `{names[0]}` names none of {', '.join(each.label for each in classes)}")
 
     return decode
 

@@ -43,13 +43,16 @@ def spellings(form: Form) -> tuple[Spelling, ...]:
             return ("object",)
 
 
-def discriminator(classes: Sequence[Composite]) -> tuple[str, dict[Key, Composite]]:
-    """The field whose value says which of these classes an object is."""
+def discriminator(classes: Sequence[Composite]) -> tuple[list[str], dict[Key, Composite]]:
+    """The field whose value says which of these classes an object is: its name, then its former ones."""
     for name in classes[0].stored:
         choices = [(_choices(each.stored.get(name)), each) for each in classes]
         by_tag = {tag: each for tags, each in choices for tag in tags}
         if all(tags for tags, _ in choices) and len(by_tag) == sum(len(tags) for tags, _ in choices):
-            return name, by_tag
+            former = (
+                it for each in classes if name in each.by_name for it in each.by_name[name].former_names
+            )
+            return list(dict.fromkeys([name, *former])), by_tag
     raise Refusal(
         f"{' and '.join(each.label for each in classes)} cannot be told apart once stored: give each a "
         f'field with a value of its own, such as kind: Literal["{classes[0].label.lower()}"], or a Struct tag'

@@ -10,7 +10,8 @@ from wowquery.model.shapes import Either, ListOf, MapOf, Object, Scalar, Shape
 from wowquery.model.unset import UNSET_FIELDS, Unset
 from wowquery.model.zones import Zones, zone_name
 
-Upcast: TypeAlias = Callable[[dict[str, Any], int], Mapping[str, Any]]
+Upcast: TypeAlias = Callable[[dict[str, Any], int], Any]
+"""Gives a body, a declared event, or a list of those."""
 
 
 class Stored(NamedTuple):
@@ -24,13 +25,20 @@ class Stored(NamedTuple):
         return Stored(_part(self.value, step), _part(self.zones, str(step)), _part(self.unset, str(step)))
 
 
-def upcast_json(
+def upcast_event(
     upcast: Upcast, json: bytes, revision: int, zones: Zones, unset: Unset | None, shape: Shape
-) -> bytes:
-    """The current body, as an annotated `Reading` takes it. `shape` is the current class's."""
-    body = dict(upcast(decode_json(json), revision))
+) -> list[Any]:
+    """The events that the upcast gives, and its bodies as the JSON that an annotated `Reading` takes.
+
+    `shape` is the current class's.
+    """
+    result = upcast(decode_json(json), revision)
     stored = Stored(decode_json(json) if zones or unset else None, zones, unset)
-    return encode_json(_annotated(body, shape, stored, dict(_zoned_texts(stored))))
+    moved = dict(_zoned_texts(stored))
+    return [
+        encode_json(_annotated(dict(each), shape, stored, moved)) if isinstance(each, Mapping) else each
+        for each in (result if type(result) in (list, tuple) or isinstance(result, Iterator) else [result])
+    ]
 
 
 def _annotated(value: Any, shape: Shape | None, stored: Stored, moved: Mapping[str, str]) -> Any:

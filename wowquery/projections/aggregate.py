@@ -13,6 +13,8 @@ from wowquery.stores.values import Row
 
 _SMALL_STATE = 2048
 """Bytes of JSON. A state up to this size is read back from its JSON after each commit, as between appends."""
+_NO_STATE = Encoded[Any](b"null", None, 1, lambda json: None)
+"""That of an aggregate all of whose events this code drops. It counts as deleted."""
 
 
 class Aggregate(Struct):
@@ -35,8 +37,9 @@ class Aggregate(Struct):
 
 def from_snapshot(model: AggregateType[Any], record: bytes) -> Aggregate:
     stored = model.snapshots.stored(record)
+    state, zones = stored.state, stored.zones.get("state")
     return Aggregate(
-        stored.version, stored.owner, stored.space, stored.first_time, stored.state, stored.zones.get("state")
+        stored.version, stored.owner, stored.space, stored.first_time, state, zones, None, stored.deleted
     )
 
 
@@ -44,15 +47,16 @@ def step(
     model: AggregateType[Any], before: Aggregate | None, commit: StoredCommit, events: Sequence[Any]
 ) -> Aggregate:
     """Fold a commit. The new state is not encoded until it is needed."""
-    accumulator, first_time, state = None, commit.time, b""
+    accumulator, first_time, state, deleted = None, commit.time, _NO_STATE.json, True
     if before is not None:
         if model.fold.resumes and before.commit is not None and len(before.state) <= _SMALL_STATE:
             encode(model, before)
         accumulator, before.accumulator = before.accumulator, None
-        if accumulator is None:
+        if accumulator is None and before.state != _NO_STATE.json:
             accumulator = model.state_codec.decode(before.state, before.zones)
-        first_time, state = before.first_time, before.state
-    accumulator, deleted = model.fold.apply(accumulator, events)
+        first_time, state, deleted = before.first_time, before.state, before.deleted
+    if events:
+        accumulator, deleted = model.fold.apply(accumulator, events)
     version, owner, space = commit.version, commit.owner, commit.space
     return Aggregate(
         version, owner, space, first_time, state, None, accumulator, deleted, commit.position, commit
@@ -62,7 +66,10 @@ def step(
 def encode(model: AggregateType[Any], aggregate: Aggregate, *, lenient: bool = True) -> Encoded[Any]:
     """The state after a step. A commit in a log cannot be refused, so its values are held leniently."""
     if aggregate.encoded is None:
-        encoded = model.state_codec.encode(model.fold.state(aggregate.accumulator), lenient)
+        if aggregate.accumulator is None and aggregate.state == _NO_STATE.json:
+            encoded = _NO_STATE
+        else:
+            encoded = model.state_codec.encode(model.fold.state(aggregate.accumulator), lenient)
         aggregate.encoded, aggregate.state, aggregate.zones = encoded, encoded.json, encoded.zones
         if model.fold.resumes:
             aggregate.accumulator = None

@@ -28,6 +28,12 @@ def discover_models(settings: WowProperties, given: Sequence[Model] | None) -> l
             )
         if models.setdefault(model.name, model) is not model:
             raise ModelError(f"two models are named {model.name}: rename one")
+    for model in models.values():
+        for name in model.former_names if isinstance(model, AggregateType) else ():
+            if name in models:
+                raise ModelError(
+                    f"{name} is a former name of {model.name}, whose log it names: give that model another"
+                )
     if not models:
         raise SettingsError(
             "there are no models: pass them to QueryPlane, or name their modules in wow.models"

@@ -13,7 +13,7 @@ from wowquery.projections.store_poll import StorePoll
 from wowquery.repository import Placement, Repository
 from wowquery.settings import AggregateProperties, WowProperties, bind_options
 from wowquery.stores.store import Store, StoreContext
-from wowquery.wiring.layout import Layout
+from wowquery.wiring.layout import Layout, StoreNames
 from wowquery.wiring.plugins import Plugins
 
 
@@ -80,6 +80,10 @@ def build_polls(settings: WowProperties, stores: Mapping[str, Store]) -> dict[st
     return {name: StorePoll(store, interval) for name, store in stores.items()}
 
 
+def placement_of(names: StoreNames, stores: Mapping[str, Store], tenant: str | None = None) -> Placement:
+    return Placement(stores[names.log], stores[names.snapshots], stores[names.events], tenant)
+
+
 def build_repositories(
     settings: WowProperties,
     models: Sequence[Model],
@@ -91,9 +95,8 @@ def build_repositories(
     repositories = []
     for model in models:
         if isinstance(model, AggregateType):
-            names = layout.aggregates[model.name]
             tenant = settings.aggregates.get(model.name, AggregateProperties()).tenant
-            placement = Placement(stores[names.log], stores[names.snapshots], stores[names.events], tenant)
+            placement = placement_of(layout.aggregates[model.name], stores, tenant)
             interval = settings.query.watch.poll_interval.total_seconds()
             repositories.append(
                 Repository(

@@ -1,11 +1,17 @@
 """Opens what the container builds."""
 
 import logging
+from collections.abc import Sequence
 from contextlib import AsyncExitStack
 from pathlib import Path
+from typing import Any
 
+from wowquery.errors import ModelError
 from wowquery.gateway.served import ServedDataset
 from wowquery.model.dataset import Dataset
+from wowquery.repository import Repository
+from wowquery.repository.binding import Binding, admit
+from wowquery.stores.store import Store
 from wowquery.wiring.container import Container, PerStart
 from wowquery.wiring.layout import DEFAULT_FILE
 
@@ -28,6 +34,7 @@ async def start(container: Container, exits: AsyncExitStack) -> None:
     for poll in polls:
         poll.start()
         exits.push_async_callback(poll.stop)
+    await _bind_models(repositories)
     for repository in repositories:
         await exits.enter_async_context(repository)
     for poll in polls:
@@ -37,6 +44,20 @@ async def start(container: Container, exits: AsyncExitStack) -> None:
             records = await stores[container.layout().datasets[model.name]].tables.table(model)
             container.datasets().append(ServedDataset(model, records, container.dataset_permits()))
     container.gauges().start(container.observer().has_sdk, exits)
+
+
+async def _bind_models(repositories: Sequence[Repository[Any]]) -> None:
+    """All before any is opened, so that a start which is refused has built nothing."""
+    logs: dict[tuple[Store, str], str] = {}
+    for repository in repositories:
+        store, name = repository.store, repository.model.name
+        binding = await Binding.find(repository.model, store.logs)
+        if (other := logs.setdefault((store, binding.model.stored_name), name)) != name:
+            raise ModelError(
+                f"{other} and {name} would share the log of {binding.model.stored_name}, as one was renamed "
+                "from the other: give the new model another name"
+            )
+        repository.model = await admit(repository.model, binding, store)
 
 
 def forget(container: Container) -> None:

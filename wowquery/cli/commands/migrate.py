@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import typer
@@ -12,7 +12,7 @@ import typer
 from wowquery.cli import options
 from wowquery.cli.output import as_table, inert, show_logs, write, write_json
 from wowquery.cli.progress import Advance, progress
-from wowquery.cli.project import Project, models_of
+from wowquery.cli.project import Project, models_of, override_ddl
 from wowquery.model.exact import encode_json
 from wowquery.plane import QueryPlane
 from wowquery.repository import Repository
@@ -40,8 +40,7 @@ async def migrate(context: typer.Context, format: options.FormatOption = None) -
     """Migrate the stores and build their tables and copies, whatever wow.ddl says."""
     plane = Project.of(context).plane(follow=True)
     models_of(plane)
-    stores = {name: replace(store, ddl="auto") for name, store in plane.settings.stores.items()}
-    plane.container.settings.override(replace(plane.settings, ddl="auto", stores=stores))
+    override_ddl(plane, "auto")
     show_logs()
     try:
         with progress("Migrating", "commits") as advance, _listening() as migrations:

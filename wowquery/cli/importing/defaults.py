@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from hashlib import blake2b
 from typing import Any
 
-from wowquery.model.events import EventClass
+from wowquery.model.event_classes import EventClass
 from wowquery.model.forms import Composite, Declared, Member, composites, held_by
 
 

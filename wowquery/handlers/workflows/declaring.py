@@ -21,12 +21,16 @@ def workflow(
     name: str,
     *,
     revision: int = 1,
+    track_code: bool = True,
+    ignore_events: Sequence[str] = (),
+    former_names: Sequence[str] = (),
+    not_sensitive: Sequence[str] = (),
     ownership: Literal["owner", "none"] = "owner",
     policy: Callable[[Caller], Any] | None = None,
     indexes: Sequence[Sequence[str]] = (),
     expose_events: bool = False,
 ) -> Callable[[C], C]:
-    """Make a class with an `async def run` a model. Raise `revision` when its code changes."""
+    """Make a class with an `async def run` a model. The keywords are those of `AggregateType`."""
     model_name(name, "workflow")
 
     def declare(cls: C) -> C:
@@ -36,6 +40,10 @@ def workflow(
             cls,
             _marked(cls, _SIGNAL),
             revision=revision,
+            track_code=track_code,
+            ignore_events=ignore_events,
+            former_names=former_names,
+            not_sensitive=not_sensitive,
             ownership=ownership,
             policy=policy,
             indexes=indexes,

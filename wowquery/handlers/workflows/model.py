@@ -4,12 +4,13 @@ import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 from wowquery.errors import AggregateNotFound, Forbidden, InvalidCommit, Rejected, VersionConflict
 from wowquery.handlers.workflows.marks import attribute_marks
 from wowquery.handlers.workflows.run import Run, Status
 from wowquery.model.aggregate import AggregateType
+from wowquery.model.description import Description
 from wowquery.model.events import EncodedEvents
 from wowquery.model.exact import encode_json
 from wowquery.model.fold import Folded
@@ -63,10 +64,19 @@ class WorkflowType(AggregateType[RunState]):
         self._signals = {it: Input(it, f"the signal {it!r} of {name}", signals[it]) for it in signals}
         self._inputs = {each.event_class: each for each in (self._start, *self._signals.values())}
         events = [*self._inputs, Signalled]
-        super().__init__(name, state=RunState, events=events, evolve=self.apply, **options)  # type: ignore[arg-type]
+        super().__init__(name, state=RunState, events=events, evolve=_unused, **options)
+        self.code_of_state += [cls, cls.run, *(signals[it] for it in sorted(signals))]
+        self._fold_itself()
+
+    def for_store(self, stored_name: str, description: Description) -> Self:
+        model = super().for_store(stored_name, description)
+        model._fold_itself()
+        return model
+
+    def _fold_itself(self) -> None:
         self.fold = self
         self.guards_bodies = not self.expose_events
-        levels, body = {mark.level for mark in attribute_marks(cls)}, self.events.body
+        levels, body = {mark.level for mark in attribute_marks(self._cls)}, self.events.body
         self.has_secrets = bool(levels) or Masking(revealed=False).touches(body)
         self._has_confidential = "confidential" in levels or Masking(revealed=True).touches(body)
 
@@ -145,6 +155,11 @@ class WorkflowType(AggregateType[RunState]):
             f"{self.name} has no signal {name[:100]!r}, and this run is not waiting to receive one: "
             f"it takes {', '.join(taken) or 'none'}"
         )
+
+
+def _unused(state: RunState, event: object) -> RunState:
+    """Stands for `evolve`, as a workflow is its own fold."""
+    return state
 
 
 def _default(required: bool, value: Any) -> dict[str, Any]:

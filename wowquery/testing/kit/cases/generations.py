@@ -1,9 +1,23 @@
 """Code that changes while the log stays."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Annotated, Any
 
-from wowquery import Commit, F, Index, QueryPlane, Sensitive, WowError
+import pytest
+
+from wowquery import (
+    AggregateType,
+    Commit,
+    F,
+    FormerNames,
+    Index,
+    ModelError,
+    QueryPlane,
+    Sensitive,
+    WowError,
+    event,
+)
 from wowquery.projections.generations import generations_of
 from wowquery.spi import Changes, Checkpoint
 from wowquery.testing.kit.bench import Bench, Refused, case, outcome
@@ -32,6 +46,16 @@ class MarkedOrder:
     note: Annotated[str | None, Sensitive()] = None
 
 
+@event(former_names=["Added"])
+@dataclass(frozen=True)
+class Raised:
+    by: Annotated[int, FormerNames("amount")] = 0
+
+
+def _renamed(order: Order | None, event: object) -> Any:
+    return evolve(order, Added(event.by) if isinstance(event, Raised) else event)
+
+
 def _counting(order: CountingOrder | None, event: object) -> CountingOrder:
     after = evolve(order, event)
     return CountingOrder(after.status, after.total, after.note, order.changes + 1 if order else 1)
@@ -45,9 +69,16 @@ def _mended(order: Order | None, event: object) -> Any:
     return evolve(order, replace(event, amount=-event.amount) if isinstance(event, Added) else event)
 
 
-async def _seeded(bench: Bench) -> QueryPlane:
+def _mendable(**keywords: Any) -> tuple[AggregateType[Any], Callable[[], None]]:
+    """A model, and what changes its fold once it is running, as something outside its code might."""
+    folds = [evolve]
+    model = order_type(evolve=lambda order, event: folds[-1](order, event), **keywords)
+    return model, lambda: folds.append(_mended)
+
+
+async def _seeded(bench: Bench, model: AggregateType[Any] = orders) -> QueryPlane:
     bench.isolate()
-    plane = await bench.plane(orders)
+    plane = await bench.plane(model)
     commits = [("a", Placed(10, "gift")), ("b", Placed(20)), ("a", Added(1))]
     await plane.append_all(orders, [Commit(id, [event], tenant=bench.tenant) for id, event in commits])
     reader = bench.reader(plane)
@@ -57,9 +88,9 @@ async def _seeded(bench: Bench) -> QueryPlane:
 
 class GenerationCases:
     @case
-    async def test_old_aggregates_answer_by_a_new_index_mark_or_revision(self, bench: Bench) -> None:
+    async def test_old_aggregates_answer_by_a_new_index_mark_or_evolve(self, bench: Bench) -> None:
         await (await _seeded(bench)).close()
-        marked, mended = order_type(state=MarkedOrder, evolve=_marked), order_type(evolve=_mended, revision=2)
+        marked, mended = order_type(state=MarkedOrder, evolve=_marked), order_type(evolve=_mended)
         restarted = await bench.plane(marked)
         mine = bench.reader(restarted).snapshots(marked)
         assert [row.state for row in await mine.list(S.total < 15)] == [MarkedOrder("OPEN", 11, "****")]
@@ -82,6 +113,60 @@ class GenerationCases:
         assert await before.events(orders).list() == await after.events(counting).list()
 
     @case
+    async def test_old_and_new_code_read_each_other_across_renames(self, bench: Bench) -> None:
+        old, events = await _seeded(bench), [Placed, Raised]
+        renamed = AggregateType(
+            "kit.sale", state=Order, events=events, evolve=_renamed, former_names=[orders.name]
+        )
+        new = await bench.plane(renamed)
+        await new.append(renamed, "a", [Raised(2)], tenant=bench.tenant)
+        await old.append(orders, "a", [Added(4)], tenant=bench.tenant)
+        for plane, model, cls in ((old, orders, Added), (new, renamed, Raised)):
+            reader = bench.reader(plane).strong()
+            assert (await reader.snapshots(model).first()).state.total == 17
+            records = await reader.events(model).list(F.id("a"))
+            assert records[-1].events[0].name == f"{model.name}.{cls.__name__}"
+            assert [each.events[0].body for each in records[1:]] == [cls(1), cls(2), cls(4)]
+        assert await new.erase(renamed, "a", tenant=bench.tenant)
+        assert await ids(bench.reader(old).strong().snapshots(orders).list()) == ["b"]
+
+    @case
+    async def test_the_store_remembers_what_was_written_and_what_was_sensitive(self, bench: Bench) -> None:
+        await (await _seeded(bench, order_type(state=MarkedOrder, evolve=_marked))).close()
+        with pytest.raises(ModelError, match=r'ignore_events=\["Added"]'):
+            await bench.plane(order_type(events=[Placed]))
+        shown = order_type(not_sensitive=["note"])
+        for model, note in ((orders, "****"), (shown, "gift"), (orders, "gift")):
+            mine = bench.reader(await bench.plane(model)).snapshots(model)
+            assert (await mine.first()).state == Order("OPEN", 11, note)
+
+    @case
+    async def test_an_aggregate_whose_events_are_all_dropped_counts_as_deleted(self, bench: Bench) -> None:
+        await (await _seeded(bench)).close()
+        model = order_type(
+            events=[Added], ignore_events=["Placed"], evolve=lambda _, it: Order("NEW", it.amount)
+        )
+        plane = await bench.plane(model)
+        reader = bench.reader(plane)
+        assert await ids(reader.snapshots(model).list(sort=[S.total.desc()])) == ["a"]
+        every = await reader.snapshots(model).list(F.deletion("all"), sort=[S.status.asc()])
+        assert {(row.aggregate_id, row.state) for row in every} == {("a", Order("NEW", 1)), ("b", None)}
+        assert [len(each.events) for each in await reader.events(model).list()] == [0, 1, 0]
+        await plane.append(model, "b", [Added(5)], tenant=bench.tenant, expected_version=1)
+        assert [each.state for each in await reader.snapshots(model).history("b")] == [None, Order("NEW", 5)]
+        assert await plane.verify(model) == []
+
+    @case
+    async def test_verify_gives_the_aggregates_that_differ_from_a_replay(self, bench: Bench) -> None:
+        model, mend = _mendable(track_code=False)
+        plane = await _seeded(bench, model)
+        assert await plane.verify(model) == []
+        mend()
+        assert await plane.verify(model) == [(bench.tenant, "a")]
+        with pytest.raises(ModelError, match="revision=2"):
+            await bench.plane(model)
+
+    @case
     async def test_a_change_of_the_state_keeps_the_event_records(self, bench: Bench) -> None:
         await (await _seeded(bench)).close()
         views, counting = (await bench.store()).views, order_type(state=CountingOrder, evolve=_counting)
@@ -93,10 +178,12 @@ class GenerationCases:
 
     @case
     async def test_a_rebuild_reaches_every_process_and_its_cached_counts(self, bench: Bench) -> None:
-        other, mended = await _seeded(bench), order_type(evolve=_mended)
+        mended, mend = _mendable()
+        other = await _seeded(bench, mended)
         theirs = bench.reader(other).snapshots(orders)
         assert await theirs.count(S.total == 9) == 0
         rebuilding = await bench.plane(mended)
+        mend()
         for _ in range(2):
             await rebuilding.rebuild(mended)
             assert await theirs.count(S.total == 9) == 1

@@ -1,0 +1,206 @@
+"""Whether an event class reads rightly all that another version of it can write."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from wowquery.model.stored_bodies import Path
+from wowquery.model.stored_types import (
+    EventType,
+    Field,
+    InstanceOf,
+    ListOf,
+    MapOf,
+    Option,
+    Type,
+    ValueOf,
+    tags_of,
+)
+
+_NUMBERS = ("integer", "float", "decimal")
+_WIDER = {
+    "integer": ("float", "decimal"),
+    "float": ("decimal",),
+    "decimal": ("float",),
+    **dict.fromkeys(["uuid", "instant", "date", "time", "duration"], ("text",)),
+}
+"""The other kinds that read every value of a kind as what it is."""
+
+
+class Conflict(NamedTuple):
+    text: str
+    """What differs. A conflict that is not `unreadable` also says what to write."""
+    kind: str = "unreadable"
+    """`unreadable` makes decoding fail. `renamed` and `misread` give a wrong value, and no error."""
+
+
+def conflicts(written: EventType, reader: EventType, known: Sequence[EventType]) -> list[Conflict]:
+    """`known` are all the versions of the class that a store has seen."""
+    if written.revision > reader.revision:
+        return [
+            Conflict(
+                f"{written.name} is written at revision {written.revision}, and read up to {reader.revision}"
+            )
+        ]
+    if written.name not in (reader.name, *reader.former_names) and reader.name not in written.former_names:
+        fix = (
+            f'keep @event(former_names=["{written.stored_name}"]) on {written.name}, and rename {reader.name}'
+        )
+        return [
+            Conflict(f"the log has {written.name} under the name {written.stored_name}: {fix}", "misread")
+        ]
+    if written.revision < reader.revision and reader.has_upcast:
+        return []
+    comparison = _Comparison(written, reader)
+    found = list(comparison.classes(0, 0, ()))
+    lost = [path for path in comparison.lost if path[-1] not in reader.dropped]
+    gained = [path for path in comparison.gained if path[-1] not in written.dropped]
+    for old in lost:
+        if new := [path for path in gained if not were_side_by_side(old, path, known)]:
+            found.append(Conflict(likely_rename(reader, old, new), "renamed"))
+    return list(dict.fromkeys(found))
+
+
+def were_side_by_side(first: Path, second: Path, known: Sequence[EventType]) -> bool:
+    """If some version of the class had both fields, the one is not the other under a new name."""
+    return any(each.has_path(first) and each.has_path(second) for each in known)
+
+
+def likely_rename(reader: EventType, lost: Path, gained: Sequence[Path]) -> str:
+    beside = [path for path in gained if path[:-1] == lost[:-1]]
+    rename = f'{beside[0][-1]}: Annotated[..., FormerNames("{lost[-1]}")]' if beside else _upcast(reader)
+    return (
+        f"{reader.name} has lost the stored field `{'.'.join(lost)}` and gained "
+        f"{' and '.join(f'`{name}`' for name in map('.'.join, gained))}: if it was "
+        f'{"renamed" if beside else "moved"}, write {rename}; if not, @event(dropped=["{lost[-1]}"])'
+    )
+
+
+def _upcast(reader: EventType) -> str:
+    return f"@event(revision={reader.revision + 1}, upcast=...)"
+
+
+class _Comparison:
+    def __init__(self, written: EventType, reader: EventType) -> None:
+        self.lost: list[Path] = []
+        self.gained: list[Path] = []
+        self._written = written
+        self._reader = reader
+        self._entered: set[tuple[int, int]] = set()
+
+    def classes(self, written: int, reader: int, path: Path) -> Iterator[Conflict]:
+        if (written, reader) in self._entered:
+            return
+        self._entered.add((written, reader))
+        stored = {each.stored_name: each for each in self._written.classes[written]}
+        fields = self._reader.classes[reader]
+        own, renamed = {each.name for each in fields}, {it.name: it for it in stored.values() if it.stored_as}
+        for field in fields:
+            name = next((it for it in _names(field, own) if it in stored), None)
+            if (earlier := renamed.get(field.name)) and name != earlier.stored_name:
+                fix = f'keep FormerNames("{earlier.stored_name}") on it, and give no other field that name'
+                text = f"the log has `{self._at((*path, field.name))}` as `{earlier.stored_name}`: {fix}"
+                yield Conflict(text, "misread")
+            elif name is not None:
+                yield from self._types(stored.pop(name).type, field.type, (*path, name))
+            elif field.absent != "derived":
+                self.gained.append((*path, field.stored_name))
+                if field.absent != "default":
+                    why = "has no default" if field.absent == "refused" else "its default differs each time"
+                    yield Conflict(f"`{self._at((*path, field.name))}` is not written, and {why}")
+        self.lost += [(*path, name) for name, each in stored.items() if each.absent != "derived"]
+
+    def _types(self, written: Type, reader: Type, path: Path) -> Iterator[Conflict]:
+        if any(isinstance(each, ValueOf) and each.kind == "any" for each in reader.options):
+            return
+        if written.nullable and not reader.nullable:
+            yield Conflict(f"`{self._at(path)}` may be written as None, which its reader refuses")
+        if set(reader.constraints) - {"", *written.constraints}:
+            yield Conflict(f"`{self._at(path)}` is read with limits that it is not written with")
+        for option in written.options:
+            if (own := self._reading(option, reader.options)) is None:
+                kinds = " | ".join(map(_label, reader.options)) or "None"
+                yield Conflict(f"`{self._at(path)}` is written as {_label(option)}, and read as {kinds}")
+            else:
+                yield from self._options(option, own, path)
+
+    def _reading(self, written: Option, options: Sequence[Option]) -> Option | None:
+        """The option that JSON of this one is given to."""
+        found = [each for each in options if _spelling(each) == _spelling(written)]
+        if isinstance(written, InstanceOf) and len(found) > 1:
+            tags, classes = tags_of(self._written.classes[written.number]), self._reader.classes
+            shared = {
+                it: len(tags & tags_of(classes[it.number])) for it in found if isinstance(it, InstanceOf)
+            }
+            return max(filter(shared.get, shared), key=shared.__getitem__, default=None)
+        same = (it for it in found if getattr(it, "kind", None) == getattr(written, "kind", None))
+        return next(same, found[0] if found else None)
+
+    def _options(self, written: Option, reader: Option, path: Path) -> Iterator[Conflict]:
+        match written, reader:
+            case ValueOf(), ValueOf():
+                yield from self._values(written, reader, path)
+            case InstanceOf(), InstanceOf():
+                yield from self.classes(written.number, reader.number, path)
+            case MapOf(), MapOf():
+                yield from self._values(written.key, reader.key, path)
+                yield from self._types(written.value, reader.value, path)
+            case ListOf(), ListOf(fixed=False):
+                for element in written.elements:
+                    yield from self._types(element, reader.elements[0], path)
+            case ListOf(fixed=True), ListOf() if len(written.elements) == len(reader.elements):
+                for pair in zip(written.elements, reader.elements, strict=True):
+                    yield from self._types(*pair, path)
+            case _:
+                yield Conflict(
+                    f"`{self._at(path)}` is written as {_label(written)}, and read as {_label(reader)}"
+                )
+
+    def _values(self, written: ValueOf, reader: ValueOf, path: Path) -> Iterator[Conflict]:
+        at, upcast = f"`{self._at(path)}`", f"write {_upcast(self._reader)}"
+        if written.kind != reader.kind and reader.kind not in _WIDER.get(written.kind, ()):
+            text = f"{at} is written as {_label(written)}, and read as {_label(reader)}"
+            is_base64 = "bytes" in (written.kind, reader.kind)
+            yield Conflict(f"{text}: {upcast}", "misread") if is_base64 else Conflict(text)
+        elif reader.choices and (missing := {*(written.choices or ["any value"])} - {*reader.choices}):
+            yield Conflict(f"{at} may be written as {', '.join(sorted(missing))}, which its reader lacks")
+        if written.epoch and reader.epoch and written.epoch != reader.epoch:
+            yield Conflict(
+                f"{at} is written in {written.epoch}, and read in {reader.epoch}: {upcast}", "misread"
+            )
+        before, after = dict(written.members), dict(reader.members)
+        meanings = {value: name for name, value in reader.members}
+        for name, value in written.members:
+            if (other := meanings.get(value, name)) != name and (name in after or other in before):
+                yield Conflict(
+                    f"{at} is written as {value} for {name}, which is read as {other}: {upcast}", "misread"
+                )
+
+    def _at(self, path: Path) -> str:
+        return ".".join((self._reader.name, *path))
+
+
+def _names(field: Field, own: set[str]) -> list[str]:
+    """Those that it is read by. A former name that another field has now is that one's."""
+    return [field.name, *(name for name in field.former_names if name not in own)]
+
+
+def _spelling(option: Option) -> str:
+    if isinstance(option, ValueOf):
+        return (
+            "number"
+            if option.kind in _NUMBERS
+            else option.kind
+            if option.kind in ("boolean", "any")
+            else "text"
+        )
+    return "array" if isinstance(option, ListOf) else "object"
+
+
+def _label(option: Option) -> str:
+    return (
+        "a dict"
+        if isinstance(option, MapOf)
+        else "a class"
+        if isinstance(option, InstanceOf)
+        else option.label
+    )

@@ -1,0 +1,150 @@
+"""Event classes, and what `@event` says of how they have changed."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar, overload
+
+from wowquery.errors import ModelError
+from wowquery.model.annotations import Annotations
+from wowquery.model.forms import Composite, Declared
+from wowquery.model.names import listed_names
+from wowquery.model.upcasting import Upcast
+
+C = TypeVar("C", bound=type)
+
+_HISTORY = "__wow_event__"
+
+
+@dataclass(frozen=True)
+class History:
+    """What `@event` says of a class, with what it says of the class's bases."""
+
+    revision: int = 1
+    former_names: tuple[str, ...] = ()
+    upcast: Upcast | None = None
+    dropped: tuple[str, ...] = ()
+    overrides: bool = False
+    revised_by: type | None = None
+    """The class whose `@event` gave the revision: this one, or a base."""
+
+
+@overload
+def event(cls: C, /) -> C: ...
+@overload
+def event(
+    *,
+    revision: int = 1,
+    former_names: Sequence[str] = (),
+    upcast: Upcast | None = None,
+    dropped: Sequence[str] = (),
+    overrides: bool = False,
+) -> Callable[[C], C]: ...
+def event(
+    cls: Any = None,
+    /,
+    *,
+    revision: int = 1,
+    former_names: Sequence[str] = (),
+    upcast: Upcast | None = None,
+    dropped: Sequence[str] = (),
+    overrides: bool = False,
+) -> Any:
+    """Say how an event class, and so each of its subclasses, has changed since events of it were stored.
+
+    `upcast(body, revision)` gets the JSON body of an event that was stored at an earlier revision, with its
+    fractions as `Decimal`. It returns a body for the current revision, a declared event, or a list of those.
+    `dropped` names stored fields that were removed, not renamed. With `overrides`, the upcast takes the place
+    of a base's.
+    """
+    if type(revision) is not int or revision < 1:
+        raise ModelError(f"an event's revision is {revision!r}: give a whole number, 1 or more")
+    if upcast is not None and (revision == 1 or not callable(upcast)):
+        raise ModelError(
+            "upcast is a function that reads earlier revisions: give one, and a revision above 1"
+        )
+    names = listed_names(former_names, "former_names", "OrderPlaced")
+    history = History(revision, names, upcast, listed_names(dropped, "dropped", "discount"), overrides)
+
+    def mark(cls: C) -> C:
+        if not isinstance(cls, type):
+            raise ModelError(f"@event got {cls!r}: it goes on a class, and takes keywords such as revision=2")
+        setattr(cls, _HISTORY, history)
+        return cls
+
+    return mark if cls is None else mark(cls)
+
+
+@dataclass(frozen=True)
+class EventClass:
+    name: str
+    """`<context>.<aggregate>.<EventClass>`."""
+    cls: type
+    history: History
+    declared: Declared
+
+    @property
+    def names(self) -> list[str]:
+        """Its name and its former ones, without the model's. A followed log's dotted names are left out."""
+        return [short_name(self.name), *(each for each in self.history.former_names if "." not in each)]
+
+
+def short_name(name: str) -> str:
+    """An event's name without its model's."""
+    return name.rpartition(".")[2]
+
+
+def read_event_classes(
+    models: Sequence[str], classes: Collection[Any], annotations: Annotations
+) -> list[EventClass]:
+    """`models` are the model's name, then its former ones."""
+    model = models[0]
+    found: dict[type, EventClass] = {}
+    for given in classes:
+        match annotations.read(given, getattr(given, "__name__", "events")):
+            case Declared(options=(Composite() as form,), nullable=False) as declared if (
+                dict not in form.classes
+            ):
+                cls = form.library.cls
+                # The event's name already says what a tag would, and outlives a renaming of the class.
+                declared = replace(declared, options=(replace(form, tag=None),))
+                name = f"{model}.{cls.__name__.partition('[')[0]}"
+                if cls in found or any(each.name == name for each in found.values()):
+                    raise ModelError(
+                        f"two event classes have the name {name}: rename one, or for a generic class "
+                        "declare a subclass for each use, as in `class Renamed(Changed[str])`"
+                    )
+                found[cls] = EventClass(name, cls, History(), declared)
+            case _:
+                raise ModelError(
+                    f"{model} has the event {given!r}: give a dataclass, a msgspec Struct, an attrs class "
+                    "or a pydantic model"
+                )
+    return [replace(each, history=_history_of(cls, found, models)) for cls, each in found.items()]
+
+
+def _history_of(cls: type, listed: Collection[type], models: Sequence[str]) -> History:
+    """A base that is itself one of the `listed` events keeps its former names."""
+    declared: dict[type, History] = {it: vars(it)[_HISTORY] for it in cls.__mro__ if _HISTORY in vars(it)}
+    names = [
+        short_name(name) if name.rpartition(".")[0] in models else name
+        for base, history in declared.items()
+        if not any(
+            other is not cls and issubclass(cls, other) and issubclass(other, base) for other in listed
+        )
+        for name in history.former_names
+    ]
+    dropped = {name.rpartition(".")[2] for history in declared.values() for name in history.dropped}
+    revised = [(base, history) for base, history in declared.items() if history.revision > 1]
+    owner, own = revised[0] if revised else (None, History())
+    for base, other in revised[1:]:
+        if own.revision < other.revision:
+            raise ModelError(
+                f"{cls.__name__} is at revision {own.revision}, and its base {base.__name__} at "
+                f"{other.revision}: raise its revision, and have its upcast make the base's change too"
+            )
+        if other.upcast not in (None, own.upcast) and not (own.overrides and own.upcast):
+            raise ModelError(
+                f"{cls.__name__} has a revision of its own, so the upcast of its base {base.__name__} would "
+                "not run: give it an upcast that makes both changes, with @event(..., overrides=True)"
+            )
+    return replace(own, former_names=tuple(names), dropped=tuple(sorted(dropped)), revised_by=owner)

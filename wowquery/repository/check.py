@@ -1,0 +1,116 @@
+"""Says whether this code can be deployed on the stores as they are. It changes nothing."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from msgspec import Struct
+
+from wowquery.errors import ModelError, StorageFailed
+from wowquery.model.aggregate import AggregateType
+from wowquery.model.compatibility import conflicts
+from wowquery.model.description import Code, Description
+from wowquery.projections.generations import generations_of
+from wowquery.repository.binding import Binding
+from wowquery.repository.repository import Placement
+from wowquery.repository.survey import Survey
+from wowquery.repository.verify import Difference, Verifier, existing_snapshots, sampled_differences
+from wowquery.stores.roles import Logs
+from wowquery.stores.store import Store
+
+
+class ModelCheck(Struct):
+    """What `check_model` has found."""
+
+    model: str
+    passed: bool = True
+    commits: int = 0
+    has_run: bool = False
+    """Whether code that reads events as this does has run on the store, and so is never refused."""
+    unreadable: Sequence[str] = ()
+    """What is stored that this code does not read rightly, each with what to write."""
+    others_running: int = 0
+    """Versions of the code that read events differently from this one."""
+    unreadable_by_running_code: Sequence[str] = ()
+    rebuilds: Sequence[str] = ()
+    """What a start would build from the log."""
+    differing: Sequence[Difference] = ()
+    """The aggregates whose snapshots differ from a replay, or that cannot be replayed."""
+
+
+async def check_model(
+    model: AggregateType[Any], placement: Placement, replay: bool, on_progress: Callable[[int, int], None]
+) -> ModelCheck:
+    """The stores are open, with `ddl` set to `none`."""
+    store, found = placement.log, ModelCheck(model.name)
+    try:
+        binding = await _existing(model, store.logs)
+    except ModelError as error:
+        return ModelCheck(model.name, passed=False, unreadable=[each.message for each in error.violations])
+    if binding is None:
+        return found
+    model, description = binding.model, binding.description
+    log, survey = await store.logs.log(model.stored_name), Survey(model, description)
+    head = (await log.head()).position
+    await survey.read(log, lambda position: on_progress(position, head))
+    found.commits, found.has_run = survey.commits, description.has_run(model.fingerprints.reader)
+    found.unreadable = await binding.faults(survey, store)
+    running = await binding.running(store)
+    refused = (text for code in running for text in _unreadable_by(code, description, model))
+    found.others_running = len(running)
+    found.unreadable_by_running_code = list(dict.fromkeys(refused)) if model.source is None else ()
+    found.rebuilds = await _rebuilds(model, placement) if survey.commits else ()
+    if replay and not found.unreadable:
+        views = [await existing_snapshots(model, each, each is store) for each in stores_of(placement)]
+        found.differing = await Verifier(model, log).differences([it for it in views if it], on_progress)
+    elif not model.track_code:
+        found.differing = await sampled_differences(model, store)
+    found.passed = not (found.unreadable or found.unreadable_by_running_code or found.differing)
+    return found
+
+
+def stores_of(placement: Placement) -> list[Store]:
+    return list(dict.fromkeys([placement.log, placement.snapshots, placement.events]))
+
+
+async def _existing(model: AggregateType[Any], logs: Logs) -> Binding | None:
+    """`None` if the store has no log for the model."""
+    has_named_log = any([await logs.has_log(name) for name in (model.name, *model.former_names)])
+    try:
+        binding = await Binding.find(model, logs)
+    except StorageFailed:
+        if has_named_log:
+            raise
+        # The store has none of the tables that all models share.
+        return None
+    return binding if await logs.has_log(binding.model.stored_name) else None
+
+
+def _unreadable_by(code: Code, description: Description, model: AggregateType[Any]) -> Iterator[str]:
+    readers = [description.types[digest] for digest in code.types]
+    for written in model.event_types.values():
+        name = written.stored_name
+        if reader := next((it for it in readers if name in (it.name, *it.former_names)), None):
+            found = conflicts(written, reader, description.versions_of([name]))
+            yield from (each.text for each in found)
+        elif name not in code.ignored:
+            yield f"it does not have the event {written.name}"
+
+
+async def _rebuilds(model: AggregateType[Any], placement: Placement) -> list[str]:
+    found = []
+    for store in stores_of(placement):
+        built = {
+            it.id
+            for it in await store.views.generations(model.stored_name)
+            if it.checkpoint.cursor is None and it.checkpoint.position
+        }
+        snapshots, events = generations_of(model, store is placement.log)
+        wanted = {"snapshots": snapshots} | (
+            {"event records": events} if store in (placement.log, placement.events) else {}
+        )
+        found += [
+            f"the {kind} in wow.stores.{store.context.name}"
+            for kind, it in wanted.items()
+            if it.id not in built
+        ]
+    return found
