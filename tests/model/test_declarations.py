@@ -38,7 +38,7 @@ def test_the_fingerprint_follows_only_what_is_stored():
     def of(annotation, kind="dataclass", **options):
         return model_of(define(kind, it=annotation), **options).fingerprint
 
-    assert all(of(Annotated[str, Index(), Sensitive()], kind) == of(str, kind) for kind in KINDS[:3])
+    assert all(of(Annotated[str, Index(), Sensitive()], kind) == of(str, kind) for kind in KINDS)
     assert len({of(str, kind, track_code=False) for kind in KINDS}) == 1
     assert len({of(str), of(int), of(str | None), of(Annotated[str, Text()]), of(str, revision=2)}) == 5
 

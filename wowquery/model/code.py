@@ -1,47 +1,62 @@
 """A digest of all the application code and data that some roots reach.
 
 Objects are numbered by first visit, and each is described by a list of parts, which are scalars or other
-objects. They are inspected through their types and dictionaries, since `isinstance`, `getattr` and `==` may
-run the application's code.
+objects.
 """
 
 import dataclasses
-import gc
 import hashlib
 import os
 import re
 import sys
-from collections import OrderedDict, defaultdict, deque
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from datetime import date, timedelta
-from decimal import Context, Decimal
-from dis import opmap
-from functools import cached_property, lru_cache, partial, partialmethod
+from functools import cached_property, lru_cache, partial
 from importlib.util import find_spec
 from itertools import chain, islice
 from operator import attrgetter, methodcaller
 from pathlib import PurePath
-from string import Template
-from struct import Struct
 from types import (
     BuiltinFunctionType,
     FunctionType,
-    MappingProxyType,
     MemberDescriptorType,
     MethodType,
     MethodWrapperType,
     ModuleType,
-    UnionType,
 )
-from typing import Any, NamedTuple, TypeAlias
-
-import msgspec
+from typing import Any, NamedTuple
 
 from wowquery.model.bytecode import Body, Import, Reference, body_of
-
-Parts: TypeAlias = list[Any]
-Namespace: TypeAlias = Mapping[str, Any]
+from wowquery.model.inspection import (
+    BOOKKEEPING,
+    MISSING,
+    PLACE,
+    SCALARS,
+    SEQUENCES,
+    Namespace,
+    Parts,
+    Unordered,
+    arguments_of,
+    attributes_of,
+    class_vars,
+    closure_of,
+    contents_of,
+    fields_of,
+    inside,
+    is_a,
+    is_dispatcher,
+    is_special,
+    lookup,
+    module_name,
+    mro_of,
+    qualified_name,
+    scalar_text,
+    settings_of,
+    sorted_items,
+    vars_of,
+    word_set,
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,55 +71,34 @@ def code_digest(roots: Sequence[object]) -> str:
     return _Walk(roots).digest()
 
 
-def _words(text: str) -> frozenset[str]:
-    return frozenset(text.split())
-
-
-_MISSING: Any = object()
-_SCALARS = frozenset(map(id, (type(None), bool, float, complex, str, bytes, Decimal, date, timedelta, range)))
-_SEQUENCES = (list, tuple, deque)
-_ADDERS = _words("add append appendleft clear discard extend insert update")
+_ADDERS = word_set("add append appendleft clear discard extend insert update")
 _MAX_REDUCTIONS = 200_000  # `__reduce__` may make new objects without end.
-_LIBRARIES = _words(
+_LIBRARIES = word_set(
     "attr attrs beanie bson dateutil django dynaconf eventsourcing msgspec numpy pandas pendulum pydantic "
     "pydantic_core pydantic_extra_types pydantic_settings pytz sqlalchemy sqlmodel typing_extensions ulid"
 )
 """Packages that stay libraries when they define a root."""
-_STATEFUL = _words(
+_STATEFUL = word_set(
     "_contextvars _random _thread _weakrefset asyncio cachetools logging loguru opentelemetry os "
     "prometheus_client queue random structlog threading unittest weakref"
 )
 """Packages whose instances hold the state of a process."""
-_HASHED = _words("HashTrieMap HashTrieSet PMap PSet")
+_HASHED = word_set("HashTrieMap HashTrieSet PMap PSet")
 """Collections of rpds and pyrsistent, whose order differs between processes."""
-_RESOURCE_METHODS = _words("__next__ acquire aclose close")
-_PLAIN_BASES = _words(
+_RESOURCE_METHODS = word_set("__next__ acquire aclose close")
+_PLAIN_BASES = word_set(
     "abc builtins collections enum msgspec pydantic pydantic_settings typing typing_extensions"
 )
 """Packages whose classes call no method of a subclass but those that they define."""
-_INTROSPECTION = _words(
+_INTROSPECTION = word_set(
     "__dict__ __getattribute__ attrgetter dir eval exec getattr getattr_static getmembers methodcaller vars"
 )
-_PLACE = _words("__doc__ __file__ __module__ __name__ __package__ __qualname__ __spec__")
-_BOOKKEEPING = _PLACE | _words(
-    "__annotate__ __annotate_func__ __annotations__ __dict__ __signature__ __weakref__ _abc_impl"
-)
-_FIELD_OPTIONS = (
-    *("name", "default", "default_factory", "init", "kw_only", "compare", "eq_key", "order_key", "alias"),
-    *("converter", "validator", "on_setattr"),
-)
-_PYDANTIC_OPTIONS = ("annotation", "default", "default_factory", "metadata", "validation_alias", "exclude")
-_STRUCT_OPTIONS = ("eq", "order", "frozen", "tag", "tag_field", "array_like", "omit_defaults")
 
 
 class _Members(NamedTuple):
     """Members that count only once reached code mentions them."""
 
     waiting: dict[str, Any]
-
-
-class _Unordered(NamedTuple):
-    items: Parts
 
 
 class _Globals(NamedTuple):
@@ -136,19 +130,19 @@ class _Walk:
             everything = self._introspects or "__dict__" in self._mentioned
             for number, waiting in self._members:
                 names = [name for name in waiting if name in self._mentioned]
-                names += [name for name in waiting if everything and not _is_special(name)]
+                names += [name for name in waiting if everything and not is_special(name)]
                 if names:
                     self._queue.append([number, {name: waiting.pop(name) for name in sorted(set(names))}])
         return digest.hexdigest()
 
     def _entry(self, root: object) -> object:
-        call = _lookup(type(root), "__call__")
-        is_method = type(call) is FunctionType and not _is(root, type) and self._owns(type(root))
+        call = lookup(type(root), "__call__")
+        is_method = type(call) is FunctionType and not is_a(root, type) and self._owns(type(root))
         return MethodType(call, root) if is_method else root
 
     def _token(self, value: Any) -> str:
         """A scalar's text, or the number of an object, which is queued when it is first met."""
-        if text := _scalar(value):
+        if text := scalar_text(value):
             return text
         kind = type(value)
         key: object = id(value)
@@ -158,7 +152,7 @@ class _Walk:
             key = id(value.cls if kind is Whole else value.namespace), None
         elif (kind is tuple or kind is frozenset) and len(value) < 64:
             # The compiler shares equal constants within a file, so their identity must not count.
-            texts = list(map(_scalar, value))
+            texts = list(map(scalar_text, value))
             if all(texts):
                 return f"{kind.__name__}({','.join(texts if kind is tuple else sorted(texts))})"
         if key not in self._numbers:
@@ -167,7 +161,7 @@ class _Walk:
             if kind is _Members:
                 self._members.append((self._numbers[key], value.waiting))
             else:
-                self._queue.append(self._ordered(value.items) if kind is _Unordered else value)
+                self._queue.append(self._ordered(value.items) if kind is Unordered else value)
         return self._numbers[key]
 
     def _ordered(self, items: Parts) -> Parts:
@@ -175,19 +169,19 @@ class _Walk:
         return sorted(items, key=lambda each: (self._rank(each, placed=False), self._rank(each, placed=True)))
 
     def _rank(self, value: Any, depth: int = 8, *, placed: bool) -> str:
-        if (text := _scalar(value)) or not depth or type(value) is _Members:
+        if (text := scalar_text(value)) or not depth or type(value) is _Members:
             return text
-        if _is(value, type):
-            return _module_name(value) if placed else _name(value)
+        if is_a(value, type):
+            return module_name(value) if placed else qualified_name(value)
         if type(value) is FunctionType:
             if placed:
                 return f"{value.__module__} {value.__code__.co_firstlineno:9}"
-            cells = map(_scalar, [*_closure(value).values(), *(value.__defaults__ or ())])
+            cells = map(scalar_text, [*closure_of(value).values(), *(value.__defaults__ or ())])
             return f"{value.__name__} {list(cells)} {body_of(value.__code__).digest}"
         key = id(value), depth, placed
         if key not in self._ranks:
             self._kept.append(value)
-            unordered = type(value) is _Unordered
+            unordered = type(value) is Unordered
             parts = value.items if unordered else self._parts(value)
             ranks = [self._rank(each, depth - 1, placed=placed) for each in parts]
             self._ranks[key] = hashlib.sha256(
@@ -199,7 +193,7 @@ class _Walk:
         kind = type(value)
         try:
             if kind is list or kind is tuple or kind is dict:
-                return [kind.__name__, *_contents(value)]
+                return [kind.__name__, *contents_of(value)]
             if kind is FunctionType:
                 return self._function(value)
             if kind is MethodType:
@@ -209,12 +203,12 @@ class _Walk:
             if kind is _Globals:
                 return self._module(value.namespace)
             if issubclass(kind, ModuleType):
-                return [_Globals(_vars(value))]
+                return [_Globals(vars_of(value))]
             if issubclass(kind, type):
                 return self._class(value, whole=False)
             return self._instance(value) if self._owns(kind) else self._library_instance(value)
         except Exception:
-            return ["unreadable", _name(kind)]
+            return ["unreadable", qualified_name(kind)]
 
     def _owns_module(self, namespace: Namespace) -> bool:
         name, file = namespace.get("__name__"), namespace.get("__file__")
@@ -240,13 +234,14 @@ class _Walk:
             return not generated and self._owns_module(definition.__globals__)
         if id(definition) not in self._owned:
             self._kept.append(definition)
-            name = _module_name(definition)
-            namespace = _vars(sys.modules.get(name)) or {"__name__": name}
+            name = module_name(definition)
+            namespace = vars_of(sys.modules.get(name)) or {"__name__": name}
             # A class that a call makes, such as `make_dataclass`, may be given the module of that call.
             made = (
-                name in ("abc", "builtins", "types", "pydantic.main") and _name(definition) not in namespace
+                name in ("abc", "builtins", "types", "pydantic.main")
+                and qualified_name(definition) not in namespace
             )
-            in_python = type(_class_vars(definition).get("__module__")) is str
+            in_python = type(class_vars(definition).get("__module__")) is str
             self._owned[id(definition)] = (made and in_python) or self._owns_module(namespace)
         return self._owned[id(definition)]
 
@@ -254,9 +249,8 @@ class _Walk:
         """Whether instances hold the state of a process: loggers, locks, connections, iterators."""
         if id(kind) not in self._resources:
             self._resources[id(kind)] = any(
-                _package(_module_name(base)) in _STATEFUL
-                or not _RESOURCE_METHODS.isdisjoint(_class_vars(base))
-                for base in _mro(kind)
+                _package(module_name(base)) in _STATEFUL or not _RESOURCE_METHODS.isdisjoint(class_vars(base))
+                for base in mro_of(kind)
                 if not self._owns(base)
             )
         return self._resources[id(kind)]
@@ -266,25 +260,25 @@ class _Walk:
             return ["module", namespace["__name__"]]
         return [
             (name, value)
-            for name, value in _sorted(namespace)
-            if name == "__getattr__" or (name.isidentifier() and not _is_special(name))
-            if _package(_module_name(type(value))) != "wowquery"
+            for name, value in sorted_items(namespace)
+            if name == "__getattr__" or (name.isidentifier() and not is_special(name))
+            if _package(module_name(type(value))) != "wowquery"
         ]
 
     def _function(self, function: FunctionType) -> Parts:
         attributes = vars(function)
-        if _is_dispatcher(function):
-            return ["singledispatch", _Unordered(list(attributes["registry"].items()))]
+        if is_dispatcher(function):
+            return ["singledispatch", Unordered(list(attributes["registry"].items()))]
         if not self._owns(function):
             self._introspects |= function.__name__ in _INTROSPECTION
             generated = function.__code__.co_filename.startswith("<")
             package = "" if generated else _package(function.__globals__.get("__name__", ""))
-            return [package, function.__code__.co_qualname, *_arguments(function), *self._held(function)]
+            return [package, function.__code__.co_qualname, *arguments_of(function), *self._held(function)]
         body = body_of(function.__code__)
         self._mentioned |= body.names
-        parts = [body.digest, function.__defaults__, _sorted(function.__kwdefaults__ or {})]
-        parts += [_sorted(attributes), _Members({"__name__": function.__name__})]
-        closure, namespace = _closure(function), function.__globals__
+        parts = [body.digest, function.__defaults__, sorted_items(function.__kwdefaults__ or {})]
+        parts += [sorted_items(attributes), _Members({"__name__": function.__name__})]
+        closure, namespace = closure_of(function), function.__globals__
         imports = [(each, self._imported(each, namespace)) for each in body.imports]
         for reference in body.references:
             found = [
@@ -301,7 +295,7 @@ class _Walk:
 
     def _global(self, namespace: Namespace, reference: Reference, body: Body) -> Parts:
         _, name, path, _ = reference
-        if name in _PLACE:
+        if name in PLACE:
             # `sys.modules[__name__]` is the function's own module.
             return [name, path, _Globals(namespace) if "modules" in body.names else None]
         if name in namespace:
@@ -315,7 +309,7 @@ class _Walk:
         with suppress(Exception, SystemExit):
             if not level and not {"settings", "config"}.intersection(path):
                 top = module.partition(".")[0]
-                found = _vars(sys.modules.get(top))
+                found = vars_of(sys.modules.get(top))
                 if not found and (spec := find_spec(top)):
                     found = {"__file__": spec.has_location and spec.origin}
                     found["__path__"] = spec.submodule_search_locations
@@ -328,25 +322,25 @@ class _Walk:
         """What a reference reads: the last plain value on its path, and the rest of the path."""
         path, name = reference.path, reference.name
         while path:
-            if _is(value, ModuleType) and not self._owns_module(_vars(value)):
-                found = _MISSING
+            if is_a(value, ModuleType) and not self._owns_module(vars_of(value)):
+                found = MISSING
                 with suppress(Exception):
                     found = getattr(value, path[0])
-                if value is sys or found is _MISSING or _is(found, (list, dict, set)):
+                if value is sys or found is MISSING or is_a(found, (list, dict, set)):
                     return [value, path]
-            elif (found := self._attribute(value, path[0])) is _MISSING:
+            elif (found := self._attribute(value, path[0])) is MISSING:
                 break
             value, name, path = found, path[0], path[1:]
         kind = type(value)
         if reference.written and not path:
             return ["written", kind if self._owns(kind) else None]
-        if _is(value, (dict, set, list, deque)) and not self._owns(kind):
+        if is_a(value, (dict, set, list, deque)) and not self._owns(kind):
             if _ADDERS.intersection(path[:1]):
                 return ["written", path]
             if _is_cache(name, body):
                 return ["cache", path]
-        if path and not _is(value, type) and not self._is_resource(type(value)):
-            member = _lookup(type(value), path[0])
+        if path and not is_a(value, type) and not self._is_resource(type(value)):
+            member = lookup(type(value), path[0])
             if type(member) is property:
                 member = member.fget
             elif type(member) is cached_property:
@@ -356,30 +350,30 @@ class _Walk:
         return [value, path]
 
     def _attribute(self, holder: Any, name: str) -> Any:
-        """An attribute or an item that is plain data, or `_MISSING`."""
+        """An attribute or an item that is plain data, or `MISSING`."""
         kind = type(holder)
-        intercepts = type(hook := _lookup(kind, "__getattribute__")) is FunctionType and self._owns(hook)
-        if intercepts or self._is_resource(kind) or name in _BOOKKEEPING:
-            return _MISSING
-        lazy = _lookup(kind, "__getattr__") is not _MISSING and not _is(holder, type)
+        intercepts = type(hook := lookup(kind, "__getattribute__")) is FunctionType and self._owns(hook)
+        if intercepts or self._is_resource(kind) or name in BOOKKEEPING:
+            return MISSING
+        lazy = lookup(kind, "__getattr__") is not MISSING and not is_a(holder, type)
         with suppress(Exception):
             if name.startswith("["):
                 if kind is dict or (lazy and not self._owns(kind)):
                     return holder[name[1:]]
-                return _MISSING
-            member = _lookup(holder if _is(holder, type) else kind, name)
-            if type(member) is MemberDescriptorType and not _is(holder, type):
+                return MISSING
+            member = lookup(holder if is_a(holder, type) else kind, name)
+            if type(member) is MemberDescriptorType and not is_a(holder, type):
                 return member.__get__(holder)
-            replaced = type(member) is FunctionType and name in _vars(holder)
-            if _lookup(type(member), "__get__") is not _MISSING and not replaced:
-                return _MISSING
-            found = member if _is(holder, type) else _vars(holder).get(name, member)
-            return getattr(holder, name) if found is _MISSING and lazy else found
-        return _MISSING
+            replaced = type(member) is FunctionType and name in vars_of(holder)
+            if lookup(type(member), "__get__") is not MISSING and not replaced:
+                return MISSING
+            found = member if is_a(holder, type) else vars_of(holder).get(name, member)
+            return getattr(holder, name) if found is MISSING and lazy else found
+        return MISSING
 
     def _method(self, function: Any, instance: Any) -> Parts:
         """A bound method, with only those attributes of its instance that it reads."""
-        if type(function) is not FunctionType or not self._owns(function) or _is(instance, type):
+        if type(function) is not FunctionType or not self._owns(function) or is_a(instance, type):
             return ["method", function, instance]
         code, body = function.__code__, body_of(function.__code__)
         if not code.co_argcount or "__class__" in code.co_freevars:
@@ -393,64 +387,64 @@ class _Walk:
     def _class(self, cls: type, *, whole: bool) -> Parts:
         if not self._owns(cls):
             self._introspects |= cls is attrgetter or cls is methodcaller
-            return [_package(_module_name(cls)), _name(cls)]
-        inherited = [base for base in _mro(cls) if not self._owns(base)]
-        whole = whole or any(_package(_module_name(base)) not in _PLAIN_BASES for base in inherited)
-        overridden = set[str]().union(*map(_class_vars, inherited))
+            return [_package(module_name(cls)), qualified_name(cls)]
+        inherited = [base for base in mro_of(cls) if not self._owns(base)]
+        whole = whole or any(_package(module_name(base)) not in _PLAIN_BASES for base in inherited)
+        overridden = set[str]().union(*map(class_vars, inherited))
         counted, waiting = {}, {}
-        for name, member in _class_vars(cls).items():
-            if type(name) is not str or name in _BOOKKEEPING or type(member) is MemberDescriptorType:
+        for name, member in class_vars(cls).items():
+            if type(name) is not str or name in BOOKKEEPING or type(member) is MemberDescriptorType:
                 continue
-            if _is_special(name):
+            if is_special(name):
                 if type(member) is FunctionType and not self._owns(member) and not self._held(member):
                     continue
-                if any(_class_vars(base).get(name) is member for base in _mro(cls)[1:]):
+                if any(class_vars(base).get(name) is member for base in mro_of(cls)[1:]):
                     continue  # A protocol copies the inherited `__init__` here on first use.
-                if callable(member) or _lookup(type(member), "__get__") is not _MISSING:
+                if callable(member) or lookup(type(member), "__get__") is not MISSING:
                     counted[name] = member
                     continue
             elif whole or name in overridden:
-                counted[name] = Whole(member) if whole and _is(member, type) else member
+                counted[name] = Whole(member) if whole and is_a(member, type) else member
                 continue
             waiting[name] = member
-        waiting["__subclasses__"] = _Unordered(type.__subclasses__(cls))
+        waiting["__subclasses__"] = Unordered(type.__subclasses__(cls))
         # A library base may call a method that another base, a mixin, defines.
-        self._mentioned.update(name for name in overridden if len(_mro(cls)) > 2 and not _is_special(name))
-        bases = [Whole(base) if whole else base for base in _mro(cls)[1:-1]]
-        parts = ["class", _name(cls).rpartition(".")[2], type(cls), *bases]
+        self._mentioned.update(name for name in overridden if len(mro_of(cls)) > 2 and not is_special(name))
+        bases = [Whole(base) if whole else base for base in mro_of(cls)[1:-1]]
+        parts = ["class", qualified_name(cls).rpartition(".")[2], type(cls), *bases]
         with suppress(Exception):
-            parts += _fields(cls)
-        return [*parts, *chain.from_iterable(_sorted(counted)), _Members(waiting)]
+            parts += fields_of(cls)
+        return [*parts, *chain.from_iterable(sorted_items(counted)), _Members(waiting)]
 
     def _instance(self, value: Any) -> Parts:
         kind = type(value)
         if self._is_resource(kind):
             return [kind]
-        attributes = _attributes(value)
+        attributes = attributes_of(value)
         if "_value_" in attributes:
-            attributes = {name: each for name, each in attributes.items() if not _is_special(name)}
-            return [kind, _vars(value).get("_name_"), _vars(value)["_value_"], _sorted(attributes)]
-        parts = [kind, *_contents(value)]
-        for base in (base for base in _mro(kind)[:-1] if not self._owns(base)):
-            if id(base) in _SCALARS or base is int:
+            attributes = {name: each for name, each in attributes.items() if not is_special(name)}
+            return [kind, vars_of(value).get("_name_"), vars_of(value)["_value_"], sorted_items(attributes)]
+        parts = [kind, *contents_of(value)]
+        for base in (base for base in mro_of(kind)[:-1] if not self._owns(base)):
+            if id(base) in SCALARS or base is int:
                 parts.append(base.__repr__(value))
-            elif "__reduce__" in _class_vars(base) and not _is(value, (set, frozenset, dict, deque)):
-                parts.append(_class_vars(base)["__reduce__"](value)[1:])
-        return [*parts, *chain.from_iterable(_sorted(attributes))]
+            elif "__reduce__" in class_vars(base) and not is_a(value, (set, frozenset, dict, deque)):
+                parts.append(class_vars(base)["__reduce__"](value)[1:])
+        return [*parts, *chain.from_iterable(sorted_items(attributes))]
 
     def _library_instance(self, value: Any) -> Parts:
         kind = type(value)
         if kind is BuiltinFunctionType or kind is MethodWrapperType:
             self._introspects |= value.__name__ in _INTROSPECTION
             return [value.__qualname__, value.__self__]
-        if _is(value, PurePath):
+        if is_a(value, PurePath):
             # An absolute path tells where the application is installed.
             return [kind, value.name if value.is_absolute() else str(value)]
         if self._is_resource(kind):
-            return [kind, _vars(value).get("__wrapped__")]
-        if _name(kind) in _HASHED:
-            return [kind, _Unordered(list(value.items() if hasattr(kind, "items") else value))]
-        if contents := _contents(value) or _settings(value):
+            return [kind, vars_of(value).get("__wrapped__")]
+        if qualified_name(kind) in _HASHED:
+            return [kind, Unordered(list(value.items() if hasattr(kind, "items") else value))]
+        if contents := contents_of(value) or settings_of(value):
             return [kind, *contents]
         if _overrides(kind, "__eq__", "__reduce__", "__reduce_ex__") and self._reductions < _MAX_REDUCTIONS:
             self._reductions += 1
@@ -460,85 +454,42 @@ class _Walk:
                     return [kind, *(self._held(value) or [reduced])]
                 items = [list(islice(each or (), 10**6)) for each in reduced[3:5]]
                 custom = _overrides(kind, "__reduce__", "__reduce_ex__", "__getstate__")
-                return [kind, *reduced[:2], reduced[2:3] if custom else _sorted(_attributes(value)), items]
+                return [
+                    kind,
+                    *reduced[:2],
+                    reduced[2:3] if custom else sorted_items(attributes_of(value)),
+                    items,
+                ]
         return [
             kind,
-            _scalar(getattr(value, "__name__", None)) if callable(value) else "",
+            scalar_text(getattr(value, "__name__", None)) if callable(value) else "",
             *self._held(value),
         ]
 
     def _held(self, wrapper: Any) -> Parts:
         """The application's callables that a library's function or instance keeps, each after its key."""
         held: Parts = []
-        seen, level = {id(wrapper)}, _inside(wrapper)
+        seen, level = {id(wrapper)}, inside(wrapper)
         for _ in range(5):
             deeper = []
             for key, each in level:
                 kind = type(each)
-                if id(kind) in _SCALARS or kind is int or self._is_resource(kind):
+                if id(kind) in SCALARS or kind is int or self._is_resource(kind):
                     continue
                 definition = each.__func__ if kind is MethodType else each
-                definition = definition if _is(definition, (FunctionType, type)) else kind
-                if kind is partial or _is_dispatcher(each) or (callable(each) and self._owns(definition)):
-                    held += [key if _is(key, (str, type)) else None, each]
-                elif id(each) not in seen and not _is(each, type):
+                definition = definition if is_a(definition, (FunctionType, type)) else kind
+                if kind is partial or is_dispatcher(each) or (callable(each) and self._owns(definition)):
+                    held += [key if is_a(key, (str, type)) else None, each]
+                elif id(each) not in seen and not is_a(each, type):
                     seen.add(id(each))
-                    if _is(each, (dict, *_SEQUENCES, property, classmethod)) or callable(each):
-                        deeper += _inside(each)
+                    if is_a(each, (dict, *SEQUENCES, property, classmethod)) or callable(each):
+                        deeper += inside(each)
             level = deeper
         return held
 
 
-def _scalar(value: Any) -> str:
-    if type(value) is int:
-        return hex(value)
-    return repr(value) if id(type(value)) in _SCALARS else ""
-
-
-def _is(value: object, kinds: type | tuple[type, ...]) -> bool:
-    return issubclass(type(value), kinds)
-
-
-_mro, _class_vars, _name = (vars(type)[name].__get__ for name in ("__mro__", "__dict__", "__qualname__"))
-
-
-def _module_name(cls: type) -> str:
-    with suppress(AttributeError):
-        if type(name := vars(type)["__module__"].__get__(cls)) is str:
-            return name
-    return "builtins"
-
-
-def _lookup(cls: type, name: str) -> Any:
-    for base in _mro(cls):
-        if name in (members := _class_vars(base)):
-            return members[name]
-    return _MISSING
-
-
-def _vars(value: object) -> dict[str, Any]:
-    for base in _mro(type(value)):
-        descriptor = _class_vars(base).get("__dict__")
-        if _is(descriptor, (MemberDescriptorType, type(vars(type)["__dict__"]))):
-            found = descriptor.__get__(value)
-            return found if _is(found, dict) else {}
-    return {}
-
-
-def _sorted(namespace: Namespace) -> tuple[tuple[str, Any], ...]:
-    return tuple((name, namespace[name]) for name in sorted(key for key in namespace if type(key) is str))
-
-
-def _is_special(name: str) -> bool:
-    return name.startswith("_") and name.endswith("_") and len(name) > 2
-
-
-def _is_dispatcher(value: Any) -> bool:
-    return type(value) is FunctionType and value.__code__.co_qualname == "singledispatch.<locals>.wrapper"
-
-
 def _overrides(kind: type, *names: str) -> bool:
-    return any(_lookup(kind, name) is not vars(object)[name] for name in names)
+    return any(lookup(kind, name) is not vars(object)[name] for name in names)
 
 
 def _is_cache(name: str, body: Body) -> bool:
@@ -568,125 +519,17 @@ def _definers(root: Any, depth: int = 8) -> Iterator[str]:
     inner: Iterable[Any] = ()
     if type(root) is Whole:
         inner = [root.cls]
-    elif _is(root, type):
-        yield _module_name(root)
+    elif is_a(root, type):
+        yield module_name(root)
     elif type(root) is partial:
         inner = [root.func, *root.args, *root.keywords.values()]
     elif type(root) is MethodType:
         inner = [root.__func__]
-    elif "__wrapped__" in _vars(root):
-        inner = [_vars(root)["__wrapped__"]]
+    elif "__wrapped__" in vars_of(root):
+        inner = [vars_of(root)["__wrapped__"]]
     elif type(root) is FunctionType:
         yield str(root.__globals__.get("__name__"))
     elif callable(root):
-        yield _module_name(type(root))
+        yield module_name(type(root))
     for each in inner if depth else ():
         yield from _definers(each, depth - 1)
-
-
-def _closure(function: FunctionType) -> dict[str, Any]:
-    found = {}
-    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-        with suppress(ValueError):
-            found[name] = cell.cell_contents
-    return found
-
-
-def _arguments(wrapper: FunctionType) -> Parts:
-    """The constants that a library's function was made with, unless it keeps counters beside them."""
-    if opmap["STORE_DEREF"] in wrapper.__code__.co_code[::2]:
-        return []
-    return [each for each in _closure(wrapper).values() if _scalar(each) or _is(each, type)]
-
-
-def _attributes(value: Any) -> dict[str, Any]:
-    """An instance's attributes and slots, without those that are filled on first use."""
-    kind = type(value)
-    found = {
-        name: each
-        for name, each in _vars(value).items()
-        if name not in _BOOKKEEPING and not _is(_lookup(kind, name), cached_property)
-    }
-    for base in _mro(kind):
-        members = _class_vars(base)
-        fields = [each.name for each in members.get("__attrs_attrs__", ())]
-        for name in fields or members:
-            if type(members.get(name)) is MemberDescriptorType and name not in _BOOKKEEPING:
-                with suppress(AttributeError):
-                    found[name] = members[name].__get__(value)
-    return found
-
-
-def _contents(value: Any) -> Parts:
-    """The items of a built-in container, or of an instance of a subclass."""
-    if _is(value, dict):
-        items = (OrderedDict if _is(value, OrderedDict) else dict).items(value)
-        factory = [vars(defaultdict)["default_factory"].__get__(value)] if _is(value, defaultdict) else []
-        return [] if value is sys.modules else [*factory, *chain.from_iterable(items)]
-    base: Any
-    for base in (*_SEQUENCES, set, frozenset):
-        if _is(value, base):
-            found = list(base.__iter__(value))
-            return found if base in _SEQUENCES else [_Unordered(found)]
-    return []
-
-
-def _settings(value: Any) -> Parts:
-    """What decides the behaviour of the standard objects that cannot be compared or reduced."""
-    for kind, names in _OPTIONS:
-        if _is(value, kind):
-            return [getattr(value, name) for name in names]
-    if type(value) is MappingProxyType or _is(value, (type({}.keys()), type({}.values()), type({}.items()))):
-        return gc.get_referents(value)
-    if type(value) is Context:
-        traps = sorted(signal.__name__ for signal, on in value.traps.items() if on)
-        return [value.prec, value.rounding, value.Emin, value.Emax, value.clamp, traps]
-    return []
-
-
-_OPTIONS: list[tuple[Any, tuple[str, ...]]] = [
-    ((partial, partialmethod), ("func", "args", "keywords")),
-    ((staticmethod, classmethod), ("__func__",)),
-    (property, ("fget", "fset", "fdel")),
-    (re.Pattern, ("pattern", "flags")),
-    (Template, ("template",)),
-    (Struct, ("format",)),
-    (UnionType, ("__args__",)),
-]
-
-
-def _inside(value: Any) -> list[tuple[Any, Any]]:
-    if _is(value, dict):
-        return list(dict.items(value))
-    if _is(value, _SEQUENCES):
-        return [(None, each) for each in _contents(value)]
-    if type(value) is FunctionType:
-        return [*_sorted(vars(value)), *_closure(value).items(), (None, value.__defaults__)]
-    return [*_sorted(_attributes(value)), *((None, each) for each in _settings(value))]
-
-
-def _fields(cls: Any) -> Parts:
-    """A class's fields in their order, with the defaults, options and validators that its library keeps."""
-    members = _class_vars(cls)
-    parts = [members.get(name) for name in ("__match_args__", "_fields", "_field_defaults", "_member_map_")]
-    if "__dataclass_params__" in members:
-        parts.append(repr(members["__dataclass_params__"]))
-    declared = members.get("__dataclass_fields__", {}).values()
-    declared = [each for each in declared if each._field_type.name != "_FIELD_CLASSVAR"]
-    for field in (*declared, *members.get("__attrs_attrs__", ())):
-        parts += [getattr(field, name, None) for name in _FIELD_OPTIONS]
-    if _is(cls, type(msgspec.Struct)):
-        parts += [cls.__struct_fields__, cls.__struct_encode_fields__]
-        parts += [getattr(cls.__struct_config__, name) for name in _STRUCT_OPTIONS]
-        for default in cls.__struct_defaults__:
-            parts += ["factory", default.factory] if _name(type(default)) == "Factory" else [default]
-    if decorators := members.get("__pydantic_decorators__"):
-        if not members.get("__pydantic_complete__") and hasattr(cls, "model_rebuild"):
-            # Its first use would resolve its annotations, and so change the digest.
-            cls.model_rebuild(raise_errors=False, _parent_namespace_depth=0)
-        for name, field in (members.get("__pydantic_fields__") or members.get("model_fields", {})).items():
-            parts += [name, *(getattr(field, option) for option in _PYDANTIC_OPTIONS)]
-        for group in dataclasses.fields(decorators):
-            parts += [(each.func, each.info) for each in getattr(decorators, group.name).values()]
-        parts.append(members.get("__private_attributes__"))
-    return parts
