@@ -41,13 +41,9 @@ def conflicts(written: EventType, reader: EventType, known: Sequence[EventType])
                 f"{written.name} is written at revision {written.revision}, and read up to {reader.revision}"
             )
         ]
-    if written.name not in (reader.name, *reader.former_names) and reader.name not in written.former_names:
-        fix = (
-            f'keep @event(former_names=["{written.stored_name}"]) on {written.name}, and rename {reader.name}'
-        )
-        return [
-            Conflict(f"the log has {written.name} under the name {written.stored_name}: {fix}", "misread")
-        ]
+    if written.stored_name not in (reader.name, *reader.former_names):
+        fix = f'keep @event(former_names=["{written.stored_name}"]) on it, and give no other class that name'
+        return [Conflict(f"the log has {written.name} as {written.stored_name}: {fix}", "misread")]
     if written.revision < reader.revision and reader.has_upcast:
         return []
     comparison = _Comparison(written, reader)

@@ -50,13 +50,14 @@ class Description(Struct, frozen=True, omit_defaults=True):
         }
 
     def versions_of(self, names: Collection[str]) -> list[EventType]:
-        """The event types that are stored under any of these names."""
-        return [each for each in self.types.values() if each.stored_name in names]
+        """The event types that had any of these names, in the code or in the log."""
+        return [each for each in self.types.values() if each.stored_name in names or each.name in names]
 
     def stored_names(self, event_class: EventClass) -> StoredNames | None:
         """Those that other code reads it by, unless they are its own. No other code reads a new revision."""
         revision, own = event_class.history.revision, event_class.names[0]
         versions = [each for each in self.versions_of(event_class.names) if each.revision == revision]
+        versions = [each for each in versions if each.stored_name in event_class.names]
         if not versions or not (event_class.history.former_names or _has_former_names(event_class.declared)):
             return None
         name = max(reversed(versions), key=lambda it: it.name == own).stored_name

@@ -1,5 +1,6 @@
 """Compares snapshots with a replay of the log."""
 
+import re
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -8,13 +9,13 @@ from wowquery.model.aggregate import AggregateType
 from wowquery.model.commits import AggregateKey, StoredCommit
 from wowquery.model.exact import decode_json
 from wowquery.projections.aggregate import Aggregate, snapshot_of, step
-from wowquery.projections.backlog import BATCH, read_pages
+from wowquery.projections.backlog import BATCH, FIRST_BATCH, read_pages
 from wowquery.projections.generations import generations_of
 from wowquery.stores.roles import Log, View
 from wowquery.stores.store import Store
 
-_SAMPLE = 32
-"""Aggregates: those of the log's last commit, and of others that are evenly spread before it."""
+_SAMPLED_PLACES, _SAMPLED_COMMITS = 32, 20_000
+_EVENT_NAME = re.compile(rb'{"name":"[^"]*","revision"')
 
 
 class Difference(NamedTuple):
@@ -52,11 +53,20 @@ class Verifier:
         return [Difference(*key) for key in found]
 
     async def sample(self, view: View) -> list[Difference]:
-        position = (await view.checkpoint()).position
-        places = {position * n // _SAMPLE for n in range(1, _SAMPLE + 1)} - {0}
-        keys = {commit.key for place in places for commit in await self._log.read(place - 1, 1)}
-        records = await view.load(keys)
-        return [Difference(*key) for key in sorted(records) if await self._differs(view, key, whole=False)]
+        """Of the aggregates at evenly spread places in the log, and one for each event near those."""
+        position, keys, by_event = (await view.checkpoint()).position, set(), dict[bytes, AggregateKey]()
+        for place in sorted({position * n // _SAMPLED_PLACES for n in range(_SAMPLED_PLACES)}):
+            commits = await self._log.read(place, FIRST_BATCH)
+            keys |= {commit.key for commit in commits[:1]}
+            by_event |= {name: it.key for it in commits for name in _EVENT_NAME.findall(it.events)}
+        records, found, left = await view.load({*keys, *by_event.values()}), [], _SAMPLED_COMMITS
+        for version, key in sorted(
+            (self._model.snapshots.stored(it).version, key) for key, it in records.items()
+        ):
+            if left > 0 and await self._differs(view, key, whole=False):
+                found.append(Difference(*key))
+            left -= version
+        return found
 
     async def _replays(self, up_to: int) -> AsyncIterator[dict[AggregateKey, Replayed]]:
         """Every aggregate, a batch at a time."""
