@@ -115,6 +115,7 @@ from wowquery.stores.values import (
     Loaded,
     Pool,
     Row,
+    SetAsideRecord,
 )
 
 __all__ = [
@@ -212,6 +213,7 @@ __all__ = [
     "Search",
     "Secret",
     "Select",
+    "SetAsideRecord",
     "SettingsError",
     "Shape",
     "Slot",

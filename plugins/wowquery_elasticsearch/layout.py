@@ -20,7 +20,8 @@ DEEPEST: Final = 6
 """Lists and maps within each other."""
 
 KIND: Final = "kind"
-"""`snapshot` or `events`. A document without it is no record."""
+"""`snapshot`, `events` or `SET_ASIDE`. A document without it is no record."""
+SET_ASIDE: Final = "set-aside"
 AGGREGATE: Final = "aggregate"
 POSITION: Final = "position"
 RECORD: Final = "record"

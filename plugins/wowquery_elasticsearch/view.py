@@ -1,7 +1,8 @@
 """One generation: one index, behind an alias."""
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import aclosing
 from functools import partial
 
 from msgspec.structs import replace
@@ -10,11 +11,11 @@ from wowquery.spi import AggregateKey, Changes, Checkpoint, Generation
 from wowquery_elasticsearch import clock
 from wowquery_elasticsearch.alias import Alias
 from wowquery_elasticsearch.keys import unpacker
-from wowquery_elasticsearch.layout import AGGREGATE, RECORD, lay_out
+from wowquery_elasticsearch.layout import AGGREGATE, KIND, POSITION, RECORD, SET_ASIDE, lay_out
 from wowquery_elasticsearch.mapping import properties
 from wowquery_elasticsearch.options import SearchOptions
 from wowquery_elasticsearch.reading.records import SearchRecords
-from wowquery_elasticsearch.reading.scrolling import PAGE, bytes_in, hits_in
+from wowquery_elasticsearch.reading.scrolling import PAGE, bytes_in, hits_in, pages
 from wowquery_elasticsearch.reading.source import Source
 from wowquery_elasticsearch.writing.documents import Documents, aggregate_in, aggregate_of, snapshot_id
 from wowquery_elasticsearch.writing.progress import LEASE, Found, Lease, Progress
@@ -64,6 +65,17 @@ class SearchView:
         """A copy keeps none."""
         return None
 
+    async def set_aside(self, after: int) -> Sequence[bytes]:
+        later = [{"term": {KIND: SET_ASIDE}}, {"range": {POSITION: {"gt": after}}}]
+        body = {"query": {"bool": {"filter": later}}, "docvalue_fields": [RECORD]}
+
+        async def read() -> list[bytes]:
+            async with aclosing(pages(self._server, self._fresh.name, body, self._server.timeout)) as found:
+                return [bytes_in(hit[RECORD]) async for hits, _ in found for hit in hits]
+
+        async with self._server.deadline():
+            return await self._fresh.reading(read)
+
     async def advance(self, before: Checkpoint, after: Checkpoint, changes: Changes) -> bool:
         events = changes.rows if self._documents.are_events else ()
         pending = {row.position: aggregate_in(row) for row in events}
@@ -81,7 +93,7 @@ class SearchView:
             if (found := await self._fresh.change(begun)) is None:
                 return False
             rows = Rows(self._server, found.index, self._largest)
-            if not await self._fresh.written(found.index, rows.write(changes.rows, self._documents)):
+            if not await self._fresh.written(found.index, rows.write(changes, self._documents)):
                 return False
             return await self._fresh.change(finished) is not None
 

@@ -26,7 +26,9 @@ def missing(context: StoreContext, what: str) -> StorageFailed:
     )
 
 
-async def ensure(registry: Registry, name: str, indexes: Sequence[Index], purpose: str) -> None:
+async def ensure(
+    registry: Registry, name: str, indexes: Sequence[Index], purpose: str, *, shards: bool = True
+) -> None:
     """Even `none` refuses a collection that is missing, which a write would create with no index.
 
     One with no indexes is not sharded.
@@ -43,7 +45,7 @@ async def ensure(registry: Registry, name: str, indexes: Sequence[Index], purpos
                 context, f"the collection {name}, for {purpose}, lacks the index on {lacking[0].about}"
             )
     elif lacking:
-        if not found and connection.router and context.options.shard:
+        if shards and not found and connection.router and context.options.shard:
             await _shard(connection, collection.full_name)
         models = [index.model for index in lacking]
         with registry.operations.ending_stalled():
@@ -53,12 +55,15 @@ async def ensure(registry: Registry, name: str, indexes: Sequence[Index], purpos
 
 
 async def sweep(registry: Registry, model: str) -> None:
-    """Drop the collections that no generation points to, also those that a process died before dropping."""
+    """Remove what no generation points to, also what a process died before removing."""
     connection, database, stem = registry.primary, registry.primary.database, registry.stem(model)
     pattern = {"$regex": f"^{re.escape(stem)}(snapshots|events|history)_{TOKEN_START}?[0-9a-f]+$"}
     # Listed first, since a generation is registered before its collections are created.
     names = await connection.run(
         lambda session: database.list_collection_names(session=session, filter={"name": pattern})
+    )
+    tokens = await connection.run(
+        lambda it: registry.set_aside.distinct("token", {"model": model}, session=it)
     )
     entries = await registry.entries(model)
     used = {name for entry in entries.values() for name in collections_of(stem, entry)}
@@ -67,6 +72,9 @@ async def sweep(registry: Registry, model: str) -> None:
         # One that is under way would create it again.
         await registry.operations.wait_for_writers(name)
         await connection.run_untimed(partial(database.drop_collection, name))
+    if unused := set(tokens) - {entry["token"] for entry in entries.values()}:
+        left = {"model": model, "token": {"$in": list(unused)}}
+        await connection.run_untimed(lambda session: registry.set_aside.delete_many(left, session=session))
 
 
 async def _create(collection: Collection, session: Session) -> None:

@@ -11,11 +11,13 @@ from bson import Decimal128
 from bson.raw_bson import RawBSONDocument
 
 from wowquery.spi import (
+    AggregateKey,
     Changes,
     DocumentMaker,
     HistorySnapshot,
     Row,
     Schema,
+    SetAsideRecord,
     StorageFailed,
     digest,
     passages,
@@ -83,6 +85,17 @@ class EncodedRow(NamedTuple):
 class EncodedChanges(NamedTuple):
     rows: Sequence[EncodedRow]
     history: Sequence[EncodedRow]
+
+
+def set_aside_address(token: str, key: AggregateKey) -> dict[str, Any]:
+    return address(*key, token)
+
+
+def set_aside_row(model: str, token: str, it: SetAsideRecord) -> EncodedRow:
+    own = set_aside_address(token, it.key)
+    return EncodedRow(
+        own, bson.encode(own | {"model": model, "token": token, RECORD: it.record}), it.position
+    )
 
 
 class RowFormat:

@@ -53,6 +53,7 @@ LOG_INDEXES = (
     Index("request ids", ["request"], only_with="request"),
     Index("tombstones", ["version", "_id"], only_if={"version": 0}),
 )
+BY_TOKEN = Index("generations", ["model", "token", POSITION])
 
 
 class RecordIndexes:

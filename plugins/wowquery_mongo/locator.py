@@ -17,6 +17,8 @@ from wowquery_mongo.registry import ENTRIES, Registry, checkpoint_of, entries_of
 class Locator:
     place: Place
     """As the primary last gave it."""
+    token: str
+    """That of the place."""
 
     def __init__(self, registry: Registry, generation: Generation, entries: Document) -> None:
         self.standalone = registry.primary.standalone or registry.queries.standalone
@@ -30,7 +32,7 @@ class Locator:
     def locate(self, entries: Document) -> Checkpoint:
         """Take note of what the primary holds."""
         entry = self._registry.entry(entries, self._model, self._id)
-        self.place = place_of(self._stem, entry)
+        self.place, self.token = place_of(self._stem, entry), entry["token"]
         self._level = self._level_target(entries)
         return checkpoint_of(entry)
 

@@ -28,6 +28,8 @@ class Registry:
         """No transaction writes to it, so nothing that does waits for one."""
         self.erased_requests = primary.database[f"{prefix}erased_requests"]
         self.descriptions = primary.database[f"{prefix}descriptions"]
+        self.set_aside = primary.database[f"{prefix}set_aside"]
+        """A generation's are found by its token, so a swap moves them with its collections."""
         self.operations = Operations(primary)
         self.transactions = Transactions(primary, self.models, self.operations)
 

@@ -19,6 +19,7 @@ from wowquery_mongo.documents import (
     RowFormat,
     identity,
     numbered,
+    set_aside_row,
 )
 from wowquery_mongo.indexes import BY_AGGREGATE, RecordIndexes
 from wowquery_mongo.locator import Locator
@@ -83,6 +84,14 @@ class MongoView:
         _, found = await self.locator.read(lambda at: {"coll": at.history, "pipeline": latest})
         return next((each[RECORD] for each in found), None)
 
+    async def set_aside(self, after: int) -> Sequence[bytes]:
+        registry = self._registry
+        async with registry.primary.deadline():
+            await self.checkpoint()
+            own = {"model": self.generation.model, "token": self.locator.token, POSITION: {"$gt": after}}
+            pipeline: Pipeline = [{"$match": own}, {"$project": {"_id": 0, RECORD: 1}}]
+            return [each[RECORD] for each in await registry.read(pipeline, of=registry.set_aside.name)]
+
     async def advance(self, before: Checkpoint, after: Checkpoint, changes: Changes) -> bool:
         registry, model, encoded = self._registry, self.generation.model, self.format.encode(changes)
         if after.error:
@@ -95,18 +104,25 @@ class MongoView:
             self.generation.id, position=before.position, epoch=before.epoch, cursor=before.cursor
         )
 
+        def set_aside() -> list[EncodedRow]:
+            return [set_aside_row(model, self.locator.token, each) for each in changes.set_aside]
+
         async def store(transaction: Transaction) -> bool:
             self.locator.locate(entries_of(transaction.documents[model]))
             own = UpdateOne({"_id": model}, move, namespace=registry.models.full_name)
-            await transaction.commit([*self.replacing(encoded), (registry.models.name, [own])])
+            requests = [*self.replacing(encoded), self._replacing(registry.set_aside.name, set_aside(), 0)]
+            await transaction.commit([*requests, (registry.models.name, [own])])
             return True
 
-        if (encoded.rows or encoded.history) and not registry.primary.standalone:
+        if (encoded.rows or encoded.history or changes.set_aside) and not registry.primary.standalone:
             moved = await registry.transactions.run([model], unmoved, store)
         else:
             async with registry.primary.deadline():
-                if encoded.rows:
-                    await self._merge(encoded.rows, {"_id": model, **unmoved})
+                if encoded.rows or changes.set_aside:
+                    await self.checkpoint()
+                    where = {"_id": model, **unmoved}
+                    await self._merge(self.locator.place.records, encoded.rows, where)
+                    await self._merge(registry.set_aside.name, set_aside(), where)
                 moved = await registry.update({"_id": model, **unmoved}, move)
         if not moved:
             # It raises if the generation was dropped.
@@ -127,31 +143,29 @@ class MongoView:
 
     def replacing(self, changes: EncodedChanges, offset: int = 0) -> Requests:
         """For the collections that were last located. `offset` is added to the rows' positions."""
-        requests: Requests = []
-        for name, rows in zip(self.locator.place, changes, strict=True):
-            namespace = self._registry.namespace(name)
-            own: list[ReplaceOne[Any]] = [
-                ReplaceOne(address, numbered(document, position=at + offset), True, namespace=namespace)
-                for address, document, at in rows
-            ]
-            requests.append((name, own))
-        return requests
+        return [self._replacing(*each, offset) for each in zip(self.locator.place, changes, strict=True)]
 
-    async def _merge(self, rows: Sequence[EncodedRow], unmoved: Document) -> None:
+    def _replacing(self, name: str, rows: Sequence[EncodedRow], offset: int) -> tuple[str, list[Any]]:
+        namespace = self._registry.namespace(name)
+        return name, [
+            ReplaceOne(address, numbered(document, position=at + offset), True, namespace=namespace)
+            for address, document, at in rows
+        ]
+
+    async def _merge(self, into: str, rows: Sequence[EncodedRow], unmoved: Document) -> None:
         """With no transaction, one command checks the checkpoint and writes, however late it comes.
 
         A writer that died may have left later rows, and those stay.
         """
-        await self.checkpoint()
-        registry, place = self._registry, self.locator.place
-        comment = registry.operations.comment_for(place.records)
+        registry = self._registry
+        comment = registry.operations.comment_for(self.locator.place.records)
         for batch in _batches(rows):
             pipeline: Pipeline = [
                 {"$match": unmoved},
                 {"$replaceWith": {"row": {"$literal": batch}}},
                 {"$unwind": "$row"},
                 {"$replaceWith": {"$mergeObjects": ["$row.address", "$row.document"]}},
-                {"$merge": {"into": place.records, "whenMatched": _LATER_ROW}},
+                {"$merge": {"into": into, "whenMatched": _LATER_ROW}},
             ]
 
             async def merge(session: Session, pipeline: Pipeline = pipeline) -> None:
@@ -197,4 +211,5 @@ def _batches(rows: Sequence[EncodedRow]) -> Iterator[list[dict[str, Document | R
             batch, size = [], 0
         batch.append({"address": {"_id": address["_id"]}, "document": numbered(document, position=position)})
         size += own
-    yield batch
+    if batch:
+        yield batch

@@ -8,8 +8,9 @@ from pymongo import DeleteMany, UpdateOne
 
 from wowquery.spi import Checkpoint, Generation, GenerationInfo, StoredCommit
 from wowquery_mongo.compiler.terms import Document, literal
-from wowquery_mongo.ddl import TOKEN_START, missing, sweep
-from wowquery_mongo.documents import POSITION, identity
+from wowquery_mongo.ddl import TOKEN_START, ensure, missing, sweep
+from wowquery_mongo.documents import POSITION, identity, set_aside_address
+from wowquery_mongo.indexes import BY_TOKEN
 from wowquery_mongo.migration import Migration
 from wowquery_mongo.registry import (
     ENTRIES,
@@ -28,9 +29,14 @@ class MongoViews:
     def __init__(self, registry: Registry, migration: Migration) -> None:
         self._registry = registry
         self._migration = migration
+        self._is_prepared = False
 
     async def view(self, generation: Generation) -> MongoView:
         entries = entries_of(await self._migration.enrolled(generation.model))
+        if not self._is_prepared:
+            registry, purpose = self._registry, "the aggregates that are set aside"
+            await ensure(registry, registry.set_aside.name, [BY_TOKEN], purpose, shards=False)
+            self._is_prepared = True
         if generation.id not in entries:
             await self._register(generation)
             entries = await self._registry.entries(generation.model)
@@ -123,10 +129,15 @@ class MongoViews:
             DeleteMany({"tenantId": each.tenant, "aggregateId": each.id, POSITION: {"$lt": each.position}})
             for each in tombstones
         ]
-        for name in collections_of(stem, entry):
+        by_collection = dict.fromkeys(collections_of(stem, entry), removals)
+        by_collection[registry.set_aside.name] = [
+            DeleteMany({**set_aside_address(entry["token"], each.key), POSITION: {"$lt": each.position}})
+            for each in tombstones
+        ]
+        for name, own in by_collection.items():
             collection = registry.primary.database[name]
             with registry.operations.ending_stalled():
-                await registry.primary.run(lambda it: collection.bulk_write(removals, session=it))  # noqa: B023
+                await registry.primary.run(lambda it: collection.bulk_write(own, session=it))  # noqa: B023
         # Raised again, as what was read since the first time may hold the rows.
         return await registry.update(same, new_epoch | {"$max": in_entry(id, erased=tombstones[-1].position)})
 

@@ -5,7 +5,7 @@ from pymongo import DeleteMany, InsertOne, UpdateOne
 
 from wowquery.spi import Checkpoint, Head, Inline, Write, Written
 from wowquery_mongo.compiler.terms import Document, Pipeline
-from wowquery_mongo.documents import identity, numbered
+from wowquery_mongo.documents import identity, numbered, set_aside_address
 from wowquery_mongo.log import MongoLog, aggregate, encoded_commit
 from wowquery_mongo.registry import Registry, collections_of, entries_of, head_of, in_entry, setting
 from wowquery_mongo.transactions import Requests, Transaction
@@ -95,8 +95,18 @@ class EncodedWrite:
         registry, stem = self._registry, self._registry.stem(self.model)
         names = [self._log, *(name for entry in entries.values() for name in collections_of(stem, entry))]
         keys = [aggregate(each.key) for each in self._tombstones]
+        set_aside = [
+            DeleteMany(set_aside_address(entry["token"], each.key), namespace=registry.set_aside.full_name)
+            for entry in entries.values()
+            if entry["set_aside"]
+            for each in self._tombstones
+        ]
         return [
-            (name, [DeleteMany(key, namespace=registry.namespace(name)) for key in keys]) for name in names
+            *(
+                (name, [DeleteMany(key, namespace=registry.namespace(name)) for key in keys])
+                for name in names
+            ),
+            (registry.set_aside.name, set_aside),
         ]
 
     def _inserting(self, start: int, sequence: int) -> Requests:

@@ -14,10 +14,6 @@ def doubling(account, event):
     return evolve(account, Deposited(event.amount * 2))
 
 
-def refusing_threes(account, event):
-    return None if event.amount == 3 else evolve(account, event)
-
-
 async def deposit(plane, *amounts, model=accounts):
     await plane.append_all(model, [Commit(f"a{amount}", [Deposited(amount)]) for amount in amounts])
 
@@ -44,32 +40,6 @@ async def test_a_strong_read_of_a_copy_does_not_wait_for_the_poll(tmp_path):
         for total in range(1, 31):
             await writer.append(accounts, "a", [Deposited(1)])
             assert await balances(reader) == {"a": total}
-
-
-async def test_an_event_that_cannot_be_folded_stops_the_follower_and_is_named(tmp_path):
-    async with plane_on(tmp_path) as plane:
-        await deposit(plane, 1, 2, 3, 4)
-    broken = accounts_with(refusing_threes, revision=2)
-    async with plane_on(tmp_path, broken) as plane:
-        with pytest.raises(NotCaughtUp, match=r"position 3 .*'a3'.*Deposited"):
-            await plane.api.trusted().snapshots(broken).list()
-        with pytest.raises(NotCaughtUp):
-            await deposit(plane, 5, model=broken)
-        assert await plane.api.trusted().stale().snapshots(broken).count() == 2
-        assert "'a3'" in (await plane.status())[broken.name].error
-    mended = accounts_with(revision=2)
-    async with plane_on(tmp_path, mended) as plane:
-        assert await balances(plane, mended) == {"a1": 1, "a2": 2, "a3": 3, "a4": 4}
-        assert (await plane.status())[mended.name].error is None
-
-
-async def test_erasing_the_aggregate_that_stopped_a_follower_lets_it_go_on(tmp_path):
-    async with plane_on(tmp_path) as plane:
-        await deposit(plane, 1, 3, 4)
-    broken = accounts_with(refusing_threes, revision=2)
-    async with plane_on(tmp_path, broken) as plane:
-        await plane.erase(broken, "a3")
-        assert await balances(plane, broken) == {"a1": 1, "a4": 4}
 
 
 @pytest.mark.parametrize("later", [(), (7, 8, 9)], ids=["shorter", "grown again"])
@@ -174,19 +144,6 @@ async def test_a_copy_stays_readable_while_it_takes_its_first_commits(tmp_path):
                 assert plane.container.repositories()[0].snapshots.ready
                 await asyncio.sleep(0)
         await writing
-
-
-async def test_a_build_that_meets_a_bad_commit_keeps_all_that_comes_before_it(tmp_path):
-    async with plane_on(tmp_path) as plane:
-        await plane.append_all(
-            accounts, (Commit(-n, [Deposited(3 if n == 1100 else 1)]) for n in range(1200))
-        )
-    broken = accounts_with(refusing_threes, revision=2)
-    async with plane_on(tmp_path, broken) as plane:
-        [store] = (await plane.status())[broken.name].stores
-        assert (store.position, "at position 1101" in store.error) == (1100, True)
-    async with plane_on(tmp_path, accounts_with(revision=2)) as plane:
-        assert sum((await balances(plane)).values()) == 1202
 
 
 async def test_an_erasure_reaches_a_copy_that_is_ahead_of_a_restored_log(tmp_path):

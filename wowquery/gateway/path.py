@@ -14,6 +14,7 @@ from wowquery.gateway.bounds import failure, permitted, seconds, timed
 from wowquery.gateway.counts import CountCache
 from wowquery.gateway.entries import audit
 from wowquery.gateway.served import Served
+from wowquery.gateway.set_aside import require_whole
 from wowquery.language.filters import Deletion, IdIn, Logical
 from wowquery.language.queries import ListQuery, Query
 from wowquery.model.commits import AggregateKey
@@ -67,6 +68,9 @@ class ReadPath:
 
     async def _run(self, served: Served, query: Query, access: Access) -> Answer:
         planned, lowering = await self.prepare(served, query, access, self.clock())
+        followed = served.followed
+        if followed is not None and followed.may_lack_any:
+            await require_whole(served, access)
         if isinstance(planned, RowsPlan):
             answer = await self._rows(query.kind, served, planned, lowering)
         elif isinstance(planned, CountPlan):
@@ -77,6 +81,8 @@ class ReadPath:
             answer.groups = await permitted(
                 served, access, lambda: run_aggregation(planned, served.records, call)
             )
+        if followed is not None and followed.may_lack_any:
+            await require_whole(served, access)
         answer.relative_times = lowering.relative_times
         return answer
 
@@ -162,6 +168,9 @@ class ReadPath:
             return tuple([await view.checkpoint(fresh=call.fresh) for view in views])
 
         seen = await timed(served, access, checkpoints)
+        for consumer, checkpoint in zip(served.followed.consumers, seen, strict=True):
+            if checkpoint.set_aside:
+                consumer.set_aside.notice(checkpoint)
         values = call.values[: planned.slots]
         return await self._counts.count(served, planned.tally, values, seen, call.timeout, count)
 

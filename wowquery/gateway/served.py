@@ -11,6 +11,7 @@ from wowquery.model.dataset import Dataset
 from wowquery.model.records import RecordType
 from wowquery.planning.rules import SYSTEM_COLUMNS, Rules
 from wowquery.projections.consumer import Consumer
+from wowquery.projections.set_aside import SetAsideList
 from wowquery.repository import Repository
 from wowquery.settings import AggregateProperties, WowProperties
 from wowquery.stores.roles import Records
@@ -36,6 +37,19 @@ class Followed:
     @property
     def is_ready(self) -> bool:
         return self.consumers[0].ready and self.consumers[-1].ready
+
+    @cached_property
+    def set_aside(self) -> tuple[SetAsideList, ...]:
+        """The lists that tell what the records lack. A copy may not have come as far as the log's store."""
+        return tuple(each.set_aside for each in dict.fromkeys((self.repository.home, *self.consumers)))
+
+    @property
+    def may_lack_any(self) -> bool:
+        # Every read asks twice, and `any` takes several times as long.
+        for each in self.set_aside:  # noqa: SIM110
+            if each.may_have_any:
+                return True
+        return False
 
 
 @dataclass(frozen=True, eq=False)

@@ -17,6 +17,7 @@ from wowquery.gateway.answers import Answer
 from wowquery.gateway.bounds import failure, permitted, timed
 from wowquery.gateway.path import ReadPath, masking
 from wowquery.gateway.served import Served
+from wowquery.gateway.set_aside import entry_of, may_see, refusal
 from wowquery.gateway.trace import Trace
 from wowquery.language.filters import Deletion, IdIs, Logical
 from wowquery.language.queries import SingleQuery
@@ -160,7 +161,19 @@ class AggregateRead:
         query = SingleQuery(Logical("and", (IdIs("id", self.key[1]), Deletion("all"))))
         planned, lowering = await self._path.prepare(served, query, access, self._path.clock(), again)
         assert isinstance(planned, RowsPlan)
+        followed, entry = served.followed, None
+        assert followed is not None
+        # Before and after, since the query may see the rows on either side of a batch or a swap.
+        if followed.may_lack_any:
+            entry = await entry_of(served, access, self.key)
         records, _ = await self._path.select(served, planned, lowering)
+        if entry is None and followed.may_lack_any:
+            entry = await entry_of(served, access, self.key)
+        if entry is not None:
+            if served is not served.home:
+                return await self._at_home(again=True)
+            if records or (entry.failed_version == 1 and may_see(served, access, entry, lowering.now)):
+                raise refusal(served, access, entry)
         if not records and self._omits_tenant:
             await timed(served, access, lambda: self._repository.require_no_tenants(InvalidQuery))
         return records[0] if records else None

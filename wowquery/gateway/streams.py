@@ -9,6 +9,7 @@ from wowquery.gateway.answers import Answer, Masking
 from wowquery.gateway.bounds import seconds
 from wowquery.gateway.path import ReadPath, masking
 from wowquery.gateway.served import Served
+from wowquery.gateway.set_aside import require_whole
 from wowquery.planning.access import Access
 from wowquery.planning.lowering import Lowering
 from wowquery.planning.planner import Chunk, RowsPlan
@@ -97,9 +98,12 @@ async def stream(
     async def fetch() -> _Read:
         planned, lowering = await path.prepare(served, wanted, access, now, later)
         assert isinstance(planned, RowsPlan)
+        await require_whole(served, access)
         start = monotonic()
         records, more = await path.select(served, planned, lowering, patient and later)
-        return _Read(planned, lowering, records, more, monotonic() - start)
+        took = monotonic() - start
+        await require_whole(served, access)
+        return _Read(planned, lowering, records, more, took)
 
     async def has_same_scope(read: _Read) -> bool:
         planned, lowering = await path.prepare(served, wanted, access, now, later)

@@ -15,6 +15,7 @@ from wowquery.language.queries import Query
 from wowquery.planning.access import Access
 from wowquery.planning.times import next_move
 from wowquery.projections.backlog import Stopped
+from wowquery.projections.set_aside import AggregateSetAside
 
 PATIENCE = 30.0
 """Seconds for which a store may be busy or out of reach before its watches fail."""
@@ -67,7 +68,7 @@ class Watch:
                 return await self._run(first=False)
             except (Busy, StorageUnavailable, NotCaughtUp) as error:
                 given_up = given_up or time.monotonic() + PATIENCE
-                if isinstance(error, Stopped) or time.monotonic() > given_up:
+                if isinstance(error, Stopped | AggregateSetAside) or time.monotonic() > given_up:
                     raise
             pause = min(max(pause * 2, _SHORTEST_REST), _LONGEST_BACKOFF)
 

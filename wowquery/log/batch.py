@@ -1,6 +1,6 @@
 """The commits that share one write."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from functools import partial
 
 from msgspec.structs import replace
@@ -22,8 +22,16 @@ from wowquery.model.identifiers import DEFAULT_TENANT
 from wowquery.projections.backlog import commit_digest
 from wowquery.projections.consumer import Consumer
 from wowquery.projections.replay import ALL_VERSIONS, Replay
+from wowquery.projections.set_aside import SetAside
 from wowquery.stores.roles import Inline, Log, Write, Written
 from wowquery.stores.values import Changes, Loaded, Row
+
+
+class Start(Loaded):
+    """What a batch starts from."""
+
+    set_aside: Mapping[AggregateKey, SetAside]
+    """Those of its aggregates whose records lack commits."""
 
 
 class Batch:
@@ -33,7 +41,14 @@ class Batch:
     """
 
     def __init__(
-        self, log: Log, snapshots: Consumer, events: Consumer, tenancy: Tenancy, loaded: Loaded, now: int
+        self,
+        log: Log,
+        snapshots: Consumer,
+        events: Consumer,
+        tenancy: Tenancy,
+        loaded: Start,
+        load: Callable[[Collection[AggregateKey]], Awaitable[Start]],
+        now: int,
     ) -> None:
         self.commits: list[StoredCommit] = []
         self.source = loaded.head.source
@@ -47,6 +62,7 @@ class Batch:
         self._shares_bodies = events.view.shares_bodies
         self._tenancy = tenancy
         self._loaded = loaded
+        self._load = load
         self._now = now
         # Not a bound method: a cycle would keep every batch's rows until a full collection.
         self.history = partial(_history, log, self.commits)
@@ -54,12 +70,17 @@ class Batch:
             self._model, self.history, snapshots.cache, loaded.checkpoint.epoch, keeps_history=True
         )
         self._replay.start_from(loaded.records)
+        self._unfolded: dict[AggregateKey, SetAside | StoredCommit] = {}
+        """Where the log has the aggregates whose states are unknown."""
+        self._unfolded.update(loaded.set_aside)
+        self._has_rows = True
+        """If not, the commits are stored alone, and the consumers apply them or set them aside."""
         self._event_rows: list[Row] = []
         self._tombstones: dict[AggregateKey, int] = {}
         self._requests: dict[tuple[str, str, str | None], StoredCommit] = {}
         self._own_requests: dict[tuple[str, str, str | None], StoredCommit] = {}
         self._erased_requests: Mapping[str, Receipt] = {}
-        self._has_named_tenant = False
+        self._has_named_tenant = self._has_unchecked = False
         self._offset, self._is_stored = 0, False
 
     def assume(self, earlier: "Batch") -> None:
@@ -94,13 +115,16 @@ class Batch:
         return states + sum(len(commit.events) for commit in self.commits)
 
     def version(self, key: AggregateKey) -> int:
-        return self._replay.version(key)
+        last = self._unfolded.get(key)
+        return last.version if last else self._replay.version(key)
 
     async def attempt(self, pending: PendingCommit) -> Receipt | StoredCommit | WowError:
         """A new commit's own outcome. A failure of the store is not that, and ends the batch."""
         try:
             if pending.omits_tenant and self._has_named_tenant:
                 raise self._tenancy.refusal(InvalidCommit)
+            if self._unfolded and (entry := self._loaded.set_aside.get(pending.key)):
+                raise entry.error(self._model.name)
             if pending.request_id is not None and (earlier := self._repeated(pending, pending.request_id)):
                 return earlier
             return await self.add(pending, checked=True)
@@ -117,8 +141,9 @@ class Batch:
         return (await self._log.erased_requests([digest])).get(digest)
 
     async def add(self, pending: PendingCommit, *, checked: bool = False) -> StoredCommit:
-        """One that is not `checked` comes from another log, and its failure spoils the batch."""
-        (tenant, id), before = pending.key, self._replay.aggregates.get(pending.key)
+        """One that is not `checked` comes from another log, and is taken even if it cannot be applied."""
+        tenant, id = key = pending.key
+        before = self._unfolded.get(key) or self._replay.aggregates.get(key)
         version, owner, space = (before.version, before.owner, before.space) if before else (0, None, None)
         if pending.expected_version is not None and pending.expected_version != version:
             raise VersionConflict(
@@ -137,14 +162,20 @@ class Batch:
             pending.request_id,
             pending.events.stored or pending.events.json,
         )
-        await self._apply(commit, pending.events, checked)
+        if checked:
+            await self._apply(commit, pending.events, checked=True)
+            self._append(commit)
+        else:
+            await self._take(commit, lambda: pending.events)
         if pending.request_id is not None:
             self._own_requests[tenant, id, pending.request_id] = commit
         return commit
 
     async def load(self, keys: Collection[AggregateKey]) -> None:
         """Take in aggregates that it was not begun with."""
-        self._replay.start_from(await self._snapshots.view.load(keys))
+        loaded = await self._load(keys)
+        self._replay.start_from(loaded.records)
+        self._unfolded.update(loaded.set_aside)
 
     async def targets(self, keys: Collection[AggregateKey]) -> dict[AggregateKey, str | None]:
         """The `tombstone_targets` of those that are not in the log."""
@@ -155,12 +186,13 @@ class Batch:
         self.commits.append(lasting_tombstone(len(self.commits) + 1, key, self._now, moved_to))
         self._tombstones[key] = len(self.commits)
         self._replay.forget(key)
+        self._unfolded.pop(key, None)
 
     async def adopt(self, tenant: str, commits: Sequence[StoredCommit]) -> None:
         """Store an aggregate's commits anew, in another tenant."""
         for commit in commits:
             moved = replace(commit, position=len(self.commits) + 1, tenant=tenant)
-            await self._apply(moved, self._model.event_codec.decode(commit.events), checked=False)
+            await self._take(moved, partial(self._model.event_codec.decode, commit.events))
 
     def write(self) -> Write | None:
         """What stores it, unless there is nothing to store."""
@@ -176,6 +208,10 @@ class Batch:
             kept = {commit.position for commit in write.commits}
             rows = [row for row in rows if row.position in kept]
         write.digest = commit_digest(self.commits[-1])
+        if self._has_unchecked and self._has_rows and self._replay.unencodable(but=()):
+            self._has_rows = False
+        if not self._has_rows:
+            return write
         inline = write.inline = [Inline(self._snapshots.view, self._replay.changes(), checkpoint.epoch)]
         # One that is being built may have its table locked, to make indexes.
         if self._events.checkpoint.cursor is None:
@@ -188,9 +224,10 @@ class Batch:
             self._replay.cache_accumulators(None)
             return
         self._offset, self._is_stored = written.head.position - len(self.commits), True
-        self._replay.cache_accumulators(self._offset)
+        self._replay.cache_accumulators(self._offset if self._has_rows else None)
         cache, before = self._snapshots.cache, self._loaded.checkpoint
-        if self._tombstones and (after := written.checkpoints[0]) and cache.epoch == before.epoch:
+        after = written.checkpoints[0] if written.checkpoints else None
+        if self._tombstones and after and cache.epoch == before.epoch:
             cache.observe(after.epoch, self._tombstones)
         if not self._has_named_tenant:
             self._tenancy.none_added(self._offset, written.head.position)
@@ -201,10 +238,29 @@ class Batch:
             return outcome
         return Receipt(outcome.version, outcome.position + self._offset)
 
+    async def _take(self, commit: StoredCommit, events: Callable[[], EncodedEvents]) -> None:
+        """Add a commit that has happened."""
+        self._has_unchecked = True
+        # The consumers will fold the whole batch, and need the accumulators that are cached.
+        self._has_rows &= not self._unfolded
+        if self._has_rows:
+            try:
+                await self._apply(commit, events(), checked=False)
+            except (StorageUnavailable, StorageFailed):
+                raise
+            except WowError:
+                self._replay.forget(commit.key)
+                self._has_rows = False
+        if not self._has_rows:
+            self._unfolded[commit.key] = commit
+        self._append(commit)
+
     async def _apply(self, commit: StoredCommit, events: EncodedEvents, checked: bool) -> None:
         await self._replay.apply(commit, events.events, events if checked else None)
         record, keys = self._model.events.record(commit, events, self._shares_bodies)
         self._event_rows.append(Row(record, keys, commit.position))
+
+    def _append(self, commit: StoredCommit) -> None:
         self._has_named_tenant |= commit.tenant != DEFAULT_TENANT
         self.commits.append(commit)
 

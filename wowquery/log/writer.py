@@ -9,7 +9,7 @@ from itertools import zip_longest
 from typing import TypeVar
 
 from wowquery.errors import NotCaughtUp, OutcomeUnknown, PlaneClosed
-from wowquery.log.batch import Batch
+from wowquery.log.batch import Batch, Start
 from wowquery.log.erasure import lasting_tombstone, receipts_of, tombstone, tombstone_targets
 from wowquery.log.pending import PendingCommit
 from wowquery.log.rivalry import Rivalry
@@ -18,6 +18,7 @@ from wowquery.model.commits import AggregateKey
 from wowquery.model.keys import epoch_millis
 from wowquery.projections.consumer import Consumer, has_reached
 from wowquery.projections.replay import Erased
+from wowquery.projections.set_aside import NONE_SET_ASIDE
 from wowquery.stores.roles import Log, Write, Written
 from wowquery.stores.values import Loaded
 
@@ -51,7 +52,7 @@ class Writer:
         self._events = events
         self._copies = copies
         self._clock = clock
-        self._last_load: tuple[AggregateKey, Loaded, float] | None = None
+        self._last_load: tuple[AggregateKey, Start, float] | None = None
         self._calls: list[float] = []
         """When each call that the store has yet to answer began."""
         self._writes = 0
@@ -72,7 +73,7 @@ class Writer:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._idle.wait(), self.timeout)
 
-    async def load(self, key: AggregateKey) -> Loaded:
+    async def load(self, key: AggregateKey) -> Start:
         """For a command. The append that follows it starts from this, and needs no read of its own."""
         try:
             loaded = await self._load([key], self.timeout)
@@ -81,6 +82,8 @@ class Writer:
                 f"{self.model.name} did not catch up with its log in {self.timeout:g}s: "
                 "try again, or raise wow.write-timeout"
             ) from None
+        if entry := loaded.set_aside.get(key):
+            raise entry.error(self.model.name)
         self._last_load = key, loaded, time.monotonic()
         return loaded
 
@@ -88,12 +91,12 @@ class Writer:
         self,
         keys: Collection[AggregateKey],
         pending: Sequence[PendingCommit],
-        loaded: Loaded | None = None,
+        loaded: Start | None = None,
         earlier: Batch | None = None,
     ) -> Batch:
         self._require_open()
         loaded = loaded or await self._load(keys)
-        batch = Batch(self.log, self._snapshots, self._events, self.tenancy, loaded, self.now())
+        batch = Batch(self.log, self._snapshots, self._events, self.tenancy, loaded, self._load, self.now())
         if earlier is not None:
             batch.assume(earlier)
         await self._ask(batch.look_up(pending))
@@ -220,9 +223,21 @@ class Writer:
             if checkpoint is None:
                 await consumer.show(written.head.position)
 
-    async def _load(self, keys: Collection[AggregateKey], seconds: float | None = None) -> Loaded:
-        """Snapshots that show all that was appended before this call, by any code."""
-        snapshots, began = self._snapshots, time.monotonic()
+    async def _load(self, keys: Collection[AggregateKey], seconds: float | None = None) -> Start:
+        """Snapshots that show all that was appended before this call, by any code, unless set aside."""
+        began = time.monotonic()
+        while True:
+            loaded, set_aside = await self._load_level(keys, began, seconds), NONE_SET_ASIDE
+            if loaded.checkpoint.set_aside:
+                if (found := await self._snapshots.set_aside.among(keys, loaded.checkpoint)) is None:
+                    continue
+                set_aside = found
+            return Start(loaded.head, loaded.checkpoint, loaded.records, set_aside)
+
+    async def _load_level(
+        self, keys: Collection[AggregateKey], began: float, seconds: float | None
+    ) -> Loaded:
+        snapshots = self._snapshots
         loaded = await self._ask(self.log.load(snapshots.view, keys))
         needed = loaded.head.position
         while not has_reached(loaded.checkpoint, needed) or loaded.checkpoint.position > loaded.head.position:
@@ -233,7 +248,7 @@ class Writer:
         snapshots.cache.observe(loaded.checkpoint.epoch)
         return loaded
 
-    def _take_last_load(self, keys: Collection[AggregateKey]) -> Loaded | None:
+    def _take_last_load(self, keys: Collection[AggregateKey]) -> Start | None:
         if self._last_load is None or len(keys) > 1:
             return None
         (key, loaded, when), self._last_load = self._last_load, None

@@ -41,9 +41,14 @@ def needs_ids(rules: Rules, access: Access) -> bool:
     return bool(restricted) and Feature.JOIN in rules.capabilities.lacks
 
 
+def tenants_of(rules: Rules, access: Access) -> tuple[str, ...] | None:
+    """Those that a reader's queries cover. `None` for all."""
+    return (rules.fixed_tenant,) if rules.fixed_tenant else access.tenants
+
+
 def _tenants(lowering: Lowering) -> Condition:
     rules = lowering.rules
-    tenants = (rules.fixed_tenant,) if rules.fixed_tenant else lowering.access.tenants
+    tenants = tenants_of(rules, lowering.access)
     place = rules.places.get("tenant")
     return ALWAYS if tenants is None or place is None else identified(place, tenants, lowering)
 

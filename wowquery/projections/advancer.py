@@ -1,6 +1,5 @@
 """Takes a generation one batch further: through its build, and then along its log."""
 
-import math
 from collections.abc import Sequence
 from json import dumps, loads
 from typing import NamedTuple
@@ -12,7 +11,6 @@ from wowquery.model.commits import StoredCommit
 from wowquery.projections.backlog import (
     BATCH,
     FIRST_BATCH,
-    BadCommit,
     backlog,
     commit_digest,
     next_size,
@@ -22,6 +20,7 @@ from wowquery.projections.backlog import (
 from wowquery.projections.erasure import Erasures
 from wowquery.projections.projectors import Projector
 from wowquery.projections.replay import Erased
+from wowquery.projections.set_aside import SetAsideList, next_count
 from wowquery.stores.roles import Log, View
 from wowquery.stores.store import Store
 from wowquery.stores.values import Changes, Checkpoint, Head
@@ -47,15 +46,24 @@ class Advancer:
     So any number of processes may race, and no batch that was read before an erasure is stored after it.
     """
 
-    def __init__(self, projector: Projector, log: Log, store: Store, view: View, erasures: Erasures) -> None:
+    def __init__(
+        self,
+        projector: Projector,
+        log: Log,
+        store: Store,
+        view: View,
+        erasures: Erasures,
+        set_aside: SetAsideList,
+    ) -> None:
         self.has_indexes = False
-        self.builds_above: float = BATCH
+        self.builds_above = BATCH
         """A new generation just follows a log up to this length, and so stays readable."""
         self._projector = projector
         self._log = log
         self._store = store
         self._view = view
         self._erasures = erasures
+        self._set_aside = set_aside
         self._model = view.generation.schema.model
         self._size = FIRST_BATCH
         self._last_erased = 0
@@ -77,20 +85,14 @@ class Advancer:
                 return None
             return await self._store_batch(before, replace(_at(before, last[0]), cursor=dumps(Cursor())))
         commits = await backlog(self._model, self._log, before, head, self._size)
-        return None if await self._remove_erased(head, commits) else await self._follow(before, commits)
+        if await self._remove_erased(head, commits):
+            return None
+        return await self._apply(before, _at(before, commits[-1]) if commits else before, commits)
 
     async def _remove_erased(self, head: Head, commits: Sequence[StoredCommit]) -> bool:
         """No generation passes a tombstone while another holds the aggregate, whose id may be reused."""
         tombstones = [commit.position for commit in commits if commit.is_tombstone]
         return await self._erasures.remove_from(self._store, max([head.erased, *tombstones]))
-
-    async def _follow(self, before: Checkpoint, commits: Sequence[StoredCommit]) -> Checkpoint | None:
-        try:
-            return await self._apply(before, _at(before, commits[-1]) if commits else before, commits)
-        except BadCommit as bad:
-            if earlier := [commit for commit in commits if commit.position < bad.position]:
-                return await self._follow(before, earlier)
-            raise
 
     async def _build(self, before: Checkpoint, cursor: Cursor) -> Checkpoint | None:
         commits = await self._read_for_build(cursor, before.position)
@@ -99,12 +101,7 @@ class Advancer:
             return await self._store_batch(before, replace(before, cursor=None))
         last = commits[-1]
         cursor = Cursor(cursor.done + len(commits), last.position, last.tenant, last.id, last.version)
-        try:
-            return await self._apply(before, replace(before, cursor=dumps(cursor)), commits)
-        except BadCommit:
-            # Go by position instead, to apply all that comes before the first commit that fails.
-            self.builds_above = math.inf
-            return await self._store_batch(before, replace(before, position=0, digest="", cursor=None))
+        return await self._apply(before, replace(before, cursor=dumps(cursor)), commits)
 
     async def _read_for_build(self, cursor: Cursor, up_to: int) -> list[StoredCommit]:
         if not self._projector.by_aggregate:
@@ -120,9 +117,11 @@ class Advancer:
     async def _apply(
         self, before: Checkpoint, after: Checkpoint, commits: Sequence[StoredCommit]
     ) -> Checkpoint | None:
+        if (set_aside := await self._set_aside.among((it.key for it in commits), before)) is None:
+            return None
         try:
             changes = await self._projector.project(
-                [it for it in commits if not it.is_tombstone], before.epoch
+                [it for it in commits if not it.is_tombstone], before.epoch, set_aside
             )
         except Erased:
             # The next batch lacks its commits, unless there is no new tombstone and the log is damaged.
@@ -148,8 +147,12 @@ class Advancer:
         self, before: Checkpoint, after: Checkpoint, changes: Changes | None = None
     ) -> Checkpoint | None:
         changes = changes or Changes()
-        after = replace(after, unkeyed=before.unkeyed + changes.unkeyed, error=None)
-        return after if await self._view.advance(before, after, changes) else None
+        count = next_count(before) if changes.set_aside else before.set_aside
+        after = replace(after, unkeyed=before.unkeyed + changes.unkeyed, error=None, set_aside=count)
+        if not await self._view.advance(before, after, changes):
+            return None
+        self._set_aside.advanced(before, after, changes.set_aside)
+        return after
 
 
 def _at(checkpoint: Checkpoint, commit: StoredCommit) -> Checkpoint:

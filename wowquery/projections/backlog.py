@@ -40,21 +40,6 @@ class Replaced(Stopped):
         return self.of(model, f"{model} has stopped: the log that it follows is not the same")
 
 
-class BadCommit(Stopped):
-    """This code cannot decode or fold the commit at `position`."""
-
-    position: int
-
-    @classmethod
-    def of(cls, model: str, commit: StoredCommit, error: Exception) -> "BadCommit":
-        bad = cls(
-            f"{model} stopped at position {commit.position} (tenant {commit.tenant!r}, "
-            f"id {commit.id!r}, version {commit.version}): {error}"
-        )
-        bad.position = commit.position
-        return bad
-
-
 def commit_digest(commit: StoredCommit) -> str:
     identity = repr((commit.tenant, commit.id, commit.version, commit.time))
     return blake2b(identity.encode(), digest_size=8).hexdigest()

@@ -17,8 +17,10 @@ from wowquery.projections.backlog import BATCH, Stopped, backlog
 from wowquery.projections.cache import AggregateCache
 from wowquery.projections.collecting import fewer_collections
 from wowquery.projections.erasure import Erasures
+from wowquery.projections.passing import Causes
 from wowquery.projections.polling import HEARTBEAT, Poll, log_stop
 from wowquery.projections.projectors import projector_for
+from wowquery.projections.set_aside import SetAsideList
 from wowquery.stores.roles import Log, View
 from wowquery.stores.store import Store
 from wowquery.stores.values import Changes, Checkpoint, Head
@@ -40,6 +42,7 @@ class Consumer:
         store: Store,
         view: View,
         erasures: Erasures,
+        causes: Causes,
         *,
         builds: bool,
         on_demand: bool = False,
@@ -65,7 +68,10 @@ class Consumer:
         self.polls = [self.poll]
         """Its own, and those of its stores that wake it."""
         self._log = log
-        self.advancer = Advancer(projector_for(model, log, view, self.cache), log, store, view, erasures)
+        self.causes = causes
+        self.set_aside = SetAsideList(view, log, self.poll.wake)
+        projector = projector_for(model, log, view, self.cache, causes)
+        self.advancer = Advancer(projector, log, store, view, erasures, self.set_aside)
         self._on_demand = on_demand
         self._first_head = sys.maxsize
         self._floor = self._appended = 0
@@ -129,6 +135,8 @@ class Consumer:
         before = self.checkpoint, self.ready
         self.checkpoint = checkpoint
         self.cache.observe(checkpoint.epoch)
+        if checkpoint.set_aside or self.set_aside.may_have_any:
+            self.set_aside.notice(checkpoint)
         self.ready = self.advancer.has_indexes and has_reached(
             checkpoint, max(self._first_head, self._floor, self._appended)
         )
@@ -207,6 +215,7 @@ class Consumer:
             else:
                 await self.advancer.create_indexes()
                 await self.observe()
+            await self.set_aside.update()
         except StorageFailed:
             if (await self.store.views.checkpoints([self.view.generation]))[0] is not None:
                 raise

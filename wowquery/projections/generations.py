@@ -15,6 +15,7 @@ from wowquery.model.aggregate import AggregateType
 from wowquery.projections.consumer import Consumer
 from wowquery.projections.erasure import Erasures
 from wowquery.projections.polling import HEARTBEAT, Poll, together
+from wowquery.projections.retrying import can_apply_again
 from wowquery.stores.roles import Log
 from wowquery.stores.store import Store
 from wowquery.stores.values import Generation
@@ -48,7 +49,8 @@ class Rebuild:
         self._done = dict.fromkeys(live, 0)
         self._reported = 0
 
-    async def run(self) -> None:
+    async def run(self, *, yields: bool = False) -> None:
+        """If it `yields`, it leaves the rest to another rebuild whose swap gets in its way."""
         heartbeat = Poll(f"heartbeat of the rebuild of {self._live[0].model.name}", self._touch, HEARTBEAT)
         heartbeat.start()
         heartbeat.wake()
@@ -62,6 +64,8 @@ class Rebuild:
                     # Another rebuild's swap takes a staged generation away, wherever this one is.
                     if attempt == _ATTEMPTS or await self._epochs() == epochs:
                         raise
+                    if yields:
+                        break
         finally:
             await heartbeat.stop()
 
@@ -86,7 +90,7 @@ class Rebuild:
 
     async def _stage(self, live: Consumer) -> Consumer:
         staged = await self._open(live)
-        if staged.checkpoint.error is not None:
+        if staged.checkpoint.error is not None or await can_apply_again(staged, self._log):
             await _drop(live.store, live.model, staged.view.generation.id)
             staged = await self._open(live)
         staged.on_progress = partial(self._report, live)
@@ -95,7 +99,7 @@ class Rebuild:
 
     async def _open(self, live: Consumer) -> Consumer:
         view = await live.store.views.view(_staged(live))
-        staged = Consumer(live.model, self._log, live.store, view, self._erasures, builds=True)
+        staged = Consumer(live.model, self._log, live.store, view, self._erasures, live.causes, builds=True)
         staged.advancer.builds_above = 0
         await staged.open()
         return staged

@@ -1,11 +1,11 @@
 """Folds a run of commits, of any aggregates, into changes to a generation of snapshots."""
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from msgspec.structs import replace
 
-from wowquery.errors import StorageUnavailable
+from wowquery.errors import StorageUnavailable, WowError
 from wowquery.model.aggregate import AggregateType
 from wowquery.model.commits import AggregateKey, StoredCommit
 from wowquery.model.events import EncodedEvents
@@ -28,7 +28,7 @@ class Erased(StorageUnavailable):
 
 
 class Replay:
-    """After a new commit is refused it is as it was. After any other failure it must be given up."""
+    """After a new commit is refused it is as it was. After any other failure, `forget` that aggregate."""
 
     def __init__(
         self,
@@ -79,8 +79,34 @@ class Replay:
             if _is_due(version, after.state):
                 kept.append(HistorySnapshot(key, version, record))
 
+    async def apply_or_keep(self, commit: StoredCommit) -> None:
+        """Apply a stored commit and encode the state, or else keep what the last such call left."""
+        key = commit.key
+        before, kept = self.aggregates.get(key), self.changed.get(key)
+        try:
+            await self.apply(commit, self._model.event_codec.events(commit.events))
+            encode(self._model, self.aggregates[key])
+        except WowError:
+            self.forget(key)
+            if before is not None:
+                self.aggregates[key] = replace(before, accumulator=None)
+            if kept is not None:
+                self.changed[key] = kept
+            raise
+
+    def unencodable(self, but: Collection[AggregateKey]) -> set[AggregateKey]:
+        """Encode the states that have changed, but for these, and give the aggregates of those that fail."""
+        failed = set()
+        for key in self.changed:
+            try:
+                if key not in but:
+                    encode(self._model, self.aggregates[key])
+            except WowError:
+                failed.add(key)
+        return failed
+
     def forget(self, key: AggregateKey) -> None:
-        """For an aggregate that is erased."""
+        """For an aggregate that is erased, or has failed."""
         self.aggregates.pop(key, None)
         self.changed.pop(key, None)
 

@@ -30,7 +30,9 @@ from wowquery.projections.backlog import Stopped, read_after
 from wowquery.projections.consumer import Consumer
 from wowquery.projections.erasure import Erasures
 from wowquery.projections.generations import Rebuild, generations_of, prune
+from wowquery.projections.passing import Causes
 from wowquery.projections.polling import Poll, together
+from wowquery.projections.recovery import Recovery
 from wowquery.projections.store_poll import StorePoll
 from wowquery.repository.in_flight import InFlightCalls
 from wowquery.sources.copier import Copier
@@ -81,6 +83,7 @@ class Repository(Generic[S]):
         self._max_commit_size = max_commit_size
         self._follow = follow
         self._erasing = Poll(f"erasure in the copies of {model.name}", self._finish_erasures_and_rest)
+        self._causes = Causes(model.name)
         self._exits = AsyncExitStack()
 
     async def __aenter__(self) -> Self:
@@ -89,7 +92,10 @@ class Repository(Generic[S]):
             inline = await self._open_consumers()
             if self._follow:
                 await together(_catch_up_unless_stopped(each) for each in inline if not each.ready)
-            for poll in (self._erasing, *(consumer.poll for consumer in self.consumers)):
+            polls = [self._erasing, *(consumer.poll for consumer in self.consumers)]
+            if self._follow:
+                polls.append(Recovery(self.log, self._erasures, self.consumers).poll)
+            for poll in polls:
                 poll.start()
                 exits.push_async_callback(poll.stop)
             self._polls[self.store.context.name].add_log(self.model.stored_name, self._notice_head)
@@ -277,7 +283,14 @@ class Repository(Generic[S]):
         view = await store.views.view(generation)
         on_demand = store is self.store or self.model.source is not None
         consumer = Consumer(
-            self.model, self.log, store, view, self._erasures, builds=self._follow, on_demand=on_demand
+            self.model,
+            self.log,
+            store,
+            view,
+            self._erasures,
+            self._causes,
+            builds=self._follow,
+            on_demand=on_demand,
         )
         await consumer.open()
         self._polls[store.context.name].add_consumer(consumer)

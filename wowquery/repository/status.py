@@ -2,11 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from heapq import nsmallest
 from typing import Any
 
+from wowquery.model.commits import AggregateKey
 from wowquery.projections.consumer import Consumer
+from wowquery.projections.set_aside import SetAside
 from wowquery.repository.repository import Repository
 from wowquery.sources.importer import SourceStatus
+
+_MOST_LISTED = 100
 
 
 @dataclass(frozen=True)
@@ -23,6 +28,16 @@ class StoreStatus:
 
 
 @dataclass(frozen=True)
+class SetAsideStatus:
+    """An aggregate that is set aside. `version` is that of the first commit that could not be applied."""
+
+    tenant: str
+    id: str
+    version: int
+    reason: str
+
+
+@dataclass(frozen=True)
 class ModelStatus:
     """`lag` and `error` are the worst of the model's stores, the log's own first, with its source's."""
 
@@ -33,6 +48,9 @@ class ModelStatus:
     error: str | None
     stores: tuple[StoreStatus, ...]
     source: SourceStatus | None = None
+    set_aside: tuple[SetAsideStatus, ...] = ()
+    """The first 100, by tenant and id."""
+    set_aside_total: int = 0
 
 
 async def status_of(repository: Repository[Any]) -> ModelStatus:
@@ -43,6 +61,8 @@ async def status_of(repository: Repository[Any]) -> ModelStatus:
             await _store_status([each for each in consumers if each.store is store])
             for store in dict.fromkeys(each.store for each in consumers)
         ]
+        set_aside = await _set_aside(consumers)
+        listed = [set_aside[key] for key in nsmallest(_MOST_LISTED, set_aside)]
         return ModelStatus(
             repository.model.name,
             await repository.log.size(),
@@ -51,7 +71,18 @@ async def status_of(repository: Repository[Any]) -> ModelStatus:
             next((store.error for store in stores if store.error), source.error if source else None),
             tuple(stores),
             source,
+            tuple(SetAsideStatus(it.tenant, it.id, it.failed_version, it.reason) for it in listed),
+            len(set_aside),
         )
+
+
+async def _set_aside(consumers: Sequence[Consumer]) -> dict[AggregateKey, SetAside]:
+    """By any of them. Where they differ, the snapshots beside the log have the last word."""
+    found: dict[AggregateKey, SetAside] = {}
+    for consumer in reversed(consumers):
+        await consumer.set_aside.update()
+        found |= consumer.set_aside.entries
+    return found
 
 
 async def _store_status(consumers: Sequence[Consumer]) -> StoreStatus:

@@ -70,12 +70,15 @@ class View(Protocol):
     async def history_snapshot(self, key: AggregateKey, version: int) -> bytes | None:
         """The record of the latest history snapshot at or before a version, never from a replica."""
 
+    async def set_aside(self, after: int) -> Sequence[bytes]:
+        """The `SetAsideRecord`s with positions above this, in any order, never from a replica."""
+
     async def advance(self, before: Checkpoint, after: Checkpoint, changes: Changes) -> bool:
         """Write the changes and store `after`, if the position, epoch and cursor are still those of `before`.
 
         `after` counts the changes' `unkeyed` already. It is stored only once the rows are visible. A store
         that cannot do both at once must keep a row from being replaced by one with a lower `position`, and
-        from being written once `Views.erase` has raised the epoch.
+        from being written once `Views.erase` has raised the epoch. The same holds for a `SetAsideRecord`.
         """
 
     async def lease(self, holder: str, seconds: float) -> bool:

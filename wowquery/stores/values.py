@@ -51,6 +51,8 @@ class Checkpoint(Struct, frozen=True):
     """While the generation is being built up to `position`: where the build goes on. It is ASCII."""
     error: str | None = None
     """Why it cannot follow the log any further."""
+    set_aside: int = 0
+    """Changes with each batch that has a `SetAsideRecord`, and is 0 until the first. It is below 2**63."""
 
     @property
     def erased_up_to(self) -> int:
@@ -83,6 +85,16 @@ class HistorySnapshot(Struct, gc=False):
     record: bytes
 
 
+class SetAsideRecord(Struct, gc=False):
+    """Says that a generation has passed over commits of an aggregate. It goes wherever its rows go."""
+
+    key: AggregateKey
+    position: int
+    """Of the last of those commits."""
+    record: bytes
+    """JSON, which is opaque to the store."""
+
+
 class Changes(Struct):
     """What some commits do to a generation. Each replaces what is stored under its key."""
 
@@ -92,6 +104,8 @@ class Changes(Struct):
     """Only for snapshots that are beside their log."""
     unkeyed: int = 0
     """To add to the checkpoint's."""
+    set_aside: Sequence[SetAsideRecord] = ()
+    """At most one for a key. An `Inline` has none."""
 
 
 class Loaded(Struct):

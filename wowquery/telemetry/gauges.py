@@ -95,6 +95,11 @@ class Gauges:
             for repository in self._repositories
         )
 
+    def set_aside(self) -> Readings:
+        for repository in self._repositories:
+            most = max(len(each.set_aside.entries) for each in repository.consumers)
+            yield most, {"wow.model": repository.model.name}
+
     def source_lag(self) -> Readings:
         return ((lag, {"wow.model": name}) for name, lag in self._source_lags.copy().items())
 
@@ -108,6 +113,7 @@ def register(meter: Meter) -> None:
         (counter, "wow.count_cache.lookups", Gauges.lookups, "{lookup}", "Hits and misses."),
         (gauge, "wow.follower.lag", Gauges.lag, "{commit}", "How far a store is behind the log."),
         (gauge, "wow.follower.stuck", Gauges.stuck, "", "1 while a follower has stopped or is failing."),
+        (gauge, "wow.follower.set_aside", Gauges.set_aside, "{aggregate}", "Aggregates that are set aside."),
         (gauge, "wow.source.lag", Gauges.source_lag, "{entry}", "How far a log is behind its source."),
     ):
         create(name, [partial(_observations, read)], unit, description)

@@ -6,7 +6,16 @@ from typing import Any
 
 import msgspec
 
-from wowquery.spi import AggregateKey, Row, Schema, fold, passages, record_words, searchable_paths
+from wowquery.spi import (
+    AggregateKey,
+    Row,
+    Schema,
+    SetAsideRecord,
+    fold,
+    passages,
+    record_words,
+    searchable_paths,
+)
 from wowquery_elasticsearch import layout
 from wowquery_elasticsearch.keys import pack, rung, term
 from wowquery_elasticsearch.layout import AT, FOLDED, HAS, LONGEST_TEXT, MOST_ELEMENTS, Place
@@ -30,6 +39,16 @@ def snapshot_id(aggregate: str) -> str:
 
 def event_id(position: int) -> str:
     return f"e{position}"
+
+
+def set_aside_id(aggregate: str) -> str:
+    return f"a{aggregate}"
+
+
+def set_aside_document(it: SetAsideRecord) -> bytes:
+    return msgspec.json.encode(
+        {layout.KIND: layout.SET_ASIDE, layout.POSITION: it.position, layout.RECORD: it.record}
+    )
 
 
 class Documents:

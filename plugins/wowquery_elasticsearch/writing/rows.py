@@ -5,15 +5,23 @@ version, because the server soon forgets the version of a deleted document.
 """
 
 import asyncio
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from contextlib import aclosing
 
-from wowquery.spi import Row
+from wowquery.spi import Changes, Row
 from wowquery_elasticsearch.layout import AGGREGATE, KIND, POSITION
 from wowquery_elasticsearch.names import own_alias
 from wowquery_elasticsearch.reading.scrolling import PAGE, pages
 from wowquery_elasticsearch.server import Server, bulk_line
-from wowquery_elasticsearch.writing.documents import Documents, aggregate_in, event_id, snapshot_id
+from wowquery_elasticsearch.writing.documents import (
+    Documents,
+    aggregate_in,
+    aggregate_of,
+    event_id,
+    set_aside_document,
+    set_aside_id,
+    snapshot_id,
+)
 
 _REQUEST_BYTES = 4 * 1024 * 1024
 _BETWEEN_YIELDS = 100
@@ -28,9 +36,13 @@ class Rows:
         self._request_bytes = min(largest, _REQUEST_BYTES)
         self._alias = own_alias(index)
 
-    async def write(self, rows: Sequence[Row], documents: Documents) -> None:
+    async def write(self, changes: Changes, documents: Documents) -> None:
         """It refreshes even with none: a batch leaves out the snapshots that a rival has written already."""
-        await self._write(_line(row, documents) for row in rows)
+        await self._write(_line(row, documents) for row in changes.rows)
+        await self._write(
+            bulk_line(set_aside_id(aggregate_of(it.key)), it.position, set_aside_document(it))
+            for it in changes.set_aside
+        )
         await self._refresh()
 
     async def erase(self, tombstones: Mapping[str, int], pending: Mapping[int, str]) -> None:
@@ -40,7 +52,11 @@ class Rows:
         """
         # So that a call that ran out of time leaves less for the next.
         await self._refresh()
-        await self._write(bulk_line(snapshot_id(aggregate), at) for aggregate, at in tombstones.items())
+        await self._write(
+            bulk_line(id_of(aggregate), at)
+            for aggregate, at in tombstones.items()
+            for id_of in (snapshot_id, set_aside_id)
+        )
         await self._erase_events(pending.items(), tombstones)
         aggregates = list(tombstones)
         for start in range(0, len(aggregates), PAGE):

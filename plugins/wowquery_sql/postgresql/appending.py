@@ -261,7 +261,7 @@ class _AdvanceStatement(_Statement):
     def __init__(self, names: Names, batches: Sequence[_BatchShape]) -> None:
         super().__init__(names)
         model, id_, position, epoch, cursor = self._several("text", "text", "int8", "int8", "text")
-        after = self._several("int8", "text", "int8", "int8", "int8", "text", "text")
+        after = self._several("int8", "text", "int8", "int8", "int8", "text", "text", "int8")
         update = f"""
             UPDATE {names.checkpoints} SET ({", ".join(CHECKPOINT_COLUMNS)}) = ({", ".join(after)})
             WHERE model = {model} AND id = {id_} AND {self._limit_lock_wait}

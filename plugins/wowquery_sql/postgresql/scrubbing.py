@@ -53,7 +53,7 @@ async def scrub(registry: Registry, database: PostgresDatabase, model: str, eras
     deadline = database.deadline()
     if (due := await scrub_due(registry, model, erased)) is None:
         return
-    tables = listed([*due.tables, table_name(registry.prefix, model, "commits")])
+    tables = listed([*due.tables, table_name(registry.prefix, model, "commits"), registry.set_aside.name])
     # The record comes first, as its row's lock has other processes wait and then find nothing to do.
     # The tables' locks rule out an ANALYZE that took its sample before the erasure.
     steps = f"""

@@ -75,7 +75,7 @@ class PostgresWrites:
             f"ALTER TABLE IF EXISTS {quoted(a)} RENAME TO {quoted(b)}"
             for a, b in zip(sources, targets, strict=True)
         ]
-        forget = map(with_literals, registry.forgetting(staged.model, staged.id))
+        forget = map(with_literals, registry.promoting(staged, live))
         taken = ("_live.epoch + 1" if it == "epoch" else f"_found.{it}" for it in CHECKPOINT_COLUMNS)
         steps = f"""
             SELECT * INTO _live FROM {checkpoints} WHERE {_is_generation(live.model, live.id)} FOR UPDATE;
@@ -114,6 +114,7 @@ class PostgresWrites:
                 FROM unnest($1::text[], $2::text[], $3::int8[]) AS it (tenant, id, position)
                 WHERE position > _found.passed;
                 {_deleting(self._tables_of(own))}
+                {self._deleting_set_aside(own)}
                 UPDATE {checkpoints} SET epoch = epoch + 1, erased = {last:d} WHERE {own};
             END IF;
         """
@@ -194,6 +195,7 @@ class PostgresWrites:
                     PERFORM FROM {names.checkpoints} WHERE {own} ORDER BY id FOR UPDATE;
                     _tenants := ${len(values) - 1}::text[]; _ids := ${len(values)}::text[];
                     {_deleting(tables)}
+                    {self._deleting_set_aside(own)}
                 """)
                 last = f"(SELECT erased FROM {names.heads} WHERE {own})"
                 raises.append(
@@ -251,6 +253,15 @@ class PostgresWrites:
         """Selects the names of their tables."""
         both = "unnest(ARRAY[records_table, history_table])"
         return f"SELECT {both} FROM {self._names.checkpoints} WHERE {generations}"
+
+    def _deleting_set_aside(self, generations: str) -> str:
+        """Their `SetAsideRecord`s of the aggregates in `_tenants` and `_ids`."""
+        return f"""
+            IF EXISTS (SELECT FROM {self._names.checkpoints} WHERE {generations} AND set_aside > 0) THEN
+                DELETE FROM {self._names.of(self._registry.set_aside.name)} WHERE {generations}
+                AND (tenant_id, aggregate_id) IN (SELECT * FROM unnest(_tenants, _ids));
+            END IF;
+        """
 
     def _dropping(self, tables: Sequence[str]) -> str:
         return f"DROP TABLE IF EXISTS {', '.join(map(self._registry.storage.quoted, tables))}"

@@ -1,6 +1,6 @@
 """SQLite's writes. Each reads and decides while it holds the file's lock, so nothing can change under it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import msgspec
@@ -101,7 +101,7 @@ class SqliteWrites:
                     renamed = self._quoted(target + name.removeprefix(source))
                     commands.append(Command(f"ALTER TABLE {self._quoted(name)} RENAME TO {renamed}"))
             commands.append(self._storing(model, live.id, replace(new, epoch=old.epoch + 1)))
-            return True, commands + registry.forgetting(staged.model, staged.id)
+            return True, commands + registry.promoting(staged, live)
 
         return await self._database.write(work, changes_tables=True)
 
@@ -120,6 +120,7 @@ class SqliteWrites:
             after = replace(now, epoch=now.epoch + 1, erased=tombstones[-1].position)
             commands = [
                 *self._deleting(fetch, found.tables, keys),
+                *self._deleting_set_aside(escape(model), {generation_id: found}, keys),
                 self._storing(escape(model), generation_id, after),
             ]
             return None, commands if keys else []
@@ -164,6 +165,7 @@ class SqliteWrites:
                 *(table for it in generations.values() for table in it.tables),
             ]
             commands += self._deleting(fetch, tables, write.erased_keys)
+            commands += self._deleting_set_aside(model, generations, write.erased_keys)
             changed = {id_: it.checkpoint for id_, it in generations.items()}
         batches = [batch for batch in (write.commits, write.erased_requests) if batch is not None]
         stored = set()
@@ -205,6 +207,14 @@ class SqliteWrites:
         present = [it for it in tables if it and fetch("SELECT 1 FROM pragma_table_info(?)", (it,))]
         delete = "DELETE FROM {} WHERE tenant_id = ? AND aggregate_id = ?"
         return [Command(delete.format(self._quoted(table)), key) for table in present for key in keys]
+
+    def _deleting_set_aside(
+        self, model: str, generations: Mapping[str, _Generation], keys: Sequence[AggregateKey]
+    ) -> list[Command]:
+        table = self._quoted(self._registry.set_aside.name)
+        delete = f"DELETE FROM {table} WHERE model = ? AND tenant_id = ? AND aggregate_id = ? AND id = ?"
+        ids = [id_ for id_, it in generations.items() if it.checkpoint.set_aside]
+        return [Command(delete, (model, *key, id_)) for id_ in ids for key in keys]
 
     def _dropping(self, fetch: Fetch, model: str, generation_id: str) -> list[Command]:
         tables = generation_tables(self._registry.prefix, model, generation_id)

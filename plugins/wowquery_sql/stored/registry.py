@@ -19,7 +19,7 @@ from wowquery_sql.text import TEXT, escape, unescape
 FORMAT = 2
 
 HEAD_COLUMNS = ("position", "erased", "source")
-CHECKPOINT_COLUMNS = ("position", "digest", "epoch", "erased", "unkeyed", "cursor", "error")
+CHECKPOINT_COLUMNS = ("position", "digest", "epoch", "erased", "unkeyed", "cursor", "error", "set_aside")
 
 
 def text_operand(slot: int) -> Sql:
@@ -33,7 +33,7 @@ def number_operand(slot: int) -> Sql:
 def checkpoint_from(row: Sequence[Any]) -> Checkpoint:
     """From a row that starts with `CHECKPOINT_COLUMNS`."""
     cursor, error = row[5] and unescape(row[5]), row[6] and unescape(row[6])
-    return Checkpoint(row[0], unescape(row[1]), row[2], row[3], row[4], cursor, error)
+    return Checkpoint(row[0], unescape(row[1]), row[2], row[3], row[4], cursor, error, row[7])
 
 
 def checkpoint_values(checkpoint: Checkpoint) -> list[Any]:
@@ -41,7 +41,7 @@ def checkpoint_values(checkpoint: Checkpoint) -> list[Any]:
     it = checkpoint
     cursor = it.cursor and escape(it.cursor)
     error = it.error and escape(it.error.encode(errors="backslashreplace").decode())
-    return [it.position, escape(it.digest), it.epoch, it.erased, it.unkeyed, cursor, error]
+    return [it.position, escape(it.digest), it.epoch, it.erased, it.unkeyed, cursor, error, it.set_aside]
 
 
 class Registry:
@@ -67,7 +67,7 @@ class Registry:
             "checkpoints",
             sa.Column("model", text),
             sa.Column("id", text),
-            *_counters("position", "epoch", "erased", "unkeyed"),
+            *_counters("position", "epoch", "erased", "unkeyed", "set_aside"),
             sa.Column("digest", text, nullable=False, server_default=""),
             sa.Column("cursor", text),
             sa.Column("error", text),
@@ -94,6 +94,17 @@ class Registry:
         )
         self.descriptions = self._table(
             "descriptions", sa.Column("model", text), sa.Column("description", sa.LargeBinary, nullable=False)
+        )
+        self.set_aside = self._table(
+            "set_aside",
+            *(sa.Column(name, text) for name in ("model", "tenant_id", "aggregate_id", "id")),
+            *_counters("position"),
+            sa.Column("record", sa.LargeBinary, nullable=False),
+            key=4,
+        )
+        # For its index, by which a generation's are listed.
+        self.set_aside.append_constraint(
+            sa.UniqueConstraint("model", "id", "position", "tenant_id", "aggregate_id")
         )
         self.scrubs = self._table("scrubs", sa.Column("model", text), *_counters("epochs"))
 
@@ -124,8 +135,18 @@ class Registry:
         return sa.update(table).where(row, free).values(holder=holder, held_until=until).returning(inline(1))
 
     def forgetting(self, model: str, generation_id: str) -> list[Command]:
-        """What deletes a generation's checkpoint and lease."""
+        """What deletes a generation's rows in the shared tables."""
         return [Command(each.sql, each.parameters((model, generation_id))) for each in self._forget]
+
+    def promoting(self, staged: Generation, live: Generation) -> list[Command]:
+        """What gives the live generation the staged one's `SetAsideRecord`s, and forgets the staged one."""
+        table = self.set_aside
+        move = sa.update(table).where(one_generation(table)).values(id=text_operand(2))
+        return [
+            self.command(sa.delete(table).where(one_generation(table)), live.model, live.id),
+            self.command(move, staged.model, staged.id, live.id),
+            *self.forgetting(staged.model, staged.id),
+        ]
 
     async def check_format(self) -> int | None:
         """The stored format, if there is one. A newer one than this code's is refused."""
@@ -164,7 +185,14 @@ class Registry:
 
     def blueprint(self) -> Blueprint:
         """Of the shared tables, other than that of the format's version."""
-        others = [self.checkpoints, self.leases, self.erased_requests, self.descriptions, self.scrubs]
+        others = [
+            self.checkpoints,
+            self.leases,
+            self.erased_requests,
+            self.descriptions,
+            self.set_aside,
+            self.scrubs,
+        ]
         return Blueprint(
             self.heads, contents=[*map(Command, self.storage.sequence(self.heads))], beside=others
         )
@@ -182,9 +210,8 @@ class Registry:
 
     @cached_property
     def _forget(self) -> list[Prepared]:
-        return [
-            self.prepare(sa.delete(it).where(one_generation(it))) for it in (self.checkpoints, self.leases)
-        ]
+        tables = self.checkpoints, self.leases, self.set_aside
+        return [self.prepare(sa.delete(it).where(one_generation(it))) for it in tables]
 
     async def _all_tables(self) -> set[str]:
         """Those of every model and generation, whether or not this process knows it."""

@@ -21,7 +21,7 @@ from wowquery.spi import (
 from wowquery_sql.bindings import Query, Rows, Sql
 from wowquery_sql.records import SqlRecords
 from wowquery_sql.statements import Prepared, Values
-from wowquery_sql.stored.database import Batch, Usage
+from wowquery_sql.stored.database import Batch, Insert, Usage
 from wowquery_sql.stored.ddl import Blueprint
 from wowquery_sql.stored.history import HistoryTable
 from wowquery_sql.stored.indexes import planned_indexes
@@ -32,13 +32,14 @@ from wowquery_sql.stored.registry import (
     HEAD_COLUMNS,
     Registry,
     checkpoint_from,
+    number_operand,
     one_generation,
     text_operand,
 )
 from wowquery_sql.stored.relation import EventRelation, StoredRelation
 from wowquery_sql.stored.storage import IndexPlan
 from wowquery_sql.stored.writes import Writes
-from wowquery_sql.text import unescape
+from wowquery_sql.text import escape, unescape
 
 BULK = 200
 """The fewest commits that are taken for part of a bulk load."""
@@ -56,6 +57,15 @@ class ViewStatements:
         self.checkpoint = registry.prepare(checkpoint, walk=True)
         leases = registry.leases
         self.lease = registry.prepare(registry.holding(leases, one_generation(leases), 2), walk=True)
+        self._registry = registry
+        names = registry.set_aside.c.keys()
+        self.put_set_aside = Insert(registry.set_aside, names, names[:4])
+
+    @cached_property
+    def set_aside(self) -> Prepared:
+        table = self._registry.set_aside
+        later = one_generation(table), table.c.position > number_operand(2)
+        return self._registry.prepare(sa.select(table.c.record).where(*later), walk=True)
 
 
 class SqlView:
@@ -159,6 +169,12 @@ class SqlView:
         rows = await self._read(self._history.latest, (*key, min(version, 2**62)))
         return bytes(rows[0][0]) if rows else None
 
+    async def set_aside(self, after: int) -> Sequence[bytes]:
+        rows = await self._read(self._statements.set_aside, (*self._name, after), urgent=after > 0)
+        if not rows:
+            await self.checkpoint()
+        return [record for (record,) in rows]
+
     async def advance(self, before: Checkpoint, after: Checkpoint, changes: Changes) -> bool:
         try:
             advanced = await self._writes.advance(self.generation, before, after, self.batches(changes))
@@ -182,6 +198,10 @@ class SqlView:
         batches = [self._layout.batch(changes.rows)] if changes.rows else []
         if changes.history and self._history is not None:
             batches.append(self._history.batch(changes.history))
+        if changes.set_aside:
+            model, id_ = escape(self.generation.model), self.generation.id
+            rows = [(model, *map(escape, it.key), id_, it.position, it.record) for it in changes.set_aside]
+            batches.append(Batch(self._statements.put_set_aside, list(zip(*rows, strict=True))))
         return batches
 
     async def analyse_if_grown(self, before: int, after: int) -> None:

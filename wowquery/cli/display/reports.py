@@ -1,6 +1,6 @@
 """The tables of `explain`, `config`, `wiring` and `status`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from wowquery.cli.display.console import cell, note, plain, show, table
@@ -11,6 +11,8 @@ from wowquery.settings import Setting
 
 if TYPE_CHECKING:
     from wowquery.wiring.report import Wiring
+
+_MOST_SET_ASIDE = 10
 
 
 def show_explanation(explanation: Explanation) -> None:
@@ -66,4 +68,14 @@ def show_status(statuses: Sequence[ModelStatus]) -> None:
             if it.unkeyed:
                 unkeyed = f"{status.model} in {it.store}: values that compare as null: {it.unkeyed:,}"
                 remarks.append(plain(unkeyed, "yellow"))
+        remarks += [plain(line, "red") for line in _set_aside(status)]
     show(made, *remarks)
+
+
+def _set_aside(status: ModelStatus) -> Iterator[str]:
+    if total := status.set_aside_total:
+        yield f"{status.model} has {total:,} aggregate{'s' * (total != 1)} set aside:"
+    for it in status.set_aside[:_MOST_SET_ASIDE]:
+        yield f"  tenant {it.tenant!r}, id {it.id!r}, version {it.version}: {it.reason}"
+    if total > _MOST_SET_ASIDE:
+        yield f"  and {total - _MOST_SET_ASIDE:,} more"

@@ -15,7 +15,7 @@ from wowquery.errors import StorageFailed
 from wowquery.model.commits import AggregateKey, Receipt, StoredCommit
 from wowquery.stores.memory.scans import Scans
 from wowquery.stores.memory.table import Table
-from wowquery.stores.values import Changes, Checkpoint, Head
+from wowquery.stores.values import Changes, Checkpoint, Head, SetAsideRecord
 
 
 @dataclass
@@ -49,6 +49,7 @@ class Kept:
 
     table: Table
     history: "dict[AggregateKey, SortedDict[int, bytes]]" = field(default_factory=dict)
+    set_aside: dict[AggregateKey, SetAsideRecord] = field(default_factory=dict)
     checkpoint: Checkpoint = field(default_factory=lambda: Checkpoint(epoch=secrets.randbits(48)))
     used: float = field(default_factory=time.monotonic)
     lease: Lease = field(default_factory=Lease)
@@ -76,6 +77,8 @@ class Holding:
             kept.table.put(row)
         for each in changes.history:
             kept.history.setdefault(each.key, SortedDict())[each.version] = each.record
+        for record in changes.set_aside:
+            kept.set_aside[record.key] = record
         kept.checkpoint = after
 
     def erase(self, kept: Kept, keys: Iterable[AggregateKey], **checkpoint: Any) -> None:
@@ -83,6 +86,7 @@ class Holding:
         for key in keys:
             kept.table.erase(key)
             kept.history.pop(key, None)
+            kept.set_aside.pop(key, None)
         kept.checkpoint = replace(kept.checkpoint, epoch=kept.checkpoint.epoch + 1, **checkpoint)
 
 

@@ -39,6 +39,9 @@ class MemoryView:
             return history.peekitem(count - 1)[1]
         return None
 
+    async def set_aside(self, after: int) -> Sequence[bytes]:
+        return [each.record for each in self._kept.set_aside.values() if each.position > after]
+
     async def advance(self, before: Checkpoint, after: Checkpoint, changes: Changes) -> bool:
         found = self._kept.checkpoint
         if (found.position, found.epoch, found.cursor) != (before.position, before.epoch, before.cursor):
@@ -79,7 +82,7 @@ class MemoryViews:
             return False
         holding.scans.before_write()
         source.table.declare(live.schema)
-        target.table, target.history = source.table, source.history
+        target.table, target.history, target.set_aside = source.table, source.history, source.set_aside
         target.checkpoint = replace(new, epoch=old.epoch + 1)
         return await self.drop(live.model, staged.id)
 

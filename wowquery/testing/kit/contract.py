@@ -19,6 +19,7 @@ from wowquery.testing.kit.cases.log_role import LogRoleCases
 from wowquery.testing.kit.cases.paging import PagingCases
 from wowquery.testing.kit.cases.scope import ScopeCases
 from wowquery.testing.kit.cases.search import SearchCases
+from wowquery.testing.kit.cases.set_aside import SetAsideCases
 from wowquery.testing.kit.cases.times import TimeCases
 from wowquery.testing.kit.cases.values import ValueCases
 from wowquery.testing.kit.cases.views_role import ViewsRoleCases
@@ -40,6 +41,7 @@ class StoreContract(
     WriteCases,
     ErasureCases,
     GenerationCases,
+    SetAsideCases,
     VolumeCases,
     ViewsRoleCases,
     LogRoleCases,

@@ -7,7 +7,17 @@ from msgspec import structs
 
 from wowquery.plan.conditions import ALWAYS
 from wowquery.projections.generations import generations_of
-from wowquery.spi import Call, Changes, Checkpoint, Generation, Row, Select, StoredCommit, View
+from wowquery.spi import (
+    Call,
+    Changes,
+    Checkpoint,
+    Generation,
+    Row,
+    Select,
+    SetAsideRecord,
+    StoredCommit,
+    View,
+)
 from wowquery.testing.kit.orders import Order, Placed, orders
 
 TENANT = "t"
@@ -52,6 +62,14 @@ async def advance(
         before, position=position, digest=f"m{position}", unkeyed=before.unkeyed + unkeyed
     )
     return await view.advance(before, after, changes(view, commits, unkeyed))
+
+
+async def set_aside(view: View, *commits: StoredCommit, before: Checkpoint | None = None) -> bool:
+    """Pass over commits. Each one's record is its position."""
+    before = before or await view.checkpoint()
+    after = structs.replace(before, position=commits[-1].position, set_aside=2**62 + commits[-1].position)
+    passed = [SetAsideRecord(each.key, each.position, b"%d" % each.position) for each in commits]
+    return await view.advance(before, after, Changes(set_aside=passed))
 
 
 async def standing(view: View) -> Checkpoint:

@@ -35,6 +35,7 @@ from wowquery.testing.kit.rows import (
     event_record,
     held,
     records,
+    set_aside,
     snapshot,
     standing,
     tombstone,
@@ -260,10 +261,12 @@ class LogRoleCases:
             b"x",
         ]
         await advance(other, gone)
+        await set_aside(other, gone)
         before = await other.checkpoint()
         await mine.append(tombstone(3, "gone"), erased_requests={"d1": Receipt(1, 1)})
         assert not await advance(other, kept, before=before)
         assert (await held(other), await mine.snapshots.history_snapshot(gone.key, 999)) == ([], None)
+        assert not await other.set_aside(0)
         assert await held(mine.events) == records(event_record(kept))
         assert not await log.requests([(TENANT, "gone", "r")])
         last, anew = tombstone(4, "gone"), commit(5, "gone", 1, "r")
