@@ -53,12 +53,13 @@ def test_prune_drops_the_generations_that_nothing_uses(run, deploy, monkeypatch)
     assert run("rebuild", "--prune").json[0]["pruned"] == []
 
 
-def test_an_event_that_stops_the_follower_is_named(run, deploy):
+def test_an_aggregate_that_is_set_aside_is_named(run, deploy):
     deploy("None")
-    assert "position 1" in run("rebuild").refusal
-    assert "position 1" in run("query", "desk.note").refusal
-    assert "position 1" in run("status").json[0]["error"]
-    assert "position 1" in run("status", "--format", "table").out
+    assert "1 set aside, among them id 'a'" in run("rebuild").refusal
+    assert "'a' in tenant" in run("query", "desk.note").refusal
+    [status] = run("status").json
+    assert (status["set_aside"][0]["id"], status["set_aside_total"], status["error"]) == ("a", 1, None)
+    assert "id 'a', version 1: evolve, given Written" in run("status", "--format", "table").out
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])

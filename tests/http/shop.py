@@ -16,6 +16,7 @@ import uvicorn
 
 from tests.gateway.shop import NOW, PHONE, PIN, Order, Placed, orders, until
 from wowquery import AggregateType, Caller, Commit, Dataset, Sensitive
+from wowquery.spi import Changes, Checkpoint
 from wowquery.testing import memory_plane
 
 QUERY = "/shop/order/snapshot/query"
@@ -71,6 +72,13 @@ def signed(**caller):
 
 
 ACME = signed(tenant="acme")
+
+
+async def outrun_the_log(plane):
+    """Leave the snapshots as a restore of the log would."""
+    view = plane.container.repositories()[0].home.view
+    before = await view.checkpoint()
+    assert await view.advance(before, Checkpoint(9, "of a lost commit", before.epoch), Changes())
 
 
 def client_of(app, headers=ACME, prefix=""):

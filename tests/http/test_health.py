@@ -7,12 +7,13 @@ from dataclasses import dataclass
 
 import pytest
 
-from tests.gateway.shop import Order, Paid, Placed, evolve, order_type, orders
-from tests.http.shop import by_header, client_of, whole_plane
+from tests.gateway.shop import orders
+from tests.http.shop import by_header, client_of, outrun_the_log, whole_plane
 from tests.planes import plane_for
 from tests.servers.postgres import execute
 from wowquery import Dataset
 from wowquery.http import health
+from wowquery.testing import memory_plane
 
 HERE = {"url": "memory://health"}
 
@@ -66,14 +67,10 @@ async def test_it_is_down_while_the_replica_that_answers_queries_is(private_post
 
 
 async def test_it_is_down_once_a_follower_has_stopped():
-    def choking(order, event):
-        return 1 / 0 if isinstance(event, Paid) else evolve(order, event)
-
-    reading = plane_for([order_type(evolve=choking, revision=2)], stores={"main": HERE})
-    writing = plane_for([orders], stores={"main": HERE})
-    async with writing, reading, client_of(reading.asgi(caller=by_header), {}) as client:
+    plane = memory_plane([orders])
+    async with plane, client_of(plane.asgi(caller=by_header), {}) as client:
         await becomes(client, "up")
-        await writing.append(orders, "o", [Placed(Order()), Paid()])
+        await outrun_the_log(plane)
         await becomes(client, "down")
 
 

@@ -1,12 +1,11 @@
 import asyncio
 import json
-import re
 from uuid import uuid4
 
 import pytest
 
-from tests.gateway.shop import Order, Placed, Tap, order_type, orders, until
-from tests.http.shop import LIST, QUERY, by_header, client_of, refusal, shop, whole_plane
+from tests.gateway.shop import Tap, orders, until
+from tests.http.shop import LIST, QUERY, by_header, client_of, outrun_the_log, refusal, shop, whole_plane
 from wowquery import Caller, StorageFailed, StorageUnavailable
 from wowquery.testing import memory_plane
 
@@ -142,20 +141,16 @@ async def test_the_cause_of_a_failure_is_logged_and_not_sent(failure, expected, 
     assert response.json()["instance"] in caplog.text
 
 
-async def test_a_stopped_follower_does_not_name_the_commit_that_stopped_it():
-    def broken(state, event):
-        raise ValueError
-
-    stores = {"stores": {"main": {"url": f"memory://{uuid4().hex}"}}}
-    async with memory_plane([orders], overrides={"wow": stores}) as plane:
-        await plane.append(orders, "merger", [Placed(Order())], tenant="rival")
-    plane = memory_plane([order_type(evolve=broken, revision=2)], overrides={"wow": stores})
+async def test_a_stopped_follower_tells_a_caller_nothing_of_its_log():
+    settings = {"wow": {"stores": {"main": {"url": f"memory://{uuid4().hex}"}}}}
+    async with memory_plane([orders], overrides=settings) as plane:
+        await outrun_the_log(plane)
+    plane = memory_plane([orders], overrides=settings)
     async with plane, client_of(plane.asgi(caller=by_header)) as client:
         response = await client.post(QUERY, json=LIST)
-        assert "merger" in (await plane.status())["shop.order"].error
-        assert (await client.get("/wow/health")).status_code == 503
-    assert refusal(response) == (409, "wow.query.not-caught-up")
-    assert not re.search("rival|merger", response.text)
+        assert "position" in (await plane.status())["shop.order"].error
+    assert (response.status_code, response.json()["code"]) == (409, "wow.query.not-caught-up")
+    assert "position" not in response.text
 
 
 async def test_a_slow_query_is_504_and_those_behind_it_are_429(monkeypatch):

@@ -16,7 +16,8 @@ from tests.accounts import (
     plane_on,
 )
 from tests.http.shop import by_header, client_of, signed
-from wowquery import AggregateType, Caller, Commit, DecodeFailed, F, InvalidCommit, NotCaughtUp
+from tests.sources.lists import ListSource
+from wowquery import AggregateType, Caller, Commit, DecodeFailed, F, InvalidCommit, NotCaughtUp, Rescoped
 from wowquery.projections import recovery
 from wowquery.projections.generations import Rebuild
 from wowquery.stores.memory.views import MemoryView
@@ -323,6 +324,25 @@ async def test_event_records_that_lack_a_commit_say_so_to_any_code_that_shares_t
         assert await balances(plane, second) == {"a": 1}
         with pytest.raises(NotCaughtUp, match="set aside"):
             await plane.api.trusted().strong().events(second).count()
+
+
+async def test_a_followed_log_takes_and_moves_commits_that_cannot_be_folded():
+    def entry(id, version, amount=1, tenant="acme", **keywords):
+        return Rescoped(id, [Deposited(amount)], version=version, tenant=tenant, **keywords)
+
+    source = ListSource(entry("a", 1, owner="ann"), entry("a", 2, 13), entry("b", 1), entry("a", 3))
+    model = source.model
+    async with memory_plane([model]) as plane:
+        assert await listed(plane, model) == [("acme", "a", 2)]
+        source.entries += [entry("a", 3), entry("a", 4, owner="bob"), entry("b", 2)]
+        await listed(plane, model)
+        source.entries.append(entry("a", 5, tenant="zeta", former_tenant="acme"))
+        assert await listed(plane, model) == [("zeta", "a", 2)]
+        rows = await plane.api.trusted().stale().snapshots(model).list()
+        assert {(it.tenant_id, it.version, it.owner_id) for it in rows} == {
+            ("zeta", 1, "bob"),
+            ("acme", 2, None),
+        }
 
 
 async def test_with_none_set_aside_no_list_is_read(monkeypatch):

@@ -6,6 +6,7 @@ from contextlib import aclosing, suppress
 import pytest
 from opentelemetry import trace
 
+from tests.accounts import Deposited, accounts, accounts_with, plane_on
 from tests.gateway.shop import PHONE, Order, Paid, Placed, Tap, everything, order_type, orders, shop, until
 from tests.http.shop import QUERY, Note, Written, by_header, client_of, notes
 from wowquery import Caller, Commit, F, QueryFailed, StorageUnavailable, WowError
@@ -151,6 +152,15 @@ async def test_a_copy_that_cannot_be_written_lags_and_is_stuck(sdk, monkeypatch)
             assert sdk.values("wow.follower.lag") == {("shop.order", "main"): 0, ("shop.order", "copy"): 2}
         await until(lambda: sdk.values("wow.follower.stuck") == {("shop.order",): 0})
         assert set(sdk.values("wow.follower.lag").values()) == {0}
+
+
+async def test_aggregates_that_are_set_aside_are_counted_and_nothing_is_stuck(sdk, tmp_path):
+    sdk.set_up()
+    async with plane_on(tmp_path) as plane:
+        await plane.append_all(accounts, [Commit(id, [Deposited(1)]) for id in "ab"])
+    async with plane_on(tmp_path, accounts_with(lambda *_: None, revision=2)):
+        assert sdk.values("wow.follower.set_aside") == {(accounts.name,): 2}
+        assert sdk.values("wow.follower.stuck") == {(accounts.name,): 0}
 
 
 async def test_the_lag_behind_a_source_is_shown_where_nothing_copies_it(sdk):

@@ -13,6 +13,7 @@ from wowquery.cli.mistakes import Mistake
 from wowquery.cli.output import as_table, inert, show_logs, tell, write, write_json
 from wowquery.cli.progress import progress
 from wowquery.cli.project import Project, aggregates_named, require_data
+from wowquery.errors import NotCaughtUp
 from wowquery.model.exact import encode_json
 from wowquery.plane import QueryPlane
 
@@ -96,8 +97,13 @@ async def _rebuild(plane: QueryPlane, name: str, prune: bool, reread: bool) -> R
         await plane.rebuild(
             name, reread=reread, on_progress=lambda position, head: advance(position, head, position)
         )
-    pruned = await plane.prune(name) if prune else []
-    return Rebuilt(name, (await plane.status())[name].commits, pruned)
+    status = (await plane.status())[name]
+    for first in status.set_aside[:1]:
+        raise NotCaughtUp(
+            f"{name} was rebuilt with {status.set_aside_total:,} set aside, among them id {first.id!r} in "
+            f"tenant {first.tenant!r} at version {first.version} ({first.reason}): see `wowquery status`"
+        )
+    return Rebuilt(name, status.commits, await plane.prune(name) if prune else [])
 
 
 async def _follow(plane: QueryPlane, names: str) -> None:
