@@ -12,14 +12,17 @@ from wowquery.errors import (
     StorageUnavailable,
     WowError,
 )
+from wowquery.log.pending import undecodable
 from wowquery.model.adopting import Adopter, is_storable
 from wowquery.model.aggregate_records import event_record
+from wowquery.model.code import Whole, code_digest
 from wowquery.model.codec import Encoded
 from wowquery.model.commits import AggregateKey, Receipt, StoredCommit
 from wowquery.model.csv.cells import CsvColumn
 from wowquery.model.csv.reader import CsvBatch, read_csv
 from wowquery.model.csv.text import TextFile, UnreadableFile
 from wowquery.model.dataset import Dataset
+from wowquery.model.description import Description
 from wowquery.model.events import EncodedEvents, EventCodec
 from wowquery.model.exact import EXACT
 from wowquery.model.fold import Fold, Folded
@@ -29,7 +32,16 @@ from wowquery.model.markers import EpochUnit
 from wowquery.model.refusal import withheld
 from wowquery.model.schema import Schema
 from wowquery.model.shapes import Either, Key, ListOf, MapOf, Object, Opaque, Scalar, Shape, ValueType
-from wowquery.model.source import Connector
+from wowquery.model.source import (
+    Classified,
+    Connector,
+    NeverRead,
+    PassedOver,
+    RawEvent,
+    Reading,
+    Rereadable,
+    ScopeUnknown,
+)
 from wowquery.model.text import fold, passages, searchable_paths, variants, words
 from wowquery.plan.arithmetic import MAX_EXACT_DIGITS, calculate, may_be_refused, too_many_digits
 from wowquery.plan.capabilities import Capabilities, Feature
@@ -139,6 +151,7 @@ __all__ = [
     "Capabilities",
     "Changes",
     "Checkpoint",
+    "Classified",
     "Compare",
     "Comparison",
     "Computed",
@@ -151,6 +164,7 @@ __all__ = [
     "CsvColumn",
     "Dataset",
     "DecodeFailed",
+    "Description",
     "Doc",
     "DocumentMaker",
     "Either",
@@ -189,6 +203,7 @@ __all__ = [
     "MapOf",
     "Measure",
     "ModelError",
+    "NeverRead",
     "Not",
     "NumberedLog",
     "NumberedSource",
@@ -197,6 +212,7 @@ __all__ = [
     "Order",
     "OutcomeUnknown",
     "OwnerLookups",
+    "PassedOver",
     "Period",
     "Pool",
     "Positive",
@@ -204,12 +220,16 @@ __all__ = [
     "Properties",
     "QueryFailed",
     "QueryTimeout",
+    "RawEvent",
+    "Reading",
     "Receipt",
     "Records",
+    "Rereadable",
     "Row",
     "Run",
     "Scalar",
     "Schema",
+    "ScopeUnknown",
     "Search",
     "Secret",
     "Select",
@@ -240,6 +260,7 @@ __all__ = [
     "ValueType",
     "View",
     "Views",
+    "Whole",
     "Worker",
     "WowError",
     "Write",
@@ -247,6 +268,7 @@ __all__ = [
     "alternatives",
     "beyond",
     "calculate",
+    "code_digest",
     "conjuncts",
     "decimal_digits",
     "decimal_fits",
@@ -275,6 +297,7 @@ __all__ = [
     "sortable_decimal",
     "too_many_digits",
     "unchanged",
+    "undecodable",
     "variants",
     "withheld",
     "without_positions",

@@ -24,18 +24,18 @@ class Bodies:
         adopters = {name: Adopter[Any](cls, name) for name, cls in bodies.items()}
         self._adopters = {cls: adopters[cls.__name__] for cls in classes}
 
-    def of(self, domain_event: object) -> object | None:
-        """`None` if its class is not known and has no fields."""
-        cls = type(domain_event)
-        if (adopt := self._adopters.get(cls)) is not None:
-            return cast(object, adopt(domain_event))
-        if _fields([cls]):
-            # Its fields could be neither queried nor masked.
+    def require(self, cls: type) -> None:
+        """Refuse a class that is not known and has fields, which could be neither queried nor masked."""
+        if cls not in self._adopters and _fields([cls]):
             raise DecodeFailed(
                 f"the event class {cls.__module__}.{cls.__qualname__} was not known when the model was made: "
                 "import its module before calling follow, or add it to events="
             )
-        return None
+
+    def of(self, domain_event: object) -> object | None:
+        """`None` if its class is not known."""
+        adopt = self._adopters.get(type(domain_event))
+        return None if adopt is None else cast(object, adopt(domain_event))
 
 
 def event_classes(aggregate_class: Any) -> Iterator[type]:

@@ -1,16 +1,37 @@
 """Keeps an application's events as it stored them, and reads them only through its mapper."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from datetime import datetime
+from json import loads
+from typing import Any, Literal, NamedTuple, TypeVar
 from uuid import UUID
 
 import msgspec
+from eventsourcing.domain import Aggregate
 from eventsourcing.persistence import Mapper, StoredEvent
+from eventsourcing.utils import get_topic
 from msgspec import Struct
 
-from wowquery import DecodeFailed, InvalidCommit
-from wowquery.spi import Encoded, EncodedEvents, EventCodec, withheld
+from wowquery import DecodeFailed, InvalidCommit, WowError
+from wowquery.spi import Encoded, EncodedEvents, EventCodec, NeverRead, ScopeUnknown, undecodable, withheld
 from wowquery_eventsourcing.bodies import Bodies
+
+T = TypeVar("T")
+
+
+class Unscoped(NamedTuple):
+    """An event whose tenant, owner and space this code could not find."""
+
+    event: StoredEvent
+
+
+class Salvage(NamedTuple):
+    """What can be read of an event that the mapper cannot decode."""
+
+    timestamp: datetime | None
+    aggregate_topic: str
 
 
 class _Original(Struct, gc=False):
@@ -20,11 +41,13 @@ class _Original(Struct, gc=False):
     state: bytes
 
 
-class _Kept(Struct, gc=False):
+class _Kept(Struct, gc=False, omit_defaults=True):
     name: str
     """The topic."""
     revision: int
     body: _Original
+    lacks: Literal["decoding", "scope"] | None = None
+    """What the code that copied it could not do."""
 
 
 _decode_kept = msgspec.json.Decoder(tuple[_Kept]).decode
@@ -37,6 +60,21 @@ def decoded(mapper: Mapper[Any], stored: StoredEvent) -> Any:
         raise DecodeFailed(f"the mapper raised {type(error).__name__} on {stored.topic}") from withheld(error)
 
 
+def salvaged(mapper: Mapper[Any], stored: StoredEvent) -> Salvage:
+    """By the mapper if only its class is missing, and as plain JSON if a transcoding is."""
+    with suppress(Exception):
+        event: Any = mapper.to_domain_event(replace(stored, topic=get_topic(Aggregate.Created)))
+        return Salvage(event.timestamp, getattr(event, "originator_topic", ""))
+    with suppress(Exception):
+        state = mapper.cipher.decrypt(stored.state) if mapper.cipher else stored.state
+        fields = loads(mapper.compressor.decompress(state) if mapper.compressor else state)
+        time = fields.get("timestamp")
+        time = time["_data_"] if isinstance(time, dict) else time
+        timestamp = datetime.fromisoformat(time) if isinstance(time, str) else None
+        return Salvage(timestamp, fields.get("originator_topic", ""))
+    return Salvage(None, "")
+
+
 class MapperCodec:
     """Takes a `StoredEvent`, which goes into the log. Records get its body, and folds the domain event."""
 
@@ -46,31 +84,55 @@ class MapperCodec:
         self._bodies = bodies
         self._declared = declared
 
+    def with_bodies_by(self, declared: EventCodec) -> "MapperCodec":
+        return MapperCodec(self._model, self._mapper, self._bodies, declared)
+
     def encode(self, events: Sequence[Any], lenient: bool = False, max_size: int = 0) -> EncodedEvents:
-        [event] = events
+        [given] = events
+        event = given.event if isinstance(given, Unscoped) else given
         id_ = event.originator_id
         original = _Original(str(id_), isinstance(id_, UUID), event.originator_version, event.state)
-        return self._encoded(event, msgspec.json.encode([_Kept(event.topic, 1, original)]))
+        if isinstance(given, Unscoped):
+            return undecodable(self, msgspec.json.encode([_Kept(event.topic, 1, original, "scope")]))
+        try:
+            return self._encoded(event, msgspec.json.encode([_Kept(event.topic, 1, original)]))
+        except WowError:
+            return undecodable(self, msgspec.json.encode([_Kept(event.topic, 1, original, "decoding")]))
 
     def decode(self, stored: bytes) -> EncodedEvents:
-        return self._encoded(self._original(stored), stored)
+        return self._read(stored, lambda event: self._encoded(event, stored))
 
     def events(self, stored: bytes) -> list[Any]:
-        return [decoded(self._mapper, self._original(stored))]
-
-    def _original(self, stored: bytes) -> StoredEvent:
-        try:
-            [kept] = _decode_kept(stored)
-        except msgspec.DecodeError:
-            raise DecodeFailed(f"a commit of {self._model} was not copied from this application") from None
-        body = kept.body
-        return StoredEvent(UUID(body.id) if body.is_uuid else body.id, body.version, kept.name, body.state)
+        return [self._read(stored, self._known_event)]
 
     def from_json(self, name: str, body: bytes) -> Any:
         raise InvalidCommit(f"{self._model} follows another log: write to that one")
 
-    def _encoded(self, event: StoredEvent, stored: bytes) -> EncodedEvents:
+    def _read(self, stored: bytes, read: Callable[[StoredEvent], T]) -> T:
+        try:
+            [kept] = _decode_kept(stored)
+        except msgspec.DecodeError:
+            raise DecodeFailed(f"a commit of {self._model} was not copied from this application") from None
+        if kept.lacks == "scope":
+            # Code that can read it must not show what follows from it to those who had the aggregate before.
+            raise ScopeUnknown(
+                f"{kept.name} was copied by code that could not decode or apply it, or an event before it, "
+                f"and so lacks its scope: follow with code that can, or run `wowquery rebuild {self._model}`"
+            )
+        body = kept.body
+        id_ = UUID(body.id) if body.is_uuid else body.id
+        try:
+            return read(StoredEvent(id_, body.version, kept.name, body.state))
+        except (DecodeFailed, InvalidCommit) as error:
+            raise (NeverRead if kept.lacks else DecodeFailed)(str(error)) from error.__cause__
+
+    def _known_event(self, event: StoredEvent) -> Any:
         domain_event = decoded(self._mapper, event)
+        self._bodies.require(type(domain_event))
+        return domain_event
+
+    def _encoded(self, event: StoredEvent, stored: bytes) -> EncodedEvents:
+        domain_event = self._known_event(event)
         if (body := self._bodies.of(domain_event)) is not None:
             shown = self._declared.encode([body], lenient=True)
             json, keys = shown.json, shown.keys

@@ -2,19 +2,20 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, Literal, TypedDict, TypeVar, Unpack, overload
+from typing import Any, Literal, Self, TypedDict, TypeVar, Unpack, overload
 
 from eventsourcing.application import Application, project_aggregate
 from eventsourcing.domain import BaseAggregate
-from eventsourcing.persistence import StoredEvent
+from eventsourcing.persistence import Mapper
 
 from wowquery import AggregateType, Caller, ModelError, Violation
-from wowquery.spi import Adopter, Identifier
+from wowquery.spi import Adopter, Description, Identifier, Whole
+from wowquery_eventsourcing.annotations import family
 from wowquery_eventsourcing.bodies import Bodies, event_classes
 from wowquery_eventsourcing.codec import MapperCodec
 from wowquery_eventsourcing.fold import Mutation, Projector, mutate
 from wowquery_eventsourcing.notifications import Notifications
-from wowquery_eventsourcing.origins import Origins, is_among
+from wowquery_eventsourcing.origins import AggregateOrigins, EventOrigins, Origins
 from wowquery_eventsourcing.states import state_of
 from wowquery_eventsourcing.streams import Scoping
 
@@ -26,10 +27,23 @@ class ModelOptions(TypedDict, total=False):
     """The keywords of `AggregateType` that are passed on."""
 
     revision: int
+    track_code: bool
+    former_names: Sequence[str]
+    not_sensitive: Sequence[str]
     ownership: Literal["owner", "none"]
     policy: Callable[[Caller], Any] | None
     indexes: Sequence[Sequence[str]]
     expose_events: bool
+
+
+class FollowedAggregate(AggregateType[Any]):
+    """A model whose events an application's mapper decodes."""
+
+    def for_store(self, stored_name: str, description: Description) -> Self:
+        model = super().for_store(stored_name, description)
+        if model is not self and isinstance(self.event_codec, MapperCodec):
+            model.event_codec = self.event_codec.with_bodies_by(model._declared_events())
+        return model
 
 
 @overload
@@ -89,33 +103,50 @@ def follow(
     scoping = Scoping(tenant, owner, space)
     _check(name, app, aggregate_class, scoping, allow_plaintext)
     classes = list(dict.fromkeys([*event_classes(aggregate_class), *events]))
-    is_ours = _origins(app, aggregate_class, classes, projector)
+    origins = _origins(app, aggregate_class, classes, projector)
     state = state or state_of(aggregate_class)
     bodies = Bodies(classes)
-    model = AggregateType[Any](
+    aggregates = [aggregate_class, *_in_order(list(family(aggregate_class))[1:])]
+    decoding = [*map(Whole, _in_order(classes)), *_mapping_code(app.mapper)]
+    folding = [*map(Whole, aggregates), projector]
+    model = FollowedAggregate(
         name,
         state=state,
         events=bodies.classes,
         evolve=partial(mutate, projector),
-        source=Notifications(app, is_ours, projector, scoping),
+        source=Notifications(app, aggregates, origins, projector, scoping, [*decoding, *folding]),
         **options,
     )
     model.fold = Mutation(projector, Adopter(state, "state"))
     model.event_codec = MapperCodec(name, app.mapper, bodies, model.event_codec)
+    model.code_of_events.extend(decoding)
+    model.code_of_state.extend([*decoding, *folding])
     return model
+
+
+def _in_order(classes: Sequence[type]) -> list[type]:
+    """One that does not depend on that of the imports."""
+    return sorted(set(classes), key=lambda cls: (cls.__qualname__, cls.__module__))
+
+
+def _mapping_code(mapper: Mapper[Any]) -> list[object]:
+    """Classes alone, as an instance may hold a key."""
+    transcodings = getattr(mapper.transcoder, "names", {})
+    parts = [mapper, mapper.transcoder, *(transcodings[name] for name in sorted(transcodings))]
+    return [Whole(type(part)) for part in parts]
 
 
 def _origins(
     app: Application[Any], aggregate_class: type, classes: Sequence[type], projector: object
-) -> Callable[[StoredEvent], bool]:
+) -> Origins:
     mutates = all(hasattr(cls, "mutate") for cls in classes)
     if not callable(projector) or (projector is project_aggregate and not mutates):
         raise ModelError.at("projector", "invalid-value", "give the repository's projector_func")
     if issubclass(aggregate_class, BaseAggregate):
-        return Origins(app.mapper, aggregate_class)
+        return AggregateOrigins(app.mapper, aggregate_class)
     if not classes:
         raise ModelError.at("aggregate_class", "invalid-value", "give a subclass of Aggregate, or events=")
-    return partial(is_among, classes)
+    return EventOrigins(classes)
 
 
 def _check(name: str, app: object, aggregate_class: object, scoping: Scoping, allow_plaintext: bool) -> None:

@@ -3,21 +3,22 @@
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 from eventsourcing.application import Application
+from eventsourcing.domain import Aggregate
 from eventsourcing.persistence import (
     ConnectionUnavailableError,
     InterfaceError,
     Notification,
     OperationalError,
-    StoredEvent,
 )
 
 from wowquery import AggregateType, Committed, Source, StorageUnavailable
-from wowquery.spi import NumberedSource, PostgresGaps, Worker, withheld
+from wowquery.spi import NumberedSource, PassedOver, PostgresGaps, Reading, Worker, code_digest, withheld
 from wowquery_eventsourcing.fold import Projector
+from wowquery_eventsourcing.origins import Origins, takes
 from wowquery_eventsourcing.recorders import OwnRecorder, own_recorder
 from wowquery_eventsourcing.streams import Scoping, Streams
 
@@ -27,14 +28,35 @@ T = TypeVar("T")
 @dataclass(frozen=True)
 class Notifications:
     app: Application[Any]
-    is_ours: Callable[[StoredEvent], bool]
+    classes: Sequence[type]
+    """The class that is followed, then its subclasses."""
+    origins: Origins
     projector: Projector
     scoping: Scoping
+    code: Sequence[object]
+    """The roots of the code that makes an aggregate from its stored events."""
+
+    def reading(self, model: AggregateType[Any]) -> Reading:
+        """The class is not in the selection, as a rename changes no commit. `takes` tells of another."""
+        given = {keyword: "given" for keyword, function in self.scoping._asdict().items() if function}
+        return Reading(
+            {"application": self.app.name, **given},
+            f"{model.revision} {self._code_digest if model.track_code else ''}",
+            finds_tenants=self.scoping.tenant is not None,
+            takes=partial(takes, self.origins),
+        )
+
+    @cached_property
+    def _code_digest(self) -> str:
+        names = sorted(cls.__qualname__ for cls in self.classes)
+        return code_digest([names, *self.scoping, *(self.code if any(self.scoping) else ())])
 
     @asynccontextmanager
     async def connect(self, model: AggregateType[Any]) -> AsyncIterator[Source]:
-        own = own_recorder(self.app.recorder)
-        streams = partial(Streams, own.recorder, self.app.mapper, self.is_ours, self.projector, self.scoping)
+        own, has_uuids = own_recorder(self.app.recorder), issubclass(self.classes[0], Aggregate)
+        streams = partial(
+            Streams, own.recorder, self.app.mapper, self.origins, self.projector, self.scoping, has_uuids
+        )
         log = _Log(self.app.name, own, streams)
         try:
             source = NumberedSource(log, log.gaps)
@@ -63,12 +85,15 @@ class _Log:
         if self._unchecked is not None:
             await self._unchecked.check(partial(self._call, self._own.fetch))
             self._unchecked = None
-        return await self._call(self._own.recorder.select_notifications, low, limit, high)
+        # The library's ids count from 1, and some recorders refuse a negative one.
+        return await self._call(self._own.recorder.select_notifications, max(low, 1), limit, high)
 
     async def last_number(self) -> int | None:
         return await self._call(self._own.recorder.max_notification_id)
 
-    async def commits(self, entries: Sequence[Notification], run: str) -> Sequence[Committed | None]:
+    async def commits(
+        self, entries: Sequence[Notification], run: str
+    ) -> Sequence[Committed | PassedOver | None]:
         if run != self._run:
             self._streams, self._run = self._new_streams(), run
         return await self._call(list, map(self._streams.commit, entries))

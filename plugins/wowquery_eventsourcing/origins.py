@@ -1,61 +1,106 @@
 """Tells from a stream's first event whether it is an aggregate of the class that is followed."""
 
 from collections.abc import Collection
-from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 
-from eventsourcing.domain import Aggregate, CanInitAggregate, MetaAggregate
+from eventsourcing.domain import CanInitAggregate, MetaAggregate
 from eventsourcing.persistence import Mapper, StoredEvent
-from eventsourcing.utils import TopicError, get_topic, resolve_topic
+from eventsourcing.utils import resolve_topic
 
+from wowquery import DecodeFailed
 from wowquery_eventsourcing.annotations import family
-from wowquery_eventsourcing.codec import decoded
+from wowquery_eventsourcing.codec import decoded, salvaged
+
+_EVENT = "event "
 
 
-class Origins:
+class Origin(NamedTuple):
+    kind: str
+    """The topic that decides. It is empty if the stream is no aggregate."""
+    is_ours: bool
+
+
+class Origins(Protocol):
+    def of(self, first: StoredEvent) -> Origin: ...
+
+    def owns(self, cls: type) -> bool:
+        """Whether the class that a kind names makes a stream ours."""
+
+
+class AggregateOrigins:
     """For a subclass of the library's `Aggregate`, whose first event names it."""
 
     def __init__(self, mapper: Mapper[Any], aggregate_class: type) -> None:
         self._mapper = mapper
         self._class = aggregate_class
 
-    def __call__(self, first: StoredEvent) -> bool:
+    def of(self, first: StoredEvent) -> Origin:
         """What is plainly another class's is not decoded, so that its faults cannot stop this model."""
-        if "." in first.topic.partition(":")[2]:
-            outer = first.topic.rpartition(".")[0]
-            if self._names_ours(outer):
-                return True
-            holder = _resolved(outer)
-            if holder is None or (isinstance(holder, MetaAggregate) and not issubclass(self._class, holder)):
-                return False
-        if _resolved(first.topic) is None:
-            # Its class has gone, but its fields still say whether it made an aggregate, and which.
-            first = replace(first, topic=get_topic(Aggregate.Created))
-        return creates(first) and self._names_ours(
-            getattr(decoded(self._mapper, first), "originator_topic", "")
-        )
+        outer = first.topic.rpartition(".")[0] if "." in first.topic.partition(":")[2] else ""
+        if outer:
+            holder = resolved(outer)
+            is_other = isinstance(holder, MetaAggregate) and not issubclass(self._class, holder)
+            if (is_ours := self._names_ours(outer)) or is_other:
+                return Origin(outer, is_ours)
+        if resolved(first.topic) is None:
+            # Its class is not known, but its fields still say whether it made an aggregate, and which.
+            kind = salvaged(self._mapper, first).aggregate_topic
+            return Origin(kind or outer or event_kind(first), bool(kind) and self._names_ours(kind))
+        if not creates(first):
+            return Origin("", False)
+        try:
+            kind = getattr(decoded(self._mapper, first), "originator_topic", "")
+        except DecodeFailed:
+            if not (kind := salvaged(self._mapper, first).aggregate_topic):
+                raise
+        return Origin(kind, self._names_ours(kind))
+
+    def owns(self, cls: type) -> bool:
+        return issubclass(cls, self._class)
 
     def _names_ours(self, topic: str) -> bool:
-        """A class that cannot be found may be ours under a former module, and then decoding will say so."""
-        if (cls := _resolved(topic)) is None:
-            return any(topic.endswith(f":{each.__qualname__}") for each in family(self._class))
-        return isinstance(cls, type) and issubclass(cls, self._class)
+        return _names_one_of(self, topic, list(family(self._class)))
 
 
-def is_among(classes: Collection[type], first: StoredEvent) -> bool:
-    """For any other class. An event that cannot be found may be ours, and then decoding will say so."""
-    if (cls := _resolved(first.topic)) is None:
-        return any(first.topic.endswith(f":{each.__qualname__}") for each in classes)
-    return isinstance(cls, type) and issubclass(cls, tuple(classes))
+class EventOrigins:
+    """For any other class, whose streams begin with one of its event classes."""
+
+    def __init__(self, classes: Collection[type]) -> None:
+        self._classes = tuple(classes)
+
+    def of(self, first: StoredEvent) -> Origin:
+        return Origin(first.topic, _names_one_of(self, first.topic, self._classes))
+
+    def owns(self, cls: type) -> bool:
+        return issubclass(cls, self._classes)
+
+
+def takes(origins: Origins, kind: str) -> bool | None:
+    """For `Reading.takes`. The kind of an event is taken by code that has its class."""
+    if (cls := resolved(kind.removeprefix(_EVENT))) is None:
+        return None
+    return kind.startswith(_EVENT) or (isinstance(cls, type) and origins.owns(cls))
+
+
+def event_kind(event: StoredEvent) -> str:
+    return _EVENT + event.topic
 
 
 def creates(event: StoredEvent) -> bool:
-    event_class = _resolved(event.topic)
+    event_class = resolved(event.topic)
     return isinstance(event_class, type) and issubclass(event_class, CanInitAggregate)
 
 
-def _resolved(topic: str) -> Any:
+def resolved(topic: str) -> Any:
     try:
         return resolve_topic(topic) if topic else None
-    except TopicError:
+    except Exception:
+        # It imports a module, which may be another model's, and fail in any way.
         return None
+
+
+def _names_one_of(origins: Origins, topic: str, classes: Collection[type]) -> bool:
+    """A class that cannot be found may be ours under a former module, and then decoding will say so."""
+    if (cls := resolved(topic)) is None:
+        return any(topic.endswith(f":{each.__qualname__}") for each in classes)
+    return isinstance(cls, type) and origins.owns(cls)

@@ -53,6 +53,9 @@ def own_recorder(recorder: Any) -> OwnRecorder:
         datastore = SQLiteDatastore(pool.db_name, lock_timeout=pool.lock_timeout, pool_size=1)
     else:
         return OwnRecorder(recorder)
+    for setting in ("schema", "originator_id_type"):
+        if hasattr(recorder.datastore, setting):
+            setattr(datastore, setting, getattr(recorder.datastore, setting))
     own = copy.copy(recorder)
     own.datastore = datastore
     return OwnRecorder(own, datastore, table)

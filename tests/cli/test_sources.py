@@ -47,3 +47,13 @@ def test_a_restored_source_names_the_command_that_mends_it(run, app):
     assert "no longer has event 2" in run("status").json[0]["source"]["error"]
     assert run("rebuild", "bank.account").status == 0
     assert balance(run) == 1
+
+
+def test_a_query_with_other_columns_leaves_the_copy_to_a_rebuild(run, app):
+    assert balance(run) == 3
+    Path("followed.py").write_text(MODEL.replace('"events"', '"events", owner="name"'))
+    del sys.modules["followed"]
+    assert "with another owner" in run("state", "bank.account", "a", "--strong").refusal
+    assert "`wowquery rebuild bank.account`" in run("status").json[0]["error"]
+    assert run("rebuild").status == 0
+    assert balance(run) == 3

@@ -107,11 +107,10 @@ async def test_what_was_written_while_no_follower_ran_appears_once_one_starts(pl
 @pytest.mark.parametrize(
     ("bad", "named"),
     [
-        (deposit("bad", 1, 13), "id 'bad', version 1: evolve, given Deposited, raised ValueError"),
         (Committed("bad", ["text"], version=1), "id 'bad', version 1: .*str is not one of the events"),
         (KeyError("secret"), "reading it raised KeyError$"),
     ],
-    ids=["fold", "encode", "read"],
+    ids=["encode", "read"],
 )
 async def test_a_bad_event_stops_every_process_until_it_is_mended(planes, bad, named):
     source = ListSource(*(deposit(number, 1) for number in range(37)), bad, deposit("later", 1))
@@ -132,7 +131,7 @@ async def test_a_bad_event_stops_every_process_until_it_is_mended(planes, bad, n
 
 
 async def test_a_caller_is_not_told_whose_commit_stopped_it():
-    source = ListSource(deposit("a", 1, 13, tenant="rival"))
+    source = ListSource(deposit("a", 2, tenant="rival"))
     async with memory_plane([source.model]) as plane:
         with pytest.raises(NotCaughtUp, match="has stopped") as caught:
             await plane.api.of(Caller(tenant="mine")).snapshots(source.model).count()
@@ -168,7 +167,7 @@ async def test_a_watch_follows_the_source_within_its_scope(planes):
             assert (await anext(answers))["count"] == 2
             source.entries.append(deposit("a", 2, tenant="y", former_tenant="x"))
             assert (await anext(answers))["count"] == 1
-            source.entries.append(deposit("c", 2, 13, tenant="x"))
+            source.entries.append(deposit("c", 3, tenant="x"))
             with pytest.raises(NotCaughtUp, match="has stopped"):
                 await anext(answers)
         assert (await plane.status())[source.model.name].error
@@ -193,7 +192,7 @@ async def test_closing_ends_whatever_waits_for_the_source(planes):
 
 
 async def test_erasing_the_aggregate_that_stopped_it_lets_it_go_on():
-    source = ListSource(deposit("a", 1), deposit("a", 2, 13), deposit("b", 1))
+    source = ListSource(deposit("a", 1), deposit("a", 3), deposit("b", 1))
     async with memory_plane([source.model]) as plane:
         with pytest.raises(NotCaughtUp):
             await balances(plane, source.model)
@@ -214,7 +213,7 @@ async def test_while_the_source_is_away_only_strong_reads_fail():
         assert (await plane.load(source.model, "a")).version == 2
 
 
-@pytest.mark.parametrize("last", [None, deposit("a", 2, 13)], ids=["idle", "stopped"])
+@pytest.mark.parametrize("last", [None, deposit("a", 3)], ids=["idle", "stopped"])
 async def test_a_follower_with_nothing_to_copy_writes_nothing(last):
     source = ListSource(deposit("a", 1), last)
     async with memory_plane([source.model], overrides={"wow": {"query": QUICK_POLLS}}) as plane:

@@ -101,7 +101,8 @@ async def test_a_pass_from_before_a_rereading_does_not_vouch_for_it(planes):
             rebuilding = asyncio.create_task(plane.rebuild(source.model, reread=True))
 
             async def is_emptied():
-                return await other.api.trusted().stale().snapshots(source.model).count() == 0
+                with suppress(NotCaughtUp):
+                    return await other.api.trusted().stale().snapshots(source.model).count() == 0
 
             await eventually(is_emptied)
             earlier_pass.set()

@@ -30,10 +30,11 @@ class Project:
     def of(cls, context: typer.Context) -> Self:
         return context.ensure_object(cls)
 
-    def plane(self, *, follow: bool | None = None) -> QueryPlane:
+    def plane(self, *, follow: bool | None = None, serves: bool = False) -> QueryPlane:
         """Not open yet. Its settings are loaded, and the modules that they name are imported."""
         sys.path.insert(0, str(Path.cwd()))
         plane = QueryPlane()
+        plane.container.one_off.override(not (follow or serves))
         overrides = None if follow is None else {"wow": {"follow": follow}}
         profiles = ",".join(self.profiles) or None
         plane.container.settings_loader.override(

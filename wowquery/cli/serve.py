@@ -36,7 +36,7 @@ def serve(
     access_log: Annotated[bool, typer.Option("--access-log", help="Log each request.")] = False,
 ) -> None:
     """Serve the HTTP routes until SIGINT or SIGTERM."""
-    plane = Project.of(context).plane()
+    plane = Project.of(context).plane(serves=True)
     names = ", ".join(model.name for model in models_of(plane))
     if not plane.settings.query.enabled:
         raise Mistake("wow.query.enabled is off, so there are no routes to serve")

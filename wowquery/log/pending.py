@@ -1,17 +1,20 @@
 """Checks a commit as far as that can be done without its aggregate."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
 from msgspec import UNSET, Struct
 
-from wowquery.errors import InvalidCommit
+from wowquery.errors import DecodeFailed, InvalidCommit
 from wowquery.model.aggregate import AggregateType
+from wowquery.model.codec import Encoded
 from wowquery.model.commits import AggregateKey, Commit, Committed
-from wowquery.model.events import EncodedEvents
+from wowquery.model.events import EncodedEvents, EventCodec, kept_as_given
 from wowquery.model.identifiers import DEFAULT_TENANT, identifier
 from wowquery.model.keys import epoch_millis
+from wowquery.model.source import RawEvent
 
 _TIMES = range(
     epoch_millis(datetime.min.replace(tzinfo=UTC)), epoch_millis(datetime.max.replace(tzinfo=UTC)) + 1
@@ -64,7 +67,7 @@ def imported(model: AggregateType[Any], key: AggregateKey, commit: Committed) ->
     """A commit from another log has happened, so its values are held leniently."""
     return PendingCommit(
         key,
-        model.event_codec.encode(commit.events, lenient=True),
+        _imported_events(model.event_codec, commit.events),
         _holder(commit.owner, "owner"),
         _holder(commit.space, "space"),
         None,
@@ -72,6 +75,11 @@ def imported(model: AggregateType[Any], key: AggregateKey, commit: Committed) ->
         None if commit.request_id is None else identifier(commit.request_id, "request_id"),
         None if commit.operator is None else identifier(commit.operator, "operator"),
     )
+
+
+def undecodable(codec: EventCodec, stored: bytes) -> EncodedEvents:
+    """A commit's events that are stored though `codec` cannot read them. Reading them raises why."""
+    return EncodedEvents(b"[]", [], [Encoded(stored, None, 0, lambda _: codec.decode(stored))], stored)
 
 
 def key_of(model: AggregateType[Any], fixed_tenant: str | None, id: object, tenant: object) -> AggregateKey:
@@ -82,6 +90,20 @@ def key_of(model: AggregateType[Any], fixed_tenant: str | None, id: object, tena
             "tenant", "invalid-value", f"{name!r} is not {fixed_tenant!r}, which {setting} fixes"
         )
     return name, identifier(id, "id")
+
+
+def _imported_events(codec: EventCodec, events: Sequence[object]) -> EncodedEvents:
+    if not (type(events) is list and len(events) == 1 and isinstance(raw := events[0], RawEvent)):
+        return codec.encode(events, lenient=True)
+    if raw.read is not None:
+        # The codec says what is wrong, to whoever reads the commit.
+        with suppress(Exception):
+            return codec.encode([raw.read(raw.name, raw.body)], lenient=True)
+    stored = kept_as_given(raw.name, raw.revision, raw.body)
+    try:
+        return codec.decode(stored)
+    except DecodeFailed:
+        return undecodable(codec, stored)
 
 
 def _holder(value: object, what: str) -> str | None:

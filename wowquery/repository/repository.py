@@ -69,6 +69,7 @@ class Repository(Generic[S]):
         max_commit_size: int,
         *,
         follow: bool,
+        one_off: bool = False,
     ) -> None:
         self.model = model
         self.store = placement.log
@@ -82,6 +83,7 @@ class Repository(Generic[S]):
         self._interval = poll_interval
         self._max_commit_size = max_commit_size
         self._follow = follow
+        self._one_off = one_off
         self._erasing = Poll(f"erasure in the copies of {model.name}", self._finish_erasures_and_rest)
         self._causes = Causes(model.name)
         self._exits = AsyncExitStack()
@@ -305,7 +307,9 @@ class Repository(Generic[S]):
         if not isinstance(source, Source):
             raise ModelError(f"{model.name}: its source needs the async methods read, head and reached")
         copier = Copier(model, self.tenant, source, self.writer)
-        importer = SourceImporter(model.name, copier, self.log, self.consumers, self._interval, self._follow)
+        importer = SourceImporter(
+            model.name, copier, self.log, self.consumers, self._interval, self._follow, self._one_off
+        )
         # A read that waits for a version is waiting for the source.
         self.home.on_waiting = importer.poll.wake
         importer.poll.start()

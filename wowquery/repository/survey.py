@@ -13,6 +13,7 @@ from wowquery.model.description import Description
 from wowquery.model.event_classes import EventClass, short_name
 from wowquery.model.events import DeclaredEvents, StoredEvent
 from wowquery.model.exact import decode_json
+from wowquery.model.source import NeverRead
 from wowquery.model.stored_bodies import Path, objects_in
 from wowquery.model.stored_types import EventType
 from wowquery.model.unset import UNSET_FIELDS
@@ -88,6 +89,8 @@ class Survey:
                     self._take_event(codec, each, commit)
             else:
                 codec.events(commit.events)
+        except NeverRead:
+            pass
         except DecodeFailed as error:
             self._note(str(error), commit)
 

@@ -1,31 +1,41 @@
 """Moves commits from a source to the model's log."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from typing import Any, TypeVar
 
 from msgspec import UNSET
+from msgspec.structs import replace
 
-from wowquery.errors import DecodeFailed, InvalidCommit, StorageUnavailable, WowError
+from wowquery.errors import DecodeFailed, ModelError, StorageUnavailable, WowError
 from wowquery.log.batch import Batch
 from wowquery.log.writer import Writer
 from wowquery.model.aggregate import AggregateType
+from wowquery.model.commits import AggregateKey
 from wowquery.model.refusal import withheld
-from wowquery.model.source import Measured, Position, Source, SourceReplaced
+from wowquery.model.source import Measured, PassedOver, Position, Rereadable, Source, SourceReplaced
 from wowquery.projections.backlog import BATCH, FIRST_BATCH, Replaced, Stopped, next_size
 from wowquery.projections.polling import log_stop
-from wowquery.sources.checkpoint import SourceCheckpoint
-from wowquery.sources.copying import Copying, Unfit, arrival, unfit
-from wowquery.sources.rereading import clear_some, start_afresh
+from wowquery.sources.checkpoint import Progress, SourceCheckpoint
+from wowquery.sources.comparing import Comparison
+from wowquery.sources.copying import Arrival, Copying, Differs, Unfit, arrival
+from wowquery.sources.erased import ErasedIds
+from wowquery.sources.reading import Outdated, OwnReading, Pass
+from wowquery.sources.rereading import Rereading
 from wowquery.stores.roles import Write
 
 T = TypeVar("T")
 
 
 class Copier:
-    """Any number of processes may run one: a batch is stored only if the checkpoint has not moved."""
+    """Any number of processes may run one: a batch is stored only if its reading has not moved."""
 
     def __init__(self, model: AggregateType[Any], tenant: str | None, source: Source, writer: Writer) -> None:
+        self.reading = OwnReading(model)
+        self._rereadable = source if self.reading.is_tracked and isinstance(source, Rereadable) else None
+        if self.reading.is_tracked and self._rereadable is None:
+            raise ModelError(f"{model.name}: a source with a reading needs has_passed, verify and is_whole")
+        self.rereading = Rereading(writer, self.reading, self._rereadable, self._ask)
         self._model = model
         self._tenant = tenant
         self._source = source
@@ -33,15 +43,17 @@ class Copier:
         self._writer = writer
         self._turn = asyncio.Lock()
         self._reported: str | None = None
+        self._erased: ErasedIds | None = None
         self._limit = min(FIRST_BATCH, BATCH)
         """Halved by each failure, which finds the commit at fault and stores all that came before it."""
 
     async def copy(
-        self, go_on: Callable[[SourceCheckpoint, bool], Awaitable[bool]]
-    ) -> SourceCheckpoint | None:
-        """Copy all that the source holds now, and give the checkpoint if it came to that. Raises `Stopped`.
+        self, go_on: Callable[[SourceCheckpoint, bool], Awaitable[bool]], leads: bool
+    ) -> Pass | None:
+        """Copy all that the source holds now, and give the pass if it came to that. Raises `Stopped`.
 
         Before each batch, `go_on` gets the checkpoint and whether another process stored the last one first.
+        Only if it `leads` may it start afresh a copy that does not fit its reading.
         """
         head: Position = UNSET
         outrun = False
@@ -49,98 +61,156 @@ class Copier:
             while await go_on(
                 checkpoint := SourceCheckpoint.of(stored := (await self._log.head()).source), outrun
             ):
+                own, id = self.reading.progress(checkpoint), self.reading.id
+                if (reason := self.objection(checkpoint)) is not None:
+                    await self._settle(checkpoint, reason, leads)
+                    continue
                 if checkpoint.clearing is not None:
-                    await clear_some(self._writer, checkpoint)
+                    await self.rereading.clear_some(checkpoint)
                     continue
                 limit, self._limit = self._limit, max(self._limit // 2, 1)
                 try:
+                    if head is UNSET and not await self.rereading.is_in_step(checkpoint, own):
+                        continue
                     done = head is not UNSET and await self.reached(checkpoint, head)
-                    taken, weight = (0, 0) if done else await self._take(stored, checkpoint, limit)
+                    taken, weight = (0, 0) if done else await self._take(checkpoint, id, own, limit)
                     if taken != 0 and head is UNSET:
                         head = await self.head()
+                    if taken == 0 and leads:
+                        await self.rereading.prune(checkpoint)
                 except Unfit as cause:
                     if limit == 1:
-                        await self._stop(stored, checkpoint, cause)
+                        await self._stop(stored, checkpoint, cause, leads)
                     continue
                 self._limit, outrun = min(next_size(limit, taken or 0, weight), BATCH), taken is None
-                if taken == 0:
-                    return checkpoint
+                if taken == 0 and id == self.reading.id:
+                    return Pass(checkpoint.round, id)
                 # Neither a source nor a store in memory ever suspends.
                 await asyncio.sleep(0)
         return None
 
-    async def start_afresh(self) -> None:
-        await start_afresh(self._writer)
+    def objection(self, checkpoint: SourceCheckpoint) -> str | None:
+        """Why its reading must neither add to the copy nor compare it."""
+        if self.reading.progress(checkpoint).cause == "superseded":
+            return "it started the copy afresh"
+        return self.reading.mismatch(checkpoint)
 
     async def head(self) -> Position:
         return await self._ask(self._source.head)
 
     async def reached(self, checkpoint: SourceCheckpoint, head: Position) -> bool:
-        if checkpoint.error is not None or checkpoint.clearing is not None:
+        own = self.reading.progress(checkpoint)
+        if own.error is not None or checkpoint.clearing is not None:
             return False
-        if checkpoint.position is None:
+        if own.position is None:
             return not await self._ask(self._source.read, None, 1)
-        return await self._ask(self._source.reached, checkpoint.position, head)
+        return await self._ask(self._source.reached, own.position, head)
 
-    async def lag(self, checkpoint: SourceCheckpoint) -> int:
+    async def lag(self, position: Position) -> int:
         if isinstance(self._source, Measured):
-            return await self._ask(self._source.lag, checkpoint.position)
-        return len(await self._ask(self._source.read, checkpoint.position, BATCH))
+            return await self._ask(self._source.lag, position)
+        return len(await self._ask(self._source.read, position, BATCH))
 
     async def _take(
-        self, stored: bytes | None, checkpoint: SourceCheckpoint, limit: int
+        self, checkpoint: SourceCheckpoint, id: str, own: Progress, limit: int
     ) -> tuple[int | None, int]:
         """How many entries the source gave, or `None` if another process stored them first, and the bytes."""
-        entries = (await self._ask(self._source.read, checkpoint.position, limit))[:limit]
-        if not entries and checkpoint.error is None:
+        reading = self.reading
+        entries = (await self._ask(self._source.read, own.position, limit))[:limit]
+        if not entries and own.error is None:
             return 0, 0
-        arrivals = [arrival(self._model, self._tenant, it) for it, _ in entries if it is not None]
+        arrivals = [
+            arrival(self._model, self._tenant, it, position)
+            for it, position in entries
+            if not (it is None or isinstance(it, PassedOver))
+        ]
         keys = {key for it in arrivals for key in (it.key, it.origin)}
-        try:
-            after = SourceCheckpoint(
-                entries[-1][1] if entries else checkpoint.position, round=checkpoint.round
-            ).encoded()
-        except DecodeFailed as error:
-            raise Unfit(str(error)) from error
+        after = reading.after(own, entries)
 
         async def fill(batch: Batch) -> bool:
-            if is_next := batch.source == stored:
-                await Copying(self._model, batch).take_all(arrivals, keys)
-                batch.source = after
-            return is_next
+            now = SourceCheckpoint.of(batch.source)
+            is_next = now.round == checkpoint.round and self.objection(now) is None
+            if not (is_next and reading.id == id and now.readings.get(id) == checkpoint.readings.get(id)):
+                return False
+            try:
+                batch.source = reading.stored_in(now, after).encoded()
+            except DecodeFailed as error:
+                raise Unfit(str(error)) from error
+            await self._add(batch, now, arrivals, keys)
+            return True
 
-        try:
-            batch, was_next = await self._writer.fold(keys, (), fill)
-        except InvalidCommit as error:
-            # A state that cannot be encoded. Only a batch of one is ever reported.
-            raise unfit(arrivals[-1].commit, error) from error
+        batch, was_next = await self._writer.fold(keys, (), fill)
         if not was_next:
             return None, 0
         self._reported = None
         return len(entries), batch.size
 
-    async def _stop(self, stored: bytes | None, checkpoint: SourceCheckpoint, cause: Unfit) -> None:
-        """Returns only if another process has moved the checkpoint meanwhile."""
-        name, replaced = self._model.name, isinstance(cause.__cause__, SourceReplaced)
-        error = f"{name} stopped following its source: {cause}".encode(errors="backslashreplace").decode()
-        stopped = Replaced.of(name, error) if replaced else Stopped(error)
-        error, is_current = str(stopped), True
+    async def _add(
+        self,
+        batch: Batch,
+        checkpoint: SourceCheckpoint,
+        arrivals: Sequence[Arrival],
+        keys: Collection[AggregateKey],
+    ) -> None:
+        source, comparison = self._rereadable, None
+        if source is not None and (others := self.reading.others(checkpoint)):
+            comparison = Comparison(self._model, self._log, source, self.reading, others, len(arrivals))
+        if source is None or (former := checkpoint.former_tenants) is None:
+            self._erased = None
+        elif self._erased is None or self._erased.former != former:
+            self._erased = ErasedIds(self._log, source, former, self.reading.finds_tenants)
+        else:
+            self._erased.expire()
+        await Copying(self._model, batch, comparison, self._erased).take_all(arrivals, keys)
+
+    async def _settle(self, checkpoint: SourceCheckpoint, reason: str, leads: bool) -> None:
+        """Returns only if the copy has been started afresh."""
+        try:
+            if not leads:
+                raise Outdated.of(self._model.name, reason)
+            await self.rereading.settle(checkpoint, reason)
+        except Unfit as cause:
+            raise Outdated.of(self._model.name, f"{reason}, and {cause}") from cause.__cause__
+        except Outdated as error:
+            if leads:
+                self._report(str(error), error)
+            raise
+
+    async def _stop(
+        self, stored: bytes | None, checkpoint: SourceCheckpoint, cause: Unfit, leads: bool
+    ) -> None:
+        """Returns only if the checkpoint has moved, as the failure may come from what was read in a race."""
+        name, own = self._model.name, self.reading.progress(checkpoint)
+        reason = str(cause).encode(errors="backslashreplace").decode()
+        error = f"{name} stopped following its source: {reason}"
+        if isinstance(cause, Differs):
+            marked = replace(own, error=str(Outdated.of(name, reason)), cause="differs")
+        elif isinstance(cause.__cause__, SourceReplaced):
+            marked = replace(own, error=str(Replaced.of(name, error)), cause="replaced")
+        else:
+            marked = replace(own, error=error, cause=None)
+        error, is_current = marked.error or "", True
 
         async def prepare() -> Write | None:
             nonlocal is_current
             head = await self._log.head()
             is_current = head.source == stored
-            marked = SourceCheckpoint(checkpoint.position, error, replaced, checkpoint.round).encoded()
-            return Write(self._log, head.position, source=(stored, marked)) if is_current else None
+            after = self.reading.stored_in(checkpoint, marked).encoded()
+            return Write(self._log, head.position, source=(stored, after)) if is_current else None
 
         # Processes that fail in different words must not keep writing over each other.
-        if checkpoint.error is None or error not in (checkpoint.error, self._reported):
+        if own.error is None or error not in (own.error, self._reported):
             await self._writer.write(prepare)
-        if is_current:
-            if error != self._reported:
-                log_stop(error, cause)
-            self._reported = error
-            raise stopped from cause.__cause__
+        if is_current and isinstance(cause, Differs):
+            await self._settle(checkpoint, reason, leads)
+        elif is_current:
+            self._report(error, cause)
+            raise stop_of(marked) from cause.__cause__
+
+    def _report(self, error: str, cause: Exception) -> None:
+        if error != self._reported:
+            log_stop(error, cause)
+        self._reported = error
 
     async def _ask(self, method: Callable[..., Awaitable[T]], *arguments: object) -> T:
         try:
@@ -155,3 +225,9 @@ class Copier:
             raise Unfit(str(error)) from error
         except Exception as error:
             raise Unfit(f"reading it raised {type(error).__name__}") from withheld(error)
+
+
+def stop_of(progress: Progress) -> Stopped:
+    """For one that has an error."""
+    classes: dict[str | None, type[Stopped]] = {"replaced": Replaced, "differs": Outdated}
+    return classes.get(progress.cause, Stopped)(progress.error or "")

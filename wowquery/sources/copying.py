@@ -4,17 +4,24 @@ from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 from msgspec import UNSET
+from msgspec.structs import replace
 
 from wowquery.errors import InvalidCommit, StorageFailed, StorageUnavailable, WowError
 from wowquery.log.batch import Batch
-from wowquery.log.pending import imported, key_of
+from wowquery.log.pending import PendingCommit, imported, key_of
 from wowquery.model.aggregate import AggregateType
-from wowquery.model.commits import AggregateKey, Committed
-from wowquery.model.source import Rescoped
+from wowquery.model.commits import AggregateKey, Committed, StoredCommit
+from wowquery.model.source import Classified, Position, Rescoped
+from wowquery.sources.comparing import Comparison
+from wowquery.sources.erased import ErasedIds
 
 
 class Unfit(Exception):
     """The source gave something that cannot be copied, and that must not be passed over."""
+
+
+class Differs(Unfit):
+    """Another reading made another commit of the same entry."""
 
 
 class Arrival(NamedTuple):
@@ -22,9 +29,12 @@ class Arrival(NamedTuple):
     key: AggregateKey
     origin: AggregateKey
     """Its key before this commit."""
+    entry: Position
 
 
-def arrival(model: AggregateType[Any], fixed_tenant: str | None, commit: Committed) -> Arrival:
+def arrival(
+    model: AggregateType[Any], fixed_tenant: str | None, commit: Committed, entry: Position
+) -> Arrival:
     if not isinstance(commit, Committed):
         raise Unfit(f"its source gave a {type(commit).__name__}: give a Committed, or None")
     try:
@@ -32,19 +42,27 @@ def arrival(model: AggregateType[Any], fixed_tenant: str | None, commit: Committ
             raise InvalidCommit("versions are whole numbers that count from 1")
         key = key_of(model, fixed_tenant, commit.id, commit.tenant)
         former = commit.former_tenant if isinstance(commit, Rescoped) else UNSET
-        return Arrival(
-            commit, key, key if former is UNSET else key_of(model, fixed_tenant, commit.id, former)
-        )
+        origin = key if former is UNSET else key_of(model, fixed_tenant, commit.id, former)
+        return Arrival(commit, key, origin, entry)
     except WowError as error:
         raise unfit(commit, error) from error
 
 
 class Copying:
-    def __init__(self, model: AggregateType[Any], batch: Batch) -> None:
+    """There is a `comparison` if other readings have been at work, and `erased` after a change of tenants."""
+
+    def __init__(
+        self, model: AggregateType[Any], batch: Batch, comparison: Comparison | None, erased: ErasedIds | None
+    ) -> None:
         self._model = model
         self._batch = batch
+        self._comparison = comparison
+        self._erased = erased
         self._targets: dict[AggregateKey, str | None] = {}
         self._looked_up: set[AggregateKey] = set()
+        self._written: set[AggregateKey] = set()
+        self._corrections: dict[AggregateKey, dict[int, StoredCommit]] = {}
+        """Commits to replace, by version. They are gathered, since each rewrite costs a whole history."""
 
     async def take_all(self, arrivals: Sequence[Arrival], keys: Collection[AggregateKey]) -> None:
         """After `Unfit`, the batch must be given up."""
@@ -57,6 +75,8 @@ class Copying:
                 raise
             except WowError as error:
                 raise unfit(each.commit, error) from error
+        for key in list(self._corrections):
+            await self._move(key, key)
 
     async def _look_up(self, keys: Collection[AggregateKey]) -> None:
         """Find out, for many at once, what became of those that are not in the log."""
@@ -66,27 +86,85 @@ class Copying:
             await self._batch.load(new)
             self._targets |= await self._batch.targets(new)
 
-    async def _take(self, commit: Committed, key: AggregateKey, origin: AggregateKey) -> None:
+    async def _take(
+        self, commit: Committed, key: AggregateKey, origin: AggregateKey, entry: Position
+    ) -> None:
         batch, found = self._batch, await self._whereabouts(origin)
         known = 0 if found is None else batch.version(found)
-        if 0 < commit.version <= known:
+        is_scoped = not (isinstance(commit, Classified) and commit.unread is not None)
+        if found is not None and 0 < commit.version <= known:
+            if self._comparison and is_scoped and self._comparison.was_read(entry):
+                await self._compare(self._comparison, commit, key, found, entry)
             return
+        if found is not None and known and not is_scoped:
+            # Code that could read the earlier commits may have moved it.
+            key = found
         if found is None or commit.erased or (found != key and await self._whereabouts(key) is None):
-            for each in {found or key, key}:
-                if await self._whereabouts(each) is not None:
-                    self._remove(each, None)
+            await self._erase({found or key, key})
             return
         if found != key and batch.version(key):
             if not known and commit.version <= batch.version(key):
                 return
-            raise InvalidCommit(f"it comes from tenant {found[0]!r}, but its id is in use in this one")
+            raise _in_use(found)
+        if not known:
+            if self._erased and await self._erased.holds(key, entry):
+                await self._erase({key})
+                return
+            if self._comparison and await self._comparison.may_be_elsewhere(commit, entry):
+                raise _differs(commit, "no such aggregate in this tenant")
         if commit.version > known + 1:
             raise InvalidCommit(
                 f"version {known + 1} is missing: once the source has it, or if the tenants have been "
                 f"redefined, run `wowquery rebuild {self._model.name} --reread`"
             )
+        if found in self._corrections:
+            await self._move(found, found)
         await batch.add(imported(self._model, found if known else key, commit))
+        self._written.add(key)
         if known and found != key:
+            await self._move(found, key)
+
+    async def _compare(
+        self,
+        comparison: Comparison,
+        commit: Committed,
+        key: AggregateKey,
+        found: AggregateKey,
+        entry: Position,
+    ) -> None:
+        if found in self._written:
+            stored = (await self._batch.history(found))[commit.version - 1]
+        else:
+            stored = await comparison.stored(found, commit.version)
+        pending = imported(self._model, key, commit)
+        if comparison.is_mended(stored, pending):
+            await self._correct(stored, pending)
+            return
+        difference = comparison.difference(stored, pending, entry)
+        if key != found and (
+            commit.version == self._batch.version(found) or await self._whereabouts(key) != found
+        ):
+            difference = "another tenant"
+        if difference is not None:
+            raise _differs(commit, difference)
+
+    async def _correct(self, stored: StoredCommit, pending: PendingCommit) -> None:
+        """Replace a commit that was copied unread, or without its scope."""
+        found, key = stored.key, pending.key
+        self._corrections.setdefault(found, {})[stored.version] = replace(
+            stored,
+            time=stored.time if pending.time is None else pending.time,
+            owner=stored.owner if pending.owner is None else pending.owner or None,
+            space=stored.space if pending.space is None else pending.space or None,
+            events=pending.events.stored or pending.events.json,
+        )
+        if key == found:
+            return
+        if await self._whereabouts(key) is None:
+            await self._erase({found})
+        elif self._batch.version(key):
+            raise _in_use(found)
+        else:
             await self._move(found, key)
 
     async def _whereabouts(self, start: AggregateKey) -> AggregateKey | None:
@@ -105,9 +183,18 @@ class Copying:
         return start
 
     async def _move(self, origin: AggregateKey, key: AggregateKey) -> None:
-        commits = await self._batch.history(origin)
+        """Store an aggregate's commits anew, with their corrections."""
+        corrections = self._corrections.pop(origin, {})
+        commits = [corrections.get(it.version, it) for it in await self._batch.history(origin)]
         self._remove(origin, key[0])
         await self._batch.adopt(key[0], commits)
+        self._written.add(key)
+
+    async def _erase(self, keys: Collection[AggregateKey]) -> None:
+        for key in keys:
+            self._corrections.pop(key, None)
+            if await self._whereabouts(key) is not None:
+                self._remove(key, None)
 
     def _remove(self, key: AggregateKey, moved_to: str | None) -> None:
         self._batch.remove(key, moved_to)
@@ -115,5 +202,17 @@ class Copying:
 
 
 def unfit(commit: Committed, error: WowError) -> Unfit:
+    return Unfit(f"{_named(commit)}: {error}")
+
+
+def _differs(commit: Committed, difference: str) -> Differs:
+    return Differs(f"at {_named(commit)}, the copy has {difference}")
+
+
+def _in_use(origin: AggregateKey) -> InvalidCommit:
+    return InvalidCommit(f"it comes from tenant {origin[0]!r}, but its id is in use in this one")
+
+
+def _named(commit: Committed) -> str:
     tenant = "" if commit.tenant is UNSET else f"tenant {str(commit.tenant)!r}, "
-    return Unfit(f"{tenant}id {str(commit.id)!r}, version {commit.version!r}: {error}")
+    return f"{tenant}id {str(commit.id)!r}, version {commit.version!r}"

@@ -2,21 +2,22 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from msgspec import UNSET
 
-from wowquery.errors import StorageUnavailable
+from wowquery.errors import NotCaughtUp, StorageUnavailable
 from wowquery.model.source import Position
-from wowquery.projections.backlog import Replaced, Stopped
+from wowquery.projections.backlog import Stopped
 from wowquery.projections.consumer import Consumer
 from wowquery.projections.polling import Poll
 from wowquery.sources.checkpoint import SourceCheckpoint
-from wowquery.sources.copier import Copier
+from wowquery.sources.copier import Copier, stop_of
 from wowquery.sources.copying import Unfit
+from wowquery.sources.reading import Outdated, Pass
 from wowquery.sources.rereading import NOTICE
 from wowquery.stores.roles import Log
 
@@ -33,7 +34,10 @@ class SourceStatus:
 
 
 class SourceImporter:
-    """With `builds` off it only observes what other processes copy, but for a strong read that waits."""
+    """With `builds` off it only observes what other processes copy, but for a strong read that waits.
+
+    Neither then nor if it is `one_off` does it start afresh a copy that other code made, but in a rebuild.
+    """
 
     def __init__(
         self,
@@ -43,6 +47,7 @@ class SourceImporter:
         consumers: Sequence[Consumer],
         interval: float,
         builds: bool,
+        one_off: bool = False,
     ) -> None:
         self.poll = Poll(f"follower of the source of {name}", self._pass, interval)
         self.ready = False
@@ -52,8 +57,13 @@ class SourceImporter:
         self._log = log
         self._consumers = consumers
         self._builds = builds
+        self._leads = builds and not one_off
         self._error: Stopped | None = None
-        self._round: int | None = None
+        self._leading = asyncio.Lock()
+        self._has_led = False
+        self._current: Pass | None = None
+        self._is_outdated = False
+        """The log may hold commits with a scope that this code would not give them."""
         self._first_head: Position = UNSET
         self._begun = self._finished = self._strong_reads = 0
         self._checked = 0.0
@@ -78,7 +88,9 @@ class SourceImporter:
         if self._error is not None:
             raise type(self._error)(str(self._error))
 
-    async def catch_up(self, on_progress: Callable[[int, int], None] | None = None) -> None:
+    async def catch_up(
+        self, on_progress: Callable[[int, int], None] | None = None, *, rebuilds: bool = False
+    ) -> None:
         """Copy all that the source holds now, however long that takes. Raises `Stopped`."""
 
         async def go_on(checkpoint: SourceCheckpoint, outrun: bool) -> bool:
@@ -89,7 +101,7 @@ class SourceImporter:
             return True
 
         try:
-            reached = await self._copier.copy(go_on)
+            reached = await self._copy(go_on, rebuilds)
         except Stopped as error:
             self._hold_back(error)
             raise
@@ -97,36 +109,78 @@ class SourceImporter:
         await self._release(reached)
 
     async def recheck(self) -> None:
-        """Learn of any fresh start that may have begun to remove commits by now."""
+        """After a read, even a stale one: learn of any fresh start, and refuse rows that it is to remove."""
         if abs((now := time.time()) - self._checked) >= NOTICE:
             # A copy in another store goes on answering while the log's is away.
             with suppress(StorageUnavailable):
                 self._notice(await self._checkpoint())
             self._checked = now
+        if self._is_outdated:
+            raise NotCaughtUp(
+                f"{self._name} has to be copied anew from its source: `wowquery status` has more"
+            )
 
     async def prepare_rebuild(self, on_progress: Callable[[int, int], None] | None, reread: bool) -> None:
-        """Catch up, from the source's start if it was replaced or if `reread`."""
-        # What stopped it may lie in the snapshots, and is raised after the rebuild if it does not.
-        with suppress(Stopped):
-            if not reread:
-                await self.catch_up(on_progress)
-        if reread or (await self._checkpoint()).replaced:
-            await self._copier.start_afresh()
+        """Catch up, from the source's start if it was replaced, if the copy is outdated, or if `reread`."""
+        reading, rereading = self._copier.reading, self._copier.rereading
+        await rereading.lead()
+        self._has_led = True
+        if not reread:
+            await self._catch_up_for_rebuild(on_progress)
+            own = reading.progress(await self._checkpoint())
+            if reading.is_tracked and own.error is None and await self._has_set_aside():
+                # An entry may have been mended, or what kept it from being read may not have been the code.
+                await rereading.rewind(own)
+                await self._catch_up_for_rebuild(on_progress)
+        if reread or reading.progress(await self._checkpoint()).cause == "replaced":
+            await rereading.start_afresh()
             self._notice(await self._checkpoint())
-            with suppress(Stopped):
-                await self.catch_up(on_progress)
+            await self._catch_up_for_rebuild(on_progress)
 
     async def status(self) -> SourceStatus:
         checkpoint, lag, failure = await self._checkpoint(), 0, self.poll.failure
+        own, stop = self._copier.reading.progress(checkpoint), self._stop_in(checkpoint)
+        if isinstance(stop, Outdated) and isinstance(self._error, Outdated):
+            # It may know that the source is not whole.
+            stop = self._error
         try:
             async with asyncio.timeout(_STATUS_WAIT):
-                lag = await self._copier.lag(checkpoint)
+                lag = await self._copier.lag(own.position)
         except TimeoutError:
             failure = StorageUnavailable(f"the source of {self._name} gave no answer in {_STATUS_WAIT:g}s")
         except (StorageUnavailable, Unfit) as error:
             failure = error
-        error_text = checkpoint.error or (str(failure) if failure else None)
-        return SourceStatus(checkpoint.position, max(lag, checkpoint.error is not None), error_text)
+        failure = stop or failure
+        return SourceStatus(own.position, max(lag, stop is not None), str(failure) if failure else None)
+
+    async def _catch_up_for_rebuild(self, on_progress: Callable[[int, int], None] | None) -> None:
+        try:
+            await self.catch_up(on_progress, rebuilds=True)
+        except Outdated:
+            raise
+        except Stopped:
+            pass  # What stopped it may lie in the snapshots, and is raised after the rebuild if it does not.
+
+    async def _has_set_aside(self) -> bool:
+        snapshots = self._consumers[0]
+        await snapshots.observe()
+        await snapshots.set_aside.update()
+        return bool(snapshots.set_aside.entries)
+
+    async def _copy(
+        self, go_on: Callable[[SourceCheckpoint, bool], Awaitable[bool]], rebuilds: bool = False
+    ) -> Pass | None:
+        async with self._leading:
+            if self._leads and not self._has_led:
+                await self._copier.rereading.lead()
+                self._has_led = True
+        return await self._copier.copy(go_on, self._leads or rebuilds)
+
+    def _stop_in(self, checkpoint: SourceCheckpoint) -> Stopped | None:
+        if (reason := self._copier.objection(checkpoint)) is not None:
+            return Outdated.of(self._name, reason)
+        own = self._copier.reading.progress(checkpoint)
+        return None if own.error is None else stop_of(own)
 
     def _is_settled(self) -> bool:
         return self.ready or self._error is not None
@@ -137,7 +191,7 @@ class SourceImporter:
             await self._observe()
             return
         try:
-            if (reached := await self._copier.copy(self._go_on)) is None:
+            if (reached := await self._copy(self._go_on)) is None:
                 return
             await self._release(reached)
         except Stopped as error:
@@ -151,24 +205,28 @@ class SourceImporter:
 
     async def _observe(self) -> None:
         self._notice(checkpoint := await self._checkpoint())
-        if checkpoint.error is not None:
-            self._hold_back((Replaced if checkpoint.replaced else Stopped)(checkpoint.error))
+        if (stop := self._stop_in(checkpoint)) is not None:
+            self._hold_back(stop)
         elif not self.ready:
-            self._error = None
+            self._error, current = None, self._copier.reading.pass_in(checkpoint)
             if self._first_head is UNSET:
                 self._first_head = await self._copier.head()
             if await self._copier.reached(checkpoint, self._first_head):
-                await self._release(checkpoint)
+                await self._release(current)
 
     def _notice(self, checkpoint: SourceCheckpoint) -> None:
         """A copy that was started afresh has to catch up anew, and one that goes on has not stopped."""
-        if checkpoint.round != self._round:
-            self._round, self._first_head = checkpoint.round, UNSET
+        stop = self._stop_in(checkpoint)
+        self._is_outdated = isinstance(stop, Outdated) or checkpoint.clearing is not None
+        if (current := self._copier.reading.pass_in(checkpoint)) != self._current:
+            self._current, self._first_head = current, UNSET
             for consumer in self._consumers:
                 consumer.build_id = None
             self._hold_back(None)
-        elif checkpoint.error is None:
+        elif stop is None:
             self._error = None
+        elif self.ready and self._is_outdated:
+            self._hold_back(None)
 
     def _hold_back(self, error: Stopped | None) -> None:
         self.ready, self._error = False, error
@@ -176,16 +234,16 @@ class SourceImporter:
             consumer.expect(None)
         self.poll.announce()
 
-    async def _release(self, reached: SourceCheckpoint) -> None:
-        """A fresh start since that checkpoint was read leaves the copy to catch up anew."""
+    async def _release(self, reached: Pass) -> None:
+        """A fresh start since that pass caught up leaves the copy to catch up anew."""
         if self.ready:
             return
         head = await self._log.head()
-        if self._round == reached.round == SourceCheckpoint.of(head.source).round:
+        if self._current == reached == self._copier.reading.pass_in(SourceCheckpoint.of(head.source)):
             self.ready, self._error = True, None
             for consumer in self._consumers:
                 consumer.expect(head.position)
             self.poll.announce()
 
     async def _checkpoint(self) -> SourceCheckpoint:
-        return SourceCheckpoint.of((await self._log.head()).source)
+        return await SourceCheckpoint.read(self._log)

@@ -12,14 +12,16 @@ from typing import Final, Generic, Protocol, TypedDict, TypeVar
 from wowquery.errors import ModelError, NotCaughtUp, StorageUnavailable
 from wowquery.model.commits import Committed
 from wowquery.model.keys import MAX_INTEGER, MIN_INTEGER
-from wowquery.model.source import Position, SourceReplaced
+from wowquery.model.source import Entry, PassedOver, Position, SourceReplaced
 from wowquery.sources.gaps import Gap, Gaps, still_open, without
 
 E = TypeVar("E")
 
 _CHECK_WAIT = 2.0
+_PAGE = 1000
 _DELETED: Final = "deleted"
 """In the place of an era: the last entry that was copied is known to have been deleted."""
+_OF_ANOTHER_KIND: Final = "the position that was stored is of another kind of source"
 
 
 class NumberedLog(Protocol[E]):
@@ -28,7 +30,7 @@ class NumberedLog(Protocol[E]):
 
     async def last_number(self) -> int | None: ...
 
-    async def commits(self, entries: Sequence[E], run: str) -> Sequence[Committed | None]:
+    async def commits(self, entries: Sequence[E], run: str) -> Sequence[Committed | PassedOver | None]:
         """One for each entry. What was learnt of the log holds only as long as `run` stays the same."""
 
     def number(self, entry: E) -> int: ...
@@ -56,6 +58,10 @@ class _Place(TypedDict):
     last: int
     mark: str
     gaps: list[Gap]
+    entry: int
+    """The number of the entry that was read last, which is below `last` if it filled a gap."""
+    count: int | None
+    """Of the entries that were read. A position that format 1 began has none."""
 
 
 class NumberedSource(Generic[E]):
@@ -82,7 +88,7 @@ class NumberedSource(Generic[E]):
         except ModelError as error:
             raise ModelError(f"{model} cannot follow its source: {error}") from error
 
-    async def read(self, after: Position | None, limit: int) -> Sequence[tuple[Committed | None, Position]]:
+    async def read(self, after: Position | None, limit: int) -> Sequence[Entry]:
         start = place = _place(after)
         gaps = self._gaps if place["gaps"] else None
         # The order matters. A writer that had ended by the first look has its entry seen by the third, and
@@ -95,7 +101,8 @@ class NumberedSource(Generic[E]):
         entries = [*late, *new][:limit]
         places: list[_Place] = []
         for entry in late:
-            place = {**place, "gaps": without(place["gaps"], self._log.number(entry))}
+            number = self._log.number(entry)
+            place = {**place, "gaps": without(place["gaps"], number), "entry": number, "count": _more(place)}
             places.append(place)
         place = {**place, "gaps": still_open(place["gaps"], writers, time.time())}
         for entry in entries[len(late) :]:
@@ -116,6 +123,26 @@ class NumberedSource(Generic[E]):
         place = _place(position)
         late = await self._gaps.filled(place["gaps"], MAX_INTEGER) if self._gaps and place["gaps"] else ()
         return max((await self._log.last_number() or 0) - place["last"], 0) + len(late)
+
+    def has_passed(self, position: Position, entry: Position) -> bool:
+        try:
+            number = entry.get("entry", entry["last"])
+            return number <= position["last"] and not any(it[0] <= number <= it[1] for it in position["gaps"])
+        except (AttributeError, KeyError, TypeError):
+            raise SourceReplaced(_OF_ANOTHER_KIND) from None
+
+    async def verify(self, position: Position) -> None:
+        await self._new(_place(position), 1)
+
+    async def is_whole(self, position: Position) -> bool:
+        place, found, low = _place(position), 0, MIN_INTEGER
+        unseen, lowest = {place["first"], place["mark"]}, place["last"]
+        while entries := await self._log.entries(low, place["last"], _PAGE):
+            unseen.difference_update(map(self._mark, entries))
+            lowest = min(lowest, self._log.number(entries[0]))
+            found, low = found + len(entries), self._log.number(entries[-1]) + 1
+        # With no count, a number that was never used cannot be told from an entry that was deleted.
+        return not unseen and found >= (place["count"] or place["last"] - lowest + 1)
 
     async def _new(self, place: _Place, limit: int) -> tuple[Sequence[E], str]:
         """The entries after a place, once the log is seen to be the same, and the era of the place."""
@@ -168,8 +195,16 @@ class NumberedSource(Generic[E]):
         if self._gaps is not None and number > place["last"] + 1:
             gaps = [*gaps, Gap(place["last"] + 1, number - 1, time.time() + self._linger)]
         mark = self._mark(entry)
-        first = place["first"] or mark
-        return {**place, "first": first, "era": self._era, "last": number, "mark": mark, "gaps": gaps}
+        return {
+            "run": place["run"],
+            "first": place["first"] or mark,
+            "era": self._era,
+            "last": number,
+            "mark": mark,
+            "gaps": gaps,
+            "entry": number,
+            "count": _more(place),
+        }
 
     @property
     def _era(self) -> str:
@@ -181,10 +216,18 @@ class NumberedSource(Generic[E]):
 
 def _place(position: Position | None) -> _Place:
     if position is None:
-        return {"run": secrets.token_hex(4), "first": "", "era": "", "last": 0, "mark": "", "gaps": []}
+        run = secrets.token_hex(4)
+        return _Place(run=run, first="", era="", last=0, mark="", gaps=[], entry=0, count=0)
     try:
         run, first, era, last, mark = (position[key] for key in ("run", "first", "era", "last", "mark"))
         gaps = [Gap(*gap) for gap in position["gaps"]]
-        return {"run": run, "first": first, "era": era, "last": last, "mark": mark, "gaps": gaps}
+        entry, count = position.get("entry", last), position.get("count")
+        return _Place(
+            run=run, first=first, era=era, last=last, mark=mark, gaps=gaps, entry=entry, count=count
+        )
     except (KeyError, TypeError):
-        raise SourceReplaced("the position that was stored is of another kind of source") from None
+        raise SourceReplaced(_OF_ANOTHER_KIND) from None
+
+
+def _more(place: _Place) -> int | None:
+    return None if place["count"] is None else place["count"] + 1

@@ -67,7 +67,9 @@ class Container(DeclarativeContainer):
     append_meter = PerStart(AppendMeter)
     stores = PerStart(build_stores, settings, layout, plugins, clients, query_clients, append_meter)
     polls = PerStart(build_polls, settings, stores)
-    repositories = PerStart(build_repositories, settings, models, layout, stores, polls, clock)
+    one_off = Object(False)
+    """The process runs one command, so its code does not decide how a source is read."""
+    repositories = PerStart(build_repositories, settings, models, layout, stores, polls, clock, one_off)
 
     permits = PerStart(build_permits, settings, stores, append_meter)
     dataset_permits = PerStart(dataset_permits, settings.provided.query)

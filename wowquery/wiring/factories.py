@@ -91,6 +91,7 @@ def build_repositories(
     stores: Mapping[str, Store],
     polls: Mapping[str, StorePoll],
     clock: Callable[[], datetime],
+    one_off: bool,
 ) -> list[Repository[Any]]:
     repositories = []
     for model in models:
@@ -100,7 +101,14 @@ def build_repositories(
             interval = settings.query.watch.poll_interval.total_seconds()
             repositories.append(
                 Repository(
-                    model, placement, polls, clock, interval, settings.max_commit_size, follow=settings.follow
+                    model,
+                    placement,
+                    polls,
+                    clock,
+                    interval,
+                    settings.max_commit_size,
+                    follow=settings.follow,
+                    one_off=one_off,
                 )
             )
     return repositories

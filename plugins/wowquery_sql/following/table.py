@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import sqlalchemy as sa
 from msgspec import UNSET
 
-from wowquery import AggregateType, Committed, DecodeFailed, Rescoped, WowError
-from wowquery.spi import NANOSECONDS_IN, Counter, Gaps, withheld
+from wowquery import AggregateType, Committed, DecodeFailed, Rescoped
+from wowquery.spi import NANOSECONDS_IN, Counter, Gaps, RawEvent
 from wowquery_sql.bindings import Rows
 from wowquery_sql.statements import Prepared, Values, operand
 
@@ -49,6 +50,7 @@ class Row(NamedTuple):
     space: Any
     request_id: Any
     operator: Any
+    revision: Any
     is_ours: bool | None
 
 
@@ -57,6 +59,8 @@ class EventTable:
         self._declared = declared
         self._server = server
         self._decode = declared.decode or model.event_codec.from_json
+        self._ignored = {prefix + name for name in model.ignore_events for prefix in ("", f"{model.name}.")}
+        self._revisions = {each.cls: each.history.revision for each in model.events.classes}
         names = [getattr(declared, field) for field in Row._fields[:-1]]
         columns = (sa.ColumnClause[Any](name) for name in {*names, *declared.where} if name)
         table = sa.table(declared.table, *columns, schema=declared.schema)
@@ -102,14 +106,22 @@ class EventTable:
             operator=_unless_blank(row.operator),
         )
 
-    def _event(self, row: Row) -> object:
-        body = b"{}" if row.body is None else row.body.encode() if isinstance(row.body, str) else row.body
-        try:
-            return self._decode(str(row.name), body)
-        except WowError as error:
-            raise self._unfit(row, str(error)) from error
-        except Exception as error:
-            raise self._unfit(row, f"decode raised {type(error).__name__}") from withheld(error)
+    def _event(self, row: Row) -> RawEvent:
+        name, body = str(row.name), b"{}" if row.body is None else row.body
+        body = bytes(body) if isinstance(body, bytes | memoryview) else str(body).encode()
+        if self._declared.revision is None:
+            return RawEvent(name, None, body, None if name in self._ignored else self._decode)
+        revision = 1 if row.revision is None else row.revision
+        if type(revision) is not int or revision < 1:
+            raise self._unfit(row, f"its revision is {revision!r}: give a whole number from 1, or null")
+        return RawEvent(name, revision, body, partial(self._current, revision))
+
+    def _current(self, revision: int, name: str, body: bytes) -> object:
+        """A row of another revision may fit the class too, and mean something else."""
+        event = self._decode(name, body)
+        if self._revisions[type(event)] != revision:
+            raise DecodeFailed(f"{name} is of revision {revision}")
+        return event
 
     def _time(self, row: Row) -> datetime | None:
         if self._declared.time is None or isinstance(row.time, datetime):

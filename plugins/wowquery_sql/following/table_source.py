@@ -4,20 +4,21 @@ from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import aclosing, asynccontextmanager
 from dataclasses import KW_ONLY, dataclass, field
 from datetime import timedelta
+from functools import cached_property
 from typing import Any
 
 from sqlalchemy import URL
 
 from wowquery import AggregateType, ModelError, Source
-from wowquery.spi import NANOSECONDS_IN, EpochUnit, NumberedSource
-from wowquery_sql.following.table import EventTable, Server
+from wowquery.spi import NANOSECONDS_IN, EpochUnit, NumberedSource, Reading, code_digest
+from wowquery_sql.following.table import EventTable, Row, Server
 
 
 @dataclass(frozen=True)
 class TableSource:
     """Follows a table on SQLite or PostgreSQL, in which each row is one event and one commit.
 
-    The keywords from `position` to `operator` name its columns. The table is only ever read.
+    The keywords from `position` to `revision` name its columns. The table is only ever read.
     """
 
     url: str | URL = field(repr=False)
@@ -35,6 +36,8 @@ class TableSource:
     space: str | None = None
     request_id: str | None = None
     operator: str | None = None
+    revision: str | None = None
+    """The revision of the event's class, where null is 1. Left out, each row is of the current one."""
     schema: str | None = None
     where: Mapping[str, str | int] = field(default_factory=dict)
     """The values, by column, of the rows that are this model's."""
@@ -53,9 +56,25 @@ class TableSource:
             (type(self.first_version) is int, "first_version must be a whole number"),
             (isinstance(self.linger, timedelta), "linger must be a timedelta"),
             (all(type(it) in (str, int) for it in self.where.values()), "where takes text and whole numbers"),
+            (not (self.revision and self.decode), "decode gets no revision: give decode or revision"),
         ):
             if not sound:
                 raise ModelError(f"the source {self.table}: {fault}")
+
+    def reading(self, model: AggregateType[Any]) -> Reading:
+        """The column of revisions is not in the selection, so that an outbox can be given one."""
+        columns = (name for name in Row._fields[:-1] if name != "revision")
+        selection = {name: column for name in columns if (column := getattr(self, name))}
+        selection["where"] = repr(sorted((name, str(value)) for name, value in self.where.items()))
+        selection |= {"first_version": str(self.first_version), "time_unit": self.time_unit}
+        if self.decode is not None:
+            return Reading(selection, f"{model.revision} {self._code_digest if model.track_code else ''}")
+        has_upcasts = any(each.history.upcast for each in model.events.classes)
+        return Reading(selection, self.revision or "", is_repeatable=bool(self.revision) or not has_upcasts)
+
+    @cached_property
+    def _code_digest(self) -> str:
+        return code_digest([self.decode])
 
     @asynccontextmanager
     async def connect(self, model: AggregateType[Any]) -> AsyncIterator[Source]:

@@ -12,3 +12,10 @@ def shop(request, tmp_path):
     app = Shop(environment)
     yield app
     app.close()
+
+
+@pytest.fixture
+def no_notice(monkeypatch):
+    """A fresh start of a followed log does not wait for other processes, which look at every read."""
+    for module in ("rereading", "importer"):
+        monkeypatch.setattr(f"wowquery.sources.{module}.NOTICE", 0)

@@ -137,14 +137,14 @@ async def test_after_a_restart_an_aggregate_leaves_its_tenant_and_then_its_owner
 @pytest.mark.parametrize(
     ("damage", "named"),
     [
-        ({"state": b"{secret"}, r"event 3 .*version 3\): the mapper raised .*Order\.LineAdded"),
-        ({"topic": "gone:Order.Wrapped"}, r"event 3 .*gone:Order\.Wrapped"),
-        ({"topic": f"{Order.__module__}:Order.Marked"}, "version 3: applying Marked raised TypeError"),
-        ({"originator_version": 4}, "version 3 is missing"),
+        ({"state": b"{secret"}, r"set aside.* version 3 \(the mapper raised .*Order\.LineAdded"),
+        ({"topic": "gone:Order.Wrapped"}, r"set aside.*gone:Order\.Wrapped"),
+        ({"topic": f"{Order.__module__}:Order.Marked"}, r"set aside.*applying Marked raised TypeError"),
+        ({"originator_version": 4}, "stopped following.*version 3 is missing"),
     ],
     ids=["body", "class", "fold", "version"],
 )
-async def test_a_bad_event_stops_it_and_is_named(shop, damage, named):
+async def test_a_bad_event_is_named_and_only_a_missing_one_stops_it(shop, damage, named):
     orders, order = orders_of(shop), shop.place("x", "ann", "1")
     order.add("bad", Money(Decimal(2)))
     shop.recorder.insert_events([replace(shop.mapper.to_stored_event(order.collect_events()[0]), **damage)])
@@ -153,11 +153,11 @@ async def test_a_bad_event_stops_it_and_is_named(shop, damage, named):
         with pytest.raises(NotCaughtUp, match=named) as caught:
             await totals(plane, orders)
         assert "secret" not in str(caught.value)
-        assert (await plane.status())[orders.name].commits == 2
+        assert (await plane.status())[orders.name].commits == (2 if "missing" in named else 4)
 
 
 @pytest.mark.parametrize("failing", ["mapper", "projector", "tenant", "property"])
-async def test_what_the_application_raises_is_not_quoted(failing, monkeypatch):
+async def test_what_the_application_raises_is_not_quoted(failing, monkeypatch, caplog):
     shop = Shop()
     order = shop.place()
 
@@ -172,7 +172,7 @@ async def test_what_the_application_raises_is_not_quoted(failing, monkeypatch):
     async with plane_of(orders) as plane:
         with pytest.raises(NotCaughtUp, match="raised ValueError") as caught:
             await plane.load(orders, order.id)
-    told = "".join(traceback.format_exception(caught.value))
+    told = "".join(traceback.format_exception(caught.value)) + caplog.text
     assert "in fail" in told
     assert order.phone not in told
 
@@ -185,6 +185,53 @@ async def test_a_first_event_of_ours_whose_class_has_gone_is_not_passed_over(top
     async with plane_of(orders := orders_of(shop)) as plane:
         with pytest.raises(NotCaughtUp, match=topic):
             await totals(plane, orders)
+
+
+async def test_another_tenant_or_owner_function_has_the_log_copied_anew_but_for_erasures(tmp_path, no_notice):
+    shop = Shop()
+    shop.place("x", "ann", "1")
+    erased = shop.place("x", "bob", "2")
+
+    async def scopes(**scope):
+        async with plane_on(tmp_path, orders := orders_of(shop, **scope), query=NO_POLLS) as plane:
+            if not (await plane.status())[orders.name].position:
+                await plane.erase(orders, erased.id, tenant="x")
+            rows = await plane.api.trusted().strong().snapshots(orders).list()
+            position = (await plane.status())[orders.name].position
+            return [(row.tenant_id, row.owner_id) for row in rows], position
+
+    first = await scopes(**SCOPE)
+    assert first[0] == [("x", "ann")]
+    assert await scopes(**SCOPE | {"tenant": lambda order: str(order.shop)}) == first
+    assert (await scopes(**SCOPE | {"owner": lambda order: order.shop}))[0] == [("x", "x")]
+    assert (await scopes(**SCOPE | {"tenant": lambda order: order.buyer}))[0] == [("ann", "ann")]
+    assert (await scopes())[0] == [("(0)", None)]
+
+
+async def test_a_model_that_follows_another_class_drops_the_aggregates_of_the_first(tmp_path, no_notice):
+    shop = Shop()
+    shop.place("x", "ann", "1")
+    shop.place("x", "ann", "2", cls=RushOrder)
+    for cls, expected in (RushOrder, [2]), (Order, [1, 2]), (RushOrder, [2]):
+        orders = follow(shop, cls, name="shop.order", state=OrderState, events=[Order.Placed])
+        async with plane_on(tmp_path, orders, query=NO_POLLS) as plane:
+            assert await totals(plane, orders) == expected
+
+
+async def test_a_rebuild_finds_the_scope_of_an_event_whose_transcoding_was_missing(monkeypatch):
+    shop = Shop()
+    orders, order = orders_of(shop, **SCOPE), shop.place("x", "ann", "1")
+    order.transfer("y", "bob")
+    shop.save(order)
+    monkeypatch.delitem(shop.mapper.transcoder.names, "money")
+    async with plane_of(orders) as plane:
+        with pytest.raises(NotCaughtUp, match="lacks its scope"):
+            await plane.load(orders, order.id, tenant="x")
+        monkeypatch.undo()
+        await plane.rebuild(orders)
+        row = await plane.load(orders, order.id, tenant="y")
+        assert (row.owner_id, row.state.total) == ("bob", 1)
+        assert await plane.load(orders, order.id, tenant="x") is None
 
 
 async def test_the_application_is_read_off_the_loop_and_not_for_each_event(monkeypatch):
@@ -249,6 +296,16 @@ async def test_on_postgresql_ids_may_be_lost_or_committed_late(postgres_url):
             assert await totals(plane, orders) == [2, 2, 2, 11]
         assert (await plane.status())[orders.name].source.position["gaps"] == []
     shop.close()
+
+
+async def test_it_reads_the_schema_and_the_type_of_id_that_the_application_does(postgres_url):
+    with psycopg.connect(postgres_url, autocommit=True) as server:
+        server.execute("CREATE SCHEMA own")
+    settings = {"POSTGRES_SCHEMA": "own", "ORIGINATOR_ID_TYPE": "text"}
+    with closing(Shop(on_postgres(postgres_url) | settings)) as shop:
+        shop.place("x", "ann", "1")
+        async with plane_of(orders := orders_of(shop)) as plane:
+            assert await totals(plane, orders) == [1]
 
 
 async def test_a_rebuild_goes_on_when_an_aggregate_leaves_its_tenant_under_it(monkeypatch):

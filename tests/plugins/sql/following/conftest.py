@@ -78,3 +78,10 @@ def postgres_events(postgres_url):
 @pytest.fixture
 def private_events(private_postgres):
     return Events(private_postgres.url)
+
+
+@pytest.fixture
+def no_notice(monkeypatch):
+    """A fresh start of a followed log does not wait for other processes, which look at every read."""
+    for module in ("rereading", "importer"):
+        monkeypatch.setattr(f"wowquery.sources.{module}.NOTICE", 0)

@@ -44,23 +44,35 @@ async def test_names_are_quoted_and_a_function_may_decode(events):
         assert (await plane.load(events.model, 42)).last_event_time == NOON
 
 
-@pytest.mark.parametrize(
-    ("column", "bad", "good"),
-    [("name", "Unheard", "Deposited"), ("body", '{"amount": "secret"}', '{"amount": 1}'), ("version", 0, 2)],
-)
-async def test_a_row_that_cannot_be_decoded_is_named_and_never_skipped(events, column, bad, good):
+async def test_a_row_without_a_version_is_named_and_never_skipped(events):
     events.add("a", 1)
-    events.add("a", 2)
+    events.add("a", 0)
     events.add("b", 1)
-    events.run(f"UPDATE events SET {column} = ? WHERE position = 2", [bad])
     async with events.follow() as plane:
-        with pytest.raises(NotCaughtUp, match=r"row 2 of events \(\w+, id 'a'") as caught:
+        with pytest.raises(NotCaughtUp, match=r"row 2 of events \(Deposited, id 'a'"):
             await balances(plane, events.model)
-        assert "secret" not in str(caught.value)
         status = (await plane.status())[events.model.name]
         assert (status.commits, status.lag) == (1, 2)
-        events.run(f"UPDATE events SET {column} = ? WHERE position = 2", [good])
+        events.run("UPDATE events SET version = 2 WHERE position = 2")
         assert await balances(plane, events.model) == {"a": 2, "b": 1}
+
+
+@pytest.mark.parametrize(
+    ("column", "bad", "good"),
+    [("name", "Unheard", "Deposited"), ("body", '{"amount": "secret"}', '{"amount": 1}')],
+)
+async def test_a_rebuild_takes_a_row_that_was_mended_and_keeps_the_rest(events, column, bad, good):
+    events.add("a", 1)
+    events.add("a", 2, **{column: bad})
+    events.add("a", 3)
+    async with events.follow() as plane:
+        with pytest.raises(NotCaughtUp, match=r"'a' .* is set aside.* version 2") as caught:
+            await balances(plane, events.model)
+        assert "secret" not in str(caught.value)
+        events.run("DELETE FROM events WHERE position = 1")
+        events.run(f"UPDATE events SET {column} = ? WHERE position = 2", [good])
+        await plane.rebuild(events.model)
+        assert await balances(plane, events.model) == {"a": 3}
 
 
 async def test_a_row_without_a_tenant_goes_to_none(events):
@@ -160,6 +172,6 @@ async def test_a_plain_rebuild_keeps_what_only_the_copy_holds(events):
 async def test_what_decode_raises_is_not_quoted(events):
     events.add("a", 1, "secret")
     async with events.follow(decode=lambda name, body: int(body)) as plane:
-        with pytest.raises(NotCaughtUp, match="decode raised ValueError") as caught:
+        with pytest.raises(NotCaughtUp, match="decode, given Deposited, raised ValueError") as caught:
             await plane.load(events.model, "a")
     assert "secret" not in "".join(traceback.format_exception(caught.value))
