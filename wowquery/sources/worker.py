@@ -1,7 +1,9 @@
 """A thread for a source that blocks."""
 
 import asyncio
+import os
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from functools import partial
@@ -11,6 +13,42 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 
 _STOP_WAIT = 2.0
+_FORK_WAIT = 2.0
+
+
+class _RunningCalls:
+    """Has a fork wait for them, as a child would never get a lock that one holds, such as SQLite's."""
+
+    def __init__(self) -> None:
+        self._gate = threading.Lock()
+        self._threads: set[int] = set()
+
+    def __enter__(self) -> None:
+        with self._gate:
+            self._threads.add(threading.get_ident())
+
+    def __exit__(self, *exception: object) -> None:
+        self._threads.discard(threading.get_ident())
+
+    def before_fork(self) -> None:
+        self._gate.acquire()
+        deadline = time.monotonic() + _FORK_WAIT
+        while self._threads - {threading.get_ident()} and time.monotonic() < deadline:
+            time.sleep(0.001)
+
+    def in_parent(self) -> None:
+        self._gate.release()
+
+    def in_child(self) -> None:
+        self._threads.clear()
+        self._gate.release()
+
+
+_RUNNING = _RunningCalls()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_RUNNING.before_fork, after_in_parent=_RUNNING.in_parent, after_in_child=_RUNNING.in_child
+    )
 
 
 class Worker:
@@ -41,7 +79,9 @@ class Worker:
         for outcome, function in iter(self._calls.get, None):
             if outcome.set_running_or_notify_cancel():
                 try:
-                    outcome.set_result(function())
+                    with _RUNNING:
+                        result = function()
+                    outcome.set_result(result)
                 except Exception as error:
                     outcome.set_exception(error)
                 except BaseException as error:
