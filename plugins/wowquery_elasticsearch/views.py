@@ -204,7 +204,7 @@ class SearchViews:
         index = f"{self._server.store}: the index {alias}, for {model},"
         if missing:
             return StorageFailed(
-                f'{index} is missing, and ddl is "validate": start once with wow.ddl = "auto", '
+                f'{index} is missing, and ddl is "validate": run `wowquery migrate`, '
                 "as a user who may create it"
             )
         return StorageFailed(

@@ -21,7 +21,7 @@ TOKEN_START = "g"
 
 def missing(context: StoreContext, what: str) -> StorageFailed:
     return StorageFailed(
-        f'wow.stores.{context.name}: {what}, and ddl is "{context.ddl}": start once with wow.ddl = "auto", '
+        f'wow.stores.{context.name}: {what}, and ddl is "{context.ddl}": run `wowquery migrate`, '
         "as a user who may create it"
     )
 

@@ -5,7 +5,17 @@ from typing import Annotated
 
 import pytest
 
-from wowquery import AggregateType, Caller, F, FormerNames, InvalidQuery, Sensitive
+from wowquery import (
+    AggregateType,
+    Caller,
+    F,
+    Forbidden,
+    FormerNames,
+    InvalidQuery,
+    Sensitive,
+    query,
+    workflow,
+)
 
 Secret = Annotated[str, Sensitive(keep_suffix=1)]
 
@@ -104,3 +114,31 @@ async def test_not_sensitive_uncovers_a_field_for_good(start):
 async def test_a_mark_that_one_store_remembers_leaves_the_model_as_it_is(start):
     await after(start, customers(("phone", Secret)), model := customers(("phone", str)))
     assert not model.guards_bodies
+
+
+async def test_a_field_that_was_masked_by_its_former_name_stays_so(start):
+    await after(
+        start, customers(("phone", Secret)), customers(("mobile", Annotated[str, FormerNames("phone")]))
+    )
+    api = (await start(model := customers(("mobile", str)))).api
+    assert (await answers(api, model))[0]["mobile"] == "**5"
+
+
+def calls(annotation):
+    @workflow("crm.call")
+    class Call:
+        number: annotation = "555"
+
+        async def run(self) -> None: ...
+
+        @query
+        def dialled(self) -> str:
+            return self.number
+
+    return Call
+
+
+async def test_a_workflow_s_attribute_stays_sensitive(start):
+    await (await start(before := calls(Secret))).start(before, 1)
+    with pytest.raises(Forbidden, match="sensitive values"):
+        await (await start(model := calls(str))).api.trusted().ask(model, 1, "dialled")

@@ -2,13 +2,14 @@
 
 import asyncio
 import sqlite3
+import time
 from contextlib import closing
 from dataclasses import dataclass, field, make_dataclass
-from datetime import date
+from datetime import date, timedelta
 from decimal import Decimal
 from enum import Enum
 from itertools import count
-from typing import Annotated, Generic, TypeVar
+from typing import Annotated, Generic, Literal, TypeVar
 from uuid import uuid4
 
 import pytest
@@ -61,6 +62,15 @@ async def seen(start, *events, **keywords):
     return (await plane.load(model, 1)).state.events
 
 
+def tomorrow():
+    return date.today() + timedelta(days=1)
+
+
+def payment(name, *fields):
+    return make_dataclass(name, [*fields, ("kind", Literal[name], name)])
+
+
+Card, Cash = payment("Card", ("amount", int)), payment("Cash", ("value", int))
 Colour = Enum("Colour", {"RED": 1, "BLUE": 2})
 Where = make_dataclass("Where", [("zip", int, 0)])
 UPCAST = r"@event\(revision=2, upcast=\.\.\.\)"
@@ -71,7 +81,7 @@ UPCAST = r"@event\(revision=2, upcast=\.\.\.\)"
     [
         (int, 1, placed(("to", int, 0)), r'to: Annotated\[..., FormerNames\("it"\)].*dropped=\["it"]'),
         (int, 1, placed(("to", int)), r'FormerNames\("it"\)'),
-        (int, 1, placed(("at", Where, field(default_factory=Where))), r"lost the stored field `it`"),
+        (int, 1, placed(("at", Where, field(default_factory=Where))), r"stored with `it`"),
         (
             Where,
             Where(5),
@@ -88,10 +98,24 @@ UPCAST = r"@event\(revision=2, upcast=\.\.\.\)"
             f"1 for RED.*as BLUE.*{UPCAST}",
         ),
         (Annotated[int, Epoch("seconds")], 1, placed(("it", Annotated[int, Epoch("milliseconds")])), UPCAST),
+        (Card | Cash, Cash(1), placed(("it", Card | payment("Cash", ("amount", int, 0)))), "`it.value`"),
+        (int, 1, placed(("to", int, 0), revision=2, upcast=lambda body, _: body), "stored with `it`"),
+        (
+            int,
+            1,
+            placed(("it", int), ("net", Annotated[int, FormerNames("it")], 0)),
+            f"has its name.*{UPCAST}",
+        ),
         (bytes, b"a", placed(("it", str)), UPCAST),
         *(
             (int, 1, placed(("it", int), ("new", type, field(default_factory=make))), "differs each time")
-            for type, make in [(str, lambda: uuid4().hex), (date, date.today), (int, count().__next__)]
+            for type, make in [
+                (str, lambda: uuid4().hex),
+                (date, date.today),
+                (int, count().__next__),
+                (int, lambda: int(time.time())),
+                (date, lambda: tomorrow()),
+            ]
         ),
         (
             int,
@@ -132,19 +156,57 @@ async def test_what_was_declared_and_never_stored_may_change_freely(start, two_m
 
 async def test_a_rename_is_refused_while_running_code_could_write_the_old_field(start, monkeypatch):
     kept, old, new = placed(name="Kept"), placed(("a", int, 0)), placed(("b", int, 0))
-    await stored(start, kept(), old)
+    await start(model_of(kept, old))
     with pytest.raises(ModelError, match="none is stored yet"):
         await start(model_of(kept, new))
     monkeypatch.setattr("wowquery.repository.binding.RUNNING_WITHIN", 0)
     await stored(start, new(b=5), kept)
-    with pytest.raises(ModelError, match="lost the stored field `b`"):
+    with pytest.raises(ModelError, match="stored with `b`"):
         await start(model_of(kept, old))
 
 
-async def test_fields_that_stood_side_by_side_are_no_rename(start):
+async def test_a_rename_in_two_deploys_is_refused_too(start):
     await stored(start, placed(("a", int))(a=1))
     assert await seen(start, placed(("a", int), ("b", int, 0))) == ["Placed(a=1, b=0)"]
-    assert await seen(start, placed(("b", int, 0))) == ["Placed(b=0)"]
+    with pytest.raises(ModelError, match="stored with `a`"):
+        await start(model_of(placed(("b", int, 0))))
+    assert await seen(start, placed(("b", int, 0), dropped=["a"])) == ["Placed(b=0)"]
+
+
+async def test_a_constant_that_a_factory_makes_is_a_default_like_any_other(start):
+    await stored(start, placed()())
+    when = Enum("When", ["TODAY"])
+    later = placed(("on", list[when], field(default_factory=lambda: [when.TODAY])))
+    assert await seen(start, later) == ["Placed(on=[<When.TODAY: 1>])"]
+
+
+async def test_an_upcast_cannot_be_lost_or_outdated_unnoticed(start, two_minutes_later):
+    await stored(
+        start, placed(("a", int), ("colour", Colour), ("note", str))(a=1, colour=Colour.RED, note="")
+    )
+    history = {"revision": 2, "upcast": lambda body, _: body | {"a": body["a"] * 100}}
+    twice = event(dropped=["note"])(placed(("a", int), ("colour", Colour), ("tip", int, 0), **history))
+    assert await seen(start, twice) == ["Placed(a=100, colour=<Colour.RED: 1>, tip=0)"]
+    with pytest.raises(ModelError, match="has lost its upcast"):
+        await start(model_of(placed(("a", int), ("colour", Colour), revision=2)))
+    with pytest.raises(ModelError, match="1 for RED"):
+        await start(model_of(placed(("a", int), ("colour", Enum("Colour", ["GREEN", "RED"])), **history)))
+    with pytest.raises(ModelError, match="two revisions"):
+        event(revision=3)(twice)
+
+
+async def test_code_that_was_rolled_back_to_can_be_mended(start):
+    await stored(start, placed(("a", int))(a=1))
+    await stored(start, placed(name="Newer")(), placed(("a", int)))
+
+    def mended(limit):
+        return make_dataclass(
+            "Placed", [("a", int)], namespace={"__post_init__": lambda it: 1 // (it.a - limit)}
+        )
+
+    assert (await (await start(model_of(mended(9)))).status())["shop.cart"].set_aside_total == 1
+    with pytest.raises(ModelError, match="ZeroDivisionError"):
+        await start(model_of(mended(1)))
 
 
 async def test_an_optional_field_that_was_never_given_is_no_rename(start):
@@ -154,18 +216,19 @@ async def test_an_optional_field_that_was_never_given_is_no_rename(start):
 
 async def test_a_rename_behind_an_upcast_is_noticed(start, two_minutes_later):
     history = {"revision": 2, "upcast": lambda body, _: body | {"total": Decimal(body["cents"]) / 100}}
+    history["dropped"] = ["cents"]
     await stored(start, placed(("cents", int))(cents=150))
     assert await seen(start, placed(("total", Decimal), ("tip", int, 0), **history)) == [
         "Placed(total=Decimal('1.5'), tip=0)"
     ]
-    with pytest.raises(ModelError, match="lost the stored field `total` and gained `sum`"):
+    with pytest.raises(ModelError, match=r"stored with `total`, .* without `sum`"):
         await start(model_of(placed(("sum", Decimal, Decimal(0)), ("tip", int, 0), **history)))
 
 
 async def test_a_log_with_no_description_is_judged_by_its_events(start, sqlite_url):
     await stored(start, placed(("a", int))(a=1))
     forget_descriptions(sqlite_url)
-    with pytest.raises(ModelError, match="lost the stored field `a`"):
+    with pytest.raises(ModelError, match="stored with `a`"):
         await start(model_of(placed(("b", int, 0))))
     assert await seen(start, placed(("b", int, 0), dropped=["a"])) == ["Placed(b=0)"]
 
@@ -287,3 +350,29 @@ async def test_a_workflow_s_runs_are_replayed_by_changed_code(start):
     await plane.signal(first, 1, "vote")
     for changed, status in [(approval(1), "completed"), (approval(1, ignore_events=["vote"]), "running")]:
         assert (await (await start(changed)).load(changed, 1)).state.status == status
+
+
+async def test_a_signal_changes_as_an_event_does(start):
+    @workflow("desk.poll")
+    class Before:
+        async def run(self) -> None:
+            await until(lambda: False)
+
+        @signal
+        def vote(self, weight: str) -> None: ...
+
+    @workflow("desk.poll")
+    class After:
+        total = 0
+
+        async def run(self) -> None:
+            await until(lambda: self.total == 3)
+
+        @signal
+        @event(former_names=["vote"], revision=2, upcast=lambda body, _: {"votes": int(body["weight"])})
+        def cast(self, votes: int) -> None:
+            self.total += votes
+
+    await (plane := await start(Before)).start(Before, 1)
+    await plane.signal(Before, 1, "vote", {"weight": "3"})
+    assert (await (await start(After)).load(After, 1)).state.status == "completed"

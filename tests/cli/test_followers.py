@@ -39,7 +39,7 @@ def standing(run):
 def test_status_builds_nothing_and_rebuild_does(run, deploy):
     deploy()
     assert standing(run) == standing(run) == (2, 2)
-    assert run("rebuild").json == [{"model": "desk.note", "commits": 2, "pruned": []}]
+    assert run("rebuild").json == [{"model": "desk.note", "commits": 2, "pruned": [], "set_aside": 0}]
     assert standing(run) == (2, 0)
     assert run("query", "desk.note").json[0]["state"]["amount"] == 4
 
@@ -55,7 +55,8 @@ def test_prune_drops_the_generations_that_nothing_uses(run, deploy, monkeypatch)
 
 def test_an_aggregate_that_is_set_aside_is_named(run, deploy):
     deploy("None")
-    assert "1 set aside, among them id 'a'" in run("rebuild").refusal
+    rebuilt = run("rebuild", "--format", "table")
+    assert (rebuilt.status, "Set aside: 1." in rebuilt.out) == (1, True)
     assert "'a' in tenant" in run("query", "desk.note").refusal
     [status] = run("status").json
     assert (status["set_aside"][0]["id"], status["set_aside_total"], status["error"]) == ("a", 1, None)

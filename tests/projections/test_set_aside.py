@@ -285,6 +285,15 @@ async def test_under_a_policy_a_caller_gets_no_stale_events(tmp_path, new):
         assert await plane.api.trusted().stale().events(picky.model).count() == 2
 
 
+async def test_a_policy_hides_an_aggregate_that_has_no_state_to_judge(tmp_path, new):
+    picky = Picky(policy=lambda caller: F.state.balance < 2)
+    await deposit(new, "a", 3)
+    async with plane_on(tmp_path, picky.model) as plane:
+        assert await plane.api.of(Caller(tenant="acme")).snapshots(picky.model).get("a") is None
+        with pytest.raises(NotCaughtUp):
+            await plane.api.trusted(tenant="acme").snapshots(picky.model).get("a")
+
+
 async def test_over_http_a_caller_is_told_of_no_other_aggregate_and_health_is_up(old, new, picky):
     await deposit(new, "bobs", 3, owner="bob")
     await deposit(new, "anns", 1, owner="ann")

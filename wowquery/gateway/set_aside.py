@@ -1,6 +1,5 @@
 """Refuses the reads whose answers would lack the commits of an aggregate that is set aside."""
 
-from dataclasses import replace
 from datetime import datetime
 
 from wowquery.gateway.bounds import timed
@@ -49,8 +48,10 @@ def refusal(served: Served, access: Access, entry: SetAside) -> AggregateSetAsid
 
 
 def may_see(served: Served, access: Access, entry: SetAside, now: datetime) -> bool:
-    """By its owner and space, for one that has no row. A policy cannot be asked without a state."""
-    lowering = Lowering(replace(served.declared, policy=None), access, now)
+    """By its owner and space, for one that has no row. A policy needs a state, and so hides it."""
+    if served.declared.policy is not None and access.caller is not None:
+        return False
+    lowering = Lowering(served.declared, access, now)
     scope = scoped(Deletion("all"), lowering)
     keys = {"tenantId": entry.tenant, "aggregateId": entry.id, "ownerId": entry.owner, "spaceId": entry.space}
     return matcher(scope)(keys, Run(lowering.values, served.declared.schema, {}))

@@ -30,6 +30,7 @@ from wowquery.model.fold import Deleted, Evolve, Fold
 from wowquery.model.forms import Declared
 from wowquery.model.inheritance import (
     FormerMarks,
+    Marks,
     former_marks,
     marked_fields,
     merged,
@@ -123,8 +124,8 @@ class AggregateType(Generic[S]):
         if self._inherited:
             shape = Shaping(self._inherited).shape([declared])
             check_maskable(shape, "state", _INHERITED)
-        self.marked_fields = marked_fields(shapes[0], shapes[1:], shape)
-        self.formerly_marked: Sequence[str] = ()
+        self.marked_fields = marked_fields(shape, shapes[1:])
+        self.formerly_marked: Marks = {}
         """The paths that are masked only because earlier code marked them."""
         self._evolve, self._indexes = evolve, indexes
         self._compile(declared, shape, classes)
@@ -167,7 +168,8 @@ class AggregateType(Generic[S]):
         """
         state, classes = self.state_codec, self.events.classes
         declarations = [state.declared, *(each.declared for each in classes)]
-        remembered = description.marks_but(self.not_sensitive)
+        kept = description.marks_but(self.not_sensitive)
+        remembered = {path: field for path, field in kept.items() if path not in self.marked_fields}
         former = former_marks(remembered, state.shape, self.events.body, self._marks, declarations)
         names = {each.cls: found for each in classes if (found := description.stored_names(each))}
         if stored_name == self.name and not former.paths and not names:
@@ -245,6 +247,8 @@ class AggregateType(Generic[S]):
         self._marks = merged(self._marks, former.events)
         inherited = merged(self._inherited, former.state if self.state_inherits_marks else {})
         self._compile(declared, Shaping(inherited).shape([declared]), self.events.classes)
+        # A field that is masked by its former name stays so without that name.
+        self.marked_fields = marked_fields(self.state_codec.shape, []) | self.marked_fields
         # Old events may hold the secret under any name.
         self._has_secrets, self.guards_bodies = True, not self.expose_events
         self.queries = self.queries.with_marks(self._marks)

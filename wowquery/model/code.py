@@ -66,6 +66,12 @@ class Whole:
     cls: type
 
 
+def library_names(root: object) -> set[str]:
+    """The libraries' functions that a root's code uses, such as `time.time` or `date.today`."""
+    (walk := _Walk([root])).digest()
+    return walk.library_names
+
+
 def code_digest(roots: Sequence[object]) -> str:
     """Changes with the application's code that the roots reach, and not with its layout or its place."""
     return _Walk(roots).digest()
@@ -116,6 +122,7 @@ class _Walk:
         self._mentioned = {"keys"}  # `dict(x)` and `**x` call it.
         self._introspects = False
         self._reductions = 0
+        self.library_names: set[str] = set()
         self._ranks: dict[tuple[int, int, bool], str] = {}
         self._owned: dict[int, bool] = {}
         self._resources: dict[int, bool] = {}
@@ -273,6 +280,7 @@ class _Walk:
             self._introspects |= function.__name__ in _INTROSPECTION
             generated = function.__code__.co_filename.startswith("<")
             package = "" if generated else _package(function.__globals__.get("__name__", ""))
+            self.library_names.add(f"{package}.{function.__code__.co_qualname}")
             return [package, function.__code__.co_qualname, *arguments_of(function), *self._held(function)]
         body = body_of(function.__code__)
         self._mentioned |= body.names
@@ -347,6 +355,8 @@ class _Walk:
                 member = member.func
             if type(member) is FunctionType and self._owns(member):
                 value = MethodType(member, value)
+        if path and is_a(value, type) and not self._owns(value):
+            self.library_names.add(f"{qualified_name(value)}.{path[0]}")
         return [value, path]
 
     def _attribute(self, holder: Any, name: str) -> Any:
@@ -436,6 +446,8 @@ class _Walk:
         kind = type(value)
         if kind is BuiltinFunctionType or kind is MethodWrapperType:
             self._introspects |= value.__name__ in _INTROSPECTION
+            module = vars_of(value.__self__).get("__name__") if is_a(value.__self__, ModuleType) else None
+            self.library_names.add(f"{module}.{value.__qualname__}" if module else value.__qualname__)
             return [value.__qualname__, value.__self__]
         if is_a(value, PurePath):
             # An absolute path tells where the application is installed.

@@ -1,10 +1,11 @@
 """Whether an event class reads rightly all that another version of it can write."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from wowquery.model.stored_bodies import Path
 from wowquery.model.stored_types import (
+    Class,
     EventType,
     Field,
     InstanceOf,
@@ -28,46 +29,40 @@ _WIDER = {
 
 class Conflict(NamedTuple):
     text: str
-    """What differs. A conflict that is not `unreadable` also says what to write."""
-    kind: str = "unreadable"
-    """`unreadable` makes decoding fail. `renamed` and `misread` give a wrong value, and no error."""
+    kind: Literal["unreadable", "renamed", "misread"] = "unreadable"
+    """`unreadable` makes decoding fail. The others give a wrong value, and no error."""
+    remedy: str = ""
+    """What to write in the reader."""
+
+    def __str__(self) -> str:
+        return f"{self.text}: {self.remedy}" if self.remedy else self.text
 
 
-def conflicts(written: EventType, reader: EventType, known: Sequence[EventType]) -> list[Conflict]:
-    """`known` are all the versions of the class that a store has seen."""
+def conflicts(written: EventType, reader: EventType) -> list[Conflict]:
     if written.revision > reader.revision:
-        return [
-            Conflict(
-                f"{written.name} is written at revision {written.revision}, and read up to {reader.revision}"
-            )
-        ]
+        read = f"read up to {reader.revision}"
+        return [Conflict(f"{written.name} is written at revision {written.revision}, and {read}")]
     if written.stored_name not in (reader.name, *reader.former_names):
         fix = f'keep @event(former_names=["{written.stored_name}"]) on it, and give no other class that name'
-        return [Conflict(f"the log has {written.name} as {written.stored_name}: {fix}", "misread")]
+        return [Conflict(f"the log has {written.name} as {written.stored_name}", "misread", fix)]
     if written.revision < reader.revision and reader.has_upcast:
         return []
     comparison = _Comparison(written, reader)
     found = list(comparison.classes(0, 0, ()))
-    lost = [path for path in comparison.lost if path[-1] not in reader.dropped]
-    gained = [path for path in comparison.gained if path[-1] not in written.dropped]
-    for old in lost:
-        if new := [path for path in gained if not were_side_by_side(old, path, known)]:
-            found.append(Conflict(likely_rename(reader, old, new), "renamed"))
+    if gained := [path for path in comparison.gained if path[-1] not in written.dropped]:
+        found += [likely_rename(reader, it, gained) for it in comparison.lost if it[-1] not in reader.dropped]
     return list(dict.fromkeys(found))
 
 
-def were_side_by_side(first: Path, second: Path, known: Sequence[EventType]) -> bool:
-    """If some version of the class had both fields, the one is not the other under a new name."""
-    return any(each.has_path(first) and each.has_path(second) for each in known)
-
-
-def likely_rename(reader: EventType, lost: Path, gained: Sequence[Path]) -> str:
+def likely_rename(reader: EventType, lost: Path, gained: Sequence[Path]) -> Conflict:
     beside = [path for path in gained if path[:-1] == lost[:-1]]
     rename = f'{beside[0][-1]}: Annotated[..., FormerNames("{lost[-1]}")]' if beside else _upcast(reader)
-    return (
-        f"{reader.name} has lost the stored field `{'.'.join(lost)}` and gained "
-        f"{' and '.join(f'`{name}`' for name in map('.'.join, gained))}: if it was "
-        f'{"renamed" if beside else "moved"}, write {rename}; if not, @event(dropped=["{lost[-1]}"])'
+    wanted = " and ".join(f"`{name}`" for name in map(".".join, gained))
+    return Conflict(
+        f"{reader.name} is stored with `{'.'.join(lost)}`, which is not read, and without {wanted}",
+        "renamed",
+        f"if it was {'renamed' if beside else 'moved'}, write {rename}; "
+        f'if not, @event(dropped=["{lost[-1]}"])',
     )
 
 
@@ -94,8 +89,11 @@ class _Comparison:
             name = next((it for it in _names(field, own) if it in stored), None)
             if (earlier := renamed.get(field.name)) and name != earlier.stored_name:
                 fix = f'keep FormerNames("{earlier.stored_name}") on it, and give no other field that name'
-                text = f"the log has `{self._at((*path, field.name))}` as `{earlier.stored_name}`: {fix}"
-                yield Conflict(text, "misread")
+                text = f"the log has `{self._at((*path, field.name))}` as `{earlier.stored_name}`"
+                yield Conflict(text, "misread", fix)
+            elif taken := _given_away(field, own, self._written.classes[written]):
+                text = f"`{self._at((*path, taken[0]))}` is now `{field.name}`, and another has its name"
+                yield Conflict(text, "misread", f"write {_upcast(self._reader)}")
             elif name is not None:
                 yield from self._types(stored.pop(name).type, field.type, (*path, name))
             elif field.absent != "derived":
@@ -156,19 +154,19 @@ class _Comparison:
         if written.kind != reader.kind and reader.kind not in _WIDER.get(written.kind, ()):
             text = f"{at} is written as {_label(written)}, and read as {_label(reader)}"
             is_base64 = "bytes" in (written.kind, reader.kind)
-            yield Conflict(f"{text}: {upcast}", "misread") if is_base64 else Conflict(text)
+            yield Conflict(text, "misread", upcast) if is_base64 else Conflict(text)
         elif reader.choices and (missing := {*(written.choices or ["any value"])} - {*reader.choices}):
             yield Conflict(f"{at} may be written as {', '.join(sorted(missing))}, which its reader lacks")
         if written.epoch and reader.epoch and written.epoch != reader.epoch:
             yield Conflict(
-                f"{at} is written in {written.epoch}, and read in {reader.epoch}: {upcast}", "misread"
+                f"{at} is written in {written.epoch}, and read in {reader.epoch}", "misread", upcast
             )
         before, after = dict(written.members), dict(reader.members)
         meanings = {value: name for name, value in reader.members}
         for name, value in written.members:
             if (other := meanings.get(value, name)) != name and (name in after or other in before):
                 yield Conflict(
-                    f"{at} is written as {value} for {name}, which is read as {other}: {upcast}", "misread"
+                    f"{at} is written as {value} for {name}, which is read as {other}", "misread", upcast
                 )
 
     def _at(self, path: Path) -> str:
@@ -178,6 +176,13 @@ class _Comparison:
 def _names(field: Field, own: set[str]) -> list[str]:
     """Those that it is read by. A former name that another field has now is that one's."""
     return [field.name, *(name for name in field.former_names if name not in own)]
+
+
+def _given_away(field: Field, own: set[str], written: Class) -> list[str]:
+    """Its former names that other fields have now, and that the writer still used for it."""
+    known = next((each.former_names for each in written if each.name == field.name), ())
+    names = {each.name for each in written} & own - {field.name, *known}
+    return [name for name in field.former_names if name in names]
 
 
 def _spelling(option: Option) -> str:

@@ -43,6 +43,11 @@ class Description(Struct, frozen=True, omit_defaults=True):
     def has_run(self, reader: str) -> bool:
         return any(code.reader == reader for code in self.codes.values())
 
+    def has_types(self, types: Iterable[EventType], ignored: Collection[str]) -> bool:
+        """Whether some code that has run declares just these."""
+        digests = {*map(digest_of, types)}
+        return any({*code.types} == digests and {*code.ignored} == {*ignored} for code in self.codes.values())
+
     def marks_but(self, names: Collection[str]) -> dict[str, MarkedField]:
         """Without the fields that have these names or paths."""
         return {
@@ -75,11 +80,13 @@ class Description(Struct, frozen=True, omit_defaults=True):
         code = Code(reader, tuple(sorted(added)), tuple(sorted(ignored)))
         return replace(self, types=self.types | added, codes=self.codes | {generation: code})
 
-    def without(self, types: Collection[EventType]) -> "Description":
-        """As if the code that declares these had never run."""
-        kept = {digest: each for digest, each in self.types.items() if each not in types}
-        codes = {name: code for name, code in self.codes.items() if kept.keys() >= set(code.types)}
-        return replace(self, types=kept, codes=codes)
+    def without(self, misread: Collection[EventType], unwritten: Collection[EventType]) -> "Description":
+        """As if the code that declares the `misread` types had never run. The `unwritten` ones go too."""
+        digests = {digest for digest, each in self.types.items() if each in misread}
+        codes = {name: code for name, code in self.codes.items() if digests.isdisjoint(code.types)}
+        return replace(
+            self, types={key: it for key, it in self.types.items() if it not in unwritten}, codes=codes
+        )
 
 
 def _has_former_names(declared: Declared) -> bool:

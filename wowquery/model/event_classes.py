@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
+from types import FunctionType
 from typing import Any, TypeVar, overload
 
 from wowquery.errors import ModelError
@@ -10,7 +11,7 @@ from wowquery.model.forms import Composite, Declared
 from wowquery.model.names import listed_names
 from wowquery.model.upcasting import Upcast
 
-C = TypeVar("C", bound=type)
+C = TypeVar("C", bound=Callable[..., Any])
 
 _HISTORY = "__wow_event__"
 
@@ -54,7 +55,7 @@ def event(
     `upcast(body, revision)` gets the JSON body of an event that was stored at an earlier revision, with its
     fractions as `Decimal`. It returns a body for the current revision, a declared event, or a list of those.
     `dropped` names stored fields that were removed, not renamed. With `overrides`, the upcast takes the place
-    of a base's.
+    of a base's. On a workflow's `run` or signal, it speaks of the event that holds the arguments.
     """
     if type(revision) is not int or revision < 1:
         raise ModelError(f"an event's revision is {revision!r}: give a whole number, 1 or more")
@@ -66,12 +67,30 @@ def event(
     history = History(revision, names, upcast, listed_names(dropped, "dropped", "discount"), overrides)
 
     def mark(cls: C) -> C:
-        if not isinstance(cls, type):
+        if not (isinstance(cls, type) or (isinstance(cls, FunctionType) and history != History())):
             raise ModelError(f"@event got {cls!r}: it goes on a class, and takes keywords such as revision=2")
-        setattr(cls, _HISTORY, history)
+        setattr(cls, _HISTORY, _joined(vars(cls).get(_HISTORY, History()), history, cls.__name__))
         return cls
 
     return mark if cls is None else mark(cls)
+
+
+def _joined(first: History, second: History, name: str) -> History:
+    """Of two `@event` lines on one class."""
+    if first.revision > 1 and second.revision > 1:
+        raise ModelError(f"{name} has two revisions: keep the higher, with one upcast for all earlier ones")
+    return replace(
+        max(first, second, key=lambda it: it.revision),
+        former_names=(*first.former_names, *second.former_names),
+        dropped=(*first.dropped, *second.dropped),
+        overrides=first.overrides or second.overrides,
+    )
+
+
+def with_history_of(method: Callable[..., Any], cls: type) -> type:
+    """Give the class that was made from a method's parameters what `@event` says on the method."""
+    setattr(cls, _HISTORY, getattr(method, _HISTORY, History()))
+    return cls
 
 
 @dataclass(frozen=True)

@@ -69,8 +69,8 @@ class StoredNames(NamedTuple):
     fields: FieldNames
 
 
-Notice: TypeAlias = Callable[[EventClass, bytes, bool], None]
-"""Told of each body that is not just as its class would store it, and whether an upcast made it."""
+Notice: TypeAlias = Callable[[EventClass, bytes], None]
+"""Told of each body that is not just as its class would store it, after any upcast."""
 
 _decode_stored = msgspec.json.Decoder(list[StoredEvent]).decode
 
@@ -256,8 +256,8 @@ class DeclaredEvents:
                 )
         if (codec := self._by_name.get(stored.name) or self._by_name.get(name)) is None:
             raise DecodeFailed(
-                f'{self._unknown(name)}, or write @event(former_names=["{name}"]) on the class that took '
-                f'its place, or AggregateType(..., ignore_events=["{name}"])'
+                f"{self._unknown(name)}, or run the newer code that wrote it. If it was renamed, write "
+                f'@event(former_names=["{name}"]); if no state depends on it, ignore_events=["{name}"]'
             )
         return self._read_by(codec, stored, notice)
 
@@ -295,7 +295,7 @@ class DeclaredEvents:
                 continue
             try:
                 if notice:
-                    notice(codec.event_class, part, upcast is not None)
+                    notice(codec.event_class, part)
                 events.append(codec.encode(decode(part), lenient=True))
             except Exception as error:
                 way_out = "mend its upcast" if upcast else f"write @event(revision={current + 1}, upcast=...)"

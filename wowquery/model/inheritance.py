@@ -30,12 +30,12 @@ class FormerMarks(NamedTuple):
 
     state: Marks
     events: Marks
-    paths: Sequence[str]
-    """Of the fields that had them."""
+    paths: Marks
+    """By the paths of the fields that had them."""
 
 
-def marked_fields(state: Shape, events: Sequence[Shape], served: Shape) -> dict[str, MarkedField]:
-    """By path. `served` is the state with the marks that it inherits."""
+def marked_fields(state: Shape, events: Sequence[Shape]) -> dict[str, MarkedField]:
+    """By path."""
     marked = [
         (".".join(path), shape.sensitive, set(_held_names(shape)))
         for root, each in (("state", state), *(("events", it) for it in events))
@@ -43,7 +43,7 @@ def marked_fields(state: Shape, events: Sequence[Shape], served: Shape) -> dict[
         if shape.sensitive and path[1:]
     ]
     shown = (
-        {path.rpartition(".")[2] for path, covered in _coverage(served, "state").items() if not covered}
+        {path.rpartition(".")[2] for path, covered in _coverage(state, "state").items() if not covered}
         if marked
         else set()
     )
@@ -62,16 +62,16 @@ def former_marks(
 ) -> FormerMarks:
     """Of the remembered fields that a state and its events' body, with their `marks`, leave unmasked."""
     covered = _coverage(state, "state") | _coverage(body, "events") if remembered else {}
-    of_state, of_events, paths = [], [], []
+    of_state, of_events, paths = [], [], {}
     for path, field in remembered.items():
         name = path.rpartition(".")[2]
         if not covered.get(path, name in marks):
-            paths.append(path)
+            paths[path] = field.mark
             spread = () if path in covered else set(field.held) - set(field.shown)
             of_state += [(each, field.mark) for each in (name, *spread)]
             of_events += [(each, field.mark) for each in (name, *field.held)]
     if not paths:
-        return FormerMarks({}, {}, ())
+        return FormerMarks({}, {}, {})
     return FormerMarks(
         _with_former_names(of_state, declarations), _with_former_names(of_events, declarations), paths
     )

@@ -83,10 +83,10 @@ class EventType(Struct, frozen=True, omit_defaults=True):
     has_upcast: bool = False
 
     def has_path(self, path: Path) -> bool:
-        """Under a field's own name or its stored one."""
+        """Under any name that its fields have had."""
         numbers = {0}
         for step in path:
-            found = [it for n in numbers for it in self.classes[n] if step in (it.name, it.stored_name)]
+            found = [it for n in numbers for it in self.classes[n] if step in (it.name, *it.former_names)]
             if not found:
                 return False
             numbers = {number for each in found for number in class_numbers(each.type)}

@@ -9,7 +9,6 @@ from msgspec.structs import replace
 from wowquery.errors import ModelError, Violation
 from wowquery.model.aggregate import AggregateType
 from wowquery.model.description import Code, Description
-from wowquery.model.stored_types import EventType
 from wowquery.projections.polling import HEARTBEAT
 from wowquery.repository.survey import Survey
 from wowquery.repository.verify import sampled_differences
@@ -40,6 +39,14 @@ class Binding:
         description = Description.of(stored)
         return Binding(model.for_store(name, description), description, stored)
 
+    @property
+    def is_rollback(self) -> bool:
+        """Whether code with the same event types has run on the store, so that others may be newer."""
+        model, description = self.model, self.description
+        if not model.event_types:
+            return description.has_run(model.fingerprints.reader)
+        return description.has_types(model.event_types.values(), model.ignore_events)
+
     async def running(self, store: Store) -> list[Code]:
         """The versions of the code that run on the store, and that read events differently from this one."""
         generations = await store.views.generations(self.model.stored_name)
@@ -50,11 +57,11 @@ class Binding:
 
     async def faults(self, survey: Survey, store: Store) -> list[str]:
         """What a survey has found, and what this code would misread if running code wrote it."""
-        if (found := survey.faults()) or not survey.commits:
+        if found := survey.faults():
             return found
         running = [self.description.types[it] for code in await self.running(store) for it in code.types]
         return [
-            f"{conflict.text} (none is stored yet, but code that ran in the last two minutes writes it)"
+            f"{conflict} (none is stored yet, but code that ran in the last two minutes writes it)"
             for written, conflict in survey.conflicts
             if conflict.kind != "unreadable" and written in running
         ]
@@ -65,7 +72,7 @@ async def admit(model: AggregateType[Any], binding: Binding, store: Store) -> Ag
     while True:
         bound, description = binding.model, binding.description
         if not description.has_run(bound.fingerprints.reader):
-            description = description.without(await _examine(binding, store))
+            description = await _examined(binding, store)
         if not bound.track_code:
             await _require_unchanged(bound, store)
         types, marks = bound.event_types.values(), description.marks_but(bound.not_sensitive)
@@ -87,12 +94,12 @@ async def admit(model: AggregateType[Any], binding: Binding, store: Store) -> Ag
     return bound
 
 
-async def _examine(binding: Binding, store: Store) -> list[EventType]:
-    """Raises if this code misreads the log. Else it gives the types that it would, had any been stored."""
+async def _examined(binding: Binding, store: Store) -> Description:
+    """Raises if this code misreads the log. Else it forgets the code whose events it would misread."""
     model = binding.model
     if not await store.logs.has_log(model.stored_name):
-        return []
-    survey = Survey(model, binding.description)
+        return binding.description
+    survey = Survey(model, binding.description, binding.is_rollback)
     await survey.read(await store.logs.log(model.stored_name))
     if faults := await binding.faults(survey, store):
         heading = (
@@ -100,7 +107,8 @@ async def _examine(binding: Binding, store: Store) -> list[EventType]:
         )
         violations = [Violation(model.name, "incompatible-change", fault) for fault in faults]
         raise ModelError("\n- ".join([f"{heading}:", *faults]), violations)
-    return [written for written, conflict in survey.conflicts if conflict.kind != "unreadable"]
+    misread = [written for written, conflict in survey.conflicts if conflict.kind != "unreadable"]
+    return binding.description.without(misread, [each for each in misread if not survey.holds(each)])
 
 
 async def _require_unchanged(model: AggregateType[Any], store: Store) -> None:

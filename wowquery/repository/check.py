@@ -23,9 +23,10 @@ class ModelCheck(Struct):
 
     model: str
     passed: bool = True
+    has_log: bool = False
     commits: int = 0
     has_run: bool = False
-    """Whether code that reads events as this does has run on the store, and so is never refused."""
+    """Whether code with the same event types has run on the store."""
     unreadable: Sequence[str] = ()
     """What is stored that this code does not read rightly, each with what to write."""
     others_running: int = 0
@@ -45,14 +46,16 @@ async def check_model(
     try:
         binding = await _existing(model, store.logs)
     except ModelError as error:
-        return ModelCheck(model.name, passed=False, unreadable=[each.message for each in error.violations])
+        return ModelCheck(
+            model.name, passed=False, has_log=True, unreadable=[each.message for each in error.violations]
+        )
     if binding is None:
         return found
-    model, description = binding.model, binding.description
+    model, description, found.has_log = binding.model, binding.description, True
     log, survey = await store.logs.log(model.stored_name), Survey(model, description)
     head = (await log.head()).position
     await survey.read(log, lambda position: on_progress(position, head))
-    found.commits, found.has_run = survey.commits, description.has_run(model.fingerprints.reader)
+    found.commits, found.has_run = survey.commits, binding.is_rollback
     found.unreadable = await binding.faults(survey, store)
     running = await binding.running(store)
     refused = (text for code in running for text in _unreadable_by(code, description, model))
@@ -90,8 +93,7 @@ def _unreadable_by(code: Code, description: Description, model: AggregateType[An
     for written in model.event_types.values():
         name = written.stored_name
         if reader := next((it for it in readers if name in (it.name, *it.former_names)), None):
-            found = conflicts(written, reader, description.versions_of([name]))
-            yield from (each.text for each in found)
+            yield from (each.text for each in conflicts(written, reader))
         elif name not in code.ignored:
             yield f"it does not have the event {written.name}"
 

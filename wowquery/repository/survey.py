@@ -8,7 +8,7 @@ from typing import Any
 from wowquery.errors import DecodeFailed
 from wowquery.model.aggregate import AggregateType
 from wowquery.model.commits import StoredCommit
-from wowquery.model.compatibility import Conflict, conflicts, likely_rename, were_side_by_side
+from wowquery.model.compatibility import Conflict, conflicts, likely_rename
 from wowquery.model.description import Description
 from wowquery.model.event_classes import EventClass, short_name
 from wowquery.model.events import DeclaredEvents, StoredEvent
@@ -31,13 +31,17 @@ class _LostField:
     """A stored field that its class does not read, with the class's fields that are or are not beside it."""
 
     present: set[Path] = field(default_factory=set)
-    missing: set[Path] = field(default_factory=set)
+    missing: dict[Path, bool] = field(default_factory=dict)
+    """With whether code that has the field may leave it out."""
 
 
 class Survey:
-    """A change of types is a fault only where the log holds an event that it concerns."""
+    """A change of types is a fault only where the log holds an event that it concerns.
 
-    def __init__(self, model: AggregateType[Any], description: Description) -> None:
+    For a `rollback`, so is none in an event that a version with other types may have written.
+    """
+
+    def __init__(self, model: AggregateType[Any], description: Description, rollback: bool = False) -> None:
         self.commits = 0
         self._model = model
         self._description = description
@@ -49,14 +53,15 @@ class Survey:
         self._lost = defaultdict[tuple[type, Path], _LostField](_LostField)
         self.conflicts: list[tuple[EventType, Conflict]] = [
             (written, conflict)
-            for each in model.events.classes
-            if each.cls in model.event_types
-            for written in description.versions_of(each.names)
-            for conflict in conflicts(
-                written, model.event_types[each.cls], description.versions_of(each.names)
-            )
+            for reader in model.event_types.values()
+            for written in self._versions(reader)
+            for conflict in conflicts(written, reader)
         ]
         """Between the types that earlier code declared and this code's, whether or not the log has them."""
+        own = {name for each in model.events.classes for name in each.names}
+        others = [it for it in description.types.values() if it.stored_name not in own]
+        others += [written for written, conflict in self.conflicts if conflict.kind != "misread"]
+        self._passed_over = {(it.stored_name, it.revision) for it in others if rollback}
 
     async def read(self, log: Log, on_progress: Callable[[int], None] = lambda position: None) -> None:
         after = 0
@@ -66,13 +71,23 @@ class Survey:
                     self._take(commit)
             on_progress(after := commits[-1].position)
 
+    def holds(self, written: EventType) -> bool:
+        """Whether the log has an event that this type wrote or, by its upcast, stands for."""
+        lowest = 1 if written.has_upcast else written.revision
+        names = (written.stored_name, *written.former_names) if written.has_upcast else [written.stored_name]
+        return any(name in names and lowest <= revision <= written.revision for name, revision in self._held)
+
     def faults(self) -> list[str]:
         """Each with what to write."""
-        found = [*self._renames(), *self._inherited_revisions()]
+        found = [*self._renames(), *self._lost_upcasts(), *self._inherited_revisions()]
         for written, conflict in self.conflicts:
-            held = self._unreadable_names if conflict.kind == "unreadable" else self._held
-            if conflict.kind != "renamed" and (written.stored_name, written.revision) in held:
-                found.append(conflict.text)
+            if conflict.kind == "misread" and self.holds(written):
+                found.append(str(conflict))
+            if (
+                conflict.kind == "unreadable"
+                and (written.stored_name, written.revision) in self._unreadable_names
+            ):
+                found.append(str(conflict))
         for cause, count in self._unreadable.items():
             first = self._examples[cause]
             where = f"tenant {first.tenant!r}, id {first.id!r}, version {first.version}"
@@ -97,6 +112,8 @@ class Survey:
     def _take_event(self, codec: DeclaredEvents, stored: StoredEvent, commit: StoredCommit) -> None:
         name = short_name(stored.name), stored.revision
         self._held[name] += 1
+        if name in self._passed_over:
+            return
         try:
             codec.read(stored, self._notice)
             if self._held[name] <= _READ_TWICE and codec.read_twice_differs(stored):
@@ -113,34 +130,55 @@ class Survey:
             self._examples.setdefault(cause, commit)
             self._unreadable[cause] += 1
 
-    def _notice(self, event_class: EventClass, json: bytes, is_upcast: bool) -> None:
+    def _notice(self, event_class: EventClass, json: bytes) -> None:
         names, lost = self._model.stored_names.get(event_class.cls), []
-        present, missing = set[Path](), set[Path]()
+        present, missing = set[Path](), {}
         for path, form, stored in objects_in(Stored(decode_json(json), None, None), event_class.declared):
             read, known = form.by_stored_name, (UNSET_FIELDS, *form.stored, *event_class.history.dropped)
             lost += [(*path, name) for name in stored.value if name not in read and name not in known]
             given = {read[name].name for name in stored.value if name in read}
             for member in form.members:
                 own = *path, names.fields.get((form, member.name), member.name) if names else member.name
-                (present if member.name in given or member.derived else missing).add(own)
+                if member.name in given or member.derived:
+                    present.add(own)
+                else:
+                    missing[own] = member.optional or member.name in form.library.omissible
         for path in lost:
-            # An upcast may leave old fields in its result. What counts is one that it was written to give.
-            if not is_upcast or self._was_declared(event_class, path):
-                self._lost[event_class.cls, path].present |= present
-                self._lost[event_class.cls, path].missing |= missing
+            self._lost[event_class.cls, path].present |= present
+            self._lost[event_class.cls, path].missing |= missing
 
-    def _was_declared(self, event_class: EventClass, path: Path) -> bool:
-        versions = self._description.versions_of(event_class.names)
-        return any(it.revision == event_class.history.revision and it.has_path(path) for it in versions)
+    def _versions(self, reader: EventType) -> list[EventType]:
+        return self._description.versions_of([reader.name, *reader.former_names])
 
     def _renames(self) -> Iterator[str]:
         for (cls, path), lost in self._lost.items():
-            reader = self._model.event_types[cls]
-            versions = self._description.versions_of([reader.name, *reader.former_names])
-            if gained := [
-                it for it in sorted(lost.missing - lost.present) if not were_side_by_side(path, it, versions)
-            ]:
-                yield likely_rename(reader, path, gained)
+            versions = self._versions(reader := self._model.event_types[cls])
+            writers = [each for each in versions if each.has_path(path)]
+            since = versions[versions.index(writers[-1]) + 1 :] if writers else versions
+            gained = [
+                each
+                for each, may_be_left_out in sorted(lost.missing.items())
+                # A version that has run with the one and without the other has answered the question.
+                if not any(version.has_path(each) for version in since)
+                and not (
+                    may_be_left_out and all(it.has_path(each) for it in writers)
+                    if writers
+                    else each in lost.present
+                )
+            ]
+            if gained:
+                yield str(likely_rename(reader, path, gained))
+
+    def _lost_upcasts(self) -> Iterator[str]:
+        for reader in self._model.event_types.values():
+            names = reader.name, *reader.former_names
+            upcast_below = max((it.revision for it in self._versions(reader) if it.has_upcast), default=0)
+            older = (
+                name in names and revision < min(upcast_below, reader.revision)
+                for name, revision in self._held
+            )
+            if not reader.has_upcast and any(older):
+                yield f"{reader.name} has lost its upcast, and earlier revisions are stored: put it back"
 
     def _inherited_revisions(self) -> Iterator[str]:
         """Format 1 stored a subclass at its own revision, whatever its base's was."""

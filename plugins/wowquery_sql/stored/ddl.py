@@ -23,7 +23,7 @@ logger = logging.getLogger("wowquery.ddl")
 
 NOTICE_AFTER = 5.0
 _NOTICE_EVERY = 60.0
-_REMEDY = 'and ddl is "validate": start once with wow.ddl = "auto", as a user who may create it'
+_REMEDY = 'and ddl is "validate": run `wowquery migrate`, as a user who may create it'
 
 
 @dataclass(frozen=True)

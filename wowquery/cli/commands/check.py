@@ -55,9 +55,10 @@ async def _check(model: AggregateType[Any], placement: Placement, replay: bool) 
 
 def _lines(found: ModelCheck, replay: bool) -> Iterator[str]:
     yield f"{found.model}: {'passed' if found.passed else 'FAILED'}"
-    start = (
-        "has run here before, and would set those aggregates aside" if found.has_run else "would not start"
-    )
+    if not found.has_log:
+        yield "  A start would begin a new log. If the model was renamed, give its former_names."
+        return
+    start = "would set aside what newer code wrote" if found.has_run else "would not start"
     if found.unreadable:
         yield f"  This code does not read all that is stored. It {start}."
         yield from (f"  - {each}" for each in found.unreadable)

@@ -13,7 +13,6 @@ from wowquery.cli.mistakes import Mistake
 from wowquery.cli.output import as_table, inert, show_logs, tell, write, write_json
 from wowquery.cli.progress import progress
 from wowquery.cli.project import Project, aggregates_named, require_data
-from wowquery.errors import NotCaughtUp
 from wowquery.model.exact import encode_json
 from wowquery.plane import QueryPlane
 
@@ -28,9 +27,11 @@ class Rebuilt:
     model: str
     commits: int
     pruned: list[str]
+    set_aside: int
 
     def __str__(self) -> str:
         rebuilt = f"Rebuilt {self.model} from {self.commits:,} commit{'s' * (self.commits != 1)}."
+        rebuilt += f" Set aside: {self.set_aside:,}. `wowquery status` says why." * bool(self.set_aside)
         return " ".join([rebuilt, *(f"Dropped {generation}." for generation in self.pruned)])
 
 
@@ -76,6 +77,8 @@ async def rebuild(
         write("".join(f"{inert(str(it))}\n" for it in done).encode())
     else:
         write_json(encode_json(done))
+    if any(it.set_aside for it in done):
+        raise SystemExit(1)
 
 
 async def follow(context: typer.Context) -> None:
@@ -98,12 +101,8 @@ async def _rebuild(plane: QueryPlane, name: str, prune: bool, reread: bool) -> R
             name, reread=reread, on_progress=lambda position, head: advance(position, head, position)
         )
     status = (await plane.status())[name]
-    for first in status.set_aside[:1]:
-        raise NotCaughtUp(
-            f"{name} was rebuilt with {status.set_aside_total:,} set aside, among them id {first.id!r} in "
-            f"tenant {first.tenant!r} at version {first.version} ({first.reason}): see `wowquery status`"
-        )
-    return Rebuilt(name, status.commits, await plane.prune(name) if prune else [])
+    pruned = await plane.prune(name) if prune and not status.set_aside else []
+    return Rebuilt(name, status.commits, pruned, status.set_aside_total)
 
 
 async def _follow(plane: QueryPlane, names: str) -> None:

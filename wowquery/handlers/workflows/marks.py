@@ -5,17 +5,21 @@ from contextlib import suppress
 from typing import get_args
 
 from wowquery.errors import ModelError
-from wowquery.model.markers import Sensitive
+from wowquery.model.markers import Sensitive, strictest
 from wowquery.model.parameters import resolved
 from wowquery.model.written import annotations_of
 
 
-def attribute_marks(cls: type) -> Iterator[Sensitive]:
+def attribute_marks(cls: type) -> dict[str, Sensitive]:
+    """Each attribute's strictest."""
+    found: dict[str, Sensitive] = {}
     for base in cls.__mro__:
-        for annotation in annotations_of(base).values():
+        for name, annotation in annotations_of(base).items():
             # What only a type checker imports cannot be looked up.
             with suppress(ModelError):
-                yield from _marks(resolved(base.__name__, base, annotation))
+                if mark := strictest(found.get(name), *_marks(resolved(base.__name__, base, annotation))):
+                    found[name] = mark
+    return found
 
 
 def _marks(annotation: object) -> Iterator[Sensitive]:

@@ -11,9 +11,11 @@ from wowquery.handlers.workflows.marks import attribute_marks
 from wowquery.handlers.workflows.run import Run, Status
 from wowquery.model.aggregate import AggregateType
 from wowquery.model.description import Description
+from wowquery.model.event_classes import with_history_of
 from wowquery.model.events import EncodedEvents
 from wowquery.model.exact import encode_json
 from wowquery.model.fold import Folded
+from wowquery.model.inheritance import MarkedField
 from wowquery.model.markers import Index
 from wowquery.model.masks import Masking
 from wowquery.model.named import NamedQuery
@@ -44,7 +46,9 @@ class Input:
             (field, each.annotation, dataclasses.field(**_default(each.required, each.default)))
             for field, each in self.parameters.by_name.items()
         ]
-        self.event_class = dataclasses.make_dataclass(name, fields, frozen=True, kw_only=True)
+        self.event_class = with_history_of(
+            method, dataclasses.make_dataclass(name, fields, frozen=True, kw_only=True)
+        )
 
     def event(self, args: object) -> object:
         return self.event_class(**self.parameters.bind(args, InvalidCommit))
@@ -66,6 +70,9 @@ class WorkflowType(AggregateType[RunState]):
         events = [*self._inputs, Signalled]
         super().__init__(name, state=RunState, events=events, evolve=_unused, **options)
         self.code_of_state += [cls, cls.run, *(signals[it] for it in sorted(signals))]
+        self.marked_fields |= {
+            f"self.{name}": MarkedField(mark) for name, mark in attribute_marks(cls).items()
+        }
         self._fold_itself()
 
     def for_store(self, stored_name: str, description: Description) -> Self:
@@ -76,7 +83,8 @@ class WorkflowType(AggregateType[RunState]):
     def _fold_itself(self) -> None:
         self.fold = self
         self.guards_bodies = not self.expose_events
-        levels, body = {mark.level for mark in attribute_marks(self._cls)}, self.events.body
+        marks = (field.mark for field in self.marked_fields.values())
+        levels, body = {mark.level for mark in (*marks, *self.formerly_marked.values())}, self.events.body
         self.has_secrets = bool(levels) or Masking(revealed=False).touches(body)
         self._has_confidential = "confidential" in levels or Masking(revealed=True).touches(body)
 
