@@ -333,3 +333,25 @@ async def test_a_rebuild_goes_on_when_an_aggregate_leaves_its_tenant_under_it(mo
         await plane.rebuild(orders)
         [row] = await plane.api.trusted().snapshots(orders).list()
         assert (row.tenant_id, row.state.total) == ("y", 40)
+
+
+async def test_an_unreadable_stream_of_an_unknown_class_holds_up_no_other():
+    shop = Shop()
+    created = shop.mapper.to_stored_event(Customer("d").collect_events()[0])
+    shop.recorder.insert_events([replace(created, topic="elsewhere:Created", state=b"{damaged")])
+    shop.place("x", "ann", "1")
+    async with plane_of(orders := orders_of(shop, **SCOPE)) as plane:
+        assert await totals(plane, orders) == [1]
+
+
+async def test_a_renamed_model_keeps_its_copy_and_its_erasures(tmp_path):
+    shop = Shop()
+    erased = shop.place("x", "ann", "1")
+    shop.place("x", "ann", "2")
+    async with plane_on(tmp_path, orders := orders_of(shop)) as plane:
+        await plane.erase(orders, erased.id)
+    shop.place("x", "ann", "3")
+    sales = follow(shop, Order, name="shop.sale", state=OrderState, former_names=["shop.order"])
+    async with plane_on(tmp_path, sales) as plane:
+        assert await totals(plane, sales) == [2, 3]
+        assert (await plane.api.trusted().events(sales).first()).events[0].name.startswith("shop.sale.")
