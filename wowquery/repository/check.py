@@ -14,6 +14,7 @@ from wowquery.repository.binding import Binding
 from wowquery.repository.repository import Placement
 from wowquery.repository.survey import Survey
 from wowquery.repository.verify import Difference, Verifier, existing_snapshots, sampled_differences
+from wowquery.sources.reading import would_be_read_again
 from wowquery.stores.roles import Logs
 from wowquery.stores.store import Store
 
@@ -34,6 +35,8 @@ class ModelCheck(Struct):
     unreadable_by_running_code: Sequence[str] = ()
     rebuilds: Sequence[str] = ()
     """What a start would build from the log."""
+    rereading: str | None = None
+    """Why a start would go through a followed log from its beginning."""
     differing: Sequence[Difference] = ()
     """The aggregates whose snapshots differ from a replay, or that cannot be replayed."""
 
@@ -62,6 +65,7 @@ async def check_model(
     found.others_running = len(running)
     found.unreadable_by_running_code = list(dict.fromkeys(refused)) if model.source is None else ()
     found.rebuilds = await _rebuilds(model, placement) if survey.commits else ()
+    found.rereading = await would_be_read_again(model, log)
     if replay and not found.unreadable:
         views = [await existing_snapshots(model, each, each is store) for each in stores_of(placement)]
         found.differing = await Verifier(model, log).differences([it for it in views if it], on_progress)

@@ -72,6 +72,8 @@ def _lines(found: ModelCheck, replay: bool) -> Iterator[str]:
     else:
         yield "  No code that reads events in another way has run in the last two minutes."
     yield f"  A start would build {' and '.join(found.rebuilds) or 'nothing'}."
+    if found.rereading:
+        yield f"  Also, {found.rereading}."
     if found.differing:
         yield f"  Aggregates that differ from a replay, or cannot be replayed: {len(found.differing):,}."
         yield from (f"  - tenant {each.tenant!r}, id {each.id!r}" for each in found.differing[:_MOST_SHOWN])

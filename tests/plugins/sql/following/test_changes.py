@@ -11,8 +11,8 @@ from tests.accounts import Account, Deposited, accounts_with, balances, evolve, 
 from tests.plugins.sql.following.conftest import Events
 from tests.sources.lists import NO_POLLS, held
 from wowquery import AggregateType, Caller, FormerNames, ModelError, NotCaughtUp, event
-from wowquery.sources import would_be_read_again
 from wowquery.sources.checkpoint import SourceCheckpoint
+from wowquery.sources.reading import would_be_read_again
 from wowquery.sources.rereading import READINGS_KEPT
 from wowquery.stores.roles import Write
 from wowquery_sql import TableSource
