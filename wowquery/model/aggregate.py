@@ -1,7 +1,7 @@
 """An event-sourced type: its state, its events, and how the one follows from the other."""
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from copy import copy
 from functools import cached_property
 from types import UnionType
@@ -172,7 +172,10 @@ class AggregateType(Generic[S]):
         remembered = {path: field for path, field in kept.items() if path not in self.marked_fields}
         former = former_marks(remembered, state.shape, self.events.body, self._marks, declarations)
         names = {each.cls: found for each in classes if (found := description.stored_names(each))}
-        if stored_name == self.name and not former.paths and not names:
+        earlier = {
+            it.cls: fields for it in classes if self.source and (fields := description.earlier_fields(it))
+        }
+        if stored_name == self.name and not (former.paths or names or earlier):
             return self
         model = copy(self)
         vars(model).pop("event_types", None)
@@ -180,7 +183,7 @@ class AggregateType(Generic[S]):
         if former.paths:
             model._keep_marks(former)
         if isinstance(self.event_codec, DeclaredEvents):
-            model.event_codec = model._declared_events()
+            model.event_codec = model._declared_events(earlier)
         return model
 
     @overload
@@ -255,9 +258,11 @@ class AggregateType(Generic[S]):
         if isinstance(self.fold, Evolve):
             self.fold = Evolve(self._evolve, has_secrets=True)
 
-    def _declared_events(self) -> DeclaredEvents:
+    def _declared_events(
+        self, earlier_fields: Mapping[type, Sequence[Collection[str]]] | None = None
+    ) -> DeclaredEvents:
         names, decode = [self.stored_name, *self.former_names], getattr(self.source, "decode", None)
-        log = EventLog(names, self.ignore_events, decode, self.stored_names)
+        log = EventLog(names, self.ignore_events, decode, self.stored_names, earlier_fields or {})
         return DeclaredEvents(self.name, self.events.classes, self.events.body, self._has_secrets, log)
 
     def _check_arguments(self, events: object, evolve: object, indexes: object) -> None:

@@ -58,6 +58,15 @@ class Description(Struct, frozen=True, omit_defaults=True):
         """The event types that had any of these names, in the code or in the log."""
         return [each for each in self.types.values() if each.stored_name in names or each.name in names]
 
+    def earlier_fields(self, event_class: EventClass) -> list[set[str]]:
+        """Those of each version of a class that its upcast is for."""
+        history, versions = event_class.history, self.versions_of(event_class.names)
+        return [
+            {name for field in each.classes[0] for name in (field.name, *field.former_names)}
+            for each in versions
+            if history.upcast and each.revision < history.revision
+        ]
+
     def stored_names(self, event_class: EventClass) -> StoredNames | None:
         """Those that other code reads it by, unless they are its own. No other code reads a new revision."""
         revision, own = event_class.history.revision, event_class.names[0]

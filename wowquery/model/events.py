@@ -1,6 +1,7 @@
 """A commit's events in their stored form, and how those that older code stored are brought up to date."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -142,6 +143,8 @@ class EventLog:
     decode: Callable[[str, bytes], object] | None = None
     """A followed log's own way to read an event."""
     stored_names: Mapping[type, StoredNames] = field(default_factory=dict)
+    earlier_fields: Mapping[type, Sequence[Collection[str]]] = field(default_factory=dict)
+    """For a class with an upcast: the names of the fields of each version at a lower revision."""
 
 
 class DeclaredEvents:
@@ -278,6 +281,11 @@ class DeclaredEvents:
                 f"{what} is newer than this code's revision {current}: run the newer code, or write "
                 f"@event(revision={revision + 1}, upcast=...) to read it"
             )
+        if not stored.revision and self._fits_earlier_revision(codec, json):
+            raise DecodeFailed(
+                f"the event {short_name(stored.name)} was copied unread, and may be of an earlier revision: "
+                "give the source a column of revisions, and run `wowquery rebuild`"
+            )
         if upcast := upcast if revision < current else None:
             try:
                 parts = upcast_event(upcast, json, revision, zones, unset, codec.own_shape)
@@ -304,6 +312,12 @@ class DeclaredEvents:
                     "constant default"
                 ) from None
         return events
+
+    def _fits_earlier_revision(self, codec: _ClassCodec, json: bytes) -> bool:
+        with suppress(msgspec.DecodeError):
+            names = {*msgspec.json.decode(json, type=dict[str, Raw])}
+            return any(map(names.issubset, self._log.earlier_fields.get(codec.event_class.cls, ())))
+        return False
 
     def _declared(self, event: object, what: str) -> _Event:
         if (codec := self._by_class.get(type(event))) is None:

@@ -132,5 +132,8 @@ class Rereadable(Protocol):
     async def verify(self, position: Position) -> None:
         """Raise what `read` would if the position is not one of this log's."""
 
+    async def has_beginning(self, position: Position) -> bool:
+        """Whether it still holds the first entry that a reader at `position` read."""
+
     async def is_whole(self, position: Position) -> bool:
         """Whether it still holds every entry that a reader at `position` has read."""

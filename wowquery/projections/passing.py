@@ -34,7 +34,7 @@ class Causes:
             log_stop(f"{entry.described(self._model)}. `wowquery status` lists any others", error)
 
 
-class PassedOver:
+class UnappliedCommits:
     """The aggregates of which one batch passes over commits."""
 
     def __init__(self, earlier: Mapping[AggregateKey, SetAside], causes: Causes) -> None:

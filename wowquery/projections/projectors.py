@@ -8,7 +8,7 @@ from wowquery.errors import DecodeFailed, InvalidCommit, StorageFailed, StorageU
 from wowquery.model.aggregate import AggregateType
 from wowquery.model.commits import AggregateKey, StoredCommit
 from wowquery.projections.cache import AggregateCache
-from wowquery.projections.passing import Causes, PassedOver, rescoped
+from wowquery.projections.passing import Causes, UnappliedCommits, rescoped
 from wowquery.projections.replay import ALL_VERSIONS, Replay
 from wowquery.projections.set_aside import SetAside
 from wowquery.stores.roles import Log, View
@@ -62,7 +62,7 @@ class SnapshotProjector:
         begun = [key for key, version in firsts.items() if version > 1]
         records = await self._view.load(begun) if begun else {}
         replay.start_from(records)
-        passed = PassedOver(set_aside, self._causes)
+        passed = UnappliedCommits(set_aside, self._causes)
         commits = passed.without(commits)
         if failed := await self._fold(replay, commits):
             # A failure may have spoilt the state before it, which was not encoded.
@@ -95,7 +95,7 @@ class SnapshotProjector:
         return failed | replay.unencodable(but=failed)
 
     async def _fold_carefully(
-        self, replay: Replay, commits: Sequence[StoredCommit], passed: PassedOver
+        self, replay: Replay, commits: Sequence[StoredCommit], passed: UnappliedCommits
     ) -> None:
         for commit in commits:
             if commit.version > replay.version(commit.key) and not passed.takes(commit):
@@ -134,7 +134,7 @@ class EventProjector:
 
     async def project(self, commits: Sequence[StoredCommit], epoch: int, set_aside: Entries) -> Changes:
         record, decode, rows = self._model.events.record, self._model.event_codec.decode, []
-        passed = PassedOver(set_aside, self._causes)
+        passed = UnappliedCommits(set_aside, self._causes)
         for commit in passed.without(commits):
             if passed.entries and passed.takes(commit):
                 continue

@@ -14,7 +14,7 @@ from wowquery.repository.binding import Binding
 from wowquery.repository.repository import Placement
 from wowquery.repository.survey import Survey
 from wowquery.repository.verify import Difference, Verifier, existing_snapshots, sampled_differences
-from wowquery.sources.reading import would_be_read_again
+from wowquery.sources.reading import would_be_read_again, would_stop
 from wowquery.stores.roles import Logs
 from wowquery.stores.store import Store
 
@@ -37,6 +37,8 @@ class ModelCheck(Struct):
     """What a start would build from the log."""
     rereading: str | None = None
     """Why a start would go through a followed log from its beginning."""
+    source_error: str | None = None
+    """Why this code would not follow it."""
     differing: Sequence[Difference] = ()
     """The aggregates whose snapshots differ from a replay, or that cannot be replayed."""
 
@@ -65,13 +67,16 @@ async def check_model(
     found.others_running = len(running)
     found.unreadable_by_running_code = list(dict.fromkeys(refused)) if model.source is None else ()
     found.rebuilds = await _rebuilds(model, placement) if survey.commits else ()
-    found.rereading = await would_be_read_again(model, log)
+    found.source_error = await would_stop(model, log)
+    found.rereading = None if found.source_error else await would_be_read_again(model, log)
     if replay and not found.unreadable:
         views = [await existing_snapshots(model, each, each is store) for each in stores_of(placement)]
         found.differing = await Verifier(model, log).differences([it for it in views if it], on_progress)
     elif not model.track_code:
         found.differing = await sampled_differences(model, store)
-    found.passed = not (found.unreadable or found.unreadable_by_running_code or found.differing)
+    found.passed = not (
+        found.unreadable or found.unreadable_by_running_code or found.source_error or found.differing
+    )
     return found
 
 

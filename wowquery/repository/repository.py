@@ -37,6 +37,7 @@ from wowquery.projections.store_poll import StorePoll
 from wowquery.repository.in_flight import InFlightCalls
 from wowquery.sources.copier import Copier
 from wowquery.sources.importer import SourceImporter
+from wowquery.sources.reading import Outdated
 from wowquery.stores.store import Store
 from wowquery.stores.values import Generation, Head
 
@@ -235,6 +236,8 @@ class Repository(Generic[S]):
         if omits_tenant:
             await self.require_no_tenants(InvalidCommit)
         found = await self.writer.erase(key)
+        if not found and isinstance(behind, Outdated):
+            raise NotCaughtUp(f"nothing was erased, and it may be in another tenant: {behind}") from behind
         if found is None and behind is not None:
             raise NotCaughtUp(
                 f"nothing was erased: {self.model.name} {key[1]!r} had left tenant {key[0]!r} when the copy "

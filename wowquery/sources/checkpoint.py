@@ -53,6 +53,8 @@ class SourceCheckpoint(Struct, frozen=True, omit_defaults=True):
     has_lost_entries: bool = False
     """The source lacks entries that were read by a reading which is no longer listed."""
     former_tenants: FormerTenants | None = None
+    relies_on: tuple[Any, ...] = ()
+    """Before the first removal of a fresh start that nobody asked for: the positions that were reached."""
 
     @staticmethod
     def of(stored: bytes | None) -> "SourceCheckpoint":
@@ -81,6 +83,10 @@ class SourceCheckpoint(Struct, frozen=True, omit_defaults=True):
         """A reading that is new to it goes first."""
         own = {id: progress}
         return replace(self, readings=self.readings | own if id in self.readings else own | self.readings)
+
+    @property
+    def positions(self) -> list[Any]:
+        return [it.position for it in self.readings.values() if it.position is not None]
 
     def without(self, *ids: str) -> Self:
         return replace(self, readings={id: it for id, it in self.readings.items() if id not in ids})

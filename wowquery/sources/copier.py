@@ -34,7 +34,7 @@ class Copier:
         self.reading = OwnReading(model)
         self._rereadable = source if self.reading.is_tracked and isinstance(source, Rereadable) else None
         if self.reading.is_tracked and self._rereadable is None:
-            raise ModelError(f"{model.name}: a source with a reading needs has_passed, verify and is_whole")
+            raise ModelError(f"{model.name}: a source with a reading must be Rereadable")
         self.rereading = Rereading(writer, self.reading, self._rereadable, self._ask)
         self._model = model
         self._tenant = tenant
@@ -66,7 +66,7 @@ class Copier:
                     await self._settle(checkpoint, reason, leads)
                     continue
                 if checkpoint.clearing is not None:
-                    await self.rereading.clear_some(checkpoint)
+                    await self._clear_some(checkpoint)
                     continue
                 limit, self._limit = self._limit, max(self._limit // 2, 1)
                 try:
@@ -162,6 +162,12 @@ class Copier:
         else:
             self._erased.expire()
         await Copying(self._model, batch, comparison, self._erased).take_all(arrivals, keys)
+
+    async def _clear_some(self, checkpoint: SourceCheckpoint) -> None:
+        try:
+            await self.rereading.clear_some(checkpoint)
+        except Unfit as cause:
+            raise Stopped(f"{self._model.name} stopped following its source: {cause}") from cause.__cause__
 
     async def _settle(self, checkpoint: SourceCheckpoint, reason: str, leads: bool) -> None:
         """Returns only if the copy has been started afresh."""

@@ -16,8 +16,8 @@ class ErasedIds:
         self._log = log
         self._source = source
         self._are_unique = are_unique
-        self._erased: dict[str, int] = {}
-        """For each id, the position of its last erasure."""
+        self._erased: dict[str, dict[str, int]] = {}
+        """For each id, the tenants in which it was erased, with the positions of those erasures."""
         self._dropped: dict[str, set[str]] = {}
         """For each id, the tenants that had it when the copy was dropped."""
         self._seen = 0
@@ -37,11 +37,13 @@ class ErasedIds:
             return False
         if not (tenants := self._dropped.get(id)):
             return True
-        if self._are_unique or tenant in tenants or self._erased[id] > self.former.log_end:
+        earlier = [name for name, position in self._erased[id].items() if position <= self.former.log_end]
+        if self._are_unique or tenant in tenants or len(self._erased[id]) >= 2 * len(earlier):
             return False
         raise InvalidCommit(
-            "an aggregate with this id was erased before the tenants were redefined, and others have the id "
-            "too: erase it in the tenant that it has now"
+            f"this id was erased in {' and '.join(map(repr, earlier))} before the tenants were redefined, "
+            "and lives in others, of which this may be one: find what each of the former is called now, "
+            "and erase the id there"
         )
 
     async def _read_tombstones(self) -> None:
@@ -53,6 +55,6 @@ class ErasedIds:
                     if it.position > self.former.log_end:
                         self._dropped.setdefault(it.id, set()).add(it.tenant)
                 elif it.operator is None:
-                    self._erased[it.id] = it.position
+                    self._erased.setdefault(it.id, {}).setdefault(it.tenant, it.position)
                     self._dropped.get(it.id, set()).discard(it.tenant)
             self._is_current = len(tombstones) < BATCH

@@ -64,6 +64,8 @@ class SourceImporter:
         self._current: Pass | None = None
         self._is_outdated = False
         """The log may hold commits with a scope that this code would not give them."""
+        self._is_behind = False
+        """Where it only observes: other code has copied commits that none with this code has compared."""
         self._first_head: Position = UNSET
         self._begun = self._finished = self._strong_reads = 0
         self._checked = 0.0
@@ -75,7 +77,7 @@ class SourceImporter:
 
     async def require(self, strong: bool) -> None:
         """Return once the log is fit to answer a read. Raises `Stopped`."""
-        if strong:
+        if strong or self._is_behind:
             # A pass that is under way may have read the source before this read was issued.
             wanted = self._begun + 1
             self._strong_reads += 1
@@ -132,7 +134,9 @@ class SourceImporter:
                 # An entry may have been mended, or what kept it from being read may not have been the code.
                 await rereading.rewind(own)
                 await self._catch_up_for_rebuild(on_progress)
-        if reread or reading.progress(await self._checkpoint()).cause == "replaced":
+        if reread or reading.progress(checkpoint := await self._checkpoint()).cause == "replaced":
+            if not reread:
+                await rereading.require_beginning(checkpoint)
             await rereading.start_afresh()
             self._notice(await self._checkpoint())
             await self._catch_up_for_rebuild(on_progress)
@@ -163,7 +167,8 @@ class SourceImporter:
 
     async def _has_set_aside(self) -> bool:
         snapshots = self._consumers[0]
-        await snapshots.observe()
+        with suppress(Stopped):
+            await snapshots.catch_up()
         await snapshots.set_aside.update()
         return bool(snapshots.set_aside.entries)
 
@@ -207,6 +212,9 @@ class SourceImporter:
         self._notice(checkpoint := await self._checkpoint())
         if (stop := self._stop_in(checkpoint)) is not None:
             self._hold_back(stop)
+        elif self._copier.rereading.is_behind(checkpoint):
+            self._is_behind = True
+            self._hold_back(None)
         elif not self.ready:
             self._error, current = None, self._copier.reading.pass_in(checkpoint)
             if self._first_head is UNSET:
@@ -240,7 +248,7 @@ class SourceImporter:
             return
         head = await self._log.head()
         if self._current == reached == self._copier.reading.pass_in(SourceCheckpoint.of(head.source)):
-            self.ready, self._error = True, None
+            self.ready, self._error, self._is_behind = True, None, False
             for consumer in self._consumers:
                 consumer.expect(head.position)
             self.poll.announce()

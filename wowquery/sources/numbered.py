@@ -134,6 +134,10 @@ class NumberedSource(Generic[E]):
     async def verify(self, position: Position) -> None:
         await self._new(_place(position), 1)
 
+    async def has_beginning(self, position: Position) -> bool:
+        oldest = await self._log.entries(MIN_INTEGER, MAX_INTEGER, 1)
+        return bool(oldest) and self._mark(oldest[0]) == _place(position)["first"]
+
     async def is_whole(self, position: Position) -> bool:
         place, found, low = _place(position), 0, MIN_INTEGER
         unseen, lowest = {place["first"], place["mark"]}, place["last"]
@@ -172,8 +176,7 @@ class NumberedSource(Generic[E]):
 
     async def _replaced(self, place: _Place, sign: str) -> NotCaughtUp:
         """A plain rebuild drops the copy only if the source still has its beginning."""
-        oldest = await self._log.entries(MIN_INTEGER, MAX_INTEGER, 1)
-        if oldest and self._mark(oldest[0]) == place["first"]:
+        if await self.has_beginning(place):
             return SourceReplaced(sign)
         return NotCaughtUp(
             f"{sign}, and its first event has gone too, so it was replaced, or purged and its numbers may be "

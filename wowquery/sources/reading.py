@@ -1,6 +1,7 @@
 """Finds the reading of this code among those of a source's checkpoint, and tells whether the copy fits it."""
 
 from collections.abc import Iterable
+from contextlib import nullcontext
 from functools import cache
 from hashlib import blake2b
 from typing import Any, NamedTuple
@@ -8,7 +9,7 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from wowquery.model.aggregate import AggregateType
-from wowquery.model.source import Classified, Entry, PassedOver, Reading, Tracked
+from wowquery.model.source import Classified, Connector, Entry, PassedOver, Reading, Rereadable, Tracked
 from wowquery.projections.backlog import Stopped
 from wowquery.sources.checkpoint import UNTRACKED, Progress, SourceCheckpoint, code_of
 from wowquery.stores.roles import Log
@@ -22,6 +23,15 @@ class Outdated(Stopped):
         return cls(
             f"the copy of {model} was made by code that reads its source in another way ({reason}): "
             f"run that code, or copy it anew with `wowquery rebuild {model}`"
+        )
+
+    @classmethod
+    def for_good(cls, model: str, reason: str) -> "Outdated":
+        """For a copy that must not be dropped unasked."""
+        return cls(
+            f"the copy of {model} was made by code that reads its source in another way ({reason}), "
+            "and may hold events that the source cannot give again: run that code, or run "
+            f"`wowquery rebuild {model} --reread`, which drops all that the source lacks"
         )
 
 
@@ -106,6 +116,26 @@ class OwnReading:
         # Were one listed that this code takes, it would get a new id at each pass.
         kinds = tuple(kind for kind in passed_over if not self._takes(kind))
         return Progress(position, taken=tuple(taken), passed_over=kinds)
+
+
+async def is_whole(source: Rereadable, checkpoint: SourceCheckpoint) -> bool:
+    """Whether a source is seen to hold all that its readings have read."""
+    positions = *checkpoint.relies_on, *checkpoint.positions
+    return not checkpoint.has_lost_entries and all([await source.is_whole(it) for it in positions])
+
+
+async def would_stop(model: AggregateType[Any], log: Log) -> str | None:
+    """Why this code could neither use the copy of a model's source, nor make it anew unasked."""
+    reading, checkpoint = OwnReading(model), await SourceCheckpoint.read(log)
+    if (reason := reading.mismatch(checkpoint)) is None:
+        return None
+    connecting = (
+        model.source.connect(model) if isinstance(model.source, Connector) else nullcontext(model.source)
+    )
+    async with connecting as source:
+        if reading.is_repeatable and isinstance(source, Rereadable) and await is_whole(source, checkpoint):
+            return None
+    return str(Outdated.for_good(model.name, reason))
 
 
 async def would_be_read_again(model: AggregateType[Any], log: Log) -> str | None:

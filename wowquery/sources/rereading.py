@@ -18,7 +18,7 @@ from wowquery.model.source import Position, Rereadable, SourceReplaced
 from wowquery.projections.backlog import BATCH, read_after
 from wowquery.projections.polling import logger
 from wowquery.sources.checkpoint import UNTRACKED, FormerTenants, Progress, SourceCheckpoint
-from wowquery.sources.reading import Outdated, OwnReading
+from wowquery.sources.reading import Outdated, OwnReading, is_whole
 from wowquery.stores.roles import Write
 
 NOTICE = 0.5
@@ -72,18 +72,34 @@ class Rereading:
             or not await self._is_whole(checkpoint)
         ):
             self._refused_round = checkpoint.round
-            raise Outdated(
-                f"the copy of {self._name} was made by code that reads its source in another way ({reason}), "
-                "and may hold events that the source cannot give again: run that code, or run "
-                f"`wowquery rebuild {self._name} --reread`, which drops all that the source lacks"
-            )
+            raise Outdated.for_good(self._name, reason)
         logger.warning("%s is copied anew, as other code made the copy (%s)", self._name, reason)
-        await self.start_afresh(self._leads)
+        await self.start_afresh(is_asked_for=False)
 
-    async def start_afresh(self, is_due: Callable[[SourceCheckpoint], bool] = lambda _: True) -> None:
+    async def require_beginning(self, checkpoint: SourceCheckpoint) -> None:
+        """Before a copy is dropped for a restore. One reading may have begun after entries were deleted."""
+        if (source := self._source) is None:
+            return
+        try:
+            found = [await source.has_beginning(position) for position in checkpoint.positions]
+        except SourceReplaced:
+            return  # They are of another kind of source.
+        if checkpoint.has_lost_entries or not all(found):
+            raise _lossy(self._name)
+
+    def is_behind(self, checkpoint: SourceCheckpoint) -> bool:
+        """Whether other code has copied entries that this reading, which has begun, has yet to compare."""
+        source, own = self._source, self._reading.progress(checkpoint).position
+        others = self._reading.others(checkpoint).values()
+        with suppress(SourceReplaced):
+            return bool(source and own and not all(source.has_passed(own, it.position) for it in others))
+        return False
+
+    async def start_afresh(self, is_asked_for: bool = True) -> None:
         async def prepare() -> Write | None:
             head = await self._writer.log.head()
-            if not is_due(before := SourceCheckpoint.of(head.source)):
+            before = SourceCheckpoint.of(head.source)
+            if not (is_asked_for or self._leads(before)):
                 return None
             after = SourceCheckpoint(
                 self._superseding(before),
@@ -91,6 +107,7 @@ class Rereading:
                 before.round + 1,
                 clearing=0,
                 former_tenants=self._former_tenants(before, head.position),
+                relies_on=() if is_asked_for else (*before.relies_on, *before.positions),
             )
             return Write(self._writer.log, head.position, source=(head.source, after.encoded()))
 
@@ -106,12 +123,16 @@ class Rereading:
                 return None
             commits = await read_after(log, before.clearing, BATCH)
             keys = dict.fromkeys(commit.key for commit in commits if not commit.is_tombstone)
-            after = replace(before, clearing=commits[-1].position if commits else None)
+            after = replace(before, clearing=commits[-1].position if commits else None, relies_on=())
             tombstones = [tombstone(number, key, now) for number, key in enumerate(keys, 1)]
             return Write(log, head.position, tombstones, source=(head.source, after.encoded()))
 
         if seen.clearing == 0:
             await asyncio.sleep(NOTICE)
+        # Entries may have been deleted since it was decided, and that may be long ago.
+        for position in seen.relies_on:
+            if self._source is None or not await self._ask(self._source.is_whole, position):
+                raise _lossy(self._name)
         await self._writer.write(prepare)
 
     async def rewind(self, seen: Progress) -> None:
@@ -169,14 +190,7 @@ class Rereading:
 
     async def _is_whole(self, checkpoint: SourceCheckpoint) -> bool:
         """Whether the source is seen to hold all that its readings have read."""
-        if self._source is None or checkpoint.has_lost_entries:
-            return False
-        for progress in checkpoint.readings.values():
-            if progress.position is not None and not await self._ask(
-                self._source.is_whole, progress.position
-            ):
-                return False
-        return True
+        return self._source is not None and await self._ask(is_whole, self._source, checkpoint)
 
     async def _furthest(self, readings: Iterable[Progress]) -> Position:
         return self._furthest_of(it.position for it in readings)
@@ -211,6 +225,8 @@ class Rereading:
             may_differ = reading.finds_tenants or is_unknown or "tenant" in reading.changed_settings(before)
             if furthest is not None and may_differ:
                 return FormerTenants(furthest, log_end)
+            # An erased aggregate that this selection leaves out may be in a later one.
+            return former
         return None
 
     async def _change(self, change: Callable[[SourceCheckpoint], SourceCheckpoint]) -> None:
@@ -222,6 +238,13 @@ class Rereading:
             return Write(self._writer.log, head.position, source=(head.source, after))
 
         await self._writer.write(prepare)
+
+
+def _lossy(model: str) -> Outdated:
+    return Outdated(
+        f"the copy of {model} has to be made anew, and holds events that its source no longer has: put them "
+        f"back, or run `wowquery rebuild {model} --reread`, which drops all that the source lacks"
+    )
 
 
 async def _is_known(source: Rereadable, position: Position) -> bool:

@@ -25,7 +25,7 @@ BY_STATUS = {"kind": "list", "filter": {"op": "eq", "field": "state.status", "va
 
 @pytest.mark.parametrize("mode", ["validate", "none"])
 async def test_an_empty_database_is_left_empty_unless_ddl_is_auto(url, mode):
-    with pytest.raises(StorageFailed, match=r"wow_.*wowquery migrate"):
+    with pytest.raises(StorageFailed, match=r'wow_.*(wowquery migrate|wow\.ddl = "auto")'):
         await plane_on(url, ddl=mode).open()
     assert tables(url) == []
 

@@ -72,6 +72,8 @@ def _lines(found: ModelCheck, replay: bool) -> Iterator[str]:
     else:
         yield "  No code that reads events in another way has run in the last two minutes."
     yield f"  A start would build {' and '.join(found.rebuilds) or 'nothing'}."
+    if found.source_error:
+        yield f"  This code would answer no reads: {found.source_error}."
     if found.rereading:
         yield f"  Also, {found.rereading}."
     if found.differing:

@@ -1,7 +1,7 @@
 """Old and new code that read one table in different ways, side by side on one store."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, make_dataclass
 from typing import Annotated
 
 import msgspec
@@ -12,8 +12,8 @@ from tests.plugins.sql.following.conftest import Events
 from tests.sources.lists import NO_POLLS, held
 from wowquery import AggregateType, Caller, FormerNames, ModelError, NotCaughtUp, event
 from wowquery.sources.checkpoint import SourceCheckpoint
-from wowquery.sources.reading import would_be_read_again
-from wowquery.sources.rereading import READINGS_KEPT
+from wowquery.sources.reading import would_be_read_again, would_stop
+from wowquery.sources.rereading import READINGS_KEPT, Rereading
 from wowquery.stores.roles import Write
 from wowquery_sql import TableSource
 
@@ -212,7 +212,7 @@ async def test_an_erased_aggregate_stays_erased_in_its_new_tenant(table, release
         for id in ("alone", "shared"):
             await old.erase(old.model, id, tenant="x")
     async with release(table, tenant="kind") as new:
-        with pytest.raises(NotCaughtUp, match=r"id 'shared'.*erase it in the tenant that it has now"):
+        with pytest.raises(NotCaughtUp, match=r"id 'shared'.*erased in 'x' before"):
             await sums(new)
         await new.erase(new.model, "shared", tenant="X")
         table.add("alone", 1, kind="Z")
@@ -326,3 +326,106 @@ async def test_rows_whose_revisions_only_the_copy_knows_are_not_read_again_unask
     async with release(table, model=model_of(InCents), owner="holder") as new:
         with pytest.raises(NotCaughtUp, match="--reread"):
             await sums(new)
+
+
+async def test_a_plain_rebuild_keeps_what_was_purged_before_a_reading_began(table, release):
+    for id in "abc":
+        table.add(id, 1)
+    async with release(table, decode=times(1)) as old:
+        await sums(old)
+    table.run("DELETE FROM events WHERE position = 1")
+    async with release(table, decode=by_msgspec) as new:
+        await sums(new)
+        table.restore_to(2)
+        with pytest.raises(NotCaughtUp, match="--reread"):
+            await new.rebuild(new.model)
+        assert await log_of(new).size() == 3
+
+
+async def test_a_purge_before_the_first_removal_keeps_the_copy(table, release, monkeypatch):
+    async def start_and_purge(rereading, start=Rereading.start_afresh, **keywords):
+        await start(rereading, **keywords)
+        table.run("DELETE FROM events WHERE position = 1")
+
+    for id in "ab":
+        table.add(id, 1)
+    async with release(table) as old:
+        await sums(old)
+    monkeypatch.setattr(Rereading, "start_afresh", start_and_purge)
+    async with release(table, operator="kind") as new:
+        with pytest.raises(NotCaughtUp, match="--reread"):
+            await sums(new)
+        assert await log_of(new).size() == 2
+        await new.rebuild(new.model, reread=True)
+        assert await sums(new) == {"b": 1}
+
+
+async def test_a_check_foresees_that_a_purged_table_cannot_be_copied_anew(table, release):
+    for id in "ab":
+        table.add(id, 1)
+    new = release(table, owner="holder").model
+    async with release(table) as old:
+        await sums(old)
+        assert await would_stop(new, log_of(old)) is None
+        table.run("DELETE FROM events WHERE position = 1")
+        assert "--reread" in await would_stop(new, log_of(old))
+
+
+async def test_each_erasure_of_a_shared_id_has_to_be_made_again(table, release):
+    for tenant in "xyz":
+        table.add("shared", 1, org=tenant, kind=tenant.upper())
+    async with release(table, tenant="org") as old:
+        for tenant in "xy":
+            await old.erase(old.model, "shared", tenant=tenant)
+        async with release(table, tenant="kind") as new:
+            for tenant in "XY":
+                with pytest.raises(NotCaughtUp, match="erased in 'x' and 'y'"):
+                    await sums(new)
+                await new.erase(new.model, "shared", tenant=tenant)
+            assert await held(new, new.model) == {("Z", "shared"): 1}
+            with pytest.raises(NotCaughtUp, match="nothing was erased"):
+                await old.erase(old.model, "shared", tenant="z")
+
+
+async def test_an_erasure_outlasts_a_selection_that_leaves_its_aggregate_out(table, release):
+    for id in "ab":
+        table.add(id, 1, org="x", kind="X", holder=id)
+    async with release(table, tenant="org") as first:
+        await first.erase(first.model, "a", tenant="x")
+    for where in ({"holder": "b"}, {}):
+        async with release(table, tenant="kind", where=where) as later:
+            assert await held(later, later.model) == {("X", "b"): 1}
+
+
+async def test_a_process_that_does_not_follow_compares_what_other_code_has_copied(table, release):
+    table.add("a", 1, amount=0)
+    async with release(table, decode=times(1)) as old, release(table, follow=False, decode=times(2)) as new:
+        assert await sums(old) == await sums(new) == {"a": 0}
+        table.add("b", 1)
+        await sums(old)
+        [repository] = new.container.repositories()
+        await repository.importer.poll.until(lambda: not repository.importer.ready)
+        with pytest.raises(NotCaughtUp, match="other events"):
+            await new.api.trusted().snapshots(new.model).get("b")
+
+
+async def test_a_row_that_was_copied_unread_does_not_miss_a_later_upcast(table, release):
+    def having(*more):
+        events = [Deposited, *more]
+        return lambda **keywords: AggregateType(
+            "bank.account", state=Account, events=events, evolve=evolve, **keywords
+        )
+
+    def fee(**history):
+        return event(**history)(make_dataclass("Fee", [("amount", int)]))
+
+    table.add("a", 1, name="Fee")
+    async with release(table, model=having()) as first:
+        with pytest.raises(NotCaughtUp, match="set aside"):
+            await sums(first)
+    async with release(table, model=having(fee())) as second:
+        assert await sums(second) == {"a": 1}
+    in_cents = fee(revision=2, upcast=lambda body, _: {"amount": body["amount"] * 100})
+    async with release(table, model=having(in_cents)) as third:
+        with pytest.raises(NotCaughtUp, match="column of revisions"):
+            await sums(third)
