@@ -48,6 +48,7 @@ FLIGHTS = Workload(
     evolve=evolve,
     state=Flight,
     masked_state=MaskedFlight,
+    masked_field="aircraft",
     pydantic_state=FlightModel,
     masked_pydantic_state=MaskedFlightModel,
     key="origin",

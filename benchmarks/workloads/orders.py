@@ -150,6 +150,7 @@ ORDERS = Workload(
     evolve=evolve,
     state=Order,
     masked_state=MaskedOrder,
+    masked_field="phone",
     pydantic_state=OrderModel,
     masked_pydantic_state=MaskedOrderModel,
     key="status",

@@ -24,6 +24,7 @@ class Workload:
     evolve: Callable[[Any, Any], Any]
     state: type
     masked_state: type
+    masked_field: str
     pydantic_state: type[BaseModel]
     masked_pydantic_state: type[BaseModel]
     """It masks by hand what `masked_state` marks."""
@@ -62,8 +63,10 @@ class Workload:
 
     def _model(self, state: type, evolve: Callable[[Any, Any], Any]) -> AggregateType[Any]:
         indexes = [[f"state.{self.key}", f"state.{then}"] for then in (self.rank, self.amount)]
+        # Its variants share one generation, and the mark of one must not stay on the others.
+        shared: dict[str, Any] = {"track_code": False, "not_sensitive": [self.masked_field]}
         return AggregateType(
-            f"bench.{self.name}", state=state, events=self.events, evolve=evolve, indexes=indexes
+            f"bench.{self.name}", state=state, events=self.events, evolve=evolve, indexes=indexes, **shared
         )
 
 
