@@ -10,8 +10,6 @@ from wowquery.planning.access import Access
 from wowquery.planning.lowering import Lowering
 from wowquery.planning.scope import scoped, tenants_of
 from wowquery.projections.set_aside import AggregateSetAside, SetAside, SetAsideList
-from wowquery.stores.memory.fields import Run
-from wowquery.stores.memory.matching import matcher
 
 
 async def require_whole(served: Served, access: Access) -> None:
@@ -49,6 +47,10 @@ def refusal(served: Served, access: Access, entry: SetAside) -> AggregateSetAsid
 
 def may_see(served: Served, access: Access, entry: SetAside, now: datetime) -> bool:
     """By its owner and space, for one that has no row. A policy needs a state, and so hides it."""
+    # Imported here, because few programs have any other use for the memory store.
+    from wowquery.stores.memory.fields import Run
+    from wowquery.stores.memory.matching import matcher
+
     if served.declared.policy is not None and access.caller is not None:
         return False
     lowering = Lowering(served.declared, access, now)

@@ -236,9 +236,7 @@ class _Walk:
     def _owns(self, definition: Any) -> bool:
         """Whether a function or a class is the application's."""
         if type(definition) is FunctionType:
-            code = definition.__code__
-            generated = code.co_qualname.startswith("__create_fn__") or code.co_filename.startswith("<attrs")
-            return not generated and self._owns_module(definition.__globals__)
+            return not _is_generated(definition) and self._owns_module(definition.__globals__)
         if id(definition) not in self._owned:
             self._kept.append(definition)
             name = module_name(definition)
@@ -406,7 +404,7 @@ class _Walk:
             if type(name) is not str or name in BOOKKEEPING or type(member) is MemberDescriptorType:
                 continue
             if is_special(name):
-                if type(member) is FunctionType and not self._owns(member) and not self._held(member):
+                if type(member) is FunctionType and self._adds_nothing(name, member):
                     continue
                 if any(class_vars(base).get(name) is member for base in mro_of(cls)[1:]):
                     continue  # A protocol copies the inherited `__init__` here on first use.
@@ -425,6 +423,14 @@ class _Walk:
         with suppress(Exception):
             parts += fields_of(cls)
         return [*parts, *chain.from_iterable(sorted_items(counted)), _Members(waiting)]
+
+    def _adds_nothing(self, name: str, method: FunctionType) -> bool:
+        """Whether a special method is a library's, and holds none of the application's code."""
+        inner = vars(method).get("__wrapped__", method) if name == "__repr__" else method
+        # attrs keeps a slotted class's cached properties in `__getattr__`.
+        return (_is_generated(inner) and name != "__getattr__") or not (
+            self._owns(method) or self._held(method)
+        )
 
     def _instance(self, value: Any) -> Parts:
         kind = type(value)
@@ -510,6 +516,14 @@ def _is_cache(name: str, body: Body) -> bool:
         name in (each.name, *each.path) and (each.written or each.path[-1:] in [("setdefault",), ("add",)])
         for each in body.references
     )
+
+
+def _is_generated(function: Any) -> bool:
+    """By dataclasses or attrs, from fields that are described in its place."""
+    if type(function) is not FunctionType:
+        return False
+    code = function.__code__
+    return code.co_qualname.startswith("__create_fn__") or code.co_filename.startswith("<attrs")
 
 
 def _package(module: str) -> str:

@@ -43,7 +43,6 @@ class Codec(Generic[T]):
         self.declared = declared
         self.shape = shape
         self._path = path
-        self._write = Writing().writer(declared, shape)
         self._find_zones = finder(shape)
         self._decoders: dict[tuple[Origin, bool], Build] = {}
         self._decode = self.decoder("current")
@@ -120,6 +119,11 @@ class Codec(Generic[T]):
             raise unreadable(error) from None
         if encode_json(again) != json and again != plain:
             raise _difference(self.shape, plain, again)
+
+    @cached_property
+    def _write(self) -> Write:
+        """Compiled at first use, as a process may never write most kinds of event."""
+        return Writing().writer(self.declared, self.shape)
 
     @cached_property
     def _write_sparsely(self) -> Write | None:
