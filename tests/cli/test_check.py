@@ -2,6 +2,7 @@ import json
 import sqlite3
 from contextlib import closing
 from dataclasses import dataclass, make_dataclass
+from pathlib import Path
 
 import pytest
 
@@ -90,3 +91,12 @@ def test_an_empty_database_stays_empty(run):
     sqlite3.connect("wowquery.db").close()
     assert run("check").json[0]["passed"]
     assert dump() == ["BEGIN TRANSACTION;", "COMMIT;"]
+
+
+def test_a_copy_in_a_new_store_would_be_built(check, monkeypatch):
+    with Path("settings.toml").open("a") as settings:
+        settings.write('[wow.aggregates."shop.till".query.snapshot]\nstore = "copy"\n')
+    for name, file in (("MAIN", "wowquery.db"), ("COPY", "copy.db")):
+        monkeypatch.setenv(f"WOW_STORES__{name}__URL", f"sqlite:///{file}")
+    found = check(tills(Paid), "--replay")
+    assert (found["passed"], found["rebuilds"]) == (True, ["the snapshots in wow.stores.copy"])

@@ -70,7 +70,8 @@ async def check_model(
     found.source_error = await would_stop(model, log)
     found.rereading = None if found.source_error else await would_be_read_again(model, log)
     if replay and not found.unreadable:
-        views = [await existing_snapshots(model, each, each is store) for each in stores_of(placement)]
+        stores = [it for it in stores_of(placement) if model.fingerprint in await _built(model, it)]
+        views = [await existing_snapshots(model, each, each is store) for each in stores]
         found.differing = await Verifier(model, log).differences([it for it in views if it], on_progress)
     elif not model.track_code:
         found.differing = await sampled_differences(model, store)
@@ -110,11 +111,7 @@ def _unreadable_by(code: Code, description: Description, model: AggregateType[An
 async def _rebuilds(model: AggregateType[Any], placement: Placement) -> list[str]:
     found = []
     for store in stores_of(placement):
-        built = {
-            it.id
-            for it in await store.views.generations(model.stored_name)
-            if it.checkpoint.cursor is None and it.checkpoint.position
-        }
+        built = await _built(model, store)
         snapshots, events = generations_of(model, store is placement.log)
         wanted = {"snapshots": snapshots} | (
             {"event records": events} if store in (placement.log, placement.events) else {}
@@ -125,3 +122,13 @@ async def _rebuilds(model: AggregateType[Any], placement: Placement) -> list[str
             if it.id not in built
         ]
     return found
+
+
+async def _built(model: AggregateType[Any], store: Store) -> set[str]:
+    """The ids of the model's generations that are whole."""
+    try:
+        generations = await store.views.generations(model.stored_name)
+    except StorageFailed:
+        # A store that is to hold a new copy has no tables yet.
+        return set()
+    return {it.id for it in generations if it.checkpoint.cursor is None and it.checkpoint.position}
