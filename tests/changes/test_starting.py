@@ -173,6 +173,15 @@ async def test_a_rename_in_two_deploys_is_refused_too(start):
     assert await seen(start, placed(("b", int, 0), dropped=["a"])) == ["Placed(b=0)"]
 
 
+async def test_the_classes_of_a_union_are_told_apart_by_their_tag_alone(start):
+    def paid(*fields):
+        return placed(("by", payment("Card", ("a", Colour), ("sum", int, 0)) | payment("Cash", *fields)))
+
+    await start(model_of(paid(("b", Colour))))
+    plane = await start(model := model_of(paid(("b", Enum("Colour", {"RED": 1})))))
+    assert (await plane.status())[model.name].error is None
+
+
 async def test_a_constant_that_a_factory_makes_is_a_default_like_any_other(start):
     await stored(start, placed()())
     when = Enum("When", ["TODAY"])

@@ -14,7 +14,7 @@ from wowquery.model.stored_types import (
     Option,
     Type,
     ValueOf,
-    tags_of,
+    has_same_tag,
 )
 
 _NUMBERS = ("integer", "float", "decimal")
@@ -111,21 +111,23 @@ class _Comparison:
         if set(reader.constraints) - {"", *written.constraints}:
             yield Conflict(f"`{self._at(path)}` is read with limits that it is not written with")
         for option in written.options:
-            if (own := self._reading(option, reader.options)) is None:
+            if (own := self._reading(option, written, reader.options)) is None:
                 kinds = " | ".join(map(_label, reader.options)) or "None"
                 yield Conflict(f"`{self._at(path)}` is written as {_label(option)}, and read as {kinds}")
             else:
                 yield from self._options(option, own, path)
 
-    def _reading(self, written: Option, options: Sequence[Option]) -> Option | None:
+    def _reading(self, written: Option, among: Type, options: Sequence[Option]) -> Option | None:
         """The option that JSON of this one is given to."""
         found = [each for each in options if _spelling(each) == _spelling(written)]
-        if isinstance(written, InstanceOf) and len(found) > 1:
-            tags, classes = tags_of(self._written.classes[written.number]), self._reader.classes
-            shared = {
-                it: len(tags & tags_of(classes[it.number])) for it in found if isinstance(it, InstanceOf)
-            }
-            return max(filter(shared.get, shared), key=shared.__getitem__, default=None)
+        is_union = len(found) > 1 or sum(isinstance(each, InstanceOf) for each in among.options) > 1
+        if isinstance(written, InstanceOf) and is_union:
+            fields, classes = self._written.classes[written.number], self._reader.classes
+            found = [
+                it
+                for it in found
+                if not isinstance(it, InstanceOf) or has_same_tag(fields, classes[it.number])
+            ]
         same = (it for it in found if getattr(it, "kind", None) == getattr(written, "kind", None))
         return next(same, found[0] if found else None)
 

@@ -11,7 +11,7 @@ from wowquery.model.events import StoredNames
 from wowquery.model.forms import Composite, Declared, held_by, within
 from wowquery.model.inheritance import MarkedField
 from wowquery.model.markers import FormerNames
-from wowquery.model.stored_types import Class, EventType, class_numbers, digest_of, state_type, tags_of
+from wowquery.model.stored_types import EventType, class_numbers, digest_of, has_same_tag, state_type
 
 
 class Code(Struct, frozen=True, omit_defaults=True):
@@ -115,16 +115,13 @@ def _match_fields(
             for inner in held_by(form):
                 _match_fields(inner, numbers, stored, found, entered)
             continue
-        ranked = numbers[1:] and sorted(numbers, key=lambda it: _likeness(form, stored.classes[it]))
-        if numbers and (form, number := (ranked or numbers)[-1]) not in entered:
+        matching = numbers
+        if len(numbers) > 1 or sum(isinstance(each, Composite) for each in declared.options) > 1:
+            _, [own, *_] = state_type(Declared((form,)))
+            matching = [each for each in numbers if has_same_tag(stored.classes[each], own)]
+        if matching and (form, number := matching[0]) not in entered:
             entered.add((form, number))
             for field in sorted(stored.classes[number], key=lambda it: it.name not in form.by_name):
                 if member := form.by_stored_name.get(field.stored_name):
                     found.setdefault((form, member.name), field.stored_name)
                     _match_fields(member.declared, list(class_numbers(field.type)), stored, found, entered)
-
-
-def _likeness(form: Composite, fields: Class) -> tuple[int, int]:
-    """For a choice among the classes of a union: the tags, then the fields, that the two share."""
-    _, [own, *_] = state_type(Declared((form,)))
-    return len(tags_of(own) & tags_of(fields)), sum(it.stored_name in form.by_stored_name for it in fields)

@@ -109,10 +109,19 @@ def class_numbers(type: Type) -> Iterator[int]:
                 yield from class_numbers(value)
 
 
-def tags_of(fields: Class) -> set[str]:
-    """The values of its fields that may tell it from the other classes of a union."""
-    values = (each.type.options[0] for each in fields if len(each.type.options) == 1)
-    return {choice for each in values if isinstance(each, ValueOf) for choice in each.choices or ()}
+def has_same_tag(written: Class, reader: Class) -> bool:
+    """Whether two classes of unions are the same: they share fields of choices, and a value of each."""
+    stored = {each.stored_name: _choices(each) for each in written}
+    pairs = [(_choices(it), stored.get(name)) for it in reader for name in (it.name, *it.former_names)]
+    shared = [own & other for own, other in pairs if own and other]
+    return bool(shared) and all(shared)
+
+
+def _choices(field: Field) -> set[str]:
+    match field.type.options:
+        case [ValueOf(choices=tuple(choices))]:
+            return set(choices)
+    return set()
 
 
 def state_type(declared: Declared) -> tuple[Type, Sequence[Class]]:
