@@ -14,7 +14,7 @@ from wowquery.errors import StorageFailed, StorageUnavailable, WowError
 from wowquery.model.aggregate import AggregateType
 from wowquery.projections.consumer import Consumer
 from wowquery.projections.erasure import Erasures
-from wowquery.projections.polling import HEARTBEAT, Poll, together
+from wowquery.projections.polling import HEARTBEAT, IN_USE_FOR, Poll, together
 from wowquery.projections.retrying import can_apply_again
 from wowquery.stores.roles import Log
 from wowquery.stores.store import Store
@@ -22,7 +22,7 @@ from wowquery.stores.values import Generation
 
 _STAGED = "r"
 _ATTEMPTS = 8
-_UNUSED_AFTER = HEARTBEAT * 6
+_UNUSED_AFTER = IN_USE_FOR
 _SWAP = 1.0
 """Seconds for which a swap reserves the log: all that appends wait if it is killed just then."""
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.01, 2.0

@@ -16,6 +16,8 @@ logger = logging.getLogger("wowquery.feed")
 
 HEARTBEAT = 20.0
 """Seconds between a process's notes that it uses a generation."""
+IN_USE_FOR = HEARTBEAT * 6
+"""Seconds after the last such note for which a generation counts as used."""
 _EAGER_INTERVAL = 0.01
 
 

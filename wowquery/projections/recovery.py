@@ -1,18 +1,15 @@
 """Brings set-aside aggregates back with a rebuild, once the same code can apply their commits."""
 
 import asyncio
-import logging
 import time
 from collections.abc import Sequence
 
 from wowquery.projections.consumer import Consumer
 from wowquery.projections.erasure import Erasures
 from wowquery.projections.generations import Rebuild
-from wowquery.projections.polling import Poll
+from wowquery.projections.polling import Poll, logger
 from wowquery.projections.retrying import can_apply_again
 from wowquery.stores.roles import Log
-
-logger = logging.getLogger("wowquery.feed")
 
 FIRST_PAUSE, LONGEST_PAUSE = 1.0, 300.0
 MOST_VAIN_REBUILDS = 3

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from wowquery.errors import ModelError, Violation
 from wowquery.model.aggregate import AggregateType
 from wowquery.model.description import Code, Description
-from wowquery.projections.polling import HEARTBEAT
+from wowquery.projections.polling import IN_USE_FOR
 from wowquery.repository.survey import Survey
 from wowquery.repository.verify import sampled_differences
 from wowquery.stores.roles import Logs
@@ -17,7 +17,7 @@ from wowquery.stores.store import Store
 
 logger = logging.getLogger("wowquery")
 
-RUNNING_WITHIN = HEARTBEAT * 6
+RUNNING_WITHIN = IN_USE_FOR
 """Seconds. Code counts as running if a process has used its generation this recently."""
 
 

@@ -1,6 +1,6 @@
 """Says whether this code can be deployed on the stores as they are. It changes nothing."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from msgspec import Struct
@@ -13,7 +13,7 @@ from wowquery.projections.generations import generations_of
 from wowquery.repository.binding import Binding
 from wowquery.repository.repository import Placement
 from wowquery.repository.survey import Survey
-from wowquery.repository.verify import Difference, Verifier, existing_snapshots, sampled_differences
+from wowquery.repository.verify import Difference, Verifier, sampled_differences
 from wowquery.sources.reading import would_be_read_again, would_stop
 from wowquery.stores.roles import Logs
 from wowquery.stores.store import Store
@@ -66,23 +66,20 @@ async def check_model(
     refused = (text for code in running for text in _unreadable_by(code, description, model))
     found.others_running = len(running)
     found.unreadable_by_running_code = list(dict.fromkeys(refused)) if model.source is None else ()
-    found.rebuilds = await _rebuilds(model, placement) if survey.commits else ()
+    built = {each: await _built(model, each) for each in placement.stores}
+    found.rebuilds = _rebuilds(model, placement, built) if survey.commits else ()
     found.source_error = await would_stop(model, log)
     found.rereading = None if found.source_error else await would_be_read_again(model, log)
     if replay and not found.unreadable:
-        stores = [it for it in stores_of(placement) if model.fingerprint in await _built(model, it)]
-        views = [await existing_snapshots(model, each, each is store) for each in stores]
-        found.differing = await Verifier(model, log).differences([it for it in views if it], on_progress)
+        stores = [each for each, ids in built.items() if model.fingerprint in ids]
+        views = [await each.views.view(generations_of(model, each is store)[0]) for each in stores]
+        found.differing = await Verifier(model, log).differences(views, on_progress)
     elif not model.track_code:
         found.differing = await sampled_differences(model, store)
     found.passed = not (
         found.unreadable or found.unreadable_by_running_code or found.source_error or found.differing
     )
     return found
-
-
-def stores_of(placement: Placement) -> list[Store]:
-    return list(dict.fromkeys([placement.log, placement.snapshots, placement.events]))
 
 
 async def _existing(model: AggregateType[Any], logs: Logs) -> Binding | None:
@@ -108,10 +105,9 @@ def _unreadable_by(code: Code, description: Description, model: AggregateType[An
             yield f"it does not have the event {written.name}"
 
 
-async def _rebuilds(model: AggregateType[Any], placement: Placement) -> list[str]:
+def _rebuilds(model: AggregateType[Any], placement: Placement, built: Mapping[Store, set[str]]) -> list[str]:
     found = []
-    for store in stores_of(placement):
-        built = await _built(model, store)
+    for store, ids in built.items():
         snapshots, events = generations_of(model, store is placement.log)
         wanted = {"snapshots": snapshots} | (
             {"event records": events} if store in (placement.log, placement.events) else {}
@@ -119,7 +115,7 @@ async def _rebuilds(model: AggregateType[Any], placement: Placement) -> list[str
         found += [
             f"the {kind} in wow.stores.{store.context.name}"
             for kind, it in wanted.items()
-            if it.id not in built
+            if it.id not in ids
         ]
     return found
 

@@ -56,6 +56,11 @@ class Placement:
     events: Store
     tenant: str | None = None
 
+    @property
+    def stores(self) -> list[Store]:
+        """Each once, the log's first."""
+        return list(dict.fromkeys([self.log, self.snapshots, self.events]))
+
 
 class Repository(Generic[S]):
     """`home` keeps the snapshots beside the log. `snapshots` and `events` keep what answers queries."""
@@ -272,7 +277,7 @@ class Repository(Generic[S]):
     async def _open_consumers(self) -> tuple[Consumer, Consumer]:
         """Gives the two that are beside the log."""
         placement = self._placement
-        stores = list(dict.fromkeys([self.store, placement.snapshots, placement.events]))
+        stores = placement.stores
         self._erasures = Erasures(self.model.stored_name, self.log, self.store, stores[1:])
         snapshots, events = {}, {}
         for store in stores:

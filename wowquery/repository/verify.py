@@ -129,16 +129,12 @@ class Verifier:
             return None
 
 
-async def existing_snapshots(model: AggregateType[Any], store: Store, beside_log: bool) -> View | None:
-    """This code's generation of snapshots, if the store has it already."""
-    generation, _ = generations_of(model, beside_log)
-    stored = await store.views.generations(model.stored_name)
-    return await store.views.view(generation) if any(each.id == generation.id for each in stored) else None
-
-
 async def sampled_differences(model: AggregateType[Any], store: Store) -> list[Difference]:
-    if (view := await existing_snapshots(model, store, beside_log=True)) is None:
+    """None if the log's store has no snapshots of this code yet."""
+    generation, _ = generations_of(model, beside_log=True)
+    if all(each.id != generation.id for each in await store.views.generations(model.stored_name)):
         return []
+    view = await store.views.view(generation)
     return await Verifier(model, await store.logs.log(model.stored_name)).sample(view)
 
 

@@ -14,7 +14,7 @@ from wowquery.cli.project import Project, aggregates_named, override_ddl, requir
 from wowquery.model.aggregate import AggregateType
 from wowquery.model.exact import encode_json
 from wowquery.repository import Placement
-from wowquery.repository.check import ModelCheck, check_model, stores_of
+from wowquery.repository.check import ModelCheck, check_model
 from wowquery.wiring.factories import placement_of
 
 _MOST_SHOWN = 20
@@ -36,7 +36,7 @@ async def check(
     stores, layout = plane.container.stores(), plane.container.layout()
     placements = {model: placement_of(layout.aggregates[model.name], stores) for model in models}
     async with AsyncExitStack() as exits:
-        for store in dict.fromkeys(store for each in placements.values() for store in stores_of(each)):
+        for store in dict.fromkeys(store for each in placements.values() for store in each.stores):
             exits.push_async_callback(store.close)
             await store.open()
         checks = [await _check(model, placement, replay) for model, placement in placements.items()]
