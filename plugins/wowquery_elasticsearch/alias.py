@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from wowquery.spi import QueryFailed, StorageFailed, StorageUnavailable, WowError
+from wowquery import QueryFailed, StorageFailed, StorageUnavailable, WowError
 from wowquery_elasticsearch.names import own_alias
 from wowquery_elasticsearch.server import NO_INDEX, Server
 from wowquery_elasticsearch.writing.progress import PROGRESS, Found, Progress, Successor

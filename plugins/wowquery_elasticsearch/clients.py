@@ -10,7 +10,8 @@ from elastic_transport import NodeConfig
 from elasticsearch import AsyncElasticsearch
 from elasticsearch.serializer import JsonSerializer
 
-from wowquery.spi import StoreContext, Url
+from wowquery.settings import Url
+from wowquery.spi.store import StoreContext
 from wowquery_elasticsearch.options import SearchOptions
 
 _PORTS = {"http": 9200, "https": 443}

@@ -7,18 +7,9 @@ from typing import Any, TypeAlias
 
 import msgspec
 
-from wowquery.spi import (
-    Either,
-    ListOf,
-    MapOf,
-    Object,
-    Scalar,
-    Shape,
-    ValueType,
-    decimal_digits,
-    members_of,
-    sortable_decimal,
-)
+from wowquery.spi.store import Either, ListOf, MapOf, Object, Scalar, Shape, ValueType
+from wowquery.stores.shared.decimals import decimal_digits, sortable_decimal
+from wowquery.stores.shared.documents import members_of
 
 _Mend: TypeAlias = Callable[[Any], Any]
 

@@ -7,7 +7,10 @@ from functools import lru_cache
 from hashlib import sha256
 from typing import Final, NamedTuple
 
-from wowquery.spi import Either, Entry, ListOf, MapOf, Object, Scalar, Schema, Shape, Step, digest, members_of
+from wowquery.spi.plan import Entry, Step
+from wowquery.spi.store import Either, ListOf, MapOf, Object, Scalar, Schema, Shape
+from wowquery.stores.shared.documents import members_of
+from wowquery.stores.shared.names import digest
 
 LONGEST_TEXT: Final = 8000
 """Characters, which stay under the 32,766 bytes of a term. Of longer text one more is kept."""

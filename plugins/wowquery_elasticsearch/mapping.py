@@ -2,7 +2,8 @@
 
 from typing import Final
 
-from wowquery.spi import ValueType, digest
+from wowquery.spi.store import ValueType
+from wowquery.stores.shared.names import digest
 from wowquery_elasticsearch import layout
 from wowquery_elasticsearch.layout import Place
 from wowquery_elasticsearch.names import FORMAT

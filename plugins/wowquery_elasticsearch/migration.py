@@ -4,7 +4,8 @@ A format 1 process makes its index anew when its alias is missing. So the aliase
 empty index that refuses every read and write.
 """
 
-from wowquery.spi import StorageFailed, StoreContext
+from wowquery import StorageFailed
+from wowquery.spi.store import StoreContext
 from wowquery_elasticsearch import names
 from wowquery_elasticsearch.mapping import meta_of, metas
 from wowquery_elasticsearch.names import FORMAT

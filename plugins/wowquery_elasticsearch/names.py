@@ -8,7 +8,7 @@ import re
 import secrets
 from typing import Final
 
-from wowquery.spi import digest
+from wowquery.stores.shared.names import digest
 
 FORMAT: Final = 2
 LONGEST_PREFIX: Final = 100

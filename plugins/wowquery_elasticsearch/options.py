@@ -6,7 +6,8 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Annotated
 
-from wowquery.spi import ByteSize, Doc, Positive, Properties, Secret
+from wowquery.settings import Doc, Positive, Properties, Secret
+from wowquery.settings.properties import ByteSize
 
 
 class SearchOptions(Properties):

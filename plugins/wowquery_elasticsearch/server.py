@@ -12,7 +12,8 @@ from elastic_transport import ConnectionTimeout, SerializationError, TransportEr
 from elastic_transport.client_utils import DEFAULT
 from elasticsearch import AsyncElasticsearch
 
-from wowquery.spi import QueryFailed, QueryTimeout, StorageFailed, StorageUnavailable, WowError, withheld
+from wowquery import QueryFailed, QueryTimeout, StorageFailed, StorageUnavailable, WowError
+from wowquery.model.refusal import withheld
 
 Json: TypeAlias = dict[str, Any]
 

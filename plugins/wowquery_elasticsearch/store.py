@@ -6,7 +6,9 @@ from typing import Any
 
 from elasticsearch import AsyncElasticsearch
 
-from wowquery.spi import Pool, SettingsError, Store, StoreContext, Url, Views
+from wowquery import SettingsError
+from wowquery.settings import Url
+from wowquery.spi.store import PoolSize, Store, StoreContext, Views
 from wowquery_elasticsearch.clients import client_for
 from wowquery_elasticsearch.names import LONGEST_PREFIX
 from wowquery_elasticsearch.options import SearchOptions
@@ -40,8 +42,8 @@ class SearchStore(Store):
         await self._exits.aclose()
 
     @property
-    def pool(self) -> Pool:
-        return Pool(self.context.properties.pool_size, shared=False)
+    def pool(self) -> PoolSize:
+        return PoolSize(self.context.properties.pool_size, shared=False)
 
     @property
     def views(self) -> Views:

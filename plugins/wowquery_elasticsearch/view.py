@@ -7,7 +7,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from wowquery.spi import AggregateKey, Changes, Checkpoint, Generation
+from wowquery.spi.store import AggregateKey, Changes, Checkpoint, Generation
 from wowquery_elasticsearch import clock
 from wowquery_elasticsearch.alias import Alias
 from wowquery_elasticsearch.keys import unpacker

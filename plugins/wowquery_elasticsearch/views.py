@@ -5,16 +5,8 @@ import time
 from collections.abc import Sequence
 from functools import cache
 
-from wowquery.spi import (
-    Checkpoint,
-    Generation,
-    GenerationInfo,
-    StorageFailed,
-    StorageUnavailable,
-    StoreContext,
-    StoredCommit,
-    WowError,
-)
+from wowquery import StorageFailed, StorageUnavailable, WowError
+from wowquery.spi.store import Checkpoint, Generation, GenerationInfo, StoreContext, StoredCommit
 from wowquery_elasticsearch import clock, migration, names
 from wowquery_elasticsearch.alias import Alias
 from wowquery_elasticsearch.mapping import definition, meta_of, metas

@@ -6,7 +6,7 @@ from typing import Any, cast
 from eventsourcing.domain import BaseAggregate, CanMutateAggregate
 
 from wowquery import DecodeFailed, event
-from wowquery.spi import Adopter, is_storable
+from wowquery.model.adopting import Adopter, is_storable
 from wowquery_eventsourcing.annotations import UNRESOLVED, annotated_attributes, class_of, family, own_classes
 
 _HEADING = {"originator_id", "originator_version", "originator_topic", "timestamp"}

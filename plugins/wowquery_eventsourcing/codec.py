@@ -15,7 +15,11 @@ from eventsourcing.utils import get_topic
 from msgspec import Struct
 
 from wowquery import DecodeFailed, InvalidCommit, WowError
-from wowquery.spi import Encoded, EncodedEvents, EventCodec, NeverRead, ScopeUnknown, undecodable, withheld
+from wowquery.log.pending import undecodable
+from wowquery.model.codec import Encoded
+from wowquery.model.events import EncodedEvents, EventCodec
+from wowquery.model.refusal import withheld
+from wowquery.model.source import NeverRead, ScopeUnknown
 from wowquery_eventsourcing.bodies import Bodies
 
 T = TypeVar("T")

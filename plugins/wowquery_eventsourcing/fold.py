@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from wowquery import InvalidCommit
-from wowquery.spi import Folded, withheld
+from wowquery.model.fold import Folded
+from wowquery.model.refusal import withheld
 
 Projector: TypeAlias = Callable[[Any, Iterable[Any]], Any]
 

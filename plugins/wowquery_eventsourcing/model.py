@@ -9,7 +9,10 @@ from eventsourcing.domain import BaseAggregate
 from eventsourcing.persistence import Mapper
 
 from wowquery import AggregateType, Caller, ModelError, Violation
-from wowquery.spi import Adopter, Description, Identifier, Whole
+from wowquery.model.adopting import Adopter
+from wowquery.model.code import Whole
+from wowquery.model.description import Description
+from wowquery.model.identifiers import Identifier
 from wowquery_eventsourcing.annotations import family
 from wowquery_eventsourcing.bodies import Bodies, event_classes
 from wowquery_eventsourcing.codec import MapperCodec

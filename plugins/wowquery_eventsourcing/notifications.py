@@ -16,7 +16,12 @@ from eventsourcing.persistence import (
 )
 
 from wowquery import AggregateType, Committed, Source, StorageUnavailable
-from wowquery.spi import NumberedSource, PassedOver, PostgresGaps, Reading, Worker, code_digest, withheld
+from wowquery.model.code import code_digest
+from wowquery.model.refusal import withheld
+from wowquery.model.source import PassedOver
+from wowquery.sources.postgres import PostgresGaps
+from wowquery.spi.source import NumberedSource, Reading
+from wowquery.threads import Worker
 from wowquery_eventsourcing.fold import Projector
 from wowquery_eventsourcing.origins import Origins, takes
 from wowquery_eventsourcing.recorders import OwnRecorder, own_recorder

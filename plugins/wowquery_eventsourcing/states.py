@@ -4,7 +4,7 @@ import inspect
 from typing import Any
 
 from wowquery import ModelError, Violation
-from wowquery.spi import is_storable
+from wowquery.model.adopting import is_storable
 from wowquery_eventsourcing.annotations import (
     UNRESOLVED,
     annotated_attributes,

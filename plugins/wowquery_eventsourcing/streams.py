@@ -10,7 +10,9 @@ from cachetools import LRUCache
 from eventsourcing.persistence import ApplicationRecorder, Mapper, Notification, StoredEvent
 
 from wowquery import DecodeFailed, InvalidCommit, WowError
-from wowquery.spi import Classified, PassedOver, SpillingLru, withheld
+from wowquery.model.refusal import withheld
+from wowquery.model.source import Classified, PassedOver
+from wowquery.projections.spilling import SpillingLru
 from wowquery_eventsourcing.codec import Unscoped, decoded, salvaged
 from wowquery_eventsourcing.fold import Life, Projector, mutate
 from wowquery_eventsourcing.origins import Origins, creates, event_kind

@@ -14,7 +14,8 @@ from pymongo.asynchronous.collection import AsyncCollection
 from pymongo.errors import PyMongoError
 from pymongo.read_concern import ReadConcern
 
-from wowquery.spi import StorageUnavailable, StoreContext
+from wowquery import StorageUnavailable
+from wowquery.spi.store import StoreContext
 from wowquery_mongo.compiler.terms import Document, Pipeline
 from wowquery_mongo.drivers import Client, drop_connections, pool_size, settled
 from wowquery_mongo.errors import (

@@ -6,7 +6,8 @@ from functools import partial
 
 from pymongo.errors import OperationFailure
 
-from wowquery.spi import StorageFailed, StoreContext
+from wowquery import StorageFailed
+from wowquery.spi.store import StoreContext
 from wowquery_mongo.connection import Collection, Connection, Session
 from wowquery_mongo.errors import NAMESPACE_EXISTS
 from wowquery_mongo.indexes import Index

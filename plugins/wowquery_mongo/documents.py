@@ -10,20 +10,12 @@ import bson
 from bson import Decimal128
 from bson.raw_bson import RawBSONDocument
 
-from wowquery.spi import (
-    AggregateKey,
-    Changes,
-    DocumentMaker,
-    HistorySnapshot,
-    Row,
-    Schema,
-    SetAsideRecord,
-    StorageFailed,
-    digest,
-    passages,
-    record_words,
-    searchable_paths,
-)
+from wowquery import StorageFailed
+from wowquery.model.text import passages, searchable_paths
+from wowquery.spi.plan import record_words
+from wowquery.spi.store import AggregateKey, Changes, HistorySnapshot, Schema, SetAsideRecord, StoredRow
+from wowquery.stores.shared.documents import DocumentMaker
+from wowquery.stores.shared.names import digest
 
 RECORD = "record"
 POSITION = "position"
@@ -109,7 +101,7 @@ class RowFormat:
         """A row that is too large is refused here, before anything is written."""
         return EncodedChanges(list(map(self._row, changes.rows)), list(map(self._earlier, changes.history)))
 
-    def _row(self, row: Row) -> EncodedRow:
+    def _row(self, row: StoredRow) -> EncodedRow:
         document = self._keys(row.keys)
         if self._searchable and (text := record_words(passages(self._schema, row.keys))):
             document[WORDS], document[PASSAGES] = list(dict.fromkeys(text[1:-1].split(" "))), text

@@ -8,7 +8,9 @@ from typing import Annotated, Any, Literal, TypeAlias
 
 from pymongo import AsyncMongoClient
 
-from wowquery.spi import Doc, Properties, SettingsError, StoreContext, Url
+from wowquery import SettingsError
+from wowquery.settings import Doc, Properties, Url
+from wowquery.spi.store import StoreContext
 from wowquery_mongo.urls import UNUSABLE, checked_options, malformed
 
 Client: TypeAlias = AsyncMongoClient[dict[str, Any]]

@@ -4,16 +4,9 @@ from bson.errors import BSONError
 from dns.exception import DNSException
 from pymongo import errors
 
-from wowquery.spi import (
-    QueryFailed,
-    QueryTimeout,
-    SettingsError,
-    StorageFailed,
-    StorageUnavailable,
-    WowError,
-    too_many_digits,
-    withheld,
-)
+from wowquery import QueryFailed, QueryTimeout, SettingsError, StorageFailed, StorageUnavailable, WowError
+from wowquery.model.refusal import withheld
+from wowquery.spi.plan import too_many_digits
 from wowquery_mongo.compiler.exact import DIGITS, TOO_MANY_DIGITS
 
 FAULTS = (errors.PyMongoError, BSONError, UnicodeError, OverflowError)

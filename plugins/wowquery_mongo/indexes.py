@@ -5,20 +5,12 @@ from dataclasses import dataclass
 
 from pymongo import IndexModel
 
-from wowquery.spi import (
-    AllOf,
-    AnyElement,
-    AnyOf,
-    Compare,
-    Condition,
-    Field,
-    In,
-    Schema,
-    Steps,
-    digest,
-    resolve_index,
-    searchable_paths,
-)
+from wowquery.model.text import searchable_paths
+from wowquery.spi.plan import AllOf, AnyElement, AnyOf, Compare, Condition, Field, In
+from wowquery.spi.store import Schema
+from wowquery.stores.shared.declared import resolve_index
+from wowquery.stores.shared.documents import Steps
+from wowquery.stores.shared.names import digest
 from wowquery_mongo.compiler.terms import Document, path
 from wowquery_mongo.documents import POSITION, WORDS
 

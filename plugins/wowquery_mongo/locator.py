@@ -6,7 +6,9 @@ collections and a rebuild moves the pointer. The old ones are then dropped, and 
 
 from collections.abc import Callable
 
-from wowquery.spi import Call, Checkpoint, Generation, QueryTimeout, StorageUnavailable, WowError
+from wowquery import QueryTimeout, StorageUnavailable, WowError
+from wowquery.spi.plan import Bindings
+from wowquery.spi.store import Checkpoint, Generation
 from wowquery_mongo.compiler.selects import Target
 from wowquery_mongo.compiler.terms import Document, Pipeline
 from wowquery_mongo.connection import Connection
@@ -53,7 +55,7 @@ class Locator:
                     return document, [each for each in found if RECORD in each]
 
     async def query_if_level(
-        self, pipeline: Callable[[Target], Pipeline], call: Call
+        self, pipeline: Callable[[Target], Pipeline], call: Bindings
     ) -> list[Document] | None:
         """Query event records in one round trip, which also shows whether they are ahead of their snapshots.
 

@@ -3,7 +3,8 @@
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from wowquery.spi import DEFAULT_TENANT, AggregateKey, Head, Loaded, Receipt, StoredCommit, View
+from wowquery import Receipt
+from wowquery.spi.store import DEFAULT_TENANT, AggregateKey, Head, Loaded, StoredCommit, View
 from wowquery_mongo.compiler.terms import Document, Pipeline
 from wowquery_mongo.documents import encoded, identity
 from wowquery_mongo.indexes import BY_AGGREGATE

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from bson import Timestamp
 from pymongo import ReturnDocument
 
-from wowquery.spi import Head, SettingsError, Write, Written
+from wowquery import SettingsError
+from wowquery.spi.store import Head, Write, Written
 from wowquery_mongo.ddl import ensure
 from wowquery_mongo.indexes import LOG_INDEXES
 from wowquery_mongo.log import MongoLog

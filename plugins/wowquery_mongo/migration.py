@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 
 from pymongo import UpdateOne
 
-from wowquery.spi import StorageFailed
+from wowquery import StorageFailed
 from wowquery_mongo.compiler.terms import Document, Pipeline
 from wowquery_mongo.connection import Session
 from wowquery_mongo.ddl import ensure, missing, sweep

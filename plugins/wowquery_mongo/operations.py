@@ -10,7 +10,7 @@ from pymongo import ReadPreference
 from pymongo.errors import OperationFailure
 from pymongo.read_concern import ReadConcern
 
-from wowquery.spi import WowError
+from wowquery import WowError
 from wowquery_mongo.compiler.terms import Document, Pipeline
 from wowquery_mongo.connection import Connection, Session, fetch
 from wowquery_mongo.errors import UNAUTHORIZED

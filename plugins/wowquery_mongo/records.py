@@ -5,20 +5,10 @@ from typing import Any
 
 from bson import json_util
 
-from wowquery.spi import (
-    Calendar,
-    Call,
-    Capabilities,
-    Explained,
-    Grouping,
-    Period,
-    QueryFailed,
-    Schema,
-    Select,
-    Statement,
-    Tally,
-    scans,
-)
+from wowquery import QueryFailed
+from wowquery.spi.plan import Bindings, Calendar, CountStatement, Grouping, Period, Select, Statement
+from wowquery.spi.store import Capabilities, Schema, StoreExplanation
+from wowquery.stores.shared.coverage import scans
 from wowquery_mongo.compiler.groupings import DOUBT, Groups
 from wowquery_mongo.compiler.selects import (
     TOTAL,
@@ -42,14 +32,16 @@ class MongoRecords:
         self._schema = schema
         self._indexes = indexes
 
-    async def select(self, select: Select, call: Call) -> Sequence[bytes]:
+    async def select(self, select: Select, call: Bindings) -> Sequence[bytes]:
         found = await self._read(lambda at: select_pipeline(select, call.values, at), call)
         return [each[RECORD] for each in found]
 
-    async def count(self, tally: Tally, call: Call) -> int:
+    async def count(self, tally: CountStatement, call: Bindings) -> int:
         return _total(await self._read(lambda at: count_pipeline(tally, call.values, at), call))
 
-    async def page(self, select: Select, tally: Tally, call: Call) -> tuple[Sequence[bytes], int]:
+    async def page(
+        self, select: Select, tally: CountStatement, call: Bindings
+    ) -> tuple[Sequence[bytes], int]:
         def pipeline(at: Target) -> Pipeline:
             if self._locator.standalone:
                 return single_pass_page(select, tally, call.values, at)
@@ -58,7 +50,7 @@ class MongoRecords:
         found = await self._read(pipeline, call)
         return [each[RECORD] for each in found if RECORD in each], _total(found)
 
-    async def group(self, grouping: Grouping, call: Call) -> Sequence[Sequence[Any]]:
+    async def group(self, grouping: Grouping, call: Bindings) -> Sequence[Sequence[Any]]:
         for careful in (False, True):
             groups = Groups(grouping, call.values, self._schema.key, careful=careful)
             found = await self._read(groups.pipeline, call)
@@ -66,12 +58,12 @@ class MongoRecords:
                 break
         return groups.rows(found)
 
-    async def explain(self, statement: Statement, call: Call) -> Explained:
+    async def explain(self, statement: Statement, call: Bindings) -> StoreExplanation:
         connection, at = await self._locator.target(call.fresh)
         match statement:
             case Select():
                 pipeline = select_pipeline(statement, call.values, at)
-            case Tally():
+            case CountStatement():
                 pipeline = count_pipeline(statement, call.values, at)
             case Grouping():
                 pipeline = Groups(
@@ -88,9 +80,11 @@ class MongoRecords:
             ),
             query=True,
         )
-        return Explained(json_util.dumps(command), list(_steps(explanation)), scans(self._indexes, statement))
+        return StoreExplanation(
+            json_util.dumps(command), list(_steps(explanation)), scans(self._indexes, statement)
+        )
 
-    async def _read(self, pipeline: Callable[[Target], Pipeline], call: Call) -> list[Document]:
+    async def _read(self, pipeline: Callable[[Target], Pipeline], call: Bindings) -> list[Document]:
         """Collections that a rebuild has replaced read as empty, or fail the query."""
         locator = self._locator
         if (found := await locator.query_if_level(pipeline, call)) is not None:

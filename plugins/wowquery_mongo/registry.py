@@ -5,7 +5,8 @@ from typing import Any
 
 from msgspec.structs import asdict
 
-from wowquery.spi import Checkpoint, Head, StorageFailed, StoreContext
+from wowquery import StorageFailed
+from wowquery.spi.store import Checkpoint, Head, StoreContext
 from wowquery_mongo.compiler.terms import Document, Pipeline
 from wowquery_mongo.connection import Connection
 from wowquery_mongo.documents import Place, model_stem

@@ -2,7 +2,9 @@
 
 from contextlib import AsyncExitStack
 
-from wowquery.spi import Logs, Pool, SettingsError, Store, StoreContext, Url, Views
+from wowquery import SettingsError
+from wowquery.settings import Url
+from wowquery.spi.store import Logs, PoolSize, Store, StoreContext, Views
 from wowquery_mongo.connection import Connection, for_reads
 from wowquery_mongo.drivers import (
     MongoOptions,
@@ -54,7 +56,7 @@ class MongoStore(Store):
         await self._exits.aclose()
 
     @property
-    def pool(self) -> Pool:
+    def pool(self) -> PoolSize:
         context = self.context
         key, client = ("url", context.client) if self._shared else ("query-url", context.query_client)
         if client is not None:
@@ -64,7 +66,11 @@ class MongoStore(Store):
         else:
             size = context.properties.pool_size
         # Whatever their connections, queries on Motor share its threads with appends.
-        return Pool(size, shared=True) if self._shared or on_motor else Pool(for_reads(size), shared=False)
+        return (
+            PoolSize(size, shared=True)
+            if self._shared or on_motor
+            else PoolSize(for_reads(size), shared=False)
+        )
 
     @property
     def logs(self) -> Logs:

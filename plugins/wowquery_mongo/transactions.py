@@ -21,7 +21,7 @@ from pymongo.errors import (
 )
 from pymongo.read_concern import ReadConcern
 
-from wowquery.spi import OutcomeUnknown, WowError
+from wowquery import OutcomeUnknown, WowError
 from wowquery_mongo.compiler.terms import Document, Pipeline
 from wowquery_mongo.connection import MAJORITY, Collection, Connection, Session, Work, fetch
 from wowquery_mongo.drivers import drop_connections, forget_transaction, settled

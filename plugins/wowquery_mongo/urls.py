@@ -7,7 +7,9 @@ from urllib.parse import unquote
 from pymongo.errors import ConfigurationError
 from pymongo.uri_parser import split_options
 
-from wowquery.spi import SettingsError, StoreContext, Url
+from wowquery import SettingsError
+from wowquery.settings import Url
+from wowquery.spi.store import StoreContext
 
 UNUSABLE = ConfigurationError, ValueError, TypeError, OSError
 """What the driver raises for a URL."""

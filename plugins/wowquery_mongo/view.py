@@ -7,7 +7,8 @@ from bson.raw_bson import RawBSONDocument
 from msgspec.structs import replace
 from pymongo import ReplaceOne, ReturnDocument, UpdateOne
 
-from wowquery.spi import AggregateKey, Changes, Checkpoint, Generation, Loaded, OwnerLookups, Records
+from wowquery.spi.store import AggregateKey, Changes, Checkpoint, Generation, Loaded, Records
+from wowquery.stores.shared.owners import OwnerLookups
 from wowquery_mongo.compiler.terms import Document, Pipeline, Term, literal, when
 from wowquery_mongo.connection import Session, fetch
 from wowquery_mongo.ddl import ensure

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from msgspec.structs import asdict, replace
 from pymongo import DeleteMany, UpdateOne
 
-from wowquery.spi import Checkpoint, Generation, GenerationInfo, StoredCommit
+from wowquery.spi.store import Checkpoint, Generation, GenerationInfo, StoredCommit
 from wowquery_mongo.compiler.terms import Document, literal
 from wowquery_mongo.ddl import TOKEN_START, ensure, missing, sweep
 from wowquery_mongo.documents import POSITION, identity, set_aside_address

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 from pymongo import DeleteMany, InsertOne, UpdateOne
 
-from wowquery.spi import Checkpoint, Head, Inline, Write, Written
+from wowquery.spi.store import Checkpoint, Head, Inline, Write, Written
 from wowquery_mongo.compiler.terms import Document, Pipeline
 from wowquery_mongo.documents import identity, numbered, set_aside_address
 from wowquery_mongo.log import MongoLog, aggregate, encoded_commit

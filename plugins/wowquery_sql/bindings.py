@@ -8,7 +8,8 @@ from typing import Any, Literal, Protocol, TypeAlias
 from sqlalchemy import ColumnElement, Double, FromClause, Select, cast
 from sqlalchemy.types import TypeEngine
 
-from wowquery.spi import Comparison, Condition, Field, Search, Steps, unchanged
+from wowquery.spi.plan import Comparison, Condition, Field, Search
+from wowquery.stores.shared.documents import Steps, unchanged
 
 Sql: TypeAlias = ColumnElement[Any]
 Query: TypeAlias = Select[*tuple[Any, ...]]

@@ -6,7 +6,8 @@ from typing import ClassVar, TypeAlias
 
 import sqlalchemy as sa
 
-from wowquery.spi import MAX_EXACT_DIGITS, Arithmetic, Constant, Expression, TextMatch, Value
+from wowquery.ir.arithmetic import MAX_EXACT_DIGITS
+from wowquery.spi.plan import Arithmetic, Constant, Expression, TextMatch, Value
 from wowquery_sql.bindings import Binding, Codec, Query, Sql
 
 Bind: TypeAlias = Callable[[Value], Binding]

@@ -6,7 +6,7 @@ from decimal import Decimal
 from fractions import Fraction
 from typing import Any, NamedTuple
 
-from wowquery.spi import Arithmetic, Constant, Expression, Value
+from wowquery.spi.plan import Arithmetic, Constant, Expression, Value
 from wowquery_sql.bindings import Binding, Codec, Sql, Test
 from wowquery_sql.dialect import OPERATORS, applied, weight
 from wowquery_sql.statements import operand

@@ -7,19 +7,10 @@ from typing import Any, Protocol, TypeAlias
 from cachetools import FIFOCache
 from sqlalchemy import ClauseElement
 
-from wowquery.spi import (
-    Call,
-    Capabilities,
-    Explained,
-    Grouping,
-    Period,
-    QueryFailed,
-    Select,
-    Statement,
-    Tally,
-    scans,
-    too_many_digits,
-)
+from wowquery import QueryFailed
+from wowquery.spi.plan import Bindings, CountStatement, Grouping, Period, Select, Statement, too_many_digits
+from wowquery.spi.store import Capabilities, StoreExplanation
+from wowquery.stores.shared.coverage import scans
 from wowquery_sql.bindings import Relation, Rows
 from wowquery_sql.compiler.access import as_walk
 from wowquery_sql.compiler.compilation import Compilation
@@ -32,7 +23,7 @@ MISSING_TABLE = 'unless it is a dataset, start once with wow.ddl = "auto" to cre
 
 _SHAPES_KEPT = 512
 
-_Shape: TypeAlias = Statement | tuple[Select, Tally]
+_Shape: TypeAlias = Statement | tuple[Select, CountStatement]
 
 
 class Reader(Protocol):
@@ -71,20 +62,22 @@ class SqlRecords:
         # Keeping the order of use would hash and compare each shape three times.
         self._forms: FIFOCache[object, _Form] = FIFOCache(_SHAPES_KEPT)
 
-    async def select(self, select: Select, call: Call) -> Sequence[bytes]:
+    async def select(self, select: Select, call: Bindings) -> Sequence[bytes]:
         _, rows = await self._run(select, call)
         return self._relation.finish(rows)
 
-    async def count(self, tally: Tally, call: Call) -> int:
+    async def count(self, tally: CountStatement, call: Bindings) -> int:
         _, rows = await self._run(tally, call)
         return int(rows[0][0])
 
-    async def page(self, select: Select, tally: Tally, call: Call) -> tuple[Sequence[bytes], int]:
+    async def page(
+        self, select: Select, tally: CountStatement, call: Bindings
+    ) -> tuple[Sequence[bytes], int]:
         _, rows = await self._run((select, tally), call)
         total = next(row[0] for row in rows if row[0] is not None)
         return self._relation.finish([row[1:] for row in rows if row[0] is None]), total
 
-    async def group(self, grouping: Grouping, call: Call) -> Sequence[Sequence[Any]]:
+    async def group(self, grouping: Grouping, call: Bindings) -> Sequence[Sequence[Any]]:
         form, rows = await self._run(grouping, call)
         columns = [
             [None if value is None else decode(value) for value in column]
@@ -92,15 +85,17 @@ class SqlRecords:
         ]
         return list(zip(*columns, strict=True)) if columns else [() for _ in rows]
 
-    async def explain(self, statement: Statement, call: Call) -> Explained:
+    async def explain(self, statement: Statement, call: Bindings) -> StoreExplanation:
         form, plan = await self._run(statement, call, explain=True)
-        return Explained(form.statement.sql, plan, scans(self._relation, statement))
+        return StoreExplanation(form.statement.sql, plan, scans(self._relation, statement))
 
     def forget_statements(self) -> None:
         """For when the relation's indexes have changed."""
         self._forms.clear()
 
-    async def _run(self, shape: _Shape, call: Call, *, explain: bool = False) -> tuple[_Form, Sequence[Any]]:
+    async def _run(
+        self, shape: _Shape, call: Bindings, *, explain: bool = False
+    ) -> tuple[_Form, Sequence[Any]]:
         """The rows, or the lines of the server's plan."""
         values, ask = call.values, self._reader.plan if explain else self._reader.fetch
         for form in self._tries(shape, values):
@@ -144,7 +139,7 @@ def _compile(compilation: Compilation, shape: _Shape) -> _Form:
             if compilation.quick and compilation.dialect.walk:
                 walk = as_walk(compilation.relation, shape)
             query = select_query(compilation, walk or shape)
-        case Tally():
+        case CountStatement():
             query = count_query(compilation, shape)
         case Grouping():
             query, decoders = grouping_query(compilation, shape)

@@ -7,9 +7,9 @@ from tests.admission.clock import Clock
 from tests.planes import settings_with
 from wowquery.admission import dataset_permits, store_permits
 from wowquery.errors import Busy
-from wowquery.stores.values import Pool
+from wowquery.stores.values import PoolSize
 
-SHARED = Pool(size=16, shared=True)
+SHARED = PoolSize(size=16, shared=True)
 
 
 def settings_of(query, own=None):
@@ -32,8 +32,8 @@ async def overload(permits):
     ("pool", "query", "own", "floor_start_ceiling"),
     [
         (SHARED, {}, {}, (1, 4, 8)),
-        (Pool(size=3, shared=True), {}, {}, (1, 2, 2)),
-        (Pool(size=10, shared=False), {}, {}, (1, 10, 10)),
+        (PoolSize(size=3, shared=True), {}, {}, (1, 2, 2)),
+        (PoolSize(size=10, shared=False), {}, {}, (1, 10, 10)),
         (None, {}, {}, (1, 16, 16)),
         (SHARED, {"adaptive.floor": 2, "adaptive.ceiling": 3}, {}, (2, 3, 3)),
         (SHARED, {"adaptive.ceiling": 3}, {"adaptive.ceiling": 12}, (1, 4, 12)),

@@ -16,7 +16,7 @@ import uvicorn
 
 from tests.gateway.shop import NOW, PHONE, PIN, Order, Placed, orders, until
 from wowquery import AggregateType, Caller, Commit, Dataset, Sensitive
-from wowquery.spi import Changes, Checkpoint
+from wowquery.spi.store import Changes, Checkpoint
 from wowquery.testing import memory_plane
 
 QUERY = "/shop/order/snapshot/query"

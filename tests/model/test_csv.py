@@ -11,9 +11,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from wowquery.model.csv.cells import _FORMS, CsvColumn
-from wowquery.model.csv.reader import read_csv
-from wowquery.model.csv.text import TextFile, UnreadableFile
+from wowquery.csv_files.cells import _FORMS, CsvColumn
+from wowquery.csv_files.reader import read_csv
+from wowquery.csv_files.text import TextFile, UnreadableFile
 
 SALES = {"id": "integer", "name": "text", "total": "decimal"}
 SECRET = "078-05-1120"

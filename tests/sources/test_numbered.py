@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from wowquery.spi import NumberedSource
+from wowquery.spi.source import NumberedSource
 
 
 class Database:

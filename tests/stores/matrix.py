@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from wowquery.spi import Feature, Store
+from wowquery.spi.store import Feature, Store
 from wowquery.stores.memory import MemoryStore
 from wowquery.stores.memory.records import MemoryRecords
 from wowquery_elasticsearch import SearchStore

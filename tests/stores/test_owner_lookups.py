@@ -6,7 +6,7 @@ import pytest
 
 from tests.planes import plane_for
 from wowquery import Caller, Commit, F
-from wowquery.stores.keeping import owners
+from wowquery.stores.shared import owners
 from wowquery.testing.kit.orders import Placed, orders
 
 TENANTS = {

@@ -7,7 +7,7 @@ from typing import TypeVar
 from wowquery.admission.adaptive import AdaptiveBound
 from wowquery.admission.permits import Limits, Permits
 from wowquery.settings import QueryProperties, StoreProperties
-from wowquery.stores.values import Pool
+from wowquery.stores.values import PoolSize
 
 BOUND_WITHOUT_POOL = 16
 
@@ -18,7 +18,7 @@ def store_permits(
     name: str,
     query: QueryProperties,
     store: StoreProperties,
-    pool: Pool | None,
+    pool: PoolSize | None,
     clock: Callable[[], float] = time.monotonic,
 ) -> Permits:
     own = store.query
@@ -58,7 +58,7 @@ def handler_permits(query: QueryProperties) -> Permits:
 
 
 def _adaptive_range(
-    query: QueryProperties, store: StoreProperties, pool: Pool | None
+    query: QueryProperties, store: StoreProperties, pool: PoolSize | None
 ) -> tuple[int, int, int]:
     """Floor, start and ceiling. A ceiling that is set wins over the floor, and both over the pool."""
     start, ceiling = _by_pool(pool)
@@ -67,7 +67,7 @@ def _adaptive_range(
     return min(floor, ceiling), min(max(start, floor), ceiling), ceiling
 
 
-def _by_pool(pool: Pool | None) -> tuple[int, int]:
+def _by_pool(pool: PoolSize | None) -> tuple[int, int]:
     if pool is None:
         return BOUND_WITHOUT_POOL, BOUND_WITHOUT_POOL
     if not pool.shared:

@@ -8,9 +8,9 @@ from collections.abc import Collection, Iterable, Set
 from decimal import Decimal
 from typing import Any
 
+from wowquery.csv_files.cells import EXACT_IN_A_FLOAT, NUMBERS, CellType, CsvColumn
 from wowquery.language.parsing.faults import Faults
 from wowquery.language.parsing.text import decode
-from wowquery.model.csv.cells import EXACT_IN_A_FLOAT, NUMBERS, CellType, CsvColumn
 from wowquery.model.shapes import Scalar, ValueType
 
 NUMBER = Scalar("decimal")

@@ -8,6 +8,7 @@ from msgspec import structs
 from wowquery.catalog.conversions import csv_columns
 from wowquery.catalog.operands import operand, sample
 from wowquery.catalog.templates import Template
+from wowquery.csv_files.cells import CsvColumn
 from wowquery.errors import InvalidEntry
 from wowquery.gateway.answers import Answer
 from wowquery.gateway.entries import uncut
@@ -15,7 +16,6 @@ from wowquery.gateway.gateway import Gateway
 from wowquery.gateway.served import Served
 from wowquery.language.parsing import parse_query
 from wowquery.language.queries import AggregateQuery, ListQuery, Query, RecordQuery
-from wowquery.model.csv.cells import CsvColumn
 from wowquery.model.exact import decode_json
 from wowquery.planning.access import Access
 

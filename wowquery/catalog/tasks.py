@@ -11,6 +11,7 @@ from wowquery.catalog.folder import Folder
 from wowquery.catalog.reads import Results, StoredRead
 from wowquery.catalog.runs import NOTHING_STORED, CatalogRun, Progress
 from wowquery.catalog.updates import StoredUpdate
+from wowquery.csv_files.cells import CsvColumn
 from wowquery.errors import (
     EntryChanged,
     FailedEntity,
@@ -22,7 +23,6 @@ from wowquery.errors import (
 )
 from wowquery.gateway.gateway import Gateway
 from wowquery.gateway.served import Served
-from wowquery.model.csv.cells import CsvColumn
 from wowquery.planning.access import Access
 
 Entity: TypeAlias = Mapping[str, Any]

@@ -10,13 +10,13 @@ from msgspec import UNSET, Meta, Struct, UnsetType
 from wowquery.catalog.conversions import IDENTIFIER, container_of, csv_columns, scalar_of
 from wowquery.catalog.reads import Results
 from wowquery.catalog.templates import Hole, Template
+from wowquery.csv_files.cells import CsvColumn
 from wowquery.errors import Forbidden, InvalidCommit, InvalidEntry, WowError
 from wowquery.gateway.gateway import Gateway
 from wowquery.gateway.served import Served
 from wowquery.language.parsing.faults import quoted
 from wowquery.log.dry_run import dry_run
 from wowquery.model.commits import Commit
-from wowquery.model.csv.cells import CsvColumn
 from wowquery.model.events import DeclaredEvents
 from wowquery.model.exact import encode_json
 from wowquery.model.identifiers import identifier

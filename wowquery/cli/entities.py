@@ -9,13 +9,13 @@ from typing import Any
 
 from wowquery.catalog.templates import UnfitRow
 from wowquery.cli.mistakes import Mistake
+from wowquery.csv_files.cells import CsvColumn
+from wowquery.csv_files.reader import read_csv
+from wowquery.csv_files.text import TextFile, UnreadableFile
 from wowquery.errors import MalformedQuery
 from wowquery.handlers.arguments import json_arguments
 from wowquery.language.parsing.faults import Faults, quoted
 from wowquery.language.parsing.text import decode
-from wowquery.model.csv.cells import CsvColumn
-from wowquery.model.csv.reader import read_csv
-from wowquery.model.csv.text import TextFile, UnreadableFile
 
 
 class InputFormat(StrEnum):

@@ -9,7 +9,7 @@ from typing import Any
 
 from cachetools import TTLCache
 
-from wowquery.plan.statements import Tally
+from wowquery.ir.statements import CountStatement
 from wowquery.settings import CountCacheProperties
 from wowquery.stores.values import Checkpoint
 
@@ -34,7 +34,7 @@ class CountCache:
     async def count(
         self,
         source: Hashable,
-        tally: Tally,
+        tally: CountStatement,
         values: Sequence[object],
         checkpoints: tuple[Checkpoint, ...],
         seconds: float | None,

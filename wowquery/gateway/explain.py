@@ -7,9 +7,9 @@ from msgspec import structs
 from wowquery.gateway.bounds import permitted
 from wowquery.gateway.path import ReadPath, call_of
 from wowquery.gateway.served import Served
+from wowquery.ir.statements import Select, Statement
 from wowquery.language.queries import Query
 from wowquery.model.plain import Returnable
-from wowquery.plan.statements import Select, Statement
 from wowquery.planning.access import Access
 from wowquery.planning.explanation import index_for, spelt
 from wowquery.planning.planner import CountPlan, Plan, RowsPlan

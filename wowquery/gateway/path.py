@@ -15,11 +15,11 @@ from wowquery.gateway.counts import CountCache
 from wowquery.gateway.entries import audit
 from wowquery.gateway.served import Served
 from wowquery.gateway.set_aside import require_whole
+from wowquery.ir.statements import Bindings
 from wowquery.language.filters import Deletion, IdIn, Logical
 from wowquery.language.queries import ListQuery, Query
 from wowquery.model.commits import AggregateKey
 from wowquery.model.seclusion import refuse_if_secluded
-from wowquery.plan.statements import Call
 from wowquery.planning.access import NO_LIMITS, Access
 from wowquery.planning.lowering import Lowering
 from wowquery.planning.planner import Chunk, CountPlan, Plan, RowsPlan, plan
@@ -195,9 +195,9 @@ def masking(served: Served, access: Access) -> Masking:
     )
 
 
-def call_of(lowering: Lowering) -> Call:
+def call_of(lowering: Lowering) -> Bindings:
     access = lowering.access
-    return Call(lowering.values, seconds(access), access.strong or access.fresh)
+    return Bindings(lowering.values, seconds(access), access.strong or access.fresh)
 
 
 def _planned(served: Served, query: Query | Chunk, lowering: Lowering) -> tuple[Plan, Lowering]:

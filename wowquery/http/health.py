@@ -8,8 +8,8 @@ from contextvars import Context
 from functools import partial
 
 from wowquery.gateway.served import Served
-from wowquery.plan.conditions import NEVER
-from wowquery.plan.statements import Call, Tally
+from wowquery.ir.conditions import NEVER
+from wowquery.ir.statements import Bindings, CountStatement
 
 logger = logging.getLogger("wowquery.http")
 
@@ -67,7 +67,7 @@ def _checks(every: Collection[Served]) -> dict[str, Callable[[], Awaitable[objec
     checks: dict[str, Callable[[], Awaitable[object]]] = {}
     for served in every:
         if served.followed is None:
-            count = partial(served.records.count, Tally(NEVER), Call([], PATIENCE, False))
+            count = partial(served.records.count, CountStatement(NEVER), Bindings([], PATIENCE, False))
             checks[f"the store of {served.name} does not answer"] = count
             continue
         consumer, store = served.followed.consumers[0], served.followed.repository.store

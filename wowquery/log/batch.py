@@ -24,7 +24,7 @@ from wowquery.projections.consumer import Consumer
 from wowquery.projections.replay import ALL_VERSIONS, Replay
 from wowquery.projections.set_aside import SetAside
 from wowquery.stores.roles import Inline, Log, Write, Written
-from wowquery.stores.values import Changes, Loaded, Row
+from wowquery.stores.values import Changes, Loaded, StoredRow
 
 
 class Start(Loaded):
@@ -75,7 +75,7 @@ class Batch:
         self._unfolded.update(loaded.set_aside)
         self._has_rows = True
         """If not, the commits are stored alone, and the consumers apply them or set them aside."""
-        self._event_rows: list[Row] = []
+        self._event_rows: list[StoredRow] = []
         self._tombstones: dict[AggregateKey, int] = {}
         self._requests: dict[tuple[str, str, str | None], StoredCommit] = {}
         self._own_requests: dict[tuple[str, str, str | None], StoredCommit] = {}
@@ -258,7 +258,7 @@ class Batch:
     async def _apply(self, commit: StoredCommit, events: EncodedEvents, checked: bool) -> None:
         await self._replay.apply(commit, events.events, events if checked else None)
         record, keys = self._model.events.record(commit, events, self._shares_bodies)
-        self._event_rows.append(Row(record, keys, commit.position))
+        self._event_rows.append(StoredRow(record, keys, commit.position))
 
     def _append(self, commit: StoredCommit) -> None:
         self._has_named_tenant |= commit.tenant != DEFAULT_TENANT

@@ -17,7 +17,7 @@ _Route = tuple[str | None, ...]
 """Steps through keys: a name, or `None` for each element of a list or map."""
 
 
-def fold(text: str) -> str:
+def fold_case(text: str) -> str:
     """Unicode's simple case folding, which maps one character to one."""
     folded = text.casefold()
     return folded if len(folded) == len(text) else "".join(map(_fold_character, text))
@@ -25,14 +25,14 @@ def fold(text: str) -> str:
 
 def variants(character: str) -> str:
     """All the characters that fold as this one does, itself included."""
-    return _variants().get(fold(character), character)
+    return _variants().get(fold_case(character), character)
 
 
 def words(text: str) -> list[str]:
     """The case-folded runs of letters and digits. Accents are kept, however they were typed."""
     if text.isascii():
         return _ASCII_WORD.findall(text.lower())
-    return _word().findall(fold(unicodedata.normalize("NFC", text)))
+    return _word().findall(fold_case(unicodedata.normalize("NFC", text)))
 
 
 def searchable_paths(schema: Schema) -> tuple[str, ...]:

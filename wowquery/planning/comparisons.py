@@ -3,11 +3,11 @@
 from collections.abc import Callable, Sequence
 from typing import NoReturn
 
+from wowquery.ir import conditions
+from wowquery.ir.conditions import NEVER, Compare, Condition, Field, In, IsNull, TextMatch
 from wowquery.language.filters import Between, Comparison, Membership, TextTest
 from wowquery.model.shapes import Key
-from wowquery.model.text import fold
-from wowquery.plan import conditions
-from wowquery.plan.conditions import NEVER, Compare, Condition, Field, In, IsNull, TextMatch
+from wowquery.model.text import fold_case
 from wowquery.planning.logic import all_of, any_element, any_of, negated
 from wowquery.planning.lowering import Lowering
 from wowquery.planning.operands import Bracket, as_equal, bracket, exact_key, quoted, wanted
@@ -79,7 +79,7 @@ def text_test(node: TextTest, level: Place, lowering: Lowering) -> Condition:
     def test(reach: Reach) -> Condition:
         if not (text := str(exact_key(reach.shape, node.value))):
             return negated(IsNull(reach.field))
-        return TextMatch(reach.field, node.op, folded, lowering.slot(fold(text) if folded else text))
+        return TextMatch(reach.field, node.op, folded, lowering.slot(fold_case(text) if folded else text))
 
     return on_text(place, node.op, test) or _mismatch(place, node.value, "value")
 

@@ -13,6 +13,7 @@ from typing import Any
 import msgspec
 
 from wowquery.errors import InvalidQuery
+from wowquery.ir.conditions import ALWAYS
 from wowquery.language.aggregation import Elements
 from wowquery.language.filters import MATCH_ALL, ElementMatch, Filter
 from wowquery.language.nodes import Sort
@@ -20,7 +21,6 @@ from wowquery.language.queries import AggregateQuery, CursorQuery, ListQuery, Qu
 from wowquery.model.caller import Caller
 from wowquery.model.identifiers import DEFAULT_TENANT
 from wowquery.model.shapes import ListOf, MapOf, Object, Scalar
-from wowquery.plan.conditions import ALWAYS
 from wowquery.planning import samples
 from wowquery.planning.access import Access
 from wowquery.planning.lowering import Lowering

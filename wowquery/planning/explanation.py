@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from typing import assert_never
 
-from wowquery.plan import conditions as core
-from wowquery.plan.conditions import ALWAYS, NEVER, Condition, Entry, Expression, Field
-from wowquery.plan.statements import Grouping, Select, Statement
+from wowquery.ir import conditions as core
+from wowquery.ir.conditions import ALWAYS, NEVER, Condition, Entry, Expression, Field
+from wowquery.ir.statements import Grouping, Select, Statement
 from wowquery.planning.logic import conjuncts
 from wowquery.planning.lowering import Lowering
 from wowquery.planning.paths import members

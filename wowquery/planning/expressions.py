@@ -4,14 +4,9 @@ import math
 from decimal import Decimal
 from typing import assert_never
 
-from wowquery.language import expressions as tree
-from wowquery.language.filters import ExpressionTest
-from wowquery.language.nodes import Number
-from wowquery.model.exact import EXACT, as_written
-from wowquery.model.shapes import Scalar, ValueType
-from wowquery.plan.arithmetic import MAX_EXACT_DIGITS, fits_arithmetic
-from wowquery.plan.capabilities import Feature
-from wowquery.plan.conditions import (
+from wowquery.ir.arithmetic import MAX_EXACT_DIGITS, fits_arithmetic
+from wowquery.ir.capabilities import Feature
+from wowquery.ir.conditions import (
     Arithmetic,
     Comparison,
     Computed,
@@ -21,6 +16,11 @@ from wowquery.plan.conditions import (
     NumberType,
     Value,
 )
+from wowquery.language import expressions as tree
+from wowquery.language.filters import ExpressionTest
+from wowquery.language.nodes import Number
+from wowquery.model.exact import EXACT, as_written
+from wowquery.model.shapes import Scalar, ValueType
 from wowquery.planning.comparisons import compare, unsuited
 from wowquery.planning.logic import any_of
 from wowquery.planning.lowering import Lowering, Use

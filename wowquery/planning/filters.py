@@ -3,9 +3,9 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from wowquery.ir.conditions import ALWAYS, NEVER, Compare, Condition
 from wowquery.language import filters as tree
 from wowquery.language.filters import Filter
-from wowquery.plan.conditions import ALWAYS, NEVER, Compare, Condition
 from wowquery.planning.comparisons import (
     between,
     comparison,

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from wowquery.plan.conditions import ALWAYS, NEVER, AllOf, AnyElement, AnyOf, Condition, Field, Not
+from wowquery.ir.conditions import ALWAYS, NEVER, AllOf, AnyElement, AnyOf, Condition, Field, Not
 
 
 def all_of(conditions: Iterable[Condition]) -> Condition:

@@ -5,10 +5,10 @@ from datetime import datetime
 from typing import Any, Literal, TypeAlias
 
 from wowquery.errors import InvalidQuery, Violation
+from wowquery.ir.capabilities import Feature
+from wowquery.ir.conditions import ALWAYS, Condition, Slot
 from wowquery.language.nodes import MAX_DEPTH
 from wowquery.model.commits import AggregateKey
-from wowquery.plan.capabilities import Feature
-from wowquery.plan.conditions import ALWAYS, Condition, Slot
 from wowquery.planning.access import Access
 from wowquery.planning.paths import resolve
 from wowquery.planning.places import Place

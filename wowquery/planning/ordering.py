@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
+from wowquery.ir.capabilities import Feature
+from wowquery.ir.conditions import Compare, Condition, Field
+from wowquery.ir.statements import Order
 from wowquery.language.nodes import Sort
 from wowquery.model.shapes import Scalar
-from wowquery.plan.capabilities import Feature
-from wowquery.plan.conditions import Compare, Condition, Field
-from wowquery.plan.statements import Order
 from wowquery.planning.logic import conjuncts
 from wowquery.planning.lowering import Lowering
 from wowquery.planning.places import Place

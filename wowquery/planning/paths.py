@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
 from wowquery.errors import nearest
+from wowquery.ir.conditions import Entry
 from wowquery.model.shapes import ListOf, MapOf, Object, Scalar
-from wowquery.plan.conditions import Entry
 from wowquery.planning.places import Place
 from wowquery.planning.refusal import Refusal
 

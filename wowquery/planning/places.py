@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from wowquery.ir.conditions import Field, Step
 from wowquery.model.markers import Sensitive, strictest
 from wowquery.model.schema import Schema
 from wowquery.model.shapes import Either, ListOf, Scalar, Shape
-from wowquery.plan.conditions import Field, Step
 
 Segment = str | int | None
 """A name or a position, as the record spells it. `None` stands for every element of a list."""

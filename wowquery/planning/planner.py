@@ -4,6 +4,8 @@ from typing import TypeAlias, assert_never
 
 from msgspec import Struct
 
+from wowquery.ir.conditions import Condition, Slot
+from wowquery.ir.statements import CountStatement, Select
 from wowquery.language.queries import (
     AggregateQuery,
     CountQuery,
@@ -14,8 +16,6 @@ from wowquery.language.queries import (
     RecordQuery,
     SingleQuery,
 )
-from wowquery.plan.conditions import Condition, Slot
-from wowquery.plan.statements import Select, Tally
 from wowquery.planning import sizes
 from wowquery.planning.aggregation import AggregationPlan, plan_aggregation
 from wowquery.planning.lowering import Lowering
@@ -35,7 +35,7 @@ class Chunk(Struct, frozen=True):
 
 
 class CountPlan(Struct):
-    tally: Tally
+    tally: CountStatement
     bound: int | None
     """The tally goes one past it, to learn whether the count is exact."""
     slots: int
@@ -152,5 +152,5 @@ def _chunk(chunk: Chunk, selection: _Selection, lowering: Lowering) -> RowsPlan:
 
 
 def _count(where: Condition, bound: int | None, lowering: Lowering) -> CountPlan:
-    tally = Tally(where, None if bound is None else lowering.slot(bound + 1))
+    tally = CountStatement(where, None if bound is None else lowering.slot(bound + 1))
     return CountPlan(tally, bound, len(lowering.values))

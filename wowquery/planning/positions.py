@@ -15,9 +15,9 @@ from typing import Annotated, Any, TypedDict
 import msgspec
 
 from wowquery.errors import DecodeFailed, InvalidQuery
+from wowquery.ir.conditions import Field
 from wowquery.model.exact import encode_json
 from wowquery.model.shapes import Key, Object, Scalar, Shape
-from wowquery.plan.conditions import Field
 from wowquery.planning.operands import record_key
 from wowquery.planning.ordering import Ordering
 from wowquery.planning.places import Place, Segment

@@ -2,8 +2,8 @@
 
 from typing import assert_never
 
+from wowquery.ir.conditions import ALWAYS, NEVER, AnyElement, Compare, Condition, Exists, IsNull
 from wowquery.language.filters import FieldTest
-from wowquery.plan.conditions import ALWAYS, NEVER, AnyElement, Compare, Condition, Exists, IsNull
 from wowquery.planning.comparisons import on_text, require_list
 from wowquery.planning.logic import all_of, negated
 from wowquery.planning.lowering import Lowering

@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
+from wowquery.ir.capabilities import Capabilities
 from wowquery.model.caller import Caller
 from wowquery.model.schema import Schema
-from wowquery.plan.capabilities import Capabilities
 from wowquery.planning.paths import resolve
 from wowquery.planning.places import Place
 

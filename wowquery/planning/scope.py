@@ -3,10 +3,10 @@
 from collections.abc import Callable, Sequence
 
 from wowquery.errors import Forbidden, QueryFailed
+from wowquery.ir.capabilities import Feature
+from wowquery.ir.conditions import ALWAYS, NEVER, Compare, Condition, In, IsNull, SnapshotMatches
 from wowquery.language.filters import Filter
 from wowquery.model.caller import Caller
-from wowquery.plan.capabilities import Feature
-from wowquery.plan.conditions import ALWAYS, NEVER, Compare, Condition, In, IsNull, SnapshotMatches
 from wowquery.planning.access import NO_LIMITS, Access
 from wowquery.planning.filters import Walk, deleted, lower_filter
 from wowquery.planning.identities import identified

@@ -1,9 +1,9 @@
 """Lowers full-text search."""
 
+from wowquery.ir.capabilities import Feature
+from wowquery.ir.conditions import NEVER, Condition, Search
 from wowquery.language.filters import TextSearch
 from wowquery.model.text import searchable_paths, words
-from wowquery.plan.capabilities import Feature
-from wowquery.plan.conditions import NEVER, Condition, Search
 from wowquery.planning.identities import require_root
 from wowquery.planning.lowering import Lowering
 from wowquery.planning.paths import resolve

@@ -9,7 +9,7 @@ from wowquery.model.aggregate import AggregateType
 from wowquery.model.codec import Encoded
 from wowquery.model.commits import StoredCommit
 from wowquery.model.zones import Zones
-from wowquery.stores.values import Row
+from wowquery.stores.values import StoredRow
 
 _SMALL_STATE = 2048
 """Bytes of JSON. A state up to this size is read back from its JSON after each commit, as between appends."""
@@ -76,9 +76,9 @@ def encode(model: AggregateType[Any], aggregate: Aggregate, *, lenient: bool = T
     return aggregate.encoded
 
 
-def snapshot_of(model: AggregateType[Any], aggregate: Aggregate) -> Row:
+def snapshot_of(model: AggregateType[Any], aggregate: Aggregate) -> StoredRow:
     """After a step."""
     assert aggregate.commit is not None
     state = encode(model, aggregate)
     record, keys = model.snapshots.record(aggregate.commit, aggregate.first_time, aggregate.deleted, state)
-    return Row(record, keys, aggregate.position)
+    return StoredRow(record, keys, aggregate.position)

@@ -15,7 +15,7 @@ from wowquery.model.commits import AggregateKey, StoredCommit
 from wowquery.model.rows import Operator
 from wowquery.projections.polling import log_stop
 from wowquery.projections.set_aside import SetAside
-from wowquery.stores.values import Row, SetAsideRecord
+from wowquery.stores.values import SetAsideRecord, StoredRow
 
 _LONGEST_REASON = 500
 _MOST_CAUSES = 100
@@ -80,7 +80,7 @@ class _LastCommit(Struct, rename="camel"):
 _decode_last = msgspec.json.Decoder(_LastCommit).decode
 
 
-def rescoped(model: AggregateType[Any], record: bytes, entry: SetAside) -> Row | None:
+def rescoped(model: AggregateType[Any], record: bytes, entry: SetAside) -> StoredRow | None:
     """A snapshot's row with the entry's owner and space, unless it has them."""
     stored, codec = model.snapshots.stored(record), model.state_codec
     if (stored.owner, stored.space) == (entry.owner, entry.space):
@@ -92,4 +92,6 @@ def rescoped(model: AggregateType[Any], record: bytes, entry: SetAside) -> Row |
     time, operator = last.last_event_time, last.operator.id if last.operator else None
     commit = StoredCommit(0, *entry.key, stored.version, time, entry.owner, entry.space, operator, None, b"")
     state = Encoded(stored.state, keys, 0, codec.decode, zones)
-    return Row(*model.snapshots.record(commit, stored.first_time, stored.deleted, state), entry.position)
+    return StoredRow(
+        *model.snapshots.record(commit, stored.first_time, stored.deleted, state), entry.position
+    )

@@ -12,7 +12,7 @@ from wowquery.projections.passing import Causes, UnappliedCommits, rescoped
 from wowquery.projections.replay import ALL_VERSIONS, Replay
 from wowquery.projections.set_aside import SetAside
 from wowquery.stores.roles import Log, View
-from wowquery.stores.values import Changes, Row
+from wowquery.stores.values import Changes, StoredRow
 
 Entries: TypeAlias = Mapping[AggregateKey, SetAside]
 
@@ -113,8 +113,8 @@ class SnapshotProjector:
                 await replay.apply_or_keep(commit)
 
     def _with_scopes(
-        self, rows: Sequence[Row], records: Mapping[AggregateKey, bytes], entries: Entries
-    ) -> list[Row]:
+        self, rows: Sequence[StoredRow], records: Mapping[AggregateKey, bytes], entries: Entries
+    ) -> list[StoredRow]:
         """The rows, and those of set-aside aggregates with the owner and space that the log has."""
         by_key = {(row.keys["tenantId"], row.keys["aggregateId"]): row for row in rows}
         for key, entry in entries.items():
@@ -139,7 +139,9 @@ class EventProjector:
             if passed.entries and passed.takes(commit):
                 continue
             try:
-                rows.append(Row(*record(commit, decode(commit.events), self._shares_bodies), commit.position))
+                rows.append(
+                    StoredRow(*record(commit, decode(commit.events), self._shares_bodies), commit.position)
+                )
             except WowError as error:
                 passed.fail(commit, error)
         return Changes(rows, set_aside=passed.stored())

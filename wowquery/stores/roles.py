@@ -14,11 +14,19 @@ from typing import Any, NamedTuple, Protocol
 
 from msgspec import Struct
 
+from wowquery.ir.capabilities import Capabilities
+from wowquery.ir.statements import Bindings, CountStatement, Grouping, Select, Statement
 from wowquery.model.commits import AggregateKey, Receipt, StoredCommit
 from wowquery.model.dataset import Dataset
-from wowquery.plan.capabilities import Capabilities
-from wowquery.plan.statements import Call, Grouping, Select, Statement, Tally
-from wowquery.stores.values import Changes, Checkpoint, Explained, Generation, GenerationInfo, Head, Loaded
+from wowquery.stores.values import (
+    Changes,
+    Checkpoint,
+    Generation,
+    GenerationInfo,
+    Head,
+    Loaded,
+    StoreExplanation,
+)
 
 
 class Records(Protocol):
@@ -27,18 +35,20 @@ class Records(Protocol):
     @property
     def capabilities(self) -> Capabilities: ...
 
-    async def select(self, select: Select, call: Call) -> Sequence[bytes]:
+    async def select(self, select: Select, call: Bindings) -> Sequence[bytes]:
         """Each record as finished JSON."""
 
-    async def count(self, tally: Tally, call: Call) -> int: ...
+    async def count(self, tally: CountStatement, call: Bindings) -> int: ...
 
-    async def page(self, select: Select, tally: Tally, call: Call) -> tuple[Sequence[bytes], int]:
+    async def page(
+        self, select: Select, tally: CountStatement, call: Bindings
+    ) -> tuple[Sequence[bytes], int]:
         """Both, from one view of the store."""
 
-    async def group(self, grouping: Grouping, call: Call) -> Sequence[Sequence[Any]]:
+    async def group(self, grouping: Grouping, call: Bindings) -> Sequence[Sequence[Any]]:
         """Values come back as keys: a decimal as `Decimal`, an instant as microseconds, and so on."""
 
-    async def explain(self, statement: Statement, call: Call) -> Explained: ...
+    async def explain(self, statement: Statement, call: Bindings) -> StoreExplanation: ...
 
 
 class View(Protocol):

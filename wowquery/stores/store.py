@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Literal
 from wowquery.errors import SettingsError, StorageFailed
 from wowquery.settings import Properties, StoreProperties
 from wowquery.stores.roles import Logs, Tables, Views
-from wowquery.stores.values import Pool
+from wowquery.stores.values import PoolSize
 
 logger = logging.getLogger("wowquery.migration")
 
@@ -69,7 +69,7 @@ class Store(ABC):
         """Returns within seconds, whatever the server does. Also called after an `open` that failed."""
 
     @property
-    def pool(self) -> Pool | None:
+    def pool(self) -> PoolSize | None:
         return None
 
     @property

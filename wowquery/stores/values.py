@@ -68,7 +68,7 @@ class Checkpoint(Struct, frozen=True):
         return self.cursor is None and self.error is None and (level or live.error is not None)
 
 
-class Row(Struct, gc=False):
+class StoredRow(Struct, gc=False):
     record: bytes
     """Empty only for a view that `shares_bodies`, and then it is `event_record` of the row's commit."""
     keys: dict[str, Any]
@@ -98,7 +98,7 @@ class SetAsideRecord(Struct, gc=False):
 class Changes(Struct):
     """What some commits do to a generation. Each replaces what is stored under its key."""
 
-    rows: Sequence[Row] = ()
+    rows: Sequence[StoredRow] = ()
     """At most one for a key."""
     history: Sequence[HistorySnapshot] = ()
     """Only for snapshots that are beside their log."""
@@ -125,7 +125,7 @@ class GenerationInfo:
 
 
 @dataclass(frozen=True)
-class Explained:
+class StoreExplanation:
     statement: str
     plan: Sequence[str]
     scans: bool
@@ -133,7 +133,7 @@ class Explained:
 
 
 @dataclass(frozen=True)
-class Pool:
+class PoolSize:
     """The connections that a store's queries draw on."""
 
     size: int

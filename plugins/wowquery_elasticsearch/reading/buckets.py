@@ -11,9 +11,9 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from wowquery.spi import (
+from wowquery.model.exact import EXACT
+from wowquery.spi.plan import (
     ALWAYS,
-    EXACT,
     Calendar,
     Expression,
     Field,
@@ -22,10 +22,10 @@ from wowquery.spi import (
     GroupKey,
     Measure,
     Period,
-    Row,
     Value,
-    decimal_from_sortable,
 )
+from wowquery.spi.store import StoredRow
+from wowquery.stores.shared.decimals import decimal_from_sortable
 from wowquery_elasticsearch.layout import Place, route
 from wowquery_elasticsearch.reading.conditions import Translation
 from wowquery_elasticsearch.server import Json
@@ -77,7 +77,7 @@ class Buckets:
         buckets = composite if sources else {"filter": {"match_all": {}}}
         return {"size": 0, "track_total_hits": False, "aggs": {"all": {**buckets, "aggs": self._figures}}}
 
-    def rows(self, reply: Json, most: int) -> list[tuple[Row, int]]:
+    def rows(self, reply: Json, most: int) -> list[tuple[StoredRow, int]]:
         """Each with how often it counts, which is at most `most` in all."""
         found = reply["aggregations"]["all"]
         buckets = found["buckets"] if self._sources else [found]
@@ -87,7 +87,7 @@ class Buckets:
         rows = [row for bucket in buckets for row in self._rows_of(bucket)]
         if not buckets:
             zeros = {f"m{index}": 0 for index, each in enumerate(self._asked) if each.function == "count"}
-            return [] if self.grouping.keys else [(Row(b"", zeros, 0), 1)]
+            return [] if self.grouping.keys else [(StoredRow(b"", zeros, 0), 1)]
         if sum(times for _, times in rows) > max(most, len(rows)):
             raise Inexact
         return rows
@@ -152,7 +152,7 @@ class Buckets:
             self._sources.append((place, width))
         return f"k{self._sources.index((place, width))}"
 
-    def _rows_of(self, bucket: Json) -> Iterator[tuple[Row, int]]:
+    def _rows_of(self, bucket: Json) -> Iterator[tuple[StoredRow, int]]:
         keys = {f"k{at}": _key_of(bucket["key"][f"k{at}"], *each) for at, each in enumerate(self._sources)}
         figures = {}
         for index, (measure, column) in enumerate(zip(self._asked, self._columns, strict=True)):
@@ -172,13 +172,13 @@ class Buckets:
                 if measure.function == "sum":
                     figures[name] = EXACT.multiply(keys[column], count)
                 elif measure.function in ("variance", "percentile"):
-                    yield Row(b"", {**keys, name: keys[column]}, 0), count
+                    yield StoredRow(b"", {**keys, name: keys[column]}, 0), count
                 else:
                     figures[name] = keys[column]
-        yield Row(b"", keys | figures, 0), 1
+        yield StoredRow(b"", keys | figures, 0), 1
 
 
-def counted_out(rows: list[tuple[Row, int]]) -> Iterator[Row]:
+def counted_out(rows: list[tuple[StoredRow, int]]) -> Iterator[StoredRow]:
     for row, times in rows:
         yield from repeat(row, times)
 

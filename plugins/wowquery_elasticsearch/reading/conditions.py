@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import Any, assert_never
 
-from wowquery.spi import (
+from wowquery.spi.plan import (
     AllOf,
     AnyElement,
     AnyOf,
@@ -19,8 +19,8 @@ from wowquery.spi import (
     SnapshotMatches,
     TextMatch,
     alternatives,
-    conjuncts,
 )
+from wowquery.stores.shared.coverage import conjuncts
 from wowquery_elasticsearch import layout
 from wowquery_elasticsearch.keys import rung, term
 from wowquery_elasticsearch.layout import CUT, EVERYTHING, HAS, LONGEST_TEXT, Place, route

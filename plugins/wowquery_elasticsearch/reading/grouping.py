@@ -6,13 +6,15 @@ from contextlib import aclosing, suppress
 from itertools import islice
 from typing import Any
 
-from wowquery.spi import Call, Grouping, Row, group_rows
+from wowquery.spi.plan import Bindings, Grouping
+from wowquery.spi.store import StoredRow
+from wowquery.stores.memory.grouping import group as group_rows
 from wowquery_elasticsearch.reading.buckets import Buckets, Inexact, counted_out
 from wowquery_elasticsearch.reading.scrolling import PAGE
 from wowquery_elasticsearch.reading.source import Candidates, Source
 
 
-async def group(source: Source, grouping: Grouping, call: Call) -> Sequence[Sequence[Any]]:
+async def group(source: Source, grouping: Grouping, call: Bindings) -> Sequence[Sequence[Any]]:
     candidates = Candidates(source, grouping.where, call)
     with suppress(Inexact):
         buckets = buckets_for(candidates, grouping)
@@ -27,13 +29,13 @@ def buckets_for(candidates: Candidates, grouping: Grouping) -> Buckets:
     return Buckets(grouping, candidates.source.root, candidates.call.values, candidates.translation)
 
 
-async def _in_batches(rows: Iterator[Row]) -> AsyncIterator[list[Row]]:
+async def _in_batches(rows: Iterator[StoredRow]) -> AsyncIterator[list[StoredRow]]:
     while batch := list(islice(rows, PAGE)):
         yield batch
         await asyncio.sleep(0)
 
 
-async def _scanned(candidates: Candidates) -> AsyncGenerator[list[Row], None]:
+async def _scanned(candidates: Candidates) -> AsyncGenerator[list[StoredRow], None]:
     async with aclosing(candidates.matches({}, to_the_end=True)) as batches:
         async for batch in batches:
             yield [row for row, _ in batch]

@@ -6,7 +6,8 @@ from typing import Any
 
 import msgspec
 
-from wowquery.spi import Call, Capabilities, Explained, Feature, Grouping, Select, Statement, Tally
+from wowquery.spi.plan import Bindings, CountStatement, Grouping, Select, Statement
+from wowquery.spi.store import Capabilities, Feature, StoreExplanation
 from wowquery_elasticsearch.reading.buckets import Inexact
 from wowquery_elasticsearch.reading.grouping import buckets_for, group
 from wowquery_elasticsearch.reading.selecting import Selection, count
@@ -20,35 +21,37 @@ class SearchRecords:
     def __init__(self, source: Source) -> None:
         self._source = source
 
-    async def select(self, select: Select, call: Call) -> Sequence[bytes]:
+    async def select(self, select: Select, call: Bindings) -> Sequence[bytes]:
         source = self._source
         return (await source.alias_for(call).reading(lambda: Selection(source, select, call).run()))[0]
 
-    async def count(self, tally: Tally, call: Call) -> int:
+    async def count(self, tally: CountStatement, call: Bindings) -> int:
         source = self._source
         return await source.alias_for(call).reading(lambda: count(source, tally, call))
 
-    async def page(self, select: Select, tally: Tally, call: Call) -> tuple[Sequence[bytes], int]:
+    async def page(
+        self, select: Select, tally: CountStatement, call: Bindings
+    ) -> tuple[Sequence[bytes], int]:
         source = self._source
         return await source.alias_for(call).reading(lambda: Selection(source, select, call, tally).run())
 
-    async def group(self, grouping: Grouping, call: Call) -> Sequence[Sequence[Any]]:
+    async def group(self, grouping: Grouping, call: Bindings) -> Sequence[Sequence[Any]]:
         source = self._source
         return await source.alias_for(call).reading(lambda: group(source, grouping, call))
 
-    async def explain(self, statement: Statement, call: Call) -> Explained:
+    async def explain(self, statement: Statement, call: Bindings) -> StoreExplanation:
         body, exact = self._request(statement, call)
         plan = [f"search {self._source.fresh.name}"]
         if not exact:
             plan.append(f"read what it finds, at most {self._source.max_scanned} records, and finish here")
-        return Explained(msgspec.json.encode(body).decode(), plan, scans=not exact)
+        return StoreExplanation(msgspec.json.encode(body).decode(), plan, scans=not exact)
 
-    def _request(self, statement: Statement, call: Call) -> tuple[Json, bool]:
+    def _request(self, statement: Statement, call: Bindings) -> tuple[Json, bool]:
         if isinstance(statement, Select):
             selection = Selection(self._source, statement, call)
             return {"query": selection.candidates.query, **selection.ordering}, selection.exact
         candidates = Candidates(self._source, statement.where, call)
-        if isinstance(statement, Tally):
+        if isinstance(statement, CountStatement):
             return {"query": candidates.query}, candidates.translation.exact
         with suppress(Inexact):
             return {"query": candidates.query, **buckets_for(candidates, statement).body()}, True

@@ -7,7 +7,7 @@ from binascii import a2b_base64
 from collections.abc import AsyncGenerator
 from typing import NamedTuple
 
-from wowquery.spi import StorageUnavailable
+from wowquery import StorageUnavailable
 from wowquery_elasticsearch.server import Json, Server
 
 PAGE = 2000

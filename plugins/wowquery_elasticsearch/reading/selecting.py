@@ -3,7 +3,9 @@
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
-from wowquery.spi import AllOf, Call, Row, Select, Slot, Tally, beyond, leading
+from wowquery.spi.plan import AllOf, Bindings, CountStatement, Select, Slot, beyond
+from wowquery.spi.store import StoredRow
+from wowquery.stores.memory.ordering import leading
 from wowquery_elasticsearch.layout import CUT, EVERYTHING, RECORD
 from wowquery_elasticsearch.mapping import WINDOW
 from wowquery_elasticsearch.reading.scrolling import PAGE, bytes_in, hits_in
@@ -17,7 +19,7 @@ _WORTH_SKIPPING = 10_000
 """Until it has counted so many, the server does not prepare to skip hits, which costs more than a few do."""
 
 
-async def count(source: Source, tally: Tally, call: Call) -> int:
+async def count(source: Source, tally: CountStatement, call: Bindings) -> int:
     candidates, limit = Candidates(source, tally.where, call), _value(tally.limit, call)
     if candidates.translation.exact:
         body = {"size": 0, "track_total_hits": _up_to(limit)}
@@ -35,7 +37,9 @@ async def count(source: Source, tally: Tally, call: Call) -> int:
 class Selection:
     """With a `tally` of the same condition, it counts in the same view of the index."""
 
-    def __init__(self, source: Source, select: Select, call: Call, tally: Tally | None = None) -> None:
+    def __init__(
+        self, source: Source, select: Select, call: Bindings, tally: CountStatement | None = None
+    ) -> None:
         self.sorting = sorting(source.root, select.order)
         self.ordering: Json = {"sort": (self.sorting and self.sorting.terms) or ["_doc"]}
         self._source, self._select, self._call = source, select, call
@@ -98,7 +102,7 @@ class Selection:
         self._total = reply["hits"]["total"]["value"] if self._counts else 0
         return [bytes_in(hit[RECORD]) for hit in hits]
 
-    async def _rows(self) -> AsyncGenerator[list[Row], None]:
+    async def _rows(self) -> AsyncGenerator[list[StoredRow], None]:
         """Matches, among which are the first of the order."""
         body: Json = {"docvalue_fields": [RECORD]}
         enough, in_order = None, 0
@@ -119,7 +123,7 @@ class Selection:
                     return
 
 
-def _value(slot: Slot | None, call: Call) -> int | None:
+def _value(slot: Slot | None, call: Bindings) -> int | None:
     return None if slot is None else int(call.values[slot])
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from wowquery.spi import Order
+from wowquery.spi.plan import Order
 from wowquery_elasticsearch.keys import term
 from wowquery_elasticsearch.layout import LONGEST_TEXT, Place, route
 from wowquery_elasticsearch.reading.clauses import selects

@@ -6,7 +6,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from wowquery import InvalidQuery
-from wowquery.spi import Call, Condition, Row, Run, Schema, matcher
+from wowquery.spi.plan import Bindings, Condition
+from wowquery.spi.store import Schema, StoredRow
+from wowquery.stores.memory.fields import Run
+from wowquery.stores.memory.matching import matcher
 from wowquery_elasticsearch.alias import Alias
 from wowquery_elasticsearch.layout import CUT, EVERYTHING, KEYS, KIND, RECORD, Place
 from wowquery_elasticsearch.reading.clauses import all_of
@@ -24,14 +27,14 @@ class Source:
     unpack: Callable[[bytes], dict[str, Any]]
     max_scanned: int
 
-    def alias_for(self, call: Call) -> Alias:
+    def alias_for(self, call: Bindings) -> Alias:
         return self.fresh if call.fresh else self.queried
 
 
 class Candidates:
     """The records that the server finds for a condition: all that match, and perhaps others."""
 
-    def __init__(self, source: Source, where: Condition, call: Call) -> None:
+    def __init__(self, source: Source, where: Condition, call: Bindings) -> None:
         self.source = source
         self.call = call
         self.translation = Translation(source.root, call.values)
@@ -53,7 +56,7 @@ class Candidates:
 
     async def matches(
         self, body: Json, *, to_the_end: bool, bounded: bool = True
-    ) -> AsyncGenerator[list[tuple[Row, bool]], None]:
+    ) -> AsyncGenerator[list[tuple[StoredRow, bool]], None]:
         """Those that meet the condition, each with whether it was cut. `body` may ask for their records."""
         body = {"query": {"constant_score": {"filter": self.query}}, **body}
         body["docvalue_fields"] = [KEYS, CUT, *body.get("docvalue_fields", ())]
@@ -74,11 +77,11 @@ class Candidates:
             f"out, or raise {self._server.store}.max-document-size and run `wowquery rebuild`",
         )
 
-    def _row(self, hit: Json) -> Row:
+    def _row(self, hit: Json) -> StoredRow:
         if EVERYTHING in hit.get(CUT, ()):
             raise self.left_out()
         record = bytes_in(hit[RECORD]) if RECORD in hit else b""
-        return Row(record, self.source.unpack(bytes_in(hit[KEYS])), 0)
+        return StoredRow(record, self.source.unpack(bytes_in(hit[KEYS])), 0)
 
     def _too_many(self) -> InvalidQuery:
         return InvalidQuery.at(

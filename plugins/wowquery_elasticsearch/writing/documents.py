@@ -6,16 +6,9 @@ from typing import Any
 
 import msgspec
 
-from wowquery.spi import (
-    AggregateKey,
-    Row,
-    Schema,
-    SetAsideRecord,
-    fold,
-    passages,
-    record_words,
-    searchable_paths,
-)
+from wowquery.model.text import passages, searchable_paths
+from wowquery.spi.plan import fold_case, record_words
+from wowquery.spi.store import AggregateKey, Schema, SetAsideRecord, StoredRow
 from wowquery_elasticsearch import layout
 from wowquery_elasticsearch.keys import pack, rung, term
 from wowquery_elasticsearch.layout import AT, FOLDED, HAS, LONGEST_TEXT, MOST_ELEMENTS, Place
@@ -29,7 +22,7 @@ def aggregate_of(key: AggregateKey) -> str:
     return blake2b(msgspec.json.encode(key), digest_size=16).hexdigest()
 
 
-def aggregate_in(row: Row) -> str:
+def aggregate_in(row: StoredRow) -> str:
     return aggregate_of((row.keys["tenantId"], row.keys["aggregateId"]))
 
 
@@ -59,7 +52,7 @@ class Documents:
         self._largest = largest
         self._searchable = bool(searchable_paths(schema))
 
-    def of(self, row: Row, aggregate: str) -> bytes:
+    def of(self, row: StoredRow, aggregate: str) -> bytes:
         own: Json = {
             layout.KIND: self._schema.kind,
             layout.AGGREGATE: aggregate,
@@ -99,7 +92,7 @@ class _Filling:
             if len(key) > LONGEST_TEXT:
                 self._cut.add(place.path)
                 key = key[: LONGEST_TEXT + 1]
-            document[place.name], document[place.name + FOLDED] = key, fold(key)
+            document[place.name], document[place.name + FOLDED] = key, fold_case(key)
         elif place.type is not None:
             document[place.name] = term(place.type, key)
             if place.type == "decimal":

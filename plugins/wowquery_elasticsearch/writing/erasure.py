@@ -10,7 +10,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from wowquery.spi import StoredCommit
+from wowquery.spi.store import StoredCommit
 from wowquery_elasticsearch.alias import Alias
 from wowquery_elasticsearch.writing.documents import aggregate_of
 from wowquery_elasticsearch.writing.progress import Found, Progress

@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from wowquery.spi import Checkpoint
+from wowquery.spi.store import Checkpoint
 from wowquery_elasticsearch.layout import STATE
 from wowquery_elasticsearch.names import first_epoch, own_alias
 from wowquery_elasticsearch.server import CONFLICT, NO_INDEX, Json, Server

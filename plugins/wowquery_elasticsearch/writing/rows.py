@@ -8,7 +8,7 @@ import asyncio
 from collections.abc import Iterable, Mapping
 from contextlib import aclosing
 
-from wowquery.spi import Changes, Row
+from wowquery.spi.store import Changes, StoredRow
 from wowquery_elasticsearch.layout import AGGREGATE, KIND, POSITION
 from wowquery_elasticsearch.names import own_alias
 from wowquery_elasticsearch.reading.scrolling import PAGE, pages
@@ -95,7 +95,7 @@ class Rows:
             await self._server.bulk(f"/{self._alias}", request)
 
 
-def _line(row: Row, documents: Documents) -> bytes:
+def _line(row: StoredRow, documents: Documents) -> bytes:
     aggregate = aggregate_in(row)
     id = event_id(row.position) if documents.are_events else snapshot_id(aggregate)
     return bulk_line(id, row.position, documents.of(row, aggregate))

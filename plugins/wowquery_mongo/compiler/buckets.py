@@ -8,7 +8,10 @@ from typing import Any, NamedTuple, assert_never
 
 from bson import Decimal128
 
-from wowquery.spi import EXACT, Calendar, Floor, GroupKey, Period, QueryFailed, Terms, Value, decimal_fits
+from wowquery import QueryFailed
+from wowquery.model.exact import EXACT
+from wowquery.model.keys import decimal_fits
+from wowquery.spi.plan import Calendar, Floor, GroupKey, Period, Terms, Value
 from wowquery_mongo.compiler.expressions import float_of, key_of
 from wowquery_mongo.compiler.terms import (
     Level,

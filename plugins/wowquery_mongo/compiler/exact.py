@@ -6,7 +6,7 @@ from decimal import Decimal
 
 from bson import Decimal128
 
-from wowquery.spi import EXACT
+from wowquery.model.exact import EXACT
 from wowquery_mongo.compiler.terms import Document, Term, let, when
 
 DIGITS = 33

@@ -11,7 +11,7 @@ from typing import assert_never
 from bson import Decimal128
 from bson.decimal128 import create_decimal128_context
 
-from wowquery.spi import Arithmetic, Constant, Expression, Slot, Value
+from wowquery.spi.plan import Arithmetic, Constant, Expression, Slot, Value
 from wowquery_mongo.compiler.exact import DIGITS, TOO_MANY_DIGITS, may_have_rounded
 from wowquery_mongo.compiler.terms import (
     ROOT,

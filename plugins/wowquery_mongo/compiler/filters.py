@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from wowquery.spi import (
+from wowquery.spi.plan import (
     AllOf,
     AnyElement,
     AnyOf,
@@ -17,8 +17,8 @@ from wowquery.spi import (
     Search,
     TextMatch,
     alternatives,
-    conjuncts,
 )
+from wowquery.stores.shared.coverage import conjuncts
 from wowquery_mongo.compiler.predicates import predicate
 from wowquery_mongo.compiler.terms import Document, Level, path, stored
 from wowquery_mongo.compiler.text import text_operators

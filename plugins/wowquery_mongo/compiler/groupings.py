@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from wowquery.spi import ALWAYS, Grouping
+from wowquery.spi.plan import ALWAYS, Grouping
 from wowquery_mongo.compiler.buckets import bucket
 from wowquery_mongo.compiler.measures import GROUP, figure, sample
 from wowquery_mongo.compiler.predicates import predicate

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, assert_never
 
-from wowquery.spi import ALWAYS, Measure, Value
+from wowquery.spi.plan import ALWAYS, Measure, Value
 from wowquery_mongo.compiler import exact
 from wowquery_mongo.compiler.buckets import as_key
 from wowquery_mongo.compiler.expressions import float_of, key_of

@@ -2,7 +2,7 @@
 
 from typing import assert_never
 
-from wowquery.spi import (
+from wowquery.spi.plan import (
     AllOf,
     AnyElement,
     AnyOf,

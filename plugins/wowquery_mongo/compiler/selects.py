@@ -4,18 +4,18 @@ from collections.abc import Sequence
 from itertools import filterfalse
 from typing import Any, NamedTuple
 
-from wowquery.spi import (
+from wowquery.spi.plan import (
     AllOf,
     Condition,
+    CountStatement,
     Order,
     Select,
     Slot,
     SnapshotMatches,
-    Tally,
     beyond,
-    conjuncts,
     may_be_refused,
 )
+from wowquery.stores.shared.coverage import conjuncts
 from wowquery_mongo.compiler.filters import filter_of
 from wowquery_mongo.compiler.predicates import predicate
 from wowquery_mongo.compiler.sorting import sorted_by
@@ -76,17 +76,17 @@ def select_pipeline(select: Select, values: Sequence[Any], at: Target) -> Pipeli
     return [*stages, *_window(select, values), _RECORD_ALONE]
 
 
-def count_pipeline(tally: Tally, values: Sequence[Any], at: Target) -> Pipeline:
+def count_pipeline(tally: CountStatement, values: Sequence[Any], at: Target) -> Pipeline:
     return [*matching(tally.where, values, at), *limited(tally.limit, values), {"$count": TOTAL}]
 
 
-def page_pipeline(select: Select, tally: Tally, values: Sequence[Any], at: Target) -> Pipeline:
+def page_pipeline(select: Select, tally: CountStatement, values: Sequence[Any], at: Target) -> Pipeline:
     """The records, then the total unless it is 0. They agree only if it runs on a snapshot."""
     total = {"coll": at.collection, "pipeline": count_pipeline(tally, values, at)}
     return [*select_pipeline(select, values, at), {"$unionWith": total}]
 
 
-def single_pass_page(select: Select, tally: Tally, values: Sequence[Any], at: Target) -> Pipeline:
+def single_pass_page(select: Select, tally: CountStatement, values: Sequence[Any], at: Target) -> Pipeline:
     """The same for a server with no snapshots: each match is read once, for the page and for the total."""
     assert select.where == tally.where
     assert select.after is None

@@ -9,7 +9,9 @@ from typing import Any, TypeAlias
 
 from bson import Decimal128
 
-from wowquery.spi import Entry, Steps, safe_name
+from wowquery.spi.plan import Entry
+from wowquery.stores.shared.documents import Steps
+from wowquery.stores.shared.names import safe_name
 
 Term: TypeAlias = Any
 Document: TypeAlias = dict[str, Any]

@@ -4,7 +4,8 @@ import sys
 
 from bson import Regex
 
-from wowquery.spi import TextMatch, variants
+from wowquery.model.text import variants
+from wowquery.spi.plan import TextMatch
 from wowquery_mongo.compiler.terms import Document, Term, let, literal, present
 
 # The server limits both a pattern's length and its compiled size.

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from wowquery.spi import (
+from wowquery.spi.plan import (
     AllOf,
     Compare,
     Condition,
@@ -11,14 +11,11 @@ from wowquery.spi import (
     Order,
     Select,
     SnapshotMatches,
-    Steps,
     TextMatch,
-    conjuncts,
     may_be_refused,
-    ordering_indexes,
-    pins,
-    ranged,
 )
+from wowquery.stores.shared.coverage import conjuncts, ordering_indexes, pins, ranged
+from wowquery.stores.shared.documents import Steps
 from wowquery_sql.bindings import Relation
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from wowquery.spi import Field
+from wowquery.spi.plan import Field
 from wowquery_sql.bindings import Binding, Fields, Relation, Rows, Sql
 from wowquery_sql.dialect import Dialect
 from wowquery_sql.statements import Values

@@ -8,7 +8,7 @@ from typing import Any, assert_never
 
 import sqlalchemy as sa
 
-from wowquery.spi import (
+from wowquery.spi.plan import (
     AllOf,
     AnyElement,
     AnyOf,
@@ -23,12 +23,9 @@ from wowquery.spi import (
     Search,
     SnapshotMatches,
     TextMatch,
-    conjuncts,
-    looked_up,
     may_be_refused,
-    pins,
-    ranged,
 )
+from wowquery.stores.shared.coverage import conjuncts, looked_up, pins, ranged
 from wowquery_sql.bindings import Binding, Fields, Sql, Test
 from wowquery_sql.compiler.access import names_tenants
 from wowquery_sql.compiler.compilation import Compilation

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from wowquery.spi import AnyElement, Compare, Condition, Field
+from wowquery.spi.plan import AnyElement, Compare, Condition, Field
 
 _MOST_APART = 4
 

@@ -4,7 +4,7 @@ from typing import assert_never
 
 from sqlalchemy import Double
 
-from wowquery.spi import Arithmetic, Constant, Expression, Value
+from wowquery.spi.plan import Arithmetic, Constant, Expression, Value
 from wowquery_sql.bindings import Binding, Codec, Fields, Sql
 from wowquery_sql.compiler.compilation import Compilation
 from wowquery_sql.dialect import OPERATORS

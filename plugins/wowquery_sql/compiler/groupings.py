@@ -6,7 +6,7 @@ from typing import Any, assert_never
 
 import sqlalchemy as sa
 
-from wowquery.spi import (
+from wowquery.spi.plan import (
     Arithmetic,
     Compare,
     Constant,

@@ -7,7 +7,7 @@ from fractions import Fraction
 
 import sqlalchemy as sa
 
-from wowquery.spi import ALWAYS, Measure
+from wowquery.spi.plan import ALWAYS, Measure
 from wowquery_sql.bindings import Binding, Codec, Fields, Sql
 from wowquery_sql.compiler.compilation import Compilation
 from wowquery_sql.compiler.conditions import Conditions

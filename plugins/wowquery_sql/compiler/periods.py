@@ -2,7 +2,7 @@
 
 from sqlalchemy import BigInteger, literal_column
 
-from wowquery.spi import Calendar
+from wowquery.spi.plan import Calendar
 from wowquery_sql.bindings import Sql
 
 _BRANCHES = 8

@@ -4,19 +4,8 @@ from collections.abc import Sequence
 
 import sqlalchemy as sa
 
-from wowquery.spi import (
-    AllOf,
-    Condition,
-    Field,
-    Order,
-    Select,
-    Tally,
-    beyond,
-    conjuncts,
-    in_index_order,
-    looked_up,
-    ranged,
-)
+from wowquery.spi.plan import AllOf, Condition, CountStatement, Field, Order, Select, beyond
+from wowquery.stores.shared.coverage import conjuncts, in_index_order, looked_up, ranged
 from wowquery_sql.bindings import Binding, Query, Sql
 from wowquery_sql.compiler import keyset
 from wowquery_sql.compiler.access import names_tenants, rivals
@@ -36,7 +25,7 @@ _MOST_ROWS = 2**62
 _FEW = 2000
 
 
-def count_query(compilation: Compilation, tally: Tally) -> Query:
+def count_query(compilation: Compilation, tally: CountStatement) -> Query:
     source, terms = compilation.relation.source, filter_in_all_tenants(compilation, tally.where)
     if tally.limit is None:
         return sa.select(sa.func.count()).select_from(source).where(*terms)
@@ -45,7 +34,7 @@ def count_query(compilation: Compilation, tally: Tally) -> Query:
 
 
 def page_query(
-    compilation: Compilation, select: Select, tally: Tally
+    compilation: Compilation, select: Select, tally: CountStatement
 ) -> sa.CompoundSelect[*tuple[object, ...]]:
     """One statement, so one view of the store. Each row starts with a total, null in all rows but one."""
     records = select_query(compilation, select).subquery()

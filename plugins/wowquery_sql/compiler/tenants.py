@@ -2,7 +2,8 @@
 
 import sqlalchemy as sa
 
-from wowquery.spi import Condition, conjuncts, looked_up, ranged
+from wowquery.spi.plan import Condition
+from wowquery.stores.shared.coverage import conjuncts, looked_up, ranged
 from wowquery_sql.bindings import Relation, Sql
 from wowquery_sql.compiler.access import names_tenants
 from wowquery_sql.compiler.compilation import Compilation

@@ -8,7 +8,9 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from wowquery.spi import VALUE_OF, Dataset, ModelError, Scalar, ValueType
+from wowquery import Dataset, ModelError
+from wowquery.model.keys import VALUE_OF
+from wowquery.spi.store import Scalar, ValueType
 from wowquery_sql.bindings import Binding, Codec, Sql, Test
 from wowquery_sql.compiler.conditions import tested
 from wowquery_sql.dialect import Dialect

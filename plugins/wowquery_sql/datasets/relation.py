@@ -7,20 +7,10 @@ from typing import Any, NoReturn, TypeVar
 
 import sqlalchemy as sa
 
-from wowquery.spi import (
-    ALWAYS,
-    Call,
-    Capabilities,
-    Condition,
-    Dataset,
-    DecodeFailed,
-    Feature,
-    Field,
-    ModelError,
-    Search,
-    Select,
-    withheld,
-)
+from wowquery import Dataset, DecodeFailed, ModelError
+from wowquery.model.refusal import withheld
+from wowquery.spi.plan import ALWAYS, Bindings, Condition, Field, Search, Select
+from wowquery.spi.store import Capabilities, Feature
 from wowquery_sql.bindings import Binding, Relation, Rows, Sql
 from wowquery_sql.datasets.columns import Column, Declared, declared_columns
 from wowquery_sql.dialect import Dialect
@@ -99,7 +89,7 @@ class TableRelation(Relation):
         """Its records, once the first few have shown that they fit the declaration."""
         records = SqlRecords(_Discreet(reader), dialect, self, CAPABILITIES)
         try:
-            await records.select(Select(ALWAYS, (), limit=0), Call([_ROWS_TRIED]))
+            await records.select(Select(ALWAYS, (), limit=0), Bindings([_ROWS_TRIED]))
         except DecodeFailed as error:
             raise ModelError(str(error)) from None
         return records

@@ -1,6 +1,7 @@
 """Text that the CSV reader has checked, as DuckDB's types."""
 
-from wowquery.spi import CsvColumn, ValueType
+from wowquery.csv_files.cells import CsvColumn
+from wowquery.spi.store import ValueType
 from wowquery_sql.datasets.columns import Declared
 from wowquery_sql.duckdb.dialect import DIGITS, HELD_AS
 

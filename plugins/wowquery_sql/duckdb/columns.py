@@ -7,7 +7,8 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from wowquery.spi import Dataset, ValueType
+from wowquery import Dataset
+from wowquery.spi.store import ValueType
 from wowquery_sql.bindings import Binding, Codec, Sql
 from wowquery_sql.compiler.expressions import FLOAT
 from wowquery_sql.datasets.columns import BOOLEAN, INTEGER, Column, Declared, finite, moment

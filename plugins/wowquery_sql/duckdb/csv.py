@@ -6,7 +6,10 @@ from typing import Any
 
 import msgspec
 
-from wowquery.spi import Dataset, ModelError, TextFile, UnreadableFile, Worker, read_csv
+from wowquery import Dataset, ModelError
+from wowquery.csv_files.reader import read_csv
+from wowquery.csv_files.text import TextFile, UnreadableFile
+from wowquery.threads import Worker
 from wowquery_sql.datasets.columns import Declared, columns_of
 from wowquery_sql.datasets.relation import quoted
 from wowquery_sql.duckdb.cells import converted, csv_column, places_in, unheld

@@ -10,7 +10,8 @@ from typing import Any
 
 import duckdb
 
-from wowquery.spi import DecodeFailed, QueryFailed, StorageFailed, StorageUnavailable, Worker
+from wowquery import DecodeFailed, QueryFailed, StorageFailed, StorageUnavailable
+from wowquery.threads import Worker
 from wowquery_sql.bindings import Rows
 from wowquery_sql.datasets.relation import quoted
 from wowquery_sql.dialect import Overflow

@@ -7,7 +7,8 @@ from fractions import Fraction
 import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql.base import PGDialect
 
-from wowquery.spi import Arithmetic, Constant, Value, ValueType, too_many_digits
+from wowquery.spi.plan import Arithmetic, Constant, Value, too_many_digits
+from wowquery.spi.store import ValueType
 from wowquery_sql.bindings import Binding, Codec, Sql
 from wowquery_sql.dialect import Bind, Overflow
 from wowquery_sql.fixed_point import Scaled, calculated, field_places, fixed_point, places_of

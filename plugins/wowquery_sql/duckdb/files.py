@@ -11,19 +11,9 @@ from uuid import uuid4
 
 import duckdb
 
-from wowquery.spi import (
-    Call,
-    Capabilities,
-    Dataset,
-    Explained,
-    Grouping,
-    ModelError,
-    Records,
-    Select,
-    Statement,
-    StorageUnavailable,
-    Tally,
-)
+from wowquery import Dataset, ModelError, StorageUnavailable
+from wowquery.spi.plan import Bindings, CountStatement, Grouping, Select, Statement
+from wowquery.spi.store import Capabilities, Records, StoreExplanation
 from wowquery_sql.datasets.relation import CAPABILITIES
 from wowquery_sql.duckdb.columns import table_records
 from wowquery_sql.duckdb.csv import load_csv
@@ -73,19 +63,21 @@ class FileRecords:
             self._opening.cancel()
             await asyncio.gather(self._opening, return_exceptions=True)
 
-    async def select(self, select: Select, call: Call) -> Sequence[bytes]:
+    async def select(self, select: Select, call: Bindings) -> Sequence[bytes]:
         return await (await self._records()).select(select, call)
 
-    async def count(self, tally: Tally, call: Call) -> int:
+    async def count(self, tally: CountStatement, call: Bindings) -> int:
         return await (await self._records()).count(tally, call)
 
-    async def page(self, select: Select, tally: Tally, call: Call) -> tuple[Sequence[bytes], int]:
+    async def page(
+        self, select: Select, tally: CountStatement, call: Bindings
+    ) -> tuple[Sequence[bytes], int]:
         return await (await self._records()).page(select, tally, call)
 
-    async def group(self, grouping: Grouping, call: Call) -> Sequence[Sequence[Any]]:
+    async def group(self, grouping: Grouping, call: Bindings) -> Sequence[Sequence[Any]]:
         return await (await self._records()).group(grouping, call)
 
-    async def explain(self, statement: Statement, call: Call) -> Explained:
+    async def explain(self, statement: Statement, call: Bindings) -> StoreExplanation:
         return await (await self._records()).explain(statement, call)
 
     async def _records(self) -> Records:

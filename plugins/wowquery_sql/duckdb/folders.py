@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
-from wowquery.spi import Dataset, ModelError
+from wowquery import Dataset, ModelError
 from wowquery_sql.datasets.columns import Declared
 from wowquery_sql.duckdb.cells import csv_column
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from wowquery.spi import Dataset, ModelError
+from wowquery import Dataset, ModelError
 from wowquery_sql.datasets.columns import Declared, declared_columns
 from wowquery_sql.datasets.relation import quoted
 from wowquery_sql.duckdb.cells import converted, unheld

@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
-from wowquery.spi import Dataset, Records, SettingsError, Store, StoreContext, Tables
+from wowquery import Dataset, SettingsError
+from wowquery.spi.store import Records, Store, StoreContext, Tables
 from wowquery_sql.datasets.relation import no_table, readings
 from wowquery_sql.duckdb.columns import table_records
 from wowquery_sql.duckdb.database import DuckdbDatabase

@@ -3,7 +3,7 @@
 import asyncio
 
 from wowquery import ModelError, StorageUnavailable
-from wowquery.spi import PostgresGaps
+from wowquery.sources.postgres import PostgresGaps
 from wowquery_sql.bindings import Rows
 from wowquery_sql.postgresql.connection import Connection
 from wowquery_sql.postgresql.dialect import PostgresDialect

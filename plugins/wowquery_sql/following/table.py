@@ -9,7 +9,10 @@ import sqlalchemy as sa
 from msgspec import UNSET
 
 from wowquery import AggregateType, Committed, DecodeFailed, Rescoped
-from wowquery.spi import NANOSECONDS_IN, Counter, Gaps, RawEvent
+from wowquery.model.keys import NANOSECONDS_IN
+from wowquery.model.source import RawEvent
+from wowquery.sources.gaps import Gaps
+from wowquery.spi.source import Counter
 from wowquery_sql.bindings import Rows
 from wowquery_sql.statements import Prepared, Values, operand
 

@@ -10,7 +10,10 @@ from typing import Any
 from sqlalchemy import URL
 
 from wowquery import AggregateType, ModelError, Source
-from wowquery.spi import NANOSECONDS_IN, EpochUnit, NumberedSource, Reading, code_digest
+from wowquery.model.code import code_digest
+from wowquery.model.keys import NANOSECONDS_IN
+from wowquery.model.markers import EpochUnit
+from wowquery.spi.source import NumberedSource, Reading
 from wowquery_sql.following.table import EventTable, Row, Server
 
 

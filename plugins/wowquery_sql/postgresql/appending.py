@@ -10,7 +10,7 @@ from functools import lru_cache
 from itertools import count
 from typing import Any, NamedTuple, TypeAlias
 
-from wowquery.spi import Checkpoint, Head, Written
+from wowquery.spi.store import Checkpoint, Head, Written
 from wowquery_sql.postgresql.arrays import forms_of
 from wowquery_sql.postgresql.scripts import literal
 from wowquery_sql.postgresql.storage import PostgresStorage

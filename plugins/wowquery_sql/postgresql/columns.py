@@ -7,7 +7,7 @@ from functools import partial
 
 import sqlalchemy as sa
 
-from wowquery.spi import ValueType
+from wowquery.spi.store import ValueType
 from wowquery_sql.bindings import Binding, Codec, Sql, Test
 from wowquery_sql.compiler.conditions import tested
 from wowquery_sql.compiler.expressions import FLOAT

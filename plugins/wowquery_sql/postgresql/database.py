@@ -8,15 +8,9 @@ from typing import Any, TypeVar
 import asyncpg
 from sqlalchemy.ext.asyncio import AsyncEngine
 
-from wowquery.spi import (
-    OutcomeUnknown,
-    Pool,
-    Secret,
-    SettingsError,
-    StorageFailed,
-    StorageUnavailable,
-    StoreContext,
-)
+from wowquery import OutcomeUnknown, SettingsError, StorageFailed, StorageUnavailable
+from wowquery.settings import Secret
+from wowquery.spi.store import PoolSize, StoreContext
 from wowquery_sql.bindings import Rows
 from wowquery_sql.postgresql.connection import Connection
 from wowquery_sql.postgresql.endpoint import Endpoint
@@ -55,7 +49,7 @@ class PostgresDatabase:
             self._queries = self._pool(
                 "query-url", properties.query_url or properties.url, context.query_client
             )
-        self.pool = Pool(self._queries.size, shared=self._queries is self._primary)
+        self.pool = PoolSize(self._queries.size, shared=self._queries is self._primary)
 
     @property
     def is_full(self) -> bool:

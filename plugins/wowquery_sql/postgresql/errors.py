@@ -4,7 +4,7 @@ import asyncpg
 from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 from sqlalchemy.exc import TimeoutError as PoolTimeout
 
-from wowquery.spi import QueryFailed, QueryTimeout, StorageFailed, StorageUnavailable
+from wowquery import QueryFailed, QueryTimeout, StorageFailed, StorageUnavailable
 from wowquery_sql.dialect import Overflow
 from wowquery_sql.records import MISSING_TABLE
 from wowquery_sql.redaction import reword

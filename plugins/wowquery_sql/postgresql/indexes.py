@@ -8,7 +8,8 @@ import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 
-from wowquery.spi import StorageUnavailable, StoreContext
+from wowquery import StorageUnavailable
+from wowquery.spi.store import StoreContext
 from wowquery_sql.postgresql.connection import Connection
 from wowquery_sql.postgresql.errors import is_lock_timeout
 from wowquery_sql.postgresql.pool import ConnectionPool, Lease

@@ -5,7 +5,7 @@ It is one message, so a client that stops holds nothing, and none of its locks c
 
 import asyncio
 
-from wowquery.spi import StorageFailed, StorageUnavailable
+from wowquery import StorageFailed, StorageUnavailable
 from wowquery_sql.postgresql.database import PostgresDatabase, lock_wait
 from wowquery_sql.postgresql.scripts import block, listed, locking_for_maintenance, with_literals
 from wowquery_sql.stored.database import Command

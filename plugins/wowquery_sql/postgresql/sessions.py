@@ -7,7 +7,7 @@ from typing import Any
 
 import asyncpg
 
-from wowquery.spi import StorageFailed
+from wowquery import StorageFailed
 from wowquery_sql.bindings import Rows
 from wowquery_sql.postgresql.connection import Connection
 from wowquery_sql.postgresql.errors import FAULTS, redact, translated

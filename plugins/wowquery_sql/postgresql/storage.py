@@ -8,7 +8,8 @@ import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql import ARRAY, JSONB, TSQUERY, TSVECTOR
 from sqlalchemy.ext.compiler import compiles
 
-from wowquery.spi import Search, ValueType, alternatives
+from wowquery.spi.plan import Search, alternatives
+from wowquery.spi.store import ValueType
 from wowquery_sql.bindings import Binding, Codec, Sql
 from wowquery_sql.postgresql.dialect import NUMERIC, PostgresDialect
 from wowquery_sql.statements import inline, operand

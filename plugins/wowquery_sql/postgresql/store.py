@@ -1,6 +1,6 @@
 """A store in a PostgreSQL database."""
 
-from wowquery.spi import Pool, StoreContext, Tables
+from wowquery.spi.store import PoolSize, StoreContext, Tables
 from wowquery_sql.postgresql.database import PostgresDatabase
 from wowquery_sql.postgresql.storage import PostgresStorage
 from wowquery_sql.postgresql.tables import PostgresTables
@@ -22,5 +22,5 @@ class PostgresStore(SqlStore):
         return self._tables
 
     @property
-    def pool(self) -> Pool:
+    def pool(self) -> PoolSize:
         return self._pool

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from wowquery.spi import Dataset, Records
+from wowquery import Dataset
+from wowquery.spi.store import Records
 from wowquery_sql.bindings import Rows
 from wowquery_sql.datasets.relation import TableRelation, no_table, quoted, readings
 from wowquery_sql.postgresql.columns import Held, bound

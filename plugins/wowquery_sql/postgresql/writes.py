@@ -13,7 +13,8 @@ import asyncpg
 import msgspec
 from msgspec.structs import replace
 
-from wowquery.spi import Checkpoint, Generation, StorageFailed, StorageUnavailable, StoredCommit, Written
+from wowquery import StorageFailed, StorageUnavailable
+from wowquery.spi.store import Checkpoint, Generation, StoredCommit, Written
 from wowquery_sql.bindings import Rows
 from wowquery_sql.postgresql import appending
 from wowquery_sql.postgresql.appending import AGAIN, REFUSED, Names

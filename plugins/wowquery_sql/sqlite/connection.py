@@ -9,7 +9,10 @@ from typing import Any, Self, TypeVar, cast
 
 from sqlalchemy import Engine, PoolProxiedConnection
 
-from wowquery.spi import DecodeFailed, StorageUnavailable, ValueType, Worker, fold
+from wowquery import DecodeFailed, StorageUnavailable
+from wowquery.spi.plan import fold_case
+from wowquery.spi.store import ValueType
+from wowquery.threads import Worker
 from wowquery_sql.bindings import Rows
 from wowquery_sql.sqlite.forks import FORKS
 from wowquery_sql.sqlite.loose import stored_key
@@ -27,7 +30,7 @@ _STEPS_BETWEEN_CHECKS = 400
 _INTERRUPT_AGAIN = 0.005
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     **FUNCTIONS,
-    "wow_fold": lambda text: text and fold(text),
+    "wow_fold": lambda text: text and fold_case(text),
     "wow_escape": escape,
     "wow_unescape": unescape,
 }

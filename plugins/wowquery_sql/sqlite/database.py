@@ -12,7 +12,8 @@ from typing import TypeVar
 
 import sqlalchemy as sa
 
-from wowquery.spi import OutcomeUnknown, StorageUnavailable, StoreContext
+from wowquery import OutcomeUnknown, StorageUnavailable
+from wowquery.spi.store import StoreContext
 from wowquery_sql.bindings import Rows
 from wowquery_sql.sqlite.checkpoints import Checkpoints
 from wowquery_sql.sqlite.connection import Connection

@@ -15,7 +15,9 @@ import sqlalchemy as sa
 from sqlalchemy.dialects import sqlite
 from sqlalchemy.sql.operators import custom_op
 
-from wowquery.spi import EXACT, Arithmetic, Constant, Expression, TextMatch, Value, variants
+from wowquery.model.exact import EXACT
+from wowquery.model.text import variants
+from wowquery.spi.plan import Arithmetic, Constant, Expression, TextMatch, Value
 from wowquery_sql.bindings import Binding, Codec, Query, Sql
 from wowquery_sql.dialect import Bind, Dialect, Overflow, applied, weight
 from wowquery_sql.fixed_point import Scaled, calculated, field_places, fixed_point, places_of

@@ -4,7 +4,7 @@ import re
 import sqlite3
 from pathlib import Path
 
-from wowquery.spi import DecodeFailed, QueryFailed, StorageFailed, StorageUnavailable
+from wowquery import DecodeFailed, QueryFailed, StorageFailed, StorageUnavailable
 from wowquery_sql.dialect import Overflow
 from wowquery_sql.records import MISSING_TABLE
 from wowquery_sql.redaction import reword

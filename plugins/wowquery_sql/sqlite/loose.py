@@ -10,7 +10,8 @@ from uuid import UUID
 
 import msgspec
 
-from wowquery.spi import KEY_OF, Key, ValueType
+from wowquery.model.keys import KEY_OF
+from wowquery.spi.store import Key, ValueType
 from wowquery_sql.sqlite.numbers import decimal_key
 
 _JULIAN_DAYS = 5_373_484.5

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from functools import partial
 from typing import NamedTuple
 
-from wowquery.spi import StorageUnavailable
+from wowquery import StorageUnavailable
 from wowquery_sql.sqlite.database import SqliteDatabase
 from wowquery_sql.sqlite.writer import LONGEST_POLL, Fetch
 from wowquery_sql.stored.database import Command

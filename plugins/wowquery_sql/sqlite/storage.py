@@ -7,7 +7,9 @@ from typing import Any
 import msgspec
 import sqlalchemy as sa
 
-from wowquery.spi import Search, ValueType, alternatives, digest
+from wowquery.spi.plan import Search, alternatives
+from wowquery.spi.store import ValueType
+from wowquery.stores.shared.names import digest
 from wowquery_sql.bindings import Binding, Codec, Sql
 from wowquery_sql.sqlite.dialect import DECIMAL, DOCUMENT_FLOAT, SqliteDialect
 from wowquery_sql.sqlite.numbers import decimal_key, float_key

@@ -5,7 +5,7 @@ from pathlib import Path
 from sqlalchemy import make_url
 from sqlalchemy.exc import ArgumentError
 
-from wowquery.spi import StoreContext, Tables
+from wowquery.spi.store import StoreContext, Tables
 from wowquery_sql.sqlite.database import SqliteDatabase
 from wowquery_sql.sqlite.storage import SqliteStorage
 from wowquery_sql.sqlite.tables import SqliteTables

@@ -6,7 +6,8 @@ from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
-from wowquery.spi import Dataset, ModelError, Records
+from wowquery import Dataset, ModelError
+from wowquery.spi.store import Records
 from wowquery_sql.datasets.relation import TableRelation, no_table, readings
 from wowquery_sql.records import Reader
 from wowquery_sql.sqlite.columns import Held, bound

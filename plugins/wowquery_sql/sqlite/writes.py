@@ -6,7 +6,7 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from wowquery.spi import AggregateKey, Checkpoint, Generation, Head, StoredCommit, Written
+from wowquery.spi.store import AggregateKey, Checkpoint, Generation, Head, StoredCommit, Written
 from wowquery_sql.sqlite.database import SqliteDatabase
 from wowquery_sql.sqlite.inserts import inserts
 from wowquery_sql.sqlite.scrubbing import scrub

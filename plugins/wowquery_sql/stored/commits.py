@@ -7,7 +7,8 @@ from typing import Any
 import sqlalchemy as sa
 from msgspec.structs import astuple
 
-from wowquery.spi import StoredCommit, digest
+from wowquery.spi.store import StoredCommit
+from wowquery.stores.shared.names import digest
 from wowquery_sql.bindings import Binding, Query, Rows, Sql
 from wowquery_sql.statements import Prepared, inline
 from wowquery_sql.stored.database import Batch, Insert

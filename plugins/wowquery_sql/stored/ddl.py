@@ -11,7 +11,8 @@ from typing import TypeAlias
 
 import sqlalchemy as sa
 
-from wowquery.spi import StorageFailed, StoreContext
+from wowquery import StorageFailed
+from wowquery.spi.store import StoreContext
 from wowquery_sql.bindings import Rows
 from wowquery_sql.statements import Values
 from wowquery_sql.stored.database import Command, Database, Usage

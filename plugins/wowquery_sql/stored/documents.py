@@ -5,12 +5,9 @@ import re
 import msgspec
 import sqlalchemy as sa
 
-from wowquery.spi import (
-    Entry,
-    Field,
-    Steps,
-    safe_name,
-)
+from wowquery.spi.plan import Entry, Field
+from wowquery.stores.shared.documents import Steps
+from wowquery.stores.shared.names import safe_name
 from wowquery_sql.bindings import Binding, Sql
 from wowquery_sql.stored.storage import Path, Storage
 from wowquery_sql.text import ESCAPES

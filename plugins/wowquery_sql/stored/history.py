@@ -5,7 +5,7 @@ from functools import cached_property
 
 import sqlalchemy as sa
 
-from wowquery.spi import Generation, HistorySnapshot
+from wowquery.spi.store import Generation, HistorySnapshot
 from wowquery_sql.statements import Prepared, inline
 from wowquery_sql.stored.database import Batch, Insert
 from wowquery_sql.stored.names import table_name

@@ -3,7 +3,10 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from wowquery.spi import Field, Steps, digest, resolve_index
+from wowquery.spi.plan import Field
+from wowquery.stores.shared.declared import resolve_index
+from wowquery.stores.shared.documents import Steps
+from wowquery.stores.shared.names import digest
 from wowquery_sql.bindings import Binding
 from wowquery_sql.stored.documents import DocumentFields, document_path
 from wowquery_sql.stored.layout import IDENTIFIERS, Layout

@@ -7,20 +7,10 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from wowquery.spi import (
-    DocumentMaker,
-    Either,
-    Object,
-    Row,
-    Scalar,
-    Schema,
-    Steps,
-    members_of,
-    passages,
-    record_words,
-    searchable_paths,
-    unchanged,
-)
+from wowquery.model.text import passages, searchable_paths
+from wowquery.spi.plan import record_words
+from wowquery.spi.store import Either, Object, Scalar, Schema, StoredRow
+from wowquery.stores.shared.documents import DocumentMaker, Steps, members_of, unchanged
 from wowquery_sql.bindings import Binding, Codec
 from wowquery_sql.stored.database import Batch, Insert
 from wowquery_sql.stored.documents import document_json
@@ -72,7 +62,7 @@ class Layout:
             steps: self._bind(each) for steps, each in self._columns.items()
         }
 
-    def batch(self, rows: Sequence[Row]) -> Batch:
+    def batch(self, rows: Sequence[StoredRow]) -> Batch:
         keys = [row.keys for row in rows]
         columns: list[Sequence[Any]] = list(zip(*map(self._read_columns, keys), strict=True))
         columns.append([document_json(self._remainder(each)) for each in keys])

@@ -6,18 +6,8 @@ from functools import cached_property
 
 import sqlalchemy as sa
 
-from wowquery.spi import (
-    DEFAULT_TENANT,
-    AggregateKey,
-    Head,
-    Loaded,
-    Receipt,
-    StorageFailed,
-    StoredCommit,
-    View,
-    Write,
-    Written,
-)
+from wowquery import Receipt, StorageFailed
+from wowquery.spi.store import DEFAULT_TENANT, AggregateKey, Head, Loaded, StoredCommit, View, Write, Written
 from wowquery_sql.statements import Prepared, Values
 from wowquery_sql.stored.commits import CommitTable, commits_from
 from wowquery_sql.stored.database import Batch, Command, Insert

@@ -3,7 +3,8 @@
 import re
 import secrets
 
-from wowquery.spi import Generation, digest
+from wowquery.spi.store import Generation
+from wowquery.stores.shared.names import digest
 
 LONGEST = 63
 LONGEST_PREFIX = 40

@@ -7,7 +7,8 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from wowquery.spi import Checkpoint, Generation, StorageFailed, StoreContext
+from wowquery import StorageFailed
+from wowquery.spi.store import Checkpoint, Generation, StoreContext
 from wowquery_sql.bindings import Rows, Sql
 from wowquery_sql.statements import Prepared, Values, inline, operand
 from wowquery_sql.stored.database import Command, Database

@@ -7,7 +7,8 @@ from typing import Any, ClassVar, TypeAlias
 
 import sqlalchemy as sa
 
-from wowquery.spi import Search, ValueType
+from wowquery.spi.plan import Search
+from wowquery.spi.store import ValueType
 from wowquery_sql.bindings import Binding, Codec, Sql
 from wowquery_sql.dialect import Dialect
 from wowquery_sql.stored.names import index_name

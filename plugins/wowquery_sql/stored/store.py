@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 
-from wowquery.spi import Logs, SettingsError, Store, StoreContext, Views
+from wowquery import SettingsError
+from wowquery.spi.store import Logs, Store, StoreContext, Views
 from wowquery_sql.stored.database import Database
 from wowquery_sql.stored.log import SqlLogs
 from wowquery_sql.stored.names import LONGEST_PREFIX

@@ -6,18 +6,9 @@ from functools import cached_property
 
 import sqlalchemy as sa
 
-from wowquery.spi import (
-    AggregateKey,
-    Changes,
-    Checkpoint,
-    Generation,
-    Head,
-    Loaded,
-    OwnerLookups,
-    Records,
-    StorageFailed,
-    WowError,
-)
+from wowquery import StorageFailed, WowError
+from wowquery.spi.store import AggregateKey, Changes, Checkpoint, Generation, Head, Loaded, Records
+from wowquery.stores.shared.owners import OwnerLookups
 from wowquery_sql.bindings import Query, Rows, Sql
 from wowquery_sql.records import SqlRecords
 from wowquery_sql.statements import Prepared, Values

@@ -8,7 +8,8 @@ from weakref import WeakValueDictionary
 
 import sqlalchemy as sa
 
-from wowquery.spi import Checkpoint, Generation, GenerationInfo, StorageFailed, StoredCommit
+from wowquery import StorageFailed
+from wowquery.spi.store import Checkpoint, Generation, GenerationInfo, StoredCommit
 from wowquery_sql.bindings import Sql
 from wowquery_sql.statements import Prepared, operand
 from wowquery_sql.stored.database import Command

@@ -5,7 +5,7 @@ from typing import Protocol
 
 from msgspec import Struct
 
-from wowquery.spi import AggregateKey, Checkpoint, Generation, StoredCommit, Written
+from wowquery.spi.store import AggregateKey, Checkpoint, Generation, StoredCommit, Written
 from wowquery_sql.stored.database import Batch, Command
 
 

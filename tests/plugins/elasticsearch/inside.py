@@ -6,7 +6,7 @@ from tests.planes import plane_for
 from tests.plugins.sql.shop import order_type
 from tests.servers.search import request
 from wowquery.settings import bind_options
-from wowquery.spi import StoreContext
+from wowquery.spi.store import StoreContext
 from wowquery.testing.kit.bench import unique
 from wowquery_elasticsearch import SearchStore
 

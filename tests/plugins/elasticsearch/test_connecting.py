@@ -11,7 +11,8 @@ from tests.plugins.sql.shop import ids, save
 from tests.servers.certificates import certificate
 from tests.servers.processes import HOST, free_port
 from wowquery import SettingsError, StorageFailed, StorageUnavailable
-from wowquery.spi import StoreContext, StoreProperties, Url
+from wowquery.settings import StoreProperties, Url
+from wowquery.spi.store import StoreContext
 from wowquery.testing.kit.rows import LIVE
 from wowquery_elasticsearch.clients import client_for
 from wowquery_elasticsearch.options import SearchOptions

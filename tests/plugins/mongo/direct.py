@@ -4,14 +4,8 @@ import asyncio
 from contextlib import asynccontextmanager
 
 from wowquery.projections.generations import generations_of
-from wowquery.spi import (
-    Changes,
-    Inline,
-    StoreContext,
-    StoreProperties,
-    Url,
-    Write,
-)
+from wowquery.settings import StoreProperties, Url
+from wowquery.spi.store import Changes, Inline, StoreContext, Write
 from wowquery.testing.kit.orders import orders
 from wowquery.testing.kit.rows import commit, snapshot
 from wowquery_mongo import MongoStore

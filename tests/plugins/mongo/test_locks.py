@@ -18,7 +18,7 @@ from tests.plugins.mongo.inside import database, pausing
 from tests.plugins.sql.shop import order_type, plane_on, save, snapshots
 from tests.servers.mongo import Hosted
 from wowquery import StorageUnavailable
-from wowquery.spi import Write
+from wowquery.spi.store import Write
 from wowquery.testing.kit.rows import commit
 
 drivers = pytest.mark.parametrize("driver", ["pymongo", "motor"])

@@ -8,7 +8,7 @@ from tests.plugins.mongo.direct import MODEL, store_on
 from tests.plugins.mongo.inside import database, failing, pausing
 from tests.servers.mongo import fresh_database
 from wowquery import StorageUnavailable
-from wowquery.spi import Changes
+from wowquery.spi.store import Changes
 from wowquery.testing.kit.rows import LIVE, advance, commit, held, snapshot, tombstone
 
 

@@ -15,7 +15,8 @@ from tests.plugins.sql.shop import eventually, ids, order_type, orders, plane_on
 from tests.servers.mongo import UNSYNCED, ReplicaSet, Secondary, Standalone
 from tests.servers.processes import HOST, free_port
 from wowquery import Caller, F, SettingsError, StorageFailed, StorageUnavailable
-from wowquery.spi import Pool, StoreContext, StoreProperties, Url
+from wowquery.settings import StoreProperties, Url
+from wowquery.spi.store import PoolSize, StoreContext
 from wowquery.testing.kit.rows import advance, commit, event_record, held, records
 from wowquery_mongo import MongoStore
 from wowquery_mongo.drivers import MongoOptions
@@ -92,7 +93,7 @@ async def test_another_kind_of_client_is_refused():
 async def test_admission_is_told_of_the_pool_and_of_each_append(mongo_url):
     told = []
     async with writer_on(mongo_url, on_append=lambda *it: told.append(it)) as writer:
-        assert writer.store.pool == Pool(16, shared=True)
+        assert writer.store.pool == PoolSize(16, shared=True)
         await writer.write("a")
     [(seconds, waited)] = told
     assert (seconds > 0, waited) == (True, False)
@@ -105,7 +106,7 @@ async def test_on_motor_queries_share_its_threads_with_appends_whatever_the_pool
     client = AsyncIOMotorClient(url, maxPoolSize=size) if lent else None
     options = MongoOptions(driver="pymongo" if lent else "motor")
     store = MongoStore(StoreContext("main", properties, options=options, query_client=client))
-    assert store.pool == Pool(max_workers, shared=True)
+    assert store.pool == PoolSize(max_workers, shared=True)
 
 
 async def test_a_server_that_cannot_write_to_several_collections_at_once_gets_a_command_for_each(mongo_url):

@@ -20,8 +20,8 @@ from tests.plugins.sql.shop import (
     snapshots,
     tables,
 )
-from wowquery import Commit, F, QueryTimeout, SettingsError, StorageFailed, StorageUnavailable
-from wowquery.spi import OutcomeUnknown, Pool
+from wowquery import Commit, F, OutcomeUnknown, QueryTimeout, SettingsError, StorageFailed, StorageUnavailable
+from wowquery.spi.store import PoolSize
 
 
 def store(plane):
@@ -99,7 +99,7 @@ async def test_an_applications_engine_is_used_shared_and_left_open(postgres_url)
     plane.container.clients.override({"main": engine})
     async with plane:
         await asyncio.gather(*(save(plane, id, tags=["x"]) for id in "abc"), snapshots(plane).count())
-        assert store(plane).pool == Pool(2, shared=True)
+        assert store(plane).pool == PoolSize(2, shared=True)
         async with engine.connect() as first, engine.connect():
             assert await first.scalar(text("SELECT position FROM wow_heads")) == 3
             assert await first.scalar(text("SHOW plan_cache_mode")) == "auto"
@@ -217,7 +217,7 @@ async def test_reads_leave_a_quarter_of_the_pool_to_appends(postgres_url):
 async def test_a_replica_answers_queries_and_the_primary_strong_reads(private_postgres):
     with private_postgres.replica() as replica:
         async with plane_on(private_postgres.url, store={"query-url": replica.url}) as plane:
-            assert store(plane).pool == Pool(16, shared=False)
+            assert store(plane).pool == PoolSize(16, shared=False)
             await save(plane, "a")
             replica.catch_up()
             replica.pause()

@@ -22,8 +22,8 @@ from tests.plugins.sql.shop import (
     tables,
 )
 from tests.servers.pgbouncer import PgBouncer
-from wowquery import F, StorageUnavailable
-from wowquery.spi import OutcomeUnknown, StoredCommit, Write
+from wowquery import F, OutcomeUnknown, StorageUnavailable
+from wowquery.spi.store import StoredCommit, Write
 
 MODEL = "shop.order"
 SESSIONS = "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database()"

@@ -9,7 +9,7 @@ from tests.plugins.sql.following.conftest import Events
 from tests.plugins.sql.shop import execute, order_type, plane_on, save, snapshot_table
 from tests.servers.postgres import PostgresServer
 from wowquery import WowError
-from wowquery.spi import StoredCommit, Write
+from wowquery.spi.store import StoredCommit, Write
 
 SECRET = "xyzzy"
 RAISES = """

@@ -20,8 +20,8 @@ from tests.plugins.sql.shop import (
     save_all,
     snapshots,
 )
-from wowquery import F, SettingsError, StorageFailed, StorageUnavailable
-from wowquery.spi import OutcomeUnknown, Write
+from wowquery import F, OutcomeUnknown, SettingsError, StorageFailed, StorageUnavailable
+from wowquery.spi.store import Write
 from wowquery_sql.sqlite.readers import Readers
 from wowquery_sql.stored.database import Command
 

@@ -1,6 +1,6 @@
 import pytest
 
-from wowquery.spi import Capabilities, Feature
+from wowquery.spi.store import Capabilities, Feature
 from wowquery.stores.memory import MemoryStore
 from wowquery.stores.memory.views import MemoryViews
 from wowquery.testing import StoreContract

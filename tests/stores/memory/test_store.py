@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from wowquery import SettingsError
-from wowquery.spi import Write
+from wowquery.spi.store import Write
 from wowquery.testing import memory_plane
 from wowquery.testing.kit.orders import Placed, orders
 from wowquery.testing.kit.rows import commit, tombstone

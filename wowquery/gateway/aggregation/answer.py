@@ -7,13 +7,13 @@ from wowquery.gateway.aggregation.dense import filled
 from wowquery.gateway.aggregation.fetching import fetch
 from wowquery.gateway.aggregation.ordering import ordered
 from wowquery.gateway.aggregation.windows import derive
-from wowquery.plan.statements import Call
+from wowquery.ir.statements import Bindings
 from wowquery.planning.aggregation.plan import AggregationPlan
 from wowquery.planning.aggregation.presenters import Presenter
 from wowquery.stores.roles import Records
 
 
-async def run_aggregation(plan: AggregationPlan, records: Records, call: Call) -> list[dict[str, Any]]:
+async def run_aggregation(plan: AggregationPlan, records: Records, call: Bindings) -> list[dict[str, Any]]:
     """A dict for each group, with Python values such as `Decimal` and `datetime`."""
     rows, widened, numberings = await fetch(plan, records, call)
     for date in plan.dates:

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from wowquery.errors import Busy
 from wowquery.gateway.aggregation.numbers import as_float
 from wowquery.gateway.aggregation.spans import joined, occupied, out_of_range
-from wowquery.plan.statements import Call, Grouping
+from wowquery.ir.statements import Bindings, Grouping
 from wowquery.planning.aggregation.periods import Numbering, Span, numbering
 from wowquery.planning.aggregation.plan import AggregationPlan, Figure, Row
 from wowquery.stores.roles import Records
@@ -24,7 +24,7 @@ class Fetched(NamedTuple):
     numberings: Mapping[str, Numbering]
 
 
-async def fetch(plan: AggregationPlan, records: Records, call: Call) -> Fetched:
+async def fetch(plan: AggregationPlan, records: Records, call: Bindings) -> Fetched:
     spans = await _spans(plan, records, call)
     for _ in range(ATTEMPTS):
         numberings = {
@@ -48,7 +48,7 @@ async def fetch(plan: AggregationPlan, records: Records, call: Call) -> Fetched:
     raise Busy("writes kept moving the range of a date group: bound its field in the filter, or try again")
 
 
-async def _spans(plan: AggregationPlan, records: Records, call: Call) -> dict[str, list[Span]]:
+async def _spans(plan: AggregationPlan, records: Records, call: Bindings) -> dict[str, list[Span]]:
     widest = plan.widened or plan.grouping
     return {
         date.alias: [date.span] if date.span else await occupied(date, widest, records, call)
@@ -74,7 +74,7 @@ def _may_hide_a_miss(plan: AggregationPlan, fetched: Fetched) -> bool:
     )
 
 
-async def _rows(plan: AggregationPlan, grouping: Grouping, records: Records, call: Call) -> list[Row]:
+async def _rows(plan: AggregationPlan, grouping: Grouping, records: Records, call: Bindings) -> list[Row]:
     found = await records.group(grouping, call)
     plan.fetched.check(len(found))
     return [

@@ -6,9 +6,9 @@ from decimal import Decimal
 from math import isfinite
 from typing import Any, SupportsFloat
 
+from wowquery.ir.arithmetic import calculate
 from wowquery.language.expressions import ArithmeticOperator
 from wowquery.language.nodes import Number
-from wowquery.plan.arithmetic import calculate
 
 OPERATORS: Mapping[ArithmeticOperator, Callable[[float, float], float]] = {
     "add": operator.add,

@@ -5,7 +5,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from wowquery.errors import InvalidQuery
-from wowquery.plan.statements import Calendar, Call, Grouping, Measure, Period
+from wowquery.ir.statements import Bindings, Calendar, Grouping, Measure, Period
 from wowquery.planning.aggregation.offsets import DAY
 from wowquery.planning.aggregation.periods import LONGEST_SPAN, Span
 from wowquery.planning.aggregation.plan import DateGroup
@@ -15,7 +15,7 @@ BLOCK = 365 * DAY
 MOST_BLOCKS = 1000
 
 
-async def occupied(date: DateGroup, grouping: Grouping, records: Records, call: Call) -> list[Span]:
+async def occupied(date: DateGroup, grouping: Grouping, records: Records, call: Bindings) -> list[Span]:
     """Spans that hold every value, in order."""
     periods, value = date.periods, date.key.value
     extremes = Grouping(grouping.where, grouping.unnest, (), (Measure("min", value), Measure("max", value)))
@@ -31,7 +31,7 @@ async def occupied(date: DateGroup, grouping: Grouping, records: Records, call: 
 
 
 async def _blocks(
-    date: DateGroup, grouping: Grouping, records: Records, call: Call, whole: Span
+    date: DateGroup, grouping: Grouping, records: Records, call: Bindings, whole: Span
 ) -> list[Span]:
     periods = date.periods
     # Two runs, so that no store subtracts keys that are further apart than 64 bits can say.

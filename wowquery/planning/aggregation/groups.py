@@ -4,12 +4,12 @@ from decimal import Decimal
 from fractions import Fraction
 from typing import assert_never
 
+from wowquery.ir.conditions import Expression
+from wowquery.ir.statements import Floor, GroupKey, Period, Terms
 from wowquery.language.aggregation import DateHistogramGroup, DatePartGroup, Group, HistogramGroup, TermsGroup
 from wowquery.language.zones import zone
 from wowquery.model.keys import MAX_DECIMAL_DIGITS, decimal_fits
 from wowquery.model.shapes import Scalar
-from wowquery.plan.conditions import Expression
-from wowquery.plan.statements import Floor, GroupKey, Period, Terms
 from wowquery.planning.aggregation.levels import Level
 from wowquery.planning.aggregation.periods import ELAPSED, Periods
 from wowquery.planning.aggregation.plan import NUMBERS, DateGroup

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
+from wowquery.ir.conditions import Expression, Value
+from wowquery.ir.statements import Unnest
 from wowquery.language import expressions as tree
 from wowquery.language.aggregation import Elements
 from wowquery.model.shapes import Scalar
-from wowquery.plan.conditions import Expression, Value
-from wowquery.plan.statements import Unnest
 from wowquery.planning.comparisons import require_list, unsuited
 from wowquery.planning.expressions import Expressions
 from wowquery.planning.filters import lower_filter

@@ -3,6 +3,8 @@
 from decimal import Decimal
 from typing import assert_never
 
+from wowquery.ir.conditions import Condition, Expression, Value
+from wowquery.ir.statements import Measure
 from wowquery.language.aggregation import (
     AnyMetric,
     CountMetric,
@@ -14,8 +16,6 @@ from wowquery.language.aggregation import (
 )
 from wowquery.language.expressions import FieldValue
 from wowquery.model.shapes import Scalar
-from wowquery.plan.conditions import Condition, Expression, Value
-from wowquery.plan.statements import Measure
 from wowquery.planning.aggregation.levels import Level
 from wowquery.planning.aggregation.plan import FLOAT, INTEGER, NUMBERS, Figure
 from wowquery.planning.filters import lower_filter

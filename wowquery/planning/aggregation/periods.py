@@ -11,10 +11,10 @@ from typing import TypeAlias
 
 from cachetools import LRUCache, cached
 
+from wowquery.ir.statements import Calendar
 from wowquery.language.aggregation import DatePart, DateUnit
 from wowquery.language.nodes import Number
 from wowquery.model.keys import MAX_INTEGER
-from wowquery.plan.statements import Calendar
 from wowquery.planning.aggregation.offsets import (
     DAY,
     YEAR_1,

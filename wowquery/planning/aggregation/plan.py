@@ -6,10 +6,10 @@ from typing import Any, NamedTuple, TypeAlias
 from msgspec import Struct
 
 from wowquery.errors import WowError
+from wowquery.ir.statements import Grouping, Period
 from wowquery.language.aggregation import DerivedMetric
 from wowquery.language.nodes import Sort
 from wowquery.model.shapes import Scalar
-from wowquery.plan.statements import Grouping, Period
 from wowquery.planning.aggregation.periods import Periods, Span
 
 Row: TypeAlias = dict[str, Any]

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from wowquery.ir.capabilities import Feature
+from wowquery.ir.statements import Grouping, GroupOrder
 from wowquery.language.aggregation import DerivedMetric
 from wowquery.language.nodes import Sort
 from wowquery.language.queries import AggregateQuery
-from wowquery.plan.capabilities import Feature
-from wowquery.plan.statements import Grouping, GroupOrder
 from wowquery.planning.aggregation.aliases import require_alias
 from wowquery.planning.aggregation.derivations import Derivations
 from wowquery.planning.aggregation.groups import Groups

@@ -5,9 +5,9 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from wowquery.plan import conditions as c
-from wowquery.plan.conditions import Compare, Condition, Step, Value
-from wowquery.plan.statements import Grouping
+from wowquery.ir import conditions as c
+from wowquery.ir.conditions import Compare, Condition, Step, Value
+from wowquery.ir.statements import Grouping
 from wowquery.planning.aggregation.periods import ALL_TIME, LONGEST_SPAN, Span
 from wowquery.planning.aggregation.plan import DateGroup
 from wowquery.planning.logic import all_of, conjuncts

@@ -7,11 +7,11 @@ from functools import lru_cache
 from itertools import chain, product
 from typing import Any, TypeAlias
 
-from wowquery.plan.conditions import AllOf, AnyElement, Compare, Condition, In, IsNull, Slot
-from wowquery.plan.statements import Order
+from wowquery.ir.conditions import AllOf, AnyElement, Compare, Condition, In, IsNull, Slot
+from wowquery.ir.statements import Order
 from wowquery.stores.memory.fields import subscripts
 from wowquery.stores.memory.index import EACH, GREATEST, NULL, Column, Index
-from wowquery.stores.values import Row
+from wowquery.stores.values import StoredRow
 
 Pin: TypeAlias = Compare | In | IsNull
 Bounds: TypeAlias = Mapping[str, Slot]
@@ -39,12 +39,12 @@ class Access:
         prefixes = product(*(_pinned(pin, values) for pin in self.pins))
         return [self.index.span(prefix + lower, prefix + upper) for prefix in prefixes]
 
-    def past(self, span: range, is_beyond: Callable[[Row], bool]) -> range:
+    def past(self, span: range, is_beyond: Callable[[StoredRow], bool]) -> range:
         """The part of a span that a keyset position has not reached. The access is ordered."""
         turn = bisect_left(span, True, key=lambda at: is_beyond(self.index.row_at(at)) != self.backwards)
         return span[:turn] if self.backwards else span[turn:]
 
-    def rows(self, spans: Sequence[range]) -> Iterator[Row]:
+    def rows(self, spans: Sequence[range]) -> Iterator[StoredRow]:
         in_turn = reversed(spans) if self.backwards else spans
         return chain.from_iterable(self.index.rows(span, self.backwards) for span in in_turn)
 

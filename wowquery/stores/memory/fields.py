@@ -8,11 +8,11 @@ from decimal import Decimal
 from functools import lru_cache
 from typing import Any, TypeAlias, assert_never
 
+from wowquery.ir.arithmetic import calculate
+from wowquery.ir.conditions import Arithmetic, Constant, Entry, Expression, Slot, Step, Value
 from wowquery.model.commits import AggregateKey
 from wowquery.model.schema import Schema
-from wowquery.plan.arithmetic import calculate
-from wowquery.plan.conditions import Arithmetic, Constant, Entry, Expression, Slot, Step, Value
-from wowquery.stores.values import Row
+from wowquery.stores.values import StoredRow
 
 _OPERATORS = {
     "add": operator.add,
@@ -28,7 +28,7 @@ class Run:
 
     values: Sequence[Any]
     schema: Schema
-    snapshots: Mapping[AggregateKey, Row]
+    snapshots: Mapping[AggregateKey, StoredRow]
     root: Any = None
     """The keys of the record whose elements are being grouped."""
     sets: dict[Slot, frozenset[Any]] = field(default_factory=dict)

@@ -7,19 +7,21 @@ from itertools import product
 from operator import itemgetter
 from typing import Any, TypeAlias, assert_never
 
-from wowquery.plan.conditions import Slot, Value
-from wowquery.plan.statements import Calendar, Floor, Grouping, GroupKey, Period, Terms, Unnest
+from wowquery.ir.conditions import Slot, Value
+from wowquery.ir.statements import Calendar, Floor, Grouping, GroupKey, Period, Terms, Unnest
 from wowquery.stores.memory.fields import Evaluator, Run, evaluator, finite, reader
 from wowquery.stores.memory.matching import matcher
 from wowquery.stores.memory.measures import figure, sampler
 from wowquery.stores.memory.ordering import sort
-from wowquery.stores.values import Row
+from wowquery.stores.values import StoredRow
 
 Keys: TypeAlias = Callable[[Any, Run], Iterable[Any]]
 """The keys of the groups that a row counts under."""
 
 
-async def group(batches: AsyncIterable[list[Row]], grouping: Grouping, run: Run) -> list[tuple[Any, ...]]:
+async def group(
+    batches: AsyncIterable[list[StoredRow]], grouping: Grouping, run: Run
+) -> list[tuple[Any, ...]]:
     groups = await _samples(batches, grouping, run)
     rows = [
         (
@@ -33,7 +35,7 @@ async def group(batches: AsyncIterable[list[Row]], grouping: Grouping, run: Run)
 
 
 async def _samples(
-    batches: AsyncIterable[list[Row]], grouping: Grouping, run: Run
+    batches: AsyncIterable[list[StoredRow]], grouping: Grouping, run: Run
 ) -> dict[tuple[Any, ...], list[list[Any]]]:
     """For each group, what each measure is taken over."""
     elements = _unnester(grouping.unnest)

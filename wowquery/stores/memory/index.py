@@ -11,7 +11,7 @@ from sortedcontainers import SortedList
 from wowquery.model.schema import Schema
 from wowquery.model.shapes import ListOf, MapOf, Object, Scalar, Shape
 from wowquery.stores.memory.fields import reader
-from wowquery.stores.values import Row
+from wowquery.stores.values import StoredRow
 
 EACH: Final = -1
 """In a column, the step to every element of a list."""
@@ -35,17 +35,17 @@ GREATEST: Final = _Extreme(least=False)
 class Index:
     """An entry is a row's value in each column, then the row. A column over a list gives one per element."""
 
-    def __init__(self, columns: tuple[Column, ...], rows: Iterable[Row]) -> None:
+    def __init__(self, columns: tuple[Column, ...], rows: Iterable[StoredRow]) -> None:
         self.columns = columns
         self.name = f"({', '.join('.'.join(str(s) for s in c if s != EACH) for c in columns)})"
         self._readers = None if any(EACH in column for column in columns) else list(map(reader, columns))
         self._entries = SortedList(entry for row in rows for entry in self._entries_of(row))
 
-    def add(self, row: Row) -> None:
+    def add(self, row: StoredRow) -> None:
         for entry in self._entries_of(row):
             self._entries.add(entry)
 
-    def remove(self, row: Row) -> None:
+    def remove(self, row: StoredRow) -> None:
         for entry in self._entries_of(row):
             self._entries.remove(entry)
 
@@ -53,14 +53,14 @@ class Index:
         """The positions from the first entry at or above `lower` to the last below `upper`."""
         return range(self._entries.bisect_left(lower), self._entries.bisect_left(upper))
 
-    def row_at(self, position: int) -> Row:
-        row: Row = self._entries[position][-1]
+    def row_at(self, position: int) -> StoredRow:
+        row: StoredRow = self._entries[position][-1]
         return row
 
-    def rows(self, span: range, backwards: bool = False) -> Iterator[Row]:
+    def rows(self, span: range, backwards: bool = False) -> Iterator[StoredRow]:
         return map(itemgetter(-1), self._entries.islice(span.start, span.stop, backwards))
 
-    def _entries_of(self, row: Row) -> Iterable[tuple[Any, ...]]:
+    def _entries_of(self, row: StoredRow) -> Iterable[tuple[Any, ...]]:
         if self._readers is None:
             return product(*(_values(row.keys, column) for column in self.columns), [row])
         return [(*[NULL if (key := read(row.keys)) is None else key for read in self._readers], row)]

@@ -13,7 +13,7 @@ from wowquery.model.identifiers import DEFAULT_TENANT
 from wowquery.stores.memory.database import Commits, Database, Holding
 from wowquery.stores.roles import View, Write, Written
 from wowquery.stores.store import StoreContext
-from wowquery.stores.values import Checkpoint, Head, Loaded, Row
+from wowquery.stores.values import Checkpoint, Head, Loaded, StoredRow
 
 _POSITION = attrgetter("position")
 _VERSION = attrgetter("version")
@@ -152,7 +152,7 @@ def _store(write: Write, sequence: int) -> Written:
             after = replace(
                 kept.checkpoint, position=stored.head.position, digest=write.digest, unkeyed=unkeyed
             )
-            rows = [Row(row.record, row.keys, before.position + row.position) for row in changes.rows]
+            rows = [StoredRow(row.record, row.keys, before.position + row.position) for row in changes.rows]
             holding.apply(kept, after, replace(changes, rows=rows))
     return Written(stored.head, [kept.checkpoint if kept else None for kept in level])
 

@@ -5,8 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any, TypeAlias, assert_never
 
-from wowquery.model.text import fold, passages
-from wowquery.plan.conditions import (
+from wowquery.ir.conditions import (
     AllOf,
     AnyElement,
     AnyOf,
@@ -21,6 +20,7 @@ from wowquery.plan.conditions import (
     SnapshotMatches,
     TextMatch,
 )
+from wowquery.model.text import fold_case, passages
 from wowquery.stores.memory.fields import Run, evaluator, reader
 
 Matcher: TypeAlias = Callable[[Any, Run], bool]
@@ -95,7 +95,7 @@ def _text(node: TextMatch) -> Matcher:
 
     def matches(keys: Any, run: Run) -> bool:
         text = read(keys)
-        return text is not None and test(fold(text) if node.folded else text, run.values[node.slot])
+        return text is not None and test(fold_case(text) if node.folded else text, run.values[node.slot])
 
     return matches
 

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from fractions import Fraction
 from typing import Any, assert_never
 
+from wowquery.ir.conditions import ALWAYS
+from wowquery.ir.statements import Measure
 from wowquery.model.exact import EXACT
-from wowquery.plan.conditions import ALWAYS
-from wowquery.plan.statements import Measure
 from wowquery.stores.memory.fields import Evaluator, Run, evaluator, float_evaluator
 from wowquery.stores.memory.matching import matcher
 

@@ -4,9 +4,9 @@ import asyncio
 from collections.abc import AsyncIterable, Callable, Sequence
 from typing import Any, TypeAlias, TypeVar
 
-from wowquery.plan.statements import Order
+from wowquery.ir.statements import Order
 from wowquery.stores.memory.fields import reader
-from wowquery.stores.values import Row
+from wowquery.stores.values import StoredRow
 
 T = TypeVar("T")
 Rank: TypeAlias = tuple[Callable[[T], Any], bool]
@@ -27,11 +27,13 @@ async def sort(items: list[T], ranks: Sequence[Rank[T]]) -> list[T]:
     return items
 
 
-async def leading(batches: AsyncIterable[list[Row]], order: Sequence[Order], limit: int | None) -> list[Row]:
+async def leading(
+    batches: AsyncIterable[list[StoredRow]], order: Sequence[Order], limit: int | None
+) -> list[StoredRow]:
     """The first rows in an order. It holds and sorts only those that may still be among them."""
     ranks = [(_rank(term), term.descending) for term in order]
-    rows: list[Row] = []
-    last: Row | None = None
+    rows: list[StoredRow] = []
+    last: StoredRow | None = None
     async for batch in batches:
         rows += batch if last is None else _not_past(batch, last, ranks[0])
         if limit and len(rows) > 2 * limit:
@@ -40,7 +42,7 @@ async def leading(batches: AsyncIterable[list[Row]], order: Sequence[Order], lim
     return (await sort(rows, ranks))[:limit]
 
 
-def _not_past(rows: list[Row], last: Row, first: Rank[Row]) -> list[Row]:
+def _not_past(rows: list[StoredRow], last: StoredRow, first: Rank[StoredRow]) -> list[StoredRow]:
     rank, descending = first
     bound = rank(last)
     if bound is None:
@@ -50,7 +52,7 @@ def _not_past(rows: list[Row], last: Row, first: Rank[Row]) -> list[Row]:
     return [row for row in rows if (key := rank(row)) is None or key <= bound]
 
 
-def _rank(term: Order) -> Callable[[Row], Any]:
+def _rank(term: Order) -> Callable[[StoredRow], Any]:
     read = reader(term.field.steps)
     if not term.field.many:
         return lambda row: read(row.keys)

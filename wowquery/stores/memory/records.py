@@ -6,10 +6,10 @@ from typing import Any
 
 from msgspec.structs import astuple
 
-from wowquery.plan.capabilities import Capabilities
-from wowquery.plan.conditions import Compare, Condition, Node, Slot
-from wowquery.plan.keyset import beyond
-from wowquery.plan.statements import Call, Grouping, Order, Select, Statement, Tally
+from wowquery.ir.capabilities import Capabilities
+from wowquery.ir.conditions import Compare, Condition, Node, Slot
+from wowquery.ir.keyset import beyond
+from wowquery.ir.statements import Bindings, CountStatement, Grouping, Order, Select, Statement
 from wowquery.stores.memory.access import Access, conjuncts
 from wowquery.stores.memory.database import Holding
 from wowquery.stores.memory.fields import Run
@@ -17,7 +17,7 @@ from wowquery.stores.memory.grouping import group
 from wowquery.stores.memory.matching import matcher
 from wowquery.stores.memory.ordering import leading
 from wowquery.stores.memory.scans import Scan
-from wowquery.stores.values import Explained, Generation, Row
+from wowquery.stores.values import Generation, StoredRow, StoreExplanation
 
 _EVERY_QUERY_TESTS = (("tenantId",), ("deleted",))
 
@@ -29,27 +29,29 @@ class MemoryRecords:
         self._holding = holding
         self._generation = generation
 
-    async def select(self, select: Select, call: Call) -> Sequence[bytes]:
+    async def select(self, select: Select, call: Bindings) -> Sequence[bytes]:
         return await self._execution(call).select(select)
 
-    async def count(self, tally: Tally, call: Call) -> int:
+    async def count(self, tally: CountStatement, call: Bindings) -> int:
         execution = self._execution(call)
         return await _count(execution.scan(tally.where), execution.value(tally.limit))
 
-    async def page(self, select: Select, tally: Tally, call: Call) -> tuple[Sequence[bytes], int]:
+    async def page(
+        self, select: Select, tally: CountStatement, call: Bindings
+    ) -> tuple[Sequence[bytes], int]:
         execution = self._execution(call)
         # Begun before anything is awaited, so that it sees what the select does.
         counted = execution.scan(tally.where)
         return await execution.select(select), await _count(counted, execution.value(tally.limit))
 
-    async def group(self, grouping: Grouping, call: Call) -> Sequence[Sequence[Any]]:
+    async def group(self, grouping: Grouping, call: Bindings) -> Sequence[Sequence[Any]]:
         scan = self._execution(call).scan(grouping.where)
         return await group(scan.batches(), grouping, scan.run)
 
-    async def explain(self, statement: Statement, call: Call) -> Explained:
+    async def explain(self, statement: Statement, call: Bindings) -> StoreExplanation:
         return self._execution(call).explain(statement)
 
-    def _execution(self, call: Call) -> "_Execution":
+    def _execution(self, call: Bindings) -> "_Execution":
         return _Execution(self._holding, self._generation, call.values)
 
 
@@ -92,13 +94,13 @@ class _Execution:
             start, stop = passed + start, None if stop is None else passed + stop
         return [row.record for row in rows[start:stop]]
 
-    def explain(self, statement: Statement) -> Explained:
+    def explain(self, statement: Statement) -> StoreExplanation:
         order = statement.order if isinstance(statement, Select) else ()
         stop = self._window(statement)[1] if isinstance(statement, Select) else None
         access, spans = self._cheapest(statement.where, order, stop)
         plan = [f"read at most {_size(spans)} of {len(self._table.rows)} records by {access.index.name}"]
         plan += [] if access.ordered else ["sort the matches"]
-        return Explained(repr(statement), plan, self._lacks_index(statement.where, order))
+        return StoreExplanation(repr(statement), plan, self._lacks_index(statement.where, order))
 
     def _window(self, select: Select) -> tuple[int, int | None]:
         start, limit = self.value(select.offset) or 0, self.value(select.limit)
@@ -127,11 +129,11 @@ class _Execution:
         self._scans.running.add(scan)
         return scan
 
-    def _beyond(self, order: Sequence[Order], after: Sequence[Slot | None]) -> Callable[[Row], bool]:
+    def _beyond(self, order: Sequence[Order], after: Sequence[Slot | None]) -> Callable[[StoredRow], bool]:
         matches = matcher(beyond(order, after))
         return lambda row: matches(row.keys, self._run)
 
-    async def _all_sorted(self, select: Select, access: Access, spans: Sequence[range]) -> list[Row]:
+    async def _all_sorted(self, select: Select, access: Access, spans: Sequence[range]) -> list[StoredRow]:
         operands = tuple(map(self.value, _slots(select.where)))
         key = self._generation, select.where, operands, select.order
         rows = self._scans.sorted.get(key)

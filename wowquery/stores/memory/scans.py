@@ -9,7 +9,7 @@ from cachetools import LRUCache
 
 from wowquery.stores.memory.fields import Run
 from wowquery.stores.memory.matching import Matcher
-from wowquery.stores.values import Row
+from wowquery.stores.values import StoredRow
 
 _BATCH = 1024
 
@@ -17,12 +17,12 @@ _BATCH = 1024
 class Scan:
     """Reads rows in place, and lets other tasks run between batches."""
 
-    def __init__(self, rows: Iterator[Row], matches: Matcher, run: Run) -> None:
+    def __init__(self, rows: Iterator[StoredRow], matches: Matcher, run: Run) -> None:
         self.run = run
         self._rows = rows
         self._matches = matches
 
-    async def batches(self, wanted: int | None = None) -> AsyncIterator[list[Row]]:
+    async def batches(self, wanted: int | None = None) -> AsyncIterator[list[StoredRow]]:
         """The matches, to the end of the batch that brings them to `wanted`."""
         matches, run, found = self._matches, self.run, 0
         size = _BATCH if wanted is None else min(wanted, _BATCH)
@@ -46,7 +46,7 @@ class Scans:
 
     def __init__(self) -> None:
         self.running: WeakSet[Scan] = WeakSet()
-        self.sorted: LRUCache[Hashable, list[Row]] = LRUCache(4)
+        self.sorted: LRUCache[Hashable, list[StoredRow]] = LRUCache(4)
         """Matches in an order that no index has, kept for the next keyset page until a write."""
 
     def before_write(self) -> None:

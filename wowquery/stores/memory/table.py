@@ -6,18 +6,18 @@ from typing import Any
 
 from cachetools import LRUCache
 
+from wowquery.ir.conditions import Condition
+from wowquery.ir.statements import Order
 from wowquery.model.commits import AggregateKey
 from wowquery.model.schema import Schema
-from wowquery.plan.conditions import Condition
-from wowquery.plan.statements import Order
 from wowquery.stores.memory.access import Access, access_to
 from wowquery.stores.memory.index import GREATEST, Index, layout
-from wowquery.stores.values import Row
+from wowquery.stores.values import StoredRow
 
 
 class Table:
     def __init__(self, schema: Schema) -> None:
-        self.rows: dict[Any, Row] = {}
+        self.rows: dict[Any, StoredRow] = {}
         self.primary = Index(layout(schema, ()), ())
         self._key = itemgetter(*schema.key)
         self._indexes = {self.primary.columns: self.primary}
@@ -30,7 +30,7 @@ class Table:
                 self._indexes[columns] = Index(columns, self.rows.values())
                 self._accesses.clear()
 
-    def put(self, row: Row) -> None:
+    def put(self, row: StoredRow) -> None:
         key = self._key(row.keys)
         replaced = self.rows.get(key)
         self.rows[key] = row

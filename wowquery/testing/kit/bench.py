@@ -15,7 +15,7 @@ from wowquery import Caller, Commit, InvalidQuery, QueryPlane, WowError, load_se
 from wowquery.model.aggregate import AggregateType
 from wowquery.projections.generations import generations_of
 from wowquery.settings import WowProperties, bind_options
-from wowquery.spi import Feature, Store, StoreContext
+from wowquery.spi.store import Feature, Store, StoreContext
 from wowquery.testing.kit.specimens import Became, Specimen, specimens
 from wowquery.wiring.plugins import Plugins
 

@@ -7,7 +7,7 @@ from wowquery import F
 from wowquery.language.filters import Filter
 from wowquery.language.nodes import Sort
 from wowquery.language.parsing import parse_query
-from wowquery.spi import Feature
+from wowquery.spi.store import Feature
 from wowquery.testing.kit.bench import Bench
 from wowquery.testing.kit.specimens import Specimen
 

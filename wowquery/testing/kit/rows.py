@@ -5,19 +5,10 @@ from dataclasses import replace
 
 from msgspec import structs
 
-from wowquery.plan.conditions import ALWAYS
+from wowquery.ir.conditions import ALWAYS
 from wowquery.projections.generations import generations_of
-from wowquery.spi import (
-    Call,
-    Changes,
-    Checkpoint,
-    Generation,
-    Row,
-    Select,
-    SetAsideRecord,
-    StoredCommit,
-    View,
-)
+from wowquery.spi.plan import Bindings, Select
+from wowquery.spi.store import Changes, Checkpoint, Generation, SetAsideRecord, StoredCommit, StoredRow, View
 from wowquery.testing.kit.orders import Order, Placed, orders
 
 TENANT = "t"
@@ -37,13 +28,15 @@ def tombstone(position: int, id: str) -> StoredCommit:
     return StoredCommit(position, TENANT, id, 0, position, None, None, None, None, b"[]")
 
 
-def snapshot(of: StoredCommit) -> Row:
+def snapshot(of: StoredCommit) -> StoredRow:
     state = orders.state_codec.encode(Order("OPEN", of.time))
-    return Row(*orders.snapshots.record(of, of.time, False, state), of.position)
+    return StoredRow(*orders.snapshots.record(of, of.time, False, state), of.position)
 
 
-def event_record(of: StoredCommit, shares_bodies: bool = False) -> Row:
-    return Row(*orders.events.record(of, orders.event_codec.decode(of.events), shares_bodies), of.position)
+def event_record(of: StoredCommit, shares_bodies: bool = False) -> StoredRow:
+    return StoredRow(
+        *orders.events.record(of, orders.event_codec.decode(of.events), shares_bodies), of.position
+    )
 
 
 def changes(view: View, commits: Sequence[StoredCommit], unkeyed: int = 0) -> Changes:
@@ -77,9 +70,9 @@ async def standing(view: View) -> Checkpoint:
     return structs.replace(await view.checkpoint(), epoch=0)
 
 
-def records(*rows: Row) -> Sequence[bytes]:
+def records(*rows: StoredRow) -> Sequence[bytes]:
     return sorted(row.record for row in rows)
 
 
 async def held(by: View) -> Sequence[bytes]:
-    return sorted(await by.records.select(Select(ALWAYS, ()), Call([], fresh=True)))
+    return sorted(await by.records.select(Select(ALWAYS, ()), Bindings([], fresh=True)))

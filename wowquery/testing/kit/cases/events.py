@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Sequence
 from typing import Any
 
 from wowquery import Commit, F, QueryPlane
-from wowquery.spi import Feature
+from wowquery.spi.store import Feature
 from wowquery.testing.kit.bench import Bench, Refused, case
 from wowquery.testing.kit.groups import by, tuples
 from wowquery.testing.kit.matches import pages

@@ -4,7 +4,7 @@ from decimal import Decimal
 from functools import reduce
 
 from wowquery import F
-from wowquery.spi import Feature
+from wowquery.spi.store import Feature
 from wowquery.testing.kit.bench import Bench, case
 from wowquery.testing.kit.matches import Matches
 from wowquery.testing.kit.specimens import Card, Cash, Line, Scalars, Specimen, Tree, each, utc

@@ -19,7 +19,7 @@ from wowquery import (
     event,
 )
 from wowquery.projections.generations import generations_of
-from wowquery.spi import Changes, Checkpoint
+from wowquery.spi.store import Changes, Checkpoint
 from wowquery.testing.kit.bench import Bench, Refused, case, outcome
 from wowquery.testing.kit.matches import ids
 from wowquery.testing.kit.orders import Added, Order, Paid, Placed, evolve, order_type, orders

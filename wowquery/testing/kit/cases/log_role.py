@@ -9,7 +9,8 @@ from typing import Any
 import pytest
 from msgspec.structs import replace
 
-from wowquery.spi import (
+from wowquery import Receipt
+from wowquery.spi.store import (
     DEFAULT_TENANT,
     Checkpoint,
     Head,
@@ -17,7 +18,6 @@ from wowquery.spi import (
     Inline,
     Log,
     Logs,
-    Receipt,
     Store,
     StoredCommit,
     View,

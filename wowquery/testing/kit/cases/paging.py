@@ -5,7 +5,7 @@ from decimal import Decimal
 from typing import Any
 
 from wowquery import Count, F
-from wowquery.spi import Feature
+from wowquery.spi.store import Feature
 from wowquery.testing.kit.bench import Bench, Refused, case
 from wowquery.testing.kit.matches import ids, pages, walked
 from wowquery.testing.kit.orders import orders

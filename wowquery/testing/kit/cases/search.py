@@ -1,7 +1,7 @@
 """Full-text search."""
 
 from wowquery import F
-from wowquery.spi import Feature
+from wowquery.spi.store import Feature
 from wowquery.testing.kit.bench import Bench, case
 from wowquery.testing.kit.matches import Matches, ids
 from wowquery.testing.kit.specimens import Became, Line, Specimen, specimens

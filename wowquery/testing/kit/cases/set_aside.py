@@ -1,7 +1,7 @@
 """Aggregates that are set aside, because the code cannot apply one of their commits."""
 
 from wowquery import Commit
-from wowquery.spi import View
+from wowquery.spi.store import View
 from wowquery.testing.kit.bench import Bench, Refused, case
 from wowquery.testing.kit.orders import Added, Order, Paid, Placed, order_type, orders
 from wowquery.testing.kit.rows import LIVE, commit, generation, held, set_aside, tombstone

@@ -4,7 +4,7 @@ import asyncio
 
 from msgspec.structs import replace
 
-from wowquery.spi import Changes, Checkpoint, Generation, View, Views
+from wowquery.spi.store import Changes, Checkpoint, Generation, View, Views
 from wowquery.testing.kit.bench import Bench, case
 from wowquery.testing.kit.rows import (
     LIVE,

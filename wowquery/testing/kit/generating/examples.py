@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from wowquery.language.parsing import parse_query
 from wowquery.language.queries import AggregateQuery
-from wowquery.spi import Feature
+from wowquery.spi.store import Feature
 from wowquery.testing.kit.generating.queries import APPROXIMATE, Document, queries
 from wowquery.testing.kit.generating.states import worlds
 from wowquery.testing.kit.groups import TOO_MANY_DIGITS, About, spelt

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any, Literal, NamedTuple, TypeAlias
 
-from wowquery.spi import Feature
+from wowquery.spi.store import Feature
 from wowquery.testing.kit.generating.states import LISTS, NAMES, NUMBERS, World
 
 Document: TypeAlias = dict[str, Any]

@@ -4,12 +4,12 @@ import time
 
 import pytest
 
-from wowquery.spi import Worker
+from wowquery.threads import Worker
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 async def test_a_child_process_inherits_no_lock_that_a_call_holds(monkeypatch):
-    monkeypatch.setattr("wowquery.sources.worker._FORK_WAIT", 60)
+    monkeypatch.setattr("wowquery.threads._FORK_WAIT", 60)
     worker, lock, holding = Worker("test"), threading.Lock(), threading.Event()
 
     def hold():

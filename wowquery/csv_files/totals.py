@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from decimal import Decimal
 from operator import itemgetter
 
-from wowquery.model.csv.cells import NULLS, NUMBERS
-from wowquery.model.csv.numbers import Notation
-from wowquery.model.csv.table import Rows, Table
+from wowquery.csv_files.cells import NULLS, NUMBERS
+from wowquery.csv_files.numbers import Notation
+from wowquery.csv_files.table import Rows, Table
 from wowquery.model.exact import EXACT
 
 _WORDS = (

@@ -2,7 +2,7 @@ from itertools import product
 
 import pytest
 
-from wowquery.spi import Field, Order, beyond
+from wowquery.spi.plan import Field, Order, beyond
 from wowquery.stores.memory.fields import Run
 from wowquery.stores.memory.matching import matcher
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from hashlib import blake2b
 
-from wowquery.stores.keeping.names import digest
+from wowquery.stores.shared.names import digest
 
 _BREAK = "§"
 _LONGEST_WORD = 100

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from wowquery.plan.conditions import AllOf, AnyOf, Compare, Condition, IsNull, Not, Slot
-from wowquery.plan.statements import Order
+from wowquery.ir.conditions import AllOf, AnyOf, Compare, Condition, IsNull, Not, Slot
+from wowquery.ir.statements import Order
 
 
 def beyond(order: Sequence[Order], after: Sequence[Slot | None]) -> Condition:

@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 from operator import itemgetter
 from typing import NamedTuple
 
-from wowquery.model.csv.cells import NUMBERS, CsvColumn
-from wowquery.model.csv.numbers import Notation
-from wowquery.model.csv.table import Table
-from wowquery.model.csv.text import TextFile
-from wowquery.model.csv.totals import Totals
+from wowquery.csv_files.cells import NUMBERS, CsvColumn
+from wowquery.csv_files.numbers import Notation
+from wowquery.csv_files.table import Table
+from wowquery.csv_files.text import TextFile
+from wowquery.csv_files.totals import Totals
 
 
 class CsvBatch(NamedTuple):

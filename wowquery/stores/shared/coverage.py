@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from itertools import takewhile
 from typing import Protocol
 
-from wowquery.plan.conditions import (
+from wowquery.ir.conditions import (
     AllOf,
     AnyOf,
     Compare,
@@ -16,8 +16,8 @@ from wowquery.plan.conditions import (
     SnapshotMatches,
     TextMatch,
 )
-from wowquery.plan.statements import Grouping, Order, Select, Statement
-from wowquery.stores.keeping.documents import Steps
+from wowquery.ir.statements import Grouping, Order, Select, Statement
+from wowquery.stores.shared.documents import Steps
 
 _SCOPE = {("tenantId",), ("deleted",)}
 

@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from itertools import takewhile
 
+from wowquery.ir.conditions import Entry, Field
 from wowquery.model.shapes import Either, ListOf, MapOf, Object, Scalar, Shape
-from wowquery.plan.conditions import Entry, Field
-from wowquery.stores.keeping.documents import Steps
+from wowquery.stores.shared.documents import Steps
 
 
 def resolve_index(shape: Shape, path: str) -> tuple[Steps, Steps, Field | None]:

@@ -4,9 +4,9 @@ from collections.abc import Callable, Collection, Mapping
 from functools import cache
 from typing import Any, TypeAlias
 
+from wowquery.ir.conditions import Step
 from wowquery.model.shapes import Either, ListOf, MapOf, Object, Scalar, Shape, ValueType
-from wowquery.plan.conditions import Step
-from wowquery.stores.keeping.names import safe_name
+from wowquery.stores.shared.names import safe_name
 
 Convert: TypeAlias = Callable[[Any], Any]
 Steps: TypeAlias = tuple[Step, ...]

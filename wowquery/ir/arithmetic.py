@@ -5,7 +5,7 @@ from decimal import Context, Decimal, Inexact
 from typing import Final
 
 from wowquery.errors import InvalidQuery
-from wowquery.plan.conditions import (
+from wowquery.ir.conditions import (
     AllOf,
     AnyElement,
     AnyOf,

@@ -11,8 +11,8 @@ from uuid import UUID
 
 import msgspec
 
+from wowquery.csv_files.numbers import POINTS, AmbiguousNumber, Notation
 from wowquery.errors import InvalidCommit
-from wowquery.model.csv.numbers import POINTS, AmbiguousNumber, Notation
 from wowquery.model.keys import duration_key
 from wowquery.model.shapes import ValueType
 from wowquery.model.times import commit_time, spelt_number

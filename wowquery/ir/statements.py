@@ -5,7 +5,7 @@ from typing import Any, Literal, TypeAlias
 
 from msgspec import Struct
 
-from wowquery.plan.conditions import ALWAYS, Condition, Expression, Field, Node, Slot, Value
+from wowquery.ir.conditions import ALWAYS, Condition, Expression, Field, Node, Slot, Value
 
 
 class Order(Node, frozen=True):
@@ -30,7 +30,7 @@ class Select(Node, frozen=True):
     """Only records that come after these keys, one for each of `order`. `None` stands for a null."""
 
 
-class Tally(Node, frozen=True):
+class CountStatement(Node, frozen=True):
     """How many records match, counting no further than `limit`."""
 
     where: Condition
@@ -126,10 +126,10 @@ class Grouping(Node, frozen=True):
     limit: Slot | None = None
 
 
-Statement: TypeAlias = Select | Tally | Grouping
+Statement: TypeAlias = Select | CountStatement | Grouping
 
 
-class Call(Struct):
+class Bindings(Struct):
     """What differs between two runs of one statement."""
 
     values: Sequence[Any]

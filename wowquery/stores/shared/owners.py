@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 from msgspec import structs
 
-from wowquery.plan.conditions import (
+from wowquery.ir.conditions import (
     NEVER,
     AllOf,
     AnyOf,
@@ -18,12 +18,12 @@ from wowquery.plan.conditions import (
     SnapshotMatches,
     Value,
 )
-from wowquery.plan.statements import Call, Grouping, Measure, Select, Statement, Tally, Terms
-from wowquery.stores.keeping.coverage import conjuncts
+from wowquery.ir.statements import Bindings, CountStatement, Grouping, Measure, Select, Statement, Terms
 from wowquery.stores.roles import Records
-from wowquery.stores.values import Explained
+from wowquery.stores.shared.coverage import conjuncts
+from wowquery.stores.values import StoreExplanation
 
-S = TypeVar("S", Select, Tally, Grouping)
+S = TypeVar("S", Select, CountStatement, Grouping)
 
 FEW = 2000
 """The most aggregates that are looked up first. With more, a scan soon meets one that matches."""
@@ -45,28 +45,30 @@ class OwnerLookups:
         self._snapshots = snapshots
         self._slow_joins = slow_joins
 
-    async def select(self, select: Select, call: Call) -> Sequence[bytes]:
+    async def select(self, select: Select, call: Bindings) -> Sequence[bytes]:
         if test := self._slow_test(select.where):
             select, call = await self._narrowed(select, test, call)
         return await self._records.select(select, call)
 
-    async def count(self, tally: Tally, call: Call) -> int:
+    async def count(self, tally: CountStatement, call: Bindings) -> int:
         if test := self._slow_test(tally.where):
             tally, call = await self._narrowed(tally, test, call)
         return await self._records.count(tally, call)
 
-    async def page(self, select: Select, tally: Tally, call: Call) -> tuple[Sequence[bytes], int]:
+    async def page(
+        self, select: Select, tally: CountStatement, call: Bindings
+    ) -> tuple[Sequence[bytes], int]:
         if select.where == tally.where and (test := self._slow_test(select.where)):
             select, call = await self._narrowed(select, test, call)
-            tally = Tally(select.where, tally.limit)
+            tally = CountStatement(select.where, tally.limit)
         return await self._records.page(select, tally, call)
 
-    async def group(self, grouping: Grouping, call: Call) -> Sequence[Sequence[Any]]:
+    async def group(self, grouping: Grouping, call: Bindings) -> Sequence[Sequence[Any]]:
         if test := self._slow_test(grouping.where):
             grouping, call = await self._narrowed(grouping, test, call)
         return await self._records.group(grouping, call)
 
-    async def explain(self, statement: Statement, call: Call) -> Explained:
+    async def explain(self, statement: Statement, call: Bindings) -> StoreExplanation:
         return await self._records.explain(statement, call)
 
     def _slow_test(self, where: Condition) -> Condition | None:
@@ -80,7 +82,7 @@ class OwnerLookups:
                 return part
         return None
 
-    async def _narrowed(self, statement: S, test: Condition, call: Call) -> tuple[S, Call]:
+    async def _narrowed(self, statement: S, test: Condition, call: Bindings) -> tuple[S, Bindings]:
         where, parts = statement.where, list(conjuncts(statement.where))
         tenants: list[Condition] = [part for part in parts if _names(part, _TENANT)]
         cases = test.parts if isinstance(test, AnyOf) else (test,)
@@ -91,7 +93,7 @@ class OwnerLookups:
         slot, probe = len(call.values), structs.replace(call, values=[*call.values, FEW])
         found, total = [], 0
         for case in reversed(cases):
-            if count := await self._snapshots.count(Tally(AllOf((*tenants, case)), slot), probe):
+            if count := await self._snapshots.count(CountStatement(AllOf((*tenants, case)), slot), probe):
                 found.append(case)
             if (total := total + count) >= FEW:
                 return structs.replace(statement, where=scanned), call
@@ -102,7 +104,7 @@ class OwnerLookups:
         narrowed = AllOf((*conjuncts(scanned), In(_ID, slot))) if ids else NEVER
         return structs.replace(statement, where=narrowed), structs.replace(call, values=[*call.values, ids])
 
-    async def _ids(self, where: Condition, call: Call) -> list[str]:
+    async def _ids(self, where: Condition, call: Bindings) -> list[str]:
         grouping = Grouping(where, (), (Terms(Value(_ID)),), (Measure("count"),))
         return [id for id, _ in await self._snapshots.group(grouping, call)]
 

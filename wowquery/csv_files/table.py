@@ -9,8 +9,8 @@ from itertools import chain, islice
 from operator import itemgetter
 from typing import NamedTuple
 
-from wowquery.model.csv.cells import CsvColumn
-from wowquery.model.csv.text import TextFile, UnreadableFile
+from wowquery.csv_files.cells import CsvColumn
+from wowquery.csv_files.text import TextFile, UnreadableFile
 
 _LONGEST = 2_000_000
 """Characters in a line, or in a cell."""

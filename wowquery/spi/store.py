@@ -1,0 +1,64 @@
+"""What a store plugin implements, and the values that pass between it and the core."""
+
+from wowquery.ir.capabilities import Capabilities, Feature
+from wowquery.model.aggregate_records import event_record
+from wowquery.model.commits import AggregateKey, StoredCommit
+from wowquery.model.identifiers import DEFAULT_TENANT
+from wowquery.model.schema import Schema
+from wowquery.model.shapes import Either, Key, ListOf, MapOf, Object, Opaque, Scalar, Shape, ValueType
+from wowquery.stores.roles import Inline, Log, Logs, Records, Tables, View, Views, Write, Written
+from wowquery.stores.store import Store, StoreContext
+from wowquery.stores.values import (
+    Changes,
+    Checkpoint,
+    Generation,
+    GenerationInfo,
+    Head,
+    HistorySnapshot,
+    Loaded,
+    PoolSize,
+    SetAsideRecord,
+    StoredRow,
+    StoreExplanation,
+)
+
+__all__ = [
+    "DEFAULT_TENANT",
+    "AggregateKey",
+    "Capabilities",
+    "Changes",
+    "Checkpoint",
+    "Either",
+    "Feature",
+    "Generation",
+    "GenerationInfo",
+    "Head",
+    "HistorySnapshot",
+    "Inline",
+    "Key",
+    "ListOf",
+    "Loaded",
+    "Log",
+    "Logs",
+    "MapOf",
+    "Object",
+    "Opaque",
+    "PoolSize",
+    "Records",
+    "Scalar",
+    "Schema",
+    "SetAsideRecord",
+    "Shape",
+    "Store",
+    "StoreContext",
+    "StoreExplanation",
+    "StoredCommit",
+    "StoredRow",
+    "Tables",
+    "ValueType",
+    "View",
+    "Views",
+    "Write",
+    "Written",
+    "event_record",
+]
