@@ -8,8 +8,7 @@ from typing import Any, TypeAlias
 import msgspec
 
 from wowquery.spi.store import Either, ListOf, MapOf, Object, Scalar, Shape, ValueType
-from wowquery.stores.shared.decimals import decimal_digits, sortable_decimal
-from wowquery.stores.shared.documents import members_of
+from wowquery.stores.shared.encoding import decimal_digits, members_of, sortable_decimal
 
 _Mend: TypeAlias = Callable[[Any], Any]
 

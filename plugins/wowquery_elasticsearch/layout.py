@@ -9,8 +9,7 @@ from typing import Final, NamedTuple
 
 from wowquery.spi.plan import Entry, Step
 from wowquery.spi.store import Either, ListOf, MapOf, Object, Scalar, Schema, Shape
-from wowquery.stores.shared.documents import members_of
-from wowquery.stores.shared.names import digest
+from wowquery.stores.shared.encoding import members_of, short_digest
 
 LONGEST_TEXT: Final = 8000
 """Characters, which stay under the 32,766 bytes of a term. Of longer text one more is kept."""
@@ -129,4 +128,4 @@ def _fields_for(shape: Shape) -> int:
 
 
 def _name(steps: tuple[str, ...]) -> str:
-    return f"{re.sub('[^A-Za-z0-9]', '_', '_'.join(steps))[-40:].lstrip('_')}_{digest(*steps)}"
+    return f"{re.sub('[^A-Za-z0-9]', '_', '_'.join(steps))[-40:].lstrip('_')}_{short_digest(*steps)}"

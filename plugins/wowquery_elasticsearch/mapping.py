@@ -3,7 +3,7 @@
 from typing import Final
 
 from wowquery.spi.store import ValueType
-from wowquery.stores.shared.names import digest
+from wowquery.stores.shared.encoding import short_digest
 from wowquery_elasticsearch import layout
 from wowquery_elasticsearch.layout import Place
 from wowquery_elasticsearch.names import FORMAT
@@ -45,7 +45,7 @@ def properties(root: Place) -> Json:
 
 def meta_of(prefix: str, fields: Json) -> Json:
     """It says whose an index is, and what it holds."""
-    return {"wowquery": FORMAT, "prefix": prefix, "fields": digest(fields)}
+    return {"wowquery": FORMAT, "prefix": prefix, "fields": short_digest(fields)}
 
 
 async def metas(server: Server, target: str) -> dict[str, Json] | None:

@@ -8,7 +8,7 @@ import re
 import secrets
 from typing import Final
 
-from wowquery.stores.shared.names import digest
+from wowquery.stores.shared.encoding import short_digest
 
 FORMAT: Final = 2
 LONGEST_PREFIX: Final = 100
@@ -16,7 +16,7 @@ LONGEST_PREFIX: Final = 100
 
 def model_name(prefix: str, model: str) -> str:
     """It starts the names of a model's indexes in every format."""
-    return f"{prefix}{re.sub('[^a-z0-9]', '_', model.lower())[:60]}_{digest(prefix, model)}".lstrip("_")
+    return f"{prefix}{re.sub('[^a-z0-9]', '_', model.lower())[:60]}_{short_digest(prefix, model)}".lstrip("_")
 
 
 def stem(prefix: str, model: str) -> str:
@@ -40,7 +40,7 @@ def stem_of(index: str) -> str | None:
 
 def first_epoch(index: str) -> int:
     """From its random name, so that an index has a checkpoint from the moment it exists."""
-    return int(digest(index), 16)
+    return int(short_digest(index), 16)
 
 
 def every_index(stem: str) -> str:
@@ -52,4 +52,4 @@ def own_alias(index: str) -> str:
 
 
 def retired_index(prefix: str) -> str:
-    return f"{prefix}retired_{digest(prefix)}"
+    return f"{prefix}retired_{short_digest(prefix)}"

@@ -12,10 +12,9 @@ from bson.raw_bson import RawBSONDocument
 
 from wowquery import StorageFailed
 from wowquery.model.text import passages, searchable_paths
-from wowquery.spi.plan import record_words
+from wowquery.spi.plan import record_tokens
 from wowquery.spi.store import AggregateKey, Changes, HistorySnapshot, Schema, SetAsideRecord, StoredRow
-from wowquery.stores.shared.documents import DocumentMaker
-from wowquery.stores.shared.names import digest
+from wowquery.stores.shared.encoding import DocumentMaker, short_digest
 
 RECORD = "record"
 POSITION = "position"
@@ -38,7 +37,7 @@ class Place(NamedTuple):
 @cache
 def model_stem(prefix: str, model: str) -> str:
     """How the names of a model's collections begin."""
-    return f"{prefix}{re.sub('[^a-z0-9_]', '_', model.lower())[:40]}_{digest(prefix, model)}_"
+    return f"{prefix}{re.sub('[^a-z0-9_]', '_', model.lower())[:40]}_{short_digest(prefix, model)}_"
 
 
 def identity(*key: object) -> str:
@@ -103,7 +102,7 @@ class RowFormat:
 
     def _row(self, row: StoredRow) -> EncodedRow:
         document = self._keys(row.keys)
-        if self._searchable and (text := record_words(passages(self._schema, row.keys))):
+        if self._searchable and (text := record_tokens(passages(self._schema, row.keys))):
             document[WORDS], document[PASSAGES] = list(dict.fromkeys(text[1:-1].split(" "))), text
         document[RECORD] = row.record
         own = address(*[row.keys[name] for name in self._schema.key])

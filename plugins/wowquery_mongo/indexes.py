@@ -8,9 +8,8 @@ from pymongo import IndexModel
 from wowquery.model.text import searchable_paths
 from wowquery.spi.plan import AllOf, AnyElement, AnyOf, Compare, Condition, Field, In
 from wowquery.spi.store import Schema
-from wowquery.stores.shared.declared import resolve_index
-from wowquery.stores.shared.documents import Steps
-from wowquery.stores.shared.names import digest
+from wowquery.stores.shared.encoding import Steps, short_digest
+from wowquery.stores.shared.indexes import resolve_index
 from wowquery_mongo.compiler.terms import Document, path
 from wowquery_mongo.documents import POSITION, WORDS
 
@@ -30,7 +29,7 @@ class Index:
 
     @property
     def name(self) -> str:
-        return f"wow_{digest(list(self.keys), self.only_with)}"
+        return f"wow_{short_digest(list(self.keys), self.only_with)}"
 
     @property
     def model(self) -> IndexModel:

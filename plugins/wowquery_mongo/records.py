@@ -8,7 +8,7 @@ from bson import json_util
 from wowquery import QueryFailed
 from wowquery.spi.plan import Bindings, Calendar, CountStatement, Grouping, Period, Select, Statement
 from wowquery.spi.store import Capabilities, Schema, StoreExplanation
-from wowquery.stores.shared.coverage import scans
+from wowquery.stores.shared.indexes import needs_full_scan
 from wowquery_mongo.compiler.groupings import DOUBT, Groups
 from wowquery_mongo.compiler.selects import (
     TOTAL,
@@ -81,7 +81,7 @@ class MongoRecords:
             query=True,
         )
         return StoreExplanation(
-            json_util.dumps(command), list(_steps(explanation)), scans(self._indexes, statement)
+            json_util.dumps(command), list(_steps(explanation)), needs_full_scan(self._indexes, statement)
         )
 
     async def _read(self, pipeline: Callable[[Target], Pipeline], call: Bindings) -> list[Document]:

@@ -9,7 +9,7 @@ from sqlalchemy import ColumnElement, Double, FromClause, Select, cast
 from sqlalchemy.types import TypeEngine
 
 from wowquery.spi.plan import Comparison, Condition, Field, Search
-from wowquery.stores.shared.documents import Steps, unchanged
+from wowquery.stores.shared.encoding import Steps, unchanged
 
 Sql: TypeAlias = ColumnElement[Any]
 Query: TypeAlias = Select[*tuple[Any, ...]]

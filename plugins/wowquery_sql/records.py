@@ -10,7 +10,7 @@ from sqlalchemy import ClauseElement
 from wowquery import QueryFailed
 from wowquery.spi.plan import Bindings, CountStatement, Grouping, Period, Select, Statement, too_many_digits
 from wowquery.spi.store import Capabilities, StoreExplanation
-from wowquery.stores.shared.coverage import scans
+from wowquery.stores.shared.indexes import needs_full_scan
 from wowquery_sql.bindings import Relation, Rows
 from wowquery_sql.compiler.access import as_walk
 from wowquery_sql.compiler.compilation import Compilation
@@ -87,7 +87,7 @@ class SqlRecords:
 
     async def explain(self, statement: Statement, call: Bindings) -> StoreExplanation:
         form, plan = await self._run(statement, call, explain=True)
-        return StoreExplanation(form.statement.sql, plan, scans(self._relation, statement))
+        return StoreExplanation(form.statement.sql, plan, needs_full_scan(self._relation, statement))
 
     def forget_statements(self) -> None:
         """For when the relation's indexes have changed."""

@@ -2,7 +2,7 @@ import pytest
 
 from tests.gateway.shop import Order, Paid, Placed, Removed, ids, orders, refused, shop
 from wowquery import Caller, F
-from wowquery.ir.capabilities import Capabilities, Feature
+from wowquery.ir.statements import Capabilities, Feature
 from wowquery.stores.memory.records import MemoryRecords
 
 ANN, BOB = Caller(tenant="acme", owner="ann"), Caller(tenant="acme", owner="bob")

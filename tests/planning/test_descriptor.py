@@ -4,7 +4,7 @@ import pytest
 
 from tests.gateway.shop import Line, Order, everything, orders, shop
 from wowquery import Caller, InvalidQuery
-from wowquery.ir.capabilities import Capabilities, Feature
+from wowquery.ir.statements import Capabilities, Feature
 from wowquery.stores.memory.records import MemoryRecords
 
 OPERANDS = {

@@ -7,19 +7,12 @@ from itertools import pairwise
 
 import pytest
 
-from tests.accounts import (
-    Account,
-    Deposited,
-    accounts,
-    accounts_with,
-    balances,
-    eventually,
-)
+from tests.accounts import Account, Deposited, accounts, accounts_with, balances, eventually
 from tests.planes import settings_with
 from tests.sources.lists import NO_POLLS, QUICK_POLLS
 from wowquery import AggregateType, Commit, QueryPlane, WowError
 from wowquery.projections import generations
-from wowquery.stores.memory.views import MemoryViews
+from wowquery.stores.memory.store import MemoryViews
 from wowquery.testing import memory_plane
 
 

@@ -20,7 +20,7 @@ from tests.sources.lists import ListSource
 from wowquery import AggregateType, Caller, Commit, DecodeFailed, F, InvalidCommit, NotCaughtUp, Rescoped
 from wowquery.projections import recovery
 from wowquery.projections.generations import Rebuild
-from wowquery.stores.memory.views import MemoryView
+from wowquery.stores.memory.store import MemoryView
 from wowquery.testing import memory_plane
 
 NO_POLLS = {"watch": {"poll-interval": "1h"}, "state": {"min-version-wait": "20s"}}

@@ -6,7 +6,7 @@ from tests.planes import plane_for
 from tests.sources.lists import QUICK_POLLS
 from wowquery import AggregateType
 from wowquery.stores.memory.log import MemoryLog, MemoryLogs
-from wowquery.stores.memory.views import MemoryView, MemoryViews
+from wowquery.stores.memory.store import MemoryView, MemoryViews
 
 MODELS = [AggregateType(f"bank.kind{n}", state=Account, events=[Deposited], evolve=evolve) for n in range(20)]
 

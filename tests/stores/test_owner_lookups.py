@@ -24,7 +24,7 @@ def url(request):
 
 
 async def test_the_answer_is_the_same_however_many_are_owned(url, monkeypatch):
-    monkeypatch.setattr(owners, "FEW", 4)
+    monkeypatch.setattr(owners, "MAX_LOOKED_UP", 4)
     async with plane_for([orders], stores={"main": {"url": url}}) as plane:
         for tenant, held in TENANTS.items():
             scopes = [{"tenant": tenant} | ({"owner": owner} if owner else {}) for owner in held]

@@ -10,7 +10,7 @@ from tests.accounts import Deposited, accounts, accounts_with, plane_on
 from tests.gateway.shop import PHONE, Order, Paid, Placed, Tap, everything, order_type, orders, shop, until
 from tests.http.shop import QUERY, Note, Written, by_header, client_of, notes
 from wowquery import Caller, Commit, F, QueryFailed, StorageUnavailable, WowError
-from wowquery.stores.memory.views import MemoryView
+from wowquery.stores.memory.store import MemoryView
 from wowquery.telemetry import observer
 
 SECRET = "hush"

@@ -19,7 +19,7 @@ class TestTheirs(StoreContract):
 
 # Text that compares without case, in the store under test alone.
 FAULT = """
-from wowquery.stores.memory import MemoryStore, views
+from wowquery.stores.memory import MemoryStore, store as views
 
 class Faulty(views.MemoryViews):
     async def view(self, generation):

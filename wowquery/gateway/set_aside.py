@@ -48,15 +48,14 @@ def refusal(served: Served, access: Access, entry: SetAside) -> AggregateSetAsid
 def may_see(served: Served, access: Access, entry: SetAside, now: datetime) -> bool:
     """By its owner and space, for one that has no row. A policy needs a state, and so hides it."""
     # Imported here, because few programs have any other use for the memory store.
-    from wowquery.stores.memory.fields import Run
-    from wowquery.stores.memory.matching import matcher
+    from wowquery.stores.evaluation.conditions import EvaluationContext, matcher
 
     if served.declared.policy is not None and access.caller is not None:
         return False
     lowering = Lowering(served.declared, access, now)
     scope = scoped(Deletion("all"), lowering)
     keys = {"tenantId": entry.tenant, "aggregateId": entry.id, "ownerId": entry.owner, "spaceId": entry.space}
-    return matcher(scope)(keys, Run(lowering.values, served.declared.schema, {}))
+    return matcher(scope)(keys, EvaluationContext(lowering.values, served.declared.schema, {}))
 
 
 async def _updated(served: Served, access: Access) -> tuple[SetAsideList, ...]:

@@ -1,11 +1,26 @@
 """What a store is asked to run."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
 from typing import Any, Literal, TypeAlias
 
 from msgspec import Struct
 
-from wowquery.ir.conditions import ALWAYS, Condition, Expression, Field, Node, Slot, Value
+from wowquery.ir.conditions import (
+    ALWAYS,
+    AllOf,
+    AnyOf,
+    Compare,
+    Condition,
+    Expression,
+    Field,
+    IsNull,
+    Node,
+    Not,
+    Slot,
+    Value,
+)
 
 
 class Order(Node, frozen=True):
@@ -137,3 +152,51 @@ class Bindings(Struct):
     """Seconds, for a server that needs to be told. The caller also cancels the call when they are up."""
     fresh: bool = False
     """Must see every write, so no replica may answer."""
+
+
+def after_position(order: Sequence[Order], after: Sequence[Slot | None]) -> Condition:
+    """Matches the records that come after these keys. No field of the order is a list.
+
+    The tree stays shallow however long the order is, because servers limit nesting.
+    """
+    branches: list[Condition] = []
+    ties: list[Condition] = []
+    for term, slot in zip(order, after, strict=True):
+        branches += [AllOf((*ties, step)) if ties else step for step in _past(term, slot)]
+        ties.append(IsNull(term.field) if slot is None else Compare(term.field, "eq", slot))
+    if len(branches) == 1:
+        return branches[0]
+    return _with_bound(AnyOf(tuple(branches)), order[0], after[0])
+
+
+def _past(term: Order, slot: Slot | None) -> list[Condition]:
+    """The ways in which one field can come strictly after its key."""
+    if not term.descending:
+        return [Not(IsNull(term.field)) if slot is None else Compare(term.field, "gt", slot)]
+    if slot is None:
+        return []
+    less = Compare(term.field, "lt", slot)
+    return [less, IsNull(term.field)] if term.field.nullable else [less]
+
+
+def _with_bound(condition: Condition, first: Order, slot: Slot | None) -> Condition:
+    """Adds the range of the first field that the condition implies, so that an index can seek to it."""
+    if slot is None or (first.descending and first.field.nullable):
+        return condition
+    return AllOf((Compare(first.field, "lte" if first.descending else "gte", slot), condition))
+
+
+class Feature(StrEnum):
+    JOIN = "join"
+    """`SnapshotMatches`. Without it the gateway checks the ids that an events query names."""
+    SEARCH = "search"
+    EXPRESSION_FILTER = "expression-filter"
+    LIST_SORT = "list-sort"
+    GROUP_ORDER = "group-order"
+    """`Grouping.order`. Without it the core sorts, within `max-residual-groups`."""
+
+
+@dataclass(frozen=True)
+class Capabilities:
+    lacks: Mapping[Feature, str] = field(default_factory=dict)
+    """Each missing feature, with the reason that a refusal gives."""

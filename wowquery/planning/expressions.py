@@ -5,7 +5,6 @@ from decimal import Decimal
 from typing import assert_never
 
 from wowquery.ir.arithmetic import MAX_EXACT_DIGITS, fits_arithmetic
-from wowquery.ir.capabilities import Feature
 from wowquery.ir.conditions import (
     Arithmetic,
     Comparison,
@@ -16,6 +15,7 @@ from wowquery.ir.conditions import (
     NumberType,
     Value,
 )
+from wowquery.ir.statements import Feature
 from wowquery.language import expressions as tree
 from wowquery.language.filters import ExpressionTest
 from wowquery.language.nodes import Number

@@ -5,8 +5,8 @@ from datetime import datetime
 from typing import Any, Literal, TypeAlias
 
 from wowquery.errors import InvalidQuery, Violation
-from wowquery.ir.capabilities import Feature
 from wowquery.ir.conditions import ALWAYS, Condition, Slot
+from wowquery.ir.statements import Feature
 from wowquery.language.nodes import MAX_DEPTH
 from wowquery.model.commits import AggregateKey
 from wowquery.planning.access import Access

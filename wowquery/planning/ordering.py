@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
-from wowquery.ir.capabilities import Feature
 from wowquery.ir.conditions import Compare, Condition, Field
-from wowquery.ir.statements import Order
+from wowquery.ir.statements import Feature, Order
 from wowquery.language.nodes import Sort
 from wowquery.model.shapes import Scalar
 from wowquery.planning.logic import conjuncts

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-from wowquery.ir.capabilities import Capabilities
+from wowquery.ir.statements import Capabilities
 from wowquery.model.caller import Caller
 from wowquery.model.schema import Schema
 from wowquery.planning.paths import resolve

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 
 from wowquery.errors import Forbidden, QueryFailed
-from wowquery.ir.capabilities import Feature
 from wowquery.ir.conditions import ALWAYS, NEVER, Compare, Condition, In, IsNull, SnapshotMatches
+from wowquery.ir.statements import Feature
 from wowquery.language.filters import Filter
 from wowquery.model.caller import Caller
 from wowquery.planning.access import NO_LIMITS, Access

@@ -1,7 +1,7 @@
 """Lowers full-text search."""
 
-from wowquery.ir.capabilities import Feature
 from wowquery.ir.conditions import NEVER, Condition, Search
+from wowquery.ir.statements import Feature
 from wowquery.language.filters import TextSearch
 from wowquery.model.text import searchable_paths, words
 from wowquery.planning.identities import require_root

@@ -27,7 +27,6 @@ from wowquery.ir.conditions import (
     TextMatch,
     Value,
 )
-from wowquery.ir.keyset import beyond
 from wowquery.ir.statements import (
     Bindings,
     Calendar,
@@ -43,9 +42,10 @@ from wowquery.ir.statements import (
     Statement,
     Terms,
     Unnest,
+    after_position,
 )
 from wowquery.model.text import fold_case
-from wowquery.stores.shared.words import alternatives, record_words
+from wowquery.stores.shared.encoding import record_tokens, search_tokens
 
 __all__ = [
     "ALWAYS",
@@ -86,11 +86,11 @@ __all__ = [
     "TextMatch",
     "Unnest",
     "Value",
-    "alternatives",
-    "beyond",
+    "after_position",
     "calculate",
     "fold_case",
     "may_be_refused",
-    "record_words",
+    "record_tokens",
+    "search_tokens",
     "too_many_digits",
 ]

@@ -1,6 +1,6 @@
 """What a store plugin implements, and the values that pass between it and the core."""
 
-from wowquery.ir.capabilities import Capabilities, Feature
+from wowquery.ir.statements import Capabilities, Feature
 from wowquery.model.aggregate_records import event_record
 from wowquery.model.commits import AggregateKey, StoredCommit
 from wowquery.model.identifiers import DEFAULT_TENANT

@@ -14,8 +14,7 @@ from typing import Any, NamedTuple, Protocol
 
 from msgspec import Struct
 
-from wowquery.ir.capabilities import Capabilities
-from wowquery.ir.statements import Bindings, CountStatement, Grouping, Select, Statement
+from wowquery.ir.statements import Bindings, Capabilities, CountStatement, Grouping, Select, Statement
 from wowquery.model.commits import AggregateKey, Receipt, StoredCommit
 from wowquery.model.dataset import Dataset
 from wowquery.stores.values import (

@@ -25,7 +25,7 @@ from wowquery.spi.plan import (
     Value,
 )
 from wowquery.spi.store import StoredRow
-from wowquery.stores.shared.decimals import decimal_from_sortable
+from wowquery.stores.shared.encoding import decimal_from_sortable
 from wowquery_elasticsearch.layout import Place, route
 from wowquery_elasticsearch.reading.conditions import Translation
 from wowquery_elasticsearch.server import Json

@@ -18,9 +18,9 @@ from wowquery.spi.plan import (
     Search,
     SnapshotMatches,
     TextMatch,
-    alternatives,
+    search_tokens,
 )
-from wowquery.stores.shared.coverage import conjuncts
+from wowquery.stores.shared.indexes import conjuncts
 from wowquery_elasticsearch import layout
 from wowquery_elasticsearch.keys import rung, term
 from wowquery_elasticsearch.layout import CUT, EVERYTHING, HAS, LONGEST_TEXT, Place, route
@@ -167,7 +167,7 @@ class Translation:
         self._touched.add(EVERYTHING)
         words = self._values[search.slot]
         parts: list[Json] = []
-        for runs in alternatives(search.paths, words, phrase=search.phrase):
+        for runs in search_tokens(search.paths, words, phrase=search.phrase):
             if (cost := len(runs) * (len(words) if search.phrase else 1)) > self._clauses:
                 return self._unknown(wide, all_of(parts))
             self._clauses -= cost

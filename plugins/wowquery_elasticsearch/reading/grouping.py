@@ -8,7 +8,7 @@ from typing import Any
 
 from wowquery.spi.plan import Bindings, Grouping
 from wowquery.spi.store import StoredRow
-from wowquery.stores.memory.grouping import group as group_rows
+from wowquery.stores.evaluation.grouping import group_rows
 from wowquery_elasticsearch.reading.buckets import Buckets, Inexact, counted_out
 from wowquery_elasticsearch.reading.scrolling import PAGE
 from wowquery_elasticsearch.reading.source import Candidates, Source

@@ -3,9 +3,9 @@
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
-from wowquery.spi.plan import AllOf, Bindings, CountStatement, Select, Slot, beyond
+from wowquery.spi.plan import AllOf, Bindings, CountStatement, Select, Slot, after_position
 from wowquery.spi.store import StoredRow
-from wowquery.stores.memory.ordering import leading
+from wowquery.stores.evaluation.ordering import first_rows
 from wowquery_elasticsearch.layout import CUT, EVERYTHING, RECORD
 from wowquery_elasticsearch.mapping import WINDOW
 from wowquery_elasticsearch.reading.scrolling import PAGE, bytes_in, hits_in
@@ -63,14 +63,14 @@ class Selection:
         records = await self._in_the_server()
         if records is None:
             async with aclosing(self._rows()) as batches:
-                rows = await leading(batches, self._select.order, self._stop)
+                rows = await first_rows(batches, self._select.order, self._stop)
             records = [row.record for row in rows[self._start :]]
         return records, _at_most(self._total, self._count_limit)
 
     def _remaining(self) -> Candidates:
         """With the cursor as a condition, which is slower than `search_after` but always right."""
         select = self._select
-        past = () if select.after is None else (beyond(select.order, select.after),)
+        past = () if select.after is None else (after_position(select.order, select.after),)
         return Candidates(self._source, AllOf((select.where, *past)), self._call)
 
     async def _in_the_server(self) -> list[bytes] | None:

@@ -8,8 +8,7 @@ from typing import Any
 from wowquery import InvalidQuery
 from wowquery.spi.plan import Bindings, Condition
 from wowquery.spi.store import Schema, StoredRow
-from wowquery.stores.memory.fields import Run
-from wowquery.stores.memory.matching import matcher
+from wowquery.stores.evaluation.conditions import EvaluationContext, matcher
 from wowquery_elasticsearch.alias import Alias
 from wowquery_elasticsearch.layout import CUT, EVERYTHING, KEYS, KIND, RECORD, Place
 from wowquery_elasticsearch.reading.clauses import all_of
@@ -43,8 +42,8 @@ class Candidates:
         alias = source.alias_for(call)
         self._server, self._index = alias.server, alias.name
 
-    def run(self) -> Run:
-        return Run(self.call.values, self.source.schema, {})
+    def run(self) -> EvaluationContext:
+        return EvaluationContext(self.call.values, self.source.schema, {})
 
     async def search(self, body: Json, doubts: Collection[str] = ()) -> Json | None:
         """`None` if one of the `doubts` was cut from any candidate."""

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from wowquery.model.text import passages, searchable_paths
-from wowquery.spi.plan import fold_case, record_words
+from wowquery.spi.plan import fold_case, record_tokens
 from wowquery.spi.store import AggregateKey, Schema, SetAsideRecord, StoredRow
 from wowquery_elasticsearch import layout
 from wowquery_elasticsearch.keys import pack, rung, term
@@ -61,7 +61,7 @@ class Documents:
         document = _Filling(MOST_ELEMENTS).document(self._root, row.keys) | own
         document[layout.RECORD], document[layout.KEYS] = row.record, pack(row.keys)
         if self._searchable:
-            document[layout.WORDS] = record_words(passages(self._schema, row.keys))
+            document[layout.WORDS] = record_tokens(passages(self._schema, row.keys))
         if len(encoded := msgspec.json.encode(document)) <= self._largest:
             return encoded
         logger.warning(

@@ -16,9 +16,9 @@ from wowquery.spi.plan import (
     Not,
     Search,
     TextMatch,
-    alternatives,
+    search_tokens,
 )
-from wowquery.stores.shared.coverage import conjuncts
+from wowquery.stores.shared.indexes import conjuncts
 from wowquery_mongo.compiler.predicates import predicate
 from wowquery_mongo.compiler.terms import Document, Level, path, stored
 from wowquery_mongo.compiler.text import text_operators
@@ -110,7 +110,7 @@ def _holds_for_null(condition: Condition) -> bool:
 
 
 def _search(search: Search, values: Sequence[Any]) -> Document:
-    tokens = alternatives(search.paths, values[search.slot], phrase=False)
+    tokens = search_tokens(search.paths, values[search.slot], phrase=False)
     tests: list[Document] = [{WORDS: {"$in": choices}} for choices in tokens]
     if search.phrase:
         tests.append({"$expr": predicate(search, Level(values))})

@@ -17,19 +17,10 @@ from wowquery.spi.plan import (
     Search,
     SnapshotMatches,
     TextMatch,
-    alternatives,
+    search_tokens,
 )
 from wowquery_mongo.compiler.expressions import comparands
-from wowquery_mongo.compiler.terms import (
-    Level,
-    Term,
-    elements,
-    let,
-    literal,
-    place,
-    present,
-    stored,
-)
+from wowquery_mongo.compiler.terms import Level, Term, elements, let, literal, place, present, stored
 from wowquery_mongo.compiler.text import text_test
 from wowquery_mongo.documents import PASSAGES
 
@@ -57,7 +48,7 @@ def predicate(condition: Condition, level: Level) -> Term:
             each = predicate(inner, level.within("$$this"))
             return {"$anyElementTrue": {"$map": {"input": elements(field.steps, holder), "in": each}}}
         case Search(paths, phrase, slot):
-            runs = alternatives(paths, values[slot], phrase=phrase)
+            runs = search_tokens(paths, values[slot], phrase=phrase)
             return {"$and": [{"$or": list(map(_holds_run, choices))} for choices in runs]}
         case Computed(expression, comparison, slot):
             term, key = comparands(expression, slot, level)

@@ -12,10 +12,10 @@ from wowquery.spi.plan import (
     Select,
     Slot,
     SnapshotMatches,
-    beyond,
+    after_position,
     may_be_refused,
 )
-from wowquery.stores.shared.coverage import conjuncts
+from wowquery.stores.shared.indexes import conjuncts
 from wowquery_mongo.compiler.filters import filter_of
 from wowquery_mongo.compiler.predicates import predicate
 from wowquery_mongo.compiler.sorting import sorted_by
@@ -67,7 +67,9 @@ def matching(where: Condition, values: Sequence[Any], at: Target, sort: Document
 
 def select_pipeline(select: Select, values: Sequence[Any], at: Target) -> Pipeline:
     where = (
-        select.where if select.after is None else AllOf((select.where, beyond(select.order, select.after)))
+        select.where
+        if select.after is None
+        else AllOf((select.where, after_position(select.order, select.after)))
     )
     sort = _plain_sort(select.order)
     stages = matching(where, values, at, sort)

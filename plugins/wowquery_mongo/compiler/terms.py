@@ -10,8 +10,7 @@ from typing import Any, TypeAlias
 from bson import Decimal128
 
 from wowquery.spi.plan import Entry
-from wowquery.stores.shared.documents import Steps
-from wowquery.stores.shared.names import safe_name
+from wowquery.stores.shared.encoding import Steps, safe_name
 
 Term: TypeAlias = Any
 Document: TypeAlias = dict[str, Any]

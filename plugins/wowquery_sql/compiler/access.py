@@ -14,8 +14,8 @@ from wowquery.spi.plan import (
     TextMatch,
     may_be_refused,
 )
-from wowquery.stores.shared.coverage import conjuncts, ordering_indexes, pins, ranged
-from wowquery.stores.shared.documents import Steps
+from wowquery.stores.shared.encoding import Steps
+from wowquery.stores.shared.indexes import conjuncts, equalities, ordering_indexes, uses_index_range
 from wowquery_sql.bindings import Relation
 
 
@@ -25,7 +25,9 @@ def names_tenants(relation: Relation, condition: Condition) -> bool:
 
 def rivals(relation: Relation, where: Condition, order: Sequence[Order]) -> list[Condition]:
     """The parts of a filter that only another index than the one that gives the order could answer."""
-    narrowing = [part for part in conjuncts(where) if ranged(relation, part) and not may_be_refused(part)]
+    narrowing = [
+        part for part in conjuncts(where) if uses_index_range(relation, part) and not may_be_refused(part)
+    ]
     others: Iterator[list[Condition]] = (
         [part for part in narrowing if not isinstance(part, SnapshotMatches) and _steps(part) not in fields]
         for fields in ordering_indexes(relation, where, order)
@@ -35,7 +37,7 @@ def rivals(relation: Relation, where: Condition, order: Sequence[Order]) -> list
 
 def as_walk(relation: Relation, select: Select) -> Select | None:
     """If just one index gives a tenant's first matches in order, and it answers the whole filter."""
-    pinned = pins(select.where)
+    pinned = equalities(select.where)
     if relation.tenant is None or relation.tenant.steps not in pinned or select.limit is None:
         return None
     indexes, parts = (

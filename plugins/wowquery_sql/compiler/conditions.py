@@ -25,7 +25,7 @@ from wowquery.spi.plan import (
     TextMatch,
     may_be_refused,
 )
-from wowquery.stores.shared.coverage import conjuncts, looked_up, pins, ranged
+from wowquery.stores.shared.indexes import conjuncts, equalities, uses_index_range, uses_lookup_index
 from wowquery_sql.bindings import Binding, Fields, Sql, Test
 from wowquery_sql.compiler.access import names_tenants
 from wowquery_sql.compiler.compilation import Compilation
@@ -52,8 +52,8 @@ def record_filter(
 ) -> list[Sql]:
     """The terms of a statement's WHERE. `unindexed` are the parts that must not choose the index."""
     relation, conditions = compilation.relation, Conditions(compilation, compilation.relation)
-    tenant = pins(where).get(relation.tenant.steps) if relation.tenant else None
-    if looked_up(relation, where):
+    tenant = equalities(where).get(relation.tenant.steps) if relation.tenant else None
+    if uses_lookup_index(relation, where):
         unindexed = [part for part in conjuncts(where) if names_tenants(relation, part)]
     parts, terms = list(conjuncts(where)), []
     # The quick form may fail on any record, since that only makes the thorough one run.
@@ -181,7 +181,7 @@ class Conditions:
         matches = Conditions(replace(self._compilation, relation=snapshots), snapshots).translate(condition)
         their_tenant, their_id = map(snapshots.bind, snapshots.key)
         own_tenant, own_id = (self._fields.bind(field).sql for field in snapshots.key)
-        if tenant is None or not ranged(snapshots, condition):
+        if tenant is None or not uses_index_range(snapshots, condition):
             return exists(snapshots.source, their_tenant.sql == own_tenant, their_id.sql == own_id, matches)
         # An owner has few of a tenant's aggregates, so start from those.
         ids = sa.select(their_id.sql).where(_compare(their_tenant, "eq", tenant), matches)

@@ -7,7 +7,7 @@ from typing import TypeAlias
 import sqlalchemy as sa
 
 from wowquery.spi.plan import AllOf, Compare, Condition, Field, Order
-from wowquery.stores.shared.coverage import conjuncts
+from wowquery.stores.shared.indexes import conjuncts
 from wowquery_sql.bindings import Sql
 from wowquery_sql.compiler.compilation import Compilation
 from wowquery_sql.compiler.conditions import COMPARISONS

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import sqlalchemy as sa
 
-from wowquery.spi.plan import AllOf, Condition, CountStatement, Field, Order, Select, beyond
-from wowquery.stores.shared.coverage import conjuncts, in_index_order, looked_up, ranged
+from wowquery.spi.plan import AllOf, Condition, CountStatement, Field, Order, Select, after_position
+from wowquery.stores.shared.indexes import conjuncts, in_index_order, uses_index_range, uses_lookup_index
 from wowquery_sql.bindings import Binding, Query, Sql
 from wowquery_sql.compiler import keyset
 from wowquery_sql.compiler.access import names_tenants, rivals
@@ -72,9 +72,9 @@ class _Selection:
         terms = record_filter(compilation, where)
         ordered, spanning = in_index_order(relation, where, order), spans_tenants(relation, where)
         by_tenant = bool(order) and order[0].field == relation.tenant
-        if spanning and not by_tenant and (ordered or ranged(relation, where)):
+        if spanning and not by_tenant and (ordered or uses_index_range(relation, where)):
             return self._tenant_by_tenant([*terms, *_any(ranges)])
-        if ordered and order and ranges and not looked_up(relation, where):
+        if ordered and order and ranges and not uses_lookup_index(relation, where):
             blind = spanning or not compilation.dialect.has_statistics
             if blind and (others := rivals(relation, where, order)):
                 return self._merged(self._hedged(where, others, ranges))
@@ -90,7 +90,7 @@ class _Selection:
         if select.after is None:
             return select.where, [[]]
         if not compilation.dialect.compares_rows:
-            return AllOf((select.where, beyond(select.order, select.after))), [[]]
+            return AllOf((select.where, after_position(select.order, select.after))), [[]]
         where, marks = select.where, list(zip(select.order, select.after, strict=True))
         if compilation.quick and marks:
             where, marks[0] = keyset.without_passed_bounds(compilation, where, marks[0])

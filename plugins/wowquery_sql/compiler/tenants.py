@@ -3,7 +3,7 @@
 import sqlalchemy as sa
 
 from wowquery.spi.plan import Condition
-from wowquery.stores.shared.coverage import conjuncts, looked_up, ranged
+from wowquery.stores.shared.indexes import conjuncts, uses_index_range, uses_lookup_index
 from wowquery_sql.bindings import Relation, Sql
 from wowquery_sql.compiler.access import names_tenants
 from wowquery_sql.compiler.compilation import Compilation
@@ -12,7 +12,7 @@ from wowquery_sql.compiler.conditions import record_filter
 
 def spans_tenants(relation: Relation, where: Condition) -> bool:
     """Whether the tenant is all that keeps the ordered indexes from being used."""
-    if relation.tenant is None or relation.row_id is None or looked_up(relation, where):
+    if relation.tenant is None or relation.row_id is None or uses_lookup_index(relation, where):
         return False
     return not any(names_tenants(relation, part) for part in conjuncts(where))
 
@@ -34,7 +34,7 @@ def all_tenants(relation: Relation) -> sa.Subquery:
 def in_all_tenants(compilation: Compilation, where: Condition) -> list[Sql]:
     """A term that is always true, if that lets an index answer the filter."""
     relation = compilation.relation
-    if not (spans_tenants(relation, where) and ranged(relation, where)):
+    if not (spans_tenants(relation, where) and uses_index_range(relation, where)):
         return []
     return [compilation.dialect.one_of(tenant_column(relation), sa.select(all_tenants(relation)))]
 

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql import ARRAY, JSONB, TSQUERY, TSVECTOR
 from sqlalchemy.ext.compiler import compiles
 
-from wowquery.spi.plan import Search, alternatives
+from wowquery.spi.plan import Search, search_tokens
 from wowquery.spi.store import ValueType
 from wowquery_sql.bindings import Binding, Codec, Sql
 from wowquery_sql.postgresql.dialect import NUMERIC, PostgresDialect
@@ -135,11 +135,11 @@ class PostgresStorage(Storage):
 
     def search(self, table: sa.Table, search: Search) -> Sql:
         def query(words: Sequence[str]) -> str:
-            wanted = alternatives(search.paths, words[:_WORDS_LOOKED_UP], phrase=False)
+            wanted = search_tokens(search.paths, words[:_WORDS_LOOKED_UP], phrase=False)
             return " & ".join(f"({' | '.join(tokens)})" for tokens in wanted) + f" | {_TOO_MANY}"
 
         def patterns(words: Sequence[str]) -> list[str]:
-            wanted = alternatives(search.paths, words, phrase=search.phrase)
+            wanted = search_tokens(search.paths, words, phrase=search.phrase)
             return (
                 [f"% {run} %" for run in wanted[0]]
                 if search.phrase

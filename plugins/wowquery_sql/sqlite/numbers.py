@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 
 from wowquery.model.exact import EXACT
 from wowquery.spi.plan import calculate
-from wowquery.stores.shared.decimals import decimal_digits, decimal_from_sortable, sortable_decimal
+from wowquery.stores.shared.encoding import decimal_digits, decimal_from_sortable, sortable_decimal
 from wowquery_sql.dialect import OPERATORS, Overflow
 
 PLACES = 6

@@ -7,9 +7,9 @@ from typing import Any
 import msgspec
 import sqlalchemy as sa
 
-from wowquery.spi.plan import Search, alternatives
+from wowquery.spi.plan import Search, search_tokens
 from wowquery.spi.store import ValueType
-from wowquery.stores.shared.names import digest
+from wowquery.stores.shared.encoding import short_digest
 from wowquery_sql.bindings import Binding, Codec, Sql
 from wowquery_sql.sqlite.dialect import DECIMAL, DOCUMENT_FLOAT, SqliteDialect
 from wowquery_sql.sqlite.numbers import decimal_key, float_key
@@ -108,7 +108,7 @@ class SqliteStorage(Storage):
 
     def search(self, table: sa.Table, search: Search) -> Sql:
         def query(words: Sequence[str]) -> str:
-            wanted = alternatives(search.paths, words, phrase=search.phrase)
+            wanted = search_tokens(search.paths, words, phrase=search.phrase)
             return " AND ".join('("' + '" OR "'.join(runs) + '")' for runs in wanted)
 
         index = sa.table(f"{table.name}_words", sa.column("rowid"), sa.column("tokens"))
@@ -167,4 +167,4 @@ def _tuples(keys: Iterable[Sequence[str]]) -> str:
 
 
 def _values_table(table: sa.Table, path: Path) -> str:
-    return f"{table.name}_values_{digest(path)}"
+    return f"{table.name}_values_{short_digest(path)}"

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from msgspec.structs import astuple
 
 from wowquery.spi.store import StoredCommit
-from wowquery.stores.shared.names import digest
+from wowquery.stores.shared.encoding import short_digest
 from wowquery_sql.bindings import Binding, Query, Rows, Sql
 from wowquery_sql.statements import Prepared, inline
 from wowquery_sql.stored.database import Batch, Insert
@@ -35,7 +35,7 @@ class CommitTable:
 
         def index(name: str, about: str, columns: Sequence[Sql], where: Sql) -> IndexPlan:
             fields = [Binding(column, TEXT, nullable=False) for column in columns]
-            return IndexPlan(digest(name), about, storage.ordered_index(table, fields, where))
+            return IndexPlan(short_digest(name), about, storage.ordered_index(table, fields, where))
 
         indexes = [
             index("requests", "request ids", request, table.c.request_id.is_not(None)),

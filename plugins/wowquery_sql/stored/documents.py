@@ -6,8 +6,7 @@ import msgspec
 import sqlalchemy as sa
 
 from wowquery.spi.plan import Entry, Field
-from wowquery.stores.shared.documents import Steps
-from wowquery.stores.shared.names import safe_name
+from wowquery.stores.shared.encoding import Steps, safe_name
 from wowquery_sql.bindings import Binding, Sql
 from wowquery_sql.stored.storage import Path, Storage
 from wowquery_sql.text import ESCAPES

@@ -4,9 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from wowquery.spi.plan import Field
-from wowquery.stores.shared.declared import resolve_index
-from wowquery.stores.shared.documents import Steps
-from wowquery.stores.shared.names import digest
+from wowquery.stores.shared.encoding import Steps, short_digest
+from wowquery.stores.shared.indexes import resolve_index
 from wowquery_sql.bindings import Binding
 from wowquery_sql.stored.documents import DocumentFields, document_path
 from wowquery_sql.stored.layout import IDENTIFIERS, Layout
@@ -63,10 +62,12 @@ class _Planner:
         if not self._storage.bitmap_scans:
             # Its entries are in the table's order, so a scan of a tenant reads each page once.
             build = self._storage.ordered_index(self._layout.table, [self._bind(TENANT)], None)
-            yield IndexPlan(digest("tenant"), "tenantId", build)
+            yield IndexPlan(short_digest("tenant"), "tenantId", build)
         if self._layout.searchable:
             build, apart = self._storage.word_index(self._layout.table), self._storage.has_companions
-            yield IndexPlan(digest("words"), "its Text() fields", build, in_companion=apart, required=apart)
+            yield IndexPlan(
+                short_digest("words"), "its Text() fields", build, in_companion=apart, required=apart
+            )
         for paths in self._layout.schema.indexes:
             yield from self._declared(paths)
 
@@ -79,7 +80,9 @@ class _Planner:
                 place = document_path(root)
                 build = self._storage.value_index(self._layout.table, place)
                 apart = self._storage.has_companions
-                yield ValueIndex(digest("values", place), path, build, root, declared, in_companion=apart)
+                yield ValueIndex(
+                    short_digest("values", place), path, build, root, declared, in_companion=apart
+                )
             elif unbroken and field.steps != TENANT.steps:
                 leading.append(field)
         if leading:
@@ -102,7 +105,9 @@ class _Planner:
         build = self._storage.ordered_index(
             self._layout.table, list(fields.values()), where, self._layout.carried
         )
-        definition = digest([document_path(steps) for steps in fields], "null" if null else where is None)
+        definition = short_digest(
+            [document_path(steps) for steps in fields], "null" if null else where is None
+        )
         return OrderedIndex(definition, about, build, list(fields)[1:])
 
     def _bind(self, field: Field) -> Binding:

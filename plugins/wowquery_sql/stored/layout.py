@@ -8,9 +8,9 @@ from typing import Any
 import sqlalchemy as sa
 
 from wowquery.model.text import passages, searchable_paths
-from wowquery.spi.plan import record_words
+from wowquery.spi.plan import record_tokens
 from wowquery.spi.store import Either, Object, Scalar, Schema, StoredRow
-from wowquery.stores.shared.documents import DocumentMaker, Steps, members_of, unchanged
+from wowquery.stores.shared.encoding import DocumentMaker, Steps, members_of, unchanged
 from wowquery_sql.bindings import Binding, Codec
 from wowquery_sql.stored.database import Batch, Insert
 from wowquery_sql.stored.documents import document_json
@@ -67,7 +67,7 @@ class Layout:
         columns: list[Sequence[Any]] = list(zip(*map(self._read_columns, keys), strict=True))
         columns.append([document_json(self._remainder(each)) for each in keys])
         if self.searchable:
-            columns.append([record_words(passages(self.schema, each)) for each in keys])
+            columns.append([record_tokens(passages(self.schema, each)) for each in keys])
         columns.append([row.record for row in rows])
         if self.carried:
             columns.append([row.position for row in rows])

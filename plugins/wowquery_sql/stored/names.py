@@ -4,7 +4,7 @@ import re
 import secrets
 
 from wowquery.spi.store import Generation
-from wowquery.stores.shared.names import digest
+from wowquery.stores.shared.encoding import short_digest
 
 LONGEST = 63
 LONGEST_PREFIX = 40
@@ -18,7 +18,7 @@ def role_of(generation: Generation) -> str:
 
 
 def table_name(prefix: str, model: str, role: str, generation_id: str = "") -> str:
-    return _readable(f"{prefix}{model}_{role}", digest(prefix, model, role, generation_id))
+    return _readable(f"{prefix}{model}_{role}", short_digest(prefix, model, role, generation_id))
 
 
 def generation_tables(prefix: str, model: str, generation_id: str) -> list[str]:
@@ -30,7 +30,7 @@ def column_name(steps: tuple[str, ...]) -> str:
     if len(steps) == 1 and steps[0] != "state":
         return re.sub("[A-Z]", r"_\g<0>", steps[0]).lower()
     # It leaves room for a suffix.
-    return _readable("_".join(steps)[:40], digest(*steps))
+    return _readable("_".join(steps)[:40], short_digest(*steps))
 
 
 def index_name(prefix: str, definition: str) -> str:

@@ -7,8 +7,8 @@ import sqlalchemy as sa
 
 from wowquery.spi.plan import AllOf, AnyElement, AnyOf, Compare, Condition, Field, In, Search
 from wowquery.spi.store import Generation, StoredCommit, event_record
-from wowquery.stores.shared.declared import without_positions
-from wowquery.stores.shared.documents import Steps
+from wowquery.stores.shared.encoding import Steps
+from wowquery.stores.shared.indexes import without_positions
 from wowquery_sql.bindings import Binding, Fields, Relation, Rows, Sql
 from wowquery_sql.stored.documents import DocumentFields, document_path
 from wowquery_sql.stored.indexes import TENANT, OrderedIndex, ValueIndex, key_fields

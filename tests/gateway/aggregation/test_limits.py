@@ -3,7 +3,7 @@ import pytest
 from tests.gateway.aggregation.sales import SALES, S, Sale, aggregated, selling, utc
 from wowquery import F
 from wowquery.errors import InvalidQuery, TooManyGroups
-from wowquery.ir.capabilities import Capabilities, Feature
+from wowquery.ir.statements import Capabilities, Feature
 from wowquery.stores.memory.records import MemoryRecords
 
 SHOPS = [Sale(shop=f"s{number:02}", units=number % 10) for number in range(30)]

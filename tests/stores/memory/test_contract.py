@@ -2,7 +2,7 @@ import pytest
 
 from wowquery.spi.store import Capabilities, Feature
 from wowquery.stores.memory import MemoryStore
-from wowquery.stores.memory.views import MemoryViews
+from wowquery.stores.memory.store import MemoryViews
 from wowquery.testing import StoreContract
 from wowquery.testing.kit.bench import TESTED
 

@@ -6,7 +6,7 @@ from itertools import product
 import pytest
 
 from wowquery import Caller, Commit, F
-from wowquery.stores.memory import ordering
+from wowquery.stores.evaluation import ordering
 from wowquery.testing import memory_plane
 from wowquery.testing.kit.orders import Paid, Placed, orders
 

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from wowquery.ir.capabilities import Feature
-from wowquery.ir.statements import Grouping, GroupOrder
+from wowquery.ir.statements import Feature, Grouping, GroupOrder
 from wowquery.language.aggregation import DerivedMetric
 from wowquery.language.nodes import Sort
 from wowquery.language.queries import AggregateQuery

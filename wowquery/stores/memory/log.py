@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from wowquery.model.commits import AggregateKey, Receipt, StoredCommit
 from wowquery.model.identifiers import DEFAULT_TENANT
-from wowquery.stores.memory.database import Commits, Database, Holding
+from wowquery.stores.memory.database import LogData, MemoryDatabase, ModelData
 from wowquery.stores.roles import View, Write, Written
 from wowquery.stores.store import StoreContext
 from wowquery.stores.values import Checkpoint, Head, Loaded, StoredRow
@@ -20,7 +20,7 @@ _VERSION = attrgetter("version")
 
 
 class MemoryLog:
-    def __init__(self, holding: Holding) -> None:
+    def __init__(self, holding: ModelData) -> None:
         self.holding = holding
         self._commits = holding.commits
 
@@ -73,7 +73,7 @@ class MemoryLog:
 
 
 class MemoryLogs:
-    def __init__(self, database: Database, context: StoreContext) -> None:
+    def __init__(self, database: MemoryDatabase, context: StoreContext) -> None:
         self._database = database
         self._context = context
 
@@ -114,7 +114,7 @@ class MemoryLogs:
         pass
 
 
-def _holding(write: Write) -> Holding:
+def _holding(write: Write) -> ModelData:
     assert isinstance(write.log, MemoryLog)
     return write.log.holding
 
@@ -171,7 +171,7 @@ def _after(
     return commits[start : start + limit]
 
 
-def _append(commits: Commits, commit: StoredCommit) -> None:
+def _append(commits: LogData, commit: StoredCommit) -> None:
     erased = commits.head.erased
     if commit.is_tombstone:
         _forget(commits, commit.key)
@@ -184,7 +184,7 @@ def _append(commits: Commits, commit: StoredCommit) -> None:
     commits.head = Head(commit.position, erased, commits.head.source)
 
 
-def _forget(commits: Commits, key: AggregateKey) -> None:
+def _forget(commits: LogData, key: AggregateKey) -> None:
     for commit in commits.by_aggregate.pop(key, []):
         for listed in (commits.in_order, commits.tombstones)[: 1 + commit.is_tombstone]:
             del listed[bisect_left(listed, commit.position, key=_POSITION)]

@@ -6,17 +6,22 @@ from typing import Any
 
 from msgspec.structs import astuple
 
-from wowquery.ir.capabilities import Capabilities
 from wowquery.ir.conditions import Compare, Condition, Node, Slot
-from wowquery.ir.keyset import beyond
-from wowquery.ir.statements import Bindings, CountStatement, Grouping, Order, Select, Statement
-from wowquery.stores.memory.access import Access, conjuncts
-from wowquery.stores.memory.database import Holding
-from wowquery.stores.memory.fields import Run
-from wowquery.stores.memory.grouping import group
-from wowquery.stores.memory.matching import matcher
-from wowquery.stores.memory.ordering import leading
-from wowquery.stores.memory.scans import Scan
+from wowquery.ir.statements import (
+    Bindings,
+    Capabilities,
+    CountStatement,
+    Grouping,
+    Order,
+    Select,
+    Statement,
+    after_position,
+)
+from wowquery.stores.evaluation.conditions import EvaluationContext, matcher
+from wowquery.stores.evaluation.grouping import group_rows
+from wowquery.stores.evaluation.ordering import first_rows
+from wowquery.stores.memory.database import ModelData, Scan
+from wowquery.stores.memory.table import IndexAccess, nested_conjuncts
 from wowquery.stores.values import Generation, StoredRow, StoreExplanation
 
 _EVERY_QUERY_TESTS = (("tenantId",), ("deleted",))
@@ -25,7 +30,7 @@ _EVERY_QUERY_TESTS = (("tenantId",), ("deleted",))
 class MemoryRecords:
     capabilities = Capabilities()
 
-    def __init__(self, holding: Holding, generation: Generation) -> None:
+    def __init__(self, holding: ModelData, generation: Generation) -> None:
         self._holding = holding
         self._generation = generation
 
@@ -46,7 +51,7 @@ class MemoryRecords:
 
     async def group(self, grouping: Grouping, call: Bindings) -> Sequence[Sequence[Any]]:
         scan = self._execution(call).scan(grouping.where)
-        return await group(scan.batches(), grouping, scan.run)
+        return await group_rows(scan.batches(), grouping, scan.run)
 
     async def explain(self, statement: Statement, call: Bindings) -> StoreExplanation:
         return self._execution(call).explain(statement)
@@ -61,12 +66,12 @@ async def _count(scan: Scan, limit: int | None) -> int:
 
 
 class _Execution:
-    def __init__(self, holding: Holding, generation: Generation, values: Sequence[Any]) -> None:
+    def __init__(self, holding: ModelData, generation: Generation, values: Sequence[Any]) -> None:
         own, snapshots = holding.kept(generation.id), holding.kept((generation.snapshots or generation).id)
         self._scans = holding.scans
         self._generation = generation
         self._table = own.table
-        self._run = Run(values, generation.schema, snapshots.table.rows)
+        self._run = EvaluationContext(values, generation.schema, snapshots.table.rows)
         last = snapshots.checkpoint.position
         self._last = last if own.checkpoint.position > last else None
         """The position after which event records are not shown, if there are such."""
@@ -87,7 +92,7 @@ class _Execution:
             scan = self._begin(select.where, access, spans)
             rows = [row async for batch in scan.batches(stop) for row in batch]
         elif select.after is None:
-            rows = await leading(self._begin(select.where, access, spans).batches(), select.order, stop)
+            rows = await first_rows(self._begin(select.where, access, spans).batches(), select.order, stop)
         else:
             rows = await self._all_sorted(select, access, spans)
             passed = bisect_left(rows, True, key=self._beyond(select.order, select.after))
@@ -108,13 +113,13 @@ class _Execution:
 
     def _cheapest(
         self, where: Condition, order: tuple[Order, ...], wanted: int | None
-    ) -> tuple[Access, list[range]]:
+    ) -> tuple[IndexAccess, list[range]]:
         choices = [(access, access.spans(self._run.values)) for access in self._table.accesses(where, order)]
         if len(choices) == 1:
             return choices[0]
         most_matches = min(_size(spans) for _, spans in choices)
 
-        def cost(choice: tuple[Access, list[range]]) -> tuple[float, int]:
+        def cost(choice: tuple[IndexAccess, list[range]]) -> tuple[float, int]:
             access, size = choice[0], _size(choice[1])
             if not access.ordered:
                 return size + 2 * most_matches, -access.depth
@@ -122,7 +127,7 @@ class _Execution:
 
         return min(choices, key=cost)
 
-    def _begin(self, where: Condition, access: Access, spans: Sequence[range]) -> Scan:
+    def _begin(self, where: Condition, access: IndexAccess, spans: Sequence[range]) -> Scan:
         rows, last = access.rows(spans), self._last
         rows = rows if last is None else (row for row in rows if row.position <= last)
         scan = Scan(rows, matcher(where), self._run)
@@ -130,16 +135,18 @@ class _Execution:
         return scan
 
     def _beyond(self, order: Sequence[Order], after: Sequence[Slot | None]) -> Callable[[StoredRow], bool]:
-        matches = matcher(beyond(order, after))
+        matches = matcher(after_position(order, after))
         return lambda row: matches(row.keys, self._run)
 
-    async def _all_sorted(self, select: Select, access: Access, spans: Sequence[range]) -> list[StoredRow]:
+    async def _all_sorted(
+        self, select: Select, access: IndexAccess, spans: Sequence[range]
+    ) -> list[StoredRow]:
         operands = tuple(map(self.value, _slots(select.where)))
         key = self._generation, select.where, operands, select.order
         rows = self._scans.sorted.get(key)
         if rows is None:
             scan = self._begin(select.where, access, spans)
-            rows = await leading(scan.batches(), select.order, None)
+            rows = await first_rows(scan.batches(), select.order, None)
             if scan in self._scans.running:
                 self._scans.sorted[key] = rows
         return rows
@@ -149,7 +156,7 @@ class _Execution:
         by_key, *others = self._table.accesses(where, order)
         if by_key.depth > 1 or others:
             return False
-        tests = (part for _, part in conjuncts(where))
+        tests = (part for _, part in nested_conjuncts(where))
         plain = all(isinstance(part, Compare) and part.field.steps in _EVERY_QUERY_TESTS for part in tests)
         return not (plain and by_key.ordered)
 

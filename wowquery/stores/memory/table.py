@@ -1,33 +1,223 @@
 """One kind of record, by key and by each index."""
 
-from collections.abc import Sequence
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache, total_ordering
+from itertools import chain, product
 from operator import itemgetter
-from typing import Any
+from typing import Any, Final, TypeAlias
 
 from cachetools import LRUCache
+from sortedcontainers import SortedList
 
-from wowquery.ir.conditions import Condition
+from wowquery.ir.conditions import AllOf, AnyElement, Compare, Condition, In, IsNull, Slot
 from wowquery.ir.statements import Order
 from wowquery.model.commits import AggregateKey
 from wowquery.model.schema import Schema
-from wowquery.stores.memory.access import Access, access_to
-from wowquery.stores.memory.index import GREATEST, Index, layout
+from wowquery.model.shapes import ListOf, MapOf, Object, Scalar, Shape
+from wowquery.stores.evaluation.conditions import key_getter, subscripts
 from wowquery.stores.values import StoredRow
 
+EACH: Final = -1
+"""In a column, the step to every element of a list."""
 
-class Table:
+IndexColumn: TypeAlias = tuple[str | int, ...]
+
+
+@total_ordering
+class _Extreme:
+    def __init__(self, least: bool) -> None:
+        self._least = least
+
+    def __lt__(self, other: object) -> bool:
+        return self._least and other is not self
+
+
+NULL: Final = _Extreme(least=True)
+GREATEST: Final = _Extreme(least=False)
+
+
+class SortedIndex:
+    """An entry is a row's value in each column, then the row. A column over a list gives one per element."""
+
+    def __init__(self, columns: tuple[IndexColumn, ...], rows: Iterable[StoredRow]) -> None:
+        self.columns = columns
+        self.name = f"({', '.join('.'.join(str(s) for s in c if s != EACH) for c in columns)})"
+        self._readers = None if any(EACH in column for column in columns) else list(map(key_getter, columns))
+        self._entries = SortedList(entry for row in rows for entry in self._entries_of(row))
+
+    def add(self, row: StoredRow) -> None:
+        for entry in self._entries_of(row):
+            self._entries.add(entry)
+
+    def remove(self, row: StoredRow) -> None:
+        for entry in self._entries_of(row):
+            self._entries.remove(entry)
+
+    def span(self, lower: tuple[Any, ...], upper: tuple[Any, ...]) -> range:
+        """The positions from the first entry at or above `lower` to the last below `upper`."""
+        return range(self._entries.bisect_left(lower), self._entries.bisect_left(upper))
+
+    def row_at(self, position: int) -> StoredRow:
+        row: StoredRow = self._entries[position][-1]
+        return row
+
+    def rows(self, span: range, backwards: bool = False) -> Iterator[StoredRow]:
+        return map(itemgetter(-1), self._entries.islice(span.start, span.stop, backwards))
+
+    def _entries_of(self, row: StoredRow) -> Iterable[tuple[Any, ...]]:
+        if self._readers is None:
+            return product(*(_values(row.keys, column) for column in self.columns), [row])
+        return [(*[NULL if (key := read(row.keys)) is None else key for read in self._readers], row)]
+
+
+def _values(keys: Any, column: IndexColumn) -> set[Any]:
+    if EACH not in column:
+        key = key_getter(column)(keys)
+        return {NULL if key is None else key}
+    split = column.index(EACH)
+    elements = key_getter(column[:split])(keys) or ()
+    return {key for element in elements for key in _values(element, column[split + 1 :])}
+
+
+def index_columns(schema: Schema, paths: Sequence[str]) -> tuple[IndexColumn, ...]:
+    """The tenant, the paths and the key. A path that leads to no one kind of scalar cannot be ordered."""
+    columns = (_column(schema.root, path.split(".")) for path in (schema.key[0], *paths, *schema.key))
+    return tuple(dict.fromkeys(column for column in columns if column is not None))
+
+
+def _column(shape: Shape, segments: Sequence[str], steps: IndexColumn = ()) -> IndexColumn | None:
+    match shape, segments:
+        case Scalar(), []:
+            return steps
+        case ListOf(element), [position, *rest] if position.isdecimal():
+            return _column(element, rest, (*steps, int(position)))
+        case ListOf(element), _:
+            return _column(element, segments, (*steps, EACH))
+        case Object(members), [name, *rest]:
+            return _column(members[name], rest, (*steps, name))
+        case MapOf(value), [name, *rest]:
+            return _column(value, rest, (*steps, name))
+    return None
+
+
+_Equality: TypeAlias = Compare | In | IsNull
+Bounds: TypeAlias = Mapping[str, Slot]
+
+
+@dataclass(frozen=True)
+class IndexAccess:
+    """One way to read an index, for any values of a call."""
+
+    index: SortedIndex
+    pins: Sequence[_Equality]
+    """What fixes each of the leading columns. At most one is an `In`."""
+    bounds: Bounds
+    """On the column after those, by comparison."""
+    ordered: bool
+    backwards: bool
+
+    @property
+    def depth(self) -> int:
+        """How many columns it narrows."""
+        return len(self.pins) + bool(self.bounds)
+
+    def spans(self, values: Sequence[Any]) -> list[range]:
+        lower, upper = self._limits(values)
+        prefixes = product(*(_equal_values(pin, values) for pin in self.pins))
+        return [self.index.span(prefix + lower, prefix + upper) for prefix in prefixes]
+
+    def past(self, span: range, is_beyond: Callable[[StoredRow], bool]) -> range:
+        """The part of a span that a keyset position has not reached. The access is ordered."""
+        turn = bisect_left(span, True, key=lambda at: is_beyond(self.index.row_at(at)) != self.backwards)
+        return span[:turn] if self.backwards else span[turn:]
+
+    def rows(self, spans: Sequence[range]) -> Iterator[StoredRow]:
+        in_turn = reversed(spans) if self.backwards else spans
+        return chain.from_iterable(self.index.rows(span, self.backwards) for span in in_turn)
+
+    def _limits(self, values: Sequence[Any]) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
+        lower: tuple[Any, ...] = (NULL, GREATEST) if self.bounds else ()
+        upper: tuple[Any, ...] = (GREATEST,)
+        for comparison, slot in self.bounds.items():
+            limit = (values[slot], GREATEST) if comparison in ("gt", "lte") else (values[slot],)
+            if comparison in ("gt", "gte"):
+                lower = limit
+            else:
+                upper = limit
+        return lower, upper
+
+
+def _equal_values(pin: _Equality, values: Sequence[Any]) -> Sequence[Any]:
+    if isinstance(pin, In):
+        return sorted(set(values[pin.slot]))
+    return [NULL if isinstance(pin, IsNull) else values[pin.slot]]
+
+
+def access_to(index: SortedIndex, where: Condition, order: Sequence[Order]) -> IndexAccess | None:
+    """`None` if the index would give a row twice or not at all, as one over a list does unless pinned."""
+    pins, bounds = _constraints(where)
+    leading: list[_Equality] = []
+    for column in index.columns:
+        pin = pins.get(column)
+        if pin is None or (isinstance(pin, In) and any(isinstance(other, In) for other in leading)):
+            break
+        leading.append(pin)
+    fixed = {column for column, pin in zip(index.columns, leading, strict=False) if not isinstance(pin, In)}
+    free = [column for column in index.columns if column not in fixed]
+    if any(EACH in column for column in free):
+        return None
+    terms = [term for term in order if subscripts(term.field.steps) not in fixed]
+    wanted = list(dict.fromkeys(subscripts(term.field.steps) for term in terms))
+    ordered = wanted == free[: len(wanted)] and len({term.descending for term in terms}) <= 1
+    following = bounds.get(index.columns[len(leading)], {}) if len(leading) < len(index.columns) else {}
+    return IndexAccess(index, leading, following, ordered, ordered and any(term.descending for term in terms))
+
+
+@lru_cache(maxsize=1024)
+def _constraints(where: Condition) -> tuple[Mapping[IndexColumn, _Equality], Mapping[IndexColumn, Bounds]]:
+    pins: dict[IndexColumn, _Equality] = {}
+    bounds: dict[IndexColumn, dict[str, Slot]] = {}
+    for prefix, part in nested_conjuncts(where):
+        if not isinstance(part, _Equality):
+            continue
+        column = prefix + subscripts(part.field.steps)
+        if isinstance(part, Compare) and part.comparison != "eq":
+            bounds.setdefault(column, {})[part.comparison] = part.slot
+        elif column not in pins or isinstance(part, Compare):
+            pins[column] = part
+    return pins, bounds
+
+
+def nested_conjuncts(
+    condition: Condition, prefix: IndexColumn = ()
+) -> Iterator[tuple[IndexColumn, Condition]]:
+    """What every match meets, each part with the way to the element that it is about."""
+    match condition:
+        case AllOf(parts):
+            for part in parts:
+                yield from nested_conjuncts(part, prefix)
+        case AnyElement(field, inner):
+            yield prefix, condition
+            yield from nested_conjuncts(inner, (*prefix, *subscripts(field.steps), EACH))
+        case _:
+            yield prefix, condition
+
+
+class MemoryTable:
     def __init__(self, schema: Schema) -> None:
         self.rows: dict[Any, StoredRow] = {}
-        self.primary = Index(layout(schema, ()), ())
+        self.primary = SortedIndex(index_columns(schema, ()), ())
         self._key = itemgetter(*schema.key)
         self._indexes = {self.primary.columns: self.primary}
-        self._accesses: LRUCache[tuple[Condition, tuple[Order, ...]], list[Access]] = LRUCache(1024)
+        self._accesses: LRUCache[tuple[Condition, tuple[Order, ...]], list[IndexAccess]] = LRUCache(1024)
 
     def declare(self, schema: Schema) -> None:
         """Add the schema's indexes. Others stay, because other code may be using them."""
-        for columns in (layout(schema, paths) for paths in schema.indexes):
+        for columns in (index_columns(schema, paths) for paths in schema.indexes):
             if columns not in self._indexes:
-                self._indexes[columns] = Index(columns, self.rows.values())
+                self._indexes[columns] = SortedIndex(columns, self.rows.values())
                 self._accesses.clear()
 
     def put(self, row: StoredRow) -> None:
@@ -45,7 +235,7 @@ class Table:
             for index in self._indexes.values():
                 index.remove(row)
 
-    def accesses(self, where: Condition, order: tuple[Order, ...]) -> Sequence[Access]:
+    def accesses(self, where: Condition, order: tuple[Order, ...]) -> Sequence[IndexAccess]:
         """The ways to read that are worth comparing: by key, and by each index that narrows or orders."""
         found = self._accesses.get((where, order))
         if found is None:

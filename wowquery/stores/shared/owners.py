@@ -20,12 +20,12 @@ from wowquery.ir.conditions import (
 )
 from wowquery.ir.statements import Bindings, CountStatement, Grouping, Measure, Select, Statement, Terms
 from wowquery.stores.roles import Records
-from wowquery.stores.shared.coverage import conjuncts
+from wowquery.stores.shared.indexes import conjuncts
 from wowquery.stores.values import StoreExplanation
 
 S = TypeVar("S", Select, CountStatement, Grouping)
 
-FEW = 2000
+MAX_LOOKED_UP = 2000
 """The most aggregates that are looked up first. With more, a scan soon meets one that matches."""
 
 _ID = Field(("aggregateId",), "text", nullable=False)
@@ -90,12 +90,12 @@ class OwnerLookups:
         scanned: Condition = _replaced(where, test, Not(AllOf(tuple(map(Not, cases)))))
         if not tenants or any(_names(part, _ID.steps) for part in parts):
             return structs.replace(statement, where=scanned), call
-        slot, probe = len(call.values), structs.replace(call, values=[*call.values, FEW])
+        slot, probe = len(call.values), structs.replace(call, values=[*call.values, MAX_LOOKED_UP])
         found, total = [], 0
         for case in reversed(cases):
             if count := await self._snapshots.count(CountStatement(AllOf((*tenants, case)), slot), probe):
                 found.append(case)
-            if (total := total + count) >= FEW:
+            if (total := total + count) >= MAX_LOOKED_UP:
                 return structs.replace(statement, where=scanned), call
         if len(found) == 1 and isinstance(found[0], Compare) and not self._slow_joins:
             return structs.replace(statement, where=_replaced(where, test, found[0])), call

@@ -5,17 +5,17 @@ from collections.abc import AsyncIterable, Callable, Sequence
 from typing import Any, TypeAlias, TypeVar
 
 from wowquery.ir.statements import Order
-from wowquery.stores.memory.fields import reader
+from wowquery.stores.evaluation.conditions import key_getter
 from wowquery.stores.values import StoredRow
 
 T = TypeVar("T")
-Rank: TypeAlias = tuple[Callable[[T], Any], bool]
+SortKey: TypeAlias = tuple[Callable[[T], Any], bool]
 """What to sort by, and whether descending."""
 
 _LONG_SORT = 4096
 
 
-async def sort(items: list[T], ranks: Sequence[Rank[T]]) -> list[T]:
+async def sort(items: list[T], ranks: Sequence[SortKey[T]]) -> list[T]:
     """A stable pass for each rank, the least significant first. A null is less than any value."""
     for rank, descending in reversed(ranks):
         nulls = [item for item in items if rank(item) is None]
@@ -27,7 +27,7 @@ async def sort(items: list[T], ranks: Sequence[Rank[T]]) -> list[T]:
     return items
 
 
-async def leading(
+async def first_rows(
     batches: AsyncIterable[list[StoredRow]], order: Sequence[Order], limit: int | None
 ) -> list[StoredRow]:
     """The first rows in an order. It holds and sorts only those that may still be among them."""
@@ -42,7 +42,7 @@ async def leading(
     return (await sort(rows, ranks))[:limit]
 
 
-def _not_past(rows: list[StoredRow], last: StoredRow, first: Rank[StoredRow]) -> list[StoredRow]:
+def _not_past(rows: list[StoredRow], last: StoredRow, first: SortKey[StoredRow]) -> list[StoredRow]:
     rank, descending = first
     bound = rank(last)
     if bound is None:
@@ -53,7 +53,7 @@ def _not_past(rows: list[StoredRow], last: StoredRow, first: Rank[StoredRow]) ->
 
 
 def _rank(term: Order) -> Callable[[StoredRow], Any]:
-    read = reader(term.field.steps)
+    read = key_getter(term.field.steps)
     if not term.field.many:
         return lambda row: read(row.keys)
     extreme = max if term.descending else min

@@ -1,6 +1,6 @@
 """Which parts of a statement a store's indexes can answer."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import takewhile
 from typing import Protocol
 
@@ -9,6 +9,7 @@ from wowquery.ir.conditions import (
     AnyOf,
     Compare,
     Condition,
+    Entry,
     Field,
     In,
     IsNull,
@@ -17,12 +18,13 @@ from wowquery.ir.conditions import (
     TextMatch,
 )
 from wowquery.ir.statements import Grouping, Order, Select, Statement
-from wowquery.stores.shared.documents import Steps
+from wowquery.model.shapes import Either, ListOf, MapOf, Object, Scalar, Shape
+from wowquery.stores.shared.encoding import Steps
 
 _SCOPE = {("tenantId",), ("deleted",)}
 
 
-class Indexed(Protocol):
+class IndexedRecords(Protocol):
     """One kind of record, with its indexes."""
 
     @property
@@ -37,7 +39,7 @@ class Indexed(Protocol):
         """The fields of each ordered index, after the tenant."""
 
     @property
-    def snapshots(self) -> "Indexed":
+    def snapshots(self) -> "IndexedRecords":
         """What `SnapshotMatches` joins."""
 
     def candidates(self, condition: Condition) -> object:
@@ -52,7 +54,7 @@ def conjuncts(condition: Condition) -> Iterator[Condition]:
         yield condition
 
 
-def pins(condition: Condition) -> dict[Steps, int]:
+def equalities(condition: Condition) -> dict[Steps, int]:
     """The fields that can have only one value, and its slot."""
     return {
         part.field.steps: part.slot
@@ -61,14 +63,14 @@ def pins(condition: Condition) -> dict[Steps, int]:
     }
 
 
-def looked_up(relation: Indexed, condition: Condition) -> bool:
+def uses_lookup_index(relation: IndexedRecords, condition: Condition) -> bool:
     """Whether an index of words, lists or maps names the rows."""
     return any(
         isinstance(part, Search) or relation.candidates(part) is not None for part in conjuncts(condition)
     )
 
 
-def ranged(relation: Indexed, condition: Condition) -> bool:
+def uses_index_range(relation: IndexedRecords, condition: Condition) -> bool:
     """Whether an ordered index leaves only some of a tenant's rows to read."""
     leading = {index[0] for index in relation.indexes if index}
 
@@ -81,7 +83,7 @@ def ranged(relation: Indexed, condition: Condition) -> bool:
             case AllOf(parts):
                 return any(map(narrows, parts))
             case SnapshotMatches(inner):
-                return ranged(relation.snapshots, inner)
+                return uses_index_range(relation.snapshots, inner)
             case _:
                 return False
 
@@ -89,10 +91,10 @@ def ranged(relation: Indexed, condition: Condition) -> bool:
 
 
 def ordering_indexes(
-    relation: Indexed, where: Condition, order: Sequence[Order]
+    relation: IndexedRecords, where: Condition, order: Sequence[Order]
 ) -> Iterator[Sequence[Steps]]:
     """Of each index that gives a tenant's matches by the first field that varies, the fields up to that."""
-    fixed = {*pins(where), *([relation.tenant.steps] if relation.tenant else [])}
+    fixed = {*equalities(where), *([relation.tenant.steps] if relation.tenant else [])}
     first = next((term.field.steps for term in order if term.field.steps not in fixed), None)
     if first is None:
         yield list(fixed)
@@ -102,14 +104,14 @@ def ordering_indexes(
             yield index[: len(leading) + 1]
 
 
-def in_index_order(relation: Indexed, where: Condition, order: Sequence[Order]) -> bool:
+def in_index_order(relation: IndexedRecords, where: Condition, order: Sequence[Order]) -> bool:
     return any(True for _ in ordering_indexes(relation, where, order))
 
 
-def scans(relation: Indexed, statement: Statement) -> bool:
+def needs_full_scan(relation: IndexedRecords, statement: Statement) -> bool:
     """Whether it reads or sorts all of a tenant's records, for want of an index."""
     where = statement.where
-    if ranged(relation, where) or looked_up(relation, where):
+    if uses_index_range(relation, where) or uses_lookup_index(relation, where):
         return False
     filtered = any(not _is_scope(part) for part in conjuncts(where))
     if isinstance(statement, Select) and statement.order:
@@ -122,3 +124,42 @@ def _is_scope(condition: Condition) -> bool:
     if isinstance(condition, SnapshotMatches):
         return all(map(_is_scope, conjuncts(condition.condition)))
     return isinstance(condition, Compare | In) and condition.field.steps in _SCOPE
+
+
+def resolve_index(shape: Shape, path: str) -> tuple[Steps, Steps, Field | None]:
+    """A path's steps up to its first list, its steps without lists, and its field if it is one scalar."""
+    segments = path.split(".")
+    steps: Steps = ()
+    root: Steps | None = None
+    while True:
+        match shape:
+            case Either(options):
+                name = _option(options, segments)
+                steps, shape = (*steps, name), options[name]
+            case ListOf(element) if segments and segments[0].isdecimal():
+                steps, shape = (*steps, int(segments.pop(0))), element
+            case ListOf(element):
+                root, shape = root or steps, element
+            case Object(members) if segments:
+                steps, shape = (*steps, segments[0]), members[segments.pop(0)]
+            case MapOf(value) if segments:
+                steps, shape = (*steps, Entry(segments.pop(0))), value
+            case _:
+                field = Field(steps, shape.type) if isinstance(shape, Scalar) and root is None else None
+                named = takewhile(lambda step: not isinstance(step, int), root or steps)
+                return tuple(named), without_positions(steps), field
+
+
+def without_positions(steps: Steps) -> Steps:
+    return tuple(step for step in steps if not isinstance(step, int))
+
+
+def _option(options: Mapping[str, Shape], segments: Sequence[str]) -> str:
+    """The first option of a union that the rest of a path can lead through."""
+
+    def leads(option: Shape) -> bool:
+        if isinstance(option, Object):
+            return bool(segments) and segments[0] in option.members
+        return isinstance(option, ListOf | MapOf) if segments else isinstance(option, Scalar)
+
+    return next((name for name, option in options.items() if leads(option)), next(iter(options)))
