@@ -29,9 +29,6 @@ ROLES = {"logs": "A log", "views": "Snapshots and event records", "tables": "[Da
 FEATURES = {
     Feature.JOIN: "Events of any aggregate that an owner, a space or a policy lets the caller see",
     Feature.SEARCH: "Full-text search",
-    Feature.EXPRESSION_FILTER: "A filter on a computed expression",
-    Feature.LIST_SORT: "A sort by a list",
-    Feature.GROUP_ORDER: "The top groups, of more than `max-residual-groups`",
 }
 
 

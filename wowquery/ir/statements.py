@@ -190,10 +190,6 @@ class Feature(StrEnum):
     JOIN = "join"
     """`SnapshotMatches`. Without it the gateway checks the ids that an events query names."""
     SEARCH = "search"
-    EXPRESSION_FILTER = "expression-filter"
-    LIST_SORT = "list-sort"
-    GROUP_ORDER = "group-order"
-    """`Grouping.order`. Without it the core sorts, within `max-residual-groups`."""
 
 
 @dataclass(frozen=True)

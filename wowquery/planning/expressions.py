@@ -15,7 +15,6 @@ from wowquery.ir.conditions import (
     NumberType,
     Value,
 )
-from wowquery.ir.statements import Feature
 from wowquery.language import expressions as tree
 from wowquery.language.filters import ExpressionTest
 from wowquery.language.nodes import Number
@@ -117,7 +116,6 @@ def expression_test(node: ExpressionTest, level: Place, lowering: Lowering, at: 
     if isinstance(node.expression, tree.FieldValue) and len(lowering.violations) == faults:
         place = expressions.number(node.expression.field)
         return any_of([compare(place, op, node.value, lowering) for op in ops])
-    lowering.need(Feature.EXPRESSION_FILTER)
     slot = lowering.slot(_finite(node.value) if value.type == "float" else as_written(node.value))
     return any_of([Computed(value, op, slot) for op in ops])
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
 from wowquery.ir.conditions import Compare, Condition, Field
-from wowquery.ir.statements import Feature, Order
+from wowquery.ir.statements import Order
 from wowquery.language.nodes import Sort
 from wowquery.model.shapes import Scalar
 from wowquery.planning.logic import conjuncts
@@ -88,14 +88,10 @@ def _sortable(term: Sort, lowering: Lowering) -> Place:
     if type(term.field) is not str or term.direction not in ("asc", "desc"):
         raise Refusal("value-mismatch", 'give a path and "asc" or "desc", or write F.state.total.desc()')
     place = lowering.place(lowering.rules.root, term.field)
-    if not isinstance(place.shape, Scalar):
-        if place.field.type is None:
-            raise Refusal(
-                "value-mismatch",
-                f"{place.path} holds no values of one type: sort by a field that does",
-                "field",
-            )
-        lowering.need(Feature.LIST_SORT)
+    if not isinstance(place.shape, Scalar) and place.field.type is None:
+        raise Refusal(
+            "value-mismatch", f"{place.path} holds no values of one type: sort by a field that does", "field"
+        )
     return place
 
 

@@ -3,8 +3,6 @@ import pytest
 from tests.gateway.aggregation.sales import SALES, S, Sale, aggregated, selling, utc
 from wowquery import F
 from wowquery.errors import InvalidQuery, TooManyGroups
-from wowquery.ir.statements import Capabilities, Feature
-from wowquery.stores.memory.records import MemoryRecords
 
 SHOPS = [Sale(shop=f"s{number:02}", units=number % 10) for number in range(30)]
 BY_SHOP = {"group_by": [S.shop.terms()], "metrics": [S.units.sum("n")]}
@@ -35,14 +33,6 @@ async def test_work_on_every_group_is_held_to_the_budget(residual):
     assert caught.value.violations[0].code == "residual-groups-exceeded"
     found = await aggregated(SHOPS, budget={"max-residual-groups": 30}, **query)
     assert [row[:2] for row in found] == [("s09", 9), ("s19", 9)]
-
-
-async def test_the_core_sorts_for_a_store_that_cannot(monkeypatch, groupings):
-    monkeypatch.setattr(MemoryRecords, "capabilities", Capabilities({Feature.GROUP_ORDER: "it cannot"}))
-    assert await aggregated(SHOPS, **BY_SHOP | TOP) == [("s09", 9), ("s19", 9)]
-    assert [grouping.order for grouping in groupings] == [()]
-    with pytest.raises(InvalidQuery, match="on this store a sort"):
-        await aggregated(SHOPS, budget=FEW, **BY_SHOP | TOP)
 
 
 @pytest.mark.parametrize("query", [{"limit": 29}, {}, {"sort": [n.desc()]}, {"having": n >= 0}])

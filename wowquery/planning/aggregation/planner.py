@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from wowquery.ir.statements import Feature, Grouping, GroupOrder
+from wowquery.ir.statements import Grouping, GroupOrder
 from wowquery.language.aggregation import DerivedMetric
 from wowquery.language.nodes import Sort
 from wowquery.language.queries import AggregateQuery
@@ -140,8 +140,6 @@ class _Planner:
             return "a dense group"
         if cut is not None and sorted_in_core:
             return f"a sort by {sorted_in_core[0]}"
-        if cut is not None and Feature.GROUP_ORDER in self.lowering.rules.capabilities.lacks:
-            return "on this store a sort"
         return None
 
     def _widened(self, grouping: Grouping) -> Grouping:

@@ -13,7 +13,6 @@ from typing import Any
 
 from wowquery import Commit, F
 from wowquery.model.exact import EXACT
-from wowquery.spi.store import Feature
 from wowquery.testing.kit.bench import Bench, case, outcome
 from wowquery.testing.kit.groups import TOO_MANY_DIGITS, About, Asked, Groups, by, spelt, tuples
 from wowquery.testing.kit.matches import Matches
@@ -66,7 +65,6 @@ MONEY_FILTERS = Matches(
     (S.number * 2 > 5.5, "dime tenth"),
     (_due / 2 == 0.05, "dime tenth"),
     (S.lines.element_match(F.amount * F.number == 2.1), "tenth"),
-    needs=Feature.EXPRESSION_FILTER,
 )
 
 MONEY = Groups(
@@ -150,7 +148,6 @@ WIDE_FILTERS = Matches(
     (S.number + 1 == 2**63, "most"),
     (S.number * S.divisor < 1 - 3 * 2**63, "least"),
     (S.number * 4 - S.number * 4 + 1 == 1, "odd most least"),
-    needs=Feature.EXPRESSION_FILTER,
 )
 WIDE = Groups(
     list(_WIDE_STATES.values()),
@@ -215,7 +212,6 @@ FLOAT_RANGE_FILTERS = Matches(
     (1 / S.real > 0, "one most"),
     (S.amount / 1 > 0, "least most"),
     (S.amount / 1 == 0, "ten"),
-    needs=Feature.EXPRESSION_FILTER,
 )
 
 _LONG, _FINE = D("9" * 34), D("1E-6000")
@@ -262,15 +258,12 @@ class ArithmeticCases:
                 await _exact_or_refused(
                     bench, mine, by(formula.sum("sum"), filter=S.number == number), result
                 )
-                if Feature.EXPRESSION_FILTER not in await bench.lacks():
-                    await _exact_or_refused(bench, mine, by(filter=(S.number == number) & (formula > 0)), 1)
+                await _exact_or_refused(bench, mine, by(filter=(S.number == number) & (formula > 0)), 1)
         power = reduce(mul, [_total + _paid] * 20)
         await bench.expect(power, mine.aggregate(metrics=[power.sum("sum")]), TOO_MANY_DIGITS)
 
     @case
     async def test_a_record_outside_the_scope_never_causes_a_refusal(self, bench: Bench) -> None:
-        if Feature.EXPRESSION_FILTER in await bench.lacks():
-            return
         plane, amounts = await bench.plane(specimens), {"ann": D("1E-30"), "bob": D("1E+6000")}
         states = {owner: Specimen(amount=each, lines=[Line(amount=each)]) for owner, each in amounts.items()}
         await plane.append_all(

@@ -4,7 +4,6 @@ from decimal import Decimal
 from functools import reduce
 
 from wowquery import F
-from wowquery.spi.store import Feature
 from wowquery.testing.kit.bench import Bench, case
 from wowquery.testing.kit.matches import Matches
 from wowquery.testing.kit.specimens import Card, Cash, Line, Scalars, Specimen, Tree, each, utc
@@ -267,7 +266,6 @@ EXPRESSIONS = Matches(
     (F.date_diff(S.at, S.until, "day") == 1.5, "null"),
     (F.date_diff(S.until, S.at, "minute") <= -2160, "null"),
     (S.lines.element_match(F.number * F.real < 2), "half"),
-    needs=Feature.EXPRESSION_FILTER,
 )
 
 _THOUSAND = [str(number) for number in range(1000)]

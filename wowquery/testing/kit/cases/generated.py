@@ -20,7 +20,7 @@ class GeneratedCases:
         reference = run(bench.exits.enter_async_context(memory_plane([specimens])))
 
         @seeded(self.generated_examples)
-        @given(examples(tuple(run(bench.lacks()))))
+        @given(examples())
         def agrees(example: Example) -> None:
             run(_compare(bench, reference, example))
 

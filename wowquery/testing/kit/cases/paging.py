@@ -5,7 +5,6 @@ from decimal import Decimal
 from typing import Any
 
 from wowquery import Count, F
-from wowquery.spi.store import Feature
 from wowquery.testing.kit.bench import Bench, Refused, case
 from wowquery.testing.kit.matches import ids, pages, walked
 from wowquery.testing.kit.orders import orders
@@ -82,7 +81,7 @@ class PagingCases:
     async def test_a_list_sorts_by_its_least_or_greatest_element(self, bench: Bench) -> None:
         mine = await bench.seeded(LISTS)
         for sort, order in LIST_ORDERS:
-            await bench.expect(sort, ids(mine.list(sort=[sort])), order.split(), Feature.LIST_SORT)
+            await bench.expect(sort, ids(mine.list(sort=[sort])), order.split())
 
     @case
     async def test_totals_and_bounded_counts(self, bench: Bench) -> None:

@@ -1,6 +1,5 @@
 """Whole examples, and their answers in a form that can be compared."""
 
-from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -9,7 +8,6 @@ from hypothesis import strategies as st
 
 from wowquery.language.parsing import parse_query
 from wowquery.language.queries import AggregateQuery
-from wowquery.spi.store import Feature
 from wowquery.testing.kit.generating.queries import APPROXIMATE, Document, queries
 from wowquery.testing.kit.generating.states import worlds
 from wowquery.testing.kit.groups import TOO_MANY_DIGITS, About, spelt
@@ -25,9 +23,9 @@ class Example(NamedTuple):
 
 
 @st.composite
-def examples(draw: st.DrawFn, lacks: Collection[Feature] = ()) -> Example:
+def examples(draw: st.DrawFn) -> Example:
     world = draw(worlds(draw(st.randoms(use_true_random=True))))
-    return Example(world.population(), queries(world, lacks), world.tame)
+    return Example(world.population(), queries(world), world.tame)
 
 
 def seeded(count: int) -> settings:

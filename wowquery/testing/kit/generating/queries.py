@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any, Literal, NamedTuple, TypeAlias
 
-from wowquery.spi.store import Feature
 from wowquery.testing.kit.generating.states import LISTS, NAMES, NUMBERS, World
 
 Document: TypeAlias = dict[str, Any]
@@ -46,17 +45,15 @@ def _paths(world: World, level: Level) -> list[Path]:
 
 @dataclass(frozen=True)
 class Questions:
-    """Asks only what a store that lacks some features must answer."""
+    """Draws random filters, sorts and aggregations over the fields of one `World`."""
 
     world: World
-    lacks: Collection[Feature] = ()
 
     def filter(self, level: Level = "root", depth: int = 2) -> Document:
         forms = ["leaf"] * 5 + (["and", "or", "nor"] if depth else [])
         if level != "parts" and "lines" in self.world.places:
             forms += ["element-match", "element-match"]
-        if Feature.EXPRESSION_FILTER not in self.lacks:
-            forms.append("expression")
+        forms.append("expression")
         match op := self._pick(forms):
             case "leaf":
                 return self._leaf(self._pick(_paths(self.world, level)))
@@ -69,7 +66,7 @@ class Questions:
         return {"op": op, "operands": [self.filter(level, depth - 1) for _ in range(self._pick([2, 1, 3]))]}
 
     def sort(self, *, for_cursor: bool) -> list[Document]:
-        kinds = ["scalar"] if for_cursor or Feature.LIST_SORT in self.lacks else ["scalar", "list"]
+        kinds = ["scalar"] if for_cursor else ["scalar", "list"]
         fields = [path.text for path in _paths(self.world, "root") if path.kind in kinds]
         chosen = self.world.chance.sample(fields, self._pick([0, 1, 1, 2, 3]))
         return [{"field": field, "direction": self._pick(["asc", "desc"])} for field in chosen]
@@ -192,9 +189,9 @@ class Questions:
         return self.world.chance.choice(choices)
 
 
-def queries(world: World, lacks: Collection[Feature] = ()) -> list[Document]:
+def queries(world: World) -> list[Document]:
     """One of each kind that a store answers in its own way, and more of those with most to vary."""
-    ask, between = Questions(world, lacks), world.chance.randint
+    ask, between = Questions(world), world.chance.randint
     pagination = {"index": between(1, 2), "size": between(1, 3)}
     return [
         *({"kind": "list", "filter": ask.filter(), "sort": ask.sort(for_cursor=False)} for _ in range(3)),
