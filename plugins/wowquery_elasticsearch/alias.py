@@ -8,9 +8,9 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from wowquery import QueryFailed, StorageFailed, StorageUnavailable, WowError
-from wowquery_elasticsearch.names import own_alias
+from wowquery_elasticsearch.bookkeeping import PROGRESS, Found, Progress, Successor
+from wowquery_elasticsearch.indexes import own_alias
 from wowquery_elasticsearch.server import NO_INDEX, Server
-from wowquery_elasticsearch.writing.progress import PROGRESS, Found, Progress, Successor
 
 T = TypeVar("T")
 

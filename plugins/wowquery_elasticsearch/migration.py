@@ -6,9 +6,8 @@ empty index that refuses every read and write.
 
 from wowquery import StorageFailed
 from wowquery.spi.store import StoreContext
-from wowquery_elasticsearch import names
-from wowquery_elasticsearch.mapping import meta_of, metas
-from wowquery_elasticsearch.names import FORMAT
+from wowquery_elasticsearch import indexes
+from wowquery_elasticsearch.indexes import FORMAT, meta_of, metas
 from wowquery_elasticsearch.server import NO_INDEX, Json, Server
 
 _RETIRED_SETTINGS = {
@@ -31,7 +30,7 @@ async def outdated(server: Server, context: StoreContext, start: str) -> list[st
                 f"{server.store} holds stored format {stored}, which is newer than "
                 f"this wowquery's format {FORMAT}: upgrade wowquery"
             )
-        if stored < FORMAT and names.stem_of(index):
+        if stored < FORMAT and indexes.stem_of(index):
             found.append(index)
     if found and context.ddl != "auto":
         context.require_migration(1)
@@ -40,15 +39,15 @@ async def outdated(server: Server, context: StoreContext, start: str) -> list[st
 
 async def migrate(server: Server, context: StoreContext, start: str) -> None:
     """Each index goes in one step, so any number of processes may do this, and be killed at any point."""
-    while indexes := await outdated(server, context, start):
+    while old := await outdated(server, context, start):
         context.require_migration(1)
         retired = await _create_retired(server, context.properties.prefix)
-        for index in indexes:
+        for index in old:
             await _retire(server, index, retired)
 
 
 async def _create_retired(server: Server, prefix: str) -> str:
-    index = names.retired_index(prefix)
+    index = indexes.retired_index(prefix)
     body = {"settings": {"index": _RETIRED_SETTINGS}, "mappings": {"_meta": meta_of(prefix, {})}}
     await server.define("PUT", f"/{index}", body, ["resource_already_exists_exception"])
     return index
@@ -56,7 +55,7 @@ async def _create_retired(server: Server, prefix: str) -> str:
 
 async def _retire(server: Server, index: str, retired: str) -> None:
     found = await server.call("GET", f"/{index}/_alias", expected=[NO_INDEX])
-    start = names.generation_alias(names.stem_of(index) or index, "")
+    start = indexes.generation_alias(indexes.stem_of(index) or index, "")
     actions: list[Json] = [{"remove_index": {"index": index}}]
     for alias in found.get(index, {}).get("aliases", ()):
         if alias.startswith(start):

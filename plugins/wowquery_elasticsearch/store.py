@@ -9,10 +9,9 @@ from elasticsearch import AsyncElasticsearch
 from wowquery import SettingsError
 from wowquery.settings import Url
 from wowquery.spi.store import PoolSize, Store, StoreContext, Views
-from wowquery_elasticsearch.clients import client_for
-from wowquery_elasticsearch.names import LONGEST_PREFIX
-from wowquery_elasticsearch.options import SearchOptions
+from wowquery_elasticsearch.indexes import LONGEST_PREFIX
 from wowquery_elasticsearch.server import Server
+from wowquery_elasticsearch.settings import SearchOptions, client_for
 from wowquery_elasticsearch.views import SearchViews
 
 _CLOSING = 1.0

@@ -8,18 +8,17 @@ from functools import partial
 from msgspec.structs import replace
 
 from wowquery.spi.store import AggregateKey, Changes, Checkpoint, Generation
-from wowquery_elasticsearch import clock
+from wowquery_elasticsearch import bookkeeping
 from wowquery_elasticsearch.alias import Alias
-from wowquery_elasticsearch.keys import unpacker
+from wowquery_elasticsearch.bookkeeping import LEASE, Found, Lease, Progress
+from wowquery_elasticsearch.documents import Documents, aggregate_in, aggregate_of, snapshot_id, unpacker
+from wowquery_elasticsearch.indexes import properties
 from wowquery_elasticsearch.layout import AGGREGATE, KIND, POSITION, RECORD, SET_ASIDE, lay_out
-from wowquery_elasticsearch.mapping import properties
-from wowquery_elasticsearch.options import SearchOptions
+from wowquery_elasticsearch.reading.candidates import Source
 from wowquery_elasticsearch.reading.records import SearchRecords
-from wowquery_elasticsearch.reading.scrolling import PAGE, bytes_in, hits_in, pages
-from wowquery_elasticsearch.reading.source import Source
-from wowquery_elasticsearch.writing.documents import Documents, aggregate_in, aggregate_of, snapshot_id
-from wowquery_elasticsearch.writing.progress import LEASE, Found, Lease, Progress
-from wowquery_elasticsearch.writing.rows import Rows
+from wowquery_elasticsearch.server import PAGE, bytes_in, hits_in, pages
+from wowquery_elasticsearch.settings import SearchOptions
+from wowquery_elasticsearch.writer import Rows
 
 
 class SearchView:
@@ -102,7 +101,7 @@ class SearchView:
         async with server.deadline():
             while True:
                 found = await LEASE.read(server, alias)
-                if (now := await clock.now(server, [alias])) is None:
+                if (now := await bookkeeping.now(server, [alias])) is None:
                     continue
                 if found.value.holder != holder and found.value.until > now:
                     return False

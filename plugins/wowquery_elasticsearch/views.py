@@ -7,13 +7,12 @@ from functools import cache
 
 from wowquery import StorageFailed, StorageUnavailable, WowError
 from wowquery.spi.store import Checkpoint, Generation, GenerationInfo, StoreContext, StoredCommit
-from wowquery_elasticsearch import clock, migration, names
+from wowquery_elasticsearch import bookkeeping, indexes, migration, writer
 from wowquery_elasticsearch.alias import Alias
-from wowquery_elasticsearch.mapping import definition, meta_of, metas
+from wowquery_elasticsearch.bookkeeping import PROGRESS
+from wowquery_elasticsearch.indexes import definition, meta_of, metas
 from wowquery_elasticsearch.server import NO_INDEX, RETRY, Json, Server
 from wowquery_elasticsearch.view import SearchView
-from wowquery_elasticsearch.writing import erasure, usage
-from wowquery_elasticsearch.writing.progress import PROGRESS
 
 _ABOUT = "filter_path=error,*.aliases,*.settings.index.creation_date"
 _REPLICATION = "index.replication.type"
@@ -57,8 +56,8 @@ class SearchViews:
             }
             aliases = sorted(created)
             progress = await PROGRESS.read_all(self._server, aliases)
-            used = await usage.last_used(self._server, aliases)
-            now = await clock.now(self._server, aliases) or 0
+            used = await bookkeeping.last_used(self._server, aliases)
+            now = await bookkeeping.now(self._server, aliases) or 0
         idle = [max(now - max(at, created[it]), 0) / 1000 for it, at in zip(aliases, used, strict=True)]
         return [
             GenerationInfo(alias.rpartition("-")[2], found.value.checkpoint, seconds)
@@ -77,12 +76,12 @@ class SearchViews:
 
     async def touch(self, generations: Sequence[Generation]) -> None:
         async with self._server.deadline():
-            await usage.touch(self._server, [self._alias_name(it.model, it.id) for it in generations])
+            await bookkeeping.touch(self._server, [self._alias_name(it.model, it.id) for it in generations])
 
     async def promote(self, staged: Generation, live: Generation) -> bool:
         source, target = self._alias(staged.model, staged.id), self._alias(live.model, live.id)
         async with self._server.deadline():
-            await usage.touch(self._server, [source.name])
+            await bookkeeping.touch(self._server, [source.name])
             promoted = await target.take_over(source)
             # Not in the swap itself, in which a node closes the old shards before it knows the new alias.
             await self._delete_replaced(live.model)
@@ -100,7 +99,7 @@ class SearchViews:
         alias = self._alias(model, generation_id)
         async with self._server.deadline():
             try:
-                await erasure.erase(alias, tombstones, self._context.options.max_document_size)
+                await writer.erase(alias, tombstones, self._context.options.max_document_size)
             except WowError:
                 if await self._index(model, generation_id):
                     raise
@@ -109,7 +108,7 @@ class SearchViews:
         """It deletes indexes that no erasure reaches, and empties the translog. Segments wait for a merge."""
         generations = self._alias_name(model, "*")
         async with self._server.deadline():
-            await migration.migrate(self._server, self._context, names.model_name(self._prefix, model))
+            await migration.migrate(self._server, self._context, indexes.model_name(self._prefix, model))
             await self._delete_replaced(model)
             self._server.require_all_shards(await self._server.call("POST", f"/{generations}/_flush"))
 
@@ -121,26 +120,26 @@ class SearchViews:
                 self._outdated = False
 
     def _alias_name(self, model: str, generation_id: str) -> str:
-        return names.generation_alias(names.stem(self._prefix, model), generation_id)
+        return indexes.generation_alias(indexes.stem(self._prefix, model), generation_id)
 
     def _alias(self, model: str, generation_id: str) -> Alias:
         return self._shared_alias(self._server, self._alias_name(model, generation_id))
 
     async def _indexes(self, model: str) -> dict[str, Json]:
         """The aliases and creation date of each of a model's indexes."""
-        stem = names.stem(self._prefix, model)
-        found = await self._server.call("GET", f"/{names.every_index(stem)}?{_ABOUT}")
-        return {index: about for index, about in found.items() if names.stem_of(index) == stem}
+        stem = indexes.stem(self._prefix, model)
+        found = await self._server.call("GET", f"/{indexes.every_index(stem)}?{_ABOUT}")
+        return {index: about for index, about in found.items() if indexes.stem_of(index) == stem}
 
     async def _index(self, model: str, generation_id: str) -> str | None:
         """By the cluster's state, which answers even if its shards do not."""
-        alias, indexes = self._alias_name(model, generation_id), await self._indexes(model)
-        return next((index for index, about in indexes.items() if alias in about.get("aliases", ())), None)
+        alias, found = self._alias_name(model, generation_id), await self._indexes(model)
+        return next((index for index, about in found.items() if alias in about.get("aliases", ())), None)
 
     async def _delete_replaced(self, model: str) -> None:
         """Also those left by a rebuild that died just after its swap."""
         for index, about in (await self._indexes(model)).items():
-            if names.own_alias(index) not in about.get("aliases", ()):
+            if indexes.own_alias(index) not in about.get("aliases", ()):
                 await self._delete(index)
 
     async def _delete(self, index: str) -> None:
@@ -160,9 +159,9 @@ class SearchViews:
             raise self._unfit(model, alias, missing=found is None)
 
     async def _create(self, model: str, alias: str, body: Json) -> None:
-        index = names.new_index(names.stem(self._prefix, model))
+        index = indexes.new_index(indexes.stem(self._prefix, model))
         # An alias has one write index at most, so of the processes that start together one succeeds.
-        aliases = {alias: {"is_write_index": True}, names.own_alias(index): {}}
+        aliases = {alias: {"is_write_index": True}, indexes.own_alias(index): {}}
         try:
             await self._server.define("PUT", f"/{index}", {**body, "aliases": aliases})
         except WowError:

@@ -1,13 +1,17 @@
-"""One client, and work on it that has a deadline and stops in the server when its caller is cancelled."""
+"""One client, and work on it that has a deadline and stops in the server when its caller is cancelled.
+
+Marks a store's sessions, so that any process can find their transactions in the server.
+"""
 
 import asyncio
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from contextlib import asynccontextmanager, suppress
+from hashlib import blake2b
 from typing import Any, Self, TypeAlias, TypeVar
 
 import pymongo
-from bson import DEFAULT_CODEC_OPTIONS, Timestamp
+from bson import DEFAULT_CODEC_OPTIONS, UUID_SUBTYPE, Binary, Timestamp
 from pymongo import ReadPreference, WriteConcern
 from pymongo.asynchronous.client_session import AsyncClientSession
 from pymongo.asynchronous.collection import AsyncCollection
@@ -16,7 +20,7 @@ from pymongo.read_concern import ReadConcern
 
 from wowquery import StorageUnavailable
 from wowquery.spi.store import StoreContext
-from wowquery_mongo.compiler.terms import Document, Pipeline
+from wowquery_mongo.documents import Document, Pipeline
 from wowquery_mongo.drivers import Client, drop_connections, pool_size, settled
 from wowquery_mongo.errors import (
     FAULTS,
@@ -27,7 +31,6 @@ from wowquery_mongo.errors import (
     translated,
     unconnected,
 )
-from wowquery_mongo.sessions import SessionTag
 
 T = TypeVar("T")
 Session: TypeAlias = AsyncClientSession
@@ -293,3 +296,28 @@ def _as_find(pipeline: Pipeline) -> Document | None:
             return None
         arguments[_FIND_STAGES[name]] = operand
     return arguments
+
+
+_LENGTH = 6
+
+
+class SessionTag:
+    """The first bytes of a session's id, since the server shows little else of an idle transaction."""
+
+    def __init__(self, database: str, prefix: str) -> None:
+        self._bytes = blake2b(repr((database, prefix)).encode(), digest_size=_LENGTH).digest()
+
+    def put_on(self, session: AsyncClientSession) -> None:
+        _begin_id_with(session, self._bytes)
+
+    def take_off(self, session: AsyncClientSession) -> None:
+        """Before the driver gets the id back, and gives it to a transaction of the application's."""
+        _begin_id_with(session, bytes(_LENGTH))
+
+    def is_on(self, session_id: bytes) -> bool:
+        return session_id.startswith(self._bytes)
+
+
+def _begin_id_with(session: AsyncClientSession, start: bytes) -> None:
+    sent: Any = session.session_id
+    sent["id"] = Binary(start + sent["id"][_LENGTH:], UUID_SUBTYPE)

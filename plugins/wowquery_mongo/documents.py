@@ -4,7 +4,7 @@ import re
 import struct
 from collections.abc import Sequence
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import bson
 from bson import Decimal128
@@ -16,10 +16,16 @@ from wowquery.spi.plan import record_tokens
 from wowquery.spi.store import AggregateKey, Changes, HistorySnapshot, Schema, SetAsideRecord, StoredRow
 from wowquery.stores.shared.encoding import DocumentMaker, short_digest
 
+Document: TypeAlias = dict[str, Any]
+Pipeline: TypeAlias = list[Document]
+
 RECORD = "record"
 POSITION = "position"
 WORDS = "words"
 PASSAGES = "passages"
+
+LARGEST = 2**61
+"""Stands for any larger number, which the server's 64 bits might not hold."""
 
 
 # The server's log entry for a write holds the document, and has to fit the limit too.

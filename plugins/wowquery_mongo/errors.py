@@ -7,7 +7,7 @@ from pymongo import errors
 from wowquery import QueryFailed, QueryTimeout, SettingsError, StorageFailed, StorageUnavailable, WowError
 from wowquery.model.refusal import withheld
 from wowquery.spi.plan import too_many_digits
-from wowquery_mongo.compiler.exact import DIGITS, TOO_MANY_DIGITS
+from wowquery_mongo.compiler.arithmetic import DIGITS, TOO_MANY_DIGITS
 
 FAULTS = (errors.PyMongoError, BSONError, UnicodeError, OverflowError)
 

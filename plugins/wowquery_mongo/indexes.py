@@ -10,8 +10,8 @@ from wowquery.spi.plan import AllOf, AnyElement, AnyOf, Compare, Condition, Fiel
 from wowquery.spi.store import Schema
 from wowquery.stores.shared.encoding import Steps, short_digest
 from wowquery.stores.shared.indexes import resolve_index
-from wowquery_mongo.compiler.terms import Document, path
-from wowquery_mongo.documents import POSITION, WORDS
+from wowquery_mongo.compiler.terms import path
+from wowquery_mongo.documents import POSITION, WORDS, Document
 
 _TENANT, _OWNER, _SPACE, _DELETED = ("tenantId",), ("ownerId",), ("spaceId",), ("deleted",)
 

@@ -10,9 +10,8 @@ from wowquery import QueryTimeout, StorageUnavailable, WowError
 from wowquery.spi.plan import Bindings
 from wowquery.spi.store import Checkpoint, Generation
 from wowquery_mongo.compiler.selects import Target
-from wowquery_mongo.compiler.terms import Document, Pipeline
 from wowquery_mongo.connection import Connection
-from wowquery_mongo.documents import RECORD, Place
+from wowquery_mongo.documents import RECORD, Document, Pipeline, Place
 from wowquery_mongo.registry import ENTRIES, Registry, checkpoint_of, entries_of, place_of
 
 

@@ -5,11 +5,10 @@ from typing import Any
 
 from wowquery import Receipt
 from wowquery.spi.store import DEFAULT_TENANT, AggregateKey, Head, Loaded, StoredCommit, View
-from wowquery_mongo.compiler.terms import Document, Pipeline
-from wowquery_mongo.documents import encoded, identity
+from wowquery_mongo.documents import LARGEST, Document, Pipeline, encoded, identity
 from wowquery_mongo.indexes import BY_AGGREGATE
-from wowquery_mongo.registry import Registry, head_of
-from wowquery_mongo.view import LARGEST, MongoView, claiming, is_held_by
+from wowquery_mongo.registry import Registry, claiming, head_of, is_held_by
+from wowquery_mongo.view import MongoView
 
 _NAMED_TENANT: Pipeline = [
     {"$match": {"tenantId": {"$ne": DEFAULT_TENANT}, "version": {"$gt": 0}}},

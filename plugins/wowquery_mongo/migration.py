@@ -10,9 +10,9 @@ from datetime import UTC, datetime
 from pymongo import UpdateOne
 
 from wowquery import StorageFailed
-from wowquery_mongo.compiler.terms import Document, Pipeline
 from wowquery_mongo.connection import Session
 from wowquery_mongo.ddl import ensure, missing, sweep
+from wowquery_mongo.documents import Document, Pipeline
 from wowquery_mongo.indexes import LOG_INDEXES
 from wowquery_mongo.registry import ENTRIES, Registry
 

@@ -18,8 +18,7 @@ from wowquery_mongo.compiler.selects import (
     select_pipeline,
     single_pass_page,
 )
-from wowquery_mongo.compiler.terms import Document, Pipeline
-from wowquery_mongo.documents import RECORD
+from wowquery_mongo.documents import RECORD, Document, Pipeline
 from wowquery_mongo.indexes import RecordIndexes
 from wowquery_mongo.locator import Locator
 

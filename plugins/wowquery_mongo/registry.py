@@ -7,10 +7,10 @@ from msgspec.structs import asdict
 
 from wowquery import StorageFailed
 from wowquery.spi.store import Checkpoint, Head, StoreContext
-from wowquery_mongo.compiler.terms import Document, Pipeline
+from wowquery_mongo.compiler.terms import Term, literal, when
 from wowquery_mongo.connection import Connection
-from wowquery_mongo.documents import Place, model_stem
-from wowquery_mongo.operations import Operations
+from wowquery_mongo.documents import Document, Pipeline, Place, model_stem
+from wowquery_mongo.monitor import Operations
 from wowquery_mongo.transactions import Transactions
 
 ENTRIES = "checkpoints"
@@ -116,3 +116,17 @@ def in_entry(generation_id: str, **members: object) -> Document:
 
 def setting(generation_id: str, checkpoint: Checkpoint) -> Document:
     return in_entry(generation_id, **asdict(checkpoint))
+
+
+def is_free_for(holder: str) -> Term:
+    """Whether a document's `claim` is the holder's, has run out, or is missing."""
+    return {"$or": [{"$eq": ["$claim.holder", literal(holder)]}, {"$lte": ["$claim.until", "$$NOW"]}]}
+
+
+def claiming(holder: str, seconds: float) -> Pipeline:
+    claim = {"holder": literal(holder), "until": {"$add": ["$$NOW", int(seconds * 1000)]}}
+    return [{"$set": {"claim": when(is_free_for(holder), claim, "$claim")}}]
+
+
+def is_held_by(document: Document | None, holder: str) -> bool:
+    return document is not None and bool(document["claim"]["holder"] == holder)

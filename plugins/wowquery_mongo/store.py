@@ -6,19 +6,11 @@ from wowquery import SettingsError
 from wowquery.settings import Url
 from wowquery.spi.store import Logs, PoolSize, Store, StoreContext, Views
 from wowquery_mongo.connection import Connection, for_reads
-from wowquery_mongo.drivers import (
-    MongoOptions,
-    is_motor,
-    lent_client,
-    motor_threads,
-    new_client,
-    pool_size,
-    require_motor,
-)
+from wowquery_mongo.drivers import is_motor, motor_threads, pool_size
 from wowquery_mongo.logs import MongoLogs
 from wowquery_mongo.migration import Migration
 from wowquery_mongo.registry import Registry
-from wowquery_mongo.urls import database_name
+from wowquery_mongo.settings import MongoOptions, database_name, lent_client, new_client, require_motor
 from wowquery_mongo.views import MongoViews
 
 # With the database's 63 and a collection's own 75, a name stays within a sharded cluster's 235 bytes.

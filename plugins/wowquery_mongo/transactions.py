@@ -22,8 +22,8 @@ from pymongo.errors import (
 from pymongo.read_concern import ReadConcern
 
 from wowquery import OutcomeUnknown, WowError
-from wowquery_mongo.compiler.terms import Document, Pipeline
 from wowquery_mongo.connection import MAJORITY, Collection, Connection, Session, Work, fetch
+from wowquery_mongo.documents import Document, Pipeline
 from wowquery_mongo.drivers import drop_connections, forget_transaction, settled
 from wowquery_mongo.errors import (
     FAULTS,
@@ -37,7 +37,7 @@ from wowquery_mongo.errors import (
     lacks_sessions,
     translated,
 )
-from wowquery_mongo.operations import Operations
+from wowquery_mongo.monitor import Operations
 
 T = TypeVar("T")
 Requests: TypeAlias = list[tuple[str, Sequence[Any]]]

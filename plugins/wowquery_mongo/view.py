@@ -9,14 +9,17 @@ from pymongo import ReplaceOne, ReturnDocument, UpdateOne
 
 from wowquery.spi.store import AggregateKey, Changes, Checkpoint, Generation, Loaded, Records
 from wowquery.stores.shared.owners import OwnerLookups
-from wowquery_mongo.compiler.terms import Document, Pipeline, Term, literal, when
+from wowquery_mongo.compiler.terms import when
 from wowquery_mongo.connection import Session, fetch
 from wowquery_mongo.ddl import ensure
 from wowquery_mongo.documents import (
+    LARGEST,
     POSITION,
     RECORD,
+    Document,
     EncodedChanges,
     EncodedRow,
+    Pipeline,
     RowFormat,
     identity,
     numbered,
@@ -25,11 +28,17 @@ from wowquery_mongo.documents import (
 from wowquery_mongo.indexes import BY_AGGREGATE, RecordIndexes
 from wowquery_mongo.locator import Locator
 from wowquery_mongo.records import MongoRecords
-from wowquery_mongo.registry import Registry, checkpoint_of, entries_of, head_of, in_entry, setting
+from wowquery_mongo.registry import (
+    Registry,
+    checkpoint_of,
+    claiming,
+    entries_of,
+    head_of,
+    in_entry,
+    is_held_by,
+    setting,
+)
 from wowquery_mongo.transactions import Requests, Transaction
-
-LARGEST = 2**61
-"""Stands for any larger number, which the server's 64 bits might not hold."""
 
 _LONGEST_ERROR = 10_000
 _MERGE_BYTES = 4 << 20
@@ -185,20 +194,6 @@ def has_history(generation: Generation) -> bool:
 
 def lease_of(model: str, generation_id: str) -> Document:
     return {"_id": identity(model, generation_id)}
-
-
-def is_free_for(holder: str) -> Term:
-    """Whether a document's `claim` is the holder's, has run out, or is missing."""
-    return {"$or": [{"$eq": ["$claim.holder", literal(holder)]}, {"$lte": ["$claim.until", "$$NOW"]}]}
-
-
-def claiming(holder: str, seconds: float) -> Pipeline:
-    claim = {"holder": literal(holder), "until": {"$add": ["$$NOW", int(seconds * 1000)]}}
-    return [{"$set": {"claim": when(is_free_for(holder), claim, "$claim")}}]
-
-
-def is_held_by(document: Document | None, holder: str) -> bool:
-    return document is not None and bool(document["claim"]["holder"] == holder)
 
 
 def _batches(rows: Sequence[EncodedRow]) -> Iterator[list[dict[str, Document | RawBSONDocument]]]:

@@ -7,9 +7,9 @@ from msgspec.structs import asdict, replace
 from pymongo import DeleteMany, UpdateOne
 
 from wowquery.spi.store import Checkpoint, Generation, GenerationInfo, StoredCommit
-from wowquery_mongo.compiler.terms import Document, literal
+from wowquery_mongo.compiler.terms import literal
 from wowquery_mongo.ddl import TOKEN_START, ensure, missing, sweep
-from wowquery_mongo.documents import POSITION, identity, set_aside_address
+from wowquery_mongo.documents import POSITION, Document, identity, set_aside_address
 from wowquery_mongo.indexes import BY_TOKEN
 from wowquery_mongo.migration import Migration
 from wowquery_mongo.registry import (

@@ -1,8 +1,11 @@
-"""Translates a condition into a query that finds every match, and says what else it may find."""
+"""Translates a condition into a query that finds every match, and says what else it may find.
+
+The pieces of the query language.
+"""
 
 import re
-from collections.abc import Sequence
-from typing import Any, assert_never
+from collections.abc import Iterable, Sequence
+from typing import Any, Final, assert_never
 
 from wowquery.spi.plan import (
     AllOf,
@@ -22,18 +25,12 @@ from wowquery.spi.plan import (
 )
 from wowquery.stores.shared.indexes import conjuncts
 from wowquery_elasticsearch import layout
-from wowquery_elasticsearch.keys import rung, term
-from wowquery_elasticsearch.layout import CUT, EVERYTHING, HAS, LONGEST_TEXT, Place, route
-from wowquery_elasticsearch.reading.clauses import (
-    EVERY,
-    NONE,
-    all_of,
-    any_of,
-    in_an_element,
-    negated,
-    through,
-)
+from wowquery_elasticsearch.documents import rung, term
+from wowquery_elasticsearch.layout import AT, CUT, EVERYTHING, HAS, LONGEST_TEXT, Hop, Place, route
 from wowquery_elasticsearch.server import Json
+
+EVERY: Final[Json] = {"match_all": {}}
+NONE: Final[Json] = {"match_none": {}}
 
 # Within the servers' defaults: 1,024 clauses, 20 levels, 65,536 terms, and automata of about 1,000 states.
 _CLAUSES = 900
@@ -181,3 +178,47 @@ def _not_null(place: Place) -> Json:
 
 def _has(place: Place, name: str) -> Json:
     return {"term": {place.level + HAS: name}}
+
+
+def all_of(parts: Iterable[Json]) -> Json:
+    """Two bounds of a field become one range: each by itself would have the server read half its values."""
+    kept: list[Json] = []
+    for part in parts:
+        if kept and (both := _between(kept[-1], part)):
+            kept[-1] = both
+        elif part is not EVERY:
+            kept.append(part)
+    return {"bool": {"filter": kept}} if len(kept) > 1 else kept[0] if kept else EVERY
+
+
+def _between(one: Json, other: Json) -> Json | None:
+    if "range" not in one or one["range"].keys() != other.get("range", {}).keys():
+        return None
+    (path,) = one["range"]
+    sides = [side[0] for part in (one, other) for side in part["range"][path]]
+    return (
+        {"range": {path: one["range"][path] | other["range"][path]}} if sorted(sides) == ["g", "l"] else None
+    )
+
+
+def any_of(parts: Iterable[Json]) -> Json:
+    kept = [part for part in parts if part is not NONE]
+    return {"bool": {"should": kept}} if len(kept) > 1 else kept[0] if kept else NONE
+
+
+def negated(part: Json) -> Json:
+    return {"bool": {"must_not": part}}
+
+
+def selects(hop: Hop) -> Json:
+    return {"term": {f"{hop.path}.{AT}": hop.at}}
+
+
+def in_an_element(path: str, query: Json) -> Json:
+    return {"nested": {"path": path, "query": query, "score_mode": "none"}}
+
+
+def through(hops: Sequence[Hop], query: Json) -> Json:
+    for hop in reversed(hops):
+        query = in_an_element(hop.path, all_of([selects(hop), query]))
+    return query

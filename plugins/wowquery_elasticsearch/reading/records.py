@@ -8,10 +8,9 @@ import msgspec
 
 from wowquery.spi.plan import Bindings, CountStatement, Grouping, Select, Statement
 from wowquery.spi.store import Capabilities, Feature, StoreExplanation
-from wowquery_elasticsearch.reading.buckets import Inexact
-from wowquery_elasticsearch.reading.grouping import buckets_for, group
-from wowquery_elasticsearch.reading.selecting import Selection, count
-from wowquery_elasticsearch.reading.source import Candidates, Source
+from wowquery_elasticsearch.reading.candidates import Candidates, Source
+from wowquery_elasticsearch.reading.groupings import Inexact, buckets_for, group
+from wowquery_elasticsearch.reading.selects import Selection, count
 from wowquery_elasticsearch.server import Json
 
 

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from wowquery.spi.plan import ALWAYS, Grouping
-from wowquery_mongo.compiler.buckets import bucket
+from wowquery_mongo.compiler.conditions import predicate
+from wowquery_mongo.compiler.group_keys import bucket
 from wowquery_mongo.compiler.measures import GROUP, figure, sample
-from wowquery_mongo.compiler.predicates import predicate
-from wowquery_mongo.compiler.selects import Target, limited, matching
-from wowquery_mongo.compiler.sorting import sorted_by
-from wowquery_mongo.compiler.terms import Document, Level, Pipeline, elements
+from wowquery_mongo.compiler.selects import Target, limited, matching, sorted_by
+from wowquery_mongo.compiler.terms import Level, elements
+from wowquery_mongo.documents import Document, Pipeline
 
 DOUBT = "doubt"
 

@@ -9,20 +9,11 @@ from dataclasses import dataclass, field
 from typing import Any, assert_never
 
 from wowquery.spi.plan import ALWAYS, Measure, Value
-from wowquery_mongo.compiler import exact
-from wowquery_mongo.compiler.buckets import as_key
-from wowquery_mongo.compiler.expressions import float_of, key_of
-from wowquery_mongo.compiler.predicates import predicate
-from wowquery_mongo.compiler.terms import (
-    Document,
-    Level,
-    Pipeline,
-    Term,
-    finite,
-    present,
-    stored,
-    when,
-)
+from wowquery_mongo.compiler.arithmetic import float_of, halves, key_of, may_have_rounded, total
+from wowquery_mongo.compiler.conditions import predicate
+from wowquery_mongo.compiler.group_keys import as_key
+from wowquery_mongo.compiler.terms import Level, Term, finite, present, stored, when
+from wowquery_mongo.documents import Document, Pipeline
 
 GROUP = "group"
 
@@ -137,14 +128,14 @@ def _sum(measure: Measure, name: str, careful: bool) -> Figure:
     if careful:
         return _exact_sum(name)
     sums = {name: {"$sum": own}, f"{name}bulk": {"$sum": {"$abs": own}}, **size}
-    return Figure(sums, result, doubt=exact.may_have_rounded(f"{own}bulk"))
+    return Figure(sums, result, doubt=may_have_rounded(f"{own}bulk"))
 
 
 def _exact_sum(name: str) -> Figure:
-    own, halves = f"${name}", ("whole", "fraction")
-    sums = {name + half: {"$sum": f"{own}.{half}", "window": _WHOLE_PARTITION} for half in halves}
+    own, sides = f"${name}", ("whole", "fraction")
+    sums = {name + half: {"$sum": f"{own}.{half}", "window": _WHOLE_PARTITION} for half in sides}
     windows: Pipeline = [
-        {"$set": {name: when(present(own), exact.halves(own))}},
+        {"$set": {name: when(present(own), halves(own))}},
         {
             "$setWindowFields": {
                 "partitionBy": {GROUP: f"${GROUP}", "exponent": f"{own}.exponent"},
@@ -152,6 +143,6 @@ def _exact_sum(name: str) -> Figure:
             }
         },
     ]
-    part = {"exponent": f"{own}.exponent", **{half: own + half for half in halves}}
+    part = {"exponent": f"{own}.exponent", **{half: own + half for half in sides}}
     parts = {name: {"$addToSet": when(present(own), part, "$$REMOVE")}}
-    return Figure(parts, when({"$size": own}, own), exact.total, windows, sortable=False)
+    return Figure(parts, when({"$size": own}, own), total, windows, sortable=False)

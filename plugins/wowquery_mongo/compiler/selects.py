@@ -1,7 +1,11 @@
-"""Records, counts and pages."""
+"""Records, counts and pages.
 
-from collections.abc import Sequence
-from itertools import filterfalse
+Sorts by values that have to be computed.
+"""
+
+from collections.abc import Iterable, Sequence
+from itertools import filterfalse, groupby
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from wowquery.spi.plan import (
@@ -16,11 +20,9 @@ from wowquery.spi.plan import (
     may_be_refused,
 )
 from wowquery.stores.shared.indexes import conjuncts
-from wowquery_mongo.compiler.filters import filter_of
-from wowquery_mongo.compiler.predicates import predicate
-from wowquery_mongo.compiler.sorting import sorted_by
-from wowquery_mongo.compiler.terms import ROOT, Document, Level, Pipeline, Term, elements, path, place
-from wowquery_mongo.documents import POSITION, RECORD
+from wowquery_mongo.compiler.conditions import filter_of, predicate
+from wowquery_mongo.compiler.terms import ROOT, Level, Term, elements, or_null, path, place
+from wowquery_mongo.documents import POSITION, RECORD, Document, Pipeline
 
 TOTAL = "total"
 
@@ -143,3 +145,12 @@ def _join(condition: Condition, values: Sequence[Any], at: Target) -> Pipeline:
         "as": "snapshot",
     }
     return [{"$lookup": lookup}, {"$match": {"snapshot": {"$ne": []}}}]
+
+
+def sorted_by(terms: Iterable[tuple[Term, bool]], kept: Iterable[str]) -> Pipeline:
+    """Each term says whether it descends. Neighbours that go one way share one of the server's 32 keys."""
+    ranks, directions = {}, {}
+    for number, (descending, run) in enumerate(groupby(terms, itemgetter(1))):
+        ranks[f"rank{number}"] = {f"t{index}": or_null(term) for index, (term, _) in enumerate(run)}
+        directions[f"rank{number}"] = -1 if descending else 1
+    return [{"$replaceWith": {name: f"${name}" for name in kept} | ranks}, {"$sort": directions}]

@@ -13,8 +13,6 @@ from wowquery.spi.plan import Entry
 from wowquery.stores.shared.encoding import Steps, safe_name
 
 Term: TypeAlias = Any
-Document: TypeAlias = dict[str, Any]
-Pipeline: TypeAlias = list[Document]
 
 ROOT = "$$ROOT"
 

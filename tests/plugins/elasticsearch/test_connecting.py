@@ -14,8 +14,7 @@ from wowquery import SettingsError, StorageFailed, StorageUnavailable
 from wowquery.settings import StoreProperties, Url
 from wowquery.spi.store import StoreContext
 from wowquery.testing.kit.rows import LIVE
-from wowquery_elasticsearch.clients import client_for
-from wowquery_elasticsearch.options import SearchOptions
+from wowquery_elasticsearch.settings import SearchOptions, client_for
 
 
 async def served(copy, **keys):

@@ -8,7 +8,7 @@ import pytest
 from tests.plugins.elasticsearch.inside import Copy
 from wowquery import StorageFailed
 from wowquery.testing.kit.rows import LIVE
-from wowquery_elasticsearch.names import model_name
+from wowquery_elasticsearch.indexes import model_name
 
 
 def format_1(copy, model, suffix=""):

@@ -21,7 +21,6 @@ from wowquery.testing.kit.rows import (
     records,
     snapshot,
 )
-from wowquery_elasticsearch.reading import scrolling
 
 
 async def test_one_refused_item_of_a_bulk_write_holds_the_checkpoint_back(copy):
@@ -119,7 +118,7 @@ async def test_only_primaries_answer_where_replicas_lag_behind_a_refresh(copy, p
 
 
 async def test_a_rebuild_swaps_the_alias_beneath_reads_that_never_notice(copy, proxy, monkeypatch):
-    monkeypatch.setattr(scrolling, "PAGE", 10)
+    monkeypatch.setattr("wowquery_elasticsearch.server.PAGE", 10)
     states = {f"{n}": Order(tags=["x"]) for n in range(25)}
     async with copy.plane() as plane, copy.plane(store={"url": proxy.url}) as other:
         await save_all(plane, states)

@@ -9,7 +9,7 @@ from wowquery.spi.store import Changes, Inline, StoreContext, Write
 from wowquery.testing.kit.orders import orders
 from wowquery.testing.kit.rows import commit, snapshot
 from wowquery_mongo import MongoStore
-from wowquery_mongo.drivers import MongoOptions
+from wowquery_mongo.settings import MongoOptions
 
 MODEL = orders.name
 SNAPSHOTS, EVENTS = generations_of(orders, beside_log=True)

@@ -19,7 +19,7 @@ from wowquery.settings import StoreProperties, Url
 from wowquery.spi.store import PoolSize, StoreContext
 from wowquery.testing.kit.rows import advance, commit, event_record, held, records
 from wowquery_mongo import MongoStore
-from wowquery_mongo.drivers import MongoOptions
+from wowquery_mongo.settings import MongoOptions
 
 
 async def opened(plane):

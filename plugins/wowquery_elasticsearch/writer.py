@@ -2,18 +2,25 @@
 
 A row's version is its position. An erased row becomes an empty document with its tombstone's position as its
 version, because the server soon forgets the version of a deleted document.
+
+Erases aggregates from a generation, whatever writers are still on their way to it.
+
+An erasure leaves a document of a higher version under every id that such a writer can still send. A
+snapshot's id follows from its aggregate. An event record's is found by a search, or in `Progress.pending`,
+where a writer must note it first, which it can only do under the epoch that it read.
 """
 
 import asyncio
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import aclosing
+from functools import partial
 
-from wowquery.spi.store import Changes, StoredRow
-from wowquery_elasticsearch.layout import AGGREGATE, KIND, POSITION
-from wowquery_elasticsearch.names import own_alias
-from wowquery_elasticsearch.reading.scrolling import PAGE, pages
-from wowquery_elasticsearch.server import Server, bulk_line
-from wowquery_elasticsearch.writing.documents import (
+from msgspec.structs import replace
+
+from wowquery.spi.store import Changes, StoredCommit, StoredRow
+from wowquery_elasticsearch.alias import Alias
+from wowquery_elasticsearch.bookkeeping import Found, Progress
+from wowquery_elasticsearch.documents import (
     Documents,
     aggregate_in,
     aggregate_of,
@@ -22,6 +29,9 @@ from wowquery_elasticsearch.writing.documents import (
     set_aside_id,
     snapshot_id,
 )
+from wowquery_elasticsearch.indexes import own_alias
+from wowquery_elasticsearch.layout import AGGREGATE, KIND, POSITION
+from wowquery_elasticsearch.server import PAGE, Server, bulk_line, pages
 
 _REQUEST_BYTES = 4 * 1024 * 1024
 _BETWEEN_YIELDS = 100
@@ -99,3 +109,30 @@ def _line(row: StoredRow, documents: Documents) -> bytes:
     aggregate = aggregate_in(row)
     id = event_id(row.position) if documents.are_events else snapshot_id(aggregate)
     return bulk_line(id, row.position, documents.of(row, aggregate))
+
+
+async def erase(alias: Alias, tombstones: Sequence[StoredCommit], largest: int) -> None:
+    """`erased` moves last, so the next call finishes one that was cut short."""
+    last = tombstones[-1].position
+    while begun := await alias.change(lambda it: _begun(it.value, last)):
+        applied = begun.value.checkpoint.erased_up_to
+        due = {aggregate_of(it.key): it.position for it in tombstones if it.position > applied}
+        rows = Rows(alias.server, begun.index, largest)
+        if await alias.written(begun.index, rows.erase(due, begun.value.pending)) and await alias.change(
+            partial(_finished, begun, due, last)
+        ):
+            return
+
+
+def _begun(progress: Progress, last: int) -> Progress | None:
+    return progress.with_epoch_raised() if progress.checkpoint.erased_up_to < last else None
+
+
+def _finished(
+    begun: Found[Progress], due: Mapping[str, int], last: int, now: Found[Progress]
+) -> Progress | None:
+    """The epoch is raised again, since the rows have changed, and a writer must not put `erased` back."""
+    if now.index != begun.index or now.value.checkpoint.erased_up_to >= last:
+        return None
+    emptied = {at: aggregate for at, aggregate in begun.value.pending.items() if at < due.get(aggregate, 0)}
+    return now.value.moved(replace(now.value.checkpoint, erased=last), emptied).with_epoch_raised()

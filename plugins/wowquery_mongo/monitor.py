@@ -11,8 +11,8 @@ from pymongo.errors import OperationFailure
 from pymongo.read_concern import ReadConcern
 
 from wowquery import WowError
-from wowquery_mongo.compiler.terms import Document, Pipeline
 from wowquery_mongo.connection import Connection, Session, fetch
+from wowquery_mongo.documents import Document, Pipeline
 from wowquery_mongo.errors import UNAUTHORIZED
 
 _STALLED_SHARE = 1 / 4

@@ -1,12 +1,16 @@
-"""A grouping as one composite aggregation, where that gives the exact answer.
+"""Runs groupings.
+
+A grouping as one composite aggregation, where that gives the exact answer.
 
 The server sorts the records into buckets that are at least as fine as the groups, and adds up what it can
 add exactly. Each bucket becomes a row, and the reference evaluator groups those.
 """
 
+import asyncio
 import math
-from collections.abc import Iterator, Sequence
-from itertools import repeat
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Sequence
+from contextlib import aclosing, suppress
+from itertools import islice, repeat
 from typing import Any
 
 from msgspec.structs import replace
@@ -14,6 +18,7 @@ from msgspec.structs import replace
 from wowquery.model.exact import EXACT
 from wowquery.spi.plan import (
     ALWAYS,
+    Bindings,
     Calendar,
     Expression,
     Field,
@@ -25,15 +30,44 @@ from wowquery.spi.plan import (
     Value,
 )
 from wowquery.spi.store import StoredRow
+from wowquery.stores.evaluation.grouping import group_rows
 from wowquery.stores.shared.encoding import decimal_from_sortable
 from wowquery_elasticsearch.layout import Place, route
+from wowquery_elasticsearch.reading.candidates import Candidates, Source
 from wowquery_elasticsearch.reading.conditions import Translation
-from wowquery_elasticsearch.server import Json
+from wowquery_elasticsearch.server import PAGE, Json
 
 MOST_BUCKETS = 20_000
 _WHOLE_DOUBLES = 2**52
 """Below it, the server's doubles hold and divide integers exactly."""
 _NOT_NUMBERS = ("text", "uuid", "decimal", "boolean")
+
+
+async def group(source: Source, grouping: Grouping, call: Bindings) -> Sequence[Sequence[Any]]:
+    candidates = Candidates(source, grouping.where, call)
+    with suppress(Inexact):
+        buckets = buckets_for(candidates, grouping)
+        if reply := await candidates.search(buckets.body(), candidates.translation.doubts | buckets.texts):
+            rows = counted_out(buckets.rows(reply, source.max_scanned))
+            return buckets.finished(await group_rows(_in_batches(rows), buckets.grouping, candidates.run()))
+    async with aclosing(_scanned(candidates)) as batches:
+        return await group_rows(batches, grouping, candidates.run())
+
+
+def buckets_for(candidates: Candidates, grouping: Grouping) -> "Buckets":
+    return Buckets(grouping, candidates.source.root, candidates.call.values, candidates.translation)
+
+
+async def _in_batches(rows: Iterator[StoredRow]) -> AsyncIterator[list[StoredRow]]:
+    while batch := list(islice(rows, PAGE)):
+        yield batch
+        await asyncio.sleep(0)
+
+
+async def _scanned(candidates: Candidates) -> AsyncGenerator[list[StoredRow], None]:
+    async with aclosing(candidates.matches({}, to_the_end=True)) as batches:
+        async for batch in batches:
+            yield [row for row, _ in batch]
 
 
 class Inexact(Exception):

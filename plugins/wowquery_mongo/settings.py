@@ -1,21 +1,65 @@
 """Checks a store's URLs, where the driver would only warn, or would quote the password."""
 
 import re
-from typing import NamedTuple
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Annotated, Any, Literal, NamedTuple
 from urllib.parse import unquote
 
+from pymongo import AsyncMongoClient
 from pymongo.errors import ConfigurationError
 from pymongo.uri_parser import split_options
 
 from wowquery import SettingsError
-from wowquery.settings import Url
+from wowquery.settings import Doc, Properties, Url
 from wowquery.spi.store import StoreContext
+from wowquery_mongo.drivers import Client, is_motor
 
 UNUSABLE = ConfigurationError, ValueError, TypeError, OSError
 """What the driver raises for a URL."""
 
+_DEFAULTS = {"serverSelectionTimeoutMS": 10_000, "connectTimeoutMS": 10_000, "appname": "wowquery"}
 _NOT_IN_A_NAME = re.compile(r'[ .$/\\"\0]')
 _SERVERS_OWN = "admin", "config", "local"
+
+
+class MongoOptions(Properties):
+    driver: Annotated[Literal["pymongo", "motor"], Doc("The client library.")] = "pymongo"
+    shard: Annotated[bool, Doc("Behind `mongos`, shard the collections that the store creates.")] = True
+
+
+def new_client(context: StoreContext, url: Url, key: str) -> Client:
+    """`key` is the setting that holds the URL."""
+    properties, given = context.properties, checked_options(context, url, key)
+    options: dict[str, Any] = {name: value for name, value in _DEFAULTS.items() if name.lower() not in given}
+    if properties.password is not None:
+        options["password"] = properties.password.reveal()
+    client_type = _client_type(context.options.driver)
+    try:
+        client: Client = client_type(url.reveal(), maxPoolSize=properties.pool_size, **options)
+    except UNUSABLE:
+        raise malformed(context, key) from None
+    return client
+
+
+def lent_client(client: Any, setting: str) -> Client:
+    if not isinstance(client, AsyncMongoClient) and not is_motor(client):
+        raise SettingsError(
+            f"the client for {setting} is a {type(client).__name__}: hand in PyMongo's AsyncMongoClient or "
+            "Motor's AsyncIOMotorClient"
+        )
+    lent: Client = client
+    return lent
+
+
+def require_motor(store: str) -> None:
+    if find_spec("motor") is None:
+        remedy = "Motor is not installed: install `wowquery[motor]`, or leave the driver unset"
+        raise SettingsError.at(f"wow.stores.{store}.driver", "missing-driver", remedy)
+
+
+def _client_type(driver: str) -> Any:
+    return import_module("motor.motor_asyncio").AsyncIOMotorClient if driver == "motor" else AsyncMongoClient
 
 
 class _Parts(NamedTuple):

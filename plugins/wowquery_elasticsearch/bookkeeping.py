@@ -1,6 +1,11 @@
-"""A generation's checkpoint and lease: documents in its own index, changed by compare-and-set."""
+"""A generation's checkpoint and lease: documents in its own index, changed by compare-and-set.
 
-from collections.abc import Callable, Mapping, Sequence
+When generations were last in use: the version of one document in each, so that it only moves forward.
+
+The server's clock, by which leases run out and generations go idle.
+"""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Generic, Self, TypeVar
 
 import msgspec
@@ -8,9 +13,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from wowquery.spi.store import Checkpoint
-from wowquery_elasticsearch.layout import STATE
-from wowquery_elasticsearch.names import first_epoch, own_alias
-from wowquery_elasticsearch.server import CONFLICT, NO_INDEX, Json, Server
+from wowquery_elasticsearch.indexes import first_epoch, own_alias
+from wowquery_elasticsearch.layout import CLOCK, STATE
+from wowquery_elasticsearch.server import CONFLICT, NO_INDEX, Json, Server, bulk_line
 
 T = TypeVar("T")
 
@@ -93,3 +98,35 @@ class Entry(Generic[T]):
 
 PROGRESS = Entry("progress", Progress, lambda index: Progress(Checkpoint(epoch=first_epoch(index))))
 LEASE = Entry("lease", Lease, lambda index: Lease())
+
+
+_USED = "used"
+
+
+async def touch(server: Server, aliases: Sequence[str]) -> None:
+    if (time := await now(server, aliases)) is not None:
+        await server.bulk("", [bulk_line(_USED, time, index=alias) for alias in aliases], [NO_INDEX])
+
+
+async def last_used(server: Server, aliases: Sequence[str]) -> list[int]:
+    """Epoch milliseconds, or 0 for one that was never touched."""
+    return [(found or {}).get("_version", 0) for found in await server.get_each(aliases, _USED)]
+
+
+# Neither server has a call that tells the time, but a range that ends now is given back with its end.
+_ASKING = {
+    "size": 0,
+    "query": {"match_none": {}},
+    "aggs": {"now": {"date_range": {"field": CLOCK, "ranges": [{"to": "now"}]}}},
+}
+
+
+async def now(server: Server, aliases: Iterable[str]) -> int | None:
+    """Epoch milliseconds, asked of the first of these that exists."""
+    for alias in aliases:
+        reply = await server.call("POST", f"/{alias}/_search?request_cache=false", _ASKING, [NO_INDEX])
+        if "aggregations" in reply:
+            return int(reply["aggregations"]["now"]["buckets"][0]["to"])
+        if "failure" not in reply:
+            raise server.refusal(503, reply["_shards"].get("failures"))
+    return None

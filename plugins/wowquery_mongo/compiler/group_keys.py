@@ -12,7 +12,7 @@ from wowquery import QueryFailed
 from wowquery.model.exact import EXACT
 from wowquery.model.keys import decimal_fits
 from wowquery.spi.plan import Calendar, Floor, GroupKey, Period, Terms, Value
-from wowquery_mongo.compiler.expressions import float_of, key_of
+from wowquery_mongo.compiler.arithmetic import float_of, key_of
 from wowquery_mongo.compiler.terms import (
     Level,
     Term,

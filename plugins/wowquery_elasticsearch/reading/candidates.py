@@ -11,10 +11,8 @@ from wowquery.spi.store import Schema, StoredRow
 from wowquery.stores.evaluation.conditions import EvaluationContext, matcher
 from wowquery_elasticsearch.alias import Alias
 from wowquery_elasticsearch.layout import CUT, EVERYTHING, KEYS, KIND, RECORD, Place
-from wowquery_elasticsearch.reading.clauses import all_of
-from wowquery_elasticsearch.reading.conditions import Translation
-from wowquery_elasticsearch.reading.scrolling import bytes_in, pages
-from wowquery_elasticsearch.server import Json
+from wowquery_elasticsearch.reading.conditions import Translation, all_of
+from wowquery_elasticsearch.server import Json, bytes_in, pages
 
 
 @dataclass(frozen=True)

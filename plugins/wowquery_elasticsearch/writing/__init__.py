@@ -1,1 +1,0 @@
-"""Keeps rows and checkpoints right on a server that has no transactions."""
