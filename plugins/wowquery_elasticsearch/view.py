@@ -7,7 +7,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from wowquery.spi.store import AggregateKey, Changes, Checkpoint, Generation
+from wowquery.spi.store import AggregateKey, Changes, Checkpoint, Generation, View
 from wowquery_elasticsearch import bookkeeping
 from wowquery_elasticsearch.alias import Alias
 from wowquery_elasticsearch.bookkeeping import LEASE, Found, Lease, Progress
@@ -21,9 +21,7 @@ from wowquery_elasticsearch.settings import SearchOptions
 from wowquery_elasticsearch.writer import Rows
 
 
-class SearchView:
-    shares_bodies = False
-
+class SearchView(View):
     def __init__(self, fresh: Alias, queried: Alias, generation: Generation, options: SearchOptions) -> None:
         self.generation = generation
         self._server = fresh.server

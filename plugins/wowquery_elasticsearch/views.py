@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import cache
 
 from wowquery import StorageFailed, StorageUnavailable, WowError
-from wowquery.spi.store import Checkpoint, Generation, GenerationInfo, StoreContext, StoredCommit
+from wowquery.spi.store import Checkpoint, Generation, GenerationInfo, StoreContext, StoredCommit, Views
 from wowquery_elasticsearch import bookkeeping, indexes, migration, writer
 from wowquery_elasticsearch.alias import Alias
 from wowquery_elasticsearch.bookkeeping import PROGRESS
@@ -19,7 +19,7 @@ _REPLICATION = "index.replication.type"
 _LOOKS = 20
 
 
-class SearchViews:
+class SearchViews(Views):
     def __init__(self, primary: Server, queries: Server, context: StoreContext) -> None:
         self._server = primary
         self._queries = queries

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from wowquery import Receipt
-from wowquery.spi.store import DEFAULT_TENANT, AggregateKey, Head, Loaded, StoredCommit, View
+from wowquery.spi.store import DEFAULT_TENANT, AggregateKey, Head, Loaded, Log, StoredCommit, View
 from wowquery_mongo.documents import LARGEST, Document, Pipeline, encoded, identity
 from wowquery_mongo.indexes import BY_AGGREGATE
 from wowquery_mongo.registry import Registry, claiming, head_of, is_held_by
@@ -18,7 +18,7 @@ _NAMED_TENANT: Pipeline = [
 _BY_AGGREGATE = dict.fromkeys(BY_AGGREGATE.keys, 1)
 
 
-class MongoLog:
+class MongoLog(Log):
     def __init__(self, registry: Registry, model: str) -> None:
         self.model = model
         self.name = registry.log_name(model)

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from pymongo import DeleteMany, InsertOne, ReturnDocument, UpdateOne
 
 from wowquery import SettingsError
-from wowquery.spi.store import Checkpoint, Head, Inline, Write, Written
+from wowquery.spi.store import Checkpoint, Head, Inline, Logs, Write, Written
 from wowquery_mongo.ddl import ensure
 from wowquery_mongo.documents import Document, Pipeline, identity, numbered, set_aside_address
 from wowquery_mongo.indexes import LOG_INDEXES
@@ -30,7 +30,7 @@ from wowquery_mongo.transactions import STAMP, Requests, Transaction
 from wowquery_mongo.view import MongoView
 
 
-class MongoLogs:
+class MongoLogs(Logs):
     def __init__(self, registry: Registry, migration: Migration) -> None:
         self._registry = registry
         self._migration = migration

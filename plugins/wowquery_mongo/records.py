@@ -7,7 +7,7 @@ from bson import json_util
 
 from wowquery import QueryFailed
 from wowquery.spi.plan import Bindings, Calendar, CountStatement, Grouping, Period, Select, Statement
-from wowquery.spi.store import Capabilities, Schema, StoreExplanation
+from wowquery.spi.store import Records, Schema, StoreExplanation
 from wowquery.stores.shared.indexes import needs_full_scan
 from wowquery_mongo.compiler.groupings import DOUBT, Groups
 from wowquery_mongo.compiler.selects import (
@@ -23,9 +23,7 @@ from wowquery_mongo.indexes import RecordIndexes
 from wowquery_mongo.locator import Locator
 
 
-class MongoRecords:
-    capabilities = Capabilities()
-
+class MongoRecords(Records):
     def __init__(self, locator: Locator, schema: Schema, indexes: RecordIndexes) -> None:
         self._locator = locator
         self._schema = schema

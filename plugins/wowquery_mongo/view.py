@@ -7,7 +7,7 @@ from bson.raw_bson import RawBSONDocument
 from msgspec.structs import replace
 from pymongo import ReplaceOne, ReturnDocument, UpdateOne
 
-from wowquery.spi.store import AggregateKey, Changes, Checkpoint, Generation, Loaded, Records
+from wowquery.spi.store import AggregateKey, Changes, Checkpoint, Generation, Loaded, Records, View
 from wowquery.stores.shared.owners import OwnerLookups
 from wowquery_mongo.compiler.terms import when
 from wowquery_mongo.connection import Session, fetch
@@ -45,9 +45,8 @@ _MERGE_BYTES = 4 << 20
 _LATER_ROW = [{"$replaceWith": when({"$gt": [f"${POSITION}", f"$$new.{POSITION}"]}, "$$ROOT", "$$new")}]
 
 
-class MongoView:
+class MongoView(View):
     # Fetching each record's commit from the log would double the time of a read of events.
-    shares_bodies = False
 
     def __init__(self, registry: Registry, generation: Generation, entries: Document) -> None:
         self.generation = generation

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from msgspec.structs import asdict, replace
 from pymongo import DeleteMany, UpdateOne
 
-from wowquery.spi.store import Checkpoint, Generation, GenerationInfo, StoredCommit
+from wowquery.spi.store import Checkpoint, Generation, GenerationInfo, StoredCommit, Views
 from wowquery_mongo.compiler.terms import literal
 from wowquery_mongo.ddl import TOKEN_START, ensure, missing, sweep
 from wowquery_mongo.documents import POSITION, Document, identity, set_aside_address
@@ -25,7 +25,7 @@ from wowquery_mongo.registry import (
 from wowquery_mongo.view import MongoView, has_history, kind_of, lease_of
 
 
-class MongoViews:
+class MongoViews(Views):
     def __init__(self, registry: Registry, migration: Migration) -> None:
         self._registry = registry
         self._migration = migration

@@ -9,7 +9,7 @@ from sqlalchemy import ClauseElement
 
 from wowquery import QueryFailed
 from wowquery.spi.plan import Bindings, CountStatement, Grouping, Period, Select, Statement, too_many_digits
-from wowquery.spi.store import Capabilities, StoreExplanation
+from wowquery.spi.store import Capabilities, Records, StoreExplanation
 from wowquery.stores.shared.indexes import needs_full_scan
 from wowquery_sql.bindings import Relation, Rows
 from wowquery_sql.compiler.access import as_walk
@@ -49,11 +49,13 @@ class _Form:
         return not self.doubts or not any(doubts(rows) for doubts in self.doubts)
 
 
-class SqlRecords:
-    capabilities = Capabilities()
-
+class SqlRecords(Records):
     def __init__(
-        self, reader: Reader, dialect: Dialect, relation: Relation, capabilities: Capabilities = capabilities
+        self,
+        reader: Reader,
+        dialect: Dialect,
+        relation: Relation,
+        capabilities: Capabilities = Records.capabilities,
     ) -> None:
         self.capabilities = capabilities
         self._reader = reader

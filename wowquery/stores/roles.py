@@ -1,4 +1,11 @@
-"""The roles that a store can play: `Logs`, `Views` and `Tables`.
+"""The base classes that a store plugin implements, for each of the three roles that it can play.
+
+- `Views`, `View` and `Records` keep generations of snapshots and event records, and answer queries.
+- `Logs` and `Log` keep commits.
+- `Tables` and `Records` read datasets that something else writes.
+
+The abstract methods are required. The others have a default that is right on any store, and a store overrides
+them where it has a faster way.
 
 Every method raises only `WowError`: `StorageUnavailable` if the store cannot be reached, else
 `StorageFailed` or `QueryFailed`, with the driver's error as the cause and no stored value in the message.
@@ -9,14 +16,16 @@ are queries, which have their caller's timeout, and the making or migrating of t
 No call leaves anything locked when it returns, and every time that is stored is by the store's clock.
 """
 
-from collections.abc import Collection, Mapping, Sequence
-from typing import Any, NamedTuple, Protocol
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Collection, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from msgspec import Struct
 
 from wowquery.ir.statements import Bindings, Capabilities, CountStatement, Grouping, Select, Statement
 from wowquery.model.commits import AggregateKey, Receipt, StoredCommit
 from wowquery.model.dataset import Dataset
+from wowquery.model.identifiers import DEFAULT_TENANT
 from wowquery.stores.values import (
     Changes,
     Checkpoint,
@@ -27,159 +36,250 @@ from wowquery.stores.values import (
     StoreExplanation,
 )
 
+_PAGE_SIZE = 1000
 
-class Records(Protocol):
-    """Snapshots, event records or a dataset's rows, ready to be queried."""
 
-    @property
-    def capabilities(self) -> Capabilities: ...
+class Records(ABC):
+    """Runs statements on one set of records: a generation's, or a dataset's rows.
 
-    async def select(self, select: Select, call: Bindings) -> Sequence[bytes]:
-        """Each record as finished JSON."""
+    Extend this class to translate statements to the store's own language, or `ScanningRecords` to have them
+    evaluated in Python.
+    """
 
-    async def count(self, tally: CountStatement, call: Bindings) -> int: ...
+    capabilities: Capabilities = Capabilities()
+    """The features that it lacks. The planner refuses a query that needs one."""
 
+    @abstractmethod
+    async def select(self, select: Select, bindings: Bindings) -> Sequence[bytes]:
+        """The records that the statement selects, in its order, each as the JSON that was stored."""
+
+    @abstractmethod
+    async def count(self, count: CountStatement, bindings: Bindings) -> int:
+        """The number of records that match, up to the statement's limit."""
+
+    @abstractmethod
     async def page(
-        self, select: Select, tally: CountStatement, call: Bindings
+        self, select: Select, count: CountStatement, bindings: Bindings
     ) -> tuple[Sequence[bytes], int]:
-        """Both, from one view of the store."""
+        """The answers of `select` and of `count`, with no write between the two."""
 
-    async def group(self, grouping: Grouping, call: Bindings) -> Sequence[Sequence[Any]]:
-        """Values come back as keys: a decimal as `Decimal`, an instant as microseconds, and so on."""
+    @abstractmethod
+    async def group(self, grouping: Grouping, bindings: Bindings) -> Sequence[Sequence[Any]]:
+        """A row for each group. Values are keys: a decimal is a `Decimal`, an instant is microseconds."""
 
-    async def explain(self, statement: Statement, call: Bindings) -> StoreExplanation: ...
+    @abstractmethod
+    async def explain(self, statement: Statement, bindings: Bindings) -> StoreExplanation:
+        """How the store would run the statement."""
 
 
-class View(Protocol):
-    """One generation in one store. Once that is dropped, its methods raise `StorageFailed`."""
+class View(ABC):
+    """A handle on one generation in one store. Its methods raise `StorageFailed` once that is dropped."""
 
-    @property
-    def generation(self) -> Generation: ...
+    generation: Generation
 
-    @property
-    def records(self) -> Records:
-        """A store that joins event records to snapshots shows none past the snapshots' checkpoint.
+    records: Records
+    """Answers queries on the generation.
 
-        Other code may have written those, and they may belong to an owner that the snapshots do not show yet.
+    A store that joins event records to snapshots shows none past the snapshots' checkpoint. Other code may
+    have written those, and they may belong to an owner that the snapshots do not show yet.
+    """
+
+    shares_bodies: bool = False
+    """Whether it reads events from the log in the same store, and so takes rows whose `record` is empty."""
+
+    @abstractmethod
+    async def checkpoint(self, *, fresh: bool = True) -> Checkpoint:
+        """How far the generation has followed its log.
+
+        Unless `fresh`, it is read from the server that answers queries. Every cached count calls this.
         """
 
-    @property
-    def shares_bodies(self) -> bool:
-        """Whether it reads events from the log beside it, and so takes rows whose `record` is empty."""
-
-    async def create_indexes(self) -> None:
-        """Create or check the indexes that the schema declares, as the store's `ddl` says."""
-
-    async def checkpoint(self, *, fresh: bool = True) -> Checkpoint:
-        """Unless `fresh`, it is read from the server that answers queries. Every cached count asks."""
-
+    @abstractmethod
     async def load(self, keys: Collection[AggregateKey]) -> Mapping[AggregateKey, bytes]:
-        """The latest snapshot records of those that exist, never from a replica."""
+        """The snapshot records of those of these aggregates that exist, never from a replica."""
 
-    async def history_snapshot(self, key: AggregateKey, version: int) -> bytes | None:
-        """The record of the latest history snapshot at or before a version, never from a replica."""
-
+    @abstractmethod
     async def set_aside(self, after: int) -> Sequence[bytes]:
-        """The `SetAsideRecord`s with positions above this, in any order, never from a replica."""
+        """The JSON of each `SetAsideRecord` past this position, in any order, never from a replica."""
 
+    @abstractmethod
     async def advance(self, before: Checkpoint, after: Checkpoint, changes: Changes) -> bool:
-        """Write the changes and store `after`, if the position, epoch and cursor are still those of `before`.
+        """Write a follower's batch, and move the checkpoint to `after`. Returns whether it did.
+
+        It does so only if the stored position, epoch and cursor are still those of `before`.
 
         `after` counts the changes' `unkeyed` already. It is stored only once the rows are visible. A store
         that cannot do both at once must keep a row from being replaced by one with a lower `position`, and
         from being written once `Views.erase` has raised the epoch. The same holds for a `SetAsideRecord`.
         """
 
+    @abstractmethod
     async def lease(self, holder: str, seconds: float) -> bool:
-        """Take or renew the right to build, unless another holder has it. 0 seconds gives it up."""
+        """Take or renew the right to build the generation, so that processes do not all do that work.
+
+        Returns False if another holder has it. 0 seconds gives it up.
+        """
+
+    async def create_indexes(self) -> None:  # noqa: B027
+        """Create or check the indexes that the schema declares, as `ddl` says. By default there are none."""
+
+    async def history_snapshot(self, key: AggregateKey, version: int) -> bytes | None:
+        """The record of an aggregate's latest history snapshot at or before a version, never from a replica.
+
+        By default none is kept, and a replay starts at the first commit.
+        """
+        return None
 
 
-class Views(Protocol):
-    """Keeps generations."""
+class Views(ABC):
+    """The role of a store that keeps generations: it opens, lists, swaps, drops and erases from them."""
 
+    @abstractmethod
     async def view(self, generation: Generation) -> View:
-        """Create or check the generation's tables, as the store's `ddl` says. Indexes may wait."""
+        """Open a generation, and create or check its tables, as the store's `ddl` says. Indexes may wait."""
 
+    @abstractmethod
     async def generations(self, model: str) -> Sequence[GenerationInfo]:
-        """Those of any code, by id."""
+        """Every generation of a model that the store holds, whichever code made it, ordered by id."""
 
-    async def checkpoints(self, generations: Sequence[Generation]) -> Sequence[Checkpoint | None]:
-        """Each one's, or `None` if it was dropped. It is the poll, so it takes one statement for them all."""
-
+    @abstractmethod
     async def touch(self, generations: Sequence[Generation]) -> None:
-        """Note that those that exist are in use now. It takes no lock that a dead caller could keep."""
+        """Note that these generations are in use now, so that `prune` keeps them. Some may not exist.
 
+        It takes no lock that a dead caller could keep.
+        """
+
+    @abstractmethod
     async def promote(self, staged: Generation, live: Generation) -> bool:
-        """Put `staged`'s rows and checkpoint in the place of `live`'s at once, with an epoch above `live`'s.
+        """End a rebuild: put `staged`'s rows and checkpoint in the place of `live`'s, at once.
 
-        Views of `live`, in any process, go on working, and `staged` is gone. It does nothing and gives False
-        if its tables cannot be had at once, or unless `Checkpoint.can_replace` holds at that moment.
+        The new epoch is above `live`'s. Views of `live`, in any process, go on working, and `staged` is gone.
+        It does nothing and returns False if its tables cannot be locked at once, or unless
+        `Checkpoint.can_replace` holds at that moment.
         """
 
+    @abstractmethod
     async def drop(self, model: str, generation_id: str) -> bool:
-        """It does nothing and gives False if its tables cannot be had at once."""
+        """Delete a generation. It does nothing and returns False if its tables cannot be locked at once."""
 
+    @abstractmethod
     async def erase(self, model: str, generation_id: str, tombstones: Sequence[StoredCommit]) -> None:
-        """Remove aggregates from a copy, if it exists, raise its epoch and move `erased` to the last one.
+        """Remove the tombstones' aggregates from a copy, if that exists.
 
-        The tombstones are in order. Those at or before the checkpoint's `position` or `erased` are passed
-        over, since the id may have been used again. If all are, nothing changes.
+        It also raises the checkpoint's `epoch`, and moves its `erased` to the last tombstone. The tombstones
+        are in order. Those at or before `Checkpoint.erased_up_to` are passed over, since the id may have been
+        used again. If all are, nothing changes.
         """
 
+    @abstractmethod
     async def scrub(self, model: str, erased: int) -> None:
-        """Overwrite what erased aggregates left in files and statistics, or raise.
+        """Overwrite what erased aggregates left in the store's files and statistics, or raise.
 
         `erased` is the last tombstone's position. Every process calls it, so a repeat should cost little.
         """
 
+    async def checkpoints(self, generations: Sequence[Generation]) -> Sequence[Checkpoint | None]:
+        """Each generation's checkpoint, or `None` if it was dropped.
 
-class Log(Protocol):
+        Every process polls this. By default it lists the generations of each model.
+        """
+        found = {
+            (model, info.id): info.checkpoint
+            for model in {generation.model for generation in generations}
+            for info in await self.generations(model)
+        }
+        return [found.get((generation.model, generation.id)) for generation in generations]
+
+
+class Log(ABC):
     """One model's commits, never read from a replica. Positions start at 1, and erasure leaves gaps."""
 
-    async def head(self) -> Head: ...
+    @abstractmethod
+    async def head(self) -> Head:
+        """The end of the log."""
 
-    async def load(self, snapshots: View, keys: Collection[AggregateKey]) -> Loaded:
-        """What an append folds from, in one round trip. The view is beside this log."""
-
+    @abstractmethod
     async def read(self, after: int, limit: int) -> Sequence[StoredCommit]:
-        """Commits by position, tombstones included."""
+        """The first commits with positions above `after`, in order, tombstones included."""
 
-    async def tombstones(self, after: int, limit: int) -> Sequence[StoredCommit]:
-        """As `read`, with only the tombstones."""
-
+    @abstractmethod
     async def history(self, key: AggregateKey, after: int, limit: int) -> Sequence[StoredCommit]:
-        """An aggregate's commits with versions above `after`, by version. -1 includes its tombstone."""
+        """One aggregate's first commits with versions above `after`, in order. -1 includes its tombstone."""
 
+    @abstractmethod
     async def histories(self, after: tuple[str, str, int], up_to: int, limit: int) -> Sequence[StoredCommit]:
-        """The commits up to a position, by tenant, id and version, after those three. No tombstones."""
+        """The commits up to a position, ordered by (tenant, id, version), that come after that triple.
 
-    async def first_after(self, key: AggregateKey, time: int) -> int | None:
-        """The lowest version of an aggregate whose commit's time is later than this."""
+        A build reads the log in this order, aggregate by aggregate. Tombstones are left out.
+        """
 
+    @abstractmethod
     async def requests(self, wanted: Collection[tuple[str, str, str]]) -> Sequence[StoredCommit]:
-        """The commits that have these (tenant, id, request id), tombstones too.
+        """The commits and tombstones that have these (tenant, id, request id), to detect a repeated append.
 
         In a followed log, several commits may have one of them. Any one of those will do.
         """
 
+    @abstractmethod
     async def erased_requests(self, digests: Collection[str]) -> Mapping[str, Receipt]:
-        """Those of these that a write has given as its `erased_requests`."""
+        """The receipts, by digest, that earlier writes stored as their `Write.erased_requests`."""
+
+    @abstractmethod
+    async def reserve(self, holder: str, seconds: float) -> bool:
+        """Have other holders' writes refused for a while, so that a writer that keeps losing gets through.
+
+        Returns False if another holder has reserved the log. 0 seconds gives the reservation up, and so does
+        the holder's own next write that is stored.
+        """
+
+    async def load(self, snapshots: View, keys: Collection[AggregateKey]) -> Loaded:
+        """All that an append needs before it folds. The view is in the same store as this log.
+
+        By default it takes three calls, where a server can answer in one round trip.
+        """
+        checkpoint = await snapshots.checkpoint()
+        return Loaded(await self.head(), checkpoint, dict(await snapshots.load(keys)))
+
+    async def tombstones(self, after: int, limit: int) -> Sequence[StoredCommit]:
+        """The first tombstones with positions above `after`. By default it reads the log from there."""
+        found: list[StoredCommit] = []
+        async for page in self._pages(after):
+            found += [commit for commit in page if commit.is_tombstone]
+            if len(found) >= limit:
+                break
+        return found[:limit]
+
+    async def first_after(self, key: AggregateKey, time: int) -> int | None:
+        """The lowest version of an aggregate whose commit is later than `time`. By default it reads them."""
+        version = 0
+        while page := await self.history(key, version, _PAGE_SIZE):
+            if later := [commit.version for commit in page if commit.time > time]:
+                return later[0]
+            version = page[-1].version
+        return None
 
     async def size(self) -> int:
-        """How many commits it holds, not counting tombstones."""
+        """How many commits the log holds, not counting tombstones. By default it reads them all."""
+        return sum([sum(not commit.is_tombstone for commit in page) async for page in self._pages(0)])
 
     async def has_named_tenant(self) -> bool:
-        """Whether a commit, other than a tombstone, is in any tenant but `DEFAULT_TENANT`."""
+        """Whether a commit, other than a tombstone, is in any tenant but `DEFAULT_TENANT`.
 
-    async def reserve(self, holder: str, seconds: float) -> bool:
-        """Have other holders' writes refused for a while, unless one of them has done so. 0 gives it up.
-
-        The holder's own next write that is stored gives it up too. False says that another has it.
+        By default it reads the log until it finds one.
         """
+        async for page in self._pages(0):
+            if any(commit.tenant != DEFAULT_TENANT and not commit.is_tombstone for commit in page):
+                return True
+        return False
+
+    async def _pages(self, after: int) -> AsyncIterator[Sequence[StoredCommit]]:
+        while page := await self.read(after, _PAGE_SIZE):
+            yield page
+            after = page[-1].position
 
 
 class Inline(NamedTuple):
-    """Changes that are stored with their commits, to a view beside the log.
+    """Changes to a generation in the log's own store, which are stored in one write with their commits.
 
     They are stored, and the checkpoint moves to the new head, only if it was at the head, with no cursor and
     with this epoch, if one is given. If not, the commits are stored all the same.
@@ -191,7 +291,7 @@ class Inline(NamedTuple):
 
 
 class Write(Struct):
-    """Finished commits for one log. They and their rows are numbered from 1: the store adds its position.
+    """New commits for one log. They and their rows are numbered from 1: the store adds the head's position.
 
     A tombstone comes before any other commit of its aggregate. It first removes the aggregate from the log
     and from every generation of the model in this store, of any code, and raises their epochs.
@@ -199,62 +299,74 @@ class Write(Struct):
 
     log: Log
     seen: int
-    """It is refused if an aggregate that it writes has a commit or a tombstone after this position."""
+    """The write is refused if one of its aggregates has a commit or a tombstone after this position."""
     commits: Sequence[StoredCommit] = ()
     digest: str = ""
-    """Of the last commit, for the checkpoints."""
+    """Identifies the last commit. It goes into the checkpoints that the write moves."""
     inline: Sequence[Inline] = ()
     erased_requests: Mapping[str, Receipt] = {}
-    """By digest. They are kept for good, and one that is there already stays as it is."""
+    """The receipts of the requests that its tombstones erase, by digest, so that a repeat stores nothing.
+    They are kept for good, and one that is there already stays as it is."""
     source: tuple[bytes | None, bytes] | None = None
-    """The head's `source`, before and after. It is refused unless the head has the former, at `seen`."""
+    """`Head.source`, before and after. The write is refused unless the head has the former, at `seen`."""
 
 
 class Written(NamedTuple):
+    """The result of a `Write` that was stored."""
+
     head: Head
-    """Just after the write."""
+    """The log's end just after the write."""
     checkpoints: Sequence[Checkpoint | None]
     """For each `Inline`, its new checkpoint, or `None` if its changes were not stored."""
 
 
-class Logs(Protocol):
-    """Keeps logs. A store that does also keeps views."""
+class Logs(ABC):
+    """The role of a store that keeps logs: it opens them and writes to them. Such a store has `Views` too."""
 
+    @abstractmethod
     async def log(self, model: str) -> Log:
-        """Create or check the model's log, as the store's `ddl` says."""
+        """Open a model's log, and create or check its tables, as the store's `ddl` says."""
 
+    @abstractmethod
     async def has_log(self, model: str) -> bool:
-        """Whether it holds a log of that name, in any format. It creates and migrates nothing."""
+        """Whether the store holds a log of that name, in any format. It creates and migrates nothing."""
 
+    @abstractmethod
     async def description(self, model: str) -> bytes | None:
-        """The JSON that says what has been written to a model's log, never from a replica.
+        """The JSON that says which event types have been written to a model's log, never from a replica.
 
         It is opaque to the store, and up to a few megabytes. It needs no log of that name, and makes none.
         What all models share is created or checked, as the store's `ddl` says.
         """
 
+    @abstractmethod
     async def replace_description(self, model: str, before: bytes | None, after: bytes) -> bool:
         """Store `after` if the description is still `before`, whichever process wrote that."""
 
-    async def heads(self, models: Sequence[str]) -> Sequence[Head]:
-        """It is the poll, so it takes one statement for them all."""
-
+    @abstractmethod
     async def write(self, writes: Sequence[Write], holder: str) -> Sequence[Written] | None:
-        """Store all of them durably, each in a different log, or none if one is refused, and give `None`.
+        """Store the writes durably, each in its own log. If one is refused, store none and return `None`.
 
         Their commits get one `sequence`, above that of any write that has returned and of any earlier write
         to one of these logs. `OutcomeUnknown` says that the store was lost while it may have stored them.
         """
 
+    @abstractmethod
     async def high_water_mark(self, models: Sequence[str]) -> int:
         """A `sequence` up to which these logs are complete. It takes in their writes that have returned."""
 
+    @abstractmethod
     async def probe(self) -> None:
-        """Return once a write could get its locks, storing nothing. Raise if the store takes no writes."""
+        """The health check: return once a write could get its locks. Raise if the store takes no writes."""
+
+    async def heads(self, models: Sequence[str]) -> Sequence[Head]:
+        """The end of each of these logs. Every process polls this. By default it opens and asks each log."""
+        return [await (await self.log(model)).head() for model in models]
 
 
-class Tables(Protocol):
-    """Reads tables that something else writes."""
+class Tables(ABC):
+    """The role of a store that serves datasets: tables or files that something else writes."""
 
+    @abstractmethod
     async def table(self, dataset: Dataset[Any]) -> Records:
-        """Open it read-only. `ModelError`, naming the column, if the declaration does not fit."""
+        """Open a dataset read-only. `ModelError` names the column where its declaration does not fit."""

@@ -7,14 +7,14 @@ from typing import Any
 import msgspec
 
 from wowquery.spi.plan import Bindings, CountStatement, Grouping, Select, Statement
-from wowquery.spi.store import Capabilities, Feature, StoreExplanation
+from wowquery.spi.store import Capabilities, Feature, Records, StoreExplanation
 from wowquery_elasticsearch.reading.candidates import Candidates, Source
 from wowquery_elasticsearch.reading.groupings import Inexact, buckets_for, group
 from wowquery_elasticsearch.reading.selects import Selection, count
 from wowquery_elasticsearch.server import Json
 
 
-class SearchRecords:
+class SearchRecords(Records):
     capabilities = Capabilities({Feature.JOIN: "a search index cannot join events to their snapshots"})
 
     def __init__(self, source: Source) -> None:

@@ -35,7 +35,7 @@ def _ending(table: str) -> str:
     return next((each for each in (*_PARQUET, *_CSV) if table.lower().rstrip("/").endswith(each)), "")
 
 
-class FileRecords:
+class FileRecords(Records):
     capabilities: Capabilities = CAPABILITIES
 
     def __init__(self, database: DuckdbDatabase, dataset: Dataset[Any]) -> None:

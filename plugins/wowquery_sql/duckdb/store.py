@@ -19,7 +19,7 @@ _LOCATED = """
 """
 
 
-class DuckdbStore(Store):
+class DuckdbStore(Store, Tables):
     def __init__(self, context: StoreContext) -> None:
         super().__init__(context)
         self._database = DuckdbDatabase(context.name, _file(context), context.properties.pool_size)

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from wowquery import Dataset
-from wowquery.spi.store import Records
+from wowquery.spi.store import Records, Tables
 from wowquery_sql.bindings import Rows
 from wowquery_sql.datasets.relation import TableRelation, no_table, quoted, readings
 from wowquery_sql.postgresql.columns import Held, bound
@@ -35,7 +35,7 @@ _INDEXES = """
 """
 
 
-class PostgresTables:
+class PostgresTables(Tables):
     """It is also their reader: a view can call a function that writes, so each query is made read-only."""
 
     def __init__(self, store: str, database: PostgresDatabase) -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from wowquery import Dataset, ModelError
-from wowquery.spi.store import Records
+from wowquery.spi.store import Records, Tables
 from wowquery_sql.datasets.relation import TableRelation, no_table, readings
 from wowquery_sql.records import Reader
 from wowquery_sql.sqlite.columns import Held, bound
@@ -20,7 +20,7 @@ _INDEXES = """
 """
 
 
-class SqliteTables:
+class SqliteTables(Tables):
     def __init__(self, store: str, file: Path, reader: Reader) -> None:
         self._store = store
         self._file = file

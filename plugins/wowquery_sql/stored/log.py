@@ -7,7 +7,18 @@ from functools import cached_property
 import sqlalchemy as sa
 
 from wowquery import Receipt, StorageFailed
-from wowquery.spi.store import DEFAULT_TENANT, AggregateKey, Head, Loaded, StoredCommit, View, Write, Written
+from wowquery.spi.store import (
+    DEFAULT_TENANT,
+    AggregateKey,
+    Head,
+    Loaded,
+    Log,
+    Logs,
+    StoredCommit,
+    View,
+    Write,
+    Written,
+)
 from wowquery_sql.statements import Prepared, Values
 from wowquery_sql.stored.commits import CommitTable, commits_from
 from wowquery_sql.stored.database import Batch, Command, Insert
@@ -39,7 +50,7 @@ class LogStatements:
         self.keep_requests = Insert(requests, requests.c.keys(), ["model", "digest"], replaces=False)
 
 
-class SqlLogs:
+class SqlLogs(Logs):
     def __init__(self, registry: Registry, writes: Writes) -> None:
         self._registry = registry
         self._database = registry.database
@@ -105,7 +116,7 @@ class SqlLogs:
         await self._writes.probe(sorted(self._tables))
 
 
-class SqlLog:
+class SqlLog(Log):
     def __init__(self, registry: Registry, statements: LogStatements, model: str) -> None:
         self.model = model
         self.commits = CommitTable(registry, model)

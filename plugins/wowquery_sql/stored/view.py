@@ -7,7 +7,7 @@ from functools import cached_property
 import sqlalchemy as sa
 
 from wowquery import StorageFailed, WowError
-from wowquery.spi.store import AggregateKey, Changes, Checkpoint, Generation, Head, Loaded, Records
+from wowquery.spi.store import AggregateKey, Changes, Checkpoint, Generation, Head, Loaded, Records, View
 from wowquery.stores.shared.owners import OwnerLookups
 from wowquery_sql.bindings import Query, Rows, Sql
 from wowquery_sql.records import SqlRecords
@@ -59,7 +59,7 @@ class ViewStatements:
         return self._registry.prepare(sa.select(table.c.record).where(*later), walk=True)
 
 
-class SqlView:
+class SqlView(View):
     def __init__(
         self,
         registry: Registry,

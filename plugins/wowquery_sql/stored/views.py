@@ -9,7 +9,7 @@ from weakref import WeakValueDictionary
 import sqlalchemy as sa
 
 from wowquery import StorageFailed
-from wowquery.spi.store import Checkpoint, Generation, GenerationInfo, StoredCommit
+from wowquery.spi.store import Checkpoint, Generation, GenerationInfo, StoredCommit, Views
 from wowquery_sql.bindings import Sql
 from wowquery_sql.statements import Prepared, operand
 from wowquery_sql.stored.database import Command
@@ -25,7 +25,7 @@ from wowquery_sql.stored.writes import Writes
 from wowquery_sql.text import unescape
 
 
-class SqlViews:
+class SqlViews(Views):
     def __init__(self, registry: Registry, writes: Writes) -> None:
         self._registry = registry
         self._writes = writes

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from wowquery.model.commits import AggregateKey, Receipt, StoredCommit
 from wowquery.model.identifiers import DEFAULT_TENANT
 from wowquery.stores.memory.database import LogData, MemoryDatabase, ModelData
-from wowquery.stores.roles import View, Write, Written
+from wowquery.stores.roles import Log, Logs, View, Write, Written
 from wowquery.stores.store import StoreContext
 from wowquery.stores.values import Checkpoint, Head, Loaded, StoredRow
 
@@ -19,7 +19,7 @@ _POSITION = attrgetter("position")
 _VERSION = attrgetter("version")
 
 
-class MemoryLog:
+class MemoryLog(Log):
     def __init__(self, holding: ModelData) -> None:
         self.holding = holding
         self._commits = holding.commits
@@ -72,7 +72,7 @@ class MemoryLog:
         return self._commits.reservation.take(holder, seconds)
 
 
-class MemoryLogs:
+class MemoryLogs(Logs):
     def __init__(self, database: MemoryDatabase, context: StoreContext) -> None:
         self._database = database
         self._context = context

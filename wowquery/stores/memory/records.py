@@ -9,7 +9,6 @@ from msgspec.structs import astuple
 from wowquery.ir.conditions import Compare, Condition, Node, Slot
 from wowquery.ir.statements import (
     Bindings,
-    Capabilities,
     CountStatement,
     Grouping,
     Order,
@@ -22,14 +21,13 @@ from wowquery.stores.evaluation.grouping import group_rows
 from wowquery.stores.evaluation.ordering import first_rows
 from wowquery.stores.memory.database import ModelData, Scan
 from wowquery.stores.memory.table import IndexAccess, nested_conjuncts
+from wowquery.stores.roles import Records
 from wowquery.stores.values import Generation, StoredRow, StoreExplanation
 
 _EVERY_QUERY_TESTS = (("tenantId",), ("deleted",))
 
 
-class MemoryRecords:
-    capabilities = Capabilities()
-
+class MemoryRecords(Records):
     def __init__(self, holding: ModelData, generation: Generation) -> None:
         self._holding = holding
         self._generation = generation

@@ -12,7 +12,7 @@ from wowquery.stores.memory.database import GenerationData, MemoryDatabase, Mode
 from wowquery.stores.memory.log import MemoryLogs
 from wowquery.stores.memory.records import MemoryRecords
 from wowquery.stores.memory.table import MemoryTable
-from wowquery.stores.roles import Logs, Views
+from wowquery.stores.roles import Logs, View, Views
 from wowquery.stores.store import Store, StoreContext
 from wowquery.stores.values import Changes, Checkpoint, Generation, GenerationInfo
 
@@ -54,9 +54,7 @@ class MemoryStore(Store):
         return MemoryViews(self._database)
 
 
-class MemoryView:
-    shares_bodies = False
-
+class MemoryView(View):
     def __init__(self, holding: ModelData, generation: Generation) -> None:
         self.generation = generation
         self.records = MemoryRecords(holding, generation)
@@ -95,7 +93,7 @@ class MemoryView:
         return self._kept.lease.take(holder, seconds)
 
 
-class MemoryViews:
+class MemoryViews(Views):
     def __init__(self, database: MemoryDatabase) -> None:
         self._models = database.models
 

@@ -32,7 +32,7 @@ _ID = Field(("aggregateId",), "text", nullable=False)
 _TENANT, _OWNER, _SPACE = ("tenantId",), ("ownerId",), ("spaceId",)
 
 
-class OwnerLookups:
+class OwnerLookups(Records):
     """`Records` that first ask the index of owners how to run a statement.
 
     The scope stays in the statement, so a write between the two steps never reveals a record.
