@@ -20,7 +20,7 @@ from wowquery.model.codec import Encoded
 from wowquery.model.events import EncodedEvents, EventCodec
 from wowquery.model.refusal import withheld
 from wowquery.model.source import NeverRead, ScopeUnknown
-from wowquery_eventsourcing.bodies import Bodies
+from wowquery_eventsourcing.introspection import Bodies
 
 T = TypeVar("T")
 

@@ -13,14 +13,12 @@ from wowquery.model.adopting import Adopter
 from wowquery.model.code import Whole
 from wowquery.model.description import Description
 from wowquery.model.identifiers import Identifier
-from wowquery_eventsourcing.annotations import family
-from wowquery_eventsourcing.bodies import Bodies, event_classes
 from wowquery_eventsourcing.codec import MapperCodec
+from wowquery_eventsourcing.commits import Scoping
 from wowquery_eventsourcing.fold import Mutation, Projector, mutate
-from wowquery_eventsourcing.notifications import Notifications
+from wowquery_eventsourcing.introspection import Bodies, event_classes, family, state_of
 from wowquery_eventsourcing.origins import AggregateOrigins, EventOrigins, Origins
-from wowquery_eventsourcing.states import state_of
-from wowquery_eventsourcing.streams import Scoping
+from wowquery_eventsourcing.source import Notifications
 
 A = TypeVar("A")
 S = TypeVar("S")

@@ -8,8 +8,8 @@ from eventsourcing.persistence import Mapper, StoredEvent
 from eventsourcing.utils import resolve_topic
 
 from wowquery import DecodeFailed
-from wowquery_eventsourcing.annotations import family
 from wowquery_eventsourcing.codec import decoded, salvaged
+from wowquery_eventsourcing.introspection import family
 
 _EVENT = "event "
 

@@ -12,7 +12,7 @@ import pytest
 
 from wowquery.cli import main
 from wowquery.cli.display.console import console
-from wowquery.cli.importing import source
+from wowquery.cli.importing import input_file
 
 SETTINGS = '[wow]\nmodels = ["tests.cli.notes"]\n'
 
@@ -66,7 +66,7 @@ def run(monkeypatch, capsys):
 
 @pytest.fixture
 def small_chunks(monkeypatch):
-    monkeypatch.setattr(source, "_CHUNK", 100)
+    monkeypatch.setattr(input_file, "_CHUNK", 100)
 
 
 @pytest.fixture

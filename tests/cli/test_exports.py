@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.cli.lines import written
-from wowquery.cli import exports
-from wowquery.cli.columns import Column
+from wowquery.cli import tabular
+from wowquery.cli.tabular import Column
 from wowquery.model.exact import encode_json
 
 TEXTS = st.text('=+-@;,\t\r\n "\\a1\uff1d', max_size=6)
@@ -20,9 +20,9 @@ VALUES = TEXTS | st.lists(TEXTS, max_size=2) | st.sampled_from([-5, 5, Decimal("
 def exported(header, rows):
     written = []
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(exports, "write", written.append)
+        patch.setattr(tabular, "write", written.append)
         records = [encode_json(dict(zip(header, row, strict=False))) for row in rows]
-        exports.write_csv(records, [Column((name,)) for name in header], header=True)
+        tabular.write_csv(records, [Column((name,)) for name in header], header=True)
     return written[0].decode()
 
 

@@ -8,7 +8,7 @@ import pytest
 from tests.cli.lines import added, written
 from tests.cli.notes import Written, notes
 from wowquery import QueryPlane
-from wowquery.cli.importing import comparison, defaults
+from wowquery.cli.importing import comparison
 
 SKIP_STORED, SKIP_ERASED, NEW = ("--skip-stored",), ("--skip-erased",), ("--new", "january")
 FILE = [written("ann", "private"), written("bob"), added("ann", 10), added("bob", 10), added("ann", 100)]
@@ -115,7 +115,7 @@ def test_lines_that_lose_their_request_ids_are_not_new(run, load):
 def test_other_defaults_do_not_make_a_named_import_new(run, load, monkeypatch):
     load(FILE[0], flags=NEW)
     erase("ann")
-    monkeypatch.setattr(defaults, "_default", lambda member: 0)
+    monkeypatch.setattr("wowquery.cli.importing.lines._default", lambda member: 0)
     assert "--skip-erased" in load(FILE[0], flags=NEW).refusal
 
 

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from wowquery.csv_files.cells import _FORMS, CsvColumn
 from wowquery.csv_files.reader import read_csv
-from wowquery.csv_files.text import TextFile, UnreadableFile
+from wowquery.csv_files.text_file import TextFile, UnreadableFile
 
 SALES = {"id": "integer", "name": "text", "total": "decimal"}
 SECRET = "078-05-1120"

@@ -12,21 +12,20 @@ from typing import Annotated, Any, cast
 import typer
 from typer.core import TyperGroup
 
-from wowquery.cli import serve
 from wowquery.cli.commands import (
     catalog,
     check,
     demo,
-    explain,
     followers,
     handlers,
-    imports,
+    import_file,
     migrate,
     query,
+    serve,
     settings,
     state,
 )
-from wowquery.cli.mistakes import reported
+from wowquery.cli.failures import reported
 from wowquery.cli.output import write
 from wowquery.cli.project import Project
 
@@ -34,12 +33,12 @@ COMMANDS: dict[str, Callable[..., Any]] = {
     "demo": demo.demo,
     "serve": serve.serve,
     "query": query.query,
-    "explain": explain.explain,
+    "explain": query.explain,
     "state": state.state,
     "ask": handlers.ask,
     "start": handlers.start,
     "signal": handlers.signal,
-    "import": imports.import_,
+    "import": import_file.import_,
     "config": settings.config,
     "wiring": settings.wiring,
     "status": followers.status,

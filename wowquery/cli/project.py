@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 import typer
 
-from wowquery.cli.mistakes import Mistake
+from wowquery.cli.failures import Mistake
 from wowquery.model.aggregate import AggregateType, Model
 from wowquery.plane import QueryPlane
 from wowquery.settings import StoreProperties, load_settings

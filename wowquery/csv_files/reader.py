@@ -4,10 +4,9 @@ from collections.abc import Iterator, Sequence
 from operator import itemgetter
 from typing import NamedTuple
 
-from wowquery.csv_files.cells import NUMBERS, CsvColumn
-from wowquery.csv_files.numbers import Notation
+from wowquery.csv_files.cells import NUMBERS, CsvColumn, Notation
 from wowquery.csv_files.table import Table
-from wowquery.csv_files.text import TextFile
+from wowquery.csv_files.text_file import TextFile
 from wowquery.csv_files.totals import Totals
 
 

@@ -10,7 +10,7 @@ from operator import itemgetter
 from typing import NamedTuple
 
 from wowquery.csv_files.cells import CsvColumn
-from wowquery.csv_files.text import TextFile, UnreadableFile
+from wowquery.csv_files.text_file import TextFile, UnreadableFile
 
 _LONGEST = 2_000_000
 """Characters in a line, or in a cell."""

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from decimal import Decimal
 from operator import itemgetter
 
-from wowquery.csv_files.cells import NULLS, NUMBERS
-from wowquery.csv_files.numbers import Notation
+from wowquery.csv_files.cells import NULLS, NUMBERS, Notation
 from wowquery.csv_files.table import Rows, Table
 from wowquery.model.exact import EXACT
 

@@ -16,9 +16,8 @@ from wowquery.spi.plan import Bindings, CountStatement, Grouping, Select, Statem
 from wowquery.spi.store import Capabilities, Records, StoreExplanation
 from wowquery_sql.datasets.relation import CAPABILITIES
 from wowquery_sql.duckdb.columns import table_records
-from wowquery_sql.duckdb.csv import load_csv
 from wowquery_sql.duckdb.database import DuckdbDatabase
-from wowquery_sql.duckdb.parquet import view_parquet
+from wowquery_sql.duckdb.loading import load_csv, view_parquet
 
 _PARQUET = (".parquet", ".parq", ".pq")
 _CSV = tuple(kind + packing for kind in (".csv", ".tsv", ".txt") for packing in ("", ".gz"))

@@ -1,20 +1,45 @@
-"""The declaration of an events table."""
+"""The declaration of an events table.
 
-from collections.abc import AsyncIterator, Callable, Mapping
+An events table's rows, as commits.
+"""
+
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import aclosing, asynccontextmanager
 from dataclasses import KW_ONLY, dataclass, field
-from datetime import timedelta
-from functools import cached_property
-from typing import Any
+from datetime import UTC, datetime, timedelta
+from functools import cached_property, partial
+from typing import Any, NamedTuple, Protocol
 
+import sqlalchemy as sa
+from msgspec import UNSET
 from sqlalchemy import URL
 
-from wowquery import AggregateType, ModelError, Source
+from wowquery import AggregateType, Committed, DecodeFailed, ModelError, Rescoped, Source
 from wowquery.model.code import code_digest
 from wowquery.model.keys import NANOSECONDS_IN
 from wowquery.model.markers import EpochUnit
-from wowquery.spi.source import NumberedSource, Reading
-from wowquery_sql.following.table import EventTable, Row, Server
+from wowquery.model.source import RawEvent
+from wowquery.sources.gaps import Gaps
+from wowquery.spi.source import Counter, NumberedSource, Reading
+from wowquery_sql.bindings import Rows
+from wowquery_sql.statements import Prepared, Values, operand
+
+
+class Server(Protocol):
+    """Raises `StorageUnavailable` if it cannot be reached, and `ModelError` if the table does not fit."""
+
+    @property
+    def dialect(self) -> sa.Dialect: ...
+
+    @property
+    def gaps(self) -> Gaps: ...
+
+    @property
+    def counter(self) -> Counter: ...
+
+    async def fetch(self, sql: str, parameters: Values) -> Rows: ...
+
+    async def aclose(self) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -104,3 +129,115 @@ class TableSource:
     @property
     def _scheme(self) -> str:
         return self._url.partition("://")[0].partition("+")[0]
+
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+class Row(NamedTuple):
+    """But for the last, each field is named as the keyword of `TableSource` that gives its column."""
+
+    position: int
+    id: Any
+    version: Any
+    name: Any
+    body: Any
+    time: Any
+    tenant: Any
+    owner: Any
+    space: Any
+    request_id: Any
+    operator: Any
+    revision: Any
+    is_ours: bool | None
+
+
+class EventTable:
+    def __init__(self, declared: TableSource, server: Server, model: AggregateType[Any]) -> None:
+        self._declared = declared
+        self._server = server
+        self._decode = declared.decode or model.event_codec.from_json
+        self._ignored = {prefix + name for name in model.ignore_events for prefix in ("", f"{model.name}.")}
+        self._revisions = {each.cls: each.history.revision for each in model.events.classes}
+        names = [getattr(declared, field) for field in Row._fields[:-1]]
+        columns = (sa.ColumnClause[Any](name) for name in {*names, *declared.where} if name)
+        table = sa.table(declared.table, *columns, schema=declared.schema)
+        ours = (sa.cast(table.c[name], sa.Text) == str(value) for name, value in declared.where.items())
+        selected = [table.c[name] if name else sa.null() for name in names]
+        low, high, limit = (operand(slot, sa.BigInteger()) for slot in range(3))
+        position = table.c[declared.position]
+        rows = sa.select(*(each.label(None) for each in selected), sa.and_(sa.true(), *ours).label(None))
+        rows = rows.where(position.between(low, high)).order_by(position).limit(limit)
+        self._rows = Prepared(rows, server.dialect)
+        self._last = Prepared(sa.select(sa.func.max(position)), server.dialect)
+
+    async def entries(self, low: int, high: int, limit: int) -> Sequence[Row]:
+        rows = await self._server.fetch(self._rows.sql, self._rows.parameters((low, high, limit)))
+        return [Row(*row) for row in rows]
+
+    async def last_number(self) -> int | None:
+        [(last,)] = await self._server.fetch(self._last.sql, ())
+        return None if last is None else int(last)
+
+    async def commits(self, entries: Sequence[Row], run: str) -> Sequence[Committed | None]:
+        return [self._commit(row) if row.is_ours else None for row in entries]
+
+    def number(self, entry: Row) -> int:
+        return int(entry.position)
+
+    def identity(self, entry: Row) -> bytes:
+        return f"{entry.id} {entry.version} {entry.name} {entry.body!r}".encode()
+
+    def _commit(self, row: Row) -> Committed:
+        declared = self._declared
+        if type(row.version) is not int or row.version < declared.first_version:
+            raise self._unfit(row, f"versions are whole numbers from first_version, {declared.first_version}")
+        return Rescoped(
+            row.id,
+            [self._event(row)],
+            version=row.version - declared.first_version + 1,
+            time=self._time(row),
+            tenant=row.tenant if declared.tenant else UNSET,
+            owner=_unless_blank(row.owner) if declared.owner else UNSET,
+            space=_unless_blank(row.space) if declared.space else UNSET,
+            request_id=_unless_blank(row.request_id),
+            operator=_unless_blank(row.operator),
+        )
+
+    def _event(self, row: Row) -> RawEvent:
+        name, body = str(row.name), b"{}" if row.body is None else row.body
+        body = bytes(body) if isinstance(body, bytes | memoryview) else str(body).encode()
+        if self._declared.revision is None:
+            return RawEvent(name, None, body, None if name in self._ignored else self._decode)
+        revision = 1 if row.revision is None else row.revision
+        if type(revision) is not int or revision < 1:
+            raise self._unfit(row, f"its revision is {revision!r}: give a whole number from 1, or null")
+        return RawEvent(name, revision, body, partial(self._current, revision))
+
+    def _current(self, revision: int, name: str, body: bytes) -> object:
+        """A row of another revision may fit the class too, and mean something else."""
+        event = self._decode(name, body)
+        if self._revisions[type(event)] != revision:
+            raise DecodeFailed(f"{name} is of revision {revision}")
+        return event
+
+    def _time(self, row: Row) -> datetime | None:
+        if self._declared.time is None or isinstance(row.time, datetime):
+            return row.time  # type: ignore[no-any-return]
+        unit = self._declared.time_unit
+        try:
+            if isinstance(row.time, str):
+                return datetime.fromisoformat(row.time)
+            return _EPOCH + timedelta(microseconds=int(row.time * NANOSECONDS_IN[unit] // 1000))
+        except (ValueError, TypeError, OverflowError):
+            raise self._unfit(row, f"its time, {row.time!r}, is neither ISO 8601 nor epoch {unit}") from None
+
+    def _unfit(self, row: Row, reason: str) -> DecodeFailed:
+        return DecodeFailed(
+            f"row {row.position} of {self._declared.table} ({row.name}, id {str(row.id)!r}, "
+            f"version {row.version!r}): {reason}"
+        )
+
+
+def _unless_blank(value: Any) -> Any:
+    return None if value == "" else value

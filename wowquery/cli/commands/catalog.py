@@ -1,10 +1,16 @@
-"""`wowquery catalog list`, `show` and `run`."""
+"""`wowquery catalog list`, `show` and `run`.
+
+The entities of a run. All are read first, so that a fault in the file leaves nothing half-written.
+"""
 
 import asyncio
-from collections.abc import AsyncIterator, Sequence
+import sys
+from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import aclosing
 from dataclasses import asdict
 from enum import StrEnum
+from itertools import chain
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -13,19 +19,29 @@ from wowquery.catalog.catalog import Catalog, CatalogListing
 from wowquery.catalog.entries import CatalogEntry
 from wowquery.catalog.reads import Statement
 from wowquery.catalog.tasks import CatalogTask, OnError
+from wowquery.catalog.templates import UnfitRow
 from wowquery.cli import options
-from wowquery.cli.entities import InputFormat, read_entities, read_settings
-from wowquery.cli.mistakes import Mistake
-from wowquery.cli.output import as_table, tell, write, write_json
-from wowquery.cli.progress import Advance, progress
+from wowquery.cli.failures import Mistake
+from wowquery.cli.output import Advance, as_table, progress, tell, write, write_json
 from wowquery.cli.project import Project, model_named, require_data
-from wowquery.errors import RunFailed
+from wowquery.csv_files.cells import CsvColumn
+from wowquery.csv_files.reader import read_csv
+from wowquery.csv_files.text_file import TextFile, UnreadableFile
+from wowquery.errors import MalformedQuery, RunFailed
+from wowquery.handlers.arguments import json_arguments
+from wowquery.language.parsing.faults import Faults, quoted
+from wowquery.language.parsing.text import decode
 from wowquery.model.exact import encode_json
 
 _MOST_SHOWN = 20
 
 CatalogName = Annotated[str, typer.Argument(metavar="CATALOG", help="The catalog's name.")]
 EntryName = Annotated[str, typer.Argument(metavar="ID", help="The entry's id, or a label that only it has.")]
+
+
+class InputFormat(StrEnum):
+    JSONL = "jsonl"
+    CSV = "csv"
 
 
 async def list_(
@@ -39,7 +55,7 @@ async def list_(
     if not as_table(format):
         write_json(encode_json(listed))
         return
-    from wowquery.cli.display.catalog import show_listing
+    from wowquery.cli.display.reports import show_listing
 
     show_listing([asdict(each) for each in listed])
 
@@ -52,7 +68,7 @@ async def show(
     if not as_table(format):
         write_json(encode_json(entry))
         return
-    from wowquery.cli.display.catalog import show_entry
+    from wowquery.cli.display.reports import show_entry
 
     show_entry(entry)
 
@@ -138,7 +154,7 @@ async def _show(results: AsyncIterator[Any], format: StrEnum | None, update: boo
         async for result in results:
             write(encode_json(result) + b"\n")
         return
-    from wowquery.cli.display.catalog import show_results
+    from wowquery.cli.display.reports import show_results
 
     rows = []
     try:
@@ -161,3 +177,49 @@ def _by_line(failed: RunFailed, lines: Sequence[int], update: bool) -> Mistake:
     if update:
         mistake.add_note(f"Writes applied: {failed.applied:,}. {failed.sequel}")
     return mistake
+
+
+def read_settings(pairs: Sequence[str]) -> dict[str, str]:
+    values = {}
+    for pair in pairs:
+        name, equals, value = pair.partition("=")
+        if not equals or name in values:
+            raise Mistake(f"--set {quoted(name)} is {'repeated' if equals else 'not written as NAME=VALUE'}")
+        values[name] = value
+    return values
+
+
+def read_entities(
+    name: str, format: InputFormat | None, columns: Sequence[CsvColumn], fixed: dict[str, str]
+) -> dict[int, Any]:
+    """By the line on which each begins, with the `fixed` values. `columns` are of all the placeholders."""
+    # A pipe can be read only once.
+    file = (
+        TextFile(name, Path(name).expanduser().read_bytes())
+        if name != "-"
+        else TextFile("standard input", sys.stdin.buffer.read())
+    )
+    named_csv = name.lower().removesuffix(".gz").endswith((".csv", ".tsv"))
+    try:
+        if format is InputFormat.CSV or (format is None and named_csv):
+            return dict(_rows(file, [each for each in columns if each.name not in fixed], fixed))
+        return dict(_lines(file, fixed))
+    except UnreadableFile as error:
+        raise Mistake(str(error)) from None
+
+
+def _lines(file: TextFile, fixed: dict[str, str]) -> Iterator[tuple[int, Any]]:
+    for number, line in enumerate(chain.from_iterable(file.blocks(sys.maxsize - 1)), 1):
+        try:
+            if line.strip():
+                yield number, json_arguments(decode(line)) | fixed
+        except (Faults, MalformedQuery) as fault:
+            reason = fault.error() if isinstance(fault, Faults) else fault
+            raise file.fault(number, f"{reason}; give JSON Lines, or --input csv") from None
+
+
+def _rows(file: TextFile, columns: Sequence[CsvColumn], fixed: dict[str, str]) -> Iterator[tuple[int, Any]]:
+    for lines, values, faults in read_csv(file, columns):
+        for line, *row in zip(lines, *values.values(), strict=True):
+            entity = dict(zip(values, row, strict=True)) | fixed
+            yield line, UnfitRow(faults[line]) if line in faults else entity

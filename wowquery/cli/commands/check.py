@@ -8,8 +8,7 @@ import typer
 
 from wowquery.cli import options
 from wowquery.cli.commands.followers import Names
-from wowquery.cli.output import as_table, inert, write, write_json
-from wowquery.cli.progress import progress
+from wowquery.cli.output import as_table, inert, progress, write, write_json
 from wowquery.cli.project import Project, aggregates_named, override_ddl, require_data
 from wowquery.model.aggregate import AggregateType
 from wowquery.model.exact import encode_json

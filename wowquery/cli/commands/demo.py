@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from wowquery.cli.commands.serve import LOOPBACK, Port, run_server
 from wowquery.cli.output import tell, write
-from wowquery.cli.serve import LOOPBACK, Port, run_server
 from wowquery.demo.shop import TENANTS, open_shop
 from wowquery.model.caller import Caller
 

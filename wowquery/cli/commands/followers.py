@@ -9,9 +9,8 @@ from typing import Annotated
 import typer
 
 from wowquery.cli import options
-from wowquery.cli.mistakes import Mistake
-from wowquery.cli.output import as_table, inert, show_logs, tell, write, write_json
-from wowquery.cli.progress import progress
+from wowquery.cli.failures import Mistake
+from wowquery.cli.output import as_table, inert, progress, show_logs, tell, write, write_json
 from wowquery.cli.project import Project, aggregates_named, require_data
 from wowquery.model.exact import encode_json
 from wowquery.plane import QueryPlane

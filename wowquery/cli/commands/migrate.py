@@ -10,8 +10,7 @@ from typing import Any
 import typer
 
 from wowquery.cli import options
-from wowquery.cli.output import as_table, inert, show_logs, write, write_json
-from wowquery.cli.progress import Advance, progress
+from wowquery.cli.output import Advance, as_table, inert, progress, show_logs, write, write_json
 from wowquery.cli.project import Project, models_of, override_ddl
 from wowquery.model.exact import encode_json
 from wowquery.plane import QueryPlane

@@ -1,4 +1,7 @@
-"""`wowquery query`."""
+"""`wowquery query`.
+
+`wowquery explain`.
+"""
 
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
@@ -9,16 +12,15 @@ import typer
 from msgspec import structs
 
 from wowquery.cli import options
-from wowquery.cli.columns import columns_of, page_footer, rows_of
-from wowquery.cli.exports import write_csv, write_lines
-from wowquery.cli.output import as_table, tell, write_json
-from wowquery.cli.progress import progress
+from wowquery.cli.output import as_table, progress, tell, write_json
 from wowquery.cli.project import Project, model_named, require_data
+from wowquery.cli.tabular import columns_of, page_footer, rows_of, write_csv, write_lines
 from wowquery.errors import InvalidQuery
 from wowquery.gateway.answers import Answer
 from wowquery.gateway.gateway import Gateway
 from wowquery.gateway.served import Served
 from wowquery.language.queries import ListQuery, Query, RecordQuery
+from wowquery.model.exact import encode_json
 from wowquery.planning.access import Access
 
 _PREVIEW = 50
@@ -115,3 +117,30 @@ async def _chunks(
         yield (answer := await _answer(gateway, served, asked, access))
         if (footer := page_footer(asked, answer)) is not None:
             tell(footer)
+
+
+async def explain(
+    context: typer.Context,
+    name: options.ModelName,
+    text: options.QueryText = "{}",
+    events: options.Events = False,
+    tenant: options.Tenant = None,
+    bodies: options.Bodies = False,
+    strong: options.Strong = False,
+    unbounded: options.Unbounded = False,
+    format: options.FormatOption = None,
+) -> None:
+    """Show how a query would run, and the index that would speed it up."""
+    asked, plane = options.read_query(text), Project.of(context).plane()
+    model = model_named(plane, name)
+    require_data(plane, [model])
+    async with plane:
+        gateway = plane.gateway
+        access = options.trusted(gateway, tenant, strong, unbounded, bodies)
+        explanation = await gateway.explain(options.records_of(gateway, model, events), asked, access)
+    if as_table(format):
+        from wowquery.cli.display.reports import show_explanation
+
+        show_explanation(explanation)
+    else:
+        write_json(encode_json(explanation))

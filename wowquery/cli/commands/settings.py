@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from wowquery.cli import options
-from wowquery.cli.mistakes import Mistake
+from wowquery.cli.failures import Mistake
 from wowquery.cli.output import as_table, write_json
 from wowquery.cli.project import Project, models_of
 from wowquery.errors import SettingsError

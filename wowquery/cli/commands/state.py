@@ -1,15 +1,19 @@
-"""`wowquery state`."""
+"""`wowquery state`.
 
-from typing import Annotated
+What each commit changed.
+"""
+
+from collections.abc import Iterator, Sequence
+from itertools import zip_longest
+from typing import Annotated, Any
 
 import typer
 
 from wowquery.cli import options
-from wowquery.cli.changes import with_changes
-from wowquery.cli.columns import Row
-from wowquery.cli.mistakes import Mistake
+from wowquery.cli.failures import Mistake
 from wowquery.cli.output import as_table, tell, write_json
 from wowquery.cli.project import Project, aggregate_named, require_data
+from wowquery.cli.tabular import Row
 from wowquery.errors import InvalidQuery, NotFound
 from wowquery.gateway.states import AggregateRead
 from wowquery.language.queries import SingleQuery
@@ -83,9 +87,33 @@ async def _timeline(read: AggregateRead, first: int, last: int | None) -> list[R
 
 def _show_timeline(commits: list[Row], table: bool) -> None:
     if table:
+        from wowquery.cli.display.answers import timeline
         from wowquery.cli.display.console import show
-        from wowquery.cli.display.timeline import timeline
 
         show(timeline(commits))
     else:
         write_json(encode_json({"commits": commits}))
+
+
+_WATCHED = ("state", "ownerId", "spaceId", "deleted")
+
+
+def with_changes(commits: Sequence[Row]) -> Iterator[Row]:
+    """Each commit with `changes` from the one before. It compares masked states, so it uncovers nothing."""
+    before: Row = {"deleted": False}
+    for commit in commits:
+        changes = [change for name in _WATCHED for change in _changes(name, before.get(name), commit[name])]
+        yield commit | {"changes": changes}
+        before = commit
+
+
+def _changes(path: str, before: Any, after: Any) -> Iterator[Row]:
+    if isinstance(after, dict) and after and isinstance(before, dict | None):
+        old = before or {}
+        for name in old | after:
+            yield from _changes(f"{path}.{name}", old.get(name), after.get(name))
+    elif isinstance(before, list) and isinstance(after, list):
+        for index, pair in enumerate(zip_longest(before, after)):
+            yield from _changes(f"{path}.{index}", *pair)
+    elif before != after:
+        yield {"path": path, "before": before, "after": after}

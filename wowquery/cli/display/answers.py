@@ -1,16 +1,27 @@
-"""The answer to a query of any kind."""
+"""The answer to a query of any kind.
+
+Records as a table that fits the terminal.
+
+A grouped answer, with a bar for each group.
+
+An aggregate's commits, each with what it changed.
+"""
 
 from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
+from decimal import Decimal
+from itertools import zip_longest
 
+from rich.bar import Bar
 from rich.console import RenderableType
+from rich.table import Table
+from rich.text import Text
 
-from wowquery.cli.columns import Row, columns_of, page_footer, rows_of, total_of
-from wowquery.cli.display.console import counted, note, plain, show
-from wowquery.cli.display.groups import groups
-from wowquery.cli.display.records import record, records
-from wowquery.cli.display.timeline import event_names
+from wowquery.cli.display.console import cell, cells, console, counted, is_number, note, plain, show, table
+from wowquery.cli.tabular import Column, Row, columns_of, group_columns, page_footer, rows_of, total_of
 from wowquery.gateway.answers import Answer
 from wowquery.gateway.served import Served
+from wowquery.language.aggregation import DateHistogramGroup, Group
 from wowquery.language.queries import AggregateQuery, CountQuery, PagedQuery, Query, RecordQuery, SingleQuery
 from wowquery.model.exact import decode_json
 from wowquery.model.identifiers import DEFAULT_TENANT
@@ -51,3 +62,127 @@ def _listed(query: Query, served: Served, rows: Sequence[Row]) -> Iterator[Rende
         or any(column.of(row) not in (None, False, DEFAULT_TENANT) for row in rows)
     ]
     return records(sorted(telling, key=lambda column: column.path[0] not in _LEADING), rows)
+
+
+_WIDEST = 40
+_NARROWEST_BAR = 8
+_GAP = 2
+
+
+class FittedTable:
+    """Columns that do not fit are left out, and named, since Rich would squeeze them away without a word."""
+
+    def __init__(self) -> None:
+        self._table = table()
+        self._room = console.width + _GAP
+        self._columns: list[Sequence[RenderableType]] = []
+        self._left_out: list[str] = []
+
+    def add(self, name: str, texts: Sequence[Text], *, right: bool) -> None:
+        """Long cells wrap."""
+        header = plain(name)
+        width = max(header.cell_len, min(max(text.cell_len for text in texts), _WIDEST))
+        if self._columns and width + _GAP > self._room:
+            self._left_out.append(name)
+            return
+        self._table.add_column(header, justify="right" if right else "left", overflow="fold", max_width=width)
+        self._columns.append(texts)
+        self._room -= width + _GAP
+
+    def add_bars(self, name: str, bars: Sequence[RenderableType]) -> None:
+        """They take what room is left, and only repeat a column."""
+        if self._room >= _NARROWEST_BAR + _GAP:
+            self._table.add_column(note(name), max_width=self._room - _GAP)
+            self._columns.append(bars)
+
+    def parts(self) -> Iterator[RenderableType]:
+        for line in zip(*self._columns, strict=True):
+            self._table.add_row(*line)
+        yield self._table
+        if self._left_out:
+            yield note(f"No room for {counted(len(self._left_out), 'column')}: {', '.join(self._left_out)}")
+
+
+def records(columns: Sequence[Column], rows: Sequence[Row]) -> Iterator[RenderableType]:
+    made = FittedTable()
+    for column in columns:
+        values = [column.of(row) for row in rows]
+        texts = cells(values)
+        for text in texts:
+            text.truncate(_WIDEST, overflow="ellipsis")
+        made.add(column.name, texts, right=any(map(is_number, values)))
+    return made.parts()
+
+
+def record(columns: Sequence[Column], row: Row) -> Table:
+    """One record, whole, a field to a line."""
+    made = table("field", "value")
+    for column in columns:
+        made.add_row(plain(column.name), cell(column.of(row)))
+    return made
+
+
+_BAR_WIDTH = 30
+# How much of an ISO time names a period. Hours and less keep it all: their offset tells two of them apart.
+_PERIOD_LENGTHS = {"year": 4, "quarter": 7, "month": 7, "week": 10, "day": 10}
+
+
+def groups(query: AggregateQuery, rows: Sequence[Row]) -> Iterator[RenderableType]:
+    made, numeric = FittedTable(), []
+    for column, group in zip_longest(group_columns(query), query.group_by):
+        values = [column.of(row) for row in rows]
+        if right := any(map(is_number, values)):
+            numeric.append(column.name)
+        made.add(column.name, cells(values) if group is None else _keys(group, values), right=right)
+    if alias := _barred(query, numeric):
+        made.add_bars(alias, list(bars([row[alias] for row in rows])))
+    return made.parts()
+
+
+def _barred(query: AggregateQuery, numeric: Sequence[str]) -> str | None:
+    """The metric that the groups are sorted by, or else the first."""
+    metrics = [metric.alias for metric in query.metrics if query.group_by and metric.alias in numeric]
+    return next((it for it in (*(sort.field for sort in query.sort), *metrics) if it in metrics), None)
+
+
+def bars(values: Sequence[int | Decimal | None]) -> Iterator[Bar]:
+    """They grow from zero, to the left for a negative value."""
+    numbers = [Decimal(value or 0) for value in values]
+    low, high = min(*numbers, Decimal(0)), max(*numbers, Decimal(0))
+    for number in numbers:
+        begin, end = (float((edge - low) / (high - low or 1)) for edge in sorted((Decimal(0), number)))
+        yield Bar(1, begin, end, width=_BAR_WIDTH, color="red" if number < 0 else "cyan")
+
+
+def _keys(group: Group, keys: Sequence[object]) -> list[Text]:
+    if isinstance(group, DateHistogramGroup) and (length := _PERIOD_LENGTHS.get(group.unit)):
+        keys = [key.isoformat()[:length] if isinstance(key, datetime) else key for key in keys]
+    return [cell(key) for key in keys]
+
+
+_TIME, _OPERATOR = Column(("commitTime",), UTC), Column(("operator", "id"))
+
+
+def timeline(commits: Sequence[Row]) -> RenderableType:
+    if not commits:
+        return note("No commits in that range")
+    made = table("version", "time", "events", "changes", right=[0])
+    made.columns[1].no_wrap = True
+    for commit in commits:
+        events = [plain(name, "bold") for name in event_names(commit)]
+        if operator := _OPERATOR.of(commit):
+            events.append(note(f"by {operator}"))
+        changes = [_change(**change) for change in commit["changes"]] or [note("none that shows")]
+        made.add_row(
+            cell(commit["version"]), cell(_TIME.of(commit)), *map(Text("\n").join, (events, changes))
+        )
+    return made
+
+
+def event_names(commit: Row) -> list[str]:
+    return [event["name"].rpartition(".")[2] for event in commit["events"]]
+
+
+def _change(path: str, before: object, after: object) -> Text:
+    was = () if before is None else (cell(before), note(" → "))
+    return Text.assemble(note(f"{path} "), *was, cell(after))

@@ -9,10 +9,9 @@ from rich.console import RenderableType
 from rich.padding import Padding
 from rich.syntax import Syntax
 
-from wowquery.cli.columns import Column, Row
+from wowquery.cli.display.answers import bars, records
 from wowquery.cli.display.console import cells, counted, note, plain, show, table
-from wowquery.cli.display.groups import bars
-from wowquery.cli.display.records import records
+from wowquery.cli.tabular import Column, Row
 from wowquery.demo.orders import Order, orders
 from wowquery.demo.tour import STEPS, reader
 from wowquery.model.rows import Page, Snapshot

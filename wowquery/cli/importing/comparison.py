@@ -7,10 +7,9 @@ from typing import Any
 
 from msgspec.json import decode, encode
 
+from wowquery.cli.importing.input_file import Numbered, Source, Survey, readable
 from wowquery.cli.importing.lines import TIMED, Line, LineReader
 from wowquery.cli.importing.request_ids import import_id, line_hash, may_be_line_hash, read_import_id
-from wowquery.cli.importing.source import Numbered, Source
-from wowquery.cli.importing.survey import Survey, readable
 from wowquery.errors import InvalidCommit
 from wowquery.log.erasure import request_digest
 from wowquery.model.commits import AggregateKey, StoredCommit

@@ -5,14 +5,13 @@ from contextlib import closing, suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from wowquery.cli.failures import Mistake
 from wowquery.cli.importing.comparison import Comparison, history
+from wowquery.cli.importing.input_file import Numbered, Source, Survey
 from wowquery.cli.importing.lines import TIMED, Line, LineReader
 from wowquery.cli.importing.request_ids import import_id, new_run, read_import_id
 from wowquery.cli.importing.resuming import Intent, Resumption
-from wowquery.cli.importing.source import Numbered, Source
-from wowquery.cli.importing.survey import Survey
-from wowquery.cli.mistakes import Mistake
-from wowquery.cli.progress import progress
+from wowquery.cli.output import progress
 from wowquery.errors import InvalidCommit, OutcomeUnknown, RequestConflict, VersionConflict, WowError
 from wowquery.model.commits import Commit
 from wowquery.plane import QueryPlane

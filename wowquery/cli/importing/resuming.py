@@ -3,8 +3,8 @@
 from typing import Any, NamedTuple
 
 from wowquery.cli.importing.comparison import Comparison
+from wowquery.cli.importing.input_file import FileRefused
 from wowquery.cli.importing.request_ids import may_be_line_hash, named_run, read_import_id
-from wowquery.cli.importing.survey import FileRefused
 from wowquery.projections.backlog import BATCH, read_after
 from wowquery.repository import Repository
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from wowquery.cli.mistakes import Mistake
+from wowquery.cli.failures import Mistake
 from wowquery.cli.output import tell
 from wowquery.cli.project import Project, models_of
 from wowquery.plane import QueryPlane

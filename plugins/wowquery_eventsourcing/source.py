@@ -1,5 +1,12 @@
-"""An application's notification log, as a source."""
+"""An application's notification log, as a source.
 
+A recorder for the follower alone.
+
+The application's connections are few, and are not safe to use after a fork, so it gets one of its own.
+"""
+
+import copy
+import sys
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
@@ -9,11 +16,13 @@ from typing import Any, TypeVar
 from eventsourcing.application import Application
 from eventsourcing.domain import Aggregate
 from eventsourcing.persistence import (
+    ApplicationRecorder,
     ConnectionUnavailableError,
     InterfaceError,
     Notification,
     OperationalError,
 )
+from eventsourcing.sqlite import SQLiteApplicationRecorder, SQLiteDatastore
 
 from wowquery import AggregateType, Committed, Source, StorageUnavailable
 from wowquery.model.code import code_digest
@@ -22,10 +31,9 @@ from wowquery.model.source import PassedOver
 from wowquery.sources.postgres import PostgresGaps
 from wowquery.spi.source import NumberedSource, Reading
 from wowquery.threads import Worker
+from wowquery_eventsourcing.commits import Scoping, Streams
 from wowquery_eventsourcing.fold import Projector
 from wowquery_eventsourcing.origins import Origins, takes
-from wowquery_eventsourcing.recorders import OwnRecorder, own_recorder
-from wowquery_eventsourcing.streams import Scoping, Streams
 
 T = TypeVar("T")
 
@@ -69,6 +77,29 @@ class Notifications:
             yield source
         finally:
             await log.close()
+
+
+@dataclass(frozen=True)
+class OwnRecorder:
+    recorder: ApplicationRecorder
+    datastore: Any = None
+    """`None` if the recorder is the application's."""
+    table: tuple[str, str] | None = None
+    """Its schema and name, on PostgreSQL."""
+
+    def fetch(self, sql: str, parameters: Sequence[Any]) -> Sequence[Sequence[Any]]:
+        from psycopg import RawCursor
+        from psycopg.rows import tuple_row
+
+        with (
+            self.datastore.get_connection() as connection,
+            RawCursor(connection, row_factory=tuple_row) as cursor,
+        ):
+            return cursor.execute(sql.encode(), parameters).fetchall()
+
+    def close(self) -> None:
+        if self.datastore is not None:
+            self.datastore.close()
 
 
 class _Log:
@@ -118,3 +149,38 @@ class _Log:
             raise StorageUnavailable(
                 f"the event store of {self._name} is unavailable: {reason}"
             ) from withheld(error)
+
+
+_RECONNECT_TIMEOUT = 2.0
+"""After this the pool tries afresh for each request, where it would wait longer and longer."""
+
+
+def own_recorder(recorder: Any) -> OwnRecorder:
+    # Importing it would need psycopg, which an application that uses it has loaded.
+    postgres = sys.modules.get("eventsourcing.postgres")
+    table = None
+    if postgres is not None and isinstance(recorder, postgres.PostgresApplicationRecorder):
+        datastore = _postgres_datastore(postgres.PostgresDatastore, recorder.datastore)
+        table = recorder.datastore.schema, recorder.events_table_name
+    elif (
+        isinstance(recorder, SQLiteApplicationRecorder) and not recorder.datastore.pool.is_sqlite_memory_mode
+    ):
+        pool = recorder.datastore.pool
+        datastore = SQLiteDatastore(pool.db_name, lock_timeout=pool.lock_timeout, pool_size=1)
+    else:
+        return OwnRecorder(recorder)
+    for setting in ("schema", "originator_id_type"):
+        if hasattr(recorder.datastore, setting):
+            setattr(datastore, setting, getattr(recorder.datastore, setting))
+    own = copy.copy(recorder)
+    own.datastore = datastore
+    return OwnRecorder(own, datastore, table)
+
+
+def _postgres_datastore(cls: Any, theirs: Any) -> Any:
+    pool = theirs.pool
+    address = (pool.kwargs[name] for name in ("dbname", "host", "port", "user", "password"))
+    datastore = cls(*address, connect_timeout=pool.timeout, get_password_func=pool.get_password_func)
+    datastore.pool.kwargs.update(pool.kwargs)
+    datastore.pool.reconnect_timeout = _RECONNECT_TIMEOUT
+    return datastore

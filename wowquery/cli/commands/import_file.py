@@ -9,12 +9,11 @@ from typing import Annotated, BinaryIO
 import typer
 
 from wowquery.cli import options
+from wowquery.cli.failures import Mistake
 from wowquery.cli.importing.importer import Importer
+from wowquery.cli.importing.input_file import FileRefused, Source, survey
 from wowquery.cli.importing.lines import LineReader
 from wowquery.cli.importing.resuming import Intent
-from wowquery.cli.importing.source import Source
-from wowquery.cli.importing.survey import FileRefused, survey
-from wowquery.cli.mistakes import Mistake
 from wowquery.cli.output import as_table, write, write_json
 from wowquery.cli.project import Project, aggregate_named
 from wowquery.model.exact import encode_json

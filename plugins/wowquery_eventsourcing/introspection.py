@@ -1,0 +1,168 @@
+"""The state of an aggregate that was given none.
+
+What the events model shows of an application's events.
+
+Reads the annotations of an application's classes, which were not written for a model.
+"""
+
+import inspect
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import InitVar, field, make_dataclass
+from typing import Annotated, Any, ClassVar, Final, Optional, cast, get_origin, get_type_hints
+
+from eventsourcing.domain import BaseAggregate, CanMutateAggregate
+
+from wowquery import DecodeFailed, ModelError, Violation, event
+from wowquery.model.adopting import Adopter, is_storable
+
+_WAY_OUT = "pass state=, a dataclass with the attributes to be queried"
+
+
+def state_of(aggregate_class: type) -> type:
+    found: dict[str, Any] = {}
+    for owner in own_classes(aggregate_class):
+        found.update(annotated_attributes(owner))
+        for name, member in vars(owner).items():
+            if isinstance(member, property) and member.fget is not None and not name.startswith("_"):
+                written = inspect.signature(member.fget).return_annotation
+                if written is not inspect.Signature.empty or name not in found:
+                    found[name] = resolved(written, owner)
+    if not found:
+        raise ModelError(f"{aggregate_class.__name__} has no annotated attributes or properties: {_WAY_OUT}")
+    faults = [
+        Violation(
+            f"{aggregate_class.__name__}.{name}", "invalid-type", f"its type cannot be stored: {_WAY_OUT}"
+        )
+        for name, annotation in found.items()
+        if annotation is UNRESOLVED or not is_storable(annotation)
+    ]
+    if faults:
+        raise ModelError(violations=faults)
+    return class_of(f"{aggregate_class.__name__}State", found)
+
+
+_HEADING = {"originator_id", "originator_version", "originator_topic", "timestamp"}
+
+
+class Bodies:
+    """One plain class for each name of event. A field whose type cannot be stored is left out."""
+
+    def __init__(self, classes: Sequence[type]) -> None:
+        by_name: dict[str, list[type]] = {}
+        for cls in classes:
+            by_name.setdefault(cls.__name__, []).append(cls)
+        bodies = {name: _body_class(name, namesakes) for name, namesakes in sorted(by_name.items())}
+        self.classes = list(bodies.values())
+        adopters = {name: Adopter[Any](cls, name) for name, cls in bodies.items()}
+        self._adopters = {cls: adopters[cls.__name__] for cls in classes}
+
+    def require(self, cls: type) -> None:
+        """Refuse a class that is not known and has fields, which could be neither queried nor masked."""
+        if cls not in self._adopters and _fields([cls]):
+            raise DecodeFailed(
+                f"the event class {cls.__module__}.{cls.__qualname__} was not known when the model was made: "
+                "import its module before calling follow, or add it to events="
+            )
+
+    def of(self, domain_event: object) -> object | None:
+        """`None` if its class is not known."""
+        adopt = self._adopters.get(type(domain_event))
+        return None if adopt is None else cast(object, adopt(domain_event))
+
+
+def event_classes(aggregate_class: Any) -> Iterator[type]:
+    """Its own, and those that are no aggregate's own, since any aggregate may trigger them."""
+    for cls in family(aggregate_class):
+        if (root := vars(cls).get("Event")) is not None:
+            yield from (each for each in family(root) if each.__name__ != "Event")
+        for owner in own_classes(cls):
+            yield from (each for each in _nested(owner) if each.__name__ not in ("Event", "Snapshot"))
+    if issubclass(aggregate_class, BaseAggregate):
+        yield from sorted(_unclaimed(aggregate_class), key=lambda cls: (cls.__module__, cls.__qualname__))
+
+
+def _nested(owner: type) -> list[type]:
+    return [it for it in vars(owner).values() if isinstance(it, type) and hasattr(it, "mutate")]
+
+
+def _unclaimed(aggregate_class: type) -> set[type]:
+    strangers = (cls for cls in family(BaseAggregate) if not issubclass(aggregate_class, cls))
+    claimed = {each for cls in strangers for each in _nested(cls)}
+    return {
+        cls
+        for cls in family(CanMutateAggregate)
+        if claimed.isdisjoint(cls.__mro__) and "<locals>" not in cls.__qualname__ and _fields([cls])
+    }
+
+
+def _fields(classes: Sequence[type]) -> dict[str, Any]:
+    fields: dict[str, Any] = {}
+    for cls in classes:
+        for owner in own_classes(cls):
+            for name, annotation in annotated_attributes(owner):
+                # Where classes disagree, the first that declares a type has its way.
+                if name not in _HEADING and fields.get(name, Any) is Any:
+                    fields[name] = annotation
+    return fields
+
+
+def _body_class(name: str, classes: Sequence[type]) -> type:
+    fields = _fields(classes)
+    kept = {each: it for each, it in fields.items() if it is not UNRESOLVED and is_storable(it)}
+    revision = max(getattr(cls, "class_version", 1) for cls in classes)
+    return event(revision=revision)(class_of(name, kept))
+
+
+UNRESOLVED: Final = object()
+
+
+def family(cls: type) -> Iterator[type]:
+    yield cls
+    subclasses: list[type] = cls.__subclasses__()
+    for subclass in subclasses:
+        yield from family(subclass)
+
+
+def own_classes(cls: type) -> list[type]:
+    """The class and its bases, the most basic first, but for those of the libraries."""
+    libraries = ("builtins.", "typing.", "abc.", "eventsourcing.", "pydantic.", "msgspec.")
+    return [base for base in reversed(cls.__mro__) if not f"{base.__module__}.".startswith(libraries)]
+
+
+def annotated_attributes(owner: type) -> Iterator[tuple[str, Any]]:
+    """Those of its instances that the class itself declares."""
+    # Before pydantic 2.10, only its dataclasses have the second.
+    declared = getattr(owner, "model_fields", None) or getattr(owner, "__pydantic_fields__", {})
+    for name, written in inspect.get_annotations(owner).items():
+        annotation = resolved(written, owner)
+        is_attribute = ClassVar not in (annotation, get_origin(annotation)) and not isinstance(
+            annotation, InitVar
+        )
+        if is_attribute and not name.startswith("_") and not name.isupper():
+            yield name, _with_exclusion(annotation, declared.get(name))
+
+
+def _with_exclusion(annotation: Any, field_info: Any) -> Any:
+    """The class that is made from it is not pydantic's, so `Field(exclude=True)` moves into the type."""
+    excluded = getattr(field_info, "exclude", None) is True and annotation is not UNRESOLVED
+    return Annotated[annotation, field_info] if excluded else annotation
+
+
+def resolved(written: Any, owner: type) -> Any:
+    if written is inspect.Parameter.empty:
+        return Any
+    module = getattr(sys.modules.get(owner.__module__), "__dict__", {})
+    outer = module.get(owner.__qualname__.partition(".")[0], owner)
+    nested = {name: it for cls in (outer, owner) for name, it in vars(cls).items() if isinstance(it, type)}
+    holder = type("Holder", (), {"__annotations__": {"it": written}})
+    try:
+        return get_type_hints(holder, nested, module, include_extras=True)["it"]
+    except (NameError, AttributeError, SyntaxError, TypeError):
+        return UNRESOLVED
+
+
+def class_of(name: str, annotations: Mapping[str, Any]) -> type:
+    """Every field is optional, since an attribute may be set only by a later event, or a later release."""
+    fields = [(each, Optional[it], field(default=None)) for each, it in annotations.items()]  # noqa: UP045
+    return make_dataclass(name, fields, frozen=True)

@@ -1,0 +1,211 @@
+"""Loads CSV files into a table, so that a query does not parse them again.
+
+A view of Parquet files, which are queried in place.
+
+Folders such as `year=2025`, which stand for a column that their files lack.
+
+Text that the CSV reader has checked, as DuckDB's types.
+"""
+
+from collections.abc import AsyncGenerator, Iterable, Iterator, Sequence
+from contextlib import aclosing
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+import msgspec
+
+from wowquery import Dataset, ModelError
+from wowquery.csv_files.cells import CsvColumn
+from wowquery.csv_files.reader import read_csv
+from wowquery.csv_files.text_file import TextFile, UnreadableFile
+from wowquery.spi.store import ValueType
+from wowquery.threads import Worker
+from wowquery_sql.datasets.columns import Declared, columns_of, declared_columns
+from wowquery_sql.datasets.relation import quoted
+from wowquery_sql.duckdb.columns import places_of
+from wowquery_sql.duckdb.database import DuckdbDatabase, listed
+from wowquery_sql.duckdb.dialect import DIGITS, HELD_AS
+from wowquery_sql.statements import inline
+
+_Batch = list[int | str]
+"""The number of a file, then as JSON arrays the lines of some rows and each column's text."""
+
+
+async def load_csv(
+    database: DuckdbDatabase, dataset: Dataset[Any], files: Sequence[str], into: Sequence[str]
+) -> None:
+    table, staged = quoted(*into), quoted(*into[:-1], f"{into[-1]}_cells")
+    columns = {f"c{number}": each for number, each in enumerate(columns_of(dataset))}
+    texts = ", ".join(f"{name} VARCHAR" for name in columns)
+    await database.run(f"CREATE OR REPLACE TABLE {staged} (file INTEGER, line BIGINT, {texts})")
+    try:
+        async with aclosing(_read_ahead(_batches(list(columns.values()), files))) as batches:
+            async for batch in batches:
+                await database.run(_insertion(staged, len(batch)), batch)
+        values = [
+            f"{await _conversion(database, staged, name, each, files)} AS {quoted(each.name)}"
+            for name, each in columns.items()
+        ]
+        await database.run(f"CREATE OR REPLACE TABLE {table} AS SELECT {', '.join(values)} FROM {staged}")
+    except (UnreadableFile, OSError) as error:
+        raise ModelError(f"{dataset.name}: {error}") from None
+    finally:
+        await database.run(f"DROP TABLE {staged}")
+
+
+def _insertion(staged: str, size: int) -> str:
+    """From a row of VALUES, which takes half as long as to give `from_json` the parameters themselves."""
+    numbers = range(1, size + 1)
+    arrays = ", ".join(f"""unnest(from_json(p{number}, '["VARCHAR"]'))""" for number in numbers[1:])
+    given = ", ".join(f"${number}" for number in numbers)
+    names = ", ".join(f"p{number}" for number in numbers)
+    return f"INSERT INTO {staged} SELECT p1, {arrays} FROM (VALUES ({given})) batch({names})"
+
+
+def _batches(columns: Sequence[Declared], files: Sequence[str]) -> Iterator[_Batch]:
+    for number, name in enumerate(files):
+        file, folders = TextFile(name), folder_cells(name)
+        wanted = [csv_column(each, required=each.name.lower() not in folders) for each in columns]
+        for lines, values, faults in read_csv(file, wanted):
+            if faults:
+                raise file.fault(*min(faults.items()))
+            for each in columns:
+                if each.name not in values:
+                    values[each.name] = [folder_value(each, folders[each.name.lower()])] * len(lines)
+            arrays = [lines, *(values[each.name] for each in columns)]
+            yield [number, *(msgspec.json.encode(each).decode() for each in arrays)]
+
+
+async def _read_ahead(batches: Iterator[_Batch]) -> AsyncGenerator[_Batch, None]:
+    """Off the loop, each while DuckDB takes the one before."""
+    worker = Worker("wowquery-csv")
+    reading = worker.call(next, batches, None)
+    try:
+        while (batch := await reading) is not None:
+            reading = worker.call(next, batches, None)
+            yield batch
+    finally:
+        reading.cancel()
+        await worker.stop()
+
+
+async def _conversion(
+    database: DuckdbDatabase, staged: str, text: str, declared: Declared, files: Sequence[str]
+) -> str:
+    type_, places = declared.shape.type, 0
+    if type_ == "decimal":
+        [(places,)] = await database.run(f"SELECT coalesce(max({places_in(text)}), 0) FROM {staged}")
+    value = converted(text, type_, places)
+    if type_ != "text":
+        lost = f"SELECT file, line FROM {staged} WHERE {text} IS NOT NULL AND {value} IS NULL LIMIT 1"
+        for number, line in await database.run(lost):
+            raise TextFile(files[number]).fault(line, unheld(declared))
+    return value
+
+
+async def view_parquet(
+    database: DuckdbDatabase, dataset: Dataset[Any], files: Sequence[str], into: Sequence[str]
+) -> None:
+    found = await database.run(
+        f"SELECT lower(name), count(DISTINCT file_name), max(scale) FROM parquet_schema({listed(files)}) "
+        "WHERE type IS NOT NULL GROUP BY ALL"
+    )
+    places = {name: most or 0 for name, _, most in found}
+    folders = folder_columns(dataset, files, [name for name, count, _ in found if count == len(files)])
+    partitioning = "true, hive_types_autocast = false" if folders else "false"
+    source = f"read_parquet({listed(files)}, union_by_name = true, hive_partitioning = {partitioning})"
+    held, values = await database.columns(source), []
+    for name, each in declared_columns(dataset, held).items():
+        value = column = quoted(name)
+        if each.name in folders:
+            value = await _from_folders(database, source, column, each)
+        elif held[name].startswith("DECIMAL") and places_of(held[name]) < places[name.lower()]:
+            raise ModelError(
+                f"{dataset.name}: the files give the column {each.name} types that together need more than "
+                "38 digits, so it would be rounded: write them all with one type"
+            )
+        values.append(f"{value} AS {column}")
+    await database.run(f"CREATE OR REPLACE VIEW {quoted(*into)} AS SELECT {', '.join(values)} FROM {source}")
+
+
+async def _from_folders(database: DuckdbDatabase, source: str, column: str, declared: Declared) -> str:
+    cell = f"coalesce(CAST({column} AS VARCHAR), '')"
+    cells = await database.run(f"SELECT DISTINCT {cell} FROM {source}")
+    values = {each: folder_value(declared, each) for (each,) in cells}
+    respelt = " ".join(
+        f"WHEN {inline(each)} THEN {'NULL' if value is None else inline(value)}"
+        for each, value in values.items()
+        if value != each
+    )
+    held = [each for each in values.values() if each is not None]
+    places = max((len(each.partition(".")[2]) for each in held), default=0)
+    tried = converted("v", declared.shape.type, places)
+    if await database.run(f"FROM unnest($1::VARCHAR[]) t(v) WHERE {tried} IS NULL", [held]):
+        raise misnamed(declared, unheld(declared))
+    text = f"CASE {cell} {respelt} ELSE {cell} END" if respelt else cell
+    return converted(text, declared.shape.type, places)
+
+
+_NULLS = ("__HIVE_DEFAULT_PARTITION__", "NULL")
+
+
+def folder_cells(file: str) -> dict[str, str]:
+    """The text that a file's folders give, by the column's name in lower case."""
+    parts = (folder.partition("=") for folder in Path(file).parent.parts if "=" in folder)
+    return {name.lower(): "" if cell in _NULLS else unquote(cell) for name, _, cell in parts}
+
+
+def folder_value(declared: Declared, cell: str) -> str | None:
+    try:
+        return csv_column(declared).read(cell)
+    except ValueError as error:
+        raise misnamed(declared, str(error)) from None
+
+
+def misnamed(declared: Declared, reason: str) -> ModelError:
+    return ModelError(f"{declared.dataset}: in a folder called {declared.name}=..., {reason}")
+
+
+def folder_columns(dataset: Dataset[Any], files: Sequence[str], held: Iterable[str]) -> list[str]:
+    """The declared columns to read from folders. `held` are those that Parquet files have themselves."""
+    keys, own = {name for file in files for name in folder_cells(file)}, {name.lower() for name in held}
+    named = [name for name in dataset.rows.schema.root.members if name.lower() in keys]
+    lacking, both = (
+        [name for name in named if name.lower() not in own],
+        [n for n in named if n.lower() in own],
+    )
+    # DuckDB reads all folders or none, and a folder's value hides the file's.
+    if lacking and both:
+        raise ModelError(
+            f"{dataset.name}: the column {both[0]} is both in the files and in a folder's name, while "
+            f"{lacking[0]} is only in a folder's: rename the folders {both[0]}=..."
+        )
+    return lacking
+
+
+def csv_column(declared: Declared, *, required: bool = True) -> CsvColumn:
+    return CsvColumn(declared.name, declared.shape.type, declared.shape.nullable, required)
+
+
+def places_in(text: str) -> str:
+    """How many digits follow the point."""
+    return f"length(split_part({text}, '.', 2))"
+
+
+def converted(text: str, type_: ValueType, places: int) -> str:
+    """Null if the type cannot hold it. `places` is the most that any value of a decimal column has."""
+    if type_ == "duration":
+        seconds = f"CAST(translate({text}, 'PTS', '') AS DECIMAL(24, 6))"
+        return f"try(to_microseconds(CAST({seconds} * 1000000 AS BIGINT)))"
+    if type_ == "decimal" and places > DIGITS:
+        return f"CASE WHEN {places_in(text)} <= {DIGITS} THEN {converted(text, type_, DIGITS)} END"
+    return f"TRY_CAST({text} AS {f'DECIMAL({DIGITS}, {places})' if type_ == 'decimal' else HELD_AS[type_]})"
+
+
+def unheld(declared: Declared) -> str:
+    limit = f", {DIGITS} digits for the whole column" if declared.shape.type == "decimal" else ""
+    return (
+        f"the column {declared.name} has a value beyond the range of its type, {declared.shape.type}{limit}: "
+        "declare it as text"
+    )
