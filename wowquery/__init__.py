@@ -63,7 +63,7 @@ from wowquery.model.dataset import Dataset
 from wowquery.model.event_classes import event
 from wowquery.model.fold import DELETED, Deleted
 from wowquery.model.markers import Epoch, FormerNames, Index, Masked, Sensitive, Text
-from wowquery.model.rows import Count, CursorPage, EventRecord, Operator, Page, RecordedEvent, Snapshot
+from wowquery.model.results import Count, CursorPage, EventRecord, Operator, Page, RecordedEvent, Snapshot
 from wowquery.model.source import Rescoped, Source, SourceReplaced
 from wowquery.plane import QueryPlane
 from wowquery.repository.status import ModelStatus

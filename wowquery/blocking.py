@@ -15,7 +15,7 @@ from wowquery.errors import PlaneClosed
 from wowquery.model.aggregate import AggregateRef, AggregateType
 from wowquery.model.commits import Appended, Commit
 from wowquery.model.identifiers import Identifier
-from wowquery.model.rows import Snapshot
+from wowquery.model.results import Snapshot
 
 if TYPE_CHECKING:
     from wowquery.plane import QueryPlane

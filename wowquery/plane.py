@@ -14,8 +14,8 @@ from wowquery.handlers.workflows.model import WorkflowType
 from wowquery.model.aggregate import AggregateRef, AggregateType, Model, ModelRef, model_of, name_of
 from wowquery.model.commits import Appended, Commit, Committed, Receipt
 from wowquery.model.identifiers import Identifier
-from wowquery.model.rows import Snapshot
-from wowquery.model.seclusion import outside_handlers, refuse_if_secluded
+from wowquery.model.named_queries.guard import outside_handlers, refuse_if_secluded
+from wowquery.model.results import Snapshot
 from wowquery.repository import Repository
 from wowquery.repository.status import ModelStatus, status_of
 from wowquery.repository.verify import Difference, Verifier

@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 
 import msgspec
 
-from wowquery.model.text import passages, searchable_paths
+from wowquery.model.schema.text import passages, searchable_paths
 from wowquery.spi.plan import fold_case, record_tokens
 from wowquery.spi.store import (
     AggregateKey,

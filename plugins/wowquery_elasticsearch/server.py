@@ -19,7 +19,7 @@ from elastic_transport.client_utils import DEFAULT
 from elasticsearch import AsyncElasticsearch
 
 from wowquery import QueryFailed, QueryTimeout, StorageFailed, StorageUnavailable, WowError
-from wowquery.model.refusal import withheld
+from wowquery.model.value_errors import withheld
 
 Json: TypeAlias = dict[str, Any]
 

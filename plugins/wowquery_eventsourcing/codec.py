@@ -16,10 +16,10 @@ from msgspec import Struct
 
 from wowquery import DecodeFailed, InvalidCommit, WowError
 from wowquery.log.pending import undecodable
-from wowquery.model.codec import Encoded
-from wowquery.model.events import EncodedEvents, EventCodec
-from wowquery.model.refusal import withheld
+from wowquery.model.codec.events import EncodedEvents, EventCodec
+from wowquery.model.codec.values import Encoded
 from wowquery.model.source import NeverRead, ScopeUnknown
+from wowquery.model.value_errors import withheld
 from wowquery_eventsourcing.introspection import Bodies
 
 T = TypeVar("T")

@@ -10,8 +10,8 @@ from cachetools import LRUCache
 from eventsourcing.persistence import ApplicationRecorder, Mapper, Notification, StoredEvent
 
 from wowquery import DecodeFailed, InvalidCommit, WowError
-from wowquery.model.refusal import withheld
 from wowquery.model.source import Classified, PassedOver
+from wowquery.model.value_errors import withheld
 from wowquery.projections.spilling import SpillingLru
 from wowquery_eventsourcing.codec import Unscoped, decoded, salvaged
 from wowquery_eventsourcing.fold import Life, Projector, mutate

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from wowquery import InvalidCommit
 from wowquery.model.fold import Folded
-from wowquery.model.refusal import withheld
+from wowquery.model.value_errors import withheld
 
 Projector: TypeAlias = Callable[[Any, Iterable[Any]], Any]
 

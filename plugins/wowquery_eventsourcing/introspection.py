@@ -14,7 +14,7 @@ from typing import Annotated, Any, ClassVar, Final, Optional, cast, get_origin, 
 from eventsourcing.domain import BaseAggregate, CanMutateAggregate
 
 from wowquery import DecodeFailed, ModelError, Violation, event
-from wowquery.model.adopting import Adopter, is_storable
+from wowquery.model.codec.foreign_objects import Adopter, is_storable
 
 _WAY_OUT = "pass state=, a dataclass with the attributes to be queried"
 

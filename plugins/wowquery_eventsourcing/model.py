@@ -9,10 +9,10 @@ from eventsourcing.domain import BaseAggregate
 from eventsourcing.persistence import Mapper
 
 from wowquery import AggregateType, Caller, ModelError, Violation
-from wowquery.model.adopting import Adopter
-from wowquery.model.code import Whole
-from wowquery.model.description import Description
+from wowquery.model.codec.foreign_objects import Adopter
 from wowquery.model.identifiers import Identifier
+from wowquery.model.versions.code_digest import Whole
+from wowquery.model.versions.description import Description
 from wowquery_eventsourcing.codec import MapperCodec
 from wowquery_eventsourcing.commits import Scoping
 from wowquery_eventsourcing.fold import Mutation, Projector, mutate

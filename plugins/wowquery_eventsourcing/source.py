@@ -25,9 +25,9 @@ from eventsourcing.persistence import (
 from eventsourcing.sqlite import SQLiteApplicationRecorder, SQLiteDatastore
 
 from wowquery import AggregateType, Committed, Source, StorageUnavailable
-from wowquery.model.code import code_digest
-from wowquery.model.refusal import withheld
 from wowquery.model.source import PassedOver
+from wowquery.model.value_errors import withheld
+from wowquery.model.versions.code_digest import code_digest
 from wowquery.sources.postgres import PostgresGaps
 from wowquery.spi.source import NumberedSource, Reading
 from wowquery.threads import Worker

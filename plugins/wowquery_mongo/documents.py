@@ -11,7 +11,7 @@ from bson import Decimal128
 from bson.raw_bson import RawBSONDocument
 
 from wowquery import StorageFailed
-from wowquery.model.text import passages, searchable_paths
+from wowquery.model.schema.text import passages, searchable_paths
 from wowquery.spi.plan import record_tokens
 from wowquery.spi.store import AggregateKey, Changes, HistorySnapshot, Schema, SetAsideRecord, StoredRow
 from wowquery.stores.shared.encoding import DocumentMaker, short_digest

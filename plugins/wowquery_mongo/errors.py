@@ -5,7 +5,7 @@ from dns.exception import DNSException
 from pymongo import errors
 
 from wowquery import QueryFailed, QueryTimeout, SettingsError, StorageFailed, StorageUnavailable, WowError
-from wowquery.model.refusal import withheld
+from wowquery.model.value_errors import withheld
 from wowquery.spi.plan import too_many_digits
 from wowquery_mongo.compiler.arithmetic import DIGITS, TOO_MANY_DIGITS
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from pymongo import IndexModel
 
-from wowquery.model.text import searchable_paths
+from wowquery.model.schema.text import searchable_paths
 from wowquery.spi.plan import AllOf, AnyElement, AnyOf, Compare, Condition, Field, In
 from wowquery.spi.store import Schema
 from wowquery.stores.shared.encoding import Steps, short_digest

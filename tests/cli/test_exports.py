@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from tests.cli.lines import written
 from wowquery.cli import tabular
 from wowquery.cli.tabular import Column
-from wowquery.model.exact import encode_json
+from wowquery.model.codec.exact import encode_json
 
 TEXTS = st.text('=+-@;,\t\r\n "\\a1\uff1d', max_size=6)
 VALUES = TEXTS | st.lists(TEXTS, max_size=2) | st.sampled_from([-5, 5, Decimal("-0.5"), None, True])

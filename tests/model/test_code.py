@@ -10,7 +10,7 @@ from types import ModuleType
 
 import pytest
 
-from wowquery.model.code import Whole, code_digest
+from wowquery.model.versions.code_digest import Whole, code_digest
 
 PRELUDE = """
 import collections, dataclasses, datetime, decimal, enum, functools, itertools, logging, operator, os, random
@@ -19,7 +19,7 @@ import attrs, msgspec, pydantic
 from dataclasses import dataclass, field
 from decimal import Decimal
 from eventsourcing.domain import Aggregate, event
-from wowquery.model.code import Whole
+from wowquery.model.versions.code_digest import Whole
 """
 prelude = {}
 exec(PRELUDE, prelude)
@@ -372,9 +372,8 @@ def f(x): return x in {"a", "b", "c", ("d", "e")}, TABLES, STEPS, logging.getLog
 
 def test_every_process_gives_the_same_digest(tmp_path, load):
     script = tmp_path / "script.py"
-    script.write_text(
-        f"{PRELUDE}{PROGRAM}from wowquery.model.code import code_digest\nprint(code_digest([f]))"
-    )
+    ending = "from wowquery.model.versions.code_digest import code_digest\nprint(code_digest([f]))"
+    script.write_text(PRELUDE + PROGRAM + ending)
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
     processes = [
         subprocess.Popen(

@@ -14,7 +14,7 @@ from wowquery.model.caller import Caller
 from wowquery.model.dataset import Dataset
 from wowquery.model.dataset_file import datasets_in
 from wowquery.model.markers import Index, Sensitive, Text
-from wowquery.model.text import fold_case, passages, variants
+from wowquery.model.schema.text import fold_case, passages, variants
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from fastapi import FastAPI
 
 from tests.model.models import KINDS, define, model_of, record_of
 from wowquery.model.markers import Sensitive
-from wowquery.model.rows import Page, Snapshot
+from wowquery.model.results import Page, Snapshot
 
 
 @pytest.mark.parametrize("annotated", [False, True])

@@ -4,7 +4,7 @@ from decimal import Decimal
 import pytest
 
 from wowquery import InvalidCommit
-from wowquery.model.times import commit_time
+from wowquery.model.codec.times import commit_time
 
 MORNING = datetime(2025, 1, 6, 10, tzinfo=UTC)
 

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from tests.gateway.shop import Order, Status, everything, ids, refused, shop
 from wowquery import F
-from wowquery.model.keys import decimal_fits
-from wowquery.model.shapes import Scalar
+from wowquery.model.schema.keys import decimal_fits
+from wowquery.model.schema.shapes import Scalar
 from wowquery.planning.operands import bracket
 
 OPERATORS = [operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge]

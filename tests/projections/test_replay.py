@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from tests.accounts import Account, Closed, Deposited, accounts, accounts_with, evolve
 from wowquery import DELETED, AggregateType, Commit
-from wowquery.model.codec import Codec
+from wowquery.model.codec.values import Codec
 from wowquery.testing import memory_plane
 
 RUNS = st.lists(st.tuples(st.sampled_from("abc"), st.sampled_from([0, 1, 3, 70, 700])), max_size=6)

@@ -16,8 +16,8 @@ from wowquery.model.aggregate import AggregateRef, AggregateType
 from wowquery.model.caller import Caller
 from wowquery.model.dataset import Dataset
 from wowquery.model.identifiers import Identifier
-from wowquery.model.rows import EventRecord
-from wowquery.model.seclusion import outside_handlers
+from wowquery.model.named_queries.guard import outside_handlers
+from wowquery.model.results import EventRecord
 from wowquery.planning.access import Access
 
 T = TypeVar("T")

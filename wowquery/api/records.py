@@ -23,7 +23,7 @@ from wowquery.language.queries import (
     SingleQuery,
     TotalMode,
 )
-from wowquery.model.rows import Count, CursorPage, Page
+from wowquery.model.results import Count, CursorPage, Page
 from wowquery.planning.access import Access
 from wowquery.planning.sizes import LARGEST
 

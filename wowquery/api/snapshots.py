@@ -7,7 +7,7 @@ from typing import TypeVar
 from wowquery.api.records import RecordReader
 from wowquery.gateway.trace import HistoryEntry
 from wowquery.model.identifiers import Identifier
-from wowquery.model.rows import Snapshot
+from wowquery.model.results import Snapshot
 
 S = TypeVar("S")
 

@@ -11,7 +11,7 @@ from typing import Any
 from wowquery.csv_files.cells import EXACT_IN_A_FLOAT, NUMBERS, CellType, CsvColumn
 from wowquery.language.parsing.faults import Faults
 from wowquery.language.parsing.text import decode
-from wowquery.model.shapes import Scalar, ValueType
+from wowquery.model.schema.shapes import Scalar, ValueType
 
 NUMBER = Scalar("decimal")
 IDENTIFIER = Scalar("text", identifier=True)

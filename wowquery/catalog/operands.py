@@ -7,7 +7,7 @@ from typing import Any
 
 from wowquery.catalog.conversions import IDENTIFIER, NUMBER, container_of, scalar_of
 from wowquery.catalog.templates import Hole, Steps
-from wowquery.model.shapes import Scalar
+from wowquery.model.schema.shapes import Scalar
 from wowquery.planning.paths import resolve
 from wowquery.planning.places import Place
 from wowquery.planning.refusal import Refusal

@@ -16,7 +16,7 @@ from wowquery.gateway.gateway import Gateway
 from wowquery.gateway.served import Served
 from wowquery.language.parsing import parse_query
 from wowquery.language.queries import AggregateQuery, ListQuery, Query, RecordQuery
-from wowquery.model.exact import decode_json
+from wowquery.model.codec.exact import decode_json
 from wowquery.planning.access import Access
 
 ReadType: TypeAlias = Literal["select", "ask", "construct", "describe"]

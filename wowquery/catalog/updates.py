@@ -16,14 +16,14 @@ from wowquery.gateway.gateway import Gateway
 from wowquery.gateway.served import Served
 from wowquery.language.parsing.faults import quoted
 from wowquery.log.dry_run import dry_run
+from wowquery.model.codec.events import DeclaredEvents
+from wowquery.model.codec.exact import encode_json
+from wowquery.model.codec.times import commit_time
 from wowquery.model.commits import Commit
-from wowquery.model.events import DeclaredEvents
-from wowquery.model.exact import encode_json
 from wowquery.model.identifiers import identifier
 from wowquery.model.markers import Masked
-from wowquery.model.seclusion import refuse_if_secluded
-from wowquery.model.shapes import Either, ListOf, MapOf, Object, Scalar, Shape
-from wowquery.model.times import commit_time
+from wowquery.model.named_queries.guard import refuse_if_secluded
+from wowquery.model.schema.shapes import Either, ListOf, MapOf, Object, Scalar, Shape
 from wowquery.planning.access import Access
 from wowquery.repository import Repository
 

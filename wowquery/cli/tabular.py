@@ -20,9 +20,9 @@ from wowquery.gateway.served import Served
 from wowquery.language.aggregation import DateHistogramGroup
 from wowquery.language.queries import AggregateQuery, CountQuery, PagedQuery, Projection, Query
 from wowquery.language.zones import zone
-from wowquery.model.exact import decode_json, encode_json
-from wowquery.model.keys import instant_of
-from wowquery.model.shapes import Object, Scalar, Shape
+from wowquery.model.codec.exact import decode_json, encode_json
+from wowquery.model.schema.keys import instant_of
+from wowquery.model.schema.shapes import Object, Scalar, Shape
 from wowquery.planning.paths import resolve
 
 Row: TypeAlias = dict[str, Any]

@@ -16,9 +16,9 @@ from uuid import UUID
 import msgspec
 
 from wowquery.errors import InvalidCommit
-from wowquery.model.keys import duration_key
-from wowquery.model.shapes import ValueType
-from wowquery.model.times import commit_time, spelt_number
+from wowquery.model.codec.times import commit_time, spelt_number
+from wowquery.model.schema.keys import duration_key
+from wowquery.model.schema.shapes import ValueType
 
 _EXPONENT = r"[eE][-+]?[0-9]{1,3}"
 _NUMBER = re.compile(

@@ -7,7 +7,7 @@ from operator import itemgetter
 
 from wowquery.csv_files.cells import NULLS, NUMBERS, Notation
 from wowquery.csv_files.table import Rows, Table
-from wowquery.model.exact import EXACT
+from wowquery.model.codec.exact import EXACT
 
 _WORDS = (
     *("total", "totals", "grand total", "subtotal", "sum"),

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
-from wowquery.model.exact import decode_json, encode_json
+from wowquery.model.codec.exact import decode_json, encode_json
 from wowquery.model.records import RecordType
 from wowquery.planning.projection import Projector
 from wowquery.planning.times import RelativeTime

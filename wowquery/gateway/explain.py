@@ -9,7 +9,7 @@ from wowquery.gateway.path import ReadPath, call_of
 from wowquery.gateway.served import Served
 from wowquery.ir.statements import Select, Statement
 from wowquery.language.queries import Query
-from wowquery.model.plain import Returnable
+from wowquery.model.results import Returnable
 from wowquery.planning.access import Access
 from wowquery.planning.explanation import index_for, spelt
 from wowquery.planning.planner import CountPlan, Plan, RowsPlan

@@ -23,7 +23,7 @@ from wowquery.language.queries import ListQuery, Query
 from wowquery.model.aggregate import ModelRef, name_of
 from wowquery.model.caller import Caller
 from wowquery.model.identifiers import Identifier
-from wowquery.model.schema import RecordKind
+from wowquery.model.schema.shapes import RecordKind
 from wowquery.planning.access import Access
 from wowquery.planning.descriptor import describe
 from wowquery.planning.planner import Chunk

@@ -19,7 +19,7 @@ from wowquery.ir.statements import Bindings
 from wowquery.language.filters import Deletion, IdIn, Logical
 from wowquery.language.queries import ListQuery, Query
 from wowquery.model.commits import AggregateKey
-from wowquery.model.seclusion import refuse_if_secluded
+from wowquery.model.named_queries.guard import refuse_if_secluded
 from wowquery.planning.access import NO_LIMITS, Access
 from wowquery.planning.lowering import Lowering
 from wowquery.planning.planner import Chunk, CountPlan, Plan, RowsPlan, plan

@@ -22,7 +22,7 @@ from wowquery.gateway.trace import Trace
 from wowquery.language.filters import Deletion, IdIs, Logical
 from wowquery.language.queries import SingleQuery
 from wowquery.model.identifiers import DEFAULT_TENANT, Identifier, identifier
-from wowquery.model.shapes import Scalar
+from wowquery.model.schema.shapes import Scalar
 from wowquery.planning import sizes
 from wowquery.planning.access import Access
 from wowquery.planning.lowering import Lowering

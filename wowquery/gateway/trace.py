@@ -8,8 +8,7 @@ import msgspec
 from msgspec import Raw
 
 from wowquery.gateway.answers import Masking
-from wowquery.model.plain import Returnable
-from wowquery.model.rows import Operator, RecordedEvent
+from wowquery.model.results import Operator, RecordedEvent, Returnable
 
 S_co = TypeVar("S_co", covariant=True)
 

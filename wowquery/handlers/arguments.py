@@ -6,7 +6,7 @@ from wowquery.errors import MalformedQuery
 from wowquery.language.nodes import MAX_DEPTH
 from wowquery.language.parsing.faults import described, too_deep
 from wowquery.language.parsing.text import OUT_OF_RANGE, Repeating
-from wowquery.model.parameters import JsonArguments
+from wowquery.model.named_queries.parameters import JsonArguments
 
 
 def json_arguments(document: object) -> JsonArguments:

@@ -18,10 +18,10 @@ from wowquery.handlers.workflows.lending import Lender, Loan
 from wowquery.handlers.workflows.model import WorkflowType
 from wowquery.handlers.workflows.run import Status
 from wowquery.model.aggregate import AggregateType, ModelRef
-from wowquery.model.exact import decode_json, encode_json
+from wowquery.model.codec.exact import decode_json, encode_json
 from wowquery.model.identifiers import Identifier
-from wowquery.model.named import NamedQuery
-from wowquery.model.parameters import arguments
+from wowquery.model.named_queries.parameters import arguments
+from wowquery.model.named_queries.registry import NamedQuery
 from wowquery.planning.access import Access
 from wowquery.planning.operands import quoted
 

@@ -5,10 +5,10 @@ from typing import Any
 
 from wowquery.errors import HandlerFailed
 from wowquery.handlers.failures import raised
-from wowquery.model.named import NamedQuery
-from wowquery.model.refusal import Refusal
-from wowquery.model.seclusion import Seclusion
-from wowquery.model.stand_ins import misuse_in
+from wowquery.model.named_queries.guard import Seclusion
+from wowquery.model.named_queries.hidden_values import misuse_in
+from wowquery.model.named_queries.registry import NamedQuery
+from wowquery.model.value_errors import Refusal
 
 
 def call(

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping
 from typing import Any, Final
 
 from wowquery.errors import UnknownQuery
-from wowquery.model.exact import encode_json
-from wowquery.model.named import NamedQuery
+from wowquery.model.codec.exact import encode_json
+from wowquery.model.named_queries.registry import NamedQuery
 
 QUERY_TYPES: Final = "__query_types"
 STACK_TRACE: Final = "__stack_trace"

@@ -18,7 +18,7 @@ from wowquery.http.exchange import Exchange
 from wowquery.http.replies import Reply, unkept
 from wowquery.language.parsing.faults import Faults
 from wowquery.language.parsing.text import decode
-from wowquery.model.exact import encode_json
+from wowquery.model.codec.exact import encode_json
 from wowquery.planning.access import Access
 
 

@@ -11,7 +11,7 @@ from wowquery.http.headers import is_strong, read_scope
 from wowquery.http.parameters import Parameters
 from wowquery.http.site import Site
 from wowquery.model.caller import Caller
-from wowquery.model.schema import RecordKind
+from wowquery.model.schema.shapes import RecordKind
 from wowquery.planning.access import Access
 
 

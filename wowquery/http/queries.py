@@ -14,7 +14,7 @@ from wowquery.http.exchange import Exchange
 from wowquery.http.headers import preferences
 from wowquery.http.replies import Reply, tagged, unkept
 from wowquery.language.parsing import parse_query
-from wowquery.model.exact import encode_json
+from wowquery.model.codec.exact import encode_json
 
 
 async def query(exchange: Exchange) -> Reply | Source:

@@ -18,7 +18,7 @@ from wowquery.http.openapi.asking import ask
 from wowquery.http.openapi.document import Described, document
 from wowquery.http.problems import MethodNotAllowed
 from wowquery.http.replies import Reply, tagged
-from wowquery.model.schema import RecordKind
+from wowquery.model.schema.shapes import RecordKind
 
 Answering: TypeAlias = Callable[[Exchange], Awaitable[Reply | Source]]
 

@@ -15,7 +15,7 @@ from wowquery.http.events import EventStreams
 from wowquery.http.health import Health
 from wowquery.model.aggregate import Model, ModelRef, name_of
 from wowquery.model.dataset import Dataset
-from wowquery.model.schema import RecordKind
+from wowquery.model.schema.shapes import RecordKind
 from wowquery.settings import WowProperties
 
 

@@ -9,7 +9,7 @@ from typing import Literal, TypeAlias
 
 from msgspec import Struct
 
-from wowquery.model.shapes import ValueType
+from wowquery.model.schema.shapes import ValueType
 
 Slot: TypeAlias = int
 Comparison: TypeAlias = Literal["eq", "gt", "gte", "lt", "lte"]

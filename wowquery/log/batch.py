@@ -16,8 +16,8 @@ from wowquery.errors import (
 from wowquery.log.erasure import lasting_tombstone, request_digest, tombstone_targets
 from wowquery.log.pending import PendingCommit
 from wowquery.log.tenancy import Tenancy
+from wowquery.model.codec.events import EncodedEvents
 from wowquery.model.commits import AggregateKey, Receipt, StoredCommit
-from wowquery.model.events import EncodedEvents
 from wowquery.model.identifiers import DEFAULT_TENANT
 from wowquery.projections.backlog import commit_digest
 from wowquery.projections.consumer import Consumer

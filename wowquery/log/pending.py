@@ -9,11 +9,11 @@ from msgspec import UNSET, Struct
 
 from wowquery.errors import DecodeFailed, InvalidCommit
 from wowquery.model.aggregate import AggregateType
-from wowquery.model.codec import Encoded
+from wowquery.model.codec.events import EncodedEvents, EventCodec, kept_as_given
+from wowquery.model.codec.values import Encoded
 from wowquery.model.commits import AggregateKey, Commit, Committed
-from wowquery.model.events import EncodedEvents, EventCodec, kept_as_given
 from wowquery.model.identifiers import DEFAULT_TENANT, identifier
-from wowquery.model.keys import epoch_millis
+from wowquery.model.schema.keys import epoch_millis
 from wowquery.model.source import RawEvent
 
 _TIMES = range(

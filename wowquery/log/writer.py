@@ -15,7 +15,7 @@ from wowquery.log.pending import PendingCommit
 from wowquery.log.rivalry import Rivalry
 from wowquery.log.tenancy import Tenancy
 from wowquery.model.commits import AggregateKey
-from wowquery.model.keys import epoch_millis
+from wowquery.model.schema.keys import epoch_millis
 from wowquery.projections.consumer import Consumer, has_reached
 from wowquery.projections.replay import Erased
 from wowquery.projections.set_aside import NONE_SET_ASIDE

@@ -8,27 +8,15 @@ from types import UnionType
 from typing import Any, Generic, Literal, Self, TypeAlias, TypeVar, Union, get_args, get_origin, overload
 
 from wowquery.errors import InvalidCommit, ModelError
-from wowquery.model import paths
-from wowquery.model.aggregate_records import (
-    EVENTS_KEY,
-    SNAPSHOT_KEY,
-    EventRecords,
-    Snapshots,
-    events_root,
-    snapshot_root,
-)
-from wowquery.model.annotations import Annotations
 from wowquery.model.caller import Caller
-from wowquery.model.codec import Codec, Encoded
+from wowquery.model.codec.events import DeclaredEvents, EncodedEvents, EventCodec, EventLog
+from wowquery.model.codec.exact import encode_json
+from wowquery.model.codec.values import Codec, Encoded
 from wowquery.model.dataset import Dataset
-from wowquery.model.description import Description
-from wowquery.model.event_classes import EventClass, read_event_classes
-from wowquery.model.events import DeclaredEvents, EncodedEvents, EventCodec, EventLog, StoredNames
-from wowquery.model.exact import encode_json
-from wowquery.model.fingerprint import Fingerprints
+from wowquery.model.event_classes import EventClass, StoredNames, read_event_classes
 from wowquery.model.fold import Deleted, Evolve, Fold
-from wowquery.model.forms import Declared
-from wowquery.model.inheritance import (
+from wowquery.model.identifiers import listed_names, model_name
+from wowquery.model.masking.inheritance import (
     FormerMarks,
     Marks,
     former_marks,
@@ -37,16 +25,27 @@ from wowquery.model.inheritance import (
     model_marks,
     state_marks,
 )
-from wowquery.model.masks import Masking, check_maskable, masks_in
-from wowquery.model.named import NamedQueries
-from wowquery.model.names import listed_names, model_name
-from wowquery.model.schema import Schema
-from wowquery.model.shapes import Object, Shape
-from wowquery.model.shaping import Shaping
+from wowquery.model.masking.masker import Masking, check_maskable, masks_in
+from wowquery.model.named_queries.hidden_values import is_misled_by_type
+from wowquery.model.named_queries.registry import NamedQueries
+from wowquery.model.records import (
+    EVENTS_KEY,
+    SNAPSHOT_KEY,
+    EventRecords,
+    Snapshots,
+    events_root,
+    snapshot_root,
+)
+from wowquery.model.schema import paths
+from wowquery.model.schema.annotations import Annotations
+from wowquery.model.schema.declared_types import Declared
+from wowquery.model.schema.shape_builder import Shaping
+from wowquery.model.schema.shapes import Object, Schema, Shape
+from wowquery.model.schema.type_hints import signature_of
 from wowquery.model.source import Connector, Source
-from wowquery.model.stand_ins import is_misled_by_type
-from wowquery.model.stored_types import EventType, event_type
-from wowquery.model.written import signature_of
+from wowquery.model.versions.description import Description
+from wowquery.model.versions.fingerprint import Fingerprints
+from wowquery.model.versions.stored_types import EventType, event_type
 
 S = TypeVar("S")
 H = TypeVar("H", bound=Callable[..., Any])

@@ -9,18 +9,17 @@ from typing import Any, Generic, TypeVar
 import msgspec
 
 from wowquery.errors import DecodeFailed, ModelError, nearest
-from wowquery.model import paths
-from wowquery.model.annotations import Annotations
-from wowquery.model.exact import encode_json
-from wowquery.model.forms import Declared
-from wowquery.model.keys import VALUE_OF
-from wowquery.model.masks import check_maskable
-from wowquery.model.names import model_name
-from wowquery.model.reading import Reading
+from wowquery.model.codec.decoders import Reading
+from wowquery.model.codec.exact import encode_json
+from wowquery.model.identifiers import model_name
+from wowquery.model.masking.masker import check_maskable
 from wowquery.model.records import DecodePage, RecordType
-from wowquery.model.schema import Schema
-from wowquery.model.shapes import Object, Scalar, Shape
-from wowquery.model.shaping import Shaping
+from wowquery.model.schema import paths
+from wowquery.model.schema.annotations import Annotations
+from wowquery.model.schema.declared_types import Declared
+from wowquery.model.schema.keys import VALUE_OF
+from wowquery.model.schema.shape_builder import Shaping
+from wowquery.model.schema.shapes import Object, Scalar, Schema, Shape
 
 R = TypeVar("R")
 

@@ -1,17 +1,20 @@
 """Event classes, and what `@event` says of how they have changed."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from types import FunctionType
-from typing import Any, TypeVar, overload
+from typing import Any, NamedTuple, TypeAlias, TypeVar, overload
 
 from wowquery.errors import ModelError
-from wowquery.model.annotations import Annotations
-from wowquery.model.forms import Composite, Declared
-from wowquery.model.names import listed_names
-from wowquery.model.upcasting import Upcast
+from wowquery.model.identifiers import listed_names
+from wowquery.model.schema.annotations import Annotations
+from wowquery.model.schema.declared_types import Composite, Declared
 
 C = TypeVar("C", bound=Callable[..., Any])
+Upcast: TypeAlias = Callable[[dict[str, Any], int], Any]
+"""Gives a body, a declared event, or a list of those."""
+FieldNames: TypeAlias = Mapping[tuple[Composite, str], str]
+"""For a class's field, the name that the log has for it, where that is another."""
 
 _HISTORY = "__wow_event__"
 
@@ -105,6 +108,13 @@ class EventClass:
     def names(self) -> list[str]:
         """Its name and its former ones, without the model's. A followed log's dotted names are left out."""
         return [short_name(self.name), *(each for each in self.history.former_names if "." not in each)]
+
+
+class StoredNames(NamedTuple):
+    """What a log calls an event class and its fields."""
+
+    event: str
+    fields: FieldNames
 
 
 def short_name(name: str) -> str:

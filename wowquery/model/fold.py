@@ -5,7 +5,7 @@ from enum import Enum
 from typing import Any, Final, NamedTuple, Protocol
 
 from wowquery.errors import InvalidCommit
-from wowquery.model.refusal import as_cause
+from wowquery.model.value_errors import as_cause
 
 
 class Deleted(Enum):

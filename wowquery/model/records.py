@@ -1,20 +1,32 @@
-"""From stored records to a reader's answer: masked JSON, or typed rows."""
+"""From stored records to a reader's answer: masked JSON, or typed rows.
+
+The two kinds of record that an aggregate type has: snapshots, and one event record for each commit.
+"""
 
 import gc
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Final, Generic, TypeAlias, TypeVar
 
 import msgspec
+from msgspec import Raw, Struct, field
+from msgspec.structs import force_setattr
 
 from wowquery.errors import DecodeFailed
-from wowquery.model.exact import encode_json
-from wowquery.model.masks import Masking
-from wowquery.model.reading import Origin, Reading
-from wowquery.model.refusal import unreadable
-from wowquery.model.schema import Schema
-from wowquery.model.stand_ins import StandInReading
-from wowquery.model.zones import Zones, holds_instants, with_zones
+from wowquery.model.codec.decoders import Origin, Reading
+from wowquery.model.codec.events import EncodedEvents
+from wowquery.model.codec.exact import encode_json
+from wowquery.model.codec.side_data import Zones, holds_instants, with_zones
+from wowquery.model.codec.values import Encoded
+from wowquery.model.commits import StoredCommit
+from wowquery.model.event_classes import EventClass
+from wowquery.model.masking.masker import Masking
+from wowquery.model.named_queries.hidden_values import StandInReading
+from wowquery.model.results import EventRecord, Operator, RecordedEvent, Snapshot
+from wowquery.model.schema.declared_types import Declared
+from wowquery.model.schema.shapes import ListOf, Object, Scalar, Schema, Shape
+from wowquery.model.value_errors import unreadable
 
 R = TypeVar("R")
 DecodePage: TypeAlias = Callable[[bytes], list[Any]]
@@ -106,3 +118,197 @@ class RecordType(ABC, Generic[R]):
                 gc.enable()
         refusal.path = refusal.path.partition(".")[2]
         raise DecodeFailed(f"a record of {self.schema.model} does not fit its type: {refusal}")
+
+
+S = TypeVar("S")
+
+SNAPSHOT_KEY: Final = ("tenantId", "aggregateId")
+EVENTS_KEY: Final = ("tenantId", "aggregateId", "version")
+
+
+def _system(*names: str) -> dict[str, Shape]:
+    shapes: Mapping[str, Shape] = {
+        **{name: Scalar("text", identifier=True) for name in ("tenantId", "aggregateId")},
+        **{
+            name: Scalar("text", nullable=True, identifier=True)
+            for name in ("ownerId", "spaceId", "requestId")
+        },
+        **{
+            name: Scalar("instant", millis=True) for name in ("firstEventTime", "lastEventTime", "commitTime")
+        },
+        "version": Scalar("integer"),
+        "deleted": Scalar("boolean"),
+        "operator": Object({"id": Scalar("text", identifier=True)}, nullable=True),
+    }
+    return {name: shapes[name] for name in names}
+
+
+def snapshot_root(state: Shape) -> Object:
+    system = _system(
+        *EVENTS_KEY, "ownerId", "spaceId", "deleted", "firstEventTime", "lastEventTime", "operator"
+    )
+    return Object(system | {"state": state})
+
+
+def events_root(names: Sequence[str], body: Object) -> Object:
+    body = replace(body, members={name: replace(each, optional=True) for name, each in body.members.items()})
+    event = Object(
+        {"name": Scalar("text", enum=tuple(names) or None), "revision": Scalar("integer"), "body": body}
+    )
+    system = _system(*EVENTS_KEY, "commitTime", "requestId", "ownerId", "spaceId", "operator")
+    return Object(system | {"events": ListOf(event)})
+
+
+class StoredSnapshot(Struct, frozen=True, gc=False):
+    """What the next commit needs of a snapshot. Times are epoch milliseconds."""
+
+    version: int
+    owner: str | None = field(name="ownerId")
+    space: str | None = field(name="spaceId")
+    first_time: int = field(name="firstEventTime")
+    deleted: bool
+    raw_state: Raw = field(name="state")
+    zones: dict[str, Zones] = field(name=ZONES, default_factory=dict)
+
+    @property
+    def state(self) -> bytes:
+        return bytes(self.raw_state)
+
+
+_decode_stored = msgspec.json.Decoder(StoredSnapshot).decode
+
+
+class Snapshots(RecordType[Snapshot[S]], Generic[S]):
+    def __init__(self, schema: Schema, state: Declared) -> None:
+        super().__init__(schema)
+        self._state = state
+
+    def record(
+        self, commit: StoredCommit, first_time_ms: int, deleted: bool, state: Encoded[S]
+    ) -> tuple[bytes, dict[str, Any]]:
+        """The record after a commit, and its keys."""
+        record = {
+            "tenantId": commit.tenant,
+            "aggregateId": commit.id,
+            "version": commit.version,
+            "ownerId": commit.owner,
+            "spaceId": commit.space,
+            "deleted": deleted,
+            "firstEventTime": first_time_ms,
+            "lastEventTime": commit.time,
+            "operator": None if commit.operator is None else {"id": commit.operator},
+            "state": Raw(state.json),
+        }
+        json = zoned_record(record, "state", state.zones) if state.zones else encode_json(record)
+        record["firstEventTime"] = first_time_ms * 1000
+        record["lastEventTime"] = commit.time * 1000
+        record["state"] = state.keys
+        return json, record
+
+    def stored(self, record: bytes) -> StoredSnapshot:
+        return _decode_stored(record)
+
+    def page_decoder(self, reading: Reading) -> DecodePage:
+        # An aggregate has no state while all its events are ones that this code drops.
+        state = replace(self._state, nullable=True) if reading.is_lenient else self._state
+        wire, build = reading.reader(state, self.schema.root.members["state"])
+        decode: DecodePage = msgspec.json.Decoder(list[Snapshot[wire]]).decode  # type: ignore[valid-type]
+        if build is None:
+            return decode
+
+        def decode_and_build(page: bytes) -> list[Any]:
+            rows = decode(page)
+            for row in rows:
+                force_setattr(row, "state", build(row.state))
+            return rows
+
+        return decode_and_build
+
+
+class _Heading(Struct, gc=False):
+    name: str
+    revision: int
+
+
+class _Undecoded(_Heading, gc=False):
+    body: Raw
+
+
+class _Commit(Struct, Generic[S], rename="camel", gc=False):
+    tenant_id: str
+    aggregate_id: str
+    version: int
+    commit_time: int
+    request_id: str | None
+    owner_id: str | None
+    space_id: str | None
+    operator: Operator | None
+    events: list[S]
+
+
+_decode_headings = msgspec.json.Decoder(_Commit[_Heading]).decode
+_decode_commits = msgspec.json.Decoder(list[_Commit[_Undecoded]]).decode
+_decode_rows = msgspec.json.Decoder(EventRecord).decode
+
+
+def event_record(commit: StoredCommit) -> bytes:
+    """The record of a commit whose events are shown just as the log keeps them."""
+    return encode_json(_event_fields(commit, commit.events))
+
+
+def _event_fields(commit: StoredCommit, events: bytes) -> dict[str, Any]:
+    return {
+        "tenantId": commit.tenant,
+        "aggregateId": commit.id,
+        "version": commit.version,
+        "commitTime": commit.time,
+        "requestId": commit.request_id,
+        "ownerId": commit.owner,
+        "spaceId": commit.space,
+        "operator": None if commit.operator is None else {"id": commit.operator},
+        "events": Raw(events),
+    }
+
+
+class EventRecords(RecordType[EventRecord]):
+    """The body of an event whose class is not among `classes` is read as plain JSON."""
+
+    def __init__(self, schema: Schema, classes: Sequence[EventClass], body: Shape) -> None:
+        super().__init__(schema)
+        self.classes = classes
+        self.body = body
+
+    def record(
+        self, commit: StoredCommit, events: EncodedEvents, shares_bodies: bool = False
+    ) -> tuple[bytes, dict[str, Any]]:
+        """A commit's record, and its keys. With `shares_bodies` it is empty if `event_record` gives it."""
+        record = _event_fields(commit, events.json)
+        if events.zones:
+            json = zoned_record(record, "events", events.zones)
+        else:
+            json = b"" if shares_bodies and events.json == commit.events else encode_json(record)
+        record["commitTime"] = commit.time * 1000
+        record["events"] = events.keys
+        return json, record
+
+    def rows(self, records: Sequence[bytes], revealed: bool, bodies: bool = True) -> list[EventRecord]:
+        if bodies:
+            return super().rows(records, revealed)
+        return [_decode_rows(self.json(record, revealed, bodies)) for record in records]
+
+    def json(self, record: bytes, revealed: bool, bodies: bool = True) -> bytes:
+        return super().json(record, revealed) if bodies else encode_json(_decode_headings(record))
+
+    def page_decoder(self, reading: Reading) -> DecodePage:
+        decoders = {each.name: reading.reader(each.declared, self.body).decoder() for each in self.classes}
+
+        def row(commit: _Commit[_Undecoded]) -> EventRecord:
+            events = [
+                RecordedEvent(
+                    each.name, each.revision, decoders.get(each.name, msgspec.json.decode)(each.body)
+                )
+                for each in commit.events
+            ]
+            return EventRecord(*msgspec.structs.astuple(commit)[:-1], events=events)  # type: ignore[misc]
+
+        return lambda page: [row(commit) for commit in _decode_commits(page)]

@@ -6,8 +6,8 @@ from typing import NoReturn
 from wowquery.ir import conditions
 from wowquery.ir.conditions import NEVER, Compare, Condition, Field, In, IsNull, TextMatch
 from wowquery.language.filters import Between, Comparison, Membership, TextTest
-from wowquery.model.shapes import Key
-from wowquery.model.text import fold_case
+from wowquery.model.schema.shapes import Key
+from wowquery.model.schema.text import fold_case
 from wowquery.planning.logic import all_of, any_element, any_of, negated
 from wowquery.planning.lowering import Lowering
 from wowquery.planning.operands import Bracket, as_equal, bracket, exact_key, quoted, wanted

@@ -20,7 +20,7 @@ from wowquery.language.nodes import Sort
 from wowquery.language.queries import AggregateQuery, CursorQuery, ListQuery, Query, SingleQuery
 from wowquery.model.caller import Caller
 from wowquery.model.identifiers import DEFAULT_TENANT
-from wowquery.model.shapes import ListOf, MapOf, Object, Scalar
+from wowquery.model.schema.shapes import ListOf, MapOf, Object, Scalar
 from wowquery.planning import samples
 from wowquery.planning.access import Access
 from wowquery.planning.lowering import Lowering

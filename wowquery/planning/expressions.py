@@ -18,8 +18,8 @@ from wowquery.ir.conditions import (
 from wowquery.language import expressions as tree
 from wowquery.language.filters import ExpressionTest
 from wowquery.language.nodes import Number
-from wowquery.model.exact import EXACT, as_written
-from wowquery.model.shapes import Scalar, ValueType
+from wowquery.model.codec.exact import EXACT, as_written
+from wowquery.model.schema.shapes import Scalar, ValueType
 from wowquery.planning.comparisons import compare, unsuited
 from wowquery.planning.logic import any_of
 from wowquery.planning.lowering import Lowering, Use

@@ -6,7 +6,7 @@ from wowquery.errors import InvalidQuery
 from wowquery.ir.conditions import Condition
 from wowquery.language.filters import IdIn, IdIs
 from wowquery.model.identifiers import identifier
-from wowquery.model.shapes import Key, Scalar
+from wowquery.model.schema.shapes import Key, Scalar
 from wowquery.planning.comparisons import one_of
 from wowquery.planning.lowering import Lowering
 from wowquery.planning.operands import exact_key

@@ -15,10 +15,10 @@ from uuid import UUID
 
 import msgspec
 
-from wowquery.model import keys
-from wowquery.model.exact import as_written
-from wowquery.model.shapes import Key, Scalar, ValueType
-from wowquery.model.times import is_in_another_unit, spelt_number
+from wowquery.model.codec.exact import as_written
+from wowquery.model.codec.times import is_in_another_unit, spelt_number
+from wowquery.model.schema import keys
+from wowquery.model.schema.shapes import Key, Scalar, ValueType
 
 Bracket: TypeAlias = tuple[Key | None, Key | None]
 

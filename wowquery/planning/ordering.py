@@ -7,7 +7,7 @@ from functools import cached_property, lru_cache
 from wowquery.ir.conditions import Compare, Condition, Field
 from wowquery.ir.statements import Order
 from wowquery.language.nodes import Sort
-from wowquery.model.shapes import Scalar
+from wowquery.model.schema.shapes import Scalar
 from wowquery.planning.logic import conjuncts
 from wowquery.planning.lowering import Lowering
 from wowquery.planning.places import Place

@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from wowquery.errors import nearest
 from wowquery.ir.conditions import Entry
-from wowquery.model.shapes import ListOf, MapOf, Object, Scalar
+from wowquery.model.schema.shapes import ListOf, MapOf, Object, Scalar
 from wowquery.planning.places import Place
 from wowquery.planning.refusal import Refusal
 

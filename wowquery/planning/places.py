@@ -6,8 +6,7 @@ from functools import cached_property
 
 from wowquery.ir.conditions import Field, Step
 from wowquery.model.markers import Sensitive, strictest
-from wowquery.model.schema import Schema
-from wowquery.model.shapes import Either, ListOf, Scalar, Shape
+from wowquery.model.schema.shapes import Either, ListOf, Scalar, Schema, Shape
 
 Segment = str | int | None
 """A name or a position, as the record spells it. `None` stands for every element of a list."""

@@ -16,8 +16,8 @@ import msgspec
 
 from wowquery.errors import DecodeFailed, InvalidQuery
 from wowquery.ir.conditions import Field
-from wowquery.model.exact import encode_json
-from wowquery.model.shapes import Key, Object, Scalar, Shape
+from wowquery.model.codec.exact import encode_json
+from wowquery.model.schema.shapes import Key, Object, Scalar, Shape
 from wowquery.planning.operands import record_key
 from wowquery.planning.ordering import Ordering
 from wowquery.planning.places import Place, Segment

@@ -6,7 +6,7 @@ from functools import cached_property
 
 from wowquery.ir.statements import Capabilities
 from wowquery.model.caller import Caller
-from wowquery.model.schema import Schema
+from wowquery.model.schema.shapes import Schema
 from wowquery.planning.paths import resolve
 from wowquery.planning.places import Place
 

@@ -9,7 +9,7 @@ from wowquery.language import filters as tree
 from wowquery.language.expressions import Binary, ConstantValue, FieldValue
 from wowquery.language.filters import MATCH_ALL, MATCH_NONE, Filter
 from wowquery.language.nodes import Comparator, Operand
-from wowquery.model.shapes import ValueType
+from wowquery.model.schema.shapes import ValueType
 from wowquery.planning.places import Place
 
 COUNT = parts.CountMetric("count")

@@ -3,7 +3,7 @@
 from wowquery.ir.conditions import NEVER, Condition, Search
 from wowquery.ir.statements import Feature
 from wowquery.language.filters import TextSearch
-from wowquery.model.text import searchable_paths, words
+from wowquery.model.schema.text import searchable_paths, words
 from wowquery.planning.identities import require_root
 from wowquery.planning.lowering import Lowering
 from wowquery.planning.paths import resolve

@@ -6,8 +6,8 @@ from typing import TypeAlias
 from wowquery.ir.conditions import Comparison
 from wowquery.language.filters import AroundNow, BeforeToday, DaysBack, InPeriod, PeriodName
 from wowquery.language.zones import zone
-from wowquery.model.keys import NANOSECONDS_IN, date_key
-from wowquery.model.shapes import Scalar
+from wowquery.model.schema.keys import NANOSECONDS_IN, date_key
+from wowquery.model.schema.shapes import Scalar
 from wowquery.planning.operands import Bracket, bracket
 from wowquery.planning.refusal import Refusal
 

@@ -6,9 +6,9 @@ from typing import Any
 from msgspec import Struct
 
 from wowquery.model.aggregate import AggregateType
-from wowquery.model.codec import Encoded
+from wowquery.model.codec.side_data import Zones
+from wowquery.model.codec.values import Encoded
 from wowquery.model.commits import StoredCommit
-from wowquery.model.zones import Zones
 from wowquery.stores.values import StoredRow
 
 _SMALL_STATE = 2048

@@ -10,9 +10,9 @@ from msgspec.structs import replace
 
 from wowquery.errors import WowError
 from wowquery.model.aggregate import AggregateType
-from wowquery.model.codec import Encoded
+from wowquery.model.codec.values import Encoded
 from wowquery.model.commits import AggregateKey, StoredCommit
-from wowquery.model.rows import Operator
+from wowquery.model.results import Operator
 from wowquery.projections.polling import log_stop
 from wowquery.projections.set_aside import SetAside
 from wowquery.stores.values import SetAsideRecord, StoredRow

@@ -7,8 +7,8 @@ from msgspec.structs import replace
 
 from wowquery.errors import StorageUnavailable, WowError
 from wowquery.model.aggregate import AggregateType
+from wowquery.model.codec.events import EncodedEvents
 from wowquery.model.commits import AggregateKey, StoredCommit
-from wowquery.model.events import EncodedEvents
 from wowquery.projections.aggregate import Aggregate, encode, from_snapshot, snapshot_of, step
 from wowquery.projections.cache import AggregateCache
 from wowquery.stores.values import Changes, HistorySnapshot

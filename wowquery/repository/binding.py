@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from wowquery.errors import ModelError, Violation
 from wowquery.model.aggregate import AggregateType
-from wowquery.model.description import Code, Description
+from wowquery.model.versions.description import Code, Description
 from wowquery.projections.polling import IN_USE_FOR
 from wowquery.repository.survey import Survey
 from wowquery.repository.verify import sampled_differences

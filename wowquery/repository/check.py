@@ -7,8 +7,8 @@ from msgspec import Struct
 
 from wowquery.errors import ModelError, StorageFailed
 from wowquery.model.aggregate import AggregateType
-from wowquery.model.compatibility import conflicts
-from wowquery.model.description import Code, Description
+from wowquery.model.versions.compatibility import conflicts
+from wowquery.model.versions.description import Code, Description
 from wowquery.projections.generations import generations_of
 from wowquery.repository.binding import Binding
 from wowquery.repository.repository import Placement

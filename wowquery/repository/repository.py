@@ -23,8 +23,8 @@ from wowquery.log.pending import PendingCommit, checked, key_of
 from wowquery.log.writer import Writer
 from wowquery.model.aggregate import AggregateType
 from wowquery.model.commits import AggregateKey, Appended, Commit, Committed, Receipt, StoredCommit
-from wowquery.model.keys import instant_of
-from wowquery.model.rows import Snapshot
+from wowquery.model.results import Snapshot
+from wowquery.model.schema.keys import instant_of
 from wowquery.model.source import Connector, Source
 from wowquery.projections.backlog import Stopped, read_after
 from wowquery.projections.consumer import Consumer

@@ -7,17 +7,17 @@ from typing import Any
 
 from wowquery.errors import DecodeFailed
 from wowquery.model.aggregate import AggregateType
+from wowquery.model.codec.events import DeclaredEvents, StoredEvent
+from wowquery.model.codec.exact import decode_json
+from wowquery.model.codec.side_data import UNSET_FIELDS
+from wowquery.model.codec.stored_bodies import Stored, objects_in
 from wowquery.model.commits import StoredCommit
-from wowquery.model.compatibility import Conflict, conflicts, likely_rename
-from wowquery.model.description import Description
 from wowquery.model.event_classes import EventClass, short_name
-from wowquery.model.events import DeclaredEvents, StoredEvent
-from wowquery.model.exact import decode_json
+from wowquery.model.schema.shapes import Path
 from wowquery.model.source import NeverRead
-from wowquery.model.stored_bodies import Path, objects_in
-from wowquery.model.stored_types import EventType
-from wowquery.model.unset import UNSET_FIELDS
-from wowquery.model.upcasting import Stored
+from wowquery.model.versions.compatibility import Conflict, conflicts, likely_rename
+from wowquery.model.versions.description import Description
+from wowquery.model.versions.stored_types import EventType
 from wowquery.projections.backlog import read_after
 from wowquery.stores.roles import Log
 

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 from wowquery.errors import DecodeFailed, InvalidCommit
 from wowquery.model.aggregate import AggregateType
+from wowquery.model.codec.exact import decode_json
 from wowquery.model.commits import AggregateKey, StoredCommit
-from wowquery.model.exact import decode_json
 from wowquery.projections.aggregate import Aggregate, snapshot_of, step
 from wowquery.projections.backlog import BATCH, FIRST_BATCH, read_pages
 from wowquery.projections.generations import generations_of

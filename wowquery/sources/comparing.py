@@ -8,8 +8,8 @@ from msgspec import UNSET
 from wowquery.errors import DecodeFailed
 from wowquery.log.pending import PendingCommit
 from wowquery.model.aggregate import AggregateType
+from wowquery.model.codec.events import DeclaredEvents
 from wowquery.model.commits import AggregateKey, Committed, StoredCommit
-from wowquery.model.events import DeclaredEvents
 from wowquery.model.source import Classified, NeverRead, Position, Rereadable, ScopeUnknown
 from wowquery.projections.backlog import read_after
 from wowquery.projections.replay import Erased

@@ -12,8 +12,8 @@ from wowquery.log.batch import Batch
 from wowquery.log.writer import Writer
 from wowquery.model.aggregate import AggregateType
 from wowquery.model.commits import AggregateKey
-from wowquery.model.refusal import withheld
 from wowquery.model.source import Measured, PassedOver, Position, Rereadable, Source, SourceReplaced
+from wowquery.model.value_errors import withheld
 from wowquery.projections.backlog import BATCH, FIRST_BATCH, Replaced, Stopped, next_size
 from wowquery.projections.polling import log_stop
 from wowquery.sources.checkpoint import Progress, SourceCheckpoint

@@ -11,7 +11,7 @@ from typing import Final, Generic, Protocol, TypedDict, TypeVar
 
 from wowquery.errors import ModelError, NotCaughtUp, StorageUnavailable
 from wowquery.model.commits import Committed
-from wowquery.model.keys import MAX_INTEGER, MIN_INTEGER
+from wowquery.model.schema.keys import MAX_INTEGER, MIN_INTEGER
 from wowquery.model.source import Entry, PassedOver, Position, SourceReplaced
 from wowquery.sources.gaps import Gap, Gaps, still_open, without
 

@@ -44,7 +44,7 @@ from wowquery.ir.statements import (
     Unnest,
     after_position,
 )
-from wowquery.model.text import fold_case
+from wowquery.model.schema.text import fold_case
 from wowquery.stores.shared.encoding import record_tokens, search_tokens
 
 __all__ = [

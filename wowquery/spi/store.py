@@ -1,11 +1,21 @@
 """What a store plugin implements, and the values that pass between it and the core."""
 
 from wowquery.ir.statements import Capabilities, Feature
-from wowquery.model.aggregate_records import event_record
 from wowquery.model.commits import AggregateKey, StoredCommit
 from wowquery.model.identifiers import DEFAULT_TENANT
-from wowquery.model.schema import Schema
-from wowquery.model.shapes import Either, Key, ListOf, MapOf, Object, Opaque, Scalar, Shape, ValueType
+from wowquery.model.records import event_record
+from wowquery.model.schema.shapes import (
+    Either,
+    Key,
+    ListOf,
+    MapOf,
+    Object,
+    Opaque,
+    Scalar,
+    Schema,
+    Shape,
+    ValueType,
+)
 from wowquery.stores.roles import Inline, Log, Logs, Records, Tables, View, Views, Write, Written
 from wowquery.stores.store import Store, StoreContext
 from wowquery.stores.values import (

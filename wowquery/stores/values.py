@@ -7,7 +7,7 @@ from typing import Any
 from msgspec import Struct
 
 from wowquery.model.commits import AggregateKey
-from wowquery.model.schema import Schema
+from wowquery.model.schema.shapes import Schema
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,7 +15,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from wowquery.model.exact import EXACT
+from wowquery.model.codec.exact import EXACT
 from wowquery.spi.plan import (
     ALWAYS,
     Bindings,

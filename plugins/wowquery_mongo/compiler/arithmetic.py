@@ -15,7 +15,7 @@ from typing import assert_never
 from bson import Decimal128
 from bson.decimal128 import create_decimal128_context
 
-from wowquery.model.exact import EXACT
+from wowquery.model.codec.exact import EXACT
 from wowquery.spi.plan import Arithmetic, Constant, Expression, Slot, Value
 from wowquery_mongo.compiler.terms import (
     ROOT,

@@ -11,7 +11,7 @@ from typing import Any, assert_never
 
 from bson import Regex
 
-from wowquery.model.text import variants
+from wowquery.model.schema.text import variants
 from wowquery.spi.plan import (
     AllOf,
     AnyElement,

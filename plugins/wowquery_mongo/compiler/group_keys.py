@@ -9,8 +9,8 @@ from typing import Any, NamedTuple, assert_never
 from bson import Decimal128
 
 from wowquery import QueryFailed
-from wowquery.model.exact import EXACT
-from wowquery.model.keys import decimal_fits
+from wowquery.model.codec.exact import EXACT
+from wowquery.model.schema.keys import decimal_fits
 from wowquery.spi.plan import Calendar, Floor, GroupKey, Period, Terms, Value
 from wowquery_mongo.compiler.arithmetic import float_of, key_of
 from wowquery_mongo.compiler.terms import (

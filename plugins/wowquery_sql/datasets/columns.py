@@ -9,7 +9,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from wowquery import Dataset, ModelError
-from wowquery.model.keys import VALUE_OF
+from wowquery.model.schema.keys import VALUE_OF
 from wowquery.spi.store import Scalar, ValueType
 from wowquery_sql.bindings import Binding, Codec, Sql, Test
 from wowquery_sql.compiler.conditions import tested

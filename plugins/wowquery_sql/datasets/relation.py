@@ -8,7 +8,7 @@ from typing import Any, NoReturn, TypeVar
 import sqlalchemy as sa
 
 from wowquery import Dataset, DecodeFailed, ModelError
-from wowquery.model.refusal import withheld
+from wowquery.model.value_errors import withheld
 from wowquery.spi.plan import ALWAYS, Bindings, Condition, Field, Search, Select
 from wowquery.spi.store import Capabilities, Feature
 from wowquery_sql.bindings import Binding, Relation, Rows, Sql

@@ -15,10 +15,10 @@ from msgspec import UNSET
 from sqlalchemy import URL
 
 from wowquery import AggregateType, Committed, DecodeFailed, ModelError, Rescoped, Source
-from wowquery.model.code import code_digest
-from wowquery.model.keys import NANOSECONDS_IN
 from wowquery.model.markers import EpochUnit
+from wowquery.model.schema.keys import NANOSECONDS_IN
 from wowquery.model.source import RawEvent
+from wowquery.model.versions.code_digest import code_digest
 from wowquery.sources.gaps import Gaps
 from wowquery.spi.source import Counter, NumberedSource, Reading
 from wowquery_sql.bindings import Rows

@@ -12,7 +12,7 @@ import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql import ARRAY, BIT, asyncpg
 
 from wowquery.ir.arithmetic import MAX_EXACT_DIGITS
-from wowquery.model.text import variants
+from wowquery.model.schema.text import variants
 from wowquery.spi.plan import Arithmetic, Constant, Expression, TextMatch, Value
 from wowquery_sql.bindings import Binding, Codec, Query, Sql
 from wowquery_sql.dialect import OPERATORS, Bind, Dialect, Overflow, applied, weight

@@ -15,8 +15,8 @@ import sqlalchemy as sa
 from sqlalchemy.dialects import sqlite
 from sqlalchemy.sql.operators import custom_op
 
-from wowquery.model.exact import EXACT
-from wowquery.model.text import variants
+from wowquery.model.codec.exact import EXACT
+from wowquery.model.schema.text import variants
 from wowquery.spi.plan import Arithmetic, Constant, Expression, TextMatch, Value
 from wowquery_sql.bindings import Binding, Codec, Query, Sql
 from wowquery_sql.dialect import Bind, Dialect, Overflow, applied, weight

@@ -10,7 +10,7 @@ from uuid import UUID
 
 import msgspec
 
-from wowquery.model.keys import KEY_OF
+from wowquery.model.schema.keys import KEY_OF
 from wowquery.spi.store import Key, ValueType
 from wowquery_sql.sqlite.numbers import decimal_key
 

@@ -11,7 +11,7 @@ from fractions import Fraction
 from functools import reduce
 from typing import Any, NoReturn
 
-from wowquery.model.exact import EXACT
+from wowquery.model.codec.exact import EXACT
 from wowquery.spi.plan import calculate
 from wowquery.stores.shared.encoding import decimal_digits, decimal_from_sortable, sortable_decimal
 from wowquery_sql.dialect import OPERATORS, Overflow

@@ -7,7 +7,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from wowquery.model.text import passages, searchable_paths
+from wowquery.model.schema.text import passages, searchable_paths
 from wowquery.spi.plan import record_tokens
 from wowquery.spi.store import Either, Object, Scalar, Schema, StoredRow
 from wowquery.stores.shared.encoding import DocumentMaker, Steps, members_of, unchanged

@@ -20,7 +20,7 @@ from wowquery.model.aggregate import AggregateRef, AggregateType
 from wowquery.model.caller import Caller
 from wowquery.model.dataset import Dataset
 from wowquery.model.identifiers import Identifier
-from wowquery.model.rows import EventRecord, Snapshot
+from wowquery.model.results import EventRecord, Snapshot
 
 T = TypeVar("T")
 Row_co = TypeVar("Row_co", covariant=True)

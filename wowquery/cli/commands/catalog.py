@@ -31,7 +31,7 @@ from wowquery.errors import MalformedQuery, RunFailed
 from wowquery.handlers.arguments import json_arguments
 from wowquery.language.parsing.faults import Faults, quoted
 from wowquery.language.parsing.text import decode
-from wowquery.model.exact import encode_json
+from wowquery.model.codec.exact import encode_json
 
 _MOST_SHOWN = 20
 

@@ -11,7 +11,7 @@ from wowquery.cli.commands.followers import Names
 from wowquery.cli.output import as_table, inert, progress, write, write_json
 from wowquery.cli.project import Project, aggregates_named, override_ddl, require_data
 from wowquery.model.aggregate import AggregateType
-from wowquery.model.exact import encode_json
+from wowquery.model.codec.exact import encode_json
 from wowquery.repository import Placement
 from wowquery.repository.check import ModelCheck, check_model
 from wowquery.wiring.factories import placement_of

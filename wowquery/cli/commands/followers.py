@@ -12,7 +12,7 @@ from wowquery.cli import options
 from wowquery.cli.failures import Mistake
 from wowquery.cli.output import as_table, inert, progress, show_logs, tell, write, write_json
 from wowquery.cli.project import Project, aggregates_named, require_data
-from wowquery.model.exact import encode_json
+from wowquery.model.codec.exact import encode_json
 from wowquery.plane import QueryPlane
 
 Names = Annotated[

@@ -9,8 +9,8 @@ from wowquery.cli import options
 from wowquery.cli.output import Format, as_table, write, write_json
 from wowquery.cli.project import Project, aggregate_named, require_data
 from wowquery.handlers.arguments import json_arguments
+from wowquery.model.codec.exact import encode_json
 from wowquery.model.commits import Receipt
-from wowquery.model.exact import encode_json
 from wowquery.plane import CommitOptions
 
 Id = Annotated[str, typer.Argument(metavar="ID", help="The id of the aggregate or run.")]

@@ -16,7 +16,7 @@ from wowquery.cli.importing.lines import LineReader
 from wowquery.cli.importing.resuming import Intent
 from wowquery.cli.output import as_table, write, write_json
 from wowquery.cli.project import Project, aggregate_named
-from wowquery.model.exact import encode_json
+from wowquery.model.codec.exact import encode_json
 from wowquery.settings import AggregateProperties
 
 

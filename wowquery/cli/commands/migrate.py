@@ -12,7 +12,7 @@ import typer
 from wowquery.cli import options
 from wowquery.cli.output import Advance, as_table, inert, progress, show_logs, write, write_json
 from wowquery.cli.project import Project, models_of, override_ddl
-from wowquery.model.exact import encode_json
+from wowquery.model.codec.exact import encode_json
 from wowquery.plane import QueryPlane
 from wowquery.repository import Repository
 

@@ -20,7 +20,7 @@ from wowquery.gateway.answers import Answer
 from wowquery.gateway.gateway import Gateway
 from wowquery.gateway.served import Served
 from wowquery.language.queries import ListQuery, Query, RecordQuery
-from wowquery.model.exact import encode_json
+from wowquery.model.codec.exact import encode_json
 from wowquery.planning.access import Access
 
 _PREVIEW = 50

@@ -10,7 +10,7 @@ from wowquery.cli.failures import Mistake
 from wowquery.cli.output import as_table, write_json
 from wowquery.cli.project import Project, models_of
 from wowquery.errors import SettingsError
-from wowquery.model.exact import encode_json
+from wowquery.model.codec.exact import encode_json
 from wowquery.plane import QueryPlane
 from wowquery.settings import Properties, list_settings
 

@@ -17,7 +17,7 @@ from wowquery.cli.tabular import Row
 from wowquery.errors import InvalidQuery, NotFound
 from wowquery.gateway.states import AggregateRead
 from wowquery.language.queries import SingleQuery
-from wowquery.model.exact import decode_json, encode_json
+from wowquery.model.codec.exact import decode_json, encode_json
 
 
 async def state(

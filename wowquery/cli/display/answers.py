@@ -23,7 +23,7 @@ from wowquery.gateway.answers import Answer
 from wowquery.gateway.served import Served
 from wowquery.language.aggregation import DateHistogramGroup, Group
 from wowquery.language.queries import AggregateQuery, CountQuery, PagedQuery, Query, RecordQuery, SingleQuery
-from wowquery.model.exact import decode_json
+from wowquery.model.codec.exact import decode_json
 from wowquery.model.identifiers import DEFAULT_TENANT
 
 _LEADING = ("tenantId", "aggregateId", "version", "commitTime", "state", "events")

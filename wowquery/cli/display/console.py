@@ -11,7 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from wowquery.cli.output import inert
-from wowquery.model.exact import encode_json
+from wowquery.model.codec.exact import encode_json
 
 _LONGEST_FRACTION, _ROUNDED_TO = 9, 3
 

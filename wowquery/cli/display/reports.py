@@ -11,7 +11,7 @@ from wowquery.cli.display.answers import records
 from wowquery.cli.display.console import cell, counted, note, plain, show, table
 from wowquery.cli.tabular import Column
 from wowquery.gateway.explain import Explanation
-from wowquery.model.exact import encode_json
+from wowquery.model.codec.exact import encode_json
 from wowquery.repository.status import ModelStatus
 from wowquery.settings import Setting
 

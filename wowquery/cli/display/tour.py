@@ -14,7 +14,7 @@ from wowquery.cli.display.console import cells, counted, note, plain, show, tabl
 from wowquery.cli.tabular import Column, Row
 from wowquery.demo.orders import Order, orders
 from wowquery.demo.tour import STEPS, reader
-from wowquery.model.rows import Page, Snapshot
+from wowquery.model.results import Page, Snapshot
 from wowquery.plane import QueryPlane
 
 

@@ -13,7 +13,7 @@ from wowquery.cli.importing.request_ids import import_id, line_hash, may_be_line
 from wowquery.errors import InvalidCommit
 from wowquery.log.erasure import request_digest
 from wowquery.model.commits import AggregateKey, StoredCommit
-from wowquery.model.keys import epoch_millis
+from wowquery.model.schema.keys import epoch_millis
 from wowquery.projections.backlog import BATCH, read_after
 from wowquery.repository import Repository
 

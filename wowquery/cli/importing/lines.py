@@ -17,12 +17,12 @@ from msgspec import UNSET, Meta, Raw, Struct, UnsetType
 from wowquery.errors import InvalidCommit
 from wowquery.log.pending import key_of
 from wowquery.model.aggregate import AggregateType
+from wowquery.model.codec.exact import EXACT
+from wowquery.model.codec.times import commit_time
 from wowquery.model.commits import AggregateKey, Commit, StoredCommit
 from wowquery.model.event_classes import EventClass
-from wowquery.model.exact import EXACT
-from wowquery.model.forms import Composite, Declared, Member, composites, held_by
-from wowquery.model.keys import epoch_millis
-from wowquery.model.times import commit_time
+from wowquery.model.schema.declared_types import Composite, Declared, Member, composites, held_by
+from wowquery.model.schema.keys import epoch_millis
 
 TIMED: Final = 1
 _OWNED, _SPACED, _PLAIN_BITS = 2, 4, 3

@@ -20,7 +20,7 @@ from wowquery.language.aggregation import (
 )
 from wowquery.language.expressions import ConstantValue
 from wowquery.language.nodes import Sort
-from wowquery.model.exact import EXACT, as_written
+from wowquery.model.codec.exact import EXACT, as_written
 from wowquery.planning.aggregation.plan import AggregationPlan, Row
 
 

@@ -8,8 +8,8 @@ from wowquery.errors import ModelError
 from wowquery.handlers.workflows.model import WorkflowType
 from wowquery.model.aggregate import MODEL_ATTRIBUTE
 from wowquery.model.caller import Caller
-from wowquery.model.named import is_synchronous
-from wowquery.model.names import model_name
+from wowquery.model.identifiers import model_name
+from wowquery.model.named_queries.registry import is_synchronous
 
 C = TypeVar("C", bound=type)
 M = TypeVar("M", bound=Callable[..., Any])

@@ -6,8 +6,7 @@ from typing import get_args
 
 from wowquery.errors import ModelError
 from wowquery.model.markers import Sensitive, strictest
-from wowquery.model.parameters import resolved
-from wowquery.model.written import annotations_of
+from wowquery.model.schema.type_hints import annotations_of, resolved
 
 
 def attribute_marks(cls: type) -> dict[str, Sensitive]:

@@ -10,16 +10,16 @@ from wowquery.errors import AggregateNotFound, Forbidden, InvalidCommit, Rejecte
 from wowquery.handlers.workflows.marks import attribute_marks
 from wowquery.handlers.workflows.run import Run, Status
 from wowquery.model.aggregate import AggregateType
-from wowquery.model.description import Description
+from wowquery.model.codec.events import EncodedEvents
+from wowquery.model.codec.exact import encode_json
 from wowquery.model.event_classes import with_history_of
-from wowquery.model.events import EncodedEvents
-from wowquery.model.exact import encode_json
 from wowquery.model.fold import Folded
-from wowquery.model.inheritance import MarkedField
 from wowquery.model.markers import Index
-from wowquery.model.masks import Masking
-from wowquery.model.named import NamedQuery
-from wowquery.model.parameters import JsonArguments, Parameters, arguments
+from wowquery.model.masking.inheritance import MarkedField
+from wowquery.model.masking.masker import Masking
+from wowquery.model.named_queries.parameters import JsonArguments, Parameters, arguments
+from wowquery.model.named_queries.registry import NamedQuery
+from wowquery.model.versions.description import Description
 
 
 @dataclass(frozen=True)

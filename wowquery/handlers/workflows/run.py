@@ -15,8 +15,8 @@ from wowquery.errors import InvalidCommit, ModelError
 from wowquery.handlers.failures import frames_of, is_ours, raised
 from wowquery.handlers.workflows.imprint import imprint
 from wowquery.handlers.workflows.loopless import foreign_wait, loopless
-from wowquery.model.named import NamedQueries, NamedQuery
-from wowquery.model.seclusion import Seclusion
+from wowquery.model.named_queries.guard import Seclusion
+from wowquery.model.named_queries.registry import NamedQueries, NamedQuery
 
 T = TypeVar("T")
 Status: TypeAlias = Literal["running", "completed", "failed"]

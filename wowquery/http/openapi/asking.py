@@ -5,7 +5,7 @@ from wowquery.handlers.workflows.model import WorkflowType
 from wowquery.http.openapi.components import SWITCH, TEXT, answer, array, parameter, problems
 from wowquery.http.openapi.operations import ID, READING, Subject
 from wowquery.http.openapi.records import Json, Records, closed
-from wowquery.model.named import NamedQuery
+from wowquery.model.named_queries.registry import NamedQuery
 
 _PARAMETER = closed(name=TEXT, type=TEXT, required=SWITCH)
 _LISTING = array(closed(name=TEXT, parameters=array(_PARAMETER), returns=TEXT, description=TEXT))

@@ -10,7 +10,7 @@ from wowquery.http.openapi.components import PARAMETERS, RESPONSES, SCHEMAS
 from wowquery.http.openapi.operations import Subject
 from wowquery.http.openapi.records import Json, Records
 from wowquery.language.parsing import query_schemas
-from wowquery.model.schema import RecordKind
+from wowquery.model.schema.shapes import RecordKind
 
 HEALTH = "/wow/health"
 

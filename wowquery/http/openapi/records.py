@@ -6,8 +6,8 @@ from typing import Any, TypeAlias, assert_never
 
 from wowquery.gateway.served import Served
 from wowquery.model.markers import Sensitive
-from wowquery.model.masks import Masking
-from wowquery.model.shapes import Either, ListOf, MapOf, Object, Opaque, Scalar, Shape, ValueType
+from wowquery.model.masking.masker import Masking
+from wowquery.model.schema.shapes import Either, ListOf, MapOf, Object, Opaque, Scalar, Shape, ValueType
 
 Json: TypeAlias = dict[str, Any]
 

@@ -15,7 +15,7 @@ from wowquery.language.aggregation import (
     Window,
 )
 from wowquery.language.expressions import ConstantValue
-from wowquery.model.shapes import Scalar
+from wowquery.model.schema.shapes import Scalar
 from wowquery.planning.aggregation.aliases import require_alias
 from wowquery.planning.aggregation.plan import FLOAT, INTEGER, NUMBERS, Shapes
 from wowquery.planning.expressions import constant, constant_type, result_type

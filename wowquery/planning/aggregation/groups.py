@@ -8,8 +8,8 @@ from wowquery.ir.conditions import Expression
 from wowquery.ir.statements import Floor, GroupKey, Period, Terms
 from wowquery.language.aggregation import DateHistogramGroup, DatePartGroup, Group, HistogramGroup, TermsGroup
 from wowquery.language.zones import zone
-from wowquery.model.keys import MAX_DECIMAL_DIGITS, decimal_fits
-from wowquery.model.shapes import Scalar
+from wowquery.model.schema.keys import MAX_DECIMAL_DIGITS, decimal_fits
+from wowquery.model.schema.shapes import Scalar
 from wowquery.planning.aggregation.levels import Level
 from wowquery.planning.aggregation.periods import ELAPSED, Periods
 from wowquery.planning.aggregation.plan import NUMBERS, DateGroup

@@ -13,8 +13,8 @@ from wowquery.language.aggregation import (
     HavingLogical,
     HavingNull,
 )
-from wowquery.model.exact import as_written
-from wowquery.model.shapes import Scalar
+from wowquery.model.codec.exact import as_written
+from wowquery.model.schema.shapes import Scalar
 from wowquery.planning.aggregation.aliases import require_alias
 from wowquery.planning.aggregation.plan import NUMBERS, Row, Shapes
 from wowquery.planning.lowering import Lowering

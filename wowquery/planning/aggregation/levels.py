@@ -6,7 +6,7 @@ from wowquery.ir.conditions import Expression, Value
 from wowquery.ir.statements import Unnest
 from wowquery.language import expressions as tree
 from wowquery.language.aggregation import Elements
-from wowquery.model.shapes import Scalar
+from wowquery.model.schema.shapes import Scalar
 from wowquery.planning.comparisons import require_list, unsuited
 from wowquery.planning.expressions import Expressions
 from wowquery.planning.filters import lower_filter

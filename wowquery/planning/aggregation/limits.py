@@ -2,7 +2,7 @@
 
 from wowquery.errors import InvalidQuery, TooManyGroups
 from wowquery.language.queries import AggregateQuery
-from wowquery.model.keys import MAX_INTEGER
+from wowquery.model.schema.keys import MAX_INTEGER
 from wowquery.planning.aggregation.plan import Ceiling
 from wowquery.planning.lowering import Lowering
 

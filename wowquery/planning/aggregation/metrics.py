@@ -15,7 +15,7 @@ from wowquery.language.aggregation import (
     StoredMetric,
 )
 from wowquery.language.expressions import FieldValue
-from wowquery.model.shapes import Scalar
+from wowquery.model.schema.shapes import Scalar
 from wowquery.planning.aggregation.levels import Level
 from wowquery.planning.aggregation.plan import FLOAT, INTEGER, NUMBERS, Figure
 from wowquery.planning.filters import lower_filter

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
 from typing import NamedTuple
 
-from wowquery.model.keys import EPOCH
+from wowquery.model.schema.keys import EPOCH
 
 DAY = 86_400
 SECOND = timedelta(seconds=1)

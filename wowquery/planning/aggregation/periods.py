@@ -14,7 +14,7 @@ from cachetools import LRUCache, cached
 from wowquery.ir.statements import Calendar
 from wowquery.language.aggregation import DatePart, DateUnit
 from wowquery.language.nodes import Number
-from wowquery.model.keys import MAX_INTEGER
+from wowquery.model.schema.keys import MAX_INTEGER
 from wowquery.planning.aggregation.offsets import (
     DAY,
     YEAR_1,

@@ -9,7 +9,7 @@ from wowquery.errors import WowError
 from wowquery.ir.statements import Grouping, Period
 from wowquery.language.aggregation import DerivedMetric
 from wowquery.language.nodes import Sort
-from wowquery.model.shapes import Scalar
+from wowquery.model.schema.shapes import Scalar
 from wowquery.planning.aggregation.periods import Periods, Span
 
 Row: TypeAlias = dict[str, Any]

@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping
 from decimal import Decimal
 from typing import Any, TypeAlias
 
-from wowquery.model.exact import EXACT
-from wowquery.model.keys import VALUE_OF
-from wowquery.model.shapes import Scalar, ValueType
+from wowquery.model.codec.exact import EXACT
+from wowquery.model.schema.keys import VALUE_OF
+from wowquery.model.schema.shapes import Scalar, ValueType
 
 Presenter: TypeAlias = Callable[[Any], Any]
 

@@ -32,8 +32,8 @@ from wowquery.ir.conditions import (
     Value,
 )
 from wowquery.model.commits import AggregateKey
-from wowquery.model.schema import Schema
-from wowquery.model.text import fold_case, passages
+from wowquery.model.schema.shapes import Schema
+from wowquery.model.schema.text import fold_case, passages
 from wowquery.stores.values import StoredRow
 
 _OPERATORS = {

@@ -12,7 +12,7 @@ from typing import Any, TypeAlias, assert_never
 
 from wowquery.ir.conditions import ALWAYS, Slot, Value
 from wowquery.ir.statements import Calendar, Floor, Grouping, GroupKey, Measure, Period, Terms, Unnest
-from wowquery.model.exact import EXACT
+from wowquery.model.codec.exact import EXACT
 from wowquery.stores.evaluation.conditions import (
     EvaluationContext,
     Evaluator,

@@ -14,8 +14,7 @@ from sortedcontainers import SortedList
 from wowquery.ir.conditions import AllOf, AnyElement, Compare, Condition, In, IsNull, Slot
 from wowquery.ir.statements import Order
 from wowquery.model.commits import AggregateKey
-from wowquery.model.schema import Schema
-from wowquery.model.shapes import ListOf, MapOf, Object, Scalar, Shape
+from wowquery.model.schema.shapes import ListOf, MapOf, Object, Scalar, Schema, Shape
 from wowquery.stores.evaluation.conditions import key_getter, subscripts
 from wowquery.stores.values import StoredRow
 

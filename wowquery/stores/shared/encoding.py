@@ -8,7 +8,7 @@ from hashlib import blake2b
 from typing import Any, TypeAlias
 
 from wowquery.ir.conditions import Step
-from wowquery.model.shapes import Either, ListOf, MapOf, Object, Scalar, Shape, ValueType
+from wowquery.model.schema.shapes import Either, ListOf, MapOf, Object, Scalar, Shape, ValueType
 
 _PLAIN_NAME = re.compile("[A-Za-z0-9_]+")
 

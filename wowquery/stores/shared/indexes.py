@@ -18,7 +18,7 @@ from wowquery.ir.conditions import (
     TextMatch,
 )
 from wowquery.ir.statements import Grouping, Order, Select, Statement
-from wowquery.model.shapes import Either, ListOf, MapOf, Object, Scalar, Shape
+from wowquery.model.schema.shapes import Either, ListOf, MapOf, Object, Scalar, Shape
 from wowquery.stores.shared.encoding import Steps
 
 _SCOPE = {("tenantId",), ("deleted",)}

@@ -12,7 +12,7 @@ from statistics import pvariance
 from typing import Any
 
 from wowquery import Commit, F
-from wowquery.model.exact import EXACT
+from wowquery.model.codec.exact import EXACT
 from wowquery.testing.kit.bench import Bench, case, outcome
 from wowquery.testing.kit.groups import TOO_MANY_DIGITS, About, Asked, Groups, by, spelt, tuples
 from wowquery.testing.kit.matches import Matches

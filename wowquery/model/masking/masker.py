@@ -1,0 +1,221 @@
+"""Takes sensitive values out of a record's JSON. Typed rows are decoded from what is left.
+
+Whatever is not as its shape says, on the way to a sensitive value, becomes null or is dropped.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, TypeAlias
+
+import msgspec
+from msgspec import UNSET, Raw
+
+from wowquery.errors import ModelError
+from wowquery.model.markers import Sensitive, strictest
+from wowquery.model.schema.declared_types import spelling_of
+from wowquery.model.schema.shapes import (
+    Either,
+    ListOf,
+    MapOf,
+    Object,
+    Opaque,
+    Path,
+    Scalar,
+    Shape,
+    reachable,
+    walk,
+)
+
+Mask: TypeAlias = Callable[[Any], Any]
+"""Takes a value's JSON, and gives what to encode in its place."""
+
+
+_MARKED = "It is marked, is excluded by pydantic, or is computed by a class that has a sensitive field"
+_MASKED_KEY = re.compile(r"\*+\d*")
+_decode_text = msgspec.json.Decoder(str).decode
+_decode_list = msgspec.json.Decoder(list[Raw]).decode
+_decode_map = msgspec.json.Decoder(dict[str, Raw]).decode
+
+
+def starred(text: str, mark: Sensitive) -> str:
+    hidden = len(text) - mark.keep_prefix - mark.keep_suffix
+    if hidden <= 0:
+        return "*" * len(text)
+    return text[: mark.keep_prefix] + "*" * hidden + text[mark.keep_prefix + hidden :]
+
+
+class Masking:
+    """What one kind of reader may not see: all sensitive values, or if `revealed` the confidential ones."""
+
+    def __init__(self, revealed: bool) -> None:
+        self._revealed = revealed
+        self._objects: dict[tuple[int, Sensitive | None], Mask] = {}
+
+    def mark(self, shape: Shape, above: Sensitive | None = None) -> Sensitive | None:
+        """The mark that hides this shape's values, if any does."""
+        return strictest(above, self._hiding(shape.sensitive))
+
+    def touches(self, shape: Shape, above: Sensitive | None = None) -> bool:
+        return above is not None or any(map(self.mark, reachable(shape)))
+
+    def gives_none(self, shape: Shape, above: Sensitive | None = None) -> bool:
+        """Whether this optional value is masked as `None`, whatever it is."""
+        return bool(self.mark(shape, above)) and shape.nullable and not keeps_its_type(shape)
+
+    def mask(self, shape: Shape, above: Sensitive | None = None) -> Mask:
+        mark = self.mark(shape, above)
+        if not self.touches(shape, mark):
+            return _unchanged
+        if self.gives_none(shape, above):
+            return _null
+        match shape:
+            case Scalar() if mark and keeps_its_type(shape):
+                return _decoded(_decode_text, lambda text: starred(text, mark))
+            case Object():
+                return self._object(shape, mark)
+            case ListOf(element):
+                mask = self.mask(element, mark)
+                return _decoded(_decode_list, lambda elements: [mask(each) for each in elements])
+            case MapOf(value):
+                return _map(self.mask(value, mark), mark)
+            case Either(options):
+                return self._either(options, mark)
+        return _null
+
+    def by_key(
+        self, value: Any, marks: Mapping[str, Sensitive], nulls: bool, above: Sensitive | None = None
+    ) -> Any:
+        """Mask, in decoded JSON, each entry whose key is one of the `marks`. Only text, unless `nulls`."""
+        if isinstance(value, dict):
+            return {
+                name: self.by_key(each, marks, nulls, strictest(above, self._hiding(marks.get(name))))
+                for name, each in value.items()
+            }
+        if isinstance(value, list):
+            return [self.by_key(each, marks, nulls, above) for each in value]
+        if above is None:
+            return value
+        return starred(value, above) if isinstance(value, str) else None if nulls else value
+
+    def _hiding(self, mark: Sensitive | None) -> Sensitive | None:
+        return None if mark and self._revealed and mark.level == "display" else mark
+
+    def _object(self, shape: Object, mark: Sensitive | None) -> Mask:
+        key = id(shape.members), mark
+        if key in self._objects:
+            return self._objects[key]
+        decode = msgspec.json.Decoder(open_struct(shape.members)).decode
+        masks: list[tuple[str, Mask]] = []
+
+        def mask_object(json: Any) -> Any:
+            try:
+                members = decode(json)
+            except msgspec.ValidationError:
+                return None
+            for attribute, mask in masks:
+                if (member := getattr(members, attribute)) is not UNSET:
+                    setattr(members, attribute, mask(member))
+            return members
+
+        self._objects[key] = mask_object
+        for n, member in enumerate(shape.members.values()):
+            if self.touches(member, mark):
+                masks.append((f"f{n}", self.mask(member, mark)))
+        return mask_object
+
+    def _either(self, options: Mapping[str, Shape], mark: Sensitive | None) -> Mask:
+        masks = {name: self.mask(option, mark) for name, option in options.items()}
+        otherwise = _null if mark else _unchanged
+        objects = {masks[name] for name in ("object", "map") if name in masks}
+        by_spelling = {
+            "string": masks.get("text", otherwise),
+            "array": masks.get("list", _null),
+            # JSON does not say whether it is the object or the map.
+            "object": objects.pop() if len(objects) == 1 else _null,
+        }
+        return lambda json: by_spelling.get(spelling_of(json), otherwise)(json)
+
+
+def open_struct(names: Iterable[str]) -> Any:
+    """A Struct that holds these members of an object undecoded, as `f0`, `f1` and so on, and no others."""
+    rename = {f"f{n}": name for n, name in enumerate(names)}
+    return msgspec.defstruct("Members", [(field, Raw, UNSET) for field in rename], rename=rename, gc=False)
+
+
+def _unchanged(json: Any) -> Any:
+    return json
+
+
+def _null(json: Any) -> None:
+    return None
+
+
+def _decoded(decode: Callable[[Any], Any], change: Mask) -> Mask:
+    def mask(json: Any) -> Any:
+        try:
+            value = decode(json)
+        except msgspec.ValidationError:
+            return None
+        return change(value)
+
+    return mask
+
+
+def _map(mask: Mask, mark: Sensitive | None) -> Mask:
+    def mask_entries(entries: dict[str, Raw]) -> dict[str, Any]:
+        masked, seen = {}, Counter[str]()
+        for name, value in entries.items():
+            if mark:
+                # The kept ends are meant for the values. Keys of one length are numbered, to stay apart.
+                name = "*" * len(name)
+                seen[name] += 1
+                name += str(seen[name]) if seen[name] > 1 else ""
+            masked[name] = mask(value)
+        return masked
+
+    return _decoded(_decode_map, mask_entries)
+
+
+def keeps_its_type(shape: Shape) -> bool:
+    """Whether a value is still of its declared type when all in it is masked."""
+    # The number of stars would say which of an enum's values it is.
+    return all(
+        each.type == "text" and each.enum is None
+        if isinstance(each, Scalar)
+        else not isinstance(each, Opaque)
+        for each in reachable(shape, lambda part: not part.nullable)
+    )
+
+
+def check_maskable(root: Shape, path: str, why: str = _MARKED) -> None:
+    """Refuse a field that would read as a `None` which its type lacks. `why` says why it is sensitive."""
+    for steps, shape in walk(root, (path,)):
+        if shape.sensitive and not shape.nullable and not keeps_its_type(shape):
+            raise ModelError.at(
+                ".".join(steps),
+                "invalid-type",
+                f"is not all text, so readers get None for it: make its type optional. {why}",
+            )
+
+
+def masks_in(shape: Shape, keys: Any, above: Sensitive | None = None) -> Iterator[tuple[Path, str]]:
+    """Each sensitive text in a value's keys that masking would leave as it is, with the path of its field."""
+    mark = strictest(above, shape.sensitive)
+    match shape, keys:
+        case Scalar(), str() if mark and "*" in keys and keys == starred(keys, mark):
+            yield (), keys
+        case Object(members), dict():
+            for name, key in keys.items():
+                yield from (((name, *path), text) for path, text in masks_in(members[name], key, mark))
+        case Either(options), dict():
+            for name, key in keys.items():
+                yield from masks_in(options[name], key, mark)
+        case ListOf(element), list():
+            for key in keys:
+                yield from masks_in(element, key, mark)
+        case MapOf(value), dict():
+            for name, key in keys.items():
+                if mark and _MASKED_KEY.fullmatch(name):
+                    yield (), name
+                yield from masks_in(value, key, mark)

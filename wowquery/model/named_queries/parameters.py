@@ -1,0 +1,98 @@
+"""A function's typed parameters, and the check of the arguments that a caller sends for them."""
+
+import inspect
+from collections.abc import Callable, Hashable, Mapping
+from copy import deepcopy
+from typing import Any
+
+from wowquery.errors import InvalidCommit, ModelError, Violation, WowError
+from wowquery.model.codec.exact import encode_json
+from wowquery.model.codec.values import Codec
+from wowquery.model.masking.masker import Masking
+from wowquery.model.schema.annotations import Annotations
+from wowquery.model.schema.shape_builder import Shaping
+from wowquery.model.schema.type_hints import resolved, signature_of
+from wowquery.model.value_errors import LONE_SURROGATE, unreadable
+
+_BY_NAME = inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY
+_BY_POSITION = inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.POSITIONAL_ONLY
+_MOST_NAMED = 10
+
+
+class JsonArguments(dict[str, Any]):
+    """Arguments that were sent as JSON, where text stands for a date and an object for a class."""
+
+
+class Parameter:
+    def __init__(self, what: str, given: inspect.Parameter, annotation: Any) -> None:
+        self.annotation = annotation
+        self.default = given.default
+        self.required = given.default is given.empty
+        declared = Annotations().read(annotation, f"{what}.{given.name}")
+        self.codec = Codec[Any](declared, Shaping().shape([declared]), given.name)
+
+
+class Parameters:
+    """`subject` says what the first parameter takes, if it is not the caller's to give."""
+
+    def __init__(self, what: str, function: Callable[..., Any], subject: str | None) -> None:
+        self._what = what
+        given = list(signature_of(function).parameters.values())
+        if subject is not None and not (given and given.pop(0).kind in _BY_POSITION):
+            raise ModelError(f"{what} needs a first parameter for {subject}")
+        for each in given:
+            if each.kind not in _BY_NAME:
+                raise ModelError(f"{what} has the parameter {each}: arguments go by name, so name each one")
+        self.by_name = {
+            each.name: Parameter(what, each, resolved(what, function, each.annotation)) for each in given
+        }
+        # One that a run registers is compiled once for all runs, and each has defaults of its own.
+        self._changeable = [it for it in given if subject and not isinstance(it.default, Hashable)]
+        self.sensitive = any(Masking(revealed=False).touches(it.codec.shape) for it in self.by_name.values())
+
+    def bind(self, args: object, error: type[WowError]) -> dict[str, Any]:
+        """Private copies of the arguments. `error` names each one that is missing, unknown or unfit."""
+        given = arguments(args, error)
+        bound, faults = {}, self._unknown(given) if given else []
+        for name, parameter in self.by_name.items():
+            if name in given:
+                try:
+                    bound[name] = _copy(name, parameter, given)
+                except InvalidCommit as refusal:
+                    faults += [Violation(it.path, "value-mismatch", it.message) for it in refusal.violations]
+            elif parameter.required:
+                wanted = parameter.codec.declared.label
+                faults.append(Violation(name, "value-mismatch", f"is missing: {self._what} needs a {wanted}"))
+        if faults:
+            raise error(violations=faults)
+        for each in self._changeable:
+            if each.name not in bound:
+                # It is shared by all callers, so a change to it would reach the next one.
+                bound[each.name] = deepcopy(each.default)
+        return bound
+
+    def _unknown(self, given: Mapping[str, Any]) -> list[Violation]:
+        message = f"is not an argument of {self._what}, which takes {', '.join(self.by_name) or 'none'}"
+        unknown = [name for name in given if name not in self.by_name]
+        return [Violation(str(name)[:100], "unknown-field", message) for name in unknown[:_MOST_NAMED]]
+
+
+def arguments(args: object, error: type[WowError]) -> Mapping[str, Any]:
+    if args is None:
+        return {}
+    if not isinstance(args, Mapping):
+        raise error.at("args", "value-mismatch", f"is of type {type(args).__name__}: give a mapping by name")
+    return args
+
+
+def _copy(name: str, parameter: Parameter, given: Mapping[str, Any]) -> Any:
+    value = given[name]
+    if isinstance(given, JsonArguments):
+        try:
+            value = parameter.codec.from_json(encode_json(value))
+        except UnicodeEncodeError:
+            raise InvalidCommit.at(name, "invalid-value", LONE_SURROGATE) from None
+        except Exception as error:
+            refusal = unreadable(error).beneath(name)
+            raise InvalidCommit.at(refusal.path, "invalid-value", refusal.reason) from None
+    return parameter.codec.encode(value).copy

@@ -1,0 +1,115 @@
+"""A model's named queries."""
+
+import inspect
+import re
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
+
+from msgspec import UNSET
+
+from wowquery.errors import ModelError
+from wowquery.model.markers import Sensitive
+from wowquery.model.named_queries.parameters import Parameters
+from wowquery.model.named_queries.replies import ReplyType
+from wowquery.model.schema.type_hints import resolved, signature_of
+
+T = TypeVar("T")
+
+_NAME = re.compile(r"(?!__)[\w.-]{1,100}")
+_KEPT = 256
+
+
+class NamedQuery(NamedTuple):
+    name: str
+    function: Callable[..., Any]
+    parameters: Parameters
+    reply: ReplyType
+    revealed: bool
+    takes_subject: bool
+    """Whether its first parameter is for the state, or for a workflow's `self`."""
+    safe: bool
+    """A workflow's author vouches that its reply tells nothing sensitive, but where its type is marked."""
+
+
+class NamedQueries:
+    """`sensitive` has the marks on the model's fields, by name."""
+
+    def __init__(self, model: str, sensitive: Mapping[str, Sensitive]) -> None:
+        self._model = model
+        self._sensitive = sensitive
+        self._compiled: dict[object, Any] = {}
+        self.by_name: dict[str, NamedQuery] = {}
+
+    def add(
+        self, function: Callable[..., Any], name: str | None, subject: str, revealed: bool, safe: bool = False
+    ) -> None:
+        name = getattr(function, "__name__", "") if name is None else name
+        self._check(name, function, revealed, safe)
+        signature = self._signature(name, function, UNSET, subject)
+        self.by_name[name] = NamedQuery(name, function, *signature, revealed, takes_subject=True, safe=safe)
+
+    def with_marks(self, sensitive: Mapping[str, Sensitive]) -> "NamedQueries":
+        """The same queries, for a model whose fields have these marks."""
+        queries = NamedQueries(self._model, sensitive)
+        for each in self.by_name.values():
+            queries.add(each.function, each.name, "the state", each.revealed, each.safe)
+        return queries
+
+    def of_run(
+        self, name: str, function: Callable[..., Any], returns: Any, revealed: bool, safe: bool
+    ) -> NamedQuery:
+        """One that a run registers, which takes the caller's arguments alone."""
+        self._check(name, function, revealed, safe)
+        # It is registered again by each run, and at each replay.
+        code = getattr(inspect.unwrap(function), "__code__", None)
+        compile = partial(self._signature, name, function, returns, None)
+        signature = compile() if code is None else self._once((name, code, returns), compile)
+        return NamedQuery(name, function, *signature, revealed, takes_subject=False, safe=safe)
+
+    def reply_type(self, annotation: Any) -> ReplyType:
+        """For a caller's `returns`."""
+        return self._once((annotation,), lambda: ReplyType(annotation, "returns", self._sensitive))
+
+    def label(self, name: str) -> str:
+        return f"the query {name!r} of {self._model}"
+
+    def _once(self, key: object, compile: Callable[[], T]) -> T:
+        """A plain dict, since planes on several threads may share a model."""
+        try:
+            found: T | None = self._compiled.get(key)
+        except TypeError:
+            return compile()
+        if found is None:
+            if len(self._compiled) >= _KEPT:
+                self._compiled.clear()
+            found = self._compiled[key] = compile()
+        return found
+
+    def _check(self, name: object, function: object, revealed: object, safe: object) -> None:
+        if not isinstance(name, str) or not _NAME.fullmatch(name):
+            raise ModelError(
+                f"{self._model}: {name!r} cannot name a query: give up to 100 letters, digits, _, - and ., "
+                "and leave names that start with __ to the built-in queries"
+            )
+        if name in self.by_name:
+            raise ModelError(f"{self._model} has two queries named {name!r}: rename one")
+        if not is_synchronous(function):
+            raise ModelError(f"{self.label(name)} must be a function that returns its reply, not async")
+        for keyword, given in (("revealed", revealed), ("safe", safe)):
+            if type(given) is not bool:
+                raise ModelError(f"{self.label(name)}: {keyword} must be True or False")
+
+    def _signature(
+        self, name: str, function: Callable[..., Any], returns: Any, subject: str | None
+    ) -> tuple[Parameters, ReplyType]:
+        what = self.label(name)
+        if returns is UNSET:
+            returns = resolved(what, function, signature_of(function).return_annotation)
+        return Parameters(what, function, subject), ReplyType(returns, f"{name}.reply", self._sensitive)
+
+
+def is_synchronous(function: object) -> bool:
+    """Whether a call runs its body to the end."""
+    lazy = inspect.iscoroutinefunction, inspect.isasyncgenfunction, inspect.isgeneratorfunction
+    return callable(function) and not any(test(function) for test in lazy)

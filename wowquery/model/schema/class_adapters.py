@@ -1,0 +1,365 @@
+"""What differs between the libraries that define classes: their fields, and how an instance is made.
+
+A stored value was valid when it was appended, so instances are made without their constructors: converters
+and validators do not run again. attrs and pydantic are known by their classes' attributes, never imported.
+"""
+
+import dataclasses
+import inspect
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import cached_property
+from types import SimpleNamespace
+from typing import Any, NamedTuple, TypeAlias
+
+import msgspec
+from msgspec.structs import force_setattr
+from typing_extensions import is_typeddict
+
+from wowquery.model.schema.scalar_types import replying
+from wowquery.model.schema.type_hints import annotations_of, signature_of
+from wowquery.model.value_errors import Refusal
+
+Fields: TypeAlias = dict[str, Any]
+
+
+class Field(NamedTuple):
+    name: str
+    default: Callable[[Fields], Any] | None = None
+    derived: bool = False
+    annotation: Any = None
+    """Only if the library knows better than the class's `__annotations__`."""
+    metadata: tuple[Any, ...] = ()
+    constant: Any = None
+    """The default as it was written, which can be looked at without running a factory."""
+    factory: Any = None
+
+
+class Library(ABC):
+    """One class, as its library sees it."""
+
+    native = False
+    """Whether msgspec decodes the stored form straight into the class."""
+    hook: Callable[[Any], object] | None = None
+    """The class's own code that completes a new instance."""
+    tag: tuple[str, Any] | None = None
+    enums_as_values = False
+    omissible: Sequence[str] = ()
+    """Fields that default to `None`, where an instance knows whether they were given."""
+    defaulted: Sequence[str] = ()
+    """The same for fields with any other default."""
+
+    def __init__(self, cls: Any) -> None:
+        self.cls = self.instances = cls
+
+    @abstractmethod
+    def fields(self) -> list[Field]: ...
+
+    def make(self, fields: Fields) -> Any:
+        """An instance with these fields, on which none of the class's code has run."""
+        instance = object.__new__(self.cls)
+        self.assign(instance, fields)
+        return instance
+
+    def assign(self, instance: Any, fields: Fields) -> None:
+        if self._keeps_fields_in_a_dict:
+            instance.__dict__.update(fields)
+        else:
+            for name, value in fields.items():
+                object.__setattr__(instance, name, value)
+
+    def validated(self, fields: Fields) -> Any:
+        """An instance from values that come from outside."""
+        instance = self.make(fields)
+        if self.hook:
+            self.hook(instance)
+        return instance
+
+    def unset(self, instance: Any, names: Sequence[str]) -> None:  # noqa: B027
+        """Note that these fields were not given, if the library keeps track of that."""
+
+    @property
+    def check(self) -> Callable[[Any], None] | None:
+        """Refuses an instance that holds more than its fields."""
+        return None
+
+    def _check_attributes(self, instance: Any) -> None:
+        if instance.__dict__.keys() <= self._declared or replying.get():
+            return
+        extra = {name for name in instance.__dict__.keys() - self._declared if not name.startswith("__")}
+        if extra and self.hook:
+            fields = {field.name: getattr(instance, field.name) for field in self.fields()}
+            with suppress(Exception):
+                extra -= Library.validated(self, fields).__dict__.keys()
+        if extra:
+            raise Refusal("is not a field, so it would be lost: declare it with a type", min(extra))
+
+    @cached_property
+    def _declared(self) -> set[str]:
+        cached = inspect.getmembers_static(self.cls, lambda member: hasattr(type(member), "__get__"))
+        return {field.name for field in self.fields()} | {name for name, _ in cached}
+
+    @cached_property
+    def _keeps_fields_in_a_dict(self) -> bool:
+        found = (inspect.getattr_static(self.cls, field.name, None) for field in self.fields())
+        return not any(map(inspect.isdatadescriptor, found))
+
+
+def _default(value: Any, factory: Any, missing: object) -> Callable[[Fields], Any] | None:
+    if factory is not missing:
+        return lambda fields: factory()
+    return None if value is missing else lambda fields: value
+
+
+class _Dataclass(Library):
+    def __init__(self, cls: Any) -> None:
+        super().__init__(cls)
+        self.hook = getattr(cls, "__post_init__", None)
+        self._pydantic = getattr(cls, "__pydantic_fields__", None)
+        self.native = self._pydantic is None
+
+    def fields(self) -> list[Field]:
+        declared = dataclasses.fields(self.cls)
+        for name in signature_of(self.cls.__init__).parameters.keys() & self.cls.__dataclass_fields__:
+            if all(field.name != name for field in declared):
+                raise Refusal("is an InitVar, which is not kept: make it a field", name)
+        return [
+            Field(
+                field.name,
+                _pydantic_default(self._pydantic[field.name])
+                if self._pydantic
+                else _default(field.default, field.default_factory, dataclasses.MISSING),
+                derived=not field.init and self.hook is not None,
+                metadata=(self._pydantic[field.name] if self._pydantic else field.default,),
+                constant=field.default,
+                factory=self._factory(field),
+            )
+            for field in declared
+        ]
+
+    def _factory(self, field: "dataclasses.Field[Any]") -> Any:
+        factory = (self._pydantic[field.name] if self._pydantic else field).default_factory
+        return None if factory is dataclasses.MISSING else factory
+
+    @property
+    def check(self) -> Callable[[Any], None] | None:
+        grows = self.cls.__dictoffset__ and not self.cls.__dataclass_params__.frozen
+        return self._check_attributes if grows else None
+
+
+class _Attrs(Library):
+    def __init__(self, cls: Any) -> None:
+        super().__init__(cls)
+        self.hook = getattr(cls, "__attrs_post_init__", None)
+        # A cached hash is kept in an attribute that only the constructor sets.
+        self._caches_hash = "_attrs_cached_hash" in getattr(cls.__init__, "__code__", _NO_CODE).co_names
+        self.native = not self._caches_hash and not any(
+            each.validator or getattr(each.default, "takes_self", False) for each in cls.__attrs_attrs__
+        )
+
+    def fields(self) -> list[Field]:
+        return [self._field(each) for each in self.cls.__attrs_attrs__]
+
+    def _field(self, attribute: Any) -> Field:
+        name, default = attribute.name, attribute.default
+        annotated = any(name in annotations_of(base) for base in self.cls.__mro__)
+        field = Field(name, None, not attribute.init and self.hook is not None, constant=default)
+        field = field._replace(annotation=None if annotated else attribute.type or Any)
+        if not type(default).__module__.startswith("attr."):
+            return field._replace(default=lambda fields: _converted(attribute, default))
+        field = field._replace(factory=getattr(default, "factory", None))
+        if getattr(default, "takes_self", False):
+            return field._replace(default=lambda fields: default.factory(self.make(fields)), derived=True)
+        if hasattr(default, "factory"):
+            return field._replace(default=lambda fields: _converted(attribute, default.factory()))
+        return field
+
+    def make(self, fields: Fields) -> Any:
+        return super().make(fields | {"_attrs_cached_hash": None} if self._caches_hash else fields)
+
+    def validated(self, fields: Fields) -> Any:
+        return self.cls(**{a.alias: fields[a.name] for a in self.cls.__attrs_attrs__ if a.init})
+
+    @property
+    def check(self) -> Callable[[Any], None] | None:
+        return self._check_attributes if self.cls.__dictoffset__ and not self._caches_hash else None
+
+
+_NO_CODE = SimpleNamespace(co_names=())
+
+
+def _converted(attribute: Any, value: Any) -> Any:
+    return attribute.converter(value) if callable(attribute.converter) else value
+
+
+class _Struct(Library):
+    def __init__(self, cls: Any) -> None:
+        super().__init__(cls)
+        config = cls.__struct_config__
+        self.hook = getattr(cls, "__post_init__", None)
+        self.tag = None if config.tag is None else (config.tag_field, config.tag)
+        self.native = cls.__struct_fields__ == cls.__struct_encode_fields__ and not (
+            config.array_like or config.forbid_unknown_fields
+        )
+
+    def fields(self) -> list[Field]:
+        names, defaults = self.cls.__struct_fields__, self.cls.__struct_defaults__
+        padded = (msgspec.NODEFAULT,) * (len(names) - len(defaults)) + defaults
+        return [
+            Field(
+                name,
+                _default(default, factory or msgspec.NODEFAULT, msgspec.NODEFAULT),
+                constant=default,
+                factory=factory,
+            )
+            for name, default, factory in zip(names, padded, map(_struct_factory, padded), strict=True)
+        ]
+
+    def make(self, fields: Fields) -> Any:
+        if self.hook is None:
+            return self.cls(**fields)
+        instance = self._without_hook(**fields)
+        force_setattr(instance, "__class__", self.cls)
+        return instance
+
+    def assign(self, instance: Any, fields: Fields) -> None:
+        for name, value in fields.items():
+            force_setattr(instance, name, value)
+
+    @cached_property
+    def _without_hook(self) -> Any:
+        # Every way to make a Struct runs its `__post_init__`.
+        return type(self.cls)(self.cls.__name__, (self.cls,), {"__post_init__": lambda self: None})
+
+
+def _struct_factory(default: Any) -> Any:
+    return default.factory if isinstance(default, msgspec._core.Factory) else None
+
+
+def _pydantic_default(info: Any) -> Callable[[Fields], Any] | None:
+    if info.is_required():
+        return None
+    if "validated_data" not in signature_of(info.get_default).parameters:  # Before pydantic 2.10.
+        return lambda fields: info.get_default(call_default_factory=True)
+    return lambda fields: info.get_default(call_default_factory=True, validated_data=fields)
+
+
+class _Pydantic(Library):
+    def __init__(self, cls: Any) -> None:
+        super().__init__(cls)
+        cls.model_rebuild(raise_errors=False)
+        self.enums_as_values = bool(cls.model_config.get("use_enum_values"))
+        self._has_extra = cls.model_config.get("extra") == "allow"
+        self._root = cls.__pydantic_root_model__
+        self._completers: list[Callable[[Any], object]] = [
+            lambda instance: instance.model_post_init(None)
+        ] * bool(cls.__pydantic_post_init__)
+        if cls.__private_attributes__:
+            # Such a validator is the usual place to set a private attribute.
+            self._completers += [
+                validator.func
+                for validator in cls.__pydantic_decorators__.model_validators.values()
+                if validator.info.mode == "after" and len(signature_of(validator.func).parameters) == 1
+            ]
+        self.hook = self._complete if self._completers else None
+        self.omissible = [name for name, info in cls.model_fields.items() if info.default is None]
+        optional = [name for name, info in cls.model_fields.items() if not info.is_required()]
+        self.defaulted = [name for name in optional if name not in self.omissible]
+
+    def fields(self) -> list[Field]:
+        return [
+            Field(
+                name,
+                _pydantic_default(info),
+                derived=bool(getattr(info, "default_factory_takes_validated_data", False)),
+                annotation=info.annotation,
+                metadata=(info, *info.metadata),
+                constant=info.default,
+                factory=info.default_factory,
+            )
+            for name, info in self.cls.model_fields.items()
+        ]
+
+    def make(self, fields: Fields) -> Any:
+        instance = _new(self.cls)
+        _set(instance, "__dict__", fields)
+        _set(instance, "__pydantic_fields_set__", set(fields))
+        if not self._root:
+            _set(instance, "__pydantic_extra__", {} if self._has_extra else None)
+            _set(instance, "__pydantic_private__", None)
+        return instance
+
+    def validated(self, fields: Fields) -> Any:
+        return self.cls.model_validate(fields["root"] if self._root else fields, by_alias=False, by_name=True)
+
+    def unset(self, instance: Any, names: Sequence[str]) -> None:
+        instance.__pydantic_fields_set__.difference_update(names)
+
+    @property
+    def check(self) -> Callable[[Any], None] | None:
+        return self._check if self._has_extra or self.cls.__private_attributes__ else None
+
+    def _complete(self, instance: Any) -> None:
+        for complete in self._completers:
+            complete(instance)
+
+    def _check(self, instance: Any) -> None:
+        if instance.__pydantic_extra__:
+            raise Refusal("has extra fields, which would be lost: declare them, or hold them in a dict")
+        if self.cls.__private_attributes__:
+            remade = Library.validated(self, dict(instance.__dict__))
+            if remade.__pydantic_private__ != instance.__pydantic_private__:
+                raise Refusal("has private attributes that would be lost: declare them as fields")
+
+
+_new, _set = object.__new__, object.__setattr__
+
+
+class _NamedTuple(Library):
+    def fields(self) -> list[Field]:
+        missing, defaults = object(), self.cls._field_defaults
+        return [
+            Field(name, _default(defaults.get(name, missing), missing, missing), constant=defaults.get(name))
+            for name in self.cls._fields
+        ]
+
+    def make(self, fields: Fields) -> Any:
+        return self.cls._make(fields.values())
+
+
+class _TypedDict(Library):
+    native = True
+
+    def __init__(self, cls: Any) -> None:
+        super().__init__(cls)
+        self.instances = dict
+        self._keys = annotations_of(cls).keys()
+
+    def fields(self) -> list[Field]:
+        return [Field(name) for name in self._keys]
+
+    def make(self, fields: Fields) -> Any:
+        return fields
+
+    @property
+    def check(self) -> Callable[[Any], None]:
+        return self._check
+
+    def _check(self, instance: Any) -> None:
+        if instance.keys() - self._keys:
+            raise Refusal(f"has keys that {self.cls.__name__} does not declare, which would be lost")
+
+
+def library_of(cls: type) -> Library | None:
+    if issubclass(cls, msgspec.Struct):
+        return _Struct(cls)
+    if dataclasses.is_dataclass(cls):
+        return _Dataclass(cls)
+    if hasattr(cls, "__attrs_attrs__"):
+        return _Attrs(cls)
+    if hasattr(cls, "__pydantic_root_model__"):
+        return _Pydantic(cls)
+    if issubclass(cls, tuple) and hasattr(cls, "_fields"):
+        return _NamedTuple(cls)
+    return _TypedDict(cls) if is_typeddict(cls) else None

@@ -1,0 +1,366 @@
+"""The types that hold no declared type: which of their values are stored, and how."""
+
+import ipaddress
+import math
+from collections.abc import Callable, Iterable, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
+from datetime import UTC, date, datetime, time, timedelta, tzinfo
+from decimal import Decimal
+from enum import Enum, Flag
+from functools import cache, partial
+from pathlib import PurePath
+from typing import Any, Final, Literal, TypeAlias
+from uuid import UUID
+from zoneinfo import ZoneInfo
+
+from wowquery.model.markers import Masked
+from wowquery.model.schema import keys
+from wowquery.model.schema.keys import MAX_INTEGER, MIN_INTEGER
+from wowquery.model.schema.shapes import Key, ValueType
+from wowquery.model.value_errors import LONE_SURROGATE, MAX_DEPTH, Refusal, TooDeep, mistyped
+
+Write: TypeAlias = Callable[[Any, int], tuple[Any, Any]]
+"""Takes a value and its depth. Gives what to encode as its JSON, and its key, or raises `Refusal`."""
+
+_MINUTE = timedelta(minutes=1)
+
+replying = ContextVar("wowquery_replying", default=False)
+"""On while a reply is written, which is never stored and so need not come back equal."""
+
+
+class Copyable:
+    """A value that is masked JSON already. The writer of a reply passes it on as it is."""
+
+    __slots__ = ("_json",)
+
+    def __init__(self, json: bytes) -> None:
+        self._json = json
+
+    def json(self) -> bytes:
+        """Call it on the class, as a subclass may hide an instance's attributes."""
+        json: bytes = object.__getattribute__(self, "_json")
+        return json
+
+
+@dataclass(frozen=True, eq=False)
+class Leaf:
+    label: str
+    type: ValueType | None
+    """`None` if it cannot be queried."""
+    classes: tuple[Any, ...]
+    write: Write
+    wire: Any
+    """What msgspec decodes its JSON as."""
+    build: Callable[[Any], Any] | None = None
+    """Makes the value from that."""
+    enum: tuple[Key, ...] | None = None
+    secret: bool = False
+    parse: Callable[[Any], Any] | None = None
+    """Takes the place of `build` for a value from outside, which its class has not seen yet."""
+    members: tuple[tuple[str, Any], ...] = ()
+    """The names and values of an enum's or a flag's members."""
+
+
+def _narrowed(value: Any, cls: type, convert: Callable[[Any], Any]) -> Any:
+    """An instance of a subclass as one of `cls` itself, if that loses nothing."""
+    if not isinstance(value, cls):
+        raise mistyped(value, cls.__name__)
+    narrowed = convert(value)
+    if not isinstance(value, Enum) and (getattr(value, "__dict__", None) or narrowed != value):
+        raise Refusal(f"is of type {type(value).__name__}, which holds more than a {cls.__name__} can store")
+    return narrowed
+
+
+def write_text(value: Any, depth: int) -> tuple[str, str]:
+    if type(value) is not str:
+        if isinstance(value, Masked) and not replying.get():
+            raise Refusal("is a masked value: take the real one from plane.load")
+        value = _narrowed(value, str, str.__str__)
+    if not value.isascii():
+        try:
+            value.encode()
+        except UnicodeEncodeError:
+            raise Refusal(LONE_SURROGATE) from None
+    return value, value
+
+
+def _write_boolean(value: Any, depth: int) -> tuple[bool, bool]:
+    if type(value) is not bool:
+        raise mistyped(value, "bool")
+    return value, value
+
+
+def _write_integer(value: Any, depth: int) -> tuple[int, int]:
+    if type(value) is bool:
+        raise mistyped(value, "int")
+    if type(value) is not int:
+        value = _narrowed(value, int, int.__int__)
+    if not MIN_INTEGER <= value <= MAX_INTEGER:
+        raise Refusal("does not fit in 64 bits: declare the field as Decimal or str")
+    return value, value
+
+
+def _write_float(value: Any, depth: int) -> tuple[float, float]:
+    if type(value) is int:
+        if value.bit_length() > 1023 or float(value) != value:
+            raise Refusal("is an int that a float cannot hold exactly: declare the field as int or Decimal")
+        value = float(value)
+    elif type(value) is not float:
+        value = _narrowed(value, float, float.__float__)
+    if not math.isfinite(value):
+        raise Refusal("is NaN or infinite: store None for no number")
+    # Adding zero turns -0.0 into 0.0, which some stores would tell apart.
+    return value, value + 0.0
+
+
+def _write_decimal(value: Any, depth: int) -> tuple[Decimal, Decimal]:
+    if type(value) is not Decimal:
+        value = Decimal(value) if type(value) is int else _narrowed(value, Decimal, Decimal)
+    if not value.is_finite():
+        raise Refusal("is NaN or infinite: store None for no number")
+    text = str(value)
+    if (len(text) > keys.MAX_DECIMAL_DIGITS or "E" in text or "e" in text) and not keys.decimal_fits(value):
+        raise Refusal(
+            f"has more than {keys.MAX_DECIMAL_DIGITS} digits, or an exponent outside "
+            f"{keys.MIN_DECIMAL_EXPONENT} to {keys.MAX_DECIMAL_EXPONENT}: round it"
+        )
+    return value, value or value.copy_abs()
+
+
+@dataclass(frozen=True)
+class InUtc(tzinfo):
+    """UTC, for a datetime whose offset JSON cannot spell. `key` names the zone that it had."""
+
+    key: str | None
+
+    def utcoffset(self, _: datetime | None) -> timedelta:
+        return timedelta(0)
+
+    def dst(self, _: datetime | None) -> None:
+        return None
+
+    def tzname(self, _: datetime | None) -> str:
+        return "UTC"
+
+
+def _write_instant(value: Any, depth: int) -> tuple[datetime, int]:
+    if type(value) is not datetime:
+        value = _narrowed(value, datetime, lambda it: datetime.combine(it.date(), it.timetz()))
+    key = keys.instant_key(value)
+    if value.tzinfo is None or value.tzinfo is UTC:
+        return value, key
+    try:
+        in_utc = keys.instant_of(key)
+    except OverflowError:
+        raise Refusal("is outside the years 1 to 9999 in UTC") from None
+    # RFC 3339 has no seconds in an offset, which zones had before about 1970.
+    if (value.utcoffset() or _MINUTE) % _MINUTE:
+        return in_utc.replace(tzinfo=InUtc(getattr(value.tzinfo, "key", None))), key
+    return value, key
+
+
+def _write_date(value: Any, depth: int) -> tuple[date, int]:
+    if type(value) is not date:
+        value = _narrowed(value, date, lambda it: date(it.year, it.month, it.day))
+    return value, keys.date_key(value)
+
+
+def _write_time(value: Any, depth: int) -> tuple[time, int]:
+    if type(value) is not time:
+        value = _narrowed(value, time, lambda it: datetime.combine(date.min, it).timetz())
+    if value.tzinfo is not None and ((offset := value.utcoffset()) is None or offset % _MINUTE):
+        raise Refusal("has a zone that is not a fixed offset of whole minutes: store the zone beside it")
+    return value, keys.time_key(value)
+
+
+def _write_duration(value: Any, depth: int) -> tuple[timedelta, int]:
+    if type(value) is not timedelta:
+        value = _narrowed(value, timedelta, lambda it: timedelta(it.days, it.seconds, it.microseconds))
+    key = keys.duration_key(value)
+    if not MIN_INTEGER <= key <= MAX_INTEGER:
+        raise Refusal("is longer than 64 bits of microseconds, about 292,000 years")
+    return value, key
+
+
+def _write_uuid(value: Any, depth: int) -> tuple[str, str]:
+    text = str(value if type(value) is UUID else _narrowed(value, UUID, lambda it: UUID(int=it.int)))
+    return text, text
+
+
+def _write_bytes(value: Any, depth: int) -> tuple[bytes, bool]:
+    if not isinstance(value, bytes | bytearray):
+        raise mistyped(value, "bytes")
+    return bytes(value), True
+
+
+def _write_anything(value: Any, depth: int) -> tuple[Any, bool | None]:
+    if value is None:
+        return None, None
+    if replying.get() and issubclass(type(value), Copyable):
+        return value, None
+    if isinstance(value, list | dict) and depth >= MAX_DEPTH:
+        raise TooDeep
+    if isinstance(value, list):
+        return [_write_anything(each, depth + 1)[0] for each in value], True
+    if isinstance(value, dict) and all(isinstance(name, str) for name in value):
+        return {write_text(k, 0)[0]: _write_anything(v, depth + 1)[0] for k, v in value.items()}, True
+    for cls in (str, bool, int, float):
+        if isinstance(value, cls):
+            return LEAVES[cls].write(value, depth)[0], True
+    if replying.get() and (spelt := _spelt_in_reply(value, depth)) is not None:
+        return spelt, True
+    raise Refusal(
+        f"holds a {type(value).__name__} that would not come back equal, as only JSON values can be stored "
+        "under Any: declare its type"
+    )
+
+
+def _spelt_in_reply(value: Any, depth: int) -> Any:
+    """Standard types only: a class may have sensitive fields, which are masked only where it is declared."""
+    if isinstance(value, Enum):
+        return _write_anything(value.value, depth)[0]
+    if type(value) in (tuple, set, frozenset):
+        return _write_anything(list(value), depth)[0]
+    return LEAVES[type(value)].write(value, depth)[0] if type(value) in LEAVES else None
+
+
+def _standard(cls: type, value_type: ValueType | None, write: Write) -> tuple[type, Leaf]:
+    return cls, Leaf(cls.__name__, value_type, (cls,), write, cls)
+
+
+ANYTHING: Final = Leaf("Any", None, (), _write_anything, Any)
+LEAVES: Final[dict[Any, Leaf]] = dict(
+    [
+        _standard(str, "text", write_text),
+        _standard(bool, "boolean", _write_boolean),
+        _standard(int, "integer", _write_integer),
+        _standard(float, "float", _write_float),
+        _standard(Decimal, "decimal", _write_decimal),
+        _standard(datetime, "instant", _write_instant),
+        _standard(date, "date", _write_date),
+        _standard(time, "time", _write_time),
+        _standard(timedelta, "duration", _write_duration),
+        _standard(UUID, "uuid", _write_uuid),
+        _standard(bytes, None, _write_bytes),
+        _standard(bytearray, None, _write_bytes),
+    ]
+)
+
+# These stand for a standard type and a validator. They are known by name, so that pydantic is not imported.
+_PYDANTIC_ALIASES = {
+    "EmailStr": str,
+    **dict.fromkeys(["AwareDatetime", "NaiveDatetime", "PastDatetime", "FutureDatetime"], datetime),
+    **dict.fromkeys(["PastDate", "FutureDate"], date),
+}
+_SPELT_AS_TEXT = (
+    PurePath,
+    ipaddress.IPv4Address,
+    ipaddress.IPv6Address,
+    ipaddress.IPv4Network,
+    ipaddress.IPv6Network,
+)
+
+
+@cache
+def leaf_of(cls: type) -> Leaf | None:
+    if cls in LEAVES:
+        return LEAVES[cls]
+    if issubclass(cls, Flag):
+        return replace(_wrapper(cls, LEAVES[int], lambda flag: flag.value), members=_members(cls))
+    from_pydantic = {base.__name__ for base in cls.__mro__ if base.__module__.startswith("pydantic.")}
+    for name in from_pydantic & _PYDANTIC_ALIASES.keys():
+        leaf = LEAVES[_PYDANTIC_ALIASES[name]]
+        return Leaf(name, leaf.type, leaf.classes, leaf.write, leaf.wire, lambda value: value)
+    if from_pydantic & {"SecretStr", "SecretBytes"}:
+        inner = LEAVES[str if "SecretStr" in from_pydantic else bytes]
+        return _wrapper(cls, inner, lambda secret: secret.get_secret_value(), secret=True)
+    if issubclass(cls, _SPELT_AS_TEXT) or "_BaseUrl" in from_pydantic:
+        return _wrapper(cls, LEAVES[str], str)
+    if "IPvAnyAddress" in from_pydantic:
+        return _ANY_ADDRESS
+    if cls is ZoneInfo:
+        return _wrapper(cls, LEAVES[str], lambda zone: zone.key)
+    return next((_subclass(cls, base) for base in (str, int, float, Decimal) if issubclass(cls, base)), None)
+
+
+def _write_address(value: Any, depth: int) -> tuple[str, str]:
+    if type(value) not in _ANY_ADDRESS.classes:
+        raise mistyped(value, _ANY_ADDRESS.label)
+    return write_text(str(value), depth)
+
+
+_ANY_ADDRESS: Final = Leaf(
+    "IPvAnyAddress",
+    "text",
+    (ipaddress.IPv4Address, ipaddress.IPv6Address),
+    _write_address,
+    str,
+    ipaddress.ip_address,
+)
+
+
+def _subclass(cls: type, base: Any) -> Leaf:
+    """It is made again without its constructor, which may change the value each time that it runs."""
+    inner = LEAVES[base]
+    # pydantic leaves in the field what such a class's validator returns, which is often the plain value.
+    classes = (cls, base) if hasattr(cls, "__get_pydantic_core_schema__") else (cls,)
+
+    def write(value: Any, depth: int) -> tuple[Any, Any]:
+        if not isinstance(value, classes):
+            raise mistyped(value, cls.__name__)
+        if object.__getstate__(value):
+            raise Refusal(f"is of type {cls.__name__}, which holds more than a {inner.label} can store")
+        return inner.write(value, depth)
+
+    return Leaf(cls.__name__, inner.type, classes, write, base, partial(base.__new__, cls), parse=cls)
+
+
+def _wrapper(cls: type, inner: Leaf, unwrap: Callable[[Any], Any], secret: bool = False) -> Leaf:
+    """A class that is made from one standard value."""
+
+    def write(value: Any, depth: int) -> tuple[Any, Any]:
+        if not isinstance(value, cls):
+            raise mistyped(value, cls.__name__)
+        return inner.write(unwrap(value), depth)
+
+    return Leaf(cls.__name__, inner.type, (cls,), write, inner.wire, cls, secret=secret)
+
+
+def stored_as(choice: object) -> Any:
+    return choice.value if isinstance(choice, Enum) else choice
+
+
+def choice_of(choices: Sequence[Any], label: str, as_values: bool = False) -> Leaf:
+    """An enum's members or a `Literal`'s values, whose stored values are all of one standard type.
+
+    With `as_values`, members come back as their values.
+    """
+    inner = LEAVES[type(stored_as(choices[0]))]
+    chosen = {stored_as(each): stored_as(each) if as_values else each for each in choices}
+    written = {(type(each), each): inner.write(stored_as(each), 0) for each in (*choices, *chosen.values())}
+    classes = tuple(dict.fromkeys(cls for cls, _ in written))
+
+    def write(value: Any, depth: int) -> tuple[Any, Any]:
+        if type(value) not in classes:
+            raise mistyped(value, label)
+        if (found := written.get((type(value), value))) is None:
+            raise Refusal(f"is not one of the values of {label}")
+        return found
+
+    def build(value: Any) -> Any:
+        if value not in chosen:
+            raise Refusal(f"is not one of the values of {label}")
+        return chosen[value]
+
+    enum = tuple(dict.fromkeys(key for _, key in written.values()))
+    leaf = Leaf(label, inner.type, classes, write, inner.wire, enum=enum, members=_members(choices))
+    if inner.wire in (str, int) and classes == (inner.wire,):
+        return replace(leaf, wire=Literal[enum])
+    if inner.wire in (str, int) and len(classes) == 1 and list(choices) == list(classes[0]):  # type: ignore[call-overload]
+        return replace(leaf, wire=classes[0])
+    return replace(leaf, build=build)
+
+
+def _members(choices: Iterable[Any]) -> tuple[tuple[str, Any], ...]:
+    return tuple((each.name, each.value) for each in choices if isinstance(each, Enum))

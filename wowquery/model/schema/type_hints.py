@@ -1,0 +1,55 @@
+"""Annotations as users wrote them. Some name what only a type checker sees, or what a function defines."""
+
+import inspect
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from typing_extensions import Format, get_annotations, get_type_hints
+
+from wowquery.errors import ModelError
+
+_TYPING_MODULES = ("typing", "typing_extensions", "types")
+
+
+def annotations_of(cls: type) -> dict[str, Any]:
+    """Its own, not its bases'. Since Python 3.14 merely asking for them would evaluate them."""
+    return get_annotations(cls, format=Format.FORWARDREF)
+
+
+def signature_of(function: Callable[..., Any], follow_wrapped: bool = True) -> inspect.Signature:
+    deferred: dict[str, Any] = {"annotation_format": Format.FORWARDREF} if sys.version_info >= (3, 14) else {}
+    return inspect.signature(function, follow_wrapped=follow_wrapped, **deferred)
+
+
+def types_around(owner: Any) -> dict[str, Any]:
+    """The types among the locals of the functions that define it, as far as those are still running."""
+    found: dict[str, Any] = {}
+    name = getattr(owner, "__qualname__", "")
+    frame = inspect.currentframe() if "<locals>" in name else None
+    while frame is not None:
+        defines = name.startswith(f"{frame.f_code.co_qualname}.<locals>.")
+        if defines and frame.f_globals.get("__name__") == owner.__module__:
+            found = {key: value for key, value in frame.f_locals.items() if _is_type(value)} | found
+        frame = frame.f_back
+    return found
+
+
+def _is_type(value: object) -> bool:
+    return isinstance(value, type) or inspect.ismodule(value) or type(value).__module__ in _TYPING_MODULES
+
+
+def resolved(what: str, function: Callable[..., Any], annotation: Any) -> Any:
+    """One at a time, as the annotation of a state need not be one that can be looked up."""
+    if annotation is inspect.Parameter.empty:
+        return Any
+    holder = type("Holder", (), {"__annotations__": {"it": annotation}})
+    module = inspect.getmodule(function) if isinstance(function, type) else None
+    names = vars(module) if module else getattr(inspect.unwrap(function), "__globals__", {})
+    try:
+        return get_type_hints(holder, names, {}, include_extras=True)["it"]
+    except (NameError, AttributeError, SyntaxError, TypeError) as error:
+        raise ModelError(
+            f"{what} has the annotation {annotation!r}, which cannot be resolved ({error}): define or "
+            "import what it names above it in its module, outside TYPE_CHECKING"
+        ) from None
