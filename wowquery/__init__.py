@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING
 from wowquery.api.query_api import QueryApi, Reader
 from wowquery.api.records import RecordReader
 from wowquery.api.snapshots import SnapshotReader
-from wowquery.blocking import BlockingPlane
 from wowquery.catalog.catalog import Catalog, CatalogSummary
 from wowquery.catalog.entries import CatalogEntry
 from wowquery.catalog.reads import Statement
@@ -65,7 +64,7 @@ from wowquery.model.fold import DELETED, Deleted
 from wowquery.model.markers import Epoch, FormerNames, Index, Masked, Sensitive, Text
 from wowquery.model.results import Count, CursorPage, EventRecord, Operator, Page, RecordedEvent, Snapshot
 from wowquery.model.source import Rescoped, Source, SourceReplaced
-from wowquery.plane import QueryPlane
+from wowquery.plane import BlockingPlane, QueryPlane
 from wowquery.repository.status import ModelStatus
 from wowquery.repository.verify import Difference
 from wowquery.settings import QueryProperties, WowProperties, load_settings

@@ -5,8 +5,7 @@ from pathlib import Path
 from typing import get_args
 
 from wowquery.settings import Budget, Secret, Url, WowProperties
-from wowquery.settings.keys import Key, Named, Table, members
-from wowquery.settings.properties import ByteSize, TextOrFalse
+from wowquery.settings.properties import ByteSize, Key, Named, Table, TextOrFalse, members
 from wowquery.settings.values import shown
 
 PAGE = Path(__file__).parents[2] / "docs/settings.md"

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from wowquery.errors import SettingsError
 from wowquery.settings import Properties, WowProperties, bind_options, list_settings, load_settings
-from wowquery.settings.keys import key_paths
+from wowquery.settings.properties import key_paths
 
 PATHS = list(key_paths(WowProperties, {"stores": ["main"], "aggregates": ["shop.order"]}.get))
 words = st.sampled_from(sorted({part for path in PATHS for part in path})) | st.text("ab_-.", max_size=3)

@@ -4,9 +4,9 @@ import pytest
 
 from tests.settings.loading import faults, overridden, refusal
 from wowquery.settings import WowProperties, load_settings
-from wowquery.settings.keys import dotted, key_paths
 from wowquery.settings.layers import from_variables
 from wowquery.settings.names import readings
+from wowquery.settings.properties import dotted, key_paths
 
 MEMORY = "memory://"
 

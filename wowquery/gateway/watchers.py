@@ -8,7 +8,7 @@ from datetime import datetime
 from wowquery.admission import Permits
 from wowquery.errors import Busy, PlaneClosed
 from wowquery.projections.consumer import Consumer
-from wowquery.settings.query import WatchProperties
+from wowquery.settings.sections.query import WatchProperties
 
 _LONGEST_TICK = 1.0
 _UNBOUNDED_TURNS = 4

@@ -7,7 +7,7 @@ from msgspec import UNSET
 
 from wowquery.errors import MalformedRequest, Unauthenticated
 from wowquery.model.caller import Caller
-from wowquery.settings.http import ClaimsProperties
+from wowquery.settings.sections.http import ClaimsProperties
 
 _GRANTS = "cross_scope", "reveal"
 

@@ -14,7 +14,7 @@ from wowquery.http.claims import caller_of, check_audience, refused
 from wowquery.http.jwks import PublishedKeys
 from wowquery.http.problems import logger
 from wowquery.model.caller import Caller
-from wowquery.settings.http import JwtProperties
+from wowquery.settings.sections.http import JwtProperties
 
 LEEWAY = 60
 """Seconds by which the issuer's clock may differ from ours, either way."""

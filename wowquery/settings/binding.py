@@ -5,14 +5,11 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from wowquery.errors import SettingsError, Violation, nearest
-from wowquery.settings.given import Given
-from wowquery.settings.keys import Key, KeyPath, Named, Table, dotted, key_paths, members
-from wowquery.settings.names import Reading, readings
-from wowquery.settings.properties import Properties
-from wowquery.settings.stores import StoreProperties
-from wowquery.settings.unknown import candidates, is_meant_for_us, unknown_key
+from wowquery.settings.layers import Given
+from wowquery.settings.names import Reading, candidates, is_meant_for_us, readings, unknown_key
+from wowquery.settings.properties import Key, KeyPath, Named, Properties, Table, dotted, key_paths, members
+from wowquery.settings.sections.wow import StoreProperties, WowProperties
 from wowquery.settings.values import BadValue, convert
-from wowquery.settings.wow import WowProperties
 
 P = TypeVar("P", bound=Properties)
 

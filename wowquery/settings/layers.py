@@ -1,13 +1,33 @@
-"""Reads one layer at a time into `Given` values, with nothing merged, converted or run."""
+"""A value as a layer gave it, before it is bound to a key.
+
+Reads one layer at a time into `Given` values, with nothing merged, converted or run.
+"""
 
 import io
 import re
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from wowquery.errors import SettingsError
-from wowquery.settings.given import Given
+from wowquery.errors import SettingsError, Violation
+
+
+@dataclass(frozen=True)
+class Given:
+    path: tuple[str, ...]
+    """The parts of its key after `wow`, as they were written. A variable's are parted at `__` only."""
+    value: object = field(repr=False)
+    layer: str
+    variable: str | None = None
+
+    @property
+    def origin(self) -> str:
+        return f"{self.variable} in {self.layer}" if self.variable else self.layer
+
+    def fault(self, key: str, code: str, reason: str) -> Violation:
+        return Violation(key, code, f"{reason} (from {self.origin})")
+
 
 # Far above any real key. The bounds keep the search for a key's meaning quick.
 _LONGEST_VARIABLE = 200

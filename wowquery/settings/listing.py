@@ -4,12 +4,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from wowquery.settings.binding import bind_options_with_origins
-from wowquery.settings.keys import Key, KeyPath, Named, Table, dotted, members
-from wowquery.settings.properties import Properties
+from wowquery.settings.properties import Key, KeyPath, Named, Properties, Table, dotted, members
 from wowquery.settings.secrets import HIDDEN, without_passwords
-from wowquery.settings.stores import StoreProperties
+from wowquery.settings.sections.wow import StoreProperties, WowProperties
 from wowquery.settings.values import shown
-from wowquery.settings.wow import WowProperties
 
 
 @dataclass(frozen=True)

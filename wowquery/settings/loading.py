@@ -8,9 +8,9 @@ from typing import Any, Protocol
 from wowquery.errors import SettingsError, Violation
 from wowquery.settings import layers
 from wowquery.settings.binding import bind
-from wowquery.settings.given import Given
+from wowquery.settings.layers import Given
 from wowquery.settings.names import squashed
-from wowquery.settings.wow import WowProperties
+from wowquery.settings.sections.wow import WowProperties
 
 _SETTINGS, _SECRETS, _DOTENV = Path("settings.toml"), Path(".secrets.toml"), Path(".env")
 

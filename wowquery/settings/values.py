@@ -11,8 +11,7 @@ from typing import Any, Literal, get_args, get_origin
 
 import msgspec
 
-from wowquery.settings.keys import Key
-from wowquery.settings.properties import ByteSize, TextOrFalse
+from wowquery.settings.properties import ByteSize, Key, TextOrFalse
 from wowquery.settings.secrets import Secret, Url
 
 _TRUTHS = dict.fromkeys(["true", "yes", "on", "1"], True) | dict.fromkeys(["false", "no", "off", "0"], False)

@@ -1,9 +1,13 @@
-"""What is built from what."""
+"""The conditions under which optional parts are wired.
+
+What is built from what.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 from dependency_injector.containers import DeclarativeContainer
 from dependency_injector.providers import Factory, Object, Provider, Selector, Singleton
@@ -21,7 +25,6 @@ from wowquery.model.aggregate import Model
 from wowquery.settings import WowProperties, load_settings
 from wowquery.telemetry.gauges import Gauges
 from wowquery.telemetry.observer import Observer
-from wowquery.wiring.conditions import COUNT_CACHE, QUERIES, TOKENS, Condition
 from wowquery.wiring.discovery import discover_models, discover_settings
 from wowquery.wiring.factories import (
     AppendMeter,
@@ -33,6 +36,31 @@ from wowquery.wiring.factories import (
 )
 from wowquery.wiring.layout import lay_out
 from wowquery.wiring.plugins import Plugins
+
+
+@dataclass(frozen=True)
+class Condition:
+    """A switch among the settings, which may depend on another."""
+
+    key: str
+    read: Callable[[WowProperties], bool]
+    needs: Self | None = None
+
+    def unmet(self, settings: WowProperties) -> str | None:
+        """Why the part is not wired, if it is not."""
+        if self.needs is not None and (reason := self.needs.unmet(settings)):
+            return reason
+        return None if self.read(settings) else f"{self.key} is off"
+
+    def __call__(self, settings: WowProperties) -> str:
+        return "off" if self.unmet(settings) else "on"
+
+
+QUERIES = Condition("wow.query.enabled", lambda it: it.query.enabled)
+COUNT_CACHE = Condition("wow.query.count-cache.enabled", lambda it: it.query.count_cache.enabled, QUERIES)
+TOKENS = Condition("wow.http.jwt", lambda it: it.http.jwt.configured, QUERIES)
+FOLLOWERS = Condition("wow.follow", lambda it: it.follow)
+
 
 T = TypeVar("T")
 

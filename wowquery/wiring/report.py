@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from wowquery.wiring.conditions import COUNT_CACHE, FOLLOWERS, QUERIES, TOKENS, Condition
-from wowquery.wiring.container import Container
+from wowquery.wiring.container import COUNT_CACHE, FOLLOWERS, QUERIES, TOKENS, Condition, Container
 
 _OPTIONAL: dict[str, Condition] = {
     "gateway": QUERIES,

@@ -1,16 +1,21 @@
-"""The readers, method for method."""
+"""The readers, method for method.
 
-from collections.abc import Generator, Iterator, Mapping, Sequence
+The catalog, method for method.
+"""
+
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, Generic, Literal, Protocol, TypeVar, cast, overload
 
 from msgspec import UNSET, UnsetType
 
-from wowquery.api.blocking.catalog import BlockingCatalog
-from wowquery.api.blocking.shell import Shell
+from wowquery.api.blocking.bridge import Shell
 from wowquery.api.query_api import QueryApi, Reader
 from wowquery.api.records import RecordReader
 from wowquery.api.snapshots import SnapshotReader
+from wowquery.catalog.catalog import Catalog
+from wowquery.catalog.entries import Kind
+from wowquery.catalog.tasks import CatalogTask, Entity, OnError, drawn
 from wowquery.errors import PlaneClosed
 from wowquery.gateway.gateway import Document
 from wowquery.handlers.asker import Reject
@@ -109,7 +114,7 @@ class BlockingReader:
         self.ask = cast(_Ask, shell.calling(lambda it: it.ask))
 
     @property
-    def catalog(self) -> BlockingCatalog:
+    def catalog(self) -> "BlockingCatalog":
         return BlockingCatalog(self._shell.then(lambda it: it.catalog))
 
     def unbounded(self) -> "BlockingReader":
@@ -151,3 +156,33 @@ class BlockingQueryApi:
 
     def trusted(self, *, tenant: Identifier | UnsetType = UNSET) -> BlockingReader:
         return BlockingReader(self._shell.then(lambda it: it.trusted(tenant=tenant)))
+
+
+class BlockingCatalogTask:
+    def __init__(self, shell: Shell[CatalogTask]) -> None:
+        self.entry = shell.reach()[1].entry
+        self._iterate = shell.iterating(lambda it: it.run)
+        self._finish = shell.calling(lambda it: it.run)
+
+    def run(self, entities: Iterable[Entity] | None = None) -> Iterator[Any]:
+        """An update runs at once. A read runs as its results are taken."""
+        # The iterable may use a connection that belongs to this thread, or this very plane.
+        given = drawn(entities)
+        return iter(self._finish(given)) if self.entry.kind == "update" else self._iterate(given)
+
+
+class BlockingCatalog:
+    def __init__(self, shell: Shell[Catalog]) -> None:
+        self._shell = shell
+        self.catalogs = shell.calling(lambda it: it.catalogs)
+        self.list = shell.calling(lambda it: it.list)
+        self.get = shell.calling(lambda it: it.get)
+
+    def bind(
+        self, catalog: str, id: str, *, kind: Kind = "read", timeout: float = 0, on_error: OnError = "stop"
+    ) -> BlockingCatalogTask:
+        task = self._shell.calling(lambda it: it.bind)(
+            catalog, id, kind=kind, timeout=timeout, on_error=on_error
+        )
+        # A forked process runs it through its own plane.
+        return BlockingCatalogTask(self._shell.then(lambda it: it.adopt(task)))

@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from typing import Generic, ParamSpec, TypeVar
 
-from wowquery.api.blocking.portal import Portal
+from wowquery.api.blocking.loop_thread import Portal
 
 P = ParamSpec("P")
 R = TypeVar("R")

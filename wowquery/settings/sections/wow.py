@@ -1,0 +1,119 @@
+"""The keys under `wow.stores.<name>`. Those that are unset leave the global key in force.
+
+The keys under `wow.aggregates."<name>"`.
+
+The root table, `wow`.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import field
+from datetime import timedelta
+from pathlib import Path
+from typing import Annotated, Literal
+
+from wowquery.settings.layers import Given
+from wowquery.settings.properties import ByteSize, Doc, Matches, Positive, Properties
+from wowquery.settings.secrets import Secret, Url
+from wowquery.settings.sections.http import HttpProperties
+from wowquery.settings.sections.query import QueryProperties, Unpinned
+
+Ddl = Literal["auto", "validate", "none"]
+
+
+class StoreAdaptiveProperties(Properties):
+    floor: Annotated[int | None, Positive, Doc("Overrides `wow.query.adaptive.floor`.")] = None
+    ceiling: Annotated[int | None, Positive, Doc("Overrides `wow.query.adaptive.ceiling`.")] = None
+
+    def conflicts(self) -> Iterator[tuple[str, str]]:
+        if self.floor and self.ceiling and self.floor > self.ceiling:
+            yield "floor", f"{self.floor} is above the ceiling of {self.ceiling}"
+
+
+class StoreEventsProperties(Properties):
+    unpinned: Annotated[Unpinned | None, Doc("Overrides `wow.query.events.unpinned`.")] = None
+
+
+class StoreQueryProperties(Properties):
+    max_concurrent: Annotated[int | None, Doc("Overrides `wow.query.max-concurrent`.")] = None
+    max_wait: Annotated[timedelta | None, Doc("Overrides `wow.query.max-wait`.")] = None
+    max_queued: Annotated[int | None, Doc("Overrides `wow.query.max-queued`.")] = None
+    adaptive: StoreAdaptiveProperties = StoreAdaptiveProperties()
+    events: StoreEventsProperties = StoreEventsProperties()
+
+
+class StoreProperties(Properties):
+    url: Annotated[Url, Doc("Where the store is. The scheme picks the plugin.")]
+    password: Annotated[Secret | None, Doc("The password, kept apart from the URL.")] = None
+    pool_size: Annotated[int, Positive, Doc("The most connections per process. They open on demand.")] = 16
+    query_url: Annotated[Url | None, Doc("Gives queries a pool of their own, perhaps on a replica.")] = None
+    ddl: Annotated[Ddl | None, Doc("Overrides `wow.ddl`.")] = None
+    write_timeout: Annotated[timedelta | None, Positive, Doc("Overrides `wow.write-timeout`.")] = None
+    prefix: Annotated[
+        str,
+        Matches("([a-z][a-z0-9_]*)?", "a small letter, then small letters, digits and underscores"),
+        Doc("The start of every table, collection and index name."),
+    ] = "wow_"
+    query: StoreQueryProperties = StoreQueryProperties()
+    name: str = field(default="main", repr=False, compare=False)
+    options: tuple[Given, ...] = field(default=(), repr=False)
+    """All other keys, which belong to the plugin. `bind_options` checks them."""
+
+    @property
+    def scheme(self) -> str:
+        return self.url.reveal().partition(":")[0].lower()
+
+
+class LogProperties(Properties):
+    store: Annotated[
+        str | None, Doc("Where its commits and snapshots are written. Unset: `main`, or the only store.")
+    ] = None
+
+
+class SnapshotQueryProperties(Properties):
+    store: Annotated[str | None, Doc("Serves its snapshot queries from a copy. Unset: the log's store.")] = (
+        None
+    )
+
+
+class EventsQueryProperties(Properties):
+    store: Annotated[str | None, Doc("Serves its events queries from a copy. Unset: the log's store.")] = None
+    unpinned: Annotated[Unpinned | None, Doc("Overrides the store's `query.events.unpinned`.")] = None
+
+
+class AggregateQueryProperties(Properties):
+    snapshot: SnapshotQueryProperties = SnapshotQueryProperties()
+    events: EventsQueryProperties = EventsQueryProperties()
+
+
+class AggregateProperties(Properties):
+    tenant: Annotated[
+        str | None,
+        Doc("Fixes the type to one tenant: every caller reads it there, and other appends are refused."),
+    ] = None
+    log: LogProperties = LogProperties()
+    query: AggregateQueryProperties = AggregateQueryProperties()
+
+
+class CatalogProperties(Properties):
+    directory: Annotated[Path, Doc("The folder of stored queries.")] = Path("config/wow/catalog")
+
+
+class WowProperties(Properties):
+    models: Annotated[tuple[str, ...], Doc("The modules that define the models.")] = ()
+    follow: Annotated[bool, Doc("Off: this process runs no follower; `wowquery follow` runs them.")] = True
+    ddl: Annotated[
+        Ddl, Doc("`auto` creates and updates tables, `validate` only checks them, `none` does neither.")
+    ] = "auto"
+    max_commit_size: Annotated[
+        ByteSize, Positive, Doc("The most JSON that one commit's events may come to.")
+    ] = ByteSize(16 * 1024 * 1024)
+    write_timeout: Annotated[
+        timedelta, Positive, Doc("How long an append, or any call to a store but a query, may wait.")
+    ] = timedelta(seconds=30)
+    query: QueryProperties = QueryProperties()
+    stores: Mapping[str, StoreProperties] = field(default_factory=dict)
+    aggregates: Mapping[str, AggregateProperties] = field(default_factory=dict)
+    http: HttpProperties = HttpProperties()
+    catalog: CatalogProperties = CatalogProperties()
+    origins: Mapping[str, str] = field(default_factory=dict, repr=False, compare=False)
+    """The file or variable behind each key that is not at its default."""
