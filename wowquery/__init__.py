@@ -3,8 +3,7 @@
 from typing import TYPE_CHECKING
 
 from wowquery.api.query_api import QueryApi, Reader
-from wowquery.api.records import RecordReader
-from wowquery.api.snapshots import SnapshotReader
+from wowquery.api.record_readers import RecordReader, SnapshotReader
 from wowquery.catalog.catalog import Catalog, CatalogSummary
 from wowquery.catalog.entries import CatalogEntry
 from wowquery.catalog.reads import Statement
@@ -44,12 +43,12 @@ from wowquery.errors import (
     Violation,
     WowError,
 )
-from wowquery.gateway.entries import Scope
+from wowquery.gateway.answers import HistoryEntry
+from wowquery.gateway.authorization import Scope
 from wowquery.gateway.explain import Explanation
-from wowquery.gateway.trace import HistoryEntry
-from wowquery.handlers.workflows.declaring import query, signal, workflow
-from wowquery.handlers.workflows.model import RunState
+from wowquery.handlers.workflows.decorators import query, signal, workflow
 from wowquery.handlers.workflows.run import receive, register_query, until
+from wowquery.handlers.workflows.workflow_type import RunState
 from wowquery.language.aggregation import Elements, Group, Having, Metric
 from wowquery.language.builder import F
 from wowquery.language.filters import Filter

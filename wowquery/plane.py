@@ -19,7 +19,7 @@ from wowquery.api.blocking.readers import BlockingQueryApi
 from wowquery.api.query_api import QueryApi
 from wowquery.errors import MalformedRequest, ModelError, PlaneClosed, SettingsError
 from wowquery.gateway.gateway import Gateway
-from wowquery.handlers.workflows.model import WorkflowType
+from wowquery.handlers.workflows.workflow_type import WorkflowType
 from wowquery.model.aggregate import AggregateRef, AggregateType, Model, ModelRef, model_of, name_of
 from wowquery.model.commits import Appended, Commit, Committed, Receipt
 from wowquery.model.identifiers import Identifier
@@ -32,7 +32,7 @@ from wowquery.settings import WowProperties
 
 if TYPE_CHECKING:
     from wowquery.http.app import QueryApp
-    from wowquery.http.callers import Resolver
+    from wowquery.http.authentication import Resolver
     from wowquery.wiring.container import Container
 
 S = TypeVar("S")
@@ -98,7 +98,7 @@ class QueryPlane:
             await start(self.container, self._exits)
             self._gateway, self._api = self.container.gateway(), self.container.api()
             if self._gateway is not None:
-                self._exits.callback(self._gateway.watchers.close)
+                self._exits.callback(self._gateway.close)
             self._observer = self.container.observer()
             for app in self._apps:
                 app.start(self.container.routes, self._exits)

@@ -9,13 +9,14 @@ from tests.admission.test_permits import settle, started
 from tests.http.shop import by_header, client_of
 from tests.planes import plane_for
 from wowquery import Busy, Caller
-from wowquery.admission import pace, permits
-from wowquery.admission.permits import Limits, Permits
+from wowquery.admission import permits
+from wowquery.admission import permits as pace
+from wowquery.admission.permits import PermitLimits, Permits
 from wowquery.testing.kit.orders import Placed, orders
 
 
 def by_default(bound=4, max_wait=None):
-    return Permits(Limits(bound, max_wait, None, "it", "wow.query"))
+    return Permits(PermitLimits(bound, max_wait, None, "it", "wow.query"))
 
 
 async def served(pool, seconds, count=200):

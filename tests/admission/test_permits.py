@@ -7,12 +7,12 @@ from hypothesis import strategies as st
 
 from tests.admission.clock import Clock
 from wowquery.admission.adaptive import AdaptiveBound
-from wowquery.admission.permits import Limits, Permits
+from wowquery.admission.permits import PermitLimits, Permits
 from wowquery.errors import Busy
 
 
 def permits_of(bound, max_wait=3600, max_queued=100, adaptive=None):
-    return Permits(Limits(bound, timedelta(seconds=max_wait), max_queued, "it", "wow.query"), adaptive)
+    return Permits(PermitLimits(bound, timedelta(seconds=max_wait), max_queued, "it", "wow.query"), adaptive)
 
 
 async def settle():

@@ -7,7 +7,7 @@ import pytest
 
 from tests.cli.lines import line
 from wowquery import AggregateType, Sensitive, SettingsError
-from wowquery.http.jwks import PublishedKeys
+from wowquery.http.tokens import PublishedKeys
 from wowquery.settings import Url
 
 

@@ -202,7 +202,7 @@ async def test_a_chart_is_drawn_to_scale_and_watched_across_holds(browser):
         await expect(console.rows).to_have_text(["mug3"])
         await console.press("Watch live", "checkbox")
         await expect(console.page.get_by_role("status")).to_contain_text("ms")
-        await until(lambda: not len(plane.gateway.watchers))
+        await until(lambda: not plane.gateway.live_query_count)
 
 
 async def test_a_cut_chart_a_bounded_total_and_a_time_each_say_what_they_are(browser):

@@ -1,14 +1,14 @@
 import pytest
 
 from tests.http.shop import by_header, client_of, refusal, shop
-from wowquery.http.console import replies
+from wowquery.http.console import console_responses
 
 ON = {"console": {"enabled": True}}
 
 
 async def test_it_is_off_by_default():
     async with shop(0) as (plane, client):
-        assert {(await client.get(path)).status_code for path in replies()} == {404}
+        assert {(await client.get(path)).status_code for path in console_responses()} == {404}
         assert (await client_of(plane.asgi(caller=by_header), {}).get("/wow/console")).status_code == 401
 
 

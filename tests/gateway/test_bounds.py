@@ -16,7 +16,7 @@ READS = {
 
 
 def running(plane):
-    return plane.gateway.served(orders, "snapshot").permits.running
+    return plane.gateway.target(orders, "snapshot").permits.running
 
 
 @pytest.mark.parametrize("method", READS)

@@ -71,7 +71,7 @@ async def test_a_count_stops_when_its_last_sharer_leaves(tap):
         for task in tasks:
             task.cancel()
         await asyncio.wait(tasks)
-        assert (tap.cancelled, plane.gateway.served(orders, "snapshot").permits.running) == (1, 0)
+        assert (tap.cancelled, plane.gateway.target(orders, "snapshot").permits.running) == (1, 0)
         tap.gate.set()
         assert await everything(plane).count() == 3
 
@@ -89,7 +89,7 @@ async def test_a_failure_is_shared_but_not_kept(tap):
 async def test_a_kept_count_needs_no_permit(tap):
     async with shop(THREE, query={"max-concurrent": 1, "max-wait": 0}) as plane:
         await everything(plane).count()
-        async with plane.gateway.served(orders, "snapshot").permits.take():
+        async with plane.gateway.target(orders, "snapshot").permits.take():
             assert await everything(plane).count() == 3
 
 

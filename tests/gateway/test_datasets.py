@@ -88,6 +88,6 @@ async def test_what_a_dataset_lacks_is_refused(plane):
 async def test_datasets_have_their_own_bound_and_no_cached_counts(plane):
     reader = plane.api.trusted().dataset(visits)
     assert await reader.count() == 4
-    async with plane.gateway.served(visits, "dataset").permits.take():
+    async with plane.gateway.target(visits, "dataset").permits.take():
         with pytest.raises(Busy, match="dataset"):
             await reader.count()

@@ -67,13 +67,13 @@ async def test_over_http_a_caller_pins_its_tenant():
 async def test_a_claimed_tenant_counts_only_when_authentication_is_not_required():
     async with shop(query={"require-authenticated-scope": False}) as plane:
         await fill(plane)
-        served = plane.gateway.served(orders, "snapshot")
+        served = plane.gateway.target(orders, "snapshot")
         for caller, claimed, expected in [
             (Caller(), None, "(0)"),
             (Caller(), "b", "b"),
             (Caller(tenant="a"), "a", "a"),
         ]:
-            access = plane.gateway.entrance.admit(served.rules, caller, "http", claimed_tenant=claimed)
+            access = plane.gateway.authorize(served, caller, "http", claimed_tenant=claimed)
             assert ids((await plane.gateway.answer(served, LIST, access)).rows()) == [expected]
 
 
@@ -105,10 +105,10 @@ async def test_reads_across_tenants_are_logged(caplog):
         for tenant in ([], [""], None):
             with pytest.raises(MalformedRequest):
                 await read(plane, SUPPORT, scope=Scope(tenant=tenant))
-        rules = plane.gateway.served(orders, "snapshot").rules
-        access = plane.gateway.entrance.admit(rules, SUPPORT, "http", Scope(all_tenants=True))
+        target = plane.gateway.target(orders, "snapshot")
+        access = plane.gateway.authorize(target, SUPPORT, "http", Scope(all_tenants=True))
         with pytest.raises(Forbidden, match="one tenant"):
-            plane.gateway.aggregate(orders, "a", access)
+            plane.gateway.read_aggregate(orders, "a", access)
 
 
 async def test_execute_reads_events_too():

@@ -69,8 +69,8 @@ async def test_history_gives_each_commit_with_the_state_after_it():
         _, paid = await everything(plane).history("o")
         assert (paid.version, paid.time, paid.operator.id, paid.request_id) == (2, NOW + HOUR, "sam", "r")
         assert ([event.body for event in paid.events], paid.state.status) == ([Paid("thanks")], Status.PAID)
-        access = plane.gateway.entrance.in_process(Caller())
-        text = (await plane.gateway.aggregate(orders, "o", access).history(2, None, None)).json()
+        access = plane.gateway.caller_access(Caller())
+        text = (await plane.gateway.read_aggregate(orders, "o", access).history(2, None, None)).json()
         [commit] = json.loads(text)["commits"]
         assert (commit["version"], commit["deleted"], commit["state"]["phone"]) == (2, False, "******1234")
         assert b"thanks" not in text
@@ -184,7 +184,7 @@ async def test_the_past_is_read_in_the_logs_store_when_a_copy_answers_queries():
     async with shop({"o": Order()}, query={"max-concurrent": 1, "max-wait": 0}, wow=wow) as plane:
         reader, served = (
             plane.api.trusted().strong().snapshots(orders),
-            plane.gateway.served(orders, "snapshot"),
+            plane.gateway.target(orders, "snapshot"),
         )
         async with served.permits.take():
             assert len(await reader.history("o")) == (await reader.get("o", min_version=1)).version == 1

@@ -28,8 +28,8 @@ BY_ITEMS = [F.state.items.asc()]
 
 
 async def chunks(plane, query, after=None):
-    served = plane.gateway.served(orders, "snapshot")
-    access = plane.gateway.entrance.admit(served.rules, Caller(tenant="(0)"), "http")
+    served = plane.gateway.target(orders, "snapshot")
+    access = plane.gateway.authorize(served, Caller(tenant="(0)"), "http")
     return [chunk async for chunk in plane.gateway.stream(served, {"kind": "list", **query}, access, after)]
 
 
@@ -61,7 +61,7 @@ async def test_a_sort_that_cannot_order_a_cursor_streams_over_http_as_a_list():
 
 async def test_a_stream_holds_nothing_between_chunks_and_later_ones_wait_their_turn():
     async with shop(FIVE, query={**SMALL, "max-concurrent": 1, "max-wait": 0}) as plane:
-        permits, rows = plane.gateway.served(orders, "snapshot").permits, everything(plane).stream()
+        permits, rows = plane.gateway.target(orders, "snapshot").permits, everything(plane).stream()
         assert ids([await anext(rows), await anext(rows)]) == ["o00", "o01"]
         async with permits.take():
             third = asyncio.ensure_future(anext(rows))
@@ -87,8 +87,8 @@ async def test_relative_times_stay_as_the_stream_began_but_the_scope_does_not():
 async def test_a_transport_may_have_a_later_chunk_refused_instead():
     async with shop(FIVE, query={**SMALL, "max-concurrent": 1, "max-wait": 0}) as plane:
         gateway = plane.gateway
-        served = gateway.served(orders, "snapshot")
-        stream = gateway.stream(served, {"kind": "list"}, gateway.entrance.trusted(), patient=False)
+        served = gateway.target(orders, "snapshot")
+        stream = gateway.stream(served, {"kind": "list"}, gateway.trusted_access(), patient=False)
         await anext(stream)
         async with served.permits.take():
             with pytest.raises(Busy):
@@ -147,9 +147,7 @@ async def test_rows_that_were_read_ahead_come_in_chunks_whose_positions_keep_the
     query = {"kind": "list", "sort": [{"field": "state.items"}], "limit": 190}
     async with spread(300, tenants=300) as plane:
         gateway = plane.gateway
-        stream = partial(
-            gateway.stream, gateway.served(orders, "snapshot"), query, gateway.entrance.trusted()
-        )
+        stream = partial(gateway.stream, gateway.target(orders, "snapshot"), query, gateway.trusted_access())
         whole = [chunk async for chunk in stream()]
         assert [(each.size, each.last) for each in whole] == [(40, False)] * 4 + [(30, True)]
         rest = [row.state.items async for chunk in stream(whole[3].position(4)) for row in chunk.rows()]
@@ -160,10 +158,8 @@ async def test_rows_that_were_read_ahead_are_dropped_when_the_policy_changes():
     most = 300
     model = order_type(policy=lambda caller: F.state.items < most)
     async with spread(300, tenants=300, model=model) as plane:
-        gateway, served = plane.gateway, plane.gateway.served(model, "snapshot")
-        access = gateway.entrance.admit(
-            served.rules, Caller(cross_scope=True), "in-process", Scope(all_tenants=True)
-        )
+        gateway, served = plane.gateway, plane.gateway.target(model, "snapshot")
+        access = gateway.authorize(served, Caller(cross_scope=True), "in-process", Scope(all_tenants=True))
         stream = gateway.stream(served, {"kind": "list", "sort": [{"field": "state.items"}]}, access)
         seen = [await anext(stream), await anext(stream)]
         most = 90

@@ -22,7 +22,7 @@ from tests.gateway.shop import (
     until,
 )
 from wowquery import Busy, Caller, F, Forbidden, PlaneClosed, QueryPlane, StorageUnavailable, load_settings
-from wowquery.gateway import watch
+from wowquery.gateway import live_queries as watch
 from wowquery.stores.memory.log import MemoryLogs
 
 COUNT = {"kind": "count"}
@@ -108,7 +108,7 @@ async def test_the_policy_and_the_budget_apply_anew():
             await coming(barred)
         with refused("size-out-of-range"):
             await coming(listed)
-        assert not plane.gateway.watchers
+        assert not plane.gateway.live_query_count
 
 
 async def test_a_single_that_stops_matching_is_none_and_may_match_again():
@@ -264,7 +264,7 @@ def test_a_blocking_watch_gives_each_answer_at_once_frees_its_slot_and_ends_with
         del dropped
         plane.append(accounts, "a", [Deposited(1)])
         assert next(waiting)["count"] == 1
-        assert len(plane._plane.gateway.watchers) == 2
+        assert plane._plane.gateway.live_query_count == 2
         rest = []
         thread = threading.Thread(target=lambda: rest.append(list(waiting)))
         thread.start()

@@ -17,7 +17,7 @@ from tests.http.shop import (
     whole_plane,
 )
 from wowquery.http import console
-from wowquery.http.routes import ROUTES
+from wowquery.http.routes.table import ROUTES
 
 SCOPES = {"mine": ("acme", "ann"), "neighbour": ("acme", "bob"), "foreigner": ("rival", "ann")}
 SECRETS = PHONE, PIN, "neighbour", "foreigner", "rival", "bob"
@@ -150,7 +150,7 @@ async def test_no_route_answers_without_an_authenticated_scope(route, headers, s
     assert {each.status_code for each in await answers(route, headers)} == {status}
 
 
-@pytest.mark.parametrize("path", [*console.replies(), "/wow/health"])
+@pytest.mark.parametrize("path", [*console.console_responses(), "/wow/health"])
 async def test_a_route_that_needs_no_caller_tells_nothing_of_the_models_or_their_records(path):
     async with shop(http={"console": {"enabled": True}}) as (plane, mine):
         stranger = await client_of(plane.asgi(caller=by_header, models=[]), {}).get(path)

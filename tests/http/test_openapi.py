@@ -28,7 +28,7 @@ from tests.http.shop import (
     signed,
     whole_plane,
 )
-from wowquery.http.routes import ROUTES
+from wowquery.http.routes.table import ROUTES
 
 FULL = Order(
     total=Decimal("1.50"),

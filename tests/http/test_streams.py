@@ -18,7 +18,7 @@ from tests.http.shop import (
     refusal,
     shop,
 )
-from wowquery.http.events import EventStreams, event
+from wowquery.http.event_streams import EventStreams, event
 
 COMPLETE = ("end", {"reason": "complete", "resumable": False}, None)
 BY_TOTAL = {**LIST, "sort": [{"field": "state.total", "direction": "desc"}]}
@@ -192,7 +192,7 @@ async def test_users_text_cannot_make_an_event():
 
 
 async def test_a_slow_reader_holds_no_permit_and_does_not_hold_up_a_stop(monkeypatch):
-    monkeypatch.setattr("wowquery.http.events._GRACE", 0.05)
+    monkeypatch.setattr("wowquery.http.event_streams._GRACE", 0.05)
     async with shop(0, {"stream": {"chunk-size": 1, "max-hold": 0}}) as (plane, _):
         for n in range(40):
             await plane.append(orders, n, [Placed(Order(extra="x" * 1_000_000))], tenant="acme")

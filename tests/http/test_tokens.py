@@ -13,7 +13,7 @@ from cryptography.hazmat.primitives.asymmetric import ec, rsa
 from tests.gateway.shop import PHONE, Order, Placed, orders, until
 from tests.http.shop import LIST, QUERY, refusal, shop
 from wowquery import SettingsError
-from wowquery.http import jwks
+from wowquery.http import tokens as jwks
 
 SECRET = "s" * 64
 SHARED = {"key": SECRET, "algorithms": ["HS256"], "issuer": "login", "audience": "shop"}

@@ -26,7 +26,7 @@ async def test_changes_arrive_and_a_client_that_leaves_frees_its_slot():
             await plane.append(orders, "mine", [Placed(Order())], tenant="acme")
             assert await data(lines) == {"count": 1, "exact": True}
             assert refusal(await client.post(WATCH, json=COUNT)) == (429, "wow.query.busy")
-        await until(lambda: not plane.gateway.watchers)
+        await until(lambda: not plane.gateway.live_query_count)
 
 
 async def test_a_watch_ends_at_the_hold():
@@ -36,7 +36,7 @@ async def test_a_watch_ends_at_the_hold():
             ("result", None),
             ("end", {"reason": "hold-expired", "resumable": True}),
         ]
-        assert not plane.gateway.watchers
+        assert not plane.gateway.live_query_count
 
 
 async def test_a_watch_says_that_its_node_is_stopping():

@@ -8,7 +8,7 @@ from dependency_injector import providers
 from tests.accounts import Deposited, accounts, accounts_with, balances
 from tests.planes import settings_with
 from wowquery import Container, ModelError, PlaneClosed, QueryPlane, SettingsError, StorageUnavailable
-from wowquery.gateway.counts import CountCache
+from wowquery.gateway.count_cache import CountCache
 from wowquery.settings import Doc, Properties
 from wowquery.stores.memory import MemoryStore
 from wowquery.wiring.plugins import Plugins

@@ -1,7 +1,11 @@
-"""Lets a bounded number of queries run, and the rest wait first in, first out."""
+"""Lets a bounded number of queries run, and the rest wait first in, first out.
+
+Measures how fast a queue moves.
+"""
 
 import asyncio
-from collections import OrderedDict
+from collections import OrderedDict, deque
+from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from datetime import timedelta
@@ -9,7 +13,6 @@ from functools import partial
 from math import inf
 
 from wowquery.admission.adaptive import AdaptiveBound
-from wowquery.admission.pace import Pace
 from wowquery.errors import Busy
 
 DEFAULT_WAIT = timedelta(milliseconds=200)
@@ -19,7 +22,7 @@ _QUEUED_PER_PERMIT = 4
 
 
 @dataclass(frozen=True)
-class Limits:
+class PermitLimits:
     bound: int
     """0 is none."""
     max_wait: timedelta | None
@@ -35,7 +38,7 @@ class Limits:
 class Permits:
     """For use on one event loop."""
 
-    def __init__(self, limits: Limits, adaptive: AdaptiveBound | None = None) -> None:
+    def __init__(self, limits: PermitLimits, adaptive: AdaptiveBound | None = None) -> None:
         self.running = 0
         self._limits = limits
         self._adaptive = adaptive
@@ -43,7 +46,7 @@ class Permits:
         # Each is resolved with whether it got a permit. While any waits, no permit is free.
         self._waiters: OrderedDict[asyncio.Future[bool], None] = OrderedDict()
         self._max_wait = DEFAULT_WAIT if limits.max_wait is None else limits.max_wait
-        self._pace: Pace | None = None
+        self._pace: QueueRate | None = None
         self._prompt = _Permit(self, patient=False)
         self._patient = _Permit(self, patient=True)
 
@@ -107,7 +110,7 @@ class Permits:
         loop = asyncio.get_running_loop()
         waiter: asyncio.Future[bool] = loop.create_future()
         self._waiters[waiter] = None
-        pace = self._pace = self._pace or Pace()
+        pace = self._pace = self._pace or QueueRate()
         expire = partial(self._expire, waiter)
         if self._limits.max_wait is None:
             expire = partial(pace.after_burst, expire)
@@ -183,3 +186,58 @@ class _Permit:
 
     async def __aexit__(self, *_: object) -> None:
         self._permits.release()
+
+
+TICK_SECONDS = 0.01
+"""A queue that gives a turn in each tick moves quickly."""
+MOST_TICKS_BEHIND = 20
+LONGEST_BURST_SECONDS = 3.0
+_TURNS_KEPT = 32
+
+
+class QueueRate:
+    """The pace of a queue, from its first waiter until a permit goes unwanted.
+
+    Time is counted in ticks of a timer. One that is late counts once, so that the time for which the event
+    loop itself is busy, as it is while many requests arrive, is not blamed on the store.
+    """
+
+    def __init__(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._in_burst = True
+        self._burst_ends = self._loop.time() + LONGEST_BURST_SECONDS
+        self._after_burst: list[Callable[[], None]] = []
+        self._ticks = self._behind = 0
+        self._turns = deque([0], maxlen=_TURNS_KEPT)
+        self._timer = self._loop.call_later(TICK_SECONDS, self._tick)
+
+    def record_turn(self) -> None:
+        self._turns.append(self._ticks)
+        self._behind = max(self._behind - 1, 0)
+
+    def expected_wait(self, queued: int, running: int) -> float:
+        """Seconds until a newcomer's turn, if those that run were to end now. 0 during a burst, whose
+        first turns include the opening of connections."""
+        if self._in_burst:
+            return 0
+        each = (self._ticks - self._turns[0]) * TICK_SECONDS / (len(self._turns) + running)
+        return (queued - running) * each
+
+    def after_burst(self, callback: Callable[[], None]) -> None:
+        """Call it once the queue has stood for too long, or has fallen behind a turn in each tick."""
+        if self._in_burst:
+            self._after_burst.append(callback)
+        else:
+            callback()
+
+    def stop(self) -> None:
+        self._timer.cancel()
+
+    def _tick(self) -> None:
+        self._timer = self._loop.call_later(TICK_SECONDS, self._tick)
+        self._ticks += 1
+        self._behind += 1
+        if self._behind >= MOST_TICKS_BEHIND or self._loop.time() >= self._burst_ends:
+            self._in_burst = False
+            while self._after_burst:
+                self._after_burst.pop()()

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from wowquery.admission.adaptive import AdaptiveBound
-from wowquery.admission.permits import Limits, Permits
+from wowquery.admission.permits import PermitLimits, Permits
 from wowquery.settings import QueryProperties, StoreProperties
 from wowquery.stores.values import PoolSize
 
@@ -27,7 +27,7 @@ def store_permits(
     if bound is None:
         floor, bound, ceiling = _adaptive_range(query, store, pool)
         adaptive = AdaptiveBound(floor, bound, ceiling, clock)
-    limits = Limits(
+    limits = PermitLimits(
         bound=bound,
         max_wait=_either(own.max_wait, query.max_wait),
         max_queued=_either(own.max_queued, query.max_queued),
@@ -39,7 +39,7 @@ def store_permits(
 
 def dataset_permits(query: QueryProperties) -> Permits:
     own = query.dataset
-    limits = Limits(
+    limits = PermitLimits(
         bound=own.max_concurrent,
         max_wait=_either(own.max_wait, query.max_wait),
         max_queued=_either(own.max_queued, query.max_queued),
@@ -53,7 +53,7 @@ def handler_permits(query: QueryProperties) -> Permits:
     own = query.handlers
     wait = _either(own.max_wait, query.max_wait)
     return Permits(
-        Limits(own.max_concurrent, wait, own.max_queued, "the handlers' pool", "wow.query.handlers")
+        PermitLimits(own.max_concurrent, wait, own.max_queued, "the handlers' pool", "wow.query.handlers")
     )
 
 

@@ -1,7 +1,6 @@
 """The Python API for reading."""
 
 from wowquery.api.query_api import QueryApi, Reader
-from wowquery.api.records import RecordReader
-from wowquery.api.snapshots import SnapshotReader
+from wowquery.api.record_readers import RecordReader, SnapshotReader
 
 __all__ = ["QueryApi", "Reader", "RecordReader", "SnapshotReader"]

@@ -5,13 +5,12 @@ from typing import Any, Self, TypeVar, overload
 
 from msgspec import UNSET, UnsetType, structs
 
-from wowquery.api.records import RecordReader
-from wowquery.api.snapshots import SnapshotReader
+from wowquery.api.record_readers import RecordReader, SnapshotReader
 from wowquery.catalog.catalog import Catalog
 from wowquery.catalog.folder import Folder
-from wowquery.gateway.entries import uncut
+from wowquery.gateway.authorization import without_default_limit
 from wowquery.gateway.gateway import Gateway
-from wowquery.handlers.asker import Asker, Reject
+from wowquery.handlers.named_queries import NamedQueryRunner, RejectCondition
 from wowquery.model.aggregate import AggregateRef, AggregateType
 from wowquery.model.caller import Caller
 from wowquery.model.dataset import Dataset
@@ -26,11 +25,13 @@ T = TypeVar("T")
 class Reader:
     """A scope and a budget. It never changes, so it may be kept and shared."""
 
-    def __init__(self, gateway: Gateway, asker: Asker, folder: Folder, access: Access) -> None:
+    def __init__(
+        self, gateway: Gateway, named_queries: NamedQueryRunner, folder: Folder, access: Access
+    ) -> None:
         self._gateway = gateway
-        self._asker = asker
+        self._named_queries = named_queries
         self._folder = folder
-        self._access = uncut(access)
+        self._access = without_default_limit(access)
 
     @property
     def catalog(self) -> Catalog:
@@ -39,11 +40,11 @@ class Reader:
 
     def unbounded(self) -> Self:
         """For trusted readers: no budget but `unbounded-timeout`."""
-        return self._with(self._gateway.entrance.unbounded(self._access))
+        return self._with(self._gateway.unbounded(self._access))
 
     def revealed(self) -> Self:
         """For trusted readers: `display` values unmasked. Each read is logged on `wowquery.audit`."""
-        return self._with(self._gateway.entrance.revealed(self._access))
+        return self._with(self._gateway.revealed(self._access))
 
     def strong(self) -> Self:
         """Sees every write that was committed before the query, or raises."""
@@ -58,17 +59,17 @@ class Reader:
     @overload
     def snapshots(self, model: type | str) -> SnapshotReader[Any]: ...
     def snapshots(self, model: AggregateRef) -> SnapshotReader[Any]:
-        return SnapshotReader(self._gateway, self._gateway.served(model, "snapshot"), self._access)
+        return SnapshotReader(self._gateway, self._gateway.target(model, "snapshot"), self._access)
 
     def events(self, model: AggregateRef) -> RecordReader[EventRecord]:
-        return RecordReader(self._gateway, self._gateway.served(model, "events"), self._access)
+        return RecordReader(self._gateway, self._gateway.target(model, "events"), self._access)
 
     @overload
     def dataset(self, model: Dataset[T]) -> RecordReader[T]: ...
     @overload
     def dataset(self, model: str) -> RecordReader[Any]: ...
     def dataset(self, model: Dataset[Any] | str) -> RecordReader[Any]:
-        return RecordReader(self._gateway, self._gateway.served(model, "dataset"), self._access)
+        return RecordReader(self._gateway, self._gateway.target(model, "dataset"), self._access)
 
     @overload
     async def ask(
@@ -79,7 +80,7 @@ class Reader:
         args: Mapping[str, Any] | None = None,
         *,
         returns: type[T],
-        reject: Reject | None = None,
+        reject: RejectCondition | None = None,
     ) -> T: ...
     @overload
     async def ask(
@@ -90,7 +91,7 @@ class Reader:
         args: Mapping[str, Any] | None = None,
         *,
         returns: object = None,
-        reject: Reject | None = None,
+        reject: RejectCondition | None = None,
     ) -> Any: ...
     @outside_handlers
     async def ask(
@@ -101,25 +102,25 @@ class Reader:
         args: Mapping[str, Any] | None = None,
         *,
         returns: object = None,
-        reject: Reject | None = None,
+        reject: RejectCondition | None = None,
     ) -> Any:
         """Call a named query. Without `returns` its reply is in dicts and lists, fractions as `Decimal`."""
-        return await self._asker.question(model, id, name, args, self._access).decoded(returns, reject)
+        return await self._named_queries.prepare(model, id, name, args, self._access).decoded(returns, reject)
 
     def _with(self, access: Access) -> Self:
-        return type(self)(self._gateway, self._asker, self._folder, access)
+        return type(self)(self._gateway, self._named_queries, self._folder, access)
 
 
 class QueryApi:
-    def __init__(self, gateway: Gateway, asker: Asker, folder: Folder) -> None:
+    def __init__(self, gateway: Gateway, named_queries: NamedQueryRunner, folder: Folder) -> None:
         self._gateway = gateway
-        self._asker = asker
+        self._named_queries = named_queries
         self._folder = folder
 
     def of(self, caller: Caller) -> Reader:
         """Sees the caller's tenant, narrowed by its space and owner and by the model's policy."""
-        return Reader(self._gateway, self._asker, self._folder, self._gateway.entrance.in_process(caller))
+        return Reader(self._gateway, self._named_queries, self._folder, self._gateway.caller_access(caller))
 
     def trusted(self, *, tenant: Identifier | UnsetType = UNSET) -> Reader:
         """Sees every tenant, or the one that is named. It is still budgeted and masked."""
-        return Reader(self._gateway, self._asker, self._folder, self._gateway.entrance.trusted(tenant))
+        return Reader(self._gateway, self._named_queries, self._folder, self._gateway.trusted_access(tenant))

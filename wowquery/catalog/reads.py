@@ -11,9 +11,9 @@ from wowquery.catalog.templates import Template
 from wowquery.csv_files.cells import CsvColumn
 from wowquery.errors import InvalidEntry
 from wowquery.gateway.answers import Answer
-from wowquery.gateway.entries import uncut
+from wowquery.gateway.authorization import without_default_limit
 from wowquery.gateway.gateway import Gateway
-from wowquery.gateway.served import Served
+from wowquery.gateway.targets import QueryTarget
 from wowquery.language.parsing import parse_query
 from wowquery.language.queries import AggregateQuery, ListQuery, Query, RecordQuery
 from wowquery.model.codec.exact import decode_json
@@ -60,37 +60,37 @@ class StoredRead:
                 "add a having, or make it a count"
             )
 
-    def served(self, gateway: Gateway) -> Served:
-        served = gateway.records(self.model, self._records)
-        if self._type in ("construct", "describe") and not served.declared.schema.key:
+    def served(self, gateway: Gateway) -> QueryTarget:
+        served = gateway.target_or_dataset(self.model, self._records)
+        if self._type in ("construct", "describe") and not served.declared_rules.schema.key:
             raise InvalidEntry(f"a {self._type} gives ids, and {self.model} has none: declare its identity")
         return served
 
-    def columns(self, served: Served) -> list[CsvColumn]:
-        root = served.declared.root
+    def columns(self, served: QueryTarget) -> list[CsvColumn]:
+        root = served.declared_rules.root
         return csv_columns((each.hole.name, each.shapes_in(root), each.is_list) for each in self._operands)
 
     async def execute(
-        self, gateway: Gateway, served: Served, access: Access, entity: Mapping[str, Any]
+        self, gateway: Gateway, served: QueryTarget, access: Access, entity: Mapping[str, Any]
     ) -> Results:
-        query, access = self._bound(served, entity), uncut(access)
+        query, access = self._bound(served, entity), without_default_limit(access)
         if self._type == "ask":
             first = structs.replace(query, limit=1) if isinstance(query, ListQuery) else query
-            answer = await gateway.path.run(served, first, access)
+            answer = await gateway.run(served, first, access)
             return Results([bool(answer.size or answer.total or answer.groups)])
-        answer = await gateway.path.run(served, query, access)
+        answer = await gateway.run(served, query, access)
         items = _rows(answer) if self._type == "select" else list(self._statements(served, answer))
         return Results(items, answer.size or len(answer.groups))
 
-    def _bound(self, served: Served, entity: Mapping[str, Any]) -> Query:
+    def _bound(self, served: QueryTarget, entity: Mapping[str, Any]) -> Query:
         if not self._operands:
             return self._query
-        root, given = served.declared.root, self._template.values_in(entity)
+        root, given = served.declared_rules.root, self._template.values_in(entity)
         values = [each.bound(value, root) for each, value in zip(self._operands, given, strict=True)]
         return parse_query(self._template.filled(values))
 
-    def _statements(self, served: Served, answer: Answer) -> Iterator[Statement]:
-        schema, tenant = served.declared.schema, served.declared.columns.get("tenant")
+    def _statements(self, served: QueryTarget, answer: Answer) -> Iterator[Statement]:
+        schema, tenant = served.declared_rules.schema, served.declared_rules.columns.get("tenant")
         key = [name for name in schema.key if name != tenant] or schema.key
         for whole, projected in zip(answer.whole_records(), answer.records(), strict=True):
             record = decode_json(whole)

@@ -22,7 +22,7 @@ from wowquery.errors import (
     WowError,
 )
 from wowquery.gateway.gateway import Gateway
-from wowquery.gateway.served import Served
+from wowquery.gateway.targets import QueryTarget
 from wowquery.planning.access import Access
 
 Entity: TypeAlias = Mapping[str, Any]
@@ -102,7 +102,9 @@ class CatalogTask:
                 for item in results.items:
                     yield item
 
-    async def _checked(self, update: StoredUpdate, served: Served, entities: Entities | None) -> Entities:
+    async def _checked(
+        self, update: StoredUpdate, served: QueryTarget, entities: Entities | None
+    ) -> Entities:
         """An update that is to stop at a failure does not begin if one can be foreseen."""
         given = entities if isinstance(entities, AsyncIterable) else drawn(entities)
         if not self.entry.placeholders and (not isinstance(given, list) or any(given)):
@@ -116,7 +118,9 @@ class CatalogTask:
                 raise RunFailed(self._name, failures, 0, NOTHING_STORED) from failures[0].error
         return given
 
-    async def _execute(self, action: StoredRead | StoredUpdate, served: Served, entity: Entity) -> Results:
+    async def _execute(
+        self, action: StoredRead | StoredUpdate, served: QueryTarget, entity: Entity
+    ) -> Results:
         work = action.execute(self._gateway, served, self._access, entity)
         if not self.timeout:
             return await work

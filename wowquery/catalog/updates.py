@@ -13,7 +13,7 @@ from wowquery.catalog.templates import Hole, Template
 from wowquery.csv_files.cells import CsvColumn
 from wowquery.errors import Forbidden, InvalidCommit, InvalidEntry, WowError
 from wowquery.gateway.gateway import Gateway
-from wowquery.gateway.served import Served
+from wowquery.gateway.targets import QueryTarget
 from wowquery.language.parsing.faults import quoted
 from wowquery.log.dry_run import dry_run
 from wowquery.model.codec.events import DeclaredEvents
@@ -63,15 +63,15 @@ class StoredUpdate:
         except msgspec.ValidationError as error:
             raise InvalidEntry(str(error)) from None
 
-    def served(self, gateway: Gateway) -> Served:
-        return gateway.served(self.model, "snapshot")
+    def served(self, gateway: Gateway) -> QueryTarget:
+        return gateway.target(self.model, "snapshot")
 
-    def columns(self, served: Served) -> list[CsvColumn]:
+    def columns(self, served: QueryTarget) -> list[CsvColumn]:
         repository, holes = _repository(served), self._template.holes
         return csv_columns((hole.name, _scalars(self._shape(repository, hole)), False) for hole in holes)
 
     async def refusals(
-        self, served: Served, access: Access, entities: AsyncIterable[Mapping[str, Any]]
+        self, served: QueryTarget, access: Access, entities: AsyncIterable[Mapping[str, Any]]
     ) -> dict[int, WowError]:
         """Why each entity that would fail now would, by its index. Nothing is stored."""
         repository, pending, refused, index = _repository(served), {}, {}, 0
@@ -84,7 +84,7 @@ class StoredUpdate:
         return refused | await dry_run(repository.writer, pending)
 
     async def execute(
-        self, gateway: Gateway, served: Served, access: Access, entity: Mapping[str, Any]
+        self, gateway: Gateway, served: QueryTarget, access: Access, entity: Mapping[str, Any]
     ) -> Results:
         repository = _repository(served)
         await repository.append(self._commit(repository, access, entity))
@@ -113,9 +113,9 @@ class StoredUpdate:
         return shape
 
 
-def _repository(served: Served) -> Repository[Any]:
-    assert served.followed is not None
-    return served.followed.repository
+def _repository(served: QueryTarget) -> Repository[Any]:
+    assert served.backing is not None
+    return served.backing.repository
 
 
 def _in_body(hole: Hole) -> bool:

@@ -12,8 +12,7 @@ from msgspec import UNSET, structs
 from wowquery.cli.output import Format, tell
 from wowquery.errors import AggregateNotFound, MalformedQuery, NotFound, WowError
 from wowquery.gateway.gateway import Gateway
-from wowquery.gateway.path import masking
-from wowquery.gateway.served import Served
+from wowquery.gateway.targets import QueryTarget
 from wowquery.language.parsing import parse_query
 from wowquery.language.parsing.faults import Faults, described
 from wowquery.language.parsing.text import decode
@@ -67,20 +66,20 @@ def read_query(given: str) -> Query:
 def trusted(
     gateway: Gateway, tenant: str | None, strong: bool, unbounded: bool, bodies: bool = False
 ) -> Access:
-    access = gateway.entrance.trusted(UNSET if tenant is None else tenant)
-    access = gateway.entrance.unbounded(access) if unbounded else access
+    access = gateway.trusted_access(UNSET if tenant is None else tenant)
+    access = gateway.unbounded(access) if unbounded else access
     return structs.replace(access, strong=strong, without_bodies=not bodies)
 
 
-def tell_of_hidden_bodies(served: Served, access: Access) -> None:
-    if served.declared.schema.kind == "events" and not masking(served, access).bodies:
+def tell_of_hidden_bodies(served: QueryTarget, access: Access) -> None:
+    if served.declared_rules.schema.kind == "events" and not served.masker(access).bodies:
         tell(f"Event bodies are left out, as those of {served.name} may hold secrets: --bodies shows them.")
 
 
-def records_of(gateway: Gateway, model: Model, events: bool) -> Served:
+def records_of(gateway: Gateway, model: Model, events: bool) -> QueryTarget:
     if events:
-        return gateway.served(model, "events")
-    return gateway.served(model, "snapshot" if isinstance(model, AggregateType) else "dataset")
+        return gateway.target(model, "events")
+    return gateway.target(model, "snapshot" if isinstance(model, AggregateType) else "dataset")
 
 
 @contextmanager

@@ -16,7 +16,7 @@ import msgspec
 
 from wowquery.cli.output import write
 from wowquery.gateway.answers import Answer
-from wowquery.gateway.served import Served
+from wowquery.gateway.targets import QueryTarget
 from wowquery.language.aggregation import DateHistogramGroup
 from wowquery.language.queries import AggregateQuery, CountQuery, PagedQuery, Projection, Query
 from wowquery.language.zones import zone
@@ -47,7 +47,7 @@ class Column:
         return value
 
 
-def columns_of(query: Query, served: Served) -> list[Column]:
+def columns_of(query: Query, served: QueryTarget) -> list[Column]:
     """They come from the schema, so they are known before the first row and are the same with no rows."""
     if isinstance(query, CountQuery):
         return [Column(("count",)), Column(("exact",))]
@@ -92,7 +92,7 @@ def _leaves(path: tuple[str, ...], shape: Shape) -> Iterator[Column]:
         yield Column(path, UTC if isinstance(shape, Scalar) and shape.millis else None)
 
 
-def _projected(columns: Iterable[Column], projection: Projection, served: Served) -> list[Column]:
+def _projected(columns: Iterable[Column], projection: Projection, served: QueryTarget) -> list[Column]:
     def segments(paths: Sequence[str]) -> list[tuple[object, ...]]:
         return [tuple(resolve(served.rules.root, path, True).segments) for path in paths]
 

@@ -1,20 +1,19 @@
 """The one read path: plan, catch up, count cache, permit, timeout, store, mask, answer."""
 
-from wowquery.gateway.answers import Answer
-from wowquery.gateway.counts import CountCache
-from wowquery.gateway.entries import Scope
+from wowquery.gateway.answers import Answer, HistoryEntry
+from wowquery.gateway.authorization import Scope
+from wowquery.gateway.count_cache import CountCache
 from wowquery.gateway.explain import Explanation
-from wowquery.gateway.gateway import Document, Gateway
-from wowquery.gateway.served import ServedDataset
-from wowquery.gateway.trace import HistoryEntry
+from wowquery.gateway.gateway import Gateway, QueryDocument
+from wowquery.gateway.targets import OpenDataset
 
 __all__ = [
     "Answer",
     "CountCache",
-    "Document",
     "Explanation",
     "Gateway",
     "HistoryEntry",
+    "OpenDataset",
+    "QueryDocument",
     "Scope",
-    "ServedDataset",
 ]

@@ -4,9 +4,8 @@ from collections.abc import Sequence
 
 from msgspec import structs
 
-from wowquery.gateway.bounds import permitted
-from wowquery.gateway.path import ReadPath, call_of
-from wowquery.gateway.served import Served
+from wowquery.gateway.read_path import ReadPath, call_of, permitted
+from wowquery.gateway.targets import QueryTarget
 from wowquery.ir.statements import Select, Statement
 from wowquery.language.queries import Query
 from wowquery.model.results import Returnable
@@ -28,12 +27,12 @@ class Explanation(Returnable, frozen=True):
     """The paths of an index to declare, if it scans and one would help."""
 
 
-async def explain(path: ReadPath, served: Served, query: Query, access: Access) -> Explanation:
+async def explain(path: ReadPath, served: QueryTarget, query: Query, access: Access) -> Explanation:
     planned, lowering = await path.prepare(served, query, access, path.clock())
     statement, call = _statement(planned), call_of(lowering)
     explained = await permitted(served, access, lambda: served.records.explain(statement, call))
     trusted = access.caller is None
-    secret = not trusted and served.declared.policy is not None
+    secret = not trusted and served.declared_rules.policy is not None
     if secret:
         statement = structs.replace(statement, where=lowering.asked)
         if isinstance(statement, Select) and isinstance(planned, RowsPlan):

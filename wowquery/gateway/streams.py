@@ -5,11 +5,9 @@ from time import monotonic
 
 from msgspec import Struct, json
 
-from wowquery.gateway.answers import Answer, Masking
-from wowquery.gateway.bounds import seconds
-from wowquery.gateway.path import ReadPath, masking
-from wowquery.gateway.served import Served
-from wowquery.gateway.set_aside import require_whole
+from wowquery.gateway.answers import Answer, RecordMasker
+from wowquery.gateway.read_path import ReadPath, require_whole, seconds
+from wowquery.gateway.targets import QueryTarget
 from wowquery.planning.access import Access
 from wowquery.planning.lowering import Lowering
 from wowquery.planning.planner import Chunk, RowsPlan
@@ -32,7 +30,7 @@ class StreamChunk(Answer):
     """Some rows of a stream. There may be none."""
 
     def __init__(
-        self, seen: Masking, records: Sequence[bytes], planned: RowsPlan, skipped: int, more: bool
+        self, seen: RecordMasker, records: Sequence[bytes], planned: RowsPlan, skipped: int, more: bool
     ) -> None:
         super().__init__("list", seen, records, planned.projector)
         self._planned = planned
@@ -89,11 +87,11 @@ class _ReadAhead:
 
 
 async def stream(
-    path: ReadPath, served: Served, first: Chunk, access: Access, patient: bool
+    path: ReadPath, served: QueryTarget, first: Chunk, access: Access, patient: bool
 ) -> AsyncGenerator[StreamChunk, None]:
     """Each chunk is planned anew, so the scope holds all along. Relative times stay as they began."""
     wanted, now, later = first, path.clock(), False
-    ahead = _ReadAhead(first.size, seconds(access), enabled=served.followed is not None)
+    ahead = _ReadAhead(first.size, seconds(access), enabled=served.backing is not None)
 
     async def fetch() -> _Read:
         planned, lowering = await path.prepare(served, wanted, access, now, later)
@@ -119,7 +117,7 @@ async def stream(
                 ahead.enabled = False
                 break
             records, more = read.records[start : start + step], read.more or start + step < count
-            chunk = StreamChunk(masking(served, access), records, read.planned, start, more)
+            chunk = StreamChunk(served.masker(access), records, read.planned, start, more)
             yield chunk
         if chunk.last:
             return

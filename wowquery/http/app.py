@@ -9,23 +9,21 @@ from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
 
 from wowquery.errors import NotFound, PlaneClosed, WowError
-from wowquery.http.callers import Resolver, ResolverRequest, authenticate
-from wowquery.http.client import read_body, while_connected
+from wowquery.http.app_state import AppState
+from wowquery.http.authentication import Resolver, ResolverRequest, authenticate
+from wowquery.http.connection import read_body, while_connected
 from wowquery.http.console import console_file, is_console
-from wowquery.http.events import Source
-from wowquery.http.exchange import Exchange
+from wowquery.http.event_streams import EventBatches
 from wowquery.http.headers import read_headers
 from wowquery.http.openapi.document import HEALTH
-from wowquery.http.parameters import Parameters
-from wowquery.http.problems import MethodNotAllowed, problem
-from wowquery.http.replies import RETRY, Reply, unkept
-from wowquery.http.routes import find_route
-from wowquery.http.site import Site
+from wowquery.http.responses import RETRY, MethodNotAllowed, Response, problem, uncached_json
+from wowquery.http.routes.table import find_route
+from wowquery.http.routing import RouteRequest, UrlParameters
 from wowquery.model.aggregate import ModelRef
 
 _DRAIN = 5.0
 """Seconds that a closing plane gives the requests under way."""
-_LEFT = Reply(499, ())
+_LEFT = Response(499, ())
 """Nobody reads it, but middleware raises an error if there is no response at all."""
 
 
@@ -42,10 +40,10 @@ class QueryApp:
         self._caller = caller
         self._models = None if models is None else [models] if isinstance(models, str) else list(models)
         self._open = False
-        self._site: Site | None = None
+        self._site: AppState | None = None
         self._running = 0
 
-    def start(self, build: Callable[..., Site | None], exits: AsyncExitStack) -> None:
+    def start(self, build: Callable[..., AppState | None], exits: AsyncExitStack) -> None:
         """`build` gives `None` if the plane answers no queries."""
         self._site = build(caller=self._caller, models=self._models)
         self._open = True
@@ -85,7 +83,7 @@ class QueryApp:
             with suppress(OSError):
                 await reply.send(send, scope["method"])
 
-    async def _reply(self, scope: Scope, receive: Receive, send: Send) -> Reply | None:
+    async def _reply(self, scope: Scope, receive: Receive, send: Send) -> Response | None:
         """`None` if a stream has been sent."""
         site, path = self._site, _route_path(scope)
         if site is None and self._open:
@@ -99,7 +97,7 @@ class QueryApp:
         headers = read_headers(scope["headers"])
         body = await read_body(receive, headers, site.settings.http.max_body_size)
         answer = await while_connected(receive, _answer(site, scope, path, headers, body))
-        if isinstance(answer, Reply):
+        if isinstance(answer, Response):
             return answer
         await site.streams.serve(answer, receive, send)
         return None
@@ -120,22 +118,24 @@ class QueryApp:
 
 
 async def _answer(
-    site: Site, scope: Scope, path: str, headers: dict[str, str], body: bytes
-) -> Reply | Source:
+    site: AppState, scope: Scope, path: str, headers: dict[str, str], body: bytes
+) -> Response | EventBatches:
     request = ResolverRequest(scope, body)
     caller = await authenticate(site.resolver, request)
     route, segments = find_route(scope["method"], path)
-    parameters = Parameters(scope["query_string"], route.parameters, request.asked)
-    return await route.answer(Exchange(site, scope, headers, body, caller, route.kind, segments, parameters))
+    parameters = UrlParameters(scope["query_string"], route.parameters, request.asked)
+    return await route.answer(
+        RouteRequest(site, scope, headers, body, caller, route.kind, segments, parameters)
+    )
 
 
-async def _health(method: str, site: Site | None) -> Reply:
+async def _health(method: str, site: AppState | None) -> Response:
     if method not in ("GET", "HEAD"):
         raise MethodNotAllowed("GET, HEAD")
     if site is not None and not site.streams.stopping and await site.health.is_up():
-        return unkept(b'{"status":"up"}')
-    down = unkept(b'{"status":"down"}')
-    return Reply(503, [*down.headers, RETRY], down.body)
+        return uncached_json(b'{"status":"up"}')
+    down = uncached_json(b'{"status":"down"}')
+    return Response(503, [*down.headers, RETRY], down.body)
 
 
 def _route_path(scope: Scope) -> str:

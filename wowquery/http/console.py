@@ -5,8 +5,7 @@ from functools import cache
 from importlib.resources import files
 
 from wowquery.errors import NotFound
-from wowquery.http.problems import MethodNotAllowed
-from wowquery.http.replies import NO_SNIFF, NO_STORE, Reply
+from wowquery.http.responses import NO_SNIFF, NO_STORE, MethodNotAllowed, Response
 
 CONSOLE = "/wow/console"
 
@@ -22,21 +21,21 @@ def is_console(path: str) -> bool:
     return path == CONSOLE or path.startswith(f"{CONSOLE}/")
 
 
-def console_file(method: str, path: str) -> Reply:
+def console_file(method: str, path: str) -> Response:
     if method not in ("GET", "HEAD"):
         raise MethodNotAllowed("GET, HEAD")
-    if reply := replies().get(path):
+    if reply := console_responses().get(path):
         return reply
     raise NotFound(f"the console has no file {path[:200]!r}")
 
 
 @cache
-def replies() -> Mapping[str, Reply]:
+def console_responses() -> Mapping[str, Response]:
     """By path. Every address in them is relative, so they work under any prefix and behind any proxy."""
-    found = {f"{CONSOLE}/": Reply(307, [(b"location", b"../console")])}
+    found = {f"{CONSOLE}/": Response(307, [(b"location", b"../console")])}
     for file in files("wowquery.http").joinpath("static").iterdir():
         if media := _TYPES.get(file.name.rpartition(".")[2]):
             headers = (b"content-type", media + b"; charset=utf-8"), *_HEADERS
             path = CONSOLE if file.name == "index.html" else f"{CONSOLE}/{file.name}"
-            found[path] = Reply(200, headers, file.read_bytes())
+            found[path] = Response(200, headers, file.read_bytes())
     return found

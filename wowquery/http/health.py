@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Collection
 from contextvars import Context
 from functools import partial
 
-from wowquery.gateway.served import Served
+from wowquery.gateway.targets import QueryTarget
 from wowquery.ir.conditions import NEVER
 from wowquery.ir.statements import Bindings, CountStatement
 
@@ -20,9 +20,9 @@ KEPT = 1.0
 
 
 class Health:
-    def __init__(self, served: Collection[Served]) -> None:
+    def __init__(self, served: Collection[QueryTarget]) -> None:
         self._served = served
-        self._repositories = {each.followed.repository for each in served if each.followed}
+        self._repositories = {each.backing.repository for each in served if each.backing}
         self._probe: asyncio.Task[bool] | None = None
         self._began = 0.0
         self._unreached: str | None = None
@@ -62,15 +62,15 @@ class Health:
         return True
 
 
-def _checks(every: Collection[Served]) -> dict[str, Callable[[], Awaitable[object]]]:
+def _checks(every: Collection[QueryTarget]) -> dict[str, Callable[[], Awaitable[object]]]:
     """By what their failure means. They reach every server, a replica too, and read no record."""
     checks: dict[str, Callable[[], Awaitable[object]]] = {}
     for served in every:
-        if served.followed is None:
+        if served.backing is None:
             count = partial(served.records.count, CountStatement(NEVER), Bindings([], PATIENCE, False))
             checks[f"the store of {served.name} does not answer"] = count
             continue
-        consumer, store = served.followed.consumers[0], served.followed.repository.store
+        consumer, store = served.backing.consumers[0], served.backing.repository.store
         read = partial(consumer.view.checkpoint, fresh=False)
         checks[f"wow.stores.{consumer.store.context.name} does not answer"] = read
         checks[f"wow.stores.{store.context.name} takes no appends"] = store.logs.probe

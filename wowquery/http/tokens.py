@@ -1,20 +1,31 @@
-"""The resolver that `wow.http.jwt` describes."""
+"""The resolver that `wow.http.jwt` describes.
 
+Reads a verified token's claims, in the shapes that issuers give them. No error quotes a value.
+
+An issuer's published keys.
+"""
+
+import asyncio
 import time
+from collections.abc import Iterator, Mapping
+from math import inf
+from time import monotonic
 from typing import Any
+from urllib.parse import urlsplit
 
 import jwt
 from cachetools import TLRUCache
+from jwt import PyJWKClient, PyJWTError
 from jwt.algorithms import get_default_algorithms
 from jwt.exceptions import InvalidSubjectError
+from msgspec import UNSET
 from starlette.requests import Request
 
-from wowquery.errors import SettingsError, Unauthenticated
-from wowquery.http.claims import caller_of, check_audience, refused
-from wowquery.http.jwks import PublishedKeys
-from wowquery.http.problems import logger
+from wowquery.errors import MalformedRequest, SettingsError, Unauthenticated
+from wowquery.http.responses import KeysUnavailable, logger
 from wowquery.model.caller import Caller
-from wowquery.settings.sections.http import JwtProperties
+from wowquery.settings.secrets import Url
+from wowquery.settings.sections.http import ClaimsProperties, JwtProperties
 
 LEEWAY = 60
 """Seconds by which the issuer's clock may differ from ours, either way."""
@@ -101,3 +112,119 @@ def _prepared(properties: JwtProperties) -> Any:
 
 def _mistake(key: str, message: str) -> SettingsError:
     return SettingsError.at(f"wow.http.jwt.{key}", "invalid-value", message)
+
+
+_GRANTS = "cross_scope", "reveal"
+
+
+def caller_of(claims: Mapping[str, Any], properties: ClaimsProperties) -> Caller:
+    named, members = properties.named(), dict[str, Any]()
+    for member, name in named.items():
+        if (value := _single(claims, name)) is not None:
+            members[member] = value
+        elif member not in _GRANTS:
+            raise refused(f"it lacks the claim {name!r}, which {_setting(member)} names")
+    try:
+        caller = Caller(attributes=claims, **members)
+    except MalformedRequest as error:
+        member = error.violations[0].path
+        wanted = "true or false" if member in _GRANTS else "one name"
+        raise refused(f"its claim {named[member]!r} is not {wanted}, as {_setting(member)} needs") from None
+    if properties.owner is not None:
+        return caller
+    return Caller(attributes=claims, owner=caller.subject or UNSET, unowned=True, **members)
+
+
+def check_audience(claims: Mapping[str, Any], audience: str | None) -> None:
+    """Cognito's access tokens have no `aud`, and name their application in `client_id`."""
+    if audience is None:
+        if claims.get("aud"):
+            raise refused("it has an aud, and wow.http.jwt.audience is not set")
+        return
+    found = claims["aud"] if "aud" in claims else claims.get("client_id")
+    if audience not in (found if isinstance(found, list) else [found]):
+        raise refused("wow.http.jwt.audience is not its aud, or with no aud, its client_id")
+
+
+def refused(reason: str) -> Unauthenticated:
+    return Unauthenticated(f"the token is refused: {reason}")
+
+
+def _single(claims: Mapping[str, Any], name: str) -> object:
+    """A claim's value, or the only item of its list. `None` if it has none."""
+    value, *others = [*_readings(claims, name)] or [None]
+    if others:
+        raise refused(f"more than one of its claims can be read as {name!r}")
+    if isinstance(value, list) and len(value) < 2:
+        return value[0] if value else None
+    return value
+
+
+def _readings(claims: object, name: str) -> Iterator[object]:
+    """Each value that the name can mean: a dot leads into an object, or is part of a key such as a URL."""
+    if isinstance(claims, Mapping):
+        for key, value in claims.items():
+            if name == key:
+                yield value
+            elif name.startswith(f"{key}."):
+                yield from _readings(value, name[len(key) + 1 :])
+
+
+def _setting(member: str) -> str:
+    return f"wow.http.jwt.claims.{member.replace('_', '-')}"
+
+
+FRESH = 300.0
+"""Seconds after which the keys are fetched again, while the old ones go on answering."""
+USABLE = 3600.0
+"""Seconds for which they answer if the issuer cannot be reached."""
+PAUSE = 10.0
+"""Seconds between two fetches, so that made-up key ids cannot flood the issuer."""
+_TIMEOUT = 5.0
+
+
+class PublishedKeys:
+    """PyJWT's own cache takes a lock that its fetches hold, so it cannot be asked on the event loop."""
+
+    def __init__(self, url: Url) -> None:
+        try:
+            # urllib sends no credentials from a URL. It takes them for the host, and its errors quote that.
+            if "@" in urlsplit(url.reveal()).netloc:
+                reason = "holds a user or a password, which would not be sent: give the keys' public address"
+                raise SettingsError.at("wow.http.jwt.jwks-url", "invalid-value", reason)
+            self._client = PyJWKClient(url.reveal(), cache_jwk_set=False, timeout=_TIMEOUT)
+        except (PyJWTError, ValueError):
+            raise SettingsError.at(
+                "wow.http.jwt.jwks-url", "invalid-value", f"{url} is not an https or http address"
+            ) from None
+        self._url = url
+        self._keys: dict[str | None, Any] = {}
+        self._fetched = self._tried = -inf
+        self._fetch: asyncio.Future[None] | None = None
+
+    async def key(self, id: str | None) -> Any:
+        now = monotonic()
+        known = id in self._keys and now - self._fetched < USABLE
+        if (not known or now - self._fetched >= FRESH) and now - self._tried >= PAUSE:
+            self._tried, self._fetch = now, asyncio.get_running_loop().run_in_executor(None, self._load)
+        if not known and self._fetch is not None:
+            await asyncio.shield(self._fetch)
+        if monotonic() - self._fetched >= USABLE:
+            raise KeysUnavailable("the issuer's keys cannot be fetched, so no token can be verified")
+        if id not in self._keys:
+            raise Unauthenticated("the token is refused: it names no key that the issuer publishes")
+        return self._keys[id]
+
+    def _load(self) -> None:
+        try:
+            published = [
+                key for key in self._client.get_jwk_set().keys if key.public_key_use in ("sig", None)
+            ]
+        except (PyJWTError, OSError, ValueError) as error:
+            reason = str(error).replace(self._url.reveal(), str(self._url))
+            logger.warning("the keys at %s cannot be fetched: %s", self._url, reason)
+            return
+        keys = {key.key_id: key.key for key in published}
+        if len(published) == 1:
+            keys[None] = published[0].key
+        self._keys, self._fetched = keys, monotonic()

@@ -16,7 +16,7 @@ from wowquery.errors import WowError
 from wowquery.language.queries import Query
 from wowquery.planning.rules import Rules
 from wowquery.telemetry import gauges
-from wowquery.telemetry.shape import shape_of
+from wowquery.telemetry.query_shape import shape_of
 
 T = TypeVar("T")
 

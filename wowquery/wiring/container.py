@@ -15,12 +15,12 @@ from dependency_injector.providers import Factory, Object, Provider, Selector, S
 from wowquery.admission import dataset_permits, handler_permits
 from wowquery.api.query_api import QueryApi
 from wowquery.catalog.folder import Folder
-from wowquery.gateway.counts import CountCache
+from wowquery.gateway.count_cache import CountCache
 from wowquery.gateway.gateway import Gateway
-from wowquery.gateway.served import ServedDataset
-from wowquery.handlers.asker import Asker
-from wowquery.handlers.threads import Threads
-from wowquery.http.site import Site
+from wowquery.gateway.targets import OpenDataset
+from wowquery.handlers.named_queries import NamedQueryRunner
+from wowquery.handlers.thread_permits import HandlerThreads
+from wowquery.http.app_state import AppState
 from wowquery.model.aggregate import Model
 from wowquery.settings import WowProperties, load_settings
 from wowquery.telemetry.gauges import Gauges
@@ -101,7 +101,7 @@ class Container(DeclarativeContainer):
 
     permits = PerStart(build_permits, settings, stores, append_meter)
     dataset_permits = PerStart(dataset_permits, settings.provided.query)
-    datasets: Provider[list[ServedDataset]] = PerStart(list)
+    datasets: Provider[list[OpenDataset]] = PerStart(list)
     """Filled by `start`, since a table has to be opened."""
     count_cache = _when(COUNT_CACHE, settings, PerStart(CountCache, settings.provided.query.count_cache))
     observer = PerStart(Observer, settings.provided.query.slow_threshold)
@@ -111,12 +111,14 @@ class Container(DeclarativeContainer):
         PerStart(Gateway, repositories, datasets, permits, settings, count_cache, clock, observer),
     )
     handler_permits = PerStart(handler_permits, settings.provided.query)
-    handler_threads = PerStart(Threads, handler_permits)
+    handler_threads = PerStart(HandlerThreads, handler_permits)
     gauges = PerStart(Gauges, repositories, permits, dataset_permits, handler_permits, count_cache)
-    asker = _when(QUERIES, settings, PerStart(Asker, gateway, handler_threads))
-    api = _when(QUERIES, settings, PerStart(QueryApi, gateway, asker, catalog))
+    named_queries = _when(QUERIES, settings, PerStart(NamedQueryRunner, gateway, handler_threads))
+    api = _when(QUERIES, settings, PerStart(QueryApi, gateway, named_queries, catalog))
     token_resolver = _when(TOKENS, settings, PerStart(build_tokens, settings))
     routes = _when(
-        QUERIES, settings, Factory(Site, gateway, asker, catalog, models, settings, token_resolver)
+        QUERIES,
+        settings,
+        Factory(AppState, gateway, named_queries, catalog, models, settings, token_resolver),
     )
     """Built for each `plane.asgi`, with its `caller` and `models`."""

@@ -7,7 +7,7 @@ from typing import Any
 
 from wowquery.admission import Permits, store_permits
 from wowquery.errors import SettingsError
-from wowquery.http.callers import Resolver
+from wowquery.http.authentication import Resolver
 from wowquery.model.aggregate import AggregateType, Model
 from wowquery.projections.store_poll import StorePoll
 from wowquery.repository import Placement, Repository

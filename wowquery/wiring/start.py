@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from wowquery.errors import ModelError
-from wowquery.gateway.served import ServedDataset
+from wowquery.gateway.targets import OpenDataset
 from wowquery.model.dataset import Dataset
 from wowquery.repository import Repository
 from wowquery.repository.binding import Binding, admit
@@ -42,7 +42,7 @@ async def start(container: Container, exits: AsyncExitStack) -> None:
     for model in container.models():
         if isinstance(model, Dataset):
             records = await stores[container.layout().datasets[model.name]].tables.table(model)
-            container.datasets().append(ServedDataset(model, records, container.dataset_permits()))
+            container.datasets().append(OpenDataset(model, records, container.dataset_permits()))
     container.gauges().start(container.observer().has_sdk, exits)
 
 

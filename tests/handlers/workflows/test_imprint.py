@@ -12,7 +12,7 @@ import msgspec
 import pydantic
 import pytest
 
-from wowquery.handlers.workflows.imprint import imprint
+from wowquery.handlers.workflows.state_digest import state_digest
 
 
 class Slotted:
@@ -76,19 +76,19 @@ CHANGES = {
 def test_a_change_shows_and_nothing_else_does(case):
     make, change = CHANGES[case]
     it = make()
-    before = imprint(it)
+    before = state_digest(it)
     assert before is not None
-    assert imprint(it) == before
+    assert state_digest(it) == before
     change(it)
-    assert imprint(it) != before
+    assert state_digest(it) != before
 
 
 def test_what_a_run_commonly_holds_can_be_looked_into():
     local = Enum("Local", "A")
     values = [local.A, local, logging.getLogger("a"), len, random, object(), UUID(int=1), Decimal(1)]
     values += [datetime.now(UTC), ValueError("a"), Slotted().__repr__]
-    assert imprint(values) == imprint(values) is not None
+    assert state_digest(values) == state_digest(values) is not None
 
 
 def test_what_cannot_be_looked_into_has_no_imprint():
-    assert imprint([(n for n in range(2))]) is None
+    assert state_digest([(n for n in range(2))]) is None

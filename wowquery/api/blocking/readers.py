@@ -11,14 +11,13 @@ from msgspec import UNSET, UnsetType
 
 from wowquery.api.blocking.bridge import Shell
 from wowquery.api.query_api import QueryApi, Reader
-from wowquery.api.records import RecordReader
-from wowquery.api.snapshots import SnapshotReader
+from wowquery.api.record_readers import RecordReader, SnapshotReader
 from wowquery.catalog.catalog import Catalog
 from wowquery.catalog.entries import Kind
 from wowquery.catalog.tasks import CatalogTask, Entity, OnError, drawn
 from wowquery.errors import PlaneClosed
-from wowquery.gateway.gateway import Document
-from wowquery.handlers.asker import Reject
+from wowquery.gateway.gateway import QueryDocument
+from wowquery.handlers.named_queries import RejectCondition
 from wowquery.language.filters import Filter
 from wowquery.language.nodes import Sort
 from wowquery.model.aggregate import AggregateRef, AggregateType
@@ -64,7 +63,7 @@ class _Ask(Protocol):
         args: Mapping[str, Any] | None = None,
         *,
         returns: type[T],
-        reject: Reject | None = None,
+        reject: RejectCondition | None = None,
     ) -> T: ...
     @overload
     def __call__(
@@ -75,7 +74,7 @@ class _Ask(Protocol):
         args: Mapping[str, Any] | None = None,
         *,
         returns: object = None,
-        reject: Reject | None = None,
+        reject: RejectCondition | None = None,
     ) -> Any: ...
 
 
@@ -94,7 +93,7 @@ class BlockingRecordReader(Generic[T]):
         self.describe = shell.calling(lambda it: it.describe)
         self._watch = shell.iterating(lambda it: it.watch, per_hop=1)
 
-    def watch(self, document: Document) -> Generator[Any, None, None]:
+    def watch(self, document: QueryDocument) -> Generator[Any, None, None]:
         answers = self._watch(document)
         # The loop may be gone before it can say that the watch has ended with its plane.
         with suppress(PlaneClosed):

@@ -46,7 +46,9 @@ async def ask(
     async with plane:
         access = options.trusted(plane.gateway, tenant, strong, unbounded)
         with options.hinting(tenant):
-            reply = await plane.container.asker().question(model, id, query, given, access).json(reject)
+            reply = (
+                await plane.container.named_queries().prepare(model, id, query, given, access).json(reject)
+            )
     if as_table(format) and reply.startswith(b'"'):
         write(msgspec.json.decode(reply).removesuffix("\n").encode() + b"\n")
     else:

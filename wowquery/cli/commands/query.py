@@ -18,7 +18,7 @@ from wowquery.cli.tabular import columns_of, page_footer, rows_of, write_csv, wr
 from wowquery.errors import InvalidQuery
 from wowquery.gateway.answers import Answer
 from wowquery.gateway.gateway import Gateway
-from wowquery.gateway.served import Served
+from wowquery.gateway.targets import QueryTarget
 from wowquery.language.queries import ListQuery, Query, RecordQuery
 from wowquery.model.codec.exact import encode_json
 from wowquery.planning.access import Access
@@ -69,7 +69,7 @@ async def query(
             options.tell_of_hidden_bodies(served, access)
 
 
-async def _answer(gateway: Gateway, served: Served, asked: Query, access: Access) -> Answer:
+async def _answer(gateway: Gateway, served: QueryTarget, asked: Query, access: Access) -> Answer:
     try:
         answer = await gateway.answer(served, asked, access)
     except InvalidQuery as error:
@@ -81,7 +81,7 @@ async def _answer(gateway: Gateway, served: Served, asked: Query, access: Access
     return answer
 
 
-async def _draw(gateway: Gateway, served: Served, asked: Query, access: Access) -> None:
+async def _draw(gateway: Gateway, served: QueryTarget, asked: Query, access: Access) -> None:
     from wowquery.cli.display.answers import show_answer
 
     preview = None
@@ -91,7 +91,7 @@ async def _draw(gateway: Gateway, served: Served, asked: Query, access: Access) 
 
 
 async def _export(
-    gateway: Gateway, served: Served, asked: Query, access: Access, format: QueryFormat
+    gateway: Gateway, served: QueryTarget, asked: Query, access: Access, format: QueryFormat
 ) -> None:
     written = 0
     with progress("Exporting", "rows", beside_output=True) as advance:
@@ -107,7 +107,7 @@ async def _export(
 
 
 async def _chunks(
-    gateway: Gateway, served: Served, asked: Query, access: Access
+    gateway: Gateway, served: QueryTarget, asked: Query, access: Access
 ) -> AsyncGenerator[Answer, None]:
     if isinstance(asked, ListQuery):
         async with aclosing(gateway.stream(served, asked, access)) as chunks:

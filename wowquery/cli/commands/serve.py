@@ -18,7 +18,7 @@ from wowquery.cli.project import Project, models_of
 from wowquery.plane import QueryPlane
 
 if TYPE_CHECKING:
-    from wowquery.http.callers import Resolver
+    from wowquery.http.authentication import Resolver
 
 LOOPBACK = "127.0.0.1"
 Port = Annotated[int, typer.Option(min=0, max=65535, help="The port to listen on. 0 takes a free one.")]

@@ -15,7 +15,7 @@ from wowquery.cli.output import as_table, tell, write_json
 from wowquery.cli.project import Project, aggregate_named, require_data
 from wowquery.cli.tabular import Row
 from wowquery.errors import InvalidQuery, NotFound
-from wowquery.gateway.states import AggregateRead
+from wowquery.gateway.aggregate_read import AggregateRead
 from wowquery.language.queries import SingleQuery
 from wowquery.model.codec.exact import decode_json, encode_json
 
@@ -49,7 +49,7 @@ async def state(
     async with plane:
         gateway = plane.gateway
         access = options.trusted(gateway, tenant, strong, unbounded, bodies)
-        read = gateway.aggregate(model, id, access)
+        read = gateway.read_aggregate(model, id, access)
         with options.hinting(tenant):
             if version is None and at is None:
                 commits = await _timeline(read, from_version, to_version)
@@ -57,13 +57,13 @@ async def state(
                     raise NotFound(f"there is no {which}")
                 _show_timeline(commits, as_table(format))
                 if not as_table(format):
-                    options.tell_of_hidden_bodies(gateway.served(model, "events"), access)
+                    options.tell_of_hidden_bodies(gateway.target(model, "events"), access)
             elif (answer := await read.get(version, at, None)) is None:
                 raise NotFound(f"there is no {which} at {at or f'version {version}'}")
             elif as_table(format):
                 from wowquery.cli.display.answers import show_answer
 
-                show_answer(SingleQuery(), gateway.served(model, "snapshot"), answer)
+                show_answer(SingleQuery(), gateway.target(model, "snapshot"), answer)
             else:
                 write_json(answer.json())
 

@@ -20,7 +20,7 @@ from rich.text import Text
 from wowquery.cli.display.console import cell, cells, console, counted, is_number, note, plain, show, table
 from wowquery.cli.tabular import Column, Row, columns_of, group_columns, page_footer, rows_of, total_of
 from wowquery.gateway.answers import Answer
-from wowquery.gateway.served import Served
+from wowquery.gateway.targets import QueryTarget
 from wowquery.language.aggregation import DateHistogramGroup, Group
 from wowquery.language.queries import AggregateQuery, CountQuery, PagedQuery, Query, RecordQuery, SingleQuery
 from wowquery.model.codec.exact import decode_json
@@ -29,7 +29,7 @@ from wowquery.model.identifiers import DEFAULT_TENANT
 _LEADING = ("tenantId", "aggregateId", "version", "commitTime", "state", "events")
 
 
-def show_answer(query: Query, served: Served, answer: Answer, preview: int | None = None) -> None:
+def show_answer(query: Query, served: QueryTarget, answer: Answer, preview: int | None = None) -> None:
     """Only the first `preview` rows are shown."""
     rows = [decode_json(row) for row in rows_of(answer)[:preview]]
     if isinstance(query, CountQuery):
@@ -48,7 +48,7 @@ def show_answer(query: Query, served: Served, answer: Answer, preview: int | Non
             show(note(footer), wrap=False)
 
 
-def _listed(query: Query, served: Served, rows: Sequence[Row]) -> Iterator[RenderableType]:
+def _listed(query: Query, served: QueryTarget, rows: Sequence[Row]) -> Iterator[RenderableType]:
     """With no projection, the state comes before the system fields, and those that say nothing go."""
     columns = columns_of(query, served)
     if served.rules.schema.kind == "dataset" or (isinstance(query, RecordQuery) and query.projection):

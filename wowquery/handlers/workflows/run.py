@@ -1,5 +1,11 @@
-"""One run of a workflow: a coroutine that is driven by hand, and never by an event loop."""
+"""One run of a workflow: a coroutine that is driven by hand, and never by an event loop.
 
+Hides the event loop from a workflow's code.
+
+A task that it made would change the run between signals, and a timeout would cancel the writer's own task.
+"""
+
+import asyncio
 import traceback
 from asyncio import CancelledError
 from collections import deque
@@ -7,31 +13,30 @@ from collections.abc import Callable, Coroutine, Generator, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from types import FrameType, coroutine
-from typing import Any, Final, Literal, TypeAlias, TypeVar
+from typing import Any, Final, Literal, NoReturn, TypeAlias, TypeVar
 
 from msgspec import UNSET
 
 from wowquery.errors import InvalidCommit, ModelError
-from wowquery.handlers.failures import frames_of, is_ours, raised
-from wowquery.handlers.workflows.imprint import imprint
-from wowquery.handlers.workflows.loopless import foreign_wait, loopless
+from wowquery.handlers.tracebacks import frames_of, is_ours, raised
+from wowquery.handlers.workflows.state_digest import state_digest
 from wowquery.model.named_queries.guard import Seclusion
 from wowquery.model.named_queries.registry import NamedQueries, NamedQuery
 
 T = TypeVar("T")
-Status: TypeAlias = Literal["running", "completed", "failed"]
+RunStatus: TypeAlias = Literal["running", "completed", "failed"]
 Arguments: TypeAlias = Callable[[], dict[str, Any]]
 """Makes a signal's arguments anew, so that they share nothing with what its method was given."""
 
 _WAITING: Final = object()
 _FAILURES = Exception, CancelledError, SystemExit
 """The last two would otherwise end the writer, with all the appends that wait for it."""
-_advancing: ContextVar["Run | None"] = ContextVar("wowquery_run", default=None)
+_advancing: ContextVar["WorkflowRun | None"] = ContextVar("wowquery_run", default=None)
 
 
-class Run:
+class WorkflowRun:
     def __init__(self, model: str, declared: NamedQueries, has_secrets: bool) -> None:
-        self.status: Status = "running"
+        self.status: RunStatus = "running"
         self.instance: Any = None
         self.queries: dict[str, NamedQuery] = dict(declared.by_name)
         self.receiving: str | None = None
@@ -77,9 +82,9 @@ class Run:
         # A handler reaches the coroutine's own variables only through these, or not at all.
         reachable = self.instance, [it.function for it in self.queries.values() if not it.takes_subject]
         if self._imprint is None:
-            self._imprint = imprint(reachable)
+            self._imprint = state_digest(reachable)
         outcome = handler()
-        return outcome, self._imprint is not None and imprint(reachable) == self._imprint
+        return outcome, self._imprint is not None and state_digest(reachable) == self._imprint
 
     def stack_trace(self) -> str:
         if self._coroutine is None:
@@ -105,7 +110,7 @@ class Run:
                     places = (f"{it.f_code.co_name} (line {line})" for it, line in _awaiting(self._coroutine))
                     raise foreign_wait(self._model, f"awaited something else in {', '.join(places)}")
 
-    def _close(self, status: Status) -> None:
+    def _close(self, status: RunStatus) -> None:
         self.status, self._coroutine = status, None
         self.inbox.clear()
 
@@ -153,7 +158,7 @@ def register_query(
     _current("register_query").register(name, reply, returns, revealed, safe)
 
 
-def _current(caller: str) -> Run:
+def _current(caller: str) -> WorkflowRun:
     if (run := _advancing.get()) is None:
         raise ModelError(f"{caller}() is for a workflow's run, which plane.start begins")
     return run
@@ -174,3 +179,29 @@ def _awaiting(awaitable: Any) -> list[tuple[FrameType, int]]:
 
 def _formatted(frames: list[tuple[FrameType, int]]) -> str:
     return "".join(traceback.StackSummary.extract(iter(frames)).format())
+
+
+def foreign_wait(model: str, what: str) -> ModelError:
+    return ModelError(
+        f"{model} {what}: a workflow has no timers, tasks or activities, and awaits only until() and "
+        "receive(), so do that work outside it and send the outcome as a signal"
+    )
+
+
+@contextmanager
+def loopless(model: str) -> Iterator[None]:
+    loop = asyncio._get_running_loop()
+    stand_in: Any = _NoLoop(model)
+    asyncio._set_running_loop(stand_in)
+    try:
+        yield
+    finally:
+        asyncio._set_running_loop(loop)
+
+
+class _NoLoop:
+    def __init__(self, model: str) -> None:
+        self._model = model
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise foreign_wait(self._model, "used the event loop")

@@ -1,10 +1,10 @@
 """What the route of named queries takes and gives."""
 
-from wowquery.handlers.listing import QUERY_TYPES, STACK_TRACE, description
-from wowquery.handlers.workflows.model import WorkflowType
+from wowquery.handlers.named_queries import QUERY_TYPES, STACK_TRACE, description
+from wowquery.handlers.workflows.workflow_type import WorkflowType
 from wowquery.http.openapi.components import SWITCH, TEXT, answer, array, parameter, problems
-from wowquery.http.openapi.operations import ID, READING, Subject
-from wowquery.http.openapi.records import Json, Records, closed
+from wowquery.http.openapi.operations import ID, READING, OperationContext
+from wowquery.http.openapi.record_schemas import Json, RecordSchemas, closed
 from wowquery.model.named_queries.registry import NamedQuery
 
 _PARAMETER = closed(name=TEXT, type=TEXT, required=SWITCH)
@@ -12,8 +12,8 @@ _LISTING = array(closed(name=TEXT, parameters=array(_PARAMETER), returns=TEXT, d
 _CLOSED = TEXT | {"enum": ["not-open", "not-completed-cleanly"]}
 
 
-def ask(subject: Subject) -> Json:
-    followed, records = subject.served["snapshot"].followed, subject.records
+def ask(subject: OperationContext) -> Json:
+    followed, records = subject.served["snapshot"].backing, subject.records
     assert followed is not None
     model = followed.repository.model
     bodies, replies = {QUERY_TYPES: closed()}, {QUERY_TYPES: _LISTING}
@@ -34,7 +34,7 @@ def ask(subject: Subject) -> Json:
     }
 
 
-def _arguments(query: NamedQuery, name: str, records: Records) -> Json:
+def _arguments(query: NamedQuery, name: str, records: RecordSchemas) -> Json:
     taken = query.parameters.by_name
     schema = closed(**{it: records.argument(each.codec.shape, f"{name}.{it}") for it, each in taken.items()})
     required = [it for it, each in taken.items() if each.required]

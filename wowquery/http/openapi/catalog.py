@@ -5,13 +5,13 @@ from typing import get_args
 from wowquery.catalog.reads import ReadType
 from wowquery.catalog.tasks import OnError
 from wowquery.http.openapi.components import SWITCH, TEXT, WHOLE, answer, array, parameter, problems
-from wowquery.http.openapi.operations import READING, Subject
-from wowquery.http.openapi.records import Json, closed
+from wowquery.http.openapi.operations import READING, OperationContext
+from wowquery.http.openapi.record_schemas import Json, closed
 
 _NAME = TEXT | {"minLength": 1}
 
 
-def catalogs(_: Subject) -> Json:
+def catalogs(_: OperationContext) -> Json:
     types = TEXT | {"enum": list(get_args(ReadType))}
     entry = closed(
         id=TEXT, label=TEXT, description=TEXT, model=TEXT, type=types, placeholders=array(TEXT), path=TEXT
@@ -21,7 +21,7 @@ def catalogs(_: Subject) -> Json:
     return {"summary": "List the catalogs", "parameters": [], "responses": {"200": listing, **problems()}}
 
 
-def run(_: Subject) -> Json:
+def run(_: OperationContext) -> Json:
     body = closed(
         entities={"type": ["array", "null"], "items": {"type": "object"}},
         timeout=WHOLE | {"description": "For each execution, in milliseconds. 0 leaves it to the budget."},

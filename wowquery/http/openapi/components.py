@@ -1,8 +1,8 @@
 """The parts of the document that are the same for every model."""
 
-from wowquery.http.events import END_REASONS
-from wowquery.http.openapi.records import Json, closed, reference
-from wowquery.http.problems import MEDIA_TYPE, RETRIED
+from wowquery.http.event_streams import END_REASONS
+from wowquery.http.openapi.record_schemas import Json, closed, reference
+from wowquery.http.responses import MEDIA_TYPE, RETRIED
 
 TEXT: Json = {"type": "string"}
 WHOLE: Json = {"type": "integer", "minimum": 0}

@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
 
-from wowquery.gateway.served import Served
+from wowquery.gateway.targets import QueryTarget
 from wowquery.http.openapi import operations
 from wowquery.http.openapi.components import PARAMETERS, RESPONSES, SCHEMAS
-from wowquery.http.openapi.operations import Subject
-from wowquery.http.openapi.records import Json, Records
+from wowquery.http.openapi.operations import OperationContext
+from wowquery.http.openapi.record_schemas import Json, RecordSchemas
 from wowquery.language.parsing import query_schemas
 from wowquery.model.schema.shapes import RecordKind
 
@@ -24,11 +24,13 @@ class Described:
     """`{model}` stands for `<context>/<name>`."""
     kind: RecordKind | None
     """It is there for each model that has such records, or else once."""
-    operation: Callable[[Subject], Json]
+    operation: Callable[[OperationContext], Json]
 
 
-def document(routes: Iterable[Described], served: Sequence[Served], revealed: bool, tokens: bool) -> Json:
-    records = Records(revealed)
+def document(
+    routes: Iterable[Described], served: Sequence[QueryTarget], revealed: bool, tokens: bool
+) -> Json:
+    records = RecordSchemas(revealed)
     paths: dict[str, Json] = {HEALTH: {"get": operations.health()}}
     for route in routes:
         for name, subject in _subjects(route, served, records):
@@ -49,15 +51,19 @@ def document(routes: Iterable[Described], served: Sequence[Served], revealed: bo
     }
 
 
-def _subjects(route: Described, served: Sequence[Served], records: Records) -> Iterator[tuple[str, Subject]]:
+def _subjects(
+    route: Described, served: Sequence[QueryTarget], records: RecordSchemas
+) -> Iterator[tuple[str, OperationContext]]:
     if route.kind is None:
-        yield "wow", Subject(records, {}, "")
-    for name in (each.name for each in served if each.declared.schema.kind == route.kind):
-        kinds: dict[str, Served] = {each.declared.schema.kind: each for each in served if each.name == name}
-        yield name, Subject(records, kinds, route.kind or "")
+        yield "wow", OperationContext(records, {}, "")
+    for name in (each.name for each in served if each.declared_rules.schema.kind == route.kind):
+        kinds: dict[str, QueryTarget] = {
+            each.declared_rules.schema.kind: each for each in served if each.name == name
+        }
+        yield name, OperationContext(records, kinds, route.kind or "")
 
 
-def _operation(route: Described, name: str, subject: Subject) -> Json:
+def _operation(route: Described, name: str, subject: OperationContext) -> Json:
     operation = route.operation(subject)
     shared = [{"$ref": f"#/components/parameters/{header}"} for header in PARAMETERS]
     return operation | {

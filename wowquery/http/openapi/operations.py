@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from wowquery.gateway.served import Served
+from wowquery.gateway.targets import QueryTarget
 from wowquery.http.openapi.components import SWITCH, TEXT, answer, array, header, parameter, problems
-from wowquery.http.openapi.records import Json, Records, closed, reference
+from wowquery.http.openapi.record_schemas import Json, RecordSchemas, closed, reference
 
 _VERSION = {"type": "integer", "minimum": 1}
 ID = parameter("path", "id", "The aggregate's id, percent-encoded.", TEXT | {"minLength": 1})
@@ -17,11 +17,11 @@ _QUERY_BODY = {"required": True, "content": {"application/json": _QUERY}}
 READING = 409, 429, 504
 
 
-class Subject(NamedTuple):
+class OperationContext(NamedTuple):
     """What an operation is about. A route of no model has no `served`."""
 
-    records: Records
-    served: dict[str, Served]
+    records: RecordSchemas
+    served: dict[str, QueryTarget]
     """The model's records, by kind."""
     kind: str
 
@@ -29,7 +29,7 @@ class Subject(NamedTuple):
         return self.records.record(self.served[self.kind], projected)
 
 
-def query(subject: Subject) -> Json:
+def query(subject: OperationContext) -> Json:
     record = {"anyOf": [subject.record(), subject.record(projected=True)]}
     total = {"type": ["integer", "null"]}
     kinds = [
@@ -51,7 +51,7 @@ def query(subject: Subject) -> Json:
     }
 
 
-def watch(subject: Subject) -> Json:
+def watch(subject: OperationContext) -> Json:
     operation = {"parameters": [], "requestBody": _QUERY_BODY}
     if subject.kind == "dataset":
         return operation | {
@@ -67,11 +67,11 @@ def watch(subject: Subject) -> Json:
     return operation | {"summary": "Watch a query", "responses": responses}
 
 
-def descriptor(_: Subject) -> Json:
+def descriptor(_: OperationContext) -> Json:
     return _tagged("Say what a query may ask", reference("Descriptor"))
 
 
-def state(subject: Subject) -> Json:
+def state(subject: OperationContext) -> Json:
     operation = _tagged("Read one aggregate", subject.record(), *READING)
     operation["parameters"] += [
         ID,
@@ -82,7 +82,7 @@ def state(subject: Subject) -> Json:
     return operation
 
 
-def trace(subject: Subject) -> Json:
+def trace(subject: OperationContext) -> Json:
     after = subject.records.members(subject.served["snapshot"], "deleted", "state")
     commit = {"allOf": [subject.records.record(subject.served["events"]), after]}
     answered = answer("Each commit, with the state after it.", closed(commits=array(commit)), TRUNCATED)
@@ -98,12 +98,12 @@ def trace(subject: Subject) -> Json:
     }
 
 
-def datasets(_: Subject) -> Json:
+def datasets(_: OperationContext) -> Json:
     listing = answer("Each with the path of its query route.", array(closed(name=TEXT, path=TEXT)))
     return {"summary": "List the datasets", "parameters": [], "responses": {"200": listing, **problems()}}
 
 
-def openapi(_: Subject) -> Json:
+def openapi(_: OperationContext) -> Json:
     return _tagged("Get this document", {"type": "object"})
 
 

@@ -1,0 +1,202 @@
+"""The aggregate type of a workflow class. Its start and each of its signals is an event class.
+
+The `Sensitive` marks on a workflow's attributes, whose types need not be ones that can be stored.
+"""
+
+import dataclasses
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Annotated, Any, Self, get_args
+
+from wowquery.errors import AggregateNotFound, Forbidden, InvalidCommit, ModelError, Rejected, VersionConflict
+from wowquery.handlers.workflows.run import RunStatus, WorkflowRun
+from wowquery.model.aggregate import AggregateType
+from wowquery.model.codec.events import EncodedEvents
+from wowquery.model.codec.exact import encode_json
+from wowquery.model.event_classes import with_history_of
+from wowquery.model.fold import Folded
+from wowquery.model.markers import Index, Sensitive, strictest
+from wowquery.model.masking.inheritance import MarkedField
+from wowquery.model.masking.masker import Masking
+from wowquery.model.named_queries.parameters import JsonArguments, Parameters, arguments
+from wowquery.model.named_queries.registry import NamedQuery
+from wowquery.model.schema.type_hints import annotations_of, resolved
+from wowquery.model.versions.description import Description
+
+
+@dataclass(frozen=True)
+class RunState:
+    status: Annotated[RunStatus, Index()]
+
+
+@dataclass(frozen=True)
+class Signalled:
+    """A signal that has no method."""
+
+    signal: str
+    args: dict[str, Any]
+
+
+class WorkflowInput:
+    """The start, or one signal."""
+
+    def __init__(self, name: str, what: str, method: Callable[..., Any]) -> None:
+        self.name = name
+        self.method = method
+        self.parameters = Parameters(what, method, "self")
+        fields = [
+            (field, each.annotation, dataclasses.field(**_default(each.required, each.default)))
+            for field, each in self.parameters.by_name.items()
+        ]
+        self.event_class = with_history_of(
+            method, dataclasses.make_dataclass(name, fields, frozen=True, kw_only=True)
+        )
+
+    def event(self, args: object) -> object:
+        return self.event_class(**self.parameters.bind(args, InvalidCommit))
+
+
+class WorkflowType(AggregateType[RunState]):
+    """It is its own fold, whose accumulator is a `WorkflowRun`."""
+
+    resumes = False
+    state_inherits_marks = False
+
+    def __init__(
+        self, name: str, cls: Any, signals: Mapping[str, Callable[..., Any]], **options: Any
+    ) -> None:
+        self._cls = cls
+        self._start = WorkflowInput("Started", f"the start of {name}", cls.run)
+        self._signals = {it: WorkflowInput(it, f"the signal {it!r} of {name}", signals[it]) for it in signals}
+        self._inputs = {each.event_class: each for each in (self._start, *self._signals.values())}
+        events = [*self._inputs, Signalled]
+        super().__init__(name, state=RunState, events=events, evolve=_unused, **options)
+        self.code_of_state += [cls, cls.run, *(signals[it] for it in sorted(signals))]
+        self.marked_fields |= {
+            f"self.{name}": MarkedField(mark) for name, mark in attribute_marks(cls).items()
+        }
+        self._fold_itself()
+
+    def for_store(self, stored_name: str, description: Description) -> Self:
+        model = super().for_store(stored_name, description)
+        model._fold_itself()
+        return model
+
+    def _fold_itself(self) -> None:
+        self.fold = self
+        self.guards_bodies = not self.expose_events
+        marks = (field.mark for field in self.marked_fields.values())
+        levels, body = {mark.level for mark in (*marks, *self.formerly_marked.values())}, self.events.body
+        self.has_secrets = bool(levels) or Masking(revealed=False).touches(body)
+        self._has_confidential = "confidential" in levels or Masking(revealed=True).touches(body)
+
+    def require_askable(self, query: NamedQuery, revealed: bool) -> None:
+        """A run cannot be masked as a state is, since on other values it would take another course.
+
+        Nor can its replies be: they may hold a number, or changed text, that tells a secret.
+        """
+        if query.safe or not self.has_secrets:
+            return
+        if self._has_confidential:
+            held, ways_out = "confidential values, which no reader may", ""
+        elif not (revealed or query.revealed):
+            held, ways_out = "sensitive values, which this reader may not", "ask as a revealed reader, or "
+        else:
+            return
+        raise Forbidden(
+            f"{self.queries.label(query.name)} sees {held}: {ways_out}register it with safe=True if its "
+            "reply tells none of them"
+        )
+
+    def start_event(self, args: object) -> object:
+        return self._start.event(args)
+
+    def signal_event(self, name: str, args: object) -> object:
+        if not isinstance(name, str):
+            raise InvalidCommit.at("name", "invalid-value", f"is of type {type(name).__name__}: give text")
+        if name in self._signals:
+            return self._signals[name].event(args)
+        given = arguments(args, InvalidCommit)
+        if isinstance(given, JsonArguments):
+            return self.event_codec.from_json("Signalled", encode_json({"signal": name, "args": given}))
+        return Signalled(name, dict(given))
+
+    def admit(self, id: str, accumulator: WorkflowRun | None, encoded: EncodedEvents) -> None:
+        event, *others = encoded.events
+        which = f"{self.name} {id!r}"
+        if others:
+            raise InvalidCommit.at(
+                "events", "invalid-value", "a workflow's commit is one start or one signal"
+            )
+        if type(event) is self._start.event_class:
+            if accumulator is not None:
+                raise VersionConflict(f"{which} was started already: give each run an id of its own")
+        elif accumulator is None:
+            raise AggregateNotFound(f"there is no {which}: start it first")
+        elif accumulator.status != "running":
+            raise Rejected(f"{which} is {accumulator.status}, and takes no more signals", accumulator.status)
+        elif isinstance(event, Signalled) and event.signal != accumulator.receiving:
+            raise InvalidCommit.at("name", "unknown-value", self._unknown(event.signal, accumulator))
+
+    def apply(self, accumulator: WorkflowRun | None, events: Sequence[Any]) -> Folded:
+        run = accumulator or WorkflowRun(self.name, self.queries, self.has_secrets)
+        for event in events:
+            # Changed code may end a run before the last of the signals that were stored for it.
+            if run.status == "running":
+                self._deliver(run, event)
+        return Folded(run, False)
+
+    def state(self, accumulator: WorkflowRun) -> RunState:
+        return RunState(accumulator.status)
+
+    def _deliver(self, run: WorkflowRun, event: Any) -> None:
+        body, given = self.event_codec.encode([event], lenient=True).bodies[0], self._inputs.get(type(event))
+        args = partial(_arguments, body.decode, body.json)
+        if given is None:
+            run.signal(event.signal, None, args)
+        elif given is self._start:
+            run.start(self._cls, args())
+        else:
+            run.signal(given.name, given.method, args)
+
+    def _unknown(self, name: str, run: WorkflowRun) -> str:
+        taken = dict.fromkeys([*self._signals, *filter(None, [run.receiving])])
+        return (
+            f"{self.name} has no signal {name[:100]!r}, and this run is not waiting to receive one: "
+            f"it takes {', '.join(taken) or 'none'}"
+        )
+
+
+def _unused(state: RunState, event: object) -> RunState:
+    """Stands for `evolve`, as a workflow is its own fold."""
+    return state
+
+
+def _default(required: bool, value: Any) -> dict[str, Any]:
+    return {} if required else {"default_factory": lambda: value}
+
+
+def _arguments(decode: Callable[[bytes], Any], json: bytes) -> dict[str, Any]:
+    event = decode(json)
+    return event.args if isinstance(event, Signalled) else vars(event)
+
+
+def attribute_marks(cls: type) -> dict[str, Sensitive]:
+    """Each attribute's strictest."""
+    found: dict[str, Sensitive] = {}
+    for base in cls.__mro__:
+        for name, annotation in annotations_of(base).items():
+            # What only a type checker imports cannot be looked up.
+            with suppress(ModelError):
+                if mark := strictest(found.get(name), *_marks(resolved(base.__name__, base, annotation))):
+                    found[name] = mark
+    return found
+
+
+def _marks(annotation: object) -> Iterator[Sensitive]:
+    if isinstance(annotation, Sensitive):
+        yield annotation
+    for part in get_args(annotation):
+        yield from _marks(part)

@@ -1,0 +1,143 @@
+"""JSON Schemas of a model's records, as a caller gets them."""
+
+import re
+from dataclasses import replace
+from typing import Any, TypeAlias, assert_never
+
+from wowquery.gateway.targets import QueryTarget
+from wowquery.model.markers import Sensitive
+from wowquery.model.masking.masker import Masking
+from wowquery.model.schema.shapes import Either, ListOf, MapOf, Object, Opaque, Scalar, Shape, ValueType
+
+Json: TypeAlias = dict[str, Any]
+
+_NULL = {"type": "null"}
+_TITLES = {"snapshot": "Snapshot", "events": "Commit", "dataset": "Row"}
+# JSON Schema's formats of times demand an offset, and that of durations takes no fraction or sign.
+_SCALARS: dict[ValueType, Json] = {
+    "text": {"type": "string"},
+    "uuid": {"type": "string", "format": "uuid"},
+    "boolean": {"type": "boolean"},
+    "integer": {"type": "integer", "format": "int64"},
+    "float": {"type": "number", "format": "double"},
+    "decimal": {"type": "number", "format": "decimal"},
+    "instant": {"type": "string", "description": "An ISO 8601 date and time, in UTC if it has no offset."},
+    "date": {"type": "string", "format": "date"},
+    "time": {"type": "string", "description": "An ISO 8601 time of day."},
+    "duration": {"type": "string", "description": "An ISO 8601 duration."},
+}
+
+
+def reference(name: str) -> Json:
+    return {"$ref": f"#/components/schemas/{name}"}
+
+
+def closed(**members: Json) -> Json:
+    """An object with just these members."""
+    return {"type": "object", "properties": members, "required": list(members), "additionalProperties": False}
+
+
+class RecordSchemas:
+    """Collects a named schema for each object in a record."""
+
+    def __init__(self, revealed: bool) -> None:
+        self.schemas: dict[str, Json] = {}
+        self._masking = Masking(revealed)
+        self._names: dict[tuple[int, Sensitive | None, bool], str] = {}
+        self._roots: dict[QueryTarget, Object] = {}
+
+    def record(self, served: QueryTarget, projected: bool = False) -> Json:
+        """A projection may leave out any member at any depth."""
+        name = f"{served.name}.{'Projected' * projected}{_TITLES[served.declared_rules.schema.kind]}"
+        return self._schema(self._roots.setdefault(served, _visible(served)), name, None, projected)
+
+    def members(self, served: QueryTarget, *names: str) -> Json:
+        """An object that has these members of a record."""
+        record = self.schemas[self.record(served)["$ref"].rpartition("/")[2]]
+        properties = {name: record["properties"][name] for name in names}
+        return {"type": "object", "properties": properties, "required": list(names)}
+
+    def value(self, shape: Shape, name: str) -> Json:
+        """A reply, as the caller gets it."""
+        return self._schema(shape, name, None, False)
+
+    def argument(self, shape: Shape, name: str) -> Json:
+        """What the caller sends, which nothing masks."""
+        plain = RecordSchemas(revealed=True)
+        plain.schemas, plain._masking = self.schemas, _NoMasking(revealed=True)
+        return plain.value(shape, name)
+
+    def _schema(self, shape: Shape, name: str, above: Sensitive | None, projected: bool) -> Json:
+        mark = self._masking.mark(shape, above)
+        match shape:
+            case Scalar():
+                schema = _masked(shape) if mark else _scalar(shape)
+            case Opaque():
+                schema = _masked(shape) if mark else {}
+            case Object():
+                schema = self._object(shape, name, mark, projected)
+            case ListOf(element):
+                schema = {"type": "array", "items": self._schema(element, name, mark, projected)}
+            case MapOf(value):
+                schema = {
+                    "type": "object",
+                    "additionalProperties": self._schema(value, name, mark, projected),
+                }
+            case Either(options):
+                each = [self._schema(option, name, mark, projected) for option in options.values()]
+                schema = {"anyOf": each + [_NULL] * self._masking.touches(shape, mark)}
+            case _:
+                assert_never(shape)
+        return _or_null(schema) if shape.nullable else schema
+
+    def _object(self, shape: Object, name: str, mark: Sensitive | None, projected: bool) -> Json:
+        key = id(shape.members), mark, projected
+        if key not in self._names:
+            name = re.sub(r"[^\w.-]", "_", name, flags=re.ASCII)
+            while name in self.schemas:
+                name += "_"
+            self._names[key], self.schemas[name] = name, {}
+            members = shape.members.items()
+            self.schemas[name] = {
+                "type": "object",
+                "properties": {
+                    it: self._schema(each, f"{name}.{it}", mark, projected) for it, each in members
+                },
+                "required": [it for it, each in members if not (each.optional or projected)],
+            }
+        return reference(self._names[key])
+
+
+class _NoMasking(Masking):
+    def mark(self, shape: Shape, above: Sensitive | None = None) -> None:
+        return None
+
+
+def _visible(served: QueryTarget) -> Object:
+    root = served.declared_rules.schema.root
+    if served.declared_rules.schema.kind != "events" or not served.declared_rules.guards_bodies:
+        return root
+    events: Any = root.members["events"]
+    heading = Object({name: each for name, each in events.element.members.items() if name != "body"})
+    return Object({**root.members, "events": replace(events, element=heading)})
+
+
+def _scalar(shape: Scalar) -> Json:
+    if shape.millis:
+        return _SCALARS["integer"] | {"description": "Epoch milliseconds."}
+    schema = _SCALARS[shape.type]
+    if shape.enum and shape.type in ("text", "boolean", "integer", "float"):
+        return schema | {"enum": list(shape.enum)}
+    return schema | {"description": f"Epoch {shape.epoch}."} if shape.epoch else schema
+
+
+def _masked(shape: Scalar | Opaque) -> Json:
+    if isinstance(shape, Scalar) and shape.type == "text" and shape.enum is None:
+        return {"type": "string", "description": "Sensitive: masked with `*`."}
+    return _NULL | {"description": "Sensitive: always null."}
+
+
+def _or_null(schema: Json) -> Json:
+    if not schema or schema.get("type") == "null" or _NULL in schema.get("anyOf", ()):
+        return schema
+    return {"anyOf": [*schema.get("anyOf", [schema]), _NULL]}

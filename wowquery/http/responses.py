@@ -1,0 +1,148 @@
+"""Answers that are sent in one piece.
+
+Errors as RFC 9457 problems.
+"""
+
+import hashlib
+import json
+import logging
+from collections.abc import Sequence
+from dataclasses import asdict
+from http import HTTPStatus
+from typing import Any, TypeAlias
+from uuid import uuid4
+
+from msgspec import Struct
+from starlette.types import Send
+
+from wowquery.errors import (
+    MinVersionNotReached,
+    PlaneClosed,
+    QueryFailed,
+    QueryTimeout,
+    Rejected,
+    WowError,
+)
+
+Headers: TypeAlias = Sequence[tuple[bytes, bytes]]
+
+NO_STORE = b"cache-control", b"no-store"
+NO_SNIFF = b"x-content-type-options", b"nosniff"
+RETRY = b"retry-after", b"1"
+
+_JSON = (b"content-type", b"application/json"), NO_SNIFF
+_UNKEPT = *_JSON, NO_STORE
+# A browser hides the first header from a page of another origin, unless the second names it.
+_TRUNCATED = (b"wow-truncated", b"true"), (b"access-control-expose-headers", b"Wow-Truncated")
+_REVALIDATED = (
+    (b"cache-control", b"private, no-cache"),
+    (b"vary", b"Authorization, Cookie, Wow-Scope, Wow-Tenant"),
+)
+
+
+class Response(Struct):
+    status: int
+    headers: Headers
+    body: bytes = b""
+
+    async def send(self, send: Send, method: str) -> None:
+        headers = list(self.headers)
+        if self.status != 304:
+            headers.append((b"content-length", b"%d" % len(self.body)))
+        await send({"type": "http.response.start", "status": self.status, "headers": headers})
+        await send({"type": "http.response.body", "body": b"" if method == "HEAD" else self.body})
+
+
+def uncached_json(body: bytes, truncated: bool = False) -> Response:
+    """JSON that no cache may keep."""
+    return Response(200, (*_UNKEPT, *_TRUNCATED) if truncated else _UNKEPT, body)
+
+
+def json_with_etag(body: bytes, known: str | None, version: str | None = None) -> Response:
+    """JSON that the client's own cache may keep, if it asks before each use. `known` is `If-None-Match`.
+
+    The tag is made from what this caller gets: an aggregate's version would not tell masked from revealed.
+    """
+    tag = f'"{version or hashlib.blake2b(body, digest_size=12).hexdigest()}"'
+    headers = (b"etag", tag.encode()), *_REVALIDATED
+    if known and {tag, "*"} & {each.strip().removeprefix("W/") for each in known.split(",")}:
+        return Response(304, headers)
+    return Response(200, (*headers, *_JSON), body)
+
+
+logger = logging.getLogger("wowquery.http")
+
+MEDIA_TYPE = "application/problem+json"
+RETRIED = (409, 429, 503)
+
+
+class MethodNotAllowed(WowError):
+    code, status = "wow.request.method-not-allowed", 405
+
+    def __init__(self, allowed: str) -> None:
+        super().__init__(f"this route takes only {allowed}")
+        self.allowed = allowed
+
+
+class BodyTooLarge(WowError):
+    code, status = "wow.request.too-large", 413
+
+
+class UnsupportedMediaType(WowError):
+    code, status = "wow.request.unsupported-media-type", 415
+
+
+class KeysUnavailable(WowError):
+    code, status = "wow.auth.unavailable", 503
+
+
+_HARMLESS = PlaneClosed, QueryTimeout, KeysUnavailable
+"""The server's own failures whose text holds no address, statement or stored value."""
+
+
+def problem(error: Exception) -> Response:
+    document = problem_document(error)
+    status = document["status"]
+    headers = [(b"content-type", MEDIA_TYPE.encode()), NO_STORE, NO_SNIFF]
+    if status in RETRIED:
+        headers.append(RETRY)
+    if status == 401:
+        headers.append((b"www-authenticate", b"Bearer"))
+    if isinstance(error, MethodNotAllowed):
+        headers.append((b"allow", error.allowed.encode()))
+    return Response(status, headers, encoded(document))
+
+
+def encoded(document: dict[str, Any]) -> bytes:
+    # A message may quote a lone surrogate from the request, which msgspec refuses to write.
+    return json.dumps(document, separators=(",", ":")).encode()
+
+
+def problem_document(error: Exception) -> dict[str, Any]:
+    if not isinstance(error, WowError) or (error.status >= 500 and not isinstance(error, _HARMLESS)):
+        return _withheld(error)
+    document = _document(error, str(error)) | {"violations": [asdict(each) for each in error.violations]}
+    if isinstance(error, MinVersionNotReached):
+        document["version"] = error.version
+    if isinstance(error, Rejected):
+        document["runStatus"] = error.run_status
+    return document
+
+
+def _withheld(error: Exception) -> dict[str, Any]:
+    instance = uuid4().urn
+    logger.error("a request failed: %s", instance, exc_info=error)
+    if not isinstance(error, WowError) or (error.status == 500 and not error.code.startswith("wow.query.")):
+        error = QueryFailed()
+    detail = f"the request could not be answered: the server's log has the cause under {instance}"
+    return _document(error, detail) | {"instance": instance, "violations": []}
+
+
+def _document(error: WowError, detail: str) -> dict[str, Any]:
+    return {
+        "type": f"urn:wow:error:{error.code}",
+        "title": HTTPStatus(error.status).phrase,
+        "status": error.status,
+        "detail": detail,
+        "code": error.code,
+    }
