@@ -8,18 +8,14 @@ import sqlalchemy as sa
 
 from wowquery.ir.arithmetic import MAX_EXACT_DIGITS
 from wowquery.spi.plan import Arithmetic, Constant, Expression, TextMatch, Value
-from wowquery_sql.bindings import Binding, Codec, Query, Sql
+from wowquery_sql.fields import SelectSql, Sql, SqlCodec, TypedSql
 
-Bind: TypeAlias = Callable[[Value], Binding]
+ResolveValue: TypeAlias = Callable[[Value], TypedSql]
 
 OPERATORS = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/"}
 
 
-class Overflow(Exception):
-    """A number outgrew the quick form of a statement, so its thorough form has to run."""
-
-
-def applied(left: Sql, operator: str, right: Sql) -> Sql:
+def binary_op(left: Sql, operator: str, right: Sql) -> Sql:
     return sa.Grouping(left.op(operator)(right))
 
 
@@ -50,11 +46,11 @@ class Dialect(ABC):
     """Put before a statement that is best read along one index, whatever its values."""
 
     @abstractmethod
-    def ordered(self, value: Sql, *, descending: bool, nullable: bool = True) -> Sql:
+    def order_term(self, value: Sql, *, descending: bool, nullable: bool = True) -> Sql:
         """A term of ORDER BY, with nulls as the least values."""
 
     @abstractmethod
-    def among(self, value: Sql, codec: Codec, slot: int | tuple[int, ...]) -> Sql:
+    def in_list(self, value: Sql, codec: SqlCodec, slot: int | tuple[int, ...]) -> Sql:
         """Whether the value is one of the slot's keys, in one statement for any number of them."""
 
     @abstractmethod
@@ -62,24 +58,26 @@ class Dialect(ABC):
         """Where the part first is, from 1, or 0."""
 
     @abstractmethod
-    def folded(self, binding: Binding, match: TextMatch, test: Callable[[Sql], Sql]) -> Sql:
+    def match_ignoring_case(self, binding: TypedSql, match: TextMatch, test: Callable[[Sql], Sql]) -> Sql:
         """A case-blind match. `test` makes the match, given the text folded by the core's rules."""
 
     @abstractmethod
-    def as_float(self, binding: Binding, *, quick: bool) -> Sql: ...
+    def as_float(self, binding: TypedSql, *, quick: bool) -> Sql: ...
 
     @abstractmethod
     def overflow(self, beside: Sql) -> Sql:
         """A number that fails with `Overflow` in a row where it is evaluated. `beside` varies by row."""
 
     @abstractmethod
-    def exact(self, expression: Arithmetic | Constant, bind: Bind, places: int, *, quick: bool) -> Binding:
+    def exact_arithmetic(
+        self, expression: Arithmetic | Constant, bind: ResolveValue, places: int, *, quick: bool
+    ) -> TypedSql:
         """An integer or a decimal. Past `exact_digits` it fails with `Overflow` even if it is not quick.
 
         `places` is one of `result_places`.
         """
 
-    def calculate(self, left: Sql, operator: str, right: Sql, *, quick: bool) -> Sql:
+    def float_arithmetic(self, left: Sql, operator: str, right: Sql, *, quick: bool) -> Sql:
         """One of `+ - * /` on floats. It may be infinite where `finite` takes that away."""
         return sa.Grouping(left.op(operator, return_type=sa.Double)(right))
 
@@ -91,11 +89,11 @@ class Dialect(ABC):
         """Of a float."""
 
     @abstractmethod
-    def quotient(self, binding: Binding, slot: int, *, quick: bool) -> Binding:
+    def quotient(self, binding: TypedSql, slot: int, *, quick: bool) -> TypedSql:
         """An integer or a decimal, divided exactly by the slot's decimal and rounded down."""
 
     @abstractmethod
-    def exact_sum(self, binding: Binding, *, quick: bool) -> Binding:
+    def exact_sum(self, binding: TypedSql, *, quick: bool) -> TypedSql:
         """Of integers or decimals."""
 
     @abstractmethod
@@ -103,11 +101,11 @@ class Dialect(ABC):
         """It may overflow, and lose digits far from 0. `mean` gives the group's, at the cost of a pass."""
 
     @abstractmethod
-    def one_of(self, value: Sql, found: Query) -> Sql:
+    def in_subquery(self, value: Sql, found: SelectSql) -> Sql:
         """As IN, planned as one look-up for each value that is found."""
 
     @abstractmethod
-    def for_each(self, outer: sa.FromClause, row_ids: Query) -> Query:
+    def for_each(self, outer: sa.FromClause, row_ids: SelectSql) -> SelectSql:
         """All the row addresses that a correlated query finds, run once for each of the outer rows."""
 
     def unindexed(self, value: Sql) -> Sql:

@@ -7,12 +7,12 @@ from fractions import Fraction
 from typing import Any, NamedTuple
 
 from wowquery.spi.plan import Arithmetic, Constant, Expression, Value
-from wowquery_sql.bindings import Binding, Codec, Sql, Test
-from wowquery_sql.dialect import OPERATORS, applied, weight
+from wowquery_sql.dialect import OPERATORS, binary_op, weight
+from wowquery_sql.fields import ComparisonOrIn, Sql, SqlCodec, TypedSql
 from wowquery_sql.statements import operand
 
 
-class Scaled(NamedTuple):
+class ScaledSql(NamedTuple):
     sql: Sql
     places: int
 
@@ -31,21 +31,23 @@ def field_places(expression: Expression, held: Callable[[Value], int], most: int
     return next((each for each in choices if places_of(expression, each) <= most), at_most(0))
 
 
-def calculated(
-    expression: Expression, leaf: Callable[[Value | Constant], Scaled], one: Callable[[int], Sql]
-) -> Scaled:
+def scaled_arithmetic(
+    expression: Expression, leaf: Callable[[Value | Constant], ScaledSql], one: Callable[[int], Sql]
+) -> ScaledSql:
     """`one` gives the number 1 with so many places. What an overflow does is up to the server."""
     if not isinstance(expression, Arithmetic):
         return leaf(expression)
-    sides = calculated(expression.left, leaf, one), calculated(expression.right, leaf, one)
+    sides = scaled_arithmetic(expression.left, leaf, one), scaled_arithmetic(expression.right, leaf, one)
     if expression.operator == "multiply":
-        return Scaled(applied(sides[0].sql, "*", sides[1].sql), sides[0].places + sides[1].places)
+        return ScaledSql(binary_op(sides[0].sql, "*", sides[1].sql), sides[0].places + sides[1].places)
     most = max(side.places for side in sides)
-    left, right = (sql if places == most else applied(sql, "*", one(most - places)) for sql, places in sides)
-    return Scaled(applied(left, OPERATORS[expression.operator], right), most)
+    left, right = (
+        sql if places == most else binary_op(sql, "*", one(most - places)) for sql, places in sides
+    )
+    return ScaledSql(binary_op(left, OPERATORS[expression.operator], right), most)
 
 
-def fixed_point(value: Scaled, codec: Codec, held: range) -> Binding:
+def fixed_point(value: ScaledSql, codec: SqlCodec, held: range) -> TypedSql:
     """A number whose units lie in `held`, and which `codec` encodes from its units.
 
     The server would round an operand, so each is first moved to a value that the number can have.
@@ -57,7 +59,7 @@ def fixed_point(value: Scaled, codec: Codec, held: range) -> Binding:
     def encoded(units: Fraction | int) -> Any:
         return codec.encode(int(units)) if units.denominator == 1 and int(units) in held else None
 
-    def test(test: Test, slot: int) -> Sql | None:
+    def test(test: ComparisonOrIn, slot: int) -> Sql | None:
         def least(key: Decimal) -> Any:
             units = in_units(key)
             return encoded(max(math.floor(units) + 1 if test == "gt" else math.ceil(units), held[0]))
@@ -70,5 +72,5 @@ def fixed_point(value: Scaled, codec: Codec, held: range) -> Binding:
             return value.sql >= operand(slot, codec.type, least)
         return value.sql <= operand(slot, codec.type, greatest) if test in ("lt", "lte") else None
 
-    keyed = Codec(codec.type, lambda key: encoded(in_units(key)), codec.decode, codec.as_float)
-    return Binding(value.sql, keyed, test=test)
+    keyed = SqlCodec(codec.type, lambda key: encoded(in_units(key)), codec.decode, codec.as_float)
+    return TypedSql(value.sql, keyed, custom_test=test)

@@ -11,22 +11,20 @@ from wowquery import QueryFailed
 from wowquery.spi.plan import Bindings, CountStatement, Grouping, Period, Select, Statement, too_many_digits
 from wowquery.spi.store import Capabilities, Records, StoreExplanation
 from wowquery.stores.shared.indexes import needs_full_scan
-from wowquery_sql.bindings import Relation, Rows
-from wowquery_sql.compiler.access import as_walk
 from wowquery_sql.compiler.compilation import Compilation
 from wowquery_sql.compiler.groupings import grouping_query
-from wowquery_sql.compiler.selects import count_query, page_query, select_query
-from wowquery_sql.dialect import Dialect, Overflow
+from wowquery_sql.compiler.selects import as_walk, count_query, page_query, select_query
+from wowquery_sql.dialect import Dialect
+from wowquery_sql.errors import Overflow
+from wowquery_sql.fields import Relation, Rows
 from wowquery_sql.statements import Prepared, Values
-
-MISSING_TABLE = 'unless it is a dataset, start once with wow.ddl = "auto" to create it'
 
 _SHAPES_KEPT = 512
 
 _Shape: TypeAlias = Statement | tuple[Select, CountStatement]
 
 
-class Reader(Protocol):
+class QueryRunner(Protocol):
     """Runs queries. Raises only `WowError` and `Overflow`."""
 
     async def fetch(self, sql: str, parameters: Values, fresh: bool) -> Rows: ...
@@ -52,7 +50,7 @@ class _Form:
 class SqlRecords(Records):
     def __init__(
         self,
-        reader: Reader,
+        reader: QueryRunner,
         dialect: Dialect,
         relation: Relation,
         capabilities: Capabilities = Records.capabilities,
@@ -66,7 +64,7 @@ class SqlRecords(Records):
 
     async def select(self, select: Select, call: Bindings) -> Sequence[bytes]:
         _, rows = await self._run(select, call)
-        return self._relation.finish(rows)
+        return self._relation.to_records(rows)
 
     async def count(self, tally: CountStatement, call: Bindings) -> int:
         _, rows = await self._run(tally, call)
@@ -77,7 +75,7 @@ class SqlRecords(Records):
     ) -> tuple[Sequence[bytes], int]:
         _, rows = await self._run((select, tally), call)
         total = next(row[0] for row in rows if row[0] is not None)
-        return self._relation.finish([row[1:] for row in rows if row[0] is None]), total
+        return self._relation.to_records([row[1:] for row in rows if row[0] is None]), total
 
     async def group(self, grouping: Grouping, call: Bindings) -> Sequence[Sequence[Any]]:
         form, rows = await self._run(grouping, call)

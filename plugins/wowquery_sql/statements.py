@@ -10,7 +10,7 @@ from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.types import TypeEngine, UserDefinedType
 
 from wowquery.stores.shared.encoding import unchanged
-from wowquery_sql.bindings import Sql
+from wowquery_sql.fields import Sql
 
 Values: TypeAlias = Sequence[Any]
 
@@ -34,7 +34,7 @@ def inline(value: int | float | str) -> Sql:
     return literal_column("'" + value.replace("'", "''") + "'" if isinstance(value, str) else repr(value))
 
 
-class Named(UserDefinedType[Any]):
+class NamedType(UserDefinedType[Any]):
     """A type, by the name that its server gives it."""
 
     cache_ok = True
@@ -46,16 +46,16 @@ class Named(UserDefinedType[Any]):
         return self.name
 
 
-class Spelt(Named):
+class TextCast(NamedType):
     """Its operands are sent as text, which the server reads, so that no driver rounds or refuses them."""
 
     @property
-    def array(self) -> "Spelt":
-        return Spelt(f"{self.name}[]")
+    def array(self) -> "TextCast":
+        return TextCast(f"{self.name}[]")
 
     def bind_expression(self, bindvalue: BindParameter[Any]) -> Sql:
-        text = Named("TEXT[]" if self.name.endswith("[]") else "TEXT")
-        return cast(cast(bindvalue, text), Named(self.name))
+        text = NamedType("TEXT[]" if self.name.endswith("[]") else "TEXT")
+        return cast(cast(bindvalue, text), NamedType(self.name))
 
 
 class Prepared:

@@ -7,7 +7,7 @@ from hashlib import blake2b
 
 from sqlalchemy import Text
 
-from wowquery_sql.bindings import Codec
+from wowquery_sql.fields import SqlCodec
 
 # Servers refuse NUL or stop at it. These escapes keep the order, and no character's form starts inside
 # another's, so a match in escaped text is a match in the text.
@@ -54,4 +54,4 @@ def abbreviated(escaped: str) -> str:
     return escaped[:BRIEF] + b64encode(blake2b(escaped.encode(), digest_size=18).digest()).decode()
 
 
-TEXT = Codec(Text(), escape, unescape)
+TEXT = SqlCodec(Text(), escape, unescape)

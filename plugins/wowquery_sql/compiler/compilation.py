@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from wowquery.spi.plan import Field
-from wowquery_sql.bindings import Binding, Fields, Relation, Rows, Sql
 from wowquery_sql.dialect import Dialect
+from wowquery_sql.fields import Relation, Rows, Sql, SqlFields, TypedSql
 from wowquery_sql.statements import Values
 from wowquery_sql.text import BRIEF
 
@@ -27,18 +27,18 @@ class Compilation:
     doubts: list[Callable[[Rows], bool]] = field(default_factory=list)
     has_exact_arithmetic: bool = False
 
-    def brief(self, fields: Fields, field: Field) -> Sql | None:
+    def brief(self, fields: SqlFields, field: Field) -> Sql | None:
         """The abbreviation of a text field, if the quick form should use it to reach an index."""
         if not self.quick or fields is not self.relation or field.many:
             return None
         indexed = any(field.steps in index for index in self.relation.indexes)
-        return fields.bind(field).brief if indexed else None
+        return fields.resolve(field).brief if indexed else None
 
-    def comparable(self, fields: Fields, field: Field, slot: int) -> Binding:
+    def comparable(self, fields: SqlFields, field: Field, slot: int) -> TypedSql:
         """The field, for an ordering comparison with the slot."""
-        binding = fields.bind(field)
+        binding = fields.resolve(field)
         brief = self.brief(fields, field)
         if brief is None:
             return binding.native or binding
         self.assumptions.append(lambda values: len(binding.codec.encode(values[slot])) <= BRIEF)
-        return Binding(brief, binding.codec)
+        return TypedSql(brief, binding.codec)

@@ -1,8 +1,14 @@
-"""Conditions as SQL predicates, which are true exactly where the condition holds."""
+"""Conditions as SQL predicates, which are true exactly where the condition holds.
+
+`contains-all` arrives as a test for each value. Many of them are cheaper to compile and to run as one.
+
+Every index starts with the tenant, so a query over all tenants takes them in turn.
+"""
 
 import operator
+from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any, assert_never
 
@@ -26,12 +32,10 @@ from wowquery.spi.plan import (
     may_be_refused,
 )
 from wowquery.stores.shared.indexes import conjuncts, equalities, uses_index_range, uses_lookup_index
-from wowquery_sql.bindings import Binding, Fields, Sql, Test
-from wowquery_sql.compiler.access import names_tenants
 from wowquery_sql.compiler.compilation import Compilation
-from wowquery_sql.compiler.contains_all import ContainsAll, gathered
 from wowquery_sql.compiler.expressions import Expressions
 from wowquery_sql.dialect import Dialect
+from wowquery_sql.fields import ComparisonOrIn, Relation, Sql, SqlFields, TypedSql
 from wowquery_sql.statements import inline, operand
 from wowquery_sql.text import abbreviated, successor
 
@@ -45,6 +49,14 @@ COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
     "lt": operator.lt,
     "lte": operator.le,
 }
+
+_MOST_APART = 4
+
+
+@dataclass(frozen=True)
+class ContainsAll:
+    field: Field
+    slots: tuple[int, ...]
 
 
 def record_filter(
@@ -72,16 +84,15 @@ def record_filter(
     return [*_bundled(sa.and_, terms), *islice(lookups, _MOST_LOOKUPS), *relation.shown]
 
 
-def in_turn(tests: Sequence[Sql]) -> Sql:
-    """As AND, but the server evaluates each only where those before it hold."""
-    *earlier, last = tests
-    return sa.case(*((sa.Grouping(test).is_not(sa.true()), sa.false()) for test in earlier), else_=last)
+def filter_in_all_tenants(compilation: Compilation, where: Condition) -> list[Sql]:
+    """As `record_filter`, for a statement that reads every match."""
+    return [*record_filter(compilation, where), *in_all_tenants(compilation, where)]
 
 
 class Conditions:
     """Translates conditions on a record, or on a list's element."""
 
-    def __init__(self, compilation: Compilation, fields: Fields) -> None:
+    def __init__(self, compilation: Compilation, fields: SqlFields) -> None:
         self._compilation = compilation
         self._dialect = compilation.dialect
         self._fields = fields
@@ -127,31 +138,31 @@ class Conditions:
             case Search():
                 return self._compilation.relation.search(node)
             case Computed(expression, comparison, slot):
-                value = Expressions(self._compilation, self._fields).bind(expression)
-                own = None if value.test is None else value.test(comparison, slot)
+                value = Expressions(self._compilation, self._fields).resolve(expression)
+                own = None if value.custom_test is None else value.custom_test(comparison, slot)
                 return _compare(value, comparison, slot) if own is None else own
             case SnapshotMatches(condition):
                 return self.snapshot_matches(condition, None)
             case _:
                 assert_never(node)
 
-    def _test(self, field: Field, test: Test, slot: int) -> Sql:
-        binding = self._fields.bind(field)
-        if binding.test is not None and (own := binding.test(test, slot)) is not None:
+    def _test(self, field: Field, test: ComparisonOrIn, slot: int) -> Sql:
+        binding = self._fields.resolve(field)
+        if binding.custom_test is not None and (own := binding.custom_test(test, slot)) is not None:
             return own
         if test in ("eq", "in"):
-            return tested(self._dialect, for_equality(binding.native or binding), test, slot)
+            return compare_with_slot(self._dialect, for_equality(binding.native or binding), test, slot)
         return _compare(self._compilation.comparable(self._fields, field, slot), test, slot)
 
     def _contains_all(self, node: ContainsAll) -> Sql:
         source, element = self._fields.elements(node.field)
-        each = element.bind(Field((), node.field.type))
+        each = element.resolve(Field((), node.field.type))
         found = sa.select(sa.func.count(each.sql.distinct())).select_from(source).correlate_except(source)
-        found = found.where(self._dialect.among(each.sql, each.codec, node.slots))
+        found = found.where(self._dialect.in_list(each.sql, each.codec, node.slots))
         return found.scalar_subquery() == operand(node.slots, sa.BigInteger(), lambda keys: len(set(keys)))
 
     def _text_match(self, node: TextMatch) -> Sql:
-        binding = self._fields.bind(node.field)
+        binding = self._fields.resolve(node.field)
         codec = binding.codec
         part = operand(node.slot, codec.type, codec.encode)
 
@@ -163,7 +174,7 @@ class Conditions:
             return sa.func.substr(text, inline(1), sa.func.length(part)) == part
 
         if node.folded:
-            return self._dialect.folded(binding, node, test)
+            return self._dialect.match_ignoring_case(binding, node, test)
         if node.where != "starts-with" or not self._compilation.quick:
             return test(binding.sql)
         return self._in_range_of_prefix(node.field, node.slot)
@@ -179,13 +190,19 @@ class Conditions:
         """`tenant` is the slot that the statement's own filter holds the tenant to."""
         snapshots = self._compilation.relation.snapshots
         matches = Conditions(replace(self._compilation, relation=snapshots), snapshots).translate(condition)
-        their_tenant, their_id = map(snapshots.bind, snapshots.key)
-        own_tenant, own_id = (self._fields.bind(field).sql for field in snapshots.key)
+        their_tenant, their_id = map(snapshots.resolve, snapshots.key)
+        own_tenant, own_id = (self._fields.resolve(field).sql for field in snapshots.key)
         if tenant is None or not uses_index_range(snapshots, condition):
             return exists(snapshots.source, their_tenant.sql == own_tenant, their_id.sql == own_id, matches)
         # An owner has few of a tenant's aggregates, so start from those.
         ids = sa.select(their_id.sql).where(_compare(their_tenant, "eq", tenant), matches)
         return own_id.in_(ids.correlate(None))
+
+
+def in_turn(tests: Sequence[Sql]) -> Sql:
+    """As AND, but the server evaluates each only where those before it hold."""
+    *earlier, last = tests
+    return sa.case(*((sa.Grouping(test).is_not(sa.true()), sa.false()) for test in earlier), else_=last)
 
 
 def _bundled(join: Callable[..., Sql], terms: list[Sql]) -> list[Sql]:
@@ -197,22 +214,24 @@ def _bundled(join: Callable[..., Sql], terms: list[Sql]) -> list[Sql]:
     return [*terms[:_WIDEST], *_bundled(join, bundles)]
 
 
-def tested(dialect: Dialect, binding: Binding, test: Test, slot: int) -> Sql:
-    return dialect.among(binding.sql, binding.codec, slot) if test == "in" else _compare(binding, test, slot)
+def compare_with_slot(dialect: Dialect, binding: TypedSql, test: ComparisonOrIn, slot: int) -> Sql:
+    return (
+        dialect.in_list(binding.sql, binding.codec, slot) if test == "in" else _compare(binding, test, slot)
+    )
 
 
-def _compare(binding: Binding, comparison: str, slot: int) -> Sql:
+def _compare(binding: TypedSql, comparison: str, slot: int) -> Sql:
     result: Sql = COMPARISONS[comparison](
         binding.sql, operand(slot, binding.codec.type, binding.codec.encode)
     )
     return result
 
 
-def for_equality(binding: Binding) -> Binding:
+def for_equality(binding: TypedSql) -> TypedSql:
     if binding.brief is None:
         return binding
     codec = binding.codec
-    return Binding(binding.brief, replace(codec, encode=lambda text: abbreviated(codec.encode(text))))
+    return TypedSql(binding.brief, replace(codec, encode=lambda text: abbreviated(codec.encode(text))))
 
 
 def exists(source: sa.FromClause, *where: Sql) -> Sql:
@@ -229,3 +248,48 @@ def _depth(node: Condition) -> int:
             return 1 + _depth(part)
         case _:
             return 0
+
+
+def gathered(conjuncts: Sequence[Condition]) -> list[Condition | ContainsAll]:
+    wanted: dict[Field, dict[Condition, int]] = defaultdict(dict)
+    for part in conjuncts:
+        match part:
+            case AnyElement(field, Compare(Field(()), "eq", slot)):
+                wanted[field][part] = slot
+    many = {field: tests for field, tests in wanted.items() if len(tests) > _MOST_APART}
+    taken = {part for tests in many.values() for part in tests}
+    rest = (part for part in conjuncts if part not in taken)
+    return [*rest, *(ContainsAll(field, tuple(tests.values())) for field, tests in many.items())]
+
+
+def names_tenants(relation: Relation, condition: Condition) -> bool:
+    return isinstance(condition, Compare | In) and condition.field == relation.tenant
+
+
+def spans_tenants(relation: Relation, where: Condition) -> bool:
+    """Whether the tenant is all that keeps the ordered indexes from being used."""
+    if relation.tenant is None or relation.row_id is None or uses_lookup_index(relation, where):
+        return False
+    return not any(names_tenants(relation, part) for part in conjuncts(where))
+
+
+def tenant_column(relation: Relation) -> Sql:
+    return relation.resolve(relation.key[0]).sql
+
+
+def all_tenants(relation: Relation) -> sa.Subquery:
+    """Found with one seek each."""
+    tenant = tenant_column(relation)
+    first = sa.select(sa.func.min(tenant).label("tenant")).correlate(None)
+    found = first.cte(recursive=True, nesting=True)
+    following = sa.select(sa.func.min(tenant)).where(tenant > found.c.tenant).correlate(found)
+    found = found.union_all(sa.select(following.scalar_subquery()).where(found.c.tenant.is_not(None)))
+    return sa.select(found.c.tenant).subquery()
+
+
+def in_all_tenants(compilation: Compilation, where: Condition) -> list[Sql]:
+    """A term that is always true, if that lets an index answer the filter."""
+    relation = compilation.relation
+    if not (spans_tenants(relation, where) and uses_index_range(relation, where)):
+        return []
+    return [compilation.dialect.in_subquery(tenant_column(relation), sa.select(all_tenants(relation)))]

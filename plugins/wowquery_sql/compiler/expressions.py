@@ -5,33 +5,35 @@ from typing import assert_never
 from sqlalchemy import Double
 
 from wowquery.spi.plan import Arithmetic, Constant, Expression, Value
-from wowquery_sql.bindings import Binding, Codec, Fields, Sql
 from wowquery_sql.compiler.compilation import Compilation
 from wowquery_sql.dialect import OPERATORS
+from wowquery_sql.fields import Sql, SqlCodec, SqlFields, TypedSql
 from wowquery_sql.statements import operand
 
-FLOAT = Codec(Double(), decode=float, as_float=lambda value: value)
+FLOAT = SqlCodec(Double(), decode=float, as_float=lambda value: value)
 
 
 class Expressions:
     """Translates expressions on a record, or on a list's element."""
 
-    def __init__(self, compilation: Compilation, fields: Fields) -> None:
+    def __init__(self, compilation: Compilation, fields: SqlFields) -> None:
         self._compilation = compilation
         self._dialect = compilation.dialect
         self._fields = fields
 
-    def holder(self, value: Value) -> Fields:
+    def holder(self, value: Value) -> SqlFields:
         return self._compilation.relation if value.root else self._fields
 
-    def bind(self, expression: Expression) -> Binding:
+    def resolve(self, expression: Expression) -> TypedSql:
         if isinstance(expression, Value):
-            return self.holder(expression).bind(expression.field)
+            return self.holder(expression).resolve(expression.field)
         if expression.type == "float":
-            return Binding(self.number(expression), FLOAT)
+            return TypedSql(self.number(expression), FLOAT)
         compilation = self._compilation
         compilation.has_exact_arithmetic = True
-        return self._dialect.exact(expression, self.bind, compilation.places, quick=compilation.quick)
+        return self._dialect.exact_arithmetic(
+            expression, self.resolve, compilation.places, quick=compilation.quick
+        )
 
     def number(self, expression: Expression) -> Sql:
         """As a finite float, or null."""
@@ -42,13 +44,13 @@ class Expressions:
         quick = self._compilation.quick
         match expression:
             case Value() | Constant(type="integer" | "decimal") | Arithmetic(type="integer" | "decimal"):
-                return self._dialect.as_float(self.bind(expression), quick=quick)
+                return self._dialect.as_float(self.resolve(expression), quick=quick)
             case Constant(slot):
                 return operand(slot, FLOAT.type, float)
             case Arithmetic(operator, left, right):
                 # Only as a divisor can an infinity give a finite result.
                 second = self.number(right) if operator == "divide" else self._unchecked(right)
-                return self._dialect.calculate(
+                return self._dialect.float_arithmetic(
                     self._unchecked(left), OPERATORS[operator], second, quick=quick
                 )
             case _:

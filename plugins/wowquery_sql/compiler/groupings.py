@@ -1,13 +1,18 @@
-"""Groupings as SQL, in three stages: the rows' values, windows over each group, and the groups."""
+"""Groupings as SQL, in three stages: the rows' values, windows over each group, and the groups.
+
+A calendar as a search tree of CASE expressions, which every server runs without calling back.
+"""
 
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, assert_never
 
 import sqlalchemy as sa
+from sqlalchemy import BigInteger, literal_column
 
 from wowquery.spi.plan import (
     Arithmetic,
+    Calendar,
     Compare,
     Constant,
     Field,
@@ -19,21 +24,22 @@ from wowquery.spi.plan import (
     Value,
     may_be_refused,
 )
-from wowquery_sql.bindings import Binding, Fields, Query
 from wowquery_sql.compiler.compilation import Compilation
-from wowquery_sql.compiler.conditions import Conditions, exists, for_equality, in_turn
+from wowquery_sql.compiler.conditions import Conditions, exists, filter_in_all_tenants, for_equality, in_turn
 from wowquery_sql.compiler.expressions import Expressions
-from wowquery_sql.compiler.measures import INTEGER, Measures
-from wowquery_sql.compiler.periods import period_number
+from wowquery_sql.compiler.measures import INTEGER, Measures, Stage
 from wowquery_sql.compiler.selects import row_count
-from wowquery_sql.compiler.stage import Stage
-from wowquery_sql.compiler.tenants import filter_in_all_tenants
-from wowquery_sql.dialect import Overflow
+from wowquery_sql.errors import Overflow
+from wowquery_sql.fields import SelectSql, Sql, SqlFields, TypedSql
 from wowquery_sql.statements import inline, operand
 from wowquery_sql.text import BRIEF
 
+_BRANCHES = 8
 
-def grouping_query(compilation: Compilation, grouping: Grouping) -> tuple[Query, list[Callable[[Any], Any]]]:
+
+def grouping_query(
+    compilation: Compilation, grouping: Grouping
+) -> tuple[SelectSql, list[Callable[[Any], Any]]]:
     """The query, and a decoder for each of its columns."""
     rows = _Rows(compilation, grouping)
     keys = [rows.key(key, column) for column, key in enumerate(grouping.keys)]
@@ -51,7 +57,10 @@ def grouping_query(compilation: Compilation, grouping: Grouping) -> tuple[Query,
     labelled = [column.sql.label(f"g{number}") for number, column in enumerate(columns)]
     query = sa.select(*labelled).select_from(source).group_by(*(key.sql for key in keys))
     query = query.order_by(
-        *(compilation.dialect.ordered(labelled[by.column], descending=by.descending) for by in grouping.order)
+        *(
+            compilation.dialect.order_term(labelled[by.column], descending=by.descending)
+            for by in grouping.order
+        )
     )
     if grouping.limit is not None:
         query = query.limit(row_count(grouping.limit))
@@ -72,7 +81,7 @@ class _Rows:
         self._compilation = compilation
         self.values = Stage("v")
         self.source = compilation.relation.source
-        self.fields: Fields = compilation.relation
+        self.fields: SqlFields = compilation.relation
         earlier = (
             [] if compilation.quick else [Conditions(compilation, self.fields).translate(grouping.where)]
         )
@@ -84,47 +93,49 @@ class _Rows:
             earlier.append(kept)
         self._expressions = Expressions(compilation, self.fields)
 
-    def key(self, key: GroupKey, column: int) -> Binding:
+    def key(self, key: GroupKey, column: int) -> TypedSql:
         dialect, expressions = self._compilation.dialect, self._expressions
         match key:
             case Terms():
                 return self.values.carry(self._terms(key, column))
             case Floor(expression, slot) if expression.type != "float":
-                exact = dialect.quotient(expressions.bind(expression), slot, quick=self._compilation.quick)
+                exact = dialect.quotient(expressions.resolve(expression), slot, quick=self._compilation.quick)
                 decode = exact.codec.decode
                 return self.values.carry(
-                    Binding(exact.sql, replace(exact.codec, decode=lambda n: int(decode(n))))
+                    TypedSql(exact.sql, replace(exact.codec, decode=lambda n: int(decode(n))))
                 )
             case Floor(expression, slot):
                 quotient = expressions.number(Arithmetic("divide", expression, Constant(slot)))
-                return self.values.carry(Binding(dialect.floor(quotient), INTEGER))
+                return self.values.carry(TypedSql(dialect.floor(quotient), INTEGER))
             case Period(value, slot):
                 rounded = value.field.type in ("float", "decimal")
-                moment = dialect.floor(expressions.number(value)) if rounded else expressions.bind(value).sql
+                moment = (
+                    dialect.floor(expressions.number(value)) if rounded else expressions.resolve(value).sql
+                )
                 name = str(self.values.add(moment))
                 calendar = self._compilation.values[slot]
-                return Binding(period_number(name, calendar, dialect.integer_division), INTEGER)
+                return TypedSql(period_number(name, calendar, dialect.integer_division), INTEGER)
             case _:
                 assert_never(key)
 
-    def _terms(self, terms: Terms, column: int) -> Binding:
+    def _terms(self, terms: Terms, column: int) -> TypedSql:
         value = terms.value
         if not isinstance(value, Value):
-            return _or_missing(self._expressions.bind(value), terms.missing)
+            return _or_missing(self._expressions.resolve(value), terms.missing)
         holder = self._expressions.holder(value)
         if value.field.many:
             return _or_missing(self._each_distinct(holder, value.field, terms.missing), terms.missing)
-        binding, brief = holder.bind(value.field), self._compilation.brief(holder, value.field)
+        binding, brief = holder.resolve(value.field), self._compilation.brief(holder, value.field)
         if brief is not None:
             self._compilation.doubts.append(lambda rows: any(len(row[column] or "") > BRIEF for row in rows))
             binding = for_equality(binding)
         return _or_missing(binding, terms.missing)
 
-    def _each_distinct(self, holder: Fields, field: Field, missing: int | None) -> Binding:
+    def _each_distinct(self, holder: SqlFields, field: Field, missing: int | None) -> TypedSql:
         """Joins a row for each distinct element of a list, or one row with null."""
         itself = Field((), field.type)
         elements, element = holder.elements(field, distinct=True)
-        binding, kept = element.bind(itself), []
+        binding, kept = element.resolve(itself), []
         if missing is not None:
             # A null element is dropped where the list also holds the key that stands for it.
             others, other = holder.elements(field)
@@ -134,7 +145,7 @@ class _Rows:
         return binding
 
 
-def _or_missing(binding: Binding, slot: int | None) -> Binding:
+def _or_missing(binding: TypedSql, slot: int | None) -> TypedSql:
     if slot is None:
         return binding
     codec = binding.codec
@@ -145,4 +156,26 @@ def _or_missing(binding: Binding, slot: int | None) -> Binding:
             raise Overflow
         return encoded
 
-    return Binding(sa.func.coalesce(binding.sql, operand(slot, codec.type, encode)), codec)
+    return TypedSql(sa.func.coalesce(binding.sql, operand(slot, codec.type, encode)), codec)
+
+
+def period_number(column: str, calendar: Calendar, divide: str) -> Sql:
+    """The numbers are the core's own. They are written in, as there can be more than a server will bind."""
+
+    def within(low: int, high: int) -> str:
+        if high - low == 1:
+            elapsed = f"CAST({column} AS BIGINT) - CAST({calendar.starts[low]:d} AS BIGINT)"
+            return f"({elapsed}) {divide} {calendar.widths[low]:d} + {calendar.firsts[low]:d}"
+        step = -((low - high) // _BRANCHES)
+        *earlier, last = range(low, high, step)
+        branches = (
+            f"WHEN {column} < {calendar.starts[i + step]:d} THEN {within(i, i + step)}" for i in earlier
+        )
+        return f"CASE {' '.join(branches)} ELSE {within(last, high)} END"
+
+    covered = ""
+    if calendar.starts:
+        number = within(0, len(calendar.starts))
+        number = f"({number}) % {calendar.cycle:d}" if calendar.cycle else number
+        covered = f"WHEN {column} >= {calendar.starts[0]:d} AND {column} < {calendar.end:d} THEN {number} "
+    return literal_column(f"CASE {covered}WHEN {column} IS NOT NULL THEN -1 END", BigInteger)

@@ -1,4 +1,7 @@
-"""Measures as SQL aggregates."""
+"""Measures as SQL aggregates.
+
+The columns that one level of a query hands to the next.
+"""
 
 import sys
 from collections.abc import Sequence
@@ -8,14 +11,13 @@ from fractions import Fraction
 import sqlalchemy as sa
 
 from wowquery.spi.plan import ALWAYS, Measure
-from wowquery_sql.bindings import Binding, Codec, Fields, Sql
 from wowquery_sql.compiler.compilation import Compilation
 from wowquery_sql.compiler.conditions import Conditions
 from wowquery_sql.compiler.expressions import FLOAT, Expressions
-from wowquery_sql.compiler.stage import Stage
+from wowquery_sql.fields import SelectSql, Sql, SqlCodec, SqlFields, TypedSql
 from wowquery_sql.statements import inline, operand
 
-INTEGER = Codec(sa.BigInteger(), decode=int)
+INTEGER = SqlCodec(sa.BigInteger(), decode=int)
 
 _GREATEST = sys.float_info.max
 _DEVIATIONS_FROM_ZERO = 10_000
@@ -25,13 +27,34 @@ _WIDE, _TOO_WIDE = 1e140, 1e170
 """Spreads of values: past the first a sum of squares may overflow, and past the second the variance does."""
 
 
+class Stage:
+    def __init__(self, letter: str) -> None:
+        self._letter = letter
+        self._columns: list[Sql] = []
+
+    def __bool__(self) -> bool:
+        return bool(self._columns)
+
+    def add(self, value: Sql) -> Sql:
+        """The value, as later levels name it."""
+        name = f"{self._letter}{len(self._columns)}"
+        self._columns.append(value.label(name))
+        return sa.column(name, value.type)
+
+    def carry(self, binding: TypedSql) -> TypedSql:
+        return TypedSql(self.add(binding.sql), binding.codec)
+
+    def over(self, source: sa.FromClause) -> SelectSql:
+        return sa.select(*self._columns or [inline(1).label("one")]).select_from(source)
+
+
 class Measures:
     """Adds what each measure needs of a row to `values`, and of its group to `windows`, in two passes."""
 
     def __init__(
         self,
         compilation: Compilation,
-        fields: Fields,
+        fields: SqlFields,
         values: Stage,
         windows: tuple[Stage, Stage],
         keys: Sequence[Sql],
@@ -44,17 +67,17 @@ class Measures:
         self._windows, self._later_windows = windows
         self._keys = keys
 
-    def translate(self, measure: Measure) -> Binding:
+    def translate(self, measure: Measure) -> TypedSql:
         if measure.value is None:
             counted = [] if measure.where == ALWAYS else [self._measured(measure, inline(1))]
-            return Binding(sa.func.count(*counted), INTEGER)
+            return TypedSql(sa.func.count(*counted), INTEGER)
         if measure.function == "variance" or (measure.function == "sum" and measure.value.type == "float"):
-            binding = Binding(self._expressions.number(measure.value), FLOAT)
+            binding = TypedSql(self._expressions.number(measure.value), FLOAT)
         else:
-            binding = self._expressions.bind(measure.value)
+            binding = self._expressions.resolve(measure.value)
         if measure.function in ("first", "last"):
-            return Binding(self._end(measure, binding.sql), binding.codec)
-        return self._aggregate(measure, Binding(self._measured(measure, binding.sql), binding.codec))
+            return TypedSql(self._end(measure, binding.sql), binding.codec)
+        return self._aggregate(measure, TypedSql(self._measured(measure, binding.sql), binding.codec))
 
     def _measured(self, measure: Measure, value: Sql) -> Sql:
         """The value, or null in a row that the measure leaves out."""
@@ -62,26 +85,26 @@ class Measures:
             value = sa.case((self._conditions.translate(measure.where), value))
         return self._values.add(value)
 
-    def _aggregate(self, measure: Measure, binding: Binding) -> Binding:
+    def _aggregate(self, measure: Measure, binding: TypedSql) -> TypedSql:
         value, function = binding.sql, measure.function
         match function:
             case "count":
-                return Binding(sa.func.count(value), INTEGER)
+                return TypedSql(sa.func.count(value), INTEGER)
             case "distinct":
-                return Binding(sa.func.count(value.distinct()), INTEGER)
+                return TypedSql(sa.func.count(value.distinct()), INTEGER)
             case "min" | "max":
-                return Binding(sa.Function(function, value), binding.codec)
+                return TypedSql(sa.Function(function, value), binding.codec)
             case "sum":
                 return self._sum(binding)
             case "variance":
-                return Binding(self._variance(value), FLOAT)
+                return TypedSql(self._variance(value), FLOAT)
             case _:
                 assert measure.slot is not None
-                return Binding(self._percentile(value, measure.slot), binding.codec)
+                return TypedSql(self._percentile(value, measure.slot), binding.codec)
 
-    def _sum(self, binding: Binding) -> Binding:
+    def _sum(self, binding: TypedSql) -> TypedSql:
         if binding.codec is FLOAT:
-            return Binding(self._float_sum(binding.sql), FLOAT)
+            return TypedSql(self._float_sum(binding.sql), FLOAT)
         return self._dialect.exact_sum(binding, quick=self._compilation.quick)
 
     def _float_sum(self, value: Sql) -> Sql:
@@ -140,9 +163,9 @@ class Measures:
     def _end(self, measure: Measure, source: Sql) -> Sql:
         assert measure.order is not None
         relation = self._compilation.relation
-        order = self._values.add(self._expressions.bind(measure.order).sql)
+        order = self._values.add(self._expressions.resolve(measure.order).sql)
         value = self._measured(measure, source)
-        terms = [order, *(self._values.add(relation.bind(field).sql) for field in relation.key), value]
+        terms = [order, *(self._values.add(relation.resolve(field).sql) for field in relation.key), value]
         skipped = sa.or_(value.is_(None), order.is_(None))
         rank = self._rank(skipped, *(term.desc() if measure.function == "last" else term for term in terms))
         return sa.func.min(sa.case((sa.and_(rank == inline(1), order.is_not(None)), value)))

@@ -11,13 +11,13 @@ import sqlalchemy as sa
 from wowquery import Dataset, ModelError
 from wowquery.model.schema.keys import VALUE_OF
 from wowquery.spi.store import Scalar, ValueType
-from wowquery_sql.bindings import Binding, Codec, Sql, Test
-from wowquery_sql.compiler.conditions import tested
+from wowquery_sql.compiler.conditions import compare_with_slot
 from wowquery_sql.dialect import Dialect
-from wowquery_sql.statements import Spelt, inline
+from wowquery_sql.fields import ComparisonOrIn, Sql, SqlCodec, TypedSql
+from wowquery_sql.statements import TextCast, inline
 
-INTEGER = Codec(sa.BigInteger())
-BOOLEAN = Codec(sa.SmallInteger(), int, bool)
+INTEGER = SqlCodec(sa.BigInteger())
+BOOLEAN = SqlCodec(sa.SmallInteger(), int, bool)
 
 _BEYOND_ALL_YEARS = 2**62
 
@@ -46,8 +46,8 @@ class Declared:
 
 @dataclass(frozen=True)
 class Column:
-    binding: Binding
-    read: Binding | None = None
+    binding: TypedSql
+    read: TypedSql | None = None
     """What is selected for a record, if not the binding. Its decoder may raise `ValueError`."""
 
 
@@ -71,27 +71,31 @@ def declared_columns(dataset: Dataset[Any], held: Iterable[str]) -> dict[str, De
     return found
 
 
-def narrowed(dialect: Dialect, binding: Binding, implied: Callable[[Test, int], Sql | None]) -> Binding:
+def narrowed(
+    dialect: Dialect, binding: TypedSql, implied: Callable[[ComparisonOrIn, int], Sql | None]
+) -> TypedSql:
     """Each test is joined by what it implies of the bare column, if anything, which an index can answer."""
 
-    def test(test: Test, slot: int) -> Sql | None:
+    def test(test: ComparisonOrIn, slot: int) -> Sql | None:
         lookup = implied(test, slot)
-        return None if lookup is None else sa.and_(lookup, tested(dialect, binding, test, slot))
+        return None if lookup is None else sa.and_(lookup, compare_with_slot(dialect, binding, test, slot))
 
-    return Binding(binding.sql, binding.codec, binding.nullable, native=binding.native, test=test)
+    return TypedSql(binding.sql, binding.codec, binding.nullable, native=binding.native, custom_test=test)
 
 
-def finite(dialect: Dialect, number: Sql, codec: Codec) -> Binding:
+def finite(dialect: Dialect, number: Sql, codec: SqlCodec) -> TypedSql:
     """NaN and the infinities are null. Only they differ from themselves by anything but 0."""
     key = sa.case((number.op("-", precedence=7)(number) == inline(0), number))
-    return narrowed(dialect, Binding(key, codec), partial(tested, dialect, Binding(number, codec)))
+    return narrowed(
+        dialect, TypedSql(key, codec), partial(compare_with_slot, dialect, TypedSql(number, codec))
+    )
 
 
-def moment(column: Sql, key: Sql, type_: ValueType, held: str, *, nullable: bool) -> Binding:
+def moment(column: Sql, key: Sql, type_: ValueType, held: str, *, nullable: bool) -> TypedSql:
     """An instant or a date, on a server that has infinite ones."""
     bounded = sa.case((sa.func.isfinite(column), key), (column.is_not(None), inline(_BEYOND_ALL_YEARS)))
-    native = Binding(column, Codec(Spelt(held), partial(_spelt, type_)), nullable)
-    return Binding(bounded, INTEGER, nullable, native=native)
+    native = TypedSql(column, SqlCodec(TextCast(held), partial(_spelt, type_)), nullable)
+    return TypedSql(bounded, INTEGER, nullable, native=native)
 
 
 def _spelt(type_: ValueType, key: int) -> str:

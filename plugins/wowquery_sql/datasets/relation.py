@@ -11,10 +11,10 @@ from wowquery import Dataset, DecodeFailed, ModelError
 from wowquery.model.value_errors import withheld
 from wowquery.spi.plan import ALWAYS, Bindings, Condition, Field, Search, Select
 from wowquery.spi.store import Capabilities, Feature
-from wowquery_sql.bindings import Binding, Relation, Rows, Sql
 from wowquery_sql.datasets.columns import Column, Declared, declared_columns
 from wowquery_sql.dialect import Dialect
-from wowquery_sql.records import Reader, SqlRecords
+from wowquery_sql.fields import Relation, Rows, Sql, TypedSql
+from wowquery_sql.records import QueryRunner, SqlRecords
 from wowquery_sql.statements import Values
 
 T = TypeVar("T")
@@ -40,7 +40,7 @@ def no_table(dataset: Dataset[Any], store: str) -> ModelError:
 class _Discreet:
     """A reader whose errors' causes have no text: a server's messages quote values, and logs print causes."""
 
-    def __init__(self, reader: Reader) -> None:
+    def __init__(self, reader: QueryRunner) -> None:
         self._reader = reader
 
     async def fetch(self, sql: str, parameters: Values, fresh: bool) -> Rows:
@@ -77,7 +77,7 @@ class TableRelation(Relation):
         self._dataset = dataset
         self._bindings = {declared[each].name: column.binding for each, column in bound.items()}
         self._read = [(declared[each], column.read or column.binding) for each, column in bound.items()]
-        self.record = [read.sql.label(f"r{number}") for number, (_, read) in enumerate(self._read)]
+        self.record_columns = [read.sql.label(f"r{number}") for number, (_, read) in enumerate(self._read)]
         types = {each.name: each.shape.type for each in declared.values()}
         self.key = [Field((column,), types[column]) for column in dataset.rows.schema.key]
         self.indexes = [
@@ -85,7 +85,7 @@ class TableRelation(Relation):
             for index in indexes
         ]
 
-    async def opened(self, reader: Reader, dialect: Dialect) -> SqlRecords:
+    async def opened(self, reader: QueryRunner, dialect: Dialect) -> SqlRecords:
         """Its records, once the first few have shown that they fit the declaration."""
         records = SqlRecords(_Discreet(reader), dialect, self, CAPABILITIES)
         try:
@@ -94,7 +94,7 @@ class TableRelation(Relation):
             raise ModelError(str(error)) from None
         return records
 
-    def finish(self, rows: Rows) -> list[bytes]:
+    def to_records(self, rows: Rows) -> list[bytes]:
         columns = [
             _keys(declared, read.codec.decode, values)
             for (declared, read), values in zip(self._read, zip(*rows, strict=True), strict=False)
@@ -102,11 +102,11 @@ class TableRelation(Relation):
         names, record = list(self._bindings), self._dataset.rows.record
         return [record(dict(zip(names, keys, strict=True))) for keys in zip(*columns, strict=True)]
 
-    def bind(self, field: Field) -> Binding:
+    def resolve(self, field: Field) -> TypedSql:
         return self._bindings[str(field.steps[0])]
 
     def is_null(self, field: Field) -> Sql:
-        binding = self.bind(field)
+        binding = self.resolve(field)
         return (binding.native or binding).sql.is_(None)
 
     def exists(self, field: Field) -> Sql:

@@ -9,17 +9,17 @@ import sqlalchemy as sa
 
 from wowquery import Dataset
 from wowquery.spi.store import ValueType
-from wowquery_sql.bindings import Binding, Codec, Sql
 from wowquery_sql.compiler.expressions import FLOAT
 from wowquery_sql.datasets.columns import BOOLEAN, INTEGER, Column, Declared, finite, moment
 from wowquery_sql.datasets.relation import TableRelation, quoted
 from wowquery_sql.duckdb.database import MISFIT, DuckdbDatabase
 from wowquery_sql.duckdb.dialect import HELD_AS, DuckdbDialect, as_shown, decimal_binding
+from wowquery_sql.fields import Sql, SqlCodec, TypedSql
 from wowquery_sql.records import SqlRecords
-from wowquery_sql.statements import Named, Spelt, inline
+from wowquery_sql.statements import NamedType, TextCast, inline
 
 _DIALECT = DuckdbDialect()
-_TEXT = Codec(sa.Text())
+_TEXT = SqlCodec(sa.Text())
 _SUITED: Mapping[str, tuple[ValueType, ...]] = {
     r"VARCHAR( COLLATE .*)?": ("text", "uuid"),
     r"ENUM\(.*\)": ("text",),
@@ -49,7 +49,7 @@ def places_of(held: str) -> int:
 def _bound(held: str, column: Sql, declared: Declared) -> Column:
     if held == _ONLY_NULLS:
         held = HELD_AS[declared.shape.type]
-        column = sa.cast(column, Named(held))
+        column = sa.cast(column, NamedType(held))
     suited = next((types for form, types in _SUITED.items() if re.fullmatch(form, held, re.DOTALL)), ())
     if declared.shape.type not in suited:
         raise declared.misfit(held, suited)
@@ -62,21 +62,23 @@ def _bound(held: str, column: Sql, declared: Declared) -> Column:
 
 def _converted(column: Sql, type_: str, declared: Declared) -> Sql:
     """DuckDB's own error would quote the value, and not name the column."""
-    value: Sql = sa.Function("try", sa.cast(column, Named(type_)))
+    value: Sql = sa.Function("try", sa.cast(column, NamedType(type_)))
     refused = sa.and_(value.is_(None), column.is_not(None))
     return sa.case((refused, sa.func.error(inline(MISFIT + declared.complaint))), else_=value)
 
 
-def _binding(held: str, column: Sql, type_: ValueType) -> Binding:
+def _binding(held: str, column: Sql, type_: ValueType) -> TypedSql:
     match type_:
         case "text":
-            return Binding(sa.cast(column, sa.Text).collate("C"), _TEXT)
+            return TypedSql(sa.cast(column, sa.Text).collate("C"), _TEXT)
         case "uuid":
-            return Binding(sa.cast(column, sa.Text), _TEXT, native=Binding(column, Codec(Spelt("UUID"))))
+            return TypedSql(
+                sa.cast(column, sa.Text), _TEXT, native=TypedSql(column, SqlCodec(TextCast("UUID")))
+            )
         case "boolean":
-            return Binding(sa.cast(column, sa.Integer), BOOLEAN)
+            return TypedSql(sa.cast(column, sa.Integer), BOOLEAN)
         case "integer":
-            return Binding(sa.cast(column, sa.BigInteger), INTEGER)
+            return TypedSql(sa.cast(column, sa.BigInteger), INTEGER)
         case "float":
             return finite(_DIALECT, column if held == "DOUBLE" else as_shown(column), FLOAT)
         case "decimal":
@@ -87,6 +89,6 @@ def _binding(held: str, column: Sql, type_: ValueType) -> Binding:
             days = column.op("-")(sa.literal_column("DATE '1970-01-01'"))
             return moment(column, days, type_, held, nullable=True)
         case "instant" if held == "TIMESTAMPTZ_NS":
-            return Binding(sa.func.epoch_us(sa.cast(column, Named("TIMESTAMP_NS"))), INTEGER)
+            return TypedSql(sa.func.epoch_us(sa.cast(column, NamedType("TIMESTAMP_NS"))), INTEGER)
         case "instant" | "time" | "duration":
-            return Binding(sa.func.epoch_us(column), INTEGER)
+            return TypedSql(sa.func.epoch_us(column), INTEGER)

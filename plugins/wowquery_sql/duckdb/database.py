@@ -12,9 +12,9 @@ import duckdb
 
 from wowquery import DecodeFailed, QueryFailed, StorageFailed, StorageUnavailable
 from wowquery.threads import Worker
-from wowquery_sql.bindings import Rows
 from wowquery_sql.datasets.relation import quoted
-from wowquery_sql.dialect import Overflow
+from wowquery_sql.errors import Overflow
+from wowquery_sql.fields import Rows
 from wowquery_sql.statements import Values, inline
 
 MISFIT = "wowquery: "

@@ -9,11 +9,12 @@ from sqlalchemy.dialects.postgresql.base import PGDialect
 
 from wowquery.spi.plan import Arithmetic, Constant, Value, too_many_digits
 from wowquery.spi.store import ValueType
-from wowquery_sql.bindings import Binding, Codec, Sql
-from wowquery_sql.dialect import Bind, Overflow
-from wowquery_sql.fixed_point import Scaled, calculated, field_places, fixed_point, places_of
+from wowquery_sql.dialect import ResolveValue
+from wowquery_sql.errors import Overflow
+from wowquery_sql.fields import Sql, SqlCodec, TypedSql
+from wowquery_sql.fixed_point import ScaledSql, field_places, fixed_point, places_of, scaled_arithmetic
 from wowquery_sql.postgresql.dialect import PostgresDialect
-from wowquery_sql.statements import Named, Spelt, inline, operand
+from wowquery_sql.statements import NamedType, TextCast, inline, operand
 
 DIGITS = 38
 HELD_AS: Mapping[ValueType, str] = {
@@ -29,11 +30,11 @@ HELD_AS: Mapping[ValueType, str] = {
     "duration": "INTERVAL",
 }
 
-_HUGE = Spelt("HUGEINT")
+_HUGE = TextCast("HUGEINT")
 _HELD = range(1 - 10**DIGITS, 10**DIGITS)
 
 
-class Fixed(Spelt):
+class Fixed(TextCast):
     """A decimal with a fixed number of places."""
 
     def __init__(self, places: int) -> None:
@@ -46,9 +47,9 @@ def as_shown(number: Sql) -> Sql:
     return sa.cast(sa.cast(number, sa.Text), sa.Double)
 
 
-def decimal_binding(number: Sql, places: int) -> Binding:
-    codec = Codec(Fixed(places), lambda units: f"{Decimal(f'{units}E-{places}'):f}", as_float=as_shown)
-    return fixed_point(Scaled(sa.cast(number, codec.type), places), codec, _HELD)
+def decimal_binding(number: Sql, places: int) -> TypedSql:
+    codec = SqlCodec(Fixed(places), lambda units: f"{Decimal(f'{units}E-{places}'):f}", as_float=as_shown)
+    return fixed_point(ScaledSql(sa.cast(number, codec.type), places), codec, _HELD)
 
 
 class DuckdbDialect(PostgresDialect):
@@ -59,18 +60,20 @@ class DuckdbDialect(PostgresDialect):
     # A column such as DECIMAL(38, 18) mostly has zeros in its last places, which leave a product no room.
     result_places = (DIGITS, 24)
 
-    def among(self, value: Sql, codec: Codec, slot: int | tuple[int, ...]) -> Sql:
-        name = codec.type.name if isinstance(codec.type, Named) else codec.type.compile(self.sql)
-        keys = operand(slot, Named(f"{name}[]"), lambda keys: list(map(codec.encode, keys)))
+    def in_list(self, value: Sql, codec: SqlCodec, slot: int | tuple[int, ...]) -> Sql:
+        name = codec.type.name if isinstance(codec.type, NamedType) else codec.type.compile(self.sql)
+        keys = operand(slot, NamedType(f"{name}[]"), lambda keys: list(map(codec.encode, keys)))
         return value.in_(sa.select(sa.func.unnest(sa.cast(keys, keys.type))))
 
-    def as_float(self, binding: Binding, *, quick: bool) -> Sql:
-        return binding.codec.as_float(binding.sql)
+    def as_float(self, typed: TypedSql, *, quick: bool) -> Sql:
+        return typed.codec.as_float(typed.sql)
 
     def overflow(self, beside: Sql) -> Sql:
         return sa.literal_column("(CAST(127 AS TINYINT) + CAST(127 AS TINYINT))")
 
-    def exact(self, expression: Arithmetic | Constant, bind: Bind, places: int, *, quick: bool) -> Binding:
+    def exact_arithmetic(
+        self, expression: Arithmetic | Constant, bind: ResolveValue, places: int, *, quick: bool
+    ) -> TypedSql:
         def held(value: Value) -> int:
             type_ = bind(value).codec.type
             return type_.places if isinstance(type_, Fixed) else 0
@@ -79,25 +82,25 @@ class DuckdbDialect(PostgresDialect):
         if places_of(expression, taken) > DIGITS:
             raise too_many_digits(DIGITS)
 
-        def leaf(node: Value | Constant) -> Scaled:
+        def leaf(node: Value | Constant) -> ScaledSql:
             if isinstance(node, Constant):
-                return Scaled(_constant(node), node.places)
+                return ScaledSql(_constant(node), node.places)
             value, kept = bind(node).sql, taken(node)
             if kept < held(node):
                 cut = sa.func.trunc(value, inline(kept))
                 value = sa.case((cut != value, self.overflow(value)), else_=cut)
-            return Scaled(sa.cast(value, Fixed(kept)), kept)
+            return ScaledSql(sa.cast(value, Fixed(kept)), kept)
 
-        return decimal_binding(*calculated(expression, leaf, _one))
+        return decimal_binding(*scaled_arithmetic(expression, leaf, _one))
 
-    def calculate(self, left: Sql, operator: str, right: Sql, *, quick: bool) -> Sql:
-        return super().calculate(left, operator, right, quick=True)
+    def float_arithmetic(self, left: Sql, operator: str, right: Sql, *, quick: bool) -> Sql:
+        return super().float_arithmetic(left, operator, right, quick=True)
 
     def finite(self, value: Sql) -> Sql:
         return sa.case((sa.func.isfinite(value), value))
 
-    def quotient(self, binding: Binding, slot: int, *, quick: bool) -> Binding:
-        type_, value, places = binding.codec.type, binding.sql, 0
+    def quotient(self, typed: TypedSql, slot: int, *, quick: bool) -> TypedSql:
+        type_, value, places = typed.codec.type, typed.sql, 0
         if isinstance(type_, Fixed):
             value, places = sa.func.replace(sa.cast(value, sa.Text), inline("."), inline("")), type_.places
 
@@ -106,10 +109,10 @@ class DuckdbDialect(PostgresDialect):
 
         scaled = sa.Grouping(sa.cast(value, _HUGE).op("*")(part(1)))
         below = sa.cast(sa.Grouping(scaled.op("%")(part(0))) < inline(0), sa.Integer)
-        return Binding(sa.Grouping(scaled.op("//")(part(0))) - below, Codec(_HUGE))
+        return TypedSql(sa.Grouping(scaled.op("//")(part(0))) - below, SqlCodec(_HUGE))
 
-    def exact_sum(self, binding: Binding, *, quick: bool) -> Binding:
-        return Binding(sa.func.sum(binding.sql), binding.codec)
+    def exact_sum(self, typed: TypedSql, *, quick: bool) -> TypedSql:
+        return TypedSql(sa.func.sum(typed.sql), typed.codec)
 
 
 def _constant(node: Constant) -> Sql:

@@ -4,7 +4,7 @@ import asyncio
 
 from wowquery import ModelError, StorageUnavailable
 from wowquery.sources.postgres import PostgresGaps
-from wowquery_sql.bindings import Rows
+from wowquery_sql.fields import Rows
 from wowquery_sql.postgresql.connection import Connection
 from wowquery_sql.postgresql.dialect import PostgresDialect
 from wowquery_sql.postgresql.endpoint import Endpoint

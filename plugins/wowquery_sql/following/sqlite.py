@@ -12,7 +12,7 @@ from sqlalchemy.dialects import sqlite
 from wowquery import ModelError, StorageUnavailable
 from wowquery.sources.gaps import Gap
 from wowquery.threads import Worker
-from wowquery_sql.bindings import Rows
+from wowquery_sql.fields import Rows
 from wowquery_sql.sqlite.errors import redact
 from wowquery_sql.statements import Prepared, Values, operand
 

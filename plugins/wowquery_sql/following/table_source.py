@@ -21,7 +21,7 @@ from wowquery.model.source import RawEvent
 from wowquery.model.versions.code_digest import code_digest
 from wowquery.sources.gaps import Gaps
 from wowquery.spi.source import Counter, NumberedSource, Reading
-from wowquery_sql.bindings import Rows
+from wowquery_sql.fields import Rows
 from wowquery_sql.statements import Prepared, Values, operand
 
 

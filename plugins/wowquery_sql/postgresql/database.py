@@ -11,15 +11,13 @@ from sqlalchemy.ext.asyncio import AsyncEngine
 from wowquery import OutcomeUnknown, SettingsError, StorageFailed, StorageUnavailable
 from wowquery.settings import Secret
 from wowquery.spi.store import PoolSize, StoreContext
-from wowquery_sql.bindings import Rows
-from wowquery_sql.postgresql.connection import Connection
+from wowquery_sql.fields import Rows
+from wowquery_sql.postgresql.connection import WALK, Connection
+from wowquery_sql.postgresql.ddl import BEGIN, NO_TIMEOUTS, IndexBuilder, PostgresSession, lock_key
 from wowquery_sql.postgresql.endpoint import Endpoint
 from wowquery_sql.postgresql.errors import FAULTS, is_lost, redact, translated
-from wowquery_sql.postgresql.indexes import IndexBuilder
 from wowquery_sql.postgresql.pool import ConnectionPool, Lease, Need
 from wowquery_sql.postgresql.scripts import block, executed, literal, with_literals, with_staged_values
-from wowquery_sql.postgresql.sessions import BEGIN, NO_TIMEOUTS, PostgresSession, lock_key
-from wowquery_sql.postgresql.tuning import WALK
 from wowquery_sql.postgresql.urls import BadParameter
 from wowquery_sql.statements import Values
 from wowquery_sql.stored.database import Command, Session, Usage

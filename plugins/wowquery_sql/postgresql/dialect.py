@@ -14,12 +14,13 @@ from sqlalchemy.dialects.postgresql import ARRAY, BIT, asyncpg
 from wowquery.ir.arithmetic import MAX_EXACT_DIGITS
 from wowquery.model.schema.text import variants
 from wowquery.spi.plan import Arithmetic, Constant, Expression, TextMatch, Value
-from wowquery_sql.bindings import Binding, Codec, Query, Sql
-from wowquery_sql.dialect import OPERATORS, Bind, Dialect, Overflow, applied, weight
-from wowquery_sql.postgresql.tuning import WALK
-from wowquery_sql.statements import Spelt, inline, operand
+from wowquery_sql.dialect import OPERATORS, Dialect, ResolveValue, binary_op, weight
+from wowquery_sql.errors import Overflow
+from wowquery_sql.fields import SelectSql, Sql, SqlCodec, TypedSql
+from wowquery_sql.postgresql.connection import WALK
+from wowquery_sql.statements import TextCast, inline, operand
 
-NUMERIC = Codec(sa.Numeric())
+NUMERIC = SqlCodec(sa.Numeric())
 
 _INTEGER_DIGITS = 19
 
@@ -28,25 +29,25 @@ class PostgresDialect(Dialect):
     sql: ClassVar[sa.Dialect] = asyncpg.dialect()  # type: ignore[no-untyped-call]
     walk = WALK
 
-    def ordered(self, value: Sql, *, descending: bool, nullable: bool = True) -> Sql:
+    def order_term(self, value: Sql, *, descending: bool, nullable: bool = True) -> Sql:
         if descending:
             return value.desc().nulls_last() if nullable else value.desc()
         return value.asc().nulls_first() if nullable else value.asc()
 
-    def among(self, value: Sql, codec: Codec, slot: int | tuple[int, ...]) -> Sql:
-        array = codec.type.array if isinstance(codec.type, Spelt) else ARRAY(codec.type)
+    def in_list(self, value: Sql, codec: SqlCodec, slot: int | tuple[int, ...]) -> Sql:
+        array = codec.type.array if isinstance(codec.type, TextCast) else ARRAY(codec.type)
         return value == sa.any_(operand(slot, array, lambda keys: list(map(codec.encode, keys))))
 
     def position(self, text: Sql, part: Sql) -> Sql:
         return sa.func.strpos(text, part)
 
-    def folded(self, binding: Binding, match: TextMatch, test: Callable[[Sql], Sql]) -> Sql:
+    def match_ignoring_case(self, binding: TypedSql, match: TextMatch, test: Callable[[Sql], Sql]) -> Sql:
         # Only the characters that fold to one of the operand's need folding.
         cases = operand(match.slot, sa.Text(), lambda part: "".join(case for case, _ in _foldings(part)))
         folds = operand(match.slot, sa.Text(), lambda part: "".join(folded for _, folded in _foldings(part)))
         return test(sa.func.translate(binding.sql, cases, folds))
 
-    def as_float(self, binding: Binding, *, quick: bool) -> Sql:
+    def as_float(self, binding: TypedSql, *, quick: bool) -> Sql:
         number = binding.codec.as_float(binding.sql)
         if quick or binding.codec is not NUMERIC:
             return number
@@ -56,14 +57,16 @@ class PostgresDialect(Dialect):
         # The planner would work a constant out, and fail at once.
         return sa.cast(sa.func.num_nulls(beside) + inline(2**15), sa.SmallInteger)
 
-    def exact(self, expression: Arithmetic | Constant, bind: Bind, places: int, *, quick: bool) -> Binding:
+    def exact_arithmetic(
+        self, expression: Arithmetic | Constant, bind: ResolveValue, places: int, *, quick: bool
+    ) -> TypedSql:
         # Operands this short give no step too many digits, on both sides of the point and with carries.
         digits = MAX_EXACT_DIGITS // weight(expression, lambda each: 3)
         if quick and digits >= _INTEGER_DIGITS:
-            return Binding(self._of_short_operands(expression, bind, digits), NUMERIC)
-        return Binding(self._step_by_step(expression, bind), NUMERIC)
+            return TypedSql(self._of_short_operands(expression, bind, digits), NUMERIC)
+        return TypedSql(self._step_by_step(expression, bind), NUMERIC)
 
-    def _of_short_operands(self, expression: Expression, bind: Bind, digits: int) -> Sql:
+    def _of_short_operands(self, expression: Expression, bind: ResolveValue, digits: int) -> Sql:
         def short(number: Decimal) -> Decimal:
             if len(f"{number:f}") > digits:
                 raise Overflow
@@ -73,7 +76,7 @@ class PostgresDialect(Dialect):
             left, right = (
                 self._of_short_operands(each, bind, digits) for each in (expression.left, expression.right)
             )
-            return applied(left, OPERATORS[expression.operator], right)
+            return binary_op(left, OPERATORS[expression.operator], right)
         if isinstance(expression, Constant):
             return operand(expression.slot, NUMERIC.type, short)
         value = bind(expression).sql
@@ -82,7 +85,7 @@ class PostgresDialect(Dialect):
         long = sa.func.length(sa.cast(value, sa.Text)) > inline(digits)
         return sa.case((long, self.overflow(value)), else_=value)
 
-    def _step_by_step(self, expression: Expression, bind: Bind) -> Sql:
+    def _step_by_step(self, expression: Expression, bind: ResolveValue) -> Sql:
         number: Sql
         if isinstance(expression, Constant):
             return operand(expression.slot, NUMERIC.type)
@@ -93,7 +96,7 @@ class PostgresDialect(Dialect):
                 self._step_by_step(expression.left, bind),
                 self._step_by_step(expression.right, bind),
             )
-            number = applied(left, OPERATORS[expression.operator], right)
+            number = binary_op(left, OPERATORS[expression.operator], right)
 
         def checked(number: Sql) -> Sql:
             digits = sa.func.length(sa.func.translate(sa.cast(number, sa.Text), inline("-."), inline("")))
@@ -101,34 +104,38 @@ class PostgresDialect(Dialect):
 
         return _let(checked, sa.func.trim_scale(number))
 
-    def calculate(self, left: Sql, operator: str, right: Sql, *, quick: bool) -> Sql:
+    def float_arithmetic(self, left: Sql, operator: str, right: Sql, *, quick: bool) -> Sql:
         def checked(a: Sql, b: Sql) -> Sql:
-            result = applied(a, operator, b)
+            result = binary_op(a, operator, b)
             safe = sa.or_(sa.and_(_is_ordinary(a), _is_ordinary(b)), a == inline(0), b == inline(0))
             return sa.case((safe, result), else_=_in_range(*_ratio(a, operator, b), result))
 
         if operator == "/":
             right = sa.func.nullif(right, inline(0), type_=sa.Double)
-        return super().calculate(left, operator, right, quick=quick) if quick else _let(checked, left, right)
+        return (
+            super().float_arithmetic(left, operator, right, quick=quick)
+            if quick
+            else _let(checked, left, right)
+        )
 
     def floor(self, value: Sql) -> Sql:
         return sa.func.floor(value)
 
-    def quotient(self, binding: Binding, slot: int, *, quick: bool) -> Binding:
+    def quotient(self, binding: TypedSql, slot: int, *, quick: bool) -> TypedSql:
         value, interval = sa.cast(binding.sql, sa.Numeric), operand(slot, NUMERIC.type)
         below = sa.cast(sa.Function("mod", value, interval) < inline(0), sa.Integer)
-        return Binding(sa.func.div(value, interval) - below, NUMERIC)
+        return TypedSql(sa.func.div(value, interval) - below, NUMERIC)
 
-    def exact_sum(self, binding: Binding, *, quick: bool) -> Binding:
-        return Binding(sa.func.sum(binding.sql), NUMERIC)
+    def exact_sum(self, binding: TypedSql, *, quick: bool) -> TypedSql:
+        return TypedSql(sa.func.sum(binding.sql), NUMERIC)
 
     def variance(self, value: Sql, mean: Callable[[], Sql]) -> Sql:
         return sa.func.var_pop(value)
 
-    def one_of(self, value: Sql, found: Query) -> Sql:
+    def in_subquery(self, value: Sql, found: SelectSql) -> Sql:
         return value == sa.any_(sa.func.array(found.scalar_subquery()))
 
-    def for_each(self, outer: sa.FromClause, row_ids: Query) -> Query:
+    def for_each(self, outer: sa.FromClause, row_ids: SelectSql) -> SelectSql:
         found = row_ids.lateral()
         return sa.select(found).select_from(outer.join(found, sa.true()))
 
@@ -158,21 +165,21 @@ def _units(value: Sql) -> Sql:
     """A float as an exact multiple of the least one. A cast would keep only its first digits."""
     spelt = inline("x").concat(sa.func.encode(sa.func.float8send(sa.func.abs(value)), inline("hex")))
     bits = sa.cast(sa.cast(spelt, BIT(64)), sa.BigInteger)
-    shift = sa.func.greatest(applied(bits, ">>", inline(52)) - inline(1), inline(0))
-    mantissa = (bits - applied(shift, "<<", inline(52))) * sa.cast(sa.func.sign(value), sa.Integer)
-    return applied(mantissa, "*", _two_to(shift))
+    shift = sa.func.greatest(binary_op(bits, ">>", inline(52)) - inline(1), inline(0))
+    mantissa = (bits - binary_op(shift, "<<", inline(52))) * sa.cast(sa.func.sign(value), sa.Integer)
+    return binary_op(mantissa, "*", _two_to(shift))
 
 
 def _ratio(a: Sql, operator: str, b: Sql) -> tuple[Sql, Sql]:
     """The true result of an operation on floats, as a numerator and a denominator."""
     if operator == "/":
         return _units(a), sa.func.abs(_units(b))
-    return applied(_units(a), operator, _units(b)), _two_to(1074 * (2 if operator == "*" else 1))
+    return binary_op(_units(a), operator, _units(b)), _two_to(1074 * (2 if operator == "*" else 1))
 
 
 def _in_range(numerator: Sql, denominator: Sql, number: Sql) -> Sql:
     """`number` is the float nearest the ratio. It is evaluated only if that is finite and not 0."""
     size = sa.func.abs(numerator)
-    underflows = applied(size, "*", _two_to(1075)) <= denominator
-    finite = size < applied(denominator, "*", applied(_two_to(1024), "-", _two_to(970)))
+    underflows = binary_op(size, "*", _two_to(1075)) <= denominator
+    finite = size < binary_op(denominator, "*", binary_op(_two_to(1024), "-", _two_to(970)))
     return sa.case((underflows, inline(0)), (finite, number))

@@ -5,9 +5,7 @@ from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 from sqlalchemy.exc import TimeoutError as PoolTimeout
 
 from wowquery import QueryFailed, QueryTimeout, StorageFailed, StorageUnavailable
-from wowquery_sql.dialect import Overflow
-from wowquery_sql.records import MISSING_TABLE
-from wowquery_sql.redaction import reword
+from wowquery_sql.errors import MISSING_TABLE, Overflow, reword
 
 FAULTS = (
     asyncpg.PostgresError,

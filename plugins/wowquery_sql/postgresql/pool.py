@@ -14,10 +14,9 @@ import asyncpg
 from sqlalchemy import QueuePool
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine
 
-from wowquery_sql.postgresql.connection import Connection, Driver, Peer
+from wowquery_sql.postgresql.connection import Connection, Driver, Peer, Tuning
 from wowquery_sql.postgresql.endpoint import Endpoint
 from wowquery_sql.postgresql.errors import FAULTS, READ_ONLY
-from wowquery_sql.postgresql.tuning import Tuning
 
 Need: TypeAlias = Literal["any", "fresh", "writable"]
 """What work asks of a server. `fresh` rules out a standby that has taken the place of a primary."""

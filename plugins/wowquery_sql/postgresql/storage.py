@@ -10,21 +10,21 @@ from sqlalchemy.ext.compiler import compiles
 
 from wowquery.spi.plan import Search, search_tokens
 from wowquery.spi.store import ValueType
-from wowquery_sql.bindings import Binding, Codec, Sql
+from wowquery_sql.fields import Sql, SqlCodec, TypedSql
 from wowquery_sql.postgresql.dialect import NUMERIC, PostgresDialect
 from wowquery_sql.statements import inline, operand
-from wowquery_sql.stored.documents import document_json
+from wowquery_sql.stored.layout import document_json
 from wowquery_sql.stored.storage import Build, Path, Probe, Storage
 from wowquery_sql.text import TEXT, escape
 
 _TEXTS = ARRAY(sa.Text())
-_INTEGER = Codec(sa.BigInteger())
-_CODECS: dict[ValueType, Codec] = {
+_INTEGER = SqlCodec(sa.BigInteger())
+_CODECS: dict[ValueType, SqlCodec] = {
     "text": TEXT,
     "uuid": TEXT,
     # PostgreSQL's own booleans have no min().
-    "boolean": Codec(sa.SmallInteger(), decode=bool),
-    "float": Codec(sa.Double(), as_float=lambda value: value),
+    "boolean": SqlCodec(sa.SmallInteger(), decode=bool),
+    "float": SqlCodec(sa.Double(), as_float=lambda value: value),
     "decimal": NUMERIC,
 }
 
@@ -87,7 +87,7 @@ class PostgresStorage(Storage):
     def catalog(self, *, companions: bool) -> str:
         return _CATALOG
 
-    def codec(self, type_: ValueType) -> Codec:
+    def codec(self, type_: ValueType) -> SqlCodec:
         return _CODECS.get(type_, _INTEGER)
 
     def own_columns(self, *, searchable: bool) -> list[sa.Column[Any]]:
@@ -99,13 +99,13 @@ class PostgresStorage(Storage):
     def unique(self, key: Sequence[str], carried: Sequence[str]) -> sa.Constraint:
         return _CoveringKey(*key, info={"carried": carried})
 
-    def scalar(self, document: Sql, path: Path, type_: ValueType) -> Binding:
+    def scalar(self, document: Sql, path: Path, type_: ValueType) -> TypedSql:
         text, codec = _text(document, path), self.codec(type_)
         if codec is TEXT:
-            return Binding(sa.Grouping(sa.collate(text, "C")), codec)
+            return TypedSql(sa.Grouping(sa.collate(text, "C")), codec)
         if type_ == "boolean":
-            return Binding(sa.cast(sa.cast(text, sa.Boolean), sa.Integer), codec)
-        return Binding(sa.cast(text, codec.type), codec)
+            return TypedSql(sa.cast(sa.cast(text, sa.Boolean), sa.Integer), codec)
+        return TypedSql(sa.cast(text, codec.type), codec)
 
     def is_null(self, document: Sql, path: Path) -> Sql:
         return _not_null(document, path).is_(None)
@@ -125,9 +125,11 @@ class PostgresStorage(Storage):
         return table, list(table.c)
 
     def ordered_index(
-        self, table: sa.Table, fields: Sequence[Binding], where: Sql | None, carried: Sequence[str] = ()
+        self, table: sa.Table, fields: Sequence[TypedSql], where: Sql | None, carried: Sequence[str] = ()
     ) -> Build:
-        terms = [self.dialect.ordered(each.sql, descending=False, nullable=each.nullable) for each in fields]
+        terms = [
+            self.dialect.order_term(each.sql, descending=False, nullable=each.nullable) for each in fields
+        ]
         return self._index(terms, postgresql_where=where, postgresql_include=[table.c[it] for it in carried])
 
     def word_index(self, table: sa.Table) -> Build:

@@ -2,8 +2,8 @@
 
 from wowquery.spi.store import PoolSize, StoreContext, Tables
 from wowquery_sql.postgresql.database import PostgresDatabase
+from wowquery_sql.postgresql.datasets import PostgresTables
 from wowquery_sql.postgresql.storage import PostgresStorage
-from wowquery_sql.postgresql.tables import PostgresTables
 from wowquery_sql.postgresql.writes import PostgresWrites
 from wowquery_sql.stored.store import SqlStore
 

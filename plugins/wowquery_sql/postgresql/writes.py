@@ -15,12 +15,12 @@ from msgspec.structs import replace
 
 from wowquery import StorageFailed, StorageUnavailable
 from wowquery.spi.store import Checkpoint, Generation, StoredCommit, Written
-from wowquery_sql.bindings import Rows
-from wowquery_sql.postgresql import appending
-from wowquery_sql.postgresql.appending import AGAIN, REFUSED, Names
+from wowquery_sql.fields import Rows
+from wowquery_sql.postgresql.connection import WALK
 from wowquery_sql.postgresql.database import PostgresDatabase, lock_wait
+from wowquery_sql.postgresql.ddl import BRIEF_LOCK_WAIT
+from wowquery_sql.postgresql.erasure_cleanup import scrub
 from wowquery_sql.postgresql.errors import is_lock_timeout
-from wowquery_sql.postgresql.indexes import BRIEF_LOCK_WAIT
 from wowquery_sql.postgresql.scripts import (
     block,
     executed,
@@ -31,13 +31,19 @@ from wowquery_sql.postgresql.scripts import (
     locking_for_maintenance,
     with_literals,
 )
-from wowquery_sql.postgresql.scrubbing import scrub
 from wowquery_sql.postgresql.storage import sequence_name
-from wowquery_sql.postgresql.tuning import WALK
-from wowquery_sql.stored.database import Batch, Command
+from wowquery_sql.postgresql.write_statements import (
+    AGAIN,
+    REFUSED,
+    Names,
+    advance_command,
+    verdict_and_write,
+    write_command,
+    written_from,
+)
+from wowquery_sql.stored.database import Batch, Command, LogWrite
 from wowquery_sql.stored.names import generation_tables
-from wowquery_sql.stored.registry import CHECKPOINT_COLUMNS, Registry
-from wowquery_sql.stored.writes import LogWrite
+from wowquery_sql.stored.shared_tables import CHECKPOINT_COLUMNS, Registry
 from wowquery_sql.text import escape
 
 _AUTOVACUUM_WAIT = 1500
@@ -57,14 +63,14 @@ class PostgresWrites:
         if row[0] == REFUSED:
             return None
         self._registry.context.on_append(max(0.0, perf_counter() - began - row[1]), waited)
-        written = appending.written_from(row, writes)
+        written = written_from(row, writes)
         return list(map(_with_raised_epochs, writes, written)) if erases else written
 
     async def advance(
         self, generation: Generation, before: Checkpoint, after: Checkpoint, batches: Sequence[Batch]
     ) -> bool:
         name, deadline = (escape(generation.model), generation.id), self._database.deadline()
-        command = appending.advance_command(self._names, name, before, after, batches, lock_wait(deadline))
+        command = advance_command(self._names, name, before, after, batches, lock_wait(deadline))
         return bool(await self._database.execute(*command, deadline))
 
     async def promote(self, staged: Generation, live: Generation) -> bool:
@@ -165,7 +171,7 @@ class PostgresWrites:
     async def _write(self, writes: Sequence[LogWrite], holder: str, deadline: float) -> Sequence[Any]:
         collided = False
         while True:
-            command = appending.write_command(self._names, writes, holder, lock_wait(deadline))
+            command = write_command(self._names, writes, holder, lock_wait(deadline))
             try:
                 rows = await self._database.execute(*command, deadline)
             except StorageFailed as error:
@@ -181,7 +187,7 @@ class PostgresWrites:
 
     async def _write_erasing(self, writes: Sequence[LogWrite], holder: str, deadline: float) -> Sequence[Any]:
         names = self._names
-        verdict, write, values = appending.verdict_and_write(names, writes, holder, lock_wait(deadline))
+        verdict, write, values = verdict_and_write(names, writes, holder, lock_wait(deadline))
         locks = [locking(listed(_written_tables(writes)), "ROW EXCLUSIVE")]
         models = sorted(each.model for each in writes)
         heads = [f"PERFORM FROM {names.heads} WHERE model = {literal(it)} FOR UPDATE;" for it in models]

@@ -1,11 +1,20 @@
-"""A connection that runs a statement on the loop if that is quick, and on a thread if not."""
+"""A connection that runs a statement on the loop if that is quick, and on a thread if not.
+
+Closes every connection before a fork. Each opens again when it is next used.
+
+SQLite keeps a record of the file locks that its process holds. A child inherits the record but not the locks,
+so even its own new connections would write unprotected.
+"""
 
 import asyncio
+import os
 import sqlite3
+import threading
+import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from time import perf_counter
-from typing import Any, Self, TypeVar, cast
+from typing import Any, Protocol, Self, TypeVar, cast
 
 from sqlalchemy import Engine, PoolProxiedConnection
 
@@ -13,9 +22,8 @@ from wowquery import DecodeFailed, StorageUnavailable
 from wowquery.spi.plan import fold_case
 from wowquery.spi.store import ValueType
 from wowquery.threads import Worker
-from wowquery_sql.bindings import Rows
-from wowquery_sql.sqlite.forks import FORKS
-from wowquery_sql.sqlite.loose import stored_key
+from wowquery_sql.fields import Rows
+from wowquery_sql.sqlite.dataset_values import stored_key
 from wowquery_sql.sqlite.numbers import FUNCTIONS
 from wowquery_sql.statements import Values
 from wowquery_sql.text import escape, unescape
@@ -34,6 +42,8 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "wow_escape": escape,
     "wow_unescape": unescape,
 }
+
+_WAIT = 5.0
 
 
 class Connection:
@@ -163,3 +173,53 @@ class Connection:
 
     def _overdue(self) -> bool:
         return perf_counter() > self._deadline
+
+
+class Closable(Protocol):
+    file: str
+    in_use: bool
+    on_thread: bool
+    """Its own thread will release it, with no help from the loop."""
+
+    def disconnect(self) -> None: ...
+
+
+class ForkGuard:
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        """Held through a fork, and to put a connection in use."""
+        self.connected: set[Closable] = set()
+        self.pending = False
+        """A fork is waiting, so no long work should begin."""
+        self.inherited: set[str] = set()
+        """The files that this process must not open."""
+
+    def before(self) -> None:
+        self.pending = True
+        deadline = time.monotonic() + _WAIT
+        self.lock.acquire()
+        while self._worth_waiting() and time.monotonic() < deadline:
+            self.lock.release()
+            time.sleep(0.001)
+            self.lock.acquire()
+        for each in list(self.connected):
+            if not each.in_use:
+                each.disconnect()
+
+    def after(self) -> None:
+        self.pending = False
+        self.lock.release()
+
+    def in_child(self) -> None:
+        self.inherited |= {each.file for each in self.connected}
+        self.after()
+
+    def _worth_waiting(self) -> bool:
+        """A loop that is forking cannot finish its own work meanwhile."""
+        from_loop = asyncio._get_running_loop() is not None
+        return any(each.in_use and (each.on_thread or not from_loop) for each in list(self.connected))
+
+
+FORKS = ForkGuard()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=FORKS.before, after_in_parent=FORKS.after, after_in_child=FORKS.in_child)

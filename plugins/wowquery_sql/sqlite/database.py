@@ -1,27 +1,35 @@
-"""The connections to one SQLite file."""
+"""The connections to one SQLite file.
+
+Reads: first on the loop, within a budget, and then on a thread.
+
+Tells whether a file is on a network share, from Linux's table of mounts.
+"""
 
 import asyncio
 import math
+import os
+import re
 import sqlite3
+import time
 from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 from functools import partial
 from pathlib import Path
 from time import perf_counter
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import sqlalchemy as sa
+from cachetools import LRUCache
+from sqlalchemy import Engine
 
 from wowquery import OutcomeUnknown, StorageUnavailable
 from wowquery.spi.store import StoreContext
-from wowquery_sql.bindings import Rows
-from wowquery_sql.sqlite.checkpoints import Checkpoints
-from wowquery_sql.sqlite.connection import Connection
-from wowquery_sql.sqlite.errors import FAULTS, translated
-from wowquery_sql.sqlite.mounts import network_file_system
-from wowquery_sql.sqlite.readers import Readers
+from wowquery_sql.fields import Rows
+from wowquery_sql.sqlite.connection import BUDGET, FORKS, Connection
+from wowquery_sql.sqlite.errors import FAULTS, is_locked, translated
 from wowquery_sql.sqlite.storage import SqliteStorage
-from wowquery_sql.sqlite.writer import LONGEST_POLL, Work, Writer
+from wowquery_sql.sqlite.wal import Checkpoints
+from wowquery_sql.sqlite.write_connection import LONGEST_POLL, Work, Writer
 from wowquery_sql.statements import Values
 from wowquery_sql.stored.database import Command, Session, Usage
 from wowquery_sql.stored.ddl import inspect
@@ -36,6 +44,15 @@ _BRIEF_CHANGE = 0.05
 _DEFINING = 0.5
 """Seconds after a table is made in which more are likely to follow."""
 _STORAGE = SqliteStorage()
+
+_ON_LOOP = "busy_timeout = 0", "query_only = ON", "cache_size = -16384"
+_ON_THREAD = "busy_timeout = 5000", "query_only = ON", "cache_size = -8192"
+_RUNS_ON_THREAD = 16
+"""Before the loop is tried again. Threads that compete for the GIL make a quick statement look slow."""
+
+MOUNTS = Path("/proc/self/mounts")
+
+_NETWORK = re.compile(r"nfs4?|cifs|smb3|ceph|lustre|afs|fuse\.(sshfs|glusterfs|gcsfuse|s3fs|rclone)")
 
 
 class SqliteDatabase:
@@ -173,3 +190,97 @@ class SqliteDatabase:
 
     def _closed(self) -> StorageUnavailable:
         return StorageUnavailable(f"wow.stores.{self._context.name} is closed")
+
+
+class Readers:
+    def __init__(self, engine: Engine, most: int, writer: Callable[[], Connection | None]) -> None:
+        """`writer` gives the writer's connection while it is free."""
+        self._writer = writer
+        self._engine = engine
+        self._on_loop = Connection(engine, _ON_LOOP)
+        self._room = asyncio.Semaphore(most)
+        self._idle: list[Connection] = []
+        self._working: dict[asyncio.Future[Any], Connection] = {}
+        self._slow: LRUCache[str, int] = LRUCache(1024)
+        """How many more times each statement goes straight to a thread."""
+        self._yield_at = 0.0
+        self._closed = False
+
+    async def let_others_run(self) -> None:
+        """A read on the loop never suspends, so a run of them would starve every other task."""
+        if perf_counter() > self._yield_at:
+            await asyncio.sleep(0)
+            self._yield_at = perf_counter() + BUDGET
+
+    async def fetch(
+        self, sql: str, parameters: Values, timeout: float | None = None, *, urgent: bool = False
+    ) -> Rows | None:
+        """`None` once closed. An `urgent` read stays on the loop, however long it takes."""
+        if self._closed:
+            return None
+        try:
+            if urgent:
+                # Any other connection loses its cached pages with each write, and its schema with each table.
+                with self._writer() or self._on_loop as connection:
+                    return connection.fetch(sql, parameters)
+            if sql not in self._slow:
+                with (timeout and self._writer()) or self._on_loop as connection:
+                    if (rows := connection.fetch_briefly(sql, parameters)) is not None:
+                        return rows
+                    # It may have been reading a large schema, which no later read would finish either.
+                    connection.fetch("SELECT 1 FROM sqlite_master LIMIT 1")
+        except sqlite3.OperationalError as error:
+            if not is_locked(error):
+                raise
+        async with asyncio.timeout(timeout):
+            return await self._on_thread(sql, parameters)
+
+    async def close(self) -> None:
+        self._closed = True
+        for work, connection in self._working.items():
+            connection.interrupt(work)
+        if self._working:
+            await asyncio.wait(self._working)
+        for connection in (self._on_loop, *self._idle):
+            await connection.close()
+
+    async def _on_thread(self, sql: str, parameters: Values) -> Rows | None:
+        if left := self._slow.pop(sql, _RUNS_ON_THREAD) - 1:
+            self._slow[sql] = left
+        await self._room.acquire()
+        if self._closed:
+            self._room.release()
+            return None
+        connection = self._idle.pop() if self._idle else Connection(self._engine, _ON_THREAD)
+
+        def timed() -> tuple[Rows, float]:
+            while FORKS.pending:
+                time.sleep(0.001)
+            with connection:
+                started = time.thread_time()
+                return connection.fetch(sql, parameters), time.thread_time() - started
+
+        work = connection.start(timed)
+        self._working[work] = connection
+        work.add_done_callback(self._free)
+        rows, seconds = await connection.finish(work)
+        if seconds < BUDGET * 0.75:
+            self._slow.pop(sql, None)
+        return rows
+
+    def _free(self, work: asyncio.Future[Any]) -> None:
+        self._idle.append(self._working.pop(work))
+        self._room.release()
+
+
+def network_file_system(file: Path) -> str | None:
+    """Its type. `None` also where the system has no such table."""
+    if not MOUNTS.exists():
+        return None
+    types = {}
+    for line in os.fsdecode(MOUNTS.read_bytes()).rstrip("\n").split("\n"):
+        _, folder, type_, *_ = line.split(" ")
+        types[Path(re.sub(r"\\([0-7]{3})", lambda octal: chr(int(octal[1], 8)), folder))] = type_
+    real = file.resolve()
+    nearest = next((types[each] for each in (real, *real.parents) if each in types), "")
+    return nearest if _NETWORK.fullmatch(nearest) else None

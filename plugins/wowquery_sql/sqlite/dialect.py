@@ -18,9 +18,10 @@ from sqlalchemy.sql.operators import custom_op
 from wowquery.model.codec.exact import EXACT
 from wowquery.model.schema.text import variants
 from wowquery.spi.plan import Arithmetic, Constant, Expression, TextMatch, Value
-from wowquery_sql.bindings import Binding, Codec, Query, Sql
-from wowquery_sql.dialect import Bind, Dialect, Overflow, applied, weight
-from wowquery_sql.fixed_point import Scaled, calculated, field_places, fixed_point, places_of
+from wowquery_sql.dialect import Dialect, ResolveValue, binary_op, weight
+from wowquery_sql.errors import Overflow
+from wowquery_sql.fields import SelectSql, Sql, SqlCodec, TypedSql
+from wowquery_sql.fixed_point import ScaledSql, field_places, fixed_point, places_of, scaled_arithmetic
 from wowquery_sql.sqlite.numbers import PLACES, decimal_from, decimal_key, float_from, float_key
 from wowquery_sql.statements import inline, operand
 
@@ -63,7 +64,7 @@ def _decimal_as_float(key: Sql) -> Sql:
     small = key.between(inline(decimal_key(-9 * 10**9)), inline(decimal_key(9 * 10**9)))
     return sa.case(
         (_unscaled(key), sa.func.wow_decimal_as_float(key)),
-        (small, applied(units, "/", inline(10.0**PLACES))),
+        (small, binary_op(units, "/", inline(10.0**PLACES))),
         else_=_units_as_float(units, PLACES),
     )
 
@@ -71,11 +72,11 @@ def _decimal_as_float(key: Sql) -> Sql:
 def _units_as_float(units: Sql, places: int) -> Sql:
     """The nearest float, which a division gives only if both of its sides are exact as floats."""
     exact: list[tuple[Sql, Sql]] = [
-        (units.between(inline(-(2**53)), inline(2**53)), applied(units, "/", inline(10.0**places)))
+        (units.between(inline(-(2**53)), inline(2**53)), binary_op(units, "/", inline(10.0**places)))
     ]
     if places >= 4:
-        fewer = applied(applied(units, "/", inline(10**4)), "/", inline(10.0 ** (places - 4)))
-        exact.append((applied(units, "%", inline(10**4)) == inline(0), fewer))
+        fewer = binary_op(binary_op(units, "/", inline(10**4)), "/", inline(10.0 ** (places - 4)))
+        exact.append((binary_op(units, "%", inline(10**4)) == inline(0), fewer))
     return sa.case(*exact, (units.is_not(None), sa.func.wow_units_as_float(units, inline(places))))
 
 
@@ -87,8 +88,8 @@ def _float_from(key: Sql) -> Sql:
     )
 
 
-DOCUMENT_FLOAT = Codec(sa.Text(), float_key, float_from, partial(_let, _float_from))
-DECIMAL = Codec(sa.Text(), decimal_key, decimal_from, partial(_let, _decimal_as_float))
+DOCUMENT_FLOAT = SqlCodec(sa.Text(), float_key, float_from, partial(_let, _float_from))
+DECIMAL = SqlCodec(sa.Text(), decimal_key, decimal_from, partial(_let, _decimal_as_float))
 
 
 class SqliteDialect(Dialect):
@@ -97,10 +98,10 @@ class SqliteDialect(Dialect):
     shares_aggregates = False
     result_places = (12, 8)
 
-    def ordered(self, value: Sql, *, descending: bool, nullable: bool = True) -> Sql:
+    def order_term(self, value: Sql, *, descending: bool, nullable: bool = True) -> Sql:
         return value.desc() if descending else value.asc()
 
-    def among(self, value: Sql, codec: Codec, slot: int | tuple[int, ...]) -> Sql:
+    def in_list(self, value: Sql, codec: SqlCodec, slot: int | tuple[int, ...]) -> Sql:
         floats = isinstance(codec.type, sa.Float)
         encode: Callable[[Any], Any] = repr if floats else codec.encode
         keys = operand(slot, sa.Text(), lambda keys: msgspec.json.encode(list(map(encode, keys))).decode())
@@ -110,14 +111,14 @@ class SqliteDialect(Dialect):
     def position(self, text: Sql, part: Sql) -> Sql:
         return sa.func.instr(text, part)
 
-    def folded(self, binding: Binding, match: TextMatch, test: Callable[[Sql], Sql]) -> Sql:
+    def match_ignoring_case(self, binding: TypedSql, match: TextMatch, test: Callable[[Sql], Sql]) -> Sql:
         encode = binding.codec.encode
         pattern = operand(match.slot, sa.Text(), lambda part: _pattern(encode(part), match.where))
         settled = operand(match.slot, sa.Integer(), lambda part: _settled_by_pattern(encode(part)))
         recheck = sa.or_(settled == inline(1), test(sa.func.wow_fold(binding.sql)))
         return sa.and_(binding.sql.bool_op("GLOB")(pattern), recheck)
 
-    def as_float(self, binding: Binding, *, quick: bool) -> Sql:
+    def as_float(self, binding: TypedSql, *, quick: bool) -> Sql:
         if not quick and binding.codec is DOCUMENT_FLOAT:
             return sa.func.wow_float_from(binding.sql)
         number = binding.codec.as_float(binding.sql)
@@ -126,34 +127,40 @@ class SqliteDialect(Dialect):
     def overflow(self, beside: Sql) -> Sql:
         return sa.func.wow_overflow()
 
-    def exact(self, expression: Arithmetic | Constant, bind: Bind, places: int, *, quick: bool) -> Binding:
+    def exact_arithmetic(
+        self, expression: Arithmetic | Constant, bind: ResolveValue, places: int, *, quick: bool
+    ) -> TypedSql:
         taken = field_places(expression, lambda value: PLACES * (value.type == "decimal"), places)
         words = list(_postfix(expression, bind))
         small = len(words) <= _MOST_WORDS and weight(expression, lambda each: 1) <= _MOST_FACTORS
         if quick and small and places_of(expression, taken) <= places:
             return self._in_integers(expression, bind, taken)
         spaced = reduce(lambda text, word: text.concat(inline(" ")).concat(word), words, inline(""))
-        return Binding(sa.func.wow_exact(spaced), DECIMAL)
+        return TypedSql(sa.func.wow_exact(spaced), DECIMAL)
 
-    def _in_integers(self, expression: Expression, bind: Bind, taken: Callable[[Value], int]) -> Binding:
+    def _in_integers(
+        self, expression: Expression, bind: ResolveValue, taken: Callable[[Value], int]
+    ) -> TypedSql:
         """A step that overflows gives a float, and so does every step after it."""
 
-        def leaf(node: Value | Constant) -> Scaled:
+        def leaf(node: Value | Constant) -> ScaledSql:
             if isinstance(node, Constant):
-                return Scaled(operand(node.slot, sa.Integer(), partial(_whole, node.places)), node.places)
+                return ScaledSql(operand(node.slot, sa.Integer(), partial(_whole, node.places)), node.places)
             value, places = bind(node).sql, taken(node)
-            return Scaled(value if node.type == "integer" else _let(partial(_units, places), value), places)
+            return ScaledSql(
+                value if node.type == "integer" else _let(partial(_units, places), value), places
+            )
 
         def checked(units: Sql) -> Sql:
             return sa.case((sa.func.typeof(units) == inline("real"), self.overflow(units)), else_=units)
 
-        units, places = calculated(expression, leaf, lambda places: inline(10**places))
-        codec = Codec(
+        units, places = scaled_arithmetic(expression, leaf, lambda places: inline(10**places))
+        codec = SqlCodec(
             _Units(places),
             decode=lambda units: EXACT.scaleb(units, -places),
             as_float=partial(_let, lambda units: _units_as_float(units, places)),
         )
-        return fixed_point(Scaled(_let(checked, units), places), codec, _INTEGERS)
+        return fixed_point(ScaledSql(_let(checked, units), places), codec, _INTEGERS)
 
     def finite(self, value: Sql) -> Sql:
         return sa.func.nullif(sa.func.nullif(value, _INFINITY), -_INFINITY)
@@ -165,7 +172,7 @@ class SqliteDialect(Dialect):
             (sa.func.abs(value) < inline(2**53), cut - sa.cast(value < cut, sa.Integer)), else_=value
         )
 
-    def quotient(self, binding: Binding, slot: int, *, quick: bool) -> Binding:
+    def quotient(self, binding: TypedSql, slot: int, *, quick: bool) -> TypedSql:
         interval, places = operand(slot, sa.Text(), str), _places(binding.codec)
         keyed = binding.codec is DECIMAL
         divisor = operand(slot, sa.Integer(), lambda interval: _scaled(interval, places))
@@ -181,10 +188,10 @@ class SqliteDialect(Dialect):
             return sa.case((value.is_not(None), either))
 
         if quick:
-            return Binding(_let(in_integers, binding.sql), Codec(sa.Integer()))
-        return Binding(_let(exactly, binding.sql), DECIMAL)
+            return TypedSql(_let(in_integers, binding.sql), SqlCodec(sa.Integer()))
+        return TypedSql(_let(exactly, binding.sql), DECIMAL)
 
-    def exact_sum(self, binding: Binding, *, quick: bool) -> Binding:
+    def exact_sum(self, binding: TypedSql, *, quick: bool) -> TypedSql:
         value, places = binding.sql, _places(binding.codec)
         others: Sql = sa.null()
         if binding.codec is DECIMAL:
@@ -193,7 +200,7 @@ class SqliteDialect(Dialect):
         whole = quick and not isinstance(binding.codec.type, _Units)
         high = sa.null() if whole else sa.func.sum(value.op(">>")(inline(32)))
         low = sa.func.sum(value if whole else value.op("&")(inline(2**32 - 1)))
-        return Binding(sa.func.wow_total(high, low, inline(places), others), DECIMAL)
+        return TypedSql(sa.func.wow_total(high, low, inline(places), others), DECIMAL)
 
     def variance(self, value: Sql, mean: Callable[[], Sql]) -> Sql:
         deviation = value - mean()
@@ -201,10 +208,10 @@ class SqliteDialect(Dialect):
         spread = sa.func.avg(deviation * deviation) - sa.func.avg(deviation) * sa.func.avg(deviation)
         return sa.func.max(spread, inline(0.0))
 
-    def one_of(self, value: Sql, found: Query) -> Sql:
+    def in_subquery(self, value: Sql, found: SelectSql) -> Sql:
         return value.in_(found)
 
-    def for_each(self, outer: sa.FromClause, row_ids: Query) -> Query:
+    def for_each(self, outer: sa.FromClause, row_ids: SelectSql) -> SelectSql:
         # There is no LATERAL.
         [row_id] = row_ids.selected_columns
         return sa.select(row_id).select_from(outer).where(row_id.in_(row_ids))
@@ -213,7 +220,7 @@ class SqliteDialect(Dialect):
         return sa.UnaryExpression(sa.Grouping(value), operator=custom_op("+"))
 
 
-def _places(codec: Codec) -> int:
+def _places(codec: SqlCodec) -> int:
     if isinstance(codec.type, _Units):
         return codec.type.places
     return PLACES if codec is DECIMAL else 0
@@ -224,8 +231,8 @@ def _units(places: int, key: Sql) -> Sql:
     units, misfit = _millionths(key), _unscaled(key)
     if places < PLACES:
         dropped = inline(10 ** (PLACES - places))
-        misfit = sa.or_(misfit, applied(units, "%", dropped) != inline(0))
-        units = applied(units, "/", dropped)
+        misfit = sa.or_(misfit, binary_op(units, "%", dropped) != inline(0))
+        units = binary_op(units, "/", dropped)
     return sa.case((misfit, inline(0.5)), else_=units)
 
 
@@ -235,7 +242,7 @@ def _whole(places: int, number: Decimal) -> int:
     return units
 
 
-def _postfix(expression: Expression, bind: Bind) -> Iterator[Sql]:
+def _postfix(expression: Expression, bind: ResolveValue) -> Iterator[Sql]:
     if isinstance(expression, Arithmetic):
         yield from (*_postfix(expression.left, bind), *_postfix(expression.right, bind))
         yield inline(expression.operator)

@@ -5,9 +5,7 @@ import sqlite3
 from pathlib import Path
 
 from wowquery import DecodeFailed, QueryFailed, StorageFailed, StorageUnavailable
-from wowquery_sql.dialect import Overflow
-from wowquery_sql.records import MISSING_TABLE
-from wowquery_sql.redaction import reword
+from wowquery_sql.errors import MISSING_TABLE, Overflow, reword
 
 FAULTS = (sqlite3.Error, UnicodeError, OverflowError)
 

@@ -14,7 +14,8 @@ from typing import Any, NoReturn
 from wowquery.model.codec.exact import EXACT
 from wowquery.spi.plan import calculate
 from wowquery.stores.shared.encoding import decimal_digits, decimal_from_sortable, sortable_decimal
-from wowquery_sql.dialect import OPERATORS, Overflow
+from wowquery_sql.dialect import OPERATORS
+from wowquery_sql.errors import Overflow
 
 PLACES = 6
 

@@ -10,19 +10,19 @@ import sqlalchemy as sa
 from wowquery.spi.plan import Search, search_tokens
 from wowquery.spi.store import ValueType
 from wowquery.stores.shared.encoding import short_digest
-from wowquery_sql.bindings import Binding, Codec, Sql
+from wowquery_sql.fields import Sql, SqlCodec, TypedSql
 from wowquery_sql.sqlite.dialect import DECIMAL, DOCUMENT_FLOAT, SqliteDialect
 from wowquery_sql.sqlite.numbers import decimal_key, float_key
 from wowquery_sql.statements import inline, operand
 from wowquery_sql.stored.storage import Build, Path, Probe, Storage
 from wowquery_sql.text import TEXT, escape
 
-_INTEGER = Codec(sa.Integer())
-_CODECS: dict[ValueType, Codec] = {
+_INTEGER = SqlCodec(sa.Integer())
+_CODECS: dict[ValueType, SqlCodec] = {
     "text": TEXT,
     "uuid": TEXT,
-    "boolean": Codec(sa.Integer(), decode=bool),
-    "float": Codec(sa.Double(), as_float=lambda value: value),
+    "boolean": SqlCodec(sa.Integer(), decode=bool),
+    "float": SqlCodec(sa.Double(), as_float=lambda value: value),
     "decimal": DECIMAL,
 }
 _CATALOG = """
@@ -53,7 +53,7 @@ class SqliteStorage(Storage):
     def catalog(self, *, companions: bool) -> str:
         return _CATALOG + _COMPANIONS if companions else _CATALOG
 
-    def codec(self, type_: ValueType) -> Codec:
+    def codec(self, type_: ValueType) -> SqlCodec:
         return _CODECS.get(type_, _INTEGER)
 
     def own_columns(self, *, searchable: bool) -> list[sa.Column[Any]]:
@@ -63,8 +63,8 @@ class SqliteStorage(Storage):
     def unique(self, key: Sequence[str], carried: Sequence[str]) -> sa.Constraint:
         return sa.UniqueConstraint(*key)
 
-    def scalar(self, document: Sql, path: Path, type_: ValueType) -> Binding:
-        return Binding(_member(document, path), DOCUMENT_FLOAT if type_ == "float" else self.codec(type_))
+    def scalar(self, document: Sql, path: Path, type_: ValueType) -> TypedSql:
+        return TypedSql(_member(document, path), DOCUMENT_FLOAT if type_ == "float" else self.codec(type_))
 
     def is_null(self, document: Sql, path: Path) -> Sql:
         return _member(document, path).is_(None)
@@ -84,7 +84,7 @@ class SqliteStorage(Storage):
         return each, [_member(each.c.value, (number,)) for number in range(width)]
 
     def ordered_index(
-        self, table: sa.Table, fields: Sequence[Binding], where: Sql | None, carried: Sequence[str] = ()
+        self, table: sa.Table, fields: Sequence[TypedSql], where: Sql | None, carried: Sequence[str] = ()
     ) -> Build:
         def build(name: str, in_use: bool) -> list[str]:
             index = sa.Index(name, *(field.sql for field in fields), sqlite_where=where)
@@ -137,7 +137,7 @@ class SqliteStorage(Storage):
         index = sa.table(_values_table(table, path), sa.column("value"), sa.column("row_id"))
         value, codec = index.c.value, self.scalar(index.c.value, (), probe.type).codec
         if probe.many:
-            holds = self.dialect.among(value, codec, probe.slot)
+            holds = self.dialect.in_list(value, codec, probe.slot)
         else:
             holds = value == operand(probe.slot, codec.type, codec.encode)
         return table.c.row_id.in_(sa.select(index.c.row_id).where(holds))

@@ -7,10 +7,11 @@ from sqlalchemy.exc import ArgumentError
 
 from wowquery.spi.store import StoreContext, Tables
 from wowquery_sql.sqlite.database import SqliteDatabase
+from wowquery_sql.sqlite.datasets import SqliteTables
 from wowquery_sql.sqlite.storage import SqliteStorage
-from wowquery_sql.sqlite.tables import SqliteTables
 from wowquery_sql.sqlite.writes import SqliteWrites
-from wowquery_sql.stored.registry import Registry
+from wowquery_sql.stored.migration import migrate
+from wowquery_sql.stored.shared_tables import Registry
 from wowquery_sql.stored.store import SqlStore
 
 _FORMS = "write sqlite:///relative/path.db or sqlite:////absolute/path.db"
@@ -34,7 +35,7 @@ class SqliteStore(SqlStore):
         await self.database.open()
         await self._read_only.open()
         if self._file.exists():
-            await Registry(self._read_only, SqliteStorage(), self.context).check_format()
+            await Registry(self._read_only, SqliteStorage(), self.context, migrate).check_format()
 
     async def close(self) -> None:
         # Only the last connection to close writes the WAL back, and only if it may write.

@@ -1,6 +1,11 @@
-"""SQLite's writes. Each reads and decides while it holds the file's lock, so nothing can change under it."""
+"""SQLite's writes. Each reads and decides while it holds the file's lock, so nothing can change under it.
+
+Batches of rows as SQLite's statements.
+"""
 
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from itertools import chain
 from typing import NamedTuple
 
 import msgspec
@@ -8,19 +13,21 @@ from msgspec.structs import replace
 
 from wowquery.spi.store import AggregateKey, Checkpoint, Generation, Head, StoredCommit, Written
 from wowquery_sql.sqlite.database import SqliteDatabase
-from wowquery_sql.sqlite.inserts import inserts
-from wowquery_sql.sqlite.scrubbing import scrub
-from wowquery_sql.sqlite.writer import Fetch
-from wowquery_sql.stored.database import Batch, Command
+from wowquery_sql.sqlite.dialect import SqliteDialect
+from wowquery_sql.sqlite.erasure_cleanup import scrub
+from wowquery_sql.sqlite.write_connection import Fetch
+from wowquery_sql.stored.database import Batch, Command, Insert, LogWrite
 from wowquery_sql.stored.ddl import found_in
 from wowquery_sql.stored.names import generation_tables
-from wowquery_sql.stored.registry import CHECKPOINT_COLUMNS, Registry, checkpoint_from, checkpoint_values
-from wowquery_sql.stored.writes import LogWrite
+from wowquery_sql.stored.shared_tables import CHECKPOINT_COLUMNS, Registry, checkpoint_from, checkpoint_values
 from wowquery_sql.text import escape
 
 _BRIEF = 4000
 """The most values that are inserted on the loop. A thread would wait for the GIL after each statement."""
 _AMONG = "(tenant_id, aggregate_id) IN (SELECT value ->> 0, value ->> 1 FROM json_each(?))"
+
+_ROWS_PER_STATEMENT = (500, 128, 32, 8, 2, 1)
+_MOST_PARAMETERS = 32_766
 
 
 class _Generation(NamedTuple):
@@ -238,3 +245,31 @@ def _unless_brief(fetch: Fetch, commands: list[Command]) -> list[Command]:
 
 def _as_json(keys: Sequence[AggregateKey]) -> str:
     return msgspec.json.encode(keys).decode()
+
+
+def inserts(batch: Batch, head: int = 0, sequence: int = 0) -> list[Command]:
+    """Many rows to a statement, since a thread has to win the GIL back after each."""
+    insert, columns = batch.insert, list(batch.columns)
+    if head and insert.position:
+        at = insert.columns.index(insert.position)
+        columns[at] = [head + position for position in columns[at]]
+    if insert.sequence:
+        columns.append([sequence] * len(columns[0]))
+    if len(columns[0]) == 1:
+        return [Command(_insert_sql(insert, 1), [column[0] for column in columns])]
+    width, values = len(columns), list(chain.from_iterable(zip(*columns, strict=True)))
+    commands, start = [], 0
+    for rows in _ROWS_PER_STATEMENT:
+        while rows * width <= _MOST_PARAMETERS and (end := start + rows * width) <= len(values):
+            commands.append(Command(_insert_sql(insert, rows), values[start:end]))
+            start = end
+    return commands
+
+
+@lru_cache(maxsize=4096)
+def _insert_sql(insert: Insert, rows: int) -> str:
+    # By hand, since SQLAlchemy would take tens of milliseconds over thousands of parameters.
+    quote = SqliteDialect.sql.identifier_preparer.quote
+    values = ", ".join([f"({', '.join('?' * len(insert.targets))})"] * rows)
+    # FAIL spares a journal for each statement. After a failure the whole transaction is rolled back anyway.
+    return f"INSERT OR FAIL INTO {quote(insert.table.name)} {insert.clauses(quote, f'VALUES {values}')}"

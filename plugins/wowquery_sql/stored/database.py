@@ -1,14 +1,19 @@
-"""What logs and generations ask of a driver. Every method raises only `WowError`."""
+"""What logs and generations ask of a driver. Every method raises only `WowError`.
+
+The changes that each server makes atomic in its own way, and their rows as it is given them.
+"""
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
 
+from msgspec import Struct
 from sqlalchemy import Table
 
-from wowquery_sql.bindings import Rows
-from wowquery_sql.records import Reader
+from wowquery.spi.store import AggregateKey, Checkpoint, Generation, StoredCommit, Written
+from wowquery_sql.fields import Rows
+from wowquery_sql.records import QueryRunner
 from wowquery_sql.statements import Values
 from wowquery_sql.stored.storage import IndexPlan
 
@@ -55,6 +60,33 @@ class Batch(NamedTuple):
     """The values of each column, for one row or more."""
 
 
+class InlineWrite(Struct, gc=False):
+    """An `Inline`, as rows."""
+
+    generation_id: str
+    epoch: int | None
+    unkeyed: int
+    batches: Sequence[Batch]
+
+
+class LogWrite(Struct, gc=False):
+    """A `Write`, as rows. Its text is escaped, and its positions count from the log's head."""
+
+    model: str
+    seen: int
+    source: tuple[bytes | None, bytes] | None
+    commits: Batch | None
+    last: int
+    """The position of its last commit, or 0."""
+    digest: str | None
+    """Not escaped. `None` if it has no commits."""
+    erased: int
+    """The position of its last tombstone, or 0."""
+    erased_keys: Sequence[AggregateKey]
+    erased_requests: Batch | None
+    inline: Sequence[InlineWrite]
+
+
 class Session(Protocol):
     """A transaction that changes tables. Leaving it without `commit` writes nothing."""
 
@@ -63,7 +95,7 @@ class Session(Protocol):
     async def commit(self, commands: Sequence[Command] = ()) -> None: ...
 
 
-class Database(Reader, Protocol):
+class Database(QueryRunner, Protocol):
     """`read` and `execute` end within the write timeout. The other methods take as long as they need."""
 
     @property
@@ -88,3 +120,34 @@ class Database(Reader, Protocol):
 
     def session(self) -> AbstractAsyncContextManager[Session]:
         """It excludes other sessions and `define`, in every process."""
+
+
+class Writes(Protocol):
+    """Each method does what the role's method of that name does. The shared tables exist."""
+
+    async def write(self, writes: Sequence[LogWrite], holder: str) -> list[Written] | None: ...
+
+    async def advance(
+        self, generation: Generation, before: Checkpoint, after: Checkpoint, batches: Sequence[Batch]
+    ) -> bool:
+        """It also gives False if the generation has no checkpoint."""
+
+    async def promote(self, staged: Generation, live: Generation) -> bool:
+        """It also gives False if either has no checkpoint."""
+
+    async def drop(self, model: str, generation_id: str) -> bool: ...
+
+    async def erase(self, model: str, generation_id: str, tombstones: Sequence[StoredCommit]) -> None: ...
+
+    async def scrub(self, model: str, erased: int) -> None: ...
+
+    async def high_water_mark(self, models: Sequence[str]) -> int: ...
+
+    async def probe(self, tables: Sequence[str]) -> None:
+        """The tables are those of the logs that are open."""
+
+    async def analyse(self, table: str, columns: Sequence[str]) -> None:
+        """Give the planner statistics of these columns, if it uses any."""
+
+    def after_erasures(self, model: str) -> list[Command]:
+        """What makes a transaction that adds a generation wait for an erasure that would overlook it."""

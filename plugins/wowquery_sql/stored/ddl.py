@@ -13,7 +13,7 @@ import sqlalchemy as sa
 
 from wowquery import StorageFailed
 from wowquery.spi.store import StoreContext
-from wowquery_sql.bindings import Rows
+from wowquery_sql.fields import Rows
 from wowquery_sql.statements import Values
 from wowquery_sql.stored.database import Command, Database, Usage
 from wowquery_sql.stored.storage import IndexPlan, Storage

@@ -6,9 +6,8 @@ from dataclasses import dataclass
 from wowquery.spi.plan import Field
 from wowquery.stores.shared.encoding import Steps, short_digest
 from wowquery.stores.shared.indexes import resolve_index
-from wowquery_sql.bindings import Binding
-from wowquery_sql.stored.documents import DocumentFields, document_path
-from wowquery_sql.stored.layout import IDENTIFIERS, Layout
+from wowquery_sql.fields import TypedSql
+from wowquery_sql.stored.layout import IDENTIFIERS, DocumentFields, Layout, document_path
 from wowquery_sql.stored.storage import IndexPlan
 from wowquery_sql.text import BRIEF_BYTES
 
@@ -110,9 +109,9 @@ class _Planner:
         )
         return OrderedIndex(definition, about, build, list(fields)[1:])
 
-    def _bind(self, field: Field) -> Binding:
-        binding = self._layout.bindings.get(field.steps) or self._document.bind(field)
-        return binding if binding.brief is None else Binding(binding.brief, binding.codec)
+    def _bind(self, field: Field) -> TypedSql:
+        binding = self._layout.bindings.get(field.steps) or self._document.resolve(field)
+        return binding if binding.brief is None else TypedSql(binding.brief, binding.codec)
 
     def _fits(self, leading: Sequence[Field]) -> bool:
         """Whether an entry fits the server's limit, whatever the fields hold."""

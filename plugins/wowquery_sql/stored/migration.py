@@ -13,13 +13,13 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from wowquery_sql.bindings import Rows
+from wowquery_sql.fields import Rows
 from wowquery_sql.statements import inline, operand
-from wowquery_sql.stored.commits import CommitTable
 from wowquery_sql.stored.database import Command, Session
 from wowquery_sql.stored.ddl import Found, inspect
+from wowquery_sql.stored.logs import CommitTable
 from wowquery_sql.stored.names import table_name
-from wowquery_sql.stored.registry import Registry, number_operand, one_generation, text_operand
+from wowquery_sql.stored.shared_tables import Registry, number_operand, one_generation, text_operand
 from wowquery_sql.text import unescape
 
 logger = logging.getLogger("wowquery.migration")

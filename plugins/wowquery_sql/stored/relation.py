@@ -9,12 +9,11 @@ from wowquery.spi.plan import AllOf, AnyElement, AnyOf, Compare, Condition, Fiel
 from wowquery.spi.store import Generation, StoredCommit, event_record
 from wowquery.stores.shared.encoding import Steps
 from wowquery.stores.shared.indexes import without_positions
-from wowquery_sql.bindings import Binding, Fields, Relation, Rows, Sql
-from wowquery_sql.stored.documents import DocumentFields, document_path
+from wowquery_sql.fields import Relation, Rows, Sql, SqlFields, TypedSql
 from wowquery_sql.stored.indexes import TENANT, OrderedIndex, ValueIndex, key_fields
-from wowquery_sql.stored.layout import Layout
+from wowquery_sql.stored.layout import DocumentFields, Layout, document_path
 from wowquery_sql.stored.names import table_name
-from wowquery_sql.stored.registry import Registry
+from wowquery_sql.stored.shared_tables import Registry
 from wowquery_sql.stored.storage import IndexPlan, Probe
 from wowquery_sql.text import escape, unescape
 
@@ -28,7 +27,7 @@ _COMMIT_FIELDS = (
 class StoredRelation(Relation):
     def __init__(self, layout: Layout) -> None:
         self.source = table = layout.table
-        self.record = [table.c.record]
+        self.record_columns = [table.c.record]
         self.key = key_fields(layout)
         self.tenant = TENANT
         self.row_id = table.c[layout.storage.row_id]
@@ -50,11 +49,11 @@ class StoredRelation(Relation):
     def snapshots(self) -> Relation:
         return self
 
-    def finish(self, rows: Rows) -> list[bytes]:
+    def to_records(self, rows: Rows) -> list[bytes]:
         return [row[0] for row in rows]
 
-    def bind(self, field: Field) -> Binding:
-        return self._layout.bindings.get(field.steps) or self._document.bind(field)
+    def resolve(self, field: Field) -> TypedSql:
+        return self._layout.bindings.get(field.steps) or self._document.resolve(field)
 
     def is_null(self, field: Field) -> Sql:
         binding = self._layout.bindings.get(field.steps)
@@ -68,7 +67,7 @@ class StoredRelation(Relation):
             sa.or_(sa.not_(self.is_null(field)), marked) if field.steps in self._layout.bindings else marked
         )
 
-    def elements(self, field: Field, *, distinct: bool = False) -> tuple[sa.FromClause, Fields]:
+    def elements(self, field: Field, *, distinct: bool = False) -> tuple[sa.FromClause, SqlFields]:
         return self._document.elements(field, distinct=distinct)
 
     def search(self, search: Search) -> Sql:
@@ -115,7 +114,7 @@ class EventRelation(StoredRelation):
             log = sa.table(name, sa.column("position"), sa.column("events", sa.LargeBinary))
             events = sa.select(log.c.events).where(log.c.position == position).correlate_except(log)
             fields = [layout.bindings[steps].sql for steps in _COMMIT_FIELDS]
-            self.record = [*self.record, events.scalar_subquery().label("events"), *fields]
+            self.record_columns = [*self.record_columns, events.scalar_subquery().label("events"), *fields]
         if generation.snapshots is not None:
             columns = registry.checkpoints.c
             own = columns.model == escape(generation.model), columns.id == generation.snapshots.id
@@ -126,7 +125,7 @@ class EventRelation(StoredRelation):
     def snapshots(self) -> Relation:
         return self._snapshots
 
-    def finish(self, rows: Rows) -> list[bytes]:
+    def to_records(self, rows: Rows) -> list[bytes]:
         return [row[0] or event_record(_commit_from(row)) for row in rows]
 
 

@@ -9,8 +9,8 @@ import sqlalchemy as sa
 
 from wowquery.spi.plan import Search
 from wowquery.spi.store import ValueType
-from wowquery_sql.bindings import Binding, Codec, Sql
 from wowquery_sql.dialect import Dialect
+from wowquery_sql.fields import Sql, SqlCodec, TypedSql
 from wowquery_sql.stored.names import index_name
 
 Path: TypeAlias = tuple[str | int, ...]
@@ -74,7 +74,7 @@ class Storage(ABC):
         """
 
     @abstractmethod
-    def codec(self, type_: ValueType) -> Codec:
+    def codec(self, type_: ValueType) -> SqlCodec:
         """For a column."""
 
     @abstractmethod
@@ -86,7 +86,7 @@ class Storage(ABC):
         """The key of a table of records. Its index also holds the `carried` columns."""
 
     @abstractmethod
-    def scalar(self, document: Sql, path: Path, type_: ValueType) -> Binding: ...
+    def scalar(self, document: Sql, path: Path, type_: ValueType) -> TypedSql: ...
 
     @abstractmethod
     def is_null(self, document: Sql, path: Path) -> Sql: ...
@@ -104,7 +104,7 @@ class Storage(ABC):
 
     @abstractmethod
     def ordered_index(
-        self, table: sa.Table, fields: Sequence[Binding], where: Sql | None, carried: Sequence[str] = ()
+        self, table: sa.Table, fields: Sequence[TypedSql], where: Sql | None, carried: Sequence[str] = ()
     ) -> Build: ...
 
     @abstractmethod

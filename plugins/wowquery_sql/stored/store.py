@@ -4,13 +4,13 @@ from collections.abc import Callable
 
 from wowquery import SettingsError
 from wowquery.spi.store import Logs, Store, StoreContext, Views
-from wowquery_sql.stored.database import Database
-from wowquery_sql.stored.log import SqlLogs
+from wowquery_sql.stored.database import Database, Writes
+from wowquery_sql.stored.logs import SqlLogs
+from wowquery_sql.stored.migration import migrate
 from wowquery_sql.stored.names import LONGEST_PREFIX
-from wowquery_sql.stored.registry import Registry
+from wowquery_sql.stored.shared_tables import Registry
 from wowquery_sql.stored.storage import Storage
 from wowquery_sql.stored.views import SqlViews
-from wowquery_sql.stored.writes import Writes
 
 
 class SqlStore(Store):
@@ -29,7 +29,7 @@ class SqlStore(Store):
                 f"it has {length} characters, and table names leave room for {LONGEST_PREFIX}: shorten it",
             )
         self.database = database
-        self._registry = Registry(database, storage, context)
+        self._registry = Registry(database, storage, context, migrate)
         own = writes(self._registry)
         self._logs = SqlLogs(self._registry, own)
         self._views = SqlViews(self._registry, own)

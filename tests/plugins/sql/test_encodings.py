@@ -5,7 +5,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from wowquery_sql.sqlite.numbers import decimal_from, decimal_key, float_from, float_key
-from wowquery_sql.stored.documents import document_json
+from wowquery_sql.stored.layout import document_json
 from wowquery_sql.text import escape, successor, unescape
 
 texts = st.text("\0\1\2\3\4\\u0a\U0010ffff", max_size=7)

@@ -22,7 +22,7 @@ from tests.plugins.sql.shop import (
     snapshots,
 )
 from wowquery import F, StorageUnavailable
-from wowquery_sql.sqlite import checkpoints, scrubbing
+from wowquery_sql.sqlite import erasure_cleanup, wal
 
 NEIGHBOUR = """
 import asyncio, itertools, sys
@@ -152,14 +152,14 @@ async def test_no_process_does_again_what_one_has_done(sqlite_url, monkeypatch):
     async with plane_on(sqlite_url) as plane:
         await save_secret(plane)
         await erase(plane)
-    monkeypatch.delattr(checkpoints.Checkpoints, "empty")
+    monkeypatch.delattr(wal.Checkpoints, "empty")
     async with plane_on(sqlite_url) as plane:
         await save(plane, "later")
         await plane.container.stores()["main"].views.scrub("shop.order", 2)
 
 
 async def test_a_large_index_of_words_is_merged_between_appends(sqlite_url, holds, monkeypatch):
-    monkeypatch.setattr(scrubbing, "MERGE_PAGES", 2)
+    monkeypatch.setattr(erasure_cleanup, "MERGE_PAGES", 2)
     async with plane_on(sqlite_url, follow=False) as plane:
         await save_all(plane, wordy(300))
         secret = await save_secret(plane)
@@ -184,7 +184,7 @@ async def test_words_go_from_an_index_that_a_bulk_load_has_overtaken(sqlite_url,
 
 
 async def test_erasures_add_only_so_many_levels_to_an_index_of_words(sqlite_url, holds, monkeypatch):
-    monkeypatch.setattr(scrubbing, "MOST_LEVELS", 6)
+    monkeypatch.setattr(erasure_cleanup, "MOST_LEVELS", 6)
     async with plane_on(sqlite_url, follow=False) as plane:
         await save_all(plane, wordy(60))
         for _ in range(12):

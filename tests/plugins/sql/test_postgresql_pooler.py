@@ -21,7 +21,7 @@ from tests.plugins.sql.shop import (
 )
 from tests.servers.pgbouncer import PgBouncer
 from wowquery import F, StorageFailed, StorageUnavailable
-from wowquery_sql.postgresql import indexes
+from wowquery_sql.postgresql import ddl as postgres_ddl
 from wowquery_sql.stored import ddl
 
 SESSIONS = 3
@@ -124,7 +124,7 @@ async def test_the_schema_holds_and_an_index_is_built_while_appends_go_on(pooler
 
 @pytest.mark.parametrize(("sessions", "pool_size"), [(1, 16), (3, 1)])
 async def test_an_index_is_added_with_only_one_session(postgres_url, monkeypatch, sessions, pool_size):
-    monkeypatch.setattr(indexes, "_SECOND_SESSION_WAIT", 0.2)
+    monkeypatch.setattr(postgres_ddl, "_SECOND_SESSION_WAIT", 0.2)
     with PgBouncer(postgres_url, default_pool_size=sessions) as pooler:
         for model in order_type(), indexed:
             async with plane_on(pooler.url, model, store={"pool-size": pool_size}) as plane:

@@ -22,7 +22,7 @@ from tests.plugins.sql.shop import (
 )
 from wowquery import F, OutcomeUnknown, SettingsError, StorageFailed, StorageUnavailable
 from wowquery.spi.store import Write
-from wowquery_sql.sqlite.readers import Readers
+from wowquery_sql.sqlite.database import Readers
 from wowquery_sql.stored.database import Command
 
 ENDLESS = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) SELECT count(*) FROM n"

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 from wowquery import StorageUnavailable
 from wowquery_sql.sqlite.database import SqliteDatabase
-from wowquery_sql.sqlite.writer import LONGEST_POLL, Fetch
+from wowquery_sql.sqlite.write_connection import LONGEST_POLL, Fetch
 from wowquery_sql.stored.database import Command
-from wowquery_sql.stored.registry import Registry
-from wowquery_sql.stored.scrubs import Scrub, scrub_due
+from wowquery_sql.stored.erasure_cleanup import Scrub, scrub_due
+from wowquery_sql.stored.shared_tables import Registry
 
 MERGE_PAGES = 256
 """Of a full-text index, to a transaction."""

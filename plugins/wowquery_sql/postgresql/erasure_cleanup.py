@@ -9,9 +9,9 @@ from wowquery import StorageFailed, StorageUnavailable
 from wowquery_sql.postgresql.database import PostgresDatabase, lock_wait
 from wowquery_sql.postgresql.scripts import block, listed, locking_for_maintenance, with_literals
 from wowquery_sql.stored.database import Command
+from wowquery_sql.stored.erasure_cleanup import scrub_due
 from wowquery_sql.stored.names import table_name
-from wowquery_sql.stored.registry import Registry
-from wowquery_sql.stored.scrubs import scrub_due
+from wowquery_sql.stored.shared_tables import Registry
 
 _POLL = 100
 """Milliseconds."""

@@ -1,24 +1,42 @@
-"""Adds indexes to tables that exist.
+"""Changes of tables that take several round trips on one connection.
+
+Adds indexes to tables that exist.
 
 A concurrent build lets appends go on, but waits for every older snapshot, such as a backup's. So a table that
 no append uses, or that is small and can be had at once, is locked for a plain build instead.
 """
 
 import asyncio
+import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
+from hashlib import blake2b
+from typing import Any
 
-from wowquery import StorageUnavailable
+import asyncpg
+
+from wowquery import StorageFailed, StorageUnavailable
 from wowquery.spi.store import StoreContext
+from wowquery_sql.fields import Rows
 from wowquery_sql.postgresql.connection import Connection
-from wowquery_sql.postgresql.errors import is_lock_timeout
+from wowquery_sql.postgresql.errors import FAULTS, is_lock_timeout, redact, translated
 from wowquery_sql.postgresql.pool import ConnectionPool, Lease
 from wowquery_sql.postgresql.scripts import block, executed, with_literals
-from wowquery_sql.postgresql.sessions import BEGIN, PooledIndexSession, PostgresSession, lock_key
 from wowquery_sql.postgresql.storage import PostgresStorage
+from wowquery_sql.statements import Values
 from wowquery_sql.stored.database import Command, Session, Usage
 from wowquery_sql.stored.ddl import inspect
 from wowquery_sql.stored.storage import IndexPlan
+
+# Each statement must see what the lock's last holder wrote, whatever the server's default is.
+BEGIN = (
+    "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL plan_cache_mode = force_custom_plan; "
+    "SET LOCAL enable_seqscan = on; SET LOCAL enable_sort = on"
+)
+NO_TIMEOUTS = "SET LOCAL statement_timeout = 0; SET LOCAL lock_timeout = 0"
+"""Lifts those of the role, for a change of tables."""
+
+_BEFORE_NAME = re.compile(r"^CREATE INDEX CONCURRENTLY \S+ ON |^DROP INDEX CONCURRENTLY ")
 
 BRIEF_LOCK_WAIT = "100ms"
 """For a table that appends use. They queue behind whoever waits for it."""
@@ -108,7 +126,7 @@ class IndexBuilder:
             self._pool.recover(lease, reusable=pooled)
 
     @asynccontextmanager
-    async def _beside(self, holder: PostgresSession, table: str) -> AsyncIterator[Session]:
+    async def _beside(self, holder: "PostgresSession", table: str) -> AsyncIterator[Session]:
         """A second session, since an index is built concurrently only outside a transaction.
 
         If none is to be had, the holder builds without its lock, which only spares others the same work.
@@ -133,6 +151,68 @@ class IndexBuilder:
 
     def _table_key(self, table: str) -> int:
         return lock_key(self._prefix, f"indexes of {table}")
+
+
+def lock_key(prefix: str, lock: str) -> int:
+    """Of an advisory lock."""
+    return int.from_bytes(blake2b(f"wowquery {prefix} {lock}".encode(), digest_size=7).digest())
+
+
+class PostgresSession:
+    def __init__(self, connection: Connection, store: str, on_read_only: Callable[[], None]) -> None:
+        self.connection = connection
+        self._driver = connection.driver
+        self._store = store
+        self._on_read_only = on_read_only
+
+    async def execute(self, sql: str) -> str:
+        """Any number of statements without parameters, in one round trip. Returns the last one's status."""
+        try:
+            return await self._driver.execute(sql)
+        except FAULTS as error:
+            raise self._translated(error) from error
+
+    async def fetch(self, sql: str, parameters: Values) -> Rows:
+        try:
+            rows: list[Any] = await self._driver.fetch(sql, *parameters)
+        except FAULTS as error:
+            raise self._translated(error) from error
+        return rows
+
+    async def commit(self, commands: Sequence[Command] = ()) -> None:
+        for sql, parameters in commands:
+            await (self.fetch(sql, parameters) if parameters else self.execute(sql))
+        if self._driver.is_closed() or self._driver.is_in_transaction():
+            await self.execute("COMMIT")
+
+    def _translated(self, error: Exception) -> Exception:
+        if isinstance(error, asyncpg.ReadOnlySQLTransactionError):
+            self._on_read_only()
+        return translated(error, self._store)
+
+
+class PooledIndexSession(PostgresSession):
+    """Builds indexes behind a pooler. That is done outside any transaction, where no setting holds."""
+
+    qualifier = ""
+    """The table's schema and a dot, which take the place of the search path."""
+
+    async def fetch(self, sql: str, parameters: Values) -> Rows:
+        try:
+            return await self.connection.fetch(sql, parameters)
+        except FAULTS as error:
+            raise self._translated(error) from error
+
+    async def execute(self, sql: str) -> str:
+        return await super().execute(_BEFORE_NAME.sub(lambda found: found[0] + self.qualifier, sql))
+
+    def _translated(self, error: Exception) -> Exception:
+        if isinstance(error, asyncpg.QueryCanceledError | asyncpg.LockNotAvailableError):
+            return StorageFailed(
+                f"wow.stores.{self._store}: PostgreSQL stopped building an index ({redact(error)}). "
+                "A pooler lets no timeout be lifted: start once with a direct URL, or raise the role's"
+            )
+        return super()._translated(error)
 
 
 async def _poll(session: PostgresSession, attempt: str) -> None:

@@ -3,21 +3,34 @@
 A statement sees the tables as they were before it waited for a lock, but for the rows that it locks. So of
 what was committed while a write waited for its heads, a commit of one of its aggregates is caught by the
 log's unique key, and an erasure by the head, which then differs from the one that the statement sees.
+
+The forms in which a column's values are sent.
+
+asyncpg asks of each element of an array whether it is an array itself, which takes longer than the server
+takes to store it. So text and integers go as one string, which the server splits.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from itertools import count
 from typing import Any, NamedTuple, TypeAlias
 
+import msgspec
+import sqlalchemy as sa
+from sqlalchemy.dialects.postgresql import JSONB
+
 from wowquery.spi.store import Checkpoint, Head, Written
-from wowquery_sql.postgresql.arrays import forms_of
+from wowquery_sql.postgresql.connection import WALK
+from wowquery_sql.postgresql.dialect import PostgresDialect
 from wowquery_sql.postgresql.scripts import literal
 from wowquery_sql.postgresql.storage import PostgresStorage
-from wowquery_sql.postgresql.tuning import WALK
-from wowquery_sql.stored.database import Batch, Command, Insert
-from wowquery_sql.stored.registry import CHECKPOINT_COLUMNS, HEAD_COLUMNS, checkpoint_from, checkpoint_values
-from wowquery_sql.stored.writes import LogWrite
+from wowquery_sql.stored.database import Batch, Command, Insert, LogWrite
+from wowquery_sql.stored.shared_tables import (
+    CHECKPOINT_COLUMNS,
+    HEAD_COLUMNS,
+    checkpoint_from,
+    checkpoint_values,
+)
 from wowquery_sql.text import escape
 
 REFUSED, AGAIN = -1, 0
@@ -25,6 +38,12 @@ REFUSED, AGAIN = -1, 0
 
 _STORAGE = PostgresStorage()
 _STATEMENTS_KEPT = 1024
+
+_BatchShape: TypeAlias = tuple[Insert, bool]
+"""With whether it has just one row, which is sent without arrays."""
+
+# In escaped text, \1 is always followed by \2 or \3. JSON has none of the three.
+_SEPARATOR, _NULL = "\1\1", "\2"
 
 
 class Names(NamedTuple):
@@ -37,10 +56,6 @@ class Names(NamedTuple):
 
     def of(self, table: str) -> str:
         return self.qualifier + _STORAGE.quoted(table)
-
-
-_BatchShape: TypeAlias = tuple[Insert, bool]
-"""With whether it has just one row, which is sent without arrays."""
 
 
 class _WriteShape(NamedTuple):
@@ -282,3 +297,39 @@ _write = lru_cache(_STATEMENTS_KEPT)(_WriteStatement)
 @lru_cache(_STATEMENTS_KEPT)
 def _advance(names: Names, batches: Sequence[_BatchShape]) -> str:
     return _AdvanceStatement(names, batches).sql
+
+
+class ColumnForm(NamedTuple):
+    one: str
+    """The SQL of a single value, with `{}` for its parameter."""
+    many: str
+    """The SQL that gives a row for each of two values or more. It gives nulls for a null."""
+    pack: Callable[[Sequence[Any]], object]
+    """Makes the parameter of `many`."""
+
+
+@lru_cache(maxsize=4096)
+def forms_of(insert: Insert) -> list[ColumnForm]:
+    return [_form(insert.table.c[name].type) for name in insert.columns]
+
+
+def _form(type_: sa.types.TypeEngine[Any]) -> ColumnForm:
+    texts = f"unnest(string_to_array({{}}::text, {literal(_SEPARATOR)}, {literal(_NULL)}))"
+    if isinstance(type_, sa.Text):
+        return ColumnForm("{}::text", texts, _joined)
+    if isinstance(type_, JSONB):
+        # As text, whatever codec the engine's owner has set for jsonb.
+        return ColumnForm("{}::text::jsonb", f"{texts}::jsonb", _joined)
+    if (name := type_.compile(PostgresDialect.sql)) == "BIGINT":
+        return ColumnForm("{}::int8", "unnest({}::text::int8[])", _integers)
+    return ColumnForm(f"{{}}::{name}", f"unnest({{}}::{name}[])", lambda values: values)
+
+
+def _joined(texts: Sequence[Any]) -> str | None:
+    if (nulls := texts.count(None)) == len(texts):
+        return None
+    return _SEPARATOR.join([_NULL if text is None else text for text in texts] if nulls else texts)
+
+
+def _integers(values: Sequence[int | None]) -> str:
+    return f"{{{msgspec.json.encode(values)[1:-1].decode()}}}"

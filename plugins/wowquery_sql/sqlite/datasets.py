@@ -1,30 +1,69 @@
-"""Columns of any affinity as keys. SQL reads the usual forms, and `wow_key` reads or refuses the rest."""
+"""Datasets on a SQLite file's tables and views.
+
+Columns of any affinity as keys. SQL reads the usual forms, and `wow_key` reads or refuses the rest.
+"""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from datetime import date
 from functools import partial
+from itertools import groupby
+from operator import itemgetter
+from pathlib import Path
 from typing import Any
 
 import msgspec
 import sqlalchemy as sa
 
-from wowquery.spi.store import ValueType
-from wowquery_sql.bindings import Binding, Codec, Sql, Test
-from wowquery_sql.compiler.conditions import tested
+from wowquery import Dataset, ModelError
+from wowquery.spi.store import Records, Tables, ValueType
+from wowquery_sql.compiler.conditions import compare_with_slot
 from wowquery_sql.compiler.expressions import FLOAT
 from wowquery_sql.datasets.columns import BOOLEAN, INTEGER, Column, Declared, narrowed
+from wowquery_sql.datasets.relation import TableRelation, no_table, readings
+from wowquery_sql.fields import ComparisonOrIn, Sql, SqlCodec, TypedSql
+from wowquery_sql.records import QueryRunner
+from wowquery_sql.sqlite.dataset_values import loose_key, uuid_spellings
 from wowquery_sql.sqlite.dialect import DECIMAL, SqliteDialect
-from wowquery_sql.sqlite.loose import loose_key, uuid_spellings
 from wowquery_sql.statements import inline, operand
 from wowquery_sql.text import TEXT, escape
 
+_COLUMNS = "SELECT name, type, pk FROM pragma_table_xinfo(?) ORDER BY pk"
+_INDEXES = """
+    SELECT list.name, info.name FROM pragma_index_list(?) AS list, pragma_index_info(list.name) AS info
+    WHERE NOT list.partial ORDER BY list.name, info.seqno
+"""
+
 _DIALECT = SqliteDialect()
-_RAW = Codec(sa.Text())
-_CODECS: Mapping[ValueType, Codec] = {"text": TEXT, "uuid": _RAW, "boolean": BOOLEAN, "float": FLOAT}
+_RAW = SqlCodec(sa.Text())
+_CODECS: Mapping[ValueType, SqlCodec] = {"text": TEXT, "uuid": _RAW, "boolean": BOOLEAN, "float": FLOAT}
 _NUMBERS: tuple[ValueType, ...] = ("integer", "float", "decimal", "boolean", "instant", "date")
 _SECONDS = "????-??-??[ T]??:??:??"
 _MICROSECONDS_A_DAY = 86_400 * 10**6
+
+
+class SqliteTables(Tables):
+    def __init__(self, store: str, file: Path, reader: QueryRunner) -> None:
+        self._store = store
+        self._file = file
+        self._reader = reader
+
+    async def table(self, dataset: Dataset[Any]) -> Records:
+        fetch, place = self._reader.fetch, f"{dataset.name}: the file of wow.stores.{self._store}"
+        if not self._file.exists():
+            raise ModelError(f"{place}, {self._file}, does not exist")
+        [(encoding,)] = await fetch("PRAGMA encoding", (), True)
+        if encoding != "UTF-8":
+            raise ModelError(f"{place} is in {encoding}, which does not sort by code point: copy it to UTF-8")
+        for *schema, name in readings(dataset.table):
+            if schema in ([], ["main"]) and (columns := await fetch(_COLUMNS, [name], True)):
+                held = {column: partial(bound, Held(type_)) for column, type_, _ in columns}
+                listed = groupby(await fetch(_INDEXES, [name], True), itemgetter(0))
+                indexes = [[column for _, column in index] for _, index in listed]
+                indexes.append([column for column, _, in_key in columns if in_key])
+                relation = TableRelation(dataset, [name], held, indexes)
+                return await relation.opened(self._reader, SqliteDialect())
+        raise no_table(dataset, self._store)
 
 
 @dataclass(frozen=True)
@@ -46,12 +85,12 @@ def bound(held: Held, column: Sql, declared: Declared) -> Column:
         raise declared.misfit(held.type, _NUMBERS[:3])
     other = sa.func.wow_key(column, inline(type_), inline(declared.complaint))
     key = sa.case(*_usual(column, type_), (column.is_not(None), other))
-    binding = Binding(key, DECIMAL if type_ == "decimal" else _CODECS.get(type_, INTEGER))
+    binding = TypedSql(key, DECIMAL if type_ == "decimal" else _CODECS.get(type_, INTEGER))
     if type_ == "text" and held.affinity == "text":
-        binding = replace(binding, native=Binding(column.collate("BINARY"), _RAW))
+        binding = replace(binding, native=TypedSql(column.collate("BINARY"), _RAW))
     elif type_ == "integer" and held.affinity in ("integer", "numeric") and not declared.shape.nullable:
-        binding = replace(binding, native=Binding(column, INTEGER))
-    read = Binding(column, Codec(column.type, decode=partial(loose_key, type_)))
+        binding = replace(binding, native=TypedSql(column, INTEGER))
+    read = TypedSql(column, SqlCodec(column.type, decode=partial(loose_key, type_)))
     return Column(narrowed(_DIALECT, binding, partial(_implied, held, column, type_)), read)
 
 
@@ -85,14 +124,14 @@ def _usual(column: Sql, type_: ValueType) -> list[tuple[Sql, Sql]]:
             return []
 
 
-def _implied(held: Held, column: Sql, type_: ValueType, test: Test, slot: int) -> Sql | None:
+def _implied(held: Held, column: Sql, type_: ValueType, test: ComparisonOrIn, slot: int) -> Sql | None:
     equal = test in ("eq", "in")
     if type_ == "float" and held.affinity in ("integer", "numeric"):
         # SQLite compares an integer exactly, where its key is the nearest float.
         rounded = column > inline(2**53), column < inline(-(2**53))
-        return sa.or_(tested(_DIALECT, Binding(column, FLOAT), test, slot), *rounded)
+        return sa.or_(compare_with_slot(_DIALECT, TypedSql(column, FLOAT), test, slot), *rounded)
     if type_ in ("integer", "float") and held.affinity in ("integer", "numeric", "real"):
-        return tested(_DIALECT, Binding(column, _CODECS.get(type_, INTEGER)), test, slot)
+        return compare_with_slot(_DIALECT, TypedSql(column, _CODECS.get(type_, INTEGER)), test, slot)
     if type_ == "text" and held.affinity == "text" and test == "eq":
         return column == operand(slot, _RAW.type)
     if type_ in ("instant", "date") and test != "in":
@@ -100,13 +139,15 @@ def _implied(held: Held, column: Sql, type_: ValueType, test: Test, slot: int) -
     if type_ == "uuid" and equal:
         return sa.or_(_among(column, uuid_spellings, test, slot), column >= sa.literal_column("x''"))
     if type_ == "boolean" and equal and held.affinity == "integer":
-        return sa.or_(tested(_DIALECT, Binding(column, BOOLEAN), test, slot), column >= inline(""))
+        return sa.or_(
+            compare_with_slot(_DIALECT, TypedSql(column, BOOLEAN), test, slot), column >= inline("")
+        )
     if type_ == "text" and equal:
         return _among(column, _text_spellings, test, slot)
     return None
 
 
-def _among(column: Sql, spellings: Callable[[str], list[Any]], test: Test, slot: int) -> Sql:
+def _among(column: Sql, spellings: Callable[[str], list[Any]], test: ComparisonOrIn, slot: int) -> Sql:
     def encode(given: Any) -> str:
         keys = given if test == "in" else [given]
         return msgspec.json.encode([each for key in keys for each in spellings(key)]).decode()
@@ -123,7 +164,7 @@ def _text_spellings(key: str) -> list[Any]:
     return [escape(key), *([int(key)] if digits.isdecimal() and len(digits) < 20 else [])]
 
 
-def _days(column: Sql, keys_a_day: int, test: Test, slot: int) -> Sql:
+def _days(column: Sql, keys_a_day: int, test: ComparisonOrIn, slot: int) -> Sql:
     """Text starts with a day that is near its instant's in any zone, and numbers sort before all text."""
 
     def day(later: int) -> Sql:

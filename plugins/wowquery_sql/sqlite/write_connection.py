@@ -15,11 +15,10 @@ from typing import Any, TypeAlias, TypeVar
 
 from sqlalchemy import Engine
 
-from wowquery_sql.bindings import Rows
-from wowquery_sql.sqlite import checkpoints
-from wowquery_sql.sqlite.connection import Connection
+from wowquery_sql.fields import Rows
+from wowquery_sql.sqlite.connection import FORKS, Connection
 from wowquery_sql.sqlite.errors import FAULTS, is_locked
-from wowquery_sql.sqlite.forks import FORKS
+from wowquery_sql.sqlite.wal import Checkpoints, wal_pragmas
 from wowquery_sql.statements import Values
 from wowquery_sql.stored.database import Command
 
@@ -46,8 +45,8 @@ class Writer:
     """It is also the session of whoever holds its turn."""
 
     def __init__(self, engine: Engine, translate: Callable[[Exception], Exception]) -> None:
-        self._connection = Connection(engine, [*_SETTINGS, *checkpoints.settings()])
-        self._checkpoints = checkpoints.Checkpoints(engine, self._connection)
+        self._connection = Connection(engine, [*_SETTINGS, *wal_pragmas()])
+        self._checkpoints = Checkpoints(engine, self._connection)
         self._translate = translate
         self._turn = asyncio.Lock()
         self._work: asyncio.Future[Any] | None = None
@@ -96,7 +95,7 @@ class Writer:
             await self.commit(commands)
         return result
 
-    async def between_writes(self, work: Callable[[Connection, checkpoints.Checkpoints], T]) -> T:
+    async def between_writes(self, work: Callable[[Connection, Checkpoints], T]) -> T:
         """On the writer's thread, with no transaction open."""
 
         def released() -> T:

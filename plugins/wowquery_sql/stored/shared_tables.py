@@ -1,7 +1,7 @@
 """The tables that all models share: the format's version, logs' heads and generations' checkpoints."""
 
 import asyncio
-from collections.abc import Awaitable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from wowquery import StorageFailed
 from wowquery.spi.store import Checkpoint, Generation, StoreContext
-from wowquery_sql.bindings import Rows, Sql
+from wowquery_sql.fields import Rows, Sql
 from wowquery_sql.statements import Prepared, Values, inline, operand
 from wowquery_sql.stored.database import Command, Database
 from wowquery_sql.stored.ddl import Blueprint, Ddl
@@ -46,12 +46,19 @@ def checkpoint_values(checkpoint: Checkpoint) -> list[Any]:
 
 
 class Registry:
-    def __init__(self, database: Database, storage: Storage, context: StoreContext) -> None:
+    def __init__(
+        self,
+        database: Database,
+        storage: Storage,
+        context: StoreContext,
+        migrate: Callable[["Registry"], Awaitable[None]],
+    ) -> None:
         self.database = database
         self.storage = storage
         self.context = context
         self.ddl = Ddl(database, storage, context)
         self.prefix = context.properties.prefix
+        self._migrate = migrate
         self._ready = False
         self._readying = asyncio.Lock()
 
@@ -169,11 +176,8 @@ class Registry:
         async with self._readying:
             if not self._ready:
                 if (found := await self.check_format()) is not None and found < FORMAT:
-                    # Imported here, because it builds on this module.
-                    from wowquery_sql.stored.migration import migrate
-
                     self.context.require_migration(found)
-                    await migrate(self)
+                    await self._migrate(self)
                 if found is None:
                     version = self.command(sa.insert(self.format).values(version=inline(FORMAT)))
                     await self.ddl.ensure(

@@ -6,7 +6,7 @@ import sqlalchemy as sa
 
 from wowquery_sql.statements import inline
 from wowquery_sql.stored.database import Command
-from wowquery_sql.stored.registry import Registry, number_operand, text_operand
+from wowquery_sql.stored.shared_tables import Registry, number_operand, text_operand
 
 
 @dataclass(frozen=True)

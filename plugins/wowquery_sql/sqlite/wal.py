@@ -40,7 +40,7 @@ class _Result(NamedTuple):
     copied: int
 
 
-def settings() -> list[str]:
+def wal_pragmas() -> list[str]:
     """For the writer's connection."""
     return ["wal_autocheckpoint = 0", f"journal_size_limit = {WAL_BYTES}"]
 

@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 
 from tests.plugins.sql.shop import order_type, plane_on, save, snapshots
-from wowquery_sql.sqlite import checkpoints
+from wowquery_sql.sqlite import wal
 from wowquery_sql.sqlite.connection import Connection
 
 LIMIT = 200_000
@@ -15,21 +15,21 @@ LIMIT = 200_000
 
 @pytest.fixture(autouse=True)
 def small_wal(monkeypatch):
-    monkeypatch.setattr(checkpoints, "WAL_BYTES", LIMIT)
-    monkeypatch.setattr(checkpoints, "_LOOK_EVERY", 0)
+    monkeypatch.setattr(wal, "WAL_BYTES", LIMIT)
+    monkeypatch.setattr(wal, "_LOOK_EVERY", 0)
 
 
 async def test_the_wal_stays_bounded_with_two_writers(tmp_path, sqlite_url):
     (tmp_path / "real").mkdir()
     (tmp_path / "shop.db").symlink_to(tmp_path / "real/shop.db")
-    wal, sizes = tmp_path / "real/shop.db-wal", []
+    file, sizes = tmp_path / "real/shop.db-wal", []
     async with plane_on(sqlite_url, order_type()) as one, plane_on(sqlite_url, order_type()) as other:
         for number in range(100):
             await save((one, other)[number % 2], number, title="x" * 2000)
-            sizes.append(wal.stat().st_size)
+            sizes.append(file.stat().st_size)
         assert await snapshots(one).count() == 100
     assert max(sizes[10:]) < 2 * LIMIT
-    assert not wal.exists()
+    assert not file.exists()
 
 
 async def test_no_checkpoint_can_copy_frames_while_a_commit_can_reset_the_wal(

@@ -12,9 +12,9 @@ from wowquery.spi.plan import Comparison, Condition, Field, Search
 from wowquery.stores.shared.encoding import Steps, unchanged
 
 Sql: TypeAlias = ColumnElement[Any]
-Query: TypeAlias = Select[*tuple[Any, ...]]
+SelectSql: TypeAlias = Select[*tuple[Any, ...]]
 Rows: TypeAlias = Sequence[Sequence[Any]]
-Test: TypeAlias = Comparison | Literal["in"]
+ComparisonOrIn: TypeAlias = Comparison | Literal["in"]
 
 
 def _as_double(value: Sql) -> Sql:
@@ -22,7 +22,7 @@ def _as_double(value: Sql) -> Sql:
 
 
 @dataclass(frozen=True)
-class Codec:
+class SqlCodec:
     """One way to hold keys in SQL, such that the server orders them as the core does. It sees no nulls."""
 
     type: TypeEngine[Any]
@@ -32,38 +32,38 @@ class Codec:
 
 
 @dataclass(frozen=True)
-class Binding:
+class TypedSql:
     """An expression whose values are keys, in the form that its codec gives them."""
 
     sql: Sql
-    codec: Codec
+    codec: SqlCodec
     nullable: bool = True
     brief: Sql | None = None
     """For text, its `text.abbreviated` form, which fits an index."""
-    native: "Binding | None" = None
+    native: "TypedSql | None" = None
     """A bare column that compares and sorts as the keys do, so that its table's own indexes serve."""
-    test: Callable[[Test, int], Sql | None] | None = None
+    custom_test: Callable[[ComparisonOrIn, int], Sql | None] | None = None
     """Its own way to compare with a slot, where the plain one would be inexact or miss an index."""
 
 
-class Fields(Protocol):
+class SqlFields(Protocol):
     """The fields of a record or of a list's element."""
 
-    def bind(self, field: Field) -> Binding: ...
+    def resolve(self, field: Field) -> TypedSql: ...
 
     def is_null(self, field: Field) -> Sql: ...
 
     def exists(self, field: Field) -> Sql: ...
 
-    def elements(self, field: Field, *, distinct: bool = False) -> tuple[FromClause, "Fields"]:
+    def elements(self, field: Field, *, distinct: bool = False) -> tuple[FromClause, "SqlFields"]:
         """A row for each element of a list, and that element's fields."""
 
 
-class Relation(Fields, ABC):
+class Relation(SqlFields, ABC):
     """A table of records."""
 
     source: FromClause
-    record: Sequence[Sql]
+    record_columns: Sequence[Sql]
     """What to select for `finish`."""
     key: Sequence[Field]
     tenant: Field | None = None
@@ -78,7 +78,7 @@ class Relation(Fields, ABC):
     """Whether its keys are worked out from what it holds, at a cost for each use."""
 
     @abstractmethod
-    def finish(self, rows: Rows) -> list[bytes]:
+    def to_records(self, rows: Rows) -> list[bytes]:
         """The JSON records of rows that begin with `record`."""
 
     @abstractmethod
