@@ -6,7 +6,7 @@ from wowquery.api.query_api import QueryApi, Reader
 from wowquery.api.record_readers import RecordReader, SnapshotReader
 from wowquery.catalog.catalog import Catalog, CatalogSummary
 from wowquery.catalog.entries import CatalogEntry
-from wowquery.catalog.reads import Statement
+from wowquery.catalog.queries import Statement
 from wowquery.catalog.tasks import CatalogTask
 from wowquery.errors import (
     AggregateNotFound,

@@ -10,7 +10,7 @@ from benchmarks.results import Result, within
 from benchmarks.rows.family import Bench, Family
 from benchmarks.timing import race, timed
 from examples.greeter.greeter import Greeter
-from wowquery.catalog.folder import Folder
+from wowquery.catalog.entries import CatalogDirectory
 from wowquery.model.aggregate import name_of
 
 _RUNS = 20
@@ -26,7 +26,7 @@ async def _measure(bench: Bench) -> AsyncIterator[Result]:
     entry = f"model = '{name_of(Greeter)}'\nquery = '{json.dumps(_query('{{id}}'))}'\n"
     (directory / "runs" / "one.toml").write_text(entry)
     plane = plane_on(bench.store.empty("ours"), Greeter)
-    plane.container.catalog.override(Folder(directory))
+    plane.container.catalog.override(CatalogDirectory(directory))
     async with plane:
         for id in ids:
             await plane.start(Greeter, id, {"name": id})

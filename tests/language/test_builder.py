@@ -8,8 +8,8 @@ import pytest
 from tests.language.documents import FILTERS, GROUPS, HAVINGS, METRICS
 from wowquery import F, to_document
 from wowquery.errors import MalformedQuery
-from wowquery.language.builder.fields import Field
-from wowquery.language.builder.root import Root
+from wowquery.language.builder.fields import FieldPath
+from wowquery.language.builder.root import QueryBuilder
 from wowquery.language.filters import Comparison
 
 
@@ -22,7 +22,9 @@ def test_paths_are_spelt_by_attribute_or_item():
     assert F.state.lines[0].sku.asc() == F["state.lines.0.sku"].asc() == F.state["lines.0"]["sku"].asc()
 
 
-@pytest.mark.parametrize("name", sorted({name for name in (*dir(Field), *dir(Root)) if name[0] != "_"}))
+@pytest.mark.parametrize(
+    "name", sorted({name for name in (*dir(FieldPath), *dir(QueryBuilder)) if name[0] != "_"})
+)
 def test_a_field_may_be_named_like_a_builder(name):
     assert (getattr(F.state, name) == 1) == Comparison("eq", f"state.{name}", 1)
     assert (getattr(F, name).inner == 1) == Comparison("eq", f"{name}.inner", 1)

@@ -7,7 +7,7 @@ from msgspec import UNSET, UnsetType, structs
 
 from wowquery.api.record_readers import RecordReader, SnapshotReader
 from wowquery.catalog.catalog import Catalog
-from wowquery.catalog.folder import Folder
+from wowquery.catalog.entries import CatalogDirectory
 from wowquery.gateway.authorization import without_default_limit
 from wowquery.gateway.gateway import Gateway
 from wowquery.handlers.named_queries import NamedQueryRunner, RejectCondition
@@ -26,7 +26,7 @@ class Reader:
     """A scope and a budget. It never changes, so it may be kept and shared."""
 
     def __init__(
-        self, gateway: Gateway, named_queries: NamedQueryRunner, folder: Folder, access: Access
+        self, gateway: Gateway, named_queries: NamedQueryRunner, folder: CatalogDirectory, access: Access
     ) -> None:
         self._gateway = gateway
         self._named_queries = named_queries
@@ -112,7 +112,7 @@ class Reader:
 
 
 class QueryApi:
-    def __init__(self, gateway: Gateway, named_queries: NamedQueryRunner, folder: Folder) -> None:
+    def __init__(self, gateway: Gateway, named_queries: NamedQueryRunner, folder: CatalogDirectory) -> None:
         self._gateway = gateway
         self._named_queries = named_queries
         self._folder = folder

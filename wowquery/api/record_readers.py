@@ -31,7 +31,7 @@ from wowquery.language.queries import (
 from wowquery.model.identifiers import Identifier
 from wowquery.model.results import Count, CursorPage, Page, Snapshot
 from wowquery.planning.access import Access
-from wowquery.planning.sizes import LARGEST
+from wowquery.planning.planner import MAX_ROWS
 
 R = TypeVar("R")
 
@@ -87,7 +87,7 @@ class RecordReader(Generic[R]):
     async def count(self, filter: Filter | None = None) -> int:
         """Always exact."""
         access, budget = self._access, self._access.budget
-        limit = LARGEST if budget.count_limit and budget.allow_exact_count else None
+        limit = MAX_ROWS if budget.count_limit and budget.allow_exact_count else None
         answer = await self._run(self._served, CountQuery(_filter(filter), limit), access)
         if not answer.exact:
             raise InvalidQuery.at(

@@ -5,8 +5,7 @@ import builtins
 from dataclasses import dataclass
 from typing import Literal, get_args
 
-from wowquery.catalog.entries import CatalogEntry, Kind
-from wowquery.catalog.folder import Folder
+from wowquery.catalog.entries import CatalogDirectory, CatalogEntry, EntryKind
 from wowquery.catalog.tasks import CatalogTask, OnError
 from wowquery.errors import EntryChanged, Forbidden, MalformedRequest
 from wowquery.gateway.gateway import Gateway
@@ -26,7 +25,7 @@ class CatalogSummary:
 class CatalogListing:
     """What needs no store. A listing reads many files, so it leaves the loop."""
 
-    def __init__(self, folder: Folder) -> None:
+    def __init__(self, folder: CatalogDirectory) -> None:
         self._folder = folder
 
     async def catalogs(self) -> builtins.list[CatalogSummary]:
@@ -38,9 +37,11 @@ class CatalogListing:
             )
         return summaries
 
-    async def list(self, catalog: str, kind: Literal[Kind, "all"] = "all") -> builtins.list[CatalogEntry]:
+    async def list(
+        self, catalog: str, kind: Literal[EntryKind, "all"] = "all"
+    ) -> builtins.list[CatalogEntry]:
         """By id. `all` includes the entries that are broken, each with its `error`."""
-        _require("kind", kind, (*get_args(Kind), "all"))
+        _require("kind", kind, (*get_args(EntryKind), "all"))
         found = await asyncio.to_thread(self._folder.entries, catalog)
         return [each.entry for each in found if kind in ("all", each.entry.kind)]
 
@@ -53,13 +54,19 @@ class CatalogListing:
 
 
 class Catalog(CatalogListing):
-    def __init__(self, folder: Folder, gateway: Gateway, access: Access) -> None:
+    def __init__(self, folder: CatalogDirectory, gateway: Gateway, access: Access) -> None:
         super().__init__(folder)
         self._gateway = gateway
         self._access = access
 
     async def bind(
-        self, catalog: str, id: str, *, kind: Kind = "read", timeout: float = 0, on_error: OnError = "stop"
+        self,
+        catalog: str,
+        id: str,
+        *,
+        kind: EntryKind = "read",
+        timeout: float = 0,
+        on_error: OnError = "stop",
     ) -> CatalogTask:
         """`timeout` bounds each execution, in milliseconds. 0 leaves that to the budget."""
         _require("kind", kind, ("read", "update"))
@@ -79,7 +86,7 @@ class Catalog(CatalogListing):
         self._require_trust(task.entry.kind)
         return CatalogTask(task.entry, task.timeout, task.on_error, self._folder, self._gateway, self._access)
 
-    def _require_trust(self, *kinds: Kind | None) -> None:
+    def _require_trust(self, *kinds: EntryKind | None) -> None:
         if "update" in kinds and self._access.caller is not None:
             raise Forbidden("only trusted code runs updates, and never over HTTP")
 

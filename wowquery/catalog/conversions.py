@@ -9,8 +9,8 @@ from decimal import Decimal
 from typing import Any
 
 from wowquery.csv_files.cells import EXACT_IN_A_FLOAT, NUMBERS, CellType, CsvColumn
-from wowquery.language.parsing.faults import Faults
-from wowquery.language.parsing.text import decode
+from wowquery.language.parsing.faults import ParseFaults
+from wowquery.language.parsing.text import parse_json
 from wowquery.model.schema.shapes import Scalar, ValueType
 
 NUMBER = Scalar("decimal")
@@ -71,14 +71,14 @@ def _from_text(text: str, types: Set[ValueType]) -> Any:
         sign, whole, fraction, exponent = found.groups("")
         if "integer" in types and not fraction.strip(".0"):
             fraction = ""
-        return decode(f"{sign.strip('+')}{whole or 0}{fraction}{exponent}")
+        return parse_json(f"{sign.strip('+')}{whole or 0}{fraction}{exponent}")
     return text
 
 
 def container_of(text: str) -> Any:
     """An array or an object is written as JSON."""
     try:
-        found = decode(text)
-    except Faults:
+        found = parse_json(text)
+    except ParseFaults:
         return text
     return found if isinstance(found, list | dict) else text

@@ -1,21 +1,24 @@
-"""An entry that has been bound, and its runs."""
+"""An entry that has been bound, and its runs.
+
+One run of a task: what its caller holds, and how far it has come.
+"""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterable, Mapping
+import warnings
+from collections.abc import AsyncGenerator, AsyncIterable, Callable, Generator, Iterable, Mapping
 from contextlib import aclosing
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
-from wowquery.catalog.entries import CatalogEntry
-from wowquery.catalog.folder import Folder
-from wowquery.catalog.reads import Results, StoredRead
-from wowquery.catalog.runs import NOTHING_STORED, CatalogRun, Progress
+from wowquery.catalog.entries import CatalogDirectory, CatalogEntry
+from wowquery.catalog.queries import Results, StoredQuery
 from wowquery.catalog.updates import StoredUpdate
 from wowquery.csv_files.cells import CsvColumn
 from wowquery.errors import (
     EntryChanged,
     FailedEntity,
     InvalidEntry,
+    OutcomeUnknown,
     PlaneClosed,
     QueryTimeout,
     RunFailed,
@@ -30,6 +33,9 @@ Entities: TypeAlias = Iterable[Entity] | AsyncIterable[Entity]
 OnError: TypeAlias = Literal["stop", "continue"]
 
 
+NOTHING_STORED = "Nothing is stored: mend the cause, and run all of it again."
+
+
 @dataclass(frozen=True)
 class CatalogTask:
     """It may be kept, shared and run any number of times."""
@@ -38,20 +44,20 @@ class CatalogTask:
     """As it was when it was bound."""
     timeout: float
     on_error: OnError
-    _folder: Folder
+    _folder: CatalogDirectory
     _gateway: Gateway
     _access: Access
 
-    def run(self, entities: Entities | None = None) -> CatalogRun:
+    def run(self, entities: Entities | None = None) -> "CatalogRun":
         """Read the entry again, and run it for each entity in turn, or once if it has no placeholders."""
         return CatalogRun(self._items(entities), self._name if self.entry.kind == "update" else None)
 
     def columns(self) -> list[CsvColumn]:
         """Those of a CSV file of its entities."""
-        action = self.current()
+        action = self.reload()
         return action.columns(action.served(self._gateway))
 
-    def current(self) -> StoredRead | StoredUpdate:
+    def reload(self) -> StoredQuery | StoredUpdate:
         """What its file says now, unless that is no longer what was bound."""
         bound = self.entry
         stored = self._folder.by_id(bound.catalog, bound.id)
@@ -64,7 +70,7 @@ class CatalogTask:
 
     async def executions(
         self,
-        action: StoredRead | StoredUpdate,
+        action: StoredQuery | StoredUpdate,
         entities: Entities | None,
         place: Callable[[int], str] = "entities[{}]".format,
     ) -> AsyncGenerator[Results, None]:
@@ -97,7 +103,7 @@ class CatalogTask:
             raise RunFailed(self._name, failures, applied, sequel) from failures[0].error
 
     async def _items(self, entities: Entities | None) -> AsyncGenerator[Any, None]:
-        async with aclosing(self.executions(self.current(), entities)) as executions:
+        async with aclosing(self.executions(self.reload(), entities)) as executions:
             async for results in executions:
                 for item in results.items:
                     yield item
@@ -106,7 +112,7 @@ class CatalogTask:
         self, update: StoredUpdate, served: QueryTarget, entities: Entities | None
     ) -> Entities:
         """An update that is to stop at a failure does not begin if one can be foreseen."""
-        given = entities if isinstance(entities, AsyncIterable) else drawn(entities)
+        given = entities if isinstance(entities, AsyncIterable) else copy_entities(entities)
         if not self.entry.placeholders and (not isinstance(given, list) or any(given)):
             raise InvalidEntry(
                 f"{self._name} has no placeholders, so it would store none of its entities: "
@@ -119,7 +125,7 @@ class CatalogTask:
         return given
 
     async def _execute(
-        self, action: StoredRead | StoredUpdate, served: QueryTarget, entity: Entity
+        self, action: StoredQuery | StoredUpdate, served: QueryTarget, entity: Entity
     ) -> Results:
         work = action.execute(self._gateway, served, self._access, entity)
         if not self.timeout:
@@ -136,7 +142,7 @@ class CatalogTask:
         return f"{self.entry.catalog}/{self.entry.id}"
 
 
-def drawn(entities: Iterable[Entity] | None) -> list[Entity]:
+def copy_entities(entities: Iterable[Entity] | None) -> list[Entity]:
     """All of them, as they were when they came: a generator may give one mapping again and again."""
     if entities is None or isinstance(entities, dict):
         return [entities or {}]
@@ -163,3 +169,80 @@ def _changes(before: CatalogEntry, now: CatalogEntry) -> list[str]:
     return changes + [
         f"{{{{{name}}}}} is gone" for name in before.placeholders if name not in now.placeholders
     ]
+
+
+class CatalogRun:
+    """Await it for a list of its results, or iterate over them as they come."""
+
+    def __init__(self, items: AsyncGenerator[Any, None], update: str | None) -> None:
+        """`update` is the entry's name, if it writes."""
+        self._items = items
+        self._unbegun = update
+
+    def __await__(self) -> Generator[Any, None, list[Any]]:
+        return self._all().__await__()
+
+    def __aiter__(self) -> AsyncGenerator[Any, None]:
+        self._unbegun = None
+        return self._items
+
+    async def __anext__(self) -> Any:
+        return await anext(aiter(self))
+
+    async def aclose(self) -> None:
+        await self.__aiter__().aclose()
+
+    def __del__(self) -> None:
+        """As Python does for a coroutine."""
+        if self._unbegun is not None:
+            warnings.warn(
+                f"the run of {self._unbegun} was never awaited, so it wrote nothing", RuntimeWarning, 2
+            )
+
+    async def _all(self) -> list[Any]:
+        return [item async for item in self]
+
+
+class Progress:
+    """`place` names the entity at an index."""
+
+    def __init__(self, place: Callable[[int], str]) -> None:
+        self._place = place
+        self.done = 0
+        self.failures: list[FailedEntity] = []
+        self.in_doubt = False
+        """An entity has begun, and has neither succeeded nor failed."""
+        self.finished = False
+        """No entity is left."""
+
+    def succeed(self) -> None:
+        self.done += 1
+        self.in_doubt = False
+
+    def fail(self, entity: Mapping[str, Any], error: WowError) -> None:
+        self.failures.append(FailedEntity(self.done + len(self.failures), entity, error))
+        self.in_doubt = False
+
+    def stored(self) -> str:
+        """Which of an update's entities are stored, and how to go on without storing one twice."""
+        tried, failed = self.done + len(self.failures), [each.index for each in self.failures]
+        doubtful = [
+            each.index for each in self.failures if isinstance(each.error, OutcomeUnknown | QueryTimeout)
+        ]
+        doubtful += [tried] * self.in_doubt
+        if not self.done and not doubtful:
+            return NOTHING_STORED
+        if self.finished:
+            sentence = "All that did not fail are stored: to store none twice, run only those that failed."
+        else:
+            while failed and failed[-1] == tried - 1:
+                tried = failed.pop()
+            but = f" but {self._places(failed)}" if failed else ""
+            sentence = (
+                f"All before {self._place(tried)}{but} are stored: to store none twice, "
+                f"run only {'those, and the rest' if failed else 'the rest,'} from {self._place(tried)} on."
+            )
+        return f"{sentence} First see whether {self._places(doubtful)} was stored." if doubtful else sentence
+
+    def _places(self, indexes: list[int]) -> str:
+        return ", ".join(map(self._place, indexes))

@@ -8,13 +8,13 @@ import msgspec
 from msgspec import UNSET, Meta, Struct, UnsetType
 
 from wowquery.catalog.conversions import IDENTIFIER, container_of, csv_columns, scalar_of
-from wowquery.catalog.reads import Results
+from wowquery.catalog.queries import Results
 from wowquery.catalog.templates import Hole, Template
 from wowquery.csv_files.cells import CsvColumn
 from wowquery.errors import Forbidden, InvalidCommit, InvalidEntry, WowError
 from wowquery.gateway.gateway import Gateway
 from wowquery.gateway.targets import QueryTarget
-from wowquery.language.parsing.faults import quoted
+from wowquery.language.parsing.faults import quote_name
 from wowquery.log.dry_run import dry_run
 from wowquery.model.codec.events import DeclaredEvents
 from wowquery.model.codec.exact import encode_json
@@ -186,5 +186,5 @@ def _tenant(named: object, access: Access) -> str | UnsetType:
     pinned = access.tenants[0] if access.tenants else UNSET
     tenant = pinned if named is UNSET else identifier(named, "tenant")
     if pinned is not UNSET and tenant != pinned:
-        raise Forbidden(f"this reader is pinned to the tenant {quoted(pinned)}, and writes to no other")
+        raise Forbidden(f"this reader is pinned to the tenant {quote_name(pinned)}, and writes to no other")
     return tenant

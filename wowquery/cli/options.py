@@ -14,8 +14,8 @@ from wowquery.errors import AggregateNotFound, MalformedQuery, NotFound, WowErro
 from wowquery.gateway.gateway import Gateway
 from wowquery.gateway.targets import QueryTarget
 from wowquery.language.parsing import parse_query
-from wowquery.language.parsing.faults import Faults, described
-from wowquery.language.parsing.text import decode
+from wowquery.language.parsing.faults import ParseFaults, describe_type
+from wowquery.language.parsing.text import parse_json
 from wowquery.language.queries import Query
 from wowquery.model.aggregate import AggregateType, Model
 from wowquery.planning.access import Access
@@ -47,8 +47,8 @@ def read_json(given: str) -> Any:
     elif given.startswith("@"):
         text = Path(given[1:]).expanduser().read_bytes()
     try:
-        return decode(text)
-    except Faults as faults:
+        return parse_json(text)
+    except ParseFaults as faults:
         error = faults.error()
         if text is given and Path(given[:200]).suffix == ".json":
             error.add_note(f"To read a file, write @{given}")
@@ -58,7 +58,7 @@ def read_json(given: str) -> Any:
 def read_query(given: str) -> Query:
     document = read_json(given)
     if not isinstance(document, dict):
-        raise MalformedQuery(f'a query is an object, such as {{"limit": 10}}, not {described(document)}')
+        raise MalformedQuery(f'a query is an object, such as {{"limit": 10}}, not {describe_type(document)}')
     document.setdefault("kind", "list")
     return parse_query(document)
 

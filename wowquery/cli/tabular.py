@@ -23,7 +23,7 @@ from wowquery.language.zones import zone
 from wowquery.model.codec.exact import decode_json, encode_json
 from wowquery.model.schema.keys import instant_of
 from wowquery.model.schema.shapes import Object, Scalar, Shape
-from wowquery.planning.paths import resolve
+from wowquery.planning.fields import resolve
 
 Row: TypeAlias = dict[str, Any]
 

@@ -14,25 +14,16 @@ from msgspec import structs
 
 from wowquery.errors import Forbidden, InvalidCommit, InvalidQuery, MalformedQuery, MinVersionNotReached
 from wowquery.gateway.answers import Answer, HistoryAnswer
-from wowquery.gateway.read_path import (
-    ReadPath,
-    entry_of,
-    failure,
-    may_see,
-    permitted,
-    refusal,
-    timed,
-)
+from wowquery.gateway.read_path import ReadPath, entry_of, failure, may_see, permitted, refusal, timed
 from wowquery.gateway.targets import QueryTarget
 from wowquery.language.filters import Deletion, IdIs, Logical
 from wowquery.language.queries import SingleQuery
 from wowquery.model.identifiers import DEFAULT_TENANT, Identifier, identifier
 from wowquery.model.schema.shapes import Scalar
-from wowquery.planning import sizes
 from wowquery.planning.access import Access
-from wowquery.planning.lowering import Lowering
-from wowquery.planning.operands import bracket, quoted, wanted
-from wowquery.planning.planner import RowsPlan
+from wowquery.planning.context import PlanContext
+from wowquery.planning.operands import bracket, quote_operand, wanted
+from wowquery.planning.planner import MAX_ROWS, RowsPlan, list_size, list_too_long
 from wowquery.projections.aggregate import Aggregate, encode, from_snapshot, snapshot_of, step
 from wowquery.projections.consumer import Consumer
 from wowquery.projections.replay import HISTORY_INTERVAL
@@ -108,17 +99,17 @@ class AggregateRead:
         self, from_version: int, to_version: int | None, limit: int | None
     ) -> HistoryAnswer | None:
         first = _version(from_version, "from_version")
-        last = sizes.LARGEST if to_version is None else _version(to_version, "to_version")
-        lowering = Lowering(self._snapshots.rules, self._access, self._path.clock())
-        room, overflow = sizes.list_size(limit, lowering)
-        lowering.finish()
+        last = MAX_ROWS if to_version is None else _version(to_version, "to_version")
+        lowering = PlanContext(self._snapshots.rules, self._access, self._path.clock())
+        room, overflow = list_size(limit, lowering)
+        lowering.raise_violations()
         latest = await self._at_home()
         if latest is None:
             return None
         last = min(last, self._version_of(latest))
         more = room is not None and last - first >= room
         if more and overflow == "refuse":
-            raise sizes.list_too_long(self._access)
+            raise list_too_long(self._access)
         if room is not None and more:
             last = first + room - 1
         commits = await self._replay(latest, first, last) if first <= last else []
@@ -297,13 +288,17 @@ async def _moved(consumer: Consumer, seen: Checkpoint, deadline: float) -> bool:
 
 def _version(value: object, name: str) -> int:
     if type(value) is not int or value < 1:
-        raise InvalidQuery.at(name, "value-mismatch", f"{quoted(value)} is no version: they count from 1")
-    return min(value, sizes.LARGEST)
+        raise InvalidQuery.at(
+            name, "value-mismatch", f"{quote_operand(value)} is no version: they count from 1"
+        )
+    return min(value, MAX_ROWS)
 
 
 def _microseconds(at: object) -> int:
     try:
         below, _ = bracket(_INSTANT, at)
     except ValueError:
-        raise InvalidQuery.at("at", "value-mismatch", f"{quoted(at)} is not {wanted(_INSTANT)}") from None
-    return below if isinstance(below, int) else -sizes.LARGEST
+        raise InvalidQuery.at(
+            "at", "value-mismatch", f"{quote_operand(at)} is not {wanted(_INSTANT)}"
+        ) from None
+    return below if isinstance(below, int) else -MAX_ROWS

@@ -13,8 +13,8 @@ from msgspec import Raw
 from wowquery.model.codec.exact import decode_json, encode_json
 from wowquery.model.records import RecordType
 from wowquery.model.results import Operator, RecordedEvent, Returnable
-from wowquery.planning.projection import Projector
-from wowquery.planning.times import RelativeTime
+from wowquery.planning.projection import FieldSelector
+from wowquery.planning.relative_times import RelativeTime
 
 
 class RecordMasker(msgspec.Struct):
@@ -49,7 +49,7 @@ class Answer:
         kind: str,
         masking: RecordMasker,
         records: Sequence[bytes] = (),
-        projector: Projector | None = None,
+        projector: FieldSelector | None = None,
     ) -> None:
         self.kind = kind
         self._masking = masking

@@ -11,7 +11,7 @@ from wowquery.errors import Forbidden, InvalidQuery, MalformedRequest, Unauthent
 from wowquery.model.caller import Caller
 from wowquery.model.identifiers import DEFAULT_TENANT, Identifier, identifier
 from wowquery.planning.access import NO_LIMITS, Access
-from wowquery.planning.rules import Rules
+from wowquery.planning.context import RecordRules
 from wowquery.settings import EntryPolicy
 
 EntryKind: TypeAlias = Literal["http", "in-process"]
@@ -50,7 +50,7 @@ class Authorizer:
 
     def admit(
         self,
-        rules: Rules,
+        rules: RecordRules,
         caller: Caller,
         entry: EntryKind | None,
         scope: Scope | None = None,
@@ -93,7 +93,7 @@ class Authorizer:
             raise Forbidden("name one tenant, or turn on wow.query.allow-cross-tenant to read several")
         return _rescoped(caller, UNSET, scope), None if scope.all_tenants else _several(scope.tenant), True
 
-    def _unpinned(self, rules: Rules, entry: EntryKind, claimed: str | None) -> str:
+    def _unpinned(self, rules: RecordRules, entry: EntryKind, claimed: str | None) -> str:
         if rules.fixed_tenant:
             return rules.fixed_tenant
         if entry != "http":
@@ -113,7 +113,7 @@ def without_default_limit(access: Access) -> Access:
     return structs.replace(access, budget=replace(access.budget, default_list_size=0))
 
 
-def audit(access: Access, rules: Rules) -> None:
+def audit(access: Access, rules: RecordRules) -> None:
     """Log a read that crosses tenants or unmasks values."""
     who = "trusted code" if access.caller is None else f"subject {access.caller.subject!r}"
     tenants = (rules.fixed_tenant,) if rules.fixed_tenant else access.tenants

@@ -10,7 +10,7 @@ from wowquery.ir.statements import Select, Statement
 from wowquery.language.queries import Query
 from wowquery.model.results import Returnable
 from wowquery.planning.access import Access
-from wowquery.planning.explanation import index_for, spelt
+from wowquery.planning.explanation import statement_text, suggest_index
 from wowquery.planning.planner import CountPlan, Plan, RowsPlan
 
 
@@ -34,20 +34,20 @@ async def explain(path: ReadPath, served: QueryTarget, query: Query, access: Acc
     trusted = access.caller is None
     secret = not trusted and served.declared_rules.policy is not None
     if secret:
-        statement = structs.replace(statement, where=lowering.asked)
+        statement = structs.replace(statement, where=lowering.own_filter)
         if isinstance(statement, Select) and isinstance(planned, RowsPlan):
             # The fields that are left out of an order would tell which of them the policy pins.
             statement = structs.replace(statement, order=planned.ordering.order)
     return Explanation(
-        spelt(statement),
+        statement_text(statement),
         None if secret else explained.statement,
         explained.plan if trusted else None,
         explained.scans,
-        index_for(planned, lowering) if explained.scans else None,
+        suggest_index(planned, lowering) if explained.scans else None,
     )
 
 
 def _statement(planned: Plan) -> Statement:
     if isinstance(planned, RowsPlan):
         return planned.select
-    return planned.tally if isinstance(planned, CountPlan) else planned.grouping
+    return planned.count if isinstance(planned, CountPlan) else planned.grouping

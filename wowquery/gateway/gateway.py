@@ -25,7 +25,7 @@ from wowquery.model.identifiers import Identifier
 from wowquery.model.schema.shapes import RecordKind
 from wowquery.planning.access import Access
 from wowquery.planning.descriptor import describe
-from wowquery.planning.planner import Chunk
+from wowquery.planning.planner import ChunkQuery
 from wowquery.repository import Repository
 from wowquery.settings import WowProperties
 
@@ -152,7 +152,7 @@ class Gateway:
         return stream(
             self._path,
             served,
-            Chunk(parsed, self._properties.stream.chunk_size, after),
+            ChunkQuery(parsed, self._properties.stream.chunk_size, after),
             without_default_limit(access),
             patient,
         )

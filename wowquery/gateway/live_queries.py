@@ -17,7 +17,7 @@ from wowquery.gateway.read_path import ReadPath, timed
 from wowquery.gateway.targets import QueryTarget
 from wowquery.language.queries import Query
 from wowquery.planning.access import Access
-from wowquery.planning.times import next_move
+from wowquery.planning.relative_times import next_change
 from wowquery.projections.backlog import Stopped
 from wowquery.projections.consumer import Consumer
 from wowquery.projections.set_aside import AggregateSetAside
@@ -203,4 +203,4 @@ class LiveQuery:
 
 def _expiry(answer: Answer, now: datetime, took: float) -> datetime | None:
     drift = now + timedelta(seconds=max(_SHORTEST_DRIFT, took * _DRIFT_PER_RUN))
-    return min((next_move(node, now) or drift for node in answer.relative_times), default=None)
+    return min((next_change(node, now) or drift for node in answer.relative_times), default=None)

@@ -25,11 +25,10 @@ from wowquery.language.queries import ListQuery, Query
 from wowquery.model.commits import AggregateKey
 from wowquery.model.named_queries.guard import refuse_if_secluded
 from wowquery.planning.access import NO_LIMITS, Access
-from wowquery.planning.lowering import Lowering
-from wowquery.planning.planner import Chunk, CountPlan, Plan, RowsPlan, plan
-from wowquery.planning.positions import position, require_distinct
-from wowquery.planning.scope import scoped, tenants_of
-from wowquery.planning.sizes import list_too_long
+from wowquery.planning.context import PlanContext
+from wowquery.planning.cursors import encode_cursor, require_distinct
+from wowquery.planning.planner import ChunkQuery, CountPlan, Plan, RowsPlan, list_too_long, plan
+from wowquery.planning.scope import scoped_filter, tenants_of
 from wowquery.projections.backlog import Stopped
 from wowquery.projections.set_aside import AggregateSetAside, SetAside, SetAsideList
 from wowquery.settings import QueryProperties
@@ -98,37 +97,42 @@ class ReadPath:
         return answer
 
     async def prepare(
-        self, served: QueryTarget, query: Query | Chunk, access: Access, now: datetime, later: bool = False
-    ) -> tuple[Plan, Lowering]:
+        self,
+        served: QueryTarget,
+        query: Query | ChunkQuery,
+        access: Access,
+        now: datetime,
+        later: bool = False,
+    ) -> tuple[Plan, PlanContext]:
         """Plan a query, and wait until its store is fit to answer. `later` carries on a read that began."""
         refuse_if_secluded()
-        planned, lowering = _planned(served, query, Lowering(served.rules, access, now))
+        planned, lowering = _planned(served, query, PlanContext(served.rules, access, now))
         if (access.revealed or access.cross_tenant) and not later:
             audit(access, lowering.rules)
         if access.strong or (served.backing is not None and not served.backing.is_ready):
             await self._catch_up(served, access, access.strong and not later)
-        if lowering.unchecked or served.rules is not lowering.rules:
-            visible = await self._visible(served.home, lowering.unchecked, access, now, later)
-            return _planned(served, query, Lowering(served.rules, access, now, visible))
+        if lowering.unchecked_ids or served.rules is not lowering.rules:
+            visible = await self._visible(served.home, lowering.unchecked_ids, access, now, later)
+            return _planned(served, query, PlanContext(served.rules, access, now, visible))
         return planned, lowering
 
     async def select(
-        self, served: QueryTarget, planned: RowsPlan, lowering: Lowering, patient: bool = False
+        self, served: QueryTarget, planned: RowsPlan, lowering: PlanContext, patient: bool = False
     ) -> tuple[Sequence[bytes], bool]:
         """The unmasked records that a plan has room for, and whether more match."""
-        if planned.room == 0:
+        if planned.max_rows == 0:
             return (), False
         access, call = lowering.access, call_of(lowering)
         records = await permitted(
             served, access, lambda: served.records.select(planned.select, call), patient
         )
-        if served.backing is None and planned.has_positions:
+        if served.backing is None and planned.is_resumable:
             require_distinct(planned.ordering, records)
-        if planned.room is None or len(records) <= planned.room:
+        if planned.max_rows is None or len(records) <= planned.max_rows:
             return records, False
         if planned.overflow == "refuse":
             raise list_too_long(access)
-        return records[: planned.room], True
+        return records[: planned.max_rows], True
 
     async def _catch_up(self, served: QueryTarget, access: Access, strong: bool) -> None:
         if served.backing is None:
@@ -144,7 +148,7 @@ class ReadPath:
                 raise
             raise error.withheld(served.name) from None
 
-    async def _rows(self, kind: str, served: QueryTarget, planned: RowsPlan, lowering: Lowering) -> Answer:
+    async def _rows(self, kind: str, served: QueryTarget, planned: RowsPlan, lowering: PlanContext) -> Answer:
         total, access, more, count = planned.total, lowering.access, False, 0
         if total is None:
             records, more = await self.select(served, planned, lowering)
@@ -154,22 +158,22 @@ class ReadPath:
         else:
             call = call_of(lowering)
             records, count = await permitted(
-                served, access, lambda: served.records.page(planned.select, total.tally, call)
+                served, access, lambda: served.records.page(planned.select, total.count, call)
             )
-        answer = Answer(kind, served.masker(access), records, planned.projector)
+        answer = Answer(kind, served.masker(access), records, planned.field_selector)
         if total is not None:
             _counted(answer, count, total)
         elif more and planned.overflow == "continue":
-            answer.next_cursor = position(planned.ordering, records[-1])
+            answer.next_cursor = encode_cursor(planned.ordering, records[-1])
         else:
             answer.truncated = more
         return answer
 
-    async def _count(self, served: QueryTarget, planned: CountPlan, lowering: Lowering) -> int:
+    async def _count(self, served: QueryTarget, planned: CountPlan, lowering: PlanContext) -> int:
         access, call = lowering.access, call_of(lowering)
 
         async def count() -> int:
-            return await permitted(served, access, lambda: served.records.count(planned.tally, call))
+            return await permitted(served, access, lambda: served.records.count(planned.count, call))
 
         if self._counts is None or served.backing is None or not served.counts_cached:
             return await count()
@@ -182,8 +186,8 @@ class ReadPath:
         for consumer, checkpoint in zip(served.backing.consumers, seen, strict=True):
             if checkpoint.set_aside:
                 consumer.set_aside.notice(checkpoint)
-        values = call.values[: planned.slots]
-        return await self._counts.count(served, planned.tally, values, seen, call.timeout, count)
+        values = call.values[: planned.slot_count]
+        return await self._counts.count(served, planned.count, values, seen, call.timeout, count)
 
     async def _visible(
         self, home: QueryTarget, ids: Sequence[str], access: Access, now: datetime, later: bool
@@ -200,12 +204,14 @@ class ReadPath:
         return [(key.tenant_id, key.aggregate_id) for key in map(_KEY.decode, records)]
 
 
-def call_of(lowering: Lowering) -> Bindings:
+def call_of(lowering: PlanContext) -> Bindings:
     access = lowering.access
     return Bindings(lowering.values, seconds(access), access.strong or access.fresh)
 
 
-def _planned(served: QueryTarget, query: Query | Chunk, lowering: Lowering) -> tuple[Plan, Lowering]:
+def _planned(
+    served: QueryTarget, query: Query | ChunkQuery, lowering: PlanContext
+) -> tuple[Plan, PlanContext]:
     served.require_enabled()
     try:
         return plan(query, lowering), lowering
@@ -304,8 +310,8 @@ def may_see(served: QueryTarget, access: Access, entry: SetAside, now: datetime)
 
     if served.declared_rules.policy is not None and access.caller is not None:
         return False
-    lowering = Lowering(served.declared_rules, access, now)
-    scope = scoped(Deletion("all"), lowering)
+    lowering = PlanContext(served.declared_rules, access, now)
+    scope = scoped_filter(Deletion("all"), lowering)
     keys = {"tenantId": entry.tenant, "aggregateId": entry.id, "ownerId": entry.owner, "spaceId": entry.space}
     return matcher(scope)(keys, EvaluationContext(lowering.values, served.declared_rules.schema, {}))
 

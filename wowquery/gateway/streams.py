@@ -9,9 +9,9 @@ from wowquery.gateway.answers import Answer, RecordMasker
 from wowquery.gateway.read_path import ReadPath, require_whole, seconds
 from wowquery.gateway.targets import QueryTarget
 from wowquery.planning.access import Access
-from wowquery.planning.lowering import Lowering
-from wowquery.planning.planner import Chunk, RowsPlan
-from wowquery.planning.positions import position
+from wowquery.planning.context import PlanContext
+from wowquery.planning.cursors import encode_cursor
+from wowquery.planning.planner import ChunkQuery, RowsPlan
 
 _TENANTS_PER_CHUNK = 8
 _MOST_CHUNKS = 64
@@ -32,7 +32,7 @@ class StreamChunk(Answer):
     def __init__(
         self, seen: RecordMasker, records: Sequence[bytes], planned: RowsPlan, skipped: int, more: bool
     ) -> None:
-        super().__init__("list", seen, records, planned.projector)
+        super().__init__("list", seen, records, planned.field_selector)
         self._planned = planned
         self._sent = (planned.sent or 0) + skipped
         self.resumable = planned.sent is not None
@@ -41,14 +41,14 @@ class StreamChunk(Answer):
 
     def position(self, index: int) -> str:
         """Where a resumable stream is after the row at this index."""
-        return position(self._planned.ordering, self._records[index], self._sent + index + 1)
+        return encode_cursor(self._planned.ordering, self._records[index], self._sent + index + 1)
 
 
 class _Read(Struct):
     """What one statement gave: the records of one chunk or more."""
 
     planned: RowsPlan
-    lowering: Lowering
+    lowering: PlanContext
     records: Sequence[bytes]
     more: bool
     seconds: float
@@ -87,7 +87,7 @@ class _ReadAhead:
 
 
 async def stream(
-    path: ReadPath, served: QueryTarget, first: Chunk, access: Access, patient: bool
+    path: ReadPath, served: QueryTarget, first: ChunkQuery, access: Access, patient: bool
 ) -> AsyncGenerator[StreamChunk, None]:
     """Each chunk is planned anew, so the scope holds all along. Relative times stay as they began."""
     wanted, now, later = first, path.clock(), False
@@ -122,4 +122,4 @@ async def stream(
         if chunk.last:
             return
         size = first.size * ahead.chunks_after(read)
-        wanted, later = Chunk(first.query, size, chunk.position(chunk.size - 1)), True
+        wanted, later = ChunkQuery(first.query, size, chunk.position(chunk.size - 1)), True

@@ -11,7 +11,7 @@ from wowquery.gateway.answers import RecordMasker
 from wowquery.model.dataset import Dataset
 from wowquery.model.records import RecordType
 from wowquery.planning.access import Access
-from wowquery.planning.rules import SYSTEM_COLUMNS, Rules
+from wowquery.planning.context import SYSTEM_COLUMNS, RecordRules
 from wowquery.projections.consumer import Consumer
 from wowquery.projections.set_aside import SetAsideList
 from wowquery.repository import Repository
@@ -58,7 +58,7 @@ class LogBacking:
 class QueryTarget:
     """A model's snapshots, its events, or a dataset."""
 
-    declared_rules: Rules
+    declared_rules: RecordRules
     record_type: RecordType[Any]
     records: Records
     permits: Permits
@@ -72,7 +72,7 @@ class QueryTarget:
         return self.declared_rules.schema.model
 
     @property
-    def rules(self) -> Rules:
+    def rules(self) -> RecordRules:
         if self.backing is not None and self.backing.consumers[-1].checkpoint.unkeyed:
             return self._unkeyed
         return self.declared_rules
@@ -95,7 +95,7 @@ class QueryTarget:
             )
 
     @cached_property
-    def _unkeyed(self) -> Rules:
+    def _unkeyed(self) -> RecordRules:
         snapshots = self.declared_rules.snapshots
         return replace(
             self.declared_rules, unkeyed=True, snapshots=snapshots and replace(snapshots, unkeyed=True)
@@ -106,7 +106,7 @@ def serve_dataset(given: OpenDataset, settings: WowProperties) -> QueryTarget:
     dataset = given.dataset
     identity = dataset.identity[0] if len(dataset.identity) == 1 else None
     columns = {"id": identity, "tenant": dataset.tenant, "owner": dataset.owner, "space": dataset.space}
-    rules = Rules(
+    rules = RecordRules(
         schema=dataset.rows.schema,
         capabilities=given.records.capabilities,
         columns={role: column for role, column in columns.items() if column is not None},
@@ -121,7 +121,7 @@ def serve_repository(
     """Its snapshots, and its events."""
     query = settings.query
 
-    def serve(rules: Rules, consumer: Consumer, home: QueryTarget | None) -> QueryTarget:
+    def serve(rules: RecordRules, consumer: Consumer, home: QueryTarget | None) -> QueryTarget:
         events = rules.schema.kind == "events"
         return QueryTarget(
             rules,
@@ -142,9 +142,9 @@ def serve_repository(
     return snapshots, serve(_event_rules(repository, settings), repository.events, home)
 
 
-def _snapshot_rules(repository: Repository[Any], consumer: Consumer, settings: WowProperties) -> Rules:
+def _snapshot_rules(repository: Repository[Any], consumer: Consumer, settings: WowProperties) -> RecordRules:
     model = repository.model
-    return Rules(
+    return RecordRules(
         schema=model.snapshots.schema,
         capabilities=consumer.view.records.capabilities,
         columns=SYSTEM_COLUMNS,
@@ -157,7 +157,7 @@ def _snapshot_rules(repository: Repository[Any], consumer: Consumer, settings: W
     )
 
 
-def _event_rules(repository: Repository[Any], settings: WowProperties) -> Rules:
+def _event_rules(repository: Repository[Any], settings: WowProperties) -> RecordRules:
     snapshots = _snapshot_rules(repository, repository.event_scope, settings)
     return replace(
         snapshots,

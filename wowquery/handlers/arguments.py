@@ -4,8 +4,8 @@ from typing import Any
 
 from wowquery.errors import MalformedQuery
 from wowquery.language.nodes import MAX_DEPTH
-from wowquery.language.parsing.faults import described, too_deep
-from wowquery.language.parsing.text import OUT_OF_RANGE, Repeating
+from wowquery.language.parsing.faults import describe_type, too_deep
+from wowquery.language.parsing.text import OUT_OF_RANGE, ObjectWithDuplicates
 from wowquery.model.named_queries.parameters import JsonArguments
 
 
@@ -15,7 +15,7 @@ def json_arguments(document: object) -> JsonArguments:
         raise MalformedQuery.at(
             "",
             "body-not-object",
-            f'arguments are an object, such as {{"name": "x"}}, not {described(document)}',
+            f'arguments are an object, such as {{"name": "x"}}, not {describe_type(document)}',
         )
     _check_members(document, "")
     for name, value in document.items():
@@ -35,6 +35,6 @@ def _check(value: Any, argument: str, depth: int) -> None:
 
 
 def _check_members(value: object, argument: str) -> None:
-    if isinstance(value, Repeating):
+    if isinstance(value, ObjectWithDuplicates):
         path = argument or value.repeated[0][:100]
         raise MalformedQuery.at(path, "duplicate-property", "has a name that is given more than once")

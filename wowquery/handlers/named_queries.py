@@ -31,7 +31,7 @@ from wowquery.model.named_queries.parameters import arguments
 from wowquery.model.named_queries.registry import NamedQuery
 from wowquery.model.value_errors import Refusal
 from wowquery.planning.access import Access
-from wowquery.planning.operands import quoted
+from wowquery.planning.operands import quote_operand
 
 RejectCondition: TypeAlias = Literal["not-open", "not-completed-cleanly"]
 
@@ -53,7 +53,9 @@ class NamedQueryRunner:
     ) -> "NamedQueryCall":
         served = self._gateway.target(model, "snapshot")
         if not isinstance(name, str):
-            raise InvalidQuery.at("name", "value-mismatch", f"{quoted(name)} is not the name of a query")
+            raise InvalidQuery.at(
+                "name", "value-mismatch", f"{quote_operand(name)} is not the name of a query"
+            )
         read = self._gateway.read_aggregate(served.name, id, access)
         return NamedQueryCall(
             served, read, name, arguments(args, InvalidQuery), access, self._threads, self._lender
@@ -85,7 +87,9 @@ class NamedQueryCall(msgspec.Struct):
         model = self.read.model
         if not isinstance(reject, str | None) or reject not in _REJECTED:
             raise InvalidQuery.at(
-                "reject", "value-mismatch", f'{quoted(reject)} is not "not-open" or "not-completed-cleanly"'
+                "reject",
+                "value-mismatch",
+                f'{quote_operand(reject)} is not "not-open" or "not-completed-cleanly"',
             )
         if isinstance(model, WorkflowType):
             return await self._of_workflow(model, _REJECTED[reject])

@@ -5,7 +5,7 @@ from typing import Any
 
 from cachetools import LRUCache
 
-from wowquery.catalog.folder import Folder
+from wowquery.catalog.entries import CatalogDirectory
 from wowquery.errors import AggregateNotFound, DatasetNotFound, ModelError
 from wowquery.gateway import Gateway
 from wowquery.gateway.targets import QueryTarget
@@ -24,7 +24,7 @@ class AppState:
         self,
         gateway: Gateway,
         named_queries: NamedQueryRunner,
-        folder: Folder,
+        folder: CatalogDirectory,
         declared: Sequence[Model],
         settings: WowProperties,
         tokens: Resolver | None,

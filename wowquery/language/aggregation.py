@@ -14,11 +14,11 @@ from wowquery.language.nodes import (
     Direction,
     Misuse,
     Name,
-    Node,
+    NonEmpty,
     Number,
     Operand,
     Positive,
-    Some,
+    QueryNode,
     Sort,
     ZoneName,
 )
@@ -29,14 +29,14 @@ DatePart: TypeAlias = Literal["day-of-week", "day-of-month", "hour-of-day", "mon
 NumericFunction: TypeAlias = Literal["sum", "avg", "min", "max", "stddev", "variance"]
 
 
-class Elements(Node, frozen=True):
+class Elements(QueryNode, frozen=True):
     """A list to unnest. Its path is relative to the list before it, and its filter to its own elements."""
 
     path: Name
     filter: Filter = MATCH_ALL
 
 
-class TermsGroup(Node, frozen=True):
+class TermsGroup(QueryNode, frozen=True):
     """Has a field or an expression."""
 
     alias: Name
@@ -47,7 +47,7 @@ class TermsGroup(Node, frozen=True):
     type: Literal["terms"] = "terms"
 
 
-class HistogramGroup(Node, frozen=True):
+class HistogramGroup(QueryNode, frozen=True):
     """Has a field or an expression."""
 
     alias: Name
@@ -58,7 +58,7 @@ class HistogramGroup(Node, frozen=True):
     type: Literal["histogram"] = "histogram"
 
 
-class DateHistogramGroup(Node, frozen=True):
+class DateHistogramGroup(QueryNode, frozen=True):
     alias: Name
     field: Name
     unit: DateUnit
@@ -68,7 +68,7 @@ class DateHistogramGroup(Node, frozen=True):
     type: Literal["date-histogram"] = "date-histogram"
 
 
-class DatePartGroup(Node, frozen=True):
+class DatePartGroup(QueryNode, frozen=True):
     alias: Name
     field: Name
     part: DatePart
@@ -81,32 +81,32 @@ class DatePartGroup(Node, frozen=True):
 Group: TypeAlias = TermsGroup | HistogramGroup | DateHistogramGroup | DatePartGroup
 
 
-class MetricRef(Node, frozen=True):
+class MetricRef(QueryNode, frozen=True):
     metric: Name
     type: Literal["metric-ref"] = "metric-ref"
 
 
-class DerivedBinary(Node, frozen=True):
+class DerivedBinary(QueryNode, frozen=True):
     operator: ArithmeticOperator
     left: "Derivation"
     right: "Derivation"
     type: Literal["binary"] = "binary"
 
 
-class TotalWindow(Node, frozen=True):
+class TotalWindow(QueryNode, frozen=True):
     metric: Name
     within: tuple[Name, ...] = ()
     type: Literal["total"] = "total"
 
 
-class RankWindow(Node, frozen=True):
+class RankWindow(QueryNode, frozen=True):
     metric: Name
     within: tuple[Name, ...] = ()
     direction: Direction = "desc"
     type: Literal["rank"] = "rank"
 
 
-class RunningWindow(Node, frozen=True):
+class RunningWindow(QueryNode, frozen=True):
     metric: Name
     order: Sort
     within: tuple[Name, ...] = ()
@@ -115,7 +115,7 @@ class RunningWindow(Node, frozen=True):
     type: Literal["running"] = "running"
 
 
-class PreviousWindow(Node, frozen=True):
+class PreviousWindow(QueryNode, frozen=True):
     metric: Name
     along: Name
     within: tuple[Name, ...] = ()
@@ -127,13 +127,13 @@ Window: TypeAlias = TotalWindow | RankWindow | RunningWindow | PreviousWindow
 Derivation: TypeAlias = MetricRef | ConstantValue | DerivedBinary | Window
 
 
-class CountMetric(Node, frozen=True):
+class CountMetric(QueryNode, frozen=True):
     alias: Name
     filter: Filter = MATCH_ALL
     type: Literal["count"] = "count"
 
 
-class NumericMetric(Node, frozen=True):
+class NumericMetric(QueryNode, frozen=True):
     alias: Name
     function: NumericFunction
     expression: Expression
@@ -141,14 +141,14 @@ class NumericMetric(Node, frozen=True):
     type: Literal["numeric"] = "numeric"
 
 
-class DistinctCountMetric(Node, frozen=True):
+class DistinctCountMetric(QueryNode, frozen=True):
     alias: Name
     expression: Expression
     filter: Filter = MATCH_ALL
     type: Literal["distinct-count"] = "distinct-count"
 
 
-class PercentileMetric(Node, frozen=True):
+class PercentileMetric(QueryNode, frozen=True):
     alias: Name
     expression: Expression
     percentile: Annotated[Number, Meta(ge=0, le=100)]
@@ -156,14 +156,14 @@ class PercentileMetric(Node, frozen=True):
     type: Literal["percentile"] = "percentile"
 
 
-class AnyMetric(Node, frozen=True):
+class AnyMetric(QueryNode, frozen=True):
     alias: Name
     field: Name
     filter: Filter = MATCH_ALL
     type: Literal["any"] = "any"
 
 
-class EdgeMetric(Node, frozen=True):
+class EdgeMetric(QueryNode, frozen=True):
     """With no `order_by` it goes by the record's time."""
 
     type: Literal["first", "last"]
@@ -173,7 +173,7 @@ class EdgeMetric(Node, frozen=True):
     filter: Filter = MATCH_ALL
 
 
-class DerivedMetric(Node, frozen=True):
+class DerivedMetric(QueryNode, frozen=True):
     alias: Name
     expression: Derivation
     type: Literal["derived"] = "derived"
@@ -185,7 +185,7 @@ StoredMetric: TypeAlias = (
 Metric: TypeAlias = StoredMetric | DerivedMetric
 
 
-class HavingNode(Node, frozen=True):
+class HavingNode(QueryNode, frozen=True):
     """Gives every condition on metrics `&` and `|`."""
 
     def __and__(self, other: "Having") -> "Having":
@@ -214,7 +214,7 @@ class HavingBetween(HavingNode, frozen=True):
 
 class HavingIn(HavingNode, frozen=True):
     metric: Name
-    values: Some[Operand]
+    values: NonEmpty[Operand]
     type: Literal["in"] = "in"
 
 

@@ -4,30 +4,30 @@ from typing import Literal, TypeAlias
 
 from msgspec import field
 
-from wowquery.language.nodes import Name, Node, Number
+from wowquery.language.nodes import Name, Number, QueryNode
 
 ArithmeticOperator: TypeAlias = Literal["add", "subtract", "multiply", "divide"]
 DiffUnit: TypeAlias = Literal["second", "minute", "hour", "day"]
 
 
-class FieldValue(Node, frozen=True):
+class FieldValue(QueryNode, frozen=True):
     field: Name
     type: Literal["field"] = "field"
 
 
-class ConstantValue(Node, frozen=True):
+class ConstantValue(QueryNode, frozen=True):
     value: Number
     type: Literal["constant"] = "constant"
 
 
-class Binary(Node, frozen=True):
+class Binary(QueryNode, frozen=True):
     operator: ArithmeticOperator
     left: "Expression"
     right: "Expression"
     type: Literal["binary"] = "binary"
 
 
-class DateDiff(Node, frozen=True, kw_only=True):
+class DateDiff(QueryNode, frozen=True, kw_only=True):
     """The time from one field to another. A day is 24 hours."""
 
     start: Name = field(name="from")

@@ -15,11 +15,11 @@ from wowquery.language.nodes import (
     Id,
     Misuse,
     Name,
-    Node,
+    NonEmpty,
     Number,
     Operand,
     Positive,
-    Some,
+    QueryNode,
     ZoneName,
 )
 
@@ -42,7 +42,7 @@ PeriodName: TypeAlias = Literal[
 ]
 
 
-class FilterNode(Node, frozen=True):
+class FilterNode(QueryNode, frozen=True):
     """Gives every filter `&`, `|` and `~`."""
 
     def __and__(self, other: "Filter") -> "Filter":
@@ -90,7 +90,7 @@ class Between(FilterNode, frozen=True):
 class Membership(FilterNode, frozen=True):
     op: Literal["in", "not-in", "contains-all"]
     field: Name
-    values: Some[Operand]
+    values: NonEmpty[Operand]
 
 
 class TextTest(FilterNode, frozen=True):
@@ -146,7 +146,7 @@ class IdIs(FilterNode, frozen=True):
 
 class IdIn(FilterNode, frozen=True):
     op: Literal["ids", "aggregate-ids"]
-    values: Some[Id]
+    values: NonEmpty[Id]
 
 
 class Deletion(FilterNode, frozen=True):

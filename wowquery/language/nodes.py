@@ -22,7 +22,7 @@ Operand: TypeAlias = str | bool | int | float | Decimal | datetime | date | time
 Id: TypeAlias = str | int | UUID
 Name: TypeAlias = Annotated[str, Meta(min_length=1)]
 Positive: TypeAlias = Annotated[int, Meta(ge=1)]
-Some: TypeAlias = Annotated[tuple[T, ...], Meta(min_length=1)]
+NonEmpty: TypeAlias = Annotated[tuple[T, ...], Meta(min_length=1)]
 ZoneName = NewType("ZoneName", str)
 """A name that `zones.zone` knows."""
 Comparator: TypeAlias = Literal["eq", "ne", "gt", "gte", "lt", "lte"]
@@ -33,10 +33,10 @@ MAX_DEPTH = 32
 """How deeply the nodes of a query may nest."""
 
 
-class Node(Struct, frozen=True, rename="camel"): ...
+class QueryNode(Struct, frozen=True, rename="camel"): ...
 
 
-class Sort(Node, frozen=True):
+class Sort(QueryNode, frozen=True):
     field: Name
     direction: Direction = "asc"
 

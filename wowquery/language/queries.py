@@ -4,22 +4,22 @@ from typing import Literal, TypeAlias
 
 from wowquery.language.aggregation import Elements, Group, Having, Metric
 from wowquery.language.filters import MATCH_ALL, Filter
-from wowquery.language.nodes import Name, Node, Some, Sort
+from wowquery.language.nodes import Name, NonEmpty, QueryNode, Sort
 
 TotalMode: TypeAlias = Literal["bounded", "exact", "none"]
 
 
-class Projection(Node, frozen=True):
+class Projection(QueryNode, frozen=True):
     include: tuple[Name, ...] = ()
     exclude: tuple[Name, ...] = ()
 
 
-class Pagination(Node, frozen=True):
+class Pagination(QueryNode, frozen=True):
     index: int = 1
     size: int = 10
 
 
-class RecordQuery(Node, frozen=True):
+class RecordQuery(QueryNode, frozen=True):
     """What the kinds that answer with records share."""
 
     filter: Filter = MATCH_ALL
@@ -48,19 +48,19 @@ class CursorQuery(RecordQuery, frozen=True):
     kind: Literal["cursor"] = "cursor"
 
 
-class CountQuery(Node, frozen=True):
+class CountQuery(QueryNode, frozen=True):
     filter: Filter = MATCH_ALL
     limit: int | None = None
     kind: Literal["count"] = "count"
 
 
-class AggregateQuery(Node, frozen=True, kw_only=True):
+class AggregateQuery(QueryNode, frozen=True, kw_only=True):
     """With no `limit` it asks for every group, and is refused if there are more than the budget's."""
 
     filter: Filter = MATCH_ALL
     elements: tuple[Elements, ...] = ()
     group_by: tuple[Group, ...] = ()
-    metrics: Some[Metric]
+    metrics: NonEmpty[Metric]
     having: Having | None = None
     sort: tuple[Sort, ...] = ()
     limit: int | None = None

@@ -1,57 +1,59 @@
 """Says what a reader may ask of a model.
 
 Each offer is found by planning a query that uses it, so the descriptor cannot differ from the planner.
+
+One use of each operator, group and metric, for the descriptor to try.
 """
 
 import dataclasses
 import hashlib
-from collections.abc import Iterator, Sequence
-from datetime import UTC, datetime
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import UTC, datetime, time
 from functools import lru_cache
-from typing import Any
+from typing import Any, get_args
 
 import msgspec
 
 from wowquery.errors import InvalidQuery
 from wowquery.ir.conditions import ALWAYS
+from wowquery.language import aggregation as parts
+from wowquery.language import filters as tree
 from wowquery.language.aggregation import Elements
-from wowquery.language.filters import MATCH_ALL, ElementMatch, Filter
-from wowquery.language.nodes import Sort
+from wowquery.language.expressions import Binary, ConstantValue, FieldValue
+from wowquery.language.filters import MATCH_ALL, MATCH_NONE, ElementMatch, Filter
+from wowquery.language.nodes import Comparator, Operand, Sort
 from wowquery.language.queries import AggregateQuery, CursorQuery, ListQuery, Query, SingleQuery
 from wowquery.model.caller import Caller
 from wowquery.model.identifiers import DEFAULT_TENANT
-from wowquery.model.schema.shapes import ListOf, MapOf, Object, Scalar
-from wowquery.planning import samples
+from wowquery.model.schema.shapes import ListOf, MapOf, Object, Scalar, ValueType
 from wowquery.planning.access import Access
-from wowquery.planning.lowering import Lowering
+from wowquery.planning.context import PlanContext, RecordRules
+from wowquery.planning.faults import PlanFault
+from wowquery.planning.fields import ResolvedField, resolve
+from wowquery.planning.operators import searchable
 from wowquery.planning.ordering import MAX_SORT_FIELDS, ordering
-from wowquery.planning.paths import resolve
-from wowquery.planning.places import Place
 from wowquery.planning.planner import plan
-from wowquery.planning.refusal import Refusal
-from wowquery.planning.rules import Rules
 from wowquery.planning.scope import needs_ids
-from wowquery.planning.search import searchable
 from wowquery.settings import Budget
 
 _ANY_TIME = datetime(2000, 1, 1, tzinfo=UTC)
 _KINDS: dict[type, str] = {Object: "object", ListOf: "list", MapOf: "map"}
 
 
-def describe(rules: Rules, access: Access) -> dict[str, Any]:
+def describe(rules: RecordRules, access: Access) -> dict[str, Any]:
     encoded = _encoded(rules, access.budget, access.caller is None, needs_ids(rules, access))
     return msgspec.json.decode(encoded, type=dict[str, Any])
 
 
 @lru_cache(maxsize=256)
-def _encoded(rules: Rules, budget: Budget, trusted: bool, names_ids: bool) -> bytes:
+def _encoded(rules: RecordRules, budget: Budget, trusted: bool, names_ids: bool) -> bytes:
     body = _Survey(rules, Access(None if trusted else Caller(), (DEFAULT_TENANT,), budget)).body(names_ids)
     version = hashlib.blake2b(msgspec.json.encode((rules.schema.model, body)), digest_size=8).hexdigest()
     return msgspec.json.encode({"model": rules.schema.model, "version": version, **body})
 
 
 class _Survey:
-    def __init__(self, rules: Rules, access: Access) -> None:
+    def __init__(self, rules: RecordRules, access: Access) -> None:
         # These two decide which records a query reaches, not what it may ask of them.
         self._rules = dataclasses.replace(rules, policy=None, snapshots=None)
         self._access = access
@@ -74,13 +76,13 @@ class _Survey:
         return {**limits, "maxSortFields": MAX_SORT_FIELDS}
 
     def _analysis(self) -> dict[str, Any]:
-        operators = [node.op for node in samples.RECORD_FILTERS if self._runs(SingleQuery(node))]
+        operators = [node.op for node in RECORD_FILTERS if self._runs(SingleQuery(node))]
         return {
             "operators": operators,
             "search": searchable(self._lowering()) if "search" in operators else [],
         }
 
-    def _level(self, level: Place, lists: tuple[str, ...]) -> dict[str, Any]:
+    def _level(self, level: ResolvedField, lists: tuple[str, ...]) -> dict[str, Any]:
         found = list(self._places(level, level, ""))
         return {
             "fields": [self._field(path, place, lists) for path, place in found],
@@ -91,7 +93,9 @@ class _Survey:
             ],
         }
 
-    def _places(self, level: Place, holder: Place, prefix: str) -> Iterator[tuple[str, Place]]:
+    def _places(
+        self, level: ResolvedField, holder: ResolvedField, prefix: str
+    ) -> Iterator[tuple[str, ResolvedField]]:
         """`*` stands for any key of a map."""
         for option in holder.options:
             shape = option.shape
@@ -99,15 +103,15 @@ class _Survey:
             for name in ["*"] if isinstance(shape, MapOf) else names:
                 try:
                     place = resolve(level, prefix + name)
-                except Refusal:
+                except PlanFault:
                     continue
                 if not (place.in_event_body and self._lowering().hides_bodies):
                     yield prefix + name, place
                     yield from self._places(level, place, f"{prefix}{name}.")
 
-    def _field(self, path: str, place: Place, lists: tuple[str, ...]) -> dict[str, Any]:
+    def _field(self, path: str, place: ResolvedField, lists: tuple[str, ...]) -> dict[str, Any]:
         values = [value for reach in place.scalars for value in reach.shape.enum or ()]
-        filters = samples.filters(path, place)
+        filters = sample_filters(path, place)
         operators = [node.op for node in filters if self._runs(SingleQuery(_within(lists, node)))]
         return {
             "path": path,
@@ -131,21 +135,21 @@ class _Survey:
 
     def _aggregate(self, path: str, lists: Sequence[str]) -> dict[str, list[str]]:
         elements = tuple(Elements(each, MATCH_ALL) for each in lists)
-        query = AggregateQuery(elements=elements, metrics=(samples.COUNT,), limit=1)
+        query = AggregateQuery(elements=elements, metrics=(COUNT,), limit=1)
         replace = msgspec.structs.replace
         return {
             "groups": [
-                each.type for each in samples.groups(path) if self._runs(replace(query, group_by=(each,)))
+                each.type for each in sample_groups(path) if self._runs(replace(query, group_by=(each,)))
             ],
             "metrics": [
                 name
-                for name, each in samples.metrics(path).items()
+                for name, each in sample_metrics(path).items()
                 if self._runs(replace(query, metrics=(each,)))
             ],
         }
 
-    def _lowering(self) -> Lowering:
-        return Lowering(self._rules, self._access, _ANY_TIME)
+    def _lowering(self) -> PlanContext:
+        return PlanContext(self._rules, self._access, _ANY_TIME)
 
     def _runs(self, query: Query) -> bool:
         try:
@@ -161,7 +165,7 @@ def _within(lists: Sequence[str], node: Filter) -> Filter:
     return node
 
 
-def _types(place: Place) -> list[str]:
+def _types(place: ResolvedField) -> list[str]:
     """Such as `text`, `object` or `list<integer>`."""
     found: list[str] = []
     for option in place.options:
@@ -172,3 +176,74 @@ def _types(place: Place) -> list[str]:
         else:
             found.append(_KINDS.get(type(option.shape), "opaque"))
     return found
+
+
+COUNT = parts.CountMetric("count")
+
+RECORD_FILTERS: Sequence[Filter] = (
+    MATCH_ALL,
+    MATCH_NONE,
+    tree.Logical("and", (MATCH_ALL,)),
+    tree.Logical("or", (MATCH_ALL,)),
+    tree.Logical("nor", (MATCH_ALL,)),
+    tree.IdIs("id", "1"),
+    tree.IdIn("ids", ("1",)),
+    tree.IdIs("aggregate-id", "1"),
+    tree.IdIn("aggregate-ids", ("1",)),
+    tree.IdIs("tenant-id", "1"),
+    tree.IdIs("owner-id", "1"),
+    tree.IdIs("space-id", "1"),
+    tree.Deletion("all"),
+    tree.TextSearch("word"),
+    tree.ExpressionTest(Binary("add", ConstantValue(1), ConstantValue(1)), "eq", 2),
+)
+"""The filters that name no field."""
+
+_OPERANDS: Mapping[ValueType, Operand] = {
+    "text": "a",
+    "uuid": "00000000-0000-0000-0000-000000000000",
+    "boolean": True,
+    "date": "2000-01-01",
+    "time": "00:00:00",
+    "duration": "PT0S",
+}
+
+
+def sample_filters(path: str, place: ResolvedField) -> Iterator[Filter]:
+    for reach in place.scalars:
+        value = reach.shape.enum[0] if reach.shape.enum else _OPERANDS.get(reach.shape.type, 0)
+        yield from (tree.Comparison(op, path, value) for op in get_args(Comparator))
+        yield tree.Between(path, value, value)
+        yield from (tree.Membership(op, path, (value,)) for op in _ops(tree.Membership))
+    yield from (tree.TextTest(op, path, "a") for op in _ops(tree.TextTest))
+    yield from (tree.FieldTest(op, path) for op in _ops(tree.FieldTest))
+    yield tree.ElementMatch(path, MATCH_ALL)
+    yield from (tree.InPeriod(op, path) for op in _ops(tree.InPeriod))
+    yield from (tree.DaysBack(op, path, 1) for op in _ops(tree.DaysBack))
+    yield tree.BeforeToday(path, time())
+    yield from (tree.AroundNow(op, path) for op in _ops(tree.AroundNow))
+
+
+def sample_groups(path: str) -> Sequence[parts.Group]:
+    return (
+        parts.TermsGroup("key", path),
+        parts.HistogramGroup("key", 1, path),
+        parts.DateHistogramGroup("key", path, "year"),
+        parts.DatePartGroup("key", path, "month-of-year"),
+    )
+
+
+def sample_metrics(path: str) -> Mapping[str, parts.Metric]:
+    value = FieldValue(path)
+    return {
+        **{name: parts.NumericMetric(name, name, value) for name in get_args(parts.NumericFunction)},
+        "distinct-count": parts.DistinctCountMetric("value", value),
+        "percentile": parts.PercentileMetric("value", value, 50),
+        "any": parts.AnyMetric("value", path),
+        "first": parts.EdgeMetric("first", "value", path, path),
+        "last": parts.EdgeMetric("last", "value", path, path),
+    }
+
+
+def _ops(node: type) -> tuple[Any, ...]:
+    return get_args(node.__annotations__["op"])

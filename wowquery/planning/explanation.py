@@ -6,16 +6,16 @@ from typing import assert_never
 from wowquery.ir import conditions as core
 from wowquery.ir.conditions import ALWAYS, NEVER, Condition, Entry, Expression, Field
 from wowquery.ir.statements import Grouping, Select, Statement
-from wowquery.planning.logic import conjuncts
-from wowquery.planning.lowering import Lowering
-from wowquery.planning.paths import members
+from wowquery.planning.context import PlanContext
+from wowquery.planning.fields import members
+from wowquery.planning.operators import conjuncts
 from wowquery.planning.planner import Plan, RowsPlan
 
 _SIGNS = {"eq": "=", "gt": ">", "gte": ">=", "lt": "<", "lte": "<="}
 _OPERATORS = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/"}
 
 
-def spelt(statement: Statement) -> str:
+def statement_text(statement: Statement) -> str:
     """The lowered query, with `?` for each value."""
     where = f"where {_condition(statement.where)}"
     limit = "" if statement.limit is None else " limit ?"
@@ -38,14 +38,14 @@ def spelt(statement: Statement) -> str:
     return f"count {where}{limit}"
 
 
-def index_for(planned: Plan, lowering: Lowering) -> tuple[str, ...] | None:
+def suggest_index(planned: Plan, lowering: PlanContext) -> tuple[str, ...] | None:
     """The index that would serve a plan: its equalities, then its sort or else its range."""
     rules = lowering.rules
     tenant = rules.columns.get("tenant")
     paths = {
         place.field: place.path for place in members(rules.root) if place.path not in (tenant, "deleted")
     }
-    equal, ranges = list(_compared(lowering.asked, True)), list(_compared(lowering.asked, False))
+    equal, ranges = list(_compared(lowering.own_filter, True)), list(_compared(lowering.own_filter, False))
     ordered = planned.ordering.order[: planned.ordering.asked] if isinstance(planned, RowsPlan) else ()
     fields = [*equal, *([term.field for term in ordered] or ranges[:1])]
     index = tuple(dict.fromkeys(paths[field] for field in fields if field in paths and not field.many))

@@ -20,13 +20,12 @@ from wowquery.language.filters import ExpressionTest
 from wowquery.language.nodes import Number
 from wowquery.model.codec.exact import EXACT, as_written
 from wowquery.model.schema.shapes import Scalar, ValueType
-from wowquery.planning.comparisons import compare, unsuited
-from wowquery.planning.logic import any_of
-from wowquery.planning.lowering import Lowering, Use
-from wowquery.planning.operands import quoted
-from wowquery.planning.places import Place
-from wowquery.planning.refusal import Refusal
-from wowquery.planning.times import nanoseconds_per_key
+from wowquery.planning.context import PlanContext, Use
+from wowquery.planning.faults import PlanFault
+from wowquery.planning.fields import ResolvedField
+from wowquery.planning.operands import quote_operand
+from wowquery.planning.operators import any_of, compare, unsuited
+from wowquery.planning.relative_times import nanoseconds_per_key
 
 _NANOSECONDS = {"second": 10**9, "minute": 60 * 10**9, "hour": 3600 * 10**9, "day": 86_400 * 10**9}
 
@@ -34,7 +33,7 @@ _NANOSECONDS = {"second": 10**9, "minute": 60 * 10**9, "hour": 3600 * 10**9, "da
 class Expressions:
     """Lowers the expressions of one level. With `root`, its values are the record's, in a grouping."""
 
-    def __init__(self, lowering: Lowering, level: Place, use: Use, *, root: bool = False) -> None:
+    def __init__(self, lowering: PlanContext, level: ResolvedField, use: Use, *, root: bool = False) -> None:
         self._lowering = lowering
         self._level = level
         self._use = use
@@ -58,7 +57,7 @@ class Expressions:
                     return self._difference(node)
                 case _:
                     assert_never(node)
-        except Refusal as refusal:
+        except PlanFault as refusal:
             self._lowering.note(refusal, at)
             return self._constant(0.0)
 
@@ -75,7 +74,7 @@ class Expressions:
         values[side.slot] = float(values[side.slot])
         return Constant(side.slot)
 
-    def number(self, path: str) -> Place:
+    def number(self, path: str) -> ResolvedField:
         place = self._lowering.place(self._level, path, self._use)
         if not isinstance(place.shape, Scalar) or place.shape.type not in ("integer", "float", "decimal"):
             raise unsuited(place, "an expression", "a number")
@@ -102,11 +101,13 @@ class Expressions:
         place = self._lowering.place(self._level, path, self._use, member)
         unit = nanoseconds_per_key(place.shape) if isinstance(place.shape, Scalar) else None
         if unit is None:
-            raise Refusal("value-mismatch", f"date-diff needs a time, which {place.path} is not", member)
+            raise PlanFault("value-mismatch", f"date-diff needs a time, which {place.path} is not", member)
         return Value(place.field, self._root), unit
 
 
-def expression_test(node: ExpressionTest, level: Place, lowering: Lowering, at: str, depth: int) -> Condition:
+def expression_test(
+    node: ExpressionTest, level: ResolvedField, lowering: PlanContext, at: str, depth: int
+) -> Condition:
     lowering.expensive("expression")
     # Unlike a field's `ne`, this one does not match where there is no value.
     ops: tuple[Comparison, ...] = ("lt", "gt") if node.comparison == "ne" else (node.comparison,)
@@ -137,13 +138,13 @@ def constant(number: Number) -> Decimal:
     _finite(number)
     exact = as_written(number).normalize(EXACT)
     if not fits_arithmetic(exact):
-        message = f"{quoted(number)} has more than {MAX_EXACT_DIGITS} digits when it is written out"
-        raise Refusal("too-many-digits", message, "value")
+        message = f"{quote_operand(number)} has more than {MAX_EXACT_DIGITS} digits when it is written out"
+        raise PlanFault("too-many-digits", message, "value")
     return exact
 
 
 def _finite(number: Number) -> float:
     value = float(Decimal(number))
     if not math.isfinite(value):
-        raise Refusal("value-mismatch", f"{quoted(number)} is too large for a float", "value")
+        raise PlanFault("value-mismatch", f"{quote_operand(number)} is too large for a float", "value")
     return value

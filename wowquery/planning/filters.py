@@ -6,26 +6,29 @@ from typing import Any
 from wowquery.ir.conditions import ALWAYS, NEVER, Compare, Condition
 from wowquery.language import filters as tree
 from wowquery.language.filters import Filter
-from wowquery.planning.comparisons import (
+from wowquery.planning.context import PlanContext
+from wowquery.planning.expressions import expression_test
+from wowquery.planning.faults import PlanFault
+from wowquery.planning.fields import ResolvedField, resolve
+from wowquery.planning.operators import (
+    all_of,
+    any_element,
+    any_of,
     between,
     comparison,
+    field_test,
+    identity_test,
     membership,
+    negated,
     relative_time,
     require_list,
+    require_root,
+    search,
     text_test,
 )
-from wowquery.planning.expressions import expression_test
-from wowquery.planning.identities import identity_test, require_root
-from wowquery.planning.logic import all_of, any_element, any_of, negated
-from wowquery.planning.lowering import Lowering
-from wowquery.planning.paths import resolve
-from wowquery.planning.places import Place
-from wowquery.planning.presence import field_test
-from wowquery.planning.refusal import Refusal
-from wowquery.planning.search import search
 
 
-def lower_filter(node: Filter, level: Place, lowering: Lowering, at: str) -> Condition:
+def lower_filter(node: Filter, level: ResolvedField, lowering: PlanContext, at: str) -> Condition:
     """The filter alone, with no scope. Its faults are noted, at their places beneath `at`."""
     return Walk(lowering, anywhere=True).lower(node, level, at)
 
@@ -33,14 +36,16 @@ def lower_filter(node: Filter, level: Place, lowering: Lowering, at: str) -> Con
 class Walk:
     """One pass over one filter."""
 
-    def __init__(self, lowering: Lowering, *, anywhere: bool) -> None:
+    def __init__(self, lowering: PlanContext, *, anywhere: bool) -> None:
         """Unless `anywhere`, deletion may be tested only in the top `and`, where it replaces the default."""
         lowering.nodes = 0
         self._lowering = lowering
         self._anywhere = anywhere
         self.tests_deletion = False
 
-    def lower(self, node: Filter, level: Place, at: str, depth: int = 1, top: bool = True) -> Condition:
+    def lower(
+        self, node: Filter, level: ResolvedField, at: str, depth: int = 1, top: bool = True
+    ) -> Condition:
         lowering = self._lowering
         lowering.count_node(at, depth)
         try:
@@ -49,11 +54,11 @@ class Walk:
                     self._deletion_tested(top)
                 return leaf(node, level, lowering)
             return self._branch(node, level, at, depth, top)
-        except Refusal as refusal:
+        except PlanFault as refusal:
             lowering.note(refusal, at)
             return NEVER
 
-    def _branch(self, node: Filter, level: Place, at: str, depth: int, top: bool) -> Condition:
+    def _branch(self, node: Filter, level: ResolvedField, at: str, depth: int, top: bool) -> Condition:
         match node:
             case tree.Logical(op, operands):
                 parts = [
@@ -73,32 +78,34 @@ class Walk:
             case tree.Deletion(state):
                 return self._deletion(state, level, top)
             case _:
-                raise Refusal("value-mismatch", f"a {type(node).__name__} is not a filter: build one with F")
+                raise PlanFault(
+                    "value-mismatch", f"a {type(node).__name__} is not a filter: build one with F"
+                )
 
-    def _deletion(self, state: tree.DeletionState, level: Place, top: bool) -> Condition:
+    def _deletion(self, state: tree.DeletionState, level: ResolvedField, top: bool) -> Condition:
         require_root(level, "deletion")
         if not self._is_snapshot(level):
-            raise Refusal("unsupported-capability", "only snapshots can be deleted: leave deletion out")
+            raise PlanFault("unsupported-capability", "only snapshots can be deleted: leave deletion out")
         self._deletion_tested(top)
         return ALWAYS if state == "all" else deleted(state == "deleted", self._lowering)
 
     def _deletion_tested(self, top: bool) -> None:
         if not top and not self._anywhere:
-            raise Refusal(
+            raise PlanFault(
                 "unsupported-capability",
                 "deletion may be tested only at the top or in the top `and`: move it",
             )
         self.tests_deletion = True
 
-    def _is_snapshot(self, level: Place) -> bool:
+    def _is_snapshot(self, level: ResolvedField) -> bool:
         return level.schema.kind == "snapshot" and not level.segments
 
 
-def deleted(value: bool, lowering: Lowering) -> Condition:
+def deleted(value: bool, lowering: PlanContext) -> Condition:
     return Compare(resolve(lowering.rules.root, "deleted").field, "eq", lowering.slot(value))
 
 
-_LEAVES: Mapping[type, Callable[[Any, Place, Lowering], Condition]] = {
+_LEAVES: Mapping[type, Callable[[Any, ResolvedField, PlanContext], Condition]] = {
     tree.Match: lambda node, level, lowering: ALWAYS if node.op == "match-all" else NEVER,
     tree.Comparison: comparison,
     tree.Between: between,

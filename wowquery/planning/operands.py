@@ -85,7 +85,7 @@ def wanted(shape: Scalar) -> str:
     return "a number, or a time as ISO 8601" if shape.epoch else _WANTED[shape.type]
 
 
-def quoted(operand: object) -> str:
+def quote_operand(operand: object) -> str:
     """Short enough for a message."""
     if isinstance(operand, int) and operand.bit_length() > 200:
         return "a very large integer"

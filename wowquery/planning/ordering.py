@@ -8,11 +8,10 @@ from wowquery.ir.conditions import Compare, Condition, Field
 from wowquery.ir.statements import Order
 from wowquery.language.nodes import Sort
 from wowquery.model.schema.shapes import Scalar
-from wowquery.planning.logic import conjuncts
-from wowquery.planning.lowering import Lowering
-from wowquery.planning.places import Place
-from wowquery.planning.refusal import Refusal
-from wowquery.planning.rules import Rules
+from wowquery.planning.context import PlanContext, RecordRules
+from wowquery.planning.faults import PlanFault
+from wowquery.planning.fields import ResolvedField
+from wowquery.planning.operators import conjuncts
 
 MAX_SORT_FIELDS = 32
 
@@ -21,8 +20,8 @@ MAX_SORT_FIELDS = 32
 class Ordering:
     """The fields of a sort, then those of the key that it lacks."""
 
-    rules: Rules
-    places: tuple[Place, ...]
+    rules: RecordRules
+    places: tuple[ResolvedField, ...]
     order: tuple[Order, ...]
     asked: int
     """How many of them the query named."""
@@ -63,7 +62,7 @@ def pinned(where: Condition) -> list[Field]:
     return [part.field for part in conjuncts(where) if type(part) is Compare and part.comparison == "eq"]
 
 
-def ordering(sort: Sequence[Sort], where: Condition, lowering: Lowering) -> Ordering:
+def ordering(sort: Sequence[Sort], where: Condition, lowering: PlanContext) -> Ordering:
     if len(sort) > MAX_SORT_FIELDS:
         lowering.refuse(
             "sort", "size-out-of-range", f"{len(sort)} fields are above {MAX_SORT_FIELDS}: drop some"
@@ -73,31 +72,31 @@ def ordering(sort: Sequence[Sort], where: Condition, lowering: Lowering) -> Orde
     for index, term in enumerate(sort):
         try:
             terms.append((_sortable(term, lowering), term.direction == "desc"))
-        except Refusal as refusal:
+        except PlanFault as refusal:
             lowering.note(refusal, f"sort[{index}]")
     result = _completed(lowering.rules, tuple(terms))
     if lowering.budget.unindexed_sort_expensive and not result.is_indexed(where):
         try:
             lowering.expensive(f"a sort by {result.places[0].path}, which has no Index(),")
-        except Refusal as refusal:
+        except PlanFault as refusal:
             lowering.note(refusal, "sort")
     return result
 
 
-def _sortable(term: Sort, lowering: Lowering) -> Place:
+def _sortable(term: Sort, lowering: PlanContext) -> ResolvedField:
     if type(term.field) is not str or term.direction not in ("asc", "desc"):
-        raise Refusal("value-mismatch", 'give a path and "asc" or "desc", or write F.state.total.desc()')
+        raise PlanFault("value-mismatch", 'give a path and "asc" or "desc", or write F.state.total.desc()')
     place = lowering.place(lowering.rules.root, term.field)
     if not isinstance(place.shape, Scalar) and place.field.type is None:
-        raise Refusal(
+        raise PlanFault(
             "value-mismatch", f"{place.path} holds no values of one type: sort by a field that does", "field"
         )
     return place
 
 
 @lru_cache(maxsize=1024)
-def _completed(rules: Rules, terms: tuple[tuple[Place, bool], ...]) -> Ordering:
-    chosen: dict[Field, tuple[Place, bool]] = {}
+def _completed(rules: RecordRules, terms: tuple[tuple[ResolvedField, bool], ...]) -> Ordering:
+    chosen: dict[Field, tuple[ResolvedField, bool]] = {}
     for place, descending in terms:
         chosen.setdefault(place.field, (place, descending))
     asked = len(chosen)

@@ -7,10 +7,9 @@ import msgspec
 from msgspec import Raw
 
 from wowquery.language.queries import Projection
-from wowquery.planning.lowering import Lowering
-from wowquery.planning.paths import resolve
-from wowquery.planning.places import Segment
-from wowquery.planning.refusal import Refusal
+from wowquery.planning.context import PlanContext
+from wowquery.planning.faults import PlanFault
+from wowquery.planning.fields import Segment, resolve
 
 _OBJECT = msgspec.json.Decoder(dict[str, Raw])
 _LIST = msgspec.json.Decoder(list[Raw])
@@ -27,10 +26,10 @@ class _Branch:
 _WHOLE = (_Branch(ends=True),)
 
 
-class Projector:
+class FieldSelector:
     """A path through a list of objects applies to each of them. What is excluded wins."""
 
-    def __init__(self, projection: Projection, lowering: Lowering) -> None:
+    def __init__(self, projection: Projection, lowering: PlanContext) -> None:
         included = _tree(projection.include, "projection.include", lowering)
         self._included = (included,) if projection.include else _WHOLE
         self._excluded = (_tree(projection.exclude, "projection.exclude", lowering),)
@@ -39,11 +38,11 @@ class Projector:
         return msgspec.json.encode(_kept(Raw(record), self._included, self._excluded))
 
 
-def _tree(paths: Sequence[str], at: str, lowering: Lowering) -> _Branch:
+def _tree(paths: Sequence[str], at: str, lowering: PlanContext) -> _Branch:
     root = _Branch()
     try:
         lowering.count_values(len(paths), "")
-    except Refusal as refusal:
+    except PlanFault as refusal:
         lowering.note(refusal, at)
         return root
     for index, path in enumerate(paths):
@@ -52,7 +51,7 @@ def _tree(paths: Sequence[str], at: str, lowering: Lowering) -> _Branch:
             for segment in resolve(lowering.rules.root, path, True).segments:
                 branch = branch.children.setdefault(segment, _Branch())
             branch.ends = True
-        except Refusal as refusal:
+        except PlanFault as refusal:
             lowering.note(refusal, f"{at}[{index}]")
     return root
 

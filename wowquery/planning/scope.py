@@ -8,19 +8,17 @@ from wowquery.ir.statements import Feature
 from wowquery.language.filters import Filter
 from wowquery.model.caller import Caller
 from wowquery.planning.access import NO_LIMITS, Access
+from wowquery.planning.context import PlanContext, RecordRules
 from wowquery.planning.filters import Walk, deleted, lower_filter
-from wowquery.planning.identities import identified
-from wowquery.planning.logic import all_of, any_of, conjuncts
-from wowquery.planning.lowering import Lowering
-from wowquery.planning.rules import Rules
+from wowquery.planning.operators import all_of, any_of, conjuncts, identified
 
 
-def scoped(node: Filter, lowering: Lowering) -> Condition:
+def scoped_filter(node: Filter, lowering: PlanContext) -> Condition:
     """A query's own filter, within the reader's scope, and on active snapshots unless it says otherwise."""
     rules = lowering.rules
     walk = Walk(lowering, anywhere=False)
     faults = len(lowering.violations)
-    asked = lowering.asked = walk.lower(node, rules.root, "filter")
+    asked = lowering.own_filter = walk.lower(node, rules.root, "filter")
     scope = [_tenants(lowering)]
     if rules.snapshots is None:
         scope.append(_restriction(rules, lowering))
@@ -32,7 +30,7 @@ def scoped(node: Filter, lowering: Lowering) -> Condition:
     return all_of((*scope, asked))
 
 
-def needs_ids(rules: Rules, access: Access) -> bool:
+def needs_ids(rules: RecordRules, access: Access) -> bool:
     """Whether this reader's queries must name their aggregates."""
     caller = access.caller
     if rules.must_name_ids or rules.snapshots is None or caller is None:
@@ -41,19 +39,19 @@ def needs_ids(rules: Rules, access: Access) -> bool:
     return bool(restricted) and Feature.JOIN in rules.capabilities.lacks
 
 
-def tenants_of(rules: Rules, access: Access) -> tuple[str, ...] | None:
+def tenants_of(rules: RecordRules, access: Access) -> tuple[str, ...] | None:
     """Those that a reader's queries cover. `None` for all."""
     return (rules.fixed_tenant,) if rules.fixed_tenant else access.tenants
 
 
-def _tenants(lowering: Lowering) -> Condition:
+def _tenants(lowering: PlanContext) -> Condition:
     rules = lowering.rules
     tenants = tenants_of(rules, lowering.access)
     place = rules.places.get("tenant")
     return ALWAYS if tenants is None or place is None else identified(place, tenants, lowering)
 
 
-def _restriction(rules: Rules, lowering: Lowering) -> Condition:
+def _restriction(rules: RecordRules, lowering: PlanContext) -> Condition:
     """What of its tenant a caller sees."""
     caller = lowering.access.caller
     if caller is None:
@@ -70,22 +68,22 @@ def _restriction(rules: Rules, lowering: Lowering) -> Condition:
     return all_of(parts) if parts else ALWAYS
 
 
-def _held_to_owner(rules: Rules, caller: Caller) -> bool:
+def _held_to_owner(rules: RecordRules, caller: Caller) -> bool:
     return (caller.owner is not None or caller.unowned) and rules.owned and "owner" in rules.places
 
 
 def _by_policy(
-    policy: Callable[[Caller], object], caller: Caller, rules: Rules, lowering: Lowering
+    policy: Callable[[Caller], object], caller: Caller, rules: RecordRules, lowering: PlanContext
 ) -> Condition:
     """The filter is the application's own: it has no budget, and its faults are not the caller's to see."""
-    own = Lowering(rules, Access(None, None, NO_LIMITS), lowering.now)
+    own = PlanContext(rules, Access(None, None, NO_LIMITS), lowering.now)
     own.values, own.relative_times, own.privileged = lowering.values, lowering.relative_times, True
     try:
         node = policy(caller)
         if not isinstance(node, Filter):
             raise TypeError(f"it returned {type(node).__name__}: return a filter, or raise Forbidden")
         condition = lower_filter(node, rules.root, own, "policy")
-        own.finish()
+        own.raise_violations()
     except Forbidden:
         raise
     except Exception as error:
@@ -93,7 +91,7 @@ def _by_policy(
     return condition
 
 
-def _of_visible_aggregates(snapshots: Rules, asked: Condition, lowering: Lowering) -> Condition:
+def _of_visible_aggregates(snapshots: RecordRules, asked: Condition, lowering: PlanContext) -> Condition:
     """Events go by their aggregate as it is now, never by the owner in their own commit."""
     rules = lowering.rules
     ids = _named_ids(asked, lowering)
@@ -107,11 +105,11 @@ def _of_visible_aggregates(snapshots: Rules, asked: Condition, lowering: Lowerin
     if ids is None:
         _require_ids(lowering, "its store cannot tell otherwise which of them this caller sees")
     elif lowering.visible is None:
-        lowering.unchecked = ids
+        lowering.unchecked_ids = ids
     return _among(lowering.visible or (), lowering)
 
 
-def _named_ids(asked: Condition, lowering: Lowering) -> Sequence[str] | None:
+def _named_ids(asked: Condition, lowering: PlanContext) -> Sequence[str] | None:
     if asked == NEVER:
         return ()
     field = lowering.rules.places["id"].field
@@ -123,7 +121,7 @@ def _named_ids(asked: Condition, lowering: Lowering) -> Sequence[str] | None:
     return None
 
 
-def _among(keys: Sequence[tuple[str, str]], lowering: Lowering) -> Condition:
+def _among(keys: Sequence[tuple[str, str]], lowering: PlanContext) -> Condition:
     by_tenant: dict[str, list[str]] = {}
     for tenant, aggregate_id in keys:
         by_tenant.setdefault(tenant, []).append(aggregate_id)
@@ -134,7 +132,7 @@ def _among(keys: Sequence[tuple[str, str]], lowering: Lowering) -> Condition:
     )
 
 
-def _require_ids(lowering: Lowering, reason: str) -> None:
+def _require_ids(lowering: PlanContext, reason: str) -> None:
     lowering.refuse(
         "filter",
         "aggregate-required",

@@ -14,7 +14,7 @@ from opentelemetry import metrics, trace
 
 from wowquery.errors import WowError
 from wowquery.language.queries import Query
-from wowquery.planning.rules import Rules
+from wowquery.planning.context import RecordRules
 from wowquery.telemetry import gauges
 from wowquery.telemetry.query_shape import shape_of
 
@@ -43,7 +43,7 @@ class Observer:
         return self._has_sdk
 
     async def read(
-        self, operation: str, rules: Rules, entry: str, query: Query | None, work: Awaitable[T]
+        self, operation: str, rules: RecordRules, entry: str, query: Query | None, work: Awaitable[T]
     ) -> T:
         began, failure = perf_counter(), None
         try:

@@ -14,7 +14,7 @@ from dependency_injector.providers import Factory, Object, Provider, Selector, S
 
 from wowquery.admission import dataset_permits, handler_permits
 from wowquery.api.query_api import QueryApi
-from wowquery.catalog.folder import Folder
+from wowquery.catalog.entries import CatalogDirectory
 from wowquery.gateway.count_cache import CountCache
 from wowquery.gateway.gateway import Gateway
 from wowquery.gateway.targets import OpenDataset
@@ -90,7 +90,7 @@ class Container(DeclarativeContainer):
     models = Singleton(discover_models, settings, given_models)
     layout = Singleton(lay_out, settings, models)
     plugins = Singleton(Plugins)
-    catalog = Singleton(Folder, settings.provided.catalog.directory)
+    catalog = Singleton(CatalogDirectory, settings.provided.catalog.directory)
 
     append_meter = PerStart(AppendMeter)
     stores = PerStart(build_stores, settings, layout, plugins, clients, query_clients, append_meter)

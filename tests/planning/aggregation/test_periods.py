@@ -13,8 +13,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from wowquery.language.zones import zone, zone_names
-from wowquery.planning.aggregation.offsets import DAY, STRIDE, YEAR_1, YEAR_10000, stretches
-from wowquery.planning.aggregation.periods import ALL_TIME, DAYS, Numbering, Periods
+from wowquery.planning.aggregation.local_time import DAY, STRIDE, YEAR_1, YEAR_10000, offset_spans
+from wowquery.planning.aggregation.periods import ALL_TIME, DAYS, PeriodNumbering, Periods
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 ODD_ZONES = [
@@ -66,7 +66,7 @@ def period_in(calendar, key):
 
 def key_at(time, unit, name, before=0, after=0, scale=10**6):
     periods = Periods(unit, zone(name), Fraction(scale))
-    numbering = Numbering(
+    numbering = PeriodNumbering(
         periods, [ALL_TIME if periods.regular else periods.padded(time - before, time + after)]
     )
     return numbering.key(period_in(numbering.calendar, periods.key_of(time)))
@@ -104,7 +104,10 @@ def test_stretches_end_exactly_where_the_offset_changes(name):
         for time in changes(name)
         if start < time < end and local(time, name).utcoffset() != local(time - 1, name).utcoffset()
     ]
-    assert [stretch.start for stretch in stretches(ZoneInfo(name), start, listed[-1] + 1)] == [start, *listed]
+    assert [stretch.start for stretch in offset_spans(ZoneInfo(name), start, listed[-1] + 1)] == [
+        start,
+        *listed,
+    ]
 
 
 @settings(max_examples=500)
@@ -143,7 +146,7 @@ def test_a_widened_range_holds_the_whole_earlier_period(where, unit, shift):
     name, time = where
     periods = Periods(unit, zone(name), Fraction(1))
     earlier = periods.earlier(time, shift)
-    numbering = Numbering(periods, [periods.padded(earlier - DAY, time)])
+    numbering = PeriodNumbering(periods, [periods.padded(earlier - DAY, time)])
     assert earlier <= numbering.start(periods.before(period_in(numbering.calendar, time), shift))
 
 
@@ -180,4 +183,4 @@ def test_a_date_keeps_its_day_and_starts_at_local_midnight():
 def test_whole_hour_changes_leave_hours_as_one_run():
     periods = Periods("hour", zone("America/New_York"), Fraction(1))
     span = periods.padded(seconds("2000-01-01T00:00Z"), seconds("2030-01-01T00:00Z"))
-    assert len(Numbering(periods, [span]).calendar.starts) == 1
+    assert len(PeriodNumbering(periods, [span]).calendar.starts) == 1

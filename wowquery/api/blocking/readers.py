@@ -13,8 +13,8 @@ from wowquery.api.blocking.bridge import Shell
 from wowquery.api.query_api import QueryApi, Reader
 from wowquery.api.record_readers import RecordReader, SnapshotReader
 from wowquery.catalog.catalog import Catalog
-from wowquery.catalog.entries import Kind
-from wowquery.catalog.tasks import CatalogTask, Entity, OnError, drawn
+from wowquery.catalog.entries import EntryKind
+from wowquery.catalog.tasks import CatalogTask, Entity, OnError, copy_entities
 from wowquery.errors import PlaneClosed
 from wowquery.gateway.gateway import QueryDocument
 from wowquery.handlers.named_queries import RejectCondition
@@ -166,7 +166,7 @@ class BlockingCatalogTask:
     def run(self, entities: Iterable[Entity] | None = None) -> Iterator[Any]:
         """An update runs at once. A read runs as its results are taken."""
         # The iterable may use a connection that belongs to this thread, or this very plane.
-        given = drawn(entities)
+        given = copy_entities(entities)
         return iter(self._finish(given)) if self.entry.kind == "update" else self._iterate(given)
 
 
@@ -178,7 +178,13 @@ class BlockingCatalog:
         self.get = shell.calling(lambda it: it.get)
 
     def bind(
-        self, catalog: str, id: str, *, kind: Kind = "read", timeout: float = 0, on_error: OnError = "stop"
+        self,
+        catalog: str,
+        id: str,
+        *,
+        kind: EntryKind = "read",
+        timeout: float = 0,
+        on_error: OnError = "stop",
     ) -> BlockingCatalogTask:
         task = self._shell.calling(lambda it: it.bind)(
             catalog, id, kind=kind, timeout=timeout, on_error=on_error

@@ -17,9 +17,9 @@ import typer
 
 from wowquery.catalog.catalog import Catalog, CatalogListing
 from wowquery.catalog.entries import CatalogEntry
-from wowquery.catalog.reads import Statement
+from wowquery.catalog.queries import Statement
 from wowquery.catalog.tasks import CatalogTask, OnError
-from wowquery.catalog.templates import UnfitRow
+from wowquery.catalog.templates import UnreadableEntity
 from wowquery.cli import options
 from wowquery.cli.failures import Mistake
 from wowquery.cli.output import Advance, as_table, progress, tell, write, write_json
@@ -29,8 +29,8 @@ from wowquery.csv_files.reader import read_csv
 from wowquery.csv_files.text_file import TextFile, UnreadableFile
 from wowquery.errors import MalformedQuery, RunFailed
 from wowquery.handlers.arguments import json_arguments
-from wowquery.language.parsing.faults import Faults, quoted
-from wowquery.language.parsing.text import decode
+from wowquery.language.parsing.faults import ParseFaults, quote_name
+from wowquery.language.parsing.text import parse_json
 from wowquery.model.codec.exact import encode_json
 
 _MOST_SHOWN = 20
@@ -107,7 +107,7 @@ async def run(
             catalog, entry.id, kind=entry.kind or "read", timeout=timeout, on_error=on_error
         )
         by_line = {0: fixed} if file is None else read_entities(file, input, task.columns(), fixed)
-        options.tell_of_hidden_bodies(task.current().served(plane.gateway), access)
+        options.tell_of_hidden_bodies(task.reload().served(plane.gateway), access)
         try:
             with progress(f"Running {entry.label}", "entities", beside_output=not update) as advance:
                 await _show(_results(task, by_line, advance), format, update)
@@ -141,7 +141,7 @@ async def _results(task: CatalogTask, by_line: dict[int, Any], advance: Advance)
     def place(index: int) -> str:
         return "the end" if index == len(lines) else f"line {lines[index]}" if lines[index] else "this run"
 
-    async with aclosing(task.executions(task.current(), by_line.values(), place)) as executions:
+    async with aclosing(task.executions(task.reload(), by_line.values(), place)) as executions:
         async for results in executions:
             done += 1
             advance(done, len(lines), done)
@@ -184,7 +184,9 @@ def read_settings(pairs: Sequence[str]) -> dict[str, str]:
     for pair in pairs:
         name, equals, value = pair.partition("=")
         if not equals or name in values:
-            raise Mistake(f"--set {quoted(name)} is {'repeated' if equals else 'not written as NAME=VALUE'}")
+            raise Mistake(
+                f"--set {quote_name(name)} is {'repeated' if equals else 'not written as NAME=VALUE'}"
+            )
         values[name] = value
     return values
 
@@ -212,9 +214,9 @@ def _lines(file: TextFile, fixed: dict[str, str]) -> Iterator[tuple[int, Any]]:
     for number, line in enumerate(chain.from_iterable(file.blocks(sys.maxsize - 1)), 1):
         try:
             if line.strip():
-                yield number, json_arguments(decode(line)) | fixed
-        except (Faults, MalformedQuery) as fault:
-            reason = fault.error() if isinstance(fault, Faults) else fault
+                yield number, json_arguments(parse_json(line)) | fixed
+        except (ParseFaults, MalformedQuery) as fault:
+            reason = fault.error() if isinstance(fault, ParseFaults) else fault
             raise file.fault(number, f"{reason}; give JSON Lines, or --input csv") from None
 
 
@@ -222,4 +224,4 @@ def _rows(file: TextFile, columns: Sequence[CsvColumn], fixed: dict[str, str]) -
     for lines, values, faults in read_csv(file, columns):
         for line, *row in zip(lines, *values.values(), strict=True):
             entity = dict(zip(values, row, strict=True)) | fixed
-            yield line, UnfitRow(faults[line]) if line in faults else entity
+            yield line, UnreadableEntity(faults[line]) if line in faults else entity

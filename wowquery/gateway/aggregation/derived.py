@@ -28,10 +28,10 @@ from wowquery.language.aggregation import (
 from wowquery.language.expressions import ArithmeticOperator, ConstantValue
 from wowquery.language.nodes import Number, Sort
 from wowquery.model.codec.exact import EXACT, as_written
-from wowquery.planning.aggregation.plan import AggregationPlan, Row
+from wowquery.planning.aggregation.plan import AggregationPlan, GroupRow
 
 
-def derive(plan: AggregationPlan, rows: list[Row], widened: list[Row] | None) -> None:
+def derive(plan: AggregationPlan, rows: list[GroupRow], widened: list[GroupRow] | None) -> None:
     """Add the derived metrics to the rows. `previous` looks among the widened ones, if there are any."""
     earlier = rows if widened is None else widened
     for metric in plan.derived:
@@ -40,7 +40,9 @@ def derive(plan: AggregationPlan, rows: list[Row], widened: list[Row] | None) ->
                 row[metric.alias] = value
 
 
-def _column(node: Derivation, plan: AggregationPlan, rows: list[Row], earlier: list[Row]) -> list[Any]:
+def _column(
+    node: Derivation, plan: AggregationPlan, rows: list[GroupRow], earlier: list[GroupRow]
+) -> list[Any]:
     match node:
         case MetricRef(metric):
             return [row[metric] for row in rows]
@@ -63,9 +65,12 @@ def _column(node: Derivation, plan: AggregationPlan, rows: list[Row], earlier: l
 
 
 def _partitioned(
-    rows: list[Row], in_order: list[Row], within: Sequence[str], window: Callable[[list[Row]], list[Any]]
+    rows: list[GroupRow],
+    in_order: list[GroupRow],
+    within: Sequence[str],
+    window: Callable[[list[GroupRow]], list[Any]],
 ) -> list[Any]:
-    partitions: defaultdict[tuple[Any, ...], list[Row]] = defaultdict(list)
+    partitions: defaultdict[tuple[Any, ...], list[GroupRow]] = defaultdict(list)
     aliases = set(within)
     for row in in_order:
         partitions[tuple(row[alias] for alias in aliases)].append(row)
@@ -75,18 +80,18 @@ def _partitioned(
     return [values[id(row)] for row in rows]
 
 
-def _total(node: TotalWindow, rows: list[Row]) -> list[Any]:
+def _total(node: TotalWindow, rows: list[GroupRow]) -> list[Any]:
     values = [value for row in rows if (value := row[node.metric]) is not None]
     return [like(reduce(EXACT.add, map(Decimal, values)), values[0]) if values else None] * len(rows)
 
 
-def _rank(node: RankWindow, rows: list[Row]) -> list[int | None]:
+def _rank(node: RankWindow, rows: list[GroupRow]) -> list[int | None]:
     values = sorted({row[node.metric] for row in rows} - {None}, reverse=node.direction == "desc")
     ranks = {value: rank for rank, value in enumerate(values, 1)}
     return [ranks.get(row[node.metric]) for row in rows]
 
 
-def _running(node: RunningWindow, rows: list[Row]) -> Iterator[Any]:
+def _running(node: RunningWindow, rows: list[GroupRow]) -> Iterator[Any]:
     # Floats too are summed exactly, so that one which leaves the frame leaves no error behind.
     values = [row[node.metric] for row in rows]
     total, count, sample = Decimal(0), 0, None
@@ -101,7 +106,9 @@ def _running(node: RunningWindow, rows: list[Row]) -> Iterator[Any]:
             yield like(total, sample) if node.function == "sum" else as_float(Fraction(total) / count)
 
 
-def _previous(node: PreviousWindow, plan: AggregationPlan, rows: list[Row], earlier: list[Row]) -> list[Any]:
+def _previous(
+    node: PreviousWindow, plan: AggregationPlan, rows: list[GroupRow], earlier: list[GroupRow]
+) -> list[Any]:
     periods = next(date.periods for date in plan.dates if date.alias == node.along)
     others = [alias for alias in plan.groups if alias != node.along]
     values = {(row[node.along], *map(row.get, others)): row[node.metric] for row in earlier}
@@ -145,7 +152,7 @@ def like(total: Decimal, sample: Any) -> Number | None:
     return as_float(total) if isinstance(sample, float) else total
 
 
-def ordered(rows: Sequence[Row], sort: Sequence[Sort]) -> list[Row]:
+def ordered(rows: Sequence[GroupRow], sort: Sequence[Sort]) -> list[GroupRow]:
     """Nulls come first ascending and last descending."""
     result = list(rows)
     for term in reversed(sort):

@@ -13,18 +13,18 @@ from msgspec.structs import replace
 from wowquery.errors import Busy, InvalidQuery
 from wowquery.gateway.aggregation.derived import as_float
 from wowquery.ir.statements import Bindings, Calendar, Grouping, Measure, Period
-from wowquery.planning.aggregation.offsets import DAY
-from wowquery.planning.aggregation.periods import LONGEST_SPAN, Numbering, Span, numbering
-from wowquery.planning.aggregation.plan import AggregationPlan, DateGroup, Figure, Row
+from wowquery.planning.aggregation.local_time import DAY
+from wowquery.planning.aggregation.periods import LONGEST_SPAN, PeriodNumbering, Span, numbering
+from wowquery.planning.aggregation.plan import AggregationPlan, DateGroup, GroupRow, MetricColumn
 from wowquery.stores.roles import Records
 
 ATTEMPTS = 5
 
 
 class Fetched(NamedTuple):
-    rows: list[Row]
-    widened: list[Row] | None
-    numberings: Mapping[str, Numbering]
+    rows: list[GroupRow]
+    widened: list[GroupRow] | None
+    numberings: Mapping[str, PeriodNumbering]
 
 
 async def fetch(plan: AggregationPlan, records: Records, call: Bindings) -> Fetched:
@@ -71,23 +71,25 @@ def _missed(plan: AggregationPlan, fetched: Fetched) -> bool:
 
 def _may_hide_a_miss(plan: AggregationPlan, fetched: Fetched) -> bool:
     """A value between two spans has a number, though a wrong one, and the limit may have cut off a -1."""
-    cut_short = bool(plan.grouping.order) and len(fetched.rows) == plan.cut
+    cut_short = bool(plan.grouping.order) and len(fetched.rows) == plan.top
     return any(
         not date.span and (cut_short or len(fetched.numberings[date.alias].spans) > 1) for date in plan.dates
     )
 
 
-async def _rows(plan: AggregationPlan, grouping: Grouping, records: Records, call: Bindings) -> list[Row]:
+async def _rows(
+    plan: AggregationPlan, grouping: Grouping, records: Records, call: Bindings
+) -> list[GroupRow]:
     found = await records.group(grouping, call)
-    plan.fetched.check(len(found))
+    plan.fetch_limit.check(len(found))
     return [
         dict(zip(plan.groups, columns, strict=False))
-        | {each.alias: _figure(each, columns) for each in plan.figures}
+        | {each.alias: _figure(each, columns) for each in plan.metric_columns}
         for columns in found
     ]
 
 
-def _figure(figure: Figure, columns: Sequence[Any]) -> Any:
+def _figure(figure: MetricColumn, columns: Sequence[Any]) -> Any:
     value = columns[figure.column]
     if value is None:
         return None

@@ -11,7 +11,7 @@ from wowquery.gateway.aggregation.derived import derive, ordered
 from wowquery.gateway.aggregation.fetching import fetch
 from wowquery.ir.statements import Bindings
 from wowquery.planning.aggregation.periods import PARTS
-from wowquery.planning.aggregation.plan import AggregationPlan, DateGroup, Row
+from wowquery.planning.aggregation.plan import AggregationPlan, DateGroup, GroupRow
 from wowquery.planning.aggregation.presenters import Presenter
 from wowquery.stores.roles import Records
 
@@ -25,8 +25,8 @@ async def run_aggregation(plan: AggregationPlan, records: Records, call: Binding
     derive(plan, rows, widened)
     if plan.having is not None:
         rows = list(filter(plan.having, rows))
-    rows = ordered(rows, plan.sort)[: plan.cut]
-    plan.answered.check(len(rows))
+    rows = ordered(rows, plan.sort)[: plan.top]
+    plan.answer_limit.check(len(rows))
     keys: dict[str, Presenter] = {alias: cache(numbering.key) for alias, numbering in numberings.items()}
     for alias, present in {**plan.presenters, **keys}.items():
         for row in rows:
@@ -39,14 +39,14 @@ async def run_aggregation(plan: AggregationPlan, records: Records, call: Binding
 MOST_PERIODS = 400_000
 
 
-def filled(rows: list[Row], date: DateGroup, plan: AggregationPlan) -> list[Row]:
+def filled(rows: list[GroupRow], date: DateGroup, plan: AggregationPlan) -> list[GroupRow]:
     """Every part of a date, or every period from the first with a row to the last."""
     found = {row[date.alias] for row in rows} - {None}
     if part := PARTS.get(date.periods.unit):
         wanted = range(len(part))
     else:
         wanted = range(min(found, default=0), max(found, default=-1) + 1)
-    plan.fetched.check(len(wanted))
+    plan.fetch_limit.check(len(wanted))
     if len(wanted) > MOST_PERIODS:
         message = f"it would fill {len(wanted)} periods, above {MOST_PERIODS}: use a longer unit"
         raise InvalidQuery.at(f"{date.at}.dense", "residual-groups-exceeded", message)

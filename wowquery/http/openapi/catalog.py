@@ -2,7 +2,7 @@
 
 from typing import get_args
 
-from wowquery.catalog.reads import ReadType
+from wowquery.catalog.queries import ResultType
 from wowquery.catalog.tasks import OnError
 from wowquery.http.openapi.components import SWITCH, TEXT, WHOLE, answer, array, parameter, problems
 from wowquery.http.openapi.operations import READING, OperationContext
@@ -12,7 +12,7 @@ _NAME = TEXT | {"minLength": 1}
 
 
 def catalogs(_: OperationContext) -> Json:
-    types = TEXT | {"enum": list(get_args(ReadType))}
+    types = TEXT | {"enum": list(get_args(ResultType))}
     entry = closed(
         id=TEXT, label=TEXT, description=TEXT, model=TEXT, type=types, placeholders=array(TEXT), path=TEXT
     )

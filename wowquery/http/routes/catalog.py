@@ -8,16 +8,15 @@ from urllib.parse import quote
 import msgspec
 
 from wowquery.catalog.catalog import Catalog, CatalogListing
-from wowquery.catalog.entries import CatalogEntry
-from wowquery.catalog.folder import no_entry
+from wowquery.catalog.entries import CatalogEntry, entry_not_found
 from wowquery.catalog.tasks import CatalogTask, OnError
 from wowquery.errors import InvalidQuery, MalformedQuery, RunFailed
 from wowquery.gateway.read_path import timed
 from wowquery.handlers.arguments import json_arguments
 from wowquery.http.responses import Response, uncached_json
 from wowquery.http.routing import RouteRequest
-from wowquery.language.parsing.faults import Faults
-from wowquery.language.parsing.text import decode
+from wowquery.language.parsing.faults import ParseFaults
+from wowquery.language.parsing.text import parse_json
 from wowquery.model.codec.exact import encode_json
 from wowquery.planning.access import Access
 
@@ -44,7 +43,7 @@ async def run(exchange: RouteRequest) -> Response:
     admitted = {served.name: (served, access) for served, access in exchange.admit_to_all().items()}
     asked, entry = _asked(exchange.body), await CatalogListing(site.folder).get(catalog, name)
     if entry.model is None or entry.model not in admitted:
-        raise no_entry(catalog, name)
+        raise entry_not_found(catalog, name)
     served, access = admitted[entry.model]
     _limit(
         len(asked.entities or ()), access.budget.max_filter_values, "entities", access, "max-filter-values"
@@ -62,10 +61,10 @@ async def run(exchange: RouteRequest) -> Response:
 async def _results(
     task: CatalogTask, model: str, entities: Sequence[dict[str, Any]] | None, access: Access
 ) -> Response:
-    action, records = task.current(), 0
+    action, records = task.reload(), 0
     if action.model != model:
         # The file changed under the request, and the caller was admitted to the other model.
-        raise no_entry(task.entry.catalog, task.entry.id)
+        raise entry_not_found(task.entry.catalog, task.entry.id)
     items: list[Any] = []
     async with aclosing(task.executions(action, entities)) as executions:
         async for results in executions:
@@ -86,8 +85,8 @@ def _limit(count: int, most: int, what: str, access: Access, key: str) -> None:
 
 def _asked(body: bytes) -> _Run:
     try:
-        return msgspec.convert(json_arguments(decode(body)), _Run) if body.strip() else _Run()
-    except Faults as faults:
+        return msgspec.convert(json_arguments(parse_json(body)), _Run) if body.strip() else _Run()
+    except ParseFaults as faults:
         raise faults.error() from None
     except (msgspec.ValidationError, UnicodeError) as error:
         raise MalformedQuery.at("", "invalid-value", str(error)[:200]) from None

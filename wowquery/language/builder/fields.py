@@ -1,9 +1,14 @@
-"""A field, and every filter, sort, group and metric that takes one."""
+"""Lets one name be both a builder and a field: `F.total.desc()` sorts, and `F.state.desc == "x"` filters.
+
+Computed numbers, and the groups and metrics that any field or formula gives.
+
+A field, and every filter, sort, group and metric that takes one.
+"""
 
 from collections.abc import Callable, Iterable
 from datetime import time as Time
 from datetime import timedelta, timezone
-from typing import TYPE_CHECKING, Any, Generic, NoReturn, ParamSpec, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, Concatenate, Generic, NoReturn, ParamSpec, TypeAlias, TypeVar, cast
 from zoneinfo import ZoneInfo
 
 from wowquery.language.aggregation import (
@@ -12,16 +17,20 @@ from wowquery.language.aggregation import (
     DatePart,
     DatePartGroup,
     DateUnit,
+    DistinctCountMetric,
     EdgeMetric,
     Elements,
     Group,
     GroupScope,
+    HistogramGroup,
     Metric,
+    NumericFunction,
+    NumericMetric,
+    PercentileMetric,
+    TermsGroup,
 )
-from wowquery.language.builder.formulas import Formula
-from wowquery.language.builder.naming import builder
-from wowquery.language.builder.operands import listed, operand
-from wowquery.language.expressions import Expression, FieldValue
+from wowquery.language.builder.operators import Arithmetic, Comparable, listed, operand
+from wowquery.language.expressions import ArithmeticOperator, Binary, ConstantValue, Expression, FieldValue
 from wowquery.language.filters import (
     MATCH_ALL,
     MATCH_NONE,
@@ -31,34 +40,163 @@ from wowquery.language.filters import (
     Comparison,
     DaysBack,
     ElementMatch,
+    ExpressionTest,
     FieldTest,
     Filter,
     InPeriod,
     Membership,
     TextTest,
 )
-from wowquery.language.nodes import Comparator, Misuse, Operand, Sort
+from wowquery.language.nodes import Comparator, Misuse, Number, Operand, Sort
 from wowquery.language.parsing import build
 from wowquery.language.parsing.faults import unknown
 
 P = ParamSpec("P")
 R = TypeVar("R")
+
+
+class builder(Generic[P, R]):
+    """A method that, until it is called, is the member of the same name."""
+
+    def __init__(self, method: Callable[Concatenate[Any, P], R]) -> None:
+        self.method = method
+        self.__doc__ = method.__doc__
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __get__(self, instance: Any, owner: type) -> "BuilderField[P, R]":
+        found: Any = self if instance is None else instance._member(self.name, self.method.__get__(instance))
+        return cast("BuilderField[P, R]", found)
+
+
+class Formula(Arithmetic["Formula"], Comparable[Filter]):
+    """Its own names start with an underscore, which leaves all others to a field's members."""
+
+    __slots__ = ("_node",)
+
+    def __init__(self, node: Expression) -> None:
+        self._node = node
+
+    def _expression(self) -> Expression:
+        return self._node
+
+    def _source(self) -> dict[str, object]:
+        return {"expression": self._node}
+
+    def _alias(self, given: str | None, prefix: str = "") -> str:
+        if given is None:
+            raise Misuse("a group or metric of a formula needs an alias")
+        return given
+
+    def _member(self, name: str, method: Any) -> Any:
+        return method
+
+    def _binary(self, operator: ArithmeticOperator, left: object, right: object) -> "Formula":
+        return Formula(Binary(operator, _side(left), _side(right)))
+
+    def _compare(self, comparison: Comparator, value: object) -> Filter:
+        if isinstance(value, Formula):
+            raise Misuse("a field is compared with a value: for two numbers, write (F.a - F.b) > 0")
+        return build(ExpressionTest, expression=self._node, comparison=comparison, value=value)
+
+    def __bool__(self) -> NoReturn:
+        raise Misuse(
+            f"{self!r} is not a filter: compare it, as in F.paid == True, and put each comparison in "
+            "parentheses, as in (F.a == 1) & (F.b == 2)"
+        )
+
+    # Hidden from type checkers, which should go on refusing these.
+    if not TYPE_CHECKING:
+
+        def __invert__(self, other=None):
+            bool(self)
+
+        __and__ = __rand__ = __or__ = __ror__ = __invert__
+
+    def __repr__(self) -> str:
+        return f"Formula({self._node!r})"
+
+    @builder
+    def terms(
+        self, alias: str | None = None, *, missing_key: Operand | None = None, scope: GroupScope = "element"
+    ) -> Group:
+        """A group for each distinct value."""
+        alias = self._alias(alias)
+        return build(TermsGroup, alias=alias, missing_key=missing_key, scope=scope, **self._source())
+
+    @builder
+    def histogram(
+        self, interval: Number, alias: str | None = None, *, scope: GroupScope = "element"
+    ) -> Group:
+        """A group for each interval, keyed by its lower end."""
+        alias = self._alias(alias)
+        return build(HistogramGroup, alias=alias, interval=interval, scope=scope, **self._source())
+
+    def _numeric(self, function: NumericFunction, alias: str | None, filter: Filter) -> Metric:
+        alias = self._alias(alias, f"{function}_")
+        return build(
+            NumericMetric, alias=alias, function=function, expression=self._expression(), filter=filter
+        )
+
+    @builder
+    def sum(self, alias: str | None = None, *, filter: Filter = MATCH_ALL) -> Metric:
+        return self._numeric("sum", alias, filter)
+
+    @builder
+    def avg(self, alias: str | None = None, *, filter: Filter = MATCH_ALL) -> Metric:
+        return self._numeric("avg", alias, filter)
+
+    @builder
+    def min(self, alias: str | None = None, *, filter: Filter = MATCH_ALL) -> Metric:
+        return self._numeric("min", alias, filter)
+
+    @builder
+    def max(self, alias: str | None = None, *, filter: Filter = MATCH_ALL) -> Metric:
+        return self._numeric("max", alias, filter)
+
+    @builder
+    def stddev(self, alias: str | None = None, *, filter: Filter = MATCH_ALL) -> Metric:
+        return self._numeric("stddev", alias, filter)
+
+    @builder
+    def variance(self, alias: str | None = None, *, filter: Filter = MATCH_ALL) -> Metric:
+        return self._numeric("variance", alias, filter)
+
+    @builder
+    def distinct_count(self, alias: str | None = None, *, filter: Filter = MATCH_ALL) -> Metric:
+        alias = self._alias(alias, "distinct_count_")
+        return build(DistinctCountMetric, alias=alias, expression=self._expression(), filter=filter)
+
+    @builder
+    def percentile(
+        self, percentile: Number, alias: str | None = None, *, filter: Filter = MATCH_ALL
+    ) -> Metric:
+        """The least value with that share, from 0 to 100, at or below it."""
+        alias, value = self._alias(alias, f"p{percentile}_"), self._expression()
+        return build(PercentileMetric, alias=alias, expression=value, percentile=percentile, filter=filter)
+
+
+def _side(value: object) -> Expression:
+    return value._expression() if isinstance(value, Formula) else build(ConstantValue, value=value)
+
+
 Zone: TypeAlias = str | ZoneInfo | timezone
 
 
-class Field(Formula):
+class FieldPath(Formula):
     __slots__ = ("_path",)
 
     def __init__(self, path: str) -> None:
         self._path = path
 
-    def __getattr__(self, name: str) -> "Field":
+    def __getattr__(self, name: str) -> "FieldPath":
         name = attribute(name)
-        return Field(f"{self._path}.{name}")
+        return FieldPath(f"{self._path}.{name}")
 
-    def __getitem__(self, segment: str | int) -> "Field":
+    def __getitem__(self, segment: str | int) -> "FieldPath":
         """A member, a map's key or a position in a list."""
-        return Field(f"{self._path}.{segment if type(segment) is int else path_of(segment)}")
+        return FieldPath(f"{self._path}.{segment if type(segment) is int else path_of(segment)}")
 
     def __iter__(self) -> NoReturn:
         raise Misuse(f"{self!r} is one field, not a list of them: put it in brackets")
@@ -69,7 +207,7 @@ class Field(Formula):
     if not TYPE_CHECKING:
 
         def __call__(self, *arguments, **keywords):
-            known = [name for name in dir(Field) if not name.startswith("_")]
+            known = [name for name in dir(FieldPath) if not name.startswith("_")]
             raise Misuse(unknown("builder", self._path.rpartition(".")[2], known))
 
     def __repr__(self) -> str:
@@ -275,24 +413,34 @@ class Field(Formula):
     def any(self, alias: str | None = None, *, filter: Filter = MATCH_ALL) -> Metric:
         return build(AnyMetric, alias=self._alias(alias, "any_"), field=self._path, filter=filter)
 
-    def _edge(self, edge: str, alias: str | None, order_by: "Field | str | None", filter: Filter) -> Metric:
+    def _edge(
+        self, edge: str, alias: str | None, order_by: "FieldPath | str | None", filter: Filter
+    ) -> Metric:
         alias, order = self._alias(alias, f"{edge}_"), None if order_by is None else path_of(order_by)
         return build(EdgeMetric, type=edge, alias=alias, field=self._path, order_by=order, filter=filter)
 
     @builder
     def first(
-        self, alias: str | None = None, *, order_by: "Field | str | None" = None, filter: Filter = MATCH_ALL
+        self,
+        alias: str | None = None,
+        *,
+        order_by: "FieldPath | str | None" = None,
+        filter: Filter = MATCH_ALL,
     ) -> Metric:
         return self._edge("first", alias, order_by, filter)
 
     @builder
     def last(
-        self, alias: str | None = None, *, order_by: "Field | str | None" = None, filter: Filter = MATCH_ALL
+        self,
+        alias: str | None = None,
+        *,
+        order_by: "FieldPath | str | None" = None,
+        filter: Filter = MATCH_ALL,
     ) -> Metric:
         return self._edge("last", alias, order_by, filter)
 
 
-class BuilderField(Field, Generic[P, R]):
+class BuilderField(FieldPath, Generic[P, R]):
     """A field that is named like a builder. Calling it calls the builder."""
 
     __slots__ = ("_method",)
@@ -312,4 +460,4 @@ def attribute(name: str) -> str:
 
 
 def path_of(field: object) -> str:
-    return field._path if isinstance(field, Field) else build(FieldValue, field=field).field
+    return field._path if isinstance(field, FieldPath) else build(FieldValue, field=field).field

@@ -1,10 +1,16 @@
-"""Python's operators, for fields, formulas and metrics alike."""
+"""Python's operators, for fields, formulas and metrics alike.
+
+Operands that Python's operators hand to the builder.
+"""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from typing import Generic, TypeVar
 
 from wowquery.language.expressions import ArithmeticOperator
-from wowquery.language.nodes import Comparator, Number, Operand
+from wowquery.language.nodes import Comparator, Misuse, Number, Operand
+from wowquery.language.parsing.faults import ParseFaults
+from wowquery.language.parsing.scalars import read_operand
 
 Result = TypeVar("Result")
 
@@ -66,3 +72,22 @@ class Comparable(ABC, Generic[Result]):
 
     def __le__(self, value: Operand) -> Result:
         return self._compare("lte", value)
+
+
+T = TypeVar("T")
+
+
+def operand(value: object, field: str) -> Operand:
+    """Comparisons are built on every call, so they check their one operand rather than go through `build`."""
+    if value is None:
+        raise Misuse(f"{field} is compared with None: write is_null() or is_not_null()")
+    try:
+        return read_operand(value)
+    except ParseFaults as faults:
+        raise ParseFaults(faults.under(field)).error() from None
+
+
+def listed(values: Iterable[T]) -> tuple[T, ...]:
+    if isinstance(values, str | bytes) or not isinstance(values, Iterable):
+        raise Misuse(f"expected a list of values, not one {type(values).__name__}: put it in brackets")
+    return tuple(values)

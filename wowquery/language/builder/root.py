@@ -4,11 +4,9 @@ from collections.abc import Iterable
 from typing import Any, Final, Literal
 
 from wowquery.language.aggregation import CountMetric, Metric
-from wowquery.language.builder.derived import MetricName
-from wowquery.language.builder.fields import BuilderField, Field, attribute, path_of
-from wowquery.language.builder.formulas import Formula
-from wowquery.language.builder.naming import builder
-from wowquery.language.builder.operands import listed
+from wowquery.language.builder.fields import BuilderField, FieldPath, Formula, attribute, builder, path_of
+from wowquery.language.builder.metrics import MetricName
+from wowquery.language.builder.operators import listed
 from wowquery.language.expressions import ConstantValue, DateDiff, DiffUnit
 from wowquery.language.filters import (
     MATCH_ALL,
@@ -27,12 +25,12 @@ from wowquery.language.nodes import Id, Number
 from wowquery.language.parsing import build
 
 
-class Root:
-    def __getattr__(self, name: str) -> Field:
-        return Field(attribute(name))
+class QueryBuilder:
+    def __getattr__(self, name: str) -> FieldPath:
+        return FieldPath(attribute(name))
 
-    def __getitem__(self, path: str) -> Field:
-        return Field(path_of(path))
+    def __getitem__(self, path: str) -> FieldPath:
+        return FieldPath(path_of(path))
 
     def __repr__(self) -> str:
         return "F"
@@ -95,7 +93,9 @@ class Root:
         return build(Deletion, state=state)
 
     @builder
-    def search(self, query: str, *, fields: Iterable[Field | str] = (), mode: SearchMode = "terms") -> Filter:
+    def search(
+        self, query: str, *, fields: Iterable[FieldPath | str] = (), mode: SearchMode = "terms"
+    ) -> Filter:
         return build(TextSearch, query=query, fields=[path_of(field) for field in listed(fields)], mode=mode)
 
     @builder
@@ -103,7 +103,7 @@ class Root:
         return Formula(build(ConstantValue, value=value))
 
     @builder
-    def date_diff(self, start: Field | str, end: Field | str, unit: DiffUnit) -> Formula:
+    def date_diff(self, start: FieldPath | str, end: FieldPath | str, unit: DiffUnit) -> Formula:
         """The time from one field to another, with its fraction."""
         return Formula(build(DateDiff, start=path_of(start), end=path_of(end), unit=unit))
 
@@ -128,4 +128,4 @@ def _among(op: str, values: tuple[Id, ...]) -> Filter:
     return build(IdIn, op=op, values=values) if values else MATCH_NONE
 
 
-F: Final = Root()
+F: Final = QueryBuilder()

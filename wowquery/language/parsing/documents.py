@@ -1,20 +1,24 @@
-"""Between documents and the tree."""
+"""Between documents and the tree.
+
+The JSON Schema of the query language.
+"""
 
 from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from functools import cache
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar, cast, get_args
 
 from msgspec import structs, to_builtins
 
 from wowquery.errors import MalformedQuery
-from wowquery.language.nodes import Node
-from wowquery.language.parsing.faults import Faults, described
-from wowquery.language.parsing.forms import TAGS, form_of, read_node
-from wowquery.language.parsing.text import decode
-from wowquery.language.queries import Query
+from wowquery.language.aggregation import Elements
+from wowquery.language.nodes import QueryNode, Sort
+from wowquery.language.parsing.faults import ParseFaults, describe_type
+from wowquery.language.parsing.forms import TAGS, UNIONS, Schema, form_of, hints, read_node
+from wowquery.language.parsing.text import parse_json
+from wowquery.language.queries import Pagination, Projection, Query
 
-N = TypeVar("N", bound=Node)
+N = TypeVar("N", bound=QueryNode)
 
 READ_QUERY = form_of(Query).read
 
@@ -25,11 +29,13 @@ def parse_query(document: Mapping[str, Any] | bytes | str) -> Query:
     A mapping may hold Python values as operands, and the builder's nodes in the place of objects.
     """
     try:
-        value = decode(document) if isinstance(document, (bytes, str)) else document
+        value = parse_json(document) if isinstance(document, (bytes, str)) else document
         if not isinstance(value, (dict, Mapping)):
-            raise MalformedQuery.at("", "body-not-object", f"a query is an object, not {described(value)}")
+            raise MalformedQuery.at(
+                "", "body-not-object", f"a query is an object, not {describe_type(value)}"
+            )
         return cast(Query, READ_QUERY(value, 0))
-    except Faults as faults:
+    except ParseFaults as faults:
         raise faults.error() from None
 
 
@@ -38,16 +44,16 @@ def build(cls: type[N], /, **members: object) -> N:
     names = _json_names(cls)
     try:
         return cast(N, read_node(cls, {names[name]: value for name, value in members.items()}, 0))
-    except Faults as faults:
+    except ParseFaults as faults:
         raise faults.error() from None
 
 
 @cache
-def _json_names(cls: type[Node]) -> Mapping[str, str]:
+def _json_names(cls: type[QueryNode]) -> Mapping[str, str]:
     return dict(zip(cls.__struct_fields__, cls.__struct_encode_fields__, strict=True))
 
 
-def to_document(node: Node) -> dict[str, Any]:
+def to_document(node: QueryNode) -> dict[str, Any]:
     """The JSON form of a query or of any part of one, without its defaults. Decimals stay `Decimal`."""
     return {
         field.encode_name: _plain(value)
@@ -57,13 +63,32 @@ def to_document(node: Node) -> dict[str, Any]:
 
 
 @cache
-def _fields(cls: type[Node]) -> Sequence[structs.FieldInfo]:
+def _fields(cls: type[QueryNode]) -> Sequence[structs.FieldInfo]:
     return sorted(structs.fields(cls), key=lambda field: field.name not in TAGS)
 
 
 def _plain(value: object) -> Any:
-    if isinstance(value, Node):
+    if isinstance(value, QueryNode):
         return to_document(value)
     if isinstance(value, Sequence) and not isinstance(value, str):
         return [_plain(each) for each in value]
     return to_builtins(value, builtin_types=(Decimal,))
+
+
+def query_schemas() -> dict[str, Schema]:
+    """`Query` and all that it refers to, as the `components.schemas` of an OpenAPI document."""
+    unions = {name: get_args(union) for union, name in UNIONS.items()}
+    classes: list[type[QueryNode]] = [Sort, Projection, Pagination, Elements]
+    classes += [cls for each in unions.values() for cls in each]
+    schemas = {name: {"oneOf": [form_of(cls).schema for cls in each]} for name, each in unions.items()}
+    return schemas | {cls.__name__: _object(cls) for cls in classes}
+
+
+def _object(cls: type[QueryNode]) -> Schema:
+    fields = structs.fields(cls)
+    return {
+        "type": "object",
+        "properties": {field.encode_name: form_of(hints(cls)[field.name]).schema for field in fields},
+        "required": [field.encode_name for field in fields if field.required or field.name in TAGS],
+        "additionalProperties": False,
+    }

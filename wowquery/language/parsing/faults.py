@@ -12,22 +12,22 @@ LONGEST_QUOTED = 60
 MOST_LISTED = 12
 
 
-class Fault(NamedTuple):
+class ParseFault(NamedTuple):
     steps: tuple[str | int, ...]
     code: str
     message: str
 
 
-class Faults(Exception):
-    def __init__(self, found: list[Fault]) -> None:
+class ParseFaults(Exception):
+    def __init__(self, found: list[ParseFault]) -> None:
         self.found = found
 
     @classmethod
     def one(cls, code: str, message: str, *steps: str | int) -> Self:
-        return cls([Fault(steps, code, message)])
+        return cls([ParseFault(steps, code, message)])
 
-    def under(self, step: str | int) -> list[Fault]:
-        return [Fault((step, *steps), code, message) for steps, code, message in self.found]
+    def under(self, step: str | int) -> list[ParseFault]:
+        return [ParseFault((step, *steps), code, message) for steps, code, message in self.found]
 
     def error(self) -> MalformedQuery:
         listed = self.found[:MAX_FAULTS]
@@ -35,20 +35,20 @@ class Faults(Exception):
 
 
 def _path(steps: tuple[str | int, ...]) -> str:
-    spelt = (f"[{step}]" if isinstance(step, int) else "." + quoted(step)[1:-1] for step in steps)
+    spelt = (f"[{step}]" if isinstance(step, int) else "." + quote_name(step)[1:-1] for step in steps)
     return "".join(spelt).removeprefix(".")
 
 
-def too_deep() -> Faults:
-    return Faults.one("invalid-request", f"nested more than {MAX_DEPTH} levels deep: flatten the query")
+def too_deep() -> ParseFaults:
+    return ParseFaults.one("invalid-request", f"nested more than {MAX_DEPTH} levels deep: flatten the query")
 
 
-def expected(what: str, value: object) -> Faults:
+def expected(what: str, value: object) -> ParseFaults:
     """It names only the value's type, since an operand may be sensitive."""
-    return Faults.one("invalid-value", f"expected {what}, not {described(value)}")
+    return ParseFaults.one("invalid-value", f"expected {what}, not {describe_type(value)}")
 
 
-def described(value: object) -> str:
+def describe_type(value: object) -> str:
     match value:
         case None:
             return "null"
@@ -66,12 +66,12 @@ def described(value: object) -> str:
             return type(value).__name__
 
 
-def quoted(name: str) -> str:
+def quote_name(name: str) -> str:
     return repr(name if len(name) <= LONGEST_QUOTED else name[:LONGEST_QUOTED] + "...")
 
 
 def unknown(what: str, name: str, known: Collection[str]) -> str:
     if near := nearest(name, known):
-        return f"unknown {what} {quoted(name)}: did you mean {near!r}?"
+        return f"unknown {what} {quote_name(name)}: did you mean {near!r}?"
     choices = f": use one of {', '.join(known)}" if len(known) <= MOST_LISTED else ""
-    return f"unknown {what} {quoted(name)}{choices}"
+    return f"unknown {what} {quote_name(name)}{choices}"

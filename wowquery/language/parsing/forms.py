@@ -1,6 +1,8 @@
 """The JSON form of each annotation in the tree: how it is read, and its JSON Schema.
 
 msgspec could do neither: it stops at the first fault, and gives each class of a union a single tag.
+
+What a node's members must satisfy together.
 """
 
 import operator
@@ -13,14 +15,13 @@ from typing import Annotated, Any, Literal, NamedTuple, TypeAlias, get_args, get
 
 from msgspec import Meta, structs
 
-from wowquery.language.aggregation import Derivation, Group, Having, Metric
+from wowquery.language.aggregation import Derivation, Group, Having, HistogramGroup, Metric, TermsGroup
 from wowquery.language.expressions import Expression
-from wowquery.language.filters import Filter
-from wowquery.language.nodes import MAX_DEPTH, Id, Node, Number, Operand, ZoneName
+from wowquery.language.filters import Comparison, Filter
+from wowquery.language.nodes import MAX_DEPTH, Id, Number, Operand, QueryNode, ZoneName
 from wowquery.language.parsing import scalars
-from wowquery.language.parsing.faults import MAX_FAULTS, Fault, Faults, expected, too_deep, unknown
-from wowquery.language.parsing.rules import RULES
-from wowquery.language.parsing.text import Repeating
+from wowquery.language.parsing.faults import MAX_FAULTS, ParseFault, ParseFaults, expected, too_deep, unknown
+from wowquery.language.parsing.text import ObjectWithDuplicates
 from wowquery.language.queries import Query
 
 Schema: TypeAlias = dict[str, Any]
@@ -98,7 +99,7 @@ def _choice(options: tuple[str, ...]) -> Form:
         if not isinstance(value, str):
             raise expected(f"one of {', '.join(options)}", value)
         if value not in options:
-            raise Faults.one("unknown-value", unknown("value", value, options))
+            raise ParseFaults.one("unknown-value", unknown("value", value, options))
         return value
 
     return Form(read, {"type": "string", "enum": list(options)})
@@ -111,10 +112,10 @@ def _constrained(form: Form, meta: Meta) -> Form:
     def read(value: Any, depth: int) -> Any:
         value = inner(value, depth)
         if filled and not value:
-            raise Faults.one("invalid-value", "must not be empty")
+            raise ParseFaults.one("invalid-value", "must not be empty")
         for bound, holds, words, _ in bounds:
             if not holds(value, bound):
-                raise Faults.one("invalid-value", f"must be {words} {bound}, not {value}")
+                raise ParseFaults.one("invalid-value", f"must be {words} {bound}, not {value}")
         return value
 
     schema = form.schema | {keyword: bound for bound, _, _, keyword in bounds}
@@ -130,23 +131,23 @@ def _array(element: Form) -> Form:
         if not isinstance(value, (list, tuple, set, frozenset)):
             raise expected("an array", value)
         elements: list[Any] = []
-        found: list[Fault] = []
+        found: list[ParseFault] = []
         for index, each in enumerate(value):
             try:
                 elements.append(read_element(each, depth))
-            except Faults as faults:
+            except ParseFaults as faults:
                 found += faults.under(index)
                 if len(found) >= MAX_FAULTS:
                     break
         if found:
-            raise Faults(found)
+            raise ParseFaults(found)
         return tuple(elements)
 
     return Form(read, {"type": "array", "items": element.schema})
 
 
-def _single(cls: type[Node]) -> Form:
-    def read(value: Any, depth: int) -> Node:
+def _single(cls: type[QueryNode]) -> Form:
+    def read(value: Any, depth: int) -> QueryNode:
         if isinstance(value, cls):
             return value
         if not isinstance(value, (dict, Mapping)):
@@ -156,7 +157,7 @@ def _single(cls: type[Node]) -> Form:
     return Form(read, {"$ref": SCHEMAS_AT + cls.__name__})
 
 
-def _union(classes: tuple[type[Node], ...], name: str) -> Form:
+def _union(classes: tuple[type[QueryNode], ...], name: str) -> Form:
     (tag,) = (each for each in TAGS if each in classes[0].__struct_fields__)
     by_tag = {value: cls for cls in classes for value in get_args(hints(cls)[tag])}
     built = frozenset(classes)
@@ -168,47 +169,47 @@ def _union(classes: tuple[type[Node], ...], name: str) -> Form:
             raise expected(f"an object ({name})", value)
         chosen = value.get(tag)
         if not isinstance(chosen, str):
-            raise Faults.one("invalid-request", f"{tag} is required, as text", tag)
+            raise ParseFaults.one("invalid-request", f"{tag} is required, as text", tag)
         if chosen not in by_tag:
-            raise Faults.one("unknown-type", unknown(tag, chosen, by_tag), tag)
+            raise ParseFaults.one("unknown-type", unknown(tag, chosen, by_tag), tag)
         return read_node(by_tag[chosen], value, depth)
 
     return Form(read, {"$ref": SCHEMAS_AT + name})
 
 
 @cache
-def hints(cls: type[Node]) -> Mapping[str, Any]:
+def hints(cls: type[QueryNode]) -> Mapping[str, Any]:
     return get_type_hints(cls, include_extras=True)
 
 
 @cache
-def layout(cls: type[Node]) -> Layout:
+def layout(cls: type[QueryNode]) -> Layout:
     fields = structs.fields(cls)
     members = {field.encode_name: (field.name, form_of(hints(cls)[field.name]).read) for field in fields}
     return Layout(members, tuple(field.encode_name for field in fields if field.required), RULES.get(cls))
 
 
-def read_node(cls: type[Node], document: Mapping[Any, Any], depth: int) -> Node:
+def read_node(cls: type[QueryNode], document: Mapping[Any, Any], depth: int) -> QueryNode:
     if depth > MAX_DEPTH:
         raise too_deep()
     members, required, rule = layout(cls)
     values: dict[str, Any] = {}
-    found = _repeated(document) if type(document) is Repeating else []
+    found = _repeated(document) if type(document) is ObjectWithDuplicates else []
     for name, value in document.items():
         try:
             if name not in members:
-                raise Faults.one("unknown-property", unknown("member", _spelt(name), members))
+                raise ParseFaults.one("unknown-property", unknown("member", _spelt(name), members))
             attribute, read = members[name]
             values[attribute] = read(value, depth + 1)
-        except Faults as faults:
+        except ParseFaults as faults:
             found += faults.under(_spelt(name))
             if len(found) >= MAX_FAULTS:
                 break
     for name in required:
         if name not in document:
-            found.append(Fault((name,), "invalid-request", f"{name} is required"))
+            found.append(ParseFault((name,), "invalid-request", f"{name} is required"))
     if found:
-        raise Faults(found)
+        raise ParseFaults(found)
     node = cls(**values)
     if rule is not None:
         rule(node)
@@ -219,6 +220,25 @@ def _spelt(name: object) -> str:
     return name if isinstance(name, str) else f"<{type(name).__name__}>"
 
 
-def _repeated(document: Repeating) -> list[Fault]:
+def _repeated(document: ObjectWithDuplicates) -> list[ParseFault]:
     names = islice(document.repeated, MAX_FAULTS)
-    return [Fault((name,), "duplicate-property", "given more than once") for name in names]
+    return [ParseFault((name,), "duplicate-property", "given more than once") for name in names]
+
+
+def _null_has_no_order(node: Comparison) -> None:
+    if node.value is None and node.op not in ("eq", "ne"):
+        raise ParseFaults.one(
+            "invalid-value", f"{node.op} never matches null: use is-null or is-not-null", "value"
+        )
+
+
+def _one_source(node: TermsGroup | HistogramGroup) -> None:
+    if (node.field is None) == (node.expression is None):
+        raise ParseFaults.one("invalid-request", f"a {node.type} group takes either field or expression")
+
+
+RULES: Mapping[type, Callable[[Any], None]] = {
+    Comparison: _null_has_no_order,
+    TermsGroup: _one_source,
+    HistogramGroup: _one_source,
+}

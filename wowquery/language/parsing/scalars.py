@@ -1,4 +1,4 @@
-"""Readers of single values. Each returns the value for the tree, or raises `Faults`."""
+"""Readers of single values. Each returns the value for the tree, or raises `ParseFaults`."""
 
 from datetime import date, time, timedelta, timezone
 from decimal import Decimal
@@ -10,7 +10,7 @@ from zoneinfo import ZoneInfo
 import msgspec
 
 from wowquery.language.nodes import Id, Number, Operand
-from wowquery.language.parsing.faults import Faults, expected, quoted, unknown
+from wowquery.language.parsing.faults import ParseFaults, expected, quote_name, unknown
 from wowquery.language.zones import zone, zone_names
 
 MAX_DIGITS = 400
@@ -25,7 +25,7 @@ def read_text(value: object) -> str:
         try:
             value.encode()
         except UnicodeEncodeError as error:
-            raise Faults.one(
+            raise ParseFaults.one(
                 "invalid-value", f"a lone surrogate at {error.start} is not Unicode text"
             ) from None
     return value
@@ -52,14 +52,14 @@ def read_number(value: object) -> Number:
         raise expected("a number", value)
     if not fits:
         limits = f"at most {MAX_DIGITS} digits and an exponent within {MAX_EXPONENT} of zero"
-        raise Faults.one("invalid-value", f"a number must be finite, with {limits}")
+        raise ParseFaults.one("invalid-value", f"a number must be finite, with {limits}")
     return value
 
 
 def read_integer(value: object) -> int:
     number = read_number(value)
     if not -(2**63) <= number < 2**63 or number != int(number):
-        raise Faults.one("invalid-value", "expected a whole number that fits in 64 bits")
+        raise ParseFaults.one("invalid-value", "expected a whole number that fits in 64 bits")
     return int(number)
 
 
@@ -71,7 +71,7 @@ def read_operand(value: object) -> Operand:
     if isinstance(value, (date, time, timedelta, UUID, Enum)):
         return value
     if value is None:
-        raise Faults.one("invalid-value", "null is not compared here: use is-null or is-not-null")
+        raise ParseFaults.one("invalid-value", "null is not compared here: use is-null or is-not-null")
     raise expected("text, a number or a boolean", value)
 
 
@@ -83,7 +83,7 @@ def read_id(value: object) -> Id:
             return int(number)
     elif isinstance(value, str) and value:
         return read_text(value)
-    raise Faults.one("invalid-value", "an id is a whole number, or text that is not empty")
+    raise ParseFaults.one("invalid-value", "an id is a whole number, or text that is not empty")
 
 
 def read_zone(value: object) -> str:
@@ -91,7 +91,7 @@ def read_zone(value: object) -> str:
     try:
         zone(name)
     except KeyError:
-        raise Faults.one("unknown-value", unknown("time zone", name, sorted(zone_names()))) from None
+        raise ParseFaults.one("unknown-value", unknown("time zone", name, sorted(zone_names()))) from None
     return name
 
 
@@ -105,9 +105,11 @@ def read_time(value: object) -> time:
     try:
         found = value if isinstance(value, time) else time.fromisoformat(read_text(value))
     except ValueError:
-        raise Faults.one("invalid-value", f"{quoted(str(value))} is not a time such as 17:30:00") from None
+        raise ParseFaults.one(
+            "invalid-value", f"{quote_name(str(value))} is not a time such as 17:30:00"
+        ) from None
     if found.tzinfo is not None:
-        raise Faults.one("invalid-value", "a time of day has no offset: give the zone as timeZone")
+        raise ParseFaults.one("invalid-value", "a time of day has no offset: give the zone as timeZone")
     return found
 
 
@@ -118,4 +120,6 @@ def read_duration(value: object) -> timedelta:
         return msgspec.convert(read_text(value), timedelta)
     except msgspec.ValidationError:
         example = "in days, hours, minutes and seconds, such as PT15M or -P1DT12H"
-        raise Faults.one("invalid-value", f"{quoted(str(value))} is not an ISO duration {example}") from None
+        raise ParseFaults.one(
+            "invalid-value", f"{quote_name(str(value))} is not an ISO duration {example}"
+        ) from None

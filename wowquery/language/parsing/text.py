@@ -5,14 +5,14 @@ from collections import Counter
 from decimal import Decimal, InvalidOperation
 from typing import Any, NoReturn
 
-from wowquery.language.parsing.faults import Faults, too_deep
+from wowquery.language.parsing.faults import ParseFaults, too_deep
 from wowquery.language.parsing.scalars import MAX_DIGITS, MAX_EXPONENT
 
 # Stands for a number that is not worth converting, so that it is refused where its path is known.
 OUT_OF_RANGE = Decimal(f"1E{MAX_EXPONENT + 1}")
 
 
-class Repeating(dict[str, Any]):
+class ObjectWithDuplicates(dict[str, Any]):
     """An object that named some members more than once."""
 
     def __init__(self, pairs: list[tuple[str, Any]]) -> None:
@@ -22,7 +22,7 @@ class Repeating(dict[str, Any]):
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     members = dict(pairs)
-    return members if len(members) == len(pairs) else Repeating(pairs)
+    return members if len(members) == len(pairs) else ObjectWithDuplicates(pairs)
 
 
 def _integer(text: str) -> int | Decimal:
@@ -46,15 +46,15 @@ DECODER = json.JSONDecoder(
 )
 
 
-def decode(body: bytes | str) -> Any:
+def parse_json(body: bytes | str) -> Any:
     try:
         text = (body if isinstance(body, str) else body.decode()).removeprefix("\ufeff")
         if not text or text.isspace():
-            raise Faults.one("empty-body", 'the query is empty: send an object such as {"kind": "list"}')
+            raise ParseFaults.one("empty-body", 'the query is empty: send an object such as {"kind": "list"}')
         return DECODER.decode(text)
     except UnicodeDecodeError as error:
-        raise Faults.one("invalid-json", f"not UTF-8, at byte {error.start}") from None
+        raise ParseFaults.one("invalid-json", f"not UTF-8, at byte {error.start}") from None
     except ValueError as error:
-        raise Faults.one("invalid-json", f"not JSON: {error}") from None
+        raise ParseFaults.one("invalid-json", f"not JSON: {error}") from None
     except RecursionError:
         raise too_deep() from None

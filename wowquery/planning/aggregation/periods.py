@@ -15,25 +15,23 @@ from wowquery.ir.statements import Calendar
 from wowquery.language.aggregation import DatePart, DateUnit
 from wowquery.language.nodes import Number
 from wowquery.model.schema.keys import MAX_INTEGER
-from wowquery.planning.aggregation.offsets import (
+from wowquery.planning.aggregation.local_time import (
     DAY,
+    ORIGIN,
     YEAR_1,
     YEAR_10000,
-    Stretch,
-    first_showing,
-    offset_at,
-    stretches,
-)
-from wowquery.planning.aggregation.runs import (
-    ORIGIN,
-    Run,
+    OffsetSpan,
+    PeriodRun,
     day_of_month_runs,
     elapsed_runs,
     even_runs,
+    first_showing,
     merged,
     month_at,
     month_runs,
     month_start,
+    offset_at,
+    offset_spans,
 )
 
 Span: TypeAlias = tuple[int, int]
@@ -122,7 +120,7 @@ class Periods:
             return first_showing(zone, month_start(period * MONTHS[self.unit]))
         return first_showing(zone, ORIGIN + period * EVEN[self.unit])
 
-    def runs(self, pieces: Iterable[Stretch]) -> Iterable[Run]:
+    def runs(self, pieces: Iterable[OffsetSpan]) -> Iterable[PeriodRun]:
         if self.unit in ELAPSED:
             return elapsed_runs(pieces, ELAPSED[self.unit])
         if self.unit in EVEN:
@@ -132,12 +130,14 @@ class Periods:
         return (run for piece in pieces for run in day_of_month_runs(piece))
 
 
-class Numbering:
+class PeriodNumbering:
     """Periods numbered in order of time. Between its spans, which are in order too, numbers mean nothing."""
 
     def __init__(self, periods: Periods, spans: Sequence[Span]) -> None:
         self.periods, self.spans = periods, spans
-        self.runs = merged(periods.runs(each for span in spans for each in stretches(periods.clock, *span)))
+        self.runs = merged(
+            periods.runs(each for span in spans for each in offset_spans(periods.clock, *span))
+        )
         self.calendar = Calendar(
             starts=tuple(periods.key_of(run.start) for run in self.runs),
             widths=tuple(periods.key_of(run.width) for run in self.runs),
@@ -167,5 +167,5 @@ class Numbering:
 
 
 @cached(LRUCache(50_000, getsizeof=lambda kept: len(kept.runs) + 100), lock=Lock())
-def numbering(periods: Periods, spans: tuple[Span, ...]) -> Numbering:
-    return Numbering(periods, spans)
+def numbering(periods: Periods, spans: tuple[Span, ...]) -> PeriodNumbering:
+    return PeriodNumbering(periods, spans)

@@ -12,9 +12,9 @@ from wowquery.language.nodes import Sort
 from wowquery.model.schema.shapes import Scalar
 from wowquery.planning.aggregation.periods import Periods, Span
 
-Row: TypeAlias = dict[str, Any]
+GroupRow: TypeAlias = dict[str, Any]
 """A group by alias. Until it is presented it holds keys, and the numbers of periods and intervals."""
-Shapes: TypeAlias = dict[str, Scalar]
+MetricShapes: TypeAlias = dict[str, Scalar]
 """What each alias holds."""
 
 INTEGER = Scalar("integer")
@@ -22,7 +22,7 @@ FLOAT = Scalar("float")
 NUMBERS = ("integer", "float", "decimal")
 
 
-class Figure(Struct, frozen=True):
+class MetricColumn(Struct, frozen=True):
     """A metric that is read off the store's row."""
 
     alias: str
@@ -43,7 +43,7 @@ class DateGroup(Struct, frozen=True):
     """Holds all its values, if that is known without asking the store."""
 
 
-class Ceiling(NamedTuple):
+class GroupLimit(NamedTuple):
     """The most groups that there may be, and the error for more."""
 
     most: int | None
@@ -59,18 +59,18 @@ class AggregationPlan(Struct, frozen=True, kw_only=True):
     """The slots of its periods hold stand-in calendars, except where the `DateGroup` has a span."""
     widened: Grouping | None
     """The same over the earlier range that `previous` looks into, if the filter would hide that."""
-    fetched: Ceiling
+    fetch_limit: GroupLimit
     groups: Sequence[str]
     dates: Sequence[DateGroup]
-    figures: Sequence[Figure]
+    metric_columns: Sequence[MetricColumn]
     empty: Mapping[str, int | None]
     """The figures of a group with no rows."""
     derived: Sequence[DerivedMetric]
-    having: Callable[[Row], bool] | None
+    having: Callable[[GroupRow], bool] | None
     sort: Sequence[Sort]
     """Ends with the groups' keys. Empty if the store's order is final."""
-    cut: int | None
-    answered: Ceiling
+    top: int | None
+    answer_limit: GroupLimit
     aliases: Sequence[str]
     presenters: Mapping[str, Callable[[Any], Any]]
     """For the aliases whose value is not its key."""

@@ -1,7 +1,7 @@
 """How the parts of the planner say no."""
 
 
-class Refusal(Exception):
+class PlanFault(Exception):
     """One fault. It never leaves the planner: whoever knows its place in the query makes it a violation."""
 
     def __init__(self, code: str, message: str, member: str = "") -> None:

@@ -18,10 +18,10 @@ from wowquery.errors import DecodeFailed, InvalidQuery
 from wowquery.ir.conditions import Field
 from wowquery.model.codec.exact import encode_json
 from wowquery.model.schema.shapes import Key, Object, Scalar, Shape
+from wowquery.planning.faults import PlanFault
+from wowquery.planning.fields import ResolvedField, Segment
 from wowquery.planning.operands import record_key
 from wowquery.planning.ordering import Ordering
-from wowquery.planning.places import Place, Segment
-from wowquery.planning.refusal import Refusal
 
 
 class _Token(msgspec.Struct, array_like=True, forbid_unknown_fields=True):
@@ -33,7 +33,7 @@ class _Token(msgspec.Struct, array_like=True, forbid_unknown_fields=True):
 _TOKEN = msgspec.json.Decoder(_Token, float_hook=Decimal)
 
 
-def position(ordering: Ordering, record: bytes, sent: int = 0) -> str:
+def encode_cursor(ordering: Ordering, record: bytes, sent: int = 0) -> str:
     """The place just after a record. `sent` is how much of a stream's limit is used up by then."""
     document = _decoder(ordering).decode(record)
     token = _Token(_tag(ordering), [_value(place, document) for place in ordering.places], sent)
@@ -52,7 +52,7 @@ def require_distinct(ordering: Ordering, records: Sequence[bytes]) -> None:
         )
 
 
-def read_position(ordering: Ordering, text: str) -> tuple[Mapping[Field, Key | None], int]:
+def decode_cursor(ordering: Ordering, text: str) -> tuple[Mapping[Field, Key | None], int]:
     """Each field's key, and `sent`."""
     try:
         token = _TOKEN.decode(b64decode(text + "=" * (-len(text) % 4), b"-_", validate=True))
@@ -61,7 +61,7 @@ def read_position(ordering: Ordering, text: str) -> tuple[Mapping[Field, Key | N
         pairs = zip(ordering.places, token.values, strict=True)
         return {place.field: _key(place, value) for place, value in pairs}, token.sent
     except (ValueError, TypeError, ArithmeticError, RecursionError, msgspec.DecodeError):
-        raise Refusal(
+        raise PlanFault(
             "invalid-cursor",
             f"it is not from {ordering.rules.schema.model} in this sort: "
             "send it back unchanged with the sort that gave it, or start again without it",
@@ -97,7 +97,7 @@ def _part(shape: Shape, paths: Sequence[Sequence[Segment]]) -> Any:
     return TypedDict("Part", members, total=False) | None  # type: ignore[operator]
 
 
-def _value(place: Place, document: Any) -> Any:
+def _value(place: ResolvedField, document: Any) -> Any:
     value = document
     try:
         for segment in place.segments:
@@ -118,7 +118,7 @@ def _value(place: Place, document: Any) -> Any:
     return value
 
 
-def _key(place: Place, value: object) -> Key | None:
+def _key(place: ResolvedField, value: object) -> Key | None:
     assert isinstance(place.shape, Scalar)
     if value is None and place.nullable:
         return None

@@ -10,8 +10,8 @@ from wowquery.ir.conditions import Compare, Condition, Step, Value
 from wowquery.ir.statements import Grouping
 from wowquery.planning.aggregation.periods import ALL_TIME, LONGEST_SPAN, Span
 from wowquery.planning.aggregation.plan import DateGroup
-from wowquery.planning.logic import all_of, conjuncts
-from wowquery.planning.lowering import Lowering
+from wowquery.planning.context import PlanContext
+from wowquery.planning.operators import all_of, conjuncts
 
 LOWER, UPPER = ("gt", "gte", "eq"), ("lt", "lte", "eq")
 
@@ -31,12 +31,12 @@ def known_span(date: DateGroup, grouping: Grouping, values: Sequence[Any]) -> Sp
     return periods.padded(first, last) if inside and last - first <= LONGEST_SPAN else None
 
 
-def widened(grouping: Grouping, date: DateGroup, reach: int, lowering: Lowering) -> Grouping:
+def widened(grouping: Grouping, date: DateGroup, reach: int, lowering: PlanContext) -> Grouping:
     """With the query's own lower bounds on the field moved back. Those of the scope stay."""
     value, periods = date.key.value, date.periods
     of_element = _of_element(value, grouping)
-    own = grouping.unnest[-1].where if of_element else lowering.asked
-    if _has_other_conditions(grouping, value, own, lowering.asked):
+    own = grouping.unnest[-1].where if of_element else lowering.own_filter
+    if _has_other_conditions(grouping, value, own, lowering.own_filter):
         message = (
             f"previous widens the range on the field of {date.alias}, and cannot do so for other conditions "
             "on it: keep only comparisons, between and relative times, in the top `and`"

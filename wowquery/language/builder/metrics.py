@@ -19,8 +19,7 @@ from wowquery.language.aggregation import (
     RunningWindow,
     TotalWindow,
 )
-from wowquery.language.builder.operands import listed, operand
-from wowquery.language.builder.operators import Arithmetic, Comparable
+from wowquery.language.builder.operators import Arithmetic, Comparable, listed, operand
 from wowquery.language.expressions import ArithmeticOperator, ConstantValue
 from wowquery.language.nodes import Comparator, Direction, Misuse, Operand, Sort
 from wowquery.language.parsing import build

@@ -8,8 +8,8 @@ from wowquery.language.filters import AroundNow, BeforeToday, DaysBack, InPeriod
 from wowquery.language.zones import zone
 from wowquery.model.schema.keys import NANOSECONDS_IN, date_key
 from wowquery.model.schema.shapes import Scalar
+from wowquery.planning.faults import PlanFault
 from wowquery.planning.operands import Bracket, bracket
-from wowquery.planning.refusal import Refusal
 
 RelativeTime: TypeAlias = InPeriod | DaysBack | BeforeToday | AroundNow
 Bound: TypeAlias = tuple[Comparison, datetime]
@@ -22,10 +22,10 @@ def bounds(node: RelativeTime, now: datetime) -> list[Bound]:
     try:
         return _bounds(node, now)
     except (OverflowError, ValueError):
-        raise Refusal("value-mismatch", f"{node.op} reaches outside the years 1 to 9999") from None
+        raise PlanFault("value-mismatch", f"{node.op} reaches outside the years 1 to 9999") from None
 
 
-def next_move(node: RelativeTime, now: datetime) -> datetime | None:
+def next_change(node: RelativeTime, now: datetime) -> datetime | None:
     """When its bounds next change. `None` if they do all the time."""
     if isinstance(node, AroundNow):
         return None

@@ -1,6 +1,14 @@
-"""Checks derived metrics, which the core computes."""
+"""Checks derived metrics, which the core computes.
 
-from collections.abc import Mapping, Sequence
+Turns `having` into a test of a group's row. No comparison matches a null.
+
+Checks a reference to a group or a metric.
+"""
+
+import operator
+from collections.abc import Callable, Collection, Mapping, Sequence
+from decimal import Decimal
+from typing import Any, TypeAlias, assert_never
 
 from wowquery.language.aggregation import (
     DateHistogramGroup,
@@ -8,6 +16,12 @@ from wowquery.language.aggregation import (
     DerivedBinary,
     DerivedMetric,
     Group,
+    Having,
+    HavingBetween,
+    HavingCondition,
+    HavingIn,
+    HavingLogical,
+    HavingNull,
     MetricRef,
     PreviousWindow,
     RankWindow,
@@ -15,16 +29,18 @@ from wowquery.language.aggregation import (
     Window,
 )
 from wowquery.language.expressions import ConstantValue
+from wowquery.language.parsing.faults import unknown
+from wowquery.model.codec.exact import as_written
 from wowquery.model.schema.shapes import Scalar
-from wowquery.planning.aggregation.aliases import require_alias
-from wowquery.planning.aggregation.plan import FLOAT, INTEGER, NUMBERS, Shapes
+from wowquery.planning.aggregation.plan import FLOAT, INTEGER, NUMBERS, GroupRow, MetricShapes
+from wowquery.planning.context import PlanContext
 from wowquery.planning.expressions import constant, constant_type, result_type
-from wowquery.planning.lowering import Lowering
-from wowquery.planning.refusal import Refusal
+from wowquery.planning.faults import PlanFault
+from wowquery.planning.operands import exact_key, quote_operand, wanted
 
 
 class Derivations:
-    def __init__(self, lowering: Lowering, groups: Sequence[Group], metrics: Shapes) -> None:
+    def __init__(self, lowering: PlanContext, groups: Sequence[Group], metrics: MetricShapes) -> None:
         """`metrics` holds those so far, whenever one is added."""
         self._lowering, self._metrics = lowering, metrics
         self._groups: Mapping[str, Group] = {group.alias: group for group in groups}
@@ -54,7 +70,7 @@ class Derivations:
                     return self._metric(metric, number)
                 case _:
                     return self._window(node, number)
-        except Refusal as refusal:
+        except PlanFault as refusal:
             self._lowering.note(refusal, at)
         return FLOAT
 
@@ -62,7 +78,7 @@ class Derivations:
         require_alias(alias, self._metrics, "earlier metric", "metric")
         shape = self._metrics[alias]
         if number and shape.type not in NUMBERS:
-            raise Refusal(
+            raise PlanFault(
                 "value-mismatch", f"{alias} is not a number, so nothing is computed from it", "metric"
             )
         return shape
@@ -92,12 +108,87 @@ class Derivations:
         along = histograms.pop(node.along)
         if any((each.field, each.scope) == (along.field, along.scope) for each in histograms.values()):
             message = f"previous needs {node.along} to be the only date-histogram of {along.field}"
-            raise Refusal("unsupported-capability", message, "along")
+            raise PlanFault("unsupported-capability", message, "along")
         others = [alias for alias in self._groups if alias != node.along]
         if node.within and set(node.within) != set(others):
             message = f"previous compares rows that share all other groups, {others}: name those, or none"
-            raise Refusal("value-mismatch", message, "within")
+            raise PlanFault("value-mismatch", message, "within")
         # The metric may itself be a `previous`, and then their shifts add up.
         stacked = any(each.alias == node.metric for each in self.derived)
         so_far = self.reach.get(node.along, 0)
         self.reach[node.along] = so_far + node.shift if stacked else max(so_far, node.shift)
+
+
+Test: TypeAlias = Callable[[GroupRow], bool]
+
+COMPARISONS: dict[str, Callable[[Any, Any], bool]] = {
+    "eq": operator.eq,
+    "ne": operator.ne,
+    "gt": operator.gt,
+    "gte": operator.ge,
+    "lt": operator.lt,
+    "lte": operator.le,
+}
+
+
+def having_test(
+    node: Having, metrics: MetricShapes, lowering: PlanContext, at: str = "having", depth: int = 1
+) -> Test:
+    lowering.count_node(at, depth)
+    if isinstance(node, HavingLogical):
+        tests = [
+            having_test(operand, metrics, lowering, f"{at}.operands[{index}]", depth + 1)
+            for index, operand in enumerate(node.operands)
+        ]
+        combine = all if node.type == "and" else any
+        return lambda row: combine(test(row) for test in tests)
+    try:
+        require_alias(node.metric, metrics, "metric", "metric")
+        if isinstance(node, HavingNull):
+            return lambda row: (row[node.metric] is None) != node.negated
+        holds = _value_test(node, metrics[node.metric], lowering)
+    except PlanFault as refusal:
+        lowering.note(refusal, at)
+        return lambda row: False
+    return lambda row: row[node.metric] is not None and holds(row[node.metric])
+
+
+def _value_test(
+    node: HavingCondition | HavingBetween | HavingIn, shape: Scalar, lowering: PlanContext
+) -> Callable[[Any], bool]:
+    match node:
+        case HavingCondition():
+            compare, key = COMPARISONS[node.operator], _key(shape, node.value, "value")
+            return lambda value: compare(value, key)
+        case HavingBetween():
+            lower, upper = _key(shape, node.lower, "lower"), _key(shape, node.upper, "upper")
+            return lambda value: lower <= value <= upper
+        case HavingIn():
+            lowering.count_values(len(node.values))
+            return frozenset(_key(shape, value, "values") for value in node.values).__contains__
+        case _:
+            assert_never(node)
+
+
+def _key(shape: Scalar, operand: object, member: str) -> Any:
+    # A sum may be beyond every key of its field, so a number is kept as it is.
+    if shape.type in NUMBERS and isinstance(operand, int | float | Decimal) and not isinstance(operand, bool):
+        number = as_written(operand)
+        return float(number) if shape.type == "float" else number
+    try:
+        key = exact_key(shape, operand)
+    except ValueError:
+        key = None
+    if key is None:
+        raise PlanFault(
+            "value-mismatch",
+            f"{quote_operand(operand)} does not suit the metric: give {wanted(shape)}",
+            member,
+        )
+    return key
+
+
+def require_alias(alias: str, known: Collection[str], what: str, member: str) -> None:
+    if alias not in known:
+        message = unknown(what, alias, known) if known else f"the query has no {what} to refer to"
+        raise PlanFault("unknown-field", message, member)
