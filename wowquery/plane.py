@@ -27,7 +27,7 @@ from wowquery.model.named_queries.guard import outside_handlers, refuse_if_seclu
 from wowquery.model.results import Snapshot
 from wowquery.repository import Repository
 from wowquery.repository.status import ModelStatus, status_of
-from wowquery.repository.verify import Difference, Verifier
+from wowquery.repository.verify import Difference, SnapshotVerifier
 from wowquery.settings import WowProperties
 
 if TYPE_CHECKING:
@@ -255,9 +255,9 @@ class QueryPlane:
     ) -> list[Difference]:
         """Compare every snapshot, in every store, with a replay of the log, and give those that differ."""
         repository = self._repository(model)
-        views = [each.view for each in repository.consumers if each.view.generation.schema.kind == "snapshot"]
+        views = [each.view for each in repository.followers if each.view.generation.schema.kind == "snapshot"]
         async with repository.in_flight.call():
-            return await Verifier(repository.model, repository.log).differences(
+            return await SnapshotVerifier(repository.model, repository.log).differences(
                 views, on_progress or (lambda *_: None)
             )
 

@@ -44,7 +44,7 @@ class SearchView(View):
             return (await alias.reading(alias.progress)).value.checkpoint
 
     async def load(self, keys: Collection[AggregateKey]) -> Mapping[AggregateKey, bytes]:
-        """A record that was too large to copy is not there, so the consumer folds its history again."""
+        """A record that was too large to copy is not there, so the follower folds its history again."""
         wanted = {aggregate_of(key): key for key in keys}
         ids, found = list(map(snapshot_id, wanted)), {}
         async with self._server.deadline():

@@ -15,7 +15,7 @@ from eventsourcing.utils import get_topic
 from msgspec import Struct
 
 from wowquery import DecodeFailed, InvalidCommit, WowError
-from wowquery.log.pending import undecodable
+from wowquery.log.pending import undecodable_events
 from wowquery.model.codec.events import EncodedEvents, EventCodec
 from wowquery.model.codec.values import Encoded
 from wowquery.model.source import NeverRead, ScopeUnknown
@@ -97,11 +97,13 @@ class MapperCodec:
         id_ = event.originator_id
         original = _Original(str(id_), isinstance(id_, UUID), event.originator_version, event.state)
         if isinstance(given, Unscoped):
-            return undecodable(self, msgspec.json.encode([_Kept(event.topic, 1, original, "scope")]))
+            return undecodable_events(self, msgspec.json.encode([_Kept(event.topic, 1, original, "scope")]))
         try:
             return self._encoded(event, msgspec.json.encode([_Kept(event.topic, 1, original)]))
         except WowError:
-            return undecodable(self, msgspec.json.encode([_Kept(event.topic, 1, original, "decoding")]))
+            return undecodable_events(
+                self, msgspec.json.encode([_Kept(event.topic, 1, original, "decoding")])
+            )
 
     def decode(self, stored: bytes) -> EncodedEvents:
         return self._read(stored, lambda event: self._encoded(event, stored))

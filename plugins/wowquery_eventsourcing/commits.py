@@ -12,7 +12,7 @@ from eventsourcing.persistence import ApplicationRecorder, Mapper, Notification,
 from wowquery import DecodeFailed, InvalidCommit, WowError
 from wowquery.model.source import Classified, PassedOver
 from wowquery.model.value_errors import withheld
-from wowquery.projections.spilling import SpillingLru
+from wowquery.projections.spilling_lru import SpillingLru
 from wowquery_eventsourcing.codec import Unscoped, decoded, salvaged
 from wowquery_eventsourcing.fold import Life, Projector, mutate
 from wowquery_eventsourcing.origins import Origins, creates, event_kind

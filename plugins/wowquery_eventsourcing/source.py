@@ -28,7 +28,7 @@ from wowquery import AggregateType, Committed, Source, StorageUnavailable
 from wowquery.model.source import PassedOver
 from wowquery.model.value_errors import withheld
 from wowquery.model.versions.code_digest import code_digest
-from wowquery.sources.postgres import PostgresGaps
+from wowquery.sources.postgres_gaps import PostgresGaps
 from wowquery.spi.source import NumberedSource, Reading
 from wowquery.threads import Worker
 from wowquery_eventsourcing.commits import Scoping, Streams

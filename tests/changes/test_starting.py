@@ -16,7 +16,7 @@ import pytest
 from pydantic import create_model
 
 from wowquery import AggregateType, Epoch, FormerNames, ModelError, event, signal, until, workflow
-from wowquery.repository.survey import Survey
+from wowquery.repository.compatibility_scan import CompatibilityScan
 
 T = TypeVar("T")
 
@@ -285,8 +285,8 @@ async def test_two_logs_are_not_taken_for_one(start):
 
 
 async def test_the_log_is_read_only_by_code_that_reads_events_in_a_new_way(start, monkeypatch):
-    reads, read = [], Survey.read
-    monkeypatch.setattr(Survey, "read", lambda *given: reads.append(1) or read(*given))
+    reads, read = [], CompatibilityScan.read
+    monkeypatch.setattr(CompatibilityScan, "read", lambda *given: reads.append(1) or read(*given))
     await stored(start, placed(("a", int))(a=1))
     await start(model_of(placed(("a", int)), revision=2))
     assert not reads

@@ -72,7 +72,7 @@ class Calls:
 
     def is_behind(self, model):
         [repository] = (it for it in self.plane.container.repositories() if it.model.name == model)
-        return not all(it.ready for it in repository.consumers if it.store is repository.store)
+        return not all(it.ready for it in repository.followers if it.store is repository.store)
 
     def reader(self, call):
         reader = self.plane.api.trusted(tenant=TENANT)

@@ -7,7 +7,7 @@ from collections import defaultdict, deque
 
 from tests.faults.history import IN_DOUBT, Request
 from tests.faults.ledger import MODELS
-from wowquery.projections.backlog import BATCH
+from wowquery.projections.log_reading import BATCH_SIZE
 
 KEPT, ERASED = HOT = "hot-kept", "hot-erased"
 RECENT = 6
@@ -24,7 +24,7 @@ class Workload:
 
     async def fill(self, process):
         """Make the logs longer than one batch, so that generations are built in steps and under leases."""
-        for model in MODELS * (BATCH // 100 + 1):
+        for model in MODELS * (BATCH_SIZE // 100 + 1):
             requests = [self._request(model, self._earlier_person()) for _ in range(100)]
             while (await process.call("append_all", model, requests=requests)).error:
                 await asyncio.sleep(0.1)

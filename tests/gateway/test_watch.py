@@ -58,7 +58,9 @@ async def test_an_append_wakes_no_follower_once_nobody_watches(monkeypatch):
         async with aclosing(everything(plane).watch(COUNT)) as answers:
             await count(answers)
         woken = []
-        monkeypatch.setattr(plane.container.repositories()[0].home.poll, "wake", lambda: woken.append(True))
+        monkeypatch.setattr(
+            plane.container.repositories()[0].snapshots_beside_log.poll, "wake", lambda: woken.append(True)
+        )
         await place(plane, "new")
         assert not woken
 
@@ -287,10 +289,10 @@ async def test_a_watch_outlives_a_restart_of_its_server(private_postgres):
     async with QueryPlane([orders], settings=load_settings([], environ=environ)) as plane:
         answers = everything(plane).watch(COUNT)
         assert await count(answers) == 0
-        changed, consumer = coming(answers), plane.container.repositories()[0].home
+        changed, follower = coming(answers), plane.container.repositories()[0].snapshots_beside_log
         await asyncio.to_thread(private_postgres.kill)
-        await until(lambda: consumer.failure)
+        await until(lambda: follower.failure)
         await asyncio.to_thread(private_postgres.start)
-        await until(lambda: not consumer.failure)
+        await until(lambda: not follower.failure)
         await place(plane, "new")
         assert (await changed)["count"] == 1

@@ -76,7 +76,7 @@ ACME = signed(tenant="acme")
 
 async def outrun_the_log(plane):
     """Leave the snapshots as a restore of the log would."""
-    view = plane.container.repositories()[0].home.view
+    view = plane.container.repositories()[0].snapshots_beside_log.view
     before = await view.checkpoint()
     assert await view.advance(before, Checkpoint(9, "of a lost commit", before.epoch), Changes())
 

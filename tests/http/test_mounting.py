@@ -56,7 +56,7 @@ async def test_health_needs_no_caller_and_follows_the_store(monkeypatch):
     async with plane, client_of(plane.asgi(caller=by_header), {}) as client:
         assert (await client.get("/wow/health")).json() == {"status": "up"}
         monkeypatch.setattr(MemoryLogs, "heads", unreachable)
-        await until(lambda: plane.container.repositories()[0].home.failure)
+        await until(lambda: plane.container.repositories()[0].snapshots_beside_log.failure)
         assert (await client.get("/wow/health")).json() == {"status": "down"}
 
 

@@ -166,7 +166,7 @@ async def test_batches_that_are_folded_ahead_give_what_commits_one_by_one_would(
             await plane.append(accounts, chance.randrange(30), [Deposited(-1)])
             await asyncio.sleep(chance.random() / 50)
 
-    monkeypatch.setattr(bulk, "BATCH", 20)
+    monkeypatch.setattr(bulk, "BATCH_SIZE", 20)
     chance = random.Random(3)
     requests = [(chance.randrange(30), chance.randrange(100, 115)) for _ in range(600)]
     commits = [Commit(id, [Deposited(amount)], request_id=amount) for id, amount in requests]
@@ -188,7 +188,7 @@ async def test_a_stream_that_blocks_for_longer_than_the_timeout_fails_no_write(u
             time.sleep(2.2 if number == 45 else 0)
             yield Commit(number, [Deposited(1)])
 
-    monkeypatch.setattr(bulk, "BATCH", 20)
+    monkeypatch.setattr(bulk, "BATCH_SIZE", 20)
     async with plane_at(url, **{"write-timeout": "2s"}) as plane:
         assert await plane.append_all(accounts, commits()) == (60, 0)
 

@@ -78,7 +78,7 @@ async def test_a_load_fails_while_its_follower_cannot_reach_the_store(tmp_path, 
     newer = accounts_with(revision=2)
     async with plane_on(tmp_path, newer, query=NO_POLLS) as plane, plane_on(tmp_path) as older:
         with monkeypatch.context() as patch:
-            patch.setattr(plane.container.repositories()[0].home.view, "advance", unreachable)
+            patch.setattr(plane.container.repositories()[0].snapshots_beside_log.view, "advance", unreachable)
             await older.append(accounts, "a", [Deposited(1)])
             assert isinstance(await outcome(asyncio.create_task(plane.load(newer, "a"))), StorageUnavailable)
         assert (await plane.load(newer, "a")).version == 1

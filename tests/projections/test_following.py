@@ -7,7 +7,7 @@ import pytest
 from tests.accounts import Deposited, accounts, accounts_with, balances, eventually, evolve, plane_on
 from wowquery import Commit, NotCaughtUp
 from wowquery.projections import generations
-from wowquery.projections.consumer import Consumer
+from wowquery.projections.follower import Follower
 
 
 def doubling(account, event):
@@ -62,9 +62,9 @@ async def test_a_restored_log_is_noticed_and_a_rebuild_mends_the_copy(tmp_path, 
 
 @pytest.mark.parametrize("slow_to_open", ["snapshot", "events"])
 async def test_a_rebuild_that_was_cut_short_goes_on_from_where_it_was(tmp_path, monkeypatch, slow_to_open):
-    async def open_slowly(consumer, open=Consumer.open):
-        await asyncio.sleep(0.1 if consumer.view.generation.schema.kind == slow_to_open else 0)
-        await open(consumer)
+    async def open_slowly(follower, open=Follower.open):
+        await asyncio.sleep(0.1 if follower.view.generation.schema.kind == slow_to_open else 0)
+        await open(follower)
 
     rates = [1]
     mended = accounts_with(lambda account, event: evolve(account, Deposited(event.amount * rates[0])))
@@ -80,7 +80,7 @@ async def test_a_rebuild_that_was_cut_short_goes_on_from_where_it_was(tmp_path, 
         with pytest.raises(InterruptedError):
             await plane.rebuild(mended, on_progress=interrupt)
         assert sum((await balances(plane, mended)).values()) == 2500
-        monkeypatch.setattr(Consumer, "open", open_slowly)
+        monkeypatch.setattr(Follower, "open", open_slowly)
         await plane.rebuild(mended, on_progress=interrupt)
         assert seen == sorted(set(seen))
         assert sum((await balances(plane, mended)).values()) == 5000

@@ -6,7 +6,7 @@ import pytest
 from tests.accounts import balances, eventually
 from tests.sources.lists import BRIEFLY, ListSource, deposit, held
 from wowquery import NotCaughtUp
-from wowquery.sources import rereading
+from wowquery.sources import reimport
 
 
 async def test_a_rebuild_mends_the_copy_of_a_restored_source_and_keeps_erasures(planes):
@@ -51,7 +51,7 @@ async def test_a_sound_copy_is_read_again_only_when_that_is_asked_for(planes):
 
 
 async def test_a_rereading_that_was_cut_short_is_finished_before_any_answer(planes, monkeypatch):
-    monkeypatch.setattr(rereading, "BATCH", 3)
+    monkeypatch.setattr(reimport, "BATCH_SIZE", 3)
     source = ListSource(*(deposit(number, 1) for number in range(10)))
     progress = []
 
@@ -70,7 +70,7 @@ async def test_a_rereading_that_was_cut_short_is_finished_before_any_answer(plan
 
 
 async def test_another_plane_gives_no_part_of_a_rereading_for_the_whole(planes, monkeypatch):
-    monkeypatch.setattr(rereading, "BATCH", 3)
+    monkeypatch.setattr(reimport, "BATCH_SIZE", 3)
     source = ListSource(*(deposit(number, 1) for number in range(30)))
     async with planes(source.model) as plane, planes(source.model) as other:
         await balances(other, source.model)

@@ -15,7 +15,7 @@ from wowquery.errors import Forbidden, InvalidCommit, InvalidEntry, WowError
 from wowquery.gateway.gateway import Gateway
 from wowquery.gateway.targets import QueryTarget
 from wowquery.language.parsing.faults import quote_name
-from wowquery.log.dry_run import dry_run
+from wowquery.log.bulk import dry_run
 from wowquery.model.codec.events import DeclaredEvents
 from wowquery.model.codec.exact import encode_json
 from wowquery.model.codec.times import commit_time

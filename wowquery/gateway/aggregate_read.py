@@ -24,9 +24,15 @@ from wowquery.planning.access import Access
 from wowquery.planning.context import PlanContext
 from wowquery.planning.operands import bracket, quote_operand, wanted
 from wowquery.planning.planner import MAX_ROWS, RowsPlan, list_size, list_too_long
-from wowquery.projections.aggregate import Aggregate, encode, from_snapshot, snapshot_of, step
-from wowquery.projections.consumer import Consumer
-from wowquery.projections.replay import HISTORY_INTERVAL
+from wowquery.projections.follower import Follower
+from wowquery.projections.replay import (
+    HISTORY_INTERVAL,
+    FoldedAggregate,
+    aggregate_from_snapshot,
+    encode_state,
+    fold_commit,
+    snapshot_row,
+)
 from wowquery.stores.values import Checkpoint
 
 T = TypeVar("T")
@@ -60,7 +66,7 @@ class AggregateRead:
         self.key = tenant, identifier(id, "id", MalformedQuery)
         self._max_replay = max_replay
         self.model = self._repository.model
-        self.cache = self._repository.home.cache
+        self.cache = self._repository.snapshots_beside_log.cache
 
     async def get(
         self, version: int | None, at: datetime | str | int | None, min_version: int | None
@@ -122,7 +128,7 @@ class AggregateRead:
             self._latest(self._snapshots, self._access) if self.model.fold.resumes else self._at_home()
         )
 
-    def take_cached(self, latest: bytes) -> Aggregate | None:
+    def take_cached(self, latest: bytes) -> FoldedAggregate | None:
         """A cached copy, which is the caller's alone. One past the record must still be the same reader's."""
         seen = self.model.snapshots.stored(latest)
         return self.cache.take(
@@ -133,26 +139,26 @@ class AggregateRead:
             ),
         )
 
-    async def advanced(self, copy: Aggregate | None, latest: bytes) -> Aggregate | None:
+    async def advanced(self, copy: FoldedAggregate | None, latest: bytes) -> FoldedAggregate | None:
         """The copy brought up to the record, or a new one. `None` if the aggregate was erased meanwhile."""
         last = self._version_of(latest)
         if copy is not None and copy.version >= last:
             return copy
         self._check_length(last - (copy.version if copy else 0))
 
-        async def fold() -> Aggregate | None:
+        async def fold() -> FoldedAggregate | None:
             reached = copy if copy and await self._is_in_log(copy) else None
             async with aclosing(self._steps(latest, reached, last)) as steps:
                 async for reached in steps:  # noqa: B007
                     pass
             if reached is not None:
-                encode(self.model, reached)
+                encode_state(self.model, reached)
             return reached
 
         reached = await self._folded(fold)
         return reached if reached and reached.version == last else None
 
-    async def _is_in_log(self, copy: Aggregate) -> bool:
+    async def _is_in_log(self, copy: FoldedAggregate) -> bool:
         """It is not if its id was erased and used again."""
         commits = await self._repository.log.history(self.key, copy.version - 1, 1)
         return any(commit.position == copy.position for commit in commits)
@@ -183,7 +189,7 @@ class AggregateRead:
 
     async def _at_least(self, version: int) -> bytes | None:
         """It waits as long for a hidden aggregate as for one that is not there yet."""
-        home = self._repository.home
+        home = self._repository.snapshots_beside_log
         deadline = asyncio.get_running_loop().time() + self._path.wait
         seen, record = home.checkpoint, await self._at_home()
         while record is None or self._version_of(record) < version:
@@ -223,7 +229,7 @@ class AggregateRead:
                 async for aggregate in steps:
                     if aggregate.version >= first and (commit := aggregate.commit):
                         event_record, _ = model.events.record(commit, model.event_codec.decode(commit.events))
-                        kept.append((event_record, snapshot_of(model, aggregate).record))
+                        kept.append((event_record, snapshot_row(model, aggregate).record))
             return kept
 
         kept = await self._folded(fold)
@@ -236,17 +242,17 @@ class AggregateRead:
         except InvalidCommit as error:
             raise failure(self._snapshots, error) from error
 
-    async def _history_snapshot(self, latest: bytes, version: int) -> Aggregate | None:
+    async def _history_snapshot(self, latest: bytes, version: int) -> FoldedAggregate | None:
         """The last one at or before a version, unless it is of a later use of the id."""
         if version < HISTORY_INTERVAL or not self.model.fold.resumes:
             return None
-        record = await self._repository.home.view.history_snapshot(self.key, version)
-        start = None if record is None else from_snapshot(self.model, record)
+        record = await self._repository.snapshots_beside_log.view.history_snapshot(self.key, version)
+        start = None if record is None else aggregate_from_snapshot(self.model, record)
         return start if start and start.first_time == self.model.snapshots.stored(latest).first_time else None
 
     async def _steps(
-        self, latest: bytes, aggregate: Aggregate | None, last: int
-    ) -> AsyncGenerator[Aggregate, None]:
+        self, latest: bytes, aggregate: FoldedAggregate | None, last: int
+    ) -> AsyncGenerator[FoldedAggregate, None]:
         """The aggregate at each version after the one that it has, up to `last`."""
         model, after = self.model, aggregate.version if aggregate else 0
         began, turn_ends = model.snapshots.stored(latest).first_time, time.monotonic() + _TURN
@@ -257,7 +263,11 @@ class AggregateRead:
                 # It was erased meanwhile, and these are of a new aggregate that the reader may not see.
                 return
             for commit in page:
-                yield (aggregate := step(model, aggregate, commit, model.event_codec.events(commit.events)))
+                yield (
+                    aggregate := fold_commit(
+                        model, aggregate, commit, model.event_codec.events(commit.events)
+                    )
+                )
                 if time.monotonic() > turn_ends:
                     await asyncio.sleep(0)
                     turn_ends = time.monotonic() + _TURN
@@ -276,12 +286,12 @@ class AggregateRead:
         return self.model.snapshots.stored(record).version
 
 
-async def _moved(consumer: Consumer, seen: Checkpoint, deadline: float) -> bool:
-    """Whether the consumer got past a checkpoint in time."""
+async def _moved(follower: Follower, seen: Checkpoint, deadline: float) -> bool:
+    """Whether the follower got past a checkpoint in time."""
     if asyncio.get_running_loop().time() < deadline:
         with suppress(TimeoutError):
             async with asyncio.timeout_at(deadline):
-                await consumer.poll.until(lambda: consumer.checkpoint != seen)
+                await follower.poll.until(lambda: follower.checkpoint != seen)
                 return True
     return False
 

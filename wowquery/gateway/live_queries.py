@@ -18,8 +18,8 @@ from wowquery.gateway.targets import QueryTarget
 from wowquery.language.queries import Query
 from wowquery.planning.access import Access
 from wowquery.planning.relative_times import next_change
-from wowquery.projections.backlog import Stopped
-from wowquery.projections.consumer import Consumer
+from wowquery.projections.follower import Follower
+from wowquery.projections.log_reading import FollowerStopped
 from wowquery.projections.set_aside import AggregateSetAside
 from wowquery.settings.sections.query import WatchProperties
 
@@ -31,25 +31,25 @@ _SETTLE = 0.001
 class ChangeListener:
     """`due` is set once its answer may have changed."""
 
-    def __init__(self, consumers: Collection[Consumer]) -> None:
+    def __init__(self, followers: Collection[Follower]) -> None:
         self.due = asyncio.Event()
         self.expires: datetime | None = None
         """When time moves one of its filters."""
-        self._consumers = consumers
+        self._followers = followers
 
     def listen(self) -> None:
         self.due.clear()
         self.expires = None
-        for consumer in self._consumers:
-            consumer.watchers.add(self.due)
+        for follower in self._followers:
+            follower.watchers.add(self.due)
 
     def leave(self) -> None:
-        for consumer in self._consumers:
-            consumer.watchers.discard(self.due)
+        for follower in self._followers:
+            follower.watchers.discard(self.due)
 
     def look(self, now: datetime) -> None:
         # A poll that fails brings no news, and only the query can tell whether there is any.
-        if (self.expires and now >= self.expires) or any(it.failure for it in self._consumers):
+        if (self.expires and now >= self.expires) or any(it.failure for it in self._followers):
             self.due.set()
 
 
@@ -148,9 +148,9 @@ class LiveQuery:
         self._served = served
         self._query = query
         self._access = access
-        self._consumers = served.backing.consumers
+        self._followers = served.backing.followers
         # Who sees an aggregate's events is decided by its snapshot in the log's own store.
-        self._watcher = ChangeListener({*self._consumers, served.backing.repository.home})
+        self._watcher = ChangeListener({*self._followers, served.backing.repository.snapshots_beside_log})
         self._rested = 0.0
 
     async def answers(self) -> AsyncGenerator[Answer, None]:
@@ -181,7 +181,7 @@ class LiveQuery:
                 return await self._run(first=False)
             except (Busy, StorageUnavailable, NotCaughtUp) as error:
                 given_up = given_up or time.monotonic() + PATIENCE
-                if isinstance(error, Stopped | AggregateSetAside) or time.monotonic() > given_up:
+                if isinstance(error, FollowerStopped | AggregateSetAside) or time.monotonic() > given_up:
                     raise
             pause = min(max(pause * 2, _SHORTEST_REST), _LONGEST_BACKOFF)
 
@@ -189,8 +189,8 @@ class LiveQuery:
         async with self._watchers.turn(self._served.permits):
             if first:
                 # Or the next poll would take an append from before the watch for news.
-                for consumer in self._consumers:
-                    consumer.publish(await timed(self._served, self._access, consumer.view.checkpoint))
+                for follower in self._followers:
+                    follower.set_checkpoint(await timed(self._served, self._access, follower.view.checkpoint))
             # Before the query: a write that lands while it runs must make it run again.
             self._watcher.listen()
             now, began = self._path.clock(), time.monotonic()

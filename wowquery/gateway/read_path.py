@@ -29,8 +29,8 @@ from wowquery.planning.context import PlanContext
 from wowquery.planning.cursors import encode_cursor, require_distinct
 from wowquery.planning.planner import ChunkQuery, CountPlan, Plan, RowsPlan, list_too_long, plan
 from wowquery.planning.scope import scoped_filter, tenants_of
-from wowquery.projections.backlog import Stopped
-from wowquery.projections.set_aside import AggregateSetAside, SetAside, SetAsideList
+from wowquery.projections.log_reading import FollowerStopped
+from wowquery.projections.set_aside import AggregateSetAside, SetAsideEntry, SetAsideList
 from wowquery.settings import QueryProperties
 from wowquery.stores.values import Checkpoint
 
@@ -142,11 +142,13 @@ class ReadPath:
         # Even with no time to wait, a strong read has to ask where the log is.
         wait = self.wait or access.budget.timeout.total_seconds()
         try:
-            await served.backing.repository.require(served.backing.consumers, strong, access.stale, wait)
-        except Stopped as error:
+            await served.backing.repository.wait_until_readable(
+                served.backing.followers, strong, access.stale, wait
+            )
+        except FollowerStopped as error:
             if access.caller is None:
                 raise
-            raise error.withheld(served.name) from None
+            raise error.for_caller(served.name) from None
 
     async def _rows(self, kind: str, served: QueryTarget, planned: RowsPlan, lowering: PlanContext) -> Answer:
         total, access, more, count = planned.total, lowering.access, False, 0
@@ -177,15 +179,15 @@ class ReadPath:
 
         if self._counts is None or served.backing is None or not served.counts_cached:
             return await count()
-        views = [consumer.view for consumer in served.backing.consumers]
+        views = [follower.view for follower in served.backing.followers]
 
         async def checkpoints() -> tuple[Checkpoint, ...]:
             return tuple([await view.checkpoint(fresh=call.fresh) for view in views])
 
         seen = await timed(served, access, checkpoints)
-        for consumer, checkpoint in zip(served.backing.consumers, seen, strict=True):
+        for follower, checkpoint in zip(served.backing.followers, seen, strict=True):
             if checkpoint.set_aside:
-                consumer.set_aside.notice(checkpoint)
+                follower.set_aside.note_checkpoint(checkpoint)
         values = call.values[: planned.slot_count]
         return await self._counts.count(served, planned.count, values, seen, call.timeout, count)
 
@@ -234,10 +236,10 @@ async def permitted(
     async def verified() -> T:
         if followed is None:
             return await work()
-        builds = [(consumer, consumer.build_id) for consumer in followed.consumers]
+        builds = [(follower, follower.build_id) for follower in followed.followers]
         result = await work()
-        for consumer, build_id in builds:
-            await followed.repository.verify_unchanged(consumer, build_id, access.stale)
+        for follower, build_id in builds:
+            await followed.repository.verify_unchanged(follower, build_id, access.stale)
         return result
 
     async with served.permits.take(patient=patient):
@@ -279,31 +281,31 @@ async def require_whole(served: QueryTarget, access: Access) -> None:
         return
     tenants = tenants_of(rules, access)
     for each in await _updated(served, access):
-        if entry := each.sample(tenants):
+        if entry := each.any_entry(tenants):
             way_out = "" if unjudged else ", and a stale read does without their later commits"
             if access.caller is not None:
                 raise AggregateSetAside(
                     f"{served.name} has aggregates that are set aside: `wowquery status` says why{way_out}"
                 )
             raise AggregateSetAside(
-                f"{entry.described(served.name)}: `wowquery status` lists all that are{way_out}"
+                f"{entry.describe(served.name)}: `wowquery status` lists all that are{way_out}"
             )
 
 
-async def entry_of(served: QueryTarget, access: Access, key: AggregateKey) -> SetAside | None:
+async def entry_of(served: QueryTarget, access: Access, key: AggregateKey) -> SetAsideEntry | None:
     """For a read of one aggregate."""
     lists = () if access.stale else await _updated(served, access)
     return next((each.entries[key] for each in lists if key in each.entries), None)
 
 
-def refusal(served: QueryTarget, access: Access, entry: SetAside) -> AggregateSetAside:
+def refusal(served: QueryTarget, access: Access, entry: SetAsideEntry) -> AggregateSetAside:
     """For a reader who sees the aggregate."""
     if access.caller is None:
         return entry.error(served.name)
     return AggregateSetAside(f"{served.name} {entry.id!r} is set aside: `wowquery status` says why")
 
 
-def may_see(served: QueryTarget, access: Access, entry: SetAside, now: datetime) -> bool:
+def may_see(served: QueryTarget, access: Access, entry: SetAsideEntry, now: datetime) -> bool:
     """By its owner and space, for one that has no row. A policy needs a state, and so hides it."""
     # Imported here, because few programs have any other use for the memory store.
     from wowquery.stores.evaluation.conditions import EvaluationContext, matcher

@@ -12,7 +12,7 @@ from wowquery.model.dataset import Dataset
 from wowquery.model.records import RecordType
 from wowquery.planning.access import Access
 from wowquery.planning.context import SYSTEM_COLUMNS, RecordRules
-from wowquery.projections.consumer import Consumer
+from wowquery.projections.follower import Follower
 from wowquery.projections.set_aside import SetAsideList
 from wowquery.repository import Repository
 from wowquery.settings import AggregateProperties, WowProperties
@@ -31,19 +31,21 @@ class LogBacking:
     """Where an aggregate type's records come from."""
 
     repository: Repository[Any]
-    consumers: tuple[Consumer, ...]
+    followers: tuple[Follower, ...]
     """That of the records, and for event records, that of the snapshots which say who sees them."""
     home: "QueryTarget | None"
     """The snapshots in the log's own store, unless these are they."""
 
     @property
     def is_ready(self) -> bool:
-        return self.consumers[0].ready and self.consumers[-1].ready
+        return self.followers[0].ready and self.followers[-1].ready
 
     @cached_property
     def set_aside(self) -> tuple[SetAsideList, ...]:
         """The lists that tell what the records lack. A copy may not have come as far as the log's store."""
-        return tuple(each.set_aside for each in dict.fromkeys((self.repository.home, *self.consumers)))
+        return tuple(
+            each.set_aside for each in dict.fromkeys((self.repository.snapshots_beside_log, *self.followers))
+        )
 
     @property
     def may_lack_any(self) -> bool:
@@ -73,7 +75,7 @@ class QueryTarget:
 
     @property
     def rules(self) -> RecordRules:
-        if self.backing is not None and self.backing.consumers[-1].checkpoint.unkeyed:
+        if self.backing is not None and self.backing.followers[-1].checkpoint.unkeyed:
             return self._unkeyed
         return self.declared_rules
 
@@ -121,32 +123,38 @@ def serve_repository(
     """Its snapshots, and its events."""
     query = settings.query
 
-    def serve(rules: RecordRules, consumer: Consumer, home: QueryTarget | None) -> QueryTarget:
+    def serve(rules: RecordRules, follower: Follower, home: QueryTarget | None) -> QueryTarget:
         events = rules.schema.kind == "events"
         return QueryTarget(
             rules,
             repository.model.events if events else repository.model.snapshots,
-            consumer.view.records,
-            permits[consumer.store.context.name],
-            LogBacking(repository, (consumer, repository.event_scope) if events else (consumer,), home),
+            follower.view.records,
+            permits[follower.store.context.name],
+            LogBacking(
+                repository, (follower, repository.snapshots_beside_events) if events else (follower,), home
+            ),
             counts_cached=not events or query.count_cache.events.enabled,
-            disabled=consumer.store.in_memory and not query.memory.enabled,
+            disabled=follower.store.in_memory and not query.memory.enabled,
         )
 
-    home = serve(_snapshot_rules(repository, repository.home, settings), repository.home, None)
+    home = serve(
+        _snapshot_rules(repository, repository.snapshots_beside_log, settings),
+        repository.snapshots_beside_log,
+        None,
+    )
     snapshots = home
-    if repository.snapshots is not repository.home:
+    if repository.snapshots is not repository.snapshots_beside_log:
         snapshots = serve(
             _snapshot_rules(repository, repository.snapshots, settings), repository.snapshots, home
         )
     return snapshots, serve(_event_rules(repository, settings), repository.events, home)
 
 
-def _snapshot_rules(repository: Repository[Any], consumer: Consumer, settings: WowProperties) -> RecordRules:
+def _snapshot_rules(repository: Repository[Any], follower: Follower, settings: WowProperties) -> RecordRules:
     model = repository.model
     return RecordRules(
         schema=model.snapshots.schema,
-        capabilities=consumer.view.records.capabilities,
+        capabilities=follower.view.records.capabilities,
         columns=SYSTEM_COLUMNS,
         display_comparable=settings.query.sensitivity.display_comparable,
         fixed_tenant=repository.tenant,
@@ -158,7 +166,7 @@ def _snapshot_rules(repository: Repository[Any], consumer: Consumer, settings: W
 
 
 def _event_rules(repository: Repository[Any], settings: WowProperties) -> RecordRules:
-    snapshots = _snapshot_rules(repository, repository.event_scope, settings)
+    snapshots = _snapshot_rules(repository, repository.snapshots_beside_events, settings)
     return replace(
         snapshots,
         schema=repository.model.events.schema,

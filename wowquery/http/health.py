@@ -29,7 +29,7 @@ class Health:
 
     async def is_up(self) -> bool:
         working = all(
-            not (it.is_stuck or it.writer.is_stalled) and all(each.ready for each in it.consumers)
+            not (it.is_stuck or it.writer.is_stalled) and all(each.ready for each in it.followers)
             for it in self._repositories
         )
         return working and await self._stores_answer()
@@ -70,8 +70,8 @@ def _checks(every: Collection[QueryTarget]) -> dict[str, Callable[[], Awaitable[
             count = partial(served.records.count, CountStatement(NEVER), Bindings([], PATIENCE, False))
             checks[f"the store of {served.name} does not answer"] = count
             continue
-        consumer, store = served.backing.consumers[0], served.backing.repository.store
-        read = partial(consumer.view.checkpoint, fresh=False)
-        checks[f"wow.stores.{consumer.store.context.name} does not answer"] = read
+        follower, store = served.backing.followers[0], served.backing.repository.store
+        read = partial(follower.view.checkpoint, fresh=False)
+        checks[f"wow.stores.{follower.store.context.name} does not answer"] = read
         checks[f"wow.stores.{store.context.name} takes no appends"] = store.logs.probe
     return checks

@@ -13,16 +13,15 @@ from wowquery.errors import (
     VersionConflict,
     WowError,
 )
-from wowquery.log.erasure import lasting_tombstone, request_digest, tombstone_targets
-from wowquery.log.pending import PendingCommit
-from wowquery.log.tenancy import Tenancy
+from wowquery.log.pending import PendingCommit, Tenancy
+from wowquery.log.tombstones import lasting_tombstone, request_digest, tombstone_targets
 from wowquery.model.codec.events import EncodedEvents
 from wowquery.model.commits import AggregateKey, Receipt, StoredCommit
 from wowquery.model.identifiers import DEFAULT_TENANT
-from wowquery.projections.backlog import commit_digest
-from wowquery.projections.consumer import Consumer
-from wowquery.projections.replay import ALL_VERSIONS, Replay
-from wowquery.projections.set_aside import SetAside
+from wowquery.projections.follower import Follower
+from wowquery.projections.log_reading import ALL_VERSIONS, commit_digest
+from wowquery.projections.replay import Replay
+from wowquery.projections.set_aside import SetAsideEntry
 from wowquery.stores.roles import Inline, Log, Write, Written
 from wowquery.stores.values import Changes, Loaded, StoredRow
 
@@ -30,11 +29,11 @@ from wowquery.stores.values import Changes, Loaded, StoredRow
 class Start(Loaded):
     """What a batch starts from."""
 
-    set_aside: Mapping[AggregateKey, SetAside]
+    set_aside: Mapping[AggregateKey, SetAsideEntry]
     """Those of its aggregates whose records lack commits."""
 
 
-class Batch:
+class WriteBatch:
     """Checks and folds commits one by one, with no lock held. One that is refused leaves no trace in it.
 
     They are numbered from 1 until the store has given them their place in the log.
@@ -43,8 +42,8 @@ class Batch:
     def __init__(
         self,
         log: Log,
-        snapshots: Consumer,
-        events: Consumer,
+        snapshots: Follower,
+        events: Follower,
         tenancy: Tenancy,
         loaded: Start,
         load: Callable[[Collection[AggregateKey]], Awaitable[Start]],
@@ -70,11 +69,11 @@ class Batch:
             self._model, self.history, snapshots.cache, loaded.checkpoint.epoch, keeps_history=True
         )
         self._replay.start_from(loaded.records)
-        self._unfolded: dict[AggregateKey, SetAside | StoredCommit] = {}
+        self._unfolded: dict[AggregateKey, SetAsideEntry | StoredCommit] = {}
         """Where the log has the aggregates whose states are unknown."""
         self._unfolded.update(loaded.set_aside)
         self._has_rows = True
-        """If not, the commits are stored alone, and the consumers apply them or set them aside."""
+        """If not, the commits are stored alone, and the followers apply them or set them aside."""
         self._event_rows: list[StoredRow] = []
         self._tombstones: dict[AggregateKey, int] = {}
         self._requests: dict[tuple[str, str, str | None], StoredCommit] = {}
@@ -83,13 +82,13 @@ class Batch:
         self._has_named_tenant = self._has_unchecked = False
         self._offset, self._is_stored = 0, False
 
-    def assume(self, earlier: "Batch") -> None:
+    def assume(self, earlier: "WriteBatch") -> None:
         """Start from where a batch ends that is yet to be stored. Ask `follows` before this one is stored."""
         self._replay.aggregates |= {key: earlier._replay.aggregates[key] for key in earlier._replay.changed}
         self._requests |= earlier._own_requests
         self._has_named_tenant = earlier._has_named_tenant
 
-    def follows(self, earlier: "Batch") -> bool:
+    def follows(self, earlier: "WriteBatch") -> bool:
         """Whether the batch that it assumed was stored, with no other write between that and its own read."""
         checkpoint, end = self._loaded.checkpoint, earlier._offset + len(earlier.commits)
         if not (earlier._is_stored and checkpoint.position in (earlier._offset, end)):
@@ -241,7 +240,7 @@ class Batch:
     async def _take(self, commit: StoredCommit, events: Callable[[], EncodedEvents]) -> None:
         """Add a commit that has happened."""
         self._has_unchecked = True
-        # The consumers will fold the whole batch, and need the accumulators that are cached.
+        # The followers will fold the whole batch, and need the accumulators that are cached.
         self._has_rows &= not self._unfolded
         if self._has_rows:
             try:

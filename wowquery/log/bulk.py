@@ -1,19 +1,22 @@
-"""Writes a stream of commits in order, in batches."""
+"""Writes a stream of commits in order, in batches.
+
+Finds the commits that would be refused now, and stores none.
+"""
 
 import asyncio
-from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Sequence
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from time import monotonic
 from typing import TypeAlias
 
 from wowquery.errors import InvalidCommit, OutcomeUnknown, StorageFailed, WowError
-from wowquery.log.batch import Batch
+from wowquery.log.batch import WriteBatch
 from wowquery.log.pending import PendingCommit
-from wowquery.log.writer import Writer
+from wowquery.log.writer import LogWriter
 from wowquery.model.commits import AggregateKey, Appended, Commit
-from wowquery.projections.backlog import BATCH, BATCH_BYTES
-from wowquery.projections.collecting import fewer_collections
+from wowquery.projections.gc_threshold import fewer_collections
+from wowquery.projections.log_reading import BATCH_BYTES, BATCH_SIZE
 
 _Taken: TypeAlias = tuple[int, WowError | None]
 """How many commits a batch took before any refusal, and the refusal."""
@@ -23,7 +26,7 @@ _TURN = 0.001
 
 
 async def append_all(
-    writer: Writer,
+    writer: LogWriter,
     check: Callable[[Commit], PendingCommit],
     commits: Iterable[Commit] | AsyncIterable[Commit],
 ) -> Appended:
@@ -42,7 +45,7 @@ async def append_all(
                 await bulk.store_all(_batches(_each(commits), check))
     except WowError as error:
         error.stored, error.reason = bulk.done, str(error)
-        doubt = f", and up to {BATCH} more may be" * isinstance(error, OutcomeUnknown)
+        doubt = f", and up to {BATCH_SIZE} more may be" * isinstance(error, OutcomeUnknown)
         error.args = (f"{error} ({_prefix(bulk.done)}{doubt})",)
         raise
     except Exception as error:
@@ -52,11 +55,11 @@ async def append_all(
 
 
 class _Bulk:
-    def __init__(self, writer: Writer) -> None:
+    def __init__(self, writer: LogWriter) -> None:
         self.done = self.stored = 0
         self._writer = writer
-        self._most = BATCH
-        self._ahead: tuple[Batch, _Taken] | None = None
+        self._most = BATCH_SIZE
+        self._ahead: tuple[WriteBatch, _Taken] | None = None
 
     async def store_all(self, batches: AsyncIterator[list[PendingCommit]]) -> None:
         """A batch is folded while the one before it is written, but read earlier, as that may block."""
@@ -72,7 +75,7 @@ class _Bulk:
 
     async def store(self, pending: list[PendingCommit], following: Sequence[PendingCommit] = ()) -> None:
         while part := pending[: self._most]:
-            folds_ahead = self._most == BATCH and self._writer.model.fold.resumes
+            folds_ahead = self._most == BATCH_SIZE and self._writer.model.fold.resumes
             try:
                 batch, (taken, refusal) = await self._write(part, following if folds_ahead else ())
             except StorageFailed:
@@ -88,8 +91,8 @@ class _Bulk:
 
     async def _write(
         self, pending: Sequence[PendingCommit], following: Sequence[PendingCommit]
-    ) -> tuple[Batch, _Taken]:
-        async def fold_ahead(earlier: Batch) -> None:
+    ) -> tuple[WriteBatch, _Taken]:
+        async def fold_ahead(earlier: WriteBatch) -> None:
             # Any failure is met again when its turn has come.
             with suppress(WowError):
                 self._ahead = await self._fold(following, earlier)
@@ -110,13 +113,13 @@ class _Bulk:
         return written
 
     async def _fold(
-        self, pending: Sequence[PendingCommit], earlier: Batch | None = None
-    ) -> tuple[Batch, _Taken]:
+        self, pending: Sequence[PendingCommit], earlier: WriteBatch | None = None
+    ) -> tuple[WriteBatch, _Taken]:
         batch = await self._writer.begin(_keys(pending), pending, earlier=earlier)
         return batch, await _fill(pending, batch)
 
 
-async def _fill(pending: Sequence[PendingCommit], batch: Batch) -> _Taken:
+async def _fill(pending: Sequence[PendingCommit], batch: WriteBatch) -> _Taken:
     turn_ends = monotonic() + _TURN
     for taken, each in enumerate(pending):
         if isinstance(outcome := await batch.attempt(each), WowError):
@@ -146,7 +149,7 @@ async def _batches(
         async for commit in commits:
             batch.append(pending := check(commit))
             size += len(pending.events.json)
-            if len(batch) == BATCH or size >= BATCH_BYTES:
+            if len(batch) == BATCH_SIZE or size >= BATCH_BYTES:
                 yield batch
                 batch, size = [], 0
     except Exception:
@@ -159,3 +162,32 @@ async def _batches(
 
 def _prefix(length: int) -> str:
     return f"append_all stopped at commit {length + 1}; the {length} before it are stored"
+
+
+async def dry_run(writer: LogWriter, pending: Mapping[int, PendingCommit]) -> dict[int, WowError]:
+    """Why each that fails would, by its number. Each is tried after the earlier ones of its aggregate."""
+    refused = {}
+    for part in _whole_aggregates(pending):
+        batch = await writer.begin({each.key for each in part.values()}, list(part.values()))
+        for number, each in part.items():
+            if isinstance(outcome := await batch.attempt(each), WowError):
+                refused[number] = outcome
+        batch.end(None)
+    return refused
+
+
+def _whole_aggregates(pending: Mapping[int, PendingCommit]) -> Iterator[dict[int, PendingCommit]]:
+    """A batch's worth at a time, to bound the memory that it takes."""
+    by_key: dict[AggregateKey, list[int]] = {}
+    for number, each in pending.items():
+        by_key.setdefault(each.key, []).append(number)
+    part: dict[int, PendingCommit] = {}
+    size = 0
+    for numbers in by_key.values():
+        part |= {number: pending[number] for number in numbers}
+        size += sum(len(pending[number].events.json) for number in numbers)
+        if len(part) >= BATCH_SIZE or size >= BATCH_BYTES:
+            yield part
+            part, size = {}, 0
+    if part:
+        yield part

@@ -1,4 +1,7 @@
-"""Checks a commit as far as that can be done without its aggregate."""
+"""Checks a commit as far as that can be done without its aggregate.
+
+Notices a forgotten `tenant=`, which would reach another aggregate than the one that was meant.
+"""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -7,7 +10,7 @@ from typing import Any
 
 from msgspec import UNSET, Struct
 
-from wowquery.errors import DecodeFailed, InvalidCommit
+from wowquery.errors import DecodeFailed, InvalidCommit, WowError
 from wowquery.model.aggregate import AggregateType
 from wowquery.model.codec.events import EncodedEvents, EventCodec, kept_as_given
 from wowquery.model.codec.values import Encoded
@@ -15,6 +18,7 @@ from wowquery.model.commits import AggregateKey, Commit, Committed
 from wowquery.model.identifiers import DEFAULT_TENANT, identifier
 from wowquery.model.schema.keys import epoch_millis
 from wowquery.model.source import RawEvent
+from wowquery.stores.roles import Log
 
 _TIMES = range(
     epoch_millis(datetime.min.replace(tzinfo=UTC)), epoch_millis(datetime.max.replace(tzinfo=UTC)) + 1
@@ -51,7 +55,7 @@ def checked(
     if expected is not None and (type(expected) is not int or expected < 0):
         raise InvalidCommit.at("expected_version", "invalid-value", f"{expected!r} is not 0 or a version")
     return PendingCommit(
-        key_of(model, fixed_tenant, commit.id, commit.tenant),
+        aggregate_key(model, fixed_tenant, commit.id, commit.tenant),
         model.event_codec.encode(commit.events, max_size=max_size),
         None if commit.owner is UNSET else identifier(commit.owner, "owner"),
         None if commit.space is UNSET else identifier(commit.space, "space"),
@@ -77,12 +81,14 @@ def imported(model: AggregateType[Any], key: AggregateKey, commit: Committed) ->
     )
 
 
-def undecodable(codec: EventCodec, stored: bytes) -> EncodedEvents:
+def undecodable_events(codec: EventCodec, stored: bytes) -> EncodedEvents:
     """A commit's events that are stored though `codec` cannot read them. Reading them raises why."""
     return EncodedEvents(b"[]", [], [Encoded(stored, None, 0, lambda _: codec.decode(stored))], stored)
 
 
-def key_of(model: AggregateType[Any], fixed_tenant: str | None, id: object, tenant: object) -> AggregateKey:
+def aggregate_key(
+    model: AggregateType[Any], fixed_tenant: str | None, id: object, tenant: object
+) -> AggregateKey:
     name = (fixed_tenant or DEFAULT_TENANT) if tenant is UNSET else identifier(tenant, "tenant")
     if fixed_tenant is not None and name != fixed_tenant:
         setting = f'wow.aggregates."{model.name}".tenant'
@@ -103,7 +109,7 @@ def _imported_events(codec: EventCodec, events: Sequence[object]) -> EncodedEven
     try:
         return codec.decode(stored)
     except DecodeFailed:
-        return undecodable(codec, stored)
+        return undecodable_events(codec, stored)
 
 
 def _holder(value: object, what: str) -> str | None:
@@ -118,3 +124,33 @@ def _milliseconds(time: object) -> int:
     if (millis := epoch_millis(time)) not in _TIMES:
         raise InvalidCommit.at("time", "invalid-value", f"{time} is outside the years 1 to 9999 in UTC")
     return millis
+
+
+class Tenancy:
+    """Knows whether a type has aggregates in a named tenant: any but the default one."""
+
+    def __init__(self, model: str, log: Log) -> None:
+        self._log = log
+        self._model = model
+        self._none_at = 0
+        """A position at which the log had none, so that a type without tenants seldom asks its store."""
+
+    async def has_named(self, head: int) -> bool:
+        if head != self._none_at:
+            if await self._log.has_named_tenant():
+                return True
+            self._none_at = head
+        return False
+
+    def none_added(self, since: int, head: int) -> None:
+        """Note that the commits between two positions are all in the default tenant."""
+        if since == self._none_at:
+            self._none_at = head
+
+    def refusal(self, error: type[WowError]) -> WowError:
+        return error.at(
+            "tenant",
+            "tenant-required",
+            f"is left out, but {self._model} has named tenants: "
+            f'give the aggregate\'s tenant, or "{DEFAULT_TENANT}" for the default one',
+        )

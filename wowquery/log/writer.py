@@ -1,23 +1,26 @@
-"""Stores writes to one model's log, and prepares them again when another process was first."""
+"""Stores writes to one model's log, and prepares them again when another process was first.
+
+What a writer does when the store refuses its write, so that none starves and none holds a lock.
+"""
 
 import asyncio
+import random
 import time
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from contextlib import suppress
 from datetime import datetime
 from itertools import zip_longest
+from secrets import token_hex
 from typing import TypeVar
 
-from wowquery.errors import NotCaughtUp, OutcomeUnknown, PlaneClosed
-from wowquery.log.batch import Batch, Start
-from wowquery.log.erasure import lasting_tombstone, receipts_of, tombstone, tombstone_targets
-from wowquery.log.pending import PendingCommit
-from wowquery.log.rivalry import Rivalry
-from wowquery.log.tenancy import Tenancy
+from wowquery.errors import NotCaughtUp, OutcomeUnknown, PlaneClosed, StorageUnavailable, WowError
+from wowquery.log.batch import Start, WriteBatch
+from wowquery.log.pending import PendingCommit, Tenancy
+from wowquery.log.tombstones import lasting_tombstone, receipts_of, tombstone, tombstone_targets
 from wowquery.model.commits import AggregateKey
 from wowquery.model.schema.keys import epoch_millis
-from wowquery.projections.consumer import Consumer, has_reached
-from wowquery.projections.replay import Erased
+from wowquery.projections.follower import Follower, has_reached
+from wowquery.projections.replay import AggregateErased
 from wowquery.projections.set_aside import NONE_SET_ASIDE
 from wowquery.stores.roles import Log, Write, Written
 from wowquery.stores.values import Loaded
@@ -32,15 +35,15 @@ _STALLED_AFTER = 5.0
 _LOAD_KEPT = 1.0
 
 
-class Writer:
-    """`snapshots` and `events` are the consumers beside the log, whose rows are written with the commits."""
+class LogWriter:
+    """`snapshots` and `events` are the followers beside the log, whose rows are written with the commits."""
 
     def __init__(
         self,
         log: Log,
-        snapshots: Consumer,
-        events: Consumer,
-        copies: Sequence[Consumer],
+        snapshots: Follower,
+        events: Follower,
+        copies: Sequence[Follower],
         clock: Callable[[], datetime],
     ) -> None:
         self.log = log
@@ -92,11 +95,13 @@ class Writer:
         keys: Collection[AggregateKey],
         pending: Sequence[PendingCommit],
         loaded: Start | None = None,
-        earlier: Batch | None = None,
-    ) -> Batch:
+        earlier: WriteBatch | None = None,
+    ) -> WriteBatch:
         self._require_open()
         loaded = loaded or await self._load(keys)
-        batch = Batch(self.log, self._snapshots, self._events, self.tenancy, loaded, self._load, self.now())
+        batch = WriteBatch(
+            self.log, self._snapshots, self._events, self.tenancy, loaded, self._load, self.now()
+        )
         if earlier is not None:
             batch.assume(earlier)
         await self._ask(batch.look_up(pending))
@@ -106,14 +111,14 @@ class Writer:
         self,
         keys: Collection[AggregateKey],
         pending: Sequence[PendingCommit],
-        fill: Callable[[Batch], Awaitable[T]],
-        filled: tuple[Batch, T] | None = None,
-    ) -> tuple[Batch, T]:
+        fill: Callable[[WriteBatch], Awaitable[T]],
+        filled: tuple[WriteBatch, T] | None = None,
+    ) -> tuple[WriteBatch, T]:
         """Store a batch that `fill` adds these aggregates' commits to. It may be called more than once.
 
         `filled` is a first attempt that has been made already.
         """
-        batches: list[Batch] = []
+        batches: list[WriteBatch] = []
         result: T
 
         async def prepare() -> Write | None:
@@ -142,7 +147,7 @@ class Writer:
     async def erase(self, key: AggregateKey) -> bool | None:
         """Whether the log had commits of it. `None` if it is a followed one that has left the tenant.
 
-        It folds nothing, and so works on a model whose consumers have stopped.
+        It folds nothing, and so works on a model whose followers have stopped.
         """
         followed, found = self.model.source is not None, None
 
@@ -190,7 +195,7 @@ class Writer:
         rivalry = Rivalry(self.log, self.model.name, self.timeout)
         try:
             while True:
-                with suppress(Erased):
+                with suppress(AggregateErased):
                     if (write := await prepare()) is None:
                         return None
                     if written := await self._store(write, rivalry):
@@ -199,7 +204,7 @@ class Writer:
         finally:
             await rivalry.end()
 
-    async def _store(self, write: Write, rivalry: Rivalry) -> Written | None:
+    async def _store(self, write: Write, rivalry: "Rivalry") -> Written | None:
         """`None` if it has to be prepared again."""
         self._last_load = None
         try:
@@ -213,15 +218,15 @@ class Writer:
 
     async def _show(self, written: Written) -> None:
         """Before the write returns, the next read of the log's store must be sure to see it."""
-        for consumer in self._copies:
-            consumer.poll.wake()
+        for follower in self._copies:
+            follower.poll.wake()
         inline = list(zip_longest((self._snapshots, self._events), written.checkpoints))
-        for consumer, checkpoint in inline:
+        for follower, checkpoint in inline:
             if checkpoint is not None:
-                consumer.publish(checkpoint)
-        for consumer, checkpoint in inline:
+                follower.set_checkpoint(checkpoint)
+        for follower, checkpoint in inline:
             if checkpoint is None:
-                await consumer.show(written.head.position)
+                await follower.show(written.head.position)
 
     async def _load(self, keys: Collection[AggregateKey], seconds: float | None = None) -> Start:
         """Snapshots that show all that was appended before this call, by any code, unless set aside."""
@@ -260,3 +265,67 @@ class Writer:
             return await call
         finally:
             self._calls.remove(began)
+
+
+_RESERVE_AFTER = 0.05
+"""Seconds of losing, after which a writer reserves the log: others are refused until it has won."""
+_LONGEST_RESERVATION = 5.0
+"""Seconds. It is also the longest that they wait for a holder that is frozen."""
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.002, 0.02
+
+
+class Rivalry:
+    """Of one write, from its first attempt."""
+
+    def __init__(self, log: Log, model: str, timeout: float) -> None:
+        self.holder = token_hex(8)
+        self.reserved = False
+        self._log = log
+        self._model = model
+        self._timeout = timeout
+        self._attempt_began = time.monotonic()
+        self._first_refusal: float | None = None
+        self._conflicts = 0
+
+    async def wait_for_turn(self) -> bool:
+        """Whether another had reserved the log. If so, that is over, and the same write may be sent again."""
+        took = time.monotonic() - self._attempt_began
+        waited = await self._reserve(0)
+        self._attempt_began = time.monotonic() - took
+        return waited and self._waited() < self._timeout / 8
+
+    async def after_conflict(self) -> None:
+        """Before the write is prepared again."""
+        self._conflicts += 1
+        took = time.monotonic() - self._attempt_began
+        await self._pause()
+        if self._conflicts > 1 and self._waited() > _RESERVE_AFTER:
+            longest = min(_LONGEST_RESERVATION, self._timeout / 2)
+            await self._reserve(min((took + _RESERVE_AFTER) * self._conflicts, longest))
+        self._attempt_began = time.monotonic()
+
+    async def end(self) -> None:
+        if self.reserved:
+            with suppress(WowError):
+                await self._log.reserve(self.holder, 0)
+
+    async def _reserve(self, seconds: float) -> bool:
+        """Whether it had to wait for another holder."""
+        waited = False
+        while not await self._log.reserve(self.holder, seconds):
+            waited = True
+            await self._pause()
+        self.reserved = seconds > 0
+        return waited
+
+    def _waited(self) -> float:
+        self._first_refusal = self._first_refusal or time.monotonic()
+        return time.monotonic() - self._first_refusal
+
+    async def _pause(self) -> None:
+        if (waited := self._waited()) > self._timeout:
+            raise StorageUnavailable(
+                f"other writers of {self._model} came first for {self._timeout:g}s, and nothing was stored: "
+                "try again, or raise wow.write-timeout"
+            )
+        await asyncio.sleep(random.uniform(0, min(_FIRST_PAUSE + waited / 10, _LONGEST_PAUSE)))

@@ -1,1 +1,1 @@
-"""Generations of snapshots and event records, and the consumer that keeps each up with its log."""
+"""Generations of snapshots and event records, and the follower that keeps each up with its log."""

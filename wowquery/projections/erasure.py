@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from wowquery.projections.backlog import BATCH, Replaced, backlog
+from wowquery.projections.log_reading import BATCH_SIZE, LogReplaced, read_after_checkpoint
 from wowquery.stores.roles import Log
 from wowquery.stores.store import Store
 from wowquery.stores.values import GenerationInfo
@@ -52,11 +52,11 @@ class Erasures:
         after = passed = checkpoint.erased_up_to
         shift = 0
         try:
-            await backlog(self._model, self._log, checkpoint, await self._log.head(), 1)
-        except Replaced:
+            await read_after_checkpoint(self._model, self._log, checkpoint, await self._log.head(), 1)
+        except LogReplaced:
             # Its positions are those of the log before a restore, so it has passed none of these.
             after, shift = 0, passed
-        while after < erased and (tombstones := await self._log.tombstones(after, BATCH)):
+        while after < erased and (tombstones := await self._log.tombstones(after, BATCH_SIZE)):
             shifted = [replace(each, position=each.position + shift) for each in tombstones]
             await store.views.erase(self._model, generation.id, shifted)
             after = tombstones[-1].position

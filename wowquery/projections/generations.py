@@ -12,8 +12,8 @@ from uuid import uuid4
 
 from wowquery.errors import StorageFailed, StorageUnavailable, WowError
 from wowquery.model.aggregate import AggregateType
-from wowquery.projections.consumer import Consumer
 from wowquery.projections.erasure import Erasures
+from wowquery.projections.follower import Follower
 from wowquery.projections.polling import HEARTBEAT, IN_USE_FOR, Poll, together
 from wowquery.projections.retrying import can_apply_again
 from wowquery.stores.roles import Log
@@ -39,7 +39,7 @@ class Rebuild:
     """Builds a staged generation for each live one, then swaps them. One that was cut short is taken up."""
 
     def __init__(
-        self, log: Log, erasures: Erasures, live: Sequence[Consumer], on_progress: Callable[[int, int], None]
+        self, log: Log, erasures: Erasures, live: Sequence[Follower], on_progress: Callable[[int, int], None]
     ) -> None:
         self._log = log
         self._erasures = erasures
@@ -88,7 +88,7 @@ class Rebuild:
             self._remaining.remove(live)
             await live.catch_up()
 
-    async def _stage(self, live: Consumer) -> Consumer:
+    async def _stage(self, live: Follower) -> Follower:
         staged = await self._open(live)
         if staged.checkpoint.error is not None or await can_apply_again(staged, self._log):
             await _drop(live.store, live.model, staged.view.generation.id)
@@ -97,14 +97,14 @@ class Rebuild:
         self._done[live] = staged.position
         return staged
 
-    async def _open(self, live: Consumer) -> Consumer:
+    async def _open(self, live: Follower) -> Follower:
         view = await live.store.views.view(_staged(live))
-        staged = Consumer(live.model, self._log, live.store, view, self._erasures, live.causes, builds=True)
+        staged = Follower(live.model, self._log, live.store, view, self._erasures, live.causes, builds=True)
         staged.advancer.builds_above = 0
         await staged.open()
         return staged
 
-    async def _swap(self, staged: Consumer, live: Consumer) -> bool:
+    async def _swap(self, staged: Follower, live: Follower) -> bool:
         """Appends pause meanwhile, or the staged generation might never be level with the live one."""
         holder = uuid4().hex
         await staged.catch_up()
@@ -117,7 +117,7 @@ class Rebuild:
             with suppress(WowError):
                 await self._log.reserve(holder, 0)
 
-    def _report(self, live: Consumer, done: int, head: int) -> None:
+    def _report(self, live: Follower, done: int, head: int) -> None:
         self._done[live] = done
         position = min(sum(self._done.values()) // len(self._live), head)
         if position > self._reported:
@@ -125,15 +125,15 @@ class Rebuild:
             self._on_progress(position, head)
 
 
-def _staged(live: Consumer) -> Generation:
+def _staged(live: Follower) -> Generation:
     return replace(live.view.generation, id=live.view.generation.id + _STAGED)
 
 
-async def prune(live: Sequence[Consumer]) -> list[str]:
+async def prune(live: Sequence[Follower]) -> list[str]:
     """Drop the generations of a model that no process has used of late, and name them."""
     dropped, model = [], live[0].model
-    for store in dict.fromkeys(consumer.store for consumer in live):
-        own = {consumer.view.generation.id for consumer in live if consumer.store is store}
+    for store in dict.fromkeys(follower.store for follower in live):
+        own = {follower.view.generation.id for follower in live if follower.store is store}
         for generation in await store.views.generations(model.stored_name):
             if generation.id not in own and generation.idle > _UNUSED_AFTER:
                 await _drop(store, model, generation.id)

@@ -1,23 +1,112 @@
-"""An aggregate type's two projections: its snapshots, and its event records."""
+"""What a batch does with the commits that it cannot apply, and with the later ones of their aggregates.
+
+An aggregate type's two projections: its snapshots, and its event records.
+"""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any, Protocol, TypeAlias
 
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
 from wowquery.errors import DecodeFailed, InvalidCommit, StorageFailed, StorageUnavailable, WowError
 from wowquery.model.aggregate import AggregateType
+from wowquery.model.codec.values import Encoded
 from wowquery.model.commits import AggregateKey, StoredCommit
-from wowquery.projections.cache import AggregateCache
-from wowquery.projections.passing import Causes, UnappliedCommits, rescoped
-from wowquery.projections.replay import ALL_VERSIONS, Replay
-from wowquery.projections.set_aside import SetAside
+from wowquery.model.results import Operator
+from wowquery.projections.log_reading import ALL_VERSIONS
+from wowquery.projections.polling import log_stop
+from wowquery.projections.replay import AggregateCache, Replay
+from wowquery.projections.set_aside import SetAsideEntry
 from wowquery.stores.roles import Log, View
-from wowquery.stores.values import Changes, StoredRow
+from wowquery.stores.values import Changes, SetAsideRecord, StoredRow
 
-Entries: TypeAlias = Mapping[AggregateKey, SetAside]
+_LONGEST_REASON = 500
+_MOST_CAUSES = 100
 
 
-class Projector(Protocol):
+class Causes:
+    """Logs each reason for which a model's aggregates are set aside, once."""
+
+    def __init__(self, model: str) -> None:
+        self._model = model
+        self._logged: set[str] = set()
+
+    def note(self, entry: SetAsideEntry, error: WowError) -> None:
+        if entry.reason not in self._logged and len(self._logged) < _MOST_CAUSES:
+            self._logged.add(entry.reason)
+            log_stop(f"{entry.describe(self._model)}. `wowquery status` lists any others", error)
+
+
+class UnappliedCommits:
+    """The aggregates of which one batch passes over commits."""
+
+    def __init__(self, earlier: Mapping[AggregateKey, SetAsideEntry], causes: Causes) -> None:
+        self.entries: dict[AggregateKey, SetAsideEntry] = {}
+        self._earlier = earlier
+        self._causes = causes
+
+    def without(self, commits: Sequence[StoredCommit]) -> Sequence[StoredCommit]:
+        """It takes the commits of aggregates that were set aside before the batch, and gives the others."""
+        return [commit for commit in commits if not self.takes(commit)] if self._earlier else commits
+
+    def takes(self, commit: StoredCommit) -> bool:
+        """Whether the commit is passed over."""
+        entry = self.entries.get(commit.key) or self._earlier.get(commit.key)
+        # A store with no transactions can be left with an entry that is ahead of its checkpoint.
+        if entry is None or commit.version < entry.failed_version:
+            return False
+        self._put(commit, entry.failed_version, entry.reason)
+        return True
+
+    def fail(self, commit: StoredCommit, error: WowError) -> None:
+        reason = str(error).encode(errors="backslashreplace").decode()[:_LONGEST_REASON]
+        self._causes.note(self._put(commit, commit.version, reason), error)
+
+    def stored(self) -> list[SetAsideRecord]:
+        return [entry.stored() for entry in self.entries.values()]
+
+    def _put(self, commit: StoredCommit, failed_version: int, reason: str) -> SetAsideEntry:
+        entry, later = SetAsideEntry.after(commit, failed_version, reason), self.entries.get(commit.key)
+        if later is not None and later.position > commit.position:
+            entry = replace(later, failed_version=failed_version, reason=reason)
+        self.entries[commit.key] = entry
+        return entry
+
+
+class _LastCommit(Struct, rename="camel"):
+    """What a snapshot record says of it."""
+
+    last_event_time: int
+    operator: Operator | None
+
+
+_decode_last = msgspec.json.Decoder(_LastCommit).decode
+
+
+def rescoped(model: AggregateType[Any], record: bytes, entry: SetAsideEntry) -> StoredRow | None:
+    """A snapshot's row with the entry's owner and space, unless it has them."""
+    stored, codec = model.snapshots.stored(record), model.state_codec
+    if (stored.owner, stored.space) == (entry.owner, entry.space):
+        return None
+    last, zones, keys = _decode_last(record), stored.zones.get("state"), None
+    # A state that this code cannot read back compares as null.
+    with suppress(WowError):
+        keys = codec.encode(codec.decode(stored.state, zones), lenient=True).keys
+    time, operator = last.last_event_time, last.operator.id if last.operator else None
+    commit = StoredCommit(0, *entry.key, stored.version, time, entry.owner, entry.space, operator, None, b"")
+    state = Encoded(stored.state, keys, 0, codec.decode, zones)
+    return StoredRow(
+        *model.snapshots.record(commit, stored.first_time, stored.deleted, state), entry.position
+    )
+
+
+Entries: TypeAlias = Mapping[AggregateKey, SetAsideEntry]
+
+
+class CommitProjector(Protocol):
     """Says what commits do to a generation."""
 
     by_aggregate: bool
@@ -32,7 +121,7 @@ class Projector(Protocol):
 
 def projector_for(
     model: AggregateType[Any], log: Log, view: View, cache: AggregateCache, causes: Causes
-) -> Projector:
+) -> CommitProjector:
     if view.generation.schema.kind == "events":
         return EventProjector(model, view, causes)
     return SnapshotProjector(model, log, view, cache, causes)
@@ -106,7 +195,7 @@ class SnapshotProjector:
                 except WowError as error:
                     passed.fail(commit, error)
 
-    async def _fold_last_good(self, replay: Replay, entry: SetAside) -> None:
+    async def _fold_last_good(self, replay: Replay, entry: SetAsideEntry) -> None:
         """For a copy that has a row but cannot give its record back, as the row may need another owner."""
         for commit in await self._log.history(entry.key, entry.failed_version - 2, 1):
             with suppress(DecodeFailed, InvalidCommit):

@@ -4,8 +4,8 @@ import asyncio
 import time
 from collections.abc import Sequence
 
-from wowquery.projections.consumer import Consumer
 from wowquery.projections.erasure import Erasures
+from wowquery.projections.follower import Follower
 from wowquery.projections.generations import Rebuild
 from wowquery.projections.polling import Poll, logger
 from wowquery.projections.retrying import can_apply_again
@@ -17,21 +17,21 @@ MOST_VAIN_REBUILDS = 3
 
 
 class Recovery:
-    def __init__(self, log: Log, erasures: Erasures, consumers: Sequence[Consumer]) -> None:
-        self._model = consumers[0].model.name
+    def __init__(self, log: Log, erasures: Erasures, followers: Sequence[Follower]) -> None:
+        self._model = followers[0].model.name
         self.poll = Poll(f"recovery of what is set aside of {self._model}", self._pass)
         self._log = log
         self._erasures = erasures
-        self._consumers = consumers
+        self._followers = followers
         self._pause = FIRST_PAUSE
         self._last_tried = time.monotonic()
         self._vain_rebuilds = 0
-        for consumer in consumers:
-            consumer.set_aside.on_entries = self.poll.wake
+        for follower in followers:
+            follower.set_aside.on_entries = self.poll.wake
         self.poll.wake()
 
     async def _pass(self) -> None:
-        holders = [each for each in self._consumers if each.set_aside.entries]
+        holders = [each for each in self._followers if each.set_aside.entries]
         if not holders or self._vain_rebuilds == MOST_VAIN_REBUILDS:
             return
         if time.monotonic() - self._last_tried > 2 * LONGEST_PAUSE:
@@ -45,16 +45,16 @@ class Recovery:
         self._pause = min(self._pause * 2, LONGEST_PAUSE)
         self.poll.wake()
 
-    async def _try(self, holders: Sequence[Consumer]) -> None:
+    async def _try(self, holders: Sequence[Follower]) -> None:
         mended = {each: entry for each in holders if (entry := await can_apply_again(each, self._log))}
         if not mended:
             return
         logger.warning("rebuilding %s, as commits that were set aside can now be applied", self._model)
         expected = {each: each.set_aside.entries.keys() - {entry.key} for each, entry in mended.items()}
         await Rebuild(self._log, self._erasures, list(mended), lambda *_: None).run(yields=True)
-        for consumer in mended:
-            await consumer.observe()
-            await consumer.set_aside.update()
+        for follower in mended:
+            await follower.observe()
+            await follower.set_aside.update()
         helped = all(each.set_aside.entries.keys() <= keys for each, keys in expected.items())
         self._vain_rebuilds = 0 if helped else self._vain_rebuilds + 1
         if self._vain_rebuilds == MOST_VAIN_REBUILDS:

@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from wowquery.errors import NotCaughtUp
 from wowquery.model.commits import AggregateKey, StoredCommit
-from wowquery.projections.backlog import BATCH
+from wowquery.projections.log_reading import BATCH_SIZE
 from wowquery.stores.roles import Log, View
 from wowquery.stores.values import Checkpoint, SetAsideRecord
 
@@ -24,7 +24,7 @@ class AggregateSetAside(NotCaughtUp):
     """A call needs an aggregate that is set aside. Waiting does not help."""
 
 
-class SetAside(Struct, frozen=True, gc=False, array_like=True):
+class SetAsideEntry(Struct, frozen=True, gc=False, array_like=True):
     """One such aggregate. Its members up to `space` are those of its last commit that was passed over."""
 
     tenant: str
@@ -37,7 +37,7 @@ class SetAside(Struct, frozen=True, gc=False, array_like=True):
     reason: str
 
     @classmethod
-    def after(cls, commit: StoredCommit, failed_version: int, reason: str) -> "SetAside":
+    def after(cls, commit: StoredCommit, failed_version: int, reason: str) -> "SetAsideEntry":
         it = commit
         return cls(it.tenant, it.id, it.position, it.version, it.owner, it.space, failed_version, reason)
 
@@ -48,7 +48,7 @@ class SetAside(Struct, frozen=True, gc=False, array_like=True):
     def stored(self) -> SetAsideRecord:
         return SetAsideRecord(self.key, self.position, msgspec.json.encode(self))
 
-    def described(self, model: str) -> str:
+    def describe(self, model: str) -> str:
         return (
             f"{model} {self.id!r} in tenant {self.tenant!r} is set aside, as this code cannot apply its "
             f"version {self.failed_version} ({self.reason})"
@@ -56,12 +56,12 @@ class SetAside(Struct, frozen=True, gc=False, array_like=True):
 
     def error(self, model: str) -> AggregateSetAside:
         """For trusted code."""
-        return AggregateSetAside(f"{self.described(model)}: run code that can, or erase it")
+        return AggregateSetAside(f"{self.describe(model)}: run code that can, or erase it")
 
 
-NONE_SET_ASIDE: Final[Mapping[AggregateKey, SetAside]] = MappingProxyType({})
+NONE_SET_ASIDE: Final[Mapping[AggregateKey, SetAsideEntry]] = MappingProxyType({})
 
-_decode = msgspec.json.Decoder(SetAside).decode
+_decode = msgspec.json.Decoder(SetAsideEntry).decode
 
 
 def next_count(checkpoint: Checkpoint) -> int:
@@ -73,7 +73,7 @@ class SetAsideList:
     """This process's copy of one generation's list. It is read again only where a checkpoint differs."""
 
     def __init__(self, view: View, log: Log, on_outdated: Callable[[], None]) -> None:
-        self.entries: dict[AggregateKey, SetAside] = {}
+        self.entries: dict[AggregateKey, SetAsideEntry] = {}
         self.may_have_any = False
         """Unless so, there is no need to `update` it or to look."""
         self.on_entries: Callable[[], None] = lambda: None
@@ -94,14 +94,14 @@ class SetAsideList:
     def is_outdated(self) -> bool:
         return self._settled < self._noticed
 
-    def sample(self, tenants: Collection[str] | None) -> SetAside | None:
+    def any_entry(self, tenants: Collection[str] | None) -> SetAsideEntry | None:
         """An entry in one of the tenants, or with `None`, in any."""
         for tenant in self._tenants if tenants is None else tenants:
             if ids := self._tenants.get(tenant):
                 return self.entries[tenant, next(iter(ids))]
         return None
 
-    def notice(self, checkpoint: Checkpoint) -> None:
+    def note_checkpoint(self, checkpoint: Checkpoint) -> None:
         """Take a checkpoint that this process has seen, which may be older than one that it saw before."""
         if checkpoint.cursor is None and not self._belongs_to(checkpoint):
             self._outdate()
@@ -116,7 +116,7 @@ class SetAsideList:
 
     async def among(
         self, keys: Iterable[AggregateKey], checkpoint: Checkpoint
-    ) -> Mapping[AggregateKey, SetAside] | None:
+    ) -> Mapping[AggregateKey, SetAsideEntry] | None:
         """The entries that go with rows read at a checkpoint, or `None` if those have to be read again."""
         if not checkpoint.set_aside:
             return NONE_SET_ASIDE
@@ -166,12 +166,12 @@ class SetAsideList:
         self._remove(tombstones)
         self._settled = noticed
         self._settle(now, last.epoch)
-        self.notice(last)
+        self.note_checkpoint(last)
 
     async def _tombstones(self, after: int) -> list[StoredCommit]:
-        found = list(page := await self._log.tombstones(after, BATCH))
-        while len(page) == BATCH:
-            found += (page := await self._log.tombstones(page[-1].position, BATCH))
+        found = list(page := await self._log.tombstones(after, BATCH_SIZE))
+        while len(page) == BATCH_SIZE:
+            found += (page := await self._log.tombstones(page[-1].position, BATCH_SIZE))
         return found
 
     def _add(self, records: Iterable[bytes]) -> None:

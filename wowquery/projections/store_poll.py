@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 
 from wowquery.errors import StorageUnavailable
-from wowquery.projections.consumer import Consumer
+from wowquery.projections.follower import Follower
 from wowquery.projections.polling import HEARTBEAT, Poll
 from wowquery.stores.store import Store
 from wowquery.stores.values import Head
@@ -18,13 +18,13 @@ class StorePoll:
     def __init__(self, store: Store, interval: float) -> None:
         self.poll = Poll(f"poll of wow.stores.{store.context.name}", self._pass, min(interval, HEARTBEAT))
         self._store = store
-        self._consumers: list[Consumer] = []
+        self._followers: list[Follower] = []
         self._logs: dict[str, Callable[[Head], None]] = {}
         self._touched: float | None = None
 
-    def add_consumer(self, consumer: Consumer) -> None:
+    def add_follower(self, follower: Follower) -> None:
         """One whose generation is in this store."""
-        self._consumers.append(consumer)
+        self._followers.append(follower)
         self._touched = None
 
     def add_log(self, model: str, on_head: Callable[[Head], None]) -> None:
@@ -40,16 +40,16 @@ class StorePoll:
             raise StorageUnavailable(f"wow.stores.{name} did not answer a poll in {seconds:g}s") from None
 
     async def _ask(self) -> None:
-        store, consumers, logs, now = self._store, list(self._consumers), dict(self._logs), time.time()
-        generations = [consumer.view.generation for consumer in consumers]
+        store, followers, logs, now = self._store, list(self._followers), dict(self._logs), time.time()
+        generations = [follower.view.generation for follower in followers]
         if generations:
-            for consumer, checkpoint in zip(
-                consumers, await store.views.checkpoints(generations), strict=True
+            for follower, checkpoint in zip(
+                followers, await store.views.checkpoints(generations), strict=True
             ):
-                consumer.notice(checkpoint, now)
+                follower.notice(checkpoint, now)
         if logs:
             for on_head, head in zip(logs.values(), await store.logs.heads(list(logs)), strict=True):
                 on_head(head)
         if generations and (self._touched is None or abs(now - self._touched) >= HEARTBEAT):
             await store.views.touch(generations)
-            self._touched = now if len(consumers) == len(self._consumers) else None
+            self._touched = now if len(followers) == len(self._followers) else None

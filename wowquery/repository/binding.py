@@ -10,7 +10,7 @@ from wowquery.errors import ModelError, Violation
 from wowquery.model.aggregate import AggregateType
 from wowquery.model.versions.description import Code, Description
 from wowquery.projections.polling import IN_USE_FOR
-from wowquery.repository.survey import Survey
+from wowquery.repository.compatibility_scan import CompatibilityScan
 from wowquery.repository.verify import sampled_differences
 from wowquery.stores.roles import Logs
 from wowquery.stores.store import Store
@@ -22,7 +22,7 @@ RUNNING_WITHIN = IN_USE_FOR
 
 
 @dataclass(frozen=True)
-class Binding:
+class BoundModel:
     """A model as one store needs it, with what that store remembers."""
 
     model: AggregateType[Any]
@@ -30,14 +30,14 @@ class Binding:
     stored: bytes | None
 
     @staticmethod
-    async def find(model: AggregateType[Any], logs: Logs) -> "Binding":
+    async def find(model: AggregateType[Any], logs: Logs) -> "BoundModel":
         """It writes nothing."""
         name, stored = await _log_name(model.name, logs)
         if model.former_names:
             name = await _chosen_log(model, name, logs)
             stored = await logs.description(name)
         description = Description.of(stored)
-        return Binding(model.for_store(name, description), description, stored)
+        return BoundModel(model.for_store(name, description), description, stored)
 
     @property
     def is_rollback(self) -> bool:
@@ -55,7 +55,7 @@ class Binding:
             code for code in dict.fromkeys(codes) if code and code.reader != self.model.fingerprints.reader
         ]
 
-    async def faults(self, survey: Survey, store: Store) -> list[str]:
+    async def faults(self, survey: CompatibilityScan, store: Store) -> list[str]:
         """What a survey has found, and what this code would misread if running code wrote it."""
         if found := survey.faults():
             return found
@@ -67,7 +67,7 @@ class Binding:
         ]
 
 
-async def admit(model: AggregateType[Any], binding: Binding, store: Store) -> AggregateType[Any]:
+async def register_code(model: AggregateType[Any], binding: BoundModel, store: Store) -> AggregateType[Any]:
     """The model for a plane that is starting. The store notes that this code has run on it."""
     while True:
         bound, description = binding.model, binding.description
@@ -84,7 +84,7 @@ async def admit(model: AggregateType[Any], binding: Binding, store: Store) -> Ag
             bound.stored_name, binding.stored, description.encoded()
         ):
             break
-        binding = await Binding.find(model, store.logs)
+        binding = await BoundModel.find(model, store.logs)
     await _point_to_log(bound, store.logs)
     if paths := bound.formerly_marked:
         logger.warning(
@@ -94,12 +94,12 @@ async def admit(model: AggregateType[Any], binding: Binding, store: Store) -> Ag
     return bound
 
 
-async def _examined(binding: Binding, store: Store) -> Description:
+async def _examined(binding: BoundModel, store: Store) -> Description:
     """Raises if this code misreads the log. Else it forgets the code whose events it would misread."""
     model = binding.model
     if not await store.logs.has_log(model.stored_name):
         return binding.description
-    survey = Survey(model, binding.description, binding.is_rollback)
+    survey = CompatibilityScan(model, binding.description, binding.is_rollback)
     await survey.read(await store.logs.log(model.stored_name))
     if faults := await binding.faults(survey, store):
         heading = (

@@ -10,11 +10,11 @@ from wowquery.model.aggregate import AggregateType
 from wowquery.model.versions.compatibility import conflicts
 from wowquery.model.versions.description import Code, Description
 from wowquery.projections.generations import generations_of
-from wowquery.repository.binding import Binding
+from wowquery.repository.binding import BoundModel
+from wowquery.repository.compatibility_scan import CompatibilityScan
 from wowquery.repository.repository import Placement
-from wowquery.repository.survey import Survey
-from wowquery.repository.verify import Difference, Verifier, sampled_differences
-from wowquery.sources.reading import would_be_read_again, would_stop
+from wowquery.repository.verify import Difference, SnapshotVerifier, sampled_differences
+from wowquery.sources.readings import would_be_read_again, would_stop
 from wowquery.stores.roles import Logs
 from wowquery.stores.store import Store
 
@@ -57,7 +57,7 @@ async def check_model(
     if binding is None:
         return found
     model, description, found.has_log = binding.model, binding.description, True
-    log, survey = await store.logs.log(model.stored_name), Survey(model, description)
+    log, survey = await store.logs.log(model.stored_name), CompatibilityScan(model, description)
     head = (await log.head()).position
     await survey.read(log, lambda position: on_progress(position, head))
     found.commits, found.has_run = survey.commits, binding.is_rollback
@@ -73,7 +73,7 @@ async def check_model(
     if replay and not found.unreadable:
         stores = [each for each, ids in built.items() if model.fingerprint in ids]
         views = [await each.views.view(generations_of(model, each is store)[0]) for each in stores]
-        found.differing = await Verifier(model, log).differences(views, on_progress)
+        found.differing = await SnapshotVerifier(model, log).differences(views, on_progress)
     elif not model.track_code:
         found.differing = await sampled_differences(model, store)
     found.passed = not (
@@ -82,11 +82,11 @@ async def check_model(
     return found
 
 
-async def _existing(model: AggregateType[Any], logs: Logs) -> Binding | None:
+async def _existing(model: AggregateType[Any], logs: Logs) -> BoundModel | None:
     """`None` if the store has no log for the model."""
     has_named_log = any([await logs.has_log(name) for name in (model.name, *model.former_names)])
     try:
-        binding = await Binding.find(model, logs)
+        binding = await BoundModel.find(model, logs)
     except StorageFailed:
         if has_named_log:
             raise

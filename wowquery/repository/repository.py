@@ -1,4 +1,4 @@
-"""One aggregate type's log, with its writer, its consumers and the importer of its source."""
+"""One aggregate type's log, with its writer, its followers and the importer of its source."""
 
 import asyncio
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Mapping
@@ -18,26 +18,26 @@ from wowquery.errors import (
     WowError,
 )
 from wowquery.log import bulk
-from wowquery.log.appends import AppendQueue
-from wowquery.log.pending import PendingCommit, checked, key_of
-from wowquery.log.writer import Writer
+from wowquery.log.append_queue import AppendQueue
+from wowquery.log.pending import PendingCommit, aggregate_key, checked
+from wowquery.log.writer import LogWriter
 from wowquery.model.aggregate import AggregateType
 from wowquery.model.commits import AggregateKey, Appended, Commit, Committed, Receipt, StoredCommit
 from wowquery.model.results import Snapshot
 from wowquery.model.schema.keys import instant_of
 from wowquery.model.source import Connector, Source
-from wowquery.projections.backlog import Stopped, read_after
-from wowquery.projections.consumer import Consumer
 from wowquery.projections.erasure import Erasures
+from wowquery.projections.follower import Follower
 from wowquery.projections.generations import Rebuild, generations_of, prune
-from wowquery.projections.passing import Causes
+from wowquery.projections.log_reading import FollowerStopped, read_batch
 from wowquery.projections.polling import Poll, together
+from wowquery.projections.projectors import Causes
 from wowquery.projections.recovery import Recovery
 from wowquery.projections.store_poll import StorePoll
 from wowquery.repository.in_flight import InFlightCalls
-from wowquery.sources.copier import Copier
+from wowquery.sources.follower import SourceFollower
 from wowquery.sources.importer import SourceImporter
-from wowquery.sources.reading import Outdated
+from wowquery.sources.readings import Outdated
 from wowquery.stores.store import Store
 from wowquery.stores.values import Generation, Head
 
@@ -80,8 +80,8 @@ class Repository(Generic[S]):
         self.model = model
         self.store = placement.log
         self.tenant = placement.tenant
-        self.consumers: list[Consumer] = []
-        self.importer: SourceImporter | None = None
+        self.followers: list[Follower] = []
+        self.source_follower: SourceFollower | None = None
         self.in_flight = InFlightCalls()
         self._placement = placement
         self._polls = polls
@@ -97,22 +97,22 @@ class Repository(Generic[S]):
     async def __aenter__(self) -> Self:
         async with AsyncExitStack() as exits:
             self.log = await self.store.logs.log(self.model.stored_name)
-            inline = await self._open_consumers()
+            inline = await self._open_followers()
             if self._follow:
                 await together(_catch_up_unless_stopped(each) for each in inline if not each.ready)
-            polls = [self._erasing, *(consumer.poll for consumer in self.consumers)]
+            polls = [self._erasing, *(follower.poll for follower in self.followers)]
             if self._follow:
-                polls.append(Recovery(self.log, self._erasures, self.consumers).poll)
+                polls.append(Recovery(self.log, self._erasures, self.followers).poll)
             for poll in polls:
                 poll.start()
                 exits.push_async_callback(poll.stop)
             self._polls[self.store.context.name].add_log(self.model.stored_name, self._notice_head)
-            self.writer = Writer(self.log, *inline, self.consumers[2:], self._clock)
+            self.writer = LogWriter(self.log, *inline, self.followers[2:], self._clock)
             self._appends = AppendQueue(self.writer)
             exits.push_async_callback(self.writer.close)
             exits.push_async_callback(self._appends.close)
             if self.model.source is not None:
-                self.importer = await self._start_importer(exits)
+                self.source_follower = await self._start_importer(exits)
             exits.push_async_callback(self.in_flight.close)
             self._exits = exits.pop_all()
         return self
@@ -123,8 +123,8 @@ class Repository(Generic[S]):
     @property
     def is_stuck(self) -> bool:
         """Something that follows has stopped, or failed in its last pass."""
-        stuck = any(each.checkpoint.error or each.failure for each in self.consumers)
-        return stuck or (self.importer is not None and self.importer.is_stuck)
+        stuck = any(each.checkpoint.error or each.failure for each in self.followers)
+        return stuck or (self.source_follower is not None and self.source_follower.is_stuck)
 
     def check(self, commit: Commit) -> PendingCommit:
         if self.model.source is not None:
@@ -138,17 +138,19 @@ class Repository(Generic[S]):
         return await bulk.append_all(self.writer, self.check, commits)
 
     async def load(self, id: object, tenant: object) -> Snapshot[S] | None:
-        key = key_of(self.model, self.tenant, id, tenant)
+        key = aggregate_key(self.model, self.tenant, id, tenant)
         async with self.in_flight.call():
-            if self.importer is not None:
-                await self.importer.catch_up()
-            build_id = self.home.build_id
+            if self.source_follower is not None:
+                await self.source_follower.catch_up()
+            build_id = self.snapshots_beside_log.build_id
             loaded = await self.writer.load(key)
             if tenant is UNSET:
                 await self.require_no_tenants(InvalidCommit, loaded.head.position)
-            if self.importer is not None:
-                self.home.publish(loaded.checkpoint)
-                await self.verify_unchanged(self.home, build_id or self.home.build_id, stale=False)
+            if self.source_follower is not None:
+                self.snapshots_beside_log.set_checkpoint(loaded.checkpoint)
+                await self.verify_unchanged(
+                    self.snapshots_beside_log, build_id or self.snapshots_beside_log.build_id, stale=False
+                )
         record = loaded.records.get(key)
         return None if record is None else self.model.snapshots.unmasked(record)
 
@@ -164,7 +166,7 @@ class Repository(Generic[S]):
             )
         while True:
             async with self.in_flight.call():
-                commits = await read_after(self.log, after)
+                commits = await read_batch(self.log, after)
             if not commits:
                 return
             for commit in commits:
@@ -172,28 +174,28 @@ class Repository(Generic[S]):
             after = commits[-1].position
 
     async def erase(self, id: object, tenant: object) -> bool:
-        key = key_of(self.model, self.tenant, id, tenant)
+        key = aggregate_key(self.model, self.tenant, id, tenant)
         async with self.in_flight.call():
             found = await self._erase_from_log(key, tenant is UNSET)
             # Also if there was nothing, since an earlier call may have ended after the tombstone.
             await self._finish_erasures()
-            for consumer in self.consumers:
-                await consumer.observe()
-                consumer.poll.wake()
+            for follower in self.followers:
+                await follower.observe()
+                follower.poll.wake()
         return found
 
     async def rebuild(self, on_progress: Callable[[int, int], None] | None, reread: bool) -> None:
         """A followed log is first read again from its source, if that was replaced or if `reread`."""
         async with self.in_flight.call():
-            if self.importer is not None:
-                await self.importer.prepare_rebuild(on_progress, reread)
-            await Rebuild(self.log, self._erasures, self.consumers, on_progress or (lambda *_: None)).run()
-            if self.importer is not None:
-                await self.importer.catch_up()
+            if self.source_follower is not None:
+                await self.source_follower.prepare_rebuild(on_progress, reread)
+            await Rebuild(self.log, self._erasures, self.followers, on_progress or (lambda *_: None)).run()
+            if self.source_follower is not None:
+                await self.source_follower.catch_up()
 
     async def prune(self) -> list[str]:
         async with self.in_flight.call():
-            return await prune(self.consumers)
+            return await prune(self.followers)
 
     async def require_no_tenants(self, error: type[WowError], head: int | None = None) -> None:
         """For a call that names no tenant. `head` is the log's position, if it has just been read."""
@@ -202,41 +204,43 @@ class Repository(Generic[S]):
             if await self.writer.tenancy.has_named(head):
                 raise self.writer.tenancy.refusal(error)
 
-    async def require(
-        self, consumers: Iterable[Consumer], strong: bool, stale: bool, wait_seconds: float
+    async def wait_until_readable(
+        self, followers: Iterable[Follower], strong: bool, stale: bool, wait_seconds: float
     ) -> None:
-        """Return once the consumers' generations are fit to answer a read."""
-        if not (late := [each for each in consumers if strong or not (stale or each.ready)]):
+        """Return once the followers' generations are fit to answer a read."""
+        if not (late := [each for each in followers if strong or not (stale or each.ready)]):
             return
-        consumer = late[0]
+        follower = late[0]
         try:
             async with self.in_flight.call(), asyncio.timeout(wait_seconds or None):
-                if self.importer is not None:
-                    await self.importer.require(strong)
+                if self.source_follower is not None:
+                    await self.source_follower.require(strong)
                 position = (await self.log.head()).position if strong else 0
-                for consumer in late:
-                    await consumer.wait_for(position)
+                for follower in late:
+                    await follower.wait_for(position)
         except TimeoutError:
-            failure = consumer.failure or (self.importer.poll.failure if self.importer else None)
+            failure = follower.failure or (
+                self.source_follower.poll.failure if self.source_follower else None
+            )
             if isinstance(failure, StorageUnavailable):
                 raise StorageUnavailable(str(failure)) from failure
-            raise NotCaughtUp(self._lateness(consumer, wait_seconds)) from failure
+            raise NotCaughtUp(self._lateness(follower, wait_seconds)) from failure
 
-    async def verify_unchanged(self, consumer: Consumer, build_id: object, stale: bool) -> None:
+    async def verify_unchanged(self, follower: Follower, build_id: object, stale: bool) -> None:
         """After a read: refuse its answer if the rows were not whole, and of one build, all the while."""
-        await consumer.recheck()
-        if self.importer is not None:
-            await self.importer.recheck()
-        if not stale and (build_id is None or build_id is not consumer.build_id):
+        await follower.recheck()
+        if self.source_follower is not None:
+            await self.source_follower.recheck()
+        if not stale and (build_id is None or build_id is not follower.build_id):
             raise NotCaughtUp(f"{self.model.name} is being built again from its start: try again")
 
     async def _erase_from_log(self, key: AggregateKey, omits_tenant: bool) -> bool:
         behind = None
-        if self.importer is not None:
+        if self.source_follower is not None:
             # It may have come to this tenant by commits that are not imported yet.
             try:
-                await self.importer.catch_up()
-            except (Stopped, StorageUnavailable) as error:
+                await self.source_follower.catch_up()
+            except (FollowerStopped, StorageUnavailable) as error:
                 behind = error
         if omits_tenant:
             await self.require_no_tenants(InvalidCommit)
@@ -259,22 +263,22 @@ class Repository(Generic[S]):
         await asyncio.sleep(_REST)
 
     def _notice_head(self, head: Head) -> None:
-        for consumer in self.consumers:
-            consumer.notice_head(head)
+        for follower in self.followers:
+            follower.notice_head(head)
         if self._follow and head.erased not in (0, self._erasures.finished):
             self._erasing.wake()
 
-    def _lateness(self, consumer: Consumer, wait_seconds: float) -> str:
-        if self.importer is not None and not self.importer.ready:
+    def _lateness(self, follower: Follower, wait_seconds: float) -> str:
+        if self.source_follower is not None and not self.source_follower.ready:
             way_out = "try again, or read it stale" if self._follow else "run `wowquery follow`"
             return f"{self.model.name} did not catch up with its source in {wait_seconds:g}s: {way_out}"
         return (
-            f"{self.model.name} is at position {consumer.position} in store "
-            f"{consumer.store.context.name} and did not catch up with its log in {wait_seconds:g}s: "
+            f"{self.model.name} is at position {follower.position} in store "
+            f"{follower.store.context.name} and did not catch up with its log in {wait_seconds:g}s: "
             "try again, or raise wow.query.state.min-version-wait"
         )
 
-    async def _open_consumers(self) -> tuple[Consumer, Consumer]:
+    async def _open_followers(self) -> tuple[Follower, Follower]:
         """Gives the two that are beside the log."""
         placement = self._placement
         stores = placement.stores
@@ -282,17 +286,17 @@ class Repository(Generic[S]):
         snapshots, events = {}, {}
         for store in stores:
             of_snapshots, of_events = generations_of(self.model, store is self.store)
-            snapshots[store] = await self._open_consumer(store, of_snapshots)
+            snapshots[store] = await self._open_follower(store, of_snapshots)
             if store in (self.store, placement.events):
-                events[store] = await self._open_consumer(store, of_events)
-        self.home, self.snapshots = snapshots[self.store], snapshots[placement.snapshots]
-        self.events, self.event_scope = events[placement.events], snapshots[placement.events]
-        return self.home, events[self.store]
+                events[store] = await self._open_follower(store, of_events)
+        self.snapshots_beside_log, self.snapshots = snapshots[self.store], snapshots[placement.snapshots]
+        self.events, self.snapshots_beside_events = events[placement.events], snapshots[placement.events]
+        return self.snapshots_beside_log, events[self.store]
 
-    async def _open_consumer(self, store: Store, generation: Generation) -> Consumer:
+    async def _open_follower(self, store: Store, generation: Generation) -> Follower:
         view = await store.views.view(generation)
         on_demand = store is self.store or self.model.source is not None
-        consumer = Consumer(
+        follower = Follower(
             self.model,
             self.log,
             store,
@@ -302,24 +306,24 @@ class Repository(Generic[S]):
             builds=self._follow,
             on_demand=on_demand,
         )
-        await consumer.open()
-        self._polls[store.context.name].add_consumer(consumer)
-        consumer.polls += [self._polls[each.context.name].poll for each in (store, self.store)]
-        self.consumers.append(consumer)
-        return consumer
+        await follower.open()
+        self._polls[store.context.name].add_follower(follower)
+        follower.polls += [self._polls[each.context.name].poll for each in (store, self.store)]
+        self.followers.append(follower)
+        return follower
 
-    async def _start_importer(self, exits: AsyncExitStack) -> SourceImporter:
+    async def _start_importer(self, exits: AsyncExitStack) -> SourceFollower:
         model, source = self.model, self.model.source
         if isinstance(source, Connector):
             source = await exits.enter_async_context(source.connect(model))
         if not isinstance(source, Source):
             raise ModelError(f"{model.name}: its source needs the async methods read, head and reached")
-        copier = Copier(model, self.tenant, source, self.writer)
-        importer = SourceImporter(
-            model.name, copier, self.log, self.consumers, self._interval, self._follow, self._one_off
+        copier = SourceImporter(model, self.tenant, source, self.writer)
+        importer = SourceFollower(
+            model.name, copier, self.log, self.followers, self._interval, self._follow, self._one_off
         )
         # A read that waits for a version is waiting for the source.
-        self.home.on_waiting = importer.poll.wake
+        self.snapshots_beside_log.on_waiting = importer.poll.wake
         importer.poll.start()
         importer.poll.wake()
         exits.push_async_callback(importer.poll.stop)
@@ -342,7 +346,7 @@ class Repository(Generic[S]):
         )
 
 
-async def _catch_up_unless_stopped(consumer: Consumer) -> None:
+async def _catch_up_unless_stopped(follower: Follower) -> None:
     """Reads and `status` say why it has stopped."""
-    with suppress(Stopped):
-        await consumer.catch_up()
+    with suppress(FollowerStopped):
+        await follower.catch_up()

@@ -6,10 +6,10 @@ from heapq import nsmallest
 from typing import Any
 
 from wowquery.model.commits import AggregateKey
-from wowquery.projections.consumer import Consumer
-from wowquery.projections.set_aside import SetAside
+from wowquery.projections.follower import Follower
+from wowquery.projections.set_aside import SetAsideEntry
 from wowquery.repository.repository import Repository
-from wowquery.sources.importer import SourceStatus
+from wowquery.sources.follower import SourceStatus
 
 _MOST_LISTED = 100
 
@@ -54,19 +54,19 @@ class ModelStatus:
 
 
 async def status_of(repository: Repository[Any]) -> ModelStatus:
-    importer, consumers = repository.importer, repository.consumers
+    importer, followers = repository.source_follower, repository.followers
     async with repository.in_flight.call():
         source = None if importer is None else await importer.status()
         stores = [
-            await _store_status([each for each in consumers if each.store is store])
-            for store in dict.fromkeys(each.store for each in consumers)
+            await _store_status([each for each in followers if each.store is store])
+            for store in dict.fromkeys(each.store for each in followers)
         ]
-        set_aside = await _set_aside(consumers)
+        set_aside = await _set_aside(followers)
         listed = [set_aside[key] for key in nsmallest(_MOST_LISTED, set_aside)]
         return ModelStatus(
             repository.model.name,
             await repository.log.size(),
-            consumers[-1].head,
+            followers[-1].head,
             max(store.lag for store in stores) + (source.lag if source else 0),
             next((store.error for store in stores if store.error), source.error if source else None),
             tuple(stores),
@@ -76,23 +76,23 @@ async def status_of(repository: Repository[Any]) -> ModelStatus:
         )
 
 
-async def _set_aside(consumers: Sequence[Consumer]) -> dict[AggregateKey, SetAside]:
+async def _set_aside(followers: Sequence[Follower]) -> dict[AggregateKey, SetAsideEntry]:
     """By any of them. Where they differ, the snapshots beside the log have the last word."""
-    found: dict[AggregateKey, SetAside] = {}
-    for consumer in reversed(consumers):
-        await consumer.set_aside.update()
-        found |= consumer.set_aside.entries
+    found: dict[AggregateKey, SetAsideEntry] = {}
+    for follower in reversed(followers):
+        await follower.set_aside.update()
+        found |= follower.set_aside.entries
     return found
 
 
-async def _store_status(consumers: Sequence[Consumer]) -> StoreStatus:
-    lags = [(await each.observe()).position - each.position for each in consumers]
-    snapshots = consumers[0]
-    errors = (each.checkpoint.error or each.failure for each in consumers)
+async def _store_status(followers: Sequence[Follower]) -> StoreStatus:
+    lags = [(await each.observe()).position - each.position for each in followers]
+    snapshots = followers[0]
+    errors = (each.checkpoint.error or each.failure for each in followers)
     return StoreStatus(
         snapshots.store.context.name,
         snapshots.view.generation.id,
-        min(each.position for each in consumers),
+        min(each.position for each in followers),
         max(0, *lags),
         snapshots.checkpoint.unkeyed,
         next((str(error) for error in errors if error), None),

@@ -8,9 +8,9 @@ from wowquery.errors import DecodeFailed, InvalidCommit
 from wowquery.model.aggregate import AggregateType
 from wowquery.model.codec.exact import decode_json
 from wowquery.model.commits import AggregateKey, StoredCommit
-from wowquery.projections.aggregate import Aggregate, snapshot_of, step
-from wowquery.projections.backlog import BATCH, FIRST_BATCH, read_pages
 from wowquery.projections.generations import generations_of
+from wowquery.projections.log_reading import BATCH_SIZE, FIRST_BATCH_SIZE, read_in_pages
+from wowquery.projections.replay import FoldedAggregate, fold_commit, snapshot_row
 from wowquery.stores.roles import Log, View
 from wowquery.stores.store import Store
 
@@ -32,7 +32,7 @@ class Replayed(NamedTuple):
     record: bytes | None
 
 
-class Verifier:
+class SnapshotVerifier:
     """It writes nothing, and appends may go on meanwhile."""
 
     def __init__(self, model: AggregateType[Any], log: Log) -> None:
@@ -56,7 +56,7 @@ class Verifier:
         """Of the aggregates at evenly spread places in the log, and one for each event near those."""
         position, keys, by_event = (await view.checkpoint()).position, set(), dict[bytes, AggregateKey]()
         for place in sorted({position * n // _SAMPLED_PLACES for n in range(_SAMPLED_PLACES)}):
-            commits = await self._log.read(place, FIRST_BATCH)
+            commits = await self._log.read(place, FIRST_BATCH_SIZE)
             keys |= {commit.key for commit in commits[:1]}
             by_event |= {name: it.key for it in commits for name in _EVENT_NAME.findall(it.events)}
         records, found, left = await view.load({*keys, *by_event.values()}), [], _SAMPLED_COMMITS
@@ -71,7 +71,7 @@ class Verifier:
     async def _replays(self, up_to: int) -> AsyncIterator[dict[AggregateKey, Replayed]]:
         """Every aggregate, a batch at a time."""
         last: StoredCommit | None = None
-        aggregate: Aggregate | None = None
+        aggregate: FoldedAggregate | None = None
 
         async def read(before: StoredCommit | None, size: int) -> Sequence[StoredCommit]:
             after = before or last
@@ -79,7 +79,7 @@ class Verifier:
                 (*after.key, after.version) if after else ("", "", 0), up_to, size
             )
 
-        while commits := await read_pages(read, BATCH):
+        while commits := await read_in_pages(read, BATCH_SIZE):
             finished = {}
             for commit in commits:
                 if last is not None and last.key != commit.key:
@@ -103,7 +103,7 @@ class Verifier:
             version = self._model.snapshots.stored(record).version if record else 0
             aggregate, reached = None, 0
             while reached < version and (
-                page := await self._log.history(key, reached, min(BATCH, version - reached))
+                page := await self._log.history(key, reached, min(BATCH_SIZE, version - reached))
             ):
                 for commit in page:
                     aggregate = self._step(aggregate, commit)
@@ -113,18 +113,18 @@ class Verifier:
                 is_behind = any(commit.position <= before.position for commit in later)
                 return is_behind or (record is not None and not _same(record, self._record(aggregate)))
 
-    def _step(self, before: Aggregate | None, commit: StoredCommit) -> Aggregate | None:
+    def _step(self, before: FoldedAggregate | None, commit: StoredCommit) -> FoldedAggregate | None:
         """`None` from the first commit that fails."""
         if commit.version != (before.version if before else 0) + 1:
             return None
         try:
-            return step(self._model, before, commit, self._model.event_codec.events(commit.events))
+            return fold_commit(self._model, before, commit, self._model.event_codec.events(commit.events))
         except (DecodeFailed, InvalidCommit):
             return None
 
-    def _record(self, aggregate: Aggregate | None) -> bytes | None:
+    def _record(self, aggregate: FoldedAggregate | None) -> bytes | None:
         try:
-            return snapshot_of(self._model, aggregate).record if aggregate else None
+            return snapshot_row(self._model, aggregate).record if aggregate else None
         except InvalidCommit:
             return None
 
@@ -135,7 +135,7 @@ async def sampled_differences(model: AggregateType[Any], store: Store) -> list[D
     if all(each.id != generation.id for each in await store.views.generations(model.stored_name)):
         return []
     view = await store.views.view(generation)
-    return await Verifier(model, await store.logs.log(model.stored_name)).sample(view)
+    return await SnapshotVerifier(model, await store.logs.log(model.stored_name)).sample(view)
 
 
 def _same(stored: bytes | None, replayed: bytes | None) -> bool:

@@ -1,257 +1,248 @@
-"""Keeps a model's log up with its source, and knows when reads may be answered."""
+"""Moves commits from a source to the model's log."""
 
 import asyncio
-import time
-from collections.abc import Awaitable, Callable, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Awaitable, Callable, Collection, Sequence
+from typing import Any, TypeVar
 
 from msgspec import UNSET
+from msgspec.structs import replace
 
-from wowquery.errors import NotCaughtUp, StorageUnavailable
-from wowquery.model.source import Position
-from wowquery.projections.backlog import Stopped
-from wowquery.projections.consumer import Consumer
-from wowquery.projections.polling import Poll
-from wowquery.sources.checkpoint import SourceCheckpoint
-from wowquery.sources.copier import Copier, stop_of
-from wowquery.sources.copying import Unfit
-from wowquery.sources.reading import Outdated, Pass
-from wowquery.sources.rereading import NOTICE
-from wowquery.stores.roles import Log
+from wowquery.errors import DecodeFailed, ModelError, StorageUnavailable, WowError
+from wowquery.log.batch import WriteBatch
+from wowquery.log.writer import LogWriter
+from wowquery.model.aggregate import AggregateType
+from wowquery.model.commits import AggregateKey
+from wowquery.model.source import Measured, PassedOver, Position, Rereadable, Source, SourceReplaced
+from wowquery.model.value_errors import withheld
+from wowquery.projections.log_reading import (
+    BATCH_SIZE,
+    FIRST_BATCH_SIZE,
+    FollowerStopped,
+    LogReplaced,
+    next_size,
+)
+from wowquery.projections.polling import log_stop
+from wowquery.sources.batch_import import Arrival, Copying, Differs, ErasedIds, Unfit, arrival
+from wowquery.sources.checkpoint import Progress, SourceCheckpoint
+from wowquery.sources.comparison import Comparison
+from wowquery.sources.readings import Outdated, OwnReading, Pass
+from wowquery.sources.reimport import Reimporter
+from wowquery.stores.roles import Write
 
-_STATUS_WAIT = 5.0
-
-
-@dataclass(frozen=True)
-class SourceStatus:
-    """`lag` counts the source's entries that are not copied, whether they are this model's or not."""
-
-    position: Any
-    lag: int
-    error: str | None
+T = TypeVar("T")
 
 
 class SourceImporter:
-    """With `builds` off it only observes what other processes copy, but for a strong read that waits.
-
-    Neither then nor if it is `one_off` does it start afresh a copy that other code made, but in a rebuild.
-    """
+    """Any number of processes may run one: a batch is stored only if its reading has not moved."""
 
     def __init__(
-        self,
-        name: str,
-        copier: Copier,
-        log: Log,
-        consumers: Sequence[Consumer],
-        interval: float,
-        builds: bool,
-        one_off: bool = False,
+        self, model: AggregateType[Any], tenant: str | None, source: Source, writer: LogWriter
     ) -> None:
-        self.poll = Poll(f"follower of the source of {name}", self._pass, interval)
-        self.ready = False
-        """The log has held all that the source did, at some time since the start, and has not stopped."""
-        self._name = name
-        self._copier = copier
-        self._log = log
-        self._consumers = consumers
-        self._builds = builds
-        self._leads = builds and not one_off
-        self._error: Stopped | None = None
-        self._leading = asyncio.Lock()
-        self._has_led = False
-        self._current: Pass | None = None
-        self._is_outdated = False
-        """The log may hold commits with a scope that this code would not give them."""
-        self._is_behind = False
-        """Where it only observes: other code has copied commits that none with this code has compared."""
-        self._first_head: Position = UNSET
-        self._begun = self._finished = self._strong_reads = 0
-        self._checked = 0.0
-        self._hold_back(None)
+        self.reading = OwnReading(model)
+        self._rereadable = source if self.reading.is_tracked and isinstance(source, Rereadable) else None
+        if self.reading.is_tracked and self._rereadable is None:
+            raise ModelError(f"{model.name}: a source with a reading must be Rereadable")
+        self.rereading = Reimporter(writer, self.reading, self._rereadable, self._ask)
+        self._model = model
+        self._tenant = tenant
+        self._source = source
+        self._log = writer.log
+        self._writer = writer
+        self._turn = asyncio.Lock()
+        self._reported: str | None = None
+        self._erased: ErasedIds | None = None
+        self._limit = min(FIRST_BATCH_SIZE, BATCH_SIZE)
+        """Halved by each failure, which finds the commit at fault and stores all that came before it."""
 
-    @property
-    def is_stuck(self) -> bool:
-        return self._error is not None or self.poll.failure is not None
+    async def copy(
+        self, go_on: Callable[[SourceCheckpoint, bool], Awaitable[bool]], leads: bool
+    ) -> Pass | None:
+        """Copy all that the source holds now, and give the pass if it came to that. Raises `FollowerStopped`.
 
-    async def require(self, strong: bool) -> None:
-        """Return once the log is fit to answer a read. Raises `Stopped`."""
-        if strong or self._is_behind:
-            # A pass that is under way may have read the source before this read was issued.
-            wanted = self._begun + 1
-            self._strong_reads += 1
+        Before each batch, `go_on` gets the checkpoint and whether another process stored the last one first.
+        Only if it `leads` may it start afresh a copy that does not fit its reading.
+        """
+        head: Position = UNSET
+        outrun = False
+        async with self._turn:
+            while await go_on(
+                checkpoint := SourceCheckpoint.of(stored := (await self._log.head()).source), outrun
+            ):
+                own, id = self.reading.progress(checkpoint), self.reading.id
+                if (reason := self.objection(checkpoint)) is not None:
+                    await self._settle(checkpoint, reason, leads)
+                    continue
+                if checkpoint.clearing is not None:
+                    await self._clear_some(checkpoint)
+                    continue
+                limit, self._limit = self._limit, max(self._limit // 2, 1)
+                try:
+                    if head is UNSET and not await self.rereading.is_in_step(checkpoint, own):
+                        continue
+                    done = head is not UNSET and await self.reached(checkpoint, head)
+                    taken, weight = (0, 0) if done else await self._take(checkpoint, id, own, limit)
+                    if taken != 0 and head is UNSET:
+                        head = await self.head()
+                    if taken == 0 and leads:
+                        await self.rereading.prune(checkpoint)
+                except Unfit as cause:
+                    if limit == 1:
+                        await self._stop(stored, checkpoint, cause, leads)
+                    continue
+                self._limit, outrun = min(next_size(limit, taken or 0, weight), BATCH_SIZE), taken is None
+                if taken == 0 and id == self.reading.id:
+                    return Pass(checkpoint.round, id)
+                # Neither a source nor a store in memory ever suspends.
+                await asyncio.sleep(0)
+        return None
+
+    def objection(self, checkpoint: SourceCheckpoint) -> str | None:
+        """Why its reading must neither add to the copy nor compare it."""
+        if self.reading.progress(checkpoint).cause == "superseded":
+            return "it started the copy afresh"
+        return self.reading.mismatch(checkpoint)
+
+    async def head(self) -> Position:
+        return await self._ask(self._source.head)
+
+    async def reached(self, checkpoint: SourceCheckpoint, head: Position) -> bool:
+        own = self.reading.progress(checkpoint)
+        if own.error is not None or checkpoint.clearing is not None:
+            return False
+        if own.position is None:
+            return not await self._ask(self._source.read, None, 1)
+        return await self._ask(self._source.reached, own.position, head)
+
+    async def lag(self, position: Position) -> int:
+        if isinstance(self._source, Measured):
+            return await self._ask(self._source.lag, position)
+        return len(await self._ask(self._source.read, position, BATCH_SIZE))
+
+    async def _take(
+        self, checkpoint: SourceCheckpoint, id: str, own: Progress, limit: int
+    ) -> tuple[int | None, int]:
+        """How many entries the source gave, or `None` if another process stored them first, and the bytes."""
+        reading = self.reading
+        entries = (await self._ask(self._source.read, own.position, limit))[:limit]
+        if not entries and own.error is None:
+            return 0, 0
+        arrivals = [
+            arrival(self._model, self._tenant, it, position)
+            for it, position in entries
+            if not (it is None or isinstance(it, PassedOver))
+        ]
+        keys = {key for it in arrivals for key in (it.key, it.origin)}
+        after = reading.after(own, entries)
+
+        async def fill(batch: WriteBatch) -> bool:
+            now = SourceCheckpoint.of(batch.source)
+            is_next = now.round == checkpoint.round and self.objection(now) is None
+            if not (is_next and reading.id == id and now.readings.get(id) == checkpoint.readings.get(id)):
+                return False
             try:
-                await self.poll.until(lambda: self._finished >= wanted and self._is_settled())
-            finally:
-                self._strong_reads -= 1
-        elif not self._is_settled():
-            await self.poll.until(self._is_settled)
-        if self._error is not None:
-            raise type(self._error)(str(self._error))
-
-    async def catch_up(
-        self, on_progress: Callable[[int, int], None] | None = None, *, rebuilds: bool = False
-    ) -> None:
-        """Copy all that the source holds now, however long that takes. Raises `Stopped`."""
-
-        async def go_on(checkpoint: SourceCheckpoint, outrun: bool) -> bool:
-            self._notice(checkpoint)
-            if on_progress is not None:
-                position = (await self._log.head()).position
-                on_progress(position, position + (await self.status()).lag)
+                batch.source = reading.stored_in(now, after).encoded()
+            except DecodeFailed as error:
+                raise Unfit(str(error)) from error
+            await self._add(batch, now, arrivals, keys)
             return True
 
+        batch, was_next = await self._writer.fold(keys, (), fill)
+        if not was_next:
+            return None, 0
+        self._reported = None
+        return len(entries), batch.size
+
+    async def _add(
+        self,
+        batch: WriteBatch,
+        checkpoint: SourceCheckpoint,
+        arrivals: Sequence[Arrival],
+        keys: Collection[AggregateKey],
+    ) -> None:
+        source, comparison = self._rereadable, None
+        if source is not None and (others := self.reading.others(checkpoint)):
+            comparison = Comparison(self._model, self._log, source, self.reading, others, len(arrivals))
+        if source is None or (former := checkpoint.former_tenants) is None:
+            self._erased = None
+        elif self._erased is None or self._erased.former != former:
+            self._erased = ErasedIds(self._log, source, former, self.reading.finds_tenants)
+        else:
+            self._erased.expire()
+        await Copying(self._model, batch, comparison, self._erased).take_all(arrivals, keys)
+
+    async def _clear_some(self, checkpoint: SourceCheckpoint) -> None:
         try:
-            reached = await self._copy(go_on, rebuilds)
-        except Stopped as error:
-            self._hold_back(error)
+            await self.rereading.clear_some(checkpoint)
+        except Unfit as cause:
+            raise FollowerStopped(
+                f"{self._model.name} stopped following its source: {cause}"
+            ) from cause.__cause__
+
+    async def _settle(self, checkpoint: SourceCheckpoint, reason: str, leads: bool) -> None:
+        """Returns only if the copy has been started afresh."""
+        try:
+            if not leads:
+                raise Outdated.of(self._model.name, reason)
+            await self.rereading.settle(checkpoint, reason)
+        except Unfit as cause:
+            raise Outdated.of(self._model.name, f"{reason}, and {cause}") from cause.__cause__
+        except Outdated as error:
+            if leads:
+                self._report(str(error), error)
             raise
-        assert reached is not None
-        await self._release(reached)
 
-    async def recheck(self) -> None:
-        """After a read, even a stale one: learn of any fresh start, and refuse rows that it is to remove."""
-        if abs((now := time.time()) - self._checked) >= NOTICE:
-            # A copy in another store goes on answering while the log's is away.
-            with suppress(StorageUnavailable):
-                self._notice(await self._checkpoint())
-            self._checked = now
-        if self._is_outdated:
-            raise NotCaughtUp(
-                f"{self._name} has to be copied anew from its source: `wowquery status` has more"
-            )
+    async def _stop(
+        self, stored: bytes | None, checkpoint: SourceCheckpoint, cause: Unfit, leads: bool
+    ) -> None:
+        """Returns only if the checkpoint has moved, as the failure may come from what was read in a race."""
+        name, own = self._model.name, self.reading.progress(checkpoint)
+        reason = str(cause).encode(errors="backslashreplace").decode()
+        error = f"{name} stopped following its source: {reason}"
+        if isinstance(cause, Differs):
+            marked = replace(own, error=str(Outdated.of(name, reason)), cause="differs")
+        elif isinstance(cause.__cause__, SourceReplaced):
+            marked = replace(own, error=str(LogReplaced.of(name, error)), cause="replaced")
+        else:
+            marked = replace(own, error=error, cause=None)
+        error, is_current = marked.error or "", True
 
-    async def prepare_rebuild(self, on_progress: Callable[[int, int], None] | None, reread: bool) -> None:
-        """Catch up, from the source's start if it was replaced, if the copy is outdated, or if `reread`."""
-        reading, rereading = self._copier.reading, self._copier.rereading
-        await rereading.lead()
-        self._has_led = True
-        if not reread:
-            await self._catch_up_for_rebuild(on_progress)
-            own = reading.progress(await self._checkpoint())
-            if reading.is_tracked and own.error is None and await self._has_set_aside():
-                # An entry may have been mended, or what kept it from being read may not have been the code.
-                await rereading.rewind(own)
-                await self._catch_up_for_rebuild(on_progress)
-        if reread or reading.progress(checkpoint := await self._checkpoint()).cause == "replaced":
-            if not reread:
-                await rereading.require_beginning(checkpoint)
-            await rereading.start_afresh()
-            self._notice(await self._checkpoint())
-            await self._catch_up_for_rebuild(on_progress)
+        async def prepare() -> Write | None:
+            nonlocal is_current
+            head = await self._log.head()
+            is_current = head.source == stored
+            after = self.reading.stored_in(checkpoint, marked).encoded()
+            return Write(self._log, head.position, source=(stored, after)) if is_current else None
 
-    async def status(self) -> SourceStatus:
-        checkpoint, lag, failure = await self._checkpoint(), 0, self.poll.failure
-        own, stop = self._copier.reading.progress(checkpoint), self._stop_in(checkpoint)
-        if isinstance(stop, Outdated) and isinstance(self._error, Outdated):
-            # It may know that the source is not whole.
-            stop = self._error
+        # Processes that fail in different words must not keep writing over each other.
+        if own.error is None or error not in (own.error, self._reported):
+            await self._writer.write(prepare)
+        if is_current and isinstance(cause, Differs):
+            await self._settle(checkpoint, reason, leads)
+        elif is_current:
+            self._report(error, cause)
+            raise stop_of(marked) from cause.__cause__
+
+    def _report(self, error: str, cause: Exception) -> None:
+        if error != self._reported:
+            log_stop(error, cause)
+        self._reported = error
+
+    async def _ask(self, method: Callable[..., Awaitable[T]], *arguments: object) -> T:
         try:
-            async with asyncio.timeout(_STATUS_WAIT):
-                lag = await self._copier.lag(own.position)
-        except TimeoutError:
-            failure = StorageUnavailable(f"the source of {self._name} gave no answer in {_STATUS_WAIT:g}s")
-        except (StorageUnavailable, Unfit) as error:
-            failure = error
-        failure = stop or failure
-        return SourceStatus(own.position, max(lag, stop is not None), str(failure) if failure else None)
-
-    async def _catch_up_for_rebuild(self, on_progress: Callable[[int, int], None] | None) -> None:
-        try:
-            await self.catch_up(on_progress, rebuilds=True)
-        except Outdated:
+            return await method(*arguments)
+        except StorageUnavailable:
             raise
-        except Stopped:
-            pass  # What stopped it may lie in the snapshots, and is raised after the rebuild if it does not.
+        except OSError as error:
+            raise StorageUnavailable(
+                f"the source of {self._model.name} is unavailable ({type(error).__name__})"
+            ) from withheld(error)
+        except WowError as error:
+            raise Unfit(str(error)) from error
+        except Exception as error:
+            raise Unfit(f"reading it raised {type(error).__name__}") from withheld(error)
 
-    async def _has_set_aside(self) -> bool:
-        snapshots = self._consumers[0]
-        with suppress(Stopped):
-            await snapshots.catch_up()
-        await snapshots.set_aside.update()
-        return bool(snapshots.set_aside.entries)
 
-    async def _copy(
-        self, go_on: Callable[[SourceCheckpoint, bool], Awaitable[bool]], rebuilds: bool = False
-    ) -> Pass | None:
-        async with self._leading:
-            if self._leads and not self._has_led:
-                await self._copier.rereading.lead()
-                self._has_led = True
-        return await self._copier.copy(go_on, self._leads or rebuilds)
-
-    def _stop_in(self, checkpoint: SourceCheckpoint) -> Stopped | None:
-        if (reason := self._copier.objection(checkpoint)) is not None:
-            return Outdated.of(self._name, reason)
-        own = self._copier.reading.progress(checkpoint)
-        return None if own.error is None else stop_of(own)
-
-    def _is_settled(self) -> bool:
-        return self.ready or self._error is not None
-
-    async def _pass(self) -> None:
-        self._begun = number = self._begun + 1
-        if not (self._builds or self._strong_reads):
-            await self._observe()
-            return
-        try:
-            if (reached := await self._copy(self._go_on)) is None:
-                return
-            await self._release(reached)
-        except Stopped as error:
-            self._hold_back(error)
-        self._finished = number
-        self.poll.announce()
-
-    async def _go_on(self, checkpoint: SourceCheckpoint, outrun: bool) -> bool:
-        self._notice(checkpoint)
-        return self._strong_reads > 0 or (self._builds and not outrun)
-
-    async def _observe(self) -> None:
-        self._notice(checkpoint := await self._checkpoint())
-        if (stop := self._stop_in(checkpoint)) is not None:
-            self._hold_back(stop)
-        elif self._copier.rereading.is_behind(checkpoint):
-            self._is_behind = True
-            self._hold_back(None)
-        elif not self.ready:
-            self._error, current = None, self._copier.reading.pass_in(checkpoint)
-            if self._first_head is UNSET:
-                self._first_head = await self._copier.head()
-            if await self._copier.reached(checkpoint, self._first_head):
-                await self._release(current)
-
-    def _notice(self, checkpoint: SourceCheckpoint) -> None:
-        """A copy that was started afresh has to catch up anew, and one that goes on has not stopped."""
-        stop = self._stop_in(checkpoint)
-        self._is_outdated = isinstance(stop, Outdated) or checkpoint.clearing is not None
-        if (current := self._copier.reading.pass_in(checkpoint)) != self._current:
-            self._current, self._first_head = current, UNSET
-            for consumer in self._consumers:
-                consumer.build_id = None
-            self._hold_back(None)
-        elif stop is None:
-            self._error = None
-        elif self.ready and self._is_outdated:
-            self._hold_back(None)
-
-    def _hold_back(self, error: Stopped | None) -> None:
-        self.ready, self._error = False, error
-        for consumer in self._consumers:
-            consumer.expect(None)
-        self.poll.announce()
-
-    async def _release(self, reached: Pass) -> None:
-        """A fresh start since that pass caught up leaves the copy to catch up anew."""
-        if self.ready:
-            return
-        head = await self._log.head()
-        if self._current == reached == self._copier.reading.pass_in(SourceCheckpoint.of(head.source)):
-            self.ready, self._error, self._is_behind = True, None, False
-            for consumer in self._consumers:
-                consumer.expect(head.position)
-            self.poll.announce()
-
-    async def _checkpoint(self) -> SourceCheckpoint:
-        return await SourceCheckpoint.read(self._log)
+def stop_of(progress: Progress) -> FollowerStopped:
+    """For one that has an error."""
+    classes: dict[str | None, type[FollowerStopped]] = {"replaced": LogReplaced, "differs": Outdated}
+    return classes.get(progress.cause, FollowerStopped)(progress.error or "")

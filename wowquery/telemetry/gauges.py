@@ -48,7 +48,7 @@ class Gauges:
     def start(self, is_collected: Callable[[], bool], exits: AsyncExitStack) -> None:
         _open.add(self)
         exits.callback(_open.discard, self)
-        if any(repository.importer for repository in self._repositories):
+        if any(repository.source_follower for repository in self._repositories):
             poll = Poll(
                 "reading of the sources' lag", partial(self._ask_sources, is_collected), _SOURCE_INTERVAL
             )
@@ -58,8 +58,8 @@ class Gauges:
 
     async def _ask_sources(self, is_collected: Callable[[], bool]) -> None:
         for repository in self._repositories:
-            if repository.importer is not None and is_collected():
-                self._source_lags[repository.model.name] = (await repository.importer.status()).lag
+            if repository.source_follower is not None and is_collected():
+                self._source_lags[repository.model.name] = (await repository.source_follower.status()).lag
 
     def running(self) -> Readings:
         return ((permits.running, labels) for permits, labels in self._pools)
@@ -78,10 +78,10 @@ class Gauges:
     def lag(self) -> Readings:
         for repository in self._repositories:
             # A copy that is out of reach learns nothing of the head, but the log's own follower does.
-            head = max(max(each.head, each.position) for each in repository.consumers)
+            head = max(max(each.head, each.position) for each in repository.followers)
             # Within a store the one that is furthest behind comes last, and stays.
             behind = {
-                it.store: it.position for it in sorted(repository.consumers, key=lambda it: -it.position)
+                it.store: it.position for it in sorted(repository.followers, key=lambda it: -it.position)
             }
             for store, position in behind.items():
                 yield (
@@ -97,7 +97,7 @@ class Gauges:
 
     def set_aside(self) -> Readings:
         for repository in self._repositories:
-            most = max(len(each.set_aside.entries) for each in repository.consumers)
+            most = max(len(each.set_aside.entries) for each in repository.followers)
             yield most, {"wow.model": repository.model.name}
 
     def source_lag(self) -> Readings:

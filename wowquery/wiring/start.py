@@ -10,7 +10,7 @@ from wowquery.errors import ModelError
 from wowquery.gateway.targets import OpenDataset
 from wowquery.model.dataset import Dataset
 from wowquery.repository import Repository
-from wowquery.repository.binding import Binding, admit
+from wowquery.repository.binding import BoundModel, register_code
 from wowquery.stores.store import Store
 from wowquery.wiring.container import Container, PerStart
 from wowquery.wiring.layout import DEFAULT_FILE
@@ -51,13 +51,13 @@ async def _bind_models(repositories: Sequence[Repository[Any]]) -> None:
     logs: dict[tuple[Store, str], str] = {}
     for repository in repositories:
         store, name = repository.store, repository.model.name
-        binding = await Binding.find(repository.model, store.logs)
+        binding = await BoundModel.find(repository.model, store.logs)
         if (other := logs.setdefault((store, binding.model.stored_name), name)) != name:
             raise ModelError(
                 f"{other} and {name} would share the log of {binding.model.stored_name}, as one was renamed "
                 "from the other: give the new model another name"
             )
-        repository.model = await admit(repository.model, binding, store)
+        repository.model = await register_code(repository.model, binding, store)
 
 
 def forget(container: Container) -> None:

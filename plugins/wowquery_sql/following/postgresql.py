@@ -3,7 +3,7 @@
 import asyncio
 
 from wowquery import ModelError, StorageUnavailable
-from wowquery.sources.postgres import PostgresGaps
+from wowquery.sources.postgres_gaps import PostgresGaps
 from wowquery_sql.fields import Rows
 from wowquery_sql.postgresql.connection import Connection
 from wowquery_sql.postgresql.dialect import PostgresDialect

@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from sqlalchemy.dialects import sqlite
 
 from wowquery import ModelError, StorageUnavailable
-from wowquery.sources.gaps import Gap
+from wowquery.sources.numbered import Gap
 from wowquery.threads import Worker
 from wowquery_sql.fields import Rows
 from wowquery_sql.sqlite.errors import redact

@@ -19,7 +19,7 @@ from wowquery.model.markers import EpochUnit
 from wowquery.model.schema.keys import NANOSECONDS_IN
 from wowquery.model.source import RawEvent
 from wowquery.model.versions.code_digest import code_digest
-from wowquery.sources.gaps import Gaps
+from wowquery.sources.numbered import Gaps
 from wowquery.spi.source import Counter, NumberedSource, Reading
 from wowquery_sql.fields import Rows
 from wowquery_sql.statements import Prepared, Values, operand

@@ -37,7 +37,7 @@ class Copy:
 
     @asynccontextmanager
     async def views(self, ddl="auto", write_timeout=60, **keys):
-        """With no consumer beside it."""
+        """With no follower beside it."""
         properties = self.plane(store=keys).settings.stores["copy"]
         options = bind_options(properties, SearchStore.options_type)
         store = SearchStore(StoreContext("copy", properties, ddl, options, write_timeout=write_timeout))

@@ -86,7 +86,7 @@ async def test_a_server_killed_under_load_loses_nothing_and_the_copy_recovers(se
             await save(plane, id := f"{next(numbers)}")
             appended.append(id)
             try:
-                # A strong read that was already waiting for the consumer would wait out the outage.
+                # A strong read that was already waiting for the follower would wait out the outage.
                 async with asyncio.timeout(2):
                     assert await strong(plane).first(F.id(id))
                 seen.append(id)

@@ -14,7 +14,7 @@ import wowquery_sql.postgresql
 import wowquery_sql.sqlite  # noqa: F401
 from tests.plugins.eventsourcing.shop import Order, OrderState, Shop
 from wowquery import QueryPlane, load_settings
-from wowquery.sources import copier
+from wowquery.sources import importer
 from wowquery_eventsourcing import follow
 
 
@@ -32,7 +32,7 @@ async def run(settings, began):
 
 
 if __name__ == "__main__":
-    copier.BATCH = 4
+    importer.BATCH_SIZE = 4
     chance, settings = random.Random(sys.argv[1]), load_settings()
     for _ in range(int(sys.argv[2])):
         listen, began = os.pipe()

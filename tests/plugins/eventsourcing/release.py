@@ -9,10 +9,10 @@ from eventsourcing.application import Application
 from tests.accounts import plane_on
 from tests.sources.lists import NO_POLLS
 from wowquery import Caller, WowError
-from wowquery.sources import rereading
+from wowquery.sources import reimport
 from wowquery_eventsourcing import follow
 
-rereading.NOTICE = 0
+reimport.REIMPORT_DELAY = 0
 
 
 class Release:

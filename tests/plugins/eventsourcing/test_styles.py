@@ -12,7 +12,7 @@ from eventsourcing.utils import get_topic, resolve_topic
 from pydantic import BaseModel, Field
 
 from wowquery import Caller, F, ModelError, NotCaughtUp
-from wowquery.projections import spilling
+from wowquery.projections import spilling_lru
 from wowquery.testing import memory_plane
 from wowquery_eventsourcing import follow
 
@@ -119,8 +119,8 @@ async def test_an_event_class_outside_the_aggregate_is_found_or_named(monkeypatc
 
 
 async def test_more_aggregates_than_memory_holds_are_not_replayed_at_each_event(monkeypatch):
-    monkeypatch.setattr(spilling, "_ROOM", 1)
-    monkeypatch.setattr("wowquery.sources.copier.BATCH", 3)
+    monkeypatch.setattr(spilling_lru, "_ROOM", 1)
+    monkeypatch.setattr("wowquery.sources.importer.BATCH_SIZE", 3)
     app, all_meters = Application(), [Meter(0) for _ in range(6)]
     for meter in all_meters * 100:
         meter.tick()

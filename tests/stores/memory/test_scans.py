@@ -36,7 +36,7 @@ async def overtaken(plane, read):
     """The answer to a read that was under way while the last aggregates changed."""
     task = asyncio.create_task(read)
     await asyncio.sleep(0)
-    view = plane.container.repositories()[0].home.view
+    view = plane.container.repositories()[0].snapshots_beside_log.view
     await plane.erase(orders, IDS[-1], tenant="t")
     assert not await view.load([("t", IDS[-1])])
     assert not task.done()

@@ -63,8 +63,8 @@ async def _build(plane: QueryPlane) -> dict[str, int]:
     async with plane:
         repositories = plane.container.repositories()
         for repository in repositories:
-            for consumer in repository.consumers:
-                await consumer.catch_up()
+            for follower in repository.followers:
+                await follower.catch_up()
         return {each.model.name: await each.log.size() for each in repositories}
 
 
@@ -100,8 +100,8 @@ async def _show(advance: Advance, migrations: _Migrations, repositories: Sequenc
     while True:
         done, total = migrations.progress
         if done == total:
-            opened = [each.consumers for each in repositories if each.consumers]
-            done = sum(sum(it.position for it in consumers) // len(consumers) for consumers in opened)
-            total = sum(consumers[0].head for consumers in opened)
+            opened = [each.followers for each in repositories if each.followers]
+            done = sum(sum(it.position for it in followers) // len(followers) for followers in opened)
+            total = sum(followers[0].head for followers in opened)
         advance(done, total or None, done)
         await asyncio.sleep(_REDRAW)

@@ -11,10 +11,10 @@ from wowquery.cli.importing.input_file import Numbered, Source, Survey, readable
 from wowquery.cli.importing.lines import TIMED, Line, LineReader
 from wowquery.cli.importing.request_ids import import_id, line_hash, may_be_line_hash, read_import_id
 from wowquery.errors import InvalidCommit
-from wowquery.log.erasure import request_digest
+from wowquery.log.tombstones import request_digest
 from wowquery.model.commits import AggregateKey, StoredCommit
 from wowquery.model.schema.keys import epoch_millis
-from wowquery.projections.backlog import BATCH, read_after
+from wowquery.projections.log_reading import BATCH_SIZE, read_batch
 from wowquery.repository import Repository
 
 _LOOKUP = 500
@@ -114,15 +114,15 @@ class Comparison:
         repository = self._repository
         if self.head <= _COMMITS_PER_QUERY * self.one("SELECT count(*) FROM aggregates"):
             after = 0
-            while after < self.head and (commits := await read_after(repository.log, after)):
+            while after < self.head and (commits := await read_batch(repository.log, after)):
                 listed = self._hashes({commit.key for commit in commits})
                 yield [commit for commit in commits if commit.key in listed]
                 after = commits[-1].position
             return
-        await repository.home.catch_up(self.head)
+        await repository.snapshots_beside_log.catch_up(self.head)
         rows = self.database.execute("SELECT key FROM aggregates")
         while keys := [decode(key, type=AggregateKey) for (key,) in rows.fetchmany(_PAGE)]:
-            for key in await repository.home.view.load(keys):
+            for key in await repository.snapshots_beside_log.view.load(keys):
                 async for page in history(repository, key, 0):
                     yield page
 
@@ -155,7 +155,7 @@ class Comparison:
 
     async def _add_tombstones(self) -> None:
         after = 0
-        while tombstones := await self._repository.log.tombstones(after, BATCH):
+        while tombstones := await self._repository.log.tombstones(after, BATCH_SIZE):
             listed = [(encode(key),) for key in self._hashes({each.key for each in tombstones})]
             self.database.executemany("INSERT OR IGNORE INTO tombstones VALUES (?)", listed)
             self._has_erased |= bool(listed)

@@ -15,7 +15,7 @@ import msgspec
 from msgspec import UNSET, Meta, Raw, Struct, UnsetType
 
 from wowquery.errors import InvalidCommit
-from wowquery.log.pending import key_of
+from wowquery.log.pending import aggregate_key
 from wowquery.model.aggregate import AggregateType
 from wowquery.model.codec.exact import EXACT
 from wowquery.model.codec.times import commit_time
@@ -108,7 +108,7 @@ class LineReader:
             raise InvalidCommit("it is not UTF-8: save the file in that encoding") from None
         except RecursionError:
             raise InvalidCommit(_TOO_MUCH) from None
-        key = key_of(self.model, self.fixed_tenant, given.id, given.tenant)
+        key = aggregate_key(self.model, self.fixed_tenant, given.id, given.tenant)
         return Line(key, None if given.time is None else commit_time(given.time), given)
 
     def events(self, line: Line) -> list[object]:

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 from wowquery.cli.importing.comparison import Comparison
 from wowquery.cli.importing.input_file import FileRefused
 from wowquery.cli.importing.request_ids import may_be_line_hash, named_run, read_import_id
-from wowquery.projections.backlog import BATCH, read_after
+from wowquery.projections.log_reading import BATCH_SIZE, read_batch
 from wowquery.repository import Repository
 
-_REACH = 5 * BATCH
+_REACH = 5 * BATCH_SIZE
 """How many commits of other writers may stand between two batches of one import."""
 
 _WHOLE_RUNS = """
@@ -120,7 +120,7 @@ class Resumption:
     async def _goes_on(self, run: str, last: int, position: int) -> bool:
         """Whether it went on to an aggregate that the file does not have."""
         end = min(position + _REACH, self._comparison.head)
-        while position < end and (commits := await read_after(self._log, position)):
+        while position < end and (commits := await read_batch(self._log, position)):
             ids = (read_import_id(commit.request_id) for commit in commits if commit.position <= end)
             if any(id and id.run == run and id.ordinal > last for id in ids):
                 return True

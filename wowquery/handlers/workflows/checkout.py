@@ -11,7 +11,7 @@ from wowquery.gateway.aggregate_read import AggregateRead
 from wowquery.handlers.thread_permits import ThreadPermit
 from wowquery.handlers.workflows.run import WorkflowRun
 from wowquery.model.commits import AggregateKey
-from wowquery.projections.aggregate import Aggregate
+from wowquery.projections.replay import FoldedAggregate
 
 T = TypeVar("T")
 _Name: TypeAlias = tuple[str, AggregateKey]
@@ -32,7 +32,7 @@ class RunCheckouts:
 
 class Checkout:
     __slots__ = ("_aggregate", "_epoch", "_lender", "_name", "_read", "_record", "_sound")
-    _aggregate: Aggregate
+    _aggregate: FoldedAggregate
 
     def __init__(self, lender: RunCheckouts, read: AggregateRead, record: bytes) -> None:
         self._lender = lender
@@ -59,7 +59,7 @@ class Checkout:
         except BaseException:
             # A step uses the accumulator up, so a copy that has one was not touched.
             if copy is not None and copy.accumulator is not None:
-                self._read.cache.keep(self._read.key, copy, self._epoch)
+                self._read.cache.put(self._read.key, copy, self._epoch)
             self._end()
             raise
         self._aggregate = current
@@ -67,7 +67,7 @@ class Checkout:
 
     async def __aexit__(self, *_: object) -> None:
         if self._sound:
-            self._read.cache.keep(self._read.key, self._aggregate, self._epoch)
+            self._read.cache.put(self._read.key, self._aggregate, self._epoch)
         self._end()
 
     async def show(self, seat: ThreadPermit, handler: Callable[[], T]) -> T:
@@ -76,7 +76,7 @@ class Checkout:
         reply, self._sound = await seat.run(lambda: run.watched(handler))
         return reply
 
-    async def _when_returned(self) -> Aggregate | None:
+    async def _when_returned(self) -> FoldedAggregate | None:
         copy = None
         with suppress(TimeoutError):
             async with asyncio.timeout(_PATIENCE):

@@ -83,5 +83,5 @@ def private_events(private_postgres):
 @pytest.fixture
 def no_notice(monkeypatch):
     """A fresh start of a followed log does not wait for other processes, which look at every read."""
-    for module in ("rereading", "importer"):
-        monkeypatch.setattr(f"wowquery.sources.{module}.NOTICE", 0)
+    for module in ("reimport", "follower"):
+        monkeypatch.setattr(f"wowquery.sources.{module}.REIMPORT_DELAY", 0)

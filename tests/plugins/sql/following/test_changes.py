@@ -12,8 +12,8 @@ from tests.plugins.sql.following.conftest import Events
 from tests.sources.lists import NO_POLLS, held
 from wowquery import AggregateType, Caller, FormerNames, ModelError, NotCaughtUp, event
 from wowquery.sources.checkpoint import SourceCheckpoint
-from wowquery.sources.reading import would_be_read_again, would_stop
-from wowquery.sources.rereading import READINGS_KEPT, Rereading
+from wowquery.sources.readings import would_be_read_again, would_stop
+from wowquery.sources.reimport import READINGS_KEPT, Reimporter
 from wowquery.stores.roles import Write
 from wowquery_sql import TableSource
 
@@ -343,7 +343,7 @@ async def test_a_plain_rebuild_keeps_what_was_purged_before_a_reading_began(tabl
 
 
 async def test_a_purge_before_the_first_removal_keeps_the_copy(table, release, monkeypatch):
-    async def start_and_purge(rereading, start=Rereading.start_afresh, **keywords):
+    async def start_and_purge(rereading, start=Reimporter.start_afresh, **keywords):
         await start(rereading, **keywords)
         table.run("DELETE FROM events WHERE position = 1")
 
@@ -351,7 +351,7 @@ async def test_a_purge_before_the_first_removal_keeps_the_copy(table, release, m
         table.add(id, 1)
     async with release(table) as old:
         await sums(old)
-    monkeypatch.setattr(Rereading, "start_afresh", start_and_purge)
+    monkeypatch.setattr(Reimporter, "start_afresh", start_and_purge)
     async with release(table, operator="kind") as new:
         with pytest.raises(NotCaughtUp, match="--reread"):
             await sums(new)
@@ -404,7 +404,7 @@ async def test_a_process_that_does_not_follow_compares_what_other_code_has_copie
         table.add("b", 1)
         await sums(old)
         [repository] = new.container.repositories()
-        await repository.importer.poll.until(lambda: not repository.importer.ready)
+        await repository.source_follower.poll.until(lambda: not repository.source_follower.ready)
         with pytest.raises(NotCaughtUp, match="other events"):
             await new.api.trusted().snapshots(new.model).get("b")
 

@@ -1,4 +1,7 @@
-"""Adds a source's commits to a batch, each once."""
+"""Adds a source's commits to a batch, each once.
+
+Keeps aggregates erased when a source is copied anew, and its code may give them other tenants.
+"""
 
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
@@ -7,13 +10,15 @@ from msgspec import UNSET
 from msgspec.structs import replace
 
 from wowquery.errors import InvalidCommit, StorageFailed, StorageUnavailable, WowError
-from wowquery.log.batch import Batch
-from wowquery.log.pending import PendingCommit, imported, key_of
+from wowquery.log.batch import WriteBatch
+from wowquery.log.pending import PendingCommit, aggregate_key, imported
 from wowquery.model.aggregate import AggregateType
 from wowquery.model.commits import AggregateKey, Committed, StoredCommit
-from wowquery.model.source import Classified, Position, Rescoped
-from wowquery.sources.comparing import Comparison
-from wowquery.sources.erased import ErasedIds
+from wowquery.model.source import Classified, Position, Rereadable, Rescoped
+from wowquery.projections.log_reading import BATCH_SIZE
+from wowquery.sources.checkpoint import FormerTenants
+from wowquery.sources.comparison import Comparison
+from wowquery.stores.roles import Log
 
 
 class Unfit(Exception):
@@ -40,9 +45,9 @@ def arrival(
     try:
         if type(commit.version) is not int or commit.version < 0 or (commit.erased and commit.events):
             raise InvalidCommit("versions are whole numbers that count from 1")
-        key = key_of(model, fixed_tenant, commit.id, commit.tenant)
+        key = aggregate_key(model, fixed_tenant, commit.id, commit.tenant)
         former = commit.former_tenant if isinstance(commit, Rescoped) else UNSET
-        origin = key if former is UNSET else key_of(model, fixed_tenant, commit.id, former)
+        origin = key if former is UNSET else aggregate_key(model, fixed_tenant, commit.id, former)
         return Arrival(commit, key, origin, entry)
     except WowError as error:
         raise unfit(commit, error) from error
@@ -52,7 +57,11 @@ class Copying:
     """There is a `comparison` if other readings have been at work, and `erased` after a change of tenants."""
 
     def __init__(
-        self, model: AggregateType[Any], batch: Batch, comparison: Comparison | None, erased: ErasedIds | None
+        self,
+        model: AggregateType[Any],
+        batch: WriteBatch,
+        comparison: Comparison | None,
+        erased: "ErasedIds | None",
     ) -> None:
         self._model = model
         self._batch = batch
@@ -216,3 +225,55 @@ def _in_use(origin: AggregateKey) -> InvalidCommit:
 def _named(commit: Committed) -> str:
     tenant = "" if commit.tenant is UNSET else f"tenant {str(commit.tenant)!r}, "
     return f"{tenant}id {str(commit.id)!r}, version {commit.version!r}"
+
+
+class ErasedIds:
+    """A tombstone names the tenant that its aggregate had, so only the id is left to go by."""
+
+    def __init__(self, log: Log, source: Rereadable, former: FormerTenants, are_unique: bool) -> None:
+        self.former = former
+        self._log = log
+        self._source = source
+        self._are_unique = are_unique
+        self._erased: dict[str, dict[str, int]] = {}
+        """For each id, the tenants in which it was erased, with the positions of those erasures."""
+        self._dropped: dict[str, set[str]] = {}
+        """For each id, the tenants that had it when the copy was dropped."""
+        self._seen = 0
+        self._is_current = False
+
+    def expire(self) -> None:
+        """The log may have new tombstones."""
+        self._is_current = False
+
+    async def holds(self, key: AggregateKey, entry: Position) -> bool:
+        """Whether the aggregate that begins at an entry of the source is one that was erased."""
+        if not self._source.has_passed(self.former.position, entry):
+            return False
+        await self._read_tombstones()
+        tenant, id = key
+        if id not in self._erased:
+            return False
+        if not (tenants := self._dropped.get(id)):
+            return True
+        earlier = [name for name, position in self._erased[id].items() if position <= self.former.log_end]
+        if self._are_unique or tenant in tenants or len(self._erased[id]) >= 2 * len(earlier):
+            return False
+        raise InvalidCommit(
+            f"this id was erased in {' and '.join(map(repr, earlier))} before the tenants were redefined, "
+            "and lives in others, of which this may be one: find what each of the former is called now, "
+            "and erase the id there"
+        )
+
+    async def _read_tombstones(self) -> None:
+        while not self._is_current:
+            tombstones = await self._log.tombstones(self._seen, BATCH_SIZE)
+            for it in tombstones:
+                self._seen = it.position
+                if it.request_id is None:
+                    if it.position > self.former.log_end:
+                        self._dropped.setdefault(it.id, set()).add(it.tenant)
+                elif it.operator is None:
+                    self._erased.setdefault(it.id, {}).setdefault(it.tenant, it.position)
+                    self._dropped.get(it.id, set()).discard(it.tenant)
+            self._is_current = len(tombstones) < BATCH_SIZE

@@ -11,10 +11,10 @@ from wowquery.model.aggregate import AggregateType
 from wowquery.model.codec.events import DeclaredEvents
 from wowquery.model.commits import AggregateKey, Committed, StoredCommit
 from wowquery.model.source import Classified, NeverRead, Position, Rereadable, ScopeUnknown
-from wowquery.projections.backlog import read_after
-from wowquery.projections.replay import Erased
+from wowquery.projections.log_reading import read_batch
+from wowquery.projections.replay import AggregateErased
 from wowquery.sources.checkpoint import UNTRACKED, Progress, code_of
-from wowquery.sources.reading import OwnReading
+from wowquery.sources.readings import OwnReading
 from wowquery.stores.roles import Log
 
 _AHEAD = 64
@@ -66,10 +66,10 @@ class Comparison:
             commits = await self._log.history(key, version - 1, min(self._size, _AHEAD))
             if commits and not self._fetched and self._size > 1:
                 # The log has them in the source's order, but for aggregates that have moved.
-                commits = [*commits, *await read_after(self._log, commits[0].position, self._size)]
+                commits = [*commits, *await read_batch(self._log, commits[0].position, self._size)]
             self._fetched |= {(it.key, it.version): it for it in commits}
         if (commit := self._fetched.get((key, version))) is None:
-            raise Erased(f"an aggregate of {self._model.name} was erased while it was compared")
+            raise AggregateErased(f"an aggregate of {self._model.name} was erased while it was compared")
         return commit
 
     def is_mended(self, stored: StoredCommit, pending: PendingCommit) -> bool:

@@ -10,12 +10,12 @@ from msgspec.structs import replace
 
 from wowquery.model.aggregate import AggregateType
 from wowquery.model.source import Classified, Connector, Entry, PassedOver, Reading, Rereadable, Tracked
-from wowquery.projections.backlog import Stopped
+from wowquery.projections.log_reading import FollowerStopped
 from wowquery.sources.checkpoint import UNTRACKED, Progress, SourceCheckpoint, code_of
 from wowquery.stores.roles import Log
 
 
-class Outdated(Stopped):
+class Outdated(FollowerStopped):
     """The copy of a source is not the one that this code would make."""
 
     @classmethod

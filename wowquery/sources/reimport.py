@@ -12,16 +12,16 @@ from typing import Any
 from msgspec.structs import replace
 
 from wowquery.errors import NotCaughtUp
-from wowquery.log.erasure import tombstone
-from wowquery.log.writer import Writer
+from wowquery.log.tombstones import tombstone
+from wowquery.log.writer import LogWriter
 from wowquery.model.source import Position, Rereadable, SourceReplaced
-from wowquery.projections.backlog import BATCH, read_after
+from wowquery.projections.log_reading import BATCH_SIZE, read_batch
 from wowquery.projections.polling import logger
 from wowquery.sources.checkpoint import UNTRACKED, FormerTenants, Progress, SourceCheckpoint
-from wowquery.sources.reading import Outdated, OwnReading, is_whole
+from wowquery.sources.readings import Outdated, OwnReading, is_whole
 from wowquery.stores.roles import Write
 
-NOTICE = 0.5
+REIMPORT_DELAY = 0.5
 """Seconds from a fresh start to the first removal. No process answers on older news of the checkpoint."""
 READINGS_KEPT = 4
 
@@ -29,14 +29,14 @@ Ask = Callable[..., Awaitable[Any]]
 """Calls a method of the source, and translates what it raises."""
 
 
-class Rereading:
+class Reimporter:
     """Of readings that disagree, that of the follower which started last has its way.
 
     A process gets that right by `lead`, and keeps it for one round, so none undoes another's fresh start.
     `source` is `None` if it declares no reading.
     """
 
-    def __init__(self, writer: Writer, reading: OwnReading, source: Rereadable | None, ask: Ask) -> None:
+    def __init__(self, writer: LogWriter, reading: OwnReading, source: Rereadable | None, ask: Ask) -> None:
         self._name = writer.model.name
         self._writer = writer
         self._reading = reading
@@ -121,14 +121,14 @@ class Rereading:
             before = SourceCheckpoint.of(head.source)
             if before.clearing is None or before.round != seen.round:
                 return None
-            commits = await read_after(log, before.clearing, BATCH)
+            commits = await read_batch(log, before.clearing, BATCH_SIZE)
             keys = dict.fromkeys(commit.key for commit in commits if not commit.is_tombstone)
             after = replace(before, clearing=commits[-1].position if commits else None, relies_on=())
             tombstones = [tombstone(number, key, now) for number, key in enumerate(keys, 1)]
             return Write(log, head.position, tombstones, source=(head.source, after.encoded()))
 
         if seen.clearing == 0:
-            await asyncio.sleep(NOTICE)
+            await asyncio.sleep(REIMPORT_DELAY)
         # Entries may have been deleted since it was decided, and that may be long ago.
         for position in seen.relies_on:
             if self._source is None or not await self._ask(self._source.is_whole, position):

@@ -8,18 +8,18 @@ from msgspec.structs import replace
 
 from wowquery.errors import StorageFailed
 from wowquery.model.commits import StoredCommit
-from wowquery.projections.backlog import (
-    BATCH,
-    FIRST_BATCH,
-    backlog,
+from wowquery.projections.erasure import Erasures
+from wowquery.projections.log_reading import (
+    BATCH_SIZE,
+    FIRST_BATCH_SIZE,
     commit_digest,
     next_size,
-    read_after,
-    read_pages,
+    read_after_checkpoint,
+    read_batch,
+    read_in_pages,
 )
-from wowquery.projections.erasure import Erasures
-from wowquery.projections.projectors import Projector
-from wowquery.projections.replay import Erased
+from wowquery.projections.projectors import CommitProjector
+from wowquery.projections.replay import AggregateErased
 from wowquery.projections.set_aside import SetAsideList, next_count
 from wowquery.stores.roles import Log, View
 from wowquery.stores.store import Store
@@ -40,7 +40,7 @@ def commits_done(checkpoint: Checkpoint) -> int:
     return checkpoint.position if checkpoint.cursor is None else Cursor(*loads(checkpoint.cursor)).done
 
 
-class Advancer:
+class BatchApplier:
     """A batch is stored only if the checkpoint is still the one from before the batch was read.
 
     So any number of processes may race, and no batch that was read before an erasure is stored after it.
@@ -48,7 +48,7 @@ class Advancer:
 
     def __init__(
         self,
-        projector: Projector,
+        projector: CommitProjector,
         log: Log,
         store: Store,
         view: View,
@@ -56,7 +56,7 @@ class Advancer:
         set_aside: SetAsideList,
     ) -> None:
         self.has_indexes = False
-        self.builds_above = BATCH
+        self.builds_above = BATCH_SIZE
         """A new generation just follows a log up to this length, and so stays readable."""
         self._projector = projector
         self._log = log
@@ -65,7 +65,7 @@ class Advancer:
         self._erasures = erasures
         self._set_aside = set_aside
         self._model = view.generation.schema.model
-        self._size = FIRST_BATCH
+        self._size = FIRST_BATCH_SIZE
         self._last_erased = 0
 
     async def create_indexes(self) -> None:
@@ -79,12 +79,12 @@ class Advancer:
             return await self._build(before, Cursor(*loads(before.cursor)))
         if before.position == 0 and head.position > self.builds_above:
             # A build takes in all that the log holds now.
-            last = await read_after(self._log, head.position - 1, 1)
-            last = last or await backlog(self._model, self._log, before, head, 1)
+            last = await read_batch(self._log, head.position - 1, 1)
+            last = last or await read_after_checkpoint(self._model, self._log, before, head, 1)
             if await self._remove_erased(head, last):
                 return None
             return await self._store_batch(before, replace(_at(before, last[0]), cursor=dumps(Cursor())))
-        commits = await backlog(self._model, self._log, before, head, self._size)
+        commits = await read_after_checkpoint(self._model, self._log, before, head, self._size)
         if await self._remove_erased(head, commits):
             return None
         return await self._apply(before, _at(before, commits[-1]) if commits else before, commits)
@@ -105,14 +105,14 @@ class Advancer:
 
     async def _read_for_build(self, cursor: Cursor, up_to: int) -> list[StoredCommit]:
         if not self._projector.by_aggregate:
-            commits = await read_after(self._log, cursor.position, self._size)
+            commits = await read_batch(self._log, cursor.position, self._size)
             return [commit for commit in commits if commit.position <= up_to]
 
         async def read(last: StoredCommit | None, size: int) -> Sequence[StoredCommit]:
             after = last or cursor
             return await self._log.histories((after.tenant, after.id, after.version), up_to, size)
 
-        return await read_pages(read, self._size)
+        return await read_in_pages(read, self._size)
 
     async def _apply(
         self, before: Checkpoint, after: Checkpoint, commits: Sequence[StoredCommit]
@@ -123,7 +123,7 @@ class Advancer:
             changes = await self._projector.project(
                 [it for it in commits if not it.is_tombstone], before.epoch, set_aside
             )
-        except Erased:
+        except AggregateErased:
             # The next batch lacks its commits, unless there is no new tombstone and the log is damaged.
             last, self._last_erased = self._last_erased, (await self._log.head()).erased
             if last == self._last_erased:
@@ -140,7 +140,7 @@ class Advancer:
             self._size = max(len(commits) // 2, 1)
             return None
         weight = sum([len(it.events) for it in commits]) + sum([len(it.record) for it in changes.rows])
-        self._size = min(next_size(self._size, len(commits), weight), BATCH) if commits else self._size
+        self._size = min(next_size(self._size, len(commits), weight), BATCH_SIZE) if commits else self._size
         return stored
 
     async def _store_batch(

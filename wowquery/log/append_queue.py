@@ -7,11 +7,11 @@ from contextvars import Context
 from typing import NamedTuple
 
 from wowquery.errors import OutcomeUnknown, PlaneClosed, StorageFailed, StorageUnavailable, WowError
-from wowquery.log.batch import Batch
+from wowquery.log.batch import WriteBatch
 from wowquery.log.pending import PendingCommit
-from wowquery.log.writer import DOUBT, Writer
+from wowquery.log.writer import DOUBT, LogWriter
 from wowquery.model.commits import Receipt, StoredCommit
-from wowquery.projections.backlog import BATCH, BATCH_BYTES
+from wowquery.projections.log_reading import BATCH_BYTES, BATCH_SIZE
 
 
 class _Waiter(NamedTuple):
@@ -23,7 +23,7 @@ class _Waiter(NamedTuple):
 class AppendQueue:
     """Appends that arrive while a write is under way share the next one. Each ends within the timeout."""
 
-    def __init__(self, writer: Writer) -> None:
+    def __init__(self, writer: LogWriter) -> None:
         self._writer = writer
         self._waiting: deque[_Waiter] = deque()
         self._taken: list[_Waiter] = []
@@ -59,7 +59,7 @@ class AppendQueue:
         try:
             while self._waiting:
                 self._taken, size = [], 0
-                while self._waiting and len(self._taken) < BATCH and size < BATCH_BYTES:
+                while self._waiting and len(self._taken) < BATCH_SIZE and size < BATCH_BYTES:
                     if not (waiter := self._waiting.popleft()).receipt.done():
                         self._taken.append(waiter)
                         size += len(waiter.pending.events.json)
@@ -73,7 +73,7 @@ class AppendQueue:
             self._draining, self._taken, self._sent = None, [], []
 
     async def _serve(self, waiters: list[_Waiter]) -> None:
-        async def fill(batch: Batch) -> list[Receipt | StoredCommit | WowError]:
+        async def fill(batch: WriteBatch) -> list[Receipt | StoredCommit | WowError]:
             self._sent = [waiter for waiter in waiters if not waiter.receipt.done()]
             return [await batch.attempt(waiter.pending) for waiter in self._sent]
 

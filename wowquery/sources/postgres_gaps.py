@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Collection, Sequence
 from typing import Any, TypeAlias
 
 from wowquery.errors import ModelError
-from wowquery.sources.gaps import UNKNOWN_WRITER, Gap
+from wowquery.sources.numbered import UNKNOWN_WRITER, Gap
 
 Fetch: TypeAlias = Callable[[str, Sequence[Any]], Awaitable[Sequence[Sequence[Any]]]]
 """Runs a statement whose parameters are `$1`, `$2` and so on, outside any transaction."""

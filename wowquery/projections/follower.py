@@ -12,14 +12,13 @@ from msgspec.structs import replace
 
 from wowquery.errors import StorageFailed, StorageUnavailable, WowError
 from wowquery.model.aggregate import AggregateType
-from wowquery.projections.advancer import Advancer, commits_done
-from wowquery.projections.backlog import BATCH, Stopped, backlog
-from wowquery.projections.cache import AggregateCache
-from wowquery.projections.collecting import fewer_collections
+from wowquery.projections.batch_applier import BatchApplier, commits_done
 from wowquery.projections.erasure import Erasures
-from wowquery.projections.passing import Causes
+from wowquery.projections.gc_threshold import fewer_collections
+from wowquery.projections.log_reading import BATCH_SIZE, FollowerStopped, read_after_checkpoint
 from wowquery.projections.polling import HEARTBEAT, Poll, log_stop
-from wowquery.projections.projectors import projector_for
+from wowquery.projections.projectors import Causes, projector_for
+from wowquery.projections.replay import AggregateCache
 from wowquery.projections.set_aside import SetAsideList
 from wowquery.stores.roles import Log, View
 from wowquery.stores.store import Store
@@ -29,7 +28,7 @@ _LEASE = 10.0
 _LEASE_RETRY = 0.05
 
 
-class Consumer:
+class Follower:
     """Any number of processes may run one. Its checkpoint says whether it is building, live or stopped.
 
     With `builds` off it only observes the others, unless it is `on_demand` and a read waits for it.
@@ -71,13 +70,13 @@ class Consumer:
         self.causes = causes
         self.set_aside = SetAsideList(view, log, self.poll.wake)
         projector = projector_for(model, log, view, self.cache, causes)
-        self.advancer = Advancer(projector, log, store, view, erasures, self.set_aside)
+        self.advancer = BatchApplier(projector, log, store, view, erasures, self.set_aside)
         self._on_demand = on_demand
         self._first_head = sys.maxsize
         self._floor = self._appended = 0
         self._holder = uuid4().hex
         self._lock = asyncio.Lock()
-        self._stop: tuple[Checkpoint, Stopped] | None = None
+        self._stop: tuple[Checkpoint, FollowerStopped] | None = None
         """Where and why this code stopped. It may have mended an error that other code left."""
         self._outage: StorageUnavailable | None = None
         self._observed = 0.0
@@ -98,10 +97,10 @@ class Consumer:
         if not (unbuilt and self.builds and self.store.context.ddl == "auto"):
             await self.advancer.create_indexes()
         try:
-            await backlog(self.model.name, self._log, self.checkpoint, head, 1)
-        except Stopped as error:
+            await read_after_checkpoint(self.model.name, self._log, self.checkpoint, head, 1)
+        except FollowerStopped as error:
             await self._record_stop(self.checkpoint, error)
-        self.publish(self.checkpoint)
+        self.set_checkpoint(self.checkpoint)
 
     async def observe(self) -> Head:
         # In this order, a checkpoint past the head can only mean that the log was replaced.
@@ -113,14 +112,14 @@ class Consumer:
             self._first_head, self._appended, self.build_id = head.position, 0, None
         self.head = head.position
         self._first_head = min(self._first_head, head.position)
-        self.publish(checkpoint)
+        self.set_checkpoint(checkpoint)
         return head
 
     def notice(self, checkpoint: Checkpoint | None, read_at: float) -> None:
         """Take what the store's poll found. It may be out of date, so all but progress is read again."""
         known = self.checkpoint
         if checkpoint and checkpoint.epoch == known.epoch and checkpoint.position > known.position:
-            self.publish(checkpoint)
+            self.set_checkpoint(checkpoint)
         if checkpoint == self.checkpoint and self.poll.failure is None:
             self._observed = read_at
         else:
@@ -131,12 +130,12 @@ class Consumer:
         if self.builds and not (self.ready and self.checkpoint.position == head.position):
             self.poll.wake()
 
-    def publish(self, checkpoint: Checkpoint) -> None:
+    def set_checkpoint(self, checkpoint: Checkpoint) -> None:
         before = self.checkpoint, self.ready
         self.checkpoint = checkpoint
         self.cache.observe(checkpoint.epoch)
         if checkpoint.set_aside or self.set_aside.may_have_any:
-            self.set_aside.notice(checkpoint)
+            self.set_aside.note_checkpoint(checkpoint)
         self.ready = self.advancer.has_indexes and has_reached(
             checkpoint, max(self._first_head, self._floor, self._appended)
         )
@@ -151,7 +150,7 @@ class Consumer:
     def expect(self, position: int | None) -> None:
         """For a followed log: be ready only from this position, or not at all."""
         self._floor = sys.maxsize if position is None else position
-        self.publish(self.checkpoint)
+        self.set_checkpoint(self.checkpoint)
         if position is not None:
             self.poll.wake()
 
@@ -165,7 +164,7 @@ class Consumer:
         finally:
             if not has_reached(self.checkpoint, position):
                 self._appended = max(self._appended, position)
-                self.publish(self.checkpoint)
+                self.set_checkpoint(self.checkpoint)
                 self.poll.wake()
 
     async def recheck(self) -> None:
@@ -174,7 +173,7 @@ class Consumer:
             await self.observe()
 
     async def catch_up(self, position: int | None = None) -> None:
-        """Apply the log up to a position or its head, or wait while another does. Raises `Stopped`."""
+        """Apply the log up to a position or its head, or wait while another does. It may raise."""
         while True:
             head = await self._advance()
             if self._stop is not None:
@@ -185,8 +184,8 @@ class Consumer:
             await asyncio.sleep(_LEASE_RETRY)
 
     async def wait_for(self, position: int) -> None:
-        """Return once it is ready and the commits up to a position are visible. Raises `Stopped`."""
-        self.publish(await self.view.checkpoint())
+        """Return once it is ready and the commits up to a position are visible. Raises `FollowerStopped`."""
+        self.set_checkpoint(await self.view.checkpoint())
         if not self._settles(position):
             await self.poll.until(lambda: self._settles(position))
         if self.checkpoint.error is not None:
@@ -201,9 +200,9 @@ class Consumer:
     def _is_stopped_here(self) -> bool:
         return self._stop is not None and self._stop[0] == self.checkpoint
 
-    def _stopped(self) -> Stopped:
+    def _stopped(self) -> FollowerStopped:
         if self._stop is None:
-            return Stopped(self.checkpoint.error or "")
+            return FollowerStopped(self.checkpoint.error or "")
         return type(self._stop[1])(str(self._stop[1]))
 
     async def _pass(self) -> None:
@@ -221,7 +220,7 @@ class Consumer:
                 raise
             # It was pruned.
             self._first_head, self.build_id, self.advancer.has_indexes = sys.maxsize, None, False
-            self.publish(Checkpoint())
+            self.set_checkpoint(Checkpoint())
             await self.store.views.view(self.view.generation)
             await self.open()
             self.poll.wake()
@@ -238,7 +237,7 @@ class Consumer:
                 head = await self.observe()
                 if not self._is_stopped_here:
                     # Racing for one batch wastes little, and spares a strong read the wait for a lease.
-                    self._stop, leased = None, head.position - self.position > BATCH
+                    self._stop, leased = None, head.position - self.position > BATCH_SIZE
                     with fewer_collections():
                         await self._advance_to(head, leased)
                 return head
@@ -259,28 +258,28 @@ class Consumer:
                     return
             try:
                 after = await self.advancer.advance(before, head)
-            except Stopped as error:
+            except FollowerStopped as error:
                 if await self._record_stop(before, error):
                     return
                 after = None
             if after is None:
                 head = await self.observe()
             else:
-                self.publish(after)
+                self.set_checkpoint(after)
                 self.on_progress(commits_done(after), target)
                 head = replace(head, position=max(head.position, after.position))
             before, target = self.checkpoint, min(target, head.position)
         await self.advancer.create_indexes()
-        self.publish(self.checkpoint)
+        self.set_checkpoint(self.checkpoint)
 
-    async def _record_stop(self, before: Checkpoint, error: Stopped) -> bool:
+    async def _record_stop(self, before: Checkpoint, error: FollowerStopped) -> bool:
         """False if another process has moved on, as the failure may come from what was read in the race."""
         stopped = replace(before, error=str(error).encode(errors="backslashreplace").decode())
         if not await self.view.advance(before, stopped, Changes()):
             return False
         log_stop(str(error), error)
         self._stop = await self.view.checkpoint(), error
-        self.publish(self._stop[0])
+        self.set_checkpoint(self._stop[0])
         return True
 
 

@@ -18,7 +18,7 @@ from wowquery.model.source import NeverRead
 from wowquery.model.versions.compatibility import Conflict, conflicts, likely_rename
 from wowquery.model.versions.description import Description
 from wowquery.model.versions.stored_types import EventType
-from wowquery.projections.backlog import read_after
+from wowquery.projections.log_reading import read_batch
 from wowquery.stores.roles import Log
 
 _MOST_CAUSES = 20
@@ -35,7 +35,7 @@ class _LostField:
     """With whether code that has the field may leave it out."""
 
 
-class Survey:
+class CompatibilityScan:
     """A change of types is a fault only where the log holds an event that it concerns.
 
     For a `rollback`, so is none in an event that a version with other types may have written.
@@ -65,7 +65,7 @@ class Survey:
 
     async def read(self, log: Log, on_progress: Callable[[int], None] = lambda position: None) -> None:
         after = 0
-        while commits := await read_after(log, after):
+        while commits := await read_batch(log, after):
             for commit in commits:
                 if not commit.is_tombstone:
                     self._take(commit)
