@@ -20,18 +20,18 @@ from wowquery.model.codec.events import EncodedEvents, EventCodec
 from wowquery.model.codec.values import Encoded
 from wowquery.model.source import NeverRead, ScopeUnknown
 from wowquery.model.value_errors import withheld
-from wowquery_eventsourcing.introspection import Bodies
+from wowquery_eventsourcing.introspection import EventBodies
 
 T = TypeVar("T")
 
 
-class Unscoped(NamedTuple):
+class UnscopedEvent(NamedTuple):
     """An event whose tenant, owner and space this code could not find."""
 
     event: StoredEvent
 
 
-class Salvage(NamedTuple):
+class SalvagedFields(NamedTuple):
     """What can be read of an event that the mapper cannot decode."""
 
     timestamp: datetime | None
@@ -57,32 +57,32 @@ class _Kept(Struct, gc=False, omit_defaults=True):
 _decode_kept = msgspec.json.Decoder(tuple[_Kept]).decode
 
 
-def decoded(mapper: Mapper[Any], stored: StoredEvent) -> Any:
+def decode_event(mapper: Mapper[Any], stored: StoredEvent) -> Any:
     try:
         return mapper.to_domain_event(stored)
     except Exception as error:
         raise DecodeFailed(f"the mapper raised {type(error).__name__} on {stored.topic}") from withheld(error)
 
 
-def salvaged(mapper: Mapper[Any], stored: StoredEvent) -> Salvage:
+def salvage_fields(mapper: Mapper[Any], stored: StoredEvent) -> SalvagedFields:
     """By the mapper if only its class is missing, and as plain JSON if a transcoding is."""
     with suppress(Exception):
         event: Any = mapper.to_domain_event(replace(stored, topic=get_topic(Aggregate.Created)))
-        return Salvage(event.timestamp, getattr(event, "originator_topic", ""))
+        return SalvagedFields(event.timestamp, getattr(event, "originator_topic", ""))
     with suppress(Exception):
         state = mapper.cipher.decrypt(stored.state) if mapper.cipher else stored.state
         fields = loads(mapper.compressor.decompress(state) if mapper.compressor else state)
         time = fields.get("timestamp")
         time = time["_data_"] if isinstance(time, dict) else time
         timestamp = datetime.fromisoformat(time) if isinstance(time, str) else None
-        return Salvage(timestamp, fields.get("originator_topic", ""))
-    return Salvage(None, "")
+        return SalvagedFields(timestamp, fields.get("originator_topic", ""))
+    return SalvagedFields(None, "")
 
 
 class MapperCodec:
     """Takes a `StoredEvent`, which goes into the log. Records get its body, and folds the domain event."""
 
-    def __init__(self, model: str, mapper: Mapper[Any], bodies: Bodies, declared: EventCodec) -> None:
+    def __init__(self, model: str, mapper: Mapper[Any], bodies: EventBodies, declared: EventCodec) -> None:
         self._model = model
         self._mapper = mapper
         self._bodies = bodies
@@ -93,10 +93,10 @@ class MapperCodec:
 
     def encode(self, events: Sequence[Any], lenient: bool = False, max_size: int = 0) -> EncodedEvents:
         [given] = events
-        event = given.event if isinstance(given, Unscoped) else given
+        event = given.event if isinstance(given, UnscopedEvent) else given
         id_ = event.originator_id
         original = _Original(str(id_), isinstance(id_, UUID), event.originator_version, event.state)
-        if isinstance(given, Unscoped):
+        if isinstance(given, UnscopedEvent):
             return undecodable_events(self, msgspec.json.encode([_Kept(event.topic, 1, original, "scope")]))
         try:
             return self._encoded(event, msgspec.json.encode([_Kept(event.topic, 1, original)]))
@@ -133,7 +133,7 @@ class MapperCodec:
             raise (NeverRead if kept.lacks else DecodeFailed)(str(error)) from error.__cause__
 
     def _known_event(self, event: StoredEvent) -> Any:
-        domain_event = decoded(self._mapper, event)
+        domain_event = decode_event(self._mapper, event)
         self._bodies.require(type(domain_event))
         return domain_event
 
@@ -145,5 +145,5 @@ class MapperCodec:
         else:
             keys = [{"name": f"{self._model}.{type(domain_event).__name__}", "revision": 1, "body": {}}]
             json = msgspec.json.encode(keys)
-        fresh = Encoded(event.state, None, 0, lambda _: decoded(self._mapper, event))
+        fresh = Encoded(event.state, None, 0, lambda _: decode_event(self._mapper, event))
         return EncodedEvents(json, keys, [fresh], stored)

@@ -13,14 +13,14 @@ from wowquery import DecodeFailed, InvalidCommit, WowError
 from wowquery.model.source import Classified, PassedOver
 from wowquery.model.value_errors import withheld
 from wowquery.projections.spilling_lru import SpillingLru
-from wowquery_eventsourcing.codec import Unscoped, decoded, salvaged
-from wowquery_eventsourcing.fold import Life, Projector, mutate
-from wowquery_eventsourcing.origins import Origins, creates, event_kind
+from wowquery_eventsourcing.classifiers import StreamClassifier, creates_aggregate, event_kind
+from wowquery_eventsourcing.codec import UnscopedEvent, decode_event, salvage_fields
+from wowquery_eventsourcing.fold import LiveAggregate, Projector, mutate
 
 _STREAMS_KEPT = 100_000
 
 
-class Scoping(NamedTuple):
+class ScopeFunctions(NamedTuple):
     """The fields are named as the keywords of `Rescoped`."""
 
     tenant: Callable[[Any], Any] | None
@@ -48,23 +48,23 @@ class _Stream(NamedTuple):
 @dataclass
 class _Known:
     version: int
-    life: Life | None
+    life: LiveAggregate | None
     size: int = 0
     """Of its events, which stands in for its own."""
     unread: dict[str, Any] | None = None
     """Once an event could not be applied: the keywords of `Classified` for that one and all after it."""
 
 
-class Streams:
+class CommitBuilder:
     """For one thread, which it blocks. The recorder is asked only about streams that it lost track of."""
 
     def __init__(
         self,
         recorder: ApplicationRecorder,
         mapper: Mapper[Any],
-        origins: Origins,
+        origins: StreamClassifier,
         projector: Projector,
-        scoping: Scoping,
+        scoping: ScopeFunctions,
         has_uuids: bool,
     ) -> None:
         self._recorder = recorder
@@ -89,7 +89,7 @@ class Streams:
         id_ = event.originator_id
         if id_ not in self._streams:
             first = event
-            if event.originator_version > 1 or not creates(event):
+            if event.originator_version > 1 or not creates_aggregate(event):
                 [first] = self._recorder.select_events(id_, limit=1)
             kind, is_ours = self._origins.of(first)
             other = PassedOver(kind) if kind else None
@@ -98,12 +98,12 @@ class Streams:
 
     def _commit(self, event: StoredEvent, stream: _Stream) -> Classified:
         try:
-            domain_event = decoded(self._mapper, event)
+            domain_event = decode_event(self._mapper, event)
             id_, time = domain_event.originator_id, getattr(domain_event, "timestamp", None)
         except DecodeFailed:
-            domain_event, id_, time = None, self._id_of(event), salvaged(self._mapper, event).timestamp
+            domain_event, id_, time = None, self._id_of(event), salvage_fields(self._mapper, event).timestamp
         scope = self._scope(event, domain_event, stream.first_version) if any(self._scoping) else {}
-        kept = Unscoped(event) if "unread" in scope else event
+        kept = UnscopedEvent(event) if "unread" in scope else event
         version = event.originator_version - stream.first_version + 1
         return Classified(id_, [kept], version=version, time=time, kind=stream.kind, **scope)
 
@@ -112,7 +112,7 @@ class Streams:
         if isinstance(id_ := event.originator_id, UUID):
             return id_
         with suppress(DecodeFailed):
-            return decoded(self._mapper, self._recorder.select_events(id_, limit=1)[0]).originator_id
+            return decode_event(self._mapper, self._recorder.select_events(id_, limit=1)[0]).originator_id
         return UUID(id_) if self._has_uuids else id_
 
     def _scope(self, event: StoredEvent, domain_event: Any, first: int) -> dict[str, Any]:
@@ -136,7 +136,7 @@ class Streams:
         if known.unread is not None:
             return
         try:
-            domain_event = decoded(self._mapper, event) if domain_event is None else domain_event
+            domain_event = decode_event(self._mapper, event) if domain_event is None else domain_event
             known.life = mutate(self._projector, known.life, domain_event)
         except (DecodeFailed, InvalidCommit):
             if known.life is None and self._scoping.tenant:
@@ -149,6 +149,6 @@ class Streams:
     def _replayed(self, events: Sequence[StoredEvent]) -> Any:
         life = None
         for event in events:
-            life = mutate(self._projector, life, decoded(self._mapper, event))
+            life = mutate(self._projector, life, decode_event(self._mapper, event))
         assert life is not None
         return life.aggregate

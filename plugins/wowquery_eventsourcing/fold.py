@@ -10,14 +10,14 @@ from wowquery.model.value_errors import withheld
 Projector: TypeAlias = Callable[[Any, Iterable[Any]], Any]
 
 
-class Life(NamedTuple):
+class LiveAggregate(NamedTuple):
     """A deleted aggregate is kept, for its last state."""
 
     aggregate: Any
     deleted: bool
 
 
-def mutate(projector: Projector, life: Life | None, event: Any) -> Life:
+def mutate(projector: Projector, life: LiveAggregate | None, event: Any) -> LiveAggregate:
     """The aggregate is changed in place, and may keep parts of the event."""
     try:
         aggregate = projector(None if life is None or life.deleted else life.aggregate, [event])
@@ -28,13 +28,13 @@ def mutate(projector: Projector, life: Life | None, event: Any) -> Life:
             error
         )
     if aggregate is not None:
-        return Life(aggregate, False)
+        return LiveAggregate(aggregate, False)
     if life is None:
         raise InvalidCommit(f"{type(event).__name__} made no aggregate")
-    return Life(life.aggregate, True)
+    return LiveAggregate(life.aggregate, True)
 
 
-class Mutation:
+class ProjectorFold:
     """An aggregate may hold more than its state does, so it cannot be made again from that."""
 
     resumes = False

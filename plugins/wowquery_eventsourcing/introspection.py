@@ -19,7 +19,7 @@ from wowquery.model.codec.foreign_objects import Adopter, is_storable
 _WAY_OUT = "pass state=, a dataclass with the attributes to be queried"
 
 
-def state_of(aggregate_class: type) -> type:
+def derive_state_class(aggregate_class: type) -> type:
     found: dict[str, Any] = {}
     for owner in own_classes(aggregate_class):
         found.update(annotated_attributes(owner))
@@ -45,7 +45,7 @@ def state_of(aggregate_class: type) -> type:
 _HEADING = {"originator_id", "originator_version", "originator_topic", "timestamp"}
 
 
-class Bodies:
+class EventBodies:
     """One plain class for each name of event. A field whose type cannot be stored is left out."""
 
     def __init__(self, classes: Sequence[type]) -> None:
@@ -71,11 +71,11 @@ class Bodies:
         return None if adopt is None else cast(object, adopt(domain_event))
 
 
-def event_classes(aggregate_class: Any) -> Iterator[type]:
+def find_event_classes(aggregate_class: Any) -> Iterator[type]:
     """Its own, and those that are no aggregate's own, since any aggregate may trigger them."""
-    for cls in family(aggregate_class):
+    for cls in with_subclasses(aggregate_class):
         if (root := vars(cls).get("Event")) is not None:
-            yield from (each for each in family(root) if each.__name__ != "Event")
+            yield from (each for each in with_subclasses(root) if each.__name__ != "Event")
         for owner in own_classes(cls):
             yield from (each for each in _nested(owner) if each.__name__ not in ("Event", "Snapshot"))
     if issubclass(aggregate_class, BaseAggregate):
@@ -87,11 +87,11 @@ def _nested(owner: type) -> list[type]:
 
 
 def _unclaimed(aggregate_class: type) -> set[type]:
-    strangers = (cls for cls in family(BaseAggregate) if not issubclass(aggregate_class, cls))
+    strangers = (cls for cls in with_subclasses(BaseAggregate) if not issubclass(aggregate_class, cls))
     claimed = {each for cls in strangers for each in _nested(cls)}
     return {
         cls
-        for cls in family(CanMutateAggregate)
+        for cls in with_subclasses(CanMutateAggregate)
         if claimed.isdisjoint(cls.__mro__) and "<locals>" not in cls.__qualname__ and _fields([cls])
     }
 
@@ -117,11 +117,11 @@ def _body_class(name: str, classes: Sequence[type]) -> type:
 UNRESOLVED: Final = object()
 
 
-def family(cls: type) -> Iterator[type]:
+def with_subclasses(cls: type) -> Iterator[type]:
     yield cls
     subclasses: list[type] = cls.__subclasses__()
     for subclass in subclasses:
-        yield from family(subclass)
+        yield from with_subclasses(subclass)
 
 
 def own_classes(cls: type) -> list[type]:

@@ -13,12 +13,17 @@ from wowquery.model.codec.foreign_objects import Adopter
 from wowquery.model.identifiers import Identifier
 from wowquery.model.versions.code_digest import Whole
 from wowquery.model.versions.description import Description
+from wowquery_eventsourcing.classifiers import AggregateClassifier, FirstEventClassifier, StreamClassifier
 from wowquery_eventsourcing.codec import MapperCodec
-from wowquery_eventsourcing.commits import Scoping
-from wowquery_eventsourcing.fold import Mutation, Projector, mutate
-from wowquery_eventsourcing.introspection import Bodies, event_classes, family, state_of
-from wowquery_eventsourcing.origins import AggregateOrigins, EventOrigins, Origins
-from wowquery_eventsourcing.source import Notifications
+from wowquery_eventsourcing.commits import ScopeFunctions
+from wowquery_eventsourcing.fold import Projector, ProjectorFold, mutate
+from wowquery_eventsourcing.introspection import (
+    EventBodies,
+    derive_state_class,
+    find_event_classes,
+    with_subclasses,
+)
+from wowquery_eventsourcing.source import ApplicationSource
 
 A = TypeVar("A")
 S = TypeVar("S")
@@ -101,13 +106,13 @@ def follow(
     annotations and properties. `events` adds event classes that cannot be found from the class.
     `projector` is the `projector_func` that the application gives its repository.
     """
-    scoping = Scoping(tenant, owner, space)
+    scoping = ScopeFunctions(tenant, owner, space)
     _check(name, app, aggregate_class, scoping, allow_plaintext)
-    classes = list(dict.fromkeys([*event_classes(aggregate_class), *events]))
+    classes = list(dict.fromkeys([*find_event_classes(aggregate_class), *events]))
     origins = _origins(app, aggregate_class, classes, projector)
-    state = state or state_of(aggregate_class)
-    bodies = Bodies(classes)
-    aggregates = [aggregate_class, *_in_order(list(family(aggregate_class))[1:])]
+    state = state or derive_state_class(aggregate_class)
+    bodies = EventBodies(classes)
+    aggregates = [aggregate_class, *_in_order(list(with_subclasses(aggregate_class))[1:])]
     decoding = [*map(Whole, _in_order(classes)), *_mapping_code(app.mapper)]
     folding = [*map(Whole, aggregates), projector]
     model = FollowedAggregate(
@@ -115,10 +120,10 @@ def follow(
         state=state,
         events=bodies.classes,
         evolve=partial(mutate, projector),
-        source=Notifications(app, aggregates, origins, projector, scoping, [*decoding, *folding]),
+        source=ApplicationSource(app, aggregates, origins, projector, scoping, [*decoding, *folding]),
         **options,
     )
-    model.fold = Mutation(projector, Adopter(state, "state"))
+    model.fold = ProjectorFold(projector, Adopter(state, "state"))
     model.event_codec = MapperCodec(name, app.mapper, bodies, model.event_codec)
     model.code_of_events.extend(decoding)
     model.code_of_state.extend([*decoding, *folding])
@@ -139,18 +144,20 @@ def _mapping_code(mapper: Mapper[Any]) -> list[object]:
 
 def _origins(
     app: Application[Any], aggregate_class: type, classes: Sequence[type], projector: object
-) -> Origins:
+) -> StreamClassifier:
     mutates = all(hasattr(cls, "mutate") for cls in classes)
     if not callable(projector) or (projector is project_aggregate and not mutates):
         raise ModelError.at("projector", "invalid-value", "give the repository's projector_func")
     if issubclass(aggregate_class, BaseAggregate):
-        return AggregateOrigins(app.mapper, aggregate_class)
+        return AggregateClassifier(app.mapper, aggregate_class)
     if not classes:
         raise ModelError.at("aggregate_class", "invalid-value", "give a subclass of Aggregate, or events=")
-    return EventOrigins(classes)
+    return FirstEventClassifier(classes)
 
 
-def _check(name: str, app: object, aggregate_class: object, scoping: Scoping, allow_plaintext: bool) -> None:
+def _check(
+    name: str, app: object, aggregate_class: object, scoping: ScopeFunctions, allow_plaintext: bool
+) -> None:
     faults = [
         Violation(keyword, "invalid-value", "give a function of the aggregate")
         for keyword, function in scoping._asdict().items()

@@ -31,21 +31,21 @@ from wowquery.model.versions.code_digest import code_digest
 from wowquery.sources.postgres_gaps import PostgresGaps
 from wowquery.spi.source import NumberedSource, Reading
 from wowquery.threads import Worker
-from wowquery_eventsourcing.commits import Scoping, Streams
+from wowquery_eventsourcing.classifiers import StreamClassifier, accepts_kind
+from wowquery_eventsourcing.commits import CommitBuilder, ScopeFunctions
 from wowquery_eventsourcing.fold import Projector
-from wowquery_eventsourcing.origins import Origins, takes
 
 T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Notifications:
+class ApplicationSource:
     app: Application[Any]
     classes: Sequence[type]
     """The class that is followed, then its subclasses."""
-    origins: Origins
+    origins: StreamClassifier
     projector: Projector
-    scoping: Scoping
+    scoping: ScopeFunctions
     code: Sequence[object]
     """The roots of the code that makes an aggregate from its stored events."""
 
@@ -56,7 +56,7 @@ class Notifications:
             {"application": self.app.name, **given},
             f"{model.revision} {self._code_digest if model.track_code else ''}",
             finds_tenants=self.scoping.tenant is not None,
-            takes=partial(takes, self.origins),
+            takes=partial(accepts_kind, self.origins),
         )
 
     @cached_property
@@ -68,7 +68,13 @@ class Notifications:
     async def connect(self, model: AggregateType[Any]) -> AsyncIterator[Source]:
         own, has_uuids = own_recorder(self.app.recorder), issubclass(self.classes[0], Aggregate)
         streams = partial(
-            Streams, own.recorder, self.app.mapper, self.origins, self.projector, self.scoping, has_uuids
+            CommitBuilder,
+            own.recorder,
+            self.app.mapper,
+            self.origins,
+            self.projector,
+            self.scoping,
+            has_uuids,
         )
         log = _Log(self.app.name, own, streams)
         try:
@@ -105,7 +111,7 @@ class OwnRecorder:
 class _Log:
     """The library blocks, so all of it runs on one thread."""
 
-    def __init__(self, name: str, own: OwnRecorder, streams: Callable[[], Streams]) -> None:
+    def __init__(self, name: str, own: OwnRecorder, streams: Callable[[], CommitBuilder]) -> None:
         self._name = name
         self._own = own
         self._worker = Worker("wowquery-eventsourcing")

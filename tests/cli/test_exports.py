@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from tests.cli.lines import written
 from wowquery.cli import tabular
-from wowquery.cli.tabular import Column
+from wowquery.cli.tabular import OutputColumn
 from wowquery.model.codec.exact import encode_json
 
 TEXTS = st.text('=+-@;,\t\r\n "\\a1\uff1d', max_size=6)
@@ -22,7 +22,7 @@ def exported(header, rows):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(tabular, "write", written.append)
         records = [encode_json(dict(zip(header, row, strict=False))) for row in rows]
-        tabular.write_csv(records, [Column((name,)) for name in header], header=True)
+        tabular.write_csv(records, [OutputColumn((name,)) for name in header], header=True)
     return written[0].decode()
 
 

@@ -14,7 +14,7 @@ import pytest
 from tests.cli.lines import added, line, written
 from wowquery import AggregateType, Sensitive
 from wowquery.cli.importing import comparison
-from wowquery.cli.importing.importer import Importer
+from wowquery.cli.importing.importer import FileImporter
 
 SKIP, NEW = ("--skip-stored",), ("--new", "february")
 JANUARY = [written("rent", amount=500), written("b"), added("b", 10), added("b", 100)]
@@ -171,7 +171,7 @@ def test_an_applications_own_commit_is_never_taken_for_a_line(load):
 
 
 def test_a_request_id_holds_nothing_of_its_line(run, load_cards, monkeypatch):
-    monkeypatch.setattr("wowquery.cli.importing.importer.new_run", lambda: "ab" * 8)
+    monkeypatch.setattr("wowquery.cli.importing.importer.random_import_id", lambda: "ab" * 8)
     ids = set()
     for pin in ("4821", "4822"):
         monkeypatch.setenv("WOW_STORES_MAIN_URL", f"sqlite:///{pin}.db")
@@ -236,16 +236,16 @@ def test_however_a_file_grows_each_line_is_stored_once(run, load):
 @pytest.mark.usefixtures("small_chunks")
 def test_an_import_that_is_overtaken_joins_the_other(run, load, start, monkeypatch, request, store):
     monkeypatch.setenv("WOW_STORES_MAIN_URL", request.getfixturevalue(f"{store}_url"))
-    version = Importer._version
+    version = FileImporter._version
 
     async def overtaken(importer, first, seen):
         found = await version(importer, first, seen)
-        monkeypatch.setattr(Importer, "_version", version)
+        monkeypatch.setattr(FileImporter, "_version", version)
         Path("start.jsonl").write_text("\n".join(JANUARY[:3]))
         assert await asyncio.to_thread(start("import", "desk.note", "start.jsonl").wait) == 0
         return found
 
-    monkeypatch.setattr(Importer, "_version", overtaken)
+    monkeypatch.setattr(FileImporter, "_version", overtaken)
     assert counts(load(*JANUARY)) == (1, 3)
     assert "--skip-stored" in load(JANUARY[0], written("c")).refusal
     assert amounts(run) == {"rent": 500, "b": 111}

@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from wowquery.csv_files.cells import _FORMS, CsvColumn
+from wowquery.csv_files.cells import _FORMATS, CsvColumn
 from wowquery.csv_files.reader import read_csv
 from wowquery.csv_files.text_file import TextFile, UnreadableFile
 
@@ -199,9 +199,9 @@ def test_a_cell_that_would_be_guessed_is_refused(type_, cell):
 
 
 @quickly
-@given(st.data(), st.sampled_from(list(_FORMS)))
+@given(st.data(), st.sampled_from(list(_FORMATS)))
 def test_a_cell_that_is_passed_unread_would_be_read(data, type_):
-    cell = data.draw(st.from_regex(re.compile(_FORMS[type_].plain, re.ASCII), fullmatch=True))
+    cell = data.draw(st.from_regex(re.compile(_FORMATS[type_].plain, re.ASCII), fullmatch=True))
     assert CsvColumn("v", type_).read(cell) is not None
 
 

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Set
 from decimal import Decimal
 from typing import Any
 
-from wowquery.csv_files.cells import EXACT_IN_A_FLOAT, NUMBERS, CellType, CsvColumn
+from wowquery.csv_files.cells import EXACT_IN_A_FLOAT, NUMBER_TYPES, CellType, CsvColumn
 from wowquery.language.parsing.faults import ParseFaults
 from wowquery.language.parsing.text import parse_json
 from wowquery.model.schema.shapes import Scalar, ValueType
@@ -52,7 +52,7 @@ def _cell_type(shapes: Collection[Scalar]) -> CellType:
         return "text"
     if len(types) == 1:
         return types.pop()
-    return "decimal" if types and types.issubset(NUMBERS) else "text"
+    return "decimal" if types and types.issubset(NUMBER_TYPES) else "text"
 
 
 def _takes_whole_numbers(shape: Scalar) -> bool:
@@ -67,7 +67,7 @@ def _from_text(text: str, types: Set[ValueType]) -> Any:
         return _BOOLEANS[text.lower()]
     if "instant" in types and _EPOCH_MILLISECONDS.fullmatch(text):
         return int(text)
-    if not types.isdisjoint(NUMBERS) and (found := _NUMBER.fullmatch(text)):
+    if not types.isdisjoint(NUMBER_TYPES) and (found := _NUMBER.fullmatch(text)):
         sign, whole, fraction, exponent = found.groups("")
         if "integer" in types and not fraction.strip(".0"):
             fraction = ""

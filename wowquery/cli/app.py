@@ -25,7 +25,7 @@ from wowquery.cli.commands import (
     settings,
     state,
 )
-from wowquery.cli.failures import reported
+from wowquery.cli.failures import reporting_failures
 from wowquery.cli.output import write
 from wowquery.cli.project import Project
 
@@ -73,7 +73,7 @@ def main() -> None:
 def _runnable(command: Callable[..., Any]) -> Callable[..., None]:
     @wraps(command)
     def run(**arguments: Any) -> None:
-        with reported():
+        with reporting_failures():
             outcome = command(**arguments)
             if inspect.iscoroutine(outcome):
                 asyncio.run(outcome)

@@ -8,21 +8,21 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from wowquery.cli.output import tell
+from wowquery.cli.output import print_message
 from wowquery.errors import WowError
 
 _FAILED, _INTERRUPTED, _PIPE_CLOSED = 1, 130, 141
 _INSTALLED = ("stdlib", "purelib", "platlib")
 
 
-class Mistake(WowError):
+class CommandError(WowError):
     """A command was asked for what it cannot do."""
 
     code, status = "wow.command.invalid", 400
 
 
 @contextmanager
-def reported() -> Iterator[None]:
+def reporting_failures() -> Iterator[None]:
     """An exception's notes are part of its message, so a command can add what it had done by then."""
     try:
         yield
@@ -39,7 +39,7 @@ def reported() -> Iterator[None]:
 
 
 def _end(message: str, error: BaseException, status: int) -> None:
-    tell("\n".join([f"wowquery: {message}", *getattr(error, "__notes__", ())]))
+    print_message("\n".join([f"wowquery: {message}", *getattr(error, "__notes__", ())]))
     raise SystemExit(status) from None
 
 

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 from msgspec import UNSET, structs
 
-from wowquery.cli.output import Format, tell
+from wowquery.cli.output import OutputFormat, print_message
 from wowquery.errors import AggregateNotFound, MalformedQuery, NotFound, WowError
 from wowquery.gateway.gateway import Gateway
 from wowquery.gateway.targets import QueryTarget
@@ -35,7 +35,8 @@ Bodies = Annotated[
     bool, typer.Option("--bodies", help="Show and query event bodies, though they may hold secrets.")
 ]
 FormatOption = Annotated[
-    Format | None, typer.Option("--format", help="A table on a terminal, else JSON.", case_sensitive=False)
+    OutputFormat | None,
+    typer.Option("--format", help="A table on a terminal, else JSON.", case_sensitive=False),
 ]
 
 
@@ -63,7 +64,7 @@ def read_query(given: str) -> Query:
     return parse_query(document)
 
 
-def trusted(
+def trusted_access(
     gateway: Gateway, tenant: str | None, strong: bool, unbounded: bool, bodies: bool = False
 ) -> Access:
     access = gateway.trusted_access(UNSET if tenant is None else tenant)
@@ -71,19 +72,21 @@ def trusted(
     return structs.replace(access, strong=strong, without_bodies=not bodies)
 
 
-def tell_of_hidden_bodies(served: QueryTarget, access: Access) -> None:
+def warn_of_hidden_bodies(served: QueryTarget, access: Access) -> None:
     if served.declared_rules.schema.kind == "events" and not served.masker(access).bodies:
-        tell(f"Event bodies are left out, as those of {served.name} may hold secrets: --bodies shows them.")
+        print_message(
+            f"Event bodies are left out, as those of {served.name} may hold secrets: --bodies shows them."
+        )
 
 
-def records_of(gateway: Gateway, model: Model, events: bool) -> QueryTarget:
+def query_target(gateway: Gateway, model: Model, events: bool) -> QueryTarget:
     if events:
         return gateway.target(model, "events")
     return gateway.target(model, "snapshot" if isinstance(model, AggregateType) else "dataset")
 
 
 @contextmanager
-def hinting(tenant: str | None) -> Iterator[None]:
+def suggesting_tenant(tenant: str | None) -> Iterator[None]:
     """Names `--tenant` in an error that may be for want of it."""
     try:
         yield

@@ -17,16 +17,16 @@ import msgspec
 _ACTIVE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
 
-class Format(StrEnum):
+class OutputFormat(StrEnum):
     TABLE = "table"
     JSON = "json"
 
 
-def as_table(format: StrEnum | None) -> bool:
+def wants_table(format: StrEnum | None) -> bool:
     return sys.stdout.isatty() if format is None else format == "table"
 
 
-def inert(text: str) -> str:
+def escape_controls(text: str) -> str:
     """The text on one line, with each control character spelt as JSON would spell it."""
     return _ACTIVE.sub(lambda found: "\\n" if found[0] == "\n" else f"\\u{ord(found[0]):04x}", text)
 
@@ -41,7 +41,7 @@ def write_json(document: bytes) -> None:
     write((msgspec.json.format(document) if sys.stdout.isatty() else document) + b"\n")
 
 
-def tell(message: str) -> None:
+def print_message(message: str) -> None:
     """Words for the person, kept out of the data."""
     print(_inert_lines(message), file=sys.stderr, flush=True)
 
@@ -51,7 +51,7 @@ def show_logs() -> None:
 
 
 def _inert_lines(text: str) -> str:
-    return "\n".join(map(inert, text.replace("\r\n", "\n").split("\n")))
+    return "\n".join(map(escape_controls, text.replace("\r\n", "\n").split("\n")))
 
 
 class _Lines(logging.Handler):
@@ -60,15 +60,15 @@ class _Lines(logging.Handler):
         message = record.getMessage()
         if cause and record.levelno < logging.ERROR:
             message += f": {cause}"
-        tell(f"{record.levelname.lower()}: {message}")
+        print_message(f"{record.levelname.lower()}: {message}")
 
 
-Advance: TypeAlias = Callable[[int, int | None, int], None]
+UpdateProgress: TypeAlias = Callable[[int, int | None, int], None]
 """Takes how much is done, how much there is if that is known, and the count to show."""
 
 
 @contextmanager
-def progress(doing: str, unit: str, *, beside_output: bool = False) -> Iterator[Advance]:
+def progress_bar(doing: str, unit: str, *, beside_output: bool = False) -> Iterator[UpdateProgress]:
     """`beside_output` is for work that writes as it goes: a bar would garble that on the same terminal."""
     if not sys.stderr.isatty() or (beside_output and not _writes_to_file()):
         yield lambda done, total, count: None
@@ -84,7 +84,7 @@ def progress(doing: str, unit: str, *, beside_output: bool = False) -> Iterator[
         bars.TimeElapsedColumn(),
     )
     with bars.Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
-        task = bar.add_task(inert(doing), total=None, count=0)
+        task = bar.add_task(escape_controls(doing), total=None, count=0)
         yield lambda done, total, count: bar.update(task, completed=done, total=total, count=count)
 
 

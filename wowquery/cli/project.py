@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 import typer
 
-from wowquery.cli.failures import Mistake
+from wowquery.cli.failures import CommandError
 from wowquery.model.aggregate import AggregateType, Model
 from wowquery.plane import QueryPlane
 from wowquery.settings import StoreProperties, load_settings
@@ -64,14 +64,14 @@ def override_ddl(plane: QueryPlane, ddl: Literal["auto", "none"]) -> None:
 def model_named(plane: QueryPlane, name: str) -> Model:
     models = {model.name: model for model in models_of(plane)}
     if name not in models:
-        raise Mistake(f"no model is named {name!r}; there are {', '.join(models)}")
+        raise CommandError(f"no model is named {name!r}; there are {', '.join(models)}")
     return models[name]
 
 
 def aggregate_named(plane: QueryPlane, name: str) -> AggregateType[Any]:
     model = model_named(plane, name)
     if not isinstance(model, AggregateType):
-        raise Mistake(f"{name} is a dataset, and this command takes an aggregate type")
+        raise CommandError(f"{name} is a dataset, and this command takes an aggregate type")
     return model
 
 
@@ -82,11 +82,11 @@ def aggregates_named(plane: QueryPlane, names: Sequence[str] | None) -> list[Agg
     return [model for model in models_of(plane) if isinstance(model, AggregateType)]
 
 
-def require_data(plane: QueryPlane, models: Sequence[Model]) -> None:
+def require_database(plane: QueryPlane, models: Sequence[Model]) -> None:
     """Refuse to read models of which none has a database yet: opening the plane would make an empty one."""
     missing = [_missing_file(plane.container, model) for model in models]
     if missing and all(missing):
-        raise Mistake(
+        raise CommandError(
             f"there is no database at {missing[0]}: nothing has been stored yet, or this is the wrong folder"
         )
 

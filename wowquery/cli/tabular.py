@@ -25,11 +25,11 @@ from wowquery.model.schema.keys import instant_of
 from wowquery.model.schema.shapes import Object, Scalar, Shape
 from wowquery.planning.fields import resolve
 
-Row: TypeAlias = dict[str, Any]
+JsonRow: TypeAlias = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Column:
+class OutputColumn:
     path: tuple[str, ...]
     zone: tzinfo | None = None
     """Set if its values are epoch milliseconds, which are given as times in this zone."""
@@ -38,7 +38,7 @@ class Column:
     def name(self) -> str:
         return ".".join(self.path)
 
-    def of(self, row: Row) -> Any:
+    def of(self, row: JsonRow) -> Any:
         value: Any = row
         for member in self.path:
             value = value.get(member) if isinstance(value, dict) else None
@@ -47,23 +47,23 @@ class Column:
         return value
 
 
-def columns_of(query: Query, served: QueryTarget) -> list[Column]:
+def answer_columns(query: Query, served: QueryTarget) -> list[OutputColumn]:
     """They come from the schema, so they are known before the first row and are the same with no rows."""
     if isinstance(query, CountQuery):
-        return [Column(("count",)), Column(("exact",))]
+        return [OutputColumn(("count",)), OutputColumn(("exact",))]
     if isinstance(query, AggregateQuery):
         return group_columns(query)
     return _projected(_leaves((), served.rules.schema.root), query.projection or Projection(), served)
 
 
-def group_columns(query: AggregateQuery) -> list[Column]:
+def group_columns(query: AggregateQuery) -> list[OutputColumn]:
     return [
-        Column((part.alias,), zone(part.time_zone) if isinstance(part, DateHistogramGroup) else None)
+        OutputColumn((part.alias,), zone(part.time_zone) if isinstance(part, DateHistogramGroup) else None)
         for part in (*query.group_by, *query.metrics)
     ]
 
 
-def rows_of(answer: Answer) -> list[bytes]:
+def answer_rows(answer: Answer) -> list[bytes]:
     """Each as JSON. A count is one row."""
     if answer.kind == "count":
         return [answer.json()]
@@ -75,24 +75,26 @@ def rows_of(answer: Answer) -> list[bytes]:
 def page_footer(query: Query, answer: Answer) -> str | None:
     """What a page's rows do not say: that there may be others."""
     if isinstance(query, PagedQuery):
-        total = "" if answer.total is None else f" of {total_of(answer)}"
+        total = "" if answer.total is None else f" of {total_text(answer)}"
         return f"Page {query.pagination.index}: {answer.size:,} row{'s' * (answer.size != 1)}{total}"
     return None if answer.next_cursor is None else f'Next page: "cursor": "{answer.next_cursor}"'
 
 
-def total_of(answer: Answer) -> str:
+def total_text(answer: Answer) -> str:
     return f"{'' if answer.exact else 'more than '}{answer.total:,}"
 
 
-def _leaves(path: tuple[str, ...], shape: Shape) -> Iterator[Column]:
+def _leaves(path: tuple[str, ...], shape: Shape) -> Iterator[OutputColumn]:
     if isinstance(shape, Object) and not shape.recursive and shape.members:
         for name, member in shape.members.items():
             yield from _leaves((*path, name), member)
     else:
-        yield Column(path, UTC if isinstance(shape, Scalar) and shape.millis else None)
+        yield OutputColumn(path, UTC if isinstance(shape, Scalar) and shape.millis else None)
 
 
-def _projected(columns: Iterable[Column], projection: Projection, served: QueryTarget) -> list[Column]:
+def _projected(
+    columns: Iterable[OutputColumn], projection: Projection, served: QueryTarget
+) -> list[OutputColumn]:
     def segments(paths: Sequence[str]) -> list[tuple[object, ...]]:
         return [tuple(resolve(served.rules.root, path, True).segments) for path in paths]
 
@@ -113,11 +115,11 @@ _FORMULA = re.compile(rf"[\t\r\n]|[\s\x00]*{_SIGN}")
 _BEFORE_FORMULA = re.compile(rf'[;\t\r\n](?=(?:[^\S\t\r\n]|["\x00])*{_SIGN})')
 
 
-def write_lines(rows: Sequence[bytes]) -> None:
+def write_json_lines(rows: Sequence[bytes]) -> None:
     write(b"\n".join([*rows, b""]))
 
 
-def write_csv(rows: Sequence[bytes], columns: Sequence[Column], *, header: bool) -> None:
+def write_csv(rows: Sequence[bytes], columns: Sequence[OutputColumn], *, header: bool) -> None:
     text = io.StringIO()
     writer = csv.writer(text)
     if header:

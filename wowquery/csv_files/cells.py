@@ -45,7 +45,7 @@ class AmbiguousNumber(ValueError):
         )
 
 
-class Notation:
+class NumberNotation:
     """How one file writes numbers. Only a number like 1.250 makes it look at the others."""
 
     def __init__(self, cells: Callable[[], Iterable[Iterable[str]]], presumes_points: bool) -> None:
@@ -86,14 +86,14 @@ class Notation:
         return "." if self._presumes_points and not decimal else None, None
 
 
-POINTS = Notation(tuple, presumes_points=True)
+POINT_NOTATION = NumberNotation(tuple, presumes_points=True)
 """For text that a program wrote, such as a folder's name."""
 
 
 CellType: TypeAlias = ValueType | Literal["identifier"]
 
-NUMBERS = ("integer", "float", "decimal")
-NULLS = frozenset({"", "NA", "N/A", "#N/A", "NULL", "NONE", "NAN", "\\N"})
+NUMBER_TYPES = ("integer", "float", "decimal")
+NULL_SPELLINGS = frozenset({"", "NA", "N/A", "#N/A", "NULL", "NONE", "NAN", "\\N"})
 EXACT_IN_A_FLOAT = 2**53
 
 _BOOLEANS = dict.fromkeys(("true", "t", "yes", "y", "1"), "true") | dict.fromkeys(
@@ -130,12 +130,12 @@ class CsvColumn:
     lists: bool = False
     """Whether a cell may also be a JSON array, which is left as it is."""
 
-    def read(self, cell: str, notation: Notation = POINTS) -> str | None:
+    def read(self, cell: str, notation: NumberNotation = POINT_NOTATION) -> str | None:
         """`ValueError`, whose text names the column and the way out, if the cell does not fit."""
         if self.type == "text" or (self.lists and cell.lstrip().startswith("[")):
             return cell or (None if self.nullable else "")
-        cell, form = cell.strip(), _FORMS[self.type]
-        if not cell or (self.type != "identifier" and cell.upper() in NULLS):
+        cell, form = cell.strip(), _FORMATS[self.type]
+        if not cell or (self.type != "identifier" and cell.upper() in NULL_SPELLINGS):
             if self.nullable:
                 return None
             reason = "has no value: give one, or declare the column as optional"
@@ -149,14 +149,14 @@ class CsvColumn:
         raise ValueError(f"the column {self.name} {reason}")
 
     def read_all(
-        self, cells: Sequence[str], notation: Notation
+        self, cells: Sequence[str], notation: NumberNotation
     ) -> tuple[Sequence[str | None], dict[str, str]]:
         """The values, and why each cell that does not fit is refused. Such a cell stays as it is."""
         if self.type == "text":
             return [cell or None for cell in cells] if self.nullable and "" in cells else cells, {}
         respelt: dict[str, str | None] = {}
         refused: dict[str, str] = {}
-        for cell in _not_plain(set(cells), _FORMS[self.type].plain):
+        for cell in _not_plain(set(cells), _FORMATS[self.type].plain):
             try:
                 respelt[cell] = self.read(cell, notation)
             except ValueError as error:
@@ -172,7 +172,7 @@ def _not_plain(cells: set[str], plain: str) -> Iterable[str]:
     return re.findall(rf"\n(?!(?:{plain})$)(.*)", text, re.ASCII | re.MULTILINE)
 
 
-def _integer(cell: str, notation: Notation) -> str:
+def _integer(cell: str, notation: NumberNotation) -> str:
     whole, point, fraction = notation.plain(cell, whole=True).partition(".")
     # Data frames write 2 as 2.0, and by then have rounded what a float cannot hold.
     if (abs(int(whole)) >= EXACT_IN_A_FLOAT and point) or fraction.strip("0"):
@@ -180,11 +180,11 @@ def _integer(cell: str, notation: Notation) -> str:
     return whole
 
 
-def _decimal(cell: str, notation: Notation) -> str:
+def _decimal(cell: str, notation: NumberNotation) -> str:
     return f"{Decimal(notation.plain(cell)):f}"
 
 
-def _float(cell: str, notation: Notation) -> str:
+def _float(cell: str, notation: NumberNotation) -> str:
     if cell.lower().lstrip("+-") in ("inf", "infinity"):
         return str(float(cell))
     if not math.isfinite(float(plain := notation.plain(cell))):
@@ -200,30 +200,30 @@ def _moment(cell: str) -> datetime:
     return datetime.fromisoformat(f"{year}-{month:0>2}-{day:0>2}T{clock}")
 
 
-def _instant(cell: str, _: Notation) -> str:
+def _instant(cell: str, _: NumberNotation) -> str:
     return (_moment(cell) if spelt_number(cell) is None else commit_time(cell)).isoformat()
 
 
-def _date(cell: str, _: Notation) -> str:
+def _date(cell: str, _: NumberNotation) -> str:
     moment = _moment(cell)
     if moment.timetz() != time():
         raise ValueError
     return moment.date().isoformat()
 
 
-def _time(cell: str, _: Notation) -> str:
+def _time(cell: str, _: NumberNotation) -> str:
     if (found := _TIME.fullmatch(cell)) is None or int(found[1]) > 23:
         raise ValueError
     return time.fromisoformat(f"{found[1]:0>2}{found[2]}").isoformat()
 
 
-def _duration(cell: str, _: Notation) -> str:
+def _duration(cell: str, _: NumberNotation) -> str:
     iso = found.expand(r"\1PT\2H\3M\4S") if (found := _STOPWATCH.fullmatch(cell)) else cell
     micros = duration_key(msgspec.convert(iso, timedelta))
     return f"{'-' if micros < 0 else ''}PT{Decimal(abs(micros)).scaleb(-6):f}S"
 
 
-def _identifier(cell: str, _: Notation) -> str:
+def _identifier(cell: str, _: NumberNotation) -> str:
     if _RESPELT_ID.fullmatch(cell):
         raise _Unfit(
             "has an id that a spreadsheet or a data frame may have respelt, as 1.0, 1,200, 1.2E+11 or NULL: "
@@ -233,13 +233,13 @@ def _identifier(cell: str, _: Notation) -> str:
 
 
 class _Form(NamedTuple):
-    read: Callable[[str, Notation], str]
+    read: Callable[[str, NumberNotation], str]
     plain: str
     """Matches only cells that are sound and need no respelling, so that most cells cost no Python call."""
     example: str
 
 
-_FORMS: Mapping[CellType, _Form] = {
+_FORMATS: Mapping[CellType, _Form] = {
     "identifier": _Form(_identifier, rf"(?!(?:{_NULL_ID})$)[\w-]+", "o-1"),
     "uuid": _Form(
         lambda cell, _: str(UUID(cell)),

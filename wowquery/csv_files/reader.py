@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 from operator import itemgetter
 from typing import NamedTuple
 
-from wowquery.csv_files.cells import NUMBERS, CsvColumn, Notation
-from wowquery.csv_files.table import Table
+from wowquery.csv_files.cells import NUMBER_TYPES, CsvColumn, NumberNotation
+from wowquery.csv_files.table import CsvTable
 from wowquery.csv_files.text_file import TextFile
-from wowquery.csv_files.totals import Totals
+from wowquery.csv_files.totals import TotalsFilter
 
 
 class CsvBatch(NamedTuple):
@@ -23,14 +23,14 @@ class CsvBatch(NamedTuple):
 
 def read_csv(file: TextFile, columns: Sequence[CsvColumn]) -> Iterator[CsvBatch]:
     """Every row, in bounded memory. `UnreadableFile` if the file is not an even table of these columns."""
-    table = Table(file, columns)
-    numbers = [itemgetter(at) for at, column in table.columns if column.type in NUMBERS]
+    table = CsvTable(file, columns)
+    numbers = [itemgetter(at) for at, column in table.columns if column.type in NUMBER_TYPES]
     # Where the comma is the decimal mark, spreadsheets part cells with something else.
-    notation = Notation(
+    notation = NumberNotation(
         lambda: (set(map(cell, rows.cells)) for rows in table.rows() for cell in numbers),
         presumes_points=table.separator == ",",
     )
-    for lines, rows, _ in map(Totals(table, notation).removed, table.rows()):
+    for lines, rows, _ in map(TotalsFilter(table, notation).removed, table.rows()):
         batch = CsvBatch(lines, {}, {})
         for at, column in table.columns:
             cells = list(map(itemgetter(at), rows))

@@ -19,7 +19,7 @@ _SEPARATORS = ",;\t|"
 _NAMES_SEPARATOR = re.compile(r'"?sep=([^"\w\r\n])"?\s*', re.IGNORECASE)
 
 
-class Rows(NamedTuple):
+class RowBlock(NamedTuple):
     lines: list[int]
     """On which each row begins."""
     cells: list[tuple[str, ...]]
@@ -36,7 +36,7 @@ class _Record(NamedTuple):
     cells: list[str]
 
 
-class Table:
+class CsvTable:
     """The header is the first row that names every required column, and it decides the separator."""
 
     def __init__(self, file: TextFile, columns: Sequence[CsvColumn]) -> None:
@@ -58,7 +58,7 @@ class Table:
             if record.separator == header.separator and record.line < header.line:
                 self._check_title(record)
 
-    def rows(self) -> Iterator[Rows]:
+    def rows(self) -> Iterator[RowBlock]:
         """Those that are not blank, a block of the file at a time. Each has the header's columns."""
         header, blocks = self._header, 0
 
@@ -83,7 +83,7 @@ class Table:
                     if following - line > 1:
                         self._check_quoted_lines(row, line)
                     if blocks != begun and rows:
-                        yield self._checked(Rows(lines, rows, last=False))
+                        yield self._checked(RowBlock(lines, rows, last=False))
                         lines, rows, begun = [], [], blocks
                     lines.append(line)
                     rows.append(tuple(row))
@@ -95,7 +95,7 @@ class Table:
                 "end a quoted cell with a quote, and double each quote within it",
             ) from None
         if rows:
-            yield self._checked(Rows(lines, rows, last=True))
+            yield self._checked(RowBlock(lines, rows, last=True))
 
     def _even_size(self, row: Sequence[str], size: int, line: int, before: Sequence[str] = ()) -> int:
         """How many cells to expect. Rows may end in more separators than the header only if they all do."""
@@ -139,7 +139,7 @@ class Table:
             return False
         return any(values)
 
-    def _checked(self, rows: Rows) -> Rows:
+    def _checked(self, rows: RowBlock) -> RowBlock:
         header = tuple(self._header.cells)
         if self.width > 1 and header in rows.cells:
             raise self.file.fault(rows.lines[rows.cells.index(header)], "it repeats the header: remove it")

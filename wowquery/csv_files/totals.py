@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from decimal import Decimal
 from operator import itemgetter
 
-from wowquery.csv_files.cells import NULLS, NUMBERS, Notation
-from wowquery.csv_files.table import Rows, Table
+from wowquery.csv_files.cells import NULL_SPELLINGS, NUMBER_TYPES, NumberNotation
+from wowquery.csv_files.table import CsvTable, RowBlock
 from wowquery.model.codec.exact import EXACT
 
 _WORDS = (
@@ -24,26 +24,26 @@ _BEGINS_AS_LABEL = re.compile(rf"({'|'.join(_WORDS)})\b", re.IGNORECASE)
 _FIGURE = re.compile(r"\W*\d[\d\W]*")
 
 
-class Totals:
+class TotalsFilter:
     """Leaves out a last row that plainly is a total. Refuses one that only may be one."""
 
-    def __init__(self, table: Table, notation: Notation) -> None:
+    def __init__(self, table: CsvTable, notation: NumberNotation) -> None:
         self._table = table
         self._notation = notation
-        self._described = [at for at, column in table.columns if column.type not in NUMBERS]
-        self._numbers = [at for at, column in table.columns if column.type in NUMBERS]
+        self._described = [at for at, column in table.columns if column.type not in NUMBER_TYPES]
+        self._numbers = [at for at, column in table.columns if column.type in NUMBER_TYPES]
         self._typed = [(at, column) for at, column in table.columns if column.type != "text"]
         self._categories: list[tuple[int, Sequence[str]]] = []
         """The first two whole rows with such a label, as in statistics that give a total beside its parts."""
 
-    def removed(self, rows: Rows) -> Rows:
+    def removed(self, rows: RowBlock) -> RowBlock:
         lines, cells, last = rows
         if not _LABELS_OR_NONE.isdisjoint(map(itemgetter(0), cells)):
             for line, row in zip(lines, cells[:-1] if last else cells, strict=False):
                 if _label(row) in _LABELS:
                     self._check_within(line, row)
         if last and self._is_total(lines[-1], cells[-1]):
-            return Rows(lines[:-1], cells[:-1], last)
+            return RowBlock(lines[:-1], cells[:-1], last)
         if last and len(self._categories) == 1 and self._is_sum(*self._categories[0], least=2):
             raise self._among_others(self._categories[0][0])
         return rows
@@ -103,7 +103,7 @@ class Totals:
 
     def _number(self, cell: str) -> Decimal:
         cell = cell.strip()
-        return Decimal(0 if cell.upper() in NULLS else self._notation.plain(cell))
+        return Decimal(0 if cell.upper() in NULL_SPELLINGS else self._notation.plain(cell))
 
     def _among_others(self, line: int) -> Exception:
         return self._table.file.fault(line, "it looks like a row of totals among the others: remove it")

@@ -11,7 +11,7 @@ Status = Literal["OPEN", "PAID", "SHIPPED", "CANCELLED"]
 
 
 @dataclass(frozen=True)
-class Line:
+class OrderLine:
     product: str
     quantity: int
     price: Decimal
@@ -23,14 +23,14 @@ class Order:
     status: Annotated[Status, Index(then=["state.total"])]
     total: Decimal
     phone: Annotated[str, Sensitive(keep_suffix=4)]
-    lines: list[Line]
+    lines: list[OrderLine]
 
 
 @dataclass(frozen=True)
 class Placed:
     customer: str
     phone: str
-    lines: list[Line]
+    lines: list[OrderLine]
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from pathlib import Path
 from random import Random
 from tempfile import TemporaryDirectory
 
-from wowquery.demo.orders import Cancelled, Line, Paid, Placed, Shipped, orders
+from wowquery.demo.orders import Cancelled, OrderLine, Paid, Placed, Shipped, orders
 from wowquery.model.commits import Commit
 from wowquery.plane import QueryPlane
 from wowquery.settings import load_settings
@@ -46,7 +46,7 @@ def commits() -> Iterator[Commit]:
         person = 1 if number == 1 else chance.randint(1, _CUSTOMERS)
         tenant, customer = TENANTS[person % 3 == 0], f"customer-{person}"
         products = chance.sample(list(_PRICES), chance.randint(1, 3))
-        lines = [Line(product, chance.randint(1, 4), Decimal(_PRICES[product])) for product in products]
+        lines = [OrderLine(product, chance.randint(1, 4), Decimal(_PRICES[product])) for product in products]
         placed = _OPENING + timedelta(hours=14 * (number - 1))
         later = _SHIPPED if number == 1 else chance.choice(_FATES)
         for day, event in enumerate((Placed(customer, f"20255501{person:02}", lines), *later)):

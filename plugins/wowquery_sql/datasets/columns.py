@@ -23,12 +23,12 @@ _BEYOND_ALL_YEARS = 2**62
 
 
 @dataclass(frozen=True)
-class Declared:
+class DeclaredColumn:
     dataset: str
     name: str
     shape: Scalar
 
-    def misfit(self, held: str, suited: Sequence[ValueType]) -> ModelError:
+    def type_mismatch(self, held: str, suited: Sequence[ValueType]) -> ModelError:
         remedy = f"declare it as {' or '.join(suited)}" if suited else "leave it out"
         return ModelError(
             f"{self.dataset}: the column {self.name} is declared as {self.shape.type}, but is {held} in the "
@@ -36,7 +36,7 @@ class Declared:
         )
 
     @property
-    def complaint(self) -> str:
+    def bad_value_message(self) -> str:
         """About a value, which is not quoted as it may be another tenant's."""
         return (
             f"{self.dataset}: the column {self.name} holds a value that is not of its declared type, "
@@ -45,21 +45,23 @@ class Declared:
 
 
 @dataclass(frozen=True)
-class Column:
+class BoundColumn:
     binding: TypedSql
     read: TypedSql | None = None
     """What is selected for a record, if not the binding. Its decoder may raise `ValueError`."""
 
 
-def columns_of(dataset: Dataset[Any]) -> list[Declared]:
+def dataset_columns(dataset: Dataset[Any]) -> list[DeclaredColumn]:
     members = dataset.rows.schema.root.members
-    return [Declared(dataset.name, name, each) for name, each in members.items() if isinstance(each, Scalar)]
+    return [
+        DeclaredColumn(dataset.name, name, each) for name, each in members.items() if isinstance(each, Scalar)
+    ]
 
 
-def declared_columns(dataset: Dataset[Any], held: Iterable[str]) -> dict[str, Declared]:
+def match_columns(dataset: Dataset[Any], held: Iterable[str]) -> dict[str, DeclaredColumn]:
     """By the table's name for each, which may differ in case."""
     names, found = list(held), {}
-    for column in columns_of(dataset):
+    for column in dataset_columns(dataset):
         name = column.name
         alike = [name] if name in names else [each for each in names if each.lower() == name.lower()]
         if len(alike) != 1 or alike[0] in found:
@@ -71,7 +73,7 @@ def declared_columns(dataset: Dataset[Any], held: Iterable[str]) -> dict[str, De
     return found
 
 
-def narrowed(
+def with_index_lookup(
     dialect: Dialect, binding: TypedSql, implied: Callable[[ComparisonOrIn, int], Sql | None]
 ) -> TypedSql:
     """Each test is joined by what it implies of the bare column, if anything, which an index can answer."""
@@ -83,15 +85,15 @@ def narrowed(
     return TypedSql(binding.sql, binding.codec, binding.nullable, native=binding.native, custom_test=test)
 
 
-def finite(dialect: Dialect, number: Sql, codec: SqlCodec) -> TypedSql:
+def finite_binding(dialect: Dialect, number: Sql, codec: SqlCodec) -> TypedSql:
     """NaN and the infinities are null. Only they differ from themselves by anything but 0."""
     key = sa.case((number.op("-", precedence=7)(number) == inline(0), number))
-    return narrowed(
+    return with_index_lookup(
         dialect, TypedSql(key, codec), partial(compare_with_slot, dialect, TypedSql(number, codec))
     )
 
 
-def moment(column: Sql, key: Sql, type_: ValueType, held: str, *, nullable: bool) -> TypedSql:
+def temporal_binding(column: Sql, key: Sql, type_: ValueType, held: str, *, nullable: bool) -> TypedSql:
     """An instant or a date, on a server that has infinite ones."""
     bounded = sa.case((sa.func.isfinite(column), key), (column.is_not(None), inline(_BEYOND_ALL_YEARS)))
     native = TypedSql(column, SqlCodec(TextCast(held), partial(_spelt, type_)), nullable)

@@ -11,7 +11,7 @@ from wowquery import Dataset, DecodeFailed, ModelError
 from wowquery.model.value_errors import withheld
 from wowquery.spi.plan import ALWAYS, Bindings, Condition, Field, Search, Select
 from wowquery.spi.store import Capabilities, Feature
-from wowquery_sql.datasets.columns import Column, Declared, declared_columns
+from wowquery_sql.datasets.columns import BoundColumn, DeclaredColumn, match_columns
 from wowquery_sql.dialect import Dialect
 from wowquery_sql.fields import Relation, Rows, Sql, TypedSql
 from wowquery_sql.records import QueryRunner, SqlRecords
@@ -23,7 +23,7 @@ CAPABILITIES = Capabilities({Feature.SEARCH: "a dataset has no index of words: f
 _ROWS_TRIED = 200
 
 
-def readings(table: str) -> list[list[str]]:
+def candidate_names(table: str) -> list[list[str]]:
     """What a declared name may mean: a table that is called just that, or else a schema and a table."""
     parts = next(csv.reader([table], delimiter="."))
     return [[table]] if parts == [table] or not all(parts) else [[table], parts]
@@ -65,11 +65,11 @@ class TableRelation(Relation):
         self,
         dataset: Dataset[Any],
         name: Sequence[str],
-        held: Mapping[str, Callable[[Sql, Declared], Column]],
+        held: Mapping[str, Callable[[Sql, DeclaredColumn], BoundColumn]],
         indexes: Iterable[Sequence[str | None]] = (),
     ) -> None:
         """`held` has the way to bind each of the table's columns."""
-        declared = declared_columns(dataset, held)
+        declared = match_columns(dataset, held)
         schema = sa.quoted_name(quoted(*name[:-1]), False) if name[:-1] else None
         columns: list[sa.ColumnClause[Any]] = [sa.column(sa.quoted_name(each, True)) for each in declared]
         self.source = sa.table(sa.quoted_name(name[-1], True), *columns, schema=schema).alias("t")
@@ -85,7 +85,7 @@ class TableRelation(Relation):
             for index in indexes
         ]
 
-    async def opened(self, reader: QueryRunner, dialect: Dialect) -> SqlRecords:
+    async def open_records(self, reader: QueryRunner, dialect: Dialect) -> SqlRecords:
         """Its records, once the first few have shown that they fit the declaration."""
         records = SqlRecords(_Discreet(reader), dialect, self, CAPABILITIES)
         try:
@@ -126,11 +126,11 @@ class TableRelation(Relation):
         raise TypeError("a dataset has no snapshots")
 
 
-def _keys(column: Declared, decode: Callable[[Any], Any], values: Sequence[Any]) -> list[Any]:
+def _keys(column: DeclaredColumn, decode: Callable[[Any], Any], values: Sequence[Any]) -> list[Any]:
     try:
         keys = [None if value is None else decode(value) for value in values]
     except ValueError:
-        raise DecodeFailed(column.complaint) from None
+        raise DecodeFailed(column.bad_value_message) from None
     shape, place = column.shape, f"{column.dataset}: the column {column.name}"
     if not shape.nullable and None in keys:
         lack = "a null, NaN or an infinity" if shape.type in ("float", "decimal") else "a null"

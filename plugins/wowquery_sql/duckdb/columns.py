@@ -10,10 +10,17 @@ import sqlalchemy as sa
 from wowquery import Dataset
 from wowquery.spi.store import ValueType
 from wowquery_sql.compiler.expressions import FLOAT
-from wowquery_sql.datasets.columns import BOOLEAN, INTEGER, Column, Declared, finite, moment
+from wowquery_sql.datasets.columns import (
+    BOOLEAN,
+    INTEGER,
+    BoundColumn,
+    DeclaredColumn,
+    finite_binding,
+    temporal_binding,
+)
 from wowquery_sql.datasets.relation import TableRelation, quoted
-from wowquery_sql.duckdb.database import MISFIT, DuckdbDatabase
-from wowquery_sql.duckdb.dialect import HELD_AS, DuckdbDialect, as_shown, decimal_binding
+from wowquery_sql.duckdb.database import BAD_VALUE_PREFIX, DuckdbDatabase
+from wowquery_sql.duckdb.dialect import SQL_TYPES, DuckdbDialect, decimal_binding, double_via_text
 from wowquery_sql.fields import Sql, SqlCodec, TypedSql
 from wowquery_sql.records import SqlRecords
 from wowquery_sql.statements import NamedType, TextCast, inline
@@ -39,32 +46,34 @@ _ONLY_NULLS = '"NULL"'
 async def table_records(database: DuckdbDatabase, dataset: Dataset[Any], name: Sequence[str]) -> SqlRecords:
     described = await database.fetch(f"DESCRIBE FROM {quoted(*name)}")
     held = {column: partial(_bound, type_) for column, type_, *_ in described}
-    return await TableRelation(dataset, name, held).opened(database, _DIALECT)
+    return await TableRelation(dataset, name, held).open_records(database, _DIALECT)
 
 
-def places_of(held: str) -> int:
+def decimal_places(held: str) -> int:
     return int(held[:-1].partition(",")[2]) if "," in held else 0
 
 
-def _bound(held: str, column: Sql, declared: Declared) -> Column:
+def _bound(held: str, column: Sql, declared: DeclaredColumn) -> BoundColumn:
     if held == _ONLY_NULLS:
-        held = HELD_AS[declared.shape.type]
+        held = SQL_TYPES[declared.shape.type]
         column = sa.cast(column, NamedType(held))
     suited = next((types for form, types in _SUITED.items() if re.fullmatch(form, held, re.DOTALL)), ())
     if declared.shape.type not in suited:
-        raise declared.misfit(held, suited)
+        raise declared.type_mismatch(held, suited)
     if declared.shape.type == "uuid" and held != "UUID":
         column = _converted(column, "UUID", declared)
     elif declared.shape.type == "integer" and held.startswith(("UBIGINT", "HUGEINT", "UHUGEINT", "DECIMAL")):
         column = _converted(column, "BIGINT", declared)
-    return Column(_binding(held, column, declared.shape.type))
+    return BoundColumn(_binding(held, column, declared.shape.type))
 
 
-def _converted(column: Sql, type_: str, declared: Declared) -> Sql:
+def _converted(column: Sql, type_: str, declared: DeclaredColumn) -> Sql:
     """DuckDB's own error would quote the value, and not name the column."""
     value: Sql = sa.Function("try", sa.cast(column, NamedType(type_)))
     refused = sa.and_(value.is_(None), column.is_not(None))
-    return sa.case((refused, sa.func.error(inline(MISFIT + declared.complaint))), else_=value)
+    return sa.case(
+        (refused, sa.func.error(inline(BAD_VALUE_PREFIX + declared.bad_value_message))), else_=value
+    )
 
 
 def _binding(held: str, column: Sql, type_: ValueType) -> TypedSql:
@@ -80,14 +89,14 @@ def _binding(held: str, column: Sql, type_: ValueType) -> TypedSql:
         case "integer":
             return TypedSql(sa.cast(column, sa.BigInteger), INTEGER)
         case "float":
-            return finite(_DIALECT, column if held == "DOUBLE" else as_shown(column), FLOAT)
+            return finite_binding(_DIALECT, column if held == "DOUBLE" else double_via_text(column), FLOAT)
         case "decimal":
-            return decimal_binding(column, places_of(held))
+            return decimal_binding(column, decimal_places(held))
         case "instant" if held in ("TIMESTAMP", "TIMESTAMP WITH TIME ZONE"):
-            return moment(column, sa.func.epoch_us(column), type_, held, nullable=True)
+            return temporal_binding(column, sa.func.epoch_us(column), type_, held, nullable=True)
         case "date":
             days = column.op("-")(sa.literal_column("DATE '1970-01-01'"))
-            return moment(column, days, type_, held, nullable=True)
+            return temporal_binding(column, days, type_, held, nullable=True)
         case "instant" if held == "TIMESTAMPTZ_NS":
             return TypedSql(sa.func.epoch_us(sa.cast(column, NamedType("TIMESTAMP_NS"))), INTEGER)
         case "instant" | "time" | "duration":

@@ -17,19 +17,19 @@ from wowquery_sql.errors import Overflow
 from wowquery_sql.fields import Rows
 from wowquery_sql.statements import Values, inline
 
-MISFIT = "wowquery: "
+BAD_VALUE_PREFIX = "wowquery: "
 """Starts an error that a statement raises itself, about a value of another type than was declared."""
 
 _ATTACHED = "SELECT database_name FROM duckdb_databases() WHERE path IS NOT NULL"
 _INTERRUPT_AGAIN = 0.005
 
 
-def listed(files: Sequence[str]) -> str:
+def _file_list(files: Sequence[str]) -> str:
     """As a list in SQL, in which no name is a pattern."""
     return f"[{', '.join(str(inline(glob.escape(file))) for file in files)}]"
 
 
-class Connection:
+class _ThreadedConnection:
     """With the thread that it runs on."""
 
     def __init__(self, driver: duckdb.DuckDBPyConnection) -> None:
@@ -53,8 +53,8 @@ class DuckdbDatabase:
         self._catalog = "memory"
         self._instance: duckdb.DuckDBPyConnection | None = None
         self._room = asyncio.Semaphore(most)
-        self._idle: list[Connection] = []
-        self._working: dict[asyncio.Future[Any], Connection] = {}
+        self._idle: list[_ThreadedConnection] = []
+        self._working: dict[asyncio.Future[Any], _ThreadedConnection] = {}
         self._exits = ExitStack()
 
     async def open(self) -> None:
@@ -97,7 +97,7 @@ class DuckdbDatabase:
         except (duckdb.CatalogException, duckdb.BinderException) as error:
             raise StorageFailed(f"{self._where}: {_first_line(error)}") from error
         except duckdb.Error as error:
-            if complaint := _first_line(error).partition(MISFIT)[2]:
+            if complaint := _first_line(error).partition(BAD_VALUE_PREFIX)[2]:
                 raise DecodeFailed(complaint) from None
             # Its other messages can quote values.
             kind = type(error).__name__
@@ -129,7 +129,7 @@ class DuckdbDatabase:
             connection.interrupt(work)
             raise
 
-    def _connection(self) -> Connection:
+    def _connection(self) -> _ThreadedConnection:
         if self._instance is None:
             raise StorageUnavailable(f"{self._where} is closed")
         if self._idle:
@@ -137,7 +137,7 @@ class DuckdbDatabase:
         driver = self._instance.cursor()
         driver.execute("SET enable_progress_bar = false")
         driver.execute(f"USE {quoted(self._catalog, 'main')}")
-        return Connection(driver)
+        return _ThreadedConnection(driver)
 
     def _free(self, work: asyncio.Future[Any]) -> None:
         connection = self._working.pop(work)

@@ -16,14 +16,14 @@ from wowquery_sql.fixed_point import ScaledSql, field_places, fixed_point, place
 from wowquery_sql.postgresql.dialect import PostgresDialect
 from wowquery_sql.statements import NamedType, TextCast, inline, operand
 
-DIGITS = 38
-HELD_AS: Mapping[ValueType, str] = {
+MAX_DIGITS = 38
+SQL_TYPES: Mapping[ValueType, str] = {
     "text": "VARCHAR",
     "uuid": "UUID",
     "boolean": "BOOLEAN",
     "integer": "BIGINT",
     "float": "DOUBLE",
-    "decimal": f"DECIMAL({DIGITS},0)",
+    "decimal": f"DECIMAL({MAX_DIGITS},0)",
     "instant": "TIMESTAMP WITH TIME ZONE",
     "date": "DATE",
     "time": "TIME",
@@ -31,24 +31,26 @@ HELD_AS: Mapping[ValueType, str] = {
 }
 
 _HUGE = TextCast("HUGEINT")
-_HELD = range(1 - 10**DIGITS, 10**DIGITS)
+_HELD = range(1 - 10**MAX_DIGITS, 10**MAX_DIGITS)
 
 
-class Fixed(TextCast):
+class _FixedDecimal(TextCast):
     """A decimal with a fixed number of places."""
 
     def __init__(self, places: int) -> None:
-        super().__init__(f"DECIMAL({DIGITS}, {places})")
+        super().__init__(f"DECIMAL({MAX_DIGITS}, {places})")
         self.places = places
 
 
-def as_shown(number: Sql) -> Sql:
+def double_via_text(number: Sql) -> Sql:
     """A direct cast makes 0.10000000149 of a FLOAT's 0.1, and rounds a long decimal twice."""
     return sa.cast(sa.cast(number, sa.Text), sa.Double)
 
 
 def decimal_binding(number: Sql, places: int) -> TypedSql:
-    codec = SqlCodec(Fixed(places), lambda units: f"{Decimal(f'{units}E-{places}'):f}", as_float=as_shown)
+    codec = SqlCodec(
+        _FixedDecimal(places), lambda units: f"{Decimal(f'{units}E-{places}'):f}", as_float=double_via_text
+    )
     return fixed_point(ScaledSql(sa.cast(number, codec.type), places), codec, _HELD)
 
 
@@ -56,9 +58,9 @@ class DuckdbDialect(PostgresDialect):
     sql = PGDialect(paramstyle="numeric_dollar")  # type: ignore[no-untyped-call]
     compares_rows = False
     integer_division = "//"
-    exact_digits = DIGITS
+    exact_digits = MAX_DIGITS
     # A column such as DECIMAL(38, 18) mostly has zeros in its last places, which leave a product no room.
-    result_places = (DIGITS, 24)
+    result_places = (MAX_DIGITS, 24)
 
     def in_list(self, value: Sql, codec: SqlCodec, slot: int | tuple[int, ...]) -> Sql:
         name = codec.type.name if isinstance(codec.type, NamedType) else codec.type.compile(self.sql)
@@ -76,11 +78,11 @@ class DuckdbDialect(PostgresDialect):
     ) -> TypedSql:
         def held(value: Value) -> int:
             type_ = bind(value).codec.type
-            return type_.places if isinstance(type_, Fixed) else 0
+            return type_.places if isinstance(type_, _FixedDecimal) else 0
 
         taken = field_places(expression, held, places)
-        if places_of(expression, taken) > DIGITS:
-            raise too_many_digits(DIGITS)
+        if places_of(expression, taken) > MAX_DIGITS:
+            raise too_many_digits(MAX_DIGITS)
 
         def leaf(node: Value | Constant) -> ScaledSql:
             if isinstance(node, Constant):
@@ -89,7 +91,7 @@ class DuckdbDialect(PostgresDialect):
             if kept < held(node):
                 cut = sa.func.trunc(value, inline(kept))
                 value = sa.case((cut != value, self.overflow(value)), else_=cut)
-            return ScaledSql(sa.cast(value, Fixed(kept)), kept)
+            return ScaledSql(sa.cast(value, _FixedDecimal(kept)), kept)
 
         return decimal_binding(*scaled_arithmetic(expression, leaf, _one))
 
@@ -101,7 +103,7 @@ class DuckdbDialect(PostgresDialect):
 
     def quotient(self, typed: TypedSql, slot: int, *, quick: bool) -> TypedSql:
         type_, value, places = typed.codec.type, typed.sql, 0
-        if isinstance(type_, Fixed):
+        if isinstance(type_, _FixedDecimal):
             value, places = sa.func.replace(sa.cast(value, sa.Text), inline("."), inline("")), type_.places
 
         def part(index: int) -> Sql:
@@ -117,22 +119,22 @@ class DuckdbDialect(PostgresDialect):
 
 def _constant(node: Constant) -> Sql:
     def spelt(number: Decimal) -> str:
-        if number.adjusted() + node.places >= DIGITS:
+        if number.adjusted() + node.places >= MAX_DIGITS:
             raise Overflow
         return f"{number:f}"
 
-    return operand(node.slot, Fixed(node.places), spelt)
+    return operand(node.slot, _FixedDecimal(node.places), spelt)
 
 
 def _one(places: int) -> Sql:
     """A product that overflows fails with `Overflow`, which a cast to more places would not."""
-    if places == DIGITS:
-        raise too_many_digits(DIGITS)
-    return sa.cast(inline(1), Fixed(places))
+    if places == MAX_DIGITS:
+        raise too_many_digits(MAX_DIGITS)
+    return sa.cast(inline(1), _FixedDecimal(places))
 
 
 def _ratio(interval: Decimal, places: int) -> list[str]:
     ratio = (Fraction(interval) * 10**places).as_integer_ratio()
-    if max(ratio) >= 10**DIGITS:
+    if max(ratio) >= 10**MAX_DIGITS:
         raise Overflow
     return list(map(str, ratio))

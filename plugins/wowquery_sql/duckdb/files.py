@@ -26,7 +26,7 @@ _NOT_PARQUET = ("No magic bytes found", "too small to be a Parquet file")
 _Stamps = dict[str, tuple[int, int, int]]
 
 
-def names_files(table: str) -> bool:
+def is_file_pattern(table: str) -> bool:
     return bool(_ending(table))
 
 

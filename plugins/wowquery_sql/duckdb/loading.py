@@ -21,11 +21,11 @@ from wowquery.csv_files.reader import read_csv
 from wowquery.csv_files.text_file import TextFile, UnreadableFile
 from wowquery.spi.store import ValueType
 from wowquery.threads import Worker
-from wowquery_sql.datasets.columns import Declared, columns_of, declared_columns
+from wowquery_sql.datasets.columns import DeclaredColumn, dataset_columns, match_columns
 from wowquery_sql.datasets.relation import quoted
-from wowquery_sql.duckdb.columns import places_of
-from wowquery_sql.duckdb.database import DuckdbDatabase, listed
-from wowquery_sql.duckdb.dialect import DIGITS, HELD_AS
+from wowquery_sql.duckdb.columns import decimal_places
+from wowquery_sql.duckdb.database import DuckdbDatabase, _file_list
+from wowquery_sql.duckdb.dialect import MAX_DIGITS, SQL_TYPES
 from wowquery_sql.statements import inline
 
 _Batch = list[int | str]
@@ -36,7 +36,7 @@ async def load_csv(
     database: DuckdbDatabase, dataset: Dataset[Any], files: Sequence[str], into: Sequence[str]
 ) -> None:
     table, staged = quoted(*into), quoted(*into[:-1], f"{into[-1]}_cells")
-    columns = {f"c{number}": each for number, each in enumerate(columns_of(dataset))}
+    columns = {f"c{number}": each for number, each in enumerate(dataset_columns(dataset))}
     texts = ", ".join(f"{name} VARCHAR" for name in columns)
     await database.run(f"CREATE OR REPLACE TABLE {staged} (file INTEGER, line BIGINT, {texts})")
     try:
@@ -63,7 +63,7 @@ def _insertion(staged: str, size: int) -> str:
     return f"INSERT INTO {staged} SELECT p1, {arrays} FROM (VALUES ({given})) batch({names})"
 
 
-def _batches(columns: Sequence[Declared], files: Sequence[str]) -> Iterator[_Batch]:
+def _batches(columns: Sequence[DeclaredColumn], files: Sequence[str]) -> Iterator[_Batch]:
     for number, name in enumerate(files):
         file, folders = TextFile(name), folder_cells(name)
         wanted = [csv_column(each, required=each.name.lower() not in folders) for each in columns]
@@ -91,7 +91,7 @@ async def _read_ahead(batches: Iterator[_Batch]) -> AsyncGenerator[_Batch, None]
 
 
 async def _conversion(
-    database: DuckdbDatabase, staged: str, text: str, declared: Declared, files: Sequence[str]
+    database: DuckdbDatabase, staged: str, text: str, declared: DeclaredColumn, files: Sequence[str]
 ) -> str:
     type_, places = declared.shape.type, 0
     if type_ == "decimal":
@@ -108,19 +108,19 @@ async def view_parquet(
     database: DuckdbDatabase, dataset: Dataset[Any], files: Sequence[str], into: Sequence[str]
 ) -> None:
     found = await database.run(
-        f"SELECT lower(name), count(DISTINCT file_name), max(scale) FROM parquet_schema({listed(files)}) "
+        f"SELECT lower(name), count(DISTINCT file_name), max(scale) FROM parquet_schema({_file_list(files)}) "
         "WHERE type IS NOT NULL GROUP BY ALL"
     )
     places = {name: most or 0 for name, _, most in found}
     folders = folder_columns(dataset, files, [name for name, count, _ in found if count == len(files)])
     partitioning = "true, hive_types_autocast = false" if folders else "false"
-    source = f"read_parquet({listed(files)}, union_by_name = true, hive_partitioning = {partitioning})"
+    source = f"read_parquet({_file_list(files)}, union_by_name = true, hive_partitioning = {partitioning})"
     held, values = await database.columns(source), []
-    for name, each in declared_columns(dataset, held).items():
+    for name, each in match_columns(dataset, held).items():
         value = column = quoted(name)
         if each.name in folders:
             value = await _from_folders(database, source, column, each)
-        elif held[name].startswith("DECIMAL") and places_of(held[name]) < places[name.lower()]:
+        elif held[name].startswith("DECIMAL") and decimal_places(held[name]) < places[name.lower()]:
             raise ModelError(
                 f"{dataset.name}: the files give the column {each.name} types that together need more than "
                 "38 digits, so it would be rounded: write them all with one type"
@@ -129,7 +129,7 @@ async def view_parquet(
     await database.run(f"CREATE OR REPLACE VIEW {quoted(*into)} AS SELECT {', '.join(values)} FROM {source}")
 
 
-async def _from_folders(database: DuckdbDatabase, source: str, column: str, declared: Declared) -> str:
+async def _from_folders(database: DuckdbDatabase, source: str, column: str, declared: DeclaredColumn) -> str:
     cell = f"coalesce(CAST({column} AS VARCHAR), '')"
     cells = await database.run(f"SELECT DISTINCT {cell} FROM {source}")
     values = {each: folder_value(declared, each) for (each,) in cells}
@@ -156,14 +156,14 @@ def folder_cells(file: str) -> dict[str, str]:
     return {name.lower(): "" if cell in _NULLS else unquote(cell) for name, _, cell in parts}
 
 
-def folder_value(declared: Declared, cell: str) -> str | None:
+def folder_value(declared: DeclaredColumn, cell: str) -> str | None:
     try:
         return csv_column(declared).read(cell)
     except ValueError as error:
         raise misnamed(declared, str(error)) from None
 
 
-def misnamed(declared: Declared, reason: str) -> ModelError:
+def misnamed(declared: DeclaredColumn, reason: str) -> ModelError:
     return ModelError(f"{declared.dataset}: in a folder called {declared.name}=..., {reason}")
 
 
@@ -184,7 +184,7 @@ def folder_columns(dataset: Dataset[Any], files: Sequence[str], held: Iterable[s
     return lacking
 
 
-def csv_column(declared: Declared, *, required: bool = True) -> CsvColumn:
+def csv_column(declared: DeclaredColumn, *, required: bool = True) -> CsvColumn:
     return CsvColumn(declared.name, declared.shape.type, declared.shape.nullable, required)
 
 
@@ -198,13 +198,14 @@ def converted(text: str, type_: ValueType, places: int) -> str:
     if type_ == "duration":
         seconds = f"CAST(translate({text}, 'PTS', '') AS DECIMAL(24, 6))"
         return f"try(to_microseconds(CAST({seconds} * 1000000 AS BIGINT)))"
-    if type_ == "decimal" and places > DIGITS:
-        return f"CASE WHEN {places_in(text)} <= {DIGITS} THEN {converted(text, type_, DIGITS)} END"
-    return f"TRY_CAST({text} AS {f'DECIMAL({DIGITS}, {places})' if type_ == 'decimal' else HELD_AS[type_]})"
+    if type_ == "decimal" and places > MAX_DIGITS:
+        return f"CASE WHEN {places_in(text)} <= {MAX_DIGITS} THEN {converted(text, type_, MAX_DIGITS)} END"
+    sql_type = f"DECIMAL({MAX_DIGITS}, {places})" if type_ == "decimal" else SQL_TYPES[type_]
+    return f"TRY_CAST({text} AS {sql_type})"
 
 
-def unheld(declared: Declared) -> str:
-    limit = f", {DIGITS} digits for the whole column" if declared.shape.type == "decimal" else ""
+def unheld(declared: DeclaredColumn) -> str:
+    limit = f", {MAX_DIGITS} digits for the whole column" if declared.shape.type == "decimal" else ""
     return (
         f"the column {declared.name} has a value beyond the range of its type, {declared.shape.type}{limit}: "
         "declare it as text"

@@ -7,10 +7,10 @@ from urllib.parse import unquote
 
 from wowquery import Dataset, SettingsError
 from wowquery.spi.store import Records, Store, StoreContext, Tables
-from wowquery_sql.datasets.relation import no_table, readings
+from wowquery_sql.datasets.relation import candidate_names, no_table
 from wowquery_sql.duckdb.columns import table_records
 from wowquery_sql.duckdb.database import DuckdbDatabase
-from wowquery_sql.duckdb.files import FileRecords, names_files
+from wowquery_sql.duckdb.files import FileRecords, is_file_pattern
 
 _LOCATED = """
     SELECT table_catalog, table_schema, table_name FROM information_schema.tables
@@ -37,10 +37,10 @@ class DuckdbStore(Store, Tables):
         return self
 
     async def table(self, dataset: Dataset[Any]) -> Records:
-        for name in readings(dataset.table):
+        for name in candidate_names(dataset.table):
             if len(name) <= 2 and (found := await self._database.fetch(_LOCATED, ["main", *name][-2:])):
                 return await table_records(self._database, dataset, found[0])
-        if not names_files(dataset.table):
+        if not is_file_pattern(dataset.table):
             raise no_table(dataset, self.context.name)
         records = FileRecords(self._database, dataset)
         self._exits.push_async_callback(records.close)

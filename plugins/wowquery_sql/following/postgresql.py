@@ -15,7 +15,7 @@ from wowquery_sql.statements import Values
 _STATEMENT_TIMEOUT = 60.0
 
 
-class PostgresServer:
+class PostgresSourceDatabase:
     dialect = PostgresDialect.sql
 
     def __init__(self, url: str, schema: str | None, table: str, column: str) -> None:

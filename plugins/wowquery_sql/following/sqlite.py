@@ -19,7 +19,7 @@ from wowquery_sql.statements import Prepared, Values, operand
 _PASSING = tuple(f"SQLITE_{name}" for name in ("BUSY", "LOCKED", "PROTOCOL", "CANTOPEN", "IOERR"))
 
 
-class SqliteServer:
+class SqliteSourceDatabase:
     """Each read has a connection of its own.
 
     So none is carried over a fork, where it would confuse the locks of the application's own connections, and

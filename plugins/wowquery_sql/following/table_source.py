@@ -25,7 +25,7 @@ from wowquery_sql.fields import Rows
 from wowquery_sql.statements import Prepared, Values, operand
 
 
-class Server(Protocol):
+class SourceDatabase(Protocol):
     """Raises `StorageUnavailable` if it cannot be reached, and `ModelError` if the table does not fit."""
 
     @property
@@ -91,7 +91,7 @@ class TableSource:
 
     def reading(self, model: AggregateType[Any]) -> Reading:
         """The column of revisions is not in the selection, so that an outbox can be given one."""
-        columns = (name for name in Row._fields[:-1] if name != "revision")
+        columns = (name for name in _EventRow._fields[:-1] if name != "revision")
         selection = {name: column for name in columns if (column := getattr(self, name))}
         selection["where"] = repr(sorted((name, str(value)) for name, value in self.where.items()))
         selection |= {"first_version": str(self.first_version), "time_unit": self.time_unit}
@@ -107,20 +107,22 @@ class TableSource:
     @asynccontextmanager
     async def connect(self, model: AggregateType[Any]) -> AsyncIterator[Source]:
         async with aclosing(self._server()) as server:
-            source = NumberedSource(EventTable(self, server, model), server.gaps, self.linger, server.counter)
+            source = NumberedSource(
+                _EventTable(self, server, model), server.gaps, self.linger, server.counter
+            )
             await source.check(model.name)
             yield source
 
-    def _server(self) -> Server:
+    def _server(self) -> SourceDatabase:
         if self._scheme == "sqlite":
-            from wowquery_sql.following.sqlite import SqliteServer
+            from wowquery_sql.following.sqlite import SqliteSourceDatabase
 
-            return SqliteServer(self._url, self.schema, self.table, self.position)
+            return SqliteSourceDatabase(self._url, self.schema, self.table, self.position)
         try:
-            from wowquery_sql.following.postgresql import PostgresServer
+            from wowquery_sql.following.postgresql import PostgresSourceDatabase
         except ImportError as error:
             raise ModelError(f"the source {self.table} needs `pip install 'wowquery[postgresql]'`") from error
-        return PostgresServer(self._url, self.schema, self.table, self.position)
+        return PostgresSourceDatabase(self._url, self.schema, self.table, self.position)
 
     @property
     def _url(self) -> str:
@@ -134,7 +136,7 @@ class TableSource:
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
-class Row(NamedTuple):
+class _EventRow(NamedTuple):
     """But for the last, each field is named as the keyword of `TableSource` that gives its column."""
 
     position: int
@@ -152,14 +154,14 @@ class Row(NamedTuple):
     is_ours: bool | None
 
 
-class EventTable:
-    def __init__(self, declared: TableSource, server: Server, model: AggregateType[Any]) -> None:
+class _EventTable:
+    def __init__(self, declared: TableSource, server: SourceDatabase, model: AggregateType[Any]) -> None:
         self._declared = declared
         self._server = server
         self._decode = declared.decode or model.event_codec.from_json
         self._ignored = {prefix + name for name in model.ignore_events for prefix in ("", f"{model.name}.")}
         self._revisions = {each.cls: each.history.revision for each in model.events.classes}
-        names = [getattr(declared, field) for field in Row._fields[:-1]]
+        names = [getattr(declared, field) for field in _EventRow._fields[:-1]]
         columns = (sa.ColumnClause[Any](name) for name in {*names, *declared.where} if name)
         table = sa.table(declared.table, *columns, schema=declared.schema)
         ours = (sa.cast(table.c[name], sa.Text) == str(value) for name, value in declared.where.items())
@@ -171,24 +173,24 @@ class EventTable:
         self._rows = Prepared(rows, server.dialect)
         self._last = Prepared(sa.select(sa.func.max(position)), server.dialect)
 
-    async def entries(self, low: int, high: int, limit: int) -> Sequence[Row]:
+    async def entries(self, low: int, high: int, limit: int) -> Sequence[_EventRow]:
         rows = await self._server.fetch(self._rows.sql, self._rows.parameters((low, high, limit)))
-        return [Row(*row) for row in rows]
+        return [_EventRow(*row) for row in rows]
 
     async def last_number(self) -> int | None:
         [(last,)] = await self._server.fetch(self._last.sql, ())
         return None if last is None else int(last)
 
-    async def commits(self, entries: Sequence[Row], run: str) -> Sequence[Committed | None]:
+    async def commits(self, entries: Sequence[_EventRow], run: str) -> Sequence[Committed | None]:
         return [self._commit(row) if row.is_ours else None for row in entries]
 
-    def number(self, entry: Row) -> int:
+    def number(self, entry: _EventRow) -> int:
         return int(entry.position)
 
-    def identity(self, entry: Row) -> bytes:
+    def identity(self, entry: _EventRow) -> bytes:
         return f"{entry.id} {entry.version} {entry.name} {entry.body!r}".encode()
 
-    def _commit(self, row: Row) -> Committed:
+    def _commit(self, row: _EventRow) -> Committed:
         declared = self._declared
         if type(row.version) is not int or row.version < declared.first_version:
             raise self._unfit(row, f"versions are whole numbers from first_version, {declared.first_version}")
@@ -204,7 +206,7 @@ class EventTable:
             operator=_unless_blank(row.operator),
         )
 
-    def _event(self, row: Row) -> RawEvent:
+    def _event(self, row: _EventRow) -> RawEvent:
         name, body = str(row.name), b"{}" if row.body is None else row.body
         body = bytes(body) if isinstance(body, bytes | memoryview) else str(body).encode()
         if self._declared.revision is None:
@@ -221,7 +223,7 @@ class EventTable:
             raise DecodeFailed(f"{name} is of revision {revision}")
         return event
 
-    def _time(self, row: Row) -> datetime | None:
+    def _time(self, row: _EventRow) -> datetime | None:
         if self._declared.time is None or isinstance(row.time, datetime):
             return row.time  # type: ignore[no-any-return]
         unit = self._declared.time_unit
@@ -232,7 +234,7 @@ class EventTable:
         except (ValueError, TypeError, OverflowError):
             raise self._unfit(row, f"its time, {row.time!r}, is neither ISO 8601 nor epoch {unit}") from None
 
-    def _unfit(self, row: Row, reason: str) -> DecodeFailed:
+    def _unfit(self, row: _EventRow, reason: str) -> DecodeFailed:
         return DecodeFailed(
             f"row {row.position} of {self._declared.table} ({row.name}, id {str(row.id)!r}, "
             f"version {row.version!r}): {reason}"

@@ -15,8 +15,15 @@ from wowquery import Dataset
 from wowquery.spi.store import Records, Tables, ValueType
 from wowquery_sql.compiler.conditions import compare_with_slot
 from wowquery_sql.compiler.expressions import FLOAT
-from wowquery_sql.datasets.columns import BOOLEAN, INTEGER, Column, Declared, finite, moment
-from wowquery_sql.datasets.relation import TableRelation, no_table, quoted, readings
+from wowquery_sql.datasets.columns import (
+    BOOLEAN,
+    INTEGER,
+    BoundColumn,
+    DeclaredColumn,
+    finite_binding,
+    temporal_binding,
+)
+from wowquery_sql.datasets.relation import TableRelation, candidate_names, no_table, quoted
 from wowquery_sql.fields import ComparisonOrIn, Rows, Sql, SqlCodec, TypedSql
 from wowquery_sql.postgresql.database import PostgresDatabase
 from wowquery_sql.postgresql.dialect import NUMERIC, PostgresDialect
@@ -68,11 +75,11 @@ class PostgresTables(Tables):
         self._database = database
 
     async def table(self, dataset: Dataset[Any]) -> Records:
-        for name in readings(dataset.table):
+        for name in candidate_names(dataset.table):
             if len(name) <= 2 and (columns := await self.fetch(_COLUMNS, [quoted(*name)], False)):
                 held = {column: partial(bound, Held(*facts)) for column, *facts in columns}
                 indexes = [index for (index,) in await self.fetch(_INDEXES, [quoted(*name)], False)]
-                return await TableRelation(dataset, name, held, indexes).opened(self, PostgresDialect())
+                return await TableRelation(dataset, name, held, indexes).open_records(self, PostgresDialect())
         raise no_table(dataset, self._store)
 
     async def fetch(self, sql: str, parameters: Values, fresh: bool) -> Rows:
@@ -101,11 +108,11 @@ class Held:
     """Whether its collation holds only identical text to be equal."""
 
 
-def bound(held: Held, column: Sql, declared: Declared) -> Column:
+def bound(held: Held, column: Sql, declared: DeclaredColumn) -> BoundColumn:
     suited = _SUITED["int8"] if _WHOLE.fullmatch(held.sized) else _SUITED.get(held.kind, ())
     if declared.shape.type not in suited:
-        raise declared.misfit(held.sized, suited)
-    return Column(_binding(held, column, declared.shape.type))
+        raise declared.type_mismatch(held.sized, suited)
+    return BoundColumn(_binding(held, column, declared.shape.type))
 
 
 def _binding(held: Held, column: Sql, type_: ValueType) -> TypedSql:
@@ -126,17 +133,19 @@ def _binding(held: Held, column: Sql, type_: ValueType) -> TypedSql:
         case "float":
             if held.sized == "numeric":
                 # With no precision, it can lie beyond the range of floats.
-                return finite(_DIALECT, _DIALECT.as_float(TypedSql(column, NUMERIC), quick=False), FLOAT)
+                return finite_binding(
+                    _DIALECT, _DIALECT.as_float(TypedSql(column, NUMERIC), quick=False), FLOAT
+                )
             # A `real` is the number that it is shown as: 0.1, not 0.10000000149.
             shown = sa.cast(column, sa.Text) if held.kind == "float4" else column
-            return finite(_DIALECT, sa.cast(shown, sa.Double), FLOAT)
+            return finite_binding(_DIALECT, sa.cast(shown, sa.Double), FLOAT)
         case "decimal":
-            return finite(_DIALECT, sa.cast(column, sa.Numeric), NUMERIC)
+            return finite_binding(_DIALECT, sa.cast(column, sa.Numeric), NUMERIC)
         case "instant":
-            return moment(column, microseconds, type_, held.kind, nullable=nullable)
+            return temporal_binding(column, microseconds, type_, held.kind, nullable=nullable)
         case "date":
             days = sa.cast(column.op("-")(sa.literal_column("DATE '1970-01-01'")), sa.BigInteger)
-            return moment(column, days, type_, held.kind, nullable=nullable)
+            return temporal_binding(column, days, type_, held.kind, nullable=nullable)
         case "time":
             # 24:00 is read as midnight.
             return TypedSql(sa.func.mod(microseconds, inline(86_400 * 10**6)), INTEGER, nullable)

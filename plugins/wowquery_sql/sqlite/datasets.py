@@ -19,8 +19,8 @@ from wowquery import Dataset, ModelError
 from wowquery.spi.store import Records, Tables, ValueType
 from wowquery_sql.compiler.conditions import compare_with_slot
 from wowquery_sql.compiler.expressions import FLOAT
-from wowquery_sql.datasets.columns import BOOLEAN, INTEGER, Column, Declared, narrowed
-from wowquery_sql.datasets.relation import TableRelation, no_table, readings
+from wowquery_sql.datasets.columns import BOOLEAN, INTEGER, BoundColumn, DeclaredColumn, with_index_lookup
+from wowquery_sql.datasets.relation import TableRelation, candidate_names, no_table
 from wowquery_sql.fields import ComparisonOrIn, Sql, SqlCodec, TypedSql
 from wowquery_sql.records import QueryRunner
 from wowquery_sql.sqlite.dataset_values import loose_key, uuid_spellings
@@ -55,14 +55,14 @@ class SqliteTables(Tables):
         [(encoding,)] = await fetch("PRAGMA encoding", (), True)
         if encoding != "UTF-8":
             raise ModelError(f"{place} is in {encoding}, which does not sort by code point: copy it to UTF-8")
-        for *schema, name in readings(dataset.table):
+        for *schema, name in candidate_names(dataset.table):
             if schema in ([], ["main"]) and (columns := await fetch(_COLUMNS, [name], True)):
                 held = {column: partial(bound, Held(type_)) for column, type_, _ in columns}
                 listed = groupby(await fetch(_INDEXES, [name], True), itemgetter(0))
                 indexes = [[column for _, column in index] for _, index in listed]
                 indexes.append([column for column, _, in_key in columns if in_key])
                 relation = TableRelation(dataset, [name], held, indexes)
-                return await relation.opened(self._reader, SqliteDialect())
+                return await relation.open_records(self._reader, SqliteDialect())
         raise no_table(dataset, self._store)
 
 
@@ -79,11 +79,11 @@ class Held:
         return next(found, "numeric" if self.type.upper() not in ("", "ANY") else "none")
 
 
-def bound(held: Held, column: Sql, declared: Declared) -> Column:
+def bound(held: Held, column: Sql, declared: DeclaredColumn) -> BoundColumn:
     type_ = declared.shape.type
     if held.affinity in ("integer", "real") and type_ not in _NUMBERS:
-        raise declared.misfit(held.type, _NUMBERS[:3])
-    other = sa.func.wow_key(column, inline(type_), inline(declared.complaint))
+        raise declared.type_mismatch(held.type, _NUMBERS[:3])
+    other = sa.func.wow_key(column, inline(type_), inline(declared.bad_value_message))
     key = sa.case(*_usual(column, type_), (column.is_not(None), other))
     binding = TypedSql(key, DECIMAL if type_ == "decimal" else _CODECS.get(type_, INTEGER))
     if type_ == "text" and held.affinity == "text":
@@ -91,7 +91,7 @@ def bound(held: Held, column: Sql, declared: Declared) -> Column:
     elif type_ == "integer" and held.affinity in ("integer", "numeric") and not declared.shape.nullable:
         binding = replace(binding, native=TypedSql(column, INTEGER))
     read = TypedSql(column, SqlCodec(column.type, decode=partial(loose_key, type_)))
-    return Column(narrowed(_DIALECT, binding, partial(_implied, held, column, type_)), read)
+    return BoundColumn(with_index_lookup(_DIALECT, binding, partial(_implied, held, column, type_)), read)
 
 
 def _usual(column: Sql, type_: ValueType) -> list[tuple[Sql, Sql]]:

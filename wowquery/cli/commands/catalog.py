@@ -21,9 +21,9 @@ from wowquery.catalog.queries import Statement
 from wowquery.catalog.tasks import CatalogTask, OnError
 from wowquery.catalog.templates import UnreadableEntity
 from wowquery.cli import options
-from wowquery.cli.failures import Mistake
-from wowquery.cli.output import Advance, as_table, progress, tell, write, write_json
-from wowquery.cli.project import Project, model_named, require_data
+from wowquery.cli.failures import CommandError
+from wowquery.cli.output import UpdateProgress, print_message, progress_bar, wants_table, write, write_json
+from wowquery.cli.project import Project, model_named, require_database
 from wowquery.csv_files.cells import CsvColumn
 from wowquery.csv_files.reader import read_csv
 from wowquery.csv_files.text_file import TextFile, UnreadableFile
@@ -52,7 +52,7 @@ async def list_(
     """List the catalogs, or the entries of one."""
     listing = CatalogListing(Project.of(context).plane().container.catalog())
     listed: Sequence[Any] = await (listing.catalogs() if catalog is None else listing.list(catalog))
-    if not as_table(format):
+    if not wants_table(format):
         write_json(encode_json(listed))
         return
     from wowquery.cli.display.reports import show_listing
@@ -65,7 +65,7 @@ async def show(
 ) -> None:
     """Show an entry without running it."""
     entry = await CatalogListing(Project.of(context).plane().container.catalog()).get(catalog, id)
-    if not as_table(format):
+    if not wants_table(format):
         write_json(encode_json(entry))
         return
     from wowquery.cli.display.reports import show_entry
@@ -100,42 +100,46 @@ async def run(
     entry = await CatalogListing(folder := plane.container.catalog()).get(catalog, id)
     _check(entry, list(fixed), file, update)
     if not update:
-        require_data(plane, [model_named(plane, entry.model or "")])
+        require_database(plane, [model_named(plane, entry.model or "")])
     async with plane:
-        access = options.trusted(plane.gateway, tenant, strong, unbounded, bodies)
+        access = options.trusted_access(plane.gateway, tenant, strong, unbounded, bodies)
         task = await Catalog(folder, plane.gateway, access).bind(
             catalog, entry.id, kind=entry.kind or "read", timeout=timeout, on_error=on_error
         )
         by_line = {0: fixed} if file is None else read_entities(file, input, task.columns(), fixed)
-        options.tell_of_hidden_bodies(task.reload().served(plane.gateway), access)
+        options.warn_of_hidden_bodies(task.reload().served(plane.gateway), access)
         try:
-            with progress(f"Running {entry.label}", "entities", beside_output=not update) as advance:
+            with progress_bar(f"Running {entry.label}", "entities", beside_output=not update) as advance:
                 await _show(_results(task, by_line, advance), format, update)
         except RunFailed as failed:
             raise _by_line(failed, list(by_line), update) from None
         except asyncio.CancelledError as interrupt:
             # The KeyboardInterrupt that takes its place has none of its notes.
             for note in getattr(interrupt, "__notes__", ()):
-                tell(note)
+                print_message(note)
             raise
     if update:
         applied = len(by_line)
         write(
-            f"Writes applied: {applied:,}.\n".encode() if as_table(format) else b'{"applied":%d}\n' % applied
+            f"Writes applied: {applied:,}.\n".encode()
+            if wants_table(format)
+            else b'{"applied":%d}\n' % applied
         )
 
 
 def _check(entry: CatalogEntry, names: Sequence[str], file: str | None, update: bool) -> None:
     if update != (entry.kind == "update"):
-        raise Mistake(f"{entry.id} is of type {entry.type}: {'leave out' if update else 'give'} --update")
+        raise CommandError(
+            f"{entry.id} is of type {entry.type}: {'leave out' if update else 'give'} --update"
+        )
     taken = ", ".join(entry.placeholders) or "none"
     if unknown := [name for name in names if name not in entry.placeholders]:
-        raise Mistake(f"{entry.id} has no placeholder {unknown[0]!r}; it has {taken}")
+        raise CommandError(f"{entry.id} has no placeholder {unknown[0]!r}; it has {taken}")
     if file is not None and not entry.placeholders:
-        raise Mistake(f"{entry.id} has no placeholders, so it takes no entities: leave out {file}")
+        raise CommandError(f"{entry.id} has no placeholders, so it takes no entities: leave out {file}")
 
 
-async def _results(task: CatalogTask, by_line: dict[int, Any], advance: Advance) -> AsyncIterator[Any]:
+async def _results(task: CatalogTask, by_line: dict[int, Any], advance: UpdateProgress) -> AsyncIterator[Any]:
     lines, done = list(by_line), 0
 
     def place(index: int) -> str:
@@ -150,7 +154,7 @@ async def _results(task: CatalogTask, by_line: dict[int, Any], advance: Advance)
 
 
 async def _show(results: AsyncIterator[Any], format: StrEnum | None, update: bool) -> None:
-    if update or not as_table(format):
+    if update or not wants_table(format):
         async for result in results:
             write(encode_json(result) + b"\n")
         return
@@ -167,13 +171,13 @@ async def _show(results: AsyncIterator[Any], format: StrEnum | None, update: boo
     show_results(rows)
 
 
-def _by_line(failed: RunFailed, lines: Sequence[int], update: bool) -> Mistake:
+def _by_line(failed: RunFailed, lines: Sequence[int], update: bool) -> CommandError:
     """Every failure, unless an update stored nothing: then the whole file is to be run again."""
     shown = failed.failures if failed.applied or not update else failed.failures[:_MOST_SHOWN]
     faults = [f"line {lines[each.index]}: {each.error}".removeprefix("line 0: ") for each in shown]
     if more := len(failed.failures) - len(shown):
         faults.append(f"... and {more:,} more")
-    mistake = Mistake("\n".join(faults))
+    mistake = CommandError("\n".join(faults))
     if update:
         mistake.add_note(f"Writes applied: {failed.applied:,}. {failed.sequel}")
     return mistake
@@ -184,7 +188,7 @@ def read_settings(pairs: Sequence[str]) -> dict[str, str]:
     for pair in pairs:
         name, equals, value = pair.partition("=")
         if not equals or name in values:
-            raise Mistake(
+            raise CommandError(
                 f"--set {quote_name(name)} is {'repeated' if equals else 'not written as NAME=VALUE'}"
             )
         values[name] = value
@@ -207,7 +211,7 @@ def read_entities(
             return dict(_rows(file, [each for each in columns if each.name not in fixed], fixed))
         return dict(_lines(file, fixed))
     except UnreadableFile as error:
-        raise Mistake(str(error)) from None
+        raise CommandError(str(error)) from None
 
 
 def _lines(file: TextFile, fixed: dict[str, str]) -> Iterator[tuple[int, Any]]:

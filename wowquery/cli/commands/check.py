@@ -8,8 +8,8 @@ import typer
 
 from wowquery.cli import options
 from wowquery.cli.commands.followers import Names
-from wowquery.cli.output import as_table, inert, progress, write, write_json
-from wowquery.cli.project import Project, aggregates_named, override_ddl, require_data
+from wowquery.cli.output import escape_controls, progress_bar, wants_table, write, write_json
+from wowquery.cli.project import Project, aggregates_named, override_ddl, require_database
 from wowquery.model.aggregate import AggregateType
 from wowquery.model.codec.exact import encode_json
 from wowquery.repository import Placement
@@ -31,7 +31,7 @@ async def check(
     plane = Project.of(context).plane(follow=False)
     models = aggregates_named(plane, names)
     override_ddl(plane, "none")
-    require_data(plane, models)
+    require_database(plane, models)
     stores, layout = plane.container.stores(), plane.container.layout()
     placements = {model: placement_of(layout.aggregates[model.name], stores) for model in models}
     async with AsyncExitStack() as exits:
@@ -39,8 +39,10 @@ async def check(
             exits.push_async_callback(store.close)
             await store.open()
         checks = [await _check(model, placement, replay) for model, placement in placements.items()]
-    if as_table(format):
-        write("".join(f"{inert(line)}\n" for each in checks for line in _lines(each, replay)).encode())
+    if wants_table(format):
+        write(
+            "".join(f"{escape_controls(line)}\n" for each in checks for line in _lines(each, replay)).encode()
+        )
     else:
         write_json(encode_json(checks))
     if not all(each.passed for each in checks):
@@ -48,7 +50,7 @@ async def check(
 
 
 async def _check(model: AggregateType[Any], placement: Placement, replay: bool) -> ModelCheck:
-    with progress(f"Checking {model.name}", "commits") as advance:
+    with progress_bar(f"Checking {model.name}", "commits") as advance:
         return await check_model(model, placement, replay, lambda done, total: advance(done, total, done))
 
 

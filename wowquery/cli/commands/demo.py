@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from wowquery.cli.commands.serve import LOOPBACK, Port, run_server
-from wowquery.cli.output import tell, write
+from wowquery.cli.output import print_message, write
 from wowquery.demo.shop import TENANTS, open_shop
 from wowquery.model.caller import Caller
 
@@ -48,7 +48,9 @@ def _serve(port: int) -> None:
         return callers.get(request.headers.get("authorization", ""))
 
     def announce(url: str) -> None:
-        tell(f"Serving the shop at {url}. Stop with Ctrl-C. These read it as the tenant {TENANTS[0]}:\n")
+        print_message(
+            f"Serving the shop at {url}. Stop with Ctrl-C. These read it as the tenant {TENANTS[0]}:\n"
+        )
         write(f"{url}/wow/console#token={token}\n\n".encode())
         write(_CURL.format(url=url, authorization=authorization).encode())
 

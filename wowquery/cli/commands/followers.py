@@ -9,9 +9,17 @@ from typing import Annotated
 import typer
 
 from wowquery.cli import options
-from wowquery.cli.failures import Mistake
-from wowquery.cli.output import as_table, inert, progress, show_logs, tell, write, write_json
-from wowquery.cli.project import Project, aggregates_named, require_data
+from wowquery.cli.failures import CommandError
+from wowquery.cli.output import (
+    escape_controls,
+    print_message,
+    progress_bar,
+    show_logs,
+    wants_table,
+    write,
+    write_json,
+)
+from wowquery.cli.project import Project, aggregates_named, require_database
 from wowquery.model.codec.exact import encode_json
 from wowquery.plane import QueryPlane
 
@@ -22,7 +30,7 @@ Names = Annotated[
 
 
 @dataclass(frozen=True)
-class Rebuilt:
+class RebuildReport:
     model: str
     commits: int
     pruned: list[str]
@@ -38,11 +46,11 @@ async def status(context: typer.Context, names: Names = None, format: options.Fo
     """Show each model's commits, position, lag and last error."""
     plane = Project.of(context).plane(follow=False)
     models = aggregates_named(plane, names)
-    require_data(plane, models)
+    require_database(plane, models)
     async with plane:
         every = await plane.status()
     statuses = [every[model.name] for model in models]
-    if as_table(format):
+    if wants_table(format):
         from wowquery.cli.display.reports import show_status
 
         show_status(statuses)
@@ -64,7 +72,7 @@ async def rebuild(
     """Replay the log beside the live snapshots, then swap them."""
     plane = Project.of(context).plane(follow=False)
     models = aggregates_named(plane, names)
-    require_data(plane, models)
+    require_database(plane, models)
     try:
         async with plane:
             done = [await _rebuild(plane, model.name, prune, reread) for model in models]
@@ -72,8 +80,8 @@ async def rebuild(
         interrupt = KeyboardInterrupt()
         interrupt.add_note("The live snapshots still answer. Run it again to go on from where it stopped.")
         raise interrupt from None
-    if as_table(format):
-        write("".join(f"{inert(str(it))}\n" for it in done).encode())
+    if wants_table(format):
+        write("".join(f"{escape_controls(str(it))}\n" for it in done).encode())
     else:
         write_json(encode_json(done))
     if any(it.set_aside for it in done):
@@ -84,28 +92,28 @@ async def follow(context: typer.Context) -> None:
     """Run the followers, and nothing else, until SIGINT or SIGTERM."""
     plane = Project.of(context).plane(follow=True)
     if not (models := aggregates_named(plane, None)):
-        raise Mistake("there is nothing to follow: every model is a dataset")
+        raise CommandError("there is nothing to follow: every model is a dataset")
     show_logs()
     following = asyncio.create_task(_follow(plane, ", ".join(model.name for model in models)))
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: following.get_loop().call_soon_threadsafe(following.cancel))
     with suppress(asyncio.CancelledError):
         await following
-    tell("Stopped.")
+    print_message("Stopped.")
 
 
-async def _rebuild(plane: QueryPlane, name: str, prune: bool, reread: bool) -> Rebuilt:
-    with progress(f"Rebuilding {name}", "commits") as advance:
+async def _rebuild(plane: QueryPlane, name: str, prune: bool, reread: bool) -> RebuildReport:
+    with progress_bar(f"Rebuilding {name}", "commits") as advance:
         await plane.rebuild(
             name, reread=reread, on_progress=lambda position, head: advance(position, head, position)
         )
     status = (await plane.status())[name]
     pruned = await plane.prune(name) if prune and not status.set_aside else []
-    return Rebuilt(name, status.commits, pruned, status.set_aside_total)
+    return RebuildReport(name, status.commits, pruned, status.set_aside_total)
 
 
 async def _follow(plane: QueryPlane, names: str) -> None:
-    tell(f"Catching up with {names}.")
+    print_message(f"Catching up with {names}.")
     async with plane:
-        tell("Following. Stop with Ctrl-C or SIGTERM.")
+        print_message("Following. Stop with Ctrl-C or SIGTERM.")
         await asyncio.Event().wait()

@@ -6,8 +6,8 @@ import msgspec
 import typer
 
 from wowquery.cli import options
-from wowquery.cli.output import Format, as_table, write, write_json
-from wowquery.cli.project import Project, aggregate_named, require_data
+from wowquery.cli.output import OutputFormat, wants_table, write, write_json
+from wowquery.cli.project import Project, aggregate_named, require_database
 from wowquery.handlers.arguments import json_arguments
 from wowquery.model.codec.exact import encode_json
 from wowquery.model.commits import Receipt
@@ -42,14 +42,14 @@ async def ask(
     """Ask an aggregate or a workflow's run a named query."""
     plane, given = Project.of(context).plane(), json_arguments(options.read_json(args))
     model = aggregate_named(plane, name)
-    require_data(plane, [model])
+    require_database(plane, [model])
     async with plane:
-        access = options.trusted(plane.gateway, tenant, strong, unbounded)
-        with options.hinting(tenant):
+        access = options.trusted_access(plane.gateway, tenant, strong, unbounded)
+        with options.suggesting_tenant(tenant):
             reply = (
                 await plane.container.named_queries().prepare(model, id, query, given, access).json(reject)
             )
-    if as_table(format) and reply.startswith(b'"'):
+    if wants_table(format) and reply.startswith(b'"'):
         write(msgspec.json.decode(reply).removesuffix("\n").encode() + b"\n")
     else:
         write_json(reply)
@@ -72,7 +72,7 @@ async def start(
     model = aggregate_named(plane, name)
     chosen = _given(tenant=tenant, owner=owner, space=space, request_id=request_id, operator=operator)
     async with plane:
-        with options.hinting(tenant):
+        with options.suggesting_tenant(tenant):
             _show(await plane.start(model, id, given, **chosen), f"{name} {id!r}", format)
 
 
@@ -90,10 +90,10 @@ async def signal(
     """Send a signal to a run of a workflow."""
     plane, given = Project.of(context).plane(), json_arguments(options.read_json(args))
     model = aggregate_named(plane, name)
-    require_data(plane, [model])
+    require_database(plane, [model])
     chosen = _given(tenant=tenant, request_id=request_id, operator=operator)
     async with plane:
-        with options.hinting(tenant):
+        with options.suggesting_tenant(tenant):
             _show(await plane.signal(model, id, signal, given, **chosen), f"{name} {id!r}", format)
 
 
@@ -101,8 +101,8 @@ def _given(**chosen: str | None) -> CommitOptions:
     return cast(CommitOptions, {name: value for name, value in chosen.items() if value is not None})
 
 
-def _show(receipt: Receipt, which: str, format: Format | None) -> None:
-    if as_table(format):
+def _show(receipt: Receipt, which: str, format: OutputFormat | None) -> None:
+    if wants_table(format):
         write(f"Stored version {receipt.version} of {which}.\n".encode())
     else:
         write_json(encode_json(receipt))

@@ -9,12 +9,12 @@ from typing import Annotated, BinaryIO
 import typer
 
 from wowquery.cli import options
-from wowquery.cli.failures import Mistake
-from wowquery.cli.importing.importer import Importer
-from wowquery.cli.importing.input_file import FileRefused, Source, survey
-from wowquery.cli.importing.lines import LineReader
-from wowquery.cli.importing.resuming import Intent
-from wowquery.cli.output import as_table, write, write_json
+from wowquery.cli.failures import CommandError
+from wowquery.cli.importing.importer import FileImporter
+from wowquery.cli.importing.input_file import FileRefused, InputFile, survey
+from wowquery.cli.importing.lines import LineParser
+from wowquery.cli.importing.resuming import ImportFlags
+from wowquery.cli.output import wants_table, write, write_json
 from wowquery.cli.project import Project, aggregate_named
 from wowquery.model.codec.exact import encode_json
 from wowquery.settings import AggregateProperties
@@ -40,18 +40,18 @@ def import_(
     _check(file, skip_stored, new)
     plane = Project.of(context).plane()
     model = aggregate_named(plane, name)
-    reader = LineReader(model, plane.settings.aggregates.get(name, AggregateProperties()).tenant)
-    with _opened(file) as given, closing(Source()) as source:
-        importer = Importer(plane, reader, source)
+    reader = LineParser(model, plane.settings.aggregates.get(name, AggregateProperties()).tenant)
+    with _opened(file) as given, closing(InputFile()) as source:
+        importer = FileImporter(plane, reader, source)
         try:
             # Outside the event loop, so that Ctrl-C is heard while the input keeps us waiting.
             source.fill(given)
-            asyncio.run(importer.run(survey(source, reader), Intent(skip_stored, new, skip_erased)))
+            asyncio.run(importer.run(survey(source, reader), ImportFlags(skip_stored, new, skip_erased)))
         except BaseException as error:
             error.add_note("Nothing was written." if isinstance(error, FileRefused) else importer.account())
             raise
     stored, skipped, erased = importer.stored, importer.skipped, importer.erased
-    if as_table(format):
+    if wants_table(format):
         reasons = {"already stored": skipped - erased, "of erased aggregates": erased}
         counts = " and ".join(f"{count:,} {reason}" for reason, count in reasons.items() if count)
         already = f", and skipped {counts}" if skipped else ""
@@ -62,9 +62,11 @@ def import_(
 
 def _check(file: str, skip_stored: bool, new: str | None) -> None:
     if skip_stored and new is not None:
-        raise Mistake("give only one of --skip-stored and --new")
+        raise CommandError("give only one of --skip-stored and --new")
     if new == "" or (new and file == "-" and sys.stdin.isatty()):
-        raise Mistake("--new takes a name for this import, and then the file: --new february february.jsonl")
+        raise CommandError(
+            "--new takes a name for this import, and then the file: --new february february.jsonl"
+        )
 
 
 def _opened(file: str) -> BinaryIO:

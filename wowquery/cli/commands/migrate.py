@@ -10,7 +10,15 @@ from typing import Any
 import typer
 
 from wowquery.cli import options
-from wowquery.cli.output import Advance, as_table, inert, progress, show_logs, write, write_json
+from wowquery.cli.output import (
+    UpdateProgress,
+    escape_controls,
+    progress_bar,
+    show_logs,
+    wants_table,
+    write,
+    write_json,
+)
 from wowquery.cli.project import Project, models_of, override_ddl
 from wowquery.model.codec.exact import encode_json
 from wowquery.plane import QueryPlane
@@ -20,7 +28,7 @@ _REDRAW = 0.1
 
 
 @dataclass(frozen=True)
-class Outcome:
+class MigrationReport:
     migrated: list[str]
     """The stores that held an older format."""
     commits: dict[str, int]
@@ -42,7 +50,7 @@ async def migrate(context: typer.Context, format: options.FormatOption = None) -
     override_ddl(plane, "auto")
     show_logs()
     try:
-        with progress("Migrating", "commits") as advance, _listening() as migrations:
+        with progress_bar("Migrating", "commits") as advance, _listening() as migrations:
             showing = asyncio.create_task(_show(advance, migrations, plane.container.repositories()))
             try:
                 commits = await _build(plane)
@@ -52,9 +60,9 @@ async def migrate(context: typer.Context, format: options.FormatOption = None) -
         interrupt = KeyboardInterrupt()
         interrupt.add_note("Run it again to go on from where it stopped.")
         raise interrupt from None
-    outcome = Outcome(migrations.stores, commits)
-    if as_table(format):
-        write("".join(f"{inert(line)}\n" for line in outcome.lines()).encode())
+    outcome = MigrationReport(migrations.stores, commits)
+    if wants_table(format):
+        write("".join(f"{escape_controls(line)}\n" for line in outcome.lines()).encode())
     else:
         write_json(encode_json(outcome))
 
@@ -95,7 +103,9 @@ def _listening() -> Iterator[_Migrations]:
         logger.setLevel(level)
 
 
-async def _show(advance: Advance, migrations: _Migrations, repositories: Sequence[Repository[Any]]) -> None:
+async def _show(
+    advance: UpdateProgress, migrations: _Migrations, repositories: Sequence[Repository[Any]]
+) -> None:
     """The bar is of the log that is being migrated, and then of the generations that have been opened."""
     while True:
         done, total = migrations.progress

@@ -12,9 +12,9 @@ import typer
 from msgspec import structs
 
 from wowquery.cli import options
-from wowquery.cli.output import as_table, progress, tell, write_json
-from wowquery.cli.project import Project, model_named, require_data
-from wowquery.cli.tabular import columns_of, page_footer, rows_of, write_csv, write_lines
+from wowquery.cli.output import print_message, progress_bar, wants_table, write_json
+from wowquery.cli.project import Project, model_named, require_database
+from wowquery.cli.tabular import answer_columns, answer_rows, page_footer, write_csv, write_json_lines
 from wowquery.errors import InvalidQuery
 from wowquery.gateway.answers import Answer
 from wowquery.gateway.gateway import Gateway
@@ -54,19 +54,19 @@ async def query(
     """Run a query, and show or export its answer."""
     asked, plane = options.read_query(text), Project.of(context).plane()
     model = model_named(plane, name)
-    require_data(plane, [model])
+    require_database(plane, [model])
     async with plane:
         gateway = plane.gateway
-        served = options.records_of(gateway, model, events)
-        access = options.trusted(gateway, tenant, strong, unbounded, bodies)
+        served = options.query_target(gateway, model, events)
+        access = options.trusted_access(gateway, tenant, strong, unbounded, bodies)
         if format in (QueryFormat.JSONL, QueryFormat.CSV):
             await _export(gateway, served, asked, access, format)
-        elif as_table(format):
+        elif wants_table(format):
             await _draw(gateway, served, asked, access)
         else:
             write_json((await _answer(gateway, served, asked, access)).json())
         if isinstance(asked, RecordQuery):
-            options.tell_of_hidden_bodies(served, access)
+            options.warn_of_hidden_bodies(served, access)
 
 
 async def _answer(gateway: Gateway, served: QueryTarget, asked: Query, access: Access) -> Answer:
@@ -77,7 +77,7 @@ async def _answer(gateway: Gateway, served: QueryTarget, asked: Query, access: A
             error.add_note("--format jsonl and --format csv export any number of rows.")
         raise
     if answer.truncated:
-        tell(f"More rows match: {access.setting('default-list-size')} cut the list short.")
+        print_message(f"More rows match: {access.setting('default-list-size')} cut the list short.")
     return answer
 
 
@@ -94,14 +94,14 @@ async def _export(
     gateway: Gateway, served: QueryTarget, asked: Query, access: Access, format: QueryFormat
 ) -> None:
     written = 0
-    with progress("Exporting", "rows", beside_output=True) as advance:
+    with progress_bar("Exporting", "rows", beside_output=True) as advance:
         async with aclosing(_chunks(gateway, served, asked, access)) as chunks:
             async for chunk in chunks:
-                rows = rows_of(chunk)
+                rows = answer_rows(chunk)
                 if format is QueryFormat.JSONL:
-                    write_lines(rows)
+                    write_json_lines(rows)
                 elif rows or not written:
-                    write_csv(rows, columns_of(asked, served), header=not written)
+                    write_csv(rows, answer_columns(asked, served), header=not written)
                 written += len(rows)
                 advance(written, None, written)
 
@@ -116,7 +116,7 @@ async def _chunks(
     else:
         yield (answer := await _answer(gateway, served, asked, access))
         if (footer := page_footer(asked, answer)) is not None:
-            tell(footer)
+            print_message(footer)
 
 
 async def explain(
@@ -133,12 +133,12 @@ async def explain(
     """Show how a query would run, and the index that would speed it up."""
     asked, plane = options.read_query(text), Project.of(context).plane()
     model = model_named(plane, name)
-    require_data(plane, [model])
+    require_database(plane, [model])
     async with plane:
         gateway = plane.gateway
-        access = options.trusted(gateway, tenant, strong, unbounded, bodies)
-        explanation = await gateway.explain(options.records_of(gateway, model, events), asked, access)
-    if as_table(format):
+        access = options.trusted_access(gateway, tenant, strong, unbounded, bodies)
+        explanation = await gateway.explain(options.query_target(gateway, model, events), asked, access)
+    if wants_table(format):
         from wowquery.cli.display.reports import show_explanation
 
         show_explanation(explanation)

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from wowquery.cli.failures import Mistake
-from wowquery.cli.output import tell
+from wowquery.cli.failures import CommandError
+from wowquery.cli.output import print_message
 from wowquery.cli.project import Project, models_of
 from wowquery.plane import QueryPlane
 
@@ -39,9 +39,11 @@ def serve(
     plane = Project.of(context).plane(serves=True)
     names = ", ".join(model.name for model in models_of(plane))
     if not plane.settings.query.enabled:
-        raise Mistake("wow.query.enabled is off, so there are no routes to serve")
+        raise CommandError("wow.query.enabled is off, so there are no routes to serve")
     logging.getLogger("uvicorn.access").setLevel(logging.INFO if access_log else logging.WARNING)
-    run_server(plane, None, host, port, lambda url: tell(f"Serving {names} at {url}. Stop with Ctrl-C."))
+    run_server(
+        plane, None, host, port, lambda url: print_message(f"Serving {names} at {url}. Stop with Ctrl-C.")
+    )
 
 
 def run_server(
@@ -55,7 +57,7 @@ def run_server(
     logging.getLogger("wowquery.audit").setLevel(logging.INFO)
     with _listener(host, port) as listener, asyncio.Runner(loop_factory=_new_loop) as runner:
         runner.run(_serve(opening, caller, listener, announce))
-    tell("Stopped.")
+    print_message("Stopped.")
 
 
 def _new_loop() -> asyncio.AbstractEventLoop:
@@ -95,12 +97,14 @@ async def _serve(
 
 def _listener(host: str, port: int) -> socket.socket:
     if not host:
-        raise Mistake("--host is empty: give an address, such as 0.0.0.0 for every interface")
+        raise CommandError("--host is empty: give an address, such as 0.0.0.0 for every interface")
     try:
         listener = socket.create_server(
             (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
         )
     except OSError as error:
-        raise Mistake(f"cannot listen on {host}, port {port}: {error.strerror}. Try another --port") from None
+        raise CommandError(
+            f"cannot listen on {host}, port {port}: {error.strerror}. Try another --port"
+        ) from None
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
     return listener

@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 
 from wowquery.cli import options
-from wowquery.cli.failures import Mistake
-from wowquery.cli.output import as_table, write_json
+from wowquery.cli.failures import CommandError
+from wowquery.cli.output import wants_table, write_json
 from wowquery.cli.project import Project, models_of
 from wowquery.errors import SettingsError
 from wowquery.model.codec.exact import encode_json
@@ -28,10 +28,10 @@ def config(
     every = list_settings(plane.settings, _options_types(plane))
     listed = [it for it in every if part.lower().replace("_", "-") in it.key.lower().replace("_", "-")]
     if not listed:
-        raise Mistake(f"no setting has {part!r} in its key")
+        raise CommandError(f"no setting has {part!r} in its key")
     if changed:
         listed = [it for it in listed if it.origin != "default"]
-    if as_table(format):
+    if wants_table(format):
         from wowquery.cli.display.reports import show_settings
 
         show_settings(listed)
@@ -46,7 +46,7 @@ def wiring(context: typer.Context, format: options.FormatOption = None) -> None:
     plane = Project.of(context).plane()
     models_of(plane)
     parts = wiring_of(plane.container)
-    if as_table(format):
+    if wants_table(format):
         from wowquery.cli.display.reports import show_wiring
 
         show_wiring(parts)

@@ -10,10 +10,10 @@ from typing import Annotated, Any
 import typer
 
 from wowquery.cli import options
-from wowquery.cli.failures import Mistake
-from wowquery.cli.output import as_table, tell, write_json
-from wowquery.cli.project import Project, aggregate_named, require_data
-from wowquery.cli.tabular import Row
+from wowquery.cli.failures import CommandError
+from wowquery.cli.output import print_message, wants_table, write_json
+from wowquery.cli.project import Project, aggregate_named, require_database
+from wowquery.cli.tabular import JsonRow
 from wowquery.errors import InvalidQuery, NotFound
 from wowquery.gateway.aggregate_read import AggregateRead
 from wowquery.language.queries import SingleQuery
@@ -41,26 +41,26 @@ async def state(
 ) -> None:
     """Show an aggregate's timeline: each commit, and what it changed."""
     if (version is not None) + (at is not None) + (from_version > 1 or to_version is not None) > 1:
-        raise Mistake("give only one of --version, --at, and --from-version with --to-version")
+        raise CommandError("give only one of --version, --at, and --from-version with --to-version")
     plane = Project.of(context).plane()
     model = aggregate_named(plane, name)
-    require_data(plane, [model])
+    require_database(plane, [model])
     which = f"{name} {id!r}" + ("" if tenant is None else f" in tenant {tenant!r}")
     async with plane:
         gateway = plane.gateway
-        access = options.trusted(gateway, tenant, strong, unbounded, bodies)
+        access = options.trusted_access(gateway, tenant, strong, unbounded, bodies)
         read = gateway.read_aggregate(model, id, access)
-        with options.hinting(tenant):
+        with options.suggesting_tenant(tenant):
             if version is None and at is None:
                 commits = await _timeline(read, from_version, to_version)
                 if commits is None:
                     raise NotFound(f"there is no {which}")
-                _show_timeline(commits, as_table(format))
-                if not as_table(format):
-                    options.tell_of_hidden_bodies(gateway.target(model, "events"), access)
+                _show_timeline(commits, wants_table(format))
+                if not wants_table(format):
+                    options.warn_of_hidden_bodies(gateway.target(model, "events"), access)
             elif (answer := await read.get(version, at, None)) is None:
                 raise NotFound(f"there is no {which} at {at or f'version {version}'}")
-            elif as_table(format):
+            elif wants_table(format):
                 from wowquery.cli.display.answers import show_answer
 
                 show_answer(SingleQuery(), gateway.target(model, "snapshot"), answer)
@@ -68,7 +68,7 @@ async def state(
                 write_json(answer.json())
 
 
-async def _timeline(read: AggregateRead, first: int, last: int | None) -> list[Row] | None:
+async def _timeline(read: AggregateRead, first: int, last: int | None) -> list[JsonRow] | None:
     """It starts one commit early, to know what the first one changed."""
     try:
         trace = await read.history(max(first - 1, 1), last, None)
@@ -79,18 +79,18 @@ async def _timeline(read: AggregateRead, first: int, last: int | None) -> list[R
     if trace is None:
         return None
     if trace.truncated:
-        tell("There are more commits: see them with --from-version, or give --unbounded.")
+        print_message("There are more commits: see them with --from-version, or give --unbounded.")
     return [
         commit for commit in with_changes(decode_json(trace.json())["commits"]) if commit["version"] >= first
     ]
 
 
-def _show_timeline(commits: list[Row], table: bool) -> None:
+def _show_timeline(commits: list[JsonRow], table: bool) -> None:
     if table:
-        from wowquery.cli.display.answers import timeline
+        from wowquery.cli.display.answers import timeline_table
         from wowquery.cli.display.console import show
 
-        show(timeline(commits))
+        show(timeline_table(commits))
     else:
         write_json(encode_json({"commits": commits}))
 
@@ -98,16 +98,16 @@ def _show_timeline(commits: list[Row], table: bool) -> None:
 _WATCHED = ("state", "ownerId", "spaceId", "deleted")
 
 
-def with_changes(commits: Sequence[Row]) -> Iterator[Row]:
+def with_changes(commits: Sequence[JsonRow]) -> Iterator[JsonRow]:
     """Each commit with `changes` from the one before. It compares masked states, so it uncovers nothing."""
-    before: Row = {"deleted": False}
+    before: JsonRow = {"deleted": False}
     for commit in commits:
         changes = [change for name in _WATCHED for change in _changes(name, before.get(name), commit[name])]
         yield commit | {"changes": changes}
         before = commit
 
 
-def _changes(path: str, before: Any, after: Any) -> Iterator[Row]:
+def _changes(path: str, before: Any, after: Any) -> Iterator[JsonRow]:
     if isinstance(after, dict) and after and isinstance(before, dict | None):
         old = before or {}
         for name in old | after:

@@ -17,8 +17,26 @@ from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from wowquery.cli.display.console import cell, cells, console, counted, is_number, note, plain, show, table
-from wowquery.cli.tabular import Column, Row, columns_of, group_columns, page_footer, rows_of, total_of
+from wowquery.cli.display.console import (
+    cell,
+    column_cells,
+    console,
+    counted,
+    is_number,
+    new_table,
+    note,
+    plain,
+    show,
+)
+from wowquery.cli.tabular import (
+    JsonRow,
+    OutputColumn,
+    answer_columns,
+    answer_rows,
+    group_columns,
+    page_footer,
+    total_text,
+)
 from wowquery.gateway.answers import Answer
 from wowquery.gateway.targets import QueryTarget
 from wowquery.language.aggregation import DateHistogramGroup, Group
@@ -31,13 +49,13 @@ _LEADING = ("tenantId", "aggregateId", "version", "commitTime", "state", "events
 
 def show_answer(query: Query, served: QueryTarget, answer: Answer, preview: int | None = None) -> None:
     """Only the first `preview` rows are shown."""
-    rows = [decode_json(row) for row in rows_of(answer)[:preview]]
+    rows = [decode_json(row) for row in answer_rows(answer)[:preview]]
     if isinstance(query, CountQuery):
-        show(plain(total_of(answer)))
+        show(plain(total_text(answer)))
     elif isinstance(query, AggregateQuery):
-        show(*(groups(query, rows) if rows else [note("No groups")]))
+        show(*(_groups_table(query, rows) if rows else [note("No groups")]))
     elif isinstance(query, SingleQuery):
-        show(record(columns_of(query, served), rows[0]))
+        show(_record_table(answer_columns(query, served), rows[0]))
     else:
         show(*(_listed(query, served, rows) if rows else ()))
         if len(rows) < answer.size:
@@ -48,20 +66,20 @@ def show_answer(query: Query, served: QueryTarget, answer: Answer, preview: int 
             show(note(footer), wrap=False)
 
 
-def _listed(query: Query, served: QueryTarget, rows: Sequence[Row]) -> Iterator[RenderableType]:
+def _listed(query: Query, served: QueryTarget, rows: Sequence[JsonRow]) -> Iterator[RenderableType]:
     """With no projection, the state comes before the system fields, and those that say nothing go."""
-    columns = columns_of(query, served)
+    columns = answer_columns(query, served)
     if served.rules.schema.kind == "dataset" or (isinstance(query, RecordQuery) and query.projection):
-        return records(columns, rows)
+        return records_table(columns, rows)
     if served.rules.schema.kind == "events":
-        rows = [row | {"events": ", ".join(event_names(row))} for row in rows]
+        rows = [row | {"events": ", ".join(_event_names(row))} for row in rows]
     telling = [
         column
         for column in columns
         if column.path[0] == "state"
         or any(column.of(row) not in (None, False, DEFAULT_TENANT) for row in rows)
     ]
-    return records(sorted(telling, key=lambda column: column.path[0] not in _LEADING), rows)
+    return records_table(sorted(telling, key=lambda column: column.path[0] not in _LEADING), rows)
 
 
 _WIDEST = 40
@@ -73,7 +91,7 @@ class FittedTable:
     """Columns that do not fit are left out, and named, since Rich would squeeze them away without a word."""
 
     def __init__(self) -> None:
-        self._table = table()
+        self._table = new_table()
         self._room = console.width + _GAP
         self._columns: list[Sequence[RenderableType]] = []
         self._left_out: list[str] = []
@@ -103,20 +121,20 @@ class FittedTable:
             yield note(f"No room for {counted(len(self._left_out), 'column')}: {', '.join(self._left_out)}")
 
 
-def records(columns: Sequence[Column], rows: Sequence[Row]) -> Iterator[RenderableType]:
+def records_table(columns: Sequence[OutputColumn], rows: Sequence[JsonRow]) -> Iterator[RenderableType]:
     made = FittedTable()
     for column in columns:
         values = [column.of(row) for row in rows]
-        texts = cells(values)
+        texts = column_cells(values)
         for text in texts:
             text.truncate(_WIDEST, overflow="ellipsis")
         made.add(column.name, texts, right=any(map(is_number, values)))
     return made.parts()
 
 
-def record(columns: Sequence[Column], row: Row) -> Table:
+def _record_table(columns: Sequence[OutputColumn], row: JsonRow) -> Table:
     """One record, whole, a field to a line."""
-    made = table("field", "value")
+    made = new_table("field", "value")
     for column in columns:
         made.add_row(plain(column.name), cell(column.of(row)))
     return made
@@ -127,13 +145,13 @@ _BAR_WIDTH = 30
 _PERIOD_LENGTHS = {"year": 4, "quarter": 7, "month": 7, "week": 10, "day": 10}
 
 
-def groups(query: AggregateQuery, rows: Sequence[Row]) -> Iterator[RenderableType]:
+def _groups_table(query: AggregateQuery, rows: Sequence[JsonRow]) -> Iterator[RenderableType]:
     made, numeric = FittedTable(), []
     for column, group in zip_longest(group_columns(query), query.group_by):
         values = [column.of(row) for row in rows]
         if right := any(map(is_number, values)):
             numeric.append(column.name)
-        made.add(column.name, cells(values) if group is None else _keys(group, values), right=right)
+        made.add(column.name, column_cells(values) if group is None else _keys(group, values), right=right)
     if alias := _barred(query, numeric):
         made.add_bars(alias, list(bars([row[alias] for row in rows])))
     return made.parts()
@@ -160,16 +178,16 @@ def _keys(group: Group, keys: Sequence[object]) -> list[Text]:
     return [cell(key) for key in keys]
 
 
-_TIME, _OPERATOR = Column(("commitTime",), UTC), Column(("operator", "id"))
+_TIME, _OPERATOR = OutputColumn(("commitTime",), UTC), OutputColumn(("operator", "id"))
 
 
-def timeline(commits: Sequence[Row]) -> RenderableType:
+def timeline_table(commits: Sequence[JsonRow]) -> RenderableType:
     if not commits:
         return note("No commits in that range")
-    made = table("version", "time", "events", "changes", right=[0])
+    made = new_table("version", "time", "events", "changes", right=[0])
     made.columns[1].no_wrap = True
     for commit in commits:
-        events = [plain(name, "bold") for name in event_names(commit)]
+        events = [plain(name, "bold") for name in _event_names(commit)]
         if operator := _OPERATOR.of(commit):
             events.append(note(f"by {operator}"))
         changes = [_change(**change) for change in commit["changes"]] or [note("none that shows")]
@@ -179,7 +197,7 @@ def timeline(commits: Sequence[Row]) -> RenderableType:
     return made
 
 
-def event_names(commit: Row) -> list[str]:
+def _event_names(commit: JsonRow) -> list[str]:
     return [event["name"].rpartition(".")[2] for event in commit["events"]]
 
 

@@ -10,7 +10,7 @@ from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from wowquery.cli.output import inert
+from wowquery.cli.output import escape_controls
 from wowquery.model.codec.exact import encode_json
 
 _LONGEST_FRACTION, _ROUNDED_TO = 9, 3
@@ -30,7 +30,7 @@ def show(*parts: RenderableType, wrap: bool = True) -> None:
     sys.stdout.buffer.flush()
 
 
-def table(*headers: str, right: Iterable[int] = ()) -> Table:
+def new_table(*headers: str, right: Iterable[int] = ()) -> Table:
     """Long cells wrap. `right` has the indexes of the columns that hold numbers."""
     made = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for header in headers:
@@ -41,7 +41,7 @@ def table(*headers: str, right: Iterable[int] = ()) -> Table:
 
 
 def plain(text: str, style: str = "") -> Text:
-    return Text(inert(text), style)
+    return Text(escape_controls(text), style)
 
 
 def note(text: str) -> Text:
@@ -61,7 +61,7 @@ def cell(value: object) -> Text:
             return plain(encode_json(value).decode(), "cyan" if is_number(value) else "")
 
 
-def cells(values: Sequence[object]) -> list[Text]:
+def column_cells(values: Sequence[object]) -> list[Text]:
     """A column, with its numbers lined up on the point. Long fractions come from a division, and are cut."""
     places = [_places(value) for value in values]
     longest = max(places, default=0)

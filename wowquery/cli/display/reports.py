@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from wowquery.catalog.entries import CatalogEntry
-from wowquery.cli.display.answers import records
-from wowquery.cli.display.console import cell, counted, note, plain, show, table
-from wowquery.cli.tabular import Column
+from wowquery.cli.display.answers import records_table
+from wowquery.cli.display.console import cell, counted, new_table, note, plain, show
+from wowquery.cli.tabular import OutputColumn
 from wowquery.gateway.explain import Explanation
 from wowquery.model.codec.exact import encode_json
 from wowquery.repository.status import ModelStatus
@@ -39,7 +39,7 @@ def show_explanation(explanation: Explanation) -> None:
 
 
 def show_settings(settings: Sequence[Setting]) -> None:
-    made = table("key", "value", "origin")
+    made = new_table("key", "value", "origin")
     for it in settings:
         style, origin = ("", "dim") if it.origin == "default" else ("bold", "green")
         made.add_row(plain(it.key, style), plain(it.value, style), plain(it.origin, origin))
@@ -47,7 +47,7 @@ def show_settings(settings: Sequence[Setting]) -> None:
 
 
 def show_wiring(parts: Sequence["Wiring"]) -> None:
-    made = table("part", "wired", "why")
+    made = new_table("part", "wired", "why")
     for it in parts:
         made.add_row(
             plain(it.part), plain("yes", "green") if it.wired else plain("no", "yellow"), plain(it.why)
@@ -56,7 +56,10 @@ def show_wiring(parts: Sequence["Wiring"]) -> None:
 
 
 def show_status(statuses: Sequence[ModelStatus]) -> None:
-    made, remarks = table("model", "commits", "store", "generation", "position", "lag", right=[1, 4, 5]), []
+    made, remarks = (
+        new_table("model", "commits", "store", "generation", "position", "lag", right=[1, 4, 5]),
+        [],
+    )
     for status in statuses:
         if (source := status.source) is not None:
             position = encode_json(source.position).decode()
@@ -94,14 +97,14 @@ def show_listing(listed: Sequence[dict[str, Any]]) -> None:
     if not listed:
         show(note("There are none"))
         return
-    made = table(*(names := [name for name in _LISTED if name in listed[0]]))
+    made = new_table(*(names := [name for name in _LISTED if name in listed[0]]))
     for each in listed:
         made.add_row(*(plain(_text(each[name])) for name in names))
     show(made, *(plain(f"{each['id']}: {each['error']}", "red") for each in listed if each.get("error")))
 
 
 def show_entry(entry: CatalogEntry) -> None:
-    made = table("field", "value")
+    made = new_table("field", "value")
     for name in ("id", "label", "description", "model", "type", "placeholders"):
         made.add_row(plain(name), plain(_text(getattr(entry, name))))
     show(made, plain(""), *(plain(line) for line in (entry.query or "").expandtabs().strip().splitlines()))
@@ -111,9 +114,9 @@ def show_results(results: Sequence[Any]) -> None:
     rows = [each if isinstance(each, dict) else {"answer": each} for each in results]
     paths = dict.fromkeys(path for row in rows for path in _paths(row))
     columns = [
-        Column(path) for path in sorted(paths, key=lambda path: path[0] not in ("aggregateId", "state"))
+        OutputColumn(path) for path in sorted(paths, key=lambda path: path[0] not in ("aggregateId", "state"))
     ]
-    show(*(records(columns, rows) if rows else ()), note(counted(len(rows), "result")))
+    show(*(records_table(columns, rows) if rows else ()), note(counted(len(rows), "result")))
 
 
 def _paths(row: dict[str, Any]) -> Iterator[tuple[str, ...]]:

@@ -9,9 +9,9 @@ from rich.console import RenderableType
 from rich.padding import Padding
 from rich.syntax import Syntax
 
-from wowquery.cli.display.answers import bars, records
-from wowquery.cli.display.console import cells, counted, note, plain, show, table
-from wowquery.cli.tabular import Column, Row
+from wowquery.cli.display.answers import bars, records_table
+from wowquery.cli.display.console import column_cells, counted, new_table, note, plain, show
+from wowquery.cli.tabular import JsonRow, OutputColumn
 from wowquery.demo.orders import Order, orders
 from wowquery.demo.tour import STEPS, reader
 from wowquery.model.results import Page, Snapshot
@@ -72,12 +72,12 @@ def _orders(rows: Sequence[Snapshot[Order]]) -> Iterator[RenderableType]:
         }
         for row in rows
     ]
-    return records([Column((name,)) for name in shown[0]], shown)
+    return records_table([OutputColumn((name,)) for name in shown[0]], shown)
 
 
-def _grouped(rows: Sequence[Row]) -> RenderableType:
-    made = table(*rows[0], "", right=range(1, len(rows[0])))
+def _grouped(rows: Sequence[JsonRow]) -> RenderableType:
+    made = new_table(*rows[0], "", right=range(1, len(rows[0])))
     columns = [[row[name] for row in rows] for name in rows[0]]
-    for line in zip(*map(cells, columns), bars(columns[-1]), strict=True):
+    for line in zip(*map(column_cells, columns), bars(columns[-1]), strict=True):
         made.add_row(*line)
     return made

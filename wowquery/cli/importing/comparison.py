@@ -7,9 +7,14 @@ from typing import Any
 
 from msgspec.json import decode, encode
 
-from wowquery.cli.importing.input_file import Numbered, Source, Survey, readable
-from wowquery.cli.importing.lines import TIMED, Line, LineReader
-from wowquery.cli.importing.request_ids import import_id, line_hash, may_be_line_hash, read_import_id
+from wowquery.cli.importing.input_file import FileSummary, InputFile, NumberedLine, parsable_lines
+from wowquery.cli.importing.lines import HAS_TIME, ImportLine, LineParser
+from wowquery.cli.importing.request_ids import (
+    line_hash,
+    line_request_id,
+    may_be_line_hash,
+    parse_line_request_id,
+)
 from wowquery.errors import InvalidCommit
 from wowquery.log.tombstones import request_digest
 from wowquery.model.commits import AggregateKey, StoredCommit
@@ -38,7 +43,7 @@ CREATE TABLE erased (ordinal INTEGER PRIMARY KEY, number INTEGER, key BLOB, form
 """
 
 
-class Comparison:
+class ComparisonDatabase:
     """It is kept in a temporary database, so memory does not grow with the file.
 
     `commits` has those that imports stored, and `requests` the request ids of others. A line's `position` is
@@ -48,7 +53,9 @@ class Comparison:
     lines whose aggregate has a tombstone, each with its form unless it has its own request id.
     """
 
-    def __init__(self, repository: Repository[Any], reader: LineReader, survey: Survey, head: int) -> None:
+    def __init__(
+        self, repository: Repository[Any], reader: LineParser, survey: FileSummary, head: int
+    ) -> None:
         self.database = sqlite3.connect("")
         self.database.executescript(_TABLES)
         self.database.create_function("agrees", 2, self._agrees)
@@ -62,7 +69,7 @@ class Comparison:
     def close(self) -> None:
         self.database.close()
 
-    async def fill(self, source: Source, on_line: Callable[[int], None]) -> None:
+    async def fill(self, source: InputFile, on_line: Callable[[int], None]) -> None:
         if not self.head or not self._survey.forms:
             return
         times = await self._list_aggregates(source)
@@ -88,7 +95,7 @@ class Comparison:
         while page := rows.fetchmany(_LOOKUP):
             numbers = {
                 request_digest(
-                    decode(key, type=AggregateKey), import_id(run or "", at, form, defaults)
+                    decode(key, type=AggregateKey), line_request_id(run or "", at, form, defaults)
                 ): number
                 for at, number, key, form in page
             }
@@ -97,11 +104,11 @@ class Comparison:
                 return int(unknown[0])
         return None
 
-    async def _list_aggregates(self, source: Source) -> range:
+    async def _list_aggregates(self, source: InputFile) -> range:
         """Gives the span of the lines' times."""
         ends: list[int] = []
         for chunk in source.chunks():
-            lines = [line for _, line in readable(chunk, self._reader)]
+            lines = [line for _, line in parsable_lines(chunk, self._reader)]
             keys = [(encode(key),) for key in {line.key for line in lines}]
             self.database.executemany("INSERT OR IGNORE INTO aggregates (key) VALUES (?)", keys)
             if times := [epoch_millis(line.time) for line in lines if line.time] + ends:
@@ -123,12 +130,12 @@ class Comparison:
         rows = self.database.execute("SELECT key FROM aggregates")
         while keys := [decode(key, type=AggregateKey) for (key,) in rows.fetchmany(_PAGE)]:
             for key in await repository.snapshots_beside_log.view.load(keys):
-                async for page in history(repository, key, 0):
+                async for page in history_pages(repository, key, 0):
                     yield page
 
     def _add_commits(self, commits: Sequence[StoredCommit], times: range) -> None:
         def digest(commit: StoredCommit, form: int) -> bytes | None:
-            is_apart = form & TIMED and commit.time not in times
+            is_apart = form & HAS_TIME and commit.time not in times
             return None if is_apart else self._reader.stored_digest(commit, form)
 
         imported: list[tuple[object, ...]] = []
@@ -136,8 +143,8 @@ class Comparison:
         for commit in commits:
             if commit.position > self.head or commit.request_id is None:
                 continue
-            if id := read_import_id(commit.request_id):
-                moment = hash((commit.key, commit.time)) if id.form & TIMED else None
+            if id := parse_line_request_id(commit.request_id):
+                moment = hash((commit.key, commit.time)) if id.form & HAS_TIME else None
                 imported.append((commit.position, id.run, id.ordinal, moment, digest(commit, id.form)))
                 if id.defaults != self._reader.defaults.version:
                     self._has_outdated = True
@@ -161,8 +168,8 @@ class Comparison:
             self._has_erased |= bool(listed)
             after = tombstones[-1].position
 
-    def _add_lines(self, chunk: Sequence[Numbered]) -> None:
-        keys = {line.key for _, line in readable(chunk, self._reader)} if self._has_hashes else ()
+    def _add_lines(self, chunk: Sequence[NumberedLine]) -> None:
+        keys = {line.key for _, line in parsable_lines(chunk, self._reader)} if self._has_hashes else ()
         hashes, rows = self._hashes(keys), list[tuple[object, ...]]()
         for number, ordinal, text in chunk:
             try:
@@ -179,7 +186,7 @@ class Comparison:
         changed = [(last, encode(key)) for key, last in hashes.items()]
         self.database.executemany("UPDATE aggregates SET hash = ? WHERE key = ?", changed)
 
-    def _add_if_erased(self, ordinal: int, number: int, line: Line) -> None:
+    def _add_if_erased(self, ordinal: int, number: int, line: ImportLine) -> None:
         if self.one("SELECT 1 FROM tombstones WHERE key = ?", key := encode(line.key)):
             has_own_id = line.given.request_id is not None
             form = None if has_own_id else self._reader.form(line, self._reader.events(line))
@@ -189,7 +196,7 @@ class Comparison:
         return self._reader.agrees(self._reader.line(text), decode(stored, type=StoredCommit))
 
     def _identity(
-        self, line: Line, hashes: dict[AggregateKey, bytes]
+        self, line: ImportLine, hashes: dict[AggregateKey, bytes]
     ) -> tuple[bool, bytes | None, bytes | None]:
         """Whether it has its own request id, its digest if not, and the request that it may be stored as."""
         if self._has_hashes:
@@ -210,7 +217,7 @@ class Comparison:
         return hashes
 
 
-async def history(
+async def history_pages(
     repository: Repository[Any], key: AggregateKey, after: int
 ) -> AsyncIterator[Sequence[StoredCommit]]:
     """An aggregate's commits after a version, a page at a time."""

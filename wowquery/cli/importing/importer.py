@@ -5,13 +5,13 @@ from contextlib import closing, suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from wowquery.cli.failures import Mistake
-from wowquery.cli.importing.comparison import Comparison, history
-from wowquery.cli.importing.input_file import Numbered, Source, Survey
-from wowquery.cli.importing.lines import TIMED, Line, LineReader
-from wowquery.cli.importing.request_ids import import_id, new_run, read_import_id
-from wowquery.cli.importing.resuming import Intent, Resumption
-from wowquery.cli.output import progress
+from wowquery.cli.failures import CommandError
+from wowquery.cli.importing.comparison import ComparisonDatabase, history_pages
+from wowquery.cli.importing.input_file import FileSummary, InputFile, NumberedLine
+from wowquery.cli.importing.lines import HAS_TIME, ImportLine, LineParser
+from wowquery.cli.importing.request_ids import line_request_id, parse_line_request_id, random_import_id
+from wowquery.cli.importing.resuming import ImportFlags, ResumePlan
+from wowquery.cli.output import progress_bar
 from wowquery.errors import InvalidCommit, OutcomeUnknown, RequestConflict, VersionConflict, WowError
 from wowquery.model.commits import Commit
 from wowquery.plane import QueryPlane
@@ -23,7 +23,7 @@ class _Pending(NamedTuple):
     ordinal: int
     previous: int
     """The number of the line before it that is not blank."""
-    line: Line
+    line: ImportLine
     commit: Commit
 
 
@@ -31,8 +31,8 @@ class _Overtaken(Exception):
     """Another import began at the same line and aggregate meanwhile. It may be of the same file."""
 
 
-class Importer:
-    def __init__(self, plane: QueryPlane, reader: LineReader, source: Source) -> None:
+class FileImporter:
+    def __init__(self, plane: QueryPlane, reader: LineParser, source: InputFile) -> None:
         self._plane = plane
         self._reader = reader
         self._source = source
@@ -48,7 +48,7 @@ class Importer:
         self.erased = 0
         """How many of the skipped lines are of erased aggregates."""
 
-    async def run(self, survey: Survey, intent: Intent) -> None:
+    async def run(self, survey: FileSummary, intent: ImportFlags) -> None:
         async with self._plane:
             while True:
                 with suppress(_Overtaken):
@@ -69,25 +69,25 @@ class Importer:
             it for it in self._plane.container.repositories() if it.model.name == self._reader.model.name
         )
 
-    async def _attempt(self, survey: Survey, intent: Intent) -> None:
+    async def _attempt(self, survey: FileSummary, intent: ImportFlags) -> None:
         self._head, self._done = (await self._repository.log.head()).position, 0
         with (
-            closing(Comparison(self._repository, self._reader, survey, self._head)) as comparison,
-            progress(f"Importing {self._reader.model.name}", "lines") as advance,
+            closing(ComparisonDatabase(self._repository, self._reader, survey, self._head)) as comparison,
+            progress_bar(f"Importing {self._reader.model.name}", "lines") as advance,
         ):
             await comparison.fill(self._source, lambda number: advance(0, None, number))
-            resumption = Resumption(
-                self._repository, comparison, timed=all(it & TIMED for it in survey.forms)
+            resumption = ResumePlan(
+                self._repository, comparison, timed=all(it & HAS_TIME for it in survey.forms)
             )
             await resumption.decide(intent)
-            self._run, self._begun = resumption.run or new_run(), resumption.run is not None
+            self._run, self._begun = resumption.run or random_import_id(), resumption.run is not None
             self.erased = resumption.erased
             for chunk in self._source.chunks():
                 await self._take(chunk, resumption.skipped(chunk[0][1], chunk[-1][1]))
                 self.skipped = chunk[-1][1] - self.stored
                 advance(self._source.offset, self._source.size, self._done)
 
-    async def _take(self, chunk: Sequence[Numbered], skipped: Container[int]) -> None:
+    async def _take(self, chunk: Sequence[NumberedLine], skipped: Container[int]) -> None:
         """If a line is bad, those before it are stored first."""
         pending, previous, reader = list[_Pending](), self._done, self._reader
         for number, ordinal, text in chunk:
@@ -95,10 +95,12 @@ class Importer:
                 try:
                     line = reader.line(text)
                     events = reader.events(line)
-                    id = import_id(self._run, ordinal, reader.form(line, events), reader.defaults.version)
+                    id = line_request_id(
+                        self._run, ordinal, reader.form(line, events), reader.defaults.version
+                    )
                 except WowError as error:
                     await self._store(pending, previous)
-                    raise Mistake(f"line {number}: {error}") from error
+                    raise CommandError(f"line {number}: {error}") from error
                 pending.append(_Pending(number, ordinal, previous, line, line.commit(events, id)))
             previous = number
         await self._store(pending, previous)
@@ -119,7 +121,7 @@ class Importer:
             expecting = first._replace(commit=replace(first.commit, expected_version=version))
             try:
                 await self._append([expecting, *others])
-            except Mistake as mistake:
+            except CommandError as mistake:
                 lost = isinstance(mistake.__cause__, VersionConflict) and self._done == first.previous
                 seen, version = version, await self._version(first, version) if lost else version
                 if version == seen:
@@ -130,8 +132,10 @@ class Importer:
 
     async def _version(self, first: _Pending, version: int) -> int:
         """Of its aggregate now, which is known to have reached `version`."""
-        async for page in history(self._repository, first.line.key, version):
-            ids = (read_import_id(commit.request_id) for commit in page if commit.position > self._head)
+        async for page in history_pages(self._repository, first.line.key, version):
+            ids = (
+                parse_line_request_id(commit.request_id) for commit in page if commit.position > self._head
+            )
             if any(id and id.ordinal == first.ordinal for id in ids):
                 raise _Overtaken
             version = page[-1].version
@@ -148,6 +152,8 @@ class Importer:
             self._unsure, self._done = isinstance(error, OutcomeUnknown), failed.previous
             is_its_own = isinstance(error, InvalidCommit | RequestConflict | VersionConflict)
             # The count that `append_all` adds is of this chunk's commits, not of the file's lines.
-            raise Mistake(f"line {failed.number}: " * is_its_own + (error.reason or str(error))) from error
+            raise CommandError(
+                f"line {failed.number}: " * is_its_own + (error.reason or str(error))
+            ) from error
         self._unsure, self._done = False, pending[-1].number
         self.stored += appended.stored

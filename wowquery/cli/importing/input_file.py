@@ -11,19 +11,19 @@ from typing import BinaryIO, TypeAlias, cast
 
 from msgspec import UNSET
 
-from wowquery.cli.failures import Mistake
-from wowquery.cli.importing.lines import Line, LineReader
+from wowquery.cli.failures import CommandError
+from wowquery.cli.importing.lines import ImportLine, LineParser
 from wowquery.errors import InvalidCommit
 from wowquery.model.identifiers import DEFAULT_TENANT
 
 _CHUNK = 1 << 18
 """Characters that are read, and then stored, at a time."""
 
-Numbered: TypeAlias = tuple[int, int, str]
+NumberedLine: TypeAlias = tuple[int, int, str]
 """A line's number, its ordinal among those that are not blank, and its text."""
 
 
-class Source:
+class InputFile:
     """A private copy in a temporary file, so that a pipe can be read again and a file cannot change."""
 
     def __init__(self) -> None:
@@ -45,7 +45,7 @@ class Source:
     def offset(self) -> int:
         return self._copy.tell()
 
-    def chunks(self) -> Iterator[list[Numbered]]:
+    def chunks(self) -> Iterator[list[NumberedLine]]:
         """Its lines from the start. No chunk is empty."""
         self._text.seek(0)
         read = ordinal = 0
@@ -56,22 +56,22 @@ class Source:
             read, ordinal = read + len(texts), ordinal + len(lines)
 
 
-class FileRefused(Mistake):
+class FileRefused(CommandError):
     """Before any of it was written."""
 
 
 @dataclass
-class Survey:
+class FileSummary:
     has_own_ids: bool = False
     forms: set[int] = field(default_factory=set)
     """The plain forms of the lines that have no request id."""
 
 
-def survey(source: Source, reader: LineReader) -> Survey:
+def survey(source: InputFile, reader: LineParser) -> FileSummary:
     """Refuses a file in which some lines name a tenant and some do not."""
-    found, with_tenant, without = Survey(), 0, 0
+    found, with_tenant, without = FileSummary(), 0, 0
     for chunk in source.chunks():
-        for number, line in readable(chunk, reader):
+        for number, line in parsable_lines(chunk, reader):
             if line.given.request_id is None:
                 found.forms.add(line.plain_form)
             else:
@@ -88,7 +88,7 @@ def survey(source: Source, reader: LineReader) -> Survey:
     return found
 
 
-def readable(chunk: Iterable[Numbered], reader: LineReader) -> Iterator[tuple[int, Line]]:
+def parsable_lines(chunk: Iterable[NumberedLine], reader: LineParser) -> Iterator[tuple[int, ImportLine]]:
     """Lines by number. A bad one is passed over here, and reported when its turn comes to be stored."""
     for number, _, text in chunk:
         try:

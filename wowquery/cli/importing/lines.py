@@ -24,7 +24,7 @@ from wowquery.model.event_classes import EventClass
 from wowquery.model.schema.declared_types import Composite, Declared, Member, composites, held_by
 from wowquery.model.schema.keys import epoch_millis
 
-TIMED: Final = 1
+HAS_TIME: Final = 1
 _OWNED, _SPACED, _PLAIN_BITS = 2, 4, 3
 """The bits of a line's *form*: it gives a time, an owner, a space; it lacks each generated member."""
 
@@ -61,7 +61,7 @@ _decode_body = msgspec.json.Decoder(float_hook=_number).decode
 _canonical = msgspec.json.Encoder(decimal_format="number", order="sorted").encode
 
 
-class Line(Struct, gc=False):
+class ImportLine(Struct, gc=False):
     """Its events' bodies are not read yet."""
 
     key: AggregateKey
@@ -85,10 +85,10 @@ class Line(Struct, gc=False):
     def plain_form(self) -> int:
         """As far as it does not depend on the events."""
         owned, spaced = self.given.owner is not UNSET, self.given.space is not UNSET
-        return TIMED * (self.time is not None) | _OWNED * owned | _SPACED * spaced
+        return HAS_TIME * (self.time is not None) | _OWNED * owned | _SPACED * spaced
 
 
-class LineReader:
+class LineParser:
     """What it cannot read is an `InvalidCommit`."""
 
     def __init__(self, model: AggregateType[Any], fixed_tenant: str | None) -> None:
@@ -96,9 +96,9 @@ class LineReader:
         self.fixed_tenant = fixed_tenant
         self._codec = model.event_codec
         self._names = {each.cls: each.name for each in model.events.classes}
-        self.defaults = Defaults(model.events.classes)
+        self.defaults = EventDefaults(model.events.classes)
 
-    def line(self, text: str) -> Line:
+    def line(self, text: str) -> ImportLine:
         try:
             # Files that were joined keep their byte order marks.
             given = _decode_members(text.removeprefix("\ufeff"))
@@ -109,19 +109,19 @@ class LineReader:
         except RecursionError:
             raise InvalidCommit(_TOO_MUCH) from None
         key = aggregate_key(self.model, self.fixed_tenant, given.id, given.tenant)
-        return Line(key, None if given.time is None else commit_time(given.time), given)
+        return ImportLine(key, None if given.time is None else commit_time(given.time), given)
 
-    def events(self, line: Line) -> list[object]:
+    def events(self, line: ImportLine) -> list[object]:
         return [self._event(each) for each in line.given.events]
 
-    def form(self, line: Line, events: Sequence[object]) -> int:
+    def form(self, line: ImportLine, events: Sequence[object]) -> int:
         if not self.defaults.generates:
             return line.plain_form
         pairs = zip(events, line.given.events, strict=True)
         left_out = (self.defaults.left_out(self._names[type(event)], _body(given)) for event, given in pairs)
         return line.plain_form | reduce(or_, left_out) << _PLAIN_BITS
 
-    def agrees(self, line: Line, commit: StoredCommit) -> bool:
+    def agrees(self, line: ImportLine, commit: StoredCommit) -> bool:
         """Whether a commit has all that a line gives, whatever its defaults were."""
         if line.key != commit.key or (line.time and epoch_millis(line.time) != commit.time):
             return False
@@ -129,7 +129,7 @@ class LineReader:
         given = [{"name": None, "body": _body(each)} for each in line.given.events]
         return _agrees(given, mine, _decode_body(self._codec.decode(commit.events).json))
 
-    def digest(self, line: Line) -> bytes:
+    def digest(self, line: ImportLine) -> bytes:
         """Equal to the `stored_digest` of the commit that it makes, however the line is spelt."""
         events, given = self.events(line), line.given
         members = (
@@ -140,14 +140,14 @@ class LineReader:
 
     def stored_digest(self, commit: StoredCommit, form: int) -> bytes:
         members = (
-            commit.time if form & TIMED else None,
+            commit.time if form & HAS_TIME else None,
             commit.owner if form & _OWNED else None,
             commit.space if form & _SPACED else None,
             commit.operator,
         )
         return self._digest(commit.key, self._codec.decode(commit.events).json, members, form)
 
-    def content(self, line: Line) -> bytes:
+    def content(self, line: ImportLine) -> bytes:
         """What a `line_hash` is made of. Logs hold such hashes, so it must never change."""
         given, prefix = line.given, f"{self.model.name}."
         bodies = [(each.name.removeprefix(prefix), _body(each)) for each in given.events]
@@ -188,7 +188,7 @@ def _text(value: str | int | UnsetType | None) -> str | None:
     return None if value is None or value is UNSET else str(value)
 
 
-class Defaults:
+class EventDefaults:
     """A *generated* member may get another value each time, as from `uuid4` or a clock. Each has a bit."""
 
     def __init__(self, classes: Sequence[EventClass]) -> None:

@@ -14,28 +14,28 @@ _IMPORTED = re.compile(r"import-([0-9a-f]{16})-([0-9]{1,18})-([0-9a-f]+)-([0-9a-
 _HASH = re.compile(r"[0-9a-f]{32}")
 
 
-class ImportId(NamedTuple):
+class LineRequestId(NamedTuple):
     run: str
     ordinal: int
     form: int
     defaults: str
 
 
-def new_run() -> str:
+def random_import_id() -> str:
     return secrets.token_hex(8)
 
 
-def named_run(name: str) -> str:
+def named_import_id(name: str) -> str:
     return blake2b(name.encode(errors="surrogateescape"), digest_size=8).hexdigest()
 
 
-def import_id(run: str, ordinal: int, form: int, defaults: str) -> str:
+def line_request_id(run: str, ordinal: int, form: int, defaults: str) -> str:
     return f"import-{run}-{ordinal}-{form:x}-{defaults}"
 
 
-def read_import_id(request_id: str | None) -> ImportId | None:
+def parse_line_request_id(request_id: str | None) -> LineRequestId | None:
     found = _IMPORTED.fullmatch(request_id or "")
-    return None if found is None else ImportId(found[1], int(found[2]), int(found[3], 16), found[4])
+    return None if found is None else LineRequestId(found[1], int(found[2]), int(found[3], 16), found[4])
 
 
 def may_be_line_hash(request_id: str | None) -> bool:

@@ -2,9 +2,9 @@
 
 from typing import Any, NamedTuple
 
-from wowquery.cli.importing.comparison import Comparison
+from wowquery.cli.importing.comparison import ComparisonDatabase
 from wowquery.cli.importing.input_file import FileRefused
-from wowquery.cli.importing.request_ids import may_be_line_hash, named_run, read_import_id
+from wowquery.cli.importing.request_ids import may_be_line_hash, named_import_id, parse_line_request_id
 from wowquery.projections.log_reading import BATCH_SIZE, read_batch
 from wowquery.repository import Repository
 
@@ -52,7 +52,7 @@ _FOUND = "FROM lines WHERE position NOT NULL AND NOT own_id"
 _ERASED = "FROM erased WHERE form NOT NULL"
 
 
-class Intent(NamedTuple):
+class ImportFlags(NamedTuple):
     """What the flags say of a file that partly repeats stored lines, or has lines of erased aggregates."""
 
     skip_stored: bool = False
@@ -61,10 +61,10 @@ class Intent(NamedTuple):
     skip_erased: bool = False
 
 
-class Resumption:
+class ResumePlan:
     """Finds each stored line's commit, and the run that the other lines join."""
 
-    def __init__(self, repository: Repository[Any], comparison: Comparison, *, timed: bool) -> None:
+    def __init__(self, repository: Repository[Any], comparison: ComparisonDatabase, *, timed: bool) -> None:
         self.run: str | None = None
         self.erased = 0
         """How many lines are skipped because their aggregates were erased."""
@@ -73,8 +73,8 @@ class Resumption:
         self._one, self._execute = comparison.one, comparison.database.execute
         self._timed = timed
 
-    async def decide(self, intent: Intent) -> None:
-        named = None if intent.new is None else named_run(intent.new)
+    async def decide(self, intent: ImportFlags) -> None:
+        named = None if intent.new is None else named_import_id(intent.new)
         self._execute(_FIND_BY_REQUEST, (named is None,))
         self.run = await self._resumed(named)
         self._execute(_FIND_IN_RUN, (self.run,))
@@ -99,7 +99,7 @@ class Resumption:
         selects = (f"SELECT ordinal {lines} AND ordinal BETWEEN ? AND ?" for lines in (_FOUND, _ERASED))
         return {ordinal for select in selects for (ordinal,) in self._execute(select, (first, last))}
 
-    async def _leave_out_erased(self, intent: Intent) -> None:
+    async def _leave_out_erased(self, intent: ImportFlags) -> None:
         """Nothing is left to compare such a line with, so none is stored without a request id of its own."""
         for statement in _SET_ERASED_APART:
             self._execute(statement)
@@ -121,7 +121,7 @@ class Resumption:
         """Whether it went on to an aggregate that the file does not have."""
         end = min(position + _REACH, self._comparison.head)
         while position < end and (commits := await read_batch(self._log, position)):
-            ids = (read_import_id(commit.request_id) for commit in commits if commit.position <= end)
+            ids = (parse_line_request_id(commit.request_id) for commit in commits if commit.position <= end)
             if any(id and id.run == run and id.ordinal > last for id in ids):
                 return True
             position = commits[-1].position
