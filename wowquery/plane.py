@@ -23,7 +23,7 @@ from wowquery.handlers.workflows.workflow_type import WorkflowType
 from wowquery.model.aggregate import AggregateRef, AggregateType, Model, ModelRef, model_of, name_of
 from wowquery.model.commits import Appended, Commit, Committed, Receipt
 from wowquery.model.identifiers import Identifier
-from wowquery.model.named_queries.guard import outside_handlers, refuse_if_secluded
+from wowquery.model.named_queries.guard import outside_handlers, refuse_inside_handler
 from wowquery.model.results import Snapshot
 from wowquery.repository import Repository
 from wowquery.repository.status import ModelStatus, status_of
@@ -281,7 +281,7 @@ class QueryPlane:
         return model
 
     def _open_repositories(self) -> dict[str, Repository[Any]]:
-        refuse_if_secluded()
+        refuse_inside_handler()
         if self._repositories is None:
             raise PlaneClosed("the plane is not open: use `async with`, or await its `open()`")
         return self._repositories

@@ -19,7 +19,7 @@ from elastic_transport.client_utils import DEFAULT
 from elasticsearch import AsyncElasticsearch
 
 from wowquery import QueryFailed, QueryTimeout, StorageFailed, StorageUnavailable, WowError
-from wowquery.model.value_errors import withheld
+from wowquery.model.value_errors import redacted
 
 Json: TypeAlias = dict[str, Any]
 
@@ -223,7 +223,7 @@ class Server:
             )
         except TransportError as error:
             # It may hold the reply, or the request with its credentials.
-            raise StorageUnavailable(f"{self.store} {_unanswered(error)}") from withheld(error)
+            raise StorageUnavailable(f"{self.store} {_unanswered(error)}") from redacted(error)
         if isinstance(reply, dict):
             return meta.status, reply
         if meta.status < 300:

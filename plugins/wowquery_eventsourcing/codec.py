@@ -18,8 +18,8 @@ from wowquery import DecodeFailed, InvalidCommit, WowError
 from wowquery.log.pending import undecodable_events
 from wowquery.model.codec.events import EncodedEvents, EventCodec
 from wowquery.model.codec.values import Encoded
-from wowquery.model.source import NeverRead, ScopeUnknown
-from wowquery.model.value_errors import withheld
+from wowquery.model.source import NeverDecoded, ScopeUnknown
+from wowquery.model.value_errors import redacted
 from wowquery_eventsourcing.introspection import EventBodies
 
 T = TypeVar("T")
@@ -61,7 +61,7 @@ def decode_event(mapper: Mapper[Any], stored: StoredEvent) -> Any:
     try:
         return mapper.to_domain_event(stored)
     except Exception as error:
-        raise DecodeFailed(f"the mapper raised {type(error).__name__} on {stored.topic}") from withheld(error)
+        raise DecodeFailed(f"the mapper raised {type(error).__name__} on {stored.topic}") from redacted(error)
 
 
 def salvage_fields(mapper: Mapper[Any], stored: StoredEvent) -> SalvagedFields:
@@ -130,7 +130,7 @@ class MapperCodec:
         try:
             return read(StoredEvent(id_, body.version, kept.name, body.state))
         except (DecodeFailed, InvalidCommit) as error:
-            raise (NeverRead if kept.lacks else DecodeFailed)(str(error)) from error.__cause__
+            raise (NeverDecoded if kept.lacks else DecodeFailed)(str(error)) from error.__cause__
 
     def _known_event(self, event: StoredEvent) -> Any:
         domain_event = decode_event(self._mapper, event)

@@ -10,8 +10,8 @@ from cachetools import LRUCache
 from eventsourcing.persistence import ApplicationRecorder, Mapper, Notification, StoredEvent
 
 from wowquery import DecodeFailed, InvalidCommit, WowError
-from wowquery.model.source import Classified, PassedOver
-from wowquery.model.value_errors import withheld
+from wowquery.model.source import ClassifiedCommit, SkippedCommit
+from wowquery.model.value_errors import redacted
 from wowquery.projections.spilling_lru import SpillingLru
 from wowquery_eventsourcing.classifiers import StreamClassifier, creates_aggregate, event_kind
 from wowquery_eventsourcing.codec import UnscopedEvent, decode_event, salvage_fields
@@ -36,7 +36,7 @@ class ScopeFunctions(NamedTuple):
             except Exception as error:
                 raise InvalidCommit(
                     f"the function given as {keyword} raised {type(error).__name__}"
-                ) from withheld(error)
+                ) from redacted(error)
         return scope
 
 
@@ -52,7 +52,7 @@ class _Known:
     size: int = 0
     """Of its events, which stands in for its own."""
     unread: dict[str, Any] | None = None
-    """Once an event could not be applied: the keywords of `Classified` for that one and all after it."""
+    """Once an event could not be applied: the `ClassifiedCommit` keywords for it and all after it."""
 
 
 class CommitBuilder:
@@ -73,10 +73,10 @@ class CommitBuilder:
         self._projector = projector
         self._scoping = scoping
         self._has_uuids = has_uuids
-        self._streams: LRUCache[Any, _Stream | PassedOver | None] = LRUCache(_STREAMS_KEPT)
+        self._streams: LRUCache[Any, _Stream | SkippedCommit | None] = LRUCache(_STREAMS_KEPT)
         self._aggregates = SpillingLru[Any, _Known](spills=True)
 
-    def commit(self, event: Notification) -> Classified | PassedOver | None:
+    def commit(self, event: Notification) -> ClassifiedCommit | SkippedCommit | None:
         try:
             stream = self._stream(event)
             return self._commit(event, stream) if isinstance(stream, _Stream) else stream
@@ -84,7 +84,7 @@ class CommitBuilder:
             which = f"id {str(event.originator_id)!r}, version {event.originator_version}"
             raise DecodeFailed(f"event {event.id} ({which}): {error}") from error
 
-    def _stream(self, event: StoredEvent) -> _Stream | PassedOver | None:
+    def _stream(self, event: StoredEvent) -> _Stream | SkippedCommit | None:
         """Only a stream's first event names its class."""
         id_ = event.originator_id
         if id_ not in self._streams:
@@ -92,11 +92,11 @@ class CommitBuilder:
             if event.originator_version > 1 or not creates_aggregate(event):
                 [first] = self._recorder.select_events(id_, limit=1)
             kind, is_ours = self._origins.of(first)
-            other = PassedOver(kind) if kind else None
+            other = SkippedCommit(kind) if kind else None
             self._streams[id_] = _Stream(kind, first.originator_version) if is_ours else other
         return self._streams[id_]
 
-    def _commit(self, event: StoredEvent, stream: _Stream) -> Classified:
+    def _commit(self, event: StoredEvent, stream: _Stream) -> ClassifiedCommit:
         try:
             domain_event = decode_event(self._mapper, event)
             id_, time = domain_event.originator_id, getattr(domain_event, "timestamp", None)
@@ -105,7 +105,7 @@ class CommitBuilder:
         scope = self._scope(event, domain_event, stream.first_version) if any(self._scoping) else {}
         kept = UnscopedEvent(event) if "unread" in scope else event
         version = event.originator_version - stream.first_version + 1
-        return Classified(id_, [kept], version=version, time=time, kind=stream.kind, **scope)
+        return ClassifiedCommit(id_, [kept], version=version, time=time, kind=stream.kind, **scope)
 
     def _id_of(self, event: StoredEvent) -> Any:
         """As the mapper would give it: a recorder may have a UUID as text, in another spelling."""

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from wowquery import InvalidCommit
 from wowquery.model.fold import Folded
-from wowquery.model.value_errors import withheld
+from wowquery.model.value_errors import redacted
 
 Projector: TypeAlias = Callable[[Any, Iterable[Any]], Any]
 
@@ -24,7 +24,7 @@ def mutate(projector: Projector, life: LiveAggregate | None, event: Any) -> Live
     except KeyboardInterrupt:
         raise
     except BaseException as error:
-        raise InvalidCommit(f"applying {type(event).__name__} raised {type(error).__name__}") from withheld(
+        raise InvalidCommit(f"applying {type(event).__name__} raised {type(error).__name__}") from redacted(
             error
         )
     if aggregate is not None:

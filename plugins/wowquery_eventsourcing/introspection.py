@@ -14,7 +14,7 @@ from typing import Annotated, Any, ClassVar, Final, Optional, cast, get_origin, 
 from eventsourcing.domain import BaseAggregate, CanMutateAggregate
 
 from wowquery import DecodeFailed, ModelError, Violation, event
-from wowquery.model.codec.foreign_objects import Adopter, is_storable
+from wowquery.model.codec.foreign_objects import ObjectConverter, is_storable
 
 _WAY_OUT = "pass state=, a dataclass with the attributes to be queried"
 
@@ -54,7 +54,7 @@ class EventBodies:
             by_name.setdefault(cls.__name__, []).append(cls)
         bodies = {name: _body_class(name, namesakes) for name, namesakes in sorted(by_name.items())}
         self.classes = list(bodies.values())
-        adopters = {name: Adopter[Any](cls, name) for name, cls in bodies.items()}
+        adopters = {name: ObjectConverter[Any](cls, name) for name, cls in bodies.items()}
         self._adopters = {cls: adopters[cls.__name__] for cls in classes}
 
     def require(self, cls: type) -> None:

@@ -9,10 +9,10 @@ from eventsourcing.domain import BaseAggregate
 from eventsourcing.persistence import Mapper
 
 from wowquery import AggregateType, Caller, ModelError, Violation
-from wowquery.model.codec.foreign_objects import Adopter
+from wowquery.model.codec.foreign_objects import ObjectConverter
 from wowquery.model.identifiers import Identifier
 from wowquery.model.versions.code_digest import Whole
-from wowquery.model.versions.description import Description
+from wowquery.model.versions.description import ModelDescription
 from wowquery_eventsourcing.classifiers import AggregateClassifier, FirstEventClassifier, StreamClassifier
 from wowquery_eventsourcing.codec import MapperCodec
 from wowquery_eventsourcing.commits import ScopeFunctions
@@ -45,7 +45,7 @@ class ModelOptions(TypedDict, total=False):
 class FollowedAggregate(AggregateType[Any]):
     """A model whose events an application's mapper decodes."""
 
-    def for_store(self, stored_name: str, description: Description) -> Self:
+    def for_store(self, stored_name: str, description: ModelDescription) -> Self:
         model = super().for_store(stored_name, description)
         if model is not self and isinstance(self.event_codec, MapperCodec):
             model.event_codec = self.event_codec.with_bodies_by(model._declared_events())
@@ -123,7 +123,7 @@ def follow(
         source=ApplicationSource(app, aggregates, origins, projector, scoping, [*decoding, *folding]),
         **options,
     )
-    model.fold = ProjectorFold(projector, Adopter(state, "state"))
+    model.fold = ProjectorFold(projector, ObjectConverter(state, "state"))
     model.event_codec = MapperCodec(name, app.mapper, bodies, model.event_codec)
     model.code_of_events.extend(decoding)
     model.code_of_state.extend([*decoding, *folding])

@@ -25,8 +25,8 @@ from eventsourcing.persistence import (
 from eventsourcing.sqlite import SQLiteApplicationRecorder, SQLiteDatastore
 
 from wowquery import AggregateType, Committed, Source, StorageUnavailable
-from wowquery.model.source import PassedOver
-from wowquery.model.value_errors import withheld
+from wowquery.model.source import SkippedCommit
+from wowquery.model.value_errors import redacted
 from wowquery.model.versions.code_digest import code_digest
 from wowquery.sources.postgres_gaps import PostgresGaps
 from wowquery.spi.source import NumberedSource, Reading
@@ -135,7 +135,7 @@ class _Log:
 
     async def commits(
         self, entries: Sequence[Notification], run: str
-    ) -> Sequence[Committed | PassedOver | None]:
+    ) -> Sequence[Committed | SkippedCommit | None]:
         if run != self._run:
             self._streams, self._run = self._new_streams(), run
         return await self._call(list, map(self._streams.commit, entries))
@@ -154,7 +154,7 @@ class _Log:
             reason = str(error).partition("\n")[0].partition(" with text ")[0]
             raise StorageUnavailable(
                 f"the event store of {self._name} is unavailable: {reason}"
-            ) from withheld(error)
+            ) from redacted(error)
 
 
 _RECONNECT_TIMEOUT = 2.0

@@ -5,7 +5,7 @@ from dns.exception import DNSException
 from pymongo import errors
 
 from wowquery import QueryFailed, QueryTimeout, SettingsError, StorageFailed, StorageUnavailable, WowError
-from wowquery.model.value_errors import withheld
+from wowquery.model.value_errors import redacted
 from wowquery.spi.plan import too_many_digits
 from wowquery_mongo.compiler.arithmetic import DIGITS, TOO_MANY_DIGITS
 
@@ -65,7 +65,7 @@ def first_fault(error: errors.ClientBulkWriteException) -> errors.PyMongoError:
 def cause_of(error: Exception) -> Exception:
     """What may be logged of it. Only a fault of the network holds nothing that the server said."""
     is_network = isinstance(error, errors.AutoReconnect) and not isinstance(error, errors.NotPrimaryError)
-    return error if is_network else withheld(error)
+    return error if is_network else redacted(error)
 
 
 def unconnected(error: Exception, store: str, key: str) -> WowError:

@@ -14,7 +14,7 @@ from wowquery.model.caller import Caller
 from wowquery.model.dataset import Dataset
 from wowquery.model.dataset_file import datasets_in
 from wowquery.model.markers import Index, Sensitive, Text
-from wowquery.model.schema.text import fold_case, passages, variants
+from wowquery.model.schema.text import case_variants, fold_case, passages
 
 
 @pytest.mark.parametrize(
@@ -48,7 +48,7 @@ def test_text_is_folded_and_split():
     model = model_of(cls)
     keys = {"state": model.state_codec.encode(cls(["L'École_2", "-"])).keys}
     assert passages(model.snapshots.schema, keys) == {"state.notes": ["l école 2"]}
-    assert (fold_case("ΟΔΟΣẞ"), set(variants("ς"))) == ("οδοσß", set("σςΣ"))
+    assert (fold_case("ΟΔΟΣẞ"), set(case_variants("ς"))) == ("οδοσß", set("σςΣ"))
 
 
 @pytest.mark.parametrize("given", [{"tenant": None}, {"owner": ""}, {"space": True}, {"reveal": "false"}])

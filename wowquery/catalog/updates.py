@@ -16,13 +16,13 @@ from wowquery.gateway.gateway import Gateway
 from wowquery.gateway.targets import QueryTarget
 from wowquery.language.parsing.faults import quote_name
 from wowquery.log.bulk import dry_run
-from wowquery.model.codec.events import DeclaredEvents
+from wowquery.model.codec.events import DeclaredEventCodec
 from wowquery.model.codec.exact import encode_json
 from wowquery.model.codec.times import commit_time
 from wowquery.model.commits import Commit
 from wowquery.model.identifiers import identifier
 from wowquery.model.markers import Masked
-from wowquery.model.named_queries.guard import refuse_if_secluded
+from wowquery.model.named_queries.guard import refuse_inside_handler
 from wowquery.model.schema.shapes import Either, ListOf, MapOf, Object, Scalar, Shape
 from wowquery.planning.access import Access
 from wowquery.repository import Repository
@@ -91,7 +91,7 @@ class StoredUpdate:
         return Results()
 
     def _commit(self, repository: Repository[Any], access: Access, entity: Mapping[str, Any]) -> Commit:
-        refuse_if_secluded()
+        refuse_inside_handler()
         given = zip(self._template.holes, self._template.values_in(entity), strict=True)
         values = [self._bound(repository, hole, value) for hole, value in given]
         return _commit(repository, msgspec.convert(self._template.filled(values), _Update).append, access)
@@ -107,7 +107,7 @@ class StoredUpdate:
         if not _in_body(hole):
             return _TYPED.get(str(hole.steps[1]), IDENTIFIER)
         codec, name = repository.model.event_codec, self._events[int(hole.steps[2])].name
-        shape = codec.shape_of(name) if isinstance(codec, DeclaredEvents) else None
+        shape = codec.shape_of(name) if isinstance(codec, DeclaredEventCodec) else None
         for step in hole.steps[4:]:
             shape = _beneath(shape, step)
         return shape

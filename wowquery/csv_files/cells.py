@@ -16,7 +16,7 @@ from uuid import UUID
 import msgspec
 
 from wowquery.errors import InvalidCommit
-from wowquery.model.codec.times import commit_time, spelt_number
+from wowquery.model.codec.times import commit_time, number_in_text
 from wowquery.model.schema.keys import duration_key
 from wowquery.model.schema.shapes import ValueType
 
@@ -201,7 +201,7 @@ def _moment(cell: str) -> datetime:
 
 
 def _instant(cell: str, _: NumberNotation) -> str:
-    return (_moment(cell) if spelt_number(cell) is None else commit_time(cell)).isoformat()
+    return (_moment(cell) if number_in_text(cell) is None else commit_time(cell)).isoformat()
 
 
 def _date(cell: str, _: NumberNotation) -> str:

@@ -11,8 +11,8 @@ import msgspec
 from msgspec import Raw
 
 from wowquery.model.codec.exact import decode_json, encode_json
-from wowquery.model.records import RecordType
-from wowquery.model.results import Operator, RecordedEvent, Returnable
+from wowquery.model.records import RecordCodec
+from wowquery.model.results import Operator, RecordedEvent, ResultStruct
 from wowquery.planning.projection import FieldSelector
 from wowquery.planning.relative_times import RelativeTime
 
@@ -20,7 +20,7 @@ from wowquery.planning.relative_times import RelativeTime
 class RecordMasker(msgspec.Struct):
     """How one reader sees records."""
 
-    record_type: RecordType[Any]
+    record_type: RecordCodec[Any]
     revealed: bool
     bodies: bool
 
@@ -102,7 +102,7 @@ S_co = TypeVar("S_co", covariant=True)
 _MEMBERS = msgspec.json.Decoder(dict[str, Raw])
 
 
-class HistoryEntry(Returnable, Generic[S_co], frozen=True):
+class HistoryEntry(ResultStruct, Generic[S_co], frozen=True):
     """One commit. `owner_id`, `space_id`, `deleted` and `state` are the aggregate's just after it."""
 
     version: int

@@ -8,13 +8,13 @@ from wowquery.gateway.read_path import ReadPath, call_of, permitted
 from wowquery.gateway.targets import QueryTarget
 from wowquery.ir.statements import Select, Statement
 from wowquery.language.queries import Query
-from wowquery.model.results import Returnable
+from wowquery.model.results import ResultStruct
 from wowquery.planning.access import Access
 from wowquery.planning.explanation import statement_text, suggest_index
 from wowquery.planning.planner import CountPlan, Plan, RowsPlan
 
 
-class Explanation(Returnable, frozen=True):
+class Explanation(ResultStruct, frozen=True):
     query: str
     """The lowered query. For a caller under a policy it leaves out the scope."""
     statement: str | None

@@ -23,7 +23,7 @@ from wowquery.ir.statements import Bindings
 from wowquery.language.filters import Deletion, IdIn, Logical
 from wowquery.language.queries import ListQuery, Query
 from wowquery.model.commits import AggregateKey
-from wowquery.model.named_queries.guard import refuse_if_secluded
+from wowquery.model.named_queries.guard import refuse_inside_handler
 from wowquery.planning.access import NO_LIMITS, Access
 from wowquery.planning.context import PlanContext
 from wowquery.planning.cursors import encode_cursor, require_distinct
@@ -105,7 +105,7 @@ class ReadPath:
         later: bool = False,
     ) -> tuple[Plan, PlanContext]:
         """Plan a query, and wait until its store is fit to answer. `later` carries on a read that began."""
-        refuse_if_secluded()
+        refuse_inside_handler()
         planned, lowering = _planned(served, query, PlanContext(served.rules, access, now))
         if (access.revealed or access.cross_tenant) and not later:
             audit(access, lowering.rules)

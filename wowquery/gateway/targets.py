@@ -9,7 +9,7 @@ from wowquery.admission import Permits
 from wowquery.errors import InvalidQuery
 from wowquery.gateway.answers import RecordMasker
 from wowquery.model.dataset import Dataset
-from wowquery.model.records import RecordType
+from wowquery.model.records import RecordCodec
 from wowquery.planning.access import Access
 from wowquery.planning.context import SYSTEM_COLUMNS, RecordRules
 from wowquery.projections.follower import Follower
@@ -61,7 +61,7 @@ class QueryTarget:
     """A model's snapshots, its events, or a dataset."""
 
     declared_rules: RecordRules
-    record_type: RecordType[Any]
+    record_type: RecordCodec[Any]
     records: Records
     permits: Permits
     backing: LogBacking | None = None

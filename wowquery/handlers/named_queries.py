@@ -25,11 +25,11 @@ from wowquery.handlers.workflows.workflow_type import WorkflowType
 from wowquery.model.aggregate import AggregateType, ModelRef
 from wowquery.model.codec.exact import decode_json, encode_json
 from wowquery.model.identifiers import Identifier
-from wowquery.model.named_queries.guard import Seclusion
+from wowquery.model.named_queries.guard import HandlerGuard
 from wowquery.model.named_queries.hidden_values import misuse_in
-from wowquery.model.named_queries.parameters import arguments
+from wowquery.model.named_queries.parameters import checked_arguments
 from wowquery.model.named_queries.registry import NamedQuery
-from wowquery.model.value_errors import Refusal
+from wowquery.model.value_errors import InvalidValue
 from wowquery.planning.access import Access
 from wowquery.planning.operands import quote_operand
 
@@ -58,7 +58,7 @@ class NamedQueryRunner:
             )
         read = self._gateway.read_aggregate(served.name, id, access)
         return NamedQueryCall(
-            served, read, name, arguments(args, InvalidQuery), access, self._threads, self._lender
+            served, read, name, checked_arguments(args, InvalidQuery), access, self._threads, self._lender
         )
 
 
@@ -76,7 +76,7 @@ class NamedQueryCall(msgspec.Struct):
         if returns is None:
             return decode_json(await self.json(reject))
         queries = self.read.model.queries
-        reply_type = queries.reply_type(returns)
+        reply_type = queries.reply_codec(returns)
         json = await self.json(reject)
         return reply_type.decode(json, self.access.revealed, queries.label(self.name))
 
@@ -112,7 +112,7 @@ class NamedQueryCall(msgspec.Struct):
         what = model.queries.label(self.name)
 
         def answer() -> bytes | HandlerFailed:
-            state = model.snapshots.with_stand_ins(record, query.revealed).state
+            state = model.snapshots.row_for_handler(record, query.revealed).state
             return call(what, query, state, args, query.revealed, self.access.revealed)
 
         async with self._seat() as seat:
@@ -179,18 +179,18 @@ def call(
 
     A failure has no cause if the handler saw secrets, as causes are logged.
     """
-    seclusion, cause = Seclusion(what), None
+    seclusion, cause = HandlerGuard(what), None
     try:
         with seclusion:
             reply = query.function(subject, **args) if query.takes_subject else query.function(**args)
             json = query.reply.encode(reply, revealed)
-        if seclusion.breach is None:
+        if seclusion.misuse is None:
             return query.reply.masked(json, revealed, by_key=sees_secrets)
-        message = seclusion.breach
-    except Refusal as refusal:
-        message = f"{what} gave what its return type does not allow: {refusal.beneath('reply')}"
+        message = seclusion.misuse
+    except InvalidValue as refusal:
+        message = f"{what} gave what its return type does not allow: {refusal.prefixed('reply')}"
     except BaseException as error:
-        message, cause = seclusion.breach or f"{what} {misuse_in(error) or raised(error)}", error
+        message, cause = seclusion.misuse or f"{what} {misuse_in(error) or raised(error)}", error
     failure = HandlerFailed(message)
     failure.__cause__ = None if sees_secrets or query.parameters.sensitive else cause
     return failure

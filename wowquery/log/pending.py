@@ -12,7 +12,7 @@ from msgspec import UNSET, Struct
 
 from wowquery.errors import DecodeFailed, InvalidCommit, WowError
 from wowquery.model.aggregate import AggregateType
-from wowquery.model.codec.events import EncodedEvents, EventCodec, kept_as_given
+from wowquery.model.codec.events import EncodedEvents, EventCodec, undecoded_event_json
 from wowquery.model.codec.values import Encoded
 from wowquery.model.commits import AggregateKey, Commit, Committed
 from wowquery.model.identifiers import DEFAULT_TENANT, identifier
@@ -105,7 +105,7 @@ def _imported_events(codec: EventCodec, events: Sequence[object]) -> EncodedEven
         # The codec says what is wrong, to whoever reads the commit.
         with suppress(Exception):
             return codec.encode([raw.read(raw.name, raw.body)], lenient=True)
-    stored = kept_as_given(raw.name, raw.revision, raw.body)
+    stored = undecoded_event_json(raw.name, raw.revision, raw.body)
     try:
         return codec.decode(stored)
     except DecodeFailed:

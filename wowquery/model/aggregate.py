@@ -9,7 +9,7 @@ from typing import Any, Generic, Literal, Self, TypeAlias, TypeVar, Union, get_a
 
 from wowquery.errors import InvalidCommit, ModelError
 from wowquery.model.caller import Caller
-from wowquery.model.codec.events import DeclaredEvents, EncodedEvents, EventCodec, EventLog
+from wowquery.model.codec.events import DeclaredEventCodec, EncodedEvents, EventCodec, EventLogInfo
 from wowquery.model.codec.exact import encode_json
 from wowquery.model.codec.values import Codec, Encoded
 from wowquery.model.dataset import Dataset
@@ -17,35 +17,35 @@ from wowquery.model.event_classes import EventClass, StoredNames, read_event_cla
 from wowquery.model.fold import Deleted, Evolve, Fold
 from wowquery.model.identifiers import listed_names, model_name
 from wowquery.model.masking.inheritance import (
-    FormerMarks,
-    Marks,
+    FormerlySensitive,
+    SensitiveNames,
     former_marks,
-    marked_fields,
     merged,
     model_marks,
+    sensitive_fields,
     state_marks,
 )
-from wowquery.model.masking.masker import Masking, check_maskable, masks_in
+from wowquery.model.masking.masker import Masker, check_maskable, find_masked_texts
 from wowquery.model.named_queries.hidden_values import is_misled_by_type
 from wowquery.model.named_queries.registry import NamedQueries
 from wowquery.model.records import (
     EVENTS_KEY,
     SNAPSHOT_KEY,
-    EventRecords,
-    Snapshots,
+    EventRecordCodec,
+    SnapshotCodec,
     events_root,
     snapshot_root,
 )
 from wowquery.model.schema import paths
-from wowquery.model.schema.annotations import Annotations
-from wowquery.model.schema.declared_types import Declared
-from wowquery.model.schema.shape_builder import Shaping
+from wowquery.model.schema.annotations import AnnotationParser
+from wowquery.model.schema.declared_types import DeclaredType
+from wowquery.model.schema.shape_builder import ShapeBuilder
 from wowquery.model.schema.shapes import Object, Schema, Shape
 from wowquery.model.schema.type_hints import signature_of
 from wowquery.model.source import Connector, Source
-from wowquery.model.versions.description import Description
+from wowquery.model.versions.description import ModelDescription
 from wowquery.model.versions.fingerprint import Fingerprints
-from wowquery.model.versions.stored_types import EventType, event_type
+from wowquery.model.versions.stored_types import StoredEventType, describe_event
 
 S = TypeVar("S")
 H = TypeVar("H", bound=Callable[..., Any])
@@ -71,7 +71,7 @@ class AggregateType(Generic[S]):
     `guards_bodies` after this constructor has run, and adds to `code_of_state` and `code_of_events`.
     """
 
-    state_inherits_marks = True
+    state_inherits_sensitivity = True
     """False if the state is not made from what the events hold."""
 
     def __init__(
@@ -112,19 +112,21 @@ class AggregateType(Generic[S]):
         self._check_arguments(listed, evolve, indexes)
 
         events = [option for each in listed for option in _options(each)]
-        annotations = Annotations([*_options(state), *events])
+        annotations = AnnotationParser([*_options(state), *events])
         declared = annotations.read(state, "state")
         classes = read_event_classes([name, *self.former_names], dict.fromkeys(events), annotations)
         bodies = [each.declared for each in classes]
         shape = _checked_shape(declared, "state")
         shapes = [shape, *(_checked_shape(each.declared, each.cls.__name__) for each in classes)]
         self._marks = model_marks(shapes, [declared, *bodies])
-        self._inherited = state_marks(declared, bodies) if self._marks and self.state_inherits_marks else {}
+        self._inherited = (
+            state_marks(declared, bodies) if self._marks and self.state_inherits_sensitivity else {}
+        )
         if self._inherited:
-            shape = Shaping(self._inherited).shape([declared])
+            shape = ShapeBuilder(self._inherited).shape([declared])
             check_maskable(shape, "state", _INHERITED)
-        self.marked_fields = marked_fields(shape, shapes[1:])
-        self.formerly_marked: Marks = {}
+        self.sensitive_fields = sensitive_fields(shape, shapes[1:])
+        self.formerly_sensitive: SensitiveNames = {}
         """The paths that are masked only because earlier code marked them."""
         self._evolve, self._indexes = evolve, indexes
         self._compile(declared, shape, classes)
@@ -155,20 +157,20 @@ class AggregateType(Generic[S]):
         return self.fingerprints.of(self.events.schema)
 
     @cached_property
-    def event_types(self) -> dict[type, EventType]:
+    def event_types(self) -> dict[type, StoredEventType]:
         """Its event classes as a store remembers them. There are none if another library decodes them."""
-        classes = self.events.classes if isinstance(self.event_codec, DeclaredEvents) else ()
-        return {each.cls: event_type(each, self.stored_names.get(each.cls)) for each in classes}
+        classes = self.events.classes if isinstance(self.event_codec, DeclaredEventCodec) else ()
+        return {each.cls: describe_event(each, self.stored_names.get(each.cls)) for each in classes}
 
-    def for_store(self, stored_name: str, description: Description) -> Self:
+    def for_store(self, stored_name: str, description: ModelDescription) -> Self:
         """The model as one store needs it: it writes the names that the log has, and keeps former marks.
 
         It is a copy, unless that store makes no difference.
         """
         state, classes = self.state_codec, self.events.classes
         declarations = [state.declared, *(each.declared for each in classes)]
-        kept = description.marks_but(self.not_sensitive)
-        remembered = {path: field for path, field in kept.items() if path not in self.marked_fields}
+        kept = description.sensitive_fields_except(self.not_sensitive)
+        remembered = {path: field for path, field in kept.items() if path not in self.sensitive_fields}
         former = former_marks(remembered, state.shape, self.events.body, self._marks, declarations)
         names = {each.cls: found for each in classes if (found := description.stored_names(each))}
         earlier = {
@@ -181,7 +183,7 @@ class AggregateType(Generic[S]):
         model.stored_name, model.stored_names = stored_name, names
         if former.paths:
             model._keep_marks(former)
-        if isinstance(self.event_codec, DeclaredEvents):
+        if isinstance(self.event_codec, DeclaredEventCodec):
             model.event_codec = model._declared_events(earlier)
         return model
 
@@ -203,10 +205,10 @@ class AggregateType(Generic[S]):
 
         return register if handler is None else register(handler)
 
-    def admit(self, id: str, accumulator: Any, encoded: EncodedEvents) -> None:
+    def check_new_commit(self, id: str, accumulator: Any, encoded: EncodedEvents) -> None:
         """A subclass may refuse a new commit here, before it is folded. One in the log is not checked."""
 
-    def refuse_masks(self, events: EncodedEvents, state: Encoded[S]) -> None:
+    def refuse_masked_values(self, events: EncodedEvents, state: Encoded[S]) -> None:
         """Refuse a new commit that stores a reader's mask as if it were the value.
 
         The encoder refuses a `Masked`, but pydantic, JSON or a form may have made plain text of it.
@@ -216,12 +218,12 @@ class AggregateType(Generic[S]):
         found = [
             (it["name"].rpartition(".")[2], *path)
             for it in events.keys
-            for path, _ in masks_in(self.events.body, it["body"])
+            for path, _ in find_masked_texts(self.events.body, it["body"])
         ]
         # The state may hold it under another name. Stars that the events did not bring are its own.
         found += [
             ("state", *path)
-            for path, text in masks_in(self.state_codec.shape, state.keys)
+            for path, text in find_masked_texts(self.state_codec.shape, state.keys)
             if encode_json(text) in events.json
         ]
         if found:
@@ -234,23 +236,23 @@ class AggregateType(Generic[S]):
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name!r})"
 
-    def _compile(self, declared: Declared, shape: Shape, classes: Sequence[EventClass]) -> None:
+    def _compile(self, declared: DeclaredType, shape: Shape, classes: Sequence[EventClass]) -> None:
         """Make all that depends on the marks."""
-        bodies = Shaping(self._marks).shape([each.declared for each in classes])
+        bodies = ShapeBuilder(self._marks).shape([each.declared for each in classes])
         body = bodies if isinstance(bodies, Object) else Object({})
         snapshots, commits = _schemas(self.name, declared, shape, classes, body, self._indexes)
         self.state_codec = Codec[S](declared, shape, "state")
-        self.snapshots = Snapshots[S](snapshots, declared)
-        self.events = EventRecords(commits, classes, body)
-        self._has_secrets = any(map(Masking(revealed=False).touches, (shape, body)))
+        self.snapshots = SnapshotCodec[S](snapshots, declared)
+        self.events = EventRecordCodec(commits, classes, body)
+        self._has_secrets = any(map(Masker(revealed=False).hides_anything, (shape, body)))
 
-    def _keep_marks(self, former: FormerMarks) -> None:
-        declared, self.formerly_marked = self.state_codec.declared, former.paths
+    def _keep_marks(self, former: FormerlySensitive) -> None:
+        declared, self.formerly_sensitive = self.state_codec.declared, former.paths
         self._marks = merged(self._marks, former.events)
-        inherited = merged(self._inherited, former.state if self.state_inherits_marks else {})
-        self._compile(declared, Shaping(inherited).shape([declared]), self.events.classes)
+        inherited = merged(self._inherited, former.state if self.state_inherits_sensitivity else {})
+        self._compile(declared, ShapeBuilder(inherited).shape([declared]), self.events.classes)
         # A field that is masked by its former name stays so without that name.
-        self.marked_fields = marked_fields(self.state_codec.shape, []) | self.marked_fields
+        self.sensitive_fields = sensitive_fields(self.state_codec.shape, []) | self.sensitive_fields
         # Old events may hold the secret under any name.
         self._has_secrets, self.guards_bodies = True, not self.expose_events
         self.queries = self.queries.with_marks(self._marks)
@@ -259,10 +261,10 @@ class AggregateType(Generic[S]):
 
     def _declared_events(
         self, earlier_fields: Mapping[type, Sequence[Collection[str]]] | None = None
-    ) -> DeclaredEvents:
+    ) -> DeclaredEventCodec:
         names, decode = [self.stored_name, *self.former_names], getattr(self.source, "decode", None)
-        log = EventLog(names, self.ignore_events, decode, self.stored_names, earlier_fields or {})
-        return DeclaredEvents(self.name, self.events.classes, self.events.body, self._has_secrets, log)
+        log = EventLogInfo(names, self.ignore_events, decode, self.stored_names, earlier_fields or {})
+        return DeclaredEventCodec(self.name, self.events.classes, self.events.body, self._has_secrets, log)
 
     def _check_arguments(self, events: object, evolve: object, indexes: object) -> None:
         listed = isinstance(events, list | tuple) and (bool(events) or self.source is not None)
@@ -323,8 +325,8 @@ def _is_list_of_lists(indexes: object) -> bool:
     )
 
 
-def _checked_shape(declared: Declared, path: str) -> Shape:
-    shape = Shaping().shape([declared])
+def _checked_shape(declared: DeclaredType, path: str) -> Shape:
+    shape = ShapeBuilder().shape([declared])
     paths.check_markers(declared, (path,))
     check_maskable(shape, path)
     return shape
@@ -332,7 +334,7 @@ def _checked_shape(declared: Declared, path: str) -> Shape:
 
 def _schemas(
     name: str,
-    state: Declared,
+    state: DeclaredType,
     shape: Shape,
     classes: Sequence[EventClass],
     body: Object,

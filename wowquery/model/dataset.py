@@ -9,16 +9,16 @@ from typing import Any, Generic, TypeVar
 import msgspec
 
 from wowquery.errors import DecodeFailed, ModelError, nearest
-from wowquery.model.codec.decoders import Reading
+from wowquery.model.codec.decoders import DecoderCompiler
 from wowquery.model.codec.exact import encode_json
 from wowquery.model.identifiers import model_name
 from wowquery.model.masking.masker import check_maskable
-from wowquery.model.records import DecodePage, RecordType
+from wowquery.model.records import DecodePage, RecordCodec
 from wowquery.model.schema import paths
-from wowquery.model.schema.annotations import Annotations
-from wowquery.model.schema.declared_types import Declared
+from wowquery.model.schema.annotations import AnnotationParser
+from wowquery.model.schema.declared_types import DeclaredType
 from wowquery.model.schema.keys import VALUE_OF
-from wowquery.model.schema.shape_builder import Shaping
+from wowquery.model.schema.shape_builder import ShapeBuilder
 from wowquery.model.schema.shapes import Object, Scalar, Schema, Shape
 
 R = TypeVar("R")
@@ -27,10 +27,10 @@ _SCOPE_TYPES = ("text", "integer", "uuid")
 _ESCAPED_IN_JSON = re.compile(r'["\\\x00-\x1f]')
 
 
-class DatasetRows(RecordType[R]):
+class DatasetRowCodec(RecordCodec[R]):
     origins = ("current",)
 
-    def __init__(self, schema: Schema, row: Declared) -> None:
+    def __init__(self, schema: Schema, row: DeclaredType) -> None:
         super().__init__(schema)
         self._row = row
         self._conversions = [
@@ -52,7 +52,7 @@ class DatasetRows(RecordType[R]):
                     ) from None
         return encode_json(values)
 
-    def page_decoder(self, reading: Reading) -> DecodePage:
+    def page_decoder(self, reading: DecoderCompiler) -> DecodePage:
         wire, build = reading.reader(self._row, self.schema.root)
         decode: DecodePage = msgspec.json.Decoder(list[wire]).decode  # type: ignore[valid-type]
         return decode if build is None else lambda page: [build(row) for row in decode(page)]
@@ -89,7 +89,7 @@ class Dataset(Generic[R]):
         self.tenant, self.owner, self.space = tenant, owner, space
         self.shared = shared
 
-        declared = Annotations([row]).read(row, name)
+        declared = AnnotationParser([row]).read(row, name)
         root = self._columns(declared)
         for column in self.identity:
             self._check_role(root, "identity", column)
@@ -98,7 +98,7 @@ class Dataset(Generic[R]):
                 raise ModelError(f"{name}: the {role} column {scope} must be a str, an int or a UUID")
         indexes = tuple(paths.checked_index(root, index) for index in paths.marked_indexes(declared, ()))
         former_names = paths.former_names(root, [declared], ())
-        self.rows = DatasetRows[R](
+        self.rows = DatasetRowCodec[R](
             Schema(name, "dataset", root, self._key(root), indexes, former_names), declared
         )
 
@@ -113,8 +113,8 @@ class Dataset(Generic[R]):
             return self.identity
         return *self.identity, tenant
 
-    def _columns(self, row: Declared) -> Object:
-        root = Shaping().shape([row])
+    def _columns(self, row: DeclaredType) -> Object:
+        root = ShapeBuilder().shape([row])
         if not isinstance(root, Object) or not root.members or len(row.options) > 1 or row.nullable:
             raise ModelError(f"{self.name}: row must be one class, with a field for each column")
         root = replace(root, members={name: self._column(name, each) for name, each in root.members.items()})

@@ -13,7 +13,7 @@ from msgspec import Struct
 
 from wowquery.errors import ModelError
 from wowquery.model.dataset import Dataset
-from wowquery.model.markers import Epoch, EpochUnit, Level, Sensitive
+from wowquery.model.markers import Epoch, EpochUnit, Sensitive, SensitivityLevel
 
 _TYPES: dict[str, Any] = {
     "text": str,
@@ -32,7 +32,7 @@ _TYPES: dict[str, Any] = {
 class _Column(Struct, rename="camel", forbid_unknown_fields=True):
     type: str
     nullable: bool | None = None
-    sensitive: Level | None = None
+    sensitive: SensitivityLevel | None = None
     keep_prefix: int = 0
     keep_suffix: int = 0
     epoch: EpochUnit | None = None

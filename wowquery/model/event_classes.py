@@ -7,13 +7,13 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar, overload
 
 from wowquery.errors import ModelError
 from wowquery.model.identifiers import listed_names
-from wowquery.model.schema.annotations import Annotations
-from wowquery.model.schema.declared_types import Composite, Declared
+from wowquery.model.schema.annotations import AnnotationParser
+from wowquery.model.schema.declared_types import ClassType, DeclaredType
 
 C = TypeVar("C", bound=Callable[..., Any])
 Upcast: TypeAlias = Callable[[dict[str, Any], int], Any]
 """Gives a body, a declared event, or a list of those."""
-FieldNames: TypeAlias = Mapping[tuple[Composite, str], str]
+FieldNames: TypeAlias = Mapping[tuple[ClassType, str], str]
 """For a class's field, the name that the log has for it, where that is another."""
 
 _HISTORY = "__wow_event__"
@@ -102,7 +102,7 @@ class EventClass:
     """`<context>.<aggregate>.<EventClass>`."""
     cls: type
     history: History
-    declared: Declared
+    declared: DeclaredType
 
     @property
     def names(self) -> list[str]:
@@ -123,17 +123,17 @@ def short_name(name: str) -> str:
 
 
 def read_event_classes(
-    models: Sequence[str], classes: Collection[Any], annotations: Annotations
+    models: Sequence[str], classes: Collection[Any], annotations: AnnotationParser
 ) -> list[EventClass]:
     """`models` are the model's name, then its former ones."""
     model = models[0]
     found: dict[type, EventClass] = {}
     for given in classes:
         match annotations.read(given, getattr(given, "__name__", "events")):
-            case Declared(options=(Composite() as form,), nullable=False) as declared if (
+            case DeclaredType(options=(ClassType() as form,), nullable=False) as declared if (
                 dict not in form.classes
             ):
-                cls = form.library.cls
+                cls = form.adapter.cls
                 # The event's name already says what a tag would, and outlives a renaming of the class.
                 declared = replace(declared, options=(replace(form, tag=None),))
                 name = f"{model}.{cls.__name__.partition('[')[0]}"

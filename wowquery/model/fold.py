@@ -5,7 +5,7 @@ from enum import Enum
 from typing import Any, Final, NamedTuple, Protocol
 
 from wowquery.errors import InvalidCommit
-from wowquery.model.value_errors import as_cause
+from wowquery.model.value_errors import safe_cause
 
 
 class Deleted(Enum):
@@ -51,7 +51,7 @@ class Evolve:
             except KeyboardInterrupt:
                 raise
             except BaseException as error:
-                raise _failure(event, f"raised {type(error).__name__}") from as_cause(
+                raise _failure(event, f"raised {type(error).__name__}") from safe_cause(
                     error, self._has_secrets
                 )
             if result is None:

@@ -7,7 +7,7 @@ from typing import Literal, TypeAlias, get_args
 from wowquery.errors import ModelError
 
 EpochUnit: TypeAlias = Literal["seconds", "milliseconds", "microseconds", "nanoseconds"]
-Level: TypeAlias = Literal["display", "confidential"]
+SensitivityLevel: TypeAlias = Literal["display", "confidential"]
 
 
 class Masked(str):
@@ -30,12 +30,12 @@ class Index:
 class Sensitive:
     """Mask this field, and all beneath it, in every reader's answer."""
 
-    level: Level = "display"
+    level: SensitivityLevel = "display"
     keep_prefix: int = 0
     keep_suffix: int = 0
 
     def __post_init__(self) -> None:
-        if self.level not in get_args(Level):
+        if self.level not in get_args(SensitivityLevel):
             raise ModelError(f'Sensitive level is {self.level!r}: write "display" or "confidential"')
         for kept in (self.keep_prefix, self.keep_suffix):
             if type(kept) is not int or kept < 0:

@@ -14,19 +14,19 @@ from msgspec import Raw, Struct, field
 from msgspec.structs import force_setattr
 
 from wowquery.errors import DecodeFailed
-from wowquery.model.codec.decoders import Origin, Reading
+from wowquery.model.codec.decoders import DecoderCompiler, JsonOrigin
 from wowquery.model.codec.events import EncodedEvents
 from wowquery.model.codec.exact import encode_json
 from wowquery.model.codec.side_data import Zones, holds_instants, with_zones
 from wowquery.model.codec.values import Encoded
 from wowquery.model.commits import StoredCommit
 from wowquery.model.event_classes import EventClass
-from wowquery.model.masking.masker import Masking
-from wowquery.model.named_queries.hidden_values import StandInReading
+from wowquery.model.masking.masker import Masker
+from wowquery.model.named_queries.hidden_values import HiddenValueDecoderCompiler
 from wowquery.model.results import EventRecord, Operator, RecordedEvent, Snapshot
-from wowquery.model.schema.declared_types import Declared
+from wowquery.model.schema.declared_types import DeclaredType
 from wowquery.model.schema.shapes import ListOf, Object, Scalar, Schema, Shape
-from wowquery.model.value_errors import unreadable
+from wowquery.model.value_errors import from_decode_error
 
 R = TypeVar("R")
 DecodePage: TypeAlias = Callable[[bytes], list[Any]]
@@ -51,22 +51,22 @@ def zoned_record(record: dict[str, Any], member: str, zones: Zones) -> bytes:
     return encode_json({ZONES: {member: zones}, **record})
 
 
-class RecordType(ABC, Generic[R]):
+class RecordCodec(ABC, Generic[R]):
     """One kind of record. `revealed` unmasks `display` values; `bodies=False` leaves out events' bodies."""
 
-    origins: tuple[Origin, ...] = ("current", "lenient")
+    origins: tuple[JsonOrigin, ...] = ("current", "lenient")
     """The readings to try, in turn."""
 
     def __init__(self, schema: Schema) -> None:
         self.schema = schema
         self._may_be_zoned = schema.kind != "dataset" and holds_instants(schema.root)
-        maskings = [Masking(revealed) for revealed in (False, True)]
-        self._maskings = [masking if masking.touches(schema.root) else None for masking in maskings]
+        maskings = [Masker(revealed) for revealed in (False, True)]
+        self._maskings = [masking if masking.hides_anything(schema.root) else None for masking in maskings]
         self._masks = [masking and masking.mask(schema.root) for masking in self._maskings]
         self._decoders: dict[tuple[object, ...], DecodePage] = {}
 
     def rows(self, records: Sequence[bytes], revealed: bool, bodies: bool = True) -> list[R]:
-        return self._rows(records, revealed, Reading)
+        return self._rows(records, revealed, DecoderCompiler)
 
     def json(self, record: bytes, revealed: bool, bodies: bool = True) -> bytes:
         if mask := self._masks[revealed]:
@@ -75,19 +75,21 @@ class RecordType(ABC, Generic[R]):
             return b"{" + record[len(_ZONED) + len(_decode_zoned(record).zones) :]
         return record
 
-    def with_stand_ins(self, record: bytes, revealed: bool) -> R:
+    def row_for_handler(self, record: bytes, revealed: bool) -> R:
         """For a handler, which must not take a mask for the value."""
-        return self._rows([record], revealed, StandInReading)[0]
+        return self._rows([record], revealed, HiddenValueDecoderCompiler)[0]
 
     def unmasked(self, record: bytes) -> R:
         """For commands and for folding, never for a reader."""
-        return self._rows([record], None, Reading)[0]
+        return self._rows([record], None, DecoderCompiler)[0]
 
     @abstractmethod
-    def page_decoder(self, reading: Reading) -> DecodePage:
+    def page_decoder(self, reading: DecoderCompiler) -> DecodePage:
         """Compile what makes rows of a JSON array of records."""
 
-    def _rows(self, records: Sequence[bytes], revealed: bool | None, reading: type[Reading]) -> list[R]:
+    def _rows(
+        self, records: Sequence[bytes], revealed: bool | None, reading: type[DecoderCompiler]
+    ) -> list[R]:
         """`revealed` is `None` for no masking at all."""
         masking, mask = (
             (None, None) if revealed is None else (self._maskings[revealed], self._masks[revealed])
@@ -100,7 +102,9 @@ class RecordType(ABC, Generic[R]):
         }
         return self._decode(with_zones(page, zones) if zones else page, reading, masking, bool(zones))
 
-    def _decode(self, page: bytes, reading: type[Reading], masking: Masking | None, zoned: bool) -> list[R]:
+    def _decode(
+        self, page: bytes, reading: type[DecoderCompiler], masking: Masker | None, zoned: bool
+    ) -> list[R]:
         # Nothing in a page is garbage yet, and looking for some would take as long as decoding it.
         paused = len(page) > _LARGE_PAGE and gc.isenabled()
         if paused:
@@ -112,7 +116,7 @@ class RecordType(ABC, Generic[R]):
                 try:
                     return decode(page)
                 except Exception as error:
-                    refusal = unreadable(error)
+                    refusal = from_decode_error(error)
         finally:
             if paused:
                 gc.enable()
@@ -178,8 +182,8 @@ class StoredSnapshot(Struct, frozen=True, gc=False):
 _decode_stored = msgspec.json.Decoder(StoredSnapshot).decode
 
 
-class Snapshots(RecordType[Snapshot[S]], Generic[S]):
-    def __init__(self, schema: Schema, state: Declared) -> None:
+class SnapshotCodec(RecordCodec[Snapshot[S]], Generic[S]):
+    def __init__(self, schema: Schema, state: DeclaredType) -> None:
         super().__init__(schema)
         self._state = state
 
@@ -208,7 +212,7 @@ class Snapshots(RecordType[Snapshot[S]], Generic[S]):
     def stored(self, record: bytes) -> StoredSnapshot:
         return _decode_stored(record)
 
-    def page_decoder(self, reading: Reading) -> DecodePage:
+    def page_decoder(self, reading: DecoderCompiler) -> DecodePage:
         # An aggregate has no state while all its events are ones that this code drops.
         state = replace(self._state, nullable=True) if reading.is_lenient else self._state
         wire, build = reading.reader(state, self.schema.root.members["state"])
@@ -270,7 +274,7 @@ def _event_fields(commit: StoredCommit, events: bytes) -> dict[str, Any]:
     }
 
 
-class EventRecords(RecordType[EventRecord]):
+class EventRecordCodec(RecordCodec[EventRecord]):
     """The body of an event whose class is not among `classes` is read as plain JSON."""
 
     def __init__(self, schema: Schema, classes: Sequence[EventClass], body: Shape) -> None:
@@ -299,7 +303,7 @@ class EventRecords(RecordType[EventRecord]):
     def json(self, record: bytes, revealed: bool, bodies: bool = True) -> bytes:
         return super().json(record, revealed) if bodies else encode_json(_decode_headings(record))
 
-    def page_decoder(self, reading: Reading) -> DecodePage:
+    def page_decoder(self, reading: DecoderCompiler) -> DecodePage:
         decoders = {each.name: reading.reader(each.declared, self.body).decoder() for each in self.classes}
 
         def row(commit: _Commit[_Undecoded]) -> EventRecord:

@@ -16,11 +16,11 @@ from zoneinfo import ZoneInfo
 
 from msgspec import Struct, field
 
-from wowquery.model.schema.class_adapters import library_of
+from wowquery.model.schema.class_adapters import adapter_for
 from wowquery.model.schema.keys import instant_of
 
 
-class Returnable(Struct, frozen=True):
+class ResultStruct(Struct, frozen=True):
     """FastAPI calls `dict()` on what it does not know, and asks pydantic about a return annotation."""
 
     _shown: ClassVar[tuple[str, ...]] = ()
@@ -39,7 +39,7 @@ class Returnable(Struct, frozen=True):
 
 
 def _plain(value: Any) -> Any:
-    if isinstance(value, Returnable):
+    if isinstance(value, ResultStruct):
         return dict(value)
     if isinstance(value, Mapping):
         return {key: _plain(each) for key, each in value.items()}
@@ -56,21 +56,21 @@ def _plain(value: Any) -> Any:
 @cache
 def _field_names(cls: Any) -> list[str] | None:
     """`None` for a pydantic model too, which the framework serializes as its author meant."""
-    library = None if hasattr(cls, "model_dump") else library_of(cls)
-    return None if library is None else [field.name for field in library.fields()]
+    adapter = None if hasattr(cls, "model_dump") else adapter_for(cls)
+    return None if adapter is None else [field.name for field in adapter.fields()]
 
 
 S_co = TypeVar("S_co", covariant=True)
 R = TypeVar("R")
 
 
-class Operator(Returnable, frozen=True, gc=False):
+class Operator(ResultStruct, frozen=True, gc=False):
     """Who made a commit."""
 
     id: str
 
 
-class Snapshot(Returnable, Generic[S_co], frozen=True, rename="camel"):
+class Snapshot(ResultStruct, Generic[S_co], frozen=True, rename="camel"):
     """An aggregate as it is after a commit."""
 
     tenant_id: str
@@ -106,7 +106,7 @@ class Snapshot(Returnable, Generic[S_co], frozen=True, rename="camel"):
         return instant_of(self.last_event_millis * 1000)
 
 
-class RecordedEvent(Returnable, frozen=True):
+class RecordedEvent(ResultStruct, frozen=True):
     name: str
     """`<context>.<aggregate>.<EventClass>`."""
     revision: int
@@ -114,7 +114,7 @@ class RecordedEvent(Returnable, frozen=True):
     """The event object, or `None` for a reader who may not see it."""
 
 
-class EventRecord(Returnable, frozen=True, rename="camel"):
+class EventRecord(ResultStruct, frozen=True, rename="camel"):
     """One commit. `owner_id` and `space_id` are the aggregate's just after it."""
 
     tenant_id: str
@@ -144,20 +144,20 @@ class EventRecord(Returnable, frozen=True, rename="camel"):
         return instant_of(self.commit_millis * 1000)
 
 
-class Page(Returnable, Generic[R], frozen=True):
+class Page(ResultStruct, Generic[R], frozen=True):
     items: list[R]
     total: int | None
     """`None` if it was not asked for."""
     exact: bool
 
 
-class CursorPage(Returnable, Generic[R], frozen=True):
+class CursorPage(ResultStruct, Generic[R], frozen=True):
     items: list[R]
     next_cursor: str | None
     """`None` on the last page."""
 
 
-class Count(Returnable, frozen=True):
+class Count(ResultStruct, frozen=True):
     count: int
     exact: bool
     """False if more matched than the bound."""

@@ -25,7 +25,7 @@ class Rescoped(Committed):
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Classified(Rescoped):
+class ClassifiedCommit(Rescoped):
     """A commit of a source in which code decides, by an aggregate's `kind`, whether it is the model's."""
 
     kind: str
@@ -34,7 +34,7 @@ class Classified(Rescoped):
 
 
 @dataclass(frozen=True, slots=True)
-class PassedOver:
+class SkippedCommit:
     """In the place of a commit that this code does not take for the model's, though other code may."""
 
     kind: str
@@ -50,15 +50,15 @@ class RawEvent:
     read: Callable[[str, bytes], object] | None
 
 
-Entry: TypeAlias = tuple[Committed | PassedOver | None, Position]
+SourceEntry: TypeAlias = tuple[Committed | SkippedCommit | None, Position]
 """What a source read, and the position after it."""
 
 
-class NeverRead(DecodeFailed):
+class NeverDecoded(DecodeFailed):
     """The code that copied a commit could not decode it either, so it holds up no start."""
 
 
-class ScopeUnknown(NeverRead):
+class ScopeUnknown(NeverDecoded):
     """A commit was copied by code that could not find its tenant, owner and space."""
 
 
@@ -70,7 +70,7 @@ class SourceReplaced(NotCaughtUp):
 class Source(Protocol):
     """`StorageUnavailable` and `OSError` mean that it cannot be reached. Any other error stops the model."""
 
-    async def read(self, after: Position | None, limit: int) -> Sequence[Entry]:
+    async def read(self, after: Position | None, limit: int) -> Sequence[SourceEntry]:
         """The next commits, each with the position after it, and none only if there are no more.
 
         `None` moves the position past something that is not this model's.
@@ -84,7 +84,7 @@ class Source(Protocol):
 
 
 @runtime_checkable
-class Measured(Protocol):
+class ReportsLag(Protocol):
     """A source that can say how far behind a reader is. Of any other, one batch is read and counted."""
 
     async def lag(self, position: Position | None) -> int: ...
@@ -115,7 +115,7 @@ class Reading:
 
 
 @runtime_checkable
-class Tracked(Protocol):
+class HasReading(Protocol):
     """A source, or its connector, that is read again when its reading changes. It must be `Rereadable`."""
 
     def reading(self, model: Any) -> Reading:

@@ -19,14 +19,14 @@ _HARMLESS = re.compile(
 _LOCATED = re.compile(r"(.*?)(?: - at (?:`key` in )?`\$([^`]*)`)?", re.DOTALL)
 
 
-class Refusal(Exception):
+class InvalidValue(Exception):
     """Gathers its path on the way out of a value, so that a sound value pays nothing for one."""
 
     def __init__(self, reason: str, path: str = "") -> None:
         self.reason = reason
         self.path = path
 
-    def beneath(self, step: object) -> Self:
+    def prefixed(self, step: object) -> Self:
         self.path = f"{step}.{self.path}" if self.path else str(step)
         return self
 
@@ -34,32 +34,34 @@ class Refusal(Exception):
         return f"{self.path}: {self.reason}" if self.path else self.reason
 
 
-class TooDeep(Refusal):
+class TooDeep(InvalidValue):
     def __init__(self) -> None:
         super().__init__(f"is nested more than {MAX_DEPTH} deep, or holds itself: flatten it, or refer by id")
 
 
-def mistyped(value: object, wanted: str) -> Refusal:
+def wrong_type(value: object, wanted: str) -> InvalidValue:
     given = "None" if value is None else f"of type {type(value).__name__}"
-    return Refusal(f"is {given}, but is declared as {wanted}")
+    return InvalidValue(f"is {given}, but is declared as {wanted}")
 
 
-def unreadable(error: Exception) -> Refusal:
+def from_decode_error(error: Exception) -> InvalidValue:
     """What went wrong in decoding, which runs the classes' own code too."""
-    if isinstance(error, Refusal):
+    if isinstance(error, InvalidValue):
         return error
     if not isinstance(error, msgspec.DecodeError) or not (found := _LOCATED.fullmatch(str(error))):
-        return Refusal(f"its class raised {type(error).__name__} when it was made again")
+        return InvalidValue(f"its class raised {type(error).__name__} when it was made again")
     path = re.sub(r"\[(\d+)]", r".\1", (found[2] or "").replace("[...]", ".*")).lstrip(".")
-    return Refusal(found[1] if _HARMLESS.fullmatch(found[1]) else "holds a value that its type refuses", path)
+    return InvalidValue(
+        found[1] if _HARMLESS.fullmatch(found[1]) else "holds a value that its type refuses", path
+    )
 
 
-def as_cause(error: BaseException, has_secrets: bool) -> BaseException:
+def safe_cause(error: BaseException, has_secrets: bool) -> BaseException:
     """Users' exception, to raise from. Logs print causes, so where there are secrets it loses its text."""
-    return withheld(error) if has_secrets else error
+    return redacted(error) if has_secrets else error
 
 
-def withheld(error: BaseException) -> Exception:
+def redacted(error: BaseException) -> Exception:
     """Its name and traceback alone."""
     namesake: type[Exception] = type(type(error).__name__, (Exception,), {})
     return namesake("withheld, as it may quote a sensitive value").with_traceback(error.__traceback__)

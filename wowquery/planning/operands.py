@@ -16,7 +16,7 @@ from uuid import UUID
 import msgspec
 
 from wowquery.model.codec.exact import as_written
-from wowquery.model.codec.times import is_in_another_unit, spelt_number
+from wowquery.model.codec.times import is_in_another_unit, number_in_text
 from wowquery.model.schema import keys
 from wowquery.model.schema.shapes import Key, Scalar, ValueType
 
@@ -150,7 +150,7 @@ def _decimal(operand: object) -> Bracket:
 
 
 def _instant(operand: object) -> Bracket:
-    if isinstance(operand, str) and (spelt := spelt_number(operand)) is not None:
+    if isinstance(operand, str) and (spelt := number_in_text(operand)) is not None:
         operand = spelt
     if isinstance(operand, (str, date)):
         key = keys.instant_key(_datetime(operand))
@@ -163,7 +163,7 @@ def _instant(operand: object) -> Bracket:
 
 def _datetime(operand: str | date) -> datetime:
     if isinstance(operand, str):
-        if spelt_number(operand) is not None:
+        if number_in_text(operand) is not None:
             raise ValueError
         return datetime.fromisoformat(operand)
     return operand if isinstance(operand, datetime) else datetime.combine(operand, time())

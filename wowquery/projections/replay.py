@@ -188,10 +188,10 @@ class Replay:
         ):
             before = self.aggregates[key] = await self._restore(key, before, version - 1)
         if new is not None:
-            model.admit(commit.id, before and before.accumulator, new)
+            model.check_new_commit(commit.id, before and before.accumulator, new)
         after = fold_commit(model, before, commit, events)
         if new is not None:
-            model.refuse_masks(new, encode_state(model, after, lenient=False))
+            model.refuse_masked_values(new, encode_state(model, after, lenient=False))
         self.aggregates[key] = after
         kept = self.changed.setdefault(key, [])
         if version % HISTORY_INTERVAL == 0 and self._keeps_history and _is_due(version, after.state):

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from wowquery.errors import ModelError, Violation
 from wowquery.model.aggregate import AggregateType
-from wowquery.model.versions.description import Code, Description
+from wowquery.model.versions.description import CodeVersion, ModelDescription
 from wowquery.projections.polling import IN_USE_FOR
 from wowquery.repository.compatibility_scan import CompatibilityScan
 from wowquery.repository.verify import sampled_differences
@@ -26,7 +26,7 @@ class BoundModel:
     """A model as one store needs it, with what that store remembers."""
 
     model: AggregateType[Any]
-    description: Description
+    description: ModelDescription
     stored: bytes | None
 
     @staticmethod
@@ -36,7 +36,7 @@ class BoundModel:
         if model.former_names:
             name = await _chosen_log(model, name, logs)
             stored = await logs.description(name)
-        description = Description.of(stored)
+        description = ModelDescription.decode(stored)
         return BoundModel(model.for_store(name, description), description, stored)
 
     @property
@@ -44,15 +44,17 @@ class BoundModel:
         """Whether code with the same event types has run on the store, so that others may be newer."""
         model, description = self.model, self.description
         if not model.event_types:
-            return description.has_run(model.fingerprints.reader)
+            return description.has_run(model.fingerprints.event_decoding)
         return description.has_types(model.event_types.values(), model.ignore_events)
 
-    async def running(self, store: Store) -> list[Code]:
+    async def running(self, store: Store) -> list[CodeVersion]:
         """The versions of the code that run on the store, and that read events differently from this one."""
         generations = await store.views.generations(self.model.stored_name)
         codes = [self.description.codes.get(each.id) for each in generations if each.idle < RUNNING_WITHIN]
         return [
-            code for code in dict.fromkeys(codes) if code and code.reader != self.model.fingerprints.reader
+            code
+            for code in dict.fromkeys(codes)
+            if code and code.event_decoding != self.model.fingerprints.event_decoding
         ]
 
     async def faults(self, survey: CompatibilityScan, store: Store) -> list[str]:
@@ -71,22 +73,22 @@ async def register_code(model: AggregateType[Any], binding: BoundModel, store: S
     """The model for a plane that is starting. The store notes that this code has run on it."""
     while True:
         bound, description = binding.model, binding.description
-        if not description.has_run(bound.fingerprints.reader):
+        if not description.has_run(bound.fingerprints.event_decoding):
             description = await _examined(binding, store)
         if not bound.track_code:
             await _require_unchanged(bound, store)
-        types, marks = bound.event_types.values(), description.marks_but(bound.not_sensitive)
+        types, marks = bound.event_types.values(), description.sensitive_fields_except(bound.not_sensitive)
         description = description.with_code(
-            bound.events_fingerprint, bound.fingerprints.reader, types, bound.ignore_events
+            bound.events_fingerprint, bound.fingerprints.event_decoding, types, bound.ignore_events
         )
-        description = replace(description, marks=marks | bound.marked_fields)
+        description = replace(description, sensitive_fields=marks | bound.sensitive_fields)
         if description == binding.description or await store.logs.replace_description(
             bound.stored_name, binding.stored, description.encoded()
         ):
             break
         binding = await BoundModel.find(model, store.logs)
     await _point_to_log(bound, store.logs)
-    if paths := bound.formerly_marked:
+    if paths := bound.formerly_sensitive:
         logger.warning(
             "%s keeps %s masked, as earlier code marked it Sensitive: to show it, write not_sensitive=%r",
             *(bound.name, " and ".join(paths), sorted({path.rpartition(".")[2] for path in paths})),
@@ -94,7 +96,7 @@ async def register_code(model: AggregateType[Any], binding: BoundModel, store: S
     return bound
 
 
-async def _examined(binding: BoundModel, store: Store) -> Description:
+async def _examined(binding: BoundModel, store: Store) -> ModelDescription:
     """Raises if this code misreads the log. Else it forgets the code whose events it would misread."""
     model = binding.model
     if not await store.logs.has_log(model.stored_name):
@@ -108,7 +110,7 @@ async def _examined(binding: BoundModel, store: Store) -> Description:
         violations = [Violation(model.name, "incompatible-change", fault) for fault in faults]
         raise ModelError("\n- ".join([f"{heading}:", *faults]), violations)
     misread = [written for written, conflict in survey.conflicts if conflict.kind != "unreadable"]
-    return binding.description.without(misread, [each for each in misread if not survey.holds(each)])
+    return binding.description.without_types(misread, [each for each in misread if not survey.holds(each)])
 
 
 async def _require_unchanged(model: AggregateType[Any], store: Store) -> None:
@@ -126,7 +128,7 @@ async def _log_name(name: str, logs: Logs) -> tuple[str, bytes | None]:
     stored = await logs.description(name)
     if stored is None or not stored.startswith(b'{"log":'):
         return name, stored
-    return await _log_name(Description.of(stored).log or "", logs)
+    return await _log_name(ModelDescription.decode(stored).log or "", logs)
 
 
 async def _chosen_log(model: AggregateType[Any], own: str, logs: Logs) -> str:
@@ -147,6 +149,6 @@ async def _chosen_log(model: AggregateType[Any], own: str, logs: Logs) -> str:
 async def _point_to_log(model: AggregateType[Any], logs: Logs) -> None:
     """So that code which has lost the former name finds the log all the same."""
     if model.stored_name != model.name:
-        pointer = Description(log=model.stored_name).encoded()
+        pointer = ModelDescription(log=model.stored_name).encoded()
         while (stored := await logs.description(model.name)) != pointer:
             await logs.replace_description(model.name, stored, pointer)

@@ -7,8 +7,8 @@ from msgspec import Struct
 
 from wowquery.errors import ModelError, StorageFailed
 from wowquery.model.aggregate import AggregateType
-from wowquery.model.versions.compatibility import conflicts
-from wowquery.model.versions.description import Code, Description
+from wowquery.model.versions.compatibility import incompatibilities
+from wowquery.model.versions.description import CodeVersion, ModelDescription
 from wowquery.projections.generations import generations_of
 from wowquery.repository.binding import BoundModel
 from wowquery.repository.compatibility_scan import CompatibilityScan
@@ -95,12 +95,14 @@ async def _existing(model: AggregateType[Any], logs: Logs) -> BoundModel | None:
     return binding if await logs.has_log(binding.model.stored_name) else None
 
 
-def _unreadable_by(code: Code, description: Description, model: AggregateType[Any]) -> Iterator[str]:
+def _unreadable_by(
+    code: CodeVersion, description: ModelDescription, model: AggregateType[Any]
+) -> Iterator[str]:
     readers = [description.types[digest] for digest in code.types]
     for written in model.event_types.values():
         name = written.stored_name
         if reader := next((it for it in readers if name in (it.name, *it.former_names)), None):
-            yield from (each.text for each in conflicts(written, reader))
+            yield from (each.text for each in incompatibilities(written, reader))
         elif name not in code.ignored:
             yield f"it does not have the event {written.name}"
 

@@ -7,17 +7,17 @@ from typing import Any
 
 from wowquery.errors import DecodeFailed
 from wowquery.model.aggregate import AggregateType
-from wowquery.model.codec.events import DeclaredEvents, StoredEvent
+from wowquery.model.codec.events import DeclaredEventCodec, StoredEvent
 from wowquery.model.codec.exact import decode_json
 from wowquery.model.codec.side_data import UNSET_FIELDS
-from wowquery.model.codec.stored_bodies import Stored, objects_in
+from wowquery.model.codec.stored_bodies import StoredBody, objects_in
 from wowquery.model.commits import StoredCommit
 from wowquery.model.event_classes import EventClass, short_name
 from wowquery.model.schema.shapes import Path
-from wowquery.model.source import NeverRead
-from wowquery.model.versions.compatibility import Conflict, conflicts, likely_rename
-from wowquery.model.versions.description import Description
-from wowquery.model.versions.stored_types import EventType
+from wowquery.model.source import NeverDecoded
+from wowquery.model.versions.compatibility import Incompatibility, incompatibilities, likely_rename
+from wowquery.model.versions.description import ModelDescription
+from wowquery.model.versions.stored_types import StoredEventType
 from wowquery.projections.log_reading import read_batch
 from wowquery.stores.roles import Log
 
@@ -41,7 +41,9 @@ class CompatibilityScan:
     For a `rollback`, so is none in an event that a version with other types may have written.
     """
 
-    def __init__(self, model: AggregateType[Any], description: Description, rollback: bool = False) -> None:
+    def __init__(
+        self, model: AggregateType[Any], description: ModelDescription, rollback: bool = False
+    ) -> None:
         self.commits = 0
         self._model = model
         self._description = description
@@ -51,11 +53,11 @@ class CompatibilityScan:
         self._examples: dict[str, StoredCommit] = {}
         self._unreadable_names: set[tuple[str, int]] = set()
         self._lost = defaultdict[tuple[type, Path], _LostField](_LostField)
-        self.conflicts: list[tuple[EventType, Conflict]] = [
+        self.conflicts: list[tuple[StoredEventType, Incompatibility]] = [
             (written, conflict)
             for reader in model.event_types.values()
             for written in self._versions(reader)
-            for conflict in conflicts(written, reader)
+            for conflict in incompatibilities(written, reader)
         ]
         """Between the types that earlier code declared and this code's, whether or not the log has them."""
         own = {name for each in model.events.classes for name in each.names}
@@ -71,7 +73,7 @@ class CompatibilityScan:
                     self._take(commit)
             on_progress(after := commits[-1].position)
 
-    def holds(self, written: EventType) -> bool:
+    def holds(self, written: StoredEventType) -> bool:
         """Whether the log has an event that this type wrote or, by its upcast, stands for."""
         lowest = 1 if written.has_upcast else written.revision
         names = (written.stored_name, *written.former_names) if written.has_upcast else [written.stored_name]
@@ -98,25 +100,25 @@ class CompatibilityScan:
         self.commits += 1
         codec = self._model.event_codec
         try:
-            if isinstance(codec, DeclaredEvents):
+            if isinstance(codec, DeclaredEventCodec):
                 # No code has read one that was kept as it was given, so it holds up no start.
-                for each in filter(lambda it: it.given is None, codec.parsed(commit.events)):
+                for each in filter(lambda it: it.given is None, codec.parse(commit.events)):
                     self._take_event(codec, each, commit)
             else:
                 codec.events(commit.events)
-        except NeverRead:
+        except NeverDecoded:
             pass
         except DecodeFailed as error:
             self._note(str(error), commit)
 
-    def _take_event(self, codec: DeclaredEvents, stored: StoredEvent, commit: StoredCommit) -> None:
+    def _take_event(self, codec: DeclaredEventCodec, stored: StoredEvent, commit: StoredCommit) -> None:
         name = short_name(stored.name), stored.revision
         self._held[name] += 1
         if name in self._passed_over:
             return
         try:
             codec.read(stored, self._notice)
-            if self._held[name] <= _READ_TWICE and codec.read_twice_differs(stored):
+            if self._held[name] <= _READ_TWICE and codec.reads_differently_each_time(stored):
                 raise DecodeFailed(
                     f"the event {name[0]}, stored at revision {name[1]}, is read differently each time: "
                     "keep clocks and random values out of its upcast and its class"
@@ -133,8 +135,11 @@ class CompatibilityScan:
     def _notice(self, event_class: EventClass, json: bytes) -> None:
         names, lost = self._model.stored_names.get(event_class.cls), []
         present, missing = set[Path](), {}
-        for path, form, stored in objects_in(Stored(decode_json(json), None, None), event_class.declared):
-            read, known = form.by_stored_name, (UNSET_FIELDS, *form.stored, *event_class.history.dropped)
+        for path, form, stored in objects_in(StoredBody(decode_json(json), None, None), event_class.declared):
+            read, known = (
+                form.by_stored_name,
+                (UNSET_FIELDS, *form.stored_fields, *event_class.history.dropped),
+            )
             lost += [(*path, name) for name in stored.value if name not in read and name not in known]
             given = {read[name].name for name in stored.value if name in read}
             for member in form.members:
@@ -142,12 +147,12 @@ class CompatibilityScan:
                 if member.name in given or member.derived:
                     present.add(own)
                 else:
-                    missing[own] = member.optional or member.name in form.library.omissible
+                    missing[own] = member.optional or member.name in form.adapter.default_none_fields
         for path in lost:
             self._lost[event_class.cls, path].present |= present
             self._lost[event_class.cls, path].missing |= missing
 
-    def _versions(self, reader: EventType) -> list[EventType]:
+    def _versions(self, reader: StoredEventType) -> list[StoredEventType]:
         return self._description.versions_of([reader.name, *reader.former_names])
 
     def _renames(self) -> Iterator[str]:

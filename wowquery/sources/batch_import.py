@@ -14,7 +14,7 @@ from wowquery.log.batch import WriteBatch
 from wowquery.log.pending import PendingCommit, aggregate_key, imported
 from wowquery.model.aggregate import AggregateType
 from wowquery.model.commits import AggregateKey, Committed, StoredCommit
-from wowquery.model.source import Classified, Position, Rereadable, Rescoped
+from wowquery.model.source import ClassifiedCommit, Position, Rereadable, Rescoped
 from wowquery.projections.log_reading import BATCH_SIZE
 from wowquery.sources.checkpoint import FormerTenants
 from wowquery.sources.comparison import Comparison
@@ -100,7 +100,7 @@ class Copying:
     ) -> None:
         batch, found = self._batch, await self._whereabouts(origin)
         known = 0 if found is None else batch.version(found)
-        is_scoped = not (isinstance(commit, Classified) and commit.unread is not None)
+        is_scoped = not (isinstance(commit, ClassifiedCommit) and commit.unread is not None)
         if found is not None and 0 < commit.version <= known:
             if self._comparison and is_scoped and self._comparison.was_read(entry):
                 await self._compare(self._comparison, commit, key, found, entry)

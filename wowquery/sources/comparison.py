@@ -8,9 +8,9 @@ from msgspec import UNSET
 from wowquery.errors import DecodeFailed
 from wowquery.log.pending import PendingCommit
 from wowquery.model.aggregate import AggregateType
-from wowquery.model.codec.events import DeclaredEvents
+from wowquery.model.codec.events import DeclaredEventCodec
 from wowquery.model.commits import AggregateKey, Committed, StoredCommit
-from wowquery.model.source import Classified, NeverRead, Position, Rereadable, ScopeUnknown
+from wowquery.model.source import ClassifiedCommit, NeverDecoded, Position, Rereadable, ScopeUnknown
 from wowquery.projections.log_reading import read_batch
 from wowquery.projections.replay import AggregateErased
 from wowquery.sources.checkpoint import UNTRACKED, Progress, code_of
@@ -55,7 +55,7 @@ class Comparison:
                 may = self._has_named_tenant or commit.tenant is not UNSET
             else:
                 may = self._reading.finds_tenants and (
-                    not isinstance(commit, Classified) or commit.kind in other.taken
+                    not isinstance(commit, ClassifiedCommit) or commit.kind in other.taken
                 )
             if may and self._source.has_passed(other.position, entry):
                 return True
@@ -82,10 +82,10 @@ class Comparison:
         except ScopeUnknown:
             return True
         except DecodeFailed as error:
-            if isinstance(codec, DeclaredEvents):
-                is_unread = any(it.given is not None for it in codec.parsed(stored.events))
+            if isinstance(codec, DeclaredEventCodec):
+                is_unread = any(it.given is not None for it in codec.parse(stored.events))
             else:
-                is_unread = isinstance(error, NeverRead)
+                is_unread = isinstance(error, NeverDecoded)
             return is_unread and self._decoded(given) is not None
         return False
 

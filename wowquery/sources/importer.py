@@ -12,8 +12,8 @@ from wowquery.log.batch import WriteBatch
 from wowquery.log.writer import LogWriter
 from wowquery.model.aggregate import AggregateType
 from wowquery.model.commits import AggregateKey
-from wowquery.model.source import Measured, PassedOver, Position, Rereadable, Source, SourceReplaced
-from wowquery.model.value_errors import withheld
+from wowquery.model.source import Position, ReportsLag, Rereadable, SkippedCommit, Source, SourceReplaced
+from wowquery.model.value_errors import redacted
 from wowquery.projections.log_reading import (
     BATCH_SIZE,
     FIRST_BATCH_SIZE,
@@ -114,7 +114,7 @@ class SourceImporter:
         return await self._ask(self._source.reached, own.position, head)
 
     async def lag(self, position: Position) -> int:
-        if isinstance(self._source, Measured):
+        if isinstance(self._source, ReportsLag):
             return await self._ask(self._source.lag, position)
         return len(await self._ask(self._source.read, position, BATCH_SIZE))
 
@@ -129,7 +129,7 @@ class SourceImporter:
         arrivals = [
             arrival(self._model, self._tenant, it, position)
             for it, position in entries
-            if not (it is None or isinstance(it, PassedOver))
+            if not (it is None or isinstance(it, SkippedCommit))
         ]
         keys = {key for it in arrivals for key in (it.key, it.origin)}
         after = reading.after(own, entries)
@@ -235,11 +235,11 @@ class SourceImporter:
         except OSError as error:
             raise StorageUnavailable(
                 f"the source of {self._model.name} is unavailable ({type(error).__name__})"
-            ) from withheld(error)
+            ) from redacted(error)
         except WowError as error:
             raise Unfit(str(error)) from error
         except Exception as error:
-            raise Unfit(f"reading it raised {type(error).__name__}") from withheld(error)
+            raise Unfit(f"reading it raised {type(error).__name__}") from redacted(error)
 
 
 def stop_of(progress: Progress) -> FollowerStopped:

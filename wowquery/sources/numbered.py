@@ -15,7 +15,7 @@ from typing import Final, Generic, NamedTuple, Protocol, TypedDict, TypeVar
 from wowquery.errors import ModelError, NotCaughtUp, StorageUnavailable
 from wowquery.model.commits import Committed
 from wowquery.model.schema.keys import MAX_INTEGER, MIN_INTEGER
-from wowquery.model.source import Entry, PassedOver, Position, SourceReplaced
+from wowquery.model.source import Position, SkippedCommit, SourceEntry, SourceReplaced
 
 UNKNOWN_WRITER: Final = "*"
 """A writer that may be any of the earlier ones under another name."""
@@ -82,7 +82,7 @@ class NumberedLog(Protocol[E]):
 
     async def last_number(self) -> int | None: ...
 
-    async def commits(self, entries: Sequence[E], run: str) -> Sequence[Committed | PassedOver | None]:
+    async def commits(self, entries: Sequence[E], run: str) -> Sequence[Committed | SkippedCommit | None]:
         """One for each entry. What was learnt of the log holds only as long as `run` stays the same."""
 
     def number(self, entry: E) -> int: ...
@@ -140,7 +140,7 @@ class NumberedSource(Generic[E]):
         except ModelError as error:
             raise ModelError(f"{model} cannot follow its source: {error}") from error
 
-    async def read(self, after: Position | None, limit: int) -> Sequence[Entry]:
+    async def read(self, after: Position | None, limit: int) -> Sequence[SourceEntry]:
         start = place = _place(after)
         gaps = self._gaps if place["gaps"] else None
         # The order matters. A writer that had ended by the first look has its entry seen by the third, and

@@ -9,7 +9,15 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from wowquery.model.aggregate import AggregateType
-from wowquery.model.source import Classified, Connector, Entry, PassedOver, Reading, Rereadable, Tracked
+from wowquery.model.source import (
+    ClassifiedCommit,
+    Connector,
+    HasReading,
+    Reading,
+    Rereadable,
+    SkippedCommit,
+    SourceEntry,
+)
 from wowquery.projections.log_reading import FollowerStopped
 from wowquery.sources.checkpoint import UNTRACKED, Progress, SourceCheckpoint, code_of
 from wowquery.stores.roles import Log
@@ -50,7 +58,7 @@ class OwnReading:
 
     def __init__(self, model: AggregateType[Any]) -> None:
         source = model.source
-        declared = source.reading(model) if isinstance(source, Tracked) else None
+        declared = source.reading(model) if isinstance(source, HasReading) else None
         self.is_tracked = declared is not None
         self.selection: dict[str, str] | None = None if declared is None else dict(declared.selection)
         self.finds_tenants = declared is not None and declared.finds_tenants
@@ -102,16 +110,16 @@ class OwnReading:
     def stored_in(self, checkpoint: SourceCheckpoint, progress: Progress) -> SourceCheckpoint:
         return replace(checkpoint.with_progress(self.id, progress), selection=self.selection)
 
-    def after(self, progress: Progress, entries: Iterable[Entry]) -> Progress:
+    def after(self, progress: Progress, entries: Iterable[SourceEntry]) -> Progress:
         position = progress.position
         taken, passed_over = dict.fromkeys(progress.taken), dict.fromkeys(progress.passed_over)
         for commit, after in entries:
             position = after
-            if isinstance(commit, Classified):
+            if isinstance(commit, ClassifiedCommit):
                 taken[commit.kind] = None
                 if commit.unread is not None:
                     passed_over[commit.unread] = None
-            elif isinstance(commit, PassedOver):
+            elif isinstance(commit, SkippedCommit):
                 passed_over[commit.kind] = None
         # Were one listed that this code takes, it would get a new id at each pass.
         kinds = tuple(kind for kind in passed_over if not self._takes(kind))

@@ -11,7 +11,7 @@ from typing import Any, assert_never
 
 from bson import Regex
 
-from wowquery.model.schema.text import variants
+from wowquery.model.schema.text import case_variants
 from wowquery.spi.plan import (
     AllOf,
     AnyElement,
@@ -184,7 +184,7 @@ def text_operators(node: TextMatch, operand: str) -> Document | None:
         return {"$gte": operand} if end is None else {"$gte": operand, "$lt": end}
     if len(operand) > _LONGEST_IN_PATTERN:
         return None
-    choices = map(variants, operand) if node.folded else operand
+    choices = map(case_variants, operand) if node.folded else operand
     pattern = "".join(_escaped(each) if len(each) == 1 else f"[{_escaped(each)}]" for each in choices)
     # `$` would also match before a final newline.
     start, end = {"contains": ("", ""), "starts-with": (r"\A", ""), "ends-with": ("", r"\z")}[node.where]
@@ -208,7 +208,7 @@ def text_test(node: TextMatch, operand: str, text: Term) -> Term:
 def _folded(text: Term, operand: str) -> Term:
     """Only the characters that fold to one of the operand's can matter."""
     swaps = [
-        {"old": old, "new": new} for new in dict.fromkeys(operand) for old in variants(new) if old != new
+        {"old": old, "new": new} for new in dict.fromkeys(operand) for old in case_variants(new) if old != new
     ]
     swap = {"$replaceAll": {"input": "$$value", "find": "$$this.old", "replacement": "$$this.new"}}
     return {"$reduce": {"input": literal(swaps), "initialValue": text, "in": swap}}

@@ -8,7 +8,7 @@ from typing import Any, NoReturn, TypeVar
 import sqlalchemy as sa
 
 from wowquery import Dataset, DecodeFailed, ModelError
-from wowquery.model.value_errors import withheld
+from wowquery.model.value_errors import redacted
 from wowquery.spi.plan import ALWAYS, Bindings, Condition, Field, Search, Select
 from wowquery.spi.store import Capabilities, Feature
 from wowquery_sql.datasets.columns import BoundColumn, DeclaredColumn, match_columns
@@ -54,7 +54,7 @@ async def _withholding(work: Awaitable[T]) -> T:
     try:
         return await work
     except Exception as error:
-        error.__cause__, error.__context__ = error.__cause__ and withheld(error.__cause__), None
+        error.__cause__, error.__context__ = error.__cause__ and redacted(error.__cause__), None
         raise
 
 

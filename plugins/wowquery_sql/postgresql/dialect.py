@@ -12,7 +12,7 @@ import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql import ARRAY, BIT, asyncpg
 
 from wowquery.ir.arithmetic import MAX_EXACT_DIGITS
-from wowquery.model.schema.text import variants
+from wowquery.model.schema.text import case_variants
 from wowquery.spi.plan import Arithmetic, Constant, Expression, TextMatch, Value
 from wowquery_sql.dialect import OPERATORS, Dialect, ResolveValue, binary_op, weight
 from wowquery_sql.errors import Overflow
@@ -141,7 +141,9 @@ class PostgresDialect(Dialect):
 
 
 def _foldings(part: str) -> list[tuple[str, str]]:
-    return [(case, folded) for folded in sorted(set(part)) for case in variants(folded) if case != folded]
+    return [
+        (case, folded) for folded in sorted(set(part)) for case in case_variants(folded) if case != folded
+    ]
 
 
 def _let(body: Callable[..., Sql], *values: Sql) -> Sql:

@@ -16,7 +16,7 @@ from sqlalchemy.dialects import sqlite
 from sqlalchemy.sql.operators import custom_op
 
 from wowquery.model.codec.exact import EXACT
-from wowquery.model.schema.text import variants
+from wowquery.model.schema.text import case_variants
 from wowquery.spi.plan import Arithmetic, Constant, Expression, TextMatch, Value
 from wowquery_sql.dialect import Dialect, ResolveValue, binary_op, weight
 from wowquery_sql.errors import Overflow
@@ -260,7 +260,9 @@ def _scaled(interval: Decimal, places: int) -> int | None:
 def _pattern(part: str, where: str) -> str:
     """A GLOB with a class for each character's cases. Of a long part it holds only one end."""
     kept = part[-_LONGEST_PATTERN:] if where == "ends-with" else part[:_LONGEST_PATTERN]
-    classes = "".join(f"[{each}]" if len(each) > 1 or each in "*?[" else each for each in map(variants, kept))
+    classes = "".join(
+        f"[{each}]" if len(each) > 1 or each in "*?[" else each for each in map(case_variants, kept)
+    )
     return f"{'' if where == 'starts-with' else '*'}{classes}{'' if where == 'ends-with' else '*'}"
 
 

@@ -21,7 +21,7 @@ from wowquery.model.codec.exact import EXACT
 from wowquery.model.codec.times import commit_time
 from wowquery.model.commits import AggregateKey, Commit, StoredCommit
 from wowquery.model.event_classes import EventClass
-from wowquery.model.schema.declared_types import Composite, Declared, Member, composites, held_by
+from wowquery.model.schema.declared_types import ClassMember, ClassType, DeclaredType, classes_in, inner_types
 from wowquery.model.schema.keys import epoch_millis
 
 HAS_TIME: Final = 1
@@ -193,7 +193,7 @@ class EventDefaults:
 
     def __init__(self, classes: Sequence[EventClass]) -> None:
         self._events = {each.name: each.declared for each in classes}
-        members = [(cls.label, it) for cls in composites(*self._events.values()) for it in cls.members]
+        members = [(cls.label, it) for cls in classes_in(*self._events.values()) for it in cls.members]
         generated = sorted({(label, it.name) for label, it in members if _is_generated(it)})
         self._bits = {member: 1 << number for number, member in enumerate(generated)}
         self.generates = bool(generated)
@@ -214,12 +214,12 @@ class EventDefaults:
             if bit & bits:
                 holder.pop(member, None)
 
-    def _places(self, declared: Declared, value: Any) -> Iterator[tuple[dict[str, Any], str, int]]:
+    def _places(self, declared: DeclaredType, value: Any) -> Iterator[tuple[dict[str, Any], str, int]]:
         """Each object in a value with each generated member of its class."""
         for form in declared.options if isinstance(value, dict | list) else ():
-            if not isinstance(form, Composite):
+            if not isinstance(form, ClassType):
                 for each in value.values() if isinstance(value, dict) else value:
-                    yield from (place for inner in held_by(form) for place in self._places(inner, each))
+                    yield from (place for inner in inner_types(form) for place in self._places(inner, each))
             elif isinstance(value, dict):
                 for member in form.members:
                     if bit := self._bits.get((form.label, member.name)):
@@ -227,12 +227,12 @@ class EventDefaults:
                     yield from self._places(member.declared, value.get(member.name))
 
 
-def _is_generated(member: Member) -> bool:
+def _is_generated(member: ClassMember) -> bool:
     first, second = _default(member), _default(member)
     return member.derived or (first is not second and first not in ([], {}, set()))
 
 
-def _default(member: Member) -> Any:
+def _default(member: ClassMember) -> Any:
     try:
         return None if member.derived or member.default is None else member.default({})
     except Exception:

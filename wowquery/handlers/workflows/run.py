@@ -20,7 +20,7 @@ from msgspec import UNSET
 from wowquery.errors import InvalidCommit, ModelError
 from wowquery.handlers.tracebacks import frames_of, is_ours, raised
 from wowquery.handlers.workflows.state_digest import state_digest
-from wowquery.model.named_queries.guard import Seclusion
+from wowquery.model.named_queries.guard import HandlerGuard
 from wowquery.model.named_queries.registry import NamedQueries, NamedQuery
 
 T = TypeVar("T")
@@ -53,7 +53,7 @@ class WorkflowRun:
         # A dropped run's `finally` blocks run now, and may well try to wait.
         if self._coroutine is not None:
             token = _advancing.set(None)
-            with suppress(Exception), Seclusion(self._model), loopless(self._model):
+            with suppress(Exception), HandlerGuard(self._model), loopless(self._model):
                 self._coroutine.close()
             _advancing.reset(token)
 
@@ -73,7 +73,7 @@ class WorkflowRun:
     def register(
         self, name: str, reply: Callable[..., Any], returns: Any, revealed: bool, safe: bool
     ) -> None:
-        query = self._declared.of_run(name, reply, returns, revealed, safe)
+        query = self._declared.for_run(name, reply, returns, revealed, safe)
         if self.queries.setdefault(name, query) is not query:
             raise ModelError(f"{self._model} has two queries named {name!r}: register each once")
 
@@ -117,7 +117,7 @@ class WorkflowRun:
     @contextmanager
     def _users_code(self, what: str) -> Iterator[None]:
         """What it raises refuses the commit."""
-        token, seclusion = _advancing.set(self), Seclusion(f"the workflow {self._model}")
+        token, seclusion = _advancing.set(self), HandlerGuard(f"the workflow {self._model}")
         try:
             with seclusion, loopless(self._model):
                 yield
@@ -128,8 +128,8 @@ class WorkflowRun:
             raise refusal from None if self._has_secrets else error
         finally:
             _advancing.reset(token)
-        if seclusion.breach is not None:
-            raise ModelError(seclusion.breach)
+        if seclusion.misuse is not None:
+            raise ModelError(seclusion.misuse)
 
 
 async def until(predicate: Callable[[], object]) -> None:

@@ -18,12 +18,12 @@ from wowquery.model.codec.exact import encode_json
 from wowquery.model.event_classes import with_history_of
 from wowquery.model.fold import Folded
 from wowquery.model.markers import Index, Sensitive, strictest
-from wowquery.model.masking.inheritance import MarkedField
-from wowquery.model.masking.masker import Masking
-from wowquery.model.named_queries.parameters import JsonArguments, Parameters, arguments
+from wowquery.model.masking.inheritance import SensitiveField
+from wowquery.model.masking.masker import Masker
+from wowquery.model.named_queries.parameters import HandlerParameters, JsonArguments, checked_arguments
 from wowquery.model.named_queries.registry import NamedQuery
-from wowquery.model.schema.type_hints import annotations_of, resolved
-from wowquery.model.versions.description import Description
+from wowquery.model.schema.type_hints import annotations_of, resolve_annotation
+from wowquery.model.versions.description import ModelDescription
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class WorkflowInput:
     def __init__(self, name: str, what: str, method: Callable[..., Any]) -> None:
         self.name = name
         self.method = method
-        self.parameters = Parameters(what, method, "self")
+        self.parameters = HandlerParameters(what, method, "self")
         fields = [
             (field, each.annotation, dataclasses.field(**_default(each.required, each.default)))
             for field, each in self.parameters.by_name.items()
@@ -62,7 +62,7 @@ class WorkflowType(AggregateType[RunState]):
     """It is its own fold, whose accumulator is a `WorkflowRun`."""
 
     resumes = False
-    state_inherits_marks = False
+    state_inherits_sensitivity = False
 
     def __init__(
         self, name: str, cls: Any, signals: Mapping[str, Callable[..., Any]], **options: Any
@@ -74,12 +74,12 @@ class WorkflowType(AggregateType[RunState]):
         events = [*self._inputs, Signalled]
         super().__init__(name, state=RunState, events=events, evolve=_unused, **options)
         self.code_of_state += [cls, cls.run, *(signals[it] for it in sorted(signals))]
-        self.marked_fields |= {
-            f"self.{name}": MarkedField(mark) for name, mark in attribute_marks(cls).items()
+        self.sensitive_fields |= {
+            f"self.{name}": SensitiveField(mark) for name, mark in attribute_marks(cls).items()
         }
         self._fold_itself()
 
-    def for_store(self, stored_name: str, description: Description) -> Self:
+    def for_store(self, stored_name: str, description: ModelDescription) -> Self:
         model = super().for_store(stored_name, description)
         model._fold_itself()
         return model
@@ -87,10 +87,10 @@ class WorkflowType(AggregateType[RunState]):
     def _fold_itself(self) -> None:
         self.fold = self
         self.guards_bodies = not self.expose_events
-        marks = (field.mark for field in self.marked_fields.values())
-        levels, body = {mark.level for mark in (*marks, *self.formerly_marked.values())}, self.events.body
-        self.has_secrets = bool(levels) or Masking(revealed=False).touches(body)
-        self._has_confidential = "confidential" in levels or Masking(revealed=True).touches(body)
+        marks = (field.sensitivity for field in self.sensitive_fields.values())
+        levels, body = {mark.level for mark in (*marks, *self.formerly_sensitive.values())}, self.events.body
+        self.has_secrets = bool(levels) or Masker(revealed=False).hides_anything(body)
+        self._has_confidential = "confidential" in levels or Masker(revealed=True).hides_anything(body)
 
     def require_askable(self, query: NamedQuery, revealed: bool) -> None:
         """A run cannot be masked as a state is, since on other values it would take another course.
@@ -118,12 +118,12 @@ class WorkflowType(AggregateType[RunState]):
             raise InvalidCommit.at("name", "invalid-value", f"is of type {type(name).__name__}: give text")
         if name in self._signals:
             return self._signals[name].event(args)
-        given = arguments(args, InvalidCommit)
+        given = checked_arguments(args, InvalidCommit)
         if isinstance(given, JsonArguments):
             return self.event_codec.from_json("Signalled", encode_json({"signal": name, "args": given}))
         return Signalled(name, dict(given))
 
-    def admit(self, id: str, accumulator: WorkflowRun | None, encoded: EncodedEvents) -> None:
+    def check_new_commit(self, id: str, accumulator: WorkflowRun | None, encoded: EncodedEvents) -> None:
         event, *others = encoded.events
         which = f"{self.name} {id!r}"
         if others:
@@ -190,7 +190,9 @@ def attribute_marks(cls: type) -> dict[str, Sensitive]:
         for name, annotation in annotations_of(base).items():
             # What only a type checker imports cannot be looked up.
             with suppress(ModelError):
-                if mark := strictest(found.get(name), *_marks(resolved(base.__name__, base, annotation))):
+                if mark := strictest(
+                    found.get(name), *_marks(resolve_annotation(base.__name__, base, annotation))
+                ):
                     found[name] = mark
     return found
 

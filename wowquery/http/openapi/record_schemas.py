@@ -6,7 +6,7 @@ from typing import Any, TypeAlias, assert_never
 
 from wowquery.gateway.targets import QueryTarget
 from wowquery.model.markers import Sensitive
-from wowquery.model.masking.masker import Masking
+from wowquery.model.masking.masker import Masker
 from wowquery.model.schema.shapes import Either, ListOf, MapOf, Object, Opaque, Scalar, Shape, ValueType
 
 Json: TypeAlias = dict[str, Any]
@@ -42,7 +42,7 @@ class RecordSchemas:
 
     def __init__(self, revealed: bool) -> None:
         self.schemas: dict[str, Json] = {}
-        self._masking = Masking(revealed)
+        self._masking = Masker(revealed)
         self._names: dict[tuple[int, Sensitive | None, bool], str] = {}
         self._roots: dict[QueryTarget, Object] = {}
 
@@ -68,7 +68,7 @@ class RecordSchemas:
         return plain.value(shape, name)
 
     def _schema(self, shape: Shape, name: str, above: Sensitive | None, projected: bool) -> Json:
-        mark = self._masking.mark(shape, above)
+        mark = self._masking.sensitivity_of(shape, above)
         match shape:
             case Scalar():
                 schema = _masked(shape) if mark else _scalar(shape)
@@ -85,7 +85,7 @@ class RecordSchemas:
                 }
             case Either(options):
                 each = [self._schema(option, name, mark, projected) for option in options.values()]
-                schema = {"anyOf": each + [_NULL] * self._masking.touches(shape, mark)}
+                schema = {"anyOf": each + [_NULL] * self._masking.hides_anything(shape, mark)}
             case _:
                 assert_never(shape)
         return _or_null(schema) if shape.nullable else schema
@@ -108,8 +108,8 @@ class RecordSchemas:
         return reference(self._names[key])
 
 
-class _NoMasking(Masking):
-    def mark(self, shape: Shape, above: Sensitive | None = None) -> None:
+class _NoMasking(Masker):
+    def sensitivity_of(self, shape: Shape, above: Sensitive | None = None) -> None:
         return None
 
 

@@ -10,22 +10,29 @@ import msgspec
 
 from wowquery.model.codec.exact import encode_json
 from wowquery.model.codec.side_data import UNSET_FIELDS
-from wowquery.model.schema.class_adapters import library_of
-from wowquery.model.schema.declared_types import Composite, Declared, Fixed, Form, Keyed, Many
+from wowquery.model.schema.class_adapters import adapter_for
+from wowquery.model.schema.declared_types import (
+    ClassType,
+    CollectionType,
+    DeclaredType,
+    MapType,
+    TupleType,
+    TypeOption,
+)
 from wowquery.model.schema.keys import MAX_INTEGER, MIN_INTEGER
-from wowquery.model.schema.scalar_types import LEAVES, Copyable, Leaf, Write
-from wowquery.model.schema.shape_builder import option_name, option_of
+from wowquery.model.schema.scalar_types import STANDARD_SCALARS, Encode, MaskedJson, ScalarType
+from wowquery.model.schema.shape_builder import option_name, option_shape
 from wowquery.model.schema.shapes import Either, Object, Shape
-from wowquery.model.value_errors import MAX_DEPTH, Refusal, TooDeep, mistyped
+from wowquery.model.value_errors import MAX_DEPTH, InvalidValue, TooDeep, wrong_type
 
 _UNKEYED: Final = object()
 
 # When one of these holds for `{0}`, it is its own JSON and key, and no call is needed.
-_ALREADY_WRITTEN: Mapping[Form, str] = {
-    LEAVES[str]: "type({0}) is str and {0}.isascii()",
-    LEAVES[int]: f"type({{0}}) is int and {MIN_INTEGER} <= {{0}} <= {MAX_INTEGER}",
-    LEAVES[float]: "type({0}) is float and {0} and {0} - {0} == 0",
-    LEAVES[bool]: "type({0}) is bool",
+_ALREADY_WRITTEN: Mapping[TypeOption, str] = {
+    STANDARD_SCALARS[str]: "type({0}) is str and {0}.isascii()",
+    STANDARD_SCALARS[int]: f"type({{0}}) is int and {MIN_INTEGER} <= {{0}} <= {MAX_INTEGER}",
+    STANDARD_SCALARS[float]: "type({0}) is float and {0} and {0} - {0} == 0",
+    STANDARD_SCALARS[bool]: "type({0}) is bool",
 }
 _CLASS = """\
 def write(value, depth):
@@ -37,32 +44,32 @@ def write(value, depth):
     try:
         name = None
 {members}
-    except Refusal as refusal:
-        raise refusal.beneath(name)
+    except InvalidValue as refusal:
+        raise refusal.prefixed(name)
     except (AttributeError, KeyError):
-        raise Refusal("is not set", name) from None
+        raise InvalidValue("is not set", name) from None
     plain, keys = {{{plain}}}, {{{keys}}}
 {finish}
     return plain, keys
 """
 
 
-class Writing:
+class EncoderCompiler:
     """If `lenient`, a value that would be refused is kept as well as JSON can, for `count_unkeyed`.
 
     If `sparse`, the JSON leaves out a `None` that its object knows was never given, and lists any other
     default that was never given, for `take_unset`.
 
-    If `copies`, a `Copyable` may stand for any value, and is left in the JSON for its encoder.
+    If `copies`, a `MaskedJson` may stand for any value, and is left in the JSON for its encoder.
     """
 
     def __init__(self, lenient: bool = False, sparse: bool = False, copies: bool = False) -> None:
         self._copies = copies
         self._lenient = lenient
         self._sparse = sparse
-        self._classes: dict[tuple[Composite, int], Write] = {}
+        self._classes: dict[tuple[ClassType, int], Encode] = {}
 
-    def writer(self, declared: Declared, shape: Shape) -> Write:
+    def writer(self, declared: DeclaredType, shape: Shape) -> Encode:
         writers = [self._option(form, shape) for form in declared.options]
         write = writers[0] if len(writers) == 1 else _union(declared, writers)
         if self._copies:
@@ -71,12 +78,12 @@ class Writing:
             return write
         return lambda value, depth: (None, None) if value is None else write(value, depth)
 
-    def _inner(self, declared: Declared, shape: Shape) -> Write:
+    def _inner(self, declared: DeclaredType, shape: Shape) -> Encode:
         write = self.writer(declared, shape)
         return _forgiving(write) if self._lenient else write
 
-    def _option(self, form: Form, shape: Shape) -> Write:
-        write, name = self._form(form, option_of(shape, form)), option_name(form)
+    def _option(self, form: TypeOption, shape: Shape) -> Encode:
+        write, name = self._form(form, option_shape(shape, form)), option_name(form)
         if not isinstance(shape, Either):
             return write
 
@@ -86,28 +93,28 @@ class Writing:
 
         return write_option
 
-    def _form(self, form: Form, shape: Any) -> Write:
+    def _form(self, form: TypeOption, shape: Any) -> Encode:
         match form:
-            case Leaf():
+            case ScalarType():
                 return form.write
-            case Many():
+            case CollectionType():
                 write = _sequence(form, self._inner(form.element, shape.element))
                 return _sorted(write, form.element) if set in form.classes else write
-            case Fixed(elements):
+            case TupleType(elements):
                 return _fixed([self._inner(each, shape.element) for each in elements])
-            case Keyed():
+            case MapType():
                 return _map(form.key, self._inner(form.value, shape.value))
-            case Composite():
+            case ClassType():
                 key = form, id(shape.members)
                 if key not in self._classes:
                     self._classes[key] = lambda value, depth: self._classes[key](value, depth)
                     self._classes[key] = self._class(form, shape)
                 return self._classes[key]
 
-    def _class(self, form: Composite, shape: Object) -> Write:
+    def _class(self, form: ClassType, shape: Object) -> Encode:
         """Generated, as straight-line code takes half the time of a loop over the fields."""
-        scope: dict[str, Any] = {"cls": form.library.instances, "admit": self._admission(form)}
-        scope |= {"MAX_DEPTH": MAX_DEPTH, "TooDeep": TooDeep, "Refusal": Refusal}
+        scope: dict[str, Any] = {"cls": form.adapter.instances, "admit": self._admission(form)}
+        scope |= {"MAX_DEPTH": MAX_DEPTH, "TooDeep": TooDeep, "InvalidValue": InvalidValue}
         lines, finish, names = [], [], {}
         if form.tag:
             names["t"] = form.tag[0]
@@ -124,18 +131,18 @@ class Writing:
                 )
             lines += [f"name = {member.name!r}", f"p{n} = k{n} = {read}"]
             lines += [f"if not ({sound}): p{n}, k{n} = write{n}(p{n}, depth)"]
-        for name in form.library.omissible if self._sparse else ():
+        for name in form.adapter.default_none_fields if self._sparse else ():
             finish.append(
                 f"if plain[{name!r}] is None and {name!r} not in value.model_fields_set: del plain[{name!r}]"
             )
-        if self._sparse and form.library.defaulted:
-            scope["defaulted"] = form.library.defaulted
+        if self._sparse and form.adapter.other_default_fields:
+            scope["defaulted"] = form.adapter.other_default_fields
             finish.append(
                 "if unset := [it for it in defaulted if it not in value.model_fields_set]: "
                 f"plain[{UNSET_FIELDS!r}] = tuple(unset)"
             )
-        if form.library.check and not self._lenient:
-            scope["check"] = form.library.check
+        if form.adapter.check and not self._lenient:
+            scope["check"] = form.adapter.check
             finish.append("check(value)")
         source = _CLASS.format(
             members="\n".join(" " * 8 + line for line in lines),
@@ -144,11 +151,11 @@ class Writing:
             finish="\n".join(" " * 4 + line for line in finish),
         )
         exec(compile(source, f"<writer of {form.label}>", "exec"), scope)
-        write: Write = scope["write"]
+        write: Encode = scope["write"]
         return write
 
-    def _admission(self, form: Composite) -> Callable[[Any], None]:
-        cls = form.library.instances
+    def _admission(self, form: ClassType) -> Callable[[Any], None]:
+        cls = form.adapter.instances
         # pydantic makes a class of each `Box[int]`, and takes a bare `Box` for one.
         generic = getattr(cls, "__pydantic_generic_metadata__", {}).get("origin")
 
@@ -156,9 +163,9 @@ class Writing:
             if type(value) is generic or (self._copies and value.__class__ is cls):
                 return
             if not isinstance(value, cls):
-                raise mistyped(value, form.label)
+                raise wrong_type(value, form.label)
             if cls is not dict and not self._lenient:
-                raise Refusal(
+                raise InvalidValue(
                     f"is of type {type(value).__name__}, which would come back as its base {form.label}: "
                     "declare a union of the classes"
                 )
@@ -166,19 +173,19 @@ class Writing:
         return admit
 
 
-def _sound(declared: Declared, shape: Shape, variable: str) -> str:
+def _sound(declared: DeclaredType, shape: Shape, variable: str) -> str:
     tests = ["{0} is None"] * declared.nullable
     if not isinstance(shape, Either):
         tests += [_ALREADY_WRITTEN[form] for form in declared.options if form in _ALREADY_WRITTEN]
     return " or ".join(tests).format(variable) or "False"
 
 
-def _copying(write: Write) -> Write:
-    return lambda value, depth: (value, None) if issubclass(type(value), Copyable) else write(value, depth)
+def _copying(write: Encode) -> Encode:
+    return lambda value, depth: (value, None) if issubclass(type(value), MaskedJson) else write(value, depth)
 
 
-def _union(declared: Declared, writers: Sequence[Write]) -> Write:
-    by_class: dict[type, list[Write]] = {}
+def _union(declared: DeclaredType, writers: Sequence[Encode]) -> Encode:
+    by_class: dict[type, list[Encode]] = {}
     for form, write in zip(declared.options, writers, strict=True):
         for cls in form.classes:
             by_class.setdefault(cls, []).append(write)
@@ -190,14 +197,14 @@ def _union(declared: Declared, writers: Sequence[Write]) -> Write:
                 return write(value, depth)
             except TooDeep:
                 raise
-            except Refusal as refusal:
+            except InvalidValue as refusal:
                 refusals.append(refusal)
-        raise refusals[0] if type(value) in by_class else mistyped(value, declared.label)
+        raise refusals[0] if type(value) in by_class else wrong_type(value, declared.label)
 
     return write_union
 
 
-def _sequence(form: Many, write: Write) -> Write:
+def _sequence(form: CollectionType, write: Encode) -> Encode:
     classes = form.classes
 
     def write_sequence(value: Any, depth: int) -> tuple[Any, Any]:
@@ -212,23 +219,25 @@ def _sequence(form: Many, write: Write) -> Write:
                 plain, key = write(element, depth + 1)
                 plains.append(plain)
                 keys.append(key)
-        except Refusal as refusal:
-            raise refusal.beneath(len(plains)) from None
+        except InvalidValue as refusal:
+            raise refusal.prefixed(len(plains)) from None
         return plains, keys
 
     return write_sequence
 
 
-def _admit_collection(value: Any, form: Many | Fixed) -> None:
+def _admit_collection(value: Any, form: CollectionType | TupleType) -> None:
     if not isinstance(value, form.classes):
-        raise mistyped(value, form.label)
+        raise wrong_type(value, form.label)
     if getattr(value, "__dict__", None):
-        raise Refusal(f"is of type {type(value).__name__}, which holds more than a {form.label} can store")
+        raise InvalidValue(
+            f"is of type {type(value).__name__}, which holds more than a {form.label} can store"
+        )
 
 
-def _sorted(write: Write, element: Declared) -> Write:
+def _sorted(write: Encode, element: DeclaredType) -> Encode:
     """A set's own order differs between processes."""
-    by_key = all(isinstance(form, Leaf) and form.type not in (None, "time") for form in element.options)
+    by_key = all(isinstance(form, ScalarType) and form.type not in (None, "time") for form in element.options)
 
     def write_set(value: Any, depth: int) -> tuple[Any, Any]:
         pairs = list(zip(*write(value, depth), strict=True))
@@ -239,52 +248,52 @@ def _sorted(write: Write, element: Declared) -> Write:
     return write_set
 
 
-def _fixed(writers: Sequence[Write]) -> Write:
+def _fixed(writers: Sequence[Encode]) -> Encode:
     def write_fixed(value: Any, depth: int) -> tuple[Any, Any]:
-        _admit_collection(value, Fixed(()))
+        _admit_collection(value, TupleType(()))
         if len(value) != len(writers):
-            raise Refusal(f"has {len(value)} elements, but is declared with {len(writers)}")
+            raise InvalidValue(f"has {len(value)} elements, but is declared with {len(writers)}")
         pairs: list[tuple[Any, Any]] = []
         try:
             for write, element in zip(writers, value, strict=True):
                 pairs.append(write(element, depth + 1))
-        except Refusal as refusal:
-            raise refusal.beneath(len(pairs)) from None
+        except InvalidValue as refusal:
+            raise refusal.prefixed(len(pairs)) from None
         return [plain for plain, _ in pairs], [key for _, key in pairs]
 
     return write_fixed
 
 
-def _map(names: Leaf, write: Write) -> Write:
+def _map(names: ScalarType, write: Encode) -> Encode:
     def write_map(value: Any, depth: int) -> tuple[Any, Any]:
         if type(value) is not dict and not isinstance(value, Mapping):
-            raise mistyped(value, "dict")
+            raise wrong_type(value, "dict")
         if depth >= MAX_DEPTH:
             raise TooDeep
         plains, keys = {}, {}
         for given, entry in value.items():
             try:
                 name = str(names.write(given, depth)[0])
-            except Refusal as refusal:
-                raise Refusal(f"has a key that {refusal.reason}") from None
+            except InvalidValue as refusal:
+                raise InvalidValue(f"has a key that {refusal.reason}") from None
             try:
                 plains[name], keys[name] = write(entry, depth + 1)
-            except Refusal as refusal:
+            except InvalidValue as refusal:
                 # A key is users' data too, so no error spells it.
-                raise refusal.beneath("*") from None
+                raise refusal.prefixed("*") from None
         return plains, keys
 
     return write_map
 
 
-def _forgiving(write: Write) -> Write:
+def _forgiving(write: Encode) -> Encode:
     def write_anyway(value: Any, depth: int) -> tuple[Any, Any]:
         try:
             try:
                 return write(value, depth)
             except TooDeep:
                 raise
-            except Refusal:
+            except InvalidValue:
                 return _salvaged(value, depth), _UNKEYED
         except TooDeep:
             # Going on beside it would unroll a cycle along every one of its branches.
@@ -305,7 +314,7 @@ def _salvaged(value: Any, depth: int) -> Any:
         return value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
     if isinstance(value, float | Decimal) and not Decimal(value).is_finite():
         return str(Decimal(value))
-    if library_of(type(value)):
+    if adapter_for(type(value)):
         return None
     if isinstance(value, Mapping):
         return {str(_salvaged(k, depth + 1)): _salvaged(v, depth + 1) for k, v in value.items()}

@@ -12,13 +12,13 @@ from msgspec import Raw, Struct
 
 from wowquery.errors import DecodeFailed, InvalidCommit, ModelError
 from wowquery.model.codec.exact import decode_json, encode_json
-from wowquery.model.codec.side_data import Unset, Zones, annotated_json
-from wowquery.model.codec.stored_bodies import Stored, rename_fields, upcast_event
+from wowquery.model.codec.side_data import Unset, Zones, with_side_data
+from wowquery.model.codec.stored_bodies import StoredBody, rename_fields, upcast_event
 from wowquery.model.codec.values import Codec, Encoded
 from wowquery.model.event_classes import EventClass, StoredNames, short_name
-from wowquery.model.schema.shape_builder import Shaping
+from wowquery.model.schema.shape_builder import ShapeBuilder
 from wowquery.model.schema.shapes import Shape
-from wowquery.model.value_errors import as_cause, unreadable, withheld
+from wowquery.model.value_errors import from_decode_error, redacted, safe_cause
 
 
 class EncodedEvents(Struct, gc=False):
@@ -61,13 +61,13 @@ class StoredEvent(Struct, gc=False, omit_defaults=True):
     """A followed log's body that was copied undecoded. Its revision is 0 if that log has none."""
 
 
-Notice: TypeAlias = Callable[[EventClass, bytes], None]
+BodyObserver: TypeAlias = Callable[[EventClass, bytes], None]
 """Told of each body that is not just as its class would store it, after any upcast."""
 
 _decode_stored = msgspec.json.Decoder(list[StoredEvent]).decode
 
 
-def kept_as_given(name: str, revision: int | None, body: bytes) -> bytes:
+def undecoded_event_json(name: str, revision: int | None, body: bytes) -> bytes:
     """What the log keeps of a followed log's event that is decoded each time it is read."""
     return encode_json([StoredEvent(name, revision or 0, Raw(b"{}"), given=body)])
 
@@ -103,7 +103,7 @@ class _ClassCodec:
         """Its entry in the log, under the names that the log has, without the closing brace."""
         json, zones, unset = kept.json, kept.zones, kept.unset
         if self._field_names:
-            body = Stored(decode_json(json), zones and deepcopy(zones), unset and deepcopy(unset))
+            body = StoredBody(decode_json(json), zones and deepcopy(zones), unset and deepcopy(unset))
             rename_fields(body, self.codec.declared, self._field_names)
             json, zones, unset = encode_json(body.value), body.zones, body.unset
         json += b',"zones":%b' % encode_json(zones) if zones else b""
@@ -111,7 +111,7 @@ class _ClassCodec:
 
     @cached_property
     def own_shape(self) -> Shape:
-        return Shaping().shape([self.codec.declared])
+        return ShapeBuilder().shape([self.codec.declared])
 
     def _opening(self, name: str) -> bytes:
         return b'{"name":%b,"revision":%d,"body":' % (encode_json(name), self.history.revision)
@@ -125,7 +125,7 @@ class _Event(Struct, gc=False):
 
 
 @dataclass(frozen=True)
-class EventLog:
+class EventLogInfo:
     """What a codec has to know of its model's log."""
 
     names: Sequence[str]
@@ -138,11 +138,11 @@ class EventLog:
     """For a class with an upcast: the names of the fields of each version at a lower revision."""
 
 
-class DeclaredEvents:
+class DeclaredEventCodec:
     """The codec of a model's declared event classes. `body` is the shape that they merge into."""
 
     def __init__(
-        self, model: str, classes: Sequence[EventClass], body: Shape, has_secrets: bool, log: EventLog
+        self, model: str, classes: Sequence[EventClass], body: Shape, has_secrets: bool, log: EventLogInfo
     ) -> None:
         self._model = model
         self._has_secrets = has_secrets
@@ -189,7 +189,7 @@ class DeclaredEvents:
 
     def decode(self, stored: bytes) -> EncodedEvents:
         events = []
-        for each in self.parsed(stored):
+        for each in self.parse(stored):
             if (codec := self._by_name.get(each.name)) and (event := codec.as_it_is(each)) is not None:
                 events.append(codec.encode(event, lenient=True))
             else:
@@ -198,23 +198,23 @@ class DeclaredEvents:
 
     def events(self, stored: bytes) -> list[Any]:
         events = []
-        for each in self.parsed(stored):
+        for each in self.parse(stored):
             events += self.read(each)
         return events
 
-    def parsed(self, stored: bytes) -> list[StoredEvent]:
+    def parse(self, stored: bytes) -> list[StoredEvent]:
         try:
             return _decode_stored(stored)
         except msgspec.DecodeError as error:
-            raise DecodeFailed(f"a commit of {self._model} is damaged: {unreadable(error)}") from None
+            raise DecodeFailed(f"a commit of {self._model} is damaged: {from_decode_error(error)}") from None
 
-    def read(self, stored: StoredEvent, notice: Notice | None = None) -> list[Any]:
+    def read(self, stored: StoredEvent, notice: BodyObserver | None = None) -> list[Any]:
         """The events that one stored event stands for now. Raises `DecodeFailed`."""
         if (codec := self._by_name.get(stored.name)) and (event := codec.as_it_is(stored)) is not None:
             return [event]
         return [each.kept.copy for each in self._brought_up_to_date(stored, notice)]
 
-    def read_twice_differs(self, stored: StoredEvent) -> bool:
+    def reads_differently_each_time(self, stored: StoredEvent) -> bool:
         first, second = ([each.body.json for each in self._brought_up_to_date(stored)] for _ in range(2))
         return first != second
 
@@ -224,7 +224,7 @@ class DeclaredEvents:
         try:
             return codec.codec.from_json(body)
         except Exception as error:
-            refusal = unreadable(error).beneath(short_name(name))
+            refusal = from_decode_error(error).prefixed(short_name(name))
             raise InvalidCommit.at(refusal.path, "invalid-value", refusal.reason) from None
 
     def shape_of(self, name: str) -> Shape | None:
@@ -232,7 +232,7 @@ class DeclaredEvents:
         codec = self._by_name.get(name)
         return None if codec is None else codec.own_shape
 
-    def _brought_up_to_date(self, stored: StoredEvent, notice: Notice | None = None) -> list[_Event]:
+    def _brought_up_to_date(self, stored: StoredEvent, notice: BodyObserver | None = None) -> list[_Event]:
         # The model's name in a stored one may be any that it has had.
         name = (
             short_name(stored.name) if stored.given is None else stored.name.removeprefix(f"{self._model}.")
@@ -245,7 +245,7 @@ class DeclaredEvents:
             except DecodeFailed:
                 raise
             except Exception as error:
-                raise DecodeFailed(f"decode, given {name}, raised {type(error).__name__}") from withheld(
+                raise DecodeFailed(f"decode, given {name}, raised {type(error).__name__}") from redacted(
                     error
                 )
         if (codec := self._by_name.get(stored.name) or self._by_name.get(name)) is None:
@@ -255,7 +255,7 @@ class DeclaredEvents:
             )
         return self._read_by(codec, stored, notice)
 
-    def _read_by(self, codec: _ClassCodec, stored: StoredEvent, notice: Notice | None) -> list[_Event]:
+    def _read_by(self, codec: _ClassCodec, stored: StoredEvent, notice: BodyObserver | None) -> list[_Event]:
         current, upcast, zones, unset = (
             codec.history.revision,
             codec.history.upcast,
@@ -282,10 +282,10 @@ class DeclaredEvents:
                 parts = upcast_event(upcast, json, revision, zones, unset, codec.own_shape)
             except Exception as error:
                 failure = DecodeFailed(f"{what} made its upcast fail with {type(error).__name__}")
-                raise failure from as_cause(error, self._has_secrets)
+                raise failure from safe_cause(error, self._has_secrets)
             decode = codec.codec.decoder("older", annotated=True)
         else:
-            parts = [annotated_json(json, zones, unset)]
+            parts = [with_side_data(json, zones, unset)]
             decode = codec.codec.decoder("older" if stored.given is None else "given", bool(zones or unset))
         events = []
         for part in parts:
@@ -299,8 +299,8 @@ class DeclaredEvents:
             except Exception as error:
                 way_out = "mend its upcast" if upcast else f"write @event(revision={current + 1}, upcast=...)"
                 raise DecodeFailed(
-                    f"{what} does not fit its class ({unreadable(error)}): {way_out}, or give new fields a "
-                    "constant default"
+                    f"{what} does not fit its class ({from_decode_error(error)}): {way_out}, or give new "
+                    "fields a constant default"
                 ) from None
         return events
 

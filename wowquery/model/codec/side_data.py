@@ -20,11 +20,11 @@ import msgspec
 
 from wowquery.model.codec.exact import decode_json, encode_json
 from wowquery.model.schema.shapes import ListOf, MapOf, Object, Scalar, Shape, reachable
-from wowquery.model.value_errors import Refusal
+from wowquery.model.value_errors import InvalidValue
 
 Zones: TypeAlias = Any
 """A zone's name, or a dict of these by member, key or position. `None` for a value that has none."""
-Find: TypeAlias = Callable[[Any, bool], Zones]
+FindZones: TypeAlias = Callable[[Any, bool], Zones]
 """Takes what a writer gave for a value, and whether to refuse a zone that cannot be kept."""
 
 
@@ -33,31 +33,31 @@ def holds_instants(shape: Shape) -> bool:
     return any(isinstance(it, Scalar) and it.type == "instant" and not it.millis for it in reachable(shape))
 
 
-def finder(shape: Shape) -> Find | None:
+def zone_finder(shape: Shape) -> FindZones | None:
     """Compile the search for a value's zones, which looks only where a datetime may be."""
     if not holds_instants(shape):
         return None
     match shape:
         case Object(members, recursive=False):
-            finders = [(name, find) for name, member in members.items() if (find := finder(member))]
+            finders = [(name, find) for name, member in members.items() if (find := zone_finder(member))]
             return lambda plain, strict: _in_members(plain, strict, finders)
-        case ListOf(inner) | MapOf(inner) if find := finder(inner):
+        case ListOf(inner) | MapOf(inner) if find := zone_finder(inner):
             return lambda plain, strict: _in_each(plain, strict, find)
     return _anywhere
 
 
-def _in_members(plain: Any, strict: bool, finders: list[tuple[str, Find]]) -> Zones:
+def _in_members(plain: Any, strict: bool, finders: list[tuple[str, FindZones]]) -> Zones:
     zones = {}
     for name, find in finders if type(plain) is dict else ():
         try:
             if found := find(plain.get(name), strict):
                 zones[name] = found
-        except Refusal as refusal:
-            raise refusal.beneath(name) from None
+        except InvalidValue as refusal:
+            raise refusal.prefixed(name) from None
     return zones or None
 
 
-def _in_each(plain: Any, strict: bool, find: Find) -> Zones:
+def _in_each(plain: Any, strict: bool, find: FindZones) -> Zones:
     entries = plain.items() if type(plain) is dict else enumerate(plain) if type(plain) is list else ()
     return {str(step): found for step, each in entries if (found := find(each, strict))} or None
 
@@ -69,7 +69,7 @@ def _anywhere(plain: Any, strict: bool) -> Zones:
         return None
     name = zone_name(plain)
     if name is None and strict and _changes_offset(plain):
-        raise Refusal("has a zone with daylight saving time, but no IANA name to store: use ZoneInfo")
+        raise InvalidValue("has a zone with daylight saving time, but no IANA name to store: use ZoneInfo")
     return name
 
 
@@ -140,7 +140,7 @@ def take_unset(plain: Any) -> Unset:
     return unset
 
 
-def annotated_json(json: bytes, zones: Zones, unset: Unset | None) -> bytes:
+def with_side_data(json: bytes, zones: Zones, unset: Unset | None) -> bytes:
     """The JSON with what is stored beside it written in, as an annotated `Reading` takes it."""
     json = with_unset(json, unset) if unset else json
     return with_zones(json, zones) if zones else json

@@ -12,19 +12,27 @@ from typing import Any, NamedTuple
 from wowquery.model.codec.exact import decode_json, encode_json
 from wowquery.model.codec.side_data import UNSET_FIELDS, Unset, Zones, zone_name
 from wowquery.model.event_classes import FieldNames, Upcast
-from wowquery.model.schema.declared_types import Composite, Declared, Fixed, Form, Keyed, Many, discriminator
+from wowquery.model.schema.declared_types import (
+    ClassType,
+    CollectionType,
+    DeclaredType,
+    MapType,
+    TupleType,
+    TypeOption,
+    discriminator,
+)
 from wowquery.model.schema.shapes import Either, ListOf, MapOf, Object, Path, Scalar, Shape
 
 
-class Stored(NamedTuple):
+class StoredBody(NamedTuple):
     """A stored body or a part of one, decoded, with what is kept beside it."""
 
     value: Any
     zones: Zones
     unset: Unset | None
 
-    def at(self, step: object) -> "Stored":
-        return Stored(_part(self.value, step), _part(self.zones, str(step)), _part(self.unset, str(step)))
+    def at(self, step: object) -> "StoredBody":
+        return StoredBody(_part(self.value, step), _part(self.zones, str(step)), _part(self.unset, str(step)))
 
 
 def upcast_event(
@@ -35,7 +43,7 @@ def upcast_event(
     `shape` is the current class's.
     """
     result = upcast(decode_json(json), revision)
-    stored = Stored(decode_json(json) if zones or unset else None, zones, unset)
+    stored = StoredBody(decode_json(json) if zones or unset else None, zones, unset)
     moved = dict(_zoned_texts(stored))
     return [
         encode_json(_annotated(dict(each), shape, stored, moved)) if isinstance(each, Mapping) else each
@@ -43,7 +51,7 @@ def upcast_event(
     ]
 
 
-def _annotated(value: Any, shape: Shape | None, stored: Stored, moved: Mapping[str, str]) -> Any:
+def _annotated(value: Any, shape: Shape | None, stored: StoredBody, moved: Mapping[str, str]) -> Any:
     """A datetime that has moved is known by its text. A field that the upcast changed counts as set."""
     match shape, value:
         case Scalar(type="instant"), str():
@@ -66,7 +74,7 @@ def _annotated(value: Any, shape: Shape | None, stored: Stored, moved: Mapping[s
     return value
 
 
-def _zoned_texts(stored: Stored) -> Iterator[tuple[str, str]]:
+def _zoned_texts(stored: StoredBody) -> Iterator[tuple[str, str]]:
     if isinstance(stored.zones, str):
         yield stored.value, stored.zones
     else:
@@ -82,21 +90,21 @@ def _part(whole: Any, step: Any) -> Any:
 
 class StoredObject(NamedTuple):
     path: Path
-    form: Composite
-    stored: Stored
+    form: ClassType
+    stored: StoredBody
 
 
-def objects_in(stored: Stored, declared: Declared, path: Path = ()) -> Iterator[StoredObject]:
+def objects_in(stored: StoredBody, declared: DeclaredType, path: Path = ()) -> Iterator[StoredObject]:
     """Each object that a class reads, inner ones first. What does not fit its type is passed over."""
     value = stored.value
     match form := _form_of(value, declared):
-        case Many(element=inner):
+        case CollectionType(element=inner):
             parts = [(step, inner, path) for step in range(len(value))]
-        case Fixed(elements):
+        case TupleType(elements):
             parts = [(step, inner, path) for step, inner in enumerate(elements[: len(value)])]
-        case Keyed(value=inner):
+        case MapType(value=inner):
             parts = [(step, inner, path) for step in value]
-        case Composite():
+        case ClassType():
             read = form.by_stored_name
             parts = [(name, read[name].declared, (*path, name)) for name in value if name in read]
         case _:
@@ -104,11 +112,11 @@ def objects_in(stored: Stored, declared: Declared, path: Path = ()) -> Iterator[
     for step, inner, inner_path in parts:
         if not isinstance(value[step], str | int | Decimal | None):
             yield from objects_in(stored.at(step), inner, inner_path)
-    if isinstance(form, Composite):
+    if isinstance(form, ClassType):
         yield StoredObject(path, form, stored)
 
 
-def rename_fields(body: Stored, declared: Declared, names: FieldNames) -> None:
+def rename_fields(body: StoredBody, declared: DeclaredType, names: FieldNames) -> None:
     """Give the fields their names in the log, in place: in the body, and in what is kept beside it."""
     for _, form, stored in list(objects_in(body, declared)):
         for tree in filter(None, stored):
@@ -119,10 +127,16 @@ def rename_fields(body: Stored, declared: Declared, names: FieldNames) -> None:
             unset[:] = [names.get((form, name), name) for name in unset]
 
 
-def _form_of(value: Any, declared: Declared) -> Form | None:
-    kinds = (Many, Fixed) if type(value) is list else (Keyed, Composite) if type(value) is dict else ()
+def _form_of(value: Any, declared: DeclaredType) -> TypeOption | None:
+    kinds = (
+        (CollectionType, TupleType)
+        if type(value) is list
+        else (MapType, ClassType)
+        if type(value) is dict
+        else ()
+    )
     forms = [form for form in declared.options if isinstance(form, kinds)]
-    if len(classes := [form for form in forms if isinstance(form, Composite)]) > 1:
+    if len(classes := [form for form in forms if isinstance(form, ClassType)]) > 1:
         names, by_tag = discriminator(classes)
         tag = next((value[name] for name in names if name in value), None)
         return by_tag.get(tag) if isinstance(tag, str | int) else None

@@ -14,14 +14,14 @@ _YEAR = 31_557_600
 _EARLIEST, _LATEST = 10 * _YEAR, 130 * _YEAR
 
 
-def spelt_number(text: str) -> Decimal | None:
+def number_in_text(text: str) -> Decimal | None:
     """The number that a time's text holds, unless it is to be read as ISO 8601."""
     return Decimal(text) if _NUMBER.fullmatch(text) else None
 
 
 def commit_time(value: object) -> datetime:
     """A commit's `time` in a file or a document. A number that may be in another unit is refused."""
-    if isinstance(value, str) and (number := spelt_number(value)) is not None:
+    if isinstance(value, str) and (number := number_in_text(value)) is not None:
         value = number
     if isinstance(value, datetime):
         return value

@@ -7,21 +7,21 @@ from typing import Any, Generic, TypeVar
 from msgspec import Struct
 
 from wowquery.errors import DecodeFailed, InvalidCommit
-from wowquery.model.codec.decoders import Build, Origin, Reading
-from wowquery.model.codec.encoders import Writing, count_unkeyed
+from wowquery.model.codec.decoders import Build, DecoderCompiler, JsonOrigin
+from wowquery.model.codec.encoders import EncoderCompiler, count_unkeyed
 from wowquery.model.codec.exact import encode_json
 from wowquery.model.codec.side_data import (
     Unset,
     Zones,
-    annotated_json,
-    finder,
     take_unset,
+    with_side_data,
     with_zones,
+    zone_finder,
 )
-from wowquery.model.schema.declared_types import Declared, composites, within
-from wowquery.model.schema.scalar_types import Write
+from wowquery.model.schema.declared_types import DeclaredType, classes_in, walk_types
+from wowquery.model.schema.scalar_types import Encode
 from wowquery.model.schema.shapes import ListOf, Object, Shape
-from wowquery.model.value_errors import Refusal, unreadable
+from wowquery.model.value_errors import InvalidValue, from_decode_error
 
 T = TypeVar("T")
 
@@ -44,23 +44,25 @@ class Encoded(Struct, Generic[T], gc=False):
 class Codec(Generic[T]):
     """`path` is what errors call the value. A user's JSON may still hold the `dropped` fields."""
 
-    def __init__(self, declared: Declared, shape: Shape, path: str, dropped: Collection[str] = ()) -> None:
+    def __init__(
+        self, declared: DeclaredType, shape: Shape, path: str, dropped: Collection[str] = ()
+    ) -> None:
         self._dropped = dropped
         self.declared = declared
         self.shape = shape
         self._path = path
-        self._find_zones = finder(shape)
-        self._decoders: dict[tuple[Origin, bool], Build] = {}
+        self._find_zones = zone_finder(shape)
+        self._decoders: dict[tuple[JsonOrigin, bool], Build] = {}
         self._decode = self.decoder("current")
         # Without code of the classes' own in the way, whatever the writer passes comes back equal.
-        self._runs_code = any(each.library.hook for each in composites(declared)) or any(
-            each.constraints for each in within(declared)
+        self._runs_code = any(each.adapter.hook for each in classes_in(declared)) or any(
+            each.constraints for each in walk_types(declared)
         )
 
-    def decoder(self, origin: Origin, annotated: bool = False) -> Build:
-        """The function from JSON to a value, as `Reading` makes it."""
+    def decoder(self, origin: JsonOrigin, annotated: bool = False) -> Build:
+        """The function from JSON to a value, as `DecoderCompiler` makes it."""
         if (origin, annotated) not in self._decoders:
-            reading = Reading(origin, annotated=annotated, dropped=self._dropped)
+            reading = DecoderCompiler(origin, annotated=annotated, dropped=self._dropped)
             reader = reading.reader(self.declared, self.shape)
             self._decoders[origin, annotated] = reader.decoder()
         return self._decoders[origin, annotated]
@@ -75,7 +77,7 @@ class Codec(Generic[T]):
         try:
             try:
                 plain, keys = self._write(value, 0)
-            except Refusal:
+            except InvalidValue:
                 if not lenient:
                     raise
                 plain, keys = self._write_anyway(value, 0)
@@ -83,9 +85,9 @@ class Codec(Generic[T]):
             json, zones = encode_json(plain), self._find_zones and self._find_zones(plain, not lenient)
             if self._runs_code and not lenient:
                 self._verify(json, zones, plain)
-        except Refusal as refusal:
+        except InvalidValue as refusal:
             raise InvalidCommit.at(
-                refusal.beneath(self._path).path, "invalid-value", refusal.reason
+                refusal.prefixed(self._path).path, "invalid-value", refusal.reason
             ) from None
         return Encoded(
             json, keys, unkeyed, partial(self.decode, zones=zones) if zones else self.decode, zones
@@ -97,7 +99,7 @@ class Codec(Generic[T]):
             return whole
         try:
             plain, _ = self._write_sparsely(value, 0)
-        except Refusal:
+        except InvalidValue:
             return whole
         unset, json, zones = take_unset(plain), encode_json(plain), whole.zones
         if json == whole.json and not unset:
@@ -108,13 +110,13 @@ class Codec(Generic[T]):
         value: T
         annotated = bool(zones or unset)
         try:
-            json = annotated_json(json, zones, unset)
+            json = with_side_data(json, zones, unset)
             value = (self.decoder("current", True) if annotated else self._decode)(json)
         except Exception:
             try:
                 value = self.decoder("lenient", annotated)(json)
             except Exception as error:
-                raise DecodeFailed(str(unreadable(error).beneath(self._path))) from None
+                raise DecodeFailed(str(from_decode_error(error).prefixed(self._path))) from None
         return value
 
     def _verify(self, json: bytes, zones: Zones, plain: Any) -> None:
@@ -122,31 +124,36 @@ class Codec(Generic[T]):
             value = self.decoder("current", True)(with_zones(json, zones)) if zones else self._decode(json)
             again, _ = self._write(value, 0)
         except Exception as error:
-            raise unreadable(error) from None
+            raise from_decode_error(error) from None
         if encode_json(again) != json and again != plain:
             raise _difference(self.shape, plain, again)
 
     @cached_property
-    def _write(self) -> Write:
+    def _write(self) -> Encode:
         """Compiled at first use, as a process may never write most kinds of event."""
-        return Writing().writer(self.declared, self.shape)
+        return EncoderCompiler().writer(self.declared, self.shape)
 
     @cached_property
-    def _write_sparsely(self) -> Write | None:
-        tells = any(it.library.omissible or it.library.defaulted for it in composites(self.declared))
-        return Writing(sparse=True).writer(self.declared, self.shape) if tells else None
+    def _write_sparsely(self) -> Encode | None:
+        tells = any(
+            it.adapter.default_none_fields or it.adapter.other_default_fields
+            for it in classes_in(self.declared)
+        )
+        return EncoderCompiler(sparse=True).writer(self.declared, self.shape) if tells else None
 
     @cached_property
-    def _write_anyway(self) -> Write:
-        return Writing(lenient=True).writer(self.declared, self.shape)
+    def _write_anyway(self) -> Encode:
+        return EncoderCompiler(lenient=True).writer(self.declared, self.shape)
 
 
-def _difference(shape: Shape, before: Any, after: Any) -> Refusal:
+def _difference(shape: Shape, before: Any, after: Any) -> InvalidValue:
     """Where two written values differ. It stops at a map, whose keys are users' data."""
     if isinstance(shape, Object) and before and after and before.keys() == after.keys():
         name = next(name for name in before if before[name] != after[name])
-        return _difference(shape.members[name], before[name], after[name]).beneath(name)
+        return _difference(shape.members[name], before[name], after[name]).prefixed(name)
     if isinstance(shape, ListOf) and before and after and len(before) == len(after):
         n = next(n for n in range(len(before)) if before[n] != after[n])
-        return _difference(shape.element, before[n], after[n]).beneath(n)
-    return Refusal("does not come back equal, as its class changes it whenever it is made: do that in evolve")
+        return _difference(shape.element, before[n], after[n]).prefixed(n)
+    return InvalidValue(
+        "does not come back equal, as its class changes it whenever it is made: do that in evolve"
+    )

@@ -3,37 +3,38 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
+import msgspec
 from msgspec import Struct
 
 from wowquery.model.markers import FormerNames, Sensitive, strictest
-from wowquery.model.schema.declared_types import Composite, Declared, composites, held_by
-from wowquery.model.schema.shape_builder import Shaping
+from wowquery.model.schema.declared_types import ClassType, DeclaredType, classes_in, inner_types
+from wowquery.model.schema.shape_builder import ShapeBuilder
 from wowquery.model.schema.shapes import Object, Shape, reachable, walk
 
-Marks: TypeAlias = Mapping[str, Sensitive]
+SensitiveNames: TypeAlias = Mapping[str, Sensitive]
 """The mark that any field of a name inherits."""
 
 
-class MarkedField(Struct, frozen=True, omit_defaults=True):
+class SensitiveField(Struct, frozen=True, omit_defaults=True):
     """A sensitive field, as a store remembers it."""
 
-    mark: Sensitive
+    sensitivity: Sensitive = msgspec.field(name="mark")
     held: tuple[str, ...] = ()
     """The names of the fields within it."""
     shown: tuple[str, ...] = ()
     """Those of them that the state had unmasked elsewhere."""
 
 
-class FormerMarks(NamedTuple):
+class FormerlySensitive(NamedTuple):
     """The marks that earlier code had and this code lacks."""
 
-    state: Marks
-    events: Marks
-    paths: Marks
+    state: SensitiveNames
+    events: SensitiveNames
+    paths: SensitiveNames
     """By the paths of the fields that had them."""
 
 
-def marked_fields(state: Shape, events: Sequence[Shape]) -> dict[str, MarkedField]:
+def sensitive_fields(state: Shape, events: Sequence[Shape]) -> dict[str, SensitiveField]:
     """By path."""
     marked = [
         (".".join(path), shape.sensitive, set(_held_names(shape)))
@@ -47,36 +48,36 @@ def marked_fields(state: Shape, events: Sequence[Shape]) -> dict[str, MarkedFiel
         else set()
     )
     return {
-        path: MarkedField(mark, tuple(sorted(held)), tuple(sorted(held & shown)))
+        path: SensitiveField(mark, tuple(sorted(held)), tuple(sorted(held & shown)))
         for path, mark, held in marked
     }
 
 
 def former_marks(
-    remembered: Mapping[str, MarkedField],
+    remembered: Mapping[str, SensitiveField],
     state: Shape,
     body: Shape,
-    marks: Marks,
-    declarations: Sequence[Declared],
-) -> FormerMarks:
+    marks: SensitiveNames,
+    declarations: Sequence[DeclaredType],
+) -> FormerlySensitive:
     """Of the remembered fields that a state and its events' body, with their `marks`, leave unmasked."""
     covered = _coverage(state, "state") | _coverage(body, "events") if remembered else {}
     of_state, of_events, paths = [], [], {}
     for path, field in remembered.items():
         name = path.rpartition(".")[2]
         if not covered.get(path, name in marks):
-            paths[path] = field.mark
+            paths[path] = field.sensitivity
             spread = () if path in covered else set(field.held) - set(field.shown)
-            of_state += [(each, field.mark) for each in (name, *spread)]
-            of_events += [(each, field.mark) for each in (name, *field.held)]
+            of_state += [(each, field.sensitivity) for each in (name, *spread)]
+            of_events += [(each, field.sensitivity) for each in (name, *field.held)]
     if not paths:
-        return FormerMarks({}, {}, {})
-    return FormerMarks(
+        return FormerlySensitive({}, {}, {})
+    return FormerlySensitive(
         _with_former_names(of_state, declarations), _with_former_names(of_events, declarations), paths
     )
 
 
-def merged(*every: Marks) -> Marks:
+def merged(*every: SensitiveNames) -> SensitiveNames:
     """The strictest that any has for each name."""
     return {
         name: strictest(*(it.get(name) for it in every)) or mark
@@ -94,7 +95,7 @@ def _coverage(root: Shape, name: str) -> dict[str, bool]:
     return covered
 
 
-def model_marks(shapes: Sequence[Shape], declarations: Sequence[Declared]) -> Marks:
+def model_marks(shapes: Sequence[Shape], declarations: Sequence[DeclaredType]) -> SensitiveNames:
     """What events and replies inherit: every mark in the state and the events."""
     found = [
         (name, shape.sensitive)
@@ -106,35 +107,36 @@ def model_marks(shapes: Sequence[Shape], declarations: Sequence[Declared]) -> Ma
     return _with_former_names(found, declarations) if found else {}
 
 
-def state_marks(state: Declared, events: Sequence[Declared]) -> Marks:
+def state_marks(state: DeclaredType, events: Sequence[DeclaredType]) -> SensitiveNames:
     """What a state inherits: the marks in its events.
 
     An event that is or holds the whole state adds nothing by that. Nor do the fields of a marked object whose
     class the state has too, which is masked whole.
     """
-    whole = {form.library.cls for form in state.options if isinstance(form, Composite)}
-    own = {each.library.cls for each in composites(state)}
+    whole = {form.adapter.cls for form in state.options if isinstance(form, ClassType)}
+    own = {each.adapter.cls for each in classes_in(state)}
     found = []
     for composite in _classes_outside(events, whole):
-        for path, shape in walk(Shaping().shape([Declared((composite,))])):
+        for path, shape in walk(ShapeBuilder().shape([DeclaredType((composite,))])):
             if shape.sensitive and len(path) == 1:
-                held = _classes_outside([composite.stored[path[0]]], own)
+                held = _classes_outside([composite.stored_fields[path[0]]], own)
                 found += [
-                    (name, shape.sensitive) for name in (*path, *(it for each in held for it in each.stored))
+                    (name, shape.sensitive)
+                    for name in (*path, *(it for each in held for it in each.stored_fields))
                 ]
     return _with_former_names(found, [state, *events])
 
 
-def _classes_outside(roots: Sequence[Declared], boundary: set[type]) -> set[Composite]:
+def _classes_outside(roots: Sequence[DeclaredType], boundary: set[type]) -> set[ClassType]:
     """Those that can be reached without entering a class of the boundary."""
-    pending, found = [form for each in roots for form in each.options], set[Composite]()
+    pending, found = [form for each in roots for form in each.options], set[ClassType]()
     while pending:
         form = pending.pop()
-        if isinstance(form, Composite):
-            if form in found or form.library.cls in boundary:
+        if isinstance(form, ClassType):
+            if form in found or form.adapter.cls in boundary:
                 continue
             found.add(form)
-        pending += [option for each in held_by(form) for option in each.options]
+        pending += [option for each in inner_types(form) for option in each.options]
     return found
 
 
@@ -142,10 +144,12 @@ def _held_names(shape: Shape) -> list[str]:
     return [name for each in reachable(shape) if isinstance(each, Object) for name in each.members]
 
 
-def _with_former_names(found: Sequence[tuple[str, Sensitive]], roots: Sequence[Declared]) -> Marks:
+def _with_former_names(
+    found: Sequence[tuple[str, Sensitive]], roots: Sequence[DeclaredType]
+) -> SensitiveNames:
     """A field's names get the strictest mark of any: its own, with no leading `_` too, and former ones."""
     synonyms: dict[str, set[str]] = {}
-    for member in (member for each in composites(*roots) for member in each.members):
+    for member in (member for each in classes_in(*roots) for member in each.members):
         former = [path.rpartition(".")[2] for it in member.declared.marked(FormerNames) for path in it.paths]
         names = member.name, member.name.lstrip("_"), *former
         joined = {each for name in names for each in synonyms.get(name, [name])}

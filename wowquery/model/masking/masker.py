@@ -13,7 +13,7 @@ from msgspec import UNSET, Raw
 
 from wowquery.errors import ModelError
 from wowquery.model.markers import Sensitive, strictest
-from wowquery.model.schema.declared_types import spelling_of
+from wowquery.model.schema.declared_types import json_kind_of
 from wowquery.model.schema.shapes import (
     Either,
     ListOf,
@@ -38,40 +38,40 @@ _decode_list = msgspec.json.Decoder(list[Raw]).decode
 _decode_map = msgspec.json.Decoder(dict[str, Raw]).decode
 
 
-def starred(text: str, mark: Sensitive) -> str:
+def mask_text(text: str, mark: Sensitive) -> str:
     hidden = len(text) - mark.keep_prefix - mark.keep_suffix
     if hidden <= 0:
         return "*" * len(text)
     return text[: mark.keep_prefix] + "*" * hidden + text[mark.keep_prefix + hidden :]
 
 
-class Masking:
+class Masker:
     """What one kind of reader may not see: all sensitive values, or if `revealed` the confidential ones."""
 
     def __init__(self, revealed: bool) -> None:
         self._revealed = revealed
         self._objects: dict[tuple[int, Sensitive | None], Mask] = {}
 
-    def mark(self, shape: Shape, above: Sensitive | None = None) -> Sensitive | None:
+    def sensitivity_of(self, shape: Shape, above: Sensitive | None = None) -> Sensitive | None:
         """The mark that hides this shape's values, if any does."""
         return strictest(above, self._hiding(shape.sensitive))
 
-    def touches(self, shape: Shape, above: Sensitive | None = None) -> bool:
-        return above is not None or any(map(self.mark, reachable(shape)))
+    def hides_anything(self, shape: Shape, above: Sensitive | None = None) -> bool:
+        return above is not None or any(map(self.sensitivity_of, reachable(shape)))
 
-    def gives_none(self, shape: Shape, above: Sensitive | None = None) -> bool:
+    def masks_as_none(self, shape: Shape, above: Sensitive | None = None) -> bool:
         """Whether this optional value is masked as `None`, whatever it is."""
-        return bool(self.mark(shape, above)) and shape.nullable and not keeps_its_type(shape)
+        return bool(self.sensitivity_of(shape, above)) and shape.nullable and not keeps_its_type(shape)
 
     def mask(self, shape: Shape, above: Sensitive | None = None) -> Mask:
-        mark = self.mark(shape, above)
-        if not self.touches(shape, mark):
+        mark = self.sensitivity_of(shape, above)
+        if not self.hides_anything(shape, mark):
             return _unchanged
-        if self.gives_none(shape, above):
+        if self.masks_as_none(shape, above):
             return _null
         match shape:
             case Scalar() if mark and keeps_its_type(shape):
-                return _decoded(_decode_text, lambda text: starred(text, mark))
+                return _decoded(_decode_text, lambda text: mask_text(text, mark))
             case Object():
                 return self._object(shape, mark)
             case ListOf(element):
@@ -96,7 +96,7 @@ class Masking:
             return [self.by_key(each, marks, nulls, above) for each in value]
         if above is None:
             return value
-        return starred(value, above) if isinstance(value, str) else None if nulls else value
+        return mask_text(value, above) if isinstance(value, str) else None if nulls else value
 
     def _hiding(self, mark: Sensitive | None) -> Sensitive | None:
         return None if mark and self._revealed and mark.level == "display" else mark
@@ -105,7 +105,7 @@ class Masking:
         key = id(shape.members), mark
         if key in self._objects:
             return self._objects[key]
-        decode = msgspec.json.Decoder(open_struct(shape.members)).decode
+        decode = msgspec.json.Decoder(_raw_members_struct(shape.members)).decode
         masks: list[tuple[str, Mask]] = []
 
         def mask_object(json: Any) -> Any:
@@ -120,7 +120,7 @@ class Masking:
 
         self._objects[key] = mask_object
         for n, member in enumerate(shape.members.values()):
-            if self.touches(member, mark):
+            if self.hides_anything(member, mark):
                 masks.append((f"f{n}", self.mask(member, mark)))
         return mask_object
 
@@ -134,10 +134,10 @@ class Masking:
             # JSON does not say whether it is the object or the map.
             "object": objects.pop() if len(objects) == 1 else _null,
         }
-        return lambda json: by_spelling.get(spelling_of(json), otherwise)(json)
+        return lambda json: by_spelling.get(json_kind_of(json), otherwise)(json)
 
 
-def open_struct(names: Iterable[str]) -> Any:
+def _raw_members_struct(names: Iterable[str]) -> Any:
     """A Struct that holds these members of an object undecoded, as `f0`, `f1` and so on, and no others."""
     rename = {f"f{n}": name for n, name in enumerate(names)}
     return msgspec.defstruct("Members", [(field, Raw, UNSET) for field in rename], rename=rename, gc=False)
@@ -199,23 +199,25 @@ def check_maskable(root: Shape, path: str, why: str = _MARKED) -> None:
             )
 
 
-def masks_in(shape: Shape, keys: Any, above: Sensitive | None = None) -> Iterator[tuple[Path, str]]:
+def find_masked_texts(shape: Shape, keys: Any, above: Sensitive | None = None) -> Iterator[tuple[Path, str]]:
     """Each sensitive text in a value's keys that masking would leave as it is, with the path of its field."""
     mark = strictest(above, shape.sensitive)
     match shape, keys:
-        case Scalar(), str() if mark and "*" in keys and keys == starred(keys, mark):
+        case Scalar(), str() if mark and "*" in keys and keys == mask_text(keys, mark):
             yield (), keys
         case Object(members), dict():
             for name, key in keys.items():
-                yield from (((name, *path), text) for path, text in masks_in(members[name], key, mark))
+                yield from (
+                    ((name, *path), text) for path, text in find_masked_texts(members[name], key, mark)
+                )
         case Either(options), dict():
             for name, key in keys.items():
-                yield from masks_in(options[name], key, mark)
+                yield from find_masked_texts(options[name], key, mark)
         case ListOf(element), list():
             for key in keys:
-                yield from masks_in(element, key, mark)
+                yield from find_masked_texts(element, key, mark)
         case MapOf(value), dict():
             for name, key in keys.items():
                 if mark and _MASKED_KEY.fullmatch(name):
                     yield (), name
-                yield from masks_in(value, key, mark)
+                yield from find_masked_texts(value, key, mark)

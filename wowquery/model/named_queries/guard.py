@@ -11,17 +11,17 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 # The blocking API, `asyncio.run` and `run_coroutine_threadsafe` all carry the caller's context along.
-_current: ContextVar["Seclusion | None"] = ContextVar("wowquery_seclusion", default=None)
+_current: ContextVar["HandlerGuard | None"] = ContextVar("wowquery_seclusion", default=None)
 
 
-class Seclusion:
-    """`breach` keeps the refusal, since the code that got it may catch it."""
+class HandlerGuard:
+    """`misuse` keeps the refusal, since the code that got it may catch it."""
 
-    __slots__ = ("_token", "breach", "who")
+    __slots__ = ("_token", "misuse", "who")
 
     def __init__(self, who: str) -> None:
         self.who = who
-        self.breach: str | None = None
+        self.misuse: str | None = None
 
     def __enter__(self) -> None:
         self._token = _current.set(self)
@@ -30,17 +30,17 @@ class Seclusion:
         _current.reset(self._token)
 
 
-def refuse_if_secluded() -> None:
+def refuse_inside_handler() -> None:
     if _current.get() is not None:
-        refuse_in_seclusion("used a plane, and may not append, signal or query: have its caller do that")
+        fail_handler("used a plane, and may not append, signal or query: have its caller do that")
 
 
-def refuse_in_seclusion(what: str) -> NoReturn:
+def fail_handler(what: str) -> NoReturn:
     """Raise, and fail the secluded call even if its code catches that. `what` says what the code did."""
     if (seclusion := _current.get()) is None:
         raise HandlerFailed(f"a handler {what}")
-    seclusion.breach = f"{seclusion.who} {what}"
-    raise HandlerFailed(seclusion.breach)
+    seclusion.misuse = f"{seclusion.who} {what}"
+    raise HandlerFailed(seclusion.misuse)
 
 
 def outside_handlers(method: Callable[P, T]) -> Callable[P, T]:
@@ -48,7 +48,7 @@ def outside_handlers(method: Callable[P, T]) -> Callable[P, T]:
 
     @wraps(method)
     def checked(*args: P.args, **keywords: P.kwargs) -> T:
-        refuse_if_secluded()
+        refuse_inside_handler()
         return method(*args, **keywords)
 
     return checked

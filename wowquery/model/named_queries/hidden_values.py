@@ -15,15 +15,21 @@ from typing import Any, ClassVar, NoReturn
 
 from msgspec import Raw
 
-from wowquery.model.codec.decoders import Reader, Reading
+from wowquery.model.codec.decoders import DecoderCompiler, DecodeSteps
 from wowquery.model.markers import Sensitive
-from wowquery.model.masking.masker import Masking
-from wowquery.model.named_queries.guard import refuse_in_seclusion
-from wowquery.model.schema.class_adapters import Fields, Library, library_of
-from wowquery.model.schema.declared_types import Composite, Declared, Many, held_by, within
-from wowquery.model.schema.scalar_types import Copyable, replying
-from wowquery.model.schema.shape_builder import option_of
-from wowquery.model.schema.shapes import Shape, parts, reachable, walk
+from wowquery.model.masking.masker import Masker
+from wowquery.model.named_queries.guard import fail_handler
+from wowquery.model.schema.class_adapters import ClassAdapter, FieldValues, adapter_for
+from wowquery.model.schema.declared_types import (
+    ClassType,
+    CollectionType,
+    DeclaredType,
+    inner_types,
+    walk_types,
+)
+from wowquery.model.schema.scalar_types import MaskedJson, encoding_reply
+from wowquery.model.schema.shape_builder import option_shape
+from wowquery.model.schema.shapes import Shape, child_shapes, reachable, walk
 
 _NAME = re.compile(r"<stand-in for ([^>]+)>")
 _NULL = Raw(b"null")
@@ -34,7 +40,7 @@ _USES = """bool eq ne lt le gt ge hash len iter reversed contains getitem
 """The special methods by which Python uses a value."""
 
 
-class StandIn(Copyable):
+class HiddenValue(MaskedJson):
     """Each field has a subclass, named after it so that Python's own type errors say which it was."""
 
     __slots__ = ()
@@ -50,21 +56,21 @@ class StandIn(Copyable):
 
 
 def refuse_use(stand_in: Any, *_: object) -> NoReturn:
-    refuse_in_seclusion(type(stand_in).refusal)
+    fail_handler(type(stand_in).refusal)
 
 
 for _name in _USES.split():
-    setattr(StandIn, f"__{_name}__", refuse_use)
+    setattr(HiddenValue, f"__{_name}__", refuse_use)
 
 
 @cache
-def _stand_in_type(path: str, confidential: bool = False, hides_none: bool = False) -> type[StandIn]:
+def _stand_in_type(path: str, confidential: bool = False, hides_none: bool = False) -> type[HiddenValue]:
     members = {"__slots__": (), "refusal": _refusal(path, confidential), "hides_none": hides_none}
-    return type(f"<stand-in for {path}>", (StandIn,), members)
+    return type(f"<stand-in for {path}>", (HiddenValue,), members)
 
 
 def _hides_none(value: Any) -> bool:
-    return issubclass(type(value), StandIn) and type(value).hides_none
+    return issubclass(type(value), HiddenValue) and type(value).hides_none
 
 
 def misuse_in(error: BaseException) -> str | None:
@@ -84,51 +90,53 @@ def _refusal(path: str, confidential: bool) -> str:
     )
 
 
-class StandInReading(Reading):
+class HiddenValueDecoderCompiler(DecoderCompiler):
     """Reads a masked state with a stand-in for each masked value."""
 
     _paths: dict[Shape, str] | None = None
 
-    def reader(self, declared: Declared, shape: Shape, above: Sensitive | None = None) -> Reader:
+    def reader(self, declared: DeclaredType, shape: Shape, above: Sensitive | None = None) -> DecodeSteps:
         masking = self._masking
         if self._paths is None:
             self._paths = {each: ".".join(path) for path, each in walk(shape, ("state",))}
-        if masking is None or not (masking.mark(shape) or self._is_withheld_whole(declared, shape, masking)):
+        if masking is None or not (
+            masking.sensitivity_of(shape) or self._is_withheld_whole(declared, shape, masking)
+        ):
             return super().reader(declared, shape)
         confidential = all(it.sensitive.level == "confidential" for it in reachable(shape) if it.sensitive)
-        cls = _stand_in_type(self._paths[shape], confidential, masking.gives_none(shape))
-        return Reader(Raw, lambda json: cls(bytes(json)) if cls.hides_none or json != _NULL else None)
+        cls = _stand_in_type(self._paths[shape], confidential, masking.masks_as_none(shape))
+        return DecodeSteps(Raw, lambda json: cls(bytes(json)) if cls.hides_none or json != _NULL else None)
 
-    def _is_withheld_whole(self, declared: Declared, shape: Shape, masking: Masking) -> bool:
+    def _is_withheld_whole(self, declared: DeclaredType, shape: Shape, masking: Masker) -> bool:
         """A set cannot hash stand-ins, and no collection can refuse to give one out for `is None`."""
-        is_set = any(isinstance(form, Many) and set in form.classes for form in declared.options)
+        is_set = any(isinstance(form, CollectionType) and set in form.classes for form in declared.options)
         return self._touches(shape, None) and (
-            is_set or any(map(masking.gives_none, _items(declared, shape)))
+            is_set or any(map(masking.masks_as_none, _items(declared, shape)))
         )
 
-    def _maker(self, library: Library, masked: bool) -> Callable[[Fields], Any]:
+    def _maker(self, adapter: ClassAdapter, masked: bool) -> Callable[[FieldValues], Any]:
         if not masked:
-            return super()._maker(library, masked)
+            return super()._maker(adapter, masked)
 
-        def make(fields: Fields) -> Any:
-            chosen = _guarded(library.cls) if any(map(_hides_none, fields.values())) else library
+        def make(fields: FieldValues) -> Any:
+            chosen = _guarded(adapter.cls) if any(map(_hides_none, fields.values())) else adapter
             instance = chosen.make(dict(fields))
-            if library.hook is not None:
-                _complete(instance, library.hook)
+            if adapter.hook is not None:
+                _complete(instance, adapter.hook)
                 chosen.assign(instance, fields)
             return instance
 
         return make
 
 
-def _items(declared: Declared, shape: Shape) -> Iterator[Shape]:
+def _items(declared: DeclaredType, shape: Shape) -> Iterator[Shape]:
     """The shapes of what its collections hold directly."""
     for form in declared.options:
-        own = option_of(shape, form)
-        if not isinstance(form, Composite):
-            yield from parts(own) if held_by(form) else ()
-        elif issubclass(form.library.instances, dict | tuple):
-            yield from (own.members[name] for name in form.stored)
+        own = option_shape(shape, form)
+        if not isinstance(form, ClassType):
+            yield from child_shapes(own) if inner_types(form) else ()
+        elif issubclass(form.adapter.instances, dict | tuple):
+            yield from (own.members[name] for name in form.stored_fields)
 
 
 def _complete(instance: Any, hook: Callable[[Any], object]) -> None:
@@ -157,22 +165,22 @@ class _Guard:
         if name == "__class__":
             return type(self).__bases__[1]
         value = super().__getattribute__(name)
-        if _hides_none(value) and not replying.get():
+        if _hides_none(value) and not encoding_reply.get():
             refuse_use(value)
         return value
 
     def __eq__(self, other: object) -> NoReturn:
-        refuse_in_seclusion(_refusal(f"a field of {type(self).__name__}", confidential=False))
+        fail_handler(_refusal(f"a field of {type(self).__name__}", confidential=False))
 
 
-def is_misled_by_type(handler: Callable[..., Any], state: Declared, shape: Shape, revealed: bool) -> bool:
+def is_misled_by_type(handler: Callable[..., Any], state: DeclaredType, shape: Shape, revealed: bool) -> bool:
     """Whether it calls `type`, which would give a `_Guard`'s subclass for a class in one of the unions."""
     if not _calls_type(getattr(inspect.unwrap(handler), "__code__", None)):
         return False
-    masking = Masking(revealed)
-    guarded = {path[-1] for path, it in walk(shape) if path and masking.gives_none(it)}
-    unions = ([it for it in each.options if isinstance(it, Composite)] for each in within(state))
-    return any(guarded & form.stored.keys() for union in unions if len(union) > 1 for form in union)
+    masking = Masker(revealed)
+    guarded = {path[-1] for path, it in walk(shape) if path and masking.masks_as_none(it)}
+    unions = ([it for it in each.options if isinstance(it, ClassType)] for each in walk_types(state))
+    return any(guarded & form.stored_fields.keys() for union in unions if len(union) > 1 for form in union)
 
 
 @cache
@@ -184,7 +192,7 @@ def _calls_type(code: object) -> bool:
 
 
 @cache
-def _guarded(cls: type) -> Library:
-    library = library_of(type(cls)(cls.__name__, (_Guard, cls), {"__module__": cls.__module__}))
-    assert library is not None
-    return library
+def _guarded(cls: type) -> ClassAdapter:
+    adapter = adapter_for(type(cls)(cls.__name__, (_Guard, cls), {"__module__": cls.__module__}))
+    assert adapter is not None
+    return adapter

@@ -8,11 +8,11 @@ from typing import Any
 from wowquery.errors import InvalidCommit, ModelError, Violation, WowError
 from wowquery.model.codec.exact import encode_json
 from wowquery.model.codec.values import Codec
-from wowquery.model.masking.masker import Masking
-from wowquery.model.schema.annotations import Annotations
-from wowquery.model.schema.shape_builder import Shaping
-from wowquery.model.schema.type_hints import resolved, signature_of
-from wowquery.model.value_errors import LONE_SURROGATE, unreadable
+from wowquery.model.masking.masker import Masker
+from wowquery.model.schema.annotations import AnnotationParser
+from wowquery.model.schema.shape_builder import ShapeBuilder
+from wowquery.model.schema.type_hints import resolve_annotation, signature_of
+from wowquery.model.value_errors import LONE_SURROGATE, from_decode_error
 
 _BY_NAME = inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY
 _BY_POSITION = inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.POSITIONAL_ONLY
@@ -23,16 +23,16 @@ class JsonArguments(dict[str, Any]):
     """Arguments that were sent as JSON, where text stands for a date and an object for a class."""
 
 
-class Parameter:
+class HandlerParameter:
     def __init__(self, what: str, given: inspect.Parameter, annotation: Any) -> None:
         self.annotation = annotation
         self.default = given.default
         self.required = given.default is given.empty
-        declared = Annotations().read(annotation, f"{what}.{given.name}")
-        self.codec = Codec[Any](declared, Shaping().shape([declared]), given.name)
+        declared = AnnotationParser().read(annotation, f"{what}.{given.name}")
+        self.codec = Codec[Any](declared, ShapeBuilder().shape([declared]), given.name)
 
 
-class Parameters:
+class HandlerParameters:
     """`subject` says what the first parameter takes, if it is not the caller's to give."""
 
     def __init__(self, what: str, function: Callable[..., Any], subject: str | None) -> None:
@@ -44,15 +44,18 @@ class Parameters:
             if each.kind not in _BY_NAME:
                 raise ModelError(f"{what} has the parameter {each}: arguments go by name, so name each one")
         self.by_name = {
-            each.name: Parameter(what, each, resolved(what, function, each.annotation)) for each in given
+            each.name: HandlerParameter(what, each, resolve_annotation(what, function, each.annotation))
+            for each in given
         }
         # One that a run registers is compiled once for all runs, and each has defaults of its own.
         self._changeable = [it for it in given if subject and not isinstance(it.default, Hashable)]
-        self.sensitive = any(Masking(revealed=False).touches(it.codec.shape) for it in self.by_name.values())
+        self.sensitive = any(
+            Masker(revealed=False).hides_anything(it.codec.shape) for it in self.by_name.values()
+        )
 
     def bind(self, args: object, error: type[WowError]) -> dict[str, Any]:
         """Private copies of the arguments. `error` names each one that is missing, unknown or unfit."""
-        given = arguments(args, error)
+        given = checked_arguments(args, error)
         bound, faults = {}, self._unknown(given) if given else []
         for name, parameter in self.by_name.items():
             if name in given:
@@ -77,7 +80,7 @@ class Parameters:
         return [Violation(str(name)[:100], "unknown-field", message) for name in unknown[:_MOST_NAMED]]
 
 
-def arguments(args: object, error: type[WowError]) -> Mapping[str, Any]:
+def checked_arguments(args: object, error: type[WowError]) -> Mapping[str, Any]:
     if args is None:
         return {}
     if not isinstance(args, Mapping):
@@ -85,7 +88,7 @@ def arguments(args: object, error: type[WowError]) -> Mapping[str, Any]:
     return args
 
 
-def _copy(name: str, parameter: Parameter, given: Mapping[str, Any]) -> Any:
+def _copy(name: str, parameter: HandlerParameter, given: Mapping[str, Any]) -> Any:
     value = given[name]
     if isinstance(given, JsonArguments):
         try:
@@ -93,6 +96,6 @@ def _copy(name: str, parameter: Parameter, given: Mapping[str, Any]) -> Any:
         except UnicodeEncodeError:
             raise InvalidCommit.at(name, "invalid-value", LONE_SURROGATE) from None
         except Exception as error:
-            refusal = unreadable(error).beneath(name)
+            refusal = from_decode_error(error).prefixed(name)
             raise InvalidCommit.at(refusal.path, "invalid-value", refusal.reason) from None
     return parameter.codec.encode(value).copy

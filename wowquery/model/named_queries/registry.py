@@ -10,9 +10,9 @@ from msgspec import UNSET
 
 from wowquery.errors import ModelError
 from wowquery.model.markers import Sensitive
-from wowquery.model.named_queries.parameters import Parameters
-from wowquery.model.named_queries.replies import ReplyType
-from wowquery.model.schema.type_hints import resolved, signature_of
+from wowquery.model.named_queries.parameters import HandlerParameters
+from wowquery.model.named_queries.replies import ReplyCodec
+from wowquery.model.schema.type_hints import resolve_annotation, signature_of
 
 T = TypeVar("T")
 
@@ -23,8 +23,8 @@ _KEPT = 256
 class NamedQuery(NamedTuple):
     name: str
     function: Callable[..., Any]
-    parameters: Parameters
-    reply: ReplyType
+    parameters: HandlerParameters
+    reply: ReplyCodec
     revealed: bool
     takes_subject: bool
     """Whether its first parameter is for the state, or for a workflow's `self`."""
@@ -56,7 +56,7 @@ class NamedQueries:
             queries.add(each.function, each.name, "the state", each.revealed, each.safe)
         return queries
 
-    def of_run(
+    def for_run(
         self, name: str, function: Callable[..., Any], returns: Any, revealed: bool, safe: bool
     ) -> NamedQuery:
         """One that a run registers, which takes the caller's arguments alone."""
@@ -67,9 +67,9 @@ class NamedQueries:
         signature = compile() if code is None else self._once((name, code, returns), compile)
         return NamedQuery(name, function, *signature, revealed, takes_subject=False, safe=safe)
 
-    def reply_type(self, annotation: Any) -> ReplyType:
+    def reply_codec(self, annotation: Any) -> ReplyCodec:
         """For a caller's `returns`."""
-        return self._once((annotation,), lambda: ReplyType(annotation, "returns", self._sensitive))
+        return self._once((annotation,), lambda: ReplyCodec(annotation, "returns", self._sensitive))
 
     def label(self, name: str) -> str:
         return f"the query {name!r} of {self._model}"
@@ -102,11 +102,13 @@ class NamedQueries:
 
     def _signature(
         self, name: str, function: Callable[..., Any], returns: Any, subject: str | None
-    ) -> tuple[Parameters, ReplyType]:
+    ) -> tuple[HandlerParameters, ReplyCodec]:
         what = self.label(name)
         if returns is UNSET:
-            returns = resolved(what, function, signature_of(function).return_annotation)
-        return Parameters(what, function, subject), ReplyType(returns, f"{name}.reply", self._sensitive)
+            returns = resolve_annotation(what, function, signature_of(function).return_annotation)
+        return HandlerParameters(what, function, subject), ReplyCodec(
+            returns, f"{name}.reply", self._sensitive
+        )
 
 
 def is_synchronous(function: object) -> bool:

@@ -17,16 +17,16 @@ import msgspec
 from msgspec.structs import force_setattr
 from typing_extensions import is_typeddict
 
-from wowquery.model.schema.scalar_types import replying
+from wowquery.model.schema.scalar_types import encoding_reply
 from wowquery.model.schema.type_hints import annotations_of, signature_of
-from wowquery.model.value_errors import Refusal
+from wowquery.model.value_errors import InvalidValue
 
-Fields: TypeAlias = dict[str, Any]
+FieldValues: TypeAlias = dict[str, Any]
 
 
-class Field(NamedTuple):
+class ClassField(NamedTuple):
     name: str
-    default: Callable[[Fields], Any] | None = None
+    default: Callable[[FieldValues], Any] | None = None
     derived: bool = False
     annotation: Any = None
     """Only if the library knows better than the class's `__annotations__`."""
@@ -36,7 +36,7 @@ class Field(NamedTuple):
     factory: Any = None
 
 
-class Library(ABC):
+class ClassAdapter(ABC):
     """One class, as its library sees it."""
 
     native = False
@@ -45,31 +45,31 @@ class Library(ABC):
     """The class's own code that completes a new instance."""
     tag: tuple[str, Any] | None = None
     enums_as_values = False
-    omissible: Sequence[str] = ()
+    default_none_fields: Sequence[str] = ()
     """Fields that default to `None`, where an instance knows whether they were given."""
-    defaulted: Sequence[str] = ()
+    other_default_fields: Sequence[str] = ()
     """The same for fields with any other default."""
 
     def __init__(self, cls: Any) -> None:
         self.cls = self.instances = cls
 
     @abstractmethod
-    def fields(self) -> list[Field]: ...
+    def fields(self) -> list[ClassField]: ...
 
-    def make(self, fields: Fields) -> Any:
+    def make(self, fields: FieldValues) -> Any:
         """An instance with these fields, on which none of the class's code has run."""
         instance = object.__new__(self.cls)
         self.assign(instance, fields)
         return instance
 
-    def assign(self, instance: Any, fields: Fields) -> None:
+    def assign(self, instance: Any, fields: FieldValues) -> None:
         if self._keeps_fields_in_a_dict:
             instance.__dict__.update(fields)
         else:
             for name, value in fields.items():
                 object.__setattr__(instance, name, value)
 
-    def validated(self, fields: Fields) -> Any:
+    def validated(self, fields: FieldValues) -> Any:
         """An instance from values that come from outside."""
         instance = self.make(fields)
         if self.hook:
@@ -85,15 +85,15 @@ class Library(ABC):
         return None
 
     def _check_attributes(self, instance: Any) -> None:
-        if instance.__dict__.keys() <= self._declared or replying.get():
+        if instance.__dict__.keys() <= self._declared or encoding_reply.get():
             return
         extra = {name for name in instance.__dict__.keys() - self._declared if not name.startswith("__")}
         if extra and self.hook:
             fields = {field.name: getattr(instance, field.name) for field in self.fields()}
             with suppress(Exception):
-                extra -= Library.validated(self, fields).__dict__.keys()
+                extra -= ClassAdapter.validated(self, fields).__dict__.keys()
         if extra:
-            raise Refusal("is not a field, so it would be lost: declare it with a type", min(extra))
+            raise InvalidValue("is not a field, so it would be lost: declare it with a type", min(extra))
 
     @cached_property
     def _declared(self) -> set[str]:
@@ -106,26 +106,26 @@ class Library(ABC):
         return not any(map(inspect.isdatadescriptor, found))
 
 
-def _default(value: Any, factory: Any, missing: object) -> Callable[[Fields], Any] | None:
+def _default(value: Any, factory: Any, missing: object) -> Callable[[FieldValues], Any] | None:
     if factory is not missing:
         return lambda fields: factory()
     return None if value is missing else lambda fields: value
 
 
-class _Dataclass(Library):
+class _Dataclass(ClassAdapter):
     def __init__(self, cls: Any) -> None:
         super().__init__(cls)
         self.hook = getattr(cls, "__post_init__", None)
         self._pydantic = getattr(cls, "__pydantic_fields__", None)
         self.native = self._pydantic is None
 
-    def fields(self) -> list[Field]:
+    def fields(self) -> list[ClassField]:
         declared = dataclasses.fields(self.cls)
         for name in signature_of(self.cls.__init__).parameters.keys() & self.cls.__dataclass_fields__:
             if all(field.name != name for field in declared):
-                raise Refusal("is an InitVar, which is not kept: make it a field", name)
+                raise InvalidValue("is an InitVar, which is not kept: make it a field", name)
         return [
-            Field(
+            ClassField(
                 field.name,
                 _pydantic_default(self._pydantic[field.name])
                 if self._pydantic
@@ -148,7 +148,7 @@ class _Dataclass(Library):
         return self._check_attributes if grows else None
 
 
-class _Attrs(Library):
+class _Attrs(ClassAdapter):
     def __init__(self, cls: Any) -> None:
         super().__init__(cls)
         self.hook = getattr(cls, "__attrs_post_init__", None)
@@ -158,13 +158,13 @@ class _Attrs(Library):
             each.validator or getattr(each.default, "takes_self", False) for each in cls.__attrs_attrs__
         )
 
-    def fields(self) -> list[Field]:
+    def fields(self) -> list[ClassField]:
         return [self._field(each) for each in self.cls.__attrs_attrs__]
 
-    def _field(self, attribute: Any) -> Field:
+    def _field(self, attribute: Any) -> ClassField:
         name, default = attribute.name, attribute.default
         annotated = any(name in annotations_of(base) for base in self.cls.__mro__)
-        field = Field(name, None, not attribute.init and self.hook is not None, constant=default)
+        field = ClassField(name, None, not attribute.init and self.hook is not None, constant=default)
         field = field._replace(annotation=None if annotated else attribute.type or Any)
         if not type(default).__module__.startswith("attr."):
             return field._replace(default=lambda fields: _converted(attribute, default))
@@ -175,10 +175,10 @@ class _Attrs(Library):
             return field._replace(default=lambda fields: _converted(attribute, default.factory()))
         return field
 
-    def make(self, fields: Fields) -> Any:
+    def make(self, fields: FieldValues) -> Any:
         return super().make(fields | {"_attrs_cached_hash": None} if self._caches_hash else fields)
 
-    def validated(self, fields: Fields) -> Any:
+    def validated(self, fields: FieldValues) -> Any:
         return self.cls(**{a.alias: fields[a.name] for a in self.cls.__attrs_attrs__ if a.init})
 
     @property
@@ -193,7 +193,7 @@ def _converted(attribute: Any, value: Any) -> Any:
     return attribute.converter(value) if callable(attribute.converter) else value
 
 
-class _Struct(Library):
+class _Struct(ClassAdapter):
     def __init__(self, cls: Any) -> None:
         super().__init__(cls)
         config = cls.__struct_config__
@@ -203,11 +203,11 @@ class _Struct(Library):
             config.array_like or config.forbid_unknown_fields
         )
 
-    def fields(self) -> list[Field]:
+    def fields(self) -> list[ClassField]:
         names, defaults = self.cls.__struct_fields__, self.cls.__struct_defaults__
         padded = (msgspec.NODEFAULT,) * (len(names) - len(defaults)) + defaults
         return [
-            Field(
+            ClassField(
                 name,
                 _default(default, factory or msgspec.NODEFAULT, msgspec.NODEFAULT),
                 constant=default,
@@ -216,14 +216,14 @@ class _Struct(Library):
             for name, default, factory in zip(names, padded, map(_struct_factory, padded), strict=True)
         ]
 
-    def make(self, fields: Fields) -> Any:
+    def make(self, fields: FieldValues) -> Any:
         if self.hook is None:
             return self.cls(**fields)
         instance = self._without_hook(**fields)
         force_setattr(instance, "__class__", self.cls)
         return instance
 
-    def assign(self, instance: Any, fields: Fields) -> None:
+    def assign(self, instance: Any, fields: FieldValues) -> None:
         for name, value in fields.items():
             force_setattr(instance, name, value)
 
@@ -237,7 +237,7 @@ def _struct_factory(default: Any) -> Any:
     return default.factory if isinstance(default, msgspec._core.Factory) else None
 
 
-def _pydantic_default(info: Any) -> Callable[[Fields], Any] | None:
+def _pydantic_default(info: Any) -> Callable[[FieldValues], Any] | None:
     if info.is_required():
         return None
     if "validated_data" not in signature_of(info.get_default).parameters:  # Before pydantic 2.10.
@@ -245,7 +245,7 @@ def _pydantic_default(info: Any) -> Callable[[Fields], Any] | None:
     return lambda fields: info.get_default(call_default_factory=True, validated_data=fields)
 
 
-class _Pydantic(Library):
+class _Pydantic(ClassAdapter):
     def __init__(self, cls: Any) -> None:
         super().__init__(cls)
         cls.model_rebuild(raise_errors=False)
@@ -263,13 +263,13 @@ class _Pydantic(Library):
                 if validator.info.mode == "after" and len(signature_of(validator.func).parameters) == 1
             ]
         self.hook = self._complete if self._completers else None
-        self.omissible = [name for name, info in cls.model_fields.items() if info.default is None]
+        self.default_none_fields = [name for name, info in cls.model_fields.items() if info.default is None]
         optional = [name for name, info in cls.model_fields.items() if not info.is_required()]
-        self.defaulted = [name for name in optional if name not in self.omissible]
+        self.other_default_fields = [name for name in optional if name not in self.default_none_fields]
 
-    def fields(self) -> list[Field]:
+    def fields(self) -> list[ClassField]:
         return [
-            Field(
+            ClassField(
                 name,
                 _pydantic_default(info),
                 derived=bool(getattr(info, "default_factory_takes_validated_data", False)),
@@ -281,7 +281,7 @@ class _Pydantic(Library):
             for name, info in self.cls.model_fields.items()
         ]
 
-    def make(self, fields: Fields) -> Any:
+    def make(self, fields: FieldValues) -> Any:
         instance = _new(self.cls)
         _set(instance, "__dict__", fields)
         _set(instance, "__pydantic_fields_set__", set(fields))
@@ -290,7 +290,7 @@ class _Pydantic(Library):
             _set(instance, "__pydantic_private__", None)
         return instance
 
-    def validated(self, fields: Fields) -> Any:
+    def validated(self, fields: FieldValues) -> Any:
         return self.cls.model_validate(fields["root"] if self._root else fields, by_alias=False, by_name=True)
 
     def unset(self, instance: Any, names: Sequence[str]) -> None:
@@ -306,29 +306,31 @@ class _Pydantic(Library):
 
     def _check(self, instance: Any) -> None:
         if instance.__pydantic_extra__:
-            raise Refusal("has extra fields, which would be lost: declare them, or hold them in a dict")
+            raise InvalidValue("has extra fields, which would be lost: declare them, or hold them in a dict")
         if self.cls.__private_attributes__:
-            remade = Library.validated(self, dict(instance.__dict__))
+            remade = ClassAdapter.validated(self, dict(instance.__dict__))
             if remade.__pydantic_private__ != instance.__pydantic_private__:
-                raise Refusal("has private attributes that would be lost: declare them as fields")
+                raise InvalidValue("has private attributes that would be lost: declare them as fields")
 
 
 _new, _set = object.__new__, object.__setattr__
 
 
-class _NamedTuple(Library):
-    def fields(self) -> list[Field]:
+class _NamedTuple(ClassAdapter):
+    def fields(self) -> list[ClassField]:
         missing, defaults = object(), self.cls._field_defaults
         return [
-            Field(name, _default(defaults.get(name, missing), missing, missing), constant=defaults.get(name))
+            ClassField(
+                name, _default(defaults.get(name, missing), missing, missing), constant=defaults.get(name)
+            )
             for name in self.cls._fields
         ]
 
-    def make(self, fields: Fields) -> Any:
+    def make(self, fields: FieldValues) -> Any:
         return self.cls._make(fields.values())
 
 
-class _TypedDict(Library):
+class _TypedDict(ClassAdapter):
     native = True
 
     def __init__(self, cls: Any) -> None:
@@ -336,10 +338,10 @@ class _TypedDict(Library):
         self.instances = dict
         self._keys = annotations_of(cls).keys()
 
-    def fields(self) -> list[Field]:
-        return [Field(name) for name in self._keys]
+    def fields(self) -> list[ClassField]:
+        return [ClassField(name) for name in self._keys]
 
-    def make(self, fields: Fields) -> Any:
+    def make(self, fields: FieldValues) -> Any:
         return fields
 
     @property
@@ -348,10 +350,10 @@ class _TypedDict(Library):
 
     def _check(self, instance: Any) -> None:
         if instance.keys() - self._keys:
-            raise Refusal(f"has keys that {self.cls.__name__} does not declare, which would be lost")
+            raise InvalidValue(f"has keys that {self.cls.__name__} does not declare, which would be lost")
 
 
-def library_of(cls: type) -> Library | None:
+def adapter_for(cls: type) -> ClassAdapter | None:
     if issubclass(cls, msgspec.Struct):
         return _Struct(cls)
     if dataclasses.is_dataclass(cls):

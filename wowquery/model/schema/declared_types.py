@@ -11,19 +11,19 @@ from typing import Any, Literal, TypeAlias, TypeVar
 from msgspec import Raw
 
 from wowquery.model.markers import FormerNames, Marker
-from wowquery.model.schema.class_adapters import Library
-from wowquery.model.schema.scalar_types import ANYTHING, Leaf
+from wowquery.model.schema.class_adapters import ClassAdapter
+from wowquery.model.schema.scalar_types import ANY_SCALAR, ScalarType
 from wowquery.model.schema.shapes import Key
-from wowquery.model.value_errors import Refusal
+from wowquery.model.value_errors import InvalidValue
 
 M = TypeVar("M", bound=Marker)
 
 
 @dataclass(frozen=True)
-class Declared:
+class DeclaredType:
     """One annotation: the forms that its value may take, and the markers on any of them."""
 
-    options: tuple["Form", ...]
+    options: tuple["TypeOption", ...]
     nullable: bool = False
     markers: tuple[Marker, ...] = ()
     constraints: tuple[Any, ...] = ()
@@ -40,13 +40,13 @@ class Declared:
 
 
 @dataclass(frozen=True)
-class Many:
+class CollectionType:
     """A list, a set, or a tuple of any length."""
 
     cls: type
     classes: tuple[type, ...]
     """Those that it accepts. It comes back as `cls`."""
-    element: Declared
+    element: DeclaredType
 
     @property
     def label(self) -> str:
@@ -54,26 +54,26 @@ class Many:
 
 
 @dataclass(frozen=True)
-class Fixed:
+class TupleType:
     """A tuple with a type for each position."""
 
-    elements: tuple[Declared, ...]
+    elements: tuple[DeclaredType, ...]
     classes = (tuple,)
     label = "tuple"
 
 
 @dataclass(frozen=True)
-class Keyed:
-    key: Leaf
-    value: Declared
+class MapType:
+    key: ScalarType
+    value: DeclaredType
     classes = (dict,)
     label = "dict"
 
 
 @dataclass(frozen=True)
-class Member:
+class ClassMember:
     name: str
-    declared: Declared
+    declared: DeclaredType
     default: Callable[[dict[str, Any]], Any] | None
     """Given the other fields."""
     optional: bool
@@ -92,56 +92,56 @@ class Member:
 
 
 @dataclass(eq=False)
-class Composite:
+class ClassType:
     """A class with fields. Its members are filled in after it is made, as they may refer to it."""
 
-    library: Library
+    adapter: ClassAdapter
     annotation: Any
-    tag: tuple[str, Declared, Any] | None
+    tag: tuple[str, DeclaredType, Any] | None
     """A tagged Struct's tag, which is stored as if it were a field: its name, type and value."""
-    members: list[Member] = field(default_factory=list)
+    members: list[ClassMember] = field(default_factory=list)
 
     @property
     def classes(self) -> tuple[type, ...]:
-        return (self.library.instances,)
+        return (self.adapter.instances,)
 
     @property
     def label(self) -> str:
-        return str(self.library.cls.__name__)
+        return str(self.adapter.cls.__name__)
 
     @cached_property
-    def by_name(self) -> dict[str, Member]:
+    def by_name(self) -> dict[str, ClassMember]:
         """Not to be asked for until all classes are read."""
         return {member.name: member for member in self.members}
 
     @cached_property
-    def by_stored_name(self) -> dict[str, Member]:
+    def by_stored_name(self) -> dict[str, ClassMember]:
         """By each name under which older code may have stored it, too."""
         return {name: each for each in self.members for name in each.former_names} | self.by_name
 
     @property
-    def stored(self) -> dict[str, Declared]:
+    def stored_fields(self) -> dict[str, DeclaredType]:
         """All that its JSON holds."""
         tag = {self.tag[0]: self.tag[1]} if self.tag else {}
         return tag | {member.name: member.declared for member in self.members}
 
 
-Form: TypeAlias = Leaf | Many | Fixed | Keyed | Composite
+TypeOption: TypeAlias = ScalarType | CollectionType | TupleType | MapType | ClassType
 
 
-def held_by(form: Form) -> tuple[Declared, ...]:
+def inner_types(form: TypeOption) -> tuple[DeclaredType, ...]:
     match form:
-        case Leaf():
+        case ScalarType():
             return ()
-        case Many(element=inner) | Keyed(value=inner):
+        case CollectionType(element=inner) | MapType(value=inner):
             return (inner,)
-        case Fixed(elements):
+        case TupleType(elements):
             return elements
-        case Composite():
-            return tuple(form.stored.values())
+        case ClassType():
+            return tuple(form.stored_fields.values())
 
 
-def within(*roots: Declared) -> Iterator[Declared]:
+def walk_types(*roots: DeclaredType) -> Iterator[DeclaredType]:
     """These annotations and all beneath them. Each class is entered once."""
     pending, seen = list(roots), set()
     while pending:
@@ -150,16 +150,16 @@ def within(*roots: Declared) -> Iterator[Declared]:
         for form in declared.options:
             if id(form) not in seen:
                 seen.add(id(form))
-                pending.extend(held_by(form))
+                pending.extend(inner_types(form))
 
 
-def composites(*roots: Declared) -> set[Composite]:
-    return {form for each in within(*roots) for form in each.options if isinstance(form, Composite)}
+def classes_in(*roots: DeclaredType) -> set[ClassType]:
+    return {form for each in walk_types(*roots) for form in each.options if isinstance(form, ClassType)}
 
 
-Spelling: TypeAlias = Literal["null", "boolean", "integer", "fraction", "string", "array", "object"]
+JsonKind: TypeAlias = Literal["null", "boolean", "integer", "fraction", "string", "array", "object"]
 
-_BY_FIRST_BYTE: dict[int, Spelling] = {
+_BY_FIRST_BYTE: dict[int, JsonKind] = {
     ord("n"): "null",
     ord("t"): "boolean",
     ord("f"): "boolean",
@@ -167,7 +167,7 @@ _BY_FIRST_BYTE: dict[int, Spelling] = {
     ord("["): "array",
     ord("{"): "object",
 }
-_NOT_STRINGS: dict[str | None, tuple[Spelling, ...]] = {
+_NOT_STRINGS: dict[str | None, tuple[JsonKind, ...]] = {
     "boolean": ("boolean",),
     "integer": ("integer",),
     "float": ("fraction",),
@@ -175,59 +175,61 @@ _NOT_STRINGS: dict[str | None, tuple[Spelling, ...]] = {
 }
 
 
-def spelling_of(raw: Raw) -> Spelling:
+def json_kind_of(raw: Raw) -> JsonKind:
     found = _BY_FIRST_BYTE.get(memoryview(raw)[0])
     return found or ("integer" if bytes(raw).lstrip(b"-").isdigit() else "fraction")
 
 
-def spellings(form: Form) -> tuple[Spelling, ...]:
+def json_kinds(form: TypeOption) -> tuple[JsonKind, ...]:
     match form:
-        case Leaf():
+        case ScalarType():
             return _NOT_STRINGS.get(form.type, ("string",))
-        case Many() | Fixed():
+        case CollectionType() | TupleType():
             return ("array",)
-        case Keyed() | Composite():
+        case MapType() | ClassType():
             return ("object",)
 
 
-def discriminator(classes: Sequence[Composite]) -> tuple[list[str], dict[Key, Composite]]:
+def discriminator(classes: Sequence[ClassType]) -> tuple[list[str], dict[Key, ClassType]]:
     """The field whose value says which of these classes an object is: its name, then its former ones."""
-    for name in classes[0].stored:
-        choices = [(_choices(each.stored.get(name)), each) for each in classes]
+    for name in classes[0].stored_fields:
+        choices = [(_choices(each.stored_fields.get(name)), each) for each in classes]
         by_tag = {tag: each for tags, each in choices for tag in tags}
         if all(tags for tags, _ in choices) and len(by_tag) == sum(len(tags) for tags, _ in choices):
             former = (
                 it for each in classes if name in each.by_name for it in each.by_name[name].former_names
             )
             return list(dict.fromkeys([name, *former])), by_tag
-    raise Refusal(
+    raise InvalidValue(
         f"{' and '.join(each.label for each in classes)} cannot be told apart once stored: give each a "
         f'field with a value of its own, such as kind: Literal["{classes[0].label.lower()}"], or a Struct tag'
     )
 
 
-def check_union(declared: Declared) -> None:
+def check_union(declared: DeclaredType) -> None:
     if len(declared.options) < 2:
         return
-    if ANYTHING in declared.options:
-        raise Refusal("a union with Any cannot be told apart once stored: write Any alone, or leave it out")
-    classes = [option for option in declared.options if isinstance(option, Composite)]
+    if ANY_SCALAR in declared.options:
+        raise InvalidValue(
+            "a union with Any cannot be told apart once stored: write Any alone, or leave it out"
+        )
+    classes = [option for option in declared.options if isinstance(option, ClassType)]
     if len(classes) > 1:
         discriminator(classes)
-    taken: dict[Spelling, Form] = {}
+    taken: dict[JsonKind, TypeOption] = {}
     for option in declared.options:
-        for spelling in () if option in classes[1:] else spellings(option):
+        for spelling in () if option in classes[1:] else json_kinds(option):
             if (other := taken.setdefault(spelling, option)) is not option:
-                raise Refusal(
+                raise InvalidValue(
                     f"{other.label} and {option.label} cannot be told apart once stored: keep one of them, "
                     "or give each a field of its own"
                 )
 
 
-def _choices(declared: Declared | None) -> tuple[Key, ...]:
+def _choices(declared: DeclaredType | None) -> tuple[Key, ...]:
     match declared:
-        case Declared(
-            options=(Leaf(enum=tuple(choices), type="text" | "integer" | "boolean"),), nullable=False
+        case DeclaredType(
+            options=(ScalarType(enum=tuple(choices), type="text" | "integer" | "boolean"),), nullable=False
         ):
             return choices
     return ()

@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 
 from wowquery.errors import ModelError, nearest
 from wowquery.model.markers import Epoch, FormerNames, Index, Text
-from wowquery.model.schema.declared_types import Composite, Declared, Keyed, held_by, within
-from wowquery.model.schema.scalar_types import Leaf
+from wowquery.model.schema.declared_types import ClassType, DeclaredType, MapType, inner_types, walk_types
+from wowquery.model.schema.scalar_types import ScalarType
 from wowquery.model.schema.shapes import Either, ListOf, MapOf, Object, Path, Scalar, Shape, walk
 
 
-def check_markers(declared: Declared, path: Path) -> None:
+def check_markers(declared: DeclaredType, path: Path) -> None:
     """Refuse a marker that would do nothing where it stands."""
     for steps, each in _fields(declared, path):
         types = _leaf_types(each)
@@ -18,15 +18,15 @@ def check_markers(declared: Declared, path: Path) -> None:
             raise _misplaced(steps, f"Text() is for text, not for {each.label}")
         if each.marked(Epoch) and not types & {"integer", "float", "decimal"}:
             raise _misplaced(steps, f"Epoch() is for a number, not for {each.label}")
-        if any(isinstance(form, Keyed) for form in each.options) and any(
-            inner.marked(Index) for form in each.options for inner in within(*held_by(form))
+        if any(isinstance(form, MapType) for form in each.options) and any(
+            inner.marked(Index) for form in each.options for inner in walk_types(*inner_types(form))
         ):
             raise _misplaced(
                 steps, 'Index() cannot cover every entry of a dict: name one in indexes=[["..."]]'
             )
 
 
-def marked_indexes(declared: Declared, path: Path) -> list[Path]:
+def marked_indexes(declared: DeclaredType, path: Path) -> list[Path]:
     return [
         (".".join(steps), *index.then)
         for steps, each in _fields(declared, path)
@@ -61,7 +61,7 @@ def has_path(root: Object, path: object) -> bool:
     return isinstance(path, str) and bool(_find(root, _spelt(root, path).split(".")))
 
 
-def former_names(root: Object, declarations: Sequence[Declared], path: Path) -> dict[str, str]:
+def former_names(root: Object, declarations: Sequence[DeclaredType], path: Path) -> dict[str, str]:
     """A name with no dot is one that the field had beside its siblings. Any other is a whole path."""
     found: dict[str, str] = {}
     for steps, each in (field for declared in declarations for field in _fields(declared, path)):
@@ -75,27 +75,27 @@ def former_names(root: Object, declarations: Sequence[Declared], path: Path) -> 
 
 
 def _fields(
-    declared: Declared, path: Path, entered: tuple[object, ...] = ()
-) -> Iterator[tuple[Path, Declared]]:
+    declared: DeclaredType, path: Path, entered: tuple[object, ...] = ()
+) -> Iterator[tuple[Path, DeclaredType]]:
     """It stops where a class, or a union of classes, comes up again within itself."""
     yield path, declared
-    union = frozenset(form for form in declared.options if isinstance(form, Composite))
+    union = frozenset(form for form in declared.options if isinstance(form, ClassType))
     for form in declared.options:
-        if not isinstance(form, Composite):
-            for inner in held_by(form):
+        if not isinstance(form, ClassType):
+            for inner in inner_types(form):
                 yield from _fields(inner, path, entered)
         elif form not in entered and union not in entered:
             for member in form.members:
                 yield from _fields(member.declared, (*path, member.name), (*entered, form, union))
 
 
-def _leaf_types(declared: Declared) -> set[str | None]:
+def _leaf_types(declared: DeclaredType) -> set[str | None]:
     types: set[str | None] = set()
     for form in declared.options:
-        if isinstance(form, Leaf):
+        if isinstance(form, ScalarType):
             types.add(form.type)
-        elif not isinstance(form, Composite):
-            types.update(*map(_leaf_types, held_by(form)))
+        elif not isinstance(form, ClassType):
+            types.update(*map(_leaf_types, inner_types(form)))
     return types
 
 

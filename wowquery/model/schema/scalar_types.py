@@ -18,18 +18,18 @@ from wowquery.model.markers import Masked
 from wowquery.model.schema import keys
 from wowquery.model.schema.keys import MAX_INTEGER, MIN_INTEGER
 from wowquery.model.schema.shapes import Key, ValueType
-from wowquery.model.value_errors import LONE_SURROGATE, MAX_DEPTH, Refusal, TooDeep, mistyped
+from wowquery.model.value_errors import LONE_SURROGATE, MAX_DEPTH, InvalidValue, TooDeep, wrong_type
 
-Write: TypeAlias = Callable[[Any, int], tuple[Any, Any]]
-"""Takes a value and its depth. Gives what to encode as its JSON, and its key, or raises `Refusal`."""
+Encode: TypeAlias = Callable[[Any, int], tuple[Any, Any]]
+"""Takes a value and its depth. Gives what to encode as its JSON, and its key, or raises `InvalidValue`."""
 
 _MINUTE = timedelta(minutes=1)
 
-replying = ContextVar("wowquery_replying", default=False)
+encoding_reply = ContextVar("wowquery_replying", default=False)
 """On while a reply is written, which is never stored and so need not come back equal."""
 
 
-class Copyable:
+class MaskedJson:
     """A value that is masked JSON already. The writer of a reply passes it on as it is."""
 
     __slots__ = ("_json",)
@@ -44,12 +44,12 @@ class Copyable:
 
 
 @dataclass(frozen=True, eq=False)
-class Leaf:
+class ScalarType:
     label: str
     type: ValueType | None
     """`None` if it cannot be queried."""
     classes: tuple[Any, ...]
-    write: Write
+    write: Encode
     wire: Any
     """What msgspec decodes its JSON as."""
     build: Callable[[Any], Any] | None = None
@@ -65,51 +65,55 @@ class Leaf:
 def _narrowed(value: Any, cls: type, convert: Callable[[Any], Any]) -> Any:
     """An instance of a subclass as one of `cls` itself, if that loses nothing."""
     if not isinstance(value, cls):
-        raise mistyped(value, cls.__name__)
+        raise wrong_type(value, cls.__name__)
     narrowed = convert(value)
     if not isinstance(value, Enum) and (getattr(value, "__dict__", None) or narrowed != value):
-        raise Refusal(f"is of type {type(value).__name__}, which holds more than a {cls.__name__} can store")
+        raise InvalidValue(
+            f"is of type {type(value).__name__}, which holds more than a {cls.__name__} can store"
+        )
     return narrowed
 
 
 def write_text(value: Any, depth: int) -> tuple[str, str]:
     if type(value) is not str:
-        if isinstance(value, Masked) and not replying.get():
-            raise Refusal("is a masked value: take the real one from plane.load")
+        if isinstance(value, Masked) and not encoding_reply.get():
+            raise InvalidValue("is a masked value: take the real one from plane.load")
         value = _narrowed(value, str, str.__str__)
     if not value.isascii():
         try:
             value.encode()
         except UnicodeEncodeError:
-            raise Refusal(LONE_SURROGATE) from None
+            raise InvalidValue(LONE_SURROGATE) from None
     return value, value
 
 
 def _write_boolean(value: Any, depth: int) -> tuple[bool, bool]:
     if type(value) is not bool:
-        raise mistyped(value, "bool")
+        raise wrong_type(value, "bool")
     return value, value
 
 
 def _write_integer(value: Any, depth: int) -> tuple[int, int]:
     if type(value) is bool:
-        raise mistyped(value, "int")
+        raise wrong_type(value, "int")
     if type(value) is not int:
         value = _narrowed(value, int, int.__int__)
     if not MIN_INTEGER <= value <= MAX_INTEGER:
-        raise Refusal("does not fit in 64 bits: declare the field as Decimal or str")
+        raise InvalidValue("does not fit in 64 bits: declare the field as Decimal or str")
     return value, value
 
 
 def _write_float(value: Any, depth: int) -> tuple[float, float]:
     if type(value) is int:
         if value.bit_length() > 1023 or float(value) != value:
-            raise Refusal("is an int that a float cannot hold exactly: declare the field as int or Decimal")
+            raise InvalidValue(
+                "is an int that a float cannot hold exactly: declare the field as int or Decimal"
+            )
         value = float(value)
     elif type(value) is not float:
         value = _narrowed(value, float, float.__float__)
     if not math.isfinite(value):
-        raise Refusal("is NaN or infinite: store None for no number")
+        raise InvalidValue("is NaN or infinite: store None for no number")
     # Adding zero turns -0.0 into 0.0, which some stores would tell apart.
     return value, value + 0.0
 
@@ -118,10 +122,10 @@ def _write_decimal(value: Any, depth: int) -> tuple[Decimal, Decimal]:
     if type(value) is not Decimal:
         value = Decimal(value) if type(value) is int else _narrowed(value, Decimal, Decimal)
     if not value.is_finite():
-        raise Refusal("is NaN or infinite: store None for no number")
+        raise InvalidValue("is NaN or infinite: store None for no number")
     text = str(value)
     if (len(text) > keys.MAX_DECIMAL_DIGITS or "E" in text or "e" in text) and not keys.decimal_fits(value):
-        raise Refusal(
+        raise InvalidValue(
             f"has more than {keys.MAX_DECIMAL_DIGITS} digits, or an exponent outside "
             f"{keys.MIN_DECIMAL_EXPONENT} to {keys.MAX_DECIMAL_EXPONENT}: round it"
         )
@@ -153,7 +157,7 @@ def _write_instant(value: Any, depth: int) -> tuple[datetime, int]:
     try:
         in_utc = keys.instant_of(key)
     except OverflowError:
-        raise Refusal("is outside the years 1 to 9999 in UTC") from None
+        raise InvalidValue("is outside the years 1 to 9999 in UTC") from None
     # RFC 3339 has no seconds in an offset, which zones had before about 1970.
     if (value.utcoffset() or _MINUTE) % _MINUTE:
         return in_utc.replace(tzinfo=InUtc(getattr(value.tzinfo, "key", None))), key
@@ -170,7 +174,7 @@ def _write_time(value: Any, depth: int) -> tuple[time, int]:
     if type(value) is not time:
         value = _narrowed(value, time, lambda it: datetime.combine(date.min, it).timetz())
     if value.tzinfo is not None and ((offset := value.utcoffset()) is None or offset % _MINUTE):
-        raise Refusal("has a zone that is not a fixed offset of whole minutes: store the zone beside it")
+        raise InvalidValue("has a zone that is not a fixed offset of whole minutes: store the zone beside it")
     return value, keys.time_key(value)
 
 
@@ -179,7 +183,7 @@ def _write_duration(value: Any, depth: int) -> tuple[timedelta, int]:
         value = _narrowed(value, timedelta, lambda it: timedelta(it.days, it.seconds, it.microseconds))
     key = keys.duration_key(value)
     if not MIN_INTEGER <= key <= MAX_INTEGER:
-        raise Refusal("is longer than 64 bits of microseconds, about 292,000 years")
+        raise InvalidValue("is longer than 64 bits of microseconds, about 292,000 years")
     return value, key
 
 
@@ -190,14 +194,14 @@ def _write_uuid(value: Any, depth: int) -> tuple[str, str]:
 
 def _write_bytes(value: Any, depth: int) -> tuple[bytes, bool]:
     if not isinstance(value, bytes | bytearray):
-        raise mistyped(value, "bytes")
+        raise wrong_type(value, "bytes")
     return bytes(value), True
 
 
 def _write_anything(value: Any, depth: int) -> tuple[Any, bool | None]:
     if value is None:
         return None, None
-    if replying.get() and issubclass(type(value), Copyable):
+    if encoding_reply.get() and issubclass(type(value), MaskedJson):
         return value, None
     if isinstance(value, list | dict) and depth >= MAX_DEPTH:
         raise TooDeep
@@ -207,10 +211,10 @@ def _write_anything(value: Any, depth: int) -> tuple[Any, bool | None]:
         return {write_text(k, 0)[0]: _write_anything(v, depth + 1)[0] for k, v in value.items()}, True
     for cls in (str, bool, int, float):
         if isinstance(value, cls):
-            return LEAVES[cls].write(value, depth)[0], True
-    if replying.get() and (spelt := _spelt_in_reply(value, depth)) is not None:
+            return STANDARD_SCALARS[cls].write(value, depth)[0], True
+    if encoding_reply.get() and (spelt := _spelt_in_reply(value, depth)) is not None:
         return spelt, True
-    raise Refusal(
+    raise InvalidValue(
         f"holds a {type(value).__name__} that would not come back equal, as only JSON values can be stored "
         "under Any: declare its type"
     )
@@ -222,15 +226,15 @@ def _spelt_in_reply(value: Any, depth: int) -> Any:
         return _write_anything(value.value, depth)[0]
     if type(value) in (tuple, set, frozenset):
         return _write_anything(list(value), depth)[0]
-    return LEAVES[type(value)].write(value, depth)[0] if type(value) in LEAVES else None
+    return STANDARD_SCALARS[type(value)].write(value, depth)[0] if type(value) in STANDARD_SCALARS else None
 
 
-def _standard(cls: type, value_type: ValueType | None, write: Write) -> tuple[type, Leaf]:
-    return cls, Leaf(cls.__name__, value_type, (cls,), write, cls)
+def _standard(cls: type, value_type: ValueType | None, write: Encode) -> tuple[type, ScalarType]:
+    return cls, ScalarType(cls.__name__, value_type, (cls,), write, cls)
 
 
-ANYTHING: Final = Leaf("Any", None, (), _write_anything, Any)
-LEAVES: Final[dict[Any, Leaf]] = dict(
+ANY_SCALAR: Final = ScalarType("Any", None, (), _write_anything, Any)
+STANDARD_SCALARS: Final[dict[Any, ScalarType]] = dict(
     [
         _standard(str, "text", write_text),
         _standard(bool, "boolean", _write_boolean),
@@ -263,34 +267,34 @@ _SPELT_AS_TEXT = (
 
 
 @cache
-def leaf_of(cls: type) -> Leaf | None:
-    if cls in LEAVES:
-        return LEAVES[cls]
+def scalar_type_of(cls: type) -> ScalarType | None:
+    if cls in STANDARD_SCALARS:
+        return STANDARD_SCALARS[cls]
     if issubclass(cls, Flag):
-        return replace(_wrapper(cls, LEAVES[int], lambda flag: flag.value), members=_members(cls))
+        return replace(_wrapper(cls, STANDARD_SCALARS[int], lambda flag: flag.value), members=_members(cls))
     from_pydantic = {base.__name__ for base in cls.__mro__ if base.__module__.startswith("pydantic.")}
     for name in from_pydantic & _PYDANTIC_ALIASES.keys():
-        leaf = LEAVES[_PYDANTIC_ALIASES[name]]
-        return Leaf(name, leaf.type, leaf.classes, leaf.write, leaf.wire, lambda value: value)
+        leaf = STANDARD_SCALARS[_PYDANTIC_ALIASES[name]]
+        return ScalarType(name, leaf.type, leaf.classes, leaf.write, leaf.wire, lambda value: value)
     if from_pydantic & {"SecretStr", "SecretBytes"}:
-        inner = LEAVES[str if "SecretStr" in from_pydantic else bytes]
+        inner = STANDARD_SCALARS[str if "SecretStr" in from_pydantic else bytes]
         return _wrapper(cls, inner, lambda secret: secret.get_secret_value(), secret=True)
     if issubclass(cls, _SPELT_AS_TEXT) or "_BaseUrl" in from_pydantic:
-        return _wrapper(cls, LEAVES[str], str)
+        return _wrapper(cls, STANDARD_SCALARS[str], str)
     if "IPvAnyAddress" in from_pydantic:
         return _ANY_ADDRESS
     if cls is ZoneInfo:
-        return _wrapper(cls, LEAVES[str], lambda zone: zone.key)
+        return _wrapper(cls, STANDARD_SCALARS[str], lambda zone: zone.key)
     return next((_subclass(cls, base) for base in (str, int, float, Decimal) if issubclass(cls, base)), None)
 
 
 def _write_address(value: Any, depth: int) -> tuple[str, str]:
     if type(value) not in _ANY_ADDRESS.classes:
-        raise mistyped(value, _ANY_ADDRESS.label)
+        raise wrong_type(value, _ANY_ADDRESS.label)
     return write_text(str(value), depth)
 
 
-_ANY_ADDRESS: Final = Leaf(
+_ANY_ADDRESS: Final = ScalarType(
     "IPvAnyAddress",
     "text",
     (ipaddress.IPv4Address, ipaddress.IPv6Address),
@@ -300,61 +304,63 @@ _ANY_ADDRESS: Final = Leaf(
 )
 
 
-def _subclass(cls: type, base: Any) -> Leaf:
+def _subclass(cls: type, base: Any) -> ScalarType:
     """It is made again without its constructor, which may change the value each time that it runs."""
-    inner = LEAVES[base]
+    inner = STANDARD_SCALARS[base]
     # pydantic leaves in the field what such a class's validator returns, which is often the plain value.
     classes = (cls, base) if hasattr(cls, "__get_pydantic_core_schema__") else (cls,)
 
     def write(value: Any, depth: int) -> tuple[Any, Any]:
         if not isinstance(value, classes):
-            raise mistyped(value, cls.__name__)
+            raise wrong_type(value, cls.__name__)
         if object.__getstate__(value):
-            raise Refusal(f"is of type {cls.__name__}, which holds more than a {inner.label} can store")
+            raise InvalidValue(f"is of type {cls.__name__}, which holds more than a {inner.label} can store")
         return inner.write(value, depth)
 
-    return Leaf(cls.__name__, inner.type, classes, write, base, partial(base.__new__, cls), parse=cls)
+    return ScalarType(cls.__name__, inner.type, classes, write, base, partial(base.__new__, cls), parse=cls)
 
 
-def _wrapper(cls: type, inner: Leaf, unwrap: Callable[[Any], Any], secret: bool = False) -> Leaf:
+def _wrapper(cls: type, inner: ScalarType, unwrap: Callable[[Any], Any], secret: bool = False) -> ScalarType:
     """A class that is made from one standard value."""
 
     def write(value: Any, depth: int) -> tuple[Any, Any]:
         if not isinstance(value, cls):
-            raise mistyped(value, cls.__name__)
+            raise wrong_type(value, cls.__name__)
         return inner.write(unwrap(value), depth)
 
-    return Leaf(cls.__name__, inner.type, (cls,), write, inner.wire, cls, secret=secret)
+    return ScalarType(cls.__name__, inner.type, (cls,), write, inner.wire, cls, secret=secret)
 
 
-def stored_as(choice: object) -> Any:
+def stored_value(choice: object) -> Any:
     return choice.value if isinstance(choice, Enum) else choice
 
 
-def choice_of(choices: Sequence[Any], label: str, as_values: bool = False) -> Leaf:
+def choice_type(choices: Sequence[Any], label: str, as_values: bool = False) -> ScalarType:
     """An enum's members or a `Literal`'s values, whose stored values are all of one standard type.
 
     With `as_values`, members come back as their values.
     """
-    inner = LEAVES[type(stored_as(choices[0]))]
-    chosen = {stored_as(each): stored_as(each) if as_values else each for each in choices}
-    written = {(type(each), each): inner.write(stored_as(each), 0) for each in (*choices, *chosen.values())}
+    inner = STANDARD_SCALARS[type(stored_value(choices[0]))]
+    chosen = {stored_value(each): stored_value(each) if as_values else each for each in choices}
+    written = {
+        (type(each), each): inner.write(stored_value(each), 0) for each in (*choices, *chosen.values())
+    }
     classes = tuple(dict.fromkeys(cls for cls, _ in written))
 
     def write(value: Any, depth: int) -> tuple[Any, Any]:
         if type(value) not in classes:
-            raise mistyped(value, label)
+            raise wrong_type(value, label)
         if (found := written.get((type(value), value))) is None:
-            raise Refusal(f"is not one of the values of {label}")
+            raise InvalidValue(f"is not one of the values of {label}")
         return found
 
     def build(value: Any) -> Any:
         if value not in chosen:
-            raise Refusal(f"is not one of the values of {label}")
+            raise InvalidValue(f"is not one of the values of {label}")
         return chosen[value]
 
     enum = tuple(dict.fromkeys(key for _, key in written.values()))
-    leaf = Leaf(label, inner.type, classes, write, inner.wire, enum=enum, members=_members(choices))
+    leaf = ScalarType(label, inner.type, classes, write, inner.wire, enum=enum, members=_members(choices))
     if inner.wire in (str, int) and classes == (inner.wire,):
         return replace(leaf, wire=Literal[enum])
     if inner.wire in (str, int) and len(classes) == 1 and list(choices) == list(classes[0]):  # type: ignore[call-overload]

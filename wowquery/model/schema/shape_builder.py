@@ -7,51 +7,51 @@ from typing import Any, Final
 from wowquery.errors import ModelError
 from wowquery.model.markers import Epoch, Marker, Sensitive, Text, strictest
 from wowquery.model.schema.declared_types import (
-    Composite,
-    Declared,
-    Fixed,
-    Form,
-    Keyed,
-    Many,
-    Member,
-    composites,
-    held_by,
-    within,
+    ClassMember,
+    ClassType,
+    CollectionType,
+    DeclaredType,
+    MapType,
+    TupleType,
+    TypeOption,
+    classes_in,
+    inner_types,
+    walk_types,
 )
-from wowquery.model.schema.scalar_types import Leaf
+from wowquery.model.schema.scalar_types import ScalarType
 from wowquery.model.schema.shapes import Either, ListOf, MapOf, Object, Opaque, Scalar, Shape
 
 MAX_PATHS: Final = 10_000
 """Classes that refer to one another have a number of paths that grows as its factorial."""
 
 
-def option_name(form: Form) -> str:
+def option_name(form: TypeOption) -> str:
     """What it is called in an `Either`."""
     match form:
-        case Leaf():
+        case ScalarType():
             return form.type or "opaque"
-        case Many() | Fixed():
+        case CollectionType() | TupleType():
             return "list"
-        case Keyed():
+        case MapType():
             return "map"
-        case Composite():
+        case ClassType():
             return "object"
 
 
-def option_of(shape: Shape, form: Form) -> Any:
+def option_shape(shape: Shape, form: TypeOption) -> Any:
     """The part of a shape that one of its forms went into."""
     return shape.options[option_name(form)] if isinstance(shape, Either) else shape
 
 
-class Shaping:
+class ShapeBuilder:
     """`inherited` marks any field of a name. Where declarations meet, the strictest mark wins."""
 
     def __init__(self, inherited: Mapping[str, Sensitive] | None = None) -> None:
         self._inherited = inherited or {}
-        self._entered: dict[frozenset[Form], dict[str, Shape]] = {}
+        self._entered: dict[frozenset[TypeOption], dict[str, Shape]] = {}
         self._paths = 0
 
-    def shape(self, declarations: Sequence[Declared], above: Sequence[Marker] = ()) -> Shape:
+    def shape(self, declarations: Sequence[DeclaredType], above: Sequence[Marker] = ()) -> Shape:
         markers = [*above, *(marker for each in declarations for marker in each.markers)]
         groups: dict[str, list[Any]] = {}
         for form in dict.fromkeys(form for each in declarations for form in each.options):
@@ -69,16 +69,16 @@ class Shaping:
         if name == "object":
             return self._object(forms)
         if name in ("list", "map"):
-            inner = self.shape([each for form in forms for each in held_by(form)], markers)
+            inner = self.shape([each for form in forms for each in inner_types(form)], markers)
             return ListOf(inner) if name == "list" else MapOf(inner)
         return Opaque() if name == "opaque" else _scalar(forms, markers)
 
-    def _object(self, classes: Sequence[Composite]) -> Object:
+    def _object(self, classes: Sequence[ClassType]) -> Object:
         key = frozenset(classes)
         if key in self._entered:
             return Object(self._entered[key], recursive=True)
         members = self._entered[key] = {}
-        stored = [each.stored for each in classes]
+        stored = [each.stored_fields for each in classes]
         names = dict.fromkeys(name for each in stored for name in each)
         self._count(len(names))
         for name in names:
@@ -101,19 +101,19 @@ class Shaping:
                 "another, hold an id in place of the object, or hold a part that is not queried as Any"
             )
 
-    def _derived_mark(self, composite: Composite, member: Member) -> Sensitive | None:
+    def _derived_mark(self, composite: ClassType, member: ClassMember) -> Sensitive | None:
         """A field that its class computes may spell out any other, unless it has a mark of its own."""
         if not member.derived or member.declared.marked(Sensitive):
             return None
-        whole = Declared((composite,))
+        whole = DeclaredType((composite,))
         mark = strictest(
-            *(mark for each in within(whole) for mark in each.marked(Sensitive)),
-            *(self._inherited.get(field) for each in composites(whole) for field in each.stored),
+            *(mark for each in walk_types(whole) for mark in each.marked(Sensitive)),
+            *(self._inherited.get(field) for each in classes_in(whole) for field in each.stored_fields),
         )
         return mark and Sensitive(mark.level)
 
 
-def _scalar(leaves: Sequence[Leaf], markers: Sequence[Marker]) -> Scalar:
+def _scalar(leaves: Sequence[ScalarType], markers: Sequence[Marker]) -> Scalar:
     value_type = leaves[0].type
     assert value_type is not None
     units = {marker.unit for marker in markers if isinstance(marker, Epoch)}

@@ -28,7 +28,7 @@ Key: TypeAlias = str | bool | int | float | Decimal
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Marked:
+class ShapeFlags:
     nullable: bool = False
     optional: bool = False
     """May be missing from an object that is there, because only some classes of a union declare it."""
@@ -37,7 +37,7 @@ class Marked:
 
 
 @dataclass(frozen=True, eq=False)
-class Scalar(Marked):
+class Scalar(ShapeFlags):
     """Its key is the value itself for text, booleans, integers, floats and decimals, and otherwise:
 
     uuid: lower-case text with hyphens. instant: microseconds since the epoch. date: days since the epoch.
@@ -57,7 +57,7 @@ class Scalar(Marked):
 
 
 @dataclass(frozen=True, eq=False)
-class Object(Marked):
+class Object(ShapeFlags):
     """Its key is a dict by member name. A union of classes is one object with all their members."""
 
     members: Mapping[str, "Shape"]
@@ -66,21 +66,21 @@ class Object(Marked):
 
 
 @dataclass(frozen=True, eq=False)
-class ListOf(Marked):
+class ListOf(ShapeFlags):
     """A list, tuple or set. Its key is a list."""
 
     element: "Shape"
 
 
 @dataclass(frozen=True, eq=False)
-class MapOf(Marked):
+class MapOf(ShapeFlags):
     """Its key is a dict, whose names are users' text."""
 
     value: "Shape"
 
 
 @dataclass(frozen=True, eq=False)
-class Either(Marked):
+class Either(ShapeFlags):
     """A value of one of several shapes. Its key is a dict with one entry: `{option's name: its key}`.
 
     The names are value types, `object`, `list`, `map` or `opaque`. They are in the keys alone, never in the
@@ -91,7 +91,7 @@ class Either(Marked):
 
 
 @dataclass(frozen=True, eq=False)
-class Opaque(Marked):
+class Opaque(ShapeFlags):
     """Stored and returned, but not queried. Its key is `True`."""
 
 
@@ -111,7 +111,7 @@ class Schema:
     """Paths that queries may still use, and the path that each means now."""
 
 
-def parts(shape: Shape) -> list[Shape]:
+def child_shapes(shape: Shape) -> list[Shape]:
     match shape:
         case Object(named) | Either(named):
             return list(named.values())
@@ -125,7 +125,7 @@ def reachable(shape: Shape, enters: Callable[[Shape], bool] = lambda part: True)
     pending, seen = [shape], {shape}
     while pending:
         yield (current := pending.pop())
-        fresh = [part for part in parts(current) if part not in seen and enters(part)]
+        fresh = [part for part in child_shapes(current) if part not in seen and enters(part)]
         seen.update(fresh)
         pending += fresh
 
@@ -134,7 +134,7 @@ def walk(shape: Shape, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, 
     """Each shape with the members' names that lead to it. It stops at a recursive reference."""
     yield path, shape
     if not isinstance(shape, Object):
-        for part in parts(shape):
+        for part in child_shapes(shape):
             yield from walk(part, path)
     elif not shape.recursive:
         for name, member in shape.members.items():

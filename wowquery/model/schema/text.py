@@ -22,7 +22,7 @@ def fold_case(text: str) -> str:
     return folded if len(folded) == len(text) else "".join(map(_fold_character, text))
 
 
-def variants(character: str) -> str:
+def case_variants(character: str) -> str:
     """All the characters that fold as this one does, itself included."""
     return _variants().get(fold_case(character), character)
 

@@ -22,7 +22,7 @@ def signature_of(function: Callable[..., Any], follow_wrapped: bool = True) -> i
     return inspect.signature(function, follow_wrapped=follow_wrapped, **deferred)
 
 
-def types_around(owner: Any) -> dict[str, Any]:
+def enclosing_local_types(owner: Any) -> dict[str, Any]:
     """The types among the locals of the functions that define it, as far as those are still running."""
     found: dict[str, Any] = {}
     name = getattr(owner, "__qualname__", "")
@@ -39,7 +39,7 @@ def _is_type(value: object) -> bool:
     return isinstance(value, type) or inspect.ismodule(value) or type(value).__module__ in _TYPING_MODULES
 
 
-def resolved(what: str, function: Callable[..., Any], annotation: Any) -> Any:
+def resolve_annotation(what: str, function: Callable[..., Any], annotation: Any) -> Any:
     """One at a time, as the annotation of a state need not be one that can be looked up."""
     if annotation is inspect.Parameter.empty:
         return Any

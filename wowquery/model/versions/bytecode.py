@@ -25,7 +25,7 @@ class Reference(NamedTuple):
     """Whether this use only changes it: `x[key] = y`, `x.count += 1`, `x += 1`."""
 
 
-class Import(NamedTuple):
+class ImportedName(NamedTuple):
     """One name that an import statement binds."""
 
     variable: str
@@ -35,12 +35,12 @@ class Import(NamedTuple):
     path: tuple[str, ...]
 
 
-class Body(NamedTuple):
+class CodeSummary(NamedTuple):
     """A code object and those nested in it. The digest has references by position, not by name."""
 
     digest: str
     references: tuple[Reference, ...]
-    imports: tuple[Import, ...]
+    imports: tuple[ImportedName, ...]
     names: frozenset[str]
     """The attributes that it may read, by name or through a string constant."""
 
@@ -74,14 +74,14 @@ _CALLING_FLAGS = 0x2AC  # *args, **kwargs, and the three kinds of generator and 
 
 
 @lru_cache(maxsize=4096)
-def body_of(code: CodeType) -> Body:
+def summarize_code(code: CodeType) -> CodeSummary:
     try:
         return _Reader(code).body()
     except Exception:  # `dis` cannot print a constant of thousands of digits, for one.
         scopes: Any = [("global", code.co_names), ("free", code.co_freevars)]
         references = tuple(Reference(scope, name, (), False) for scope, names in scopes for name in names)
         raw = marshal.dumps((code.co_code, code.co_consts), 2)
-        return Body(hashlib.sha256(raw).hexdigest(), references, (), frozenset(code.co_names))
+        return CodeSummary(hashlib.sha256(raw).hexdigest(), references, (), frozenset(code.co_names))
 
 
 class _Reader:
@@ -90,10 +90,10 @@ class _Reader:
         self._steps = _steps(code)
         self._targets = {step.target for step in self._steps}
         self._references: list[Reference] = []
-        self._imports: list[Import] = []
+        self._imports: list[ImportedName] = []
         self._names: set[str] = set()
 
-    def body(self) -> Body:
+    def body(self) -> CodeSummary:
         code, steps = self._code, self._steps
         for index, step in enumerate(steps):
             if step.name == "IMPORT_NAME":
@@ -117,7 +117,7 @@ class _Reader:
         signature = code.co_varnames[:count], code.co_argcount, code.co_posonlyargcount, flags
         graph = [(name, self._text(argument), edges) for name, argument, edges in _graph(steps)]
         digest = hashlib.sha256(ascii((signature, graph)).encode()).hexdigest()
-        return Body(digest, tuple(self._references), tuple(self._imports), frozenset(self._names))
+        return CodeSummary(digest, tuple(self._references), tuple(self._imports), frozenset(self._names))
 
     def _read_import(self, index: int) -> None:
         level, members, module = (step.argument for step in self._steps[index - 2 : index + 1])
@@ -129,7 +129,7 @@ class _Reader:
             if step.name == "IMPORT_FROM":
                 path, step.argument = (*path, step.argument), None
             elif step.name.startswith("STORE_"):
-                self._imports.append(Import(step.argument, module, level, members, path))
+                self._imports.append(ImportedName(step.argument, module, level, members, path))
                 path, remaining = (), remaining - 1
                 if not remaining:
                     return
@@ -192,7 +192,7 @@ class _Reader:
                 self._references.append(argument)
                 return None
             case CodeType():
-                nested = body_of(argument)
+                nested = summarize_code(argument)
                 self._references += [
                     each._replace(scope="local")
                     if each.scope == "free" and each.name not in self._code.co_freevars

@@ -27,7 +27,7 @@ from types import (
 )
 from typing import Any, NamedTuple
 
-from wowquery.model.versions.bytecode import Body, Import, Reference, body_of
+from wowquery.model.versions.bytecode import CodeSummary, ImportedName, Reference, summarize_code
 from wowquery.model.versions.inspection import (
     BOOKKEEPING,
     MISSING,
@@ -184,7 +184,7 @@ class _Walk:
             if placed:
                 return f"{value.__module__} {value.__code__.co_firstlineno:9}"
             cells = map(scalar_text, [*closure_of(value).values(), *(value.__defaults__ or ())])
-            return f"{value.__name__} {list(cells)} {body_of(value.__code__).digest}"
+            return f"{value.__name__} {list(cells)} {summarize_code(value.__code__).digest}"
         key = id(value), depth, placed
         if key not in self._ranks:
             self._kept.append(value)
@@ -280,7 +280,7 @@ class _Walk:
             package = "" if generated else _package(function.__globals__.get("__name__", ""))
             self.library_names.add(f"{package}.{function.__code__.co_qualname}")
             return [package, function.__code__.co_qualname, *arguments_of(function), *self._held(function)]
-        body = body_of(function.__code__)
+        body = summarize_code(function.__code__)
         self._mentioned |= body.names
         parts = [body.digest, function.__defaults__, sorted_items(function.__kwdefaults__ or {})]
         parts += [sorted_items(attributes), _Members({"__name__": function.__name__})]
@@ -299,7 +299,7 @@ class _Walk:
             parts += chain.from_iterable(found or [(reference.name, reference.path)])
         return parts
 
-    def _global(self, namespace: Namespace, reference: Reference, body: Body) -> Parts:
+    def _global(self, namespace: Namespace, reference: Reference, body: CodeSummary) -> Parts:
         _, name, path, _ = reference
         if name in PLACE:
             # `sys.modules[__name__]` is the function's own module.
@@ -309,7 +309,7 @@ class _Walk:
         self._introspects |= name in _INTROSPECTION
         return [name, path, _Globals(namespace) if name in ("globals", "eval", "exec") else None]
 
-    def _imported(self, statement: Import, namespace: Namespace) -> object:
+    def _imported(self, statement: ImportedName, namespace: Namespace) -> object:
         """The module that an import in a function gives, or the name of a library, which is left unloaded."""
         _, module, level, members, path = statement
         with suppress(Exception, SystemExit):
@@ -324,7 +324,7 @@ class _Walk:
             return __import__(module, dict(namespace), None, members or (), level)
         return module
 
-    def _follow(self, value: Any, reference: Reference, body: Body) -> Parts:
+    def _follow(self, value: Any, reference: Reference, body: CodeSummary) -> Parts:
         """What a reference reads: the last plain value on its path, and the rest of the path."""
         path, name = reference.path, reference.name
         while path:
@@ -383,7 +383,7 @@ class _Walk:
         """A bound method, with only those attributes of its instance that it reads."""
         if type(function) is not FunctionType or not self._owns(function) or is_a(instance, type):
             return ["method", function, instance]
-        code, body = function.__code__, body_of(function.__code__)
+        code, body = function.__code__, summarize_code(function.__code__)
         if not code.co_argcount or "__class__" in code.co_freevars:
             return ["method", function, instance]
         parts = ["method", function, type(instance)]
@@ -510,7 +510,7 @@ def _overrides(kind: type, *names: str) -> bool:
     return any(lookup(kind, name) is not vars(object)[name] for name in names)
 
 
-def _is_cache(name: str, body: Body) -> bool:
+def _is_cache(name: str, body: CodeSummary) -> bool:
     """Whether a container is filled by the function that reads it, and its name says that it is a cache."""
     return bool(re.search("cache|memo", name, re.IGNORECASE)) and any(
         name in (each.name, *each.path) and (each.written or each.path[-1:] in [("setdefault",), ("add",)])

@@ -8,52 +8,60 @@ from msgspec.structs import replace
 
 from wowquery.model.event_classes import EventClass, StoredNames, short_name
 from wowquery.model.markers import FormerNames
-from wowquery.model.masking.inheritance import MarkedField
-from wowquery.model.schema.declared_types import Composite, Declared, held_by, within
-from wowquery.model.versions.stored_types import EventType, class_numbers, digest_of, has_same_tag, state_type
+from wowquery.model.masking.inheritance import SensitiveField
+from wowquery.model.schema.declared_types import ClassType, DeclaredType, inner_types, walk_types
+from wowquery.model.versions.stored_types import (
+    StoredEventType,
+    class_numbers,
+    describe_state,
+    digest_of,
+    has_same_tag,
+)
 
 
-class Code(Struct, frozen=True, omit_defaults=True):
+class CodeVersion(Struct, frozen=True, omit_defaults=True):
     """One version of the code, as far as it reads and writes events."""
 
-    reader: str
+    event_decoding: str = msgspec.field(name="reader")
     """Its `Fingerprints.reader`."""
     types: tuple[str, ...]
     ignored: tuple[str, ...] = ()
 
 
-class Description(Struct, frozen=True, omit_defaults=True):
+class ModelDescription(Struct, frozen=True, omit_defaults=True):
     log: str | None = None
     """For a model that was renamed: the name that its log, and its description, are stored under."""
-    types: dict[str, EventType] = {}
+    types: dict[str, StoredEventType] = {}
     """By their digests, the oldest first."""
-    codes: dict[str, Code] = {}
+    codes: dict[str, CodeVersion] = {}
     """By the generation of their event records."""
-    marks: dict[str, MarkedField] = {}
+    sensitive_fields: dict[str, SensitiveField] = msgspec.field(name="marks", default_factory=dict)
     """By path, such as `state.phone` or `events.phone`."""
 
     @staticmethod
-    def of(stored: bytes | None) -> "Description":
-        return Description() if stored is None else msgspec.json.decode(stored, type=Description)
+    def decode(stored: bytes | None) -> "ModelDescription":
+        return ModelDescription() if stored is None else msgspec.json.decode(stored, type=ModelDescription)
 
     def encoded(self) -> bytes:
         return msgspec.json.encode(self)
 
     def has_run(self, reader: str) -> bool:
-        return any(code.reader == reader for code in self.codes.values())
+        return any(code.event_decoding == reader for code in self.codes.values())
 
-    def has_types(self, types: Iterable[EventType], ignored: Collection[str]) -> bool:
+    def has_types(self, types: Iterable[StoredEventType], ignored: Collection[str]) -> bool:
         """Whether some code that has run declares just these."""
         digests = {*map(digest_of, types)}
         return any({*code.types} == digests and {*code.ignored} == {*ignored} for code in self.codes.values())
 
-    def marks_but(self, names: Collection[str]) -> dict[str, MarkedField]:
+    def sensitive_fields_except(self, names: Collection[str]) -> dict[str, SensitiveField]:
         """Without the fields that have these names or paths."""
         return {
-            path: it for path, it in self.marks.items() if path not in names and short_name(path) not in names
+            path: it
+            for path, it in self.sensitive_fields.items()
+            if path not in names and short_name(path) not in names
         }
 
-    def versions_of(self, names: Collection[str]) -> list[EventType]:
+    def versions_of(self, names: Collection[str]) -> list[StoredEventType]:
         """The event types that had any of these names, in the code or in the log."""
         return [each for each in self.types.values() if each.stored_name in names or each.name in names]
 
@@ -74,7 +82,7 @@ class Description(Struct, frozen=True, omit_defaults=True):
         if not versions or not (event_class.history.former_names or _has_former_names(event_class.declared)):
             return None
         name = max(reversed(versions), key=lambda it: it.name == own).stored_name
-        fields: dict[tuple[Composite, str], str] = {}
+        fields: dict[tuple[ClassType, str], str] = {}
         for each in reversed(versions):
             if each.stored_name == name:
                 _match_fields(event_class.declared, [0], each, fields, set())
@@ -82,13 +90,15 @@ class Description(Struct, frozen=True, omit_defaults=True):
         return StoredNames(name, renamed) if renamed or name != own else None
 
     def with_code(
-        self, generation: str, reader: str, types: Iterable[EventType], ignored: Iterable[str]
-    ) -> "Description":
+        self, generation: str, reader: str, types: Iterable[StoredEventType], ignored: Iterable[str]
+    ) -> "ModelDescription":
         added = {digest_of(each): each for each in types}
-        code = Code(reader, tuple(sorted(added)), tuple(sorted(ignored)))
+        code = CodeVersion(reader, tuple(sorted(added)), tuple(sorted(ignored)))
         return replace(self, types=self.types | added, codes=self.codes | {generation: code})
 
-    def without(self, misread: Collection[EventType], unwritten: Collection[EventType]) -> "Description":
+    def without_types(
+        self, misread: Collection[StoredEventType], unwritten: Collection[StoredEventType]
+    ) -> "ModelDescription":
         """As if the code that declares the `misread` types had never run. The `unwritten` ones go too."""
         digests = {digest for digest, each in self.types.items() if each in misread}
         codes = {name: code for name, code in self.codes.items() if digests.isdisjoint(code.types)}
@@ -97,26 +107,26 @@ class Description(Struct, frozen=True, omit_defaults=True):
         )
 
 
-def _has_former_names(declared: Declared) -> bool:
-    return any(each.marked(FormerNames) for each in within(declared))
+def _has_former_names(declared: DeclaredType) -> bool:
+    return any(each.marked(FormerNames) for each in walk_types(declared))
 
 
 def _match_fields(
-    declared: Declared,
+    declared: DeclaredType,
     numbers: Sequence[int],
-    stored: EventType,
-    found: dict[tuple[Composite, str], str],
-    entered: set[tuple[Composite, int]],
+    stored: StoredEventType,
+    found: dict[tuple[ClassType, str], str],
+    entered: set[tuple[ClassType, int]],
 ) -> None:
     """Note the stored name of each field beneath an annotation, which stands where these classes stood."""
     for form in declared.options:
-        if not isinstance(form, Composite):
-            for inner in held_by(form):
+        if not isinstance(form, ClassType):
+            for inner in inner_types(form):
                 _match_fields(inner, numbers, stored, found, entered)
             continue
         matching = numbers
-        if len(numbers) > 1 or sum(isinstance(each, Composite) for each in declared.options) > 1:
-            _, [own, *_] = state_type(Declared((form,)))
+        if len(numbers) > 1 or sum(isinstance(each, ClassType) for each in declared.options) > 1:
+            _, [own, *_] = describe_state(DeclaredType((form,)))
             matching = [each for each in numbers if has_same_tag(stored.classes[each], own)]
         if matching and (form, number := matching[0]) not in entered:
             entered.add((form, number))

@@ -5,12 +5,12 @@ from functools import cached_property
 from typing import Any
 
 from wowquery.model.event_classes import EventClass
-from wowquery.model.schema.declared_types import Composite, Declared, Keyed, within
-from wowquery.model.schema.scalar_types import Leaf
+from wowquery.model.schema.declared_types import ClassType, DeclaredType, MapType, walk_types
+from wowquery.model.schema.scalar_types import ScalarType
 from wowquery.model.schema.shapes import Schema
 from wowquery.model.schema.text import searchable_paths
 from wowquery.model.versions.code_digest import code_digest
-from wowquery.model.versions.stored_types import digest_of, event_type, state_type
+from wowquery.model.versions.stored_types import describe_event, describe_state, digest_of
 
 
 class Fingerprints:
@@ -18,7 +18,7 @@ class Fingerprints:
 
     def __init__(
         self,
-        state: Declared,
+        state: DeclaredType,
         classes: Sequence[EventClass],
         ignored: Collection[str],
         revision: int,
@@ -35,28 +35,32 @@ class Fingerprints:
         self._tracks = tracks
 
     @cached_property
-    def reader(self) -> str:
+    def event_decoding(self) -> str:
         """Of all that decides which events the log is read as."""
-        types = {each.name: event_type(each) for each in self._events}
+        types = {each.name: describe_event(each) for each in self._events}
         code = code_digest(self.code_of_events) if self._tracks else self._revision
         return digest_of([types, sorted(self._ignored), code])
 
     def of(self, schema: Schema) -> str:
         """Of the snapshots, or of the event records, in which the state and `evolve` have no part."""
         fold = self._fold if schema.kind == "snapshot" else None
-        return digest_of([schema.model, self._revision, self.reader, fold, sorted(searchable_paths(schema))])
+        return digest_of(
+            [schema.model, self._revision, self.event_decoding, fold, sorted(searchable_paths(schema))]
+        )
 
     @cached_property
     def _fold(self) -> str:
-        return digest_of([state_type(self._state), self._tracks and code_digest(self.code_of_state)])
+        return digest_of([describe_state(self._state), self._tracks and code_digest(self.code_of_state)])
 
 
-def _classes(roots: Sequence[Declared]) -> list[Any]:
+def _classes(roots: Sequence[DeclaredType]) -> list[Any]:
     """In an order that does not depend on that of the events."""
     found: list[type] = []
-    for form in (form for each in within(*sorted(roots, key=lambda it: it.label)) for form in each.options):
-        if isinstance(form, Composite):
-            found.append(form.library.cls)
-        elif isinstance(leaf := form.key if isinstance(form, Keyed) else form, Leaf):
+    for form in (
+        form for each in walk_types(*sorted(roots, key=lambda it: it.label)) for form in each.options
+    ):
+        if isinstance(form, ClassType):
+            found.append(form.adapter.cls)
+        elif isinstance(leaf := form.key if isinstance(form, MapType) else form, ScalarType):
             found += leaf.classes
     return list(dict.fromkeys(found))

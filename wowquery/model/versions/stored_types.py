@@ -9,13 +9,21 @@ from msgspec import Struct
 
 from wowquery.model.event_classes import EventClass, FieldNames, StoredNames
 from wowquery.model.markers import Epoch
-from wowquery.model.schema.declared_types import Composite, Declared, Fixed, Form, Keyed, Many, Member
-from wowquery.model.schema.scalar_types import Leaf
+from wowquery.model.schema.declared_types import (
+    ClassMember,
+    ClassType,
+    CollectionType,
+    DeclaredType,
+    MapType,
+    TupleType,
+    TypeOption,
+)
+from wowquery.model.schema.scalar_types import ScalarType
 from wowquery.model.schema.shapes import Path, ValueType
 from wowquery.model.versions.varying_defaults import looks_varying
 
 
-class ValueOf(Struct, frozen=True, omit_defaults=True, tag="value"):
+class StoredScalar(Struct, frozen=True, omit_defaults=True, tag="value"):
     label: str
     kind: ValueType | Literal["bytes", "any"]
     choices: tuple[str, ...] | None = None
@@ -25,35 +33,35 @@ class ValueOf(Struct, frozen=True, omit_defaults=True, tag="value"):
     epoch: str | None = None
 
 
-class ListOf(Struct, frozen=True, omit_defaults=True, tag="list"):
+class StoredList(Struct, frozen=True, omit_defaults=True, tag="list"):
     label: str
-    elements: tuple["Type", ...]
+    elements: tuple["StoredType", ...]
     """One, unless it is `fixed`."""
     fixed: bool = False
 
 
-class MapOf(Struct, frozen=True, omit_defaults=True, tag="map"):
-    key: ValueOf
-    value: "Type"
+class StoredMap(Struct, frozen=True, omit_defaults=True, tag="map"):
+    key: StoredScalar
+    value: "StoredType"
 
 
-class InstanceOf(Struct, frozen=True, omit_defaults=True, tag="class"):
+class StoredClassRef(Struct, frozen=True, omit_defaults=True, tag="class"):
     number: int
     """Its place among the `classes` of the whole."""
 
 
-Option: TypeAlias = ValueOf | ListOf | MapOf | InstanceOf
+StoredOption: TypeAlias = StoredScalar | StoredList | StoredMap | StoredClassRef
 
 
-class Type(Struct, frozen=True, omit_defaults=True):
-    options: tuple[Option, ...]
+class StoredType(Struct, frozen=True, omit_defaults=True):
+    options: tuple[StoredOption, ...]
     nullable: bool = False
     constraints: tuple[str, ...] = ()
 
 
-class Field(Struct, frozen=True, omit_defaults=True):
+class StoredField(Struct, frozen=True, omit_defaults=True):
     name: str
-    type: Type
+    type: StoredType
     absent: Literal["refused", "default", "varying", "derived"] = "refused"
     """What becomes of a stored object that lacks it."""
     former_names: tuple[str, ...] = ()
@@ -65,16 +73,16 @@ class Field(Struct, frozen=True, omit_defaults=True):
         return self.stored_as or self.name
 
 
-Class: TypeAlias = tuple[Field, ...]
+StoredClass: TypeAlias = tuple[StoredField, ...]
 
 
-class EventType(Struct, frozen=True, omit_defaults=True):
+class StoredEventType(Struct, frozen=True, omit_defaults=True):
     """An event class, as one version of the code writes and reads it."""
 
     name: str
     stored_name: str
     revision: int
-    classes: tuple[Class, ...]
+    classes: tuple[StoredClass, ...]
     """Its own comes first."""
     former_names: tuple[str, ...] = ()
     dropped: tuple[str, ...] = ()
@@ -95,19 +103,19 @@ def digest_of(value: object) -> str:
     return hashlib.sha256(msgspec.json.encode(value, order="deterministic")).hexdigest()[:12]
 
 
-def class_numbers(type: Type) -> Iterator[int]:
+def class_numbers(type: StoredType) -> Iterator[int]:
     """The classes that it holds, other than through another class."""
     for option in type.options:
         match option:
-            case InstanceOf(number):
+            case StoredClassRef(number):
                 yield number
-            case ListOf(elements=elements):
+            case StoredList(elements=elements):
                 yield from (number for each in elements for number in class_numbers(each))
-            case MapOf(value=value):
+            case StoredMap(value=value):
                 yield from class_numbers(value)
 
 
-def has_same_tag(written: Class, reader: Class) -> bool:
+def has_same_tag(written: StoredClass, reader: StoredClass) -> bool:
     """Whether two classes of unions are the same: they share fields of choices, and a value of each."""
     stored = {each.stored_name: _choices(each) for each in written}
     pairs = [(_choices(it), stored.get(name)) for it in reader for name in (it.name, *it.former_names)]
@@ -115,23 +123,23 @@ def has_same_tag(written: Class, reader: Class) -> bool:
     return bool(shared) and all(shared)
 
 
-def _choices(field: Field) -> set[str]:
+def _choices(field: StoredField) -> set[str]:
     match field.type.options:
-        case [ValueOf(choices=tuple(choices))]:
+        case [StoredScalar(choices=tuple(choices))]:
             return set(choices)
     return set()
 
 
-def state_type(declared: Declared) -> tuple[Type, Sequence[Class]]:
+def describe_state(declared: DeclaredType) -> tuple[StoredType, Sequence[StoredClass]]:
     describer = _Describer({})
     return describer.type(declared), describer.classes
 
 
-def event_type(event_class: EventClass, names: StoredNames | None = None) -> EventType:
+def describe_event(event_class: EventClass, names: StoredNames | None = None) -> StoredEventType:
     describer, history = _Describer(names.fields if names else {}), event_class.history
     describer.type(event_class.declared)
     name, *former = event_class.names
-    return EventType(
+    return StoredEventType(
         name,
         names.event if names else name,
         history.revision,
@@ -146,50 +154,52 @@ class _Describer:
     """It leaves out masks, indexes, classes' names and the order of fields: no value depends on them."""
 
     def __init__(self, names: FieldNames) -> None:
-        self.classes: list[Class] = []
+        self.classes: list[StoredClass] = []
         self._names = names
-        self._numbers: dict[Composite, int] = {}
+        self._numbers: dict[ClassType, int] = {}
 
-    def type(self, declared: Declared, epoch: str | None = None) -> Type:
+    def type(self, declared: DeclaredType, epoch: str | None = None) -> StoredType:
         epoch = next((marker.unit for marker in declared.marked(Epoch)), epoch)
         options = tuple(self._option(form, epoch) for form in declared.options)
-        return Type(options, declared.nullable, tuple(map(_constraint, declared.constraints)))
+        return StoredType(options, declared.nullable, tuple(map(_constraint, declared.constraints)))
 
-    def _option(self, form: Form, epoch: str | None) -> Option:
+    def _option(self, form: TypeOption, epoch: str | None) -> StoredOption:
         match form:
-            case Leaf():
+            case ScalarType():
                 return _value(form, epoch)
-            case Many(element=element):
-                return ListOf(form.label, (self.type(element, epoch),))
-            case Fixed(elements):
-                return ListOf(form.label, tuple(self.type(each, epoch) for each in elements), fixed=True)
-            case Keyed(key, value):
-                return MapOf(_value(key, None), self.type(value, epoch))
-            case Composite():
-                return InstanceOf(self._number(form))
+            case CollectionType(element=element):
+                return StoredList(form.label, (self.type(element, epoch),))
+            case TupleType(elements):
+                return StoredList(form.label, tuple(self.type(each, epoch) for each in elements), fixed=True)
+            case MapType(key, value):
+                return StoredMap(_value(key, None), self.type(value, epoch))
+            case ClassType():
+                return StoredClassRef(self._number(form))
 
-    def _number(self, form: Composite) -> int:
+    def _number(self, form: ClassType) -> int:
         if form not in self._numbers:
             number = self._numbers[form] = len(self.classes)
             self.classes.append(())
             members = sorted(form.members, key=lambda member: member.name)
-            tag = [Field(form.tag[0], self.type(form.tag[1]), "derived")] if form.tag else []
+            tag = [StoredField(form.tag[0], self.type(form.tag[1]), "derived")] if form.tag else []
             self.classes[number] = (*tag, *(self._field(form, member) for member in members))
         return self._numbers[form]
 
-    def _field(self, form: Composite, member: Member) -> Field:
+    def _field(self, form: ClassType, member: ClassMember) -> StoredField:
         absent: Any = "default" if member.default or member.optional else "refused"
         if member.derived or looks_varying(member.factory):
             absent = "derived" if member.derived else "varying"
         stored_as = self._names.get((form, member.name))
-        return Field(member.name, self.type(member.declared), absent, tuple(member.former_names), stored_as)
+        return StoredField(
+            member.name, self.type(member.declared), absent, tuple(member.former_names), stored_as
+        )
 
 
-def _value(leaf: Leaf, epoch: str | None) -> ValueOf:
+def _value(leaf: ScalarType, epoch: str | None) -> StoredScalar:
     choices = leaf.enum and tuple(sorted(map(_json, leaf.enum)))
     members = tuple(sorted((name, _json(value)) for name, value in leaf.members))
     kind = leaf.type or ("bytes" if leaf.classes else "any")
-    return ValueOf("enum" if choices else leaf.label, kind, choices, members, epoch)  # type: ignore[arg-type]
+    return StoredScalar("enum" if choices else leaf.label, kind, choices, members, epoch)  # type: ignore[arg-type]
 
 
 def _constraint(meta: msgspec.Meta) -> str:

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from wowquery.model.schema.declared_types import Member
+from wowquery.model.schema.declared_types import ClassMember
 from wowquery.model.versions.code_digest import library_names
 
 _VARYING = re.compile(
@@ -17,7 +17,7 @@ def looks_varying(factory: Any) -> bool:
     return factory not in (None, list, dict, set) and any(map(_VARYING.fullmatch, library_names(factory)))
 
 
-def varies(member: Member, fields: dict[str, Any]) -> bool:
+def varies(member: ClassMember, fields: dict[str, Any]) -> bool:
     """Today's date is the same twice in a row, so what the factory reaches counts too."""
     if member.default is None or member.factory is None:
         return False
