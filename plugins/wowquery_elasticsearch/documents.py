@@ -27,7 +27,8 @@ from wowquery.spi.store import (
     StoredRow,
     ValueType,
 )
-from wowquery.stores.shared.encoding import decimal_digits, members_of, sortable_decimal
+from wowquery.stores.shared.encoding import decimal_digits, sortable_decimal
+from wowquery.stores.shared.keys import members_of
 from wowquery_elasticsearch import layout
 from wowquery_elasticsearch.layout import AT, FOLDED, HAS, LONGEST_TEXT, MOST_ELEMENTS, Place
 from wowquery_elasticsearch.server import Json

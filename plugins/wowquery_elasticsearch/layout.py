@@ -9,7 +9,8 @@ from typing import Final, NamedTuple
 
 from wowquery.spi.plan import Entry, Step
 from wowquery.spi.store import Either, ListOf, MapOf, Object, Scalar, Schema, Shape
-from wowquery.stores.shared.encoding import members_of, short_digest
+from wowquery.stores.shared.encoding import short_digest
+from wowquery.stores.shared.keys import members_of
 
 LONGEST_TEXT: Final = 8000
 """Characters, which stay under the 32,766 bytes of a term. Of longer text one more is kept."""

@@ -14,7 +14,8 @@ from wowquery import StorageFailed
 from wowquery.model.schema.text import passages, searchable_paths
 from wowquery.spi.plan import record_tokens
 from wowquery.spi.store import AggregateKey, Changes, HistorySnapshot, Schema, SetAsideRecord, StoredRow
-from wowquery.stores.shared.encoding import DocumentMaker, short_digest
+from wowquery.stores.shared.encoding import short_digest
+from wowquery.stores.shared.keys import DocumentMaker
 
 Document: TypeAlias = dict[str, Any]
 Pipeline: TypeAlias = list[Document]

@@ -8,8 +8,9 @@ from pymongo import IndexModel
 from wowquery.model.schema.text import searchable_paths
 from wowquery.spi.plan import AllOf, AnyElement, AnyOf, Compare, Condition, Field, In
 from wowquery.spi.store import Schema
-from wowquery.stores.shared.encoding import Steps, short_digest
+from wowquery.stores.shared.encoding import short_digest
 from wowquery.stores.shared.indexes import resolve_index
+from wowquery.stores.shared.keys import Steps
 from wowquery_mongo.compiler.terms import path
 from wowquery_mongo.documents import POSITION, WORDS, Document
 

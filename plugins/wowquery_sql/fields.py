@@ -9,7 +9,7 @@ from sqlalchemy import ColumnElement, Double, FromClause, Select, cast
 from sqlalchemy.types import TypeEngine
 
 from wowquery.spi.plan import Comparison, Condition, Field, Search
-from wowquery.stores.shared.encoding import Steps, unchanged
+from wowquery.stores.shared.keys import Steps, unchanged
 
 Sql: TypeAlias = ColumnElement[Any]
 SelectSql: TypeAlias = Select[*tuple[Any, ...]]

@@ -9,7 +9,7 @@ from sqlalchemy import BindParameter, ClauseElement, Dialect, bindparam, cast, l
 from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.types import TypeEngine, UserDefinedType
 
-from wowquery.stores.shared.encoding import unchanged
+from wowquery.stores.shared.keys import unchanged
 from wowquery_sql.fields import Sql
 
 Values: TypeAlias = Sequence[Any]

@@ -1,1 +1,6 @@
-"""The core nodes and capabilities: all that a store has to understand."""
+"""The intermediate representation: what the planner lowers a query to, and all that a store has to
+understand.
+
+`conditions` has the filters and expressions, `statements` what a store runs, and `arithmetic` the rules of
+exact numbers. Plugins import these through `wowquery.spi.plan`.
+"""

@@ -1,4 +1,4 @@
-"""Exact arithmetic: what it gives, where it ends, and where a plan uses it."""
+"""Exact arithmetic on integers and decimals, which every store must do alike, and its limit of digits."""
 
 from collections.abc import Callable, Mapping
 from decimal import Context, Decimal, Inexact
@@ -18,7 +18,7 @@ from wowquery.ir.conditions import (
 )
 
 MAX_EXACT_DIGITS: Final = 1000
-"""Of each operand and result when it is written out in full. It bounds the time and memory of a step."""
+"""The most digits of an operand or a result, written out in full. It bounds a step's time and memory."""
 
 _LIMITED = Context(prec=MAX_EXACT_DIGITS, Emin=0, Emax=MAX_EXACT_DIGITS - 1, traps=[Inexact])
 _OPERATORS: Mapping[str, Callable[[Decimal, Decimal], Decimal]] = {
@@ -29,7 +29,7 @@ _OPERATORS: Mapping[str, Callable[[Decimal, Decimal], Decimal]] = {
 
 
 def too_many_digits(most: int = MAX_EXACT_DIGITS) -> InvalidQuery:
-    """The refusal of arithmetic that cannot be exact. It quotes no value, as that may be a record's."""
+    """The error for arithmetic that cannot be exact. It quotes no value, as that may be a record's."""
     return InvalidQuery.at(
         "",
         "too-many-digits",
@@ -47,6 +47,7 @@ def calculate(operator: str, left: int | Decimal, right: int | Decimal) -> Decim
 
 
 def fits_arithmetic(number: Decimal) -> bool:
+    """Whether a number has few enough digits to be an operand of exact arithmetic."""
     try:
         _LIMITED.plus(number)
     except Inexact:
@@ -55,7 +56,7 @@ def fits_arithmetic(number: Decimal) -> bool:
 
 
 def may_be_refused(node: Condition | Expression) -> bool:
-    """Whether it has exact arithmetic, which a record with too many digits makes fail.
+    """Whether a node has exact arithmetic, which fails on a record with too many digits.
 
     A store must evaluate such a part of a filter only on records that meet the parts before it. The scope
     comes first, so a refusal never tells of a record outside it.

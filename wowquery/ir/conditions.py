@@ -1,8 +1,8 @@
-"""The core nodes that every filter is lowered to.
+"""The dozen conditions that every filter is lowered to, and the fields and expressions that they test.
 
-Nodes hold no operands, only slots: indexes into the values of a call. So equal trees compile alike, and a
-tree is the key of its compiled form. Logic has two values: a node never matches a null unless it says so,
-and `Not` is its exact complement.
+Nodes hold no operands, only slots: indexes into `Bindings.values`. So equal trees compile alike, and a tree
+is the key of its compiled form. Logic has two values: a node never matches a null unless it says so, and
+`Not` is its exact complement.
 """
 
 from typing import Literal, TypeAlias
@@ -16,7 +16,8 @@ Comparison: TypeAlias = Literal["eq", "gt", "gte", "lt", "lte"]
 NumberType: TypeAlias = Literal["integer", "decimal", "float"]
 
 
-class Node(Struct, frozen=True): ...
+class Node(Struct, frozen=True):
+    """An immutable, hashable part of a statement."""
 
 
 class Entry(Node, frozen=True):
@@ -30,7 +31,7 @@ Step: TypeAlias = str | int | Entry
 
 
 class Field(Node, frozen=True, cache_hash=True):
-    """A place in a record's keys, or in a list's element. With no steps it is the element itself."""
+    """The path to a value in a record's keys, or in a list's element. No steps mean the element itself."""
 
     steps: tuple[Step, ...]
     type: ValueType | None
@@ -38,22 +39,23 @@ class Field(Node, frozen=True, cache_hash=True):
     nullable: bool = True
     """False only if it is never null or missing, whatever is on the way to it."""
     many: bool = False
-    """A list."""
+    """Whether it is a list."""
 
 
 class Value(Node, frozen=True):
-    """A field's key. In a grouping it is of the innermost element, unless `root`."""
+    """An expression that reads a field. In a grouping that is of the innermost element, unless `root`."""
 
     field: Field
     root: bool = False
 
     @property
     def type(self) -> ValueType | None:
+        """The type of the field's keys."""
         return self.field.type
 
 
 class Constant(Node, frozen=True):
-    """A `float` if that is its type, else a `Decimal`."""
+    """An expression that is an operand: a `float` if that is its type, else a `Decimal`."""
 
     slot: Slot
     type: NumberType = "float"
@@ -62,11 +64,11 @@ class Constant(Node, frozen=True):
 
 
 class Arithmetic(Node, frozen=True):
-    """Null if a side is null.
+    """The sum, difference, product or quotient of two expressions. It is null if either is null.
 
     As an integer or a decimal it has only such sides and never divides. It is then exact, or raises
-    `too_many_digits`. As a float it takes each side as the nearest float, is 0 if the result underflows,
-    and is null if the divisor is zero or a side or the result is not finite.
+    `too_many_digits`. As a float it takes each side as the nearest float, is 0 if the result underflows, and
+    is null if the divisor is zero or a side or the result is not finite.
     """
 
     operator: Literal["add", "subtract", "multiply", "divide"]
@@ -79,19 +81,25 @@ Expression: TypeAlias = Value | Constant | Arithmetic
 
 
 class AllOf(Node, frozen=True):
+    """Matches if every part does. With no parts it is `ALWAYS`."""
+
     parts: tuple["Condition", ...]
 
 
 class AnyOf(Node, frozen=True):
+    """Matches if any part does. With no parts it is `NEVER`."""
+
     parts: tuple["Condition", ...]
 
 
 class Not(Node, frozen=True):
+    """Matches exactly the records that its part does not."""
+
     part: "Condition"
 
 
 class Compare(Node, frozen=True):
-    """A scalar against a key of its type. Text compares by code point."""
+    """Compares a scalar field with an operand, which is a key of its type. Text compares by code point."""
 
     field: Field
     comparison: Comparison
@@ -99,14 +107,17 @@ class Compare(Node, frozen=True):
 
 
 class In(Node, frozen=True):
-    """A scalar against a tuple of keys, which is not empty."""
+    """Matches if a scalar field is in the operand, a tuple of keys that is not empty."""
 
     field: Field
     slot: Slot
 
 
 class TextMatch(Node, frozen=True):
-    """No character is a wildcard. If `folded`, the operand is case-folded and the field must be too."""
+    """Matches if a text field contains, starts with or ends with the operand, which has no wildcards.
+
+    If `folded`, the operand has been through `fold_case`, and the field must go through it too.
+    """
 
     field: Field
     where: Literal["contains", "starts-with", "ends-with"]
@@ -115,26 +126,32 @@ class TextMatch(Node, frozen=True):
 
 
 class IsNull(Node, frozen=True):
-    """Null or missing, for a field of any shape."""
+    """Matches if a field, of any shape, is null or missing."""
 
     field: Field
 
 
 class Exists(Node, frozen=True):
-    """Not missing. Only asked of a map's entry, a position or an optional member."""
+    """Matches if a field is there, even as a null.
+
+    It is asked only of a map's entry, a position in a list or an optional member.
+    """
 
     field: Field
 
 
 class AnyElement(Node, frozen=True):
-    """One element of a list meets the whole condition, whose fields are relative to it."""
+    """Matches if one element of a list meets the whole condition, whose fields are relative to it."""
 
     field: Field
     condition: "Condition"
 
 
 class Search(Node, frozen=True):
-    """A tuple of words, which is not empty: each in any of these fields, or all in a row in one passage."""
+    """Full-text search of some fields for the operand, a tuple of words that is not empty.
+
+    Each word must be in one of the fields. A `phrase` must be all in a row, in one text.
+    """
 
     paths: tuple[str, ...]
     phrase: bool
@@ -142,7 +159,7 @@ class Search(Node, frozen=True):
 
 
 class Computed(Node, frozen=True):
-    """An expression against a `float` if that is its type, else against a `Decimal` of any length."""
+    """Compares an expression with an operand: a `float` if that is its type, else any `Decimal`."""
 
     expression: Expression
     comparison: Comparison
@@ -150,7 +167,7 @@ class Computed(Node, frozen=True):
 
 
 class SnapshotMatches(Node, frozen=True):
-    """For an event record: its aggregate's snapshot, in the same generation, meets the condition."""
+    """Matches an event record if its aggregate's snapshot, in `Generation.snapshots`, meets the condition."""
 
     condition: "Condition"
 

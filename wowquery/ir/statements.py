@@ -1,4 +1,4 @@
-"""What a store is asked to run."""
+"""The three statements that a store runs, `Select`, `CountStatement` and `Grouping`, and what it may lack."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -24,10 +24,10 @@ from wowquery.ir.conditions import (
 
 
 class Order(Node, frozen=True):
-    """Nulls come first ascending and last descending.
+    """One field to sort by. Nulls come first ascending and last descending.
 
-    A list of scalars goes by its least element ascending and its greatest descending, and is null if it
-    has none.
+    A list of scalars goes by its least element ascending and its greatest descending, and is null if it has
+    none.
     """
 
     field: Field
@@ -35,7 +35,7 @@ class Order(Node, frozen=True):
 
 
 class Select(Node, frozen=True):
-    """Records in order. The order ends with the record's key, where it has one."""
+    """Asks for the records that match, in an order. That ends with the record's key, where it has one."""
 
     where: Condition
     order: tuple[Order, ...]
@@ -46,21 +46,25 @@ class Select(Node, frozen=True):
 
 
 class CountStatement(Node, frozen=True):
-    """How many records match, counting no further than `limit`."""
+    """Asks how many records match, counting no further than `limit`."""
 
     where: Condition
     limit: Slot | None = None
 
 
 class Unnest(Node, frozen=True):
-    """A row for each element that meets `where`. The list is a field of the level before."""
+    """Has a grouping run over the elements of a list that meet `where`. The list is a field of the level
+    before.
+    """
 
     field: Field
     where: Condition = ALWAYS
 
 
 class Terms(Node, frozen=True):
-    """The value itself. A list of scalars counts once under each distinct element, or under null."""
+    """A group key that is the value itself. A list of scalars counts once under each distinct element, or
+    under null.
+    """
 
     value: Expression
     missing: Slot | None = None
@@ -68,9 +72,10 @@ class Terms(Node, frozen=True):
 
 
 class Floor(Node, frozen=True):
-    """`floor(value / interval)`, as an `int`.
+    """A group key for a histogram: `floor(value / interval)`, as an `int`.
 
-    The interval is a `Decimal` for an integer or a decimal, which is divided exactly; else a float.
+    The interval, in `slot`, is a `Decimal` for an integer or a decimal, which is divided exactly; else a
+    float.
     """
 
     value: Expression
@@ -78,11 +83,12 @@ class Floor(Node, frozen=True):
 
 
 class Calendar(Struct, frozen=True):
-    """Runs of equally long periods, in the units of a field's keys. It spares stores all time zones.
+    """A time zone's days, months or other periods, as runs of equally long ones, so that no store handles
+    zones.
 
-    With `v` rounded down to an integer and `i` the last run that starts at or before it, the period of `v`
-    is `firsts[i] + (v - starts[i]) // widths[i]`, modulo `cycle` unless that is 0. No period is negative,
-    but that of a value outside `starts[0] <= v < end` is -1.
+    Its numbers are in the units of a field's keys. With `v` rounded down to an integer and `i` the last run
+    that starts at or before it, the period of `v` is `firsts[i] + (v - starts[i]) // widths[i]`, modulo
+    `cycle` unless that is 0. No period is negative, but that of a value outside `starts[0] <= v < end` is -1.
     """
 
     starts: tuple[int, ...]
@@ -93,7 +99,7 @@ class Calendar(Struct, frozen=True):
 
 
 class Period(Node, frozen=True):
-    """The number of the value's period in a `Calendar`."""
+    """A group key for a date histogram: the number of the value's period in the `Calendar` in `slot`."""
 
     value: Value
     slot: Slot
@@ -121,16 +127,19 @@ class Measure(Node, frozen=True):
 
 
 class GroupOrder(Node, frozen=True):
+    """One column of a grouping's rows to sort them by."""
+
     column: int
     """An index into a group's row. Nulls go as in `Order`."""
     descending: bool
 
 
 class Grouping(Node, frozen=True):
-    """A row for each group: its keys, then its measures. With no keys there is always one row.
+    """Asks for a row for each group of the records that match: its keys, then its measures.
 
-    A null value has a null key. Without `order` the rows come in any order, and `limit` keeps any of them.
-    An integer sum or expression may be given as a `Decimal`, and a decimal with any scale.
+    With no keys there is always one row. A null value has a null key. Without `order` the rows come in any
+    order, and `limit` keeps any of them. An integer sum or expression may be given as a `Decimal`, and a
+    decimal with any scale.
     """
 
     where: Condition
@@ -145,17 +154,17 @@ Statement: TypeAlias = Select | CountStatement | Grouping
 
 
 class Bindings(Struct):
-    """What differs between two runs of one statement."""
+    """What differs between two runs of one statement: each slot's value, and how to make the call."""
 
     values: Sequence[Any]
     timeout: float | None = None
     """Seconds, for a server that needs to be told. The caller also cancels the call when they are up."""
     fresh: bool = False
-    """Must see every write, so no replica may answer."""
+    """Whether it must see every write, so that no replica may answer."""
 
 
 def after_position(order: Sequence[Order], after: Sequence[Slot | None]) -> Condition:
-    """Matches the records that come after these keys. No field of the order is a list.
+    """`Select.after` as a condition, for a store with no row comparison. No field of the order is a list.
 
     The tree stays shallow however long the order is, because servers limit nesting.
     """
@@ -187,12 +196,17 @@ def _with_bound(condition: Condition, first: Order, slot: Slot | None) -> Condit
 
 
 class Feature(StrEnum):
+    """A part of the statements that a store need not support."""
+
     JOIN = "join"
     """`SnapshotMatches`. Without it the gateway checks the ids that an events query names."""
     SEARCH = "search"
+    """`Search`."""
 
 
 @dataclass(frozen=True)
 class Capabilities:
+    """The features that a store lacks. By default it lacks none."""
+
     lacks: Mapping[Feature, str] = field(default_factory=dict)
     """Each missing feature, with the reason that a refusal gives."""

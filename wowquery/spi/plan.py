@@ -1,4 +1,8 @@
-"""The statements that a store is asked to run, for a store that translates them to its own language."""
+"""The statements that a store is asked to run, for a store that translates them to its own language.
+
+A `Statement` is a `Select`, a `CountStatement` or a `Grouping` over a `Condition`, and its operands come
+apart from it, in `Bindings`. The functions do the parts that every store must do alike.
+"""
 
 from wowquery.ir.arithmetic import calculate, may_be_refused, too_many_digits
 from wowquery.ir.conditions import (
@@ -46,6 +50,7 @@ from wowquery.ir.statements import (
 )
 from wowquery.model.schema.text import fold_case
 from wowquery.stores.shared.encoding import record_tokens, search_tokens
+from wowquery.stores.shared.indexes import equalities
 
 __all__ = [
     "ALWAYS",
@@ -88,6 +93,7 @@ __all__ = [
     "Value",
     "after_position",
     "calculate",
+    "equalities",
     "fold_case",
     "may_be_refused",
     "record_tokens",

@@ -1,4 +1,10 @@
-"""What a store plugin implements, and the values that pass between it and the core."""
+"""What a store plugin implements, and the values that pass between it and the core.
+
+Extend `Store`, and give it the roles that it plays: `Views` with `View` to keep generations, `Logs` with
+`Log` to keep commits, `Tables` to read datasets. Queries go to `Records`, and `ScanningRecords` answers them
+all from one `scan` method. The shapes say what a schema's keys hold. `wowquery.testing.StoreContract` tests
+the result.
+"""
 
 from wowquery.ir.statements import Capabilities, Feature
 from wowquery.model.commits import AggregateKey, StoredCommit
@@ -16,7 +22,9 @@ from wowquery.model.schema.shapes import (
     Shape,
     ValueType,
 )
+from wowquery.stores.evaluation.scanning import ScanningRecords
 from wowquery.stores.roles import Inline, Log, Logs, Records, Tables, View, Views, Write, Written
+from wowquery.stores.shared.keys import KeyCodec
 from wowquery.stores.store import Store, StoreContext
 from wowquery.stores.values import (
     Changes,
@@ -46,6 +54,7 @@ __all__ = [
     "HistorySnapshot",
     "Inline",
     "Key",
+    "KeyCodec",
     "ListOf",
     "Loaded",
     "Log",
@@ -56,6 +65,7 @@ __all__ = [
     "PoolSize",
     "Records",
     "Scalar",
+    "ScanningRecords",
     "Schema",
     "SetAsideRecord",
     "Shape",

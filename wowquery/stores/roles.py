@@ -4,8 +4,8 @@
 - `Logs` and `Log` keep commits.
 - `Tables` and `Records` read datasets that something else writes.
 
-The abstract methods are required. The others have a default that is right on any store, and a store overrides
-them where it has a faster way.
+The abstract methods are required. The others have a default, which a store overrides where it has a faster
+way.
 
 Every method raises only `WowError`: `StorageUnavailable` if the store cannot be reached, else
 `StorageFailed` or `QueryFailed`, with the driver's error as the cause and no stored value in the message.
@@ -61,7 +61,7 @@ class Records(ABC):
     async def page(
         self, select: Select, count: CountStatement, bindings: Bindings
     ) -> tuple[Sequence[bytes], int]:
-        """The answers of `select` and of `count`, with no write between the two."""
+        """The answers of `select` and of `count`, which have one condition, with no write between the two."""
 
     @abstractmethod
     async def group(self, grouping: Grouping, bindings: Bindings) -> Sequence[Sequence[Any]]:
@@ -126,7 +126,7 @@ class View(ABC):
     async def history_snapshot(self, key: AggregateKey, version: int) -> bytes | None:
         """The record of an aggregate's latest history snapshot at or before a version, never from a replica.
 
-        By default none is kept, and a replay starts at the first commit.
+        The default is for a copy, which is given none. A store that holds logs must keep `Changes.history`.
         """
         return None
 

@@ -1,4 +1,4 @@
-"""The class that a store plugin extends."""
+"""`Store`, the class that a store plugin extends, and the context that it is built from."""
 
 import logging
 from abc import ABC, abstractmethod
@@ -16,7 +16,9 @@ logger = logging.getLogger("wowquery.migration")
 
 @dataclass(frozen=True)
 class StoreContext:
-    """All that a store is built from."""
+    """All that a store is built from: its name under `wow.stores`, its settings and any client of the
+    application's.
+    """
 
     name: str
     properties: StoreProperties
@@ -26,18 +28,21 @@ class StoreContext:
     client: Any = None
     """The application's own engine or client, which the store never closes."""
     query_client: Any = None
+    """The same, for queries alone."""
     on_append: Callable[[float, bool], None] = lambda seconds, waited: None
-    """Told, on the loop, how long each write transaction spent in the store, not counting the wait for
-    the model's lock, and whether it had to wait for a connection."""
+    """The store calls it on the event loop after each write, for admission: with the seconds spent in the
+    store, not counting the wait for the model's lock, and whether it had to wait for a connection."""
     write_timeout: float = 30.0
     """Seconds within which a call ends, unless it is a query or changes tables."""
 
     def refusal(self, key: str, message: str) -> SettingsError:
-        """For a value of one of the store's keys that cannot be used."""
+        """The error to raise for a value of one of the store's settings that cannot be used."""
         return SettingsError.at(f"wow.stores.{self.name}.{key}", "invalid-value", message)
 
     def require_migration(self, found: int) -> None:
-        """Call it before migrating from an older stored format: it logs that, or refuses as `ddl` says."""
+        """Call it before migrating from an older stored format. It logs that, or raises unless `ddl` is
+        `auto`.
+        """
         if self.ddl != "auto":
             raise StorageFailed(
                 f'wow.stores.{self.name} holds stored format {found}, and ddl is "{self.ddl}": stop the '
@@ -49,10 +54,15 @@ class StoreContext:
 
 
 class Store(ABC):
-    """Found by its URL scheme, in the entry point group `wowquery.stores`. Building one does no I/O."""
+    """A database that wowquery can use. It offers one or more roles: `views`, `logs` and `tables`.
+
+    It is found by its URL's scheme, in the entry point group `wowquery.stores`. Building one does no I/O.
+    """
 
     options_type: ClassVar[type[Properties]] = Properties
+    """The class that the plugin's own settings are bound to, as `context.options`."""
     in_memory: ClassVar[bool] = False
+    """Whether its data ends with the process."""
 
     def __init__(self, context: StoreContext) -> None:
         self.context = context
@@ -66,22 +76,28 @@ class Store(ABC):
 
     @abstractmethod
     async def close(self) -> None:
-        """Returns within seconds, whatever the server does. Also called after an `open` that failed."""
+        """Release what `open` took, within seconds, whatever the server does. It is also called if `open`
+        failed.
+        """
 
     @property
     def pool(self) -> PoolSize | None:
+        """The size of its connection pool, if it has one. Admission sizes the query permits by it."""
         return None
 
     @property
     def logs(self) -> Logs:
+        """Its `Logs` role. Without one it holds only copies of another store's models."""
         raise self._cannot("hold a log")
 
     @property
     def views(self) -> Views:
+        """Its `Views` role. Without one it answers no query about aggregates."""
         raise self._cannot("hold snapshots or events")
 
     @property
     def tables(self) -> Tables:
+        """Its `Tables` role. Without one it serves no datasets."""
         raise self._cannot("serve datasets")
 
     def _cannot(self, role: str) -> SettingsError:

@@ -1,4 +1,4 @@
-"""What passes between the core and a store."""
+"""The values that pass between the core and a store: generations, checkpoints, rows and changes."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ class Generation:
     """A model's snapshots or its event records, as one version of the code makes them."""
 
     model: str
-    """Its stored name, by which every role knows it. `schema.model` is the one that users know."""
+    """The model's stored name, which stays when it is renamed. `schema.model` is the one that users know."""
     id: str
     """Up to 16 lower-case letters and digits. Indexes and sensitive marks may differ under one id."""
     schema: Schema
@@ -26,7 +26,7 @@ class Generation:
 
 
 class Head(Struct, frozen=True):
-    """The end of a log."""
+    """The end of a log: its last position, and what else a poll needs to know of it."""
 
     position: int = 0
     erased: int = 0
@@ -42,7 +42,7 @@ class Checkpoint(Struct, frozen=True):
     digest: str = ""
     """Identifies the commit at that position, so that a log that was replaced is noticed."""
     epoch: int = 0
-    """Starts at a random number below 2**48, and is raised by each erasure and each swap."""
+    """Starts at a random number below 2**48, and is raised by each erasure and each promotion."""
     erased: int = 0
     """The generation holds nothing that a tombstone up to this position, or up to `position`, erased."""
     unkeyed: int = 0
@@ -60,21 +60,25 @@ class Checkpoint(Struct, frozen=True):
         return max(self.position, self.erased)
 
     def can_replace(self, live: "Checkpoint") -> bool:
-        """Whether a staged generation that is here may be swapped for the live one.
+        """Whether a staged generation with this checkpoint may be promoted in the place of the live one.
 
-        A live one that has stopped is replaced however far it was, since its log may have been.
+        A live one that has stopped is replaced however far it was, since its log may have been replaced too.
         """
         level = self.position >= live.position and self.erased_up_to >= live.erased_up_to
         return self.cursor is None and self.error is None and (level or live.error is not None)
 
 
 class StoredRow(Struct, gc=False):
+    """A snapshot or an event record as a store keeps it: the JSON that is returned, and the keys that are
+    compared.
+    """
+
     record: bytes
-    """Empty only for a view that `shares_bodies`, and then it is `event_record` of the row's commit."""
+    """The JSON. It is empty only for a view that `shares_bodies`, which uses `event_record` of the commit."""
     keys: dict[str, Any]
-    """In the structure of the schema's root, system fields included."""
+    """Each value's key, in the structure of the schema's root, system fields included."""
     position: int
-    """Of the last commit that it reflects."""
+    """The position of the last commit that it reflects."""
 
 
 class HistorySnapshot(Struct, gc=False):
@@ -86,30 +90,36 @@ class HistorySnapshot(Struct, gc=False):
 
 
 class SetAsideRecord(Struct, gc=False):
-    """Says that a generation has passed over commits of an aggregate. It goes wherever its rows go."""
+    """A note that a generation has passed over commits of an aggregate, which its code could not apply.
+
+    It is stored, erased, promoted and dropped with the generation's rows. No query sees it.
+    """
 
     key: AggregateKey
     position: int
-    """Of the last of those commits."""
+    """The position of the last of those commits."""
     record: bytes
     """JSON, which is opaque to the store."""
 
 
 class Changes(Struct):
-    """What some commits do to a generation. Each replaces what is stored under its key."""
+    """What a batch of commits does to a generation. Each part replaces what is stored under its key."""
 
     rows: Sequence[StoredRow] = ()
     """At most one for a key."""
     history: Sequence[HistorySnapshot] = ()
     """Only for snapshots that are beside their log."""
     unkeyed: int = 0
-    """To add to the checkpoint's."""
+    """How many values of the rows have no key. It is added to `Checkpoint.unkeyed`."""
     set_aside: Sequence[SetAsideRecord] = ()
     """At most one for a key. An `Inline` has none."""
 
 
 class Loaded(Struct):
-    """Some aggregates' snapshot records. The checkpoint was read no later than they and the head were."""
+    """What an append folds from: the log's head, and some aggregates' snapshot records with their checkpoint.
+
+    The checkpoint was read no later than the records and the head were.
+    """
 
     head: Head
     checkpoint: Checkpoint
@@ -118,6 +128,8 @@ class Loaded(Struct):
 
 @dataclass(frozen=True)
 class GenerationInfo:
+    """A generation that a store holds, as `Views.generations` lists it."""
+
     id: str
     checkpoint: Checkpoint
     idle: float
@@ -126,6 +138,8 @@ class GenerationInfo:
 
 @dataclass(frozen=True)
 class StoreExplanation:
+    """How a store would run a statement: its text in the store's language, and the lines of its plan."""
+
     statement: str
     plan: Sequence[str]
     scans: bool
@@ -134,8 +148,8 @@ class StoreExplanation:
 
 @dataclass(frozen=True)
 class PoolSize:
-    """The connections that a store's queries draw on."""
+    """How many connections a store's queries draw on."""
 
     size: int
     shared: bool
-    """With appends."""
+    """Whether appends draw on the same connections."""

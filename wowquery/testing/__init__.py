@@ -7,14 +7,12 @@ from wowquery.testing.planes import memory_plane
 __all__ = ["DatasetContract", "StoreContract", "memory_plane"]
 
 if TYPE_CHECKING:
-    from wowquery.testing.kit.contract import StoreContract
-    from wowquery.testing.kit.datasets import DatasetContract
+    from wowquery.testing.kit.contracts import DatasetContract, StoreContract
 else:
 
     def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        from wowquery.testing.kit.contract import StoreContract
-        from wowquery.testing.kit.datasets import DatasetContract
+        from wowquery.testing.kit.contracts import DatasetContract, StoreContract
 
         return StoreContract if name == "StoreContract" else DatasetContract

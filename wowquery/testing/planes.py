@@ -1,4 +1,4 @@
-"""A plane for tests."""
+"""`memory_plane`: a plane on the in-memory store, for an application's tests."""
 
 from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime

@@ -10,7 +10,8 @@ from typing import Any, TypeAlias
 from bson import Decimal128
 
 from wowquery.spi.plan import Entry
-from wowquery.stores.shared.encoding import Steps, safe_name
+from wowquery.stores.shared.encoding import safe_name
+from wowquery.stores.shared.keys import Steps
 
 Term: TypeAlias = Any
 

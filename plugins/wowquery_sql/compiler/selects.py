@@ -26,7 +26,6 @@ from wowquery.spi.plan import (
     after_position,
     may_be_refused,
 )
-from wowquery.stores.shared.encoding import Steps
 from wowquery.stores.shared.indexes import (
     conjuncts,
     equalities,
@@ -35,6 +34,7 @@ from wowquery.stores.shared.indexes import (
     uses_index_range,
     uses_lookup_index,
 )
+from wowquery.stores.shared.keys import Steps
 from wowquery_sql.compiler.compilation import Compilation
 from wowquery_sql.compiler.conditions import (
     COMPARISONS,

@@ -4,8 +4,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from wowquery.spi.plan import Field
-from wowquery.stores.shared.encoding import Steps, short_digest
+from wowquery.stores.shared.encoding import short_digest
 from wowquery.stores.shared.indexes import resolve_index
+from wowquery.stores.shared.keys import Steps
 from wowquery_sql.fields import TypedSql
 from wowquery_sql.stored.layout import IDENTIFIERS, DocumentFields, Layout, document_path
 from wowquery_sql.stored.storage import IndexPlan

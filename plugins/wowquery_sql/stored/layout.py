@@ -17,7 +17,8 @@ import sqlalchemy as sa
 from wowquery.model.schema.text import passages, searchable_paths
 from wowquery.spi.plan import Entry, Field, record_tokens
 from wowquery.spi.store import Either, Generation, HistorySnapshot, Object, Scalar, Schema, StoredRow
-from wowquery.stores.shared.encoding import DocumentMaker, Steps, members_of, safe_name, unchanged
+from wowquery.stores.shared.encoding import safe_name
+from wowquery.stores.shared.keys import DocumentMaker, Steps, members_of, unchanged
 from wowquery_sql.fields import Sql, SqlCodec, TypedSql
 from wowquery_sql.statements import Prepared, inline
 from wowquery_sql.stored.database import Batch, Insert

@@ -7,8 +7,8 @@ import sqlalchemy as sa
 
 from wowquery.spi.plan import AllOf, AnyElement, AnyOf, Compare, Condition, Field, In, Search
 from wowquery.spi.store import Generation, StoredCommit, event_record
-from wowquery.stores.shared.encoding import Steps
 from wowquery.stores.shared.indexes import without_positions
+from wowquery.stores.shared.keys import Steps
 from wowquery_sql.fields import Relation, Rows, Sql, SqlFields, TypedSql
 from wowquery_sql.stored.indexes import TENANT, OrderedIndex, ValueIndex, key_fields
 from wowquery_sql.stored.layout import DocumentFields, Layout, document_path

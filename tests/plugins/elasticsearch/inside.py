@@ -7,7 +7,7 @@ from tests.plugins.sql.shop import order_type
 from tests.servers.search import request
 from wowquery.settings import bind_options
 from wowquery.spi.store import StoreContext
-from wowquery.testing.kit.bench import unique
+from wowquery.testing.kit.harness import unique
 from wowquery_elasticsearch import SearchStore
 
 orders = order_type()

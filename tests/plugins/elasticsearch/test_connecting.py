@@ -13,7 +13,7 @@ from tests.servers.processes import HOST, free_port
 from wowquery import SettingsError, StorageFailed, StorageUnavailable
 from wowquery.settings import StoreProperties, Url
 from wowquery.spi.store import StoreContext
-from wowquery.testing.kit.rows import LIVE
+from wowquery.testing.kit.stored import LIVE
 from wowquery_elasticsearch.settings import SearchOptions, client_for
 
 

@@ -11,16 +11,16 @@ import pytest
 
 from tests.plugins.elasticsearch.inside import orders, strong
 from tests.plugins.sql.shop import ids, save, snapshots
-from wowquery.testing.kit.rows import (
+from wowquery.testing.kit.stored import (
     LIVE,
     LIVE_EVENTS,
     advance,
     changes,
     commit,
     generation,
-    held,
-    records,
+    records_of,
     snapshot,
+    stored_records,
     tombstone,
 )
 
@@ -28,13 +28,13 @@ both_kinds = pytest.mark.parametrize("of", [LIVE, LIVE_EVENTS], ids=["snapshots"
 
 
 def rows(view, *commits):
-    return records(*changes(view, commits).rows)
+    return records_of(*changes(view, commits).rows)
 
 
 async def found(copy, view):
     """Also the rows that no writer has made visible yet."""
     copy.ask("POST", f"/{copy.prefix}*/_refresh")
-    return await held(view)
+    return await stored_records(view)
 
 
 async def is_held(task, arrived):
@@ -106,7 +106,7 @@ async def test_an_erasure_that_stops_at_any_request_is_finished_and_spares_the_n
                     await kill(erasing)
                 await views.erase(*erasure)
                 assert (await view.checkpoint()).erased == at + 3
-                assert await held(view) == rows(view, *kept)
+                assert await stored_records(view) == rows(view, *kept)
                 kept.append(commit(at + 4, id))
                 assert await advance(view, kept[-1])
             if not killed:
@@ -145,7 +145,10 @@ async def test_an_erasure_follows_a_swap_that_comes_in_its_midst(copy, proxy):
             await arrived.wait()
             assert await views.promote(staged.generation, LIVE)
         await erasing
-        assert ((await live.checkpoint()).erased, await held(live)) == (3, records(snapshot(kept)))
+        assert ((await live.checkpoint()).erased, await stored_records(live)) == (
+            3,
+            records_of(snapshot(kept)),
+        )
 
 
 async def test_generations_are_listed_while_other_processes_make_them(copy):

@@ -9,7 +9,7 @@ from tests.plugins.elasticsearch.inside import Copy
 from tests.plugins.logged import logged
 from tests.servers.processes import HOST
 from wowquery import StorageFailed, StorageUnavailable
-from wowquery.testing.kit.rows import LIVE_EVENTS, changes, commit
+from wowquery.testing.kit.stored import LIVE_EVENTS, changes, commit
 
 
 async def test_a_value_that_the_mapper_refuses_is_not_previewed(copy):

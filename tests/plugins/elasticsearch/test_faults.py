@@ -9,7 +9,15 @@ import pytest
 from tests.plugins.elasticsearch.inside import Copy, orders, strong
 from tests.plugins.sql.shop import Order, eventually, save, save_all, snapshots
 from wowquery import F, NotCaughtUp, QueryTimeout, StorageUnavailable
-from wowquery.testing.kit.rows import LIVE, LIVE_EVENTS, advance, commit, generation, held, tombstone
+from wowquery.testing.kit.stored import (
+    LIVE,
+    LIVE_EVENTS,
+    advance,
+    commit,
+    generation,
+    stored_records,
+    tombstone,
+)
 
 SLOW = F.any(*(F.state.title.contains(f"{'a' * 20}{n}") for n in range(100)))
 
@@ -39,7 +47,7 @@ async def test_an_answer_from_only_some_shards_is_an_error(copy):
         copy.ask("PUT", f"/{copy.prefix}lost?wait_for_active_shards=0", nowhere)
         assert copy.ask("GET", f"/{alias}/_search")["hits"]["hits"]
         with pytest.raises(StorageUnavailable, match="status 503"):
-            await held(view)
+            await stored_records(view)
 
 
 async def test_every_call_to_a_silent_server_ends_and_the_next_one_works(copy, proxy):

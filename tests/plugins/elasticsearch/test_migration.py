@@ -7,7 +7,7 @@ import pytest
 
 from tests.plugins.elasticsearch.inside import Copy
 from wowquery import StorageFailed
-from wowquery.testing.kit.rows import LIVE
+from wowquery.testing.kit.stored import LIVE
 from wowquery_elasticsearch.indexes import model_name
 
 

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from tests.plugins.elasticsearch.inside import orders, strong
 from tests.plugins.sql.shop import Order, ids, save, save_all, snapshots
 from wowquery import F, NotCaughtUp, StorageFailed
-from wowquery.testing.kit.rows import (
+from wowquery.testing.kit.stored import (
     LIVE,
     LIVE_EVENTS,
     advance,
@@ -17,9 +17,9 @@ from wowquery.testing.kit.rows import (
     commit,
     event_record,
     generation,
-    held,
-    records,
+    records_of,
     snapshot,
+    stored_records,
 )
 
 
@@ -34,7 +34,7 @@ async def test_one_refused_item_of_a_bulk_write_holds_the_checkpoint_back(copy):
         assert "secret" not in str(raised.value)
         assert await view.checkpoint() == before
         assert await advance(view, *commits)
-        assert await held(view) == records(*map(event_record, commits))
+        assert await stored_records(view) == records_of(*map(event_record, commits))
 
 
 async def test_a_copy_goes_on_by_itself_once_its_index_takes_writes_again(copy):
@@ -62,7 +62,7 @@ async def test_a_writer_that_was_overtaken_replaces_nothing_newer(copy, proxy, c
             await arrived.wait()
             assert await view.advance(before, far, changes(view, [second]))
         assert not await overtaken
-        assert await held(view) == records(snapshot(second))
+        assert await stored_records(view) == records_of(snapshot(second))
 
 
 async def test_a_poll_is_one_request_and_a_touch_two(copy, proxy):
@@ -155,7 +155,7 @@ async def test_the_next_write_settles_the_swap_of_a_rebuild_that_froze(copy, pro
                 await views.drop(LIVE.model, "staged")
             assert await advance(live, later) or await advance(live, later)
         assert await promoting == (not dropped)
-        assert await held(live) == records(snapshot(old if dropped else new), snapshot(later))
+        assert await stored_records(live) == records_of(snapshot(old if dropped else new), snapshot(later))
         assert len(copy.indexes()) == 1
 
 

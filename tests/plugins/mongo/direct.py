@@ -7,7 +7,7 @@ from wowquery.projections.generations import generations_of
 from wowquery.settings import StoreProperties, Url
 from wowquery.spi.store import Changes, Inline, StoreContext, Write
 from wowquery.testing.kit.orders import orders
-from wowquery.testing.kit.rows import commit, snapshot
+from wowquery.testing.kit.stored import commit, snapshot
 from wowquery_mongo import MongoStore
 from wowquery_mongo.settings import MongoOptions
 

@@ -12,7 +12,7 @@ from tests.plugins.sql.shop import ids, plane_on
 from tests.servers.mongo import fresh_database
 from wowquery import AggregateType, Caller, Commit, F, QueryFailed
 from wowquery.testing import memory_plane
-from wowquery.testing.kit.groups import About, by, tuples
+from wowquery.testing.kit.tables import Approximately, by, tuples
 
 S = F.state
 
@@ -201,7 +201,7 @@ async def test_floats_keep_their_digits_and_overflow_to_null(readers):
     figures = by(S.text.terms(), S.real.variance(), S.real.sum(), S.number.sum(), (S.amount / 0.5).max("max"))
     assert await tuples(mine.aggregate(**figures)) == [
         ("apart", None, 0, None, None),
-        ("far", About(14 / 3), 3e15 + 9, None, 2e-310),
+        ("far", Approximately(14 / 3), 3e15 + 9, None, 2e-310),
         ("huge", 0, None, -3 * 2**63, None),
     ]
     await assert_filters_agree((mine, right), 1 / (S.real * 2) > 0, S.real * 2 - S.real * 2 == 0)

@@ -5,7 +5,7 @@ from tests.plugins.mongo.inside import database
 from tests.servers.mongo import fresh_database
 from wowquery import Commit
 from wowquery.testing import StoreContract
-from wowquery.testing.kit.bench import case
+from wowquery.testing.kit.harness import case
 from wowquery.testing.kit.orders import Placed, orders
 
 
@@ -31,14 +31,14 @@ class TestTwoShards(StoreContract):
         return router.url
 
     @case
-    async def test_tenants_spread_over_the_shards_and_a_query_asks_only_its_own(self, bench):
-        bench.isolate()
-        plane = await bench.plane(orders)
+    async def test_tenants_spread_over_the_shards_and_a_query_asks_only_its_own(self, harness):
+        harness.isolate()
+        plane = await harness.plane(orders)
         await plane.append_all(orders, [Commit("a", [Placed(n)], tenant=f"tenant {n}") for n in range(20)])
         await plane.rebuild(orders)
         assert await plane.api.trusted().snapshots(orders).count() == 20
-        with database(bench.keys["url"]) as own:
-            filled = f"^{bench.prefix}kit_order.*_(commits|snapshots|events)"
+        with database(harness.keys["url"]) as own:
+            filled = f"^{harness.prefix}kit_order.*_(commits|snapshots|events)"
             names = own.list_collection_names(filter={"name": {"$regex": filled}})
             shards = [own[name].aggregate([{"$collStats": {"count": {}}}]) for name in names]
             assert [[shard["count"] > 0 for shard in each] for each in shards] == [[True, True]] * 3

@@ -15,7 +15,7 @@ from tests.plugins.sql.shop import ids, order_type, plane_on, save, snapshots
 from tests.servers.mongo import Hosted
 from tests.servers.processes import HOST
 from wowquery import SettingsError, StorageFailed, StorageUnavailable
-from wowquery.testing.kit.bench import unique
+from wowquery.testing.kit.harness import unique
 
 # The driver wants a cluster's hosts in its domain. 127.0.0.1 is in this one, and needs no lookup.
 CLUSTER = "cluster0.0.0.1"

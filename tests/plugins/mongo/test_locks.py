@@ -19,7 +19,7 @@ from tests.plugins.sql.shop import order_type, plane_on, save, snapshots
 from tests.servers.mongo import Hosted
 from wowquery import StorageUnavailable
 from wowquery.spi.store import Write
-from wowquery.testing.kit.rows import commit
+from wowquery.testing.kit.stored import commit
 
 drivers = pytest.mark.parametrize("driver", ["pymongo", "motor"])
 

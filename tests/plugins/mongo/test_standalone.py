@@ -9,7 +9,7 @@ from tests.plugins.mongo.inside import database, failing, pausing
 from tests.servers.mongo import fresh_database
 from wowquery import StorageUnavailable
 from wowquery.spi.store import Changes
-from wowquery.testing.kit.rows import LIVE, advance, commit, held, snapshot, tombstone
+from wowquery.testing.kit.stored import LIVE, advance, commit, snapshot, stored_records, tombstone
 
 
 @pytest.fixture
@@ -31,7 +31,7 @@ async def test_rows_that_a_dead_writer_left_are_never_replaced_by_older_ones(url
     with database(url) as own:
         assert own.wow_models.update_one({}, {"$set": {f"checkpoints.{LIVE.id}.position": 0}}).modified_count
     assert await advance(view, first, before=start)
-    assert await held(view) == [snapshot(second).record]
+    assert await stored_records(view) == [snapshot(second).record]
 
 
 async def test_a_batch_that_arrives_after_an_erasure_writes_nothing(views):
@@ -39,7 +39,7 @@ async def test_a_batch_that_arrives_after_an_erasure_writes_nothing(views):
     start = await view.checkpoint()
     await views.erase(MODEL, LIVE.id, [tombstone(2, "a")])
     assert not await advance(view, commit(1, "a"), before=start)
-    assert await held(view) == []
+    assert await stored_records(view) == []
 
 
 async def test_an_erasure_waits_for_rows_that_the_server_is_writing(url, views):
@@ -52,7 +52,7 @@ async def test_an_erasure_waits_for_rows_that_the_server_is_writing(url, views):
         await asyncio.wait([erasing], timeout=0.3)
     await erasing
     assert not await writing
-    assert await held(view) == []
+    assert await stored_records(view) == []
 
 
 async def test_an_erasure_that_was_cut_short_is_done_again(url, views):
@@ -62,7 +62,7 @@ async def test_an_erasure_that_was_cut_short_is_done_again(url, views):
         await views.erase(MODEL, LIVE.id, [tombstone(2, "a")])
     assert (await view.checkpoint()).erased == 0
     await views.erase(MODEL, LIVE.id, [tombstone(2, "a")])
-    assert (await held(view), (await view.checkpoint()).erased) == ([], 2)
+    assert (await stored_records(view), (await view.checkpoint()).erased) == ([], 2)
 
 
 async def test_a_batch_may_be_larger_than_a_command_and_a_row_nearly_as_large(views):
@@ -73,4 +73,4 @@ async def test_a_batch_may_be_larger_than_a_command_and_a_row_nearly_as_large(vi
     for _ in range(2):
         start = await view.checkpoint()
         assert await view.advance(start, start, Changes(rows))
-    assert sorted(map(len, await held(view))) == sorted(len(row.record) for row in rows)
+    assert sorted(map(len, await stored_records(view))) == sorted(len(row.record) for row in rows)

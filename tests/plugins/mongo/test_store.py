@@ -17,7 +17,7 @@ from tests.servers.processes import HOST, free_port
 from wowquery import Caller, F, SettingsError, StorageFailed, StorageUnavailable
 from wowquery.settings import StoreProperties, Url
 from wowquery.spi.store import PoolSize, StoreContext
-from wowquery.testing.kit.rows import advance, commit, event_record, held, records
+from wowquery.testing.kit.stored import advance, commit, event_record, records_of, stored_records
 from wowquery_mongo import MongoStore
 from wowquery_mongo.settings import MongoOptions
 
@@ -164,13 +164,13 @@ async def test_event_records_that_get_ahead_of_their_snapshots_are_hidden_until_
         read, written = [await each.store.views.view(EVENTS) for each in (reader, writer)]
         await advance(writer.view, first)
         await advance(written, first)
-        assert await held(read) == records(event_record(first))
+        assert await stored_records(read) == records_of(event_record(first))
         await advance(written, second)
         for _ in range(2):
-            assert await held(read) == records(event_record(first))
+            assert await stored_records(read) == records_of(event_record(first))
         await advance(writer.view, second)
         for _ in range(2):
-            assert await held(read) == records(event_record(first), event_record(second))
+            assert await stored_records(read) == records_of(event_record(first), event_record(second))
 
 
 async def test_rows_and_total_agree_while_others_write(mongo_url):

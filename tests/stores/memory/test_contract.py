@@ -1,10 +1,14 @@
+import inspect
+
 import pytest
 
-from wowquery.spi.store import Capabilities, Feature
+from wowquery.spi.store import Capabilities, Feature, Log, Logs, View, Views
+from wowquery.stores import roles
 from wowquery.stores.memory import MemoryStore
-from wowquery.stores.memory.store import MemoryViews
+from wowquery.stores.memory.log import MemoryLog, MemoryLogs
+from wowquery.stores.memory.store import MemoryView, MemoryViews
 from wowquery.testing import StoreContract
-from wowquery.testing.kit.bench import TESTED
+from wowquery.testing.kit.harness import TESTED
 
 
 class LackingViews(MemoryViews):
@@ -43,3 +47,20 @@ class TestLackingEveryFeature(TestMemory):
             )
 
         monkeypatch.setattr(MemoryStore, "views", property(views))
+
+
+class TestRequiredMethodsAlone(TestMemory):
+    """The roles' default methods give the answers that the store's own do. A log needs history snapshots."""
+
+    uses_indexes = False
+
+    @pytest.fixture(autouse=True)
+    def _without_overrides(self, monkeypatch):
+        monkeypatch.setattr(roles, "_PAGE_SIZE", 2)
+        for role, own in ((Log, MemoryLog), (Logs, MemoryLogs), (View, MemoryView), (Views, MemoryViews)):
+            for name, method in vars(role).items():
+                if inspect.iscoroutinefunction(method) and name not in {
+                    *role.__abstractmethods__,
+                    "history_snapshot",
+                }:
+                    monkeypatch.setattr(own, name, method)

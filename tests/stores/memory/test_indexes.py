@@ -4,7 +4,7 @@ import pytest
 
 from wowquery import Commit, F, to_document
 from wowquery.testing import memory_plane
-from wowquery.testing.kit.specimens import Became, Line, Specimen, specimens
+from wowquery.testing.kit.specimens import Became, Specimen, SpecimenLine, specimens
 
 S = F.state
 
@@ -37,7 +37,7 @@ async def test_explain_says_how_much_is_read(filter, sort, read, sorts, scans):
             text="x" if n % 2 else None,
             status=f"s{n % 4}",
             tags=[f"t{n % 5}"] * 2,
-            lines=[Line(text=f"l{n}")],
+            lines=[SpecimenLine(text=f"l{n}")],
         )
         for n in range(20)
     ]

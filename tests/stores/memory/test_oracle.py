@@ -7,7 +7,7 @@ from hypothesis import given
 from tests.stores.memory import oracle
 from wowquery import Commit
 from wowquery.testing import memory_plane
-from wowquery.testing.kit.generating.examples import answer, examples, seeded, tolerant
+from wowquery.testing.kit.generators.examples import answer, examples, seeded, tolerant
 from wowquery.testing.kit.specimens import Became, specimens
 
 

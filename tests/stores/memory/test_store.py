@@ -6,7 +6,7 @@ from wowquery import SettingsError
 from wowquery.spi.store import Write
 from wowquery.testing import memory_plane
 from wowquery.testing.kit.orders import Placed, orders
-from wowquery.testing.kit.rows import commit, tombstone
+from wowquery.testing.kit.stored import commit, tombstone
 
 
 def plane_at(url, prefix="wow_"):

@@ -1,4 +1,8 @@
-"""Reading fields and computing expressions from a record's keys."""
+"""Compiles conditions and expressions to Python functions of a record's keys.
+
+These functions define what each node of `ir.conditions` means. A store that translates the nodes to its own
+language must give the same answers.
+"""
 
 import math
 import operator
@@ -46,7 +50,7 @@ _OPERATORS = {
 
 @dataclass(slots=True)
 class EvaluationContext:
-    """What a compiled statement needs, beside a record's keys, for one call."""
+    """What a compiled condition needs beside a record's keys: one query's operands, and rows to join."""
 
     values: Sequence[Any]
     schema: Schema
@@ -56,6 +60,7 @@ class EvaluationContext:
     sets: dict[Slot, frozenset[Any]] = field(default_factory=dict)
 
     def set_at(self, slot: Slot) -> frozenset[Any]:
+        """The operand of an `In` as a set, which is built once for each query."""
         if slot not in self.sets:
             self.sets[slot] = frozenset(self.values[slot])
         return self.sets[slot]
@@ -66,12 +71,13 @@ Evaluator: TypeAlias = Callable[[Any, EvaluationContext], Any]
 
 
 def subscripts(steps: Sequence[Step]) -> tuple[str | int, ...]:
+    """A field's steps as plain indexes into a record's keys."""
     return tuple(step.name if isinstance(step, Entry) else step for step in steps)
 
 
 @lru_cache(maxsize=4096)
 def key_getter(steps: tuple[Step, ...], missing: object = None) -> KeyGetter:
-    """Gives `missing` if a step is absent or a null is on the way."""
+    """A function from a record's keys to one field's. It gives `missing` if a step is absent or null."""
     path = subscripts(steps)
 
     def read(keys: Any) -> Any:
@@ -88,40 +94,43 @@ def key_getter(steps: tuple[Step, ...], missing: object = None) -> KeyGetter:
 
 
 def evaluator(expression: Expression) -> Evaluator:
+    """Compile an expression to a function that gives its value, or `None` for a null."""
     match expression:
-        case Value(place, root):
-            read = key_getter(place.steps)
-            return (lambda keys, run: read(run.root)) if root else (lambda keys, run: read(keys))
+        case Value(field, root):
+            read = key_getter(field.steps)
+            return (lambda keys, context: read(context.root)) if root else (lambda keys, context: read(keys))
         case Constant(slot):
-            return lambda keys, run: run.values[slot]
+            return lambda keys, context: context.values[slot]
         case Arithmetic(name, left, right, "float"):
-            return _in_floats(_OPERATORS[name], float_evaluator(left), float_evaluator(right))
+            return _float_arithmetic(_OPERATORS[name], float_evaluator(left), float_evaluator(right))
         case Arithmetic(name, left, right):
-            return _exactly(name, evaluator(left), evaluator(right))
+            return _exact_arithmetic(name, evaluator(left), evaluator(right))
         case _:
             assert_never(expression)
 
 
 def float_evaluator(expression: Expression) -> Evaluator:
+    """As `evaluator`, with the value as a float. One that is not finite is null."""
     evaluate = evaluator(expression)
-    return lambda keys, run: None if (value := evaluate(keys, run)) is None else finite(float(value))
+    return lambda keys, context: None if (value := evaluate(keys, context)) is None else finite(float(value))
 
 
 def finite(number: float) -> float | None:
+    """The number, or `None` if it is infinite or NaN."""
     return number if math.isfinite(number) else None
 
 
-def _exactly(name: str, left: Evaluator, right: Evaluator) -> Evaluator:
-    def evaluate(keys: Any, run: EvaluationContext) -> Decimal | None:
-        first, second = left(keys, run), right(keys, run)
+def _exact_arithmetic(name: str, left: Evaluator, right: Evaluator) -> Evaluator:
+    def evaluate(keys: Any, context: EvaluationContext) -> Decimal | None:
+        first, second = left(keys, context), right(keys, context)
         return None if first is None or second is None else calculate(name, first, second)
 
     return evaluate
 
 
-def _in_floats(apply: Callable[[float, float], float], left: Evaluator, right: Evaluator) -> Evaluator:
-    def evaluate(keys: Any, run: EvaluationContext) -> float | None:
-        first, second = left(keys, run), right(keys, run)
+def _float_arithmetic(apply: Callable[[float, float], float], left: Evaluator, right: Evaluator) -> Evaluator:
+    def evaluate(keys: Any, context: EvaluationContext) -> float | None:
+        first, second = left(keys, context), right(keys, context)
         if first is None or second is None or (second == 0 and apply is operator.truediv):
             return None
         return finite(apply(first, second))
@@ -148,78 +157,83 @@ _TEXT_TESTS: dict[str, Callable[[str, str], bool]] = {
 
 @lru_cache(maxsize=2048)
 def matcher(condition: Condition) -> Matcher:
+    """Compile a condition to a function that says whether a record's keys meet it."""
     match condition:
         case AllOf(parts):
-            return _until(False, [matcher(part) for part in parts])
+            return _short_circuit(False, [matcher(part) for part in parts])
         case AnyOf(parts):
-            return _until(True, [matcher(part) for part in parts])
+            return _short_circuit(True, [matcher(part) for part in parts])
         case Not(part):
             matches = matcher(part)
-            return lambda keys, run: not matches(keys, run)
+            return lambda keys, context: not matches(keys, context)
         case Compare(field, comparison, slot):
             read, compare = key_getter(field.steps), _COMPARISONS[comparison]
-            return lambda keys, run: (key := read(keys)) is not None and compare(key, run.values[slot])
+            return lambda keys, context: (
+                (key := read(keys)) is not None and compare(key, context.values[slot])
+            )
         case In(field, slot):
             read = key_getter(field.steps)
-            return lambda keys, run: read(keys) in run.set_at(slot)
+            return lambda keys, context: read(keys) in context.set_at(slot)
         case TextMatch():
-            return _text(condition)
+            return _text_matcher(condition)
         case IsNull(field):
             read = key_getter(field.steps)
-            return lambda keys, run: read(keys) is None
+            return lambda keys, context: read(keys) is None
         case Exists(field):
             read = key_getter(field.steps, _MISSING)
-            return lambda keys, run: read(keys) is not _MISSING
+            return lambda keys, context: read(keys) is not _MISSING
         case AnyElement(field, inner):
             read, matches = key_getter(field.steps), matcher(inner)
-            return lambda keys, run: any(matches(element, run) for element in read(keys) or ())
+            return lambda keys, context: any(matches(element, context) for element in read(keys) or ())
         case Search():
-            return _search(condition)
+            return _search_matcher(condition)
         case Computed(expression, comparison, slot):
             evaluate, compare = evaluator(expression), _COMPARISONS[comparison]
-            return lambda keys, run: (x := evaluate(keys, run)) is not None and compare(x, run.values[slot])
+            return lambda keys, context: (
+                (x := evaluate(keys, context)) is not None and compare(x, context.values[slot])
+            )
         case SnapshotMatches(inner):
-            return _snapshot(matcher(inner))
+            return _snapshot_matcher(matcher(inner))
         case _:
             assert_never(condition)
 
 
-def _until(decisive: bool, parts: Sequence[Matcher]) -> Matcher:
-    """One false part decides a conjunction, and one true part a disjunction."""
+def _short_circuit(decisive: bool, parts: Sequence[Matcher]) -> Matcher:
+    """`all` of the parts if `decisive` is False, and `any` of them if it is True."""
 
-    def matches(keys: Any, run: EvaluationContext) -> bool:
+    def matches(keys: Any, context: EvaluationContext) -> bool:
         for part in parts:
-            if part(keys, run) is decisive:
+            if part(keys, context) is decisive:
                 return decisive
         return not decisive
 
     return matches
 
 
-def _text(node: TextMatch) -> Matcher:
+def _text_matcher(node: TextMatch) -> Matcher:
     read, test = key_getter(node.field.steps), _TEXT_TESTS[node.where]
 
-    def matches(keys: Any, run: EvaluationContext) -> bool:
+    def matches(keys: Any, context: EvaluationContext) -> bool:
         text = read(keys)
-        return text is not None and test(fold_case(text) if node.folded else text, run.values[node.slot])
+        return text is not None and test(fold_case(text) if node.folded else text, context.values[node.slot])
 
     return matches
 
 
-def _search(node: Search) -> Matcher:
-    def matches(keys: Any, run: EvaluationContext) -> bool:
-        by_path = passages(run.schema, keys)
+def _search_matcher(node: Search) -> Matcher:
+    def matches(keys: Any, context: EvaluationContext) -> bool:
+        by_path = passages(context.schema, keys)
         found = [f" {passage} " for path in node.paths for passage in by_path.get(path, ())]
-        words = run.values[node.slot]
+        words = context.values[node.slot]
         wanted = [" ".join(words)] if node.phrase else words
         return all(any(f" {piece} " in passage for passage in found) for piece in wanted)
 
     return matches
 
 
-def _snapshot(inner: Matcher) -> Matcher:
-    def matches(keys: Any, run: EvaluationContext) -> bool:
-        snapshot = run.snapshots.get((keys["tenantId"], keys["aggregateId"]))
-        return snapshot is not None and inner(snapshot.keys, run)
+def _snapshot_matcher(inner: Matcher) -> Matcher:
+    def matches(keys: Any, context: EvaluationContext) -> bool:
+        snapshot = context.snapshots.get((keys["tenantId"], keys["aggregateId"]))
+        return snapshot is not None and inner(snapshot.keys, context)
 
     return matches

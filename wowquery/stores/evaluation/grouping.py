@@ -1,4 +1,4 @@
-"""What a grouping means."""
+"""Runs a `Grouping` in Python: puts rows into groups by their keys, and computes each group's measures."""
 
 import decimal
 import math
@@ -30,69 +30,74 @@ _GroupKeys: TypeAlias = Callable[[Any, EvaluationContext], Iterable[Any]]
 
 
 async def group_rows(
-    batches: AsyncIterable[list[StoredRow]], grouping: Grouping, run: EvaluationContext
+    batches: AsyncIterable[list[StoredRow]], grouping: Grouping, context: EvaluationContext
 ) -> list[tuple[Any, ...]]:
-    groups = await _samples(batches, grouping, run)
+    """The grouping's answer over rows that have already matched its `where`: keys, then measures."""
+    groups = await _values_by_group(batches, grouping, context)
     rows = [
         (
             *key,
-            *(_measure(measure, each, run) for measure, each in zip(grouping.measures, samples, strict=True)),
+            *(
+                _compute_measure(measure, each, context)
+                for measure, each in zip(grouping.measures, samples, strict=True)
+            ),
         )
         for key, samples in groups.items()
     ]
     rows = await sort(rows, [(itemgetter(term.column), term.descending) for term in grouping.order])
-    return rows if grouping.limit is None else rows[: run.values[grouping.limit]]
+    return rows if grouping.limit is None else rows[: context.values[grouping.limit]]
 
 
-async def _samples(
-    batches: AsyncIterable[list[StoredRow]], grouping: Grouping, run: EvaluationContext
+async def _values_by_group(
+    batches: AsyncIterable[list[StoredRow]], grouping: Grouping, context: EvaluationContext
 ) -> dict[tuple[Any, ...], list[list[Any]]]:
-    """For each group, what each measure is taken over."""
-    elements = _unnester(grouping.unnest)
-    keys, samplers = list(map(_keys, grouping.keys)), list(map(_sampler, grouping.measures))
-    groups: dict[tuple[Any, ...], list[list[Any]]] = {} if keys else {(): [[] for _ in samplers]}
+    """For each group, a *sample* for each measure: the values, other than nulls, that it is taken over."""
+    elements = _element_getter(grouping.unnest)
+    keys, measured = list(map(_group_keys, grouping.keys)), list(map(_measured_value, grouping.measures))
+    groups: dict[tuple[Any, ...], list[list[Any]]] = {} if keys else {(): [[] for _ in measured]}
     async for batch in batches:
         for row in batch:
-            run.root = row.keys
-            for element in elements(row.keys, run):
-                for key in product(*[of(element, run) for of in keys]):
+            context.root = row.keys
+            for element in elements(row.keys, context):
+                for key in product(*[keys_of(element, context) for keys_of in keys]):
                     if (samples := groups.get(key)) is None:
-                        samples = groups[key] = [[] for _ in samplers]
-                    for sample, kept in zip(samplers, samples, strict=True):
-                        if (value := sample(element, run)) is not None:
-                            kept.append(value)
+                        samples = groups[key] = [[] for _ in measured]
+                    for evaluate, collected in zip(measured, samples, strict=True):
+                        if (value := evaluate(element, context)) is not None:
+                            collected.append(value)
     return groups
 
 
-def _unnester(levels: Sequence[Unnest]) -> Callable[[Any, EvaluationContext], list[Any]]:
+def _element_getter(levels: Sequence[Unnest]) -> Callable[[Any, EvaluationContext], list[Any]]:
+    """A function from a record's keys to the list elements that are grouped, or to the record alone."""
     compiled = [(key_getter(level.field.steps), matcher(level.where)) for level in levels]
 
-    def elements(keys: Any, run: EvaluationContext) -> list[Any]:
+    def elements(keys: Any, context: EvaluationContext) -> list[Any]:
         found = [keys]
         for read, matches in compiled:
-            found = [element for outer in found for element in read(outer) or () if matches(element, run)]
+            found = [element for outer in found for element in read(outer) or () if matches(element, context)]
         return found
 
     return elements
 
 
-def _keys(key: GroupKey) -> _GroupKeys:
+def _group_keys(key: GroupKey) -> _GroupKeys:
     evaluate = evaluator(key.value)
     match key:
         case Terms(value, missing):
             many = isinstance(value, Value) and value.field.many
             return _terms(evaluate, many, missing)
         case Floor(_, slot):
-            return _bucket(evaluate, _floor, slot)
+            return _bucket(evaluate, _interval_number, slot)
         case Period(_, slot):
-            return _bucket(evaluate, _period, slot)
+            return _bucket(evaluate, _period_number, slot)
         case _:
             assert_never(key)
 
 
 def _terms(evaluate: Evaluator, many: bool, missing: Slot | None) -> _GroupKeys:
-    def terms(keys: Any, run: EvaluationContext) -> Iterable[Any]:
-        value, null = evaluate(keys, run), None if missing is None else run.values[missing]
+    def terms(keys: Any, context: EvaluationContext) -> Iterable[Any]:
+        value, null = evaluate(keys, context), None if missing is None else context.values[missing]
         if many and value:
             return {null if element is None else element for element in value}
         return [null if many or value is None else value]
@@ -101,10 +106,12 @@ def _terms(evaluate: Evaluator, many: bool, missing: Slot | None) -> _GroupKeys:
 
 
 def _bucket(evaluate: Evaluator, number: Callable[[Any, Any], int | None], slot: Slot) -> _GroupKeys:
-    return lambda keys, run: [None if (x := evaluate(keys, run)) is None else number(x, run.values[slot])]
+    return lambda keys, context: [
+        None if (x := evaluate(keys, context)) is None else number(x, context.values[slot])
+    ]
 
 
-def _floor(value: Any, interval: Any) -> int | None:
+def _interval_number(value: Any, interval: Any) -> int | None:
     if isinstance(interval, float):
         quotient = finite(value / interval)
         return None if quotient is None else math.floor(quotient)
@@ -112,7 +119,7 @@ def _floor(value: Any, interval: Any) -> int | None:
     return int(numerator * under // (denominator * over))
 
 
-def _period(value: Any, calendar: Calendar) -> int:
+def _period_number(value: Any, calendar: Calendar) -> int:
     whole: int = math.floor(value)
     run = bisect_right(calendar.starts, whole) - 1
     if run < 0 or whole >= calendar.end:
@@ -121,12 +128,12 @@ def _period(value: Any, calendar: Calendar) -> int:
     return period % calendar.cycle if calendar.cycle else period
 
 
-def _sampler(measure: Measure) -> Evaluator:
-    """What a row adds to the measure's sample, or `None`."""
+def _measured_value(measure: Measure) -> Evaluator:
+    """A function from a row to the value that it adds to the measure's sample, or to `None`."""
     if measure.value is None:
         evaluate: Evaluator = _one
     elif measure.order is not None:
-        evaluate = _in_order(evaluator(measure.order), evaluator(measure.value))
+        evaluate = _value_with_order(evaluator(measure.order), evaluator(measure.value))
     elif measure.function == "variance":
         evaluate = float_evaluator(measure.value)
     else:
@@ -134,24 +141,26 @@ def _sampler(measure: Measure) -> Evaluator:
     if measure.where == ALWAYS:
         return evaluate
     matches = matcher(measure.where)
-    return lambda keys, run: evaluate(keys, run) if matches(keys, run) else None
+    return lambda keys, context: evaluate(keys, context) if matches(keys, context) else None
 
 
-def _one(keys: Any, run: EvaluationContext) -> int:
+def _one(keys: Any, context: EvaluationContext) -> int:
     return 1
 
 
-def _in_order(order: Evaluator, evaluate: Evaluator) -> Evaluator:
-    def sample(keys: Any, run: EvaluationContext) -> tuple[Any, ...] | None:
-        rank, value = order(keys, run), evaluate(keys, run)
+def _value_with_order(order: Evaluator, evaluate: Evaluator) -> Evaluator:
+    """For `first` and `last`: tuples that sort by the measure's order, the record's key and the value."""
+
+    def sample(keys: Any, context: EvaluationContext) -> tuple[Any, ...] | None:
+        rank, value = order(keys, context), evaluate(keys, context)
         if rank is None or value is None:
             return None
-        return rank, *[run.root[name] for name in run.schema.key], value
+        return rank, *[context.root[name] for name in context.schema.key], value
 
     return sample
 
 
-def _measure(measure: Measure, sample: Sequence[Any], run: EvaluationContext) -> Any:
+def _compute_measure(measure: Measure, sample: Sequence[Any], context: EvaluationContext) -> Any:
     match measure.function:
         case "count":
             return len(sample)
@@ -169,7 +178,7 @@ def _measure(measure: Measure, sample: Sequence[Any], run: EvaluationContext) ->
         case "max":
             return max(sample)
         case "percentile":
-            share = Fraction(0 if measure.slot is None else run.values[measure.slot]) / 100
+            share = Fraction(0 if measure.slot is None else context.values[measure.slot]) / 100
             return sorted(sample)[max(math.ceil(share * len(sample)), 1) - 1]
         case "first":
             return min(sample)[-1]

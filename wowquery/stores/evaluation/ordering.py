@@ -1,26 +1,27 @@
-"""What an order means."""
+"""Sorts rows in Python as an `Order` says, and finds those that come after a cursor."""
 
 import asyncio
 from collections.abc import AsyncIterable, Callable, Sequence
 from typing import Any, TypeAlias, TypeVar
 
-from wowquery.ir.statements import Order
-from wowquery.stores.evaluation.conditions import key_getter
+from wowquery.ir.conditions import Slot
+from wowquery.ir.statements import Order, after_position
+from wowquery.stores.evaluation.conditions import EvaluationContext, key_getter, matcher
 from wowquery.stores.values import StoredRow
 
 T = TypeVar("T")
 SortKey: TypeAlias = tuple[Callable[[T], Any], bool]
-"""What to sort by, and whether descending."""
+"""A function that gives the value to sort by, and whether the order is descending."""
 
 _LONG_SORT = 4096
 
 
-async def sort(items: list[T], ranks: Sequence[SortKey[T]]) -> list[T]:
-    """A stable pass for each rank, the least significant first. A null is less than any value."""
-    for rank, descending in reversed(ranks):
-        nulls = [item for item in items if rank(item) is None]
-        others = [item for item in items if rank(item) is not None] if nulls else items
-        others.sort(key=rank, reverse=descending)
+async def sort(items: list[T], sort_keys: Sequence[SortKey[T]]) -> list[T]:
+    """Sort by several keys, with a stable pass for each from the last. A null is less than any value."""
+    for sort_key, descending in reversed(sort_keys):
+        nulls = [item for item in items if sort_key(item) is None]
+        others = [item for item in items if sort_key(item) is not None] if nulls else items
+        others.sort(key=sort_key, reverse=descending)
         items = others + nulls if descending else nulls + others
         if len(items) > _LONG_SORT:
             await asyncio.sleep(0)
@@ -30,29 +31,38 @@ async def sort(items: list[T], ranks: Sequence[SortKey[T]]) -> list[T]:
 async def first_rows(
     batches: AsyncIterable[list[StoredRow]], order: Sequence[Order], limit: int | None
 ) -> list[StoredRow]:
-    """The first rows in an order. It holds and sorts only those that may still be among them."""
-    ranks = [(_rank(term), term.descending) for term in order]
+    """The first `limit` rows in an order. It holds and sorts only the rows that may still be among them."""
+    sort_keys = [(_sort_key(term), term.descending) for term in order]
     rows: list[StoredRow] = []
     last: StoredRow | None = None
     async for batch in batches:
-        rows += batch if last is None else _not_past(batch, last, ranks[0])
+        rows += batch if last is None else _not_after(batch, last, sort_keys[0])
         if limit and len(rows) > 2 * limit:
-            rows = (await sort(rows, ranks))[:limit]
+            rows = (await sort(rows, sort_keys))[:limit]
             last = rows[-1]
-    return (await sort(rows, ranks))[:limit]
+    return (await sort(rows, sort_keys))[:limit]
 
 
-def _not_past(rows: list[StoredRow], last: StoredRow, first: SortKey[StoredRow]) -> list[StoredRow]:
-    rank, descending = first
-    bound = rank(last)
+def follows(
+    order: Sequence[Order], after: Sequence[Slot | None], context: EvaluationContext
+) -> Callable[[StoredRow], bool]:
+    """A test of whether a row comes after the position in `Select.after`."""
+    matches = matcher(after_position(order, after))
+    return lambda row: matches(row.keys, context)
+
+
+def _not_after(rows: list[StoredRow], last: StoredRow, first: SortKey[StoredRow]) -> list[StoredRow]:
+    """The rows that the first sort key alone does not put after `last`."""
+    sort_key, descending = first
+    bound = sort_key(last)
     if bound is None:
-        return rows if descending else [row for row in rows if rank(row) is None]
+        return rows if descending else [row for row in rows if sort_key(row) is None]
     if descending:
-        return [row for row in rows if (key := rank(row)) is not None and key >= bound]
-    return [row for row in rows if (key := rank(row)) is None or key <= bound]
+        return [row for row in rows if (key := sort_key(row)) is not None and key >= bound]
+    return [row for row in rows if (key := sort_key(row)) is None or key <= bound]
 
 
-def _rank(term: Order) -> Callable[[StoredRow], Any]:
+def _sort_key(term: Order) -> Callable[[StoredRow], Any]:
     read = key_getter(term.field.steps)
     if not term.field.many:
         return lambda row: read(row.keys)

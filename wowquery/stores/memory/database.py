@@ -1,4 +1,4 @@
-"""All that a memory store holds."""
+"""The data of an in-memory store: each model's log and generations, and the scans that are reading them."""
 
 import asyncio
 import secrets
@@ -24,19 +24,19 @@ _BATCH = 1024
 
 
 class Scan:
-    """Reads rows in place, and lets other tasks run between batches."""
+    """One query's pass over a table. It reads rows in place, and lets other tasks run between batches."""
 
-    def __init__(self, rows: Iterator[StoredRow], matches: Matcher, run: EvaluationContext) -> None:
-        self.run = run
+    def __init__(self, rows: Iterator[StoredRow], matches: Matcher, context: EvaluationContext) -> None:
+        self.context = context
         self._rows = rows
         self._matches = matches
 
     async def batches(self, wanted: int | None = None) -> AsyncIterator[list[StoredRow]]:
-        """The matches, to the end of the batch that brings them to `wanted`."""
-        matches, run, found = self._matches, self.run, 0
+        """Yield the rows that match, and stop after the batch that brings them to `wanted`."""
+        matches, context, found = self._matches, self.context, 0
         size = _BATCH if wanted is None else min(wanted, _BATCH)
         while (wanted is None or found < wanted) and (rows := list(islice(self._rows, size))):
-            batch = [row for row in rows if matches(row.keys, run)]
+            batch = [row for row in rows if matches(row.keys, context)]
             found += len(batch)
             yield batch
             if len(rows) == _BATCH:
@@ -44,14 +44,14 @@ class Scan:
             size = min(2 * size, _BATCH)
 
     def detach(self) -> None:
-        """Copy what it has yet to read, because a write is about to change it."""
+        """Copy the rows that it has yet to read, because a write is about to change them."""
         self._rows = iter(list(self._rows))
-        if self.run.schema.kind == "events":
-            self.run.snapshots = dict(self.run.snapshots)
+        if self.context.schema.kind == "events":
+            self.context.snapshots = dict(self.context.snapshots)
 
 
 class RunningScans:
-    """Those of one model that are under way."""
+    """The scans of one model that are under way, which a write must not disturb."""
 
     def __init__(self) -> None:
         self.running: WeakSet[Scan] = WeakSet()
@@ -59,6 +59,7 @@ class RunningScans:
         """Matches in an order that no index has, kept for the next keyset page until a write."""
 
     def before_write(self) -> None:
+        """Give each running scan its own copy of the rows, and forget the sorted results."""
         while self.running:
             self.running.pop().detach()
         if self.sorted:
@@ -67,20 +68,24 @@ class RunningScans:
 
 @dataclass
 class MemoryLease:
+    """A right that one holder has until a deadline: to build a generation, or to write to a log."""
+
     holder: str | None = None
     until: float = 0.0
 
-    def admits(self, holder: str) -> bool:
+    def is_free_for(self, holder: str) -> bool:
         return self.holder == holder or time.monotonic() >= self.until
 
     def take(self, holder: str, seconds: float) -> bool:
-        if admitted := self.admits(holder):
+        if free := self.is_free_for(holder):
             self.holder, self.until = holder, time.monotonic() + seconds
-        return admitted
+        return free
 
 
 @dataclass
 class LogData:
+    """One model's commits, with an index for each way in which `Log` reads them."""
+
     head: Head = field(default_factory=Head)
     in_order: list[StoredCommit] = field(default_factory=list)
     by_aggregate: "SortedDict[AggregateKey, list[StoredCommit]]" = field(default_factory=SortedDict)
@@ -92,13 +97,13 @@ class LogData:
 
 @dataclass
 class GenerationData:
-    """One generation."""
+    """One generation's rows, history snapshots, set-aside records and checkpoint."""
 
     table: MemoryTable
     history: "dict[AggregateKey, SortedDict[int, bytes]]" = field(default_factory=dict)
     set_aside: dict[AggregateKey, SetAsideRecord] = field(default_factory=dict)
     checkpoint: Checkpoint = field(default_factory=lambda: Checkpoint(epoch=secrets.randbits(48)))
-    used: float = field(default_factory=time.monotonic)
+    last_used: float = field(default_factory=time.monotonic)
     lease: MemoryLease = field(default_factory=MemoryLease)
 
 
@@ -112,36 +117,41 @@ class ModelData:
     generations: dict[str, GenerationData] = field(default_factory=dict)
     scans: RunningScans = field(default_factory=RunningScans)
 
-    def kept(self, generation_id: str) -> GenerationData:
+    def generation(self, generation_id: str) -> GenerationData:
+        """The generation with this id. Raises `StorageFailed` if it was dropped."""
         try:
             return self.generations[generation_id]
         except KeyError:
             raise StorageFailed(f"generation {generation_id} was dropped: open the plane again") from None
 
-    def apply(self, kept: GenerationData, after: Checkpoint, changes: Changes) -> None:
+    def apply(self, data: GenerationData, after: Checkpoint, changes: Changes) -> None:
+        """Store changes in a generation, and move its checkpoint to `after`."""
         self.scans.before_write()
         for row in changes.rows:
-            kept.table.put(row)
+            data.table.put(row)
         for each in changes.history:
-            kept.history.setdefault(each.key, SortedDict())[each.version] = each.record
+            data.history.setdefault(each.key, SortedDict())[each.version] = each.record
         for record in changes.set_aside:
-            kept.set_aside[record.key] = record
-        kept.checkpoint = after
+            data.set_aside[record.key] = record
+        data.checkpoint = after
 
-    def erase(self, kept: GenerationData, keys: Iterable[AggregateKey], **checkpoint: Any) -> None:
+    def erase(self, data: GenerationData, keys: Iterable[AggregateKey], **checkpoint: Any) -> None:
+        """Remove aggregates from a generation, raise its epoch, and set these members of its checkpoint."""
         self.scans.before_write()
         for key in keys:
-            kept.table.erase(key)
-            kept.history.pop(key, None)
-            kept.set_aside.pop(key, None)
-        kept.checkpoint = replace(kept.checkpoint, epoch=kept.checkpoint.epoch + 1, **checkpoint)
+            data.table.erase(key)
+            data.history.pop(key, None)
+            data.set_aside.pop(key, None)
+        data.checkpoint = replace(data.checkpoint, epoch=data.checkpoint.epoch + 1, **checkpoint)
 
 
 @dataclass
 class MemoryDatabase:
+    """All the data behind one `memory://` URL, which several stores may have open."""
+
     models: defaultdict[str, ModelData] = field(default_factory=lambda: defaultdict(ModelData))
     sequence: int = 0
-    """That of the last write."""
+    """The sequence number of the last write."""
     loop: asyncio.AbstractEventLoop | None = None
-    """That of the stores that have it open."""
-    users: int = 0
+    """The event loop of the stores that have it open."""
+    open_stores: int = 0

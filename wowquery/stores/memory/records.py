@@ -1,7 +1,7 @@
-"""Running statements."""
+"""Queries on the in-memory store: choose an index, then evaluate the statement over its rows."""
 
 from bisect import bisect_left
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from msgspec.structs import astuple
@@ -14,48 +14,49 @@ from wowquery.ir.statements import (
     Order,
     Select,
     Statement,
-    after_position,
 )
 from wowquery.stores.evaluation.conditions import EvaluationContext, matcher
 from wowquery.stores.evaluation.grouping import group_rows
-from wowquery.stores.evaluation.ordering import first_rows
+from wowquery.stores.evaluation.ordering import first_rows, follows
 from wowquery.stores.memory.database import ModelData, Scan
 from wowquery.stores.memory.table import IndexAccess, nested_conjuncts
 from wowquery.stores.roles import Records
 from wowquery.stores.values import Generation, StoredRow, StoreExplanation
 
-_EVERY_QUERY_TESTS = (("tenantId",), ("deleted",))
+_SCOPE_FIELDS = (("tenantId",), ("deleted",))
 
 
 class MemoryRecords(Records):
-    def __init__(self, holding: ModelData, generation: Generation) -> None:
-        self._holding = holding
+    """Runs statements on one generation in memory."""
+
+    def __init__(self, model_data: ModelData, generation: Generation) -> None:
+        self._model_data = model_data
         self._generation = generation
 
-    async def select(self, select: Select, call: Bindings) -> Sequence[bytes]:
-        return await self._execution(call).select(select)
+    async def select(self, select: Select, bindings: Bindings) -> Sequence[bytes]:
+        return await self._execution(bindings).select(select)
 
-    async def count(self, tally: CountStatement, call: Bindings) -> int:
-        execution = self._execution(call)
-        return await _count(execution.scan(tally.where), execution.value(tally.limit))
+    async def count(self, count: CountStatement, bindings: Bindings) -> int:
+        execution = self._execution(bindings)
+        return await _count(execution.scan(count.where), execution.value(count.limit))
 
     async def page(
-        self, select: Select, tally: CountStatement, call: Bindings
+        self, select: Select, count: CountStatement, bindings: Bindings
     ) -> tuple[Sequence[bytes], int]:
-        execution = self._execution(call)
+        execution = self._execution(bindings)
         # Begun before anything is awaited, so that it sees what the select does.
-        counted = execution.scan(tally.where)
-        return await execution.select(select), await _count(counted, execution.value(tally.limit))
+        counted = execution.scan(count.where)
+        return await execution.select(select), await _count(counted, execution.value(count.limit))
 
-    async def group(self, grouping: Grouping, call: Bindings) -> Sequence[Sequence[Any]]:
-        scan = self._execution(call).scan(grouping.where)
-        return await group_rows(scan.batches(), grouping, scan.run)
+    async def group(self, grouping: Grouping, bindings: Bindings) -> Sequence[Sequence[Any]]:
+        scan = self._execution(bindings).scan(grouping.where)
+        return await group_rows(scan.batches(), grouping, scan.context)
 
-    async def explain(self, statement: Statement, call: Bindings) -> StoreExplanation:
-        return self._execution(call).explain(statement)
+    async def explain(self, statement: Statement, bindings: Bindings) -> StoreExplanation:
+        return self._execution(bindings).explain(statement)
 
-    def _execution(self, call: Bindings) -> "_Execution":
-        return _Execution(self._holding, self._generation, call.values)
+    def _execution(self, bindings: Bindings) -> "_Execution":
+        return _Execution(self._model_data, self._generation, bindings.values)
 
 
 async def _count(scan: Scan, limit: int | None) -> int:
@@ -64,55 +65,66 @@ async def _count(scan: Scan, limit: int | None) -> int:
 
 
 class _Execution:
-    def __init__(self, holding: ModelData, generation: Generation, values: Sequence[Any]) -> None:
-        own, snapshots = holding.kept(generation.id), holding.kept((generation.snapshots or generation).id)
-        self._scans = holding.scans
+    """One query's run on a generation's table, with its operands."""
+
+    def __init__(self, model_data: ModelData, generation: Generation, values: Sequence[Any]) -> None:
+        own, snapshots = (
+            model_data.generation(generation.id),
+            model_data.generation((generation.snapshots or generation).id),
+        )
+        self._scans = model_data.scans
         self._generation = generation
         self._table = own.table
-        self._run = EvaluationContext(values, generation.schema, snapshots.table.rows)
-        last = snapshots.checkpoint.position
-        self._last = last if own.checkpoint.position > last else None
-        """The position after which event records are not shown, if there are such."""
+        self._context = EvaluationContext(values, generation.schema, snapshots.table.rows)
+        last_position = snapshots.checkpoint.position
+        self._last_position = last_position if own.checkpoint.position > last_position else None
+        """Set if event records are ahead of their snapshots. Those past it are hidden: see `View.records`."""
 
     def value(self, slot: Slot | None) -> Any:
-        return None if slot is None else self._run.values[slot]
+        return None if slot is None else self._context.values[slot]
 
     def scan(self, where: Condition) -> Scan:
-        return self._begin(where, *self._cheapest(where, (), None))
+        return self._start_scan(where, *self._cheapest_access(where, (), None))
 
     async def select(self, select: Select) -> list[bytes]:
         start, stop = self._window(select)
-        access, spans = self._cheapest(select.where, select.order, stop)
+        access, spans = self._cheapest_access(select.where, select.order, stop)
         if access.ordered:
             if select.after is not None:
-                is_beyond = self._beyond(select.order, select.after)
-                spans = [access.past(span, is_beyond) for span in spans]
-            scan = self._begin(select.where, access, spans)
+                is_later = follows(select.order, select.after, self._context)
+                spans = [access.after(span, is_later) for span in spans]
+            scan = self._start_scan(select.where, access, spans)
             rows = [row async for batch in scan.batches(stop) for row in batch]
         elif select.after is None:
-            rows = await first_rows(self._begin(select.where, access, spans).batches(), select.order, stop)
+            rows = await first_rows(
+                self._start_scan(select.where, access, spans).batches(), select.order, stop
+            )
         else:
             rows = await self._all_sorted(select, access, spans)
-            passed = bisect_left(rows, True, key=self._beyond(select.order, select.after))
+            passed = bisect_left(rows, True, key=follows(select.order, select.after, self._context))
             start, stop = passed + start, None if stop is None else passed + stop
         return [row.record for row in rows[start:stop]]
 
     def explain(self, statement: Statement) -> StoreExplanation:
         order = statement.order if isinstance(statement, Select) else ()
         stop = self._window(statement)[1] if isinstance(statement, Select) else None
-        access, spans = self._cheapest(statement.where, order, stop)
+        access, spans = self._cheapest_access(statement.where, order, stop)
         plan = [f"read at most {_size(spans)} of {len(self._table.rows)} records by {access.index.name}"]
         plan += [] if access.ordered else ["sort the matches"]
         return StoreExplanation(repr(statement), plan, self._lacks_index(statement.where, order))
 
     def _window(self, select: Select) -> tuple[int, int | None]:
+        """The start and the end of the slice that the offset and the limit select."""
         start, limit = self.value(select.offset) or 0, self.value(select.limit)
         return start, None if limit is None else start + limit
 
-    def _cheapest(
+    def _cheapest_access(
         self, where: Condition, order: tuple[Order, ...], wanted: int | None
     ) -> tuple[IndexAccess, list[range]]:
-        choices = [(access, access.spans(self._run.values)) for access in self._table.accesses(where, order)]
+        """The index to read and the spans of it, by the rows that it would read and have to sort."""
+        choices = [
+            (access, access.spans(self._context.values)) for access in self._table.accesses(where, order)
+        ]
         if len(choices) == 1:
             return choices[0]
         most_matches = min(_size(spans) for _, spans in choices)
@@ -125,38 +137,38 @@ class _Execution:
 
         return min(choices, key=cost)
 
-    def _begin(self, where: Condition, access: IndexAccess, spans: Sequence[range]) -> Scan:
-        rows, last = access.rows(spans), self._last
-        rows = rows if last is None else (row for row in rows if row.position <= last)
-        scan = Scan(rows, matcher(where), self._run)
+    def _start_scan(self, where: Condition, access: IndexAccess, spans: Sequence[range]) -> Scan:
+        rows, last_position = access.rows(spans), self._last_position
+        rows = rows if last_position is None else (row for row in rows if row.position <= last_position)
+        scan = Scan(rows, matcher(where), self._context)
         self._scans.running.add(scan)
         return scan
-
-    def _beyond(self, order: Sequence[Order], after: Sequence[Slot | None]) -> Callable[[StoredRow], bool]:
-        matches = matcher(after_position(order, after))
-        return lambda row: matches(row.keys, self._run)
 
     async def _all_sorted(
         self, select: Select, access: IndexAccess, spans: Sequence[range]
     ) -> list[StoredRow]:
+        """Every match in order. It is cached, so that a cursor does not sort again for each page."""
         operands = tuple(map(self.value, _slots(select.where)))
         key = self._generation, select.where, operands, select.order
         rows = self._scans.sorted.get(key)
         if rows is None:
-            scan = self._begin(select.where, access, spans)
+            scan = self._start_scan(select.where, access, spans)
             rows = await first_rows(scan.batches(), select.order, None)
             if scan in self._scans.running:
                 self._scans.sorted[key] = rows
         return rows
 
     def _lacks_index(self, where: Condition, order: tuple[Order, ...]) -> bool:
-        """Judged by the shape alone, so that a small table gives the verdict that a large one would."""
+        """Whether the statement would read or sort all of a tenant's rows.
+
+        It is judged by the statement alone, so that a small table gives the verdict that a large one would.
+        """
         by_key, *others = self._table.accesses(where, order)
         if by_key.depth > 1 or others:
             return False
         tests = (part for _, part in nested_conjuncts(where))
-        plain = all(isinstance(part, Compare) and part.field.steps in _EVERY_QUERY_TESTS for part in tests)
-        return not (plain and by_key.ordered)
+        only_scope = all(isinstance(part, Compare) and part.field.steps in _SCOPE_FIELDS for part in tests)
+        return not (only_scope and by_key.ordered)
 
 
 def _size(spans: Sequence[range]) -> int:
@@ -164,6 +176,7 @@ def _size(spans: Sequence[range]) -> int:
 
 
 def _slots(part: object) -> Iterator[Slot]:
+    """The slots of a condition's operands."""
     if isinstance(part, Node):
         if (slot := getattr(part, "slot", None)) is not None:
             yield slot

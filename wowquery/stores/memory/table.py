@@ -1,4 +1,4 @@
-"""One kind of record, by key and by each index."""
+"""The in-memory store's table of rows, its sorted indexes, and the ways in which a query can read them."""
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -25,7 +25,9 @@ IndexColumn: TypeAlias = tuple[str | int, ...]
 
 
 @total_ordering
-class _Extreme:
+class _Sentinel:
+    """An index key that sorts before every other, or after every other."""
+
     def __init__(self, least: bool) -> None:
         self._least = least
 
@@ -33,12 +35,16 @@ class _Extreme:
         return self._least and other is not self
 
 
-NULL: Final = _Extreme(least=True)
-GREATEST: Final = _Extreme(least=False)
+NULL: Final = _Sentinel(least=True)
+GREATEST: Final = _Sentinel(least=False)
 
 
 class SortedIndex:
-    """An entry is a row's value in each column, then the row. A column over a list gives one per element."""
+    """A table's rows, sorted by some columns.
+
+    An entry is a row's key in each column, then the row. A column over a list gives an entry for each
+    element.
+    """
 
     def __init__(self, columns: tuple[IndexColumn, ...], rows: Iterable[StoredRow]) -> None:
         self.columns = columns
@@ -81,7 +87,10 @@ def _values(keys: Any, column: IndexColumn) -> set[Any]:
 
 
 def index_columns(schema: Schema, paths: Sequence[str]) -> tuple[IndexColumn, ...]:
-    """The tenant, the paths and the key. A path that leads to no one kind of scalar cannot be ordered."""
+    """The columns of a declared index: the tenant, its paths, then the record's key.
+
+    A path that does not lead to one kind of scalar cannot be ordered, and is left out.
+    """
     columns = (_column(schema.root, path.split(".")) for path in (schema.key[0], *paths, *schema.key))
     return tuple(dict.fromkeys(column for column in columns if column is not None))
 
@@ -107,34 +116,36 @@ Bounds: TypeAlias = Mapping[str, Slot]
 
 @dataclass(frozen=True)
 class IndexAccess:
-    """One way to read an index, for any values of a call."""
+    """One way to read an index for a statement, whatever its operands are."""
 
     index: SortedIndex
-    pins: Sequence[_Equality]
-    """What fixes each of the leading columns. At most one is an `In`."""
+    equalities: Sequence[_Equality]
+    """The condition that fixes each of the leading columns. At most one is an `In`."""
     bounds: Bounds
-    """On the column after those, by comparison."""
+    """The slots of the range on the column after those, by comparison."""
     ordered: bool
+    """Whether it gives the rows in the statement's order."""
     backwards: bool
 
     @property
     def depth(self) -> int:
         """How many columns it narrows."""
-        return len(self.pins) + bool(self.bounds)
+        return len(self.equalities) + bool(self.bounds)
 
     def spans(self, values: Sequence[Any]) -> list[range]:
+        """The ranges of the index that hold the matches, for these operands."""
         lower, upper = self._limits(values)
-        prefixes = product(*(_equal_values(pin, values) for pin in self.pins))
+        prefixes = product(*(_equal_values(equality, values) for equality in self.equalities))
         return [self.index.span(prefix + lower, prefix + upper) for prefix in prefixes]
 
-    def past(self, span: range, is_beyond: Callable[[StoredRow], bool]) -> range:
-        """The part of a span that a keyset position has not reached. The access is ordered."""
-        turn = bisect_left(span, True, key=lambda at: is_beyond(self.index.row_at(at)) != self.backwards)
-        return span[:turn] if self.backwards else span[turn:]
+    def after(self, span: range, is_later: Callable[[StoredRow], bool]) -> range:
+        """The part of a span that comes after a cursor. The access must be `ordered`."""
+        boundary = bisect_left(span, True, key=lambda at: is_later(self.index.row_at(at)) != self.backwards)
+        return span[:boundary] if self.backwards else span[boundary:]
 
     def rows(self, spans: Sequence[range]) -> Iterator[StoredRow]:
-        in_turn = reversed(spans) if self.backwards else spans
-        return chain.from_iterable(self.index.rows(span, self.backwards) for span in in_turn)
+        in_order = reversed(spans) if self.backwards else spans
+        return chain.from_iterable(self.index.rows(span, self.backwards) for span in in_order)
 
     def _limits(self, values: Sequence[Any]) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
         lower: tuple[Any, ...] = (NULL, GREATEST) if self.bounds else ()
@@ -148,22 +159,30 @@ class IndexAccess:
         return lower, upper
 
 
-def _equal_values(pin: _Equality, values: Sequence[Any]) -> Sequence[Any]:
-    if isinstance(pin, In):
-        return sorted(set(values[pin.slot]))
-    return [NULL if isinstance(pin, IsNull) else values[pin.slot]]
+def _equal_values(equality: _Equality, values: Sequence[Any]) -> Sequence[Any]:
+    if isinstance(equality, In):
+        return sorted(set(values[equality.slot]))
+    return [NULL if isinstance(equality, IsNull) else values[equality.slot]]
 
 
 def access_to(index: SortedIndex, where: Condition, order: Sequence[Order]) -> IndexAccess | None:
-    """`None` if the index would give a row twice or not at all, as one over a list does unless pinned."""
-    pins, bounds = _constraints(where)
+    """How a statement can read an index.
+
+    It is `None` if the index would give a row twice or not at all, as one over a list does unless an equality
+    fixes the element.
+    """
+    equalities, bounds = _constraints(where)
     leading: list[_Equality] = []
     for column in index.columns:
-        pin = pins.get(column)
-        if pin is None or (isinstance(pin, In) and any(isinstance(other, In) for other in leading)):
+        equality = equalities.get(column)
+        if equality is None or (isinstance(equality, In) and any(isinstance(other, In) for other in leading)):
             break
-        leading.append(pin)
-    fixed = {column for column, pin in zip(index.columns, leading, strict=False) if not isinstance(pin, In)}
+        leading.append(equality)
+    fixed = {
+        column
+        for column, equality in zip(index.columns, leading, strict=False)
+        if not isinstance(equality, In)
+    }
     free = [column for column in index.columns if column not in fixed]
     if any(EACH in column for column in free):
         return None
@@ -176,7 +195,7 @@ def access_to(index: SortedIndex, where: Condition, order: Sequence[Order]) -> I
 
 @lru_cache(maxsize=1024)
 def _constraints(where: Condition) -> tuple[Mapping[IndexColumn, _Equality], Mapping[IndexColumn, Bounds]]:
-    pins: dict[IndexColumn, _Equality] = {}
+    equalities: dict[IndexColumn, _Equality] = {}
     bounds: dict[IndexColumn, dict[str, Slot]] = {}
     for prefix, part in nested_conjuncts(where):
         if not isinstance(part, _Equality):
@@ -184,15 +203,15 @@ def _constraints(where: Condition) -> tuple[Mapping[IndexColumn, _Equality], Map
         column = prefix + subscripts(part.field.steps)
         if isinstance(part, Compare) and part.comparison != "eq":
             bounds.setdefault(column, {})[part.comparison] = part.slot
-        elif column not in pins or isinstance(part, Compare):
-            pins[column] = part
-    return pins, bounds
+        elif column not in equalities or isinstance(part, Compare):
+            equalities[column] = part
+    return equalities, bounds
 
 
 def nested_conjuncts(
     condition: Condition, prefix: IndexColumn = ()
 ) -> Iterator[tuple[IndexColumn, Condition]]:
-    """What every match meets, each part with the way to the element that it is about."""
+    """The conditions that every match meets, each with the steps to the list element that it is about."""
     match condition:
         case AllOf(parts):
             for part in parts:
@@ -205,6 +224,8 @@ def nested_conjuncts(
 
 
 class MemoryTable:
+    """One generation's rows, by key and in each index."""
+
     def __init__(self, schema: Schema) -> None:
         self.rows: dict[Any, StoredRow] = {}
         self.primary = SortedIndex(index_columns(schema, ()), ())
@@ -212,7 +233,7 @@ class MemoryTable:
         self._indexes = {self.primary.columns: self.primary}
         self._accesses: LRUCache[tuple[Condition, tuple[Order, ...]], list[IndexAccess]] = LRUCache(1024)
 
-    def declare(self, schema: Schema) -> None:
+    def add_indexes(self, schema: Schema) -> None:
         """Add the schema's indexes. Others stay, because other code may be using them."""
         for columns in (index_columns(schema, paths) for paths in schema.indexes):
             if columns not in self._indexes:

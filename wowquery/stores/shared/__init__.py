@@ -1,1 +1,5 @@
-"""What stores on servers share: stored names, key documents, words, and what their indexes answer."""
+"""Code that the built-in store plugins have in common.
+
+`encoding` spells names, decimals and words for a server, `keys` turns a record's keys into a document or
+bytes, `indexes` says what an index can answer, and `owners` speeds up queries that are scoped to an owner.
+"""

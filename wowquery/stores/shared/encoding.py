@@ -1,24 +1,24 @@
-"""Names that any server can hold."""
+"""How stores spell names, decimals and searchable words, so that any server compares them rightly."""
 
 import re
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
-from functools import cache, lru_cache
+from functools import lru_cache
 from hashlib import blake2b
-from typing import Any, TypeAlias
-
-from wowquery.ir.conditions import Step
-from wowquery.model.schema.shapes import Either, ListOf, MapOf, Object, Scalar, Shape, ValueType
 
 _PLAIN_NAME = re.compile("[A-Za-z0-9_]+")
 
 
 def short_digest(*parts: object) -> str:
+    """Ten hex digits that stand for these values in the name of a table, an index or a token."""
     return blake2b(repr(parts).encode(), digest_size=5).hexdigest()
 
 
 def safe_name(name: str) -> str:
-    """Servers' paths cannot spell every name, and users' text is never written into a statement."""
+    """A field's name as a server's path can spell it: as it is if it is plain, and else in hex.
+
+    So users' text is never written into a statement.
+    """
     return name if _PLAIN_NAME.fullmatch(name) else "-" + name.encode(errors="surrogatepass").hex()
 
 
@@ -28,13 +28,15 @@ _COMPLEMENT = str.maketrans("0123456789", "9876543210")
 
 
 def decimal_digits(value: Decimal | int) -> tuple[str, int]:
-    """Its digits with no zero at either end, and the exponent of the first."""
+    """A number's digits with no zero at either end, and the exponent of the first."""
     value = value if type(value) is Decimal else Decimal(value)
     return str(value).upper().partition("E")[0].replace(".", "").strip("-0"), value.adjusted()
 
 
 def sortable_decimal(value: Decimal | int, parts: tuple[str, int] | None = None) -> str:
-    """`parts` are its `decimal_digits`, for a caller who has them."""
+    """A number as text that sorts as the number does. `parts` are its `decimal_digits`, if the caller has
+    them.
+    """
     if not value:
         return "1"
     digits, exponent = parts or decimal_digits(value)
@@ -43,6 +45,7 @@ def sortable_decimal(value: Decimal | int, parts: tuple[str, int] | None = None)
 
 
 def decimal_from_sortable(text: str) -> Decimal:
+    """The number that `sortable_decimal` was given."""
     if text == "1":
         return Decimal(0)
     sign, body = ("-", text[1:-1].translate(_COMPLEMENT)) if text[0] == "0" else ("", text[1:-1])
@@ -56,13 +59,16 @@ _LONGEST_WORD = 100
 
 
 def record_tokens(passages: Mapping[str, Sequence[str]]) -> str | None:
-    """With a space on both sides of each token, and a break that keeps phrases inside one passage."""
+    """A record's searchable words as one text for a full-text index, each tagged with its field.
+
+    There is a space on both sides of each token, and a break that keeps a phrase inside one passage.
+    """
     runs = [_tokens(path, passage.split(" ")) for path, each in passages.items() for passage in each]
     return f" {f' {_BREAK} '.join(runs)} " if runs else None
 
 
 def search_tokens(paths: Sequence[str], words: Sequence[str], *, phrase: bool) -> list[list[str]]:
-    """Runs of tokens. A record matches if, of each list, it holds one."""
+    """What a `Search` looks for in `record_tokens`. A record matches if it holds one text of each list."""
     runs = [words] if phrase else [[word] for word in dict.fromkeys(words)]
     return [[_tokens(path, run) for path in paths] for run in runs]
 
@@ -79,90 +85,3 @@ def _tag(path: str) -> str:
 
 def _hashed(word: str) -> str:
     return _BREAK + blake2b(word.encode(), digest_size=16).hexdigest()
-
-
-Convert: TypeAlias = Callable[[Any], Any]
-Steps: TypeAlias = tuple[Step, ...]
-
-
-def unchanged(value: Any) -> Any:
-    return value
-
-
-def members_of(shape: Object | Either) -> Mapping[str, Shape]:
-    return shape.members if isinstance(shape, Object) else shape.options
-
-
-class DocumentMaker:
-    """Makes the functions that turn a record's keys into its key document."""
-
-    def __init__(self, forms: Mapping[ValueType, Convert], columns: Collection[Steps]) -> None:
-        self._forms = forms
-        self._columns = columns
-        self._whole = cache(self._make_whole)
-
-    def remainder(self, shape: Object | Either, steps: Steps = ()) -> Convert:
-        """All that the columns do not tell of an object, which includes that it is there."""
-        parts: list[tuple[str, str, Convert, bool]] = []
-        for name, member in members_of(shape).items():
-            convert = self._member(member, (*steps, name))
-            if convert is not None:
-                parts.append((name, safe_name(name), convert, member.optional))
-
-        def remainder(keys: Mapping[str, Any]) -> dict[str, Any]:
-            document = {}
-            for name, stored, convert, optional in parts:
-                if (key := keys.get(name)) is not None:
-                    document[stored] = convert(key)
-                elif optional and name in keys:
-                    document[stored] = None
-            return document
-
-        return remainder
-
-    def _member(self, shape: Shape, steps: Steps) -> Convert | None:
-        if steps in self._columns:
-            return _present if shape.optional else None
-        if isinstance(shape, Either) or (isinstance(shape, Object) and not shape.recursive):
-            return self.remainder(shape, steps)
-        return self._whole(shape)
-
-    def _make_whole(self, shape: Shape) -> Convert:
-        match shape:
-            case Scalar(type_):
-                return self._forms.get(type_, unchanged)
-            case Object(recursive=True):
-                later = cache(lambda: self._object(shape))
-                return lambda keys: later()(keys)
-            case Object() | Either():
-                return self._object(shape)
-            case ListOf(element) if (each := self._whole(element)) is not unchanged:
-                return lambda keys: [None if key is None else each(key) for key in keys]
-            case MapOf(value):
-                entry = self._whole(value)
-                return lambda keys: {
-                    safe_name(k): None if key is None else entry(key) for k, key in keys.items()
-                }
-            case _:
-                return unchanged
-
-    def _object(self, shape: Object | Either) -> Convert:
-        members = {name: self._whole(member) for name, member in members_of(shape).items()}
-        converted = [(name, member) for name, member in members.items() if member is not unchanged]
-        renamed = [(name, safe_name(name)) for name in members if safe_name(name) != name]
-
-        def convert(keys: Mapping[str, Any]) -> dict[str, Any]:
-            document = {**keys}
-            for name, member in converted:
-                if (key := keys.get(name)) is not None:
-                    document[name] = member(key)
-            for name, stored in renamed:
-                if name in keys:
-                    document[stored] = document.pop(name)
-            return document
-
-        return convert if converted or renamed else unchanged
-
-
-def _present(key: object) -> dict[str, Any]:
-    return {}

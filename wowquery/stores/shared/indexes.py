@@ -1,4 +1,6 @@
-"""Which parts of a statement a store's indexes can answer."""
+"""Works out which parts of a statement a store's indexes can answer, to choose a query's form and to explain
+it.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import takewhile
@@ -19,16 +21,17 @@ from wowquery.ir.conditions import (
 )
 from wowquery.ir.statements import Grouping, Order, Select, Statement
 from wowquery.model.schema.shapes import Either, ListOf, MapOf, Object, Scalar, Shape
-from wowquery.stores.shared.encoding import Steps
+from wowquery.stores.shared.keys import Steps
 
 _SCOPE = {("tenantId",), ("deleted",)}
 
 
 class IndexedRecords(Protocol):
-    """One kind of record, with its indexes."""
+    """What these functions need to know of a store's table or collection: its key and its indexes."""
 
     @property
-    def key(self) -> Sequence[Field]: ...
+    def key(self) -> Sequence[Field]:
+        """The fields that identify a record."""
 
     @property
     def tenant(self) -> Field | None:
@@ -40,13 +43,14 @@ class IndexedRecords(Protocol):
 
     @property
     def snapshots(self) -> "IndexedRecords":
-        """What `SnapshotMatches` joins."""
+        """For event records: the snapshots that `SnapshotMatches` joins."""
 
     def candidates(self, condition: Condition) -> object:
         """`None` unless an index of lists or maps can find what this condition matches."""
 
 
 def conjuncts(condition: Condition) -> Iterator[Condition]:
+    """The parts of a condition that must all hold, with nested `AllOf`s flattened."""
     if isinstance(condition, AllOf):
         for part in condition.parts:
             yield from conjuncts(part)
@@ -55,7 +59,7 @@ def conjuncts(condition: Condition) -> Iterator[Condition]:
 
 
 def equalities(condition: Condition) -> dict[Steps, int]:
-    """The fields that can have only one value, and its slot."""
+    """The fields that a condition holds to one value, each as its steps, with the slot of that value."""
     return {
         part.field.steps: part.slot
         for part in conjuncts(condition)
@@ -63,16 +67,16 @@ def equalities(condition: Condition) -> dict[Steps, int]:
     }
 
 
-def uses_lookup_index(relation: IndexedRecords, condition: Condition) -> bool:
-    """Whether an index of words, lists or maps names the rows."""
+def uses_lookup_index(records: IndexedRecords, condition: Condition) -> bool:
+    """Whether an index of words, lists or maps can find the condition's matches."""
     return any(
-        isinstance(part, Search) or relation.candidates(part) is not None for part in conjuncts(condition)
+        isinstance(part, Search) or records.candidates(part) is not None for part in conjuncts(condition)
     )
 
 
-def uses_index_range(relation: IndexedRecords, condition: Condition) -> bool:
+def uses_index_range(records: IndexedRecords, condition: Condition) -> bool:
     """Whether an ordered index leaves only some of a tenant's rows to read."""
-    leading = {index[0] for index in relation.indexes if index}
+    leading = {index[0] for index in records.indexes if index}
 
     def narrows(part: Condition) -> bool:
         match part:
@@ -83,7 +87,7 @@ def uses_index_range(relation: IndexedRecords, condition: Condition) -> bool:
             case AllOf(parts):
                 return any(map(narrows, parts))
             case SnapshotMatches(inner):
-                return uses_index_range(relation.snapshots, inner)
+                return uses_index_range(records.snapshots, inner)
             case _:
                 return False
 
@@ -91,32 +95,33 @@ def uses_index_range(relation: IndexedRecords, condition: Condition) -> bool:
 
 
 def ordering_indexes(
-    relation: IndexedRecords, where: Condition, order: Sequence[Order]
+    records: IndexedRecords, where: Condition, order: Sequence[Order]
 ) -> Iterator[Sequence[Steps]]:
-    """Of each index that gives a tenant's matches by the first field that varies, the fields up to that."""
-    fixed = {*equalities(where), *([relation.tenant.steps] if relation.tenant else [])}
+    """The indexes that give a tenant's matches in order, each as its fields up to the first that varies."""
+    fixed = {*equalities(where), *([records.tenant.steps] if records.tenant else [])}
     first = next((term.field.steps for term in order if term.field.steps not in fixed), None)
     if first is None:
         yield list(fixed)
-    for index in relation.indexes:
+    for index in records.indexes:
         leading = list(takewhile(fixed.__contains__, index))
         if list(index[len(leading) : len(leading) + 1]) == [first]:
             yield index[: len(leading) + 1]
 
 
-def in_index_order(relation: IndexedRecords, where: Condition, order: Sequence[Order]) -> bool:
-    return any(True for _ in ordering_indexes(relation, where, order))
+def in_index_order(records: IndexedRecords, where: Condition, order: Sequence[Order]) -> bool:
+    """Whether an index gives the matches in this order, at least by its first field that varies."""
+    return any(True for _ in ordering_indexes(records, where, order))
 
 
-def needs_full_scan(relation: IndexedRecords, statement: Statement) -> bool:
-    """Whether it reads or sorts all of a tenant's records, for want of an index."""
+def needs_full_scan(records: IndexedRecords, statement: Statement) -> bool:
+    """Whether a statement reads or sorts all of a tenant's records, for want of an index."""
     where = statement.where
-    if uses_index_range(relation, where) or uses_lookup_index(relation, where):
+    if uses_index_range(records, where) or uses_lookup_index(records, where):
         return False
     filtered = any(not _is_scope(part) for part in conjuncts(where))
     if isinstance(statement, Select) and statement.order:
-        by_key = statement.order[0].field.steps in {field.steps for field in relation.key}
-        return not in_index_order(relation, where, statement.order) or (filtered and by_key)
+        by_key = statement.order[0].field.steps in {field.steps for field in records.key}
+        return not in_index_order(records, where, statement.order) or (filtered and by_key)
     return filtered or isinstance(statement, Grouping)
 
 
@@ -127,7 +132,11 @@ def _is_scope(condition: Condition) -> bool:
 
 
 def resolve_index(shape: Shape, path: str) -> tuple[Steps, Steps, Field | None]:
-    """A path's steps up to its first list, its steps without lists, and its field if it is one scalar."""
+    """Resolve a declared index's path.
+
+    Returns its steps up to its first list, its steps without list positions, and its field if it is one
+    scalar.
+    """
     segments = path.split(".")
     steps: Steps = ()
     root: Steps | None = None
@@ -151,6 +160,7 @@ def resolve_index(shape: Shape, path: str) -> tuple[Steps, Steps, Field | None]:
 
 
 def without_positions(steps: Steps) -> Steps:
+    """The steps, without those to a position in a list."""
     return tuple(step for step in steps if not isinstance(step, int))
 
 

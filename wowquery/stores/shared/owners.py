@@ -1,4 +1,4 @@
-"""Finds the few aggregates that a caller's scope leaves, for stores whose planner would scan the tenant."""
+"""Speeds up queries that are scoped to an owner, on servers whose planner would scan the whole tenant."""
 
 from collections.abc import Sequence
 from typing import Any, TypeVar
@@ -33,10 +33,11 @@ _TENANT, _OWNER, _SPACE = ("tenantId",), ("ownerId",), ("spaceId",)
 
 
 class OwnerLookups(Records):
-    """`Records` that first ask the index of owners how to run a statement.
+    """A wrapper of `Records` that first looks up the caller's few aggregates, and then queries those by id.
 
-    The scope stays in the statement, so a write between the two steps never reveals a record.
-    They do so for "its own or nobody's", and with `slow_joins` for any owner or space of events.
+    It does so when the scope is "the caller's own or nobody's", and with `slow_joins` for any owner or space
+    of event records. The scope stays in the statement, so a write between the two steps never reveals a
+    record.
     """
 
     def __init__(self, records: Records, snapshots: Records, *, slow_joins: bool) -> None:
@@ -45,68 +46,79 @@ class OwnerLookups(Records):
         self._snapshots = snapshots
         self._slow_joins = slow_joins
 
-    async def select(self, select: Select, call: Bindings) -> Sequence[bytes]:
-        if test := self._slow_test(select.where):
-            select, call = await self._narrowed(select, test, call)
-        return await self._records.select(select, call)
+    async def select(self, select: Select, bindings: Bindings) -> Sequence[bytes]:
+        if test := self._owner_test(select.where):
+            select, bindings = await self._narrowed(select, test, bindings)
+        return await self._records.select(select, bindings)
 
-    async def count(self, tally: CountStatement, call: Bindings) -> int:
-        if test := self._slow_test(tally.where):
-            tally, call = await self._narrowed(tally, test, call)
-        return await self._records.count(tally, call)
+    async def count(self, count: CountStatement, bindings: Bindings) -> int:
+        if test := self._owner_test(count.where):
+            count, bindings = await self._narrowed(count, test, bindings)
+        return await self._records.count(count, bindings)
 
     async def page(
-        self, select: Select, tally: CountStatement, call: Bindings
+        self, select: Select, count: CountStatement, bindings: Bindings
     ) -> tuple[Sequence[bytes], int]:
-        if select.where == tally.where and (test := self._slow_test(select.where)):
-            select, call = await self._narrowed(select, test, call)
-            tally = CountStatement(select.where, tally.limit)
-        return await self._records.page(select, tally, call)
+        if select.where == count.where and (test := self._owner_test(select.where)):
+            select, bindings = await self._narrowed(select, test, bindings)
+            count = CountStatement(select.where, count.limit)
+        return await self._records.page(select, count, bindings)
 
-    async def group(self, grouping: Grouping, call: Bindings) -> Sequence[Sequence[Any]]:
-        if test := self._slow_test(grouping.where):
-            grouping, call = await self._narrowed(grouping, test, call)
-        return await self._records.group(grouping, call)
+    async def group(self, grouping: Grouping, bindings: Bindings) -> Sequence[Sequence[Any]]:
+        if test := self._owner_test(grouping.where):
+            grouping, bindings = await self._narrowed(grouping, test, bindings)
+        return await self._records.group(grouping, bindings)
 
-    async def explain(self, statement: Statement, call: Bindings) -> StoreExplanation:
-        return await self._records.explain(statement, call)
+    async def explain(self, statement: Statement, bindings: Bindings) -> StoreExplanation:
+        return await self._records.explain(statement, bindings)
 
-    def _slow_test(self, where: Condition) -> Condition | None:
+    def _owner_test(self, where: Condition) -> Condition | None:
+        """The part of a condition that is worth a lookup, if it has one."""
         for part in where.parts if type(where) is AllOf else ():
             if type(part) is SnapshotMatches:
                 for test in reversed([*conjuncts(part.condition)]):
-                    if _is_own_or_unowned(test) or (self._slow_joins and _names(test, _OWNER, _SPACE)):
+                    if _is_own_or_unowned(test) or (
+                        self._slow_joins and _is_equality_on(test, _OWNER, _SPACE)
+                    ):
                         return test
             # In an event's record the owner is the commit's, which the snapshots know nothing of.
             elif self._records is self._snapshots and type(part) is AnyOf and _is_own_or_unowned(part):
                 return part
         return None
 
-    async def _narrowed(self, statement: S, test: Condition, call: Bindings) -> tuple[S, Bindings]:
+    async def _narrowed(self, statement: S, test: Condition, bindings: Bindings) -> tuple[S, Bindings]:
+        """An equivalent statement that names the aggregates which meet `test`, or scans if they are many."""
         where, parts = statement.where, list(conjuncts(statement.where))
-        tenants: list[Condition] = [part for part in parts if _names(part, _TENANT)]
+        tenants: list[Condition] = [part for part in parts if _is_equality_on(part, _TENANT)]
         cases = test.parts if isinstance(test, AnyOf) else (test,)
         # It means the same, and no compiler takes it for a range of an index.
         scanned: Condition = _replaced(where, test, Not(AllOf(tuple(map(Not, cases)))))
-        if not tenants or any(_names(part, _ID.steps) for part in parts):
-            return structs.replace(statement, where=scanned), call
-        slot, probe = len(call.values), structs.replace(call, values=[*call.values, MAX_LOOKED_UP])
+        if not tenants or any(_is_equality_on(part, _ID.steps) for part in parts):
+            return structs.replace(statement, where=scanned), bindings
+        slot, probe = (
+            len(bindings.values),
+            structs.replace(bindings, values=[*bindings.values, MAX_LOOKED_UP]),
+        )
         found, total = [], 0
         for case in reversed(cases):
-            if count := await self._snapshots.count(CountStatement(AllOf((*tenants, case)), slot), probe):
+            if matches := await self._snapshots.count(CountStatement(AllOf((*tenants, case)), slot), probe):
                 found.append(case)
-            if (total := total + count) >= MAX_LOOKED_UP:
-                return structs.replace(statement, where=scanned), call
+            if (total := total + matches) >= MAX_LOOKED_UP:
+                return structs.replace(statement, where=scanned), bindings
         if len(found) == 1 and isinstance(found[0], Compare) and not self._slow_joins:
-            return structs.replace(statement, where=_replaced(where, test, found[0])), call
+            return structs.replace(statement, where=_replaced(where, test, found[0])), bindings
         # The unowned first, so that one which the caller comes to own meanwhile is in one list or both.
-        ids = tuple({id for case in reversed(cases) for id in await self._ids(AllOf((*tenants, case)), call)})
+        ids = tuple(
+            {id for case in reversed(cases) for id in await self._ids(AllOf((*tenants, case)), bindings)}
+        )
         narrowed = AllOf((*conjuncts(scanned), In(_ID, slot))) if ids else NEVER
-        return structs.replace(statement, where=narrowed), structs.replace(call, values=[*call.values, ids])
+        return structs.replace(statement, where=narrowed), structs.replace(
+            bindings, values=[*bindings.values, ids]
+        )
 
-    async def _ids(self, where: Condition, call: Bindings) -> list[str]:
+    async def _ids(self, where: Condition, bindings: Bindings) -> list[str]:
         grouping = Grouping(where, (), (Terms(Value(_ID)),), (Measure("count"),))
-        return [id for id, _ in await self._snapshots.group(grouping, call)]
+        return [id for id, _ in await self._snapshots.group(grouping, bindings)]
 
 
 def _is_own_or_unowned(test: Condition) -> bool:
@@ -117,8 +129,8 @@ def _is_own_or_unowned(test: Condition) -> bool:
             return False
 
 
-def _names(part: Condition, *fields: object) -> bool:
-    """Whether it holds one of the fields to given values."""
+def _is_equality_on(part: Condition, *fields: object) -> bool:
+    """Whether a condition holds one of these fields to given values."""
     match part:
         case Compare(field, "eq") | In(field):
             return field.steps in fields

@@ -1,4 +1,9 @@
-"""The conformance kit: the answers that every store must give."""
+"""The conformance kit: pytest tests of the answers that every store must give.
+
+`contracts` has the classes that a plugin's tests extend, and `cases` their tests. Those run on a `harness`,
+with the models of `specimens` and `orders`, the rows of `dataset_rows`, and random queries from `generators`.
+`tables` and `stored` shorten them.
+"""
 
 try:
     import hypothesis  # noqa: F401

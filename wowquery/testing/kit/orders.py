@@ -1,4 +1,4 @@
-"""A small model, for the cases that are about commits and not about values."""
+"""A small model of orders, for the tests that are about commits and not about values."""
 
 from dataclasses import dataclass, replace
 from typing import Annotated, Any
@@ -8,6 +8,8 @@ from wowquery import DELETED, AggregateType, Index
 
 @dataclass(frozen=True)
 class Order:
+    """The state."""
+
     status: Annotated[str, Index(then=["state.total"])]
     total: int
     note: str | None = None
@@ -15,31 +17,38 @@ class Order:
 
 @dataclass(frozen=True)
 class Placed:
+    """Starts an order."""
+
     total: int
     note: str | None = None
 
 
 @dataclass(frozen=True)
 class Added:
+    """Raises the total."""
+
     amount: int
 
 
 @dataclass(frozen=True)
-class Paid: ...
+class Paid:
+    """Changes the status."""
 
 
 @dataclass(frozen=True)
-class Cancelled: ...
+class Cancelled:
+    """Deletes the order."""
 
 
 @dataclass(frozen=True)
-class Botched:
-    """`evolve` raises for it, or else forgets to return."""
+class Broken:
+    """An event for which `evolve` raises, or else forgets to return."""
 
-    loudly: bool
+    raises: bool
 
 
 def evolve(order: Any, event: object) -> Any:
+    """The state after an event."""
     match event:
         case Placed(total, note):
             return Order("OPEN", total, note)
@@ -49,14 +58,14 @@ def evolve(order: Any, event: object) -> Any:
             return replace(order, status="PAID")
         case Cancelled():
             return DELETED
-        case Botched(loudly=True):
-            raise ValueError("botched")
+        case Broken(raises=True):
+            raise ValueError("broken")
     return None
 
 
 def order_type(**changes: Any) -> AggregateType[Any]:
-    """The model, as another version of the code has it."""
-    declared = {"state": Order, "events": [Placed, Added, Paid, Cancelled, Botched], "evolve": evolve}
+    """The model with some of its declaration changed, as another version of the code would have it."""
+    declared = {"state": Order, "events": [Placed, Added, Paid, Cancelled, Broken], "evolve": evolve}
     return AggregateType("kit.order", **{**declared, **changes})
 
 

@@ -1,4 +1,4 @@
-"""A model whose state holds every kind of value in every kind of place."""
+"""The model for tests of queries. Its state, a `Specimen`, has every type of value in every kind of place."""
 
 from dataclasses import dataclass, field
 from datetime import date, datetime, time, timedelta
@@ -11,7 +11,7 @@ from wowquery import DELETED, AggregateType, Epoch, Index, Text
 
 
 class Colour(Enum):
-    """Its values and its names are in different orders."""
+    """An enum whose values and names are in different orders."""
 
     RED = "a-red"
     GREEN = "b-green"
@@ -20,6 +20,8 @@ class Colour(Enum):
 
 @dataclass(frozen=True, kw_only=True)
 class Scalars:
+    """A field of each scalar type."""
+
     text: str | None = None
     number: int | None = None
     divisor: int | None = None
@@ -37,7 +39,9 @@ class Scalars:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Line(Scalars):
+class SpecimenLine(Scalars):
+    """An element of a list, with lists of its own."""
+
     tags: list[str] | None = None
     parts: list[Scalars] = field(default_factory=list)
     note: Annotated[str, Text()] | None = None
@@ -45,18 +49,24 @@ class Line(Scalars):
 
 @dataclass(frozen=True, kw_only=True)
 class Card:
+    """One class of a tagged union."""
+
     kind: Literal["card"] = "card"
     number: int | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
 class Cash:
+    """The other class of that union."""
+
     kind: Literal["cash"] = "cash"
     amount: Decimal | None = None
 
 
 @dataclass(frozen=True)
 class Tree:
+    """A recursive type."""
+
     name: str
     parent: "Tree | None" = None
     children: "list[Tree]" = field(default_factory=list)
@@ -64,11 +74,13 @@ class Tree:
 
 @dataclass(frozen=True, kw_only=True)
 class Specimen(Scalars):
+    """The state: scalars, and objects, maps, lists and unions of them."""
+
     status: Annotated[str, Index(then=["state.amount"])] = "NEW"
     inner: Scalars | None = None
     named: dict[str, Scalars] = field(default_factory=dict)
     labels: dict[str, str | None] | None = None
-    lines: list[Line] | None = None
+    lines: list[SpecimenLine] | None = None
     tags: list[str] | None = None
     numbers: list[int | None] | None = None
     amounts: list[Decimal] | None = None
@@ -82,11 +94,14 @@ class Specimen(Scalars):
 
 @dataclass(frozen=True)
 class Became:
+    """An event that sets the whole state."""
+
     state: Specimen
 
 
 @dataclass(frozen=True)
-class Removed: ...
+class Removed:
+    """An event that deletes the aggregate."""
 
 
 def _evolve(state: Specimen | None, event: Became | Removed) -> Any:
@@ -102,10 +117,11 @@ specimens = AggregateType(
 )
 
 
-def each(name: str, /, **values: Any) -> dict[str, Specimen]:
-    """Specimens by id that differ in one field."""
+def varying(name: str, /, **values: Any) -> dict[str, Specimen]:
+    """Specimens by id, which differ in the field of this name."""
     return {id: Specimen(**{name: value}) for id, value in values.items()}
 
 
 def utc(text: str) -> datetime:
+    """An ISO date and time, read as UTC."""
     return datetime.fromisoformat(f"{text}Z")

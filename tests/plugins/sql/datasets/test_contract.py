@@ -118,7 +118,7 @@ class TestParquet(OnFiles):
         return write
 
     @classmethod
-    def holdable(cls, row):
+    def can_hold(cls, row):
         # Parquet's intervals are of whole milliseconds, and never negative.
         return row.span is None or (row.span.microseconds == 0 and row.span.days >= 0)
 

@@ -1,1 +1,1 @@
-"""The cases, a module for each topic."""
+"""The kit's tests, a module for each topic. Each has a class that the contracts inherit."""

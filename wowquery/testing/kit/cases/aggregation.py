@@ -1,12 +1,12 @@
-"""Every group and metric."""
+"""The kit's tests of every kind of group and metric."""
 
 from datetime import date
 from decimal import Decimal as D
 
 from wowquery import F
-from wowquery.testing.kit.bench import Bench, Refused, case
-from wowquery.testing.kit.groups import About, Groups, by
-from wowquery.testing.kit.specimens import Line, Scalars, Specimen, utc
+from wowquery.testing.kit.harness import Harness, Refused, case
+from wowquery.testing.kit.specimens import Scalars, Specimen, SpecimenLine, utc
+from wowquery.testing.kit.tables import AggregationTable, Approximately, by
 
 S = F.state
 _NEW_YORK = "America/New_York"
@@ -18,10 +18,10 @@ def _ms(text: str) -> int:
 
 
 _NINES = "9" * 34
-EXACT = Groups(
+EXACT = AggregationTable(
     [
-        Specimen(text="small", amount=D("0.1"), number=2**53 + 1, lines=[Line(amount=D("0.1"))]),
-        Specimen(text="small", amount=D("0.2"), number=2**53, lines=[Line(amount=D("0.2"))]),
+        Specimen(text="small", amount=D("0.1"), number=2**53 + 1, lines=[SpecimenLine(amount=D("0.1"))]),
+        Specimen(text="small", amount=D("0.2"), number=2**53, lines=[SpecimenLine(amount=D("0.2"))]),
         Specimen(text="wide", amount=D(_NINES), number=2**63 - 1),
         Specimen(text="wide", amount=D("1E-30"), number=2**63 - 1),
     ],
@@ -34,7 +34,7 @@ EXACT = Groups(
     (by(S.amount.histogram(D("0.1"))), [(0, 1), (D("0.1"), 1), (D("0.2"), 1), (D(_NINES), 1)]),
 )
 
-TERMS = Groups(
+TERMS = AggregationTable(
     [
         Specimen(tags=["a", "b", "a"], number=12, divisor=2, amount=D("1.0"), real=-0.0, labels={"k": "x"}),
         Specimen(tags=["b"], divisor=1, amount=D("1.00"), real=0.0, labels={"k": "X"}, numbers=[1, 2]),
@@ -66,14 +66,17 @@ TERMS = Groups(
     (by(S.divisor.terms(), S.amount.sum("sum"), sort=[_SUM.desc()], limit=1), [(1, 1)]),
 )
 
-METRICS = Groups(
+METRICS = AggregationTable(
     [
         *(Specimen(text="a", number=n, real=1e9 + n, amount=D(n) / 10) for n in (2, 4, 4, 4, 5, 5, 7, 9)),
         Specimen(text="b"),
     ],
     (by(F.count(), S.number.sum(), S.number.avg(), S.number.min(), S.number.max()), [(9, 40, 5, 2, 9)]),
-    (by(S.number.variance(), S.number.stddev()), [(About(4), About(2))]),
-    (by(S.real.variance(), S.real.sum(), S.amount.variance()), [(About(4), 8e9 + 40, About(0.04))]),
+    (by(S.number.variance(), S.number.stddev()), [(Approximately(4), Approximately(2))]),
+    (
+        by(S.real.variance(), S.real.sum(), S.amount.variance()),
+        [(Approximately(4), 8e9 + 40, Approximately(0.04))],
+    ),
     (
         by(*(S.number.percentile(p, f"p{i}") for i, p in enumerate([0, 12.5, 13, 50, 51, 100]))),
         [(2, 2, 4, 4, 5, 9)],
@@ -88,7 +91,7 @@ METRICS = Groups(
     (by(S.text.terms(), S.number.sum(), S.number.distinct_count()), [("a", 40, 5), ("b", None, 0)]),
     (
         by(S.text.terms(), S.number.stddev(), S.number.percentile(50)),
-        [("a", About(2), 4), ("b", None, None)],
+        [("a", Approximately(2), 4), ("b", None, None)],
     ),
     (
         by(S.text.terms(), S.number.any(filter=S.number != 2), filter=S.number.not_in([4, 5, 7])),
@@ -99,11 +102,13 @@ METRICS = Groups(
     (by(S.text.terms(), filter=S.text == "c"), []),
 )
 
-EDGES = Groups(
+EDGES = AggregationTable(
     [
         Specimen(text="unordered"),
         Specimen(number=1),
-        Specimen(text="z", number=2, lines=[Line(number=1, text="q"), Line(number=1, text="p")]),
+        Specimen(
+            text="z", number=2, lines=[SpecimenLine(number=1, text="q"), SpecimenLine(number=1, text="p")]
+        ),
         Specimen(text="a", number=2),
         Specimen(text="y", number=3),
         Specimen(text="b", number=3),
@@ -119,11 +124,15 @@ EDGES = Groups(
 )
 
 _LINES, _PARTS = S.lines.elements(), F.parts.elements()
-ELEMENTS = Groups(
+ELEMENTS = AggregationTable(
     [
-        Specimen(status="A", lines=[Line(text="x", number=1, tags=["t", "t"]), Line(text="y", number=5)]),
         Specimen(
-            status="B", lines=[Line(text="x", number=2, parts=[Scalars(number=7), Scalars(number=8)])] * 2
+            status="A",
+            lines=[SpecimenLine(text="x", number=1, tags=["t", "t"]), SpecimenLine(text="y", number=5)],
+        ),
+        Specimen(
+            status="B",
+            lines=[SpecimenLine(text="x", number=2, parts=[Scalars(number=7), Scalars(number=8)])] * 2,
         ),
         Specimen(status="C", lines=[]),
         Specimen(status="D"),
@@ -149,7 +158,7 @@ _AUTUMN = [Specimen(text="autumn", at=utc(f"2025-11-02T0{hour}:30")) for hour in
 _SPRING = [Specimen(text="spring", at=utc(f"2025-03-09T0{hour}:30")) for hour in (6, 7)]
 _OLD = Specimen(text="old", at=utc("1969-12-31T23:59:59.5"), day=date(1969, 12, 31), stamp=-1)
 _IN_AUTUMN, _IN_SPRING, _LONG_AGO = (S.text == text for text in ("autumn", "spring", "old"))
-CALENDAR = Groups(
+CALENDAR = AggregationTable(
     [*_AUTUMN, *_SPRING, _OLD, Specimen(text="old")],
     (
         by(S.at.date_histogram("hour", time_zone=_NEW_YORK), filter=_IN_AUTUMN),
@@ -193,7 +202,7 @@ CALENDAR = Groups(
 )
 
 _TEXT, _MONTH, _TOTAL = S.text.terms("text"), S.at.date_histogram("month"), S.number.sum("sum")
-WINDOWS = Groups(
+WINDOWS = AggregationTable(
     [
         Specimen(text="a", number=35, at=utc("2025-02-01T00:00")),
         Specimen(text="b", number=30, at=utc("2025-01-31T23:59")),
@@ -208,7 +217,7 @@ WINDOWS = Groups(
             _SUM.rank().derived("rank"),
             having=F.metric_ref("rank") <= 2,
         ),
-        [("a", 35, About(35 / 73), 1), ("b", 30, About(30 / 73), 2)],
+        [("a", 35, Approximately(35 / 73), 1), ("b", 30, Approximately(30 / 73), 2)],
     ),
     (by(_TEXT, _TOTAL, _SUM.running("text").derived("so_far")), [("a", 35, 35), ("b", 30, 65), ("c", 8, 73)]),
     (by(_TEXT, _TOTAL, having=_SUM < 35, sort=[_SUM.desc()], limit=1), [("b", 30)]),
@@ -220,16 +229,18 @@ WINDOWS = Groups(
 
 
 class AggregationCases:
+    """The tests that this module adds to `StoreContract`."""
+
     @case
-    async def test_groups_and_their_order(self, bench: Bench) -> None:
+    async def test_groups_and_their_order(self, harness: Harness) -> None:
         for table in (TERMS, ELEMENTS, WINDOWS):
-            await table.check(bench)
+            await table.check(harness)
 
     @case
-    async def test_metrics_skip_nulls_and_are_exact_on_integers_and_decimals(self, bench: Bench) -> None:
+    async def test_metrics_skip_nulls_and_are_exact_on_integers_and_decimals(self, harness: Harness) -> None:
         for table in (METRICS, EDGES, EXACT):
-            await table.check(bench)
+            await table.check(harness)
 
     @case
-    async def test_periods_are_right_in_any_time_zone(self, bench: Bench) -> None:
-        await CALENDAR.check(bench)
+    async def test_periods_are_right_in_any_time_zone(self, harness: Harness) -> None:
+        await CALENDAR.check(harness)

@@ -1,4 +1,4 @@
-"""Exact arithmetic, the spelling of its results, and floats at the ends of their range."""
+"""The kit's tests of exact arithmetic, the digits of its results, and floats at the ends of their range."""
 
 import math
 import sys
@@ -13,10 +13,18 @@ from typing import Any
 
 from wowquery import Commit, F
 from wowquery.model.codec.exact import EXACT
-from wowquery.testing.kit.bench import Bench, case, outcome
-from wowquery.testing.kit.groups import TOO_MANY_DIGITS, About, Asked, Groups, by, spelt, tuples
-from wowquery.testing.kit.matches import Matches
-from wowquery.testing.kit.specimens import Became, Line, Scalars, Specimen, specimens
+from wowquery.testing.kit.harness import Harness, case, outcome
+from wowquery.testing.kit.specimens import Became, Scalars, Specimen, SpecimenLine, specimens
+from wowquery.testing.kit.tables import (
+    TOO_MANY_DIGITS,
+    AggregateArguments,
+    AggregationTable,
+    Approximately,
+    FilterTable,
+    by,
+    same_digits,
+    tuples,
+)
 
 S = F.state
 _LINES = S.lines.elements()
@@ -29,12 +37,16 @@ _MAX, _LEAST = sys.float_info.max, 5e-324
 def _bill(text: str, total: str, paid: str | None, number: int) -> Specimen:
     inner = None if paid is None else Scalars(amount=D(paid))
     return Specimen(
-        text=text, amount=D(total), inner=inner, number=number, lines=[Line(amount=D(total), number=number)]
+        text=text,
+        amount=D(total),
+        inner=inner,
+        number=number,
+        lines=[SpecimenLine(amount=D(total), number=number)],
     )
 
 
 def _rows(*rows: Sequence[Any]) -> list[tuple[Any, ...]]:
-    return [tuple(map(spelt, row)) for row in rows]
+    return [tuple(map(same_digits, row)) for row in rows]
 
 
 _BILLS = {
@@ -45,7 +57,7 @@ _BILLS = {
     "open": _bill("c", "5", None, 0),
 }
 
-MONEY_FILTERS = Matches(
+MONEY_FILTERS = FilterTable(
     _BILLS,
     (_due == D("0.10"), "dime tenth"),
     (_due == 0.1, "dime tenth"),
@@ -67,7 +79,7 @@ MONEY_FILTERS = Matches(
     (S.lines.element_match(F.amount * F.number == 2.1), "tenth"),
 )
 
-MONEY = Groups(
+MONEY = AggregationTable(
     list(_BILLS.values()),
     (by(_due.sum("sum"), _due.min("min"), _due.max("max")), _rows((D("10.295"), D("-0.005"), D("10.10")))),
     (by(_due.percentile(50, "p"), _due.distinct_count("n"), _due.avg("avg")), _rows((D("0.10"), 3, 2.57375))),
@@ -105,7 +117,7 @@ MONEY = Groups(
     ),
 )
 
-SPELLING = Groups(
+SPELLING = AggregationTable(
     [
         Specimen(text="a", amount=D("10.500"), number=1, real=-0.0),
         Specimen(text="a", amount=D("20.5"), number=2),
@@ -132,7 +144,7 @@ SPELLING = Groups(
     (by(S.real.min(), S.real.sum(), (S.real * -1).max("turned")), _rows((0.0, 0.0, 0.0))),
 )
 
-LARGE_AMOUNTS = Groups(
+LARGE_AMOUNTS = AggregationTable(
     [_bill("a", "98765432101.23", "0.0825", 1), _bill("b", "98765432101.234567", "1.083456", 1)],
     (by((_total * _paid).sum("sum"), filter=S.text == "a"), _rows((D("8148148148.351475"),))),
     (by((_total * _paid).max("max")), _rows((D("107008000002.675199023552"),))),
@@ -141,7 +153,7 @@ LARGE_AMOUNTS = Groups(
 
 _WIDE = {"odd": 2**53 + 1, "most": 2**63 - 1, "least": -(2**63)}
 _WIDE_STATES = {id: Specimen(number=number, divisor=3) for id, number in _WIDE.items()}
-WIDE_FILTERS = Matches(
+WIDE_FILTERS = FilterTable(
     _WIDE_STATES,
     (S.number + 1 == 2**53 + 2, "odd"),
     (S.number - 1 == 2**53 + 1, ""),
@@ -149,7 +161,7 @@ WIDE_FILTERS = Matches(
     (S.number * S.divisor < 1 - 3 * 2**63, "least"),
     (S.number * 4 - S.number * 4 + 1 == 1, "odd most least"),
 )
-WIDE = Groups(
+WIDE = AggregationTable(
     list(_WIDE_STATES.values()),
     (by((S.number * S.divisor).sum("sum"), (S.number - 1).min("min")), _rows((3 * 2**53, -(2**63) - 1))),
     (by((S.number + 2**64).terms("key")), _rows(*((each + 2**64, 1) for each in sorted(_WIDE.values())))),
@@ -159,7 +171,7 @@ WIDE = Groups(
 
 def _floats(**groups: Sequence[float]) -> list[Specimen]:
     return [
-        Specimen(text=text, real=x, lines=[Line(text=text, real=x)])
+        Specimen(text=text, real=x, lines=[SpecimenLine(text=text, real=x)])
         for text, own in groups.items()
         for x in own
     ]
@@ -177,13 +189,13 @@ _RANGE = _floats(
 _SUMS_AND_VARIANCES = [
     ("apart", 0, None),
     ("back", _MAX, None),
-    ("close", About(3e15), About(7 / 96)),
-    ("equal", About(0.3), 0),
+    ("close", Approximately(3e15), Approximately(7 / 96)),
+    ("equal", Approximately(0.3), 0),
     ("huge", None, 0),
     ("tiny", 3 * _LEAST, 0),
-    ("wide", 0, About(1e308)),
+    ("wide", 0, Approximately(1e308)),
 ]
-FLOAT_RANGE = Groups(
+FLOAT_RANGE = AggregationTable(
     _RANGE,
     (by(S.text.terms(), S.real.sum(), S.real.variance()), _SUMS_AND_VARIANCES),
     (by(F.text.terms(), F.real.sum(), F.real.variance(), elements=[_LINES]), _SUMS_AND_VARIANCES),
@@ -198,7 +210,7 @@ FLOAT_RANGE = Groups(
     ),
     (by(S.real.histogram(2), filter=S.text == "tiny"), [(0, 2)]),
 )
-FLOAT_RANGE_FILTERS = Matches(
+FLOAT_RANGE_FILTERS = FilterTable(
     {
         "least": Specimen(real=_LEAST, amount=D("2.48E-324")),
         "ten": Specimen(real=10 * _LEAST, amount=D("2.47E-324")),
@@ -226,28 +238,32 @@ _PAST_SOME_LIMITS = [
 ]
 
 
-async def _exact_or_refused(bench: Bench, reader: Any, asked: Asked, expected: object) -> None:
+async def _exact_or_refused(
+    harness: Harness, reader: Any, asked: AggregateArguments, expected: object
+) -> None:
     if await outcome(reader.aggregate(**asked)) != TOO_MANY_DIGITS:
-        await bench.expect(asked, tuples(reader.aggregate(**asked)), [(expected,)])
+        await harness.expect(asked, tuples(reader.aggregate(**asked)), [(expected,)])
 
 
 class ArithmeticCases:
+    """The tests that this module adds to `StoreContract`."""
+
     @case
-    async def test_arithmetic_on_decimals_and_integers_is_exact(self, bench: Bench) -> None:
+    async def test_arithmetic_on_decimals_and_integers_is_exact(self, harness: Harness) -> None:
         for table in (MONEY_FILTERS, MONEY, LARGE_AMOUNTS, WIDE_FILTERS, WIDE):
-            await table.check(bench)
+            await table.check(harness)
 
     @case
-    async def test_a_number_in_a_group_has_one_spelling(self, bench: Bench) -> None:
-        await SPELLING.check(bench)
+    async def test_a_number_in_a_group_has_one_spelling(self, harness: Harness) -> None:
+        await SPELLING.check(harness)
 
     @case
-    async def test_arithmetic_on_long_numbers_is_exact_or_refused(self, bench: Bench) -> None:
+    async def test_arithmetic_on_long_numbers_is_exact_or_refused(self, harness: Harness) -> None:
         states = {
             str(n): Specimen(number=n, amount=a, inner=Scalars(amount=b))
             for n, (a, b) in enumerate(_PAST_SOME_LIMITS)
         }
-        mine = await bench.seeded(states)
+        mine = await harness.seeded(states)
         for number, (a, b) in enumerate(_PAST_SOME_LIMITS):
             product = EXACT.multiply(a, b)
             for formula, result in [
@@ -256,47 +272,49 @@ class ArithmeticCases:
                 (_total * _paid * _paid * _total, EXACT.multiply(product, product)),
             ]:
                 await _exact_or_refused(
-                    bench, mine, by(formula.sum("sum"), filter=S.number == number), result
+                    harness, mine, by(formula.sum("sum"), filter=S.number == number), result
                 )
-                await _exact_or_refused(bench, mine, by(filter=(S.number == number) & (formula > 0)), 1)
+                await _exact_or_refused(harness, mine, by(filter=(S.number == number) & (formula > 0)), 1)
         power = reduce(mul, [_total + _paid] * 20)
-        await bench.expect(power, mine.aggregate(metrics=[power.sum("sum")]), TOO_MANY_DIGITS)
+        await harness.expect(power, mine.aggregate(metrics=[power.sum("sum")]), TOO_MANY_DIGITS)
 
     @case
-    async def test_a_record_outside_the_scope_never_causes_a_refusal(self, bench: Bench) -> None:
-        plane, amounts = await bench.plane(specimens), {"ann": D("1E-30"), "bob": D("1E+6000")}
-        states = {owner: Specimen(amount=each, lines=[Line(amount=each)]) for owner, each in amounts.items()}
+    async def test_a_record_outside_the_scope_never_causes_a_refusal(self, harness: Harness) -> None:
+        plane, amounts = await harness.plane(specimens), {"ann": D("1E-30"), "bob": D("1E+6000")}
+        states = {
+            owner: Specimen(amount=each, lines=[SpecimenLine(amount=each)]) for owner, each in amounts.items()
+        }
         await plane.append_all(
             specimens,
             [
-                Commit(owner, [Became(state)], tenant=bench.tenant, owner=owner)
+                Commit(owner, [Became(state)], tenant=harness.tenant, owner=owner)
                 for owner, state in states.items()
             ],
         )
-        ann, bob = (bench.reader(plane, owner=owner).snapshots(specimens) for owner in amounts)
+        ann, bob = (harness.reader(plane, owner=owner).snapshots(specimens) for owner in amounts)
         for asked in (
             by(filter=_total + 1 - _total > 0),
             by(elements=[S.lines.elements(F.amount + 1 - F.amount > 0)]),
         ):
-            await bench.expect(asked, tuples(ann.aggregate(**asked)), [(1,)])
-            await bench.expect(asked, tuples(bob.aggregate(**asked)), TOO_MANY_DIGITS)
+            await harness.expect(asked, tuples(ann.aggregate(**asked)), [(1,)])
+            await harness.expect(asked, tuples(bob.aggregate(**asked)), TOO_MANY_DIGITS)
 
     @case
     async def test_floats_that_overflow_are_null_and_those_that_underflow_are_zero(
-        self, bench: Bench
+        self, harness: Harness
     ) -> None:
         for table in (FLOAT_RANGE, FLOAT_RANGE_FILTERS):
-            await table.check(bench)
+            await table.check(harness)
 
     @case
-    async def test_a_sum_and_a_variance_of_floats_are_within_their_bounds(self, bench: Bench) -> None:
-        chance = Random(0)
+    async def test_a_sum_and_a_variance_of_floats_are_within_their_bounds(self, harness: Harness) -> None:
+        random = Random(0)
         groups = {
             "cancelling": [1e16, 1.0, -1e16, 0.1],
-            "mixed": [chance.uniform(-1, 1) * 10 ** chance.randint(-9, 9) for _ in range(20)],
-            "offset": [9000 + chance.gauss(0, 1) for _ in range(20)],
+            "mixed": [random.uniform(-1, 1) * 10 ** random.randint(-9, 9) for _ in range(20)],
+            "offset": [9000 + random.gauss(0, 1) for _ in range(20)],
         }
-        mine = await bench.seeded({str(n): state for n, state in enumerate(_floats(**groups))})
+        mine = await harness.seeded({str(n): state for n, state in enumerate(_floats(**groups))})
         for asked in (
             by(S.text.terms(), S.real.sum(), S.real.variance()),
             by(F.text.terms(), F.real.sum(), F.real.variance(), elements=[_LINES]),

@@ -1,15 +1,14 @@
-"""The events model, which is scoped by each aggregate as it is now."""
+"""The kit's tests of queries of event records, which are scoped by each aggregate's current snapshot."""
 
 from collections.abc import Awaitable, Sequence
 from typing import Any
 
 from wowquery import Commit, F, QueryPlane
 from wowquery.spi.store import Feature
-from wowquery.testing.kit.bench import Bench, Refused, case
-from wowquery.testing.kit.groups import by, tuples
-from wowquery.testing.kit.matches import pages
+from wowquery.testing.kit.harness import Harness, Refused, case
 from wowquery.testing.kit.orders import Added, Cancelled, Paid, Placed, orders
 from wowquery.testing.kit.specimens import utc
+from wowquery.testing.kit.tables import by, cursor_rows, tuples
 
 _PAID, _ADDED = F.name == "kit.order.Paid", F.name == "kit.order.Added"
 
@@ -45,13 +44,13 @@ GROUPS = [
 ]
 
 
-async def _seeded(bench: Bench) -> QueryPlane:
+async def _seeded(harness: Harness) -> QueryPlane:
     """Order a passes from ann to bob. Order b is cat's, and is deleted."""
 
     def commit(id: str, hour: int, *events: object, **more: Any) -> Commit:
-        return Commit(id, events, tenant=bench.tenant, time=utc(f"2025-01-01T{hour}:00"), **more)
+        return Commit(id, events, tenant=harness.tenant, time=utc(f"2025-01-01T{hour}:00"), **more)
 
-    plane = await bench.plane(orders)
+    plane = await harness.plane(orders)
     commits = [
         commit("a", 10, Placed(10), owner="ann"),
         commit("b", 11, Placed(20, "a gift"), owner="cat"),
@@ -68,36 +67,38 @@ async def _commits(rows: Awaitable[Sequence[Any]]) -> list[str]:
 
 
 class EventCases:
+    """The tests that this module adds to `StoreContract`."""
+
     @case
-    async def test_event_records_answer_every_kind_of_query(self, bench: Bench) -> None:
-        events = bench.reader(await _seeded(bench)).events(orders)
+    async def test_event_records_answer_every_kind_of_query(self, harness: Harness) -> None:
+        events = harness.reader(await _seeded(harness)).events(orders)
         for filter, expected in FILTERS:
-            await bench.expect(filter, _commits(events.list(filter)), expected.split())
-            await bench.expect((filter, "count"), events.count(filter), len(expected.split()))
+            await harness.expect(filter, _commits(events.list(filter)), expected.split())
+            await harness.expect((filter, "count"), events.count(filter), len(expected.split()))
         for sort, expected in ORDERS:
-            await bench.expect(sort, _commits(pages(events, sort, 2)), expected.split())
+            await harness.expect(sort, _commits(cursor_rows(events, sort, 2)), expected.split())
         for asked, rows in GROUPS:
-            await bench.expect(asked, tuples(events.aggregate(**asked)), rows)
+            await harness.expect(asked, tuples(events.aggregate(**asked)), rows)
         page = await events.paged(page=2, size=2)
         assert page.total == 5
         assert [event.body for event in page.items[0].events] == [Added(3), Paid()]
 
     @case
-    async def test_a_new_owner_sees_all_of_an_aggregate_and_the_old_one_none(self, bench: Bench) -> None:
-        plane = await _seeded(bench)
-        joins = Feature.JOIN not in await bench.lacks(orders)
+    async def test_a_new_owner_sees_all_of_an_aggregate_and_the_old_one_none(self, harness: Harness) -> None:
+        plane = await _seeded(harness)
+        joins = Feature.JOIN not in await harness.lacks(orders)
         for owner, expected in (("ann", []), ("bob", ["a1", "a2", "a3"]), ("cat", ["b1", "b2"])):
-            reader = bench.reader(plane, owner=owner)
+            reader = harness.reader(plane, owner=owner)
             events, named = reader.events(orders), F.aggregate_ids(["a", "b"])
-            await bench.expect(owner, _commits(events.list(named)), expected)
-            await bench.expect((owner, "count"), events.count(named), len(expected))
+            await harness.expect(owner, _commits(events.list(named)), expected)
+            await harness.expect((owner, "count"), events.count(named), len(expected))
             counted = tuples(events.aggregate(named, metrics=[F.count()]))
-            await bench.expect((owner, "aggregate"), counted, [(len(expected),)])
+            await harness.expect((owner, "aggregate"), counted, [(len(expected),)])
             unnamed = _commits(events.list())
-            await bench.expect(
+            await harness.expect(
                 (owner, "no ids"), unnamed, expected if joins else Refused("aggregate-required")
             )
-        ann, bob = (bench.reader(plane, owner=owner).snapshots(orders) for owner in ("ann", "bob"))
+        ann, bob = (harness.reader(plane, owner=owner).snapshots(orders) for owner in ("ann", "bob"))
         assert [await ann.get("a"), await ann.get("a", version=1)] == [None, None]
         assert await ann.history("a") == []
         assert [step.version for step in await bob.history("a")] == [1, 2, 3]

@@ -1,16 +1,19 @@
-"""Filters. Each table has some states by id, then filters with the ids that they match."""
+"""The kit's tests of every filter operator.
+
+Each table has some states by id, then filters with the ids that they match.
+"""
 
 from decimal import Decimal
 from functools import reduce
 
 from wowquery import F
-from wowquery.testing.kit.bench import Bench, case
-from wowquery.testing.kit.matches import Matches
-from wowquery.testing.kit.specimens import Card, Cash, Line, Scalars, Specimen, Tree, each, utc
+from wowquery.testing.kit.harness import Harness, case
+from wowquery.testing.kit.specimens import Card, Cash, Scalars, Specimen, SpecimenLine, Tree, utc, varying
+from wowquery.testing.kit.tables import FilterTable
 
 S = F.state
 
-MAP_ENTRY = Matches(
+MAP_ENTRY = FilterTable(
     {
         "missing": Specimen(labels={"other": "Ab"}),
         **{
@@ -42,7 +45,7 @@ MAP_ENTRY = Matches(
 )
 
 _NAMES = ["a", "A", "0", "a b", '"', "'", "\\", "$a", "*", "[0]", "é", "\0", "a\0b", "%s", ":a", "?", "_id"]
-MAP_NAMES = Matches(
+MAP_NAMES = FilterTable(
     {
         **{f"n{index}": Specimen(labels={name: "v"}) for index, name in enumerate(_NAMES)},
         "unreachable": Specimen(labels={"": "v", "a.b": "v"}),
@@ -53,8 +56,8 @@ MAP_NAMES = Matches(
     (S.labels.is_null(), "none"),
 )
 
-SCALAR_LIST = Matches(
-    each("tags", null=None, empty=[], x=["x"], xy=["x", "y"], y=["y"]),
+SCALAR_LIST = FilterTable(
+    varying("tags", null=None, empty=[], x=["x"], xy=["x", "y"], y=["y"]),
     (S.tags == "x", "x xy"),
     (S.tags != "x", "null empty y"),
     (S.tags.is_empty(), "empty"),
@@ -72,8 +75,8 @@ SCALAR_LIST = Matches(
     (S.tags[0].is_null(), "null empty"),
 )
 
-NUMBER_LIST = Matches(
-    each("numbers", apart=[1, 9], within=[5], hole=[None], mixed=[None, 1], empty=[]),
+NUMBER_LIST = FilterTable(
+    varying("numbers", apart=[1, 9], within=[5], hole=[None], mixed=[None, 1], empty=[]),
     (S.numbers.between(4, 6), "within"),
     ((S.numbers >= 4) & (S.numbers <= 6), "apart within"),
     (S.numbers != 1, "within hole empty"),
@@ -84,8 +87,8 @@ NUMBER_LIST = Matches(
     (S.numbers[1] == 1, "mixed"),
 )
 
-NULLS = Matches(
-    each("number", null=None, one=1, two=2, three=3),
+NULLS = FilterTable(
+    varying("number", null=None, one=1, two=2, three=3),
     (S.number < 2, "one"),
     (~(S.number < 2), "null two three"),
     (F.nor(S.number < 2, S.number > 2), "null two"),
@@ -110,7 +113,7 @@ NULLS = Matches(
     (F.aggregate_ids(["null"]), "null"),
 )
 
-EXACT_NUMBERS = Matches(
+EXACT_NUMBERS = FilterTable(
     {
         "odd": Specimen(number=2**53 + 1, numbers=[2**53 + 1], amount=Decimal(f"0.{'3' * 33}4"), real=0.1),
         "even": Specimen(number=2**53, numbers=[2**53], amount=Decimal(f"0.{'3' * 34}"), real=0.1 + 2**-56),
@@ -134,7 +137,7 @@ EXACT_NUMBERS = Matches(
 )
 
 _SPECIAL = "b_%.*\\[?^$(+|'\"{"
-WILDCARDS = Matches(
+WILDCARDS = FilterTable(
     {f"n{index}": Specimen(text=f"a{c}", tags=[f"a{c}"]) for index, c in enumerate(_SPECIAL)},
     *(
         (filter, f"n{index}")
@@ -148,8 +151,8 @@ WILDCARDS = Matches(
     ),
 )
 
-CASE_FOLDING = Matches(
-    each("text", ecole="École", odos="ΟΔΟΣ", sharp="Straße", kelvin="\u212a", dotted="İ", dotless="ı"),
+CASE_FOLDING = FilterTable(
+    varying("text", ecole="École", odos="ΟΔΟΣ", sharp="Straße", kelvin="\u212a", dotted="İ", dotless="ı"),
     (S.text.starts_with("éc", ignore_case=True), "ecole"),
     (S.text.starts_with("éc"), ""),
     (S.text.starts_with("ec", ignore_case=True), ""),
@@ -172,7 +175,7 @@ _AWKWARD = {
     "long": _LONG,
     "longer": f"{_LONG}!",
 }
-AWKWARD_TEXT = Matches(
+AWKWARD_TEXT = FilterTable(
     {id: Specimen(text=text, labels={"k": text}, tags=[text]) for id, text in _AWKWARD.items()},
     *((field == text, id) for id, text in _AWKWARD.items() for field in (S.text, S.labels.k, S.tags)),
     (S.text.contains("\0"), "nul other"),
@@ -191,13 +194,13 @@ AWKWARD_TEXT = Matches(
     (S.text.ends_with("!"), "longer"),
 )
 
-ELEMENTS = Matches(
-    each(
+ELEMENTS = FilterTable(
+    varying(
         "lines",
-        A=[Line(text="x", number=5)],
-        B=[Line(text="x", number=1, tags=["t"]), Line(text="y", number=5, tags=[])],
+        A=[SpecimenLine(text="x", number=5)],
+        B=[SpecimenLine(text="x", number=1, tags=["t"]), SpecimenLine(text="y", number=5, tags=[])],
         C=[],
-        D=[Line(parts=[Scalars(text="p", number=1), Scalars(text="q", number=2)])],
+        D=[SpecimenLine(parts=[Scalars(text="p", number=1), Scalars(text="q", number=2)])],
         null=None,
     ),
     (S.lines.element_match((F.text != "x") & F.text.is_not_null()), "B"),
@@ -221,7 +224,7 @@ ELEMENTS = Matches(
     (S.lines[1].exists(), "B"),
 )
 
-UNIONS = Matches(
+UNIONS = FilterTable(
     {
         "int": Specimen(mixed=1, payment=Card(number=7), inner=Scalars(number=1), blob=b"\0\xff"),
         "text": Specimen(mixed="1", payment=Card(), inner=Scalars(), tree=Tree("a", Tree("b", Tree("c")))),
@@ -248,10 +251,12 @@ UNIONS = Matches(
     (S.tree.children.element_match(F.name == "c"), "big"),
 )
 
-EXPRESSIONS = Matches(
+EXPRESSIONS = FilterTable(
     {
-        "half": Specimen(number=7, divisor=2, amount=Decimal("0.5"), lines=[Line(number=3, real=0.5)]),
-        "zero": Specimen(number=4, divisor=0, real=1e308, lines=[Line(number=1, real=9.0)]),
+        "half": Specimen(
+            number=7, divisor=2, amount=Decimal("0.5"), lines=[SpecimenLine(number=3, real=0.5)]
+        ),
+        "zero": Specimen(number=4, divisor=0, real=1e308, lines=[SpecimenLine(number=1, real=9.0)]),
         "null": Specimen(divisor=1, real=1e-308, at=utc("2025-01-01T00:00"), until=utc("2025-01-02T12:00")),
         "huge": Specimen(number=2**63 - 1, divisor=2**63 - 1),
     },
@@ -269,7 +274,7 @@ EXPRESSIONS = Matches(
 )
 
 _THOUSAND = [str(number) for number in range(1000)]
-LARGEST = Matches(
+LARGEST = FilterTable(
     {"all": Specimen(tags=_THOUSAND, number=0), "most": Specimen(tags=_THOUSAND[1:], number=99)},
     (S.tags.contains_all(_THOUSAND), "all"),
     (S.tags.not_in(["0", *(f"-{text}" for text in _THOUSAND[1:])]), "most"),
@@ -279,26 +284,28 @@ LARGEST = Matches(
 
 
 class FilterCases:
-    @case
-    async def test_the_largest_filters_that_the_default_budget_allows_run(self, bench: Bench) -> None:
-        await LARGEST.check(bench)
+    """The tests that this module adds to `StoreContract`."""
 
     @case
-    async def test_null_and_missing_values_follow_two_valued_logic(self, bench: Bench) -> None:
+    async def test_the_largest_filters_that_the_default_budget_allows_run(self, harness: Harness) -> None:
+        await LARGEST.check(harness)
+
+    @case
+    async def test_null_and_missing_values_follow_two_valued_logic(self, harness: Harness) -> None:
         for table in (NULLS, MAP_ENTRY, UNIONS):
-            await table.check(bench)
+            await table.check(harness)
 
     @case
-    async def test_lists_match_by_their_elements(self, bench: Bench) -> None:
+    async def test_lists_match_by_their_elements(self, harness: Harness) -> None:
         for table in (SCALAR_LIST, NUMBER_LIST, ELEMENTS):
-            await table.check(bench)
+            await table.check(harness)
 
     @case
-    async def test_text_is_only_ever_text(self, bench: Bench) -> None:
+    async def test_text_is_only_ever_text(self, harness: Harness) -> None:
         for table in (WILDCARDS, CASE_FOLDING, AWKWARD_TEXT, MAP_NAMES):
-            await table.check(bench)
+            await table.check(harness)
 
     @case
-    async def test_numbers_and_expressions_are_compared(self, bench: Bench) -> None:
+    async def test_numbers_and_expressions_are_compared(self, harness: Harness) -> None:
         for table in (EXACT_NUMBERS, EXPRESSIONS):
-            await table.check(bench)
+            await table.check(harness)

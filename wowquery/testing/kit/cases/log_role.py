@@ -1,4 +1,4 @@
-"""What `Logs` promises. Two stores stand for two processes."""
+"""The kit's tests of the methods of `Logs` and `Log`, called directly. Two stores stand for two processes."""
 
 import asyncio
 from collections.abc import Sequence
@@ -24,28 +24,30 @@ from wowquery.spi.store import (
     Write,
     Written,
 )
-from wowquery.testing.kit.bench import Bench, case
-from wowquery.testing.kit.rows import (
+from wowquery.testing.kit.harness import Harness, case
+from wowquery.testing.kit.stored import (
     LIVE,
     LIVE_EVENTS,
     TENANT,
     advance,
     changes,
+    checkpoint_without_epoch,
     commit,
     event_record,
-    held,
-    records,
+    records_of,
     set_aside,
     snapshot,
-    standing,
+    stored_records,
     tombstone,
 )
 
-_PATIENCE = 60
+_MOST_SECONDS = 60
 
 
 @dataclass
 class _Process:
+    """One process's handles on the store under test: a model's log, and its two generations."""
+
     store: Store
     logs: Logs
     log: Log
@@ -53,7 +55,7 @@ class _Process:
     events: View
 
     def write(self, *commits: StoredCommit, seen: int | None = None, **more: Any) -> Write:
-        """The commits have the positions that they are expected to get."""
+        """A `Write` of commits that have the positions which they are expected to get."""
         start = commits[0].position - 1
         numbered = [replace(each, position=each.position - start) for each in commits]
         inline = [Inline(view, changes(view, numbered)) for view in (self.snapshots, self.events)]
@@ -68,10 +70,10 @@ class _Process:
         return await self.send(self.write(*commits, **more))
 
 
-async def _opened(bench: Bench, model: str = LIVE.model, store: Store | None = None) -> _Process:
-    if bench.log_url is not None:
+async def _opened(harness: Harness, model: str = LIVE.model, store: Store | None = None) -> _Process:
+    if harness.log_url is not None:
         pytest.skip("the store holds only copies")
-    store = store or await bench.store()
+    store = store or await harness.store()
     log, snapshots = await store.logs.log(model), copy_with(LIVE, model=model, beside_log=True)
     events = copy_with(LIVE_EVENTS, model=model, snapshots=snapshots, beside_log=True)
     views = [await store.views.view(each) for each in (snapshots, events)]
@@ -80,24 +82,27 @@ async def _opened(bench: Bench, model: str = LIVE.model, store: Store | None = N
     return _Process(store, store.logs, log, *views)
 
 
-async def _two(bench: Bench) -> tuple[_Process, _Process]:
-    bench.isolate()
-    return await _opened(bench), await _opened(bench)
+async def _two(harness: Harness) -> tuple[_Process, _Process]:
+    harness.isolate()
+    return await _opened(harness), await _opened(harness)
 
 
 def _plain(commits: Sequence[StoredCommit]) -> list[StoredCommit]:
+    """The commits without their sequence numbers, which differ between stores."""
     return [replace(each, sequence=0) for each in commits]
 
 
 class LogRoleCases:
+    """The tests that this module adds to `StoreContract`."""
+
     @case
     async def test_a_description_is_replaced_only_if_it_is_as_it_was_read_and_needs_no_log(
-        self, bench: Bench
+        self, harness: Harness
     ) -> None:
-        if bench.log_url is not None:
+        if harness.log_url is not None:
             pytest.skip("the store holds only copies")
-        bench.isolate()
-        both = mine, theirs = [(await bench.store()).logs for _ in range(2)]
+        harness.isolate()
+        both = mine, theirs = [(await harness.store()).logs for _ in range(2)]
         name, large = LIVE.model, b'"%b"' % (b"x" * 3_000_000)
         assert (await mine.has_log(name), await mine.description(name)) == (False, None)
         assert not await mine.replace_description(name, b"0", b"1")
@@ -112,8 +117,8 @@ class LogRoleCases:
         assert [await mine.has_log(each) for each in (name, "kit.another")] == [True, False]
 
     @case
-    async def test_a_write_stores_commits_head_and_rows(self, bench: Bench) -> None:
-        mine, theirs = await _two(bench)
+    async def test_a_write_stores_commits_head_and_rows(self, harness: Harness) -> None:
+        mine, theirs = await _two(harness)
         log, commits = theirs.log, (commit(1, "b", 1, "r"), commit(2, "a", 1, "r"), commit(3, "b", 2))
         b1, a1, b2 = commits
         assert (await log.head(), await log.size(), list(await log.read(0, 9))) == (Head(), 0, [])
@@ -124,7 +129,11 @@ class LogRoleCases:
         )
         assert written is not None
         assert (written.head, list(written.checkpoints)) == (head, checkpoints)
-        assert await standing(theirs.snapshots) == await standing(theirs.events) == Checkpoint(3, "m3")
+        assert (
+            await checkpoint_without_epoch(theirs.snapshots)
+            == await checkpoint_without_epoch(theirs.events)
+            == Checkpoint(3, "m3")
+        )
         assert (await log.head(), list(await theirs.logs.heads([LIVE.model])), await log.size()) == (
             head,
             [head],
@@ -151,12 +160,12 @@ class LogRoleCases:
         assert _plain(await log.requests([(TENANT, "a", "r"), (TENANT, "b", "R"), ("other", "b", "r")])) == [
             a1
         ]
-        assert await held(theirs.events) == records(*map(event_record, commits))
+        assert await stored_records(theirs.events) == records_of(*map(event_record, commits))
         await theirs.logs.probe()
 
     @case
-    async def test_a_write_is_refused_only_if_one_of_its_aggregates_has_moved(self, bench: Bench) -> None:
-        mine, theirs = await _two(bench)
+    async def test_a_write_is_refused_only_if_one_of_its_aggregates_has_moved(self, harness: Harness) -> None:
+        mine, theirs = await _two(harness)
         await theirs.append(commit(1, "a"))
         assert not await mine.append(commit(2, "b"), commit(3, "a"), seen=0)
         assert await mine.append(commit(2, "b"), seen=0)
@@ -165,13 +174,15 @@ class LogRoleCases:
             assert not await mine.append(commit(4, "a", version), seen=2)
         assert await mine.append(commit(4, "b", 2), seen=2)
         assert _plain(await theirs.log.read(0, 9)) == [commit(2, "b"), tombstone(3, "a"), commit(4, "b", 2)]
-        assert await held(theirs.events) == records(
+        assert await stored_records(theirs.events) == records_of(
             event_record(commit(2, "b")), event_record(commit(4, "b", 2))
         )
 
     @case
-    async def test_of_racing_writes_one_gets_each_version_and_none_a_place_twice(self, bench: Bench) -> None:
-        both = await _two(bench)
+    async def test_of_racing_writes_one_gets_each_version_and_none_a_place_twice(
+        self, harness: Harness
+    ) -> None:
+        both = await _two(harness)
         for turn in range(10):
             seen = 5 * turn
             rivals = [it.append(commit(seen + 1, "hot", turn + 1)) for it in both * 2]
@@ -179,13 +190,15 @@ class LogRoleCases:
             outcomes = await asyncio.gather(*rivals, *others)
             assert sorted(it.head.position for it in outcomes if it) == list(range(seen + 1, seen + 6))
             assert all(outcomes[4:])
-        assert (await both[0].snapshots.checkpoint()).position == len(await held(both[0].events)) == 50
+        assert (
+            (await both[0].snapshots.checkpoint()).position == len(await stored_records(both[0].events)) == 50
+        )
 
     @case
     async def test_rows_are_stored_only_in_a_generation_that_is_level_with_the_log(
-        self, bench: Bench
+        self, harness: Harness
     ) -> None:
-        mine, _ = await _two(bench)
+        mine, _ = await _two(harness)
         first, second, epoch = commit(1, "a"), commit(2, "b"), (await mine.snapshots.checkpoint()).epoch
         for each, expected in ((first, epoch + 1), (second, epoch)):
             write = mine.write(each)
@@ -193,9 +206,12 @@ class LogRoleCases:
             written = await mine.send(write)
             assert written is not None
             assert list(written.checkpoints) == [None, await mine.events.checkpoint()]
-        assert (await standing(mine.snapshots), await held(mine.snapshots)) == (Checkpoint(), [])
+        assert (await checkpoint_without_epoch(mine.snapshots), await stored_records(mine.snapshots)) == (
+            Checkpoint(),
+            [],
+        )
         await advance(mine.snapshots, first)
-        assert await held(mine.events) == records(event_record(first))
+        assert await stored_records(mine.events) == records_of(event_record(first))
         before = await mine.snapshots.checkpoint()
         await mine.snapshots.advance(
             before, replace(before, position=2, cursor="[]"), changes(mine.snapshots, [])
@@ -205,9 +221,9 @@ class LogRoleCases:
         assert written.checkpoints[0] is None
 
     @case
-    async def test_a_write_spans_logs_and_the_store_has_one_order(self, bench: Bench) -> None:
-        mine, theirs = await _two(bench)
-        others = [await _opened(bench, "kit.another", each.store) for each in (mine, theirs)]
+    async def test_a_write_spans_logs_and_the_store_has_one_order(self, harness: Harness) -> None:
+        mine, theirs = await _two(harness)
+        others = [await _opened(harness, "kit.another", each.store) for each in (mine, theirs)]
         await mine.append(commit(1, "a"))
         await others[1].append(commit(1, "a"))
         assert not await mine.logs.write(
@@ -226,8 +242,10 @@ class LogRoleCases:
         assert own[2] <= mark < (await mine.log.read(3, 1))[0].sequence
 
     @case
-    async def test_a_reservation_refuses_others_until_it_is_used_given_up_or_over(self, bench: Bench) -> None:
-        mine, theirs = await _two(bench)
+    async def test_a_reservation_refuses_others_until_it_is_used_given_up_or_over(
+        self, harness: Harness
+    ) -> None:
+        mine, theirs = await _two(harness)
         assert await theirs.log.reserve("them", 0)
         assert await mine.log.reserve("me", 600)
         assert not await theirs.log.reserve("them", 600)
@@ -238,15 +256,15 @@ class LogRoleCases:
         assert [await mine.log.reserve("me", seconds) for seconds in (600, 600, 0)] == [True] * 3
         assert await theirs.append(commit(3, "c"))
         assert await mine.log.reserve("me", 0.05)
-        async with asyncio.timeout(_PATIENCE):
+        async with asyncio.timeout(_MOST_SECONDS):
             while not await theirs.append(commit(4, "d")):  # noqa: ASYNC110
                 await asyncio.sleep(0.02)
 
     @case
     async def test_a_tombstone_replaces_an_aggregate_in_the_log_and_every_generation(
-        self, bench: Bench
+        self, harness: Harness
     ) -> None:
-        mine, theirs = await _two(bench)
+        mine, theirs = await _two(harness)
         log, other = mine.log, await theirs.store.views.view(copy_with(mine.snapshots.generation, id="other"))
         gone, kept = commit(1, "gone", 1, "r"), commit(2, "kept")
         write = mine.write(gone, kept)
@@ -265,9 +283,12 @@ class LogRoleCases:
         before = await other.checkpoint()
         await mine.append(tombstone(3, "gone"), erased_requests={"d1": Receipt(1, 1)})
         assert not await advance(other, kept, before=before)
-        assert (await held(other), await mine.snapshots.history_snapshot(gone.key, 999)) == ([], None)
+        assert (await stored_records(other), await mine.snapshots.history_snapshot(gone.key, 999)) == (
+            [],
+            None,
+        )
         assert not await other.set_aside(0)
-        assert await held(mine.events) == records(event_record(kept))
+        assert await stored_records(mine.events) == records_of(event_record(kept))
         assert not await log.requests([(TENANT, "gone", "r")])
         last, anew = tombstone(4, "gone"), commit(5, "gone", 1, "r")
         written = await mine.append(last, anew, erased_requests={"d1": Receipt(9, 9), "d2": Receipt(2, 2)})
@@ -281,8 +302,8 @@ class LogRoleCases:
         assert await mine.snapshots.load([gone.key]) == {gone.key: snapshot(anew).record}
 
     @case
-    async def test_a_log_says_whether_it_has_a_named_tenant(self, bench: Bench) -> None:
-        mine, _ = await _two(bench)
+    async def test_a_log_says_whether_it_has_a_named_tenant(self, harness: Harness) -> None:
+        mine, _ = await _two(harness)
         assert not await mine.log.has_named_tenant()
         # One name sorts before the default tenant, and one after it.
         steps = [
@@ -296,8 +317,10 @@ class LogRoleCases:
             assert await mine.log.has_named_tenant() == expected
 
     @case
-    async def test_a_followed_log_may_repeat_request_ids_and_mark_its_tombstones(self, bench: Bench) -> None:
-        mine, _ = await _two(bench)
+    async def test_a_followed_log_may_repeat_request_ids_and_mark_its_tombstones(
+        self, harness: Harness
+    ) -> None:
+        mine, _ = await _two(harness)
         await mine.append(commit(1, "a", 1, "r"), commit(2, "a", 2, "r"))
         marked = replace(tombstone(4, "a"), request_id="mark", operator="elsewhere")
         anew = commit(5, "a", 1, "r"), commit(6, "a", 2, "r")
@@ -313,4 +336,4 @@ class LogRoleCases:
             [marked, *anew],
             Head(6, 4, b"7"),
         )
-        assert await held(mine.events) == records(*map(event_record, anew))
+        assert await stored_records(mine.events) == records_of(*map(event_record, anew))

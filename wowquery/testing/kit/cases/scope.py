@@ -1,24 +1,27 @@
-"""Tenants, owners, spaces, deletion and sensitive values."""
+"""The kit's tests of who sees what: tenants, owners, spaces, deletion and sensitive values."""
 
 from dataclasses import dataclass
 from typing import Annotated, Any
 
 from wowquery import AggregateType, Commit, F, Sensitive
-from wowquery.testing.kit.bench import Bench, Refused, case, outcome
-from wowquery.testing.kit.groups import tuples
-from wowquery.testing.kit.matches import ids, pages
+from wowquery.testing.kit.harness import Harness, Refused, case, outcome
 from wowquery.testing.kit.orders import Cancelled, Paid, Placed, order_type, orders
+from wowquery.testing.kit.tables import cursor_rows, ids, tuples
 
 S = F.state
 
 
 @dataclass(frozen=True)
 class Person:
+    """A state with a sensitive field."""
+
     phone: Annotated[str, Sensitive(keep_suffix=4)]
 
 
 @dataclass(frozen=True)
 class PhoneChanged:
+    """An event with a sensitive field."""
+
     new_number: str
 
 
@@ -27,40 +30,42 @@ people = AggregateType(
 )
 
 
-def _owned(bench: Bench) -> list[Commit]:
+def _owned(harness: Harness) -> list[Commit]:
     return [
-        Commit("a1", [Placed(1)], tenant=bench.tenant, owner="a", space=1),
-        Commit("a2", [Placed(2)], tenant=bench.tenant, owner="a", space=2),
-        Commit("b1", [Placed(1)], tenant=bench.tenant, owner="b", space=1),
-        Commit("none", [Placed(1)], tenant=bench.tenant),
-        Commit("none", [Placed(1)], tenant=f"{bench.tenant}x"),
+        Commit("a1", [Placed(1)], tenant=harness.tenant, owner="a", space=1),
+        Commit("a2", [Placed(2)], tenant=harness.tenant, owner="a", space=2),
+        Commit("b1", [Placed(1)], tenant=harness.tenant, owner="b", space=1),
+        Commit("none", [Placed(1)], tenant=harness.tenant),
+        Commit("none", [Placed(1)], tenant=f"{harness.tenant}x"),
     ]
 
 
-async def _expect_visible(bench: Bench, reader: Any, expected: list[str]) -> None:
-    """Of the aggregates of `_owned`."""
+async def _expect_visible(harness: Harness, reader: Any, expected: list[str]) -> None:
+    """Check which of the aggregates of `_owned` a reader sees."""
     every = ["a1", "a2", "b1", "none"]
     snapshots, events = reader.snapshots(orders.name), reader.events(orders.name)
-    await bench.expect("snapshots", ids(snapshots.list()), expected)
-    await bench.expect("count", snapshots.count(), len(expected))
-    await bench.expect("events", ids(events.list(F.aggregate_ids(every))), expected)
+    await harness.expect("snapshots", ids(snapshots.list()), expected)
+    await harness.expect("count", snapshots.count(), len(expected))
+    await harness.expect("events", ids(events.list(F.aggregate_ids(every))), expected)
     assert [id for id in every if await snapshots.history(id)] == expected
 
 
 class ScopeCases:
+    """The tests that this module adds to `StoreContract`."""
+
     @case
-    async def test_no_read_reaches_another_tenant(self, bench: Bench) -> None:
-        plane, mine = await bench.plane(orders), bench.tenant
+    async def test_no_read_reaches_another_tenant(self, harness: Harness) -> None:
+        plane, mine = await harness.plane(orders), harness.tenant
         others = [mine.upper(), f"{mine} ", f"{mine}y"]
         commits = [Commit("o", [Placed(2)], tenant=tenant) for tenant in others]
         await plane.append_all(orders, [*commits, Commit("o", [Placed(1)], tenant=mine)])
         wide = F.match_all() | F.tenant_id(others[0])
-        for records in (bench.reader(plane).snapshots(orders), bench.reader(plane).events(orders)):
+        for records in (harness.reader(plane).snapshots(orders), harness.reader(plane).events(orders)):
             reads = {
                 "first": [await records.first(wide)],
                 "list": await records.list(wide),
                 "paged": (await records.paged(wide)).items,
-                "cursor": await pages(records, [], 1, wide),
+                "cursor": await cursor_rows(records, [], 1, wide),
                 "stream": [row async for row in records.stream(wide)],
             }
             assert {kind: [row.tenant_id for row in rows] for kind, rows in reads.items()} == {
@@ -69,30 +74,30 @@ class ScopeCases:
             assert (await records.paged(wide)).total == await records.count(wide) == 1
             assert await tuples(records.aggregate(wide, metrics=[F.count()])) == [(1,)]
             assert await records.list(F.tenant_id(others[0])) == []
-        snapshots = bench.reader(plane).snapshots(orders)
+        snapshots = harness.reader(plane).snapshots(orders)
         assert (await snapshots.get("o")).state.total == 1
         assert [step.state.total for step in await snapshots.history("o")] == [1]
 
     @case
-    async def test_a_trusted_reader_pages_across_tenants_by_key(self, bench: Bench) -> None:
-        plane = await bench.plane(orders)
-        keys = [(bench.tenant + end, id) for end in ("", "B", "a") for id in ("B", "a", "é")]
+    async def test_a_trusted_reader_pages_across_tenants_by_key(self, harness: Harness) -> None:
+        plane = await harness.plane(orders)
+        keys = [(harness.tenant + end, id) for end in ("", "B", "a") for id in ("B", "a", "é")]
         await plane.append_all(orders, [Commit(id, [Placed(1)], tenant=tenant) for tenant, id in keys[::-1]])
-        everyone = bench.current(plane.api.trusted()).snapshots(orders)
+        everyone = harness.current(plane.api.trusted()).snapshots(orders)
         for sort, expected in (([], keys), ([S.status.desc()], keys[::-1])):
-            rows = await pages(everyone, sort, 2, F.tenantId.starts_with(bench.tenant))
+            rows = await cursor_rows(everyone, sort, 2, F.tenantId.starts_with(harness.tenant))
             assert [(row.tenant_id, row.aggregate_id) for row in rows] == expected
 
     @case
-    async def test_owners_and_spaces_narrow_a_reader(self, bench: Bench) -> None:
-        plane = await bench.plane(orders)
+    async def test_owners_and_spaces_narrow_a_reader(self, harness: Harness) -> None:
+        plane = await harness.plane(orders)
         scopes: dict[str, dict[str, Any]] = {
             "a1": {"owner": "a", "space": 1},
             "a2": {"owner": "a", "space": 2, "operator": "clerk"},
             "b1": {"owner": "b", "space": 1},
             "none": {},
         }
-        commits = [Commit(id, [Placed(1)], tenant=bench.tenant, **scope) for id, scope in scopes.items()]
+        commits = [Commit(id, [Placed(1)], tenant=harness.tenant, **scope) for id, scope in scopes.items()]
         await plane.append_all(orders, commits)
         for scope, filter, expected in (
             ({"owner": "a"}, F.match_all(), "a1 a2"),
@@ -104,25 +109,25 @@ class ScopeCases:
             ({}, F.operator.id == "clerk", "a2"),
             ({}, F.operator.is_null(), "a1 b1 none"),
         ):
-            found = ids(bench.reader(plane, **scope).snapshots(orders).list(filter))
-            await bench.expect((scope, filter), found, expected.split())
+            found = ids(harness.reader(plane, **scope).snapshots(orders).list(filter))
+            await harness.expect((scope, filter), found, expected.split())
 
     @case
-    async def test_a_reader_of_unowned_aggregates_sees_those_and_its_own(self, bench: Bench) -> None:
-        plane = await bench.plane(orders)
-        await plane.append_all(orders, _owned(bench))
+    async def test_a_reader_of_unowned_aggregates_sees_those_and_its_own(self, harness: Harness) -> None:
+        plane = await harness.plane(orders)
+        await plane.append_all(orders, _owned(harness))
         for scope, expected in (
             ({"owner": "a"}, "a1 a2 none"),
             ({"owner": "b", "space": 1}, "b1"),
             ({"owner": "c"}, "none"),
             ({}, "none"),
         ):
-            await _expect_visible(bench, bench.reader(plane, unowned=True, **scope), expected.split())
+            await _expect_visible(harness, harness.reader(plane, unowned=True, **scope), expected.split())
 
     @case
-    async def test_a_policy_only_narrows(self, bench: Bench) -> None:
-        writer = await bench.plane(orders)
-        await writer.append_all(orders, _owned(bench))
+    async def test_a_policy_only_narrows(self, harness: Harness) -> None:
+        writer = await harness.plane(orders)
+        await writer.append_all(orders, _owned(harness))
         for ownership, scope, expected in (
             ("owner", {}, "a1 b1 none"),
             ("owner", {"owner": "a"}, "a1"),
@@ -131,36 +136,36 @@ class ScopeCases:
             ("none", {"owner": "a"}, "a1 b1 none"),
             ("none", {"owner": "a", "space": 1}, "a1 b1"),
         ):
-            plane = await bench.plane(order_type(ownership=ownership, policy=lambda _: S.total < 2))
-            await _expect_visible(bench, bench.reader(plane, **scope), expected.split())
+            plane = await harness.plane(order_type(ownership=ownership, policy=lambda _: S.total < 2))
+            await _expect_visible(harness, harness.reader(plane, **scope), expected.split())
 
     @case
-    async def test_deletion_hides_until_it_is_asked_for_or_undone(self, bench: Bench) -> None:
-        plane = await bench.plane(orders)
+    async def test_deletion_hides_until_it_is_asked_for_or_undone(self, harness: Harness) -> None:
+        plane = await harness.plane(orders)
         lives: dict[str, list[object]] = {"kept": [], "gone": [Cancelled()], "back": [Cancelled(), Paid()]}
-        commits = [Commit(id, [it], tenant=bench.tenant) for id in lives for it in [Placed(1), *lives[id]]]
+        commits = [Commit(id, [it], tenant=harness.tenant) for id in lives for it in [Placed(1), *lives[id]]]
         await plane.append_all(orders, commits)
-        mine = bench.reader(plane).snapshots(orders)
+        mine = harness.reader(plane).snapshots(orders)
         for filter, expected in (
             (F.match_all(), "back kept"),
             (F.deletion("deleted"), "gone"),
             (F.deletion("all") & (S.status == "OPEN"), "gone kept"),
             (F.deleted == True, "gone"),  # noqa: E712
         ):
-            await bench.expect(filter, ids(mine.list(filter)), expected.split())
-        await bench.expect("count", mine.count(), 2)
-        await bench.expect("sum", tuples(mine.aggregate(metrics=[S.total.sum()])), [(2,)])
-        await bench.expect("get", mine.get("gone"), None)
+            await harness.expect(filter, ids(mine.list(filter)), expected.split())
+        await harness.expect("count", mine.count(), 2)
+        await harness.expect("sum", tuples(mine.aggregate(metrics=[S.total.sum()])), [(2,)])
+        await harness.expect("get", mine.get("gone"), None)
 
     @case
-    async def test_no_caller_gets_or_probes_a_sensitive_value(self, bench: Bench) -> None:
-        plane = await bench.plane(people)
-        await plane.append(people, "p", [PhoneChanged("5550001234")], tenant=bench.tenant)
-        snapshots, events = bench.reader(plane).snapshots(people), bench.reader(plane).events(people)
+    async def test_no_caller_gets_or_probes_a_sensitive_value(self, harness: Harness) -> None:
+        plane = await harness.plane(people)
+        await plane.append(people, "p", [PhoneChanged("5550001234")], tenant=harness.tenant)
+        snapshots, events = harness.reader(plane).snapshots(people), harness.reader(plane).events(people)
         assert (await snapshots.first()).state.phone == "******1234"
         answers = [await events.list(), await events.query({"kind": "list"}), await snapshots.history("p")]
         assert all(answers)
         assert "555000" not in repr(answers)
-        await bench.expect("the state", snapshots.count(S.phone == "5"), Refused("protected-comparison"))
+        await harness.expect("the state", snapshots.count(S.phone == "5"), Refused("protected-comparison"))
         probe = F.events.element_match(F.body.new_number.starts_with("555"))
         assert isinstance(await outcome(events.count(probe)), Refused)

@@ -1,18 +1,18 @@
-"""Full-text search."""
+"""The kit's tests of full-text search."""
 
 from wowquery import F
 from wowquery.spi.store import Feature
-from wowquery.testing.kit.bench import Bench, case
-from wowquery.testing.kit.matches import Matches, ids
-from wowquery.testing.kit.specimens import Became, Line, Specimen, specimens
+from wowquery.testing.kit.harness import Harness, case
+from wowquery.testing.kit.specimens import Became, Specimen, SpecimenLine, specimens
+from wowquery.testing.kit.tables import FilterTable, ids
 
 S = F.state
 
-WORDS = Matches(
+WORDS = FilterTable(
     {
         "fox": Specimen(title="The quick, brown Fox", body="jumps over 2 dogs", number=1),
         "turned": Specimen(title="brown quick", body="running foxes", text="fox"),
-        "notes": Specimen(lines=[Line(note="very quick"), Line(note="brown bear")]),
+        "notes": Specimen(lines=[SpecimenLine(note="very quick"), SpecimenLine(note="brown bear")]),
         "accents": Specimen(title="CAFÉ ΟΔΟΣ 東京", body="snake_case a@b.example 3.14"),
         "syntax": Specimen(title="and OR not NEAR", body="it's\0here"),
         "long": Specimen(title="w" * 3000, body=f"{'filler ' * 17_000}last words"),
@@ -48,19 +48,21 @@ WORDS = Matches(
 
 
 class SearchCases:
-    @case
-    async def test_search_finds_whole_words_and_phrases(self, bench: Bench) -> None:
-        await WORDS.check(bench)
+    """The tests that this module adds to `StoreContract`."""
 
     @case
-    async def test_search_follows_changes_erasures_and_rebuilds(self, bench: Bench) -> None:
-        bench.isolate()
-        plane = await bench.plane(specimens)
-        mine = bench.reader(plane).snapshots(specimens)
+    async def test_search_finds_whole_words_and_phrases(self, harness: Harness) -> None:
+        await WORDS.check(harness)
+
+    @case
+    async def test_search_follows_changes_erasures_and_rebuilds(self, harness: Harness) -> None:
+        harness.isolate()
+        plane = await harness.plane(specimens)
+        mine = harness.reader(plane).snapshots(specimens)
         for id, title in (("a", "old"), ("b", "new"), ("c", "old"), ("a", "new"), ("d", "new")):
-            await plane.append(specimens, id, [Became(Specimen(title=title))], tenant=bench.tenant)
-        await plane.erase(specimens, "b", tenant=bench.tenant)
+            await plane.append(specimens, id, [Became(Specimen(title=title))], tenant=harness.tenant)
+        await plane.erase(specimens, "b", tenant=harness.tenant)
         for moment in ("after the writes", "after a rebuild"):
             for word, expected in (("old", ["c"]), ("new", ["a", "d"])):
-                await bench.expect((word, moment), ids(mine.list(F.search(word))), expected, Feature.SEARCH)
+                await harness.expect((word, moment), ids(mine.list(F.search(word))), expected, Feature.SEARCH)
             await plane.rebuild(specimens)

@@ -1,18 +1,21 @@
-"""Instants, and filters that are relative to the bench's clock: Wednesday 2025-03-12, 02:00 UTC."""
+"""The kit's tests of instants, and filters that are relative to the harness's clock.
+
+That clock stands at Wednesday 2025-03-12, 02:00 UTC.
+"""
 
 from datetime import UTC, date, datetime, timedelta, timezone
 from zoneinfo import ZoneInfo
 
 from wowquery import F
-from wowquery.testing.kit.bench import Bench, case
-from wowquery.testing.kit.matches import Matches
-from wowquery.testing.kit.specimens import Specimen, each, utc
+from wowquery.testing.kit.harness import Harness, case
+from wowquery.testing.kit.specimens import Specimen, utc, varying
+from wowquery.testing.kit.tables import FilterTable
 
 S = F.state
 _NEW_YORK = "America/New_York"
 
-INSTANTS = Matches(
-    each(
+INSTANTS = FilterTable(
+    varying(
         "at",
         east=datetime(2025, 1, 1, 14, tzinfo=timezone(timedelta(hours=2))),
         naive=datetime(2025, 1, 1, 12),
@@ -40,7 +43,7 @@ _MOMENTS = {
     "april": "2025-04-01T00:00",
     "january": "2026-01-01T00:00",
 }
-RELATIVE = Matches(
+RELATIVE = FilterTable(
     {
         "null": Specimen(),
         **{
@@ -75,16 +78,18 @@ RELATIVE = Matches(
 
 
 class TimeCases:
+    """The tests that this module adds to `StoreContract`."""
+
     @case
-    async def test_a_named_zone_comes_back_and_json_has_just_its_offset(self, bench: Bench) -> None:
+    async def test_a_named_zone_comes_back_and_json_has_just_its_offset(self, harness: Harness) -> None:
         at = datetime(2025, 3, 25, 9, tzinfo=ZoneInfo("Europe/Paris"))
-        snapshots = await bench.seeded({"a": Specimen(at=at), "b": Specimen(at=at.astimezone(UTC))})
+        snapshots = await harness.seeded({"a": Specimen(at=at), "b": Specimen(at=at.astimezone(UTC))})
         rows = [row async for row in snapshots.stream(F.state.at == at, sort=[F.state.at.asc()])]
         assert [row.state.at.tzinfo for row in rows] == [at.tzinfo, UTC]
         first, second = await snapshots.query({"kind": "list"})
         assert (first["state"]["at"], first.keys()) == ("2025-03-25T09:00:00+01:00", second.keys())
 
     @case
-    async def test_times_compare_as_instants_in_any_zone(self, bench: Bench) -> None:
+    async def test_times_compare_as_instants_in_any_zone(self, harness: Harness) -> None:
         for table in (INSTANTS, RELATIVE):
-            await table.check(bench)
+            await table.check(harness)

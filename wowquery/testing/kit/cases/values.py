@@ -1,4 +1,7 @@
-"""Every type of value, wherever a store may keep it: each compares, sorts and groups in one order."""
+"""The kit's tests of every type of value, which must compare, sort and group in one order.
+
+Each is tried wherever a store may keep it: as a field, a map's entry and a list's element.
+"""
 
 import sys
 from collections.abc import Sequence
@@ -8,9 +11,9 @@ from typing import Any
 from uuid import UUID
 
 from wowquery import F
-from wowquery.testing.kit.bench import Bench, case
-from wowquery.testing.kit.matches import Matches, ids, walked
-from wowquery.testing.kit.specimens import Colour, Line, Scalars, Specimen, utc
+from wowquery.testing.kit.harness import Harness, case
+from wowquery.testing.kit.specimens import Colour, Scalars, Specimen, SpecimenLine, utc
+from wowquery.testing.kit.tables import FilterTable, cursor_ids, ids
 
 _LARGEST = Decimal(f"{'9' * 34}E+6111")
 
@@ -52,7 +55,7 @@ _IDS = [f"v{index:02}" for index in reversed(range(max(map(len, ASCENDING.values
 
 def _specimen(index: int) -> Specimen:
     own = {name: values[index] for name, values in ASCENDING.items() if index < len(values)}
-    return Specimen(**own, named={"k": Scalars(**own)}, lines=[Line(**own)])
+    return Specimen(**own, named={"k": Scalars(**own)}, lines=[SpecimenLine(**own)])
 
 
 STATES = {"null": Specimen(), **{id: _specimen(index) for index, id in enumerate(_IDS)}}
@@ -75,26 +78,28 @@ def _cases(name: str, values: Sequence[Any]) -> list[tuple[Any, str]]:
     return [(filter, " ".join(own)) for filter, own in direct + within]
 
 
-COMPARED = Matches(STATES, *(it for name, values in ASCENDING.items() for it in _cases(name, values)))
+COMPARED = FilterTable(STATES, *(it for name, values in ASCENDING.items() for it in _cases(name, values)))
 
 
 class ValueCases:
-    @case
-    async def test_every_type_compares_wherever_it_is_kept(self, bench: Bench) -> None:
-        await COMPARED.check(bench)
+    """The tests that this module adds to `StoreContract`."""
 
     @case
-    async def test_every_type_sorts_and_orders_a_cursor(self, bench: Bench) -> None:
-        mine = await bench.seeded(STATES)
+    async def test_every_type_compares_wherever_it_is_kept(self, harness: Harness) -> None:
+        await COMPARED.check(harness)
+
+    @case
+    async def test_every_type_sorts_and_orders_a_cursor(self, harness: Harness) -> None:
+        mine = await harness.seeded(STATES)
         for name, values in ASCENDING.items():
             order = [*sorted(set(STATES) - set(_IDS[: len(values)])), *_IDS[: len(values)]]
             for field in (F.state[name], F.state.named.k[name]):
-                await bench.expect(field.asc(), ids(mine.list(sort=[field.asc()])), order)
-                await bench.expect(field.desc(), walked(mine, [field.desc()], 4), order[::-1])
+                await harness.expect(field.asc(), ids(mine.list(sort=[field.asc()])), order)
+                await harness.expect(field.desc(), cursor_ids(mine, [field.desc()], 4), order[::-1])
 
     @case
-    async def test_every_type_comes_back_from_a_grouping_as_it_went_in(self, bench: Bench) -> None:
-        mine = await bench.seeded(STATES)
+    async def test_every_type_comes_back_from_a_grouping_as_it_went_in(self, harness: Harness) -> None:
+        mine = await harness.seeded(STATES)
         for name, values in ASCENDING.items():
             keys = [value.value if isinstance(value, Colour) else value for value in values]
             for field, elements in ((F.state[name], []), (F[name], [F.state.lines.elements()])):
@@ -102,4 +107,4 @@ class ValueCases:
                 grouped = mine.aggregate(
                     present, elements=elements, group_by=[field.terms("key")], metrics=[field.last("last")]
                 )
-                await bench.expect(field, grouped, [{"key": key, "last": key} for key in keys])
+                await harness.expect(field, grouped, [{"key": key, "last": key} for key in keys])

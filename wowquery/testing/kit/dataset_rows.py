@@ -1,4 +1,4 @@
-"""The rows of a dataset, in a few tenants that each vary a few of the columns."""
+"""The rows of the kit's dataset, in a few tenants that each vary a few of the columns."""
 
 from dataclasses import dataclass
 from datetime import date, time, timedelta
@@ -8,13 +8,13 @@ from random import Random
 from typing import Any
 from uuid import UUID
 
-from wowquery.testing.kit.generating.states import IDS, NUMBERS, World
+from wowquery.testing.kit.generators.states import IDS, NUMBERS, StateGenerator
 from wowquery.testing.kit.specimens import Colour, Scalars, utc
 
 
 @dataclass(frozen=True, kw_only=True)
-class Sample(Scalars):
-    """Its decimals have at most 20 digits before the point and 4 after it."""
+class DatasetRow(Scalars):
+    """A row of the dataset. Its decimals have at most 20 digits before the point and 4 after it."""
 
     id: str
     tenant: int
@@ -30,12 +30,12 @@ _TEXTS = [
     ["%", "_", "a%", "\\", "'", '"', "a\nb", "[a]*", "a,b;c", "#a"],
     ["\uffff", "\U0001f600", "\U0010ffff", "\U0010ffffz", "\ud7ff", "\ue000", "007", "7"],
 ]
-_TAME: dict[str, list[Any]] = {
+_SMALL: dict[str, list[Any]] = {
     "number": [-9, -1, 0, 2, 7],
     "real": [-2.25, 0.0, 0.5, 7.75],
     "amount": [Decimal(each) for each in ("-8.25", "0", "0.10", "0.1001", "2.5")],
 }
-_WILD: dict[str, list[Any]] = {
+_EXTREME: dict[str, list[Any]] = {
     "number": [-(2**63), -1, 2**53, 2**53 + 1, 2**63 - 1],
     "real": [-1e300, -0.0, 0.1, 0.1 + 0.2, 1e-300, 1e300],
     "amount": [Decimal(f"{sign}{'9' * 20}.{end}") for sign in "+-" for end in ("9998", "9999")],
@@ -62,22 +62,23 @@ _OPERANDS_ONLY = [Decimal("0.10005"), Decimal("-1E-30"), Decimal("1E+40"), Decim
 TENANTS = range(15)
 
 
-def world(tenant: int, *, for_queries: bool = False) -> World:
-    """The same on every run. Queries also use values that no table need be able to hold."""
-    tame, number, other = tenant % 2 == 0, NUMBERS[tenant % 3], list(_OTHERS)[tenant % len(_OTHERS)]
-    numbers = (_TAME if tame else _WILD)[number]
+def generator(tenant: int, *, for_queries: bool = False) -> StateGenerator:
+    """The values of one tenant, the same on every run. Queries also use some that no table need hold."""
+    small_numbers, number, other = tenant % 2 == 0, NUMBERS[tenant % 3], list(_OTHERS)[tenant % len(_OTHERS)]
+    numbers = (_SMALL if small_numbers else _EXTREME)[number]
     if for_queries and number == "amount":
         numbers = [*numbers, *_OPERANDS_ONLY]
     pools = {"text": _TEXTS[tenant % len(_TEXTS)], number: numbers, other: _OTHERS[other]}
-    return World(Random(tenant), pools, (), tame)
+    return StateGenerator(Random(tenant), pools, (), small_numbers)
 
 
 @cache
-def samples() -> list[Sample]:
+def dataset_rows() -> list[DatasetRow]:
+    """Every row of the dataset."""
     rows = []
     for tenant in TENANTS:
-        values = world(tenant)
+        values = generator(tenant)
         for number, id in enumerate(IDS):
-            filled = {name: values.value(name) for name in values.pools if values.chance.random() < 0.8}
-            rows.append(Sample(id=id, tenant=tenant, owner=[*OWNERS, None][number % 3], **filled))
+            filled = {name: values.value(name) for name in values.pools if values.random.random() < 0.8}
+            rows.append(DatasetRow(id=id, tenant=tenant, owner=[*OWNERS, None][number % 3], **filled))
     return rows

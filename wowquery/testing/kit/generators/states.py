@@ -1,4 +1,4 @@
-"""States. An example keeps to a few fields and a few values of each, or filters would hardly ever match."""
+"""Makes random specimens. A test keeps to a few fields and values, or its filters would seldom match."""
 
 import sys
 from collections.abc import Collection, Mapping, Sequence
@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 from hypothesis import strategies as st
 
-from wowquery.testing.kit.specimens import Card, Cash, Colour, Line, Scalars, Specimen
+from wowquery.testing.kit.specimens import Card, Cash, Colour, Scalars, Specimen, SpecimenLine
 
 Pools: TypeAlias = Mapping[str, Sequence[Any]]
 """The values that an example uses, by the name of the field."""
@@ -21,7 +21,7 @@ _DECIMALS = st.builds(
     st.integers(-20, 20) | st.integers(1 - 10**34, 10**34 - 1),
     st.integers(-2, 2) | st.integers(-40, 40),
 )
-_WILD: Mapping[str, st.SearchStrategy[Any]] = {
+_EXTREME: Mapping[str, st.SearchStrategy[Any]] = {
     "text": _TEXT,
     "number": st.integers(-(2**63), 2**63 - 1) | st.sampled_from([2**53, 2**53 + 1, -(2**63), 2**63 - 1]),
     "real": st.floats(allow_nan=False, allow_infinity=False) | st.sampled_from([-0.0, sys.float_info.max]),
@@ -34,8 +34,8 @@ _WILD: Mapping[str, st.SearchStrategy[Any]] = {
     "uuid": st.uuids(),
     "colour": st.sampled_from(Colour),
 }
-_TAME: Mapping[str, st.SearchStrategy[Any]] = {
-    **_WILD,
+_SMALL: Mapping[str, st.SearchStrategy[Any]] = {
+    **_EXTREME,
     "number": st.integers(-9, 9),
     "real": st.integers(-40, 40).map(lambda quarters: quarters / 4),
     "amount": st.integers(-900, 900).map(lambda cents: Decimal(cents) / 100),
@@ -49,21 +49,24 @@ IDS = ("a", "b", "B", "c", "ab", "a b", "10", "9", "é", "z")
 
 
 @dataclass(frozen=True)
-class World:
-    """Hypothesis supplies the values. They are placed by `chance`, whose choices are spread more evenly."""
+class StateGenerator:
+    """Makes one test's states from its pools of values.
 
-    chance: Random
+    Hypothesis supplies the values. They are placed by `random`, whose choices are spread more evenly.
+    """
+
+    random: Random
     pools: Pools
     places: Collection[str]
     """The members of a state, beside its own scalars, that may be filled."""
-    tame: bool
+    small_numbers: bool
     """Numbers are small, so that the order in which floats are added hardly matters."""
 
     def value(self, name: str) -> Any:
-        return self.chance.choice(self.pools[name])
+        return self.random.choice(self.pools[name])
 
-    def population(self) -> dict[str, Specimen]:
-        return {id: self._state() for id in self.chance.sample(IDS, self.chance.randint(4, 8))}
+    def states(self) -> dict[str, Specimen]:
+        return {id: self._state() for id in self.random.sample(IDS, self.random.randint(4, 8))}
 
     def _state(self) -> Specimen:
         members: dict[str, Any] = {}
@@ -76,21 +79,21 @@ class World:
             case "inner":
                 return {"inner": Scalars(**self._own())}
             case "named":
-                return {"named": {name: Scalars(**self._own()) for name in self.chance.sample(NAMES, 3)}}
+                return {"named": {name: Scalars(**self._own()) for name in self.random.sample(NAMES, 3)}}
             case "lines":
                 return {"lines": [self._line() for _ in self._few()]}
             case "lists":
                 return {LISTS[name]: self._list(name) for name in self.pools if name in LISTS}
         own = self._own()
         return {
-            "mixed": own.get(self.chance.choice(["number", "text"])),
-            "payment": self.chance.choice([Card(number=own.get("number")), Cash(amount=own.get("amount"))]),
-            "labels": {name: self._own().get("text") for name in self.chance.sample(NAMES, 3)},
+            "mixed": own.get(self.random.choice(["number", "text"])),
+            "payment": self.random.choice([Card(number=own.get("number")), Cash(amount=own.get("amount"))]),
+            "labels": {name: self._own().get("text") for name in self.random.sample(NAMES, 3)},
         }
 
-    def _line(self) -> Line:
+    def _line(self) -> SpecimenLine:
         tags, parts = self._list("text"), [Scalars(**self._own()) for _ in self._few()]
-        return Line(**self._own(), tags=tags if self._filled() else None, parts=parts)
+        return SpecimenLine(**self._own(), tags=tags if self._filled() else None, parts=parts)
 
     def _own(self) -> dict[str, Any]:
         return {name: self.value(name) for name in self.pools if self._filled()}
@@ -99,21 +102,24 @@ class World:
         return [self.value(name) for _ in self._few()]
 
     def _few(self) -> range:
-        return range(self.chance.randint(0, 3))
+        return range(self.random.randint(0, 3))
 
     def _filled(self) -> bool:
-        return self.chance.random() < 0.8
+        return self.random.random() < 0.8
 
 
 @st.composite
-def worlds(draw: st.DrawFn, chance: Random) -> World:
-    tame = chance.random() < 0.5
-    others = sorted(_WILD.keys() - {"text", "at", *NUMBERS})
+def state_generators(draw: st.DrawFn, random: Random) -> StateGenerator:
+    """The strategy for a `StateGenerator`: it picks the fields and draws their values."""
+    small_numbers = random.random() < 0.5
+    others = sorted(_EXTREME.keys() - {"text", "at", *NUMBERS})
     names = [
         "text",
-        *chance.sample(NUMBERS, chance.choice([1, 2])),
-        chance.choice(["at", chance.choice(others)]),
+        *random.sample(NUMBERS, random.choice([1, 2])),
+        random.choice(["at", random.choice(others)]),
     ]
-    values = _TAME if tame else _WILD
+    values = _SMALL if small_numbers else _EXTREME
     pools = {name: draw(st.lists(values[name], min_size=2, max_size=4, unique=True)) for name in names}
-    return World(chance, pools, chance.sample(["inner", "named", "lines", "lists", "unions"], 2), tame)
+    return StateGenerator(
+        random, pools, random.sample(["inner", "named", "lines", "lists", "unions"], 2), small_numbers
+    )

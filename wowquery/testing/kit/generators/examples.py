@@ -1,4 +1,4 @@
-"""Whole examples, and their answers in a form that can be compared."""
+"""The Hypothesis strategy for a random test, and the forms in which its answers are compared."""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -8,28 +8,33 @@ from hypothesis import strategies as st
 
 from wowquery.language.parsing import parse_query
 from wowquery.language.queries import AggregateQuery
-from wowquery.testing.kit.generating.queries import APPROXIMATE, Document, queries
-from wowquery.testing.kit.generating.states import worlds
-from wowquery.testing.kit.groups import TOO_MANY_DIGITS, About, spelt
+from wowquery.testing.kit.generators.queries import APPROXIMATE, Document, queries
+from wowquery.testing.kit.generators.states import state_generators
 from wowquery.testing.kit.specimens import Specimen
+from wowquery.testing.kit.tables import TOO_MANY_DIGITS, Approximately, same_digits
 
 _MOST_PAGES = 10
 
 
 class Example(NamedTuple):
+    """One random test: some states by id, and queries about them."""
+
     states: dict[str, Specimen]
     queries: list[Document]
-    tame: bool
+    small_numbers: bool
 
 
 @st.composite
 def examples(draw: st.DrawFn) -> Example:
-    world = draw(worlds(draw(st.randoms(use_true_random=True))))
-    return Example(world.population(), queries(world), world.tame)
+    """The strategy for an `Example`."""
+    generator = draw(state_generators(draw(st.randoms(use_true_random=True))))
+    return Example(generator.states(), queries(generator), generator.small_numbers)
 
 
 def seeded(count: int) -> settings:
-    """The same examples on every run. They are not shrunk, which on a server would take minutes."""
+    """Hypothesis settings for the same examples on every run. None is shrunk, which on a server takes
+    minutes.
+    """
     return settings(
         max_examples=count,
         derandomize=True,
@@ -41,7 +46,7 @@ def seeded(count: int) -> settings:
 
 
 async def answer(reader: Any, query: Document, id: str = "aggregateId") -> Any:
-    """With ids in place of records, and groups as Python's values. A cursor is followed to its end."""
+    """Run a JSON query, and give ids in place of records. A cursor is followed to its end."""
     if isinstance(parsed := parse_query(query), AggregateQuery):
         parts = ("filter", "elements", "group_by", "metrics", "sort", "limit")
         return await reader.aggregate(**{name: getattr(parsed, name) for name in parts})
@@ -72,9 +77,9 @@ class _OrRefused:
         return other in (TOO_MANY_DIGITS, self.expected)
 
 
-def tolerant(query: Document, expected: Any, *, tame: bool = True) -> Any:
-    """The answer, with as much room as stores are allowed: in floats, and to refuse long arithmetic."""
-    if not tame and "'binary'" in repr(query):
+def tolerant(query: Document, expected: Any, *, small_numbers: bool = True) -> Any:
+    """The expected answer, with the room that stores have: in floats, and to refuse long arithmetic."""
+    if not small_numbers and "'binary'" in repr(query):
         return _OrRefused(tolerant(query, expected))
     if query["kind"] != "aggregate":
         return expected
@@ -82,4 +87,8 @@ def tolerant(query: Document, expected: Any, *, tame: bool = True) -> Any:
 
 
 def _figure(alias: str, value: Any) -> Any:
-    return About(value) if isinstance(value, float) and alias.startswith(APPROXIMATE) else spelt(value)
+    return (
+        Approximately(value)
+        if isinstance(value, float) and alias.startswith(APPROXIMATE)
+        else same_digits(value)
+    )

@@ -1,4 +1,4 @@
-"""What a case runs on: planes over the store under test, and a list of the answers that were wrong."""
+"""What each of the kit's tests runs on: planes over the store under test, and a list of wrong answers."""
 
 import asyncio
 import reprlib
@@ -30,13 +30,16 @@ _SHOWN.maxstring, _SHOWN.maxother = 80, 500
 
 @dataclass(frozen=True)
 class Refused:
-    """An error, as an answer: its first violation's code if the query is invalid, else its own."""
+    """An error as an answer that tests can compare. Its code is the first violation's if the query is
+    invalid.
+    """
 
     code: str
     message: str = field(default="", compare=False)
 
 
 async def outcome(answer: Awaitable[Any]) -> Any:
+    """The answer, or a `Refused` if it raises a `WowError`."""
     try:
         return await answer
     except WowError as error:
@@ -45,15 +48,19 @@ async def outcome(answer: Awaitable[Any]) -> Any:
 
 
 def unique() -> str:
+    """A new name for a tenant or a table prefix."""
     return f"k{uuid4().hex[:8]}"
 
 
 @dataclass
-class Bench:
-    """Cases share tables and keep apart by tenant, since tables are slow to create, unless they `isolate`."""
+class Harness:
+    """One test's access to the store under test. It opens planes and stores, and collects wrong answers.
+
+    Tables are slow to create, so tests share them and each has its own tenant, unless they `isolate`.
+    """
 
     keys: Mapping[str, Any]
-    """Those of the store under test."""
+    """The settings of the store under test."""
     log_url: str | None
     """Where the log is, if that store holds only copies."""
     prefix: str
@@ -69,6 +76,7 @@ class Bench:
         self.prefix = f"{unique()}_"
 
     def settings(self, *models: AggregateType[Any], **wow: Any) -> WowProperties:
+        """Settings that put these models in the store under test. Keywords are more settings under `wow`."""
         stores = {TESTED: {**self.keys, "prefix": self.prefix}}
         aggregates = {}
         if self.log_url is not None:
@@ -98,10 +106,11 @@ class Bench:
         return store
 
     def reader(self, plane: QueryPlane, **scope: Any) -> Any:
+        """A reader for a caller in this test's tenant, which sees every write so far."""
         return self.current(plane.api.of(Caller(**{"tenant": self.tenant, **scope})))
 
     def current(self, reader: Any) -> Any:
-        """A reader that sees every write so far. In the log's own store, any reader must."""
+        """The reader, made strong if the store holds copies. In the log's store any reader is current."""
         return reader if self.log_url is None else reader.strong()
 
     async def seeded(self, states: Mapping[str, Specimen]) -> Any:
@@ -113,6 +122,7 @@ class Bench:
         return self.reader(plane, tenant=tenant).snapshots(specimens)
 
     async def lacks(self, model: AggregateType[Any] = specimens) -> Mapping[Feature, str]:
+        """The features that the store says it lacks, with its reasons."""
         if self._lacks is None:
             views = (await self.store()).views
             opened = [await views.view(each) for each in generations_of(model, self.log_url is None)]
@@ -134,12 +144,15 @@ class Bench:
             self.wrong.append("{}\n    gave     {}\n    expected {}".format(*shown))
 
 
-def case(body: Callable[[Any, Bench], Coroutine[Any, Any, None]]) -> Callable[[Any, Bench], None]:
-    """A plain test that runs on the bench's own loop, so that no asyncio plugin or mode matters."""
+def case(body: Callable[[Any, Harness], Coroutine[Any, Any, None]]) -> Callable[[Any, Harness], None]:
+    """Turn an async test into a plain one on the harness's loop, which fails if any answer was wrong.
 
-    def test(self: Any, bench: Bench) -> None:
-        bench.runner.run(body(self, bench))
-        if bench.wrong:
-            pytest.fail("\n".join([f"{len(bench.wrong)} wrong:", *bench.wrong]), pytrace=False)
+    So no asyncio plugin or mode matters.
+    """
+
+    def test(self: Any, harness: Harness) -> None:
+        harness.runner.run(body(self, harness))
+        if harness.wrong:
+            pytest.fail("\n".join([f"{len(harness.wrong)} wrong:", *harness.wrong]), pytrace=False)
 
     return test

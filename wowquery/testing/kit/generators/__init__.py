@@ -1,0 +1,3 @@
+"""Random tests for the kit: `states` makes specimens, `queries` asks about them, and `examples` pairs the
+two.
+"""
