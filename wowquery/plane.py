@@ -1,20 +1,17 @@
-"""The object that an application embeds.
+"""The plane, the one object that an application embeds: `QueryPlane`, and its twin `BlockingPlane`.
 
-A plane for code that does not `await`.
+A plane opens and closes what `wiring` builds. It passes writes to each aggregate type's `Repository`, and
+reads go through its `api`.
 """
 
-import atexit
-import os
-import threading
-from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, nullcontext
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, Self, TypedDict, TypeVar, Unpack
 
 from msgspec import UNSET, UnsetType
 
-from wowquery.api.blocking.bridge import Shell
-from wowquery.api.blocking.loop_thread import Portal
+from wowquery.api.blocking.bridge import Bridge, PlaneRunner, documented_by
 from wowquery.api.blocking.readers import BlockingQueryApi
 from wowquery.api.query_api import QueryApi
 from wowquery.errors import MalformedRequest, ModelError, PlaneClosed, SettingsError
@@ -40,7 +37,7 @@ T = TypeVar("T")
 
 
 class CommitOptions(TypedDict, total=False):
-    """The keywords of `Commit`."""
+    """The keywords that `append`, `start` and `signal` pass on to the `Commit` that they store."""
 
     tenant: Identifier
     owner: Identifier
@@ -54,8 +51,9 @@ class CommitOptions(TypedDict, total=False):
 class QueryPlane:
     """Appends to aggregates and answers queries about them, from `open` to `close`, on one event loop.
 
-    With no models it takes those that the modules in `wow.models` define. With no settings it loads them
-    from the working directory and the environment.
+    With no `models` it takes those that the modules in `wow.models` define. With no `settings` it loads them
+    from the working directory and the environment. Give a `container` to replace some of its parts, and a
+    `clock` to decide what time it is.
     """
 
     def __init__(
@@ -89,6 +87,10 @@ class QueryPlane:
         self._apps: list[QueryApp] = []
 
     async def open(self) -> Self:
+        """Open the stores, check the models against them, and start the followers. `async with` does this.
+
+        A start that fails closes what it had opened. A plane that has been closed may be opened again.
+        """
         from wowquery.wiring.start import start
 
         if self._exits is not None:
@@ -117,12 +119,15 @@ class QueryPlane:
             await exits.aclose()
 
     def abandon(self) -> object:
-        """In a forked child: let go of what the parent opened, without closing it, and return it."""
-        from wowquery.wiring.start import forget
+        """In a forked child, let go of what the parent opened without closing it, so that `open` works.
+
+        Keep what this returns: if it were collected, that would end the parent's database sessions.
+        """
+        from wowquery.wiring.start import reset_parts
 
         inherited = self._exits, self._gateway
         self._exits = self._repositories = None
-        forget(self.container)
+        reset_parts(self.container)
         return inherited
 
     async def __aenter__(self) -> Self:
@@ -133,14 +138,20 @@ class QueryPlane:
 
     @asynccontextmanager
     async def lifespan(self, app: object = None) -> AsyncIterator[None]:
-        """For `FastAPI(lifespan=plane.lifespan)`. One that is open already is left to its opener."""
+        """Keep the plane open while an ASGI application runs: `FastAPI(lifespan=plane.lifespan)`.
+
+        A plane that is open already is left for its opener to close.
+        """
         async with self if self._exits is None else nullcontext():
             yield
 
     def asgi(
         self, *, caller: "Resolver | None" = None, models: Iterable[ModelRef] | None = None
     ) -> "QueryApp":
-        """The HTTP routes, to mount or to serve. They answer while the plane is open."""
+        """The HTTP routes as an ASGI application, to mount or to serve. They answer while the plane is open.
+
+        `caller` finds the `Caller` of a request, and `models` limits the routes to those models.
+        """
         from wowquery.http.app import QueryApp
 
         app = QueryApp(self.lifespan, caller, models)
@@ -150,21 +161,23 @@ class QueryPlane:
         return app
 
     def blocking(self) -> "BlockingPlane":
-        """The same API without `await`, for any number of threads."""
+        """This plane's API without `await`, for any number of threads."""
         return BlockingPlane(self)
 
     @property
     def settings(self) -> WowProperties:
+        """The settings in force. If none were given, they are loaded on first use."""
         return self.container.settings()
 
     @property
     def api(self) -> QueryApi:
-        return self._wired(self._api)
+        """The source of readers: `api.of(caller)` for a user's queries, `api.trusted()` for your own."""
+        return self._query_part(self._api)
 
     @property
     def gateway(self) -> Gateway:
-        """For transports of the application's own."""
-        return self._wired(self._gateway)
+        """The gateway that every read goes through, for building a transport of your own."""
+        return self._query_part(self._gateway)
 
     @outside_handlers
     async def append(
@@ -174,7 +187,11 @@ class QueryPlane:
         events: Sequence[object],
         **options: Unpack[CommitOptions],
     ) -> Receipt:
-        """Store one commit, and return once it is durable."""
+        """Store the events as one commit of an aggregate, and return once it is durable.
+
+        The keywords are those of `Commit`. The receipt has the aggregate's new version and the commit's
+        position in the log.
+        """
         repository = self._repository(model)
         return await self._observer.write(
             "append", repository.model.name, repository.append(Commit(id, events, **options))
@@ -184,7 +201,10 @@ class QueryPlane:
     async def append_all(
         self, model: AggregateRef, commits: Iterable[Commit] | AsyncIterable[Commit]
     ) -> Appended:
-        """Store commits in order, in batches. If one fails, the error's `stored` counts those before it."""
+        """Store many commits in order, in batches, and count those that were stored and skipped.
+
+        If one fails, the error's `stored` counts those before it.
+        """
         repository = self._repository(model)
         return await self._observer.write("append_all", repository.model.name, repository.append_all(commits))
 
@@ -196,7 +216,7 @@ class QueryPlane:
         args: Mapping[str, Any] | None = None,
         **options: Unpack[CommitOptions],
     ) -> Receipt:
-        """Begin a workflow's run. It has run up to its first wait, and is durable, when this returns."""
+        """Begin a run of a workflow. When this returns, it has run up to its first wait, and is durable."""
         return await self.append(model, id, [self._workflow(model).start_event(args)], **options)
 
     @outside_handlers
@@ -208,19 +228,25 @@ class QueryPlane:
         args: Mapping[str, Any] | None = None,
         **options: Unpack[CommitOptions],
     ) -> Receipt:
-        """Send an open run a signal. It has run up to its next wait when this returns."""
+        """Send a signal to an open run of a workflow. When this returns, it has run up to its next wait."""
         return await self.append(model, id, [self._workflow(model).signal_event(name, args)], **options)
 
     async def load(
         self, model: AggregateType[S] | type | str, id: Identifier, *, tenant: Identifier | UnsetType = UNSET
     ) -> Snapshot[S] | None:
-        """The latest row, deleted or not, unmasked and outside any scope: it is for commands."""
+        """An aggregate's latest snapshot, for a command to decide on. `None` if it has none.
+
+        Unlike a query, this finds a deleted aggregate too, masks nothing and applies no scope.
+        """
         return await self._repository(model).load(id, tenant)
 
     def commits(
         self, model: AggregateRef, *, after: int | None = None
     ) -> AsyncIterator[tuple[Committed, int]]:
-        """Each commit with its position, unmasked, up to the end of the log: it is the outbox."""
+        """Iterate over the log, from `after` to its end, as pairs of a commit and its position.
+
+        Nothing is masked. Keep the last position and pass it as `after`, and the log serves as an outbox.
+        """
         if after is not None and type(after) is not int:
             raise MalformedRequest.at("after", "invalid-value", f"{after!r} is not a position: give an int")
         return self._repository(model).commits(after or 0)
@@ -234,6 +260,7 @@ class QueryPlane:
         return await self._observer.write("erase", repository.model.name, repository.erase(id, tenant))
 
     async def status(self) -> dict[str, ModelStatus]:
+        """The state of each aggregate type, by name: its log, its followers' lag, and what is set aside."""
         return {name: await status_of(repository) for name, repository in self._open_repositories().items()}
 
     @outside_handlers
@@ -244,9 +271,10 @@ class QueryPlane:
         reread: bool = False,
         on_progress: Callable[[int, int], None] | None = None,
     ) -> None:
-        """Replay the log beside the live snapshots, then swap. `on_progress` gets a position and the head.
+        """Build a model's snapshots again from its log, beside the live ones, and then promote them.
 
-        A followed log is first copied again if its source was replaced, or if `reread`.
+        `on_progress` gets a position and the head. If the model follows a source, that is first imported
+        again if it was replaced, or if `reread` is set.
         """
         await self._repository(model).rebuild(on_progress, reread)
 
@@ -263,7 +291,7 @@ class QueryPlane:
 
     @outside_handlers
     async def prune(self, model: AggregateRef) -> list[str]:
-        """Drop the generations that no process has used for two minutes, and name them."""
+        """Drop a model's generations that no process has used for two minutes, and return their names."""
         return await self._repository(model).prune()
 
     def _repository(self, model: AggregateType[S] | type | str) -> Repository[S]:
@@ -286,60 +314,34 @@ class QueryPlane:
             raise PlaneClosed("the plane is not open: use `async with`, or await its `open()`")
         return self._repositories
 
-    def _wired(self, part: T | None) -> T:
+    def _query_part(self, part: T | None) -> T:
+        """A part that exists only if queries are enabled. Raises if not, or if the plane is closed."""
         self._open_repositories()
         if part is None:
             raise SettingsError("wow.query.enabled is off, so this plane answers no queries")
         return part
 
 
+@documented_by(QueryPlane)
 class BlockingPlane:
-    """Runs a plane on a thread of its own. It opens on first use, and again after a fork."""
+    """A `QueryPlane` without `await`, for any number of threads. `QueryPlane.blocking()` gives one.
 
-    def __init__(self, plane: "QueryPlane") -> None:
-        self._plane = plane
-        self._portal: Portal | None = None
-        self._process = os.getpid()
-        self._closed = False
-        # By process, since a fork can copy a lock that another thread holds.
-        self._locks: dict[int, threading.Lock] = {}
-        self._shell = shell = Shell(self._open_portal, lambda: plane)
-        self.api = BlockingQueryApi(Shell(self._open_portal, lambda: plane.api))
-        self.append = shell.calling(lambda it: it.append)
-        self.start = shell.calling(lambda it: it.start)
-        self.signal = shell.calling(lambda it: it.signal)
-        self.commits = shell.iterating(lambda it: it.commits)
-        self.erase = shell.calling(lambda it: it.erase)
-        self.status = shell.calling(lambda it: it.status)
-        self.rebuild = shell.calling(lambda it: it.rebuild)
-        self.verify = shell.calling(lambda it: it.verify)
-        self.prune = shell.calling(lambda it: it.prune)
+    The plane runs on a thread of its own. It opens on first use, opens anew in a forked child, and closes at
+    exit. Each method takes the same arguments as its twin on `QueryPlane`, and forwards to it.
+    """
 
-    def append_all(self, model: AggregateRef, commits: Iterable[Commit]) -> Appended:
-        # The iterable may use a connection that belongs to this thread, or this very plane.
-        portal, plane = self._shell.reach()
-        return portal.call_with(commits, lambda relayed: plane.append_all(model, relayed))
-
-    def load(
-        self, model: AggregateType[S] | type | str, id: Identifier, *, tenant: Identifier | UnsetType = UNSET
-    ) -> Snapshot[S] | None:
-        portal, plane = self._shell.reach()
-        return portal.call(lambda: plane.load(model, id, tenant=tenant))
+    def __init__(self, plane: QueryPlane) -> None:
+        self._runner = PlaneRunner(plane)
+        self._bridge = Bridge(self._runner.loop, lambda: plane)
+        self._api = BlockingQueryApi(Bridge(self._runner.loop, lambda: plane.api))
 
     def open(self) -> Self:
-        self._closed = False
-        self._open_portal()
+        """Open the plane now, and not on its first use. After `close`, only this opens it again."""
+        self._runner.open()
         return self
 
     def close(self) -> None:
-        with self._lock():
-            portal, self._portal, self._closed = self._portal, None, True
-            atexit.unregister(self.close)
-            if portal is not None:
-                try:
-                    portal.call(self._plane.close)
-                finally:
-                    portal.close()
+        self._runner.close()
 
     def __enter__(self) -> Self:
         return self.open()
@@ -347,33 +349,66 @@ class BlockingPlane:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _open_portal(self) -> Portal:
-        portal = self._portal
-        if portal is not None and self._process == os.getpid():
-            return portal
-        with self._lock():
-            if self._closed:
-                raise PlaneClosed("the plane is closed")
-            if self._portal is None:
-                portal = Portal()
-                try:
-                    portal.call(self._plane.open)
-                except BaseException:
-                    portal.call(self._plane.close)
-                    portal.close()
-                    raise
-                self._portal = portal
-                atexit.register(self.close)
-            return self._portal
+    @property
+    def api(self) -> BlockingQueryApi:
+        return self._api
 
-    def _lock(self) -> threading.Lock:
-        lock = self._locks.setdefault(os.getpid(), threading.Lock())
-        with lock:
-            if self._process != os.getpid():
-                _INHERITED.append((self._portal, self._plane.abandon()))
-                self._portal, self._process = None, os.getpid()
-        return lock
+    def append(
+        self, model: AggregateRef, id: Identifier, events: Sequence[object], **options: Unpack[CommitOptions]
+    ) -> Receipt:
+        return self._bridge.call(lambda it: it.append(model, id, events, **options))
 
+    def append_all(self, model: AggregateRef, commits: Iterable[Commit]) -> Appended:
+        # Iterated here, since it may use a connection that belongs to this thread, or this very plane.
+        loop, plane = self._bridge.connect()
+        return loop.feed(commits, lambda fed: plane.append_all(model, fed))
 
-_INHERITED: list[object] = []
-"""What a parent process had open. Closing it, or letting it be collected, would end the parent's sessions."""
+    def start(
+        self,
+        model: AggregateRef,
+        id: Identifier,
+        args: Mapping[str, Any] | None = None,
+        **options: Unpack[CommitOptions],
+    ) -> Receipt:
+        return self._bridge.call(lambda it: it.start(model, id, args, **options))
+
+    def signal(
+        self,
+        model: AggregateRef,
+        id: Identifier,
+        name: str,
+        args: Mapping[str, Any] | None = None,
+        **options: Unpack[CommitOptions],
+    ) -> Receipt:
+        return self._bridge.call(lambda it: it.signal(model, id, name, args, **options))
+
+    def load(
+        self, model: AggregateType[S] | type | str, id: Identifier, *, tenant: Identifier | UnsetType = UNSET
+    ) -> Snapshot[S] | None:
+        return self._bridge.call(lambda it: it.load(model, id, tenant=tenant))
+
+    def commits(self, model: AggregateRef, *, after: int | None = None) -> Iterator[tuple[Committed, int]]:
+        return self._bridge.iterate(lambda it: it.commits(model, after=after))
+
+    def erase(self, model: AggregateRef, id: Identifier, *, tenant: Identifier | UnsetType = UNSET) -> bool:
+        return self._bridge.call(lambda it: it.erase(model, id, tenant=tenant))
+
+    def status(self) -> dict[str, ModelStatus]:
+        return self._bridge.call(lambda it: it.status())
+
+    def rebuild(
+        self,
+        model: AggregateRef,
+        *,
+        reread: bool = False,
+        on_progress: Callable[[int, int], None] | None = None,
+    ) -> None:
+        self._bridge.call(lambda it: it.rebuild(model, reread=reread, on_progress=on_progress))
+
+    def verify(
+        self, model: AggregateRef, *, on_progress: Callable[[int, int], None] | None = None
+    ) -> list[Difference]:
+        return self._bridge.call(lambda it: it.verify(model, on_progress=on_progress))
+
+    def prune(self, model: AggregateRef) -> list[str]:
+        return self._bridge.call(lambda it: it.prune(model))

@@ -1,5 +1,7 @@
 import inspect
 import os
+import pydoc
+import re
 import signal
 import sqlite3
 import subprocess
@@ -7,12 +9,31 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
+from typing import Self, get_overloads, get_type_hints
+from unittest.mock import MagicMock, Mock, create_autospec
 
 import pytest
 
 from tests.accounts import Deposited, accounts, plane_on
-from wowquery import Caller, Commit, F, Forbidden, InvalidCommit, InvalidQuery, PlaneClosed, SettingsError
-from wowquery.testing import memory_plane
+from wowquery import (
+    BlockingPlane,
+    Caller,
+    Catalog,
+    CatalogTask,
+    Commit,
+    F,
+    Forbidden,
+    InvalidCommit,
+    InvalidQuery,
+    PlaneClosed,
+    QueryApi,
+    QueryPlane,
+    Reader,
+    RecordReader,
+    SettingsError,
+    SnapshotReader,
+)
+from wowquery.api.blocking import readers
 
 
 @pytest.fixture
@@ -21,21 +42,89 @@ def plane(tmp_path):
         yield plane
 
 
-def public(thing):
-    return {name for name, member in inspect.getmembers(type(thing), callable) if not name.startswith("_")}
+TWINS = {
+    QueryPlane: BlockingPlane,
+    QueryApi: readers.BlockingQueryApi,
+    Reader: readers.BlockingReader,
+    RecordReader: readers.BlockingRecordReader,
+    SnapshotReader: readers.BlockingSnapshotReader,
+    Catalog: readers.BlockingCatalog,
+    CatalogTask: readers.BlockingCatalogTask,
+}
+# For the event loop, for transports and for the command line.
+ASYNC_ONLY = {
+    QueryPlane: {"abandon", "asgi", "blocking", "gateway", "lifespan", "settings"},
+    Catalog: {"adopt"},
+    CatalogTask: {"columns", "current", "executions"},
+}
+METHODS = [
+    pytest.param(original, twin, name, id=f"{original.__name__}.{name}")
+    for original, twin in TWINS.items()
+    for name, member in inspect.getmembers(original)
+    if inspect.isfunction(member) or isinstance(member, property)
+    if not name.startswith("_") and name not in ASYNC_ONLY.get(original, ())
+]
 
 
-async def test_every_async_method_has_its_blocking_form(plane):
-    async with memory_plane([accounts]) as twin:
-        pairs = [
-            (twin, plane),
-            (twin.api, plane.api),
-            (twin.api.trusted(), plane.api.trusted()),
-            (twin.api.trusted().snapshots(accounts), plane.api.trusted().snapshots(accounts)),
-            (twin.api.trusted().events(accounts), plane.api.trusted().events(accounts)),
-        ]
-        missing = {name for one, other in pairs for name in public(one) if not hasattr(other, name)}
-    assert missing <= {"blocking", "abandon", "asgi", "lifespan"}
+def blocking_form(annotation):
+    """An annotation as text, without what must differ between the twins."""
+    text = re.sub(r"<class '(.+?)'>", r"\1", str(annotation))
+    text = re.sub(r"[\w.]+\.|Blocking|Async|Query(?=Plane)", "", text)
+    text = re.sub(r"~\w+", "T", text).replace("None, None]", "None]")
+    return re.sub(r"(Iterable\[.+\]) \| \1", r"\1", text)
+
+
+def signatures(owner, name):
+    """Those of a method and of its overloads, comparable with its twin's."""
+    member = getattr(owner, name)
+    function = inspect.unwrap(getattr(member, "fget", member))
+    found = []
+    for each in [function, *get_overloads(function)]:
+        hints = {
+            key: blocking_form(owner if hint is Self else hint) for key, hint in get_type_hints(each).items()
+        }
+        parameters = inspect.signature(each).parameters.values()
+        found.append(
+            [*((it.name, it.kind, it.default, hints.get(it.name)) for it in parameters), hints["return"]]
+        )
+    return found
+
+
+@pytest.mark.parametrize(("original", "twin", "name"), METHODS)
+def test_every_async_method_has_a_blocking_twin_with_its_signature(original, twin, name):
+    expected, found = signatures(original, name), signatures(twin, name)
+    if original is CatalogTask:
+        # A run is awaitable, where its twin gives an iterator.
+        expected[0][-1] = "Iterator[Any]"
+    assert found == expected
+    assert getattr(twin, name).__doc__ or not getattr(original, name).__doc__
+
+
+@pytest.mark.parametrize(
+    ("original", "twin", "name"),
+    [it for it in METHODS if it.values[2] not in {"open", "close", "api", "catalog", "append_all", "run"}],
+)
+def test_a_blocking_method_passes_on_every_argument(original, twin, name, monkeypatch):
+    method, target, bridge = inspect.signature(getattr(original, name)), Mock(), MagicMock()
+    bridge.call = bridge.derive = bridge.iterate = lambda work, **_: (work(target), MagicMock())[1]
+    monkeypatch.setattr(original, name, getattr(target, name))
+    blocking = twin(None if twin is BlockingPlane else bridge)
+    blocking._bridge = bridge
+    given = {"tenant" if key == "options" else key: object() for key in list(method.parameters)[1:]}
+    result = getattr(blocking, name)(**given)
+    if inspect.isgenerator(result):
+        list(result)
+    [call] = getattr(target, name).call_args_list
+    passed = method.bind(target, *(it for it in call.args if it is not target), **call.kwargs).arguments
+    assert passed.pop("options", {}) | passed == given | {"self": target}
+
+
+def test_the_blocking_methods_can_be_mocked_and_looked_up():
+    plane = create_autospec(BlockingPlane, instance=True)
+    plane.append(accounts, "a", [], tenant="t")
+    with pytest.raises(TypeError, match="events"):
+        plane.append(accounts, "a")
+    assert QueryPlane.append.__doc__.splitlines()[0] in pydoc.render_doc(BlockingPlane)
 
 
 def test_many_threads_share_a_plane_that_opens_on_first_use(tmp_path):

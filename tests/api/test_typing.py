@@ -1,5 +1,7 @@
 """What a user's type checker sees. Under --strict an ignore that is not needed is an error."""
 
+import re
+
 from tests.type_checking import assert_well_typed
 
 PROGRAM = """
@@ -63,3 +65,10 @@ async def read(api: QueryApi) -> None:
 
 def test_rows_have_the_types_of_their_model(tmp_path):
     assert_well_typed(PROGRAM, tmp_path)
+
+
+def test_the_blocking_api_has_the_same_types(tmp_path):
+    program = re.sub(r"\b(async|await) ", "", PROGRAM).replace(
+        "def read(api: QueryApi) -> None:", "def read(plane: BlockingPlane) -> None:\n    api = plane.api"
+    )
+    assert_well_typed(program.replace("QueryApi", "BlockingPlane"), tmp_path)

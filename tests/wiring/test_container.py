@@ -1,6 +1,7 @@
 import logging
 import textwrap
 from typing import Annotated, ClassVar
+from unittest.mock import Mock
 
 import pytest
 from dependency_injector import providers
@@ -126,6 +127,16 @@ async def test_an_application_can_put_its_own_part_in():
         await plane.api.trusted().snapshots(accounts).count()
     assert cache.asked == 1
     assert wired(plane)["count cache"] == (True, "given by the application")
+
+
+async def test_a_store_reports_its_writes_to_the_permits_of_its_own_plane_and_start():
+    plane, other, permits = plane_with(stores=MEMORY), plane_with(stores=MEMORY), []
+    for each in (plane, other, plane):
+        async with each:
+            permits.append(each.container.permits()["main"])
+            permits[-1].record_append = Mock()
+            await each.append(accounts, "a", [Deposited(1)])
+    assert [it.record_append.call_count for it in permits] == [1, 1, 1]
 
 
 async def test_models_come_from_their_modules_and_variables_find_them(tmp_path, monkeypatch):

@@ -1,1 +1,6 @@
-"""The container that builds a plane from its settings. No other package knows it."""
+"""Builds a plane's parts from its settings, and opens them. No package beneath `plane` imports this one.
+
+`container` declares the parts, with the help of `factories`, and `start` opens them. `discovery` finds the
+settings and the models, `layout` assigns stores to models, and `plugins` finds each store's class. `report`
+explains the result, for `wowquery wiring`.
+"""

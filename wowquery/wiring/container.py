@@ -1,7 +1,4 @@
-"""The conditions under which optional parts are wired.
-
-What is built from what.
-"""
+"""The dependency-injector container, which says what each part of a plane is built from, and when."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -9,6 +6,7 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import Any, Self, TypeVar
 
+from dependency_injector import providers
 from dependency_injector.containers import DeclarativeContainer
 from dependency_injector.providers import Factory, Object, Provider, Selector, Singleton
 
@@ -17,7 +15,6 @@ from wowquery.api.query_api import QueryApi
 from wowquery.catalog.entries import CatalogDirectory
 from wowquery.gateway.count_cache import CountCache
 from wowquery.gateway.gateway import Gateway
-from wowquery.gateway.targets import OpenDataset
 from wowquery.handlers.named_queries import NamedQueryRunner
 from wowquery.handlers.thread_permits import HandlerThreads
 from wowquery.http.app_state import AppState
@@ -27,82 +24,96 @@ from wowquery.telemetry.gauges import Gauges
 from wowquery.telemetry.observer import Observer
 from wowquery.wiring.discovery import discover_models, discover_settings
 from wowquery.wiring.factories import (
-    AppendMeter,
+    build_dataset_tables,
+    build_datasets,
     build_permits,
     build_polls,
     build_repositories,
     build_stores,
-    build_tokens,
+    build_token_resolver,
 )
-from wowquery.wiring.layout import lay_out
+from wowquery.wiring.layout import assign_stores
 from wowquery.wiring.plugins import Plugins
-
-
-@dataclass(frozen=True)
-class Condition:
-    """A switch among the settings, which may depend on another."""
-
-    key: str
-    read: Callable[[WowProperties], bool]
-    needs: Self | None = None
-
-    def unmet(self, settings: WowProperties) -> str | None:
-        """Why the part is not wired, if it is not."""
-        if self.needs is not None and (reason := self.needs.unmet(settings)):
-            return reason
-        return None if self.read(settings) else f"{self.key} is off"
-
-    def __call__(self, settings: WowProperties) -> str:
-        return "off" if self.unmet(settings) else "on"
-
-
-QUERIES = Condition("wow.query.enabled", lambda it: it.query.enabled)
-COUNT_CACHE = Condition("wow.query.count-cache.enabled", lambda it: it.query.count_cache.enabled, QUERIES)
-TOKENS = Condition("wow.http.jwt", lambda it: it.http.jwt.configured, QUERIES)
-FOLLOWERS = Condition("wow.follow", lambda it: it.follow)
-
 
 T = TypeVar("T")
 
 
+@dataclass(frozen=True)
+class WiringCondition:
+    """A setting that must be on for an optional part to be built. It may need another to be on too."""
+
+    key: str
+    is_on: Callable[[WowProperties], bool]
+    needs: Self | None = None
+
+    def unmet(self, settings: WowProperties) -> str | None:
+        """Why the condition does not hold, or `None` if it does."""
+        if self.needs is not None and (reason := self.needs.unmet(settings)):
+            return reason
+        return None if self.is_on(settings) else f"{self.key} is off"
+
+    def __call__(self, settings: WowProperties) -> str:
+        """The branch that a `Selector` takes."""
+        return "off" if self.unmet(settings) else "on"
+
+
+QUERIES = WiringCondition("wow.query.enabled", lambda it: it.query.enabled)
+COUNT_CACHE = WiringCondition(
+    "wow.query.count-cache.enabled", lambda it: it.query.count_cache.enabled, QUERIES
+)
+TOKENS = WiringCondition("wow.http.jwt", lambda it: it.http.jwt.configured, QUERIES)
+FOLLOWERS = WiringCondition("wow.follow", lambda it: it.follow)
+
+
 class PerStart(Singleton[T]):
-    """A part that lives from a start to the next stop."""
+    """A singleton that lives from one start of the plane to the next stop, when it is reset."""
 
 
-def _when(condition: Condition, settings: Provider[WowProperties], part: Provider[Any]) -> Provider[Any]:
+def _when(
+    condition: WiringCondition, settings: Provider[WowProperties], part: Provider[Any]
+) -> Provider[Any]:
+    """A provider of `part` if the condition holds, and of `None` if it does not."""
     return Selector(Factory(condition, settings), on=part, off=Object(None))
 
 
 class Container(DeclarativeContainer):
-    """Binds the settings, and builds each part whose condition holds. Any provider can be overridden.
+    """Builds the parts of one plane from its settings. Override any provider before the plane opens.
 
-    It opens nothing: `start` does, on an exit stack.
+    An optional part is `None` unless its condition holds. The container opens nothing: `start` does that.
     """
 
+    __self__ = providers.Self()
+
+    # What the application or the command line gives.
     given_models: Provider[Sequence[Model] | None] = Object(None)
     settings_loader: Provider[Callable[..., WowProperties]] = Object(load_settings)
     clock: Provider[Callable[[], datetime]] = Object(partial(datetime.now, UTC))
     clients: Provider[Mapping[str, Any]] = Object({})
     """The application's own engines and clients, by the store's name."""
     query_clients: Provider[Mapping[str, Any]] = Object({})
+    """As `clients`, for stores whose queries have a pool of their own."""
+    one_off = Object(False)
+    """Whether the process runs just one command. If so, its code does not decide how a source is read."""
 
+    # What is worked out once from those.
     settings = Singleton(discover_settings, settings_loader, given_models)
     models = Singleton(discover_models, settings, given_models)
-    layout = Singleton(lay_out, settings, models)
+    layout = Singleton(assign_stores, settings, models)
     plugins = Singleton(Plugins)
     catalog = Singleton(CatalogDirectory, settings.provided.catalog.directory)
 
-    append_meter = PerStart(AppendMeter)
-    stores = PerStart(build_stores, settings, layout, plugins, clients, query_clients, append_meter)
+    # The stores and the write path.
+    stores = PerStart(
+        build_stores, settings, layout, plugins, clients, query_clients, __self__.provided.permits
+    )
     polls = PerStart(build_polls, settings, stores)
-    one_off = Object(False)
-    """The process runs one command, so its code does not decide how a source is read."""
     repositories = PerStart(build_repositories, settings, models, layout, stores, polls, clock, one_off)
+    dataset_tables = PerStart(build_dataset_tables, models, layout, stores)
 
-    permits = PerStart(build_permits, settings, stores, append_meter)
+    # The read path. `datasets`, and `gateway` with all that uses it, can be built only after `start`.
+    permits = PerStart(build_permits, settings, stores)
     dataset_permits = PerStart(dataset_permits, settings.provided.query)
-    datasets: Provider[list[OpenDataset]] = PerStart(list)
-    """Filled by `start`, since a table has to be opened."""
+    datasets = PerStart(build_datasets, dataset_tables, dataset_permits)
     count_cache = _when(COUNT_CACHE, settings, PerStart(CountCache, settings.provided.query.count_cache))
     observer = PerStart(Observer, settings.provided.query.slow_threshold)
     gateway = _when(
@@ -115,7 +126,7 @@ class Container(DeclarativeContainer):
     gauges = PerStart(Gauges, repositories, permits, dataset_permits, handler_permits, count_cache)
     named_queries = _when(QUERIES, settings, PerStart(NamedQueryRunner, gateway, handler_threads))
     api = _when(QUERIES, settings, PerStart(QueryApi, gateway, named_queries, catalog))
-    token_resolver = _when(TOKENS, settings, PerStart(build_tokens, settings))
+    token_resolver = _when(TOKENS, settings, PerStart(build_token_resolver, settings))
     routes = _when(
         QUERIES,
         settings,

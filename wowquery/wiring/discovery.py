@@ -1,4 +1,7 @@
-"""The settings and the models, each of which can name the other."""
+"""Finds a plane's settings and its models, each of which depends on the other.
+
+The settings name the modules that define the models, and a variable's name may hold an aggregate type's.
+"""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from importlib import import_module
@@ -12,14 +15,21 @@ from wowquery.settings.secrets import without_passwords
 
 
 def discover_settings(load: Callable[..., WowProperties], given: Sequence[Model] | None) -> WowProperties:
-    """Variables are read by the aggregates' names, so these are found first."""
+    """Load the settings, knowing the aggregate types' names, so that variables can be matched to them.
+
+    If no models are given, a first load finds the modules that define them.
+    """
     if given is None:
-        given = list(_defined_in(load().models))
+        given = list(_models_in_modules(load().models))
     return load(models=[model.name for model in given if isinstance(model, AggregateType)])
 
 
 def discover_models(settings: WowProperties, given: Sequence[Model] | None) -> list[Model]:
-    declared = _defined_in(settings.models) if given is None else given
+    """The given models, or else those of `wow.models`, and the datasets that JSON files declare.
+
+    Raises if there are none, or if two would have one name.
+    """
+    declared = _models_in_modules(settings.models) if given is None else given
     models: dict[str, Model] = {}
     for model in (*declared, *datasets_in(settings.query.dataset.config_directory)):
         if not isinstance(model, AggregateType | Dataset):
@@ -41,8 +51,10 @@ def discover_models(settings: WowProperties, given: Sequence[Model] | None) -> l
     return list(models.values())
 
 
-def _defined_in(modules: Iterable[str]) -> Iterator[Model]:
+def _models_in_modules(modules: Iterable[str]) -> Iterator[Model]:
+    """Import the modules, and yield the models among their top-level names."""
     for name in modules:
+        # A URL under the wrong key: an import error would show its password.
         if without_passwords(name) != name:
             raise SettingsError.at(
                 "wow.models", "invalid-value", f"{without_passwords(name)} is no module's name"

@@ -1,41 +1,37 @@
-"""Builds the parts of which there is one for each store or model."""
+"""The container's factories for the parts that take more than one constructor call. None does I/O."""
 
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
-from functools import partial
 from typing import Any
 
 from wowquery.admission import Permits, store_permits
 from wowquery.errors import SettingsError
+from wowquery.gateway.targets import OpenDataset
 from wowquery.http.authentication import Resolver
 from wowquery.model.aggregate import AggregateType, Model
+from wowquery.model.dataset import Dataset
 from wowquery.projections.store_poll import StorePoll
 from wowquery.repository import Placement, Repository
 from wowquery.settings import AggregateProperties, WowProperties, bind_options
+from wowquery.stores.roles import Records
 from wowquery.stores.store import Store, StoreContext
-from wowquery.wiring.layout import Layout, StoreNames
+from wowquery.wiring.layout import StoreLayout, StoreNames
 from wowquery.wiring.plugins import Plugins
-
-
-class AppendMeter:
-    """Takes a store's reports to its permits, which can only be sized once the store is built."""
-
-    def __init__(self) -> None:
-        self.permits: Mapping[str, Permits] = {}
-
-    def record(self, store: str, seconds: float, waited: bool) -> None:
-        if store in self.permits:
-            self.permits[store].record_append(seconds, waited)
 
 
 def build_stores(
     settings: WowProperties,
-    layout: Layout,
+    layout: StoreLayout,
     plugins: Plugins,
     clients: Mapping[str, Any],
     query_clients: Mapping[str, Any],
-    meter: AppendMeter,
+    get_permits: Callable[[], Mapping[str, Permits]],
 ) -> dict[str, Store]:
+    """Each store that a model uses, by name and not yet open. The settings of the others are checked too.
+
+    A store reports its write times to its permits, which are sized from the built store. So it is given their
+    provider, `get_permits`, and looks them up when it reports.
+    """
     for name in {*clients, *query_clients} - layout.stores.keys():
         raise SettingsError(
             f"a client was handed in for the store {name!r}: declare wow.stores.{name}.url too"
@@ -50,25 +46,30 @@ def build_stores(
             bind_options(properties, store_type.options_type),
             clients.get(name),
             query_clients.get(name),
-            partial(meter.record, name),
+            _append_listener(name, get_permits),
             (properties.write_timeout or settings.write_timeout).total_seconds(),
         )
-        if name in layout.used:
+        if name in layout.used_stores:
             stores[name] = store_type(context)
     return stores
 
 
-def build_permits(
-    settings: WowProperties, stores: Mapping[str, Store], meter: AppendMeter
-) -> Mapping[str, Permits]:
-    meter.permits = {
+def _append_listener(
+    store: str, get_permits: Callable[[], Mapping[str, Permits]]
+) -> Callable[[float, bool], None]:
+    return lambda seconds, waited: get_permits()[store].record_append(seconds, waited)
+
+
+def build_permits(settings: WowProperties, stores: Mapping[str, Store]) -> dict[str, Permits]:
+    """Each store's query permits, sized by its settings and its pool."""
+    return {
         name: store_permits(name, settings.query, store.context.properties, store.pool)
         for name, store in stores.items()
     }
-    return meter.permits
 
 
-def build_tokens(settings: WowProperties) -> Resolver:
+def build_token_resolver(settings: WowProperties) -> Resolver:
+    """The resolver that finds an HTTP request's caller from its JWT."""
     # Imported here, because PyJWT loads cryptography, which only a server has a use for.
     from wowquery.http.tokens import TokenResolver
 
@@ -76,23 +77,26 @@ def build_tokens(settings: WowProperties) -> Resolver:
 
 
 def build_polls(settings: WowProperties, stores: Mapping[str, Store]) -> dict[str, StorePoll]:
+    """For each store, the poll that notices what other processes write to it."""
     interval = settings.query.watch.poll_interval.total_seconds()
     return {name: StorePoll(store, interval) for name, store in stores.items()}
 
 
 def placement_of(names: StoreNames, stores: Mapping[str, Store], tenant: str | None = None) -> Placement:
+    """The stores of one aggregate type, given their names."""
     return Placement(stores[names.log], stores[names.snapshots], stores[names.events], tenant)
 
 
 def build_repositories(
     settings: WowProperties,
     models: Sequence[Model],
-    layout: Layout,
+    layout: StoreLayout,
     stores: Mapping[str, Store],
     polls: Mapping[str, StorePoll],
     clock: Callable[[], datetime],
     one_off: bool,
 ) -> list[Repository[Any]]:
+    """A repository, not yet open, for each aggregate type among the models."""
     repositories = []
     for model in models:
         if isinstance(model, AggregateType):
@@ -112,3 +116,33 @@ def build_repositories(
                 )
             )
     return repositories
+
+
+class DatasetTable:
+    """A dataset's table in its store. Like a repository, it is built with no I/O, and opened at the start."""
+
+    records: Records
+    """Set by `open`."""
+
+    def __init__(self, dataset: Dataset[Any], store: Store) -> None:
+        self.dataset = dataset
+        self._store = store
+
+    async def open(self) -> None:
+        self.records = await self._store.tables.table(self.dataset)
+
+
+def build_dataset_tables(
+    models: Sequence[Model], layout: StoreLayout, stores: Mapping[str, Store]
+) -> list[DatasetTable]:
+    """A table, not yet open, for each dataset among the models."""
+    return [
+        DatasetTable(model, stores[layout.datasets[model.name]])
+        for model in models
+        if isinstance(model, Dataset)
+    ]
+
+
+def build_datasets(tables: Sequence[DatasetTable], permits: Permits) -> list[OpenDataset]:
+    """The datasets as the gateway takes them. Their tables must be open."""
+    return [OpenDataset(table.dataset, table.records, permits) for table in tables]

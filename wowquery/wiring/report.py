@@ -1,11 +1,11 @@
-"""What a container wires, what it does not, and why. Nothing is opened to find out."""
+"""Explains which parts a container builds, which it does not, and why. `wowquery wiring` prints this."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from wowquery.wiring.container import COUNT_CACHE, FOLLOWERS, QUERIES, TOKENS, Condition, Container
+from wowquery.wiring.container import COUNT_CACHE, FOLLOWERS, QUERIES, TOKENS, Container, WiringCondition
 
-_OPTIONAL: dict[str, Condition] = {
+_OPTIONAL: dict[str, WiringCondition] = {
     "gateway": QUERIES,
     "count_cache": COUNT_CACHE,
     "routes": QUERIES,
@@ -15,12 +15,15 @@ _OPTIONAL: dict[str, Condition] = {
 
 @dataclass(frozen=True)
 class Wiring:
+    """One line of the report: a part, whether it is built, and why or why not."""
+
     part: str
     wired: bool
     why: str
 
 
 def wiring_of(container: Container) -> list[Wiring]:
+    """The report on a container's stores, models, optional parts and overrides. Nothing is opened."""
     return [*_stores(container), *_models(container), *_optional(container), *_overridden(container)]
 
 
@@ -33,11 +36,11 @@ def _stores(container: Container) -> Iterator[Wiring]:
         reason = f"wow.stores.{name}.url" if declared else "the default, as no store is declared,"
         yield Wiring(f"store {name}", True, f"{type(stores[name]).__name__}: {reason} is {properties.url}")
         unmet = QUERIES.unmet(container.settings())
-        bound = unmet or _bound(container.permits()[name].bound)
+        bound = unmet or _describe_bound(container.permits()[name].bound)
         yield Wiring(f"permits of {name}", unmet is None, bound)
 
 
-def _bound(permits: int) -> str:
+def _describe_bound(permits: int) -> str:
     return (
         f"{permits} queries at once to start with" if permits else "max-concurrent is 0, so there is no bound"
     )

@@ -1,4 +1,4 @@
-"""Opens what the container builds."""
+"""Starts a plane: opens, in order, the parts that the container builds."""
 
 import logging
 from collections.abc import Sequence
@@ -7,8 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from wowquery.errors import ModelError
-from wowquery.gateway.targets import OpenDataset
-from wowquery.model.dataset import Dataset
 from wowquery.repository import Repository
 from wowquery.repository.binding import BoundModel, register_code
 from wowquery.stores.store import Store
@@ -19,9 +17,14 @@ logger = logging.getLogger("wowquery")
 
 
 async def start(container: Container, exits: AsyncExitStack) -> None:
-    """Whatever is opened goes on the stack at once, so a start that fails half-way can be undone."""
-    exits.callback(forget, container)
+    """Open the stores, their polls, the repositories and the datasets' tables. Closing `exits` stops them.
+
+    Whatever is opened goes on the stack at once, so a start that fails half-way can be undone.
+    """
+    exits.callback(reset_parts, container)
     stores, repositories = container.stores(), container.repositories()
+    # Built now, so that a bound which cannot be used stops the start, and not a store's first write.
+    container.permits()
     if not container.settings().stores:
         logger.warning(
             "no store is declared under wow.stores, so data is kept in %s", Path.cwd() / DEFAULT_FILE
@@ -39,15 +42,16 @@ async def start(container: Container, exits: AsyncExitStack) -> None:
         await exits.enter_async_context(repository)
     for poll in polls:
         poll.wake()
-    for model in container.models():
-        if isinstance(model, Dataset):
-            records = await stores[container.layout().datasets[model.name]].tables.table(model)
-            container.datasets().append(OpenDataset(model, records, container.dataset_permits()))
+    for table in container.dataset_tables():
+        await table.open()
     container.gauges().start(container.observer().has_sdk, exits)
 
 
 async def _bind_models(repositories: Sequence[Repository[Any]]) -> None:
-    """All before any is opened, so that a start which is refused has built nothing."""
+    """Check each model against what its store holds, and give its repository the model as bound to the log.
+
+    All are checked before any repository is opened, so that a start which is refused has built nothing.
+    """
     logs: dict[tuple[Store, str], str] = {}
     for repository in repositories:
         store, name = repository.store, repository.model.name
@@ -60,7 +64,7 @@ async def _bind_models(repositories: Sequence[Repository[Any]]) -> None:
         repository.model = await register_code(repository.model, binding, store)
 
 
-def forget(container: Container) -> None:
-    """Have the next start build parts of its own."""
+def reset_parts(container: Container) -> None:
+    """Drop the parts that belong to one start, so that the next start builds its own."""
     for provider in container.traverse(types=[PerStart]):
         provider.reset()

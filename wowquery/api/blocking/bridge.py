@@ -1,70 +1,133 @@
-"""Turns an async object's methods into blocking ones of the same types."""
+"""What the blocking classes are made of: a `Bridge` to their async twin, and that twin's docstrings.
 
+All the bridges of one plane share a `PlaneRunner`, which keeps the plane open on a loop thread.
+"""
+
+import atexit
+import os
+import threading
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from typing import Generic, ParamSpec, TypeVar
+from typing import Generic, Protocol, TypeVar
 
-from wowquery.api.blocking.loop_thread import Portal
+from wowquery.api.blocking.loop_thread import LoopThread
+from wowquery.errors import PlaneClosed
 
-P = ParamSpec("P")
+C = TypeVar("C", bound=type)
 R = TypeVar("R")
 T = TypeVar("T")
 
-ROWS_PER_HOP = 500
+_INHERITED: list[object] = []
+"""What a parent process had open. Closing it, or letting it be collected, would end the parent's sessions."""
 
 
-class Shell(Generic[T]):
-    """Keeps the way to its object, not just the object, since a forked process has to make its own."""
+def documented_by(async_class: type) -> Callable[[C], C]:
+    """A class decorator that gives each public method with no docstring that of its async twin."""
 
-    def __init__(self, portal: Callable[[], Portal], make: Callable[[], T]) -> None:
-        self._portal = portal
-        self._make = make
-        self._made: tuple[Portal, T] | None = None
+    def copy_docstrings(blocking_class: C) -> C:
+        for name, member in vars(blocking_class).items():
+            if not name.startswith("_") and member.__doc__ is None:
+                member.__doc__ = getattr(async_class, name).__doc__
+        return blocking_class
 
-    def reach(self) -> tuple[Portal, T]:
-        portal, made = self._portal(), self._made
-        if made is None or made[0] is not portal:
-            made = self._made = portal, self._make()
-        return made
-
-    def then(self, derive: Callable[[T], R]) -> "Shell[R]":
-        shell = Shell(self._portal, lambda: derive(self.reach()[1]))
-        shell.reach()
-        return shell
-
-    def calling(self, pick: Callable[[T], Callable[P, Awaitable[R]]]) -> Callable[P, R]:
-        def call(*args: P.args, **keywords: P.kwargs) -> R:
-            portal, target = self.reach()
-            return portal.call(lambda: pick(target)(*args, **keywords))
-
-        return call
-
-    def iterating(
-        self, pick: Callable[[T], Callable[P, AsyncIterator[R]]], per_hop: int = ROWS_PER_HOP
-    ) -> Callable[P, Iterator[R]]:
-        def iterate(*args: P.args, **keywords: P.kwargs) -> Iterator[R]:
-            portal, target = self.reach()
-            return _drain(portal, pick(target)(*args, **keywords), per_hop)
-
-        return iterate
+    return copy_docstrings
 
 
-def _drain(portal: Portal, items: AsyncIterator[R], per_hop: int) -> Iterator[R]:
-    taken: list[R] = []
+class Bridge(Generic[T]):
+    """Lets blocking code call one async object, its target, on the plane's loop thread.
 
-    async def take() -> bool:
-        async for item in items:
-            taken.append(item)
-            if len(taken) == per_hop:
-                return True
-        return False
+    It keeps the function that gives the target, and calls it again whenever the plane has been opened anew:
+    after a fork or a `close`, the old target belongs to a loop that no longer runs.
+    """
 
-    # If the caller walks away, the loop's finaliser closes the async generator.
-    more = True
-    while more:
-        try:
-            more = portal.call(take)
-        except Exception:
-            yield from taken
-            raise
-        yield from taken
-        taken.clear()
+    def __init__(self, get_loop: Callable[[], LoopThread], get_target: Callable[[], T]) -> None:
+        self._get_loop = get_loop
+        self._get_target = get_target
+        self._connected: tuple[LoopThread, T] | None = None
+
+    def connect(self) -> tuple[LoopThread, T]:
+        """This process's loop thread and the target on it. The plane is opened if need be."""
+        loop, connected = self._get_loop(), self._connected
+        if connected is None or connected[0] is not loop:
+            connected = self._connected = loop, self._get_target()
+        return connected
+
+    def call(self, work: Callable[[T], Awaitable[R]]) -> R:
+        """Await `work(target)` on the loop, and block until it ends."""
+        loop, target = self.connect()
+        return loop.call(work, target)
+
+    def iterate(self, start: Callable[[T], AsyncIterator[R]], batch_size: int = 500) -> Iterator[R]:
+        """A blocking iterator over `start(target)`."""
+        loop, target = self.connect()
+        return loop.iterate(start(target), batch_size)
+
+    def derive(self, get_target: Callable[[T], R]) -> "Bridge[R]":
+        """A bridge to an object that the target gives. It is asked for at once, so a refusal raises here."""
+        bridge = Bridge(self._get_loop, lambda: get_target(self.connect()[1]))
+        bridge.connect()
+        return bridge
+
+
+class _PlaneLifecycle(Protocol):
+    """The methods of `QueryPlane` that begin and end its work."""
+
+    async def open(self) -> object: ...
+    async def close(self) -> None: ...
+    def abandon(self) -> object: ...
+
+
+class PlaneRunner:
+    """Keeps a plane open on a loop thread: from its first use, anew in a forked child, and until exit."""
+
+    def __init__(self, plane: _PlaneLifecycle) -> None:
+        self._plane = plane
+        self._loop: LoopThread | None = None
+        self._pid = os.getpid()
+        self._closed = False
+        # By process id, since a fork can copy a lock that another thread holds.
+        self._locks: dict[int, threading.Lock] = {}
+
+    def loop(self) -> LoopThread:
+        """The thread on which the plane is open. The first call in each process opens it."""
+        loop = self._loop
+        if loop is not None and self._pid == os.getpid():
+            return loop
+        with self._process_lock():
+            if self._closed:
+                raise PlaneClosed("the plane is closed")
+            if self._loop is None:
+                loop = LoopThread()
+                try:
+                    loop.call(self._plane.open)
+                except BaseException:
+                    loop.call(self._plane.close)
+                    loop.close()
+                    raise
+                self._loop = loop
+                atexit.register(self.close)
+            return self._loop
+
+    def open(self) -> None:
+        """Open the plane now, even if it has been closed."""
+        self._closed = False
+        self.loop()
+
+    def close(self) -> None:
+        """Close the plane and end its thread. Only `open` opens it again."""
+        with self._process_lock():
+            loop, self._loop, self._closed = self._loop, None, True
+            atexit.unregister(self.close)
+            if loop is not None:
+                try:
+                    loop.call(self._plane.close)
+                finally:
+                    loop.close()
+
+    def _process_lock(self) -> threading.Lock:
+        """The lock for opening and closing. A forked child first lets go of what its parent had open."""
+        lock = self._locks.setdefault(os.getpid(), threading.Lock())
+        with lock:
+            if self._pid != os.getpid():
+                _INHERITED.append((self._loop, self._plane.abandon()))
+                self._loop, self._pid = None, os.getpid()
+        return lock

@@ -1,36 +1,44 @@
-"""Runs coroutines on a loop thread for callers that block.
-
-Feeds a blocking caller's iterable to a coroutine, a few items a hop.
-"""
+"""An event loop on a thread of its own, on which blocking callers run coroutines and wait for them."""
 
 import asyncio
 import threading
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
 from contextlib import suppress
 from contextvars import copy_context
 from itertools import islice
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, TypeVarTuple
 
 from wowquery.errors import PlaneClosed, WowError
 
+Args = TypeVarTuple("Args")
 Item = TypeVar("Item")
 T = TypeVar("T")
 
+_FEED_BATCH_SIZE = 200
+_UNFINISHED = BaseException()
+"""Stands for the error of a call that has neither returned nor raised."""
 
-class Portal:
+
+class LoopThread:
+    """A thread that runs an event loop until it is closed. Any number of other threads may call into it."""
+
     def __init__(self) -> None:
         self._loop = asyncio.new_event_loop()
-        self._calls: set[_Call[Any]] = set()
-        self._gate = threading.Lock()
+        self._running_calls: set[_PendingCall[Any]] = set()
+        self._close_lock = threading.Lock()
         self._closed = False
         self._thread = threading.Thread(target=self._run, name="wowquery", daemon=True)
         self._thread.start()
 
-    def call(self, work: Callable[[], Awaitable[T]]) -> T:
+    def call(self, work: Callable[[*Args], Awaitable[T]], *args: *Args) -> T:
+        """Await `work(*args)` on the loop, in a copy of the caller's context, and block until it ends.
+
+        An interrupt of the caller, such as Ctrl-C, cancels the work.
+        """
         if threading.get_ident() == self._thread.ident:
             raise WowError("the blocking API was called from code that it runs, which would wait for itself")
-        call = _Call(work, self._calls)
-        with self._gate:
+        call = _PendingCall(work, args, self._running_calls)
+        with self._close_lock:
             if self._closed:
                 raise PlaneClosed("the plane is closed")
             self._loop.call_soon_threadsafe(call.start, self._loop, context=copy_context())
@@ -40,22 +48,48 @@ class Portal:
             with suppress(RuntimeError):
                 self._loop.call_soon_threadsafe(call.cancel)
             raise
-        return call.outcome()
+        return call.result()
 
-    def call_with(self, items: Iterable[Item], work: Callable[[AsyncIterator[Item]], Awaitable[T]]) -> T:
-        """As `call`, for work that consumes items, which are drawn on the calling thread as it asks."""
-        relay = Relay(items, work)
+    def iterate(self, items: AsyncIterator[Item], batch_size: int) -> Iterator[Item]:
+        """Yield the items of an async iterator, which the loop fetches a batch at a time.
+
+        If the iterator raises, the items before the error are yielded first.
+        """
+        batch: list[Item] = []
+
+        async def fill_batch() -> bool:
+            async for item in items:
+                batch.append(item)
+                if len(batch) == batch_size:
+                    return True
+            return False
+
+        # If the caller stops early, the loop's finaliser closes the async generator.
+        more = True
+        while more:
+            try:
+                more = self.call(fill_batch)
+            except Exception:
+                yield from batch
+                raise
+            yield from batch
+            batch.clear()
+
+    def feed(self, items: Iterable[Item], work: Callable[[AsyncIterator[Item]], Awaitable[T]]) -> T:
+        """Run work that consumes `items` on the loop, while the calling thread does the iterating."""
+        feeder = _Feeder(items, work)
         try:
-            while not self.call(relay.resume):
-                relay.draw()
+            while not self.call(feeder.resume):
+                feeder.read_batch()
         except BaseException:
             with suppress(RuntimeError):
-                self._loop.call_soon_threadsafe(relay.cancel)
+                self._loop.call_soon_threadsafe(feeder.cancel)
             raise
-        return relay.result()
+        return feeder.result()
 
     def close(self) -> None:
-        with self._gate:
+        """Stop the loop and wait for its thread. Calls that are still running raise `PlaneClosed`."""
+        with self._close_lock:
             self._closed = True
             self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
@@ -66,36 +100,42 @@ class Portal:
             with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
                 runner.get_loop().run_forever()
         finally:
-            for call in list(self._calls):
+            for call in list(self._running_calls):
                 call.finish()
 
 
-class _Call(Generic[T]):
-    """Waited for on a bare lock, which takes half the time of a `concurrent.futures.Future`."""
+class _PendingCall(Generic[T]):
+    """One coroutine that runs on the loop, and its outcome for the thread that waits.
 
-    __slots__ = ("_calls", "_error", "_result", "_task", "_work", "done")
+    That thread waits on a bare lock, `done`, which takes half the time of a `concurrent.futures.Future`.
+    """
+
+    __slots__ = ("_args", "_error", "_result", "_running_calls", "_task", "_work", "done")
     _result: T
 
-    def __init__(self, work: Callable[[], Awaitable[T]], calls: "set[_Call[Any]]") -> None:
+    def __init__(
+        self, work: Callable[..., Awaitable[T]], args: tuple[Any, ...], running: "set[_PendingCall[Any]]"
+    ) -> None:
         self._work = work
-        self._calls = calls
-        self._error: BaseException | None = _CUT_SHORT
+        self._args = args
+        self._running_calls = running
+        self._error: BaseException | None = _UNFINISHED
         self.done = threading.Lock()
         self.done.acquire()
 
     def start(self, loop: asyncio.AbstractEventLoop) -> None:
-        self._calls.add(self)
+        self._running_calls.add(self)
         self._task = loop.create_task(self._run())
 
     def cancel(self) -> None:
         self._task.cancel()
 
     def finish(self) -> None:
-        self._calls.discard(self)
+        self._running_calls.discard(self)
         self.done.release()
 
-    def outcome(self) -> T:
-        if self._error is _CUT_SHORT:
+    def result(self) -> T:
+        if self._error is _UNFINISHED:
             raise PlaneClosed("the plane was closed during the call")
         if self._error is not None:
             raise self._error
@@ -103,7 +143,7 @@ class _Call(Generic[T]):
 
     async def _run(self) -> None:
         try:
-            self._result = await self._work()
+            self._result = await self._work(*self._args)
             self._error = None
         except asyncio.CancelledError:
             raise
@@ -113,35 +153,33 @@ class _Call(Generic[T]):
             self.finish()
 
 
-_CUT_SHORT = BaseException()
+class _Feeder(Generic[Item, T]):
+    """Hands the items of a blocking caller's iterable to a coroutine, a batch at a time.
 
-
-_ITEMS_PER_HOP = 200
-
-
-class Relay(Generic[Item, T]):
-    """The caller's thread and the loop take turns: `draw` runs only while the work waits for items."""
+    The caller's thread and the loop take turns: `read_batch` runs only while the work waits for items.
+    """
 
     def __init__(self, items: Iterable[Item], work: Callable[[AsyncIterator[Item]], Awaitable[T]]) -> None:
         self._items = iter(items)
         self._work = work
-        self._drawn: list[Item] = []
+        self._batch: list[Item] = []
         self._failure: Exception | None = None
         self._task: asyncio.Future[T] | None = None
         self._paused = asyncio.Event()
         self._resumed = asyncio.Event()
 
-    def draw(self) -> None:
-        self._drawn = []
+    def read_batch(self) -> None:
+        """Take the next items, on the caller's thread. An error reaches the work after those before it."""
+        self._batch = []
         try:
-            self._drawn.extend(islice(self._items, _ITEMS_PER_HOP))
+            self._batch.extend(islice(self._items, _FEED_BATCH_SIZE))
         except Exception as error:
             self._failure = error
 
     async def resume(self) -> bool:
         """Let the work go on until it needs items or is done, and say whether it is done."""
         if self._task is None:
-            self._task = asyncio.ensure_future(self._work(self._relayed()))
+            self._task = asyncio.ensure_future(self._work(self._async_items()))
             self._task.add_done_callback(lambda _: self._paused.set())
         self._paused.clear()
         self._resumed.set()
@@ -156,14 +194,14 @@ class Relay(Generic[Item, T]):
         assert self._task is not None
         return self._task.result()
 
-    async def _relayed(self) -> AsyncIterator[Item]:
+    async def _async_items(self) -> AsyncIterator[Item]:
         while True:
             self._resumed.clear()
             self._paused.set()
             await self._resumed.wait()
-            for item in self._drawn:
+            for item in self._batch:
                 yield item
             if self._failure is not None:
                 raise self._failure
-            if len(self._drawn) < _ITEMS_PER_HOP:
+            if len(self._batch) < _FEED_BATCH_SIZE:
                 return
