@@ -1,4 +1,6 @@
+import asyncio
 import os
+import sys
 import threading
 import time
 
@@ -23,4 +25,32 @@ async def test_a_child_process_inherits_no_lock_that_a_call_holds(monkeypatch):
         os._exit(lock.locked())
     assert os.waitpid(child, 0)[1] == 0
     await call
+    await worker.stop()
+
+
+async def test_a_cancelled_call_is_skipped_unless_it_has_begun():
+    worker, begun, go_on, made = Worker("test"), threading.Event(), threading.Event(), []
+
+    def first():
+        begun.set()
+        go_on.wait(60)
+        made.append("first")
+
+    calls = worker.call(first), worker.call(made.append, "second")
+    begun.wait()
+    for call in calls:
+        call.cancel()
+    await asyncio.sleep(0)
+    go_on.set()
+    await worker.stop(lambda: made.append("last"))
+    assert made == ["first", "last"]
+
+
+async def test_a_call_that_raises_fails_alone():
+    worker = Worker("test")
+    with pytest.raises(ValueError, match="invalid literal"):
+        await worker.call(int, "x")
+    with pytest.raises(RuntimeError, match="it raised SystemExit"):
+        await worker.call(sys.exit)
+    assert await worker.call(int, "7") == 7
     await worker.stop()

@@ -10,7 +10,6 @@ from tests.http.shop import by_header, client_of
 from tests.planes import plane_for
 from wowquery import Busy, Caller
 from wowquery.admission import permits
-from wowquery.admission import permits as pace
 from wowquery.admission.permits import PermitLimits, Permits
 from wowquery.testing.kit.orders import Placed, orders
 
@@ -19,7 +18,7 @@ def by_default(bound=4, max_wait=None):
     return Permits(PermitLimits(bound, max_wait, None, "it", "wow.query"))
 
 
-async def served(pool, seconds, count=200):
+async def target(pool, seconds, count=200):
     """How many of some queries at once are served."""
 
     async def query():
@@ -33,16 +32,16 @@ async def served(pool, seconds, count=200):
 
 
 async def test_a_burst_of_quick_queries_outlasts_the_default_wait():
-    assert await served(by_default(), 0.01) == 200
+    assert await target(by_default(), 0.01) == 200
 
 
 async def test_a_wait_that_is_set_is_kept_to():
-    assert await served(by_default(max_wait=permits.DEFAULT_WAIT), 0.01) <= 84
+    assert await target(by_default(max_wait=permits.DEFAULT_WAIT), 0.01) <= 84
 
 
 async def test_a_burst_ends(monkeypatch):
-    monkeypatch.setattr(pace, "LONGEST_BURST_SECONDS", 0.3)
-    assert await served(by_default(), 0.01, 1000) < 500
+    monkeypatch.setattr(permits, "LONGEST_BURST_SECONDS", 0.3)
+    assert await target(by_default(), 0.01, 1000) < 500
 
 
 async def test_time_for_which_the_loop_is_busy_refuses_nobody():
@@ -61,12 +60,12 @@ async def test_a_flood_of_slow_queries_is_shed_and_then_refused_at_once():
     assert 16 <= queries.permits.queued < 30
     assert "will take more than 200 ms" in str(queries.tasks[-1].exception())
     await queries.finish_all()
-    assert await served(queries.permits, 0.001) == 200
+    assert await target(queries.permits, 0.001) == 200
 
 
 async def test_the_queue_has_an_end(monkeypatch):
-    monkeypatch.setattr(permits, "MOST_QUEUED", 50)
-    assert await served(by_default(), 0) == 54
+    monkeypatch.setattr(permits, "MAX_QUEUED", 50)
+    assert await target(by_default(), 0) == 54
 
 
 @pytest.mark.parametrize(

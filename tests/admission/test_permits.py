@@ -27,13 +27,13 @@ class Queries:
         self.permits = permits
         self.tasks, self.finishes, self.admitted, self.inside = [], [], [], set()
 
-    def start(self, count=1, patient=False):
+    def start(self, count=1, always_wait=False):
         for _ in range(count):
             self.finishes.append(asyncio.Event())
-            self.tasks.append(asyncio.create_task(self._run(len(self.tasks), patient)))
+            self.tasks.append(asyncio.create_task(self._run(len(self.tasks), always_wait)))
 
-    async def _run(self, number, patient):
-        async with self.permits.take(patient=patient):
+    async def _run(self, number, always_wait):
+        async with self.permits.take(always_wait=always_wait):
             self.admitted.append(number)
             self.inside.add(number)
             try:
@@ -71,9 +71,9 @@ async def test_waiters_run_in_the_order_that_they_came():
     ("limits", "key"),
     [({"max_wait": 0}, "max-wait"), ({"max_wait": 0.001}, "max-wait"), ({"max_queued": 0}, "max-queued")],
 )
-async def test_a_refusal_names_the_key_and_spares_the_patient(limits, key):
+async def test_a_refusal_names_the_key_and_spares_those_that_always_wait(limits, key):
     queries = await started(permits_of(1, **limits), 1)
-    queries.start(patient=True)
+    queries.start(always_wait=True)
     queries.start()
     with pytest.raises(Busy, match=f"its bound is 1.*raise wow.query.{key}"):
         await queries.tasks[2]
@@ -148,7 +148,7 @@ async def test_refusals_raise_the_bound_past_its_start():
     assert await queries.finish_all() == [None, Busy, None]
 
 
-ACTIONS = ["start", "start", "patient", "finish", "cancel", "step", "press", "tick"]
+ACTIONS = ["start", "start", "always_wait", "finish", "cancel", "step", "press", "tick"]
 
 
 @given(
@@ -167,8 +167,8 @@ async def play(actions, max_wait, max_queued):
     queries.start()
     for action, number in actions:
         match action:
-            case "start" | "patient":
-                queries.start(patient=action == "patient")
+            case "start" | "always_wait":
+                queries.start(always_wait=action == "always_wait")
             case "finish":
                 queries.finishes[number % len(queries.tasks)].set()
             case "cancel":

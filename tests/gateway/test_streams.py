@@ -28,9 +28,9 @@ BY_ITEMS = [F.state.items.asc()]
 
 
 async def chunks(plane, query, after=None):
-    served = plane.gateway.target(orders, "snapshot")
-    access = plane.gateway.authorize(served, Caller(tenant="(0)"), "http")
-    return [chunk async for chunk in plane.gateway.stream(served, {"kind": "list", **query}, access, after)]
+    target = plane.gateway.target(orders, "snapshot")
+    access = plane.gateway.authorize(target, Caller(tenant="(0)"), "http")
+    return [chunk async for chunk in plane.gateway.stream(target, {"kind": "list", **query}, access, after)]
 
 
 async def test_only_its_own_limit_bounds_a_stream_and_holds_across_resumptions():
@@ -87,10 +87,10 @@ async def test_relative_times_stay_as_the_stream_began_but_the_scope_does_not():
 async def test_a_transport_may_have_a_later_chunk_refused_instead():
     async with shop(FIVE, query={**SMALL, "max-concurrent": 1, "max-wait": 0}) as plane:
         gateway = plane.gateway
-        served = gateway.target(orders, "snapshot")
-        stream = gateway.stream(served, {"kind": "list"}, gateway.trusted_access(), patient=False)
+        target = gateway.target(orders, "snapshot")
+        stream = gateway.stream(target, {"kind": "list"}, gateway.trusted_access(), always_wait=False)
         await anext(stream)
-        async with served.permits.take():
+        async with target.permits.take():
             with pytest.raises(Busy):
                 await anext(stream)
 
@@ -135,7 +135,7 @@ async def test_large_records_are_not_read_ahead(monkeypatch):
 
 
 async def test_statements_that_come_near_the_timeout_do_not_read_ahead(monkeypatch):
-    monkeypatch.setattr("wowquery.gateway.streams.seconds", lambda access: 60)
+    monkeypatch.setattr("wowquery.gateway.streams.timeout_seconds", lambda access: 60)
     monkeypatch.setattr("wowquery.gateway.streams.monotonic", count(step=10).__next__)
     async with spread(200, tenants=200) as plane:
         tap = Tap(monkeypatch, "select")
@@ -158,9 +158,9 @@ async def test_rows_that_were_read_ahead_are_dropped_when_the_policy_changes():
     most = 300
     model = order_type(policy=lambda caller: F.state.items < most)
     async with spread(300, tenants=300, model=model) as plane:
-        gateway, served = plane.gateway, plane.gateway.target(model, "snapshot")
-        access = gateway.authorize(served, Caller(cross_scope=True), "in-process", Scope(all_tenants=True))
-        stream = gateway.stream(served, {"kind": "list", "sort": [{"field": "state.items"}]}, access)
+        gateway, target = plane.gateway, plane.gateway.target(model, "snapshot")
+        access = gateway.authorize(target, Caller(cross_scope=True), "in-process", Scope(all_tenants=True))
+        stream = gateway.stream(target, {"kind": "list", "sort": [{"field": "state.items"}]}, access)
         seen = [await anext(stream), await anext(stream)]
         most = 90
         seen += [chunk async for chunk in stream]

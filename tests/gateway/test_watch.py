@@ -22,7 +22,7 @@ from tests.gateway.shop import (
     until,
 )
 from wowquery import Busy, Caller, F, Forbidden, PlaneClosed, QueryPlane, StorageUnavailable, load_settings
-from wowquery.gateway import live_queries as watch
+from wowquery.gateway import live_queries
 from wowquery.stores.memory.log import MemoryLogs
 
 COUNT = {"kind": "count"}
@@ -195,7 +195,7 @@ async def test_a_store_is_waited_for_but_not_for_ever(failure, monkeypatch):
         await until(lambda: len(tap.calls) > 3)
         tap.failure = None
         assert len(await changed) == 1
-        monkeypatch.setattr(watch, "PATIENCE", 0.01)
+        monkeypatch.setattr(live_queries, "RETRY_SECONDS", 0.01)
         tap.failure = failure
         await place(plane, "b")
         with pytest.raises(type(failure)):
@@ -203,7 +203,7 @@ async def test_a_store_is_waited_for_but_not_for_ever(failure, monkeypatch):
 
 
 async def test_an_idle_watch_learns_that_its_store_is_gone(monkeypatch):
-    monkeypatch.setattr(watch, "PATIENCE", 0.01)
+    monkeypatch.setattr(live_queries, "RETRY_SECONDS", 0.01)
     async with shop(query=QUICK) as plane:
         tap = Tap(monkeypatch, "select")
         answers = everything(plane).watch({"kind": "list"})

@@ -25,7 +25,7 @@ class Visit:
 
 @pytest.fixture(autouse=True)
 def short_memory(monkeypatch):
-    monkeypatch.setattr(health, "KEPT", 0)
+    monkeypatch.setattr(health, "PROBE_TTL", 0)
 
 
 async def becomes(client, status):
@@ -81,8 +81,8 @@ async def test_a_store_that_hangs_is_down_and_is_asked_once_however_many_ask(mon
         asked.append(1)
         await asyncio.Event().wait()
 
-    monkeypatch.setattr(health, "PATIENCE", 0.1)
-    monkeypatch.setattr(health, "KEPT", 60)
+    monkeypatch.setattr(health, "PROBE_TIMEOUT", 0.1)
+    monkeypatch.setattr(health, "PROBE_TTL", 60)
     async with whole_plane([]) as plane, client_of(plane.asgi(caller=by_header), {}) as client:
         monkeypatch.setattr(type(plane.container.datasets()[0].records), "count", hang)
         answers = await asyncio.gather(*(client.get("/wow/health") for _ in range(20)))
@@ -90,7 +90,7 @@ async def test_a_store_that_hangs_is_down_and_is_asked_once_however_many_ask(mon
 
 
 async def test_it_is_down_while_another_process_keeps_appends_from_being_stored(tmp_path, monkeypatch):
-    monkeypatch.setattr(health, "PATIENCE", 0.2)
+    monkeypatch.setattr(health, "PROBE_TIMEOUT", 0.2)
     plane = plane_for([orders], stores={"main": {"url": f"sqlite:///{tmp_path}/shop.db"}})
     async with plane, client_of(plane.asgi(caller=by_header), {}) as client:
         await becomes(client, "up")

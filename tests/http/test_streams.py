@@ -102,7 +102,7 @@ async def test_a_stream_that_cannot_get_its_permit_back_ends_resumably(monkeypat
         tap, permits, done = Tap(monkeypatch, "select"), plane.container.permits()["main"], asyncio.Event()
 
         async def take_over():
-            async with permits.take(patient=True):
+            async with permits.take(always_wait=True):
                 await done.wait()
 
         tap.gate.clear()
@@ -192,7 +192,7 @@ async def test_users_text_cannot_make_an_event():
 
 
 async def test_a_slow_reader_holds_no_permit_and_does_not_hold_up_a_stop(monkeypatch):
-    monkeypatch.setattr("wowquery.http.event_streams._GRACE", 0.05)
+    monkeypatch.setattr("wowquery.http.event_streams._GRACE_SECONDS", 0.05)
     async with shop(0, {"stream": {"chunk-size": 1, "max-hold": 0}}) as (plane, _):
         for n in range(40):
             await plane.append(orders, n, [Placed(Order(extra="x" * 1_000_000))], tenant="acme")

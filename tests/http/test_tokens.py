@@ -13,7 +13,7 @@ from cryptography.hazmat.primitives.asymmetric import ec, rsa
 from tests.gateway.shop import PHONE, Order, Placed, orders, until
 from tests.http.shop import LIST, QUERY, refusal, shop
 from wowquery import SettingsError
-from wowquery.http import tokens as jwks
+from wowquery.http import tokens
 
 SECRET = "s" * 64
 SHARED = {"key": SECRET, "algorithms": ["HS256"], "issuer": "login", "audience": "shop"}
@@ -176,7 +176,7 @@ class Publishing(BaseHTTPRequestHandler):
 def issuer(monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     with Issuer() as server:
-        monkeypatch.setattr(jwks, "monotonic", lambda: server.now)
+        monkeypatch.setattr(tokens, "monotonic", lambda: server.now)
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         yield server
         server.gate.set()
@@ -204,7 +204,7 @@ async def test_unknown_key_ids_do_not_flood_the_issuer_but_a_new_key_is_found(is
     async with verifying(issuer.settings) as (_, client):
         assert {await status(client, issued("old", f"made-up-{n}")) for n in range(20)} == {401}
         assert issuer.fetches == 1
-        issuer.published, issuer.now = ["new"], jwks.PAUSE
+        issuer.published, issuer.now = ["new"], tokens.FETCH_INTERVAL
         assert [await status(client, issued(key)) for key in ("new", "old")] == [200, 401]
     assert issuer.fetches == 2
 
@@ -212,11 +212,11 @@ async def test_unknown_key_ids_do_not_flood_the_issuer_but_a_new_key_is_found(is
 async def test_keys_outlast_an_outage_for_a_while(issuer):
     async with verifying(issuer.settings) as (_, client):
         assert await status(client, issued("old")) == 200
-        issuer.published, issuer.now = [], jwks.FRESH
+        issuer.published, issuer.now = [], tokens.REFRESH_AFTER
         assert await status(client, issued("old")) == 200
         await until(lambda: issuer.fetches == 2)
-        issuer.now = jwks.USABLE
+        issuer.now = tokens.USABLE_FOR
         response = await client.post(QUERY, json=LIST, headers=issued("old"))
         assert refusal(response) == (503, "wow.auth.unavailable")
-        issuer.published, issuer.now = ["old"], jwks.USABLE + jwks.PAUSE
+        issuer.published, issuer.now = ["old"], tokens.USABLE_FOR + tokens.FETCH_INTERVAL
         assert await status(client, issued("old")) == 200

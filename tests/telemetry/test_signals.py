@@ -52,7 +52,7 @@ async def test_metrics_need_no_tracer(sdk):
 
 
 async def test_without_an_sdk_nothing_is_prepared_for_one(sdk, monkeypatch):
-    monkeypatch.delattr(observer.Observer, "_recorded")
+    monkeypatch.delattr(observer.Observer, "_span_and_duration")
     monkeypatch.delattr(observer, "shape_of")
     async with shop([Order()]) as plane:
         assert await everything(plane).count() == 1

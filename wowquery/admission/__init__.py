@@ -1,4 +1,9 @@
-"""Permits per store, and the bound that adapts to write pressure."""
+"""Admission: bounds how many queries run in a store at once, so that reads cannot starve appends.
+
+- `permits`: hands out the permits, and queues or refuses the queries that find none free.
+- `adaptive`: lowers a store's bound while its appends suffer.
+- `sizing`: builds each set of permits from the settings.
+"""
 
 from wowquery.admission.permits import Permits
 from wowquery.admission.sizing import dataset_permits, handler_permits, store_permits

@@ -1,6 +1,6 @@
-"""Lets a bounded number of queries run, and the rest wait first in, first out.
+"""Permits: a bounded number of queries run, and the rest wait first in, first out, or are refused as `Busy`.
 
-Measures how fast a queue moves.
+The gateway takes a permit for each statement, and a named query one for its thread.
 """
 
 import asyncio
@@ -16,27 +16,36 @@ from wowquery.admission.adaptive import AdaptiveBound
 from wowquery.errors import Busy
 
 DEFAULT_WAIT = timedelta(milliseconds=200)
-MOST_QUEUED = 10_000
+MAX_QUEUED = 10_000
 _QUEUED_PER_PERMIT = 4
-"""So few may wait whatever the pace has been: one slow query says little of the next."""
+"""So many may always wait, however slowly the queue has moved: one slow query says little of the next."""
+
+
+TICK_SECONDS = 0.01
+"""A queue that is granted a permit in each tick counts as moving quickly."""
+MAX_TICKS_BEHIND = 20
+LONGEST_BURST_SECONDS = 3.0
+_GRANTS_KEPT = 32
 
 
 @dataclass(frozen=True)
 class PermitLimits:
+    """The limits of one set of permits, and the words that its `Busy` errors use."""
+
     bound: int
-    """0 is none."""
+    """How many may run at once. 0 is no bound."""
     max_wait: timedelta | None
-    """`None` is `DEFAULT_WAIT`, or to the end of a burst."""
+    """How long a query may wait. `None` is `DEFAULT_WAIT`, or to the end of a burst: see `QueueRate`."""
     max_queued: int | None
-    """`None` is as many as can be served in time."""
+    """How many may wait. `None` is as many as can be served in time."""
     owner: str
     """What is busy, for the message."""
     section: str
-    """The table of the keys that move these limits."""
+    """The settings table whose keys move these limits, for the message."""
 
 
 class Permits:
-    """For use on one event loop."""
+    """A semaphore with a bounded queue and wait, whose bound may adapt. It is for use on one event loop."""
 
     def __init__(self, limits: PermitLimits, adaptive: AdaptiveBound | None = None) -> None:
         self.running = 0
@@ -46,74 +55,93 @@ class Permits:
         # Each is resolved with whether it got a permit. While any waits, no permit is free.
         self._waiters: OrderedDict[asyncio.Future[bool], None] = OrderedDict()
         self._max_wait = DEFAULT_WAIT if limits.max_wait is None else limits.max_wait
-        self._pace: QueueRate | None = None
-        self._prompt = _Permit(self, patient=False)
-        self._patient = _Permit(self, patient=True)
+        self._rate: QueueRate | None = None
+        self._refusable = _Permit(self, always_wait=False)
+        self._never_refused = _Permit(self, always_wait=True)
 
     @property
     def bound(self) -> int:
         """How many may run at once now. 0 is no bound."""
-        self._admit()
+        self._grant_free_permits()
         return self.last_bound
 
     @property
     def last_bound(self) -> int:
-        """As of its last use. Any thread may read this."""
+        """The bound as of its last use. Unlike `bound`, any thread may read this."""
         return 0 if self._bound == inf else int(self._bound)
 
     @property
     def queued(self) -> int:
+        """How many queries are waiting."""
         return len(self._waiters)
 
-    def take(self, patient: bool = False) -> AbstractAsyncContextManager[None]:
-        """Raises `Busy` on entry, unless `patient`: that waits its turn however long the queue is."""
-        return self._patient if patient else self._prompt
+    def take(self, always_wait: bool = False) -> AbstractAsyncContextManager[None]:
+        """Hold a permit for an `async with` block.
+
+        Entering raises `Busy` if none comes in time, unless `always_wait`: that waits its turn however long
+        the queue is.
+        """
+        return self._never_refused if always_wait else self._refusable
 
     async def acquire(self) -> None:
-        """For work that may outlast its caller, and so cannot `take`. It must `release`."""
-        await self._prompt.__aenter__()
+        """Get a permit for work that may outlast its caller, and so cannot use `take`. It must `release`."""
+        await self._refusable.__aenter__()
+
+    def release(self) -> None:
+        """Give a permit back, to the longest waiter if there is one."""
+        self.running -= 1
+        if self._rate is None:
+            return
+        if self._waiters:
+            self._rate.record_grant()
+            self._grant_free_permits()
+        else:
+            self._rate.stop()
+            self._rate = None
 
     def record_append(self, seconds: float, waited: bool) -> None:
+        """Tell the adaptive bound, if there is one, how an append to the store went."""
         if self._adaptive:
             self._adaptive.record_append(seconds, waited)
-            self._admit()
+            self._grant_free_permits()
 
-    async def _wait(self, patient: bool) -> None:
-        self._admit()
+    async def _wait(self, always_wait: bool) -> None:
+        self._grant_free_permits()
         if self.running < self._bound:
             self.running += 1
             return
         if self._adaptive:
             self._adaptive.record_demand()
-        if not patient:
-            self._require_place()
-        if not await self._queue(None if patient else self._max_wait.total_seconds()):
+        if not always_wait:
+            self._require_room_in_queue()
+        if not await self._queue(None if always_wait else self._max_wait.total_seconds()):
             raise self._busy(f"no turn came within {_milliseconds(self._max_wait)}", "max-wait")
 
-    def _require_place(self) -> None:
-        queued, most, wait = self.queued, self._limits.max_queued, self._max_wait
+    def _require_room_in_queue(self) -> None:
+        queued, max_queued, wait = self.queued, self._limits.max_queued, self._max_wait
         if not wait:
             raise self._busy("queries may not wait", "max-wait")
-        if most is None:
-            most = MOST_QUEUED
+        if max_queued is None:
+            max_queued = MAX_QUEUED
             if (
-                self._pace is not None
+                self._rate is not None
                 and queued >= _QUEUED_PER_PERMIT * self._bound
-                and self._pace.expected_wait(queued, self.running) > wait.total_seconds()
+                and self._rate.expected_wait(queued, self.running) > wait.total_seconds()
             ):
                 reason = f"the {queued} that are waiting will take more than {_milliseconds(wait)}"
                 raise self._busy(reason, "max-wait")
-        if queued >= most:
-            raise self._busy(f"{queued} are waiting, where {most} may", "max-queued")
+        if queued >= max_queued:
+            raise self._busy(f"{queued} are waiting, where {max_queued} may", "max-queued")
 
     async def _queue(self, seconds: float | None) -> bool:
+        """Wait in the queue, and return whether a permit came in time."""
         loop = asyncio.get_running_loop()
         waiter: asyncio.Future[bool] = loop.create_future()
         self._waiters[waiter] = None
-        pace = self._pace = self._pace or QueueRate()
+        rate = self._rate = self._rate or QueueRate()
         expire = partial(self._expire, waiter)
         if self._limits.max_wait is None:
-            expire = partial(pace.after_burst, expire)
+            expire = partial(rate.after_burst, expire)
         timer = None if seconds is None else loop.call_later(seconds, expire)
         try:
             return await waiter
@@ -128,23 +156,12 @@ class Permits:
                 timer.cancel()
 
     def _expire(self, waiter: asyncio.Future[bool]) -> None:
-        self._admit()
+        self._grant_free_permits()
         if not waiter.done():
             del self._waiters[waiter]
             waiter.set_result(False)
 
-    def release(self) -> None:
-        self.running -= 1
-        if self._pace is None:
-            return
-        if self._waiters:
-            self._pace.record_turn()
-            self._admit()
-        else:
-            self._pace.stop()
-            self._pace = None
-
-    def _admit(self) -> None:
+    def _grant_free_permits(self) -> None:
         """Bring the bound up to date, and hand the free permits to the longest waiters."""
         if self._adaptive:
             if self._waiters:
@@ -169,34 +186,33 @@ def _milliseconds(wait: timedelta) -> str:
 
 
 class _Permit:
-    """Holds no state of its own, so that a free permit costs no allocation, clock reading or suspension."""
+    """The context manager that `take` returns.
 
-    __slots__ = ("_patient", "_permits")
+    It holds no state of its own, so that a free permit costs no allocation, clock reading or suspension.
+    """
 
-    def __init__(self, permits: Permits, patient: bool) -> None:
+    __slots__ = ("_always_wait", "_permits")
+
+    def __init__(self, permits: Permits, always_wait: bool) -> None:
         self._permits = permits
-        self._patient = patient
+        self._always_wait = always_wait
 
     async def __aenter__(self) -> None:
         permits = self._permits
         if permits.running < permits._bound:
             permits.running += 1
         else:
-            await permits._wait(self._patient)
+            await permits._wait(self._always_wait)
 
     async def __aexit__(self, *_: object) -> None:
         self._permits.release()
 
 
-TICK_SECONDS = 0.01
-"""A queue that gives a turn in each tick moves quickly."""
-MOST_TICKS_BEHIND = 20
-LONGEST_BURST_SECONDS = 3.0
-_TURNS_KEPT = 32
-
-
 class QueueRate:
-    """The pace of a queue, from its first waiter until a permit goes unwanted.
+    """Measures how fast a queue moves, from its first waiter until a permit goes unwanted.
+
+    A new queue starts in a *burst*, in which waiters do not time out. The burst ends once the queue has stood
+    for too long, or has fallen too far behind one grant in each tick.
 
     Time is counted in ticks of a timer. One that is late counts once, so that the time for which the event
     loop itself is busy, as it is while many requests arrive, is not blamed on the store.
@@ -207,24 +223,29 @@ class QueueRate:
         self._in_burst = True
         self._burst_ends = self._loop.time() + LONGEST_BURST_SECONDS
         self._after_burst: list[Callable[[], None]] = []
-        self._ticks = self._behind = 0
-        self._turns = deque([0], maxlen=_TURNS_KEPT)
+        self._ticks = self._ticks_behind = 0
+        self._grant_ticks = deque([0], maxlen=_GRANTS_KEPT)
         self._timer = self._loop.call_later(TICK_SECONDS, self._tick)
 
-    def record_turn(self) -> None:
-        self._turns.append(self._ticks)
-        self._behind = max(self._behind - 1, 0)
+    def record_grant(self) -> None:
+        """Note that a permit went to a waiter."""
+        self._grant_ticks.append(self._ticks)
+        self._ticks_behind = max(self._ticks_behind - 1, 0)
 
     def expected_wait(self, queued: int, running: int) -> float:
-        """Seconds until a newcomer's turn, if those that run were to end now. 0 during a burst, whose
-        first turns include the opening of connections."""
+        """Estimate the seconds until a newcomer's turn, if the running queries were to end now.
+
+        That is 0 during a burst, whose first turns include the opening of connections.
+        """
         if self._in_burst:
             return 0
-        each = (self._ticks - self._turns[0]) * TICK_SECONDS / (len(self._turns) + running)
-        return (queued - running) * each
+        seconds_each = (
+            (self._ticks - self._grant_ticks[0]) * TICK_SECONDS / (len(self._grant_ticks) + running)
+        )
+        return (queued - running) * seconds_each
 
     def after_burst(self, callback: Callable[[], None]) -> None:
-        """Call it once the queue has stood for too long, or has fallen behind a turn in each tick."""
+        """Call back when the burst ends, or now if it has."""
         if self._in_burst:
             self._after_burst.append(callback)
         else:
@@ -236,8 +257,8 @@ class QueueRate:
     def _tick(self) -> None:
         self._timer = self._loop.call_later(TICK_SECONDS, self._tick)
         self._ticks += 1
-        self._behind += 1
-        if self._behind >= MOST_TICKS_BEHIND or self._loop.time() >= self._burst_ends:
+        self._ticks_behind += 1
+        if self._ticks_behind >= MAX_TICKS_BEHIND or self._loop.time() >= self._burst_ends:
             self._in_burst = False
             while self._after_burst:
                 self._after_burst.pop()()

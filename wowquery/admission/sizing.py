@@ -1,4 +1,4 @@
-"""From settings and a store's pool to its permits."""
+"""Builds the permits of each store, of the datasets and of the handlers' threads from the settings."""
 
 import time
 from collections.abc import Callable
@@ -21,16 +21,17 @@ def store_permits(
     pool: PoolSize | None,
     clock: Callable[[], float] = time.monotonic,
 ) -> Permits:
+    """Build a store's permits. Unless `max-concurrent` is set, their bound adapts within its pool."""
     own = store.query
-    bound = _either(own.max_concurrent, query.max_concurrent)
+    bound = _or_default(own.max_concurrent, query.max_concurrent)
     adaptive = None
     if bound is None:
         floor, bound, ceiling = _adaptive_range(query, store, pool)
         adaptive = AdaptiveBound(floor, bound, ceiling, clock)
     limits = PermitLimits(
         bound=bound,
-        max_wait=_either(own.max_wait, query.max_wait),
-        max_queued=_either(own.max_queued, query.max_queued),
+        max_wait=_or_default(own.max_wait, query.max_wait),
+        max_queued=_or_default(own.max_queued, query.max_queued),
         owner=f"the store {name!r}",
         section=f"wow.stores.{name}.query",
     )
@@ -38,11 +39,12 @@ def store_permits(
 
 
 def dataset_permits(query: QueryProperties) -> Permits:
+    """Build the permits that all datasets share."""
     own = query.dataset
     limits = PermitLimits(
         bound=own.max_concurrent,
-        max_wait=_either(own.max_wait, query.max_wait),
-        max_queued=_either(own.max_queued, query.max_queued),
+        max_wait=_or_default(own.max_wait, query.max_wait),
+        max_queued=_or_default(own.max_queued, query.max_queued),
         owner="the datasets' store",
         section="wow.query.dataset",
     )
@@ -50,8 +52,9 @@ def dataset_permits(query: QueryProperties) -> Permits:
 
 
 def handler_permits(query: QueryProperties) -> Permits:
+    """Build the permits for named queries: one for each thread that runs handlers."""
     own = query.handlers
-    wait = _either(own.max_wait, query.max_wait)
+    wait = _or_default(own.max_wait, query.max_wait)
     return Permits(
         PermitLimits(own.max_concurrent, wait, own.max_queued, "the handlers' pool", "wow.query.handlers")
     )
@@ -60,14 +63,15 @@ def handler_permits(query: QueryProperties) -> Permits:
 def _adaptive_range(
     query: QueryProperties, store: StoreProperties, pool: PoolSize | None
 ) -> tuple[int, int, int]:
-    """Floor, start and ceiling. A ceiling that is set wins over the floor, and both over the pool."""
-    start, ceiling = _by_pool(pool)
+    """Return floor, start and ceiling. A set ceiling wins over the floor, and both over the pool."""
+    start, ceiling = _range_for_pool(pool)
     floor = store.query.adaptive.floor or query.adaptive.floor
     ceiling = store.query.adaptive.ceiling or query.adaptive.ceiling or max(ceiling, floor)
     return min(floor, ceiling), min(max(start, floor), ceiling), ceiling
 
 
-def _by_pool(pool: PoolSize | None) -> tuple[int, int]:
+def _range_for_pool(pool: PoolSize | None) -> tuple[int, int]:
+    """Return the start and the ceiling that suit a connection pool."""
     if pool is None:
         return BOUND_WITHOUT_POOL, BOUND_WITHOUT_POOL
     if not pool.shared:
@@ -76,5 +80,5 @@ def _by_pool(pool: PoolSize | None) -> tuple[int, int]:
     return start, max(start, pool.size // 2)
 
 
-def _either(override: T | None, otherwise: T) -> T:
-    return otherwise if override is None else override
+def _or_default(override: T | None, default: T) -> T:
+    return default if override is None else override

@@ -1,4 +1,4 @@
-"""Where readers come from."""
+"""`plane.api`, and the readers that it gives: `QueryApi` chooses who reads, and `Reader` which model."""
 
 from collections.abc import Mapping
 from typing import Any, Self, TypeVar, overload
@@ -23,7 +23,11 @@ T = TypeVar("T")
 
 
 class Reader:
-    """A scope and a budget. It never changes, so it may be kept and shared."""
+    """Runs queries for one caller, or for trusted code, within its scope and budget.
+
+    Get one from `plane.api.of(caller)` or `plane.api.trusted()`. A reader never changes, so it may be kept
+    and shared.
+    """
 
     def __init__(
         self, gateway: Gateway, named_queries: NamedQueryRunner, folder: CatalogDirectory, access: Access
@@ -39,19 +43,25 @@ class Reader:
         return Catalog(self._folder, self._gateway, self._access)
 
     def unbounded(self) -> Self:
-        """For trusted readers: no budget but `unbounded-timeout`."""
+        """Return a reader with no budget but `wow.query.unbounded-timeout`. Only a trusted reader may."""
         return self._with(self._gateway.unbounded(self._access))
 
     def revealed(self) -> Self:
-        """For trusted readers: `display` values unmasked. Each read is logged on `wowquery.audit`."""
+        """Return a reader that sees `display` values unmasked. Only a trusted reader may.
+
+        Each of its reads is logged on `wowquery.audit`.
+        """
         return self._with(self._gateway.revealed(self._access))
 
     def strong(self) -> Self:
-        """Sees every write that was committed before the query, or raises."""
+        """Return a reader that sees every write that was committed before each query.
+
+        A query raises `NotCaughtUp` if that takes longer than `wow.query.state.min-version-wait`.
+        """
         return self._with(structs.replace(self._access, strong=True, stale=False))
 
     def stale(self) -> Self:
-        """Accepts a model whose follower has stopped, or has not caught up yet."""
+        """Return a reader that accepts a model whose follower has stopped, or has not caught up yet."""
         return self._with(structs.replace(self._access, strong=False, stale=True))
 
     @overload
@@ -59,9 +69,11 @@ class Reader:
     @overload
     def snapshots(self, model: type | str) -> SnapshotReader[Any]: ...
     def snapshots(self, model: AggregateRef) -> SnapshotReader[Any]:
+        """Read an aggregate type's snapshots: the latest state of each aggregate."""
         return SnapshotReader(self._gateway, self._gateway.target(model, "snapshot"), self._access)
 
     def events(self, model: AggregateRef) -> RecordReader[EventRecord]:
+        """Read an aggregate type's event records: one for each commit."""
         return RecordReader(self._gateway, self._gateway.target(model, "events"), self._access)
 
     @overload
@@ -69,6 +81,7 @@ class Reader:
     @overload
     def dataset(self, model: str) -> RecordReader[Any]: ...
     def dataset(self, model: Dataset[Any] | str) -> RecordReader[Any]:
+        """Read a dataset's rows."""
         return RecordReader(self._gateway, self._gateway.target(model, "dataset"), self._access)
 
     @overload
@@ -104,7 +117,12 @@ class Reader:
         returns: object = None,
         reject: RejectCondition | None = None,
     ) -> Any:
-        """Call a named query. Without `returns` its reply is in dicts and lists, fractions as `Decimal`."""
+        """Ask a named query of one aggregate or workflow run, with `args` by parameter name.
+
+        The reply is decoded as the type `returns`, or without one as dicts and lists, with fractions as
+        `Decimal`. `reject` raises `Rejected` for a run that has ended (`"not-open"`) or failed
+        (`"not-completed-cleanly"`). A missing or hidden aggregate raises `AggregateNotFound`.
+        """
         return await self._named_queries.prepare(model, id, name, args, self._access).decoded(returns, reject)
 
     def _with(self, access: Access) -> Self:
@@ -112,15 +130,17 @@ class Reader:
 
 
 class QueryApi:
+    """Gives readers, each for one caller or for trusted code. This is `plane.api`."""
+
     def __init__(self, gateway: Gateway, named_queries: NamedQueryRunner, folder: CatalogDirectory) -> None:
         self._gateway = gateway
         self._named_queries = named_queries
         self._folder = folder
 
     def of(self, caller: Caller) -> Reader:
-        """Sees the caller's tenant, narrowed by its space and owner and by the model's policy."""
+        """Return a reader of the caller's tenant, narrowed by its space, its owner and any policy."""
         return Reader(self._gateway, self._named_queries, self._folder, self._gateway.caller_access(caller))
 
     def trusted(self, *, tenant: Identifier | UnsetType = UNSET) -> Reader:
-        """Sees every tenant, or the one that is named. It is still budgeted and masked."""
+        """Return a reader of every tenant, or of the one that is named. It is still budgeted and masked."""
         return Reader(self._gateway, self._named_queries, self._folder, self._gateway.trusted_access(tenant))

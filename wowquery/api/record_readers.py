@@ -1,7 +1,4 @@
-"""The methods that snapshots, events and datasets share.
-
-The reader of snapshots, which also reads one aggregate by its id.
-"""
+"""The methods that query one model: `RecordReader` for any records, and `SnapshotReader` for snapshots."""
 
 import builtins
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
@@ -35,27 +32,41 @@ from wowquery.planning.planner import MAX_ROWS
 
 R = TypeVar("R")
 
-_TOTALS = get_args(TotalMode)
+
+S = TypeVar("S")
+
+_TOTAL_MODES = get_args(TotalMode)
 
 
 class RecordReader(Generic[R]):
-    """No method cuts an answer short unless it was given a limit: past the budget it raises."""
+    """Queries one model's snapshots, event records or dataset rows, in a reader's scope.
 
-    def __init__(self, gateway: Gateway, served: QueryTarget, access: Access) -> None:
+    No method cuts an answer short unless it was given a limit: past the budget it raises `InvalidQuery`. With
+    no `sort`, rows come by their key, which also breaks ties.
+    """
+
+    def __init__(self, gateway: Gateway, target: QueryTarget, access: Access) -> None:
         self._gateway = gateway
-        self._served = served
+        self._target = target
         self._access = access
         self._run = gateway.run
 
     async def first(self, filter: Filter | None = None, *, sort: Sequence[Sort] = ()) -> R | None:
-        answer = await self._run(self._served, SingleQuery(_filter(filter), _sort(sort)), self._access)
+        """Return the first row that matches, or `None`."""
+        answer = await self._run(
+            self._target, SingleQuery(_checked_filter(filter), _checked_sort(sort)), self._access
+        )
         return cast(R, answer.rows()[0]) if answer.size else None
 
     async def list(
         self, filter: Filter | None = None, *, sort: Sequence[Sort] = (), limit: int | None = None
     ) -> builtins.list[R]:
-        query = ListQuery(_filter(filter), _sort(sort), None, limit)
-        return (await self._run(self._served, query, self._access)).rows()
+        """Return the rows that match, or the first `limit` of them.
+
+        Raises `InvalidQuery` if that is more than the budget's `max-list-size`: `stream` has no such limit.
+        """
+        query = ListQuery(_checked_filter(filter), _checked_sort(sort), None, limit)
+        return (await self._run(self._target, query, self._access)).rows()
 
     async def paged(
         self,
@@ -66,10 +77,13 @@ class RecordReader(Generic[R]):
         size: int = 10,
         total: TotalMode = "exact",
     ) -> Page[R]:
-        """Pages count from 1."""
-        total = total if total in _TOTALS else build(PagedQuery, total=total).total
-        query = PagedQuery(_filter(filter), _sort(sort), None, Pagination(page, size), total)
-        answer = await self._run(self._served, query, self._access)
+        """Return one page of the rows that match, with their total. Pages count from 1.
+
+        `total="bounded"` stops counting at the budget's limit, and `"none"` does not count.
+        """
+        total = total if total in _TOTAL_MODES else build(PagedQuery, total=total).total
+        query = PagedQuery(_checked_filter(filter), _checked_sort(sort), None, Pagination(page, size), total)
+        answer = await self._run(self._target, query, self._access)
         return Page(answer.rows(), answer.total, answer.exact)
 
     async def cursor(
@@ -80,15 +94,19 @@ class RecordReader(Generic[R]):
         size: int = 10,
         cursor: str | None = None,
     ) -> CursorPage[R]:
-        query = CursorQuery(_filter(filter), _sort(sort), None, size, cursor)
-        answer = await self._run(self._served, query, self._access)
+        """Return the next `size` rows that match. Pass the page's `next_cursor` as `cursor` to go on.
+
+        Unlike a page number, a cursor neither slows down as it goes nor shifts when rows are added.
+        """
+        query = CursorQuery(_checked_filter(filter), _checked_sort(sort), None, size, cursor)
+        answer = await self._run(self._target, query, self._access)
         return CursorPage(answer.rows(), answer.next_cursor)
 
     async def count(self, filter: Filter | None = None) -> int:
-        """Always exact."""
+        """Count the rows that match, exactly. Raises `InvalidQuery` past the budget's `count-limit`."""
         access, budget = self._access, self._access.budget
         limit = MAX_ROWS if budget.count_limit and budget.allow_exact_count else None
-        answer = await self._run(self._served, CountQuery(_filter(filter), limit), access)
+        answer = await self._run(self._target, CountQuery(_checked_filter(filter), limit), access)
         if not answer.exact:
             raise InvalidQuery.at(
                 "limit",
@@ -99,7 +117,8 @@ class RecordReader(Generic[R]):
         return answer.total or 0
 
     async def count_up_to(self, limit: int, filter: Filter | None = None) -> Count:
-        answer = await self._run(self._served, CountQuery(_filter(filter), limit), self._access)
+        """Count the rows that match, but stop at `limit`. The result says whether it is `exact`."""
+        answer = await self._run(self._target, CountQuery(_checked_filter(filter), limit), self._access)
         return Count(answer.total or 0, answer.exact)
 
     @overload
@@ -128,9 +147,12 @@ class RecordReader(Generic[R]):
         after: str | None = None,
         with_positions: bool = False,
     ) -> AsyncIterator[Any]:
-        """Every match, beyond the list limits. `with_positions` gives `(row, position)`, for `after`."""
-        query = ListQuery(_filter(filter), _sort(sort))
-        async with aclosing(self._gateway.stream(self._served, query, self._access, after)) as chunks:
+        """Yield every row that matches, beyond the list limits, reading a chunk at a time.
+
+        `with_positions` yields `(row, position)`. Pass a position as `after` to resume after its row.
+        """
+        query = ListQuery(_checked_filter(filter), _checked_sort(sort))
+        async with aclosing(self._gateway.stream(self._target, query, self._access, after)) as chunks:
             async for chunk in chunks:
                 for index, row in enumerate(chunk.rows()):
                     yield (row, chunk.position(index)) if with_positions else row
@@ -146,45 +168,43 @@ class RecordReader(Generic[R]):
         sort: Sequence[Sort] = (),
         limit: int | None = None,
     ) -> builtins.list[dict[str, Any]]:
-        """A dict by alias for each group."""
+        """Group the rows that match, and return a dict for each group, with its groups and metrics by alias.
+
+        `elements` groups the elements of a list field in place of the rows. `having` filters the groups.
+        """
         parts = {"group_by": group_by, "metrics": metrics, "elements": elements, "having": having}
-        query = build(AggregateQuery, filter=_filter(filter), sort=sort, limit=limit, **parts)
-        return builtins.list((await self._run(self._served, query, self._access)).groups)
+        query = build(AggregateQuery, filter=_checked_filter(filter), sort=sort, limit=limit, **parts)
+        return builtins.list((await self._run(self._target, query, self._access)).groups)
 
     async def query(self, document: QueryDocument) -> Any:
-        """Any query in its JSON form. The answer is HTTP's in dicts and lists, fractions as `Decimal`."""
-        return (await self._gateway.answer(self._served, document, self._access)).document()
+        """Run a query of any kind in its JSON form, given as a mapping or as text.
+
+        The answer is what HTTP would send, in dicts and lists, with fractions as `Decimal`. A `single` that
+        matches nothing raises `NotFound`.
+        """
+        return (await self._gateway.answer(self._target, document, self._access)).document()
 
     async def watch(self, document: QueryDocument) -> AsyncGenerator[Any, None]:
-        """As `query`, now and whenever the answer changes. A `single` that matches nothing gives `None`."""
-        async with aclosing(self._gateway.watch(self._served, document, self._access)) as answers:
+        """Yield what `query` would return, now and whenever that changes, until the plane closes.
+
+        A `single` that matches nothing gives `None`. A dataset cannot be watched.
+        """
+        async with aclosing(self._gateway.watch(self._target, document, self._access)) as answers:
             async for answer in answers:
                 yield answer.document()
 
     async def explain(self, document: QueryDocument) -> Explanation:
-        return await self._gateway.explain(self._served, document, self._access)
+        """Say how a query in its JSON form would run, and which index would help, without running it."""
+        return await self._gateway.explain(self._target, document, self._access)
 
     async def describe(self) -> dict[str, Any]:
-        """The fields, and what this reader may do with each."""
-        return self._gateway.describe(self._served, self._access)
-
-
-def _filter(given: Filter | None) -> Filter:
-    if given is None:
-        return MATCH_ALL
-    return given if isinstance(given, FilterNode) else build(SingleQuery, filter=given).filter
-
-
-def _sort(given: Sequence[Sort]) -> tuple[Sort, ...]:
-    if isinstance(given, (list, tuple)) and {Sort}.issuperset(map(type, given)):
-        return tuple(given)
-    return build(SingleQuery, sort=given).sort
-
-
-S = TypeVar("S")
+        """Return the model's fields, what this reader may do with each, and its limits."""
+        return self._gateway.describe(self._target, self._access)
 
 
 class SnapshotReader(RecordReader[Snapshot[S]]):
+    """Queries an aggregate type's snapshots, and also reads one aggregate by its id."""
+
     async def get(
         self,
         id: Identifier,
@@ -193,8 +213,13 @@ class SnapshotReader(RecordReader[Snapshot[S]]):
         at: datetime | str | int | None = None,
         min_version: int | None = None,
     ) -> Snapshot[S] | None:
-        """`None` if it is missing, hidden or deleted at that point. No other version stands in."""
-        read = self._gateway.read_aggregate(self._served.name, id, self._access)
+        """Return one aggregate's snapshot, or `None` if it is missing, hidden or deleted at that point.
+
+        Give at most one of `version`, `at` (a time) and `min_version`. The first two read the past, and no
+        other version stands in for one that does not exist. `min_version` waits for that version or a later
+        one, and raises `MinVersionNotReached` if the aggregate stays below it.
+        """
+        read = self._gateway.read_aggregate(self._target.name, id, self._access)
         answer = await read.get(version, at, min_version)
         return None if answer is None else answer.rows()[0]
 
@@ -206,7 +231,22 @@ class SnapshotReader(RecordReader[Snapshot[S]]):
         to_version: int | None = None,
         limit: int | None = None,
     ) -> builtins.list[HistoryEntry[S]]:
-        """Each commit with the state after it. Empty if the aggregate is missing or hidden."""
-        read = self._gateway.read_aggregate(self._served.name, id, self._access)
-        trace = await read.history(from_version, to_version, limit)
-        return [] if trace is None else trace.rows()
+        """Return one aggregate's commits in order, each with the state after it.
+
+        Both versions are inclusive. The list is empty if the aggregate is missing or hidden.
+        """
+        read = self._gateway.read_aggregate(self._target.name, id, self._access)
+        history = await read.history(from_version, to_version, limit)
+        return [] if history is None else history.rows()
+
+
+def _checked_filter(given: Filter | None) -> Filter:
+    if given is None:
+        return MATCH_ALL
+    return given if isinstance(given, FilterNode) else build(SingleQuery, filter=given).filter
+
+
+def _checked_sort(given: Sequence[Sort]) -> tuple[Sort, ...]:
+    if isinstance(given, (list, tuple)) and {Sort}.issuperset(map(type, given)):
+        return tuple(given)
+    return build(SingleQuery, sort=given).sort

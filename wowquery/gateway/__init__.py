@@ -1,4 +1,18 @@
-"""The one read path: plan, catch up, count cache, permit, timeout, store, mask, answer."""
+"""The gateway: the one object that every read goes through.
+
+Scope, budget, permits and masks are applied here and nowhere else. Other packages call the methods of
+`Gateway`.
+
+- `gateway`: the `Gateway` class.
+- `targets`: what can be queried, with its rules and its store.
+- `authorization`: turns a caller into an `Access`, which is its scope and budget.
+- `read_path`: the steps of one query, from its plan to its answer.
+- `answers`: what a read returns, masked as it is taken out.
+- `aggregate_read`: one aggregate by its id: now, in the past, or commit by commit.
+- `streams`, `live_queries`, `explain`: the other ways to run a query.
+- `aggregation`: grouped queries.
+- `count_cache`: counts that are kept until the next write.
+"""
 
 from wowquery.gateway.answers import Answer, HistoryEntry
 from wowquery.gateway.authorization import Scope

@@ -1,6 +1,7 @@
-"""Reads of one aggregate: as it is, as it was, and how it got there.
+"""Reads of one aggregate by its id: as it is, as it was, and how it got there.
 
-Whether a reader sees it is always decided by a query of its latest snapshot.
+Whether a reader sees the aggregate is always decided by a query of its latest snapshot. Past states are then
+replayed from the log.
 """
 
 import asyncio
@@ -14,7 +15,15 @@ from msgspec import structs
 
 from wowquery.errors import Forbidden, InvalidCommit, InvalidQuery, MalformedQuery, MinVersionNotReached
 from wowquery.gateway.answers import Answer, HistoryAnswer
-from wowquery.gateway.read_path import ReadPath, entry_of, failure, may_see, permitted, refusal, timed
+from wowquery.gateway.read_path import (
+    ReadPath,
+    find_set_aside,
+    may_see_set_aside,
+    query_failed,
+    set_aside_error,
+    with_permit,
+    with_timeout,
+)
 from wowquery.gateway.targets import QueryTarget
 from wowquery.language.filters import Deletion, IdIs, Logical
 from wowquery.language.queries import SingleQuery
@@ -37,13 +46,19 @@ from wowquery.stores.values import Checkpoint
 
 T = TypeVar("T")
 
-_PAGE = 200
-_TURN = 0.002
-"""Seconds of folding before other tasks get their turn. One commit takes as long as its state is large."""
+_COMMITS_PER_PAGE = 200
+_YIELD_SECONDS = 0.002
+"""For how long a replay folds before other tasks get a turn. A commit takes as long as its state is large."""
 _INSTANT = Scalar("instant")
 
 
 class AggregateRead:
+    """Reads one aggregate for one reader.
+
+    `get` and `history` return masked answers. `latest_record`, `take_cached` and `advance` are for named
+    queries: they return unmasked state, and the handler's reply is masked instead.
+    """
+
     def __init__(
         self,
         path: ReadPath,
@@ -71,30 +86,36 @@ class AggregateRead:
     async def get(
         self, version: int | None, at: datetime | str | int | None, min_version: int | None
     ) -> Answer | None:
-        """`None` if it is missing, hidden or deleted at that point."""
+        """Read the snapshot: the latest, at a `version`, `at` a time, or once it has reached `min_version`.
+
+        Returns `None` if the aggregate is missing, hidden or deleted at that point.
+        """
         return await self.observed("get", self._get(version, at, min_version))
 
     async def history(
         self, from_version: int, to_version: int | None, limit: int | None
     ) -> HistoryAnswer | None:
-        """`None` if it is missing or hidden."""
+        """Read a range of commits, each with the state after it. `None` if the aggregate is missing or
+        hidden.
+        """
         return await self.observed("history", self._history(from_version, to_version, limit))
 
     def observed(self, operation: str, work: Awaitable[T]) -> Awaitable[T]:
+        """Trace and time work as one read of this aggregate's model."""
         return self._path.observed(operation, self._snapshots, self._access, work)
 
     async def _get(
         self, version: int | None, at: datetime | str | int | None, min_version: int | None
     ) -> Answer | None:
         if (version is not None) + (at is not None) + (min_version is not None) > 1:
-            last = "minVersion" if self._access.entry == "http" else "min_version"
-            raise MalformedQuery.at("", "invalid-request", f"give only one of version, at and {last}")
+            spelling = "minVersion" if self._access.entry == "http" else "min_version"
+            raise MalformedQuery.at("", "invalid-request", f"give only one of version, at and {spelling}")
         if min_version is not None:
-            record = await self._at_least(_version(min_version, "min_version"))
+            record = await self._at_min_version(_checked_version(min_version, "min_version"))
         elif version is not None:
-            record = await self._past(_version(version, "version"))
+            record = await self._past_record(_checked_version(version, "version"))
         elif at is not None:
-            record = await self._past(None, _microseconds(at))
+            record = await self._past_record(None, _microseconds(at))
         else:
             record = await self._latest(self._snapshots, self._access)
         if record is None or self.model.snapshots.stored(record).deleted:
@@ -104,12 +125,12 @@ class AggregateRead:
     async def _history(
         self, from_version: int, to_version: int | None, limit: int | None
     ) -> HistoryAnswer | None:
-        first = _version(from_version, "from_version")
-        last = MAX_ROWS if to_version is None else _version(to_version, "to_version")
+        first = _checked_version(from_version, "from_version")
+        last = MAX_ROWS if to_version is None else _checked_version(to_version, "to_version")
         lowering = PlanContext(self._snapshots.rules, self._access, self._path.clock())
         room, overflow = list_size(limit, lowering)
         lowering.raise_violations()
-        latest = await self._at_home()
+        latest = await self._latest_at_home()
         if latest is None:
             return None
         last = min(last, self._version_of(latest))
@@ -119,17 +140,21 @@ class AggregateRead:
         if room is not None and more:
             last = first + room - 1
         commits = await self._replay(latest, first, last) if first <= last else []
-        seen = self._events.masker(self._access), self._snapshots.masker(self._access)
-        return HistoryAnswer(commits, *seen, more and overflow == "truncate")
+        maskers = self._events.masker(self._access), self._snapshots.masker(self._access)
+        return HistoryAnswer(commits, *maskers, more and overflow == "truncate")
 
-    async def latest(self) -> bytes | None:
-        """Its unmasked record, deleted or not, for a handler. `None` if it is missing or hidden."""
+    async def latest_record(self) -> bytes | None:
+        """Return the latest snapshot unmasked, deleted or not. `None` if it is missing or hidden."""
         return await (
-            self._latest(self._snapshots, self._access) if self.model.fold.resumes else self._at_home()
+            self._latest(self._snapshots, self._access) if self.model.fold.resumes else self._latest_at_home()
         )
 
     def take_cached(self, latest: bytes) -> FoldedAggregate | None:
-        """A cached copy, which is the caller's alone. One past the record must still be the same reader's."""
+        """Take the aggregate out of the cache, for the caller's use alone, if it fits the `latest` record.
+
+        One that is not older than the record must still have its owner and space, or this reader might not
+        see it.
+        """
         seen = self.model.snapshots.stored(latest)
         return self.cache.take(
             self.key,
@@ -139,79 +164,91 @@ class AggregateRead:
             ),
         )
 
-    async def advanced(self, copy: FoldedAggregate | None, latest: bytes) -> FoldedAggregate | None:
-        """The copy brought up to the record, or a new one. `None` if the aggregate was erased meanwhile."""
+    async def advance(self, cached: FoldedAggregate | None, latest: bytes) -> FoldedAggregate | None:
+        """Bring a cached aggregate up to the `latest` record, or with none, replay it from its start.
+
+        Returns `None` if the aggregate was erased meanwhile.
+        """
         last = self._version_of(latest)
-        if copy is not None and copy.version >= last:
-            return copy
-        self._check_length(last - (copy.version if copy else 0))
+        if cached is not None and cached.version >= last:
+            return cached
+        self._require_replay_allowed(last - (cached.version if cached else 0))
 
         async def fold() -> FoldedAggregate | None:
-            reached = copy if copy and await self._is_in_log(copy) else None
-            async with aclosing(self._steps(latest, reached, last)) as steps:
+            reached = cached if cached and await self._is_in_log(cached) else None
+            async with aclosing(self._fold_up_to(latest, reached, last)) as steps:
                 async for reached in steps:  # noqa: B007
                     pass
             if reached is not None:
                 encode_state(self.model, reached)
             return reached
 
-        reached = await self._folded(fold)
+        reached = await self._with_log_permit(fold)
         return reached if reached and reached.version == last else None
 
-    async def _is_in_log(self, copy: FoldedAggregate) -> bool:
-        """It is not if its id was erased and used again."""
-        commits = await self._repository.log.history(self.key, copy.version - 1, 1)
-        return any(commit.position == copy.position for commit in commits)
+    async def _is_in_log(self, cached: FoldedAggregate) -> bool:
+        """Check that the log still has its last commit: the id may have been erased and used again."""
+        commits = await self._repository.log.history(self.key, cached.version - 1, 1)
+        return any(commit.position == cached.position for commit in commits)
 
-    async def _latest(self, served: QueryTarget, access: Access, again: bool = False) -> bytes | None:
+    async def _latest(self, target: QueryTarget, access: Access, continuing: bool = False) -> bytes | None:
+        """Query the latest snapshot in the reader's scope. Raises if it is visible but set aside."""
         query = SingleQuery(Logical("and", (IdIs("id", self.key[1]), Deletion("all"))))
-        planned, lowering = await self._path.prepare(served, query, access, self._path.clock(), again)
+        planned, lowering = await self._path.prepare(target, query, access, self._path.clock(), continuing)
         assert isinstance(planned, RowsPlan)
-        followed, entry = served.backing, None
-        assert followed is not None
+        backing, entry = target.backing, None
+        assert backing is not None
         # Before and after, since the query may see the rows on either side of a batch or a swap.
-        if followed.may_lack_any:
-            entry = await entry_of(served, access, self.key)
-        records, _ = await self._path.select(served, planned, lowering)
-        if entry is None and followed.may_lack_any:
-            entry = await entry_of(served, access, self.key)
+        if backing.may_have_set_aside:
+            entry = await find_set_aside(target, access, self.key)
+        records, _ = await self._path.select(target, planned, lowering)
+        if entry is None and backing.may_have_set_aside:
+            entry = await find_set_aside(target, access, self.key)
         if entry is not None:
-            if served is not served.home:
-                return await self._at_home(again=True)
-            if records or (entry.failed_version == 1 and may_see(served, access, entry, lowering.now)):
-                raise refusal(served, access, entry)
+            if target is not target.home_snapshots:
+                return await self._latest_at_home(continuing=True)
+            if records or (
+                entry.failed_version == 1 and may_see_set_aside(target, access, entry, lowering.now)
+            ):
+                raise set_aside_error(target, access, entry)
         if not records and self._omits_tenant:
-            await timed(served, access, lambda: self._repository.require_no_tenants(InvalidQuery))
+            await with_timeout(target, access, lambda: self._repository.require_no_tenants(InvalidQuery))
         return records[0] if records else None
 
-    async def _at_home(self, again: bool = False) -> bytes | None:
-        return await self._latest(self._snapshots.home, structs.replace(self._access, fresh=True), again)
+    async def _latest_at_home(self, continuing: bool = False) -> bytes | None:
+        """Query the latest snapshot in the log's own store, and not in a copy or a replica."""
+        return await self._latest(
+            self._snapshots.home_snapshots, structs.replace(self._access, fresh=True), continuing
+        )
 
-    async def _at_least(self, version: int) -> bytes | None:
-        """It waits as long for a hidden aggregate as for one that is not there yet."""
+    async def _at_min_version(self, version: int) -> bytes | None:
+        """Wait for a version. A hidden aggregate takes as long as one that is not there yet."""
         home = self._repository.snapshots_beside_log
-        deadline = asyncio.get_running_loop().time() + self._path.wait
-        seen, record = home.checkpoint, await self._at_home()
+        deadline = asyncio.get_running_loop().time() + self._path.catch_up_seconds
+        seen, record = home.checkpoint, await self._latest_at_home()
         while record is None or self._version_of(record) < version:
-            if not await _moved(home, seen, deadline):
+            if not await _wait_for_change(home, seen, deadline):
                 break
-            seen, record = home.checkpoint, await self._at_home(again=True)
+            seen, record = home.checkpoint, await self._latest_at_home(continuing=True)
         if record is not None and (current := self._version_of(record)) < version:
             raise MinVersionNotReached(
                 f"{self._snapshots.name} {self.key[1]!r} is at version {current}, and did not reach "
-                f"{version} in {self._path.wait:g}s: try again, or raise wow.query.state.min-version-wait",
+                f"{version} in {self._path.catch_up_seconds:g}s: try again, or raise "
+                "wow.query.state.min-version-wait",
                 current,
             )
         return record
 
-    async def _past(self, version: int | None, until: int = 0) -> bytes | None:
-        """The record at a version, or else at a time in microseconds."""
-        latest = await self._at_home()
+    async def _past_record(self, version: int | None, until: int = 0) -> bytes | None:
+        """Return the snapshot at a version, or with none, at the time `until`, in microseconds."""
+        latest = await self._latest_at_home()
         if latest is None:
             return None
         current = self._version_of(latest)
         if version is None:
-            later = await self._folded(lambda: self._repository.log.first_after(self.key, until // 1000))
+            later = await self._with_log_permit(
+                lambda: self._repository.log.first_after(self.key, until // 1000)
+            )
             version = current if later is None else min(later - 1, current)
         if not 0 < version < current:
             return latest if version == current else None
@@ -219,47 +256,48 @@ class AggregateRead:
         return commits[0][1] if commits else None
 
     async def _replay(self, latest: bytes, first: int, last: int) -> list[tuple[bytes, bytes]]:
-        """The event and snapshot records of versions `first` to `last`. Neither is masked."""
+        """Return the event record and the snapshot of each version from `first` to `last`, unmasked."""
         model = self.model
 
         async def fold() -> list[tuple[bytes, bytes]]:
-            start, kept = await self._history_snapshot(latest, first - 1), []
-            self._check_length(last - (start.version if start else 0))
-            async with aclosing(self._steps(latest, start, last)) as steps:
+            start, records = await self._history_snapshot(latest, first - 1), []
+            self._require_replay_allowed(last - (start.version if start else 0))
+            async with aclosing(self._fold_up_to(latest, start, last)) as steps:
                 async for aggregate in steps:
                     if aggregate.version >= first and (commit := aggregate.commit):
                         event_record, _ = model.events.record(commit, model.event_codec.decode(commit.events))
-                        kept.append((event_record, snapshot_row(model, aggregate).record))
-            return kept
+                        records.append((event_record, snapshot_row(model, aggregate).record))
+            return records
 
-        kept = await self._folded(fold)
+        records = await self._with_log_permit(fold)
         # An erasure may have taken the commits since the snapshot was read.
-        return kept if len(kept) == last - first + 1 else []
+        return records if len(records) == last - first + 1 else []
 
-    async def _folded(self, work: Callable[[], Awaitable[T]]) -> T:
+    async def _with_log_permit(self, work: Callable[[], Awaitable[T]]) -> T:
+        """Run work that reads the log, under a permit of the log's store and the timeout."""
         try:
-            return await permitted(self._snapshots.home, self._access, work)
+            return await with_permit(self._snapshots.home_snapshots, self._access, work)
         except InvalidCommit as error:
-            raise failure(self._snapshots, error) from error
+            raise query_failed(self._snapshots, error) from error
 
     async def _history_snapshot(self, latest: bytes, version: int) -> FoldedAggregate | None:
-        """The last one at or before a version, unless it is of a later use of the id."""
+        """Load the last history snapshot at or before a version, unless it is of a later use of the id."""
         if version < HISTORY_INTERVAL or not self.model.fold.resumes:
             return None
         record = await self._repository.snapshots_beside_log.view.history_snapshot(self.key, version)
         start = None if record is None else aggregate_from_snapshot(self.model, record)
         return start if start and start.first_time == self.model.snapshots.stored(latest).first_time else None
 
-    async def _steps(
+    async def _fold_up_to(
         self, latest: bytes, aggregate: FoldedAggregate | None, last: int
     ) -> AsyncGenerator[FoldedAggregate, None]:
-        """The aggregate at each version after the one that it has, up to `last`."""
+        """Yield the aggregate at each version after the one that it has, up to `last`."""
         model, after = self.model, aggregate.version if aggregate else 0
-        began, turn_ends = model.snapshots.stored(latest).first_time, time.monotonic() + _TURN
+        first_time, yield_at = model.snapshots.stored(latest).first_time, time.monotonic() + _YIELD_SECONDS
         while after < last and (
-            page := await self._repository.log.history(self.key, after, min(_PAGE, last - after))
+            page := await self._repository.log.history(self.key, after, min(_COMMITS_PER_PAGE, last - after))
         ):
-            if after == 0 and page[0].time != began:
+            if after == 0 and page[0].time != first_time:
                 # It was erased meanwhile, and these are of a new aggregate that the reader may not see.
                 return
             for commit in page:
@@ -268,12 +306,12 @@ class AggregateRead:
                         model, aggregate, commit, model.event_codec.events(commit.events)
                     )
                 )
-                if time.monotonic() > turn_ends:
+                if time.monotonic() > yield_at:
                     await asyncio.sleep(0)
-                    turn_ends = time.monotonic() + _TURN
+                    yield_at = time.monotonic() + _YIELD_SECONDS
             after = page[-1].version
 
-    def _check_length(self, commits: int) -> None:
+    def _require_replay_allowed(self, commits: int) -> None:
         if commits > self._max_replay > 0:
             raise InvalidQuery.at(
                 "",
@@ -286,8 +324,8 @@ class AggregateRead:
         return self.model.snapshots.stored(record).version
 
 
-async def _moved(follower: Follower, seen: Checkpoint, deadline: float) -> bool:
-    """Whether the follower got past a checkpoint in time."""
+async def _wait_for_change(follower: Follower, seen: Checkpoint, deadline: float) -> bool:
+    """Wait until the follower's checkpoint is no longer `seen`. False if the deadline came first."""
     if asyncio.get_running_loop().time() < deadline:
         with suppress(TimeoutError):
             async with asyncio.timeout_at(deadline):
@@ -296,7 +334,7 @@ async def _moved(follower: Follower, seen: Checkpoint, deadline: float) -> bool:
     return False
 
 
-def _version(value: object, name: str) -> int:
+def _checked_version(value: object, name: str) -> int:
     if type(value) is not int or value < 1:
         raise InvalidQuery.at(
             name, "value-mismatch", f"{quote_operand(value)} is no version: they count from 1"

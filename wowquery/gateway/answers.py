@@ -1,6 +1,6 @@
-"""What a read gives. Records leave it only through their masks.
+"""What the gateway returns: the `Answer` to a query, and the `HistoryAnswer` for one aggregate.
 
-An aggregate's commits, each with the state after it.
+Both hold records as the store gave them, and mask them for the reader whenever they are taken out.
 """
 
 from collections.abc import Sequence
@@ -16,18 +16,26 @@ from wowquery.model.results import Operator, RecordedEvent, ResultStruct
 from wowquery.planning.projection import FieldSelector
 from wowquery.planning.relative_times import RelativeTime
 
+S_co = TypeVar("S_co", covariant=True)
+
+_MEMBERS = msgspec.json.Decoder(dict[str, Raw])
+
 
 class RecordMasker(msgspec.Struct):
-    """How one reader sees records."""
+    """Masks stored records for one reader."""
 
     record_type: RecordCodec[Any]
     revealed: bool
+    """The reader sees `display` values."""
     bodies: bool
+    """The reader gets the bodies of events."""
 
     def rows(self, records: Sequence[bytes]) -> list[Any]:
+        """Decode records into masked, typed rows."""
         return self.record_type.rows(records, self.revealed, self.bodies)
 
     def json(self, record: bytes) -> bytes:
+        """Return one record as masked JSON."""
         return self.record_type.json(record, self.revealed, self.bodies)
 
 
@@ -37,73 +45,76 @@ class Answer:
     total: int | None = None
     """A count, or a page's total."""
     exact = False
+    """`total` is the true count, and not the limit at which counting stopped."""
     truncated = False
-    """The default size cut a list short."""
+    """`default-list-size` cut a list short."""
     next_cursor: str | None = None
     groups: Sequence[dict[str, Any]] = ()
+    """The result of an `aggregate` query."""
     relative_times: Sequence[RelativeTime] = ()
-    """The filters, a policy's too, by which time alone can change it."""
+    """The filters, a policy's too, by which the answer can change as time passes, with no write."""
 
     def __init__(
         self,
         kind: str,
-        masking: RecordMasker,
+        masker: RecordMasker,
         records: Sequence[bytes] = (),
         projector: FieldSelector | None = None,
     ) -> None:
         self.kind = kind
-        self._masking = masking
+        self._masker = masker
         self._records = records
         self._projector = projector
 
     @property
     def size(self) -> int:
-        """How many records it holds."""
+        """How many records the answer holds."""
         return len(self._records)
 
     def rows(self) -> list[Any]:
-        """Typed, and so whole: a projection applies only to JSON."""
-        return self._masking.rows(self._records)
+        """Return the records as typed rows. These are whole: a projection applies only to JSON."""
+        return self._masker.rows(self._records)
 
     def records(self) -> list[bytes]:
-        """Each as JSON: the stored bytes themselves, when nothing is masked or projected."""
+        """Return each record as JSON: the stored bytes themselves, when nothing is masked or projected."""
         masked = self.whole_records()
         return masked if self._projector is None else list(map(self._projector, masked))
 
     def whole_records(self) -> list[bytes]:
-        """Each as JSON, masked but not projected."""
-        return list(map(self._masking.json, self._records))
+        """Return each record as JSON, masked but not projected."""
+        return list(map(self._masker.json, self._records))
 
     def json(self) -> bytes:
+        """Return the whole answer as HTTP sends it, in the form of its `kind`."""
         match self.kind:
             case "single":
                 return self.records()[0] if self._records else b"null"
             case "list":
-                return self._list()
+                return self._json_array()
             case "paged":
-                return encode_json({"total": self.total, "exact": self.exact, "list": Raw(self._list())})
+                return encode_json(
+                    {"total": self.total, "exact": self.exact, "list": Raw(self._json_array())}
+                )
             case "cursor":
-                return encode_json({"list": Raw(self._list()), "nextCursor": self.next_cursor})
+                return encode_json({"list": Raw(self._json_array()), "nextCursor": self.next_cursor})
             case "count":
                 return encode_json({"count": self.total, "exact": self.exact})
             case _:
                 return encode_json(self.groups)
 
     def document(self) -> Any:
-        """The JSON as dicts and lists, with fractions as `Decimal`."""
+        """Return `json()` as dicts and lists, with fractions as `Decimal`."""
         return decode_json(self.json())
 
-    def _list(self) -> bytes:
+    def _json_array(self) -> bytes:
         return b"[%b]" % b",".join(self.records())
 
 
-S_co = TypeVar("S_co", covariant=True)
-
-_MEMBERS = msgspec.json.Decoder(dict[str, Raw])
-
-
 class HistoryEntry(ResultStruct, Generic[S_co], frozen=True):
-    """One commit. `owner_id`, `space_id`, `deleted` and `state` are the aggregate's just after it."""
+    """One commit of an aggregate, as `history` returns it.
+
+    `owner_id`, `space_id`, `deleted` and `state` are the aggregate's just after the commit.
+    """
 
     version: int
     time: datetime
@@ -117,6 +128,8 @@ class HistoryEntry(ResultStruct, Generic[S_co], frozen=True):
 
 
 class HistoryAnswer:
+    """Some of one aggregate's commits, each held as its event record and the snapshot after it."""
+
     def __init__(
         self,
         commits: Sequence[tuple[bytes, bytes]],
@@ -128,9 +141,10 @@ class HistoryAnswer:
         self._events = events
         self._snapshots = snapshots
         self.truncated = truncated
-        """The default list size cut it short."""
+        """`default-list-size` cut the history short."""
 
     def rows(self) -> list[HistoryEntry[Any]]:
+        """Return the commits as typed entries."""
         commits = self._events.rows([commit for commit, _ in self._commits])
         snapshots = self._snapshots.rows([snapshot for _, snapshot in self._commits])
         return [
@@ -149,10 +163,10 @@ class HistoryAnswer:
         ]
 
     def json(self) -> bytes:
-        """`{commits: [...]}`: each an event record, with `deleted` and `state` added."""
-        return msgspec.json.encode({"commits": [self._members(*commit) for commit in self._commits]})
+        """Return `{commits: [...]}`: each an event record, with `deleted` and `state` added."""
+        return msgspec.json.encode({"commits": [self._commit_json(*commit) for commit in self._commits]})
 
-    def _members(self, commit: bytes, snapshot: bytes) -> dict[str, Raw]:
+    def _commit_json(self, commit: bytes, snapshot: bytes) -> dict[str, Raw]:
         after = _MEMBERS.decode(self._snapshots.json(snapshot))
         return _MEMBERS.decode(self._events.json(commit)) | {
             name: after[name] for name in ("deleted", "state")

@@ -1,4 +1,8 @@
-"""Turns a caller, and the way that it came in, into its access."""
+"""Turns a caller into an `Access`: the tenants that it reads, its budget, and whether it sees masked values.
+
+The planner then applies that access to each query. Reads that cross tenants or unmask values are logged here
+too.
+"""
 
 import logging
 from collections.abc import Sequence
@@ -15,13 +19,18 @@ from wowquery.planning.context import RecordRules
 from wowquery.settings import EntryPolicy
 
 EntryKind: TypeAlias = Literal["http", "in-process"]
+"""The way that a query came in, which chooses its budget. `"http"` stands for any transport."""
 
 audit_log = logging.getLogger("wowquery.audit")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Scope:
-    """What a `cross_scope` caller asks to read in place of its own scope. With no tenant it keeps its own."""
+    """What a `cross_scope` caller asks to read in place of its own scope.
+
+    `tenant` is one tenant or a list of them. With neither that nor `all_tenants`, the caller keeps its own
+    tenant. An `owner` or `space` that is left out does not narrow the read.
+    """
 
     tenant: Identifier | Sequence[Identifier] | UnsetType = UNSET
     all_tenants: bool = False
@@ -30,25 +39,31 @@ class Scope:
 
 
 class Authorizer:
+    """Makes and widens `Access` values as the settings allow. `Gateway` offers the same methods."""
+
     def __init__(self, policy: EntryPolicy) -> None:
         self._policy = policy
         self._no_limits = replace(NO_LIMITS, timeout=policy.unbounded_timeout)
 
-    def trusted(self, tenant: Identifier | UnsetType = UNSET) -> Access:
+    def trusted_access(self, tenant: Identifier | UnsetType = UNSET) -> Access:
+        """Return trusted code's access to one tenant, or to all."""
         tenants = None if tenant is UNSET else (identifier(tenant, "tenant", MalformedRequest),)
         return Access(None, tenants, self._policy.in_process)
 
     def unbounded(self, access: Access) -> Access:
-        return structs.replace(_trusted(access, "unbounded"), budget=self._no_limits, unbounded=True)
+        """Lift the budget from a trusted access, but for `unbounded-timeout`."""
+        return structs.replace(_require_trusted(access, "unbounded"), budget=self._no_limits, unbounded=True)
 
     def revealed(self, access: Access) -> Access:
-        return structs.replace(_trusted(access, "revealed"), revealed=True)
+        """Let a trusted access see `display` values unmasked."""
+        return structs.replace(_require_trusted(access, "revealed"), revealed=True)
 
-    def in_process(self, caller: Caller) -> Access:
-        tenant = _authenticated(caller).tenant or DEFAULT_TENANT
+    def caller_access(self, caller: Caller) -> Access:
+        """Return a caller's in-process access. One with no tenant reads the default tenant."""
+        tenant = _require_caller(caller).tenant or DEFAULT_TENANT
         return Access(caller, (tenant,), self._policy.in_process, revealed=caller.reveal)
 
-    def admit(
+    def authorize(
         self,
         rules: RecordRules,
         caller: Caller,
@@ -56,17 +71,20 @@ class Authorizer:
         scope: Scope | None = None,
         claimed_tenant: str | None = None,
     ) -> Access:
-        """`claimed_tenant` is one that nothing vouches for, such as a header's."""
-        entry = self._entry(entry)
-        caller, tenants, cross_tenant = self._scoped(_authenticated(caller), scope)
+        """Work out the access of a transport's caller to the records that have these `rules`.
+
+        `claimed_tenant` is a tenant that nothing has authenticated, such as a header's.
+        """
+        entry = self._checked_entry(entry)
+        caller, tenants, cross_tenant = self._apply_scope(_require_caller(caller), scope)
         if claimed_tenant is not None and tenants not in ((), (claimed_tenant,)):
             raise Forbidden("Wow-Tenant names another tenant than the caller reads: leave it out")
         if tenants == ():
-            tenants = (self._unpinned(rules, entry, claimed_tenant),)
+            tenants = (self._fallback_tenant(rules, entry, claimed_tenant),)
         budget = self._policy.http if entry == "http" else self._policy.in_process
         return Access(caller, tenants, budget, entry, cross_tenant=cross_tenant, revealed=caller.reveal)
 
-    def _entry(self, entry: EntryKind | None) -> EntryKind:
+    def _checked_entry(self, entry: EntryKind | None) -> EntryKind:
         if entry is None and self._policy.require_explicit_entry:
             raise InvalidQuery.at(
                 "entry",
@@ -77,23 +95,33 @@ class Authorizer:
             raise MalformedRequest.at("entry", "unknown-value", f'{entry!r} is not "http" or "in-process"')
         return entry or "in-process"
 
-    def _scoped(self, caller: Caller, scope: Scope | None) -> tuple[Caller, tuple[str, ...] | None, bool]:
-        """The caller as a policy sees it, its tenants (empty if it pins none), and if it crosses them."""
+    def _apply_scope(
+        self, caller: Caller, scope: Scope | None
+    ) -> tuple[Caller, tuple[str, ...] | None, bool]:
+        """Return the caller as a policy sees it, the tenants to read, and whether the read crosses tenants.
+
+        The tenants are `None` for all, and empty if neither the caller nor the scope names one.
+        """
         own = () if caller.tenant is None else (caller.tenant,)
         if scope is None:
             return caller, own, False
         if not caller.cross_scope:
             raise Forbidden("only a cross_scope caller may ask for another scope")
         if not scope.all_tenants and isinstance(scope.tenant, Identifier | UnsetType):
-            caller = _rescoped(
+            caller = _with_scope(
                 caller, (caller.tenant or UNSET) if scope.tenant is UNSET else scope.tenant, scope
             )
             return caller, () if caller.tenant is None else (caller.tenant,), False
         if not self._policy.allow_cross_tenant:
             raise Forbidden("name one tenant, or turn on wow.query.allow-cross-tenant to read several")
-        return _rescoped(caller, UNSET, scope), None if scope.all_tenants else _several(scope.tenant), True
+        return (
+            _with_scope(caller, UNSET, scope),
+            None if scope.all_tenants else _tenant_list(scope.tenant),
+            True,
+        )
 
-    def _unpinned(self, rules: RecordRules, entry: EntryKind, claimed: str | None) -> str:
+    def _fallback_tenant(self, rules: RecordRules, entry: EntryKind, claimed: str | None) -> str:
+        """Choose the tenant for a caller that has none, or refuse the caller."""
         if rules.fixed_tenant:
             return rules.fixed_tenant
         if entry != "http":
@@ -107,7 +135,10 @@ class Authorizer:
 
 
 def without_default_limit(access: Access) -> Access:
-    """For answers that cannot say that they were cut: a list that names no limit is whole, or refused."""
+    """Turn off `default-list-size`, so that a list that names no limit is whole, or refused.
+
+    This is for answers that have no way to say that they were cut short.
+    """
     if not access.budget.default_list_size:
         return access
     return structs.replace(access, budget=replace(access.budget, default_list_size=0))
@@ -125,25 +156,25 @@ def audit(access: Access, rules: RecordRules) -> None:
     )
 
 
-def _authenticated(caller: object) -> Caller:
+def _require_caller(caller: object) -> Caller:
     if not isinstance(caller, Caller):
         raise Unauthenticated(f"the caller is {type(caller).__name__}: give a Caller, or use api.trusted()")
     return caller
 
 
-def _trusted(access: Access, what: str) -> Access:
+def _require_trusted(access: Access, what: str) -> Access:
     if access.caller is not None:
         raise Forbidden(f"only a trusted reader can be {what}: start from api.trusted()")
     return access
 
 
-def _several(tenants: object) -> tuple[str, ...]:
+def _tenant_list(tenants: object) -> tuple[str, ...]:
     if not isinstance(tenants, Sequence) or isinstance(tenants, bytes) or not tenants:
         raise MalformedRequest.at("tenant", "invalid-value", "give a tenant, or a list of at least one")
     return tuple(identifier(tenant, "tenant", MalformedRequest) for tenant in tenants)
 
 
-def _rescoped(caller: Caller, tenant: Identifier | UnsetType, scope: Scope) -> Caller:
+def _with_scope(caller: Caller, tenant: Identifier | UnsetType, scope: Scope) -> Caller:
     return Caller(
         tenant=tenant,
         owner=scope.owner,

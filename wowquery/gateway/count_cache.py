@@ -1,4 +1,4 @@
-"""Counts that are kept until their generation next changes."""
+"""Keeps each count until its generation next changes. `ReadPath` asks this cache before the store."""
 
 import asyncio
 import hashlib
@@ -15,62 +15,69 @@ from wowquery.stores.values import Checkpoint
 
 
 @dataclass
-class _Counting:
+class _RunningCount:
+    """A count that is under way, and how many reads wait for it."""
+
     task: asyncio.Task[int]
-    sharers: int = 0
+    waiters: int = 0
 
 
 class CountCache:
-    """The key is the lowered filter, which holds the scope, so that no count crosses from one to another."""
+    """Remembers counts, each with the checkpoints at which it was made.
+
+    The key is the lowered filter, which holds the scope, so no count crosses from one scope to another.
+    """
 
     def __init__(self, properties: CountCacheProperties) -> None:
         self._counts: TTLCache[Hashable, tuple[tuple[Checkpoint, ...], int]] = TTLCache(
             properties.max_entries, properties.ttl.total_seconds()
         )
-        self._running: dict[Hashable, _Counting] = {}
+        self._running: dict[Hashable, _RunningCount] = {}
         self.hits = 0
         self.misses = 0
 
     async def count(
         self,
-        source: Hashable,
-        tally: CountStatement,
+        target: Hashable,
+        count: CountStatement,
         values: Sequence[object],
         checkpoints: tuple[Checkpoint, ...],
         seconds: float | None,
-        count: Callable[[], Coroutine[Any, Any, int]],
+        run_count: Callable[[], Coroutine[Any, Any, int]],
     ) -> int:
-        """`checkpoints` were read before this call, so that a write during the count invalidates it.
+        """Return the cached count if it was made at these `checkpoints`, or else call `run_count`.
 
-        Equal misses share one `count` if it may take equally many `seconds`.
+        The checkpoints were read before this call, so that a write during the count invalidates it. Equal
+        misses share one `run_count` if they have the same timeout, in `seconds`.
         """
         # A digest keeps an entry small however many values the filter has, and holds none of them.
-        key = (source, tally, hashlib.blake2b(repr(values).encode()).digest())
+        key = (target, count, hashlib.blake2b(repr(values).encode()).digest())
         with suppress(KeyError):
-            counted_at, kept = self._counts[key]
+            counted_at, cached = self._counts[key]
             if counted_at == checkpoints:
                 self.hits += 1
-                return kept
+                return cached
         self.misses += 1
 
         async def count_and_keep() -> int:
-            found = await count()
+            found = await run_count()
             self._counts[key] = checkpoints, found
             return found
 
-        return await self._shared((key, checkpoints, seconds), count_and_keep)
+        return await self._count_once((key, checkpoints, seconds), count_and_keep)
 
-    async def _shared(self, key: Hashable, count: Callable[[], Coroutine[Any, Any, int]]) -> int:
-        counting = self._running.get(key)
-        if counting is None:
-            counting = self._running[key] = _Counting(asyncio.create_task(count()))
-        counting.sharers += 1
+    async def _count_once(self, key: Hashable, run_count: Callable[[], Coroutine[Any, Any, int]]) -> int:
+        """Join the count that runs under this key, or start it. The last waiter to leave cancels it."""
+        running = self._running.get(key)
+        if running is None:
+            running = self._running[key] = _RunningCount(asyncio.create_task(run_count()))
+        running.waiters += 1
         try:
-            return await asyncio.shield(counting.task)
+            return await asyncio.shield(running.task)
         finally:
-            counting.sharers -= 1
-            if not counting.sharers:
+            running.waiters -= 1
+            if not running.waiters:
                 del self._running[key]
-                if counting.task.cancel():
-                    # So that its permit is back by the time that the last sharer has left.
-                    await asyncio.wait([counting.task])
+                if running.task.cancel():
+                    # So that its permit is back by the time that the last waiter has left.
+                    await asyncio.wait([running.task])

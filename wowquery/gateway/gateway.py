@@ -1,8 +1,8 @@
-"""The door to the read path, for the readers and for transports."""
+"""The `Gateway`: the one door to the read path, for the readers, HTTP, named queries and the catalog."""
 
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping, Sequence
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeVar
 
 from msgspec import UNSET, UnsetType, structs
 
@@ -10,13 +10,13 @@ from wowquery.admission import Permits
 from wowquery.errors import AggregateNotFound, DatasetNotFound, MalformedQuery, NotFound, nearest
 from wowquery.gateway.aggregate_read import AggregateRead
 from wowquery.gateway.answers import Answer
-from wowquery.gateway.authorization import Authorizer, EntryKind, Scope, without_default_limit
+from wowquery.gateway.authorization import Authorizer, EntryKind, Scope, audit, without_default_limit
 from wowquery.gateway.count_cache import CountCache
 from wowquery.gateway.explain import Explanation, explain
 from wowquery.gateway.live_queries import LiveQueries, LiveQuery
-from wowquery.gateway.read_path import ReadPath
+from wowquery.gateway.read_path import ReadPath, with_timeout
 from wowquery.gateway.streams import StreamChunk, stream
-from wowquery.gateway.targets import OpenDataset, QueryTarget, serve_dataset, serve_repository
+from wowquery.gateway.targets import OpenDataset, QueryTarget, dataset_target, repository_targets
 from wowquery.language.parsing import parse_query
 from wowquery.language.queries import ListQuery, Query
 from wowquery.model.aggregate import ModelRef, name_of
@@ -32,13 +32,19 @@ from wowquery.settings import WowProperties
 if TYPE_CHECKING:
     from wowquery.telemetry.observer import Observer
 
+T = TypeVar("T")
+
 QueryDocument: TypeAlias = Query | Mapping[str, Any] | bytes | str
 """A query: parsed, as a mapping, or as JSON text."""
 
 
 class Gateway:
-    """`execute` is all that a simple transport needs. One that offers more finds what is `served`, has the
-    `entrance` admit its caller, and passes both to the other methods."""
+    """Runs every read of a plane, with its scope, budget, permit and masks.
+
+    `execute` is all that a simple transport needs. One that offers more takes three steps: it finds the
+    `target` to read, gets an `Access` from `authorize`, and passes both to `answer`, `stream`, `watch` or
+    another method.
+    """
 
     def __init__(
         self,
@@ -54,13 +60,13 @@ class Gateway:
         self._path = ReadPath(settings.query, counts, clock, observer)
         self._live_queries = LiveQueries(settings.query.watch, clock)
         self._properties = settings.query
-        every = [
-            served
+        targets = [
+            target
             for repository in repositories
-            for served in serve_repository(repository, permits, settings)
+            for target in repository_targets(repository, permits, settings)
         ]
-        every += [serve_dataset(dataset, settings) for dataset in datasets]
-        self._served = {(served.name, served.declared_rules.schema.kind): served for served in every}
+        targets += [dataset_target(dataset, settings) for dataset in datasets]
+        self._targets = {(target.name, target.declared_rules.schema.kind): target for target in targets}
 
     async def execute(
         self,
@@ -73,110 +79,144 @@ class Gateway:
         scope: Scope | None = None,
         strong: bool = False,
     ) -> Answer:
-        """Run a query for a caller, within the budget of its entry. `records` means nothing to a dataset."""
-        served = self.target_or_dataset(model, records)
-        access = self.authorize(served, caller, entry, scope)
-        return await self.answer(served, query, structs.replace(access, strong=strong))
+        """Run a query for a caller, within the budget of its `entry`.
 
-    def target_or_dataset(self, model: ModelRef, kind: Literal["snapshot", "events"]) -> QueryTarget:
-        """Those of an aggregate type, or the dataset of that name."""
-        name = name_of(model)
-        return self._served.get((name, "dataset")) or self.target(name, kind)
+        Pass `entry="http"` for any query from outside the process. `records` chooses between an aggregate
+        type's snapshots and its events, and means nothing to a dataset.
+        """
+        target = self.target_or_dataset(model, records)
+        access = self.authorize(target, caller, entry, scope)
+        return await self.answer(target, query, structs.replace(access, strong=strong))
 
     def target(self, model: ModelRef, kind: RecordKind) -> QueryTarget:
+        """Find a model's snapshots, event records or dataset rows, or raise that there is no such model."""
         name = name_of(model)
-        if found := self._served.get((name, kind)):
+        if found := self._targets.get((name, kind)):
             return found
         what, error = (
             ("dataset", DatasetNotFound) if kind == "dataset" else ("aggregate type", AggregateNotFound)
         )
-        known = [each for each, its_kind in self._served if its_kind == kind]
+        known = [each for each, its_kind in self._targets if its_kind == kind]
         hint = f": the nearest is {near}" if (near := nearest(name, known)) else ""
         raise error(f"this plane has no {what} {name[:100]!r}{hint}")
 
+    def target_or_dataset(self, model: ModelRef, kind: Literal["snapshot", "events"]) -> QueryTarget:
+        """Find the dataset of that name, or else the aggregate type's records of that `kind`."""
+        name = name_of(model)
+        return self._targets.get((name, "dataset")) or self.target(name, kind)
+
     def authorize(
         self,
-        served: QueryTarget,
+        target: QueryTarget,
         caller: Caller,
         entry: EntryKind | None,
         scope: Scope | None = None,
         claimed_tenant: str | None = None,
     ) -> Access:
-        return self._authorizer.admit(served.declared_rules, caller, entry, scope, claimed_tenant)
+        """Work out what a transport's caller may read of a target, or raise `Forbidden`.
+
+        `scope` is what a `cross_scope` caller asks for in place of its own. `claimed_tenant` is a tenant that
+        nothing has authenticated, such as a header's.
+        """
+        return self._authorizer.authorize(target.declared_rules, caller, entry, scope, claimed_tenant)
 
     def caller_access(self, caller: Caller) -> Access:
-        return self._authorizer.in_process(caller)
+        """Return a caller's in-process access, which holds for every target."""
+        return self._authorizer.caller_access(caller)
 
     def trusted_access(self, tenant: Identifier | UnsetType = UNSET) -> Access:
-        return self._authorizer.trusted(tenant)
+        """Return trusted code's access to one tenant, or to all."""
+        return self._authorizer.trusted_access(tenant)
 
     def unbounded(self, access: Access) -> Access:
+        """Lift the budget from a trusted access. Only `wow.query.unbounded-timeout` is left."""
         return self._authorizer.unbounded(access)
 
     def revealed(self, access: Access) -> Access:
+        """Let a trusted access see `display` values unmasked."""
         return self._authorizer.revealed(access)
 
-    @property
-    def live_query_count(self) -> int:
-        return len(self._live_queries)
+    def run(self, target: QueryTarget, query: Query, access: Access) -> Awaitable[Answer]:
+        """Run a parsed query. A `single` that matches nothing gives an answer with no record."""
+        return self._path.run(target, query, access)
 
-    def close(self) -> None:
-        self._live_queries.close()
-
-    def run(self, served: QueryTarget, query: Query, access: Access) -> Awaitable[Answer]:
-        return self._path.run(served, query, access)
-
-    async def answer(self, served: QueryTarget, query: QueryDocument, access: Access) -> Answer:
-        answer = await self._path.run(served, _parsed(query), access)
+    async def answer(self, target: QueryTarget, query: QueryDocument, access: Access) -> Answer:
+        """Parse and run a query. A `single` that matches nothing raises `NotFound`."""
+        answer = await self._path.run(target, _as_query(query), access)
         if answer.kind == "single" and not answer.size:
-            raise NotFound(f"no record of {served.name} matches")
+            raise NotFound(f"no record of {target.name} matches")
         return answer
 
     def stream(
         self,
-        served: QueryTarget,
+        target: QueryTarget,
         query: QueryDocument,
         access: Access,
         after: str | None = None,
-        patient: bool = True,
+        always_wait: bool = True,
     ) -> AsyncGenerator[StreamChunk, None]:
-        """A `list` beyond the list limits, from its start or after a position, in one chunk or more.
+        """Run a `list` beyond the list limits, from its start or `after` a position, in one chunk or more.
 
-        Unless `patient`, a later chunk may be refused as `Busy`, as the first may.
+        The first chunk may be refused as `Busy`. With `always_wait`, later ones wait for a permit however
+        long that takes.
         """
-        parsed = _parsed(query)
+        parsed = _as_query(query)
         if not isinstance(parsed, ListQuery):
             raise MalformedQuery.at(
                 "kind", "invalid-request", f"only a list is streamed, not a {parsed.kind}"
             )
         return stream(
             self._path,
-            served,
+            target,
             ChunkQuery(parsed, self._properties.stream.chunk_size, after),
             without_default_limit(access),
-            patient,
+            always_wait,
         )
 
     def watch(
-        self, served: QueryTarget, query: QueryDocument, access: Access
+        self, target: QueryTarget, query: QueryDocument, access: Access
     ) -> AsyncGenerator[Answer, None]:
-        """The answer now, then each that differs, until the plane closes. A `single` may have no record."""
+        """Run a live query: yield the answer now, then each that differs, until the plane closes.
+
+        The answer to a `single` may have no record.
+        """
         # A replica may not have the write that woke the watch, and nothing would wake it again.
         fresh = structs.replace(without_default_limit(access), fresh=True)
-        return LiveQuery(self._path, self._live_queries, served, _parsed(query), fresh).answers()
+        return LiveQuery(self._path, self._live_queries, target, _as_query(query), fresh).answers()
 
     def read_aggregate(self, model: ModelRef, id: Identifier, access: Access) -> AggregateRead:
-        """For `get` and `history`."""
+        """Return an object that reads one aggregate by its id: its state, or its history."""
         snapshots, events = self.target(model, "snapshot"), self.target(model, "events")
         return AggregateRead(self._path, snapshots, events, id, access, self._properties.state.max_replay)
 
-    async def explain(self, served: QueryTarget, query: QueryDocument, access: Access) -> Explanation:
-        return await explain(self._path, served, _parsed(query), access)
+    async def explain(self, target: QueryTarget, query: QueryDocument, access: Access) -> Explanation:
+        """Say how a query would run, without running it."""
+        return await explain(self._path, target, _as_query(query), access)
 
-    def describe(self, served: QueryTarget, access: Access) -> dict[str, Any]:
-        served.require_enabled()
-        return describe(served.declared_rules, access)
+    def describe(self, target: QueryTarget, access: Access) -> dict[str, Any]:
+        """Return the descriptor: the target's fields, and what this access may do with each."""
+        target.require_enabled()
+        return describe(target.declared_rules, access)
+
+    def with_timeout(
+        self, target: QueryTarget, access: Access, work: Callable[[], Awaitable[T]]
+    ) -> Awaitable[T]:
+        """Await work that is part of a read, such as a handler, within the budget's timeout."""
+        return with_timeout(target, access, work)
+
+    def audit(self, target: QueryTarget, access: Access) -> None:
+        """Log on `wowquery.audit` that a handler was shown unmasked values. Queries are logged unasked."""
+        audit(access, target.rules)
+
+    @property
+    def live_query_count(self) -> int:
+        """How many live queries are open."""
+        return len(self._live_queries)
+
+    def close(self) -> None:
+        """End the live queries, as the plane closes."""
+        self._live_queries.close()
 
 
-def _parsed(query: QueryDocument) -> Query:
+def _as_query(query: QueryDocument) -> Query:
     return query if isinstance(query, Query) else parse_query(query)

@@ -1,8 +1,7 @@
-"""The path that every read takes.
+"""The steps that every query takes: plan, catch up, count cache, permit, timeout, store, answer.
 
-Runs work in a store under a permit and a timeout.
-
-Refuses the reads whose answers would lack the commits of an aggregate that is set aside.
+`ReadPath` runs them in that order. The functions after it are the guards that streams, live queries and reads
+of one aggregate share with it: the permit, the timeout, and the checks for aggregates that are set aside.
 """
 
 import asyncio
@@ -40,15 +39,17 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-class _Key(Struct, rename="camel"):
+class _RecordKey(Struct, rename="camel"):
     tenant_id: str
     aggregate_id: str
 
 
-_KEY = json.Decoder(_Key)
+_RECORD_KEY = json.Decoder(_RecordKey)
 
 
 class ReadPath:
+    """Plans queries and runs them in their stores. Only the gateway's own modules use it."""
+
     def __init__(
         self,
         properties: QueryProperties,
@@ -57,76 +58,87 @@ class ReadPath:
         observer: "Observer",
     ):
         self.clock = clock
-        self.wait = properties.state.min_version_wait.total_seconds()
+        self.catch_up_seconds = properties.state.min_version_wait.total_seconds()
+        """How long a read waits for a follower, or for a `min_version`."""
         self._counts = counts
         self._observer = observer
         self._paged_totals = properties.count_cache.paged_totals
 
+    def run(self, target: QueryTarget, query: Query, access: Access) -> Awaitable[Answer]:
+        """Answer a query, traced and timed."""
+        work = self._run(target, query, access)
+        return self._observer.read(query.kind, target.declared_rules, access.entry, query, work)
+
+    async def _run(self, target: QueryTarget, query: Query, access: Access) -> Answer:
+        planned, lowering = await self.prepare(target, query, access, self.clock())
+        backing = target.backing
+        # Before and after, since an aggregate may be set aside, or taken back, while the query runs.
+        if backing is not None and backing.may_have_set_aside:
+            await require_none_set_aside(target, access)
+        if isinstance(planned, RowsPlan):
+            answer = await self._answer_rows(query.kind, target, planned, lowering)
+        elif isinstance(planned, CountPlan):
+            answer = Answer(query.kind, target.masker(access))
+            _set_total(answer, await self._count(target, planned, lowering), planned)
+        else:
+            answer, bindings = Answer(query.kind, target.masker(access)), bindings_of(lowering)
+            answer.groups = await with_permit(
+                target, access, lambda: run_aggregation(planned, target.records, bindings)
+            )
+        if backing is not None and backing.may_have_set_aside:
+            await require_none_set_aside(target, access)
+        answer.relative_times = lowering.relative_times
+        return answer
+
     def observed(
         self,
         operation: str,
-        served: QueryTarget,
+        target: QueryTarget,
         access: Access,
         work: Awaitable[T],
         query: Query | None = None,
     ) -> Awaitable[T]:
-        """Every read passes through here once, to be traced and timed."""
-        return self._observer.read(operation, served.declared_rules, access.entry, query, work)
-
-    def run(self, served: QueryTarget, query: Query, access: Access) -> Awaitable[Answer]:
-        return self.observed(query.kind, served, access, self._run(served, query, access), query)
-
-    async def _run(self, served: QueryTarget, query: Query, access: Access) -> Answer:
-        planned, lowering = await self.prepare(served, query, access, self.clock())
-        followed = served.backing
-        if followed is not None and followed.may_lack_any:
-            await require_whole(served, access)
-        if isinstance(planned, RowsPlan):
-            answer = await self._rows(query.kind, served, planned, lowering)
-        elif isinstance(planned, CountPlan):
-            answer = Answer(query.kind, served.masker(access))
-            _counted(answer, await self._count(served, planned, lowering), planned)
-        else:
-            answer, call = Answer(query.kind, served.masker(access)), call_of(lowering)
-            answer.groups = await permitted(
-                served, access, lambda: run_aggregation(planned, served.records, call)
-            )
-        if followed is not None and followed.may_lack_any:
-            await require_whole(served, access)
-        answer.relative_times = lowering.relative_times
-        return answer
+        """Trace and time a read that does not go through `run`. Each read is observed once."""
+        return self._observer.read(operation, target.declared_rules, access.entry, query, work)
 
     async def prepare(
         self,
-        served: QueryTarget,
+        target: QueryTarget,
         query: Query | ChunkQuery,
         access: Access,
         now: datetime,
-        later: bool = False,
+        continuing: bool = False,
     ) -> tuple[Plan, PlanContext]:
-        """Plan a query, and wait until its store is fit to answer. `later` carries on a read that began."""
+        """Plan a query, audit it, and wait until its store is fit to answer.
+
+        `continuing` marks a later step of a read, such as a stream's next chunk. That is not audited again,
+        and does not wait for the log's head again.
+        """
         refuse_inside_handler()
-        planned, lowering = _planned(served, query, PlanContext(served.rules, access, now))
-        if (access.revealed or access.cross_tenant) and not later:
+        planned, lowering = _plan(target, query, PlanContext(target.rules, access, now))
+        if (access.revealed or access.cross_tenant) and not continuing:
             audit(access, lowering.rules)
-        if access.strong or (served.backing is not None and not served.backing.is_ready):
-            await self._catch_up(served, access, access.strong and not later)
-        if lowering.unchecked_ids or served.rules is not lowering.rules:
-            visible = await self._visible(served.home, lowering.unchecked_ids, access, now, later)
-            return _planned(served, query, PlanContext(served.rules, access, now, visible))
+        if access.strong or (target.backing is not None and not target.backing.is_ready):
+            await self._catch_up(target, access, access.strong and not continuing)
+        # Plan again if it must first be looked up which aggregates the reader sees, or if the rules changed.
+        if lowering.unchecked_ids or target.rules is not lowering.rules:
+            visible = await self._visible_aggregates(
+                target.home_snapshots, lowering.unchecked_ids, access, now, continuing
+            )
+            return _plan(target, query, PlanContext(target.rules, access, now, visible))
         return planned, lowering
 
     async def select(
-        self, served: QueryTarget, planned: RowsPlan, lowering: PlanContext, patient: bool = False
+        self, target: QueryTarget, planned: RowsPlan, lowering: PlanContext, always_wait: bool = False
     ) -> tuple[Sequence[bytes], bool]:
-        """The unmasked records that a plan has room for, and whether more match."""
+        """Fetch the unmasked records that a plan has room for, and say whether more match."""
         if planned.max_rows == 0:
             return (), False
-        access, call = lowering.access, call_of(lowering)
-        records = await permitted(
-            served, access, lambda: served.records.select(planned.select, call), patient
+        access, bindings = lowering.access, bindings_of(lowering)
+        records = await with_permit(
+            target, access, lambda: target.records.select(planned.select, bindings), always_wait
         )
-        if served.backing is None and planned.is_resumable:
+        if target.backing is None and planned.is_resumable:
             require_distinct(planned.ordering, records)
         if planned.max_rows is None or len(records) <= planned.max_rows:
             return records, False
@@ -134,120 +146,129 @@ class ReadPath:
             raise list_too_long(access)
         return records[: planned.max_rows], True
 
-    async def _catch_up(self, served: QueryTarget, access: Access, strong: bool) -> None:
-        if served.backing is None:
+    async def _catch_up(self, target: QueryTarget, access: Access, strong: bool) -> None:
+        """Wait until the followers are ready and, if `strong`, have every commit that is in the log."""
+        if target.backing is None:
             raise InvalidQuery.at(
-                "", "unsupported-capability", f"{served.name} is a dataset, which has no log: drop strong"
+                "", "unsupported-capability", f"{target.name} is a dataset, which has no log: drop strong"
             )
         # Even with no time to wait, a strong read has to ask where the log is.
-        wait = self.wait or access.budget.timeout.total_seconds()
+        wait = self.catch_up_seconds or access.budget.timeout.total_seconds()
         try:
-            await served.backing.repository.wait_until_readable(
-                served.backing.followers, strong, access.stale, wait
+            await target.backing.repository.wait_until_readable(
+                target.backing.followers, strong, access.stale, wait
             )
         except FollowerStopped as error:
             if access.caller is None:
                 raise
-            raise error.for_caller(served.name) from None
+            raise error.for_caller(target.name) from None
 
-    async def _rows(self, kind: str, served: QueryTarget, planned: RowsPlan, lowering: PlanContext) -> Answer:
+    async def _answer_rows(
+        self, kind: str, target: QueryTarget, planned: RowsPlan, lowering: PlanContext
+    ) -> Answer:
         total, access, more, count = planned.total, lowering.access, False, 0
         if total is None:
-            records, more = await self.select(served, planned, lowering)
-        elif self._paged_totals and self._counts is not None and served.counts_cached:
-            count = await self._count(served, total, lowering)
-            records, _ = await self.select(served, planned, lowering)
+            records, more = await self.select(target, planned, lowering)
+        elif self._paged_totals and self._counts is not None and target.counts_cached:
+            count = await self._count(target, total, lowering)
+            records, _ = await self.select(target, planned, lowering)
         else:
-            call = call_of(lowering)
-            records, count = await permitted(
-                served, access, lambda: served.records.page(planned.select, total.count, call)
+            bindings = bindings_of(lowering)
+            records, count = await with_permit(
+                target, access, lambda: target.records.page(planned.select, total.count, bindings)
             )
-        answer = Answer(kind, served.masker(access), records, planned.field_selector)
+        answer = Answer(kind, target.masker(access), records, planned.field_selector)
         if total is not None:
-            _counted(answer, count, total)
+            _set_total(answer, count, total)
         elif more and planned.overflow == "continue":
             answer.next_cursor = encode_cursor(planned.ordering, records[-1])
         else:
             answer.truncated = more
         return answer
 
-    async def _count(self, served: QueryTarget, planned: CountPlan, lowering: PlanContext) -> int:
-        access, call = lowering.access, call_of(lowering)
+    async def _count(self, target: QueryTarget, planned: CountPlan, lowering: PlanContext) -> int:
+        """Count through the count cache, if the target's counts may be cached."""
+        access, bindings = lowering.access, bindings_of(lowering)
 
         async def count() -> int:
-            return await permitted(served, access, lambda: served.records.count(planned.count, call))
+            return await with_permit(target, access, lambda: target.records.count(planned.count, bindings))
 
-        if self._counts is None or served.backing is None or not served.counts_cached:
+        if self._counts is None or target.backing is None or not target.counts_cached:
             return await count()
-        views = [follower.view for follower in served.backing.followers]
+        views = [follower.view for follower in target.backing.followers]
 
         async def checkpoints() -> tuple[Checkpoint, ...]:
-            return tuple([await view.checkpoint(fresh=call.fresh) for view in views])
+            return tuple([await view.checkpoint(fresh=bindings.fresh) for view in views])
 
-        seen = await timed(served, access, checkpoints)
-        for follower, checkpoint in zip(served.backing.followers, seen, strict=True):
+        # Read before counting: a write that lands during the count must invalidate it.
+        seen = await with_timeout(target, access, checkpoints)
+        for follower, checkpoint in zip(target.backing.followers, seen, strict=True):
             if checkpoint.set_aside:
                 follower.set_aside.note_checkpoint(checkpoint)
-        values = call.values[: planned.slot_count]
-        return await self._counts.count(served, planned.count, values, seen, call.timeout, count)
+        values = bindings.values[: planned.slot_count]
+        return await self._counts.count(target, planned.count, values, seen, bindings.timeout, count)
 
-    async def _visible(
-        self, home: QueryTarget, ids: Sequence[str], access: Access, now: datetime, later: bool
+    async def _visible_aggregates(
+        self, home: QueryTarget, ids: Sequence[str], access: Access, now: datetime, continuing: bool
     ) -> list[AggregateKey]:
-        """Those of the aggregates that a reader sees now. It is part of a read that was audited."""
+        """Find which of these aggregates a reader sees now. The read that asks was audited already."""
         if not ids:
             return []
         query = ListQuery(Logical("and", (IdIn("ids", tuple(ids)), Deletion("all"))))
         limits = replace(NO_LIMITS, timeout=access.budget.timeout)
         check = structs.replace(access, budget=limits, fresh=True, revealed=False, cross_tenant=False)
-        planned, lowering = await self.prepare(home, query, check, now, later)
+        planned, lowering = await self.prepare(home, query, check, now, continuing)
         assert isinstance(planned, RowsPlan)
-        records, _ = await self.select(home, planned, lowering, later)
-        return [(key.tenant_id, key.aggregate_id) for key in map(_KEY.decode, records)]
+        records, _ = await self.select(home, planned, lowering, continuing)
+        return [(key.tenant_id, key.aggregate_id) for key in map(_RECORD_KEY.decode, records)]
 
 
-def call_of(lowering: PlanContext) -> Bindings:
+def bindings_of(lowering: PlanContext) -> Bindings:
+    """Return what goes with a statement: its operands, its timeout, and whether a replica will do."""
     access = lowering.access
-    return Bindings(lowering.values, seconds(access), access.strong or access.fresh)
+    return Bindings(lowering.values, timeout_seconds(access), access.strong or access.fresh)
 
 
-def _planned(
-    served: QueryTarget, query: Query | ChunkQuery, lowering: PlanContext
-) -> tuple[Plan, PlanContext]:
-    served.require_enabled()
+def _plan(target: QueryTarget, query: Query | ChunkQuery, lowering: PlanContext) -> tuple[Plan, PlanContext]:
+    target.require_enabled()
     try:
         return plan(query, lowering), lowering
     except WowError:
         raise
     except Exception as error:
-        raise failure(served, error) from error
+        raise query_failed(target, error) from error
 
 
-def _counted(answer: Answer, count: int, planned: CountPlan) -> None:
+def _set_total(answer: Answer, count: int, planned: CountPlan) -> None:
     answer.exact = planned.bound is None or count <= planned.bound
     answer.total = count if answer.exact else planned.bound
 
 
-async def permitted(
-    served: QueryTarget, access: Access, work: Callable[[], Awaitable[T]], patient: bool = False
+async def with_permit(
+    target: QueryTarget, access: Access, work: Callable[[], Awaitable[T]], always_wait: bool = False
 ) -> T:
-    followed = served.backing
+    """Run work in the target's store, under a permit and the budget's timeout.
 
-    async def verified() -> T:
-        if followed is None:
+    Its result is refused if a generation that it read was being rebuilt meanwhile.
+    """
+    backing = target.backing
+
+    async def run_and_verify() -> T:
+        if backing is None:
             return await work()
-        builds = [(follower, follower.build_id) for follower in followed.followers]
+        builds = [(follower, follower.build_id) for follower in backing.followers]
         result = await work()
         for follower, build_id in builds:
-            await followed.repository.verify_unchanged(follower, build_id, access.stale)
+            await backing.repository.verify_unchanged(follower, build_id, access.stale)
         return result
 
-    async with served.permits.take(patient=patient):
-        return await timed(served, access, verified)
+    async with target.permits.take(always_wait=always_wait):
+        return await with_timeout(target, access, run_and_verify)
 
 
-async def timed(served: QueryTarget, access: Access, work: Callable[[], Awaitable[T]]) -> T:
-    deadline = asyncio.timeout(seconds(access))
+async def with_timeout(target: QueryTarget, access: Access, work: Callable[[], Awaitable[T]]) -> T:
+    """Run work within the budget's timeout. An error that is no `WowError` becomes `QueryFailed`."""
+    deadline = asyncio.timeout(timeout_seconds(access))
     try:
         async with deadline:
             return await work()
@@ -255,72 +276,81 @@ async def timed(served: QueryTarget, access: Access, work: Callable[[], Awaitabl
         # A server that was told the timeout may reach it first.
         if deadline.expired() or isinstance(error, QueryTimeout):
             raise QueryTimeout(
-                f"the query of {served.name} took more than {seconds(access) or 0:g}s: narrow it, "
+                f"the query of {target.name} took more than {timeout_seconds(access) or 0:g}s: narrow it, "
                 f"declare an index, or raise {access.setting('timeout')}"
             ) from error
         if isinstance(error, WowError):
             raise
-        raise failure(served, error) from error
+        raise query_failed(target, error) from error
 
 
-def seconds(access: Access) -> float | None:
+def timeout_seconds(access: Access) -> float | None:
+    """Return the budget's timeout, or `None` if it has none."""
     return access.budget.timeout.total_seconds() or None
 
 
-def failure(served: QueryTarget, error: Exception) -> QueryFailed:
-    """The error's own text may quote a stored value, so it stays in the cause."""
-    return QueryFailed(f"the query of {served.name} failed with {type(error).__name__}: see the cause")
+def query_failed(target: QueryTarget, error: Exception) -> QueryFailed:
+    """Wrap an unexpected error. Its own text may quote a stored value, so that stays in the cause."""
+    return QueryFailed(f"the query of {target.name} failed with {type(error).__name__}: see the cause")
 
 
-async def require_whole(served: QueryTarget, access: Access) -> None:
-    """For a query."""
-    rules = served.declared_rules
+async def require_none_set_aside(target: QueryTarget, access: Access) -> None:
+    """Refuse a query if an aggregate in its tenants is set aside, as the answer would lack commits.
+
+    A stale read accepts that, unless it reads events under a policy.
+    """
+    rules = target.declared_rules
     # A policy may go by the state, and the last good one does not say who may see the events after it.
-    unjudged = rules.snapshots is not None and rules.policy is not None and access.caller is not None
-    if access.stale and not unjudged:
+    policy_needs_state = (
+        rules.snapshots is not None and rules.policy is not None and access.caller is not None
+    )
+    if access.stale and not policy_needs_state:
         return
     tenants = tenants_of(rules, access)
-    for each in await _updated(served, access):
+    for each in await _current_set_aside_lists(target, access):
         if entry := each.any_entry(tenants):
-            way_out = "" if unjudged else ", and a stale read does without their later commits"
+            way_out = "" if policy_needs_state else ", and a stale read does without their later commits"
             if access.caller is not None:
                 raise AggregateSetAside(
-                    f"{served.name} has aggregates that are set aside: `wowquery status` says why{way_out}"
+                    f"{target.name} has aggregates that are set aside: `wowquery status` says why{way_out}"
                 )
             raise AggregateSetAside(
-                f"{entry.describe(served.name)}: `wowquery status` lists all that are{way_out}"
+                f"{entry.describe(target.name)}: `wowquery status` lists all that are{way_out}"
             )
 
 
-async def entry_of(served: QueryTarget, access: Access, key: AggregateKey) -> SetAsideEntry | None:
-    """For a read of one aggregate."""
-    lists = () if access.stale else await _updated(served, access)
+async def find_set_aside(target: QueryTarget, access: Access, key: AggregateKey) -> SetAsideEntry | None:
+    """Look up whether one aggregate is set aside. For a stale read none is."""
+    lists = () if access.stale else await _current_set_aside_lists(target, access)
     return next((each.entries[key] for each in lists if key in each.entries), None)
 
 
-def refusal(served: QueryTarget, access: Access, entry: SetAsideEntry) -> AggregateSetAside:
-    """For a reader who sees the aggregate."""
+def set_aside_error(target: QueryTarget, access: Access, entry: SetAsideEntry) -> AggregateSetAside:
+    """Make the error for a reader who sees a set-aside aggregate. Only trusted code is told why."""
     if access.caller is None:
-        return entry.error(served.name)
-    return AggregateSetAside(f"{served.name} {entry.id!r} is set aside: `wowquery status` says why")
+        return entry.error(target.name)
+    return AggregateSetAside(f"{target.name} {entry.id!r} is set aside: `wowquery status` says why")
 
 
-def may_see(served: QueryTarget, access: Access, entry: SetAsideEntry, now: datetime) -> bool:
-    """By its owner and space, for one that has no row. A policy needs a state, and so hides it."""
+def may_see_set_aside(target: QueryTarget, access: Access, entry: SetAsideEntry, now: datetime) -> bool:
+    """Say whether a reader may see an aggregate that was set aside before it had a snapshot.
+
+    This goes by its tenant, owner and space. A policy needs a state, and so hides it.
+    """
     # Imported here, because few programs have any other use for the memory store.
     from wowquery.stores.evaluation.conditions import EvaluationContext, matcher
 
-    if served.declared_rules.policy is not None and access.caller is not None:
+    if target.declared_rules.policy is not None and access.caller is not None:
         return False
-    lowering = PlanContext(served.declared_rules, access, now)
+    lowering = PlanContext(target.declared_rules, access, now)
     scope = scoped_filter(Deletion("all"), lowering)
     keys = {"tenantId": entry.tenant, "aggregateId": entry.id, "ownerId": entry.owner, "spaceId": entry.space}
-    return matcher(scope)(keys, EvaluationContext(lowering.values, served.declared_rules.schema, {}))
+    return matcher(scope)(keys, EvaluationContext(lowering.values, target.declared_rules.schema, {}))
 
 
-async def _updated(served: QueryTarget, access: Access) -> tuple[SetAsideList, ...]:
-    lists = served.backing.set_aside if served.backing else ()
+async def _current_set_aside_lists(target: QueryTarget, access: Access) -> tuple[SetAsideList, ...]:
+    lists = target.backing.set_aside_lists if target.backing else ()
     for each in lists:
         if each.is_outdated:
-            await timed(served, access, each.update)
+            await with_timeout(target, access, each.update)
     return lists

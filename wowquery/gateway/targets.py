@@ -1,4 +1,7 @@
-"""What the gateway serves: each model's records, with their rules and their store."""
+"""What a query can be aimed at: an aggregate type's snapshots, its event records, or a dataset's rows.
+
+The gateway builds one `QueryTarget` for each of them when the plane opens.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -19,76 +22,46 @@ from wowquery.settings import AggregateProperties, WowProperties
 from wowquery.stores.roles import Records
 
 
-@dataclass(frozen=True)
-class OpenDataset:
-    dataset: Dataset[Any]
-    records: Records
-    permits: Permits
-
-
-@dataclass(frozen=True, eq=False)
-class LogBacking:
-    """Where an aggregate type's records come from."""
-
-    repository: Repository[Any]
-    followers: tuple[Follower, ...]
-    """That of the records, and for event records, that of the snapshots which say who sees them."""
-    home: "QueryTarget | None"
-    """The snapshots in the log's own store, unless these are they."""
-
-    @property
-    def is_ready(self) -> bool:
-        return self.followers[0].ready and self.followers[-1].ready
-
-    @cached_property
-    def set_aside(self) -> tuple[SetAsideList, ...]:
-        """The lists that tell what the records lack. A copy may not have come as far as the log's store."""
-        return tuple(
-            each.set_aside for each in dict.fromkeys((self.repository.snapshots_beside_log, *self.followers))
-        )
-
-    @property
-    def may_lack_any(self) -> bool:
-        # Every read asks twice, and `any` takes several times as long.
-        for each in self.set_aside:  # noqa: SIM110
-            if each.may_have_any:
-                return True
-        return False
-
-
 @dataclass(frozen=True, eq=False)
 class QueryTarget:
-    """A model's snapshots, its events, or a dataset."""
+    """One kind of record of one model, with all that it takes to query it."""
 
     declared_rules: RecordRules
+    """What the planner must know, as of the plane's start. Plan with `rules`, which is up to date."""
     record_type: RecordCodec[Any]
     records: Records
+    """The store's handle, which runs statements."""
     permits: Permits
-    backing: LogBacking | None = None
+    backing: "LogBacking | None" = None
+    """`None` for a dataset."""
     counts_cached: bool = False
     disabled: bool = False
     """Its store is in memory, and `memory.enabled` is off."""
 
     @property
     def name(self) -> str:
+        """The model's name."""
         return self.declared_rules.schema.model
 
     @property
     def rules(self) -> RecordRules:
+        """The rules to plan with now: the declared ones, marked `unkeyed` if the checkpoint is."""
         if self.backing is not None and self.backing.followers[-1].checkpoint.unkeyed:
-            return self._unkeyed
+            return self._unkeyed_rules
         return self.declared_rules
 
     @property
-    def home(self) -> "QueryTarget":
-        """The snapshots that decide who sees an aggregate's past."""
-        return (self.backing and self.backing.home) or self
+    def home_snapshots(self) -> "QueryTarget":
+        """The snapshots in the log's own store, which decide who sees an aggregate's past."""
+        return (self.backing and self.backing.home_snapshots) or self
 
     def masker(self, access: Access) -> RecordMasker:
+        """Return what masks this target's records for one reader."""
         bodies = access.gets_guarded_bodies or not self.declared_rules.guards_bodies
         return RecordMasker(self.record_type, access.revealed, bodies)
 
     def require_enabled(self) -> None:
+        """Refuse a query of a store in memory, if the settings forbid those."""
         if self.disabled:
             raise InvalidQuery.at(
                 "",
@@ -97,33 +70,79 @@ class QueryTarget:
             )
 
     @cached_property
-    def _unkeyed(self) -> RecordRules:
+    def _unkeyed_rules(self) -> RecordRules:
         snapshots = self.declared_rules.snapshots
         return replace(
             self.declared_rules, unkeyed=True, snapshots=snapshots and replace(snapshots, unkeyed=True)
         )
 
 
-def serve_dataset(given: OpenDataset, settings: WowProperties) -> QueryTarget:
-    dataset = given.dataset
+@dataclass(frozen=True, eq=False)
+class LogBacking:
+    """The log and the followers that make an aggregate type's records. A dataset has none."""
+
+    repository: Repository[Any]
+    followers: tuple[Follower, ...]
+    """The follower of the records. Event records have a second: that of the snapshots, which say who sees
+    them."""
+    home_snapshots: QueryTarget | None
+    """The snapshots in the log's own store. `None` if the target is those snapshots."""
+
+    @property
+    def is_ready(self) -> bool:
+        """Whether the followers are running and have caught up once, so that a read need not wait."""
+        return self.followers[0].ready and self.followers[-1].ready
+
+    @cached_property
+    def set_aside_lists(self) -> tuple[SetAsideList, ...]:
+        """The lists of set-aside aggregates, whose later commits the records lack.
+
+        That of the log's own store is among them, since a copy may not have come as far.
+        """
+        return tuple(
+            each.set_aside for each in dict.fromkeys((self.repository.snapshots_beside_log, *self.followers))
+        )
+
+    @property
+    def may_have_set_aside(self) -> bool:
+        """Whether any aggregate may be set aside. If not, a read can skip the lists."""
+        # Every read asks twice, and `any` takes several times as long.
+        for each in self.set_aside_lists:  # noqa: SIM110
+            if each.may_have_any:
+                return True
+        return False
+
+
+@dataclass(frozen=True)
+class OpenDataset:
+    """A dataset whose table has been opened, as the plane's start hands it to the gateway."""
+
+    dataset: Dataset[Any]
+    records: Records
+    permits: Permits
+
+
+def dataset_target(opened: OpenDataset, settings: WowProperties) -> QueryTarget:
+    """Build the target of a dataset's rows."""
+    dataset = opened.dataset
     identity = dataset.identity[0] if len(dataset.identity) == 1 else None
     columns = {"id": identity, "tenant": dataset.tenant, "owner": dataset.owner, "space": dataset.space}
     rules = RecordRules(
         schema=dataset.rows.schema,
-        capabilities=given.records.capabilities,
+        capabilities=opened.records.capabilities,
         columns={role: column for role, column in columns.items() if column is not None},
         display_comparable=settings.query.sensitivity.display_comparable,
     )
-    return QueryTarget(rules, dataset.rows, given.records, given.permits)
+    return QueryTarget(rules, dataset.rows, opened.records, opened.permits)
 
 
-def serve_repository(
+def repository_targets(
     repository: Repository[Any], permits: Mapping[str, Permits], settings: WowProperties
 ) -> tuple[QueryTarget, QueryTarget]:
-    """Its snapshots, and its events."""
+    """Build an aggregate type's two targets: its snapshots, and its event records."""
     query = settings.query
 
-    def serve(rules: RecordRules, follower: Follower, home: QueryTarget | None) -> QueryTarget:
+    def target_of(rules: RecordRules, follower: Follower, home: QueryTarget | None) -> QueryTarget:
         events = rules.schema.kind == "events"
         return QueryTarget(
             rules,
@@ -137,17 +156,17 @@ def serve_repository(
             disabled=follower.store.in_memory and not query.memory.enabled,
         )
 
-    home = serve(
+    home = target_of(
         _snapshot_rules(repository, repository.snapshots_beside_log, settings),
         repository.snapshots_beside_log,
         None,
     )
     snapshots = home
     if repository.snapshots is not repository.snapshots_beside_log:
-        snapshots = serve(
+        snapshots = target_of(
             _snapshot_rules(repository, repository.snapshots, settings), repository.snapshots, home
         )
-    return snapshots, serve(_event_rules(repository, settings), repository.events, home)
+    return snapshots, target_of(_event_rules(repository, settings), repository.events, home)
 
 
 def _snapshot_rules(repository: Repository[Any], follower: Follower, settings: WowProperties) -> RecordRules:
@@ -172,12 +191,15 @@ def _event_rules(repository: Repository[Any], settings: WowProperties) -> Record
         schema=repository.model.events.schema,
         capabilities=repository.events.view.records.capabilities,
         snapshots=snapshots,
-        must_name_ids=_refuses_unpinned(repository, settings),
+        must_name_ids=_setting_that_requires_ids(repository, settings),
     )
 
 
-def _refuses_unpinned(repository: Repository[Any], settings: WowProperties) -> str | None:
-    """The most specific `events.unpinned` that is set, if it says `refuse`."""
+def _setting_that_requires_ids(repository: Repository[Any], settings: WowProperties) -> str | None:
+    """Name the setting by which a query of events must name its aggregates, if there is one.
+
+    That is the most specific `events.unpinned` that is set, if it says `refuse`.
+    """
     name, store = repository.model.name, repository.events.store.context
     levels = {
         f'wow.aggregates."{name}"': settings.aggregates.get(

@@ -1,4 +1,6 @@
-"""Arguments that a transport got as JSON."""
+"""Checks the arguments of a named query, a workflow or a stored query that came as JSON, over HTTP or in a
+command.
+"""
 
 from typing import Any
 
@@ -10,31 +12,35 @@ from wowquery.model.named_queries.parameters import JsonArguments
 
 
 def json_arguments(document: object) -> JsonArguments:
-    """`document` is from `language.parsing.text.decode`, which leaves its marks where the text had faults."""
+    """Check that decoded JSON is an object of arguments, or raise `MalformedQuery`.
+
+    `document` is from the query language's JSON decoder, which leaves a marker where the text repeated a name
+    or had too large a number.
+    """
     if not isinstance(document, dict):
         raise MalformedQuery.at(
             "",
             "body-not-object",
             f'arguments are an object, such as {{"name": "x"}}, not {describe_type(document)}',
         )
-    _check_members(document, "")
+    _refuse_repeated_names(document, "")
     for name, value in document.items():
-        _check(value, name[:100], 2)
+        _check_value(value, name[:100], 2)
     return JsonArguments(document)
 
 
-def _check(value: Any, argument: str, depth: int) -> None:
+def _check_value(value: Any, argument: str, depth: int) -> None:
     if value is OUT_OF_RANGE:
         raise MalformedQuery.at(argument, "invalid-value", "holds a number that is too large")
     if isinstance(value, dict | list):
         if depth > MAX_DEPTH:
             raise too_deep().error()
-        _check_members(value, argument)
+        _refuse_repeated_names(value, argument)
         for each in value.values() if isinstance(value, dict) else value:
-            _check(each, argument, depth + 1)
+            _check_value(each, argument, depth + 1)
 
 
-def _check_members(value: object, argument: str) -> None:
+def _refuse_repeated_names(value: object, argument: str) -> None:
     if isinstance(value, ObjectWithDuplicates):
         path = argument or value.repeated[0][:100]
         raise MalformedQuery.at(path, "duplicate-property", "has a name that is given more than once")

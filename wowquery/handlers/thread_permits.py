@@ -1,136 +1,100 @@
-"""The threads that handlers run on."""
+"""Runs named queries' handlers on threads, so that a slow one cannot stall the event loop.
+
+Each ask holds a `ThreadPermit`, which bounds the number of threads. Python cannot stop a thread, so a handler
+that passes its timeout keeps its permit until it returns.
+"""
 
 import asyncio
-import threading
 from collections.abc import Callable
-from contextlib import suppress
 from contextvars import copy_context
 from functools import partial
-from queue import SimpleQueue
 from time import perf_counter
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Self, TypeVar
 
 from wowquery.admission import Permits
-from wowquery.gateway.read_path import timed
+from wowquery.gateway.gateway import Gateway
 from wowquery.gateway.targets import QueryTarget
 from wowquery.planning.access import Access
+from wowquery.threads import Job, ThreadPool
 
 T = TypeVar("T")
 
-_BRIEF = 0.0005
-"""Seconds that the loop stands still for a handler. It could do little while that holds the GIL, and being
+_BLOCKING_WAIT = 0.0005
+"""Seconds for which the loop blocks on a handler. It could do little while that holds the GIL, and being
 woken takes longer than most handlers do."""
-_TURN = 0.005
-"""Seconds of asking before other tasks get their turn."""
+_YIELD_SECONDS = 0.005
+"""For how long asks may follow each other before other tasks get a turn."""
 
 
 class HandlerThreads:
-    """They are daemons, as one may be stuck for ever: the standard pool would wait for it at exit."""
+    """A plane's pool of threads for handlers. It grows to one thread for each permit that is taken."""
 
     def __init__(self, permits: Permits) -> None:
         self.permits = permits
-        self.turn_ends = 0.0
-        self._jobs: SimpleQueue[_Job[Any] | None] = SimpleQueue()
-        self._started = 0
+        self.yield_at = 0.0
+        self.pool = ThreadPool("wowquery handler")
 
-    def seat(self, served: QueryTarget, access: Access) -> "ThreadPermit":
-        """Entering it waits for a free thread, or raises `Busy`."""
-        return ThreadPermit(self, served, access)
-
-    def submit(self, job: "_Job[Any]") -> None:
-        if self._started < self.permits.running:
-            threading.Thread(target=_serve, args=[self._jobs], name="wowquery handler", daemon=True).start()
-            self._started += 1
-        self._jobs.put(job)
+    def permit(self, gateway: Gateway, target: QueryTarget, access: Access) -> "ThreadPermit":
+        """Return a permit for `async with`. Entering it waits for a free thread, or raises `Busy`."""
+        return ThreadPermit(self, gateway, target, access)
 
     def close(self) -> None:
-        for _ in range(self._started):
-            self._jobs.put(None)
-        self._started = 0
+        """Have the threads end, without waiting for a handler that is stuck."""
+        self.pool.close()
 
 
 class ThreadPermit:
-    """The right to one thread. It is given up once both the caller and the work are done with it."""
+    """The right to one thread. It is given back once both the caller and the work are done with it."""
 
-    __slots__ = ("_access", "_served", "_threads", "_users")
+    __slots__ = ("_access", "_gateway", "_holders", "_target", "_threads")
 
-    def __init__(self, threads: HandlerThreads, served: QueryTarget, access: Access) -> None:
+    def __init__(
+        self, threads: HandlerThreads, gateway: Gateway, target: QueryTarget, access: Access
+    ) -> None:
         self._threads = threads
-        self._served = served
+        self._gateway = gateway
+        self._target = target
         self._access = access
-        self._users = 1
+        self._holders = 1
 
     async def __aenter__(self) -> Self:
         threads = self._threads
-        if perf_counter() > threads.turn_ends:
+        if perf_counter() > threads.yield_at:
             # Neither a store in memory nor a brief handler suspends, so polling would starve other tasks.
             await asyncio.sleep(0)
-            threads.turn_ends = perf_counter() + _TURN
+            threads.yield_at = perf_counter() + _YIELD_SECONDS
         await threads.permits.acquire()
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        self._leave()
+        self._release()
 
     async def run(self, work: Callable[[], T]) -> T:
-        """The timeout, or a cancellation, leaves the work running."""
-        job = _Job(work)
-        self._threads.submit(job)
-        if not job.ended.acquire(timeout=_BRIEF):
-            await self._wait_for(job)
-        return job.outcome()
+        """Run work on a thread, in a copy of the caller's context, within the budget's timeout.
 
-    async def _wait_for(self, job: "_Job[Any]") -> None:
+        The timeout, or a cancellation, leaves the work running.
+        """
+        job, threads = Job(partial(copy_context().run, work)), self._threads
+        threads.pool.submit(job, threads.permits.running)
+        if not job.ended.acquire(timeout=_BLOCKING_WAIT):
+            await self._wait_for(job)
+        return job.result()
+
+    async def _wait_for(self, job: Job[Any]) -> None:
         loop, ended, noticed = asyncio.get_running_loop(), job.ended, asyncio.Event()
 
-        def notice() -> None:
+        def notice(_: object = None) -> None:
             if ended.acquire(blocking=False):
-                self._leave()
+                self._release()
                 noticed.set()
 
-        self._users += 1
+        self._holders += 1
         job.on_end = partial(loop.call_soon_threadsafe, notice)
+        # The work may have ended before `on_end` was set.
         notice()
-        await timed(self._served, self._access, noticed.wait)
+        await self._gateway.with_timeout(self._target, self._access, noticed.wait)
 
-    def _leave(self) -> None:
-        self._users -= 1
-        if not self._users:
+    def _release(self) -> None:
+        self._holders -= 1
+        if not self._holders:
             self._threads.permits.release()
-
-
-class _Job(Generic[T]):
-    __slots__ = ("_context", "_error", "_result", "_work", "ended", "on_end")
-    _result: T
-
-    def __init__(self, work: Callable[[], T]) -> None:
-        self._context = copy_context()
-        self._work = work
-        self._error: Exception | None = None
-        self.on_end: Callable[[], object] | None = None
-        self.ended = threading.Lock()
-        """Released once, when the work ends."""
-        self.ended.acquire()
-
-    def do(self) -> None:
-        try:
-            self._result = self._context.run(self._work)
-        except Exception as error:
-            self._error = error
-        self.ended.release()
-        if self.on_end is not None:
-            # The loop may have closed while the handler was stuck.
-            with suppress(RuntimeError):
-                self.on_end()
-
-    def outcome(self) -> T:
-        if self._error is not None:
-            raise self._error
-        return self._result
-
-
-def _serve(jobs: SimpleQueue[_Job[Any] | None]) -> None:
-    while job := jobs.get():
-        job.do()
-        # An idle thread must not keep a run alive: it may be erased.
-        del job

@@ -1,4 +1,8 @@
-"""The ASGI application."""
+"""The ASGI application that `plane.asgi()` returns.
+
+It answers the health check and the console itself. For any other request it reads the body, authenticates the
+caller, and calls a route from `wowquery.http.routes`.
+"""
 
 import asyncio
 import traceback
@@ -15,20 +19,26 @@ from wowquery.http.connection import read_body, while_connected
 from wowquery.http.console import console_file, is_console
 from wowquery.http.event_streams import EventBatches
 from wowquery.http.headers import read_headers
-from wowquery.http.openapi.document import HEALTH
-from wowquery.http.responses import RETRY, MethodNotAllowed, Response, problem, uncached_json
-from wowquery.http.routes.table import find_route
-from wowquery.http.routing import RouteRequest, UrlParameters
+from wowquery.http.openapi.document import HEALTH_PATH
+from wowquery.http.responses import RETRY_AFTER, MethodNotAllowed, Response, problem_response, uncached_json
+from wowquery.http.routes.table import ROUTES
+from wowquery.http.routing import Router, RouteRequest, UrlParameters
 from wowquery.model.aggregate import ModelRef
 
-_DRAIN = 5.0
-"""Seconds that a closing plane gives the requests under way."""
-_LEFT = Response(499, ())
-"""Nobody reads it, but middleware raises an error if there is no response at all."""
+_ROUTER = Router(ROUTES)
+_DRAIN_SECONDS = 5.0
+"""How long a closing plane gives the requests under way."""
+_CLIENT_LEFT = Response(499, ())
+"""The response to a client that has left. Nobody reads it, but middleware raises an error if there is
+none."""
 
 
 class QueryApp:
-    """It can be made and mounted at any time, and answers while its plane is open."""
+    """An ASGI application that serves a plane's queries. Get one from `plane.asgi()`.
+
+    It can be made and mounted at any time, and answers 503 while its plane is not open. Served directly, it
+    opens and closes the plane in its lifespan.
+    """
 
     def __init__(
         self,
@@ -40,26 +50,30 @@ class QueryApp:
         self._caller = caller
         self._models = None if models is None else [models] if isinstance(models, str) else list(models)
         self._open = False
-        self._site: AppState | None = None
+        self._app_state: AppState | None = None
         self._running = 0
 
     def start(self, build: Callable[..., AppState | None], exits: AsyncExitStack) -> None:
-        """`build` gives `None` if the plane answers no queries."""
-        self._site = build(caller=self._caller, models=self._models)
+        """Begin to answer, until `exits` closes. The plane calls this as it opens.
+
+        `build` makes the `AppState`, or gives `None` if the plane answers no queries.
+        """
+        self._app_state = build(caller=self._caller, models=self._models)
         self._open = True
         exits.push_async_callback(self._stop)
 
     async def _stop(self) -> None:
-        site, self._site, self._open = self._site, None, False
-        if site is not None:
-            site.streams.stop()
-            await site.health.stop()
+        app_state, self._app_state, self._open = self._app_state, None, False
+        if app_state is not None:
+            app_state.streams.stop()
+            await app_state.health.stop()
         with suppress(TimeoutError):
-            async with asyncio.timeout(_DRAIN):
+            async with asyncio.timeout(_DRAIN_SECONDS):
                 while self._running:  # noqa: ASYNC110 - an event would cost each request, and belong to one loop
                     await asyncio.sleep(0.005)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """Handle one ASGI connection: a request, or the server's lifespan. A WebSocket is closed."""
         if scope["type"] == "http":
             self._running += 1
             try:
@@ -67,42 +81,42 @@ class QueryApp:
             finally:
                 self._running -= 1
         elif scope["type"] == "lifespan":
-            await self._live(receive, send)
+            await self._run_lifespan(receive, send)
         else:
             await send({"type": "websocket.close"})
 
     async def _respond(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
-            reply = await self._reply(scope, receive, send)
+            response = await self._dispatch(scope, receive, send)
         except ClientDisconnect:
-            reply = _LEFT
+            response = _CLIENT_LEFT
         except Exception as error:
-            reply = problem(error)
-        if reply is not None:
+            response = problem_response(error)
+        if response is not None:
             # Some servers raise this for a client that has left.
             with suppress(OSError):
-                await reply.send(send, scope["method"])
+                await response.send(send, scope["method"])
 
-    async def _reply(self, scope: Scope, receive: Receive, send: Send) -> Response | None:
-        """`None` if a stream has been sent."""
-        site, path = self._site, _route_path(scope)
-        if site is None and self._open:
+    async def _dispatch(self, scope: Scope, receive: Receive, send: Send) -> Response | None:
+        """Return the response to a request, or `None` if it was answered with a stream of events."""
+        app_state, path = self._app_state, _route_path(scope)
+        if app_state is None and self._open:
             raise NotFound("wow.query.enabled is off, so there are no routes")
-        if path == HEALTH:
-            return await _health(scope["method"], site)
-        if site is None:
+        if path == HEALTH_PATH:
+            return await _health_response(scope["method"], app_state)
+        if app_state is None:
             raise PlaneClosed("the plane is not open: try again, or give the application plane.lifespan")
-        if site.settings.http.console.enabled and is_console(path):
+        if app_state.settings.http.console.enabled and is_console(path):
             return console_file(scope["method"], path)
         headers = read_headers(scope["headers"])
-        body = await read_body(receive, headers, site.settings.http.max_body_size)
-        answer = await while_connected(receive, _answer(site, scope, path, headers, body))
+        body = await read_body(receive, headers, app_state.settings.http.max_body_size)
+        answer = await while_connected(receive, _call_route(app_state, scope, path, headers, body))
         if isinstance(answer, Response):
             return answer
-        await site.streams.serve(answer, receive, send)
+        await app_state.streams.serve(answer, receive, send)
         return None
 
-    async def _live(self, receive: Receive, send: Send) -> None:
+    async def _run_lifespan(self, receive: Receive, send: Send) -> None:
         await receive()
         phase = "startup"
         try:
@@ -117,28 +131,29 @@ class QueryApp:
         await send({"type": "lifespan.shutdown.complete"})
 
 
-async def _answer(
-    site: AppState, scope: Scope, path: str, headers: dict[str, str], body: bytes
+async def _call_route(
+    app_state: AppState, scope: Scope, path: str, headers: dict[str, str], body: bytes
 ) -> Response | EventBatches:
     request = ResolverRequest(scope, body)
-    caller = await authenticate(site.resolver, request)
-    route, segments = find_route(scope["method"], path)
-    parameters = UrlParameters(scope["query_string"], route.parameters, request.asked)
-    return await route.answer(
-        RouteRequest(site, scope, headers, body, caller, route.kind, segments, parameters)
+    caller = await authenticate(app_state.resolver, request)
+    route, path_parameters = _ROUTER.find(scope["method"], path)
+    parameters = UrlParameters(scope["query_string"], route.parameters, request.parameters_read)
+    return await route.handle(
+        RouteRequest(app_state, scope, headers, body, caller, route.kind, path_parameters, parameters)
     )
 
 
-async def _health(method: str, site: AppState | None) -> Response:
+async def _health_response(method: str, app_state: AppState | None) -> Response:
     if method not in ("GET", "HEAD"):
         raise MethodNotAllowed("GET, HEAD")
-    if site is not None and not site.streams.stopping and await site.health.is_up():
+    if app_state is not None and not app_state.streams.stopping and await app_state.health.is_up():
         return uncached_json(b'{"status":"up"}')
     down = uncached_json(b'{"status":"down"}')
-    return Response(503, [*down.headers, RETRY], down.body)
+    return Response(503, [*down.headers, RETRY_AFTER], down.body)
 
 
 def _route_path(scope: Scope) -> str:
+    """Return the request's path without the prefix under which the application is mounted."""
     path: str = scope["path"]
     prefix = scope.get("root_path", "")
     if not path.startswith(f"{prefix}/"):

@@ -1,4 +1,4 @@
-"""What one application serves, from a start of its plane to the next stop."""
+"""What an ASGI application holds from a start of its plane to the next stop."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -10,9 +10,9 @@ from wowquery.errors import AggregateNotFound, DatasetNotFound, ModelError
 from wowquery.gateway import Gateway
 from wowquery.gateway.targets import QueryTarget
 from wowquery.handlers.named_queries import NamedQueryRunner
-from wowquery.http.authentication import Resolver, chosen_resolver
+from wowquery.http.authentication import Resolver, choose_resolver
 from wowquery.http.event_streams import EventStreams
-from wowquery.http.health import Health
+from wowquery.http.health import HealthCheck
 from wowquery.model.aggregate import Model, ModelRef, name_of
 from wowquery.model.dataset import Dataset
 from wowquery.model.schema.shapes import RecordKind
@@ -20,6 +20,12 @@ from wowquery.settings import WowProperties
 
 
 class AppState:
+    """The parts of an open plane that the routes use, and the models that one application serves.
+
+    `declared` is every model of the plane, and `tokens` the resolver that the settings describe. `caller` and
+    `models` are the arguments of `plane.asgi`.
+    """
+
     def __init__(
         self,
         gateway: Gateway,
@@ -36,28 +42,29 @@ class AppState:
         self.named_queries = named_queries
         self.folder = folder
         self.settings = settings
-        self.resolver = chosen_resolver(caller, tokens, settings.query)
-        self.takes_tokens = self.resolver is tokens
+        self.resolver = choose_resolver(caller, tokens, settings.query)
+        self.uses_tokens = self.resolver is tokens
         self.streams = EventStreams(settings.query.stream.max_hold)
-        self.documents = LRUCache[Any, dict[str, Any]](8)
+        self.openapi_documents = LRUCache[Any, dict[str, Any]](8)
         """The OpenAPI documents that have been made, by what they describe."""
-        self.served = {
+        self.targets = {
             (model.name.replace(".", "/"), kind): gateway.target(model, kind)
-            for model in _chosen(declared, models)
-            for kind in _kinds(model)
+            for model in _served_models(declared, models)
+            for kind in _record_kinds(model)
         }
-        """By `<context>/<name>` and kind."""
-        self.health = Health(self.served.values())
+        """What can be queried, by the model's `<context>/<name>` and the kind of record."""
+        self.health = HealthCheck(self.targets.values())
 
-    def find(self, path: str, kind: RecordKind) -> QueryTarget:
-        if found := self.served.get((path, kind)):
+    def find_target(self, path: str, kind: RecordKind) -> QueryTarget:
+        """Return the target at a URL's `<context>/<name>`, or raise a 404."""
+        if found := self.targets.get((path, kind)):
             return found
         if kind == "dataset":
             raise DatasetNotFound(f"no dataset is served at {path[:100]!r}: GET /wow/dataset lists them")
         raise AggregateNotFound(f"no aggregate type is served at {path[:100]!r}: GET /wow/openapi lists them")
 
 
-def _chosen(declared: Sequence[Model], wanted: Sequence[ModelRef] | None) -> Sequence[Model]:
+def _served_models(declared: Sequence[Model], wanted: Sequence[ModelRef] | None) -> Sequence[Model]:
     if wanted is None:
         return declared
     known = {model.name: model for model in declared}
@@ -67,5 +74,5 @@ def _chosen(declared: Sequence[Model], wanted: Sequence[ModelRef] | None) -> Seq
     return [known[name] for name in names]
 
 
-def _kinds(model: Model) -> tuple[RecordKind, ...]:
+def _record_kinds(model: Model) -> tuple[RecordKind, ...]:
     return ("dataset",) if isinstance(model, Dataset) else ("snapshot", "events")

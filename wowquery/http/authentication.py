@@ -1,4 +1,4 @@
-"""Asks the application who sent a request."""
+"""Finds out who sent a request, by calling a *resolver*: a function from a request to a `Caller`."""
 
 from collections.abc import Awaitable, Callable
 from inspect import isawaitable
@@ -14,11 +14,16 @@ from wowquery.model.caller import Caller
 from wowquery.settings import QueryProperties
 
 Resolver: TypeAlias = Callable[[Request], Caller | Awaitable[Caller | None] | None]
+"""Returns the caller of a request, or `None` for a 401. It may be async."""
 
-_ANYONE = Caller()
+_ANONYMOUS = Caller()
 
 
-def chosen_resolver(given: Resolver | None, tokens: Resolver | None, query: QueryProperties) -> Resolver:
+def choose_resolver(given: Resolver | None, tokens: Resolver | None, query: QueryProperties) -> Resolver:
+    """Return the application's own resolver, or else the one for `tokens`.
+
+    With neither, every caller is anonymous, if the settings allow that.
+    """
     if given is not None and not callable(given):
         raise SettingsError(
             f"caller= is a {type(given).__name__}: give a function from a request to a Caller"
@@ -30,43 +35,48 @@ def chosen_resolver(given: Resolver | None, tokens: Resolver | None, query: Quer
             "nothing authenticates the HTTP routes: set wow.http.jwt.key or wow.http.jwt.jwks-url, "
             "pass a resolver to plane.asgi(caller=...), or turn off wow.query.require-authenticated-scope"
         )
-    return lambda _: _ANYONE
+    return lambda _: _ANONYMOUS
 
 
 class ResolverRequest(Request):
-    """A request whose body has been read. It notes which parameters of the URL the resolver asks for."""
+    """The request that a resolver is given. Its body has been read already.
+
+    It records which of the URL's parameters the resolver reads, so that the route does not refuse those as
+    unknown.
+    """
 
     def __init__(self, scope: Scope, body: bytes) -> None:
         async def replay() -> Message:
             return {"type": "http.request", "body": body}
 
         super().__init__(scope, replay)
-        self.asked: set[str] = set()
+        self.parameters_read: set[str] = set()
 
     @property
     def query_params(self) -> QueryParams:
-        return _NotedParams(self.scope["query_string"], self.asked)
+        return _RecordingParams(self.scope["query_string"], self.parameters_read)
 
 
-class _NotedParams(QueryParams):
-    def __init__(self, query: bytes, asked: set[str]) -> None:
+class _RecordingParams(QueryParams):
+    def __init__(self, query: bytes, parameters_read: set[str]) -> None:
         super().__init__(query)
-        self._asked = asked
+        self._read = parameters_read
 
     def __getitem__(self, key: str) -> str:
-        self._asked.add(key)
+        self._read.add(key)
         return super().__getitem__(key)
 
     def __contains__(self, key: Any) -> bool:
-        self._asked.add(key)
+        self._read.add(key)
         return super().__contains__(key)
 
     def getlist(self, key: Any) -> list[str]:
-        self._asked.add(key)
+        self._read.add(key)
         return super().getlist(key)
 
 
 async def authenticate(resolver: Resolver, request: Request) -> Caller:
+    """Call the resolver, and return its caller, or raise `Unauthenticated` or `Forbidden`."""
     try:
         found = resolver(request)
         caller = await found if not isinstance(found, Caller) and isawaitable(found) else found

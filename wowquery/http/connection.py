@@ -1,4 +1,4 @@
-"""What comes from the client: the body of its request, and the news that it has left."""
+"""Reads what comes over a client's connection: the body of its request, and the news that it has left."""
 
 import asyncio
 from collections.abc import Awaitable, Mapping
@@ -12,11 +12,12 @@ from wowquery.http.responses import BodyTooLarge, UnsupportedMediaType
 
 T = TypeVar("T")
 
-_UNWATCHED = 0.02
-"""Seconds. Most answers are ready sooner, and so never pay for a task that listens."""
+_LISTEN_AFTER = 0.02
+"""Seconds before a task listens for a disconnect. Most answers are ready sooner, and never pay for one."""
 
 
 async def read_body(receive: Receive, headers: Mapping[str, str], limit: int) -> bytes:
+    """Read a request's whole body. It is refused unless it is empty, or JSON of at most `limit` bytes."""
     declared = headers.get("Content-Length", "")
     if declared.isdecimal() and int(declared) > limit:
         raise _too_large(f"{declared} bytes long, above {limit}")
@@ -48,9 +49,10 @@ def _too_large(size: str) -> BodyTooLarge:
 
 
 async def while_connected(receive: Receive, work: Awaitable[T]) -> T:
-    """Once the body is read: if the client leaves first, cancel the work and raise `ClientDisconnect`.
+    """Await work, but if the client leaves first, cancel it and raise `ClientDisconnect`.
 
-    The work is cancelled once, so its own clean-up may wait. Starlette's task groups would cancel that too.
+    The body must have been read. The work is cancelled once, so its own clean-up may wait. Starlette's task
+    groups would cancel that too.
     """
     loop, interruption = asyncio.get_running_loop(), asyncio.timeout(None)
     watching: list[asyncio.TimerHandle | asyncio.Task[None]] = []
@@ -61,7 +63,9 @@ async def while_connected(receive: Receive, work: Awaitable[T]) -> T:
 
     try:
         async with interruption:
-            watching.append(loop.call_later(_UNWATCHED, lambda: watching.append(loop.create_task(listen()))))
+            watching.append(
+                loop.call_later(_LISTEN_AFTER, lambda: watching.append(loop.create_task(listen())))
+            )
             return await work
     except TimeoutError:
         if interruption.expired():

@@ -1,4 +1,8 @@
-"""Server-sent responses: how they begin, how long they run, and how they end."""
+"""Sends a response as server-sent events, for streams of rows and for live queries.
+
+A stream ends with an `end` event that gives the reason, or with an `error` event. It is ended early when it
+has run for `max-hold`, or when the server is stopping.
+"""
 
 import asyncio
 import signal
@@ -12,7 +16,7 @@ from starlette.types import Receive, Send
 
 from wowquery.errors import Busy
 from wowquery.http.connection import while_connected
-from wowquery.http.responses import NO_SNIFF, NO_STORE, encoded, problem_document
+from wowquery.http.responses import NO_SNIFF, NO_STORE, encode_document, problem_document
 
 END_REASONS = "complete", "hold-expired", "permit-reclaimed", "node-stopping"
 
@@ -22,46 +26,54 @@ _HEADERS = (
     NO_STORE,
     NO_SNIFF,
 )
-_POLL = 0.1
-_GRACE = 3.0
-"""Seconds that a stopping node gives a stream to take its last event."""
+_STOP_CHECK_SECONDS = 0.1
+_GRACE_SECONDS = 3.0
+"""How long a stopping server gives a client to take its stream's last event."""
 
 
 EventBatches: TypeAlias = AsyncGenerator[bytes, None]
-"""Gives one batch of events or more. It waits between them, where it is cancelled when its time is up."""
+"""What a route returns to stream: one batch of encoded events or more. When its time is up, it is cancelled
+where it waits between two."""
 
 
 def event(name: bytes, data: bytes, id: str | None = None) -> bytes:
-    """`data` is JSON on one line."""
+    """Encode one server-sent event. `data` is JSON on one line."""
     if id is None:
         return b"event: %b\ndata: %b\n\n" % (name, data)
     return b"id: %b\nevent: %b\ndata: %b\n\n" % (id.encode(), name, data)
 
 
 class EventStreams:
-    """The streams that are open on one node."""
+    """The event streams that one application has open."""
 
     def __init__(self, max_hold: timedelta) -> None:
         self._max_hold = max_hold.total_seconds()
-        self._open: set[_Stream] = set()
+        self._open: set[_EventStream] = set()
         self._stopped = False
-        self._poll: asyncio.TimerHandle | None = None
+        self._stop_check: asyncio.TimerHandle | None = None
 
     @property
     def stopping(self) -> bool:
+        """Whether the plane or the server has begun to stop."""
         # uvicorn waits for every response before it tells the application, so ask it by its signal handler.
         server = getattr(signal.getsignal(signal.SIGTERM), "__self__", None)
         return self._stopped or getattr(server, "should_exit", False) is True
 
-    async def serve(self, source: EventBatches, receive: Receive, send: Send) -> None:
-        """Raises a failure that comes before the first batch, when nothing has been sent."""
-        hold = asyncio.get_running_loop().time() + self._max_hold if self._max_hold else None
-        async with aclosing(source):
-            first = await while_connected(receive, anext(source))
+    async def serve(self, batches: EventBatches, receive: Receive, send: Send) -> None:
+        """Send the batches as one response, until they end, their time is up or the client leaves.
+
+        A failure before the first batch is raised, since nothing has been sent and it can be an ordinary
+        error response.
+        """
+        deadline = asyncio.get_running_loop().time() + self._max_hold if self._max_hold else None
+        async with aclosing(batches):
+            first = await while_connected(receive, anext(batches))
             # The client has left, or has not read its last event in the time that a stopping node gives.
             with suppress(ClientDisconnect, OSError):
-                async with asyncio.timeout(None) as patience:
-                    await while_connected(receive, self._run(_Stream(source, send, hold, patience), first))
+                async with asyncio.timeout(None) as grace:
+                    await while_connected(
+                        receive, self._run(_EventStream(batches, send, deadline, grace), first)
+                    )
 
     def stop(self) -> None:
         """End each stream with `node-stopping`."""
@@ -69,68 +81,76 @@ class EventStreams:
         for stream in self._open:
             stream.stop()
 
-    async def _run(self, stream: "_Stream", first: bytes) -> None:
+    async def _run(self, stream: "_EventStream", first: bytes) -> None:
         self._open.add(stream)
         try:
-            if self._poll is None:
-                self._watch_node()
+            if self._stop_check is None:
+                self._check_for_stop()
             await stream.run(first)
         finally:
             self._open.remove(stream)
 
-    def _watch_node(self) -> None:
+    def _check_for_stop(self) -> None:
         if self.stopping:
             for stream in self._open:
                 stream.stop()
-        self._poll = asyncio.get_running_loop().call_later(_POLL, self._watch_node) if self._open else None
+        self._stop_check = (
+            asyncio.get_running_loop().call_later(_STOP_CHECK_SECONDS, self._check_for_stop)
+            if self._open
+            else None
+        )
 
 
-class _Stream:
-    """The hold closes the source even if the reader has stalled. Only the last event then waits for it."""
+class _EventStream:
+    """One open response.
+
+    At the deadline its batches are closed even if the client has stalled. Only the last event then waits for
+    the client.
+    """
 
     def __init__(
-        self, source: EventBatches, send: Send, hold: float | None, patience: asyncio.Timeout
+        self, batches: EventBatches, send: Send, deadline: float | None, grace: asyncio.Timeout
     ) -> None:
-        self._source = source
+        self._batches = batches
         self._send = send
-        self._hold = hold
-        self._patience = patience
+        self._deadline = deadline
+        self._grace = grace
         self._stopping = False
-        self._relaying: asyncio.Timeout | None = None
+        self._sending: asyncio.Timeout | None = None
 
     async def run(self, first: bytes) -> None:
         await self._send({"type": "http.response.start", "status": 200, "headers": list(_HEADERS)})
-        # Outside the hold, so that each resumption gets further.
+        # The first batch has no deadline, so that each resumption gets further.
         await self._write(first)
-        last = await self._relay()
-        await self._source.aclose()
+        last = await self._send_rest()
+        await self._batches.aclose()
         await self._send({"type": "http.response.body", "body": last})
 
     def stop(self) -> None:
         if not self._stopping:
-            self._stopping, self._hold = True, 0
-            self._patience.reschedule(asyncio.get_running_loop().time() + _GRACE)
-            if self._relaying is not None and not self._relaying.expired():
-                self._relaying.reschedule(0)
+            self._stopping, self._deadline = True, 0
+            self._grace.reschedule(asyncio.get_running_loop().time() + _GRACE_SECONDS)
+            if self._sending is not None and not self._sending.expired():
+                self._sending.reschedule(0)
 
-    async def _relay(self) -> bytes:
-        """Send the other batches, and give the last event."""
-        relaying = self._relaying = asyncio.timeout_at(self._hold)
+    async def _send_rest(self) -> bytes:
+        """Send the batches after the first, and return the event that ends the stream."""
+        sending = self._sending = asyncio.timeout_at(self._deadline)
         try:
-            async with relaying:
-                async for batch in self._source:
+            async with sending:
+                async for batch in self._batches:
                     await self._write(batch)
         except Busy:
-            return _end("permit-reclaimed")
+            return _end_event("permit-reclaimed")
         except ClientDisconnect:
             raise
         except Exception as error:
-            if self._stopping or relaying.expired():
-                return _end("node-stopping" if self._stopping else "hold-expired")
-            return event(b"error", encoded(problem_document(error)))
+            if self._stopping or sending.expired():
+                return _end_event("node-stopping" if self._stopping else "hold-expired")
+            return event(b"error", encode_document(problem_document(error)))
         finally:
-            self._relaying = None
-        return _end("complete")
+            self._sending = None
+        return _end_event("complete")
 
     async def _write(self, batch: bytes) -> None:
         try:
@@ -139,5 +159,5 @@ class _Stream:
             raise ClientDisconnect from None
 
 
-def _end(reason: str) -> bytes:
-    return event(b"end", encoded({"reason": reason, "resumable": reason != "complete"}))
+def _end_event(reason: str) -> bytes:
+    return event(b"end", encode_document({"reason": reason, "resumable": reason != "complete"}))

@@ -1,7 +1,4 @@
-"""Answers that are sent in one piece.
-
-Errors as RFC 9457 problems.
-"""
+"""Responses that are sent in one piece: JSON answers, and errors as RFC 9457 problems."""
 
 import hashlib
 import json
@@ -28,10 +25,10 @@ Headers: TypeAlias = Sequence[tuple[bytes, bytes]]
 
 NO_STORE = b"cache-control", b"no-store"
 NO_SNIFF = b"x-content-type-options", b"nosniff"
-RETRY = b"retry-after", b"1"
+RETRY_AFTER = b"retry-after", b"1"
 
 _JSON = (b"content-type", b"application/json"), NO_SNIFF
-_UNKEPT = *_JSON, NO_STORE
+_UNCACHED = *_JSON, NO_STORE
 # A browser hides the first header from a page of another origin, unless the second names it.
 _TRUNCATED = (b"wow-truncated", b"true"), (b"access-control-expose-headers", b"Wow-Truncated")
 _REVALIDATED = (
@@ -40,12 +37,21 @@ _REVALIDATED = (
 )
 
 
+logger = logging.getLogger("wowquery.http")
+
+PROBLEM_MEDIA_TYPE = "application/problem+json"
+RETRYABLE_STATUSES = (409, 429, 503)
+
+
 class Response(Struct):
+    """A whole HTTP response."""
+
     status: int
     headers: Headers
     body: bytes = b""
 
     async def send(self, send: Send, method: str) -> None:
+        """Write the response to an ASGI connection, without its body if the method is `HEAD`."""
         headers = list(self.headers)
         if self.status != 304:
             headers.append((b"content-length", b"%d" % len(self.body)))
@@ -54,29 +60,26 @@ class Response(Struct):
 
 
 def uncached_json(body: bytes, truncated: bool = False) -> Response:
-    """JSON that no cache may keep."""
-    return Response(200, (*_UNKEPT, *_TRUNCATED) if truncated else _UNKEPT, body)
+    """Return a 200 with JSON that no cache may keep. `truncated` adds `Wow-Truncated`."""
+    return Response(200, (*_UNCACHED, *_TRUNCATED) if truncated else _UNCACHED, body)
 
 
-def json_with_etag(body: bytes, known: str | None, version: str | None = None) -> Response:
-    """JSON that the client's own cache may keep, if it asks before each use. `known` is `If-None-Match`.
+def json_with_etag(body: bytes, if_none_match: str | None, version: str | None = None) -> Response:
+    """Return JSON that the client's own cache may keep if it asks before each use, or a 304 if it has it.
 
-    The tag is made from what this caller gets: an aggregate's version would not tell masked from revealed.
+    The tag is `version`, or else a digest of what this caller gets: an aggregate's version would not tell
+    masked from revealed.
     """
     tag = f'"{version or hashlib.blake2b(body, digest_size=12).hexdigest()}"'
     headers = (b"etag", tag.encode()), *_REVALIDATED
-    if known and {tag, "*"} & {each.strip().removeprefix("W/") for each in known.split(",")}:
+    if if_none_match and {tag, "*"} & {each.strip().removeprefix("W/") for each in if_none_match.split(",")}:
         return Response(304, headers)
     return Response(200, (*headers, *_JSON), body)
 
 
-logger = logging.getLogger("wowquery.http")
-
-MEDIA_TYPE = "application/problem+json"
-RETRIED = (409, 429, 503)
-
-
 class MethodNotAllowed(WowError):
+    """The path exists, but not for the request's method."""
+
     code, status = "wow.request.method-not-allowed", 405
 
     def __init__(self, allowed: str) -> None:
@@ -85,43 +88,48 @@ class MethodNotAllowed(WowError):
 
 
 class BodyTooLarge(WowError):
+    """The body is longer than `wow.http.max-body-size`."""
+
     code, status = "wow.request.too-large", 413
 
 
 class UnsupportedMediaType(WowError):
+    """The body is not uncompressed JSON."""
+
     code, status = "wow.request.unsupported-media-type", 415
 
 
 class KeysUnavailable(WowError):
+    """The token issuer's keys cannot be fetched, so no token can be verified."""
+
     code, status = "wow.auth.unavailable", 503
 
 
-_HARMLESS = PlaneClosed, QueryTimeout, KeysUnavailable
+_SAFE_TO_SHOW = PlaneClosed, QueryTimeout, KeysUnavailable
 """The server's own failures whose text holds no address, statement or stored value."""
 
 
-def problem(error: Exception) -> Response:
+def problem_response(error: Exception) -> Response:
+    """Turn any error into its response."""
     document = problem_document(error)
     status = document["status"]
-    headers = [(b"content-type", MEDIA_TYPE.encode()), NO_STORE, NO_SNIFF]
-    if status in RETRIED:
-        headers.append(RETRY)
+    headers = [(b"content-type", PROBLEM_MEDIA_TYPE.encode()), NO_STORE, NO_SNIFF]
+    if status in RETRYABLE_STATUSES:
+        headers.append(RETRY_AFTER)
     if status == 401:
         headers.append((b"www-authenticate", b"Bearer"))
     if isinstance(error, MethodNotAllowed):
         headers.append((b"allow", error.allowed.encode()))
-    return Response(status, headers, encoded(document))
-
-
-def encoded(document: dict[str, Any]) -> bytes:
-    # A message may quote a lone surrogate from the request, which msgspec refuses to write.
-    return json.dumps(document, separators=(",", ":")).encode()
+    return Response(status, headers, encode_document(document))
 
 
 def problem_document(error: Exception) -> dict[str, Any]:
-    if not isinstance(error, WowError) or (error.status >= 500 and not isinstance(error, _HARMLESS)):
-        return _withheld(error)
-    document = _document(error, str(error)) | {"violations": [asdict(each) for each in error.violations]}
+    """Describe an error as a problem. The text of the server's own failures is logged, and not sent."""
+    if not isinstance(error, WowError) or (error.status >= 500 and not isinstance(error, _SAFE_TO_SHOW)):
+        return _log_and_withhold(error)
+    document = _common_members(error, str(error)) | {
+        "violations": [asdict(each) for each in error.violations]
+    }
     if isinstance(error, MinVersionNotReached):
         document["version"] = error.version
     if isinstance(error, Rejected):
@@ -129,16 +137,22 @@ def problem_document(error: Exception) -> dict[str, Any]:
     return document
 
 
-def _withheld(error: Exception) -> dict[str, Any]:
+def encode_document(document: dict[str, Any]) -> bytes:
+    """Encode a problem, or another small object, as JSON."""
+    # A message may quote a lone surrogate from the request, which msgspec refuses to write.
+    return json.dumps(document, separators=(",", ":")).encode()
+
+
+def _log_and_withhold(error: Exception) -> dict[str, Any]:
     instance = uuid4().urn
     logger.error("a request failed: %s", instance, exc_info=error)
     if not isinstance(error, WowError) or (error.status == 500 and not error.code.startswith("wow.query.")):
         error = QueryFailed()
     detail = f"the request could not be answered: the server's log has the cause under {instance}"
-    return _document(error, detail) | {"instance": instance, "violations": []}
+    return _common_members(error, detail) | {"instance": instance, "violations": []}
 
 
-def _document(error: WowError, detail: str) -> dict[str, Any]:
+def _common_members(error: WowError, detail: str) -> dict[str, Any]:
     return {
         "type": f"urn:wow:error:{error.code}",
         "title": HTTPStatus(error.status).phrase,

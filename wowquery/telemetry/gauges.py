@@ -1,6 +1,7 @@
-"""What is read off the open planes when an SDK collects.
+"""The metrics that are read off the open planes when an OpenTelemetry SDK collects: permits, lag and cache
+hits.
 
-That happens on the SDK's own thread, so nothing here may change a part or touch its event loop.
+That happens on the SDK's own thread, so nothing here may change a plane or touch its event loop.
 """
 
 import os
@@ -16,20 +17,23 @@ from wowquery.projections.polling import Poll
 from wowquery.repository import Repository
 
 Readings: TypeAlias = Iterator[tuple[int, Mapping[str, str]]]
+"""A metric's values, each with its labels."""
 
 _SOURCE_INTERVAL = 5.0
-_open: set["Gauges"] = set()
+_open_planes: set["Gauges"] = set()
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_open.clear)
+    os.register_at_fork(after_in_child=_open_planes.clear)
 
 
-class Cache(Protocol):
+class HitCounter(Protocol):
+    """What the gauges read of the count cache."""
+
     hits: int
     misses: int
 
 
 class Gauges:
-    """One plane's."""
+    """Reads the metrics of one plane. Each method that returns `Readings` is one metric."""
 
     def __init__(
         self,
@@ -37,7 +41,7 @@ class Gauges:
         stores: Mapping[str, Permits],
         datasets: Permits,
         handlers: Permits,
-        counts: Cache | None,
+        counts: HitCounter | None,
     ) -> None:
         self._repositories = repositories
         self._counts = counts
@@ -46,17 +50,22 @@ class Gauges:
         self._source_lags: dict[str, int] = {}
 
     def start(self, is_collected: Callable[[], bool], exits: AsyncExitStack) -> None:
-        _open.add(self)
-        exits.callback(_open.discard, self)
+        """Include this plane in the metrics until `exits` closes.
+
+        A source's lag takes I/O to learn, so a task polls it, as long as `is_collected` says that an SDK
+        wants it.
+        """
+        _open_planes.add(self)
+        exits.callback(_open_planes.discard, self)
         if any(repository.source_follower for repository in self._repositories):
             poll = Poll(
-                "reading of the sources' lag", partial(self._ask_sources, is_collected), _SOURCE_INTERVAL
+                "reading of the sources' lag", partial(self._read_source_lags, is_collected), _SOURCE_INTERVAL
             )
             poll.start()
             poll.wake()
             exits.push_async_callback(poll.stop)
 
-    async def _ask_sources(self, is_collected: Callable[[], bool]) -> None:
+    async def _read_source_lags(self, is_collected: Callable[[], bool]) -> None:
         for repository in self._repositories:
             if repository.source_follower is not None and is_collected():
                 self._source_lags[repository.model.name] = (await repository.source_follower.status()).lag
@@ -79,7 +88,7 @@ class Gauges:
         for repository in self._repositories:
             # A copy that is out of reach learns nothing of the head, but the log's own follower does.
             head = max(max(each.head, each.position) for each in repository.followers)
-            # Within a store the one that is furthest behind comes last, and stays.
+            # Of a store's followers, the one that is furthest behind comes last, and so is the one kept.
             behind = {
                 it.store: it.position for it in sorted(repository.followers, key=lambda it: -it.position)
             }
@@ -104,7 +113,8 @@ class Gauges:
         return ((lag, {"wow.model": name}) for name, lag in self._source_lags.copy().items())
 
 
-def register(meter: Meter) -> None:
+def register_gauges(meter: Meter) -> None:
+    """Create the observable instruments, which read every open plane of the process."""
     gauge, counter = meter.create_observable_gauge, meter.create_observable_counter
     for create, name, read, unit, description in (
         (gauge, "wow.permits.running", Gauges.running, "{permit}", "Permits that are taken."),
@@ -120,9 +130,9 @@ def register(meter: Meter) -> None:
 
 
 def _observations(read: Callable[[Gauges], Readings], options: CallbackOptions) -> list[Observation]:
-    """Planes that use the same names add up."""
+    """Read one metric off every open plane. Values that have the same labels add up."""
     totals: dict[tuple[tuple[str, str], ...], int] = {}
-    for gauges in _open.copy():
+    for gauges in _open_planes.copy():
         for value, labels in read(gauges):
             key = tuple(labels.items())
             totals[key] = totals.get(key, 0) + value

@@ -22,35 +22,39 @@ T = TypeVar("T")
 
 logger = logging.getLogger("wowquery.slow")
 
-_LOOK_EVERY = 0.01
-"""Seconds. Asking the API for its providers reads the environment, which is too dear for every read."""
+_SDK_CHECK_SECONDS = 0.01
+"""How often to look for an SDK. That reads the environment, which costs too much for every read."""
 _BUCKETS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 30)
 
 
 class Observer:
+    """Wraps each read and write of a plane in a span and a duration metric, and logs slow reads."""
+
     def __init__(self, slow_threshold: timedelta) -> None:
-        self._slow = slow_threshold.total_seconds() or inf
+        self._slow_seconds = slow_threshold.total_seconds() or inf
         self._tracer = trace.get_tracer("wowquery")
         self._reads, self._writes = _instruments(metrics.get_meter_provider())
         self._has_sdk = False
-        self._quiet_until = -inf
+        self._next_sdk_check = -inf
 
     def has_sdk(self) -> bool:
-        if not self._has_sdk and perf_counter() >= self._quiet_until:
-            self._has_sdk = _is_real(trace.get_tracer_provider()) or _is_real(metrics.get_meter_provider())
+        """Say whether the application has set up an OpenTelemetry SDK. Until it has, nothing is recorded."""
+        if not self._has_sdk and perf_counter() >= self._next_sdk_check:
+            self._has_sdk = _is_sdk(trace.get_tracer_provider()) or _is_sdk(metrics.get_meter_provider())
             if not self._has_sdk:
-                self._quiet_until = perf_counter() + _LOOK_EVERY
+                self._next_sdk_check = perf_counter() + _SDK_CHECK_SECONDS
         return self._has_sdk
 
     async def read(
         self, operation: str, rules: RecordRules, entry: str, query: Query | None, work: Awaitable[T]
     ) -> T:
+        """Await a read, record it, and log it on `wowquery.slow` if it took too long."""
         began, failure = perf_counter(), None
         try:
-            if began < self._quiet_until or not self.has_sdk():
+            if began < self._next_sdk_check or not self.has_sdk():
                 return await work
             labels = {"wow.records": rules.schema.kind, "wow.entry": entry}
-            with self._recorded(self._reads, operation, rules.schema.model, labels) as span:
+            with self._span_and_duration(self._reads, operation, rules.schema.model, labels) as span:
                 if query is not None and span.is_recording():
                     span.set_attribute("wow.query.shape", shape_of(query, rules.root))
                 return await work
@@ -58,7 +62,7 @@ class Observer:
             failure = _outcome(error)
             raise
         finally:
-            if (seconds := perf_counter() - began) >= self._slow:
+            if (seconds := perf_counter() - began) >= self._slow_seconds:
                 logger.warning(
                     "slow query: %.0f ms, model=%s records=%s entry=%s operation=%s outcome=%s shape=%s",
                     *(seconds * 1000, rules.schema.model, rules.schema.kind, entry, operation),
@@ -66,13 +70,14 @@ class Observer:
                 )
 
     async def write(self, operation: str, model: str, work: Awaitable[T]) -> T:
+        """Await an append or an erasure, and record it."""
         if not self.has_sdk():
             return await work
-        with self._recorded(self._writes, operation, model, {}):
+        with self._span_and_duration(self._writes, operation, model, {}):
             return await work
 
     @contextmanager
-    def _recorded(
+    def _span_and_duration(
         self, durations: metrics.Histogram, operation: str, model: str, labels: dict[str, str]
     ) -> Iterator[trace.Span]:
         began, outcome = perf_counter(), "ok"
@@ -95,9 +100,12 @@ class Observer:
 
 @cache
 def _instruments(provider: metrics.MeterProvider) -> tuple[metrics.Histogram, metrics.Histogram]:
-    """Those of the API's stand-in pass themselves on to an SDK that is set up later."""
+    """Create the histograms of reads and writes, and the gauges, once for each provider.
+
+    Instruments of the API's stand-in provider pass themselves on to an SDK that is set up later.
+    """
     meter = provider.get_meter("wowquery")
-    gauges.register(meter)
+    gauges.register_gauges(meter)
     reads, writes = (
         meter.create_histogram(name, "s", description, explicit_bucket_boundaries_advisory=_BUCKETS)
         for name, description in (
@@ -108,8 +116,8 @@ def _instruments(provider: metrics.MeterProvider) -> tuple[metrics.Histogram, me
     return reads, writes
 
 
-def _is_real(provider: object) -> bool:
-    """The API's own providers are stand-ins that record nothing."""
+def _is_sdk(provider: object) -> bool:
+    """Tell an SDK's provider from the API's own, which are stand-ins that record nothing."""
     return not type(provider).__module__.startswith(("opentelemetry.trace", "opentelemetry.metrics"))
 
 

@@ -1,4 +1,7 @@
-"""A query's operators and declared fields, with `?` for all that its caller chose freely."""
+"""Writes a query's *shape* for spans and the slow-query log: its operators and declared fields.
+
+All that its caller chose freely, such as operands and aliases, is written as `?`, since it may be sensitive.
+"""
 
 from collections.abc import Iterator, Sequence
 from functools import cache
@@ -15,48 +18,52 @@ from wowquery.language.queries import AggregateQuery
 from wowquery.planning.faults import PlanFault
 from wowquery.planning.fields import ResolvedField, resolve
 
-_MOST_PIECES = 300
-"""It bounds the depth too: a query that was refused for its size has a shape all the same."""
-_PATHS = {"field", "fields", "path", "start", "end", "order_by", "include", "exclude"}
-_UNNAMED = {"field", "path", "operands", "predicate"}
+_MAX_PIECES = 300
+"""Where a shape is cut off. This bounds the depth too: a query that was refused for its size still has
+one."""
+_PATH_MEMBERS = {"field", "fields", "path", "start", "end", "order_by", "include", "exclude"}
+_UNLABELLED_MEMBERS = {"field", "path", "operands", "predicate"}
 
 
 def shape_of(query: QueryNode, root: ResolvedField) -> str:
-    pieces = _Shaper(root).node(query, root)
-    return "".join(islice(pieces, _MOST_PIECES)) + ("..." if any(pieces) else "")
+    """Write a query as text without its values. `root` is the record in which its paths start."""
+    pieces = _ShapeWriter(root).node(query, root)
+    return "".join(islice(pieces, _MAX_PIECES)) + ("..." if any(pieces) else "")
 
 
-class _Shaper:
+class _ShapeWriter:
+    """Yields a shape piece by piece. `base` is the field in which paths start, if that is known."""
+
     def __init__(self, root: ResolvedField) -> None:
         self._root = root
 
-    def node(self, node: QueryNode, level: ResolvedField | None) -> Iterator[str]:
+    def node(self, node: QueryNode, base: ResolvedField | None) -> Iterator[str]:
         fields, separator = _fields(type(node)), ""
         if getattr(node, "scope", None) == "root":
-            level = self._root
-        yield "".join(_word(each, getattr(node, each.name)) for each in fields if each.name in TAGS) + "("
+            base = self._root
+        yield "".join(_keyword(each, getattr(node, each.name)) for each in fields if each.name in TAGS) + "("
         for field in fields:
             value = getattr(node, field.name)
             if field.name not in TAGS and not (type(value) is type(field.default) and value == field.default):
-                yield separator + ("" if field.name in _UNNAMED else f"{field.encode_name}=")
-                yield from self._value(field, value, _level_of(node, field.name, level))
+                yield separator + ("" if field.name in _UNLABELLED_MEMBERS else f"{field.encode_name}=")
+                yield from self._value(field, value, _base_for(node, field.name, base))
                 separator = ", "
         yield ")"
 
-    def _value(self, field: structs.FieldInfo, value: object, level: ResolvedField | None) -> Iterator[str]:
+    def _value(self, field: structs.FieldInfo, value: object, base: ResolvedField | None) -> Iterator[str]:
         if isinstance(value, QueryNode):
-            yield from self.node(value, level)
+            yield from self.node(value, base)
         elif isinstance(value, str):
-            yield _path(_place(level, value)) if field.name in _PATHS else _word(field, value)
+            yield _path_text(_resolve(base, value)) if field.name in _PATH_MEMBERS else _keyword(field, value)
         elif (
             isinstance(value, Sequence)
             and value
-            and (field.name in _PATHS or isinstance(value[0], QueryNode))
+            and (field.name in _PATH_MEMBERS or isinstance(value[0], QueryNode))
         ):
             for index, each in enumerate(value):
                 yield ", " if index else "["
-                yield from self._value(field, each, level)
-                level = _inside(level, each.path) if isinstance(each, Elements) else level
+                yield from self._value(field, each, base)
+                base = _element_of(base, each.path) if isinstance(each, Elements) else base
             yield "]"
         else:
             yield "?"
@@ -67,41 +74,43 @@ def _fields(cls: type[QueryNode]) -> Sequence[structs.FieldInfo]:
     return structs.fields(cls)
 
 
-def _word(field: structs.FieldInfo, value: object) -> str:
+def _keyword(field: structs.FieldInfo, value: object) -> str:
+    """Return a value as it is if it is one of its member's fixed choices, and else `?`."""
     return str(value) if get_origin(field.type) is Literal and value in get_args(field.type) else "?"
 
 
-def _level_of(node: QueryNode, member: str, level: ResolvedField | None) -> ResolvedField | None:
-    """Where the paths in one member of a node start. `None` if that is not known."""
+def _base_for(node: QueryNode, member: str, base: ResolvedField | None) -> ResolvedField | None:
+    """Return the field in which the paths in one member of a node start. `None` if that is not known."""
     match node, member:
         case (ElementMatch(field=path), "predicate") | (Elements(path=path), "filter"):
-            return _inside(level, path)
+            return _element_of(base, path)
         case AggregateQuery(elements=lists), "group_by" | "metrics":
             for each in lists:
-                level = _inside(level, each.path)
-            return level
+                base = _element_of(base, each.path)
+            return base
         case AggregateQuery(), "sort":
             return None
-    return level
+    return base
 
 
-def _inside(level: ResolvedField | None, path: str) -> ResolvedField | None:
-    place = _place(level, path)
-    return place.list.element if place and place.list else None
+def _element_of(base: ResolvedField | None, path: str) -> ResolvedField | None:
+    """Resolve the path of a list, and return its element."""
+    resolved = _resolve(base, path)
+    return resolved.list.element if resolved and resolved.list else None
 
 
-def _place(level: ResolvedField | None, path: str) -> ResolvedField | None:
+def _resolve(base: ResolvedField | None, path: str) -> ResolvedField | None:
     try:
-        return resolve(level, path, True) if level and isinstance(path, str) else None
+        return resolve(base, path, True) if base and isinstance(path, str) else None
     except PlanFault:
         return None
 
 
-def _path(place: ResolvedField | None) -> str:
-    """`*` stands for a map's key or a position."""
+def _path_text(resolved: ResolvedField | None) -> str:
+    """Write a field's path, with `*` for a map's key or a position in a list."""
     names = []
-    while place and place.parent:
-        if place.segments != place.parent.segments:
-            names.append(step if isinstance(step := place.steps[-1], str) else "*")
-        place = place.parent
+    while resolved and resolved.parent:
+        if resolved.segments != resolved.parent.segments:
+            names.append(step if isinstance(step := resolved.steps[-1], str) else "*")
+        resolved = resolved.parent
     return ".".join(reversed(names)) or "?"

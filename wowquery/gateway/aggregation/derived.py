@@ -1,8 +1,6 @@
-"""Derived metrics: arithmetic on one row, and windows over many.
+"""What the core computes from a store's groups: derived metrics, and the groups' order.
 
-Arithmetic on metrics.
-
-Sorts groups.
+A derived metric is arithmetic on one group's metrics, or a window over many groups.
 """
 
 import operator
@@ -30,9 +28,16 @@ from wowquery.language.nodes import Number, Sort
 from wowquery.model.codec.exact import EXACT, as_written
 from wowquery.planning.aggregation.plan import AggregationPlan, GroupRow
 
+_FLOAT_OPERATORS: Mapping[ArithmeticOperator, Callable[[float, float], float]] = {
+    "add": operator.add,
+    "subtract": operator.sub,
+    "multiply": operator.mul,
+    "divide": operator.truediv,
+}
 
-def derive(plan: AggregationPlan, rows: list[GroupRow], widened: list[GroupRow] | None) -> None:
-    """Add the derived metrics to the rows. `previous` looks among the widened ones, if there are any."""
+
+def add_derived_metrics(plan: AggregationPlan, rows: list[GroupRow], widened: list[GroupRow] | None) -> None:
+    """Add the derived metrics to the rows. `previous` looks among the `widened` rows, if there are any."""
     earlier = rows if widened is None else widened
     for metric in plan.derived:
         for each in (rows,) if widened is None else (widened, rows):
@@ -40,9 +45,21 @@ def derive(plan: AggregationPlan, rows: list[GroupRow], widened: list[GroupRow] 
                 row[metric.alias] = value
 
 
+def sort_groups(rows: Sequence[GroupRow], sort: Sequence[Sort]) -> list[GroupRow]:
+    """Sort rows by their aliases. Nulls come first ascending and last descending."""
+    result = list(rows)
+    for term in reversed(sort):
+        nulls = [row for row in result if row[term.field] is None]
+        rest = [row for row in result if row[term.field] is not None]
+        rest.sort(key=itemgetter(term.field), reverse=term.direction == "desc")
+        result = rest + nulls if term.direction == "desc" else nulls + rest
+    return result
+
+
 def _column(
     node: Derivation, plan: AggregationPlan, rows: list[GroupRow], earlier: list[GroupRow]
 ) -> list[Any]:
+    """Evaluate an expression for each of the rows."""
     match node:
         case MetricRef(metric):
             return [row[metric] for row in rows]
@@ -50,7 +67,7 @@ def _column(
             return [as_written(value)] * len(rows)
         case DerivedBinary(operator, left, right):
             sides = zip(_column(left, plan, rows, earlier), _column(right, plan, rows, earlier), strict=True)
-            return [computed(operator, *pair) for pair in sides]
+            return [_compute(operator, *pair) for pair in sides]
         case PreviousWindow():
             return _previous(node, plan, rows, earlier)
         case TotalWindow():
@@ -58,7 +75,7 @@ def _column(
         case RankWindow():
             return _partitioned(rows, rows, node.within, lambda part: _rank(node, part))
         case RunningWindow():
-            along = ordered(rows, [node.order, *map(Sort, plan.groups)])
+            along = sort_groups(rows, [node.order, *map(Sort, plan.groups)])
             return _partitioned(rows, along, node.within, lambda part: list(_running(node, part)))
         case _:
             assert_never(node)
@@ -70,6 +87,9 @@ def _partitioned(
     within: Sequence[str],
     window: Callable[[list[GroupRow]], list[Any]],
 ) -> list[Any]:
+    """Apply a window to each set of rows that agree on `within`, and return its values in the order of
+    `rows`.
+    """
     partitions: defaultdict[tuple[Any, ...], list[GroupRow]] = defaultdict(list)
     aliases = set(within)
     for row in in_order:
@@ -82,7 +102,7 @@ def _partitioned(
 
 def _total(node: TotalWindow, rows: list[GroupRow]) -> list[Any]:
     values = [value for row in rows if (value := row[node.metric]) is not None]
-    return [like(reduce(EXACT.add, map(Decimal, values)), values[0]) if values else None] * len(rows)
+    return [_as_type_of(reduce(EXACT.add, map(Decimal, values)), values[0]) if values else None] * len(rows)
 
 
 def _rank(node: RankWindow, rows: list[GroupRow]) -> list[int | None]:
@@ -103,12 +123,13 @@ def _running(node: RunningWindow, rows: list[GroupRow]) -> Iterator[Any]:
         if not count:
             yield None
         else:
-            yield like(total, sample) if node.function == "sum" else as_float(Fraction(total) / count)
+            yield _as_type_of(total, sample) if node.function == "sum" else as_float(Fraction(total) / count)
 
 
 def _previous(
     node: PreviousWindow, plan: AggregationPlan, rows: list[GroupRow], earlier: list[GroupRow]
 ) -> list[Any]:
+    """Return each row's metric as it was some periods before, in the same other groups."""
     periods = next(date.periods for date in plan.dates if date.alias == node.along)
     others = [alias for alias in plan.groups if alias != node.along]
     values = {(row[node.along], *map(row.get, others)): row[node.metric] for row in earlier}
@@ -121,43 +142,26 @@ def _previous(
     ]
 
 
-OPERATORS: Mapping[ArithmeticOperator, Callable[[float, float], float]] = {
-    "add": operator.add,
-    "subtract": operator.sub,
-    "multiply": operator.mul,
-    "divide": operator.truediv,
-}
+def _compute(name: ArithmeticOperator, left: Number | None, right: Number | None) -> Number | None:
+    """Apply an operator: exactly, unless it divides or a side is a float. An exact integer is a `Decimal`
+    too.
+    """
+    if name != "divide" and isinstance(left, int | Decimal) and isinstance(right, int | Decimal):
+        return calculate(name, left, right)
+    first, second = as_float(left), as_float(right)
+    if first is None or second is None or (name == "divide" and second == 0):
+        return None
+    return as_float(_FLOAT_OPERATORS[name](first, second))
 
 
 def as_float(number: SupportsFloat | None) -> float | None:
-    """Null unless it is finite."""
+    """Convert a number to a float, or to `None` unless that is finite."""
     try:
         return None if number is None or not isfinite(value := float(number)) else value
     except OverflowError:
         return None
 
 
-def computed(name: ArithmeticOperator, left: Number | None, right: Number | None) -> Number | None:
-    """Exact, unless it divides or a side is a float. An exact integer is a `Decimal` too."""
-    if name != "divide" and isinstance(left, int | Decimal) and isinstance(right, int | Decimal):
-        return calculate(name, left, right)
-    first, second = as_float(left), as_float(right)
-    if first is None or second is None or (name == "divide" and second == 0):
-        return None
-    return as_float(OPERATORS[name](first, second))
-
-
-def like(total: Decimal, sample: Any) -> Number | None:
-    """An exact sum, as a float if floats were summed."""
+def _as_type_of(total: Decimal, sample: Any) -> Number | None:
+    """Return an exact sum as it is, or as a float if floats such as `sample` were summed."""
     return as_float(total) if isinstance(sample, float) else total
-
-
-def ordered(rows: Sequence[GroupRow], sort: Sequence[Sort]) -> list[GroupRow]:
-    """Nulls come first ascending and last descending."""
-    result = list(rows)
-    for term in reversed(sort):
-        nulls = [row for row in result if row[term.field] is None]
-        rest = [row for row in result if row[term.field] is not None]
-        rest.sort(key=itemgetter(term.field), reverse=term.direction == "desc")
-        result = rest + nulls if term.direction == "desc" else nulls + rest
-    return result

@@ -1,4 +1,4 @@
-"""The decorators that make a class a workflow."""
+"""The decorators with which users declare a workflow: `@workflow`, `@signal` and `@query`."""
 
 import inspect
 from collections.abc import Callable, Sequence
@@ -30,7 +30,11 @@ def workflow(
     indexes: Sequence[Sequence[str]] = (),
     expose_events: bool = False,
 ) -> Callable[[C], C]:
-    """Make a class with an `async def run` a model. The keywords are those of `AggregateType`."""
+    """Declare a class with an `async def run` as a workflow. The keywords are those of `AggregateType`.
+
+    The class is then a model: pass it to the plane, and to `plane.start` and `plane.signal`. Its code must be
+    deterministic, since it runs again at each replay.
+    """
     model_name(name, "workflow")
 
     def declare(cls: C) -> C:
@@ -38,7 +42,7 @@ def workflow(
         model = WorkflowType(
             name,
             cls,
-            _marked(cls, _SIGNAL),
+            _decorated_methods(cls, _SIGNAL),
             revision=revision,
             track_code=track_code,
             ignore_events=ignore_events,
@@ -49,9 +53,9 @@ def workflow(
             indexes=indexes,
             expose_events=expose_events,
         )
-        for attribute, method in _marked(cls, _QUERY).items():
-            given, revealed, safe = getattr(method, _QUERY)
-            model.queries.add(method, attribute if given is None else given, "self", revealed, safe)
+        for attribute, method in _decorated_methods(cls, _QUERY).items():
+            query_name, revealed, safe = getattr(method, _QUERY)
+            model.queries.add(method, attribute if query_name is None else query_name, "self", revealed, safe)
         setattr(cls, MODEL_ATTRIBUTE, model)
         return cls
 
@@ -59,7 +63,10 @@ def workflow(
 
 
 def signal(method: M) -> M:
-    """Mark a method that takes a signal of its name. If it raises, the signal is refused."""
+    """Declare a workflow's method as the receiver of the signal of its name.
+
+    It gets the signal's arguments, and then `run` goes on if it can. If it raises, the signal is refused.
+    """
     if not is_synchronous(method):
         raise ModelError(f"the signal {method!r} must be a plain method: note it there, and wait in run")
     setattr(method, _SIGNAL, True)
@@ -73,19 +80,19 @@ def query(*, name: str | None = None, revealed: bool = False, safe: bool = False
 def query(
     method: Any = None, /, *, name: str | None = None, revealed: bool = False, safe: bool = False
 ) -> Any:
-    """Mark a method that answers a query about a run.
+    """Declare a workflow's method as a named query, which callers ask of a run.
 
     In a workflow that takes sensitive values it answers only readers who may see them all, unless it is
     `safe`: its reply tells none of them. If `revealed`, its reply may tell the `display` ones.
     """
 
-    def mark(method: M) -> M:
+    def decorate(method: M) -> M:
         if not inspect.isfunction(method):
             raise ModelError(f"@query was given {method!r}: put it on a method, and pass a name as name=")
         setattr(method, _QUERY, (name, revealed, safe))
         return method
 
-    return mark if method is None else mark(method)
+    return decorate if method is None else decorate(method)
 
 
 def _check_class(name: str, cls: type) -> None:
@@ -97,9 +104,9 @@ def _check_class(name: str, cls: type) -> None:
         raise ModelError(f"{name}: its constructor gets no arguments: take them in run") from None
 
 
-def _marked(cls: type, mark: str) -> dict[str, Callable[..., Any]]:
+def _decorated_methods(cls: type, attribute: str) -> dict[str, Callable[..., Any]]:
     return {
         name: member
         for name, member in inspect.getmembers_static(cls)
-        if inspect.isfunction(member) and hasattr(member, mark)
+        if inspect.isfunction(member) and hasattr(member, attribute)
     }

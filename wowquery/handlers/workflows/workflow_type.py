@@ -1,6 +1,7 @@
-"""The aggregate type of a workflow class. Its start and each of its signals is an event class.
+"""The aggregate type that `@workflow` makes of a class.
 
-The `Sensitive` marks on a workflow's attributes, whose types need not be ones that can be stored.
+The start and each signal become event classes, and folding those events drives a `WorkflowRun`. So a workflow
+is stored, replayed and queried as any other aggregate type is.
 """
 
 import dataclasses
@@ -28,26 +29,28 @@ from wowquery.model.versions.description import ModelDescription
 
 @dataclass(frozen=True)
 class RunState:
+    """The state in a workflow run's snapshot: whether it is `running`, `completed` or `failed`."""
+
     status: Annotated[RunStatus, Index()]
 
 
 @dataclass(frozen=True)
 class Signalled:
-    """A signal that has no method."""
+    """The event of a signal that has no `@signal` method."""
 
     signal: str
     args: dict[str, Any]
 
 
 class WorkflowInput:
-    """The start, or one signal."""
+    """A workflow's start, or one of its signals, with an event class made from the method's parameters."""
 
     def __init__(self, name: str, what: str, method: Callable[..., Any]) -> None:
         self.name = name
         self.method = method
         self.parameters = HandlerParameters(what, method, "self")
         fields = [
-            (field, each.annotation, dataclasses.field(**_default(each.required, each.default)))
+            (field, each.annotation, dataclasses.field(**_field_default(each.required, each.default)))
             for field, each in self.parameters.by_name.items()
         ]
         self.event_class = with_history_of(
@@ -55,11 +58,12 @@ class WorkflowInput:
         )
 
     def event(self, args: object) -> object:
+        """Check the arguments, and return the event that stores them."""
         return self.event_class(**self.parameters.bind(args, InvalidCommit))
 
 
 class WorkflowType(AggregateType[RunState]):
-    """It is its own fold, whose accumulator is a `WorkflowRun`."""
+    """A workflow as an aggregate type. It is also its own fold, whose accumulator is a `WorkflowRun`."""
 
     resumes = False
     state_inherits_sensitivity = False
@@ -75,16 +79,17 @@ class WorkflowType(AggregateType[RunState]):
         super().__init__(name, state=RunState, events=events, evolve=_unused, **options)
         self.code_of_state += [cls, cls.run, *(signals[it] for it in sorted(signals))]
         self.sensitive_fields |= {
-            f"self.{name}": SensitiveField(mark) for name, mark in attribute_marks(cls).items()
+            f"self.{name}": SensitiveField(mark) for name, mark in _sensitive_attributes(cls).items()
         }
-        self._fold_itself()
+        self._set_up_fold()
 
     def for_store(self, stored_name: str, description: ModelDescription) -> Self:
         model = super().for_store(stored_name, description)
-        model._fold_itself()
+        model._set_up_fold()
         return model
 
-    def _fold_itself(self) -> None:
+    def _set_up_fold(self) -> None:
+        """Make this object its own fold, and work out whether its runs hold sensitive values."""
         self.fold = self
         self.guards_bodies = not self.expose_events
         marks = (field.sensitivity for field in self.sensitive_fields.values())
@@ -93,9 +98,10 @@ class WorkflowType(AggregateType[RunState]):
         self._has_confidential = "confidential" in levels or Masker(revealed=True).hides_anything(body)
 
     def require_askable(self, query: NamedQuery, revealed: bool) -> None:
-        """A run cannot be masked as a state is, since on other values it would take another course.
+        """Raise `Forbidden` if a query's handler would see sensitive values that its reader may not.
 
-        Nor can its replies be: they may hold a number, or changed text, that tells a secret.
+        A run cannot be masked as a state is, since on other values it would take another course. Nor can its
+        replies be: they may hold a number, or changed text, that tells a secret.
         """
         if query.safe or not self.has_secrets:
             return
@@ -111,9 +117,11 @@ class WorkflowType(AggregateType[RunState]):
         )
 
     def start_event(self, args: object) -> object:
+        """Return the event that starts a run with these arguments."""
         return self._start.event(args)
 
     def signal_event(self, name: str, args: object) -> object:
+        """Return the event that sends a run this signal."""
         if not isinstance(name, str):
             raise InvalidCommit.at("name", "invalid-value", f"is of type {type(name).__name__}: give text")
         if name in self._signals:
@@ -124,6 +132,7 @@ class WorkflowType(AggregateType[RunState]):
         return Signalled(name, dict(given))
 
     def check_new_commit(self, id: str, accumulator: WorkflowRun | None, encoded: EncodedEvents) -> None:
+        """Refuse a new commit that the run cannot take, such as a second start or an unknown signal."""
         event, *others = encoded.events
         which = f"{self.name} {id!r}"
         if others:
@@ -138,9 +147,10 @@ class WorkflowType(AggregateType[RunState]):
         elif accumulator.status != "running":
             raise Rejected(f"{which} is {accumulator.status}, and takes no more signals", accumulator.status)
         elif isinstance(event, Signalled) and event.signal != accumulator.receiving:
-            raise InvalidCommit.at("name", "unknown-value", self._unknown(event.signal, accumulator))
+            raise InvalidCommit.at("name", "unknown-value", self._unknown_signal(event.signal, accumulator))
 
     def apply(self, accumulator: WorkflowRun | None, events: Sequence[Any]) -> Folded:
+        """Deliver stored events to the run, or to a new one."""
         run = accumulator or WorkflowRun(self.name, self.queries, self.has_secrets)
         for event in events:
             # Changed code may end a run before the last of the signals that were stored for it.
@@ -149,19 +159,20 @@ class WorkflowType(AggregateType[RunState]):
         return Folded(run, False)
 
     def state(self, accumulator: WorkflowRun) -> RunState:
+        """Return the state that the run's snapshot holds."""
         return RunState(accumulator.status)
 
     def _deliver(self, run: WorkflowRun, event: Any) -> None:
-        body, given = self.event_codec.encode([event], lenient=True).bodies[0], self._inputs.get(type(event))
-        args = partial(_arguments, body.decode, body.json)
-        if given is None:
+        body, known = self.event_codec.encode([event], lenient=True).bodies[0], self._inputs.get(type(event))
+        args = partial(_decode_arguments, body.decode, body.json)
+        if known is None:
             run.signal(event.signal, None, args)
-        elif given is self._start:
+        elif known is self._start:
             run.start(self._cls, args())
         else:
-            run.signal(given.name, given.method, args)
+            run.signal(known.name, known.method, args)
 
-    def _unknown(self, name: str, run: WorkflowRun) -> str:
+    def _unknown_signal(self, name: str, run: WorkflowRun) -> str:
         taken = dict.fromkeys([*self._signals, *filter(None, [run.receiving])])
         return (
             f"{self.name} has no signal {name[:100]!r}, and this run is not waiting to receive one: "
@@ -174,31 +185,34 @@ def _unused(state: RunState, event: object) -> RunState:
     return state
 
 
-def _default(required: bool, value: Any) -> dict[str, Any]:
+def _field_default(required: bool, value: Any) -> dict[str, Any]:
     return {} if required else {"default_factory": lambda: value}
 
 
-def _arguments(decode: Callable[[bytes], Any], json: bytes) -> dict[str, Any]:
+def _decode_arguments(decode: Callable[[bytes], Any], json: bytes) -> dict[str, Any]:
     event = decode(json)
     return event.args if isinstance(event, Signalled) else vars(event)
 
 
-def attribute_marks(cls: type) -> dict[str, Sensitive]:
-    """Each attribute's strictest."""
+def _sensitive_attributes(cls: type) -> dict[str, Sensitive]:
+    """Find the strictest `Sensitive` mark on each annotated attribute of a workflow class.
+
+    The attributes' types need not be ones that can be stored.
+    """
     found: dict[str, Sensitive] = {}
     for base in cls.__mro__:
         for name, annotation in annotations_of(base).items():
             # What only a type checker imports cannot be looked up.
             with suppress(ModelError):
                 if mark := strictest(
-                    found.get(name), *_marks(resolve_annotation(base.__name__, base, annotation))
+                    found.get(name), *_sensitive_in(resolve_annotation(base.__name__, base, annotation))
                 ):
                     found[name] = mark
     return found
 
 
-def _marks(annotation: object) -> Iterator[Sensitive]:
+def _sensitive_in(annotation: object) -> Iterator[Sensitive]:
     if isinstance(annotation, Sensitive):
         yield annotation
     for part in get_args(annotation):
-        yield from _marks(part)
+        yield from _sensitive_in(part)

@@ -1,4 +1,4 @@
-"""JSON Schemas of a model's records, as a caller gets them."""
+"""Turns the shapes of a model's records into JSON Schemas, masked as a caller gets them."""
 
 import re
 from dataclasses import replace
@@ -29,16 +29,17 @@ _SCALARS: dict[ValueType, Json] = {
 
 
 def reference(name: str) -> Json:
+    """Refer to a schema among the document's components."""
     return {"$ref": f"#/components/schemas/{name}"}
 
 
-def closed(**members: Json) -> Json:
-    """An object with just these members."""
+def object_of(**members: Json) -> Json:
+    """Return the schema of an object that has exactly these members."""
     return {"type": "object", "properties": members, "required": list(members), "additionalProperties": False}
 
 
 class RecordSchemas:
-    """Collects a named schema for each object in a record."""
+    """Builds the schemas of one document. Each object is added to `schemas` under a name, and referred to."""
 
     def __init__(self, revealed: bool) -> None:
         self.schemas: dict[str, Json] = {}
@@ -46,23 +47,23 @@ class RecordSchemas:
         self._names: dict[tuple[int, Sensitive | None, bool], str] = {}
         self._roots: dict[QueryTarget, Object] = {}
 
-    def record(self, served: QueryTarget, projected: bool = False) -> Json:
-        """A projection may leave out any member at any depth."""
-        name = f"{served.name}.{'Projected' * projected}{_TITLES[served.declared_rules.schema.kind]}"
-        return self._schema(self._roots.setdefault(served, _visible(served)), name, None, projected)
+    def record(self, targets: QueryTarget, projected: bool = False) -> Json:
+        """Return the schema of a target's records. A `projected` one may lack any member at any depth."""
+        name = f"{targets.name}.{'Projected' * projected}{_TITLES[targets.declared_rules.schema.kind]}"
+        return self._schema(self._roots.setdefault(targets, _visible_shape(targets)), name, None, projected)
 
-    def members(self, served: QueryTarget, *names: str) -> Json:
-        """An object that has these members of a record."""
-        record = self.schemas[self.record(served)["$ref"].rpartition("/")[2]]
+    def members(self, targets: QueryTarget, *names: str) -> Json:
+        """Return the schema of an object that has these members of a record."""
+        record = self.schemas[self.record(targets)["$ref"].rpartition("/")[2]]
         properties = {name: record["properties"][name] for name in names}
         return {"type": "object", "properties": properties, "required": list(names)}
 
     def value(self, shape: Shape, name: str) -> Json:
-        """A reply, as the caller gets it."""
+        """Return the schema of a named query's reply, as the caller gets it."""
         return self._schema(shape, name, None, False)
 
     def argument(self, shape: Shape, name: str) -> Json:
-        """What the caller sends, which nothing masks."""
+        """Return the schema of a named query's argument, which nothing masks."""
         plain = RecordSchemas(revealed=True)
         plain.schemas, plain._masking = self.schemas, _NoMasking(revealed=True)
         return plain.value(shape, name)
@@ -113,13 +114,14 @@ class _NoMasking(Masker):
         return None
 
 
-def _visible(served: QueryTarget) -> Object:
-    root = served.declared_rules.schema.root
-    if served.declared_rules.schema.kind != "events" or not served.declared_rules.guards_bodies:
+def _visible_shape(targets: QueryTarget) -> Object:
+    """Return the shape of a target's records, without the event bodies if callers do not get those."""
+    root = targets.declared_rules.schema.root
+    if targets.declared_rules.schema.kind != "events" or not targets.declared_rules.guards_bodies:
         return root
     events: Any = root.members["events"]
-    heading = Object({name: each for name, each in events.element.members.items() if name != "body"})
-    return Object({**root.members, "events": replace(events, element=heading)})
+    without_body = Object({name: each for name, each in events.element.members.items() if name != "body"})
+    return Object({**root.members, "events": replace(events, element=without_body)})
 
 
 def _scalar(shape: Scalar) -> Json:

@@ -1,1 +1,9 @@
-"""The routes that need a caller."""
+"""The routes that need a caller: `queries`, `aggregates`, `named_queries` and `catalog`, listed in `table`.
+
+To add a route:
+
+- Write its handler in one of these modules. It calls `request.authorize()`, passes the target and the
+  access that it gets to a method of the gateway, and returns a `Response`.
+- Write its `describe_` function after it, which gives its part of the OpenAPI document.
+- Add a line to `ROUTES` in `table`.
+"""

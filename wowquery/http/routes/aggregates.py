@@ -1,34 +1,82 @@
-"""The routes of one aggregate."""
+"""The routes that read one aggregate by its id. Each handler is followed by its OpenAPI."""
 
 from wowquery.errors import AggregateNotFound
 from wowquery.gateway.aggregate_read import AggregateRead
+from wowquery.http.openapi.components import (
+    ID_PARAMETER,
+    READ_PROBLEMS,
+    TRUNCATED_HEADER,
+    OperationContext,
+    array,
+    get_with_etag,
+    json_response,
+    parameter,
+    problems,
+)
+from wowquery.http.openapi.record_schemas import Json, object_of
 from wowquery.http.responses import Response, json_with_etag, uncached_json
 from wowquery.http.routing import RouteRequest
 
-_ABSENT = "there is no such aggregate, or it had no state at that point"
-"""The same for one that is hidden."""
+_NOT_FOUND = "there is no such aggregate, or it had no state at that point"
+"""An aggregate that is hidden from the caller gets the same message."""
 
 
-async def state(exchange: RouteRequest) -> Response:
-    aggregate, given = _aggregate(exchange), exchange.parameters
+_VERSION = {"type": "integer", "minimum": 1}
+
+
+async def state(request: RouteRequest) -> Response:
+    """Answer with one aggregate's snapshot: the latest, or an earlier one."""
+    aggregate, parameters = _read_aggregate(request), request.parameters
     answer = await aggregate.get(
-        given.number("version", 1), given.instant("at"), given.number("minVersion", 1)
+        parameters.number("version", 1), parameters.instant("at"), parameters.number("minVersion", 1)
     )
     if answer is None:
-        raise AggregateNotFound(_ABSENT)
-    return json_with_etag(answer.json(), exchange.headers.get("If-None-Match"))
+        raise AggregateNotFound(_NOT_FOUND)
+    return json_with_etag(answer.json(), request.headers.get("If-None-Match"))
 
 
-async def trace(exchange: RouteRequest) -> Response:
-    aggregate, given = _aggregate(exchange), exchange.parameters
-    found = await aggregate.history(
-        given.number("from", 1) or 1, given.number("to", 1), given.number("limit", 0)
+def describe_state(context: OperationContext) -> Json:
+    """Describe `GET .../{id}/state`."""
+    operation = get_with_etag("Read one aggregate", context.record(), *READ_PROBLEMS)
+    operation["parameters"] += [
+        ID_PARAMETER,
+        parameter("query", "version", "As it was at this version.", _VERSION),
+        parameter("query", "at", "As it was at this time: RFC 3339, or epoch milliseconds."),
+        parameter("query", "minVersion", "The latest, once it has reached this version.", _VERSION),
+    ]
+    return operation
+
+
+async def trace(request: RouteRequest) -> Response:
+    """Answer with one aggregate's history: its commits, each with the state after it."""
+    aggregate, parameters = _read_aggregate(request), request.parameters
+    history = await aggregate.history(
+        parameters.number("from", 1) or 1, parameters.number("to", 1), parameters.number("limit", 0)
     )
-    if found is None:
-        raise AggregateNotFound(_ABSENT)
-    return uncached_json(found.json(), found.truncated)
+    if history is None:
+        raise AggregateNotFound(_NOT_FOUND)
+    return uncached_json(history.json(), history.truncated)
 
 
-def _aggregate(exchange: RouteRequest) -> AggregateRead:
-    served, access = exchange.admit()
-    return exchange.site.gateway.read_aggregate(served.name, exchange.segments["id"], access)
+def describe_trace(context: OperationContext) -> Json:
+    """Describe `GET .../{id}/state/trace`."""
+    after = context.schemas.members(context.targets["snapshot"], "deleted", "state")
+    commit = {"allOf": [context.schemas.record(context.targets["events"]), after]}
+    response = json_response(
+        "Each commit, with the state after it.", object_of(commits=array(commit)), TRUNCATED_HEADER
+    )
+    return {
+        "summary": "Read one aggregate's history",
+        "parameters": [
+            ID_PARAMETER,
+            parameter("query", "from", "The first version.", _VERSION),
+            parameter("query", "to", "The last version.", _VERSION),
+            parameter("query", "limit", "The most commits.", _VERSION),
+        ],
+        "responses": {"200": response, **problems(*READ_PROBLEMS)},
+    }
+
+
+def _read_aggregate(request: RouteRequest) -> AggregateRead:
+    targets, access = request.authorize()
+    return request.app_state.gateway.read_aggregate(targets.name, request.path_parameters["id"], access)

@@ -67,14 +67,14 @@ async def test_over_http_a_caller_pins_its_tenant():
 async def test_a_claimed_tenant_counts_only_when_authentication_is_not_required():
     async with shop(query={"require-authenticated-scope": False}) as plane:
         await fill(plane)
-        served = plane.gateway.target(orders, "snapshot")
+        target = plane.gateway.target(orders, "snapshot")
         for caller, claimed, expected in [
             (Caller(), None, "(0)"),
             (Caller(), "b", "b"),
             (Caller(tenant="a"), "a", "a"),
         ]:
-            access = plane.gateway.authorize(served, caller, "http", claimed_tenant=claimed)
-            assert ids((await plane.gateway.answer(served, LIST, access)).rows()) == [expected]
+            access = plane.gateway.authorize(target, caller, "http", claimed_tenant=claimed)
+            assert ids((await plane.gateway.answer(target, LIST, access)).rows()) == [expected]
 
 
 async def test_a_scope_replaces_that_of_a_cross_scope_caller_only():

@@ -182,13 +182,13 @@ async def test_the_past_is_read_in_the_logs_store_when_a_copy_answers_queries():
         "aggregates": {"shop.order": {"query": {"snapshot": copy, "events": copy}}},
     }
     async with shop({"o": Order()}, query={"max-concurrent": 1, "max-wait": 0}, wow=wow) as plane:
-        reader, served = (
+        reader, target = (
             plane.api.trusted().strong().snapshots(orders),
             plane.gateway.target(orders, "snapshot"),
         )
-        async with served.permits.take():
+        async with target.permits.take():
             assert len(await reader.history("o")) == (await reader.get("o", min_version=1)).version == 1
-        async with served.home.permits.take():
+        async with target.home_snapshots.permits.take():
             assert (await reader.get("o")).version == 1
             with pytest.raises(Busy):
                 await reader.history("o")
