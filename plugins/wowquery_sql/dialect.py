@@ -1,4 +1,4 @@
-"""What the compiler asks of a server."""
+"""`Dialect`: the pieces of a query that each SQL server spells in its own way, for the compiler."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -16,19 +16,27 @@ OPERATORS = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/"}
 
 
 def binary_op(left: Sql, operator: str, right: Sql) -> Sql:
+    """`(left operator right)`, in parentheses and without SQLAlchemy's coercion of types."""
     return sa.Grouping(left.op(operator)(right))
 
 
-def weight(expression: Expression, of_operand: Callable[[Value | Constant], int]) -> int:
-    """A measure that adds up over a product and is the greater side's in a sum, as decimal places are."""
+def degree(expression: Expression, of_operand: Callable[[Value | Constant], int]) -> int:
+    """Combine a number given for each operand: added across a product, and the greater across a sum.
+
+    Decimal places combine like this, and so does the count of factors.
+    """
     if not isinstance(expression, Arithmetic):
         return of_operand(expression)
-    left, right = weight(expression.left, of_operand), weight(expression.right, of_operand)
+    left, right = degree(expression.left, of_operand), degree(expression.right, of_operand)
     return left + right if expression.operator == "multiply" else max(left, right)
 
 
 class Dialect(ABC):
-    """Where a method takes `quick`, it may then give SQL that fails with `Overflow` on extreme numbers."""
+    """Writes the SQL that differs between servers.
+
+    A method that is given `quick=True` may return faster SQL that fails with `Overflow` on extreme numbers.
+    The statement is then compiled again in its thorough form.
+    """
 
     sql: ClassVar[sa.Dialect]
     has_statistics: ClassVar[bool] = True
@@ -39,11 +47,11 @@ class Dialect(ABC):
     """Whether it works out an aggregate's argument once, however many times a statement repeats it."""
     integer_division: ClassVar[str] = "/"
     exact_digits: ClassVar[int] = MAX_EXACT_DIGITS
-    """The most that exact arithmetic has."""
+    """The most digits that a result of exact arithmetic can have."""
     result_places: ClassVar[tuple[int, ...]] = (MAX_EXACT_DIGITS,)
-    """The most places that it gives a result, on each try. Fewer leave more digits before the point."""
-    walk: ClassVar[str] = ""
-    """Put before a statement that is best read along one index, whatever its values."""
+    """The limits on a result's decimal places, tried in turn. Fewer leave more digits before the point."""
+    index_scan_hint: ClassVar[str] = ""
+    """Text to put before a statement whose best plan is a scan of one index, whatever its values."""
 
     @abstractmethod
     def order_term(self, value: Sql, *, descending: bool, nullable: bool = True) -> Sql:
@@ -51,63 +59,71 @@ class Dialect(ABC):
 
     @abstractmethod
     def in_list(self, value: Sql, codec: SqlCodec, slot: int | tuple[int, ...]) -> Sql:
-        """Whether the value is one of the slot's keys, in one statement for any number of them."""
+        """The test that the value is one of the slot's keys. Its SQL is the same for any number of them."""
 
     @abstractmethod
     def position(self, text: Sql, part: Sql) -> Sql:
-        """Where the part first is, from 1, or 0."""
+        """Where `part` first occurs in `text`, counted from 1, or 0 if it does not."""
 
     @abstractmethod
-    def match_ignoring_case(self, binding: TypedSql, match: TextMatch, test: Callable[[Sql], Sql]) -> Sql:
-        """A case-blind match. `test` makes the match, given the text folded by the core's rules."""
+    def match_ignoring_case(self, typed: TypedSql, match: TextMatch, test: Callable[[Sql], Sql]) -> Sql:
+        """A text match that ignores case. `test` builds the match, given text folded by the core's rules."""
 
     @abstractmethod
-    def as_float(self, binding: TypedSql, *, quick: bool) -> Sql: ...
+    def as_float(self, typed: TypedSql, *, quick: bool) -> Sql:
+        """The number as a float."""
 
     @abstractmethod
     def overflow(self, beside: Sql) -> Sql:
-        """A number that fails with `Overflow` in a row where it is evaluated. `beside` varies by row."""
+        """SQL that fails with `Overflow` in any row where it is evaluated.
+
+        `beside` is an expression that varies by row, for a server that would evaluate a constant too early.
+        """
 
     @abstractmethod
     def exact_arithmetic(
-        self, expression: Arithmetic | Constant, bind: ResolveValue, places: int, *, quick: bool
+        self, expression: Arithmetic | Constant, resolve: ResolveValue, places: int, *, quick: bool
     ) -> TypedSql:
-        """An integer or a decimal. Past `exact_digits` it fails with `Overflow` even if it is not quick.
+        """An integer or decimal expression, with no rounding. `places` is one of `result_places`.
 
-        `places` is one of `result_places`.
+        Past `exact_digits` it fails with `Overflow`, even if it is not quick.
         """
 
     def float_arithmetic(self, left: Sql, operator: str, right: Sql, *, quick: bool) -> Sql:
-        """One of `+ - * /` on floats. It may be infinite where `finite` takes that away."""
+        """One of `+ - * /` on floats. The result may be infinite, if `finite` then makes that null."""
         return sa.Grouping(left.op(operator, return_type=sa.Double)(right))
 
     def finite(self, value: Sql) -> Sql:
+        """The float, or null if it is infinite. The default suits a server that fails on overflow."""
         return value
 
     @abstractmethod
     def floor(self, value: Sql) -> Sql:
-        """Of a float."""
+        """A float, rounded down."""
 
     @abstractmethod
-    def quotient(self, binding: TypedSql, slot: int, *, quick: bool) -> TypedSql:
+    def quotient(self, typed: TypedSql, slot: int, *, quick: bool) -> TypedSql:
         """An integer or a decimal, divided exactly by the slot's decimal and rounded down."""
 
     @abstractmethod
-    def exact_sum(self, binding: TypedSql, *, quick: bool) -> TypedSql:
-        """Of integers or decimals."""
+    def exact_sum(self, typed: TypedSql, *, quick: bool) -> TypedSql:
+        """The sum of integers or decimals, with no rounding."""
 
     @abstractmethod
     def variance(self, value: Sql, mean: Callable[[], Sql]) -> Sql:
-        """It may overflow, and lose digits far from 0. `mean` gives the group's, at the cost of a pass."""
+        """The population variance of floats. It may overflow, and it loses digits far from 0.
+
+        `mean` gives the SQL for the group's mean, which costs another pass over the rows.
+        """
 
     @abstractmethod
     def in_subquery(self, value: Sql, found: SelectSql) -> Sql:
-        """As IN, planned as one look-up for each value that is found."""
+        """`value IN (found)`, spelt so that it is planned as one index look-up for each value found."""
 
     @abstractmethod
     def for_each(self, outer: sa.FromClause, row_ids: SelectSql) -> SelectSql:
-        """All the row addresses that a correlated query finds, run once for each of the outer rows."""
+        """Run a correlated query for row ids once for each row of `outer`, and select all that it finds."""
 
     def unindexed(self, value: Sql) -> Sql:
-        """The same value or condition, which a planner without statistics must not choose an index for."""
+        """The same value or condition, spelt so that a planner without statistics uses no index for it."""
         return value

@@ -1,14 +1,21 @@
-"""Replaces the text of a driver's error. It is kept as a cause, and logs print causes."""
+"""What the SQL stores' error handling shares. Each store translates its driver's errors in its own module."""
 
 MISSING_TABLE = 'unless it is a dataset, start once with wow.ddl = "auto" to create it'
+"""The advice in the message about a table that does not exist."""
 
 
 class Overflow(Exception):
-    """A number outgrew the quick form of a statement, so its thorough form has to run."""
+    """A number did not fit the SQL that was tried.
+
+    It never reaches a caller: `SqlRecords` catches it and tries the statement's next form.
+    """
 
 
 def reword(error: BaseException, reason: str) -> None:
-    """Leave the error its class and its traceback, with `reason` as all its text."""
+    """Replace all the text of a driver's error with `reason`, keeping its class and traceback.
+
+    The error becomes the cause of ours, and logs print causes, so it must not quote a stored value.
+    """
     error.args = (reason,)
     error.__cause__ = error.__context__ = None
     if isinstance(error, UnicodeEncodeError):

@@ -1,4 +1,7 @@
-"""How the compiler reaches a table's fields, whoever laid the table out."""
+"""What the compiler needs to know of a table: the SQL that gives each field, and how values are encoded.
+
+`Relation` is implemented for our own tables in `stored.relation`, and for datasets in `datasets`.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -23,7 +26,10 @@ def _as_double(value: Sql) -> Sql:
 
 @dataclass(frozen=True)
 class SqlCodec:
-    """One way to hold keys in SQL, such that the server orders them as the core does. It sees no nulls."""
+    """Converts keys to and from one SQL type, so that the server orders them as the core does.
+
+    `encode` and `decode` are never given a null. `as_float` gives the SQL that reads such a value as a float.
+    """
 
     type: TypeEngine[Any]
     encode: Callable[[Any], Any] = unchanged
@@ -33,38 +39,44 @@ class SqlCodec:
 
 @dataclass(frozen=True)
 class TypedSql:
-    """An expression whose values are keys, in the form that its codec gives them."""
+    """An SQL expression that gives a field's key or a computed value, with the codec of its values."""
 
     sql: Sql
     codec: SqlCodec
     nullable: bool = True
-    brief: Sql | None = None
-    """For text, its `text.abbreviated` form, which fits an index."""
+    prefix_key: Sql | None = None
+    """For text that may be too long for an index, its indexed short form: see `text.to_prefix_key`."""
     native: "TypedSql | None" = None
-    """A bare column that compares and sorts as the keys do, so that its table's own indexes serve."""
+    """The unconverted column, if it compares and sorts as the keys do. The table's own indexes serve it."""
     custom_test: Callable[[ComparisonOrIn, int], Sql | None] | None = None
-    """Its own way to compare with a slot, where the plain one would be inexact or miss an index."""
+    """Builds a comparison with a slot, where the usual one would be inexact or miss an index.
+
+    It returns `None` to ask for the usual one.
+    """
 
 
 class SqlFields(Protocol):
-    """The fields of a record or of a list's element."""
+    """Gives the SQL for the fields of a record, or of an element of one of its lists."""
 
-    def resolve(self, field: Field) -> TypedSql: ...
+    def resolve(self, field: Field) -> TypedSql:
+        """The SQL that gives a scalar field's key."""
 
-    def is_null(self, field: Field) -> Sql: ...
+    def is_null(self, field: Field) -> Sql:
+        """The SQL test that the field is null or absent."""
 
-    def exists(self, field: Field) -> Sql: ...
+    def exists(self, field: Field) -> Sql:
+        """The SQL test that the field is present, even if it is null."""
 
     def elements(self, field: Field, *, distinct: bool = False) -> tuple[FromClause, "SqlFields"]:
-        """A row for each element of a list, and that element's fields."""
+        """A table with a row for each element of a list field, and the fields of that element."""
 
 
 class Relation(SqlFields, ABC):
-    """A table of records."""
+    """A table of records as the compiler sees it: its fields, its key and its indexes."""
 
     source: FromClause
     record_columns: Sequence[Sql]
-    """What to select for `finish`."""
+    """The columns from which `to_records` makes a record."""
     key: Sequence[Field]
     tenant: Field | None = None
     """The field that leads every index."""
@@ -72,23 +84,24 @@ class Relation(SqlFields, ABC):
     """The server's address of a row. With it, a query over all tenants can use the indexes too."""
     indexes: Sequence[Sequence[Steps]] = ()
     """The fields of each ordered index, after the tenant."""
-    shown: Sequence[Sql] = ()
-    """What a row must meet to be a record at all."""
+    visible_where: Sequence[Sql] = ()
+    """Terms that are added to every WHERE. A row that fails them is never shown."""
     converts_keys: bool = False
-    """Whether its keys are worked out from what it holds, at a cost for each use."""
+    """Whether keys are computed from the columns, at a cost for each use, rather than stored."""
 
     @abstractmethod
     def to_records(self, rows: Rows) -> list[bytes]:
-        """The JSON records of rows that begin with `record`."""
+        """Turn rows that begin with `record_columns` into JSON records."""
 
     @abstractmethod
-    def search(self, search: Search) -> Sql: ...
+    def search(self, search: Search) -> Sql:
+        """The SQL test for a full-text search."""
 
     @abstractmethod
     def candidates(self, condition: Condition) -> Sql | None:
-        """A condition that this one implies and an index of lists or maps can answer, if there is one."""
+        """A looser form of the condition that an index of list or map values can answer, if there is one."""
 
     @property
     @abstractmethod
     def snapshots(self) -> "Relation":
-        """What `SnapshotMatches` joins."""
+        """The relation that a `SnapshotMatches` condition joins to this one."""

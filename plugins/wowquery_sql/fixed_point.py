@@ -1,4 +1,7 @@
-"""Exact arithmetic for servers that hold a number as a whole count of units, such as cents."""
+"""Exact decimal arithmetic for servers that hold a number as a whole count of units, such as cents.
+
+The SQLite and DuckDB dialects use it.
+"""
 
 import math
 from collections.abc import Callable
@@ -7,22 +10,28 @@ from fractions import Fraction
 from typing import Any, NamedTuple
 
 from wowquery.spi.plan import Arithmetic, Constant, Expression, Value
-from wowquery_sql.dialect import OPERATORS, binary_op, weight
+from wowquery_sql.dialect import OPERATORS, binary_op, degree
 from wowquery_sql.fields import ComparisonOrIn, Sql, SqlCodec, TypedSql
 from wowquery_sql.statements import operand
 
 
 class ScaledSql(NamedTuple):
+    """The SQL of a number, and how many decimal places the number has."""
+
     sql: Sql
     places: int
 
 
 def places_of(expression: Expression, of_field: Callable[[Value], int]) -> int:
-    return weight(expression, lambda each: of_field(each) if isinstance(each, Value) else each.places)
+    """How many decimal places an expression's result has, given those of each field."""
+    return degree(expression, lambda each: of_field(each) if isinstance(each, Value) else each.places)
 
 
 def field_places(expression: Expression, held: Callable[[Value], int], most: int) -> Callable[[Value], int]:
-    """The places to take each field with: fewer than it holds if the result would have more than `most`."""
+    """Choose the decimal places to read each field with.
+
+    That is fewer than it is stored with (`held`) if the result would otherwise have more than `most`.
+    """
 
     def at_most(places: int) -> Callable[[Value], int]:
         return lambda value: min(held(value), places)
@@ -34,7 +43,11 @@ def field_places(expression: Expression, held: Callable[[Value], int], most: int
 def scaled_arithmetic(
     expression: Expression, leaf: Callable[[Value | Constant], ScaledSql], one: Callable[[int], Sql]
 ) -> ScaledSql:
-    """`one` gives the number 1 with so many places. What an overflow does is up to the server."""
+    """Compile an expression, bringing both sides of each sum to the same number of places.
+
+    `leaf` compiles an operand, and `one` gives the number 1 with so many places. What an overflow does is up
+    to the server.
+    """
     if not isinstance(expression, Arithmetic):
         return leaf(expression)
     sides = scaled_arithmetic(expression.left, leaf, one), scaled_arithmetic(expression.right, leaf, one)
@@ -48,9 +61,10 @@ def scaled_arithmetic(
 
 
 def fixed_point(value: ScaledSql, codec: SqlCodec, held: range) -> TypedSql:
-    """A number whose units lie in `held`, and which `codec` encodes from its units.
+    """Wrap a fixed-point number so that it compares exactly with any decimal operand.
 
-    The server would round an operand, so each is first moved to a value that the number can have.
+    Its count of units lies in `held`, and `codec` encodes such a count. The server would round an operand, so
+    each is first moved to a value that the number can have.
     """
 
     def in_units(key: Decimal) -> Fraction:

@@ -1,4 +1,7 @@
-"""Runs statements on a relation, compiling each shape once."""
+"""`SqlRecords`, which answers the core's selects, counts and groupings from one table, in every SQL store.
+
+It compiles a statement once, caches the SQL, and runs that with each call's values.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -13,54 +16,65 @@ from wowquery.spi.store import Capabilities, Records, StoreExplanation
 from wowquery.stores.shared.indexes import needs_full_scan
 from wowquery_sql.compiler.compilation import Compilation
 from wowquery_sql.compiler.groupings import grouping_query
-from wowquery_sql.compiler.selects import as_walk, count_query, page_query, select_query
+from wowquery_sql.compiler.selects import as_index_scan, count_query, page_query, select_query
 from wowquery_sql.dialect import Dialect
 from wowquery_sql.errors import Overflow
 from wowquery_sql.fields import Relation, Rows
 from wowquery_sql.statements import Prepared, Values
 
-_SHAPES_KEPT = 512
+_CACHED_FORMS = 512
 
-_Shape: TypeAlias = Statement | tuple[Select, CountStatement]
+_Compilable: TypeAlias = Statement | tuple[Select, CountStatement]
+"""A statement, or the two statements of a page."""
 
 
 class QueryRunner(Protocol):
-    """Runs queries. Raises only `WowError` and `Overflow`."""
+    """Runs a query's SQL on a server. It raises only `WowError` and `Overflow`."""
 
-    async def fetch(self, sql: str, parameters: Values, fresh: bool) -> Rows: ...
+    async def fetch(self, sql: str, parameters: Values, fresh: bool) -> Rows:
+        """The query's rows. Unless `fresh`, they may come from a replica."""
 
-    async def plan(self, sql: str, parameters: Values, fresh: bool) -> Sequence[str]: ...
+    async def plan(self, sql: str, parameters: Values, fresh: bool) -> Sequence[str]:
+        """The lines of the server's plan for the query."""
 
 
 @dataclass(frozen=True, slots=True)
-class _Form:
-    statement: Prepared
+class _CompiledForm:
+    """One compiled form of a statement, quick or thorough, with the checks that say when it is right."""
+
+    prepared: Prepared
     assumptions: Sequence[Callable[[Values], bool]]
-    doubts: Sequence[Callable[[Rows], bool]]
+    rechecks: Sequence[Callable[[Rows], bool]]
     decoders: Sequence[Callable[[Any], Any]]
     has_exact_arithmetic: bool
 
     def suits(self, values: Values) -> bool:
         return not self.assumptions or all(holds(values) for holds in self.assumptions)
 
-    def vouches_for(self, rows: Rows) -> bool:
-        return not self.doubts or not any(doubts(rows) for doubts in self.doubts)
+    def can_trust(self, rows: Rows) -> bool:
+        return not self.rechecks or not any(is_doubtful(rows) for is_doubtful in self.rechecks)
 
 
 class SqlRecords(Records):
+    """The `Records` role for any `Relation`.
+
+    Each statement is tried in its quick form, and run in its thorough form only if that one does not suit the
+    values, overflows or gives a doubtful result. `Compilation` describes the two.
+    """
+
     def __init__(
         self,
-        reader: QueryRunner,
+        runner: QueryRunner,
         dialect: Dialect,
         relation: Relation,
         capabilities: Capabilities = Records.capabilities,
     ) -> None:
         self.capabilities = capabilities
-        self._reader = reader
+        self._runner = runner
         self._dialect = dialect
         self._relation = relation
-        # Keeping the order of use would hash and compare each shape three times.
-        self._forms: FIFOCache[object, _Form] = FIFOCache(_SHAPES_KEPT)
+        # Not an LRU cache, which would hash and compare each statement three times for a hit.
+        self._forms: FIFOCache[object, _CompiledForm] = FIFOCache(_CACHED_FORMS)
 
     async def select(self, select: Select, call: Bindings) -> Sequence[bytes]:
         _, rows = await self._run(select, call)
@@ -87,65 +101,66 @@ class SqlRecords(Records):
 
     async def explain(self, statement: Statement, call: Bindings) -> StoreExplanation:
         form, plan = await self._run(statement, call, explain=True)
-        return StoreExplanation(form.statement.sql, plan, needs_full_scan(self._relation, statement))
+        return StoreExplanation(form.prepared.sql, plan, needs_full_scan(self._relation, statement))
 
     def forget_statements(self) -> None:
-        """For when the relation's indexes have changed."""
+        """Drop the cached SQL. Call it when the relation's indexes have changed."""
         self._forms.clear()
 
     async def _run(
-        self, shape: _Shape, call: Bindings, *, explain: bool = False
-    ) -> tuple[_Form, Sequence[Any]]:
-        """The rows, or the lines of the server's plan."""
-        values, ask = call.values, self._reader.plan if explain else self._reader.fetch
-        for form in self._tries(shape, values):
+        self, statement: _Compilable, call: Bindings, *, explain: bool = False
+    ) -> tuple[_CompiledForm, Sequence[Any]]:
+        """Try each form until one gives a sure answer. Returns it, with its rows or its plan's lines."""
+        values, run = call.values, self._runner.plan if explain else self._runner.fetch
+        for form in self._forms_to_try(statement, values):
             if not form.suits(values):
                 continue
             try:
-                rows = await ask(form.statement.sql, form.statement.parameters(values), call.fresh)
+                rows = await run(form.prepared.sql, form.prepared.parameters(values), call.fresh)
             except Overflow:
                 continue
-            if explain or form.vouches_for(rows):
+            if explain or form.can_trust(rows):
                 return form, rows
         if form.has_exact_arithmetic:
             raise too_many_digits(self._dialect.exact_digits)
         raise QueryFailed("a number in the query's result is too large for the store")
 
-    def _tries(self, shape: _Shape, values: Values) -> Iterator[_Form]:
+    def _forms_to_try(self, statement: _Compilable, values: Values) -> Iterator[_CompiledForm]:
         for quick in (True, False):
             for places in self._dialect.result_places:
-                yield (form := self._form(shape, values, quick, places))
+                yield (form := self._form(statement, values, quick, places))
                 if not form.has_exact_arithmetic:
                     break
 
-    def _form(self, shape: _Shape, values: Values, quick: bool, places: int) -> _Form:
-        key: tuple[object, ...] = (shape, quick, places)
-        if isinstance(shape, Grouping):
-            key += tuple(values[each.slot] for each in shape.keys if isinstance(each, Period))
+    def _form(self, statement: _Compilable, values: Values, quick: bool, places: int) -> _CompiledForm:
+        """The cached form. Calendars are written into a grouping's SQL, so they are part of the key."""
+        key: tuple[object, ...] = (statement, quick, places)
+        if isinstance(statement, Grouping):
+            key += tuple(values[each.slot] for each in statement.keys if isinstance(each, Period))
         try:
             return self._forms[key]
         except KeyError:
             compilation = Compilation(self._dialect, self._relation, values, quick, places)
-            form = self._forms[key] = _compile(compilation, shape)
+            form = self._forms[key] = _compile(compilation, statement)
             return form
 
 
-def _compile(compilation: Compilation, shape: _Shape) -> _Form:
+def _compile(compilation: Compilation, statement: _Compilable) -> _CompiledForm:
     query: ClauseElement
     decoders: Sequence[Callable[[Any], Any]] = ()
-    walk = None
-    match shape:
+    scan = None
+    match statement:
         case Select():
-            if compilation.quick and compilation.dialect.walk:
-                walk = as_walk(compilation.relation, shape)
-            query = select_query(compilation, walk or shape)
+            if compilation.quick and compilation.dialect.index_scan_hint:
+                scan = as_index_scan(compilation.relation, statement)
+            query = select_query(compilation, scan or statement)
         case CountStatement():
-            query = count_query(compilation, shape)
+            query = count_query(compilation, statement)
         case Grouping():
-            query, decoders = grouping_query(compilation, shape)
+            query, decoders = grouping_query(compilation, statement)
         case select, tally:
             query = page_query(compilation, select, tally)
-    statement = Prepared(query, compilation.dialect.sql, compilation.dialect.walk if walk else "")
-    return _Form(
-        statement, compilation.assumptions, compilation.doubts, decoders, compilation.has_exact_arithmetic
+    prepared = Prepared(query, compilation.dialect.sql, compilation.dialect.index_scan_hint if scan else "")
+    return _CompiledForm(
+        prepared, compilation.assumptions, compilation.rechecks, decoders, compilation.has_exact_arithmetic
     )

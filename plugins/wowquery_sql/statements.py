@@ -1,4 +1,8 @@
-"""SQLAlchemy statements as text that runs on a driver's connection, with every value bound."""
+"""Compiles SQLAlchemy statements to text that runs directly on a driver's connection.
+
+A statement is built once with `operand` placeholders. `Prepared` then fills them from each call's values, so
+that no user's value is ever written into SQL.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -13,10 +17,13 @@ from wowquery.stores.shared.keys import unchanged
 from wowquery_sql.fields import Sql
 
 Values: TypeAlias = Sequence[Any]
+"""The values of a call's slots, or a statement's parameters."""
 
 
 @dataclass(frozen=True)
-class _Source:
+class _SlotReader:
+    """What a placeholder holds until its statement runs: the function that takes its value from the slots."""
+
     read: Callable[[Values], Any]
 
 
@@ -25,17 +32,17 @@ def operand(
 ) -> Sql:
     """A parameter that takes its value from a slot, or from several, each time that the statement runs."""
     read = itemgetter(*slot) if isinstance(slot, tuple) else itemgetter(slot)
-    source = _Source(read if encode is unchanged else lambda values: encode(read(values)))
-    return bindparam(None, source, type_=type_)
+    reader = _SlotReader(read if encode is unchanged else lambda values: encode(read(values)))
+    return bindparam(None, reader, type_=type_)
 
 
 def inline(value: int | float | str) -> Sql:
-    """A constant of this package's own, never a user's value."""
+    """A constant, written into the SQL text. Use it only for this package's own, never for a user's value."""
     return literal_column("'" + value.replace("'", "''") + "'" if isinstance(value, str) else repr(value))
 
 
 class NamedType(UserDefinedType[Any]):
-    """A type, by the name that its server gives it."""
+    """An SQL type, given by the name that its server has for it."""
 
     cache_ok = True
 
@@ -47,7 +54,9 @@ class NamedType(UserDefinedType[Any]):
 
 
 class TextCast(NamedType):
-    """Its operands are sent as text, which the server reads, so that no driver rounds or refuses them."""
+    """An SQL type whose parameters are sent as text and cast by the server, so no driver rounds or refuses
+    them.
+    """
 
     @property
     def array(self) -> "TextCast":
@@ -59,7 +68,10 @@ class TextCast(NamedType):
 
 
 class Prepared:
-    """A compiled statement, and the way from a call's values to its parameters."""
+    """A statement's SQL text, and the functions that make its parameters from a call's values.
+
+    `hint` is put before the SQL, and `schema` qualifies its tables.
+    """
 
     __slots__ = ("_readers", "sql")
 
@@ -72,6 +84,7 @@ class Prepared:
         self._readers = _readers(compiled) if isinstance(compiled, SQLCompiler) else []
 
     def parameters(self, values: Values) -> list[Any]:
+        """The driver's positional parameters for one call."""
         return [read(values) for read in self._readers]
 
 
@@ -81,4 +94,4 @@ def _readers(compiled: SQLCompiler) -> list[Callable[[Values], Any]]:
 
 
 def _reader(value: object) -> Callable[[Values], Any]:
-    return value.read if isinstance(value, _Source) else lambda _: value
+    return value.read if isinstance(value, _SlotReader) else lambda _: value

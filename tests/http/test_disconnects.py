@@ -14,7 +14,7 @@ from tests.http.test_streams import Later
 from tests.planes import settings_with
 from tests.plugins.sql.test_sqlite import ENDLESS
 from wowquery import QueryPlane
-from wowquery_sql.sqlite.connection import Connection
+from wowquery_sql.sqlite.connection import SqliteConnection
 
 
 def alone(app):
@@ -108,7 +108,7 @@ async def test_while_it_is_authenticated(served):
 
 @pytest.mark.parametrize("headers", [ACME, ACME | STREAM], ids=["query", "stream"])
 async def test_sqlite_stops_the_statement_of_a_client_that_has_left(tmp_path, monkeypatch, headers):
-    fetch, begun, ended = Connection.fetch, threading.Event(), threading.Event()
+    fetch, begun, ended = SqliteConnection.fetch, threading.Event(), threading.Event()
 
     def endless(connection, sql, parameters=()):
         if "record" not in sql:
@@ -131,7 +131,7 @@ async def test_sqlite_stops_the_statement_of_a_client_that_has_left(tmp_path, mo
         listening(plane.asgi(caller=by_header)) as client,
     ):
         await place(plane, 1)
-        monkeypatch.setattr(Connection, "fetch", endless)
+        monkeypatch.setattr(SqliteConnection, "fetch", endless)
         _, writer = await raw_request(client, "POST", QUERY, LIST, headers)
         await until(begun.is_set)
         writer.close()

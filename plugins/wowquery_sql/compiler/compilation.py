@@ -1,4 +1,4 @@
-"""One statement's way into SQL."""
+"""`Compilation`: the state that the compiler's modules share while they compile one statement."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -7,38 +7,43 @@ from wowquery.spi.plan import Field
 from wowquery_sql.dialect import Dialect
 from wowquery_sql.fields import Relation, Rows, Sql, SqlFields, TypedSql
 from wowquery_sql.statements import Values
-from wowquery_sql.text import BRIEF
+from wowquery_sql.text import PREFIX_LENGTH
 
 
 @dataclass
 class Compilation:
-    """A statement has two forms. The thorough one is always right. The quick one suits the indexes, and is
-    right for ordinary values: it records what it assumes of them, and which results it cannot vouch for.
+    """The inputs for compiling one statement, and the checks that the resulting SQL needs.
+
+    A statement has two forms. The *thorough* one is always right. The *quick* one uses indexes and cheaper
+    arithmetic, and is right for ordinary values. As it is compiled, the checks that tell when it is not are
+    collected here.
     """
 
     dialect: Dialect
     relation: Relation
     values: Values
-    """Of the first call. Only calendars are read, which are part of what a compiled form is cached by."""
+    """The first call's values. Only its calendars are read, and those are part of the cache's key."""
     quick: bool
     places: int
     """One of the dialect's `result_places`."""
     assumptions: list[Callable[[Values], bool]] = field(default_factory=list)
-    doubts: list[Callable[[Rows], bool]] = field(default_factory=list)
+    """Tests of a call's values. The SQL is right only if all of them hold."""
+    rechecks: list[Callable[[Rows], bool]] = field(default_factory=list)
+    """Tests of a result. If one holds, the rows may be wrong, and the thorough form has to run."""
     has_exact_arithmetic: bool = False
 
-    def brief(self, fields: SqlFields, field: Field) -> Sql | None:
-        """The abbreviation of a text field, if the quick form should use it to reach an index."""
+    def prefix_key(self, fields: SqlFields, field: Field) -> Sql | None:
+        """The SQL for a text field's prefix key, if this form should use that to reach an index."""
         if not self.quick or fields is not self.relation or field.many:
             return None
         indexed = any(field.steps in index for index in self.relation.indexes)
-        return fields.resolve(field).brief if indexed else None
+        return fields.resolve(field).prefix_key if indexed else None
 
     def comparable(self, fields: SqlFields, field: Field, slot: int) -> TypedSql:
-        """The field, for an ordering comparison with the slot."""
-        binding = fields.resolve(field)
-        brief = self.brief(fields, field)
-        if brief is None:
-            return binding.native or binding
-        self.assumptions.append(lambda values: len(binding.codec.encode(values[slot])) <= BRIEF)
-        return TypedSql(brief, binding.codec)
+        """The field, in the form that an index can compare with the slot by `<` or `>`."""
+        typed = fields.resolve(field)
+        prefix_key = self.prefix_key(fields, field)
+        if prefix_key is None:
+            return typed.native or typed
+        self.assumptions.append(lambda values: len(typed.codec.encode(values[slot])) <= PREFIX_LENGTH)
+        return TypedSql(prefix_key, typed.codec)

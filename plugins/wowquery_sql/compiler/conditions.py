@@ -1,8 +1,7 @@
-"""Conditions as SQL predicates, which are true exactly where the condition holds.
+"""Compiles the core's conditions to SQL predicates, and a statement's filter to the terms of its WHERE.
 
-`contains-all` arrives as a test for each value. Many of them are cheaper to compile and to run as one.
-
-Every index starts with the tenant, so a query over all tenants takes them in turn.
+A predicate is true exactly where its condition holds, and false or null elsewhere. Every index starts with
+the tenant, so this module also has the means to use one in a query over all tenants.
 """
 
 import operator
@@ -33,14 +32,14 @@ from wowquery.spi.plan import (
 )
 from wowquery.stores.shared.indexes import conjuncts, equalities, uses_index_range, uses_lookup_index
 from wowquery_sql.compiler.compilation import Compilation
-from wowquery_sql.compiler.expressions import Expressions
+from wowquery_sql.compiler.expressions import ExpressionCompiler
 from wowquery_sql.dialect import Dialect
 from wowquery_sql.fields import ComparisonOrIn, Relation, Sql, SqlFields, TypedSql
 from wowquery_sql.statements import inline, operand
-from wowquery_sql.text import abbreviated, successor
+from wowquery_sql.text import successor, to_prefix_key
 
-_WIDEST = 32
-_MOST_LOOKUPS = 4
+_BUNDLE_SIZE = 32
+_MAX_LOOKUPS = 4
 
 COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
     "eq": operator.eq,
@@ -50,11 +49,16 @@ COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
     "lte": operator.le,
 }
 
-_MOST_APART = 4
+_MAX_SEPARATE_TESTS = 4
 
 
 @dataclass(frozen=True)
 class ContainsAll:
+    """The test that a list holds the values of all these slots.
+
+    The planner lowers `contains-all` to a test for each value. Many are cheaper to compile and to run as one.
+    """
+
     field: Field
     slots: tuple[int, ...]
 
@@ -62,15 +66,16 @@ class ContainsAll:
 def record_filter(
     compilation: Compilation, where: Condition, unindexed: Sequence[Condition] = ()
 ) -> list[Sql]:
-    """The terms of a statement's WHERE. `unindexed` are the parts that must not choose the index."""
-    relation, conditions = compilation.relation, Conditions(compilation, compilation.relation)
+    """The terms of a statement's WHERE. The server must not choose an index for the parts in `unindexed`."""
+    relation, conditions = compilation.relation, ConditionCompiler(compilation, compilation.relation)
     tenant = equalities(where).get(relation.tenant.steps) if relation.tenant else None
     if uses_lookup_index(relation, where):
         unindexed = [part for part in conjuncts(where) if names_tenants(relation, part)]
     parts, terms = list(conjuncts(where)), []
-    # The quick form may fail on any record, since that only makes the thorough one run.
+    # Parts that can raise an error are tested last, only on records that match the rest. The quick form
+    # need not, since its failure only makes the thorough one run.
     last = [] if compilation.quick else list(filter(may_be_refused, parts))
-    for part in gathered([part for part in parts if part not in last]):
+    for part in _merge_element_tests([part for part in parts if part not in last]):
         if isinstance(part, SnapshotMatches):
             terms.append(conditions.snapshot_matches(part.condition, tenant))
         else:
@@ -78,19 +83,21 @@ def record_filter(
             terms.append(compilation.dialect.unindexed(term) if part in unindexed else term)
     if last:
         terms.append(
-            in_turn([sa.and_(sa.true(), *_bundled(sa.and_, terms)), *map(conditions.translate, last)])
+            short_circuit_and(
+                [sa.and_(sa.true(), *_bundled(sa.and_, terms)), *map(conditions.translate, last)]
+            )
         )
     lookups = (found for found in map(relation.candidates, conjuncts(where)) if found is not None)
-    return [*_bundled(sa.and_, terms), *islice(lookups, _MOST_LOOKUPS), *relation.shown]
+    return [*_bundled(sa.and_, terms), *islice(lookups, _MAX_LOOKUPS), *relation.visible_where]
 
 
 def filter_in_all_tenants(compilation: Compilation, where: Condition) -> list[Sql]:
-    """As `record_filter`, for a statement that reads every match."""
+    """As `record_filter`, for a statement that reads every match, and may do so across tenants."""
     return [*record_filter(compilation, where), *in_all_tenants(compilation, where)]
 
 
-class Conditions:
-    """Translates conditions on a record, or on a list's element."""
+class ConditionCompiler:
+    """Compiles conditions on the fields of a record, or of a list's element."""
 
     def __init__(self, compilation: Compilation, fields: SqlFields) -> None:
         self._compilation = compilation
@@ -98,6 +105,7 @@ class Conditions:
         self._fields = fields
 
     def translate(self, node: Condition | ContainsAll, negated: bool = False) -> Sql:
+        """The predicate for a condition, or for its opposite if `negated`."""
         # SQLite's parser has a shallow stack. It lasts longest if only leaves are negated and the deepest
         # part of each junction comes first.
         match node:
@@ -105,7 +113,7 @@ class Conditions:
                 return self.translate(part, not negated)
             case AllOf(parts) | AnyOf(parts):
                 ordered = sorted(parts, key=_depth, reverse=True)
-                each = gathered(ordered) if isinstance(node, AllOf) else ordered
+                each = _merge_element_tests(ordered) if isinstance(node, AllOf) else ordered
                 terms = [self.translate(part, negated) for part in each]
                 if isinstance(node, AllOf) != negated:
                     return sa.and_(sa.true(), *_bundled(sa.and_, terms))
@@ -134,24 +142,24 @@ class Conditions:
                 return self._fields.exists(field)
             case AnyElement(field, condition):
                 source, element = self._fields.elements(field)
-                return exists(source, Conditions(self._compilation, element).translate(condition))
+                return exists(source, ConditionCompiler(self._compilation, element).translate(condition))
             case Search():
                 return self._compilation.relation.search(node)
             case Computed(expression, comparison, slot):
-                value = Expressions(self._compilation, self._fields).resolve(expression)
-                own = None if value.custom_test is None else value.custom_test(comparison, slot)
-                return _compare(value, comparison, slot) if own is None else own
+                value = ExpressionCompiler(self._compilation, self._fields).resolve(expression)
+                custom = None if value.custom_test is None else value.custom_test(comparison, slot)
+                return _compare(value, comparison, slot) if custom is None else custom
             case SnapshotMatches(condition):
                 return self.snapshot_matches(condition, None)
             case _:
                 assert_never(node)
 
     def _test(self, field: Field, test: ComparisonOrIn, slot: int) -> Sql:
-        binding = self._fields.resolve(field)
-        if binding.custom_test is not None and (own := binding.custom_test(test, slot)) is not None:
-            return own
+        typed = self._fields.resolve(field)
+        if typed.custom_test is not None and (custom := typed.custom_test(test, slot)) is not None:
+            return custom
         if test in ("eq", "in"):
-            return compare_with_slot(self._dialect, for_equality(binding.native or binding), test, slot)
+            return compare_with_slot(self._dialect, for_equality(typed.native or typed), test, slot)
         return _compare(self._compilation.comparable(self._fields, field, slot), test, slot)
 
     def _contains_all(self, node: ContainsAll) -> Sql:
@@ -162,8 +170,8 @@ class Conditions:
         return found.scalar_subquery() == operand(node.slots, sa.BigInteger(), lambda keys: len(set(keys)))
 
     def _text_match(self, node: TextMatch) -> Sql:
-        binding = self._fields.resolve(node.field)
-        codec = binding.codec
+        typed = self._fields.resolve(node.field)
+        codec = typed.codec
         part = operand(node.slot, codec.type, codec.encode)
 
         def test(text: Sql) -> Sql:
@@ -174,9 +182,9 @@ class Conditions:
             return sa.func.substr(text, inline(1), sa.func.length(part)) == part
 
         if node.folded:
-            return self._dialect.match_ignoring_case(binding, node, test)
+            return self._dialect.match_ignoring_case(typed, node, test)
         if node.where != "starts-with" or not self._compilation.quick:
-            return test(binding.sql)
+            return test(typed.sql)
         return self._in_range_of_prefix(node.field, node.slot)
 
     def _in_range_of_prefix(self, field: Field, slot: int) -> Sql:
@@ -187,9 +195,14 @@ class Conditions:
         return sa.and_(_compare(text, "gte", slot), text.sql < ceiling)
 
     def snapshot_matches(self, condition: Condition, tenant: int | None) -> Sql:
-        """`tenant` is the slot that the statement's own filter holds the tenant to."""
+        """The test that an event record's aggregate has a snapshot that meets the condition.
+
+        `tenant` is the slot that the statement's own filter fixes the tenant to, if it does.
+        """
         snapshots = self._compilation.relation.snapshots
-        matches = Conditions(replace(self._compilation, relation=snapshots), snapshots).translate(condition)
+        matches = ConditionCompiler(replace(self._compilation, relation=snapshots), snapshots).translate(
+            condition
+        )
         their_tenant, their_id = map(snapshots.resolve, snapshots.key)
         own_tenant, own_id = (self._fields.resolve(field).sql for field in snapshots.key)
         if tenant is None or not uses_index_range(snapshots, condition):
@@ -199,42 +212,41 @@ class Conditions:
         return own_id.in_(ids.correlate(None))
 
 
-def in_turn(tests: Sequence[Sql]) -> Sql:
-    """As AND, but the server evaluates each only where those before it hold."""
+def short_circuit_and(tests: Sequence[Sql]) -> Sql:
+    """An AND in which the server evaluates each test only where those before it hold."""
     *earlier, last = tests
     return sa.case(*((sa.Grouping(test).is_not(sa.true()), sa.false()) for test in earlier), else_=last)
 
 
 def _bundled(join: Callable[..., Sql], terms: list[Sql]) -> list[Sql]:
-    """A chain of terms parses to a tree as deep as it is long, and servers limit that depth."""
-    if len(terms) <= 2 * _WIDEST:
+    """Nest many terms in groups. A flat chain parses as deep as it is long, and servers limit that."""
+    if len(terms) <= 2 * _BUNDLE_SIZE:
         return terms
-    rest = range(_WIDEST, len(terms), _WIDEST)
-    bundles: list[Sql] = [sa.Grouping(join(*terms[at : at + _WIDEST])).is_(sa.true()) for at in rest]
-    return [*terms[:_WIDEST], *_bundled(join, bundles)]
+    rest = range(_BUNDLE_SIZE, len(terms), _BUNDLE_SIZE)
+    bundles: list[Sql] = [sa.Grouping(join(*terms[at : at + _BUNDLE_SIZE])).is_(sa.true()) for at in rest]
+    return [*terms[:_BUNDLE_SIZE], *_bundled(join, bundles)]
 
 
-def compare_with_slot(dialect: Dialect, binding: TypedSql, test: ComparisonOrIn, slot: int) -> Sql:
-    return (
-        dialect.in_list(binding.sql, binding.codec, slot) if test == "in" else _compare(binding, test, slot)
-    )
+def compare_with_slot(dialect: Dialect, typed: TypedSql, test: ComparisonOrIn, slot: int) -> Sql:
+    """The plain comparison of an expression with a slot's value, or with its values for `in`."""
+    return dialect.in_list(typed.sql, typed.codec, slot) if test == "in" else _compare(typed, test, slot)
 
 
-def _compare(binding: TypedSql, comparison: str, slot: int) -> Sql:
-    result: Sql = COMPARISONS[comparison](
-        binding.sql, operand(slot, binding.codec.type, binding.codec.encode)
-    )
+def _compare(typed: TypedSql, comparison: str, slot: int) -> Sql:
+    result: Sql = COMPARISONS[comparison](typed.sql, operand(slot, typed.codec.type, typed.codec.encode))
     return result
 
 
-def for_equality(binding: TypedSql) -> TypedSql:
-    if binding.brief is None:
-        return binding
-    codec = binding.codec
-    return TypedSql(binding.brief, replace(codec, encode=lambda text: abbreviated(codec.encode(text))))
+def for_equality(typed: TypedSql) -> TypedSql:
+    """The form in which a field is tested for equality: its prefix key, if it has one."""
+    if typed.prefix_key is None:
+        return typed
+    codec = typed.codec
+    return TypedSql(typed.prefix_key, replace(codec, encode=lambda text: to_prefix_key(codec.encode(text))))
 
 
 def exists(source: sa.FromClause, *where: Sql) -> Sql:
+    """`EXISTS (SELECT 1 FROM source WHERE ...)`, correlated with the query around it."""
     return sa.select(inline(1)).select_from(source).where(*where).correlate_except(source).exists()
 
 
@@ -250,35 +262,38 @@ def _depth(node: Condition) -> int:
             return 0
 
 
-def gathered(conjuncts: Sequence[Condition]) -> list[Condition | ContainsAll]:
+def _merge_element_tests(conjuncts: Sequence[Condition]) -> list[Condition | ContainsAll]:
+    """Replace the element tests on one list with a `ContainsAll`, where there are many of them."""
     wanted: dict[Field, dict[Condition, int]] = defaultdict(dict)
     for part in conjuncts:
         match part:
             case AnyElement(field, Compare(Field(()), "eq", slot)):
                 wanted[field][part] = slot
-    many = {field: tests for field, tests in wanted.items() if len(tests) > _MOST_APART}
+    many = {field: tests for field, tests in wanted.items() if len(tests) > _MAX_SEPARATE_TESTS}
     taken = {part for tests in many.values() for part in tests}
     rest = (part for part in conjuncts if part not in taken)
     return [*rest, *(ContainsAll(field, tuple(tests.values())) for field, tests in many.items())]
 
 
 def names_tenants(relation: Relation, condition: Condition) -> bool:
+    """Whether the condition compares the tenant with one value or with several."""
     return isinstance(condition, Compare | In) and condition.field == relation.tenant
 
 
 def spans_tenants(relation: Relation, where: Condition) -> bool:
-    """Whether the tenant is all that keeps the ordered indexes from being used."""
+    """Whether the filter leaves the tenant open, and only that keeps it from using the ordered indexes."""
     if relation.tenant is None or relation.row_id is None or uses_lookup_index(relation, where):
         return False
     return not any(names_tenants(relation, part) for part in conjuncts(where))
 
 
 def tenant_column(relation: Relation) -> Sql:
+    """The SQL for a record's tenant."""
     return relation.resolve(relation.key[0]).sql
 
 
 def all_tenants(relation: Relation) -> sa.Subquery:
-    """Found with one seek each."""
+    """A subquery of the distinct tenants, which finds each with one index seek."""
     tenant = tenant_column(relation)
     first = sa.select(sa.func.min(tenant).label("tenant")).correlate(None)
     found = first.cte(recursive=True, nesting=True)
@@ -288,7 +303,7 @@ def all_tenants(relation: Relation) -> sa.Subquery:
 
 
 def in_all_tenants(compilation: Compilation, where: Condition) -> list[Sql]:
-    """A term that is always true, if that lets an index answer the filter."""
+    """The term `tenant IN (all tenants)`, if that lets an index answer the filter. It is always true."""
     relation = compilation.relation
     if not (spans_tenants(relation, where) and uses_index_range(relation, where)):
         return []

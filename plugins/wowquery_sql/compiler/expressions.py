@@ -1,4 +1,4 @@
-"""Expressions as SQL."""
+"""Compiles the core's expressions, which are fields, constants and arithmetic on them, to SQL."""
 
 from typing import assert_never
 
@@ -13,20 +13,22 @@ from wowquery_sql.statements import operand
 FLOAT = SqlCodec(Double(), decode=float, as_float=lambda value: value)
 
 
-class Expressions:
-    """Translates expressions on a record, or on a list's element."""
+class ExpressionCompiler:
+    """Compiles expressions on the fields of a record, or of a list's element."""
 
     def __init__(self, compilation: Compilation, fields: SqlFields) -> None:
         self._compilation = compilation
         self._dialect = compilation.dialect
         self._fields = fields
 
-    def holder(self, value: Value) -> SqlFields:
+    def fields_of(self, value: Value) -> SqlFields:
+        """The fields that a value is one of: the whole record's, or the current element's."""
         return self._compilation.relation if value.root else self._fields
 
     def resolve(self, expression: Expression) -> TypedSql:
+        """The expression as SQL, in its own type."""
         if isinstance(expression, Value):
-            return self.holder(expression).resolve(expression.field)
+            return self.fields_of(expression).resolve(expression.field)
         if expression.type == "float":
             return TypedSql(self.number(expression), FLOAT)
         compilation = self._compilation
@@ -36,11 +38,12 @@ class Expressions:
         )
 
     def number(self, expression: Expression) -> Sql:
-        """As a finite float, or null."""
+        """The expression as a float, which is null if it is not finite."""
         number = self._unchecked(expression)
         return self._dialect.finite(number) if isinstance(expression, Arithmetic) else number
 
     def _unchecked(self, expression: Expression) -> Sql:
+        """The expression as a float, which may be infinite."""
         quick = self._compilation.quick
         match expression:
             case Value() | Constant(type="integer" | "decimal") | Arithmetic(type="integer" | "decimal"):

@@ -1,6 +1,7 @@
-"""Groupings as SQL, in three stages: the rows' values, windows over each group, and the groups.
+"""Compiles a grouping to a GROUP BY query.
 
-A calendar as a search tree of CASE expressions, which every server runs without calling back.
+The query nests subqueries. The innermost selects the values that each matching row gives, up to two more add
+window functions over each group, and the outermost aggregates. `measures` compiles the aggregates.
 """
 
 from collections.abc import Callable
@@ -25,14 +26,20 @@ from wowquery.spi.plan import (
     may_be_refused,
 )
 from wowquery_sql.compiler.compilation import Compilation
-from wowquery_sql.compiler.conditions import Conditions, exists, filter_in_all_tenants, for_equality, in_turn
-from wowquery_sql.compiler.expressions import Expressions
-from wowquery_sql.compiler.measures import INTEGER, Measures, Stage
+from wowquery_sql.compiler.conditions import (
+    ConditionCompiler,
+    exists,
+    filter_in_all_tenants,
+    for_equality,
+    short_circuit_and,
+)
+from wowquery_sql.compiler.expressions import ExpressionCompiler
+from wowquery_sql.compiler.measures import INTEGER, MeasureCompiler, SubqueryColumns
 from wowquery_sql.compiler.selects import row_count
 from wowquery_sql.errors import Overflow
 from wowquery_sql.fields import SelectSql, Sql, SqlFields, TypedSql
 from wowquery_sql.statements import inline, operand
-from wowquery_sql.text import BRIEF
+from wowquery_sql.text import PREFIX_LENGTH
 
 _BRANCHES = 8
 
@@ -40,19 +47,19 @@ _BRANCHES = 8
 def grouping_query(
     compilation: Compilation, grouping: Grouping
 ) -> tuple[SelectSql, list[Callable[[Any], Any]]]:
-    """The query, and a decoder for each of its columns."""
-    rows = _Rows(compilation, grouping)
+    """The query for a grouping, and for each of its columns the function that decodes a value to a key."""
+    rows = _GroupedRows(compilation, grouping)
     keys = [rows.key(key, column) for column, key in enumerate(grouping.keys)]
-    windows = Stage("w"), Stage("x")
-    measures = Measures(compilation, rows.fields, rows.values, windows, [key.sql for key in keys])
+    windows = SubqueryColumns("w"), SubqueryColumns("x")
+    measures = MeasureCompiler(compilation, rows.fields, rows.values, windows, [key.sql for key in keys])
     columns = [*keys, *map(measures.translate, grouping.measures)]
     matches = rows.values.over(rows.source).where(*filter_in_all_tenants(compilation, grouping.where))
     if _is_costly_to_repeat(compilation, grouping):
         # Without OFFSET, a planner copies each value's expression into all the places that use it.
         matches = matches.offset(inline(0))
     source = matches.subquery()
-    for stage in filter(None, windows):
-        source = stage.over(source).add_columns(*source.c).subquery()
+    for window_columns in filter(None, windows):
+        source = window_columns.over(source).add_columns(*source.c).subquery()
 
     labelled = [column.sql.label(f"g{number}") for number, column in enumerate(columns)]
     query = sa.select(*labelled).select_from(source).group_by(*(key.sql for key in keys))
@@ -68,32 +75,36 @@ def grouping_query(
 
 
 def _is_costly_to_repeat(compilation: Compilation, grouping: Grouping) -> bool:
+    """Whether the rows' values are costly enough that the server must compute each only once."""
     if compilation.relation.converts_keys and any(isinstance(key, Period) for key in grouping.keys):
         return True
     calculates = any(isinstance(measure.value, Arithmetic) for measure in grouping.measures)
     return calculates and not compilation.dialect.shares_aggregates
 
 
-class _Rows:
-    """The records, or the elements of their lists, that are grouped."""
+class _GroupedRows:
+    """The rows that are grouped: the records, joined to the elements of any lists that are unnested."""
 
     def __init__(self, compilation: Compilation, grouping: Grouping) -> None:
         self._compilation = compilation
-        self.values = Stage("v")
+        self.values = SubqueryColumns("v")
         self.source = compilation.relation.source
         self.fields: SqlFields = compilation.relation
         earlier = (
-            [] if compilation.quick else [Conditions(compilation, self.fields).translate(grouping.where)]
+            []
+            if compilation.quick
+            else [ConditionCompiler(compilation, self.fields).translate(grouping.where)]
         )
         for level in grouping.unnest:
             elements, self.fields = self.fields.elements(level.field)
-            kept = Conditions(compilation, self.fields).translate(level.where)
+            kept = ConditionCompiler(compilation, self.fields).translate(level.where)
             guarded = not compilation.quick and may_be_refused(level.where)
-            self.source = self.source.join(elements, in_turn([*earlier, kept]) if guarded else kept)
+            self.source = self.source.join(elements, short_circuit_and([*earlier, kept]) if guarded else kept)
             earlier.append(kept)
-        self._expressions = Expressions(compilation, self.fields)
+        self._expressions = ExpressionCompiler(compilation, self.fields)
 
     def key(self, key: GroupKey, column: int) -> TypedSql:
+        """Compile a group key. `column` is its place in the result."""
         dialect, expressions = self._compilation.dialect, self._expressions
         match key:
             case Terms():
@@ -114,7 +125,7 @@ class _Rows:
                 )
                 name = str(self.values.add(moment))
                 calendar = self._compilation.values[slot]
-                return TypedSql(period_number(name, calendar, dialect.integer_division), INTEGER)
+                return TypedSql(_period_number(name, calendar, dialect.integer_division), INTEGER)
             case _:
                 assert_never(key)
 
@@ -122,33 +133,36 @@ class _Rows:
         value = terms.value
         if not isinstance(value, Value):
             return _or_missing(self._expressions.resolve(value), terms.missing)
-        holder = self._expressions.holder(value)
+        fields = self._expressions.fields_of(value)
         if value.field.many:
-            return _or_missing(self._each_distinct(holder, value.field, terms.missing), terms.missing)
-        binding, brief = holder.resolve(value.field), self._compilation.brief(holder, value.field)
-        if brief is not None:
-            self._compilation.doubts.append(lambda rows: any(len(row[column] or "") > BRIEF for row in rows))
-            binding = for_equality(binding)
-        return _or_missing(binding, terms.missing)
+            return _or_missing(self._each_distinct(fields, value.field, terms.missing), terms.missing)
+        typed, prefix_key = fields.resolve(value.field), self._compilation.prefix_key(fields, value.field)
+        if prefix_key is not None:
+            self._compilation.rechecks.append(
+                lambda rows: any(len(row[column] or "") > PREFIX_LENGTH for row in rows)
+            )
+            typed = for_equality(typed)
+        return _or_missing(typed, terms.missing)
 
-    def _each_distinct(self, holder: SqlFields, field: Field, missing: int | None) -> TypedSql:
+    def _each_distinct(self, fields: SqlFields, field: Field, missing: int | None) -> TypedSql:
         """Joins a row for each distinct element of a list, or one row with null."""
         itself = Field((), field.type)
-        elements, element = holder.elements(field, distinct=True)
-        binding, kept = element.resolve(itself), []
+        elements, element = fields.elements(field, distinct=True)
+        typed, kept = element.resolve(itself), []
         if missing is not None:
             # A null element is dropped where the list also holds the key that stands for it.
-            others, other = holder.elements(field)
-            stands_in = Conditions(self._compilation, other).translate(Compare(itself, "eq", missing))
-            kept = [sa.or_(binding.sql.is_not(None), sa.not_(exists(others, stands_in)))]
+            others, other = fields.elements(field)
+            stands_in = ConditionCompiler(self._compilation, other).translate(Compare(itself, "eq", missing))
+            kept = [sa.or_(typed.sql.is_not(None), sa.not_(exists(others, stands_in)))]
         self.source = self.source.outerjoin(elements, sa.and_(sa.true(), *kept))
-        return binding
+        return typed
 
 
-def _or_missing(binding: TypedSql, slot: int | None) -> TypedSql:
+def _or_missing(typed: TypedSql, slot: int | None) -> TypedSql:
+    """The value, with a null replaced by the slot's key if there is a slot."""
     if slot is None:
-        return binding
-    codec = binding.codec
+        return typed
+    codec = typed.codec
 
     def encode(key: object) -> object:
         encoded = codec.encode(key)
@@ -156,11 +170,16 @@ def _or_missing(binding: TypedSql, slot: int | None) -> TypedSql:
             raise Overflow
         return encoded
 
-    return TypedSql(sa.func.coalesce(binding.sql, operand(slot, codec.type, encode)), codec)
+    return TypedSql(sa.func.coalesce(typed.sql, operand(slot, codec.type, encode)), codec)
 
 
-def period_number(column: str, calendar: Calendar, divide: str) -> Sql:
-    """The numbers are the core's own. They are written in, as there can be more than a server will bind."""
+def _period_number(column: str, calendar: Calendar, divide: str) -> Sql:
+    """The number of the calendar period that the column's time is in, or -1 outside the calendar.
+
+    It is a search tree of CASE expressions, which every server runs without calling back into Python. The
+    bounds are the core's own numbers, and are written into the SQL, as there can be more than a server will
+    bind.
+    """
 
     def within(low: int, high: int) -> str:
         if high - low == 1:

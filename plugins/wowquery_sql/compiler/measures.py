@@ -1,7 +1,4 @@
-"""Measures as SQL aggregates.
-
-The columns that one level of a query hands to the next.
-"""
+"""Compiles a grouping's measures, such as sums, variances and percentiles, to SQL aggregates."""
 
 import sys
 from collections.abc import Sequence
@@ -12,14 +9,14 @@ import sqlalchemy as sa
 
 from wowquery.spi.plan import ALWAYS, Measure
 from wowquery_sql.compiler.compilation import Compilation
-from wowquery_sql.compiler.conditions import Conditions
-from wowquery_sql.compiler.expressions import FLOAT, Expressions
+from wowquery_sql.compiler.conditions import ConditionCompiler
+from wowquery_sql.compiler.expressions import FLOAT, ExpressionCompiler
 from wowquery_sql.fields import SelectSql, Sql, SqlCodec, SqlFields, TypedSql
 from wowquery_sql.statements import inline, operand
 
 INTEGER = SqlCodec(sa.BigInteger(), decode=int)
 
-_GREATEST = sys.float_info.max
+_MAX_FLOAT = sys.float_info.max
 _DEVIATIONS_FROM_ZERO = 10_000
 _HUGE = 1e200
 """No sum of floats below it overflows."""
@@ -27,7 +24,9 @@ _WIDE, _TOO_WIDE = 1e140, 1e170
 """Spreads of values: past the first a sum of squares may overflow, and past the second the variance does."""
 
 
-class Stage:
+class SubqueryColumns:
+    """Collects the columns that one subquery of a grouping selects for the query around it."""
+
     def __init__(self, letter: str) -> None:
         self._letter = letter
         self._columns: list[Sql] = []
@@ -36,48 +35,55 @@ class Stage:
         return bool(self._columns)
 
     def add(self, value: Sql) -> Sql:
-        """The value, as later levels name it."""
+        """Select the value, and return the column by which outer queries refer to it."""
         name = f"{self._letter}{len(self._columns)}"
         self._columns.append(value.label(name))
         return sa.column(name, value.type)
 
-    def carry(self, binding: TypedSql) -> TypedSql:
-        return TypedSql(self.add(binding.sql), binding.codec)
+    def carry(self, typed: TypedSql) -> TypedSql:
+        """As `add`, keeping the value's codec."""
+        return TypedSql(self.add(typed.sql), typed.codec)
 
     def over(self, source: sa.FromClause) -> SelectSql:
+        """The query that selects these columns from the source."""
         return sa.select(*self._columns or [inline(1).label("one")]).select_from(source)
 
 
-class Measures:
-    """Adds what each measure needs of a row to `values`, and of its group to `windows`, in two passes."""
+class MeasureCompiler:
+    """Compiles measures to aggregates.
+
+    What a measure needs of each row is added to `values`. What it needs of the row's whole group is added to
+    `windows`, which are two subqueries, since a window function cannot take another's result.
+    """
 
     def __init__(
         self,
         compilation: Compilation,
         fields: SqlFields,
-        values: Stage,
-        windows: tuple[Stage, Stage],
+        values: SubqueryColumns,
+        windows: tuple[SubqueryColumns, SubqueryColumns],
         keys: Sequence[Sql],
     ) -> None:
         self._compilation = compilation
         self._dialect = compilation.dialect
-        self._conditions = Conditions(compilation, fields)
-        self._expressions = Expressions(compilation, fields)
+        self._conditions = ConditionCompiler(compilation, fields)
+        self._expressions = ExpressionCompiler(compilation, fields)
         self._values = values
         self._windows, self._later_windows = windows
         self._keys = keys
 
     def translate(self, measure: Measure) -> TypedSql:
+        """The aggregate for a measure."""
         if measure.value is None:
             counted = [] if measure.where == ALWAYS else [self._measured(measure, inline(1))]
             return TypedSql(sa.func.count(*counted), INTEGER)
         if measure.function == "variance" or (measure.function == "sum" and measure.value.type == "float"):
-            binding = TypedSql(self._expressions.number(measure.value), FLOAT)
+            typed = TypedSql(self._expressions.number(measure.value), FLOAT)
         else:
-            binding = self._expressions.resolve(measure.value)
+            typed = self._expressions.resolve(measure.value)
         if measure.function in ("first", "last"):
-            return TypedSql(self._end(measure, binding.sql), binding.codec)
-        return self._aggregate(measure, TypedSql(self._measured(measure, binding.sql), binding.codec))
+            return TypedSql(self._first_or_last(measure, typed.sql), typed.codec)
+        return self._aggregate(measure, TypedSql(self._measured(measure, typed.sql), typed.codec))
 
     def _measured(self, measure: Measure, value: Sql) -> Sql:
         """The value, or null in a row that the measure leaves out."""
@@ -85,33 +91,34 @@ class Measures:
             value = sa.case((self._conditions.translate(measure.where), value))
         return self._values.add(value)
 
-    def _aggregate(self, measure: Measure, binding: TypedSql) -> TypedSql:
-        value, function = binding.sql, measure.function
+    def _aggregate(self, measure: Measure, typed: TypedSql) -> TypedSql:
+        value, function = typed.sql, measure.function
         match function:
             case "count":
                 return TypedSql(sa.func.count(value), INTEGER)
             case "distinct":
                 return TypedSql(sa.func.count(value.distinct()), INTEGER)
             case "min" | "max":
-                return TypedSql(sa.Function(function, value), binding.codec)
+                return TypedSql(sa.Function(function, value), typed.codec)
             case "sum":
-                return self._sum(binding)
+                return self._sum(typed)
             case "variance":
                 return TypedSql(self._variance(value), FLOAT)
             case _:
                 assert measure.slot is not None
-                return TypedSql(self._percentile(value, measure.slot), binding.codec)
+                return TypedSql(self._percentile(value, measure.slot), typed.codec)
 
-    def _sum(self, binding: TypedSql) -> TypedSql:
-        if binding.codec is FLOAT:
-            return TypedSql(self._float_sum(binding.sql), FLOAT)
-        return self._dialect.exact_sum(binding, quick=self._compilation.quick)
+    def _sum(self, typed: TypedSql) -> TypedSql:
+        if typed.codec is FLOAT:
+            return TypedSql(self._float_sum(typed.sql), FLOAT)
+        return self._dialect.exact_sum(typed, quick=self._compilation.quick)
 
     def _float_sum(self, value: Sql) -> Sql:
+        """A sum of floats. The thorough form adds huge values apart, scaled down, lest a step overflow."""
         if self._compilation.quick:
             total = sa.func.sum(value)
             return sa.case(
-                (sa.func.abs(total) > _float(_GREATEST), self._dialect.overflow(total)), else_=total
+                (sa.func.abs(total) > _float(_MAX_FLOAT), self._dialect.overflow(total)), else_=total
             )
         huge = sa.func.abs(value) > _float(_HUGE)
         scaled = sa.func.sum(sa.case((huge, value * _float(2**-64))))
@@ -123,19 +130,19 @@ class Measures:
     def _variance(self, value: Sql) -> Sql:
         least, most = sa.func.min(value), sa.func.max(value)
         if not self._compilation.quick:
-            spread = self._spread(self._above_least(value))
-            return sa.case((most <= least + _float(_WIDE), spread), else_=_times(spread, 2**400))
-        spread = self._spread(value)
+            variance = self._raw_variance(self._above_least(value))
+            return sa.case((most <= least + _float(_WIDE), variance), else_=_times(variance, 2**400))
+        variance = self._raw_variance(value)
         # Values that are close together and far from 0 lose digits until they are moved.
         reach = least * _float(1 / _DEVIATIONS_FROM_ZERO)
         return sa.case(
             (least == most, _float(0)),
-            (sa.and_(spread <= _float(_GREATEST), reach * reach <= spread), spread),
+            (sa.and_(variance <= _float(_MAX_FLOAT), reach * reach <= variance), variance),
             (least < most, self._dialect.overflow(least)),
         )
 
     def _above_least(self, value: Sql) -> Sql:
-        """How far it is above its group's least, scaled down if the group is wide."""
+        """How far the value is above its group's least, scaled down if the group's range is wide."""
         least, most = (
             self._windows.add(extreme(value).over(partition_by=self._keys))
             for extreme in (sa.func.min, sa.func.max)
@@ -146,7 +153,7 @@ class Measures:
             (most <= least + _float(_WIDE), value - least), (most <= least + _float(_TOO_WIDE), scaled)
         )
 
-    def _spread(self, value: Sql) -> Sql:
+    def _raw_variance(self, value: Sql) -> Sql:
         return self._dialect.variance(
             value,
             lambda: self._later_windows.add(sa.func.avg(value).over(partition_by=self._keys)),
@@ -160,7 +167,8 @@ class Measures:
         short = operand(slot, INTEGER.type, lambda percent: int(_share(percent) * 100 < Fraction(percent)))
         return sa.func.min(sa.case((rank * denominator >= count * numerator + short, value)))
 
-    def _end(self, measure: Measure, source: Sql) -> Sql:
+    def _first_or_last(self, measure: Measure, source: Sql) -> Sql:
+        """The aggregate for a `first` or `last` measure."""
         assert measure.order is not None
         relation = self._compilation.relation
         order = self._values.add(self._expressions.resolve(measure.order).sql)
@@ -175,15 +183,18 @@ class Measures:
 
 
 def _float(number: float) -> Sql:
-    """Bound, as SQLite can read a literal one bit off."""
+    """A float constant as a parameter, since SQLite can read a literal one bit off."""
     return sa.literal(float(number), sa.Double)
 
 
 def _times(value: Sql, factor: int) -> Sql:
-    """Null if that overflows."""
-    return sa.case((sa.func.abs(value) <= _float(_GREATEST / factor), value * _float(factor)))
+    """The product, or null if that overflows."""
+    return sa.case((sa.func.abs(value) <= _float(_MAX_FLOAT / factor), value * _float(factor)))
 
 
 def _share(percent: Decimal) -> Fraction:
-    """Small enough to multiply by a count, and no rank's share lies between it and the true one."""
+    """A percentage as a fraction whose terms are small enough to multiply by a count.
+
+    No rank's share lies between it and the true one.
+    """
     return (Fraction(percent) / 100).limit_denominator(2**31)

@@ -1,8 +1,7 @@
-"""Selects and counts as SQL.
+"""Compiles selects, counts and pages to SQL queries.
 
-`Select.after` as ranges of an index, so that a late page costs what the first does.
-
-What guides the server's choice of an index.
+Most of it shapes a sorted select so that the server reads it from an index: when it resumes after a cursor
+(keyset pagination), when it spans tenants, and when the filter and the order favour different indexes.
 """
 
 from collections.abc import Iterator, Sequence
@@ -48,20 +47,23 @@ from wowquery_sql.compiler.conditions import (
 )
 from wowquery_sql.fields import Relation, SelectSql, Sql, TypedSql
 from wowquery_sql.statements import inline, operand
-from wowquery_sql.text import BRIEF
+from wowquery_sql.text import PREFIX_LENGTH
 
-_MOST_ROWS = 2**62
-_FEW = 2000
+_MAX_ROWS = 2**62
+_FEW_MATCHES = 2000
+"""The most matches that are sorted, rather than found by scanning an index in order."""
 
-Mark: TypeAlias = tuple[Order, int | None]
-"""A term of the order, and the slot of the last row's key for it."""
+_CursorTerm: TypeAlias = tuple[Order, int | None]
+"""A term of the sort order, and the slot of the cursor's key for it. A null key has no slot."""
 
 
 def select_query(compilation: Compilation, select: Select) -> SelectSql:
-    return _Selection(compilation, select).query()
+    """The query for a select. Its rows begin with the relation's `record_columns`."""
+    return _SelectBuilder(compilation, select).query()
 
 
 def count_query(compilation: Compilation, tally: CountStatement) -> SelectSql:
+    """The query for a count, which stops at the statement's limit if it has one."""
     source, terms = compilation.relation.source, filter_in_all_tenants(compilation, tally.where)
     if tally.limit is None:
         return sa.select(sa.func.count()).select_from(source).where(*terms)
@@ -72,25 +74,31 @@ def count_query(compilation: Compilation, tally: CountStatement) -> SelectSql:
 def page_query(
     compilation: Compilation, select: Select, tally: CountStatement
 ) -> sa.CompoundSelect[*tuple[object, ...]]:
-    """One statement, so one view of the store. Each row starts with a total, null in all rows but one."""
+    """One query for a select and a count, so that both see the same state of the store.
+
+    One row starts with the total. The others start with a null, which a record's columns follow.
+    """
     records = select_query(compilation, select).subquery()
     total = count_query(compilation, tally).add_columns(*(sa.null() for _ in records.c))
     return sa.union_all(total, sa.select(sa.null(), *records.c))
 
 
 def row_count(slot: int) -> Sql:
-    return operand(slot, sa.BigInteger(), lambda count: min(count, _MOST_ROWS))
+    """The parameter for a LIMIT or an OFFSET, capped to what servers accept."""
+    return operand(slot, sa.BigInteger(), lambda count: min(count, _MAX_ROWS))
 
 
-class _Selection:
+class _SelectBuilder:
+    """Builds the query for one select."""
+
     def __init__(self, compilation: Compilation, select: Select) -> None:
         self._compilation = compilation
         self._relation = compilation.relation
         self._select = select
         self._keys = [self._sort_key(order) for order in select.order]
-        self._columns = [*self._relation.record_columns, *self._doubt()]
-        carried = [*self._columns, *(key.sql for key in self._keys)]
-        self._carried = [column.label(f"c{number}") for number, column in enumerate(carried)]
+        self._columns = [*self._relation.record_columns, *self._recheck_column()]
+        selected = [*self._columns, *(key.sql for key in self._keys)]
+        self._columns_and_keys = [column.label(f"c{number}") for number, column in enumerate(selected)]
 
     def query(self) -> SelectSql:
         select, query = self._select, self._unlimited()
@@ -99,89 +107,104 @@ class _Selection:
         return query if select.offset is None else query.offset(row_count(select.offset))
 
     def _unlimited(self) -> SelectSql:
+        """The query without its LIMIT and OFFSET, in whichever shape suits the indexes."""
         compilation, relation, order = self._compilation, self._relation, self._select.order
         where, ranges = self._keyset()
         terms = record_filter(compilation, where)
         ordered, spanning = in_index_order(relation, where, order), spans_tenants(relation, where)
         by_tenant = bool(order) and order[0].field == relation.tenant
         if spanning and not by_tenant and (ordered or uses_index_range(relation, where)):
-            return self._tenant_by_tenant([*terms, *_any(ranges)])
+            return self._tenant_by_tenant([*terms, *_in_any_range(ranges)])
         if ordered and order and ranges and not uses_lookup_index(relation, where):
-            blind = spanning or not compilation.dialect.has_statistics
-            if blind and (others := rivals(relation, where, order)):
-                return self._merged(self._hedged(where, others, ranges))
+            lacks_estimates = spanning or not compilation.dialect.has_statistics
+            if lacks_estimates and (others := _parts_for_other_indexes(relation, where, order)):
+                return self._merged(self._sort_or_scan(where, others, ranges))
             if len(ranges) > 1:
-                return self._merged(self._walks(terms, ranges))
+                return self._merged(self._index_scans(terms, ranges))
         if self._select.after is None:
             terms += in_all_tenants(compilation, where)
-        return self._sorted(self._columns).where(*terms, *_any(ranges))
+        return self._sorted(self._columns).where(*terms, *_in_any_range(ranges))
 
     def _keyset(self) -> tuple[Condition, list[list[Sql]]]:
-        """The filter, and the ranges that come after the last row."""
+        """The filter, and the index ranges that hold the rows after the cursor."""
         select, compilation = self._select, self._compilation
         if select.after is None:
             return select.where, [[]]
         if not compilation.dialect.compares_rows:
             return AllOf((select.where, after_position(select.order, select.after))), [[]]
-        where, marks = select.where, list(zip(select.order, select.after, strict=True))
-        if compilation.quick and marks:
-            where, marks[0] = without_passed_bounds(compilation, where, marks[0])
-        return where, list(keyset_ranges(compilation, marks))
+        where, cursor = select.where, list(zip(select.order, select.after, strict=True))
+        if compilation.quick and cursor:
+            where, cursor[0] = _without_passed_bounds(compilation, where, cursor[0])
+        return where, list(_keyset_ranges(compilation, cursor))
 
-    def _walks(self, terms: list[Sql], ranges: list[list[Sql]]) -> list[SelectSql]:
-        return [self._head(self._sorted(self._carried).where(*terms, *each)) for each in ranges]
+    def _index_scans(self, terms: list[Sql], ranges: list[list[Sql]]) -> list[SelectSql]:
+        """A query for each range, which reads its first rows in the index's order."""
+        return [
+            self._first_rows(self._sorted(self._columns_and_keys).where(*terms, *each)) for each in ranges
+        ]
 
     def _sorted(self, columns: Sequence[Sql], without: Field | None = None) -> SelectSql:
         order = [
-            self._term(key.sql, order, key)
+            self._order_term(key.sql, order, key)
             for order, key in zip(self._select.order, self._keys, strict=True)
             if order.field != without
         ]
         return sa.select(*columns).select_from(self._relation.source).order_by(*order)
 
-    def _term(self, value: Sql, order: Order, key: TypedSql) -> Sql:
+    def _order_term(self, value: Sql, order: Order, key: TypedSql) -> Sql:
         return self._compilation.dialect.order_term(value, descending=order.descending, nullable=key.nullable)
 
-    def _head(self, query: SelectSql) -> SelectSql:
-        """As many rows of a part as the whole can need."""
+    def _first_rows(self, query: SelectSql) -> SelectSql:
+        """Limit one part of a union to as many rows as the whole select can need."""
         limit, offset = self._select.limit, self._select.offset
         if limit is None:
             return query.order_by(None)
         return query.limit(row_count(limit) if offset is None else row_count(limit) + row_count(offset))
 
     def _merged(self, parts: Sequence[SelectSql]) -> SelectSql:
+        """The rows of all the parts, sorted together."""
         merged = list(sa.union_all(*(sa.select(part.subquery()) for part in parts)).subquery().c)
         width = len(self._columns)
-        order = map(self._term, merged[width:], self._select.order, self._keys)
+        order = map(self._order_term, merged[width:], self._select.order, self._keys)
         return sa.select(*merged[:width]).order_by(*order)
 
-    def _hedged(
+    def _sort_or_scan(
         self, where: Condition, others: Sequence[Condition], ranges: list[list[Sql]]
     ) -> list[SelectSql]:
-        """Walking an index in order suits many matches, and sorting them suits few. A short count decides."""
+        """Queries for two plans, of which a short count lets only one return rows.
+
+        With many matches it is best to scan the index that gives the order. With few, it is best to find them
+        by the conditions in `others` and sort them.
+        """
         compilation, relation = self._compilation, self._relation
         unindexed = compilation.dialect.unindexed
         tenants = [part for part in conjuncts(where) if names_tenants(relation, part)]
         counted = filter_in_all_tenants(compilation, AllOf((*tenants, *others)))
         probe = sa.select(inline(1)).select_from(relation.source).where(*counted)
-        many = sa.select(probe.limit(inline(1)).offset(inline(_FEW)).exists().label("many")).cte().c.many
+        many = (
+            sa.select(probe.limit(inline(1)).offset(inline(_FEW_MATCHES)).exists().label("many")).cte().c.many
+        )
 
-        order = map(self._term, (unindexed(key.sql) for key in self._keys), self._select.order, self._keys)
-        sort = sa.select(*self._carried).select_from(relation.source).order_by(*order)
-        sort = sort.where(*filter_in_all_tenants(compilation, where), *map(unindexed, _any(ranges)))
-        walks = self._walks(record_filter(compilation, where, unindexed=others), ranges)
-        return [_only_if(~many, self._head(sort)), *(_only_if(many, walk) for walk in walks)]
+        order = map(
+            self._order_term, (unindexed(key.sql) for key in self._keys), self._select.order, self._keys
+        )
+        sort = sa.select(*self._columns_and_keys).select_from(relation.source).order_by(*order)
+        sort = sort.where(*filter_in_all_tenants(compilation, where), *map(unindexed, _in_any_range(ranges)))
+        scans = self._index_scans(record_filter(compilation, where, unindexed=others), ranges)
+        return [_only_if(~many, self._first_rows(sort)), *(_only_if(many, scan) for scan in scans)]
 
     def _tenant_by_tenant(self, terms: list[Sql]) -> SelectSql:
+        """Read each tenant's first matches from the index, and sort those together."""
         relation, tenants = self._relation, all_tenants(self._relation)
         assert relation.row_id is not None
         each = self._sorted([relation.row_id], without=relation.tenant).correlate(tenants)
-        each = self._head(each.where(tenant_column(relation) == tenants.c.tenant, *terms))
+        each = self._first_rows(each.where(tenant_column(relation) == tenants.c.tenant, *terms))
         dialect = self._compilation.dialect
         found = dialect.for_each(tenants, each).correlate(None)
         return self._sorted(self._columns).where(dialect.in_subquery(relation.row_id, found))
 
     def _sort_key(self, order: Order) -> TypedSql:
+        """What a field is sorted by. A list is sorted by its least element, or descending, its greatest."""
         field = order.field
         if field.many:
             source, element = self._relation.elements(field)
@@ -189,31 +212,48 @@ class _Selection:
             extreme = sa.func.max(each.sql) if order.descending else sa.func.min(each.sql)
             found = sa.select(extreme).select_from(source).correlate_except(source)
             return TypedSql(found.scalar_subquery(), each.codec)
-        binding, brief = self._relation.resolve(field), self._compilation.brief(self._relation, field)
-        return (binding.native or binding) if brief is None else TypedSql(brief, binding.codec)
+        typed, prefix_key = self._relation.resolve(field), self._compilation.prefix_key(self._relation, field)
+        return (typed.native or typed) if prefix_key is None else TypedSql(prefix_key, typed.codec)
 
-    def _doubt(self) -> list[Sql]:
-        """Abbreviations misplace only rows with long text, and only among each other."""
-        briefs = (self._compilation.brief(self._relation, order.field) for order in self._select.order)
-        long = [sa.func.length(brief) > inline(BRIEF) for brief in briefs if brief is not None]
+    def _recheck_column(self) -> list[Sql]:
+        """A column that flags the rows which a sort by prefix keys may have misplaced, if there is such a
+        sort.
+
+        Those are only the rows with long text, and they are misplaced only among each other.
+        """
+        prefix_keys = (
+            self._compilation.prefix_key(self._relation, order.field) for order in self._select.order
+        )
+        long = [
+            sa.func.length(prefix_key) > inline(PREFIX_LENGTH)
+            for prefix_key in prefix_keys
+            if prefix_key is not None
+        ]
         if not long:
             return []
-        self._compilation.doubts.append(lambda rows: any(row[-1] for row in rows))
+        self._compilation.rechecks.append(lambda rows: any(row[-1] for row in rows))
         return [sa.or_(*long).label("doubtful")]
 
 
-def _any(ranges: list[list[Sql]]) -> list[Sql]:
+def _in_any_range(ranges: list[list[Sql]]) -> list[Sql]:
+    """The term that a row is in one of the ranges, or none if there is no cursor."""
     return [] if ranges == [[]] else [sa.or_(sa.false(), *(sa.and_(*terms) for terms in ranges))]
 
 
 def _only_if(condition: Sql, query: SelectSql) -> SelectSql:
+    """The query, with a LIMIT of 0 unless the condition holds."""
     # SQLite would test a WHERE on each row.
-    rows = sa.select(sa.case((condition, inline(_MOST_ROWS)), else_=inline(0))).scalar_subquery()
+    rows = sa.select(sa.case((condition, inline(_MAX_ROWS)), else_=inline(0))).scalar_subquery()
     return sa.select(query.subquery()).limit(rows)
 
 
-def without_passed_bounds(compilation: Compilation, where: Condition, first: Mark) -> tuple[Condition, Mark]:
-    """A server seeks to only one of two bounds on a side, so the filter's goes if the mark implies it."""
+def _without_passed_bounds(
+    compilation: Compilation, where: Condition, first: _CursorTerm
+) -> tuple[Condition, _CursorTerm]:
+    """Drop the filter's bounds on the first sort field that the cursor has already passed.
+
+    A server seeks to only one of two bounds on the same side, and that should be the cursor's.
+    """
     order, slot = first
     field, parts = order.field, list(conjuncts(where))
     bounds = [part for part in parts if isinstance(part, Compare) and part.field == field]
@@ -223,49 +263,53 @@ def without_passed_bounds(compilation: Compilation, where: Condition, first: Mar
         if bound.comparison in (("lt", "lte") if order.descending else ("gt", "gte")):
             _assume(compilation, slot, bound.comparison, bound.slot)
             parts.remove(bound)
-    # No null met a bound, so the ranges must hold none.
+    # A null meets no bound, so the ranges that take the bounds' place must leave nulls out too.
     return AllOf(tuple(parts)), (
         Order(Field(field.steps, field.type, nullable=False), order.descending),
         slot,
     )
 
 
-def keyset_ranges(compilation: Compilation, marks: Sequence[Mark]) -> Iterator[list[Sql]]:
-    """Disjoint ranges, each as terms of a WHERE, that together hold the rows after the marks."""
+def _keyset_ranges(compilation: Compilation, cursor: Sequence[_CursorTerm]) -> Iterator[list[Sql]]:
+    """Disjoint index ranges, each as the terms of a WHERE, that together hold the rows after the cursor.
+
+    With them a late page costs what the first does.
+    """
     relation = compilation.relation
     ties: list[Sql] = []
-    while marks:
-        order, slot = marks[0]
+    while cursor:
+        order, slot = cursor[0]
         if slot is None:
             if not order.descending:
                 yield [*ties, sa.not_(relation.is_null(order.field))]
             ties.append(relation.is_null(order.field))
-            marks = marks[1:]
+            cursor = cursor[1:]
             continue
-        run = _run(marks)
-        sides = [_sides(compilation, order, slot) for order, slot in run]
+        together = _comparable_together(cursor)
+        sides = [_sides(compilation, order, slot) for order, slot in together]
         fields, keys = (
             sides[0] if len(sides) == 1 else (sa.tuple_(*side) for side in zip(*sides, strict=True))
         )
         yield [*ties, fields < keys if order.descending else fields > keys]
-        for (order, _), (field, key) in zip(run, sides, strict=True):
+        for (order, _), (field, key) in zip(together, sides, strict=True):
             if order.descending and order.field.nullable and relation.resolve(order.field).nullable:
                 yield [*ties, field.is_(None)]
             ties.append(field == key)
-        marks = marks[len(run) :]
+        cursor = cursor[len(together) :]
 
 
-def _run(marks: Sequence[Mark]) -> list[tuple[Order, int]]:
-    """The leading marks that one row value can compare."""
+def _comparable_together(cursor: Sequence[_CursorTerm]) -> list[tuple[Order, int]]:
+    """The leading terms that one comparison of row values can cover: not null, and of one direction."""
     alike = takewhile(
-        lambda mark: mark[1] is not None and mark[0].descending == marks[0][0].descending, marks
+        lambda term: term[1] is not None and term[0].descending == cursor[0][0].descending, cursor
     )
     return [(order, slot) for order, slot in alike if slot is not None]
 
 
 def _sides(compilation: Compilation, order: Order, slot: int) -> tuple[Sql, Sql]:
-    binding = compilation.comparable(compilation.relation, order.field, slot)
-    return binding.sql, operand(slot, binding.codec.type, binding.codec.encode)
+    """The two sides of a comparison of a sort field with the cursor's key."""
+    typed = compilation.comparable(compilation.relation, order.field, slot)
+    return typed.sql, operand(slot, typed.codec.type, typed.codec.encode)
 
 
 def _assume(compilation: Compilation, left: int, comparison: str, right: int) -> None:
@@ -273,8 +317,8 @@ def _assume(compilation: Compilation, left: int, comparison: str, right: int) ->
     compilation.assumptions.append(lambda values: holds(values[left], values[right]))
 
 
-def rivals(relation: Relation, where: Condition, order: Sequence[Order]) -> list[Condition]:
-    """The parts of a filter that only another index than the one that gives the order could answer."""
+def _parts_for_other_indexes(relation: Relation, where: Condition, order: Sequence[Order]) -> list[Condition]:
+    """The parts of a filter that an index could answer, but not the index that gives the order."""
     narrowing = [
         part for part in conjuncts(where) if uses_index_range(relation, part) and not may_be_refused(part)
     ]
@@ -285,8 +329,11 @@ def rivals(relation: Relation, where: Condition, order: Sequence[Order]) -> list
     return min(others, key=len, default=[])
 
 
-def as_walk(relation: Relation, select: Select) -> Select | None:
-    """If just one index gives a tenant's first matches in order, and it answers the whole filter."""
+def as_index_scan(relation: Relation, select: Select) -> Select | None:
+    """The select to run as a scan of one index, or `None` if the best plan depends on its values.
+
+    It is such a scan if just one index gives a tenant's first matches in order, and answers the whole filter.
+    """
     pinned = equalities(select.where)
     if relation.tenant is None or relation.tenant.steps not in pinned or select.limit is None:
         return None
@@ -303,15 +350,15 @@ def as_walk(relation: Relation, select: Select) -> Select | None:
         return select
     if select.after is not None or any(field.steps not in pinned for field in relation.key):
         return None
-    # Every index holds the key, and where tenants seem small, one that is read through for it seems as good
-    # as one that seeks it. Only the latter gives a range of keys in order.
+    # A look-up by key. Every index holds the key, and where tenants seem small, a planner finds reading
+    # through any of them as good as a seek. Only the key's own index gives a range of keys in order.
     last, slot = relation.key[-1], pinned[relation.key[-1].steps]
-    others = [it for it in parts if not (isinstance(it, Compare) and _is_pin(it, last.steps, slot))]
+    others = [it for it in parts if not (isinstance(it, Compare) and _is_equality(it, last.steps, slot))]
     where = AllOf((*others, Compare(last, "gte", slot), Compare(last, "lte", slot)))
     return Select(where, (Order(last, False),), select.limit, select.offset)
 
 
-def _is_pin(part: Compare, steps: Steps, slot: int) -> bool:
+def _is_equality(part: Compare, steps: Steps, slot: int) -> bool:
     return (part.field.steps, part.comparison, part.slot) == (steps, "eq", slot)
 
 

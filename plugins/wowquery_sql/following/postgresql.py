@@ -5,7 +5,7 @@ import asyncio
 from wowquery import ModelError, StorageUnavailable
 from wowquery.sources.postgres_gaps import PostgresGaps
 from wowquery_sql.fields import Rows
-from wowquery_sql.postgresql.connection import Connection
+from wowquery_sql.postgresql.connection import PostgresConnection
 from wowquery_sql.postgresql.dialect import PostgresDialect
 from wowquery_sql.postgresql.endpoint import Endpoint
 from wowquery_sql.postgresql.errors import FAULTS, READ_ONLY, is_unavailable, redact
@@ -22,7 +22,7 @@ class PostgresSourceDatabase:
         self._url = url
         self._table = table
         self._turn = asyncio.Lock()
-        self._connection: Connection | None = None
+        self._connection: PostgresConnection | None = None
         self._has_met_primary = False
         self.gaps = self.counter = PostgresGaps(self.fetch, schema, table, column)
 
@@ -48,7 +48,7 @@ class PostgresSourceDatabase:
             self._connection = await endpoint.connect()
         except BadParameter as error:
             raise ModelError(f"the url of {self._table}: {error}") from None
-        if self._connection.peer.standby and self._has_met_primary:
+        if self._connection.server.standby and self._has_met_primary:
             raise ConnectionError(READ_ONLY)
 
     async def _check(self) -> None:
@@ -62,7 +62,7 @@ class PostgresSourceDatabase:
     async def _fetch(self, sql: str, parameters: Values) -> Rows:
         connection = self._connection
         assert connection is not None
-        if not connection.peer.pooled:
+        if not connection.server.behind_pooler:
             return await connection.fetch(sql, parameters)
         try:
             # asyncpg may have to look up a column's type, which takes one session.

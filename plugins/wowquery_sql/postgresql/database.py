@@ -1,4 +1,8 @@
-"""The connections to a PostgreSQL server, and to the one that answers its queries."""
+"""`PostgresDatabase`, which runs a store's statements on its pools of connections.
+
+One pool leads to the primary. If `query-url` is set, a second leads to the server that answers queries. Here
+calls get their deadlines, and their errors are translated.
+"""
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
@@ -12,16 +16,22 @@ from wowquery import OutcomeUnknown, SettingsError, StorageFailed, StorageUnavai
 from wowquery.settings import Secret
 from wowquery.spi.store import PoolSize, StoreContext
 from wowquery_sql.fields import Rows
-from wowquery_sql.postgresql.connection import WALK, Connection
-from wowquery_sql.postgresql.ddl import BEGIN, NO_TIMEOUTS, IndexBuilder, PostgresSession, lock_key
+from wowquery_sql.postgresql.connection import INDEX_SCAN_HINT, PostgresConnection
+from wowquery_sql.postgresql.ddl import BEGIN, NO_TIMEOUTS, IndexBuilder, PostgresDdlConnection, lock_key
 from wowquery_sql.postgresql.endpoint import Endpoint
 from wowquery_sql.postgresql.errors import FAULTS, is_lost, redact, translated
-from wowquery_sql.postgresql.pool import ConnectionPool, Lease, Need
-from wowquery_sql.postgresql.scripts import block, executed, literal, with_literals, with_staged_values
+from wowquery_sql.postgresql.pool import ConnectionPool, PooledConnection, ServerNeed
+from wowquery_sql.postgresql.scripts import (
+    do_block,
+    execute_steps,
+    literal,
+    with_literals,
+    with_values_sent_ahead,
+)
 from wowquery_sql.postgresql.urls import BadParameter
 from wowquery_sql.statements import Values
-from wowquery_sql.stored.database import Command, Session, Usage
-from wowquery_sql.stored.storage import IndexPlan
+from wowquery_sql.stored.database import Command, DdlConnection, TableUsage
+from wowquery_sql.stored.storage import IndexDefinition
 
 T = TypeVar("T")
 
@@ -33,6 +43,8 @@ _OWN_SCHEMA = """
 
 
 class PostgresDatabase:
+    """The `SqlDatabase` of a PostgreSQL server, and of its replica if it has one."""
+
     def __init__(self, context: StoreContext) -> None:
         self._context = context
         self._name = context.name
@@ -51,14 +63,15 @@ class PostgresDatabase:
 
     @property
     def is_full(self) -> bool:
+        """Whether every connection to the primary is in use."""
         return self._primary.is_full
 
     def deadline(self) -> float:
-        """Of a call that begins now, by the loop's clock."""
+        """When a call that begins now must end, by the loop's clock."""
         return asyncio.get_running_loop().time() + self._context.write_timeout
 
     async def open(self) -> None:
-        async def settings(connection: Connection) -> str:
+        async def settings(connection: PostgresConnection) -> str:
             if connection.local_settings:
                 # A write cannot be in a transaction that sets the search path, and still be one message.
                 [(self.schema,)] = await connection.fetch(_OWN_SCHEMA, [f"{self._prefix}format"])
@@ -77,22 +90,22 @@ class PostgresDatabase:
 
     async def fetch(self, sql: str, parameters: Values, fresh: bool, *, read_only: bool = False) -> Rows:
         pool = self._primary if fresh else self._queries
-        need: Need = "fresh" if fresh and not read_only else "any"
-        walk = sql.startswith(WALK)
-        lease = await self._take(pool, need, walk=walk)
+        need: ServerNeed = "fresh" if fresh and not read_only else "any"
+        index_scan = sql.startswith(INDEX_SCAN_HINT)
+        acquired = await self._take(pool, need, index_scan=index_scan)
         try:
             try:
-                await lease.tuning.prepare_for(self._lock_wait, walk=walk)
-                rows = await lease.connection.fetch(sql, parameters, read_only=read_only)
+                await acquired.planner.prepare_for(self._lock_wait, index_scan=index_scan)
+                rows = await acquired.connection.fetch(sql, parameters, read_only=read_only)
             except BaseException:
-                pool.recover(lease)
+                pool.recover(acquired)
                 raise
         except FAULTS as error:
             if isinstance(error, asyncpg.UndefinedTableError) and pool is not self._primary:
                 # A replica may not have a new table yet.
                 return await self.fetch(sql, parameters, True, read_only=read_only)
             raise translated(error, self._name, query=True) from error
-        pool.give(lease)
+        pool.release(acquired)
         return rows
 
     async def plan(self, sql: str, parameters: Values, fresh: bool) -> Sequence[str]:
@@ -100,26 +113,30 @@ class PostgresDatabase:
 
     async def read(self, sql: str, parameters: Values, *, fresh: bool = True, urgent: bool = False) -> Rows:
         pool = self._primary if fresh else self._queries
-        deadline, walk = self.deadline(), sql.startswith(WALK)
+        deadline, index_scan = self.deadline(), sql.startswith(INDEX_SCAN_HINT)
 
-        def work(connection: Connection) -> Awaitable[Rows]:
+        def work(connection: PostgresConnection) -> Awaitable[Rows]:
             return connection.fetch(sql, parameters)
 
         try:
             return await self._call(
-                pool, "fresh" if fresh else "any", work, deadline, urgent=urgent, walk=walk
+                pool, "fresh" if fresh else "any", work, deadline, urgent=urgent, index_scan=index_scan
             )
         except StorageFailed as error:
             if pool is self._primary or not isinstance(error.__cause__, asyncpg.UndefinedTableError):
                 raise
-        return await self._call(self._primary, "fresh", work, deadline, walk=walk)
+        return await self._call(self._primary, "fresh", work, deadline, index_scan=index_scan)
 
     async def execute(
         self, sql: str, parameters: Values, deadline: float | None = None, *, stores: bool = True
     ) -> Rows:
-        """One statement, outside any transaction. It qualifies its tables with `schema`."""
+        """Run one statement on the primary, outside any transaction. It must qualify its tables with
+        `schema`.
 
-        async def work(connection: Connection) -> list[Any]:
+        If it `stores` anything, losing the connection raises `OutcomeUnknown`.
+        """
+
+        async def work(connection: PostgresConnection) -> list[Any]:
             while True:
                 try:
                     return await connection.driver.fetch(sql, *parameters)
@@ -128,84 +145,86 @@ class PostgresDatabase:
                     if getattr(error, "context", None):
                         raise
 
-        deadline, walk = deadline or self.deadline(), sql.startswith(WALK)
+        deadline, index_scan = deadline or self.deadline(), sql.startswith(INDEX_SCAN_HINT)
         return await self._call(
-            self._primary, "writable", work, deadline, urgent=True, walk=walk, stores=stores
+            self._primary, "writable", work, deadline, urgent=True, index_scan=index_scan, stores=stores
         )
 
     async def script(
         self, command: Command, deadline: float | None = None, *, stores: bool = True
     ) -> list[str]:
-        """One transaction, within the write timeout. Returns what it raises as INFO.
+        """Run one transaction, within the write timeout. Returns what it raises at the level INFO.
 
         It takes its locks and commits in one message. Its parameters stay out of its text.
         """
-        deadline, (sql, staged) = deadline or self.deadline(), with_staged_values(command)
+        deadline, (sql, values) = deadline or self.deadline(), with_values_sent_ahead(command)
 
-        def work(connection: Connection) -> Awaitable[list[str]]:
+        def work(connection: PostgresConnection) -> Awaitable[list[str]]:
             limits = "lock_timeout", "idle_in_transaction_session_timeout"
             settings = "".join(f"; SET LOCAL {limit} = {lock_wait(deadline)}" for limit in limits)
-            return connection.script(sql, staged, settings)
+            return connection.script(sql, values, settings)
 
         return await self._call(self._primary, "writable", work, deadline, urgent=True, stores=stores)
 
-    async def define(self, commands: Sequence[Command], unless_exists: str | None = None) -> None:
+    async def run_ddl(self, commands: Sequence[Command], unless_exists: str | None = None) -> None:
         table = f"SELECT FROM pg_class WHERE relname = {literal(unless_exists)} AND pg_table_is_visible(oid)"
-        steps = f"IF NOT EXISTS ({table}) THEN {executed(map(with_literals, commands))} END IF;"
-        await self._change_tables(f"{NO_TIMEOUTS}; {self._ddl_lock}; {block(steps)}")
+        steps = f"IF NOT EXISTS ({table}) THEN {execute_steps(map(with_literals, commands))} END IF;"
+        await self._change_tables(f"{NO_TIMEOUTS}; {self._ddl_lock}; {do_block(steps)}")
 
-    async def add_indexes(self, table: str, plans: Sequence[IndexPlan], usage: Usage) -> None:
-        def take(append: bool) -> Awaitable[Lease]:
+    async def add_indexes(self, table: str, indexes: Sequence[IndexDefinition], usage: TableUsage) -> None:
+        def take(append: bool) -> Awaitable[PooledConnection]:
             return self._take(self._primary, "writable", append=append)
 
-        await IndexBuilder(self._context, self._primary, take, self._change_tables).add(table, plans, usage)
+        await IndexBuilder(self._context, self._primary, take, self._change_tables).add(table, indexes, usage)
 
     @asynccontextmanager
-    async def session(self) -> AsyncIterator[Session]:
-        lease = await self._take(self._primary, "writable")
-        session = PostgresSession(lease.connection, self._name, self._primary.retire_all)
+    async def ddl_connection(self) -> AsyncIterator[DdlConnection]:
+        acquired = await self._take(self._primary, "writable")
+        connection = PostgresDdlConnection(acquired.connection, self._name, self._primary.retire_all)
         try:
-            await session.execute(
-                f"{BEGIN}; {NO_TIMEOUTS}{lease.connection.local_settings}; {self._ddl_lock}"
+            await connection.execute(
+                f"{BEGIN}; {NO_TIMEOUTS}{acquired.connection.local_settings}; {self._ddl_lock}"
             )
-            yield session
+            yield connection
         finally:
-            self._primary.recover(lease)
+            self._primary.recover(acquired)
 
     async def _call(
         self,
         pool: ConnectionPool,
-        need: Need,
-        work: Callable[[Connection], Awaitable[T]],
+        need: ServerNeed,
+        work: Callable[[PostgresConnection], Awaitable[T]],
         deadline: float | None,
         *,
         urgent: bool = False,
-        walk: bool = False,
+        index_scan: bool = False,
         stores: bool = False,
     ) -> T:
-        """Work on one connection. If it `stores`, its outcome is unknown once the connection is lost."""
-        lease, sent, limit = None, False, asyncio.timeout_at(deadline)
+        """Run work on a connection from the pool. If it `stores`, a lost connection leaves its outcome
+        unknown.
+        """
+        acquired, sent, limit = None, False, asyncio.timeout_at(deadline)
         try:
             async with limit:
-                lease = await self._take(pool, need, append=urgent, walk=walk)
+                acquired = await self._take(pool, need, append=urgent, index_scan=index_scan)
                 wait = self._lock_wait if deadline is None else min(self._lock_wait, lock_wait(deadline))
-                await lease.tuning.prepare_for(wait, walk=walk, at_once=stores)
+                await acquired.planner.prepare_for(wait, index_scan=index_scan, at_once=stores)
                 if stores:
-                    await lease.connection.prepare_to_write()
-                    sent = not lease.driver.is_closed()
-                result = await work(lease.connection)
+                    await acquired.connection.prepare_to_write()
+                    sent = not acquired.driver.is_closed()
+                result = await work(acquired.connection)
         except BaseException as error:
-            if lease is not None:
-                (pool.abandon if limit.expired() else pool.recover)(lease)
+            if acquired is not None:
+                (pool.abandon if limit.expired() else pool.recover)(acquired)
             if isinstance(error, TimeoutError) and limit.expired():
-                raise self._overdue(connected=lease is not None, sent=sent) from None
+                raise self._timeout_error(connected=acquired is not None, sent=sent) from None
             if isinstance(error, FAULTS):
                 raise self._failure(error, sent) from error
             raise
-        pool.give(lease)
+        pool.release(acquired)
         return result
 
-    def _overdue(self, *, connected: bool, sent: bool) -> StorageUnavailable:
+    def _timeout_error(self, *, connected: bool, sent: bool) -> StorageUnavailable:
         what = "PostgreSQL did not answer" if connected else "no connection to PostgreSQL was to be had"
         message = f"wow.stores.{self._name}: {what} within wow.write-timeout"
         if sent:
@@ -224,10 +243,10 @@ class PostgresDatabase:
         return await self._call(self._primary, "writable", lambda connection: connection.script(sql), None)
 
     async def _take(
-        self, pool: ConnectionPool, need: Need, *, append: bool = False, walk: bool = False
-    ) -> Lease:
+        self, pool: ConnectionPool, need: ServerNeed, *, append: bool = False, index_scan: bool = False
+    ) -> PooledConnection:
         try:
-            return await pool.take(need, append=append, walk=walk)
+            return await pool.acquire(need, append=append, index_scan=index_scan)
         except BadParameter as error:
             raise self._context.refusal("url" if pool is self._primary else "query-url", str(error)) from None
         except FAULTS as error:
@@ -253,7 +272,10 @@ class PostgresDatabase:
 
 
 def lock_wait(deadline: float) -> int:
-    """Milliseconds. The server gives up first, so that its answer can say that nothing was stored."""
+    """The milliseconds for which a statement may wait for a lock, to end before the deadline.
+
+    The server gives up first, so that its answer can say that nothing was stored.
+    """
     return _milliseconds((deadline - asyncio.get_running_loop().time()) * 0.9)
 
 

@@ -1,6 +1,6 @@
-"""Datasets on PostgreSQL's tables and views.
+"""The `Tables` role on PostgreSQL: datasets over tables and views that other programs write.
 
-PostgreSQL's own types as keys.
+It reads a table's columns and indexes from the catalog, and builds the SQL that converts each type to keys.
 """
 
 import re
@@ -50,7 +50,7 @@ _INDEXES = """
     GROUP BY indexrelid
 """
 
-_SUITED: Mapping[str, tuple[ValueType, ...]] = {
+_READABLE_AS: Mapping[str, tuple[ValueType, ...]] = {
     **dict.fromkeys(["text", "varchar", "bpchar", "citext", "name", "enum"], ("text",)),
     **dict.fromkeys(["int2", "int4", "int8"], ("integer", "decimal", "float")),
     **dict.fromkeys(["float4", "float8"], ("float",)),
@@ -68,7 +68,7 @@ _DIALECT = PostgresDialect()
 
 
 class PostgresTables(Tables):
-    """It is also their reader: a view can call a function that writes, so each query is made read-only."""
+    """Opens datasets, and runs their queries. Each is read-only, as a view's functions can write."""
 
     def __init__(self, store: str, database: PostgresDatabase) -> None:
         self._store = store
@@ -77,9 +77,11 @@ class PostgresTables(Tables):
     async def table(self, dataset: Dataset[Any]) -> Records:
         for name in candidate_names(dataset.table):
             if len(name) <= 2 and (columns := await self.fetch(_COLUMNS, [quoted(*name)], False)):
-                held = {column: partial(bound, Held(*facts)) for column, *facts in columns}
+                stored = {column: partial(_read_column, _ColumnType(*facts)) for column, *facts in columns}
                 indexes = [index for (index,) in await self.fetch(_INDEXES, [quoted(*name)], False)]
-                return await TableRelation(dataset, name, held, indexes).open_records(self, PostgresDialect())
+                return await TableRelation(dataset, name, stored, indexes).open_records(
+                    self, PostgresDialect()
+                )
         raise no_table(dataset, self._store)
 
     async def fetch(self, sql: str, parameters: Values, fresh: bool) -> Rows:
@@ -90,7 +92,7 @@ class PostgresTables(Tables):
 
 
 def _without_nul(text: str) -> str | None:
-    """No column holds NUL, and nothing equals or contains a null."""
+    """Encode text with NUL as null: no column holds NUL, and nothing equals or contains a null."""
     return None if "\0" in text else text
 
 
@@ -98,29 +100,36 @@ _TEXT = SqlCodec(sa.Text(), _without_nul)
 
 
 @dataclass(frozen=True)
-class Held:
+class _ColumnType:
+    """A column's type, as the catalog describes it."""
+
     kind: str
+    """Its internal name, such as `int4`, or `enum`."""
     type: str
-    """As a cast spells it."""
+    """Its name in a cast."""
     sized: str
+    """Its name with any length or precision."""
     nullable: bool
     deterministic: bool
     """Whether its collation holds only identical text to be equal."""
 
 
-def bound(held: Held, column: Sql, declared: DeclaredColumn) -> BoundColumn:
-    suited = _SUITED["int8"] if _WHOLE.fullmatch(held.sized) else _SUITED.get(held.kind, ())
+def _read_column(stored: _ColumnType, column: Sql, declared: DeclaredColumn) -> BoundColumn:
+    """The SQL that reads a column as its declared type. `ModelError` if its own type rules that out."""
+    suited = _READABLE_AS["int8"] if _WHOLE.fullmatch(stored.sized) else _READABLE_AS.get(stored.kind, ())
     if declared.shape.type not in suited:
-        raise declared.type_mismatch(held.sized, suited)
-    return BoundColumn(_binding(held, column, declared.shape.type))
+        raise declared.type_mismatch(stored.sized, suited)
+    return BoundColumn(_key_sql(stored, column, declared.shape.type))
 
 
-def _binding(held: Held, column: Sql, type_: ValueType) -> TypedSql:
-    nullable, seconds = held.nullable, sa.extract("epoch", column)
+def _key_sql(stored: _ColumnType, column: Sql, type_: ValueType) -> TypedSql:
+    nullable, seconds = stored.nullable, sa.extract("epoch", column)
     microseconds = sa.cast(seconds.op("*")(inline(10**6)), sa.BigInteger)
     match type_:
         case "text":
-            return TypedSql(_as_text(column), _TEXT, nullable, custom_test=partial(_text_test, held, column))
+            return TypedSql(
+                _as_text(column), _TEXT, nullable, custom_test=partial(_text_test, stored, column)
+            )
         case "uuid":
             native = TypedSql(column, SqlCodec(TextCast("uuid")), nullable)
             return TypedSql(_as_text(column), _TEXT, nullable, native=native)
@@ -131,21 +140,21 @@ def _binding(held: Held, column: Sql, type_: ValueType) -> TypedSql:
             native = TypedSql(column, INTEGER, nullable)
             return TypedSql(sa.cast(column, sa.BigInteger), INTEGER, nullable, native=native)
         case "float":
-            if held.sized == "numeric":
+            if stored.sized == "numeric":
                 # With no precision, it can lie beyond the range of floats.
                 return finite_binding(
                     _DIALECT, _DIALECT.as_float(TypedSql(column, NUMERIC), quick=False), FLOAT
                 )
             # A `real` is the number that it is shown as: 0.1, not 0.10000000149.
-            shown = sa.cast(column, sa.Text) if held.kind == "float4" else column
+            shown = sa.cast(column, sa.Text) if stored.kind == "float4" else column
             return finite_binding(_DIALECT, sa.cast(shown, sa.Double), FLOAT)
         case "decimal":
             return finite_binding(_DIALECT, sa.cast(column, sa.Numeric), NUMERIC)
         case "instant":
-            return temporal_binding(column, microseconds, type_, held.kind, nullable=nullable)
+            return temporal_binding(column, microseconds, type_, stored.kind, nullable=nullable)
         case "date":
             days = sa.cast(column.op("-")(sa.literal_column("DATE '1970-01-01'")), sa.BigInteger)
-            return temporal_binding(column, days, type_, held.kind, nullable=nullable)
+            return temporal_binding(column, days, type_, stored.kind, nullable=nullable)
         case "time":
             # 24:00 is read as midnight.
             return TypedSql(sa.func.mod(microseconds, inline(86_400 * 10**6)), INTEGER, nullable)
@@ -157,20 +166,21 @@ def _as_text(column: Sql) -> Sql:
     return sa.cast(column, sa.Text).collate("C")
 
 
-def _text_test(held: Held, column: Sql, test: ComparisonOrIn, slot: int) -> Sql:
+def _text_test(stored: _ColumnType, column: Sql, test: ComparisonOrIn, slot: int) -> Sql:
+    """Compare a column as text, in code-point order, and by its own index where that is possible."""
     key = TypedSql(_as_text(column), _TEXT)
     if test not in ("eq", "in"):
         # Text with NUL lies between what comes before the NUL and that with the next character added.
         added = "\1" if test in ("gte", "lt") else ""
         codec = replace(_TEXT, encode=lambda text: text.partition("\0")[0] + added * ("\0" in text))
         return compare_with_slot(_DIALECT, TypedSql(key.sql, codec), test, slot)
-    if held.kind in ("text", "varchar") and held.deterministic:
+    if stored.kind in ("text", "varchar") and stored.deterministic:
         return compare_with_slot(_DIALECT, TypedSql(column, _TEXT), test, slot)
-    if held.kind == "uuid":
+    if stored.kind == "uuid":
         codec = SqlCodec(TextCast("uuid"), lambda text: text if _UUID.fullmatch(text) else None)
         return compare_with_slot(_DIALECT, TypedSql(column, codec), test, slot)
-    own = SqlCodec(TextCast(held.type), _without_nul)
-    if held.kind == "enum":
+    own = SqlCodec(TextCast(stored.type), _without_nul)
+    if stored.kind == "enum":
         # Casting text that is not a label would fail.
         label = sa.func.unnest(sa.func.enum_range(sa.cast(sa.null(), own.type))).column_valued()
         labels = sa.select(label).where(

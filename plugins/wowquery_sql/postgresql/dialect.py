@@ -1,7 +1,8 @@
-"""PostgreSQL's SQL.
+"""`PostgresDialect`: PostgreSQL's SQL for queries.
 
-Its floats fail where others' overflow or underflow. So a statement's thorough form first works out as a
-numeric whether a result is in range, which is slow, and is run only after the quick form has failed.
+PostgreSQL raises an error where a float would overflow or underflow. So a statement's thorough form first
+works out as a numeric whether each result is in range. That is slow, and is run only after the quick form has
+failed.
 """
 
 from collections.abc import Callable
@@ -14,10 +15,10 @@ from sqlalchemy.dialects.postgresql import ARRAY, BIT, asyncpg
 from wowquery.ir.arithmetic import MAX_EXACT_DIGITS
 from wowquery.model.schema.text import case_variants
 from wowquery.spi.plan import Arithmetic, Constant, Expression, TextMatch, Value
-from wowquery_sql.dialect import OPERATORS, Dialect, ResolveValue, binary_op, weight
+from wowquery_sql.dialect import OPERATORS, Dialect, ResolveValue, binary_op, degree
 from wowquery_sql.errors import Overflow
 from wowquery_sql.fields import SelectSql, Sql, SqlCodec, TypedSql
-from wowquery_sql.postgresql.connection import WALK
+from wowquery_sql.postgresql.connection import INDEX_SCAN_HINT
 from wowquery_sql.statements import TextCast, inline, operand
 
 NUMERIC = SqlCodec(sa.Numeric())
@@ -26,8 +27,10 @@ _INTEGER_DIGITS = 19
 
 
 class PostgresDialect(Dialect):
+    """The `Dialect` of PostgreSQL. Exact numbers are of its type `numeric`."""
+
     sql: ClassVar[sa.Dialect] = asyncpg.dialect()  # type: ignore[no-untyped-call]
-    walk = WALK
+    index_scan_hint = INDEX_SCAN_HINT
 
     def order_term(self, value: Sql, *, descending: bool, nullable: bool = True) -> Sql:
         if descending:
@@ -41,32 +44,34 @@ class PostgresDialect(Dialect):
     def position(self, text: Sql, part: Sql) -> Sql:
         return sa.func.strpos(text, part)
 
-    def match_ignoring_case(self, binding: TypedSql, match: TextMatch, test: Callable[[Sql], Sql]) -> Sql:
+    def match_ignoring_case(self, typed: TypedSql, match: TextMatch, test: Callable[[Sql], Sql]) -> Sql:
         # Only the characters that fold to one of the operand's need folding.
         cases = operand(match.slot, sa.Text(), lambda part: "".join(case for case, _ in _foldings(part)))
         folds = operand(match.slot, sa.Text(), lambda part: "".join(folded for _, folded in _foldings(part)))
-        return test(sa.func.translate(binding.sql, cases, folds))
+        return test(sa.func.translate(typed.sql, cases, folds))
 
-    def as_float(self, binding: TypedSql, *, quick: bool) -> Sql:
-        number = binding.codec.as_float(binding.sql)
-        if quick or binding.codec is not NUMERIC:
+    def as_float(self, typed: TypedSql, *, quick: bool) -> Sql:
+        number = typed.codec.as_float(typed.sql)
+        if quick or typed.codec is not NUMERIC:
             return number
-        return sa.case((_is_ordinary(binding.sql), number), else_=_in_range(binding.sql, inline(1), number))
+        return sa.case((_is_ordinary(typed.sql), number), else_=_in_range(typed.sql, inline(1), number))
 
-    def overflow(self, beside: Sql) -> Sql:
+    def overflow(self, other_tables: Sql) -> Sql:
         # The planner would work a constant out, and fail at once.
-        return sa.cast(sa.func.num_nulls(beside) + inline(2**15), sa.SmallInteger)
+        return sa.cast(sa.func.num_nulls(other_tables) + inline(2**15), sa.SmallInteger)
 
     def exact_arithmetic(
-        self, expression: Arithmetic | Constant, bind: ResolveValue, places: int, *, quick: bool
+        self, expression: Arithmetic | Constant, resolve: ResolveValue, places: int, *, quick: bool
     ) -> TypedSql:
         # Operands this short give no step too many digits, on both sides of the point and with carries.
-        digits = MAX_EXACT_DIGITS // weight(expression, lambda each: 3)
+        digits = MAX_EXACT_DIGITS // degree(expression, lambda each: 3)
         if quick and digits >= _INTEGER_DIGITS:
-            return TypedSql(self._of_short_operands(expression, bind, digits), NUMERIC)
-        return TypedSql(self._step_by_step(expression, bind), NUMERIC)
+            return TypedSql(self._of_short_operands(expression, resolve, digits), NUMERIC)
+        return TypedSql(self._step_by_step(expression, resolve), NUMERIC)
 
-    def _of_short_operands(self, expression: Expression, bind: ResolveValue, digits: int) -> Sql:
+    def _of_short_operands(self, expression: Expression, resolve: ResolveValue, digits: int) -> Sql:
+        """Exact arithmetic that checks only its operands, and overflows on one with more digits."""
+
         def short(number: Decimal) -> Decimal:
             if len(f"{number:f}") > digits:
                 raise Overflow
@@ -74,27 +79,28 @@ class PostgresDialect(Dialect):
 
         if isinstance(expression, Arithmetic):
             left, right = (
-                self._of_short_operands(each, bind, digits) for each in (expression.left, expression.right)
+                self._of_short_operands(each, resolve, digits) for each in (expression.left, expression.right)
             )
             return binary_op(left, OPERATORS[expression.operator], right)
         if isinstance(expression, Constant):
             return operand(expression.slot, NUMERIC.type, short)
-        value = bind(expression).sql
+        value = resolve(expression).sql
         if expression.type == "integer":
             return sa.cast(value, sa.Numeric)
         long = sa.func.length(sa.cast(value, sa.Text)) > inline(digits)
         return sa.case((long, self.overflow(value)), else_=value)
 
-    def _step_by_step(self, expression: Expression, bind: ResolveValue) -> Sql:
+    def _step_by_step(self, expression: Expression, resolve: ResolveValue) -> Sql:
+        """Exact arithmetic that checks the digits of each step's result."""
         number: Sql
         if isinstance(expression, Constant):
             return operand(expression.slot, NUMERIC.type)
         if isinstance(expression, Value):
-            number = sa.cast(bind(expression).sql, sa.Numeric)
+            number = sa.cast(resolve(expression).sql, sa.Numeric)
         else:
             left, right = (
-                self._step_by_step(expression.left, bind),
-                self._step_by_step(expression.right, bind),
+                self._step_by_step(expression.left, resolve),
+                self._step_by_step(expression.right, resolve),
             )
             number = binary_op(left, OPERATORS[expression.operator], right)
 
@@ -121,13 +127,13 @@ class PostgresDialect(Dialect):
     def floor(self, value: Sql) -> Sql:
         return sa.func.floor(value)
 
-    def quotient(self, binding: TypedSql, slot: int, *, quick: bool) -> TypedSql:
-        value, interval = sa.cast(binding.sql, sa.Numeric), operand(slot, NUMERIC.type)
+    def quotient(self, typed: TypedSql, slot: int, *, quick: bool) -> TypedSql:
+        value, interval = sa.cast(typed.sql, sa.Numeric), operand(slot, NUMERIC.type)
         below = sa.cast(sa.Function("mod", value, interval) < inline(0), sa.Integer)
         return TypedSql(sa.func.div(value, interval) - below, NUMERIC)
 
-    def exact_sum(self, binding: TypedSql, *, quick: bool) -> TypedSql:
-        return TypedSql(sa.func.sum(binding.sql), NUMERIC)
+    def exact_sum(self, typed: TypedSql, *, quick: bool) -> TypedSql:
+        return TypedSql(sa.func.sum(typed.sql), NUMERIC)
 
     def variance(self, value: Sql, mean: Callable[[], Sql]) -> Sql:
         return sa.func.var_pop(value)
@@ -147,14 +153,16 @@ def _foldings(part: str) -> list[tuple[str, str]]:
 
 
 def _let(body: Callable[..., Sql], *values: Sql) -> Sql:
-    """Evaluates each value once: OFFSET keeps the planner from copying it into all the places that use it."""
+    """`body(*values)`, with each evaluated once: OFFSET keeps the planner from copying it to where it is
+    used.
+    """
     named = sa.select(*(value.label(f"a{number}") for number, value in enumerate(values)))
     row = named.correlate_except(None).offset(inline(0)).subquery()
     return sa.select(body(*row.c)).select_from(row).scalar_subquery()
 
 
 def _is_ordinary(number: Sql) -> Sql:
-    """No operation on two such floats leaves their range."""
+    """The test that a float is of moderate size. No operation on two such floats leaves their range."""
     return sa.func.abs(number).between(inline(1e-150), inline(1e150))
 
 
@@ -165,8 +173,8 @@ def _two_to(power: Sql | int) -> Sql:
 
 def _units(value: Sql) -> Sql:
     """A float as an exact multiple of the least one. A cast would keep only its first digits."""
-    spelt = inline("x").concat(sa.func.encode(sa.func.float8send(sa.func.abs(value)), inline("hex")))
-    bits = sa.cast(sa.cast(spelt, BIT(64)), sa.BigInteger)
+    in_hex = inline("x").concat(sa.func.encode(sa.func.float8send(sa.func.abs(value)), inline("hex")))
+    bits = sa.cast(sa.cast(in_hex, BIT(64)), sa.BigInteger)
     shift = sa.func.greatest(binary_op(bits, ">>", inline(52)) - inline(1), inline(0))
     mantissa = (bits - binary_op(shift, "<<", inline(52))) * sa.cast(sa.func.sign(value), sa.Integer)
     return binary_op(mantissa, "*", _two_to(shift))
@@ -180,7 +188,10 @@ def _ratio(a: Sql, operator: str, b: Sql) -> tuple[Sql, Sql]:
 
 
 def _in_range(numerator: Sql, denominator: Sql, number: Sql) -> Sql:
-    """`number` is the float nearest the ratio. It is evaluated only if that is finite and not 0."""
+    """`number`, the float nearest the ratio, or 0 if that underflows, or null if it overflows.
+
+    `number` is evaluated only in the first case.
+    """
     size = sa.func.abs(numerator)
     underflows = binary_op(size, "*", _two_to(1075)) <= denominator
     finite = size < binary_op(denominator, "*", binary_op(_two_to(1024), "-", _two_to(970)))

@@ -1,4 +1,4 @@
-"""Opens connections to the servers that a URL names."""
+"""`Endpoint`, which opens connections to the hosts that a PostgreSQL URL names, choosing as libpq does."""
 
 import asyncio
 import random
@@ -8,11 +8,11 @@ from typing import Any
 
 import asyncpg
 
-from wowquery_sql.postgresql.connection import CONNECT_TIMEOUT, Connection, Driver
+from wowquery_sql.postgresql.connection import CONNECT_TIMEOUT, Driver, PostgresConnection
 from wowquery_sql.postgresql.tls import TLS_PARAMETERS, Tls
 from wowquery_sql.postgresql.urls import BadParameter, choice, parameters
 
-_STATEMENTS_KEPT = 512
+_CACHED_STATEMENTS = 512
 _TARGETS = ("any", "read-write", "read-only", "primary", "standby", "prefer-standby")
 _FOR_ASYNCPG = {
     "dbname": "database",
@@ -23,17 +23,20 @@ _READ_HERE = {
     *("search_path", "pgbouncer", "prepared_statement_cache_size", "statement_cache_size"),
 }
 # These tune other clients, and ask for nothing that an answer or its safety depends on.
-_PASSED_OVER = {
+_IGNORED = {
     *("keepalives", "keepalives_count", "keepalives_idle", "keepalives_interval", "tcp_user_timeout"),
     *("connection_limit", "pool_timeout", "socket_timeout"),
     *("max_connection_lifetime", "max_idle_connection_lifetime"),
     *("client_encoding", "fallback_application_name", "supa", "uselibpqcompat", "workaround"),
 }
-_NOT_SETTINGS = {*_FOR_ASYNCPG, *_READ_HERE, *_PASSED_OVER, *TLS_PARAMETERS}
+_NOT_SETTINGS = {*_FOR_ASYNCPG, *_READ_HERE, *_IGNORED, *TLS_PARAMETERS}
 
 
 class Endpoint:
-    """Building one, and connecting, raise `BadParameter` for a URL that cannot be used."""
+    """The hosts and connection options of one URL.
+
+    Building one, and connecting, raise `BadParameter` for a URL that cannot be used.
+    """
 
     def __init__(
         self, url: str, password: str | None = None, *, primary: bool, command_timeout: float | None = None
@@ -45,41 +48,42 @@ class Endpoint:
         self._shuffles = choice(given, "load_balance_hosts", ("random", "disable")) == "random"
         self._targets = _targets(given, primary and len(self._hosts) > 1)
         self._timeout = _number(given, "connect_timeout", CONNECT_TIMEOUT) or None
-        self._pooled = {"true": True, "false": False}.get(given.get("pgbouncer", "").lower())
+        self._behind_pooler = {"true": True, "false": False}.get(given.get("pgbouncer", "").lower())
         self._search_path = given.get("search_path")
-        kept = _number(given, "statement_cache_size", _STATEMENTS_KEPT)
+        cache_size = _number(given, "statement_cache_size", _CACHED_STATEMENTS)
         settings = {name: value for name, value in given.items() if name not in _NOT_SETTINGS}
         self._arguments: dict[str, Any] = {
             **{theirs: given[name] for name, theirs in _FOR_ASYNCPG.items() if name in given},
             "server_settings": {"application_name": "wowquery", **settings},
             "timeout": self._timeout,
             "command_timeout": command_timeout,
-            "statement_cache_size": int(_number(given, "prepared_statement_cache_size", kept)),
+            "statement_cache_size": int(_number(given, "prepared_statement_cache_size", cache_size)),
             "max_cacheable_statement_size": 1 << 17,
             "max_cached_statement_lifetime": 0,
         }
 
-    async def connect(self) -> Connection:
-        connection = Connection(await self._first_host(), self._search_path)
-        await connection.open(pooled=self._pooled, timeout=self._timeout)
+    async def connect(self) -> PostgresConnection:
+        """Open a connection to the first host that answers and suits."""
+        connection = PostgresConnection(await self._first_host(), self._search_path)
+        await connection.open(behind_pooler=self._behind_pooler, timeout=self._timeout)
         return connection
 
     async def _first_host(self) -> Driver:
-        """As in libpq, each host has the whole of `connect_timeout`."""
+        """Try the hosts in turn. As in libpq, each has the whole of `connect_timeout`."""
         hosts = random.sample(self._hosts, len(self._hosts)) if self._shuffles else self._hosts
         failures: dict[tuple[str | None, int], str] = {}
         for target in self._targets:
-            for place in [each for each in hosts if each not in failures]:
+            for address in [each for each in hosts if each not in failures]:
                 try:
-                    return await self._connect(*place, target)
+                    return await self._connect(*address, target)
                 except asyncpg.TargetServerAttributeNotMatched:
                     continue
                 except TimeoutError:
-                    failures[place] = "it did not answer within connect_timeout"
+                    failures[address] = "it did not answer within connect_timeout"
                 except OSError as error:
-                    failures[place] = self._tls.explained(error)
+                    failures[address] = self._tls.explained(error)
                 except asyncpg.CannotConnectNowError as error:
-                    failures[place] = error.args[0]
+                    failures[address] = error.args[0]
         unsuited = f"it is not what target_session_attrs={self._targets[0]} asks for"
         raise ConnectionError(
             "; ".join(
@@ -124,7 +128,7 @@ def _hosts(given: Mapping[str, str], tls: Tls) -> list[tuple[str | None, int]]:
 
 
 def _targets(given: Mapping[str, str], prefers_primary: bool) -> tuple[str, ...]:
-    """What to look for among all the hosts, in turn."""
+    """The kinds of server to look for among all the hosts, best first."""
     match choice(given, "target_session_attrs", _TARGETS):
         case None:
             return ("read-write", "any") if prefers_primary else ("any",)

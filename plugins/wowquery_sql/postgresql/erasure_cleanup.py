@@ -1,20 +1,20 @@
-"""Takes erased values out of the planner's statistics, by having them gathered again.
+"""Removes erased values from the statistics of PostgreSQL's planner, by running ANALYZE again.
 
-It is one message, so a client that stops holds nothing, and none of its locks conflicts with an append's.
+It is all one message, so a client that stops holds nothing, and none of its locks conflicts with an append's.
 """
 
 import asyncio
 
 from wowquery import StorageFailed, StorageUnavailable
 from wowquery_sql.postgresql.database import PostgresDatabase, lock_wait
-from wowquery_sql.postgresql.scripts import block, listed, locking_for_maintenance, with_literals
+from wowquery_sql.postgresql.scripts import do_block, maintenance_lock_steps, names_query, with_literals
 from wowquery_sql.stored.database import Command
-from wowquery_sql.stored.erasure_cleanup import scrub_due
+from wowquery_sql.stored.erasure_cleanup import pending_cleanup
 from wowquery_sql.stored.names import table_name
-from wowquery_sql.stored.shared_tables import Registry
+from wowquery_sql.stored.shared_tables import SharedTables
 
 _POLL = 100
-"""Milliseconds."""
+"""Milliseconds between tries for the tables' locks."""
 _VARIABLES = "_table text; target regclass; names text; blanks text; blank tid;"
 
 _WITH_STATISTICS = """
@@ -28,14 +28,16 @@ _MAY_ANALYZE = """
         WHEN current_setting('server_version_num')::int >= 170000 THEN has_table_privilege(target, 'MAINTAIN')
     END FROM pg_class, pg_database WHERE pg_class.oid = target AND datname = current_database()
 """
-# No tenant is empty, so the row collides with none. Its owner puts it into the partial indexes.
+# The values of a dummy row. No tenant is empty, so it collides with no other row. It has an owner, which
+# puts it into the partial indexes.
 _BLANK_ROW = """
     SELECT string_agg(quote_ident(attname), ', '), string_agg(quote_literal(CASE format_type(atttypid, NULL)
         WHEN 'text' THEN '' WHEN 'bytea' THEN '' WHEN 'jsonb' THEN '{}' ELSE '0'
     END), ', ') INTO names, blanks
     FROM pg_attribute WHERE attrelid = target AND attnum > 0 AND (attnotnull OR attname = 'owner_id')
 """
-# ANALYZE leaves the statistics of a table or an index as they were if it finds no row for them.
+# ANALYZE leaves the statistics of a table or an index as they were if it finds no row for them, so an
+# empty one is analysed again with the dummy row.
 _ONE_TABLE = f"""
     target := to_regclass(quote_ident(_table));
     CONTINUE WHEN NOT EXISTS ({_WITH_STATISTICS});
@@ -49,26 +51,31 @@ _ONE_TABLE = f"""
 """
 
 
-async def scrub(registry: Registry, database: PostgresDatabase, model: str, erased: int) -> None:
+async def clean_up_erasures(
+    shared: SharedTables, database: PostgresDatabase, model: str, erased: int
+) -> None:
+    """Do the model's clean-up if one is due. It raises if a table stays locked, or may not be analysed."""
     deadline = database.deadline()
-    if (due := await scrub_due(registry, model, erased)) is None:
+    if (cleanup := await pending_cleanup(shared, model, erased)) is None:
         return
-    tables = listed([*due.tables, table_name(registry.prefix, model, "commits"), registry.set_aside.name])
+    tables = names_query(
+        [*cleanup.tables, table_name(shared.prefix, model, "commits"), shared.set_aside.name]
+    )
     # The record comes first, as its row's lock has other processes wait and then find nothing to do.
     # The tables' locks rule out an ANALYZE that took its sample before the erasure.
     steps = f"""
-        {with_literals(due.record())};
+        {with_literals(cleanup.record())};
         IF NOT FOUND THEN RETURN; END IF;
-        {locking_for_maintenance(tables)}
+        {maintenance_lock_steps(tables)}
         FOR _table IN {tables} LOOP
             BEGIN {_ONE_TABLE} EXCEPTION WHEN undefined_table THEN END;
         END LOOP;
         EXCEPTION WHEN insufficient_privilege THEN RAISE INFO 'refused';
         WHEN lock_not_available THEN RAISE INFO 'busy';
     """
-    left = f"wow.stores.{registry.context.name} may still have erased values of {model} in pg_stats"
+    left = f"wow.stores.{shared.context.name} may still have erased values of {model} in pg_stats"
     try:
-        refused = await _once_free(database, Command(block(steps, _VARIABLES)), deadline)
+        refused = await _once_free(database, Command(do_block(steps, _VARIABLES)), deadline)
     except StorageUnavailable as error:
         raise StorageUnavailable(
             f"{left}: erase again once no index is being built and no VACUUM is running ({error})"
@@ -81,8 +88,9 @@ async def scrub(registry: Registry, database: PostgresDatabase, model: str, eras
 
 
 async def _once_free(database: PostgresDatabase, command: Command, deadline: float) -> list[str]:
-    while (told := await database.script(command, deadline, stores=False)) == ["busy"]:
+    """Run the script, and again while it reports that a table is busy."""
+    while (notices := await database.script(command, deadline, stores=False)) == ["busy"]:
         if lock_wait(deadline) < 2 * _POLL:
             raise StorageUnavailable("a table was locked for all of wow.write-timeout")
         await asyncio.sleep(_POLL / 1000)
-    return told
+    return notices

@@ -1,4 +1,4 @@
-"""asyncpg's errors as wowquery's, with no stored value in them or in their causes."""
+"""Translates asyncpg's errors into wowquery's, leaving no stored value in them or in their causes."""
 
 import asyncpg
 from sqlalchemy.exc import DBAPIError, SQLAlchemyError
@@ -20,13 +20,13 @@ READ_ONLY = "it is read-only, as a standby is: if no failover is under way, name
 
 # Classes and codes of SQLSTATE.
 _LOST = ("08", "57P", "25P03")
-_PASSING = ("53", "40", "55P03")
-_SET_UP = ("28", "3D", "3F", "25006", "42501")
+_TRANSIENT = ("53", "40", "55P03")
+_MISCONFIGURED = ("28", "3D", "3F", "25006", "42501")
 _OUT_OF_RANGE = "22003"
 # The server's own messages in these name only objects. Those of syntax errors, 42601, quote their input.
 _QUOTE_NO_VALUE = (
     *_LOST,
-    *_PASSING,
+    *_TRANSIENT,
     "0A",
     "23",
     "25",
@@ -54,10 +54,12 @@ def is_lost(error: Exception) -> bool:
 
 
 def is_unavailable(error: Exception) -> bool:
-    return is_lost(error) or _state(error).startswith(_PASSING)
+    """Whether a retry may succeed: the connection failed, or the server's trouble is one that passes."""
+    return is_lost(error) or _state(error).startswith(_TRANSIENT)
 
 
 def is_lock_timeout(error: StorageUnavailable) -> bool:
+    """Whether one of our errors was caused by a statement that gave up waiting for a lock."""
     return isinstance(error.__cause__, asyncpg.LockNotAvailableError)
 
 
@@ -79,7 +81,7 @@ def redact(error: Exception) -> str:
 
 
 def translated(error: Exception, store: str, *, query: bool = False) -> Exception:
-    """It also redacts the error."""
+    """Redact a driver's error, and return ours for it. `query` says that it came from a caller's query."""
     where = f"wow.stores.{store}"
     if (
         isinstance(error, DBAPIError)
@@ -96,7 +98,7 @@ def translated(error: Exception, store: str, *, query: bool = False) -> Exceptio
         return StorageUnavailable(f"{where}: PostgreSQL is unavailable: {READ_ONLY}")
     if isinstance(error, asyncpg.UndefinedTableError):
         return StorageFailed(f"{where}: {reason}: {MISSING_TABLE}")
-    if state.startswith(_SET_UP):
+    if state.startswith(_MISCONFIGURED):
         return StorageFailed(f"{where}: PostgreSQL refused: {reason}")
     if query and isinstance(error, asyncpg.QueryCanceledError):
         return QueryTimeout(f"{where}: PostgreSQL stopped the query: {reason}")

@@ -1,7 +1,7 @@
-"""SQL for statements that go in one message, and so can have no parameters.
+"""Builds PL/pgSQL blocks, which run several steps in one message to the server and so can have no parameters.
 
-The text of a statement reaches the server's log. So only names are written into it, and stored values are
-staged: they are sent ahead, as settings of the transaction.
+The text of a statement reaches the server's log. So only names are written into it. Stored values are sent
+ahead as settings of the transaction, from which the block reads them.
 """
 
 import re
@@ -14,11 +14,11 @@ _ESCAPES = str.maketrans({"\\": "\\\\", "'": "''", "$": "\\x24"})
 _IN_ARRAY = str.maketrans({"\\": "\\\\", '"': '\\"'})
 _PARAMETER = re.compile(r"\$([0-9]+)")
 
-STAGE = (
+SEND_VALUES = (
     "SELECT count(set_config('wowquery.value' || number, value, true)) "
     "FROM unnest($1::text[]) WITH ORDINALITY AS it (value, number)"
 )
-"""Its parameter is the texts that `with_staged_values` gives."""
+"""Stores its parameter, the texts that `with_values_sent_ahead` gives, as settings of the transaction."""
 
 # Seen by any user, an autovacuum worker is a session that has no user.
 _ONLY_AUTOVACUUM = """
@@ -29,7 +29,7 @@ _ONLY_AUTOVACUUM = """
 
 
 def literal(value: object) -> str:
-    """It takes its type from where it stands. An array needs a cast."""
+    """A value as an SQL literal, which takes its type from where it stands. An array needs a cast."""
     match value:
         case None:
             return "NULL"
@@ -40,11 +40,15 @@ def literal(value: object) -> str:
 
 
 def with_literals(command: Command) -> str:
+    """A command's SQL with its parameters written in. Never use it for stored values."""
     return _substituted(command, lambda _, value: literal(value))
 
 
-def with_staged_values(command: Command) -> tuple[str, list[str | None]]:
-    """Its SQL, in which each parameter needs a cast, and the texts to stage."""
+def with_values_sent_ahead(command: Command) -> tuple[str, list[str | None]]:
+    """A command's SQL with its parameters read from settings, and the texts to give `SEND_VALUES`.
+
+    Each parameter needs a cast in the SQL.
+    """
 
     def setting(number: int, value: object) -> str:
         return "NULL" if value is None else f"current_setting('wowquery.value{number}')"
@@ -52,21 +56,26 @@ def with_staged_values(command: Command) -> tuple[str, list[str | None]]:
     return _substituted(command, setting), list(map(_text, command.parameters))
 
 
-def executed(statements: Iterable[str]) -> str:
-    """Steps of a block that run any statements, each parsed only when its turn comes."""
+def execute_steps(statements: Iterable[str]) -> str:
+    """Steps of a block that run these statements, each parsed only when its turn comes."""
     return " ".join(f"EXECUTE {literal(sql)};" for sql in statements)
 
 
-def block(steps: str, variables: str = "") -> str:
+def do_block(steps: str, variables: str = "") -> str:
+    """A `DO` statement that declares the variables and runs the steps."""
     return f"DO $wow$ DECLARE {variables} BEGIN {steps} END $wow$"
 
 
-def listed(tables: Iterable[str]) -> str:
+def names_query(tables: Iterable[str]) -> str:
+    """A query that selects these names of tables, for `for_each_table`."""
     return f"SELECT unnest({literal(list(tables))}::text[])"
 
 
 def for_each_table(tables: str, statement: str) -> str:
-    """Steps that run a statement, given as an expression of `_table`, on those of the tables that exist."""
+    """Steps that run a statement on each existing table that the query `tables` names.
+
+    `statement` is an SQL expression that makes its text from the variable `_table`.
+    """
     return f"""
         FOR _table IN {tables} LOOP
             CONTINUE WHEN to_regclass(quote_ident(_table)) IS NULL;
@@ -75,11 +84,12 @@ def for_each_table(tables: str, statement: str) -> str:
     """
 
 
-def locking(tables: str, mode: str) -> str:
+def lock_steps(tables: str, mode: str) -> str:
+    """Steps that lock, in this mode, each existing table that the query `tables` names."""
     return for_each_table(tables, f"format('LOCK TABLE %I IN {mode} MODE', _table)")
 
 
-def locking_for_maintenance(tables: str) -> str:
+def maintenance_lock_steps(tables: str) -> str:
     """Steps that keep out VACUUM, ANALYZE and index builds, but no append, or raise `lock_not_available`.
 
     They wait only for autovacuum, which then gives way. A concurrent index build waits for the block's
@@ -99,6 +109,7 @@ def _substituted(command: Command, spell: Callable[[int, object], str]) -> str:
 
 
 def _text(value: object) -> str | None:
+    """A value in the text form that PostgreSQL casts from."""
     match value:
         case None:
             return None

@@ -1,4 +1,7 @@
-"""The stored format on PostgreSQL: jsonb for key documents, and GIN indexes of words and values."""
+"""`PostgresStorage`: PostgreSQL's SQL for the tables of logs and generations.
+
+Key documents are jsonb, and the indexes of words and of values are GIN indexes.
+"""
 
 from collections.abc import Collection, Iterable, Sequence
 from functools import partial
@@ -14,7 +17,7 @@ from wowquery_sql.fields import Sql, SqlCodec, TypedSql
 from wowquery_sql.postgresql.dialect import NUMERIC, PostgresDialect
 from wowquery_sql.statements import inline, operand
 from wowquery_sql.stored.layout import document_json
-from wowquery_sql.stored.storage import Build, Path, Probe, Storage
+from wowquery_sql.stored.storage import DocumentPath, IndexDdl, SqlStorage, WantedValue
 from wowquery_sql.text import TEXT, escape
 
 _TEXTS = ARRAY(sa.Text())
@@ -30,9 +33,9 @@ _CODECS: dict[ValueType, SqlCodec] = {
 
 # A tsvector holds a megabyte. A record with more words has this one instead, and is always a candidate.
 _TOO_MANY = "¶"
-_MOST_BYTES = 500_000
+_MAX_WORDS_BYTES = 500_000
 _LEXEMES = (
-    f"CAST(CASE WHEN octet_length(words) > {_MOST_BYTES} THEN '{_TOO_MANY}' ELSE words END AS tsvector)"
+    f"CAST(CASE WHEN octet_length(words) > {_MAX_WORDS_BYTES} THEN '{_TOO_MANY}' ELSE words END AS tsvector)"
 )
 _WORDS_LOOKED_UP = 32
 
@@ -46,7 +49,7 @@ _CATALOG = """
 """
 
 # Supabase serves the schema `public` over HTTP as these two roles, and grants them each new table.
-_EXPOSURE = """
+_PUBLIC_GRANTS = """
     WITH api AS (SELECT oid FROM pg_roles WHERE rolname IN ('anon', 'authenticated')),
     tables AS (SELECT oid FROM pg_class WHERE relname = ANY({tables}) AND pg_table_is_visible(oid)),
     ours AS (
@@ -69,37 +72,39 @@ class _CoveringKey(sa.PrimaryKeyConstraint):
 
 @compiles(_CoveringKey)
 def _covering_key(key: _CoveringKey, compiler: Any, **options: Any) -> str:
-    carried = ", ".join(map(compiler.preparer.quote, key.info["carried"]))
-    include = f" INCLUDE ({carried})" if carried else ""
+    included = ", ".join(map(compiler.preparer.quote, key.info["included"]))
+    include = f" INCLUDE ({included})" if included else ""
     return f"{compiler.visit_primary_key_constraint(key, **options)}{include}"
 
 
-class PostgresStorage(Storage):
+class PostgresStorage(SqlStorage):
+    """The `SqlStorage` of PostgreSQL."""
+
     dialect = PostgresDialect()
     now = sa.literal_column("date_part('epoch', clock_timestamp())", sa.Double)
-    exposure = _EXPOSURE.format(tables="$1::text[]")
+    public_grants_query = _PUBLIC_GRANTS.format(tables="$1::text[]")
     text_type = sa.Text(collation="C")
     document_type = JSONB()
     index_bytes = 2680
     row_id = "ctid"
-    position = "position"
+    position_column = "position"
 
-    def catalog(self, *, companions: bool) -> str:
+    def catalog_query(self, *, companions: bool) -> str:
         return _CATALOG
 
     def codec(self, type_: ValueType) -> SqlCodec:
         return _CODECS.get(type_, _INTEGER)
 
-    def own_columns(self, *, searchable: bool) -> list[sa.Column[Any]]:
+    def extra_columns(self, *, searchable: bool) -> list[sa.Column[Any]]:
         lexemes = (
             [sa.Column("lexemes", TSVECTOR, sa.Computed(_LEXEMES, persisted=True))] if searchable else []
         )
         return [sa.Column(self.row_id, sa.Text, system=True), *lexemes]
 
-    def unique(self, key: Sequence[str], carried: Sequence[str]) -> sa.Constraint:
-        return _CoveringKey(*key, info={"carried": carried})
+    def key_constraint(self, key: Sequence[str], included: Sequence[str]) -> sa.Constraint:
+        return _CoveringKey(*key, info={"included": included})
 
-    def scalar(self, document: Sql, path: Path, type_: ValueType) -> TypedSql:
+    def scalar(self, document: Sql, path: DocumentPath, type_: ValueType) -> TypedSql:
         text, codec = _text(document, path), self.codec(type_)
         if codec is TEXT:
             return TypedSql(sa.Grouping(sa.collate(text, "C")), codec)
@@ -107,17 +112,17 @@ class PostgresStorage(Storage):
             return TypedSql(sa.cast(sa.cast(text, sa.Boolean), sa.Integer), codec)
         return TypedSql(sa.cast(text, codec.type), codec)
 
-    def is_null(self, document: Sql, path: Path) -> Sql:
+    def is_null(self, document: Sql, path: DocumentPath) -> Sql:
         return _not_null(document, path).is_(None)
 
-    def exists(self, document: Sql, path: Path) -> Sql:
+    def exists(self, document: Sql, path: DocumentPath) -> Sql:
         return _member(document, path).is_not(None)
 
-    def elements(self, document: Sql, path: Path, *, distinct: bool) -> sa.FromClause:
+    def elements(self, document: Sql, path: DocumentPath, *, distinct: bool) -> sa.FromClause:
         each = sa.func.jsonb_array_elements(_not_null(document, path)).table_valued("value")
         return sa.select(each.c.value).distinct().correlate_except(each).lateral() if distinct else each
 
-    def wanted(self, width: int) -> tuple[sa.FromClause, Sequence[Sql]]:
+    def tuples_table(self, width: int) -> tuple[sa.FromClause, Sequence[Sql]]:
         arrays = (operand(0, _TEXTS, partial(_column, number)) for number in range(width))
         table = (
             sa.func.unnest(*arrays).table_valued(*(f"k{number}" for number in range(width))).render_derived()
@@ -125,14 +130,14 @@ class PostgresStorage(Storage):
         return table, list(table.c)
 
     def ordered_index(
-        self, table: sa.Table, fields: Sequence[TypedSql], where: Sql | None, carried: Sequence[str] = ()
-    ) -> Build:
+        self, table: sa.Table, fields: Sequence[TypedSql], where: Sql | None, included: Sequence[str] = ()
+    ) -> IndexDdl:
         terms = [
             self.dialect.order_term(each.sql, descending=False, nullable=each.nullable) for each in fields
         ]
-        return self._index(terms, postgresql_where=where, postgresql_include=[table.c[it] for it in carried])
+        return self._index(terms, postgresql_where=where, postgresql_include=[table.c[it] for it in included])
 
-    def word_index(self, table: sa.Table) -> Build:
+    def word_index(self, table: sa.Table) -> IndexDdl:
         return self._index([table.c.lexemes], postgresql_using="gin")
 
     def search(self, table: sa.Table, search: Search) -> Sql:
@@ -154,55 +159,60 @@ class PostgresStorage(Storage):
             # A tsvector's positions stop at 16,383, so the index names candidates and the text decides.
             return sa.and_(candidate, words.bool_op("LIKE")(sa.any_(given)))
         all_looked_up = operand(search.slot, sa.Boolean(), lambda wanted: len(wanted) <= _WORDS_LOOKED_UP)
-        certain = sa.and_(all_looked_up, sa.func.octet_length(words) <= inline(_MOST_BYTES))
+        certain = sa.and_(all_looked_up, sa.func.octet_length(words) <= inline(_MAX_WORDS_BYTES))
         return sa.and_(candidate, sa.or_(certain, words.bool_op("~")(sa.all_(given))))
 
-    def value_index(self, table: sa.Table, path: Path) -> Build:
+    def value_index(self, table: sa.Table, path: DocumentPath) -> IndexDdl:
         values = _member(table.c.document, path).label("member")
         return self._index([values], postgresql_using="gin", postgresql_ops={"member": "jsonb_path_ops"})
 
-    def lookup(self, table: sa.Table, path: Path, probe: Probe) -> Sql:
-        def holding(key: object) -> str:
-            for step in reversed(probe.path[len(path) :]):
+    def value_lookup(self, table: sa.Table, path: DocumentPath, wanted_value: WantedValue) -> Sql:
+        def document_with(key: object) -> str:
+            for step in reversed(wanted_value.path[len(path) :]):
                 key = [key] if isinstance(step, int) else {step: key}
             return document_json(key)
 
-        wanted = operand(probe.slot, _TEXTS, lambda keys: list(map(holding, keys if probe.many else [keys])))
+        wanted = operand(
+            wanted_value.slot,
+            _TEXTS,
+            lambda keys: list(map(document_with, keys if wanted_value.many else [keys])),
+        )
         return _member(table.c.document, path).bool_op("@>")(sa.any_(sa.cast(wanted, ARRAY(JSONB))))
 
-    def sequence(self, heads: sa.Table) -> list[str]:
+    def sequence_ddl(self, heads: sa.Table) -> list[str]:
         owner = f"{self.quoted(heads.name)}.sequence"
         return [f"CREATE SEQUENCE IF NOT EXISTS {self.quoted(sequence_name(heads))} OWNED BY {owner}"]
 
     def has_reached(self, checkpoint: Sql, position: Sql) -> Sql:
         return sa.func.nullif(position <= checkpoint, sa.false()).is_not(None)
 
-    def protection(self, tables: Collection[str]) -> list[str]:
-        return [_RUN_EACH.format(query=_EXPOSURE.format(tables=_spelt(tuple(tables))))]
+    def revoke_statements(self, tables: Collection[str]) -> list[str]:
+        return [_RUN_EACH.format(query=_PUBLIC_GRANTS.format(tables=_array_literal(tuple(tables))))]
 
-    def _index(self, terms: Sequence[Sql], **options: Any) -> Build:
+    def _index(self, terms: Sequence[Sql], **options: Any) -> IndexDdl:
         return lambda name, in_use: [
             self.ddl(sa.schema.CreateIndex(sa.Index(name, *terms, postgresql_concurrently=in_use, **options)))
         ]
 
 
 def sequence_name(heads: sa.Table) -> str:
+    """The name of the database sequence that numbers a store's writes."""
     return f"{heads.name}_sequence"
 
 
-def _spelt(path: Path) -> Sql:
+def _array_literal(path: DocumentPath) -> Sql:
     return inline("{" + ",".join(f'"{step}"' for step in path) + "}")
 
 
-def _member(document: Sql, path: Path) -> Sql:
-    return sa.Grouping(document.op("#>", return_type=JSONB)(_spelt(path)))
+def _member(document: Sql, path: DocumentPath) -> Sql:
+    return sa.Grouping(document.op("#>", return_type=JSONB)(_array_literal(path)))
 
 
-def _text(document: Sql, path: Path) -> Sql:
-    return sa.Grouping(document.op("#>>", return_type=sa.Text)(_spelt(path)))
+def _text(document: Sql, path: DocumentPath) -> Sql:
+    return sa.Grouping(document.op("#>>", return_type=sa.Text)(_array_literal(path)))
 
 
-def _not_null(document: Sql, path: Path) -> Sql:
+def _not_null(document: Sql, path: DocumentPath) -> Sql:
     return sa.func.nullif(_member(document, path), inline("null"))
 
 

@@ -1,4 +1,4 @@
-"""A store in a PostgreSQL database."""
+"""`PostgresStore`, the plugin for `postgresql://` URLs."""
 
 from wowquery.spi.store import PoolSize, StoreContext, Tables
 from wowquery_sql.postgresql.database import PostgresDatabase
@@ -9,10 +9,12 @@ from wowquery_sql.stored.store import SqlStore
 
 
 class PostgresStore(SqlStore):
+    """A store in a PostgreSQL database. It keeps logs and generations, and reads datasets."""
+
     def __init__(self, context: StoreContext) -> None:
         database = PostgresDatabase(context)
         super().__init__(
-            context, database, PostgresStorage(), lambda registry: PostgresWrites(registry, database)
+            context, database, PostgresStorage(), lambda shared: PostgresWrites(shared, database)
         )
         self._pool = database.pool
         self._tables = PostgresTables(context.name, database)

@@ -1,4 +1,7 @@
-"""libpq's TLS parameters, as what asyncpg connects with. A demand is either met or refused."""
+"""Turns libpq's TLS parameters, such as `sslmode`, into the arguments that asyncpg connects with.
+
+What a parameter demands is either met or refused with `BadParameter`. It is never ignored.
+"""
 
 import os
 import ssl
@@ -44,6 +47,8 @@ _VERIFY_FULL = (("sslrootcert", "system"), ("channel_binding", "require"), ("ssl
 
 
 class Tls:
+    """The checked TLS parameters of one URL."""
+
     def __init__(self, given: Mapping[str, str]) -> None:
         self._given = given = _checked(given)
         stated = given.get("sslmode", "prefer")
@@ -59,7 +64,9 @@ class Tls:
             raise BadParameter("sslnegotiation=direct needs TLS to be demanded: write sslmode=verify-full")
 
     def arguments(self, host: str | None) -> dict[str, Any]:
-        """For `asyncpg.connect`. The files are read each time, so that renewed ones are used."""
+        """The TLS arguments for `asyncpg.connect`. The files are read each time, so that renewed ones are
+        used.
+        """
         if host is None or host.startswith("/"):
             if self._given.get("channel_binding") == "require":
                 raise BadParameter("channel_binding=require needs TLS, which a socket lacks: name a TCP host")
@@ -76,7 +83,7 @@ class Tls:
         return {"dsn": f"postgresql://?{query}", "ssl": self.mode, "direct_tls": False}
 
     def explained(self, error: OSError) -> str:
-        """Why a connection failed, with the parameter that has to do with it."""
+        """Say why a connection failed, naming the parameter that has to do with it."""
         if isinstance(error, ssl.SSLCertVerificationError):
             roots = self._file("sslrootcert") or "system"
             crl = self._file("sslcrl") or self._given.get("sslcrldir")
@@ -111,7 +118,7 @@ class Tls:
         return context
 
     def _load_roots(self, context: ssl.SSLContext) -> bool:
-        """Whether there are any."""
+        """Load the root certificates, and return whether there are any."""
         file = self._file("sslrootcert")
         implied = "sslrootcert" not in self._given and not self.demand.startswith("sslmode")
         if file == "system" or implied:
@@ -155,6 +162,7 @@ class Tls:
 
 
 def _checked(parameters: Mapping[str, str]) -> dict[str, str]:
+    """Refuse the parameters that cannot be met, and put other clients' spellings into libpq's."""
     given = dict(parameters)
     for name in given:
         if name.startswith("ssl") and name not in TLS_PARAMETERS:
@@ -186,6 +194,7 @@ def _version(name: str) -> ssl.TLSVersion:
 
 @contextmanager
 def _reading(parameter: str, expected: str) -> Iterator[None]:
+    """Turn a failure to read a parameter's file into `BadParameter`."""
     try:
         yield
     except ssl.SSLError as error:

@@ -1,4 +1,7 @@
-"""Reads a PostgreSQL URL into libpq's parameters. No error quotes it, since any part may be a password's."""
+"""Parses a PostgreSQL URL into libpq's connection parameters.
+
+No error quotes the URL, since any part of it may belong to a password.
+"""
 
 import configparser
 import os
@@ -48,7 +51,7 @@ _UNREADABLE = (
 
 
 def parameters(url: str) -> dict[str, str]:
-    """From the URL's query, else its address, else its service, else the environment."""
+    """Each parameter, from the URL's query, else its address, else its service, else the environment."""
     _, separator, rest = url.strip().partition("://")
     if not separator:
         raise BadParameter(_UNREADABLE)
@@ -71,13 +74,17 @@ def parameters(url: str) -> dict[str, str]:
 
 
 def choice(given: Mapping[str, str], name: str, allowed: tuple[str, ...]) -> str | None:
+    """A parameter's value, if it is given. `BadParameter` unless it is one of those allowed."""
     if (value := given.get(name)) not in (None, *allowed):
         raise BadParameter(f"{name} must be one of {', '.join(allowed)}")
     return value
 
 
 def _split(text: str) -> tuple[str, re.Match[str], dict[str, str]]:
-    """People paste passwords unescaped, so the user ends at the first @ that a well-formed rest follows."""
+    """Split what follows the scheme into the user, the address and the query.
+
+    People paste passwords unescaped, so the user ends at the first @ that a well-formed rest follows.
+    """
     for start in (0, *(at.end() for at in re.finditer("@", text))):
         address = _AFTER_USER.fullmatch(text, start)
         if address is None or "@" in (address["dbname"] or ""):
@@ -113,6 +120,7 @@ def _query(pairs: list[tuple[str, str]]) -> dict[str, str]:
 
 
 def _service(name: str | None) -> dict[str, str]:
+    """The parameters of a service in libpq's service file."""
     if not name:
         return {}
     file = os.environ.get("PGSERVICEFILE") or Path("~/.pg_service.conf").expanduser()

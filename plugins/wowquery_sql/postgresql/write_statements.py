@@ -1,13 +1,11 @@
-"""A write, and an advance, as one statement each.
+"""Builds the single SQL statement that stores a write, and the one that advances a generation.
 
-A statement sees the tables as they were before it waited for a lock, but for the rows that it locks. So of
-what was committed while a write waited for its heads, a commit of one of its aggregates is caught by the
-log's unique key, and an erasure by the head, which then differs from the one that the statement sees.
+A write's statement locks its logs' heads, decides whether it is refused, and stores commits, rows and
+checkpoints, all in one round trip. Its text is cached by the write's shape.
 
-The forms in which a column's values are sent.
-
-asyncpg asks of each element of an array whether it is an array itself, which takes longer than the server
-takes to store it. So text and integers go as one string, which the server splits.
+A statement sees the tables as they were before it waited for a lock, except for the rows that it locks. Two
+things catch what was committed during that wait. A commit of one of its aggregates breaks the log's unique
+key. An erasure makes the locked head differ from the one that the statement sees.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -20,11 +18,11 @@ import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql import JSONB
 
 from wowquery.spi.store import Checkpoint, Head, Written
-from wowquery_sql.postgresql.connection import WALK
+from wowquery_sql.postgresql.connection import INDEX_SCAN_HINT
 from wowquery_sql.postgresql.dialect import PostgresDialect
 from wowquery_sql.postgresql.scripts import literal
 from wowquery_sql.postgresql.storage import PostgresStorage
-from wowquery_sql.stored.database import Batch, Command, Insert, LogWrite
+from wowquery_sql.stored.database import Command, Insert, InsertBatch, LogWrite
 from wowquery_sql.stored.shared_tables import (
     CHECKPOINT_COLUMNS,
     HEAD_COLUMNS,
@@ -33,21 +31,21 @@ from wowquery_sql.stored.shared_tables import (
 )
 from wowquery_sql.text import escape
 
-REFUSED, AGAIN = -1, 0
-"""What a write selects in the place of its sequence, if it has stored nothing."""
+REFUSED, RETRY = -1, 0
+"""What a write that stored nothing selects in the place of its sequence. `RETRY` follows an erasure."""
 
 _STORAGE = PostgresStorage()
-_STATEMENTS_KEPT = 1024
+_CACHED_STATEMENTS = 1024
 
 _BatchShape: TypeAlias = tuple[Insert, bool]
-"""With whether it has just one row, which is sent without arrays."""
+"""A batch's insert, and whether it has just one row, which is sent without arrays."""
 
 # In escaped text, \1 is always followed by \2 or \3. JSON has none of the three.
 _SEPARATOR, _NULL = "\1\1", "\2"
 
 
-class Names(NamedTuple):
-    """As a statement spells them."""
+class QualifiedNames(NamedTuple):
+    """The names of the shared tables and the sequence, quoted and qualified for a statement."""
 
     qualifier: str
     heads: str
@@ -55,11 +53,14 @@ class Names(NamedTuple):
     sequence: str
 
     def of(self, table: str) -> str:
+        """Another table's name, quoted and qualified."""
         return self.qualifier + _STORAGE.quoted(table)
 
 
 class _WriteShape(NamedTuple):
-    turn: int
+    """All that the SQL of one log's write depends on."""
+
+    lock_order: int
     """How many of the other writes' heads are locked before its own."""
     has_source: bool
     commits: _BatchShape | None
@@ -67,22 +68,29 @@ class _WriteShape(NamedTuple):
     inline: tuple[tuple[_BatchShape, ...], ...]
 
 
-def write_command(names: Names, writes: Sequence[LogWrite], holder: str, lock_wait: int) -> Command:
-    """It selects the sequence, the seconds that it waited, and then what `written_from` reads."""
+def write_command(names: QualifiedNames, writes: Sequence[LogWrite], holder: str, lock_wait: int) -> Command:
+    """The statement that stores the writes.
+
+    It selects their sequence, the seconds that it waited for locks, and then what `written_from` reads.
+    """
     values, shapes = _write_values(writes, holder, lock_wait)
     return Command(_write(names, shapes).sql, values)
 
 
-def verdict_and_write(
-    names: Names, writes: Sequence[LogWrite], holder: str, lock_wait: int
+def check_and_write_sql(
+    names: QualifiedNames, writes: Sequence[LogWrite], holder: str, lock_wait: int
 ) -> tuple[str, str, list[Any]]:
-    """With the parameters of both. The verdict takes the write's locks, and selects whether it is refused."""
+    """The SQL of a check, the SQL of the write, and the parameters of both, for a write that erases.
+
+    The check takes the write's locks, and selects whether it is refused.
+    """
     values, shapes = _write_values(writes, holder, lock_wait)
     statement = _write(names, shapes)
     return statement.verdict, statement.sql, values
 
 
 def written_from(row: Sequence[Any], writes: Sequence[LogWrite]) -> list[Written]:
+    """Decode the new heads and checkpoints from the row that a write selects."""
     written, at = [], 2
     for write in writes:
         position, erased, source = row[at : (at := at + len(HEAD_COLUMNS))]
@@ -97,66 +105,69 @@ def written_from(row: Sequence[Any], writes: Sequence[LogWrite]) -> list[Written
 
 
 def advance_command(
-    names: Names,
+    names: QualifiedNames,
     name: tuple[str, str],
     before: Checkpoint,
     after: Checkpoint,
-    batches: Sequence[Batch],
+    batches: Sequence[InsertBatch],
     lock_wait: int,
 ) -> Command:
-    """It selects a row if it has advanced."""
+    """The statement for `View.advance`. It selects a row if the checkpoint was still `before`."""
     cursor = before.cursor and escape(before.cursor)
     values = [str(lock_wait), *name, before.position, before.epoch, cursor, *checkpoint_values(after)]
-    return Command(_advance(names, tuple([_added(batch, values) for batch in batches])), values)
+    return Command(_advance(names, tuple([_add_batch(batch, values) for batch in batches])), values)
 
 
 def _write_values(
     writes: Sequence[LogWrite], holder: str, lock_wait: int
 ) -> tuple[list[Any], tuple[_WriteShape, ...]]:
-    """In the order in which `_WriteStatement` numbers its parameters."""
+    """The parameters, in the order in which `_WriteStatement` numbers them, and the writes' shapes."""
     values: list[Any] = [str(lock_wait), holder]
     shapes, models = [], sorted([write.model for write in writes])
     for write in writes:
         values += write.model, write.seen, write.last, write.erased, *(write.source or ())
-        commits = write.commits and _added(write.commits, values)
-        requests = write.erased_requests and _added(write.erased_requests, values)
+        commits = write.commits and _add_batch(write.commits, values)
+        requests = write.erased_requests and _add_batch(write.erased_requests, values)
         digest, inline = write.digest and escape(write.digest), []
         for each in write.inline:
             values += each.generation_id, each.epoch, each.unkeyed, digest
-            inline.append(tuple([_added(batch, values) for batch in each.batches]))
-        turn = models.index(write.model)
-        shapes.append(_WriteShape(turn, write.source is not None, commits, requests, tuple(inline)))
+            inline.append(tuple([_add_batch(batch, values) for batch in each.batches]))
+        lock_order = models.index(write.model)
+        shapes.append(_WriteShape(lock_order, write.source is not None, commits, requests, tuple(inline)))
     return values, tuple(shapes)
 
 
-def _added(batch: Batch, values: list[Any]) -> _BatchShape:
+def _add_batch(batch: InsertBatch, values: list[Any]) -> _BatchShape:
+    """Add a batch's parameters to `values`, and return its shape."""
     insert, columns = batch
     if single := len(columns[0]) == 1:
         values += [column[0] for column in columns]
     else:
-        values += [form.pack(column) for form, column in zip(forms_of(insert), columns, strict=True)]
+        values += [form.pack(column) for form, column in zip(_forms_of(insert), columns, strict=True)]
     return insert, single
 
 
-class _Statement:
-    def __init__(self, names: Names) -> None:
+class _StatementBuilder:
+    """What both statements' builders share: numbering parameters, and inserting batches."""
+
+    def __init__(self, names: QualifiedNames) -> None:
         self._names = names
         self._numbers = count(1)
-        self._limit_lock_wait = f"set_config('lock_timeout', {self._next('text')}, true) IS NOT NULL"
+        self._limit_lock_wait = f"set_config('lock_timeout', {self._parameter('text')}, true) IS NOT NULL"
 
-    def _next(self, type_: str) -> str:
+    def _parameter(self, type_: str) -> str:
         return f"${next(self._numbers)}::{type_}"
 
-    def _several(self, *types: str) -> list[str]:
-        return list(map(self._next, types))
+    def _parameters(self, *types: str) -> list[str]:
+        return list(map(self._parameter, types))
 
     def _columns(self, shape: _BatchShape) -> list[str]:
         """Expressions that give the batch's rows when they are selected side by side."""
         insert, single = shape
-        return [(it.one if single else it.many).format(f"${next(self._numbers)}") for it in forms_of(insert)]
+        return [(it.one if single else it.many).format(f"${next(self._numbers)}") for it in _forms_of(insert)]
 
     def _insert(self, insert: Insert, columns: Sequence[str], source: str, base: str | None = None) -> str:
-        """It adds the rows once if the source has a row."""
+        """An INSERT that adds the batch's rows once if `source` has a row, with `base` added to positions."""
         named = zip(insert.columns, columns, strict=True)
         selected = [
             f"{base} + {value}" if base and name == insert.position else value for name, value in named
@@ -165,15 +176,21 @@ class _Statement:
         return f"INSERT INTO {self._names.of(insert.table.name)} {insert.clauses(_STORAGE.quoted, rows)}"
 
 
-class _WriteStatement(_Statement):
-    def __init__(self, names: Names, shapes: Sequence[_WriteShape]) -> None:
+class _WriteStatement(_StatementBuilder):
+    """Builds the SQL of a write to one log or several.
+
+    Its CTEs are a `headN` that locks each head, a `verdict` that draws the sequence or says why not, and a
+    `changeN` for each update and insert, which does nothing without a sequence.
+    """
+
+    def __init__(self, names: QualifiedNames, shapes: Sequence[_WriteShape]) -> None:
         super().__init__(names)
-        self._holder = self._next("text")
+        self._holder = self._parameter("text")
         self._locks = [""] * len(shapes)
         self._refusals: list[str] = []
         self._erasures: list[str] = []
         self._changes: list[str] = []
-        self._carried: list[str] = []
+        self._verdict_columns: list[str] = []
         self._results: list[str] = []
         self._joins: list[str] = []
         for number, shape in enumerate(shapes):
@@ -183,22 +200,25 @@ class _WriteStatement(_Statement):
         heads = ", ".join(f"head{number}" for number in range(len(shapes)))
         results = ", ".join(f"{each} AS c{number}" for number, each in enumerate(self._results))
         self.verdict = f"WITH {locks} SELECT {refused} FROM {heads}"
-        self.sql = f"""{WALK}WITH {locks}, verdict AS MATERIALIZED (
-            SELECT CASE WHEN {refused} THEN {REFUSED} WHEN {" OR ".join(self._erasures)} THEN {AGAIN}
+        self.sql = f"""{INDEX_SCAN_HINT}WITH {locks}, verdict AS MATERIALIZED (
+            SELECT CASE WHEN {refused} THEN {REFUSED} WHEN {" OR ".join(self._erasures)} THEN {RETRY}
                 ELSE nextval({literal(names.sequence)}) END AS sequence,
                 date_part('epoch', clock_timestamp() - statement_timestamp()) AS waited,
-                {", ".join(self._carried)}
+                {", ".join(self._verdict_columns)}
             FROM {heads}
         ), {", ".join(self._changes)}
         SELECT sequence, waited, {results} FROM verdict {" ".join(self._joins)}"""
 
     def _add(self, number: int, shape: _WriteShape) -> None:
-        heads, head, base = self._names.heads, f"head{shape.turn}", f"base{number}"
-        model, seen, last, erased = self._several("text", "int8", "int8", "int8")
-        turn = f"EXISTS (SELECT FROM head{shape.turn - 1})" if shape.turn else self._limit_lock_wait
-        self._locks[shape.turn] = (
+        """Add one log's lock, reasons for refusal, changes and results."""
+        heads, head, base = self._names.heads, f"head{shape.lock_order}", f"base{number}"
+        model, seen, last, erased = self._parameters("text", "int8", "int8", "int8")
+        after_previous = (
+            f"EXISTS (SELECT FROM head{shape.lock_order - 1})" if shape.lock_order else self._limit_lock_wait
+        )
+        self._locks[shape.lock_order] = (
             f"{head} AS MATERIALIZED (SELECT position, erased, source, holder, held_until FROM {heads} "
-            f"WHERE model = {model} AND {turn} FOR UPDATE)"
+            f"WHERE model = {model} AND {after_previous} FOR UPDATE)"
         )
         self._refusals.append(f"({head}.holder <> {self._holder} AND {head}.held_until > {_STORAGE.now})")
         moved, source = f"{head}.position > {seen}", f"{head}.source"
@@ -206,10 +226,10 @@ class _WriteStatement(_Statement):
             f"({moved} AND {head}.erased <> (SELECT erased FROM {heads} WHERE model = {model}))"
         )
         if shape.has_source:
-            before, source = self._several("bytea", "bytea")
+            before, source = self._parameters("bytea", "bytea")
             self._refusals.append(f"{head}.source IS DISTINCT FROM {before} OR {head}.position <> {seen}")
         last_erased = f"CASE {erased} WHEN 0 THEN {head}.erased ELSE {head}.position + {erased} END"
-        self._carried += (
+        self._verdict_columns += (
             f"{head}.position AS {base}",
             f"{last_erased} AS erased{number}",
             f"{source} AS source{number}",
@@ -235,6 +255,7 @@ class _WriteStatement(_Statement):
             self._add_inline(batches, model, base, last)
 
     def _has_later_commit(self, shape: _BatchShape, columns: Sequence[str], head: str, seen: str) -> str:
+        """The test that one of the batch's aggregates has a commit after the position `seen`."""
         (insert, single), key = shape, f"{columns[1]}, {columns[2]}"
         # OFFSET keeps it from reading whole histories by key. IS TRUE has the keys hashed.
         later = (
@@ -245,17 +266,18 @@ class _WriteStatement(_Statement):
         return f"EXISTS (SELECT FROM ({later}) AS later WHERE ((tenant_id, aggregate_id) {own}) IS TRUE)"
 
     def _add_inline(self, batches: Sequence[_BatchShape], model: str, base: str, last: str) -> None:
-        id_, epoch, unkeyed, digest = self._several("text", "int8", "int8", "text")
-        open_to_it = f"cursor IS NULL AND epoch = coalesce({epoch}, epoch)"
+        """Move one generation's checkpoint and store its rows, if it was level with the log's head."""
+        id_, epoch, unkeyed, digest = self._parameters("text", "int8", "int8", "text")
+        accepts_rows = f"cursor IS NULL AND epoch = coalesce({epoch}, epoch)"
         # Not in the WHERE, which would pass over the row for what it held before the wait.
         moved = {
             "position": f"{base} + {last}",
             "digest": f"coalesce({digest}, digest)",
             "unkeyed": f"unkeyed + {unkeyed}",
         }
-        level = f"position = {base} AND {open_to_it}"
+        level = f"position = {base} AND {accepts_rows}"
         changes = ", ".join(f"{it} = CASE WHEN {level} THEN {to} ELSE {it} END" for it, to in moved.items())
-        stored = f"position = {moved['position']} AND digest = {moved['digest']} AND {open_to_it}"
+        stored = f"position = {moved['position']} AND digest = {moved['digest']} AND {accepts_rows}"
         name = self._change(
             f"UPDATE {self._names.checkpoints} SET {changes} FROM verdict "
             f"WHERE verdict.sequence > 0 AND model = {model} AND id = {id_} "
@@ -272,34 +294,41 @@ class _WriteStatement(_Statement):
         return name
 
 
-class _AdvanceStatement(_Statement):
-    def __init__(self, names: Names, batches: Sequence[_BatchShape]) -> None:
+class _AdvanceStatement(_StatementBuilder):
+    """Builds the SQL that moves a checkpoint, and inserts the rows if it did."""
+
+    def __init__(self, names: QualifiedNames, batches: Sequence[_BatchShape]) -> None:
         super().__init__(names)
-        model, id_, position, epoch, cursor = self._several("text", "text", "int8", "int8", "text")
-        after = self._several("int8", "text", "int8", "int8", "int8", "text", "text", "int8")
+        model, id_, position, epoch, cursor = self._parameters("text", "text", "int8", "int8", "text")
+        after = self._parameters("int8", "text", "int8", "int8", "int8", "text", "text", "int8")
         update = f"""
             UPDATE {names.checkpoints} SET ({", ".join(CHECKPOINT_COLUMNS)}) = ({", ".join(after)})
             WHERE model = {model} AND id = {id_} AND {self._limit_lock_wait}
             AND position = {position} AND epoch = {epoch} AND cursor IS NOT DISTINCT FROM {cursor} RETURNING 1
         """
-        self.sql = (
-            f"{WALK}WITH advanced AS ({update}){''.join(self._inserts(batches))} SELECT 1 FROM advanced"
-        )
+        inserts = "".join(self._inserts(batches))
+        self.sql = f"{INDEX_SCAN_HINT}WITH advanced AS ({update}){inserts} SELECT 1 FROM advanced"
 
     def _inserts(self, batches: Sequence[_BatchShape]) -> Iterator[str]:
         for number, shape in enumerate(batches):
             yield f", change{number} AS ({self._insert(shape[0], self._columns(shape), 'advanced')})"
 
 
-_write = lru_cache(_STATEMENTS_KEPT)(_WriteStatement)
+_write = lru_cache(_CACHED_STATEMENTS)(_WriteStatement)
 
 
-@lru_cache(_STATEMENTS_KEPT)
-def _advance(names: Names, batches: Sequence[_BatchShape]) -> str:
+@lru_cache(_CACHED_STATEMENTS)
+def _advance(names: QualifiedNames, batches: Sequence[_BatchShape]) -> str:
     return _AdvanceStatement(names, batches).sql
 
 
-class ColumnForm(NamedTuple):
+class _ColumnForm(NamedTuple):
+    """How the values of one column are sent as a parameter.
+
+    asyncpg asks of each element of an array whether it is an array itself, which takes longer than the server
+    takes to store it. So text and integers go as one string, which the server splits.
+    """
+
     one: str
     """The SQL of a single value, with `{}` for its parameter."""
     many: str
@@ -309,20 +338,21 @@ class ColumnForm(NamedTuple):
 
 
 @lru_cache(maxsize=4096)
-def forms_of(insert: Insert) -> list[ColumnForm]:
+def _forms_of(insert: Insert) -> list[_ColumnForm]:
+    """How each of an insert's columns is sent."""
     return [_form(insert.table.c[name].type) for name in insert.columns]
 
 
-def _form(type_: sa.types.TypeEngine[Any]) -> ColumnForm:
+def _form(type_: sa.types.TypeEngine[Any]) -> _ColumnForm:
     texts = f"unnest(string_to_array({{}}::text, {literal(_SEPARATOR)}, {literal(_NULL)}))"
     if isinstance(type_, sa.Text):
-        return ColumnForm("{}::text", texts, _joined)
+        return _ColumnForm("{}::text", texts, _joined)
     if isinstance(type_, JSONB):
         # As text, whatever codec the engine's owner has set for jsonb.
-        return ColumnForm("{}::text::jsonb", f"{texts}::jsonb", _joined)
+        return _ColumnForm("{}::text::jsonb", f"{texts}::jsonb", _joined)
     if (name := type_.compile(PostgresDialect.sql)) == "BIGINT":
-        return ColumnForm("{}::int8", "unnest({}::text::int8[])", _integers)
-    return ColumnForm(f"{{}}::{name}", f"unnest({{}}::{name}[])", lambda values: values)
+        return _ColumnForm("{}::int8", "unnest({}::text::int8[])", _integers)
+    return _ColumnForm(f"{{}}::{name}", f"unnest({{}}::{name}[])", lambda values: values)
 
 
 def _joined(texts: Sequence[Any]) -> str | None:

@@ -1,7 +1,8 @@
-"""PostgreSQL's writes. Each locks and commits in one message, so a client that stops holds no lock.
+"""PostgreSQL's atomic changes to logs and generations: appending, advancing, promoting, dropping and erasing.
 
-All take their locks in one order: tables, then heads by name, then checkpoints. What needs to see all that
-was committed while it waited is a block, in which each statement sees the tables anew.
+Each locks and commits in one message, so a client that stops holds no lock. All take their locks in one
+order: tables, then heads by name, then checkpoints. A change that must see all that was committed while it
+waited is a PL/pgSQL block, in which each statement sees the tables anew.
 """
 
 from collections.abc import Sequence
@@ -16,34 +17,34 @@ from msgspec.structs import replace
 from wowquery import StorageFailed, StorageUnavailable
 from wowquery.spi.store import Checkpoint, Generation, StoredCommit, Written
 from wowquery_sql.fields import Rows
-from wowquery_sql.postgresql.connection import WALK
+from wowquery_sql.postgresql.connection import INDEX_SCAN_HINT
 from wowquery_sql.postgresql.database import PostgresDatabase, lock_wait
 from wowquery_sql.postgresql.ddl import BRIEF_LOCK_WAIT
-from wowquery_sql.postgresql.erasure_cleanup import scrub
+from wowquery_sql.postgresql.erasure_cleanup import clean_up_erasures
 from wowquery_sql.postgresql.errors import is_lock_timeout
 from wowquery_sql.postgresql.scripts import (
-    block,
-    executed,
+    do_block,
+    execute_steps,
     for_each_table,
-    listed,
     literal,
-    locking,
-    locking_for_maintenance,
+    lock_steps,
+    maintenance_lock_steps,
+    names_query,
     with_literals,
 )
 from wowquery_sql.postgresql.storage import sequence_name
 from wowquery_sql.postgresql.write_statements import (
-    AGAIN,
     REFUSED,
-    Names,
+    RETRY,
+    QualifiedNames,
     advance_command,
-    verdict_and_write,
+    check_and_write_sql,
     write_command,
     written_from,
 )
-from wowquery_sql.stored.database import Batch, Command, LogWrite
+from wowquery_sql.stored.database import Command, InsertBatch, LogWrite
 from wowquery_sql.stored.names import generation_tables
-from wowquery_sql.stored.shared_tables import CHECKPOINT_COLUMNS, Registry
+from wowquery_sql.stored.shared_tables import CHECKPOINT_COLUMNS, SharedTables
 from wowquery_sql.text import escape
 
 _AUTOVACUUM_WAIT = 1500
@@ -52,8 +53,10 @@ _VARIABLES = "_table text; _tenants text[]; _ids text[]; _refused boolean; _foun
 
 
 class PostgresWrites:
-    def __init__(self, registry: Registry, database: PostgresDatabase) -> None:
-        self._registry = registry
+    """The `SqlWrites` of PostgreSQL."""
+
+    def __init__(self, shared: SharedTables, database: PostgresDatabase) -> None:
+        self._shared = shared
         self._database = database
 
     async def write(self, writes: Sequence[LogWrite], holder: str) -> list[Written] | None:
@@ -62,27 +65,25 @@ class PostgresWrites:
         row = await (self._write_erasing if erases else self._write)(writes, holder, deadline)
         if row[0] == REFUSED:
             return None
-        self._registry.context.on_append(max(0.0, perf_counter() - began - row[1]), waited)
+        self._shared.context.on_append(max(0.0, perf_counter() - began - row[1]), waited)
         written = written_from(row, writes)
         return list(map(_with_raised_epochs, writes, written)) if erases else written
 
     async def advance(
-        self, generation: Generation, before: Checkpoint, after: Checkpoint, batches: Sequence[Batch]
+        self, generation: Generation, before: Checkpoint, after: Checkpoint, batches: Sequence[InsertBatch]
     ) -> bool:
         name, deadline = (escape(generation.model), generation.id), self._database.deadline()
         command = advance_command(self._names, name, before, after, batches, lock_wait(deadline))
         return bool(await self._database.execute(*command, deadline))
 
     async def promote(self, staged: Generation, live: Generation) -> bool:
-        registry, checkpoints, quoted = self._registry, self._names.checkpoints, self._registry.storage.quoted
-        sources, targets = (
-            generation_tables(registry.prefix, each.model, each.id) for each in (staged, live)
-        )
+        shared, checkpoints, quoted = self._shared, self._names.checkpoints, self._shared.storage.quoted
+        sources, targets = (generation_tables(shared.prefix, each.model, each.id) for each in (staged, live))
         renames = [
             f"ALTER TABLE IF EXISTS {quoted(a)} RENAME TO {quoted(b)}"
             for a, b in zip(sources, targets, strict=True)
         ]
-        forget = map(with_literals, registry.promoting(staged, live))
+        forget = map(with_literals, shared.promote_commands(staged, live))
         taken = ("_live.epoch + 1" if it == "epoch" else f"_found.{it}" for it in CHECKPOINT_COLUMNS)
         steps = f"""
             SELECT * INTO _live FROM {checkpoints} WHERE {_is_generation(live.model, live.id)} FOR UPDATE;
@@ -92,19 +93,19 @@ class PostgresWrites:
                 OR _found.position >= _live.position
                 AND greatest(_found.position, _found.erased) >= _live.erased
             ) THEN
-                {executed([self._dropping(targets), *renames, *forget])}
+                {execute_steps([self._drop_sql(targets), *renames, *forget])}
                 UPDATE {checkpoints} SET ({", ".join(CHECKPOINT_COLUMNS)}) = ({", ".join(taken)})
                 WHERE {_is_generation(live.model, live.id)};
                 RAISE INFO 'done';
             END IF;
         """
-        return await self._with_tables([*sources, *targets], steps)
+        return await self._with_tables_locked([*sources, *targets], steps)
 
     async def drop(self, model: str, generation_id: str) -> bool:
-        tables = generation_tables(self._registry.prefix, model, generation_id)
-        forget = map(with_literals, self._registry.forgetting(model, generation_id))
-        return await self._with_tables(
-            tables, f"{executed([self._dropping(tables), *forget])} RAISE INFO 'done';"
+        tables = generation_tables(self._shared.prefix, model, generation_id)
+        forget = map(with_literals, self._shared.forget_commands(model, generation_id))
+        return await self._with_tables_locked(
+            tables, f"{execute_steps([self._drop_sql(tables), *forget])} RAISE INFO 'done';"
         )
 
     async def erase(self, model: str, generation_id: str, tombstones: Sequence[StoredCommit]) -> None:
@@ -114,29 +115,29 @@ class PostgresWrites:
             zip(*((escape(it.tenant), escape(it.id), it.position) for it in tombstones), strict=True)
         )
         steps = f"""
-            {locking(self._tables_of(own), "ROW EXCLUSIVE")}
+            {lock_steps(self._tables_of(own), "ROW EXCLUSIVE")}
             SELECT greatest(position, erased) AS passed INTO _found FROM {checkpoints} WHERE {own} FOR UPDATE;
             IF {last:d} > _found.passed THEN
                 SELECT array_agg(tenant), array_agg(id) INTO _tenants, _ids
                 FROM unnest($1::text[], $2::text[], $3::int8[]) AS it (tenant, id, position)
                 WHERE position > _found.passed;
-                {_deleting(self._tables_of(own))}
-                {self._deleting_set_aside(own)}
+                {_delete_steps(self._tables_of(own))}
+                {self._delete_set_aside_steps(own)}
                 UPDATE {checkpoints} SET epoch = epoch + 1, erased = {last:d} WHERE {own};
             END IF;
         """
-        await self._database.script(Command(block(steps, _VARIABLES), columns))
+        await self._database.script(Command(do_block(steps, _VARIABLES), columns))
 
     async def scrub(self, model: str, erased: int) -> None:
-        await scrub(self._registry, self._database, model, erased)
+        await clean_up_erasures(self._shared, self._database, model, erased)
 
     async def high_water_mark(self, models: Sequence[str]) -> int:
         deadline = self._database.deadline()
         # A write that drew a lower number did so earlier, and holds its heads until it ends.
-        stored = f"{WALK}SELECT coalesce(max(sequence), 0) FROM {self._names.heads}"
-        [(mark,)] = await self._database.read(stored, (), urgent=True)
-        await self._wait_out_writers(list(map(escape, models)), deadline)
-        return int(mark)
+        stored = f"{INDEX_SCAN_HINT}SELECT coalesce(max(sequence), 0) FROM {self._names.heads}"
+        [(sequence,)] = await self._database.read(stored, (), urgent=True)
+        await self._wait_for_writers(list(map(escape, models)), deadline)
+        return int(sequence)
 
     async def probe(self, tables: Sequence[str]) -> None:
         names, deadline = self._names, self._database.deadline()
@@ -148,64 +149,66 @@ class PostgresWrites:
         steps = [_unless_granted("table", name, right) for name, right in rights.items()]
         steps.append(_unless_granted("sequence", names.sequence, "USAGE"))
         steps.append(f"LOCK TABLE {', '.join(rights)} IN ROW EXCLUSIVE MODE;")
-        if grants := await self._database.script(Command(block(" ".join(steps))), deadline, stores=False):
+        if grants := await self._database.script(Command(do_block(" ".join(steps))), deadline, stores=False):
             raise StorageFailed(
-                f"wow.stores.{self._registry.context.name}: this user may not append: run {grants[0]}"
+                f"wow.stores.{self._shared.context.name}: this user may not append: run {grants[0]}"
             )
-        await self._wait_out_writers(None, deadline)
+        await self._wait_for_writers(None, deadline)
 
     async def analyse(self, table: str, columns: Sequence[str]) -> None:
-        named = ", ".join(map(self._registry.storage.quoted, columns))
+        named = ", ".join(map(self._shared.storage.quoted, columns))
         await self._database.script(Command(f"ANALYZE (SKIP_LOCKED) {self._names.of(table)} ({named})"))
 
-    def after_erasures(self, model: str) -> list[Command]:
+    def wait_for_erasures_commands(self, model: str) -> list[Command]:
         return [Command(f"SELECT FROM {self._names.heads} WHERE model = $1::text FOR SHARE", [escape(model)])]
 
     @cached_property
-    def _names(self) -> Names:
-        registry, schema, quoted = self._registry, self._database.schema, self._registry.storage.quoted
+    def _names(self) -> QualifiedNames:
+        shared, schema, quoted = self._shared, self._database.schema, self._shared.storage.quoted
         qualifier = "" if schema is None else f"{quoted(schema)}."
-        names = registry.heads.name, registry.checkpoints.name, sequence_name(registry.heads)
-        return Names(qualifier, *(qualifier + quoted(name) for name in names))
+        names = shared.heads.name, shared.checkpoints.name, sequence_name(shared.heads)
+        return QualifiedNames(qualifier, *(qualifier + quoted(name) for name in names))
 
     async def _write(self, writes: Sequence[LogWrite], holder: str, deadline: float) -> Sequence[Any]:
+        """Store a write that erases nothing, as one statement. Returns the row that it selects."""
         collided = False
         while True:
             command = write_command(self._names, writes, holder, lock_wait(deadline))
             try:
                 rows = await self._database.execute(*command, deadline)
             except StorageFailed as error:
-                # The commit that it met while it waited is in sight the next time, and has it refused.
+                # It collided with a commit made while it waited. A second try sees that, and is refused.
                 if collided or not isinstance(error.__cause__, asyncpg.UniqueViolationError):
                     raise
                 collided = True
                 continue
             if not rows:
-                raise self._registry.headless()
-            if rows[0][0] != AGAIN:
+                raise self._shared.missing_head_error()
+            if rows[0][0] != RETRY:
                 return rows[0]
 
     async def _write_erasing(self, writes: Sequence[LogWrite], holder: str, deadline: float) -> Sequence[Any]:
+        """Store a write that has tombstones, as a block that first deletes their aggregates' rows."""
         names = self._names
-        verdict, write, values = verdict_and_write(names, writes, holder, lock_wait(deadline))
-        locks = [locking(listed(_written_tables(writes)), "ROW EXCLUSIVE")]
+        verdict, write, values = check_and_write_sql(names, writes, holder, lock_wait(deadline))
+        locks = [lock_steps(names_query(_written_tables(writes)), "ROW EXCLUSIVE")]
         models = sorted(each.model for each in writes)
         heads = [f"PERFORM FROM {names.heads} WHERE model = {literal(it)} FOR UPDATE;" for it in models]
-        deletions, raises = [], []
+        deletions, epoch_raises = [], []
         for each in writes:
             if each.erased and each.commits is not None:
                 own = f"model = {literal(each.model)}"
-                locks.append(locking(self._tables_of(own), "ROW EXCLUSIVE"))
+                locks.append(lock_steps(self._tables_of(own), "ROW EXCLUSIVE"))
                 tables = f"{self._tables_of(own)} UNION ALL SELECT {literal(each.commits.insert.table.name)}"
                 values += zip(*each.erased_keys, strict=True)
                 deletions.append(f"""
                     PERFORM FROM {names.checkpoints} WHERE {own} ORDER BY id FOR UPDATE;
                     _tenants := ${len(values) - 1}::text[]; _ids := ${len(values)}::text[];
-                    {_deleting(tables)}
-                    {self._deleting_set_aside(own)}
+                    {_delete_steps(tables)}
+                    {self._delete_set_aside_steps(own)}
                 """)
                 last = f"(SELECT erased FROM {names.heads} WHERE {own})"
-                raises.append(
+                epoch_raises.append(
                     f"UPDATE {names.checkpoints} SET epoch = epoch + 1, erased = {last} WHERE {own};"
                 )
         steps = f"""
@@ -215,30 +218,33 @@ class PostgresWrites:
             {" ".join(deletions)}
             {write} INTO STRICT _found;
             ASSERT _found.sequence > 0;
-            {" ".join(raises)}
+            {" ".join(epoch_raises)}
             RAISE INFO '%', to_json(_found);
         """
-        told = await self._database.script(Command(block(steps, _VARIABLES), values), deadline)
-        return list(msgspec.json.decode(told[-1]).values()) if told else [REFUSED]
+        notices = await self._database.script(Command(do_block(steps, _VARIABLES), values), deadline)
+        return list(msgspec.json.decode(notices[-1]).values()) if notices else [REFUSED]
 
-    async def _with_tables(self, tables: Sequence[str], steps: str) -> bool:
-        """Whether the tables could be had at once, and the steps then told of their success."""
+    async def _with_tables_locked(self, tables: Sequence[str], steps: str) -> bool:
+        """Run the steps with the tables locked. False if they cannot be locked at once, or raise no INFO."""
         deadline = self._database.deadline()
         locks = f"""
             SET LOCAL lock_timeout = {min(_AUTOVACUUM_WAIT, lock_wait(deadline))};
-            {locking_for_maintenance(listed(tables))}
+            {maintenance_lock_steps(names_query(tables))}
             SET LOCAL lock_timeout = '{BRIEF_LOCK_WAIT}';
-            {locking(listed(tables), "ACCESS EXCLUSIVE")}
+            {lock_steps(names_query(tables), "ACCESS EXCLUSIVE")}
         """
         try:
-            return bool(await self._database.script(Command(block(locks + steps, _VARIABLES)), deadline))
+            return bool(await self._database.script(Command(do_block(locks + steps, _VARIABLES)), deadline))
         except StorageUnavailable as error:
             if is_lock_timeout(error):
                 return False
             raise
 
-    async def _wait_out_writers(self, models: list[str] | None, deadline: float) -> None:
-        """Those of these logs, or of all, that hold a head now. It holds none while it waits for one."""
+    async def _wait_for_writers(self, models: list[str] | None, deadline: float) -> None:
+        """Wait for the writes that now hold the head of one of these logs, or of any for `None`.
+
+        It holds no head while it waits for another.
+        """
         heads = f"SELECT model FROM {self._names.heads} WHERE"
         # Its locks are all that it writes, and they need not reach the disk.
         settings = (
@@ -253,25 +259,25 @@ class PostgresWrites:
             )
 
         busy = f"{named} AND model NOT IN ({named} AND {settings} FOR SHARE SKIP LOCKED)"
-        for (model,) in await run(WALK + busy, models):
-            await run(f"{WALK}{heads} model = $1 AND {settings} FOR SHARE", model)
+        for (model,) in await run(INDEX_SCAN_HINT + busy, models):
+            await run(f"{INDEX_SCAN_HINT}{heads} model = $1 AND {settings} FOR SHARE", model)
 
     def _tables_of(self, generations: str) -> str:
-        """Selects the names of their tables."""
+        """A query for the names of the tables of the generations that meet this SQL condition."""
         both = "unnest(ARRAY[records_table, history_table])"
         return f"SELECT {both} FROM {self._names.checkpoints} WHERE {generations}"
 
-    def _deleting_set_aside(self, generations: str) -> str:
-        """Their `SetAsideRecord`s of the aggregates in `_tenants` and `_ids`."""
+    def _delete_set_aside_steps(self, generations: str) -> str:
+        """Steps that delete these generations' `SetAsideRecord`s for the keys in `_tenants` and `_ids`."""
         return f"""
             IF EXISTS (SELECT FROM {self._names.checkpoints} WHERE {generations} AND set_aside > 0) THEN
-                DELETE FROM {self._names.of(self._registry.set_aside.name)} WHERE {generations}
+                DELETE FROM {self._names.of(self._shared.set_aside.name)} WHERE {generations}
                 AND (tenant_id, aggregate_id) IN (SELECT * FROM unnest(_tenants, _ids));
             END IF;
         """
 
-    def _dropping(self, tables: Sequence[str]) -> str:
-        return f"DROP TABLE IF EXISTS {', '.join(map(self._registry.storage.quoted, tables))}"
+    def _drop_sql(self, tables: Sequence[str]) -> str:
+        return f"DROP TABLE IF EXISTS {', '.join(map(self._shared.storage.quoted, tables))}"
 
 
 def _is_generation(model: str, generation_id: str) -> str:
@@ -284,14 +290,14 @@ def _written_tables(writes: Sequence[LogWrite]) -> list[str]:
     return [batch.insert.table.name for batch in (*own, *inline)]
 
 
-def _deleting(tables: str) -> str:
-    """The rows of the aggregates in `_tenants` and `_ids`."""
+def _delete_steps(tables: str) -> str:
+    """Steps that delete from the tables the rows of the aggregates in `_tenants` and `_ids`."""
     delete = "DELETE FROM %I WHERE (tenant_id, aggregate_id) IN (SELECT * FROM unnest($1, $2))"
     return for_each_table(tables, f"format({literal(delete)}, _table) USING _tenants, _ids")
 
 
 def _unless_granted(kind: str, name: str, right: str) -> str:
-    """Steps that tell of the statement that grants the right, and end the block."""
+    """Steps that, if the user lacks the right, raise the GRANT for it as INFO and end the block."""
     grant = literal(f"GRANT {right} ON {kind.upper()} {name} TO ")
     # UPDATE lets a user draw from a sequence too.
     enough = "USAGE, UPDATE" if kind == "sequence" else right
@@ -303,6 +309,7 @@ def _unless_granted(kind: str, name: str, right: str) -> str:
 
 
 def _with_raised_epochs(write: LogWrite, written: Written) -> Written:
+    """Bring the checkpoints that a write selected up to date with the erasure, which came after."""
     if not write.erased:
         return written
     head, checkpoints = written

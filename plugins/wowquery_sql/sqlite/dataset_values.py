@@ -1,4 +1,7 @@
-"""Keys from whatever other programs have put in SQLite's columns, which hold any type."""
+"""Reads a value from a dataset's SQLite column as a key of its declared type.
+
+Other programs wrote it, and a SQLite column holds any type, so each type is accepted in several forms.
+"""
 
 import math
 import re
@@ -17,14 +20,17 @@ from wowquery_sql.sqlite.numbers import decimal_key
 _JULIAN_DAYS = 5_373_484.5
 _JULIAN_EPOCH = 2_440_587.5
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_MOST_EXPONENT = 20_000
-"""Of a decimal. It bounds the digits of a sum, and fits a key."""
+_MAX_EXPONENT = 20_000
+"""The limit on a decimal's exponent. It bounds the digits of a sum, and fits a key."""
 _DAY_FIRST = re.compile(r"\d{4}-\d\d-\d\d")
 _BOOLEANS = {1: True, "1": True, "true": True, "t": True, 0: False, "0": False, "false": False, "f": False}
 
 
-def loose_key(type_: ValueType, value: Any) -> Key | None:
-    """`ValueError` if the value is not of that type. Importing a CSV file leaves empty text for null."""
+def parse_key(type_: ValueType, value: Any) -> Key | None:
+    """The key of a column's value. `ValueError` if the value is not of that type.
+
+    Empty text is null in every type but text, since importing a CSV file leaves that.
+    """
     if value == "" and type_ != "text":
         return None
     try:
@@ -34,9 +40,9 @@ def loose_key(type_: ValueType, value: Any) -> Key | None:
     return KEY_OF[type_](read) if type_ in KEY_OF else read
 
 
-def stored_key(type_: ValueType, value: Any) -> Key | None:
-    """As SQL compares it."""
-    key = loose_key(type_, value)
+def sql_key(type_: ValueType, value: Any) -> Key | None:
+    """As `parse_key`, in the form in which SQL compares it. SQL calls it as `wow_key`."""
+    key = parse_key(type_, value)
     return decimal_key(key) if isinstance(key, Decimal) else key
 
 
@@ -47,14 +53,14 @@ def _text(value: Any) -> str:
 
 
 def _numeral(value: Any) -> Any:
-    """Python would read `2025_01` and bytes as numbers."""
+    """Refuse `2025_01` and bytes, which Python would read as numbers."""
     if isinstance(value, bytes) or (isinstance(value, str) and "_" in value):
         raise ValueError
     return value
 
 
 def _uuid(value: Any) -> UUID:
-    """Only in the forms that a filter looks for."""
+    """Read a UUID, only in the forms that a filter looks for."""
     found = UUID(bytes=value) if isinstance(value, bytes) else UUID(value)
     if isinstance(value, str) and value not in uuid_spellings(str(found)):
         raise ValueError
@@ -62,13 +68,14 @@ def _uuid(value: Any) -> UUID:
 
 
 def uuid_spellings(key: str) -> list[str]:
+    """The ways to write a UUID as text that are accepted."""
     return [case for each in (key, key.replace("-", ""), f"{{{key}}}") for case in (each, each.upper())]
 
 
 def _decimal(value: Any) -> Decimal | None:
-    """A float stands for the number that it is written as."""
+    """Read a decimal. A float stands for the number that it is written as."""
     number = Decimal(repr(value) if isinstance(value, float) else _numeral(value))
-    if abs(number.adjusted()) > _MOST_EXPONENT:
+    if abs(number.adjusted()) > _MAX_EXPONENT:
         raise ValueError
     return number if number.is_finite() else None
 
@@ -85,7 +92,7 @@ def _float(value: Any) -> float | None:
 
 
 def _instant(value: Any) -> datetime:
-    """The three forms of SQLite's own functions: ISO 8601, Unix seconds and Julian days."""
+    """Read the three forms of SQLite's own functions: ISO 8601, Unix seconds and Julian days."""
     if isinstance(value, str):
         return datetime.fromisoformat(value if _DAY_FIRST.match(value) else "")
     if isinstance(value, float) and 0 < value < _JULIAN_DAYS:

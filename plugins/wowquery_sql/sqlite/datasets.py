@@ -1,6 +1,7 @@
-"""Datasets on a SQLite file's tables and views.
+"""The `Tables` role on SQLite: datasets over tables and views that other programs write.
 
-Columns of any affinity as keys. SQL reads the usual forms, and `wow_key` reads or refuses the rest.
+A SQLite column can hold any type. The SQL built here converts the usual forms of a value to its key, and
+calls `wow_key` for the rest, which `dataset_values` reads or refuses.
 """
 
 from collections.abc import Callable, Mapping
@@ -23,7 +24,7 @@ from wowquery_sql.datasets.columns import BOOLEAN, INTEGER, BoundColumn, Declare
 from wowquery_sql.datasets.relation import TableRelation, candidate_names, no_table
 from wowquery_sql.fields import ComparisonOrIn, Sql, SqlCodec, TypedSql
 from wowquery_sql.records import QueryRunner
-from wowquery_sql.sqlite.dataset_values import loose_key, uuid_spellings
+from wowquery_sql.sqlite.dataset_values import parse_key, uuid_spellings
 from wowquery_sql.sqlite.dialect import DECIMAL, SqliteDialect
 from wowquery_sql.statements import inline, operand
 from wowquery_sql.text import TEXT, escape
@@ -43,6 +44,8 @@ _MICROSECONDS_A_DAY = 86_400 * 10**6
 
 
 class SqliteTables(Tables):
+    """Opens datasets on the tables and views of one SQLite file."""
+
     def __init__(self, store: str, file: Path, reader: QueryRunner) -> None:
         self._store = store
         self._file = file
@@ -57,44 +60,52 @@ class SqliteTables(Tables):
             raise ModelError(f"{place} is in {encoding}, which does not sort by code point: copy it to UTF-8")
         for *schema, name in candidate_names(dataset.table):
             if schema in ([], ["main"]) and (columns := await fetch(_COLUMNS, [name], True)):
-                held = {column: partial(bound, Held(type_)) for column, type_, _ in columns}
+                stored = {column: partial(_read_column, _ColumnType(type_)) for column, type_, _ in columns}
                 listed = groupby(await fetch(_INDEXES, [name], True), itemgetter(0))
                 indexes = [[column for _, column in index] for _, index in listed]
                 indexes.append([column for column, _, in_key in columns if in_key])
-                relation = TableRelation(dataset, [name], held, indexes)
+                relation = TableRelation(dataset, [name], stored, indexes)
                 return await relation.open_records(self._reader, SqliteDialect())
         raise no_table(dataset, self._store)
 
 
 @dataclass(frozen=True)
-class Held:
+class _ColumnType:
+    """A column's type in its table."""
+
     type: str
     """As the table declares it, which gives its affinity."""
 
     @property
     def affinity(self) -> str:
-        marks = {"integer": ["INT"], "text": ["CHAR", "CLOB", "TEXT"], "none": ["BLOB"]}
-        marks["real"] = ["REAL", "FLOA", "DOUB"]
-        found = (name for name, each in marks.items() if any(mark in self.type.upper() for mark in each))
+        """The type that SQLite prefers for the column's values, by its documented rules."""
+        hints = {"integer": ["INT"], "text": ["CHAR", "CLOB", "TEXT"], "none": ["BLOB"]}
+        hints["real"] = ["REAL", "FLOA", "DOUB"]
+        found = (name for name, each in hints.items() if any(hint in self.type.upper() for hint in each))
         return next(found, "numeric" if self.type.upper() not in ("", "ANY") else "none")
 
 
-def bound(held: Held, column: Sql, declared: DeclaredColumn) -> BoundColumn:
+def _read_column(stored: _ColumnType, column: Sql, declared: DeclaredColumn) -> BoundColumn:
+    """The SQL that reads a column as its declared type. `ModelError` if its affinity rules that out."""
     type_ = declared.shape.type
-    if held.affinity in ("integer", "real") and type_ not in _NUMBERS:
-        raise declared.type_mismatch(held.type, _NUMBERS[:3])
+    if stored.affinity in ("integer", "real") and type_ not in _NUMBERS:
+        raise declared.type_mismatch(stored.type, _NUMBERS[:3])
     other = sa.func.wow_key(column, inline(type_), inline(declared.bad_value_message))
-    key = sa.case(*_usual(column, type_), (column.is_not(None), other))
-    binding = TypedSql(key, DECIMAL if type_ == "decimal" else _CODECS.get(type_, INTEGER))
-    if type_ == "text" and held.affinity == "text":
-        binding = replace(binding, native=TypedSql(column.collate("BINARY"), _RAW))
-    elif type_ == "integer" and held.affinity in ("integer", "numeric") and not declared.shape.nullable:
-        binding = replace(binding, native=TypedSql(column, INTEGER))
-    read = TypedSql(column, SqlCodec(column.type, decode=partial(loose_key, type_)))
-    return BoundColumn(with_index_lookup(_DIALECT, binding, partial(_implied, held, column, type_)), read)
+    key = sa.case(*_usual_conversions(column, type_), (column.is_not(None), other))
+    typed = TypedSql(key, DECIMAL if type_ == "decimal" else _CODECS.get(type_, INTEGER))
+    if type_ == "text" and stored.affinity == "text":
+        typed = replace(typed, native=TypedSql(column.collate("BINARY"), _RAW))
+    elif type_ == "integer" and stored.affinity in ("integer", "numeric") and not declared.shape.nullable:
+        typed = replace(typed, native=TypedSql(column, INTEGER))
+    read = TypedSql(column, SqlCodec(column.type, decode=partial(parse_key, type_)))
+    return BoundColumn(
+        with_index_lookup(_DIALECT, typed, partial(_implied_test, stored, column, type_)), read
+    )
 
 
-def _usual(column: Sql, type_: ValueType) -> list[tuple[Sql, Sql]]:
+def _usual_conversions(column: Sql, type_: ValueType) -> list[tuple[Sql, Sql]]:
+    """The WHEN branches that convert the usual forms of a type to keys, without calling Python."""
+
     def holds(kind: str) -> Sql:
         return sa.func.typeof(column) == inline(kind)
 
@@ -124,30 +135,35 @@ def _usual(column: Sql, type_: ValueType) -> list[tuple[Sql, Sql]]:
             return []
 
 
-def _implied(held: Held, column: Sql, type_: ValueType, test: ComparisonOrIn, slot: int) -> Sql | None:
+def _implied_test(
+    stored: _ColumnType, column: Sql, type_: ValueType, test: ComparisonOrIn, slot: int
+) -> Sql | None:
+    """A test on the unconverted column that the comparison implies, and that the table's index can answer."""
     equal = test in ("eq", "in")
-    if type_ == "float" and held.affinity in ("integer", "numeric"):
+    if type_ == "float" and stored.affinity in ("integer", "numeric"):
         # SQLite compares an integer exactly, where its key is the nearest float.
         rounded = column > inline(2**53), column < inline(-(2**53))
         return sa.or_(compare_with_slot(_DIALECT, TypedSql(column, FLOAT), test, slot), *rounded)
-    if type_ in ("integer", "float") and held.affinity in ("integer", "numeric", "real"):
+    if type_ in ("integer", "float") and stored.affinity in ("integer", "numeric", "real"):
         return compare_with_slot(_DIALECT, TypedSql(column, _CODECS.get(type_, INTEGER)), test, slot)
-    if type_ == "text" and held.affinity == "text" and test == "eq":
+    if type_ == "text" and stored.affinity == "text" and test == "eq":
         return column == operand(slot, _RAW.type)
     if type_ in ("instant", "date") and test != "in":
-        return _days(column, _MICROSECONDS_A_DAY if type_ == "instant" else 1, test, slot)
+        return _day_range(column, _MICROSECONDS_A_DAY if type_ == "instant" else 1, test, slot)
     if type_ == "uuid" and equal:
-        return sa.or_(_among(column, uuid_spellings, test, slot), column >= sa.literal_column("x''"))
-    if type_ == "boolean" and equal and held.affinity == "integer":
+        return sa.or_(_in_spellings(column, uuid_spellings, test, slot), column >= sa.literal_column("x''"))
+    if type_ == "boolean" and equal and stored.affinity == "integer":
         return sa.or_(
             compare_with_slot(_DIALECT, TypedSql(column, BOOLEAN), test, slot), column >= inline("")
         )
     if type_ == "text" and equal:
-        return _among(column, _text_spellings, test, slot)
+        return _in_spellings(column, _text_spellings, test, slot)
     return None
 
 
-def _among(column: Sql, spellings: Callable[[str], list[Any]], test: ComparisonOrIn, slot: int) -> Sql:
+def _in_spellings(column: Sql, spellings: Callable[[str], list[Any]], test: ComparisonOrIn, slot: int) -> Sql:
+    """The test that the column holds one of the ways to write the slot's key, or one of its keys."""
+
     def encode(given: Any) -> str:
         keys = given if test == "in" else [given]
         return msgspec.json.encode([each for key in keys for each in spellings(key)]).decode()
@@ -159,13 +175,17 @@ def _among(column: Sql, spellings: Callable[[str], list[Any]], test: ComparisonO
 
 
 def _text_spellings(key: str) -> list[Any]:
-    """Escaped, since SQLite's JSON ends text at NUL."""
+    """The values that are read as this text. The text is escaped, since SQLite's JSON ends text at NUL."""
     digits = key.removeprefix("-")
     return [escape(key), *([int(key)] if digits.isdecimal() and len(digits) < 20 else [])]
 
 
-def _days(column: Sql, keys_a_day: int, test: ComparisonOrIn, slot: int) -> Sql:
-    """Text starts with a day that is near its instant's in any zone, and numbers sort before all text."""
+def _day_range(column: Sql, keys_a_day: int, test: ComparisonOrIn, slot: int) -> Sql:
+    """A range of days that holds every instant or date that can pass the comparison.
+
+    Text starts with a day that is near its instant's in any zone. Numbers sort before all text, and are let
+    in.
+    """
 
     def day(later: int) -> Sql:
         def encode(key: int) -> str:

@@ -1,7 +1,7 @@
-"""SQLite's SQL.
+"""`SqliteDialect`: SQLite's SQL for queries, with exact decimal arithmetic, which SQLite lacks.
 
-A call back into Python needs the GIL, which a busy loop can withhold for milliseconds, so none is made for
-each row of ordinary data.
+The `wow_` functions are Python's, from `numbers` and `connection`. A call back into Python needs the GIL,
+which a busy loop can withhold for milliseconds, so none is made for each row of ordinary data.
 """
 
 from collections.abc import Callable, Iterator
@@ -18,7 +18,7 @@ from sqlalchemy.sql.operators import custom_op
 from wowquery.model.codec.exact import EXACT
 from wowquery.model.schema.text import case_variants
 from wowquery.spi.plan import Arithmetic, Constant, Expression, TextMatch, Value
-from wowquery_sql.dialect import Dialect, ResolveValue, binary_op, weight
+from wowquery_sql.dialect import Dialect, ResolveValue, binary_op, degree
 from wowquery_sql.errors import Overflow
 from wowquery_sql.fields import SelectSql, Sql, SqlCodec, TypedSql
 from wowquery_sql.fixed_point import ScaledSql, field_places, fixed_point, places_of, scaled_arithmetic
@@ -29,21 +29,23 @@ _INFINITY = sa.literal_column("9e999", sa.Double)
 _LONGEST_PATTERN = 2000
 _CONFUSED_BY_GLOB = frozenset("\ufffd\ufffe\uffff")
 _INTEGERS = range(-(2**63), 2**63)
-_MOST_FACTORS = 8
-"""More could overflow a float as well, and end as null."""
-_MOST_WORDS = 31
-"""More could nest too deeply for the parser."""
+_MAX_FACTORS = 8
+"""The limit on factors in integer arithmetic. More could overflow a float as well, and end as null."""
+_MAX_WORDS = 31
+"""The limit on its operands and operators. More could nest too deeply for the parser."""
 
 
 class _Units(sa.Integer):
-    """A number as a whole count of its last place."""
+    """The SQL type of a decimal that is held as a whole count of its last place."""
 
     def __init__(self, places: int) -> None:
         self.places = places
 
 
 def _let(body: Callable[[Sql], Sql], value: Sql) -> Sql:
-    """Evaluates the value once: a subquery with no FROM is never copied into the places that use it."""
+    """`body(value)`, with the value evaluated once: a subquery with no FROM is never copied to where it is
+    used.
+    """
     if isinstance(value, sa.ColumnClause):
         return body(value)
     row = sa.select(value.label("a")).correlate_except(None).subquery()
@@ -51,11 +53,12 @@ def _let(body: Callable[[Sql], Sql], value: Sql) -> Sql:
 
 
 def _millionths(key: Sql) -> Sql:
-    """0 for a decimal that has none."""
+    """The count of millionths at the end of a decimal's key, or 0 if it has none."""
     return sa.cast(sa.func.substr(key, sa.func.instr(key, inline("=")) + inline(1)), sa.Integer)
 
 
-def _unscaled(key: Sql) -> Sql:
+def _lacks_millionths(key: Sql) -> Sql:
+    """The test that a decimal's key ends with no count of millionths."""
     return sa.func.substr(key, inline(-1)) == inline("=")
 
 
@@ -63,7 +66,7 @@ def _decimal_as_float(key: Sql) -> Sql:
     units = _millionths(key)
     small = key.between(inline(decimal_key(-9 * 10**9)), inline(decimal_key(9 * 10**9)))
     return sa.case(
-        (_unscaled(key), sa.func.wow_decimal_as_float(key)),
+        (_lacks_millionths(key), sa.func.wow_decimal_as_float(key)),
         (small, binary_op(units, "/", inline(10.0**PLACES))),
         else_=_units_as_float(units, PLACES),
     )
@@ -81,7 +84,7 @@ def _units_as_float(units: Sql, places: int) -> Sql:
 
 
 def _float_from(key: Sql) -> Sql:
-    """SQLite can read a number one bit off, and further at either end of the range."""
+    """Read a `float_key`. SQLite can be one bit off, and more at the range's ends, where Python reads it."""
     extreme = key.bool_op("GLOB")(inline("*e[-+][0-9][0-9][0-9]"))
     return sa.case(
         (extreme, sa.func.wow_float_from(key)), else_=sa.cast(sa.func.substr(key, inline(17)), sa.Double)
@@ -93,6 +96,8 @@ DECIMAL = SqlCodec(sa.Text(), decimal_key, decimal_from, partial(_let, _decimal_
 
 
 class SqliteDialect(Dialect):
+    """The `Dialect` of SQLite. Exact numbers are 64-bit integers if they fit, and else go to Python."""
+
     sql = sqlite.dialect()
     has_statistics = False
     shares_aggregates = False
@@ -111,42 +116,42 @@ class SqliteDialect(Dialect):
     def position(self, text: Sql, part: Sql) -> Sql:
         return sa.func.instr(text, part)
 
-    def match_ignoring_case(self, binding: TypedSql, match: TextMatch, test: Callable[[Sql], Sql]) -> Sql:
-        encode = binding.codec.encode
+    def match_ignoring_case(self, typed: TypedSql, match: TextMatch, test: Callable[[Sql], Sql]) -> Sql:
+        encode = typed.codec.encode
         pattern = operand(match.slot, sa.Text(), lambda part: _pattern(encode(part), match.where))
         settled = operand(match.slot, sa.Integer(), lambda part: _settled_by_pattern(encode(part)))
-        recheck = sa.or_(settled == inline(1), test(sa.func.wow_fold(binding.sql)))
-        return sa.and_(binding.sql.bool_op("GLOB")(pattern), recheck)
+        recheck = sa.or_(settled == inline(1), test(sa.func.wow_fold(typed.sql)))
+        return sa.and_(typed.sql.bool_op("GLOB")(pattern), recheck)
 
-    def as_float(self, binding: TypedSql, *, quick: bool) -> Sql:
-        if not quick and binding.codec is DOCUMENT_FLOAT:
-            return sa.func.wow_float_from(binding.sql)
-        number = binding.codec.as_float(binding.sql)
-        return self.finite(number) if binding.codec is DECIMAL else number
+    def as_float(self, typed: TypedSql, *, quick: bool) -> Sql:
+        if not quick and typed.codec is DOCUMENT_FLOAT:
+            return sa.func.wow_float_from(typed.sql)
+        number = typed.codec.as_float(typed.sql)
+        return self.finite(number) if typed.codec is DECIMAL else number
 
-    def overflow(self, beside: Sql) -> Sql:
+    def overflow(self, other_tables: Sql) -> Sql:
         return sa.func.wow_overflow()
 
     def exact_arithmetic(
-        self, expression: Arithmetic | Constant, bind: ResolveValue, places: int, *, quick: bool
+        self, expression: Arithmetic | Constant, resolve: ResolveValue, places: int, *, quick: bool
     ) -> TypedSql:
-        taken = field_places(expression, lambda value: PLACES * (value.type == "decimal"), places)
-        words = list(_postfix(expression, bind))
-        small = len(words) <= _MOST_WORDS and weight(expression, lambda each: 1) <= _MOST_FACTORS
-        if quick and small and places_of(expression, taken) <= places:
-            return self._in_integers(expression, bind, taken)
+        places_for = field_places(expression, lambda value: PLACES * (value.type == "decimal"), places)
+        words = list(_postfix(expression, resolve))
+        small = len(words) <= _MAX_WORDS and degree(expression, lambda each: 1) <= _MAX_FACTORS
+        if quick and small and places_of(expression, places_for) <= places:
+            return self._in_integers(expression, resolve, places_for)
         spaced = reduce(lambda text, word: text.concat(inline(" ")).concat(word), words, inline(""))
         return TypedSql(sa.func.wow_exact(spaced), DECIMAL)
 
     def _in_integers(
-        self, expression: Expression, bind: ResolveValue, taken: Callable[[Value], int]
+        self, expression: Expression, resolve: ResolveValue, places_for: Callable[[Value], int]
     ) -> TypedSql:
-        """A step that overflows gives a float, and so does every step after it."""
+        """Exact arithmetic in 64-bit integers. A step that overflows gives a float, as do all later ones."""
 
         def leaf(node: Value | Constant) -> ScaledSql:
             if isinstance(node, Constant):
                 return ScaledSql(operand(node.slot, sa.Integer(), partial(_whole, node.places)), node.places)
-            value, places = bind(node).sql, taken(node)
+            value, places = resolve(node).sql, places_for(node)
             return ScaledSql(
                 value if node.type == "integer" else _let(partial(_units, places), value), places
             )
@@ -172,32 +177,32 @@ class SqliteDialect(Dialect):
             (sa.func.abs(value) < inline(2**53), cut - sa.cast(value < cut, sa.Integer)), else_=value
         )
 
-    def quotient(self, binding: TypedSql, slot: int, *, quick: bool) -> TypedSql:
-        interval, places = operand(slot, sa.Text(), str), _places(binding.codec)
-        keyed = binding.codec is DECIMAL
+    def quotient(self, typed: TypedSql, slot: int, *, quick: bool) -> TypedSql:
+        interval, places = operand(slot, sa.Text(), str), _places(typed.codec)
+        keyed = typed.codec is DECIMAL
         divisor = operand(slot, sa.Integer(), lambda interval: _scaled(interval, places))
 
         def exactly(value: Sql) -> Sql:
             return sa.case((value.is_not(None), sa.func.wow_quotient(value, inline(places), interval)))
 
         def in_integers(value: Sql) -> Sql:
-            whole = sa.case((sa.not_(_unscaled(value)), _millionths(value))) if keyed else value
+            whole = sa.case((sa.not_(_lacks_millionths(value)), _millionths(value))) if keyed else value
             below = sa.cast(whole.op("%", precedence=8)(divisor) < inline(0), sa.Integer)
             divided = whole.op("/", precedence=8)(divisor) - below
             either = sa.func.coalesce(divided, sa.func.wow_small_quotient(value, inline(places), interval))
             return sa.case((value.is_not(None), either))
 
         if quick:
-            return TypedSql(_let(in_integers, binding.sql), SqlCodec(sa.Integer()))
-        return TypedSql(_let(exactly, binding.sql), DECIMAL)
+            return TypedSql(_let(in_integers, typed.sql), SqlCodec(sa.Integer()))
+        return TypedSql(_let(exactly, typed.sql), DECIMAL)
 
-    def exact_sum(self, binding: TypedSql, *, quick: bool) -> TypedSql:
-        value, places = binding.sql, _places(binding.codec)
+    def exact_sum(self, typed: TypedSql, *, quick: bool) -> TypedSql:
+        value, places = typed.sql, _places(typed.codec)
         others: Sql = sa.null()
-        if binding.codec is DECIMAL:
-            others = sa.func.group_concat(value).filter(_unscaled(value))
+        if typed.codec is DECIMAL:
+            others = sa.func.group_concat(value).filter(_lacks_millionths(value))
             value = _millionths(value)
-        whole = quick and not isinstance(binding.codec.type, _Units)
+        whole = quick and not isinstance(typed.codec.type, _Units)
         high = sa.null() if whole else sa.func.sum(value.op(">>")(inline(32)))
         low = sa.func.sum(value if whole else value.op("&")(inline(2**32 - 1)))
         return TypedSql(sa.func.wow_total(high, low, inline(places), others), DECIMAL)
@@ -227,13 +232,13 @@ def _places(codec: SqlCodec) -> int:
 
 
 def _units(places: int, key: Sql) -> Sql:
-    """A decimal's key as a count of its last place, or a float if it is none."""
-    units, misfit = _millionths(key), _unscaled(key)
+    """A decimal's key as a count of units with so many places, or a float if it is no whole count."""
+    units, inexact = _millionths(key), _lacks_millionths(key)
     if places < PLACES:
         dropped = inline(10 ** (PLACES - places))
-        misfit = sa.or_(misfit, binary_op(units, "%", dropped) != inline(0))
+        inexact = sa.or_(inexact, binary_op(units, "%", dropped) != inline(0))
         units = binary_op(units, "/", dropped)
-    return sa.case((misfit, inline(0.5)), else_=units)
+    return sa.case((inexact, inline(0.5)), else_=units)
 
 
 def _whole(places: int, number: Decimal) -> int:
@@ -242,12 +247,13 @@ def _whole(places: int, number: Decimal) -> int:
     return units
 
 
-def _postfix(expression: Expression, bind: ResolveValue) -> Iterator[Sql]:
+def _postfix(expression: Expression, resolve: ResolveValue) -> Iterator[Sql]:
+    """An expression's words in postfix order, for `wow_exact`."""
     if isinstance(expression, Arithmetic):
-        yield from (*_postfix(expression.left, bind), *_postfix(expression.right, bind))
+        yield from (*_postfix(expression.left, resolve), *_postfix(expression.right, resolve))
         yield inline(expression.operator)
     elif isinstance(expression, Value):
-        yield bind(expression).sql
+        yield resolve(expression).sql
     else:
         yield operand(expression.slot, sa.Text(), str)
 
@@ -267,4 +273,5 @@ def _pattern(part: str, where: str) -> str:
 
 
 def _settled_by_pattern(part: str) -> bool:
+    """Whether the GLOB alone decides the match, so that Python need not check it again."""
     return len(part) <= _LONGEST_PATTERN and _CONFUSED_BY_GLOB.isdisjoint(part)

@@ -1,4 +1,7 @@
-"""Takes erased rows out of the full-text indexes and the WAL, in steps between which appends go on."""
+"""Removes what erased aggregates leave in a SQLite store's full-text indexes and write-ahead log (WAL).
+
+It works in short steps, between which appends go on.
+"""
 
 import asyncio
 import random
@@ -8,29 +11,30 @@ from typing import NamedTuple
 
 from wowquery import StorageUnavailable
 from wowquery_sql.sqlite.database import SqliteDatabase
-from wowquery_sql.sqlite.write_connection import LONGEST_POLL, Fetch
+from wowquery_sql.sqlite.write_connection import LONGEST_POLL, SyncFetch
 from wowquery_sql.stored.database import Command
-from wowquery_sql.stored.erasure_cleanup import Scrub, scrub_due
-from wowquery_sql.stored.shared_tables import Registry
+from wowquery_sql.stored.erasure_cleanup import PendingCleanup, pending_cleanup
+from wowquery_sql.stored.shared_tables import SharedTables
 
 MERGE_PAGES = 256
-"""Of a full-text index, to a transaction."""
+"""How many pages of a full-text index one transaction merges."""
 MOST_LEVELS = 1500
-"""Each full merge adds two levels to an index, and SQLite 3.40 finds one with over 2,000 corrupt."""
+"""An index with more is rebuilt. Each full merge adds two, and SQLite 3.40 finds over 2,000 corrupt."""
 
 _LONGEST_PAUSE = 0.1
 
 
-async def scrub(registry: Registry, database: SqliteDatabase, model: str, erased: int) -> None:
-    context, obstacle = registry.context, "a write holds the file, or its full-text index is too large"
+async def clean_up_erasures(shared: SharedTables, database: SqliteDatabase, model: str, erased: int) -> None:
+    """Do the model's clean-up if one is due. `StorageUnavailable` if it outlasts the write timeout."""
+    context, obstacle = shared.context, "a write holds the file, or its full-text index is too large"
     try:
         async with asyncio.timeout(context.write_timeout):
-            if (due := await scrub_due(registry, model, erased)) is None:
+            if (cleanup := await pending_cleanup(shared, model, erased)) is None:
                 return
-            for table in due.tables:
+            for table in cleanup.tables:
                 await _merge_words(database, f"{table}_words")
             obstacle = "a read or a transaction that was left open still needs its WAL"
-            await _empty_wal(database, due)
+            await _empty_wal(database, cleanup)
     except TimeoutError:
         raise StorageUnavailable(
             f"wow.stores.{context.name} still has erased data of {model} in its files after "
@@ -38,18 +42,18 @@ async def scrub(registry: Registry, database: SqliteDatabase, model: str, erased
         ) from None
 
 
-async def _empty_wal(database: SqliteDatabase, due: Scrub) -> None:
+async def _empty_wal(database: SqliteDatabase, cleanup: PendingCleanup) -> None:
     pause = LONGEST_POLL
-    while not await database.between_writes(lambda _, checkpoints: checkpoints.empty()):
+    while not await database.between_writes(lambda _, wal: wal.empty()):
         await asyncio.sleep(random.uniform(pause / 2, pause))
         pause = min(pause * 1.5, _LONGEST_PAUSE)
-        if await database.read(*due.done(), urgent=True):
+        if await database.read(*cleanup.done(), urgent=True):
             return
-    await database.execute(*due.record())
+    await database.execute(*cleanup.record())
 
 
 async def _merge_words(database: SqliteDatabase, index: str) -> None:
-    """FTS5 keeps a deleted row's words until all its segments are merged into one on its top level."""
+    """Merge a full-text index. FTS5 keeps a deleted row's words until it is one segment on its top level."""
     if not await database.read("SELECT 1 FROM pragma_table_info(?)", [f"{index}_data"], urgent=True):
         return
     first = True
@@ -60,36 +64,41 @@ async def _merge_words(database: SqliteDatabase, index: str) -> None:
         first = False
 
 
-def _merge_step(index: str, first: bool, fetch: Fetch) -> tuple[bool, list[Command]]:
-    """Whether there may be more to do, and what to do now. The names of wowquery's tables need no escapes."""
+def _merge_step(index: str, first: bool, fetch: SyncFetch) -> tuple[bool, list[Command]]:
+    """One transaction of a merge: whether there may be more to do, and the commands to run now.
+
+    The names of wowquery's tables need no escapes.
+    """
     levels = _levels(fetch, index)
-    order = f'INSERT INTO "{index}" ("{index}", rank) VALUES (?, ?)'
+    instruction = f'INSERT INTO "{index}" ("{index}", rank) VALUES (?, ?)'
     if not first:
         under_way = len(levels) > 1 and levels[-2].merging > 0
-        return under_way, [Command(order, ("merge", MERGE_PAGES))] if under_way else []
+        return under_way, [Command(instruction, ("merge", MERGE_PAGES))] if under_way else []
     if not levels:
         return False, []
     if len(levels) > MOST_LEVELS or _would_miss_top(levels):
-        return False, [Command(order, ("rebuild", None))]
+        return False, [Command(instruction, ("rebuild", None))]
     # Otherwise a few new segments, too few to be merged, keep the merge from going on.
-    return True, [Command(order, ("usermerge", 2)), Command(order, ("merge", -MERGE_PAGES))]
+    return True, [Command(instruction, ("usermerge", 2)), Command(instruction, ("merge", -MERGE_PAGES))]
 
 
 class _Level(NamedTuple):
+    """One level of an FTS5 index, which is a stack of levels of segments."""
+
     merging: int
     """How many of its segments are being merged into the next level."""
     segments: int
 
 
 def _would_miss_top(levels: list[_Level]) -> bool:
-    """Segments that are all on one level, as in a small index, are merged only into the next."""
+    """Whether a merge would stop short: segments that are all on one level go only into the next."""
     total = sum(level.segments for level in levels)
     together = any(it.segments == total or it.segments == it.merging == total - 1 > 0 for it in levels)
     return together and not levels[-1].segments
 
 
-def _levels(fetch: Fetch, index: str) -> list[_Level]:
-    """From the structure record, which sqlite.org/fts5.html describes. None if the index has been dropped."""
+def _levels(fetch: SyncFetch, index: str) -> list[_Level]:
+    """Read the index's structure record (sqlite.org/fts5.html). It has no levels if it has been dropped."""
     if not fetch("SELECT 1 FROM pragma_table_info(?)", [f"{index}_data"]):
         return []
     [(record,)] = fetch(f'SELECT block FROM "{index}_data" WHERE id = 10', ())

@@ -1,4 +1,4 @@
-"""sqlite3's errors as wowquery's, with no stored value in them or in their causes."""
+"""Translates sqlite3's errors into wowquery's, leaving no stored value in them or in their causes."""
 
 import re
 import sqlite3
@@ -19,6 +19,7 @@ def _result_code(error: Exception) -> int:
 
 
 def is_locked(error: Exception) -> bool:
+    """Whether the error says that another connection holds a lock, so that a retry may succeed."""
     return _result_code(error) in _LOCKED
 
 
@@ -36,7 +37,7 @@ def redact(error: Exception) -> str:
 
 
 def translated(error: Exception, store: str, file: Path, *, query: bool = False) -> Exception:
-    """It also redacts the error."""
+    """Redact a driver's error, and return ours for it. `query` says that it came from a read."""
     where, code, reason = f"wow.stores.{store} ({file})", _result_code(error), redact(error)
     if query and reason in ("integer overflow", "user-defined function raised exception"):
         return Overflow()

@@ -1,7 +1,7 @@
-"""Numbers that SQLite would round, as text that sorts as they do.
+"""Encodes the numbers that SQLite would round as text that sorts as they do, and gives SQL functions on it.
 
-A decimal's key is its sortable text. After `=` comes the value in millionths, if that is a 64-bit integer,
-so that SQL can add it up unaided.
+A decimal's key is its sortable text, then `=`, then the value in millionths if that is a 64-bit integer, so
+that SQL can add it up without calling Python.
 """
 
 import struct
@@ -23,6 +23,7 @@ _SCALED_BELOW = 12
 
 
 def decimal_key(value: Decimal | int) -> str:
+    """The text in which a decimal is stored and compared."""
     if not value:
         return "1=0"
     digits, exponent = parts = decimal_digits(value)
@@ -32,21 +33,27 @@ def decimal_key(value: Decimal | int) -> str:
 
 
 def decimal_from(key: str) -> Decimal:
+    """The decimal that `decimal_key` was given."""
     return decimal_from_sortable(key[: key.index("=")])
 
 
 def float_key(value: float) -> str:
-    """For key documents, since SQLite can read a JSON number one bit off: ordered bits, then the number."""
+    """The text of a float in a key document: its bits in sortable form, then the number.
+
+    SQLite can read a plain JSON number one bit off.
+    """
     value += 0.0
     bits = int.from_bytes(struct.pack(">d", value))
     return f"{bits ^ (2**64 - 1 if value < 0 else 2**63):016x}{value!r}"
 
 
 def float_from(key: str) -> float:
+    """The float that `float_key` was given."""
     return float(key[16:])
 
 
 def _total(high: int | None, low: int | None, places: int, others: str | None) -> str | None:
+    """Finish an exact sum, from the sums of the units' high and low 32 bits and the keys with no units."""
     if low is None:
         return None
     scaled = Decimal(((high or 0) << 32) + low).scaleb(-places, EXACT)
@@ -54,7 +61,7 @@ def _total(high: int | None, low: int | None, places: int, others: str | None) -
 
 
 def _quotient(value: int | str, places: int, interval: str) -> int:
-    """Of a decimal's key, or of a count of units with so many places."""
+    """Divide a decimal's key, or a count of units with so many places, by the interval, rounding down."""
     number = Fraction(value, 10**places) if isinstance(value, int) else Fraction(decimal_from(value))
     return number // Fraction(Decimal(interval))
 
@@ -66,7 +73,7 @@ def _small_quotient(value: int | str, places: int, interval: str) -> int:
 
 
 def _exact(postfix: str | None) -> str | None:
-    """Of an expression whose words are operators' names, decimals' keys and plain numbers."""
+    """Evaluate a postfix expression, whose words are operators' names, decimals' keys and plain numbers."""
     if postfix is None:
         return None
     stack: list[Decimal] = []

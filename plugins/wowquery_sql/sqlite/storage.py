@@ -1,5 +1,8 @@
-"""The stored format on SQLite: JSON functions for key documents, and tables kept by triggers for the
-indexes of words and values."""
+"""`SqliteStorage`: SQLite's SQL for the tables of logs and generations.
+
+Key documents are read with the JSON functions. The indexes of words and of values are companion tables, which
+triggers keep up to date.
+"""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -14,7 +17,7 @@ from wowquery_sql.fields import Sql, SqlCodec, TypedSql
 from wowquery_sql.sqlite.dialect import DECIMAL, DOCUMENT_FLOAT, SqliteDialect
 from wowquery_sql.sqlite.numbers import decimal_key, float_key
 from wowquery_sql.statements import inline, operand
-from wowquery_sql.stored.storage import Build, Path, Probe, Storage
+from wowquery_sql.stored.storage import DocumentPath, IndexDdl, SqlStorage, WantedValue
 from wowquery_sql.text import TEXT, escape
 
 _INTEGER = SqlCodec(sa.Integer())
@@ -39,60 +42,62 @@ _COMPANIONS = """
 """
 
 
-class SqliteStorage(Storage):
+class SqliteStorage(SqlStorage):
+    """The `SqlStorage` of SQLite."""
+
     dialect = SqliteDialect()
     now = sa.literal_column("((julianday('now') - 2440587.5) * 86400)", sa.Double)
     text_type = document_type = sa.Text()
     document_forms = {"float": float_key, "decimal": decimal_key}  # noqa: RUF012
     row_id = "row_id"
-    # Every index holds it at no cost.
-    position = row_id
+    # An event record's position is its rowid, which every index holds at no cost.
+    position_column = row_id
     has_companions = True
     bitmap_scans = False
 
-    def catalog(self, *, companions: bool) -> str:
+    def catalog_query(self, *, companions: bool) -> str:
         return _CATALOG + _COMPANIONS if companions else _CATALOG
 
     def codec(self, type_: ValueType) -> SqlCodec:
         return _CODECS.get(type_, _INTEGER)
 
-    def own_columns(self, *, searchable: bool) -> list[sa.Column[Any]]:
+    def extra_columns(self, *, searchable: bool) -> list[sa.Column[Any]]:
         # Declared, since VACUUM may renumber an implicit rowid.
         return [sa.Column(self.row_id, sa.Integer, primary_key=True)]
 
-    def unique(self, key: Sequence[str], carried: Sequence[str]) -> sa.Constraint:
+    def key_constraint(self, key: Sequence[str], included: Sequence[str]) -> sa.Constraint:
         return sa.UniqueConstraint(*key)
 
-    def scalar(self, document: Sql, path: Path, type_: ValueType) -> TypedSql:
+    def scalar(self, document: Sql, path: DocumentPath, type_: ValueType) -> TypedSql:
         return TypedSql(_member(document, path), DOCUMENT_FLOAT if type_ == "float" else self.codec(type_))
 
-    def is_null(self, document: Sql, path: Path) -> Sql:
+    def is_null(self, document: Sql, path: DocumentPath) -> Sql:
         return _member(document, path).is_(None)
 
-    def exists(self, document: Sql, path: Path) -> Sql:
-        return sa.func.json_type(document, inline(_spelt(path))).is_not(None)
+    def exists(self, document: Sql, path: DocumentPath) -> Sql:
+        return sa.func.json_type(document, inline(_json_path(path))).is_not(None)
 
-    def elements(self, document: Sql, path: Path, *, distinct: bool) -> sa.FromClause:
+    def elements(self, document: Sql, path: DocumentPath, *, distinct: bool) -> sa.FromClause:
         each = sa.func.json_each(_member(document, path)).table_valued("value")
         if not distinct:
             return each
         once = sa.select(sa.func.json_group_array(each.c.value.distinct())).correlate_except(each)
         return sa.func.json_each(once.scalar_subquery()).table_valued("value")
 
-    def wanted(self, width: int) -> tuple[sa.FromClause, Sequence[Sql]]:
+    def tuples_table(self, width: int) -> tuple[sa.FromClause, Sequence[Sql]]:
         each = sa.func.json_each(operand(0, sa.Text(), _tuples)).table_valued("value")
         return each, [_member(each.c.value, (number,)) for number in range(width)]
 
     def ordered_index(
-        self, table: sa.Table, fields: Sequence[TypedSql], where: Sql | None, carried: Sequence[str] = ()
-    ) -> Build:
+        self, table: sa.Table, fields: Sequence[TypedSql], where: Sql | None, included: Sequence[str] = ()
+    ) -> IndexDdl:
         def build(name: str, in_use: bool) -> list[str]:
             index = sa.Index(name, *(field.sql for field in fields), sqlite_where=where)
             return [self.ddl(sa.schema.CreateIndex(index))]
 
         return build
 
-    def word_index(self, table: sa.Table) -> Build:
+    def word_index(self, table: sa.Table) -> IndexDdl:
         index = self.quoted(f"{table.name}_words")
         add = (
             f"INSERT INTO {index} (rowid, tokens) SELECT new.row_id, new.words {{}} WHERE new.words NOT NULL"
@@ -115,16 +120,16 @@ class SqliteStorage(Storage):
         matches = index.c.tokens.bool_op("MATCH")(operand(search.slot, sa.Text(), query))
         return table.c.row_id.in_(sa.select(index.c.rowid).where(matches))
 
-    def value_index(self, table: sa.Table, path: Path) -> Build:
-        index, place = self.quoted(_values_table(table, path)), inline(_spelt(path))
+    def value_index(self, table: sa.Table, path: DocumentPath) -> IndexDdl:
+        index, json_path = self.quoted(_values_table(table, path)), inline(_json_path(path))
         # DISTINCT, since the upsert that fires a trigger overrules an OR IGNORE in it.
         add = (
             f"INSERT INTO {index} SELECT DISTINCT atom, new.row_id "
-            f"FROM {{}} json_tree(new.document, {place}) WHERE atom NOT NULL"
+            f"FROM {{}} json_tree(new.document, {json_path}) WHERE atom NOT NULL"
         )
         remove = (
             f"DELETE FROM {index} WHERE row_id = old.row_id "
-            f"AND value IN (SELECT atom FROM json_tree(old.document, {place}))"
+            f"AND value IN (SELECT atom FROM json_tree(old.document, {json_path}))"
         )
         return lambda name, in_use: [
             f"CREATE TABLE IF NOT EXISTS {index} (value, row_id, PRIMARY KEY (value, row_id)) WITHOUT ROWID",
@@ -133,16 +138,17 @@ class SqliteStorage(Storage):
             *self._triggers(name, table, "document", add.format(""), remove),
         ]
 
-    def lookup(self, table: sa.Table, path: Path, probe: Probe) -> Sql:
+    def value_lookup(self, table: sa.Table, path: DocumentPath, wanted_value: WantedValue) -> Sql:
         index = sa.table(_values_table(table, path), sa.column("value"), sa.column("row_id"))
-        value, codec = index.c.value, self.scalar(index.c.value, (), probe.type).codec
-        if probe.many:
-            holds = self.dialect.in_list(value, codec, probe.slot)
+        value, codec = index.c.value, self.scalar(index.c.value, (), wanted_value.type).codec
+        if wanted_value.many:
+            holds = self.dialect.in_list(value, codec, wanted_value.slot)
         else:
-            holds = value == operand(probe.slot, codec.type, codec.encode)
+            holds = value == operand(wanted_value.slot, codec.type, codec.encode)
         return table.c.row_id.in_(sa.select(index.c.row_id).where(holds))
 
     def _triggers(self, name: str, table: sa.Table, column: str, add: str, remove: str) -> list[str]:
+        """The triggers that run `add` and `remove` on a companion table as a column's values change."""
         on = f"ON {self.quoted(table.name)}"
         change = f"UPDATE {on} WHEN old.{column} IS NOT new.{column} OR old.row_id <> new.row_id"
         return [
@@ -152,19 +158,19 @@ class SqliteStorage(Storage):
         ]
 
 
-def _spelt(path: Path) -> str:
+def _json_path(path: DocumentPath) -> str:
     return "$" + "".join(
         f"[{min(step, 2**31 - 1)}]" if isinstance(step, int) else f".{step}" for step in path
     )
 
 
-def _member(document: Sql, path: Path) -> Sql:
-    return sa.func.json_extract(document, inline(_spelt(path))) if path else document
+def _member(document: Sql, path: DocumentPath) -> Sql:
+    return sa.func.json_extract(document, inline(_json_path(path))) if path else document
 
 
 def _tuples(keys: Iterable[Sequence[str]]) -> str:
     return msgspec.json.encode([list(map(escape, key)) for key in keys]).decode()
 
 
-def _values_table(table: sa.Table, path: Path) -> str:
+def _values_table(table: sa.Table, path: DocumentPath) -> str:
     return f"{table.name}_values_{short_digest(path)}"

@@ -1,4 +1,4 @@
-"""A store in one SQLite file."""
+"""`SqliteStore`, the plugin for `sqlite://` URLs."""
 
 from pathlib import Path
 
@@ -11,13 +11,15 @@ from wowquery_sql.sqlite.datasets import SqliteTables
 from wowquery_sql.sqlite.storage import SqliteStorage
 from wowquery_sql.sqlite.writes import SqliteWrites
 from wowquery_sql.stored.migration import migrate
-from wowquery_sql.stored.shared_tables import Registry
+from wowquery_sql.stored.shared_tables import SharedTables
 from wowquery_sql.stored.store import SqlStore
 
 _FORMS = "write sqlite:///relative/path.db or sqlite:////absolute/path.db"
 
 
 class SqliteStore(SqlStore):
+    """A store in one SQLite file. It keeps logs and generations, and reads datasets."""
+
     def __init__(self, context: StoreContext) -> None:
         if context.properties.query_url is not None or context.query_client is not None:
             raise context.refusal(
@@ -25,17 +27,18 @@ class SqliteStore(SqlStore):
             )
         self._file = file = _file(context)
         database = SqliteDatabase(file, context)
-        super().__init__(
-            context, database, SqliteStorage(), lambda registry: SqliteWrites(registry, database)
-        )
+        super().__init__(context, database, SqliteStorage(), lambda shared: SqliteWrites(shared, database))
         self._read_only = SqliteDatabase(file, context, read_only=True)
 
     async def open(self) -> None:
-        """A connection that may write would create the file, or fold its WAL into it, so none is made yet."""
+        """Check the stored format of a file that exists.
+
+        No connection that may write is made yet, as that would create the file, or fold its WAL into it.
+        """
         await self.database.open()
         await self._read_only.open()
         if self._file.exists():
-            await Registry(self._read_only, SqliteStorage(), self.context, migrate).check_format()
+            await SharedTables(self._read_only, SqliteStorage(), self.context, migrate).check_format()
 
     async def close(self) -> None:
         # Only the last connection to close writes the WAL back, and only if it may write.
@@ -48,7 +51,10 @@ class SqliteStore(SqlStore):
 
 
 def _file(context: StoreContext) -> Path:
-    """Of an engine that is handed in, only the file is used: its connections cannot be read on the loop."""
+    """The path that the URL names, or that the application's engine does.
+
+    Only the path of such an engine is used, since its connections cannot be read on the event loop.
+    """
     try:
         url = make_url(context.properties.url.reveal()) if context.client is None else context.client.url
     except (ArgumentError, ValueError) as error:

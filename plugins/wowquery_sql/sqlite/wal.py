@@ -1,4 +1,4 @@
-"""Writes the WAL back to the database, in the place of SQLite's automatic checkpoints.
+"""Copies the write-ahead log (WAL) back into the database, in the place of SQLite's automatic checkpoints.
 
 In SQLite before 3.51.3, a checkpoint that starts just as another connection's commit resets the WAL can
 record frames as copied that were not, and later ones then skip them (sqlite.org/wal.html#walresetbug).
@@ -19,59 +19,63 @@ from typing import NamedTuple
 
 from sqlalchemy import Engine
 
-from wowquery_sql.sqlite.connection import Connection
+from wowquery_sql.sqlite.connection import SqliteConnection
 from wowquery_sql.sqlite.errors import is_locked
 
 WAL_BYTES = 16 << 20
 """A reset cuts the file back to this size, so a larger one means that a checkpoint is due."""
 
 _LOOK_EVERY = 0.02
-"""Seconds. Asking for the WAL's size would otherwise add a tenth to a small commit's work."""
-_LEAST_WAIT, _MOST_WAIT = 0.02, 0.5
+"""Seconds between looks at the WAL's size. Looking each time would add a tenth to a small commit's work."""
+_MIN_WAIT, _MAX_WAIT = 0.02, 0.5
 """Seconds for which emptying the WAL keeps writers out while it waits for reads to end."""
 _RETRY = 0.001
 _READING = "BEGIN", "PRAGMA schema_version"
 _WRITING = ("BEGIN IMMEDIATE",)
 
 
-class _Result(NamedTuple):
+class _CheckpointResult(NamedTuple):
+    """The row that `PRAGMA wal_checkpoint` returns."""
+
     busy: int
     frames: int
     copied: int
 
 
 def wal_pragmas() -> list[str]:
-    """For the writer's connection."""
+    """The settings with which the write connection leaves checkpoints to `WalCheckpointer`."""
     return ["wal_autocheckpoint = 0", f"journal_size_limit = {WAL_BYTES}"]
 
 
-class Checkpoints:
-    """Its work is done on the writer's thread."""
+class WalCheckpointer:
+    """Runs SQLite's WAL checkpoints, on the writer's thread. They are unrelated to a generation's."""
 
-    def __init__(self, engine: Engine, writer: Connection) -> None:
+    def __init__(self, engine: Engine, writer: SqliteConnection) -> None:
         self._writer = writer
-        self._guard = Connection(engine, ["busy_timeout = 0"])
+        self._guard = SqliteConnection(engine, ["busy_timeout = 0"])
         self._look_at = 0.0
-        self._wait = _LEAST_WAIT
+        self._wait = _MIN_WAIT
         self._copied = -1
 
     def after_commit(self) -> None:
-        """What cannot be done now is tried again after the next commit."""
+        """Run a checkpoint if the WAL has grown too large. One that fails is tried after the next commit."""
         with suppress(sqlite3.Error, OSError):
             if self._is_due():
                 with self._guarded(*_WRITING):
                     self._checkpoint("PASSIVE")
 
     def empty(self) -> bool:
-        """One attempt to cut the WAL to nothing, since it holds earlier versions of pages."""
+        """Try once to cut the WAL to nothing, since it holds earlier versions of pages. Returns whether it
+        did.
+        """
         try:
-            emptied = self._reads_move_on() and self._copy_all() and self._truncate()
+            emptied = self._copying_progresses() and self._copy_all() and self._truncate()
         except sqlite3.OperationalError as error:
             if not is_locked(error):
                 raise
             return False
         if emptied:
-            self._wait, self._copied = _LEAST_WAIT, -1
+            self._wait, self._copied = _MIN_WAIT, -1
         return emptied
 
     async def close(self) -> None:
@@ -87,8 +91,11 @@ class Checkpoints:
         self._look_at = now + _LOOK_EVERY
         return self._wal.stat().st_size > WAL_BYTES
 
-    def _reads_move_on(self) -> bool:
-        """Copies what it can beside the writers, which are not worth stopping while one long read lasts."""
+    def _copying_progresses(self) -> bool:
+        """Copy what can be copied while writers go on, and return whether that got further than last time.
+
+        Writers are not worth stopping while one long read lasts.
+        """
         with self._guarded(*_READING):
             result = self._checkpoint("PASSIVE")
         if result.busy:
@@ -97,7 +104,7 @@ class Checkpoints:
         return result.copied != before or result.copied == result.frames
 
     def _copy_all(self) -> bool:
-        """Writers are kept out, so that reads which begin meanwhile need no frame that is not copied."""
+        """Copy every frame. Writers are kept out, so reads that begin meanwhile need no uncopied one."""
         deadline = time.monotonic() + self._wait
         with self._guarded(*_WRITING):
             # Busy means another checkpoint, which may be waiting for this lock.
@@ -120,14 +127,15 @@ class Checkpoints:
         return not result.busy
 
     def _wait_longer(self) -> None:
-        """Reads that overlap can be outlasted only by a wait as long as one of them."""
-        self._wait = min(self._wait * 2, _MOST_WAIT)
+        """Double the wait. Reads that overlap can be outlasted only by a wait as long as one of them."""
+        self._wait = min(self._wait * 2, _MAX_WAIT)
 
-    def _checkpoint(self, mode: str) -> _Result:
-        return _Result(*self._writer.fetch(f"PRAGMA wal_checkpoint({mode})")[0])
+    def _checkpoint(self, mode: str) -> _CheckpointResult:
+        return _CheckpointResult(*self._writer.fetch(f"PRAGMA wal_checkpoint({mode})")[0])
 
     @contextmanager
     def _guarded(self, *beginning: str) -> Iterator[None]:
+        """Keep the second connection in a transaction, which these statements begin."""
         with self._guard as guard:
             try:
                 for sql in beginning:

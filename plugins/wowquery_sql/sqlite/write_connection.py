@@ -1,7 +1,8 @@
-"""Write transactions, one at a time. Each begins and reads on the loop, and commits on a thread.
+"""The one connection that writes to a SQLite file. A transaction begins on the loop and commits on a thread.
 
-None needs a turn of the loop while it holds the file's lock. An application that wrote to the same file from
-that loop, with a blocking driver, would otherwise wait for a lock that cannot be given up until it returns.
+No transaction needs a turn of the event loop while it holds the file's lock. An application that wrote to the
+same file from that loop, with a blocking driver, would otherwise wait for a lock that cannot be given up
+until it returns.
 """
 
 import asyncio
@@ -16,23 +17,25 @@ from typing import Any, TypeAlias, TypeVar
 from sqlalchemy import Engine
 
 from wowquery_sql.fields import Rows
-from wowquery_sql.sqlite.connection import FORKS, Connection
+from wowquery_sql.sqlite.connection import FORK_GUARD, SqliteConnection
 from wowquery_sql.sqlite.errors import FAULTS, is_locked
-from wowquery_sql.sqlite.wal import Checkpoints, wal_pragmas
+from wowquery_sql.sqlite.wal import WalCheckpointer, wal_pragmas
 from wowquery_sql.statements import Values
 from wowquery_sql.stored.database import Command
 
 T = TypeVar("T")
 
-Fetch: TypeAlias = Callable[[str, Values], Rows]
-Work: TypeAlias = Callable[[Fetch], tuple[T, Sequence[Command]]]
-"""Runs brief statements on the loop, under the lock. Gives a result, and those to run on the thread."""
+SyncFetch: TypeAlias = Callable[[str, Values], Rows]
+TransactionBody: TypeAlias = Callable[[SyncFetch], tuple[T, Sequence[Command]]]
+"""A transaction's body. It runs brief statements on the loop, under the file's lock, and returns its result
+and the commands to run on the thread."""
 
 LONGEST_POLL = 0.003
+"""The most seconds between a writer's tries for the file's lock."""
 
 _CLOSE_WAIT = 2.0
-_WAL = "PRAGMA journal_mode = WAL"
-_SETTINGS = (
+_WAL_MODE = "PRAGMA journal_mode = WAL"
+_PRAGMAS = (
     "busy_timeout = 0",
     "synchronous = FULL",
     "fullfsync = ON",
@@ -41,30 +44,31 @@ _SETTINGS = (
 )
 
 
-class Writer:
-    """It is also the session of whoever holds its turn."""
+class WriteConnection:
+    """Runs write transactions, one at a time. Inside `transaction` it serves as a `DdlConnection` too."""
 
     def __init__(self, engine: Engine, translate: Callable[[Exception], Exception]) -> None:
-        self._connection = Connection(engine, [*_SETTINGS, *wal_pragmas()])
-        self._checkpoints = Checkpoints(engine, self._connection)
+        self._connection = SqliteConnection(engine, [*_PRAGMAS, *wal_pragmas()])
+        self._wal = WalCheckpointer(engine, self._connection)
         self._translate = translate
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
         self._work: asyncio.Future[Any] | None = None
         self._in_wal_mode = False
         self._closed = False
 
-    def if_free(self) -> Connection | None:
-        """Its connection, for a read that does not suspend."""
-        return self._connection if self._in_wal_mode and not self._turn.locked() else None
+    def if_free(self) -> SqliteConnection | None:
+        """The connection, if no write is using it, for a read that does not suspend."""
+        return self._connection if self._in_wal_mode and not self._lock.locked() else None
 
     async def wait_until_free(self, seconds: float) -> None:
         with suppress(TimeoutError):
-            async with asyncio.timeout(seconds), self._turn:
+            async with asyncio.timeout(seconds), self._lock:
                 pass
 
     @asynccontextmanager
-    async def session(self, lock_wait: float = math.inf) -> AsyncIterator["Writer"]:
-        await self._turn.acquire()
+    async def transaction(self, lock_wait: float = math.inf) -> AsyncIterator["WriteConnection"]:
+        """Wait for this process's other writes, and then up to `lock_wait` seconds for the file's lock."""
+        await self._lock.acquire()
         try:
             await self._begin("BEGIN IMMEDIATE", lock_wait)
             yield self
@@ -83,8 +87,8 @@ class Writer:
         except FAULTS as error:
             raise self._translate(error) from error
 
-    async def run(self, work: Work[T]) -> T:
-        """In a session, which it commits if there is anything to commit."""
+    async def run(self, work: TransactionBody[T]) -> T:
+        """Run work inside `transaction`, and commit if there is anything to commit."""
         driver = self._connection.driver
         changes = driver.total_changes
         try:
@@ -95,16 +99,16 @@ class Writer:
             await self.commit(commands)
         return result
 
-    async def between_writes(self, work: Callable[[Connection, Checkpoints], T]) -> T:
-        """On the writer's thread, with no transaction open."""
+    async def between_writes(self, work: Callable[[SqliteConnection, WalCheckpointer], T]) -> T:
+        """Run work on the connection's thread, with no transaction open."""
 
         def released() -> T:
             try:
-                return work(self._connection, self._checkpoints)
+                return work(self._connection, self._wal)
             finally:
                 self._release_unless_open()
 
-        await self._turn.acquire()
+        await self._lock.acquire()
         try:
             await self._begin("SELECT 1", math.inf)
             return await self._on_thread(released)
@@ -119,21 +123,23 @@ class Writer:
             await asyncio.wait([work], timeout=_CLOSE_WAIT)
             if self._work is work:
                 self._connection.interrupt(work)
-        async with self._turn:
-            await self._checkpoints.close()
+        async with self._lock:
+            await self._wal.close()
             await self._connection.close()
 
     async def _begin(self, statement: str, wait: float) -> None:
-        """Polls, as SQLite's own wait does, but without holding a thread that cannot be cancelled."""
+        """Run the first statement. It polls for the lock, as SQLite would, but in a way that can be
+        cancelled.
+        """
         connection, deadline = self._connection, perf_counter() + wait
         while True:
             if self._closed:
                 raise self._translate(sqlite3.ProgrammingError("the store is closed"))
             try:
-                if not FORKS.pending:
+                if not FORK_GUARD.pending:
                     connection.claim()
                     if not self._in_wal_mode:
-                        await self._on_thread(lambda: connection.fetch(_WAL), releases=False)
+                        await self._on_thread(lambda: connection.fetch(_WAL_MODE), releases=False)
                         self._in_wal_mode = True
                     connection.fetch(statement)
                     return
@@ -144,6 +150,7 @@ class Writer:
             await asyncio.sleep(random.uniform(0.0005, LONGEST_POLL))
 
     def _end_after_work(self) -> None:
+        """Roll back and let the next write in, once the thread has finished."""
         if self._work is None or self._work.done():
             self._end()
         else:
@@ -157,7 +164,7 @@ class Writer:
         finally:
             self._work = None
             self._connection.release()
-            self._turn.release()
+            self._lock.release()
 
     async def _on_thread(self, work: Callable[[], T], *, releases: bool = True) -> T:
         self._work = started = self._connection.start(work, releases=releases)
@@ -169,7 +176,7 @@ class Writer:
             with driver:
                 for sql, parameters in statements:
                     driver.execute(sql, parameters)
-            self._checkpoints.after_commit()
+            self._wal.after_commit()
         finally:
             self._release_unless_open()
 

@@ -1,6 +1,6 @@
-"""SQLite's writes. Each reads and decides while it holds the file's lock, so nothing can change under it.
+"""SQLite's atomic changes to logs and generations: appending, advancing, promoting, dropping and erasing.
 
-Batches of rows as SQLite's statements.
+Each reads and decides in Python while it holds the file's write lock, so nothing can change under it.
 """
 
 from collections.abc import Mapping, Sequence
@@ -14,37 +14,46 @@ from msgspec.structs import replace
 from wowquery.spi.store import AggregateKey, Checkpoint, Generation, Head, StoredCommit, Written
 from wowquery_sql.sqlite.database import SqliteDatabase
 from wowquery_sql.sqlite.dialect import SqliteDialect
-from wowquery_sql.sqlite.erasure_cleanup import scrub
-from wowquery_sql.sqlite.write_connection import Fetch
-from wowquery_sql.stored.database import Batch, Command, Insert, LogWrite
-from wowquery_sql.stored.ddl import found_in
+from wowquery_sql.sqlite.erasure_cleanup import clean_up_erasures
+from wowquery_sql.sqlite.write_connection import SyncFetch
+from wowquery_sql.stored.database import Command, Insert, InsertBatch, LogWrite
+from wowquery_sql.stored.ddl import parse_catalog
 from wowquery_sql.stored.names import generation_tables
-from wowquery_sql.stored.shared_tables import CHECKPOINT_COLUMNS, Registry, checkpoint_from, checkpoint_values
+from wowquery_sql.stored.shared_tables import (
+    CHECKPOINT_COLUMNS,
+    SharedTables,
+    checkpoint_from,
+    checkpoint_values,
+)
 from wowquery_sql.text import escape
 
-_BRIEF = 4000
+_MAX_VALUES_ON_LOOP = 4000
 """The most values that are inserted on the loop. A thread would wait for the GIL after each statement."""
-_AMONG = "(tenant_id, aggregate_id) IN (SELECT value ->> 0, value ->> 1 FROM json_each(?))"
+_KEY_IN_JSON = "(tenant_id, aggregate_id) IN (SELECT value ->> 0, value ->> 1 FROM json_each(?))"
 
 _ROWS_PER_STATEMENT = (500, 128, 32, 8, 2, 1)
-_MOST_PARAMETERS = 32_766
+_MAX_PARAMETERS = 32_766
 
 
-class _Generation(NamedTuple):
+class _GenerationRow(NamedTuple):
+    """A generation's row in the table of checkpoints."""
+
     checkpoint: Checkpoint
     tables: Sequence[str | None]
 
 
 class SqliteWrites:
-    def __init__(self, registry: Registry, database: SqliteDatabase) -> None:
-        self._registry = registry
+    """The `SqlWrites` of SQLite."""
+
+    def __init__(self, shared: SharedTables, database: SqliteDatabase) -> None:
+        self._shared = shared
         self._database = database
-        self._quoted = registry.storage.quoted
-        heads, checkpoints = self._quoted(registry.heads.name), self._quoted(registry.checkpoints.name)
-        columns, marks = ", ".join(CHECKPOINT_COLUMNS), ", ".join("?" * len(CHECKPOINT_COLUMNS))
+        self._quoted = shared.storage.quoted
+        heads, checkpoints = self._quoted(shared.heads.name), self._quoted(shared.checkpoints.name)
+        columns, placeholders = ", ".join(CHECKPOINT_COLUMNS), ", ".join("?" * len(CHECKPOINT_COLUMNS))
         self._last_sequence = f"SELECT coalesce(max(sequence), 0) FROM {heads}"
         self._head = (
-            f"SELECT position, erased, source, holder <> ? AND held_until > {registry.storage.now}, "
+            f"SELECT position, erased, source, holder <> ? AND held_until > {shared.storage.now}, "
             f"({self._last_sequence}) FROM {heads} WHERE model = ?"
         )
         self._set_head = (
@@ -54,14 +63,16 @@ class SqliteWrites:
         self._generations = (
             f"SELECT id, records_table, history_table, {columns} FROM {checkpoints} WHERE model = ?"
         )
-        self._set_checkpoint = f"UPDATE {checkpoints} SET ({columns}) = ({marks}) WHERE model = ? AND id = ?"
+        self._set_checkpoint = (
+            f"UPDATE {checkpoints} SET ({columns}) = ({placeholders}) WHERE model = ? AND id = ?"
+        )
 
     async def write(self, writes: Sequence[LogWrite], holder: str) -> list[Written] | None:
-        def work(fetch: Fetch) -> tuple[list[Written] | None, list[Command]]:
+        def work(fetch: SyncFetch) -> tuple[list[Written] | None, list[Command]]:
             heads, sequence = [], 0
             for write in writes:
                 if not (rows := fetch(self._head, (holder, write.model))):
-                    raise self._registry.headless()
+                    raise self._shared.missing_head_error()
                 position, erased, source, reserved, sequence = rows[0]
                 heads.append(head := Head(position, erased, source))
                 if reserved or self._is_stale(fetch, write, head):
@@ -71,71 +82,74 @@ class SqliteWrites:
                 self._append(fetch, *each, sequence + 1, commands) for each in zip(writes, heads, strict=True)
             ]
             erases = any(write.erased for write in writes)
-            return written, commands if erases else _unless_brief(fetch, commands)
+            return written, commands if erases else _run_if_small(fetch, commands)
 
         return await self._database.write(work, append=True)
 
     async def advance(
-        self, generation: Generation, before: Checkpoint, after: Checkpoint, batches: Sequence[Batch]
+        self, generation: Generation, before: Checkpoint, after: Checkpoint, batches: Sequence[InsertBatch]
     ) -> bool:
         model = escape(generation.model)
-        commands = [command for batch in batches for command in inserts(batch)]
-        commands.append(self._storing(model, generation.id, after))
+        commands = [command for batch in batches for command in _inserts(batch)]
+        commands.append(self._update_checkpoint(model, generation.id, after))
 
-        def work(fetch: Fetch) -> tuple[bool, list[Command]]:
-            now = self._checkpoint(fetch, model, generation.id)
-            if now is None or (now.position, now.epoch, now.cursor) != (
+        def work(fetch: SyncFetch) -> tuple[bool, list[Command]]:
+            current = self._checkpoint(fetch, model, generation.id)
+            if current is None or (current.position, current.epoch, current.cursor) != (
                 before.position,
                 before.epoch,
                 before.cursor,
             ):
                 return False, []
-            return True, _unless_brief(fetch, commands)
+            return True, _run_if_small(fetch, commands)
 
         return await self._database.write(work)
 
     async def promote(self, staged: Generation, live: Generation) -> bool:
-        model, registry = escape(live.model), self._registry
+        model, shared = escape(live.model), self._shared
 
-        def work(fetch: Fetch) -> tuple[bool, list[Command]]:
+        def work(fetch: SyncFetch) -> tuple[bool, list[Command]]:
             new, old = (self._checkpoint(fetch, model, each.id) for each in (staged, live))
             if new is None or old is None or not new.can_replace(old):
                 return False, []
-            commands = self._dropping(fetch, live.model, live.id)
-            tables = (generation_tables(registry.prefix, each.model, each.id) for each in (staged, live))
+            commands = self._drop_commands(fetch, live.model, live.id)
+            tables = (generation_tables(shared.prefix, each.model, each.id) for each in (staged, live))
             for source, target in zip(*tables, strict=True):
                 for name in self._with_companions(fetch, source):
                     renamed = self._quoted(target + name.removeprefix(source))
                     commands.append(Command(f"ALTER TABLE {self._quoted(name)} RENAME TO {renamed}"))
-            commands.append(self._storing(model, live.id, replace(new, epoch=old.epoch + 1)))
-            return True, commands + registry.promoting(staged, live)
+            commands.append(self._update_checkpoint(model, live.id, replace(new, epoch=old.epoch + 1)))
+            return True, commands + shared.promote_commands(staged, live)
 
         return await self._database.write(work, changes_tables=True)
 
     async def drop(self, model: str, generation_id: str) -> bool:
-        forget = self._registry.forgetting(model, generation_id)
+        forget = self._shared.forget_commands(model, generation_id)
         return await self._database.write(
-            lambda fetch: (True, self._dropping(fetch, model, generation_id) + forget), changes_tables=True
+            lambda fetch: (True, self._drop_commands(fetch, model, generation_id) + forget),
+            changes_tables=True,
         )
 
     async def erase(self, model: str, generation_id: str, tombstones: Sequence[StoredCommit]) -> None:
-        def work(fetch: Fetch) -> tuple[None, list[Command]]:
+        def work(fetch: SyncFetch) -> tuple[None, list[Command]]:
             if (found := self._all_generations(fetch, escape(model)).get(generation_id)) is None:
                 return None, []
-            now = found.checkpoint
-            keys = [(escape(it.tenant), escape(it.id)) for it in tombstones if it.position > now.erased_up_to]
-            after = replace(now, epoch=now.epoch + 1, erased=tombstones[-1].position)
+            current = found.checkpoint
+            keys = [
+                (escape(it.tenant), escape(it.id)) for it in tombstones if it.position > current.erased_up_to
+            ]
+            after = replace(current, epoch=current.epoch + 1, erased=tombstones[-1].position)
             commands = [
-                *self._deleting(fetch, found.tables, keys),
-                *self._deleting_set_aside(escape(model), {generation_id: found}, keys),
-                self._storing(escape(model), generation_id, after),
+                *self._delete_commands(fetch, found.tables, keys),
+                *self._delete_set_aside_commands(escape(model), {generation_id: found}, keys),
+                self._update_checkpoint(escape(model), generation_id, after),
             ]
             return None, commands if keys else []
 
         await self._database.write(work)
 
     async def scrub(self, model: str, erased: int) -> None:
-        await scrub(self._registry, self._database, model, erased)
+        await clean_up_erasures(self._shared, self._database, model, erased)
 
     async def high_water_mark(self, models: Sequence[str]) -> int:
         return int((await self._database.read(self._last_sequence, (), urgent=True))[0][0])
@@ -144,24 +158,25 @@ class SqliteWrites:
         await self._database.write(lambda fetch: (None, ()))
 
     async def analyse(self, table: str, columns: Sequence[str]) -> None:
-        """Its plans are chosen without statistics."""
+        """Do nothing, since our tables in SQLite are planned without statistics."""
 
-    def after_erasures(self, model: str) -> list[Command]:
+    def wait_for_erasures_commands(self, model: str) -> list[Command]:
         return []
 
-    def _is_stale(self, fetch: Fetch, write: LogWrite, head: Head) -> bool:
+    def _is_stale(self, fetch: SyncFetch, write: LogWrite, head: Head) -> bool:
+        """Whether the log has changed since the write was folded, in a way that has it refused."""
         if write.source is not None:
             return (head.source, head.position) != (write.source[0], write.seen)
         if write.commits is None or head.position <= write.seen:
             return False
         table, (_, tenants, ids, *_) = self._quoted(write.commits.insert.table.name), write.commits.columns
-        later = f"SELECT 1 FROM {table} NOT INDEXED WHERE position > ? AND {_AMONG} LIMIT 1"
+        later = f"SELECT 1 FROM {table} NOT INDEXED WHERE position > ? AND {_KEY_IN_JSON} LIMIT 1"
         return bool(fetch(later, (write.seen, _as_json(list(zip(tenants, ids, strict=True))))))
 
     def _append(
-        self, fetch: Fetch, write: LogWrite, head: Head, sequence: int, commands: list[Command]
+        self, fetch: SyncFetch, write: LogWrite, head: Head, sequence: int, commands: list[Command]
     ) -> Written:
-        """It adds its statements to the commands."""
+        """Add the statements of one log's write to `commands`, and return what it will have written."""
         model, base = write.model, head.position
         erased = base + write.erased if write.erased else head.erased
         head = Head(base + write.last, erased, head.source if write.source is None else write.source[1])
@@ -171,72 +186,77 @@ class SqliteWrites:
                 write.commits.insert.table.name,
                 *(table for it in generations.values() for table in it.tables),
             ]
-            commands += self._deleting(fetch, tables, write.erased_keys)
-            commands += self._deleting_set_aside(model, generations, write.erased_keys)
+            commands += self._delete_commands(fetch, tables, write.erased_keys)
+            commands += self._delete_set_aside_commands(model, generations, write.erased_keys)
             changed = {id_: it.checkpoint for id_, it in generations.items()}
         batches = [batch for batch in (write.commits, write.erased_requests) if batch is not None]
         stored = set()
         for each in write.inline:
-            now = found.checkpoint if (found := generations.get(each.generation_id)) else None
-            if now and now.position == base and now.cursor is None and each.epoch in (None, now.epoch):
-                digest = now.digest if write.digest is None else write.digest
-                unkeyed = now.unkeyed + each.unkeyed
+            current = found.checkpoint if (found := generations.get(each.generation_id)) else None
+            if (
+                current
+                and current.position == base
+                and current.cursor is None
+                and each.epoch in (None, current.epoch)
+            ):
+                digest = current.digest if write.digest is None else write.digest
+                unkeyed = current.unkeyed + each.unkeyed
                 changed[each.generation_id] = replace(
-                    now, position=head.position, digest=digest, unkeyed=unkeyed
+                    current, position=head.position, digest=digest, unkeyed=unkeyed
                 )
                 stored.add(each.generation_id)
                 batches += each.batches
         if write.erased:
             changed = {id_: replace(it, epoch=it.epoch + 1, erased=erased) for id_, it in changed.items()}
         for batch in batches:
-            commands += inserts(batch, base, sequence)
+            commands += _inserts(batch, base, sequence)
         commands.append(Command(self._set_head, (head.position, erased, head.source, sequence, model)))
-        commands += [self._storing(model, id_, checkpoint) for id_, checkpoint in changed.items()]
+        commands += [self._update_checkpoint(model, id_, checkpoint) for id_, checkpoint in changed.items()]
         ids = (each.generation_id for each in write.inline)
         return Written(head, [changed[id_] if id_ in stored else None for id_ in ids])
 
-    def _all_generations(self, fetch: Fetch, model: str) -> dict[str, _Generation]:
+    def _all_generations(self, fetch: SyncFetch, model: str) -> dict[str, _GenerationRow]:
         return {
-            id_: _Generation(checkpoint_from(checkpoint), (records, history))
+            id_: _GenerationRow(checkpoint_from(checkpoint), (records, history))
             for id_, records, history, *checkpoint in fetch(self._generations, (model,))
         }
 
-    def _checkpoint(self, fetch: Fetch, model: str, generation_id: str) -> Checkpoint | None:
+    def _checkpoint(self, fetch: SyncFetch, model: str, generation_id: str) -> Checkpoint | None:
         found = self._all_generations(fetch, model).get(generation_id)
         return None if found is None else found.checkpoint
 
-    def _storing(self, model: str, generation_id: str, checkpoint: Checkpoint) -> Command:
+    def _update_checkpoint(self, model: str, generation_id: str, checkpoint: Checkpoint) -> Command:
         return Command(self._set_checkpoint, (*checkpoint_values(checkpoint), model, generation_id))
 
-    def _deleting(
-        self, fetch: Fetch, tables: Sequence[str | None], keys: Sequence[AggregateKey]
+    def _delete_commands(
+        self, fetch: SyncFetch, tables: Sequence[str | None], keys: Sequence[AggregateKey]
     ) -> list[Command]:
         present = [it for it in tables if it and fetch("SELECT 1 FROM pragma_table_info(?)", (it,))]
         delete = "DELETE FROM {} WHERE tenant_id = ? AND aggregate_id = ?"
         return [Command(delete.format(self._quoted(table)), key) for table in present for key in keys]
 
-    def _deleting_set_aside(
-        self, model: str, generations: Mapping[str, _Generation], keys: Sequence[AggregateKey]
+    def _delete_set_aside_commands(
+        self, model: str, generations: Mapping[str, _GenerationRow], keys: Sequence[AggregateKey]
     ) -> list[Command]:
-        table = self._quoted(self._registry.set_aside.name)
+        table = self._quoted(self._shared.set_aside.name)
         delete = f"DELETE FROM {table} WHERE model = ? AND tenant_id = ? AND aggregate_id = ? AND id = ?"
         ids = [id_ for id_, it in generations.items() if it.checkpoint.set_aside]
         return [Command(delete, (model, *key, id_)) for id_ in ids for key in keys]
 
-    def _dropping(self, fetch: Fetch, model: str, generation_id: str) -> list[Command]:
-        tables = generation_tables(self._registry.prefix, model, generation_id)
+    def _drop_commands(self, fetch: SyncFetch, model: str, generation_id: str) -> list[Command]:
+        tables = generation_tables(self._shared.prefix, model, generation_id)
         names = (name for table in tables for name in self._with_companions(fetch, table))
         return [Command(f"DROP TABLE {self._quoted(name)}") for name in names]
 
-    def _with_companions(self, fetch: Fetch, table: str) -> list[str]:
-        """None if it does not exist."""
-        found = found_in(fetch(self._registry.storage.catalog(companions=True), (table,)))
+    def _with_companions(self, fetch: SyncFetch, table: str) -> list[str]:
+        """The names of a table and its companion tables, or none if it does not exist."""
+        found = parse_catalog(fetch(self._shared.storage.catalog_query(companions=True), (table,)))
         return [table, *found.companions] if found.columns else []
 
 
-def _unless_brief(fetch: Fetch, commands: list[Command]) -> list[Command]:
-    """Runs them now if they are brief, and otherwise returns them."""
-    if sum(len(command.parameters) for command in commands) > _BRIEF:
+def _run_if_small(fetch: SyncFetch, commands: list[Command]) -> list[Command]:
+    """Run the commands now, on the loop, if they are small. Returns those that are left for the thread."""
+    if sum(len(command.parameters) for command in commands) > _MAX_VALUES_ON_LOOP:
         return commands
     for sql, parameters in commands:
         fetch(sql, parameters)
@@ -247,8 +267,11 @@ def _as_json(keys: Sequence[AggregateKey]) -> str:
     return msgspec.json.encode(keys).decode()
 
 
-def inserts(batch: Batch, head: int = 0, sequence: int = 0) -> list[Command]:
-    """Many rows to a statement, since a thread has to win the GIL back after each."""
+def _inserts(batch: InsertBatch, head: int = 0, sequence: int = 0) -> list[Command]:
+    """The INSERTs for a batch, with `head` added to its positions.
+
+    Each has many rows, since a thread has to win the GIL back after each statement.
+    """
     insert, columns = batch.insert, list(batch.columns)
     if head and insert.position:
         at = insert.columns.index(insert.position)
@@ -260,7 +283,7 @@ def inserts(batch: Batch, head: int = 0, sequence: int = 0) -> list[Command]:
     width, values = len(columns), list(chain.from_iterable(zip(*columns, strict=True)))
     commands, start = [], 0
     for rows in _ROWS_PER_STATEMENT:
-        while rows * width <= _MOST_PARAMETERS and (end := start + rows * width) <= len(values):
+        while rows * width <= _MAX_PARAMETERS and (end := start + rows * width) <= len(values):
             commands.append(Command(_insert_sql(insert, rows), values[start:end]))
             start = end
     return commands

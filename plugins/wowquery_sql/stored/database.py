@@ -1,6 +1,7 @@
-"""What logs and generations ask of a driver. Every method raises only `WowError`.
+"""The I/O that each server implements for `stored`, and the values that are passed to it.
 
-The changes that each server makes atomic in its own way, and their rows as it is given them.
+`SqlDatabase` runs statements. `SqlWrites` makes the changes that each server has to make atomic in its own
+way. Every method raises only `WowError`.
 """
 
 from collections.abc import Callable, Sequence
@@ -15,36 +16,42 @@ from wowquery.spi.store import AggregateKey, Checkpoint, Generation, StoredCommi
 from wowquery_sql.fields import Rows
 from wowquery_sql.records import QueryRunner
 from wowquery_sql.statements import Values
-from wowquery_sql.stored.storage import IndexPlan
+from wowquery_sql.stored.storage import IndexDefinition
 
-Usage: TypeAlias = Literal["building", "small", "live"]
-"""Of a table. No append writes to one that is being built, and a small one is indexed in a moment."""
+TableUsage: TypeAlias = Literal["building", "small", "live"]
+"""How a table is in use. No append writes to one that is being built, and a small one is soon indexed."""
 
 
 class Command(NamedTuple):
+    """A statement's SQL and its parameters, ready to run."""
+
     sql: str
     parameters: Values = ()
 
 
 @dataclass(frozen=True, eq=False)
 class Insert:
-    """Adds rows to a table. With a `key`, a row replaces the one that has its key, or gives way to it."""
+    """Describes an INSERT into one table, for any number of rows.
+
+    With a `key` it is an upsert: a row replaces the one that has its key, or is dropped if not `replaces`.
+    """
 
     table: Table
     columns: Sequence[str]
     key: Sequence[str] = ()
     replaces: bool = True
     position: str | None = None
-    """The one of the columns to which a write adds its log's position."""
+    """The column whose values count from the log's head, so that the write has to add the head's position."""
     sequence: str | None = None
-    """A further column, for the write's sequence."""
+    """A further column, which the write fills with its sequence."""
 
     @property
     def targets(self) -> Sequence[str]:
+        """The names of all the columns that are written."""
         return [*self.columns, self.sequence] if self.sequence else self.columns
 
     def clauses(self, quote: Callable[[str], str], rows: str) -> str:
-        """What follows the table's name, around the SQL that gives the rows."""
+        """The SQL after the table's name: the columns, then `rows`, then any ON CONFLICT clause."""
         sql = f"({', '.join(map(quote, self.targets))}) {rows}"
         if not self.key:
             return sql
@@ -54,86 +61,102 @@ class Insert:
         return f"{sql} ON CONFLICT ({key}) DO {update if self.replaces else 'NOTHING'}"
 
 
-class Batch(NamedTuple):
+class InsertBatch(NamedTuple):
+    """Rows to insert into one table, held by column."""
+
     insert: Insert
     columns: Sequence[Sequence[Any]]
     """The values of each column, for one row or more."""
 
 
 class InlineWrite(Struct, gc=False):
-    """An `Inline`, as rows."""
+    """An `Inline` encoded as rows: the changes to one generation that are stored along with their commits."""
 
     generation_id: str
     epoch: int | None
     unkeyed: int
-    batches: Sequence[Batch]
+    batches: Sequence[InsertBatch]
 
 
 class LogWrite(Struct, gc=False):
-    """A `Write`, as rows. Its text is escaped, and its positions count from the log's head."""
+    """A `Write` to one log, encoded as rows. Its text is escaped, and its positions count from the log's
+    head.
+    """
 
     model: str
     seen: int
     source: tuple[bytes | None, bytes] | None
-    commits: Batch | None
+    commits: InsertBatch | None
     last: int
     """The position of its last commit, or 0."""
     digest: str | None
-    """Not escaped. `None` if it has no commits."""
+    """The digest of its last commit, not escaped, or `None` if it has no commits."""
     erased: int
     """The position of its last tombstone, or 0."""
     erased_keys: Sequence[AggregateKey]
-    erased_requests: Batch | None
+    erased_requests: InsertBatch | None
     inline: Sequence[InlineWrite]
 
 
-class Session(Protocol):
-    """A transaction that changes tables. Leaving it without `commit` writes nothing."""
+class DdlConnection(Protocol):
+    """A connection in a transaction that changes tables. Leaving it without `commit` writes nothing."""
 
     async def fetch(self, sql: str, parameters: Values) -> Rows: ...
 
-    async def commit(self, commands: Sequence[Command] = ()) -> None: ...
+    async def commit(self, commands: Sequence[Command] = ()) -> None:
+        """Run the commands, and commit."""
 
 
-class Database(QueryRunner, Protocol):
-    """`read` and `execute` end within the write timeout. The other methods take as long as they need."""
+class SqlDatabase(QueryRunner, Protocol):
+    """A store's connections to its server.
+
+    `read` and `execute` end within the write timeout. The other methods take as long as they need.
+    """
 
     @property
     def schema(self) -> str | None:
-        """What statements must qualify their tables with, if anything. It is known once it is open."""
+        """The schema that statements must qualify their tables with, if any. It is known after `open`."""
 
     async def open(self) -> None: ...
 
     async def close(self) -> None: ...
 
     async def read(self, sql: str, parameters: Values, *, fresh: bool = True, urgent: bool = False) -> Rows:
-        """An `urgent` read looks rows up by their keys, and waits behind no query."""
+        """Run one of the store's own reads, as against a caller's query. Unless `fresh`, a replica may
+        answer.
+
+        An `urgent` read looks rows up by their keys, and waits behind no query.
+        """
 
     async def execute(self, sql: str, parameters: Values) -> Rows:
-        """One statement that changes a few rows, in a transaction of its own."""
+        """Run one statement that changes a few rows, in a transaction of its own."""
 
-    async def define(self, commands: Sequence[Command], unless_exists: str | None = None) -> None:
-        """Run them in one transaction, apart from all other such calls, unless that table exists."""
+    async def run_ddl(self, commands: Sequence[Command], unless_exists: str | None = None) -> None:
+        """Run the commands in one transaction under the DDL lock, unless the table `unless_exists` exists."""
 
-    async def add_indexes(self, table: str, plans: Sequence[IndexPlan], usage: Usage) -> None:
-        """Those that no other process adds first, each in a transaction of its own."""
+    async def add_indexes(self, table: str, indexes: Sequence[IndexDefinition], usage: TableUsage) -> None:
+        """Create those of the indexes that no other process creates first, each in its own transaction."""
 
-    def session(self) -> AbstractAsyncContextManager[Session]:
-        """It excludes other sessions and `define`, in every process."""
+    def ddl_connection(self) -> AbstractAsyncContextManager[DdlConnection]:
+        """Take the DDL lock, which keeps out `run_ddl` and other such connections in every process."""
 
 
-class Writes(Protocol):
-    """Each method does what the role's method of that name does. The shared tables exist."""
+class SqlWrites(Protocol):
+    """The changes to logs and generations that each server makes atomic in its own way.
+
+    A method with the name of one of `Logs`, `Views` or `View` does what that one does. The shared tables
+    exist before any is called.
+    """
 
     async def write(self, writes: Sequence[LogWrite], holder: str) -> list[Written] | None: ...
 
     async def advance(
-        self, generation: Generation, before: Checkpoint, after: Checkpoint, batches: Sequence[Batch]
+        self, generation: Generation, before: Checkpoint, after: Checkpoint, batches: Sequence[InsertBatch]
     ) -> bool:
-        """It also gives False if the generation has no checkpoint."""
+        """As `View.advance`, but it gives False if the generation has no checkpoint."""
 
     async def promote(self, staged: Generation, live: Generation) -> bool:
-        """It also gives False if either has no checkpoint."""
+        """As `Views.promote`, but it gives False if either generation has no checkpoint."""
 
     async def drop(self, model: str, generation_id: str) -> bool: ...
 
@@ -144,10 +167,10 @@ class Writes(Protocol):
     async def high_water_mark(self, models: Sequence[str]) -> int: ...
 
     async def probe(self, tables: Sequence[str]) -> None:
-        """The tables are those of the logs that are open."""
+        """As `Logs.probe`, given the names of the tables of the logs that are open."""
 
     async def analyse(self, table: str, columns: Sequence[str]) -> None:
         """Give the planner statistics of these columns, if it uses any."""
 
-    def after_erasures(self, model: str) -> list[Command]:
-        """What makes a transaction that adds a generation wait for an erasure that would overlook it."""
+    def wait_for_erasures_commands(self, model: str) -> list[Command]:
+        """Commands that make adding a generation wait for an erasure that would miss it."""

@@ -1,4 +1,7 @@
-"""Creates, updates or checks tables, as `wow.ddl` says."""
+"""Creates tables and indexes, or only checks that they exist, as the setting `wow.ddl` says.
+
+It also closes the tables to the roles through which a host such as Supabase serves them publicly.
+"""
 
 import asyncio
 import logging
@@ -15,8 +18,8 @@ from wowquery import StorageFailed
 from wowquery.spi.store import StoreContext
 from wowquery_sql.fields import Rows
 from wowquery_sql.statements import Values
-from wowquery_sql.stored.database import Command, Database, Usage
-from wowquery_sql.stored.storage import IndexPlan, Storage
+from wowquery_sql.stored.database import Command, SqlDatabase, TableUsage
+from wowquery_sql.stored.storage import IndexDefinition, SqlStorage
 
 Fetch: TypeAlias = Callable[[str, Values], Awaitable[Rows]]
 
@@ -28,93 +31,113 @@ _REMEDY = 'and ddl is "validate": run `wowquery migrate`, as a user who may crea
 
 
 @dataclass(frozen=True)
-class Blueprint:
+class TableDefinition:
+    """A table to create, with the indexes, first rows and other tables that are created in one go with it."""
+
     table: sa.Table
-    indexes: Sequence[IndexPlan] = ()
-    contents: Sequence[Command] = ()
-    """Run when the table is created."""
-    beside: Sequence[sa.Table] = ()
+    indexes: Sequence[IndexDefinition] = ()
+    initial_commands: Sequence[Command] = ()
+    """Run once, in the transaction that creates the table."""
+    other_tables: Sequence[sa.Table] = ()
     """Other tables, which are created with it."""
 
     @property
     def tables(self) -> list[sa.Table]:
-        return [self.table, *self.beside]
+        return [self.table, *self.other_tables]
 
 
 @dataclass(frozen=True)
-class Found:
-    """What the server has of a table. One that is missing has no columns."""
+class ExistingTable:
+    """The names of what the server has of a table. A table that is missing has no columns."""
 
     columns: Sequence[str]
     indexes: Sequence[str]
     invalid: Sequence[str]
+    """Indexes whose build was cut short."""
     companions: Sequence[str]
+    """Tables that serve as its indexes."""
 
-    def has(self, plan: IndexPlan) -> bool:
-        return any(name.endswith(plan.definition) for name in self.indexes)
+    def has(self, index: IndexDefinition) -> bool:
+        return any(name.endswith(index.digest) for name in self.indexes)
 
-    def lacks(self, plans: Sequence[IndexPlan]) -> list[IndexPlan]:
-        return list({plan.definition: plan for plan in plans if not self.has(plan)}.values())
+    def lacks(self, indexes: Sequence[IndexDefinition]) -> list[IndexDefinition]:
+        """Those of the indexes that the table does not have, each once."""
+        return list({index.digest: index for index in indexes if not self.has(index)}.values())
 
 
-def found_in(catalog: Rows) -> Found:
+def parse_catalog(catalog: Rows) -> ExistingTable:
+    """Read the rows of `SqlStorage.catalog_query`."""
     names = defaultdict(list)
     for kind, name in catalog:
         names[kind].append(name)
-    return Found(names["column"], names["index"], names["invalid"], names["companion"])
+    return ExistingTable(names["column"], names["index"], names["invalid"], names["companion"])
 
 
-async def inspect(fetch: Fetch, storage: Storage, table: str, *, companions: bool = True) -> Found:
-    return found_in(await fetch(storage.catalog(companions=companions), [table]))
+async def inspect_table(
+    fetch: Fetch, storage: SqlStorage, table: str, *, companions: bool = True
+) -> ExistingTable:
+    """Ask the server's catalog for a table's columns, indexes and companion tables."""
+    return parse_catalog(await fetch(storage.catalog_query(companions=companions), [table]))
 
 
-class Ddl:
-    def __init__(self, database: Database, storage: Storage, context: StoreContext) -> None:
+class DdlRunner:
+    """Creates (`auto`) or checks (`validate`) one store's tables and indexes, or takes them on trust
+    (`none`).
+    """
+
+    def __init__(self, database: SqlDatabase, storage: SqlStorage, context: StoreContext) -> None:
         self._database = database
         self._storage = storage
         self._context = context
 
-    async def find(self, table: sa.Table, plans: Sequence[IndexPlan] = ()) -> Found:
-        """It looks for companion tables only if one of the plans has one."""
-        read, companions = partial(self._database.read, urgent=True), any(it.in_companion for it in plans)
-        return await inspect(read, self._storage, table.name, companions=companions)
+    async def find(self, table: sa.Table, indexes: Sequence[IndexDefinition] = ()) -> ExistingTable:
+        """What the server has of a table. Companion tables are sought only if an index has one."""
+        read, companions = partial(self._database.read, urgent=True), any(it.in_companion for it in indexes)
+        return await inspect_table(read, self._storage, table.name, companions=companions)
 
-    async def ensure(self, blueprint: Blueprint, purpose: str, *, protect: bool = True) -> bool:
-        """Whether its table was missing. If so, its contents have been run, here or by another process."""
-        found, mode = await self.find(blueprint.table, blueprint.indexes), self._context.ddl
+    async def ensure(self, definition: TableDefinition, purpose: str, *, revoke: bool = True) -> bool:
+        """Create or check a table and its indexes. `purpose` describes it in errors.
+
+        Returns whether it had to be created. If so, its `initial_commands` have run, here or in another
+        process.
+        """
+        found, mode = await self.find(definition.table, definition.indexes), self._context.ddl
         if created := mode == "auto" and not found.columns:
-            with self._noticed(f"creating {blueprint.table.name}"):
-                await self._database.define(self._creation(blueprint), unless_exists=blueprint.table.name)
-            found = await self.find(blueprint.table, blueprint.indexes)
+            with self._logging_delays(f"creating {definition.table.name}"):
+                await self._database.run_ddl(self._creation(definition), unless_exists=definition.table.name)
+            found = await self.find(definition.table, definition.indexes)
         if mode != "none":
-            self._check(blueprint.table, found, purpose)
-            for table in blueprint.beside:
+            self._check(definition.table, found, purpose)
+            for table in definition.other_tables:
                 self._check(table, await self.find(table), purpose)
-        if protect:
-            await self.protect([table.name for table in blueprint.tables])
-        await self.add_indexes(blueprint.table, found.lacks(blueprint.indexes), purpose, "live")
+        if revoke:
+            await self.revoke_public_grants([table.name for table in definition.tables])
+        await self.add_indexes(definition.table, found.lacks(definition.indexes), purpose, "live")
         return created
 
     async def add_indexes(
-        self, table: sa.Table, lacking: Sequence[IndexPlan], purpose: str, usage: Usage
+        self, table: sa.Table, lacking: Sequence[IndexDefinition], purpose: str, usage: TableUsage
     ) -> None:
+        """Create the indexes that a table lacks, or under `validate` raise an error that names one."""
         if lacking and self._context.ddl == "validate":
             raise StorageFailed(
-                f"{self._about(table, purpose)} lacks the index on {lacking[0].about}, {_REMEDY}"
+                f"{self._about(table, purpose)} lacks the index on {lacking[0].description}, {_REMEDY}"
             )
         if lacking and self._context.ddl == "auto":
-            with self._noticed(f"adding an index to {table.name}"):
+            with self._logging_delays(f"adding an index to {table.name}"):
                 await self._database.add_indexes(table.name, lacking, usage)
 
-    async def protect(self, tables: Collection[str]) -> None:
+    async def revoke_public_grants(self, tables: Collection[str]) -> None:
         """Close the tables to the roles of a host's public API, or refuse to use them."""
-        exposure, names = self._storage.exposure, [list(tables)]
-        if exposure is None or not await self._database.read(exposure, names):
+        public_grants_query, names = self._storage.public_grants_query, [list(tables)]
+        if public_grants_query is None or not await self._database.read(public_grants_query, names):
             return
         if self._context.ddl == "auto":
-            with self._noticed("revoking grants"):
-                await self._database.define([Command(sql) for sql in self._storage.protection(tables)])
-        if remedies := await self._database.read(exposure, names):
+            with self._logging_delays("revoking grants"):
+                await self._database.run_ddl(
+                    [Command(sql) for sql in self._storage.revoke_statements(tables)]
+                )
+        if remedies := await self._database.read(public_grants_query, names):
             raise StorageFailed(
                 f"wow.stores.{self._context.name}: the roles anon or authenticated, which Supabase serves, "
                 'have rights to its tables: as their owner, start once with wow.ddl = "auto", or run '
@@ -122,8 +145,8 @@ class Ddl:
             )
 
     @contextmanager
-    def _noticed(self, work: str) -> Iterator[None]:
-        """Logs that it is going on, since it may rightly take hours."""
+    def _logging_delays(self, work: str) -> Iterator[None]:
+        """Log warnings for as long as the work goes on, since it may rightly take hours."""
 
         later = asyncio.get_running_loop().call_later
         timer: asyncio.TimerHandle
@@ -147,7 +170,7 @@ class Ddl:
     def _about(self, table: sa.Table, purpose: str) -> str:
         return f"wow.stores.{self._context.name}: the table {table.name}, for {purpose},"
 
-    def _check(self, table: sa.Table, found: Found, purpose: str) -> None:
+    def _check(self, table: sa.Table, found: ExistingTable, purpose: str) -> None:
         if not found.columns and self._context.ddl == "validate":
             raise StorageFailed(f"{self._about(table, purpose)} is missing, {_REMEDY}")
         if lost := [each.name for each in table.c if not each.system and each.name not in found.columns]:
@@ -156,9 +179,13 @@ class Ddl:
                 f"belongs to something else. Restore it, or set wow.stores.{self._context.name}.prefix"
             )
 
-    def _creation(self, blueprint: Blueprint) -> list[Command]:
+    def _creation(self, definition: TableDefinition) -> list[Command]:
         storage, prefix = self._storage, self._context.properties.prefix
-        tables = [storage.ddl(sa.schema.CreateTable(it, if_not_exists=True)) for it in blueprint.tables]
-        indexes = [sql for plan in blueprint.indexes for sql in plan.statements(prefix)]
-        protection = storage.protection([table.name for table in blueprint.tables])
-        return [*map(Command, [*tables, *indexes]), *blueprint.contents, *map(Command, protection)]
+        tables = [storage.ddl(sa.schema.CreateTable(it, if_not_exists=True)) for it in definition.tables]
+        indexes = [sql for index in definition.indexes for sql in index.statements(prefix)]
+        revoke_statements = storage.revoke_statements([table.name for table in definition.tables])
+        return [
+            *map(Command, [*tables, *indexes]),
+            *definition.initial_commands,
+            *map(Command, revoke_statements),
+        ]

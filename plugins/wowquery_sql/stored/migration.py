@@ -15,17 +15,17 @@ import sqlalchemy as sa
 
 from wowquery_sql.fields import Rows
 from wowquery_sql.statements import inline, operand
-from wowquery_sql.stored.database import Command, Session
-from wowquery_sql.stored.ddl import Found, inspect
+from wowquery_sql.stored.database import Command, DdlConnection
+from wowquery_sql.stored.ddl import ExistingTable, inspect_table
 from wowquery_sql.stored.logs import CommitTable
 from wowquery_sql.stored.names import table_name
-from wowquery_sql.stored.shared_tables import Registry, number_operand, one_generation, text_operand
+from wowquery_sql.stored.shared_tables import SharedTables, number_operand, one_generation, text_operand
 from wowquery_sql.text import unescape
 
 logger = logging.getLogger("wowquery.migration")
 
 BATCH = 10_000
-"""Positions to a transaction."""
+"""How many positions of a log one transaction numbers."""
 
 _BELOW_NEW_COMMITS = 10**18
 _LOWEST = -(2**62)
@@ -35,42 +35,44 @@ _TABLES = {
 }
 
 
-async def migrate(registry: Registry) -> None:
-    await _take_step(registry, _Step.begin)
-    await registry.ddl.ensure(registry.blueprint(), "heads and checkpoints")
-    while await _take_step(registry, _Step.advance):
+async def migrate(shared: SharedTables) -> None:
+    """Take steps until the store is in format 2, along with any other process that is doing so."""
+    await _take_step(shared, _Step.begin)
+    await shared.ddl.ensure(shared.definition(), "heads and checkpoints")
+    while await _take_step(shared, _Step.advance):
         pass
 
 
-async def _take_step(registry: Registry, choose: Callable[["_Step"], Awaitable[Sequence[Command]]]) -> bool:
-    """False if the migration had ended."""
-    async with registry.database.session() as session:
-        step = _Step(registry, session)
+async def _take_step(shared: SharedTables, choose: Callable[["_Step"], Awaitable[Sequence[Command]]]) -> bool:
+    """Run one step under the DDL lock. Returns False if the migration had already ended."""
+    async with shared.database.ddl_connection() as connection:
+        step = _Step(shared, connection)
         if 1 not in await step.versions():
             return False
-        await session.commit(await choose(step))
+        await connection.commit(await choose(step))
     return True
 
 
 class _Step:
-    """Works out the commands of one transaction."""
+    """Works out the commands of one of the migration's transactions, from what the tables hold now."""
 
-    def __init__(self, registry: Registry, session: Session) -> None:
-        self._registry = registry
-        self._session = session
-        self._storage = registry.storage
-        self._command = registry.command
-        self._server = registry.storage.dialect.sql.name
+    def __init__(self, shared: SharedTables, connection: DdlConnection) -> None:
+        self._shared = shared
+        self._connection = connection
+        self._storage = shared.storage
+        self._command = shared.command
+        self._server = shared.storage.dialect.sql.name
         self._logs = self._table("logs", "model", "position", "source")
         self._generations = self._table("generations", "model", "id")
 
     async def versions(self) -> set[int]:
-        return {version for (version,) in await self._fetch(sa.select(self._registry.format))}
+        return {version for (version,) in await self._fetch(sa.select(self._shared.format))}
 
     async def begin(self) -> list[Command]:
+        """Shut out format 1 code, and mark the migration as begun."""
         if 2 in await self.versions():
             return []
-        table, generations, logs = self._registry.format, self._generations, self._logs
+        table, generations, logs = self._shared.format, self._generations, self._logs
         commands: list[Command] = []
         if (await self._inspect(generations.name)).columns:
             # Each format 1 write starts by reading this column. Those under way are waited for.
@@ -85,12 +87,12 @@ class _Step:
         return [*commands, self._add_version(1), self._add_version(2)]
 
     async def advance(self) -> list[Command]:
-        """Generations go first, which frees the space that the logs need."""
+        """The next piece of work. Generations are dropped first, which frees the space that the logs need."""
         if generation := await self._first(self._generations):
             return await self._drop_generation(unescape(generation[0]), generation[1])
         if log := await self._first(self._logs):
             return await self._advance_log(unescape(log[0]), log[1], log[2])
-        table = self._registry.format
+        table = self._shared.format
         return [
             *await self._drop_unlisted(),
             self._drop(self._generations.name),
@@ -103,13 +105,13 @@ class _Step:
         commands = [self._command(forget, model, generation_id)]
         # Events first: a query that reads both tables locks them in that order.
         for role in ("events", "snapshots"):
-            name = table_name(self._registry.prefix, model, role, generation_id)
+            name = table_name(self._shared.prefix, model, role, generation_id)
             commands += map(self._drop, [name, *(await self._inspect(name)).companions])
         return commands
 
     async def _advance_log(self, model: str, end: int, source: bytes | None) -> list[Command]:
-        """Until the log is done, its new head is the position up to which commits have a sequence."""
-        commits, heads = CommitTable(self._registry, model), self._registry.heads
+        """The next step for one log. Meanwhile its new head says up to where commits have a sequence."""
+        commits, heads = CommitTable(self._shared, model), self._shared.heads
         found = await self._inspect(commits.table.name)
         forget = self._command(sa.delete(self._logs).where(self._logs.c.model == text_operand(0)), model)
         if not found.columns:
@@ -134,7 +136,7 @@ class _Step:
         return [*self._complete(commits, found), self._command(finish, model, source), forget]
 
     async def _number(self, table: sa.Table, after: int, up_to: int) -> Command:
-        """A sequence is the commit's time, raised as far as it takes to keep the log's own order."""
+        """Give some commits their sequence: each one's time, raised as needed to keep the log's order."""
         position = table.c.position
         last = sa.select(table.c.sequence - position).where(position <= number_operand(0))
         before = await self._fetch(last.order_by(position.desc()).limit(inline(1)), after)
@@ -147,17 +149,17 @@ class _Step:
         update = update.values(sequence=batch.c.sequence)
         return self._command(update, after, up_to, before[0][0] if before else _LOWEST)
 
-    def _complete(self, commits: CommitTable, found: Found) -> list[Command]:
-        plans = found.lacks(commits.blueprint.indexes)
-        commands = [Command(sql) for plan in plans for sql in plan.statements(self._registry.prefix)]
+    def _complete(self, commits: CommitTable, found: ExistingTable) -> list[Command]:
+        indexes = found.lacks(commits.definition.indexes)
+        commands = [Command(sql) for index in indexes for sql in index.statements(self._shared.prefix)]
         if self._server == "postgresql":
             commands.append(self._alter(commits.table.name, "ALTER COLUMN sequence DROP DEFAULT"))
         return commands
 
     async def _drop_unlisted(self) -> list[Command]:
-        """The empty tables of a format 1 start that was cut short before it stored its model's name."""
-        prefix = self._registry.prefix
-        names = [name for (name,) in await self._session.fetch(_TABLES[self._server], ())]
+        """Drop the empty tables of a format 1 start that was cut short before it stored its model's name."""
+        prefix = self._shared.prefix
+        names = [name for (name,) in await self._connection.fetch(_TABLES[self._server], ())]
         stores = {name.removesuffix("format") for name in names if name.endswith("format")}
         commands: list[Command] = []
         for name in names:
@@ -175,19 +177,19 @@ class _Step:
         return rows[0] if rows else None
 
     async def _holds_rows(self, name: str) -> bool:
-        return bool(await self._session.fetch(f"SELECT 1 FROM {self._storage.quoted(name)} LIMIT 1", ()))
+        return bool(await self._connection.fetch(f"SELECT 1 FROM {self._storage.quoted(name)} LIMIT 1", ()))
 
-    async def _inspect(self, name: str) -> Found:
-        return await inspect(self._session.fetch, self._storage, name)
+    async def _inspect(self, name: str) -> ExistingTable:
+        return await inspect_table(self._connection.fetch, self._storage, name)
 
     async def _fetch(self, query: sa.ClauseElement, *values: object) -> Rows:
-        return await self._session.fetch(*self._command(query, *values))
+        return await self._connection.fetch(*self._command(query, *values))
 
     def _add_version(self, version: int) -> Command:
-        return self._command(sa.insert(self._registry.format).values(version=inline(version)))
+        return self._command(sa.insert(self._shared.format).values(version=inline(version)))
 
     def _table(self, name: str, *columns: str) -> sa.Table:
-        return sa.Table(self._registry.prefix + name, sa.MetaData(), *map(sa.Column, columns))
+        return sa.Table(self._shared.prefix + name, sa.MetaData(), *map(sa.Column, columns))
 
     def _alter(self, name: str, change: str) -> Command:
         return Command(f"ALTER TABLE {self._storage.quoted(name)} {change}")
@@ -196,7 +198,7 @@ class _Step:
         return Command(f"DROP TABLE IF EXISTS {self._storage.quoted(name)}")
 
 
-def _is_format_1(found: Found) -> bool:
+def _is_format_1(found: ExistingTable) -> bool:
     columns = set(found.columns)
     is_log = "events" in columns and "sequence" not in columns
     return {"tenant_id", "aggregate_id"} <= columns and (is_log or {"document", "record"} <= columns)

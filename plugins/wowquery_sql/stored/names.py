@@ -1,4 +1,6 @@
-"""Names for tables, columns and indexes that no server cuts short or confuses by case."""
+"""Makes the names of tables, columns and indexes, such that no server cuts them short or confuses them by
+case.
+"""
 
 import re
 import secrets
@@ -13,29 +15,34 @@ ROLES = ("snapshots", "history", "events")
 
 
 def role_of(generation: Generation) -> str:
-    """Of its table of records."""
+    """Which of `ROLES` the generation's table of records has."""
     return "snapshots" if generation.schema.kind == "snapshot" else "events"
 
 
 def table_name(prefix: str, model: str, role: str, generation_id: str = "") -> str:
+    """The name of a model's table of commits, or of one of a generation's tables."""
     return _readable(f"{prefix}{model}_{role}", short_digest(prefix, model, role, generation_id))
 
 
 def generation_tables(prefix: str, model: str, generation_id: str) -> list[str]:
-    """All that a generation may have, whatever it holds."""
+    """The names of all the tables that a generation may have, whatever it holds."""
     return [table_name(prefix, model, role, generation_id) for role in ROLES]
 
 
 def column_name(steps: tuple[str, ...]) -> str:
+    """The name of the column for a field's key."""
     if len(steps) == 1 and steps[0] != "state":
         return re.sub("[A-Z]", r"_\g<0>", steps[0]).lower()
     # It leaves room for a suffix.
     return _readable("_".join(steps)[:40], short_digest(*steps))
 
 
-def index_name(prefix: str, definition: str) -> str:
-    """New each time: a promoted table keeps its indexes' names, and the next staged one needs its own."""
-    return f"{prefix}{secrets.token_hex(5)}_{definition}"
+def index_name(prefix: str, digest: str) -> str:
+    """A new name for an index, which ends with the digest of its definition.
+
+    It is partly random: a promoted table keeps its indexes' names, and the next staged one needs its own.
+    """
+    return f"{prefix}{secrets.token_hex(5)}_{digest}"
 
 
 def _readable(words: str, unique: str) -> str:

@@ -1,4 +1,4 @@
-"""A table of snapshots or event records, as the compiler sees it."""
+"""Presents a generation's table of snapshots or event records to the compiler, as a `Relation`."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -11,13 +11,13 @@ from wowquery.stores.shared.indexes import without_positions
 from wowquery.stores.shared.keys import Steps
 from wowquery_sql.fields import Relation, Rows, Sql, SqlFields, TypedSql
 from wowquery_sql.stored.indexes import TENANT, OrderedIndex, ValueIndex, key_fields
-from wowquery_sql.stored.layout import DocumentFields, Layout, document_path
+from wowquery_sql.stored.layout import DocumentFields, RecordTable, document_path
 from wowquery_sql.stored.names import table_name
-from wowquery_sql.stored.shared_tables import Registry
-from wowquery_sql.stored.storage import IndexPlan, Probe
+from wowquery_sql.stored.shared_tables import SharedTables
+from wowquery_sql.stored.storage import IndexDefinition, WantedValue
 from wowquery_sql.text import escape, unescape
 
-_MOST_ALTERNATIVES = 64
+_MAX_ALTERNATIVES = 64
 _COMMIT_FIELDS = (
     *(("tenantId",), ("aggregateId",), ("version",), ("commitTime",)),
     *(("ownerId",), ("spaceId",), ("operator", "id"), ("requestId",)),
@@ -25,7 +25,9 @@ _COMMIT_FIELDS = (
 
 
 class StoredRelation(Relation):
-    def __init__(self, layout: Layout) -> None:
+    """A table of our own layout. A field's key is in a column if it has one, and else in the key document."""
+
+    def __init__(self, layout: RecordTable) -> None:
         self.source = table = layout.table
         self.record_columns = [table.c.record]
         self.key = key_fields(layout)
@@ -35,8 +37,8 @@ class StoredRelation(Relation):
         self._document = DocumentFields(layout.storage, table.c.document)
         self._value_indexes: list[ValueIndex] = []
 
-    def use(self, indexes: Sequence[IndexPlan]) -> bool:
-        """Count on these indexes from now on. Returns whether they are other ones than before."""
+    def use_indexes(self, indexes: Sequence[IndexDefinition]) -> bool:
+        """Have queries count on these indexes from now on. Returns whether they differ from those before."""
         before = self.indexes, self._value_indexes
         self.indexes = [
             [field.steps for field in self.key[1:]],
@@ -53,18 +55,20 @@ class StoredRelation(Relation):
         return [row[0] for row in rows]
 
     def resolve(self, field: Field) -> TypedSql:
-        return self._layout.bindings.get(field.steps) or self._document.resolve(field)
+        return self._layout.field_columns.get(field.steps) or self._document.resolve(field)
 
     def is_null(self, field: Field) -> Sql:
-        binding = self._layout.bindings.get(field.steps)
-        if binding is None:
+        typed = self._layout.field_columns.get(field.steps)
+        if typed is None:
             return self._document.is_null(field)
-        return (binding.sql if binding.brief is None else binding.brief).is_(None)
+        return (typed.sql if typed.prefix_key is None else typed.prefix_key).is_(None)
 
     def exists(self, field: Field) -> Sql:
-        marked = self._document.exists(field)
+        in_document = self._document.exists(field)
         return (
-            sa.or_(sa.not_(self.is_null(field)), marked) if field.steps in self._layout.bindings else marked
+            sa.or_(sa.not_(self.is_null(field)), in_document)
+            if field.steps in self._layout.field_columns
+            else in_document
         )
 
     def elements(self, field: Field, *, distinct: bool = False) -> tuple[sa.FromClause, SqlFields]:
@@ -83,7 +87,7 @@ class StoredRelation(Relation):
             case AllOf(parts):
                 found = (self._candidates(part, within) for part in parts)
                 return next((each for each in found if each is not None), None)
-            case AnyOf(parts) if 0 < len(parts) <= _MOST_ALTERNATIVES:
+            case AnyOf(parts) if 0 < len(parts) <= _MAX_ALTERNATIVES:
                 known = [each for part in parts if (each := self._candidates(part, within)) is not None]
                 return sa.or_(*known) if len(known) == len(parts) else None
             case Compare(_, "eq") | In():
@@ -92,34 +96,42 @@ class StoredRelation(Relation):
                 return None
 
     def _lookups(self, test: Compare | In, steps: Steps) -> Iterator[Sql]:
-        if steps in self._layout.bindings or test.field.type is None:
+        if steps in self._layout.field_columns or test.field.type is None:
             return
-        probe = Probe(document_path(steps), test.field.type, test.slot, many=isinstance(test, In))
+        wanted = WantedValue(document_path(steps), test.field.type, test.slot, many=isinstance(test, In))
         for index in self._value_indexes:
             if without_positions(steps)[: len(index.declared)] == index.declared:
-                yield self._layout.storage.lookup(self._layout.table, document_path(index.root), probe)
+                yield self._layout.storage.value_lookup(self._layout.table, document_path(index.root), wanted)
 
 
 class EventRelation(StoredRelation):
-    """Beside its log, a row whose `record` is empty takes its events from the commit."""
+    """A table of event records.
+
+    In the store that holds the log, a row's `record` may be empty, and is then made from the row's columns
+    and the commit's events. No row past the checkpoint of the snapshots that it joins is shown.
+    """
 
     def __init__(
-        self, layout: Layout, registry: Registry, generation: Generation, snapshots: StoredRelation | None
+        self,
+        layout: RecordTable,
+        shared: SharedTables,
+        generation: Generation,
+        snapshots: StoredRelation | None,
     ) -> None:
         super().__init__(layout)
         self._snapshots = snapshots or self
-        position = layout.table.c[layout.storage.position]
+        position = layout.table.c[layout.storage.position_column]
         if generation.beside_log:
-            name = table_name(registry.prefix, generation.model, "commits")
+            name = table_name(shared.prefix, generation.model, "commits")
             log = sa.table(name, sa.column("position"), sa.column("events", sa.LargeBinary))
             events = sa.select(log.c.events).where(log.c.position == position).correlate_except(log)
-            fields = [layout.bindings[steps].sql for steps in _COMMIT_FIELDS]
+            fields = [layout.field_columns[steps].sql for steps in _COMMIT_FIELDS]
             self.record_columns = [*self.record_columns, events.scalar_subquery().label("events"), *fields]
         if generation.snapshots is not None:
-            columns = registry.checkpoints.c
+            columns = shared.checkpoints.c
             own = columns.model == escape(generation.model), columns.id == generation.snapshots.id
             reached = sa.select(columns.position).where(*own).correlate(None).scalar_subquery()
-            self.shown = [layout.storage.has_reached(reached, position)]
+            self.visible_where = [layout.storage.has_reached(reached, position)]
 
     @property
     def snapshots(self) -> Relation:
@@ -130,7 +142,7 @@ class EventRelation(StoredRelation):
 
 
 def _commit_from(row: Sequence[Any]) -> StoredCommit:
-    """All that `event_record` reads."""
+    """Make from a row as much of its commit as `event_record` reads."""
     _, events, tenant, id_, version, time, owner, space, operator, request = row[:10]
     if not f"{tenant}{id_}{owner}{space}{operator}{request}".isprintable():
         texts = tenant, id_, owner, space, operator, request

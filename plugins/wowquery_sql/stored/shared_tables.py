@@ -1,4 +1,7 @@
-"""The tables that all models share: the format's version, logs' heads and generations' checkpoints."""
+"""The tables that all of a store's models share, such as logs' heads and generations' checkpoints.
+
+`SharedTables` defines and creates them. Every log and view runs its statements through it.
+"""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
@@ -11,56 +14,69 @@ from wowquery import StorageFailed
 from wowquery.spi.store import Checkpoint, Generation, StoreContext
 from wowquery_sql.fields import Rows, Sql
 from wowquery_sql.statements import Prepared, Values, inline, operand
-from wowquery_sql.stored.database import Command, Database
-from wowquery_sql.stored.ddl import Blueprint, Ddl
+from wowquery_sql.stored.database import Command, SqlDatabase
+from wowquery_sql.stored.ddl import DdlRunner, TableDefinition
 from wowquery_sql.stored.names import table_name
-from wowquery_sql.stored.storage import Storage
+from wowquery_sql.stored.storage import SqlStorage
 from wowquery_sql.text import TEXT, escape, unescape
 
 FORMAT = 2
+"""The version of the stored format that this code reads and writes."""
 
 HEAD_COLUMNS = ("position", "erased", "source")
 CHECKPOINT_COLUMNS = ("position", "digest", "epoch", "erased", "unkeyed", "cursor", "error", "set_aside")
 
 
 def text_operand(slot: int) -> Sql:
+    """A parameter for the text in a slot, which it escapes."""
     return operand(slot, TEXT.type, escape)
 
 
 def number_operand(slot: int) -> Sql:
+    """A parameter for the integer in a slot."""
     return operand(slot, sa.BigInteger())
 
 
 def checkpoint_from(row: Sequence[Any]) -> Checkpoint:
-    """From a row that starts with `CHECKPOINT_COLUMNS`."""
+    """Decode a checkpoint from a row that starts with `CHECKPOINT_COLUMNS`."""
     cursor, error = row[5] and unescape(row[5]), row[6] and unescape(row[6])
     return Checkpoint(row[0], unescape(row[1]), row[2], row[3], row[4], cursor, error, row[7])
 
 
 def checkpoint_values(checkpoint: Checkpoint) -> list[Any]:
-    """For `CHECKPOINT_COLUMNS`."""
-    it = checkpoint
-    cursor = it.cursor and escape(it.cursor)
-    error = it.error and escape(it.error.encode(errors="backslashreplace").decode())
-    return [it.position, escape(it.digest), it.epoch, it.erased, it.unkeyed, cursor, error, it.set_aside]
+    """Encode a checkpoint as the values of `CHECKPOINT_COLUMNS`."""
+    cursor = checkpoint.cursor and escape(checkpoint.cursor)
+    error = checkpoint.error and escape(checkpoint.error.encode(errors="backslashreplace").decode())
+    return [
+        checkpoint.position,
+        escape(checkpoint.digest),
+        checkpoint.epoch,
+        checkpoint.erased,
+        checkpoint.unkeyed,
+        cursor,
+        error,
+        checkpoint.set_aside,
+    ]
 
 
-class Registry:
+class SharedTables:
+    """A store's shared tables, with the means to compile and run statements in that store."""
+
     def __init__(
         self,
-        database: Database,
-        storage: Storage,
+        database: SqlDatabase,
+        storage: SqlStorage,
         context: StoreContext,
-        migrate: Callable[["Registry"], Awaitable[None]],
+        migrate: Callable[["SharedTables"], Awaitable[None]],
     ) -> None:
         self.database = database
         self.storage = storage
         self.context = context
-        self.ddl = Ddl(database, storage, context)
+        self.ddl = DdlRunner(database, storage, context)
         self.prefix = context.properties.prefix
         self._migrate = migrate
         self._ready = False
-        self._readying = asyncio.Lock()
+        self._ensuring = asyncio.Lock()
 
         text = storage.text_type
         self.format = self._table("format", sa.Column("version", sa.BigInteger, autoincrement=False))
@@ -69,7 +85,7 @@ class Registry:
             sa.Column("model", text),
             *_counters("position", "erased", "sequence"),
             sa.Column("source", sa.LargeBinary),
-            *_holding(text),
+            *_lease_columns(text),
         )
         self.checkpoints = self._table(
             "checkpoints",
@@ -79,18 +95,18 @@ class Registry:
             sa.Column("digest", text, nullable=False, server_default=""),
             sa.Column("cursor", text),
             sa.Column("error", text),
-            # The generation's tables, by which code that does not know it erases from it.
+            # The names of its tables, so that code which does not know the generation can erase from it.
             sa.Column("records_table", text, nullable=False),
             sa.Column("history_table", text),
             key=2,
         )
-        # Apart from the checkpoints, so that neither waits for an append.
+        # Apart from the checkpoints, so that neither taking a lease nor noting a use waits for an append.
         self.leases = self._table(
             "leases",
             sa.Column("model", text),
             sa.Column("id", text),
             sa.Column("used", sa.Double, nullable=False),
-            *_holding(text),
+            *_lease_columns(text),
             key=2,
         )
         self.erased_requests = self._table(
@@ -110,7 +126,7 @@ class Registry:
             sa.Column("record", sa.LargeBinary, nullable=False),
             key=4,
         )
-        # For its index, by which a generation's are listed.
+        # This is here for its index, by which a generation's rows are listed.
         self.set_aside.append_constraint(
             sa.UniqueConstraint("model", "id", "position", "tenant_id", "aggregate_id")
         )
@@ -119,13 +135,17 @@ class Registry:
         self.head_columns = [self.heads.c[name] for name in HEAD_COLUMNS]
         self.checkpoint_columns = [self.checkpoints.c[name] for name in CHECKPOINT_COLUMNS]
 
-    def prepare(self, statement: sa.ClauseElement, *, walk: bool = False) -> Prepared:
-        """With `walk`, one plan that reads along indexes suits all its values."""
+    def prepare(self, statement: sa.ClauseElement, *, index_scan: bool = False) -> Prepared:
+        """Compile a statement. `index_scan` says that one plan, which reads along indexes, suits all its
+        values.
+        """
         dialect = self.storage.dialect
-        return Prepared(statement, dialect.sql, dialect.walk if walk else "", self.database.schema)
+        return Prepared(
+            statement, dialect.sql, dialect.index_scan_hint if index_scan else "", self.database.schema
+        )
 
     def command(self, statement: sa.ClauseElement, *values: object) -> Command:
-        """For a statement that is rarely run."""
+        """Compile a statement and bind its values at once. Nothing is cached, so it suits rare ones."""
         prepared = self.prepare(statement)
         return Command(prepared.sql, prepared.parameters(values))
 
@@ -135,29 +155,33 @@ class Registry:
     def execute(self, statement: Prepared, values: Values) -> Awaitable[Rows]:
         return self.database.execute(statement.sql, statement.parameters(values))
 
-    def holding(self, table: sa.Table, row: Sql, slot: int) -> sa.ClauseElement:
-        """Gives a row to the holder in the slot, for the seconds in the next, unless another one has it."""
+    def take_lease(self, table: sa.Table, row: Sql, slot: int) -> sa.ClauseElement:
+        """An UPDATE that takes a lease or a reservation unless another holder has it, and returns a row if
+        so.
+
+        The holder is in the slot, and the seconds are in the next.
+        """
         columns, now, holder = table.c, self.storage.now, text_operand(slot)
         free = sa.or_(columns.holder.is_(None), columns.holder == holder, columns.held_until <= now)
         until = now + operand(slot + 1, sa.Double(), float)
         return sa.update(table).where(row, free).values(holder=holder, held_until=until).returning(inline(1))
 
-    def forgetting(self, model: str, generation_id: str) -> list[Command]:
-        """What deletes a generation's rows in the shared tables."""
+    def forget_commands(self, model: str, generation_id: str) -> list[Command]:
+        """The commands that delete a generation's rows from the shared tables."""
         return [Command(each.sql, each.parameters((model, generation_id))) for each in self._forget]
 
-    def promoting(self, staged: Generation, live: Generation) -> list[Command]:
-        """What gives the live generation the staged one's `SetAsideRecord`s, and forgets the staged one."""
+    def promote_commands(self, staged: Generation, live: Generation) -> list[Command]:
+        """The commands that give `live` the `SetAsideRecord`s of `staged`, and forget `staged`."""
         table = self.set_aside
         move = sa.update(table).where(one_generation(table)).values(id=text_operand(2))
         return [
             self.command(sa.delete(table).where(one_generation(table)), live.model, live.id),
             self.command(move, staged.model, staged.id, live.id),
-            *self.forgetting(staged.model, staged.id),
+            *self.forget_commands(staged.model, staged.id),
         ]
 
     async def check_format(self) -> int | None:
-        """The stored format, if there is one. A newer one than this code's is refused."""
+        """Read the version of the stored format, if there is one. One newer than this code's is refused."""
         if "version" not in (await self.ddl.find(self.format)).columns:
             return None
         versions = [version for (version,) in await self.database.read(*self.command(sa.select(self.format)))]
@@ -170,10 +194,13 @@ class Registry:
         return min(versions, default=None)
 
     async def ensure(self) -> None:
-        """Not done on opening, since a store that only serves datasets is never written."""
+        """Create, check or migrate the shared tables, once.
+
+        It is not done on opening, since a store that only serves datasets is never written.
+        """
         if self._ready:
             return
-        async with self._readying:
+        async with self._ensuring:
             if not self._ready:
                 if (found := await self.check_format()) is not None and found < FORMAT:
                     self.context.require_migration(found)
@@ -181,15 +208,17 @@ class Registry:
                 if found is None:
                     version = self.command(sa.insert(self.format).values(version=inline(FORMAT)))
                     await self.ddl.ensure(
-                        Blueprint(self.format, contents=[version]), "the format's version", protect=False
+                        TableDefinition(self.format, initial_commands=[version]),
+                        "the format's version",
+                        revoke=False,
                     )
-                await self.ddl.ensure(self.blueprint(), "heads and checkpoints", protect=False)
-                if self.storage.exposure is not None:
-                    await self.ddl.protect(await self._all_tables())
+                await self.ddl.ensure(self.definition(), "heads and checkpoints", revoke=False)
+                if self.storage.public_grants_query is not None:
+                    await self.ddl.revoke_public_grants(await self._all_tables())
                 self._ready = True
 
-    def blueprint(self) -> Blueprint:
-        """Of the shared tables, other than that of the format's version."""
+    def definition(self) -> TableDefinition:
+        """The definition of all the shared tables, except that of the format's version."""
         others = [
             self.checkpoints,
             self.leases,
@@ -198,17 +227,19 @@ class Registry:
             self.set_aside,
             self.scrubs,
         ]
-        return Blueprint(
-            self.heads, contents=[*map(Command, self.storage.sequence(self.heads))], beside=others
+        return TableDefinition(
+            self.heads,
+            initial_commands=[*map(Command, self.storage.sequence_ddl(self.heads))],
+            other_tables=others,
         )
 
-    def dropped(self, generation: Generation) -> StorageFailed:
+    def dropped_error(self, generation: Generation) -> StorageFailed:
         return StorageFailed(
             f"generation {generation.id} of {generation.model} was dropped from "
             f"wow.stores.{self.context.name}: restart this process to build it again"
         )
 
-    def headless(self) -> StorageFailed:
+    def missing_head_error(self) -> StorageFailed:
         return StorageFailed(
             f"wow.stores.{self.context.name}: a log's row was deleted from {self.heads.name}: restore it"
         )
@@ -216,28 +247,28 @@ class Registry:
     @cached_property
     def _forget(self) -> list[Prepared]:
         tables = self.checkpoints, self.leases, self.set_aside
-        return [self.prepare(sa.delete(it).where(one_generation(it))) for it in tables]
+        return [self.prepare(sa.delete(each).where(one_generation(each))) for each in tables]
 
     async def _all_tables(self) -> set[str]:
-        """Those of every model and generation, whether or not this process knows it."""
+        """The names of the tables of every model and generation, whether or not this process knows it."""
         columns, read = self.checkpoints.c, self.database.read
         models = await read(*self.command(sa.select(self.heads.c.model)))
         generations = await read(*self.command(sa.select(columns.records_table, columns.history_table)))
         return {
             self.format.name,
-            *(table.name for table in self.blueprint().tables),
+            *(table.name for table in self.definition().tables),
             *(table_name(self.prefix, unescape(model), "commits") for (model,) in models),
             *(name for names in generations for name in names if name),
         }
 
     def _table(self, name: str, *columns: sa.Column[Any], key: int = 1) -> sa.Table:
-        """Its first columns are its primary key."""
+        """Define a shared table, whose first `key` columns are its primary key."""
         primary = sa.PrimaryKeyConstraint(*(column.name for column in columns[:key]))
         return sa.Table(self.prefix + name, sa.MetaData(), *columns, primary, sqlite_with_rowid=False)
 
 
 def one_generation(table: sa.Table, slot: int = 0) -> Sql:
-    """The row of the model in the slot and the id in the next."""
+    """The test that a row is one generation's: the model is in the slot, and the id is in the next."""
     return sa.and_(table.c.model == text_operand(slot), table.c.id == text_operand(slot + 1))
 
 
@@ -245,5 +276,5 @@ def _counters(*names: str) -> list[sa.Column[int]]:
     return [sa.Column(name, sa.BigInteger, nullable=False, server_default=inline(0)) for name in names]
 
 
-def _holding(text: sa.Text) -> list[sa.Column[Any]]:
+def _lease_columns(text: sa.Text) -> list[sa.Column[Any]]:
     return [sa.Column("holder", text), sa.Column("held_until", sa.Double)]

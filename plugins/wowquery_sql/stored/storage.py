@@ -1,4 +1,8 @@
-"""What the stored format asks of a server, beyond its dialect."""
+"""`SqlStorage`: the SQL for our own tables that each server spells in its own way.
+
+It covers column types, the key document (a JSON column of keys), indexes and search. It does no I/O. What a
+query on any table needs is in `Dialect`.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -13,53 +17,60 @@ from wowquery_sql.dialect import Dialect
 from wowquery_sql.fields import Sql, SqlCodec, TypedSql
 from wowquery_sql.stored.names import index_name
 
-Path: TypeAlias = tuple[str | int, ...]
-"""A way into a key document. Its names are safe to write into SQL."""
+DocumentPath: TypeAlias = tuple[str | int, ...]
+"""A path in a key document. Its names are safe to write into SQL."""
 
-Build: TypeAlias = Callable[[str, bool], Sequence[str]]
-"""The DDL of an index, given its name and whether the table is in use."""
+IndexDdl: TypeAlias = Callable[[str, bool], Sequence[str]]
+"""Makes the DDL of an index, given its name and whether the table is in use."""
 
 
 @dataclass(frozen=True)
-class IndexPlan:
-    definition: str
-    """A digest of what it holds. An index whose name ends with it is this one."""
-    about: str
-    build: Build
+class IndexDefinition:
+    """An index that a table should have, and the way to write its DDL."""
+
+    digest: str
+    """A digest of what it holds. An existing index whose name ends with that is this one."""
+    description: str
+    """What it is an index on, for messages."""
+    build: IndexDdl
     _: KW_ONLY
     in_companion: bool = False
-    """Whether it is a table of its own, which the queries that use it name."""
+    """Whether it is a *companion*: a table that serves as an index, and that queries have to name."""
     required: bool = False
     """Whether some queries have no other way to their answer."""
 
     def statements(self, prefix: str, *, in_use: bool = False) -> Sequence[str]:
-        return self.build(index_name(prefix, self.definition), in_use)
+        """The DDL that creates it under a new name. With `in_use`, writes can go on meanwhile."""
+        return self.build(index_name(prefix, self.digest), in_use)
 
 
 @dataclass(frozen=True)
-class Probe:
-    """A value, or one of several, that a key document must hold. Any number in its path is some element."""
+class WantedValue:
+    """A value, or one of several, that a key document must hold. A number in its path is any element."""
 
-    path: Path
+    path: DocumentPath
     type: ValueType
     slot: int
     many: bool
 
 
-class Storage(ABC):
+class SqlStorage(ABC):
+    """Writes one server's SQL for defining, indexing and reading the tables of logs and generations."""
+
     dialect: ClassVar[Dialect]
     now: ClassVar[Sql]
     """The server's time, in epoch seconds."""
-    exposure: ClassVar[str | None] = None
-    """Given tables' names, selects the statements that close them to the roles of a host's public API."""
+    public_grants_query: ClassVar[str | None] = None
+    """A query that takes tables' names, and selects the REVOKEs that close them to a host's public API."""
     text_type: ClassVar[sa.Text]
     document_type: ClassVar[sa.types.TypeEngine[Any]]
     document_forms: ClassVar[Mapping[ValueType, Callable[[Any], Any]]] = {}
     """Encoders for the keys that the server would not read back exactly from plain JSON."""
     index_bytes: ClassVar[int | None] = None
-    """The limit on an index's entry. With one, long text is abbreviated."""
+    """The limit on the size of an index's entry. If there is one, text is indexed by its prefix key."""
     row_id: ClassVar[str]
-    position: ClassVar[str]
+    """The column that holds the server's address of a row."""
+    position_column: ClassVar[str]
     """The column of an event record's position, which each ordered index must hold."""
     has_companions: ClassVar[bool] = False
     """Whether its indexes of words and values are tables."""
@@ -67,70 +78,77 @@ class Storage(ABC):
     """Whether it can visit the rows that any index names in the table's order."""
 
     @abstractmethod
-    def catalog(self, *, companions: bool) -> str:
-        """Given a table's name, selects (kind, name) of each `column`, `index` and `invalid` index.
+    def catalog_query(self, *, companions: bool) -> str:
+        """A query that takes a table's name, and selects (kind, name) of each `column`, `index` and `invalid`
+        index.
 
         With `companions` it takes in the indexes that are tables, and selects each as a `companion` too.
         """
 
     @abstractmethod
     def codec(self, type_: ValueType) -> SqlCodec:
-        """For a column."""
+        """The codec for a column of keys of this type."""
 
     @abstractmethod
-    def own_columns(self, *, searchable: bool) -> list[sa.Column[Any]]:
-        """What the server needs in a table of records, `row_id` included."""
+    def extra_columns(self, *, searchable: bool) -> list[sa.Column[Any]]:
+        """The columns that the server needs in a table of records beside ours, `row_id` included."""
 
     @abstractmethod
-    def unique(self, key: Sequence[str], carried: Sequence[str]) -> sa.Constraint:
-        """The key of a table of records. Its index also holds the `carried` columns."""
+    def key_constraint(self, key: Sequence[str], included: Sequence[str]) -> sa.Constraint:
+        """The unique key of a table of records. Its index also holds the `included` columns."""
 
     @abstractmethod
-    def scalar(self, document: Sql, path: Path, type_: ValueType) -> TypedSql: ...
+    def scalar(self, document: Sql, path: DocumentPath, type_: ValueType) -> TypedSql:
+        """The key at a path in a key document."""
 
     @abstractmethod
-    def is_null(self, document: Sql, path: Path) -> Sql: ...
+    def is_null(self, document: Sql, path: DocumentPath) -> Sql:
+        """The test that a key document has a null or nothing at the path."""
 
     @abstractmethod
-    def exists(self, document: Sql, path: Path) -> Sql: ...
+    def exists(self, document: Sql, path: DocumentPath) -> Sql:
+        """The test that a key document has something at the path, if only a null."""
 
     @abstractmethod
-    def elements(self, document: Sql, path: Path, *, distinct: bool) -> sa.FromClause:
-        """A row for each element of a list, in the column `value`, which is a document itself."""
+    def elements(self, document: Sql, path: DocumentPath, *, distinct: bool) -> sa.FromClause:
+        """A table with a row for each element of a list. Its column `value` is a key document itself."""
 
     @abstractmethod
-    def wanted(self, width: int) -> tuple[sa.FromClause, Sequence[Sql]]:
-        """The tuples of text in slot 0, as a table and its columns."""
+    def tuples_table(self, width: int) -> tuple[sa.FromClause, Sequence[Sql]]:
+        """The tuples of text in slot 0, each with `width` members, as a table and its columns."""
 
     @abstractmethod
     def ordered_index(
-        self, table: sa.Table, fields: Sequence[TypedSql], where: Sql | None, carried: Sequence[str] = ()
-    ) -> Build: ...
+        self, table: sa.Table, fields: Sequence[TypedSql], where: Sql | None, included: Sequence[str] = ()
+    ) -> IndexDdl:
+        """The DDL of a B-tree index, which is partial if there is a `where`."""
 
     @abstractmethod
-    def word_index(self, table: sa.Table) -> Build: ...
+    def word_index(self, table: sa.Table) -> IndexDdl:
+        """The DDL of the full-text index on the table's `words`."""
 
     @abstractmethod
-    def search(self, table: sa.Table, search: Search) -> Sql: ...
+    def search(self, table: sa.Table, search: Search) -> Sql:
+        """The test for a full-text search, by the index of words."""
 
     @abstractmethod
-    def value_index(self, table: sa.Table, path: Path) -> Build:
-        """Of all the values beneath a path of the key document."""
+    def value_index(self, table: sa.Table, path: DocumentPath) -> IndexDdl:
+        """The DDL of an index of all the values beneath a path of the key document."""
 
     @abstractmethod
-    def lookup(self, table: sa.Table, path: Path, probe: Probe) -> Sql:
-        """The rows that may hold the probe, from the value index at the path."""
+    def value_lookup(self, table: sa.Table, path: DocumentPath, wanted_value: WantedValue) -> Sql:
+        """A test, answered by the value index at the path, that holds for every row that has the value."""
 
-    def sequence(self, heads: sa.Table) -> list[str]:
-        """What creates the source of writes' sequence numbers, if that is not the heads themselves."""
+    def sequence_ddl(self, heads: sa.Table) -> list[str]:
+        """The DDL that creates the source of writes' sequence numbers, if the heads are not that."""
         return []
 
     def has_reached(self, checkpoint: Sql, position: Sql) -> Sql:
-        """In a form that a planner takes to hold for nearly every row, and chooses no index for."""
+        """`position <= checkpoint`, spelt so that a planner expects nearly all rows and uses no index."""
         return self.dialect.unindexed(position) <= checkpoint
 
-    def protection(self, tables: Collection[str]) -> list[str]:
-        """What runs the statements that `exposure` selects."""
+    def revoke_statements(self, tables: Collection[str]) -> list[str]:
+        """The SQL that runs the statements which `public_grants_query` selects."""
         return []
 
     def quoted(self, name: str) -> str:

@@ -152,7 +152,7 @@ async def test_no_process_does_again_what_one_has_done(sqlite_url, monkeypatch):
     async with plane_on(sqlite_url) as plane:
         await save_secret(plane)
         await erase(plane)
-    monkeypatch.delattr(wal.Checkpoints, "empty")
+    monkeypatch.delattr(wal.WalCheckpointer, "empty")
     async with plane_on(sqlite_url) as plane:
         await save(plane, "later")
         await plane.container.stores()["main"].views.scrub("shop.order", 2)

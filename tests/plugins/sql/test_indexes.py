@@ -11,7 +11,7 @@ from sqlalchemy import create_engine
 from tests.plugins.sql.shop import Line, Order, Saved, execute, ids, orders, plane_on, snapshots
 from tests.servers.postgres import fresh_database
 from wowquery import Caller, Commit, F
-from wowquery_sql.sqlite.connection import Connection
+from wowquery_sql.sqlite.connection import SqliteConnection
 
 ROWS = 4000
 S = F.state
@@ -78,7 +78,7 @@ class Meter:
         if not self.url.startswith("sqlite"):
             [(plan,)] = await self.fetch(f"EXPLAIN (ANALYZE, FORMAT JSON) {sql}", parameters, True)
             return rows_read((json.loads(plan) if isinstance(plan, str) else plan)[0]["Plan"])
-        steps, connection = [], Connection(create_engine(self.url), ()).claim()
+        steps, connection = [], SqliteConnection(create_engine(self.url), ()).claim()
         connection.driver.set_progress_handler(lambda: steps.append(1), 10)
         connection.fetch(sql, parameters)
         await connection.close()
@@ -139,7 +139,7 @@ async def test_lists_maps_and_words_are_looked_up(meter, where):
 
 
 @pytest.mark.parametrize("tenant", [{"tenant": "acme"}, {}])
-async def test_few_matches_are_sorted_and_many_are_walked_to_whatever_the_order(meter, tenant):
+async def test_few_matches_are_sorted_and_many_are_scanned_for_whatever_the_order(meter, tenant):
     reader = meter.plane.api.trusted(**tenant).snapshots(orders)
     for few in S.status == "LOST", S.status.in_(["LOST", "LATE"]), (S.rank == 7) | (S.rank == 8):
         assert await meter.share(reader.list(few, limit=5)) < 0.05

@@ -107,7 +107,7 @@ async def test_an_applications_engine_is_used_shared_and_left_open(postgres_url)
     await engine.dispose()
 
 
-async def test_only_walks_along_one_index_reuse_their_plans(postgres_url):
+async def test_only_scans_of_one_index_reuse_their_plans(postgres_url):
     reused = "SELECT name FROM pg_prepared_statements WHERE generic_plans > 0 AND statement LIKE $1"
     reused += " AND statement NOT LIKE '%wow_heads%'"
     open_orders, by_total = F.state.status == "OPEN", [F.state.total.desc()]

@@ -22,7 +22,7 @@ from tests.plugins.sql.shop import (
 )
 from wowquery import F, OutcomeUnknown, SettingsError, StorageFailed, StorageUnavailable
 from wowquery.spi.store import Write
-from wowquery_sql.sqlite.database import Readers
+from wowquery_sql.sqlite.database import ReadConnections
 from wowquery_sql.stored.database import Command
 
 ENDLESS = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) SELECT count(*) FROM n"
@@ -113,8 +113,8 @@ async def test_a_long_read_holds_up_no_append_and_ends_when_the_store_closes(sql
 async def test_closing_writes_the_wal_back_even_just_after_a_cancelled_write(tmp_path, sqlite_url):
     async with plane_on(sqlite_url) as plane:
         await save(plane, "a")
-        async with database(plane).session() as session:
-            committing = asyncio.create_task(session.commit([("UPDATE wow_format SET version = 2", ())]))
+        async with database(plane).ddl_connection() as connection:
+            committing = asyncio.create_task(connection.commit([("UPDATE wow_format SET version = 2", ())]))
             for _ in range(3):
                 await asyncio.sleep(0)
             # Blocks the loop, so that the interrupt comes when the thread has finished.
@@ -179,10 +179,10 @@ async def test_a_child_is_refused_the_file_only_if_it_was_forked_during_a_write(
     async with plane_on(sqlite_url, follow=False) as plane:
         await save(plane, "before")
         process = multiprocessing.get_context("fork").Process(target=lambda: asyncio.run(child()))
-        async with nullcontext() if moment == "idle" else database(plane).session() as session:
+        async with nullcontext() if moment == "idle" else database(plane).ddl_connection() as connection:
             if moment == "committing":
                 slow = Command(ENDLESS.replace("FROM n)", "FROM n LIMIT 500000)"))
-                committing = asyncio.ensure_future(session.commit([slow]))
+                committing = asyncio.ensure_future(connection.commit([slow]))
                 await asyncio.sleep(0)
             process.start()
             if moment == "committing":
@@ -208,7 +208,7 @@ async def test_a_lock_that_is_never_given_up_fails_appends_for_certain_and_the_p
 
 async def test_reads_come_back_to_the_loop_in_a_file_with_a_large_schema(tmp_path, monkeypatch):
     file, on_thread = tmp_path / "shop.db", []
-    readers = Readers(create_engine(f"sqlite:///{file}?check_same_thread=false"), 1, lambda: None)
+    readers = ReadConnections(create_engine(f"sqlite:///{file}?check_same_thread=false"), 1, lambda: None)
     await readers.fetch("SELECT count(*) FROM sqlite_master", ())
     with closing(sqlite3.connect(file)) as other:
         other.executescript(

@@ -8,7 +8,7 @@ import pytest
 
 from tests.plugins.sql.shop import order_type, plane_on, save, snapshots
 from wowquery_sql.sqlite import wal
-from wowquery_sql.sqlite.connection import Connection
+from wowquery_sql.sqlite.connection import SqliteConnection
 
 LIMIT = 200_000
 
@@ -36,7 +36,7 @@ async def test_no_checkpoint_can_copy_frames_while_a_commit_can_reset_the_wal(
     tmp_path, sqlite_url, monkeypatch
 ):
     """Just before each checkpoint, another connection tries the bug's steps."""
-    seen, fetch = [], Connection.fetch
+    seen, fetch = [], SqliteConnection.fetch
 
     def salt():
         return struct.unpack_from(">16xQ", (tmp_path / "shop.db-wal").read_bytes().ljust(24))
@@ -64,7 +64,7 @@ async def test_no_checkpoint_can_copy_frames_while_a_commit_can_reset_the_wal(
         other.execute("CREATE TABLE own (n)")
         async with plane_on(sqlite_url, order_type(), follow=False) as plane:
             await save(plane, "a")
-            monkeypatch.setattr(Connection, "fetch", watched)
+            monkeypatch.setattr(SqliteConnection, "fetch", watched)
             await save(plane, "a", title="x" * LIMIT)
             await plane.erase("shop.order", "a", tenant="acme")
             # It was emptied, and holds only the note of that.
