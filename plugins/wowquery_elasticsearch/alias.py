@@ -1,4 +1,8 @@
-"""The name by which a generation is read, which a rebuild moves from one index to another."""
+"""A generation's alias, which a rebuild in any process may move from one index to another.
+
+A promotion is first decided, by writing a successor into the live index's progress. The alias is moved
+afterwards, by whichever process next writes, so one that dies in between leaves nothing half done.
+"""
 
 import time
 from collections.abc import Awaitable, Callable
@@ -8,36 +12,43 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from wowquery import QueryFailed, StorageFailed, StorageUnavailable, WowError
-from wowquery_elasticsearch.bookkeeping import PROGRESS, Found, Progress, Successor
-from wowquery_elasticsearch.indexes import own_alias
-from wowquery_elasticsearch.server import NO_INDEX, Server
+from wowquery_elasticsearch.bookkeeping import PROGRESS, IndexProgress, Successor, Versioned
+from wowquery_elasticsearch.indexes import write_alias
+from wowquery_elasticsearch.server import NO_INDEX, ServerApi
 
 T = TypeVar("T")
 
 
-class Alias:
-    """As one of a store's two clients sees it."""
+class GenerationAlias:
+    """Reads and changes a generation's progress through its alias, and copes with the alias moving.
 
-    def __init__(self, server: Server, name: str) -> None:
+    There is one for each generation and client, since it remembers what that client last read.
+    """
+
+    def __init__(self, server: ServerApi, name: str) -> None:
         self.server = server
         self.name = name
-        self._latest: Found[Progress] | None = None
+        self._latest: Versioned[IndexProgress] | None = None
         self._forget_at = 0.0
-        """So that an index restored from a backup is noticed."""
+        """When `_latest` is forgotten, so that an index restored from a backup is noticed."""
 
-    async def progress(self) -> Found[Progress]:
-        return self.latest(await PROGRESS.read(self.server, self.name))
+    async def progress(self) -> Versioned[IndexProgress]:
+        """Read the progress. It is never older than one that was read just before."""
+        return self.newest(await PROGRESS.read(self.server, self.name))
 
-    def latest(self, found: Found[Progress]) -> Found[Progress]:
-        """While a write is on its way, one copy of the shard may answer with less than another just did."""
+    def newest(self, found: Versioned[IndexProgress]) -> Versioned[IndexProgress]:
+        """Return the newer of `found` and the progress last seen, and remember it.
+
+        While a write is on its way, one copy of the shard may answer with less than another just did.
+        """
         seen, now = self._latest, time.monotonic()
         if seen and now < self._forget_at and seen.index == found.index and seen.revision > found.revision:
             return seen
         self._latest, self._forget_at = found, now + self.server.timeout
         return found
 
-    async def reading(self, read: Callable[[], Awaitable[T]]) -> T:
-        """A read whose index is replaced and deleted beneath it starts again."""
+    async def retry_if_replaced(self, read: Callable[[], Awaitable[T]]) -> T:
+        """Call `read`, and again if it failed because its index was replaced and deleted."""
         while True:
             seen = self._latest
             try:
@@ -46,8 +57,8 @@ class Alias:
                 if seen is None or (await self.progress()).index == seen.index:
                     raise
 
-    async def written(self, index: str, write: Awaitable[None]) -> bool:
-        """False if the write failed because a rebuild has put another index in this one's place."""
+    async def write_unless_replaced(self, index: str, write: Awaitable[None]) -> bool:
+        """Await a write to `index`. Returns False if it failed because a rebuild replaced that index."""
         try:
             await write
         except WowError:
@@ -56,52 +67,57 @@ class Alias:
             return False
         return True
 
-    async def current(self) -> Found[Progress]:
-        """The progress to write from. A swap that was decided is first carried out."""
+    async def progress_to_write(self) -> Versioned[IndexProgress]:
+        """Read the progress to change, after moving the alias if a promotion has been decided."""
         while True:
-            found = await self.reading(partial(PROGRESS.read, self.server, self.name))
+            found = await self.retry_if_replaced(partial(PROGRESS.read, self.server, self.name))
             if found.value.successor is None:
                 return found
-            await self._move(found, found.value.successor)
+            await self._move_to_successor(found, found.value.successor)
 
-    async def change(self, change: Callable[[Found[Progress]], Progress | None]) -> Found[Progress] | None:
-        """Store what `change` gives, unless that is `None`, and return it with the revision it replaced."""
+    async def update_progress(
+        self, change: Callable[[Versioned[IndexProgress]], IndexProgress | None]
+    ) -> Versioned[IndexProgress] | None:
+        """Store what `change` makes of the progress, calling it again if another writer comes first.
+
+        Returns the new value with the revision that it replaced, or `None` if `change` gave `None`.
+        """
         while True:
-            found = await self.current()
+            found = await self.progress_to_write()
             if (value := change(found)) is None:
                 return None
-            if value == found.value or await PROGRESS.swap(self.server, found, value):
+            if value == found.value or await PROGRESS.compare_and_set(self.server, found, value):
                 return replace(found, value=value)
 
-    async def take_over(self, staged: "Alias") -> bool:
-        """Move to the staged generation's index, if that can replace this one's.
+    async def promote(self, staged: "GenerationAlias") -> bool:
+        """Move to the staged generation's index if that can replace this one's, and return whether it did.
 
-        That is decided by a write to this one's progress, so that no batch or erasure comes in between.
+        It is decided by a write to this one's progress, so that no batch or erasure comes in between.
         """
-        new, old = await staged.current(), await self.current()
+        new, old = await staged.progress_to_write(), await self.progress_to_write()
         if old.index != new.index and new.value.checkpoint.can_replace(old.value.checkpoint):
             raised = new.value.with_epoch_raised(above=old.value.checkpoint.epoch)
             successor = Successor(new.index, staged.name)
 
-            def decided(found: Found[Progress]) -> Progress | None:
+            def decided(found: Versioned[IndexProgress]) -> IndexProgress | None:
                 live = found.value.checkpoint
                 if not raised.checkpoint.can_replace(live) or live.epoch >= raised.checkpoint.epoch:
                     return None
                 return replace(found.value, successor=successor)
 
-            if await PROGRESS.swap(self.server, new, raised):
-                await self.change(decided)
-        return (await self.current()).index == new.index
+            if await PROGRESS.compare_and_set(self.server, new, raised):
+                await self.update_progress(decided)
+        return (await self.progress_to_write()).index == new.index
 
-    async def _move(self, old: Found[Progress], successor: Successor) -> None:
+    async def _move_to_successor(self, old: Versioned[IndexProgress], successor: Successor) -> None:
         actions = [
             {"remove": {"index": successor.index, "alias": successor.alias}},
-            {"remove": {"index": old.index, "aliases": [self.name, own_alias(old.index)]}},
+            {"remove": {"index": old.index, "aliases": [self.name, write_alias(old.index)]}},
             {"add": {"index": successor.index, "alias": self.name, "is_write_index": True}},
         ]
         reply = await self.server.call("POST", "/_aliases", {"actions": actions}, [NO_INDEX])
         if "failure" in reply:
             # The successor was dropped. Or the old index is gone, and then this changes nothing.
-            await PROGRESS.swap(self.server, old, replace(old.value, successor=None))
+            await PROGRESS.compare_and_set(self.server, old, replace(old.value, successor=None))
         elif not reply.get("acknowledged"):
-            raise StorageUnavailable(f"{self.server.store} did not confirm the swap of an alias: try again")
+            raise StorageUnavailable(f"{self.server.label} did not confirm the move of an alias: try again")

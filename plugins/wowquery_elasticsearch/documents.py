@@ -1,6 +1,7 @@
-"""Turns rows into documents that the server accepts, whatever they hold.
+"""Encodes rows as documents that the server accepts, whatever they hold, and gives documents their ids.
 
-A record's keys, as fields hold them and packed whole for the queries that this process finishes.
+A document has the record as JSON, and its keys twice: in indexed fields, as `layout` says, and packed whole
+for the queries that this process finishes. What is too large for a field is truncated, and noted as such.
 """
 
 import logging
@@ -30,180 +31,207 @@ from wowquery.spi.store import (
 from wowquery.stores.shared.encoding import decimal_digits, sortable_decimal
 from wowquery.stores.shared.keys import members_of
 from wowquery_elasticsearch import layout
-from wowquery_elasticsearch.layout import AT, FOLDED, HAS, LONGEST_TEXT, MOST_ELEMENTS, Place
+from wowquery_elasticsearch.layout import (
+    ELEMENT_LABEL,
+    FOLDED,
+    MAX_ELEMENTS,
+    MAX_TEXT_LENGTH,
+    PRESENT,
+    MappedValue,
+)
 from wowquery_elasticsearch.server import Json
 
 logger = logging.getLogger("wowquery.elasticsearch")
 
+_Restore: TypeAlias = Callable[[Any], Any]
 
-def aggregate_of(key: AggregateKey) -> str:
-    """It stands for the key, which may be longer than a document's id, and outlasts an erasure."""
+_RANK_DIGITS = 16
+_MAX_EXPONENT = 200
+_MAX_RANK = 2**63 - 1
+
+_pack_keys = msgspec.msgpack.Encoder().encode
+
+
+def aggregate_digest(key: AggregateKey) -> str:
+    """A digest that stands for an aggregate's key.
+
+    The key itself may be longer than a document's id can be, and the id remains after an erasure.
+    """
     return blake2b(msgspec.json.encode(key), digest_size=16).hexdigest()
 
 
-def aggregate_in(row: StoredRow) -> str:
-    return aggregate_of((row.keys["tenantId"], row.keys["aggregateId"]))
+def row_aggregate_digest(row: StoredRow) -> str:
+    """The digest of the aggregate that a row belongs to."""
+    return aggregate_digest((row.keys["tenantId"], row.keys["aggregateId"]))
 
 
 def snapshot_id(aggregate: str) -> str:
+    """The id of a snapshot's document, from its aggregate's digest."""
     return f"s{aggregate}"
 
 
 def event_id(position: int) -> str:
+    """The id of an event record's document, from its commit's position."""
     return f"e{position}"
 
 
 def set_aside_id(aggregate: str) -> str:
+    """The id of a set-aside record's document, from its aggregate's digest."""
     return f"a{aggregate}"
 
 
-def set_aside_document(it: SetAsideRecord) -> bytes:
+def set_aside_document(record: SetAsideRecord) -> bytes:
+    """Encode a set-aside record as a document."""
     return msgspec.json.encode(
-        {layout.KIND: layout.SET_ASIDE, layout.POSITION: it.position, layout.RECORD: it.record}
+        {layout.KIND: layout.SET_ASIDE, layout.POSITION: record.position, layout.RECORD: record.record}
     )
 
 
-class Documents:
-    def __init__(self, schema: Schema, root: Place, largest: int) -> None:
+class DocumentEncoder:
+    """Encodes the rows of one schema as documents."""
+
+    def __init__(self, schema: Schema, root: MappedValue, max_document_size: int) -> None:
         self.are_events = schema.kind == "events"
         self._schema = schema
         self._root = root
-        self._largest = largest
+        self._max_document_size = max_document_size
         self._searchable = bool(searchable_paths(schema))
 
-    def of(self, row: StoredRow, aggregate: str) -> bytes:
-        own: Json = {
+    def encode(self, row: StoredRow, aggregate: str) -> bytes:
+        """A row's document, as JSON. One that is too large keeps only the fields outside lists and maps."""
+        fixed: Json = {
             layout.KIND: self._schema.kind,
             layout.AGGREGATE: aggregate,
             layout.POSITION: row.position,
         }
-        document = _Filling(MOST_ELEMENTS).document(self._root, row.keys) | own
-        document[layout.RECORD], document[layout.KEYS] = row.record, pack(row.keys)
+        document = _FieldWriter(MAX_ELEMENTS).document(self._root, row.keys) | fixed
+        document[layout.RECORD], document[layout.KEYS] = row.record, _pack_keys(row.keys)
         if self._searchable:
             document[layout.WORDS] = record_tokens(passages(self._schema, row.keys))
-        if len(encoded := msgspec.json.encode(document)) <= self._largest:
+        if len(encoded := msgspec.json.encode(document)) <= self._max_document_size:
             return encoded
         logger.warning(
             "%s: the record at position %d makes a document of %d bytes, which is above max-document-size. "
             "Queries that need it are refused",
             *(self._schema.model, row.position, len(encoded)),
         )
-        document = _Filling(0).document(self._root, row.keys) | own
-        document[layout.CUT].append(layout.EVERYTHING)
+        document = _FieldWriter(0).document(self._root, row.keys) | fixed
+        document[layout.TRUNCATED].append(layout.WHOLE_RECORD)
         return msgspec.json.encode(document)
 
 
-class _Filling:
-    """Notes what it has to cut: long text, and whole lists or maps once there are too many elements."""
+class _FieldWriter:
+    """Fills one document's indexed fields from a record's keys, and notes what it had to truncate.
+
+    That is long text, and whole lists or maps once they have more elements than there is `room` for.
+    """
 
     def __init__(self, room: int) -> None:
         self._room = room
-        self._cut: set[str] = set()
+        self._truncated: set[str] = set()
 
-    def document(self, root: Place, keys: Any) -> Json:
+    def document(self, root: MappedValue, keys: Any) -> Json:
         document: Json = {}
         self._put(root, keys, document)
-        document[layout.CUT] = sorted(self._cut)
+        document[layout.TRUNCATED] = sorted(self._truncated)
         return document
 
-    def _put(self, place: Place, key: Any, document: Json) -> None:
-        if place.type == "text":
-            if len(key) > LONGEST_TEXT:
-                self._cut.add(place.path)
-                key = key[: LONGEST_TEXT + 1]
-            document[place.name], document[place.name + FOLDED] = key, fold_case(key)
-        elif place.type is not None:
-            document[place.name] = term(place.type, key)
-            if place.type == "decimal":
-                document[place.name + layout.RUNG] = rung(key)
+    def _put(self, mapped: MappedValue, key: Any, document: Json) -> None:
+        if mapped.type == "text":
+            if len(key) > MAX_TEXT_LENGTH:
+                self._truncated.add(mapped.path)
+                key = key[: MAX_TEXT_LENGTH + 1]
+            document[mapped.name], document[mapped.name + FOLDED] = key, fold_case(key)
+        elif mapped.type is not None:
+            document[mapped.name] = index_value(mapped.type, key)
+            if mapped.type == "decimal":
+                document[mapped.name + layout.RANK] = decimal_rank(key)
         else:
-            document.setdefault(HAS, []).append(place.name)
-            if place.element is not None:
-                self._put_elements(place, place.element, key, document)
-            for name, member in place.members.items():
+            document.setdefault(PRESENT, []).append(mapped.name)
+            if mapped.element is not None:
+                self._put_elements(mapped, mapped.element, key, document)
+            for name, member in mapped.members.items():
                 if (inner := key.get(name)) is not None:
                     self._put(member, inner, document)
                 elif member.shape.optional and name in key:
-                    document[HAS].append(f"{member.name}?")
+                    document[PRESENT].append(f"{member.name}?")
 
-    def _put_elements(self, place: Place, element: Place, keys: Any, document: Json) -> None:
+    def _put_elements(self, mapped: MappedValue, element: MappedValue, keys: Any, document: Json) -> None:
         room = self._room
         self._room -= len(keys)
         nested = []
         for name, key in keys.items() if isinstance(keys, dict) else enumerate(keys):
             if self._room < 0:
                 break
-            nested.append({AT: layout.at(name)})
+            nested.append({ELEMENT_LABEL: layout.element_label(name)})
             if key is not None:
                 self._put(element, key, nested[-1])
         if self._room >= 0:
-            document[place.name] = nested
-        elif not place.level:
-            self._cut.add(place.path)
+            document[mapped.name] = nested
+        elif not mapped.prefix:
+            self._truncated.add(mapped.path)
             self._room = room
 
 
-_Mend: TypeAlias = Callable[[Any], Any]
-
-_DIGITS, _EXPONENTS = 16, 200
-_TOP_RUNG = 2**63 - 1
-
-pack = msgspec.msgpack.Encoder().encode
-
-
-def term(type_: ValueType | None, key: Any) -> Any:
+def index_value(type_: ValueType | None, key: Any) -> Any:
+    """A key as its field holds it, and as a query must give it."""
     if type_ == "decimal":
         return sortable_decimal(key)
-    # The server tells the two zeros apart.
+    # Adding 0.0 turns -0.0 into 0.0, which the server would tell apart.
     return key + 0.0 if type_ == "float" else key
 
 
-def rung(key: Decimal) -> int:
-    """A decimal's place on a ladder of 64-bit integers, which the server searches faster than text.
+def decimal_rank(key: Decimal) -> int:
+    """A decimal as a 64-bit integer that keeps its order, which the server searches faster than text.
 
-    One of up to 16 digits has an even rung to itself, so as a bound it divides all decimals exactly.
-    The others share the odd rungs between.
+    A decimal of up to 16 digits has an even rank to itself, so as the bound of a range it divides all
+    decimals exactly. The others share the odd ranks between.
     """
     if not key:
         return 0
     digits, exponent = decimal_digits(key)
-    if abs(exponent) > _EXPONENTS:
-        height = 1 if exponent < 0 else _TOP_RUNG
+    if abs(exponent) > _MAX_EXPONENT:
+        rank = 1 if exponent < 0 else _MAX_RANK
     else:
-        leading = int(digits[:_DIGITS].ljust(_DIGITS, "0"))
-        height = 2 * ((exponent + _EXPONENTS) * 10**_DIGITS + leading) + (len(digits) > _DIGITS)
-    return height if key > 0 else -height
+        leading = int(digits[:_RANK_DIGITS].ljust(_RANK_DIGITS, "0"))
+        rank = 2 * ((exponent + _MAX_EXPONENT) * 10**_RANK_DIGITS + leading) + (len(digits) > _RANK_DIGITS)
+    return rank if key > 0 else -rank
 
 
-def unpacker(root: Object) -> Callable[[bytes], dict[str, Any]]:
-    """Decimals are packed as text, and the shapes say where they are."""
-    decode, mend = msgspec.msgpack.Decoder().decode, _mender(root)
-    return decode if mend is None else lambda packed: mend(decode(packed))
+def keys_decoder(root: Object) -> Callable[[bytes], dict[str, Any]]:
+    """Make the function that decodes a document's `KEYS` field."""
+    decode, restore = msgspec.msgpack.Decoder().decode, _decimal_restorer(root)
+    return decode if restore is None else lambda packed: restore(decode(packed))
 
 
-def _mender(shape: Shape) -> _Mend | None:
+def _decimal_restorer(shape: Shape) -> _Restore | None:
+    """A function that turns a shape's decimals, which are packed as text, back. `None` if it has none."""
     match shape:
         case Scalar("decimal"):
             return Decimal
         case Object(recursive=True):
-            later = cache(lambda: _members_mender(shape) or (lambda keys: keys))
+            later = cache(lambda: _members_restorer(shape) or (lambda keys: keys))
             return lambda keys: later()(keys)
         case Object() | Either():
-            return _members_mender(shape)
-        case ListOf(inner) if each := _mender(inner):
+            return _members_restorer(shape)
+        case ListOf(inner) if each := _decimal_restorer(inner):
             return lambda keys: [None if key is None else each(key) for key in keys]
-        case MapOf(inner) if entry := _mender(inner):
+        case MapOf(inner) if entry := _decimal_restorer(inner):
             return lambda keys: {name: None if key is None else entry(key) for name, key in keys.items()}
     return None
 
 
-def _members_mender(shape: Object | Either) -> _Mend | None:
-    menders = [(name, mend) for name, member in members_of(shape).items() if (mend := _mender(member))]
+def _members_restorer(shape: Object | Either) -> _Restore | None:
+    restorers = [
+        (name, restore)
+        for name, member in members_of(shape).items()
+        if (restore := _decimal_restorer(member))
+    ]
 
-    def mend_members(keys: dict[str, Any]) -> dict[str, Any]:
-        for name, mend in menders:
+    def restore_members(keys: dict[str, Any]) -> dict[str, Any]:
+        for name, restore in restorers:
             if (key := keys.get(name)) is not None:
-                keys[name] = mend(key)
+                keys[name] = restore(key)
         return keys
 
-    return mend_members if menders else None
+    return restore_members if restorers else None

@@ -1,7 +1,4 @@
-"""The plugin's own keys under `wow.stores.<name>`.
-
-Makes a client from a store's settings.
-"""
+"""The search store's own settings, and the client that is made from them and from its URL."""
 
 import re
 import ssl
@@ -21,8 +18,16 @@ from wowquery.settings import Doc, Positive, Properties, Secret, Url
 from wowquery.settings.properties import ByteSize
 from wowquery.spi.store import StoreContext
 
+_PORTS = {"http": 9200, "https": 443}
+_URL_ADVICE = (
+    "write it as elasticsearch[+https]://[user[:password]@]host[:port][,host[:port]][/path], "
+    "with special characters %-encoded"
+)
+
 
 class SearchOptions(Properties):
+    """The settings that a search store adds under `wow.stores.<name>`."""
+
     api_key: Annotated[Secret | None, Doc("An API key, in its encoded form.")] = None
     ca_certs: Annotated[Path | None, Doc("A PEM file of the authorities to trust.")] = None
     client_cert: Annotated[Path | None, Doc("A PEM file of the certificate to show the server.")] = None
@@ -47,53 +52,38 @@ class SearchOptions(Properties):
             yield "api-key", "holds a space, a line break or the like: give only its encoded form"
 
 
-_PORTS = {"http": 9200, "https": 443}
-_FORM = (
-    "write it as elasticsearch[+https]://[user[:password]@]host[:port][,host[:port]][/path], "
-    "with special characters %-encoded"
-)
-
-
-class _QuickJson(JsonSerializer):
-    def json_loads(self, data: bytes) -> Any:
-        try:
-            return msgspec.json.decode(data)
-        except msgspec.DecodeError as error:
-            # The client expects this class, which it extends only since msgspec 0.21.
-            raise ValueError from error
-
-
 def client_for(context: StoreContext, key: str, url: Url) -> AsyncElasticsearch:
-    """`key` is the setting that holds the URL."""
+    """Make a client, with its credentials and TLS. `key` is the setting that holds the URL, for errors."""
     options: SearchOptions = context.options
     try:
-        nodes, user, password = _parsed(url)
+        nodes, user, password = _parse_url(url)
     except ValueError:
-        raise context.refusal(key, f"{url} is no address of a search server: {_FORM}") from None
+        raise context.refusal(key, f"{url} is no address of a search server: {_URL_ADVICE}") from None
     if context.properties.password is not None:
         password = context.properties.password.reveal()
     if user and options.api_key:
         raise context.refusal("api-key", f"{key} names a user too: give only one of them")
     if password and not user and key == "url":
-        raise context.refusal(key, f"there is a password but no user: {_FORM}")
+        raise context.refusal(key, f"there is a password but no user: {_URL_ADVICE}")
     secure = nodes[0].scheme == "https"
     if not secure and (options.ca_certs or options.client_cert):
         raise context.refusal(key, "certificates are set, but it does not use TLS: add +https to the scheme")
-    tls: dict[str, Any] = {"ssl_context": _tls(context, options)} if secure else {}
+    tls: dict[str, Any] = {"ssl_context": _tls_context(context, options)} if secure else {}
     return AsyncElasticsearch(
         nodes,
         api_key=options.api_key.reveal() if options.api_key else None,
-        # Given a pair, the client fails on whatever is not ASCII.
+        # Encoded here, since the client fails on a user or a password that is not ASCII.
         basic_auth=b64encode(f"{user}:{password}".encode()).decode() if user else None,
         connections_per_node=max(context.properties.pool_size // len(nodes), 1),
-        serializer=_QuickJson(),
+        serializer=_MsgspecSerializer(),
         # One try for each node, or for a lone one a second, in case it had closed an idle connection.
         max_retries=max(len(nodes) - 1, 1),
         **tls,
     )
 
 
-def _parsed(url: Url) -> tuple[list[NodeConfig], str, str]:
+def _parse_url(url: Url) -> tuple[list[NodeConfig], str, str]:
+    """The nodes, user and password of a URL. Raises `ValueError` if it is not of the store's form."""
     parts = urlsplit(url.reveal())
     kind, _, scheme = parts.scheme.partition("+")
     scheme = scheme or "http"
@@ -112,7 +102,7 @@ def _parsed(url: Url) -> tuple[list[NodeConfig], str, str]:
     return nodes, unquote(parts.username or ""), unquote(parts.password or "")
 
 
-def _tls(context: StoreContext, options: SearchOptions) -> ssl.SSLContext:
+def _tls_context(context: StoreContext, options: SearchOptions) -> ssl.SSLContext:
     key = "ca-certs"
     try:
         tls = ssl.create_default_context(cafile=options.ca_certs)
@@ -130,3 +120,14 @@ def _tls(context: StoreContext, options: SearchOptions) -> ssl.SSLContext:
     if not options.verify_certs:
         tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
     return tls
+
+
+class _MsgspecSerializer(JsonSerializer):
+    """Decodes replies with msgspec, which is faster than the client's own JSON."""
+
+    def json_loads(self, data: bytes) -> Any:
+        try:
+            return msgspec.json.decode(data)
+        except msgspec.DecodeError as error:
+            # The client expects a `ValueError`, which msgspec's error is only since 0.21.
+            raise ValueError from error

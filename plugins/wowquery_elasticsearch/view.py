@@ -1,4 +1,4 @@
-"""One generation: one index, behind an alias."""
+"""The store's `View` role: writes and loads the rows of one generation, and moves its checkpoint."""
 
 import math
 from collections.abc import Collection, Mapping, Sequence
@@ -9,57 +9,70 @@ from msgspec.structs import replace
 
 from wowquery.spi.store import AggregateKey, Changes, Checkpoint, Generation, View
 from wowquery_elasticsearch import bookkeeping
-from wowquery_elasticsearch.alias import Alias
-from wowquery_elasticsearch.bookkeeping import LEASE, Found, Lease, Progress
-from wowquery_elasticsearch.documents import Documents, aggregate_in, aggregate_of, snapshot_id, unpacker
-from wowquery_elasticsearch.indexes import properties
+from wowquery_elasticsearch.alias import GenerationAlias
+from wowquery_elasticsearch.bookkeeping import LEASE, IndexLease, IndexProgress, Versioned
+from wowquery_elasticsearch.documents import (
+    DocumentEncoder,
+    aggregate_digest,
+    keys_decoder,
+    row_aggregate_digest,
+    snapshot_id,
+)
+from wowquery_elasticsearch.indexes import mapped_fields
 from wowquery_elasticsearch.layout import AGGREGATE, KIND, POSITION, RECORD, SET_ASIDE, lay_out
-from wowquery_elasticsearch.reading.candidates import Source
+from wowquery_elasticsearch.reading.candidates import SearchTarget
 from wowquery_elasticsearch.reading.records import SearchRecords
-from wowquery_elasticsearch.server import PAGE, bytes_in, hits_in, pages
+from wowquery_elasticsearch.server import PAGE_SIZE, binary_value, hit_fields, scroll_pages
 from wowquery_elasticsearch.settings import SearchOptions
-from wowquery_elasticsearch.writer import Rows
+from wowquery_elasticsearch.writer import IndexWriter
 
 
 class SearchView(View):
-    def __init__(self, fresh: Alias, queried: Alias, generation: Generation, options: SearchOptions) -> None:
+    """One generation: one index, behind an alias.
+
+    `fresh` is that alias through the store's `url`, and `queried` is the same through its `query-url`.
+    """
+
+    def __init__(
+        self, fresh: GenerationAlias, queried: GenerationAlias, generation: Generation, options: SearchOptions
+    ) -> None:
         self.generation = generation
         self._server = fresh.server
         self._fresh = fresh
         self._queried = queried
-        self._largest = options.max_document_size
+        self._max_document_size = options.max_document_size
         schema = generation.schema
         root = lay_out(schema)
-        self.fields = properties(root)
-        source = Source(fresh, queried, schema, root, unpacker(schema.root), options.max_scanned)
-        self.records = SearchRecords(source)
-        self._documents = Documents(schema, root, options.max_document_size)
+        self.fields = mapped_fields(root)
+        target = SearchTarget(fresh, queried, schema, root, keys_decoder(schema.root), options.max_scanned)
+        self.records = SearchRecords(target)
+        self._encoder = DocumentEncoder(schema, root, options.max_document_size)
 
     async def create_indexes(self) -> None:
-        """Every field is indexed."""
+        """Do nothing, since every field is indexed."""
 
     async def checkpoint(self, *, fresh: bool = True) -> Checkpoint:
         alias = self._fresh if fresh else self._queried
         async with self._server.deadline():
-            return (await alias.reading(alias.progress)).value.checkpoint
+            return (await alias.retry_if_replaced(alias.progress)).value.checkpoint
 
     async def load(self, keys: Collection[AggregateKey]) -> Mapping[AggregateKey, bytes]:
-        """A record that was too large to copy is not there, so the follower folds its history again."""
-        wanted = {aggregate_of(key): key for key in keys}
+        """Leaves out a record that was too large to copy, so the follower folds its history again."""
+        wanted = {aggregate_digest(key): key for key in keys}
         ids, found = list(map(snapshot_id, wanted)), {}
         async with self._server.deadline():
-            for start in range(0, len(ids), PAGE):
-                some = ids[start : start + PAGE]
+            for start in range(0, len(ids), PAGE_SIZE):
+                some = ids[start : start + PAGE_SIZE]
                 body = {"query": {"ids": {"values": some}}, "size": len(some), "stored_fields": "_none_"}
                 body["docvalue_fields"] = [AGGREGATE, RECORD]
                 search = partial(self._server.search, self._fresh.name, body, self._server.timeout)
-                for hit in hits_in(await self._fresh.reading(search)):
+                for hit in hit_fields(await self._fresh.retry_if_replaced(search)):
                     if RECORD in hit:
-                        found[wanted[hit[AGGREGATE][0]]] = bytes_in(hit[RECORD])
+                        found[wanted[hit[AGGREGATE][0]]] = binary_value(hit[RECORD])
         return found
 
     async def history_snapshot(self, key: AggregateKey, version: int) -> bytes | None:
-        """A copy keeps none."""
+        """Always `None`, since a copy keeps no history snapshots."""
         return None
 
     async def set_aside(self, after: int) -> Sequence[bytes]:
@@ -67,42 +80,45 @@ class SearchView(View):
         body = {"query": {"bool": {"filter": later}}, "docvalue_fields": [RECORD]}
 
         async def read() -> list[bytes]:
-            async with aclosing(pages(self._server, self._fresh.name, body, self._server.timeout)) as found:
-                return [bytes_in(hit[RECORD]) async for hits, _ in found for hit in hits]
+            async with aclosing(
+                scroll_pages(self._server, self._fresh.name, body, self._server.timeout)
+            ) as found:
+                return [binary_value(hit[RECORD]) async for hits, _ in found for hit in hits]
 
         async with self._server.deadline():
-            return await self._fresh.reading(read)
+            return await self._fresh.retry_if_replaced(read)
 
     async def advance(self, before: Checkpoint, after: Checkpoint, changes: Changes) -> bool:
-        events = changes.rows if self._documents.are_events else ()
-        pending = {row.position: aggregate_in(row) for row in events}
+        """Note the event records as pending, write and refresh the rows, and then move the checkpoint."""
+        events = changes.rows if self._encoder.are_events else ()
+        pending = {row.position: row_aggregate_digest(row) for row in events}
 
-        def begun(found: Found[Progress]) -> Progress | None:
+        def note_pending(found: Versioned[IndexProgress]) -> IndexProgress | None:
             progress = found.value
             return (
                 replace(progress, pending={**progress.pending, **pending}) if progress.is_at(before) else None
             )
 
-        def finished(found: Found[Progress]) -> Progress | None:
-            return found.value.moved(after, pending) if found.value.is_at(before) else None
+        def move_checkpoint(found: Versioned[IndexProgress]) -> IndexProgress | None:
+            return found.value.with_checkpoint(after, pending) if found.value.is_at(before) else None
 
         async with self._server.deadline():
-            if (found := await self._fresh.change(begun)) is None:
+            if (found := await self._fresh.update_progress(note_pending)) is None:
                 return False
-            rows = Rows(self._server, found.index, self._largest)
-            if not await self._fresh.written(found.index, rows.write(changes, self._documents)):
+            writer = IndexWriter(self._server, found.index, self._max_document_size)
+            if not await self._fresh.write_unless_replaced(found.index, writer.write(changes, self._encoder)):
                 return False
-            return await self._fresh.change(finished) is not None
+            return await self._fresh.update_progress(move_checkpoint) is not None
 
     async def lease(self, holder: str, seconds: float) -> bool:
         server, alias = self._server, self._fresh.name
         async with server.deadline():
             while True:
                 found = await LEASE.read(server, alias)
-                if (now := await bookkeeping.now(server, [alias])) is None:
+                if (now := await bookkeeping.server_time(server, [alias])) is None:
                     continue
                 if found.value.holder != holder and found.value.until > now:
                     return False
-                lease = Lease(holder, now + math.ceil(seconds * 1000)) if seconds else Lease()
-                if await LEASE.swap(server, found, lease):
+                lease = IndexLease(holder, now + math.ceil(seconds * 1000)) if seconds else IndexLease()
+                if await LEASE.compare_and_set(server, found, lease):
                     return True

@@ -1,4 +1,4 @@
-"""Creates or checks collections, as `wow.ddl` says, and drops those that nothing uses."""
+"""Creates or checks collections and their indexes, as the `ddl` setting says, and drops unused ones."""
 
 import re
 from collections.abc import Sequence
@@ -8,31 +8,33 @@ from pymongo.errors import OperationFailure
 
 from wowquery import StorageFailed
 from wowquery.spi.store import StoreContext
-from wowquery_mongo.connection import Collection, Connection, Session
+from wowquery_mongo.connection import Collection, MongoConnection, Session
 from wowquery_mongo.errors import NAMESPACE_EXISTS
-from wowquery_mongo.indexes import Index
-from wowquery_mongo.registry import Registry, collections_of
+from wowquery_mongo.indexes import MongoIndex
+from wowquery_mongo.registry import ModelRegistry, collection_names
 
 # Tenants spread over the shards from the start, and one that is large splits by its ids.
 SHARD_KEY = {"tenantId": "hashed", "aggregateId": 1}
 
 TOKEN_START = "g"
-"""A process of format 1 drops the collections that it does not know, if their tokens are hexadecimal."""
+"""Starts every token, so that none is hexadecimal: a format 1 process would drop such collections."""
 
 
-def missing(context: StoreContext, what: str) -> StorageFailed:
+def missing_error(context: StoreContext, what: str) -> StorageFailed:
+    """The error for something that is missing and that the `ddl` setting does not let the store create."""
     return StorageFailed(
         f'wow.stores.{context.name}: {what}, and ddl is "{context.ddl}": run `wowquery migrate`, '
         "as a user who may create it"
     )
 
 
-async def ensure(
-    registry: Registry, name: str, indexes: Sequence[Index], purpose: str, *, shards: bool = True
+async def ensure_collection(
+    registry: ModelRegistry, name: str, indexes: Sequence[MongoIndex], purpose: str, *, shards: bool = True
 ) -> None:
-    """Even `none` refuses a collection that is missing, which a write would create with no index.
+    """Create or check a collection and its indexes. `purpose` says what it holds, for error messages.
 
-    One with no indexes is not sharded.
+    Even `ddl = "none"` refuses a missing collection, which a write would create with no index. Behind a
+    router a new one is sharded, unless `shards` is false or it has no indexes.
     """
     context, connection = registry.context, registry.primary
     collection = connection.database[name]
@@ -40,23 +42,26 @@ async def ensure(
     lacking = [index for index in indexes if index.name not in found]
     if context.ddl != "auto":
         if not found:
-            raise missing(context, f"the collection {name}, for {purpose}, is missing")
+            raise missing_error(context, f"the collection {name}, for {purpose}, is missing")
         if lacking and context.ddl == "validate":
-            raise missing(
-                context, f"the collection {name}, for {purpose}, lacks the index on {lacking[0].about}"
+            raise missing_error(
+                context, f"the collection {name}, for {purpose}, lacks the index on {lacking[0].description}"
             )
     elif lacking:
         if shards and not found and connection.router and context.options.shard:
             await _shard(connection, collection.full_name)
         models = [index.model for index in lacking]
-        with registry.operations.ending_stalled():
+        with registry.monitor.killing_stalled_transactions():
             await connection.run_untimed(lambda session: collection.create_indexes(models, session=session))
     elif not found:
         await connection.run_untimed(partial(_create, collection))
 
 
-async def sweep(registry: Registry, model: str) -> None:
-    """Remove what no generation points to, also what a process died before removing."""
+async def drop_unused_collections(registry: ModelRegistry, model: str) -> None:
+    """Remove a model's collections and set-aside records that no generation points to.
+
+    That includes what another process died before removing.
+    """
     connection, database, stem = registry.primary, registry.primary.database, registry.stem(model)
     pattern = {"$regex": f"^{re.escape(stem)}(snapshots|events|history)_{TOKEN_START}?[0-9a-f]+$"}
     # Listed first, since a generation is registered before its collections are created.
@@ -67,11 +72,11 @@ async def sweep(registry: Registry, model: str) -> None:
         lambda it: registry.set_aside.distinct("token", {"model": model}, session=it)
     )
     entries = await registry.entries(model)
-    used = {name for entry in entries.values() for name in collections_of(stem, entry)}
-    # Events first: a process of format 1 would take a join with snapshots that are gone for an answer.
+    used = {name for entry in entries.values() for name in collection_names(stem, entry)}
+    # Sorted, so events go first: a format 1 process would join them to no snapshots, and answer with nothing.
     for name in sorted(set(names) - used):
-        # One that is under way would create it again.
-        await registry.operations.wait_for_writers(name)
+        # A write that is under way would create the collection again.
+        await registry.monitor.wait_for_writers(name)
         await connection.run_untimed(partial(database.drop_collection, name))
     if unused := set(tokens) - {entry["token"] for entry in entries.values()}:
         left = {"model": model, "token": {"$in": list(unused)}}
@@ -86,7 +91,7 @@ async def _create(collection: Collection, session: Session) -> None:
             raise
 
 
-async def _shard(connection: Connection, namespace: str) -> None:
+async def _shard(connection: MongoConnection, namespace: str) -> None:
     admin = connection.client.admin
     await connection.run_untimed(
         lambda session: admin.command("shardCollection", namespace, key=SHARD_KEY, session=session)

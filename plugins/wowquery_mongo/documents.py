@@ -1,4 +1,7 @@
-"""The documents that records are stored as, and the collections that hold them."""
+"""How rows are stored: their BSON documents, their ids, and the names of the collections that hold them.
+
+A row's document has the record as finished JSON, and beside it the keys that queries compare.
+"""
 
 import re
 import struct
@@ -20,102 +23,129 @@ from wowquery.stores.shared.keys import DocumentMaker
 Document: TypeAlias = dict[str, Any]
 Pipeline: TypeAlias = list[Document]
 
+# The fields that a row's document has beside the record's keys.
 RECORD = "record"
+"""The record as finished JSON."""
 POSITION = "position"
+"""The log position of the commit that the row was made from."""
 WORDS = "words"
+"""The distinct search tokens of the record's `Text()` fields, as an array that is indexed."""
 PASSAGES = "passages"
+"""The same tokens in order, as one string in which a phrase can be found."""
 
-LARGEST = 2**61
-"""Stands for any larger number, which the server's 64 bits might not hold."""
+MAX_NUMBER = 2**61
+"""Larger operands are clamped to this, since the server's 64 bits might not hold them."""
 
 
-# The server's log entry for a write holds the document, and has to fit the limit too.
-_LARGEST = (16 << 20) - (16 << 10)
+# A little under the server's 16 MB, since the oplog entry that holds the document has to fit too.
+_MAX_BYTES = (16 << 20) - (16 << 10)
 _INT32, _INT64 = struct.Struct("<i").pack, struct.Struct("<q").pack
 
 
-class Place(NamedTuple):
-    """The names of a generation's collections. Only snapshots beside their log have history snapshots."""
+class GenerationCollections(NamedTuple):
+    """The names of a generation's collections. `history` exists only for snapshots beside their log."""
 
     records: str
     history: str
 
 
 @cache
-def model_stem(prefix: str, model: str) -> str:
-    """How the names of a model's collections begin."""
+def collection_stem(prefix: str, model: str) -> str:
+    """The text that starts the names of all of a model's collections."""
     return f"{prefix}{re.sub('[^a-z0-9_]', '_', model.lower())[:40]}_{short_digest(prefix, model)}_"
 
 
-def identity(*key: object) -> str:
-    """One text for several, which no other key shares."""
+def compound_id(*key: object) -> str:
+    """Join the parts of a key into one string, which no other key gives."""
     return "".join([f"{len(part)}:{part}" for part in map(str, key)])
 
 
-def encoded(document: dict[str, Any], what: str) -> bytes:
+def encode_document(document: dict[str, Any], what: str) -> bytes:
+    """Encode a document as BSON. If it is too large, raise `StorageFailed`, saying `what` it is."""
     data = bson.encode(document)
-    if len(data) > _LARGEST:
+    if len(data) > _MAX_BYTES:
         raise StorageFailed(
-            f"{what} takes {len(data):,} bytes in MongoDB, whose documents hold at most {_LARGEST:,}: "
+            f"{what} takes {len(data):,} bytes in MongoDB, whose documents hold at most {_MAX_BYTES:,}: "
             "keep large values elsewhere, and refer to them"
         )
     return data
 
 
-def numbered(document: bytes, **numbers: int) -> RawBSONDocument:
-    """An encoded document with more members. They are known only once the lock is held."""
+def with_numbers(document: bytes, **numbers: int) -> RawBSONDocument:
+    """Add integer fields to an encoded document, without encoding it again.
+
+    Documents are encoded before the model's lock is taken, but positions and sequences are known only after.
+    """
+    # BSON starts with its length in four bytes, and 0x12 is the type of a 64-bit integer.
     members = b"".join([b"\x12%b\0%b" % (name.encode(), _INT64(n)) for name, n in numbers.items()])
     return RawBSONDocument(b"".join([_INT32(len(document) + len(members)), members, document[4:]]))
 
 
-def address(*key: Any) -> dict[str, Any]:
-    """For a key that starts with a tenant and an id: the shard key, without which a router cannot upsert."""
-    return {"_id": identity(*key), "tenantId": key[0], "aggregateId": key[1]}
+def document_address(*key: Any) -> dict[str, Any]:
+    """The fields that identify a document, for a key that starts with a tenant and an aggregate's id.
+
+    They are its `_id` and its shard key, without which a router cannot upsert.
+    """
+    return {"_id": compound_id(*key), "tenantId": key[0], "aggregateId": key[1]}
 
 
 class EncodedRow(NamedTuple):
+    """A document that is ready to be upserted at its address, once its position is added."""
+
     address: dict[str, Any]
     document: bytes
-    """Without its position."""
+    """BSON, without `POSITION`."""
     position: int
 
 
 class EncodedChanges(NamedTuple):
+    """The rows and history snapshots of a `Changes`, encoded, in the order of `GenerationCollections`."""
+
     rows: Sequence[EncodedRow]
     history: Sequence[EncodedRow]
 
 
 def set_aside_address(token: str, key: AggregateKey) -> dict[str, Any]:
-    return address(*key, token)
+    """The address of an aggregate's set-aside record, in the generation with this token."""
+    return document_address(*key, token)
 
 
-def set_aside_row(model: str, token: str, it: SetAsideRecord) -> EncodedRow:
-    own = set_aside_address(token, it.key)
+def set_aside_row(model: str, token: str, record: SetAsideRecord) -> EncodedRow:
+    """Encode a set-aside record of the generation with this token."""
+    address_fields = set_aside_address(token, record.key)
     return EncodedRow(
-        own, bson.encode(own | {"model": model, "token": token, RECORD: it.record}), it.position
+        address_fields,
+        bson.encode(address_fields | {"model": model, "token": token, RECORD: record.record}),
+        record.position,
     )
 
 
-class RowFormat:
+class RowEncoder:
+    """Encodes the rows of one schema as documents."""
+
     def __init__(self, schema: Schema) -> None:
         self._schema = schema
-        self._keys = DocumentMaker({"decimal": Decimal128}, ()).remainder(schema.root)
+        self._key_fields = DocumentMaker({"decimal": Decimal128}, ()).remainder(schema.root)
         self._searchable = bool(searchable_paths(schema))
-        self._what = f"{'a snapshot' if schema.kind == 'snapshot' else 'an event record'} of {schema.model}"
+        self._description = (
+            f"{'a snapshot' if schema.kind == 'snapshot' else 'an event record'} of {schema.model}"
+        )
 
     def encode(self, changes: Changes) -> EncodedChanges:
-        """A row that is too large is refused here, before anything is written."""
-        return EncodedChanges(list(map(self._row, changes.rows)), list(map(self._earlier, changes.history)))
+        """Encode a batch. A row that is too large is refused here, before anything is written."""
+        return EncodedChanges(
+            list(map(self._row, changes.rows)), list(map(self._history_row, changes.history))
+        )
 
     def _row(self, row: StoredRow) -> EncodedRow:
-        document = self._keys(row.keys)
+        document = self._key_fields(row.keys)
         if self._searchable and (text := record_tokens(passages(self._schema, row.keys))):
             document[WORDS], document[PASSAGES] = list(dict.fromkeys(text[1:-1].split(" "))), text
         document[RECORD] = row.record
-        own = address(*[row.keys[name] for name in self._schema.key])
-        return EncodedRow(own, encoded(document, self._what), row.position)
+        address_fields = document_address(*[row.keys[name] for name in self._schema.key])
+        return EncodedRow(address_fields, encode_document(document, self._description), row.position)
 
-    def _earlier(self, snapshot: HistorySnapshot) -> EncodedRow:
-        own = address(*snapshot.key, snapshot.version)
-        document = own | {"version": snapshot.version, RECORD: snapshot.record}
-        return EncodedRow(own, encoded(document, self._what), 0)
+    def _history_row(self, snapshot: HistorySnapshot) -> EncodedRow:
+        address_fields = document_address(*snapshot.key, snapshot.version)
+        document = address_fields | {"version": snapshot.version, RECORD: snapshot.record}
+        return EncodedRow(address_fields, encode_document(document, self._description), 0)

@@ -1,7 +1,8 @@
 """Finds a generation's collections, which a rebuild in any process may replace.
 
-Renaming collections and moving a checkpoint cannot be done at once, so a generation's entry points to its
-collections and a rebuild moves the pointer. The old ones are then dropped, and read as empty.
+Renaming collections and moving a checkpoint cannot be done at once. So a generation's entry in its model's
+document points to its collections, and a rebuild moves the pointer. The old ones are then dropped, and read
+as empty.
 """
 
 from collections.abc import Callable
@@ -9,113 +10,146 @@ from collections.abc import Callable
 from wowquery import QueryTimeout, StorageUnavailable, WowError
 from wowquery.spi.plan import Bindings
 from wowquery.spi.store import Checkpoint, Generation
-from wowquery_mongo.compiler.selects import Target
-from wowquery_mongo.connection import Connection
-from wowquery_mongo.documents import RECORD, Document, Pipeline, Place
-from wowquery_mongo.registry import ENTRIES, Registry, checkpoint_of, entries_of, place_of
+from wowquery_mongo.compiler.selects import PipelineTarget
+from wowquery_mongo.connection import MongoConnection
+from wowquery_mongo.documents import RECORD, Document, GenerationCollections, Pipeline
+from wowquery_mongo.registry import ENTRIES, ModelRegistry, checkpoint_of, collections_of, entries_of
 
 
-class Locator:
-    place: Place
-    """As the primary last gave it."""
+class CollectionLocator:
+    """Remembers which collections one generation has, and chooses the connection for its queries.
+
+    Event records are joined to snapshots, and those past the snapshots' checkpoint must not be shown. So for
+    event records it also finds the snapshots' collection, and that bound.
+    """
+
+    collections: GenerationCollections
+    """The generation's collections, as last read from the primary."""
     token: str
-    """That of the place."""
+    """The token that ends their names."""
 
-    def __init__(self, registry: Registry, generation: Generation, entries: Document) -> None:
+    def __init__(self, registry: ModelRegistry, generation: Generation, entries: Document) -> None:
         self.standalone = registry.primary.standalone or registry.queries.standalone
         self._registry = registry
         self._model, self._id = generation.model, generation.id
         self._stem = registry.stem(self._model)
         self._snapshots_id = generation.snapshots.id if generation.snapshots else None
-        self._replicated: Place | None = None
-        self.locate(entries)
+        self._on_replica: GenerationCollections | None = None
+        self.update_from(entries)
 
-    def locate(self, entries: Document) -> Checkpoint:
-        """Take note of what the primary holds."""
+    def update_from(self, entries: Document) -> Checkpoint:
+        """Remember the collections in entries that were read from the primary, and return the checkpoint."""
         entry = self._registry.entry(entries, self._model, self._id)
-        self.place, self.token = place_of(self._stem, entry), entry["token"]
-        self._level = self._level_target(entries)
+        self.collections, self.token = collections_of(self._stem, entry), entry["token"]
+        self._unbounded = self._unbounded_target(entries)
         return checkpoint_of(entry)
 
     async def checkpoint(self, fresh: bool) -> Checkpoint:
-        return checkpoint_of((await self._entries(fresh))[1][self._id])
+        """Read the generation's checkpoint. Raises `StorageFailed` if the generation was dropped."""
+        return checkpoint_of((await self._read_entries(fresh))[1][self._id])
 
-    async def read(self, rows: Callable[[Place], Document]) -> tuple[Document, list[Document]]:
-        """The model's document, then the answer of a `$unionWith`: in one round trip, from the primary."""
+    async def read(
+        self, rows: Callable[[GenerationCollections], Document]
+    ) -> tuple[Document, list[Document]]:
+        """Read the model's document and some rows from the primary, in one round trip.
+
+        `rows` gives the operand of a `$unionWith`. It is called again if the collections have changed.
+        """
         registry = self._registry
         async with registry.primary.deadline():
             while True:
-                place = self.place
-                found = await registry.read([{"$match": {"_id": self._model}}, {"$unionWith": rows(place)}])
-                # A router gives them in any order.
+                collections = self.collections
+                found = await registry.read(
+                    [{"$match": {"_id": self._model}}, {"$unionWith": rows(collections)}]
+                )
+                # A router gives the model's document and the rows in any order.
                 document = next((each for each in found if RECORD not in each), {})
-                self.locate(entries_of(document))
-                if place == self.place:
+                self.update_from(entries_of(document))
+                if collections == self.collections:
                     return document, [each for each in found if RECORD in each]
 
-    async def query_if_level(
-        self, pipeline: Callable[[Target], Pipeline], call: Bindings
+    async def query_events_in_one_trip(
+        self, pipeline: Callable[[PipelineTarget], Pipeline], bindings: Bindings
     ) -> list[Document] | None:
-        """Query event records in one round trip, which also shows whether they are ahead of their snapshots.
+        """Query event records with no bound, and read the checkpoints with them to see that none was needed.
 
-        `None` if they are, or if this was no way to tell.
+        Returns `None` if one was, or if this shortcut does not apply. The caller then uses `target`.
         """
-        registry, at = self._registry, self._level
-        if at is None:
+        registry, target = self._registry, self._unbounded
+        if target is None:
             return None
-        own = [{"$match": {"_id": self._model}}, {"$project": {ENTRIES: 1}}]
-        checked = [*pipeline(at), {"$unionWith": {"coll": registry.models.name, "pipeline": own}}]
+        model_entries = [{"$match": {"_id": self._model}}, {"$project": {ENTRIES: 1}}]
+        checked = [
+            *pipeline(target),
+            {"$unionWith": {"coll": registry.models.name, "pipeline": model_entries}},
+        ]
         try:
-            connection = registry.primary if call.fresh else registry.queries
-            found = await connection.query(at.collection, checked, call.timeout)
+            connection = registry.primary if bindings.fresh else registry.queries
+            found = await connection.query(target.collection, checked, bindings.timeout)
         except (StorageUnavailable, QueryTimeout):
             raise
         except WowError:
-            # A record that must not be shown may be the cause.
+            # The cause may be a record past the snapshots' checkpoint, which a bounded query skips.
             return None
         entries: Document = next((each[ENTRIES] for each in found if ENTRIES in each), {})
-        return [each for each in found if ENTRIES not in each] if self._level_target(entries) == at else None
+        return (
+            [each for each in found if ENTRIES not in each]
+            if self._unbounded_target(entries) == target
+            else None
+        )
 
-    async def target(self, fresh: bool) -> tuple[Connection, Target]:
-        """Where a query runs. For event records that takes a read, of their snapshots' checkpoint."""
+    async def target(self, fresh: bool) -> tuple[MongoConnection, PipelineTarget]:
+        """Where to run a query. For event records that takes a read, of their snapshots' checkpoint."""
         registry = self._registry
         if self._snapshots_id is not None:
-            connection, entries = await self._entries(fresh)
-            return connection, self._joined(entries, self._snapshots_id)
+            connection, entries = await self._read_entries(fresh)
+            return connection, self._bounded_target(entries, self._snapshots_id)
         if fresh or registry.queries is registry.primary:
             connection = registry.primary
-        elif self._replicated == self.place:
+        elif self._on_replica == self.collections:
             connection = registry.queries
         else:
-            connection, _ = await self._entries(fresh)
-        return connection, Target(self.place.records, self.place.records)
+            connection, _ = await self._read_entries(fresh)
+        return connection, PipelineTarget(self.collections.records, self.collections.records)
 
-    async def has_left(self, target: Target, fresh: bool) -> bool:
-        _, entries = await self._entries(fresh)
+    async def was_replaced(self, target: PipelineTarget, fresh: bool) -> bool:
+        """Read the entries again, and return whether they now point to other collections than `target`."""
+        _, entries = await self._read_entries(fresh)
         if self._snapshots_id is None:
-            return self.place.records != target.collection
-        return self._joined(entries, self._snapshots_id)[:2] != target[:2]
+            return self.collections.records != target.collection
+        return self._bounded_target(entries, self._snapshots_id)[:2] != target[:2]
 
-    def _level_target(self, entries: Document) -> Target | None:
-        """With no bound, if none is needed. A standalone server's rows may be ahead of their checkpoint."""
-        own, snapshots = entries.get(self._id), entries.get(self._snapshots_id or "")
-        if self.standalone or not own or not snapshots or own["position"] > snapshots["position"]:
+    def _unbounded_target(self, entries: Document) -> PipelineTarget | None:
+        """The target for event records that are not ahead of their snapshots, and otherwise `None`.
+
+        It is always `None` on a standalone server, whose rows may be ahead of their own checkpoint.
+        """
+        events, snapshots = entries.get(self._id), entries.get(self._snapshots_id or "")
+        if self.standalone or not events or not snapshots or events["position"] > snapshots["position"]:
             return None
-        return Target(place_of(self._stem, own).records, place_of(self._stem, snapshots).records)
+        return PipelineTarget(
+            collections_of(self._stem, events).records, collections_of(self._stem, snapshots).records
+        )
 
-    def _joined(self, entries: Document, snapshots_id: str) -> Target:
+    def _bounded_target(self, entries: Document, snapshots_id: str) -> PipelineTarget:
         snapshots = self._registry.entry(entries, self._model, snapshots_id)
-        return Target(self.place.records, place_of(self._stem, snapshots).records, snapshots["position"])
+        return PipelineTarget(
+            self.collections.records, collections_of(self._stem, snapshots).records, snapshots["position"]
+        )
 
-    async def _entries(self, fresh: bool) -> tuple[Connection, Document]:
-        """A replica answers only once it points to the same collections, which it then holds whole."""
+    async def _read_entries(self, fresh: bool) -> tuple[MongoConnection, Document]:
+        """Read the model's entries, and return the connection that answered.
+
+        A replica is used only once it points to the same collections as the primary, since it then has all
+        their rows.
+        """
         registry = self._registry
         if not fresh and registry.queries is not registry.primary:
             entries = await registry.entries(self._model, fresh=False)
             entry = entries.get(self._id)
-            self._replicated = None if entry is None else place_of(self._stem, entry)
-            if self._replicated == self.place and self._snapshots_id in (None, *entries):
-                self._level = self._level_target(entries)
+            self._on_replica = None if entry is None else collections_of(self._stem, entry)
+            if self._on_replica == self.collections and self._snapshots_id in (None, *entries):
+                self._unbounded = self._unbounded_target(entries)
                 return registry.queries, entries
-        self.locate(entries := await registry.entries(self._model))
+        self.update_from(entries := await registry.entries(self._model))
         return registry.primary, entries

@@ -1,13 +1,13 @@
-"""A model's log."""
+"""Reads one model's log, and defines how a commit is stored. `logs` writes to it."""
 
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from wowquery import Receipt
 from wowquery.spi.store import DEFAULT_TENANT, AggregateKey, Head, Loaded, Log, StoredCommit, View
-from wowquery_mongo.documents import LARGEST, Document, Pipeline, encoded, identity
+from wowquery_mongo.documents import MAX_NUMBER, Document, Pipeline, compound_id, encode_document
 from wowquery_mongo.indexes import BY_AGGREGATE
-from wowquery_mongo.registry import Registry, claiming, head_of, is_held_by
+from wowquery_mongo.registry import ModelRegistry, claim_update, head_of, is_claimed_by
 from wowquery_mongo.view import MongoView
 
 _NAMED_TENANT: Pipeline = [
@@ -19,7 +19,12 @@ _BY_AGGREGATE = dict.fromkeys(BY_AGGREGATE.keys, 1)
 
 
 class MongoLog(Log):
-    def __init__(self, registry: Registry, model: str) -> None:
+    """One model's log: a collection with a document for each commit, whose `_id` is the commit's position.
+
+    A tombstone has version 0. The log's head, size and reservation are in the model's document.
+    """
+
+    def __init__(self, registry: ModelRegistry, model: str) -> None:
         self.model = model
         self.name = registry.log_name(model)
         self._registry = registry
@@ -30,41 +35,45 @@ class MongoLog(Log):
 
     async def load(self, snapshots: View, keys: Collection[AggregateKey]) -> Loaded:
         assert isinstance(snapshots, MongoView)
-        return await snapshots.loaded(keys)
+        return await snapshots.load_with_head(keys)
 
     async def read(self, after: int, limit: int) -> Sequence[StoredCommit]:
-        return await self._first({"_id": _above(after)}, {"_id": 1}, limit)
+        return await self._find_commits({"_id": _above(after)}, {"_id": 1}, limit)
 
     async def tombstones(self, after: int, limit: int) -> Sequence[StoredCommit]:
-        return await self._first({"version": 0, "_id": _above(after)}, {"_id": 1}, limit)
+        return await self._find_commits({"version": 0, "_id": _above(after)}, {"_id": 1}, limit)
 
     async def history(self, key: AggregateKey, after: int, limit: int) -> Sequence[StoredCommit]:
-        return await self._first(aggregate(key) | {"version": _above(after)}, {"version": 1}, limit)
+        return await self._find_commits(
+            aggregate_filter(key) | {"version": _above(after)}, {"version": 1}, limit
+        )
 
     async def histories(self, after: tuple[str, str, int], up_to: int, limit: int) -> Sequence[StoredCommit]:
         tenant, id, version = after
-        kept = {"_id": {"$lte": min(up_to, LARGEST)}, "version": _above(0)}
+        in_range = {"_id": {"$lte": min(up_to, MAX_NUMBER)}, "version": _above(0)}
         ranges = [
-            kept | {"tenantId": tenant, "aggregateId": id, "version": _above(max(version, 0))},
-            kept | {"tenantId": tenant, "aggregateId": {"$gt": id}},
-            kept | {"tenantId": {"$gt": tenant}},
+            in_range | {"tenantId": tenant, "aggregateId": id, "version": _above(max(version, 0))},
+            in_range | {"tenantId": tenant, "aggregateId": {"$gt": id}},
+            in_range | {"tenantId": {"$gt": tenant}},
         ]
-        return await self._first({"$or": ranges}, _BY_AGGREGATE, limit, hint=BY_AGGREGATE.name)
+        return await self._find_commits({"$or": ranges}, _BY_AGGREGATE, limit, hint=BY_AGGREGATE.name)
 
     async def first_after(self, key: AggregateKey, time: int) -> int | None:
-        later = aggregate(key) | {"version": _above(0), "time": _above(time)}
-        return next((each.version for each in await self._first(later, {"version": 1}, 1)), None)
+        later = aggregate_filter(key) | {"version": _above(0), "time": _above(time)}
+        return next((each.version for each in await self._find_commits(later, {"version": 1}, 1)), None)
 
     async def requests(self, wanted: Collection[tuple[str, str, str]]) -> Sequence[StoredCommit]:
-        requests = {"request": {"$in": [identity(*each) for each in wanted]}}
+        requests = {"request": {"$in": [compound_id(*each) for each in wanted]}}
         return (
-            list(map(_commit, await self._primary.read(self.name, [{"$match": requests}]))) if wanted else []
+            list(map(_decode_commit, await self._primary.read(self.name, [{"$match": requests}])))
+            if wanted
+            else []
         )
 
     async def erased_requests(self, digests: Collection[str]) -> Mapping[str, Receipt]:
         if not digests:
             return {}
-        by_id = {identity(self.model, each): each for each in digests}
+        by_id = {compound_id(self.model, each): each for each in digests}
         found = await self._primary.read(
             self._registry.erased_requests.name, [{"$match": {"_id": {"$in": [*by_id]}}}]
         )
@@ -77,19 +86,20 @@ class MongoLog(Log):
         return bool(await self._primary.read(self.name, _NAMED_TENANT))
 
     async def reserve(self, holder: str, seconds: float) -> bool:
-        registry, claim = self._registry, claiming(holder, seconds)
+        registry, claim = self._registry, claim_update(holder, seconds)
         async with self._primary.deadline():
-            if not seconds and (found := await self._reserver()) != holder:
+            if not seconds and (found := await self._reserved_by()) != holder:
                 return found is None
-            with registry.operations.ending_stalled():
+            with registry.monitor.killing_stalled_transactions():
                 document = await self._primary.run_untimed(
                     lambda session: registry.models.find_one_and_update(
                         {"_id": self.model}, claim, ["claim"], return_document=True, session=session
                     )
                 )
-        return is_held_by(document, holder)
+        return is_claimed_by(document, holder)
 
-    async def _reserver(self) -> str | None:
+    async def _reserved_by(self) -> str | None:
+        """The holder whose reservation of the log has not yet run out, if any."""
         held = {"_id": self.model, "$expr": {"$gt": ["$claim.until", "$$NOW"]}}
         found = await self._registry.read([{"$match": held}, {"$project": {"claim": 1}}])
         return next((each["claim"]["holder"] for each in found), None)
@@ -97,19 +107,24 @@ class MongoLog(Log):
     async def _document(self) -> Document | None:
         return (await self._registry.find([self.model])).get(self.model)
 
-    async def _first(
+    async def _find_commits(
         self, where: Document, order: Document, limit: int, **options: Any
     ) -> list[StoredCommit]:
-        pipeline: Pipeline = [{"$match": where}, {"$sort": order}, {"$limit": min(limit, LARGEST)}]
-        return list(map(_commit, await self._primary.read(self.name, pipeline, **options))) if limit else []
+        pipeline: Pipeline = [{"$match": where}, {"$sort": order}, {"$limit": min(limit, MAX_NUMBER)}]
+        return (
+            list(map(_decode_commit, await self._primary.read(self.name, pipeline, **options)))
+            if limit
+            else []
+        )
 
 
-def aggregate(key: AggregateKey) -> Document:
+def aggregate_filter(key: AggregateKey) -> Document:
+    """The filter that matches all of an aggregate's documents, in a log or a generation."""
     return {"tenantId": key[0], "aggregateId": key[1]}
 
 
-def encoded_commit(commit: StoredCommit, model: str) -> bytes:
-    """Without its position and its sequence."""
+def encode_commit(commit: StoredCommit, model: str) -> bytes:
+    """Encode a commit as BSON, without its position and sequence, which are added under the model's lock."""
     members = {
         "tenantId": commit.tenant,
         "aggregateId": commit.id,
@@ -119,16 +134,16 @@ def encoded_commit(commit: StoredCommit, model: str) -> bytes:
         "spaceId": commit.space,
         "operator": commit.operator,
         "requestId": commit.request_id,
-        "request": None if commit.request_id is None else identity(*commit.key, commit.request_id),
+        "request": None if commit.request_id is None else compound_id(*commit.key, commit.request_id),
         "events": commit.events,
     }
-    return encoded(
+    return encode_document(
         {name: value for name, value in members.items() if value is not None}, f"a commit of {model}"
     )
 
 
-def _commit(document: Document) -> StoredCommit:
-    """The driver gives large numbers as a subclass of `int`, which JSON encoders refuse."""
+def _decode_commit(document: Document) -> StoredCommit:
+    # The driver gives large numbers as a subclass of `int`, which JSON encoders refuse.
     return StoredCommit(
         int(document["_id"]),
         document["tenantId"],
@@ -145,4 +160,4 @@ def _commit(document: Document) -> StoredCommit:
 
 
 def _above(number: int) -> Document:
-    return {"$gt": max(-LARGEST, min(number, LARGEST))}
+    return {"$gt": max(-MAX_NUMBER, min(number, MAX_NUMBER))}

@@ -1,6 +1,7 @@
-"""A store's logs, their one order, and the transaction that writes to them.
+"""The store's `Logs` role: opens logs, writes to them, and keeps one order across them.
 
-One log's part of a write.
+A write is encoded first, with no lock. One transaction then locks its models, checks for conflicts, and
+stores the commits, their rows and the new heads.
 """
 
 import time
@@ -12,35 +13,37 @@ from pymongo import DeleteMany, InsertOne, ReturnDocument, UpdateOne
 
 from wowquery import SettingsError
 from wowquery.spi.store import Checkpoint, Head, Inline, Logs, Write, Written
-from wowquery_mongo.ddl import ensure
-from wowquery_mongo.documents import Document, Pipeline, identity, numbered, set_aside_address
+from wowquery_mongo.ddl import ensure_collection
+from wowquery_mongo.documents import Document, Pipeline, compound_id, set_aside_address, with_numbers
 from wowquery_mongo.indexes import LOG_INDEXES
-from wowquery_mongo.log import MongoLog, aggregate, encoded_commit
-from wowquery_mongo.migration import Migration
+from wowquery_mongo.log import MongoLog, aggregate_filter, encode_commit
+from wowquery_mongo.migration import MongoMigration
 from wowquery_mongo.registry import (
-    Registry,
-    collections_of,
+    ModelRegistry,
+    checkpoint_fields,
+    claim_is_free_for,
+    collection_names,
     entries_of,
+    entry_fields,
     head_of,
-    in_entry,
-    is_free_for,
-    setting,
 )
-from wowquery_mongo.transactions import STAMP, Requests, Transaction
+from wowquery_mongo.transactions import NEW_TICK, ModelLockTransaction, WriteRequests
 from wowquery_mongo.view import MongoView
 
 
 class MongoLogs(Logs):
-    def __init__(self, registry: Registry, migration: Migration) -> None:
+    """All the logs of a MongoDB store, and their descriptions."""
+
+    def __init__(self, registry: ModelRegistry, migration: MongoMigration) -> None:
         self._registry = registry
         self._migration = migration
         self._is_prepared = False
 
     async def log(self, model: str) -> MongoLog:
         self._refuse_standalone(model)
-        await self._migration.enrolled(model)
+        await self._migration.ensure_model(model)
         log = MongoLog(self._registry, model)
-        await ensure(self._registry, log.name, LOG_INDEXES, f"the log of {model}")
+        await ensure_collection(self._registry, log.name, LOG_INDEXES, f"the log of {model}")
         await self._prepare()
         return log
 
@@ -52,7 +55,7 @@ class MongoLogs(Logs):
         self._refuse_standalone(model)
         await self._prepare()
         registry = self._registry
-        found = await registry.read([{"$match": {"_id": model}}], of=registry.descriptions.name)
+        found = await registry.read([{"$match": {"_id": model}}], collection=registry.descriptions.name)
         return found[0]["json"] if found else None
 
     async def replace_description(self, model: str, before: bytes | None, after: bytes) -> bool:
@@ -64,6 +67,7 @@ class MongoLogs(Logs):
         result = await self._registry.primary.run(
             lambda session: descriptions.update_one(same, update, upsert=first, session=session)
         )
+        # The first description is stored if no document matched, and a later one if one did.
         return bool(result.matched_count) != first
 
     async def heads(self, models: Sequence[str]) -> Sequence[Head]:
@@ -74,13 +78,13 @@ class MongoLogs(Logs):
         registry, primary = self._registry, self._registry.primary
         encoded, waited = [EncodedWrite(registry, each) for each in writes], primary.busy >= primary.size
 
-        async def store(transaction: Transaction) -> Sequence[Written] | None:
+        async def store(transaction: ModelLockTransaction) -> Sequence[Written] | None:
             try:
-                return await _store(encoded, transaction)
+                return await _write_locked(encoded, transaction)
             finally:
                 registry.context.on_append(time.perf_counter() - transaction.locked_at, waited)
 
-        models, unreserved = [each.model for each in encoded], {"$expr": is_free_for(holder)}
+        models, unreserved = [each.model for each in encoded], {"$expr": claim_is_free_for(holder)}
         return await registry.transactions.run(models, unreserved, store) if writes else []
 
     async def high_water_mark(self, models: Sequence[str]) -> int:
@@ -89,9 +93,10 @@ class MongoLogs(Logs):
             found = await registry.find(models)
             mark = max((int(each["sequence"]) for each in found.values()), default=0)
             if behind := [model for model, each in found.items() if each["sequence"] < mark]:
-                # This waits out a write that holds a lock, and any later write draws a higher number.
-                unfenced = {"_id": {"$in": behind}, "sequence": {"$lt": mark}}
-                await registry.update_all(unfenced, {"$set": {"sequence": mark}})
+                # Raising these logs to the mark waits for any write that holds one of their locks, and
+                # makes every later write take a higher sequence.
+                still_behind = {"_id": {"$in": behind}, "sequence": {"$lt": mark}}
+                await registry.update_all(still_behind, {"$set": {"sequence": mark}})
         return mark
 
     async def probe(self) -> None:
@@ -100,23 +105,25 @@ class MongoLogs(Logs):
             began = await registry.primary.run(
                 lambda session: registry.leases.find_one_and_update(
                     {"_id": "probe"},
-                    STAMP,
+                    NEW_TICK,
                     upsert=True,
                     return_document=ReturnDocument.AFTER,
                     session=session,
                 )
             )
             assert began is not None
-            # A lock that a write has taken and given up since then is known to be had.
-            await registry.update_all({"tick": {"$not": {"$gt": began["tick"]}}}, STAMP)
+            # Take each model's lock for a moment, unless a write has held it since the probe began.
+            await registry.update_all({"tick": {"$not": {"$gt": began["tick"]}}}, NEW_TICK)
 
     async def _prepare(self) -> None:
-        """Create or check what all logs share."""
+        """Create or check the collections that all logs share, once."""
         if not self._is_prepared:
             registry = self._registry
             await self._migration.run()
-            await ensure(registry, registry.erased_requests.name, (), "the requests of erased aggregates")
-            await ensure(registry, registry.descriptions.name, (), "the descriptions of logs")
+            await ensure_collection(
+                registry, registry.erased_requests.name, (), "the requests of erased aggregates"
+            )
+            await ensure_collection(registry, registry.descriptions.name, (), "the descriptions of logs")
             self._is_prepared = True
 
     def _refuse_standalone(self, model: str) -> None:
@@ -131,19 +138,20 @@ class MongoLogs(Logs):
 
 
 class EncodedWrite:
-    """A `Write` whose documents lack only their positions and sequence."""
+    """One log's `Write`, encoded so that its documents lack only their positions and sequence."""
 
-    def __init__(self, registry: Registry, write: Write) -> None:
+    def __init__(self, registry: ModelRegistry, write: Write) -> None:
         assert isinstance(write.log, MongoLog)
         self.model = write.log.model
         self._log = write.log.name
         self._registry = registry
         self._write = write
-        self._commits = [(each.position, encoded_commit(each, self.model)) for each in write.commits]
+        self._commits = [(each.position, encode_commit(each, self.model)) for each in write.commits]
         self._tombstones = [each for each in write.commits if each.is_tombstone]
-        self._inline = [(each, _view_of(each).format.encode(each.changes)) for each in write.inline]
+        self._inline = [(each, _view_of(each).encoder.encode(each.changes)) for each in write.inline]
 
-    async def is_outdated(self, transaction: Transaction) -> bool:
+    async def conflicts(self, transaction: ModelLockTransaction) -> bool:
+        """Whether it must be refused: one of its aggregates, or its source, has moved past what it saw."""
         write, document = self._write, transaction.documents[self.model]
         moved = document["position"] != write.seen
         if write.source is not None:
@@ -151,33 +159,36 @@ class EncodedWrite:
         if not moved or not write.commits:
             return False
         keys = {each.key for each in write.commits}
-        tenants, ids = (list(set(own)) for own in zip(*keys, strict=True))
+        tenants, ids = (list(set(part)) for part in zip(*keys, strict=True))
         later = {"_id": {"$gt": write.seen}, "tenantId": {"$in": tenants}, "aggregateId": {"$in": ids}}
         found = await transaction.read(
             self._log, [{"$match": later}, {"$project": {"tenantId": 1, "aggregateId": 1}}]
         )
         return any((each["tenantId"], each["aggregateId"]) in keys for each in found)
 
-    async def add_to(self, requests: Requests, sequence: int, transaction: Transaction) -> Written:
+    async def add_requests(
+        self, requests: WriteRequests, sequence: int, transaction: ModelLockTransaction
+    ) -> Written:
+        """Add the requests that store it to `requests`, and return what is true once they are committed."""
         registry, document = self._registry, transaction.documents[self.model]
         before, entries = head_of(document), entries_of(document)
         head, size = self._head_after(before), document["size"] + len(self._commits) - len(self._tombstones)
-        members = {"position": head.position, "erased": head.erased, "source": head.source}
+        fields = {"position": head.position, "erased": head.erased, "source": head.source}
         if self._tombstones:
             size -= await self._count_erased(transaction)
-            requests += self._erasing(entries)
+            requests += self._deletes_for_tombstones(entries)
             for id, entry in entries.items():
-                members |= in_entry(id, epoch=entry["epoch"] + 1)
-        requests += self._inserting(before.position, sequence)
+                fields |= entry_fields(id, epoch=entry["epoch"] + 1)
+        requests += self._inserts(before.position, sequence)
         checkpoints = []
         for inline, changes in self._inline:
-            if (checkpoint := self._moved(inline, entries, before, head)) is not None:
-                requests += _view_of(inline).replacing(changes, before.position)
-                members |= setting(inline.view.generation.id, checkpoint)
+            if (checkpoint := self._next_checkpoint(inline, entries, before, head)) is not None:
+                requests += _view_of(inline).upsert_requests(changes, before.position)
+                fields |= checkpoint_fields(inline.view.generation.id, checkpoint)
             checkpoints.append(checkpoint)
-        update = {"$set": members | {"size": size, "sequence": sequence}, "$unset": {"claim": 1}}
-        own = UpdateOne({"_id": self.model}, update, namespace=registry.models.full_name)
-        requests.append((registry.models.name, [own]))
+        update = {"$set": fields | {"size": size, "sequence": sequence}, "$unset": {"claim": 1}}
+        move_head = UpdateOne({"_id": self.model}, update, namespace=registry.models.full_name)
+        requests.append((registry.models.name, [move_head]))
         return Written(head, checkpoints)
 
     def _head_after(self, before: Head) -> Head:
@@ -186,10 +197,13 @@ class EncodedWrite:
         last = start + self._commits[-1][0] if self._commits else start
         return Head(last, erased, before.source if source is None else source[1])
 
-    def _moved(self, inline: Inline, entries: Document, before: Head, head: Head) -> Checkpoint | None:
+    def _next_checkpoint(
+        self, inline: Inline, entries: Document, before: Head, head: Head
+    ) -> Checkpoint | None:
+        """A generation's checkpoint after this write, or `None` if it is not in a state to take the rows."""
         if inline.view.generation.id not in entries:
             return None
-        found = _view_of(inline).locator.locate(entries)
+        found = _view_of(inline).locator.update_from(entries)
         if (
             found.position != before.position
             or found.cursor is not None
@@ -204,15 +218,17 @@ class EncodedWrite:
             unkeyed=found.unkeyed + inline.changes.unkeyed,
         )
 
-    async def _count_erased(self, transaction: Transaction) -> int:
-        own = {"$or": [aggregate(each.key) for each in self._tombstones], "version": {"$gt": 0}}
-        counting: Pipeline = [{"$match": own}, {"$count": "commits"}]
+    async def _count_erased(self, transaction: ModelLockTransaction) -> int:
+        """How many commits the tombstones remove from the log."""
+        erased = {"$or": [aggregate_filter(each.key) for each in self._tombstones], "version": {"$gt": 0}}
+        counting: Pipeline = [{"$match": erased}, {"$count": "commits"}]
         return sum(each["commits"] for each in await transaction.read(self._log, counting))
 
-    def _erasing(self, entries: Document) -> Requests:
+    def _deletes_for_tombstones(self, entries: Document) -> WriteRequests:
+        """Delete the erased aggregates from the log, and from every generation in this store."""
         registry, stem = self._registry, self._registry.stem(self.model)
-        names = [self._log, *(name for entry in entries.values() for name in collections_of(stem, entry))]
-        keys = [aggregate(each.key) for each in self._tombstones]
+        names = [self._log, *(name for entry in entries.values() for name in collection_names(stem, entry))]
+        keys = [aggregate_filter(each.key) for each in self._tombstones]
         set_aside = [
             DeleteMany(set_aside_address(entry["token"], each.key), namespace=registry.set_aside.full_name)
             for entry in entries.values()
@@ -227,22 +243,23 @@ class EncodedWrite:
             (registry.set_aside.name, set_aside),
         ]
 
-    def _inserting(self, start: int, sequence: int) -> Requests:
-        log, kept = self._registry.namespace(self._log), self._registry.erased_requests
+    def _inserts(self, start: int, sequence: int) -> WriteRequests:
+        """Insert the commits after position `start`, and the receipts of the erased aggregates' requests."""
+        log, erased_requests = self._registry.namespace(self._log), self._registry.erased_requests
         commits = [
-            InsertOne(numbered(document, _id=start + position, sequence=sequence), log)
+            InsertOne(with_numbers(document, _id=start + position, sequence=sequence), log)
             for position, document in self._commits
         ]
         receipts = [
             UpdateOne(
-                {"_id": identity(self.model, digest)},
+                {"_id": compound_id(self.model, digest)},
                 {"$setOnInsert": {"version": receipt.version, "position": receipt.position}},
                 upsert=True,
-                namespace=kept.full_name,
+                namespace=erased_requests.full_name,
             )
             for digest, receipt in self._write.erased_requests.items()
         ]
-        return [(self._log, commits), (kept.name, receipts)]
+        return [(self._log, commits), (erased_requests.name, receipts)]
 
 
 def _view_of(inline: Inline) -> MongoView:
@@ -250,20 +267,24 @@ def _view_of(inline: Inline) -> MongoView:
     return inline.view
 
 
-async def _store(writes: Sequence[EncodedWrite], transaction: Transaction) -> list[Written] | None:
+async def _write_locked(
+    writes: Sequence[EncodedWrite], transaction: ModelLockTransaction
+) -> list[Written] | None:
+    """Store the writes under one sequence, or nothing if one conflicts. The models' locks are held."""
     for write in writes:
-        if await write.is_outdated(transaction):
+        if await write.conflicts(transaction):
             return None
-    # The last number matters once a backup is restored to a server whose clock is behind.
+    # The server's clock gives the sequence. It must also pass each log's last one, in case a backup was
+    # restored to a server whose clock is behind.
     sequence = max(
-        max(_number(each["tick"]), each["sequence"] + 1) for each in transaction.documents.values()
+        max(_sequence_of(each["tick"]), each["sequence"] + 1) for each in transaction.documents.values()
     )
-    requests: Requests = []
-    written = [await write.add_to(requests, sequence, transaction) for write in writes]
+    requests: WriteRequests = []
+    written = [await write.add_requests(requests, sequence, transaction) for write in writes]
     await transaction.commit(requests)
     return written
 
 
-def _number(tick: Timestamp) -> int:
-    """The server counts fewer than 2**31 ticks in a second."""
+def _sequence_of(tick: Timestamp) -> int:
+    """The server's logical time as one integer. It counts fewer than 2**31 ticks in a second."""
     return tick.time << 31 | tick.inc

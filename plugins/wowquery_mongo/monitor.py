@@ -1,4 +1,8 @@
-"""What other processes are doing in the server: ending their stalled transactions, and waiting for writes."""
+"""Watches what other processes are doing in the server, through `$currentOp`.
+
+A process that dies or freezes in a transaction keeps its model's lock, so whoever waits for the lock kills
+that transaction. On a standalone server, which has no locks, an erasure waits for running writes instead.
+"""
 
 import asyncio
 from collections import defaultdict
@@ -11,33 +15,36 @@ from pymongo.errors import OperationFailure
 from pymongo.read_concern import ReadConcern
 
 from wowquery import WowError
-from wowquery_mongo.connection import Connection, Session, fetch
+from wowquery_mongo.connection import MongoConnection, Session, fetch_all
 from wowquery_mongo.documents import Document, Pipeline
 from wowquery_mongo.errors import UNAUTHORIZED
 
 _STALLED_SHARE = 1 / 4
-"""Of the write timeout. A transaction runs none of the user's code, so it is idle for far less."""
-_LONGEST_LOOK_PAUSE = 0.5
+"""A transaction is stalled once it has been idle for this share of the write timeout. A healthy one runs none
+of the user's code, so it is idle for far less."""
+_MAX_WATCH_PAUSE = 0.5
 _WAIT_PAUSE = 0.005
 
 
-class Operations:
-    def __init__(self, connection: Connection) -> None:
+class OperationMonitor:
+    """Kills the store's stalled transactions, and waits for its running writes."""
+
+    def __init__(self, connection: MongoConnection) -> None:
         self._connection = connection
         self._admin = connection.client.get_database(
             "admin", DEFAULT_CODEC_OPTIONS, ReadPreference.PRIMARY, read_concern=ReadConcern()
         )
-        self._whose: Document = {"allUsers": True}
-        self._stalled = connection.timeout * _STALLED_SHARE
-        self._pause = min(self._stalled / 2, _LONGEST_LOOK_PAUSE)
+        self._current_op_options: Document = {"allUsers": True}
+        self._stall_seconds = connection.timeout * _STALLED_SHARE
+        self._pause = min(self._stall_seconds / 2, _MAX_WATCH_PAUSE)
         self._waiters: set[object] = set()
-        self._watch: asyncio.Task[None] | None = None
+        self._watcher: asyncio.Task[None] | None = None
 
     @contextmanager
-    def ending_stalled(self) -> Iterator[None]:
-        """Around what may wait for a lock. If that takes long, it looks for a dead or frozen holder."""
+    def killing_stalled_transactions(self) -> Iterator[None]:
+        """Wrap a call that may wait for a lock. If it takes long, stalled transactions are killed."""
         waiter = object()
-        timer = asyncio.get_running_loop().call_later(self._pause, self._watch_for, waiter)
+        timer = asyncio.get_running_loop().call_later(self._pause, self._start_watching, waiter)
         try:
             yield
         finally:
@@ -45,52 +52,56 @@ class Operations:
             timer.cancel()
 
     def comment_for(self, collection: str) -> str:
-        """For a command that writes rows with no transaction."""
+        """The comment to put on a command that writes rows with no transaction, for `wait_for_writers`."""
         return f"rows for {self._connection.database.name}.{collection}"
 
     async def wait_for_writers(self, collection: str) -> None:
-        """Return once the commands with that comment that are running now have ended."""
+        """On a standalone server, wait for the commands that are writing rows to a collection now."""
         wanted: Document = {"command.comment": self.comment_for(collection)}
         while self._connection.standalone and (
-            running := await self._current([{"$match": wanted}, {"$project": {"opid": 1}}])
+            running := await self._current_ops([{"$match": wanted}, {"$project": {"opid": 1}}])
         ):
             wanted = {"opid": {"$in": [each["opid"] for each in running]}}
             await asyncio.sleep(_WAIT_PAUSE)
 
-    def _watch_for(self, waiter: object) -> None:
+    def _start_watching(self, waiter: object) -> None:
         self._waiters.add(waiter)
-        if self._watch is None or self._watch.done():
-            self._watch = self._connection.in_background(self._keep_watch())
+        if self._watcher is None or self._watcher.done():
+            self._watcher = self._connection.run_in_background(self._watch_while_waiting())
 
-    async def _keep_watch(self) -> None:
+    async def _watch_while_waiting(self) -> None:
         while self._waiters:
             # The waiter has a deadline of its own, and reports a server that fails.
             with suppress(WowError):
-                await self._end_stalled()
+                await self._kill_stalled()
             await asyncio.sleep(self._pause)
 
-    async def _end_stalled(self) -> None:
-        """Its process, if it wakes, finds the transaction undone and runs it again."""
+    async def _kill_stalled(self) -> None:
+        """Kill the store's stalled transactions. A frozen process that wakes then runs its own again."""
         parts = defaultdict(list)
-        for each in await self._current(
+        for each in await self._current_ops(
             [
                 {"$match": {"lsid": {"$exists": True}, "transaction.timeInactiveMicros": {"$exists": True}}},
                 {"$project": {"lsid": 1, "active": 1, "idle": "$transaction.timeInactiveMicros"}},
             ]
         ):
-            if self._connection.tag.is_on(each["lsid"]["id"]):
+            if self._connection.session_tag.matches(each["lsid"]["id"]):
                 parts[each["lsid"]["id"]].append(each)
-        # Behind a router it has a part on each of its shards, and waits on one while it works on another.
-        stalled = [own[0]["lsid"] for own in parts.values() if all(map(self._is_stalled, own))]
+        # Behind a router a transaction has a part on each shard, and one idles while another works.
+        stalled = [
+            its_parts[0]["lsid"] for its_parts in parts.values() if all(map(self._is_stalled, its_parts))
+        ]
         if stalled:
             await self._connection.run(lambda it: self._admin.command("killSessions", stalled, session=it))
 
     def _is_stalled(self, part: Document) -> bool:
-        return not part["active"] and bool(part["idle"] > self._stalled * 1e6)
+        return not part["active"] and bool(part["idle"] > self._stall_seconds * 1e6)
 
-    async def _current(self, stages: Pipeline) -> list[Document]:
+    async def _current_ops(self, stages: Pipeline) -> list[Document]:
+        """The server's current operations, passed through these stages."""
+
         async def current(session: Session) -> list[Document]:
-            return await fetch(self._admin, [{"$currentOp": self._whose}, *stages], session)  # type: ignore[arg-type]
+            return await fetch_all(self._admin, [{"$currentOp": self._current_op_options}, *stages], session)  # type: ignore[arg-type]
 
         async def as_permitted(session: Session) -> list[Document]:
             try:
@@ -98,8 +109,8 @@ class Operations:
             except OperationFailure as error:
                 if error.code != UNAUTHORIZED:
                     raise
-            # Without the `inprog` privilege: those of the same user, on the same router if there is one.
-            self._whose = {"localOps": True}
+            # Without the `inprog` privilege, see only this user's operations, on this router if any.
+            self._current_op_options = {"localOps": True}
             return await current(session)
 
         return await self._connection.run(as_permitted)

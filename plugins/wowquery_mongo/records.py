@@ -1,4 +1,4 @@
-"""Running statements."""
+"""The store's `Records` role: compiles statements to pipelines, runs them, and reads their answers."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -9,10 +9,10 @@ from wowquery import QueryFailed
 from wowquery.spi.plan import Bindings, Calendar, CountStatement, Grouping, Period, Select, Statement
 from wowquery.spi.store import Records, Schema, StoreExplanation
 from wowquery.stores.shared.indexes import needs_full_scan
-from wowquery_mongo.compiler.groupings import DOUBT, Groups
+from wowquery_mongo.compiler.groupings import RECHECK, GroupingPipeline
 from wowquery_mongo.compiler.selects import (
     TOTAL,
-    Target,
+    PipelineTarget,
     count_pipeline,
     page_pipeline,
     select_pipeline,
@@ -20,53 +20,58 @@ from wowquery_mongo.compiler.selects import (
 )
 from wowquery_mongo.documents import RECORD, Document, Pipeline
 from wowquery_mongo.indexes import RecordIndexes
-from wowquery_mongo.locator import Locator
+from wowquery_mongo.locator import CollectionLocator
 
 
 class MongoRecords(Records):
-    def __init__(self, locator: Locator, schema: Schema, indexes: RecordIndexes) -> None:
+    """Answers queries from the collection of one generation."""
+
+    def __init__(self, locator: CollectionLocator, schema: Schema, indexes: RecordIndexes) -> None:
         self._locator = locator
         self._schema = schema
         self._indexes = indexes
 
-    async def select(self, select: Select, call: Bindings) -> Sequence[bytes]:
-        found = await self._read(lambda at: select_pipeline(select, call.values, at), call)
+    async def select(self, select: Select, bindings: Bindings) -> Sequence[bytes]:
+        found = await self._read(lambda target: select_pipeline(select, bindings.values, target), bindings)
         return [each[RECORD] for each in found]
 
-    async def count(self, tally: CountStatement, call: Bindings) -> int:
-        return _total(await self._read(lambda at: count_pipeline(tally, call.values, at), call))
+    async def count(self, count: CountStatement, bindings: Bindings) -> int:
+        return _total(
+            await self._read(lambda target: count_pipeline(count, bindings.values, target), bindings)
+        )
 
     async def page(
-        self, select: Select, tally: CountStatement, call: Bindings
+        self, select: Select, count: CountStatement, bindings: Bindings
     ) -> tuple[Sequence[bytes], int]:
-        def pipeline(at: Target) -> Pipeline:
+        def pipeline(target: PipelineTarget) -> Pipeline:
             if self._locator.standalone:
-                return single_pass_page(select, tally, call.values, at)
-            return page_pipeline(select, tally, call.values, at)
+                return single_pass_page(select, count, bindings.values, target)
+            return page_pipeline(select, count, bindings.values, target)
 
-        found = await self._read(pipeline, call)
+        found = await self._read(pipeline, bindings)
         return [each[RECORD] for each in found if RECORD in each], _total(found)
 
-    async def group(self, grouping: Grouping, call: Bindings) -> Sequence[Sequence[Any]]:
-        for careful in (False, True):
-            groups = Groups(grouping, call.values, self._schema.key, careful=careful)
-            found = await self._read(groups.pipeline, call)
-            if not any(each[DOUBT] for each in found):
+    async def group(self, grouping: Grouping, bindings: Bindings) -> Sequence[Sequence[Any]]:
+        """Run the fast pipeline, and then the precise one if any group asks for a recheck."""
+        for precise in (False, True):
+            groups = GroupingPipeline(grouping, bindings.values, self._schema.key, precise=precise)
+            found = await self._read(groups.pipeline, bindings)
+            if not any(each[RECHECK] for each in found):
                 break
         return groups.rows(found)
 
-    async def explain(self, statement: Statement, call: Bindings) -> StoreExplanation:
-        connection, at = await self._locator.target(call.fresh)
+    async def explain(self, statement: Statement, bindings: Bindings) -> StoreExplanation:
+        connection, target = await self._locator.target(bindings.fresh)
         match statement:
             case Select():
-                pipeline = select_pipeline(statement, call.values, at)
+                pipeline = select_pipeline(statement, bindings.values, target)
             case CountStatement():
-                pipeline = count_pipeline(statement, call.values, at)
+                pipeline = count_pipeline(statement, bindings.values, target)
             case Grouping():
-                pipeline = Groups(
-                    statement, _with_calendars(statement, call.values), self._schema.key, careful=False
-                ).pipeline(at)
-        database, command = connection.database, {"aggregate": at.collection, "pipeline": pipeline}
+                pipeline = GroupingPipeline(
+                    statement, _with_calendars(statement, bindings.values), self._schema.key, precise=False
+                ).pipeline(target)
+        database, command = connection.database, {"aggregate": target.collection, "pipeline": pipeline}
         explanation = await connection.run_untimed(
             lambda session: database.command(
                 "explain",
@@ -78,25 +83,33 @@ class MongoRecords(Records):
             query=True,
         )
         return StoreExplanation(
-            json_util.dumps(command), list(_steps(explanation)), needs_full_scan(self._indexes, statement)
+            json_util.dumps(command),
+            list(_plan_stages(explanation)),
+            needs_full_scan(self._indexes, statement),
         )
 
-    async def _read(self, pipeline: Callable[[Target], Pipeline], call: Bindings) -> list[Document]:
-        """Collections that a rebuild has replaced read as empty, or fail the query."""
+    async def _read(
+        self, pipeline: Callable[[PipelineTarget], Pipeline], bindings: Bindings
+    ) -> list[Document]:
+        """Run a pipeline on the generation's current collections.
+
+        Once a rebuild has replaced them they read as empty, or fail the query. So after either outcome it
+        checks for that, and runs again on the new ones.
+        """
         locator = self._locator
-        if (found := await locator.query_if_level(pipeline, call)) is not None:
+        if (found := await locator.query_events_in_one_trip(pipeline, bindings)) is not None:
             return found
         while True:
-            connection, at = await locator.target(call.fresh)
+            connection, target = await locator.target(bindings.fresh)
             try:
-                found = await connection.query(at.collection, pipeline(at), call.timeout)
+                found = await connection.query(target.collection, pipeline(target), bindings.timeout)
             except QueryFailed:
-                if not await locator.has_left(at, call.fresh):
+                if not await locator.was_replaced(target, bindings.fresh):
                     raise
             else:
-                # With no snapshot to read from, a join may have lost its other side half-way.
-                whole = found and not (locator.standalone and at.snapshots != at.collection)
-                if whole or not await locator.has_left(at, call.fresh):
+                # A standalone server has no snapshot reads, so a join's other side may be dropped midway.
+                complete = found and not (locator.standalone and target.snapshots != target.collection)
+                if complete or not await locator.was_replaced(target, bindings.fresh):
                     return found
 
 
@@ -105,7 +118,10 @@ def _total(found: Sequence[Document]) -> int:
 
 
 def _with_calendars(grouping: Grouping, values: Sequence[Any]) -> list[Any]:
-    """A calendar is made only once the data's range is known, and any other has the same plan."""
+    """Fill in stand-ins for calendars, which are made only once the data's range is known.
+
+    Any calendar gives the same plan.
+    """
     filled = list(values)
     for key in grouping.keys:
         if isinstance(key, Period) and filled[key.slot] is None:
@@ -113,16 +129,16 @@ def _with_calendars(grouping: Grouping, values: Sequence[Any]) -> list[Any]:
     return filled
 
 
-def _steps(explanation: object) -> Iterator[str]:
-    """The stages of the winning plans, wherever this kind of server puts them."""
+def _plan_stages(explanation: object) -> Iterator[str]:
+    """The stages of the winning plans in an `explain` reply, wherever this kind of server puts them."""
     if isinstance(explanation, list):
         for each in explanation:
-            yield from _steps(each)
+            yield from _plan_stages(each)
     elif isinstance(explanation, dict):
         if isinstance(stage := explanation.get("stage"), str):
             yield f"{stage} on {', '.join(keys)}" if (keys := explanation.get("keyPattern")) else stage
         if isinstance(shards := explanation.get("shards"), dict):
             yield f"SHARDS {', '.join(sorted(shards))}"
-        yield from _steps(
+        yield from _plan_stages(
             [each for name, each in explanation.items() if name not in ("rejectedPlans", "command")]
         )

@@ -1,7 +1,8 @@
-"""The transaction that holds some models' locks.
+"""Transactions that lock models, in which commits and rows are written.
 
-A model's head and checkpoints are in one document. Whoever has written to it in an open transaction holds its
-lock: another transaction that writes to it fails at once, and a single write waits in the server.
+A model's head and checkpoints are in one document. Whoever has written to it in an open transaction holds the
+*model's lock*: another transaction that writes to it fails at once, and a write outside a transaction waits
+in the server.
 """
 
 import asyncio
@@ -22,29 +23,36 @@ from pymongo.errors import (
 from pymongo.read_concern import ReadConcern
 
 from wowquery import OutcomeUnknown, WowError
-from wowquery_mongo.connection import MAJORITY, Collection, Connection, Session, Work, fetch
+from wowquery_mongo.connection import (
+    MAJORITY,
+    BorrowedSession,
+    Collection,
+    MongoConnection,
+    Session,
+    fetch_all,
+)
 from wowquery_mongo.documents import Document, Pipeline
-from wowquery_mongo.drivers import drop_connections, forget_transaction, settled
+from wowquery_mongo.drivers import drop_connections, forget_transaction, maybe_await
 from wowquery_mongo.errors import (
-    FAULTS,
+    DRIVER_ERRORS,
     INTERRUPTED,
-    cause_of,
     code_of,
-    first_fault,
+    first_error,
     has_label,
     is_transient,
     is_unavailable,
     lacks_sessions,
-    translated,
+    safe_cause,
+    translate_error,
 )
-from wowquery_mongo.monitor import Operations
+from wowquery_mongo.monitor import OperationMonitor
 
 T = TypeVar("T")
-Requests: TypeAlias = list[tuple[str, Sequence[Any]]]
-"""Collections' names, each with the driver's write requests for it. They are made in order."""
+WriteRequests: TypeAlias = list[tuple[str, Sequence[Any]]]
+"""Pairs of a collection's name and the driver's write requests for it, in the order in which they run."""
 
-STAMP: Document = {"$currentDate": {"tick": {"$type": "timestamp"}}}
-"""Always changes a document. Each tick is above all that the server has given before."""
+NEW_TICK: Document = {"$currentDate": {"tick": {"$type": "timestamp"}}}
+"""An update that always changes a document, and so locks it. Each new `tick` is above all earlier ones."""
 
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.002, 0.05
 _LONGEST_COMMIT_PAUSE = 0.5
@@ -52,105 +60,115 @@ _ATTEMPTS = 8
 _NO_SUCH_COMMAND = 59, 115
 
 
-class Transactions:
-    """Runs a store's transactions."""
+class TransactionRunner:
+    """Runs a store's transactions, with the write timeout and with retries."""
 
-    def __init__(self, connection: Connection, models: Collection, operations: Operations) -> None:
+    def __init__(self, connection: MongoConnection, models: Collection, monitor: OperationMonitor) -> None:
         self.connection = connection
         self.models = models
         self.has_bulk_write = True
-        """Whether the server writes to several collections in one command, as it does from 8.0."""
-        self._operations = operations
+        """Whether the server can write to several collections in one command, as from 8.0. It is assumed
+        until the server refuses one."""
+        self._monitor = monitor
         self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     async def run(
-        self, models: Sequence[str], only_if: Document, body: Callable[["Transaction"], Awaitable[T]]
+        self, models: Sequence[str], only_if: Document, body: Callable[["ModelLockTransaction"], Awaitable[T]]
     ) -> T | None:
-        """`body` is called with the locks held, and again if the server undoes the transaction.
+        """Lock the models and return what `body` does. It is called again if the server undoes the
+        transaction.
 
-        `None` if a model's document does not match `only_if`. Its lock is then neither taken nor waited for.
+        Returns `None` if a model's document does not match `only_if`. That lock is then neither taken nor
+        waited for. Raises `OutcomeUnknown` if a commit was sent and never confirmed.
         """
-        transaction = Transaction(self, sorted(models), only_if)
+        transaction = ModelLockTransaction(self, sorted(models), only_if)
         try:
             async with self.connection.deadline(), AsyncExitStack() as held:
-                # The server has no queue, so this process's tasks wait here and only one keeps asking.
+                # The server does not queue transactions for a lock, so tasks queue here and one retries.
                 for model in transaction.models:
                     await held.enter_async_context(self._locks[model])
-                with self._operations.ending_stalled():
-                    return await self._attempts(transaction, body)
+                with self._monitor.killing_stalled_transactions():
+                    return await self._run_with_retries(transaction, body)
         except WowError as error:
-            if transaction.in_doubt:
+            if transaction.outcome_unknown:
                 raise OutcomeUnknown(
                     f"wow.stores.{self.connection.store}: MongoDB did not confirm a commit"
                 ) from error.__cause__
             raise
 
-    async def _attempts(
-        self, transaction: "Transaction", body: Callable[["Transaction"], Awaitable[T]]
+    async def _run_with_retries(
+        self, transaction: "ModelLockTransaction", body: Callable[["ModelLockTransaction"], Awaitable[T]]
     ) -> T | None:
         attempt = 0
         while True:
             attempt += 1
             try:
-                async with Work(self.connection) as work:
-                    result = await body(transaction) if await transaction.begin(work) else None
-                    if work.session.in_transaction:
-                        await work.step(lambda session: session.abort_transaction())
+                async with BorrowedSession(self.connection) as borrowed:
+                    result = await body(transaction) if await transaction.begin(borrowed) else None
+                    if borrowed.session.in_transaction:
+                        await borrowed.step(lambda session: session.abort_transaction())
                     return result
-            except FAULTS as error:
-                if transaction.in_doubt or attempt == _ATTEMPTS or not self._may_succeed_again(error):
-                    raise translated(error, self.connection.store) from cause_of(error)
+            except DRIVER_ERRORS as error:
+                if transaction.outcome_unknown or attempt == _ATTEMPTS or not self._should_retry(error):
+                    raise translate_error(error, self.connection.store) from safe_cause(error)
             await asyncio.sleep(_SHORTEST_PAUSE * 2**attempt)
 
-    def _may_succeed_again(self, error: Exception) -> bool:
+    def _should_retry(self, error: Exception) -> bool:
+        """Whether another attempt may succeed. It also notes a server that has no `bulkWrite` command."""
         if self.has_bulk_write and (type(error) is InvalidOperation or code_of(error) in _NO_SUCH_COMMAND):
             self.has_bulk_write = False
             return True
         return is_transient(error) or lacks_sessions(error) or code_of(error) == INTERRUPTED
 
 
-class Transaction:
-    """It stores nothing unless `commit` is called."""
+class ModelLockTransaction:
+    """A transaction that holds some models' locks. It stores nothing unless `commit` is called."""
 
-    def __init__(self, transactions: Transactions, models: Sequence[str], only_if: Document) -> None:
+    def __init__(self, runner: TransactionRunner, models: Sequence[str], only_if: Document) -> None:
         self.models = models
         self._only_if = only_if
         self.documents: dict[str, Document] = {}
-        """By model, as `STAMP` left them."""
+        """Each locked model's document, with the `tick` that locking gave it."""
         self.locked_at = 0.0
-        self.in_doubt = False
-        self._transactions = transactions
-        self._connection = transactions.connection
+        self.outcome_unknown = False
+        """Whether a commit was sent and its outcome is not known."""
+        self._runner = runner
+        self._connection = runner.connection
 
-    async def begin(self, work: Work) -> bool:
-        self._work, began = work, time.perf_counter()
-        work.may_hold_locks = True
-        while (locked := await work.step(self._lock)) is None:
+    async def begin(self, borrowed: BorrowedSession) -> bool:
+        """Start it and wait for the locks. Returns False if a model's document does not match `only_if`."""
+        self._borrowed, began = borrowed, time.perf_counter()
+        borrowed.may_hold_locks = True
+        while (locked := await borrowed.step(self._try_lock)) is None:
             waited = time.perf_counter() - began
             await asyncio.sleep(random.uniform(0, min(_SHORTEST_PAUSE + waited / 50, _LONGEST_PAUSE)))
         self.locked_at = time.perf_counter()
         return locked
 
     async def read(self, name: str, pipeline: Pipeline) -> list[Document]:
+        """Run a pipeline on the collection `name`, inside the transaction."""
         collection = self._connection.database[name]
-        return await self._work.step(lambda session: fetch(collection, pipeline, session))
+        return await self._borrowed.step(lambda session: fetch_all(collection, pipeline, session))
 
-    async def commit(self, requests: Requests) -> None:
-        await self._work.step(lambda session: self._send(requests, session))
-        self.in_doubt, pause = True, _SHORTEST_PAUSE
-        while not await self._work.step(self._confirm):
+    async def commit(self, requests: WriteRequests) -> None:
+        """Send the writes and commit them, asking again until the server says what became of the commit."""
+        await self._borrowed.step(lambda session: self._send(requests, session))
+        self.outcome_unknown, pause = True, _SHORTEST_PAUSE
+        while not await self._borrowed.step(self._try_commit):
             pause = min(2 * pause, _LONGEST_COMMIT_PAUSE)
             await asyncio.sleep(pause)
-        self.in_doubt = False
+        self.outcome_unknown = False
 
-    async def _lock(self, session: Session) -> bool | None:
-        """`None` while another transaction has one of the locks."""
-        await settled(session.start_transaction(ReadConcern("snapshot"), MAJORITY, ReadPreference.PRIMARY))
+    async def _try_lock(self, session: Session) -> bool | None:
+        """Try once what `begin` does. Returns `None` while another transaction has one of the locks."""
+        await maybe_await(
+            session.start_transaction(ReadConcern("snapshot"), MAJORITY, ReadPreference.PRIMARY)
+        )
         try:
             for model in self.models:
-                document = await self._transactions.models.find_one_and_update(
+                document = await self._runner.models.find_one_and_update(
                     {"_id": model, **self._only_if},
-                    STAMP,
+                    NEW_TICK,
                     return_document=ReturnDocument.AFTER,
                     session=session,
                 )
@@ -160,30 +178,32 @@ class Transaction:
         except PyMongoError as error:
             if not is_transient(error):
                 raise
-            # If only the connection was lost, the session's next transaction ends this one.
+            # The server undid it. Or the connection was lost, and the session's next transaction ends it.
             await forget_transaction(session)
             return None
         return True
 
-    async def _send(self, requests: Requests, session: Session) -> None:
+    async def _send(self, requests: WriteRequests, session: Session) -> None:
         connection = self._connection
-        if self._transactions.has_bulk_write:
+        if self._runner.has_bulk_write:
             try:
-                await connection.client.bulk_write([it for _, own in requests for it in own], session=session)
+                await connection.client.bulk_write(
+                    [write for _, writes in requests for write in writes], session=session
+                )
             except ClientBulkWriteException as error:
-                raise first_fault(error) from None
+                raise first_error(error) from None
             return
-        for name, own in requests:
-            if own:
-                await connection.database[name].bulk_write(own, session=session)
+        for name, writes in requests:
+            if writes:
+                await connection.database[name].bulk_write(writes, session=session)
 
-    async def _confirm(self, session: Session) -> bool:
-        """Asking again is safe, and gives the outcome of the first time."""
+    async def _try_commit(self, session: Session) -> bool:
+        """Commit, or return False if the outcome is unknown. A repeat safely gives the first outcome."""
         try:
             await session.commit_transaction()
         except PyMongoError as error:
             if is_transient(error):
-                self.in_doubt = False
+                self.outcome_unknown = False
                 raise
             unknown = has_label(error, "UnknownTransactionCommitResult") or is_unavailable(error)
             if not unknown or isinstance(error, ServerSelectionTimeoutError):

@@ -1,4 +1,4 @@
-"""A store's generations."""
+"""The store's `Views` role: registers, lists, promotes and drops generations, and erases from copies."""
 
 import secrets
 from collections.abc import Sequence
@@ -8,34 +8,36 @@ from pymongo import DeleteMany, UpdateOne
 
 from wowquery.spi.store import Checkpoint, Generation, GenerationInfo, StoredCommit, Views
 from wowquery_mongo.compiler.terms import literal
-from wowquery_mongo.ddl import TOKEN_START, ensure, missing, sweep
-from wowquery_mongo.documents import POSITION, Document, identity, set_aside_address
+from wowquery_mongo.ddl import TOKEN_START, drop_unused_collections, ensure_collection, missing_error
+from wowquery_mongo.documents import POSITION, Document, compound_id, set_aside_address
 from wowquery_mongo.indexes import BY_TOKEN
-from wowquery_mongo.migration import Migration
+from wowquery_mongo.migration import MongoMigration
 from wowquery_mongo.registry import (
     ENTRIES,
-    Registry,
+    ModelRegistry,
+    checkpoint_fields,
     checkpoint_of,
+    collection_names,
     collections_of,
     entries_of,
-    in_entry,
-    place_of,
-    setting,
+    entry_fields,
 )
-from wowquery_mongo.view import MongoView, has_history, kind_of, lease_of
+from wowquery_mongo.view import MongoView, has_history, kind_of, lease_filter
 
 
 class MongoViews(Views):
-    def __init__(self, registry: Registry, migration: Migration) -> None:
+    """All the generations of a MongoDB store. Each is an entry in its model's document."""
+
+    def __init__(self, registry: ModelRegistry, migration: MongoMigration) -> None:
         self._registry = registry
         self._migration = migration
         self._is_prepared = False
 
     async def view(self, generation: Generation) -> MongoView:
-        entries = entries_of(await self._migration.enrolled(generation.model))
+        entries = entries_of(await self._migration.ensure_model(generation.model))
         if not self._is_prepared:
             registry, purpose = self._registry, "the aggregates that are set aside"
-            await ensure(registry, registry.set_aside.name, [BY_TOKEN], purpose, shards=False)
+            await ensure_collection(registry, registry.set_aside.name, [BY_TOKEN], purpose, shards=False)
             self._is_prepared = True
         if generation.id not in entries:
             await self._register(generation)
@@ -55,7 +57,7 @@ class MongoViews(Views):
         infos = []
         for document in found:
             for id, entry in sorted(entries_of(document).items()):
-                last = max(filter(None, [entry["created"], used.get(identity(model, id))]))
+                last = max(filter(None, [entry["created"], used.get(compound_id(model, id))]))
                 idle = max((document["now"] - last).total_seconds(), 0.0)
                 infos.append(GenerationInfo(id, checkpoint_of(entry), idle))
         return infos
@@ -69,7 +71,7 @@ class MongoViews(Views):
         leases = self._registry.leases
         updates = [
             UpdateOne(
-                lease_of(it.model, it.id), [{"$set": {"used": "$$NOW", "model": literal(it.model)}}], True
+                lease_filter(it.model, it.id), [{"$set": {"used": "$$NOW", "model": literal(it.model)}}], True
             )
             for it in generations
         ]
@@ -77,6 +79,7 @@ class MongoViews(Views):
             await self._registry.primary.run(lambda it: leases.bulk_write(updates, ordered=False, session=it))
 
     async def promote(self, staged: Generation, live: Generation) -> bool:
+        """Give the live entry the staged one's token and checkpoint, in one update. Nothing is renamed."""
         registry, model = self._registry, live.model
         async with registry.primary.deadline():
             while True:
@@ -84,22 +87,22 @@ class MongoViews(Views):
                 new, old = (registry.entry(entries, model, each.id) for each in (staged, live))
                 if not checkpoint_of(new).can_replace(checkpoint_of(old)):
                     return False
-                taken = setting(live.id, replace(checkpoint_of(new), epoch=old["epoch"] + 1))
+                promoted = checkpoint_fields(live.id, replace(checkpoint_of(new), epoch=old["epoch"] + 1))
                 update = {
-                    "$set": taken | in_entry(live.id, token=new["token"], history=new["history"]),
+                    "$set": promoted | entry_fields(live.id, token=new["token"], history=new["history"]),
                     "$unset": {f"{ENTRIES}.{staged.id}": 1},
                 }
-                unchanged = {"_id": model, **in_entry(staged.id, **new), **in_entry(live.id, **old)}
+                unchanged = {"_id": model, **entry_fields(staged.id, **new), **entry_fields(live.id, **old)}
                 if await registry.update(unchanged, update):
                     break
-        await self._clear_away(model, staged.id)
+        await self._remove_leftovers(model, staged.id)
         return True
 
     async def drop(self, model: str, generation_id: str) -> bool:
         entry = f"{ENTRIES}.{generation_id}"
         await self._migration.run()
         await self._registry.update({"_id": model, entry: {"$exists": True}}, {"$unset": {entry: 1}})
-        await self._clear_away(model, generation_id)
+        await self._remove_leftovers(model, generation_id)
         return True
 
     async def erase(self, model: str, generation_id: str, tombstones: Sequence[StoredCommit]) -> None:
@@ -108,51 +111,61 @@ class MongoViews(Views):
             while (entry := (await registry.entries(model)).get(generation_id)) is not None:
                 applied = checkpoint_of(entry).erased_up_to
                 due = [each for each in tombstones if each.position > applied]
-                if not due or await self._erase(model, generation_id, entry, due):
+                if not due or await self._erase_rows(model, generation_id, entry, due):
                     return
 
     async def scrub(self, model: str, erased: int) -> None:
-        """The server cannot overwrite its files. A rebuild that was killed may have left collections."""
+        """Drop the collections that a killed rebuild may have left. The server cannot overwrite its files."""
         async with self._registry.primary.deadline():
-            await sweep(self._registry, model)
+            await drop_unused_collections(self._registry, model)
 
-    async def _erase(self, model: str, id: str, entry: Document, tombstones: Sequence[StoredCommit]) -> bool:
-        """False if a rebuild has replaced the collections. `erased` moves last, in case of a crash."""
+    async def _erase_rows(
+        self, model: str, id: str, entry: Document, tombstones: Sequence[StoredCommit]
+    ) -> bool:
+        """Delete the aggregates' rows. Returns False if a rebuild has replaced the collections meanwhile.
+
+        The epoch rises first, which stops batches that were read before. `erased` moves last, so that an
+        erasure that was cut short is done again.
+        """
         registry, stem = self._registry, self._registry.stem(model)
-        same = {"_id": model, **in_entry(id, token=entry["token"])}
-        new_epoch = {"$inc": in_entry(id, epoch=1)}
+        same = {"_id": model, **entry_fields(id, token=entry["token"])}
+        new_epoch = {"$inc": entry_fields(id, epoch=1)}
         if not await registry.update(same, new_epoch):
             return False
-        await registry.operations.wait_for_writers(place_of(stem, entry).records)
+        await registry.monitor.wait_for_writers(collections_of(stem, entry).records)
         # Later rows are of a new aggregate with the same id, which another process may be writing by now.
         removals = [
             DeleteMany({"tenantId": each.tenant, "aggregateId": each.id, POSITION: {"$lt": each.position}})
             for each in tombstones
         ]
-        by_collection = dict.fromkeys(collections_of(stem, entry), removals)
+        by_collection = dict.fromkeys(collection_names(stem, entry), removals)
         by_collection[registry.set_aside.name] = [
             DeleteMany({**set_aside_address(entry["token"], each.key), POSITION: {"$lt": each.position}})
             for each in tombstones
         ]
-        for name, own in by_collection.items():
+        for name, deletes in by_collection.items():
             collection = registry.primary.database[name]
-            with registry.operations.ending_stalled():
-                await registry.primary.run(lambda it: collection.bulk_write(own, session=it))  # noqa: B023
-        # Raised again, as what was read since the first time may hold the rows.
-        return await registry.update(same, new_epoch | {"$max": in_entry(id, erased=tombstones[-1].position)})
+            with registry.monitor.killing_stalled_transactions():
+                await registry.primary.run(lambda it: collection.bulk_write(deletes, session=it))  # noqa: B023
+        # The epoch rises again, since what was read after its first rise may still hold the erased rows.
+        return await registry.update(
+            same, new_epoch | {"$max": entry_fields(id, erased=tombstones[-1].position)}
+        )
 
     async def _register(self, generation: Generation) -> None:
+        """Add a generation's entry, with a new token, unless another process has just done so."""
         registry, model, path = self._registry, generation.model, f"{ENTRIES}.{generation.id}"
         if registry.context.ddl != "auto":
-            raise missing(registry.context, f"generation {generation.id} of {model} is missing")
+            raise missing_error(registry.context, f"generation {generation.id} of {model} is missing")
         entry = asdict(Checkpoint(epoch=secrets.randbelow(2**48)))
         entry |= {"kind": kind_of(generation), "history": has_history(generation)}
         entry["token"] = TOKEN_START + secrets.token_hex(6)
         dated = {"$mergeObjects": [literal(entry), {"created": "$$NOW"}]}
         await registry.update({"_id": model, path: {"$exists": False}}, [{"$set": {path: dated}}])
 
-    async def _clear_away(self, model: str, generation_id: str) -> None:
-        registry, own = self._registry, lease_of(model, generation_id)
-        await registry.primary.run(lambda session: registry.leases.delete_one(own, session=session))
+    async def _remove_leftovers(self, model: str, generation_id: str) -> None:
+        """Remove the lease and the collections that a promotion or a drop has left unused."""
+        registry, lease = self._registry, lease_filter(model, generation_id)
+        await registry.primary.run(lambda session: registry.leases.delete_one(lease, session=session))
         async with registry.primary.deadline():
-            await sweep(registry, model)
+            await drop_unused_collections(registry, model)

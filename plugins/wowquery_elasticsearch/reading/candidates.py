@@ -1,4 +1,4 @@
-"""One kind of record in a generation's index, and one call's reads of it."""
+"""Finds the records that may match a condition, and rechecks them in this process where that is needed."""
 
 from collections.abc import AsyncGenerator, Callable, Collection
 from contextlib import aclosing
@@ -9,82 +9,99 @@ from wowquery import InvalidQuery
 from wowquery.spi.plan import Bindings, Condition
 from wowquery.spi.store import Schema, StoredRow
 from wowquery.stores.evaluation.conditions import EvaluationContext, matcher
-from wowquery_elasticsearch.alias import Alias
-from wowquery_elasticsearch.layout import CUT, EVERYTHING, KEYS, KIND, RECORD, Place
-from wowquery_elasticsearch.reading.conditions import Translation, all_of
-from wowquery_elasticsearch.server import Json, bytes_in, pages
+from wowquery_elasticsearch.alias import GenerationAlias
+from wowquery_elasticsearch.layout import KEYS, KIND, RECORD, TRUNCATED, WHOLE_RECORD, MappedValue
+from wowquery_elasticsearch.reading.conditions import ConditionTranslator, all_of
+from wowquery_elasticsearch.server import Json, binary_value, scroll_pages
 
 
 @dataclass(frozen=True)
-class Source:
-    fresh: Alias
-    queried: Alias
+class SearchTarget:
+    """What every query of one generation needs: its alias, its schema and layout, and the limit on scans."""
+
+    fresh: GenerationAlias
+    """The generation's alias through `url`, for strong reads."""
+    queried: GenerationAlias
+    """The same alias through `query-url`, for all others."""
     schema: Schema
-    root: Place
+    root: MappedValue
     unpack: Callable[[bytes], dict[str, Any]]
     max_scanned: int
 
-    def alias_for(self, call: Bindings) -> Alias:
-        return self.fresh if call.fresh else self.queried
+    def alias_for(self, bindings: Bindings) -> GenerationAlias:
+        return self.fresh if bindings.fresh else self.queried
 
 
 class Candidates:
-    """The records that the server finds for a condition: all that match, and perhaps others."""
+    """The records that the server finds for one query's condition: all that match, and perhaps others."""
 
-    def __init__(self, source: Source, where: Condition, call: Bindings) -> None:
-        self.source = source
-        self.call = call
-        self.translation = Translation(source.root, call.values)
-        self.query = all_of([{"term": {KIND: source.schema.kind}}, self.translation.query(where)])
+    def __init__(self, target: SearchTarget, where: Condition, bindings: Bindings) -> None:
+        self.target = target
+        self.bindings = bindings
+        self.translator = ConditionTranslator(target.root, bindings.values)
+        self.query = all_of([{"term": {KIND: target.schema.kind}}, self.translator.query(where)])
         self._where = where
-        alias = source.alias_for(call)
+        alias = target.alias_for(bindings)
         self._server, self._index = alias.server, alias.name
 
-    def run(self) -> EvaluationContext:
-        return EvaluationContext(self.call.values, self.source.schema, {})
+    def evaluation_context(self) -> EvaluationContext:
+        return EvaluationContext(self.bindings.values, self.target.schema, {})
 
-    async def search(self, body: Json, doubts: Collection[str] = ()) -> Json | None:
-        """`None` if one of the `doubts` was cut from any candidate."""
+    async def search(self, body: Json, rechecks: Collection[str] = ()) -> Json | None:
+        """Run one search of the candidates.
+
+        Returns `None` if any candidate had one of the paths in `rechecks` truncated, so that the reply may be
+        wrong.
+        """
         body = {"query": {"constant_score": {"filter": self.query}}, **body}
-        if doubts:
-            body["aggs"] = {**body.get("aggs", {}), CUT: {"filter": {"terms": {CUT: sorted(doubts)}}}}
-        reply = await self._server.search(self._index, body, self.call.timeout)
-        return None if doubts and reply["aggregations"][CUT]["doc_count"] else reply
+        if rechecks:
+            body["aggs"] = {
+                **body.get("aggs", {}),
+                TRUNCATED: {"filter": {"terms": {TRUNCATED: sorted(rechecks)}}},
+            }
+        reply = await self._server.search(self._index, body, self.bindings.timeout)
+        return None if rechecks and reply["aggregations"][TRUNCATED]["doc_count"] else reply
 
     async def matches(
         self, body: Json, *, to_the_end: bool, bounded: bool = True
     ) -> AsyncGenerator[list[tuple[StoredRow, bool]], None]:
-        """Those that meet the condition, each with whether it was cut. `body` may ask for their records."""
+        """Scroll through the candidates, and yield those that really match, each with whether it is
+        truncated.
+
+        `body` may ask for their records. If `bounded`, more than `max-scanned` candidates are refused: at
+        once if the caller will read `to_the_end`, and otherwise when so many have been read.
+        """
         body = {"query": {"constant_score": {"filter": self.query}}, **body}
-        body["docvalue_fields"] = [KEYS, CUT, *body.get("docvalue_fields", ())]
-        matches, run, read = matcher(self._where), self.run(), 0
-        async with aclosing(pages(self._server, self._index, body, self.call.timeout)) as found:
+        body["docvalue_fields"] = [KEYS, TRUNCATED, *body.get("docvalue_fields", ())]
+        matches, context, read = matcher(self._where), self.evaluation_context(), 0
+        async with aclosing(scroll_pages(self._server, self._index, body, self.bindings.timeout)) as found:
             async for hits, total in found:
                 read += len(hits)
-                if bounded and (total if to_the_end else read) > self.source.max_scanned:
-                    raise self._too_many()
-                rows = [(self._row(hit), CUT in hit) for hit in hits]
-                yield [each for each in rows if matches(each[0].keys, run)]
+                if bounded and (total if to_the_end else read) > self.target.max_scanned:
+                    raise self._too_many_error()
+                rows = [(self._row(hit), TRUNCATED in hit) for hit in hits]
+                yield [each for each in rows if matches(each[0].keys, context)]
 
-    def left_out(self) -> InvalidQuery:
+    def too_large_error(self) -> InvalidQuery:
+        """The error for a query that needs a record which was too large to copy."""
         return InvalidQuery.at(
             "",
             "unsupported-capability",
-            f"this query needs a record of {self.source.schema.model} that was too large to copy: filter it "
-            f"out, or raise {self._server.store}.max-document-size and run `wowquery rebuild`",
+            f"this query needs a record of {self.target.schema.model} that was too large to copy: filter it "
+            f"out, or raise {self._server.label}.max-document-size and run `wowquery rebuild`",
         )
 
     def _row(self, hit: Json) -> StoredRow:
-        if EVERYTHING in hit.get(CUT, ()):
-            raise self.left_out()
-        record = bytes_in(hit[RECORD]) if RECORD in hit else b""
-        return StoredRow(record, self.source.unpack(bytes_in(hit[KEYS])), 0)
+        if WHOLE_RECORD in hit.get(TRUNCATED, ()):
+            raise self.too_large_error()
+        record = binary_value(hit[RECORD]) if RECORD in hit else b""
+        return StoredRow(record, self.target.unpack(binary_value(hit[KEYS])), 0)
 
-    def _too_many(self) -> InvalidQuery:
+    def _too_many_error(self) -> InvalidQuery:
         return InvalidQuery.at(
             "",
             "size-out-of-range",
-            f"the server cannot answer this query of {self.source.schema.model} exactly, and finishing it "
-            f"here would examine more than {self.source.max_scanned} records: narrow the filter, "
-            f"or raise {self._server.store}.max-scanned",
+            f"the server cannot answer this query of {self.target.schema.model} exactly, and finishing it "
+            f"here would examine more than {self.target.max_scanned} records: narrow the filter, "
+            f"or raise {self._server.label}.max-scanned",
         )

@@ -1,6 +1,7 @@
-"""Translates a condition into a query that finds every match, and says what else it may find.
+"""Translates a condition into the server's query language.
 
-The pieces of the query language.
+The query finds every record that matches. It finds others too where the server cannot run a test, or where a
+record's value was truncated in the index. The translator says when, so that those can be rechecked.
 """
 
 import re
@@ -25,173 +26,203 @@ from wowquery.spi.plan import (
 )
 from wowquery.stores.shared.indexes import conjuncts
 from wowquery_elasticsearch import layout
-from wowquery_elasticsearch.documents import rung, term
-from wowquery_elasticsearch.layout import AT, CUT, EVERYTHING, HAS, LONGEST_TEXT, Hop, Place, route
+from wowquery_elasticsearch.documents import decimal_rank, index_value
+from wowquery_elasticsearch.layout import (
+    ELEMENT_LABEL,
+    MAX_TEXT_LENGTH,
+    PRESENT,
+    TRUNCATED,
+    WHOLE_RECORD,
+    MappedValue,
+    NestedStep,
+    find_route,
+)
 from wowquery_elasticsearch.server import Json
 
-EVERY: Final[Json] = {"match_all": {}}
-NONE: Final[Json] = {"match_none": {}}
+MATCH_ALL: Final[Json] = {"match_all": {}}
+MATCH_NONE: Final[Json] = {"match_none": {}}
 
 # Within the servers' defaults: 1,024 clauses, 20 levels, 65,536 terms, and automata of about 1,000 states.
-_CLAUSES = 900
-_DEEPEST = 18
-_TERMS = 60_000
+_MAX_CLAUSES = 900
+_MAX_DEPTH = 18
+_MAX_TERMS = 60_000
 _LONGEST_BOUND = 200
 _LONGEST_PATTERN = 64
-_WILD = re.compile(r"[\\*?]")
+_WILDCARDS = re.compile(r"[\\*?]")
 
 _Test = Compare | In | TextMatch | IsNull | Exists | AnyElement
 
 
-class Translation:
-    """What it cannot put to the server counts as true, or as false beneath a `Not`.
+class ConditionTranslator:
+    """Translates one statement's conditions, within the server's limits on the size of a query.
 
-    If it stays `exact`, the only records that it finds in excess have one of `doubts` in their `CUT`.
+    A test that it cannot translate counts as true, or as false beneath a `Not`, and clears `exact`. While
+    `exact` holds, the only extra records found are those in which one of the paths in `rechecks` was
+    truncated.
     """
 
-    def __init__(self, root: Place, values: Sequence[Any]) -> None:
+    def __init__(self, root: MappedValue, values: Sequence[Any]) -> None:
         self.exact = True
-        self.doubts: set[str] = set()
+        self.rechecks: set[str] = set()
         self._root = root
         self._values = values
-        self._clauses = _CLAUSES
-        self._touched: set[str] = set()
+        self._clauses_left = _MAX_CLAUSES
+        self._fragile_paths: set[str] = set()
+        """The paths whose truncation would matter to the conjunct that is being translated."""
 
     def query(self, condition: Condition) -> Json:
+        """Translate a condition, and update `exact` and `rechecks`."""
         return all_of([self._conjunct(part) for part in conjuncts(condition)])
 
     def _conjunct(self, condition: Condition) -> Json:
-        """Each lets in its own doubtful records, so that the others, such as the tenant, still hold."""
-        self._touched = set()
-        query = self._query(condition, self._root, True, 2)
-        if not self._touched:
-            return query
-        self._clauses -= 1
-        self.doubts |= self._touched
-        return any_of([query, {"terms": {CUT: sorted(self._touched)}}])
+        """Translate one of the parts that must all hold, and let in the records whose truncation matters to
+        it.
 
-    def _query(self, condition: Condition, level: Place, wide: bool, depth: int) -> Json:
-        if self._clauses <= 0 or depth >= _DEEPEST:
-            return self._unknown(wide)
+        Each part does so by itself, so that the others, such as the tenant, still hold for those records.
+        """
+        self._fragile_paths = set()
+        query = self._query(condition, self._root, True, 2)
+        if not self._fragile_paths:
+            return query
+        self._clauses_left -= 1
+        self.rechecks |= self._fragile_paths
+        return any_of([query, {"terms": {TRUNCATED: sorted(self._fragile_paths)}}])
+
+    def _query(self, condition: Condition, parent: MappedValue, widen: bool, depth: int) -> Json:
+        """Translate any part. If inexact, it finds too much with `widen`, and too little without."""
+        if self._clauses_left <= 0 or depth >= _MAX_DEPTH:
+            return self._approximate(widen)
         match condition:
             case AllOf(parts) | AnyOf(parts):
-                inner = [self._query(part, level, wide, depth + 1) for part in parts]
-                self._clauses -= not parts
+                inner = [self._query(part, parent, widen, depth + 1) for part in parts]
+                self._clauses_left -= not parts
                 if isinstance(condition, AllOf):
-                    return NONE if any(part is NONE for part in inner) else all_of(inner)
-                return EVERY if any(part is EVERY for part in inner) else any_of(inner)
+                    return MATCH_NONE if any(part is MATCH_NONE for part in inner) else all_of(inner)
+                return MATCH_ALL if any(part is MATCH_ALL for part in inner) else any_of(inner)
             case Not(part):
-                query = self._query(part, level, not wide, depth + 1)
-                self._clauses -= 1
-                return NONE if query is EVERY else EVERY if query is NONE else negated(query)
+                query = self._query(part, parent, not widen, depth + 1)
+                self._clauses_left -= 1
+                return (
+                    MATCH_NONE if query is MATCH_ALL else MATCH_ALL if query is MATCH_NONE else negated(query)
+                )
             case Compare() | In() | TextMatch() | IsNull() | Exists() | AnyElement():
-                return self._test(condition, level, wide, depth)
+                return self._test(condition, parent, widen, depth)
             case Search():
-                return self._search(condition, wide)
+                return self._search(condition, widen)
             case Computed() | SnapshotMatches():
-                return self._unknown(wide)
+                return self._approximate(widen)
             case _:
                 assert_never(condition)
 
-    def _unknown(self, wide: bool, wider: Json = EVERY) -> Json:
+    def _approximate(self, widen: bool, superset: Json = MATCH_ALL) -> Json:
+        """Stand in for a test that the server cannot run. `superset` finds all that the test matches."""
         self.exact = False
-        return wider if wide else NONE
+        return superset if widen else MATCH_NONE
 
-    def _test(self, test: _Test, level: Place, wide: bool, depth: int) -> Json:
-        found = route(level, test.field.steps)
-        if found is None or (depth := depth + 2 * len(found.hops)) >= _DEEPEST:
-            return self._unknown(wide)
-        hops, place = found
-        # The server counts a test of a number twice: in the index, and in the column.
-        self._clauses -= 3 + 3 * len(hops) if hops or isinstance(test, IsNull | Exists | AnyElement) else 2
-        if hops:
-            self._touched.add(hops[0].path)
+    def _test(self, test: _Test, parent: MappedValue, widen: bool, depth: int) -> Json:
+        found = find_route(parent, test.field.steps)
+        if found is None or (depth := depth + 2 * len(found.nested_steps)) >= _MAX_DEPTH:
+            return self._approximate(widen)
+        nested_steps, mapped = found
+        # The server counts a test of a number as two clauses: one in the index, and one in the doc values.
+        self._clauses_left -= (
+            3 + 3 * len(nested_steps) if nested_steps or isinstance(test, IsNull | Exists | AnyElement) else 2
+        )
+        if nested_steps:
+            self._fragile_paths.add(nested_steps[0].path)
         match test:
             case IsNull():
-                return negated(through(hops, _not_null(place)))
+                return negated(in_elements(nested_steps, _not_null(mapped)))
             case Exists(field) if field.steps and not isinstance(field.steps[-1], str):
-                return through(hops, EVERY)
-            case Exists() if place.shape.optional:
-                return through(hops, any_of([_not_null(place), _has(place, f"{place.name}?")]))
-            case AnyElement(_, inner) if place.element is not None:
-                self._touched.add(place.path)
-                query = in_an_element(place.path, self._query(inner, place.element, wide, depth + 1))
+                return in_elements(nested_steps, MATCH_ALL)
+            case Exists() if mapped.shape.optional:
+                return in_elements(nested_steps, any_of([_not_null(mapped), _has(mapped, f"{mapped.name}?")]))
+            case AnyElement(_, inner) if mapped.element is not None:
+                self._fragile_paths.add(mapped.path)
+                query = in_an_element(mapped.path, self._query(inner, mapped.element, widen, depth + 1))
             case Compare():
-                query = self._compare(test, place, wide)
+                query = self._compare(test, mapped, widen)
             case In():
-                query = self._in(place, self._values[test.slot])
+                query = self._in(mapped, self._values[test.slot])
             case TextMatch():
-                query = self._text(test, place, wide)
+                query = self._text(test, mapped, widen)
             case _:
-                return self._unknown(wide)
-        return through(hops, query)
+                return self._approximate(widen)
+        return in_elements(nested_steps, query)
 
-    def _compare(self, test: Compare, place: Place, wide: bool) -> Json:
+    def _compare(self, test: Compare, mapped: MappedValue, widen: bool) -> Json:
         if test.comparison == "eq":
-            return self._in(place, [self._values[test.slot]])
-        if place.type == "decimal" and (height := rung(self._values[test.slot])) % 2 == 0:
-            return {"range": {place.path + layout.RUNG: {test.comparison: height}}}
-        bound = term(place.type, self._values[test.slot])
+            return self._in(mapped, [self._values[test.slot]])
+        if mapped.type == "decimal" and (rank := decimal_rank(self._values[test.slot])) % 2 == 0:
+            return {"range": {mapped.path + layout.RANK: {test.comparison: rank}}}
+        bound = index_value(mapped.type, self._values[test.slot])
         if not isinstance(bound, str) or len(bound) <= _LONGEST_BOUND:
-            return {"range": {place.path: {test.comparison: bound}}}
+            return {"range": {mapped.path: {test.comparison: bound}}}
         start = bound[:_LONGEST_BOUND]
-        beyond = {"range": {place.path: {test.comparison: start}}}
-        self._clauses -= 1
-        return self._unknown(wide, any_of([beyond, {"prefix": {place.path: start}}]))
+        beyond = {"range": {mapped.path: {test.comparison: start}}}
+        self._clauses_left -= 1
+        return self._approximate(widen, any_of([beyond, {"prefix": {mapped.path: start}}]))
 
-    def _in(self, place: Place, keys: Sequence[Any]) -> Json:
-        terms = [term(place.type, key) for key in keys]
-        if place.type == "text" and any(len(text) > LONGEST_TEXT for text in terms):
-            # Only a record that was cut can have such a value, and that one is let in.
-            self._touched.add(place.path)
-            terms = [text for text in terms if len(text) <= LONGEST_TEXT]
+    def _in(self, mapped: MappedValue, keys: Sequence[Any]) -> Json:
+        terms = [index_value(mapped.type, key) for key in keys]
+        if mapped.type == "text" and any(len(text) > MAX_TEXT_LENGTH for text in terms):
+            # Only a truncated record can have such a value, and that one is rechecked.
+            self._fragile_paths.add(mapped.path)
+            terms = [text for text in terms if len(text) <= MAX_TEXT_LENGTH]
         if len(terms) == 1:
-            return {"term": {place.path: terms[0]}}
-        return any_of({"terms": {place.path: terms[at : at + _TERMS]}} for at in range(0, len(terms), _TERMS))
+            return {"term": {mapped.path: terms[0]}}
+        return any_of(
+            {"terms": {mapped.path: terms[at : at + _MAX_TERMS]}} for at in range(0, len(terms), _MAX_TERMS)
+        )
 
-    def _text(self, test: TextMatch, place: Place, wide: bool) -> Json:
-        path = place.path + layout.FOLDED if test.folded and place.type == "text" else place.path
+    def _text(self, test: TextMatch, mapped: MappedValue, widen: bool) -> Json:
+        path = mapped.path + layout.FOLDED if test.folded and mapped.type == "text" else mapped.path
         text: str = self._values[test.slot]
         if test.where == "starts-with":
             query: Json = {"prefix": {path: text[:_LONGEST_BOUND]}}
-            return query if len(text) <= _LONGEST_BOUND else self._unknown(wide, query)
-        self._touched.add(place.path)
-        piece = _WILD.sub(r"\\\g<0>", text[-_LONGEST_PATTERN:])
+            return query if len(text) <= _LONGEST_BOUND else self._approximate(widen, query)
+        self._fragile_paths.add(mapped.path)
+        piece = _WILDCARDS.sub(r"\\\g<0>", text[-_LONGEST_PATTERN:])
         query = {"wildcard": {path: f"*{piece}*" if test.where == "contains" else f"*{piece}"}}
-        return query if len(text) <= _LONGEST_PATTERN else self._unknown(wide, query)
+        return query if len(text) <= _LONGEST_PATTERN else self._approximate(widen, query)
 
-    def _search(self, search: Search, wide: bool) -> Json:
-        self._touched.add(EVERYTHING)
+    def _search(self, search: Search, widen: bool) -> Json:
+        self._fragile_paths.add(WHOLE_RECORD)
         words = self._values[search.slot]
         parts: list[Json] = []
         for runs in search_tokens(search.paths, words, phrase=search.phrase):
-            if (cost := len(runs) * (len(words) if search.phrase else 1)) > self._clauses:
-                return self._unknown(wide, all_of(parts))
-            self._clauses -= cost
+            if (cost := len(runs) * (len(words) if search.phrase else 1)) > self._clauses_left:
+                return self._approximate(widen, all_of(parts))
+            self._clauses_left -= cost
             parts.append(any_of({"match_phrase": {layout.WORDS: run}} for run in runs))
         return all_of(parts)
 
 
-def _not_null(place: Place) -> Json:
-    return _has(place, place.name) if place.type is None else {"exists": {"field": place.path}}
+def _not_null(mapped: MappedValue) -> Json:
+    return _has(mapped, mapped.name) if mapped.type is None else {"exists": {"field": mapped.path}}
 
 
-def _has(place: Place, name: str) -> Json:
-    return {"term": {place.level + HAS: name}}
+def _has(mapped: MappedValue, name: str) -> Json:
+    return {"term": {mapped.prefix + PRESENT: name}}
 
 
 def all_of(parts: Iterable[Json]) -> Json:
-    """Two bounds of a field become one range: each by itself would have the server read half its values."""
+    """A query that needs all of these.
+
+    Two adjacent bounds of a field become one range: each by itself would have the server read half its
+    values.
+    """
     kept: list[Json] = []
     for part in parts:
-        if kept and (both := _between(kept[-1], part)):
+        if kept and (both := _merged_range(kept[-1], part)):
             kept[-1] = both
-        elif part is not EVERY:
+        elif part is not MATCH_ALL:
             kept.append(part)
-    return {"bool": {"filter": kept}} if len(kept) > 1 else kept[0] if kept else EVERY
+    return {"bool": {"filter": kept}} if len(kept) > 1 else kept[0] if kept else MATCH_ALL
 
 
-def _between(one: Json, other: Json) -> Json | None:
+def _merged_range(one: Json, other: Json) -> Json | None:
+    """One range for a lower and an upper bound of the same field, or `None` if these are not that."""
     if "range" not in one or one["range"].keys() != other.get("range", {}).keys():
         return None
     (path,) = one["range"]
@@ -202,23 +233,28 @@ def _between(one: Json, other: Json) -> Json | None:
 
 
 def any_of(parts: Iterable[Json]) -> Json:
-    kept = [part for part in parts if part is not NONE]
-    return {"bool": {"should": kept}} if len(kept) > 1 else kept[0] if kept else NONE
+    """A query that needs one of these."""
+    kept = [part for part in parts if part is not MATCH_NONE]
+    return {"bool": {"should": kept}} if len(kept) > 1 else kept[0] if kept else MATCH_NONE
 
 
 def negated(part: Json) -> Json:
+    """A query that matches what this one does not."""
     return {"bool": {"must_not": part}}
 
 
-def selects(hop: Hop) -> Json:
-    return {"term": {f"{hop.path}.{AT}": hop.at}}
+def label_filter(step: NestedStep) -> Json:
+    """A query that picks the nested document of one position or entry."""
+    return {"term": {f"{step.path}.{ELEMENT_LABEL}": step.label}}
 
 
 def in_an_element(path: str, query: Json) -> Json:
+    """A query that matches if any element of the list or map at `path` matches this one."""
     return {"nested": {"path": path, "query": query, "score_mode": "none"}}
 
 
-def through(hops: Sequence[Hop], query: Json) -> Json:
-    for hop in reversed(hops):
-        query = in_an_element(hop.path, all_of([selects(hop), query]))
+def in_elements(nested_steps: Sequence[NestedStep], query: Json) -> Json:
+    """Wrap a query so that it applies inside the particular elements that these steps lead to."""
+    for step in reversed(nested_steps):
+        query = in_an_element(step.path, all_of([label_filter(step), query]))
     return query

@@ -1,9 +1,7 @@
-"""Runs groupings.
+"""Runs groupings: as one composite aggregation where that is exact, and otherwise by reading every match.
 
-A grouping as one composite aggregation, where that gives the exact answer.
-
-The server sorts the records into buckets that are at least as fine as the groups, and adds up what it can
-add exactly. Each bucket becomes a row, and the reference evaluator groups those.
+In the aggregation the server sorts records into buckets that are at least as fine as the groups, and adds up
+what it can add exactly. Each bucket becomes a row. Either way, the core's evaluator then groups the rows.
 """
 
 import asyncio
@@ -32,34 +30,42 @@ from wowquery.spi.plan import (
 from wowquery.spi.store import StoredRow
 from wowquery.stores.evaluation.grouping import group_rows
 from wowquery.stores.shared.encoding import decimal_from_sortable
-from wowquery_elasticsearch.layout import Place, route
-from wowquery_elasticsearch.reading.candidates import Candidates, Source
-from wowquery_elasticsearch.reading.conditions import Translation
-from wowquery_elasticsearch.server import PAGE, Json
+from wowquery_elasticsearch.layout import MappedValue, find_route
+from wowquery_elasticsearch.reading.candidates import Candidates, SearchTarget
+from wowquery_elasticsearch.reading.conditions import ConditionTranslator
+from wowquery_elasticsearch.server import PAGE_SIZE, Json
 
-MOST_BUCKETS = 20_000
-_WHOLE_DOUBLES = 2**52
-"""Below it, the server's doubles hold and divide integers exactly."""
+MAX_BUCKETS = 20_000
+_EXACT_DOUBLES = 2**52
+"""The server's doubles hold and divide integers exactly below this."""
 _NOT_NUMBERS = ("text", "uuid", "decimal", "boolean")
 
 
-async def group(source: Source, grouping: Grouping, call: Bindings) -> Sequence[Sequence[Any]]:
-    candidates = Candidates(source, grouping.where, call)
-    with suppress(Inexact):
-        buckets = buckets_for(candidates, grouping)
-        if reply := await candidates.search(buckets.body(), candidates.translation.doubts | buckets.texts):
-            rows = counted_out(buckets.rows(reply, source.max_scanned))
-            return buckets.finished(await group_rows(_in_batches(rows), buckets.grouping, candidates.run()))
+async def run_grouping(
+    target: SearchTarget, grouping: Grouping, bindings: Bindings
+) -> Sequence[Sequence[Any]]:
+    """Return the groups, from the server's buckets if those are exact and otherwise from the records."""
+    candidates = Candidates(target, grouping.where, bindings)
+    with suppress(InexactBuckets):
+        aggregation = aggregation_for(candidates, grouping)
+        rechecks = candidates.translator.rechecks | aggregation.texts
+        if reply := await candidates.search(aggregation.body(), rechecks):
+            rows = _in_batches(_repeated(aggregation.rows(reply, target.max_scanned)))
+            groups = await group_rows(rows, aggregation.grouping, candidates.evaluation_context())
+            return aggregation.finish_variances(groups)
     async with aclosing(_scanned(candidates)) as batches:
-        return await group_rows(batches, grouping, candidates.run())
+        return await group_rows(batches, grouping, candidates.evaluation_context())
 
 
-def buckets_for(candidates: Candidates, grouping: Grouping) -> "Buckets":
-    return Buckets(grouping, candidates.source.root, candidates.call.values, candidates.translation)
+def aggregation_for(candidates: Candidates, grouping: Grouping) -> "CompositeAggregation":
+    """Plan a grouping of these candidates as an aggregation, or raise `InexactBuckets`."""
+    return CompositeAggregation(
+        grouping, candidates.target.root, candidates.bindings.values, candidates.translator
+    )
 
 
 async def _in_batches(rows: Iterator[StoredRow]) -> AsyncIterator[list[StoredRow]]:
-    while batch := list(islice(rows, PAGE)):
+    while batch := list(islice(rows, PAGE_SIZE)):
         yield batch
         await asyncio.sleep(0)
 
@@ -70,65 +76,81 @@ async def _scanned(candidates: Candidates) -> AsyncGenerator[list[StoredRow], No
             yield [row for row, _ in batch]
 
 
-class Inexact(Exception):
-    """The server's buckets would not give the exact answer."""
+class InexactBuckets(Exception):
+    """Raised where the server's buckets would not give the exact answer."""
 
 
-class Buckets:
-    """Raises `Inexact`: when it is made if the grouping shows that, else when it reads the reply."""
+class CompositeAggregation:
+    """A grouping as a request for buckets, and the reading of those buckets as rows.
 
-    def __init__(self, grouping: Grouping, root: Place, values: Sequence[Any], filters: Translation) -> None:
+    In a row, `k0`, `k1`... are the bucket's values and `m0`, `m1`... its part of each measure. A variance
+    also has a count `n` and a sum of squares `q`. `InexactBuckets` is raised on construction if the grouping
+    alone rules this way out, and otherwise by `rows`.
+    """
+
+    def __init__(
+        self, grouping: Grouping, root: MappedValue, values: Sequence[Any], translator: ConditionTranslator
+    ) -> None:
         if grouping.unnest:
-            raise Inexact
+            raise InexactBuckets
         self._root = root
         self._values = values
-        self._filters = filters
-        self._sources: list[tuple[Place, int]] = []
-        """Each field whose values make the buckets, with the width of a bucket or 0."""
-        self._figures: Json = {}
-        self._asked = grouping.measures
+        self._translator = translator
+        self._sources: list[tuple[MappedValue, int]] = []
+        """Each field whose values make the buckets, with a bucket's width, or 0 for one value each."""
+        self._sub_aggregations: Json = {}
+        self._measures = grouping.measures
         keys = tuple(map(self._key, grouping.keys))
-        # The evaluator orders the groups before `finished` has worked out a variance.
+        # The evaluator sorts before `finish_variances` runs, so it must work out any variance in the order.
         ordered = {term.column - len(keys) for term in grouping.order}
         self._variances = [
             index
             for index, each in enumerate(grouping.measures)
             if each.function == "variance" and index not in ordered and _type_of(each) == "integer"
         ]
-        """The measures that are worked out from a count, a sum and a sum of squares."""
-        self._columns = [self._column(index, each) for index, each in enumerate(grouping.measures)]
+        """The indexes of the variances that are worked out from a count, a sum and a sum of squares."""
+        self._columns = [self._add_measure(index, each) for index, each in enumerate(grouping.measures)]
         measures = [self._over_buckets(index, each) for index, each in enumerate(grouping.measures)]
-        measures += [Measure("sum", _named(f"{part}{index}")) for index in self._variances for part in "nq"]
+        measures += [
+            Measure("sum", _row_field(f"{part}{index}")) for index in self._variances for part in "nq"
+        ]
         self.grouping = replace(grouping, where=ALWAYS, keys=keys, measures=tuple(measures))
-        """Run on `rows`, it gives the groups for `finished`."""
-        self.texts = {place.path for place, _ in self._sources if place.type == "text"}
-        if not filters.exact:
-            raise Inexact
+        """The grouping for the core's evaluator to run on `rows`. Its result goes to `finish_variances`."""
+        self.texts = {mapped.path for mapped, _ in self._sources if mapped.type == "text"}
+        """The text fields among the sources. If one was truncated in any record, the buckets are inexact."""
+        if not translator.exact:
+            raise InexactBuckets
 
     def body(self) -> Json:
-        sources = [{f"k{index}": _source(*each)} for index, each in enumerate(self._sources)]
-        composite = {"composite": {"size": MOST_BUCKETS, "sources": sources}}
+        """The search's body, without its query."""
+        sources = [{f"k{index}": _composite_source(*each)} for index, each in enumerate(self._sources)]
+        composite = {"composite": {"size": MAX_BUCKETS, "sources": sources}}
         buckets = composite if sources else {"filter": {"match_all": {}}}
-        return {"size": 0, "track_total_hits": False, "aggs": {"all": {**buckets, "aggs": self._figures}}}
+        return {
+            "size": 0,
+            "track_total_hits": False,
+            "aggs": {"all": {**buckets, "aggs": self._sub_aggregations}},
+        }
 
     def rows(self, reply: Json, most: int) -> list[tuple[StoredRow, int]]:
-        """Each with how often it counts, which is at most `most` in all."""
+        """Turn a reply's buckets into rows, each with how often it counts. Repeats may total up to `most`."""
         found = reply["aggregations"]["all"]
         buckets = found["buckets"] if self._sources else [found]
         # A second page could see other writes than the first.
-        if len(buckets) == MOST_BUCKETS:
-            raise Inexact
+        if len(buckets) == MAX_BUCKETS:
+            raise InexactBuckets
         rows = [row for bucket in buckets for row in self._rows_of(bucket)]
         if not buckets:
-            zeros = {f"m{index}": 0 for index, each in enumerate(self._asked) if each.function == "count"}
+            zeros = {f"m{index}": 0 for index, each in enumerate(self._measures) if each.function == "count"}
             return [] if self.grouping.keys else [(StoredRow(b"", zeros, 0), 1)]
         if sum(times for _, times in rows) > max(most, len(rows)):
-            raise Inexact
+            raise InexactBuckets
         return rows
 
-    def finished(self, groups: Sequence[Sequence[Any]]) -> list[Sequence[Any]]:
+    def finish_variances(self, groups: Sequence[Sequence[Any]]) -> list[Sequence[Any]]:
+        """Work out each group's variances from its count, sum and sum of squares, and drop those sums."""
         first = len(self.grouping.keys)
-        end = first + len(self._asked)
+        end = first + len(self._measures)
         rows: list[Sequence[Any]] = []
         for group in groups:
             row = list(group[:end])
@@ -141,83 +163,92 @@ class Buckets:
         return rows
 
     def _over_buckets(self, index: int, measure: Measure) -> Measure:
+        """The measure that combines the buckets' parts of this one."""
         added = measure.function == "count" or index in self._variances
-        return Measure("sum" if added else measure.function, _named(f"m{index}"), slot=measure.slot)
+        return Measure("sum" if added else measure.function, _row_field(f"m{index}"), slot=measure.slot)
 
     def _key(self, key: GroupKey) -> GroupKey:
-        place, width = self._place(key.value), 0
-        if place.type not in (*_NOT_NUMBERS, "float"):
+        """Add the source that a group's key needs, and return the same key over the buckets' rows."""
+        mapped, width = self._scalar_field(key.value), 0
+        if mapped.type not in (*_NOT_NUMBERS, "float"):
             if isinstance(key, Period):
                 width = _common_width(self._values[key.slot])
             elif isinstance(key, Floor) and (interval := self._values[key.slot]) == int(interval):
                 width = int(interval)
-        return replace(key, value=_named(self._source(place, width if 1 < width < _WHOLE_DOUBLES else 0)))
+        return replace(
+            key, value=_row_field(self._add_source(mapped, width if 1 < width < _EXACT_DOUBLES else 0))
+        )
 
-    def _column(self, index: int, measure: Measure) -> str | None:
-        """Ask for what the measure needs. Gives the source of its values, unless the server sums them up."""
+    def _add_measure(self, index: int, measure: Measure) -> str | None:
+        """Add what a measure needs to the request.
+
+        If the server cannot work it out, its values become a source of buckets, whose name is returned.
+        """
         if measure.order is not None:
-            raise Inexact
+            raise InexactBuckets
         inner: Json = {}
         name, column = f"m{index}", None
         if measure.value is not None:
-            place = self._place(measure.value)
+            mapped = self._scalar_field(measure.value)
             if measure.function == "count":
-                inner = {"of": {"value_count": {"field": place.path}}}
+                inner = {"of": {"value_count": {"field": mapped.path}}}
             elif index in self._variances:
-                inner = {"of": {"extended_stats": {"field": place.path}}}
-            elif measure.function in ("sum", "min", "max") and place.type not in _NOT_NUMBERS:
-                inner = {"of": {"stats": {"field": place.path}}}
+                inner = {"of": {"extended_stats": {"field": mapped.path}}}
+            elif measure.function in ("sum", "min", "max") and mapped.type not in _NOT_NUMBERS:
+                inner = {"of": {"stats": {"field": mapped.path}}}
             else:
-                column = self._source(place, 0)
+                column = self._add_source(mapped, 0)
         if measure.where != ALWAYS:
-            self._figures[name] = {"filter": self._filters.query(measure.where), "aggs": inner}
+            self._sub_aggregations[name] = {"filter": self._translator.query(measure.where), "aggs": inner}
         elif inner:
-            self._figures[name] = inner["of"]
+            self._sub_aggregations[name] = inner["of"]
         return column
 
-    def _place(self, expression: Expression) -> Place:
-        found = route(self._root, expression.field.steps) if isinstance(expression, Value) else None
-        if found is None or found.hops or found.place.type is None:
-            raise Inexact
-        return found.place
+    def _scalar_field(self, expression: Expression) -> MappedValue:
+        found = find_route(self._root, expression.field.steps) if isinstance(expression, Value) else None
+        if found is None or found.nested_steps or found.mapped.type is None:
+            raise InexactBuckets
+        return found.mapped
 
-    def _source(self, place: Place, width: int) -> str:
-        if (place, width) not in self._sources:
-            self._sources.append((place, width))
-        return f"k{self._sources.index((place, width))}"
+    def _add_source(self, mapped: MappedValue, width: int) -> str:
+        """Have the buckets split by a field, unless they already are, and return the source's name."""
+        if (mapped, width) not in self._sources:
+            self._sources.append((mapped, width))
+        return f"k{self._sources.index((mapped, width))}"
 
     def _rows_of(self, bucket: Json) -> Iterator[tuple[StoredRow, int]]:
+        """A bucket's row, and a repeated one for each measure that needs every value, like a percentile."""
         keys = {f"k{at}": _key_of(bucket["key"][f"k{at}"], *each) for at, each in enumerate(self._sources)}
-        figures = {}
-        for index, (measure, column) in enumerate(zip(self._asked, self._columns, strict=True)):
+        results = {}
+        for index, (measure, column) in enumerate(zip(self._measures, self._columns, strict=True)):
             name, filtered = f"m{index}", measure.where != ALWAYS
             count = (bucket[name] if filtered else bucket)["doc_count"]
             if measure.value is None:
-                figures[name] = count
+                results[name] = count
             elif column is None:
                 found = bucket[name]["of"] if filtered else bucket[name]
                 if index not in self._variances:
-                    figures[name] = _figure(measure, found)
+                    results[name] = _measure_of(measure, found)
                 elif found["count"]:
                     # No sum of integers is above that of their squares.
-                    figures[f"q{index}"] = _whole(found["sum_of_squares"], found["sum_of_squares"])
-                    figures[name], figures[f"n{index}"] = int(found["sum"]), found["count"]
+                    results[f"q{index}"] = _exact_integer(found["sum_of_squares"], found["sum_of_squares"])
+                    results[name], results[f"n{index}"] = int(found["sum"]), found["count"]
             elif count and keys[column] is not None:
                 if measure.function == "sum":
-                    figures[name] = EXACT.multiply(keys[column], count)
+                    results[name] = EXACT.multiply(keys[column], count)
                 elif measure.function in ("variance", "percentile"):
                     yield StoredRow(b"", {**keys, name: keys[column]}, 0), count
                 else:
-                    figures[name] = keys[column]
-        yield StoredRow(b"", keys | figures, 0), 1
+                    results[name] = keys[column]
+        yield StoredRow(b"", keys | results, 0), 1
 
 
-def counted_out(rows: list[tuple[StoredRow, int]]) -> Iterator[StoredRow]:
+def _repeated(rows: list[tuple[StoredRow, int]]) -> Iterator[StoredRow]:
     for row, times in rows:
         yield from repeat(row, times)
 
 
-def _named(name: str) -> Value:
+def _row_field(name: str) -> Value:
     return Value(Field((name,), None))
 
 
@@ -225,42 +256,45 @@ def _type_of(measure: Measure) -> str | None:
     return measure.value.field.type if isinstance(measure.value, Value) else None
 
 
-def _source(place: Place, width: int) -> Json:
-    field = {"field": place.path, "missing_bucket": True}
+def _composite_source(mapped: MappedValue, width: int) -> Json:
+    field = {"field": mapped.path, "missing_bucket": True}
     return {"histogram": {**field, "interval": width}} if width else {"terms": field}
 
 
 def _common_width(calendar: Calendar) -> int:
-    """Of buckets from 0 on that no period's edge runs through."""
+    """The widest buckets, counted from 0, that no period's edge runs through."""
     return math.gcd(*calendar.starts, *calendar.widths, calendar.end)
 
 
-def _key_of(found: Any, place: Place, width: int) -> Any:
+def _key_of(found: Any, mapped: MappedValue, width: int) -> Any:
+    """Decode a bucket's value for one source."""
     if found is None:
         return None
     if width:
-        return _whole(found, abs(found) + width)
-    if place.type == "decimal":
+        return _exact_integer(found, abs(found) + width)
+    if mapped.type == "decimal":
         return decimal_from_sortable(found)
-    return bool(found) if place.type == "boolean" else found
+    return bool(found) if mapped.type == "boolean" else found
 
 
-def _figure(measure: Measure, found: Json) -> Any:
+def _measure_of(measure: Measure, found: Json) -> Any:
+    """A measure's value for one bucket, from the server's count or statistics."""
     if measure.function == "count":
         return found["value"]
     if not found["count"]:
         return None
-    figure = found[measure.function]
-    # What overflowed is spelt as text.
-    if isinstance(figure, str):
-        raise Inexact
+    result = found[measure.function]
+    # A number that overflowed comes as text.
+    if isinstance(result, str):
+        raise InexactBuckets
     if _type_of(measure) == "float":
-        return float(figure)
+        return float(result)
     largest = max(abs(found["min"]), abs(found["max"]))
-    return _whole(figure, largest * found["count"] if measure.function == "sum" else abs(figure))
+    return _exact_integer(result, largest * found["count"] if measure.function == "sum" else abs(result))
 
 
-def _whole(number: float, reach: float) -> int:
-    if reach >= _WHOLE_DOUBLES:
-        raise Inexact
+def _exact_integer(number: float, magnitude: float) -> int:
+    """A double as an integer, if the `magnitude` that it reached on the way was small enough to be exact."""
+    if magnitude >= _EXACT_DOUBLES:
+        raise InexactBuckets
     return int(number)

@@ -1,4 +1,4 @@
-"""Snapshots or event records in an index."""
+"""The store's `Records` role: runs statements on a generation's index, and explains them."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -8,50 +8,61 @@ import msgspec
 
 from wowquery.spi.plan import Bindings, CountStatement, Grouping, Select, Statement
 from wowquery.spi.store import Capabilities, Feature, Records, StoreExplanation
-from wowquery_elasticsearch.reading.candidates import Candidates, Source
-from wowquery_elasticsearch.reading.groupings import Inexact, buckets_for, group
-from wowquery_elasticsearch.reading.selects import Selection, count
+from wowquery_elasticsearch.reading.candidates import Candidates, SearchTarget
+from wowquery_elasticsearch.reading.groupings import InexactBuckets, aggregation_for, run_grouping
+from wowquery_elasticsearch.reading.selects import SelectRun, run_count
 from wowquery_elasticsearch.server import Json
 
 
 class SearchRecords(Records):
+    """Answers queries of one generation. A query starts again if a rebuild replaces the index beneath it."""
+
     capabilities = Capabilities({Feature.JOIN: "a search index cannot join events to their snapshots"})
 
-    def __init__(self, source: Source) -> None:
-        self._source = source
+    def __init__(self, target: SearchTarget) -> None:
+        self._target = target
 
-    async def select(self, select: Select, call: Bindings) -> Sequence[bytes]:
-        source = self._source
-        return (await source.alias_for(call).reading(lambda: Selection(source, select, call).run()))[0]
+    async def select(self, select: Select, bindings: Bindings) -> Sequence[bytes]:
+        target = self._target
+        return (
+            await target.alias_for(bindings).retry_if_replaced(
+                lambda: SelectRun(target, select, bindings).run()
+            )
+        )[0]
 
-    async def count(self, tally: CountStatement, call: Bindings) -> int:
-        source = self._source
-        return await source.alias_for(call).reading(lambda: count(source, tally, call))
+    async def count(self, count: CountStatement, bindings: Bindings) -> int:
+        target = self._target
+        return await target.alias_for(bindings).retry_if_replaced(lambda: run_count(target, count, bindings))
 
     async def page(
-        self, select: Select, tally: CountStatement, call: Bindings
+        self, select: Select, count: CountStatement, bindings: Bindings
     ) -> tuple[Sequence[bytes], int]:
-        source = self._source
-        return await source.alias_for(call).reading(lambda: Selection(source, select, call, tally).run())
+        target = self._target
+        return await target.alias_for(bindings).retry_if_replaced(
+            lambda: SelectRun(target, select, bindings, count).run()
+        )
 
-    async def group(self, grouping: Grouping, call: Bindings) -> Sequence[Sequence[Any]]:
-        source = self._source
-        return await source.alias_for(call).reading(lambda: group(source, grouping, call))
+    async def group(self, grouping: Grouping, bindings: Bindings) -> Sequence[Sequence[Any]]:
+        target = self._target
+        return await target.alias_for(bindings).retry_if_replaced(
+            lambda: run_grouping(target, grouping, bindings)
+        )
 
-    async def explain(self, statement: Statement, call: Bindings) -> StoreExplanation:
-        body, exact = self._request(statement, call)
-        plan = [f"search {self._source.fresh.name}"]
+    async def explain(self, statement: Statement, bindings: Bindings) -> StoreExplanation:
+        body, exact = self._request(statement, bindings)
+        plan = [f"search {self._target.fresh.name}"]
         if not exact:
-            plan.append(f"read what it finds, at most {self._source.max_scanned} records, and finish here")
+            plan.append(f"read what it finds, at most {self._target.max_scanned} records, and finish here")
         return StoreExplanation(msgspec.json.encode(body).decode(), plan, scans=not exact)
 
-    def _request(self, statement: Statement, call: Bindings) -> tuple[Json, bool]:
+    def _request(self, statement: Statement, bindings: Bindings) -> tuple[Json, bool]:
+        """The body of the search that a statement starts with, and whether the server's answer is exact."""
         if isinstance(statement, Select):
-            selection = Selection(self._source, statement, call)
-            return {"query": selection.candidates.query, **selection.ordering}, selection.exact
-        candidates = Candidates(self._source, statement.where, call)
+            select_run = SelectRun(self._target, statement, bindings)
+            return {"query": select_run.candidates.query, **select_run.ordering}, select_run.exact
+        candidates = Candidates(self._target, statement.where, bindings)
         if isinstance(statement, CountStatement):
-            return {"query": candidates.query}, candidates.translation.exact
-        with suppress(Inexact):
-            return {"query": candidates.query, **buckets_for(candidates, statement).body()}, True
+            return {"query": candidates.query}, candidates.translator.exact
+        with suppress(InexactBuckets):
+            return {"query": candidates.query, **aggregation_for(candidates, statement).body()}, True
         return {"query": candidates.query}, False

@@ -1,4 +1,9 @@
-"""Statements as aggregation pipelines. It needs no connection.
+"""Compiles statements to aggregation pipelines. It needs no connection.
 
-A pipeline holds its operands, so it is built for each call: that costs no more than filling in a kept one.
+A pipeline holds its operands, so it is built for each call: that costs no more than filling in a cached one.
+
+- `selects` compiles selects, counts and pages, and `conditions` their filters.
+- `groupings` compiles a grouping, from its `group_keys` and `measures`.
+- `arithmetic` compiles expressions, and keeps decimals exact.
+- `terms` has the small pipeline expressions from which all of those are built.
 """

@@ -1,8 +1,8 @@
-"""Conditions in the query language, which indexes can answer, wherever that means the same.
+"""Compiles conditions, in either of MongoDB's two languages.
 
-Any condition as a pipeline expression, which is exact everywhere but uses no index.
-
-Tests of text. No operand is ever a pattern, and the server's own case folding is never used.
+A *filter* is in the query language, which indexes can answer but which cannot say everything exactly. A
+*predicate* is a pipeline expression, which is always exact but uses no index. `filter_of` falls back to a
+predicate where it has to. In neither is an operand read as a pattern, or the server's own case folding used.
 """
 
 import sys
@@ -32,39 +32,57 @@ from wowquery.spi.plan import (
 )
 from wowquery.stores.shared.indexes import conjuncts
 from wowquery_mongo.compiler.arithmetic import comparands
-from wowquery_mongo.compiler.terms import Level, Term, elements, let, literal, path, place, present, stored
+from wowquery_mongo.compiler.terms import (
+    Term,
+    TermContext,
+    bson_key,
+    dotted_path,
+    elements_term,
+    field_term,
+    is_present,
+    let,
+    literal,
+)
 from wowquery_mongo.documents import PASSAGES, WORDS, Document
 
+# The server limits both a pattern's length and its compiled size.
+_LONGEST_IN_PATTERN = 500
+_SURROGATES = range(0xD800, 0xE000)
 _NOTHING: Document = {"_id": {"$in": []}}
 
 
-class _Unspoken(Exception):
-    """The query language cannot say it exactly, and `$expr` is not allowed inside `$elemMatch`."""
+class _NeedsExpression(Exception):
+    """Raised for a condition that needs `$expr` inside `$elemMatch`, where that is not allowed."""
 
 
 def filter_of(condition: Condition, values: Sequence[Any], nested: bool = False) -> Document:
+    """Compile a condition for `$match`, in the query language wherever that means the same.
+
+    `nested` says that it is for `$elemMatch`.
+    """
     match condition:
         case (
             Compare(field) | In(field) | TextMatch(field) | IsNull(field) | Exists(field) | AnyElement(field)
         ):
-            if (name := path(field.steps)) and (operators := _operators(condition, values)):
+            if (name := dotted_path(field.steps)) and (operators := _operators(condition, values)):
                 return {name: operators}
         case AllOf(parts):
-            return _all([filter_of(part, values, nested) for part in parts])
+            return _merge_filters([filter_of(part, values, nested) for part in parts])
         case AnyOf(parts):
             return {"$or": [filter_of(part, values, nested) for part in parts]} if parts else _NOTHING
-        case Not(IsNull(Field(steps, many=False))) if name := path(steps):
+        case Not(IsNull(Field(steps, many=False))) if name := dotted_path(steps):
             return {name: {"$ne": None}}
         case Not(part):
             return {"$nor": [filter_of(part, values, nested)]}
         case Search():
-            return _search(condition, values)
+            return _search_filter(condition, values)
     if nested:
-        raise _Unspoken
-    return {"$expr": predicate(condition, Level(values))}
+        raise _NeedsExpression
+    return {"$expr": predicate(condition, TermContext(values))}
 
 
-def _all(filters: list[Document]) -> Document:
+def _merge_filters(filters: list[Document]) -> Document:
+    """A filter that needs all of these. Those that would repeat a key go under `$and`."""
     merged: Document = {}
     repeated = []
     for each in filters:
@@ -76,39 +94,42 @@ def _all(filters: list[Document]) -> Document:
 
 
 def _operators(condition: Condition, values: Sequence[Any]) -> Document | None:
+    """The query operators that test one field, or `None` if the query language cannot do it exactly."""
     match condition:
         case Compare(_, comparison, slot):
-            return {f"${comparison}": stored(values[slot])}
+            return {f"${comparison}": bson_key(values[slot])}
         case In(_, slot):
-            return {"$in": list(map(stored, values[slot]))}
+            return {"$in": list(map(bson_key, values[slot]))}
         case TextMatch(slot=slot):
-            return text_operators(condition, values[slot])
+            return _text_operators(condition, values[slot])
         case IsNull(field):
-            # A list that holds a null would equal null.
+            # `$eq: null` would also match a list that holds a null.
             return {"$not": {"$type": "array"}} if field.many else {"$eq": None}
         case Exists():
             return {"$exists": True}
-        case AnyElement(_, inner) if test := _element_test(inner, values):
+        case AnyElement(_, inner) if test := _element_filter(inner, values):
             return {"$elemMatch": test}
         case _:
             return None
 
 
-def _element_test(condition: Condition, values: Sequence[Any]) -> Document | None:
+def _element_filter(condition: Condition, values: Sequence[Any]) -> Document | None:
+    """The operand of `$elemMatch`, or `None` if the query language cannot do it exactly."""
     parts = list(conjuncts(condition))
     if all(isinstance(part, Compare | In | TextMatch) and not part.field.steps for part in parts):
-        merged = _all([_operators(part, values) or {"$and": None} for part in parts])
+        merged = _merge_filters([_operators(part, values) or {"$and": None} for part in parts])
         return None if "$and" in merged else merged
     # `$elemMatch` passes over the elements that are null.
     if _holds_for_null(condition):
         return None
     try:
         return filter_of(condition, values, nested=True)
-    except _Unspoken:
+    except _NeedsExpression:
         return None
 
 
 def _holds_for_null(condition: Condition) -> bool:
+    """Whether a condition is true of a list's element that is null."""
     match condition:
         case AllOf(parts):
             return all(map(_holds_for_null, parts))
@@ -120,67 +141,65 @@ def _holds_for_null(condition: Condition) -> bool:
             return isinstance(condition, IsNull)
 
 
-def _search(search: Search, values: Sequence[Any]) -> Document:
+def _search_filter(search: Search, values: Sequence[Any]) -> Document:
+    """Find the words through their index, and then check a phrase's order."""
     tokens = search_tokens(search.paths, values[search.slot], phrase=False)
     tests: list[Document] = [{WORDS: {"$in": choices}} for choices in tokens]
     if search.phrase:
-        tests.append({"$expr": predicate(search, Level(values))})
-    return _all(tests)
+        tests.append({"$expr": predicate(search, TermContext(values))})
+    return _merge_filters(tests)
 
 
-def predicate(condition: Condition, level: Level) -> Term:
-    values, holder = level.values, level.holder
+def predicate(condition: Condition, context: TermContext) -> Term:
+    """Compile any condition, except a join, to a pipeline expression that is true or false."""
+    values, base = context.values, context.base
     match condition:
         case AllOf(parts):
-            return {"$and": [predicate(part, level) for part in parts]}
+            return {"$and": [predicate(part, context) for part in parts]}
         case AnyOf(parts):
-            return {"$or": [predicate(part, level) for part in parts]}
+            return {"$or": [predicate(part, context) for part in parts]}
         case Not(part):
-            return {"$not": [predicate(part, level)]}
+            return {"$not": [predicate(part, context)]}
         case Compare(field, comparison, slot):
-            return _compared(place(field.steps, holder), comparison, values[slot])
+            return _comparison(field_term(field.steps, base), comparison, values[slot])
         case In(field, slot):
-            return {"$in": [place(field.steps, holder), literal(list(map(stored, values[slot])))]}
+            return {"$in": [field_term(field.steps, base), literal(list(map(bson_key, values[slot])))]}
         case TextMatch(field, slot=slot):
-            return text_test(condition, values[slot], place(field.steps, holder))
+            return _text_predicate(condition, values[slot], field_term(field.steps, base))
         case IsNull(field):
-            return {"$lte": [place(field.steps, holder), None]}
+            return {"$lte": [field_term(field.steps, base), None]}
         case Exists(field):
-            return {"$ne": [{"$type": place(field.steps, holder)}, "missing"]}
+            return {"$ne": [{"$type": field_term(field.steps, base)}, "missing"]}
         case AnyElement(field, inner):
-            each = predicate(inner, level.within("$$this"))
-            return {"$anyElementTrue": {"$map": {"input": elements(field.steps, holder), "in": each}}}
+            each = predicate(inner, context.within("$$this"))
+            return {"$anyElementTrue": {"$map": {"input": elements_term(field.steps, base), "in": each}}}
         case Search(paths, phrase, slot):
             runs = search_tokens(paths, values[slot], phrase=phrase)
-            return {"$and": [{"$or": list(map(_holds_run, choices))} for choices in runs]}
+            return {"$and": [{"$or": list(map(_contains_phrase, choices))} for choices in runs]}
         case Computed(expression, comparison, slot):
-            term, key = comparands(expression, slot, level)
-            return _compared(term, comparison, key)
+            term, key = comparands(expression, slot, context)
+            return _comparison(term, comparison, key)
         case SnapshotMatches():
             raise AssertionError("a join is a stage of its own")
         case _:
             assert_never(condition)
 
 
-def _compared(term: Term, comparison: Comparison, key: object) -> Term:
+def _comparison(term: Term, comparison: Comparison, key: object) -> Term:
+    """Compare a term with a key. The server takes null for less than every value, so that is ruled out."""
     if comparison in ("lt", "lte"):
-        return let({"$and": [present("$$x"), {f"${comparison}": ["$$x", literal(key)]}]}, x=term)
+        return let({"$and": [is_present("$$x"), {f"${comparison}": ["$$x", literal(key)]}]}, x=term)
     return {f"${comparison}": [term, literal(key)]}
 
 
-def _holds_run(run: str) -> Term:
+def _contains_phrase(run: str) -> Term:
     return {"$gte": [{"$indexOfBytes": [f"${PASSAGES}", literal(f" {run} ")]}, 0]}
 
 
-# The server limits both a pattern's length and its compiled size.
-_LONGEST_IN_PATTERN = 500
-_SURROGATES = range(0xD800, 0xE000)
-
-
-def text_operators(node: TextMatch, operand: str) -> Document | None:
-    """The test in the query language, if that can spell it."""
+def _text_operators(node: TextMatch, operand: str) -> Document | None:
+    """A text test as a range or a regular expression, or `None` if its operand is too long for one."""
     if node.where == "starts-with" and not node.folded:
-        end = _past_prefix(operand)
+        end = _prefix_upper_bound(operand)
         return {"$gte": operand} if end is None else {"$gte": operand, "$lt": end}
     if len(operand) > _LONGEST_IN_PATTERN:
         return None
@@ -191,9 +210,10 @@ def text_operators(node: TextMatch, operand: str) -> Document | None:
     return {"$regex": Regex(start + pattern + end)}
 
 
-def text_test(node: TextMatch, operand: str, text: Term) -> Term:
+def _text_predicate(node: TextMatch, operand: str, text: Term) -> Term:
+    """A text test as a pipeline expression, which searches the text's bytes."""
     if not operand:
-        return present(text)
+        return is_present(text)
     size = len(operand.encode())
     window: list[Term] = []
     if node.where == "starts-with":
@@ -206,7 +226,7 @@ def text_test(node: TextMatch, operand: str, text: Term) -> Term:
 
 
 def _folded(text: Term, operand: str) -> Term:
-    """Only the characters that fold to one of the operand's can matter."""
+    """Fold the case of `text`, but only in the characters that fold to one of the operand's."""
     swaps = [
         {"old": old, "new": new} for new in dict.fromkeys(operand) for old in case_variants(new) if old != new
     ]
@@ -218,8 +238,8 @@ def _escaped(text: str) -> str:
     return "".join(each if each.isascii() and each.isalnum() else rf"\x{{{ord(each):x}}}" for each in text)
 
 
-def _past_prefix(prefix: str) -> str | None:
-    """The least text that is greater than all that starts with it."""
+def _prefix_upper_bound(prefix: str) -> str | None:
+    """The least text that is greater than every text with this prefix, or `None` if there is none."""
     stem = prefix.rstrip(chr(sys.maxunicode))
     if not stem:
         return None

@@ -1,4 +1,4 @@
-"""Fields and operands in the language of pipeline expressions."""
+"""Builds *terms*: the small pipeline expressions, for fields and operands, that the compiler combines."""
 
 import math
 from collections.abc import Sequence
@@ -14,38 +14,45 @@ from wowquery.stores.shared.encoding import safe_name
 from wowquery.stores.shared.keys import Steps
 
 Term: TypeAlias = Any
+"""A pipeline expression, such as `"$name"` or `{"$add": [a, b]}`."""
 
 ROOT = "$$ROOT"
 
-_LAST_POSITION = 2**31 - 1
+_MAX_ARRAY_INDEX = 2**31 - 1
 
 
 @dataclass(frozen=True, slots=True)
-class Level:
-    """The record or the element that fields are relative to, and the call's operands."""
+class TermContext:
+    """What a term is compiled against: the operands, by slot, and the value that fields are relative to."""
 
     values: Sequence[Any]
-    holder: str = ROOT
+    base: str = ROOT
+    """The term of the document or list element that fields are relative to."""
 
-    def within(self, holder: str) -> "Level":
-        return Level(self.values, holder)
+    def within(self, base: str) -> "TermContext":
+        """The same context, with fields relative to another term, such as a list's element."""
+        return TermContext(self.values, base)
 
 
-def stored(key: Any) -> Any:
-    """A key as BSON holds it."""
+def bson_key(key: Any) -> Any:
+    """A key as BSON holds it: decimals, and integers beyond 64 bits, become `Decimal128`."""
     if isinstance(key, Decimal) or (isinstance(key, int) and not -(2**63) <= key < 2**63):
         return Decimal128(Decimal(key))
     return key
 
 
 def literal(key: Any) -> Term:
-    """Text that starts with `$` would otherwise name a field."""
-    return {"$literal": stored(key)}
+    """An operand as a term. It is wrapped, since text that starts with `$` would otherwise name a field."""
+    return {"$literal": bson_key(key)}
 
 
 @lru_cache(maxsize=4096)
-def path(steps: Steps) -> str | None:
-    """`None` if it has a position, which in a dotted path would also name a member of each element."""
+def dotted_path(steps: Steps) -> str | None:
+    """A field's path in a document, as filters and indexes spell it.
+
+    It is `None` if a step is a list position, which in a dotted path would also name a member of each
+    element.
+    """
     names = []
     for step in steps:
         if isinstance(step, int):
@@ -54,50 +61,58 @@ def path(steps: Steps) -> str | None:
     return ".".join(names)
 
 
-def place(steps: Steps, holder: str) -> Term:
-    """It is missing if a step is absent or a null is on the way."""
+def field_term(steps: Steps, base: str) -> Term:
+    """The value of a field under `base`. It is missing if a step is absent or a null is on the way."""
     positions = [(number, step) for number, step in enumerate(steps) if isinstance(step, int)]
     if not positions:
         if not steps:
-            return holder
-        return f"${path(steps)}" if holder == ROOT else f"{holder}.{path(steps)}"
+            return base
+        return f"${dotted_path(steps)}" if base == ROOT else f"{base}.{dotted_path(steps)}"
     (first, _), (last, position) = positions[0], positions[-1]
-    found = place(steps[:first], holder)
+    found = field_term(steps[:first], base)
     for step in steps[first:last]:
         found = (
-            _at(found, step)
+            _element_at(found, step)
             if isinstance(step, int)
-            else {"$getField": {"input": found, "field": path((step,))}}
+            else {"$getField": {"input": found, "field": dotted_path((step,))}}
         )
-    return let(place(steps[last + 1 :], "$$at"), at=_at({"$ifNull": [found, []]}, position))
+    return let(field_term(steps[last + 1 :], "$$at"), at=_element_at({"$ifNull": [found, []]}, position))
 
 
-def _at(elements: Term, position: int) -> Term:
-    return {"$arrayElemAt": [elements, min(position, _LAST_POSITION)]}
+def _element_at(array: Term, position: int) -> Term:
+    return {"$arrayElemAt": [array, min(position, _MAX_ARRAY_INDEX)]}
 
 
-def elements(steps: Steps, holder: str) -> Term:
-    return {"$ifNull": [place(steps, holder), []]}
+def elements_term(steps: Steps, base: str) -> Term:
+    """The elements of a list field, or an empty list if it is null or missing."""
+    return {"$ifNull": [field_term(steps, base), []]}
 
 
 def let(body: Term, **names: Term) -> Term:
-    """Never nest it in `names` as deep as a query says: each level doubles the server's time to plan."""
+    """Evaluate `body` with variables, each of which it reads as `$$name`.
+
+    Do not nest `let` inside the variables to a depth that a query chooses: each level doubles the server's
+    planning time.
+    """
     return {"$let": {"vars": names, "in": body}}
 
 
 def when(test: Term, then: Term, otherwise: Term = None) -> Term:
+    """A conditional, which is null unless `otherwise` is given."""
     return {"$cond": [test, then, otherwise]}
 
 
-def present(term: Term) -> Term:
-    """Null and missing are less than every value."""
+def is_present(term: Term) -> Term:
+    """True unless a term is null or missing, both of which are less than every value."""
     return {"$gt": [term, None]}
 
 
 def or_null(term: Term) -> Term:
+    """A term's value, or null if it is missing."""
     return {"$ifNull": [term, None]}
 
 
-def finite(term: Term) -> Term:
+def finite_or_null(term: Term) -> Term:
+    """A number, or null if it is infinite or NaN."""
     # NaN and null are less than every number.
     return let(when({"$and": [{"$gt": ["$$x", -math.inf]}, {"$lt": ["$$x", math.inf]}]}, "$$x"), x=term)

@@ -1,8 +1,10 @@
+"""Fixtures for a search server, a copy in it, and a proxy in front of it."""
+
 import os
 
 import pytest
 
-from tests.plugins.elasticsearch.inside import Copy
+from tests.plugins.elasticsearch.copies import Copy
 from tests.plugins.elasticsearch.proxy import Proxy
 from tests.servers.search import SearchServer
 

@@ -1,4 +1,4 @@
-"""Stands before a real server: it ends TLS and checks credentials, and a test may hold a request in it."""
+"""A proxy in front of the tests' search server. It ends TLS, checks credentials, and can hold a request."""
 
 import asyncio
 from contextlib import AsyncExitStack, contextmanager

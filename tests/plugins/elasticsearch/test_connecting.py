@@ -5,7 +5,7 @@ import ssl
 import pytest
 from elasticsearch import AsyncElasticsearch
 
-from tests.plugins.elasticsearch.inside import Copy, strong
+from tests.plugins.elasticsearch.copies import Copy, strong
 from tests.plugins.elasticsearch.proxy import Proxy
 from tests.plugins.sql.shop import ids, save
 from tests.servers.certificates import certificate

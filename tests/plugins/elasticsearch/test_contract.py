@@ -1,3 +1,5 @@
+"""The conformance kit on a search server."""
+
 import pytest
 
 from wowquery.testing import StoreContract

@@ -9,7 +9,7 @@ from itertools import count
 
 import pytest
 
-from tests.plugins.elasticsearch.inside import orders, strong
+from tests.plugins.elasticsearch.copies import orders, strong
 from tests.plugins.sql.shop import ids, save, snapshots
 from wowquery.testing.kit.stored import (
     LIVE,
@@ -75,7 +75,7 @@ async def test_a_writer_that_stops_at_any_request_brings_back_nothing(copy, prox
         assert step >= 5
 
 
-async def test_an_event_record_that_a_rival_passed_as_a_gap_stays_erased(copy, proxy):
+async def test_an_event_record_that_another_process_passed_as_a_gap_stays_erased(copy, proxy):
     async with copy.views(url=proxy.url) as slow, copy.views() as views:
         late, view = await slow.view(LIVE_EVENTS), await views.view(LIVE_EVENTS)
         with proxy.holding("_bulk") as arrived:
@@ -115,7 +115,7 @@ async def test_an_erasure_that_stops_at_any_request_is_finished_and_spares_the_n
         assert step >= 7
 
 
-async def test_a_swap_that_freezes_at_any_request_brings_back_nothing(copy, proxy):
+async def test_a_promotion_that_freezes_at_any_request_brings_back_nothing(copy, proxy):
     staged, outcomes = generation("staged"), set()
     async with copy.views(url=proxy.url) as slow, copy.views() as views:
         live = await views.view(LIVE)
@@ -134,7 +134,7 @@ async def test_a_swap_that_freezes_at_any_request_brings_back_nothing(copy, prox
         assert outcomes == {False, True}
 
 
-async def test_an_erasure_follows_a_swap_that_comes_in_its_midst(copy, proxy):
+async def test_an_erasure_follows_a_promotion_that_comes_in_its_midst(copy, proxy):
     gone, kept = commit(1, "gone"), commit(2, "kept")
     async with copy.views(url=proxy.url) as slow, copy.views() as views:
         live, staged = await views.view(LIVE), await views.view(generation("staged"))

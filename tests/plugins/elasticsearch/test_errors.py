@@ -5,7 +5,7 @@ from base64 import b64encode
 
 import pytest
 
-from tests.plugins.elasticsearch.inside import Copy
+from tests.plugins.elasticsearch.copies import Copy
 from tests.plugins.logged import logged
 from tests.servers.processes import HOST
 from wowquery import StorageFailed, StorageUnavailable

@@ -6,7 +6,7 @@ from itertools import count
 
 import pytest
 
-from tests.plugins.elasticsearch.inside import Copy, orders, strong
+from tests.plugins.elasticsearch.copies import Copy, orders, strong
 from tests.plugins.sql.shop import Order, eventually, save, save_all, snapshots
 from wowquery import F, NotCaughtUp, QueryTimeout, StorageUnavailable
 from wowquery.testing.kit.stored import (

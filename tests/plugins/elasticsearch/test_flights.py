@@ -1,3 +1,5 @@
+"""The flights example's queries, answered from a copy in a search server."""
+
 from examples.flights.compare import checks
 from examples.flights.loading import loaded
 from examples.flights.questions import read_frame

@@ -5,7 +5,7 @@ from decimal import Decimal
 
 import pytest
 
-from tests.plugins.elasticsearch.inside import strong
+from tests.plugins.elasticsearch.copies import strong
 from tests.plugins.sql.shop import Line, Order, ids, save, save_all
 from wowquery import AggregateType, F, InvalidQuery
 from wowquery_elasticsearch.reading import groupings
@@ -125,7 +125,7 @@ async def test_numbers_past_a_double_are_summed_compared_and_paged_exactly(copy)
 
 
 async def test_what_is_finished_in_the_process_is_exact_or_refused(copy, monkeypatch):
-    monkeypatch.setattr(groupings, "MOST_BUCKETS", 5)
+    monkeypatch.setattr(groupings, "MAX_BUCKETS", 5)
     by_rank = {"group_by": [S.rank.terms("rank")], "metrics": [F.count()]}
     async with copy.plane(store={"max-scanned": 8}) as plane:
         await save_all(plane, {f"{n}": Order(rank=n, total=Decimal("0.1")) for n in range(9)})

@@ -5,7 +5,7 @@ from urllib.error import HTTPError
 
 import pytest
 
-from tests.plugins.elasticsearch.inside import Copy
+from tests.plugins.elasticsearch.copies import Copy
 from wowquery import StorageFailed
 from wowquery.testing.kit.stored import LIVE
 from wowquery_elasticsearch.indexes import model_name

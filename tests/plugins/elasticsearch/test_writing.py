@@ -6,7 +6,7 @@ import time
 import pytest
 from msgspec.structs import replace
 
-from tests.plugins.elasticsearch.inside import orders, strong
+from tests.plugins.elasticsearch.copies import orders, strong
 from tests.plugins.sql.shop import Order, ids, save, save_all, snapshots
 from wowquery import F, NotCaughtUp, StorageFailed
 from wowquery.testing.kit.stored import (
@@ -117,8 +117,8 @@ async def test_only_primaries_answer_where_replicas_lag_behind_a_refresh(copy, p
     assert {"preference=_primary" in target for target in searches} == {True}
 
 
-async def test_a_rebuild_swaps_the_alias_beneath_reads_that_never_notice(copy, proxy, monkeypatch):
-    monkeypatch.setattr("wowquery_elasticsearch.server.PAGE", 10)
+async def test_a_rebuild_moves_the_alias_beneath_reads_that_never_notice(copy, proxy, monkeypatch):
+    monkeypatch.setattr("wowquery_elasticsearch.server.PAGE_SIZE", 10)
     states = {f"{n}": Order(tags=["x"]) for n in range(25)}
     async with copy.plane() as plane, copy.plane(store={"url": proxy.url}) as other:
         await save_all(plane, states)
@@ -142,7 +142,7 @@ async def test_a_rebuild_swaps_the_alias_beneath_reads_that_never_notice(copy, p
 
 
 @pytest.mark.parametrize("dropped", [False, True])
-async def test_the_next_write_settles_the_swap_of_a_rebuild_that_froze(copy, proxy, dropped):
+async def test_the_next_write_finishes_the_promotion_of_a_rebuild_that_froze(copy, proxy, dropped):
     old, new, later = commit(1, "old"), commit(1, "new"), commit(2, "later")
     async with copy.views() as views, copy.views(url=proxy.url) as frozen:
         live, staged = await views.view(LIVE), await views.view(generation("staged"))

@@ -1,3 +1,5 @@
+"""Fixtures for the MongoDB servers that are not a plain replica set."""
+
 import pytest
 
 from tests.servers.mongo import UNSYNCED, Standalone, sharded_cluster

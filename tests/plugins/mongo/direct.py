@@ -1,4 +1,4 @@
-"""Calling a store's roles with no plane."""
+"""Opens a MongoDB store with no plane, so that tests can call its roles and freeze a write."""
 
 import asyncio
 from contextlib import asynccontextmanager

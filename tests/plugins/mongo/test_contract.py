@@ -1,7 +1,9 @@
+"""The conformance kit on both drivers, on a sharded cluster, and as a copy on a standalone server."""
+
 import pytest
 
 from tests.plugins.mongo.direct import assert_a_frozen_holder_is_ended
-from tests.plugins.mongo.inside import database
+from tests.plugins.mongo.server_side import database
 from tests.servers.mongo import fresh_database
 from wowquery import Commit
 from wowquery.testing import StoreContract

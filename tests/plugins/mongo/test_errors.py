@@ -4,7 +4,7 @@ import pytest
 
 from tests.planes import plane_for
 from tests.plugins.logged import logged
-from tests.plugins.mongo.inside import collections, database
+from tests.plugins.mongo.server_side import collections, database
 from tests.plugins.sql.shop import eventually, order_type, plane_on, save
 from wowquery import StorageFailed
 

@@ -8,12 +8,12 @@ from pymongo import AsyncMongoClient
 from pymongo.errors import ConfigurationError
 
 from tests.plugins.mongo.direct import writer_on
-from tests.plugins.mongo.inside import database, failing
 from tests.plugins.mongo.load import under_load
+from tests.plugins.mongo.server_side import database, failing
 from tests.plugins.sql.shop import Line, Order, eventually, order_type, plane_on, save, save_all, snapshots
 from tests.servers.mongo import UNSYNCED, ReplicaSet, Secondary, Standalone, fresh_database
 from wowquery import F, OutcomeUnknown, QueryTimeout, StorageFailed, StorageUnavailable
-from wowquery_mongo.drivers import settled
+from wowquery_mongo.drivers import maybe_await
 
 bare = order_type()
 drivers = pytest.mark.parametrize("driver", ["pymongo", "motor"])
@@ -127,10 +127,10 @@ async def test_a_connection_that_was_made_before_the_server_was_ready_is_dropped
         await eventually(lambda: server.admin("hello")["isWritablePrimary"])
         for n, client in enumerate(clients, 1):
             with pytest.raises(ConfigurationError, match="Sessions are not supported"):
-                await client.admin.command("ping", session=await settled(client.start_session()))
+                await client.admin.command("ping", session=await maybe_await(client.start_session()))
             async with writer_on(url, client=client) as writer:
                 assert await writer.write(f"{n}") == n
-            await settled(client.close())
+            await maybe_await(client.close())
 
 
 @pytest.mark.parametrize("pool", ["url", "query-url"])

@@ -4,7 +4,7 @@ from decimal import Decimal
 
 import pytest
 
-from tests.plugins.mongo.inside import database
+from tests.plugins.mongo.server_side import database
 from tests.plugins.sql.shop import Line, Order, Saved, order_type, plane_on, snapshots
 from wowquery import Commit, F
 

@@ -14,7 +14,7 @@ from tests.plugins.mongo.direct import (
     frozen_in,
     writer_on,
 )
-from tests.plugins.mongo.inside import database, pausing
+from tests.plugins.mongo.server_side import database, pausing
 from tests.plugins.sql.shop import order_type, plane_on, save, snapshots
 from tests.servers.mongo import Hosted
 from wowquery import StorageUnavailable

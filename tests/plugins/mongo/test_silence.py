@@ -6,7 +6,7 @@ import pytest
 
 from tests.faults.forwarder import Forwarder
 from tests.plugins.mongo.direct import writer_on
-from tests.plugins.mongo.inside import failing
+from tests.plugins.mongo.server_side import failing
 from wowquery import StorageUnavailable
 
 pytestmark = pytest.mark.parametrize("driver", ["pymongo", "motor"])

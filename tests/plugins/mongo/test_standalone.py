@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from tests.plugins.mongo.direct import MODEL, store_on
-from tests.plugins.mongo.inside import database, failing, pausing
+from tests.plugins.mongo.server_side import database, failing, pausing
 from tests.servers.mongo import fresh_database
 from wowquery import StorageUnavailable
 from wowquery.spi.store import Changes

@@ -10,7 +10,7 @@ from pymongo import AsyncMongoClient
 
 from tests.plugins.logged import logged
 from tests.plugins.mongo.direct import EVENTS, writer_on
-from tests.plugins.mongo.inside import collections, database, failing
+from tests.plugins.mongo.server_side import collections, database, failing
 from tests.plugins.sql.shop import eventually, ids, order_type, orders, plane_on, save, snapshots
 from tests.servers.mongo import UNSYNCED, ReplicaSet, Secondary, Standalone
 from tests.servers.processes import HOST, free_port
@@ -99,12 +99,12 @@ async def test_admission_is_told_of_the_pool_and_of_each_append(mongo_url):
     assert (seconds > 0, waited) == (True, False)
 
 
-@pytest.mark.parametrize("lent", [False, True])
-async def test_on_motor_queries_share_its_threads_with_appends_whatever_the_pools(lent):
+@pytest.mark.parametrize("external", [False, True])
+async def test_on_motor_queries_share_its_threads_with_appends_whatever_the_pools(external):
     url, size = f"mongodb://{HOST}:{free_port()}/shop", max_workers * 2
     properties = StoreProperties(url=Url(url), query_url=Url(url), pool_size=size)
-    client = AsyncIOMotorClient(url, maxPoolSize=size) if lent else None
-    options = MongoOptions(driver="pymongo" if lent else "motor")
+    client = AsyncIOMotorClient(url, maxPoolSize=size) if external else None
+    options = MongoOptions(driver="pymongo" if external else "motor")
     store = MongoStore(StoreContext("main", properties, options=options, query_client=client))
     assert store.pool == PoolSize(max_workers, shared=True)
 

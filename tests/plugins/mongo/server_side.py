@@ -1,4 +1,4 @@
-"""Looking at a store from the server's side."""
+"""Reaches a test's MongoDB server directly, to look at collections and to set fail points."""
 
 import asyncio
 from contextlib import contextmanager

@@ -1,4 +1,4 @@
-"""A copy with indexes of its own, as an application sees it and as the server does."""
+"""A test's own copy in a search server: planes that use it, and direct requests about its indexes."""
 
 from contextlib import asynccontextmanager, contextmanager
 
@@ -37,7 +37,7 @@ class Copy:
 
     @asynccontextmanager
     async def views(self, ddl="auto", write_timeout=60, **keys):
-        """With no follower beside it."""
+        """The store's `Views`, with no plane and so no follower."""
         properties = self.plane(store=keys).settings.stores["copy"]
         options = bind_options(properties, SearchStore.options_type)
         store = SearchStore(StoreContext("copy", properties, ddl, options, write_timeout=write_timeout))
