@@ -1,4 +1,12 @@
-"""The query plane for event-sourced Python applications."""
+"""The query plane for event-sourced Python applications.
+
+Declare an `AggregateType`, a `workflow` or a `Dataset`, and give it to a `QueryPlane`, or to a
+`BlockingPlane` in code that is not async. Append events to the plane, and read through `plane.api`, with
+filters built from `F`.
+
+This module exports the public names. Those for plugins are in `wowquery.spi`, and those for tests in
+`wowquery.testing`.
+"""
 
 from typing import TYPE_CHECKING
 

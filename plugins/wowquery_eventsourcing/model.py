@@ -48,7 +48,7 @@ class FollowedAggregate(AggregateType[Any]):
     def for_store(self, stored_name: str, description: ModelDescription) -> Self:
         model = super().for_store(stored_name, description)
         if model is not self and isinstance(self.event_codec, MapperCodec):
-            model.event_codec = self.event_codec.with_bodies_by(model._declared_events())
+            model.event_codec = self.event_codec.with_bodies_by(model._make_event_codec())
         return model
 
 

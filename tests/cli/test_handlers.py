@@ -56,4 +56,6 @@ def test_a_mistake_names_its_cause(run):
     assert "arguments are an object" in run("start", *ANN, '"Ann"').refusal
     assert run("start", *ANN, '{"name": "Ann"}').json
     assert "it takes update_greeting" in run("signal", *ANN, "update", '{"rate": 1.5}').refusal
-    assert "it has count, greetings" in run("ask", *ANN, "cont").refusal
+    unknown = run("ask", *ANN, "cont").refusal
+    assert "it has count, greetings" in unknown
+    assert "--tenant" not in unknown

@@ -32,7 +32,7 @@ MODEL = model_of(define("dataclass", phone=Annotated[str, Sensitive()]), [Placed
 
 
 @pytest.mark.parametrize("given", [2, "Placed", len])
-def test_the_mark_is_only_for_a_class(given):
+def test_the_event_decorator_is_only_for_a_class(given):
     with pytest.raises(ModelError, match="it goes on a class"):
         event(given)
 

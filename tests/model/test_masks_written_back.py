@@ -71,7 +71,7 @@ async def test_a_mask_that_pydantic_made_plain_text_is_not_stored(plane, id, eve
 
 
 @pytest.mark.parametrize("others", [{"home": ["a", "***"]}, {"****2": []}])
-async def test_nor_is_one_inside_a_list_or_as_a_key(plane, others):
+async def test_a_mask_inside_a_list_or_as_a_key_is_not_stored(plane, others):
     with pytest.raises(InvalidCommit, match=r"Listed\.others"):
         await plane.append(customers, 1, [Listed(others=others)])
 

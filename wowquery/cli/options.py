@@ -92,6 +92,7 @@ def suggesting_tenant(tenant: str | None) -> Iterator[None]:
         yield
     except WowError as error:
         is_required = any(it.code == "tenant-required" for it in error.violations)
-        if tenant is None and (is_required or isinstance(error, NotFound | AggregateNotFound)):
+        # Not the other kinds of `NotFound`: no tenant would find a missing dataset or named query.
+        if tenant is None and (is_required or type(error) in (NotFound, AggregateNotFound)):
             error.add_note("If it belongs to a tenant, give --tenant.")
         raise

@@ -1,4 +1,8 @@
-"""An event-sourced type: its state, its events, and how the one follows from the other."""
+"""`AggregateType`, by which an application declares an event-sourced model.
+
+Its constructor checks the declaration, and derives the schemas, codecs and masks that the rest of wowquery
+uses.
+"""
 
 import inspect
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -19,11 +23,11 @@ from wowquery.model.identifiers import listed_names, model_name
 from wowquery.model.masking.inheritance import (
     FormerlySensitive,
     SensitiveNames,
-    former_marks,
-    merged,
-    model_marks,
+    formerly_sensitive,
+    merge_strictest,
+    model_sensitive_names,
     sensitive_fields,
-    state_marks,
+    state_sensitive_names,
 )
 from wowquery.model.masking.masker import Masker, check_maskable, find_masked_texts
 from wowquery.model.named_queries.hidden_values import is_misled_by_type
@@ -51,28 +55,45 @@ S = TypeVar("S")
 H = TypeVar("H", bound=Callable[..., Any])
 
 MODEL_ATTRIBUTE = "__wow_model__"
-"""Where a workflow's class keeps its aggregate type."""
+"""The attribute in which a workflow's class keeps its aggregate type."""
 
 _UNIONS = (UnionType, Union)
-_INHERITED = (
+_WHY_INHERITED = (
     "It has the mark of an event's field of that name: if they hold different things, rename one, or mark "
     "just the secret fields of the event's object"
 )
 
 
 class AggregateType(Generic[S]):
-    """`name` is `<context>.<aggregate>`. A change of its types or its code starts a new generation.
+    """An event-sourced model: a state type, event classes, and the function that folds events into the state.
 
-    `ignore_events` names stored event classes that are gone, `former_names` the model's earlier names, and
-    `not_sensitive` the fields that had a `Sensitive` mark and need it no more. With `track_code` off, raise
-    `revision` when the code changes.
+        orders = AggregateType("shop.order", state=Order, events=[Placed, Paid], evolve=evolve)
 
-    A subclass whose events are folded or stored in another way sets `fold`, `event_codec` and
-    `guards_bodies` after this constructor has run, and adds to `code_of_state` and `code_of_events`.
+    A wrong declaration raises `ModelError`. A change of its types or its code starts a new generation.
+
+    - `name`: `<context>.<aggregate>`.
+    - `state`: the state's class, or a union of classes.
+    - `events`: a list of the event classes, or their union.
+    - `evolve`: takes the state, which is `None` at first, and one event. It returns the new state, or
+      `DELETED`. It may run more than once for an event, so it must have no side effects.
+    - `revision`: raise it to rebuild the snapshots after a change that the fingerprint cannot see.
+    - `track_code`: if off, the fingerprint covers only the types, so raise `revision` when the code changes.
+    - `ignore_events`: the names of stored event classes that the code no longer has.
+    - `former_names`: the model's earlier names.
+    - `not_sensitive`: fields that were once `Sensitive`, and need not be masked any more.
+    - `ownership`: with `"owner"`, a caller that has an owner sees only its own aggregates.
+    - `policy`: takes a `Caller`, and returns a filter that narrows what it sees, or raises `Forbidden`.
+    - `indexes`: lists of paths to index, such as `[["lastEventTime"]]`, besides the `Index` markers.
+    - `expose_events`: lets callers read event bodies, though the model has sensitive fields or a source.
+    - `source`: another library's log, from which the commits are imported.
+
+    A subclass whose events are folded or stored in another way sets `fold`, `event_codec` and `guards_bodies`
+    after this constructor has run, and adds to `code_of_state` and `code_of_events`.
     """
 
     state_inherits_sensitivity = True
-    """False if the state is not made from what the events hold."""
+    """Whether a state's field is masked when an event has a sensitive field of that name. A subclass turns it
+    off if its state is not made from what the events hold."""
 
     def __init__(
         self,
@@ -94,7 +115,7 @@ class AggregateType(Generic[S]):
     ) -> None:
         self.name = model_name(name, "aggregate")
         self.stored_name = self.name
-        """What stores know its log and its generations by."""
+        """The name under which stores keep its log and generations. It stays when the model is renamed."""
         self.former_names = [
             model_name(each, "aggregate") for each in listed_names(former_names, "former_names", "shop.cart")
         ]
@@ -111,33 +132,35 @@ class AggregateType(Generic[S]):
         listed: Any = [events] if isinstance(events, type) or get_origin(events) in _UNIONS else events
         self._check_arguments(listed, evolve, indexes)
 
-        events = [option for each in listed for option in _options(each)]
-        annotations = AnnotationParser([*_options(state), *events])
-        declared = annotations.read(state, "state")
-        classes = read_event_classes([name, *self.former_names], dict.fromkeys(events), annotations)
+        events = [option for each in listed for option in _union_members(each)]
+        parser = AnnotationParser([*_union_members(state), *events])
+        declared = parser.parse(state, "state")
+        classes = read_event_classes([name, *self.former_names], dict.fromkeys(events), parser)
         bodies = [each.declared for each in classes]
         shape = _checked_shape(declared, "state")
         shapes = [shape, *(_checked_shape(each.declared, each.cls.__name__) for each in classes)]
-        self._marks = model_marks(shapes, [declared, *bodies])
-        self._inherited = (
-            state_marks(declared, bodies) if self._marks and self.state_inherits_sensitivity else {}
+        self._sensitive_names = model_sensitive_names(shapes, [declared, *bodies])
+        self._inherited_by_state = (
+            state_sensitive_names(declared, bodies)
+            if self._sensitive_names and self.state_inherits_sensitivity
+            else {}
         )
-        if self._inherited:
-            shape = ShapeBuilder(self._inherited).shape([declared])
-            check_maskable(shape, "state", _INHERITED)
+        if self._inherited_by_state:
+            shape = ShapeBuilder(self._inherited_by_state).shape([declared])
+            check_maskable(shape, "state", _WHY_INHERITED)
         self.sensitive_fields = sensitive_fields(shape, shapes[1:])
         self.formerly_sensitive: SensitiveNames = {}
-        """The paths that are masked only because earlier code marked them."""
+        """By path, the fields that are masked only because earlier code declared them sensitive."""
         self._evolve, self._indexes = evolve, indexes
         self._compile(declared, shape, classes)
 
         self.fold: Fold = Evolve(evolve, self._has_secrets)
         self.stored_names: dict[type, StoredNames] = {}
-        """For the event classes that its log knows already."""
-        self.event_codec: EventCodec = self._declared_events()
+        """What the log calls the event classes that have been renamed, or have renamed fields."""
+        self.event_codec: EventCodec = self._make_event_codec()
         self.guards_bodies = (self._has_secrets or source is not None) and not expose_events
         """Whether only trusted readers get or query event bodies."""
-        self.queries = NamedQueries(name, self._marks)
+        self.queries = NamedQueries(name, self._sensitive_names)
         self.fingerprints = Fingerprints(declared, classes, self.ignore_events, revision, track_code)
         self.code_of_state, self.code_of_events = (
             self.fingerprints.code_of_state,
@@ -148,30 +171,35 @@ class AggregateType(Generic[S]):
 
     @property
     def fingerprint(self) -> str:
-        """Names the generation of its snapshots."""
+        """The id of the generation of its snapshots: a digest of its types and code."""
         return self.fingerprints.of(self.snapshots.schema)
 
     @property
     def events_fingerprint(self) -> str:
-        """Names the generation of its event records."""
+        """The id of the generation of its event records, which leaves out the state and `evolve`."""
         return self.fingerprints.of(self.events.schema)
 
     @cached_property
     def event_types(self) -> dict[type, StoredEventType]:
-        """Its event classes as a store remembers them. There are none if another library decodes them."""
+        """Its event classes as data that a store can keep. Empty if another library decodes its events."""
         classes = self.events.classes if isinstance(self.event_codec, DeclaredEventCodec) else ()
         return {each.cls: describe_event(each, self.stored_names.get(each.cls)) for each in classes}
 
     def for_store(self, stored_name: str, description: ModelDescription) -> Self:
-        """The model as one store needs it: it writes the names that the log has, and keeps former marks.
+        """A copy of the model that is adjusted to what one store remembers of it. A plane calls this.
 
-        It is a copy, unless that store makes no difference.
+        The copy writes events under the names that the log already has, and goes on masking the fields that
+        earlier code declared sensitive. If the store makes no difference, the model itself is returned.
         """
         state, classes = self.state_codec, self.events.classes
         declarations = [state.declared, *(each.declared for each in classes)]
-        kept = description.sensitive_fields_except(self.not_sensitive)
-        remembered = {path: field for path, field in kept.items() if path not in self.sensitive_fields}
-        former = former_marks(remembered, state.shape, self.events.body, self._marks, declarations)
+        still_sensitive = description.sensitive_fields_except(self.not_sensitive)
+        remembered = {
+            path: field for path, field in still_sensitive.items() if path not in self.sensitive_fields
+        }
+        former = formerly_sensitive(
+            remembered, state.shape, self.events.body, self._sensitive_names, declarations
+        )
         names = {each.cls: found for each in classes if (found := description.stored_names(each))}
         earlier = {
             it.cls: fields for it in classes if self.source and (fields := description.earlier_fields(it))
@@ -182,9 +210,9 @@ class AggregateType(Generic[S]):
         vars(model).pop("event_types", None)
         model.stored_name, model.stored_names = stored_name, names
         if former.paths:
-            model._keep_marks(former)
+            model._keep_former_sensitivity(former)
         if isinstance(self.event_codec, DeclaredEventCodec):
-            model.event_codec = model._declared_events(earlier)
+            model.event_codec = model._make_event_codec(earlier)
         return model
 
     @overload
@@ -192,7 +220,11 @@ class AggregateType(Generic[S]):
     @overload
     def query(self, /, *, name: str | None = None, revealed: bool = False) -> Callable[[H], H]: ...
     def query(self, handler: Any = None, /, *, name: str | None = None, revealed: bool = False) -> Any:
-        """Register `def name(state, <arguments>) -> T`. If `revealed`, it sees `display` values unmasked."""
+        """Register `def handler(state, <arguments>) -> T` as a named query. Use it as a decorator.
+
+        The query has the function's name, unless `name` gives another. With `revealed`, the handler sees
+        `display` values unmasked.
+        """
 
         def register(handler: H) -> H:
             if is_misled_by_type(handler, self.state_codec.declared, self.state_codec.shape, revealed):
@@ -206,12 +238,15 @@ class AggregateType(Generic[S]):
         return register if handler is None else register(handler)
 
     def check_new_commit(self, id: str, accumulator: Any, encoded: EncodedEvents) -> None:
-        """A subclass may refuse a new commit here, before it is folded. One in the log is not checked."""
+        """A hook in which a subclass may refuse a new commit, by raising, before it is folded.
+
+        It is not called for commits that are already in the log.
+        """
 
     def refuse_masked_values(self, events: EncodedEvents, state: Encoded[S]) -> None:
-        """Refuse a new commit that stores a reader's mask as if it were the value.
+        """Raise `InvalidCommit` if a new commit stores masked text, such as `***1234`, as a real value.
 
-        The encoder refuses a `Masked`, but pydantic, JSON or a form may have made plain text of it.
+        The encoder refuses a `Masked`, but pydantic, JSON or a form may have made a plain `str` of it.
         """
         if not self._has_secrets or b"*" not in events.json:
             return
@@ -230,15 +265,15 @@ class AggregateType(Generic[S]):
             raise InvalidCommit.at(
                 ".".join(found[0]),
                 "invalid-value",
-                "is sensitive, and is spelt as its own mask: take the real value from plane.load",
+                "is sensitive, and looks like its own mask: take the real value from plane.load",
             )
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name!r})"
 
     def _compile(self, declared: DeclaredType, shape: Shape, classes: Sequence[EventClass]) -> None:
-        """Make all that depends on the marks."""
-        bodies = ShapeBuilder(self._marks).shape([each.declared for each in classes])
+        """Build the schemas and codecs, all of which depend on which fields are sensitive."""
+        bodies = ShapeBuilder(self._sensitive_names).shape([each.declared for each in classes])
         body = bodies if isinstance(bodies, Object) else Object({})
         snapshots, commits = _schemas(self.name, declared, shape, classes, body, self._indexes)
         self.state_codec = Codec[S](declared, shape, "state")
@@ -246,20 +281,23 @@ class AggregateType(Generic[S]):
         self.events = EventRecordCodec(commits, classes, body)
         self._has_secrets = any(map(Masker(revealed=False).hides_anything, (shape, body)))
 
-    def _keep_marks(self, former: FormerlySensitive) -> None:
+    def _keep_former_sensitivity(self, former: FormerlySensitive) -> None:
+        """Make this copy mask the fields that only earlier code declared sensitive."""
         declared, self.formerly_sensitive = self.state_codec.declared, former.paths
-        self._marks = merged(self._marks, former.events)
-        inherited = merged(self._inherited, former.state if self.state_inherits_sensitivity else {})
+        self._sensitive_names = merge_strictest(self._sensitive_names, former.events)
+        inherited = merge_strictest(
+            self._inherited_by_state, former.state if self.state_inherits_sensitivity else {}
+        )
         self._compile(declared, ShapeBuilder(inherited).shape([declared]), self.events.classes)
-        # A field that is masked by its former name stays so without that name.
+        # A field that is masked through a former name must stay masked when `FormerNames` is removed.
         self.sensitive_fields = sensitive_fields(self.state_codec.shape, []) | self.sensitive_fields
         # Old events may hold the secret under any name.
         self._has_secrets, self.guards_bodies = True, not self.expose_events
-        self.queries = self.queries.with_marks(self._marks)
+        self.queries = self.queries.with_sensitive_names(self._sensitive_names)
         if isinstance(self.fold, Evolve):
             self.fold = Evolve(self._evolve, has_secrets=True)
 
-    def _declared_events(
+    def _make_event_codec(
         self, earlier_fields: Mapping[type, Sequence[Collection[str]]] | None = None
     ) -> DeclaredEventCodec:
         names, decode = [self.stored_name, *self.former_names], getattr(self.source, "decode", None)
@@ -269,7 +307,7 @@ class AggregateType(Generic[S]):
     def _check_arguments(self, events: object, evolve: object, indexes: object) -> None:
         listed = isinstance(events, list | tuple) and (bool(events) or self.source is not None)
         policy = self.policy
-        for sound, fault in (
+        for is_valid, fault in (
             (listed, "events must be a list of the event classes"),
             (_is_plain_function(evolve, 2), "evolve must be a function of a state and an event, not async"),
             (type(self.revision) is int and self.revision > 0, "revision must be a whole number, 1 or more"),
@@ -283,7 +321,7 @@ class AggregateType(Generic[S]):
             (_is_list_of_lists(indexes), 'indexes must be a list of lists, such as [["lastEventTime"]]'),
             (type(self.expose_events) is bool, "expose_events must be True or False"),
         ):
-            if not sound:
+            if not is_valid:
                 raise ModelError(f"{self.name}: {fault}")
 
 
@@ -299,17 +337,19 @@ def model_of(given: Any) -> Any:
 
 
 def name_of(given: ModelRef) -> str:
+    """The name of a model, however it is referred to."""
     if isinstance(given, str):
         return given
     model = model_of(given)
     return model.name if isinstance(model, AggregateType | Dataset) else repr(model)
 
 
-def _options(annotation: Any) -> tuple[Any, ...]:
+def _union_members(annotation: Any) -> tuple[Any, ...]:
     return get_args(annotation) if get_origin(annotation) in _UNIONS else (annotation,)
 
 
 def _is_plain_function(function: Any, arguments: int) -> bool:
+    """Whether a function is not async, and can be called with this many arguments."""
     try:
         signature_of(function, follow_wrapped=False).bind(*range(arguments))
     except TypeError:
@@ -340,13 +380,17 @@ def _schemas(
     body: Object,
     indexes: Sequence[Sequence[str]],
 ) -> tuple[Schema, Schema]:
+    """The schemas of snapshots and of event records. Each index goes to the one that has its paths."""
     snapshots, events = snapshot_root(shape), events_root([each.name for each in classes], body)
     of_events = [
         index
         for index in indexes
         if any(paths.has_path(events, path) and not paths.has_path(snapshots, path) for path in index)
     ]
-    of_snapshots = [*paths.marked_indexes(state, ("state",)), *(i for i in indexes if i not in of_events)]
+    of_snapshots = [
+        *paths.indexes_from_markers(state, ("state",)),
+        *(i for i in indexes if i not in of_events),
+    ]
     return (
         Schema(
             name,

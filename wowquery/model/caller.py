@@ -1,4 +1,4 @@
-"""Who is asking."""
+"""`Caller`, the identity and rights of whoever a query is run for."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -15,16 +15,28 @@ _NO_ATTRIBUTES: Mapping[str, Any] = MappingProxyType({})
 
 @dataclass(frozen=True, slots=True, init=False)
 class Caller:
-    """The scope of a reader. What was left out reads as `None`, but cannot be given as `None`."""
+    """Who is asking. `plane.api.of(caller)` gives a reader that sees only what this caller may.
+
+    - `tenant`: the tenant whose records it sees. Without one, that is the default tenant `(0)`.
+    - `owner`: it sees only this owner's records, in the models that have owners.
+    - `space`: it sees only the records of this space.
+    - `subject`: its name in the audit log.
+    - `attributes`: anything that a model's `policy` needs, such as a token's claims.
+    - `unowned`: it sees the records that have no owner, and those of its `owner` if it has one.
+    - `cross_scope`: it may pass a `Scope` to read in another one.
+    - `reveal`: it gets sensitive values of the `display` level unmasked.
+
+    What was left out reads as `None`. Giving `None` raises `MalformedRequest`, so that a missing value cannot
+    widen the scope.
+    """
 
     tenant: str | None
     owner: str | None
     space: str | None
     subject: str | None
     attributes: Mapping[str, Any] = field(repr=False, hash=False)
-    """For a model's `policy`. They often hold a token's claims, so `repr` leaves them out."""
+    """They often hold a token's claims, so `repr` leaves them out."""
     unowned: bool
-    """It sees the records that have no owner, and those of its `owner` if it has one."""
     cross_scope: bool
     reveal: bool
 
@@ -46,12 +58,12 @@ class Caller:
         for name, switch in (("unowned", unowned), ("cross_scope", cross_scope), ("reveal", reveal)):
             # A claim that reads "false" must not grant anything by being truthy.
             if type(switch) is not bool:
-                raise _mistyped(name, switch, "True or False")
+                raise _wrong_type(name, switch, "True or False")
             assign(self, name, switch)
         if attributes is not _NO_ATTRIBUTES and not isinstance(attributes, Mapping):
-            raise _mistyped("attributes", attributes, "a mapping")
+            raise _wrong_type("attributes", attributes, "a mapping")
         assign(self, "attributes", dict(attributes) if attributes else {})
 
 
-def _mistyped(name: str, value: object, wanted: str) -> MalformedRequest:
+def _wrong_type(name: str, value: object, wanted: str) -> MalformedRequest:
     return MalformedRequest.at(name, "invalid-value", f"is of type {type(value).__name__}: give {wanted}")

@@ -1,4 +1,4 @@
-"""Commits, as applications give them and as a log keeps them."""
+"""Commits as applications give them and as a log keeps them, and what an append returns."""
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
@@ -15,7 +15,17 @@ AggregateKey: TypeAlias = tuple[str, str]
 
 @dataclass(frozen=True, slots=True)
 class Commit:
-    """Events of one aggregate that are stored together or not at all."""
+    """Events of one aggregate that are stored together or not at all, for `plane.append_all`.
+
+    - `id`, `tenant`: the aggregate. A type that has no tenants may leave `tenant` out.
+    - `events`: one or more instances of the model's event classes.
+    - `owner`, `space`: who may see the aggregate. They stay as they were unless given.
+    - `expected_version`: the version that the aggregate must be at, or else `VersionConflict`. 0 requires
+      a new one.
+    - `time`: when it happened. Now, unless given.
+    - `request_id`: makes it safe to repeat, as a commit with the same one is stored only once.
+    - `operator`: who made the commit.
+    """
 
     id: Identifier
     events: Sequence[object]
@@ -31,30 +41,42 @@ class Commit:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Committed(Commit):
-    """A commit that is in a log. An erasure is one with version 0 and no events."""
+    """A commit that is in a log, as `plane.commits` yields it and as a `Source` gives it.
+
+    `version` is the aggregate's after this commit. An erasure has version 0 and no events.
+    """
 
     version: int
 
     @property
     def erased(self) -> bool:
+        """Whether this commit is the tombstone of an erased aggregate."""
         return self.version == 0
 
 
 @dataclass(frozen=True, slots=True)
 class Receipt:
+    """What an append returns: the aggregate's new `version`, and the commit's `position` in the log."""
+
     version: int
     position: int
 
 
 class Appended(NamedTuple):
-    """`skipped` commits repeated a request id, so they were there already."""
+    """What `append_all` returns: how many commits were `stored`, and how many `skipped`.
+
+    A commit is skipped if it repeats a request id, and so is in the log already.
+    """
 
     stored: int
     skipped: int
 
 
 class StoredCommit(Struct, frozen=True, gc=False):
-    """A commit in the log. `owner` and `space` are the aggregate's after it."""
+    """A commit as a store keeps it, with its events as JSON.
+
+    `owner` and `space` are the aggregate's after this commit.
+    """
 
     position: int
     tenant: str
@@ -69,13 +91,15 @@ class StoredCommit(Struct, frozen=True, gc=False):
     events: bytes
     """A JSON array of `{name, revision, body}`."""
     sequence: int = 0
-    """Its write's place in the store's order. Commits of one write go by model, then by position."""
+    """The place of its write among all those of the store. The commits of one write are ordered by model,
+    then by position."""
 
     @property
     def key(self) -> AggregateKey:
+        """The tenant and id of its aggregate."""
         return self.tenant, self.id
 
     @property
     def is_tombstone(self) -> bool:
-        """Whether this is all that an erasure left of the aggregate."""
+        """Whether this commit records an erasure, and so is all that is left of the aggregate."""
         return self.version == 0

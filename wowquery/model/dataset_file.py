@@ -1,4 +1,4 @@
-"""Datasets that are declared in JSON files, without code."""
+"""Reads the declaration of a `Dataset` from a JSON file, for datasets that have no Python class."""
 
 import json
 from collections import Counter
@@ -29,7 +29,9 @@ _TYPES: dict[str, Any] = {
 }
 
 
-class _Column(Struct, rename="camel", forbid_unknown_fields=True):
+class _ColumnDeclaration(Struct, rename="camel", forbid_unknown_fields=True):
+    """One member of a file's `columns`."""
+
     type: str
     nullable: bool | None = None
     sensitive: SensitivityLevel | None = None
@@ -38,7 +40,9 @@ class _Column(Struct, rename="camel", forbid_unknown_fields=True):
     epoch: EpochUnit | None = None
 
 
-class _Declaration(Struct, forbid_unknown_fields=True):
+class _DatasetDeclaration(Struct, forbid_unknown_fields=True):
+    """The contents of a file."""
+
     table: str
     columns: dict[str, object]
     store: str | None = None
@@ -50,15 +54,17 @@ class _Declaration(Struct, forbid_unknown_fields=True):
 
 
 def datasets_in(config_directory: Path) -> list[Dataset[dict[str, Any]]]:
-    """One for each `wow/dataset/<context>.<dataset>.json` there."""
+    """The datasets that the directory's `wow/dataset/<context>.<dataset>.json` files declare."""
     files = sorted((config_directory / "wow" / "dataset").glob("[!.]*"))
     return [read_dataset(file) for file in files if file.suffix.lower() == ".json"]
 
 
 def read_dataset(file: Path) -> Dataset[dict[str, Any]]:
-    """Its rows are dicts, as its columns' names need not suit attributes."""
+    """The dataset that one file declares. Its rows are dicts, as column names need not be identifiers."""
     try:
-        declared = msgspec.convert(json.loads(file.read_bytes(), object_pairs_hook=_members), _Declaration)
+        declared = msgspec.convert(
+            json.loads(file.read_bytes(), object_pairs_hook=_refuse_repeated_keys), _DatasetDeclaration
+        )
         identity = [declared.identity] if isinstance(declared.identity, str) else declared.identity or []
         columns = {name: _annotation(name, each, name in identity) for name, each in declared.columns.items()}
         return Dataset(
@@ -76,24 +82,29 @@ def read_dataset(file: Path) -> Dataset[dict[str, Any]]:
         raise ModelError(f"{file}: {error}") from None
 
 
-def _members(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    """The last of two would win unseen, and could take a column's mask away."""
+def _refuse_repeated_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Make a JSON object. Of two equal keys the last would win unseen, and could unmask a column."""
     for name, count in Counter(name for name, _ in pairs).items():
         if count > 1:
             raise ModelError(f"{name} is given {count} times: keep one")
     return dict(pairs)
 
 
-def _annotation(name: str, given: object, identifies: bool) -> Any:
+def _annotation(name: str, given: object, is_identity: bool) -> Any:
+    """The Python annotation, with its markers, that stands for a declared column."""
     try:
-        column = _Column(given) if isinstance(given, str) else msgspec.convert(given, _Column)
+        column = (
+            _ColumnDeclaration(given)
+            if isinstance(given, str)
+            else msgspec.convert(given, _ColumnDeclaration)
+        )
     except msgspec.ValidationError as error:
         raise ModelError(f"the column {name}: {error}") from None
     if (cls := _TYPES.get(column.type.lower())) is None:
         raise ModelError(f"the column {name} has the type {column.type!r}: write one of {', '.join(_TYPES)}")
     if (column.keep_prefix or column.keep_suffix) and not column.sensitive:
         raise ModelError(f'the column {name} keeps its ends, but is not masked: add "sensitive": "display"')
-    nullable = not identifies if column.nullable is None else column.nullable
+    nullable = not is_identity if column.nullable is None else column.nullable
     markers = (
         column.sensitive and Sensitive(column.sensitive, column.keep_prefix, column.keep_suffix),
         column.epoch and Epoch(column.epoch),

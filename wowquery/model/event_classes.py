@@ -1,4 +1,7 @@
-"""Event classes, and what `@event` says of how they have changed."""
+"""The `@event` decorator, which says how an event class has changed, and a model's checked event classes.
+
+`codec.events` uses these to read the events that older code stored.
+"""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -12,16 +15,20 @@ from wowquery.model.schema.declared_types import ClassType, DeclaredType
 
 C = TypeVar("C", bound=Callable[..., Any])
 Upcast: TypeAlias = Callable[[dict[str, Any], int], Any]
-"""Gives a body, a declared event, or a list of those."""
+"""Takes a stored body and its revision. Returns a body, a declared event, or a list of those."""
 FieldNames: TypeAlias = Mapping[tuple[ClassType, str], str]
-"""For a class's field, the name that the log has for it, where that is another."""
+"""The name that the log has for each renamed field, by its class and its present name."""
 
 _HISTORY = "__wow_event__"
 
 
 @dataclass(frozen=True)
 class History:
-    """What `@event` says of a class, with what it says of the class's bases."""
+    """How an event class has changed: the arguments of `@event` on it, combined with those on its bases.
+
+    A workflow's method keeps one as an attribute, so the names of this class and its fields are part of that
+    workflow's fingerprint. Renaming them would start new generations.
+    """
 
     revision: int = 1
     former_names: tuple[str, ...] = ()
@@ -53,12 +60,19 @@ def event(
     dropped: Sequence[str] = (),
     overrides: bool = False,
 ) -> Any:
-    """Say how an event class, and so each of its subclasses, has changed since events of it were stored.
+    """Declare how an event class, and so each of its subclasses, has changed since its events were stored.
 
-    `upcast(body, revision)` gets the JSON body of an event that was stored at an earlier revision, with its
-    fractions as `Decimal`. It returns a body for the current revision, a declared event, or a list of those.
-    `dropped` names stored fields that were removed, not renamed. With `overrides`, the upcast takes the place
-    of a base's. On a workflow's `run` or signal, it speaks of the event that holds the arguments.
+    An event class that has never changed needs no decorator.
+
+    - `revision`: raise it when stored bodies need an `upcast`.
+    - `former_names`: the names that the class had before.
+    - `upcast(body, revision)`: gets the JSON body of an event that was stored at an earlier revision, with
+      its fractions as `Decimal`. It returns a body for the current revision, a declared event, or a list of
+      those.
+    - `dropped`: stored fields that were removed, not renamed.
+    - `overrides`: the upcast takes the place of a base's.
+
+    On a workflow's `run` or signal, it describes the event that holds the arguments.
     """
     if type(revision) is not int or revision < 1:
         raise ModelError(f"an event's revision is {revision!r}: give a whole number, 1 or more")
@@ -69,17 +83,17 @@ def event(
     names = listed_names(former_names, "former_names", "OrderPlaced")
     history = History(revision, names, upcast, listed_names(dropped, "dropped", "discount"), overrides)
 
-    def mark(cls: C) -> C:
+    def decorate(cls: C) -> C:
         if not (isinstance(cls, type) or (isinstance(cls, FunctionType) and history != History())):
             raise ModelError(f"@event got {cls!r}: it goes on a class, and takes keywords such as revision=2")
-        setattr(cls, _HISTORY, _joined(vars(cls).get(_HISTORY, History()), history, cls.__name__))
+        setattr(cls, _HISTORY, _combined_history(vars(cls).get(_HISTORY, History()), history, cls.__name__))
         return cls
 
-    return mark if cls is None else mark(cls)
+    return decorate if cls is None else decorate(cls)
 
 
-def _joined(first: History, second: History, name: str) -> History:
-    """Of two `@event` lines on one class."""
+def _combined_history(first: History, second: History, name: str) -> History:
+    """Combine two `@event` decorators on one class."""
     if first.revision > 1 and second.revision > 1:
         raise ModelError(f"{name} has two revisions: keep the higher, with one upcast for all earlier ones")
     return replace(
@@ -98,6 +112,8 @@ def with_history_of(method: Callable[..., Any], cls: type) -> type:
 
 @dataclass(frozen=True)
 class EventClass:
+    """One event class of a model, with its full name, its history and its parsed type."""
+
     name: str
     """`<context>.<aggregate>.<EventClass>`."""
     cls: type
@@ -106,12 +122,12 @@ class EventClass:
 
     @property
     def names(self) -> list[str]:
-        """Its name and its former ones, without the model's. A followed log's dotted names are left out."""
+        """Its name, then its former ones, without the model's. A source's dotted names are left out."""
         return [short_name(self.name), *(each for each in self.history.former_names if "." not in each)]
 
 
 class StoredNames(NamedTuple):
-    """What a log calls an event class and its fields."""
+    """The names that a log has for an event class and its fields, which stay when the code renames them."""
 
     event: str
     fields: FieldNames
@@ -123,19 +139,19 @@ def short_name(name: str) -> str:
 
 
 def read_event_classes(
-    models: Sequence[str], classes: Collection[Any], annotations: AnnotationParser
+    models: Sequence[str], classes: Collection[Any], parser: AnnotationParser
 ) -> list[EventClass]:
-    """`models` are the model's name, then its former ones."""
+    """Check and parse a model's event classes. `models` has the model's name, then its former ones."""
     model = models[0]
     found: dict[type, EventClass] = {}
     for given in classes:
-        match annotations.read(given, getattr(given, "__name__", "events")):
-            case DeclaredType(options=(ClassType() as form,), nullable=False) as declared if (
-                dict not in form.classes
+        match parser.parse(given, getattr(given, "__name__", "events")):
+            case DeclaredType(options=(ClassType() as class_type,), nullable=False) as declared if (
+                dict not in class_type.classes
             ):
-                cls = form.adapter.cls
+                cls = class_type.adapter.cls
                 # The event's name already says what a tag would, and outlives a renaming of the class.
-                declared = replace(declared, options=(replace(form, tag=None),))
+                declared = replace(declared, options=(replace(class_type, tag=None),))
                 name = f"{model}.{cls.__name__.partition('[')[0]}"
                 if cls in found or any(each.name == name for each in found.values()):
                     raise ModelError(
@@ -152,7 +168,10 @@ def read_event_classes(
 
 
 def _history_of(cls: type, listed: Collection[type], models: Sequence[str]) -> History:
-    """A base that is itself one of the `listed` events keeps its former names."""
+    """Combine the `@event` decorators on a class and on its bases.
+
+    A base that is itself one of the `listed` events does not pass on its former names.
+    """
     declared: dict[type, History] = {it: vars(it)[_HISTORY] for it in cls.__mro__ if _HISTORY in vars(it)}
     names = [
         short_name(name) if name.rpartition(".")[0] in models else name

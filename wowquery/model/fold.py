@@ -1,4 +1,4 @@
-"""How an aggregate's events become its state."""
+"""How an aggregate's events become its state: the `Fold` protocol, and its implementation by `evolve`."""
 
 from collections.abc import Callable, Sequence
 from enum import Enum
@@ -9,33 +9,42 @@ from wowquery.model.value_errors import safe_cause
 
 
 class Deleted(Enum):
+    """The type of `DELETED`, for the return annotation of an `evolve` that deletes: `-> Order | Deleted`."""
+
     DELETED = "DELETED"
 
 
 DELETED: Final = Deleted.DELETED
-"""What `evolve` returns to delete an aggregate."""
+"""What `evolve` returns to delete an aggregate. It is only hidden, and a later event can restore it."""
 
 
 class Folded(NamedTuple):
+    """The result of applying one commit: the new accumulator, and whether the aggregate is now deleted."""
+
     accumulator: Any
     deleted: bool
 
 
 class Fold(Protocol):
-    """Applies commits to an accumulator, which need not be the state that is stored."""
+    """Applies an aggregate's commits, one by one, to an accumulator.
+
+    For `evolve` the accumulator is the state itself. For a workflow it is the run, from which the state is
+    derived.
+    """
 
     @property
     def resumes(self) -> bool:
-        """Whether a stored state serves as the accumulator. If not, one is made by replaying the log."""
+        """Whether a stored state can serve as the accumulator. If not, the commits are replayed."""
 
     def apply(self, accumulator: Any, events: Sequence[Any]) -> Folded:
-        """Apply one commit, to `None` at first. The accumulator may be changed, even by a failure."""
+        """Apply one commit's events. The accumulator is `None` at first, and even a failure may change it."""
 
-    def state(self, accumulator: Any) -> Any: ...
+    def state(self, accumulator: Any) -> Any:
+        """The state to store for an accumulator."""
 
 
 class Evolve:
-    """The fold of an `evolve` function."""
+    """The `Fold` that calls an application's `evolve` function. If that fails, it raises `InvalidCommit`."""
 
     resumes = True
 
@@ -51,9 +60,8 @@ class Evolve:
             except KeyboardInterrupt:
                 raise
             except BaseException as error:
-                raise _failure(event, f"raised {type(error).__name__}") from safe_cause(
-                    error, self._has_secrets
-                )
+                failure = _failure(event, f"raised {type(error).__name__}")
+                raise failure from safe_cause(error, self._has_secrets)
             if result is None:
                 raise _failure(event, "returned None: return the state, or DELETED")
             deleted = result is DELETED

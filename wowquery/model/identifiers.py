@@ -1,7 +1,4 @@
-"""Ids, tenants, owners and spaces, which are all kept as text.
-
-Models' names, which become parts of routes, settings keys and table names.
-"""
+"""Checks identifiers (ids, tenants, owners and spaces), which are all kept as text, and models' names."""
 
 import re
 from collections.abc import Iterable
@@ -17,20 +14,22 @@ DEFAULT_TENANT: Final = "(0)"
 MAX_IDENTIFIER_BYTES: Final = 512
 """Several of them make one key, which has to fit in an index entry of every store."""
 
+_MODEL_NAME = re.compile(r"[A-Za-z][\w-]*\.[A-Za-z][\w-]*", re.ASCII)
+
 
 def identifier(value: object, what: str, error: type[WowError] = InvalidCommit) -> str:
-    """The text of an identifier. `what` names it in the `error` that refuses it."""
+    """Check an identifier, and return its text. If it is refused, `error` is raised and calls it `what`."""
     if type(value) is str and value.isascii() and 0 < len(value) <= MAX_IDENTIFIER_BYTES:
         return value
     if type(value) is UUID:
         return str(value)
     try:
-        return _text(value)
+        return _identifier_text(value)
     except ValueError as fault:
         raise error.at(what, "invalid-value", str(fault)) from None
 
 
-def _text(value: object) -> str:
+def _identifier_text(value: object) -> str:
     if value is None or (isinstance(value, str) and not value):
         raise ValueError(
             f"is {'None' if value is None else 'empty'}: give a value, or leave the argument out"
@@ -54,11 +53,9 @@ def _text(value: object) -> str:
     return text
 
 
-_NAME = re.compile(r"[A-Za-z][\w-]*\.[A-Za-z][\w-]*", re.ASCII)
-
-
 def model_name(name: object, kind: str) -> str:
-    if not isinstance(name, str) or not _NAME.fullmatch(name):
+    """Check and return a model's name, which becomes part of routes, settings keys and table names."""
+    if not isinstance(name, str) or not _MODEL_NAME.fullmatch(name):
         raise ModelError(
             f'{name!r} is not a name of the form <context>.<{kind}>, such as "shop.order": each part starts '
             "with a letter, and holds only ASCII letters, digits, _ and -"
@@ -67,7 +64,7 @@ def model_name(name: object, kind: str) -> str:
 
 
 def listed_names(given: object, keyword: str, example: str) -> tuple[str, ...]:
-    """The value of a keyword that takes a list of names, or just one."""
+    """Check the argument of a keyword that takes a list of names, or just one, and return a tuple."""
     names = tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)
     if not all(isinstance(name, str) and name for name in names):
         raise ModelError(f'{keyword} is {given!r}: give names as text, such as ["{example}"]')

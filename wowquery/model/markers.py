@@ -1,4 +1,4 @@
-"""Markers for `Annotated`, and the text that stands for a sensitive value."""
+"""The markers that applications put on fields with `Annotated`, and `Masked`, the type of masked text."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,14 +11,20 @@ SensitivityLevel: TypeAlias = Literal["display", "confidential"]
 
 
 class Masked(str):
-    """What a reader gets in place of sensitive text. It cannot be appended."""
+    """The text that a reader gets in place of sensitive text, such as `******1234`.
+
+    It cannot be appended: take the real value from `plane.load`.
+    """
 
     __slots__ = ()
 
 
 @dataclass(frozen=True, init=False)
 class Index:
-    """Index this field, followed by the paths in `then`."""
+    """Marks a field to be indexed: `Annotated[str, Index()]`.
+
+    `then` adds more paths to the same index, as in `Index(then=["state.total"])`.
+    """
 
     then: tuple[str, ...]
 
@@ -28,7 +34,13 @@ class Index:
 
 @dataclass(frozen=True)
 class Sensitive:
-    """Mask this field, and all beneath it, in every reader's answer."""
+    """Marks a field, and all beneath it, to be masked in readers' answers: `Annotated[str, Sensitive()]`.
+
+    At the `level` `"display"`, a revealed reader gets the real value. At `"confidential"`, no reader does.
+
+    Text is masked with stars, but for its first `keep_prefix` and last `keep_suffix` characters. Any other
+    value is masked as `None`, so its type must be optional.
+    """
 
     level: SensitivityLevel = "display"
     keep_prefix: int = 0
@@ -44,12 +56,15 @@ class Sensitive:
 
 @dataclass(frozen=True)
 class Text:
-    """Offer this field to full-text search."""
+    """Marks a text field for full-text search: `Annotated[str, Text()]`."""
 
 
 @dataclass(frozen=True, init=False)
 class FormerNames:
-    """Names or whole paths that this field once had, and that queries may still use."""
+    """Gives the names or whole paths that a field once had: `Annotated[int, FormerNames("amount")]`.
+
+    Queries may still use them. Stored events and imports are read by a former name too.
+    """
 
     paths: tuple[str, ...]
 
@@ -59,7 +74,10 @@ class FormerNames:
 
 @dataclass(frozen=True)
 class Epoch:
-    """This number is a time, counted in `unit` since 1970 UTC."""
+    """Marks a number as a time, counted in `unit` since 1970 UTC: `Annotated[int, Epoch("seconds")]`.
+
+    The other units are `"milliseconds"`, `"microseconds"` and `"nanoseconds"`.
+    """
 
     unit: EpochUnit
 
@@ -71,15 +89,15 @@ class Epoch:
 Marker: TypeAlias = Index | Sensitive | Text | FormerNames | Epoch
 
 
-def strictest(*marks: Sensitive | None) -> Sensitive | None:
-    """The mark that shows no more than any of these does."""
-    given = [mark for mark in marks if mark]
+def strictest(*sensitivities: Sensitive | None) -> Sensitive | None:
+    """The sensitivity that shows no more than any of these does, or `None` if none is given."""
+    given = [sensitivity for sensitivity in sensitivities if sensitivity]
     if not given:
         return None
     return Sensitive(
-        "confidential" if any(mark.level == "confidential" for mark in given) else "display",
-        min(mark.keep_prefix for mark in given),
-        min(mark.keep_suffix for mark in given),
+        "confidential" if any(sensitivity.level == "confidential" for sensitivity in given) else "display",
+        min(sensitivity.keep_prefix for sensitivity in given),
+        min(sensitivity.keep_suffix for sensitivity in given),
     )
 
 

@@ -1,6 +1,7 @@
-"""From stored records to a reader's answer: masked JSON, or typed rows.
+"""Builds the records that stores keep, and turns them into a reader's answer: masked JSON, or typed rows.
 
-The two kinds of record that an aggregate type has: snapshots, and one event record for each commit.
+`RecordCodec` does the masking and decoding. Its subclasses here add the layouts of an aggregate type's two
+kinds of record: snapshots, and one event record for each commit.
 """
 
 import gc
@@ -32,18 +33,20 @@ R = TypeVar("R")
 DecodePage: TypeAlias = Callable[[bytes], list[Any]]
 
 _LARGE_PAGE = 16 * 1024
-"""Bytes of JSON that make about as many objects as set off a collection."""
+"""The bytes of JSON that make about enough objects to set off a garbage collection."""
 
 ZONES: Final = "(zones)"
-"""The first member of a record whose datetimes have named zones. No reader gets it."""
-_ZONED = b'{"%b":{' % ZONES.encode()
+"""The name of a record's first member, if its datetimes have named zones. No reader gets that member."""
+_ZONES_PREFIX = b'{"%b":{' % ZONES.encode()
 
 
-class _Zoned(msgspec.Struct, gc=False):
+class _RecordZones(msgspec.Struct, gc=False):
+    """Picks the time zones out of a record."""
+
     zones: msgspec.Raw = msgspec.field(name=ZONES)
 
 
-_decode_zoned = msgspec.json.Decoder(_Zoned).decode
+_decode_zones = msgspec.json.Decoder(_RecordZones).decode
 
 
 def zoned_record(record: dict[str, Any], member: str, zones: Zones) -> bytes:
@@ -52,76 +55,79 @@ def zoned_record(record: dict[str, Any], member: str, zones: Zones) -> bytes:
 
 
 class RecordCodec(ABC, Generic[R]):
-    """One kind of record. `revealed` unmasks `display` values; `bodies=False` leaves out events' bodies."""
+    """Masks and decodes the stored records of one schema.
+
+    In its methods, `revealed` unmasks `display` values, and `bodies=False` leaves out the bodies of events.
+    """
 
     origins: tuple[JsonOrigin, ...] = ("current", "lenient")
-    """The readings to try, in turn."""
+    """The ways to decode a page, which are tried in turn."""
 
     def __init__(self, schema: Schema) -> None:
         self.schema = schema
         self._may_be_zoned = schema.kind != "dataset" and holds_instants(schema.root)
-        maskings = [Masker(revealed) for revealed in (False, True)]
-        self._maskings = [masking if masking.hides_anything(schema.root) else None for masking in maskings]
-        self._masks = [masking and masking.mask(schema.root) for masking in self._maskings]
+        maskers = [Masker(revealed) for revealed in (False, True)]
+        self._maskers = [masker if masker.hides_anything(schema.root) else None for masker in maskers]
+        self._masks = [masker and masker.mask(schema.root) for masker in self._maskers]
         self._decoders: dict[tuple[object, ...], DecodePage] = {}
 
     def rows(self, records: Sequence[bytes], revealed: bool, bodies: bool = True) -> list[R]:
+        """The records as masked, typed rows."""
         return self._rows(records, revealed, DecoderCompiler)
 
     def json(self, record: bytes, revealed: bool, bodies: bool = True) -> bytes:
+        """A record as the masked JSON that a reader gets."""
         if mask := self._masks[revealed]:
             return encode_json(mask(record))
-        if record.startswith(_ZONED):
-            return b"{" + record[len(_ZONED) + len(_decode_zoned(record).zones) :]
+        if record.startswith(_ZONES_PREFIX):
+            return b"{" + record[len(_ZONES_PREFIX) + len(_decode_zones(record).zones) :]
         return record
 
     def row_for_handler(self, record: bytes, revealed: bool) -> R:
-        """For a handler, which must not take a mask for the value."""
+        """A row with a `HiddenValue` for each masked value, so a handler cannot take the mask for it."""
         return self._rows([record], revealed, HiddenValueDecoderCompiler)[0]
 
     def unmasked(self, record: bytes) -> R:
-        """For commands and for folding, never for a reader."""
+        """A row with its real values. It is for commands and for folding, never for a reader."""
         return self._rows([record], None, DecoderCompiler)[0]
 
     @abstractmethod
-    def page_decoder(self, reading: DecoderCompiler) -> DecodePage:
-        """Compile what makes rows of a JSON array of records."""
+    def page_decoder(self, compiler: DecoderCompiler) -> DecodePage:
+        """Compile the function that turns a JSON array of records into rows."""
 
     def _rows(
-        self, records: Sequence[bytes], revealed: bool | None, reading: type[DecoderCompiler]
+        self, records: Sequence[bytes], revealed: bool | None, compiler: type[DecoderCompiler]
     ) -> list[R]:
-        """`revealed` is `None` for no masking at all."""
-        masking, mask = (
-            (None, None) if revealed is None else (self._maskings[revealed], self._masks[revealed])
-        )
+        """Mask and decode records. `revealed` is `None` for no masking at all."""
+        masker, mask = (None, None) if revealed is None else (self._maskers[revealed], self._masks[revealed])
         page = encode_json([mask(record) for record in records]) if mask else b"[%b]" % b",".join(records)
         zones = self._may_be_zoned and {
-            str(number): msgspec.json.decode(_decode_zoned(record).zones)
+            str(number): msgspec.json.decode(_decode_zones(record).zones)
             for number, record in enumerate(records)
-            if record.startswith(_ZONED)
+            if record.startswith(_ZONES_PREFIX)
         }
-        return self._decode(with_zones(page, zones) if zones else page, reading, masking, bool(zones))
+        return self._decode(with_zones(page, zones) if zones else page, compiler, masker, bool(zones))
 
     def _decode(
-        self, page: bytes, reading: type[DecoderCompiler], masking: Masker | None, zoned: bool
+        self, page: bytes, compiler: type[DecoderCompiler], masker: Masker | None, zoned: bool
     ) -> list[R]:
-        # Nothing in a page is garbage yet, and looking for some would take as long as decoding it.
+        # The collector is paused: nothing in a page is garbage yet, and a pass takes as long as decoding.
         paused = len(page) > _LARGE_PAGE and gc.isenabled()
         if paused:
             gc.disable()
         try:
             for origin in self.origins:
-                if (decode := self._decoders.get(key := (reading, origin, masking, zoned))) is None:
-                    decode = self._decoders[key] = self.page_decoder(reading(origin, masking, zoned))
+                if (decode := self._decoders.get(key := (compiler, origin, masker, zoned))) is None:
+                    decode = self._decoders[key] = self.page_decoder(compiler(origin, masker, zoned))
                 try:
                     return decode(page)
                 except Exception as error:
-                    refusal = from_decode_error(error)
+                    invalid = from_decode_error(error)
         finally:
             if paused:
                 gc.enable()
-        refusal.path = refusal.path.partition(".")[2]
-        raise DecodeFailed(f"a record of {self.schema.model} does not fit its type: {refusal}")
+        invalid.path = invalid.path.partition(".")[2]
+        raise DecodeFailed(f"a record of {self.schema.model} does not fit its type: {invalid}")
 
 
 S = TypeVar("S")
@@ -130,7 +136,8 @@ SNAPSHOT_KEY: Final = ("tenantId", "aggregateId")
 EVENTS_KEY: Final = ("tenantId", "aggregateId", "version")
 
 
-def _system(*names: str) -> dict[str, Shape]:
+def _system_shapes(*names: str) -> dict[str, Shape]:
+    """The shapes of the named fields that wowquery itself puts in records."""
     shapes: Mapping[str, Shape] = {
         **{name: Scalar("text", identifier=True) for name in ("tenantId", "aggregateId")},
         **{
@@ -148,23 +155,25 @@ def _system(*names: str) -> dict[str, Shape]:
 
 
 def snapshot_root(state: Shape) -> Object:
-    system = _system(
+    """The shape of a snapshot whose state has this shape."""
+    system = _system_shapes(
         *EVENTS_KEY, "ownerId", "spaceId", "deleted", "firstEventTime", "lastEventTime", "operator"
     )
     return Object(system | {"state": state})
 
 
 def events_root(names: Sequence[str], body: Object) -> Object:
+    """The shape of an event record. `body` has the fields of all the events, so each may be missing."""
     body = replace(body, members={name: replace(each, optional=True) for name, each in body.members.items()})
     event = Object(
         {"name": Scalar("text", enum=tuple(names) or None), "revision": Scalar("integer"), "body": body}
     )
-    system = _system(*EVENTS_KEY, "commitTime", "requestId", "ownerId", "spaceId", "operator")
+    system = _system_shapes(*EVENTS_KEY, "commitTime", "requestId", "ownerId", "spaceId", "operator")
     return Object(system | {"events": ListOf(event)})
 
 
 class StoredSnapshot(Struct, frozen=True, gc=False):
-    """What the next commit needs of a snapshot. Times are epoch milliseconds."""
+    """The parts of a stored snapshot that folding the next commit needs. Times are epoch milliseconds."""
 
     version: int
     owner: str | None = field(name="ownerId")
@@ -183,6 +192,8 @@ _decode_stored = msgspec.json.Decoder(StoredSnapshot).decode
 
 
 class SnapshotCodec(RecordCodec[Snapshot[S]], Generic[S]):
+    """Builds the snapshot records of an aggregate type, and decodes them into `Snapshot` rows."""
+
     def __init__(self, schema: Schema, state: DeclaredType) -> None:
         super().__init__(schema)
         self._state = state
@@ -190,7 +201,7 @@ class SnapshotCodec(RecordCodec[Snapshot[S]], Generic[S]):
     def record(
         self, commit: StoredCommit, first_time_ms: int, deleted: bool, state: Encoded[S]
     ) -> tuple[bytes, dict[str, Any]]:
-        """The record after a commit, and its keys."""
+        """The JSON and the keys of the snapshot after a commit."""
         record = {
             "tenantId": commit.tenant,
             "aggregateId": commit.id,
@@ -210,12 +221,13 @@ class SnapshotCodec(RecordCodec[Snapshot[S]], Generic[S]):
         return json, record
 
     def stored(self, record: bytes) -> StoredSnapshot:
+        """Parse a record for folding, leaving its state undecoded."""
         return _decode_stored(record)
 
-    def page_decoder(self, reading: DecoderCompiler) -> DecodePage:
+    def page_decoder(self, compiler: DecoderCompiler) -> DecodePage:
         # An aggregate has no state while all its events are ones that this code drops.
-        state = replace(self._state, nullable=True) if reading.is_lenient else self._state
-        wire, build = reading.reader(state, self.schema.root.members["state"])
+        state = replace(self._state, nullable=True) if compiler.is_lenient else self._state
+        wire, build = compiler.compile(state, self.schema.root.members["state"])
         decode: DecodePage = msgspec.json.Decoder(list[Snapshot[wire]]).decode  # type: ignore[valid-type]
         if build is None:
             return decode
@@ -229,16 +241,22 @@ class SnapshotCodec(RecordCodec[Snapshot[S]], Generic[S]):
         return decode_and_build
 
 
-class _Heading(Struct, gc=False):
+class _EventHeading(Struct, gc=False):
+    """An event without its body."""
+
     name: str
     revision: int
 
 
-class _Undecoded(_Heading, gc=False):
+class _UndecodedEvent(_EventHeading, gc=False):
+    """An event whose body is still JSON."""
+
     body: Raw
 
 
-class _Commit(Struct, Generic[S], rename="camel", gc=False):
+class _WireEventRecord(Struct, Generic[S], rename="camel", gc=False):
+    """An event record whose events are decoded only as far as `S`."""
+
     tenant_id: str
     aggregate_id: str
     version: int
@@ -250,13 +268,13 @@ class _Commit(Struct, Generic[S], rename="camel", gc=False):
     events: list[S]
 
 
-_decode_headings = msgspec.json.Decoder(_Commit[_Heading]).decode
-_decode_commits = msgspec.json.Decoder(list[_Commit[_Undecoded]]).decode
+_decode_headings = msgspec.json.Decoder(_WireEventRecord[_EventHeading]).decode
+_decode_commits = msgspec.json.Decoder(list[_WireEventRecord[_UndecodedEvent]]).decode
 _decode_rows = msgspec.json.Decoder(EventRecord).decode
 
 
 def event_record(commit: StoredCommit) -> bytes:
-    """The record of a commit whose events are shown just as the log keeps them."""
+    """The JSON event record of a commit whose events are shown just as the log keeps them."""
     return encode_json(_event_fields(commit, commit.events))
 
 
@@ -275,7 +293,10 @@ def _event_fields(commit: StoredCommit, events: bytes) -> dict[str, Any]:
 
 
 class EventRecordCodec(RecordCodec[EventRecord]):
-    """The body of an event whose class is not among `classes` is read as plain JSON."""
+    """Builds the event records of an aggregate type, and decodes them into `EventRecord` rows.
+
+    The body of an event whose class is not among `classes` is read as plain JSON.
+    """
 
     def __init__(self, schema: Schema, classes: Sequence[EventClass], body: Shape) -> None:
         super().__init__(schema)
@@ -285,7 +306,11 @@ class EventRecordCodec(RecordCodec[EventRecord]):
     def record(
         self, commit: StoredCommit, events: EncodedEvents, shares_bodies: bool = False
     ) -> tuple[bytes, dict[str, Any]]:
-        """A commit's record, and its keys. With `shares_bodies` it is empty if `event_record` gives it."""
+        """The JSON and the keys of a commit's event record.
+
+        With `shares_bodies`, the JSON is empty if `event_record` can make it from the log, so that a store
+        need not keep it twice.
+        """
         record = _event_fields(commit, events.json)
         if events.zones:
             json = zoned_record(record, "events", events.zones)
@@ -303,10 +328,10 @@ class EventRecordCodec(RecordCodec[EventRecord]):
     def json(self, record: bytes, revealed: bool, bodies: bool = True) -> bytes:
         return super().json(record, revealed) if bodies else encode_json(_decode_headings(record))
 
-    def page_decoder(self, reading: DecoderCompiler) -> DecodePage:
-        decoders = {each.name: reading.reader(each.declared, self.body).decoder() for each in self.classes}
+    def page_decoder(self, compiler: DecoderCompiler) -> DecodePage:
+        decoders = {each.name: compiler.compile(each.declared, self.body).decoder() for each in self.classes}
 
-        def row(commit: _Commit[_Undecoded]) -> EventRecord:
+        def row(commit: _WireEventRecord[_UndecodedEvent]) -> EventRecord:
             events = [
                 RecordedEvent(
                     each.name, each.revision, decoders.get(each.name, msgspec.json.decode)(each.body)

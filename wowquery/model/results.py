@@ -1,9 +1,7 @@
-"""Lets a web framework turn rows and pages into JSON, though it does not know msgspec Structs.
+"""The objects that readers return: snapshots, event records, pages and counts.
 
-What readers return.
-
-A row is decoded straight from its record, so it holds times as epoch milliseconds and gives datetimes
-when asked.
+A row is decoded straight from its record, so it holds times as epoch milliseconds, and its properties give
+them as datetimes.
 """
 
 from base64 import b64encode
@@ -21,32 +19,38 @@ from wowquery.model.schema.keys import instant_of
 
 
 class ResultStruct(Struct, frozen=True):
-    """FastAPI calls `dict()` on what it does not know, and asks pydantic about a return annotation."""
+    """The base of results, which lets a web framework turn them into JSON without knowing msgspec.
 
-    _shown: ClassVar[tuple[str, ...]] = ()
+    FastAPI calls `dict()` on what it does not know, and asks pydantic about a return annotation.
+    """
+
+    _dict_keys: ClassVar[tuple[str, ...]] = ()
+    """What `keys` returns, where that is not just the fields."""
 
     def keys(self) -> tuple[str, ...]:
-        return self._shown or self.__struct_fields__
+        """The names of the fields that `dict(result)` has."""
+        return self._dict_keys or self.__struct_fields__
 
     def __getitem__(self, name: str) -> Any:
         if name not in self.keys():
             raise KeyError(name)
-        return _plain(getattr(self, name))
+        return _to_builtins(getattr(self, name))
 
     @classmethod
     def __get_pydantic_core_schema__(cls, source: Any, handler: Any) -> dict[str, Any]:
-        return {"type": "any", "serialization": {"type": "function-plain", "function": _plain}}
+        return {"type": "any", "serialization": {"type": "function-plain", "function": _to_builtins}}
 
 
-def _plain(value: Any) -> Any:
+def _to_builtins(value: Any) -> Any:
+    """A value as the dicts, lists and scalars that a web framework can serialize."""
     if isinstance(value, ResultStruct):
         return dict(value)
     if isinstance(value, Mapping):
-        return {key: _plain(each) for key, each in value.items()}
+        return {key: _to_builtins(each) for key, each in value.items()}
     if (names := _field_names(value.__class__)) is not None:
-        return {name: _plain(getattr(value, name)) for name in names}
+        return {name: _to_builtins(getattr(value, name)) for name in names}
     if isinstance(value, list | tuple | set | frozenset):
-        return [_plain(each) for each in value]
+        return [_to_builtins(each) for each in value]
     if isinstance(value, bytes | bytearray):
         return b64encode(value).decode()
     # FastAPI would round a decimal to a float, and knows no zones.
@@ -55,7 +59,10 @@ def _plain(value: Any) -> Any:
 
 @cache
 def _field_names(cls: Any) -> list[str] | None:
-    """`None` for a pydantic model too, which the framework serializes as its author meant."""
+    """The names of a class's fields, or `None` if it is not to be taken apart.
+
+    A pydantic model is left whole, for the framework to serialize as its author meant.
+    """
     adapter = None if hasattr(cls, "model_dump") else adapter_for(cls)
     return None if adapter is None else [field.name for field in adapter.fields()]
 
@@ -65,13 +72,17 @@ R = TypeVar("R")
 
 
 class Operator(ResultStruct, frozen=True, gc=False):
-    """Who made a commit."""
+    """Who made a commit: `id` is the `operator` that was given to the append."""
 
     id: str
 
 
 class Snapshot(ResultStruct, Generic[S_co], frozen=True, rename="camel"):
-    """An aggregate as it is after a commit."""
+    """An aggregate's `state` after a commit, with its id, version, scope and times.
+
+    `version` counts its commits, and `operator` made the last of them. `deleted` is true if `evolve` returned
+    `DELETED`. In a reader's answer, the state's sensitive values are masked.
+    """
 
     tenant_id: str
     aggregate_id: str
@@ -84,7 +95,7 @@ class Snapshot(ResultStruct, Generic[S_co], frozen=True, rename="camel"):
     operator: Operator | None
     state: S_co
 
-    _shown = (
+    _dict_keys = (
         "tenant_id",
         "aggregate_id",
         "version",
@@ -99,14 +110,18 @@ class Snapshot(ResultStruct, Generic[S_co], frozen=True, rename="camel"):
 
     @property
     def first_event_time(self) -> datetime:
+        """The time of the aggregate's first commit, in UTC."""
         return instant_of(self.first_event_millis * 1000)
 
     @property
     def last_event_time(self) -> datetime:
+        """The time of the commit that made this version, in UTC."""
         return instant_of(self.last_event_millis * 1000)
 
 
 class RecordedEvent(ResultStruct, frozen=True):
+    """One event of a commit: its full `name`, the `revision` of its class, and the event itself as `body`."""
+
     name: str
     """`<context>.<aggregate>.<EventClass>`."""
     revision: int
@@ -115,7 +130,10 @@ class RecordedEvent(ResultStruct, frozen=True):
 
 
 class EventRecord(ResultStruct, frozen=True, rename="camel"):
-    """One commit. `owner_id` and `space_id` are the aggregate's just after it."""
+    """One commit and its `events`, as a query of events returns it.
+
+    `version`, `owner_id` and `space_id` are the aggregate's just after this commit.
+    """
 
     tenant_id: str
     aggregate_id: str
@@ -127,7 +145,7 @@ class EventRecord(ResultStruct, frozen=True, rename="camel"):
     operator: Operator | None
     events: list[RecordedEvent]
 
-    _shown = (
+    _dict_keys = (
         "tenant_id",
         "aggregate_id",
         "version",
@@ -141,23 +159,31 @@ class EventRecord(ResultStruct, frozen=True, rename="camel"):
 
     @property
     def commit_time(self) -> datetime:
+        """The time of the commit, in UTC."""
         return instant_of(self.commit_millis * 1000)
 
 
 class Page(ResultStruct, Generic[R], frozen=True):
+    """One numbered page of rows in `items`, with the `total` number that match on all pages."""
+
     items: list[R]
     total: int | None
     """`None` if it was not asked for."""
     exact: bool
+    """False if `total` was not asked for, or more matched than its bound."""
 
 
 class CursorPage(ResultStruct, Generic[R], frozen=True):
+    """One page of rows in `items`, with the cursor from which the next page is read."""
+
     items: list[R]
     next_cursor: str | None
     """`None` on the last page."""
 
 
 class Count(ResultStruct, frozen=True):
+    """How many records match, counted up to a bound."""
+
     count: int
     exact: bool
     """False if more matched than the bound."""

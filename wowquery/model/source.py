@@ -1,4 +1,7 @@
-"""A log that something else writes, and that a model follows."""
+"""The protocols of a source, which is another library's log that a model follows, and what it returns.
+
+Only `Source` is required. `wowquery.sources` imports a source's entries into the model's own log.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
@@ -12,12 +15,40 @@ from wowquery.model.commits import Committed
 from wowquery.model.identifiers import Identifier
 
 Position: TypeAlias = Any
-"""Any JSON value but null, which stands for the start."""
+"""A place in a source: any JSON value but null, which stands for the start."""
+
+
+@runtime_checkable
+class Source(Protocol):
+    """Another library's log, from which `AggregateType(..., source=...)` imports its commits.
+
+    A position is any JSON value but null, and only the source gives it a meaning.
+
+    If a method raises `StorageUnavailable` or `OSError`, the source cannot be reached, and is tried again.
+    Any other error stops the follower.
+    """
+
+    async def read(self, after: Position | None, limit: int) -> Sequence["SourceEntry"]:
+        """Read up to `limit` commits after a position, or from the start if that is `None`.
+
+        Return each with the position after it, and return none only if there are no more. `None` in place of
+        a commit moves the position past something that is not this model's.
+        """
+
+    async def head(self) -> Position:
+        """The position at which the log ends now."""
+
+    async def reached(self, position: Position, head: Position) -> bool:
+        """Whether a follower at `position` has read all that was committed when `head` was taken."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Rescoped(Committed):
-    """A commit that may move its aggregate from another tenant. `None` takes its owner or space away."""
+    """A commit from a `Source` that also changes its aggregate's scope.
+
+    With `former_tenant`, the aggregate moves from that tenant with its history, so its id must be unique
+    across tenants. `owner=None` or `space=None` takes the owner or the space away.
+    """
 
     former_tenant: Identifier | UnsetType = UNSET
     owner: Identifier | UnsetType | None = UNSET  # type: ignore[assignment]
@@ -26,23 +57,30 @@ class Rescoped(Committed):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ClassifiedCommit(Rescoped):
-    """A commit of a source in which code decides, by an aggregate's `kind`, whether it is the model's."""
+    """A commit from a source that holds several kinds of aggregate, of which the model takes only some.
+
+    Code decides which, so the `kind` is recorded, to tell when other code would decide otherwise.
+    """
 
     kind: str
     unread: str | None = None
-    """If the code could not find its scope: the kind that other code would have to take in order to."""
+    """Set if the scope could not be found, as this event or an earlier one could not be applied. It is the
+    kind that other code would have to take in order to find it."""
 
 
 @dataclass(frozen=True, slots=True)
 class SkippedCommit:
-    """In the place of a commit that this code does not take for the model's, though other code may."""
+    """Stands for a commit of a `kind` that this code does not take for the model's, though other code may."""
 
     kind: str
 
 
 @dataclass(frozen=True, slots=True)
 class RawEvent:
-    """A commit's one event as its source holds it. If `read` is `None` or raises, the log keeps it so."""
+    """A commit's one event, undecoded, as its source holds it.
+
+    `read` decodes it from its name and body. If `read` is `None` or raises, the log keeps it undecoded.
+    """
 
     name: str
     revision: int | None
@@ -55,85 +93,82 @@ SourceEntry: TypeAlias = tuple[Committed | SkippedCommit | None, Position]
 
 
 class NeverDecoded(DecodeFailed):
-    """The code that copied a commit could not decode it either, so it holds up no start."""
+    """Raised for a commit that the code which imported it could not decode either, so it refuses no start."""
 
 
 class ScopeUnknown(NeverDecoded):
-    """A commit was copied by code that could not find its tenant, owner and space."""
+    """Raised for a commit that was imported by code that could not find its tenant, owner and space."""
 
 
 class SourceReplaced(NotCaughtUp):
-    """A position is not one of this log's, so the log was restored or renumbered. The message says how."""
+    """Raised by a `Source` when a position is not one of its log's, as the log was restored or renumbered.
 
-
-@runtime_checkable
-class Source(Protocol):
-    """`StorageUnavailable` and `OSError` mean that it cannot be reached. Any other error stops the model."""
-
-    async def read(self, after: Position | None, limit: int) -> Sequence[SourceEntry]:
-        """The next commits, each with the position after it, and none only if there are no more.
-
-        `None` moves the position past something that is not this model's.
-        """
-
-    async def head(self) -> Position:
-        """Where the log ends now."""
-
-    async def reached(self, position: Position, head: Position) -> bool:
-        """Whether all that was committed when `head` was taken has been read by one at `position`."""
+    The message says how. The follower stops until a rebuild, which reads from the start.
+    """
 
 
 @runtime_checkable
 class ReportsLag(Protocol):
-    """A source that can say how far behind a reader is. Of any other, one batch is read and counted."""
+    """A source that can say how far behind a follower is. For any other, one batch is read and counted."""
 
-    async def lag(self, position: Position | None) -> int: ...
+    async def lag(self, position: Position | None) -> int:
+        """How many entries come after a position."""
 
 
 @runtime_checkable
 class Connector(Protocol):
-    """Stands for a source that holds connections, so that each plane, in each process, has its own."""
+    """Given in place of a source that holds connections, so that each plane opens its own."""
 
     def connect(self, model: Any) -> AbstractAsyncContextManager[Source]:
-        """Given the `AggregateType`. It lasts until the plane closes. A `ModelError` refuses the start."""
+        """Open the source for an `AggregateType`, until the plane closes.
+
+        Raise `ModelError` to refuse the start.
+        """
 
 
 @dataclass(frozen=True)
 class Reading:
-    """How a source's entries become commits."""
+    """The settings and the code that decide how a source's entries become commits.
+
+    A source returns it from `reading(model)`. When it changes, the source is read again.
+    """
 
     selection: Mapping[str, str]
-    """Settings, by name, any change of which gives other commits. The one for tenants is `tenant`."""
+    """The settings, by name, any change of which gives other commits. The one for tenants is `tenant`."""
     code: str = ""
-    """Changes with the code that reads them, which may give the same commits all the same."""
+    """A digest of the code that reads the entries. Other code may or may not give the same commits."""
     finds_tenants: bool = False
-    """That code decides the tenants. Ids are then unique across them."""
+    """Whether that code decides the tenants. Ids are then unique across them."""
     is_repeatable: bool = True
-    """False if old entries would no longer be read rightly, so that only the copy has their meaning."""
+    """False if old entries would no longer be read rightly, so only the imported commits have their
+    meaning."""
     takes: Callable[[str], bool | None] = lambda kind: None
     """Whether aggregates of a kind are the model's. `None` if this code does not know the kind."""
 
 
 @runtime_checkable
 class HasReading(Protocol):
-    """A source, or its connector, that is read again when its reading changes. It must be `Rereadable`."""
+    """A source, or its connector, that is read again when its `Reading` changes.
+
+    The source must also be `Rereadable`.
+    """
 
     def reading(self, model: Any) -> Reading:
-        """Given the `AggregateType`. It must need no connection."""
+        """How the source is read for an `AggregateType`. It must need no connection."""
 
 
 @runtime_checkable
 class Rereadable(Protocol):
-    """A source that several readings can follow, each at a position of its own."""
+    """A source that can be read again, so that several `Reading`s follow it, each at its own position."""
 
     def has_passed(self, position: Position, entry: Position) -> bool:
-        """Whether a reader at `position` has read the entry that came with the position `entry`."""
+        """Whether a follower at `position` has read the entry that came with the position `entry`."""
 
     async def verify(self, position: Position) -> None:
         """Raise what `read` would if the position is not one of this log's."""
 
     async def has_beginning(self, position: Position) -> bool:
-        """Whether it still holds the first entry that a reader at `position` read."""
+        """Whether the source still holds the first entry that a follower at `position` read."""
 
     async def is_whole(self, position: Position) -> bool:
-        """Whether it still holds every entry that a reader at `position` has read."""
+        """Whether the source still holds every entry that a follower at `position` has read."""

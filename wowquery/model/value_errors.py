@@ -1,4 +1,7 @@
-"""Why a value cannot be stored or read, said without quoting the value."""
+"""Errors that say why a value cannot be stored or read, without quoting the value, which may be sensitive.
+
+`InvalidValue` is internal: the codecs turn it into `InvalidCommit`, `DecodeFailed` or `ModelError`.
+"""
 
 import re
 from typing import Final, Self
@@ -6,7 +9,7 @@ from typing import Final, Self
 import msgspec
 
 MAX_DEPTH: Final = 64
-"""Of nested objects, lists and maps. MongoDB stops at 100, and a record adds a few levels of its own."""
+"""How deep objects, lists and maps may nest. MongoDB stops at 100, and a record adds a few levels."""
 LONE_SURROGATE: Final = "holds a lone surrogate, which is not Unicode text"
 
 # msgspec's other messages quote the value, or pass on what a class's own code raised.
@@ -20,13 +23,17 @@ _LOCATED = re.compile(r"(.*?)(?: - at (?:`key` in )?`\$([^`]*)`)?", re.DOTALL)
 
 
 class InvalidValue(Exception):
-    """Gathers its path on the way out of a value, so that a sound value pays nothing for one."""
+    """Raised when a value, or an annotation, cannot be stored or read. `path` leads to the field at fault.
+
+    Each level adds its step as the exception passes outwards, so that a valid value pays nothing for a path.
+    """
 
     def __init__(self, reason: str, path: str = "") -> None:
         self.reason = reason
         self.path = path
 
     def prefixed(self, step: object) -> Self:
+        """Put a field's name or an element's position in front of the path, and return this same error."""
         self.path = f"{step}.{self.path}" if self.path else str(step)
         return self
 
@@ -35,17 +42,20 @@ class InvalidValue(Exception):
 
 
 class TooDeep(InvalidValue):
+    """Raised when a value is nested more than `MAX_DEPTH` deep, or holds itself."""
+
     def __init__(self) -> None:
         super().__init__(f"is nested more than {MAX_DEPTH} deep, or holds itself: flatten it, or refer by id")
 
 
 def wrong_type(value: object, wanted: str) -> InvalidValue:
+    """The error for a value that is not of its declared type."""
     given = "None" if value is None else f"of type {type(value).__name__}"
     return InvalidValue(f"is {given}, but is declared as {wanted}")
 
 
 def from_decode_error(error: Exception) -> InvalidValue:
-    """What went wrong in decoding, which runs the classes' own code too."""
+    """Translate what decoding raised, in msgspec or in a class's own code, leaving out any value."""
     if isinstance(error, InvalidValue):
         return error
     if not isinstance(error, msgspec.DecodeError) or not (found := _LOCATED.fullmatch(str(error))):
@@ -57,11 +67,11 @@ def from_decode_error(error: Exception) -> InvalidValue:
 
 
 def safe_cause(error: BaseException, has_secrets: bool) -> BaseException:
-    """Users' exception, to raise from. Logs print causes, so where there are secrets it loses its text."""
+    """An application's exception, fit to raise from. Logs print causes, so with secrets it is redacted."""
     return redacted(error) if has_secrets else error
 
 
 def redacted(error: BaseException) -> Exception:
-    """Its name and traceback alone."""
+    """A copy of an exception that has its class's name and its traceback, but not its message."""
     namesake: type[Exception] = type(type(error).__name__, (Exception,), {})
     return namesake("withheld, as it may quote a sensitive value").with_traceback(error.__traceback__)

@@ -1,4 +1,7 @@
-"""Compiles, for a type, one pass over a value that checks it and gives both its JSON and its keys."""
+"""Compiles the encoder of a declared type: one pass over a value that checks it and gives its data and keys.
+
+The data is made of dicts, lists and scalars, ready for `encode_json`. `values.Codec` runs these encoders.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from decimal import Decimal
@@ -27,289 +30,304 @@ from wowquery.model.value_errors import MAX_DEPTH, InvalidValue, TooDeep, wrong_
 
 _UNKEYED: Final = object()
 
-# When one of these holds for `{0}`, it is its own JSON and key, and no call is needed.
-_ALREADY_WRITTEN: Mapping[TypeOption, str] = {
+# When one of these holds for `{0}`, it is its own data and key, and no call is needed.
+_FAST_PATH_TESTS: Mapping[TypeOption, str] = {
     STANDARD_SCALARS[str]: "type({0}) is str and {0}.isascii()",
     STANDARD_SCALARS[int]: f"type({{0}}) is int and {MIN_INTEGER} <= {{0}} <= {MAX_INTEGER}",
     STANDARD_SCALARS[float]: "type({0}) is float and {0} and {0} - {0} == 0",
     STANDARD_SCALARS[bool]: "type({0}) is bool",
 }
-_CLASS = """\
-def write(value, depth):
+_CLASS_TEMPLATE = """\
+def encode(value, depth):
     if type(value) is not cls:
-        admit(value)
+        check_class(value)
     if depth >= MAX_DEPTH:
         raise TooDeep
     depth += 1
     try:
         name = None
 {members}
-    except InvalidValue as refusal:
-        raise refusal.prefixed(name)
+    except InvalidValue as invalid:
+        raise invalid.prefixed(name)
     except (AttributeError, KeyError):
         raise InvalidValue("is not set", name) from None
-    plain, keys = {{{plain}}}, {{{keys}}}
+    data, keys = {{{data}}}, {{{keys}}}
 {finish}
-    return plain, keys
+    return data, keys
 """
 
 
 class EncoderCompiler:
-    """If `lenient`, a value that would be refused is kept as well as JSON can, for `count_unkeyed`.
+    """Compiles `Encode` functions for declared types.
 
-    If `sparse`, the JSON leaves out a `None` that its object knows was never given, and lists any other
-    default that was never given, for `take_unset`.
-
-    If `copies`, a `MaskedJson` may stand for any value, and is left in the JSON for its encoder.
+    - `lenient`: a value that would be refused is kept as well as JSON can. Call `count_unkeyed` on the keys.
+    - `sparse`: the data leaves out a `None` that its object knows was never given, and lists any other
+      default that was never given. Call `take_unset` on the data.
+    - `allows_masked_json`: a `MaskedJson` may stand for any value, and is left in the data.
     """
 
-    def __init__(self, lenient: bool = False, sparse: bool = False, copies: bool = False) -> None:
-        self._copies = copies
+    def __init__(self, lenient: bool = False, sparse: bool = False, allows_masked_json: bool = False) -> None:
+        self._allows_masked_json = allows_masked_json
         self._lenient = lenient
         self._sparse = sparse
         self._classes: dict[tuple[ClassType, int], Encode] = {}
 
-    def writer(self, declared: DeclaredType, shape: Shape) -> Encode:
-        writers = [self._option(form, shape) for form in declared.options]
-        write = writers[0] if len(writers) == 1 else _union(declared, writers)
-        if self._copies:
-            write = _copying(write)
+    def compile(self, declared: DeclaredType, shape: Shape) -> Encode:
+        """The encoder of a type. `shape` is the one that the type went into, and decides the keys' layout."""
+        encoders = [self._compile_keyed_option(option, shape) for option in declared.options]
+        encode = encoders[0] if len(encoders) == 1 else _union_encoder(declared, encoders)
+        if self._allows_masked_json:
+            encode = _passing_masked_json(encode)
         if not declared.nullable:
-            return write
-        return lambda value, depth: (None, None) if value is None else write(value, depth)
+            return encode
+        return lambda value, depth: (None, None) if value is None else encode(value, depth)
 
-    def _inner(self, declared: DeclaredType, shape: Shape) -> Encode:
-        write = self.writer(declared, shape)
-        return _forgiving(write) if self._lenient else write
+    def _compile_inner(self, declared: DeclaredType, shape: Shape) -> Encode:
+        encode = self.compile(declared, shape)
+        return _lenient_encoder(encode) if self._lenient else encode
 
-    def _option(self, form: TypeOption, shape: Shape) -> Encode:
-        write, name = self._form(form, option_shape(shape, form)), option_name(form)
+    def _compile_keyed_option(self, option: TypeOption, shape: Shape) -> Encode:
+        """The encoder of one option. In an `Either`, it puts the key under the option's name."""
+        encode, name = self._compile_option(option, option_shape(shape, option)), option_name(option)
         if not isinstance(shape, Either):
-            return write
+            return encode
 
-        def write_option(value: Any, depth: int) -> tuple[Any, Any]:
-            plain, key = write(value, depth)
-            return plain, {name: key}
+        def encode_option(value: Any, depth: int) -> tuple[Any, Any]:
+            data, key = encode(value, depth)
+            return data, {name: key}
 
-        return write_option
+        return encode_option
 
-    def _form(self, form: TypeOption, shape: Any) -> Encode:
-        match form:
+    def _compile_option(self, option: TypeOption, shape: Any) -> Encode:
+        match option:
             case ScalarType():
-                return form.write
+                return option.encode
             case CollectionType():
-                write = _sequence(form, self._inner(form.element, shape.element))
-                return _sorted(write, form.element) if set in form.classes else write
+                encode = _sequence_encoder(option, self._compile_inner(option.element, shape.element))
+                return _set_encoder(encode, option.element) if set in option.classes else encode
             case TupleType(elements):
-                return _fixed([self._inner(each, shape.element) for each in elements])
+                return _tuple_encoder([self._compile_inner(each, shape.element) for each in elements])
             case MapType():
-                return _map(form.key, self._inner(form.value, shape.value))
+                return _map_encoder(option.key, self._compile_inner(option.value, shape.value))
             case ClassType():
-                key = form, id(shape.members)
+                key = option, id(shape.members)
                 if key not in self._classes:
+                    # A class may hold itself, so it needs an entry while its encoder is being compiled.
                     self._classes[key] = lambda value, depth: self._classes[key](value, depth)
-                    self._classes[key] = self._class(form, shape)
+                    self._classes[key] = self._compile_class(option, shape)
                 return self._classes[key]
 
-    def _class(self, form: ClassType, shape: Object) -> Encode:
-        """Generated, as straight-line code takes half the time of a loop over the fields."""
-        scope: dict[str, Any] = {"cls": form.adapter.instances, "admit": self._admission(form)}
+    def _compile_class(self, class_type: ClassType, shape: Object) -> Encode:
+        """Generate the source of a class's encoder, as that takes half the time of a loop over the fields."""
+        scope: dict[str, Any] = {
+            "cls": class_type.adapter.instance_class,
+            "check_class": self._class_check(class_type),
+        }
         scope |= {"MAX_DEPTH": MAX_DEPTH, "TooDeep": TooDeep, "InvalidValue": InvalidValue}
+        # In the source, `p0` and `k0` are the data and the key of field 0. `pt` and `kt` are the tag's.
         lines, finish, names = [], [], {}
-        if form.tag:
-            names["t"] = form.tag[0]
-            scope["pt"], scope["kt"] = self.writer(form.tag[1], shape.members[form.tag[0]])(form.tag[2], 0)
-        for n, member in enumerate(form.members):
+        if class_type.tag:
+            names["t"] = class_type.tag[0]
+            scope["pt"], scope["kt"] = self.compile(class_type.tag[1], shape.members[class_type.tag[0]])(
+                class_type.tag[2], 0
+            )
+        for n, member in enumerate(class_type.members):
             names[str(n)], member_shape = member.name, shape.members[member.name]
-            scope[f"write{n}"] = self._inner(member.declared, member_shape)
-            sound = _sound(member.declared, member_shape, f"p{n}")
+            scope[f"encode{n}"] = self._compile_inner(member.declared, member_shape)
+            needs_no_call = _fast_path_test(member.declared, member_shape, f"p{n}")
             read = f"value[{member.name!r}]" if scope["cls"] is dict else f"value.{member.name}"
             if member.optional:
-                read, sound = f"value.get({member.name!r})", f"{sound} or name not in value"
+                read, needs_no_call = f"value.get({member.name!r})", f"{needs_no_call} or name not in value"
                 finish.append(
-                    f"if {member.name!r} not in value: del plain[{member.name!r}], keys[{member.name!r}]"
+                    f"if {member.name!r} not in value: del data[{member.name!r}], keys[{member.name!r}]"
                 )
             lines += [f"name = {member.name!r}", f"p{n} = k{n} = {read}"]
-            lines += [f"if not ({sound}): p{n}, k{n} = write{n}(p{n}, depth)"]
-        for name in form.adapter.default_none_fields if self._sparse else ():
+            lines += [f"if not ({needs_no_call}): p{n}, k{n} = encode{n}(p{n}, depth)"]
+        for name in class_type.adapter.default_none_fields if self._sparse else ():
             finish.append(
-                f"if plain[{name!r}] is None and {name!r} not in value.model_fields_set: del plain[{name!r}]"
+                f"if data[{name!r}] is None and {name!r} not in value.model_fields_set: del data[{name!r}]"
             )
-        if self._sparse and form.adapter.other_default_fields:
-            scope["defaulted"] = form.adapter.other_default_fields
+        if self._sparse and class_type.adapter.other_default_fields:
+            scope["defaulted"] = class_type.adapter.other_default_fields
             finish.append(
                 "if unset := [it for it in defaulted if it not in value.model_fields_set]: "
-                f"plain[{UNSET_FIELDS!r}] = tuple(unset)"
+                f"data[{UNSET_FIELDS!r}] = tuple(unset)"
             )
-        if form.adapter.check and not self._lenient:
-            scope["check"] = form.adapter.check
+        if class_type.adapter.check_instance and not self._lenient:
+            scope["check"] = class_type.adapter.check_instance
             finish.append("check(value)")
-        source = _CLASS.format(
+        source = _CLASS_TEMPLATE.format(
             members="\n".join(" " * 8 + line for line in lines),
-            plain=", ".join(f"{name!r}: p{n}" for n, name in names.items()),
+            data=", ".join(f"{name!r}: p{n}" for n, name in names.items()),
             keys=", ".join(f"{name!r}: k{n}" for n, name in names.items()),
             finish="\n".join(" " * 4 + line for line in finish),
         )
-        exec(compile(source, f"<writer of {form.label}>", "exec"), scope)
-        write: Encode = scope["write"]
-        return write
+        exec(compile(source, f"<encoder of {class_type.label}>", "exec"), scope)
+        encode: Encode = scope["encode"]
+        return encode
 
-    def _admission(self, form: ClassType) -> Callable[[Any], None]:
-        cls = form.adapter.instances
+    def _class_check(self, class_type: ClassType) -> Callable[[Any], None]:
+        """The check that is run on a value which is not of exactly the declared class."""
+        cls = class_type.adapter.instance_class
         # pydantic makes a class of each `Box[int]`, and takes a bare `Box` for one.
         generic = getattr(cls, "__pydantic_generic_metadata__", {}).get("origin")
 
-        def admit(value: Any) -> None:
-            if type(value) is generic or (self._copies and value.__class__ is cls):
+        def check_class(value: Any) -> None:
+            if type(value) is generic or (self._allows_masked_json and value.__class__ is cls):
                 return
             if not isinstance(value, cls):
-                raise wrong_type(value, form.label)
+                raise wrong_type(value, class_type.label)
             if cls is not dict and not self._lenient:
                 raise InvalidValue(
-                    f"is of type {type(value).__name__}, which would come back as its base {form.label}: "
-                    "declare a union of the classes"
+                    f"is of type {type(value).__name__}, which would come back as its base "
+                    f"{class_type.label}: declare a union of the classes"
                 )
 
-        return admit
+        return check_class
 
 
-def _sound(declared: DeclaredType, shape: Shape, variable: str) -> str:
+def _fast_path_test(declared: DeclaredType, shape: Shape, variable: str) -> str:
+    """The source of a test that a variable is its own data and key, so its encoder need not be called."""
     tests = ["{0} is None"] * declared.nullable
     if not isinstance(shape, Either):
-        tests += [_ALREADY_WRITTEN[form] for form in declared.options if form in _ALREADY_WRITTEN]
+        tests += [_FAST_PATH_TESTS[option] for option in declared.options if option in _FAST_PATH_TESTS]
     return " or ".join(tests).format(variable) or "False"
 
 
-def _copying(write: Encode) -> Encode:
-    return lambda value, depth: (value, None) if issubclass(type(value), MaskedJson) else write(value, depth)
+def _passing_masked_json(encode: Encode) -> Encode:
+    return lambda value, depth: (value, None) if issubclass(type(value), MaskedJson) else encode(value, depth)
 
 
-def _union(declared: DeclaredType, writers: Sequence[Encode]) -> Encode:
+def _union_encoder(declared: DeclaredType, encoders: Sequence[Encode]) -> Encode:
     by_class: dict[type, list[Encode]] = {}
-    for form, write in zip(declared.options, writers, strict=True):
-        for cls in form.classes:
-            by_class.setdefault(cls, []).append(write)
+    for option, encode in zip(declared.options, encoders, strict=True):
+        for cls in option.classes:
+            by_class.setdefault(cls, []).append(encode)
 
-    def write_union(value: Any, depth: int) -> tuple[Any, Any]:
-        refusals = []
-        for write in by_class.get(type(value), writers):
+    def encode_union(value: Any, depth: int) -> tuple[Any, Any]:
+        failures = []
+        for encode in by_class.get(type(value), encoders):
             try:
-                return write(value, depth)
+                return encode(value, depth)
             except TooDeep:
                 raise
-            except InvalidValue as refusal:
-                refusals.append(refusal)
-        raise refusals[0] if type(value) in by_class else wrong_type(value, declared.label)
+            except InvalidValue as invalid:
+                failures.append(invalid)
+        raise failures[0] if type(value) in by_class else wrong_type(value, declared.label)
 
-    return write_union
+    return encode_union
 
 
-def _sequence(form: CollectionType, write: Encode) -> Encode:
-    classes = form.classes
+def _sequence_encoder(collection: CollectionType, encode: Encode) -> Encode:
+    classes = collection.classes
 
-    def write_sequence(value: Any, depth: int) -> tuple[Any, Any]:
+    def encode_sequence(value: Any, depth: int) -> tuple[Any, Any]:
         if type(value) not in classes:
-            _admit_collection(value, form)
+            _check_collection(value, collection)
         if depth >= MAX_DEPTH:
             raise TooDeep
-        plains: list[Any] = []
+        items: list[Any] = []
         keys = []
         try:
             for element in value:
-                plain, key = write(element, depth + 1)
-                plains.append(plain)
+                data, key = encode(element, depth + 1)
+                items.append(data)
                 keys.append(key)
-        except InvalidValue as refusal:
-            raise refusal.prefixed(len(plains)) from None
-        return plains, keys
+        except InvalidValue as invalid:
+            raise invalid.prefixed(len(items)) from None
+        return items, keys
 
-    return write_sequence
+    return encode_sequence
 
 
-def _admit_collection(value: Any, form: CollectionType | TupleType) -> None:
-    if not isinstance(value, form.classes):
-        raise wrong_type(value, form.label)
+def _check_collection(value: Any, collection: CollectionType | TupleType) -> None:
+    if not isinstance(value, collection.classes):
+        raise wrong_type(value, collection.label)
     if getattr(value, "__dict__", None):
         raise InvalidValue(
-            f"is of type {type(value).__name__}, which holds more than a {form.label} can store"
+            f"is of type {type(value).__name__}, which holds more than a {collection.label} can store"
         )
 
 
-def _sorted(write: Encode, element: DeclaredType) -> Encode:
-    """A set's own order differs between processes."""
-    by_key = all(isinstance(form, ScalarType) and form.type not in (None, "time") for form in element.options)
+def _set_encoder(encode: Encode, element: DeclaredType) -> Encode:
+    """Sort what an encoder gives for a set, whose own order differs between processes."""
+    by_key = all(
+        isinstance(option, ScalarType) and option.type not in (None, "time") for option in element.options
+    )
 
-    def write_set(value: Any, depth: int) -> tuple[Any, Any]:
-        pairs = list(zip(*write(value, depth), strict=True))
+    def encode_set(value: Any, depth: int) -> tuple[Any, Any]:
+        pairs = list(zip(*encode(value, depth), strict=True))
         comparable = by_key and len({type(key) for _, key in pairs} - {str, int, float, Decimal}) == 0
         pairs.sort(key=itemgetter(1) if comparable else lambda pair: encode_json(pair[0]))
-        return [plain for plain, _ in pairs], [key for _, key in pairs]
+        return [data for data, _ in pairs], [key for _, key in pairs]
 
-    return write_set
+    return encode_set
 
 
-def _fixed(writers: Sequence[Encode]) -> Encode:
-    def write_fixed(value: Any, depth: int) -> tuple[Any, Any]:
-        _admit_collection(value, TupleType(()))
-        if len(value) != len(writers):
-            raise InvalidValue(f"has {len(value)} elements, but is declared with {len(writers)}")
+def _tuple_encoder(encoders: Sequence[Encode]) -> Encode:
+    def encode_tuple(value: Any, depth: int) -> tuple[Any, Any]:
+        _check_collection(value, TupleType(()))
+        if len(value) != len(encoders):
+            raise InvalidValue(f"has {len(value)} elements, but is declared with {len(encoders)}")
         pairs: list[tuple[Any, Any]] = []
         try:
-            for write, element in zip(writers, value, strict=True):
-                pairs.append(write(element, depth + 1))
-        except InvalidValue as refusal:
-            raise refusal.prefixed(len(pairs)) from None
-        return [plain for plain, _ in pairs], [key for _, key in pairs]
+            for encode, element in zip(encoders, value, strict=True):
+                pairs.append(encode(element, depth + 1))
+        except InvalidValue as invalid:
+            raise invalid.prefixed(len(pairs)) from None
+        return [data for data, _ in pairs], [key for _, key in pairs]
 
-    return write_fixed
+    return encode_tuple
 
 
-def _map(names: ScalarType, write: Encode) -> Encode:
-    def write_map(value: Any, depth: int) -> tuple[Any, Any]:
+def _map_encoder(names: ScalarType, encode: Encode) -> Encode:
+    def encode_map(value: Any, depth: int) -> tuple[Any, Any]:
         if type(value) is not dict and not isinstance(value, Mapping):
             raise wrong_type(value, "dict")
         if depth >= MAX_DEPTH:
             raise TooDeep
-        plains, keys = {}, {}
+        items, keys = {}, {}
         for given, entry in value.items():
             try:
-                name = str(names.write(given, depth)[0])
-            except InvalidValue as refusal:
-                raise InvalidValue(f"has a key that {refusal.reason}") from None
+                name = str(names.encode(given, depth)[0])
+            except InvalidValue as invalid:
+                raise InvalidValue(f"has a key that {invalid.reason}") from None
             try:
-                plains[name], keys[name] = write(entry, depth + 1)
-            except InvalidValue as refusal:
-                # A key is users' data too, so no error spells it.
-                raise refusal.prefixed("*") from None
-        return plains, keys
+                items[name], keys[name] = encode(entry, depth + 1)
+            except InvalidValue as invalid:
+                # A key is users' data too, so no error quotes it.
+                raise invalid.prefixed("*") from None
+        return items, keys
 
-    return write_map
+    return encode_map
 
 
-def _forgiving(write: Encode) -> Encode:
-    def write_anyway(value: Any, depth: int) -> tuple[Any, Any]:
+def _lenient_encoder(encode: Encode) -> Encode:
+    """Have an encoder keep a value that it refuses, with `_UNKEYED` as its key."""
+
+    def encode_anyway(value: Any, depth: int) -> tuple[Any, Any]:
         try:
             try:
-                return write(value, depth)
+                return encode(value, depth)
             except TooDeep:
                 raise
             except InvalidValue:
-                return _salvaged(value, depth), _UNKEYED
+                return _best_effort_json(value, depth), _UNKEYED
         except TooDeep:
             # Going on beside it would unroll a cycle along every one of its branches.
             if depth > 1:
                 raise
             return None, _UNKEYED
 
-    return write_anyway
+    return encode_anyway
 
 
-def _salvaged(value: Any, depth: int) -> Any:
-    """As much of a refused value as JSON can spell. An undeclared class may have secrets, and is left out."""
+def _best_effort_json(value: Any, depth: int) -> Any:
+    """As much of a refused value as JSON can hold. An undeclared class may have secrets, and is left out."""
     if depth >= MAX_DEPTH:
         raise TooDeep
     if isinstance(value, Enum):
-        return _salvaged(value.value, depth + 1)
+        return _best_effort_json(value.value, depth + 1)
     if isinstance(value, str):
         return value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
     if isinstance(value, float | Decimal) and not Decimal(value).is_finite():
@@ -317,9 +335,11 @@ def _salvaged(value: Any, depth: int) -> Any:
     if adapter_for(type(value)):
         return None
     if isinstance(value, Mapping):
-        return {str(_salvaged(k, depth + 1)): _salvaged(v, depth + 1) for k, v in value.items()}
+        return {
+            str(_best_effort_json(k, depth + 1)): _best_effort_json(v, depth + 1) for k, v in value.items()
+        }
     if isinstance(value, list | tuple | set | frozenset):
-        elements = [_salvaged(each, depth + 1) for each in value]
+        elements = [_best_effort_json(each, depth + 1) for each in value]
         return elements if isinstance(value, Sequence) else sorted(elements, key=encode_json)
     try:
         return msgspec.Raw(encode_json(value))
@@ -328,7 +348,7 @@ def _salvaged(value: Any, depth: int) -> Any:
 
 
 def count_unkeyed(keys: Any) -> int:
-    """Give a null key to each value that a lenient writer could not key, and say how many there were."""
+    """Give a null key to each value that a lenient encoder could not key, and return how many there were."""
     if not isinstance(keys, dict | list):
         return 0
     count = 0

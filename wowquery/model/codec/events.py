@@ -1,4 +1,8 @@
-"""A commit's events in their stored form, and how those that older code stored are brought up to date."""
+"""Encodes a commit's events for the log, and decodes stored ones into the event classes of today's code.
+
+Decoding follows renames, runs upcasts and drops ignored events. `EventCodec` is the protocol, and
+`DeclaredEventCodec` implements it for the event classes that a model declares.
+"""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
@@ -22,6 +26,8 @@ from wowquery.model.value_errors import from_decode_error, redacted, safe_cause
 
 
 class EncodedEvents(Struct, gc=False):
+    """The events of one commit, encoded both for the log and for its event record."""
+
     json: bytes
     """An array of `{name, revision, body}`, in the current names and revisions."""
     keys: list[dict[str, Any]]
@@ -29,117 +35,135 @@ class EncodedEvents(Struct, gc=False):
     stored: bytes | None = None
     """What the log keeps, if that is not `json`."""
     zones: Zones = None
-    """Those of `json`."""
+    """The named time zones of the datetimes in `json`."""
 
     @property
     def events(self) -> list[Any]:
-        """As they come back from their stored form. Each access makes new ones."""
+        """The events, decoded again from their stored form. Each access makes new ones."""
         return [body.decode(body.json) for body in self.bodies]
 
 
 class EventCodec(Protocol):
+    """Turns the events of one aggregate type into what its log keeps, and back."""
+
     def encode(self, events: Sequence[Any], lenient: bool = False, max_size: int = 0) -> EncodedEvents:
-        """`InvalidCommit` names the field that cannot be stored, or says that the JSON passes `max_size`."""
+        """Encode a new commit's events.
+
+        `InvalidCommit` names the field that cannot be stored, or says that the JSON passes `max_size`.
+        """
 
     def decode(self, stored: bytes) -> EncodedEvents:
         """Bring a commit's stored events up to date. `DecodeFailed` names the one that cannot be."""
 
     def events(self, stored: bytes) -> list[Any]:
-        """The `events` of what `decode` gives, for a fold that needs no more."""
+        """The same as `decode(stored).events`, but faster, for a fold that needs no keys."""
 
     def from_json(self, name: str, body: bytes) -> Any:
-        """An event from a user's JSON, by its class's name or its full name. Else `InvalidCommit`."""
+        """Make an event from a user's JSON and its class's short or full name, or raise `InvalidCommit`."""
 
 
 class StoredEvent(Struct, gc=False, omit_defaults=True):
+    """One event as the log keeps it, with its body undecoded."""
+
     name: str
     revision: int
     body: Raw
     zones: Zones = None
     unset: Unset | None = None
     given: bytes | None = None
-    """A followed log's body that was copied undecoded. Its revision is 0 if that log has none."""
+    """The body of a source's event that was imported undecoded. Its revision is 0 if the source has none."""
 
 
 BodyObserver: TypeAlias = Callable[[EventClass, bytes], None]
-"""Told of each body that is not just as its class would store it, after any upcast."""
+"""Is called with each body that is not just as its class would store it, after any upcast."""
 
 _decode_stored = msgspec.json.Decoder(list[StoredEvent]).decode
 
 
 def undecoded_event_json(name: str, revision: int | None, body: bytes) -> bytes:
-    """What the log keeps of a followed log's event that is decoded each time it is read."""
+    """The events of a commit, for the log, when a source's one event is kept as the source gave it."""
     return encode_json([StoredEvent(name, revision or 0, Raw(b"{}"), given=body)])
 
 
 class _ClassCodec:
+    """The codec of one event class, with the names that the log has for it."""
+
     def __init__(self, event_class: EventClass, body: Shape, log: str, names: StoredNames | None) -> None:
         self.event_class, self.name, self.history = event_class, event_class.name, event_class.history
         self.codec = Codec[Any](event_class.declared, body, event_class.cls.__name__, self.history.dropped)
-        self.opening = self._opening(self.name)
-        self._stored_opening = self._opening(f"{log}.{names.event if names else short_name(self.name)}")
+        self.json_prefix = self._json_prefix(self.name)
+        self._stored_json_prefix = self._json_prefix(
+            f"{log}.{names.event if names else short_name(self.name)}"
+        )
         self._field_names = names.fields if names else {}
-        self.is_renamed = bool(self._field_names) or self._stored_opening != self.opening
+        self.is_renamed = bool(self._field_names) or self._stored_json_prefix != self.json_prefix
         self._decode = self.codec.decoder("current")
-        self._is_plain = not self._field_names
-        """Until msgspec turns out not to know the class."""
+        self._has_fast_path = not self._field_names
+        """Turned off if msgspec turns out not to know how to encode the class."""
 
-    def encode(self, event: Any, lenient: bool) -> "_Event":
-        """The log keeps it sparse, so that `evolve` can tell which fields were left out."""
+    def encode(self, event: Any, lenient: bool) -> "_EncodedEvent":
+        """Encode an event whole, and sparse for the log, so `evolve` can tell which fields were left out."""
         body = self.codec.encode(event, lenient)
-        return _Event(self, body, self.codec.sparse(event, body))
+        return _EncodedEvent(self, body, self.codec.sparse(event, body))
 
-    def as_it_is(self, stored: StoredEvent) -> Any:
-        """The event, if its body is just what it encodes as: nothing in it was filled in or renamed."""
-        if self._is_plain and stored.revision == self.history.revision and not (stored.zones or stored.unset):
+    def decode_if_current(self, stored: StoredEvent) -> Any:
+        """The fast path: the event, if its body is just what it encodes as today, or else `None`."""
+        if (
+            self._has_fast_path
+            and stored.revision == self.history.revision
+            and not (stored.zones or stored.unset)
+        ):
             try:
                 event = self._decode(stored.body)
                 return event if encode_json(event) == bytes(stored.body) else None
             except Exception as error:
-                self._is_plain = not isinstance(error, TypeError)
+                self._has_fast_path = not isinstance(error, TypeError)
         return None
 
-    def as_kept(self, kept: Encoded[Any]) -> bytes:
-        """Its entry in the log, under the names that the log has, without the closing brace."""
-        json, zones, unset = kept.json, kept.zones, kept.unset
+    def log_entry(self, sparse_body: Encoded[Any]) -> bytes:
+        """An event's JSON in the log, under the names that the log has, without the closing brace."""
+        json, zones, unset = sparse_body.json, sparse_body.zones, sparse_body.unset
         if self._field_names:
             body = StoredBody(decode_json(json), zones and deepcopy(zones), unset and deepcopy(unset))
             rename_fields(body, self.codec.declared, self._field_names)
             json, zones, unset = encode_json(body.value), body.zones, body.unset
         json += b',"zones":%b' % encode_json(zones) if zones else b""
-        return self._stored_opening + json + (b',"unset":%b' % encode_json(unset) if unset else b"")
+        return self._stored_json_prefix + json + (b',"unset":%b' % encode_json(unset) if unset else b"")
 
     @cached_property
     def own_shape(self) -> Shape:
+        """The shape of this class alone, not merged with the model's other events."""
         return ShapeBuilder().shape([self.codec.declared])
 
-    def _opening(self, name: str) -> bytes:
+    def _json_prefix(self, name: str) -> bytes:
         return b'{"name":%b,"revision":%d,"body":' % (encode_json(name), self.history.revision)
 
 
-class _Event(Struct, gc=False):
+class _EncodedEvent(Struct, gc=False):
+    """One encoded event, with the codec of its class."""
+
     codec: _ClassCodec
     body: Encoded[Any]
-    kept: Encoded[Any]
+    sparse_body: Encoded[Any]
     """The body as the log keeps it, but under the current names."""
 
 
 @dataclass(frozen=True)
 class EventLogInfo:
-    """What a codec has to know of its model's log."""
+    """What a `DeclaredEventCodec` has to know of its model's log."""
 
     names: Sequence[str]
-    """The name that it is stored under, then the model's former ones."""
+    """The name that the log is stored under, then the model's former names."""
     ignored: Collection[str] = ()
     decode: Callable[[str, bytes], object] | None = None
-    """A followed log's own way to read an event."""
+    """A source's own function to decode an event from its name and body."""
     stored_names: Mapping[type, StoredNames] = field(default_factory=dict)
     earlier_fields: Mapping[type, Sequence[Collection[str]]] = field(default_factory=dict)
     """For a class with an upcast: the names of the fields of each version at a lower revision."""
 
 
 class DeclaredEventCodec:
-    """The codec of a model's declared event classes. `body` is the shape that they merge into."""
+    """The `EventCodec` of a model's declared event classes. `body` is the shape that they merge into."""
 
     def __init__(
         self, model: str, classes: Sequence[EventClass], body: Shape, has_secrets: bool, log: EventLogInfo
@@ -175,9 +199,9 @@ class DeclaredEventCodec:
         encoded, size = [], 0
         for each in events:
             if (codec := self._by_class.get(type(each))) is None:
-                raise InvalidCommit.at("events", "unknown-type", self._not_an_event(each))
+                raise InvalidCommit.at("events", "unknown-type", self._not_an_event_message(each))
             encoded.append(event := codec.encode(each, lenient))
-            size += len(codec.opening) + len(event.body.json)
+            size += len(codec.json_prefix) + len(event.body.json)
             if size > max_size > 0:
                 raise InvalidCommit.at(
                     "events",
@@ -185,16 +209,17 @@ class DeclaredEventCodec:
                     f"they come to {size} bytes of JSON or more, above {max_size}: split the commit, "
                     "keep large values elsewhere, or raise wow.max-commit-size",
                 )
-        return _joined(encoded)
+        return _join(encoded)
 
     def decode(self, stored: bytes) -> EncodedEvents:
         events = []
         for each in self.parse(stored):
-            if (codec := self._by_name.get(each.name)) and (event := codec.as_it_is(each)) is not None:
+            codec = self._by_name.get(each.name)
+            if codec and (event := codec.decode_if_current(each)) is not None:
                 events.append(codec.encode(event, lenient=True))
             else:
-                events += self._brought_up_to_date(each)
-        return _joined(events, stored)
+                events += self._upgrade(each)
+        return _join(events, stored)
 
     def events(self, stored: bytes) -> list[Any]:
         events = []
@@ -203,36 +228,40 @@ class DeclaredEventCodec:
         return events
 
     def parse(self, stored: bytes) -> list[StoredEvent]:
+        """Split a commit's stored JSON into its events, leaving their bodies undecoded."""
         try:
             return _decode_stored(stored)
         except msgspec.DecodeError as error:
             raise DecodeFailed(f"a commit of {self._model} is damaged: {from_decode_error(error)}") from None
 
-    def read(self, stored: StoredEvent, notice: BodyObserver | None = None) -> list[Any]:
-        """The events that one stored event stands for now. Raises `DecodeFailed`."""
-        if (codec := self._by_name.get(stored.name)) and (event := codec.as_it_is(stored)) is not None:
+    def read(self, stored: StoredEvent, observe: BodyObserver | None = None) -> list[Any]:
+        """The events, of any number, that one stored event stands for now. Raises `DecodeFailed`."""
+        codec = self._by_name.get(stored.name)
+        if codec and (event := codec.decode_if_current(stored)) is not None:
             return [event]
-        return [each.kept.copy for each in self._brought_up_to_date(stored, notice)]
+        return [each.sparse_body.copy for each in self._upgrade(stored, observe)]
 
     def reads_differently_each_time(self, stored: StoredEvent) -> bool:
-        first, second = ([each.body.json for each in self._brought_up_to_date(stored)] for _ in range(2))
+        """Whether reading a stored event twice gives different events, as when an upcast reads a clock."""
+        first, second = ([each.body.json for each in self._upgrade(stored)] for _ in range(2))
         return first != second
 
     def from_json(self, name: str, body: bytes) -> Any:
         if (codec := self._by_name.get(name)) is None:
-            raise InvalidCommit.at("events", "unknown-type", self._unknown(name))
+            raise InvalidCommit.at("events", "unknown-type", self._unknown_event_message(name))
         try:
             return codec.codec.from_json(body)
         except Exception as error:
-            refusal = from_decode_error(error).prefixed(short_name(name))
-            raise InvalidCommit.at(refusal.path, "invalid-value", refusal.reason) from None
+            invalid = from_decode_error(error).prefixed(short_name(name))
+            raise InvalidCommit.at(invalid.path, "invalid-value", invalid.reason) from None
 
     def shape_of(self, name: str) -> Shape | None:
-        """Of one event's body alone, where another may give the same field another type."""
+        """The shape of one event's body alone, as another event may give the same field another type."""
         codec = self._by_name.get(name)
         return None if codec is None else codec.own_shape
 
-    def _brought_up_to_date(self, stored: StoredEvent, notice: BodyObserver | None = None) -> list[_Event]:
+    def _upgrade(self, stored: StoredEvent, observe: BodyObserver | None = None) -> list[_EncodedEvent]:
+        """Bring one stored event up to date: drop it, or read it by its class or the source's `decode`."""
         # The model's name in a stored one may be any that it has had.
         name = (
             short_name(stored.name) if stored.given is None else stored.name.removeprefix(f"{self._model}.")
@@ -241,31 +270,27 @@ class DeclaredEventCodec:
             return []
         if stored.given is not None and (decode := self._log.decode):
             try:
-                return [self._declared(decode(stored.name, stored.given), f"decode, given {name},")]
+                return [self._encode_returned(decode(stored.name, stored.given), f"decode, given {name},")]
             except DecodeFailed:
                 raise
             except Exception as error:
-                raise DecodeFailed(f"decode, given {name}, raised {type(error).__name__}") from redacted(
-                    error
-                )
+                failure = DecodeFailed(f"decode, given {name}, raised {type(error).__name__}")
+                raise failure from redacted(error)
         if (codec := self._by_name.get(stored.name) or self._by_name.get(name)) is None:
             raise DecodeFailed(
-                f"{self._unknown(name)}, or run the newer code that wrote it. If it was renamed, write "
-                f'@event(former_names=["{name}"]); if no state depends on it, ignore_events=["{name}"]'
+                f"{self._unknown_event_message(name)}, or run the newer code that wrote it. If it was "
+                f'renamed, write @event(former_names=["{name}"]); if no state depends on it, '
+                f'ignore_events=["{name}"]'
             )
-        return self._read_by(codec, stored, notice)
+        return self._upgrade_with(codec, stored, observe)
 
-    def _read_by(self, codec: _ClassCodec, stored: StoredEvent, notice: BodyObserver | None) -> list[_Event]:
-        current, upcast, zones, unset = (
-            codec.history.revision,
-            codec.history.upcast,
-            stored.zones,
-            stored.unset,
-        )
-        revision, json = (
-            stored.revision or current,
-            bytes(stored.body) if stored.given is None else stored.given,
-        )
+    def _upgrade_with(
+        self, codec: _ClassCodec, stored: StoredEvent, observe: BodyObserver | None
+    ) -> list[_EncodedEvent]:
+        """Decode one stored event with its class, after the upcast if it is of an earlier revision."""
+        current, zones, unset = codec.history.revision, stored.zones, stored.unset
+        revision = stored.revision or current
+        json = bytes(stored.body) if stored.given is None else stored.given
         what = f"the event {short_name(stored.name)}, stored at revision {revision},"
         if revision > current:
             raise DecodeFailed(
@@ -274,27 +299,28 @@ class DeclaredEventCodec:
             )
         if not stored.revision and self._fits_earlier_revision(codec, json):
             raise DecodeFailed(
-                f"the event {short_name(stored.name)} was copied unread, and may be of an earlier revision: "
-                "give the source a column of revisions, and run `wowquery rebuild`"
+                f"the event {short_name(stored.name)} was imported undecoded, and may be of an earlier "
+                "revision: give the source a column of revisions, and run `wowquery rebuild`"
             )
-        if upcast := upcast if revision < current else None:
+        upcast = codec.history.upcast if revision < current else None
+        if upcast:
             try:
                 parts = upcast_event(upcast, json, revision, zones, unset, codec.own_shape)
             except Exception as error:
                 failure = DecodeFailed(f"{what} made its upcast fail with {type(error).__name__}")
                 raise failure from safe_cause(error, self._has_secrets)
-            decode = codec.codec.decoder("older", annotated=True)
+            decode = codec.codec.decoder("older", has_side_data=True)
         else:
             parts = [with_side_data(json, zones, unset)]
             decode = codec.codec.decoder("older" if stored.given is None else "given", bool(zones or unset))
         events = []
         for part in parts:
             if type(part) is not bytes:
-                events.append(self._declared(part, f"{what} has an upcast that"))
+                events.append(self._encode_returned(part, f"{what} has an upcast that"))
                 continue
             try:
-                if notice:
-                    notice(codec.event_class, part)
+                if observe:
+                    observe(codec.event_class, part)
                 events.append(codec.encode(decode(part), lenient=True))
             except Exception as error:
                 way_out = "mend its upcast" if upcast else f"write @event(revision={current + 1}, upcast=...)"
@@ -305,43 +331,49 @@ class DeclaredEventCodec:
         return events
 
     def _fits_earlier_revision(self, codec: _ClassCodec, json: bytes) -> bool:
+        """Whether a body that has no revision has only fields that an earlier revision of its class had."""
         with suppress(msgspec.DecodeError):
             names = {*msgspec.json.decode(json, type=dict[str, Raw])}
             return any(map(names.issubset, self._log.earlier_fields.get(codec.event_class.cls, ())))
         return False
 
-    def _declared(self, event: object, what: str) -> _Event:
+    def _encode_returned(self, event: object, what: str) -> _EncodedEvent:
+        """Encode an event that an upcast or a source's `decode` returned. An error calls that `what`."""
         if (codec := self._by_class.get(type(event))) is None:
-            raise DecodeFailed(f"{what} returned a {type(event).__name__}, and {self._not_an_event(event)}")
+            raise DecodeFailed(
+                f"{what} returned a {type(event).__name__}, and {self._not_an_event_message(event)}"
+            )
         try:
             return codec.encode(event, lenient=True)
         except InvalidCommit as error:
             raise DecodeFailed(f"{what} returned an event that cannot be stored: {error}") from None
 
-    def _not_an_event(self, given: object) -> str:
+    def _not_an_event_message(self, given: object) -> str:
         if isinstance(given, type):
             return f"{given.__name__} is a class: give an instance of it, as in {given.__name__}(...)"
-        return self._unknown(type(given).__name__)
+        return self._unknown_event_message(type(given).__name__)
 
-    def _unknown(self, name: str) -> str:
+    def _unknown_event_message(self, name: str) -> str:
         known = ", ".join(cls.__name__ for cls in self._by_class)
         return f"{name} is not one of the events of {self._model} ({known}): add its class to events"
 
 
-def _joined(events: Sequence[_Event], stored: bytes | None = None) -> EncodedEvents:
+def _join(events: Sequence[_EncodedEvent], stored: bytes | None = None) -> EncodedEvents:
+    """Put a commit's encoded events together. `stored` is their JSON in the log, if they came from there."""
     parts, keys, bodies, zones, differs = [], [], [], {}, False
     for number, each in enumerate(events):
         codec, body = each.codec, each.body
-        parts.append(codec.opening + body.json)
+        parts.append(codec.json_prefix + body.json)
         keys.append({"name": codec.name, "revision": codec.history.revision, "body": body.keys})
-        bodies.append(each.kept)
-        differs |= each.kept is not body or codec.is_renamed
+        bodies.append(each.sparse_body)
+        differs |= each.sparse_body is not body or codec.is_renamed
         if body.zones:
             zones[str(number)] = {"body": body.zones}
     if stored is None and (differs or zones):
-        stored = _array([each.codec.as_kept(each.kept) for each in events])
-    return EncodedEvents(_array(parts), keys, bodies, stored, zones or None)
+        stored = _json_array([each.codec.log_entry(each.sparse_body) for each in events])
+    return EncodedEvents(_json_array(parts), keys, bodies, stored, zones or None)
 
 
-def _array(parts: Sequence[bytes]) -> bytes:
+def _json_array(parts: Sequence[bytes]) -> bytes:
+    """Join objects that each lack their closing brace."""
     return b"[%b}]" % b"},".join(parts) if parts else b"[]"

@@ -1,4 +1,7 @@
-"""Reads objects that were not made for a model, such as another library's, into the model's own types."""
+"""Converts objects that were not made for a model, such as another library's, into the model's own classes.
+
+The eventsourcing plugin uses it for that library's aggregates and events.
+"""
 
 from collections import deque
 from collections.abc import Mapping
@@ -26,45 +29,47 @@ _COLLECTIONS = (list, tuple, set, frozenset, deque)
 
 
 def is_storable(annotation: Any) -> bool:
+    """Whether values of an annotation can be stored."""
     try:
-        AnnotationParser().read(annotation, "")
+        AnnotationParser().parse(annotation, "")
     except ModelError:
         return False
     return True
 
 
 class ObjectConverter(Generic[T]):
-    """Makes a `cls` from an object's attributes of the same names, or those names behind an underscore.
+    """Makes an instance of `cls` from any object's attributes of the same names, or those names after a `_`.
 
-    A value that has been through JSON gets back its enum, tuple or class. Any other is left as it is.
+    A value that has been through JSON gets back its enum, tuple or class. Any other is left as it is. `path`
+    is what errors call the result.
     """
 
     def __init__(self, cls: type[T], path: str) -> None:
-        match AnnotationParser([cls]).read(cls, path):
-            case DeclaredType(options=(ClassType() as form,)):
-                self._form = form
+        match AnnotationParser([cls]).parse(cls, path):
+            case DeclaredType(options=(ClassType() as class_type,)):
+                self._class_type = class_type
             case _:
                 raise ModelError(f"{path} must be one class with fields, such as a dataclass")
         self._path = path
 
     def __call__(self, given: object) -> T:
         try:
-            adopted: T = _instance(given, self._form)
-        except InvalidValue as refusal:
-            path = refusal.prefixed(self._path).path
-            raise InvalidCommit.at(path, "invalid-value", refusal.reason) from refusal.__cause__
-        return adopted
+            converted: T = _convert_object(given, self._class_type)
+        except InvalidValue as invalid:
+            path = invalid.prefixed(self._path).path
+            raise InvalidCommit.at(path, "invalid-value", invalid.reason) from invalid.__cause__
+        return converted
 
 
-def _instance(given: object, form: ClassType) -> Any:
+def _convert_object(given: object, class_type: ClassType) -> Any:
     fields: dict[str, Any] = {}
-    for member in form.members:
+    for member in class_type.members:
         value = _attribute(given, member.name)
         if value is not _MISSING:
-            fields[member.name] = _fitted(value, member.declared)
+            fields[member.name] = _convert(value, member.declared)
         elif not member.optional:
-            fields[member.name] = _absent(given, member, fields)
-    return form.adapter.make(fields)
+            fields[member.name] = _value_for_missing(given, member, fields)
+    return class_type.adapter.make(fields)
 
 
 def _attribute(given: object, name: str) -> Any:
@@ -72,7 +77,7 @@ def _attribute(given: object, name: str) -> Any:
         return given.get(name, _MISSING)
     try:
         value = getattr(given, name, _MISSING)
-        # What lies behind a property that has no value now is not its value.
+        # If a property of this name has no value now, the `_name` behind it is not its value either.
         is_hidden = value is _MISSING and not isinstance(getattr(type(given), name, None), property)
         return getattr(given, f"_{name}", _MISSING) if is_hidden else value
     except Exception as error:
@@ -81,7 +86,7 @@ def _attribute(given: object, name: str) -> Any:
         ) from redacted(error)
 
 
-def _absent(given: object, member: ClassMember, fields: dict[str, Any]) -> Any:
+def _value_for_missing(given: object, member: ClassMember, fields: dict[str, Any]) -> Any:
     if member.default is not None:
         return member.default(fields)
     if member.declared.nullable:
@@ -92,7 +97,8 @@ def _absent(given: object, member: ClassMember, fields: dict[str, Any]) -> Any:
     )
 
 
-def _fitted(value: Any, declared: DeclaredType) -> Any:
+def _convert(value: Any, declared: DeclaredType) -> Any:
+    """A value converted to its declared type where that can be done, and otherwise as it is."""
     if value is None or len(declared.options) != 1:
         return value
     match declared.options[0]:
@@ -101,12 +107,12 @@ def _fitted(value: Any, declared: DeclaredType) -> Any:
                 return enum(value)
         case CollectionType(cls=cls, element=element) if isinstance(value, _COLLECTIONS):
             with suppress(TypeError):
-                return cls([_fitted(each, element) for each in value])
+                return cls([_convert(each, element) for each in value])
         case TupleType(elements) if isinstance(value, list | tuple) and len(value) == len(elements):
-            return tuple(map(_fitted, value, elements))
+            return tuple(map(_convert, value, elements))
         case MapType(value=inner) if isinstance(value, Mapping):
-            return {key: _fitted(each, inner) for key, each in value.items()}
-        case ClassType() as form if not isinstance(value, form.classes):
+            return {key: _convert(each, inner) for key, each in value.items()}
+        case ClassType() as class_type if not isinstance(value, class_type.classes):
             with suppress(InvalidValue):
-                return _instance(value, form)
+                return _convert_object(value, class_type)
     return value

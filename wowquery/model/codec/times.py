@@ -1,4 +1,4 @@
-"""Times as people and files give them: ISO 8601, or epoch milliseconds and no other unit."""
+"""Reads the times that people and files give, which are ISO 8601, or epoch milliseconds and no other unit."""
 
 import re
 from datetime import datetime
@@ -20,7 +20,7 @@ def number_in_text(text: str) -> Decimal | None:
 
 
 def commit_time(value: object) -> datetime:
-    """A commit's `time` in a file or a document. A number that may be in another unit is refused."""
+    """Read a commit's `time` from a file or a document. A number that may be in another unit is refused."""
     if isinstance(value, str) and (number := number_in_text(value)) is not None:
         value = number
     if isinstance(value, datetime):
@@ -43,17 +43,17 @@ def commit_time(value: object) -> datetime:
 
 
 def is_in_another_unit(number: int | Decimal) -> bool:
-    """Whether an operand is a time of 1980 to 2100 in another unit than milliseconds, or a date's digits.
+    """Whether a query's operand looks like a time in another unit than milliseconds, or like a date's digits.
 
-    A whole minute is taken at its word, since it may be a date histogram's key in early 1970.
+    Only times of 1980 to 2100 are recognised. A whole minute is taken to be in milliseconds, since it may be
+    a date histogram's key in early 1970.
     """
     if number > _LATEST:
         return (
             _EARLIEST * 10**6 <= number <= _LATEST * 10**6 or _EARLIEST * 10**9 <= number <= _LATEST * 10**9
         )
-    return (number >= _EARLIEST or 19_000_101 <= number <= 21_001_231) and number != int(
-        number
-    ) // 60_000 * 60_000
+    is_seconds_or_date = number >= _EARLIEST or 19_000_101 <= number <= 21_001_231
+    return is_seconds_or_date and number != int(number) // 60_000 * 60_000
 
 
 def _invalid(reason: str) -> InvalidCommit:

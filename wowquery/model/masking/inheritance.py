@@ -1,4 +1,8 @@
-"""How a `Sensitive` mark carries by name, between a state and its events, and to later code."""
+"""Works out which fields are sensitive without having a `Sensitive` marker of their own.
+
+Sensitivity passes by field name: from the state to the events, from an event to the state and the other
+events, and from earlier code, which a store remembers, to later code that has dropped the marker.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, TypeAlias
@@ -12,64 +16,68 @@ from wowquery.model.schema.shape_builder import ShapeBuilder
 from wowquery.model.schema.shapes import Object, Shape, reachable, walk
 
 SensitiveNames: TypeAlias = Mapping[str, Sensitive]
-"""The mark that any field of a name inherits."""
+"""By name, the sensitivity that any field of that name gets."""
 
 
 class SensitiveField(Struct, frozen=True, omit_defaults=True):
-    """A sensitive field, as a store remembers it."""
+    """A sensitive field as a store remembers it, so that it stays masked if its marker is removed."""
 
     sensitivity: Sensitive = msgspec.field(name="mark")
-    held: tuple[str, ...] = ()
+    nested: tuple[str, ...] = msgspec.field(name="held", default=())
     """The names of the fields within it."""
-    shown: tuple[str, ...] = ()
-    """Those of them that the state had unmasked elsewhere."""
+    unmasked_elsewhere: tuple[str, ...] = msgspec.field(name="shown", default=())
+    """Those of the nested names that the state also had in a place that was not masked."""
 
 
 class FormerlySensitive(NamedTuple):
-    """The marks that earlier code had and this code lacks."""
+    """The names to mask in the `state` and the `events` only because earlier code made them sensitive."""
 
     state: SensitiveNames
     events: SensitiveNames
     paths: SensitiveNames
-    """By the paths of the fields that had them."""
+    """The fields themselves, by the paths that they had."""
 
 
 def sensitive_fields(state: Shape, events: Sequence[Shape]) -> dict[str, SensitiveField]:
-    """By path."""
-    marked = [
-        (".".join(path), shape.sensitive, set(_held_names(shape)))
+    """The sensitive fields of a state and its events, by path, for a store to remember."""
+    sensitive = [
+        (".".join(path), shape.sensitive, set(_nested_names(shape)))
         for root, each in (("state", state), *(("events", it) for it in events))
         for path, shape in walk(each, (root,))
         if shape.sensitive and path[1:]
     ]
-    shown = (
-        {path.rpartition(".")[2] for path, covered in _coverage(state, "state").items() if not covered}
-        if marked
+    unmasked = (
+        {path.rpartition(".")[2] for path, covered in _masked_by_path(state, "state").items() if not covered}
+        if sensitive
         else set()
     )
     return {
-        path: SensitiveField(mark, tuple(sorted(held)), tuple(sorted(held & shown)))
-        for path, mark, held in marked
+        path: SensitiveField(sensitivity, tuple(sorted(nested)), tuple(sorted(nested & unmasked)))
+        for path, sensitivity, nested in sensitive
     }
 
 
-def former_marks(
+def formerly_sensitive(
     remembered: Mapping[str, SensitiveField],
     state: Shape,
     body: Shape,
-    marks: SensitiveNames,
+    sensitive_names: SensitiveNames,
     declarations: Sequence[DeclaredType],
 ) -> FormerlySensitive:
-    """Of the remembered fields that a state and its events' body, with their `marks`, leave unmasked."""
-    covered = _coverage(state, "state") | _coverage(body, "events") if remembered else {}
+    """Find the `remembered` fields that this code would leave unmasked.
+
+    `state` and `body` are the shapes of its state and its events, and `sensitive_names` are those that it
+    masks.
+    """
+    covered = _masked_by_path(state, "state") | _masked_by_path(body, "events") if remembered else {}
     of_state, of_events, paths = [], [], {}
     for path, field in remembered.items():
         name = path.rpartition(".")[2]
-        if not covered.get(path, name in marks):
+        if not covered.get(path, name in sensitive_names):
             paths[path] = field.sensitivity
-            spread = () if path in covered else set(field.held) - set(field.shown)
-            of_state += [(each, field.sensitivity) for each in (name, *spread)]
-            of_events += [(each, field.sensitivity) for each in (name, *field.held)]
+            hidden_names = () if path in covered else set(field.nested) - set(field.unmasked_elsewhere)
+            of_state += [(each, field.sensitivity) for each in (name, *hidden_names)]
+            of_events += [(each, field.sensitivity) for each in (name, *field.nested)]
     if not paths:
         return FormerlySensitive({}, {}, {})
     return FormerlySensitive(
@@ -77,17 +85,17 @@ def former_marks(
     )
 
 
-def merged(*every: SensitiveNames) -> SensitiveNames:
-    """The strictest that any has for each name."""
+def merge_strictest(*mappings: SensitiveNames) -> SensitiveNames:
+    """Merge mappings of names, taking the strictest sensitivity for each name."""
     return {
-        name: strictest(*(it.get(name) for it in every)) or mark
-        for each in every
-        for name, mark in each.items()
+        name: strictest(*(it.get(name) for it in mappings)) or sensitivity
+        for each in mappings
+        for name, sensitivity in each.items()
     }
 
 
-def _coverage(root: Shape, name: str) -> dict[str, bool]:
-    """Whether each path is masked, by a mark of its own, above it, or on its elements."""
+def _masked_by_path(root: Shape, name: str) -> dict[str, bool]:
+    """Whether each path is masked: by its own sensitivity, by one above it, or by one on its elements."""
     covered: dict[str, bool] = {}
     for steps, shape in walk(root, (name,)):
         path = ".".join(steps)
@@ -95,67 +103,72 @@ def _coverage(root: Shape, name: str) -> dict[str, bool]:
     return covered
 
 
-def model_marks(shapes: Sequence[Shape], declarations: Sequence[DeclaredType]) -> SensitiveNames:
-    """What events and replies inherit: every mark in the state and the events."""
+def model_sensitive_names(shapes: Sequence[Shape], declarations: Sequence[DeclaredType]) -> SensitiveNames:
+    """The names to mask in events and replies: those of all sensitive fields, and of the fields in them."""
     found = [
         (name, shape.sensitive)
         for root in shapes
         for path, shape in walk(root)
         if shape.sensitive
-        for name in (*path[-1:], *_held_names(shape))
+        for name in (*path[-1:], *_nested_names(shape))
     ]
     return _with_former_names(found, declarations) if found else {}
 
 
-def state_marks(state: DeclaredType, events: Sequence[DeclaredType]) -> SensitiveNames:
-    """What a state inherits: the marks in its events.
+def state_sensitive_names(state: DeclaredType, events: Sequence[DeclaredType]) -> SensitiveNames:
+    """The names to mask in a state: those of the sensitive fields of its events.
 
-    An event that is or holds the whole state adds nothing by that. Nor do the fields of a marked object whose
-    class the state has too, which is masked whole.
+    An event that is or holds the whole state adds nothing by that. Nor do the fields of a sensitive object
+    whose class the state has too, which is masked whole.
     """
-    whole = {form.adapter.cls for form in state.options if isinstance(form, ClassType)}
+    whole = {option.adapter.cls for option in state.options if isinstance(option, ClassType)}
     own = {each.adapter.cls for each in classes_in(state)}
     found = []
-    for composite in _classes_outside(events, whole):
-        for path, shape in walk(ShapeBuilder().shape([DeclaredType((composite,))])):
+    for class_type in _classes_outside(events, whole):
+        for path, shape in walk(ShapeBuilder().shape([DeclaredType((class_type,))])):
             if shape.sensitive and len(path) == 1:
-                held = _classes_outside([composite.stored_fields[path[0]]], own)
+                nested = _classes_outside([class_type.stored_fields[path[0]]], own)
                 found += [
                     (name, shape.sensitive)
-                    for name in (*path, *(it for each in held for it in each.stored_fields))
+                    for name in (*path, *(it for each in nested for it in each.stored_fields))
                 ]
     return _with_former_names(found, [state, *events])
 
 
 def _classes_outside(roots: Sequence[DeclaredType], boundary: set[type]) -> set[ClassType]:
-    """Those that can be reached without entering a class of the boundary."""
-    pending, found = [form for each in roots for form in each.options], set[ClassType]()
+    """The classes that can be reached from the roots without entering one of the `boundary`."""
+    pending, found = [option for each in roots for option in each.options], set[ClassType]()
     while pending:
-        form = pending.pop()
-        if isinstance(form, ClassType):
-            if form in found or form.adapter.cls in boundary:
+        option = pending.pop()
+        if isinstance(option, ClassType):
+            if option in found or option.adapter.cls in boundary:
                 continue
-            found.add(form)
-        pending += [option for each in inner_types(form) for option in each.options]
+            found.add(option)
+        pending += [inner for each in inner_types(option) for inner in each.options]
     return found
 
 
-def _held_names(shape: Shape) -> list[str]:
+def _nested_names(shape: Shape) -> list[str]:
     return [name for each in reachable(shape) if isinstance(each, Object) for name in each.members]
 
 
 def _with_former_names(
     found: Sequence[tuple[str, Sensitive]], roots: Sequence[DeclaredType]
 ) -> SensitiveNames:
-    """A field's names get the strictest mark of any: its own, with no leading `_` too, and former ones."""
+    """Give all the names of a field the strictest sensitivity that any of them has.
+
+    They are its own name, that name without a leading `_`, and its former names.
+    """
     synonyms: dict[str, set[str]] = {}
     for member in (member for each in classes_in(*roots) for member in each.members):
-        former = [path.rpartition(".")[2] for it in member.declared.marked(FormerNames) for path in it.paths]
+        former = [
+            path.rpartition(".")[2] for it in member.declared.markers_of(FormerNames) for path in it.paths
+        ]
         names = member.name, member.name.lstrip("_"), *former
         joined = {each for name in names for each in synonyms.get(name, [name])}
         synonyms |= dict.fromkeys(joined, joined)
-    marks: dict[str, Sensitive] = {}
-    for name, mark in found:
+    sensitive_names: dict[str, Sensitive] = {}
+    for name, sensitivity in found:
         for each in synonyms.get(name, [name]):
-            marks[each] = strictest(marks.get(each), mark) or mark
-    return marks
+            sensitive_names[each] = strictest(sensitive_names.get(each), sensitivity) or sensitivity
+    return sensitive_names

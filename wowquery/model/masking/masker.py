@@ -1,6 +1,7 @@
-"""Takes sensitive values out of a record's JSON. Typed rows are decoded from what is left.
+"""Replaces the sensitive values in a record's JSON. Typed rows are decoded from the result.
 
-Whatever is not as its shape says, on the way to a sensitive value, becomes null or is dropped.
+Text becomes stars, and any other value null. Whatever is not as its shape says, on the way to a sensitive
+value, becomes null or is dropped.
 """
 
 import re
@@ -31,32 +32,38 @@ Mask: TypeAlias = Callable[[Any], Any]
 """Takes a value's JSON, and gives what to encode in its place."""
 
 
-_MARKED = "It is marked, is excluded by pydantic, or is computed by a class that has a sensitive field"
+_WHY_SENSITIVE = "It is marked, is excluded by pydantic, or is computed by a class that has a sensitive field"
 _MASKED_KEY = re.compile(r"\*+\d*")
 _decode_text = msgspec.json.Decoder(str).decode
 _decode_list = msgspec.json.Decoder(list[Raw]).decode
 _decode_map = msgspec.json.Decoder(dict[str, Raw]).decode
 
 
-def mask_text(text: str, mark: Sensitive) -> str:
-    hidden = len(text) - mark.keep_prefix - mark.keep_suffix
+def mask_text(text: str, sensitivity: Sensitive) -> str:
+    """Replace text with stars, but for the ends that are kept. If those would cover it, none are kept."""
+    hidden = len(text) - sensitivity.keep_prefix - sensitivity.keep_suffix
     if hidden <= 0:
         return "*" * len(text)
-    return text[: mark.keep_prefix] + "*" * hidden + text[mark.keep_prefix + hidden :]
+    return text[: sensitivity.keep_prefix] + "*" * hidden + text[sensitivity.keep_prefix + hidden :]
 
 
 class Masker:
-    """What one kind of reader may not see: all sensitive values, or if `revealed` the confidential ones."""
+    """Compiles the functions that mask JSON for one kind of reader.
+
+    That reader sees no sensitive value, or if `revealed`, those of the `display` level. In the methods,
+    `above` is the sensitivity of the field that holds the shape, which covers it too.
+    """
 
     def __init__(self, revealed: bool) -> None:
         self._revealed = revealed
         self._objects: dict[tuple[int, Sensitive | None], Mask] = {}
 
     def sensitivity_of(self, shape: Shape, above: Sensitive | None = None) -> Sensitive | None:
-        """The mark that hides this shape's values, if any does."""
-        return strictest(above, self._hiding(shape.sensitive))
+        """The sensitivity that hides this shape's values from the reader, if any does."""
+        return strictest(above, self._unless_revealed(shape.sensitive))
 
     def hides_anything(self, shape: Shape, above: Sensitive | None = None) -> bool:
+        """Whether any part of a value of this shape is hidden from the reader."""
         return above is not None or any(map(self.sensitivity_of, reachable(shape)))
 
     def masks_as_none(self, shape: Shape, above: Sensitive | None = None) -> bool:
@@ -64,45 +71,58 @@ class Masker:
         return bool(self.sensitivity_of(shape, above)) and shape.nullable and not keeps_its_type(shape)
 
     def mask(self, shape: Shape, above: Sensitive | None = None) -> Mask:
-        mark = self.sensitivity_of(shape, above)
-        if not self.hides_anything(shape, mark):
+        """Compile the function that masks the JSON of a value of this shape."""
+        sensitivity = self.sensitivity_of(shape, above)
+        if not self.hides_anything(shape, sensitivity):
             return _unchanged
         if self.masks_as_none(shape, above):
             return _null
         match shape:
-            case Scalar() if mark and keeps_its_type(shape):
-                return _decoded(_decode_text, lambda text: mask_text(text, mark))
+            case Scalar() if sensitivity and keeps_its_type(shape):
+                return _decoding_mask(_decode_text, lambda text: mask_text(text, sensitivity))
             case Object():
-                return self._object(shape, mark)
+                return self._object_mask(shape, sensitivity)
             case ListOf(element):
-                mask = self.mask(element, mark)
-                return _decoded(_decode_list, lambda elements: [mask(each) for each in elements])
+                mask = self.mask(element, sensitivity)
+                return _decoding_mask(_decode_list, lambda elements: [mask(each) for each in elements])
             case MapOf(value):
-                return _map(self.mask(value, mark), mark)
+                return _map_mask(self.mask(value, sensitivity), sensitivity)
             case Either(options):
-                return self._either(options, mark)
+                return self._either_mask(options, sensitivity)
         return _null
 
-    def by_key(
-        self, value: Any, marks: Mapping[str, Sensitive], nulls: bool, above: Sensitive | None = None
+    def mask_by_key(
+        self,
+        value: Any,
+        sensitive_names: Mapping[str, Sensitive],
+        nulls: bool,
+        above: Sensitive | None = None,
     ) -> Any:
-        """Mask, in decoded JSON, each entry whose key is one of the `marks`. Only text, unless `nulls`."""
+        """Mask, in decoded JSON, each entry whose key is one of the `sensitive_names`.
+
+        Only text is masked, unless `nulls` lets other values become null.
+        """
         if isinstance(value, dict):
             return {
-                name: self.by_key(each, marks, nulls, strictest(above, self._hiding(marks.get(name))))
+                name: self.mask_by_key(
+                    each,
+                    sensitive_names,
+                    nulls,
+                    strictest(above, self._unless_revealed(sensitive_names.get(name))),
+                )
                 for name, each in value.items()
             }
         if isinstance(value, list):
-            return [self.by_key(each, marks, nulls, above) for each in value]
+            return [self.mask_by_key(each, sensitive_names, nulls, above) for each in value]
         if above is None:
             return value
         return mask_text(value, above) if isinstance(value, str) else None if nulls else value
 
-    def _hiding(self, mark: Sensitive | None) -> Sensitive | None:
-        return None if mark and self._revealed and mark.level == "display" else mark
+    def _unless_revealed(self, sensitivity: Sensitive | None) -> Sensitive | None:
+        return None if sensitivity and self._revealed and sensitivity.level == "display" else sensitivity
 
-    def _object(self, shape: Object, mark: Sensitive | None) -> Mask:
-        key = id(shape.members), mark
+    def _object_mask(self, shape: Object, sensitivity: Sensitive | None) -> Mask:
+        key = id(shape.members), sensitivity
         if key in self._objects:
             return self._objects[key]
         decode = msgspec.json.Decoder(_raw_members_struct(shape.members)).decode
@@ -120,21 +140,21 @@ class Masker:
 
         self._objects[key] = mask_object
         for n, member in enumerate(shape.members.values()):
-            if self.hides_anything(member, mark):
-                masks.append((f"f{n}", self.mask(member, mark)))
+            if self.hides_anything(member, sensitivity):
+                masks.append((f"f{n}", self.mask(member, sensitivity)))
         return mask_object
 
-    def _either(self, options: Mapping[str, Shape], mark: Sensitive | None) -> Mask:
-        masks = {name: self.mask(option, mark) for name, option in options.items()}
-        otherwise = _null if mark else _unchanged
+    def _either_mask(self, options: Mapping[str, Shape], sensitivity: Sensitive | None) -> Mask:
+        masks = {name: self.mask(option, sensitivity) for name, option in options.items()}
+        otherwise = _null if sensitivity else _unchanged
         objects = {masks[name] for name in ("object", "map") if name in masks}
-        by_spelling = {
+        by_json_kind = {
             "string": masks.get("text", otherwise),
             "array": masks.get("list", _null),
             # JSON does not say whether it is the object or the map.
             "object": objects.pop() if len(objects) == 1 else _null,
         }
-        return lambda json: by_spelling.get(json_kind_of(json), otherwise)(json)
+        return lambda json: by_json_kind.get(json_kind_of(json), otherwise)(json)
 
 
 def _raw_members_struct(names: Iterable[str]) -> Any:
@@ -151,7 +171,9 @@ def _null(json: Any) -> None:
     return None
 
 
-def _decoded(decode: Callable[[Any], Any], change: Mask) -> Mask:
+def _decoding_mask(decode: Callable[[Any], Any], change: Mask) -> Mask:
+    """A mask that decodes the JSON and changes the result. JSON of another type becomes null."""
+
     def mask(json: Any) -> Any:
         try:
             value = decode(json)
@@ -162,11 +184,11 @@ def _decoded(decode: Callable[[Any], Any], change: Mask) -> Mask:
     return mask
 
 
-def _map(mask: Mask, mark: Sensitive | None) -> Mask:
+def _map_mask(mask: Mask, sensitivity: Sensitive | None) -> Mask:
     def mask_entries(entries: dict[str, Raw]) -> dict[str, Any]:
         masked, seen = {}, Counter[str]()
         for name, value in entries.items():
-            if mark:
+            if sensitivity:
                 # The kept ends are meant for the values. Keys of one length are numbered, to stay apart.
                 name = "*" * len(name)
                 seen[name] += 1
@@ -174,7 +196,7 @@ def _map(mask: Mask, mark: Sensitive | None) -> Mask:
             masked[name] = mask(value)
         return masked
 
-    return _decoded(_decode_map, mask_entries)
+    return _decoding_mask(_decode_map, mask_entries)
 
 
 def keeps_its_type(shape: Shape) -> bool:
@@ -188,8 +210,8 @@ def keeps_its_type(shape: Shape) -> bool:
     )
 
 
-def check_maskable(root: Shape, path: str, why: str = _MARKED) -> None:
-    """Refuse a field that would read as a `None` which its type lacks. `why` says why it is sensitive."""
+def check_maskable(root: Shape, path: str, why: str = _WHY_SENSITIVE) -> None:
+    """Refuse a field that would be masked as a `None` that its type lacks. `why` says why it is masked."""
     for steps, shape in walk(root, (path,)):
         if shape.sensitive and not shape.nullable and not keeps_its_type(shape):
             raise ModelError.at(
@@ -200,24 +222,27 @@ def check_maskable(root: Shape, path: str, why: str = _MARKED) -> None:
 
 
 def find_masked_texts(shape: Shape, keys: Any, above: Sensitive | None = None) -> Iterator[tuple[Path, str]]:
-    """Each sensitive text in a value's keys that masking would leave as it is, with the path of its field."""
-    mark = strictest(above, shape.sensitive)
+    """Each sensitive text in a value's keys that looks masked already, with the path of its field.
+
+    That is text with stars which masking would leave as it is.
+    """
+    sensitivity = strictest(above, shape.sensitive)
     match shape, keys:
-        case Scalar(), str() if mark and "*" in keys and keys == mask_text(keys, mark):
+        case Scalar(), str() if sensitivity and "*" in keys and keys == mask_text(keys, sensitivity):
             yield (), keys
         case Object(members), dict():
             for name, key in keys.items():
                 yield from (
-                    ((name, *path), text) for path, text in find_masked_texts(members[name], key, mark)
+                    ((name, *path), text) for path, text in find_masked_texts(members[name], key, sensitivity)
                 )
         case Either(options), dict():
             for name, key in keys.items():
-                yield from find_masked_texts(options[name], key, mark)
+                yield from find_masked_texts(options[name], key, sensitivity)
         case ListOf(element), list():
             for key in keys:
-                yield from find_masked_texts(element, key, mark)
+                yield from find_masked_texts(element, key, sensitivity)
         case MapOf(value), dict():
             for name, key in keys.items():
-                if mark and _MASKED_KEY.fullmatch(name):
+                if sensitivity and _MASKED_KEY.fullmatch(name):
                     yield (), name
-                yield from find_masked_texts(value, key, mark)
+                yield from find_masked_texts(value, key, sensitivity)

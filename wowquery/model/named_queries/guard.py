@@ -1,4 +1,7 @@
-"""Keeps a query's handler, and a workflow's code, from using any plane."""
+"""Keeps a named query's handler, and a workflow's code, from using any plane.
+
+That code runs inside a `HandlerGuard`, and the plane's methods refuse to run while one is active.
+"""
 
 from collections.abc import Callable
 from contextvars import ContextVar
@@ -11,11 +14,15 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 # The blocking API, `asyncio.run` and `run_coroutine_threadsafe` all carry the caller's context along.
-_current: ContextVar["HandlerGuard | None"] = ContextVar("wowquery_seclusion", default=None)
+_current: ContextVar["HandlerGuard | None"] = ContextVar("wowquery_handler_guard", default=None)
 
 
 class HandlerGuard:
-    """`misuse` keeps the refusal, since the code that got it may catch it."""
+    """A context manager within which the use of a plane, or of a hidden value, raises `HandlerFailed`.
+
+    `who` is what the message calls the guarded code. `misuse` keeps the message, since that code may catch
+    the error, and must fail all the same.
+    """
 
     __slots__ = ("_token", "misuse", "who")
 
@@ -31,20 +38,24 @@ class HandlerGuard:
 
 
 def refuse_inside_handler() -> None:
+    """Raise `HandlerFailed` if a `HandlerGuard` is active."""
     if _current.get() is not None:
         fail_handler("used a plane, and may not append, signal or query: have its caller do that")
 
 
 def fail_handler(what: str) -> NoReturn:
-    """Raise, and fail the secluded call even if its code catches that. `what` says what the code did."""
-    if (seclusion := _current.get()) is None:
+    """Raise `HandlerFailed`, and note it on the active guard. `what` says what the guarded code did."""
+    if (guard := _current.get()) is None:
         raise HandlerFailed(f"a handler {what}")
-    seclusion.misuse = f"{seclusion.who} {what}"
-    raise HandlerFailed(seclusion.misuse)
+    guard.misuse = f"{guard.who} {what}"
+    raise HandlerFailed(guard.misuse)
 
 
 def outside_handlers(method: Callable[P, T]) -> Callable[P, T]:
-    """Refuses as it is called. A handler cannot `await`, so the coroutine might never run to refuse it."""
+    """Decorate a plane's method so that it is refused within a `HandlerGuard`.
+
+    The check runs at the call, not in the coroutine: a handler cannot `await`, so that might never run.
+    """
 
     @wraps(method)
     def checked(*args: P.args, **keywords: P.kwargs) -> T:

@@ -1,4 +1,4 @@
-"""The codec that a named query's reply crosses."""
+"""Encodes the reply of a named query as JSON, masks it for the reader, and decodes it for the caller."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -24,55 +24,68 @@ _NULL = re.compile(rb"(?:^|(?<=[:,\[]))null(?=[,\]}]|$)")
 
 
 class ReplyCodec:
-    """A field of it that is named like one of the model's sensitive fields has the `inherited` mark."""
+    """Encodes, masks and decodes the replies of one type.
+
+    A field is masked if it is `Sensitive`, or its name is in `inherited`, the model's sensitive names.
+    """
 
     def __init__(self, annotation: Any, what: str, inherited: Mapping[str, Sensitive]) -> None:
-        self.declared = AnnotationParser().read(annotation, what)
+        self.declared = AnnotationParser().parse(annotation, what)
         self.shape = ShapeBuilder(inherited).shape([self.declared])
-        self._write = EncoderCompiler(copies=True).writer(self.declared, self.shape)
-        maskings = [Masker(revealed) for revealed in (False, True)]
-        self._maskings = [masking if masking.hides_anything(self.shape) else None for masking in maskings]
-        self._masks = [masking and masking.mask(self.shape) for masking in self._maskings]
+        self._encode = EncoderCompiler(allows_masked_json=True).compile(self.declared, self.shape)
+        maskers = [Masker(revealed) for revealed in (False, True)]
+        self._maskers = [masker if masker.hides_anything(self.shape) else None for masker in maskers]
+        self._masks = [masker and masker.mask(self.shape) for masker in self._maskers]
         kinds = set(map(type, reachable(self.shape)))
-        self._by_key = inherited if kinds & {Opaque, MapOf} else {}
+        self._sensitive_keys = inherited if kinds & {Opaque, MapOf} else {}
         self._has_any = Opaque in kinds
 
     def encode(self, reply: object, revealed: bool) -> bytes:
-        """Unmasked. Raises `Refusal`, and refuses a stand-in where this reader would take it for a value."""
+        """A reply's JSON, not yet masked. Raises `InvalidValue` if the reply does not fit its type.
+
+        A `HiddenValue` fails the handler, unless it stands where this reader gets a mask anyway.
+        """
         token = encoding_reply.set(True)
         try:
-            plain, _ = self._write(reply, 0)
+            data, _ = self._encode(reply, 0)
         finally:
             encoding_reply.reset(token)
         try:
-            return encode_json(plain)
+            return encode_json(data)
         except TypeError:
-            return self._with_stand_ins(plain, revealed)
+            return self._encode_with_hidden_values(data, revealed)
 
     def masked(self, json: bytes, revealed: bool, by_key: bool) -> bytes:
-        """With `by_key`, a dict's entry that is named like a sensitive field is masked too."""
+        """Mask a reply's JSON. With `by_key`, also mask each dict entry named like a sensitive field."""
         if mask := self._masks[revealed]:
             json = encode_json(mask(json))
-        if by_key and self._by_key:
-            json = encode_json(Masker(revealed).by_key(decode_json(json), self._by_key, self._has_any))
+        if by_key and self._sensitive_keys:
+            json = encode_json(
+                Masker(revealed).mask_by_key(decode_json(json), self._sensitive_keys, self._has_any)
+            )
         return json
 
-    def _with_stand_ins(self, plain: Any, revealed: bool) -> bytes:
-        """The reply is right only if the reader's masks make it the same whatever the stand-ins hide."""
+    def _encode_with_hidden_values(self, data: Any, revealed: bool) -> bytes:
+        """Encode a reply that holds `HiddenValue`s.
+
+        It is right only if the reader's masks make it the same whatever they hide. So the hidden values of
+        each field are altered in turn, and the masked reply must not change.
+        """
         first_of_each: dict[type, MaskedJson] = {}
 
-        def as_masked(stand_in: MaskedJson) -> bytes:
-            first_of_each.setdefault(type(stand_in), stand_in)
-            return MaskedJson.json(stand_in)
+        def as_masked(hidden: MaskedJson) -> bytes:
+            first_of_each.setdefault(type(hidden), hidden)
+            return MaskedJson.json(hidden)
 
-        json = _encoded(plain, as_masked)
+        json = _to_json(data, as_masked)
         shown = self.masked(json, revealed, by_key=True)
-        for cls, stand_in in first_of_each.items():
-            if self.masked(_encoded(plain, partial(_altered, cls)), revealed, by_key=True) != shown:
-                refuse_use(stand_in)
+        for cls, hidden in first_of_each.items():
+            if self.masked(_to_json(data, partial(_altered, cls)), revealed, by_key=True) != shown:
+                refuse_use(hidden)
         return json
 
     def decode(self, json: bytes, revealed: bool, what: str) -> Any:
+        """Decode a masked reply, or raise `DecodeFailed`, which calls the query `what`."""
         try:
             return self._decoders[revealed](json)
         except Exception as error:
@@ -83,18 +96,18 @@ class ReplyCodec:
     @cached_property
     def _decoders(self) -> list[Build]:
         return [
-            DecoderCompiler("current", it).reader(self.declared, self.shape).decoder()
-            for it in self._maskings
+            DecoderCompiler("current", it).compile(self.declared, self.shape).decoder()
+            for it in self._maskers
         ]
 
 
-def _encoded(plain: Any, spell: Callable[[MaskedJson], bytes]) -> bytes:
-    return msgspec.json.Encoder(decimal_format="number", enc_hook=lambda it: msgspec.Raw(spell(it))).encode(
-        plain
+def _to_json(data: Any, json_of: Callable[[MaskedJson], bytes]) -> bytes:
+    return msgspec.json.Encoder(decimal_format="number", enc_hook=lambda it: msgspec.Raw(json_of(it))).encode(
+        data
     )
 
 
-def _altered(cls: type, stand_in: MaskedJson) -> bytes:
-    """Its JSON, with something else in place of all that a mask hid if it is of this class."""
-    json = MaskedJson.json(stand_in)
-    return _NULL.sub(b"0", json.replace(b"*", b"#")) if type(stand_in) is cls else json
+def _altered(cls: type, hidden: MaskedJson) -> bytes:
+    """A hidden value's JSON. If it is of the class `cls`, its stars and nulls are replaced."""
+    json = MaskedJson.json(hidden)
+    return _NULL.sub(b"0", json.replace(b"*", b"#")) if type(hidden) is cls else json

@@ -1,4 +1,4 @@
-"""What differs between the libraries that define classes: their fields, and how an instance is made.
+"""One interface to dataclasses, attrs, msgspec and pydantic classes, named tuples and typed dicts.
 
 A stored value was valid when it was appended, so instances are made without their constructors: converters
 and validators do not run again. attrs and pydantic are known by their classes' attributes, never imported.
@@ -25,11 +25,13 @@ FieldValues: TypeAlias = dict[str, Any]
 
 
 class ClassField(NamedTuple):
+    """One field as its class's library describes it. Parsing its annotation makes a `ClassMember` of it."""
+
     name: str
     default: Callable[[FieldValues], Any] | None = None
     derived: bool = False
     annotation: Any = None
-    """Only if the library knows better than the class's `__annotations__`."""
+    """Set only if the library knows better than the class's `__annotations__`."""
     metadata: tuple[Any, ...] = ()
     constant: Any = None
     """The default as it was written, which can be looked at without running a factory."""
@@ -37,21 +39,23 @@ class ClassField(NamedTuple):
 
 
 class ClassAdapter(ABC):
-    """One class, as its library sees it."""
+    """Lists the fields of one class and makes its instances. There is a subclass for each library."""
 
     native = False
     """Whether msgspec decodes the stored form straight into the class."""
-    hook: Callable[[Any], object] | None = None
-    """The class's own code that completes a new instance."""
+    post_init: Callable[[Any], object] | None = None
+    """The class's own code that completes a new instance, such as `__post_init__`."""
     tag: tuple[str, Any] | None = None
+    """The field's name and the value of a tagged Struct's tag."""
     enums_as_values = False
+    """Whether its fields hold an enum's values in place of its members."""
     default_none_fields: Sequence[str] = ()
-    """Fields that default to `None`, where an instance knows whether they were given."""
+    """The fields that default to `None`, if an instance knows whether they were given."""
     other_default_fields: Sequence[str] = ()
-    """The same for fields with any other default."""
+    """The fields with any other default, if an instance knows whether they were given."""
 
     def __init__(self, cls: Any) -> None:
-        self.cls = self.instances = cls
+        self.cls = self.instance_class = cls
 
     @abstractmethod
     def fields(self) -> list[ClassField]: ...
@@ -63,40 +67,44 @@ class ClassAdapter(ABC):
         return instance
 
     def assign(self, instance: Any, fields: FieldValues) -> None:
+        """Set fields on an instance, even a frozen one, without running the class's code."""
         if self._keeps_fields_in_a_dict:
             instance.__dict__.update(fields)
         else:
             for name, value in fields.items():
                 object.__setattr__(instance, name, value)
 
-    def validated(self, fields: FieldValues) -> Any:
-        """An instance from values that come from outside."""
+    def make_validated(self, fields: FieldValues) -> Any:
+        """An instance from a user's input, on which the class's own checks have run."""
         instance = self.make(fields)
-        if self.hook:
-            self.hook(instance)
+        if self.post_init:
+            self.post_init(instance)
         return instance
 
-    def unset(self, instance: Any, names: Sequence[str]) -> None:  # noqa: B027
+    def mark_unset(self, instance: Any, names: Sequence[str]) -> None:  # noqa: B027
         """Note that these fields were not given, if the library keeps track of that."""
 
     @property
-    def check(self) -> Callable[[Any], None] | None:
-        """Refuses an instance that holds more than its fields."""
+    def check_instance(self) -> Callable[[Any], None] | None:
+        """The function that refuses an instance which holds more than its fields, if one can."""
         return None
 
     def _check_attributes(self, instance: Any) -> None:
-        if instance.__dict__.keys() <= self._declared or encoding_reply.get():
+        """Refuse an attribute that is not a field, unless `post_init` would set it again."""
+        if instance.__dict__.keys() <= self._known_attributes or encoding_reply.get():
             return
-        extra = {name for name in instance.__dict__.keys() - self._declared if not name.startswith("__")}
-        if extra and self.hook:
+        extra = {
+            name for name in instance.__dict__.keys() - self._known_attributes if not name.startswith("__")
+        }
+        if extra and self.post_init:
             fields = {field.name: getattr(instance, field.name) for field in self.fields()}
             with suppress(Exception):
-                extra -= ClassAdapter.validated(self, fields).__dict__.keys()
+                extra -= ClassAdapter.make_validated(self, fields).__dict__.keys()
         if extra:
             raise InvalidValue("is not a field, so it would be lost: declare it with a type", min(extra))
 
     @cached_property
-    def _declared(self) -> set[str]:
+    def _known_attributes(self) -> set[str]:
         cached = inspect.getmembers_static(self.cls, lambda member: hasattr(type(member), "__get__"))
         return {field.name for field in self.fields()} | {name for name, _ in cached}
 
@@ -106,16 +114,18 @@ class ClassAdapter(ABC):
         return not any(map(inspect.isdatadescriptor, found))
 
 
-def _default(value: Any, factory: Any, missing: object) -> Callable[[FieldValues], Any] | None:
+def _default_maker(value: Any, factory: Any, missing: object) -> Callable[[FieldValues], Any] | None:
     if factory is not missing:
         return lambda fields: factory()
     return None if value is missing else lambda fields: value
 
 
-class _Dataclass(ClassAdapter):
+class _DataclassAdapter(ClassAdapter):
+    """For a dataclass, of the standard library or of pydantic."""
+
     def __init__(self, cls: Any) -> None:
         super().__init__(cls)
-        self.hook = getattr(cls, "__post_init__", None)
+        self.post_init = getattr(cls, "__post_init__", None)
         self._pydantic = getattr(cls, "__pydantic_fields__", None)
         self.native = self._pydantic is None
 
@@ -129,8 +139,8 @@ class _Dataclass(ClassAdapter):
                 field.name,
                 _pydantic_default(self._pydantic[field.name])
                 if self._pydantic
-                else _default(field.default, field.default_factory, dataclasses.MISSING),
-                derived=not field.init and self.hook is not None,
+                else _default_maker(field.default, field.default_factory, dataclasses.MISSING),
+                derived=not field.init and self.post_init is not None,
                 metadata=(self._pydantic[field.name] if self._pydantic else field.default,),
                 constant=field.default,
                 factory=self._factory(field),
@@ -143,17 +153,21 @@ class _Dataclass(ClassAdapter):
         return None if factory is dataclasses.MISSING else factory
 
     @property
-    def check(self) -> Callable[[Any], None] | None:
-        grows = self.cls.__dictoffset__ and not self.cls.__dataclass_params__.frozen
-        return self._check_attributes if grows else None
+    def check_instance(self) -> Callable[[Any], None] | None:
+        takes_new_attributes = self.cls.__dictoffset__ and not self.cls.__dataclass_params__.frozen
+        return self._check_attributes if takes_new_attributes else None
 
 
-class _Attrs(ClassAdapter):
+class _AttrsAdapter(ClassAdapter):
+    """For an attrs class."""
+
     def __init__(self, cls: Any) -> None:
         super().__init__(cls)
-        self.hook = getattr(cls, "__attrs_post_init__", None)
-        # A cached hash is kept in an attribute that only the constructor sets.
-        self._caches_hash = "_attrs_cached_hash" in getattr(cls.__init__, "__code__", _NO_CODE).co_names
+        self.post_init = getattr(cls, "__attrs_post_init__", None)
+        # A cached hash is kept in an attribute that only the constructor sets. That of a frozen class
+        # names it in a string.
+        code = getattr(cls.__init__, "__code__", _NO_CODE)
+        self._caches_hash = "_attrs_cached_hash" in (*code.co_names, *code.co_consts)
         self.native = not self._caches_hash and not any(
             each.validator or getattr(each.default, "takes_self", False) for each in cls.__attrs_attrs__
         )
@@ -164,7 +178,7 @@ class _Attrs(ClassAdapter):
     def _field(self, attribute: Any) -> ClassField:
         name, default = attribute.name, attribute.default
         annotated = any(name in annotations_of(base) for base in self.cls.__mro__)
-        field = ClassField(name, None, not attribute.init and self.hook is not None, constant=default)
+        field = ClassField(name, None, not attribute.init and self.post_init is not None, constant=default)
         field = field._replace(annotation=None if annotated else attribute.type or Any)
         if not type(default).__module__.startswith("attr."):
             return field._replace(default=lambda fields: _converted(attribute, default))
@@ -178,26 +192,28 @@ class _Attrs(ClassAdapter):
     def make(self, fields: FieldValues) -> Any:
         return super().make(fields | {"_attrs_cached_hash": None} if self._caches_hash else fields)
 
-    def validated(self, fields: FieldValues) -> Any:
+    def make_validated(self, fields: FieldValues) -> Any:
         return self.cls(**{a.alias: fields[a.name] for a in self.cls.__attrs_attrs__ if a.init})
 
     @property
-    def check(self) -> Callable[[Any], None] | None:
+    def check_instance(self) -> Callable[[Any], None] | None:
         return self._check_attributes if self.cls.__dictoffset__ and not self._caches_hash else None
 
 
-_NO_CODE = SimpleNamespace(co_names=())
+_NO_CODE = SimpleNamespace(co_names=(), co_consts=())
 
 
 def _converted(attribute: Any, value: Any) -> Any:
     return attribute.converter(value) if callable(attribute.converter) else value
 
 
-class _Struct(ClassAdapter):
+class _StructAdapter(ClassAdapter):
+    """For a msgspec Struct."""
+
     def __init__(self, cls: Any) -> None:
         super().__init__(cls)
         config = cls.__struct_config__
-        self.hook = getattr(cls, "__post_init__", None)
+        self.post_init = getattr(cls, "__post_init__", None)
         self.tag = None if config.tag is None else (config.tag_field, config.tag)
         self.native = cls.__struct_fields__ == cls.__struct_encode_fields__ and not (
             config.array_like or config.forbid_unknown_fields
@@ -209,7 +225,7 @@ class _Struct(ClassAdapter):
         return [
             ClassField(
                 name,
-                _default(default, factory or msgspec.NODEFAULT, msgspec.NODEFAULT),
+                _default_maker(default, factory or msgspec.NODEFAULT, msgspec.NODEFAULT),
                 constant=default,
                 factory=factory,
             )
@@ -217,9 +233,9 @@ class _Struct(ClassAdapter):
         ]
 
     def make(self, fields: FieldValues) -> Any:
-        if self.hook is None:
+        if self.post_init is None:
             return self.cls(**fields)
-        instance = self._without_hook(**fields)
+        instance = self._without_post_init(**fields)
         force_setattr(instance, "__class__", self.cls)
         return instance
 
@@ -228,7 +244,7 @@ class _Struct(ClassAdapter):
             force_setattr(instance, name, value)
 
     @cached_property
-    def _without_hook(self) -> Any:
+    def _without_post_init(self) -> Any:
         # Every way to make a Struct runs its `__post_init__`.
         return type(self.cls)(self.cls.__name__, (self.cls,), {"__post_init__": lambda self: None})
 
@@ -245,24 +261,26 @@ def _pydantic_default(info: Any) -> Callable[[FieldValues], Any] | None:
     return lambda fields: info.get_default(call_default_factory=True, validated_data=fields)
 
 
-class _Pydantic(ClassAdapter):
+class _PydanticAdapter(ClassAdapter):
+    """For a pydantic model."""
+
     def __init__(self, cls: Any) -> None:
         super().__init__(cls)
         cls.model_rebuild(raise_errors=False)
         self.enums_as_values = bool(cls.model_config.get("use_enum_values"))
         self._has_extra = cls.model_config.get("extra") == "allow"
         self._root = cls.__pydantic_root_model__
-        self._completers: list[Callable[[Any], object]] = [
+        self._post_init_steps: list[Callable[[Any], object]] = [
             lambda instance: instance.model_post_init(None)
         ] * bool(cls.__pydantic_post_init__)
         if cls.__private_attributes__:
             # Such a validator is the usual place to set a private attribute.
-            self._completers += [
+            self._post_init_steps += [
                 validator.func
                 for validator in cls.__pydantic_decorators__.model_validators.values()
                 if validator.info.mode == "after" and len(signature_of(validator.func).parameters) == 1
             ]
-        self.hook = self._complete if self._completers else None
+        self.post_init = self._run_post_init if self._post_init_steps else None
         self.default_none_fields = [name for name, info in cls.model_fields.items() if info.default is None]
         optional = [name for name, info in cls.model_fields.items() if not info.is_required()]
         self.other_default_fields = [name for name in optional if name not in self.default_none_fields]
@@ -290,25 +308,25 @@ class _Pydantic(ClassAdapter):
             _set(instance, "__pydantic_private__", None)
         return instance
 
-    def validated(self, fields: FieldValues) -> Any:
+    def make_validated(self, fields: FieldValues) -> Any:
         return self.cls.model_validate(fields["root"] if self._root else fields, by_alias=False, by_name=True)
 
-    def unset(self, instance: Any, names: Sequence[str]) -> None:
+    def mark_unset(self, instance: Any, names: Sequence[str]) -> None:
         instance.__pydantic_fields_set__.difference_update(names)
 
     @property
-    def check(self) -> Callable[[Any], None] | None:
-        return self._check if self._has_extra or self.cls.__private_attributes__ else None
+    def check_instance(self) -> Callable[[Any], None] | None:
+        return self._check_undeclared if self._has_extra or self.cls.__private_attributes__ else None
 
-    def _complete(self, instance: Any) -> None:
-        for complete in self._completers:
-            complete(instance)
+    def _run_post_init(self, instance: Any) -> None:
+        for step in self._post_init_steps:
+            step(instance)
 
-    def _check(self, instance: Any) -> None:
+    def _check_undeclared(self, instance: Any) -> None:
         if instance.__pydantic_extra__:
             raise InvalidValue("has extra fields, which would be lost: declare them, or hold them in a dict")
         if self.cls.__private_attributes__:
-            remade = ClassAdapter.validated(self, dict(instance.__dict__))
+            remade = ClassAdapter.make_validated(self, dict(instance.__dict__))
             if remade.__pydantic_private__ != instance.__pydantic_private__:
                 raise InvalidValue("has private attributes that would be lost: declare them as fields")
 
@@ -316,12 +334,16 @@ class _Pydantic(ClassAdapter):
 _new, _set = object.__new__, object.__setattr__
 
 
-class _NamedTuple(ClassAdapter):
+class _NamedTupleAdapter(ClassAdapter):
+    """For a named tuple, which is stored as an object."""
+
     def fields(self) -> list[ClassField]:
         missing, defaults = object(), self.cls._field_defaults
         return [
             ClassField(
-                name, _default(defaults.get(name, missing), missing, missing), constant=defaults.get(name)
+                name,
+                _default_maker(defaults.get(name, missing), missing, missing),
+                constant=defaults.get(name),
             )
             for name in self.cls._fields
         ]
@@ -330,12 +352,14 @@ class _NamedTuple(ClassAdapter):
         return self.cls._make(fields.values())
 
 
-class _TypedDict(ClassAdapter):
+class _TypedDictAdapter(ClassAdapter):
+    """For a `TypedDict`, whose instances are plain dicts."""
+
     native = True
 
     def __init__(self, cls: Any) -> None:
         super().__init__(cls)
-        self.instances = dict
+        self.instance_class = dict
         self._keys = annotations_of(cls).keys()
 
     def fields(self) -> list[ClassField]:
@@ -345,23 +369,24 @@ class _TypedDict(ClassAdapter):
         return fields
 
     @property
-    def check(self) -> Callable[[Any], None]:
-        return self._check
+    def check_instance(self) -> Callable[[Any], None]:
+        return self._check_undeclared
 
-    def _check(self, instance: Any) -> None:
+    def _check_undeclared(self, instance: Any) -> None:
         if instance.keys() - self._keys:
             raise InvalidValue(f"has keys that {self.cls.__name__} does not declare, which would be lost")
 
 
 def adapter_for(cls: type) -> ClassAdapter | None:
+    """The adapter for a class, or `None` if it is not of a supported kind."""
     if issubclass(cls, msgspec.Struct):
-        return _Struct(cls)
+        return _StructAdapter(cls)
     if dataclasses.is_dataclass(cls):
-        return _Dataclass(cls)
+        return _DataclassAdapter(cls)
     if hasattr(cls, "__attrs_attrs__"):
-        return _Attrs(cls)
+        return _AttrsAdapter(cls)
     if hasattr(cls, "__pydantic_root_model__"):
-        return _Pydantic(cls)
+        return _PydanticAdapter(cls)
     if issubclass(cls, tuple) and hasattr(cls, "_fields"):
-        return _NamedTuple(cls)
-    return _TypedDict(cls) if is_typeddict(cls) else None
+        return _NamedTupleAdapter(cls)
+    return _TypedDictAdapter(cls) if is_typeddict(cls) else None

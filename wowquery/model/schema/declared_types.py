@@ -1,6 +1,6 @@
-"""Users' annotations, parsed. Shapes, writers and readers are all compiled from these.
+"""The tree into which an application's annotations are parsed, and how a union's options are told apart.
 
-How the options of a union are told apart in JSON.
+`annotations` builds the tree. Shapes, encoders, decoders and stored types are all made from it.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -21,7 +21,10 @@ M = TypeVar("M", bound=Marker)
 
 @dataclass(frozen=True)
 class DeclaredType:
-    """One annotation: the forms that its value may take, and the markers on any of them."""
+    """One parsed annotation: the `options` that its value may be, and the markers on any of them.
+
+    Only a union has more than one option. `None` is not an option, but makes it `nullable`.
+    """
 
     options: tuple["TypeOption", ...]
     nullable: bool = False
@@ -29,13 +32,15 @@ class DeclaredType:
     constraints: tuple[Any, ...] = ()
     """`msgspec.Meta` objects."""
     native: bool = True
-    """Whether msgspec reads this level of the annotation as it is read here."""
+    """Whether msgspec by itself decodes this level of the annotation as wowquery would."""
 
-    def marked(self, kind: type[M]) -> list[M]:
+    def markers_of(self, kind: type[M]) -> list[M]:
+        """Its markers of one class."""
         return [marker for marker in self.markers if isinstance(marker, kind)]
 
     @property
     def label(self) -> str:
+        """What messages call it."""
         return " | ".join([option.label for option in self.options] + ["None"] * self.nullable)
 
 
@@ -45,7 +50,7 @@ class CollectionType:
 
     cls: type
     classes: tuple[type, ...]
-    """Those that it accepts. It comes back as `cls`."""
+    """The classes that a value may have when it is stored. It comes back as `cls`."""
     element: DeclaredType
 
     @property
@@ -64,6 +69,8 @@ class TupleType:
 
 @dataclass(frozen=True)
 class MapType:
+    """A dict, whose keys are of one scalar type."""
+
     key: ScalarType
     value: DeclaredType
     classes = (dict,)
@@ -72,22 +79,24 @@ class MapType:
 
 @dataclass(frozen=True)
 class ClassMember:
+    """One field of a `ClassType`, with its parsed type."""
+
     name: str
     declared: DeclaredType
     default: Callable[[dict[str, Any]], Any] | None
-    """Given the other fields."""
+    """Makes its default, given the values of the other fields."""
     optional: bool
-    """A `TypedDict`'s key that may be absent."""
+    """Whether it is a `TypedDict`'s key that may be absent."""
     derived: bool
-    """Computed by its class from the other fields."""
+    """Whether its class computes it from the other fields."""
     factory: Callable[..., Any] | None = None
-    """What makes its default, unless that is a constant."""
+    """The application's default factory, if it has one."""
 
     @property
     def former_names(self) -> list[str]:
-        """Those that it had in its own class, not whole paths."""
+        """The names that it had before in its own class. Former whole paths are left out."""
         return [
-            it for marker in self.declared.marked(FormerNames) for it in marker.paths if it.isidentifier()
+            it for marker in self.declared.markers_of(FormerNames) for it in marker.paths if it.isidentifier()
         ]
 
 
@@ -103,7 +112,7 @@ class ClassType:
 
     @property
     def classes(self) -> tuple[type, ...]:
-        return (self.adapter.instances,)
+        return (self.adapter.instance_class,)
 
     @property
     def label(self) -> str:
@@ -111,26 +120,28 @@ class ClassType:
 
     @cached_property
     def by_name(self) -> dict[str, ClassMember]:
-        """Not to be asked for until all classes are read."""
+        """The members by name. It is cached, so it must not be used until all classes are parsed."""
         return {member.name: member for member in self.members}
 
     @cached_property
     def by_stored_name(self) -> dict[str, ClassMember]:
-        """By each name under which older code may have stored it, too."""
+        """The members by name, and by each former name under which older code may have stored them."""
         return {name: each for each in self.members for name in each.former_names} | self.by_name
 
     @property
     def stored_fields(self) -> dict[str, DeclaredType]:
-        """All that its JSON holds."""
+        """The type of all that its JSON holds, by name: its tag, if it has one, and its members."""
         tag = {self.tag[0]: self.tag[1]} if self.tag else {}
         return tag | {member.name: member.declared for member in self.members}
 
 
 TypeOption: TypeAlias = ScalarType | CollectionType | TupleType | MapType | ClassType
+"""One of the types that a `DeclaredType` allows. Each has a `label`, and the `classes` of its values."""
 
 
-def inner_types(form: TypeOption) -> tuple[DeclaredType, ...]:
-    match form:
+def inner_types(option: TypeOption) -> tuple[DeclaredType, ...]:
+    """The types that an option holds directly: its elements, values or fields."""
+    match option:
         case ScalarType():
             return ()
         case CollectionType(element=inner) | MapType(value=inner):
@@ -138,23 +149,24 @@ def inner_types(form: TypeOption) -> tuple[DeclaredType, ...]:
         case TupleType(elements):
             return elements
         case ClassType():
-            return tuple(form.stored_fields.values())
+            return tuple(option.stored_fields.values())
 
 
 def walk_types(*roots: DeclaredType) -> Iterator[DeclaredType]:
-    """These annotations and all beneath them. Each class is entered once."""
+    """These types and all beneath them. Each class is entered once."""
     pending, seen = list(roots), set()
     while pending:
         declared = pending.pop()
         yield declared
-        for form in declared.options:
-            if id(form) not in seen:
-                seen.add(id(form))
-                pending.extend(inner_types(form))
+        for option in declared.options:
+            if id(option) not in seen:
+                seen.add(id(option))
+                pending.extend(inner_types(option))
 
 
 def classes_in(*roots: DeclaredType) -> set[ClassType]:
-    return {form for each in walk_types(*roots) for form in each.options if isinstance(form, ClassType)}
+    """All the classes with fields that these types are or hold, at any depth."""
+    return {option for each in walk_types(*roots) for option in each.options if isinstance(option, ClassType)}
 
 
 JsonKind: TypeAlias = Literal["null", "boolean", "integer", "fraction", "string", "array", "object"]
@@ -167,7 +179,7 @@ _BY_FIRST_BYTE: dict[int, JsonKind] = {
     ord("["): "array",
     ord("{"): "object",
 }
-_NOT_STRINGS: dict[str | None, tuple[JsonKind, ...]] = {
+_NON_STRING_KINDS: dict[str | None, tuple[JsonKind, ...]] = {
     "boolean": ("boolean",),
     "integer": ("integer",),
     "float": ("fraction",),
@@ -176,14 +188,16 @@ _NOT_STRINGS: dict[str | None, tuple[JsonKind, ...]] = {
 
 
 def json_kind_of(raw: Raw) -> JsonKind:
+    """Which kind of JSON value this is, told without decoding it."""
     found = _BY_FIRST_BYTE.get(memoryview(raw)[0])
     return found or ("integer" if bytes(raw).lstrip(b"-").isdigit() else "fraction")
 
 
-def json_kinds(form: TypeOption) -> tuple[JsonKind, ...]:
-    match form:
+def json_kinds(option: TypeOption) -> tuple[JsonKind, ...]:
+    """The kinds of JSON value that an option is stored as."""
+    match option:
         case ScalarType():
-            return _NOT_STRINGS.get(form.type, ("string",))
+            return _NON_STRING_KINDS.get(option.type, ("string",))
         case CollectionType() | TupleType():
             return ("array",)
         case MapType() | ClassType():
@@ -191,9 +205,13 @@ def json_kinds(form: TypeOption) -> tuple[JsonKind, ...]:
 
 
 def discriminator(classes: Sequence[ClassType]) -> tuple[list[str], dict[Key, ClassType]]:
-    """The field whose value says which of these classes an object is: its name, then its former ones."""
+    """Find the field whose value says which of these classes a stored object is.
+
+    Returns its name followed by its former ones, and the class for each value. Raises `InvalidValue` if there
+    is no such field.
+    """
     for name in classes[0].stored_fields:
-        choices = [(_choices(each.stored_fields.get(name)), each) for each in classes]
+        choices = [(_tag_values(each.stored_fields.get(name)), each) for each in classes]
         by_tag = {tag: each for tags, each in choices for tag in tags}
         if all(tags for tags, _ in choices) and len(by_tag) == sum(len(tags) for tags, _ in choices):
             former = (
@@ -207,6 +225,7 @@ def discriminator(classes: Sequence[ClassType]) -> tuple[list[str], dict[Key, Cl
 
 
 def check_union(declared: DeclaredType) -> None:
+    """Raise `InvalidValue` if two options of a union could not be told apart in JSON."""
     if len(declared.options) < 2:
         return
     if ANY_SCALAR in declared.options:
@@ -218,15 +237,16 @@ def check_union(declared: DeclaredType) -> None:
         discriminator(classes)
     taken: dict[JsonKind, TypeOption] = {}
     for option in declared.options:
-        for spelling in () if option in classes[1:] else json_kinds(option):
-            if (other := taken.setdefault(spelling, option)) is not option:
+        for kind in () if option in classes[1:] else json_kinds(option):
+            if (other := taken.setdefault(kind, option)) is not option:
                 raise InvalidValue(
                     f"{other.label} and {option.label} cannot be told apart once stored: keep one of them, "
                     "or give each a field of its own"
                 )
 
 
-def _choices(declared: DeclaredType | None) -> tuple[Key, ...]:
+def _tag_values(declared: DeclaredType | None) -> tuple[Key, ...]:
+    """The values of a field that can serve as a discriminator, or none if it cannot."""
     match declared:
         case DeclaredType(
             options=(ScalarType(enum=tuple(choices), type="text" | "integer" | "boolean"),), nullable=False

@@ -1,4 +1,7 @@
-"""Conversions between values and the keys that they are compared as, and the range of keys."""
+"""Converts dates and times to the integer keys that stores compare, and back, and bounds numeric keys.
+
+`shapes.Scalar` lists the key of each value type.
+"""
 
 from collections.abc import Callable, Mapping
 from datetime import UTC, date, datetime, time, timedelta
@@ -14,7 +17,7 @@ MAX_INTEGER: Final = 2**63 - 1
 MAX_DECIMAL_DIGITS: Final = 34
 MIN_DECIMAL_EXPONENT: Final = -6176
 MAX_DECIMAL_EXPONENT: Final = 6111
-"""Of the last digit, as in IEEE 754 decimal128."""
+"""The exponent is that of the last digit, as in IEEE 754 decimal128."""
 
 NANOSECONDS_IN: Final[Mapping[EpochUnit, int]] = {
     "seconds": 10**9,
@@ -36,19 +39,22 @@ def instant_key(value: datetime) -> int:
 
 
 def instant_of(key: int) -> datetime:
+    """The datetime, in UTC, of microseconds since the epoch."""
     return EPOCH + _MICROSECOND * key
 
 
 def epoch_millis(value: datetime) -> int:
-    """An instant as the system times are spelt: cut, not rounded."""
+    """Milliseconds since the epoch, cut and not rounded, as records hold the times of commits."""
     return instant_key(value) // 1000
 
 
 def date_key(value: date) -> int:
+    """Days since the epoch."""
     return value.toordinal() - _EPOCH_DAY
 
 
 def date_of(key: int) -> date:
+    """The date of days since the epoch."""
     return date.fromordinal(key + _EPOCH_DAY)
 
 
@@ -58,14 +64,17 @@ def time_key(value: time) -> int:
 
 
 def time_of(key: int) -> time:
+    """The time of day of microseconds since midnight."""
     return instant_of(key).time()
 
 
 def duration_key(value: timedelta) -> int:
+    """A duration in microseconds."""
     return value // _MICROSECOND
 
 
 def duration_of(key: int) -> timedelta:
+    """The duration of microseconds."""
     return _MICROSECOND * key
 
 
@@ -86,7 +95,7 @@ KEY_OF: Final[Mapping[ValueType, Callable[[Any], Key]]] = {
     "time": time_key,
     "duration": duration_key,
 }
-"""For the types whose key is not the value itself."""
+"""The function from a value to its key, for the types whose key is not the value itself."""
 
 VALUE_OF: Final[Mapping[ValueType, Callable[[Any], Any]]] = {
     "uuid": UUID,

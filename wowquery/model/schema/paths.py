@@ -1,4 +1,4 @@
-"""The paths that a model declares: its indexes and its former names."""
+"""Collects a model's indexes and former field names, and checks them and its markers against its shapes."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -12,37 +12,39 @@ from wowquery.model.schema.shapes import Either, ListOf, MapOf, Object, Path, Sc
 
 def check_markers(declared: DeclaredType, path: Path) -> None:
     """Refuse a marker that would do nothing where it stands."""
-    for steps, each in _fields(declared, path):
-        types = _leaf_types(each)
-        if each.marked(Text) and "text" not in types:
+    for steps, each in _walk_fields(declared, path):
+        types = _value_types(each)
+        if each.markers_of(Text) and "text" not in types:
             raise _misplaced(steps, f"Text() is for text, not for {each.label}")
-        if each.marked(Epoch) and not types & {"integer", "float", "decimal"}:
+        if each.markers_of(Epoch) and not types & {"integer", "float", "decimal"}:
             raise _misplaced(steps, f"Epoch() is for a number, not for {each.label}")
-        if any(isinstance(form, MapType) for form in each.options) and any(
-            inner.marked(Index) for form in each.options for inner in walk_types(*inner_types(form))
+        if any(isinstance(option, MapType) for option in each.options) and any(
+            inner.markers_of(Index) for option in each.options for inner in walk_types(*inner_types(option))
         ):
             raise _misplaced(
                 steps, 'Index() cannot cover every entry of a dict: name one in indexes=[["..."]]'
             )
 
 
-def marked_indexes(declared: DeclaredType, path: Path) -> list[Path]:
+def indexes_from_markers(declared: DeclaredType, path: Path) -> list[Path]:
+    """The indexes that the `Index` markers in a type declare, each as its dotted paths."""
     return [
         (".".join(steps), *index.then)
-        for steps, each in _fields(declared, path)
-        for index in each.marked(Index)
+        for steps, each in _walk_fields(declared, path)
+        for index in each.markers_of(Index)
     ]
 
 
 def checked_index(root: Object, paths: object) -> Path:
+    """An index's paths as the schema has them. Raises `ModelError` if one is missing or has no order."""
     if isinstance(paths, str):
         paths = [paths]
     if not isinstance(paths, Sequence) or not paths or not all(isinstance(path, str) for path in paths):
         raise ModelError(
             f'an index is {paths!r}: give a list of paths, such as ["state.status", "state.total"]'
         )
-    spelt = tuple(dict.fromkeys(_spelt(root, path) for path in paths))
-    for path in spelt:
+    canonical = tuple(dict.fromkeys(_canonical_path(root, path) for path in paths))
+    for path in canonical:
         found = _find(root, path.split("."))
         if not found:
             known = {".".join(steps) for steps, shape in walk(root) if isinstance(shape, Scalar)}
@@ -54,18 +56,22 @@ def checked_index(root: Object, paths: object) -> Path:
             raise _misplaced(
                 (path,), "is indexed, but has no order: index a scalar field, or a list of scalars"
             )
-    return spelt
+    return canonical
 
 
 def has_path(root: Object, path: object) -> bool:
-    return isinstance(path, str) and bool(_find(root, _spelt(root, path).split(".")))
+    """Whether a record of this shape has a dotted path."""
+    return isinstance(path, str) and bool(_find(root, _canonical_path(root, path).split(".")))
 
 
 def former_names(root: Object, declarations: Sequence[DeclaredType], path: Path) -> dict[str, str]:
-    """A name with no dot is one that the field had beside its siblings. Any other is a whole path."""
+    """The present path for each former one that the `FormerNames` markers give.
+
+    A name with no dot is one that the field had beside its siblings. Any other is a whole path.
+    """
     found: dict[str, str] = {}
-    for steps, each in (field for declared in declarations for field in _fields(declared, path)):
-        for name in (name for marker in each.marked(FormerNames) for name in marker.paths):
+    for steps, each in (field for declared in declarations for field in _walk_fields(declared, path)):
+        for name in (name for marker in each.markers_of(FormerNames) for name in marker.paths):
             former, current = name if "." in name else ".".join((*steps[:-1], name)), ".".join(steps)
             taken = _find(root, former.split(".")) or found.setdefault(former, current) != current
             # An event's field may well have a name that another class gave up. A query then means that one.
@@ -74,38 +80,40 @@ def former_names(root: Object, declarations: Sequence[DeclaredType], path: Path)
     return found
 
 
-def _fields(
+def _walk_fields(
     declared: DeclaredType, path: Path, entered: tuple[object, ...] = ()
 ) -> Iterator[tuple[Path, DeclaredType]]:
-    """It stops where a class, or a union of classes, comes up again within itself."""
+    """Each type with its path. It stops where a class, or a union of classes, recurs within itself."""
     yield path, declared
-    union = frozenset(form for form in declared.options if isinstance(form, ClassType))
-    for form in declared.options:
-        if not isinstance(form, ClassType):
-            for inner in inner_types(form):
-                yield from _fields(inner, path, entered)
-        elif form not in entered and union not in entered:
-            for member in form.members:
-                yield from _fields(member.declared, (*path, member.name), (*entered, form, union))
+    union = frozenset(option for option in declared.options if isinstance(option, ClassType))
+    for option in declared.options:
+        if not isinstance(option, ClassType):
+            for inner in inner_types(option):
+                yield from _walk_fields(inner, path, entered)
+        elif option not in entered and union not in entered:
+            for member in option.members:
+                yield from _walk_fields(member.declared, (*path, member.name), (*entered, option, union))
 
 
-def _leaf_types(declared: DeclaredType) -> set[str | None]:
+def _value_types(declared: DeclaredType) -> set[str | None]:
+    """The value types of a type's scalars, and of those in its lists and dicts."""
     types: set[str | None] = set()
-    for form in declared.options:
-        if isinstance(form, ScalarType):
-            types.add(form.type)
-        elif not isinstance(form, ClassType):
-            types.update(*map(_leaf_types, inner_types(form)))
+    for option in declared.options:
+        if isinstance(option, ScalarType):
+            types.add(option.type)
+        elif not isinstance(option, ClassType):
+            types.update(*map(_value_types, inner_types(option)))
     return types
 
 
-def _spelt(root: Object, path: str) -> str:
-    """System fields take either spelling."""
+def _canonical_path(root: Object, path: str) -> str:
+    """A path as the schema has it. A system field may be given in snake case: `last_event_time`."""
     camel = re.sub("_([a-z])", lambda found: found[1].upper(), path)
     return camel if camel in root.members and path not in root.members else path
 
 
 def _find(shape: Shape, steps: Sequence[str]) -> list[Shape]:
+    """The shapes at a path. There may be several within a union."""
     if not steps:
         return [shape]
     match shape:

@@ -1,4 +1,8 @@
-"""The types that hold no declared type: which of their values are stored, and how."""
+"""The supported types without fields or elements: text, numbers, times, enums, `bytes` and the like.
+
+Each is a `ScalarType`, with a function that checks a value and gives its JSON and its key. A value that would
+not come back equal is refused.
+"""
 
 import ipaddress
 import math
@@ -21,16 +25,19 @@ from wowquery.model.schema.shapes import Key, ValueType
 from wowquery.model.value_errors import LONE_SURROGATE, MAX_DEPTH, InvalidValue, TooDeep, wrong_type
 
 Encode: TypeAlias = Callable[[Any, int], tuple[Any, Any]]
-"""Takes a value and its depth. Gives what to encode as its JSON, and its key, or raises `InvalidValue`."""
+"""Takes a value and its depth. Returns the data for its JSON, and its key, or raises `InvalidValue`."""
 
 _MINUTE = timedelta(minutes=1)
 
 encoding_reply = ContextVar("wowquery_replying", default=False)
-"""On while a reply is written, which is never stored and so need not come back equal."""
+"""True while a named query's reply is encoded. A reply is never stored, so it need not come back equal."""
 
 
 class MaskedJson:
-    """A value that is masked JSON already. The writer of a reply passes it on as it is."""
+    """A value that is masked JSON already, which the encoder of a reply passes on as it is.
+
+    `HiddenValue` is its subclass.
+    """
 
     __slots__ = ("_json",)
 
@@ -38,47 +45,51 @@ class MaskedJson:
         self._json = json
 
     def json(self) -> bytes:
-        """Call it on the class, as a subclass may hide an instance's attributes."""
+        """The JSON. Call it as `MaskedJson.json(value)`, as a subclass may hide an instance's attributes."""
         json: bytes = object.__getattribute__(self, "_json")
         return json
 
 
 @dataclass(frozen=True, eq=False)
 class ScalarType:
+    """How the values of one type without fields or elements are encoded and decoded."""
+
     label: str
     type: ValueType | None
     """`None` if it cannot be queried."""
     classes: tuple[Any, ...]
-    write: Encode
+    encode: Encode
     wire: Any
-    """What msgspec decodes its JSON as."""
+    """The type that msgspec decodes its JSON as."""
     build: Callable[[Any], Any] | None = None
-    """Makes the value from that."""
+    """Makes the value from what msgspec decoded, if that is not the value already."""
     enum: tuple[Key, ...] | None = None
+    """The keys of its values, if it is an enum or a `Literal`."""
     secret: bool = False
+    """Whether it is confidential by itself, as pydantic's `SecretStr` is."""
     parse: Callable[[Any], Any] | None = None
-    """Takes the place of `build` for a value from outside, which its class has not seen yet."""
+    """Takes the place of `build` for a user's input, which its class has not checked yet."""
     members: tuple[tuple[str, Any], ...] = ()
     """The names and values of an enum's or a flag's members."""
 
 
-def _narrowed(value: Any, cls: type, convert: Callable[[Any], Any]) -> Any:
-    """An instance of a subclass as one of `cls` itself, if that loses nothing."""
+def _to_exact_class(value: Any, cls: type, convert: Callable[[Any], Any]) -> Any:
+    """Convert an instance of a subclass to `cls` itself, or refuse it if that would lose anything."""
     if not isinstance(value, cls):
         raise wrong_type(value, cls.__name__)
-    narrowed = convert(value)
-    if not isinstance(value, Enum) and (getattr(value, "__dict__", None) or narrowed != value):
+    exact = convert(value)
+    if not isinstance(value, Enum) and (getattr(value, "__dict__", None) or exact != value):
         raise InvalidValue(
             f"is of type {type(value).__name__}, which holds more than a {cls.__name__} can store"
         )
-    return narrowed
+    return exact
 
 
-def write_text(value: Any, depth: int) -> tuple[str, str]:
+def _encode_text(value: Any, depth: int) -> tuple[str, str]:
     if type(value) is not str:
         if isinstance(value, Masked) and not encoding_reply.get():
             raise InvalidValue("is a masked value: take the real one from plane.load")
-        value = _narrowed(value, str, str.__str__)
+        value = _to_exact_class(value, str, str.__str__)
     if not value.isascii():
         try:
             value.encode()
@@ -87,23 +98,23 @@ def write_text(value: Any, depth: int) -> tuple[str, str]:
     return value, value
 
 
-def _write_boolean(value: Any, depth: int) -> tuple[bool, bool]:
+def _encode_boolean(value: Any, depth: int) -> tuple[bool, bool]:
     if type(value) is not bool:
         raise wrong_type(value, "bool")
     return value, value
 
 
-def _write_integer(value: Any, depth: int) -> tuple[int, int]:
+def _encode_integer(value: Any, depth: int) -> tuple[int, int]:
     if type(value) is bool:
         raise wrong_type(value, "int")
     if type(value) is not int:
-        value = _narrowed(value, int, int.__int__)
+        value = _to_exact_class(value, int, int.__int__)
     if not MIN_INTEGER <= value <= MAX_INTEGER:
         raise InvalidValue("does not fit in 64 bits: declare the field as Decimal or str")
     return value, value
 
 
-def _write_float(value: Any, depth: int) -> tuple[float, float]:
+def _encode_float(value: Any, depth: int) -> tuple[float, float]:
     if type(value) is int:
         if value.bit_length() > 1023 or float(value) != value:
             raise InvalidValue(
@@ -111,16 +122,16 @@ def _write_float(value: Any, depth: int) -> tuple[float, float]:
             )
         value = float(value)
     elif type(value) is not float:
-        value = _narrowed(value, float, float.__float__)
+        value = _to_exact_class(value, float, float.__float__)
     if not math.isfinite(value):
         raise InvalidValue("is NaN or infinite: store None for no number")
     # Adding zero turns -0.0 into 0.0, which some stores would tell apart.
     return value, value + 0.0
 
 
-def _write_decimal(value: Any, depth: int) -> tuple[Decimal, Decimal]:
+def _encode_decimal(value: Any, depth: int) -> tuple[Decimal, Decimal]:
     if type(value) is not Decimal:
-        value = Decimal(value) if type(value) is int else _narrowed(value, Decimal, Decimal)
+        value = Decimal(value) if type(value) is int else _to_exact_class(value, Decimal, Decimal)
     if not value.is_finite():
         raise InvalidValue("is NaN or infinite: store None for no number")
     text = str(value)
@@ -134,7 +145,7 @@ def _write_decimal(value: Any, depth: int) -> tuple[Decimal, Decimal]:
 
 @dataclass(frozen=True)
 class InUtc(tzinfo):
-    """UTC, for a datetime whose offset JSON cannot spell. `key` names the zone that it had."""
+    """The zone UTC, for a datetime whose own offset JSON cannot hold. `key` names the zone that it had."""
 
     key: str | None
 
@@ -148,9 +159,9 @@ class InUtc(tzinfo):
         return "UTC"
 
 
-def _write_instant(value: Any, depth: int) -> tuple[datetime, int]:
+def _encode_instant(value: Any, depth: int) -> tuple[datetime, int]:
     if type(value) is not datetime:
-        value = _narrowed(value, datetime, lambda it: datetime.combine(it.date(), it.timetz()))
+        value = _to_exact_class(value, datetime, lambda it: datetime.combine(it.date(), it.timetz()))
     key = keys.instant_key(value)
     if value.tzinfo is None or value.tzinfo is UTC:
         return value, key
@@ -164,41 +175,42 @@ def _write_instant(value: Any, depth: int) -> tuple[datetime, int]:
     return value, key
 
 
-def _write_date(value: Any, depth: int) -> tuple[date, int]:
+def _encode_date(value: Any, depth: int) -> tuple[date, int]:
     if type(value) is not date:
-        value = _narrowed(value, date, lambda it: date(it.year, it.month, it.day))
+        value = _to_exact_class(value, date, lambda it: date(it.year, it.month, it.day))
     return value, keys.date_key(value)
 
 
-def _write_time(value: Any, depth: int) -> tuple[time, int]:
+def _encode_time(value: Any, depth: int) -> tuple[time, int]:
     if type(value) is not time:
-        value = _narrowed(value, time, lambda it: datetime.combine(date.min, it).timetz())
+        value = _to_exact_class(value, time, lambda it: datetime.combine(date.min, it).timetz())
     if value.tzinfo is not None and ((offset := value.utcoffset()) is None or offset % _MINUTE):
         raise InvalidValue("has a zone that is not a fixed offset of whole minutes: store the zone beside it")
     return value, keys.time_key(value)
 
 
-def _write_duration(value: Any, depth: int) -> tuple[timedelta, int]:
+def _encode_duration(value: Any, depth: int) -> tuple[timedelta, int]:
     if type(value) is not timedelta:
-        value = _narrowed(value, timedelta, lambda it: timedelta(it.days, it.seconds, it.microseconds))
+        value = _to_exact_class(value, timedelta, lambda it: timedelta(it.days, it.seconds, it.microseconds))
     key = keys.duration_key(value)
     if not MIN_INTEGER <= key <= MAX_INTEGER:
         raise InvalidValue("is longer than 64 bits of microseconds, about 292,000 years")
     return value, key
 
 
-def _write_uuid(value: Any, depth: int) -> tuple[str, str]:
-    text = str(value if type(value) is UUID else _narrowed(value, UUID, lambda it: UUID(int=it.int)))
+def _encode_uuid(value: Any, depth: int) -> tuple[str, str]:
+    text = str(value if type(value) is UUID else _to_exact_class(value, UUID, lambda it: UUID(int=it.int)))
     return text, text
 
 
-def _write_bytes(value: Any, depth: int) -> tuple[bytes, bool]:
+def _encode_bytes(value: Any, depth: int) -> tuple[bytes, bool]:
     if not isinstance(value, bytes | bytearray):
         raise wrong_type(value, "bytes")
     return bytes(value), True
 
 
-def _write_anything(value: Any, depth: int) -> tuple[Any, bool | None]:
+def _encode_anything(value: Any, depth: int) -> tuple[Any, bool | None]:
+    """Encode a value that is declared as `Any`, which may hold only JSON values."""
     if value is None:
         return None, None
     if encoding_reply.get() and issubclass(type(value), MaskedJson):
@@ -206,48 +218,51 @@ def _write_anything(value: Any, depth: int) -> tuple[Any, bool | None]:
     if isinstance(value, list | dict) and depth >= MAX_DEPTH:
         raise TooDeep
     if isinstance(value, list):
-        return [_write_anything(each, depth + 1)[0] for each in value], True
+        return [_encode_anything(each, depth + 1)[0] for each in value], True
     if isinstance(value, dict) and all(isinstance(name, str) for name in value):
-        return {write_text(k, 0)[0]: _write_anything(v, depth + 1)[0] for k, v in value.items()}, True
+        return {_encode_text(k, 0)[0]: _encode_anything(v, depth + 1)[0] for k, v in value.items()}, True
     for cls in (str, bool, int, float):
         if isinstance(value, cls):
-            return STANDARD_SCALARS[cls].write(value, depth)[0], True
-    if encoding_reply.get() and (spelt := _spelt_in_reply(value, depth)) is not None:
-        return spelt, True
+            return STANDARD_SCALARS[cls].encode(value, depth)[0], True
+    if encoding_reply.get() and (data := _encode_for_reply(value, depth)) is not None:
+        return data, True
     raise InvalidValue(
         f"holds a {type(value).__name__} that would not come back equal, as only JSON values can be stored "
         "under Any: declare its type"
     )
 
 
-def _spelt_in_reply(value: Any, depth: int) -> Any:
-    """Standard types only: a class may have sensitive fields, which are masked only where it is declared."""
+def _encode_for_reply(value: Any, depth: int) -> Any:
+    """Encode a value under `Any` in a reply, where standard types such as `date` are allowed too.
+
+    Any other gives `None`: a class may have sensitive fields, which are masked only where it is declared.
+    """
     if isinstance(value, Enum):
-        return _write_anything(value.value, depth)[0]
+        return _encode_anything(value.value, depth)[0]
     if type(value) in (tuple, set, frozenset):
-        return _write_anything(list(value), depth)[0]
-    return STANDARD_SCALARS[type(value)].write(value, depth)[0] if type(value) in STANDARD_SCALARS else None
+        return _encode_anything(list(value), depth)[0]
+    return STANDARD_SCALARS[type(value)].encode(value, depth)[0] if type(value) in STANDARD_SCALARS else None
 
 
-def _standard(cls: type, value_type: ValueType | None, write: Encode) -> tuple[type, ScalarType]:
-    return cls, ScalarType(cls.__name__, value_type, (cls,), write, cls)
+def _standard(cls: type, value_type: ValueType | None, encode: Encode) -> tuple[type, ScalarType]:
+    return cls, ScalarType(cls.__name__, value_type, (cls,), encode, cls)
 
 
-ANY_SCALAR: Final = ScalarType("Any", None, (), _write_anything, Any)
+ANY_SCALAR: Final = ScalarType("Any", None, (), _encode_anything, Any)
 STANDARD_SCALARS: Final[dict[Any, ScalarType]] = dict(
     [
-        _standard(str, "text", write_text),
-        _standard(bool, "boolean", _write_boolean),
-        _standard(int, "integer", _write_integer),
-        _standard(float, "float", _write_float),
-        _standard(Decimal, "decimal", _write_decimal),
-        _standard(datetime, "instant", _write_instant),
-        _standard(date, "date", _write_date),
-        _standard(time, "time", _write_time),
-        _standard(timedelta, "duration", _write_duration),
-        _standard(UUID, "uuid", _write_uuid),
-        _standard(bytes, None, _write_bytes),
-        _standard(bytearray, None, _write_bytes),
+        _standard(str, "text", _encode_text),
+        _standard(bool, "boolean", _encode_boolean),
+        _standard(int, "integer", _encode_integer),
+        _standard(float, "float", _encode_float),
+        _standard(Decimal, "decimal", _encode_decimal),
+        _standard(datetime, "instant", _encode_instant),
+        _standard(date, "date", _encode_date),
+        _standard(time, "time", _encode_time),
+        _standard(timedelta, "duration", _encode_duration),
+        _standard(UUID, "uuid", _encode_uuid),
+        _standard(bytes, None, _encode_bytes),
+        _standard(bytearray, None, _encode_bytes),
     ]
 )
 
@@ -257,7 +272,7 @@ _PYDANTIC_ALIASES = {
     **dict.fromkeys(["AwareDatetime", "NaiveDatetime", "PastDatetime", "FutureDatetime"], datetime),
     **dict.fromkeys(["PastDate", "FutureDate"], date),
 }
-_SPELT_AS_TEXT = (
+_STORED_AS_TEXT = (
     PurePath,
     ipaddress.IPv4Address,
     ipaddress.IPv6Address,
@@ -268,104 +283,117 @@ _SPELT_AS_TEXT = (
 
 @cache
 def scalar_type_of(cls: type) -> ScalarType | None:
+    """The `ScalarType` of a class, or `None` if it has none. Enums go through `choice_type`."""
     if cls in STANDARD_SCALARS:
         return STANDARD_SCALARS[cls]
     if issubclass(cls, Flag):
-        return replace(_wrapper(cls, STANDARD_SCALARS[int], lambda flag: flag.value), members=_members(cls))
+        return replace(
+            _wrapper_type(cls, STANDARD_SCALARS[int], lambda flag: flag.value), members=_members(cls)
+        )
     from_pydantic = {base.__name__ for base in cls.__mro__ if base.__module__.startswith("pydantic.")}
     for name in from_pydantic & _PYDANTIC_ALIASES.keys():
-        leaf = STANDARD_SCALARS[_PYDANTIC_ALIASES[name]]
-        return ScalarType(name, leaf.type, leaf.classes, leaf.write, leaf.wire, lambda value: value)
+        scalar = STANDARD_SCALARS[_PYDANTIC_ALIASES[name]]
+        return ScalarType(name, scalar.type, scalar.classes, scalar.encode, scalar.wire, lambda value: value)
     if from_pydantic & {"SecretStr", "SecretBytes"}:
         inner = STANDARD_SCALARS[str if "SecretStr" in from_pydantic else bytes]
-        return _wrapper(cls, inner, lambda secret: secret.get_secret_value(), secret=True)
-    if issubclass(cls, _SPELT_AS_TEXT) or "_BaseUrl" in from_pydantic:
-        return _wrapper(cls, STANDARD_SCALARS[str], str)
+        return _wrapper_type(cls, inner, lambda secret: secret.get_secret_value(), secret=True)
+    if issubclass(cls, _STORED_AS_TEXT) or "_BaseUrl" in from_pydantic:
+        return _wrapper_type(cls, STANDARD_SCALARS[str], str)
     if "IPvAnyAddress" in from_pydantic:
         return _ANY_ADDRESS
     if cls is ZoneInfo:
-        return _wrapper(cls, STANDARD_SCALARS[str], lambda zone: zone.key)
-    return next((_subclass(cls, base) for base in (str, int, float, Decimal) if issubclass(cls, base)), None)
+        return _wrapper_type(cls, STANDARD_SCALARS[str], lambda zone: zone.key)
+    return next(
+        (_subclass_type(cls, base) for base in (str, int, float, Decimal) if issubclass(cls, base)), None
+    )
 
 
-def _write_address(value: Any, depth: int) -> tuple[str, str]:
+def _encode_address(value: Any, depth: int) -> tuple[str, str]:
     if type(value) not in _ANY_ADDRESS.classes:
         raise wrong_type(value, _ANY_ADDRESS.label)
-    return write_text(str(value), depth)
+    return _encode_text(str(value), depth)
 
 
 _ANY_ADDRESS: Final = ScalarType(
     "IPvAnyAddress",
     "text",
     (ipaddress.IPv4Address, ipaddress.IPv6Address),
-    _write_address,
+    _encode_address,
     str,
     ipaddress.ip_address,
 )
 
 
-def _subclass(cls: type, base: Any) -> ScalarType:
-    """It is made again without its constructor, which may change the value each time that it runs."""
+def _subclass_type(cls: type, base: Any) -> ScalarType:
+    """The type of a subclass of `str`, `int`, `float` or `Decimal`.
+
+    A value is decoded without its constructor, which may change it each time that it runs.
+    """
     inner = STANDARD_SCALARS[base]
     # pydantic leaves in the field what such a class's validator returns, which is often the plain value.
     classes = (cls, base) if hasattr(cls, "__get_pydantic_core_schema__") else (cls,)
 
-    def write(value: Any, depth: int) -> tuple[Any, Any]:
+    def encode(value: Any, depth: int) -> tuple[Any, Any]:
         if not isinstance(value, classes):
             raise wrong_type(value, cls.__name__)
         if object.__getstate__(value):
             raise InvalidValue(f"is of type {cls.__name__}, which holds more than a {inner.label} can store")
-        return inner.write(value, depth)
+        return inner.encode(value, depth)
 
-    return ScalarType(cls.__name__, inner.type, classes, write, base, partial(base.__new__, cls), parse=cls)
+    return ScalarType(cls.__name__, inner.type, classes, encode, base, partial(base.__new__, cls), parse=cls)
 
 
-def _wrapper(cls: type, inner: ScalarType, unwrap: Callable[[Any], Any], secret: bool = False) -> ScalarType:
-    """A class that is made from one standard value."""
+def _wrapper_type(
+    cls: type, inner: ScalarType, unwrap: Callable[[Any], Any], secret: bool = False
+) -> ScalarType:
+    """The type of a class that is stored as one standard value and made from it, such as a path."""
 
-    def write(value: Any, depth: int) -> tuple[Any, Any]:
+    def encode(value: Any, depth: int) -> tuple[Any, Any]:
         if not isinstance(value, cls):
             raise wrong_type(value, cls.__name__)
-        return inner.write(unwrap(value), depth)
+        return inner.encode(unwrap(value), depth)
 
-    return ScalarType(cls.__name__, inner.type, (cls,), write, inner.wire, cls, secret=secret)
+    return ScalarType(cls.__name__, inner.type, (cls,), encode, inner.wire, cls, secret=secret)
 
 
 def stored_value(choice: object) -> Any:
+    """The value of an enum's member. Anything else is returned as it is."""
     return choice.value if isinstance(choice, Enum) else choice
 
 
 def choice_type(choices: Sequence[Any], label: str, as_values: bool = False) -> ScalarType:
-    """An enum's members or a `Literal`'s values, whose stored values are all of one standard type.
+    """The type of an enum's members or of a `Literal`'s values.
 
-    With `as_values`, members come back as their values.
+    Their stored values must all be of one standard type. With `as_values`, members are decoded as their
+    values.
     """
     inner = STANDARD_SCALARS[type(stored_value(choices[0]))]
-    chosen = {stored_value(each): stored_value(each) if as_values else each for each in choices}
-    written = {
-        (type(each), each): inner.write(stored_value(each), 0) for each in (*choices, *chosen.values())
+    by_stored_value = {stored_value(each): stored_value(each) if as_values else each for each in choices}
+    encoded = {
+        (type(each), each): inner.encode(stored_value(each), 0)
+        for each in (*choices, *by_stored_value.values())
     }
-    classes = tuple(dict.fromkeys(cls for cls, _ in written))
+    classes = tuple(dict.fromkeys(cls for cls, _ in encoded))
 
-    def write(value: Any, depth: int) -> tuple[Any, Any]:
+    def encode(value: Any, depth: int) -> tuple[Any, Any]:
         if type(value) not in classes:
             raise wrong_type(value, label)
-        if (found := written.get((type(value), value))) is None:
+        if (found := encoded.get((type(value), value))) is None:
             raise InvalidValue(f"is not one of the values of {label}")
         return found
 
     def build(value: Any) -> Any:
-        if value not in chosen:
+        if value not in by_stored_value:
             raise InvalidValue(f"is not one of the values of {label}")
-        return chosen[value]
+        return by_stored_value[value]
 
-    enum = tuple(dict.fromkeys(key for _, key in written.values()))
-    leaf = ScalarType(label, inner.type, classes, write, inner.wire, enum=enum, members=_members(choices))
+    enum = tuple(dict.fromkeys(key for _, key in encoded.values()))
+    scalar = ScalarType(label, inner.type, classes, encode, inner.wire, enum=enum, members=_members(choices))
     if inner.wire in (str, int) and classes == (inner.wire,):
-        return replace(leaf, wire=Literal[enum])
+        return replace(scalar, wire=Literal[enum])
     if inner.wire in (str, int) and len(classes) == 1 and list(choices) == list(classes[0]):  # type: ignore[call-overload]
-        return replace(leaf, wire=classes[0])
-    return replace(leaf, build=build)
+        return replace(scalar, wire=classes[0])
+    return replace(scalar, build=build)
 
 
 def _members(choices: Iterable[Any]) -> tuple[tuple[str, Any], ...]:

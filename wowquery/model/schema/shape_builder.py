@@ -1,4 +1,7 @@
-"""The shape of values that may be of any of several declared types."""
+"""Turns declared types into shapes.
+
+Several types may merge into one shape, as the classes of a union do, or all of a model's events.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -22,14 +25,14 @@ from wowquery.model.schema.scalar_types import ScalarType
 from wowquery.model.schema.shapes import Either, ListOf, MapOf, Object, Opaque, Scalar, Shape
 
 MAX_PATHS: Final = 10_000
-"""Classes that refer to one another have a number of paths that grows as its factorial."""
+"""The most paths that a shape may have. Among classes that refer to one another they grow factorially."""
 
 
-def option_name(form: TypeOption) -> str:
-    """What it is called in an `Either`."""
-    match form:
+def option_name(option: TypeOption) -> str:
+    """The name that an option has in an `Either`."""
+    match option:
         case ScalarType():
-            return form.type or "opaque"
+            return option.type or "opaque"
         case CollectionType() | TupleType():
             return "list"
         case MapType():
@@ -38,40 +41,44 @@ def option_name(form: TypeOption) -> str:
             return "object"
 
 
-def option_shape(shape: Shape, form: TypeOption) -> Any:
-    """The part of a shape that one of its forms went into."""
-    return shape.options[option_name(form)] if isinstance(shape, Either) else shape
+def option_shape(shape: Shape, option: TypeOption) -> Any:
+    """The part of a union's shape that one option went into. Any other shape is returned whole."""
+    return shape.options[option_name(option)] if isinstance(shape, Either) else shape
 
 
 class ShapeBuilder:
-    """`inherited` marks any field of a name. Where declarations meet, the strictest mark wins."""
+    """Builds the shape that holds the values of one or more declared types.
+
+    Any field whose name is in `inherited` gets that sensitivity. Where several apply, the strictest wins.
+    """
 
     def __init__(self, inherited: Mapping[str, Sensitive] | None = None) -> None:
         self._inherited = inherited or {}
         self._entered: dict[frozenset[TypeOption], dict[str, Shape]] = {}
-        self._paths = 0
+        self._path_count = 0
 
     def shape(self, declarations: Sequence[DeclaredType], above: Sequence[Marker] = ()) -> Shape:
+        """The shape of a value of any of these types. `above` has the markers of its list or map."""
         markers = [*above, *(marker for each in declarations for marker in each.markers)]
         groups: dict[str, list[Any]] = {}
-        for form in dict.fromkeys(form for each in declarations for form in each.options):
-            groups.setdefault(option_name(form), []).append(form)
+        for option in dict.fromkeys(option for each in declarations for option in each.options):
+            groups.setdefault(option_name(option), []).append(option)
         # These say what the values are, so on a list or map they are meant for its elements.
-        passed = [marker for marker in markers if isinstance(marker, Text | Epoch)]
-        options = {name: self._option(name, forms, passed) for name, forms in sorted(groups.items())}
+        for_elements = [marker for marker in markers if isinstance(marker, Text | Epoch)]
+        options = {name: self._option(name, group, for_elements) for name, group in sorted(groups.items())}
         return replace(
             Either(options) if len(options) > 1 else next(iter(options.values()), Opaque()),
             nullable=any(each.nullable for each in declarations),
             sensitive=strictest(*(marker for marker in markers if isinstance(marker, Sensitive))),
         )
 
-    def _option(self, name: str, forms: Sequence[Any], markers: Sequence[Marker]) -> Shape:
+    def _option(self, name: str, options: Sequence[Any], markers: Sequence[Marker]) -> Shape:
         if name == "object":
-            return self._object(forms)
+            return self._object(options)
         if name in ("list", "map"):
-            inner = self.shape([each for form in forms for each in inner_types(form)], markers)
+            inner = self.shape([each for option in options for each in inner_types(option)], markers)
             return ListOf(inner) if name == "list" else MapOf(inner)
-        return Opaque() if name == "opaque" else _scalar(forms, markers)
+        return Opaque() if name == "opaque" else _scalar(options, markers)
 
     def _object(self, classes: Sequence[ClassType]) -> Object:
         key = frozenset(classes)
@@ -80,47 +87,50 @@ class ShapeBuilder:
         members = self._entered[key] = {}
         stored = [each.stored_fields for each in classes]
         names = dict.fromkeys(name for each in stored for name in each)
-        self._count(len(names))
+        self._count_paths(len(names))
         for name in names:
             declarations = [each[name] for each in stored if name in each]
             shape = self.shape(declarations)
             named = [(each, each.by_name[name]) for each in classes if name in each.by_name]
             optional = len(declarations) < len(classes) or any(member.optional for _, member in named)
-            derived = [self._derived_mark(each, member) for each, member in named]
-            mark = strictest(shape.sensitive, self._inherited.get(name), *derived)
-            members[name] = replace(shape, optional=optional, sensitive=mark)
+            derived = [self._derived_sensitivity(each, member) for each, member in named]
+            sensitivity = strictest(shape.sensitive, self._inherited.get(name), *derived)
+            members[name] = replace(shape, optional=optional, sensitive=sensitivity)
         del self._entered[key]
         return Object(members)
 
-    def _count(self, paths: int) -> None:
-        self._paths += paths
-        if self._paths > MAX_PATHS:
-            outermost = " | ".join(sorted(form.label for form in next(iter(self._entered))))
+    def _count_paths(self, paths: int) -> None:
+        self._path_count += paths
+        if self._path_count > MAX_PATHS:
+            outermost = " | ".join(sorted(option.label for option in next(iter(self._entered))))
             raise ModelError(
                 f"{outermost} has more than {MAX_PATHS} paths to its fields: where classes refer to one "
                 "another, hold an id in place of the object, or hold a part that is not queried as Any"
             )
 
-    def _derived_mark(self, composite: ClassType, member: ClassMember) -> Sensitive | None:
-        """A field that its class computes may spell out any other, unless it has a mark of its own."""
-        if not member.derived or member.declared.marked(Sensitive):
+    def _derived_sensitivity(self, class_type: ClassType, member: ClassMember) -> Sensitive | None:
+        """The sensitivity of a field that its class computes, which may hold the value of any other field.
+
+        It is the strictest in the class, unless the field has a `Sensitive` marker of its own.
+        """
+        if not member.derived or member.declared.markers_of(Sensitive):
             return None
-        whole = DeclaredType((composite,))
-        mark = strictest(
-            *(mark for each in walk_types(whole) for mark in each.marked(Sensitive)),
+        whole = DeclaredType((class_type,))
+        sensitivity = strictest(
+            *(sensitivity for each in walk_types(whole) for sensitivity in each.markers_of(Sensitive)),
             *(self._inherited.get(field) for each in classes_in(whole) for field in each.stored_fields),
         )
-        return mark and Sensitive(mark.level)
+        return sensitivity and Sensitive(sensitivity.level)
 
 
-def _scalar(leaves: Sequence[ScalarType], markers: Sequence[Marker]) -> Scalar:
-    value_type = leaves[0].type
+def _scalar(scalars: Sequence[ScalarType], markers: Sequence[Marker]) -> Scalar:
+    value_type = scalars[0].type
     assert value_type is not None
     units = {marker.unit for marker in markers if isinstance(marker, Epoch)}
-    choices = tuple(dict.fromkeys(choice for leaf in leaves for choice in leaf.enum or ()))
+    choices = tuple(dict.fromkeys(choice for scalar in scalars for choice in scalar.enum or ()))
     return Scalar(
         value_type,
-        enum=choices if all(leaf.enum for leaf in leaves) else None,
+        enum=choices if all(scalar.enum for scalar in scalars) else None,
         epoch=units.pop() if len(units) == 1 and value_type in ("integer", "float", "decimal") else None,
         searchable=value_type == "text" and Text() in markers,
     )

@@ -1,12 +1,8 @@
-"""What planners and stores know of one kind of record.
+"""Shapes, which are the types of stored values as planners and stores see them, and the `Schema` of a record.
 
-The shapes of stored values, as read off users' types.
-
-Beside its JSON, a record has *keys*: a document of the same structure in which each value is replaced by
-the one form that it is compared in. Each shape says what its key is. A null's key is `None`, and a missing
-value has no entry.
-
-Walks over shapes.
+Beside its JSON, a record has *keys*: a document of the same structure in which each value is replaced by the
+one form that it is compared in. Each shape says what its key is. A null's key is `None`, and a missing value
+has no entry.
 """
 
 from collections.abc import Callable, Iterator, Mapping
@@ -23,25 +19,29 @@ ValueType: TypeAlias = Literal[
     "text", "uuid", "boolean", "integer", "float", "decimal", "instant", "date", "time", "duration"
 ]
 Path: TypeAlias = tuple[str, ...]
-"""Names of fields. The elements of a list or a dict add none."""
+"""The names of the fields that lead to a value. The elements of a list or a dict add none."""
 Key: TypeAlias = str | bool | int | float | Decimal
+"""The form in which a store compares a scalar value."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ShapeFlags:
+    """What every shape says of its value: whether it may be null or missing, and whether it is sensitive."""
+
     nullable: bool = False
     optional: bool = False
     """May be missing from an object that is there, because only some classes of a union declare it."""
     sensitive: Sensitive | None = None
-    """The mark on this shape itself. It covers all beneath it."""
+    """How this shape itself is masked, if it is sensitive. That covers all beneath it."""
 
 
 @dataclass(frozen=True, eq=False)
 class Scalar(ShapeFlags):
-    """Its key is the value itself for text, booleans, integers, floats and decimals, and otherwise:
+    """The shape of a single value that can be compared, such as text, a number or a date.
 
-    uuid: lower-case text with hyphens. instant: microseconds since the epoch. date: days since the epoch.
-    time: microseconds since midnight. duration: microseconds. An enum is its value.
+    Its key is the value itself for text, booleans, integers, floats and decimals. For a uuid it is lower-case
+    text with hyphens; for an instant, microseconds since the epoch; for a date, days since the epoch; for a
+    time, microseconds since midnight; for a duration, microseconds. An enum is its value.
     """
 
     type: ValueType
@@ -49,7 +49,7 @@ class Scalar(ShapeFlags):
     epoch: EpochUnit | None = None
     searchable: bool = False
     millis: bool = False
-    """An instant that the record spells as epoch milliseconds, as the system times are."""
+    """An instant that the record holds as epoch milliseconds, as it does the times of commits."""
     identifier: bool = False
     """Text that may be given as an integer, as ids, tenants and owners may."""
     any_digits: bool = False
@@ -58,7 +58,10 @@ class Scalar(ShapeFlags):
 
 @dataclass(frozen=True, eq=False)
 class Object(ShapeFlags):
-    """Its key is a dict by member name. A union of classes is one object with all their members."""
+    """The shape of a class with fields. Its key is a dict by member name.
+
+    A union of classes is one object with all their members.
+    """
 
     members: Mapping[str, "Shape"]
     recursive: bool = False
@@ -67,21 +70,21 @@ class Object(ShapeFlags):
 
 @dataclass(frozen=True, eq=False)
 class ListOf(ShapeFlags):
-    """A list, tuple or set. Its key is a list."""
+    """The shape of a list, a tuple or a set. Its key is a list."""
 
     element: "Shape"
 
 
 @dataclass(frozen=True, eq=False)
 class MapOf(ShapeFlags):
-    """Its key is a dict, whose names are users' text."""
+    """The shape of a dict, whose names are data and not declared. Its key is a dict."""
 
     value: "Shape"
 
 
 @dataclass(frozen=True, eq=False)
 class Either(ShapeFlags):
-    """A value of one of several shapes. Its key is a dict with one entry: `{option's name: its key}`.
+    """The shape of a value that has one of several shapes. Its key is `{option's name: that option's key}`.
 
     The names are value types, `object`, `list`, `map` or `opaque`. They are in the keys alone, never in the
     record or in a user's path, so a store treats this as it does an object.
@@ -92,7 +95,7 @@ class Either(ShapeFlags):
 
 @dataclass(frozen=True, eq=False)
 class Opaque(ShapeFlags):
-    """Stored and returned, but not queried. Its key is `True`."""
+    """The shape of `bytes` or `Any`, which are stored and returned, but not queried. Its key is `True`."""
 
 
 Shape: TypeAlias = Scalar | Object | ListOf | MapOf | Either | Opaque
@@ -100,6 +103,8 @@ Shape: TypeAlias = Scalar | Object | ListOf | MapOf | Either | Opaque
 
 @dataclass(frozen=True, eq=False)
 class Schema:
+    """The fields and indexes of one kind of record of one model. `root` is the shape of the whole record."""
+
     model: str
     kind: RecordKind
     root: Object
@@ -112,6 +117,7 @@ class Schema:
 
 
 def child_shapes(shape: Shape) -> list[Shape]:
+    """The shapes that a shape holds directly."""
     match shape:
         case Object(named) | Either(named):
             return list(named.values())
@@ -121,7 +127,10 @@ def child_shapes(shape: Shape) -> list[Shape]:
 
 
 def reachable(shape: Shape, enters: Callable[[Shape], bool] = lambda part: True) -> Iterator[Shape]:
-    """The shape and all that a value of it may hold, through recursive references too."""
+    """The shape and all that a value of it may hold, each once, through recursive references too.
+
+    A shape for which `enters` is false is left out, with all beneath it.
+    """
     pending, seen = [shape], {shape}
     while pending:
         yield (current := pending.pop())
@@ -131,7 +140,7 @@ def reachable(shape: Shape, enters: Callable[[Shape], bool] = lambda part: True)
 
 
 def walk(shape: Shape, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Shape]]:
-    """Each shape with the members' names that lead to it. It stops at a recursive reference."""
+    """Each shape at or beneath this one, with its path. It stops at a recursive reference."""
     yield path, shape
     if not isinstance(shape, Object):
         for part in child_shapes(shape):

@@ -1,4 +1,7 @@
-"""Case folding and word splitting, done here so that every store agrees."""
+"""Case folding and word splitting for text comparisons and full-text search, and the text to be searched.
+
+They are done here, and not by each database, so that every store gives the same answer.
+"""
 
 import re
 import unicodedata
@@ -24,26 +27,31 @@ def fold_case(text: str) -> str:
 
 def case_variants(character: str) -> str:
     """All the characters that fold as this one does, itself included."""
-    return _variants().get(fold_case(character), character)
+    return _variants_by_folded().get(fold_case(character), character)
 
 
 def words(text: str) -> list[str]:
     """The case-folded runs of letters and digits. Accents are kept, however they were typed."""
     if text.isascii():
         return _ASCII_WORD.findall(text.lower())
-    return _word().findall(fold_case(unicodedata.normalize("NFC", text)))
+    return _word_pattern().findall(fold_case(unicodedata.normalize("NFC", text)))
 
 
 def searchable_paths(schema: Schema) -> tuple[str, ...]:
-    """The `Text()` fields that are not sensitive. Lists and maps add no segment to a path."""
-    return tuple(_routes(schema))
+    """The paths of the `Text()` fields that are not sensitive. Lists and maps add no segment to a path."""
+    return tuple(_searchable_routes(schema))
 
 
 def passages(schema: Schema, keys: Mapping[str, Any]) -> dict[str, list[str]]:
-    """For each searchable path, its values that have words, each as its words joined by single spaces."""
+    """The text of a record that a store indexes for search, by searchable path.
+
+    Each value that has words is given as those words, joined by single spaces.
+    """
     return {
-        path: [" ".join(found) for route in routes for text in _follow(route, keys) if (found := words(text))]
-        for path, routes in _routes(schema).items()
+        path: [
+            " ".join(found) for route in routes for text in _values_at(route, keys) if (found := words(text))
+        ]
+        for path, routes in _searchable_routes(schema).items()
     }
 
 
@@ -55,7 +63,7 @@ def _fold_character(character: str) -> str:
 
 
 @cache
-def _variants() -> dict[str, str]:
+def _variants_by_folded() -> dict[str, str]:
     groups: dict[str, str] = {}
     for character in map(chr, _CHARACTERS):
         if character.casefold() != character and (folded := _fold_character(character)) != character:
@@ -64,20 +72,20 @@ def _variants() -> dict[str, str]:
 
 
 @cache
-def _word() -> re.Pattern[str]:
+def _word_pattern() -> re.Pattern[str]:
     accents = "".join(each for each in map(chr, _CHARACTERS) if unicodedata.category(each)[0] == "M")
     return re.compile(rf"[^\W_]+(?:[{accents}]+[^\W_]*)*")
 
 
 @lru_cache(maxsize=1024)
-def _routes(schema: Schema) -> dict[str, list[_Route]]:
+def _searchable_routes(schema: Schema) -> dict[str, list[_Route]]:
     routes: dict[str, list[_Route]] = {}
-    for path, route in _searchable(schema.root, (), ()):
+    for path, route in _find_searchable(schema.root, (), ()):
         routes.setdefault(".".join(path), []).append(route)
     return routes
 
 
-def _searchable(
+def _find_searchable(
     shape: Shape, path: tuple[str, ...], route: _Route
 ) -> Iterator[tuple[tuple[str, ...], _Route]]:
     if shape.sensitive:
@@ -87,15 +95,16 @@ def _searchable(
             yield path, route
         case Object(members, recursive=False):
             for name, member in members.items():
-                yield from _searchable(member, (*path, name), (*route, name))
+                yield from _find_searchable(member, (*path, name), (*route, name))
         case ListOf(inner) | MapOf(inner):
-            yield from _searchable(inner, path, (*route, None))
+            yield from _find_searchable(inner, path, (*route, None))
         case Either(options):
             for name, option in options.items():
-                yield from _searchable(option, path, (*route, name))
+                yield from _find_searchable(option, path, (*route, name))
 
 
-def _follow(route: _Route, keys: Mapping[str, Any]) -> list[Any]:
+def _values_at(route: _Route, keys: Mapping[str, Any]) -> list[Any]:
+    """The values that a route leads to in a record's keys, without the nulls."""
     found: list[Any] = [keys]
     for step in route:
         if step is None:

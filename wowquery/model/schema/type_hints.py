@@ -1,4 +1,7 @@
-"""Annotations as users wrote them. Some name what only a type checker sees, or what a function defines."""
+"""Reads annotations and signatures without evaluating them, and resolves the names in them on request.
+
+An annotation may name what only a type checker sees, or a class that is local to a function.
+"""
 
 import inspect
 import sys
@@ -13,17 +16,18 @@ _TYPING_MODULES = ("typing", "typing_extensions", "types")
 
 
 def annotations_of(cls: type) -> dict[str, Any]:
-    """Its own, not its bases'. Since Python 3.14 merely asking for them would evaluate them."""
+    """A class's own annotations, not its bases'. Since Python 3.14 plain access would evaluate them."""
     return get_annotations(cls, format=Format.FORWARDREF)
 
 
 def signature_of(function: Callable[..., Any], follow_wrapped: bool = True) -> inspect.Signature:
+    """A function's signature, in which an annotation may be one that cannot be evaluated."""
     deferred: dict[str, Any] = {"annotation_format": Format.FORWARDREF} if sys.version_info >= (3, 14) else {}
     return inspect.signature(function, follow_wrapped=follow_wrapped, **deferred)
 
 
 def enclosing_local_types(owner: Any) -> dict[str, Any]:
-    """The types among the locals of the functions that define it, as far as those are still running."""
+    """The types among the locals of the functions that define `owner`, if those are still running."""
     found: dict[str, Any] = {}
     name = getattr(owner, "__qualname__", "")
     frame = inspect.currentframe() if "<locals>" in name else None
@@ -40,7 +44,10 @@ def _is_type(value: object) -> bool:
 
 
 def resolve_annotation(what: str, function: Callable[..., Any], annotation: Any) -> Any:
-    """One at a time, as the annotation of a state need not be one that can be looked up."""
+    """Look up the names in one annotation of a function or a class. An error calls that `what`.
+
+    It takes one at a time, since another, such as that of a handler's state, need not be resolvable.
+    """
     if annotation is inspect.Parameter.empty:
         return Any
     holder = type("Holder", (), {"__annotations__": {"it": annotation}})

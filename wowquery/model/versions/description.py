@@ -1,4 +1,7 @@
-"""What a store remembers of a model: the code that has run on its log, and the fields that were sensitive."""
+"""What a store remembers of a model: each version of the code that has run, and the sensitive fields.
+
+The store keeps it as opaque JSON. `wowquery.repository` checks new code against it, and adds that code to it.
+"""
 
 from collections.abc import Collection, Iterable, Sequence
 
@@ -20,41 +23,47 @@ from wowquery.model.versions.stored_types import (
 
 
 class CodeVersion(Struct, frozen=True, omit_defaults=True):
-    """One version of the code, as far as it reads and writes events."""
+    """One version of a model's code, as far as it reads and writes events."""
 
     event_decoding: str = msgspec.field(name="reader")
-    """Its `Fingerprints.reader`."""
+    """Its `Fingerprints.event_decoding`."""
     types: tuple[str, ...]
+    """The digests of its event types."""
     ignored: tuple[str, ...] = ()
 
 
 class ModelDescription(Struct, frozen=True, omit_defaults=True):
+    """The event types, code versions and sensitive fields that a model has had in one store."""
+
     log: str | None = None
     """For a model that was renamed: the name that its log, and its description, are stored under."""
     types: dict[str, StoredEventType] = {}
-    """By their digests, the oldest first."""
+    """Every version of every event type, by its digest, the oldest first."""
     codes: dict[str, CodeVersion] = {}
-    """By the generation of their event records."""
+    """Each version of the code, by the fingerprint of its event records."""
     sensitive_fields: dict[str, SensitiveField] = msgspec.field(name="marks", default_factory=dict)
-    """By path, such as `state.phone` or `events.phone`."""
+    """Each field that any version declared sensitive, by path, such as `state.phone` or `events.phone`."""
 
     @staticmethod
     def decode(stored: bytes | None) -> "ModelDescription":
+        """Read what a store holds. If it holds nothing, the description is empty."""
         return ModelDescription() if stored is None else msgspec.json.decode(stored, type=ModelDescription)
 
     def encoded(self) -> bytes:
+        """The JSON for a store to keep."""
         return msgspec.json.encode(self)
 
-    def has_run(self, reader: str) -> bool:
-        return any(code.event_decoding == reader for code in self.codes.values())
+    def has_run(self, event_decoding: str) -> bool:
+        """Whether code with this `Fingerprints.event_decoding` has run on the log."""
+        return any(code.event_decoding == event_decoding for code in self.codes.values())
 
     def has_types(self, types: Iterable[StoredEventType], ignored: Collection[str]) -> bool:
-        """Whether some code that has run declares just these."""
+        """Whether some code that has run declares just these event types, and ignores just these events."""
         digests = {*map(digest_of, types)}
         return any({*code.types} == digests and {*code.ignored} == {*ignored} for code in self.codes.values())
 
     def sensitive_fields_except(self, names: Collection[str]) -> dict[str, SensitiveField]:
-        """Without the fields that have these names or paths."""
+        """The remembered sensitive fields, without those that have these names or paths."""
         return {
             path: it
             for path, it in self.sensitive_fields.items()
@@ -66,7 +75,7 @@ class ModelDescription(Struct, frozen=True, omit_defaults=True):
         return [each for each in self.types.values() if each.stored_name in names or each.name in names]
 
     def earlier_fields(self, event_class: EventClass) -> list[set[str]]:
-        """Those of each version of a class that its upcast is for."""
+        """The names of the fields of each earlier revision of a class, if it has an upcast for them."""
         history, versions = event_class.history, self.versions_of(event_class.names)
         return [
             {name for field in each.classes[0] for name in (field.name, *field.former_names)}
@@ -75,7 +84,10 @@ class ModelDescription(Struct, frozen=True, omit_defaults=True):
         ]
 
     def stored_names(self, event_class: EventClass) -> StoredNames | None:
-        """Those that other code reads it by, unless they are its own. No other code reads a new revision."""
+        """The names under which a class must be written, so that other code on this log can read it.
+
+        `None` if they are its own. That includes a new revision, which no other code reads.
+        """
         revision, own = event_class.history.revision, event_class.names[0]
         versions = [each for each in self.versions_of(event_class.names) if each.revision == revision]
         versions = [each for each in versions if each.stored_name in event_class.names]
@@ -90,16 +102,20 @@ class ModelDescription(Struct, frozen=True, omit_defaults=True):
         return StoredNames(name, renamed) if renamed or name != own else None
 
     def with_code(
-        self, generation: str, reader: str, types: Iterable[StoredEventType], ignored: Iterable[str]
+        self, generation: str, event_decoding: str, types: Iterable[StoredEventType], ignored: Iterable[str]
     ) -> "ModelDescription":
+        """A copy that also records this version of the code, and its event types."""
         added = {digest_of(each): each for each in types}
-        code = CodeVersion(reader, tuple(sorted(added)), tuple(sorted(ignored)))
+        code = CodeVersion(event_decoding, tuple(sorted(added)), tuple(sorted(ignored)))
         return replace(self, types=self.types | added, codes=self.codes | {generation: code})
 
     def without_types(
         self, misread: Collection[StoredEventType], unwritten: Collection[StoredEventType]
     ) -> "ModelDescription":
-        """As if the code that declares the `misread` types had never run. The `unwritten` ones go too."""
+        """A copy in which the code that declares the `misread` types has never run.
+
+        The `unwritten` types, of which the log holds no event, are forgotten too.
+        """
         digests = {digest for digest, each in self.types.items() if each in misread}
         codes = {name: code for name, code in self.codes.items() if digests.isdisjoint(code.types)}
         return replace(
@@ -108,7 +124,7 @@ class ModelDescription(Struct, frozen=True, omit_defaults=True):
 
 
 def _has_former_names(declared: DeclaredType) -> bool:
-    return any(each.marked(FormerNames) for each in walk_types(declared))
+    return any(each.markers_of(FormerNames) for each in walk_types(declared))
 
 
 def _match_fields(
@@ -118,19 +134,22 @@ def _match_fields(
     found: dict[tuple[ClassType, str], str],
     entered: set[tuple[ClassType, int]],
 ) -> None:
-    """Note the stored name of each field beneath an annotation, which stands where these classes stood."""
-    for form in declared.options:
-        if not isinstance(form, ClassType):
-            for inner in inner_types(form):
+    """Add to `found` the name that the log has for each field within a declared type.
+
+    `numbers` are those of the classes that the `stored` type has in the same place.
+    """
+    for option in declared.options:
+        if not isinstance(option, ClassType):
+            for inner in inner_types(option):
                 _match_fields(inner, numbers, stored, found, entered)
             continue
         matching = numbers
         if len(numbers) > 1 or sum(isinstance(each, ClassType) for each in declared.options) > 1:
-            _, [own, *_] = describe_state(DeclaredType((form,)))
+            _, [own, *_] = describe_state(DeclaredType((option,)))
             matching = [each for each in numbers if has_same_tag(stored.classes[each], own)]
-        if matching and (form, number := matching[0]) not in entered:
-            entered.add((form, number))
-            for field in sorted(stored.classes[number], key=lambda it: it.name not in form.by_name):
-                if member := form.by_stored_name.get(field.stored_name):
-                    found.setdefault((form, member.name), field.stored_name)
+        if matching and (option, number := matching[0]) not in entered:
+            entered.add((option, number))
+            for field in sorted(stored.classes[number], key=lambda it: it.name not in option.by_name):
+                if member := option.by_stored_name.get(field.stored_name):
+                    found.setdefault((option, member.name), field.stored_name)
                     _match_fields(member.declared, list(class_numbers(field.type)), stored, found, entered)

@@ -1,4 +1,4 @@
-"""Names a generation by all that decides what its rows hold."""
+"""Computes a model's fingerprints, the digests of its types and code that are the ids of its generations."""
 
 from collections.abc import Collection, Sequence
 from functools import cached_property
@@ -14,7 +14,11 @@ from wowquery.model.versions.stored_types import describe_event, describe_state,
 
 
 class Fingerprints:
-    """They are taken at first use, when the modules that define the code have been run to their ends."""
+    """The fingerprints of one aggregate type.
+
+    `code_of_events` and `code_of_state` list the functions and classes from which the code is digested. The
+    digests are taken at first use, when the modules that define that code have been run to their ends.
+    """
 
     def __init__(
         self,
@@ -22,45 +26,45 @@ class Fingerprints:
         classes: Sequence[EventClass],
         ignored: Collection[str],
         revision: int,
-        tracks: bool,
+        track_code: bool,
     ) -> None:
         bodies = [each.declared for each in classes]
         upcasts = [each.history.upcast for each in sorted(classes, key=lambda it: it.name)]
-        self.code_of_events: list[object] = [*_classes(bodies), *upcasts]
-        self.code_of_state: list[object] = _classes([state, *bodies])
+        self.code_of_events: list[object] = [*_classes_reached(bodies), *upcasts]
+        self.code_of_state: list[object] = _classes_reached([state, *bodies])
         self._state = state
         self._events = classes
         self._ignored = ignored
         self._revision = revision
-        self._tracks = tracks
+        self._track_code = track_code
 
     @cached_property
     def event_decoding(self) -> str:
-        """Of all that decides which events the log is read as."""
+        """A digest of all that decides which events the log is read as: types, upcasts and ignored events."""
         types = {each.name: describe_event(each) for each in self._events}
-        code = code_digest(self.code_of_events) if self._tracks else self._revision
+        code = code_digest(self.code_of_events) if self._track_code else self._revision
         return digest_of([types, sorted(self._ignored), code])
 
     def of(self, schema: Schema) -> str:
-        """Of the snapshots, or of the event records, in which the state and `evolve` have no part."""
-        fold = self._fold if schema.kind == "snapshot" else None
+        """The fingerprint of one kind of record. That of event records leaves out the state and `evolve`."""
+        fold = self._fold_digest if schema.kind == "snapshot" else None
         return digest_of(
             [schema.model, self._revision, self.event_decoding, fold, sorted(searchable_paths(schema))]
         )
 
     @cached_property
-    def _fold(self) -> str:
-        return digest_of([describe_state(self._state), self._tracks and code_digest(self.code_of_state)])
+    def _fold_digest(self) -> str:
+        return digest_of([describe_state(self._state), self._track_code and code_digest(self.code_of_state)])
 
 
-def _classes(roots: Sequence[DeclaredType]) -> list[Any]:
-    """In an order that does not depend on that of the events."""
+def _classes_reached(roots: Sequence[DeclaredType]) -> list[Any]:
+    """The classes that these types use, in an order that does not depend on that of the events."""
     found: list[type] = []
-    for form in (
-        form for each in walk_types(*sorted(roots, key=lambda it: it.label)) for form in each.options
+    for option in (
+        option for each in walk_types(*sorted(roots, key=lambda it: it.label)) for option in each.options
     ):
-        if isinstance(form, ClassType):
-            found.append(form.adapter.cls)
-        elif isinstance(leaf := form.key if isinstance(form, MapType) else form, ScalarType):
-            found += leaf.classes
+        if isinstance(option, ClassType):
+            found.append(option.adapter.cls)
+        elif isinstance(scalar := option.key if isinstance(option, MapType) else option, ScalarType):
+            found += scalar.classes
     return list(dict.fromkeys(found))

@@ -1,6 +1,6 @@
-"""Looks inside objects through their types and dictionaries.
+"""Looks inside arbitrary objects for `code_digest`, without running any of the application's code.
 
-`isinstance`, `getattr` and `==` may run the application's code, which nothing here does.
+`isinstance`, `getattr` and `==` may run such code, so these functions go through types and dictionaries.
 """
 
 import dataclasses
@@ -34,14 +34,16 @@ Namespace: TypeAlias = Mapping[str, Any]
 
 
 def word_set(text: str) -> frozenset[str]:
+    """The words of a text, as a set."""
     return frozenset(text.split())
 
 
 MISSING: Any = object()
 SCALARS = frozenset(map(id, (type(None), bool, float, complex, str, bytes, Decimal, date, timedelta, range)))
 SEQUENCES = (list, tuple, deque)
-PLACE = word_set("__doc__ __file__ __module__ __name__ __package__ __qualname__ __spec__")
-BOOKKEEPING = PLACE | word_set(
+LOCATION_NAMES = word_set("__doc__ __file__ __module__ __name__ __package__ __qualname__ __spec__")
+"""Attributes that say where or how something is written, and not what it does."""
+BOOKKEEPING = LOCATION_NAMES | word_set(
     "__annotate__ __annotate_func__ __annotations__ __dict__ __signature__ __weakref__ _abc_impl"
 )
 _FIELD_OPTIONS = (
@@ -53,16 +55,20 @@ _STRUCT_OPTIONS = ("eq", "order", "frozen", "tag", "tag_field", "array_like", "o
 
 
 class Unordered(NamedTuple):
+    """Items whose order must not count in a digest, such as those of a set."""
+
     items: Parts
 
 
 def scalar_text(value: Any) -> str:
+    """The text that stands for a scalar in a digest, or `""` for any other value."""
     if type(value) is int:
         return hex(value)
     return repr(value) if id(type(value)) in SCALARS else ""
 
 
-def is_a(value: object, kinds: type | tuple[type, ...]) -> bool:
+def has_type(value: object, kinds: type | tuple[type, ...]) -> bool:
+    """Like `isinstance`, but it does not ask the value for its `__class__`."""
     return issubclass(type(value), kinds)
 
 
@@ -72,6 +78,7 @@ mro_of, class_vars, qualified_name = (
 
 
 def module_name(cls: type) -> str:
+    """The name of the module that defines a class."""
     with suppress(AttributeError):
         if type(name := vars(type)["__module__"].__get__(cls)) is str:
             return name
@@ -79,6 +86,7 @@ def module_name(cls: type) -> str:
 
 
 def lookup(cls: type, name: str) -> Any:
+    """A member of a class or its bases, as it was defined, or `MISSING`."""
     for base in mro_of(cls):
         if name in (members := class_vars(base)):
             return members[name]
@@ -86,27 +94,32 @@ def lookup(cls: type, name: str) -> Any:
 
 
 def vars_of(value: object) -> dict[str, Any]:
+    """An object's own `__dict__`, or an empty dict if it has none."""
     for base in mro_of(type(value)):
         descriptor = class_vars(base).get("__dict__")
-        if is_a(descriptor, (MemberDescriptorType, type(vars(type)["__dict__"]))):
+        if has_type(descriptor, (MemberDescriptorType, type(vars(type)["__dict__"]))):
             found = descriptor.__get__(value)
-            return found if is_a(found, dict) else {}
+            return found if has_type(found, dict) else {}
     return {}
 
 
 def sorted_items(namespace: Namespace) -> tuple[tuple[str, Any], ...]:
+    """The entries of a namespace whose names are text, by name."""
     return tuple((name, namespace[name]) for name in sorted(key for key in namespace if type(key) is str))
 
 
 def is_special(name: str) -> bool:
+    """Whether a name starts and ends with an underscore, as `__init__` and an enum's `_value_` do."""
     return name.startswith("_") and name.endswith("_") and len(name) > 2
 
 
 def is_dispatcher(value: Any) -> bool:
+    """Whether a value is a function that `functools.singledispatch` made."""
     return type(value) is FunctionType and value.__code__.co_qualname == "singledispatch.<locals>.wrapper"
 
 
 def closure_of(function: FunctionType) -> dict[str, Any]:
+    """The variables that a function closes over, by name, but for those that have no value yet."""
     found = {}
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         with suppress(ValueError):
@@ -114,11 +127,11 @@ def closure_of(function: FunctionType) -> dict[str, Any]:
     return found
 
 
-def arguments_of(wrapper: FunctionType) -> Parts:
+def closure_constants(wrapper: FunctionType) -> Parts:
     """The constants that a library's function was made with, unless it keeps counters beside them."""
     if opmap["STORE_DEREF"] in wrapper.__code__.co_code[::2]:
         return []
-    return [each for each in closure_of(wrapper).values() if scalar_text(each) or is_a(each, type)]
+    return [each for each in closure_of(wrapper).values() if scalar_text(each) or has_type(each, type)]
 
 
 def attributes_of(value: Any) -> dict[str, Any]:
@@ -127,7 +140,7 @@ def attributes_of(value: Any) -> dict[str, Any]:
     found = {
         name: each
         for name, each in vars_of(value).items()
-        if name not in BOOKKEEPING and not is_a(lookup(kind, name), cached_property)
+        if name not in BOOKKEEPING and not has_type(lookup(kind, name), cached_property)
     }
     for base in mro_of(kind):
         members = class_vars(base)
@@ -141,13 +154,15 @@ def attributes_of(value: Any) -> dict[str, Any]:
 
 def contents_of(value: Any) -> Parts:
     """The items of a built-in container, or of an instance of a subclass."""
-    if is_a(value, dict):
-        items = (OrderedDict if is_a(value, OrderedDict) else dict).items(value)
-        factory = [vars(defaultdict)["default_factory"].__get__(value)] if is_a(value, defaultdict) else []
+    if has_type(value, dict):
+        items = (OrderedDict if has_type(value, OrderedDict) else dict).items(value)
+        factory = (
+            [vars(defaultdict)["default_factory"].__get__(value)] if has_type(value, defaultdict) else []
+        )
         return [] if value is sys.modules else [*factory, *chain.from_iterable(items)]
     base: Any
     for base in (*SEQUENCES, set, frozenset):
-        if is_a(value, base):
+        if has_type(value, base):
             found = list(base.__iter__(value))
             return found if base in SEQUENCES else [Unordered(found)]
     return []
@@ -155,10 +170,12 @@ def contents_of(value: Any) -> Parts:
 
 def settings_of(value: Any) -> Parts:
     """What decides the behaviour of the standard objects that cannot be compared or reduced."""
-    for kind, names in _OPTIONS:
-        if is_a(value, kind):
+    for kind, names in _DEFINING_ATTRIBUTES:
+        if has_type(value, kind):
             return [getattr(value, name) for name in names]
-    if type(value) is MappingProxyType or is_a(value, (type({}.keys()), type({}.values()), type({}.items()))):
+    if type(value) is MappingProxyType or has_type(
+        value, (type({}.keys()), type({}.values()), type({}.items()))
+    ):
         return gc.get_referents(value)
     if type(value) is Context:
         traps = sorted(signal.__name__ for signal, on in value.traps.items() if on)
@@ -166,7 +183,7 @@ def settings_of(value: Any) -> Parts:
     return []
 
 
-_OPTIONS: list[tuple[Any, tuple[str, ...]]] = [
+_DEFINING_ATTRIBUTES: list[tuple[Any, tuple[str, ...]]] = [
     ((partial, partialmethod), ("func", "args", "keywords")),
     ((staticmethod, classmethod), ("__func__",)),
     (property, ("fget", "fset", "fdel")),
@@ -177,10 +194,11 @@ _OPTIONS: list[tuple[Any, tuple[str, ...]]] = [
 ]
 
 
-def inside(value: Any) -> list[tuple[Any, Any]]:
-    if is_a(value, dict):
+def keyed_contents(value: Any) -> list[tuple[Any, Any]]:
+    """All that a container, a function or an instance holds, each with its key or name, or with `None`."""
+    if has_type(value, dict):
         return list(dict.items(value))
-    if is_a(value, SEQUENCES):
+    if has_type(value, SEQUENCES):
         return [(None, each) for each in contents_of(value)]
     if type(value) is FunctionType:
         return [*sorted_items(vars(value)), *closure_of(value).items(), (None, value.__defaults__)]
@@ -197,7 +215,7 @@ def fields_of(cls: Any) -> Parts:
     declared = [each for each in declared if each._field_type.name != "_FIELD_CLASSVAR"]
     for field in (*declared, *members.get("__attrs_attrs__", ())):
         parts += [getattr(field, name, None) for name in _FIELD_OPTIONS]
-    if is_a(cls, type(msgspec.Struct)):
+    if has_type(cls, type(msgspec.Struct)):
         parts += [cls.__struct_fields__, cls.__struct_encode_fields__]
         parts += [getattr(cls.__struct_config__, name) for name in _STRUCT_OPTIONS]
         for default in cls.__struct_defaults__:
@@ -208,16 +226,18 @@ def fields_of(cls: Any) -> Parts:
             cls.model_rebuild(raise_errors=False, _parent_namespace_depth=0)
         for name, field in (members.get("__pydantic_fields__") or members.get("model_fields", {})).items():
             parts += [name, *(getattr(field, option) for option in _PYDANTIC_OPTIONS)]
-            parts += [each for held in (field.annotation, *field.metadata) for each in _unmarked(held)]
+            parts += [
+                each for held in (field.annotation, *field.metadata) for each in _annotation_parts(held)
+            ]
         for group in dataclasses.fields(decorators):
             parts += [(each.func, each.info) for each in getattr(decorators, group.name).values()]
         parts.append(members.get("__private_attributes__"))
     return parts
 
 
-def _unmarked(annotation: Any) -> Parts:
-    """What an annotation holds, such as validators. A marker decides no value, and is left out."""
+def _annotation_parts(annotation: Any) -> Parts:
+    """What an annotation holds, such as validators. wowquery's markers decide no value, and are left out."""
     if (origin := get_origin(annotation)) is None:
-        return [] if is_a(annotation, get_args(Marker)) else [annotation]
-    held = [part for each in get_args(annotation) for part in _unmarked(each)]
+        return [] if has_type(annotation, get_args(Marker)) else [annotation]
+    held = [part for each in get_args(annotation) for part in _annotation_parts(each)]
     return held if origin in (Annotated, Union, UnionType) else [origin, *held]

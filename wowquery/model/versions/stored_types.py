@@ -1,4 +1,8 @@
-"""Declared types as plain data, which can be stored, hashed, and compared with those of other code."""
+"""Declared types as plain data, which can be stored, digested, and compared with those of other code.
+
+The tags and field names of these Structs are kept in stores and are part of every fingerprint, so they must
+not change.
+"""
 
 import hashlib
 from collections.abc import Iterator, Sequence
@@ -24,6 +28,8 @@ from wowquery.model.versions.varying_defaults import looks_varying
 
 
 class StoredScalar(Struct, frozen=True, omit_defaults=True, tag="value"):
+    """A type without fields or elements."""
+
     label: str
     kind: ValueType | Literal["bytes", "any"]
     choices: tuple[str, ...] | None = None
@@ -34,36 +40,46 @@ class StoredScalar(Struct, frozen=True, omit_defaults=True, tag="value"):
 
 
 class StoredList(Struct, frozen=True, omit_defaults=True, tag="list"):
+    """A list, a set or a tuple."""
+
     label: str
     elements: tuple["StoredType", ...]
-    """One, unless it is `fixed`."""
+    """The one type of its elements, or if it is `fixed`, the type at each position."""
     fixed: bool = False
 
 
 class StoredMap(Struct, frozen=True, omit_defaults=True, tag="map"):
+    """A dict."""
+
     key: StoredScalar
     value: "StoredType"
 
 
 class StoredClassRef(Struct, frozen=True, omit_defaults=True, tag="class"):
+    """A class with fields. It is referred to by number, as it may hold itself."""
+
     number: int
-    """Its place among the `classes` of the whole."""
+    """Its index in the `classes` of the event or the state."""
 
 
 StoredOption: TypeAlias = StoredScalar | StoredList | StoredMap | StoredClassRef
 
 
 class StoredType(Struct, frozen=True, omit_defaults=True):
+    """One annotation: the options that its value may be, as in `DeclaredType`."""
+
     options: tuple[StoredOption, ...]
     nullable: bool = False
     constraints: tuple[str, ...] = ()
 
 
 class StoredField(Struct, frozen=True, omit_defaults=True):
+    """One field of a class."""
+
     name: str
     type: StoredType
     absent: Literal["refused", "default", "varying", "derived"] = "refused"
-    """What becomes of a stored object that lacks it."""
+    """What happens when a stored object lacks this field."""
     former_names: tuple[str, ...] = ()
     stored_as: str | None = None
     """Its name in the log, if that is another."""
@@ -83,13 +99,13 @@ class StoredEventType(Struct, frozen=True, omit_defaults=True):
     stored_name: str
     revision: int
     classes: tuple[StoredClass, ...]
-    """Its own comes first."""
+    """The event's own class, then those within it."""
     former_names: tuple[str, ...] = ()
     dropped: tuple[str, ...] = ()
     has_upcast: bool = False
 
     def has_path(self, path: Path) -> bool:
-        """Under any name that its fields have had."""
+        """Whether the event has a field at this path, under any name that its fields have had."""
         numbers = {0}
         for step in path:
             found = [it for n in numbers for it in self.classes[n] if step in (it.name, *it.former_names)]
@@ -100,11 +116,12 @@ class StoredEventType(Struct, frozen=True, omit_defaults=True):
 
 
 def digest_of(value: object) -> str:
+    """A short digest of a value's JSON, which is the same in every process."""
     return hashlib.sha256(msgspec.json.encode(value, order="deterministic")).hexdigest()[:12]
 
 
 def class_numbers(type: StoredType) -> Iterator[int]:
-    """The classes that it holds, other than through another class."""
+    """The numbers of the classes that a type holds, other than through another class."""
     for option in type.options:
         match option:
             case StoredClassRef(number):
@@ -116,7 +133,10 @@ def class_numbers(type: StoredType) -> Iterator[int]:
 
 
 def has_same_tag(written: StoredClass, reader: StoredClass) -> bool:
-    """Whether two classes of unions are the same: they share fields of choices, and a value of each."""
+    """Whether a class of a written union and one of a reader's union are the same class.
+
+    They are if they share enum or `Literal` fields, and have a value in common in each.
+    """
     stored = {each.stored_name: _choices(each) for each in written}
     pairs = [(_choices(it), stored.get(name)) for it in reader for name in (it.name, *it.former_names)]
     shared = [own & other for own, other in pairs if own and other]
@@ -131,12 +151,14 @@ def _choices(field: StoredField) -> set[str]:
 
 
 def describe_state(declared: DeclaredType) -> tuple[StoredType, Sequence[StoredClass]]:
-    describer = _Describer({})
+    """A state's type as data, with the classes that it refers to by number."""
+    describer = _TypeDescriber({})
     return describer.type(declared), describer.classes
 
 
 def describe_event(event_class: EventClass, names: StoredNames | None = None) -> StoredEventType:
-    describer, history = _Describer(names.fields if names else {}), event_class.history
+    """An event class as data. `names` are those that the log has for it, if they are not its own."""
+    describer, history = _TypeDescriber(names.fields if names else {}), event_class.history
     describer.type(event_class.declared)
     name, *former = event_class.names
     return StoredEventType(
@@ -150,8 +172,11 @@ def describe_event(event_class: EventClass, names: StoredNames | None = None) ->
     )
 
 
-class _Describer:
-    """It leaves out masks, indexes, classes' names and the order of fields: no value depends on them."""
+class _TypeDescriber:
+    """Turns declared types into stored ones, and numbers their classes.
+
+    It leaves out sensitivity, indexes, classes' names and the order of fields: no value depends on them.
+    """
 
     def __init__(self, names: FieldNames) -> None:
         self.classes: list[StoredClass] = []
@@ -159,50 +184,56 @@ class _Describer:
         self._numbers: dict[ClassType, int] = {}
 
     def type(self, declared: DeclaredType, epoch: str | None = None) -> StoredType:
-        epoch = next((marker.unit for marker in declared.marked(Epoch)), epoch)
-        options = tuple(self._option(form, epoch) for form in declared.options)
-        return StoredType(options, declared.nullable, tuple(map(_constraint, declared.constraints)))
+        epoch = next((marker.unit for marker in declared.markers_of(Epoch)), epoch)
+        options = tuple(self._option(option, epoch) for option in declared.options)
+        return StoredType(options, declared.nullable, tuple(map(_describe_constraint, declared.constraints)))
 
-    def _option(self, form: TypeOption, epoch: str | None) -> StoredOption:
-        match form:
+    def _option(self, option: TypeOption, epoch: str | None) -> StoredOption:
+        match option:
             case ScalarType():
-                return _value(form, epoch)
+                return _describe_scalar(option, epoch)
             case CollectionType(element=element):
-                return StoredList(form.label, (self.type(element, epoch),))
+                return StoredList(option.label, (self.type(element, epoch),))
             case TupleType(elements):
-                return StoredList(form.label, tuple(self.type(each, epoch) for each in elements), fixed=True)
+                return StoredList(
+                    option.label, tuple(self.type(each, epoch) for each in elements), fixed=True
+                )
             case MapType(key, value):
-                return StoredMap(_value(key, None), self.type(value, epoch))
+                return StoredMap(_describe_scalar(key, None), self.type(value, epoch))
             case ClassType():
-                return StoredClassRef(self._number(form))
+                return StoredClassRef(self._class_number(option))
 
-    def _number(self, form: ClassType) -> int:
-        if form not in self._numbers:
-            number = self._numbers[form] = len(self.classes)
+    def _class_number(self, class_type: ClassType) -> int:
+        if class_type not in self._numbers:
+            number = self._numbers[class_type] = len(self.classes)
             self.classes.append(())
-            members = sorted(form.members, key=lambda member: member.name)
-            tag = [StoredField(form.tag[0], self.type(form.tag[1]), "derived")] if form.tag else []
-            self.classes[number] = (*tag, *(self._field(form, member) for member in members))
-        return self._numbers[form]
+            members = sorted(class_type.members, key=lambda member: member.name)
+            tag = (
+                [StoredField(class_type.tag[0], self.type(class_type.tag[1]), "derived")]
+                if class_type.tag
+                else []
+            )
+            self.classes[number] = (*tag, *(self._field(class_type, member) for member in members))
+        return self._numbers[class_type]
 
-    def _field(self, form: ClassType, member: ClassMember) -> StoredField:
+    def _field(self, class_type: ClassType, member: ClassMember) -> StoredField:
         absent: Any = "default" if member.default or member.optional else "refused"
         if member.derived or looks_varying(member.factory):
             absent = "derived" if member.derived else "varying"
-        stored_as = self._names.get((form, member.name))
+        stored_as = self._names.get((class_type, member.name))
         return StoredField(
             member.name, self.type(member.declared), absent, tuple(member.former_names), stored_as
         )
 
 
-def _value(leaf: ScalarType, epoch: str | None) -> StoredScalar:
-    choices = leaf.enum and tuple(sorted(map(_json, leaf.enum)))
-    members = tuple(sorted((name, _json(value)) for name, value in leaf.members))
-    kind = leaf.type or ("bytes" if leaf.classes else "any")
-    return StoredScalar("enum" if choices else leaf.label, kind, choices, members, epoch)  # type: ignore[arg-type]
+def _describe_scalar(scalar: ScalarType, epoch: str | None) -> StoredScalar:
+    choices = scalar.enum and tuple(sorted(map(_json, scalar.enum)))
+    members = tuple(sorted((name, _json(value)) for name, value in scalar.members))
+    kind = scalar.type or ("bytes" if scalar.classes else "any")
+    return StoredScalar("enum" if choices else scalar.label, kind, choices, members, epoch)  # type: ignore[arg-type]
 
 
-def _constraint(meta: msgspec.Meta) -> str:
+def _describe_constraint(meta: msgspec.Meta) -> str:
     limits = "gt", "ge", "lt", "le", "multiple_of", "pattern", "min_length", "max_length", "tz"
     return ", ".join(f"{name}={value!r}" for name in limits if (value := getattr(meta, name)) is not None)
 

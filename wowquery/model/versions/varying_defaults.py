@@ -1,4 +1,7 @@
-"""Tells a default that differs each time it is made, which a stored event must not be read with."""
+"""Detects a default that differs each time it is made, such as `uuid4` or `date.today`.
+
+A stored event that lacks such a field would read differently at each replay, so it is refused.
+"""
 
 import re
 from typing import Any
@@ -13,12 +16,15 @@ _VARYING = re.compile(
 
 
 def looks_varying(factory: Any) -> bool:
-    """Whether it reaches a clock or a source of chance. It is not called."""
+    """Whether a default factory's code reaches a clock or a source of chance. The factory is not called."""
     return factory not in (None, list, dict, set) and any(map(_VARYING.fullmatch, library_names(factory)))
 
 
 def varies(member: ClassMember, fields: dict[str, Any]) -> bool:
-    """Today's date is the same twice in a row, so what the factory reaches counts too."""
+    """Whether a member's default differs between two calls, or its factory `looks_varying`.
+
+    Two calls are not enough, since today's date is the same twice in a row.
+    """
     if member.default is None or member.factory is None:
         return False
     first, second = member.default(fields), member.default(fields)
