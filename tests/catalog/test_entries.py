@@ -145,7 +145,7 @@ async def test_a_task_names_what_has_changed_and_runs_nothing(reader, change, sa
     assert await reader.events("shop.order").count() == 2
 
 
-async def test_the_kind_is_a_gate_both_ways(reader):
+async def test_an_entry_is_bound_only_as_its_own_kind(reader):
     save("read", {})
     save("write", appending("Paid"), type="update")
     with pytest.raises(EntryChanged):

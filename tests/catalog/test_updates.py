@@ -78,7 +78,7 @@ async def test_no_caller_runs_an_update(plane, kind):
         await plane.api.of(Caller(cross_scope=True)).catalog.bind("sales", "pay", kind=kind)
 
 
-def test_the_blocking_form_runs_an_update_at_once_and_draws_entities_on_the_callers_thread():
+def test_the_blocking_form_runs_an_update_at_once_and_reads_entities_on_the_callers_thread():
     def entities():
         yield {"id": "a", "note": threading.current_thread().name}
 

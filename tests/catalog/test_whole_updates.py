@@ -86,7 +86,7 @@ async def test_whole_floats_are_the_ids_and_integers_that_they_stand_for(plane):
             await task.run([{"id": id, "n": 5, "t": 7, "at": "2025-01-01"}])
 
 
-async def test_a_generator_is_drawn_whole_first_even_if_it_gives_one_mapping_again(plane):
+async def test_a_generator_is_read_whole_first_even_if_it_gives_one_mapping_again(plane):
     def entities(failure):
         entity = {"n": 1}
         for entity["id"] in "ab":

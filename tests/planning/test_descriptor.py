@@ -66,7 +66,7 @@ def offers(level, lists=()):
 
 @pytest.mark.parametrize("kind", ["snapshots", "events"])
 @pytest.mark.parametrize("strict", [False, True])
-async def test_what_it_offers_runs_and_what_it_omits_is_refused(kind, strict, monkeypatch):
+async def test_what_the_descriptor_offers_runs_and_what_it_omits_is_refused(kind, strict, monkeypatch):
     budget, query = {}, {"sensitivity": {"display-comparable": True}}
     if strict:
         budget, query = {"allow-expensive-operators": False, "unindexed-sort-expensive": True}, {}
@@ -85,7 +85,7 @@ async def test_what_it_offers_runs_and_what_it_omits_is_refused(kind, strict, mo
         assert outcomes == {True, False}
 
 
-async def test_it_describes_each_field():
+async def test_the_descriptor_has_each_field():
     async with shop() as plane:
         described = await everything(plane).describe()
     fields = {field["path"]: field for field in described["fields"]}
@@ -105,7 +105,7 @@ async def test_it_describes_each_field():
     assert [each["path"] for each in described["elements"]] == ["state.lines"]
 
 
-async def test_its_version_follows_what_it_says():
+async def test_the_descriptors_version_follows_what_it_says():
     async with shop() as first, shop() as second, shop(budget={"max-page-size": 7}) as third:
         versions = [(await everything(plane).describe())["version"] for plane in (first, second, third)]
         assert versions[0] == versions[1] != versions[2]

@@ -1,4 +1,4 @@
-"""The catalogs, as one reader uses them."""
+"""`reader.catalog`: lists the stored queries and stored updates, and binds one as a task to run."""
 
 import asyncio
 import builtins
@@ -11,11 +11,15 @@ from wowquery.errors import EntryChanged, Forbidden, MalformedRequest
 from wowquery.gateway.gateway import Gateway
 from wowquery.planning.access import Access
 
-_LONGEST = 2**63
+_MAX_TIMEOUT = 2**63
 
 
 @dataclass(frozen=True)
 class CatalogSummary:
+    """One catalog's name, and how many of its entries are stored queries (`reads`), stored updates (`writes`)
+    or broken.
+    """
+
     name: str
     reads: int
     writes: int
@@ -23,14 +27,18 @@ class CatalogSummary:
 
 
 class CatalogListing:
-    """What needs no store. A listing reads many files, so it leaves the loop."""
+    """The part of `Catalog` that needs no store and no reader.
 
-    def __init__(self, folder: CatalogDirectory) -> None:
-        self._folder = folder
+    A listing reads many files, so it does that in a thread.
+    """
+
+    def __init__(self, directory: CatalogDirectory) -> None:
+        self._directory = directory
 
     async def catalogs(self) -> builtins.list[CatalogSummary]:
+        """Returns a summary of each catalog, in order of name."""
         summaries = []
-        for name in await asyncio.to_thread(self._folder.catalogs):
+        for name in await asyncio.to_thread(self._directory.catalogs):
             kinds = [entry.kind for entry in await self.list(name)]
             summaries.append(
                 CatalogSummary(name, kinds.count("read"), kinds.count("update"), kinds.count(None))
@@ -40,22 +48,33 @@ class CatalogListing:
     async def list(
         self, catalog: str, kind: Literal[EntryKind, "all"] = "all"
     ) -> builtins.list[CatalogEntry]:
-        """By id. `all` includes the entries that are broken, each with its `error`."""
-        _require("kind", kind, (*get_args(EntryKind), "all"))
-        found = await asyncio.to_thread(self._folder.entries, catalog)
+        """Returns a catalog's entries of one kind, in order of id.
+
+        `all` includes the broken ones, each with its `error`.
+        """
+        _require_choice("kind", kind, (*get_args(EntryKind), "all"))
+        found = await asyncio.to_thread(self._directory.entries, catalog)
         return [each.entry for each in found if kind in ("all", each.entry.kind)]
 
     async def get(self, catalog: str, id: str) -> CatalogEntry:
-        """A label that only one entry has serves as its id. Raises if the entry is broken."""
-        stored = self._folder.by_id(catalog, id)
-        stored = stored or await asyncio.to_thread(self._folder.by_label, catalog, id)
-        stored.runnable()
-        return stored.entry
+        """Returns the entry with this id, or else the only one with this label.
+
+        Raises `NotFound` if there is none, and `InvalidEntry` if it is broken.
+        """
+        loaded = self._directory.by_id(catalog, id)
+        loaded = loaded or await asyncio.to_thread(self._directory.by_label, catalog, id)
+        loaded.runnable()
+        return loaded.entry
 
 
 class Catalog(CatalogListing):
-    def __init__(self, folder: CatalogDirectory, gateway: Gateway, access: Access) -> None:
-        super().__init__(folder)
+    """The stored queries and stored updates, as one reader uses them.
+
+    Each run has that reader's scope, budget and masks.
+    """
+
+    def __init__(self, directory: CatalogDirectory, gateway: Gateway, access: Access) -> None:
+        super().__init__(directory)
         self._gateway = gateway
         self._access = access
 
@@ -68,10 +87,15 @@ class Catalog(CatalogListing):
         timeout: float = 0,
         on_error: OnError = "stop",
     ) -> CatalogTask:
-        """`timeout` bounds each execution, in milliseconds. 0 leaves that to the budget."""
-        _require("kind", kind, ("read", "update"))
-        _require("on_error", on_error, ("stop", "continue"))
-        if type(timeout) not in (int, float) or not 0 <= timeout < _LONGEST:
+        """Returns a task that runs the entry with this id or label.
+
+        The entry must be of the given `kind`, and only trusted code may bind an update. `timeout` bounds each
+        execution, in milliseconds, and 0 leaves that to the budget. `on_error` says whether a run stops or
+        continues when an entity fails.
+        """
+        _require_choice("kind", kind, ("read", "update"))
+        _require_choice("on_error", on_error, ("stop", "continue"))
+        if type(timeout) not in (int, float) or not 0 <= timeout < _MAX_TIMEOUT:
             raise MalformedRequest.at("timeout", "invalid-value", "give milliseconds, or 0 for no bound")
         entry = await self.get(catalog, id)
         self._require_trust(kind, entry.kind)
@@ -79,19 +103,21 @@ class Catalog(CatalogListing):
             raise EntryChanged(
                 f"{catalog}/{entry.id} is of type {entry.type}, which a task of kind {kind} does not run"
             )
-        return CatalogTask(entry, timeout, on_error, self._folder, self._gateway, self._access)
+        return CatalogTask(entry, timeout, on_error, self._directory, self._gateway, self._access)
 
     def adopt(self, task: CatalogTask) -> CatalogTask:
-        """The same binding, for this reader."""
+        """Returns a task with the same entry and options, which runs as this reader."""
         self._require_trust(task.entry.kind)
-        return CatalogTask(task.entry, task.timeout, task.on_error, self._folder, self._gateway, self._access)
+        return CatalogTask(
+            task.entry, task.timeout, task.on_error, self._directory, self._gateway, self._access
+        )
 
     def _require_trust(self, *kinds: EntryKind | None) -> None:
         if "update" in kinds and self._access.caller is not None:
             raise Forbidden("only trusted code runs updates, and never over HTTP")
 
 
-def _require(name: str, value: object, choices: tuple[str, ...]) -> None:
+def _require_choice(name: str, value: object, choices: tuple[str, ...]) -> None:
     if value not in choices:
         raise MalformedRequest.at(
             name, "unknown-value", f"is {str(value)[:40]!r}: give {' or '.join(choices)}"

@@ -1,6 +1,7 @@
-"""Reads text, as a CSV file or a command line gives it, as the type of its field.
+"""Converts a placeholder's value, such as text from a CSV file or a command line, to the type of its field.
 
-Text that does not suit is left as it is: what checks every other value then refuses it in its own words.
+Text that does not convert is left as it is, for the planner or the event's codec to refuse in the usual
+words.
 """
 
 import re
@@ -22,8 +23,11 @@ _EPOCH_MILLISECONDS = re.compile(r"-?[0-9]{10,16}")
 _BOOLEANS = {"true": True, "false": False}
 
 
-def scalar_of(value: Any, shapes: Collection[Scalar]) -> Any:
-    """Where a field may hold text, text stays text. Data frames give the integer or the id 2 as 2.0."""
+def convert_scalar(value: Any, shapes: Collection[Scalar]) -> Any:
+    """Converts text, or a whole number such as 2.0, to suit a field with these shapes.
+
+    If the field may hold text, text stays as it is. Data frames give the integer or the id 2 as 2.0.
+    """
     if isinstance(value, str):
         return _from_text(value, {shape.type for shape in shapes})
     if isinstance(value, float | Decimal) and shapes and all(map(_takes_whole_numbers, shapes)):
@@ -34,7 +38,9 @@ def scalar_of(value: Any, shapes: Collection[Scalar]) -> Any:
 
 
 def csv_columns(uses: Iterable[tuple[str, Collection[Scalar], bool]]) -> list[CsvColumn]:
-    """A column for each placeholder. A use is its name, its shapes there, and whether it is a list."""
+    """Returns a CSV column for each placeholder name, given the name and shapes of each use and whether it
+    takes a list.
+    """
     columns: dict[str, CsvColumn] = {}
     for name, shapes, lists in uses:
         column = CsvColumn(name, _cell_type(shapes), lists=lists)
@@ -44,7 +50,10 @@ def csv_columns(uses: Iterable[tuple[str, Collection[Scalar], bool]]) -> list[Cs
 
 
 def _cell_type(shapes: Collection[Scalar]) -> CellType:
-    """Text, which is converted later, unless the shapes agree."""
+    """Returns the type to read a CSV column as.
+
+    Unless the shapes agree that is text, which is converted later.
+    """
     types = {shape.type for shape in shapes}
     if any(shape.identifier for shape in shapes):
         return "identifier"
@@ -75,8 +84,8 @@ def _from_text(text: str, types: Set[ValueType]) -> Any:
     return text
 
 
-def container_of(text: str) -> Any:
-    """An array or an object is written as JSON."""
+def parse_container(text: str) -> Any:
+    """Returns the array or object that the text holds as JSON, or else the text itself."""
     try:
         found = parse_json(text)
     except ParseFaults:

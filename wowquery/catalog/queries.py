@@ -1,6 +1,7 @@
-"""Stored queries that read, and the results of each type.
+"""Stored queries: fills in a query's placeholders, runs it through the gateway, and shapes the answer by the
+entry's `type`.
 
-Where in a query a placeholder may stand, and what gives it its type there.
+The second half says where in a query a placeholder may stand, and which field gives it its type there.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,8 +11,8 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 from msgspec import structs
 
-from wowquery.catalog.conversions import IDENTIFIER, NUMBER, container_of, csv_columns, scalar_of
-from wowquery.catalog.templates import Hole, Steps, Template
+from wowquery.catalog.conversions import IDENTIFIER, NUMBER, convert_scalar, csv_columns, parse_container
+from wowquery.catalog.templates import Placeholder, Steps, Template
 from wowquery.csv_files.cells import CsvColumn
 from wowquery.errors import InvalidEntry
 from wowquery.gateway.answers import Answer
@@ -29,23 +30,33 @@ from wowquery.planning.fields import ResolvedField, resolve
 ResultType: TypeAlias = Literal["select", "ask", "construct", "describe"]
 
 
+_OPERAND_MEMBERS = {"value", "values", "lowerBound", "upperBound", "lower", "upper", "missingKey"}
+_NUMBER_MEMBERS = {"limit", "index", "size", "days", "interval", "percentile", "frame", "shift"}
+_TEXT_MEMBER_SAMPLES = {"query": "x", "cursor": "x", "time": "00:00", "offset": "PT0S", "timeZone": "UTC"}
+_TEXT_TESTS = ("contains", "starts-with", "ends-with")
+
+
 class Statement(NamedTuple):
-    """One value of one record."""
+    """One value of one record, as a `construct` or `describe` entry gives it: the record's id, the value's
+    path, and the value.
+    """
 
     id: str
     path: str
     value: Any
 
 
-class Results(NamedTuple):
-    """Of one execution."""
+class ExecutionResult(NamedTuple):
+    """What one execution of an entry gives, for one entity. An update gives nothing."""
 
     items: Sequence[Any] = ()
     records: int = 0
-    """How many they were made from."""
+    """How many records or groups the items were made from."""
 
 
 class StoredQuery:
+    """A catalog entry that reads. Its query is checked on loading, with a sample in each placeholder."""
+
     def __init__(
         self, model: str, records: Literal["snapshot", "events"], type: ResultType, template: Template
     ) -> None:
@@ -55,8 +66,10 @@ class StoredQuery:
         self._template = template
         document = template.document
         document.setdefault("kind", "list")
-        self._query = parse_query(template.filled([sample(document, hole) for hole in template.holes]))
-        self._operands = [operand(document, hole) for hole in template.holes]
+        self._query = parse_query(
+            template.filled([_sample_value(document, placeholder) for placeholder in template.placeholders])
+        )
+        self._parameters = [_parameter(document, placeholder) for placeholder in template.placeholders]
         if type in ("construct", "describe") and not isinstance(self._query, RecordQuery):
             raise InvalidEntry(
                 f"the type is {type}, but a {self._query.kind} gives no records: make it select"
@@ -67,42 +80,49 @@ class StoredQuery:
                 "add a having, or make it a count"
             )
 
-    def served(self, gateway: Gateway) -> QueryTarget:
-        served = gateway.target_or_dataset(self.model, self._records)
-        if self._type in ("construct", "describe") and not served.declared_rules.schema.key:
+    def target(self, gateway: Gateway) -> QueryTarget:
+        """Returns the snapshots, events or dataset that the query reads."""
+        target = gateway.target_or_dataset(self.model, self._records)
+        if self._type in ("construct", "describe") and not target.declared_rules.schema.key:
             raise InvalidEntry(f"a {self._type} gives ids, and {self.model} has none: declare its identity")
-        return served
+        return target
 
-    def columns(self, served: QueryTarget) -> list[CsvColumn]:
-        root = served.declared_rules.root
-        return csv_columns((each.hole.name, each.shapes_in(root), each.is_list) for each in self._operands)
+    def columns(self, target: QueryTarget) -> list[CsvColumn]:
+        """Returns the columns of a CSV file of entities: one for each placeholder name, with its type."""
+        root = target.declared_rules.root
+        return csv_columns(
+            (each.placeholder.name, each.shapes_in(root), each.is_list) for each in self._parameters
+        )
 
     async def execute(
-        self, gateway: Gateway, served: QueryTarget, access: Access, entity: Mapping[str, Any]
-    ) -> Results:
-        query, access = self._bound(served, entity), without_default_limit(access)
+        self, gateway: Gateway, target: QueryTarget, access: Access, entity: Mapping[str, Any]
+    ) -> ExecutionResult:
+        """Runs the query once, with an entity's values."""
+        query, access = self._query_for(target, entity), without_default_limit(access)
         if self._type == "ask":
             first = structs.replace(query, limit=1) if isinstance(query, ListQuery) else query
-            answer = await gateway.run(served, first, access)
-            return Results([bool(answer.size or answer.total or answer.groups)])
-        answer = await gateway.run(served, query, access)
-        items = _rows(answer) if self._type == "select" else list(self._statements(served, answer))
-        return Results(items, answer.size or len(answer.groups))
+            answer = await gateway.run(target, first, access)
+            return ExecutionResult([bool(answer.size or answer.total or answer.groups)])
+        answer = await gateway.run(target, query, access)
+        items = _rows(answer) if self._type == "select" else list(self._statements(target, answer))
+        return ExecutionResult(items, answer.size or len(answer.groups))
 
-    def _bound(self, served: QueryTarget, entity: Mapping[str, Any]) -> Query:
-        if not self._operands:
+    def _query_for(self, target: QueryTarget, entity: Mapping[str, Any]) -> Query:
+        if not self._parameters:
             return self._query
-        root, given = served.declared_rules.root, self._template.values_in(entity)
-        values = [each.bound(value, root) for each, value in zip(self._operands, given, strict=True)]
+        root, given = target.declared_rules.root, self._template.values_in(entity)
+        values = [each.convert(value, root) for each, value in zip(self._parameters, given, strict=True)]
         return parse_query(self._template.filled(values))
 
-    def _statements(self, served: QueryTarget, answer: Answer) -> Iterator[Statement]:
-        schema, tenant = served.declared_rules.schema, served.declared_rules.columns.get("tenant")
+    def _statements(self, target: QueryTarget, answer: Answer) -> Iterator[Statement]:
+        schema, tenant = target.declared_rules.schema, target.declared_rules.columns.get("tenant")
         key = [name for name in schema.key if name != tenant] or schema.key
         for whole, projected in zip(answer.whole_records(), answer.records(), strict=True):
             record = decode_json(whole)
             id = "/".join(str(record[name]) for name in key)
-            yield from _leaves(id, (), record if self._type == "describe" else decode_json(projected))
+            yield from _leaf_statements(
+                id, (), record if self._type == "describe" else decode_json(projected)
+            )
 
 
 def _is_one_row(query: Query) -> bool:
@@ -120,61 +140,50 @@ def _rows(answer: Answer) -> list[Any]:
             return [] if document is None else [document]
 
 
-def _leaves(id: str, path: tuple[str, ...], value: Any) -> Iterator[Statement]:
+def _leaf_statements(id: str, path: tuple[str, ...], value: Any) -> Iterator[Statement]:
     if isinstance(value, dict | list):
         for step, each in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from _leaves(id, (*path, str(step)), each)
+            yield from _leaf_statements(id, (*path, str(step)), each)
     elif value is not None:
         yield Statement(id, ".".join(path), value)
 
 
-_COMPARED = {"value", "values", "lowerBound", "upperBound", "lower", "upper", "missingKey"}
-_NUMBERS = {"limit", "index", "size", "days", "interval", "percentile", "frame", "shift"}
-_TEXTS = {"query": "x", "cursor": "x", "time": "00:00", "offset": "PT0S", "timeZone": "UTC"}
-_TEXT_TESTS = ("contains", "starts-with", "ends-with")
-
-
-def sample(document: dict[str, Any], hole: Hole) -> object:
-    """A value that its place accepts, by which a query is checked before any is given."""
-    steps = _member_steps(hole)
-    member = steps[-1]
-    if member in _TEXTS:
-        return _TEXTS[str(member)]
-    if member not in _COMPARED | _NUMBERS:
-        raise hole.misplaced()
-    if _nodes(document, steps)[-1].get("op") in _TEXT_TESTS:
-        return "x"
-    return [1] if hole.steps[-1] == "values" else 1
-
-
 @dataclass(frozen=True)
-class Operand:
-    hole: Hole
+class _Parameter:
+    """A placeholder in a query, and where its type comes from."""
+
+    placeholder: Placeholder
     field: Sequence[str] = ()
-    """The lists that lead to its field, then the field."""
+    """The paths of the lists that lead to the field that it is compared with, then the path of that field."""
     shapes: Sequence[Scalar] = ()
-    """Its types, if it has no field."""
+    """Its types, if it is compared with no field."""
 
     @property
     def is_list(self) -> bool:
-        return self.hole.steps[-1] == "values"
+        return self.placeholder.steps[-1] == "values"
 
-    def bound(self, value: Any, root: ResolvedField) -> Any:
-        """The parser takes nothing but scalars at these places, so no value can become a node."""
+    def convert(self, value: Any, root: ResolvedField) -> Any:
+        """Converts an entity's value for this placeholder.
+
+        The parser takes only scalars at these members, so no value can become a node of the query.
+        """
         if not self.is_list:
             return self._scalar(value, root)
-        values = container_of(value) if isinstance(value, str) else value
+        values = parse_container(value) if isinstance(value, str) else value
         if not isinstance(values, list | tuple | set | frozenset):
             values = [value]
         return [self._scalar(each, root) for each in values]
 
     def _scalar(self, value: Any, root: ResolvedField) -> Any:
         if value is None:
-            # It would turn an `eq` into `is-null`, or take a limit away.
-            raise self.hole.mismatch("is missing: it is null or empty")
-        return scalar_of(value, self.shapes_in(root)) if isinstance(value, str | float | Decimal) else value
+            # A null would turn an `eq` into `is-null`, or take a limit away.
+            raise self.placeholder.mismatch("is missing: it is null or empty")
+        return (
+            convert_scalar(value, self.shapes_in(root)) if isinstance(value, str | float | Decimal) else value
+        )
 
     def shapes_in(self, level: ResolvedField) -> Sequence[Scalar]:
+        """Returns the types that the value may have, given the root of the records. Empty if unknown."""
         if not self.field:
             return self.shapes
         try:
@@ -188,43 +197,61 @@ class Operand:
             return ()
 
 
-def operand(document: dict[str, Any], hole: Hole) -> Operand:
-    """The document is known to be a query."""
-    steps = _member_steps(hole)
-    if steps[-1] not in _COMPARED:
-        return Operand(hole, shapes=[NUMBER] if steps[-1] in _NUMBERS else [])
-    *above, node = _nodes(document, steps)
+def _parameter(document: dict[str, Any], placeholder: Placeholder) -> _Parameter:
+    """Finds where a placeholder gets its type from. The document is known to be a valid query."""
+    steps = _member_steps(placeholder)
+    if steps[-1] not in _OPERAND_MEMBERS:
+        return _Parameter(placeholder, shapes=[NUMBER] if steps[-1] in _NUMBER_MEMBERS else [])
+    *above, node = _objects_above(document, steps)
     if steps[0] == "having":
-        node = _measured(document, node["metric"])
+        node = _metric_source(document, node["metric"])
     elif node.get("type") == "terms" and node.get("expression"):
         node = node | node["expression"]
     elif "op" in node and "field" not in node and node["op"] != "expression":
-        return Operand(hole, shapes=[IDENTIFIER])
+        return _Parameter(placeholder, shapes=[IDENTIFIER])
     if not node.get("field"):
-        return Operand(hole, shapes=[NUMBER])
+        return _Parameter(placeholder, shapes=[NUMBER])
     matched = [each["field"] for each in above if each.get("op") == "element-match"]
-    unnested = [] if node.get("scope") == "root" else _unnested(document, steps)
-    return Operand(hole, [*unnested, *matched, node["field"]])
+    unnested = [] if node.get("scope") == "root" else _unnested_lists(document, steps)
+    return _Parameter(placeholder, [*unnested, *matched, node["field"]])
 
 
-def _member_steps(hole: Hole) -> Steps:
-    return hole.steps[:-1] if hole.steps[-2:-1] == ("values",) else hole.steps
+def _sample_value(document: dict[str, Any], placeholder: Placeholder) -> object:
+    """Returns a value that the placeholder's member accepts.
+
+    Raises `InvalidEntry` if no placeholder may stand there.
+    """
+    steps = _member_steps(placeholder)
+    member = steps[-1]
+    if member in _TEXT_MEMBER_SAMPLES:
+        return _TEXT_MEMBER_SAMPLES[str(member)]
+    if member not in _OPERAND_MEMBERS | _NUMBER_MEMBERS:
+        raise placeholder.misplaced()
+    if _objects_above(document, steps)[-1].get("op") in _TEXT_TESTS:
+        return "x"
+    return [1] if placeholder.steps[-1] == "values" else 1
 
 
-def _nodes(document: dict[str, Any], steps: Steps) -> list[dict[str, Any]]:
-    """The objects on the way to a member."""
+def _member_steps(placeholder: Placeholder) -> Steps:
+    """Returns the steps to the member that holds a placeholder, even if it is one item of `values`."""
+    return placeholder.steps[:-1] if placeholder.steps[-2:-1] == ("values",) else placeholder.steps
+
+
+def _objects_above(document: dict[str, Any], steps: Steps) -> list[dict[str, Any]]:
+    """Returns the JSON objects on the way to a member, outermost first."""
     passed: list[Any] = [document]
     for step in steps[:-1]:
         passed.append(passed[-1][step])
     return [each for each in passed if isinstance(each, dict)]
 
 
-def _unnested(document: dict[str, Any], steps: Steps) -> list[str]:
+def _unnested_lists(document: dict[str, Any], steps: Steps) -> list[str]:
+    """Returns the paths of the query's `elements` that a field at these steps is relative to."""
     paths = [] if steps[0] == "filter" else [each["path"] for each in document.get("elements", ())]
     return paths[: int(steps[1]) + 1] if steps[0] == "elements" else paths
 
 
-def _measured(document: dict[str, Any], alias: str) -> dict[str, Any]:
-    """The node that names the field whose type a metric has, if there is one."""
+def _metric_source(document: dict[str, Any], alias: str) -> dict[str, Any]:
+    """Returns the JSON object that names the field whose type a metric has, if there is such a field."""
     metric: dict[str, Any] = next((each for each in document["metrics"] if each["alias"] == alias), {})
     return metric["expression"] if metric.get("function") in ("min", "max") else metric

@@ -1,4 +1,7 @@
-"""A JSON document with placeholders. Values go into the parsed document, never into its text."""
+"""A JSON document with `"{{name}}"` placeholders.
+
+Values go into the parsed document, never into its text, so none can change its structure.
+"""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,48 +14,60 @@ from wowquery.language.parsing.text import ObjectWithDuplicates, parse_json
 
 Steps: TypeAlias = tuple[str | int, ...]
 _Branch: TypeAlias = "dict[str | int, _Branch | int]"
+"""The ways to the placeholders, as a tree. Each leaf is a placeholder's index."""
 
 _PLACEHOLDER = re.compile(r"\{\{([^{}]+)\}\}")
 
 
-class Hole(NamedTuple):
+class Placeholder(NamedTuple):
+    """One use of `"{{name}}"`. `steps` are the member names and indexes that lead to it."""
+
     name: str
     steps: Steps
 
     def misplaced(self) -> InvalidEntry:
+        """Returns the error for a placeholder that stands where none may."""
         where = ".".join(map(str, self.steps))
         return InvalidEntry(f"{{{{{self.name}}}}} is at {where}, but a placeholder stands only for a value")
 
     def mismatch(self, message: str) -> InvalidQuery:
+        """Returns the error for a value that does not suit this placeholder."""
         return InvalidQuery.at(self.name, "value-mismatch", message)
 
 
 class UnreadableEntity(NamedTuple):
-    """Stands for an entity that could not be read from its file, and fails as any other would."""
+    """Stands in for an entity that could not be read from its file, so that it fails in its turn like any
+    other.
+    """
 
     reason: str
 
 
 class Template:
+    """A parsed JSON object, and the placeholders in it."""
+
     def __init__(self, text: str) -> None:
         try:
             document = parse_json(text)
             if not isinstance(document, dict):
                 raise InvalidEntry(f"an object is expected, not {describe_type(document)}")
-            self.holes = tuple(_holes(document, ()))
+            self.placeholders = tuple(_find_placeholders(document, ()))
         except ParseFaults as faults:
             raise faults.error() from None
         self.document: dict[str, Any] = document
-        self.names = tuple(dict.fromkeys(hole.name for hole in self.holes))
+        self.names = tuple(dict.fromkeys(placeholder.name for placeholder in self.placeholders))
         self._tree: dict[Any, Any] = {}
-        for index, hole in enumerate(self.holes):
+        for index, placeholder in enumerate(self.placeholders):
             branch = self._tree
-            for step in hole.steps[:-1]:
+            for step in placeholder.steps[:-1]:
                 branch = branch.setdefault(step, {})
-            branch[hole.steps[-1]] = index
+            branch[placeholder.steps[-1]] = index
 
     def values_in(self, entity: Mapping[str, Any] | UnreadableEntity) -> list[Any]:
-        """One for each hole. An entity may have other fields too."""
+        """Returns an entity's value for each of `placeholders`, or raises `InvalidQuery`.
+
+        Its other fields are ignored.
+        """
         if not isinstance(entity, (dict, Mapping)):
             if isinstance(entity, UnreadableEntity):
                 raise InvalidQuery.at("", "value-mismatch", entity.reason)
@@ -63,10 +78,13 @@ class Template:
             raise InvalidQuery(
                 violations=[Violation(name, "value-mismatch", "is missing") for name in missing]
             )
-        return [entity[hole.name] for hole in self.holes]
+        return [entity[placeholder.name] for placeholder in self.placeholders]
 
     def filled(self, values: Sequence[Any]) -> dict[str, Any]:
-        """A copy that shares every part without a hole."""
+        """Returns the document with one value in place of each placeholder.
+
+        Parts that have none are shared, not copied.
+        """
         filled: dict[str, Any] = _filled(self.document, self._tree, values)
         return filled
 
@@ -78,7 +96,7 @@ def _filled(node: Any, branch: _Branch, values: Sequence[Any]) -> Any:
     return copy
 
 
-def _holes(value: Any, steps: Steps) -> Iterator[Hole]:
+def _find_placeholders(value: Any, steps: Steps) -> Iterator[Placeholder]:
     # A node of a query takes two levels of JSON: an object, and the array of its operands.
     if len(steps) > 2 * MAX_DEPTH + 2:
         raise too_deep()
@@ -90,10 +108,10 @@ def _holes(value: Any, steps: Steps) -> Iterator[Hole]:
                 raise InvalidEntry(
                     f"{quote_name(step)} names a member, but a placeholder stands only for a value"
                 )
-            yield from _holes(each, (*steps, step))
+            yield from _find_placeholders(each, (*steps, step))
     elif isinstance(value, str) and (found := _PLACEHOLDER.search(value)):
         if found[0] != value or not found[1].strip():
             raise InvalidEntry(
                 f'a placeholder is a whole string, as "{{{{name}}}}" is: {quote_name(value)} is not'
             )
-        yield Hole(found[1].strip(), steps)
+        yield Placeholder(found[1].strip(), steps)

@@ -1,4 +1,6 @@
-"""Stored queries that append."""
+"""Stored updates: fills in the placeholders of an `{"append": ...}` document, and appends the commit that it
+describes.
+"""
 
 from collections.abc import AsyncIterable, Mapping
 from math import isfinite
@@ -7,9 +9,9 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import UNSET, Meta, Struct, UnsetType
 
-from wowquery.catalog.conversions import IDENTIFIER, container_of, csv_columns, scalar_of
-from wowquery.catalog.queries import Results
-from wowquery.catalog.templates import Hole, Template
+from wowquery.catalog.conversions import IDENTIFIER, convert_scalar, csv_columns, parse_container
+from wowquery.catalog.queries import ExecutionResult
+from wowquery.catalog.templates import Placeholder, Template
 from wowquery.csv_files.cells import CsvColumn
 from wowquery.errors import Forbidden, InvalidCommit, InvalidEntry, WowError
 from wowquery.gateway.gateway import Gateway
@@ -27,17 +29,18 @@ from wowquery.model.schema.shapes import Either, ListOf, MapOf, Object, Scalar, 
 from wowquery.planning.access import Access
 from wowquery.repository import Repository
 
-_TYPED = {"expectedVersion": Scalar("integer"), "time": Scalar("instant")}
+_TYPED_MEMBERS = {"expectedVersion": Scalar("integer"), "time": Scalar("instant")}
+"""The members of `append` that are not identifiers, apart from `events`."""
 
 
-class _Event(Struct, forbid_unknown_fields=True):
+class _EventDocument(Struct, forbid_unknown_fields=True):
     name: str
     body: dict[str, Any] = {}
 
 
-class _Append(Struct, forbid_unknown_fields=True, rename="camel"):
+class _AppendDocument(Struct, forbid_unknown_fields=True, rename="camel"):
     id: Any
-    events: Annotated[list[_Event], Meta(min_length=1)]
+    events: Annotated[list[_EventDocument], Meta(min_length=1)]
     tenant: Any = UNSET
     owner: Any = UNSET
     space: Any = UNSET
@@ -47,86 +50,106 @@ class _Append(Struct, forbid_unknown_fields=True, rename="camel"):
     operator: Any = None
 
 
-class _Update(Struct, forbid_unknown_fields=True):
-    append: _Append
+class _UpdateDocument(Struct, forbid_unknown_fields=True):
+    append: _AppendDocument
 
 
 class StoredUpdate:
+    """A catalog entry that appends one commit for each entity.
+
+    A placeholder may stand for the id, for an option such as `tenant`, or for a field within the body of an
+    event.
+    """
+
     def __init__(self, model: str, template: Template) -> None:
         self.model = model
         self._template = template
-        for hole in template.holes:
-            if not (_in_body(hole) or (len(hole.steps) == 2 and hole.steps[1] != "events")):
-                raise hole.misplaced()
+        for placeholder in template.placeholders:
+            if not (
+                _in_body(placeholder) or (len(placeholder.steps) == 2 and placeholder.steps[1] != "events")
+            ):
+                raise placeholder.misplaced()
         try:
-            self._events = msgspec.convert(template.document, _Update).append.events
+            self._events = msgspec.convert(template.document, _UpdateDocument).append.events
         except msgspec.ValidationError as error:
             raise InvalidEntry(str(error)) from None
 
-    def served(self, gateway: Gateway) -> QueryTarget:
+    def target(self, gateway: Gateway) -> QueryTarget:
+        """Returns the snapshots of the aggregate type that the update appends to."""
         return gateway.target(self.model, "snapshot")
 
-    def columns(self, served: QueryTarget) -> list[CsvColumn]:
-        repository, holes = _repository(served), self._template.holes
-        return csv_columns((hole.name, _scalars(self._shape(repository, hole)), False) for hole in holes)
+    def columns(self, target: QueryTarget) -> list[CsvColumn]:
+        """Returns the columns of a CSV file of entities: one for each placeholder name, with its type."""
+        repository, placeholders = _repository(target), self._template.placeholders
+        return csv_columns(
+            (placeholder.name, _scalars(self._shape(repository, placeholder)), False)
+            for placeholder in placeholders
+        )
 
     async def refusals(
-        self, served: QueryTarget, access: Access, entities: AsyncIterable[Mapping[str, Any]]
+        self, target: QueryTarget, access: Access, entities: AsyncIterable[Mapping[str, Any]]
     ) -> dict[int, WowError]:
-        """Why each entity that would fail now would, by its index. Nothing is stored."""
-        repository, pending, refused, index = _repository(served), {}, {}, 0
+        """Tries the entities without storing anything, and returns the error of each that would fail, by its
+        index.
+        """
+        repository, pending, refused, index = _repository(target), {}, {}, 0
         async for entity in entities:
             try:
-                pending[index] = repository.check(self._commit(repository, access, entity))
+                pending[index] = repository.check(self._commit_for(repository, access, entity))
             except WowError as error:
                 refused[index] = error
             index += 1
         return refused | await dry_run(repository.writer, pending)
 
     async def execute(
-        self, gateway: Gateway, served: QueryTarget, access: Access, entity: Mapping[str, Any]
-    ) -> Results:
-        repository = _repository(served)
-        await repository.append(self._commit(repository, access, entity))
-        return Results()
+        self, gateway: Gateway, target: QueryTarget, access: Access, entity: Mapping[str, Any]
+    ) -> ExecutionResult:
+        """Appends the commit for one entity."""
+        repository = _repository(target)
+        await repository.append(self._commit_for(repository, access, entity))
+        return ExecutionResult()
 
-    def _commit(self, repository: Repository[Any], access: Access, entity: Mapping[str, Any]) -> Commit:
+    def _commit_for(self, repository: Repository[Any], access: Access, entity: Mapping[str, Any]) -> Commit:
         refuse_inside_handler()
-        given = zip(self._template.holes, self._template.values_in(entity), strict=True)
-        values = [self._bound(repository, hole, value) for hole, value in given]
-        return _commit(repository, msgspec.convert(self._template.filled(values), _Update).append, access)
+        given = zip(self._template.placeholders, self._template.values_in(entity), strict=True)
+        values = [self._checked_value(repository, placeholder, value) for placeholder, value in given]
+        return _build_commit(
+            repository, msgspec.convert(self._template.filled(values), _UpdateDocument).append, access
+        )
 
-    def _bound(self, repository: Repository[Any], hole: Hole, value: Any) -> Any:
+    def _checked_value(self, repository: Repository[Any], placeholder: Placeholder, value: Any) -> Any:
         if isinstance(value, Masked):
-            raise hole.mismatch("is a masked value: take the real one from plane.load")
-        if value is None and not _in_body(hole):
-            raise hole.mismatch("is missing: it is null or empty")
-        return _converted(value, self._shape(repository, hole))
+            raise placeholder.mismatch("is a masked value: take the real one from plane.load")
+        if value is None and not _in_body(placeholder):
+            raise placeholder.mismatch("is missing: it is null or empty")
+        return _converted(value, self._shape(repository, placeholder))
 
-    def _shape(self, repository: Repository[Any], hole: Hole) -> Shape | None:
-        if not _in_body(hole):
-            return _TYPED.get(str(hole.steps[1]), IDENTIFIER)
-        codec, name = repository.model.event_codec, self._events[int(hole.steps[2])].name
+    def _shape(self, repository: Repository[Any], placeholder: Placeholder) -> Shape | None:
+        """Returns the shape of the value that a placeholder stands for, or `None` if it is not known."""
+        if not _in_body(placeholder):
+            return _TYPED_MEMBERS.get(str(placeholder.steps[1]), IDENTIFIER)
+        codec, name = repository.model.event_codec, self._events[int(placeholder.steps[2])].name
         shape = codec.shape_of(name) if isinstance(codec, DeclaredEventCodec) else None
-        for step in hole.steps[4:]:
-            shape = _beneath(shape, step)
+        for step in placeholder.steps[4:]:
+            shape = _shape_beneath(shape, step)
         return shape
 
 
-def _repository(served: QueryTarget) -> Repository[Any]:
-    assert served.backing is not None
-    return served.backing.repository
+def _repository(target: QueryTarget) -> Repository[Any]:
+    assert target.backing is not None
+    return target.backing.repository
 
 
-def _in_body(hole: Hole) -> bool:
-    return len(hole.steps) > 4 and hole.steps[1] == "events" and hole.steps[3] == "body"
+def _in_body(placeholder: Placeholder) -> bool:
+    """Returns whether a placeholder lies beneath `append.events[n].body`."""
+    return len(placeholder.steps) > 4 and placeholder.steps[1] == "events" and placeholder.steps[3] == "body"
 
 
 def _options(shape: Shape | None) -> list[Shape]:
     return list(shape.options.values()) if isinstance(shape, Either) else [shape] if shape else []
 
 
-def _beneath(shape: Shape | None, step: str | int) -> Shape | None:
+def _shape_beneath(shape: Shape | None, step: str | int) -> Shape | None:
     for option in _options(shape):
         match option, step:
             case Object(members), str(name):
@@ -142,15 +165,15 @@ def _scalars(shape: Shape | None) -> list[Scalar]:
 
 def _converted(value: Any, shape: Shape | None) -> Any:
     if scalars := _scalars(shape):
-        return scalar_of(value, scalars)
+        return convert_scalar(value, scalars)
     holds_more = any(isinstance(each, Object | ListOf | MapOf) for each in _options(shape))
-    return container_of(value) if holds_more and isinstance(value, str) else value
+    return parse_container(value) if holds_more and isinstance(value, str) else value
 
 
-def _commit(repository: Repository[Any], append: _Append, access: Access) -> Commit:
+def _build_commit(repository: Repository[Any], append: _AppendDocument, access: Access) -> Commit:
     return Commit(
         append.id,
-        [repository.model.event_codec.from_json(each.name, _json(each)) for each in append.events],
+        [repository.model.event_codec.from_json(each.name, _body_json(each)) for each in append.events],
         tenant=_tenant(append.tenant, access),
         owner=append.owner,
         space=append.space,
@@ -161,7 +184,7 @@ def _commit(repository: Repository[Any], append: _Append, access: Access) -> Com
     )
 
 
-def _json(event: _Event) -> bytes:
+def _body_json(event: _EventDocument) -> bytes:
     try:
         json = encode_json(event.body)
     except (TypeError, ValueError, RecursionError, msgspec.EncodeError):
@@ -183,6 +206,7 @@ def _is_finite(value: object) -> bool:
 
 
 def _tenant(named: object, access: Access) -> str | UnsetType:
+    """Returns the tenant to append in: the one that the update names, or else the reader's."""
     pinned = access.tenants[0] if access.tenants else UNSET
     tenant = pinned if named is UNSET else identifier(named, "tenant")
     if pinned is not UNSET and tenant != pinned:

@@ -1,4 +1,7 @@
-"""The kinds of query. Their sizes are any integers: the planner holds them to the budget."""
+"""The kinds of query, which are the roots of the query tree.
+
+Their limits and sizes may be any integers here: the planner holds them to the budget.
+"""
 
 from typing import Literal, TypeAlias
 
@@ -10,17 +13,24 @@ TotalMode: TypeAlias = Literal["bounded", "exact", "none"]
 
 
 class Projection(QueryNode, frozen=True):
+    """The paths to keep in each record, and those to drop.
+
+    With no `include` all are kept, and `exclude` wins.
+    """
+
     include: tuple[Name, ...] = ()
     exclude: tuple[Name, ...] = ()
 
 
 class Pagination(QueryNode, frozen=True):
+    """Which page to return, counting from 1, and how many records a page has."""
+
     index: int = 1
     size: int = 10
 
 
 class RecordQuery(QueryNode, frozen=True):
-    """What the kinds that answer with records share."""
+    """The members shared by the kinds of query that answer with records."""
 
     filter: Filter = MATCH_ALL
     sort: tuple[Sort, ...] = ()
@@ -28,34 +38,52 @@ class RecordQuery(QueryNode, frozen=True):
 
 
 class SingleQuery(RecordQuery, frozen=True):
+    """Asks for the first record that matches."""
+
     kind: Literal["single"] = "single"
 
 
 class ListQuery(RecordQuery, frozen=True):
+    """Asks for the records that match, up to `limit`. With no limit the budget decides how many."""
+
     limit: int | None = None
     kind: Literal["list"] = "list"
 
 
 class PagedQuery(RecordQuery, frozen=True):
+    """Asks for one numbered page, and for a total that is `bounded` by the budget's `count-limit`, `exact`,
+    or `none`.
+    """
+
     pagination: Pagination = Pagination()
     total: TotalMode = "bounded"
     kind: Literal["paged"] = "paged"
 
 
 class CursorQuery(RecordQuery, frozen=True):
+    """Asks for the `size` records after `cursor`, which the page before gave.
+
+    With no cursor it asks for the first page.
+    """
+
     size: int = 10
     cursor: str | None = None
     kind: Literal["cursor"] = "cursor"
 
 
 class CountQuery(QueryNode, frozen=True):
+    """Asks how many records match. Counting stops at `limit`, or else at the budget's `count-limit`."""
+
     filter: Filter = MATCH_ALL
     limit: int | None = None
     kind: Literal["count"] = "count"
 
 
 class AggregateQuery(QueryNode, frozen=True, kw_only=True):
-    """With no `limit` it asks for every group, and is refused if there are more than the budget's."""
+    """Groups the records that match, and asks for a row of metrics for each group.
+
+    With no `limit` it asks for every group, and is refused if there are more than the budget allows.
+    """
 
     filter: Filter = MATCH_ALL
     elements: tuple[Elements, ...] = ()

@@ -1,4 +1,4 @@
-"""The time zones that a query may name."""
+"""Looks up the time zones that a query may name."""
 
 import re
 from datetime import UTC, timedelta, timezone, tzinfo
@@ -10,7 +10,7 @@ OFFSET = re.compile(r"([+-])(0[0-9]|1[0-8]):([0-5][0-9])")
 
 @cache
 def zone(name: str) -> tzinfo:
-    """The zone for an IANA name or an offset such as `+05:30`. `KeyError` for any other text."""
+    """Returns the zone for an IANA name or an offset such as `+05:30`. Raises `KeyError` for other text."""
     if name in ("UTC", "Z"):
         return UTC
     if found := OFFSET.fullmatch(name):
@@ -23,5 +23,6 @@ def zone(name: str) -> tzinfo:
 
 @cache
 def zone_names() -> frozenset[str]:
+    """Returns the IANA names that a query may use."""
     # "localtime" is the server's own zone, on which no answer may depend.
     return frozenset(available_timezones() - {"localtime"})

@@ -1,1 +1,14 @@
-"""Checks a query against the schema, adds the scope, applies the budget and lowers it. It does no I/O."""
+"""Turns a parsed query into a plan: checks it against the schema, adds the reader's scope, applies the
+budget, and *lowers* its many operators to the few conditions that a store runs. It does no I/O.
+
+- `planner`: the entry point, `plan`. `aggregation` plans the `aggregate` kind.
+- `access`, `context`, `faults`: who asks, what is gathered while planning, and how a query is refused.
+- `fields`: resolves a path to a field.
+- `scope`: adds the scope to the query's filter, which `filters` walks.
+- `operators`: lowers each filter operator, with `operands`, `relative_times` and `expressions`.
+- `ordering`, `cursors`, `projection`: the order of the records, a place in that order, and the fields kept.
+- `descriptor`, `explanation`: what a reader may ask, and what a plan does.
+
+Throughout, `at` is a node's path in the query, such as `filter.operands[0]`, for error messages. `base` is
+the record, or the list element, that a field's path starts from.
+"""

@@ -7,30 +7,40 @@ from wowquery.settings import Budget
 
 
 class Access(Struct, frozen=True):
+    """Who is reading, in which tenants, under which budget and with which options.
+
+    A reader holds one, and passes it to the gateway with every query.
+    """
+
     caller: Caller | None
     """`None` for trusted code."""
     tenants: tuple[str, ...] | None
-    """`None` for all of them."""
+    """The tenants that it may read. `None` for all of them."""
     budget: Budget
     entry: str = "in-process"
-    """The name of the budget in the settings."""
+    """The way by which the read came in, such as `http`. It names the budget in the settings."""
     unbounded: bool = False
+    """Trusted code has lifted the budget."""
     cross_tenant: bool = False
     """A caller asked for a list of tenants, or for all."""
     revealed: bool = False
+    """`display` values are not masked."""
     strong: bool = False
+    """The read first waits until its generation has every commit in the log."""
     stale: bool = False
+    """The read accepts a generation whose follower has stopped or is behind."""
     fresh: bool = False
     """No replica may answer, as for a strong read."""
     without_bodies: bool = False
-    """The command line gives up the event bodies that only trusted code gets, unless it is asked for them."""
+    """Trusted code gives up the guarded event bodies, as the command line does without `--bodies`."""
 
     @property
     def gets_guarded_bodies(self) -> bool:
+        """Whether this reader may see event bodies that could hold secrets. Only trusted code may."""
         return self.caller is None and not self.without_bodies
 
     def setting(self, key: str) -> str:
-        """The full name of one of its budget's keys, for a message."""
+        """Returns the full name of the setting behind one of the budget's keys, for a message."""
         if self.unbounded and key == "timeout":
             return "wow.query.unbounded-timeout"
         return f"wow.query.budgets.{self.entry}.{key}"
@@ -47,3 +57,4 @@ NO_LIMITS = Budget(
     allow_exact_count=True,
     max_residual_groups=0,
 )
+"""The budget for the library's own queries and for policies. A limit of 0 is no limit."""

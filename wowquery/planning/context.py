@@ -1,7 +1,4 @@
-"""All that the planner knows of one kind of record, whoever asks.
-
-What the planning of one call has gathered so far: its values and its faults.
-"""
+"""What the planner works with: the fixed rules of one kind of record, and the state of planning one query."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -27,38 +24,59 @@ SYSTEM_COLUMNS: Mapping[str, str] = {
     "owner": "ownerId",
     "space": "spaceId",
 }
+"""`RecordRules.columns` for snapshots and event records."""
+
+
+Use: TypeAlias = Literal["compare", "aggregate"]
+"""What a query does with a field. Filters and sorts compare; groups and metrics aggregate."""
+
+MAX_VIOLATIONS = 20
+"""Looking for the nearest path takes a while, so a query with more faults is not read to its end."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class RecordRules:
+    """All that the planner knows of one kind of record, whoever asks: a model's snapshots, its events, or a
+    dataset's rows.
+
+    The gateway makes one for each at start-up. It hashes by identity, so it can key a cache.
+    """
+
     schema: Schema
     capabilities: Capabilities
     columns: Mapping[str, str]
-    """The members that hold the `id`, `tenant`, `owner` and `space`, where the records have them."""
+    """The member that has each of the roles `id`, `tenant`, `owner` and `space`, where the records have
+    one."""
     display_comparable: bool = False
+    """Whether filters and sorts may use fields that are marked `display`."""
     fixed_tenant: str | None = None
+    """The one tenant that holds all the records, whatever the reader's."""
     owned: bool = True
-    """Whether a caller that has an owner sees only its own."""
+    """Whether a caller that has an owner sees only the records of that owner."""
     policy: Callable[[Caller], object] | None = None
+    """The application's function from a caller to a filter, which narrows the scope."""
     snapshots: "RecordRules | None" = None
     """For events: the rules of the snapshots that decide who sees them."""
     guards_bodies: bool = False
+    """Whether event bodies may hold secrets, so that only trusted code may query them."""
     must_name_ids: str | None = None
-    """The setting, if one does, that refuses an events query which names no aggregate."""
+    """The name of the setting that refuses an events query which names no aggregate, if one does."""
     unkeyed: bool = False
-    """As for a `ResolvedField`."""
+    """Some values were stored without a key, so any of the application's fields may compare as null."""
 
     @cached_property
     def root(self) -> ResolvedField:
+        """The record itself, from which a query's paths start."""
         return ResolvedField(self.schema, self.schema.root, self.unkeyed)
 
     @cached_property
-    def places(self) -> Mapping[str, ResolvedField]:
-        """Of the `columns`."""
+    def role_fields(self) -> Mapping[str, ResolvedField]:
+        """The fields that `columns` names, by the same roles."""
         return {role: resolve(self.root, column) for role, column in self.columns.items()}
 
     @cached_property
     def key(self) -> tuple[ResolvedField, ...]:
+        """The fields that identify a record. A dataset may have none."""
         return tuple(resolve(self.root, name) for name in self.schema.key)
 
     @cached_property
@@ -71,18 +89,19 @@ class RecordRules:
         )
 
 
-Use: TypeAlias = Literal["compare", "aggregate"]
-"""Filters and sorts compare. Groups and metrics aggregate."""
-
-MAX_VIOLATIONS = 20
-"""Looking for the nearest path takes a while, so a query with more faults is not read to its end."""
-
-
 class PlanContext:
-    """The state of planning one query."""
+    """The state of planning one query: its rules and reader, the operands bound so far, and the faults found.
+
+    The checks raise `PlanFault`. `add_fault` records one so that planning can go on, and `raise_violations`
+    raises them all as one `InvalidQuery`.
+    """
 
     def __init__(
-        self, rules: RecordRules, access: Access, now: datetime, visible: Sequence[AggregateKey] | None = None
+        self,
+        rules: RecordRules,
+        access: Access,
+        now: datetime,
+        visible_keys: Sequence[AggregateKey] | None = None,
     ) -> None:
         self.rules = rules
         self.access = access
@@ -91,46 +110,56 @@ class PlanContext:
         self.relative_times: list[RelativeTime] = []
         """The filters whose bounds came from `now`."""
         self.values: list[Any] = []
+        """The operands bound so far, by slot."""
         self.violations: list[Violation] = []
-        self.nodes = 0
-        """In the filter or expression that is being lowered."""
+        self.node_count = 0
+        """The nodes so far in the filter or expression that is being lowered."""
         self.privileged = False
-        """It lowers a policy, which may use any field."""
+        """True while lowering a policy, which may use any field."""
         self.own_filter: Condition = ALWAYS
         """The query's own filter, without the scope."""
         self.narrowed = False
         """Whether the filter or the scope has any condition."""
         self.unchecked_ids: Sequence[str] = ()
-        """Ids whose events a store that cannot join was asked for. The plan matches nothing: make it again
-        with those of them that are `visible`."""
-        self.visible = visible
+        """The aggregates whose events were asked of a store that cannot join them to their snapshots. The
+        plan then matches nothing. The gateway finds which of them the reader sees, and plans again with those
+        as `visible_keys`."""
+        self.visible_keys = visible_keys
 
     @property
     def hides_bodies(self) -> bool:
+        """Whether event bodies are closed to this reader."""
         return self.rules.guards_bodies and not self.access.gets_guarded_bodies
 
     def slot(self, value: object) -> Slot:
+        """Binds a value, and returns the slot by which a statement refers to it."""
         self.values.append(value)
         return len(self.values) - 1
 
-    def place(
-        self, level: ResolvedField, path: str, use: Use = "compare", member: str = "field"
+    def resolve(
+        self, base: ResolvedField, path: str, use: Use = "compare", member: str = "field"
     ) -> ResolvedField:
-        """The place of a path, if this reader may put it to that use."""
-        try:
-            place = resolve(level, path)
-            if place.sensitivity or place.in_event_body:
-                self.guard(place, use)
-        except PlanFault as refusal:
-            refusal.member = member
-            raise
-        return place
+        """Resolves a path, and checks that this reader may put the field to that use.
 
-    def guard(self, place: ResolvedField, use: Use) -> None:
+        A fault is blamed on the node's `member`.
+        """
+        try:
+            resolved = resolve(base, path)
+            if resolved.sensitivity or resolved.in_event_body:
+                self.check_protection(resolved, use)
+        except PlanFault as fault:
+            fault.member = member
+            raise
+        return resolved
+
+    def check_protection(self, resolved: ResolvedField, use: Use) -> None:
+        """Raises `PlanFault` if the field is sensitive, or is in a guarded event body, and may not be put to
+        that use.
+        """
         if self.privileged:
             return
         code = "protected-comparison" if use == "compare" else "protected-aggregation"
-        if place.in_event_body and self.hides_bodies:
+        if resolved.in_event_body and self.hides_bodies:
             if self.access.without_bodies:
                 model = self.rules.schema.model
                 raise PlanFault(
@@ -141,25 +170,29 @@ class PlanContext:
                 f"only trusted readers may query the event bodies of {self.rules.schema.model}, "
                 "unless the model says expose_events=True",
             )
-        if place.sensitivity and use == "aggregate":
-            raise PlanFault(code, f"{place.path} is sensitive, so it is never grouped or measured")
-        if place.sensitivity == "confidential":
-            raise PlanFault(code, f"{place.path} is confidential, so no filter or sort may use it")
-        if place.sensitivity and not self.rules.display_comparable:
+        if resolved.sensitivity and use == "aggregate":
+            raise PlanFault(code, f"{resolved.path} is sensitive, so it is never grouped or measured")
+        if resolved.sensitivity == "confidential":
+            raise PlanFault(code, f"{resolved.path} is confidential, so no filter or sort may use it")
+        if resolved.sensitivity and not self.rules.display_comparable:
             raise PlanFault(
                 code,
-                f"{place.path} is sensitive: filters and sorts may use it only with "
+                f"{resolved.path} is sensitive: filters and sorts may use it only with "
                 "wow.query.sensitivity.display-comparable on",
             )
 
     def count_node(self, at: str, depth: int) -> None:
-        """Past a limit it raises at once, so that a huge filter is refused as quickly as a small one."""
-        self.nodes += 1
+        """Counts one node against the limits on size and depth.
+
+        Past a limit it raises `InvalidQuery` at once, so that a huge filter is refused as quickly as a small
+        one.
+        """
+        self.node_count += 1
         if depth > MAX_DEPTH:
-            self.refuse(at, "filter-too-large", f"it is nested more than {MAX_DEPTH} deep: flatten it")
+            self.add_violation(at, "filter-too-large", f"it is nested more than {MAX_DEPTH} deep: flatten it")
             self.raise_violations()
-        if self.nodes > self.budget.max_filter_nodes > 0:
-            self.refuse(
+        if self.node_count > self.budget.max_filter_nodes > 0:
+            self.add_violation(
                 at,
                 "filter-too-large",
                 f"the filter has more than {self.budget.max_filter_nodes} nodes: write `in` for many "
@@ -168,6 +201,7 @@ class PlanContext:
             self.raise_violations()
 
     def count_values(self, count: int, member: str = "values") -> None:
+        """Raises `PlanFault` if a list of values is longer than the budget allows."""
         if count > self.budget.max_filter_values > 0:
             raise PlanFault(
                 "filter-too-large",
@@ -176,7 +210,11 @@ class PlanContext:
                 member,
             )
 
-    def expensive(self, what: str, code: str = "expensive-operator-disabled") -> None:
+    def check_expensive(self, what: str, code: str = "expensive-operator-disabled") -> None:
+        """Raises `PlanFault` unless the budget allows operators that no index serves.
+
+        `what` names the operator.
+        """
         if not self.budget.allow_expensive_operators:
             raise PlanFault(
                 code,
@@ -184,20 +222,24 @@ class PlanContext:
                 f"or turn on {self.access.setting('allow-expensive-operators')}",
             )
 
-    def need(self, feature: Feature) -> None:
+    def require_feature(self, feature: Feature) -> None:
+        """Raises `PlanFault`, with the store's reason, if the store lacks the feature."""
         if reason := self.rules.capabilities.lacks.get(feature):
             raise PlanFault(
                 "unsupported-capability", f"the store of {self.rules.schema.model} lacks {feature}: {reason}"
             )
 
-    def refuse(self, at: str, code: str, message: str) -> None:
+    def add_violation(self, at: str, code: str, message: str) -> None:
+        """Records a violation at a path in the query. Raises `InvalidQuery` at `MAX_VIOLATIONS`."""
         self.violations.append(Violation(at, code, message))
         if len(self.violations) == MAX_VIOLATIONS:
             self.raise_violations()
 
-    def note(self, refusal: PlanFault, at: str) -> None:
-        self.refuse(f"{at}.{refusal.member}" if refusal.member else at, refusal.code, refusal.message)
+    def add_fault(self, fault: PlanFault, at: str) -> None:
+        """Records a fault that was raised for the node at this path in the query."""
+        self.add_violation(f"{at}.{fault.member}" if fault.member else at, fault.code, fault.message)
 
     def raise_violations(self) -> None:
+        """Raises `InvalidQuery` with all the violations recorded, if there are any."""
         if self.violations:
             raise InvalidQuery(violations=self.violations)

@@ -1,6 +1,7 @@
-"""Cursors and stream positions: the sort values of the last record, as its JSON spells them.
+"""Encodes and decodes cursors, from which a page or a stream goes on. A cursor holds the last record's sort
+values, as its JSON has them.
 
-They are read back as operands are, so a forged one can do no more than a filter could.
+The values are read back as operands are, so a forged cursor can do no more than a filter could.
 """
 
 import hashlib
@@ -25,6 +26,8 @@ from wowquery.planning.ordering import Ordering
 
 
 class _Token(msgspec.Struct, array_like=True, forbid_unknown_fields=True):
+    """The content of a cursor. `tag` ties it to one model and order."""
+
     tag: str
     values: list[Any]
     sent: Annotated[int, msgspec.Meta(ge=0)]
@@ -34,32 +37,28 @@ _TOKEN = msgspec.json.Decoder(_Token, float_hook=Decimal)
 
 
 def encode_cursor(ordering: Ordering, record: bytes, sent: int = 0) -> str:
-    """The place just after a record. `sent` is how much of a stream's limit is used up by then."""
-    document = _decoder(ordering).decode(record)
-    token = _Token(_tag(ordering), [_value(place, document) for place in ordering.places], sent)
+    """Returns the cursor for the place just after a record.
+
+    `sent` is how much of a stream's limit is used up by then.
+    """
+    document = _sort_fields_decoder(ordering).decode(record)
+    token = _Token(
+        _ordering_digest(ordering), [_sort_value(resolved, document) for resolved in ordering.fields], sent
+    )
     return urlsafe_b64encode(encode_json(token)).rstrip(b"=").decode()
 
 
-def require_distinct(ordering: Ordering, records: Sequence[bytes]) -> None:
-    """Refuse a dataset's rows if two have one key: a position after the first would pass over the second."""
-    schema = ordering.rules.schema
-    keys = list(map(itemgetter(*schema.key), map(_decoder(ordering).decode, records)))
-    if len(set(keys)) < len(keys):
-        [(key, _)] = Counter(keys).most_common(1)
-        raise DecodeFailed(
-            f"{schema.model}: more than one row has {encode_json(key).decode()[:200]} as its "
-            f"{' and '.join(schema.key)}: remove the repeat, or declare an identity that tells rows apart"
-        )
-
-
 def decode_cursor(ordering: Ordering, text: str) -> tuple[Mapping[Field, Key | None], int]:
-    """Each field's key, and `sent`."""
+    """Returns a cursor's key for each field of the order, and its `sent`.
+
+    Raises `PlanFault` if it is not from this order.
+    """
     try:
         token = _TOKEN.decode(b64decode(text + "=" * (-len(text) % 4), b"-_", validate=True))
-        if token.tag != _tag(ordering):
+        if token.tag != _ordering_digest(ordering):
             raise ValueError
-        pairs = zip(ordering.places, token.values, strict=True)
-        return {place.field: _key(place, value) for place, value in pairs}, token.sent
+        pairs = zip(ordering.fields, token.values, strict=True)
+        return {resolved.field: _key(resolved, value) for resolved, value in pairs}, token.sent
     except (ValueError, TypeError, ArithmeticError, RecursionError, msgspec.DecodeError):
         raise PlanFault(
             "invalid-cursor",
@@ -68,49 +67,67 @@ def decode_cursor(ordering: Ordering, text: str) -> tuple[Mapping[Field, Key | N
         ) from None
 
 
+def require_distinct(ordering: Ordering, records: Sequence[bytes]) -> None:
+    """Raises if two of a dataset's rows have the same key, because a cursor after the first would skip the
+    second.
+    """
+    schema = ordering.rules.schema
+    keys = list(map(itemgetter(*schema.key), map(_sort_fields_decoder(ordering).decode, records)))
+    if len(set(keys)) < len(keys):
+        [(key, _)] = Counter(keys).most_common(1)
+        raise DecodeFailed(
+            f"{schema.model}: more than one row has {encode_json(key).decode()[:200]} as its "
+            f"{' and '.join(schema.key)}: remove the repeat, or declare an identity that tells rows apart"
+        )
+
+
 @lru_cache(maxsize=1024)
-def _tag(ordering: Ordering) -> str:
+def _ordering_digest(ordering: Ordering) -> str:
     schema = ordering.rules.schema
     terms = [
-        (place.path, term.field.type, term.descending)
-        for place, term in zip(ordering.places, ordering.order, strict=True)
+        (resolved.path, term.field.type, term.descending)
+        for resolved, term in zip(ordering.fields, ordering.order, strict=True)
     ]
     return hashlib.blake2b(encode_json((schema.model, schema.kind, terms)), digest_size=6).hexdigest()
 
 
 @lru_cache(maxsize=1024)
-def _decoder(ordering: Ordering) -> msgspec.json.Decoder[Any]:
-    """Skips the rest of a record, because a stream may want the position of every row."""
+def _sort_fields_decoder(ordering: Ordering) -> msgspec.json.Decoder[Any]:
+    """Returns a decoder that skips all of a record but its sort fields, because a stream may want a cursor
+    for every row.
+    """
     rules = ordering.rules
-    paths = [place.segments[: 1 if rules.unkeyed else None] for place in ordering.places]
-    return msgspec.json.Decoder(_part(rules.schema.root, paths), float_hook=Decimal)
+    paths = [resolved.segments[: 1 if rules.unkeyed else None] for resolved in ordering.fields]
+    return msgspec.json.Decoder(_partial_type(rules.schema.root, paths), float_hook=Decimal)
 
 
-def _part(shape: Shape, paths: Sequence[Sequence[Segment]]) -> Any:
+def _partial_type(shape: Shape, paths: Sequence[Sequence[Segment]]) -> Any:
+    """Returns a type, for msgspec, that has only the members on these paths."""
     if not isinstance(shape, Object) or not all(paths):
         return Any
     members = {
-        name: _part(member, rest)
+        name: _partial_type(member, rest)
         for name, member in shape.members.items()
         if (rest := [path[1:] for path in paths if path[0] == name])
     }
     return TypedDict("Part", members, total=False) | None  # type: ignore[operator]
 
 
-def _value(place: ResolvedField, document: Any) -> Any:
+def _sort_value(resolved: ResolvedField, document: Any) -> Any:
+    """Returns the value of a sort field in a decoded record, or `None` if the store orders it as a null."""
     value = document
     try:
-        for segment in place.segments:
+        for segment in resolved.segments:
             value = None if isinstance(value, str) else value[segment]
-        _key(place, value)
+        _key(resolved, value)
     except (LookupError, TypeError):
         return None
     except ValueError:
-        if place.schema.kind == "dataset":
+        if resolved.schema.kind == "dataset":
             raise InvalidQuery.at(
                 "sort",
                 "cursor-not-allowed",
-                f"a row's {place.path} is not a value of its declared type, so no position can hold it: "
+                f"a row's {resolved.path} is not a value of its declared type, so no cursor can hold it: "
                 "sort by another column, or mend the declaration",
             ) from None
         # It was stored without a key, and so is ordered as a null.
@@ -118,11 +135,11 @@ def _value(place: ResolvedField, document: Any) -> Any:
     return value
 
 
-def _key(place: ResolvedField, value: object) -> Key | None:
-    assert isinstance(place.shape, Scalar)
-    if value is None and place.nullable:
+def _key(resolved: ResolvedField, value: object) -> Key | None:
+    assert isinstance(resolved.shape, Scalar)
+    if value is None and resolved.nullable:
         return None
-    key = record_key(place.shape, value)
+    key = record_key(resolved.shape, value)
     if key is None:
         raise ValueError
     return key

@@ -1,8 +1,8 @@
-"""Says what a reader may ask of a model.
+"""Builds the descriptor, the document that says what a reader may ask of a model: its fields, their
+operators, and the limits.
 
-Each offer is found by planning a query that uses it, so the descriptor cannot differ from the planner.
-
-One use of each operator, group and metric, for the descriptor to try.
+It plans a sample query for each operator, group and metric, and offers those that pass. So it cannot differ
+from the planner. The samples are at the end of this module.
 """
 
 import dataclasses
@@ -30,8 +30,8 @@ from wowquery.planning.access import Access
 from wowquery.planning.context import PlanContext, RecordRules
 from wowquery.planning.faults import PlanFault
 from wowquery.planning.fields import ResolvedField, resolve
-from wowquery.planning.operators import searchable
-from wowquery.planning.ordering import MAX_SORT_FIELDS, ordering
+from wowquery.planning.operators import searchable_by_reader
+from wowquery.planning.ordering import MAX_SORT_FIELDS, plan_ordering
 from wowquery.planning.planner import plan
 from wowquery.planning.scope import needs_ids
 from wowquery.settings import Budget
@@ -41,34 +41,39 @@ _KINDS: dict[type, str] = {Object: "object", ListOf: "list", MapOf: "map"}
 
 
 def describe(rules: RecordRules, access: Access) -> dict[str, Any]:
-    encoded = _encoded(rules, access.budget, access.caller is None, needs_ids(rules, access))
+    """Returns the descriptor of one kind of record for a reader."""
+    encoded = _descriptor_json(rules, access.budget, access.caller is None, needs_ids(rules, access))
     return msgspec.json.decode(encoded, type=dict[str, Any])
 
 
 @lru_cache(maxsize=256)
-def _encoded(rules: RecordRules, budget: Budget, trusted: bool, names_ids: bool) -> bytes:
-    body = _Survey(rules, Access(None if trusted else Caller(), (DEFAULT_TENANT,), budget)).body(names_ids)
+def _descriptor_json(rules: RecordRules, budget: Budget, trusted: bool, requires_ids: bool) -> bytes:
+    body = _DescriptorBuilder(rules, Access(None if trusted else Caller(), (DEFAULT_TENANT,), budget)).body(
+        requires_ids
+    )
     version = hashlib.blake2b(msgspec.json.encode((rules.schema.model, body)), digest_size=8).hexdigest()
     return msgspec.json.encode({"model": rules.schema.model, "version": version, **body})
 
 
-class _Survey:
+class _DescriptorBuilder:
+    """Finds what a reader may ask by planning the samples on every field."""
+
     def __init__(self, rules: RecordRules, access: Access) -> None:
-        # These two decide which records a query reaches, not what it may ask of them.
+        # The policy and the snapshots decide which records a query reaches, not what it may ask of them.
         self._rules = dataclasses.replace(rules, policy=None, snapshots=None)
         self._access = access
 
-    def body(self, names_ids: bool) -> dict[str, Any]:
+    def body(self, requires_ids: bool) -> dict[str, Any]:
         schema = self._rules.schema
         record = {
             "kind": schema.kind,
             "key": schema.key,
             "indexes": schema.indexes,
-            "requiresAggregateIds": names_ids,
-            "cursor": self._runs(CursorQuery(size=1)),
+            "requiresAggregateIds": requires_ids,
+            "cursor": self._is_allowed(CursorQuery(size=1)),
         }
-        level = self._level(self._rules.root, ())
-        return {"record": record, "limits": self._limits(), "analysis": self._analysis(), **level}
+        fields = self._fields_and_elements(self._rules.root, ())
+        return {"record": record, "limits": self._limits(), "analysis": self._analysis(), **fields}
 
     def _limits(self) -> dict[str, Any]:
         budget = dataclasses.asdict(self._access.budget)
@@ -76,49 +81,54 @@ class _Survey:
         return {**limits, "maxSortFields": MAX_SORT_FIELDS}
 
     def _analysis(self) -> dict[str, Any]:
-        operators = [node.op for node in RECORD_FILTERS if self._runs(SingleQuery(node))]
+        operators = [node.op for node in SAMPLE_RECORD_FILTERS if self._is_allowed(SingleQuery(node))]
         return {
             "operators": operators,
-            "search": searchable(self._lowering()) if "search" in operators else [],
+            "search": searchable_by_reader(self._new_context()) if "search" in operators else [],
         }
 
-    def _level(self, level: ResolvedField, lists: tuple[str, ...]) -> dict[str, Any]:
-        found = list(self._places(level, level, ""))
+    def _fields_and_elements(self, base: ResolvedField, lists: tuple[str, ...]) -> dict[str, Any]:
+        """Describes the fields of the record or of a list element.
+
+        `lists` are the paths of the lists that lead to it.
+        """
+        found = list(self._fields_under(base, base, ""))
         return {
-            "fields": [self._field(path, place, lists) for path, place in found],
+            "fields": [self._field(path, resolved, lists) for path, resolved in found],
             "elements": [
                 {"path": path, **inner}
-                for path, place in found
-                if place.list and (inner := self._level(place.list.element, (*lists, path)))["fields"]
+                for path, resolved in found
+                if resolved.list
+                and (inner := self._fields_and_elements(resolved.list.element, (*lists, path)))["fields"]
             ],
         }
 
-    def _places(
-        self, level: ResolvedField, holder: ResolvedField, prefix: str
+    def _fields_under(
+        self, base: ResolvedField, parent: ResolvedField, prefix: str
     ) -> Iterator[tuple[str, ResolvedField]]:
-        """`*` stands for any key of a map."""
-        for option in holder.options:
+        """Yields the path and the field of everything beneath `parent`. `*` stands for any key of a map."""
+        for option in parent.options:
             shape = option.shape
             names = list(shape.members) if isinstance(shape, Object) and not shape.recursive else []
             for name in ["*"] if isinstance(shape, MapOf) else names:
                 try:
-                    place = resolve(level, prefix + name)
+                    resolved = resolve(base, prefix + name)
                 except PlanFault:
                     continue
-                if not (place.in_event_body and self._lowering().hides_bodies):
-                    yield prefix + name, place
-                    yield from self._places(level, place, f"{prefix}{name}.")
+                if not (resolved.in_event_body and self._new_context().hides_bodies):
+                    yield prefix + name, resolved
+                    yield from self._fields_under(base, resolved, f"{prefix}{name}.")
 
-    def _field(self, path: str, place: ResolvedField, lists: tuple[str, ...]) -> dict[str, Any]:
-        values = [value for reach in place.scalars for value in reach.shape.enum or ()]
-        filters = sample_filters(path, place)
-        operators = [node.op for node in filters if self._runs(SingleQuery(_within(lists, node)))]
+    def _field(self, path: str, resolved: ResolvedField, lists: tuple[str, ...]) -> dict[str, Any]:
+        values = [value for target in resolved.scalars for value in target.shape.enum or ()]
+        filters = sample_filters(path, resolved)
+        operators = [node.op for node in filters if self._is_allowed(SingleQuery(_inside_lists(lists, node)))]
         return {
             "path": path,
-            "types": _types(place),
-            "nullable": place.nullable,
+            "types": _types(resolved),
+            "nullable": resolved.nullable,
             "enum": values or None,
-            "sensitivity": place.sensitivity,
+            "sensitivity": resolved.sensitivity,
             "filter": {"operators": list(dict.fromkeys(operators))},
             "sort": self._sort(path, bool(lists)),
             "aggregate": self._aggregate(path, lists),
@@ -126,49 +136,51 @@ class _Survey:
 
     def _sort(self, path: str, in_element: bool) -> dict[str, bool]:
         sort = (Sort(path),)
-        paged = not in_element and self._runs(ListQuery(sort=sort))
+        paged = not in_element and self._is_allowed(ListQuery(sort=sort))
         return {
             "paged": paged,
-            "cursor": paged and self._runs(CursorQuery(sort=sort, size=1)),
-            "indexed": paged and ordering(sort, ALWAYS, self._lowering()).is_indexed(ALWAYS),
+            "cursor": paged and self._is_allowed(CursorQuery(sort=sort, size=1)),
+            "indexed": paged and plan_ordering(sort, ALWAYS, self._new_context()).is_indexed(ALWAYS),
         }
 
     def _aggregate(self, path: str, lists: Sequence[str]) -> dict[str, list[str]]:
         elements = tuple(Elements(each, MATCH_ALL) for each in lists)
-        query = AggregateQuery(elements=elements, metrics=(COUNT,), limit=1)
+        query = AggregateQuery(elements=elements, metrics=(_COUNT,), limit=1)
         replace = msgspec.structs.replace
         return {
             "groups": [
-                each.type for each in sample_groups(path) if self._runs(replace(query, group_by=(each,)))
+                each.type
+                for each in sample_groups(path)
+                if self._is_allowed(replace(query, group_by=(each,)))
             ],
             "metrics": [
                 name
                 for name, each in sample_metrics(path).items()
-                if self._runs(replace(query, metrics=(each,)))
+                if self._is_allowed(replace(query, metrics=(each,)))
             ],
         }
 
-    def _lowering(self) -> PlanContext:
+    def _new_context(self) -> PlanContext:
         return PlanContext(self._rules, self._access, _ANY_TIME)
 
-    def _runs(self, query: Query) -> bool:
+    def _is_allowed(self, query: Query) -> bool:
         try:
-            plan(query, self._lowering())
+            plan(query, self._new_context())
         except InvalidQuery:
             return False
         return True
 
 
-def _within(lists: Sequence[str], node: Filter) -> Filter:
+def _inside_lists(lists: Sequence[str], node: Filter) -> Filter:
     for path in reversed(lists):
         node = ElementMatch(path, node)
     return node
 
 
-def _types(place: ResolvedField) -> list[str]:
-    """Such as `text`, `object` or `list<integer>`."""
+def _types(resolved: ResolvedField) -> list[str]:
+    """Names the types that a field may have, such as `text`, `object` or `list<integer>`."""
     found: list[str] = []
-    for option in place.options:
+    for option in resolved.options:
         if isinstance(option.shape, ListOf):
             found += [f"list<{each}>" for each in _types(option.element)]
         elif isinstance(option.shape, Scalar):
@@ -178,9 +190,9 @@ def _types(place: ResolvedField) -> list[str]:
     return found
 
 
-COUNT = parts.CountMetric("count")
+_COUNT = parts.CountMetric("count")
 
-RECORD_FILTERS: Sequence[Filter] = (
+SAMPLE_RECORD_FILTERS: Sequence[Filter] = (
     MATCH_ALL,
     MATCH_NONE,
     tree.Logical("and", (MATCH_ALL,)),
@@ -197,9 +209,9 @@ RECORD_FILTERS: Sequence[Filter] = (
     tree.TextSearch("word"),
     tree.ExpressionTest(Binary("add", ConstantValue(1), ConstantValue(1)), "eq", 2),
 )
-"""The filters that name no field."""
+"""A use of each operator that takes no field."""
 
-_OPERANDS: Mapping[ValueType, Operand] = {
+_SAMPLE_OPERANDS: Mapping[ValueType, Operand] = {
     "text": "a",
     "uuid": "00000000-0000-0000-0000-000000000000",
     "boolean": True,
@@ -209,9 +221,10 @@ _OPERANDS: Mapping[ValueType, Operand] = {
 }
 
 
-def sample_filters(path: str, place: ResolvedField) -> Iterator[Filter]:
-    for reach in place.scalars:
-        value = reach.shape.enum[0] if reach.shape.enum else _OPERANDS.get(reach.shape.type, 0)
+def sample_filters(path: str, resolved: ResolvedField) -> Iterator[Filter]:
+    """Yields a use of each operator that takes a field."""
+    for target in resolved.scalars:
+        value = target.shape.enum[0] if target.shape.enum else _SAMPLE_OPERANDS.get(target.shape.type, 0)
         yield from (tree.Comparison(op, path, value) for op in get_args(Comparator))
         yield tree.Between(path, value, value)
         yield from (tree.Membership(op, path, (value,)) for op in _ops(tree.Membership))
@@ -225,6 +238,7 @@ def sample_filters(path: str, place: ResolvedField) -> Iterator[Filter]:
 
 
 def sample_groups(path: str) -> Sequence[parts.Group]:
+    """Returns a group of each type on a field."""
     return (
         parts.TermsGroup("key", path),
         parts.HistogramGroup("key", 1, path),
@@ -234,6 +248,7 @@ def sample_groups(path: str) -> Sequence[parts.Group]:
 
 
 def sample_metrics(path: str) -> Mapping[str, parts.Metric]:
+    """Returns a metric of each type on a field, by its name in the descriptor."""
     value = FieldValue(path)
     return {
         **{name: parts.NumericMetric(name, name, value) for name in get_args(parts.NumericFunction)},

@@ -1,4 +1,6 @@
-"""Says what a plan does, in words that hold no operand."""
+"""The parts of `explain` that need no store: a statement as text with no operands in it, and an index that
+would serve it.
+"""
 
 from collections.abc import Iterator
 from typing import assert_never
@@ -7,7 +9,7 @@ from wowquery.ir import conditions as core
 from wowquery.ir.conditions import ALWAYS, NEVER, Condition, Entry, Expression, Field
 from wowquery.ir.statements import Grouping, Select, Statement
 from wowquery.planning.context import PlanContext
-from wowquery.planning.fields import members
+from wowquery.planning.fields import declared_fields
 from wowquery.planning.operators import conjuncts
 from wowquery.planning.planner import Plan, RowsPlan
 
@@ -16,11 +18,11 @@ _OPERATORS = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/"}
 
 
 def statement_text(statement: Statement) -> str:
-    """The lowered query, with `?` for each value."""
-    where = f"where {_condition(statement.where)}"
+    """Returns a statement as SQL-like text, with `?` for each operand."""
+    where = f"where {_condition_text(statement.where)}"
     limit = "" if statement.limit is None else " limit ?"
     if isinstance(statement, Select):
-        order = ", ".join(_path(term.field) + " desc" * term.descending for term in statement.order)
+        order = ", ".join(_path_text(term.field) + " desc" * term.descending for term in statement.order)
         return (
             f"select {where}"
             + (f" order by {order}" if order else "")
@@ -30,30 +32,42 @@ def statement_text(statement: Statement) -> str:
         )
     if isinstance(statement, Grouping):
         measures = ", ".join(
-            f"{each.function}({_expression(each.value) if each.value else ''})" for each in statement.measures
+            f"{each.function}({_expression_text(each.value) if each.value else ''})"
+            for each in statement.measures
         )
-        lists = "".join(f" over {_path(each.field)}" for each in statement.unnest)
-        keys = ", ".join(_expression(key.value) for key in statement.keys)
+        lists = "".join(f" over {_path_text(each.field)}" for each in statement.unnest)
+        keys = ", ".join(_expression_text(key.value) for key in statement.keys)
         return f"group {measures}{lists} {where}" + (f" by {keys}" if keys else "") + limit
     return f"count {where}{limit}"
 
 
-def suggest_index(planned: Plan, lowering: PlanContext) -> tuple[str, ...] | None:
-    """The index that would serve a plan: its equalities, then its sort or else its range."""
-    rules = lowering.rules
+def suggest_index(planned: Plan, context: PlanContext) -> tuple[str, ...] | None:
+    """Returns the paths of an index that would serve a plan, or `None` if there is none or it is declared
+    already.
+
+    The fields that the filter tests for equality come first, then the sort fields or else the first field
+    with a range.
+    """
+    rules = context.rules
     tenant = rules.columns.get("tenant")
     paths = {
-        place.field: place.path for place in members(rules.root) if place.path not in (tenant, "deleted")
+        resolved.field: resolved.path
+        for resolved in declared_fields(rules.root)
+        if resolved.path not in (tenant, "deleted")
     }
-    equal, ranges = list(_compared(lowering.own_filter, True)), list(_compared(lowering.own_filter, False))
-    ordered = planned.ordering.order[: planned.ordering.asked] if isinstance(planned, RowsPlan) else ()
+    equal, ranges = (
+        list(_compared_fields(context.own_filter, True)),
+        list(_compared_fields(context.own_filter, False)),
+    )
+    ordered = planned.ordering.order[: planned.ordering.named_count] if isinstance(planned, RowsPlan) else ()
     fields = [*equal, *([term.field for term in ordered] or ranges[:1])]
     index = tuple(dict.fromkeys(paths[field] for field in fields if field in paths and not field.many))
-    declared = [tuple(place.path for place in each[: len(index)]) for each in rules.indexes]
+    declared = [tuple(resolved.path for resolved in each[: len(index)]) for each in rules.indexes]
     return index if index and index not in declared else None
 
 
-def _compared(where: Condition, equal: bool) -> Iterator[Field]:
+def _compared_fields(where: Condition, equal: bool) -> Iterator[Field]:
+    """Yields the fields that the top `and` tests for equality or, if not `equal`, for a range."""
     for part in conjuncts(where):
         if isinstance(part, core.Compare | core.In) and equal == (
             isinstance(part, core.In) or part.comparison == "eq"
@@ -61,41 +75,41 @@ def _compared(where: Condition, equal: bool) -> Iterator[Field]:
             yield part.field
 
 
-def _condition(node: Condition) -> str:
+def _condition_text(node: Condition) -> str:
     match node:
         case core.AllOf(parts):
-            return "true" if node == ALWAYS else " and ".join(map(_condition, parts))
+            return "true" if node == ALWAYS else " and ".join(map(_condition_text, parts))
         case core.AnyOf(parts):
-            return "false" if node == NEVER else f"({' or '.join(map(_condition, parts))})"
+            return "false" if node == NEVER else f"({' or '.join(map(_condition_text, parts))})"
         case core.Not(part):
-            return f"not ({_condition(part)})"
+            return f"not ({_condition_text(part)})"
         case core.Compare(field, comparison):
-            return f"{_path(field)} {_SIGNS[comparison]} ?"
+            return f"{_path_text(field)} {_SIGNS[comparison]} ?"
         case core.In(field):
-            return f"{_path(field)} in ?"
+            return f"{_path_text(field)} in ?"
         case core.TextMatch(field, where, folded):
-            return f"{_path(field)} {where} ?" + " in any case" * folded
+            return f"{_path_text(field)} {where} ?" + " in any case" * folded
         case core.IsNull(field):
-            return f"{_path(field)} is null"
+            return f"{_path_text(field)} is null"
         case core.Exists(field):
-            return f"{_path(field)} exists"
+            return f"{_path_text(field)} exists"
         case core.AnyElement(field, condition):
-            return f"any of {_path(field)} ({_condition(condition)})"
+            return f"any of {_path_text(field)} ({_condition_text(condition)})"
         case core.Search(paths, phrase):
             return f"{'phrase' if phrase else 'words'} ? in ({', '.join(paths)})"
         case core.Computed(expression, comparison):
-            return f"{_expression(expression)} {_SIGNS[comparison]} ?"
+            return f"{_expression_text(expression)} {_SIGNS[comparison]} ?"
         case core.SnapshotMatches(condition):
-            return f"its snapshot ({_condition(condition)})"
+            return f"its snapshot ({_condition_text(condition)})"
         case _:
             assert_never(node)
 
 
-def _expression(node: Expression) -> str:
+def _expression_text(node: Expression) -> str:
     if isinstance(node, core.Arithmetic):
-        return f"({_expression(node.left)} {_OPERATORS[node.operator]} {_expression(node.right)})"
-    return _path(node.field) if isinstance(node, core.Value) else "?"
+        return f"({_expression_text(node.left)} {_OPERATORS[node.operator]} {_expression_text(node.right)})"
+    return _path_text(node.field) if isinstance(node, core.Value) else "?"
 
 
-def _path(field: Field) -> str:
+def _path_text(field: Field) -> str:
     return ".".join(step.name if isinstance(step, Entry) else str(step) for step in field.steps) or "element"

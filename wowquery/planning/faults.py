@@ -1,11 +1,15 @@
-"""How the parts of the planner say no."""
+"""The exception by which a part of the planner reports one thing that is wrong with a query."""
 
 
 class PlanFault(Exception):
-    """One fault. It never leaves the planner: whoever knows its place in the query makes it a violation."""
+    """One thing that is wrong with a query, raised where its path in the query is not known.
+
+    It never leaves the planner. The code that knows the path catches it and calls `PlanContext.add_fault`, so
+    that one `InvalidQuery` lists all the faults.
+    """
 
     def __init__(self, code: str, message: str, member: str = "") -> None:
         self.code = code
         self.message = message
         self.member = member
-        """The member of the node that is at fault, if it is one member."""
+        """The JSON member of the node that is at fault, such as `value`. Empty if it is the whole node."""

@@ -1,122 +1,110 @@
-"""Lowers a filter to the core nodes."""
+"""Walks a filter's tree and lowers it to one condition.
 
-from collections.abc import Callable, Mapping
-from typing import Any
+This module handles nesting, the limits on size, and deletion. `operators` lowers the leaves, and `scope` adds
+the reader's scope.
+"""
 
 from wowquery.ir.conditions import ALWAYS, NEVER, Compare, Condition
 from wowquery.language import filters as tree
 from wowquery.language.filters import Filter
 from wowquery.planning.context import PlanContext
-from wowquery.planning.expressions import expression_test
+from wowquery.planning.expressions import lower_expression_test
 from wowquery.planning.faults import PlanFault
 from wowquery.planning.fields import ResolvedField, resolve
 from wowquery.planning.operators import (
+    LEAF_OPERATORS,
     all_of,
     any_element,
     any_of,
-    between,
-    comparison,
-    field_test,
-    identity_test,
-    membership,
     negated,
-    relative_time,
     require_list,
     require_root,
-    search,
-    text_test,
 )
 
 
-def lower_filter(node: Filter, level: ResolvedField, lowering: PlanContext, at: str) -> Condition:
-    """The filter alone, with no scope. Its faults are noted, at their places beneath `at`."""
-    return Walk(lowering, anywhere=True).lower(node, level, at)
+def lower_filter(node: Filter, base: ResolvedField, context: PlanContext, at: str) -> Condition:
+    """Lowers a filter other than the query's own, such as a metric's or a policy's. It adds no scope.
+
+    Faults are recorded in the context, at paths beneath `at`.
+    """
+    return FilterLowerer(context, deletion_anywhere=True).lower(node, base, at)
 
 
-class Walk:
-    """One pass over one filter."""
+class FilterLowerer:
+    """Lowers one filter, and notes whether it tests deletion.
 
-    def __init__(self, lowering: PlanContext, *, anywhere: bool) -> None:
-        """Unless `anywhere`, deletion may be tested only in the top `and`, where it replaces the default."""
-        lowering.nodes = 0
-        self._lowering = lowering
-        self._anywhere = anywhere
+    A query's own filter may test deletion only in its top `and`, where the test replaces the default of
+    active snapshots. Other filters pass `deletion_anywhere`.
+    """
+
+    def __init__(self, context: PlanContext, *, deletion_anywhere: bool) -> None:
+        context.node_count = 0
+        self._context = context
+        self._deletion_anywhere = deletion_anywhere
         self.tests_deletion = False
 
     def lower(
-        self, node: Filter, level: ResolvedField, at: str, depth: int = 1, top: bool = True
+        self, node: Filter, base: ResolvedField, at: str, depth: int = 1, top: bool = True
     ) -> Condition:
-        lowering = self._lowering
-        lowering.count_node(at, depth)
+        """Lowers a node.
+
+        One with a fault is recorded and becomes `NEVER`. `top` says that only `and`s are above it.
+        """
+        context = self._context
+        context.count_node(at, depth)
         try:
-            if leaf := _LEAVES.get(type(node)):
-                if getattr(node, "field", None) == "deleted" and self._is_snapshot(level):
-                    self._deletion_tested(top)
-                return leaf(node, level, lowering)
-            return self._branch(node, level, at, depth, top)
-        except PlanFault as refusal:
-            lowering.note(refusal, at)
+            if lower_leaf := LEAF_OPERATORS.get(type(node)):
+                if getattr(node, "field", None) == "deleted" and self._is_snapshot(base):
+                    self._note_deletion_test(top)
+                return lower_leaf(node, base, context)
+            return self._lower_non_leaf(node, base, at, depth, top)
+        except PlanFault as fault:
+            context.add_fault(fault, at)
             return NEVER
 
-    def _branch(self, node: Filter, level: ResolvedField, at: str, depth: int, top: bool) -> Condition:
+    def _lower_non_leaf(self, node: Filter, base: ResolvedField, at: str, depth: int, top: bool) -> Condition:
         match node:
             case tree.Logical(op, operands):
                 parts = [
-                    self.lower(operand, level, f"{at}.operands[{index}]", depth + 1, top and op == "and")
+                    self.lower(operand, base, f"{at}.operands[{index}]", depth + 1, top and op == "and")
                     for index, operand in enumerate(operands)
                 ]
                 if op == "nor":
-                    self._lowering.expensive("nor")
+                    self._context.check_expensive("nor")
                     return negated(any_of(parts))
                 return all_of(parts) if op == "and" else any_of(parts)
             case tree.ElementMatch(path, predicate):
-                held = require_list(self._lowering.place(level, path), node.op)
-                inner = self.lower(predicate, held.element, f"{at}.predicate", depth + 1, False)
-                return any_element(held.field, inner)
+                list_field = require_list(self._context.resolve(base, path), node.op)
+                inner = self.lower(predicate, list_field.element, f"{at}.predicate", depth + 1, False)
+                return any_element(list_field.field, inner)
             case tree.ExpressionTest():
-                return expression_test(node, level, self._lowering, at, depth)
+                return lower_expression_test(node, base, self._context, at, depth)
             case tree.Deletion(state):
-                return self._deletion(state, level, top)
+                return self._lower_deletion(state, base, top)
             case _:
                 raise PlanFault(
                     "value-mismatch", f"a {type(node).__name__} is not a filter: build one with F"
                 )
 
-    def _deletion(self, state: tree.DeletionState, level: ResolvedField, top: bool) -> Condition:
-        require_root(level, "deletion")
-        if not self._is_snapshot(level):
+    def _lower_deletion(self, state: tree.DeletionState, base: ResolvedField, top: bool) -> Condition:
+        require_root(base, "deletion")
+        if not self._is_snapshot(base):
             raise PlanFault("unsupported-capability", "only snapshots can be deleted: leave deletion out")
-        self._deletion_tested(top)
-        return ALWAYS if state == "all" else deleted(state == "deleted", self._lowering)
+        self._note_deletion_test(top)
+        return ALWAYS if state == "all" else deleted_is(state == "deleted", self._context)
 
-    def _deletion_tested(self, top: bool) -> None:
-        if not top and not self._anywhere:
+    def _note_deletion_test(self, top: bool) -> None:
+        if not top and not self._deletion_anywhere:
             raise PlanFault(
                 "unsupported-capability",
                 "deletion may be tested only at the top or in the top `and`: move it",
             )
         self.tests_deletion = True
 
-    def _is_snapshot(self, level: ResolvedField) -> bool:
-        return level.schema.kind == "snapshot" and not level.segments
+    def _is_snapshot(self, base: ResolvedField) -> bool:
+        return base.schema.kind == "snapshot" and not base.segments
 
 
-def deleted(value: bool, lowering: PlanContext) -> Condition:
-    return Compare(resolve(lowering.rules.root, "deleted").field, "eq", lowering.slot(value))
-
-
-_LEAVES: Mapping[type, Callable[[Any, ResolvedField, PlanContext], Condition]] = {
-    tree.Match: lambda node, level, lowering: ALWAYS if node.op == "match-all" else NEVER,
-    tree.Comparison: comparison,
-    tree.Between: between,
-    tree.Membership: membership,
-    tree.TextTest: text_test,
-    tree.FieldTest: field_test,
-    tree.InPeriod: relative_time,
-    tree.DaysBack: relative_time,
-    tree.BeforeToday: relative_time,
-    tree.AroundNow: relative_time,
-    tree.IdIs: identity_test,
-    tree.IdIn: identity_test,
-    tree.TextSearch: search,
-}
+def deleted_is(value: bool, context: PlanContext) -> Condition:
+    """Returns the condition that a snapshot's `deleted` flag has this value."""
+    return Compare(resolve(context.rules.root, "deleted").field, "eq", context.slot(value))

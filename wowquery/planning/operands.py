@@ -1,7 +1,8 @@
-"""Turns operands into keys, without rounding.
+"""Turns a query's operands into the keys that stores compare, without rounding.
 
-An operand need not be a value that its field can hold, as 2.5 is not for an integer. So it is given as a
-*bracket*: the greatest key at or below it and the least at or above it, `None` where there is none.
+An operand need not be a value that its field can hold, as 2.5 is not for an integer. So it becomes a
+*bracket*: the greatest key at or below it and the least key at or above it, with `None` where there is none.
+The two are equal if the field can hold the operand.
 """
 
 import math
@@ -23,6 +24,7 @@ from wowquery.model.schema.shapes import Key, Scalar, ValueType
 Bracket: TypeAlias = tuple[Key | None, Key | None]
 
 _UNTRAPPED = Context(prec=MAX_PREC, Emin=MIN_EMIN, Emax=MAX_EMAX, traps=[])
+# These round to the nearest decimal, below and above, that every store can hold.
 _DOWN, _UP = (
     Context(
         prec=keys.MAX_DECIMAL_DIGITS,
@@ -50,7 +52,7 @@ _WANTED: Mapping[ValueType, str] = {
 
 
 def bracket(shape: Scalar, operand: object) -> Bracket:
-    """`ValueError` if the operand does not suit the shape."""
+    """Returns the keys on either side of an operand. Raises `ValueError` if it does not suit the shape."""
     if isinstance(operand, Enum):
         operand = operand.value
     if shape.epoch and isinstance(operand, str | date):
@@ -62,13 +64,16 @@ def bracket(shape: Scalar, operand: object) -> Bracket:
 
 
 def exact_key(shape: Scalar, operand: object) -> Key | None:
-    """The key that equals the operand, or `None` if no value of this shape does. `ValueError` as above."""
+    """Returns the key that equals an operand, or `None` if none does.
+
+    Raises `ValueError` if it does not suit the shape.
+    """
     below, above = bracket(shape, as_equal(shape, operand))
     return below if below == above else None
 
 
 def record_key(shape: Scalar, value: object) -> Key | None:
-    """As `exact_key`, for a value out of a record, whose unit is in no doubt."""
+    """As `exact_key`, for a value from a record, where a number for a time is known to be milliseconds."""
     if shape.millis and type(value) is int:
         key = value * 1000
         return key if keys.MIN_INTEGER <= key <= keys.MAX_INTEGER else None
@@ -76,17 +81,20 @@ def record_key(shape: Scalar, value: object) -> Key | None:
 
 
 def as_equal(shape: Scalar, operand: object) -> object:
-    """An integer stands for an id's text, but not in a range, where 10 would come before 9."""
+    """Prepares an operand for a test of equality, in which an integer may stand for an id's text.
+
+    It may not in a range, where 10 would come before 9.
+    """
     return str(operand) if shape.identifier and type(operand) is int else operand
 
 
 def wanted(shape: Scalar) -> str:
-    """What an operand has to be, for a message."""
+    """Says what an operand for this shape has to be, for a message."""
     return "a number, or a time as ISO 8601" if shape.epoch else _WANTED[shape.type]
 
 
 def quote_operand(operand: object) -> str:
-    """Short enough for a message."""
+    """Quotes an operand for a message, and shortens a long one."""
     if isinstance(operand, int) and operand.bit_length() > 200:
         return "a very large integer"
     text = repr(operand[:61]) if isinstance(operand, str) else str(operand)
@@ -150,8 +158,8 @@ def _decimal(operand: object) -> Bracket:
 
 
 def _instant(operand: object) -> Bracket:
-    if isinstance(operand, str) and (spelt := number_in_text(operand)) is not None:
-        operand = spelt
+    if isinstance(operand, str) and (written := number_in_text(operand)) is not None:
+        operand = written
     if isinstance(operand, (str, date)):
         key = keys.instant_key(_datetime(operand))
         return key, key
@@ -169,9 +177,11 @@ def _datetime(operand: str | date) -> datetime:
     return operand if isinstance(operand, datetime) else datetime.combine(operand, time())
 
 
-def _parsed(
+def _bracket_by_parsing(
     kind: type, parse: Callable[[str], Any], key: Callable[[Any], Key]
 ) -> Callable[[object], Bracket]:
+    """Makes the bracket function of a type that is given as its Python value, or as text for `parse`."""
+
     def convert(operand: object) -> Bracket:
         value = parse(operand) if isinstance(operand, str) else operand
         # A datetime is a date to Python, but which day it is on depends on a zone.
@@ -197,8 +207,8 @@ _BRACKETS: Mapping[ValueType, Callable[[object], Bracket]] = {
     "float": _float,
     "decimal": _decimal,
     "instant": _instant,
-    "uuid": _parsed(UUID, UUID, str),
-    "date": _parsed(date, date.fromisoformat, keys.date_key),
-    "time": _parsed(time, time.fromisoformat, keys.time_key),
-    "duration": _parsed(timedelta, _timedelta, keys.duration_key),
+    "uuid": _bracket_by_parsing(UUID, UUID, str),
+    "date": _bracket_by_parsing(date, date.fromisoformat, keys.date_key),
+    "time": _bracket_by_parsing(time, time.fromisoformat, keys.time_key),
+    "duration": _bracket_by_parsing(timedelta, _timedelta, keys.duration_key),
 }

@@ -1,16 +1,24 @@
-"""Lowers the operators that test a field's value against operands.
+"""Lowers each filter operator to the conditions that a store runs, which `wowquery.ir.conditions` defines.
 
-Lowers the operators that take no operand.
+First comes one function for each class of node, and their table, `LEAF_OPERATORS`. Then come the parts that
+they share, and last the functions that combine conditions.
 
-Lowers tests of ids, tenants, owners and spaces, which are text whatever their column holds.
+To add an operator:
 
-Lowers full-text search.
+  1. In `language/filters.py`, add its name to the `op` of a node with the same members, or add a node and
+     list it in `Filter`. The parser and the JSON Schema follow from that.
+  2. Lower it here. A new node also needs a line in `LEAF_OPERATORS`, and a sample in `descriptor.py`.
+  3. Give it a method in `language/builder/fields.py`, or in `root.py` if it takes no field.
+  4. If it has operands, give it a line in `FORMS` in the console's `http/static/operands.js`. A member with a
+     new name also needs listing in `catalog/queries.py` before a placeholder may stand for it.
+  5. Add it to `docs/language.md`, `tests/language/documents.py` and the conformance kit's filter cases.
 
-Joins conditions, flat and without the parts that decide nothing.
+`tests/planning/test_operators.py` fails until steps 2 and 3 and the manual are done. No store changes, unless
+the operator needs a new `Condition`: mypy then points to each `match` that must handle it.
 """
 
-from collections.abc import Callable, Iterable, Sequence
-from typing import NoReturn, assert_never
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NoReturn, assert_never
 
 from wowquery.errors import InvalidQuery
 from wowquery.ir import conditions
@@ -32,11 +40,16 @@ from wowquery.ir.conditions import (
 )
 from wowquery.ir.statements import Feature
 from wowquery.language.filters import (
+    AroundNow,
+    BeforeToday,
     Between,
     Comparison,
+    DaysBack,
     FieldTest,
     IdIn,
     IdIs,
+    InPeriod,
+    Match,
     Membership,
     TextSearch,
     TextTest,
@@ -50,249 +63,287 @@ from wowquery.planning.fields import ResolvedField, ScalarTarget, resolve
 from wowquery.planning.operands import Bracket, as_equal, bracket, exact_key, quote_operand, wanted
 from wowquery.planning.relative_times import RelativeTime, bounds, moment_bracket, nanoseconds_per_key
 
+_ROLE_OF_OPERATOR = {"tenant-id": "tenant", "owner-id": "owner", "space-id": "space"}
 
-def comparison(node: Comparison, level: ResolvedField, lowering: PlanContext) -> Condition:
-    place = lowering.place(level, node.field)
+
+def _lower_match(node: Match, base: ResolvedField, context: PlanContext) -> Condition:
+    return ALWAYS if node.op == "match-all" else NEVER
+
+
+def _lower_comparison(node: Comparison, base: ResolvedField, context: PlanContext) -> Condition:
+    resolved = context.resolve(base, node.field)
     if node.op == "ne":
-        lowering.expensive("ne")
-        return negated(compare(place, "eq", node.value, lowering))
+        context.check_expensive("ne")
+        return negated(compare(resolved, "eq", node.value, context))
     if node.value is None:
-        lowering.expensive("eq null")
-    return compare(place, node.op, node.value, lowering)
+        context.check_expensive("eq null")
+    return compare(resolved, node.op, node.value, context)
+
+
+def _lower_between(node: Between, base: ResolvedField, context: PlanContext) -> Condition:
+    resolved = context.resolve(base, node.field)
+
+    def test(target: ScalarTarget) -> Condition:
+        lower, upper = bracket(target.shape, node.lower_bound), bracket(target.shape, node.upper_bound)
+        return all_of(
+            (
+                _compare_to_bracket(target.field, "gte", lower, context),
+                _compare_to_bracket(target.field, "lte", upper, context),
+            )
+        )
+
+    if found := _any_scalar(resolved, test):
+        return found
+    # One of the bounds does not suit the field. This raises if it is the lower.
+    compare(resolved, "gte", node.lower_bound, context, "lowerBound")
+    return _raise_mismatch(resolved, node.upper_bound, "upperBound")
+
+
+def _lower_membership(node: Membership, base: ResolvedField, context: PlanContext) -> Condition:
+    resolved = context.resolve(base, node.field)
+    context.count_values(len(node.values))
+    if node.op == "contains-all":
+        list_field = require_list(resolved, node.op)
+        return all_of([compare(list_field, "eq", value, context, "values") for value in node.values])
+    if node.op == "not-in":
+        context.check_expensive("not-in")
+        return negated(_operand_in(resolved, node.values, context))
+    return _operand_in(resolved, node.values, context)
+
+
+def _lower_text_test(node: TextTest, base: ResolvedField, context: PlanContext) -> Condition:
+    resolved = context.resolve(base, node.field)
+    folded = node.string_comparison == "case-insensitive"
+    if node.op != "starts-with":
+        context.check_expensive(node.op)
+    elif folded or not node.value:
+        context.check_expensive("a starts-with that is empty or ignores case")
+
+    def test(target: ScalarTarget) -> Condition:
+        if not (text := str(exact_key(target.shape, node.value))):
+            return negated(IsNull(target.field))
+        return TextMatch(target.field, node.op, folded, context.slot(fold_case(text) if folded else text))
+
+    return _any_text(resolved, node.op, test) or _raise_mismatch(resolved, node.value, "value")
+
+
+def _lower_field_test(node: FieldTest, base: ResolvedField, context: PlanContext) -> Condition:
+    resolved = context.resolve(base, node.field)
+    if node.op not in ("exists", "is-empty-string"):
+        context.check_expensive(node.op)
+    match node.op:
+        case "is-null":
+            return IsNull(resolved.field)
+        case "is-not-null":
+            return negated(IsNull(resolved.field))
+        case "exists":
+            return _exists(resolved)
+        case "not-exists":
+            return negated(_exists(resolved))
+        case "is-empty":
+            field = require_list(resolved, node.op).field
+            return all_of((negated(IsNull(field)), negated(AnyElement(field, ALWAYS))))
+        case "is-empty-string":
+            return (
+                _any_text(resolved, node.op, lambda target: Compare(target.field, "eq", context.slot("")))
+                or NEVER
+            )
+        case "is-not-empty-string":
+            return (
+                _any_text(resolved, node.op, lambda target: Compare(target.field, "gt", context.slot("")))
+                or NEVER
+            )
+        case _:
+            assert_never(node.op)
+
+
+def _lower_relative_time(node: RelativeTime, base: ResolvedField, context: PlanContext) -> Condition:
+    resolved = context.resolve(base, node.field)
+    limits = bounds(node, context.now)
+    context.relative_times.append(node)
+
+    def test(target: ScalarTarget) -> Condition:
+        if nanoseconds_per_key(target.shape) is None:
+            raise ValueError
+        return all_of(
+            [
+                _compare_to_bracket(target.field, op, moment_bracket(target.shape, at), context)
+                for op, at in limits
+            ]
+        )
+
+    if found := _any_scalar(resolved, test):
+        return found
+    raise wrong_field_type(resolved, node.op, "a datetime, a date, or a number marked Epoch")
+
+
+def _lower_identity_test(node: IdIs | IdIn, base: ResolvedField, context: PlanContext) -> Condition:
+    require_root(base, node.op)
+    role = _ROLE_OF_OPERATOR.get(node.op, "id")
+    resolved = context.rules.role_fields.get(role)
+    if resolved is None:
+        raise PlanFault(
+            "unsupported-capability",
+            f"{context.rules.schema.model} declares no single {role} column: filter on a column by name",
+        )
+    context.check_protection(resolved, "compare")
+    member, values = ("value", (node.value,)) if isinstance(node, IdIs) else ("values", node.values)
+    context.count_values(len(values))
+    try:
+        return identifier_in(
+            resolved, [identifier(value, "an id", InvalidQuery) for value in values], context
+        )
+    except InvalidQuery as error:
+        raise PlanFault("value-mismatch", f"an id {error.violations[0].message}", member) from None
+
+
+def _lower_search(node: TextSearch, base: ResolvedField, context: PlanContext) -> Condition:
+    require_root(base, node.op)
+    context.require_feature(Feature.SEARCH)
+    context.count_values(len(node.fields), "fields")
+    offered = searchable_by_reader(context)
+    try:
+        paths = sorted({_search_path(path, offered, context) for path in node.fields}) or offered
+    except PlanFault as fault:
+        fault.member = "fields"
+        raise
+    if not paths:
+        raise PlanFault(
+            "unsupported-capability",
+            f"{context.rules.schema.model} has no field that this reader may search: mark one with Text()",
+        )
+    terms, phrase = words(node.query), node.mode == "phrase"
+    context.count_values(len(terms), "query")
+    if not terms:
+        return NEVER
+    return Search(tuple(paths), phrase, context.slot(tuple(terms if phrase else dict.fromkeys(terms))))
+
+
+LEAF_OPERATORS: Mapping[type, Callable[[Any, ResolvedField, PlanContext], Condition]] = {
+    Match: _lower_match,
+    Comparison: _lower_comparison,
+    Between: _lower_between,
+    Membership: _lower_membership,
+    TextTest: _lower_text_test,
+    FieldTest: _lower_field_test,
+    InPeriod: _lower_relative_time,
+    DaysBack: _lower_relative_time,
+    BeforeToday: _lower_relative_time,
+    AroundNow: _lower_relative_time,
+    IdIs: _lower_identity_test,
+    IdIn: _lower_identity_test,
+    TextSearch: _lower_search,
+}
+"""The function that lowers each class of filter node. `filters.FilterLowerer` handles the other classes."""
 
 
 def compare(
-    place: ResolvedField,
+    resolved: ResolvedField,
     op: conditions.Comparison,
     operand: object,
-    lowering: PlanContext,
+    context: PlanContext,
     member: str = "value",
 ) -> Condition:
+    """Lowers `field <op> operand`. A fault is blamed on the node's `member`."""
     if operand is None and op == "eq":
-        return IsNull(place.field)
+        return IsNull(resolved.field)
 
-    def test(reach: ScalarTarget) -> Condition:
-        found = bracket(reach.shape, as_equal(reach.shape, operand) if op == "eq" else operand)
-        if op == "eq" and reach.shape.enum is not None and found[0] not in reach.shape.enum:
+    def test(target: ScalarTarget) -> Condition:
+        found = bracket(target.shape, as_equal(target.shape, operand) if op == "eq" else operand)
+        if op == "eq" and target.shape.enum is not None and found[0] not in target.shape.enum:
             raise ValueError
-        return _bounded(reach.field, op, found, lowering)
+        return _compare_to_bracket(target.field, op, found, context)
 
-    return on_scalars(place, test) or _mismatch(place, operand, member)
-
-
-def between(node: Between, level: ResolvedField, lowering: PlanContext) -> Condition:
-    place = lowering.place(level, node.field)
-
-    def test(reach: ScalarTarget) -> Condition:
-        lower, upper = bracket(reach.shape, node.lower_bound), bracket(reach.shape, node.upper_bound)
-        return all_of(
-            (_bounded(reach.field, "gte", lower, lowering), _bounded(reach.field, "lte", upper, lowering))
-        )
-
-    if found := on_scalars(place, test):
-        return found
-    compare(place, "gte", node.lower_bound, lowering, "lowerBound")
-    return _mismatch(place, node.upper_bound, "upperBound")
+    return _any_scalar(resolved, test) or _raise_mismatch(resolved, operand, member)
 
 
-def membership(node: Membership, level: ResolvedField, lowering: PlanContext) -> Condition:
-    place = lowering.place(level, node.field)
-    lowering.count_values(len(node.values))
-    if node.op == "contains-all":
-        held = require_list(place, node.op)
-        return all_of([compare(held, "eq", value, lowering, "values") for value in node.values])
-    if node.op == "not-in":
-        lowering.expensive("not-in")
-        return negated(_among(place, node.values, lowering))
-    return _among(place, node.values, lowering)
+def _any_scalar(resolved: ResolvedField, test: Callable[[ScalarTarget], Condition]) -> Condition | None:
+    """Returns the condition that any of a field's scalars meets the test: any alternative of a union, or any
+    element of a list.
 
-
-def text_test(node: TextTest, level: ResolvedField, lowering: PlanContext) -> Condition:
-    place = lowering.place(level, node.field)
-    folded = node.string_comparison == "case-insensitive"
-    if node.op != "starts-with":
-        lowering.expensive(node.op)
-    elif folded or not node.value:
-        lowering.expensive("a starts-with that is empty or ignores case")
-
-    def test(reach: ScalarTarget) -> Condition:
-        if not (text := str(exact_key(reach.shape, node.value))):
-            return negated(IsNull(reach.field))
-        return TextMatch(reach.field, node.op, folded, lowering.slot(fold_case(text) if folded else text))
-
-    return on_text(place, node.op, test) or _mismatch(place, node.value, "value")
-
-
-def relative_time(node: RelativeTime, level: ResolvedField, lowering: PlanContext) -> Condition:
-    place = lowering.place(level, node.field)
-    limits = bounds(node, lowering.now)
-    lowering.relative_times.append(node)
-
-    def test(reach: ScalarTarget) -> Condition:
-        if nanoseconds_per_key(reach.shape) is None:
-            raise ValueError
-        return all_of(
-            [_bounded(reach.field, op, moment_bracket(reach.shape, at), lowering) for op, at in limits]
-        )
-
-    if found := on_scalars(place, test):
-        return found
-    raise unsuited(place, node.op, "a datetime, a date, or a number marked Epoch")
-
-
-def on_scalars(place: ResolvedField, test: Callable[[ScalarTarget], Condition]) -> Condition | None:
-    """Any scalar of the place meets the test. `None` if the test raised `ValueError` for them all."""
+    The test raises `ValueError` for a scalar that the operand does not suit. If it suits none, the result is
+    `None`.
+    """
     found = []
-    for reach in place.scalars:
+    for target in resolved.scalars:
         try:
-            condition = test(reach)
+            condition = test(target)
         except ValueError:
             continue
-        found.append(condition if reach.within is None else any_element(reach.within, condition))
+        found.append(condition if target.in_list is None else any_element(target.in_list, condition))
     if len(found) == 1:
         return found[0]
     return any_of(found) if found else None
 
 
-def on_text(place: ResolvedField, op: str, test: Callable[[ScalarTarget], Condition]) -> Condition | None:
-    if not any(reach.shape.type == "text" for reach in place.scalars):
-        raise unsuited(place, op, "text")
-    return on_scalars(place, lambda reach: test(reach) if reach.shape.type == "text" else NEVER)
+def _any_text(
+    resolved: ResolvedField, op: str, test: Callable[[ScalarTarget], Condition]
+) -> Condition | None:
+    """As `_any_scalar`, for the scalars that are text. Raises `PlanFault` if the field has none."""
+    if not any(target.shape.type == "text" for target in resolved.scalars):
+        raise wrong_field_type(resolved, op, "text")
+    return _any_scalar(resolved, lambda target: test(target) if target.shape.type == "text" else NEVER)
 
 
-def one_of(field: Field, keys: Sequence[Key], lowering: PlanContext) -> Condition:
-    if len(keys) == 1:
-        return Compare(field, "eq", lowering.slot(keys[0]))
-    return In(field, lowering.slot(tuple(dict.fromkeys(keys)))) if keys else NEVER
-
-
-def require_list(place: ResolvedField, op: str) -> ResolvedField:
-    if place.list is None:
-        raise unsuited(place, op, "a list")
-    return place.list
-
-
-def unsuited(place: ResolvedField, op: str, needed: str) -> PlanFault:
-    return PlanFault("value-mismatch", f"{op} needs {needed}, which {place.path} is not", "field")
-
-
-def _bounded(field: Field, op: conditions.Comparison, found: Bracket, lowering: PlanContext) -> Condition:
+def _compare_to_bracket(
+    field: Field, op: conditions.Comparison, found: Bracket, context: PlanContext
+) -> Condition:
+    """Compares with an operand that may lie between two keys: for an integer, `> 2.5` becomes `>= 3`."""
     below, above = found
     if below == above:
-        return Compare(field, op, lowering.slot(below))
+        return Compare(field, op, context.slot(below))
     if op in ("gt", "gte") and above is not None:
-        return Compare(field, "gte", lowering.slot(above))
+        return Compare(field, "gte", context.slot(above))
     if op in ("lt", "lte") and below is not None:
-        return Compare(field, "lte", lowering.slot(below))
+        return Compare(field, "lte", context.slot(below))
     return NEVER
 
 
-def _among(place: ResolvedField, operands: Sequence[object], lowering: PlanContext) -> Condition:
-    keys: dict[ScalarTarget, list[Key]] = {reach: [] for reach in place.scalars}
+def _operand_in(resolved: ResolvedField, operands: Sequence[object], context: PlanContext) -> Condition:
+    """Returns the condition that a field equals one of the operands, each of which must suit it."""
+    keys: dict[ScalarTarget, list[Key]] = {target: [] for target in resolved.scalars}
     for operand in operands:
         suited = False
-        for reach, found in keys.items():
+        for target, found in keys.items():
             try:
-                key = exact_key(reach.shape, operand)
+                key = exact_key(target.shape, operand)
             except ValueError:
                 continue
-            suited |= reach.shape.enum is None or key in reach.shape.enum
+            suited |= target.shape.enum is None or key in target.shape.enum
             if key is not None:
                 found.append(key)
         if not suited:
-            _mismatch(place, operand, "values")
-    return on_scalars(place, lambda reach: one_of(reach.field, keys[reach], lowering)) or NEVER
+            _raise_mismatch(resolved, operand, "values")
+    return _any_scalar(resolved, lambda target: _key_in(target.field, keys[target], context)) or NEVER
 
 
-def _mismatch(place: ResolvedField, operand: object, member: str) -> NoReturn:
-    if not place.scalars:
-        way = "use element-match" if place.list else "compare a field beneath it, or use is-null"
-        raise PlanFault("value-mismatch", f"{place.path} holds no value that can be compared: {way}", "field")
-    if place.sensitivity:
-        needed = " or ".join(dict.fromkeys(wanted(reach.shape) for reach in place.scalars))
-        raise PlanFault("value-mismatch", f"the operand does not suit {place.path}: give {needed}", member)
-    needed = " or ".join(dict.fromkeys(map(_choices, place.scalars)))
-    raise PlanFault(
-        "value-mismatch", f"{quote_operand(operand)} does not suit {place.path}: give {needed}", member
-    )
+def _key_in(field: Field, keys: Sequence[Key], context: PlanContext) -> Condition:
+    if len(keys) == 1:
+        return Compare(field, "eq", context.slot(keys[0]))
+    return In(field, context.slot(tuple(dict.fromkeys(keys)))) if keys else NEVER
 
 
-def _choices(reach: ScalarTarget) -> str:
-    if not (values := reach.shape.enum):
-        return wanted(reach.shape)
-    return f"one of {', '.join(map(quote_operand, values[:20]))}" + (", ..." if len(values) > 20 else "")
+def _exists(resolved: ResolvedField) -> Condition:
+    if resolved.may_be_missing:
+        return Exists(resolved.field)
+    parent = resolved.parent
+    return negated(IsNull(parent.field)) if parent and parent.nullable else ALWAYS
 
 
-def field_test(node: FieldTest, level: ResolvedField, lowering: PlanContext) -> Condition:
-    place = lowering.place(level, node.field)
-    if node.op not in ("exists", "is-empty-string"):
-        lowering.expensive(node.op)
-    match node.op:
-        case "is-null":
-            return IsNull(place.field)
-        case "is-not-null":
-            return negated(IsNull(place.field))
-        case "exists":
-            return _exists(place)
-        case "not-exists":
-            return negated(_exists(place))
-        case "is-empty":
-            field = require_list(place, node.op).field
-            return all_of((negated(IsNull(field)), negated(AnyElement(field, ALWAYS))))
-        case "is-empty-string":
-            return on_text(place, node.op, lambda to: Compare(to.field, "eq", lowering.slot(""))) or NEVER
-        case "is-not-empty-string":
-            return on_text(place, node.op, lambda to: Compare(to.field, "gt", lowering.slot(""))) or NEVER
-        case _:
-            assert_never(node.op)
+def identifier_in(resolved: ResolvedField, identifiers: Iterable[str], context: PlanContext) -> Condition:
+    """Returns the condition that an id, tenant, owner or space field holds one of the identifiers.
 
-
-def _exists(place: ResolvedField) -> Condition:
-    if place.may_be_missing:
-        return Exists(place.field)
-    holder = place.parent
-    return negated(IsNull(holder.field)) if holder and holder.nullable else ALWAYS
-
-
-_ROLES = {"tenant-id": "tenant", "owner-id": "owner", "space-id": "space"}
-
-
-def identity_test(node: IdIs | IdIn, level: ResolvedField, lowering: PlanContext) -> Condition:
-    require_root(level, node.op)
-    role = _ROLES.get(node.op, "id")
-    place = lowering.rules.places.get(role)
-    if place is None:
-        raise PlanFault(
-            "unsupported-capability",
-            f"{lowering.rules.schema.model} declares no single {role} column: filter on a column by name",
-        )
-    lowering.guard(place, "compare")
-    member, values = ("value", (node.value,)) if isinstance(node, IdIs) else ("values", node.values)
-    lowering.count_values(len(values))
-    try:
-        return identified(place, [identifier(value, "an id", InvalidQuery) for value in values], lowering)
-    except InvalidQuery as error:
-        raise PlanFault("value-mismatch", f"an id {error.violations[0].message}", member) from None
-
-
-def identified(place: ResolvedField, identifiers: Iterable[str], lowering: PlanContext) -> Condition:
-    """The place holds one of them. One that its column cannot hold matches nothing."""
-    shape = place.shape
+    Identifiers are text, whatever their column holds. One that the column cannot hold matches nothing.
+    """
+    shape = resolved.shape
     assert isinstance(shape, Scalar)
     if shape.type == "text":
-        return one_of(place.field, list(identifiers), lowering)
-    return one_of(
-        place.field,
+        return _key_in(resolved.field, list(identifiers), context)
+    return _key_in(
+        resolved.field,
         [key for text in identifiers if (key := _identifier_key(shape, text)) is not None],
-        lowering,
+        context,
     )
-
-
-def require_root(level: ResolvedField, op: str) -> None:
-    if level.segments:
-        raise PlanFault(
-            "unsupported-capability", f"{op} tests a record, not an element of {level.path}: move it out"
-        )
 
 
 def _identifier_key(shape: Scalar, text: str) -> Key | None:
@@ -305,55 +356,80 @@ def _identifier_key(shape: Scalar, text: str) -> Key | None:
         return None
 
 
-def search(node: TextSearch, level: ResolvedField, lowering: PlanContext) -> Condition:
-    require_root(level, node.op)
-    lowering.need(Feature.SEARCH)
-    lowering.count_values(len(node.fields), "fields")
-    offered = searchable(lowering)
-    try:
-        paths = sorted({_search_path(path, offered, lowering) for path in node.fields}) or offered
-    except PlanFault as refusal:
-        refusal.member = "fields"
-        raise
-    if not paths:
-        raise PlanFault(
-            "unsupported-capability",
-            f"{lowering.rules.schema.model} has no field that this reader may search: mark one with Text()",
-        )
-    wanted, phrase = words(node.query), node.mode == "phrase"
-    lowering.count_values(len(wanted), "query")
-    if not wanted:
-        return NEVER
-    return Search(tuple(paths), phrase, lowering.slot(tuple(wanted if phrase else dict.fromkeys(wanted))))
+def searchable_by_reader(context: PlanContext) -> list[str]:
+    """Returns the paths that this reader may search."""
+    paths = searchable_paths(context.rules.schema)
+    return [path for path in paths if not (context.hides_bodies and path.startswith("events.body."))]
 
 
-def searchable(lowering: PlanContext) -> list[str]:
-    """The paths that this reader may search."""
-    paths = searchable_paths(lowering.rules.schema)
-    return [path for path in paths if not (lowering.hides_bodies and path.startswith("events.body."))]
-
-
-def _search_path(path: str, offered: list[str], lowering: PlanContext) -> str:
+def _search_path(path: str, offered: list[str], context: PlanContext) -> str:
     if path in offered:
         return path
-    place = resolve(lowering.rules.root, path, True)
-    if place.sensitivity:
-        raise PlanFault("protected-comparison", f"{place.path} is sensitive, so it is never searched")
-    lowering.guard(place, "compare")
-    if place.path not in offered:
-        raise PlanFault("unsupported-capability", f"{place.path} cannot be searched: mark it with Text()")
-    return place.path
+    resolved = resolve(context.rules.root, path, True)
+    if resolved.sensitivity:
+        raise PlanFault("protected-comparison", f"{resolved.path} is sensitive, so it is never searched")
+    context.check_protection(resolved, "compare")
+    if resolved.path not in offered:
+        raise PlanFault("unsupported-capability", f"{resolved.path} cannot be searched: mark it with Text()")
+    return resolved.path
+
+
+def require_root(base: ResolvedField, op: str) -> None:
+    """Raises `PlanFault` if an operator that tests a whole record is used on the element of a list."""
+    if base.segments:
+        raise PlanFault(
+            "unsupported-capability", f"{op} tests a record, not an element of {base.path}: move it out"
+        )
+
+
+def require_list(resolved: ResolvedField, op: str) -> ResolvedField:
+    """Returns the field as a list, or raises `PlanFault` if it cannot be one."""
+    if resolved.list is None:
+        raise wrong_field_type(resolved, op, "a list")
+    return resolved.list
+
+
+def wrong_field_type(resolved: ResolvedField, op: str, needed: str) -> PlanFault:
+    """Returns the fault for an operator that is used on a field of the wrong type."""
+    return PlanFault("value-mismatch", f"{op} needs {needed}, which {resolved.path} is not", "field")
+
+
+def _raise_mismatch(resolved: ResolvedField, operand: object, member: str) -> NoReturn:
+    """Raises the fault for an operand that does not suit its field.
+
+    For a sensitive field the message shows no values.
+    """
+    if not resolved.scalars:
+        hint = "use element-match" if resolved.list else "compare a field beneath it, or use is-null"
+        raise PlanFault(
+            "value-mismatch", f"{resolved.path} holds no value that can be compared: {hint}", "field"
+        )
+    if resolved.sensitivity:
+        needed = " or ".join(dict.fromkeys(wanted(target.shape) for target in resolved.scalars))
+        raise PlanFault("value-mismatch", f"the operand does not suit {resolved.path}: give {needed}", member)
+    needed = " or ".join(dict.fromkeys(map(_choices, resolved.scalars)))
+    raise PlanFault(
+        "value-mismatch", f"{quote_operand(operand)} does not suit {resolved.path}: give {needed}", member
+    )
+
+
+def _choices(target: ScalarTarget) -> str:
+    if not (values := target.shape.enum):
+        return wanted(target.shape)
+    return f"one of {', '.join(map(quote_operand, values[:20]))}" + (", ..." if len(values) > 20 else "")
 
 
 def all_of(conditions: Iterable[Condition]) -> Condition:
-    return _joined(AllOf, conditions, NEVER)
+    """Joins conditions with `and`. The result is flat, and has no parts that decide nothing."""
+    return _flattened(AllOf, conditions, NEVER)
 
 
 def any_of(conditions: Iterable[Condition]) -> Condition:
-    return _joined(AnyOf, conditions, ALWAYS)
+    """Joins conditions with `or`. The result is flat, and has no parts that decide nothing."""
+    return _flattened(AnyOf, conditions, ALWAYS)
 
 
-def _joined(kind: type[AllOf | AnyOf], conditions: Iterable[Condition], decisive: Condition) -> Condition:
+def _flattened(kind: type[AllOf | AnyOf], conditions: Iterable[Condition], decisive: Condition) -> Condition:
     parts: list[Condition] = []
     for condition in conditions:
         if isinstance(condition, kind):
@@ -366,6 +442,7 @@ def _joined(kind: type[AllOf | AnyOf], conditions: Iterable[Condition], decisive
 
 
 def negated(condition: Condition) -> Condition:
+    """Returns the exact complement of a condition."""
     if condition == ALWAYS:
         return NEVER
     if condition == NEVER:
@@ -374,8 +451,10 @@ def negated(condition: Condition) -> Condition:
 
 
 def any_element(field: Field, condition: Condition) -> Condition:
+    """Returns the condition that some element of a list meets this one."""
     return NEVER if condition == NEVER else AnyElement(field, condition)
 
 
 def conjuncts(condition: Condition) -> tuple[Condition, ...]:
+    """Returns the parts of a condition's top `and`, or else the condition alone."""
     return condition.parts if type(condition) is AllOf else (condition,)

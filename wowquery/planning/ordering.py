@@ -1,4 +1,4 @@
-"""Makes a sort a total order."""
+"""Checks a query's sort, and makes it a total order by adding the record's key."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,93 +18,105 @@ MAX_SORT_FIELDS = 32
 
 @dataclass(frozen=True, eq=False)
 class Ordering:
-    """The fields of a sort, then those of the key that it lacks."""
+    """A total order of records: the fields of the query's sort, then those of the key that it lacks."""
 
     rules: RecordRules
-    places: tuple[ResolvedField, ...]
+    fields: tuple[ResolvedField, ...]
     order: tuple[Order, ...]
-    asked: int
-    """How many of them the query named."""
+    """One term for each of `fields`."""
+    named_count: int
+    """How many of the fields the query named. The rest come from the key."""
 
     @cached_property
-    def keyset_fault(self) -> str | None:
-        """Why no cursor can follow this order, if none can."""
+    def why_no_cursor(self) -> str | None:
+        """The reason why no cursor can follow this order, or `None` if one can."""
         if not self.rules.key:
             return f"{self.rules.schema.model} has no identity to order its rows by: declare one"
-        for place in self.places:
-            if place.field.many:
-                return f"{place.path} is a list: sort by a single value"
-            if place.sensitivity:
+        for resolved in self.fields:
+            if resolved.field.many:
+                return f"{resolved.path} is a list: sort by a single value"
+            if resolved.sensitivity:
                 return (
-                    f"{place.path} is sensitive, and a position would hold its value: sort by another field"
+                    f"{resolved.path} is sensitive, and a cursor would hold its value: sort by another field"
                 )
         return None
 
-    def varying(self, where: Condition) -> Sequence[Order]:
-        """Without the fields that have one value in all matches, which keep an index from serving a sort."""
-        fixed = pinned(where)
+    def without_pinned(self, where: Condition) -> Sequence[Order]:
+        """Returns the order without the fields that `where` pins to one value, which would keep an index from
+        serving the sort.
+        """
+        fixed = _pinned_fields(where)
         return [term for term in self.order if term.field not in fixed] or self.order[-1:]
 
     def is_indexed(self, where: Condition) -> bool:
-        """Whether an index, or the key, gives the matches by the first field that was asked for."""
-        fixed = pinned(where)
-        first = next((place for place in self.places[: self.asked] if place.field not in fixed), None)
+        """Returns whether an index, or the key, gives the matches in order of the first sort field that is
+        not pinned.
+        """
+        fixed = _pinned_fields(where)
+        first = next(
+            (resolved for resolved in self.fields[: self.named_count] if resolved.field not in fixed), None
+        )
         if first is None:
             return True
         for index in self.rules.indexes:
-            leading = next((place for place in index if place.field not in fixed), None)
+            leading = next((resolved for resolved in index if resolved.field not in fixed), None)
             if leading is not None and leading.field == first.field:
                 return True
         return False
 
 
-def pinned(where: Condition) -> list[Field]:
-    return [part.field for part in conjuncts(where) if type(part) is Compare and part.comparison == "eq"]
-
-
-def ordering(sort: Sequence[Sort], where: Condition, lowering: PlanContext) -> Ordering:
+def plan_ordering(sort: Sequence[Sort], where: Condition, context: PlanContext) -> Ordering:
+    """Returns the total order for a sort. Its faults are recorded in the context."""
     if len(sort) > MAX_SORT_FIELDS:
-        lowering.refuse(
+        context.add_violation(
             "sort", "size-out-of-range", f"{len(sort)} fields are above {MAX_SORT_FIELDS}: drop some"
         )
         sort = ()
     terms = []
     for index, term in enumerate(sort):
         try:
-            terms.append((_sortable(term, lowering), term.direction == "desc"))
-        except PlanFault as refusal:
-            lowering.note(refusal, f"sort[{index}]")
-    result = _completed(lowering.rules, tuple(terms))
-    if lowering.budget.unindexed_sort_expensive and not result.is_indexed(where):
+            terms.append((_sort_field(term, context), term.direction == "desc"))
+        except PlanFault as fault:
+            context.add_fault(fault, f"sort[{index}]")
+    result = _with_key(context.rules, tuple(terms))
+    if context.budget.unindexed_sort_expensive and not result.is_indexed(where):
         try:
-            lowering.expensive(f"a sort by {result.places[0].path}, which has no Index(),")
-        except PlanFault as refusal:
-            lowering.note(refusal, "sort")
+            context.check_expensive(f"a sort by {result.fields[0].path}, which has no Index(),")
+        except PlanFault as fault:
+            context.add_fault(fault, "sort")
     return result
 
 
-def _sortable(term: Sort, lowering: PlanContext) -> ResolvedField:
+def _pinned_fields(where: Condition) -> list[Field]:
+    """Returns the fields that have the same value in every match."""
+    return [part.field for part in conjuncts(where) if type(part) is Compare and part.comparison == "eq"]
+
+
+def _sort_field(term: Sort, context: PlanContext) -> ResolvedField:
     if type(term.field) is not str or term.direction not in ("asc", "desc"):
         raise PlanFault("value-mismatch", 'give a path and "asc" or "desc", or write F.state.total.desc()')
-    place = lowering.place(lowering.rules.root, term.field)
-    if not isinstance(place.shape, Scalar) and place.field.type is None:
+    resolved = context.resolve(context.rules.root, term.field)
+    if not isinstance(resolved.shape, Scalar) and resolved.field.type is None:
         raise PlanFault(
-            "value-mismatch", f"{place.path} holds no values of one type: sort by a field that does", "field"
+            "value-mismatch",
+            f"{resolved.path} holds no values of one type: sort by a field that does",
+            "field",
         )
-    return place
+    return resolved
 
 
 @lru_cache(maxsize=1024)
-def _completed(rules: RecordRules, terms: tuple[tuple[ResolvedField, bool], ...]) -> Ordering:
+def _with_key(rules: RecordRules, terms: tuple[tuple[ResolvedField, bool], ...]) -> Ordering:
+    """Appends the record's key to the (field, descending) terms, in the direction of the last of them."""
     chosen: dict[Field, tuple[ResolvedField, bool]] = {}
-    for place, descending in terms:
-        chosen.setdefault(place.field, (place, descending))
-    asked = len(chosen)
-    for place in rules.key:
-        chosen.setdefault(place.field, (place, bool(terms) and terms[-1][1]))
+    for resolved, descending in terms:
+        chosen.setdefault(resolved.field, (resolved, descending))
+    named_count = len(chosen)
+    for resolved in rules.key:
+        chosen.setdefault(resolved.field, (resolved, bool(terms) and terms[-1][1]))
     return Ordering(
         rules,
-        tuple(place for place, _ in chosen.values()),
-        tuple(Order(place.field, descending) for place, descending in chosen.values()),
-        asked,
+        tuple(resolved for resolved, _ in chosen.values()),
+        tuple(Order(resolved.field, descending) for resolved, descending in chosen.values()),
+        named_count,
     )

@@ -1,7 +1,4 @@
-"""Plans each kind of query.
-
-Holds the sizes of lists, pages and counts to the budget.
-"""
+"""The planner's entry point: `plan` turns each kind of query into statements within the budget."""
 
 from typing import Literal, TypeAlias, assert_never
 
@@ -28,7 +25,7 @@ from wowquery.planning.context import PlanContext
 from wowquery.planning.cursors import decode_cursor
 from wowquery.planning.faults import PlanFault
 from wowquery.planning.operands import quote_operand
-from wowquery.planning.ordering import Ordering, ordering
+from wowquery.planning.ordering import Ordering, plan_ordering
 from wowquery.planning.projection import FieldSelector
 from wowquery.planning.scope import scoped_filter
 
@@ -36,11 +33,11 @@ MAX_ROWS = 2**60
 """More rows than any store holds, and a number that all of them can bind."""
 
 Overflow: TypeAlias = Literal["refuse", "truncate", "continue"]
-"""What it means that more rows match than an answer has room for."""
+"""What to do if more rows match than `max_rows`: raise, mark the answer as truncated, or give a cursor."""
 
 
 class ChunkQuery(Struct, frozen=True):
-    """The next rows of a streamed list."""
+    """Asks for the next `size` rows of a streamed list, after a cursor."""
 
     query: ListQuery
     size: int
@@ -48,153 +45,177 @@ class ChunkQuery(Struct, frozen=True):
 
 
 class CountPlan(Struct):
+    """The plan of a count, or of the total of a paged query."""
+
     count: CountStatement
     bound: int | None
-    """The count goes one past it, to learn whether the count is exact."""
+    """The highest count to report. The statement counts one further, to learn whether the count is exact."""
     slot_count: int
-    """How many of the call's first values are its own, so that all the pages of a list share its key."""
+    """How many of the context's first values the statement uses. Only those go into the count cache's key, so
+    all the pages of a list share one count."""
 
 
 class RowsPlan(Struct):
+    """The plan of a query for records: what the store selects, and what the gateway does with the rows."""
+
     select: Select
     ordering: Ordering
     field_selector: FieldSelector | None
     max_rows: int | None
+    """The most rows that the answer may have."""
     overflow: Overflow | None
-    """If it is set, the select asks for one row more than there is `max_rows` for."""
+    """If it is set, the select asks for one row more than `max_rows`, to learn whether more match."""
     total: CountPlan | None = None
     sent: int | None = None
-    """Of a chunk that has positions: how much of the stream's limit was used before it."""
+    """For a resumable chunk of a stream: how many rows were sent before it, which count against the stream's
+    limit."""
 
     @property
     def is_resumable(self) -> bool:
-        """Whether it is a cursor's page or a stream's chunk, from which a later read may go on."""
+        """Whether this is a cursor's page or a stream's chunk, from which a later read may go on."""
         return self.overflow == "continue" or self.sent is not None
 
 
 Plan: TypeAlias = RowsPlan | CountPlan | AggregationPlan
 
 
-def plan(query: Query | ChunkQuery, lowering: PlanContext) -> Plan:
-    """Raises `InvalidQuery` with every fault. The values of the plan's slots are the lowering's."""
+def plan(query: Query | ChunkQuery, context: PlanContext) -> Plan:
+    """Plans a query, or raises `InvalidQuery` with all its faults.
+
+    The values for the plan's slots are left in `context.values`.
+    """
     planned: Plan
     if isinstance(query, (ListQuery, SingleQuery, PagedQuery, CursorQuery)):
-        planned = _rows(query, _Selection(query, lowering), lowering)
+        planned = _plan_rows(query, _RowsPlanner(query, context), context)
     elif isinstance(query, CountQuery):
-        where = scoped_filter(query.filter, lowering)
-        planned = _count(where, count_bound(query.limit, lowering), lowering)
+        where = scoped_filter(query.filter, context)
+        planned = _plan_count(where, _count_bound(query.limit, context), context)
     elif isinstance(query, AggregateQuery):
-        planned = plan_aggregation(query, lowering)
+        planned = plan_aggregation(query, context)
     else:
-        planned = _chunk(query, _Selection(query.query, lowering), lowering)
-    lowering.raise_violations()
+        planned = _plan_chunk(query, _RowsPlanner(query.query, context), context)
+    context.raise_violations()
     return planned
 
 
-class _Selection:
-    """Which records a query wants, in what order, and which parts of them."""
+class _RowsPlanner:
+    """Plans what all queries for records share: the filter with its scope, the order and the projection."""
 
-    def __init__(self, query: RecordQuery, lowering: PlanContext) -> None:
-        self._lowering = lowering
-        self.where = scoped_filter(query.filter, lowering)
-        faults = len(lowering.violations)
-        self.ordering = ordering(query.sort, self.where, lowering)
-        self._sorts = len(lowering.violations) == faults
-        self._order = tuple(self.ordering.varying(self.where))
-        self._field_selector = None if query.projection is None else FieldSelector(query.projection, lowering)
+    def __init__(self, query: RecordQuery, context: PlanContext) -> None:
+        self._context = context
+        self.where = scoped_filter(query.filter, context)
+        faults_before = len(context.violations)
+        self.ordering = plan_ordering(query.sort, self.where, context)
+        self._sort_is_valid = len(context.violations) == faults_before
+        self._order = tuple(self.ordering.without_pinned(self.where))
+        self._field_selector = None if query.projection is None else FieldSelector(query.projection, context)
         self._after: tuple[Slot | None, ...] | None = None
 
-    def resume(self, position: str | None, at: str) -> int:
-        """Start after a position. Returns how many rows it says were sent."""
-        if position is None or not self._sorts:
+    def resume(self, cursor: str | None, at: str) -> int:
+        """Makes the plan start after a cursor. Returns how many rows the cursor says were sent."""
+        if cursor is None or not self._sort_is_valid:
             return 0
         try:
-            keys, sent = decode_cursor(self.ordering, position)
-        except PlanFault as refusal:
-            self._lowering.note(refusal, at)
+            keys, sent = decode_cursor(self.ordering, cursor)
+        except PlanFault as fault:
+            self._context.add_fault(fault, at)
             return 0
         after = [keys[term.field] for term in self._order]
-        self._after = tuple([None if key is None else self._lowering.slot(key) for key in after])
+        self._after = tuple([None if key is None else self._context.slot(key) for key in after])
         return sent
 
     def plan(self, max_rows: int | None, overflow: Overflow | None = None, skipped: int = 0) -> RowsPlan:
-        slot = self._lowering.slot
+        """Returns the plan for up to `max_rows` rows, after `skipped` rows."""
+        slot = self._context.slot
         limit = None if max_rows is None else slot(max_rows + 1 if overflow else max_rows)
         select = Select(self.where, self._order, limit, slot(skipped) if skipped else None, self._after)
         return RowsPlan(select, self.ordering, self._field_selector, max_rows, overflow)
 
 
-def _rows(
-    query: SingleQuery | ListQuery | PagedQuery | CursorQuery, selection: _Selection, lowering: PlanContext
+def _plan_rows(
+    query: SingleQuery | ListQuery | PagedQuery | CursorQuery, planner: _RowsPlanner, context: PlanContext
 ) -> RowsPlan:
     match query:
         case ListQuery():
-            return selection.plan(*list_size(query.limit, lowering))
+            return planner.plan(*list_size(query.limit, context))
         case SingleQuery():
-            return selection.plan(1)
+            return planner.plan(1)
         case PagedQuery():
-            max_rows, skipped = page_window(query.pagination, lowering)
+            max_rows, skipped = _page_window(query.pagination, context)
             total = None
             if query.total != "none":
-                total = _count(selection.where, total_bound(query.total, lowering), lowering)
-            planned = selection.plan(max_rows, None, skipped)
+                total = _plan_count(planner.where, _total_bound(query.total, context), context)
+            planned = planner.plan(max_rows, None, skipped)
             planned.total = total
             return planned
         case CursorQuery():
-            if fault := selection.ordering.keyset_fault:
-                lowering.refuse("sort", "cursor-not-allowed", fault)
+            if reason := planner.ordering.why_no_cursor:
+                context.add_violation("sort", "cursor-not-allowed", reason)
             else:
-                selection.resume(query.cursor, "cursor")
-            return selection.plan(page_size(query.size, "size", lowering), "continue")
+                planner.resume(query.cursor, "cursor")
+            return planner.plan(_page_size(query.size, "size", context), "continue")
         case _:
             assert_never(query)
 
 
-def _chunk(chunk: ChunkQuery, selection: _Selection, lowering: PlanContext) -> RowsPlan:
-    if fault := selection.ordering.keyset_fault:
-        if chunk.after is not None or lowering.access.entry != "http":
-            lowering.refuse("sort", "stream-not-resumable", fault)
-        return selection.plan(*list_size(chunk.query.limit, lowering))
-    sent = selection.resume(chunk.after, "after")
+def _plan_chunk(chunk: ChunkQuery, planner: _RowsPlanner, context: PlanContext) -> RowsPlan:
+    """Plans one chunk of a stream. Over HTTP, an order that no cursor can follow is sent as one list."""
+    if reason := planner.ordering.why_no_cursor:
+        if chunk.after is not None or context.access.entry != "http":
+            context.add_violation("sort", "stream-not-resumable", reason)
+        return planner.plan(*list_size(chunk.query.limit, context))
+    sent = planner.resume(chunk.after, "after")
     left = MAX_ROWS
     if chunk.query.limit is not None:
-        left = max(size(chunk.query.limit, "limit", lowering) - sent, 0)
-    planned = selection.plan(chunk.size, "continue") if left > chunk.size else selection.plan(left)
+        left = max(_checked_size(chunk.query.limit, "limit", context) - sent, 0)
+    planned = planner.plan(chunk.size, "continue") if left > chunk.size else planner.plan(left)
     planned.sent = sent
     return planned
 
 
-def _count(where: Condition, bound: int | None, lowering: PlanContext) -> CountPlan:
-    count = CountStatement(where, None if bound is None else lowering.slot(bound + 1))
-    return CountPlan(count, bound, len(lowering.values))
+def _plan_count(where: Condition, bound: int | None, context: PlanContext) -> CountPlan:
+    count = CountStatement(where, None if bound is None else context.slot(bound + 1))
+    return CountPlan(count, bound, len(context.values))
 
 
-def size(value: object, at: str, lowering: PlanContext, most: int = 0, key: str = "", way: str = "") -> int:
-    """A whole number from 1 to `most`, which the budget's `key` sets. `way` is another way out."""
+def _checked_size(
+    value: object, at: str, context: PlanContext, maximum: int = 0, key: str = "", hint: str = ""
+) -> int:
+    """Returns a size, and records a violation unless it is a whole number from 1 to `maximum`.
+
+    A `maximum` of 0 is none. For the message, `key` is the budget's setting for it and `hint` is another way
+    out.
+    """
     if type(value) is not int or value < 1:
-        lowering.refuse(at, "size-out-of-range", f"{quote_operand(value)} is not a whole number of 1 or more")
+        context.add_violation(
+            at, "size-out-of-range", f"{quote_operand(value)} is not a whole number of 1 or more"
+        )
         return 1
-    if value > most > 0:
-        lowering.refuse(
+    if value > maximum > 0:
+        context.add_violation(
             at,
             "size-out-of-range",
-            f"{at.rpartition('.')[2]} {quote_operand(value)} is above {most}: {way}, "
-            f"or raise {lowering.access.setting(key)}",
+            f"{at.rpartition('.')[2]} {quote_operand(value)} is above {maximum}: {hint}, "
+            f"or raise {context.access.setting(key)}",
         )
     return min(value, MAX_ROWS)
 
 
-def list_size(limit: int | None, lowering: PlanContext) -> tuple[int | None, Overflow | None]:
-    budget = lowering.budget
-    most = budget.max_list_size
+def list_size(limit: int | None, context: PlanContext) -> tuple[int | None, Overflow | None]:
+    """Returns the most rows that a list may have under the budget, and what to do if more match."""
+    budget = context.budget
+    maximum = budget.max_list_size
     if limit is not None:
-        return size(limit, "limit", lowering, most, "max-list-size", "ask for fewer rows, stream them"), None
+        return _checked_size(
+            limit, "limit", context, maximum, "max-list-size", "ask for fewer rows, stream them"
+        ), None
     if budget.default_list_size:
-        return min(budget.default_list_size, most or MAX_ROWS), "truncate"
-    return (most, "refuse") if most else (None, None)
+        return min(budget.default_list_size, maximum or MAX_ROWS), "truncate"
+    return (maximum, "refuse") if maximum else (None, None)
 
 
 def list_too_long(access: Access) -> InvalidQuery:
+    """Returns the error for a list with no limit that has more rows than the budget allows."""
     return InvalidQuery.at(
         "limit",
         "size-out-of-range",
@@ -203,52 +224,55 @@ def list_too_long(access: Access) -> InvalidQuery:
     )
 
 
-def page_size(value: int, at: str, lowering: PlanContext) -> int:
-    return size(value, at, lowering, lowering.budget.max_page_size, "max-page-size", "ask for smaller pages")
+def _page_size(value: int, at: str, context: PlanContext) -> int:
+    return _checked_size(
+        value, at, context, context.budget.max_page_size, "max-page-size", "ask for smaller pages"
+    )
 
 
-def page_window(pagination: Pagination, lowering: PlanContext) -> tuple[int, int]:
-    """The page's size, and how many rows come before it."""
-    rows = page_size(pagination.size, "pagination.size", lowering)
-    index = size(pagination.index, "pagination.index", lowering)
-    if index * rows > lowering.budget.max_page_window > 0:
-        lowering.refuse(
+def _page_window(pagination: Pagination, context: PlanContext) -> tuple[int, int]:
+    """Returns a page's size, and how many rows come before it."""
+    rows = _page_size(pagination.size, "pagination.size", context)
+    index = _checked_size(pagination.index, "pagination.index", context)
+    if index * rows > context.budget.max_page_window > 0:
+        context.add_violation(
             "pagination.index",
             "size-out-of-range",
-            f"page {index} of size {rows} ends past row {lowering.budget.max_page_window}: use a cursor, "
-            f"or raise {lowering.access.setting('max-page-window')}",
+            f"page {index} of size {rows} ends past row {context.budget.max_page_window}: use a cursor, "
+            f"or raise {context.access.setting('max-page-window')}",
         )
     return rows, min((index - 1) * rows, MAX_ROWS)
 
 
-def count_bound(limit: int | None, lowering: PlanContext) -> int | None:
-    """Where counting stops, if it does."""
-    budget = lowering.budget
-    _require_condition(lowering)
+def _count_bound(limit: int | None, context: PlanContext) -> int | None:
+    """Returns the number at which counting stops, or `None` if it goes to the end."""
+    budget = context.budget
+    _require_condition(context)
     if limit is None:
         return budget.count_limit or None
-    most = 0 if budget.allow_exact_count else budget.count_limit
-    way = f"count less far, turn on {lowering.access.setting('allow-exact-count')}"
-    return size(limit, "limit", lowering, most, "count-limit", way)
+    maximum = 0 if budget.allow_exact_count else budget.count_limit
+    hint = f"count less far, turn on {context.access.setting('allow-exact-count')}"
+    return _checked_size(limit, "limit", context, maximum, "count-limit", hint)
 
 
-def total_bound(total: TotalMode, lowering: PlanContext) -> int | None:
+def _total_bound(total: TotalMode, context: PlanContext) -> int | None:
     if total == "bounded":
-        return count_bound(None, lowering)
-    _require_condition(lowering)
-    if not lowering.budget.allow_exact_count:
-        lowering.refuse(
+        return _count_bound(None, context)
+    _require_condition(context)
+    if not context.budget.allow_exact_count:
+        context.add_violation(
             "total",
             "expensive-operator-disabled",
             f"an exact total is not allowed: ask for a bounded one or none, "
-            f"or turn on {lowering.access.setting('allow-exact-count')}",
+            f"or turn on {context.access.setting('allow-exact-count')}",
         )
     return None
 
 
-def _require_condition(lowering: PlanContext) -> None:
+def _require_condition(context: PlanContext) -> None:
+    """Treats a count of a whole table as an expensive operator."""
     try:
-        if not lowering.narrowed:
-            lowering.expensive("a count with no condition or scope", "count-requires-filter")
-    except PlanFault as refusal:
-        lowering.note(refusal, "filter")
+        if not context.narrowed:
+            context.check_expensive("a count with no condition or scope", "count-requires-filter")
+    except PlanFault as fault:
+        context.add_fault(fault, "filter")

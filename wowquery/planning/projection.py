@@ -1,4 +1,7 @@
-"""Keeps some parts of a record's JSON. It is given masked records, so it can uncover nothing."""
+"""Applies a query's `projection`, which keeps some fields of each record's JSON.
+
+It is given records that are already masked, so it can uncover nothing.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -16,48 +19,51 @@ _LIST = msgspec.json.Decoder(list[Raw])
 
 
 @dataclass
-class _Branch:
-    """Paths, as a tree of their segments."""
+class _PathTree:
+    """A set of paths, as a tree of their segments. `ends` says that a path ends here."""
 
     ends: bool = False
-    children: dict[Segment, "_Branch"] = field(default_factory=dict)
+    children: dict[Segment, "_PathTree"] = field(default_factory=dict)
 
 
-_WHOLE = (_Branch(ends=True),)
+_WHOLE = (_PathTree(ends=True),)
 
 
 class FieldSelector:
-    """A path through a list of objects applies to each of them. What is excluded wins."""
+    """A checked projection. Calling it with a record's JSON gives the JSON of the fields that are kept.
 
-    def __init__(self, projection: Projection, lowering: PlanContext) -> None:
-        included = _tree(projection.include, "projection.include", lowering)
+    A path through a list of objects applies to each of them. `exclude` wins over `include`.
+    """
+
+    def __init__(self, projection: Projection, context: PlanContext) -> None:
+        included = _path_tree(projection.include, "projection.include", context)
         self._included = (included,) if projection.include else _WHOLE
-        self._excluded = (_tree(projection.exclude, "projection.exclude", lowering),)
+        self._excluded = (_path_tree(projection.exclude, "projection.exclude", context),)
 
     def __call__(self, record: bytes) -> bytes:
-        return msgspec.json.encode(_kept(Raw(record), self._included, self._excluded))
+        return msgspec.json.encode(_select(Raw(record), self._included, self._excluded))
 
 
-def _tree(paths: Sequence[str], at: str, lowering: PlanContext) -> _Branch:
-    root = _Branch()
+def _path_tree(paths: Sequence[str], at: str, context: PlanContext) -> _PathTree:
+    root = _PathTree()
     try:
-        lowering.count_values(len(paths), "")
-    except PlanFault as refusal:
-        lowering.note(refusal, at)
+        context.count_values(len(paths), "")
+    except PlanFault as fault:
+        context.add_fault(fault, at)
         return root
     for index, path in enumerate(paths):
         try:
             branch = root
-            for segment in resolve(lowering.rules.root, path, True).segments:
-                branch = branch.children.setdefault(segment, _Branch())
+            for segment in resolve(context.rules.root, path, True).segments:
+                branch = branch.children.setdefault(segment, _PathTree())
             branch.ends = True
-        except PlanFault as refusal:
-            lowering.note(refusal, f"{at}[{index}]")
+        except PlanFault as fault:
+            context.add_fault(fault, f"{at}[{index}]")
     return root
 
 
-def _kept(raw: Raw, included: Sequence[_Branch], excluded: Sequence[_Branch]) -> object:
-    """Values stay `Raw`, so that each keeps its spelling."""
+def _select(raw: Raw, included: Sequence[_PathTree], excluded: Sequence[_PathTree]) -> object:
+    """Returns the parts of a JSON value that are kept. Values stay `Raw`, so each keeps its text."""
     if any(branch.ends for branch in included):
         included = _WHOLE
         if not excluded:
@@ -66,30 +72,32 @@ def _kept(raw: Raw, included: Sequence[_Branch], excluded: Sequence[_Branch]) ->
         case b"{":
             members = _OBJECT.decode(raw).items()
             return {
-                name: _kept(value, *under)
+                name: _select(value, *under)
                 for name, value in members
-                if (under := _under(included, excluded, name))
+                if (under := _paths_under(included, excluded, name))
             }
         case b"[":
             elements = enumerate(_LIST.decode(raw))
             return [
-                _kept(value, *under)
+                _select(value, *under)
                 for index, value in elements
-                if (under := _under(included, excluded, index, None))
+                if (under := _paths_under(included, excluded, index, None))
             ]
         case _:
             return raw
 
 
-def _under(
-    included: Sequence[_Branch], excluded: Sequence[_Branch], *segments: Segment
-) -> tuple[Sequence[_Branch], Sequence[_Branch]] | None:
-    """What applies to a member or an element. `None` if nothing of it is kept."""
+def _paths_under(
+    included: Sequence[_PathTree], excluded: Sequence[_PathTree], *segments: Segment
+) -> tuple[Sequence[_PathTree], Sequence[_PathTree]] | None:
+    """Returns the included and excluded paths that apply to a member or an element, or `None` if nothing of
+    it is kept.
+    """
     if included is not _WHOLE:
         included = _children(included, segments)
     excluded = _children(excluded, segments)
     return (included, excluded) if included and not any(branch.ends for branch in excluded) else None
 
 
-def _children(branches: Sequence[_Branch], segments: Sequence[Segment]) -> list[_Branch]:
+def _children(branches: Sequence[_PathTree], segments: Sequence[Segment]) -> list[_PathTree]:
     return [branch.children[each] for branch in branches for each in segments if each in branch.children]

@@ -1,4 +1,6 @@
-"""The bounds that relative time filters stand for."""
+"""Works out the bounds that a relative time filter, such as `today` or `recent-days`, stands for at a given
+moment.
+"""
 
 from datetime import UTC, date, datetime, time, timedelta
 from typing import TypeAlias
@@ -18,7 +20,7 @@ _SHIFTS = {"this": 0, "last": -1, "next": 1, "today": 0, "yesterday": -1, "tomor
 
 
 def bounds(node: RelativeTime, now: datetime) -> list[Bound]:
-    """Each bound is in the node's zone."""
+    """Returns the comparisons that a time must meet to match. Each bound is in the filter's zone."""
     try:
         return _bounds(node, now)
     except (OverflowError, ValueError):
@@ -26,23 +28,31 @@ def bounds(node: RelativeTime, now: datetime) -> list[Bound]:
 
 
 def next_change(node: RelativeTime, now: datetime) -> datetime | None:
-    """When its bounds next change. `None` if they do all the time."""
+    """Returns when the filter's bounds next change, for a live query to run again.
+
+    `None` if they move all the time.
+    """
     if isinstance(node, AroundNow):
         return None
     local = zone(node.time_zone)
     unit = node.op.partition("-")[2] if isinstance(node, InPeriod) else "day"
-    return datetime.combine(_start(unit, now.astimezone(local).date(), 1), time(), local).astimezone(UTC)
+    return datetime.combine(_period_start(unit, now.astimezone(local).date(), 1), time(), local).astimezone(
+        UTC
+    )
 
 
 def nanoseconds_per_key(shape: Scalar) -> int | None:
-    """`None` unless the shape is a point in time."""
+    """Returns the length of one unit of a time field's keys, or `None` if it is not a point in time."""
     if shape.epoch:
         return NANOSECONDS_IN[shape.epoch]
     return {"instant": 1000, "date": 86_400 * 10**9}.get(shape.type)
 
 
 def moment_bracket(shape: Scalar, moment: datetime) -> Bracket:
-    """A date counts as its first instant, in the moment's zone."""
+    """Returns a field's keys on either side of a moment.
+
+    A date counts as its first instant in the moment's zone.
+    """
     if shape.type != "date":
         return bracket(shape, moment)
     day = date_key(moment.date())
@@ -67,13 +77,14 @@ def _bounds(node: RelativeTime, now: datetime) -> list[Bound]:
 
 
 def _period(name: PeriodName, today: date) -> tuple[date, date]:
-    """Its first day, and the day after its last."""
+    """Returns a period's first day, and the day after its last."""
     which, _, unit = name.partition("-")
     shift = _SHIFTS[which]
-    return _start(unit, today, shift), _start(unit, today, shift + 1)
+    return _period_start(unit, today, shift), _period_start(unit, today, shift + 1)
 
 
-def _start(unit: str, today: date, shift: int) -> date:
+def _period_start(unit: str, today: date, shift: int) -> date:
+    """Returns the first day of the period `shift` periods after today's. Any other unit means a day."""
     match unit:
         case "year":
             return date(today.year + shift, 1, 1)

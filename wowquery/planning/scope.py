@@ -1,4 +1,4 @@
-"""Adds what a reader may see to what it asked for."""
+"""Adds a reader's scope to its filter: the tenants, space and owner it may see, and the model's policy."""
 
 from collections.abc import Callable, Sequence
 
@@ -9,81 +9,88 @@ from wowquery.language.filters import Filter
 from wowquery.model.caller import Caller
 from wowquery.planning.access import NO_LIMITS, Access
 from wowquery.planning.context import PlanContext, RecordRules
-from wowquery.planning.filters import Walk, deleted, lower_filter
-from wowquery.planning.operators import all_of, any_of, conjuncts, identified
+from wowquery.planning.filters import FilterLowerer, deleted_is, lower_filter
+from wowquery.planning.operators import all_of, any_of, conjuncts, identifier_in
 
 
-def scoped_filter(node: Filter, lowering: PlanContext) -> Condition:
-    """A query's own filter, within the reader's scope, and on active snapshots unless it says otherwise."""
-    rules = lowering.rules
-    walk = Walk(lowering, anywhere=False)
-    faults = len(lowering.violations)
-    asked = lowering.own_filter = walk.lower(node, rules.root, "filter")
-    scope = [_tenants(lowering)]
+def scoped_filter(node: Filter, context: PlanContext) -> Condition:
+    """Lowers a query's own filter, and joins it with the reader's scope.
+
+    Snapshots must also be active, unless the filter tests deletion.
+    """
+    rules = context.rules
+    lowerer = FilterLowerer(context, deletion_anywhere=False)
+    faults_before = len(context.violations)
+    own_filter = context.own_filter = lowerer.lower(node, rules.root, "filter")
+    scope = [_tenant_condition(context)]
     if rules.snapshots is None:
-        scope.append(_restriction(rules, lowering))
-    elif len(lowering.violations) == faults:
-        scope.append(_of_visible_aggregates(rules.snapshots, asked, lowering))
-    lowering.narrowed = asked != ALWAYS or scope.count(ALWAYS) < len(scope)
-    if rules.schema.kind == "snapshot" and not walk.tests_deletion:
-        scope.append(deleted(False, lowering))
-    return all_of((*scope, asked))
+        scope.append(_caller_condition(rules, context))
+    elif len(context.violations) == faults_before:
+        scope.append(_event_scope(rules.snapshots, own_filter, context))
+    context.narrowed = own_filter != ALWAYS or scope.count(ALWAYS) < len(scope)
+    if rules.schema.kind == "snapshot" and not lowerer.tests_deletion:
+        scope.append(deleted_is(False, context))
+    return all_of((*scope, own_filter))
 
 
 def needs_ids(rules: RecordRules, access: Access) -> bool:
-    """Whether this reader's queries must name their aggregates."""
+    """Returns whether this reader's queries of events must name their aggregates."""
     caller = access.caller
     if rules.must_name_ids or rules.snapshots is None or caller is None:
         return rules.must_name_ids is not None
-    restricted = rules.policy or caller.space or _held_to_owner(rules, caller)
+    restricted = rules.policy or caller.space or _restricted_to_owner(rules, caller)
     return bool(restricted) and Feature.JOIN in rules.capabilities.lacks
 
 
 def tenants_of(rules: RecordRules, access: Access) -> tuple[str, ...] | None:
-    """Those that a reader's queries cover. `None` for all."""
+    """Returns the tenants that a reader's queries cover, or `None` for all."""
     return (rules.fixed_tenant,) if rules.fixed_tenant else access.tenants
 
 
-def _tenants(lowering: PlanContext) -> Condition:
-    rules = lowering.rules
-    tenants = tenants_of(rules, lowering.access)
-    place = rules.places.get("tenant")
-    return ALWAYS if tenants is None or place is None else identified(place, tenants, lowering)
+def _tenant_condition(context: PlanContext) -> Condition:
+    rules = context.rules
+    tenants = tenants_of(rules, context.access)
+    resolved = rules.role_fields.get("tenant")
+    return ALWAYS if tenants is None or resolved is None else identifier_in(resolved, tenants, context)
 
 
-def _restriction(rules: RecordRules, lowering: PlanContext) -> Condition:
-    """What of its tenant a caller sees."""
-    caller = lowering.access.caller
+def _caller_condition(rules: RecordRules, context: PlanContext) -> Condition:
+    """Returns what a caller may see within its tenant, by its space, its owner and the policy."""
+    caller = context.access.caller
     if caller is None:
         return ALWAYS
     parts = []
-    if caller.space is not None and "space" in rules.places:
-        parts.append(identified(rules.places["space"], (caller.space,), lowering))
-    if _held_to_owner(rules, caller):
-        place = rules.places["owner"]
-        own = NEVER if caller.owner is None else identified(place, (caller.owner,), lowering)
-        parts.append(any_of((own, IsNull(place.field))) if caller.unowned and place.nullable else own)
+    if caller.space is not None and "space" in rules.role_fields:
+        parts.append(identifier_in(rules.role_fields["space"], (caller.space,), context))
+    if _restricted_to_owner(rules, caller):
+        resolved = rules.role_fields["owner"]
+        own = NEVER if caller.owner is None else identifier_in(resolved, (caller.owner,), context)
+        parts.append(any_of((own, IsNull(resolved.field))) if caller.unowned and resolved.nullable else own)
     if rules.policy is not None:
-        parts.append(_by_policy(rules.policy, caller, rules, lowering))
+        parts.append(_policy_condition(rules.policy, caller, rules, context))
     return all_of(parts) if parts else ALWAYS
 
 
-def _held_to_owner(rules: RecordRules, caller: Caller) -> bool:
-    return (caller.owner is not None or caller.unowned) and rules.owned and "owner" in rules.places
+def _restricted_to_owner(rules: RecordRules, caller: Caller) -> bool:
+    return (caller.owner is not None or caller.unowned) and rules.owned and "owner" in rules.role_fields
 
 
-def _by_policy(
-    policy: Callable[[Caller], object], caller: Caller, rules: RecordRules, lowering: PlanContext
+def _policy_condition(
+    policy: Callable[[Caller], object], caller: Caller, rules: RecordRules, context: PlanContext
 ) -> Condition:
-    """The filter is the application's own: it has no budget, and its faults are not the caller's to see."""
-    own = PlanContext(rules, Access(None, None, NO_LIMITS), lowering.now)
-    own.values, own.relative_times, own.privileged = lowering.values, lowering.relative_times, True
+    """Calls the policy and lowers its filter.
+
+    That filter is the application's own: it has no budget, and its faults are not for the caller to see.
+    """
+    policy_context = PlanContext(rules, Access(None, None, NO_LIMITS), context.now)
+    policy_context.values, policy_context.relative_times = context.values, context.relative_times
+    policy_context.privileged = True
     try:
         node = policy(caller)
         if not isinstance(node, Filter):
             raise TypeError(f"it returned {type(node).__name__}: return a filter, or raise Forbidden")
-        condition = lower_filter(node, rules.root, own, "policy")
-        own.raise_violations()
+        condition = lower_filter(node, rules.root, policy_context, "policy")
+        policy_context.raise_violations()
     except Forbidden:
         raise
     except Exception as error:
@@ -91,51 +98,60 @@ def _by_policy(
     return condition
 
 
-def _of_visible_aggregates(snapshots: RecordRules, asked: Condition, lowering: PlanContext) -> Condition:
-    """Events go by their aggregate as it is now, never by the owner in their own commit."""
-    rules = lowering.rules
-    ids = _named_ids(asked, lowering)
+def _event_scope(snapshots: RecordRules, own_filter: Condition, context: PlanContext) -> Condition:
+    """Returns the condition that an event's aggregate is one that the caller may see.
+
+    The aggregate's current snapshot decides that, never the owner in the event's own commit.
+    """
+    rules = context.rules
+    ids = _named_ids(own_filter, context)
     if ids is None and rules.must_name_ids:
-        _require_ids(lowering, f"{rules.must_name_ids} is refuse")
-    restriction = _restriction(snapshots, lowering)
-    if restriction in (ALWAYS, NEVER):
-        return restriction
+        _require_ids(context, f"{rules.must_name_ids} is refuse")
+    visible = _caller_condition(snapshots, context)
+    if visible in (ALWAYS, NEVER):
+        return visible
     if Feature.JOIN not in rules.capabilities.lacks:
-        return SnapshotMatches(restriction)
+        return SnapshotMatches(visible)
     if ids is None:
-        _require_ids(lowering, "its store cannot tell otherwise which of them this caller sees")
-    elif lowering.visible is None:
-        lowering.unchecked_ids = ids
-    return _among(lowering.visible or (), lowering)
+        _require_ids(context, "its store cannot tell otherwise which of them this caller sees")
+    elif context.visible_keys is None:
+        context.unchecked_ids = ids
+    return _aggregate_in(context.visible_keys or (), context)
 
 
-def _named_ids(asked: Condition, lowering: PlanContext) -> Sequence[str] | None:
-    if asked == NEVER:
+def _named_ids(own_filter: Condition, context: PlanContext) -> Sequence[str] | None:
+    """Returns the aggregate ids that the filter's top `and` requires, or `None` if it names none."""
+    if own_filter == NEVER:
         return ()
-    field = lowering.rules.places["id"].field
-    for part in conjuncts(asked):
+    field = context.rules.role_fields["id"].field
+    for part in conjuncts(own_filter):
         if isinstance(part, In) and part.field == field:
-            return tuple(lowering.values[part.slot])
+            return tuple(context.values[part.slot])
         if isinstance(part, Compare) and part.field == field and part.comparison == "eq":
-            return (lowering.values[part.slot],)
+            return (context.values[part.slot],)
     return None
 
 
-def _among(keys: Sequence[tuple[str, str]], lowering: PlanContext) -> Condition:
+def _aggregate_in(keys: Sequence[tuple[str, str]], context: PlanContext) -> Condition:
     by_tenant: dict[str, list[str]] = {}
     for tenant, aggregate_id in keys:
         by_tenant.setdefault(tenant, []).append(aggregate_id)
-    places = lowering.rules.places
+    role_fields = context.rules.role_fields
     return any_of(
-        all_of((identified(places["tenant"], (tenant,), lowering), identified(places["id"], ids, lowering)))
+        all_of(
+            (
+                identifier_in(role_fields["tenant"], (tenant,), context),
+                identifier_in(role_fields["id"], ids, context),
+            )
+        )
         for tenant, ids in by_tenant.items()
     )
 
 
-def _require_ids(lowering: PlanContext, reason: str) -> None:
-    lowering.refuse(
+def _require_ids(context: PlanContext, reason: str) -> None:
+    context.add_violation(
         "filter",
         "aggregate-required",
-        f"name the aggregates of {lowering.rules.schema.model} in the top `and`, with aggregate-id or "
+        f"name the aggregates of {context.rules.schema.model} in the top `and`, with aggregate-id or "
         f"aggregate-ids: {reason}",
     )

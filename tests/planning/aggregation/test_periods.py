@@ -97,7 +97,7 @@ def test_no_zone_changes_its_offset_twice_within_a_stride():
 
 
 @pytest.mark.parametrize("name", ODD_ZONES)
-def test_stretches_end_exactly_where_the_offset_changes(name):
+def test_offset_spans_end_exactly_where_the_offset_changes(name):
     start, end = seconds("1960-01-01T00:00Z"), seconds("2020-01-01T00:00Z")
     listed = [
         time

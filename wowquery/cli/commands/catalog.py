@@ -107,7 +107,7 @@ async def run(
             catalog, entry.id, kind=entry.kind or "read", timeout=timeout, on_error=on_error
         )
         by_line = {0: fixed} if file is None else read_entities(file, input, task.columns(), fixed)
-        options.warn_of_hidden_bodies(task.reload().served(plane.gateway), access)
+        options.warn_of_hidden_bodies(task.reload().target(plane.gateway), access)
         try:
             with progress_bar(f"Running {entry.label}", "entities", beside_output=not update) as advance:
                 await _show(_results(task, by_line, advance), format, update)

@@ -1,6 +1,5 @@
-"""Python's operators, for fields, formulas and metrics alike.
-
-Operands that Python's operators hand to the builder.
+"""Python's arithmetic and comparison operators, for fields, formulas and metrics alike, and the checks of
+their operands.
 """
 
 from abc import ABC, abstractmethod
@@ -15,7 +14,9 @@ from wowquery.language.parsing.scalars import read_operand
 Result = TypeVar("Result")
 
 
-class Arithmetic(ABC, Generic[Result]):
+class ArithmeticOperators(ABC, Generic[Result]):
+    """Gives a class `+`, `-`, `*` and `/`, all through its `_binary`."""
+
     __slots__ = ()
 
     @abstractmethod
@@ -49,7 +50,9 @@ class Arithmetic(ABC, Generic[Result]):
         return self._binary("subtract", 0, self)
 
 
-class Comparable(ABC, Generic[Result]):
+class ComparisonOperators(ABC, Generic[Result]):
+    """Gives a class `==`, `!=`, `<`, `<=`, `>` and `>=`, all through its `_compare`."""
+
     __slots__ = ()
 
     @abstractmethod
@@ -77,8 +80,12 @@ class Comparable(ABC, Generic[Result]):
 T = TypeVar("T")
 
 
-def operand(value: object, field: str) -> Operand:
-    """Comparisons are built on every call, so they check their one operand rather than go through `build`."""
+def checked_operand(value: object, field: str) -> Operand:
+    """Returns a value that a field may be compared with, or raises `MalformedQuery`.
+
+    Applications build comparisons on every call, so these check their one operand rather than go through the
+    slower `build`.
+    """
     if value is None:
         raise Misuse(f"{field} is compared with None: write is_null() or is_not_null()")
     try:
@@ -87,7 +94,11 @@ def operand(value: object, field: str) -> Operand:
         raise ParseFaults(faults.under(field)).error() from None
 
 
-def listed(values: Iterable[T]) -> tuple[T, ...]:
+def checked_tuple(values: Iterable[T]) -> tuple[T, ...]:
+    """Returns the values as a tuple.
+
+    Refuses a single value, and a string, which would be taken for its characters.
+    """
     if isinstance(values, str | bytes) or not isinstance(values, Iterable):
         raise Misuse(f"expected a list of values, not one {type(values).__name__}: put it in brackets")
     return tuple(values)

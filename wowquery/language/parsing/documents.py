@@ -1,6 +1,6 @@
-"""Between documents and the tree.
+"""The entry points of parsing.
 
-The JSON Schema of the query language.
+A *document* is the JSON form of a query, or of a part of one, as Python values.
 """
 
 from collections.abc import Mapping, Sequence
@@ -14,7 +14,7 @@ from wowquery.errors import MalformedQuery
 from wowquery.language.aggregation import Elements
 from wowquery.language.nodes import QueryNode, Sort
 from wowquery.language.parsing.faults import ParseFaults, describe_type
-from wowquery.language.parsing.forms import TAGS, UNIONS, Schema, form_of, hints, read_node
+from wowquery.language.parsing.forms import TAGS, UNIONS, JsonSchema, form_of, read_node, type_hints
 from wowquery.language.parsing.text import parse_json
 from wowquery.language.queries import Pagination, Projection, Query
 
@@ -24,9 +24,9 @@ READ_QUERY = form_of(Query).read
 
 
 def parse_query(document: Mapping[str, Any] | bytes | str) -> Query:
-    """The query that JSON text or a mapping stands for, or `MalformedQuery` with its faults.
+    """Parses a query from JSON text or a mapping. Raises `MalformedQuery`, with up to 20 faults.
 
-    A mapping may hold Python values as operands, and the builder's nodes in the place of objects.
+    A mapping may hold Python values as operands, and nodes built with `F` in place of objects.
     """
     try:
         value = parse_json(document) if isinstance(document, (bytes, str)) else document
@@ -40,7 +40,10 @@ def parse_query(document: Mapping[str, Any] | bytes | str) -> Query:
 
 
 def build(cls: type[N], /, **members: object) -> N:
-    """A node from unchecked Python arguments, held to the rules of its JSON form."""
+    """Makes a node from unchecked Python arguments, and holds them to the rules of its JSON form.
+
+    `F` builds with this.
+    """
     names = _json_names(cls)
     try:
         return cast(N, read_node(cls, {names[name]: value for name, value in members.items()}, 0))
@@ -54,41 +57,43 @@ def _json_names(cls: type[QueryNode]) -> Mapping[str, str]:
 
 
 def to_document(node: QueryNode) -> dict[str, Any]:
-    """The JSON form of a query or of any part of one, without its defaults. Decimals stay `Decimal`."""
+    """Returns the JSON form of a query or a part of one, without its defaults. Decimals stay `Decimal`."""
     return {
-        field.encode_name: _plain(value)
-        for field in _fields(type(node))
+        field.encode_name: _to_json_value(value)
+        for field in _fields_tag_first(type(node))
         if (value := getattr(node, field.name)) != field.default or field.name in TAGS
     }
 
 
 @cache
-def _fields(cls: type[QueryNode]) -> Sequence[structs.FieldInfo]:
+def _fields_tag_first(cls: type[QueryNode]) -> Sequence[structs.FieldInfo]:
     return sorted(structs.fields(cls), key=lambda field: field.name not in TAGS)
 
 
-def _plain(value: object) -> Any:
+def _to_json_value(value: object) -> Any:
     if isinstance(value, QueryNode):
         return to_document(value)
     if isinstance(value, Sequence) and not isinstance(value, str):
-        return [_plain(each) for each in value]
+        return [_to_json_value(each) for each in value]
     return to_builtins(value, builtin_types=(Decimal,))
 
 
-def query_schemas() -> dict[str, Schema]:
-    """`Query` and all that it refers to, as the `components.schemas` of an OpenAPI document."""
+def query_schemas() -> dict[str, JsonSchema]:
+    """Returns the JSON Schemas of `Query` and all that it refers to, as the `components.schemas` of an
+    OpenAPI document.
+    """
     unions = {name: get_args(union) for union, name in UNIONS.items()}
     classes: list[type[QueryNode]] = [Sort, Projection, Pagination, Elements]
     classes += [cls for each in unions.values() for cls in each]
     schemas = {name: {"oneOf": [form_of(cls).schema for cls in each]} for name, each in unions.items()}
-    return schemas | {cls.__name__: _object(cls) for cls in classes}
+    return schemas | {cls.__name__: _node_schema(cls) for cls in classes}
 
 
-def _object(cls: type[QueryNode]) -> Schema:
+def _node_schema(cls: type[QueryNode]) -> JsonSchema:
     fields = structs.fields(cls)
     return {
         "type": "object",
-        "properties": {field.encode_name: form_of(hints(cls)[field.name]).schema for field in fields},
+        "properties": {field.encode_name: form_of(type_hints(cls)[field.name]).schema for field in fields},
         "required": [field.encode_name for field in fields if field.required or field.name in TAGS],
         "additionalProperties": False,
     }

@@ -1,4 +1,7 @@
-"""Readers of single values. Each returns the value for the tree, or raises `ParseFaults`."""
+"""Readers of the single values in a query.
+
+Each takes a JSON or Python value, and returns the value for the tree or raises `ParseFaults`.
+"""
 
 from datetime import date, time, timedelta, timezone
 from decimal import Decimal
@@ -10,7 +13,7 @@ from zoneinfo import ZoneInfo
 import msgspec
 
 from wowquery.language.nodes import Id, Number, Operand
-from wowquery.language.parsing.faults import ParseFaults, expected, quote_name, unknown
+from wowquery.language.parsing.faults import ParseFaults, quote_name, unknown, wrong_type
 from wowquery.language.zones import zone, zone_names
 
 MAX_DIGITS = 400
@@ -19,8 +22,9 @@ INTEGER_BOUND: int = 10**MAX_DIGITS
 
 
 def read_text(value: object) -> str:
+    """Reads text, which must have no lone surrogate."""
     if not isinstance(value, str):
-        raise expected("text", value)
+        raise wrong_type("text", value)
     if not value.isascii():
         try:
             value.encode()
@@ -32,12 +36,14 @@ def read_text(value: object) -> str:
 
 
 def read_boolean(value: object) -> bool:
+    """Reads `true` or `false`."""
     if not isinstance(value, bool):
-        raise expected("true or false", value)
+        raise wrong_type("true or false", value)
     return value
 
 
 def read_number(value: object) -> Number:
+    """Reads a finite number, within `MAX_DIGITS` and `MAX_EXPONENT`."""
     if isinstance(value, int) and not isinstance(value, bool):
         fits = abs(value) < INTEGER_BOUND
     elif isinstance(value, Decimal):
@@ -49,7 +55,7 @@ def read_number(value: object) -> Number:
     elif isinstance(value, float):
         fits = isfinite(value)
     else:
-        raise expected("a number", value)
+        raise wrong_type("a number", value)
     if not fits:
         limits = f"at most {MAX_DIGITS} digits and an exponent within {MAX_EXPONENT} of zero"
         raise ParseFaults.one("invalid-value", f"a number must be finite, with {limits}")
@@ -57,6 +63,7 @@ def read_number(value: object) -> Number:
 
 
 def read_integer(value: object) -> int:
+    """Reads a whole number that fits in 64 bits. `2.0` is one."""
     number = read_number(value)
     if not -(2**63) <= number < 2**63 or number != int(number):
         raise ParseFaults.one("invalid-value", "expected a whole number that fits in 64 bits")
@@ -64,6 +71,7 @@ def read_integer(value: object) -> int:
 
 
 def read_operand(value: object) -> Operand:
+    """Reads a value that a field may be compared with. Null is not one."""
     if isinstance(value, str):
         return read_text(value)
     if isinstance(value, (int, Decimal, float)):
@@ -72,10 +80,11 @@ def read_operand(value: object) -> Operand:
         return value
     if value is None:
         raise ParseFaults.one("invalid-value", "null is not compared here: use is-null or is-not-null")
-    raise expected("text, a number or a boolean", value)
+    raise wrong_type("text, a number or a boolean", value)
 
 
 def read_id(value: object) -> Id:
+    """Reads an id: a UUID, a whole number, or text that is not empty."""
     if isinstance(value, UUID):
         return value
     if isinstance(value, (int, Decimal)) and not isinstance(value, bool):
@@ -87,6 +96,7 @@ def read_id(value: object) -> Id:
 
 
 def read_zone(value: object) -> str:
+    """Reads a time zone, given by name or as a `ZoneInfo` or `timezone`, and returns its name."""
     name = read_text(_zone_name(value))
     try:
         zone(name)
@@ -102,6 +112,7 @@ def _zone_name(value: object) -> object:
 
 
 def read_time(value: object) -> time:
+    """Reads a time of day with no offset."""
     try:
         found = value if isinstance(value, time) else time.fromisoformat(read_text(value))
     except ValueError:
@@ -114,6 +125,7 @@ def read_time(value: object) -> time:
 
 
 def read_duration(value: object) -> timedelta:
+    """Reads an ISO 8601 duration or a `timedelta`."""
     if isinstance(value, timedelta):
         return value
     try:

@@ -1,4 +1,4 @@
-"""JSON text to Python values, losing neither a digit nor a repeated member."""
+"""Parses JSON text into Python values, keeping every digit of a number and noticing repeated members."""
 
 import json
 from collections import Counter
@@ -13,7 +13,10 @@ OUT_OF_RANGE = Decimal(f"1E{MAX_EXPONENT + 1}")
 
 
 class ObjectWithDuplicates(dict[str, Any]):
-    """An object that named some members more than once."""
+    """A JSON object that named some members more than once.
+
+    `repeated` lists them, for a reader that knows their path to refuse.
+    """
 
     def __init__(self, pairs: list[tuple[str, Any]]) -> None:
         super().__init__(pairs)
@@ -40,13 +43,17 @@ def _constant(text: str) -> NoReturn:
     raise ValueError(f"{text} is not a JSON value")
 
 
-# msgspec's decoder is faster, but keeps the last of a repeated member without a word.
+# msgspec's decoder is faster, but keeps the last of a repeated member silently.
 DECODER = json.JSONDecoder(
     object_pairs_hook=_object, parse_int=_integer, parse_float=_fraction, parse_constant=_constant
 )
 
 
 def parse_json(body: bytes | str) -> Any:
+    """Parses UTF-8 JSON, with a `Decimal` for each fraction.
+
+    Raises `ParseFaults` if it is empty or malformed.
+    """
     try:
         text = (body if isinstance(body, str) else body.decode()).removeprefix("\ufeff")
         if not text or text.isspace():

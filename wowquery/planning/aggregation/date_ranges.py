@@ -1,4 +1,6 @@
-"""The range that a grouping's conditions put on a date group's field, and how `previous` widens it."""
+"""Reads the range that a query's filter puts on a date group's field, and widens it for the `previous`
+window.
+"""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -17,11 +19,13 @@ LOWER, UPPER = ("gt", "gte", "eq"), ("lt", "lte", "eq")
 
 
 def known_span(date: DateGroup, grouping: Grouping, values: Sequence[Any]) -> Span | None:
-    """One that holds every value and is short enough to number, if the store need not be asked for it."""
+    """Returns a span that holds all of a date group's values and is short enough to number, or `None` if the
+    store must be asked for one.
+    """
     periods, value = date.periods, date.key.value
     if periods.regular:
         return ALL_TIME
-    where = grouping.unnest[-1].where if _of_element(value, grouping) else grouping.where
+    where = grouping.unnest[-1].where if _is_of_element(value, grouping) else grouping.where
     lower, upper = _bounds(where, value, LOWER), _bounds(where, value, UPPER)
     if not lower or not upper:
         return None
@@ -31,36 +35,44 @@ def known_span(date: DateGroup, grouping: Grouping, values: Sequence[Any]) -> Sp
     return periods.padded(first, last) if inside and last - first <= LONGEST_SPAN else None
 
 
-def widened(grouping: Grouping, date: DateGroup, reach: int, lowering: PlanContext) -> Grouping:
-    """With the query's own lower bounds on the field moved back. Those of the scope stay."""
+def widened(grouping: Grouping, date: DateGroup, lookback: int, context: PlanContext) -> Grouping:
+    """Returns the grouping with the query's own lower bounds on the date field moved back by `lookback`
+    periods.
+
+    The scope's bounds stay, so the caller sees no more than it may.
+    """
     value, periods = date.key.value, date.periods
-    of_element = _of_element(value, grouping)
-    own = grouping.unnest[-1].where if of_element else lowering.own_filter
-    if _has_other_conditions(grouping, value, own, lowering.own_filter):
+    of_element = _is_of_element(value, grouping)
+    own_where = grouping.unnest[-1].where if of_element else context.own_filter
+    if _has_other_conditions(grouping, value, own_where, context.own_filter):
         message = (
             f"previous widens the range on the field of {date.alias}, and cannot do so for other conditions "
             "on it: keep only comparisons, between and relative times, in the top `and`"
         )
-        lowering.refuse("filter", "unsupported-capability", message)
-    if not (lower := _bounds(own, value, LOWER)):
+        context.add_violation("filter", "unsupported-capability", message)
+    if not (lower := _bounds(own_where, value, LOWER)):
         return grouping
-    first = min(periods.time_of(max(lowering.values[bound.slot] for bound in lower)), periods.extent[1])
-    moved = [Compare(value.field, "gte", lowering.slot(periods.key_of(periods.earlier(first, reach))))]
+    first = min(periods.time_of(max(context.values[bound.slot] for bound in lower)), periods.extent[1])
+    moved = [Compare(value.field, "gte", context.slot(periods.key_of(periods.earlier(first, lookback))))]
     moved += [replace(bound, comparison="lte") for bound in lower if bound.comparison == "eq"]
     # Each bound has a slot of its own, so none of the scope's equals one of these.
     where = all_of(
-        [*(part for part in conjuncts(own if of_element else grouping.where) if part not in lower), *moved]
+        [
+            *(part for part in conjuncts(own_where if of_element else grouping.where) if part not in lower),
+            *moved,
+        ]
     )
     if of_element:
         return replace(grouping, unnest=(*grouping.unnest[:-1], replace(grouping.unnest[-1], where=where)))
     return replace(grouping, where=where)
 
 
-def _of_element(value: Value, grouping: Grouping) -> bool:
+def _is_of_element(value: Value, grouping: Grouping) -> bool:
     return bool(grouping.unnest) and not value.root
 
 
 def _bounds(where: Condition, value: Value, comparisons: Sequence[str]) -> list[Compare]:
+    """Returns the comparisons of these kinds that the top `and` makes on a field."""
     return [
         part
         for part in conjuncts(where)
@@ -68,29 +80,32 @@ def _bounds(where: Condition, value: Value, comparisons: Sequence[str]) -> list[
     ]
 
 
-def _has_other_conditions(grouping: Grouping, value: Value, own: Condition, asked: Condition) -> bool:
-    tested = list(_tested(asked, ()))
-    level: tuple[Step, ...] = ()
+def _has_other_conditions(
+    grouping: Grouping, value: Value, own_where: Condition, own_filter: Condition
+) -> bool:
+    """Returns whether the query tests the field in any way but the plain bounds that can be moved."""
+    tested = list(_tested_fields(own_filter, ()))
+    base: tuple[Step, ...] = ()
     for unnest in grouping.unnest:
-        level += unnest.field.steps
-        tested += _tested(unnest.where, level)
-    steps = (() if value.root else level) + value.field.steps
-    return tested.count(steps) > len(_bounds(own, value, LOWER + UPPER))
+        base += unnest.field.steps
+        tested += _tested_fields(unnest.where, base)
+    steps = (() if value.root else base) + value.field.steps
+    return tested.count(steps) > len(_bounds(own_where, value, LOWER + UPPER))
 
 
-def _tested(node: Condition | c.Expression, level: tuple[Step, ...]) -> Iterator[tuple[Step, ...]]:
-    """The steps from the record to each field in a condition."""
+def _tested_fields(node: Condition | c.Expression, base: tuple[Step, ...]) -> Iterator[tuple[Step, ...]]:
+    """Yields the steps from the record to each field that a condition tests."""
     match node:
         case c.AllOf(parts) | c.AnyOf(parts):
             for part in parts:
-                yield from _tested(part, level)
+                yield from _tested_fields(part, base)
         case c.Not(inner):
-            yield from _tested(inner, level)
+            yield from _tested_fields(inner, base)
         case c.Computed(expression):
-            yield from _tested(expression, level)
+            yield from _tested_fields(expression, base)
         case c.Arithmetic(_, left, right):
-            yield from (*_tested(left, level), *_tested(right, level))
+            yield from (*_tested_fields(left, base), *_tested_fields(right, base))
         case c.AnyElement(field, inner):
-            yield from _tested(inner, level + field.steps)
+            yield from _tested_fields(inner, base + field.steps)
         case Compare(field) | c.In(field) | c.IsNull(field) | c.Exists(field) | Value(field):
-            yield level + field.steps
+            yield base + field.steps

@@ -1,8 +1,5 @@
-"""The record or the elements that an aggregate query's paths start from.
-
-Lowers the groups of an aggregate query.
-
-Lowers metrics to the measures that a store takes.
+"""Lowers the elements, groups and metrics of an aggregate query to the parts of the `Grouping` that a store
+runs.
 """
 
 from collections.abc import Sequence
@@ -25,7 +22,7 @@ from wowquery.language.aggregation import (
     HistogramGroup,
     NumericMetric,
     PercentileMetric,
-    StoredMetric,
+    StoreMetric,
     TermsGroup,
 )
 from wowquery.language.expressions import FieldValue
@@ -36,82 +33,100 @@ from wowquery.planning.aggregation.periods import ELAPSED, Periods
 from wowquery.planning.aggregation.plan import FLOAT, INTEGER, NUMBERS, DateGroup, MetricColumn
 from wowquery.planning.aggregation.presenters import Presenter, lower_end, presenter
 from wowquery.planning.context import PlanContext
-from wowquery.planning.expressions import Expressions
+from wowquery.planning.expressions import ExpressionLowerer
 from wowquery.planning.faults import PlanFault
 from wowquery.planning.fields import ResolvedField
 from wowquery.planning.filters import lower_filter
 from wowquery.planning.operands import exact_key, quote_operand, wanted
-from wowquery.planning.operators import require_list, unsuited
+from wowquery.planning.operators import require_list, wrong_field_type
 from wowquery.planning.relative_times import nanoseconds_per_key
-
-
-class Level:
-    def __init__(self, lowering: PlanContext, place: ResolvedField, *, root: bool = False) -> None:
-        """With `root` it is the record, as seen from one of its elements."""
-        self.lowering, self.place, self._root = lowering, place, root
-
-    @property
-    def record(self) -> "Level":
-        root = self.lowering.rules.root
-        return self if self.place is root else Level(self.lowering, root, root=True)
-
-    def field(
-        self, path: str, use: str, member: str = "field", *, lists: bool = False
-    ) -> tuple[Value, Scalar]:
-        """A field that holds one kind of scalar, or with `lists` a list of them."""
-        place = self.lowering.place(self.place, path, "aggregate", member)
-        if place.field.type is None or (place.field.many and not lists):
-            refusal = unsuited(place, use, "a single value of one type")
-            raise PlanFault(refusal.code, refusal.message, member)
-        return Value(place.field, self._root), place.scalars[0].shape
-
-    def value(self, node: tree.Expression, use: str, at: str) -> tuple[Expression, Scalar]:
-        if isinstance(node, tree.FieldValue):
-            return self.field(node.field, use, "expression.field")
-        self.lowering.nodes = 0
-        expressions = Expressions(self.lowering, self.place, "aggregate", root=self._root)
-        value = expressions.lower(node, f"{at}.expression")
-        return value, Scalar(value.type or "float")
-
-
-def unnested(elements: Sequence[Elements], lowering: PlanContext) -> tuple[tuple[Unnest, ...], Level]:
-    """The lists to unnest, and the innermost level."""
-    place, lists = lowering.rules.root, []
-    for index, node in enumerate(elements):
-        try:
-            held = require_list(lowering.place(place, node.path, "aggregate"), "elements")
-        except PlanFault as refusal:
-            lowering.refuse(f"elements[{index}].path", refusal.code, refusal.message)
-            # Every other path starts here, so none of them can be judged.
-            lowering.raise_violations()
-        place = held.element
-        lists.append(
-            Unnest(held.field, lower_filter(node.filter, place, lowering, f"elements[{index}].filter"))
-        )
-    return tuple(lists), Level(lowering, place)
-
 
 LEAST_INTERVAL, GREATEST_INTERVAL = Decimal("1E-30"), Decimal("1E+30")
 
 
-class Groups:
-    """Gathers what the groups come to."""
+ORDERED = (*NUMBERS, "instant", "date", "time", "duration")
+RECORD_TIMES = {"snapshot": "lastEventTime", "events": "commitTime"}
+"""The field by which `first` and `last` go by default, for each kind of record."""
+MAX_PLACES = 20
 
-    def __init__(self, level: Level) -> None:
-        self._level, self._lowering = level, level.lowering
+
+class RowSource:
+    """The rows that are grouped, which are records or the elements of a list.
+
+    It resolves the fields and expressions on them.
+    """
+
+    def __init__(self, context: PlanContext, base: ResolvedField, *, root: bool = False) -> None:
+        """`root` says that the base is the record, while the rows are the elements of one of its lists."""
+        self.context, self.base, self._root = context, base, root
+
+    @property
+    def record(self) -> "RowSource":
+        """The source for paths that start at the record, even if the rows are elements."""
+        root = self.context.rules.root
+        return self if self.base is root else RowSource(self.context, root, root=True)
+
+    def field(
+        self, path: str, operation: str, member: str = "field", *, lists: bool = False
+    ) -> tuple[Value, Scalar]:
+        """Resolves a field that holds one type of scalar or, with `lists`, a list of them.
+
+        `operation` is named in a fault.
+        """
+        resolved = self.context.resolve(self.base, path, "aggregate", member)
+        if resolved.field.type is None or (resolved.field.many and not lists):
+            fault = wrong_field_type(resolved, operation, "a single value of one type")
+            raise PlanFault(fault.code, fault.message, member)
+        return Value(resolved.field, self._root), resolved.scalars[0].shape
+
+    def value(self, node: tree.Expression, operation: str, at: str) -> tuple[Expression, Scalar]:
+        """Lowers a field or a computed expression, and returns it with its type."""
+        if isinstance(node, tree.FieldValue):
+            return self.field(node.field, operation, "expression.field")
+        self.context.node_count = 0
+        expressions = ExpressionLowerer(self.context, self.base, "aggregate", root=self._root)
+        value = expressions.lower(node, f"{at}.expression")
+        return value, Scalar(value.type or "float")
+
+
+def lower_elements(
+    elements: Sequence[Elements], context: PlanContext
+) -> tuple[tuple[Unnest, ...], RowSource]:
+    """Returns the lists to unnest, and the source of the rows that result."""
+    base, lists = context.rules.root, []
+    for index, node in enumerate(elements):
+        try:
+            list_field = require_list(context.resolve(base, node.path, "aggregate"), "elements")
+        except PlanFault as fault:
+            context.add_violation(f"elements[{index}].path", fault.code, fault.message)
+            # Every other path starts here, so none of them can be judged.
+            context.raise_violations()
+        base = list_field.element
+        lists.append(
+            Unnest(list_field.field, lower_filter(node.filter, base, context, f"elements[{index}].filter"))
+        )
+    return tuple(lists), RowSource(context, base)
+
+
+class GroupLowerer:
+    """Lowers a query's groups one by one, and gathers their keys, date groups and presenters."""
+
+    def __init__(self, source: RowSource) -> None:
+        self._source, self._context = source, source.context
         self.keys: list[GroupKey] = []
         self.dates: list[DateGroup] = []
         self.presenters: dict[str, Presenter] = {}
 
     def add(self, node: Group, at: str) -> None:
-        level = self._level.record if node.scope == "root" else self._level
+        """Lowers one group, or raises `PlanFault`."""
+        source = self._source.record if node.scope == "root" else self._source
         match node:
             case TermsGroup():
-                self.keys.append(self._terms(node, *_source(node, level, at)))
+                self.keys.append(self._terms(node, *_grouped_value(node, source, at)))
             case HistogramGroup():
-                self.keys.append(self._histogram(node, *_source(node, level, at)))
+                self.keys.append(self._histogram(node, *_grouped_value(node, source, at)))
             case DateHistogramGroup() | DatePartGroup():
-                self.keys.append(self._date(node, level, at))
+                self.keys.append(self._date(node, source, at))
             case _:
                 assert_never(node)
 
@@ -129,7 +144,7 @@ class Groups:
                 f"{quote_operand(node.missing_key)} does not suit the group's keys: give {wanted(shape)}"
             )
             raise PlanFault("value-mismatch", message, "missingKey")
-        return Terms(value, self._lowering.slot(missing))
+        return Terms(value, self._context.slot(missing))
 
     def _histogram(self, node: HistogramGroup, value: Expression, shape: Scalar) -> Floor:
         if shape.type not in NUMBERS:
@@ -143,10 +158,10 @@ class Groups:
                 "size-out-of-range", f"{quote_operand(interval)} is not an interval {limits}", "interval"
             )
         self.presenters[node.alias] = lower_end(shape, interval)
-        return Floor(value, self._lowering.slot(float(interval) if shape.type == "float" else interval))
+        return Floor(value, self._context.slot(float(interval) if shape.type == "float" else interval))
 
-    def _date(self, node: DateHistogramGroup | DatePartGroup, level: Level, at: str) -> Period:
-        value, shape = level.field(node.field, node.type)
+    def _date(self, node: DateHistogramGroup | DatePartGroup, source: RowSource, at: str) -> Period:
+        value, shape = source.field(node.field, node.type)
         unit = node.unit if isinstance(node, DateHistogramGroup) else node.part
         if (nanoseconds := nanoseconds_per_key(shape)) is None:
             message = (
@@ -155,40 +170,41 @@ class Groups:
             raise PlanFault("value-mismatch", message, "field")
         if shape.type == "date" and (unit in ELAPSED or unit == "hour-of-day"):
             raise PlanFault("value-mismatch", f"{node.field} is a date, so it has no {unit}", "field")
-        key = Period(value, self._lowering.slot(None))
+        key = Period(value, self._context.slot(None))  # The planner puts the calendar in this slot.
         periods = Periods(unit, zone(node.time_zone), Fraction(10**9, nanoseconds))
         self.dates.append(DateGroup(node.alias, at, key, periods, node.dense))
         return key
 
 
-def _source(node: TermsGroup | HistogramGroup, level: Level, at: str) -> tuple[Expression, Scalar]:
+def _grouped_value(
+    node: TermsGroup | HistogramGroup, source: RowSource, at: str
+) -> tuple[Expression, Scalar]:
     if node.expression is not None:
-        return level.value(node.expression, node.type, at)
-    return level.field(node.field or "", node.type, lists=isinstance(node, TermsGroup))
+        return source.value(node.expression, node.type, at)
+    return source.field(node.field or "", node.type, lists=isinstance(node, TermsGroup))
 
 
-ORDERED = (*NUMBERS, "instant", "date", "time", "duration")
-RECORD_TIMES = {"snapshot": "lastEventTime", "events": "commitTime"}
-MAX_PLACES = 20
+class MetricLowerer:
+    """Lowers a query's metrics one by one to the measures that a store takes.
 
+    Metrics share equal measures: an average is a sum and a count, and either may also be a metric. `measures`
+    has the column of each in the store's row, where they follow the groups' keys.
+    """
 
-class Metrics:
-    """Gathers measures, each once, and how the metrics are read off them."""
-
-    def __init__(self, level: Level, first_column: int) -> None:
-        self._level, self._lowering, self._first_column = level, level.lowering, first_column
+    def __init__(self, source: RowSource, first_column: int) -> None:
+        self._source, self._context, self._first_column = source, source.context, first_column
         self.measures: dict[Measure, int] = {}
-        self.figures: list[MetricColumn] = []
+        self.metric_columns: list[MetricColumn] = []
         self.empty: dict[str, int | None] = {}
 
-    def add(self, node: StoredMetric, at: str) -> Scalar:
-        """Returns what the metric holds."""
-        where = lower_filter(node.filter, self._level.place, self._lowering, f"{at}.filter")
+    def add(self, node: StoreMetric, at: str) -> Scalar:
+        """Lowers one metric and returns its type, or raises `PlanFault`."""
+        where = lower_filter(node.filter, self._source.base, self._context, f"{at}.filter")
         self.empty[node.alias] = 0 if isinstance(node, CountMetric | DistinctCountMetric) else None
         if isinstance(node, NumericMetric):
             return self._numeric(node, where, at)
         measure, shape = self._measure(node, where, at)
-        self.figures.append(MetricColumn(node.alias, self._column(measure)))
+        self.metric_columns.append(MetricColumn(node.alias, self._column(measure)))
         return shape
 
     def _measure(
@@ -202,18 +218,18 @@ class Metrics:
                 return Measure("count", where=where), INTEGER
             case DistinctCountMetric():
                 return Measure(
-                    "distinct", self._level.value(node.expression, node.type, at)[0], where
+                    "distinct", self._source.value(node.expression, node.type, at)[0], where
                 ), INTEGER
             case PercentileMetric():
                 value, shape = self._value(node, node.type, ORDERED, at)
-                return Measure("percentile", value, where, self._lowering.slot(_share(node))), shape
+                return Measure("percentile", value, where, self._context.slot(_percentile_share(node))), shape
             case AnyMetric():
                 # The least value is one that every store agrees on.
-                value, shape = self._level.field(node.field, node.type)
+                value, shape = self._source.field(node.field, node.type)
                 return Measure("min", value, where), shape
             case EdgeMetric():
-                value, shape = self._level.field(node.field, node.type)
-                return Measure(node.type, value, where, order=self._order(node)), shape
+                value, shape = self._source.field(node.field, node.type)
+                return Measure(node.type, value, where, order=self._edge_order(node)), shape
             case _:
                 assert_never(node)
 
@@ -222,36 +238,38 @@ class Metrics:
         value, shape = self._value(node, function, ORDERED if function in ("min", "max") else NUMBERS, at)
         if function == "avg":
             total = self._column(Measure("sum", value, where))
-            self.figures.append(MetricColumn(node.alias, total, self._column(Measure("count", value, where))))
+            self.metric_columns.append(
+                MetricColumn(node.alias, total, self._column(Measure("count", value, where)))
+            )
             return FLOAT
         column = self._column(Measure("variance" if function == "stddev" else function, value, where))
-        self.figures.append(MetricColumn(node.alias, column, square_root=function == "stddev"))
+        self.metric_columns.append(MetricColumn(node.alias, column, square_root=function == "stddev"))
         return FLOAT if function in ("stddev", "variance") else shape
 
     def _value(
-        self, node: NumericMetric | PercentileMetric, use: str, types: tuple[str, ...], at: str
+        self, node: NumericMetric | PercentileMetric, operation: str, types: tuple[str, ...], at: str
     ) -> tuple[Expression, Scalar]:
-        value, shape = self._level.value(node.expression, use, at)
+        value, shape = self._source.value(node.expression, operation, at)
         if shape.type not in types and isinstance(node.expression, FieldValue):
             needed = "a number" if types == NUMBERS else "a number or a time"
-            message = f"{use} needs {needed}, which {node.expression.field} is not"
+            message = f"{operation} needs {needed}, which {node.expression.field} is not"
             raise PlanFault("value-mismatch", message, "expression.field")
         return value, shape
 
-    def _order(self, node: EdgeMetric) -> Value:
+    def _edge_order(self, node: EdgeMetric) -> Value:
         if node.order_by is not None:
-            return self._level.field(node.order_by, "orderBy", "orderBy")[0]
-        if (time := RECORD_TIMES.get(self._lowering.rules.schema.kind)) is None:
+            return self._source.field(node.order_by, "orderBy", "orderBy")[0]
+        if (time := RECORD_TIMES.get(self._context.rules.schema.kind)) is None:
             raise PlanFault(
                 "value-mismatch", f"a dataset's rows have no time, so {node.type} needs orderBy", "orderBy"
             )
-        return self._level.record.field(time, "orderBy", "orderBy")[0]
+        return self._source.record.field(time, "orderBy", "orderBy")[0]
 
     def _column(self, measure: Measure) -> int:
         return self.measures.setdefault(measure, self._first_column + len(self.measures))
 
 
-def _share(node: PercentileMetric) -> Decimal:
+def _percentile_share(node: PercentileMetric) -> Decimal:
     share = Decimal(str(node.percentile))
     if int(share.as_tuple().exponent) < -MAX_PLACES:
         raise PlanFault(

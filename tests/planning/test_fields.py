@@ -66,7 +66,7 @@ async def test_the_fields_of_a_lists_objects_need_an_element():
             await everything(plane).list(F.state.lines.sku == "x")
 
 
-async def test_every_fault_is_reported_at_its_place():
+async def test_every_fault_is_reported_with_its_path():
     query = {
         "kind": "list",
         "filter": (F.nothing == 1) & ((F.state.items == "x") | (F.state.pin == "1")),

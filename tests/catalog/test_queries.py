@@ -12,7 +12,7 @@ COUNTED = {"kind": "aggregate", "metrics": [{"type": "count", "alias": "n"}]}
 V = "{{v}}"
 
 
-async def test_it_runs_once_for_each_entity_in_order_or_once_without_placeholders(reader):
+async def test_a_query_runs_once_for_each_entity_in_order_or_once_without_placeholders(reader):
     async def entities():
         for id in "bxab":
             yield {"v": id, "unused": 1}

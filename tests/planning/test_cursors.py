@@ -64,7 +64,7 @@ def encoded(text):
     return urlsafe_b64encode(text.encode()).decode().rstrip("=")
 
 
-async def test_a_damaged_cursor_is_refused_or_is_only_another_position():
+async def test_a_damaged_cursor_is_refused_or_only_points_elsewhere():
     random, sort = Random(2), [F.state.total.desc(), F.state.placed.asc(), F.state.takes.asc()]
     junk = ["null", "1e999999999999999999999", "[]", "{}", "true", '"x"', '"\\ud800"', "9" * 5000, "[" * 5000]
     async with shop(states(random)) as plane:
