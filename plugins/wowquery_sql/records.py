@@ -76,31 +76,31 @@ class SqlRecords(Records):
         # Not an LRU cache, which would hash and compare each statement three times for a hit.
         self._forms: FIFOCache[object, _CompiledForm] = FIFOCache(_CACHED_FORMS)
 
-    async def select(self, select: Select, call: Bindings) -> Sequence[bytes]:
-        _, rows = await self._run(select, call)
+    async def select(self, select: Select, bindings: Bindings) -> Sequence[bytes]:
+        _, rows = await self._run(select, bindings)
         return self._relation.to_records(rows)
 
-    async def count(self, tally: CountStatement, call: Bindings) -> int:
-        _, rows = await self._run(tally, call)
+    async def count(self, count: CountStatement, bindings: Bindings) -> int:
+        _, rows = await self._run(count, bindings)
         return int(rows[0][0])
 
     async def page(
-        self, select: Select, tally: CountStatement, call: Bindings
+        self, select: Select, count: CountStatement, bindings: Bindings
     ) -> tuple[Sequence[bytes], int]:
-        _, rows = await self._run((select, tally), call)
+        _, rows = await self._run((select, count), bindings)
         total = next(row[0] for row in rows if row[0] is not None)
         return self._relation.to_records([row[1:] for row in rows if row[0] is None]), total
 
-    async def group(self, grouping: Grouping, call: Bindings) -> Sequence[Sequence[Any]]:
-        form, rows = await self._run(grouping, call)
+    async def group(self, grouping: Grouping, bindings: Bindings) -> Sequence[Sequence[Any]]:
+        form, rows = await self._run(grouping, bindings)
         columns = [
             [None if value is None else decode(value) for value in column]
             for decode, column in zip(form.decoders, zip(*rows, strict=True), strict=False)
         ]
         return list(zip(*columns, strict=True)) if columns else [() for _ in rows]
 
-    async def explain(self, statement: Statement, call: Bindings) -> StoreExplanation:
-        form, plan = await self._run(statement, call, explain=True)
+    async def explain(self, statement: Statement, bindings: Bindings) -> StoreExplanation:
+        form, plan = await self._run(statement, bindings, explain=True)
         return StoreExplanation(form.prepared.sql, plan, needs_full_scan(self._relation, statement))
 
     def forget_statements(self) -> None:
@@ -108,15 +108,15 @@ class SqlRecords(Records):
         self._forms.clear()
 
     async def _run(
-        self, statement: _Compilable, call: Bindings, *, explain: bool = False
+        self, statement: _Compilable, bindings: Bindings, *, explain: bool = False
     ) -> tuple[_CompiledForm, Sequence[Any]]:
         """Try each form until one gives a sure answer. Returns it, with its rows or its plan's lines."""
-        values, run = call.values, self._runner.plan if explain else self._runner.fetch
+        values, run = bindings.values, self._runner.plan if explain else self._runner.fetch
         for form in self._forms_to_try(statement, values):
             if not form.suits(values):
                 continue
             try:
-                rows = await run(form.prepared.sql, form.prepared.parameters(values), call.fresh)
+                rows = await run(form.prepared.sql, form.prepared.parameters(values), bindings.fresh)
             except Overflow:
                 continue
             if explain or form.can_trust(rows):
@@ -158,8 +158,8 @@ def _compile(compilation: Compilation, statement: _Compilable) -> _CompiledForm:
             query = count_query(compilation, statement)
         case Grouping():
             query, decoders = grouping_query(compilation, statement)
-        case select, tally:
-            query = page_query(compilation, select, tally)
+        case select, count:
+            query = page_query(compilation, select, count)
     prepared = Prepared(query, compilation.dialect.sql, compilation.dialect.index_scan_hint if scan else "")
     return _CompiledForm(
         prepared, compilation.assumptions, compilation.rechecks, decoders, compilation.has_exact_arithmetic

@@ -54,8 +54,9 @@ class NamedType(UserDefinedType[Any]):
 
 
 class TextCast(NamedType):
-    """An SQL type whose parameters are sent as text and cast by the server, so no driver rounds or refuses
-    them.
+    """An SQL type whose parameters are sent as text, and cast by the server.
+
+    No driver can then round or refuse them.
     """
 
     @property

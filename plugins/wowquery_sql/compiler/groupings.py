@@ -9,7 +9,6 @@ from dataclasses import replace
 from typing import Any, assert_never
 
 import sqlalchemy as sa
-from sqlalchemy import BigInteger, literal_column
 
 from wowquery.spi.plan import (
     Arithmetic,
@@ -42,6 +41,7 @@ from wowquery_sql.statements import inline, operand
 from wowquery_sql.text import PREFIX_LENGTH
 
 _BRANCHES = 8
+"""The most WHENs in one CASE of a calendar's search tree."""
 
 
 def grouping_query(
@@ -197,4 +197,4 @@ def _period_number(column: str, calendar: Calendar, divide: str) -> Sql:
         number = within(0, len(calendar.starts))
         number = f"({number}) % {calendar.cycle:d}" if calendar.cycle else number
         covered = f"WHEN {column} >= {calendar.starts[0]:d} AND {column} < {calendar.end:d} THEN {number} "
-    return literal_column(f"CASE {covered}WHEN {column} IS NOT NULL THEN -1 END", BigInteger)
+    return sa.literal_column(f"CASE {covered}WHEN {column} IS NOT NULL THEN -1 END", sa.BigInteger)

@@ -62,24 +62,24 @@ def select_query(compilation: Compilation, select: Select) -> SelectSql:
     return _SelectBuilder(compilation, select).query()
 
 
-def count_query(compilation: Compilation, tally: CountStatement) -> SelectSql:
+def count_query(compilation: Compilation, count: CountStatement) -> SelectSql:
     """The query for a count, which stops at the statement's limit if it has one."""
-    source, terms = compilation.relation.source, filter_in_all_tenants(compilation, tally.where)
-    if tally.limit is None:
+    source, terms = compilation.relation.source, filter_in_all_tenants(compilation, count.where)
+    if count.limit is None:
         return sa.select(sa.func.count()).select_from(source).where(*terms)
-    matches = sa.select(inline(1)).select_from(source).where(*terms).limit(row_count(tally.limit))
+    matches = sa.select(inline(1)).select_from(source).where(*terms).limit(row_count(count.limit))
     return sa.select(sa.func.count()).select_from(matches.subquery())
 
 
 def page_query(
-    compilation: Compilation, select: Select, tally: CountStatement
+    compilation: Compilation, select: Select, count: CountStatement
 ) -> sa.CompoundSelect[*tuple[object, ...]]:
     """One query for a select and a count, so that both see the same state of the store.
 
     One row starts with the total. The others start with a null, which a record's columns follow.
     """
     records = select_query(compilation, select).subquery()
-    total = count_query(compilation, tally).add_columns(*(sa.null() for _ in records.c))
+    total = count_query(compilation, count).add_columns(*(sa.null() for _ in records.c))
     return sa.union_all(total, sa.select(sa.null(), *records.c))
 
 
@@ -216,8 +216,7 @@ class _SelectBuilder:
         return (typed.native or typed) if prefix_key is None else TypedSql(prefix_key, typed.codec)
 
     def _recheck_column(self) -> list[Sql]:
-        """A column that flags the rows which a sort by prefix keys may have misplaced, if there is such a
-        sort.
+        """A column that flags the rows which a sort by prefix keys may have misplaced, if any can be.
 
         Those are only the rows with long text, and they are misplaced only among each other.
         """
@@ -242,7 +241,7 @@ def _in_any_range(ranges: list[list[Sql]]) -> list[Sql]:
 
 def _only_if(condition: Sql, query: SelectSql) -> SelectSql:
     """The query, with a LIMIT of 0 unless the condition holds."""
-    # SQLite would test a WHERE on each row.
+    # Not a WHERE, which SQLite would test on each row.
     rows = sa.select(sa.case((condition, inline(_MAX_ROWS)), else_=inline(0))).scalar_subquery()
     return sa.select(query.subquery()).limit(rows)
 
@@ -313,6 +312,7 @@ def _sides(compilation: Compilation, order: Order, slot: int) -> tuple[Sql, Sql]
 
 
 def _assume(compilation: Compilation, left: int, comparison: str, right: int) -> None:
+    """Record that the SQL is right only if the values of two slots compare like this."""
     holds = COMPARISONS[comparison]
     compilation.assumptions.append(lambda values: holds(values[left], values[right]))
 

@@ -120,8 +120,7 @@ class PostgresConnection:
             self._knows_arrays = True
 
     async def script(self, sql: str, values: Sequence[str | None] = (), settings: str = "") -> list[str]:
-        """Run statements in one message, and so in one transaction. Returns what they raise at the level
-        INFO.
+        """Run statements in one message, and so in one transaction. Returns what they raise as INFO.
 
         `values` are sent ahead by `SEND_VALUES`, which takes no lock. `settings` are commands that each
         follow a semicolon. If it fails, it may leave a transaction open.

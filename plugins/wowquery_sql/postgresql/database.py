@@ -92,7 +92,7 @@ class PostgresDatabase:
         pool = self._primary if fresh else self._queries
         need: ServerNeed = "fresh" if fresh and not read_only else "any"
         index_scan = sql.startswith(INDEX_SCAN_HINT)
-        acquired = await self._take(pool, need, index_scan=index_scan)
+        acquired = await self._acquire(pool, need, index_scan=index_scan)
         try:
             try:
                 await acquired.planner.prepare_for(self._lock_wait, index_scan=index_scan)
@@ -130,10 +130,10 @@ class PostgresDatabase:
     async def execute(
         self, sql: str, parameters: Values, deadline: float | None = None, *, stores: bool = True
     ) -> Rows:
-        """Run one statement on the primary, outside any transaction. It must qualify its tables with
-        `schema`.
+        """Run one statement on the primary, outside any transaction.
 
-        If it `stores` anything, losing the connection raises `OutcomeUnknown`.
+        It must qualify its tables with `schema`. If it `stores` anything, losing the connection raises
+        `OutcomeUnknown`.
         """
 
         async def work(connection: PostgresConnection) -> list[Any]:
@@ -141,7 +141,8 @@ class PostgresDatabase:
                 try:
                     return await connection.driver.fetch(sql, *parameters)
                 except asyncpg.SerializationError as error:
-                    # A session that is not ours may be above READ COMMITTED. A context means a trigger's own.
+                    # Retry, as a session that is not ours may be above READ COMMITTED. An error with a
+                    # context was raised by a trigger, and would come again.
                     if getattr(error, "context", None):
                         raise
 
@@ -172,14 +173,16 @@ class PostgresDatabase:
         await self._change_tables(f"{NO_TIMEOUTS}; {self._ddl_lock}; {do_block(steps)}")
 
     async def add_indexes(self, table: str, indexes: Sequence[IndexDefinition], usage: TableUsage) -> None:
-        def take(append: bool) -> Awaitable[PooledConnection]:
-            return self._take(self._primary, "writable", append=append)
+        def acquire(append: bool) -> Awaitable[PooledConnection]:
+            return self._acquire(self._primary, "writable", append=append)
 
-        await IndexBuilder(self._context, self._primary, take, self._change_tables).add(table, indexes, usage)
+        await IndexBuilder(self._context, self._primary, acquire, self._change_tables).add(
+            table, indexes, usage
+        )
 
     @asynccontextmanager
     async def ddl_connection(self) -> AsyncIterator[DdlConnection]:
-        acquired = await self._take(self._primary, "writable")
+        acquired = await self._acquire(self._primary, "writable")
         connection = PostgresDdlConnection(acquired.connection, self._name, self._primary.retire_all)
         try:
             await connection.execute(
@@ -200,13 +203,11 @@ class PostgresDatabase:
         index_scan: bool = False,
         stores: bool = False,
     ) -> T:
-        """Run work on a connection from the pool. If it `stores`, a lost connection leaves its outcome
-        unknown.
-        """
+        """Run work on a pooled connection. If it `stores`, losing that leaves its outcome unknown."""
         acquired, sent, limit = None, False, asyncio.timeout_at(deadline)
         try:
             async with limit:
-                acquired = await self._take(pool, need, append=urgent, index_scan=index_scan)
+                acquired = await self._acquire(pool, need, append=urgent, index_scan=index_scan)
                 wait = self._lock_wait if deadline is None else min(self._lock_wait, lock_wait(deadline))
                 await acquired.planner.prepare_for(wait, index_scan=index_scan, at_once=stores)
                 if stores:
@@ -242,7 +243,7 @@ class PostgresDatabase:
     async def _change_tables(self, sql: str) -> list[str]:
         return await self._call(self._primary, "writable", lambda connection: connection.script(sql), None)
 
-    async def _take(
+    async def _acquire(
         self, pool: ConnectionPool, need: ServerNeed, *, append: bool = False, index_scan: bool = False
     ) -> PooledConnection:
         try:

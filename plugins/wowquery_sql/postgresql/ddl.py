@@ -55,14 +55,14 @@ class IndexBuilder:
         self,
         context: StoreContext,
         pool: ConnectionPool,
-        take: Callable[[bool], Awaitable[PooledConnection]],
+        acquire: Callable[[bool], Awaitable[PooledConnection]],
         script: Callable[[str], Awaitable[list[str]]],
     ) -> None:
-        """`take` takes a connection from the pool, from the appends' share if it is told to."""
+        """`acquire(True)` may use the pool's share for appends. `script` runs SQL in one transaction."""
         self._name = context.name
         self._prefix = context.properties.prefix
         self._pool = pool
-        self._take = take
+        self._acquire = acquire
         self._script = script
 
     async def add(self, table: str, indexes: Sequence[IndexDefinition], usage: TableUsage) -> None:
@@ -111,7 +111,7 @@ class IndexBuilder:
     async def _exclusive_connection(self, table: str) -> AsyncIterator[DdlConnection]:
         """A connection for concurrent builds, held by one at a time, since two may wait for each other."""
         acquired, keys = (
-            await self._take(False),
+            await self._acquire(False),
             (lock_key(self._prefix, "index builds"), self._table_key(table)),
         )
         ddl = PostgresDdlConnection(acquired.connection, self._name, self._pool.retire_all)
@@ -137,15 +137,15 @@ class IndexBuilder:
     async def _second_connection(
         self, holder: "PostgresDdlConnection", table: str
     ) -> AsyncIterator[DdlConnection]:
-        """Behind a pooler, a second connection, since an index is built concurrently only outside a
-        transaction.
+        """A connection to build on, while `holder` keeps the locks in a transaction behind a pooler.
 
-        If none is to be had, `holder` builds without its lock, which only spares others the same work.
+        An index is built concurrently only outside a transaction. If no second connection is to be had,
+        `holder` builds without its locks, which only spare others the same work.
         """
         async with AsyncExitStack() as stack:
             try:
                 async with asyncio.timeout(_SECOND_SESSION_WAIT):
-                    acquired = await self._take(True)
+                    acquired = await self._acquire(True)
                     stack.callback(self._pool.recover, acquired)
                     builder = await self._builder(acquired.connection, table)
             except TimeoutError:

@@ -153,8 +153,9 @@ def _foldings(part: str) -> list[tuple[str, str]]:
 
 
 def _let(body: Callable[..., Sql], *values: Sql) -> Sql:
-    """`body(*values)`, with each evaluated once: OFFSET keeps the planner from copying it to where it is
-    used.
+    """`body(*values)`, with each value evaluated only once.
+
+    OFFSET keeps the planner from copying it into all the places that use it.
     """
     named = sa.select(*(value.label(f"a{number}") for number, value in enumerate(values)))
     row = named.correlate_except(None).offset(inline(0)).subquery()

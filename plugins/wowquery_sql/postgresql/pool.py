@@ -72,9 +72,7 @@ class ConnectionPool:
     async def acquire(
         self, need: ServerNeed, *, append: bool = False, index_scan: bool = False
     ) -> PooledConnection:
-        """Wait for a connection to a server that meets the need. An `append` may use the share kept for
-        those.
-        """
+        """Wait for a connection to a server that meets the need. An `append` may use the whole pool."""
         if not append:
             await self._free_for_reads.acquire()
         try:
@@ -268,7 +266,7 @@ async def _dispose(acquired: PooledConnection) -> None:
 
 
 def _capacity(pool: object, limit: int) -> int:
-    """The pool's size, which is no more than an engine's pool can give. SQLAlchemy keeps that private."""
+    """The pool's size, capped to what an engine's pool can give. SQLAlchemy keeps its overflow private."""
     if not isinstance(pool, QueuePool) or pool.size() == 0 or pool._max_overflow < 0:
         return limit
     return min(limit, pool.size() + pool._max_overflow)

@@ -64,9 +64,7 @@ class Tls:
             raise BadParameter("sslnegotiation=direct needs TLS to be demanded: write sslmode=verify-full")
 
     def arguments(self, host: str | None) -> dict[str, Any]:
-        """The TLS arguments for `asyncpg.connect`. The files are read each time, so that renewed ones are
-        used.
-        """
+        """The arguments for `asyncpg.connect`. Files are read each time, so that renewed ones are used."""
         if host is None or host.startswith("/"):
             if self._given.get("channel_binding") == "require":
                 raise BadParameter("channel_binding=require needs TLS, which a socket lacks: name a TCP host")

@@ -257,7 +257,7 @@ class _WriteStatement(_StatementBuilder):
     def _has_later_commit(self, shape: _BatchShape, columns: Sequence[str], head: str, seen: str) -> str:
         """The test that one of the batch's aggregates has a commit after the position `seen`."""
         (insert, single), key = shape, f"{columns[1]}, {columns[2]}"
-        # OFFSET keeps it from reading whole histories by key. IS TRUE has the keys hashed.
+        # OFFSET keeps the planner from reading whole histories by key. IS TRUE makes it hash the keys.
         later = (
             f"SELECT tenant_id, aggregate_id FROM {self._names.of(insert.table.name)} "
             f"WHERE position > {seen} AND position <= {head}.position OFFSET 0"
@@ -269,7 +269,7 @@ class _WriteStatement(_StatementBuilder):
         """Move one generation's checkpoint and store its rows, if it was level with the log's head."""
         id_, epoch, unkeyed, digest = self._parameters("text", "int8", "int8", "text")
         accepts_rows = f"cursor IS NULL AND epoch = coalesce({epoch}, epoch)"
-        # Not in the WHERE, which would pass over the row for what it held before the wait.
+        # Whether it is level is tested in CASEs. A WHERE would go by what the row held before the wait.
         moved = {
             "position": f"{base} + {last}",
             "digest": f"coalesce({digest}, digest)",

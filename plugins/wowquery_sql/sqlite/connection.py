@@ -128,7 +128,7 @@ class SqliteConnection:
         self.on_thread = releases
         self._worker = self._worker or Worker("wowquery-sqlite")
         future = self._worker.call(work)
-        # Nobody waits for work that was interrupted.
+        # Nobody waits for work that was interrupted, so mark its exception as retrieved.
         future.add_done_callback(lambda done: done.cancelled() or done.exception())
         return future
 

@@ -249,7 +249,7 @@ class ReadConnections:
                 with (timeout and self._writer()) or self._on_loop as connection:
                     if (rows := connection.fetch_briefly(sql, parameters)) is not None:
                         return rows
-                    # It may have been reading a large schema, which no later read would finish either.
+                    # It may have run out of time reading a large schema. Load that now, or every read would.
                     connection.fetch("SELECT 1 FROM sqlite_master LIMIT 1")
         except sqlite3.OperationalError as error:
             if not is_locked(error):

@@ -43,8 +43,9 @@ class _Units(sa.Integer):
 
 
 def _let(body: Callable[[Sql], Sql], value: Sql) -> Sql:
-    """`body(value)`, with the value evaluated once: a subquery with no FROM is never copied to where it is
-    used.
+    """`body(value)`, with the value evaluated only once.
+
+    SQLite never copies a subquery with no FROM into the places that use it.
     """
     if isinstance(value, sa.ColumnClause):
         return body(value)

@@ -18,7 +18,7 @@ from wowquery_sql.stored.shared_tables import SharedTables
 
 MERGE_PAGES = 256
 """How many pages of a full-text index one transaction merges."""
-MOST_LEVELS = 1500
+MAX_LEVELS = 1500
 """An index with more is rebuilt. Each full merge adds two, and SQLite 3.40 finds over 2,000 corrupt."""
 
 _LONGEST_PAUSE = 0.1
@@ -76,7 +76,7 @@ def _merge_step(index: str, first: bool, fetch: SyncFetch) -> tuple[bool, list[C
         return under_way, [Command(instruction, ("merge", MERGE_PAGES))] if under_way else []
     if not levels:
         return False, []
-    if len(levels) > MOST_LEVELS or _would_miss_top(levels):
+    if len(levels) > MAX_LEVELS or _would_miss_top(levels):
         return False, [Command(instruction, ("rebuild", None))]
     # Otherwise a few new segments, too few to be merged, keep the merge from going on.
     return True, [Command(instruction, ("usermerge", 2)), Command(instruction, ("merge", -MERGE_PAGES))]

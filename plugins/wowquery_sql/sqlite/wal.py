@@ -65,9 +65,7 @@ class WalCheckpointer:
                     self._checkpoint("PASSIVE")
 
     def empty(self) -> bool:
-        """Try once to cut the WAL to nothing, since it holds earlier versions of pages. Returns whether it
-        did.
-        """
+        """Try once to truncate the WAL, which holds earlier versions of pages. Returns whether it did."""
         try:
             emptied = self._copying_progresses() and self._copy_all() and self._truncate()
         except sqlite3.OperationalError as error:

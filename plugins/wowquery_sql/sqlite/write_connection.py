@@ -128,8 +128,9 @@ class WriteConnection:
             await self._connection.close()
 
     async def _begin(self, statement: str, wait: float) -> None:
-        """Run the first statement. It polls for the lock, as SQLite would, but in a way that can be
-        cancelled.
+        """Run the first statement, polling for the file's lock.
+
+        SQLite's own wait would hold a thread that cannot be cancelled.
         """
         connection, deadline = self._connection, perf_counter() + wait
         while True:

@@ -79,8 +79,9 @@ class InlineWrite(Struct, gc=False):
 
 
 class LogWrite(Struct, gc=False):
-    """A `Write` to one log, encoded as rows. Its text is escaped, and its positions count from the log's
-    head.
+    """A `Write` to one log, encoded as rows.
+
+    Its text is escaped, and its positions count from the log's head.
     """
 
     model: str
@@ -122,10 +123,10 @@ class SqlDatabase(QueryRunner, Protocol):
     async def close(self) -> None: ...
 
     async def read(self, sql: str, parameters: Values, *, fresh: bool = True, urgent: bool = False) -> Rows:
-        """Run one of the store's own reads, as against a caller's query. Unless `fresh`, a replica may
-        answer.
+        """Run one of the store's own reads, as against a caller's query.
 
-        An `urgent` read looks rows up by their keys, and waits behind no query.
+        Unless `fresh`, a replica may answer. An `urgent` read looks rows up by their keys, and waits behind
+        no query.
         """
 
     async def execute(self, sql: str, parameters: Values) -> Rows:

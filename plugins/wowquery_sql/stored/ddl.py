@@ -39,7 +39,6 @@ class TableDefinition:
     initial_commands: Sequence[Command] = ()
     """Run once, in the transaction that creates the table."""
     other_tables: Sequence[sa.Table] = ()
-    """Other tables, which are created with it."""
 
     @property
     def tables(self) -> list[sa.Table]:
@@ -81,9 +80,7 @@ async def inspect_table(
 
 
 class DdlRunner:
-    """Creates (`auto`) or checks (`validate`) one store's tables and indexes, or takes them on trust
-    (`none`).
-    """
+    """Creates (`auto`), checks (`validate`) or trusts (`none`) one store's tables and indexes."""
 
     def __init__(self, database: SqlDatabase, storage: SqlStorage, context: StoreContext) -> None:
         self._database = database
@@ -129,15 +126,15 @@ class DdlRunner:
 
     async def revoke_public_grants(self, tables: Collection[str]) -> None:
         """Close the tables to the roles of a host's public API, or refuse to use them."""
-        public_grants_query, names = self._storage.public_grants_query, [list(tables)]
-        if public_grants_query is None or not await self._database.read(public_grants_query, names):
+        query, names = self._storage.public_grants_query, [list(tables)]
+        if query is None or not await self._database.read(query, names):
             return
         if self._context.ddl == "auto":
             with self._logging_delays("revoking grants"):
                 await self._database.run_ddl(
                     [Command(sql) for sql in self._storage.revoke_statements(tables)]
                 )
-        if remedies := await self._database.read(public_grants_query, names):
+        if remedies := await self._database.read(query, names):
             raise StorageFailed(
                 f"wow.stores.{self._context.name}: the roles anon or authenticated, which Supabase serves, "
                 'have rights to its tables: as their owner, start once with wow.ddl = "auto", or run '
@@ -183,9 +180,9 @@ class DdlRunner:
         storage, prefix = self._storage, self._context.properties.prefix
         tables = [storage.ddl(sa.schema.CreateTable(it, if_not_exists=True)) for it in definition.tables]
         indexes = [sql for index in definition.indexes for sql in index.statements(prefix)]
-        revoke_statements = storage.revoke_statements([table.name for table in definition.tables])
+        revokes = storage.revoke_statements([table.name for table in definition.tables])
         return [
             *map(Command, [*tables, *indexes]),
             *definition.initial_commands,
-            *map(Command, revoke_statements),
+            *map(Command, revokes),
         ]

@@ -29,17 +29,17 @@ class PendingCleanup:
 
     def done(self) -> Command:
         """A query that selects a row if another process has done the clean-up."""
-        scrubs = self.shared.scrubs
-        query = sa.select(inline(1)).where(scrubs.c.model == text_operand(0))
-        query = query.where(scrubs.c.epochs.in_([number_operand(1), _epochs(self.shared)]))
+        cleanups = self.shared.cleanups
+        query = sa.select(inline(1)).where(cleanups.c.model == text_operand(0))
+        query = query.where(cleanups.c.epochs.in_([number_operand(1), _epochs(self.shared)]))
         return self.shared.command(query, self.model, self.epochs)
 
     def record(self) -> Command:
         """A statement that records the clean-up. It changes no row if another process has recorded it."""
-        scrubs = self.shared.scrubs
-        insert = sa.insert(scrubs).values(model=text_operand(0), epochs=number_operand(1))
+        cleanups = self.shared.cleanups
+        insert = sa.insert(cleanups).values(model=text_operand(0), epochs=number_operand(1))
         sql, parameters = self.shared.command(insert, self.model, self.epochs)
-        differs = f"{self.shared.storage.quoted(scrubs.name)}.epochs <> excluded.epochs"
+        differs = f"{self.shared.storage.quoted(cleanups.name)}.epochs <> excluded.epochs"
         update = f"UPDATE SET epochs = excluded.epochs WHERE {differs}"
         return Command(f"{sql} ON CONFLICT (model) DO {update}", parameters)
 
@@ -48,11 +48,11 @@ async def pending_cleanup(shared: SharedTables, model: str, erased: int) -> Pend
     """The clean-up that a model needs, or `None`. `erased` is the position of its last tombstone, or 0."""
     if not erased:
         return None
-    scrubs, own = shared.scrubs.c, shared.checkpoints.c
-    recorded = sa.select(scrubs.epochs).where(scrubs.model == text_operand(0)).scalar_subquery()
+    cleanups, own = shared.cleanups.c, shared.checkpoints.c
+    recorded = sa.select(cleanups.epochs).where(cleanups.model == text_operand(0)).scalar_subquery()
     query = sa.select(_epochs(shared), recorded)
-    [(epochs, scrubbed)] = await shared.database.read(*shared.command(query, model), urgent=True)
-    if epochs == scrubbed:
+    [(epochs, cleaned_up)] = await shared.database.read(*shared.command(query, model), urgent=True)
+    if epochs == cleaned_up:
         return None
     query = sa.select(own.records_table, own.history_table).where(own.model == text_operand(0))
     rows = await shared.database.read(*shared.command(query.order_by(own.id.desc()), model), urgent=True)

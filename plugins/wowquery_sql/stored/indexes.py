@@ -1,6 +1,4 @@
-"""Works out the indexes of a generation's table: those for the scope and search, and those the model
-declares.
-"""
+"""Works out the indexes of a generation's table: for the scope, for search, and as the model declares."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -10,7 +8,7 @@ from wowquery.stores.shared.encoding import short_digest
 from wowquery.stores.shared.indexes import resolve_index
 from wowquery.stores.shared.keys import Steps
 from wowquery_sql.fields import TypedSql
-from wowquery_sql.stored.layout import IDENTIFIERS, DocumentFields, RecordTable, document_path
+from wowquery_sql.stored.layout import IDENTIFIERS, DocumentFields, RecordLayout, document_path
 from wowquery_sql.stored.storage import IndexDefinition
 from wowquery_sql.text import PREFIX_KEY_BYTES
 
@@ -43,12 +41,12 @@ class ValueIndex(IndexDefinition):
     """The path as declared, at or beneath `root`, without its list levels."""
 
 
-def indexes_for(layout: RecordTable) -> list[IndexDefinition]:
+def indexes_for(layout: RecordLayout) -> list[IndexDefinition]:
     """All the indexes that the table should have."""
     return list(_IndexDesigner(layout).indexes())
 
 
-def key_fields(layout: RecordTable) -> list[Field]:
+def key_fields(layout: RecordLayout) -> list[Field]:
     """The fields that identify a record, starting with the tenant."""
     return [Field((name,), "integer" if name == "version" else "text", False) for name in layout.schema.key]
 
@@ -56,7 +54,7 @@ def key_fields(layout: RecordTable) -> list[Field]:
 class _IndexDesigner:
     """Makes the `IndexDefinition`s of one table."""
 
-    def __init__(self, layout: RecordTable) -> None:
+    def __init__(self, layout: RecordLayout) -> None:
         self._layout = layout
         self._storage = layout.storage
         self._document = DocumentFields(layout.storage, layout.table.c.document)

@@ -54,7 +54,7 @@ class _Column:
         return f"{self.name}_whole"
 
 
-class RecordTable:
+class RecordLayout:
     """The table of a generation's snapshots or event records, worked out from its schema."""
 
     def __init__(self, storage: SqlStorage, schema: Schema, name: str) -> None:

@@ -40,6 +40,7 @@ _MAX_INT = 2**62
 """A cap on positions, versions and limits, which keeps them within a server's integers."""
 
 _TEXT_COLUMNS = (1, 2, 5, 6, 7, 8)
+"""Where the text columns are in a table of commits."""
 
 
 class SqlLogs(Logs):
@@ -118,7 +119,6 @@ class SqlLog(Log):
         self.commits = CommitTable(shared, model)
         self.statements = statements
         self._shared = shared
-        self._database = shared.database
 
     async def head(self) -> Head:
         return (await _heads(self._shared, self.statements, [self.model])).get(self.model) or Head()
@@ -177,9 +177,9 @@ class LogStatements:
     """The statements on the shared tables that serve every log. Each has a model, or several, in slot 0."""
 
     def __init__(self, shared: SharedTables) -> None:
-        heads, requests, among = shared.heads, shared.erased_requests, shared.storage.dialect.in_list
+        heads, requests, in_list = shared.heads, shared.erased_requests, shared.storage.dialect.in_list
         own = heads.c.model == text_operand(0)
-        found = sa.select(heads.c.model, *shared.head_columns).where(among(heads.c.model, TEXT, 0))
+        found = sa.select(heads.c.model, *shared.head_columns).where(in_list(heads.c.model, TEXT, 0))
         self.heads = shared.prepare(found, index_scan=True)
         missing = sa.select(text_operand(0)).where(~sa.exists().where(own))
         self.register = shared.prepare(sa.insert(heads).from_select(["model"], missing))
@@ -187,7 +187,7 @@ class LogStatements:
         self.holder = shared.prepare(holder.where(heads.c.holder.is_not(None)), index_scan=True)
         self.reserve = shared.prepare(shared.take_lease(heads, own, 1), index_scan=True)
         receipts = sa.select(requests.c.digest, requests.c.version, requests.c.position)
-        receipts = receipts.where(requests.c.model == text_operand(0), among(requests.c.digest, TEXT, 1))
+        receipts = receipts.where(requests.c.model == text_operand(0), in_list(requests.c.digest, TEXT, 1))
         self.erased_requests = shared.prepare(receipts, index_scan=True)
         self.keep_requests = Insert(requests, requests.c.keys(), ["model", "digest"], replaces=False)
 

@@ -1,6 +1,4 @@
-"""Makes the names of tables, columns and indexes, such that no server cuts them short or confuses them by
-case.
-"""
+"""Makes names for tables, columns and indexes that no server cuts short or confuses by case."""
 
 import re
 import secrets

@@ -11,7 +11,7 @@ from wowquery.stores.shared.indexes import without_positions
 from wowquery.stores.shared.keys import Steps
 from wowquery_sql.fields import Relation, Rows, Sql, SqlFields, TypedSql
 from wowquery_sql.stored.indexes import TENANT, OrderedIndex, ValueIndex, key_fields
-from wowquery_sql.stored.layout import DocumentFields, RecordTable, document_path
+from wowquery_sql.stored.layout import DocumentFields, RecordLayout, document_path
 from wowquery_sql.stored.names import table_name
 from wowquery_sql.stored.shared_tables import SharedTables
 from wowquery_sql.stored.storage import IndexDefinition, WantedValue
@@ -27,7 +27,7 @@ _COMMIT_FIELDS = (
 class StoredRelation(Relation):
     """A table of our own layout. A field's key is in a column if it has one, and else in the key document."""
 
-    def __init__(self, layout: RecordTable) -> None:
+    def __init__(self, layout: RecordLayout) -> None:
         self.source = table = layout.table
         self.record_columns = [table.c.record]
         self.key = key_fields(layout)
@@ -113,7 +113,7 @@ class EventRelation(StoredRelation):
 
     def __init__(
         self,
-        layout: RecordTable,
+        layout: RecordLayout,
         shared: SharedTables,
         generation: Generation,
         snapshots: StoredRelation | None,

@@ -109,6 +109,7 @@ class SharedTables:
             *_lease_columns(text),
             key=2,
         )
+        # Digests of erased aggregates' request ids, so that a repeated request brings none back.
         self.erased_requests = self._table(
             "erased_requests",
             sa.Column("model", text),
@@ -119,6 +120,7 @@ class SharedTables:
         self.descriptions = self._table(
             "descriptions", sa.Column("model", text), sa.Column("description", sa.LargeBinary, nullable=False)
         )
+        # The aggregates that each generation has set aside.
         self.set_aside = self._table(
             "set_aside",
             *(sa.Column(name, text) for name in ("model", "tenant_id", "aggregate_id", "id")),
@@ -130,15 +132,14 @@ class SharedTables:
         self.set_aside.append_constraint(
             sa.UniqueConstraint("model", "id", "position", "tenant_id", "aggregate_id")
         )
-        self.scrubs = self._table("scrubs", sa.Column("model", text), *_counters("epochs"))
+        # See `erasure_cleanup`.
+        self.cleanups = self._table("scrubs", sa.Column("model", text), *_counters("epochs"))
 
         self.head_columns = [self.heads.c[name] for name in HEAD_COLUMNS]
         self.checkpoint_columns = [self.checkpoints.c[name] for name in CHECKPOINT_COLUMNS]
 
     def prepare(self, statement: sa.ClauseElement, *, index_scan: bool = False) -> Prepared:
-        """Compile a statement. `index_scan` says that one plan, which reads along indexes, suits all its
-        values.
-        """
+        """Compile a statement. `index_scan` says that one plan of index scans suits all its values."""
         dialect = self.storage.dialect
         return Prepared(
             statement, dialect.sql, dialect.index_scan_hint if index_scan else "", self.database.schema
@@ -156,8 +157,7 @@ class SharedTables:
         return self.database.execute(statement.sql, statement.parameters(values))
 
     def take_lease(self, table: sa.Table, row: Sql, slot: int) -> sa.ClauseElement:
-        """An UPDATE that takes a lease or a reservation unless another holder has it, and returns a row if
-        so.
+        """An UPDATE that takes a lease or a reservation, and returns a row, unless another holder has it.
 
         The holder is in the slot, and the seconds are in the next.
         """
@@ -225,7 +225,7 @@ class SharedTables:
             self.erased_requests,
             self.descriptions,
             self.set_aside,
-            self.scrubs,
+            self.cleanups,
         ]
         return TableDefinition(
             self.heads,

@@ -79,10 +79,10 @@ class SqlStorage(ABC):
 
     @abstractmethod
     def catalog_query(self, *, companions: bool) -> str:
-        """A query that takes a table's name, and selects (kind, name) of each `column`, `index` and `invalid`
-        index.
+        """A query that takes a table's name, and selects the kind and the name of each of its parts.
 
-        With `companions` it takes in the indexes that are tables, and selects each as a `companion` too.
+        The kinds are `column`, `index`, and `invalid` for an unfinished index. With `companions` it takes in
+        the indexes that are tables, and selects each as a `companion` too.
         """
 
     @abstractmethod

@@ -34,7 +34,7 @@ from wowquery_sql.statements import Prepared, Values, operand
 from wowquery_sql.stored.database import Command, Insert, InsertBatch, SqlWrites, TableUsage
 from wowquery_sql.stored.ddl import TableDefinition
 from wowquery_sql.stored.indexes import indexes_for
-from wowquery_sql.stored.layout import HistoryTable, RecordTable
+from wowquery_sql.stored.layout import HistoryTable, RecordLayout
 from wowquery_sql.stored.names import role_of, table_name
 from wowquery_sql.stored.relation import EventRelation, StoredRelation
 from wowquery_sql.stored.shared_tables import (
@@ -52,7 +52,8 @@ from wowquery_sql.text import escape, unescape
 BULK = 200
 """The fewest commits that are taken for part of a bulk load."""
 _FEW_COMMITS = 2000
-# Where these begin in a row that an append loads, after the checkpoint.
+"""Up to this position a generation's table counts as small."""
+# Where the head and the record begin in a row of `load_with_head`, after the checkpoint.
 _HEAD_AT = len(CHECKPOINT_COLUMNS)
 _RECORD_AT = _HEAD_AT + len(HEAD_COLUMNS)
 
@@ -130,7 +131,7 @@ class SqlViews(Views):
             replace(definition, initial_commands=initial_commands), view.purpose
         )
         if not created and await self.checkpoints([generation]) == [None]:
-            # It fails if the table is gone, and otherwise keeps it from being dropped meanwhile.
+            # This read fails if the table is gone, and otherwise keeps it from being dropped meanwhile.
             hold = Command(f"SELECT 1 FROM {shared.storage.quoted(definition.table.name)} LIMIT 0")
             await shared.database.run_ddl([hold, *register])
 
@@ -214,7 +215,7 @@ class SqlView(View):
         role = role_of(generation)
         self.purpose = f"the {role} of {generation.model}"
         name = table_name(shared.prefix, generation.model, role, generation.id)
-        self._layout = RecordTable(shared.storage, generation.schema, name)
+        self._layout = RecordLayout(shared.storage, generation.schema, name)
         self._indexes = indexes_for(self._layout)
         self.shares_bodies = generation.beside_log and role == "events"
         self._history = None
@@ -356,7 +357,7 @@ class SqlView(View):
         try:
             return await self._shared.database.read(query.sql, query.parameters(values), urgent=urgent)
         except StorageFailed:
-            # If its table is gone because it was dropped, this says so.
+            # Raises a clearer error if the generation was dropped.
             await self.checkpoint()
             raise
 

@@ -184,7 +184,7 @@ async def test_words_go_from_an_index_that_a_bulk_load_has_overtaken(sqlite_url,
 
 
 async def test_erasures_add_only_so_many_levels_to_an_index_of_words(sqlite_url, holds, monkeypatch):
-    monkeypatch.setattr(erasure_cleanup, "MOST_LEVELS", 6)
+    monkeypatch.setattr(erasure_cleanup, "MAX_LEVELS", 6)
     async with plane_on(sqlite_url, follow=False) as plane:
         await save_all(plane, wordy(60))
         for _ in range(12):
