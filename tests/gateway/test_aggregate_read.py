@@ -188,7 +188,7 @@ async def test_the_past_is_read_in_the_logs_store_when_a_copy_answers_queries():
         )
         async with target.permits.take():
             assert len(await reader.history("o")) == (await reader.get("o", min_version=1)).version == 1
-        async with target.home_snapshots.permits.take():
+        async with target.snapshots_beside_log.permits.take():
             assert (await reader.get("o")).version == 1
             with pytest.raises(Busy):
                 await reader.history("o")

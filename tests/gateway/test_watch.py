@@ -123,7 +123,7 @@ async def test_a_single_that_stops_matching_is_none_and_may_match_again():
         assert (await coming(answers))["aggregateId"] == "new"
 
 
-async def test_an_idle_watch_runs_no_query_and_a_slow_consumer_gets_the_latest(monkeypatch):
+async def test_an_idle_watch_runs_no_query_and_a_slow_client_gets_the_latest(monkeypatch):
     async with shop([Order()], query=QUICK) as plane:
         tap = Tap(monkeypatch, "select")
         answers = everything(plane).watch({"kind": "list", "filter": F.last_event_time.today()})

@@ -211,8 +211,8 @@ class _Permit:
 class QueueRate:
     """Measures how fast a queue moves, from its first waiter until a permit goes unwanted.
 
-    A new queue starts in a *burst*, in which waiters do not time out. The burst ends once the queue has stood
-    for too long, or has fallen too far behind one grant in each tick.
+    A new queue starts in a *burst*, in which waiters do not time out unless `max-wait` is set. The burst ends
+    once the queue has stood for too long, or has fallen too far behind one grant in each tick.
 
     Time is counted in ticks of a timer. One that is late counts once, so that the time for which the event
     loop itself is busy, as it is while many requests arrive, is not blamed on the store.

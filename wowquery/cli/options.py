@@ -72,10 +72,10 @@ def trusted_access(
     return structs.replace(access, strong=strong, without_bodies=not bodies)
 
 
-def warn_of_hidden_bodies(served: QueryTarget, access: Access) -> None:
-    if served.declared_rules.schema.kind == "events" and not served.masker(access).bodies:
+def warn_of_hidden_bodies(target: QueryTarget, access: Access) -> None:
+    if target.declared_rules.schema.kind == "events" and not target.masker(access).bodies:
         print_message(
-            f"Event bodies are left out, as those of {served.name} may hold secrets: --bodies shows them."
+            f"Event bodies are left out, as those of {target.name} may hold secrets: --bodies shows them."
         )
 
 

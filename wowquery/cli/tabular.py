@@ -47,13 +47,13 @@ class OutputColumn:
         return value
 
 
-def answer_columns(query: Query, served: QueryTarget) -> list[OutputColumn]:
+def answer_columns(query: Query, target: QueryTarget) -> list[OutputColumn]:
     """They come from the schema, so they are known before the first row and are the same with no rows."""
     if isinstance(query, CountQuery):
         return [OutputColumn(("count",)), OutputColumn(("exact",))]
     if isinstance(query, AggregateQuery):
         return group_columns(query)
-    return _projected(_leaves((), served.rules.schema.root), query.projection or Projection(), served)
+    return _projected(_leaves((), target.rules.schema.root), query.projection or Projection(), target)
 
 
 def group_columns(query: AggregateQuery) -> list[OutputColumn]:
@@ -93,10 +93,10 @@ def _leaves(path: tuple[str, ...], shape: Shape) -> Iterator[OutputColumn]:
 
 
 def _projected(
-    columns: Iterable[OutputColumn], projection: Projection, served: QueryTarget
+    columns: Iterable[OutputColumn], projection: Projection, target: QueryTarget
 ) -> list[OutputColumn]:
     def segments(paths: Sequence[str]) -> list[tuple[object, ...]]:
-        return [tuple(resolve(served.rules.root, path, True).segments) for path in paths]
+        return [tuple(resolve(target.rules.root, path, True).segments) for path in paths]
 
     excluded = segments(projection.exclude)
     kept = [it for it in columns if not any(it.path[: len(path)] == path for path in excluded)]

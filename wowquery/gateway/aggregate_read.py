@@ -34,6 +34,7 @@ from wowquery.planning.context import PlanContext
 from wowquery.planning.operands import bracket, quote_operand, wanted
 from wowquery.planning.planner import MAX_ROWS, RowsPlan, list_size, list_too_long
 from wowquery.projections.follower import Follower
+from wowquery.projections.log_reading import history_pages
 from wowquery.projections.replay import (
     HISTORY_INTERVAL,
     FoldedAggregate,
@@ -95,9 +96,7 @@ class AggregateRead:
     async def history(
         self, from_version: int, to_version: int | None, limit: int | None
     ) -> HistoryAnswer | None:
-        """Read a range of commits, each with the state after it. `None` if the aggregate is missing or
-        hidden.
-        """
+        """Read some commits, each with the state after it. `None` if the aggregate is missing or hidden."""
         return await self.observed("history", self._history(from_version, to_version, limit))
 
     def observed(self, operation: str, work: Awaitable[T]) -> Awaitable[T]:
@@ -127,10 +126,10 @@ class AggregateRead:
     ) -> HistoryAnswer | None:
         first = _checked_version(from_version, "from_version")
         last = MAX_ROWS if to_version is None else _checked_version(to_version, "to_version")
-        lowering = PlanContext(self._snapshots.rules, self._access, self._path.clock())
-        room, overflow = list_size(limit, lowering)
-        lowering.raise_violations()
-        latest = await self._latest_at_home()
+        context = PlanContext(self._snapshots.rules, self._access, self._path.clock())
+        room, overflow = list_size(limit, context)
+        context.raise_violations()
+        latest = await self._latest_beside_log()
         if latest is None:
             return None
         last = min(last, self._version_of(latest))
@@ -146,7 +145,9 @@ class AggregateRead:
     async def latest_record(self) -> bytes | None:
         """Return the latest snapshot unmasked, deleted or not. `None` if it is missing or hidden."""
         return await (
-            self._latest(self._snapshots, self._access) if self.model.fold.resumes else self._latest_at_home()
+            self._latest(self._snapshots, self._access)
+            if self.model.fold.resumes
+            else self._latest_beside_log()
         )
 
     def take_cached(self, latest: bytes) -> FoldedAggregate | None:
@@ -187,49 +188,49 @@ class AggregateRead:
         return reached if reached and reached.version == last else None
 
     async def _is_in_log(self, cached: FoldedAggregate) -> bool:
-        """Check that the log still has its last commit: the id may have been erased and used again."""
+        """Check that the log has the last commit it folded: the id may have been erased and reused."""
         commits = await self._repository.log.history(self.key, cached.version - 1, 1)
         return any(commit.position == cached.position for commit in commits)
 
     async def _latest(self, target: QueryTarget, access: Access, continuing: bool = False) -> bytes | None:
         """Query the latest snapshot in the reader's scope. Raises if it is visible but set aside."""
         query = SingleQuery(Logical("and", (IdIs("id", self.key[1]), Deletion("all"))))
-        planned, lowering = await self._path.prepare(target, query, access, self._path.clock(), continuing)
+        planned, context = await self._path.prepare(target, query, access, self._path.clock(), continuing)
         assert isinstance(planned, RowsPlan)
         backing, entry = target.backing, None
         assert backing is not None
         # Before and after, since the query may see the rows on either side of a batch or a swap.
         if backing.may_have_set_aside:
             entry = await find_set_aside(target, access, self.key)
-        records, _ = await self._path.select(target, planned, lowering)
+        records, _ = await self._path.select(target, planned, context)
         if entry is None and backing.may_have_set_aside:
             entry = await find_set_aside(target, access, self.key)
         if entry is not None:
-            if target is not target.home_snapshots:
-                return await self._latest_at_home(continuing=True)
+            if target is not target.snapshots_beside_log:
+                return await self._latest_beside_log(continuing=True)
             if records or (
-                entry.failed_version == 1 and may_see_set_aside(target, access, entry, lowering.now)
+                entry.failed_version == 1 and may_see_set_aside(target, access, entry, context.now)
             ):
                 raise set_aside_error(target, access, entry)
         if not records and self._omits_tenant:
             await with_timeout(target, access, lambda: self._repository.require_no_tenants(InvalidQuery))
         return records[0] if records else None
 
-    async def _latest_at_home(self, continuing: bool = False) -> bytes | None:
+    async def _latest_beside_log(self, continuing: bool = False) -> bytes | None:
         """Query the latest snapshot in the log's own store, and not in a copy or a replica."""
         return await self._latest(
-            self._snapshots.home_snapshots, structs.replace(self._access, fresh=True), continuing
+            self._snapshots.snapshots_beside_log, structs.replace(self._access, fresh=True), continuing
         )
 
     async def _at_min_version(self, version: int) -> bytes | None:
         """Wait for a version. A hidden aggregate takes as long as one that is not there yet."""
-        home = self._repository.snapshots_beside_log
+        follower = self._repository.snapshots_beside_log
         deadline = asyncio.get_running_loop().time() + self._path.catch_up_seconds
-        seen, record = home.checkpoint, await self._latest_at_home()
+        seen, record = follower.checkpoint, await self._latest_beside_log()
         while record is None or self._version_of(record) < version:
-            if not await _wait_for_change(home, seen, deadline):
+            if not await _wait_for_change(follower, seen, deadline):
                 break
-            seen, record = home.checkpoint, await self._latest_at_home(continuing=True)
+            seen, record = follower.checkpoint, await self._latest_beside_log(continuing=True)
         if record is not None and (current := self._version_of(record)) < version:
             raise MinVersionNotReached(
                 f"{self._snapshots.name} {self.key[1]!r} is at version {current}, and did not reach "
@@ -241,7 +242,7 @@ class AggregateRead:
 
     async def _past_record(self, version: int | None, until: int = 0) -> bytes | None:
         """Return the snapshot at a version, or with none, at the time `until`, in microseconds."""
-        latest = await self._latest_at_home()
+        latest = await self._latest_beside_log()
         if latest is None:
             return None
         current = self._version_of(latest)
@@ -276,7 +277,7 @@ class AggregateRead:
     async def _with_log_permit(self, work: Callable[[], Awaitable[T]]) -> T:
         """Run work that reads the log, under a permit of the log's store and the timeout."""
         try:
-            return await with_permit(self._snapshots.home_snapshots, self._access, work)
+            return await with_permit(self._snapshots.snapshots_beside_log, self._access, work)
         except InvalidCommit as error:
             raise query_failed(self._snapshots, error) from error
 
@@ -294,22 +295,18 @@ class AggregateRead:
         """Yield the aggregate at each version after the one that it has, up to `last`."""
         model, after = self.model, aggregate.version if aggregate else 0
         first_time, yield_at = model.snapshots.stored(latest).first_time, time.monotonic() + _YIELD_SECONDS
-        while after < last and (
-            page := await self._repository.log.history(self.key, after, min(_COMMITS_PER_PAGE, last - after))
-        ):
-            if after == 0 and page[0].time != first_time:
-                # It was erased meanwhile, and these are of a new aggregate that the reader may not see.
-                return
-            for commit in page:
-                yield (
-                    aggregate := fold_commit(
-                        model, aggregate, commit, model.event_codec.events(commit.events)
-                    )
-                )
-                if time.monotonic() > yield_at:
-                    await asyncio.sleep(0)
-                    yield_at = time.monotonic() + _YIELD_SECONDS
-            after = page[-1].version
+        pages = history_pages(self._repository.log, self.key, after, last, _COMMITS_PER_PAGE)
+        async with aclosing(pages):
+            async for page in pages:
+                if aggregate is None and page[0].time != first_time:
+                    # It was erased meanwhile, and these are of a new aggregate that the reader may not see.
+                    return
+                for commit in page:
+                    aggregate = fold_commit(model, aggregate, commit, model.event_codec.events(commit.events))
+                    yield aggregate
+                    if time.monotonic() > yield_at:
+                        await asyncio.sleep(0)
+                        yield_at = time.monotonic() + _YIELD_SECONDS
 
     def _require_replay_allowed(self, commits: int) -> None:
         if commits > self._max_replay > 0:

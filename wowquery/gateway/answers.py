@@ -24,7 +24,7 @@ _MEMBERS = msgspec.json.Decoder(dict[str, Raw])
 class RecordMasker(msgspec.Struct):
     """Masks stored records for one reader."""
 
-    record_type: RecordCodec[Any]
+    codec: RecordCodec[Any]
     revealed: bool
     """The reader sees `display` values."""
     bodies: bool
@@ -32,11 +32,11 @@ class RecordMasker(msgspec.Struct):
 
     def rows(self, records: Sequence[bytes]) -> list[Any]:
         """Decode records into masked, typed rows."""
-        return self.record_type.rows(records, self.revealed, self.bodies)
+        return self.codec.rows(records, self.revealed, self.bodies)
 
     def json(self, record: bytes) -> bytes:
         """Return one record as masked JSON."""
-        return self.record_type.json(record, self.revealed, self.bodies)
+        return self.codec.json(record, self.revealed, self.bodies)
 
 
 class Answer:

@@ -31,13 +31,13 @@ class Explanation(ResultStruct, frozen=True):
 
 async def explain(path: ReadPath, target: QueryTarget, query: Query, access: Access) -> Explanation:
     """Plan a query, and ask its store how it would run the statement."""
-    planned, lowering = await path.prepare(target, query, access, path.clock())
-    statement, bindings = _statement(planned), bindings_of(lowering)
+    planned, context = await path.prepare(target, query, access, path.clock())
+    statement, bindings = _statement(planned), bindings_of(context)
     explained = await with_permit(target, access, lambda: target.records.explain(statement, bindings))
     trusted = access.caller is None
     hides_policy = not trusted and target.declared_rules.policy is not None
     if hides_policy:
-        statement = structs.replace(statement, where=lowering.own_filter)
+        statement = structs.replace(statement, where=context.own_filter)
         if isinstance(statement, Select) and isinstance(planned, RowsPlan):
             # The fields that are left out of an order would tell which of them the policy pins.
             statement = structs.replace(statement, order=planned.ordering.order)
@@ -46,7 +46,7 @@ async def explain(path: ReadPath, target: QueryTarget, query: Query, access: Acc
         None if hides_policy else explained.statement,
         explained.plan if trusted else None,
         explained.scans,
-        suggest_index(planned, lowering) if explained.scans else None,
+        suggest_index(planned, context) if explained.scans else None,
     )
 
 

@@ -205,7 +205,7 @@ class Gateway:
         return with_timeout(target, access, work)
 
     def audit(self, target: QueryTarget, access: Access) -> None:
-        """Log on `wowquery.audit` that a handler was shown unmasked values. Queries are logged unasked."""
+        """Log on `wowquery.audit` that a handler was shown unmasked values. A query logs itself."""
         audit(access, target.rules)
 
     @property

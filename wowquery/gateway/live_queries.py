@@ -49,7 +49,7 @@ class LiveQuery:
             )
         self._path = path
         self._live_queries = live_queries
-        self._served = target
+        self._target = target
         self._query = query
         self._access = access
         self._followers = target.backing.followers
@@ -96,17 +96,17 @@ class LiveQuery:
             pause = min(max(pause * 2, _SHORTEST_REST), _LONGEST_BACKOFF)
 
     async def _run(self, first: bool) -> Answer:
-        async with self._live_queries.take_turn(self._served.permits):
+        async with self._live_queries.take_turn(self._target.permits):
             if first:
                 # Otherwise the next poll would report an append from before the watch as a change.
                 for follower in self._followers:
                     follower.set_checkpoint(
-                        await with_timeout(self._served, self._access, follower.view.checkpoint)
+                        await with_timeout(self._target, self._access, follower.view.checkpoint)
                     )
             # Before the query: a write that lands while it runs must make it run again.
             self._listener.reset()
             now, began = self._path.clock(), time.monotonic()
-            answer = await self._path.run(self._served, self._query, self._access)
+            answer = await self._path.run(self._target, self._query, self._access)
         took = time.monotonic() - began
         self._next_run_at = time.monotonic() + max(took, _SHORTEST_REST)
         self._listener.expires = _next_time_change(answer, now, took)

@@ -70,24 +70,24 @@ class ReadPath:
         return self._observer.read(query.kind, target.declared_rules, access.entry, query, work)
 
     async def _run(self, target: QueryTarget, query: Query, access: Access) -> Answer:
-        planned, lowering = await self.prepare(target, query, access, self.clock())
+        planned, context = await self.prepare(target, query, access, self.clock())
         backing = target.backing
         # Before and after, since an aggregate may be set aside, or taken back, while the query runs.
         if backing is not None and backing.may_have_set_aside:
             await require_none_set_aside(target, access)
         if isinstance(planned, RowsPlan):
-            answer = await self._answer_rows(query.kind, target, planned, lowering)
+            answer = await self._answer_rows(query.kind, target, planned, context)
         elif isinstance(planned, CountPlan):
             answer = Answer(query.kind, target.masker(access))
-            _set_total(answer, await self._count(target, planned, lowering), planned)
+            _set_total(answer, await self._count(target, planned, context), planned)
         else:
-            answer, bindings = Answer(query.kind, target.masker(access)), bindings_of(lowering)
+            answer, bindings = Answer(query.kind, target.masker(access)), bindings_of(context)
             answer.groups = await with_permit(
                 target, access, lambda: run_aggregation(planned, target.records, bindings)
             )
         if backing is not None and backing.may_have_set_aside:
             await require_none_set_aside(target, access)
-        answer.relative_times = lowering.relative_times
+        answer.relative_times = context.relative_times
         return answer
 
     def observed(
@@ -115,26 +115,26 @@ class ReadPath:
         and does not wait for the log's head again.
         """
         refuse_inside_handler()
-        planned, lowering = _plan(target, query, PlanContext(target.rules, access, now))
+        planned, context = _plan(target, query, PlanContext(target.rules, access, now))
         if (access.revealed or access.cross_tenant) and not continuing:
-            audit(access, lowering.rules)
+            audit(access, context.rules)
         if access.strong or (target.backing is not None and not target.backing.is_ready):
             await self._catch_up(target, access, access.strong and not continuing)
         # Plan again if it must first be looked up which aggregates the reader sees, or if the rules changed.
-        if lowering.unchecked_ids or target.rules is not lowering.rules:
+        if context.unchecked_ids or target.rules is not context.rules:
             visible = await self._visible_aggregates(
-                target.home_snapshots, lowering.unchecked_ids, access, now, continuing
+                target.snapshots_beside_log, context.unchecked_ids, access, now, continuing
             )
             return _plan(target, query, PlanContext(target.rules, access, now, visible))
-        return planned, lowering
+        return planned, context
 
     async def select(
-        self, target: QueryTarget, planned: RowsPlan, lowering: PlanContext, always_wait: bool = False
+        self, target: QueryTarget, planned: RowsPlan, context: PlanContext, always_wait: bool = False
     ) -> tuple[Sequence[bytes], bool]:
         """Fetch the unmasked records that a plan has room for, and say whether more match."""
         if planned.max_rows == 0:
             return (), False
-        access, bindings = lowering.access, bindings_of(lowering)
+        access, bindings = context.access, bindings_of(context)
         records = await with_permit(
             target, access, lambda: target.records.select(planned.select, bindings), always_wait
         )
@@ -164,16 +164,16 @@ class ReadPath:
             raise error.for_caller(target.name) from None
 
     async def _answer_rows(
-        self, kind: str, target: QueryTarget, planned: RowsPlan, lowering: PlanContext
+        self, kind: str, target: QueryTarget, planned: RowsPlan, context: PlanContext
     ) -> Answer:
-        total, access, more, count = planned.total, lowering.access, False, 0
+        total, access, more, count = planned.total, context.access, False, 0
         if total is None:
-            records, more = await self.select(target, planned, lowering)
+            records, more = await self.select(target, planned, context)
         elif self._paged_totals and self._counts is not None and target.counts_cached:
-            count = await self._count(target, total, lowering)
-            records, _ = await self.select(target, planned, lowering)
+            count = await self._count(target, total, context)
+            records, _ = await self.select(target, planned, context)
         else:
-            bindings = bindings_of(lowering)
+            bindings = bindings_of(context)
             records, count = await with_permit(
                 target, access, lambda: target.records.page(planned.select, total.count, bindings)
             )
@@ -186,9 +186,9 @@ class ReadPath:
             answer.truncated = more
         return answer
 
-    async def _count(self, target: QueryTarget, planned: CountPlan, lowering: PlanContext) -> int:
+    async def _count(self, target: QueryTarget, planned: CountPlan, context: PlanContext) -> int:
         """Count through the count cache, if the target's counts may be cached."""
-        access, bindings = lowering.access, bindings_of(lowering)
+        access, bindings = context.access, bindings_of(context)
 
         async def count() -> int:
             return await with_permit(target, access, lambda: target.records.count(planned.count, bindings))
@@ -209,7 +209,7 @@ class ReadPath:
         return await self._counts.count(target, planned.count, values, seen, bindings.timeout, count)
 
     async def _visible_aggregates(
-        self, home: QueryTarget, ids: Sequence[str], access: Access, now: datetime, continuing: bool
+        self, snapshots: QueryTarget, ids: Sequence[str], access: Access, now: datetime, continuing: bool
     ) -> list[AggregateKey]:
         """Find which of these aggregates a reader sees now. The read that asks was audited already."""
         if not ids:
@@ -217,22 +217,22 @@ class ReadPath:
         query = ListQuery(Logical("and", (IdIn("ids", tuple(ids)), Deletion("all"))))
         limits = replace(NO_LIMITS, timeout=access.budget.timeout)
         check = structs.replace(access, budget=limits, fresh=True, revealed=False, cross_tenant=False)
-        planned, lowering = await self.prepare(home, query, check, now, continuing)
+        planned, context = await self.prepare(snapshots, query, check, now, continuing)
         assert isinstance(planned, RowsPlan)
-        records, _ = await self.select(home, planned, lowering, continuing)
+        records, _ = await self.select(snapshots, planned, context, continuing)
         return [(key.tenant_id, key.aggregate_id) for key in map(_RECORD_KEY.decode, records)]
 
 
-def bindings_of(lowering: PlanContext) -> Bindings:
+def bindings_of(context: PlanContext) -> Bindings:
     """Return what goes with a statement: its operands, its timeout, and whether a replica will do."""
-    access = lowering.access
-    return Bindings(lowering.values, timeout_seconds(access), access.strong or access.fresh)
+    access = context.access
+    return Bindings(context.values, timeout_seconds(access), access.strong or access.fresh)
 
 
-def _plan(target: QueryTarget, query: Query | ChunkQuery, lowering: PlanContext) -> tuple[Plan, PlanContext]:
+def _plan(target: QueryTarget, query: Query | ChunkQuery, context: PlanContext) -> tuple[Plan, PlanContext]:
     target.require_enabled()
     try:
-        return plan(query, lowering), lowering
+        return plan(query, context), context
     except WowError:
         raise
     except Exception as error:
@@ -342,10 +342,10 @@ def may_see_set_aside(target: QueryTarget, access: Access, entry: SetAsideEntry,
 
     if target.declared_rules.policy is not None and access.caller is not None:
         return False
-    lowering = PlanContext(target.declared_rules, access, now)
-    scope = scoped_filter(Deletion("all"), lowering)
+    context = PlanContext(target.declared_rules, access, now)
+    scope = scoped_filter(Deletion("all"), context)
     keys = {"tenantId": entry.tenant, "aggregateId": entry.id, "ownerId": entry.owner, "spaceId": entry.space}
-    return matcher(scope)(keys, EvaluationContext(lowering.values, target.declared_rules.schema, {}))
+    return matcher(scope)(keys, EvaluationContext(context.values, target.declared_rules.schema, {}))
 
 
 async def _current_set_aside_lists(target: QueryTarget, access: Access) -> tuple[SetAsideList, ...]:

@@ -20,6 +20,7 @@ _TENANTS_PER_CHUNK = 8
 _MAX_CHUNKS = 64
 _MAX_BYTES = 8_000_000
 _SHARE_OF_TIMEOUT = 0.25
+"""These four bound how far a stream reads ahead: see `_ReadAhead`."""
 
 
 class _RecordTenant(Struct, rename="camel"):
@@ -58,19 +59,19 @@ async def stream(
     read_ahead = _ReadAhead(first.size, timeout_seconds(access), enabled=target.backing is not None)
 
     async def fetch() -> _Fetched:
-        planned, lowering = await path.prepare(target, next_chunk, access, now, continuing)
+        planned, context = await path.prepare(target, next_chunk, access, now, continuing)
         assert isinstance(planned, RowsPlan)
         await require_none_set_aside(target, access)
         start = monotonic()
-        records, more = await path.select(target, planned, lowering, always_wait and continuing)
+        records, more = await path.select(target, planned, context, always_wait and continuing)
         took = monotonic() - start
         await require_none_set_aside(target, access)
-        return _Fetched(planned, lowering, records, more, took)
+        return _Fetched(planned, context, records, more, took)
 
     async def has_same_scope(fetched: _Fetched) -> bool:
-        planned, lowering = await path.prepare(target, next_chunk, access, now, continuing)
+        planned, context = await path.prepare(target, next_chunk, access, now, continuing)
         assert isinstance(planned, RowsPlan)
-        return (planned.select, lowering.values) == (fetched.planned.select, fetched.lowering.values)
+        return (planned.select, context.values) == (fetched.planned.select, fetched.context.values)
 
     while True:
         fetched = await path.observed("stream", target, access, fetch(), first.query)
@@ -96,7 +97,7 @@ class _Fetched(Struct):
     """What one statement gave: the records of one chunk or more."""
 
     planned: RowsPlan
-    lowering: PlanContext
+    context: PlanContext
     records: Sequence[bytes]
     more: bool
     seconds: float
@@ -116,6 +117,7 @@ class _ReadAhead:
         self._tenants: set[str] = set()
 
     def chunks_after(self, fetched: _Fetched) -> int:
+        """Return how many chunks to fetch next, judging by the last fetch."""
         # A query of one tenant has no tenant in its order.
         sorts_across_tenants = any(
             term.field.steps == ("tenantId",) for term in fetched.planned.select.order[1:]

@@ -28,7 +28,7 @@ class QueryTarget:
 
     declared_rules: RecordRules
     """What the planner must know, as of the plane's start. Plan with `rules`, which is up to date."""
-    record_type: RecordCodec[Any]
+    codec: RecordCodec[Any]
     records: Records
     """The store's handle, which runs statements."""
     permits: Permits
@@ -45,20 +45,20 @@ class QueryTarget:
 
     @property
     def rules(self) -> RecordRules:
-        """The rules to plan with now: the declared ones, marked `unkeyed` if the checkpoint is."""
+        """The rules to plan with now: the declared ones, and whether some values were stored with no key."""
         if self.backing is not None and self.backing.followers[-1].checkpoint.unkeyed:
             return self._unkeyed_rules
         return self.declared_rules
 
     @property
-    def home_snapshots(self) -> "QueryTarget":
+    def snapshots_beside_log(self) -> "QueryTarget":
         """The snapshots in the log's own store, which decide who sees an aggregate's past."""
-        return (self.backing and self.backing.home_snapshots) or self
+        return (self.backing and self.backing.snapshots_beside_log) or self
 
     def masker(self, access: Access) -> RecordMasker:
         """Return what masks this target's records for one reader."""
         bodies = access.gets_guarded_bodies or not self.declared_rules.guards_bodies
-        return RecordMasker(self.record_type, access.revealed, bodies)
+        return RecordMasker(self.codec, access.revealed, bodies)
 
     def require_enabled(self) -> None:
         """Refuse a query of a store in memory, if the settings forbid those."""
@@ -85,7 +85,7 @@ class LogBacking:
     followers: tuple[Follower, ...]
     """The follower of the records. Event records have a second: that of the snapshots, which say who sees
     them."""
-    home_snapshots: QueryTarget | None
+    snapshots_beside_log: QueryTarget | None
     """The snapshots in the log's own store. `None` if the target is those snapshots."""
 
     @property
@@ -142,7 +142,7 @@ def repository_targets(
     """Build an aggregate type's two targets: its snapshots, and its event records."""
     query = settings.query
 
-    def target_of(rules: RecordRules, follower: Follower, home: QueryTarget | None) -> QueryTarget:
+    def target_of(rules: RecordRules, follower: Follower, beside_log: QueryTarget | None) -> QueryTarget:
         events = rules.schema.kind == "events"
         return QueryTarget(
             rules,
@@ -150,23 +150,25 @@ def repository_targets(
             follower.view.records,
             permits[follower.store.context.name],
             LogBacking(
-                repository, (follower, repository.snapshots_beside_events) if events else (follower,), home
+                repository,
+                (follower, repository.snapshots_beside_events) if events else (follower,),
+                beside_log,
             ),
             counts_cached=not events or query.count_cache.events.enabled,
             disabled=follower.store.in_memory and not query.memory.enabled,
         )
 
-    home = target_of(
+    beside_log = target_of(
         _snapshot_rules(repository, repository.snapshots_beside_log, settings),
         repository.snapshots_beside_log,
         None,
     )
-    snapshots = home
+    snapshots = beside_log
     if repository.snapshots is not repository.snapshots_beside_log:
         snapshots = target_of(
-            _snapshot_rules(repository, repository.snapshots, settings), repository.snapshots, home
+            _snapshot_rules(repository, repository.snapshots, settings), repository.snapshots, beside_log
         )
-    return snapshots, target_of(_event_rules(repository, settings), repository.events, home)
+    return snapshots, target_of(_event_rules(repository, settings), repository.events, beside_log)
 
 
 def _snapshot_rules(repository: Repository[Any], follower: Follower, settings: WowProperties) -> RecordRules:

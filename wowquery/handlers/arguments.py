@@ -1,6 +1,4 @@
-"""Checks the arguments of a named query, a workflow or a stored query that came as JSON, over HTTP or in a
-command.
-"""
+"""Checks arguments that came as JSON, over HTTP or in a command, such as those of a named query."""
 
 from typing import Any
 

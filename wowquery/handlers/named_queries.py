@@ -94,9 +94,7 @@ class NamedQueryCall(msgspec.Struct):
     checkouts: RunCheckouts
 
     async def decoded(self, returns: Any, reject: RejectCondition | None) -> Any:
-        """Run it, and decode the reply as `returns`, or with `None` as dicts and lists, fractions as
-        `Decimal`.
-        """
+        """Ask, and decode the reply as `returns`. With `None`: dicts and lists, fractions as `Decimal`."""
         if returns is None:
             return decode_json(await self.json(reject))
         queries = self.read.model.queries
@@ -105,7 +103,7 @@ class NamedQueryCall(msgspec.Struct):
         return reply_type.decode(json, self.access.revealed, queries.label(self.name))
 
     async def json(self, reject: str | None) -> bytes:
-        """Run it, and return the reply as masked JSON."""
+        """Ask, and return the reply as masked JSON."""
         return await self.read.observed("ask", self._json(reject))
 
     async def _json(self, reject: str | None) -> bytes:
@@ -204,23 +202,22 @@ def _call_handler(
     sees_secrets: bool,
     revealed: bool,
 ) -> bytes | HandlerFailed:
-    """Call a handler, on its thread, and return the reply's JSON, masked for a reader who is `revealed` or
-    not.
+    """Call a handler, on its thread, and return its reply as JSON, masked for the reader.
 
     A failure is returned, not raised. It has no cause if the handler saw secrets, since causes are logged.
     """
-    seclusion, cause = HandlerGuard(label), None
+    guard, cause = HandlerGuard(label), None
     try:
-        with seclusion:
+        with guard:
             reply = query.function(subject, **args) if query.takes_subject else query.function(**args)
             json = query.reply.encode(reply, revealed)
-        if seclusion.misuse is None:
+        if guard.misuse is None:
             return query.reply.masked(json, revealed, by_key=sees_secrets)
-        message = seclusion.misuse
+        message = guard.misuse
     except InvalidValue as refusal:
         message = f"{label} gave what its return type does not allow: {refusal.prefixed('reply')}"
     except BaseException as error:
-        message, cause = seclusion.misuse or f"{label} {misuse_in(error) or describe_raise(error)}", error
+        message, cause = guard.misuse or f"{label} {misuse_in(error) or describe_raise(error)}", error
     failure = HandlerFailed(message)
     failure.__cause__ = None if sees_secrets or query.parameters.sensitive else cause
     return failure

@@ -67,8 +67,9 @@ class HealthCheck:
 
 
 def _checks(targets: Collection[QueryTarget]) -> dict[str, Callable[[], Awaitable[object]]]:
-    """Return the calls of a probe, by what their failure means. They reach every server, a replica too, and
-    read no record.
+    """Return the calls of a probe, by what their failure means.
+
+    They reach every server, a replica too, and read no record.
     """
     checks: dict[str, Callable[[], Awaitable[object]]] = {}
     for target in targets:

@@ -87,26 +87,26 @@ class RouteRequest(Struct):
     def authorize(self) -> tuple[QueryTarget, Access]:
         """Return the target that the path names, and the caller's access to it."""
         assert self.kind is not None
-        targets = self.app_state.find_target(self.path_parameters["model"], self.kind)
-        return targets, self._access(targets)
+        target = self.app_state.find_target(self.path_parameters["model"], self.kind)
+        return target, self._access(target)
 
     def authorize_all(self) -> dict[QueryTarget, Access]:
         """Return each target that the caller may read, with its access, or raise if all refuse it."""
         authorized, refusal = {}, None
-        for targets in self.app_state.targets.values():
+        for target in self.app_state.targets.values():
             try:
-                authorized[targets] = self._access(targets)
+                authorized[target] = self._access(target)
             except Forbidden as error:
                 refusal = error
         if refusal and not authorized:
             raise refusal
         return authorized
 
-    def _access(self, targets: QueryTarget) -> Access:
+    def _access(self, target: QueryTarget) -> Access:
         headers = self.headers
         scope = read_scope(headers["Wow-Scope"]) if "Wow-Scope" in headers else None
         access = self.app_state.gateway.authorize(
-            targets, self.caller, "http", scope, headers.get("Wow-Tenant")
+            target, self.caller, "http", scope, headers.get("Wow-Tenant")
         )
         return structs.replace(access, strong=True) if is_strong(headers.get("Wow-Consistency")) else access
 

@@ -1,7 +1,7 @@
-"""The metrics that are read off the open planes when an OpenTelemetry SDK collects: permits, lag and cache
-hits.
+"""The metrics that are read off the open planes: permits, lag and cache hits.
 
-That happens on the SDK's own thread, so nothing here may change a plane or touch its event loop.
+An OpenTelemetry SDK collects them on its own thread, so nothing here may change a plane or touch its event
+loop.
 """
 
 import os

@@ -90,5 +90,5 @@ def test_what_a_run_commonly_holds_can_be_looked_into():
     assert state_digest(values) == state_digest(values) is not None
 
 
-def test_what_cannot_be_looked_into_has_no_imprint():
+def test_what_cannot_be_looked_into_has_no_digest():
     assert state_digest([(n for n in range(2))]) is None

@@ -57,21 +57,21 @@ async def query(
     require_database(plane, [model])
     async with plane:
         gateway = plane.gateway
-        served = options.query_target(gateway, model, events)
+        target = options.query_target(gateway, model, events)
         access = options.trusted_access(gateway, tenant, strong, unbounded, bodies)
         if format in (QueryFormat.JSONL, QueryFormat.CSV):
-            await _export(gateway, served, asked, access, format)
+            await _export(gateway, target, asked, access, format)
         elif wants_table(format):
-            await _draw(gateway, served, asked, access)
+            await _draw(gateway, target, asked, access)
         else:
-            write_json((await _answer(gateway, served, asked, access)).json())
+            write_json((await _answer(gateway, target, asked, access)).json())
         if isinstance(asked, RecordQuery):
-            options.warn_of_hidden_bodies(served, access)
+            options.warn_of_hidden_bodies(target, access)
 
 
-async def _answer(gateway: Gateway, served: QueryTarget, asked: Query, access: Access) -> Answer:
+async def _answer(gateway: Gateway, target: QueryTarget, asked: Query, access: Access) -> Answer:
     try:
-        answer = await gateway.answer(served, asked, access)
+        answer = await gateway.answer(target, asked, access)
     except InvalidQuery as error:
         if isinstance(asked, ListQuery) and any("max-list-size" in it.message for it in error.violations):
             error.add_note("--format jsonl and --format csv export any number of rows.")
@@ -81,40 +81,40 @@ async def _answer(gateway: Gateway, served: QueryTarget, asked: Query, access: A
     return answer
 
 
-async def _draw(gateway: Gateway, served: QueryTarget, asked: Query, access: Access) -> None:
+async def _draw(gateway: Gateway, target: QueryTarget, asked: Query, access: Access) -> None:
     from wowquery.cli.display.answers import show_answer
 
     preview = None
     if isinstance(asked, ListQuery) and asked.limit is None and access.budget.max_list_size > _PREVIEW:
         preview, asked = _PREVIEW, structs.replace(asked, limit=_PREVIEW + 1)
-    show_answer(asked, served, await _answer(gateway, served, asked, access), preview)
+    show_answer(asked, target, await _answer(gateway, target, asked, access), preview)
 
 
 async def _export(
-    gateway: Gateway, served: QueryTarget, asked: Query, access: Access, format: QueryFormat
+    gateway: Gateway, target: QueryTarget, asked: Query, access: Access, format: QueryFormat
 ) -> None:
     written = 0
     with progress_bar("Exporting", "rows", beside_output=True) as advance:
-        async with aclosing(_chunks(gateway, served, asked, access)) as chunks:
+        async with aclosing(_chunks(gateway, target, asked, access)) as chunks:
             async for chunk in chunks:
                 rows = answer_rows(chunk)
                 if format is QueryFormat.JSONL:
                     write_json_lines(rows)
                 elif rows or not written:
-                    write_csv(rows, answer_columns(asked, served), header=not written)
+                    write_csv(rows, answer_columns(asked, target), header=not written)
                 written += len(rows)
                 advance(written, None, written)
 
 
 async def _chunks(
-    gateway: Gateway, served: QueryTarget, asked: Query, access: Access
+    gateway: Gateway, target: QueryTarget, asked: Query, access: Access
 ) -> AsyncGenerator[Answer, None]:
     if isinstance(asked, ListQuery):
-        async with aclosing(gateway.stream(served, asked, access)) as chunks:
+        async with aclosing(gateway.stream(target, asked, access)) as chunks:
             async for chunk in chunks:
                 yield chunk
     else:
-        yield (answer := await _answer(gateway, served, asked, access))
+        yield (answer := await _answer(gateway, target, asked, access))
         if (footer := page_footer(asked, answer)) is not None:
             print_message(footer)
 

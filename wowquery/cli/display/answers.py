@@ -47,7 +47,7 @@ from wowquery.model.identifiers import DEFAULT_TENANT
 _LEADING = ("tenantId", "aggregateId", "version", "commitTime", "state", "events")
 
 
-def show_answer(query: Query, served: QueryTarget, answer: Answer, preview: int | None = None) -> None:
+def show_answer(query: Query, target: QueryTarget, answer: Answer, preview: int | None = None) -> None:
     """Only the first `preview` rows are shown."""
     rows = [decode_json(row) for row in answer_rows(answer)[:preview]]
     if isinstance(query, CountQuery):
@@ -55,9 +55,9 @@ def show_answer(query: Query, served: QueryTarget, answer: Answer, preview: int 
     elif isinstance(query, AggregateQuery):
         show(*(_groups_table(query, rows) if rows else [note("No groups")]))
     elif isinstance(query, SingleQuery):
-        show(_record_table(answer_columns(query, served), rows[0]))
+        show(_record_table(answer_columns(query, target), rows[0]))
     else:
-        show(*(_listed(query, served, rows) if rows else ()))
+        show(*(_listed(query, target, rows) if rows else ()))
         if len(rows) < answer.size:
             show(note(f'The first {len(rows)} rows. For more, give a "limit", or --format jsonl or csv.'))
         elif not isinstance(query, PagedQuery):
@@ -66,12 +66,12 @@ def show_answer(query: Query, served: QueryTarget, answer: Answer, preview: int 
             show(note(footer), wrap=False)
 
 
-def _listed(query: Query, served: QueryTarget, rows: Sequence[JsonRow]) -> Iterator[RenderableType]:
+def _listed(query: Query, target: QueryTarget, rows: Sequence[JsonRow]) -> Iterator[RenderableType]:
     """With no projection, the state comes before the system fields, and those that say nothing go."""
-    columns = answer_columns(query, served)
-    if served.rules.schema.kind == "dataset" or (isinstance(query, RecordQuery) and query.projection):
+    columns = answer_columns(query, target)
+    if target.rules.schema.kind == "dataset" or (isinstance(query, RecordQuery) and query.projection):
         return records_table(columns, rows)
-    if served.rules.schema.kind == "events":
+    if target.rules.schema.kind == "events":
         rows = [row | {"events": ", ".join(_event_names(row))} for row in rows]
     telling = [
         column

@@ -87,9 +87,7 @@ def _partitioned(
     within: Sequence[str],
     window: Callable[[list[GroupRow]], list[Any]],
 ) -> list[Any]:
-    """Apply a window to each set of rows that agree on `within`, and return its values in the order of
-    `rows`.
-    """
+    """Apply a window to each set of rows that agree on `within`. Its values come in the order of `rows`."""
     partitions: defaultdict[tuple[Any, ...], list[GroupRow]] = defaultdict(list)
     aliases = set(within)
     for row in in_order:
@@ -143,9 +141,7 @@ def _previous(
 
 
 def _compute(name: ArithmeticOperator, left: Number | None, right: Number | None) -> Number | None:
-    """Apply an operator: exactly, unless it divides or a side is a float. An exact integer is a `Decimal`
-    too.
-    """
+    """Apply an operator: exactly, as a `Decimal`, unless it divides or a side is a float."""
     if name != "divide" and isinstance(left, int | Decimal) and isinstance(right, int | Decimal):
         return calculate(name, left, right)
     first, second = as_float(left), as_float(right)

@@ -1,6 +1,4 @@
-"""The steps of a grouped query: fetch the groups, fill empty periods, derive metrics, `having`, `sort`,
-`limit`.
-"""
+"""Runs a grouped query: fetches the groups, fills empty periods, derives metrics, filters and sorts."""
 
 from functools import cache
 from typing import Any

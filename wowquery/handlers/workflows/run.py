@@ -130,12 +130,10 @@ class WorkflowRun:
 
     @contextmanager
     def _user_code(self, what: str) -> Iterator[None]:
-        """Run the workflow's code with no plane and no event loop in reach. What it raises refuses the
-        commit.
-        """
-        token, seclusion = _current_run.set(self), HandlerGuard(f"the workflow {self._model}")
+        """Run the workflow's code with no plane or event loop in reach. An error refuses the commit."""
+        token, guard = _current_run.set(self), HandlerGuard(f"the workflow {self._model}")
         try:
-            with seclusion, _hide_event_loop(self._model):
+            with guard, _hide_event_loop(self._model):
                 yield
         except ModelError:
             raise
@@ -144,13 +142,14 @@ class WorkflowRun:
             raise refusal from None if self._has_secrets else error
         finally:
             _current_run.reset(token)
-        if seclusion.misuse is not None:
-            raise ModelError(seclusion.misuse)
+        if guard.misuse is not None:
+            raise ModelError(guard.misuse)
 
 
 async def until(predicate: Callable[[], object]) -> None:
-    """Wait, in a workflow's `run`, until the predicate holds. It is tried at once, and again after each
-    signal.
+    """Wait, in a workflow's `run`, until the predicate holds.
+
+    It is tried at once, and again after each signal.
     """
     _require_run("until")
     if not callable(predicate):
@@ -160,8 +159,9 @@ async def until(predicate: Callable[[], object]) -> None:
 
 
 async def receive(name: str) -> dict[str, Any]:
-    """Wait, in a workflow's `run`, for the earliest signal of this name not yet received. Returns its
-    arguments.
+    """Wait, in a workflow's `run`, for a signal of this name, and return its arguments.
+
+    The signal is the earliest that has not been received yet.
     """
     # The run is not kept in a variable: that cycle would leave a dropped one to the garbage collector.
     _require_run("receive").receiving = name

@@ -47,14 +47,14 @@ class RecordSchemas:
         self._names: dict[tuple[int, Sensitive | None, bool], str] = {}
         self._roots: dict[QueryTarget, Object] = {}
 
-    def record(self, targets: QueryTarget, projected: bool = False) -> Json:
+    def record(self, target: QueryTarget, projected: bool = False) -> Json:
         """Return the schema of a target's records. A `projected` one may lack any member at any depth."""
-        name = f"{targets.name}.{'Projected' * projected}{_TITLES[targets.declared_rules.schema.kind]}"
-        return self._schema(self._roots.setdefault(targets, _visible_shape(targets)), name, None, projected)
+        name = f"{target.name}.{'Projected' * projected}{_TITLES[target.declared_rules.schema.kind]}"
+        return self._schema(self._roots.setdefault(target, _visible_shape(target)), name, None, projected)
 
-    def members(self, targets: QueryTarget, *names: str) -> Json:
+    def members(self, target: QueryTarget, *names: str) -> Json:
         """Return the schema of an object that has these members of a record."""
-        record = self.schemas[self.record(targets)["$ref"].rpartition("/")[2]]
+        record = self.schemas[self.record(target)["$ref"].rpartition("/")[2]]
         properties = {name: record["properties"][name] for name in names}
         return {"type": "object", "properties": properties, "required": list(names)}
 
@@ -114,10 +114,10 @@ class _NoMasking(Masker):
         return None
 
 
-def _visible_shape(targets: QueryTarget) -> Object:
+def _visible_shape(target: QueryTarget) -> Object:
     """Return the shape of a target's records, without the event bodies if callers do not get those."""
-    root = targets.declared_rules.schema.root
-    if targets.declared_rules.schema.kind != "events" or not targets.declared_rules.guards_bodies:
+    root = target.declared_rules.schema.root
+    if target.declared_rules.schema.kind != "events" or not target.declared_rules.guards_bodies:
         return root
     events: Any = root.members["events"]
     without_body = Object({name: each for name, each in events.element.members.items() if name != "body"})

@@ -6,4 +6,6 @@ To add a route:
   access that it gets to a method of the gateway, and returns a `Response`.
 - Write its `describe_` function after it, which gives its part of the OpenAPI document.
 - Add a line to `ROUTES` in `table`.
+- Add it to `ATTEMPTS` in `tests/http/test_isolation.py`, which tries every route for leaks between scopes,
+  and to the table in `docs/http.md`.
 """

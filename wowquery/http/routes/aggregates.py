@@ -78,5 +78,5 @@ def describe_trace(context: OperationContext) -> Json:
 
 
 def _read_aggregate(request: RouteRequest) -> AggregateRead:
-    targets, access = request.authorize()
-    return request.app_state.gateway.read_aggregate(targets.name, request.path_parameters["id"], access)
+    target, access = request.authorize()
+    return request.app_state.gateway.read_aggregate(target.name, request.path_parameters["id"], access)

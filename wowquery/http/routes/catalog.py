@@ -48,10 +48,8 @@ class _RunBody(msgspec.Struct, forbid_unknown_fields=True, rename="camel"):
 
 async def catalogs(request: RouteRequest) -> Response:
     """List each catalog, with its stored queries of the models that the caller may read."""
-    models, listing = (
-        {each.name for each in request.authorize_all()},
-        CatalogListing(request.app_state.folder),
-    )
+    models = {each.name for each in request.authorize_all()}
+    listing = CatalogListing(request.app_state.folder)
     listed = []
     for catalog in await listing.catalogs():
         if entries := [each for each in await listing.list(catalog.name) if each.model in models]:
@@ -74,16 +72,13 @@ def describe_catalogs(_: OperationContext) -> Json:
 
 async def run(request: RouteRequest) -> Response:
     """Run a stored query for the entities in the body, and answer with all its results."""
-    app_state, catalog, name = (
-        request.app_state,
-        request.path_parameters["catalog"],
-        request.path_parameters["entry"],
-    )
-    authorized = {targets.name: (targets, access) for targets, access in request.authorize_all().items()}
+    app_state = request.app_state
+    catalog, name = request.path_parameters["catalog"], request.path_parameters["entry"]
+    authorized = {target.name: (target, access) for target, access in request.authorize_all().items()}
     body, entry = _parse_body(request.body), await CatalogListing(app_state.folder).get(catalog, name)
     if entry.model is None or entry.model not in authorized:
         raise entry_not_found(catalog, name)
-    targets, access = authorized[entry.model]
+    target, access = authorized[entry.model]
     _require_at_most(
         len(body.entities or ()), access.budget.max_filter_values, "entities", access, "max-filter-values"
     )
@@ -92,7 +87,7 @@ async def run(request: RouteRequest) -> Response:
     )
     try:
         return await app_state.gateway.with_timeout(
-            targets, access, lambda: _run_task(task, targets.name, body.entities, access)
+            target, access, lambda: _run_task(task, target.name, body.entities, access)
         )
     except RunFailed as failed:
         # A failure that is not an entity's own fault is raised as itself, so that it keeps its status

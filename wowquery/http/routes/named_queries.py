@@ -28,14 +28,14 @@ _REJECT_CONDITION = TEXT | {"enum": ["not-open", "not-completed-cleanly"]}
 
 async def ask(request: RouteRequest) -> Response:
     """Answer with the reply of a named query. The body holds its arguments, and may be empty."""
-    targets, access = request.authorize()
+    target, access = request.authorize()
     reject, path_parameters = request.parameters.text("reject"), request.path_parameters
     try:
         args = json_arguments(parse_json(request.body)) if request.body.strip() else None
     except ParseFaults as faults:
         raise faults.error() from None
     call = request.app_state.named_queries.prepare(
-        targets.name, path_parameters["id"], path_parameters["name"], args, access
+        target.name, path_parameters["id"], path_parameters["name"], args, access
     )
     return uncached_json(await call.json(reject))
 

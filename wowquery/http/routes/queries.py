@@ -35,17 +35,17 @@ _QUERY_BODY = {"required": True, "content": {"application/json": _QUERY}}
 
 async def query(request: RouteRequest) -> Response | EventBatches:
     """Answer a query as JSON, or stream a `list` as server-sent events if the client prefers those."""
-    targets, access = request.authorize()
+    target, access = request.authorize()
     gateway, parsed = request.app_state.gateway, parse_query(request.body)
     as_events, as_json = accept_weights(request.headers.get("Accept", ""))
     after = request.headers.get("Last-Event-ID") or None
     if as_events and (not as_json or (as_events >= as_json and parsed.kind == "list")):
-        return _row_events(gateway.stream(targets, parsed, access, after, always_wait=False))
+        return _row_events(gateway.stream(target, parsed, access, after, always_wait=False))
     if after is not None:
         raise MalformedRequest.at(
             "Last-Event-ID", "invalid-request", "resumes a stream: send Accept: text/event-stream with it"
         )
-    answer = await gateway.answer(targets, parsed, access)
+    answer = await gateway.answer(target, parsed, access)
     return uncached_json(answer.json(), answer.truncated)
 
 
@@ -76,8 +76,8 @@ def describe_query(context: OperationContext) -> Json:
 
 async def watch(request: RouteRequest) -> EventBatches:
     """Send a live query's answers as server-sent events."""
-    targets, access = request.authorize()
-    return _result_events(request.app_state.gateway.watch(targets, request.body, access))
+    target, access = request.authorize()
+    return _result_events(request.app_state.gateway.watch(target, request.body, access))
 
 
 def describe_watch(context: OperationContext) -> Json:
