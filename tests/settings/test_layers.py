@@ -50,6 +50,21 @@ def test_tables_merge_and_lists_replace(folder):
     assert settings.query.max_wait == timedelta(seconds=1)
 
 
+def test_files_merge_by_key_whatever_its_spelling_and_stores_by_their_exact_names(folder):
+    (folder / "settings.toml").write_text("[wow]\nquery.max-queued = 1\nstores.EU.url = 'memory://'")
+    (folder / ".secrets.toml").write_text("[wow]\nquery.maxQueued = 2\nstores.eu.url = 'memory://'")
+    settings = load_settings()
+    assert (settings.query.max_queued, list(settings.stores)) == (2, ["EU", "eu"])
+
+
+def test_dynaconfs_merge_tokens_mean_nothing(folder):
+    (folder / "settings.toml").write_text("wow.models = ['a']")
+    (folder / ".secrets.toml").write_text("wow.models = ['dynaconf_merge', 'b']")
+    assert load_settings().models == ("dynaconf_merge", "b")
+    (folder / ".secrets.toml").write_text("wow.dynaconf_merge = true")
+    assert faults(refusal()) == [("wow.dynaconf_merge", "unknown-key")]
+
+
 def test_profiles_come_from_the_argument_then_the_environment_then_dotenv(folder):
     for number in range(3):
         (folder / f"settings.p{number}.toml").write_text(queued(number))

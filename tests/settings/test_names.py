@@ -5,7 +5,7 @@ import pytest
 from tests.settings.loading import faults, overridden, refusal
 from wowquery.settings import WowProperties, load_settings
 from wowquery.settings.layers import from_variables
-from wowquery.settings.names import readings
+from wowquery.settings.names import match_key
 from wowquery.settings.properties import dotted, key_paths
 
 MEMORY = "memory://"
@@ -32,8 +32,8 @@ def test_every_key_has_a_variable_that_means_it_alone(separator):
     declared = {"stores": ["read-replica"], "aggregates": ["my_shop.order-line"]}
     for path in key_paths(WowProperties, declared.get):
         name = separator.join(("wow", *path)).replace("-", "_").replace(".", "_").upper()
-        [given] = from_variables({name: ""}, "test")
-        best, *others = readings(WowProperties, given, declared)
+        [raw] = from_variables({name: ""}, "test")
+        best, *others = match_key(WowProperties, raw, declared)
         assert best.path == path, dotted(path)
         assert all(other.rank > best.rank for other in others)
 

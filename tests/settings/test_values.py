@@ -110,8 +110,8 @@ def test_a_claim_that_is_read_by_default_can_be_turned_off():
 
 
 def test_one_key_of_a_budget_leaves_its_other_defaults():
-    policy = overridden(query={"budgets": {"in-process": {"max-list-size": 5}}}).query.entry_policy()
-    budgets = [policy.http, policy.in_process]
+    both = overridden(query={"budgets": {"in-process": {"max-list-size": 5}}}).query.budgets
+    budgets = [both.http, both.in_process]
     assert [(b.max_list_size, b.default_list_size, b.count_limit, b.allow_exact_count) for b in budgets] == [
         (1000, 100, 10_000, False),
         (5, 0, 0, True),

@@ -16,7 +16,7 @@ from wowquery.model.caller import Caller
 from wowquery.model.identifiers import DEFAULT_TENANT, Identifier, identifier
 from wowquery.planning.access import NO_LIMITS, Access
 from wowquery.planning.context import RecordRules
-from wowquery.settings import EntryPolicy
+from wowquery.settings import QueryProperties
 
 EntryKind: TypeAlias = Literal["http", "in-process"]
 """The way that a query came in, which chooses its budget. `"http"` stands for any transport."""
@@ -41,14 +41,14 @@ class Scope:
 class Authorizer:
     """Makes and widens `Access` values as the settings allow. `Gateway` offers the same methods."""
 
-    def __init__(self, policy: EntryPolicy) -> None:
-        self._policy = policy
-        self._no_limits = replace(NO_LIMITS, timeout=policy.unbounded_timeout)
+    def __init__(self, settings: QueryProperties) -> None:
+        self._settings = settings
+        self._no_limits = replace(NO_LIMITS, timeout=settings.unbounded_timeout)
 
     def trusted_access(self, tenant: Identifier | UnsetType = UNSET) -> Access:
         """Return trusted code's access to one tenant, or to all."""
         tenants = None if tenant is UNSET else (identifier(tenant, "tenant", MalformedRequest),)
-        return Access(None, tenants, self._policy.in_process)
+        return Access(None, tenants, self._settings.budgets.in_process)
 
     def unbounded(self, access: Access) -> Access:
         """Lift the budget from a trusted access, but for `unbounded-timeout`."""
@@ -61,7 +61,7 @@ class Authorizer:
     def caller_access(self, caller: Caller) -> Access:
         """Return a caller's in-process access. One with no tenant reads the default tenant."""
         tenant = _require_caller(caller).tenant or DEFAULT_TENANT
-        return Access(caller, (tenant,), self._policy.in_process, revealed=caller.reveal)
+        return Access(caller, (tenant,), self._settings.budgets.in_process, revealed=caller.reveal)
 
     def authorize(
         self,
@@ -81,11 +81,11 @@ class Authorizer:
             raise Forbidden("Wow-Tenant names another tenant than the caller reads: leave it out")
         if tenants == ():
             tenants = (self._fallback_tenant(rules, entry, claimed_tenant),)
-        budget = self._policy.http if entry == "http" else self._policy.in_process
+        budget = self._settings.budgets.http if entry == "http" else self._settings.budgets.in_process
         return Access(caller, tenants, budget, entry, cross_tenant=cross_tenant, revealed=caller.reveal)
 
     def _checked_entry(self, entry: EntryKind | None) -> EntryKind:
-        if entry is None and self._policy.require_explicit_entry:
+        if entry is None and self._settings.require_explicit_entry:
             raise InvalidQuery.at(
                 "entry",
                 "explicit-entry-required",
@@ -112,7 +112,7 @@ class Authorizer:
                 caller, (caller.tenant or UNSET) if scope.tenant is UNSET else scope.tenant, scope
             )
             return caller, () if caller.tenant is None else (caller.tenant,), False
-        if not self._policy.allow_cross_tenant:
+        if not self._settings.allow_cross_tenant:
             raise Forbidden("name one tenant, or turn on wow.query.allow-cross-tenant to read several")
         return (
             _with_scope(caller, UNSET, scope),
@@ -126,7 +126,7 @@ class Authorizer:
             return rules.fixed_tenant
         if entry != "http":
             return DEFAULT_TENANT
-        if self._policy.require_authenticated_scope:
+        if self._settings.require_authenticated_scope:
             raise Forbidden(
                 "the caller has no tenant: have its authentication give one, "
                 "or turn off wow.query.require-authenticated-scope"

@@ -56,7 +56,7 @@ class Gateway:
         clock: Callable[[], datetime],
         observer: "Observer",
     ) -> None:
-        self._authorizer = Authorizer(settings.query.entry_policy())
+        self._authorizer = Authorizer(settings.query)
         self._path = ReadPath(settings.query, counts, clock, observer)
         self._live_queries = LiveQueries(settings.query.watch, clock)
         self._properties = settings.query

@@ -1,4 +1,9 @@
-"""Layers of TOML files and variables, bound to frozen property objects that know their origins."""
+"""Settings: layers of TOML files and variables, bound to frozen, typed objects that know their origins.
+
+`sections` declares every key of the core, with the classes and markers of `properties`. `loading` finds the
+layers, `layers` reads each, `names` matches what is written to a key, `values` converts it, and `binding`
+builds the objects. `secrets` hides passwords, and `listing` shows the result.
+"""
 
 from wowquery.settings.binding import bind_options
 from wowquery.settings.listing import Setting, list_settings
@@ -6,7 +11,7 @@ from wowquery.settings.loading import load_settings
 from wowquery.settings.properties import Doc, Matches, Positive, Properties
 from wowquery.settings.secrets import Secret, Url
 from wowquery.settings.sections.http import HttpProperties, JwtProperties
-from wowquery.settings.sections.query import Budget, CountCacheProperties, EntryPolicy, QueryProperties
+from wowquery.settings.sections.query import Budget, CountCacheProperties, QueryProperties
 from wowquery.settings.sections.wow import AggregateProperties, StoreProperties, WowProperties
 
 __all__ = [
@@ -14,7 +19,6 @@ __all__ = [
     "Budget",
     "CountCacheProperties",
     "Doc",
-    "EntryPolicy",
     "HttpProperties",
     "JwtProperties",
     "Matches",

@@ -1,6 +1,7 @@
-"""A value as a layer gave it, before it is bound to a key.
+"""Reads one layer of settings, such as a file or the environment, into a flat list of `RawSetting`s.
 
-Reads one layer at a time into `Given` values, with nothing merged, converted or run.
+dynaconf parses TOML and `.env` files here. Nothing is merged, converted or evaluated. dynaconf is imported
+only when there is something for it to read, since that takes longer than all the rest of loading.
 """
 
 import io
@@ -12,80 +13,81 @@ from typing import Any
 
 from wowquery.errors import SettingsError, Violation
 
+# Far above any real key. The bounds keep it quick to match a name to a key.
+_MAX_VARIABLE_LENGTH = 200
+_MAX_DEPTH = 16
+_WOW_ASSIGNMENT = re.compile(r"^\s*(export\s+|set\s+|\$env:)?WOW_", re.IGNORECASE | re.MULTILINE)
+
 
 @dataclass(frozen=True)
-class Given:
+class RawSetting:
+    """One value as a layer gave it, before it is matched to a key and converted."""
+
     path: tuple[str, ...]
-    """The parts of its key after `wow`, as they were written. A variable's are parted at `__` only."""
+    """The parts of its key after `wow`, as they were written. A variable's name is split at `__` only."""
     value: object = field(repr=False)
     layer: str
+    """The layer as messages name it: a file's path, `the environment` or `overrides`."""
     variable: str | None = None
+    """The variable's full name, if it came from one."""
 
     @property
     def origin(self) -> str:
+        """Where the value came from, for messages and `wowquery config`."""
         return f"{self.variable} in {self.layer}" if self.variable else self.layer
 
-    def fault(self, key: str, code: str, reason: str) -> Violation:
+    def violation(self, key: str, code: str, reason: str) -> Violation:
+        """A violation whose message ends with this value's origin."""
         return Violation(key, code, f"{reason} (from {self.origin})")
 
 
-# Far above any real key. The bounds keep the search for a key's meaning quick.
-_LONGEST_VARIABLE = 200
-_DEEPEST = 16
-_MEANT_FOR_US = re.compile(r"^\s*(export\s+|set\s+|\$env:)?WOW_", re.IGNORECASE | re.MULTILINE)
-
-
-def from_tables(tables: Mapping[Any, object], layer: str) -> list[Given]:
-    """Tables outside `wow` belong to the application."""
+def from_tables(tables: Mapping[Any, object], layer: str) -> list[RawSetting]:
+    """The values under `wow` in a mapping shaped like the file. Other tables belong to the application."""
     return [
-        Given(path[1:], value, layer)
+        RawSetting(path[1:], value, layer)
         for name, table in tables.items()
-        if is_ours(name)
-        for path, value in _leaves(_parts(name), table)
+        if is_wow_table(name)
+        for path, value in _leaves(_split_dotted(name), table)
     ]
 
 
-def is_ours(name: object) -> bool:
-    return _parts(name)[0].lower() == "wow"
+def is_wow_table(name: object) -> bool:
+    """Whether a top-level name is `wow`, or a dotted key that starts with it."""
+    return _split_dotted(name)[0].lower() == "wow"
 
 
-def _parts(name: object) -> tuple[str, ...]:
-    return tuple(str(name).split("."))
-
-
-def _leaves(path: tuple[str, ...], value: object) -> Iterator[tuple[tuple[str, ...], object]]:
-    if isinstance(value, Mapping) and value and len(path) < _DEEPEST:
-        # By name, because a Dynaconf table's `items` leaves its `@format` values unevaluated.
-        for name in value:
-            yield from _leaves(path + _parts(name), value[name])
-    else:
-        yield path, value
-
-
-def from_variables(variables: Mapping[str, str], layer: str) -> list[Given]:
+def from_variables(variables: Mapping[str, str], layer: str) -> list[RawSetting]:
+    """The `WOW_*` variables, in the order of their names."""
     return [
-        Given(tuple(filter(None, name[4:_LONGEST_VARIABLE].strip("_").split("__"))), value, layer, name)
+        RawSetting(
+            tuple(filter(None, name[4:_MAX_VARIABLE_LENGTH].strip("_").split("__"))), value, layer, name
+        )
         for name, value in sorted(variables.items())
         if name[:4].upper() == "WOW_"
     ]
 
 
-def from_dynaconf(settings: Any, layer: str) -> list[Given]:
-    """An application's own object, which has merged and converted as the application set it up to."""
-    from dynaconf.utils.parse_conf import DynaconfFormatError, DynaconfParseError
+def from_dynaconf(dynaconf_object: Any, layer: str) -> list[RawSetting]:
+    """The `wow` table of an application's own `Dynaconf`, merged and evaluated as that is set up to."""
+    # dynaconf exports both, but its type stub leaves them out.
+    from dynaconf import DynaconfFormatError, DynaconfParseError  # type: ignore[attr-defined]
 
     try:
-        given = from_tables({"wow": settings.get("wow", {})}, layer)
+        settings = from_tables({"wow": dynaconf_object.get("wow", {})}, layer)
     except (DynaconfFormatError, DynaconfParseError) as error:
-        # Its message may quote the value.
+        # The error's own message may quote a secret value.
         reason = f"{layer} raised {type(error).__name__}: check its @ values"
         raise SettingsError.at("wow", "wrong-type", reason) from None
-    # Names that it took from its own variables are in capitals.
-    paths = (tuple(part.lower() if part.isupper() else part for part in each.path) for each in given)
-    return [Given(path, each.value, layer) for path, each in zip(paths, given, strict=True)]
+    # Names that dynaconf took from its own variables are in capitals.
+    return [
+        RawSetting(tuple(part.lower() if part.isupper() else part for part in raw.path), raw.value, layer)
+        for raw in settings
+    ]
 
 
-def from_toml(file: Path) -> list[Given]:
+def from_toml(file: Path) -> list[RawSetting]:
+    """The values under `wow` in a TOML file."""
+    # Neither is exported by dynaconf: tests/settings/test_dynaconf.py holds what is needed of them.
     from dynaconf.base import Settings
     from dynaconf.loaders import toml_loader
 
@@ -95,25 +97,29 @@ def from_toml(file: Path) -> list[Given]:
         tables.update(parsed)
         return {}
 
-    # Its own start-up would search parent folders, run hook files and obey *_FOR_DYNACONF variables, and
-    # storing a value would run `@format` and `@read_file`. So only its loader runs, and stores nothing.
-    settings = Settings(dynaconf_skip_loaders=True, filter_strategy=intercept)
+    # Only the TOML loader runs, and `intercept` takes its result before dynaconf stores it, which would
+    # evaluate `@format` and `@read_file`.
+    settings = Settings(
+        dynaconf_skip_loaders=True, ENVIRONMENTS_FOR_DYNACONF=False, filter_strategy=intercept
+    )
     try:
-        # Text that ends like a file's name would be taken for one.
-        toml_loader.load(settings, env="_envless", filename=[_text(file) + "\n"])
+        # The loader takes a file's name or its text. The newline keeps text from ending like a name.
+        toml_loader.load(settings, env="main", filename=[_read_text(file) + "\n"])
     except (ValueError, RecursionError) as error:
         raise SettingsError.at(str(file), "unreadable-file", f"is not valid TOML: {error}") from None
     return from_tables(tables, str(file))
 
 
-def from_dotenv(file: Path) -> list[Given]:
+def from_dotenv(file: Path) -> list[RawSetting]:
+    """The `WOW_*` variables in a `.env` file. They are not put into the process's environment."""
+    # dynaconf's `load_dotenv` option would change `os.environ`, expand `${NAME}` and pass over broken lines.
     from dynaconf.vendor.dotenv.parser import parse_stream
 
     variables = {}
-    for line in parse_stream(io.StringIO(_text(file))):  # type: ignore[no-untyped-call]
+    for line in parse_stream(io.StringIO(_read_text(file))):  # type: ignore[no-untyped-call]
         if line.value is not None and line.key[:4].upper() == "WOW_":
             variables[line.key] = line.value
-        elif _MEANT_FOR_US.search(line.original.string):
+        elif _WOW_ASSIGNMENT.search(line.original.string):
             # Another shell's syntax, or a line that an open quote above it swallowed.
             blanks = line.original.string.removesuffix(line.original.string.lstrip()).count("\n")
             reason = f"line {line.original.line + blanks} is not NAME=value, or leaves a quote open"
@@ -121,7 +127,21 @@ def from_dotenv(file: Path) -> list[Given]:
     return from_variables(variables, str(file))
 
 
-def _text(file: Path) -> str:
+def _split_dotted(name: object) -> tuple[str, ...]:
+    return tuple(str(name).split("."))
+
+
+def _leaves(path: tuple[str, ...], value: object) -> Iterator[tuple[tuple[str, ...], object]]:
+    """Each value in nested tables, with its path. An empty table counts as a value."""
+    if isinstance(value, Mapping) and value and len(path) < _MAX_DEPTH:
+        # By name, because a Dynaconf table's `items` leaves its `@format` values unevaluated.
+        for name in value:
+            yield from _leaves(path + _split_dotted(name), value[name])
+    else:
+        yield path, value
+
+
+def _read_text(file: Path) -> str:
     try:
         return file.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:

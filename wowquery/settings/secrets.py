@@ -1,4 +1,4 @@
-"""Values that keep passwords out of output, logs and errors."""
+"""`Secret` and `Url`: the types of settings whose passwords must stay out of output, logs and errors."""
 
 import re
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ HIDDEN = "***"
 
 # Up to the last @, because people paste passwords that hold @, / or ? without escaping them.
 _USER_PASSWORD = re.compile(r"://[^:/]*:(.*)@", re.DOTALL)
-# In a URL, or among libpq's keywords. What follows an unescaped & is part of it, unless that has a name too.
+# A `name=value` in a URL, or among libpq's keywords. An unescaped & ends the value only if a name follows.
 _PARAMETER = re.compile(r"(?<![^?&;#\s'\"])(?=([^=?&;#\s]+)\s*=([^&]*(?:&[^&=]*(?![^&]))*))")
 _SECRET_NAME = re.compile(
     r"pass|pwd|secret|token|key|credential|properties|sig|auth(orization)?$", re.IGNORECASE
@@ -18,11 +18,12 @@ _SECRET_NAME = re.compile(
 
 @dataclass(frozen=True, repr=False)
 class Secret:
-    """Text that only `reveal` shows."""
+    """Text that is shown as `***`. Only `reveal` gives it."""
 
     _text: str
 
     def reveal(self) -> str:
+        """The text itself, password and all."""
         return self._text
 
     def __str__(self) -> str:
@@ -33,14 +34,17 @@ class Secret:
 
 
 class Url(Secret):
-    """An address that is shown without its password, and without the parameters that may hold one."""
+    """A URL that is shown without its password, or parameters that may hold one. `reveal` gives it whole."""
 
     def __str__(self) -> str:
         return without_passwords(self._text)
 
 
 def without_passwords(text: str) -> str:
-    """For any setting's value, since a URL may have been put under the wrong key."""
+    """The text with `***` for whatever looks like a URL's password or a secret parameter.
+
+    Use it on any setting's value that is shown, since a URL may have been put under the wrong key.
+    """
     spans = [found.span(1) for found in _USER_PASSWORD.finditer(text)]
     spans += [found.span(2) for found in _PARAMETER.finditer(text) if _SECRET_NAME.search(unquote(found[1]))]
     secret = {index for span in spans for index in range(*span)}

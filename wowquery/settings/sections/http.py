@@ -1,4 +1,4 @@
-"""The keys under `wow.http`."""
+"""The settings under `wow.http`: request size, bearer tokens and the console."""
 
 import re
 from collections.abc import Iterator
@@ -13,7 +13,7 @@ _EDITED_BY_USERS = {"user_metadata", "unsafe_metadata"}
 
 
 class ClaimsProperties(Properties):
-    """The claims that make a caller. A dot in a name leads into a nested claim."""
+    """`wow.http.jwt.claims`: the claims that make a caller. A dot in a name leads into a nested claim."""
 
     tenant: Annotated[str | None, Doc("The claim that holds the caller's tenant.")] = "tenant"
     owner: Annotated[
@@ -33,6 +33,7 @@ class ClaimsProperties(Properties):
         return {member: claim for member, claim in asdict(self).items() if claim}
 
     def conflicts(self) -> Iterator[tuple[str, str]]:
+        """Refuse a claim that users can edit themselves."""
         for member, claim in self.named().items():
             if edited := _EDITED_BY_USERS.intersection(re.split("[./]", claim)):
                 reason = f"users can edit their own {min(edited)}, and so would choose what they see"
@@ -40,6 +41,8 @@ class ClaimsProperties(Properties):
 
 
 class JwtProperties(Properties):
+    """`wow.http.jwt`: how bearer tokens are verified, and how their claims make a caller."""
+
     key: Annotated[Secret | None, Doc("The shared secret or PEM public key that verifies tokens.")] = None
     jwks_url: Annotated[Url | None, Doc("Where the issuer publishes its keys, in place of `key`.")] = None
     algorithms: Annotated[tuple[str, ...], Doc("The signatures that are accepted, such as `RS256`.")] = ()
@@ -49,9 +52,11 @@ class JwtProperties(Properties):
 
     @property
     def configured(self) -> bool:
+        """Whether there is a key, or a URL of keys, to verify tokens with."""
         return self.key is not None or self.jwks_url is not None
 
     def conflicts(self) -> Iterator[tuple[str, str]]:
+        """Refuse settings with which tokens cannot be verified, or unsigned ones would pass."""
         if self.key and self.jwks_url:
             yield "jwks-url", "`key` is set too: keep one of them"
         if self.configured and not self.algorithms:
@@ -63,10 +68,14 @@ class JwtProperties(Properties):
 
 
 class ConsoleProperties(Properties):
+    """`wow.http.console`: the query console for browsers."""
+
     enabled: Annotated[bool, Doc("Whether the console is served at `/wow/console`.")] = False
 
 
 class HttpProperties(Properties):
+    """`wow.http`: the settings of the HTTP routes."""
+
     max_body_size: Annotated[ByteSize, Positive, Doc("The largest request body.")] = ByteSize(256 * 1024)
     jwt: JwtProperties = JwtProperties()
     console: ConsoleProperties = ConsoleProperties()

@@ -1,10 +1,6 @@
-"""The limits of one query, and the policy that chooses among them.
-
-The keys under `wow.query`.
-"""
+"""The settings under `wow.query`: budgets, admission, caching, streams and live queries."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
 from typing import Annotated, Literal
@@ -13,7 +9,7 @@ from wowquery.settings.properties import Doc, Positive, Properties
 
 
 class Budget(Properties):
-    """A query over a limit is refused, not cut short. 0 turns a limit off."""
+    """The limits on one query. A query over a limit is refused, not cut short. 0 turns a limit off."""
 
     max_list_size: Annotated[int, Doc("The most rows in one list, and commits in one history.")] = 1000
     default_list_size: Annotated[
@@ -42,39 +38,36 @@ class Budget(Properties):
 
 
 class BudgetsProperties(Properties):
+    """`wow.query.budgets`: one budget for queries over HTTP, and one for those from Python."""
+
     http: Budget = Budget()
     in_process: Budget = Budget(default_list_size=0, count_limit=0, allow_exact_count=True)
-
-
-@dataclass(frozen=True, kw_only=True)
-class EntryPolicy:
-    """What a gateway asks of a query, by the way that it came in."""
-
-    http: Budget
-    in_process: Budget
-    require_explicit_entry: bool
-    require_authenticated_scope: bool
-    allow_cross_tenant: bool
-    unbounded_timeout: timedelta
 
 
 Unpinned = Literal["allow", "refuse"]
 
 
 class AdaptiveProperties(Properties):
+    """`wow.query.adaptive`: the range within which a store's bound on concurrent queries adapts."""
+
     floor: Annotated[int, Positive, Doc("The lowest that write pressure pushes a store's bound.")] = 1
     ceiling: Annotated[int | None, Positive, Doc("The highest that the bound rises. Unset: by pool.")] = None
 
     def conflicts(self) -> Iterator[tuple[str, str]]:
+        """Refuse a floor above the ceiling."""
         if self.ceiling is not None and self.floor > self.ceiling:
             yield "floor", f"{self.floor} is above the ceiling of {self.ceiling}"
 
 
 class EventCountsProperties(Properties):
+    """`wow.query.count-cache.events`: the caching of counts of event records."""
+
     enabled: Annotated[bool, Doc("Whether counts of events are cached too.")] = False
 
 
 class CountCacheProperties(Properties):
+    """`wow.query.count-cache`: which counts are cached, how many, and for how long."""
+
     enabled: Annotated[bool, Doc("Whether a count is kept until the model's next write.")] = True
     ttl: Annotated[timedelta, Positive, Doc("How long a count is kept at most.")] = timedelta(seconds=30)
     max_entries: Annotated[int, Positive, Doc("How many counts are kept.")] = 10_000
@@ -83,6 +76,8 @@ class CountCacheProperties(Properties):
 
 
 class StreamProperties(Properties):
+    """`wow.query.stream`: how a stream of rows is cut into chunks and responses."""
+
     chunk_size: Annotated[int, Positive, Doc("The rows in one chunk of a stream.")] = 500
     max_hold: Annotated[timedelta, Doc("How long one server-sent response runs. 0: no limit.")] = timedelta(
         seconds=30
@@ -90,6 +85,8 @@ class StreamProperties(Properties):
 
 
 class StateProperties(Properties):
+    """`wow.query.state`: the limits on replaying an aggregate, and on waiting for a write to show."""
+
     max_replay: Annotated[int, Doc("The most commits that one read may replay. 0: no limit.")] = 10_000
     min_version_wait: Annotated[timedelta, Doc("How long `min_version` and a strong read wait.")] = timedelta(
         seconds=2
@@ -97,6 +94,8 @@ class StateProperties(Properties):
 
 
 class WatchProperties(Properties):
+    """`wow.query.watch`: live queries, and the poll that notices writes."""
+
     max_watchers: Annotated[int, Positive, Doc("The most live queries at once.")] = 1000
     poll_interval: Annotated[
         timedelta, Positive, Doc("How often each store is polled, for its watchers and followers together.")
@@ -104,22 +103,30 @@ class WatchProperties(Properties):
 
 
 class EventsProperties(Properties):
+    """`wow.query.events`: what a query of event records must name."""
+
     unpinned: Annotated[
         Unpinned, Doc("`refuse`: an events query must name its aggregate ids in its top-level `and`.")
     ] = "allow"
 
 
 class MemoryProperties(Properties):
+    """`wow.query.memory`: whether a store in memory answers queries."""
+
     enabled: Annotated[bool, Doc("Off: a query of a store in memory is `unsupported-capability`.")] = True
 
 
 class SensitivityProperties(Properties):
+    """`wow.query.sensitivity`: what queries may do with masked fields."""
+
     display_comparable: Annotated[
         bool, Doc("Whether filters and sorts may use a `display` field, which lets a caller work it out.")
     ] = False
 
 
 class DatasetProperties(Properties):
+    """`wow.query.dataset`: the bound on queries of datasets, and where files declare datasets."""
+
     max_concurrent: Annotated[int, Doc("Dataset queries that run at once. 0: no bound.")] = 8
     max_wait: Annotated[timedelta | None, Doc("Overrides `wow.query.max-wait` for datasets.")] = None
     max_queued: Annotated[int | None, Doc("Overrides `wow.query.max-queued` for datasets.")] = None
@@ -129,12 +136,16 @@ class DatasetProperties(Properties):
 
 
 class HandlersProperties(Properties):
+    """`wow.query.handlers`: the threads that run named queries, and the queue for them."""
+
     max_concurrent: Annotated[int, Positive, Doc("The threads that named queries' handlers run on.")] = 8
     max_wait: Annotated[timedelta | None, Doc("Overrides `wow.query.max-wait` for a thread.")] = None
     max_queued: Annotated[int, Doc("Waiters for a thread beyond this are refused at once.")] = 1000
 
 
 class QueryProperties(Properties):
+    """`wow.query`: the settings of the read path."""
+
     enabled: Annotated[bool, Doc("Off: no gateway and no routes. Appends and followers still work.")] = True
     require_explicit_entry: Annotated[
         bool, Doc("On: `gateway.execute` without an entry is refused. Off: it counts as in-process.")
@@ -183,13 +194,3 @@ class QueryProperties(Properties):
     sensitivity: SensitivityProperties = SensitivityProperties()
     dataset: DatasetProperties = DatasetProperties()
     handlers: HandlersProperties = HandlersProperties()
-
-    def entry_policy(self) -> EntryPolicy:
-        return EntryPolicy(
-            http=self.budgets.http,
-            in_process=self.budgets.in_process,
-            require_explicit_entry=self.require_explicit_entry,
-            require_authenticated_scope=self.require_authenticated_scope,
-            allow_cross_tenant=self.allow_cross_tenant,
-            unbounded_timeout=self.unbounded_timeout,
-        )

@@ -1,9 +1,4 @@
-"""The keys under `wow.stores.<name>`. Those that are unset leave the global key in force.
-
-The keys under `wow.aggregates."<name>"`.
-
-The root table, `wow`.
-"""
+"""The root table of the settings, `wow`, with `wow.stores`, `wow.aggregates` and `wow.catalog`."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import field
@@ -11,7 +6,7 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Annotated, Literal
 
-from wowquery.settings.layers import Given
+from wowquery.settings.layers import RawSetting
 from wowquery.settings.properties import ByteSize, Doc, Matches, Positive, Properties
 from wowquery.settings.secrets import Secret, Url
 from wowquery.settings.sections.http import HttpProperties
@@ -21,19 +16,26 @@ Ddl = Literal["auto", "validate", "none"]
 
 
 class StoreAdaptiveProperties(Properties):
+    """`wow.stores.<name>.query.adaptive`: one store's own range for its adaptive bound."""
+
     floor: Annotated[int | None, Positive, Doc("Overrides `wow.query.adaptive.floor`.")] = None
     ceiling: Annotated[int | None, Positive, Doc("Overrides `wow.query.adaptive.ceiling`.")] = None
 
     def conflicts(self) -> Iterator[tuple[str, str]]:
+        """Refuse a floor above the ceiling."""
         if self.floor and self.ceiling and self.floor > self.ceiling:
             yield "floor", f"{self.floor} is above the ceiling of {self.ceiling}"
 
 
 class StoreEventsProperties(Properties):
+    """`wow.stores.<name>.query.events`: one store's own rule for queries of event records."""
+
     unpinned: Annotated[Unpinned | None, Doc("Overrides `wow.query.events.unpinned`.")] = None
 
 
 class StoreQueryProperties(Properties):
+    """`wow.stores.<name>.query`: one store's overrides of `wow.query`. Unset keys leave those in force."""
+
     max_concurrent: Annotated[int | None, Doc("Overrides `wow.query.max-concurrent`.")] = None
     max_wait: Annotated[timedelta | None, Doc("Overrides `wow.query.max-wait`.")] = None
     max_queued: Annotated[int | None, Doc("Overrides `wow.query.max-queued`.")] = None
@@ -42,6 +44,8 @@ class StoreQueryProperties(Properties):
 
 
 class StoreProperties(Properties):
+    """`wow.stores.<name>`: where a store is, how to connect to it, and what it overrides."""
+
     url: Annotated[Url, Doc("Where the store is. The scheme picks the plugin.")]
     password: Annotated[Secret | None, Doc("The password, kept apart from the URL.")] = None
     pool_size: Annotated[int, Positive, Doc("The most connections per process. They open on demand.")] = 16
@@ -55,37 +59,49 @@ class StoreProperties(Properties):
     ] = "wow_"
     query: StoreQueryProperties = StoreQueryProperties()
     name: str = field(default="main", repr=False, compare=False)
-    options: tuple[Given, ...] = field(default=(), repr=False)
+    """The `<name>` of its table."""
+    options: tuple[RawSetting, ...] = field(default=(), repr=False)
     """All other keys, which belong to the plugin. `bind_options` checks them."""
 
     @property
     def scheme(self) -> str:
+        """The scheme of the URL, in lower case, which picks the plugin."""
         return self.url.reveal().partition(":")[0].lower()
 
 
 class LogProperties(Properties):
+    """`wow.aggregates."<name>".log`: where an aggregate type's log is kept."""
+
     store: Annotated[
         str | None, Doc("Where its commits and snapshots are written. Unset: `main`, or the only store.")
     ] = None
 
 
 class SnapshotQueryProperties(Properties):
+    """`wow.aggregates."<name>".query.snapshot`: where its snapshots are queried."""
+
     store: Annotated[str | None, Doc("Serves its snapshot queries from a copy. Unset: the log's store.")] = (
         None
     )
 
 
 class EventsQueryProperties(Properties):
+    """`wow.aggregates."<name>".query.events`: where and how its event records are queried."""
+
     store: Annotated[str | None, Doc("Serves its events queries from a copy. Unset: the log's store.")] = None
     unpinned: Annotated[Unpinned | None, Doc("Overrides the store's `query.events.unpinned`.")] = None
 
 
 class AggregateQueryProperties(Properties):
+    """`wow.aggregates."<name>".query`: the settings of its two kinds of query."""
+
     snapshot: SnapshotQueryProperties = SnapshotQueryProperties()
     events: EventsQueryProperties = EventsQueryProperties()
 
 
 class AggregateProperties(Properties):
+    """`wow.aggregates."<name>"`: the stores of one aggregate type, and its tenant if that is fixed."""
+
     tenant: Annotated[
         str | None,
         Doc("Fixes the type to one tenant: every caller reads it there, and other appends are refused."),
@@ -95,10 +111,14 @@ class AggregateProperties(Properties):
 
 
 class CatalogProperties(Properties):
+    """`wow.catalog`: where stored queries are kept."""
+
     directory: Annotated[Path, Doc("The folder of stored queries.")] = Path("config/wow/catalog")
 
 
 class WowProperties(Properties):
+    """All the settings of a plane: the table `wow`, as `load_settings` returns it."""
+
     models: Annotated[tuple[str, ...], Doc("The modules that define the models.")] = ()
     follow: Annotated[bool, Doc("Off: this process runs no follower; `wowquery follow` runs them.")] = True
     ddl: Annotated[
