@@ -1,4 +1,8 @@
-"""Tells from a stream's first event whether it is an aggregate of the class that is followed."""
+"""Tells from a stream's first event whether the stream is an aggregate of the class that is followed.
+
+An application's log has the events of all its aggregates. A *stream* is the events with one originator id,
+and a *topic* is the library's name for a class, such as `shop.orders:Order`.
+"""
 
 from collections.abc import Collection
 from typing import Any, NamedTuple, Protocol
@@ -11,41 +15,47 @@ from wowquery import DecodeFailed
 from wowquery_eventsourcing.codec import decode_event, salvage_fields
 from wowquery_eventsourcing.introspection import with_subclasses
 
-_EVENT = "event "
+_EVENT_PREFIX = "event "
 
 
 class StreamKind(NamedTuple):
+    """What a stream is, and whether the model follows it."""
+
     kind: str
-    """The topic that decides. It is empty if the stream is no aggregate."""
+    """The topic of the class that decides. Imports store it. Empty if the stream is no aggregate."""
     is_ours: bool
 
 
 class StreamClassifier(Protocol):
-    def of(self, first: StoredEvent) -> StreamKind: ...
+    """Recognises the streams of one model."""
+
+    def classify(self, first: StoredEvent) -> StreamKind:
+        """Classify the stream that begins with this event."""
 
     def owns(self, cls: type) -> bool:
-        """Whether the class that a kind names makes a stream ours."""
+        """Whether a stream is the model's if its kind names this class."""
 
 
 class AggregateClassifier:
-    """For a subclass of the library's `Aggregate`, whose first event names it."""
+    """Recognises a subclass of the library's `Aggregate`, whose first event names its class."""
 
     def __init__(self, mapper: Mapper[Any], aggregate_class: type) -> None:
         self._mapper = mapper
         self._class = aggregate_class
 
-    def of(self, first: StoredEvent) -> StreamKind:
-        """What is plainly another class's is not decoded, so that its faults cannot stop this model."""
-        outer = first.topic.rpartition(".")[0] if "." in first.topic.partition(":")[2] else ""
-        if outer:
-            holder = _resolve_or_none(outer)
-            is_other = isinstance(holder, MetaAggregate) and not issubclass(self._class, holder)
-            if (is_ours := self._names_ours(outer)) or is_other:
-                return StreamKind(outer, is_ours)
+    def classify(self, first: StoredEvent) -> StreamKind:
+        """Classify a stream. Another class's event is not decoded if its topic tells, as that might fail."""
+        # An event class is mostly nested in its aggregate's, as in `shop.orders:Order.Placed`.
+        outer_topic = first.topic.rpartition(".")[0] if "." in first.topic.partition(":")[2] else ""
+        if outer_topic:
+            outer_class = _resolve_or_none(outer_topic)
+            is_other = isinstance(outer_class, MetaAggregate) and not issubclass(self._class, outer_class)
+            if (is_ours := self._names_ours(outer_topic)) or is_other:
+                return StreamKind(outer_topic, is_ours)
         if _resolve_or_none(first.topic) is None:
             # Its class is not known, but its fields still say whether it made an aggregate, and which.
             kind = salvage_fields(self._mapper, first).aggregate_topic
-            return StreamKind(kind or outer or event_kind(first), bool(kind) and self._names_ours(kind))
+            return StreamKind(kind or outer_topic or event_kind(first), bool(kind) and self._names_ours(kind))
         if not creates_aggregate(first):
             return StreamKind("", False)
         try:
@@ -63,30 +73,35 @@ class AggregateClassifier:
 
 
 class FirstEventClassifier:
-    """For any other class, whose streams begin with one of its event classes."""
+    """Recognises any other class, whose streams begin with one of its event classes."""
 
     def __init__(self, classes: Collection[type]) -> None:
         self._classes = tuple(classes)
 
-    def of(self, first: StoredEvent) -> StreamKind:
+    def classify(self, first: StoredEvent) -> StreamKind:
         return StreamKind(first.topic, _names_one_of(self, first.topic, self._classes))
 
     def owns(self, cls: type) -> bool:
         return issubclass(cls, self._classes)
 
 
-def accepts_kind(origins: StreamClassifier, kind: str) -> bool | None:
-    """For `Reading.takes`. The kind of an event is taken by code that has its class."""
-    if (cls := _resolve_or_none(kind.removeprefix(_EVENT))) is None:
+def accepts_kind(classifier: StreamClassifier, kind: str) -> bool | None:
+    """Whether this code takes a kind that an import recorded, or `None` if it lacks the class.
+
+    A kind that `event_kind` made is taken by any code that has the event's class.
+    """
+    if (cls := _resolve_or_none(kind.removeprefix(_EVENT_PREFIX))) is None:
         return None
-    return kind.startswith(_EVENT) or (isinstance(cls, type) and origins.owns(cls))
+    return kind.startswith(_EVENT_PREFIX) or (isinstance(cls, type) and classifier.owns(cls))
 
 
 def event_kind(event: StoredEvent) -> str:
-    return _EVENT + event.topic
+    """The kind that is recorded for an event that could not be read, so that later code can try again."""
+    return _EVENT_PREFIX + event.topic
 
 
 def creates_aggregate(event: StoredEvent) -> bool:
+    """Whether an event's class is one that creates an aggregate."""
     event_class = _resolve_or_none(event.topic)
     return isinstance(event_class, type) and issubclass(event_class, CanInitAggregate)
 
@@ -99,8 +114,12 @@ def _resolve_or_none(topic: str) -> Any:
         return None
 
 
-def _names_one_of(origins: StreamClassifier, topic: str, classes: Collection[type]) -> bool:
-    """A class that cannot be found may be ours under a former module, and then decoding will say so."""
+def _names_one_of(classifier: StreamClassifier, topic: str, classes: Collection[type]) -> bool:
+    """Whether a topic names one of the model's classes.
+
+    One that cannot be resolved counts if it has the name of one: it may be under a former module, and then
+    decoding will say so.
+    """
     if (cls := _resolve_or_none(topic)) is None:
         return any(topic.endswith(f":{each.__qualname__}") for each in classes)
-    return isinstance(cls, type) and origins.owns(cls)
+    return isinstance(cls, type) and classifier.owns(cls)

@@ -1,4 +1,7 @@
-"""Keeps an application's events as it stored them, and reads them only through its mapper."""
+"""Keeps an application's events in our log as it stored them, and decodes them with its mapper.
+
+So its transcodings, compression and upcasts apply as they do in the application.
+"""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -26,38 +29,43 @@ T = TypeVar("T")
 
 
 class UnscopedEvent(NamedTuple):
-    """An event whose tenant, owner and space this code could not find."""
+    """An event that is imported without its tenant, owner and space, which this code could not find."""
 
     event: StoredEvent
 
 
 class SalvagedFields(NamedTuple):
-    """What can be read of an event that the mapper cannot decode."""
+    """The fields that could be read of an event that the mapper cannot decode."""
 
     timestamp: datetime | None
     aggregate_topic: str
 
 
-class _Original(Struct, gc=False):
+class _OriginalEvent(Struct, gc=False):
+    """The fields of the library's `StoredEvent`, but for its topic."""
+
     id: str
     is_uuid: bool
     version: int
     state: bytes
 
 
-class _Kept(Struct, gc=False, omit_defaults=True):
+class _LoggedEvent(Struct, gc=False, omit_defaults=True):
+    """One event as our log stores it."""
+
     name: str
     """The topic."""
     revision: int
-    body: _Original
+    body: _OriginalEvent
     lacks: Literal["decoding", "scope"] | None = None
-    """What the code that copied it could not do."""
+    """What the code that imported it could not work out."""
 
 
-_decode_kept = msgspec.json.Decoder(tuple[_Kept]).decode
+_decode_logged = msgspec.json.Decoder(tuple[_LoggedEvent]).decode
 
 
 def decode_event(mapper: Mapper[Any], stored: StoredEvent) -> Any:
+    """Decode a stored event with the mapper. A failure is `DecodeFailed`, and quotes no value."""
     try:
         return mapper.to_domain_event(stored)
     except Exception as error:
@@ -65,7 +73,11 @@ def decode_event(mapper: Mapper[Any], stored: StoredEvent) -> Any:
 
 
 def salvage_fields(mapper: Mapper[Any], stored: StoredEvent) -> SalvagedFields:
-    """By the mapper if only its class is missing, and as plain JSON if a transcoding is."""
+    """Read what can be read of an event that the mapper cannot decode.
+
+    If only its class is missing, the mapper decodes it as one of the library's. If a transcoding is missing,
+    it is read as plain JSON.
+    """
     with suppress(Exception):
         event: Any = mapper.to_domain_event(replace(stored, topic=get_topic(Aggregate.Created)))
         return SalvagedFields(event.timestamp, getattr(event, "originator_topic", ""))
@@ -80,7 +92,11 @@ def salvage_fields(mapper: Mapper[Any], stored: StoredEvent) -> SalvagedFields:
 
 
 class MapperCodec:
-    """Takes a `StoredEvent`, which goes into the log. Records get its body, and folds the domain event."""
+    """The event codec of a followed model.
+
+    It encodes the library's `StoredEvent`, which goes into the log as it is. Decoding gives the domain event
+    for the fold, and that event's body for the event records. `declared` is the codec of those bodies.
+    """
 
     def __init__(self, model: str, mapper: Mapper[Any], bodies: EventBodies, declared: EventCodec) -> None:
         self._model = model
@@ -89,20 +105,24 @@ class MapperCodec:
         self._declared = declared
 
     def with_bodies_by(self, declared: EventCodec) -> "MapperCodec":
+        """The same codec with another codec for the bodies."""
         return MapperCodec(self._model, self._mapper, self._bodies, declared)
 
     def encode(self, events: Sequence[Any], lenient: bool = False, max_size: int = 0) -> EncodedEvents:
+        """Encode a commit's one event. One that cannot be decoded, or has no scope, is kept and marked so."""
         [given] = events
         event = given.event if isinstance(given, UnscopedEvent) else given
         id_ = event.originator_id
-        original = _Original(str(id_), isinstance(id_, UUID), event.originator_version, event.state)
+        original = _OriginalEvent(str(id_), isinstance(id_, UUID), event.originator_version, event.state)
         if isinstance(given, UnscopedEvent):
-            return undecodable_events(self, msgspec.json.encode([_Kept(event.topic, 1, original, "scope")]))
+            return undecodable_events(
+                self, msgspec.json.encode([_LoggedEvent(event.topic, 1, original, "scope")])
+            )
         try:
-            return self._encoded(event, msgspec.json.encode([_Kept(event.topic, 1, original)]))
+            return self._encoded(event, msgspec.json.encode([_LoggedEvent(event.topic, 1, original)]))
         except WowError:
             return undecodable_events(
-                self, msgspec.json.encode([_Kept(event.topic, 1, original, "decoding")])
+                self, msgspec.json.encode([_LoggedEvent(event.topic, 1, original, "decoding")])
             )
 
     def decode(self, stored: bytes) -> EncodedEvents:
@@ -115,22 +135,24 @@ class MapperCodec:
         raise InvalidCommit(f"{self._model} follows another log: write to that one")
 
     def _read(self, stored: bytes, read: Callable[[StoredEvent], T]) -> T:
+        """Rebuild the `StoredEvent` from the log's bytes, and give it to `read`."""
         try:
-            [kept] = _decode_kept(stored)
+            [logged] = _decode_logged(stored)
         except msgspec.DecodeError:
-            raise DecodeFailed(f"a commit of {self._model} was not copied from this application") from None
-        if kept.lacks == "scope":
-            # Code that can read it must not show what follows from it to those who had the aggregate before.
+            raise DecodeFailed(f"a commit of {self._model} was not imported from this application") from None
+        if logged.lacks == "scope":
+            # The event may have moved the aggregate. To apply it now could show the result to a former owner.
             raise ScopeUnknown(
-                f"{kept.name} was copied by code that could not decode or apply it, or an event before it, "
-                f"and so lacks its scope: follow with code that can, or run `wowquery rebuild {self._model}`"
+                f"{logged.name} was imported by code that could not decode or apply it, or an event before "
+                "it, and so lacks its scope: follow with code that can, or run "
+                f"`wowquery rebuild {self._model}`"
             )
-        body = kept.body
+        body = logged.body
         id_ = UUID(body.id) if body.is_uuid else body.id
         try:
-            return read(StoredEvent(id_, body.version, kept.name, body.state))
+            return read(StoredEvent(id_, body.version, logged.name, body.state))
         except (DecodeFailed, InvalidCommit) as error:
-            raise (NeverDecoded if kept.lacks else DecodeFailed)(str(error)) from error.__cause__
+            raise (NeverDecoded if logged.lacks else DecodeFailed)(str(error)) from error.__cause__
 
     def _known_event(self, event: StoredEvent) -> Any:
         domain_event = decode_event(self._mapper, event)

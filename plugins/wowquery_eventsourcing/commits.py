@@ -1,4 +1,8 @@
-"""Works out whose each event is: of which class of aggregate, and of which tenant, owner and space."""
+"""Makes a commit of each event in an application's log that belongs to the model.
+
+A commit needs its tenant, owner and space. Those are functions of the aggregate, so if any is given, the
+events are applied here too, as they are imported.
+"""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -17,17 +21,18 @@ from wowquery_eventsourcing.classifiers import StreamClassifier, creates_aggrega
 from wowquery_eventsourcing.codec import UnscopedEvent, decode_event, salvage_fields
 from wowquery_eventsourcing.fold import LiveAggregate, Projector, mutate
 
-_STREAMS_KEPT = 100_000
+_MAX_STREAMS = 100_000
 
 
 class ScopeFunctions(NamedTuple):
-    """The fields are named as the keywords of `Rescoped`."""
+    """The functions that were given to `follow` to find an aggregate's tenant, owner and space."""
 
     tenant: Callable[[Any], Any] | None
     owner: Callable[[Any], Any] | None
     space: Callable[[Any], Any] | None
 
     def of(self, aggregate: Any) -> dict[str, Any]:
+        """Call those that were given, and return their values as keywords for a `Rescoped` commit."""
         scope = {}
         for keyword, function in zip(self._fields, self, strict=True):
             try:
@@ -40,115 +45,126 @@ class ScopeFunctions(NamedTuple):
         return scope
 
 
-class _Stream(NamedTuple):
+class _FollowedStream(NamedTuple):
+    """A stream that is the model's. The library's versions need not start at 1."""
+
     kind: str
     first_version: int
 
 
 @dataclass
-class _Known:
+class _ReplayedAggregate:
+    """An aggregate as its events up to `version` left it."""
+
     version: int
-    life: LiveAggregate | None
+    live: LiveAggregate | None
     size: int = 0
-    """Of its events, which stands in for its own."""
+    """The bytes of its events, as an estimate of its own size."""
     unread: dict[str, Any] | None = None
     """Once an event could not be applied: the `ClassifiedCommit` keywords for it and all after it."""
 
 
 class CommitBuilder:
-    """For one thread, which it blocks. The recorder is asked only about streams that it lost track of."""
+    """Turns notifications into commits, remembering the streams and aggregates that it has seen.
+
+    It blocks, and is for one thread. The recorder is asked only about streams that it does not remember.
+    """
 
     def __init__(
         self,
         recorder: ApplicationRecorder,
         mapper: Mapper[Any],
-        origins: StreamClassifier,
+        classifier: StreamClassifier,
         projector: Projector,
-        scoping: ScopeFunctions,
+        scope_functions: ScopeFunctions,
         has_uuids: bool,
     ) -> None:
         self._recorder = recorder
         self._mapper = mapper
-        self._origins = origins
+        self._classifier = classifier
         self._projector = projector
-        self._scoping = scoping
+        self._scope_functions = scope_functions
         self._has_uuids = has_uuids
-        self._streams: LRUCache[Any, _Stream | SkippedCommit | None] = LRUCache(_STREAMS_KEPT)
-        self._aggregates = SpillingLru[Any, _Known](spills=True)
+        self._streams: LRUCache[Any, _FollowedStream | SkippedCommit | None] = LRUCache(_MAX_STREAMS)
+        self._aggregates = SpillingLru[Any, _ReplayedAggregate](spills=True)
 
     def commit(self, event: Notification) -> ClassifiedCommit | SkippedCommit | None:
+        """The commit for an event, `SkippedCommit` for another class's, or `None` if it is no aggregate's."""
         try:
             stream = self._stream(event)
-            return self._commit(event, stream) if isinstance(stream, _Stream) else stream
+            return self._commit(event, stream) if isinstance(stream, _FollowedStream) else stream
         except WowError as error:
             which = f"id {str(event.originator_id)!r}, version {event.originator_version}"
             raise DecodeFailed(f"event {event.id} ({which}): {error}") from error
 
-    def _stream(self, event: StoredEvent) -> _Stream | SkippedCommit | None:
-        """Only a stream's first event names its class."""
+    def _stream(self, event: StoredEvent) -> _FollowedStream | SkippedCommit | None:
+        """Classify an event's stream. Only a stream's first event names its class."""
         id_ = event.originator_id
         if id_ not in self._streams:
             first = event
             if event.originator_version > 1 or not creates_aggregate(event):
                 [first] = self._recorder.select_events(id_, limit=1)
-            kind, is_ours = self._origins.of(first)
+            kind, is_ours = self._classifier.classify(first)
             other = SkippedCommit(kind) if kind else None
-            self._streams[id_] = _Stream(kind, first.originator_version) if is_ours else other
+            self._streams[id_] = _FollowedStream(kind, first.originator_version) if is_ours else other
         return self._streams[id_]
 
-    def _commit(self, event: StoredEvent, stream: _Stream) -> ClassifiedCommit:
+    def _commit(self, event: StoredEvent, stream: _FollowedStream) -> ClassifiedCommit:
         try:
             domain_event = decode_event(self._mapper, event)
             id_, time = domain_event.originator_id, getattr(domain_event, "timestamp", None)
         except DecodeFailed:
             domain_event, id_, time = None, self._id_of(event), salvage_fields(self._mapper, event).timestamp
-        scope = self._scope(event, domain_event, stream.first_version) if any(self._scoping) else {}
-        kept = UnscopedEvent(event) if "unread" in scope else event
+        scope = self._scope(event, domain_event, stream.first_version) if any(self._scope_functions) else {}
+        to_store = UnscopedEvent(event) if "unread" in scope else event
         version = event.originator_version - stream.first_version + 1
-        return ClassifiedCommit(id_, [kept], version=version, time=time, kind=stream.kind, **scope)
+        return ClassifiedCommit(id_, [to_store], version=version, time=time, kind=stream.kind, **scope)
 
     def _id_of(self, event: StoredEvent) -> Any:
-        """As the mapper would give it: a recorder may have a UUID as text, in another spelling."""
+        """The aggregate's id as the mapper would give it. A recorder may spell a UUID in another way."""
         if isinstance(id_ := event.originator_id, UUID):
             return id_
         with suppress(DecodeFailed):
             return decode_event(self._mapper, self._recorder.select_events(id_, limit=1)[0]).originator_id
         return UUID(id_) if self._has_uuids else id_
 
-    def _scope(self, event: StoredEvent, domain_event: Any, first: int) -> dict[str, Any]:
+    def _scope(self, event: StoredEvent, domain_event: Any, first_version: int) -> dict[str, Any]:
+        """Apply an event, after any earlier ones that were missed, and return its commit's scope keywords."""
         id_, version = event.originator_id, event.originator_version
-        # Taken out, since a failure leaves it half changed.
-        known = self._aggregates.take(id_)
-        if known is None or known.version >= version:
-            known = _Known(first - 1, None)
-        if known.unread is None and known.version < version - 1:
-            for earlier in self._recorder.select_events(id_, gt=known.version, lte=version - 1):
-                self._apply(known, earlier, None)
-        former = self._scoping.of(known.life.aggregate) if known.life and self._scoping.tenant else None
-        self._apply(known, event, domain_event)
-        scope = known.unread if known.life is None else self._scoping.of(known.life.aggregate)
+        # It is taken out of the cache, since a failure leaves it half changed.
+        replayed = self._aggregates.take(id_)
+        if replayed is None or replayed.version >= version:
+            replayed = _ReplayedAggregate(first_version - 1, None)
+        if replayed.unread is None and replayed.version < version - 1:
+            for earlier in self._recorder.select_events(id_, gt=replayed.version, lte=version - 1):
+                self._apply(replayed, earlier, None)
+        functions = self._scope_functions
+        former = functions.of(replayed.live.aggregate) if replayed.live and functions.tenant else None
+        self._apply(replayed, event, domain_event)
+        scope = replayed.unread if replayed.live is None else functions.of(replayed.live.aggregate)
         assert scope is not None
-        self._aggregates.put(id_, known, known.size, version - first + 1)
+        self._aggregates.put(id_, replayed, replayed.size, version - first_version + 1)
         return scope if former is None else {**scope, "former_tenant": former["tenant"]}
 
-    def _apply(self, known: _Known, event: StoredEvent, domain_event: Any) -> None:
-        known.version, known.size = event.originator_version, known.size + len(event.state)
-        if known.unread is not None:
+    def _apply(self, replayed: _ReplayedAggregate, event: StoredEvent, domain_event: Any) -> None:
+        """Apply an event. If it cannot be, the aggregate stays in its tenant, and is unread from here on."""
+        replayed.version, replayed.size = event.originator_version, replayed.size + len(event.state)
+        if replayed.unread is not None:
             return
         try:
             domain_event = decode_event(self._mapper, event) if domain_event is None else domain_event
-            known.life = mutate(self._projector, known.life, domain_event)
+            replayed.live = mutate(self._projector, replayed.live, domain_event)
         except (DecodeFailed, InvalidCommit):
-            if known.life is None and self._scoping.tenant:
+            if replayed.live is None and self._scope_functions.tenant:
                 raise
-            known.life, known.unread = None, {"unread": event_kind(event)}
-            if self._scoping.tenant:
-                earlier = self._recorder.select_events(event.originator_id, lte=known.version - 1)
-                known.unread["tenant"] = self._scoping.of(self._replayed(earlier))["tenant"]
+            replayed.live, replayed.unread = None, {"unread": event_kind(event)}
+            if self._scope_functions.tenant:
+                earlier = self._recorder.select_events(event.originator_id, lte=replayed.version - 1)
+                replayed.unread["tenant"] = self._scope_functions.of(self._replay(earlier))["tenant"]
 
-    def _replayed(self, events: Sequence[StoredEvent]) -> Any:
-        life = None
+    def _replay(self, events: Sequence[StoredEvent]) -> Any:
+        live = None
         for event in events:
-            life = mutate(self._projector, life, decode_event(self._mapper, event))
-        assert life is not None
-        return life.aggregate
+            live = mutate(self._projector, live, decode_event(self._mapper, event))
+        assert live is not None
+        return live.aggregate

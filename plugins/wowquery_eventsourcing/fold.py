@@ -1,4 +1,4 @@
-"""Applies events as the library does, to a live aggregate."""
+"""Folds an application's events as the library does: by applying them to an instance of the aggregate."""
 
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias
@@ -8,19 +8,24 @@ from wowquery.model.fold import Folded
 from wowquery.model.value_errors import redacted
 
 Projector: TypeAlias = Callable[[Any, Iterable[Any]], Any]
+"""The library's `projector_func`: it takes an aggregate or `None`, and events, and returns the aggregate."""
 
 
 class LiveAggregate(NamedTuple):
-    """A deleted aggregate is kept, for its last state."""
+    """An instance of the application's aggregate class. A deleted one is kept, for its last state."""
 
     aggregate: Any
     deleted: bool
 
 
-def mutate(projector: Projector, life: LiveAggregate | None, event: Any) -> LiveAggregate:
-    """The aggregate is changed in place, and may keep parts of the event."""
+def mutate(projector: Projector, live: LiveAggregate | None, event: Any) -> LiveAggregate:
+    """Apply one event with the projector. An event that leaves no aggregate deletes it.
+
+    The aggregate is changed in place, and may keep parts of the event. This function's name is in every
+    followed model's fingerprint, so to rename it would rebuild their snapshots.
+    """
     try:
-        aggregate = projector(None if life is None or life.deleted else life.aggregate, [event])
+        aggregate = projector(None if live is None or live.deleted else live.aggregate, [event])
     except KeyboardInterrupt:
         raise
     except BaseException as error:
@@ -29,13 +34,16 @@ def mutate(projector: Projector, life: LiveAggregate | None, event: Any) -> Live
         )
     if aggregate is not None:
         return LiveAggregate(aggregate, False)
-    if life is None:
+    if live is None:
         raise InvalidCommit(f"{type(event).__name__} made no aggregate")
-    return LiveAggregate(life.aggregate, True)
+    return LiveAggregate(live.aggregate, True)
 
 
 class ProjectorFold:
-    """An aggregate may hold more than its state does, so it cannot be made again from that."""
+    """The fold of a followed model: it keeps the live aggregate, and reads the state from that.
+
+    An aggregate may hold more than its state does, so the fold cannot resume from a snapshot.
+    """
 
     resumes = False
 

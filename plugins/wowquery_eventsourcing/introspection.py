@@ -1,8 +1,7 @@
-"""The state of an aggregate that was given none.
+"""Derives a model's state type and event types from the annotations of an application's own classes.
 
-What the events model shows of an application's events.
-
-Reads the annotations of an application's classes, which were not written for a model.
+Those classes were not written for wowquery, so plain dataclasses with the same fields are made to stand for
+them in snapshots and event records.
 """
 
 import inspect
@@ -17,17 +16,20 @@ from wowquery import DecodeFailed, ModelError, Violation, event
 from wowquery.model.codec.foreign_objects import ObjectConverter, is_storable
 
 _WAY_OUT = "pass state=, a dataclass with the attributes to be queried"
+_COMMON_FIELDS = {"originator_id", "originator_version", "originator_topic", "timestamp"}
+_UNRESOLVED: Final = object()
 
 
 def derive_state_class(aggregate_class: type) -> type:
+    """Make a state class from an aggregate's annotations and properties, for a `follow` without `state`."""
     found: dict[str, Any] = {}
-    for owner in own_classes(aggregate_class):
-        found.update(annotated_attributes(owner))
+    for owner in _application_classes(aggregate_class):
+        found.update(_annotated_attributes(owner))
         for name, member in vars(owner).items():
             if isinstance(member, property) and member.fget is not None and not name.startswith("_"):
                 written = inspect.signature(member.fget).return_annotation
                 if written is not inspect.Signature.empty or name not in found:
-                    found[name] = resolved(written, owner)
+                    found[name] = _resolve_annotation(written, owner)
     if not found:
         raise ModelError(f"{aggregate_class.__name__} has no annotated attributes or properties: {_WAY_OUT}")
     faults = [
@@ -35,18 +37,18 @@ def derive_state_class(aggregate_class: type) -> type:
             f"{aggregate_class.__name__}.{name}", "invalid-type", f"its type cannot be stored: {_WAY_OUT}"
         )
         for name, annotation in found.items()
-        if annotation is UNRESOLVED or not is_storable(annotation)
+        if annotation is _UNRESOLVED or not is_storable(annotation)
     ]
     if faults:
         raise ModelError(violations=faults)
-    return class_of(f"{aggregate_class.__name__}State", found)
-
-
-_HEADING = {"originator_id", "originator_version", "originator_topic", "timestamp"}
+    return _optional_dataclass(f"{aggregate_class.__name__}State", found)
 
 
 class EventBodies:
-    """One plain class for each name of event. A field whose type cannot be stored is left out."""
+    """The dataclasses that stand for an application's events in event records, one for each class name.
+
+    A field whose type cannot be stored is left out.
+    """
 
     def __init__(self, classes: Sequence[type]) -> None:
         by_name: dict[str, list[type]] = {}
@@ -58,84 +60,87 @@ class EventBodies:
         self._adopters = {cls: adopters[cls.__name__] for cls in classes}
 
     def require(self, cls: type) -> None:
-        """Refuse a class that is not known and has fields, which could be neither queried nor masked."""
-        if cls not in self._adopters and _fields([cls]):
+        """Refuse an unknown event class that has fields, since they could be neither queried nor masked."""
+        if cls not in self._adopters and _event_fields([cls]):
             raise DecodeFailed(
                 f"the event class {cls.__module__}.{cls.__qualname__} was not known when the model was made: "
                 "import its module before calling follow, or add it to events="
             )
 
     def of(self, domain_event: object) -> object | None:
-        """`None` if its class is not known."""
+        """A domain event's body, or `None` if its class is not known."""
         adopt = self._adopters.get(type(domain_event))
         return None if adopt is None else cast(object, adopt(domain_event))
 
 
 def find_event_classes(aggregate_class: Any) -> Iterator[type]:
-    """Its own, and those that are no aggregate's own, since any aggregate may trigger them."""
+    """Find an aggregate class's own event classes, and those of no aggregate, since any may trigger them."""
     for cls in with_subclasses(aggregate_class):
         if (root := vars(cls).get("Event")) is not None:
             yield from (each for each in with_subclasses(root) if each.__name__ != "Event")
-        for owner in own_classes(cls):
-            yield from (each for each in _nested(owner) if each.__name__ not in ("Event", "Snapshot"))
+        for owner in _application_classes(cls):
+            yield from (each for each in _nested_events(owner) if each.__name__ not in ("Event", "Snapshot"))
     if issubclass(aggregate_class, BaseAggregate):
-        yield from sorted(_unclaimed(aggregate_class), key=lambda cls: (cls.__module__, cls.__qualname__))
+        yield from sorted(
+            _unowned_events(aggregate_class), key=lambda cls: (cls.__module__, cls.__qualname__)
+        )
 
 
-def _nested(owner: type) -> list[type]:
+def _nested_events(owner: type) -> list[type]:
+    """The event classes that are defined within a class."""
     return [it for it in vars(owner).values() if isinstance(it, type) and hasattr(it, "mutate")]
 
 
-def _unclaimed(aggregate_class: type) -> set[type]:
-    strangers = (cls for cls in with_subclasses(BaseAggregate) if not issubclass(aggregate_class, cls))
-    claimed = {each for cls in strangers for each in _nested(cls)}
+def _unowned_events(aggregate_class: type) -> set[type]:
+    """The imported event classes that have fields, and belong to no other aggregate class."""
+    other_aggregates = (cls for cls in with_subclasses(BaseAggregate) if not issubclass(aggregate_class, cls))
+    claimed = {each for cls in other_aggregates for each in _nested_events(cls)}
     return {
         cls
         for cls in with_subclasses(CanMutateAggregate)
-        if claimed.isdisjoint(cls.__mro__) and "<locals>" not in cls.__qualname__ and _fields([cls])
+        if claimed.isdisjoint(cls.__mro__) and "<locals>" not in cls.__qualname__ and _event_fields([cls])
     }
 
 
-def _fields(classes: Sequence[type]) -> dict[str, Any]:
+def _event_fields(classes: Sequence[type]) -> dict[str, Any]:
+    """The annotations of event classes, merged, without the fields that every event has."""
     fields: dict[str, Any] = {}
     for cls in classes:
-        for owner in own_classes(cls):
-            for name, annotation in annotated_attributes(owner):
+        for owner in _application_classes(cls):
+            for name, annotation in _annotated_attributes(owner):
                 # Where classes disagree, the first that declares a type has its way.
-                if name not in _HEADING and fields.get(name, Any) is Any:
+                if name not in _COMMON_FIELDS and fields.get(name, Any) is Any:
                     fields[name] = annotation
     return fields
 
 
 def _body_class(name: str, classes: Sequence[type]) -> type:
-    fields = _fields(classes)
-    kept = {each: it for each, it in fields.items() if it is not UNRESOLVED and is_storable(it)}
+    fields = _event_fields(classes)
+    kept = {each: it for each, it in fields.items() if it is not _UNRESOLVED and is_storable(it)}
     revision = max(getattr(cls, "class_version", 1) for cls in classes)
-    return event(revision=revision)(class_of(name, kept))
-
-
-UNRESOLVED: Final = object()
+    return event(revision=revision)(_optional_dataclass(name, kept))
 
 
 def with_subclasses(cls: type) -> Iterator[type]:
+    """A class, then all its subclasses that have been imported."""
     yield cls
     subclasses: list[type] = cls.__subclasses__()
     for subclass in subclasses:
         yield from with_subclasses(subclass)
 
 
-def own_classes(cls: type) -> list[type]:
-    """The class and its bases, the most basic first, but for those of the libraries."""
+def _application_classes(cls: type) -> list[type]:
+    """A class and its bases, the most basic first, without those of libraries."""
     libraries = ("builtins.", "typing.", "abc.", "eventsourcing.", "pydantic.", "msgspec.")
     return [base for base in reversed(cls.__mro__) if not f"{base.__module__}.".startswith(libraries)]
 
 
-def annotated_attributes(owner: type) -> Iterator[tuple[str, Any]]:
-    """Those of its instances that the class itself declares."""
-    # Before pydantic 2.10, only its dataclasses have the second.
+def _annotated_attributes(owner: type) -> Iterator[tuple[str, Any]]:
+    """The public instance attributes that a class itself annotates, each with its type."""
+    # Before pydantic 2.10, only its dataclasses have `__pydantic_fields__`.
     declared = getattr(owner, "model_fields", None) or getattr(owner, "__pydantic_fields__", {})
     for name, written in inspect.get_annotations(owner).items():
-        annotation = resolved(written, owner)
+        annotation = _resolve_annotation(written, owner)
         is_attribute = ClassVar not in (annotation, get_origin(annotation)) and not isinstance(
             annotation, InitVar
         )
@@ -144,12 +149,13 @@ def annotated_attributes(owner: type) -> Iterator[tuple[str, Any]]:
 
 
 def _with_exclusion(annotation: Any, field_info: Any) -> Any:
-    """The class that is made from it is not pydantic's, so `Field(exclude=True)` moves into the type."""
-    excluded = getattr(field_info, "exclude", None) is True and annotation is not UNRESOLVED
+    """Move pydantic's `Field(exclude=True)` into the type, as the class that is made is not pydantic's."""
+    excluded = getattr(field_info, "exclude", None) is True and annotation is not _UNRESOLVED
     return Annotated[annotation, field_info] if excluded else annotation
 
 
-def resolved(written: Any, owner: type) -> Any:
+def _resolve_annotation(written: Any, owner: type) -> Any:
+    """Evaluate an annotation as it was written in a class, or return `_UNRESOLVED`."""
     if written is inspect.Parameter.empty:
         return Any
     module = getattr(sys.modules.get(owner.__module__), "__dict__", {})
@@ -159,10 +165,13 @@ def resolved(written: Any, owner: type) -> Any:
     try:
         return get_type_hints(holder, nested, module, include_extras=True)["it"]
     except (NameError, AttributeError, SyntaxError, TypeError):
-        return UNRESOLVED
+        return _UNRESOLVED
 
 
-def class_of(name: str, annotations: Mapping[str, Any]) -> type:
-    """Every field is optional, since an attribute may be set only by a later event, or a later release."""
+def _optional_dataclass(name: str, annotations: Mapping[str, Any]) -> type:
+    """Make a dataclass whose fields are all optional.
+
+    An attribute may be set only by a later event or release.
+    """
     fields = [(each, Optional[it], field(default=None)) for each, it in annotations.items()]  # noqa: UP045
     return make_dataclass(name, fields, frozen=True)

@@ -1,4 +1,4 @@
-"""The model of one class of aggregate."""
+"""`follow`, which makes an aggregate type that follows one class of aggregate in an application."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -30,7 +30,7 @@ S = TypeVar("S")
 
 
 class ModelOptions(TypedDict, total=False):
-    """The keywords of `AggregateType` that are passed on."""
+    """The keywords that `follow` passes on to `AggregateType`."""
 
     revision: int
     track_code: bool
@@ -43,9 +43,10 @@ class ModelOptions(TypedDict, total=False):
 
 
 class FollowedAggregate(AggregateType[Any]):
-    """A model whose events an application's mapper decodes."""
+    """The aggregate type that `follow` makes. The application's own mapper decodes its events."""
 
     def for_store(self, stored_name: str, description: ModelDescription) -> Self:
+        """Bind the model to a store's log, and keep the mapper as the decoder of its events."""
         model = super().for_store(stored_name, description)
         if model is not self and isinstance(self.event_codec, MapperCodec):
             model.event_codec = self.event_codec.with_bodies_by(model._make_event_codec())
@@ -100,51 +101,63 @@ def follow(
     projector: Projector = project_aggregate,
     **options: Unpack[ModelOptions],
 ) -> AggregateType[Any]:
-    """A model of an application's aggregates of one class, or of its subclasses.
+    """Make an aggregate type that follows an application's aggregates of one class, and of its subclasses.
 
-    The fields of `state` are read from the aggregate's attributes. Left out, it comes from the class's
-    annotations and properties. `events` adds event classes that cannot be found from the class.
-    `projector` is the `projector_func` that the application gives its repository.
+    Each of their events is imported as one commit. The application is only read.
+
+    - `name` is the model's, such as `shop.order`.
+    - `state` is a class whose fields are read from the aggregate's attributes. Left out, it is made from the
+      class's annotations and properties.
+    - `tenant`, `owner` and `space` are functions of the aggregate, which are called after each event.
+    - `allow_plaintext` must be true if the application encrypts its events, since snapshots and event bodies
+      are stored unencrypted.
+    - `events` adds event classes that cannot be found from the aggregate's class.
+    - `projector` is the `projector_func` that the application gives its repository, if it gives one.
+
+    The other keywords are as for `AggregateType`. A mistake in any of them raises `ModelError`.
     """
-    scoping = ScopeFunctions(tenant, owner, space)
-    _check(name, app, aggregate_class, scoping, allow_plaintext)
+    scope_functions = ScopeFunctions(tenant, owner, space)
+    _check_arguments(name, app, aggregate_class, scope_functions, allow_plaintext)
     classes = list(dict.fromkeys([*find_event_classes(aggregate_class), *events]))
-    origins = _origins(app, aggregate_class, classes, projector)
+    classifier = _classifier_for(app, aggregate_class, classes, projector)
     state = state or derive_state_class(aggregate_class)
     bodies = EventBodies(classes)
     aggregates = [aggregate_class, *_in_order(list(with_subclasses(aggregate_class))[1:])]
-    decoding = [*map(Whole, _in_order(classes)), *_mapping_code(app.mapper)]
-    folding = [*map(Whole, aggregates), projector]
+    decoding_code = [*map(Whole, _in_order(classes)), *_mapper_code(app.mapper)]
+    folding_code = [*map(Whole, aggregates), projector]
     model = FollowedAggregate(
         name,
         state=state,
         events=bodies.classes,
         evolve=partial(mutate, projector),
-        source=ApplicationSource(app, aggregates, origins, projector, scoping, [*decoding, *folding]),
+        source=ApplicationSource(
+            app, aggregates, classifier, projector, scope_functions, [*decoding_code, *folding_code]
+        ),
         **options,
     )
     model.fold = ProjectorFold(projector, ObjectConverter(state, "state"))
     model.event_codec = MapperCodec(name, app.mapper, bodies, model.event_codec)
-    model.code_of_events.extend(decoding)
-    model.code_of_state.extend([*decoding, *folding])
+    model.code_of_events.extend(decoding_code)
+    model.code_of_state.extend([*decoding_code, *folding_code])
     return model
 
 
 def _in_order(classes: Sequence[type]) -> list[type]:
-    """One that does not depend on that of the imports."""
+    """Sort classes, so that the digest of their code does not depend on the order of imports."""
     return sorted(set(classes), key=lambda cls: (cls.__qualname__, cls.__module__))
 
 
-def _mapping_code(mapper: Mapper[Any]) -> list[object]:
-    """Classes alone, as an instance may hold a key."""
+def _mapper_code(mapper: Mapper[Any]) -> list[object]:
+    """The classes of a mapper and its transcodings, to be digested. An instance may hold a cipher key."""
     transcodings = getattr(mapper.transcoder, "names", {})
     parts = [mapper, mapper.transcoder, *(transcodings[name] for name in sorted(transcodings))]
     return [Whole(type(part)) for part in parts]
 
 
-def _origins(
+def _classifier_for(
     app: Application[Any], aggregate_class: type, classes: Sequence[type], projector: object
 ) -> StreamClassifier:
+    """Choose how to recognise the model's streams. Refuse a projector or a class that cannot work."""
     mutates = all(hasattr(cls, "mutate") for cls in classes)
     if not callable(projector) or (projector is project_aggregate and not mutates):
         raise ModelError.at("projector", "invalid-value", "give the repository's projector_func")
@@ -155,12 +168,12 @@ def _origins(
     return FirstEventClassifier(classes)
 
 
-def _check(
-    name: str, app: object, aggregate_class: object, scoping: ScopeFunctions, allow_plaintext: bool
+def _check_arguments(
+    name: str, app: object, aggregate_class: object, scope_functions: ScopeFunctions, allow_plaintext: bool
 ) -> None:
     faults = [
         Violation(keyword, "invalid-value", "give a function of the aggregate")
-        for keyword, function in scoping._asdict().items()
+        for keyword, function in scope_functions._asdict().items()
         if not (function is None or callable(function))
     ]
     if not isinstance(aggregate_class, type):

@@ -52,7 +52,7 @@ def folder(tmp_path, monkeypatch):
 def run(monkeypatch, capsys):
     """Runs a command in this process."""
     monkeypatch.setattr(sys, "path", list(sys.path))
-    monkeypatch.setattr(console, "_width", 120)
+    monkeypatch.setattr(console, "width", 120)
 
     def run(*arguments, stdin=""):
         monkeypatch.setattr(sys, "argv", ["wowquery", *arguments])
@@ -85,7 +85,8 @@ def start():
 
     def start(*arguments, **streams):
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE) | streams
-        environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[2]), "TERM": "xterm"}
+        root = Path(__file__).parents[2]
+        environment = os.environ | {"PYTHONPATH": f"{root}{os.pathsep}{root / 'plugins'}", "TERM": "xterm"}
         command = [sys.executable, "-P", "-m", "wowquery", *arguments]
         started.append(subprocess.Popen(command, env=environment, text=True, **pipes))
         return started[-1]

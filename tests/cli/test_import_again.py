@@ -45,7 +45,7 @@ cards = AggregateType("bank.card", state=Card, events=[Card], evolve=lambda _, c
 @pytest.fixture(params=["log", "aggregates"])
 def _either_way_to_read(request, monkeypatch, small_chunks):
     monkeypatch.setattr(comparison, "_COMMITS_PER_QUERY", 10**6 * (request.param == "log"))
-    monkeypatch.setattr(comparison, "_PAGE", 2)
+    monkeypatch.setattr(comparison, "_PAGE_SIZE", 2)
 
 
 both_ways = pytest.mark.usefixtures("_either_way_to_read")
@@ -236,16 +236,16 @@ def test_however_a_file_grows_each_line_is_stored_once(run, load):
 @pytest.mark.usefixtures("small_chunks")
 def test_an_import_that_is_overtaken_joins_the_other(run, load, start, monkeypatch, request, store):
     monkeypatch.setenv("WOW_STORES_MAIN_URL", request.getfixturevalue(f"{store}_url"))
-    version = FileImporter._version
+    version = FileImporter._current_version
 
     async def overtaken(importer, first, seen):
         found = await version(importer, first, seen)
-        monkeypatch.setattr(FileImporter, "_version", version)
+        monkeypatch.setattr(FileImporter, "_current_version", version)
         Path("start.jsonl").write_text("\n".join(JANUARY[:3]))
         assert await asyncio.to_thread(start("import", "desk.note", "start.jsonl").wait) == 0
         return found
 
-    monkeypatch.setattr(FileImporter, "_version", overtaken)
+    monkeypatch.setattr(FileImporter, "_current_version", overtaken)
     assert counts(load(*JANUARY)) == (1, 3)
     assert "--skip-stored" in load(JANUARY[0], written("c")).refusal
     assert amounts(run) == {"rent": 500, "b": 111}

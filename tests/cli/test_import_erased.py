@@ -22,7 +22,7 @@ flags = pytest.mark.parametrize("flags", FLAGS, ids=" ".join)
 
 @pytest.fixture(autouse=True)
 def _small_pages(monkeypatch, small_chunks):
-    monkeypatch.setattr(comparison, "_LOOKUP", 2)
+    monkeypatch.setattr(comparison, "_KEYS_PER_STATEMENT", 2)
 
 
 def in_the_application(work):

@@ -31,7 +31,7 @@ def balance(run):
     ]
 
 
-def test_status_shows_the_source_and_rebuild_copies_it(run, app):
+def test_status_shows_the_source_and_rebuild_imports_it(run, app):
     assert "bank.account is 2 behind its source" in run("status", "--format", "table").out
     assert run("rebuild").json[0]["commits"] == 2
     app.execute("""UPDATE events SET body = '{"amount": 40}' WHERE position = 1""")
@@ -49,7 +49,7 @@ def test_a_restored_source_names_the_command_that_mends_it(run, app):
     assert balance(run) == 1
 
 
-def test_a_query_with_other_columns_leaves_the_copy_to_a_rebuild(run, app):
+def test_a_query_with_other_columns_leaves_the_log_to_a_rebuild(run, app):
     assert balance(run) == 3
     Path("followed.py").write_text(MODEL.replace('"events"', '"events", owner="name"'))
     del sys.modules["followed"]

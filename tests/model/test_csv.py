@@ -201,7 +201,7 @@ def test_a_cell_that_would_be_guessed_is_refused(type_, cell):
 @quickly
 @given(st.data(), st.sampled_from(list(_FORMATS)))
 def test_a_cell_that_is_passed_unread_would_be_read(data, type_):
-    cell = data.draw(st.from_regex(re.compile(_FORMATS[type_].plain, re.ASCII), fullmatch=True))
+    cell = data.draw(st.from_regex(re.compile(_FORMATS[type_].canonical, re.ASCII), fullmatch=True))
     assert CsvColumn("v", type_).read(cell) is not None
 
 

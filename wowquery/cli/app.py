@@ -1,4 +1,4 @@
-"""The list of commands, and what they all share."""
+"""The entry point of the command line: registers the commands, and the options that they all take."""
 
 import asyncio
 import gc
@@ -48,21 +48,27 @@ COMMANDS: dict[str, Callable[..., Any]] = {
     "migrate": migrate.migrate,
 }
 """A command is a function, `async` or not, whose parameters Typer reads."""
-CATALOG: dict[str, Callable[..., Any]] = {"list": catalog.list_, "show": catalog.show, "run": catalog.run}
+CATALOG_COMMANDS: dict[str, Callable[..., Any]] = {
+    "list": catalog.list_,
+    "show": catalog.show,
+    "run": catalog.run,
+}
 
 
 def main() -> None:
-    # At Python's default, the collector walks each batch again and again: a third of an import's time.
+    """Run the command that the process's arguments name, and exit with its status."""
+    # At Python's default threshold, garbage collection takes a third of the time of `wowquery import`.
     gc.set_threshold(100_000)
     app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-    app.callback()(_shared)
+    app.callback()(_global_options)
     for name, command in COMMANDS.items():
         app.command(name)(_runnable(command))
-    stored = typer.Typer(no_args_is_help=True, help="List, show and run stored queries.")
-    for name, command in CATALOG.items():
-        stored.command(name)(_runnable(command))
-    app.add_typer(stored, name="catalog")
+    catalog_app = typer.Typer(no_args_is_help=True, help="List, show and run stored queries.")
+    for name, command in CATALOG_COMMANDS.items():
+        catalog_app.command(name)(_runnable(command))
+    app.add_typer(catalog_app, name="catalog")
     group = cast(TyperGroup, typer.main.get_command(app))
+    # --settings and --profile are taken after a command's name as well as before it.
     for each in (*group.commands.values(), *cast(TyperGroup, group.commands["catalog"]).commands.values()):
         each.params += [option for option in group.params if option.name != "version"]
     # A command's own message says what failed. Those that keep running call `output.show_logs`.
@@ -71,6 +77,8 @@ def main() -> None:
 
 
 def _runnable(command: Callable[..., Any]) -> Callable[..., None]:
+    """Wrap a command so that Typer can call it even if it is async, and so that its failure is reported."""
+
     @wraps(command)
     def run(**arguments: Any) -> None:
         with reporting_failures():
@@ -89,7 +97,7 @@ def _add_profiles(context: typer.Context, names: list[str] | None) -> None:
     Project.of(context).profiles += names or ()
 
 
-def _version(asked: bool) -> None:
+def _print_version(asked: bool) -> None:
     if asked:
         from importlib.metadata import version
 
@@ -97,7 +105,7 @@ def _version(asked: bool) -> None:
         raise typer.Exit
 
 
-def _shared(
+def _global_options(
     settings: Annotated[
         list[Path] | None,
         typer.Option(
@@ -116,7 +124,7 @@ def _shared(
     version: Annotated[
         bool,
         typer.Option(
-            "--version", help="Show the version.", callback=_version, is_eager=True, expose_value=False
+            "--version", help="Show the version.", callback=_print_version, is_eager=True, expose_value=False
         ),
     ] = False,
 ) -> None:

@@ -1,4 +1,4 @@
-"""The arguments and options that several commands take."""
+"""The arguments and options that several commands take, and the functions that interpret them."""
 
 import sys
 from collections.abc import Iterator
@@ -21,6 +21,10 @@ from wowquery.model.aggregate import AggregateType, Model
 from wowquery.planning.access import Access
 
 ModelName = Annotated[str, typer.Argument(metavar="MODEL", help="The model's name, such as shop.order.")]
+ModelNames = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="MODEL", help="Every aggregate type, unless some are named."),
+]
 QueryText = Annotated[
     str,
     typer.Argument(
@@ -41,7 +45,7 @@ FormatOption = Annotated[
 
 
 def read_json(given: str) -> Any:
-    """The value of an argument that is JSON text, `@FILE` or `-`."""
+    """Decode an argument that is JSON text, `@FILE`, or `-` for standard input."""
     text: str | bytes = given
     if given == "-":
         text = sys.stdin.buffer.read()
@@ -57,6 +61,7 @@ def read_json(given: str) -> Any:
 
 
 def read_query(given: str) -> Query:
+    """Parse the QUERY argument. Its `kind` is `list` unless it says otherwise."""
     document = read_json(given)
     if not isinstance(document, dict):
         raise MalformedQuery(f'a query is an object, such as {{"limit": 10}}, not {describe_type(document)}')
@@ -67,12 +72,14 @@ def read_query(given: str) -> Query:
 def trusted_access(
     gateway: Gateway, tenant: str | None, strong: bool, unbounded: bool, bodies: bool = False
 ) -> Access:
+    """A trusted reader's access, as `--tenant`, `--strong`, `--unbounded` and `--bodies` adjust it."""
     access = gateway.trusted_access(UNSET if tenant is None else tenant)
     access = gateway.unbounded(access) if unbounded else access
     return structs.replace(access, strong=strong, without_bodies=not bodies)
 
 
 def warn_of_hidden_bodies(target: QueryTarget, access: Access) -> None:
+    """Tell the user of `--bodies`, if event records were read without their bodies."""
     if target.declared_rules.schema.kind == "events" and not target.masker(access).bodies:
         print_message(
             f"Event bodies are left out, as those of {target.name} may hold secrets: --bodies shows them."
@@ -80,6 +87,7 @@ def warn_of_hidden_bodies(target: QueryTarget, access: Access) -> None:
 
 
 def query_target(gateway: Gateway, model: Model, events: bool) -> QueryTarget:
+    """What a query on a model reads: its event records with `--events`, else its snapshots or rows."""
     if events:
         return gateway.target(model, "events")
     return gateway.target(model, "snapshot" if isinstance(model, AggregateType) else "dataset")
@@ -87,7 +95,7 @@ def query_target(gateway: Gateway, model: Model, events: bool) -> QueryTarget:
 
 @contextmanager
 def suggesting_tenant(tenant: str | None) -> Iterator[None]:
-    """Names `--tenant` in an error that may be for want of it."""
+    """Add a note about `--tenant` to an error that may come from its being left out."""
     try:
         yield
     except WowError as error:

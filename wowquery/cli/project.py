@@ -1,4 +1,4 @@
-"""The application that a command works on: its settings, its models and its plane."""
+"""Loads the application that a command works on: its settings, its plane and its models."""
 
 import sys
 from collections.abc import Sequence
@@ -21,17 +21,22 @@ if TYPE_CHECKING:
 
 @dataclass
 class Project:
-    """Where the settings are, as `--settings` and `--profile` have it."""
+    """The settings files and profiles that `--settings` and `--profile` name, from which a plane is made."""
 
     files: list[Path] = field(default_factory=list)
     profiles: list[str] = field(default_factory=list)
 
     @classmethod
     def of(cls, context: typer.Context) -> Self:
+        """The one instance that the options and the command of an invocation share."""
         return context.ensure_object(cls)
 
-    def plane(self, *, follow: bool | None = None, serves: bool = False) -> QueryPlane:
-        """Not open yet. Its settings are loaded, and the modules that they name are imported."""
+    def make_plane(self, *, follow: bool | None = None, serves: bool = False) -> QueryPlane:
+        """Make a plane that is not open yet, load its settings, and import the modules that they name.
+
+        `follow` overrides `wow.follow`. Unless it is true or the command `serves`, the plane is a one-off,
+        whose code does not decide how a source is read.
+        """
         sys.path.insert(0, str(Path.cwd()))
         plane = QueryPlane()
         plane.container.one_off.override(not (follow or serves))
@@ -47,6 +52,7 @@ class Project:
 
 
 def models_of(plane: QueryPlane) -> list[Model]:
+    """Load the plane's models. If that fails and no settings were found, the error says so."""
     try:
         return plane.container.models()
     except Exception as error:
@@ -56,12 +62,13 @@ def models_of(plane: QueryPlane) -> list[Model]:
 
 
 def override_ddl(plane: QueryPlane, ddl: Literal["auto", "none"]) -> None:
-    """For every store, whatever the settings say."""
+    """Set `ddl`, which decides whether tables are created, for every store, whatever the settings say."""
     stores = {name: replace(store, ddl=ddl) for name, store in plane.settings.stores.items()}
     plane.container.settings.override(replace(plane.settings, ddl=ddl, stores=stores))
 
 
 def model_named(plane: QueryPlane, name: str) -> Model:
+    """Find a model by name, or fail with the names that there are."""
     models = {model.name: model for model in models_of(plane)}
     if name not in models:
         raise CommandError(f"no model is named {name!r}; there are {', '.join(models)}")
@@ -69,6 +76,7 @@ def model_named(plane: QueryPlane, name: str) -> Model:
 
 
 def aggregate_named(plane: QueryPlane, name: str) -> AggregateType[Any]:
+    """Find an aggregate type or a workflow by name. A dataset is refused."""
     model = model_named(plane, name)
     if not isinstance(model, AggregateType):
         raise CommandError(f"{name} is a dataset, and this command takes an aggregate type")
@@ -76,14 +84,14 @@ def aggregate_named(plane: QueryPlane, name: str) -> AggregateType[Any]:
 
 
 def aggregates_named(plane: QueryPlane, names: Sequence[str] | None) -> list[AggregateType[Any]]:
-    """With no names, all of them."""
+    """Find the aggregate types with these names, or all of them if no name is given."""
     if names:
         return [aggregate_named(plane, name) for name in dict.fromkeys(names)]
     return [model for model in models_of(plane) if isinstance(model, AggregateType)]
 
 
 def require_database(plane: QueryPlane, models: Sequence[Model]) -> None:
-    """Refuse to read models of which none has a database yet: opening the plane would make an empty one."""
+    """Fail if the SQLite file of every one of the models is missing: opening would make an empty one."""
     missing = [_missing_file(plane.container, model) for model in models]
     if missing and all(missing):
         raise CommandError(
@@ -92,6 +100,7 @@ def require_database(plane: QueryPlane, models: Sequence[Model]) -> None:
 
 
 def _missing_file(container: "Container", model: Model) -> Path | None:
+    """The SQLite file of a model's log, if it does not exist and no source would fill it."""
     if not isinstance(model, AggregateType) or model.source is not None:
         return None
     # Building the stores checks their URLs.

@@ -1,6 +1,7 @@
-"""An answer as rows and columns, for tables and for CSV.
+"""Lays out a query's answer as rows and columns, and exports the rows as JSON Lines or CSV.
 
-Rows as JSON Lines or CSV, written chunk by chunk.
+`display` draws its tables from the same columns. The CSV is escaped so that no spreadsheet takes a cell for a
+formula.
 """
 
 import csv
@@ -27,9 +28,17 @@ from wowquery.planning.fields import resolve
 
 JsonRow: TypeAlias = dict[str, Any]
 
+# What spreadsheets take for the start of a formula, in its full-width forms too.
+_SIGN = r"[=+\-@\uff1d\uff0b\uff0d\uff20]"
+_FORMULA = re.compile(rf"[\t\r\n]|[\s\x00]*{_SIGN}")
+# A spreadsheet that splits rows at semicolons or tabs ignores our quotes, so a cell may start after either.
+_BEFORE_FORMULA = re.compile(rf'[;\t\r\n](?=(?:[^\S\t\r\n]|["\x00])*{_SIGN})')
+
 
 @dataclass(frozen=True)
 class OutputColumn:
+    """One column of a table or a CSV export: the path of its value in each row's JSON."""
+
     path: tuple[str, ...]
     zone: tzinfo | None = None
     """Set if its values are epoch milliseconds, which are given as times in this zone."""
@@ -38,7 +47,8 @@ class OutputColumn:
     def name(self) -> str:
         return ".".join(self.path)
 
-    def of(self, row: JsonRow) -> Any:
+    def value_in(self, row: JsonRow) -> Any:
+        """This column's value in a row, or `None` if the row lacks it."""
         value: Any = row
         for member in self.path:
             value = value.get(member) if isinstance(value, dict) else None
@@ -48,15 +58,22 @@ class OutputColumn:
 
 
 def answer_columns(query: Query, target: QueryTarget) -> list[OutputColumn]:
-    """They come from the schema, so they are known before the first row and are the same with no rows."""
+    """The columns of a query's answer.
+
+    They come from the query and the schema, so they are known before the first row, and are the same with no
+    rows.
+    """
     if isinstance(query, CountQuery):
         return [OutputColumn(("count",)), OutputColumn(("exact",))]
     if isinstance(query, AggregateQuery):
         return group_columns(query)
-    return _projected(_leaves((), target.rules.schema.root), query.projection or Projection(), target)
+    return _projected_columns(
+        _leaf_columns((), target.rules.schema.root), query.projection or Projection(), target
+    )
 
 
 def group_columns(query: AggregateQuery) -> list[OutputColumn]:
+    """The columns of a grouped answer: one for each group key, then one for each metric."""
     return [
         OutputColumn((part.alias,), zone(part.time_zone) if isinstance(part, DateHistogramGroup) else None)
         for part in (*query.group_by, *query.metrics)
@@ -64,7 +81,7 @@ def group_columns(query: AggregateQuery) -> list[OutputColumn]:
 
 
 def answer_rows(answer: Answer) -> list[bytes]:
-    """Each as JSON. A count is one row."""
+    """An answer's rows, each as JSON. A count is one row."""
     if answer.kind == "count":
         return [answer.json()]
     if answer.kind == "aggregate":
@@ -73,7 +90,7 @@ def answer_rows(answer: Answer) -> list[bytes]:
 
 
 def page_footer(query: Query, answer: Answer) -> str | None:
-    """What a page's rows do not say: that there may be others."""
+    """The line below a page that gives its number and the total, or the next cursor, if there is one."""
     if isinstance(query, PagedQuery):
         total = "" if answer.total is None else f" of {total_text(answer)}"
         return f"Page {query.pagination.index}: {answer.size:,} row{'s' * (answer.size != 1)}{total}"
@@ -81,20 +98,24 @@ def page_footer(query: Query, answer: Answer) -> str | None:
 
 
 def total_text(answer: Answer) -> str:
+    """An answer's total in words, such as `1,200` or `more than 10,000`."""
     return f"{'' if answer.exact else 'more than '}{answer.total:,}"
 
 
-def _leaves(path: tuple[str, ...], shape: Shape) -> Iterator[OutputColumn]:
+def _leaf_columns(path: tuple[str, ...], shape: Shape) -> Iterator[OutputColumn]:
+    """A column for each field of a shape, with nested objects flattened."""
     if isinstance(shape, Object) and not shape.recursive and shape.members:
         for name, member in shape.members.items():
-            yield from _leaves((*path, name), member)
+            yield from _leaf_columns((*path, name), member)
     else:
         yield OutputColumn(path, UTC if isinstance(shape, Scalar) and shape.millis else None)
 
 
-def _projected(
+def _projected_columns(
     columns: Iterable[OutputColumn], projection: Projection, target: QueryTarget
 ) -> list[OutputColumn]:
+    """The columns that a projection keeps, in the order of its `include`."""
+
     def segments(paths: Sequence[str]) -> list[tuple[object, ...]]:
         return [tuple(resolve(target.rules.root, path, True).segments) for path in paths]
 
@@ -108,29 +129,25 @@ def _projected(
     )
 
 
-# What spreadsheets take for the start of a formula, in its full-width forms too.
-_SIGN = r"[=+\-@\uff1d\uff0b\uff0d\uff20]"
-_FORMULA = re.compile(rf"[\t\r\n]|[\s\x00]*{_SIGN}")
-# Split at semicolons or tabs, a row has its quotes in the middle of cells, where they hold nothing together.
-_BEFORE_FORMULA = re.compile(rf'[;\t\r\n](?=(?:[^\S\t\r\n]|["\x00])*{_SIGN})')
-
-
 def write_json_lines(rows: Sequence[bytes]) -> None:
+    """Write JSON rows to standard output, one to a line."""
     write(b"\n".join([*rows, b""]))
 
 
 def write_csv(rows: Sequence[bytes], columns: Sequence[OutputColumn], *, header: bool) -> None:
+    """Write JSON rows to standard output as CSV. Only the first chunk of an export has a `header`."""
     text = io.StringIO()
     writer = csv.writer(text)
     if header:
-        writer.writerow(_cell(column.name) for column in columns)
-    writer.writerows(_row([column.of(row) for column in columns]) for row in map(decode_json, rows))
+        writer.writerow(_csv_cell(column.name) for column in columns)
+    writer.writerows(_csv_row([column.value_in(row) for column in columns]) for row in map(decode_json, rows))
     write(text.getvalue().encode())
 
 
-def _row(values: Sequence[Any]) -> list[Any]:
-    cells = [_cell(value) for value in values]
-    # Unless it is split at commas, `-5,1+cmd` is one cell. A space makes that text, and leaves -5 a number.
+def _csv_row(values: Sequence[Any]) -> list[Any]:
+    cells = [_csv_cell(value) for value in values]
+    # A spreadsheet that does not split at commas reads the row `-5,1+cmd` as one formula. A leading space
+    # makes that text, and leaves -5 a number in one that does.
     if cells and _is_negative(cells[0]) and any(isinstance(cell, str) for cell in cells):
         cells[0] = f" {cells[0]}"
     return cells
@@ -140,13 +157,14 @@ def _is_negative(cell: object) -> bool:
     return isinstance(cell, int | Decimal) and str(cell).startswith("-")
 
 
-def _cell(value: Any) -> Any:
+def _csv_cell(value: Any) -> Any:
+    """A value as it is written in CSV, with anything that could start a formula escaped."""
     if isinstance(value, str):
         text = _BEFORE_FORMULA.sub(r"\g<0>'", value)
         return f"'{text}" if _FORMULA.match(value) else text
     if isinstance(value, datetime):
         return value.isoformat(timespec="milliseconds")
     if isinstance(value, (bool, list, dict)):
-        # Of the separators only a semicolon stands bare in JSON, and its escape keeps the value.
+        # JSON escapes tabs and line breaks itself. Escaping a semicolon too does not change the value.
         return _BEFORE_FORMULA.sub(r"\\u003b", encode_json(value).decode())
     return value

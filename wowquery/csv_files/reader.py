@@ -1,4 +1,4 @@
-"""Reads a CSV file as declared columns, judging it by nothing but itself."""
+"""Reads a CSV file as declared columns. Its separator and its number format are found from the file alone."""
 
 from collections.abc import Iterator, Sequence
 from operator import itemgetter
@@ -11,26 +11,30 @@ from wowquery.csv_files.totals import TotalsFilter
 
 
 class CsvBatch(NamedTuple):
-    """Some rows of a file, by column."""
+    """Consecutive rows of a CSV file, column by column."""
 
     lines: Sequence[int]
-    """On which each row begins."""
+    """The line on which each row begins."""
     values: dict[str, Sequence[str | None]]
-    """Of each column that the file has, in the one spelling of its type."""
+    """The cells of each column that the file has, in their canonical spelling."""
     faults: dict[int, str]
     """By line: why a cell of that row does not fit. The values of such a row must not be used."""
 
 
 def read_csv(file: TextFile, columns: Sequence[CsvColumn]) -> Iterator[CsvBatch]:
-    """Every row, in bounded memory. `UnreadableFile` if the file is not an even table of these columns."""
+    """Read every row of a file, in batches and in bounded memory.
+
+    A bad cell is reported in its batch. A file that is not a regular table with these columns raises
+    `UnreadableFile`.
+    """
     table = CsvTable(file, columns)
-    numbers = [itemgetter(at) for at, column in table.columns if column.type in NUMBER_TYPES]
-    # Where the comma is the decimal mark, spreadsheets part cells with something else.
+    number_cells = [itemgetter(at) for at, column in table.columns if column.type in NUMBER_TYPES]
+    # Where the comma is the decimal mark, spreadsheets separate cells with something else.
     notation = NumberNotation(
-        lambda: (set(map(cell, rows.cells)) for rows in table.rows() for cell in numbers),
+        lambda: (set(map(cell, rows.cells)) for rows in table.rows() for cell in number_cells),
         presumes_points=table.separator == ",",
     )
-    for lines, rows, _ in map(TotalsFilter(table, notation).removed, table.rows()):
+    for lines, rows, _ in map(TotalsFilter(table, notation).without_total, table.rows()):
         batch = CsvBatch(lines, {}, {})
         for at, column in table.columns:
             cells = list(map(itemgetter(at), rows))

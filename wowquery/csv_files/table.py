@@ -1,4 +1,7 @@
-"""The table in a CSV file: its header, its separator and its rows, all as text."""
+"""Finds the header and the separator of a CSV file, and splits the rest into rows of text.
+
+A file that cannot be split with certainty, such as one with uneven rows or stray quotes, is refused.
+"""
 
 import csv
 import re
@@ -12,93 +15,103 @@ from typing import NamedTuple
 from wowquery.csv_files.cells import CsvColumn
 from wowquery.csv_files.text_file import TextFile, UnreadableFile
 
-_LONGEST = 2_000_000
-"""Characters in a line, or in a cell."""
+_MAX_LENGTH = 2_000_000
+"""The most characters that a line or a cell may have."""
 _HEAD_LINES = 100
 _SEPARATORS = ",;\t|"
-_NAMES_SEPARATOR = re.compile(r'"?sep=([^"\w\r\n])"?\s*', re.IGNORECASE)
+_SEP_LINE = re.compile(r'"?sep=([^"\w\r\n])"?\s*', re.IGNORECASE)
 
 
 class RowBlock(NamedTuple):
+    """Consecutive rows of a file, as text."""
+
     lines: list[int]
-    """On which each row begins."""
+    """The line on which each row begins."""
     cells: list[tuple[str, ...]]
     """Tuples, which the garbage collector soon stops tracking."""
     last: bool
+    """Whether the file ends with this block."""
 
 
-class _Record(NamedTuple):
-    """A row near the top of a file, as one separator would part it."""
+class _HeadRow(NamedTuple):
+    """A row near the top of a file, as one possible separator would split it. It may be the header."""
 
     separator: str
     line: int
     end: int
+    """Its last line, which is not its first if a quoted cell has line breaks."""
     cells: list[str]
 
 
 class CsvTable:
-    """The header is the first row that names every required column, and it decides the separator."""
+    """A CSV file's header and rows.
+
+    The header is the first row that names every required column, and it decides the separator.
+    """
 
     def __init__(self, file: TextFile, columns: Sequence[CsvColumn]) -> None:
         # The limit is the whole process's, so it is only ever raised.
-        csv.field_size_limit(max(_LONGEST, csv.field_size_limit()))
+        csv.field_size_limit(max(_MAX_LENGTH, csv.field_size_limit()))
         self.file = file
-        head = list(islice(chain.from_iterable(file.blocks(_LONGEST)), _HEAD_LINES))
-        records = list(_records(head))
-        self._header = header = self._find_header(records, columns)
+        head = list(islice(chain.from_iterable(file.blocks(_MAX_LENGTH)), _HEAD_LINES))
+        candidates = list(_head_rows(head))
+        self._header = header = self._find_header(candidates, columns)
         unstripped = next(csv.reader(head[header.line - 1 :], delimiter=header.separator))[1:]
         self._padded = any(unstripped) and all(cell[0] == " " for cell in unstripped if cell)
         self.width = max(index for index, cell in enumerate(header.cells, 1) if cell.strip())
-        """Without any columns at the end that have no name."""
+        """How many columns there are, not counting unnamed ones at the end."""
         self.separator = header.separator if len(header.cells) > 1 else None
         self.columns = [(at, it) for it in columns if (at := self._position(it, columns)) is not None]
-        """The declared ones that the file has, each with its position in a row."""
-        self._typed = {at: column for at, column in self.columns if column.type != "text"}
-        for record in records:
-            if record.separator == header.separator and record.line < header.line:
-                self._check_title(record)
+        """The declared columns that the file has, each after its position in a row."""
+        self._non_text_columns = {at: column for at, column in self.columns if column.type != "text"}
+        for candidate in candidates:
+            if candidate.separator == header.separator and candidate.line < header.line:
+                self._check_title(candidate)
 
     def rows(self) -> Iterator[RowBlock]:
-        """Those that are not blank, a block of the file at a time. Each has the header's columns."""
-        header, blocks = self._header, 0
+        """Read the rows that are not blank, a block at a time. Each has a cell for every named column."""
+        header, blocks_read = self._header, 0
 
-        def counted() -> Iterator[list[str]]:
-            nonlocal blocks
-            for block in self.file.blocks(_LONGEST):
-                blocks += 1
+        def counted_blocks() -> Iterator[list[str]]:
+            nonlocal blocks_read
+            for block in self.file.blocks(_MAX_LENGTH):
+                blocks_read += 1
                 yield block
 
-        text = islice(chain.from_iterable(counted()), header.end, None)
+        text = islice(chain.from_iterable(counted_blocks()), header.end, None)
         reader = csv.reader(text, delimiter=header.separator, skipinitialspace=self._padded, strict=True)
         lines: list[int] = []
         rows: list[tuple[str, ...]] = []
-        begun, size, first = 1, 0, header.end + 1
+        batch_block, size, first = 1, 0, header.end + 1
         line = first
         try:
             for row in reader:
-                following = first + reader.line_num
+                next_line = first + reader.line_num
                 if (row and row[0].strip()) or any(map(str.strip, row)):
                     if len(row) != size:
-                        size = self._even_size(row, size, line, rows[-1] if rows else ())
-                    if following - line > 1:
+                        size = self._check_length(row, size, line, rows[-1] if rows else ())
+                    if next_line - line > 1:
                         self._check_quoted_lines(row, line)
-                    if blocks != begun and rows:
-                        yield self._checked(RowBlock(lines, rows, last=False))
-                        lines, rows, begun = [], [], blocks
+                    if blocks_read != batch_block and rows:
+                        yield self._check_block(RowBlock(lines, rows, last=False))
+                        lines, rows, batch_block = [], [], blocks_read
                     lines.append(line)
                     rows.append(tuple(row))
-                line = following
+                line = next_line
         except csv.Error:
             raise self.file.fault(
                 line,
-                f"a quote is not closed within {_LONGEST:,} characters, or text follows the closing one: "
+                f"a quote is not closed within {_MAX_LENGTH:,} characters, or text follows the closing one: "
                 "end a quoted cell with a quote, and double each quote within it",
             ) from None
         if rows:
-            yield self._checked(RowBlock(lines, rows, last=True))
+            yield self._check_block(RowBlock(lines, rows, last=True))
 
-    def _even_size(self, row: Sequence[str], size: int, line: int, before: Sequence[str] = ()) -> int:
-        """How many cells to expect. Rows may end in more separators than the header only if they all do."""
+    def _check_length(self, row: Sequence[str], size: int, line: int, before: Sequence[str] = ()) -> int:
+        """Check a row whose length differs from the last one's, and return the length to expect from now on.
+
+        Rows may end in more separators than the header only if they all do.
+        """
         named = len(self._header.cells)
         # Rows may differ in the unnamed columns at the end only while those are empty.
         spills = bool(before) and any(map(str.strip, (*row[self.width :], *before[self.width :])))
@@ -113,7 +126,7 @@ class CsvTable:
         )
 
     def _check_quoted_lines(self, row: Sequence[str], line: int) -> None:
-        """Two stray quotes make one sound row of all the lines from the one to the other."""
+        """Refuse a quoted cell whose lines look like rows: two stray quotes swallow all between them."""
         separator = self._header.separator
         parts = [part.split(separator) for part in separator.join(row).splitlines()]
         is_prose = not self._padded and any(f"{separator} " in cell for cell in row if "\n" in cell)
@@ -133,13 +146,16 @@ class CsvTable:
         """Whether every cell is of its column's type, and not just by being text or empty."""
         try:
             values = [
-                column.read(cells[at]) for at, column in self._typed.items() if column.type != "identifier"
+                column.read(cells[at])
+                for at, column in self._non_text_columns.items()
+                if column.type != "identifier"
             ]
         except ValueError:
             return False
         return any(values)
 
-    def _checked(self, rows: RowBlock) -> RowBlock:
+    def _check_block(self, rows: RowBlock) -> RowBlock:
+        """Refuse a block that repeats the header, starts a second file, or has cells beyond the header's."""
         header = tuple(self._header.cells)
         if self.width > 1 and header in rows.cells:
             raise self.file.fault(rows.lines[rows.cells.index(header)], "it repeats the header: remove it")
@@ -148,18 +164,22 @@ class CsvTable:
             raise self.file.fault(line, "a second file begins here, with a byte order mark: give each alone")
         if max(map(len, rows.cells)) > len(header):
             for line, row in zip(rows.lines, rows.cells, strict=True):
-                self._even_size(row, 0, line)
+                self._check_length(row, 0, line)
         return rows
 
-    def _find_header(self, records: Sequence[_Record], columns: Sequence[CsvColumn]) -> _Record:
-        if not records:
+    def _find_header(self, candidates: Sequence[_HeadRow], columns: Sequence[CsvColumn]) -> _HeadRow:
+        if not candidates:
             raise UnreadableFile(f"{self.file.name} is empty: name each column on its first line")
 
-        def lacking(record: _Record) -> list[str]:
-            names = set(map(_folded, record.cells))
-            return [each.name for each in columns if each.required and _folded(each.name) not in names]
+        def lacking(candidate: _HeadRow) -> list[str]:
+            names = set(map(_comparable_name, candidate.cells))
+            return [
+                each.name for each in columns if each.required and _comparable_name(each.name) not in names
+            ]
 
-        header = min(records, key=lambda record: (len(lacking(record)), record.line, -len(record.cells)))
+        header = min(
+            candidates, key=lambda candidate: (len(lacking(candidate)), candidate.line, -len(candidate.cells))
+        )
         if missing := lacking(header):
             raise self.file.fault(
                 header.line,
@@ -169,11 +189,12 @@ class CsvTable:
         return header
 
     def _position(self, column: CsvColumn, columns: Sequence[CsvColumn]) -> int | None:
+        """The index of a column in the header, in any letter case. `None` if it is optional and absent."""
         others = {each.name for each in columns} - {column.name}
         found = [
             index
             for index, cell in enumerate(self._header.cells)
-            if _folded(cell) == _folded(column.name) and cell.strip() not in others
+            if _comparable_name(cell) == _comparable_name(column.name) and cell.strip() not in others
         ]
         if len(found) > 1 or (column.required and not found):
             how = "twice" if found else "only as another's name"
@@ -182,21 +203,22 @@ class CsvTable:
             )
         return found[0] if found else None
 
-    def _check_title(self, record: _Record) -> None:
-        """What is above the header is passed over, so it must not be a row of the table."""
-        if len(record.cells) < self.width:
+    def _check_title(self, candidate: _HeadRow) -> None:
+        """Refuse a row above the header that looks like data, since what is above it is passed over."""
+        if len(candidate.cells) < self.width:
             return
-        filled = sum(bool(cell.strip()) for cell in record.cells)
-        if 2 * filled > self.width or any(record.cells[at][:1].isdigit() for at in self._typed):
+        filled = sum(bool(cell.strip()) for cell in candidate.cells)
+        if 2 * filled > self.width or any(candidate.cells[at][:1].isdigit() for at in self._non_text_columns):
             raise self.file.fault(
-                record.line,
+                candidate.line,
                 f"it looks like a row of the table, but is above the header on line {self._header.line}: "
                 "remove it, or move it below",
             )
 
 
-def _records(head: Sequence[str]) -> Iterator[_Record]:
-    named = _NAMES_SEPARATOR.fullmatch(head[0]) if head else None
+def _head_rows(head: Sequence[str]) -> Iterator[_HeadRow]:
+    """Split a file's first lines with each possible separator, or with the one that a `sep=` line names."""
+    named = _SEP_LINE.fullmatch(head[0]) if head else None
     above = 1 if named else 0
     for separator in named[1] if named else _SEPARATORS:
         reader, end = csv.reader(head[above:], delimiter=separator, skipinitialspace=True), above
@@ -204,8 +226,8 @@ def _records(head: Sequence[str]) -> Iterator[_Record]:
             for cells in reader:
                 line, end = end + 1, above + reader.line_num
                 if any(cell.strip(_SEPARATORS).strip() for cell in cells):
-                    yield _Record(separator, line, end, cells)
+                    yield _HeadRow(separator, line, end, cells)
 
 
-def _folded(name: str) -> str:
+def _comparable_name(name: str) -> str:
     return unicodedata.normalize("NFC", name).strip().casefold()

@@ -1,1 +1,4 @@
-"""A small shop to try things on: its model, its data, and a tour of queries."""
+"""The sample shop that `wowquery demo` shows.
+
+`orders` is its model, `shop` fills a plane with made-up orders, and `tour` has the queries.
+"""

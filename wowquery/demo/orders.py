@@ -1,4 +1,4 @@
-"""The shop's model."""
+"""The sample shop's one aggregate type: an order's state, its events, and how they are folded."""
 
 from dataclasses import dataclass, replace
 from decimal import Decimal
@@ -12,6 +12,8 @@ Status = Literal["OPEN", "PAID", "SHIPPED", "CANCELLED"]
 
 @dataclass(frozen=True)
 class OrderLine:
+    """A quantity of one product, at a price for each."""
+
     product: str
     quantity: int
     price: Decimal
@@ -19,6 +21,8 @@ class OrderLine:
 
 @dataclass(frozen=True)
 class Order:
+    """The state of an order."""
+
     customer: str
     status: Annotated[Status, Index(then=["state.total"])]
     total: Decimal
@@ -28,27 +32,33 @@ class Order:
 
 @dataclass(frozen=True)
 class Placed:
+    """A customer placed the order. It is every order's first event."""
+
     customer: str
     phone: str
     lines: list[OrderLine]
 
 
 @dataclass(frozen=True)
-class Paid: ...
+class Paid:
+    """The order was paid for."""
 
 
 @dataclass(frozen=True)
-class Shipped: ...
+class Shipped:
+    """The order was sent to the customer."""
 
 
 @dataclass(frozen=True)
-class Cancelled: ...
+class Cancelled:
+    """The order was called off."""
 
 
 _STATUS_AFTER: dict[type, Status] = {Paid: "PAID", Shipped: "SHIPPED", Cancelled: "CANCELLED"}
 
 
 def evolve(order: Order | None, event: Placed | Paid | Shipped | Cancelled) -> Order:
+    """Return an order's state after an event. `order` is `None` before the first one."""
     if isinstance(event, Placed):
         total = sum((line.price * line.quantity for line in event.lines), Decimal(0))
         return Order(event.customer, "OPEN", total, event.phone, event.lines)

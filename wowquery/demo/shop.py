@@ -1,4 +1,4 @@
-"""The shop's made-up data, and a plane that holds it."""
+"""Makes up the sample shop's orders, and opens a temporary plane that holds them."""
 
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager
@@ -20,12 +20,16 @@ _CUSTOMERS = 40
 _OPENING = datetime(2025, 1, 6, 10, tzinfo=UTC)
 _PRICES = {"kettle": "39.90", "teapot": "24.50", "mug": "8.25", "grinder": "89.00", "scale": "31.75"}
 _SHIPPED: tuple[object, ...] = (Paid(), Shipped())
-_FATES = (*[_SHIPPED] * 5, *[(Paid(),)] * 3, (), (), (Cancelled(),))
+_LATER_EVENTS = (*[_SHIPPED] * 5, *[(Paid(),)] * 3, (), (), (Cancelled(),))
+"""What may follow `Placed`. Each is listed as often as it is likely."""
 
 
 @asynccontextmanager
 async def open_shop() -> AsyncIterator[QueryPlane]:
-    """A filled plane on a temporary SQLite file. It reads no setting from the folder or the environment."""
+    """Open a plane on a temporary SQLite file, and fill it with the orders.
+
+    No setting is read from the working directory or the environment.
+    """
     with TemporaryDirectory(prefix="wowquery-demo-") as folder:
         wow = {
             "stores": {"main": {"url": f"sqlite:///{Path(folder) / 'shop.db'}"}},
@@ -40,15 +44,15 @@ async def open_shop() -> AsyncIterator[QueryPlane]:
 
 
 def commits() -> Iterator[Commit]:
-    """The same on every run."""
-    chance = Random(1)
+    """Make up the orders' commits, which are the same every time."""
+    random = Random(1)
     for number in range(1, _ORDERS + 1):
-        person = 1 if number == 1 else chance.randint(1, _CUSTOMERS)
+        person = 1 if number == 1 else random.randint(1, _CUSTOMERS)
         tenant, customer = TENANTS[person % 3 == 0], f"customer-{person}"
-        products = chance.sample(list(_PRICES), chance.randint(1, 3))
-        lines = [OrderLine(product, chance.randint(1, 4), Decimal(_PRICES[product])) for product in products]
+        products = random.sample(list(_PRICES), random.randint(1, 3))
+        lines = [OrderLine(product, random.randint(1, 4), Decimal(_PRICES[product])) for product in products]
         placed = _OPENING + timedelta(hours=14 * (number - 1))
-        later = _SHIPPED if number == 1 else chance.choice(_FATES)
+        later = _SHIPPED if number == 1 else random.choice(_LATER_EVENTS)
         for day, event in enumerate((Placed(customer, f"20255501{person:02}", lines), *later)):
             time = placed + timedelta(days=day)
             yield Commit(f"order-{number}", [event], tenant=tenant, owner=customer, time=time)

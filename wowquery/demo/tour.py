@@ -1,4 +1,4 @@
-"""The queries that the demo shows. Each one's docstring and code are printed as they stand here."""
+"""The queries that `wowquery demo` shows. Each step's docstring and code are printed as they stand here."""
 
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeAlias
@@ -13,7 +13,7 @@ Step: TypeAlias = Callable[[QueryApi, Shop], Awaitable[Any]]
 
 
 def reader(api: QueryApi) -> Shop:
-    """What the steps are given as `acme`."""
+    """The reader of the tenant acme's orders, which each step is given."""
     return api.of(Caller(tenant="acme")).snapshots(orders)
 
 

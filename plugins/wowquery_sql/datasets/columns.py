@@ -1,4 +1,7 @@
-"""A declared column, bound to one of a table's."""
+"""Matches a dataset's declared columns with its table's, and builds the SQL that gives their values as keys.
+
+Each database has its own rules for its column types, which use the pieces here.
+"""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -24,11 +27,14 @@ _BEYOND_ALL_YEARS = 2**62
 
 @dataclass(frozen=True)
 class DeclaredColumn:
+    """One column of a dataset, as its row type declares it."""
+
     dataset: str
     name: str
     shape: Scalar
 
     def type_mismatch(self, held: str, suited: Sequence[ValueType]) -> ModelError:
+        """Make the error for a column whose SQL type, `held`, suits other declared types than this one."""
         remedy = f"declare it as {' or '.join(suited)}" if suited else "leave it out"
         return ModelError(
             f"{self.dataset}: the column {self.name} is declared as {self.shape.type}, but is {held} in the "
@@ -37,7 +43,7 @@ class DeclaredColumn:
 
     @property
     def bad_value_message(self) -> str:
-        """About a value, which is not quoted as it may be another tenant's."""
+        """The message for a value of the wrong type. It quotes none, as that may be another tenant's."""
         return (
             f"{self.dataset}: the column {self.name} holds a value that is not of its declared type, "
             f"{self.shape.type}: mend the value, or declare the column as what it holds"
@@ -46,21 +52,27 @@ class DeclaredColumn:
 
 @dataclass(frozen=True)
 class BoundColumn:
+    """The SQL by which one column of a table is compared and read."""
+
     binding: TypedSql
     read: TypedSql | None = None
-    """What is selected for a record, if not the binding. Its decoder may raise `ValueError`."""
+    """What is selected for a record, if that differs. Its decoder may raise `ValueError`."""
 
 
 def dataset_columns(dataset: Dataset[Any]) -> list[DeclaredColumn]:
+    """A dataset's declared columns, in order."""
     members = dataset.rows.schema.root.members
     return [
         DeclaredColumn(dataset.name, name, each) for name, each in members.items() if isinstance(each, Scalar)
     ]
 
 
-def match_columns(dataset: Dataset[Any], held: Iterable[str]) -> dict[str, DeclaredColumn]:
-    """By the table's name for each, which may differ in case."""
-    names, found = list(held), {}
+def match_columns(dataset: Dataset[Any], table_columns: Iterable[str]) -> dict[str, DeclaredColumn]:
+    """Match each declared column with one of the table's column names, and key it by that name.
+
+    The names may differ in case. A column that has no match is a `ModelError`.
+    """
+    names, found = list(table_columns), {}
     for column in dataset_columns(dataset):
         name = column.name
         alike = [name] if name in names else [each for each in names if each.lower() == name.lower()]
@@ -76,7 +88,11 @@ def match_columns(dataset: Dataset[Any], held: Iterable[str]) -> dict[str, Decla
 def with_index_lookup(
     dialect: Dialect, binding: TypedSql, implied: Callable[[ComparisonOrIn, int], Sql | None]
 ) -> TypedSql:
-    """Each test is joined by what it implies of the bare column, if anything, which an index can answer."""
+    """Let the table's own indexes serve comparisons with a key that is computed from a column.
+
+    `implied` gives the weaker condition on the bare column that follows from a comparison, if there is one.
+    Both are then tested.
+    """
 
     def test(test: ComparisonOrIn, slot: int) -> Sql | None:
         lookup = implied(test, slot)
@@ -86,7 +102,7 @@ def with_index_lookup(
 
 
 def finite_binding(dialect: Dialect, number: Sql, codec: SqlCodec) -> TypedSql:
-    """NaN and the infinities are null. Only they differ from themselves by anything but 0."""
+    """A number column as a key, with NaN and the infinities as null. Only for those is `x - x` not 0."""
     key = sa.case((number.op("-", precedence=7)(number) == inline(0), number))
     return with_index_lookup(
         dialect, TypedSql(key, codec), partial(compare_with_slot, dialect, TypedSql(number, codec))
@@ -94,13 +110,17 @@ def finite_binding(dialect: Dialect, number: Sql, codec: SqlCodec) -> TypedSql:
 
 
 def temporal_binding(column: Sql, key: Sql, type_: ValueType, held: str, *, nullable: bool) -> TypedSql:
-    """An instant or a date, on a server that has infinite ones."""
+    """An instant or date column as a key, on a database that has infinite ones.
+
+    `key` converts a finite value, and `held` is the column's SQL type.
+    """
     bounded = sa.case((sa.func.isfinite(column), key), (column.is_not(None), inline(_BEYOND_ALL_YEARS)))
-    native = TypedSql(column, SqlCodec(TextCast(held), partial(_spelt, type_)), nullable)
+    native = TypedSql(column, SqlCodec(TextCast(held), partial(_key_as_text, type_)), nullable)
     return TypedSql(bounded, INTEGER, nullable, native=native)
 
 
-def _spelt(type_: ValueType, key: int) -> str:
+def _key_as_text(type_: ValueType, key: int) -> str:
+    """An instant's or a date's key as text that the database reads. One out of range is an infinity."""
     try:
         return str(VALUE_OF[type_](key))
     except (OverflowError, ValueError):

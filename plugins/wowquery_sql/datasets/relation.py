@@ -1,4 +1,4 @@
-"""A dataset's table, as the compiler sees it."""
+"""Presents a dataset's table to the SQL compiler, and turns the rows that are selected into JSON records."""
 
 import csv
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
@@ -20,64 +20,53 @@ from wowquery_sql.statements import Values
 T = TypeVar("T")
 
 CAPABILITIES = Capabilities({Feature.SEARCH: "a dataset has no index of words: filter with `contains`"})
-_ROWS_TRIED = 200
+_ROWS_CHECKED = 200
 
 
 def candidate_names(table: str) -> list[list[str]]:
-    """What a declared name may mean: a table that is called just that, or else a schema and a table."""
+    """The ways to read a declared table name: as one name, dots and all, and then as a schema and a table."""
+    # As in SQL, a dot within double quotes separates nothing.
     parts = next(csv.reader([table], delimiter="."))
     return [[table]] if parts == [table] or not all(parts) else [[table], parts]
 
 
 def quoted(*parts: str) -> str:
+    """A dotted SQL name with each part in double quotes."""
     return ".".join('"' + part.replace('"', '""') + '"' for part in parts)
 
 
 def no_table(dataset: Dataset[Any], store: str) -> ModelError:
+    """Make the error for a dataset whose table is not in its store."""
     return ModelError(f"{dataset.name}: wow.stores.{store} has no table or view {dataset.table}")
 
 
-class _Discreet:
-    """A reader whose errors' causes have no text: a server's messages quote values, and logs print causes."""
-
-    def __init__(self, reader: QueryRunner) -> None:
-        self._reader = reader
-
-    async def fetch(self, sql: str, parameters: Values, fresh: bool) -> Rows:
-        return await _withholding(self._reader.fetch(sql, parameters, fresh))
-
-    async def plan(self, sql: str, parameters: Values, fresh: bool) -> Sequence[str]:
-        return await _withholding(self._reader.plan(sql, parameters, fresh))
-
-
-async def _withholding(work: Awaitable[T]) -> T:
-    try:
-        return await work
-    except Exception as error:
-        error.__cause__, error.__context__ = error.__cause__ and redacted(error.__cause__), None
-        raise
-
-
 class TableRelation(Relation):
+    """A dataset's table or view, with an SQL expression for each declared column."""
+
     converts_keys = True
 
     def __init__(
         self,
         dataset: Dataset[Any],
         name: Sequence[str],
-        held: Mapping[str, Callable[[Sql, DeclaredColumn], BoundColumn]],
+        binders: Mapping[str, Callable[[Sql, DeclaredColumn], BoundColumn]],
         indexes: Iterable[Sequence[str | None]] = (),
     ) -> None:
-        """`held` has the way to bind each of the table's columns."""
-        declared = match_columns(dataset, held)
+        """`name` is the table's, after any schema. `binders` has the function that binds each of its columns.
+
+        `indexes` has the columns of each of its indexes, with `None` for an expression.
+        """
+        declared = match_columns(dataset, binders)
         schema = sa.quoted_name(quoted(*name[:-1]), False) if name[:-1] else None
         columns: list[sa.ColumnClause[Any]] = [sa.column(sa.quoted_name(each, True)) for each in declared]
         self.source = sa.table(sa.quoted_name(name[-1], True), *columns, schema=schema).alias("t")
-        bound = {each: held[each](self.source.c[each], declared[each]) for each in declared}
+        bound = {each: binders[each](self.source.c[each], declared[each]) for each in declared}
         self._dataset = dataset
-        self._bindings = {declared[each].name: column.binding for each, column in bound.items()}
-        self._read = [(declared[each], column.read or column.binding) for each, column in bound.items()]
-        self.record_columns = [read.sql.label(f"r{number}") for number, (_, read) in enumerate(self._read)]
+        self._column_sql = {declared[each].name: column.binding for each, column in bound.items()}
+        self._selected = [(declared[each], column.read or column.binding) for each, column in bound.items()]
+        self.record_columns = [
+            read.sql.label(f"r{number}") for number, (_, read) in enumerate(self._selected)
+        ]
         types = {each.name: each.shape.type for each in declared.values()}
         self.key = [Field((column,), types[column]) for column in dataset.rows.schema.key]
         self.indexes = [
@@ -85,29 +74,29 @@ class TableRelation(Relation):
             for index in indexes
         ]
 
-    async def open_records(self, reader: QueryRunner, dialect: Dialect) -> SqlRecords:
-        """Its records, once the first few have shown that they fit the declaration."""
-        records = SqlRecords(_Discreet(reader), dialect, self, CAPABILITIES)
+    async def open_records(self, runner: QueryRunner, dialect: Dialect) -> SqlRecords:
+        """Give the object that queries the table, once its first rows are seen to fit the declaration."""
+        records = SqlRecords(_RedactingRunner(runner), dialect, self, CAPABILITIES)
         try:
-            await records.select(Select(ALWAYS, (), limit=0), Bindings([_ROWS_TRIED]))
+            await records.select(Select(ALWAYS, (), limit=0), Bindings([_ROWS_CHECKED]))
         except DecodeFailed as error:
             raise ModelError(str(error)) from None
         return records
 
     def to_records(self, rows: Rows) -> list[bytes]:
         columns = [
-            _keys(declared, read.codec.decode, values)
-            for (declared, read), values in zip(self._read, zip(*rows, strict=True), strict=False)
+            _decode_column(declared, read.codec.decode, values)
+            for (declared, read), values in zip(self._selected, zip(*rows, strict=True), strict=False)
         ]
-        names, record = list(self._bindings), self._dataset.rows.record
+        names, record = list(self._column_sql), self._dataset.rows.record
         return [record(dict(zip(names, keys, strict=True))) for keys in zip(*columns, strict=True)]
 
     def resolve(self, field: Field) -> TypedSql:
-        return self._bindings[str(field.steps[0])]
+        return self._column_sql[str(field.steps[0])]
 
     def is_null(self, field: Field) -> Sql:
-        binding = self.resolve(field)
-        return (binding.native or binding).sql.is_(None)
+        column_sql = self.resolve(field)
+        return (column_sql.native or column_sql).sql.is_(None)
 
     def exists(self, field: Field) -> Sql:
         return sa.true()
@@ -126,7 +115,8 @@ class TableRelation(Relation):
         raise TypeError("a dataset has no snapshots")
 
 
-def _keys(column: DeclaredColumn, decode: Callable[[Any], Any], values: Sequence[Any]) -> list[Any]:
+def _decode_column(column: DeclaredColumn, decode: Callable[[Any], Any], values: Sequence[Any]) -> list[Any]:
+    """Decode one column's values into keys. A value that breaks the declaration is `DecodeFailed`."""
     try:
         keys = [None if value is None else decode(value) for value in values]
     except ValueError:
@@ -138,3 +128,24 @@ def _keys(column: DeclaredColumn, decode: Callable[[Any], Any], values: Sequence
     if shape.enum is not None and not {None, *shape.enum}.issuperset(keys):
         raise DecodeFailed(f"{place} holds a value that its enum lacks: add it, or declare a plain type")
     return keys
+
+
+class _RedactingRunner:
+    """Runs queries, and removes the text from their errors' causes: it may quote values, and gets logged."""
+
+    def __init__(self, runner: QueryRunner) -> None:
+        self._runner = runner
+
+    async def fetch(self, sql: str, parameters: Values, fresh: bool) -> Rows:
+        return await _redacting(self._runner.fetch(sql, parameters, fresh))
+
+    async def plan(self, sql: str, parameters: Values, fresh: bool) -> Sequence[str]:
+        return await _redacting(self._runner.plan(sql, parameters, fresh))
+
+
+async def _redacting(work: Awaitable[T]) -> T:
+    try:
+        return await work
+    except Exception as error:
+        error.__cause__, error.__context__ = error.__cause__ and redacted(error.__cause__), None
+        raise

@@ -1,4 +1,4 @@
-"""DuckDB's own types as keys."""
+"""Opens a DuckDB table as a dataset: checks each column's type, and gives the SQL that makes keys of it."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -27,7 +27,7 @@ from wowquery_sql.statements import NamedType, TextCast, inline
 
 _DIALECT = DuckdbDialect()
 _TEXT = SqlCodec(sa.Text())
-_SUITED: Mapping[str, tuple[ValueType, ...]] = {
+_DECLARABLE_AS: Mapping[str, tuple[ValueType, ...]] = {
     r"VARCHAR( COLLATE .*)?": ("text", "uuid"),
     r"ENUM\(.*\)": ("text",),
     r"U?(TINYINT|SMALLINT|INTEGER|BIGINT|HUGEINT)|DECIMAL\(\d+,0\)": ("integer", "decimal", "float"),
@@ -40,35 +40,44 @@ _SUITED: Mapping[str, tuple[ValueType, ...]] = {
     "TIME(_NS)?": ("time",),
     "INTERVAL": ("duration",),
 }
+"""The types that a column may be declared as, by a pattern for its DuckDB type."""
 _ONLY_NULLS = '"NULL"'
+"""The type that DuckDB gives a column that has nothing but nulls."""
 
 
 async def table_records(database: DuckdbDatabase, dataset: Dataset[Any], name: Sequence[str]) -> SqlRecords:
+    """Open a table or a view for queries. One that does not fit the dataset is a `ModelError`."""
     described = await database.fetch(f"DESCRIBE FROM {quoted(*name)}")
-    held = {column: partial(_bound, type_) for column, type_, *_ in described}
-    return await TableRelation(dataset, name, held).open_records(database, _DIALECT)
+    binders = {column: partial(_bind_column, type_) for column, type_, *_ in described}
+    return await TableRelation(dataset, name, binders).open_records(database, _DIALECT)
 
 
-def decimal_places(held: str) -> int:
-    return int(held[:-1].partition(",")[2]) if "," in held else 0
+def decimal_places(sql_type: str) -> int:
+    """The scale in a type's name, such as 2 for `DECIMAL(18,2)`, or 0 if it has none."""
+    return int(sql_type[:-1].partition(",")[2]) if "," in sql_type else 0
 
 
-def _bound(held: str, column: Sql, declared: DeclaredColumn) -> BoundColumn:
-    if held == _ONLY_NULLS:
-        held = SQL_TYPES[declared.shape.type]
-        column = sa.cast(column, NamedType(held))
-    suited = next((types for form, types in _SUITED.items() if re.fullmatch(form, held, re.DOTALL)), ())
+def _bind_column(sql_type: str, column: Sql, declared: DeclaredColumn) -> BoundColumn:
+    """Bind a table's column to its declaration, or refuse it if its type does not suit."""
+    if sql_type == _ONLY_NULLS:
+        sql_type = SQL_TYPES[declared.shape.type]
+        column = sa.cast(column, NamedType(sql_type))
+    suited = next(
+        (types for pattern, types in _DECLARABLE_AS.items() if re.fullmatch(pattern, sql_type, re.DOTALL)), ()
+    )
     if declared.shape.type not in suited:
-        raise declared.type_mismatch(held, suited)
-    if declared.shape.type == "uuid" and held != "UUID":
-        column = _converted(column, "UUID", declared)
-    elif declared.shape.type == "integer" and held.startswith(("UBIGINT", "HUGEINT", "UHUGEINT", "DECIMAL")):
-        column = _converted(column, "BIGINT", declared)
-    return BoundColumn(_binding(held, column, declared.shape.type))
+        raise declared.type_mismatch(sql_type, suited)
+    if declared.shape.type == "uuid" and sql_type != "UUID":
+        column = _checked_cast(column, "UUID", declared)
+    elif declared.shape.type == "integer" and sql_type.startswith(
+        ("UBIGINT", "HUGEINT", "UHUGEINT", "DECIMAL")
+    ):
+        column = _checked_cast(column, "BIGINT", declared)
+    return BoundColumn(_key_sql(sql_type, column, declared.shape.type))
 
 
-def _converted(column: Sql, type_: str, declared: DeclaredColumn) -> Sql:
-    """DuckDB's own error would quote the value, and not name the column."""
+def _checked_cast(column: Sql, type_: str, declared: DeclaredColumn) -> Sql:
+    """Cast a column, failing with our message. DuckDB's would quote the value, and not name the column."""
     value: Sql = sa.Function("try", sa.cast(column, NamedType(type_)))
     refused = sa.and_(value.is_(None), column.is_not(None))
     return sa.case(
@@ -76,7 +85,7 @@ def _converted(column: Sql, type_: str, declared: DeclaredColumn) -> Sql:
     )
 
 
-def _binding(held: str, column: Sql, type_: ValueType) -> TypedSql:
+def _key_sql(sql_type: str, column: Sql, type_: ValueType) -> TypedSql:
     match type_:
         case "text":
             return TypedSql(sa.cast(column, sa.Text).collate("C"), _TEXT)
@@ -89,15 +98,17 @@ def _binding(held: str, column: Sql, type_: ValueType) -> TypedSql:
         case "integer":
             return TypedSql(sa.cast(column, sa.BigInteger), INTEGER)
         case "float":
-            return finite_binding(_DIALECT, column if held == "DOUBLE" else double_via_text(column), FLOAT)
+            return finite_binding(
+                _DIALECT, column if sql_type == "DOUBLE" else double_via_text(column), FLOAT
+            )
         case "decimal":
-            return decimal_binding(column, decimal_places(held))
-        case "instant" if held in ("TIMESTAMP", "TIMESTAMP WITH TIME ZONE"):
-            return temporal_binding(column, sa.func.epoch_us(column), type_, held, nullable=True)
+            return decimal_binding(column, decimal_places(sql_type))
+        case "instant" if sql_type in ("TIMESTAMP", "TIMESTAMP WITH TIME ZONE"):
+            return temporal_binding(column, sa.func.epoch_us(column), type_, sql_type, nullable=True)
         case "date":
             days = column.op("-")(sa.literal_column("DATE '1970-01-01'"))
-            return temporal_binding(column, days, type_, held, nullable=True)
-        case "instant" if held == "TIMESTAMPTZ_NS":
+            return temporal_binding(column, days, type_, sql_type, nullable=True)
+        case "instant" if sql_type == "TIMESTAMPTZ_NS":
             return TypedSql(sa.func.epoch_us(sa.cast(column, NamedType("TIMESTAMP_NS"))), INTEGER)
         case "instant" | "time" | "duration":
             return TypedSql(sa.func.epoch_us(column), INTEGER)

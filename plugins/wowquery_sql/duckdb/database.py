@@ -1,7 +1,6 @@
-"""A DuckDB instance of the store's own. A database file is attached to it read-only."""
+"""Runs statements on a store's own DuckDB instance, off the event loop, and translates DuckDB's errors."""
 
 import asyncio
-import glob
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -18,19 +17,14 @@ from wowquery_sql.fields import Rows
 from wowquery_sql.statements import Values, inline
 
 BAD_VALUE_PREFIX = "wowquery: "
-"""Starts an error that a statement raises itself, about a value of another type than was declared."""
+"""Marks an error that our own SQL raises, about a value that is not of its declared type."""
 
 _ATTACHED = "SELECT database_name FROM duckdb_databases() WHERE path IS NOT NULL"
-_INTERRUPT_AGAIN = 0.005
-
-
-def _file_list(files: Sequence[str]) -> str:
-    """As a list in SQL, in which no name is a pattern."""
-    return f"[{', '.join(str(inline(glob.escape(file))) for file in files)}]"
+_INTERRUPT_INTERVAL = 0.005
 
 
 class _ThreadedConnection:
-    """With the thread that it runs on."""
+    """A DuckDB connection with the thread that it runs on."""
 
     def __init__(self, driver: duckdb.DuckDBPyConnection) -> None:
         self.driver = driver
@@ -40,26 +34,32 @@ class _ThreadedConnection:
         return self.driver.execute(sql, parameters).fetchall()
 
     def interrupt(self, work: asyncio.Future[Any]) -> None:
+        """Interrupt the running statement, again and again until its `work` is done."""
         if not work.done():
             self.driver.interrupt()
             # An interrupt is lost if the statement has not begun.
-            work.get_loop().call_later(_INTERRUPT_AGAIN, self.interrupt, work)
+            work.get_loop().call_later(_INTERRUPT_INTERVAL, self.interrupt, work)
 
 
 class DuckdbDatabase:
-    def __init__(self, store: str, file: Path | None, most: int) -> None:
-        self._where = f"wow.stores.{store}"
+    """An in-memory DuckDB instance, with a pool of connections that each have a thread.
+
+    The store's database file, if it has one, is attached read-only.
+    """
+
+    def __init__(self, store: str, file: Path | None, pool_size: int) -> None:
+        self._setting = f"wow.stores.{store}"
         self._file = file
         self._catalog = "memory"
         self._instance: duckdb.DuckDBPyConnection | None = None
-        self._room = asyncio.Semaphore(most)
+        self._slots = asyncio.Semaphore(pool_size)
         self._idle: list[_ThreadedConnection] = []
         self._working: dict[asyncio.Future[Any], _ThreadedConnection] = {}
         self._exits = ExitStack()
 
     async def open(self) -> None:
         if self._file is not None and not self._file.is_file():
-            raise StorageUnavailable(f"{self._where}: the file {self._file} does not exist")
+            raise StorageUnavailable(f"{self._setting}: the file {self._file} does not exist")
         config: dict[str, Any] = {
             "autoinstall_known_extensions": False,
             "autoload_known_extensions": False,
@@ -74,9 +74,10 @@ class DuckdbDatabase:
                 instance.execute(f"ATTACH {inline(str(self._file))} (TYPE duckdb, READ_ONLY)")
                 [(self._catalog,)] = instance.execute(_ATTACHED).fetchall()
         except duckdb.Error as error:
-            raise StorageFailed(f"{self._where}: {_first_line(error)}") from error
+            raise StorageFailed(f"{self._setting}: {_first_line(error)}") from error
 
     async def close(self) -> None:
+        """Interrupt the statements that are running, wait for them, and close the instance."""
         self._instance = None
         for work, connection in self._working.items():
             connection.interrupt(work)
@@ -88,20 +89,21 @@ class DuckdbDatabase:
         self._exits.close()
 
     async def fetch(self, sql: str, parameters: Values = (), fresh: bool = False) -> Rows:
+        """Run a query, and raise wowquery's errors in the place of DuckDB's."""
         try:
             return await self.run(sql, parameters)
         except duckdb.OutOfRangeException:
             raise Overflow from None
         except (duckdb.IOException, duckdb.InterruptException) as error:
-            raise StorageUnavailable(f"{self._where}: {_first_line(error)}") from error
+            raise StorageUnavailable(f"{self._setting}: {_first_line(error)}") from error
         except (duckdb.CatalogException, duckdb.BinderException) as error:
-            raise StorageFailed(f"{self._where}: {_first_line(error)}") from error
+            raise StorageFailed(f"{self._setting}: {_first_line(error)}") from error
         except duckdb.Error as error:
-            if complaint := _first_line(error).partition(BAD_VALUE_PREFIX)[2]:
-                raise DecodeFailed(complaint) from None
+            if message := _first_line(error).partition(BAD_VALUE_PREFIX)[2]:
+                raise DecodeFailed(message) from None
             # Its other messages can quote values.
             kind = type(error).__name__
-            raise QueryFailed(f"{self._where}: DuckDB refused the statement ({kind})") from error
+            raise QueryFailed(f"{self._setting}: DuckDB refused the statement ({kind})") from error
 
     async def plan(self, sql: str, parameters: Values, fresh: bool) -> Sequence[str]:
         return [
@@ -109,29 +111,29 @@ class DuckdbDatabase:
         ]
 
     async def columns(self, source: str) -> dict[str, str]:
-        """Each one's type, by its name. With DuckDB's own errors."""
+        """The type of each column of a FROM clause, by name. DuckDB's errors are not translated."""
         return {name: type_ for name, type_, *_ in await self.run(f"DESCRIBE FROM {source}")}
 
     async def run(self, sql: str, parameters: Values = ()) -> Rows:
-        """With DuckDB's own errors. It is interrupted if the wait is cancelled."""
-        await self._room.acquire()
+        """Run a statement, which is interrupted if the caller is cancelled. Errors are not translated."""
+        await self._slots.acquire()
         try:
-            connection = self._connection()
+            connection = self._take_connection()
         except BaseException:
-            self._room.release()
+            self._slots.release()
             raise
         work = asyncio.ensure_future(connection.worker.call(connection.fetch, sql, parameters))
         self._working[work] = connection
-        work.add_done_callback(self._free)
+        work.add_done_callback(self._release)
         try:
             return await asyncio.shield(work)
         except asyncio.CancelledError:
             connection.interrupt(work)
             raise
 
-    def _connection(self) -> _ThreadedConnection:
+    def _take_connection(self) -> _ThreadedConnection:
         if self._instance is None:
-            raise StorageUnavailable(f"{self._where} is closed")
+            raise StorageUnavailable(f"{self._setting} is closed")
         if self._idle:
             return self._idle.pop()
         driver = self._instance.cursor()
@@ -139,16 +141,17 @@ class DuckdbDatabase:
         driver.execute(f"USE {quoted(self._catalog, 'main')}")
         return _ThreadedConnection(driver)
 
-    def _free(self, work: asyncio.Future[Any]) -> None:
+    def _release(self, work: asyncio.Future[Any]) -> None:
+        """Put a connection back in the pool, once its statement has ended."""
         connection = self._working.pop(work)
         if work.cancelled():
             # A loop that is shut down cancels the future, and its thread goes on.
             connection.driver.interrupt()
         else:
-            # Nobody waits for work that was interrupted.
+            # Nobody waits for work that was interrupted, so asyncio would log its exception.
             work.exception()
         self._idle.append(connection)
-        self._room.release()
+        self._slots.release()
 
 
 def _first_line(error: Exception) -> str:

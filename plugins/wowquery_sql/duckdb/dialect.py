@@ -1,4 +1,4 @@
-"""DuckDB's SQL, which is PostgreSQL's but for its numbers and its lists."""
+"""The SQL that DuckDB needs for a query. It is PostgreSQL's, but for numbers and lists of operands."""
 
 from collections.abc import Mapping
 from decimal import Decimal
@@ -17,6 +17,7 @@ from wowquery_sql.postgresql.dialect import PostgresDialect
 from wowquery_sql.statements import NamedType, TextCast, inline, operand
 
 MAX_DIGITS = 38
+"""The most that a DuckDB decimal has."""
 SQL_TYPES: Mapping[ValueType, str] = {
     "text": "VARCHAR",
     "uuid": "UUID",
@@ -29,13 +30,14 @@ SQL_TYPES: Mapping[ValueType, str] = {
     "time": "TIME",
     "duration": "INTERVAL",
 }
+"""The DuckDB type that holds each declared type."""
 
-_HUGE = TextCast("HUGEINT")
-_HELD = range(1 - 10**MAX_DIGITS, 10**MAX_DIGITS)
+_HUGEINT = TextCast("HUGEINT")
+_UNITS_RANGE = range(1 - 10**MAX_DIGITS, 10**MAX_DIGITS)
 
 
 class _FixedDecimal(TextCast):
-    """A decimal with a fixed number of places."""
+    """DuckDB's widest decimal type, with a fixed number of places."""
 
     def __init__(self, places: int) -> None:
         super().__init__(f"DECIMAL({MAX_DIGITS}, {places})")
@@ -43,18 +45,24 @@ class _FixedDecimal(TextCast):
 
 
 def double_via_text(number: Sql) -> Sql:
-    """A direct cast makes 0.10000000149 of a FLOAT's 0.1, and rounds a long decimal twice."""
+    """Convert a number to a double by way of its text.
+
+    A direct cast makes 0.10000000149 of a FLOAT's 0.1, and rounds a long decimal twice.
+    """
     return sa.cast(sa.cast(number, sa.Text), sa.Double)
 
 
 def decimal_binding(number: Sql, places: int) -> TypedSql:
+    """A number as an exact decimal key with a fixed number of places."""
     codec = SqlCodec(
         _FixedDecimal(places), lambda units: f"{Decimal(f'{units}E-{places}'):f}", as_float=double_via_text
     )
-    return fixed_point(ScaledSql(sa.cast(number, codec.type), places), codec, _HELD)
+    return fixed_point(ScaledSql(sa.cast(number, codec.type), places), codec, _UNITS_RANGE)
 
 
 class DuckdbDialect(PostgresDialect):
+    """PostgreSQL's dialect, with exact arithmetic done in fixed-point decimals of at most 38 digits."""
+
     sql = PGDialect(paramstyle="numeric_dollar")  # type: ignore[no-untyped-call]
     compares_rows = False
     integer_division = "//"
@@ -76,19 +84,19 @@ class DuckdbDialect(PostgresDialect):
     def exact_arithmetic(
         self, expression: Arithmetic | Constant, bind: ResolveValue, places: int, *, quick: bool
     ) -> TypedSql:
-        def held(value: Value) -> int:
+        def column_places(value: Value) -> int:
             type_ = bind(value).codec.type
             return type_.places if isinstance(type_, _FixedDecimal) else 0
 
-        taken = field_places(expression, held, places)
-        if places_of(expression, taken) > MAX_DIGITS:
+        places_taken = field_places(expression, column_places, places)
+        if places_of(expression, places_taken) > MAX_DIGITS:
             raise too_many_digits(MAX_DIGITS)
 
         def leaf(node: Value | Constant) -> ScaledSql:
             if isinstance(node, Constant):
                 return ScaledSql(_constant(node), node.places)
-            value, kept = bind(node).sql, taken(node)
-            if kept < held(node):
+            value, kept = bind(node).sql, places_taken(node)
+            if kept < column_places(node):
                 cut = sa.func.trunc(value, inline(kept))
                 value = sa.case((cut != value, self.overflow(value)), else_=cut)
             return ScaledSql(sa.cast(value, _FixedDecimal(kept)), kept)
@@ -107,33 +115,37 @@ class DuckdbDialect(PostgresDialect):
             value, places = sa.func.replace(sa.cast(value, sa.Text), inline("."), inline("")), type_.places
 
         def part(index: int) -> Sql:
-            return operand(slot, _HUGE, lambda interval: _ratio(interval, places)[index])
+            return operand(slot, _HUGEINT, lambda interval: _ratio(interval, places)[index])
 
-        scaled = sa.Grouping(sa.cast(value, _HUGE).op("*")(part(1)))
+        scaled = sa.Grouping(sa.cast(value, _HUGEINT).op("*")(part(1)))
         below = sa.cast(sa.Grouping(scaled.op("%")(part(0))) < inline(0), sa.Integer)
-        return TypedSql(sa.Grouping(scaled.op("//")(part(0))) - below, SqlCodec(_HUGE))
+        return TypedSql(sa.Grouping(scaled.op("//")(part(0))) - below, SqlCodec(_HUGEINT))
 
     def exact_sum(self, typed: TypedSql, *, quick: bool) -> TypedSql:
         return TypedSql(sa.func.sum(typed.sql), typed.codec)
 
 
 def _constant(node: Constant) -> Sql:
-    def spelt(number: Decimal) -> str:
+    def as_text(number: Decimal) -> str:
         if number.adjusted() + node.places >= MAX_DIGITS:
             raise Overflow
         return f"{number:f}"
 
-    return operand(node.slot, _FixedDecimal(node.places), spelt)
+    return operand(node.slot, _FixedDecimal(node.places), as_text)
 
 
 def _one(places: int) -> Sql:
-    """A product that overflows fails with `Overflow`, which a cast to more places would not."""
+    """The number 1 with so many places, by which a decimal is multiplied to give it more.
+
+    A product that overflows fails with `Overflow`, which a cast to more places would not.
+    """
     if places == MAX_DIGITS:
         raise too_many_digits(MAX_DIGITS)
     return sa.cast(inline(1), _FixedDecimal(places))
 
 
 def _ratio(interval: Decimal, places: int) -> list[str]:
+    """A histogram's interval, in units of a decimal's last place, as a numerator and a denominator."""
     ratio = (Fraction(interval) * 10**places).as_integer_ratio()
     if max(ratio) >= 10**MAX_DIGITS:
         raise Overflow

@@ -1,4 +1,4 @@
-"""Datasets on Parquet and CSV files, which are looked at anew whenever they change."""
+"""Queries a dataset of Parquet or CSV files, and loads them again whenever they change."""
 
 import asyncio
 import glob
@@ -24,17 +24,25 @@ _CSV = tuple(kind + packing for kind in (".csv", ".tsv", ".txt") for packing in 
 _NOT_PARQUET = ("No magic bytes found", "too small to be a Parquet file")
 
 _Stamps = dict[str, tuple[int, int, int]]
+"""Each file's inode, size and time of change, by its path."""
 
 
 def is_file_pattern(table: str) -> bool:
-    return bool(_ending(table))
+    """Whether a dataset's `table` ends as a Parquet or CSV file's name does. It may be a glob or a folder."""
+    return bool(_extension(table))
 
 
-def _ending(table: str) -> str:
+def _extension(table: str) -> str:
     return next((each for each in (*_PARQUET, *_CSV) if table.lower().rstrip("/").endswith(each)), "")
 
 
 class FileRecords(Records):
+    """The records of a dataset on files.
+
+    Each query first looks at the files' sizes and times, has them loaded if they changed, and is then passed
+    to the DuckDB table or view that was made of them.
+    """
+
     capabilities: Capabilities = CAPABILITIES
 
     def __init__(self, database: DuckdbDatabase, dataset: Dataset[Any]) -> None:
@@ -42,25 +50,30 @@ class FileRecords(Records):
         self._dataset = dataset
         self._path = Path(dataset.table).expanduser()
         self._folder = Path.cwd()
-        self._name = ("memory", "main", f"files_{uuid4().hex}")
+        self._table_name = ("memory", "main", f"files_{uuid4().hex}")
         self._stamps: _Stamps = {}
-        self._opening: asyncio.Task[Records] | None = None
+        self._loading: asyncio.Task[Records] | None = None
 
     async def current(self) -> Records:
-        """`ModelError` if the files do not fit. A query that gives up leaves them opening, for the next."""
+        """The records of the files as they are now. Files that do not fit the dataset are a `ModelError`.
+
+        If the caller is cancelled, the loading goes on, for the next query.
+        """
         while True:
-            stamps, opening = self._look(), self._opening
-            if opening is None or (opening.done() and (stamps != self._stamps or _may_pass(opening))):
-                opening = self._opening = asyncio.create_task(self._open(list(stamps)))
+            stamps, loading = self._stamp_files(), self._loading
+            if loading is None or (
+                loading.done() and (stamps != self._stamps or _is_worth_retrying(loading))
+            ):
+                loading = self._loading = asyncio.create_task(self._load(list(stamps)))
                 self._stamps = stamps
             if stamps == self._stamps:
-                return await asyncio.shield(opening)
-            await asyncio.wait([opening])
+                return await asyncio.shield(loading)
+            await asyncio.wait([loading])
 
     async def close(self) -> None:
-        if self._opening is not None:
-            self._opening.cancel()
-            await asyncio.gather(self._opening, return_exceptions=True)
+        if self._loading is not None:
+            self._loading.cancel()
+            await asyncio.gather(self._loading, return_exceptions=True)
 
     async def select(self, select: Select, call: Bindings) -> Sequence[bytes]:
         return await (await self._records()).select(select, call)
@@ -88,45 +101,48 @@ class FileRecords(Records):
                 f"the files of {self._dataset.name} are gone, or no longer fit it: the cause says how"
             ) from error
 
-    def _look(self) -> _Stamps:
+    def _stamp_files(self) -> _Stamps:
+        """Find the files that the dataset's path matches now."""
         path, folder, stamps = self._path, self._folder, {}
         for each in [folder / path] if (folder / path).exists() else _matches(folder, str(path)):
-            for file in _parts(each, _ending(str(path))) if each.is_dir() else [each]:
+            for file in _part_files(each, _extension(str(path))) if each.is_dir() else [each]:
                 with suppress(FileNotFoundError):
                     if S_ISREG((found := file.stat()).st_mode):
                         stamps[str(file)] = found.st_ino, found.st_size, found.st_mtime_ns
         return stamps
 
-    async def _open(self, files: Sequence[str]) -> Records:
+    async def _load(self, files: Sequence[str]) -> Records:
         dataset = self._dataset
         if not files:
             raise ModelError(f"{dataset.name}: there is no file {self._folder / self._path}")
-        load = view_parquet if _ending(dataset.table) in _PARQUET else load_csv
+        load = view_parquet if _extension(dataset.table) in _PARQUET else load_csv
         try:
-            await load(self._database, dataset, files, self._name)
+            await load(self._database, dataset, files, self._table_name)
         except duckdb.Error as error:
-            raise ModelError(f"{dataset.name}: {dataset.table} cannot be read: {_reason(error)}") from None
-        return await table_records(self._database, dataset, self._name)
+            raise ModelError(
+                f"{dataset.name}: {dataset.table} cannot be read: {_safe_reason(error)}"
+            ) from None
+        return await table_records(self._database, dataset, self._table_name)
 
 
-def _reason(error: duckdb.Error) -> str:
-    """DuckDB's other messages can quote what a file holds."""
+def _safe_reason(error: duckdb.Error) -> str:
+    """What may be said of a DuckDB error. Most of its messages can quote what a file holds."""
     first = str(error).partition("\n")[0]
     is_harmless = isinstance(error, duckdb.IOException) or any(each in first for each in _NOT_PARQUET)
     return first if is_harmless else f"DuckDB raised {type(error).__name__}"
 
 
 def _matches(folder: Path, pattern: str) -> list[Path]:
-    """Unlike `Path.glob`, it passes over hidden files."""
+    """The paths that match a glob. Unlike `Path.glob`, this passes over hidden files."""
     return [folder / each for each in sorted(glob.glob(pattern, root_dir=folder, recursive=True))]  # noqa: PTH207
 
 
-def _parts(folder: Path, ending: str) -> list[Path]:
-    """Spark writes a folder under the name that a file would have, and starts with `_` what is not data."""
-    found = _matches(folder, f"**/*{ending}")
+def _part_files(folder: Path, extension: str) -> list[Path]:
+    """The data files in a folder named like a file, as Spark writes. It starts other names with `_`."""
+    found = _matches(folder, f"**/*{extension}")
     return [file for file in found if not any(name[0] == "_" for name in file.relative_to(folder).parts)]
 
 
-def _may_pass(opening: asyncio.Task[Records]) -> bool:
-    """Whether it failed for another reason than what the files hold."""
-    return opening.cancelled() or not isinstance(opening.exception(), ModelError | None)
+def _is_worth_retrying(loading: asyncio.Task[Records]) -> bool:
+    """Whether loading failed for another reason than what the files hold, and so may work next time."""
+    return loading.cancelled() or not isinstance(loading.exception(), ModelError | None)

@@ -1,12 +1,10 @@
-"""Loads CSV files into a table, so that a query does not parse them again.
+"""Makes a DuckDB table of a dataset's CSV files, or a view of its Parquet files.
 
-A view of Parquet files, which are queried in place.
-
-Folders such as `year=2025`, which stand for a column that their files lack.
-
-Text that the CSV reader has checked, as DuckDB's types.
+CSV is read by `wowquery.csv_files`, not by DuckDB. In both formats a Hive-style folder, such as `year=2025`,
+stands for a column that its files lack, and its value is read as a CSV cell is.
 """
 
+import glob
 from collections.abc import AsyncGenerator, Iterable, Iterator, Sequence
 from contextlib import aclosing
 from pathlib import Path
@@ -24,27 +22,33 @@ from wowquery.threads import Worker
 from wowquery_sql.datasets.columns import DeclaredColumn, dataset_columns, match_columns
 from wowquery_sql.datasets.relation import quoted
 from wowquery_sql.duckdb.columns import decimal_places
-from wowquery_sql.duckdb.database import DuckdbDatabase, _file_list
+from wowquery_sql.duckdb.database import DuckdbDatabase
 from wowquery_sql.duckdb.dialect import MAX_DIGITS, SQL_TYPES
 from wowquery_sql.statements import inline
 
-_Batch = list[int | str]
-"""The number of a file, then as JSON arrays the lines of some rows and each column's text."""
+_InsertParameters = list[int | str]
+"""One insert's parameters: a file's number, then JSON arrays of the rows' lines and each column's cells."""
+_NULL_FOLDERS = ("__HIVE_DEFAULT_PARTITION__", "NULL")
 
 
 async def load_csv(
     database: DuckdbDatabase, dataset: Dataset[Any], files: Sequence[str], into: Sequence[str]
 ) -> None:
+    """Load CSV files into the table `into`, so that no query parses them again.
+
+    The checked cells go into a staging table as text, and are converted once each decimal column's scale is
+    known.
+    """
     table, staged = quoted(*into), quoted(*into[:-1], f"{into[-1]}_cells")
     columns = {f"c{number}": each for number, each in enumerate(dataset_columns(dataset))}
     texts = ", ".join(f"{name} VARCHAR" for name in columns)
     await database.run(f"CREATE OR REPLACE TABLE {staged} (file INTEGER, line BIGINT, {texts})")
     try:
-        async with aclosing(_read_ahead(_batches(list(columns.values()), files))) as batches:
+        async with aclosing(_read_ahead(_read_batches(list(columns.values()), files))) as batches:
             async for batch in batches:
-                await database.run(_insertion(staged, len(batch)), batch)
+                await database.run(_insert_sql(staged, len(batch)), batch)
         values = [
-            f"{await _conversion(database, staged, name, each, files)} AS {quoted(each.name)}"
+            f"{await _staged_column_sql(database, staged, name, each, files)} AS {quoted(each.name)}"
             for name, each in columns.items()
         ]
         await database.run(f"CREATE OR REPLACE TABLE {table} AS SELECT {', '.join(values)} FROM {staged}")
@@ -54,8 +58,12 @@ async def load_csv(
         await database.run(f"DROP TABLE {staged}")
 
 
-def _insertion(staged: str, size: int) -> str:
-    """From a row of VALUES, which takes half as long as to give `from_json` the parameters themselves."""
+def _insert_sql(staged: str, size: int) -> str:
+    """The statement that inserts a batch of `size` parameters into the staging table.
+
+    It reads them from a row of VALUES, which takes half as long as to give `from_json` the parameters
+    themselves.
+    """
     numbers = range(1, size + 1)
     arrays = ", ".join(f"""unnest(from_json(p{number}, '["VARCHAR"]'))""" for number in numbers[1:])
     given = ", ".join(f"${number}" for number in numbers)
@@ -63,22 +71,22 @@ def _insertion(staged: str, size: int) -> str:
     return f"INSERT INTO {staged} SELECT p1, {arrays} FROM (VALUES ({given})) batch({names})"
 
 
-def _batches(columns: Sequence[DeclaredColumn], files: Sequence[str]) -> Iterator[_Batch]:
+def _read_batches(columns: Sequence[DeclaredColumn], files: Sequence[str]) -> Iterator[_InsertParameters]:
     for number, name in enumerate(files):
-        file, folders = TextFile(name), folder_cells(name)
-        wanted = [csv_column(each, required=each.name.lower() not in folders) for each in columns]
+        file, folders = TextFile(name), _folder_cells(name)
+        wanted = [_csv_column(each, required=each.name.lower() not in folders) for each in columns]
         for lines, values, faults in read_csv(file, wanted):
             if faults:
                 raise file.fault(*min(faults.items()))
             for each in columns:
                 if each.name not in values:
-                    values[each.name] = [folder_value(each, folders[each.name.lower()])] * len(lines)
+                    values[each.name] = [_folder_value(each, folders[each.name.lower()])] * len(lines)
             arrays = [lines, *(values[each.name] for each in columns)]
             yield [number, *(msgspec.json.encode(each).decode() for each in arrays)]
 
 
-async def _read_ahead(batches: Iterator[_Batch]) -> AsyncGenerator[_Batch, None]:
-    """Off the loop, each while DuckDB takes the one before."""
+async def _read_ahead(batches: Iterator[_InsertParameters]) -> AsyncGenerator[_InsertParameters, None]:
+    """Read the batches on a thread, each while DuckDB inserts the one before."""
     worker = Worker("wowquery-csv")
     reading = worker.call(next, batches, None)
     try:
@@ -90,37 +98,39 @@ async def _read_ahead(batches: Iterator[_Batch]) -> AsyncGenerator[_Batch, None]
         await worker.stop()
 
 
-async def _conversion(
+async def _staged_column_sql(
     database: DuckdbDatabase, staged: str, text: str, declared: DeclaredColumn, files: Sequence[str]
 ) -> str:
+    """The SQL that converts a staged column to its type. A value that the type cannot hold is refused."""
     type_, places = declared.shape.type, 0
     if type_ == "decimal":
-        [(places,)] = await database.run(f"SELECT coalesce(max({places_in(text)}), 0) FROM {staged}")
-    value = converted(text, type_, places)
+        [(places,)] = await database.run(f"SELECT coalesce(max({_places_sql(text)}), 0) FROM {staged}")
+    value = _cast_sql(text, type_, places)
     if type_ != "text":
         lost = f"SELECT file, line FROM {staged} WHERE {text} IS NOT NULL AND {value} IS NULL LIMIT 1"
         for number, line in await database.run(lost):
-            raise TextFile(files[number]).fault(line, unheld(declared))
+            raise TextFile(files[number]).fault(line, _out_of_range(declared))
     return value
 
 
 async def view_parquet(
     database: DuckdbDatabase, dataset: Dataset[Any], files: Sequence[str], into: Sequence[str]
 ) -> None:
+    """Make the view `into` of Parquet files, which are then queried in place."""
     found = await database.run(
         f"SELECT lower(name), count(DISTINCT file_name), max(scale) FROM parquet_schema({_file_list(files)}) "
         "WHERE type IS NOT NULL GROUP BY ALL"
     )
     places = {name: most or 0 for name, _, most in found}
-    folders = folder_columns(dataset, files, [name for name, count, _ in found if count == len(files)])
+    folders = _folder_columns(dataset, files, [name for name, count, _ in found if count == len(files)])
     partitioning = "true, hive_types_autocast = false" if folders else "false"
     source = f"read_parquet({_file_list(files)}, union_by_name = true, hive_partitioning = {partitioning})"
-    held, values = await database.columns(source), []
-    for name, each in match_columns(dataset, held).items():
+    types, values = await database.columns(source), []
+    for name, each in match_columns(dataset, types).items():
         value = column = quoted(name)
         if each.name in folders:
-            value = await _from_folders(database, source, column, each)
-        elif held[name].startswith("DECIMAL") and decimal_places(held[name]) < places[name.lower()]:
+            value = await _folder_column_sql(database, source, column, each)
+        elif types[name].startswith("DECIMAL") and decimal_places(types[name]) < places[name.lower()]:
             raise ModelError(
                 f"{dataset.name}: the files give the column {each.name} types that together need more than "
                 "38 digits, so it would be rounded: write them all with one type"
@@ -129,52 +139,55 @@ async def view_parquet(
     await database.run(f"CREATE OR REPLACE VIEW {quoted(*into)} AS SELECT {', '.join(values)} FROM {source}")
 
 
-async def _from_folders(database: DuckdbDatabase, source: str, column: str, declared: DeclaredColumn) -> str:
+def _file_list(files: Sequence[str]) -> str:
+    """File names as an SQL list, escaped so that DuckDB takes none for a glob."""
+    return f"[{', '.join(str(inline(glob.escape(file))) for file in files)}]"
+
+
+async def _folder_column_sql(
+    database: DuckdbDatabase, source: str, column: str, declared: DeclaredColumn
+) -> str:
+    """The SQL that gives a Parquet column's typed value from the names of the folders."""
     cell = f"coalesce(CAST({column} AS VARCHAR), '')"
     cells = await database.run(f"SELECT DISTINCT {cell} FROM {source}")
-    values = {each: folder_value(declared, each) for (each,) in cells}
+    values = {each: _folder_value(declared, each) for (each,) in cells}
     respelt = " ".join(
         f"WHEN {inline(each)} THEN {'NULL' if value is None else inline(value)}"
         for each, value in values.items()
         if value != each
     )
-    held = [each for each in values.values() if each is not None]
-    places = max((len(each.partition(".")[2]) for each in held), default=0)
-    tried = converted("v", declared.shape.type, places)
-    if await database.run(f"FROM unnest($1::VARCHAR[]) t(v) WHERE {tried} IS NULL", [held]):
-        raise misnamed(declared, unheld(declared))
+    non_null = [each for each in values.values() if each is not None]
+    places = max((len(each.partition(".")[2]) for each in non_null), default=0)
+    tried = _cast_sql("v", declared.shape.type, places)
+    if await database.run(f"FROM unnest($1::VARCHAR[]) t(v) WHERE {tried} IS NULL", [non_null]):
+        raise _bad_folder(declared, _out_of_range(declared))
     text = f"CASE {cell} {respelt} ELSE {cell} END" if respelt else cell
-    return converted(text, declared.shape.type, places)
+    return _cast_sql(text, declared.shape.type, places)
 
 
-_NULLS = ("__HIVE_DEFAULT_PARTITION__", "NULL")
-
-
-def folder_cells(file: str) -> dict[str, str]:
-    """The text that a file's folders give, by the column's name in lower case."""
+def _folder_cells(file: str) -> dict[str, str]:
+    """The values that a file's `name=value` folders give, as text, by the name in lower case."""
     parts = (folder.partition("=") for folder in Path(file).parent.parts if "=" in folder)
-    return {name.lower(): "" if cell in _NULLS else unquote(cell) for name, _, cell in parts}
+    return {name.lower(): "" if cell in _NULL_FOLDERS else unquote(cell) for name, _, cell in parts}
 
 
-def folder_value(declared: DeclaredColumn, cell: str) -> str | None:
+def _folder_value(declared: DeclaredColumn, cell: str) -> str | None:
     try:
-        return csv_column(declared).read(cell)
+        return _csv_column(declared).read(cell)
     except ValueError as error:
-        raise misnamed(declared, str(error)) from None
+        raise _bad_folder(declared, str(error)) from None
 
 
-def misnamed(declared: DeclaredColumn, reason: str) -> ModelError:
+def _bad_folder(declared: DeclaredColumn, reason: str) -> ModelError:
     return ModelError(f"{declared.dataset}: in a folder called {declared.name}=..., {reason}")
 
 
-def folder_columns(dataset: Dataset[Any], files: Sequence[str], held: Iterable[str]) -> list[str]:
-    """The declared columns to read from folders. `held` are those that Parquet files have themselves."""
-    keys, own = {name for file in files for name in folder_cells(file)}, {name.lower() for name in held}
+def _folder_columns(dataset: Dataset[Any], files: Sequence[str], in_files: Iterable[str]) -> list[str]:
+    """The declared columns to read from folders. `in_files` are those that every Parquet file has itself."""
+    keys, own = {name for file in files for name in _folder_cells(file)}, {name.lower() for name in in_files}
     named = [name for name in dataset.rows.schema.root.members if name.lower() in keys]
-    lacking, both = (
-        [name for name in named if name.lower() not in own],
-        [n for n in named if n.lower() in own],
-    )
+    lacking = [name for name in named if name.lower() not in own]
+    both = [name for name in named if name.lower() in own]
     # DuckDB reads all folders or none, and a folder's value hides the file's.
     if lacking and both:
         raise ModelError(
@@ -184,27 +197,30 @@ def folder_columns(dataset: Dataset[Any], files: Sequence[str], held: Iterable[s
     return lacking
 
 
-def csv_column(declared: DeclaredColumn, *, required: bool = True) -> CsvColumn:
+def _csv_column(declared: DeclaredColumn, *, required: bool = True) -> CsvColumn:
     return CsvColumn(declared.name, declared.shape.type, declared.shape.nullable, required)
 
 
-def places_in(text: str) -> str:
-    """How many digits follow the point."""
+def _places_sql(text: str) -> str:
+    """The SQL for how many digits follow the point in a text."""
     return f"length(split_part({text}, '.', 2))"
 
 
-def converted(text: str, type_: ValueType, places: int) -> str:
-    """Null if the type cannot hold it. `places` is the most that any value of a decimal column has."""
+def _cast_sql(text: str, type_: ValueType, places: int) -> str:
+    """The SQL that converts canonical text to a type, or to null if the type cannot hold it.
+
+    `places` is the most that any value of a decimal column has.
+    """
     if type_ == "duration":
         seconds = f"CAST(translate({text}, 'PTS', '') AS DECIMAL(24, 6))"
         return f"try(to_microseconds(CAST({seconds} * 1000000 AS BIGINT)))"
     if type_ == "decimal" and places > MAX_DIGITS:
-        return f"CASE WHEN {places_in(text)} <= {MAX_DIGITS} THEN {converted(text, type_, MAX_DIGITS)} END"
+        return f"CASE WHEN {_places_sql(text)} <= {MAX_DIGITS} THEN {_cast_sql(text, type_, MAX_DIGITS)} END"
     sql_type = f"DECIMAL({MAX_DIGITS}, {places})" if type_ == "decimal" else SQL_TYPES[type_]
     return f"TRY_CAST({text} AS {sql_type})"
 
 
-def unheld(declared: DeclaredColumn) -> str:
+def _out_of_range(declared: DeclaredColumn) -> str:
     limit = f", {MAX_DIGITS} digits for the whole column" if declared.shape.type == "decimal" else ""
     return (
         f"the column {declared.name} has a value beyond the range of its type, {declared.shape.type}{limit}: "

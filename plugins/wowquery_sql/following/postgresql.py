@@ -1,4 +1,4 @@
-"""Reads an application's PostgreSQL database, on one connection."""
+"""Reads the PostgreSQL database that holds a `TableSource`'s table."""
 
 import asyncio
 
@@ -16,18 +16,21 @@ _STATEMENT_TIMEOUT = 60.0
 
 
 class PostgresSourceDatabase:
+    """One connection to an application's PostgreSQL database, made at first use and again after a failure."""
+
     dialect = PostgresDialect.sql
 
     def __init__(self, url: str, schema: str | None, table: str, column: str) -> None:
         self._url = url
         self._table = table
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
         self._connection: PostgresConnection | None = None
         self._has_met_primary = False
         self.gaps = self.counter = PostgresGaps(self.fetch, schema, table, column)
 
     async def fetch(self, sql: str, parameters: Values) -> Rows:
-        async with self._turn:
+        """Run a query, after any other that is using the connection."""
+        async with self._lock:
             try:
                 if self._connection is None:
                     await self._connect()
@@ -48,10 +51,12 @@ class PostgresSourceDatabase:
             self._connection = await endpoint.connect()
         except BadParameter as error:
             raise ModelError(f"the url of {self._table}: {error}") from None
+        # A standby is a mistake at the first connection. Later it is a failover, which will pass.
         if self._connection.server.standby and self._has_met_primary:
             raise ConnectionError(READ_ONLY)
 
     async def _check(self) -> None:
+        """Refuse a server or a table on which gaps cannot be followed, such as a replica."""
         try:
             await self.gaps.check(self._fetch)
         except BaseException:
@@ -65,7 +70,7 @@ class PostgresSourceDatabase:
         if not connection.server.behind_pooler:
             return await connection.fetch(sql, parameters)
         try:
-            # asyncpg may have to look up a column's type, which takes one session.
+            # asyncpg may have to look up a column's type, so the transaction keeps a pooler on one session.
             return await connection.fetch(sql, parameters, read_only=True)
         except asyncio.CancelledError:
             await self.aclose()

@@ -1,4 +1,4 @@
-"""Reads an application's SQLite file."""
+"""Reads the SQLite file that holds a `TableSource`'s table."""
 
 import sqlite3
 from collections.abc import Collection, Sequence
@@ -16,19 +16,19 @@ from wowquery_sql.fields import Rows
 from wowquery_sql.sqlite.errors import redact
 from wowquery_sql.statements import Prepared, Values, operand
 
-_PASSING = tuple(f"SQLITE_{name}" for name in ("BUSY", "LOCKED", "PROTOCOL", "CANTOPEN", "IOERR"))
+_TRANSIENT_ERRORS = tuple(f"SQLITE_{name}" for name in ("BUSY", "LOCKED", "PROTOCOL", "CANTOPEN", "IOERR"))
 
 
 class SqliteSourceDatabase:
-    """Each read has a connection of its own.
+    """Read-only access to an application's SQLite file. It also answers for the table's gaps and counter.
 
-    So none is carried over a fork, where it would confuse the locks of the application's own connections, and
-    a file that a restore has replaced is seen.
+    Each read has a connection of its own. So none is carried over a fork, where it would confuse the locks of
+    the application's own connections, and a file that a restore has replaced is seen.
     """
 
     dialect = sqlite.dialect()
     era = ""
-    """Its counter is a table, which a restore sets back with the rows."""
+    """Never changes: SQLite's counter is in a table, which a restore sets back with the rows."""
 
     def __init__(self, url: str, schema: str | None, table: str, column: str) -> None:
         file = sa.make_url(url).database
@@ -49,19 +49,24 @@ class SqliteSourceDatabase:
         self._filled = Prepared(sa.select(inside.scalar_subquery()).select_from(spans), self.dialect)
 
     async def fetch(self, sql: str, parameters: Values) -> Rows:
+        """Run a query on the worker thread."""
         try:
             return await self._worker.call(self._fetch, sql, parameters)
         except sqlite3.Error as error:
             # sqlite3's own errors, which have no name, can quote a value.
             name = getattr(error, "sqlite_errorname", "")
             message = f"{self._file}: {redact(error) if name else 'a row holds text that is not UTF-8'}"
-            raise (StorageUnavailable if name.startswith(_PASSING) else ModelError)(message) from None
+            error_type = StorageUnavailable if name.startswith(_TRANSIENT_ERRORS) else ModelError
+            raise error_type(message) from None
 
     async def aclose(self) -> None:
         await self._worker.stop()
 
     async def drawn(self) -> tuple[int | None, str]:
-        """Without `AUTOINCREMENT`, the numbers of the newest rows are given again once those are deleted."""
+        """The highest number that the table has given out, if it has `AUTOINCREMENT`.
+
+        Without that, the numbers of the newest rows are given again once those are deleted.
+        """
         rows: Rows = []
         if await self.fetch("SELECT 1 FROM sqlite_master WHERE name = 'sqlite_sequence'", ()):
             rows = await self.fetch(
@@ -70,10 +75,11 @@ class SqliteSourceDatabase:
         return rows[0][0] if rows else None, self.era
 
     async def writers(self) -> Collection[str]:
-        """One transaction writes at a time, so the numbers that SQLite gives are committed in order."""
+        """No transaction can fill a gap: one writes at a time, so SQLite's numbers are committed in order."""
         return ()
 
     async def filled(self, gaps: Sequence[Gap], limit: int) -> Sequence[int]:
+        """The lowest numbers within the gaps that have a row now."""
         spans = msgspec.json.encode([gap[:2] for gap in gaps]).decode()
         rows = await self.fetch(self._filled.sql, self._filled.parameters([spans]))
         return sorted(number for (numbers,) in rows for number in msgspec.json.decode(numbers))[:limit]

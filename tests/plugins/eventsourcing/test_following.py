@@ -187,7 +187,9 @@ async def test_a_first_event_of_ours_whose_class_has_gone_is_not_passed_over(top
             await totals(plane, orders)
 
 
-async def test_another_tenant_or_owner_function_has_the_log_copied_anew_but_for_erasures(tmp_path, no_notice):
+async def test_another_tenant_or_owner_function_has_the_log_imported_anew_but_for_erasures(
+    tmp_path, no_notice
+):
     shop = Shop()
     shop.place("x", "ann", "1")
     erased = shop.place("x", "bob", "2")
@@ -254,7 +256,7 @@ async def test_the_application_is_read_off_the_loop_and_not_for_each_event(monke
     assert threading.current_thread() not in {thread for _, thread in calls}
 
 
-async def test_a_restore_that_reuses_ids_is_noticed_and_a_rebuild_mends_the_copy(tmp_path):
+async def test_a_restore_that_reuses_ids_is_noticed_and_a_rebuild_mends_the_log(tmp_path):
     shop = Shop(on_sqlite(tmp_path / "shop.db"))
     orders, order = orders_of(shop, **SCOPE), shop.place("x", "ann", "1")
     with (
@@ -344,7 +346,7 @@ async def test_an_unreadable_stream_of_an_unknown_class_holds_up_no_other():
         assert await totals(plane, orders) == [1]
 
 
-async def test_a_renamed_model_keeps_its_copy_and_its_erasures(tmp_path):
+async def test_a_renamed_model_keeps_its_log_and_its_erasures(tmp_path):
     shop = Shop()
     erased = shop.place("x", "ann", "1")
     shop.place("x", "ann", "2")

@@ -18,7 +18,12 @@ ROOT = Path(__file__).parents[3]
 @contextmanager
 def gunicorn(folder, environment, preload):
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("WOW_")}
-    environment = {**inherited, **environment, "PYTHONPATH": str(ROOT), "HOME": str(folder)}
+    environment = {
+        **inherited,
+        **environment,
+        "PYTHONPATH": f"{ROOT}{os.pathsep}{ROOT}/plugins",
+        "HOME": str(folder),
+    }
     environment["WOW_QUERY__STATE__MIN_VERSION_WAIT"] = "30s"
     with socket.create_server(("127.0.0.1", 0)) as listener, (folder / "log").open("w") as log:
         command = [sys.executable, "-m", "gunicorn", "--workers=2", f"--bind=fd://{listener.fileno()}"]

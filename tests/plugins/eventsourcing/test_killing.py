@@ -37,7 +37,7 @@ async def test_a_follower_that_is_killed_again_and_again_loses_and_doubles_nothi
 
     command = [sys.executable, "-m", "tests.plugins.eventsourcing.killable", store, str(KILLS)]
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("WOW_")}
-    variables = {**inherited, **environment, "PYTHONPATH": str(ROOT)}
+    variables = {**inherited, **environment, "PYTHONPATH": f"{ROOT}{os.pathsep}{ROOT}/plugins"}
     lags = list(map(int, subprocess.check_output(command, cwd=tmp_path, env=variables).split()))
     assert len({lag for lag in lags if lag}) > KILLS / 2, "most of them should die with work left"
 

@@ -10,6 +10,7 @@ from pydantic import BaseModel
 
 from tests.plugins.eventsourcing.shop import Customer, Line, Order, Shop, Status, Touched
 from wowquery import F, ModelError, NotCaughtUp
+from wowquery.model.versions.code_digest import library_names
 from wowquery.testing import memory_plane
 from wowquery_eventsourcing import follow
 
@@ -98,7 +99,7 @@ def test_a_model_that_cannot_work_is_refused(arguments, keywords, message):
         follow(*arguments, name="shop.order", **keywords)
 
 
-async def test_encrypted_events_are_copied_only_if_plain_text_is_allowed():
+async def test_encrypted_events_are_imported_only_if_plain_text_is_allowed():
     shop = Shop(
         {
             "CIPHER_TOPIC": "eventsourcing.cryptography:AESCipher",
@@ -125,3 +126,8 @@ async def test_a_property_without_a_value_is_null_and_not_the_attribute_behind_i
     app = Application()
     app.save(Parcel())
     assert (await first(follow(app, Parcel, name="post.parcel"))).state.label is None
+
+
+def test_the_name_by_which_stored_fingerprints_know_the_fold_stays_the_same():
+    model = follow(Shop(), Customer, name="shop.customer")
+    assert "wowquery_eventsourcing.mutate" in library_names(model.code_of_state)

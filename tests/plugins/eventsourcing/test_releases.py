@@ -116,7 +116,7 @@ def test_a_subclass_that_old_code_passed_over_is_added_and_stops_nobody(releases
 
 
 @pytest.mark.parametrize("scope", [BY_BRANCH, "owner=lambda dog: dog.branch"], ids=["tenant", "owner"])
-def test_an_event_that_old_code_copied_gets_its_scope_from_code_that_reads_it(releases, start, scope):
+def test_an_event_that_old_code_imported_gets_its_scope_from_code_that_reads_it(releases, start, scope):
     old, new = releases
 
     def seen_in(release, branch):

@@ -1,6 +1,7 @@
-"""`wowquery catalog list`, `show` and `run`.
+"""`wowquery catalog list`, `show` and `run`: look at a catalog's stored queries and updates, and run one.
 
-The entities of a run. All are read first, so that a fault in the file leaves nothing half-written.
+An entry is run once for each *entity*, which is a set of values for its placeholders. Entities come from
+`--set`, and from a file of JSON Lines or CSV.
 """
 
 import asyncio
@@ -33,13 +34,15 @@ from wowquery.language.parsing.faults import ParseFaults, quote_name
 from wowquery.language.parsing.text import parse_json
 from wowquery.model.codec.exact import encode_json
 
-_MOST_SHOWN = 20
+_MAX_FAILURES_SHOWN = 20
 
 CatalogName = Annotated[str, typer.Argument(metavar="CATALOG", help="The catalog's name.")]
 EntryName = Annotated[str, typer.Argument(metavar="ID", help="The entry's id, or a label that only it has.")]
 
 
 class InputFormat(StrEnum):
+    """The values of `--input`: the format of a file of entities."""
+
     JSONL = "jsonl"
     CSV = "csv"
 
@@ -50,7 +53,7 @@ async def list_(
     format: options.FormatOption = None,
 ) -> None:
     """List the catalogs, or the entries of one."""
-    listing = CatalogListing(Project.of(context).plane().container.catalog())
+    listing = CatalogListing(Project.of(context).make_plane().container.catalog())
     listed: Sequence[Any] = await (listing.catalogs() if catalog is None else listing.list(catalog))
     if not wants_table(format):
         write_json(encode_json(listed))
@@ -64,7 +67,7 @@ async def show(
     context: typer.Context, catalog: CatalogName, id: EntryName, format: options.FormatOption = None
 ) -> None:
     """Show an entry without running it."""
-    entry = await CatalogListing(Project.of(context).plane().container.catalog()).get(catalog, id)
+    entry = await CatalogListing(Project.of(context).make_plane().container.catalog()).get(catalog, id)
     if not wants_table(format):
         write_json(encode_json(entry))
         return
@@ -96,9 +99,9 @@ async def run(
     format: options.FormatOption = None,
 ) -> None:
     """Run an entry, once for each entity. As JSON, each result is a line."""
-    plane, fixed = Project.of(context).plane(), read_settings(pairs or ())
+    plane, fixed = Project.of(context).make_plane(), _fixed_values(pairs or ())
     entry = await CatalogListing(folder := plane.container.catalog()).get(catalog, id)
-    _check(entry, list(fixed), file, update)
+    _check_arguments(entry, list(fixed), file, update)
     if not update:
         require_database(plane, [model_named(plane, entry.model or "")])
     async with plane:
@@ -106,20 +109,23 @@ async def run(
         task = await Catalog(folder, plane.gateway, access).bind(
             catalog, entry.id, kind=entry.kind or "read", timeout=timeout, on_error=on_error
         )
-        by_line = {0: fixed} if file is None else read_entities(file, input, task.columns(), fixed)
+        # By line number. With no file there is one entity, on line 0.
+        entities = {0: fixed} if file is None else _read_entities(file, input, task.columns(), fixed)
         options.warn_of_hidden_bodies(task.reload().target(plane.gateway), access)
         try:
-            with progress_bar(f"Running {entry.label}", "entities", beside_output=not update) as advance:
-                await _show(_results(task, by_line, advance), format, update)
+            with progress_bar(
+                f"Running {entry.label}", "entities", beside_output=not update
+            ) as update_progress:
+                await _write_results(_run_each(task, entities, update_progress), format, update)
         except RunFailed as failed:
-            raise _by_line(failed, list(by_line), update) from None
+            raise _failures_by_line(failed, list(entities), update) from None
         except asyncio.CancelledError as interrupt:
             # The KeyboardInterrupt that takes its place has none of its notes.
             for note in getattr(interrupt, "__notes__", ()):
                 print_message(note)
             raise
     if update:
-        applied = len(by_line)
+        applied = len(entities)
         write(
             f"Writes applied: {applied:,}.\n".encode()
             if wants_table(format)
@@ -127,7 +133,8 @@ async def run(
         )
 
 
-def _check(entry: CatalogEntry, names: Sequence[str], file: str | None, update: bool) -> None:
+def _check_arguments(entry: CatalogEntry, names: Sequence[str], file: str | None, update: bool) -> None:
+    """Refuse arguments that do not suit the entry. `names` are those given with `--set`."""
     if update != (entry.kind == "update"):
         raise CommandError(
             f"{entry.id} is of type {entry.type}: {'leave out' if update else 'give'} --update"
@@ -139,21 +146,25 @@ def _check(entry: CatalogEntry, names: Sequence[str], file: str | None, update: 
         raise CommandError(f"{entry.id} has no placeholders, so it takes no entities: leave out {file}")
 
 
-async def _results(task: CatalogTask, by_line: dict[int, Any], advance: UpdateProgress) -> AsyncIterator[Any]:
-    lines, done = list(by_line), 0
+async def _run_each(
+    task: CatalogTask, entities: dict[int, Any], update_progress: UpdateProgress
+) -> AsyncIterator[Any]:
+    """Run the task for each entity, and yield the results as they come."""
+    lines, done = list(entities), 0
 
     def place(index: int) -> str:
         return "the end" if index == len(lines) else f"line {lines[index]}" if lines[index] else "this run"
 
-    async with aclosing(task.executions(task.reload(), by_line.values(), place)) as executions:
+    async with aclosing(task.executions(task.reload(), entities.values(), place)) as executions:
         async for results in executions:
             done += 1
-            advance(done, len(lines), done)
+            update_progress(done, len(lines), done)
             for item in results.items:
                 yield item
 
 
-async def _show(results: AsyncIterator[Any], format: StrEnum | None, update: bool) -> None:
+async def _write_results(results: AsyncIterator[Any], format: StrEnum | None, update: bool) -> None:
+    """Write the results as JSON Lines as they come, or as one table at the end, even after a failure."""
     if update or not wants_table(format):
         async for result in results:
             write(encode_json(result) + b"\n")
@@ -171,19 +182,24 @@ async def _show(results: AsyncIterator[Any], format: StrEnum | None, update: boo
     show_results(rows)
 
 
-def _by_line(failed: RunFailed, lines: Sequence[int], update: bool) -> CommandError:
-    """Every failure, unless an update stored nothing: then the whole file is to be run again."""
-    shown = failed.failures if failed.applied or not update else failed.failures[:_MOST_SHOWN]
+def _failures_by_line(failed: RunFailed, lines: Sequence[int], update: bool) -> CommandError:
+    """Report a run's failures by the line of each entity.
+
+    All are listed, unless an update stored nothing: then the whole file is to be run again, and the first few
+    are enough.
+    """
+    shown = failed.failures if failed.applied or not update else failed.failures[:_MAX_FAILURES_SHOWN]
     faults = [f"line {lines[each.index]}: {each.error}".removeprefix("line 0: ") for each in shown]
     if more := len(failed.failures) - len(shown):
         faults.append(f"... and {more:,} more")
-    mistake = CommandError("\n".join(faults))
+    error = CommandError("\n".join(faults))
     if update:
-        mistake.add_note(f"Writes applied: {failed.applied:,}. {failed.sequel}")
-    return mistake
+        error.add_note(f"Writes applied: {failed.applied:,}. {failed.sequel}")
+    return error
 
 
-def read_settings(pairs: Sequence[str]) -> dict[str, str]:
+def _fixed_values(pairs: Sequence[str]) -> dict[str, str]:
+    """Parse the `--set NAME=VALUE` options."""
     values = {}
     for pair in pairs:
         name, equals, value = pair.partition("=")
@@ -195,10 +211,14 @@ def read_settings(pairs: Sequence[str]) -> dict[str, str]:
     return values
 
 
-def read_entities(
+def _read_entities(
     name: str, format: InputFormat | None, columns: Sequence[CsvColumn], fixed: dict[str, str]
 ) -> dict[int, Any]:
-    """By the line on which each begins, with the `fixed` values. `columns` are of all the placeholders."""
+    """Read a file's entities, keyed by the line on which each begins, and add the `fixed` values to each.
+
+    All are read before any is run, so that a fault in the file leaves nothing half-written. `columns` has one
+    column for each placeholder.
+    """
     # A pipe can be read only once.
     file = (
         TextFile(name, Path(name).expanduser().read_bytes())
@@ -208,13 +228,13 @@ def read_entities(
     named_csv = name.lower().removesuffix(".gz").endswith((".csv", ".tsv"))
     try:
         if format is InputFormat.CSV or (format is None and named_csv):
-            return dict(_rows(file, [each for each in columns if each.name not in fixed], fixed))
-        return dict(_lines(file, fixed))
+            return dict(_csv_entities(file, [each for each in columns if each.name not in fixed], fixed))
+        return dict(_json_entities(file, fixed))
     except UnreadableFile as error:
         raise CommandError(str(error)) from None
 
 
-def _lines(file: TextFile, fixed: dict[str, str]) -> Iterator[tuple[int, Any]]:
+def _json_entities(file: TextFile, fixed: dict[str, str]) -> Iterator[tuple[int, Any]]:
     for number, line in enumerate(chain.from_iterable(file.blocks(sys.maxsize - 1)), 1):
         try:
             if line.strip():
@@ -224,7 +244,9 @@ def _lines(file: TextFile, fixed: dict[str, str]) -> Iterator[tuple[int, Any]]:
             raise file.fault(number, f"{reason}; give JSON Lines, or --input csv") from None
 
 
-def _rows(file: TextFile, columns: Sequence[CsvColumn], fixed: dict[str, str]) -> Iterator[tuple[int, Any]]:
+def _csv_entities(
+    file: TextFile, columns: Sequence[CsvColumn], fixed: dict[str, str]
+) -> Iterator[tuple[int, Any]]:
     for lines, values, faults in read_csv(file, columns):
         for line, *row in zip(lines, *values.values(), strict=True):
             entity = dict(zip(values, row, strict=True)) | fixed

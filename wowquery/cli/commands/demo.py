@@ -1,4 +1,4 @@
-"""`wowquery demo`."""
+"""`wowquery demo`: shows a tour of queries on the sample shop of `wowquery.demo`, or serves that shop."""
 
 import asyncio
 import secrets
@@ -40,6 +40,7 @@ async def _tour() -> None:
 
 
 def _serve(port: int) -> None:
+    """Serve the shop to whoever has a random token, which is printed."""
     token = secrets.token_hex(12)
     authorization = f"Bearer {token}"
     callers = {authorization: Caller(tenant=TENANTS[0], subject="demo")}

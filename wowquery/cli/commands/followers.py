@@ -1,4 +1,4 @@
-"""`wowquery status`, `rebuild` and `follow`."""
+"""`wowquery status`, `rebuild` and `follow`: inspect, rebuild and run what keeps snapshots up to date."""
 
 import asyncio
 import signal
@@ -23,18 +23,17 @@ from wowquery.cli.project import Project, aggregates_named, require_database
 from wowquery.model.codec.exact import encode_json
 from wowquery.plane import QueryPlane
 
-Names = Annotated[
-    list[str] | None,
-    typer.Argument(metavar="MODEL", help="Every aggregate type, unless some are named."),
-]
-
 
 @dataclass(frozen=True)
 class RebuildReport:
+    """What `rebuild` did for one model. Its fields are the JSON output, and its `str` is the text output."""
+
     model: str
     commits: int
     pruned: list[str]
+    """The generations that were dropped."""
     set_aside: int
+    """How many aggregates are set aside."""
 
     def __str__(self) -> str:
         rebuilt = f"Rebuilt {self.model} from {self.commits:,} commit{'s' * (self.commits != 1)}."
@@ -42,14 +41,16 @@ class RebuildReport:
         return " ".join([rebuilt, *(f"Dropped {generation}." for generation in self.pruned)])
 
 
-async def status(context: typer.Context, names: Names = None, format: options.FormatOption = None) -> None:
+async def status(
+    context: typer.Context, names: options.ModelNames = None, format: options.FormatOption = None
+) -> None:
     """Show each model's commits, position, lag and last error."""
-    plane = Project.of(context).plane(follow=False)
+    plane = Project.of(context).make_plane(follow=False)
     models = aggregates_named(plane, names)
     require_database(plane, models)
     async with plane:
-        every = await plane.status()
-    statuses = [every[model.name] for model in models]
+        by_model = await plane.status()
+    statuses = [by_model[model.name] for model in models]
     if wants_table(format):
         from wowquery.cli.display.reports import show_status
 
@@ -60,37 +61,37 @@ async def status(context: typer.Context, names: Names = None, format: options.Fo
 
 async def rebuild(
     context: typer.Context,
-    names: Names = None,
+    names: options.ModelNames = None,
     prune: Annotated[
         bool, typer.Option("--prune", help="Then drop the generations that nothing uses.")
     ] = False,
     reread: Annotated[
-        bool, typer.Option("--reread", help="First copy a followed log again from its source.")
+        bool, typer.Option("--reread", help="First import a followed log again from its source.")
     ] = False,
     format: options.FormatOption = None,
 ) -> None:
     """Replay the log beside the live snapshots, then swap them."""
-    plane = Project.of(context).plane(follow=False)
+    plane = Project.of(context).make_plane(follow=False)
     models = aggregates_named(plane, names)
     require_database(plane, models)
     try:
         async with plane:
-            done = [await _rebuild(plane, model.name, prune, reread) for model in models]
+            reports = [await _rebuild(plane, model.name, prune, reread) for model in models]
     except asyncio.CancelledError:
         interrupt = KeyboardInterrupt()
         interrupt.add_note("The live snapshots still answer. Run it again to go on from where it stopped.")
         raise interrupt from None
     if wants_table(format):
-        write("".join(f"{escape_controls(str(it))}\n" for it in done).encode())
+        write("".join(f"{escape_controls(str(it))}\n" for it in reports).encode())
     else:
-        write_json(encode_json(done))
-    if any(it.set_aside for it in done):
+        write_json(encode_json(reports))
+    if any(it.set_aside for it in reports):
         raise SystemExit(1)
 
 
 async def follow(context: typer.Context) -> None:
     """Run the followers, and nothing else, until SIGINT or SIGTERM."""
-    plane = Project.of(context).plane(follow=True)
+    plane = Project.of(context).make_plane(follow=True)
     if not (models := aggregates_named(plane, None)):
         raise CommandError("there is nothing to follow: every model is a dataset")
     show_logs()
@@ -103,9 +104,9 @@ async def follow(context: typer.Context) -> None:
 
 
 async def _rebuild(plane: QueryPlane, name: str, prune: bool, reread: bool) -> RebuildReport:
-    with progress_bar(f"Rebuilding {name}", "commits") as advance:
+    with progress_bar(f"Rebuilding {name}", "commits") as update_progress:
         await plane.rebuild(
-            name, reread=reread, on_progress=lambda position, head: advance(position, head, position)
+            name, reread=reread, on_progress=lambda position, head: update_progress(position, head, position)
         )
     status = (await plane.status())[name]
     pruned = await plane.prune(name) if prune and not status.set_aside else []

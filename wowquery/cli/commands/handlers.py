@@ -1,4 +1,4 @@
-"""`wowquery ask`, `start` and `signal`."""
+"""`wowquery ask`, `start` and `signal`: ask a named query, and start or signal a workflow's run."""
 
 from typing import Annotated, cast
 
@@ -40,14 +40,16 @@ async def ask(
     format: options.FormatOption = None,
 ) -> None:
     """Ask an aggregate or a workflow's run a named query."""
-    plane, given = Project.of(context).plane(), json_arguments(options.read_json(args))
+    plane, arguments = Project.of(context).make_plane(), json_arguments(options.read_json(args))
     model = aggregate_named(plane, name)
     require_database(plane, [model])
     async with plane:
         access = options.trusted_access(plane.gateway, tenant, strong, unbounded)
         with options.suggesting_tenant(tenant):
             reply = (
-                await plane.container.named_queries().prepare(model, id, query, given, access).json(reject)
+                await plane.container.named_queries()
+                .prepare(model, id, query, arguments, access)
+                .json(reject)
             )
     if wants_table(format) and reply.startswith(b'"'):
         write(msgspec.json.decode(reply).removesuffix("\n").encode() + b"\n")
@@ -68,12 +70,14 @@ async def start(
     format: options.FormatOption = None,
 ) -> None:
     """Start a run of a workflow."""
-    plane, given = Project.of(context).plane(), json_arguments(options.read_json(args))
+    plane, arguments = Project.of(context).make_plane(), json_arguments(options.read_json(args))
     model = aggregate_named(plane, name)
-    chosen = _given(tenant=tenant, owner=owner, space=space, request_id=request_id, operator=operator)
+    keywords = _commit_options(
+        tenant=tenant, owner=owner, space=space, request_id=request_id, operator=operator
+    )
     async with plane:
         with options.suggesting_tenant(tenant):
-            _show(await plane.start(model, id, given, **chosen), f"{name} {id!r}", format)
+            _write_receipt(await plane.start(model, id, arguments, **keywords), f"{name} {id!r}", format)
 
 
 async def signal(
@@ -88,21 +92,24 @@ async def signal(
     format: options.FormatOption = None,
 ) -> None:
     """Send a signal to a run of a workflow."""
-    plane, given = Project.of(context).plane(), json_arguments(options.read_json(args))
+    plane, arguments = Project.of(context).make_plane(), json_arguments(options.read_json(args))
     model = aggregate_named(plane, name)
     require_database(plane, [model])
-    chosen = _given(tenant=tenant, request_id=request_id, operator=operator)
+    keywords = _commit_options(tenant=tenant, request_id=request_id, operator=operator)
     async with plane:
         with options.suggesting_tenant(tenant):
-            _show(await plane.signal(model, id, signal, given, **chosen), f"{name} {id!r}", format)
+            _write_receipt(
+                await plane.signal(model, id, signal, arguments, **keywords), f"{name} {id!r}", format
+            )
 
 
-def _given(**chosen: str | None) -> CommitOptions:
-    return cast(CommitOptions, {name: value for name, value in chosen.items() if value is not None})
+def _commit_options(**keywords: str | None) -> CommitOptions:
+    """The commit options that were given, so that the others keep their defaults."""
+    return cast(CommitOptions, {name: value for name, value in keywords.items() if value is not None})
 
 
-def _show(receipt: Receipt, which: str, format: OutputFormat | None) -> None:
+def _write_receipt(receipt: Receipt, run: str, format: OutputFormat | None) -> None:
     if wants_table(format):
-        write(f"Stored version {receipt.version} of {which}.\n".encode())
+        write(f"Stored version {receipt.version} of {run}.\n".encode())
     else:
         write_json(encode_json(receipt))

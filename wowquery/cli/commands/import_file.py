@@ -1,4 +1,4 @@
-"""`wowquery import`."""
+"""`wowquery import`: appends commits from a file of JSON Lines. `cli.importing` does the work."""
 
 import asyncio
 import sys
@@ -11,7 +11,7 @@ import typer
 from wowquery.cli import options
 from wowquery.cli.failures import CommandError
 from wowquery.cli.importing.importer import FileImporter
-from wowquery.cli.importing.input_file import FileRefused, InputFile, survey
+from wowquery.cli.importing.input_file import FileRefused, InputFile, summarize
 from wowquery.cli.importing.lines import LineParser
 from wowquery.cli.importing.resuming import ImportFlags
 from wowquery.cli.output import wants_table, write, write_json
@@ -37,18 +37,22 @@ def import_(
     format: options.FormatOption = None,
 ) -> None:
     """Append commits from JSON Lines. Running it again doubles nothing."""
-    _check(file, skip_stored, new)
-    plane = Project.of(context).plane()
+    _check_arguments(file, skip_stored, new)
+    plane = Project.of(context).make_plane()
     model = aggregate_named(plane, name)
-    reader = LineParser(model, plane.settings.aggregates.get(name, AggregateProperties()).tenant)
-    with _opened(file) as given, closing(InputFile()) as source:
-        importer = FileImporter(plane, reader, source)
+    parser = LineParser(model, plane.settings.aggregates.get(name, AggregateProperties()).tenant)
+    with _open_input(file) as stream, closing(InputFile()) as input_file:
+        importer = FileImporter(plane, parser, input_file)
         try:
             # Outside the event loop, so that Ctrl-C is heard while the input keeps us waiting.
-            source.fill(given)
-            asyncio.run(importer.run(survey(source, reader), ImportFlags(skip_stored, new, skip_erased)))
+            input_file.copy_from(stream)
+            asyncio.run(
+                importer.run(summarize(input_file, parser), ImportFlags(skip_stored, new, skip_erased))
+            )
         except BaseException as error:
-            error.add_note("Nothing was written." if isinstance(error, FileRefused) else importer.account())
+            error.add_note(
+                "Nothing was written." if isinstance(error, FileRefused) else importer.describe_progress()
+            )
             raise
     stored, skipped, erased = importer.stored, importer.skipped, importer.erased
     if wants_table(format):
@@ -60,7 +64,7 @@ def import_(
         write_json(encode_json({"stored": stored, "skipped": skipped}))
 
 
-def _check(file: str, skip_stored: bool, new: str | None) -> None:
+def _check_arguments(file: str, skip_stored: bool, new: str | None) -> None:
     if skip_stored and new is not None:
         raise CommandError("give only one of --skip-stored and --new")
     if new == "" or (new and file == "-" and sys.stdin.isatty()):
@@ -69,5 +73,5 @@ def _check(file: str, skip_stored: bool, new: str | None) -> None:
         )
 
 
-def _opened(file: str) -> BinaryIO:
+def _open_input(file: str) -> BinaryIO:
     return sys.stdin.buffer if file == "-" else Path(file).expanduser().open("rb")

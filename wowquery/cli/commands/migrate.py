@@ -1,4 +1,7 @@
-"""`wowquery migrate`."""
+"""`wowquery migrate`: brings the stores to this release's format, and builds every generation.
+
+Opening the plane does the migration. The command learns what happened from the stores' log records.
+"""
 
 import asyncio
 import logging
@@ -24,15 +27,17 @@ from wowquery.model.codec.exact import encode_json
 from wowquery.plane import QueryPlane
 from wowquery.repository import Repository
 
-_REDRAW = 0.1
+_REDRAW_SECONDS = 0.1
 
 
 @dataclass(frozen=True)
 class MigrationReport:
+    """What `migrate` did. Its fields are the JSON output, and its `lines` are the text output."""
+
     migrated: list[str]
     """The stores that held an older format."""
     commits: dict[str, int]
-    """By model."""
+    """How many commits each model has."""
 
     def lines(self) -> Iterator[str]:
         for store in self.migrated:
@@ -45,29 +50,35 @@ class MigrationReport:
 
 async def migrate(context: typer.Context, format: options.FormatOption = None) -> None:
     """Migrate the stores and build their tables and copies, whatever wow.ddl says."""
-    plane = Project.of(context).plane(follow=True)
+    plane = Project.of(context).make_plane(follow=True)
     models_of(plane)
     override_ddl(plane, "auto")
     show_logs()
     try:
-        with progress_bar("Migrating", "commits") as advance, _listening() as migrations:
-            showing = asyncio.create_task(_show(advance, migrations, plane.container.repositories()))
+        with (
+            progress_bar("Migrating", "commits") as update_progress,
+            _listening_to_migrations() as migrations,
+        ):
+            redrawing = asyncio.create_task(
+                _redraw_progress(update_progress, migrations, plane.container.repositories())
+            )
             try:
-                commits = await _build(plane)
+                commits = await _open_and_catch_up(plane)
             finally:
-                showing.cancel()
+                redrawing.cancel()
     except asyncio.CancelledError:
         interrupt = KeyboardInterrupt()
         interrupt.add_note("Run it again to go on from where it stopped.")
         raise interrupt from None
-    outcome = MigrationReport(migrations.stores, commits)
+    report = MigrationReport(migrations.stores, commits)
     if wants_table(format):
-        write("".join(f"{escape_controls(line)}\n" for line in outcome.lines()).encode())
+        write("".join(f"{escape_controls(line)}\n" for line in report.lines()).encode())
     else:
-        write_json(encode_json(outcome))
+        write_json(encode_json(report))
 
 
-async def _build(plane: QueryPlane) -> dict[str, int]:
+async def _open_and_catch_up(plane: QueryPlane) -> dict[str, int]:
+    """Open the plane, catch up every follower, and return the number of commits of each model."""
     async with plane:
         repositories = plane.container.repositories()
         for repository in repositories:
@@ -76,8 +87,8 @@ async def _build(plane: QueryPlane) -> dict[str, int]:
         return {each.model.name: await each.log.size() for each in repositories}
 
 
-class _Migrations(logging.Handler):
-    """What the stores log of their migrations."""
+class _MigrationListener(logging.Handler):
+    """Collects from log records which stores are migrated, and how far the current migration is."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -91,8 +102,8 @@ class _Migrations(logging.Handler):
 
 
 @contextmanager
-def _listening() -> Iterator[_Migrations]:
-    logger, handler = logging.getLogger("wowquery.migration"), _Migrations()
+def _listening_to_migrations() -> Iterator[_MigrationListener]:
+    logger, handler = logging.getLogger("wowquery.migration"), _MigrationListener()
     level = logger.level
     logger.setLevel(logging.INFO)
     logger.addHandler(handler)
@@ -103,15 +114,15 @@ def _listening() -> Iterator[_Migrations]:
         logger.setLevel(level)
 
 
-async def _show(
-    advance: UpdateProgress, migrations: _Migrations, repositories: Sequence[Repository[Any]]
+async def _redraw_progress(
+    update_progress: UpdateProgress, migrations: _MigrationListener, repositories: Sequence[Repository[Any]]
 ) -> None:
-    """The bar is of the log that is being migrated, and then of the generations that have been opened."""
+    """Keep the bar up to date: first with the log that is being migrated, then with the followers."""
     while True:
         done, total = migrations.progress
         if done == total:
             opened = [each.followers for each in repositories if each.followers]
             done = sum(sum(it.position for it in followers) // len(followers) for followers in opened)
             total = sum(followers[0].head for followers in opened)
-        advance(done, total or None, done)
-        await asyncio.sleep(_REDRAW)
+        update_progress(done, total or None, done)
+        await asyncio.sleep(_REDRAW_SECONDS)

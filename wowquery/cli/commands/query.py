@@ -1,7 +1,4 @@
-"""`wowquery query`.
-
-`wowquery explain`.
-"""
+"""`wowquery query` and `explain`: run a JSON query and show or export its answer, or show its plan."""
 
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
@@ -23,11 +20,13 @@ from wowquery.language.queries import ListQuery, Query, RecordQuery
 from wowquery.model.codec.exact import encode_json
 from wowquery.planning.access import Access
 
-_PREVIEW = 50
+_PREVIEW_ROWS = 50
 """Rows in the table of a list that names no limit."""
 
 
 class QueryFormat(StrEnum):
+    """The values of `--format` for `query`, which can also export."""
+
     TABLE = "table"
     JSON = "json"
     JSONL = "jsonl"
@@ -52,7 +51,7 @@ async def query(
     ] = None,
 ) -> None:
     """Run a query, and show or export its answer."""
-    asked, plane = options.read_query(text), Project.of(context).plane()
+    parsed, plane = options.read_query(text), Project.of(context).make_plane()
     model = model_named(plane, name)
     require_database(plane, [model])
     async with plane:
@@ -60,63 +59,13 @@ async def query(
         target = options.query_target(gateway, model, events)
         access = options.trusted_access(gateway, tenant, strong, unbounded, bodies)
         if format in (QueryFormat.JSONL, QueryFormat.CSV):
-            await _export(gateway, target, asked, access, format)
+            await _export(gateway, target, parsed, access, format)
         elif wants_table(format):
-            await _draw(gateway, target, asked, access)
+            await _show_table(gateway, target, parsed, access)
         else:
-            write_json((await _answer(gateway, target, asked, access)).json())
-        if isinstance(asked, RecordQuery):
+            write_json((await _answer(gateway, target, parsed, access)).json())
+        if isinstance(parsed, RecordQuery):
             options.warn_of_hidden_bodies(target, access)
-
-
-async def _answer(gateway: Gateway, target: QueryTarget, asked: Query, access: Access) -> Answer:
-    try:
-        answer = await gateway.answer(target, asked, access)
-    except InvalidQuery as error:
-        if isinstance(asked, ListQuery) and any("max-list-size" in it.message for it in error.violations):
-            error.add_note("--format jsonl and --format csv export any number of rows.")
-        raise
-    if answer.truncated:
-        print_message(f"More rows match: {access.setting('default-list-size')} cut the list short.")
-    return answer
-
-
-async def _draw(gateway: Gateway, target: QueryTarget, asked: Query, access: Access) -> None:
-    from wowquery.cli.display.answers import show_answer
-
-    preview = None
-    if isinstance(asked, ListQuery) and asked.limit is None and access.budget.max_list_size > _PREVIEW:
-        preview, asked = _PREVIEW, structs.replace(asked, limit=_PREVIEW + 1)
-    show_answer(asked, target, await _answer(gateway, target, asked, access), preview)
-
-
-async def _export(
-    gateway: Gateway, target: QueryTarget, asked: Query, access: Access, format: QueryFormat
-) -> None:
-    written = 0
-    with progress_bar("Exporting", "rows", beside_output=True) as advance:
-        async with aclosing(_chunks(gateway, target, asked, access)) as chunks:
-            async for chunk in chunks:
-                rows = answer_rows(chunk)
-                if format is QueryFormat.JSONL:
-                    write_json_lines(rows)
-                elif rows or not written:
-                    write_csv(rows, answer_columns(asked, target), header=not written)
-                written += len(rows)
-                advance(written, None, written)
-
-
-async def _chunks(
-    gateway: Gateway, target: QueryTarget, asked: Query, access: Access
-) -> AsyncGenerator[Answer, None]:
-    if isinstance(asked, ListQuery):
-        async with aclosing(gateway.stream(target, asked, access)) as chunks:
-            async for chunk in chunks:
-                yield chunk
-    else:
-        yield (answer := await _answer(gateway, target, asked, access))
-        if (footer := page_footer(asked, answer)) is not None:
-            print_message(footer)
 
 
 async def explain(
@@ -131,16 +80,70 @@ async def explain(
     format: options.FormatOption = None,
 ) -> None:
     """Show how a query would run, and the index that would speed it up."""
-    asked, plane = options.read_query(text), Project.of(context).plane()
+    parsed, plane = options.read_query(text), Project.of(context).make_plane()
     model = model_named(plane, name)
     require_database(plane, [model])
     async with plane:
         gateway = plane.gateway
         access = options.trusted_access(gateway, tenant, strong, unbounded, bodies)
-        explanation = await gateway.explain(options.query_target(gateway, model, events), asked, access)
+        explanation = await gateway.explain(options.query_target(gateway, model, events), parsed, access)
     if wants_table(format):
         from wowquery.cli.display.reports import show_explanation
 
         show_explanation(explanation)
     else:
         write_json(encode_json(explanation))
+
+
+async def _answer(gateway: Gateway, target: QueryTarget, parsed: Query, access: Access) -> Answer:
+    """Run the query, and tell the user how to get more rows if the budget refuses it or cuts it short."""
+    try:
+        answer = await gateway.answer(target, parsed, access)
+    except InvalidQuery as error:
+        if isinstance(parsed, ListQuery) and any("max-list-size" in it.message for it in error.violations):
+            error.add_note("--format jsonl and --format csv export any number of rows.")
+        raise
+    if answer.truncated:
+        print_message(f"More rows match: {access.setting('default-list-size')} cut the list short.")
+    return answer
+
+
+async def _show_table(gateway: Gateway, target: QueryTarget, parsed: Query, access: Access) -> None:
+    """Show the answer as a table. A list with no limit gets one more row than is shown, to tell of others."""
+    from wowquery.cli.display.answers import show_answer
+
+    preview = None
+    if isinstance(parsed, ListQuery) and parsed.limit is None and access.budget.max_list_size > _PREVIEW_ROWS:
+        preview, parsed = _PREVIEW_ROWS, structs.replace(parsed, limit=_PREVIEW_ROWS + 1)
+    show_answer(parsed, target, await _answer(gateway, target, parsed, access), preview)
+
+
+async def _export(
+    gateway: Gateway, target: QueryTarget, parsed: Query, access: Access, format: QueryFormat
+) -> None:
+    """Write the answer's rows as JSON Lines or CSV, a chunk at a time."""
+    written = 0
+    with progress_bar("Exporting", "rows", beside_output=True) as update_progress:
+        async with aclosing(_chunks(gateway, target, parsed, access)) as chunks:
+            async for chunk in chunks:
+                rows = answer_rows(chunk)
+                if format is QueryFormat.JSONL:
+                    write_json_lines(rows)
+                elif rows or not written:
+                    write_csv(rows, answer_columns(parsed, target), header=not written)
+                written += len(rows)
+                update_progress(written, None, written)
+
+
+async def _chunks(
+    gateway: Gateway, target: QueryTarget, parsed: Query, access: Access
+) -> AsyncGenerator[Answer, None]:
+    """Stream a list in chunks. Any other answer is one chunk."""
+    if isinstance(parsed, ListQuery):
+        async with aclosing(gateway.stream(target, parsed, access)) as chunks:
+            async for chunk in chunks:
+                yield chunk
+    else:
+        yield (answer := await _answer(gateway, target, parsed, access))
+        if (footer := page_footer(parsed, answer)) is not None:
+            print_message(footer)

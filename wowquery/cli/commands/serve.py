@@ -1,4 +1,4 @@
-"""`wowquery serve`, and the server that the demo shares."""
+"""`wowquery serve`: serves a plane's HTTP routes with uvicorn. `wowquery demo` uses the same server."""
 
 import asyncio
 import logging
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 LOOPBACK = "127.0.0.1"
 Port = Annotated[int, typer.Option(min=0, max=65535, help="The port to listen on. 0 takes a free one.")]
 
-_GRACE = 10
+_SHUTDOWN_GRACE = 10
 """Seconds that a stopping server gives its connections."""
 
 
@@ -36,7 +36,7 @@ def serve(
     access_log: Annotated[bool, typer.Option("--access-log", help="Log each request.")] = False,
 ) -> None:
     """Serve the HTTP routes until SIGINT or SIGTERM."""
-    plane = Project.of(context).plane(serves=True)
+    plane = Project.of(context).make_plane(serves=True)
     names = ", ".join(model.name for model in models_of(plane))
     if not plane.settings.query.enabled:
         raise CommandError("wow.query.enabled is off, so there are no routes to serve")
@@ -47,21 +47,26 @@ def serve(
 
 
 def run_server(
-    opening: AbstractAsyncContextManager[QueryPlane],
+    plane_context: AbstractAsyncContextManager[QueryPlane],
     caller: "Resolver | None",
     host: str,
     port: int,
     announce: Callable[[str], None],
 ) -> None:
+    """Open a plane and serve its routes until SIGINT or SIGTERM.
+
+    `caller` finds who sent a request, in the place of what the settings configure. `announce` is given the
+    server's URL once the plane is open.
+    """
     logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
     logging.getLogger("wowquery.audit").setLevel(logging.INFO)
-    with _listener(host, port) as listener, asyncio.Runner(loop_factory=_new_loop) as runner:
-        runner.run(_serve(opening, caller, listener, announce))
+    with _listen(host, port) as listener, asyncio.Runner(loop_factory=_new_loop) as runner:
+        runner.run(_serve(plane_context, caller, listener, announce))
     print_message("Stopped.")
 
 
 def _new_loop() -> asyncio.AbstractEventLoop:
-    """uvloop's, on the platforms that it is installed for."""
+    """Make uvloop's event loop where that is installed, and otherwise asyncio's."""
     loop: asyncio.AbstractEventLoop = import_module(
         "uvloop" if find_spec("uvloop") else "asyncio"
     ).new_event_loop()
@@ -69,14 +74,14 @@ def _new_loop() -> asyncio.AbstractEventLoop:
 
 
 async def _serve(
-    opening: AbstractAsyncContextManager[QueryPlane],
+    plane_context: AbstractAsyncContextManager[QueryPlane],
     caller: "Resolver | None",
     listener: socket.socket,
     announce: Callable[[str], None],
 ) -> None:
     from uvicorn import Config, Server
 
-    async with opening as plane:
+    async with plane_context as plane:
         config = Config(
             plane.asgi(caller=caller),
             lifespan="off",
@@ -84,7 +89,7 @@ async def _serve(
             log_config=None,
             access_log=logging.getLogger("uvicorn.access").isEnabledFor(logging.INFO),
             server_header=False,
-            timeout_graceful_shutdown=_GRACE,
+            timeout_graceful_shutdown=_SHUTDOWN_GRACE,
         )
         server = Server(config)
         # uvicorn raises the signal again as it returns, which would end the process with the plane open.
@@ -95,7 +100,7 @@ async def _serve(
         await server.serve([listener])
 
 
-def _listener(host: str, port: int) -> socket.socket:
+def _listen(host: str, port: int) -> socket.socket:
     if not host:
         raise CommandError("--host is empty: give an address, such as 0.0.0.0 for every interface")
     try:

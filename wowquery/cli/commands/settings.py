@@ -1,4 +1,4 @@
-"""`wowquery config` and `wowquery wiring`. Neither opens a store."""
+"""`wowquery config` and `wiring`: show the settings and the parts that they switch on. No store is opened."""
 
 from contextlib import suppress
 from typing import Annotated
@@ -24,9 +24,9 @@ def config(
     format: options.FormatOption = None,
 ) -> None:
     """Show each setting's value, and the file or variable that it comes from."""
-    plane = Project.of(context).plane()
-    every = list_settings(plane.settings, _options_types(plane))
-    listed = [it for it in every if part.lower().replace("_", "-") in it.key.lower().replace("_", "-")]
+    plane = Project.of(context).make_plane()
+    settings = list_settings(plane.settings, _options_types(plane))
+    listed = [it for it in settings if part.lower().replace("_", "-") in it.key.lower().replace("_", "-")]
     if not listed:
         raise CommandError(f"no setting has {part!r} in its key")
     if changed:
@@ -43,7 +43,7 @@ def wiring(context: typer.Context, format: options.FormatOption = None) -> None:
     """Show what the settings wire, what they do not, and why."""
     from wowquery.wiring.report import wiring_of
 
-    plane = Project.of(context).plane()
+    plane = Project.of(context).make_plane()
     models_of(plane)
     parts = wiring_of(plane.container)
     if wants_table(format):
@@ -55,6 +55,7 @@ def wiring(context: typer.Context, format: options.FormatOption = None) -> None:
 
 
 def _options_types(plane: QueryPlane) -> dict[str, type[Properties]]:
+    """The class of each store's own options, by the store's name."""
     types = {}
     for name, store in plane.settings.stores.items():
         # The settings are worth seeing on a machine that lacks a driver. `wiring` reports that.

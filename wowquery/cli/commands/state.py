@@ -1,7 +1,4 @@
-"""`wowquery state`.
-
-What each commit changed.
-"""
+"""`wowquery state`: shows an aggregate's commits with what each changed, or its state at one point."""
 
 from collections.abc import Iterator, Sequence
 from itertools import zip_longest
@@ -18,6 +15,8 @@ from wowquery.errors import InvalidQuery, NotFound
 from wowquery.gateway.aggregate_read import AggregateRead
 from wowquery.language.queries import SingleQuery
 from wowquery.model.codec.exact import decode_json, encode_json
+
+_COMPARED_FIELDS = ("state", "ownerId", "spaceId", "deleted")
 
 
 async def state(
@@ -42,7 +41,7 @@ async def state(
     """Show an aggregate's timeline: each commit, and what it changed."""
     if (version is not None) + (at is not None) + (from_version > 1 or to_version is not None) > 1:
         raise CommandError("give only one of --version, --at, and --from-version with --to-version")
-    plane = Project.of(context).plane()
+    plane = Project.of(context).make_plane()
     model = aggregate_named(plane, name)
     require_database(plane, [model])
     which = f"{name} {id!r}" + ("" if tenant is None else f" in tenant {tenant!r}")
@@ -52,7 +51,7 @@ async def state(
         read = gateway.read_aggregate(model, id, access)
         with options.suggesting_tenant(tenant):
             if version is None and at is None:
-                commits = await _timeline(read, from_version, to_version)
+                commits = await _read_timeline(read, from_version, to_version)
                 if commits is None:
                     raise NotFound(f"there is no {which}")
                 _show_timeline(commits, wants_table(format))
@@ -68,21 +67,50 @@ async def state(
                 write_json(answer.json())
 
 
-async def _timeline(read: AggregateRead, first: int, last: int | None) -> list[JsonRow] | None:
-    """It starts one commit early, to know what the first one changed."""
+async def _read_timeline(read: AggregateRead, first: int, last: int | None) -> list[JsonRow] | None:
+    """Read the commits in a range of versions, with their changes. `None` if there is no such aggregate.
+
+    The read starts one commit early, to know what the first one changed.
+    """
     try:
-        trace = await read.history(max(first - 1, 1), last, None)
+        history = await read.history(max(first - 1, 1), last, None)
     except InvalidQuery as error:
         if any(it.code == "size-out-of-range" for it in error.violations):
             error.add_note("Choose a part with --from-version and --to-version, or give --unbounded.")
         raise
-    if trace is None:
+    if history is None:
         return None
-    if trace.truncated:
+    if history.truncated:
         print_message("There are more commits: see them with --from-version, or give --unbounded.")
     return [
-        commit for commit in with_changes(decode_json(trace.json())["commits"]) if commit["version"] >= first
+        commit
+        for commit in _with_changes(decode_json(history.json())["commits"])
+        if commit["version"] >= first
     ]
+
+
+def _with_changes(commits: Sequence[JsonRow]) -> Iterator[JsonRow]:
+    """Add to each commit its `changes` from the one before. The states are masked, so no secret shows."""
+    before: JsonRow = {"deleted": False}
+    for commit in commits:
+        changes = [
+            change for name in _COMPARED_FIELDS for change in _changes(name, before.get(name), commit[name])
+        ]
+        yield commit | {"changes": changes}
+        before = commit
+
+
+def _changes(path: str, before: Any, after: Any) -> Iterator[JsonRow]:
+    """Each value at or below a path that differs, with its own path."""
+    if isinstance(after, dict) and after and isinstance(before, dict | None):
+        old = before or {}
+        for name in old | after:
+            yield from _changes(f"{path}.{name}", old.get(name), after.get(name))
+    elif isinstance(before, list) and isinstance(after, list):
+        for index, pair in enumerate(zip_longest(before, after)):
+            yield from _changes(f"{path}.{index}", *pair)
+    elif before != after:
+        yield {"path": path, "before": before, "after": after}
 
 
 def _show_timeline(commits: list[JsonRow], table: bool) -> None:
@@ -93,27 +121,3 @@ def _show_timeline(commits: list[JsonRow], table: bool) -> None:
         show(timeline_table(commits))
     else:
         write_json(encode_json({"commits": commits}))
-
-
-_WATCHED = ("state", "ownerId", "spaceId", "deleted")
-
-
-def with_changes(commits: Sequence[JsonRow]) -> Iterator[JsonRow]:
-    """Each commit with `changes` from the one before. It compares masked states, so it uncovers nothing."""
-    before: JsonRow = {"deleted": False}
-    for commit in commits:
-        changes = [change for name in _WATCHED for change in _changes(name, before.get(name), commit[name])]
-        yield commit | {"changes": changes}
-        before = commit
-
-
-def _changes(path: str, before: Any, after: Any) -> Iterator[JsonRow]:
-    if isinstance(after, dict) and after and isinstance(before, dict | None):
-        old = before or {}
-        for name in old | after:
-            yield from _changes(f"{path}.{name}", old.get(name), after.get(name))
-    elif isinstance(before, list) and isinstance(after, list):
-        for index, pair in enumerate(zip_longest(before, after)):
-            yield from _changes(f"{path}.{index}", *pair)
-    elif before != after:
-        yield {"path": path, "before": before, "after": after}

@@ -1,11 +1,4 @@
-"""The answer to a query of any kind.
-
-Records as a table that fits the terminal.
-
-A grouped answer, with a bar for each group.
-
-An aggregate's commits, each with what it changed.
-"""
+"""Draws answers for a terminal: lists, single records, groups with bars, and an aggregate's timeline."""
 
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
@@ -18,9 +11,10 @@ from rich.table import Table
 from rich.text import Text
 
 from wowquery.cli.display.console import (
+    MAX_COLUMN_WIDTH,
+    FittedTable,
     cell,
     column_cells,
-    console,
     counted,
     is_number,
     new_table,
@@ -44,11 +38,15 @@ from wowquery.language.queries import AggregateQuery, CountQuery, PagedQuery, Qu
 from wowquery.model.codec.exact import decode_json
 from wowquery.model.identifiers import DEFAULT_TENANT
 
-_LEADING = ("tenantId", "aggregateId", "version", "commitTime", "state", "events")
+_LEADING_FIELDS = ("tenantId", "aggregateId", "version", "commitTime", "state", "events")
+_BAR_WIDTH = 30
+# How much of an ISO time names a period. Hours and less keep it all: their offset tells two of them apart.
+_PERIOD_LENGTHS = {"year": 4, "quarter": 7, "month": 7, "week": 10, "day": 10}
+_TIME, _OPERATOR = OutputColumn(("commitTime",), UTC), OutputColumn(("operator", "id"))
 
 
 def show_answer(query: Query, target: QueryTarget, answer: Answer, preview: int | None = None) -> None:
-    """Only the first `preview` rows are shown."""
+    """Show an answer in the form that suits its query. Of a list, only the first `preview` rows are shown."""
     rows = [decode_json(row) for row in answer_rows(answer)[:preview]]
     if isinstance(query, CountQuery):
         show(plain(total_text(answer)))
@@ -57,7 +55,7 @@ def show_answer(query: Query, target: QueryTarget, answer: Answer, preview: int 
     elif isinstance(query, SingleQuery):
         show(_record_table(answer_columns(query, target), rows[0]))
     else:
-        show(*(_listed(query, target, rows) if rows else ()))
+        show(*(_list_table(query, target, rows) if rows else ()))
         if len(rows) < answer.size:
             show(note(f'The first {len(rows)} rows. For more, give a "limit", or --format jsonl or csv.'))
         elif not isinstance(query, PagedQuery):
@@ -66,105 +64,69 @@ def show_answer(query: Query, target: QueryTarget, answer: Answer, preview: int 
             show(note(footer), wrap=False)
 
 
-def _listed(query: Query, target: QueryTarget, rows: Sequence[JsonRow]) -> Iterator[RenderableType]:
-    """With no projection, the state comes before the system fields, and those that say nothing go."""
+def _list_table(query: Query, target: QueryTarget, rows: Sequence[JsonRow]) -> Iterator[RenderableType]:
+    """The table of a list's rows.
+
+    With no projection, the id, version and state come first, and system fields that are empty or at their
+    default in every row are left out.
+    """
     columns = answer_columns(query, target)
     if target.rules.schema.kind == "dataset" or (isinstance(query, RecordQuery) and query.projection):
         return records_table(columns, rows)
     if target.rules.schema.kind == "events":
         rows = [row | {"events": ", ".join(_event_names(row))} for row in rows]
-    telling = [
+    informative = [
         column
         for column in columns
         if column.path[0] == "state"
-        or any(column.of(row) not in (None, False, DEFAULT_TENANT) for row in rows)
+        or any(column.value_in(row) not in (None, False, DEFAULT_TENANT) for row in rows)
     ]
-    return records_table(sorted(telling, key=lambda column: column.path[0] not in _LEADING), rows)
-
-
-_WIDEST = 40
-_NARROWEST_BAR = 8
-_GAP = 2
-
-
-class FittedTable:
-    """Columns that do not fit are left out, and named, since Rich would squeeze them away without a word."""
-
-    def __init__(self) -> None:
-        self._table = new_table()
-        self._room = console.width + _GAP
-        self._columns: list[Sequence[RenderableType]] = []
-        self._left_out: list[str] = []
-
-    def add(self, name: str, texts: Sequence[Text], *, right: bool) -> None:
-        """Long cells wrap."""
-        header = plain(name)
-        width = max(header.cell_len, min(max(text.cell_len for text in texts), _WIDEST))
-        if self._columns and width + _GAP > self._room:
-            self._left_out.append(name)
-            return
-        self._table.add_column(header, justify="right" if right else "left", overflow="fold", max_width=width)
-        self._columns.append(texts)
-        self._room -= width + _GAP
-
-    def add_bars(self, name: str, bars: Sequence[RenderableType]) -> None:
-        """They take what room is left, and only repeat a column."""
-        if self._room >= _NARROWEST_BAR + _GAP:
-            self._table.add_column(note(name), max_width=self._room - _GAP)
-            self._columns.append(bars)
-
-    def parts(self) -> Iterator[RenderableType]:
-        for line in zip(*self._columns, strict=True):
-            self._table.add_row(*line)
-        yield self._table
-        if self._left_out:
-            yield note(f"No room for {counted(len(self._left_out), 'column')}: {', '.join(self._left_out)}")
+    return records_table(sorted(informative, key=lambda column: column.path[0] not in _LEADING_FIELDS), rows)
 
 
 def records_table(columns: Sequence[OutputColumn], rows: Sequence[JsonRow]) -> Iterator[RenderableType]:
-    made = FittedTable()
+    """A table with a line for each record. Long cells are cut, and columns that do not fit are left out."""
+    table = FittedTable()
     for column in columns:
-        values = [column.of(row) for row in rows]
+        values = [column.value_in(row) for row in rows]
         texts = column_cells(values)
         for text in texts:
-            text.truncate(_WIDEST, overflow="ellipsis")
-        made.add(column.name, texts, right=any(map(is_number, values)))
-    return made.parts()
+            text.truncate(MAX_COLUMN_WIDTH, overflow="ellipsis")
+        table.add(column.name, texts, right=any(map(is_number, values)))
+    return table.parts()
 
 
 def _record_table(columns: Sequence[OutputColumn], row: JsonRow) -> Table:
-    """One record, whole, a field to a line."""
-    made = new_table("field", "value")
+    """A table of one whole record, with a line for each field."""
+    table = new_table("field", "value")
     for column in columns:
-        made.add_row(plain(column.name), cell(column.of(row)))
-    return made
-
-
-_BAR_WIDTH = 30
-# How much of an ISO time names a period. Hours and less keep it all: their offset tells two of them apart.
-_PERIOD_LENGTHS = {"year": 4, "quarter": 7, "month": 7, "week": 10, "day": 10}
+        table.add_row(plain(column.name), cell(column.value_in(row)))
+    return table
 
 
 def _groups_table(query: AggregateQuery, rows: Sequence[JsonRow]) -> Iterator[RenderableType]:
-    made, numeric = FittedTable(), []
+    """A table with a line for each group, and a bar chart of one metric."""
+    table, numeric = FittedTable(), []
     for column, group in zip_longest(group_columns(query), query.group_by):
-        values = [column.of(row) for row in rows]
+        values = [column.value_in(row) for row in rows]
         if right := any(map(is_number, values)):
             numeric.append(column.name)
-        made.add(column.name, column_cells(values) if group is None else _keys(group, values), right=right)
-    if alias := _barred(query, numeric):
-        made.add_bars(alias, list(bars([row[alias] for row in rows])))
-    return made.parts()
+        table.add(
+            column.name, column_cells(values) if group is None else _key_cells(group, values), right=right
+        )
+    if alias := _charted_metric(query, numeric):
+        table.add_bars(alias, list(bars([row[alias] for row in rows])))
+    return table.parts()
 
 
-def _barred(query: AggregateQuery, numeric: Sequence[str]) -> str | None:
-    """The metric that the groups are sorted by, or else the first."""
+def _charted_metric(query: AggregateQuery, numeric: Sequence[str]) -> str | None:
+    """The metric that gets bars: the one that the groups are sorted by, or else the first."""
     metrics = [metric.alias for metric in query.metrics if query.group_by and metric.alias in numeric]
     return next((it for it in (*(sort.field for sort in query.sort), *metrics) if it in metrics), None)
 
 
 def bars(values: Sequence[int | Decimal | None]) -> Iterator[Bar]:
-    """They grow from zero, to the left for a negative value."""
+    """A bar for each value, on one scale. Bars grow from zero, to the left for a negative value."""
     numbers = [Decimal(value or 0) for value in values]
     low, high = min(*numbers, Decimal(0)), max(*numbers, Decimal(0))
     for number in numbers:
@@ -172,35 +134,34 @@ def bars(values: Sequence[int | Decimal | None]) -> Iterator[Bar]:
         yield Bar(1, begin, end, width=_BAR_WIDTH, color="red" if number < 0 else "cyan")
 
 
-def _keys(group: Group, keys: Sequence[object]) -> list[Text]:
+def _key_cells(group: Group, keys: Sequence[object]) -> list[Text]:
+    """The cells of a group key. A period of a day or more is shown by its date alone."""
     if isinstance(group, DateHistogramGroup) and (length := _PERIOD_LENGTHS.get(group.unit)):
         keys = [key.isoformat()[:length] if isinstance(key, datetime) else key for key in keys]
     return [cell(key) for key in keys]
 
 
-_TIME, _OPERATOR = OutputColumn(("commitTime",), UTC), OutputColumn(("operator", "id"))
-
-
 def timeline_table(commits: Sequence[JsonRow]) -> RenderableType:
+    """A table of an aggregate's commits, each with its events and what it changed."""
     if not commits:
         return note("No commits in that range")
-    made = new_table("version", "time", "events", "changes", right=[0])
-    made.columns[1].no_wrap = True
+    table = new_table("version", "time", "events", "changes", right=[0])
+    table.columns[1].no_wrap = True
     for commit in commits:
         events = [plain(name, "bold") for name in _event_names(commit)]
-        if operator := _OPERATOR.of(commit):
+        if operator := _OPERATOR.value_in(commit):
             events.append(note(f"by {operator}"))
-        changes = [_change(**change) for change in commit["changes"]] or [note("none that shows")]
-        made.add_row(
-            cell(commit["version"]), cell(_TIME.of(commit)), *map(Text("\n").join, (events, changes))
+        changes = [_change_text(**change) for change in commit["changes"]] or [note("none that shows")]
+        table.add_row(
+            cell(commit["version"]), cell(_TIME.value_in(commit)), *map(Text("\n").join, (events, changes))
         )
-    return made
+    return table
 
 
 def _event_names(commit: JsonRow) -> list[str]:
     return [event["name"].rpartition(".")[2] for event in commit["events"]]
 
 
-def _change(path: str, before: object, after: object) -> Text:
+def _change_text(path: str, before: object, after: object) -> Text:
     was = () if before is None else (cell(before), note(" → "))
     return Text.assemble(note(f"{path} "), *was, cell(after))

@@ -1,7 +1,4 @@
-"""The tables of `explain`, `config`, `wiring` and `status`.
-
-Catalogs, their entries, and the results of a run.
-"""
+"""Draws what `explain`, `config`, `wiring`, `status` and the `catalog` commands report, for a terminal."""
 
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
@@ -18,10 +15,12 @@ from wowquery.settings import Setting
 if TYPE_CHECKING:
     from wowquery.wiring.report import Wiring
 
-_MOST_SET_ASIDE = 10
+_MAX_SET_ASIDE_SHOWN = 10
+_LISTING_COLUMNS = "name", "reads", "writes", "broken", "id", "label", "type", "model", "placeholders"
 
 
 def show_explanation(explanation: Explanation) -> None:
+    """Show a query's lowered form, its statement and the store's plan, and whether an index would help."""
     sections = {
         "Query": explanation.query.split("\n"),
         "Statement": (explanation.statement or "").split("\n"),
@@ -39,24 +38,27 @@ def show_explanation(explanation: Explanation) -> None:
 
 
 def show_settings(settings: Sequence[Setting]) -> None:
-    made = new_table("key", "value", "origin")
+    """Show each setting with its value and origin. Those that are not at their default stand out."""
+    table = new_table("key", "value", "origin")
     for it in settings:
-        style, origin = ("", "dim") if it.origin == "default" else ("bold", "green")
-        made.add_row(plain(it.key, style), plain(it.value, style), plain(it.origin, origin))
-    show(made if settings else note("All at their defaults"))
+        style, origin_style = ("", "dim") if it.origin == "default" else ("bold", "green")
+        table.add_row(plain(it.key, style), plain(it.value, style), plain(it.origin, origin_style))
+    show(table if settings else note("All at their defaults"))
 
 
 def show_wiring(parts: Sequence["Wiring"]) -> None:
-    made = new_table("part", "wired", "why")
+    """Show each part of the plane, whether the settings switch it on, and why."""
+    table = new_table("part", "wired", "why")
     for it in parts:
-        made.add_row(
+        table.add_row(
             plain(it.part), plain("yes", "green") if it.wired else plain("no", "yellow"), plain(it.why)
         )
-    show(made)
+    show(table)
 
 
 def show_status(statuses: Sequence[ModelStatus]) -> None:
-    made, remarks = (
+    """Show each generation's position and lag, then the sources' lag, any errors, and what is set aside."""
+    table, remarks = (
         new_table("model", "commits", "store", "generation", "position", "lag", right=[1, 4, 5]),
         [],
     )
@@ -69,7 +71,7 @@ def show_status(statuses: Sequence[ModelStatus]) -> None:
                 remarks.append(plain(f"{status.model} from its source: {source.error}", "red"))
         for it in status.stores:
             lag = plain(str(it.lag), "red" if it.error else "yellow" if it.lag else "green")
-            made.add_row(
+            table.add_row(
                 *map(cell, (status.model, status.commits, it.store, it.generation, it.position)), lag
             )
             if it.error:
@@ -77,52 +79,53 @@ def show_status(statuses: Sequence[ModelStatus]) -> None:
             if it.unkeyed:
                 unkeyed = f"{status.model} in {it.store}: values that compare as null: {it.unkeyed:,}"
                 remarks.append(plain(unkeyed, "yellow"))
-        remarks += [plain(line, "red") for line in _set_aside(status)]
-    show(made, *remarks)
+        remarks += [plain(line, "red") for line in _set_aside_lines(status)]
+    show(table, *remarks)
 
 
-def _set_aside(status: ModelStatus) -> Iterator[str]:
+def _set_aside_lines(status: ModelStatus) -> Iterator[str]:
     if total := status.set_aside_total:
         yield f"{status.model} has {total:,} aggregate{'s' * (total != 1)} set aside:"
-    for it in status.set_aside[:_MOST_SET_ASIDE]:
+    for it in status.set_aside[:_MAX_SET_ASIDE_SHOWN]:
         yield f"  tenant {it.tenant!r}, id {it.id!r}, version {it.version}: {it.reason}"
-    if total > _MOST_SET_ASIDE:
-        yield f"  and {total - _MOST_SET_ASIDE:,} more"
-
-
-_LISTED = "name", "reads", "writes", "broken", "id", "label", "type", "model", "placeholders"
+    if total > _MAX_SET_ASIDE_SHOWN:
+        yield f"  and {total - _MAX_SET_ASIDE_SHOWN:,} more"
 
 
 def show_listing(listed: Sequence[dict[str, Any]]) -> None:
+    """Show the catalogs, or the entries of one, then the errors of any that are broken."""
     if not listed:
         show(note("There are none"))
         return
-    made = new_table(*(names := [name for name in _LISTED if name in listed[0]]))
+    table = new_table(*(names := [name for name in _LISTING_COLUMNS if name in listed[0]]))
     for each in listed:
-        made.add_row(*(plain(_text(each[name])) for name in names))
-    show(made, *(plain(f"{each['id']}: {each['error']}", "red") for each in listed if each.get("error")))
+        table.add_row(*(plain(_text(each[name])) for name in names))
+    show(table, *(plain(f"{each['id']}: {each['error']}", "red") for each in listed if each.get("error")))
 
 
 def show_entry(entry: CatalogEntry) -> None:
-    made = new_table("field", "value")
+    """Show a catalog entry's fields, then its query."""
+    table = new_table("field", "value")
     for name in ("id", "label", "description", "model", "type", "placeholders"):
-        made.add_row(plain(name), plain(_text(getattr(entry, name))))
-    show(made, plain(""), *(plain(line) for line in (entry.query or "").expandtabs().strip().splitlines()))
+        table.add_row(plain(name), plain(_text(getattr(entry, name))))
+    show(table, plain(""), *(plain(line) for line in (entry.query or "").expandtabs().strip().splitlines()))
 
 
 def show_results(results: Sequence[Any]) -> None:
+    """Show the results of `catalog run`, with a column for each field that any of them has."""
     rows = [each if isinstance(each, dict) else {"answer": each} for each in results]
-    paths = dict.fromkeys(path for row in rows for path in _paths(row))
+    paths = dict.fromkeys(path for row in rows for path in _value_paths(row))
     columns = [
         OutputColumn(path) for path in sorted(paths, key=lambda path: path[0] not in ("aggregateId", "state"))
     ]
     show(*(records_table(columns, rows) if rows else ()), note(counted(len(rows), "result")))
 
 
-def _paths(row: dict[str, Any]) -> Iterator[tuple[str, ...]]:
+def _value_paths(row: dict[str, Any]) -> Iterator[tuple[str, ...]]:
+    """The path of each value in a row that is not null."""
     for name, value in row.items():
         if isinstance(value, dict) and value:
-            yield from ((name, *path) for path in _paths(value))
+            yield from ((name, *path) for path in _value_paths(value))
         elif value is not None:
             yield (name,)
 

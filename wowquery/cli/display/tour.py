@@ -1,4 +1,4 @@
-"""The demo's queries, each as the code that runs and the answer that it gets."""
+"""Runs the queries of `wowquery.demo.tour`, and shows each one's source code above its answer."""
 
 import inspect
 import textwrap
@@ -19,27 +19,32 @@ from wowquery.plane import QueryPlane
 
 
 async def show_tour(plane: QueryPlane) -> None:
+    """Run and show every step of the tour, on a plane that holds the sample shop."""
     api = plane.api
     count, commits = await api.trusted().snapshots(orders).count(), await api.trusted().events(orders).count()
     show(
         plain("A small shop", "bold"),
         plain(f"{count} orders of two tenants, folded from {commits} commits in a temporary SQLite file."),
         "",
-        _indented(_code(_body(reader).replace("return", "acme ="))),
+        _indented(_highlighted(_source_of(reader).replace("return", "acme ="))),
     )
     for number, step in enumerate(STEPS, 1):
-        code, answer = _code(_body(step).replace("return ", "")), await step(api, reader(api))
+        code, answer = _highlighted(_source_of(step).replace("return ", "")), await step(api, reader(api))
         show(
-            "", plain(f"{number}. {step.__doc__}", "bold"), "", *map(_indented, (code, " ", *_drawn(answer)))
+            "",
+            plain(f"{number}. {step.__doc__}", "bold"),
+            "",
+            *map(_indented, (code, " ", *_answer_parts(answer))),
         )
     show("", note("That file is not kept. `wowquery --help` lists the commands for your own models."))
 
 
-def _body(function: Callable[..., object]) -> str:
+def _source_of(function: Callable[..., object]) -> str:
+    """A function's source code after its docstring."""
     return textwrap.dedent(inspect.getsource(function).rpartition('"""\n')[2]).rstrip()
 
 
-def _code(source: str) -> Syntax:
+def _highlighted(source: str) -> Syntax:
     return Syntax(source, "python", theme="ansi_dark", word_wrap=True)
 
 
@@ -47,20 +52,20 @@ def _indented(part: RenderableType) -> Padding:
     return Padding.indent(part, 2)
 
 
-def _drawn(answer: Any) -> Iterator[RenderableType]:
+def _answer_parts(answer: Any) -> Iterator[RenderableType]:
     match answer:
         case Page(items=items, total=total):
-            yield from _orders(items)
+            yield from _orders_table(items)
             yield note(f"{counted(len(items), 'row')} of {total}")
         case [Snapshot(), *_]:
-            yield from _orders(answer)
+            yield from _orders_table(answer)
         case [dict(), *_]:
-            yield _grouped(answer)
+            yield _groups_table(answer)
         case _:
             yield plain(repr(answer), "cyan")
 
 
-def _orders(rows: Sequence[Snapshot[Order]]) -> Iterator[RenderableType]:
+def _orders_table(rows: Sequence[Snapshot[Order]]) -> Iterator[RenderableType]:
     shown = [
         {
             "id": row.aggregate_id,
@@ -75,9 +80,9 @@ def _orders(rows: Sequence[Snapshot[Order]]) -> Iterator[RenderableType]:
     return records_table([OutputColumn((name,)) for name in shown[0]], shown)
 
 
-def _grouped(rows: Sequence[JsonRow]) -> RenderableType:
-    made = new_table(*rows[0], "", right=range(1, len(rows[0])))
+def _groups_table(rows: Sequence[JsonRow]) -> RenderableType:
+    table = new_table(*rows[0], "", right=range(1, len(rows[0])))
     columns = [[row[name] for row in rows] for name in rows[0]]
     for line in zip(*map(column_cells, columns), bars(columns[-1]), strict=True):
-        made.add_row(*line)
-    return made
+        table.add_row(*line)
+    return table

@@ -1,7 +1,4 @@
-"""An import's input, which is read more than once.
-
-What is known of a file as a whole, before any store is opened.
-"""
+"""The input of `wowquery import`: a temporary copy that can be read many times, and a summary of it."""
 
 import io
 import tempfile
@@ -24,7 +21,7 @@ NumberedLine: TypeAlias = tuple[int, int, str]
 
 
 class InputFile:
-    """A private copy in a temporary file, so that a pipe can be read again and a file cannot change."""
+    """The input, copied to a temporary file so that a pipe can be read again and a file cannot change."""
 
     def __init__(self) -> None:
         self._copy = tempfile.TemporaryFile()  # noqa: SIM115
@@ -32,9 +29,10 @@ class InputFile:
         self._text = io.TextIOWrapper(self._copy, encoding="utf-8-sig", errors="surrogateescape")
         self.size = 0
 
-    def fill(self, given: BinaryIO) -> None:
+    def copy_from(self, stream: BinaryIO) -> None:
+        """Read the input to its end."""
         # `read` would go on waiting for a full buffer after a Ctrl-C that came between two pieces.
-        while piece := cast(io.BufferedIOBase, given).read1():
+        while piece := cast(io.BufferedIOBase, stream).read1():
             self._copy.write(piece)
         self.size = self._copy.tell()
 
@@ -43,10 +41,11 @@ class InputFile:
 
     @property
     def offset(self) -> int:
+        """How many of its `size` bytes `chunks` has read."""
         return self._copy.tell()
 
     def chunks(self) -> Iterator[list[NumberedLine]]:
-        """Its lines from the start. No chunk is empty."""
+        """Read the lines that are not blank, from the start, a chunk at a time. No chunk is empty."""
         self._text.seek(0)
         read = ordinal = 0
         while texts := self._text.readlines(_CHUNK):
@@ -57,41 +56,44 @@ class InputFile:
 
 
 class FileRefused(CommandError):
-    """Before any of it was written."""
+    """A file was refused as a whole, before any of it was written."""
 
 
 @dataclass
 class FileSummary:
+    """What kinds of line a file has. It tells which stored commits are worth comparing with them."""
+
     has_own_ids: bool = False
+    """Whether any line gives a request id."""
     forms: set[int] = field(default_factory=set)
-    """The plain forms of the lines that have no request id."""
+    """The `basic_form` of each line that gives none: which of a time, an owner and a space it has."""
 
 
-def survey(source: InputFile, reader: LineParser) -> FileSummary:
-    """Refuses a file in which some lines name a tenant and some do not."""
-    found, with_tenant, without = FileSummary(), 0, 0
-    for chunk in source.chunks():
-        for number, line in parsable_lines(chunk, reader):
-            if line.given.request_id is None:
-                found.forms.add(line.plain_form)
+def summarize(input_file: InputFile, parser: LineParser) -> FileSummary:
+    """Summarise a file, before any store is opened. Refuse it if only some of its lines name a tenant."""
+    summary, with_tenant, without_tenant = FileSummary(), 0, 0
+    for chunk in input_file.chunks():
+        for number, line in parsable_lines(chunk, parser):
+            if line.members.request_id is None:
+                summary.forms.add(line.basic_form)
             else:
-                found.has_own_ids = True
-            if line.given.tenant is UNSET:
-                without = without or number
+                summary.has_own_ids = True
+            if line.members.tenant is UNSET:
+                without_tenant = without_tenant or number
             elif line.key[0] != DEFAULT_TENANT:
                 with_tenant = with_tenant or number
-        if with_tenant and without and reader.fixed_tenant is None:
+        if with_tenant and without_tenant and parser.fixed_tenant is None:
             raise FileRefused(
-                f"line {without}: it has no tenant, but line {with_tenant} has one: "
+                f"line {without_tenant}: it has no tenant, but line {with_tenant} has one: "
                 f'give each line its tenant, which is "{DEFAULT_TENANT}" for the default one'
             )
-    return found
+    return summary
 
 
-def parsable_lines(chunk: Iterable[NumberedLine], reader: LineParser) -> Iterator[tuple[int, ImportLine]]:
-    """Lines by number. A bad one is passed over here, and reported when its turn comes to be stored."""
+def parsable_lines(chunk: Iterable[NumberedLine], parser: LineParser) -> Iterator[tuple[int, ImportLine]]:
+    """Parse lines, each with its number. Bad ones are passed over: the importer reports them later."""
     for number, _, text in chunk:
         try:
-            yield number, reader.line(text)
+            yield number, parser.parse(text)
         except InvalidCommit:
             continue

@@ -107,7 +107,9 @@ async def test_a_process_that_does_not_follow_neither_drops_nor_serves_the_old_s
 
 @pytest.mark.parametrize("deleted", [1, 2, 3])
 @pytest.mark.parametrize("change", [{"owner": "holder"}, {"decode": times(2)}], ids=["column", "code"])
-async def test_a_copy_of_rows_that_were_deleted_is_dropped_only_on_request(table, release, deleted, change):
+async def test_an_import_of_rows_that_were_deleted_is_dropped_only_on_request(
+    table, release, deleted, change
+):
     for id in "abc":
         table.add(id, 1)
     async with release(table) as old:
@@ -122,7 +124,7 @@ async def test_a_copy_of_rows_that_were_deleted_is_dropped_only_on_request(table
             assert len(await sums(new)) == 2
 
 
-async def test_code_that_gives_the_same_commits_keeps_the_copy_and_stops_nobody(events, release):
+async def test_code_that_gives_the_same_commits_keeps_the_log_and_stops_nobody(events, release):
     for version in (1, 2, 3):
         events.add("a", version)
     async with release(events, decode=times(1)) as old:
@@ -138,7 +140,7 @@ async def test_code_that_gives_the_same_commits_keeps_the_copy_and_stops_nobody(
             assert (await log_of(new).head()).position == 5
 
 
-async def test_code_that_gives_other_commits_copies_them_anew_and_keeps_erasures(table, release):
+async def test_code_that_gives_other_commits_imports_them_anew_and_keeps_erasures(table, release):
     for id in ("a", "erased"):
         table.add(id, 1)
     async with release(table, decode=times(1)) as old:
@@ -154,7 +156,7 @@ async def test_code_that_gives_other_commits_copies_them_anew_and_keeps_erasures
 
 
 @pytest.mark.parametrize("first", ["old", "new"])
-async def test_the_later_code_wins_whichever_copies_the_row_that_they_disagree_on(table, release, first):
+async def test_the_later_code_wins_whichever_imports_the_row_that_they_disagree_on(table, release, first):
     table.add("a", 1, 0)
     async with release(table, decode=times(1)) as old:
         await sums(old)
@@ -192,7 +194,7 @@ async def test_old_readings_are_forgotten_but_not_that_rows_were_deleted(table, 
             await sums(plane)
 
 
-async def test_new_code_notices_a_restore_that_took_what_old_code_had_copied(table, release):
+async def test_new_code_notices_a_restore_that_took_what_old_code_had_imported(table, release):
     table.add("a", 1)
     table.add("lost", 1)
     async with release(table) as old:
@@ -319,7 +321,7 @@ async def test_a_column_of_revisions_has_rows_upcast_and_may_be_added_to_an_outb
         TableSource(events.url, "events", revision="revision", decode=by_msgspec)
 
 
-async def test_rows_whose_revisions_only_the_copy_knows_are_not_read_again_unasked(table, release):
+async def test_rows_whose_revisions_only_the_log_knows_are_not_read_again_unasked(table, release):
     table.add("a", 1)
     async with release(table) as old:
         await sums(old)
@@ -342,7 +344,7 @@ async def test_a_plain_rebuild_keeps_what_was_purged_before_a_reading_began(tabl
         assert await log_of(new).size() == 3
 
 
-async def test_a_purge_before_the_first_removal_keeps_the_copy(table, release, monkeypatch):
+async def test_a_purge_before_the_first_removal_keeps_the_log(table, release, monkeypatch):
     async def start_and_purge(rereading, start=Reimporter.start_afresh, **keywords):
         await start(rereading, **keywords)
         table.run("DELETE FROM events WHERE position = 1")
@@ -360,7 +362,7 @@ async def test_a_purge_before_the_first_removal_keeps_the_copy(table, release, m
         assert await sums(new) == {"b": 1}
 
 
-async def test_a_check_foresees_that_a_purged_table_cannot_be_copied_anew(table, release):
+async def test_a_check_foresees_that_a_purged_table_cannot_be_imported_anew(table, release):
     for id in "ab":
         table.add(id, 1)
     new = release(table, owner="holder").model
@@ -397,7 +399,7 @@ async def test_an_erasure_outlasts_a_selection_that_leaves_its_aggregate_out(tab
             assert await held(later, later.model) == {("X", "b"): 1}
 
 
-async def test_a_process_that_does_not_follow_compares_what_other_code_has_copied(table, release):
+async def test_a_process_that_does_not_follow_compares_what_other_code_has_imported(table, release):
     table.add("a", 1, amount=0)
     async with release(table, decode=times(1)) as old, release(table, follow=False, decode=times(2)) as new:
         assert await sums(old) == await sums(new) == {"a": 0}
@@ -409,7 +411,7 @@ async def test_a_process_that_does_not_follow_compares_what_other_code_has_copie
             await new.api.trusted().snapshots(new.model).get("b")
 
 
-async def test_a_row_that_was_copied_unread_does_not_miss_a_later_upcast(table, release):
+async def test_a_row_that_was_imported_unread_does_not_miss_a_later_upcast(table, release):
     def having(*more):
         events = [Deposited, *more]
         return lambda **keywords: AggregateType(

@@ -95,7 +95,7 @@ def test_a_url_of_another_database_is_refused_and_no_password_is_shown():
 
 
 @pytest.mark.parametrize("later", [0, 1, 3], ids=["shorter", "as long", "longer"])
-async def test_a_restored_table_is_noticed_and_a_rebuild_mends_the_copy(events, later):
+async def test_a_restored_table_is_noticed_and_a_rebuild_mends_the_log(events, later):
     events.add("a", 1)
     events.add("lost", 1)
     async with events.follow() as plane:
@@ -132,7 +132,7 @@ async def test_a_long_table_that_is_all_gaps_keeps_its_position_small(events):
 
 
 @pytest.mark.parametrize("which", ["TRUE", "aggregate_id = 'b'"], ids=["all", "the newest"])
-async def test_rows_may_be_deleted_once_they_are_copied(events, which):
+async def test_rows_may_be_deleted_once_they_are_imported(events, which):
     events.add("a", 1)
     events.add("b", 1)
     async with events.follow() as plane:
@@ -154,7 +154,7 @@ async def test_a_renumbering_is_no_purge(events):
             await balances(plane, events.model)
 
 
-async def test_a_plain_rebuild_keeps_what_only_the_copy_holds(events):
+async def test_a_plain_rebuild_keeps_what_only_the_log_holds(events):
     events.add("a", 1)
     events.add("b", 1)
     async with events.follow() as plane:
