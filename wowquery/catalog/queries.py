@@ -182,16 +182,16 @@ class _Parameter:
             convert_scalar(value, self.shapes_in(root)) if isinstance(value, str | float | Decimal) else value
         )
 
-    def shapes_in(self, level: ResolvedField) -> Sequence[Scalar]:
+    def shapes_in(self, base: ResolvedField) -> Sequence[Scalar]:
         """Returns the types that the value may have, given the root of the records. Empty if unknown."""
         if not self.field:
             return self.shapes
         try:
             for path in self.field[:-1]:
-                if (held := resolve(level, path).list) is None:
+                if (list_field := resolve(base, path).list) is None:
                     return ()
-                level = held.element
-            return [reach.shape for reach in resolve(level, self.field[-1]).scalars]
+                base = list_field.element
+            return [scalar.shape for scalar in resolve(base, self.field[-1]).scalars]
         except PlanFault:
             # The planner will say what is wrong with the path.
             return ()

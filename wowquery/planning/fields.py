@@ -194,10 +194,7 @@ def _walk(
 
 
 def _step(resolved: ResolvedField, names: Sequence[str]) -> tuple[ResolvedField, Sequence[str]] | None:
-    """Goes one field down.
-
-    Returns that field and the names that are left, or `None` if there is no such field.
-    """
+    """Returns the field one step down and the names that are left, or `None` if there is no such field."""
     name, shape = names[0], resolved.shape
     if isinstance(shape, Object):
         if not resolved.segments:

@@ -1,6 +1,4 @@
-"""Lowers the elements, groups and metrics of an aggregate query to the parts of the `Grouping` that a store
-runs.
-"""
+"""Lowers an aggregate query's elements, groups and metrics to the parts of the `Grouping`."""
 
 from collections.abc import Sequence
 from decimal import Decimal
@@ -50,21 +48,18 @@ RECORD_TIMES = {"snapshot": "lastEventTime", "events": "commitTime"}
 MAX_PLACES = 20
 
 
-class RowSource:
-    """The rows that are grouped, which are records or the elements of a list.
-
-    It resolves the fields and expressions on them.
-    """
+class GroupedRows:
+    """The rows that are grouped, which are records or the elements of a list. It resolves paths on them."""
 
     def __init__(self, context: PlanContext, base: ResolvedField, *, root: bool = False) -> None:
         """`root` says that the base is the record, while the rows are the elements of one of its lists."""
         self.context, self.base, self._root = context, base, root
 
     @property
-    def record(self) -> "RowSource":
-        """The source for paths that start at the record, even if the rows are elements."""
+    def record(self) -> "GroupedRows":
+        """Resolves paths that start at the record, even if the rows are elements."""
         root = self.context.rules.root
-        return self if self.base is root else RowSource(self.context, root, root=True)
+        return self if self.base is root else GroupedRows(self.context, root, root=True)
 
     def field(
         self, path: str, operation: str, member: str = "field", *, lists: bool = False
@@ -91,8 +86,8 @@ class RowSource:
 
 def lower_elements(
     elements: Sequence[Elements], context: PlanContext
-) -> tuple[tuple[Unnest, ...], RowSource]:
-    """Returns the lists to unnest, and the source of the rows that result."""
+) -> tuple[tuple[Unnest, ...], GroupedRows]:
+    """Returns the lists to unnest, and the rows that result."""
     base, lists = context.rules.root, []
     for index, node in enumerate(elements):
         try:
@@ -105,28 +100,28 @@ def lower_elements(
         lists.append(
             Unnest(list_field.field, lower_filter(node.filter, base, context, f"elements[{index}].filter"))
         )
-    return tuple(lists), RowSource(context, base)
+    return tuple(lists), GroupedRows(context, base)
 
 
 class GroupLowerer:
     """Lowers a query's groups one by one, and gathers their keys, date groups and presenters."""
 
-    def __init__(self, source: RowSource) -> None:
-        self._source, self._context = source, source.context
+    def __init__(self, rows: GroupedRows) -> None:
+        self._rows, self._context = rows, rows.context
         self.keys: list[GroupKey] = []
         self.dates: list[DateGroup] = []
         self.presenters: dict[str, Presenter] = {}
 
     def add(self, node: Group, at: str) -> None:
         """Lowers one group, or raises `PlanFault`."""
-        source = self._source.record if node.scope == "root" else self._source
+        rows = self._rows.record if node.scope == "root" else self._rows
         match node:
             case TermsGroup():
-                self.keys.append(self._terms(node, *_grouped_value(node, source, at)))
+                self.keys.append(self._terms(node, *_grouped_value(node, rows, at)))
             case HistogramGroup():
-                self.keys.append(self._histogram(node, *_grouped_value(node, source, at)))
+                self.keys.append(self._histogram(node, *_grouped_value(node, rows, at)))
             case DateHistogramGroup() | DatePartGroup():
-                self.keys.append(self._date(node, source, at))
+                self.keys.append(self._date(node, rows, at))
             case _:
                 assert_never(node)
 
@@ -160,8 +155,8 @@ class GroupLowerer:
         self.presenters[node.alias] = lower_end(shape, interval)
         return Floor(value, self._context.slot(float(interval) if shape.type == "float" else interval))
 
-    def _date(self, node: DateHistogramGroup | DatePartGroup, source: RowSource, at: str) -> Period:
-        value, shape = source.field(node.field, node.type)
+    def _date(self, node: DateHistogramGroup | DatePartGroup, rows: GroupedRows, at: str) -> Period:
+        value, shape = rows.field(node.field, node.type)
         unit = node.unit if isinstance(node, DateHistogramGroup) else node.part
         if (nanoseconds := nanoseconds_per_key(shape)) is None:
             message = (
@@ -177,11 +172,11 @@ class GroupLowerer:
 
 
 def _grouped_value(
-    node: TermsGroup | HistogramGroup, source: RowSource, at: str
+    node: TermsGroup | HistogramGroup, rows: GroupedRows, at: str
 ) -> tuple[Expression, Scalar]:
     if node.expression is not None:
-        return source.value(node.expression, node.type, at)
-    return source.field(node.field or "", node.type, lists=isinstance(node, TermsGroup))
+        return rows.value(node.expression, node.type, at)
+    return rows.field(node.field or "", node.type, lists=isinstance(node, TermsGroup))
 
 
 class MetricLowerer:
@@ -191,15 +186,15 @@ class MetricLowerer:
     has the column of each in the store's row, where they follow the groups' keys.
     """
 
-    def __init__(self, source: RowSource, first_column: int) -> None:
-        self._source, self._context, self._first_column = source, source.context, first_column
+    def __init__(self, rows: GroupedRows, first_column: int) -> None:
+        self._rows, self._context, self._first_column = rows, rows.context, first_column
         self.measures: dict[Measure, int] = {}
         self.metric_columns: list[MetricColumn] = []
         self.empty: dict[str, int | None] = {}
 
     def add(self, node: StoreMetric, at: str) -> Scalar:
         """Lowers one metric and returns its type, or raises `PlanFault`."""
-        where = lower_filter(node.filter, self._source.base, self._context, f"{at}.filter")
+        where = lower_filter(node.filter, self._rows.base, self._context, f"{at}.filter")
         self.empty[node.alias] = 0 if isinstance(node, CountMetric | DistinctCountMetric) else None
         if isinstance(node, NumericMetric):
             return self._numeric(node, where, at)
@@ -218,17 +213,17 @@ class MetricLowerer:
                 return Measure("count", where=where), INTEGER
             case DistinctCountMetric():
                 return Measure(
-                    "distinct", self._source.value(node.expression, node.type, at)[0], where
+                    "distinct", self._rows.value(node.expression, node.type, at)[0], where
                 ), INTEGER
             case PercentileMetric():
                 value, shape = self._value(node, node.type, ORDERED, at)
                 return Measure("percentile", value, where, self._context.slot(_percentile_share(node))), shape
             case AnyMetric():
                 # The least value is one that every store agrees on.
-                value, shape = self._source.field(node.field, node.type)
+                value, shape = self._rows.field(node.field, node.type)
                 return Measure("min", value, where), shape
             case EdgeMetric():
-                value, shape = self._source.field(node.field, node.type)
+                value, shape = self._rows.field(node.field, node.type)
                 return Measure(node.type, value, where, order=self._edge_order(node)), shape
             case _:
                 assert_never(node)
@@ -249,7 +244,7 @@ class MetricLowerer:
     def _value(
         self, node: NumericMetric | PercentileMetric, operation: str, types: tuple[str, ...], at: str
     ) -> tuple[Expression, Scalar]:
-        value, shape = self._source.value(node.expression, operation, at)
+        value, shape = self._rows.value(node.expression, operation, at)
         if shape.type not in types and isinstance(node.expression, FieldValue):
             needed = "a number" if types == NUMBERS else "a number or a time"
             message = f"{operation} needs {needed}, which {node.expression.field} is not"
@@ -258,12 +253,12 @@ class MetricLowerer:
 
     def _edge_order(self, node: EdgeMetric) -> Value:
         if node.order_by is not None:
-            return self._source.field(node.order_by, "orderBy", "orderBy")[0]
+            return self._rows.field(node.order_by, "orderBy", "orderBy")[0]
         if (time := RECORD_TIMES.get(self._context.rules.schema.kind)) is None:
             raise PlanFault(
                 "value-mismatch", f"a dataset's rows have no time, so {node.type} needs orderBy", "orderBy"
             )
-        return self._source.record.field(time, "orderBy", "orderBy")[0]
+        return self._rows.record.field(time, "orderBy", "orderBy")[0]
 
     def _column(self, measure: Measure) -> int:
         return self.measures.setdefault(measure, self._first_column + len(self.measures))

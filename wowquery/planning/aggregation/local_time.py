@@ -107,10 +107,10 @@ def even_runs(span: OffsetSpan, width: int) -> Iterator[PeriodRun]:
         yield PeriodRun(boundary, width, number + 1)
 
 
-def elapsed_runs(offset_spans: Iterable[OffsetSpan], width: int) -> Iterator[PeriodRun]:
+def elapsed_runs(spans: Iterable[OffsetSpan], width: int) -> Iterator[PeriodRun]:
     """Yields runs for hours, minutes or seconds, numbered as they pass: a repeated hour is two periods."""
     bias, before = 0, None
-    for span in offset_spans:
+    for span in spans:
         number, past = divmod(span.start + span.offset - ORIGIN, width)
         if before is not None:
             last = (before.end - 1 + before.offset - ORIGIN) // width

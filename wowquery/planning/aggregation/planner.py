@@ -41,10 +41,10 @@ class _AggregationPlanner:
     def __init__(self, query: AggregateQuery, context: PlanContext) -> None:
         self.query, self.context = query, context
         self.where = scoped_filter(query.filter, context)
-        self.unnest, source = lower_elements(query.elements, context)
+        self.unnest, rows = lower_elements(query.elements, context)
         self.shapes: MetricShapes = {}
-        self.groups = GroupLowerer(source)
-        self.metrics = MetricLowerer(source, len(query.group_by))
+        self.groups = GroupLowerer(rows)
+        self.metrics = MetricLowerer(rows, len(query.group_by))
         self.derivations = DerivedMetricChecker(context, query.group_by, self.shapes)
         self.group_aliases = [group.alias for group in query.group_by]
         self.aliases = [*self.group_aliases, *(metric.alias for metric in query.metrics)]
