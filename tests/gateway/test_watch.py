@@ -24,6 +24,7 @@ from tests.gateway.shop import (
 from wowquery import Busy, Caller, F, Forbidden, PlaneClosed, QueryPlane, StorageUnavailable, load_settings
 from wowquery.gateway import live_queries
 from wowquery.stores.memory.log import MemoryLogs
+from wowquery.testing import memory_plane
 
 COUNT = {"kind": "count"}
 NO_POLLS = {"watch": {"poll-interval": "1h"}}
@@ -259,19 +260,28 @@ async def test_a_watch_ends_with_its_plane():
 
 
 def test_a_blocking_watch_gives_each_answer_at_once_frees_its_slot_and_ends_with_its_plane(tmp_path):
-    with plane_on(tmp_path).blocking() as plane:
+    async_plane = plane_on(tmp_path)
+    with async_plane.blocking() as plane:
         reader = plane.api.trusted().snapshots(accounts)
         waiting, resting, dropped = (reader.watch(COUNT) for _ in range(3))
         assert [next(each)["count"] for each in (waiting, resting, dropped)] == [0, 0, 0]
         del dropped
         plane.append(accounts, "a", [Deposited(1)])
         assert next(waiting)["count"] == 1
-        assert plane._plane.gateway.live_query_count == 2
+        assert async_plane.gateway.live_query_count == 2
         rest = []
         thread = threading.Thread(target=lambda: rest.append(list(waiting)))
         thread.start()
     thread.join(20)
     assert (rest, list(resting)) == ([[]], [])
+
+
+def test_closing_a_plane_under_suspended_watches_logs_no_error(caplog):
+    with memory_plane([accounts]).blocking() as plane:
+        watches = [plane.api.trusted().snapshots(accounts).watch(COUNT) for _ in range(20)]
+        for each in watches:
+            next(each)
+    assert not caplog.records
 
 
 async def test_a_watch_of_a_copy_follows_the_copy():

@@ -64,7 +64,9 @@ class LiveQuery:
         queued.
         """
         last_digest = None
-        async with self._live_queries.register(self._listener):
+        # Not an `asynccontextmanager`: a loop that shuts down would close that generator apart from this one.
+        await self._live_queries.register(self._listener)
+        try:
             while answer := await self._next_answer(first=last_digest is None):
                 digest = hashlib.blake2b(answer.json()).digest()
                 if digest != last_digest:
@@ -72,6 +74,8 @@ class LiveQuery:
                     yield answer
                 del answer
                 await self._listener.due.wait()
+        finally:
+            self._live_queries.unregister(self._listener)
 
     async def _next_answer(self, first: bool) -> Answer | None:
         """Run the query. `None` if that failed because the plane has closed."""
@@ -173,9 +177,8 @@ class LiveQueries:
         for listener in self._open:
             listener.due.set()
 
-    @asynccontextmanager
-    async def register(self, listener: ChangeListener) -> AsyncIterator[None]:
-        """Count a live query as open while the block runs. Raises `Busy` if too many are."""
+    async def register(self, listener: ChangeListener) -> None:
+        """Count a live query as open, until `unregister`. Raises `Busy` if too many are."""
         if len(self) >= self._max_open:
             # An iterator that was just dropped is closed by a task, which has yet to run.
             await asyncio.sleep(_CLOSING_SECONDS)
@@ -189,10 +192,15 @@ class LiveQueries:
         try:
             if self._ticker is None:
                 self._tick()
-            yield
-        finally:
-            self._open.remove(listener)
-            listener.detach()
+        except BaseException:
+            # The clock is the application's, and may raise.
+            self.unregister(listener)
+            raise
+
+    def unregister(self, listener: ChangeListener) -> None:
+        """Free a live query's place, and stop waking it."""
+        self._open.remove(listener)
+        listener.detach()
 
     @asynccontextmanager
     async def take_turn(self, permits: Permits) -> AsyncIterator[None]:
