@@ -224,5 +224,7 @@ def test_a_written_file_is_read_exactly_or_refused_as_ambiguous(rows, dialect, e
     try:
         found = [(id, name, Decimal(total)) for id, name, total in read(text.getvalue())]
     except UnreadableFile as error:
-        found = expected if "may mark thousands" in str(error) else error
+        may_hold_rows = any(name.count(separator) > 1 and {*name} & {*"\r\n"} for name, *_ in rows)
+        is_ambiguous = "may mark thousands" in str(error) or (may_hold_rows and "like rows" in str(error))
+        found = expected if is_ambiguous else error
     assert found == expected

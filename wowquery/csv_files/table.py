@@ -58,6 +58,7 @@ class CsvTable:
         self._header = header = self._find_header(candidates, columns)
         unstripped = next(csv.reader(head[header.line - 1 :], delimiter=header.separator))[1:]
         self._padded = any(unstripped) and all(cell[0] == " " for cell in unstripped if cell)
+        """Whether spaces follow each separator in the header. They are then dropped in every row."""
         self.width = max(index for index, cell in enumerate(header.cells, 1) if cell.strip())
         """How many columns there are, not counting unnamed ones at the end."""
         self.separator = header.separator if len(header.cells) > 1 else None
@@ -204,7 +205,7 @@ class CsvTable:
         return found[0] if found else None
 
     def _check_title(self, candidate: _HeadRow) -> None:
-        """Refuse a row above the header that looks like data, since what is above it is passed over."""
+        """Refuse a row above the header that looks like data, since such rows are passed over as titles."""
         if len(candidate.cells) < self.width:
             return
         filled = sum(bool(cell.strip()) for cell in candidate.cells)

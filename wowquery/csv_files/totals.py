@@ -1,4 +1,7 @@
-"""Finds the rows of totals that spreadsheets add to a CSV file. To read one would count each number twice."""
+"""Finds the rows of totals that spreadsheets add to a CSV file.
+
+Such a row is no record: to read it would count every number twice.
+"""
 
 import re
 from collections.abc import Sequence

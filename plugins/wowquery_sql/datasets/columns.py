@@ -33,12 +33,12 @@ class DeclaredColumn:
     name: str
     shape: Scalar
 
-    def type_mismatch(self, held: str, suited: Sequence[ValueType]) -> ModelError:
-        """Make the error for a column whose SQL type, `held`, suits other declared types than this one."""
+    def type_mismatch(self, sql_type: str, suited: Sequence[ValueType]) -> ModelError:
+        """Make the error for a column whose SQL type suits only other declared types."""
         remedy = f"declare it as {' or '.join(suited)}" if suited else "leave it out"
         return ModelError(
-            f"{self.dataset}: the column {self.name} is declared as {self.shape.type}, but is {held} in the "
-            f"table: {remedy}, or convert it in a view"
+            f"{self.dataset}: the column {self.name} is declared as {self.shape.type}, but is {sql_type} "
+            f"in the table: {remedy}, or convert it in a view"
         )
 
     @property
@@ -54,7 +54,8 @@ class DeclaredColumn:
 class BoundColumn:
     """The SQL by which one column of a table is compared and read."""
 
-    binding: TypedSql
+    key: TypedSql
+    """What is filtered, sorted and grouped by."""
     read: TypedSql | None = None
     """What is selected for a record, if that differs. Its decoder may raise `ValueError`."""
 
@@ -86,7 +87,7 @@ def match_columns(dataset: Dataset[Any], table_columns: Iterable[str]) -> dict[s
 
 
 def with_index_lookup(
-    dialect: Dialect, binding: TypedSql, implied: Callable[[ComparisonOrIn, int], Sql | None]
+    dialect: Dialect, key: TypedSql, implied: Callable[[ComparisonOrIn, int], Sql | None]
 ) -> TypedSql:
     """Let the table's own indexes serve comparisons with a key that is computed from a column.
 
@@ -96,12 +97,12 @@ def with_index_lookup(
 
     def test(test: ComparisonOrIn, slot: int) -> Sql | None:
         lookup = implied(test, slot)
-        return None if lookup is None else sa.and_(lookup, compare_with_slot(dialect, binding, test, slot))
+        return None if lookup is None else sa.and_(lookup, compare_with_slot(dialect, key, test, slot))
 
-    return TypedSql(binding.sql, binding.codec, binding.nullable, native=binding.native, custom_test=test)
+    return TypedSql(key.sql, key.codec, key.nullable, native=key.native, custom_test=test)
 
 
-def finite_binding(dialect: Dialect, number: Sql, codec: SqlCodec) -> TypedSql:
+def finite_key(dialect: Dialect, number: Sql, codec: SqlCodec) -> TypedSql:
     """A number column as a key, with NaN and the infinities as null. Only for those is `x - x` not 0."""
     key = sa.case((number.op("-", precedence=7)(number) == inline(0), number))
     return with_index_lookup(
@@ -109,13 +110,13 @@ def finite_binding(dialect: Dialect, number: Sql, codec: SqlCodec) -> TypedSql:
     )
 
 
-def temporal_binding(column: Sql, key: Sql, type_: ValueType, held: str, *, nullable: bool) -> TypedSql:
+def temporal_key(column: Sql, key: Sql, type_: ValueType, sql_type: str, *, nullable: bool) -> TypedSql:
     """An instant or date column as a key, on a database that has infinite ones.
 
-    `key` converts a finite value, and `held` is the column's SQL type.
+    `key` converts a finite value, and `sql_type` is the column's.
     """
     bounded = sa.case((sa.func.isfinite(column), key), (column.is_not(None), inline(_BEYOND_ALL_YEARS)))
-    native = TypedSql(column, SqlCodec(TextCast(held), partial(_key_as_text, type_)), nullable)
+    native = TypedSql(column, SqlCodec(TextCast(sql_type), partial(_key_as_text, type_)), nullable)
     return TypedSql(bounded, INTEGER, nullable, native=native)
 
 

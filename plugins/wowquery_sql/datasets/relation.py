@@ -62,8 +62,8 @@ class TableRelation(Relation):
         self.source = sa.table(sa.quoted_name(name[-1], True), *columns, schema=schema).alias("t")
         bound = {each: binders[each](self.source.c[each], declared[each]) for each in declared}
         self._dataset = dataset
-        self._column_sql = {declared[each].name: column.binding for each, column in bound.items()}
-        self._selected = [(declared[each], column.read or column.binding) for each, column in bound.items()]
+        self._column_sql = {declared[each].name: column.key for each, column in bound.items()}
+        self._selected = [(declared[each], column.read or column.key) for each, column in bound.items()]
         self.record_columns = [
             read.sql.label(f"r{number}") for number, (_, read) in enumerate(self._selected)
         ]

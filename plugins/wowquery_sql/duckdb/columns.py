@@ -15,12 +15,12 @@ from wowquery_sql.datasets.columns import (
     INTEGER,
     BoundColumn,
     DeclaredColumn,
-    finite_binding,
-    temporal_binding,
+    finite_key,
+    temporal_key,
 )
 from wowquery_sql.datasets.relation import TableRelation, quoted
 from wowquery_sql.duckdb.database import BAD_VALUE_PREFIX, DuckdbDatabase
-from wowquery_sql.duckdb.dialect import SQL_TYPES, DuckdbDialect, decimal_binding, double_via_text
+from wowquery_sql.duckdb.dialect import SQL_TYPES, DuckdbDialect, decimal_key_sql, double_via_text
 from wowquery_sql.fields import Sql, SqlCodec, TypedSql
 from wowquery_sql.records import SqlRecords
 from wowquery_sql.statements import NamedType, TextCast, inline
@@ -98,16 +98,14 @@ def _key_sql(sql_type: str, column: Sql, type_: ValueType) -> TypedSql:
         case "integer":
             return TypedSql(sa.cast(column, sa.BigInteger), INTEGER)
         case "float":
-            return finite_binding(
-                _DIALECT, column if sql_type == "DOUBLE" else double_via_text(column), FLOAT
-            )
+            return finite_key(_DIALECT, column if sql_type == "DOUBLE" else double_via_text(column), FLOAT)
         case "decimal":
-            return decimal_binding(column, decimal_places(sql_type))
+            return decimal_key_sql(column, decimal_places(sql_type))
         case "instant" if sql_type in ("TIMESTAMP", "TIMESTAMP WITH TIME ZONE"):
-            return temporal_binding(column, sa.func.epoch_us(column), type_, sql_type, nullable=True)
+            return temporal_key(column, sa.func.epoch_us(column), type_, sql_type, nullable=True)
         case "date":
             days = column.op("-")(sa.literal_column("DATE '1970-01-01'"))
-            return temporal_binding(column, days, type_, sql_type, nullable=True)
+            return temporal_key(column, days, type_, sql_type, nullable=True)
         case "instant" if sql_type == "TIMESTAMPTZ_NS":
             return TypedSql(sa.func.epoch_us(sa.cast(column, NamedType("TIMESTAMP_NS"))), INTEGER)
         case "instant" | "time" | "duration":

@@ -52,7 +52,7 @@ def double_via_text(number: Sql) -> Sql:
     return sa.cast(sa.cast(number, sa.Text), sa.Double)
 
 
-def decimal_binding(number: Sql, places: int) -> TypedSql:
+def decimal_key_sql(number: Sql, places: int) -> TypedSql:
     """A number as an exact decimal key with a fixed number of places."""
     codec = SqlCodec(
         _FixedDecimal(places), lambda units: f"{Decimal(f'{units}E-{places}'):f}", as_float=double_via_text
@@ -101,7 +101,7 @@ class DuckdbDialect(PostgresDialect):
                 value = sa.case((cut != value, self.overflow(value)), else_=cut)
             return ScaledSql(sa.cast(value, _FixedDecimal(kept)), kept)
 
-        return decimal_binding(*scaled_arithmetic(expression, leaf, _one))
+        return decimal_key_sql(*scaled_arithmetic(expression, leaf, _one))
 
     def float_arithmetic(self, left: Sql, operator: str, right: Sql, *, quick: bool) -> Sql:
         return super().float_arithmetic(left, operator, right, quick=True)

@@ -75,22 +75,22 @@ class FileRecords(Records):
             self._loading.cancel()
             await asyncio.gather(self._loading, return_exceptions=True)
 
-    async def select(self, select: Select, call: Bindings) -> Sequence[bytes]:
-        return await (await self._records()).select(select, call)
+    async def select(self, select: Select, bindings: Bindings) -> Sequence[bytes]:
+        return await (await self._records()).select(select, bindings)
 
-    async def count(self, tally: CountStatement, call: Bindings) -> int:
-        return await (await self._records()).count(tally, call)
+    async def count(self, count: CountStatement, bindings: Bindings) -> int:
+        return await (await self._records()).count(count, bindings)
 
     async def page(
-        self, select: Select, tally: CountStatement, call: Bindings
+        self, select: Select, count: CountStatement, bindings: Bindings
     ) -> tuple[Sequence[bytes], int]:
-        return await (await self._records()).page(select, tally, call)
+        return await (await self._records()).page(select, count, bindings)
 
-    async def group(self, grouping: Grouping, call: Bindings) -> Sequence[Sequence[Any]]:
-        return await (await self._records()).group(grouping, call)
+    async def group(self, grouping: Grouping, bindings: Bindings) -> Sequence[Sequence[Any]]:
+        return await (await self._records()).group(grouping, bindings)
 
-    async def explain(self, statement: Statement, call: Bindings) -> StoreExplanation:
-        return await (await self._records()).explain(statement, call)
+    async def explain(self, statement: Statement, bindings: Bindings) -> StoreExplanation:
+        return await (await self._records()).explain(statement, bindings)
 
     async def _records(self) -> Records:
         try:

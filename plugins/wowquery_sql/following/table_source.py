@@ -186,7 +186,7 @@ class _EventRow(NamedTuple):
 
 
 class _EventTable:
-    """The table as the numbered log that `NumberedSource` reads, which makes a commit of each row."""
+    """The table as a numbered log for `NumberedSource`: it selects rows, and makes a commit of each."""
 
     def __init__(self, source: TableSource, database: SourceDatabase, model: AggregateType[Any]) -> None:
         self._source = source

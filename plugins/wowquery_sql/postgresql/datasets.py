@@ -20,8 +20,8 @@ from wowquery_sql.datasets.columns import (
     INTEGER,
     BoundColumn,
     DeclaredColumn,
-    finite_binding,
-    temporal_binding,
+    finite_key,
+    temporal_key,
 )
 from wowquery_sql.datasets.relation import TableRelation, candidate_names, no_table, quoted
 from wowquery_sql.fields import ComparisonOrIn, Rows, Sql, SqlCodec, TypedSql
@@ -142,19 +142,17 @@ def _key_sql(stored: _ColumnType, column: Sql, type_: ValueType) -> TypedSql:
         case "float":
             if stored.sized == "numeric":
                 # With no precision, it can lie beyond the range of floats.
-                return finite_binding(
-                    _DIALECT, _DIALECT.as_float(TypedSql(column, NUMERIC), quick=False), FLOAT
-                )
+                return finite_key(_DIALECT, _DIALECT.as_float(TypedSql(column, NUMERIC), quick=False), FLOAT)
             # A `real` is the number that it is shown as: 0.1, not 0.10000000149.
             shown = sa.cast(column, sa.Text) if stored.kind == "float4" else column
-            return finite_binding(_DIALECT, sa.cast(shown, sa.Double), FLOAT)
+            return finite_key(_DIALECT, sa.cast(shown, sa.Double), FLOAT)
         case "decimal":
-            return finite_binding(_DIALECT, sa.cast(column, sa.Numeric), NUMERIC)
+            return finite_key(_DIALECT, sa.cast(column, sa.Numeric), NUMERIC)
         case "instant":
-            return temporal_binding(column, microseconds, type_, stored.kind, nullable=nullable)
+            return temporal_key(column, microseconds, type_, stored.kind, nullable=nullable)
         case "date":
             days = sa.cast(column.op("-")(sa.literal_column("DATE '1970-01-01'")), sa.BigInteger)
-            return temporal_binding(column, days, type_, stored.kind, nullable=nullable)
+            return temporal_key(column, days, type_, stored.kind, nullable=nullable)
         case "time":
             # 24:00 is read as midnight.
             return TypedSql(sa.func.mod(microseconds, inline(86_400 * 10**6)), INTEGER, nullable)
