@@ -55,6 +55,6 @@ def test_a_query_with_other_columns_leaves_the_log_to_a_rebuild(run, app):
     del sys.modules["followed"]
     assert "with another owner" in run("state", "bank.account", "a", "--strong").refusal
     assert "`wowquery rebuild bank.account`" in run("status").json[0]["error"]
-    assert "would be copied anew" in run("check", "--format", "table").out
+    assert "would be reimported" in run("check", "--format", "table").out
     assert run("rebuild").status == 0
     assert balance(run) == 3

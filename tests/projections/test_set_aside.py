@@ -18,8 +18,8 @@ from tests.accounts import (
 from tests.http.shop import by_header, client_of, signed
 from tests.sources.lists import ListSource
 from wowquery import AggregateType, Caller, Commit, DecodeFailed, F, InvalidCommit, NotCaughtUp, Rescoped
-from wowquery.projections import recovery
-from wowquery.projections.generations import Rebuild
+from wowquery.projections import rebuild
+from wowquery.projections.rebuild import Rebuild
 from wowquery.stores.memory.store import MemoryView
 from wowquery.testing import memory_plane
 
@@ -164,7 +164,7 @@ async def has_none(plane, model):
 
 
 async def test_it_returns_by_itself_at_a_start_and_later(tmp_path, new, picky, monkeypatch):
-    monkeypatch.setattr(recovery, "FIRST_PAUSE", 0.01)
+    monkeypatch.setattr(rebuild, "FIRST_PAUSE", 0.01)
     model, picky.refused = picky.model, {3, 4}
     await deposit(new, "a", 3)
     await deposit(new, "b", 1, 4)
@@ -187,22 +187,22 @@ async def test_code_that_fails_in_every_rebuild_is_rebuilt_only_a_few_times(
 ):
     runs = []
 
-    async def run(rebuild, run=Rebuild.run, **keywords):
-        runs.append(rebuild)
+    async def run(self, run=Rebuild.run, **keywords):
+        runs.append(self)
         picky.refused = {3}
-        await run(rebuild, **keywords)
+        await run(self, **keywords)
         picky.refused = set()
 
     async def has_given_up():
         return "no longer rebuilt" in caplog.text
 
     monkeypatch.setattr(Rebuild, "run", run)
-    monkeypatch.setattr(recovery, "FIRST_PAUSE", 0.01)
+    monkeypatch.setattr(rebuild, "FIRST_PAUSE", 0.01)
     await deposit(new, "a", 3)
     async with plane_on(tmp_path, picky.model) as plane:
         picky.refused = set()
         await eventually(has_given_up)
-        assert len(runs) == recovery.MOST_VAIN_REBUILDS
+        assert len(runs) == rebuild.MOST_FAILED_REBUILDS
         assert await listed(plane, picky.model) == [("acme", "a", 1)]
 
 

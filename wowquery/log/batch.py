@@ -1,4 +1,7 @@
-"""The commits that share one write."""
+"""A batch of commits on its way into one write: each is checked against its aggregate and folded into rows.
+
+`LogWriter` begins and stores a batch. Appends, `append_all` and the import of a source fill it.
+"""
 
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from functools import partial
@@ -13,7 +16,7 @@ from wowquery.errors import (
     VersionConflict,
     WowError,
 )
-from wowquery.log.pending import PendingCommit, Tenancy
+from wowquery.log.pending import NamedTenantCheck, PendingCommit
 from wowquery.log.tombstones import lasting_tombstone, request_digest, tombstone_targets
 from wowquery.model.codec.events import EncodedEvents
 from wowquery.model.commits import AggregateKey, Receipt, StoredCommit
@@ -26,17 +29,18 @@ from wowquery.stores.roles import Inline, Log, Write, Written
 from wowquery.stores.values import Changes, Loaded, StoredRow
 
 
-class Start(Loaded):
-    """What a batch starts from."""
+class LoadedAggregates(Loaded):
+    """What a batch starts from: the log's head, and its aggregates' snapshots with their checkpoint."""
 
     set_aside: Mapping[AggregateKey, SetAsideEntry]
-    """Those of its aggregates whose records lack commits."""
+    """The aggregates among them that are set aside, so that their snapshots lack commits."""
 
 
 class WriteBatch:
-    """Checks and folds commits one by one, with no lock held. One that is refused leaves no trace in it.
+    """The commits that share one write, with the snapshots and event records that they produce.
 
-    They are numbered from 1 until the store has given them their place in the log.
+    Commits are checked and folded one by one, with no lock held, and one that is refused leaves no trace.
+    Their positions count from 1 until the store has given them their place in the log.
     """
 
     def __init__(
@@ -44,103 +48,130 @@ class WriteBatch:
         log: Log,
         snapshots: Follower,
         events: Follower,
-        tenancy: Tenancy,
-        loaded: Start,
-        load: Callable[[Collection[AggregateKey]], Awaitable[Start]],
+        tenant_check: NamedTenantCheck,
+        loaded: LoadedAggregates,
+        load: Callable[[Collection[AggregateKey]], Awaitable[LoadedAggregates]],
         now: int,
     ) -> None:
         self.commits: list[StoredCommit] = []
-        self.source = loaded.head.source
-        """To be stored as the head's."""
-        self.last_repeated = 0
-        """The position of the last stored commit whose request it has met again."""
+        self.source_checkpoint = loaded.head.source
+        """How far the model's source is imported, as JSON. It is stored with the commits."""
+        self.last_repeated_position = 0
+        """The highest position of a stored commit whose request was repeated in this batch."""
         self._model = snapshots.model
         self._log = log
         self._snapshots = snapshots
         self._events = events
         self._shares_bodies = events.view.shares_bodies
-        self._tenancy = tenancy
+        self._tenant_check = tenant_check
         self._loaded = loaded
         self._load = load
         self._now = now
         # Not a bound method: a cycle would keep every batch's rows until a full collection.
-        self.history = partial(_history, log, self.commits)
+        self.history = partial(_history_with_unstored, log, self.commits)
         self._replay = Replay(
             self._model, self.history, snapshots.cache, loaded.checkpoint.epoch, keeps_history=True
         )
         self._replay.start_from(loaded.records)
         self._unfolded: dict[AggregateKey, SetAsideEntry | StoredCommit] = {}
-        """Where the log has the aggregates whose states are unknown."""
+        """The aggregates whose states are unknown, each with what gives its version, owner and space."""
         self._unfolded.update(loaded.set_aside)
         self._has_rows = True
-        """If not, the commits are stored alone, and the followers apply them or set them aside."""
+        """Whether rows are stored with the commits. If not, the followers apply them or set them aside."""
         self._event_rows: list[StoredRow] = []
         self._tombstones: dict[AggregateKey, int] = {}
-        self._requests: dict[tuple[str, str, str | None], StoredCommit] = {}
-        self._own_requests: dict[tuple[str, str, str | None], StoredCommit] = {}
+        """The position of each tombstone. Its aggregate's earlier commits in the batch are dropped."""
+        self._stored_requests: dict[tuple[str, str, str | None], StoredCommit] = {}
+        """Commits before this batch, by tenant, id and request id."""
+        self._batch_requests: dict[tuple[str, str, str | None], StoredCommit] = {}
         self._erased_requests: Mapping[str, Receipt] = {}
-        self._has_named_tenant = self._has_unchecked = False
+        self._has_named_tenant = self._has_imported = False
         self._offset, self._is_stored = 0, False
+        """Once it is stored: what to add to a position in the batch to get that in the log."""
 
-    def assume(self, earlier: "WriteBatch") -> None:
-        """Start from where a batch ends that is yet to be stored. Ask `follows` before this one is stored."""
+    def continue_from(self, earlier: "WriteBatch") -> None:
+        """Start from the states in which an earlier batch ends, while that one is still being stored.
+
+        Call `confirm_continuation` before this batch is stored.
+        """
         self._replay.aggregates |= {key: earlier._replay.aggregates[key] for key in earlier._replay.changed}
-        self._requests |= earlier._own_requests
+        self._stored_requests |= earlier._batch_requests
         self._has_named_tenant = earlier._has_named_tenant
 
-    def follows(self, earlier: "WriteBatch") -> bool:
-        """Whether the batch that it assumed was stored, with no other write between that and its own read."""
+    def confirm_continuation(self, earlier: "WriteBatch") -> bool:
+        """Whether the earlier batch was stored, with no other write between it and this batch's load.
+
+        If so, this batch is moved to just after it in the log. If not, it has to be folded again.
+        """
         checkpoint, end = self._loaded.checkpoint, earlier._offset + len(earlier.commits)
         if not (earlier._is_stored and checkpoint.position in (earlier._offset, end)):
             return False
         self._loaded = replace(self._loaded, checkpoint=replace(checkpoint, position=end))
         return True
 
-    async def look_up(self, pending: Sequence[PendingCommit]) -> None:
-        """Read what else it takes to check these commits."""
+    async def prefetch(self, pending: Sequence[PendingCommit]) -> None:
+        """Read what else the checks of these commits need: earlier requests, and if a tenant is named."""
         head = self._loaded.head
         if any(each.omits_tenant for each in pending):
-            self._has_named_tenant |= await self._tenancy.has_named(head.position)
+            self._has_named_tenant |= await self._tenant_check.has_named_tenant(head.position)
         wanted = {(each.key, each.request_id) for each in pending if each.request_id is not None}
-        if begun := [(*key, request_id) for key, request_id in wanted if key in self._replay.aggregates]:
-            self._requests |= {(*it.key, it.request_id): it for it in await self._log.requests(begun)}
+        if of_existing := [
+            (*key, request_id) for key, request_id in wanted if key in self._replay.aggregates
+        ]:
+            self._stored_requests |= {
+                (*it.key, it.request_id): it for it in await self._log.requests(of_existing)
+            }
         if wanted and head.erased:
             self._erased_requests = await self._log.erased_requests([request_digest(*it) for it in wanted])
 
     @property
     def size(self) -> int:
-        """The bytes of its events and states."""
+        """The bytes of JSON in the batch's events and states."""
         states = sum(len(aggregate.state) for aggregate in self._replay.aggregates.values())
         return states + sum(len(commit.events) for commit in self.commits)
 
     def version(self, key: AggregateKey) -> int:
+        """An aggregate's version after the batch's commits so far, or 0 if it does not exist."""
         last = self._unfolded.get(key)
         return last.version if last else self._replay.version(key)
 
-    async def attempt(self, pending: PendingCommit) -> Receipt | StoredCommit | WowError:
-        """A new commit's own outcome. A failure of the store is not that, and ends the batch."""
+    async def try_add(self, pending: PendingCommit) -> Receipt | StoredCommit | WowError:
+        """Add an appended commit and return it, or return the error for which it is refused.
+
+        A repeated request adds nothing, and gets its first outcome. A failure of the store is raised, since
+        it ends the whole batch.
+        """
         try:
             if pending.omits_tenant and self._has_named_tenant:
-                raise self._tenancy.refusal(InvalidCommit)
+                raise self._tenant_check.missing_tenant_error(InvalidCommit)
             if self._unfolded and (entry := self._loaded.set_aside.get(pending.key)):
                 raise entry.error(self._model.name)
-            if pending.request_id is not None and (earlier := self._repeated(pending, pending.request_id)):
+            if pending.request_id is not None and (
+                earlier := self._first_outcome(pending, pending.request_id)
+            ):
                 return earlier
-            return await self.add(pending, checked=True)
+            return await self.add(pending, is_new=True)
         except (StorageUnavailable, StorageFailed):
             raise
         except WowError as error:
-            return await self._erased_meanwhile(pending) or error
+            return await self._receipt_if_just_erased(pending) or error
 
-    async def _erased_meanwhile(self, pending: PendingCommit) -> Receipt | None:
-        """The log's first erasure may have taken this request since the snapshot was read."""
+    async def _receipt_if_just_erased(self, pending: PendingCommit) -> Receipt | None:
+        """The receipt of a repeated request whose aggregate was erased after the batch was loaded.
+
+        `prefetch` has looked for erased requests only if the log had a tombstone by then.
+        """
         if pending.request_id is None or self._loaded.head.erased:
             return None
         digest = request_digest(pending.key, pending.request_id)
         return (await self._log.erased_requests([digest])).get(digest)
 
-    async def add(self, pending: PendingCommit, *, checked: bool = False) -> StoredCommit:
-        """One that is not `checked` comes from another log, and is taken even if it cannot be applied."""
+    async def add(self, pending: PendingCommit, *, is_new: bool = False) -> StoredCommit:
+        """Add a commit as its aggregate's next version.
+
+        One that `is_new` comes from an append, and may be refused. Any other is imported from a source. It
+        has already happened, so it is added even if it cannot be folded.
+        """
         tenant, id = key = pending.key
         before = self._unfolded.get(key) or self._replay.aggregates.get(key)
         version, owner, space = (before.version, before.owner, before.space) if before else (0, None, None)
@@ -161,44 +192,44 @@ class WriteBatch:
             pending.request_id,
             pending.events.stored or pending.events.json,
         )
-        if checked:
-            await self._apply(commit, pending.events, checked=True)
+        if is_new:
+            await self._fold(commit, pending.events, is_new=True)
             self._append(commit)
         else:
-            await self._take(commit, lambda: pending.events)
+            await self._add_imported(commit, lambda: pending.events)
         if pending.request_id is not None:
-            self._own_requests[tenant, id, pending.request_id] = commit
+            self._batch_requests[tenant, id, pending.request_id] = commit
         return commit
 
     async def load(self, keys: Collection[AggregateKey]) -> None:
-        """Take in aggregates that it was not begun with."""
+        """Load more aggregates than those that the batch was begun with."""
         loaded = await self._load(keys)
         self._replay.start_from(loaded.records)
         self._unfolded.update(loaded.set_aside)
 
-    async def targets(self, keys: Collection[AggregateKey]) -> dict[AggregateKey, str | None]:
-        """The `tombstone_targets` of those that are not in the log."""
+    async def tombstone_targets(self, keys: Collection[AggregateKey]) -> dict[AggregateKey, str | None]:
+        """For each of these that has left the log: the tenant that it moved to, or `None` if erased."""
         return await tombstone_targets(self._log, [key for key in keys if not self.version(key)])
 
-    def remove(self, key: AggregateKey, moved_to: str | None) -> None:
-        """Take out a followed aggregate, for good unless it goes to another tenant."""
+    def add_tombstone(self, key: AggregateKey, moved_to: str | None) -> None:
+        """Remove an imported aggregate from its tenant: for good, unless it moves to another."""
         self.commits.append(lasting_tombstone(len(self.commits) + 1, key, self._now, moved_to))
         self._tombstones[key] = len(self.commits)
         self._replay.forget(key)
         self._unfolded.pop(key, None)
 
-    async def adopt(self, tenant: str, commits: Sequence[StoredCommit]) -> None:
-        """Store an aggregate's commits anew, in another tenant."""
+    async def add_moved(self, tenant: str, commits: Sequence[StoredCommit]) -> None:
+        """Add an aggregate's whole history again, in the tenant that it moves to."""
         for commit in commits:
             moved = replace(commit, position=len(self.commits) + 1, tenant=tenant)
-            await self._take(moved, partial(self._model.event_codec.decode, commit.events))
+            await self._add_imported(moved, partial(self._model.event_codec.decode, commit.events))
 
-    def write(self) -> Write | None:
-        """What stores it, unless there is nothing to store."""
+    def to_write(self) -> Write | None:
+        """The `Write` that stores the batch, or `None` if there is nothing to store."""
         head, checkpoint = self._loaded.head, self._loaded.checkpoint
         write = Write(self._log, checkpoint.position, self.commits)
-        if self.source is not None and self.source != head.source:
-            write.source = head.source, self.source
+        if self.source_checkpoint is not None and self.source_checkpoint != head.source:
+            write.source = head.source, self.source_checkpoint
         if not self.commits:
             return write if write.source else None
         rows = self._event_rows
@@ -207,18 +238,18 @@ class WriteBatch:
             kept = {commit.position for commit in write.commits}
             rows = [row for row in rows if row.position in kept]
         write.digest = commit_digest(self.commits[-1])
-        if self._has_unchecked and self._has_rows and self._replay.unencodable(but=()):
+        if self._has_imported and self._has_rows and self._replay.encode_changed(excluding=()):
             self._has_rows = False
         if not self._has_rows:
             return write
         inline = write.inline = [Inline(self._snapshots.view, self._replay.changes(), checkpoint.epoch)]
-        # One that is being built may have its table locked, to make indexes.
+        # Event records that are being built may have their table locked, to make indexes.
         if self._events.checkpoint.cursor is None:
             inline.append(Inline(self._events.view, Changes(rows)))
         return write
 
-    def end(self, written: Written | None) -> None:
-        """With what the store made of it, or `None` if it is not stored."""
+    def finish(self, written: Written | None) -> None:
+        """Update the caches with the write's outcome. `written` is `None` if the batch was not stored."""
         if written is None:
             self._replay.cache_accumulators(None)
             return
@@ -227,24 +258,25 @@ class WriteBatch:
         cache, before = self._snapshots.cache, self._loaded.checkpoint
         after = written.checkpoints[0] if written.checkpoints else None
         if self._tombstones and after and cache.epoch == before.epoch:
-            cache.observe(after.epoch, self._tombstones)
+            cache.set_epoch(after.epoch, self._tombstones)
         if not self._has_named_tenant:
-            self._tenancy.none_added(self._offset, written.head.position)
+            self._tenant_check.note_default_tenant_only(self._offset, written.head.position)
 
     def receipt(self, outcome: Receipt | StoredCommit) -> Receipt:
-        """Once it is stored."""
+        """The receipt for what `try_add` returned. Call it once the batch is stored."""
         if isinstance(outcome, Receipt):
             return outcome
         return Receipt(outcome.version, outcome.position + self._offset)
 
-    async def _take(self, commit: StoredCommit, events: Callable[[], EncodedEvents]) -> None:
-        """Add a commit that has happened."""
-        self._has_unchecked = True
-        # The followers will fold the whole batch, and need the accumulators that are cached.
+    async def _add_imported(self, commit: StoredCommit, events: Callable[[], EncodedEvents]) -> None:
+        """Add a commit that cannot be refused. If it cannot be folded, the batch is stored without rows."""
+        self._has_imported = True
+        # If any state is unknown, the followers will fold the whole batch. So fold no more of it here,
+        # which would use up the cached accumulators that they need.
         self._has_rows &= not self._unfolded
         if self._has_rows:
             try:
-                await self._apply(commit, events(), checked=False)
+                await self._fold(commit, events(), is_new=False)
             except (StorageUnavailable, StorageFailed):
                 raise
             except WowError:
@@ -254,8 +286,9 @@ class WriteBatch:
             self._unfolded[commit.key] = commit
         self._append(commit)
 
-    async def _apply(self, commit: StoredCommit, events: EncodedEvents, checked: bool) -> None:
-        await self._replay.apply(commit, events.events, events if checked else None)
+    async def _fold(self, commit: StoredCommit, events: EncodedEvents, is_new: bool) -> None:
+        """Fold a commit into its aggregate's state, and make its event record."""
+        await self._replay.apply(commit, events.events, events if is_new else None)
         record, keys = self._model.events.record(commit, events, self._shares_bodies)
         self._event_rows.append(StoredRow(record, keys, commit.position))
 
@@ -263,11 +296,14 @@ class WriteBatch:
         self._has_named_tenant |= commit.tenant != DEFAULT_TENANT
         self.commits.append(commit)
 
-    def _repeated(self, pending: PendingCommit, request_id: str) -> Receipt | StoredCommit | None:
-        """The first outcome of a request that was made before."""
+    def _first_outcome(self, pending: PendingCommit, request_id: str) -> Receipt | StoredCommit | None:
+        """The outcome that this request id had the first time, or `None` if it is new.
+
+        Raises `RequestConflict` if it stored other events then.
+        """
         request = (*pending.key, request_id)
-        own = self._own_requests.get(request)
-        if (earlier := own or self._requests.get(request)) is None:
+        in_batch = self._batch_requests.get(request)
+        if (earlier := in_batch or self._stored_requests.get(request)) is None:
             erased = self._erased_requests
             return erased.get(request_digest(pending.key, request_id)) if erased else None
         events = pending.events
@@ -276,15 +312,17 @@ class WriteBatch:
                 f"request {request_id!r} stored other events as version {earlier.version} of "
                 f"{self._model.name} {earlier.id!r}: give each request an id of its own"
             )
-        if own is not None:
-            return own
-        self.last_repeated = max(self.last_repeated, earlier.position)
+        if in_batch is not None:
+            return in_batch
+        self.last_repeated_position = max(self.last_repeated_position, earlier.position)
         return Receipt(earlier.version, earlier.position)
 
 
-async def _history(log: Log, unstored: Sequence[StoredCommit], key: AggregateKey) -> Sequence[StoredCommit]:
-    """An aggregate's commits, those of the batch too."""
-    own = [commit for commit in unstored if commit.id == key[1] and commit.tenant == key[0]]
-    if removals := [number for number, commit in enumerate(own) if commit.is_tombstone]:
-        return own[removals[-1] + 1 :]
-    return [*await log.history(key, 0, own[0].version - 1 if own else ALL_VERSIONS), *own]
+async def _history_with_unstored(
+    log: Log, unstored: Sequence[StoredCommit], key: AggregateKey
+) -> Sequence[StoredCommit]:
+    """An aggregate's commits: those in the log, and then those that the batch has yet to store."""
+    in_batch = [commit for commit in unstored if commit.id == key[1] and commit.tenant == key[0]]
+    if removals := [number for number, commit in enumerate(in_batch) if commit.is_tombstone]:
+        return in_batch[removals[-1] + 1 :]
+    return [*await log.history(key, 0, in_batch[0].version - 1 if in_batch else ALL_VERSIONS), *in_batch]

@@ -1,6 +1,6 @@
-"""Writes a stream of commits in order, in batches.
+"""Appends many commits at once: `append_all` stores a stream in order, and `dry_run` only tries commits.
 
-Finds the commits that would be refused now, and stores none.
+Both bypass the append queue, and cut their input into batches of bounded size.
 """
 
 import asyncio
@@ -15,13 +15,13 @@ from wowquery.log.batch import WriteBatch
 from wowquery.log.pending import PendingCommit
 from wowquery.log.writer import LogWriter
 from wowquery.model.commits import AggregateKey, Appended, Commit
-from wowquery.projections.gc_threshold import fewer_collections
-from wowquery.projections.log_reading import BATCH_BYTES, BATCH_SIZE
+from wowquery.projections.gc_threshold import raised_gc_threshold
+from wowquery.projections.log_reading import BATCH_BYTES, BATCH_SIZE, BatchSize
 
-_Taken: TypeAlias = tuple[int, WowError | None]
-"""How many commits a batch took before any refusal, and the refusal."""
+_FillResult: TypeAlias = tuple[int, WowError | None]
+"""How many commits a batch accepted, and the error of the one that it then refused, if any."""
 
-_TURN = 0.001
+_YIELD_AFTER = 0.001
 """Seconds of folding before other tasks get their turn, among them the write that is under way."""
 
 
@@ -30,59 +30,88 @@ async def append_all(
     check: Callable[[Commit], PendingCommit],
     commits: Iterable[Commit] | AsyncIterable[Commit],
 ) -> Appended:
+    """Store a stream of commits in order, each after `check` has passed it.
+
+    It stops at the first that fails. All before that one are stored, and the error says how many they are.
+    """
     if not isinstance(commits, Iterable | AsyncIterable):
         raise InvalidCommit.at(
             "commits", "invalid-value", f"is of type {type(commits).__name__}: give a list"
         )
-    bulk = _Bulk(writer)
+    bulk = _BulkAppend(writer)
     try:
-        with fewer_collections():
+        with raised_gc_threshold():
             if isinstance(commits, AsyncIterable):
-                # It may go quiet for long, so no batch waits for the next one.
+                # The stream may go quiet for long, so a batch is stored without waiting for the next.
                 async for pending in _batches(commits, check):
                     await bulk.store(pending)
             else:
-                await bulk.store_all(_batches(_each(commits), check))
+                await bulk.store_all(_batches(_as_async(commits), check))
     except WowError as error:
         error.stored, error.reason = bulk.done, str(error)
-        doubt = f", and up to {BATCH_SIZE} more may be" * isinstance(error, OutcomeUnknown)
-        error.args = (f"{error} ({_prefix(bulk.done)}{doubt})",)
+        maybe_more = f", and up to {BATCH_SIZE} more may be" * isinstance(error, OutcomeUnknown)
+        error.args = (f"{error} ({_progress_note(bulk.done)}{maybe_more})",)
         raise
     except Exception as error:
-        error.add_note(_prefix(bulk.done))
+        error.add_note(_progress_note(bulk.done))
         raise
     return Appended(bulk.stored, bulk.done - bulk.stored)
 
 
-class _Bulk:
+async def dry_run(writer: LogWriter, pending: Mapping[int, PendingCommit]) -> dict[int, WowError]:
+    """Find the commits that would be refused now, and store none. Returns the errors, under the same numbers.
+
+    Each commit is tried after the earlier ones of its aggregate.
+    """
+    refused = {}
+    for part in _batches_of_whole_aggregates(pending):
+        batch = await writer.begin_batch({each.key for each in part.values()}, list(part.values()))
+        for number, each in part.items():
+            if isinstance(outcome := await batch.try_add(each), WowError):
+                refused[number] = outcome
+        batch.finish(None)
+    return refused
+
+
+class _BulkAppend:
+    """One call of `append_all`. It stores batch after batch, and counts the commits."""
+
     def __init__(self, writer: LogWriter) -> None:
-        self.done = self.stored = 0
+        self.done = 0
+        """Commits that are stored, or were skipped as repeats."""
+        self.stored = 0
         self._writer = writer
-        self._most = BATCH_SIZE
-        self._ahead: tuple[WriteBatch, _Taken] | None = None
+        self._batch_size = BatchSize(BATCH_SIZE, BATCH_SIZE)
+        self._folded_ahead: tuple[WriteBatch, _FillResult] | None = None
+        """The next batch, if it was folded during the last write and is still valid."""
 
     async def store_all(self, batches: AsyncIterator[list[PendingCommit]]) -> None:
-        """A batch is folded while the one before it is written, but read earlier, as that may block."""
+        """Store all the batches, and fold each while the one before it is being written.
+
+        The next batch is read from the stream before that write starts, since reading may block the event
+        loop.
+        """
         pending = await anext(batches, None)
         while pending:
             try:
-                following = await anext(batches, None)
+                next_batch = await anext(batches, None)
             except Exception:
                 await self.store(pending)
                 raise
-            await self.store(pending, following or ())
-            pending = following
+            await self.store(pending, next_batch or ())
+            pending = next_batch
 
-    async def store(self, pending: list[PendingCommit], following: Sequence[PendingCommit] = ()) -> None:
-        while part := pending[: self._most]:
-            folds_ahead = self._most == BATCH_SIZE and self._writer.model.fold.resumes
+    async def store(self, pending: list[PendingCommit], next_batch: Sequence[PendingCommit] = ()) -> None:
+        """Store one batch, in smaller parts if the store refuses it. Raises the error of a refused commit."""
+        while part := pending[: self._batch_size.commits]:
+            folds_ahead = self._batch_size.commits == BATCH_SIZE and self._writer.model.fold.resumes
             try:
-                batch, (taken, refusal) = await self._write(part, following if folds_ahead else ())
+                batch, (taken, refusal) = await self._write(part, next_batch if folds_ahead else ())
             except StorageFailed:
                 if len(part) == 1:
                     raise
                 # The store may have refused so many at once, or just one of them.
-                self._most = len(part) // 2
+                self._batch_size.halve(len(part))
                 continue
             self.done, self.stored = self.done + taken, self.stored + len(batch.commits)
             if refusal is not None:
@@ -90,16 +119,18 @@ class _Bulk:
             del pending[:taken]
 
     async def _write(
-        self, pending: Sequence[PendingCommit], following: Sequence[PendingCommit]
-    ) -> tuple[WriteBatch, _Taken]:
-        async def fold_ahead(earlier: WriteBatch) -> None:
-            # Any failure is met again when its turn has come.
-            with suppress(WowError):
-                self._ahead = await self._fold(following, earlier)
+        self, pending: Sequence[PendingCommit], next_batch: Sequence[PendingCommit]
+    ) -> tuple[WriteBatch, _FillResult]:
+        """Write one batch, and meanwhile fold `next_batch` from the states in which it ends."""
 
-        filled, self._ahead = self._ahead, None
-        write = partial(self._writer.fold, _keys(pending), pending, partial(_fill, pending))
-        if not following:
+        async def fold_ahead(earlier: WriteBatch) -> None:
+            # A failure is raised later, when that batch is folded again in its own turn.
+            with suppress(WowError):
+                self._folded_ahead = await self._fold(next_batch, earlier)
+
+        filled, self._folded_ahead = self._folded_ahead, None
+        write = partial(self._writer.write_batch, _keys(pending), pending, partial(_fill, pending))
+        if not next_batch:
             return await write(filled)
         filled = filled or await self._fold(pending)
         folding = asyncio.create_task(fold_ahead(filled[0]))
@@ -108,25 +139,26 @@ class _Bulk:
             await folding
         finally:
             folding.cancel()
-            if self._ahead and not self._ahead[0].follows(filled[0]):
-                self._ahead = None
+            if self._folded_ahead and not self._folded_ahead[0].confirm_continuation(filled[0]):
+                self._folded_ahead = None
         return written
 
     async def _fold(
         self, pending: Sequence[PendingCommit], earlier: WriteBatch | None = None
-    ) -> tuple[WriteBatch, _Taken]:
-        batch = await self._writer.begin(_keys(pending), pending, earlier=earlier)
+    ) -> tuple[WriteBatch, _FillResult]:
+        batch = await self._writer.begin_batch(_keys(pending), pending, earlier=earlier)
         return batch, await _fill(pending, batch)
 
 
-async def _fill(pending: Sequence[PendingCommit], batch: WriteBatch) -> _Taken:
-    turn_ends = monotonic() + _TURN
+async def _fill(pending: Sequence[PendingCommit], batch: WriteBatch) -> _FillResult:
+    """Add commits to a batch up to the first that is refused."""
+    yield_at = monotonic() + _YIELD_AFTER
     for taken, each in enumerate(pending):
-        if isinstance(outcome := await batch.attempt(each), WowError):
+        if isinstance(outcome := await batch.try_add(each), WowError):
             return taken, outcome
-        if monotonic() > turn_ends:
+        if monotonic() > yield_at:
             await asyncio.sleep(0)
-            turn_ends = monotonic() + _TURN
+            yield_at = monotonic() + _YIELD_AFTER
     return len(pending), None
 
 
@@ -134,7 +166,7 @@ def _keys(pending: Sequence[PendingCommit]) -> set[AggregateKey]:
     return {each.key for each in pending}
 
 
-async def _each(commits: Iterable[Commit]) -> AsyncIterator[Commit]:
+async def _as_async(commits: Iterable[Commit]) -> AsyncIterator[Commit]:
     for commit in commits:
         yield commit
 
@@ -142,7 +174,7 @@ async def _each(commits: Iterable[Commit]) -> AsyncIterator[Commit]:
 async def _batches(
     commits: AsyncIterable[Commit], check: Callable[[Commit], PendingCommit]
 ) -> AsyncIterator[list[PendingCommit]]:
-    """If the stream fails, all that came before is yielded first."""
+    """Check a stream's commits and cut it into batches. If it fails, what came before is still yielded."""
     batch: list[PendingCommit] = []
     size = 0
     try:
@@ -160,24 +192,12 @@ async def _batches(
         yield batch
 
 
-def _prefix(length: int) -> str:
+def _progress_note(length: int) -> str:
     return f"append_all stopped at commit {length + 1}; the {length} before it are stored"
 
 
-async def dry_run(writer: LogWriter, pending: Mapping[int, PendingCommit]) -> dict[int, WowError]:
-    """Why each that fails would, by its number. Each is tried after the earlier ones of its aggregate."""
-    refused = {}
-    for part in _whole_aggregates(pending):
-        batch = await writer.begin({each.key for each in part.values()}, list(part.values()))
-        for number, each in part.items():
-            if isinstance(outcome := await batch.attempt(each), WowError):
-                refused[number] = outcome
-        batch.end(None)
-    return refused
-
-
-def _whole_aggregates(pending: Mapping[int, PendingCommit]) -> Iterator[dict[int, PendingCommit]]:
-    """A batch's worth at a time, to bound the memory that it takes."""
+def _batches_of_whole_aggregates(pending: Mapping[int, PendingCommit]) -> Iterator[dict[int, PendingCommit]]:
+    """Cut commits into batches, to bound the memory that they take, with each aggregate's in one batch."""
     by_key: dict[AggregateKey, list[int]] = {}
     for number, each in pending.items():
         by_key.setdefault(each.key, []).append(number)

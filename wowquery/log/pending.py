@@ -1,6 +1,6 @@
-"""Checks a commit as far as that can be done without its aggregate.
+"""Turns an appended or imported commit into a `PendingCommit`, with the checks that need no aggregate.
 
-Notices a forgotten `tenant=`, which would reach another aggregate than the one that was meant.
+Also here is the check for an append that leaves out its tenant although the model has named tenants.
 """
 
 from collections.abc import Sequence
@@ -20,16 +20,16 @@ from wowquery.model.schema.keys import epoch_millis
 from wowquery.model.source import RawEvent
 from wowquery.stores.roles import Log
 
-_TIMES = range(
+_VALID_TIMES = range(
     epoch_millis(datetime.min.replace(tzinfo=UTC)), epoch_millis(datetime.max.replace(tzinfo=UTC)) + 1
 )
 
 
 class PendingCommit(Struct):
-    """A commit that has yet to be folded and stored.
+    """A commit that is checked and encoded, and has yet to be folded and stored.
 
-    `None` for an owner or a space keeps the aggregate's, and for a time takes the clock's.
-    An empty owner or space takes the aggregate's away.
+    An owner or space of `None` keeps the aggregate's, and an empty one takes it away. A time of `None` takes
+    the clock's.
     """
 
     key: AggregateKey
@@ -41,12 +41,13 @@ class PendingCommit(Struct):
     request_id: str | None
     operator: str | None
     omits_tenant: bool = False
-    """It is in the default tenant only because nothing named another."""
+    """The caller gave no tenant and the settings fix none, so it fell to the default one."""
 
 
-def checked(
+def pending_from_append(
     model: AggregateType[Any], fixed_tenant: str | None, max_size: int, commit: Commit
 ) -> PendingCommit:
+    """Check and encode a commit that a caller appends. `InvalidCommit` names the argument at fault."""
     if not isinstance(commit, Commit):
         raise InvalidCommit(f"expected a Commit, not {type(commit).__name__}")
     if not isinstance(commit.events, Sequence) or not commit.events:
@@ -67,13 +68,13 @@ def checked(
     )
 
 
-def imported(model: AggregateType[Any], key: AggregateKey, commit: Committed) -> PendingCommit:
-    """A commit from another log has happened, so its values are held leniently."""
+def pending_from_source(model: AggregateType[Any], key: AggregateKey, commit: Committed) -> PendingCommit:
+    """Encode a commit from a source. It has already happened, so its values are checked leniently."""
     return PendingCommit(
         key,
         _imported_events(model.event_codec, commit.events),
-        _holder(commit.owner, "owner"),
-        _holder(commit.space, "space"),
+        _imported_owner_or_space(commit.owner, "owner"),
+        _imported_owner_or_space(commit.space, "space"),
         None,
         None if commit.time is None else _milliseconds(commit.time),
         None if commit.request_id is None else identifier(commit.request_id, "request_id"),
@@ -82,13 +83,14 @@ def imported(model: AggregateType[Any], key: AggregateKey, commit: Committed) ->
 
 
 def undecodable_events(codec: EventCodec, stored: bytes) -> EncodedEvents:
-    """A commit's events that are stored though `codec` cannot read them. Reading them raises why."""
+    """Events that are stored as they are, though `codec` cannot decode them. Reading them raises why."""
     return EncodedEvents(b"[]", [], [Encoded(stored, None, 0, lambda _: codec.decode(stored))], stored)
 
 
 def aggregate_key(
     model: AggregateType[Any], fixed_tenant: str | None, id: object, tenant: object
 ) -> AggregateKey:
+    """The key for a caller's id and tenant. A tenant that is left out is the fixed or the default one."""
     name = (fixed_tenant or DEFAULT_TENANT) if tenant is UNSET else identifier(tenant, "tenant")
     if fixed_tenant is not None and name != fixed_tenant:
         setting = f'wow.aggregates."{model.name}".tenant'
@@ -99,10 +101,11 @@ def aggregate_key(
 
 
 def _imported_events(codec: EventCodec, events: Sequence[object]) -> EncodedEvents:
+    """Encode a source's events. A `RawEvent` that cannot be read is kept as the source gave it."""
     if not (type(events) is list and len(events) == 1 and isinstance(raw := events[0], RawEvent)):
         return codec.encode(events, lenient=True)
     if raw.read is not None:
-        # The codec says what is wrong, to whoever reads the commit.
+        # If this fails, the event is kept raw, and the codec tells whoever reads it what is wrong.
         with suppress(Exception):
             return codec.encode([raw.read(raw.name, raw.body)], lenient=True)
     stored = undecoded_event_json(raw.name, raw.revision, raw.body)
@@ -112,7 +115,8 @@ def _imported_events(codec: EventCodec, events: Sequence[object]) -> EncodedEven
         return undecodable_events(codec, stored)
 
 
-def _holder(value: object, what: str) -> str | None:
+def _imported_owner_or_space(value: object, what: str) -> str | None:
+    """In the form that `PendingCommit` has: `None` if it was left out, and empty if it is taken away."""
     if value is UNSET:
         return None
     return "" if value is None or value == "" else identifier(value, what)
@@ -121,33 +125,39 @@ def _holder(value: object, what: str) -> str | None:
 def _milliseconds(time: object) -> int:
     if not isinstance(time, datetime):
         raise InvalidCommit.at("time", "invalid-value", f"give a datetime, not {type(time).__name__}")
-    if (millis := epoch_millis(time)) not in _TIMES:
+    if (millis := epoch_millis(time)) not in _VALID_TIMES:
         raise InvalidCommit.at("time", "invalid-value", f"{time} is outside the years 1 to 9999 in UTC")
     return millis
 
 
-class Tenancy:
-    """Knows whether a type has aggregates in a named tenant: any but the default one."""
+class NamedTenantCheck:
+    """Knows whether a log has aggregates in a named tenant, which is any but the default one.
+
+    If so, a call without `tenant=` is refused: it has probably forgotten it, and would reach the wrong
+    aggregate.
+    """
 
     def __init__(self, model: str, log: Log) -> None:
         self._log = log
         self._model = model
-        self._none_at = 0
-        """A position at which the log had none, so that a type without tenants seldom asks its store."""
+        self._default_only_at = 0
+        """A position at which the log had no named tenant, so that such a model seldom asks its store."""
 
-    async def has_named(self, head: int) -> bool:
-        if head != self._none_at:
+    async def has_named_tenant(self, head: int) -> bool:
+        """Whether the log, whose position is now `head`, has a named tenant."""
+        if head != self._default_only_at:
             if await self._log.has_named_tenant():
                 return True
-            self._none_at = head
+            self._default_only_at = head
         return False
 
-    def none_added(self, since: int, head: int) -> None:
+    def note_default_tenant_only(self, since: int, head: int) -> None:
         """Note that the commits between two positions are all in the default tenant."""
-        if since == self._none_at:
-            self._none_at = head
+        if since == self._default_only_at:
+            self._default_only_at = head
 
-    def refusal(self, error: type[WowError]) -> WowError:
+    def missing_tenant_error(self, error: type[WowError]) -> WowError:
+        """The error, of the given class, for a call that leaves out its tenant."""
         return error.at(
             "tenant",
             "tenant-required",

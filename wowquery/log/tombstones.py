@@ -1,46 +1,54 @@
-"""Takes an aggregate out of a log, and leaves a tombstone."""
+"""Tombstones, the commits that record an aggregate's removal from a log, and the request ids that outlive it.
+
+A tombstone has version 0 and no events. A plain one frees the id. A *lasting* one is for a model that follows
+a source, which may go on sending the aggregate: it tells the import to drop those commits, or where they now
+go.
+"""
 
 from collections.abc import Collection
 from hashlib import blake2b
 from typing import Final
 
 from wowquery.model.commits import AggregateKey, Receipt, StoredCommit
+from wowquery.projections.log_reading import history_pages
 from wowquery.stores.roles import Log
 
-_PAGE = 200
 _LASTING: Final = "(lasting)"
-"""The request id of the tombstones that a source's later commits must respect. It finds many at once."""
+"""The request id of every lasting tombstone, so that `Log.requests` finds many of them in one read."""
 
 
 def tombstone(position: int, key: AggregateKey, now: int) -> StoredCommit:
-    """After it, the id may be used again."""
+    """A plain tombstone, after which the id may be used again."""
     return StoredCommit(position, *key, 0, now, None, None, None, None, b"[]")
 
 
 def lasting_tombstone(
     position: int, key: AggregateKey, now: int, moved_to: str | None = None
 ) -> StoredCommit:
-    """Of a followed aggregate that was erased for good, or that went to another tenant."""
+    """The tombstone of an imported aggregate that was erased for good, or that moved to another tenant.
+
+    The new tenant is stored in the commit's `operator`.
+    """
     return StoredCommit(position, *key, 0, now, None, None, moved_to, _LASTING, b"[]")
 
 
 async def tombstone_targets(log: Log, keys: Collection[AggregateKey]) -> dict[AggregateKey, str | None]:
-    """For those with a lasting tombstone: the tenant that they went to, or `None` if they were erased."""
+    """For each key with a lasting tombstone: the tenant that it moved to, or `None` if it was erased."""
     found = await log.requests([(*key, _LASTING) for key in keys]) if keys else ()
     return {commit.key: commit.operator for commit in found if commit.is_tombstone}
 
 
 def request_digest(key: AggregateKey, request_id: str) -> str:
-    """What is kept of an erased commit's request, so that a repeat of it is known."""
+    """A digest of an aggregate's key and a request id. It is kept after an erasure, to recognise a repeat."""
     return blake2b(repr((*key, request_id)).encode(), digest_size=16).hexdigest()
 
 
-async def receipts_of(log: Log, key: AggregateKey) -> dict[str, Receipt]:
-    """Those of an aggregate's requests, by digest."""
-    receipts, commits = {}, await log.history(key, 0, _PAGE)
-    while commits:
-        for commit in commits:
-            if commit.request_id is not None:
-                receipts[request_digest(key, commit.request_id)] = Receipt(commit.version, commit.position)
-        commits = await log.history(key, commits[-1].version, _PAGE) if len(commits) == _PAGE else ()
-    return receipts
+async def request_receipts(log: Log, key: AggregateKey) -> dict[str, Receipt]:
+    """The receipts of all of an aggregate's commits that have a request id, by `request_digest`."""
+
+    return {
+        request_digest(key, commit.request_id): Receipt(commit.version, commit.position)
+        async for page in history_pages(log, key)
+        for commit in page
+        if commit.request_id is not None
+    }

@@ -1,4 +1,7 @@
-"""Carries a log's tombstones to its copies. Any process can, so an erasure that was cut short is finished."""
+"""Removes erased aggregates from a model's copies, the generations in other stores than the log's.
+
+It works from the log's tombstones, so any process can finish an erasure that was cut short.
+"""
 
 from collections.abc import Sequence
 
@@ -10,8 +13,11 @@ from wowquery.stores.store import Store
 from wowquery.stores.values import GenerationInfo
 
 
-class Erasures:
-    """The log's own store needs none of this: there a tombstone and its removals are one write."""
+class CopyEraser:
+    """Applies one log's tombstones to every generation in the stores that hold its copies.
+
+    The log's own store is only scrubbed: there a tombstone and its removals are one write.
+    """
 
     def __init__(self, model: str, log: Log, log_store: Store, copies: Sequence[Store]) -> None:
         self.finished = 0
@@ -19,12 +25,15 @@ class Erasures:
         self._model = model
         self._log = log
         self._log_store = log_store
-        self._removed = dict.fromkeys(copies, 0)
+        self._removed_up_to = dict.fromkeys(copies, 0)
 
     async def finish(self, erased: int) -> None:
-        """Leave nothing anywhere of what was erased up to a position. A store that fails delays no other."""
+        """Remove and scrub, in every store, all that was erased up to the position `erased`.
+
+        A store that fails delays no other. Its error is raised at the end.
+        """
         failure = None
-        for store in (self._log_store, *self._removed):
+        for store in (self._log_store, *self._removed_up_to):
             try:
                 await self.remove_from(store, erased)
                 await store.views.scrub(self._model, erased)
@@ -35,26 +44,34 @@ class Erasures:
         self.finished = erased
 
     async def remove_from(self, store: Store, erased: int) -> bool:
-        """From every generation in a store, also those of code that no longer runs. False if it was done."""
-        if self._removed.get(store, erased) == erased:
+        """Apply the tombstones up to `erased` to every generation in a store, even of code that no longer
+        runs.
+
+        Returns False if there was nothing to do: it was done before, or this is the log's store.
+        """
+        if self._removed_up_to.get(store, erased) == erased:
             return False
-        # Until a listing finds none behind, since a swap may move rows that were yet to be erased.
+        # Repeat until no generation is behind, since a rebuild may promote rows that were yet to be erased.
         while any(
-            [await self._remove(store, it, erased) for it in await store.views.generations(self._model)]
+            [
+                await self._remove_from_generation(store, it, erased)
+                for it in await store.views.generations(self._model)
+            ]
         ):
             pass
-        self._removed[store] = erased
+        self._removed_up_to[store] = erased
         return True
 
-    async def _remove(self, store: Store, generation: GenerationInfo, erased: int) -> bool:
-        """Whether it was behind."""
+    async def _remove_from_generation(self, store: Store, generation: GenerationInfo, erased: int) -> bool:
+        """Apply the tombstones that one generation has not passed. Returns whether it was behind."""
         checkpoint = generation.checkpoint
         after = passed = checkpoint.erased_up_to
         shift = 0
         try:
             await read_after_checkpoint(self._model, self._log, checkpoint, await self._log.head(), 1)
         except LogReplaced:
-            # Its positions are those of the log before a restore, so it has passed none of these.
+            # Its positions are those of the log before a restore, so it has passed no tombstone of this log.
+            # They are all shifted past its checkpoint, or the store would skip them.
             after, shift = 0, passed
         while after < erased and (tombstones := await self._log.tombstones(after, BATCH_SIZE)):
             shifted = [replace(each, position=each.position + shift) for each in tombstones]

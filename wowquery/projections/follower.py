@@ -1,4 +1,7 @@
-"""Keeps one generation up with its log, and tells readers how far it is."""
+"""The follower: the task that keeps one generation up with its log, and tells readers how far it is.
+
+A repository has one for each of its generations, and a rebuild one for each staged generation.
+"""
 
 import asyncio
 import sys
@@ -12,26 +15,28 @@ from msgspec.structs import replace
 
 from wowquery.errors import StorageFailed, StorageUnavailable, WowError
 from wowquery.model.aggregate import AggregateType
-from wowquery.projections.batch_applier import BatchApplier, commits_done
-from wowquery.projections.erasure import Erasures
-from wowquery.projections.gc_threshold import fewer_collections
+from wowquery.projections.batch_applier import BatchApplier, commits_applied
+from wowquery.projections.erasure import CopyEraser
+from wowquery.projections.gc_threshold import raised_gc_threshold
 from wowquery.projections.log_reading import BATCH_SIZE, FollowerStopped, read_after_checkpoint
-from wowquery.projections.polling import HEARTBEAT, Poll, log_stop
-from wowquery.projections.projectors import Causes, projector_for
+from wowquery.projections.polling import HEARTBEAT, Poll, log_without_cause_text
+from wowquery.projections.projectors import projector_for
 from wowquery.projections.replay import AggregateCache
-from wowquery.projections.set_aside import SetAsideList
+from wowquery.projections.set_aside import SetAsideList, SetAsideLogger
 from wowquery.stores.roles import Log, View
 from wowquery.stores.store import Store
 from wowquery.stores.values import Changes, Checkpoint, Head
 
-_LEASE = 10.0
-_LEASE_RETRY = 0.05
+_LEASE_SECONDS = 10.0
+"""How long a lease lasts. Of the processes that find a long backlog, only its holder works on that."""
+_LEASE_RETRY_PAUSE = 0.05
 
 
 class Follower:
-    """Any number of processes may run one. Its checkpoint says whether it is building, live or stopped.
+    """Applies a log's new commits to one generation. Any number of processes may run one for it.
 
-    With `builds` off it only observes the others, unless it is `on_demand` and a read waits for it.
+    The generation's checkpoint says whether it is being built, live or stopped. With `follows` off, this
+    object only watches the checkpoint that other processes move, unless it is `on_demand` and a read waits.
     """
 
     def __init__(
@@ -40,104 +45,121 @@ class Follower:
         log: Log,
         store: Store,
         view: View,
-        erasures: Erasures,
-        causes: Causes,
+        eraser: CopyEraser,
+        set_aside_logger: SetAsideLogger,
         *,
-        builds: bool,
+        follows: bool,
         on_demand: bool = False,
     ) -> None:
         self.model = model
         self.store = store
         self.view = view
-        self.builds = builds
+        self.follows = follows
         self.cache = AggregateCache(spills=model.source is not None)
         self.checkpoint = Checkpoint()
         self.head = 0
         """The log's position when it was last seen."""
         self.ready = False
-        """It is live, and has reached the head that the log had when it was opened."""
+        """Whether reads may be answered. The generation is live and has its indexes, and has reached the head
+        that the log had when it was opened, this process's own appends and any required position."""
         self.build_id: object | None = None
-        """Identifies one build of the generation. It is `None` until the rows are whole."""
+        """Identifies one build of the generation, so that a read can tell that the rows were not dropped
+        while it ran. It is `None` until the rows are complete."""
         self.on_progress: Callable[[int, int], None] = lambda done, head: None
-        self.on_waiting: Callable[[], None] = lambda: None
-        """Told of each pass that a read waits for."""
+        """Called after each batch, with the commits applied and the position to reach."""
+        self.on_read_waiting: Callable[[], None] = lambda: None
+        """Called at the start of each pass that a read waits for."""
         self.watchers: set[asyncio.Event] = set()
-        """Each is set, and forgotten, at the next change of the rows or of `ready`."""
+        """The events of live queries. Each is set and removed at the next change of the rows or of
+        `ready`."""
         self.poll = Poll(f"follower of {model.name} in {store.context.name}", self._pass)
         self.polls = [self.poll]
-        """Its own, and those of its stores that wake it."""
+        """Its own task, and the polls of the stores that wake it."""
         self._log = log
-        self.causes = causes
+        self.set_aside_logger = set_aside_logger
         self.set_aside = SetAsideList(view, log, self.poll.wake)
-        projector = projector_for(model, log, view, self.cache, causes)
-        self.advancer = BatchApplier(projector, log, store, view, erasures, self.set_aside)
+        projector = projector_for(model, log, view, self.cache, set_aside_logger)
+        self.applier = BatchApplier(projector, log, store, view, eraser, self.set_aside)
         self._on_demand = on_demand
-        self._first_head = sys.maxsize
-        self._floor = self._appended = 0
-        self._holder = uuid4().hex
+        self._head_at_open = sys.maxsize
+        self._required_position = 0
+        self._appended_position = 0
+        self._lease_holder = uuid4().hex
         self._lock = asyncio.Lock()
         self._stop: tuple[Checkpoint, FollowerStopped] | None = None
-        """Where and why this code stopped. It may have mended an error that other code left."""
+        """The checkpoint at which this process stopped, and why. An error that is only in the checkpoint is
+        tried again, since other code may have left it."""
         self._outage: StorageUnavailable | None = None
-        self._observed = 0.0
+        """The last error that said that a store was unavailable."""
+        self._refreshed_at = 0.0
 
     @property
     def failure(self) -> BaseException | None:
+        """Why the last pass of its own task, or of its stores' polls, failed."""
         return next((poll.failure for poll in self.polls if poll.failure), None)
 
     @property
     def position(self) -> int:
-        """How far it is in the log, or during a build, how many commits it has applied."""
-        return commits_done(self.checkpoint)
+        """How far the generation is in the log, or during a build, how many commits it has applied."""
+        return commits_applied(self.checkpoint)
 
     async def open(self) -> None:
-        """Find how far the generation is, and that its log is still the same, before anything is read."""
-        head = await self.observe()
+        """Read the checkpoint and check that the log was not replaced. Call it before any query."""
+        head = await self.refresh()
         unbuilt = self.checkpoint.cursor is not None or self.checkpoint.position == 0 < head.position
-        if not (unbuilt and self.builds and self.store.context.ddl == "auto"):
-            await self.advancer.create_indexes()
+        # A generation that this follower is about to build gets its indexes last, which is faster.
+        if not (unbuilt and self.follows and self.store.context.ddl == "auto"):
+            await self.applier.create_indexes()
         try:
             await read_after_checkpoint(self.model.name, self._log, self.checkpoint, head, 1)
         except FollowerStopped as error:
             await self._record_stop(self.checkpoint, error)
         self.set_checkpoint(self.checkpoint)
 
-    async def observe(self) -> Head:
-        # In this order, a checkpoint past the head can only mean that the log was replaced.
+    async def refresh(self) -> Head:
+        """Read the generation's checkpoint and the log's head from their stores, and return the head."""
+        # The checkpoint is read first, so one past the head can only mean that the log was replaced.
         known, began = self.checkpoint, time.time()
         checkpoint = await self.view.checkpoint()
         head = await self._log.head()
-        self._observed = began
+        self._refreshed_at = began
         if checkpoint.position < known.position:
-            self._first_head, self._appended, self.build_id = head.position, 0, None
+            # It has gone back, so it was restored or begun again, and has to catch up anew.
+            self._head_at_open, self._appended_position, self.build_id = head.position, 0, None
         self.head = head.position
-        self._first_head = min(self._first_head, head.position)
+        self._head_at_open = min(self._head_at_open, head.position)
         self.set_checkpoint(checkpoint)
         return head
 
-    def notice(self, checkpoint: Checkpoint | None, read_at: float) -> None:
-        """Take what the store's poll found. It may be out of date, so all but progress is read again."""
+    def on_polled_checkpoint(self, checkpoint: Checkpoint | None, read_at: float) -> None:
+        """Take the checkpoint that the store's poll read, which is `None` if the generation was dropped.
+
+        It may be out of date, so only plain progress is believed. Any other difference wakes the task to read
+        it again.
+        """
         known = self.checkpoint
         if checkpoint and checkpoint.epoch == known.epoch and checkpoint.position > known.position:
             self.set_checkpoint(checkpoint)
         if checkpoint == self.checkpoint and self.poll.failure is None:
-            self._observed = read_at
+            self._refreshed_at = read_at
         else:
             self.poll.wake()
 
-    def notice_head(self, head: Head) -> None:
+    def on_polled_head(self, head: Head) -> None:
+        """Take the log's head that the store's poll read, and wake the task if there is work."""
         self.head = head.position
-        if self.builds and not (self.ready and self.checkpoint.position == head.position):
+        if self.follows and not (self.ready and self.checkpoint.position == head.position):
             self.poll.wake()
 
     def set_checkpoint(self, checkpoint: Checkpoint) -> None:
+        """Take a checkpoint as the current one: work out `ready` and `build_id`, and wake whoever waits."""
         before = self.checkpoint, self.ready
         self.checkpoint = checkpoint
-        self.cache.observe(checkpoint.epoch)
+        self.cache.set_epoch(checkpoint.epoch)
         if checkpoint.set_aside or self.set_aside.may_have_any:
             self.set_aside.note_checkpoint(checkpoint)
-        self.ready = self.advancer.has_indexes and has_reached(
-            checkpoint, max(self._first_head, self._floor, self._appended)
+        self.ready = self.applier.has_indexes and has_reached(
+            checkpoint, max(self._head_at_open, self._required_position, self._appended_position)
         )
         if checkpoint.cursor is not None:
             self.build_id = None
@@ -147,15 +169,18 @@ class Follower:
         while self.watchers and before != (checkpoint, self.ready):
             self.watchers.pop().set()
 
-    def expect(self, position: int | None) -> None:
-        """For a followed log: be ready only from this position, or not at all."""
-        self._floor = sys.maxsize if position is None else position
+    def set_required_position(self, position: int | None) -> None:
+        """For a model with a source: be `ready` only from this position, or with `None`, not at all."""
+        self._required_position = sys.maxsize if position is None else position
         self.set_checkpoint(self.checkpoint)
         if position is not None:
             self.poll.wake()
 
-    async def show(self, position: int) -> None:
-        """See to it that reads get the commits up to a position, or else wait for them."""
+    async def make_visible(self, position: int) -> None:
+        """After a write whose rows were not stored with it, apply the log up to its position.
+
+        If that fails or takes long, the generation is not `ready` until it gets there, so reads wait for it.
+        """
         try:
             if self.ready and self.checkpoint.position < position:
                 with suppress(WowError, TimeoutError):
@@ -163,83 +188,91 @@ class Follower:
                         await self.catch_up(position)
         finally:
             if not has_reached(self.checkpoint, position):
-                self._appended = max(self._appended, position)
+                self._appended_position = max(self._appended_position, position)
                 self.set_checkpoint(self.checkpoint)
                 self.poll.wake()
 
-    async def recheck(self) -> None:
-        """In a process that was frozen, the generation may have been pruned and begun again."""
-        if time.time() - self._observed > 2 * HEARTBEAT:
-            await self.observe()
+    async def refresh_if_stale(self) -> None:
+        """Read the checkpoint again if it was last read long ago.
+
+        While this process was frozen, the generation may have been pruned and begun again.
+        """
+        if time.time() - self._refreshed_at > 2 * HEARTBEAT:
+            await self.refresh()
 
     async def catch_up(self, position: int | None = None) -> None:
-        """Apply the log up to a position or its head, or wait while another does. It may raise."""
+        """Apply the log up to a position, or else its head, or wait while another process does.
+
+        Raises `FollowerStopped`.
+        """
         while True:
-            head = await self._advance()
+            head = await self._apply_log()
             if self._stop is not None:
-                raise self._stopped()
+                raise self._stop_error()
             position = head.position if position is None else min(position, head.position)
             if has_reached(self.checkpoint, position):
                 return
-            await asyncio.sleep(_LEASE_RETRY)
+            await asyncio.sleep(_LEASE_RETRY_PAUSE)
 
     async def wait_for(self, position: int) -> None:
-        """Return once it is ready and the commits up to a position are visible. Raises `FollowerStopped`."""
+        """Wait until the generation is `ready` and has reached a position. Raises `FollowerStopped`."""
         self.set_checkpoint(await self.view.checkpoint())
-        if not self._settles(position):
-            await self.poll.until(lambda: self._settles(position))
+        if not self._can_answer(position):
+            await self.poll.until(lambda: self._can_answer(position))
         if self.checkpoint.error is not None:
-            raise self._stopped()
+            raise self._stop_error()
 
-    def _settles(self, position: int) -> bool:
+    def _can_answer(self, position: int) -> bool:
+        """Whether `wait_for` can end: the position is reached, or no pass here will clear the error."""
         if self.checkpoint.error is None:
             return self.ready and self.checkpoint.position >= position
-        return not (self.builds or self._on_demand) or self._is_stopped_here
+        return not (self.follows or self._on_demand) or self._is_stopped_here
 
     @property
     def _is_stopped_here(self) -> bool:
         return self._stop is not None and self._stop[0] == self.checkpoint
 
-    def _stopped(self) -> FollowerStopped:
+    def _stop_error(self) -> FollowerStopped:
         if self._stop is None:
             return FollowerStopped(self.checkpoint.error or "")
         return type(self._stop[1])(str(self._stop[1]))
 
     async def _pass(self) -> None:
+        """One pass of the background task: apply new commits, or only read the checkpoint."""
         if self.poll.waiters:
-            self.on_waiting()
+            self.on_read_waiting()
         try:
-            if self.builds or (self._on_demand and self.poll.waiters):
-                await self._advance()
+            if self.follows or (self._on_demand and self.poll.waiters):
+                await self._apply_log()
             else:
-                await self.advancer.create_indexes()
-                await self.observe()
+                await self.applier.create_indexes()
+                await self.refresh()
             await self.set_aside.update()
         except StorageFailed:
             if (await self.store.views.checkpoints([self.view.generation]))[0] is not None:
                 raise
-            # It was pruned.
-            self._first_head, self.build_id, self.advancer.has_indexes = sys.maxsize, None, False
+            # The generation was pruned, so it is made again.
+            self._head_at_open, self.build_id, self.applier.has_indexes = sys.maxsize, None, False
             self.set_checkpoint(Checkpoint())
             await self.store.views.view(self.view.generation)
             await self.open()
             self.poll.wake()
 
-    async def _advance(self) -> Head:
-        """Apply what the log holds now, unless another process has the lease, and give its head."""
+    async def _apply_log(self) -> Head:
+        """Apply what the log holds now, unless another process has the lease. Returns the log's head."""
         earlier = self._outage
         async with self._lock:
             if self._outage is not None and self._outage is not earlier:
-                # Or each one that waited would spend a timeout of its own.
+                # The store failed while this call queued. Each queued call would take a timeout of its own.
                 raise StorageUnavailable(str(self._outage)) from self._outage
             leased = False
             try:
-                head = await self.observe()
+                head = await self.refresh()
                 if not self._is_stopped_here:
-                    # Racing for one batch wastes little, and spares a strong read the wait for a lease.
+                    # One batch needs no lease: a race for it wastes little, and spares a strong read a wait.
                     self._stop, leased = None, head.position - self.position > BATCH_SIZE
-                    with fewer_collections():
-                        await self._advance_to(head, leased)
+                    with raised_gc_threshold():
+                        await self._apply_up_to(head, leased)
                 return head
             except StorageUnavailable as error:
                 self._outage, leased = error, False
@@ -247,37 +280,42 @@ class Follower:
             finally:
                 if leased:
                     with suppress(WowError):
-                        await self.view.lease(self._holder, 0)
+                        await self.view.lease(self._lease_holder, 0)
 
-    async def _advance_to(self, head: Head, leased: bool) -> None:
-        target, before, renewed = head.position, self.checkpoint, -_LEASE
+    async def _apply_up_to(self, head: Head, leased: bool) -> None:
+        """Apply batches up to `head`. If `leased`, hold the lease meanwhile, and return if another has it."""
+        target, before, renewed = head.position, self.checkpoint, -_LEASE_SECONDS
         while not has_reached(before, target) or before.position > head.position:
-            if leased and time.monotonic() - renewed > _LEASE / 4:
+            if leased and time.monotonic() - renewed > _LEASE_SECONDS / 4:
                 renewed = time.monotonic()
-                if not await self.view.lease(self._holder, _LEASE):
+                if not await self.view.lease(self._lease_holder, _LEASE_SECONDS):
                     return
             try:
-                after = await self.advancer.advance(before, head)
+                after = await self.applier.advance(before, head)
             except FollowerStopped as error:
                 if await self._record_stop(before, error):
                     return
                 after = None
             if after is None:
-                head = await self.observe()
+                head = await self.refresh()
             else:
                 self.set_checkpoint(after)
-                self.on_progress(commits_done(after), target)
+                self.on_progress(commits_applied(after), target)
                 head = replace(head, position=max(head.position, after.position))
             before, target = self.checkpoint, min(target, head.position)
-        await self.advancer.create_indexes()
+        await self.applier.create_indexes()
         self.set_checkpoint(self.checkpoint)
 
     async def _record_stop(self, before: Checkpoint, error: FollowerStopped) -> bool:
-        """False if another process has moved on, as the failure may come from what was read in the race."""
+        """Store an error in the checkpoint, so that every process stops.
+
+        Returns False if another process has moved the checkpoint, as the error may come from what was read in
+        that race.
+        """
         stopped = replace(before, error=str(error).encode(errors="backslashreplace").decode())
         if not await self.view.advance(before, stopped, Changes()):
             return False
-        log_stop(str(error), error)
+        log_without_cause_text(str(error), error)
         self._stop = await self.view.checkpoint(), error
         self.set_checkpoint(self._stop[0])
         return True

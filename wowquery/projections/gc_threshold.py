@@ -11,20 +11,23 @@ from contextlib import contextmanager
 _THRESHOLD = 100_000
 
 _lock = threading.Lock()
-_before: list[int] = []
-"""The application's own threshold, once for each piece of work that is under way."""
+_original_thresholds: list[int] = []
+"""The application's own threshold, once for each block that is under way."""
 
 
 @contextmanager
-def fewer_collections() -> Iterator[None]:
+def raised_gc_threshold() -> Iterator[None]:
+    """Raise the collector's threshold for a block. The last of any overlapping blocks puts it back."""
     with _lock:
-        _before.append(_before[0] if _before else gc.get_threshold()[0])
-        if 0 < _before[0] < _THRESHOLD:
+        _original_thresholds.append(
+            _original_thresholds[0] if _original_thresholds else gc.get_threshold()[0]
+        )
+        if 0 < _original_thresholds[0] < _THRESHOLD:
             gc.set_threshold(_THRESHOLD)
     try:
         yield
     finally:
         with _lock:
-            own = _before.pop()
-            if not _before and gc.get_threshold()[0] == _THRESHOLD:
-                gc.set_threshold(own)
+            original = _original_thresholds.pop()
+            if not _original_thresholds and gc.get_threshold()[0] == _THRESHOLD:
+                gc.set_threshold(original)

@@ -1,4 +1,8 @@
-"""Reads a log in batches of bounded size, and says why a follower cannot go on."""
+"""Reads a log in batches and pages of bounded size.
+
+`read_after_checkpoint` also checks that the log is still the one that a generation was built from, and raises
+`FollowerStopped` if not.
+"""
 
 from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from hashlib import blake2b
@@ -10,77 +14,92 @@ from wowquery.stores.roles import Log
 from wowquery.stores.values import Checkpoint, Head
 
 BATCH_SIZE = 1000
-"""Commits in one write."""
+"""The most commits in one batch."""
 FIRST_BATCH_SIZE = 32
 """Commits to take while nothing is known of their size."""
 BATCH_BYTES = 4 << 20
 """A batch ends once its events are this large."""
 ALL_VERSIONS = 2**31 - 1
-_PAGE = 256
+"""A version, or a number of commits, above that of any aggregate."""
+_LARGEST_PAGE = 256
 _HISTORY_PAGE = 200
 
 ReadPage: TypeAlias = Callable[[StoredCommit | None, int], Awaitable[Sequence[StoredCommit]]]
-"""Gives so many commits: those after the given one, or else the first."""
+"""Reads up to a number of commits: those after the given one, or with `None` the first."""
 
 
 class FollowerStopped(NotCaughtUp):
-    """A log cannot be followed any further."""
+    """A follower cannot go any further until someone mends the cause. Reads of its model are refused."""
 
     def for_caller(self, model: str) -> "FollowerStopped":
-        """For a caller, since the text may name any tenant's commit."""
+        """The error to show an untrusted caller, since this one's text may name any tenant's commit."""
         return FollowerStopped(f"the follower of {model} has stopped: `wowquery status` says why")
 
 
 class LogReplaced(FollowerStopped):
-    """The log is not the one that a checkpoint was made from."""
+    """The log was restored or renumbered, so it is not the one that a checkpoint was made from."""
 
     @classmethod
-    def of(cls, model: str, sign: str) -> "LogReplaced":
-        return cls(f"{sign}, so it was restored or renumbered: run `wowquery rebuild {model}`")
+    def of(cls, model: str, evidence: str) -> "LogReplaced":
+        """The error for a model, with what showed that its log was replaced and the way out."""
+        return cls(f"{evidence}, so it was restored or renumbered: run `wowquery rebuild {model}`")
 
     def for_caller(self, model: str) -> FollowerStopped:
         return self.of(model, f"{model} has stopped: the log that it follows is not the same")
 
 
-def commit_digest(commit: StoredCommit) -> str:
-    identity = repr((commit.tenant, commit.id, commit.version, commit.time))
-    return blake2b(identity.encode(), digest_size=8).hexdigest()
+class BatchSize:
+    """How many commits to take next. It aims at `BATCH_BYTES`, and shrinks after a failure."""
 
+    def __init__(self, first: int, most: int) -> None:
+        self.commits = min(first, most)
+        self._most = most
 
-def next_size(size: int, taken: int, weight: int) -> int:
-    """How many commits to ask for, now that `taken` of `size` came to `weight` bytes."""
-    fitting = taken * BATCH_BYTES // weight if weight else BATCH_SIZE
-    return max(min(size * 4 if taken >= size else size, fitting), 1)
+    def halve(self, failed: int) -> None:
+        """After a batch of `failed` commits could not be stored, take half as many."""
+        self.commits = max(failed // 2, 1)
+
+    def adjust(self, asked: int, taken: int, total_bytes: int) -> None:
+        """Learn from a batch that had `taken` of the `asked` commits. A full one lets it grow fourfold."""
+        fitting = taken * BATCH_BYTES // total_bytes if total_bytes else self._most
+        self.commits = max(min(asked * 4 if taken >= asked else asked, fitting, self._most), 1)
 
 
 async def read_in_pages(read: ReadPage, most: int) -> list[StoredCommit]:
-    """A batch, read a page at a time, since the next commits may be of any size."""
+    """Read a batch of up to `most` commits, which ends early if their events grow too large.
+
+    It is read in pages that start small, since the size of the next commits is not known.
+    """
     commits: list[StoredCommit] = []
-    size, weight = FIRST_BATCH_SIZE, 0
+    page_size, total_bytes = BatchSize(FIRST_BATCH_SIZE, _LARGEST_PAGE), 0
     while len(commits) < most:
-        size, before = min(size, _PAGE, most - len(commits)), weight
+        size, before = min(page_size.commits, most - len(commits)), total_bytes
         page = await read(commits[-1] if commits else None, size)
         for commit in page:
             commits.append(commit)
-            weight += len(commit.events)
-            # The first may be only the one that a checkpoint is compared with.
-            if weight > 2 * BATCH_BYTES and len(commits) > 1:
+            total_bytes += len(commit.events)
+            # At least two, as `read_after_checkpoint` uses the first only to verify the log.
+            if total_bytes > 2 * BATCH_BYTES and len(commits) > 1:
                 return commits
         if len(page) < size:
             break
-        size = next_size(size, size, weight - before)
+        page_size.adjust(size, size, total_bytes - before)
     return commits
 
 
 async def read_batch(log: Log, after: int, most: int = BATCH_SIZE) -> list[StoredCommit]:
-    """A batch of the commits after a position."""
+    """Read a batch of the commits after a position."""
     return await read_in_pages(lambda last, size: log.read(last.position if last else after, size), most)
 
 
 async def read_after_checkpoint(
     model: str, log: Log, checkpoint: Checkpoint, head: Head, size: int
 ) -> list[StoredCommit]:
-    """The batch after a checkpoint, once the log is seen to be the one that the checkpoint was made from."""
+    """Read a batch of up to `size` commits after a checkpoint.
+
+    Raises `LogReplaced` if the log ends before the checkpoint or has another commit there, and
+    `FollowerStopped` if commits before its head are gone.
+    """
     built = "up to which its snapshots were built"
     if checkpoint.position > head.position:
         ends = f"ends at position {head.position}, before {checkpoint.position}"
@@ -107,3 +126,18 @@ async def history_pages(
         if len(page) < limit:
             return
         after = page[-1].version
+
+
+async def tombstone_pages(log: Log, after: int) -> AsyncGenerator[Sequence[StoredCommit], None]:
+    """Yields the log's tombstones after a position, a page at a time. No page is empty."""
+    while page := await log.tombstones(after, BATCH_SIZE):
+        yield page
+        if len(page) < BATCH_SIZE:
+            return
+        after = page[-1].position
+
+
+def commit_digest(commit: StoredCommit) -> str:
+    """A short digest of a commit's key, version and time. A checkpoint keeps it to recognise its log."""
+    identity = repr((commit.tenant, commit.id, commit.version, commit.time))
+    return blake2b(identity.encode(), digest_size=8).hexdigest()

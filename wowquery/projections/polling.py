@@ -1,4 +1,4 @@
-"""A background task that makes a pass at intervals, or at once when it is woken."""
+"""The background tasks of the write side: how they are run, woken and awaited, and how they log failures."""
 
 import asyncio
 import logging
@@ -18,30 +18,16 @@ HEARTBEAT = 20.0
 """Seconds between a process's notes that it uses a generation."""
 IN_USE_FOR = HEARTBEAT * 6
 """Seconds after the last such note for which a generation counts as used."""
-_EAGER_INTERVAL = 0.01
-
-
-def log_stop(message: str, error: BaseException) -> None:
-    """With the place of the first cause, but not its text, which may quote a sensitive value."""
-    while error.__cause__ is not None:
-        error = error.__cause__
-    frames = "".join(traceback.format_tb(error.__traceback__))
-    logger.error("%s\n%s%s", message, frames, type(error).__name__)
-
-
-async def together(work: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
-    """Runs them at once, so that one folds while the store writes for another. A failure ends them all."""
-    tasks = [asyncio.create_task(each) for each in work]
-    try:
-        return await asyncio.gather(*tasks)
-    finally:
-        if running := [task for task in tasks if task.cancel()]:
-            await asyncio.wait(running)
+_INTERVAL_WHILE_AWAITED = 0.01
 
 
 class Poll:
+    """A background task that calls `work` at intervals, or at once when it is woken. Each call is a *pass*.
+
+    With no interval it makes a pass only when it is woken or waited for. A pass that fails does not end it.
+    """
+
     def __init__(self, name: str, work: Callable[[], Awaitable[None]], interval: float | None = None) -> None:
-        """With no interval it makes a pass only when it is woken or waited for."""
         self._name = name
         self._work = work
         self._interval = interval
@@ -50,6 +36,7 @@ class Poll:
         self._task: asyncio.Task[None] | None = None
         self._stopped = False
         self.waiters = 0
+        """How many calls are waiting in `until`."""
         self.failure: BaseException | None = None
         """Why the last pass failed. The next one is made all the same."""
 
@@ -57,6 +44,7 @@ class Poll:
         self._task = asyncio.create_task(self._run(), name=f"wowquery {self._name}", context=Context())
 
     async def stop(self) -> None:
+        """Cancel the task and wait for it. Whoever waits in `until` gets `PlaneClosed`."""
         self._stopped = True
         self.announce()
         if self._task is not None:
@@ -64,18 +52,20 @@ class Poll:
             await asyncio.wait([self._task])
 
     def wake(self) -> None:
+        """Have a pass made now, or right after the one that is under way."""
         self._woken.set()
 
     def announce(self) -> None:
-        """Have those who wait look again."""
+        """Tell whoever waits in `until` or `announced` that something has changed."""
         self._progress.set()
         self._progress.clear()
 
     async def announced(self) -> None:
+        """Wait for the next `announce`."""
         await self._progress.wait()
 
     async def until(self, done: Callable[[], bool]) -> None:
-        """Wait, and meanwhile have passes made often."""
+        """Wait until `done()` holds, which is asked at each `announce`. Passes are made often meanwhile."""
         self.waiters += 1
         self.wake()
         try:
@@ -90,7 +80,7 @@ class Poll:
         # A store that fails while it cleans up raises its own error in the place of the cancellation.
         while self._task is not None and not self._task.cancelling():
             with suppress(TimeoutError):
-                async with asyncio.timeout(_EAGER_INTERVAL if self.waiters else self._interval):
+                async with asyncio.timeout(_INTERVAL_WHILE_AWAITED if self.waiters else self._interval):
                     await self._woken.wait()
             self._woken.clear()
             try:
@@ -105,3 +95,27 @@ class Poll:
                 self.failure = error
             else:
                 self.failure = None
+
+
+async def run_concurrently(work: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
+    """Run coroutines at once, and return their results. If one fails, the others are cancelled.
+
+    Followers are run so, in order that one folds while the store writes for another.
+    """
+    tasks = [asyncio.create_task(each) for each in work]
+    try:
+        return await asyncio.gather(*tasks)
+    finally:
+        if running := [task for task in tasks if task.cancel()]:
+            await asyncio.wait(running)
+
+
+def log_without_cause_text(message: str, error: BaseException) -> None:
+    """Log an error with the traceback and class of its root cause.
+
+    The cause's text is left out, since it may quote a sensitive value.
+    """
+    while error.__cause__ is not None:
+        error = error.__cause__
+    frames = "".join(traceback.format_tb(error.__traceback__))
+    logger.error("%s\n%s%s", message, frames, type(error).__name__)

@@ -1,8 +1,7 @@
-"""One aggregate at one version, and the step to its next. Every fold of a commit goes through here.
+"""Folds commits into aggregates' states, and those into snapshot rows.
 
-Aggregates that are kept in memory, because their fold would otherwise replay the log.
-
-Folds a run of commits, of any aggregates, into changes to a generation of snapshots.
+Every fold goes through `fold_commit`, whether for an append, a follower or a read of the past, so all give
+the same state. `Replay` does it for a batch of commits of many aggregates.
 """
 
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
@@ -23,28 +22,45 @@ from wowquery.stores.values import Changes, HistorySnapshot, StoredRow
 _SMALL_STATE = 2048
 """Bytes of JSON. A state up to this size is read back from its JSON after each commit, as between appends."""
 _NO_STATE = Encoded[Any](b"null", None, 1, lambda json: None)
-"""That of an aggregate all of whose events this code drops. It counts as deleted."""
+"""The state of an aggregate all of whose events this code drops. It counts as deleted."""
+_CACHED_PER_AGGREGATE = 2
+"""One for the writer and one for queries, so that the two do not make each other replay again and again."""
+HISTORY_INTERVAL = 64
+"""Commits between the history snapshots of a small state."""
+_LONGEST_INTERVAL = 4096
+_BYTES_FOR_EACH_COMMIT = 64
+"""A larger state is kept less often, so that history snapshots take about this much room at most."""
+
+ReadHistory: TypeAlias = Callable[[AggregateKey], Awaitable[Sequence[StoredCommit]]]
+"""Reads all of an aggregate's commits."""
 
 
 class FoldedAggregate(Struct):
+    """One aggregate in memory, at one version."""
+
     version: int
     owner: str | None
     space: str | None
     first_time: int
+    """The time of its first commit, which tells it from an erased aggregate with the same id."""
     state: bytes
     """The JSON of the last state that was encoded, which in a replay may be of an earlier version."""
     zones: Zones
+    """The time zones that go with `state`."""
     accumulator: Any = None
-    """Private to this object, and used up by the next step. Without one, a fold resumes from `state`."""
+    """What the fold works on: the decoded state, or a run's coroutine. It is private to this object, and the
+    next fold uses it up. Without one, a fold resumes from `state`."""
     deleted: bool = False
     position: int = 0
-    """Of its last commit, unless it came from a snapshot."""
+    """That of its last commit, or 0 if it came from a snapshot."""
     commit: StoredCommit | None = None
+    """The commit that was just folded."""
     encoded: Encoded[Any] | None = None
-    """This version's state, once that was needed."""
+    """This version's state, once `encode_state` has run."""
 
 
 def aggregate_from_snapshot(model: AggregateType[Any], record: bytes) -> FoldedAggregate:
+    """The aggregate that a stored snapshot record holds. Its state is not decoded yet."""
     stored = model.snapshots.stored(record)
     state, zones = stored.state, stored.zones.get("state")
     return FoldedAggregate(
@@ -55,7 +71,10 @@ def aggregate_from_snapshot(model: AggregateType[Any], record: bytes) -> FoldedA
 def fold_commit(
     model: AggregateType[Any], before: FoldedAggregate | None, commit: StoredCommit, events: Sequence[Any]
 ) -> FoldedAggregate:
-    """Fold a commit. The new state is not encoded until it is needed."""
+    """Apply a commit's events to the aggregate `before`, and return its next version.
+
+    This uses up the accumulator of `before`. The new state is not encoded until it is needed.
+    """
     accumulator, first_time, state, deleted = None, commit.time, _NO_STATE.json, True
     if before is not None:
         if model.fold.resumes and before.commit is not None and len(before.state) <= _SMALL_STATE:
@@ -75,7 +94,10 @@ def fold_commit(
 def encode_state(
     model: AggregateType[Any], aggregate: FoldedAggregate, *, lenient: bool = True
 ) -> Encoded[Any]:
-    """The state after a step. A commit in a log cannot be refused, so its values are held leniently."""
+    """Encode, once, the state of an aggregate that `fold_commit` returned.
+
+    It is `lenient` with values by default, since a commit that is in a log cannot be refused.
+    """
     if aggregate.encoded is None:
         if aggregate.accumulator is None and aggregate.state == _NO_STATE.json:
             encoded = _NO_STATE
@@ -88,72 +110,71 @@ def encode_state(
 
 
 def snapshot_row(model: AggregateType[Any], aggregate: FoldedAggregate) -> StoredRow:
-    """After a step."""
+    """The snapshot row of an aggregate that `fold_commit` returned."""
     assert aggregate.commit is not None
     state = encode_state(model, aggregate)
     record, keys = model.snapshots.record(aggregate.commit, aggregate.first_time, aggregate.deleted, state)
     return StoredRow(record, keys, aggregate.position)
 
 
-_COPIES = 2
-"""One for the writer and one for queries, so that the two do not make each other replay again and again."""
-
-
 class AggregateCache:
-    """Whoever takes a copy has it alone, on any thread, and gives it back only if it is still sound."""
+    """Keeps aggregates in memory for a model whose fold cannot resume from a snapshot, such as a workflow.
+
+    Without it, each commit would replay its aggregate's whole history. Whoever takes an aggregate has it
+    alone, on any thread, and puts it back only if it is still sound.
+    """
 
     def __init__(self, *, spills: bool) -> None:
         self.epoch: int | None = None
-        """That of the generation when it was last seen. An erasure raises it."""
+        """The generation's epoch when it was last seen. An erasure raises it."""
         self._spills = spills
-        self._copies = SpillingLru[AggregateKey, list[FoldedAggregate]](spills=spills)
+        self._cached = SpillingLru[AggregateKey, list[FoldedAggregate]](spills=spills)
 
     def take(self, key: AggregateKey, fits: Callable[[FoldedAggregate], bool]) -> FoldedAggregate | None:
-        """The newest copy that fits."""
-        copies = self._copies.take(key) or []
-        found = next((copy for copy in copies if fits(copy)), None)
-        self._put(key, [copy for copy in copies if copy is not found])
+        """Remove and return the newest cached version of an aggregate that `fits`."""
+        versions = self._cached.take(key) or []
+        found = next((cached for cached in versions if fits(cached)), None)
+        self._store(key, [cached for cached in versions if cached is not found])
         return found
 
     def put(self, key: AggregateKey, aggregate: FoldedAggregate, epoch: int | None) -> None:
-        """`epoch` is the one from before the aggregate's commits were read, as it may be erased since."""
-        if epoch == self.epoch:
-            copies = [replace(aggregate, commit=None, encoded=None), *(self._copies.take(key) or ())]
-            self._put(key, sorted(copies, key=lambda copy: -copy.position)[:_COPIES])
+        """Cache an aggregate, unless there was an erasure since its commits were read.
 
-    def observe(self, epoch: int, erased: Iterable[AggregateKey] | None = None) -> None:
-        """A new epoch empties the cache, unless it is known to come from erasing just these aggregates."""
+        `epoch` is the one from before that read.
+        """
+        if epoch == self.epoch:
+            versions = [replace(aggregate, commit=None, encoded=None), *(self._cached.take(key) or ())]
+            self._store(key, sorted(versions, key=lambda cached: -cached.position)[:_CACHED_PER_AGGREGATE])
+
+    def set_epoch(self, epoch: int, erased: Iterable[AggregateKey] | None = None) -> None:
+        """Take the generation's epoch. A new one empties the cache, or drops just `erased` if given."""
         if erased is None and epoch != self.epoch:
-            self._copies = SpillingLru(spills=self._spills)
+            self._cached = SpillingLru(spills=self._spills)
         for key in erased or ():
-            self._copies.take(key)
+            self._cached.take(key)
         self.epoch = epoch
 
-    def _put(self, key: AggregateKey, copies: list[FoldedAggregate]) -> None:
-        if copies:
-            self._copies.put(key, copies, sum(len(copy.state) for copy in copies), copies[0].version)
-
-
-History: TypeAlias = Callable[[AggregateKey], Awaitable[Sequence[StoredCommit]]]
-
-HISTORY_INTERVAL = 64
-"""Commits between the history snapshots of a small state."""
-_LONGEST_INTERVAL = 4096
-_BYTES_FOR_EACH_COMMIT = 64
-"""A larger state is kept less often, so that history snapshots take about this much room at most."""
+    def _store(self, key: AggregateKey, versions: list[FoldedAggregate]) -> None:
+        if versions:
+            self._cached.put(
+                key, versions, sum(len(cached.state) for cached in versions), versions[0].version
+            )
 
 
 class AggregateErased(StorageUnavailable):
-    """An aggregate left the log after its snapshot or its commits were read, and before its history was."""
+    """An aggregate was erased between two reads that a replay needed. The work can be tried again."""
 
 
 class Replay:
-    """After a new commit is refused it is as it was. After any other failure, `forget` that aggregate."""
+    """Folds a batch of commits, of any aggregates, into changes to a generation of snapshots.
+
+    A new commit that is refused leaves it as it was. After any other failure, `forget` that aggregate.
+    """
 
     def __init__(
         self,
         model: AggregateType[Any],
-        history: History,
+        history: ReadHistory,
         cache: AggregateCache,
         epoch: int,
         *,
@@ -170,17 +191,19 @@ class Replay:
         self._keeps_history = keeps_history and self._resumes
 
     def start_from(self, snapshots: Mapping[AggregateKey, bytes]) -> None:
+        """Take these snapshot records as their aggregates' current states."""
         for key, record in snapshots.items():
             self.aggregates[key] = aggregate_from_snapshot(self._model, record)
 
     def version(self, key: AggregateKey) -> int:
+        """An aggregate's version so far, or 0 if it is not known here."""
         aggregate = self.aggregates.get(key)
         return aggregate.version if aggregate else 0
 
     async def apply(
         self, commit: StoredCommit, events: Sequence[Any], new: EncodedEvents | None = None
     ) -> None:
-        """Apply an aggregate's next commit. One that is `new` is checked, and may be refused."""
+        """Apply an aggregate's next commit. An append gives its events as `new`, to have them checked."""
         model, key, version = self._model, commit.key, commit.version
         before = self.aggregates.get(key) if version > 1 else None
         if version > 1 and not (
@@ -193,16 +216,21 @@ class Replay:
         if new is not None:
             model.refuse_masked_values(new, encode_state(model, after, lenient=False))
         self.aggregates[key] = after
-        kept = self.changed.setdefault(key, [])
-        if version % HISTORY_INTERVAL == 0 and self._keeps_history and _is_due(version, after.state):
+        history_snapshots = self.changed.setdefault(key, [])
+        if (
+            version % HISTORY_INTERVAL == 0
+            and self._keeps_history
+            and _is_history_snapshot_due(version, after.state)
+        ):
             record = snapshot_row(model, after).record
-            if _is_due(version, after.state):
-                kept.append(HistorySnapshot(key, version, record))
+            # Again, since only now is `state` that of this version, which may be larger.
+            if _is_history_snapshot_due(version, after.state):
+                history_snapshots.append(HistorySnapshot(key, version, record))
 
-    async def apply_or_keep(self, commit: StoredCommit) -> None:
-        """Apply a stored commit and encode the state, or else keep what the last such call left."""
+    async def apply_or_roll_back(self, commit: StoredCommit) -> None:
+        """Apply a stored commit and encode the state. If that fails, restore the last good one and raise."""
         key = commit.key
-        before, kept = self.aggregates.get(key), self.changed.get(key)
+        before, history_snapshots = self.aggregates.get(key), self.changed.get(key)
         try:
             await self.apply(commit, self._model.event_codec.events(commit.events))
             encode_state(self._model, self.aggregates[key])
@@ -210,34 +238,39 @@ class Replay:
             self.forget(key)
             if before is not None:
                 self.aggregates[key] = replace(before, accumulator=None)
-            if kept is not None:
-                self.changed[key] = kept
+            if history_snapshots is not None:
+                self.changed[key] = history_snapshots
             raise
 
-    def unencodable(self, but: Collection[AggregateKey]) -> set[AggregateKey]:
-        """Encode the states that have changed, but for these, and give the aggregates of those that fail."""
+    def encode_changed(self, excluding: Collection[AggregateKey]) -> set[AggregateKey]:
+        """Encode the states that have changed, and return the aggregates for which that fails."""
         failed = set()
         for key in self.changed:
             try:
-                if key not in but:
+                if key not in excluding:
                     encode_state(self._model, self.aggregates[key])
             except WowError:
                 failed.add(key)
         return failed
 
     def forget(self, key: AggregateKey) -> None:
-        """For an aggregate that is erased, or has failed."""
+        """Drop an aggregate that was erased, or whose fold has failed."""
         self.aggregates.pop(key, None)
         self.changed.pop(key, None)
 
     def changes(self) -> Changes:
+        """The snapshot rows of the aggregates that have changed, with their history snapshots."""
         aggregates = [self.aggregates[key] for key in self.changed]
         rows = [snapshot_row(self._model, aggregate) for aggregate in aggregates]
         unkeyed = sum([encode_state(self._model, aggregate).unkeyed for aggregate in aggregates])
-        return Changes(rows, [each for kept in self.changed.values() for each in kept], unkeyed)
+        return Changes(rows, [each for history in self.changed.values() for each in history], unkeyed)
 
     def cache_accumulators(self, offset: int | None) -> None:
-        """The commits' positions in the log are `offset` above those here. `None` if they are not stored."""
+        """Put the aggregates into the cache, if the model's fold cannot resume from a snapshot.
+
+        `offset` turns the commits' positions here into those in the log. `None` says that they were not
+        stored, so only unchanged aggregates are cached.
+        """
         for key, aggregate in () if self._resumes else self.aggregates.items():
             shift = offset if key in self.changed else 0
             if aggregate.accumulator is not None and shift is not None:
@@ -266,6 +299,7 @@ class Replay:
         return aggregate
 
 
-def _is_due(version: int, state: bytes) -> bool:
+def _is_history_snapshot_due(version: int, state: bytes) -> bool:
+    """Whether to keep a history snapshot at this version. The interval doubles with the state's size."""
     doublings = (len(state) // (HISTORY_INTERVAL * _BYTES_FOR_EACH_COMMIT)).bit_length()
     return version % min(HISTORY_INTERVAL << doublings, _LONGEST_INTERVAL) == 0

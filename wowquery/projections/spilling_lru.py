@@ -1,4 +1,4 @@
-"""Keeps what would take a replay to make again, in bounded memory."""
+"""A cache of bounded memory for aggregates that would take a replay to make again. It can spill to a file."""
 
 import pickle
 import weakref
@@ -14,29 +14,35 @@ K = TypeVar("K", bound=Hashable)
 V = TypeVar("V")
 
 _ROOM = 20 << 20
+"""The bytes of JSON that the values in memory may come to."""
 _LEAST_SIZE = 2 << 10
+"""The bytes that even the smallest value counts for."""
 _SHORT_HISTORY = 8
+"""An aggregate with up to this many commits is cheap to replay, and is not spilled."""
 
 
 class SpillingLru(Generic[K, V]):
-    """What was used least recently makes room. If it `spills`, one with a long history goes to a file.
+    """Evicts the least recently used values. If it `spills`, those with long histories go to a temporary
+    file.
 
-    Otherwise a log that takes turns among more aggregates than fit would replay one at each of its commits.
-    The file has no name, so no other process can write what is unpickled here, and it ends with this object.
+    Without that, a log that takes turns among more aggregates than fit would replay one at each of its
+    commits. The file has no name, so no other process can write what is unpickled here, and it ends with this
+    object.
     """
 
     def __init__(self, *, spills: bool) -> None:
         self._spills = spills
-        self._kept = OrderedDict[K, tuple[V, int, int]]()
+        self._in_memory = OrderedDict[K, tuple[V, int, int]]()
         self._size = 0
         self._file: sqlite3.Connection | None = None
 
     def take(self, key: K) -> V | None:
-        if (entry := self._kept.pop(key, None)) is not None:
+        """Remove and return a key's value, from memory or the file."""
+        if (entry := self._in_memory.pop(key, None)) is not None:
             self._size -= entry[1]
             return entry[0]
         if self._file is not None:
-            # An object may refuse in any way, and a disk may be full. Either only costs a replay.
+            # Unpickling may raise anything, and a disk may be full. Either only costs a replay.
             with suppress(Exception):
                 rows = self._file.execute("DELETE FROM spilled WHERE key = ? RETURNING value", [repr(key)])
                 for (pickled,) in rows.fetchall():
@@ -45,20 +51,20 @@ class SpillingLru(Generic[K, V]):
         return None
 
     def put(self, key: K, value: V, size: int, history: int) -> None:
-        """For a key that was taken. `size` is in bytes of JSON, and `history` in commits."""
+        """Add a value for a key that is absent. `size` is in bytes of JSON, and `history` in commits."""
         size = max(size, _LEAST_SIZE)
-        self._kept[key] = value, size, history
+        self._in_memory[key] = value, size, history
         self._size += size
-        while self._size > _ROOM and len(self._kept) > 1:
-            key, (value, size, history) = self._kept.popitem(last=False)
+        while self._size > _ROOM and len(self._in_memory) > 1:
+            key, (value, size, history) = self._in_memory.popitem(last=False)
             self._size -= size
             if self._spills and history > _SHORT_HISTORY:
                 with suppress(Exception):
-                    self._opened().execute(
+                    self._open_file().execute(
                         "REPLACE INTO spilled VALUES (?, ?)", (repr(key), pickle.dumps(value))
                     )
 
-    def _opened(self) -> "sqlite3.Connection":
+    def _open_file(self) -> "sqlite3.Connection":
         if self._file is None:
             import sqlite3
 

@@ -1,4 +1,4 @@
-"""The one poll of a store, which learns of other processes' writes to any of its models."""
+"""The one poll of a store, by which a process learns of other processes' writes to any of its models."""
 
 import asyncio
 import time
@@ -15,41 +15,48 @@ _LONGEST_PASS = 10.0
 
 
 class StorePoll:
+    """Reads all the checkpoints and log heads in one store at intervals, and hands them to the followers.
+
+    It takes two calls however many models there are. It also notes, each `HEARTBEAT`, that the generations
+    are in use.
+    """
+
     def __init__(self, store: Store, interval: float) -> None:
         self.poll = Poll(f"poll of wow.stores.{store.context.name}", self._pass, min(interval, HEARTBEAT))
         self._store = store
         self._followers: list[Follower] = []
         self._logs: dict[str, Callable[[Head], None]] = {}
-        self._touched: float | None = None
+        self._touched_at: float | None = None
 
     def add_follower(self, follower: Follower) -> None:
-        """One whose generation is in this store."""
+        """Poll the checkpoint of a follower whose generation is in this store."""
         self._followers.append(follower)
-        self._touched = None
+        self._touched_at = None
 
     def add_log(self, model: str, on_head: Callable[[Head], None]) -> None:
+        """Poll the head of a log in this store, and call `on_head` with it in each pass."""
         self._logs[model] = on_head
 
     async def _pass(self) -> None:
         seconds = min(_LONGEST_PASS, self._store.context.write_timeout)
         try:
             async with asyncio.timeout(seconds):
-                await self._ask()
+                await self._read_store()
         except TimeoutError:
             name = self._store.context.name
             raise StorageUnavailable(f"wow.stores.{name} did not answer a poll in {seconds:g}s") from None
 
-    async def _ask(self) -> None:
+    async def _read_store(self) -> None:
         store, followers, logs, now = self._store, list(self._followers), dict(self._logs), time.time()
         generations = [follower.view.generation for follower in followers]
         if generations:
             for follower, checkpoint in zip(
                 followers, await store.views.checkpoints(generations), strict=True
             ):
-                follower.notice(checkpoint, now)
+                follower.on_polled_checkpoint(checkpoint, now)
         if logs:
             for on_head, head in zip(logs.values(), await store.logs.heads(list(logs)), strict=True):
                 on_head(head)
-        if generations and (self._touched is None or abs(now - self._touched) >= HEARTBEAT):
+        if generations and (self._touched_at is None or abs(now - self._touched_at) >= HEARTBEAT):
             await store.views.touch(generations)
-            self._touched = now if len(followers) == len(self._followers) else None
+            self._touched_at = now if len(followers) == len(self._followers) else None

@@ -1,4 +1,12 @@
-"""An aggregate type at run time: its log, its projections and its source, put together."""
+"""An aggregate type at run time, and the checks of its code against what its stores hold.
+
+- `repository` puts together the type's log writer, its followers and the follower of its source.
+- `in_flight` tracks the calls that a repository is serving, and `status` reports how far it is.
+- `binding` fits the model to its store at a start, and refuses code that would misread the log.
+- `compatibility_scan` reads the whole log with new code to find that out.
+- `verify` compares snapshots with a replay of the log.
+- `check` uses those three for `wowquery check`, and changes nothing.
+"""
 
 from wowquery.repository.repository import Placement, Repository
 

@@ -1,4 +1,9 @@
-"""Fits a model to the store that holds its log, or refuses code that would misread that log."""
+"""Fits a model to the store that holds its log, or refuses code that would misread that log.
+
+Each log has a *description* in its store, which records the event types and sensitive fields of every version
+of the code that has run on it. A plane reads and updates it at each start, before it opens the model's
+repository.
+"""
 
 import logging
 from dataclasses import dataclass
@@ -23,32 +28,35 @@ RUNNING_WITHIN = IN_USE_FOR
 
 @dataclass(frozen=True)
 class BoundModel:
-    """A model as one store needs it, with what that store remembers."""
+    """A model with its log's description, and adapted to it, so that it writes the log's names."""
 
     model: AggregateType[Any]
     description: ModelDescription
     stored: bytes | None
+    """The description as the store had it, for the compare-and-set that replaces it."""
 
     @staticmethod
     async def find(model: AggregateType[Any], logs: Logs) -> "BoundModel":
-        """It writes nothing."""
+        """Find the model's log, under its name or a former one, and read its description. Write nothing."""
         name, stored = await _log_name(model.name, logs)
         if model.former_names:
-            name = await _chosen_log(model, name, logs)
+            name = await _choose_log(model, name, logs)
             stored = await logs.description(name)
         description = ModelDescription.decode(stored)
         return BoundModel(model.for_store(name, description), description, stored)
 
     @property
     def is_rollback(self) -> bool:
-        """Whether code with the same event types has run on the store, so that others may be newer."""
+        """Whether code with the same event types has run on the store before, so that other code may be
+        newer.
+        """
         model, description = self.model, self.description
         if not model.event_types:
             return description.has_run(model.fingerprints.event_decoding)
         return description.has_types(model.event_types.values(), model.ignore_events)
 
-    async def running(self, store: Store) -> list[CodeVersion]:
-        """The versions of the code that run on the store, and that read events differently from this one."""
+    async def other_running_code(self, store: Store) -> list[CodeVersion]:
+        """The versions of the code that run on the store now, and read events differently from this one."""
         generations = await store.views.generations(self.model.stored_name)
         codes = [self.description.codes.get(each.id) for each in generations if each.idle < RUNNING_WITHIN]
         return [
@@ -57,63 +65,77 @@ class BoundModel:
             if code and code.event_decoding != self.model.fingerprints.event_decoding
         ]
 
-    async def faults(self, survey: CompatibilityScan, store: Store) -> list[str]:
-        """What a survey has found, and what this code would misread if running code wrote it."""
-        if found := survey.faults():
+    async def faults(self, scan: CompatibilityScan, store: Store) -> list[str]:
+        """Why this code must not start: what a scan has found, or what running code writes that it would
+        misread.
+        """
+        if found := scan.faults():
             return found
-        running = [self.description.types[it] for code in await self.running(store) for it in code.types]
+        running = [
+            self.description.types[it] for code in await self.other_running_code(store) for it in code.types
+        ]
         return [
             f"{conflict} (none is stored yet, but code that ran in the last two minutes writes it)"
-            for written, conflict in survey.conflicts
+            for written, conflict in scan.conflicts
             if conflict.kind != "unreadable" and written in running
         ]
 
 
-async def register_code(model: AggregateType[Any], binding: BoundModel, store: Store) -> AggregateType[Any]:
-    """The model for a plane that is starting. The store notes that this code has run on it."""
+async def register_code(model: AggregateType[Any], bound: BoundModel, store: Store) -> AggregateType[Any]:
+    """Record in the log's description that this code runs on it, and return the model to run.
+
+    Code that is new to the store is first checked against the stored events. Raises `ModelError` if it would
+    misread them. If another process changes the description meanwhile, it all starts again from `model`.
+    """
     while True:
-        bound, description = binding.model, binding.description
-        if not description.has_run(bound.fingerprints.event_decoding):
-            description = await _examined(binding, store)
-        if not bound.track_code:
-            await _require_unchanged(bound, store)
-        types, marks = bound.event_types.values(), description.sensitive_fields_except(bound.not_sensitive)
+        fitted, description = bound.model, bound.description
+        if not description.has_run(fitted.fingerprints.event_decoding):
+            description = await _check_new_code(bound, store)
+        if not fitted.track_code:
+            await _require_same_replay(fitted, store)
+        types, marks = fitted.event_types.values(), description.sensitive_fields_except(fitted.not_sensitive)
         description = description.with_code(
-            bound.events_fingerprint, bound.fingerprints.event_decoding, types, bound.ignore_events
+            fitted.events_fingerprint, fitted.fingerprints.event_decoding, types, fitted.ignore_events
         )
-        description = replace(description, sensitive_fields=marks | bound.sensitive_fields)
-        if description == binding.description or await store.logs.replace_description(
-            bound.stored_name, binding.stored, description.encoded()
+        description = replace(description, sensitive_fields=marks | fitted.sensitive_fields)
+        if description == bound.description or await store.logs.replace_description(
+            fitted.stored_name, bound.stored, description.encoded()
         ):
             break
-        binding = await BoundModel.find(model, store.logs)
-    await _point_to_log(bound, store.logs)
-    if paths := bound.formerly_sensitive:
+        bound = await BoundModel.find(model, store.logs)
+    await _point_to_log(fitted, store.logs)
+    if paths := fitted.formerly_sensitive:
         logger.warning(
             "%s keeps %s masked, as earlier code marked it Sensitive: to show it, write not_sensitive=%r",
-            *(bound.name, " and ".join(paths), sorted({path.rpartition(".")[2] for path in paths})),
+            *(fitted.name, " and ".join(paths), sorted({path.rpartition(".")[2] for path in paths})),
         )
-    return bound
+    return fitted
 
 
-async def _examined(binding: BoundModel, store: Store) -> ModelDescription:
-    """Raises if this code misreads the log. Else it forgets the code whose events it would misread."""
-    model = binding.model
+async def _check_new_code(bound: BoundModel, store: Store) -> ModelDescription:
+    """Scan the log, and raise if this code misreads it.
+
+    Otherwise return the description without the earlier code whose events this one would misread.
+    """
+    model = bound.model
     if not await store.logs.has_log(model.stored_name):
-        return binding.description
-    survey = CompatibilityScan(model, binding.description, binding.is_rollback)
-    await survey.read(await store.logs.log(model.stored_name))
-    if faults := await binding.faults(survey, store):
+        return bound.description
+    scan = CompatibilityScan(model, bound.description, bound.is_rollback)
+    await scan.read(await store.logs.log(model.stored_name))
+    if faults := await bound.faults(scan, store):
         heading = (
             f"this code would not read rightly what wow.stores.{store.context.name} holds of {model.name}"
         )
         violations = [Violation(model.name, "incompatible-change", fault) for fault in faults]
         raise ModelError("\n- ".join([f"{heading}:", *faults]), violations)
-    misread = [written for written, conflict in survey.conflicts if conflict.kind != "unreadable"]
-    return binding.description.without_types(misread, [each for each in misread if not survey.holds(each)])
+    misread = [written for written, conflict in scan.conflicts if conflict.kind != "unreadable"]
+    return bound.description.without_types(
+        misread, [each for each in misread if not scan.has_events_of(each)]
+    )
 
 
-async def _require_unchanged(model: AggregateType[Any], store: Store) -> None:
+async def _require_same_replay(model: AggregateType[Any], store: Store) -> None:
+    """For a model whose code is not tracked: raise if a sample of its snapshots differs from a replay."""
     if differing := await sampled_differences(model, store):
         raise ModelError.at(
             model.name,
@@ -124,15 +146,15 @@ async def _require_unchanged(model: AggregateType[Any], store: Store) -> None:
 
 
 async def _log_name(name: str, logs: Logs) -> tuple[str, bytes | None]:
-    """The name that a model of this name has its log under, and that log's description."""
+    """The name of the log that a model name leads to, following renames, and that log's description."""
     stored = await logs.description(name)
     if stored is None or not stored.startswith(b'{"log":'):
         return name, stored
     return await _log_name(ModelDescription.decode(stored).log or "", logs)
 
 
-async def _chosen_log(model: AggregateType[Any], own: str, logs: Logs) -> str:
-    """The one that has commits, or else one that older code may be about to write to."""
+async def _choose_log(model: AggregateType[Any], own: str, logs: Logs) -> str:
+    """Choose among the logs of a model's names: the one with commits, or else one that old code may use."""
     names = dict.fromkeys([*[(await _log_name(each, logs))[0] for each in model.former_names], own])
     existing = [name for name in names if await logs.has_log(name)]
     written = [name for name in existing if (await (await logs.log(name)).head()).position]
@@ -147,7 +169,7 @@ async def _chosen_log(model: AggregateType[Any], own: str, logs: Logs) -> str:
 
 
 async def _point_to_log(model: AggregateType[Any], logs: Logs) -> None:
-    """So that code which has lost the former name finds the log all the same."""
+    """Store under a renamed model's name where its log is, for later code that lacks the former name."""
     if model.stored_name != model.name:
         pointer = ModelDescription(log=model.stored_name).encoded()
         while (stored := await logs.description(model.name)) != pointer:

@@ -1,4 +1,7 @@
-"""Says whether this code can be deployed on the stores as they are. It changes nothing."""
+"""The work of `wowquery check`: finds out whether this code can be deployed on the stores as they are.
+
+It changes nothing.
+"""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -14,13 +17,13 @@ from wowquery.repository.binding import BoundModel
 from wowquery.repository.compatibility_scan import CompatibilityScan
 from wowquery.repository.repository import Placement
 from wowquery.repository.verify import Difference, SnapshotVerifier, sampled_differences
-from wowquery.sources.readings import would_be_read_again, would_stop
+from wowquery.sources.reimport import would_be_read_again, would_stop
 from wowquery.stores.roles import Logs
 from wowquery.stores.store import Store
 
 
 class ModelCheck(Struct):
-    """What `check_model` has found."""
+    """What `check_model` has found about one model."""
 
     model: str
     passed: bool = True
@@ -29,16 +32,17 @@ class ModelCheck(Struct):
     has_run: bool = False
     """Whether code with the same event types has run on the store."""
     unreadable: Sequence[str] = ()
-    """What is stored that this code does not read rightly, each with what to write."""
+    """What is stored that this code does not read rightly, each with the way to mend that."""
     others_running: int = 0
-    """Versions of the code that read events differently from this one."""
+    """How many running versions of the code read events differently from this one."""
     unreadable_by_running_code: Sequence[str] = ()
+    """What this code would write that those versions cannot read."""
     rebuilds: Sequence[str] = ()
     """What a start would build from the log."""
     rereading: str | None = None
-    """Why a start would go through a followed log from its beginning."""
+    """Why a start would read the model's source again from its beginning."""
     source_error: str | None = None
-    """Why this code would not follow it."""
+    """Why this code would not follow the model's source."""
     differing: Sequence[Difference] = ()
     """The aggregates whose snapshots differ from a replay, or that cannot be replayed."""
 
@@ -46,28 +50,32 @@ class ModelCheck(Struct):
 async def check_model(
     model: AggregateType[Any], placement: Placement, replay: bool, on_progress: Callable[[int, int], None]
 ) -> ModelCheck:
-    """The stores are open, with `ddl` set to `none`."""
+    """Check a model's code against its stored events, the other code that runs, and its source.
+
+    With `replay`, every snapshot is also compared with a replay. The stores are open, with `ddl` set to
+    `none`.
+    """
     store, found = placement.log, ModelCheck(model.name)
     try:
-        binding = await _existing(model, store.logs)
+        bound = await _bind_if_log_exists(model, store.logs)
     except ModelError as error:
         return ModelCheck(
             model.name, passed=False, has_log=True, unreadable=[each.message for each in error.violations]
         )
-    if binding is None:
+    if bound is None:
         return found
-    model, description, found.has_log = binding.model, binding.description, True
-    log, survey = await store.logs.log(model.stored_name), CompatibilityScan(model, description)
+    model, description, found.has_log = bound.model, bound.description, True
+    log, scan = await store.logs.log(model.stored_name), CompatibilityScan(model, description)
     head = (await log.head()).position
-    await survey.read(log, lambda position: on_progress(position, head))
-    found.commits, found.has_run = survey.commits, binding.is_rollback
-    found.unreadable = await binding.faults(survey, store)
-    running = await binding.running(store)
+    await scan.read(log, lambda position: on_progress(position, head))
+    found.commits, found.has_run = scan.commits, bound.is_rollback
+    found.unreadable = await bound.faults(scan, store)
+    running = await bound.other_running_code(store)
     refused = (text for code in running for text in _unreadable_by(code, description, model))
     found.others_running = len(running)
     found.unreadable_by_running_code = list(dict.fromkeys(refused)) if model.source is None else ()
-    built = {each: await _built(model, each) for each in placement.stores}
-    found.rebuilds = _rebuilds(model, placement, built) if survey.commits else ()
+    built = {each: await _built_generation_ids(model, each) for each in placement.stores}
+    found.rebuilds = _missing_generations(model, placement, built) if scan.commits else ()
     found.source_error = await would_stop(model, log)
     found.rereading = None if found.source_error else await would_be_read_again(model, log)
     if replay and not found.unreadable:
@@ -82,22 +90,23 @@ async def check_model(
     return found
 
 
-async def _existing(model: AggregateType[Any], logs: Logs) -> BoundModel | None:
-    """`None` if the store has no log for the model."""
+async def _bind_if_log_exists(model: AggregateType[Any], logs: Logs) -> BoundModel | None:
+    """The model as bound to its log, or `None` if the store has no log for it."""
     has_named_log = any([await logs.has_log(name) for name in (model.name, *model.former_names)])
     try:
-        binding = await BoundModel.find(model, logs)
+        bound = await BoundModel.find(model, logs)
     except StorageFailed:
         if has_named_log:
             raise
         # The store has none of the tables that all models share.
         return None
-    return binding if await logs.has_log(binding.model.stored_name) else None
+    return bound if await logs.has_log(bound.model.stored_name) else None
 
 
 def _unreadable_by(
     code: CodeVersion, description: ModelDescription, model: AggregateType[Any]
 ) -> Iterator[str]:
+    """Yield why running `code` could not read the events that this model would write."""
     readers = [description.types[digest] for digest in code.types]
     for written in model.event_types.values():
         name = written.stored_name
@@ -107,7 +116,10 @@ def _unreadable_by(
             yield f"it does not have the event {written.name}"
 
 
-def _rebuilds(model: AggregateType[Any], placement: Placement, built: Mapping[Store, set[str]]) -> list[str]:
+def _missing_generations(
+    model: AggregateType[Any], placement: Placement, built: Mapping[Store, set[str]]
+) -> list[str]:
+    """Name the generations that a start would have to build."""
     found = []
     for store, ids in built.items():
         snapshots, events = generations_of(model, store is placement.log)
@@ -122,8 +134,8 @@ def _rebuilds(model: AggregateType[Any], placement: Placement, built: Mapping[St
     return found
 
 
-async def _built(model: AggregateType[Any], store: Store) -> set[str]:
-    """The ids of the model's generations that are whole."""
+async def _built_generation_ids(model: AggregateType[Any], store: Store) -> set[str]:
+    """The ids of the model's generations in a store whose builds have ended."""
     try:
         generations = await store.views.generations(model.stored_name)
     except StorageFailed:

@@ -1,4 +1,7 @@
-"""Reads a whole log with new code, to find what that code cannot read or would misread."""
+"""Reads a whole log with new code, to find the stored events that this code cannot read or would misread.
+
+It runs when code that is new to a store starts, and in `wowquery check`.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
@@ -23,22 +26,27 @@ from wowquery.stores.roles import Log
 
 _MOST_CAUSES = 20
 _READ_TWICE = 3
-"""Events of each name and revision, to find an upcast that gives another result each time."""
+"""How many events of each name and revision are read twice, to find an upcast whose result varies."""
 
 
 @dataclass
 class _LostField:
-    """A stored field that its class does not read, with the class's fields that are or are not beside it."""
+    """A stored field that its event class no longer reads, which may have been renamed.
+
+    The class's fields that are missing from the same events are the candidates for its new name.
+    """
 
     present: set[Path] = field(default_factory=set)
+    """The class's fields that some event with the lost field has."""
     missing: dict[Path, bool] = field(default_factory=dict)
-    """With whether code that has the field may leave it out."""
+    """The class's fields that some such event lacks, each with whether code may leave it out."""
 
 
 class CompatibilityScan:
-    """A change of types is a fault only where the log holds an event that it concerns.
+    """One pass over a log. Call `read`, and then `faults`.
 
-    For a `rollback`, so is none in an event that a version with other types may have written.
+    A change of event types is a fault only if the log holds an event that it concerns. For a `rollback`,
+    events that a version with other types may have written are not judged.
     """
 
     def __init__(
@@ -47,43 +55,49 @@ class CompatibilityScan:
         self.commits = 0
         self._model = model
         self._description = description
-        self._held = Counter[tuple[str, int]]()
-        """The stored events, by name and revision."""
+        self._stored_counts = Counter[tuple[str, int]]()
+        """How many events the log has of each name and revision."""
         self._unreadable = Counter[str]()
+        """How many events failed for each cause."""
         self._examples: dict[str, StoredCommit] = {}
         self._unreadable_names: set[tuple[str, int]] = set()
         self._lost = defaultdict[tuple[type, Path], _LostField](_LostField)
         self.conflicts: list[tuple[StoredEventType, Incompatibility]] = [
             (written, conflict)
             for reader in model.event_types.values()
-            for written in self._versions(reader)
+            for written in self._earlier_versions(reader)
             for conflict in incompatibilities(written, reader)
         ]
-        """Between the types that earlier code declared and this code's, whether or not the log has them."""
+        """The conflicts between earlier code's types and this code's, whether or not the log has such
+        events."""
         own = {name for each in model.events.classes for name in each.names}
         others = [it for it in description.types.values() if it.stored_name not in own]
         others += [written for written, conflict in self.conflicts if conflict.kind != "misread"]
-        self._passed_over = {(it.stored_name, it.revision) for it in others if rollback}
+        self._exempt = {(it.stored_name, it.revision) for it in others if rollback}
+        """The names and revisions of the events that a rollback does not judge."""
 
     async def read(self, log: Log, on_progress: Callable[[int], None] = lambda position: None) -> None:
+        """Decode every commit in the log, and note what goes wrong."""
         after = 0
         while commits := await read_batch(log, after):
             for commit in commits:
                 if not commit.is_tombstone:
-                    self._take(commit)
+                    self._scan_commit(commit)
             on_progress(after := commits[-1].position)
 
-    def holds(self, written: StoredEventType) -> bool:
-        """Whether the log has an event that this type wrote or, by its upcast, stands for."""
+    def has_events_of(self, written: StoredEventType) -> bool:
+        """Whether the log has an event that this earlier type wrote or, by its upcast, stands for."""
         lowest = 1 if written.has_upcast else written.revision
         names = (written.stored_name, *written.former_names) if written.has_upcast else [written.stored_name]
-        return any(name in names and lowest <= revision <= written.revision for name, revision in self._held)
+        return any(
+            name in names and lowest <= revision <= written.revision for name, revision in self._stored_counts
+        )
 
     def faults(self) -> list[str]:
-        """Each with what to write."""
-        found = [*self._renames(), *self._lost_upcasts(), *self._inherited_revisions()]
+        """A message for each fault that was found, with the way to mend it."""
+        found = [*self._likely_renames(), *self._lost_upcasts(), *self._inherited_revisions()]
         for written, conflict in self.conflicts:
-            if conflict.kind == "misread" and self.holds(written):
+            if conflict.kind == "misread" and self.has_events_of(written):
                 found.append(str(conflict))
             if (
                 conflict.kind == "unreadable"
@@ -96,43 +110,44 @@ class CompatibilityScan:
             found.append(f"{cause} ({count:,} stored, the first in {where})")
         return list(dict.fromkeys(found))
 
-    def _take(self, commit: StoredCommit) -> None:
+    def _scan_commit(self, commit: StoredCommit) -> None:
         self.commits += 1
         codec = self._model.event_codec
         try:
             if isinstance(codec, DeclaredEventCodec):
-                # No code has read one that was kept as it was given, so it holds up no start.
+                # An event that was imported raw has never been read by any code, so it holds up no start.
                 for each in filter(lambda it: it.given is None, codec.parse(commit.events)):
-                    self._take_event(codec, each, commit)
+                    self._scan_event(codec, each, commit)
             else:
                 codec.events(commit.events)
         except NeverDecoded:
             pass
         except DecodeFailed as error:
-            self._note(str(error), commit)
+            self._note_unreadable(str(error), commit)
 
-    def _take_event(self, codec: DeclaredEventCodec, stored: StoredEvent, commit: StoredCommit) -> None:
+    def _scan_event(self, codec: DeclaredEventCodec, stored: StoredEvent, commit: StoredCommit) -> None:
         name = short_name(stored.name), stored.revision
-        self._held[name] += 1
-        if name in self._passed_over:
+        self._stored_counts[name] += 1
+        if name in self._exempt:
             return
         try:
-            codec.read(stored, self._notice)
-            if self._held[name] <= _READ_TWICE and codec.reads_differently_each_time(stored):
+            codec.read(stored, self._note_lost_fields)
+            if self._stored_counts[name] <= _READ_TWICE and codec.reads_differently_each_time(stored):
                 raise DecodeFailed(
                     f"the event {name[0]}, stored at revision {name[1]}, is read differently each time: "
                     "keep clocks and random values out of its upcast and its class"
                 )
         except DecodeFailed as error:
             self._unreadable_names.add(name)
-            self._note(str(error), commit)
+            self._note_unreadable(str(error), commit)
 
-    def _note(self, cause: str, commit: StoredCommit) -> None:
+    def _note_unreadable(self, cause: str, commit: StoredCommit) -> None:
         if cause in self._examples or len(self._examples) < _MOST_CAUSES:
             self._examples.setdefault(cause, commit)
             self._unreadable[cause] += 1
 
-    def _notice(self, event_class: EventClass, json: bytes) -> None:
+    def _note_lost_fields(self, event_class: EventClass, json: bytes) -> None:
+        """Note the stored fields of one event that its class does not read, with the class's own fields."""
         names, lost = self._model.stored_names.get(event_class.cls), []
         present, missing = set[Path](), {}
         for path, form, stored in objects_in(StoredBody(decode_json(json), None, None), event_class.declared):
@@ -152,18 +167,20 @@ class CompatibilityScan:
             self._lost[event_class.cls, path].present |= present
             self._lost[event_class.cls, path].missing |= missing
 
-    def _versions(self, reader: StoredEventType) -> list[StoredEventType]:
+    def _earlier_versions(self, reader: StoredEventType) -> list[StoredEventType]:
+        """The types that earlier code declared for an event, under any of its names."""
         return self._description.versions_of([reader.name, *reader.former_names])
 
-    def _renames(self) -> Iterator[str]:
+    def _likely_renames(self) -> Iterator[str]:
+        """Yield a fault for each lost field whose events lack a field that the class has gained."""
         for (cls, path), lost in self._lost.items():
-            versions = self._versions(reader := self._model.event_types[cls])
+            versions = self._earlier_versions(reader := self._model.event_types[cls])
             writers = [each for each in versions if each.has_path(path)]
             since = versions[versions.index(writers[-1]) + 1 :] if writers else versions
             gained = [
                 each
                 for each, may_be_left_out in sorted(lost.missing.items())
-                # A version that has run with the one and without the other has answered the question.
+                # It is no rename if a version that had already dropped the lost field had this one.
                 if not any(version.has_path(each) for version in since)
                 and not (
                     may_be_left_out and all(it.has_path(each) for it in writers)
@@ -175,21 +192,28 @@ class CompatibilityScan:
                 yield str(likely_rename(reader, path, gained))
 
     def _lost_upcasts(self) -> Iterator[str]:
+        """Yield a fault for each event that has lost an upcast which stored revisions still need."""
         for reader in self._model.event_types.values():
             names = reader.name, *reader.former_names
-            upcast_below = max((it.revision for it in self._versions(reader) if it.has_upcast), default=0)
+            upcast_below = max(
+                (it.revision for it in self._earlier_versions(reader) if it.has_upcast), default=0
+            )
             older = (
                 name in names and revision < min(upcast_below, reader.revision)
-                for name, revision in self._held
+                for name, revision in self._stored_counts
             )
             if not reader.has_upcast and any(older):
                 yield f"{reader.name} has lost its upcast, and earlier revisions are stored: put it back"
 
     def _inherited_revisions(self) -> Iterator[str]:
-        """Format 1 stored a subclass at its own revision, whatever its base's was."""
+        """Yield a fault for each subclass that would now take its base's upcast, in a log of storage format
+        1.
+
+        That format stored a subclass at its own revision, whatever its base's was.
+        """
         for each in () if self._description.codes else self._model.events.classes:
             base, revision = each.history.revised_by, each.history.revision
-            is_older = any(name in each.names and stored < revision for name, stored in self._held)
+            is_older = any(name in each.names and stored < revision for name, stored in self._stored_counts)
             if base not in (None, each.cls) and each.history.upcast and is_older:
                 yield (
                     f"{each.cls.__name__} now takes the upcast of its base, but may have been stored in the "

@@ -1,4 +1,4 @@
-"""The calls that a repository is serving, which its closing cuts short."""
+"""Tracks the calls that a repository is serving, so that closing it can cut them short."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -8,6 +8,8 @@ from wowquery.errors import PlaneClosed
 
 
 class InFlightCalls:
+    """The calls under way on one repository. Each runs inside `call()`."""
+
     def __init__(self) -> None:
         self._running: set[asyncio.Timeout] = set()
         self._closed = False
@@ -15,6 +17,7 @@ class InFlightCalls:
 
     @asynccontextmanager
     async def call(self) -> AsyncIterator[None]:
+        """Run a block as one call. Raises `PlaneClosed` if the repository closes before or during it."""
         if self._closed:
             raise PlaneClosed("the plane is closed")
         # A timeout is asyncio's way to cancel a block, and not its whole task.
@@ -32,7 +35,7 @@ class InFlightCalls:
             self._ended.set()
 
     async def close(self) -> None:
-        """Returns once none of them uses a store any more."""
+        """Cancel the calls, refuse new ones, and return once none of them uses a store any more."""
         self._closed = True
         for scope in self._running:
             scope.reschedule(0)

@@ -1,4 +1,4 @@
-"""How far each model's stores have followed its log."""
+"""What `plane.status()` and `wowquery status` report: how far each model's stores have followed its log."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,20 +16,24 @@ _MOST_LISTED = 100
 
 @dataclass(frozen=True)
 class StoreStatus:
-    """A model in one store. `generation` is that of its snapshots, and `position` that of what is last."""
+    """How far one store has followed a model's log."""
 
     store: str
     generation: str
+    """The id of the generation of snapshots."""
     position: int
+    """How far the slower of its snapshots and event records is in the log."""
     lag: int
+    """How many positions that is behind the log's head."""
     unkeyed: int
-    """Values from a followed log that are stored but compare as null."""
+    """How many imported values are stored but compare as null."""
     error: str | None
+    """Why a follower has stopped, or why its last pass failed."""
 
 
 @dataclass(frozen=True)
 class SetAsideStatus:
-    """An aggregate that is set aside. `version` is that of the first commit that could not be applied."""
+    """An aggregate that is set aside. `version` is that of its first commit that could not be applied."""
 
     tenant: str
     id: str
@@ -39,21 +43,27 @@ class SetAsideStatus:
 
 @dataclass(frozen=True)
 class ModelStatus:
-    """`lag` and `error` are the worst of the model's stores, the log's own first, with its source's."""
+    """One model's status: the size of its log, how far its stores and its import are, and any error."""
 
     model: str
     commits: int
+    """How many commits the log holds."""
     position: int
+    """The log's last position. Erasures leave it above `commits`."""
     lag: int
+    """The largest lag of any store, plus that of the source."""
     error: str | None
+    """The first error of its stores, or else that of its source."""
     stores: tuple[StoreStatus, ...]
+    """The log's own store comes first."""
     source: SourceStatus | None = None
     set_aside: tuple[SetAsideStatus, ...] = ()
-    """The first 100, by tenant and id."""
+    """The first 100 aggregates that are set aside, by tenant and id."""
     set_aside_total: int = 0
 
 
 async def status_of(repository: Repository[Any]) -> ModelStatus:
+    """Read a model's status from its stores and its source."""
     importer, followers = repository.source_follower, repository.followers
     async with repository.in_flight.call():
         source = None if importer is None else await importer.status()
@@ -61,7 +71,7 @@ async def status_of(repository: Repository[Any]) -> ModelStatus:
             await _store_status([each for each in followers if each.store is store])
             for store in dict.fromkeys(each.store for each in followers)
         ]
-        set_aside = await _set_aside(followers)
+        set_aside = await _all_set_aside(followers)
         listed = [set_aside[key] for key in nsmallest(_MOST_LISTED, set_aside)]
         return ModelStatus(
             repository.model.name,
@@ -76,8 +86,8 @@ async def status_of(repository: Repository[Any]) -> ModelStatus:
         )
 
 
-async def _set_aside(followers: Sequence[Follower]) -> dict[AggregateKey, SetAsideEntry]:
-    """By any of them. Where they differ, the snapshots beside the log have the last word."""
+async def _all_set_aside(followers: Sequence[Follower]) -> dict[AggregateKey, SetAsideEntry]:
+    """What any generation has set aside. Where they differ, the snapshots beside the log count."""
     found: dict[AggregateKey, SetAsideEntry] = {}
     for follower in reversed(followers):
         await follower.set_aside.update()
@@ -86,7 +96,8 @@ async def _set_aside(followers: Sequence[Follower]) -> dict[AggregateKey, SetAsi
 
 
 async def _store_status(followers: Sequence[Follower]) -> StoreStatus:
-    lags = [(await each.observe()).position - each.position for each in followers]
+    """The status of one store, from the followers of its generations, the snapshots' first."""
+    lags = [(await each.refresh()).position - each.position for each in followers]
     snapshots = followers[0]
     errors = (each.checkpoint.error or each.failure for each in followers)
     return StoreStatus(

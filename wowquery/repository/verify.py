@@ -1,4 +1,8 @@
-"""Compares snapshots with a replay of the log."""
+"""Compares stored snapshots with a replay of the log, to find code that changed under the same fingerprint.
+
+`plane.verify` and `wowquery check` compare them all. A model whose code is not tracked has a sample compared
+at each start.
+"""
 
 import re
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
@@ -9,31 +13,31 @@ from wowquery.model.aggregate import AggregateType
 from wowquery.model.codec.exact import decode_json
 from wowquery.model.commits import AggregateKey, StoredCommit
 from wowquery.projections.generations import generations_of
-from wowquery.projections.log_reading import BATCH_SIZE, FIRST_BATCH_SIZE, read_in_pages
+from wowquery.projections.log_reading import BATCH_SIZE, FIRST_BATCH_SIZE, history_pages, read_in_pages
 from wowquery.projections.replay import FoldedAggregate, fold_commit, snapshot_row
 from wowquery.stores.roles import Log, View
 from wowquery.stores.store import Store
 
-_SAMPLED_PLACES, _SAMPLED_COMMITS = 32, 20_000
+_SAMPLED_POSITIONS, _SAMPLED_COMMITS = 32, 20_000
 _EVENT_NAME = re.compile(rb'{"name":"[^"]*","revision"')
 
 
 class Difference(NamedTuple):
-    """An aggregate whose snapshot is not what its commits give."""
+    """An aggregate whose stored snapshot is not what a replay of its commits gives."""
 
     tenant: str
     id: str
 
 
-class Replayed(NamedTuple):
-    """An aggregate's snapshot record at the last of some commits, or `None` if one cannot be folded."""
+class _Replayed(NamedTuple):
+    """An aggregate's last commit, and the snapshot record that a replay gave, or `None` if that failed."""
 
     last: StoredCommit
     record: bytes | None
 
 
 class SnapshotVerifier:
-    """It writes nothing, and appends may go on meanwhile."""
+    """Replays a model's aggregates and compares their snapshots. It writes nothing, and appends go on."""
 
     def __init__(self, model: AggregateType[Any], log: Log) -> None:
         self._model = model
@@ -42,7 +46,10 @@ class SnapshotVerifier:
     async def differences(
         self, views: Sequence[View], on_progress: Callable[[int, int], None] = lambda done, total: None
     ) -> list[Difference]:
-        """With no views, the aggregates that cannot be replayed."""
+        """The aggregates whose snapshots in any of these views differ from a replay.
+
+        With no views, those that cannot be replayed.
+        """
         head, found, done = (await self._log.head()).position, [], 0
         async for replayed in self._replays(head):
             differing = set() if views else {key for key, each in replayed.items() if each.record is None}
@@ -53,23 +60,26 @@ class SnapshotVerifier:
         return [Difference(*key) for key in found]
 
     async def sample(self, view: View) -> list[Difference]:
-        """Of the aggregates at evenly spread places in the log, and one for each event near those."""
+        """The differences in a sample of the aggregates, with a bound on the commits that are replayed.
+
+        The sample has those at evenly spread positions in the log, and one for each kind of event near those.
+        """
         position, keys, by_event = (await view.checkpoint()).position, set(), dict[bytes, AggregateKey]()
-        for place in sorted({position * n // _SAMPLED_PLACES for n in range(_SAMPLED_PLACES)}):
-            commits = await self._log.read(place, FIRST_BATCH_SIZE)
+        for sample_at in sorted({position * n // _SAMPLED_POSITIONS for n in range(_SAMPLED_POSITIONS)}):
+            commits = await self._log.read(sample_at, FIRST_BATCH_SIZE)
             keys |= {commit.key for commit in commits[:1]}
             by_event |= {name: it.key for it in commits for name in _EVENT_NAME.findall(it.events)}
-        records, found, left = await view.load({*keys, *by_event.values()}), [], _SAMPLED_COMMITS
+        records, found, budget = await view.load({*keys, *by_event.values()}), [], _SAMPLED_COMMITS
         for version, key in sorted(
             (self._model.snapshots.stored(it).version, key) for key, it in records.items()
         ):
-            if left > 0 and await self._differs(view, key, whole=False):
+            if budget > 0 and await self._differs(view, key, check_missing=False):
                 found.append(Difference(*key))
-            left -= version
+            budget -= version
         return found
 
-    async def _replays(self, up_to: int) -> AsyncIterator[dict[AggregateKey, Replayed]]:
-        """Every aggregate, a batch at a time."""
+    async def _replays(self, up_to: int) -> AsyncIterator[dict[AggregateKey, _Replayed]]:
+        """Replay every aggregate up to a position in the log, and yield them a batch at a time."""
         last: StoredCommit | None = None
         aggregate: FoldedAggregate | None = None
 
@@ -83,38 +93,41 @@ class SnapshotVerifier:
             finished = {}
             for commit in commits:
                 if last is not None and last.key != commit.key:
-                    finished[last.key], aggregate = Replayed(last, self._record(aggregate)), None
-                last, aggregate = commit, self._step(aggregate, commit)
+                    finished[last.key], aggregate = _Replayed(last, self._try_record(aggregate)), None
+                last, aggregate = commit, self._try_fold(aggregate, commit)
             yield finished
         if last is not None:
-            yield {last.key: Replayed(last, self._record(aggregate))}
+            yield {last.key: _Replayed(last, self._try_record(aggregate))}
 
-    async def _compare(self, view: View, replayed: Mapping[AggregateKey, Replayed]) -> list[AggregateKey]:
+    async def _compare(self, view: View, replayed: Mapping[AggregateKey, _Replayed]) -> list[AggregateKey]:
         records = await view.load(replayed.keys()) if replayed else {}
         suspects = [key for key, each in replayed.items() if not _same(records.get(key), each.record)]
-        # One may only have been appended to or erased since its commits were read.
-        return [key for key in suspects if await self._differs(view, key, whole=True)]
+        # A suspect may merely have been appended to, or erased, since its commits were read.
+        return [key for key in suspects if await self._differs(view, key, check_missing=True)]
 
-    async def _differs(self, view: View, key: AggregateKey, whole: bool) -> bool:
-        """Whether its snapshot differs from a replay to that version or, if `whole`, lacks a commit."""
+    async def _differs(self, view: View, key: AggregateKey, check_missing: bool) -> bool:
+        """Whether one aggregate's snapshot differs from a replay up to its own version.
+
+        With `check_missing`, so does one that lacks a commit which its checkpoint has passed. It starts again
+        after an erasure.
+        """
         while True:
             before = await view.checkpoint()
             record = (await view.load([key])).get(key)
             version = self._model.snapshots.stored(record).version if record else 0
-            aggregate, reached = None, 0
-            while reached < version and (
-                page := await self._log.history(key, reached, min(BATCH_SIZE, version - reached))
-            ):
+            aggregate = None
+            async for page in history_pages(self._log, key, up_to=version, page_size=BATCH_SIZE):
                 for commit in page:
-                    aggregate = self._step(aggregate, commit)
-                reached = page[-1].version
-            later = await self._log.history(key, version, 1) if whole and before.cursor is None else ()
+                    aggregate = self._try_fold(aggregate, commit)
+            later = (
+                await self._log.history(key, version, 1) if check_missing and before.cursor is None else ()
+            )
             if (await view.checkpoint()).epoch == before.epoch:
                 is_behind = any(commit.position <= before.position for commit in later)
-                return is_behind or (record is not None and not _same(record, self._record(aggregate)))
+                return is_behind or (record is not None and not _same(record, self._try_record(aggregate)))
 
-    def _step(self, before: FoldedAggregate | None, commit: StoredCommit) -> FoldedAggregate | None:
-        """`None` from the first commit that fails."""
+    def _try_fold(self, before: FoldedAggregate | None, commit: StoredCommit) -> FoldedAggregate | None:
+        """The aggregate after a commit, or `None` if this or an earlier one of its commits failed."""
         if commit.version != (before.version if before else 0) + 1:
             return None
         try:
@@ -122,7 +135,7 @@ class SnapshotVerifier:
         except (DecodeFailed, InvalidCommit):
             return None
 
-    def _record(self, aggregate: FoldedAggregate | None) -> bytes | None:
+    def _try_record(self, aggregate: FoldedAggregate | None) -> bytes | None:
         try:
             return snapshot_row(self._model, aggregate).record if aggregate else None
         except InvalidCommit:
@@ -130,7 +143,7 @@ class SnapshotVerifier:
 
 
 async def sampled_differences(model: AggregateType[Any], store: Store) -> list[Difference]:
-    """None if the log's store has no snapshots of this code yet."""
+    """The differences in a sample of the snapshots beside the log, if this code has built any."""
     generation, _ = generations_of(model, beside_log=True)
     if all(each.id != generation.id for each in await store.views.generations(model.stored_name)):
         return []

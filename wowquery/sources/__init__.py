@@ -1,1 +1,15 @@
+"""Imports a source, which is another library's log, into a model's own log.
 
+- `follower` is the background task, and knows whether reads may be answered.
+- `importer` reads the source and writes its commits, a batch at a time.
+- `batch_import` decides what each commit of a batch does: add to its aggregate, move it, or nothing.
+- `checkpoint` records how far the import is, and `errors` has the reasons for which it stops.
+
+A *reading* is one version of the code that turns a source's entries into commits. When that changes:
+
+- `readings` tells this process's reading from the others, each of which has a position of its own.
+- `comparison` checks the commits that it makes against those that another reading imported.
+- `reimport` drops the imported commits, and starts again from the source's beginning.
+
+`numbered` and `postgres_gaps` are parts from which a source is made, and are not used by the rest.
+"""

@@ -1,4 +1,8 @@
-"""Compares what one reading of a source gives with what other readings have copied."""
+"""Compares the commits that this code makes of a source's entries with those that other code has imported.
+
+New code goes through its source from the start. If every commit agrees, the log is kept, and old and new code
+follow side by side. `BatchImport` asks here about each commit that the log already has.
+"""
 
 from collections.abc import Mapping
 from typing import Any
@@ -13,16 +17,16 @@ from wowquery.model.commits import AggregateKey, Committed, StoredCommit
 from wowquery.model.source import ClassifiedCommit, NeverDecoded, Position, Rereadable, ScopeUnknown
 from wowquery.projections.log_reading import read_batch
 from wowquery.projections.replay import AggregateErased
-from wowquery.sources.checkpoint import UNTRACKED, Progress, code_of
+from wowquery.sources.checkpoint import UNTRACKED, ReadingProgress, code_of
 from wowquery.sources.readings import OwnReading
 from wowquery.stores.roles import Log
 
-_AHEAD = 64
+_FETCH_AHEAD = 64
 """Commits of an aggregate to fetch along with one that is wanted."""
 
 
-class Comparison:
-    """For one batch of `size` commits."""
+class CommitComparison:
+    """Compares one batch of `size` commits. `others` are the other readings that have begun, by id."""
 
     def __init__(
         self,
@@ -30,7 +34,7 @@ class Comparison:
         log: Log,
         source: Rereadable,
         reading: OwnReading,
-        others: Mapping[str, Progress],
+        others: Mapping[str, ReadingProgress],
         size: int,
     ) -> None:
         self._model = model
@@ -42,38 +46,39 @@ class Comparison:
         self._fetched: dict[tuple[AggregateKey, int], StoredCommit] = {}
         self._has_named_tenant: bool | None = None
 
-    def was_read(self, entry: Position) -> bool:
-        """By another reading. If not, a commit that is there already is one that the source repeats."""
+    def was_read_by_other(self, entry: Position) -> bool:
+        """Whether another reading has read an entry. If not, a version that the log has is just a repeat."""
         return any(self._source.has_passed(it.position, entry) for it in self._others.values())
 
     async def may_be_elsewhere(self, commit: Committed, entry: Position) -> bool:
-        """Whether another reading may have put an aggregate that is missing into another tenant."""
+        """Whether another reading may have put an aggregate that is missing here into another tenant."""
         for id, other in self._others.items():
             if id == UNTRACKED:
                 if self._has_named_tenant is None:
                     self._has_named_tenant = await self._log.has_named_tenant()
-                may = self._has_named_tenant or commit.tenant is not UNSET
+                may_differ = self._has_named_tenant or commit.tenant is not UNSET
             else:
-                may = self._reading.finds_tenants and (
+                may_differ = self._reading.finds_tenants and (
                     not isinstance(commit, ClassifiedCommit) or commit.kind in other.taken
                 )
-            if may and self._source.has_passed(other.position, entry):
+            if may_differ and self._source.has_passed(other.position, entry):
                 return True
         return False
 
-    async def stored(self, key: AggregateKey, version: int) -> StoredCommit:
+    async def stored_commit(self, key: AggregateKey, version: int) -> StoredCommit:
+        """The log's commit of an aggregate at a version. The batch's later ones are fetched along with it."""
         if (key, version) not in self._fetched:
-            commits = await self._log.history(key, version - 1, min(self._size, _AHEAD))
+            commits = await self._log.history(key, version - 1, min(self._size, _FETCH_AHEAD))
             if commits and not self._fetched and self._size > 1:
-                # The log has them in the source's order, but for aggregates that have moved.
+                # The log is in the source's order, but for moved aggregates, so these are wanted next.
                 commits = [*commits, *await read_batch(self._log, commits[0].position, self._size)]
             self._fetched |= {(it.key, it.version): it for it in commits}
         if (commit := self._fetched.get((key, version))) is None:
             raise AggregateErased(f"an aggregate of {self._model.name} was erased while it was compared")
         return commit
 
-    def is_mended(self, stored: StoredCommit, pending: PendingCommit) -> bool:
-        """Whether a commit was copied unread or without its scope, and can now be copied properly."""
+    def can_correct(self, stored: StoredCommit, pending: PendingCommit) -> bool:
+        """Whether a commit was imported undecoded or without its scope, and this code can now do better."""
         given, codec = pending.events.stored or pending.events.json, self._model.event_codec
         if stored.events == given:
             return False
@@ -90,9 +95,13 @@ class Comparison:
         return False
 
     def difference(self, stored: StoredCommit, pending: PendingCommit, entry: Position) -> str | None:
-        """What differs. Events that either side cannot decode do not."""
+        """What the log's commit has that this code's has not, in words, or `None` if they agree.
+
+        Events that either side cannot decode do not count as different.
+        """
         if stored.events != (given := pending.events.stored or pending.events.json) and any(
-            # Its own code, or that of format 1, may have read an entry with classes that have changed since.
+            # Only other code counts. The same code, or storage format 1, may have read the entry with event
+            # classes that have changed since.
             code_of(id) not in (UNTRACKED, self._reading.code) and self._source.has_passed(it.position, entry)
             for id, it in self._others.items()
         ):
@@ -100,8 +109,8 @@ class Comparison:
             if None not in sides and sides[0] != sides[1]:
                 return "other events"
         for name in ("owner", "space"):
-            holder = getattr(pending, name)
-            if (holder is not None or stored.version == 1) and getattr(stored, name) != (holder or None):
+            wanted = getattr(pending, name)
+            if (wanted is not None or stored.version == 1) and getattr(stored, name) != (wanted or None):
                 return f"another {name}"
         return None
 

@@ -1,4 +1,7 @@
-"""Keeps a model's log up with its source, and knows when reads may be answered."""
+"""The task that keeps a model's log up with its source, and says when reads may be answered.
+
+`SourceImporter` does the importing. The log's own followers then apply the commits to the generations.
+"""
 
 import asyncio
 import time
@@ -14,10 +17,10 @@ from wowquery.model.source import Position
 from wowquery.projections.follower import Follower
 from wowquery.projections.log_reading import FollowerStopped
 from wowquery.projections.polling import Poll
-from wowquery.sources.batch_import import Unfit
 from wowquery.sources.checkpoint import SourceCheckpoint
-from wowquery.sources.importer import SourceImporter, stop_of
-from wowquery.sources.readings import Outdated, Pass
+from wowquery.sources.errors import ImportFailed, ImportOutdated, stop_error
+from wowquery.sources.importer import SourceImporter
+from wowquery.sources.readings import ImportId
 from wowquery.sources.reimport import REIMPORT_DELAY
 from wowquery.stores.roles import Log
 
@@ -26,144 +29,158 @@ _STATUS_WAIT = 5.0
 
 @dataclass(frozen=True)
 class SourceStatus:
-    """`lag` counts the source's entries that are not copied, whether they are this model's or not."""
+    """How far a model's source has been imported."""
 
     position: Any
+    """The source's own position after the last entry that was imported."""
     lag: int
+    """How many of the source's entries are not imported yet, whether they are this model's or not."""
     error: str | None
 
 
 class SourceFollower:
-    """With `builds` off it only observes what other processes copy, but for a strong read that waits.
+    """Imports a source at intervals, and holds back the reads of `followers` until it has caught up.
 
-    Neither then nor if it is `one_off` does it start afresh a copy that other code made, but in a rebuild.
+    With `follows` off it only watches what other processes import, unless a strong read waits. With `follows`
+    off or `one_off` on, it starts a reimport only in a rebuild.
     """
 
     def __init__(
         self,
         name: str,
-        copier: SourceImporter,
+        importer: SourceImporter,
         log: Log,
         followers: Sequence[Follower],
         interval: float,
-        builds: bool,
+        follows: bool,
         one_off: bool = False,
     ) -> None:
         self.poll = Poll(f"follower of the source of {name}", self._pass, interval)
         self.ready = False
-        """The log has held all that the source did, at some time since the start, and has not stopped."""
+        """Whether the log has caught up with the source at some time since the start, and not stopped
+        since."""
         self._name = name
-        self._copier = copier
+        self._importer = importer
         self._log = log
         self._followers = followers
-        self._builds = builds
-        self._leads = builds and not one_off
+        self._follows = follows
+        self._may_reimport = follows and not one_off
         self._error: FollowerStopped | None = None
-        self._leading = asyncio.Lock()
-        self._has_led = False
-        self._current: Pass | None = None
+        self._claim_lock = asyncio.Lock()
+        self._has_claimed = False
+        self._import_id: ImportId | None = None
         self._is_outdated = False
-        """The log may hold commits with a scope that this code would not give them."""
+        """Whether the log may hold commits with a scope that this code would not give them."""
         self._is_behind = False
-        """Where it only observes: other code has copied commits that none with this code has compared."""
-        self._first_head: Position = UNSET
-        self._begun = self._finished = self._strong_reads = 0
-        self._checked = 0.0
-        self._hold_back(None)
+        """While it only watches: whether other code has imported commits that this code has yet to
+        compare."""
+        self._head_to_reach: Position = UNSET
+        self._passes_begun = self._passes_finished = self._strong_reads = 0
+        self._verified_at = 0.0
+        self._block_reads(None)
 
     @property
     def is_stuck(self) -> bool:
+        """Whether the import has stopped, or its last pass failed."""
         return self._error is not None or self.poll.failure is not None
 
-    async def require(self, strong: bool) -> None:
-        """Return once the log is fit to answer a read. Raises `FollowerStopped`."""
+    async def wait_until_readable(self, strong: bool) -> None:
+        """Before a read: wait until the log is fit to answer it. Raises `FollowerStopped`.
+
+        A `strong` read waits for all that the source holds now.
+        """
         if strong or self._is_behind:
             # A pass that is under way may have read the source before this read was issued.
-            wanted = self._begun + 1
+            wanted = self._passes_begun + 1
             self._strong_reads += 1
             try:
-                await self.poll.until(lambda: self._finished >= wanted and self._is_settled())
+                await self.poll.until(lambda: self._passes_finished >= wanted and self._is_ready_or_stopped())
             finally:
                 self._strong_reads -= 1
-        elif not self._is_settled():
-            await self.poll.until(self._is_settled)
+        elif not self._is_ready_or_stopped():
+            await self.poll.until(self._is_ready_or_stopped)
         if self._error is not None:
             raise type(self._error)(str(self._error))
 
     async def catch_up(
-        self, on_progress: Callable[[int, int], None] | None = None, *, rebuilds: bool = False
+        self, on_progress: Callable[[int, int], None] | None = None, *, for_rebuild: bool = False
     ) -> None:
-        """Copy all that the source holds now, however long that takes. Raises `FollowerStopped`."""
+        """Import all that the source holds now, however long that takes. Raises `FollowerStopped`."""
 
-        async def go_on(checkpoint: SourceCheckpoint, outrun: bool) -> bool:
-            self._notice(checkpoint)
+        async def should_continue(checkpoint: SourceCheckpoint, lost_race: bool) -> bool:
+            self._note_checkpoint(checkpoint)
             if on_progress is not None:
                 position = (await self._log.head()).position
                 on_progress(position, position + (await self.status()).lag)
             return True
 
         try:
-            reached = await self._copy(go_on, rebuilds)
+            reached = await self._import_all(should_continue, for_rebuild)
         except FollowerStopped as error:
-            self._hold_back(error)
+            self._block_reads(error)
             raise
         assert reached is not None
-        await self._release(reached)
+        await self._allow_reads(reached)
 
-    async def recheck(self) -> None:
-        """After a read, even a stale one: learn of any fresh start, and refuse rows that it is to remove."""
-        if abs((now := time.time()) - self._checked) >= REIMPORT_DELAY:
+    async def verify_after_read(self) -> None:
+        """After a read, even a stale one: refuse its answer if the log is outdated or being dropped.
+
+        The checkpoint is read at most once in `REIMPORT_DELAY`, for which a reimport waits before it drops
+        anything.
+        """
+        if abs((now := time.time()) - self._verified_at) >= REIMPORT_DELAY:
             # A copy in another store goes on answering while the log's is away.
             with suppress(StorageUnavailable):
-                self._notice(await self._checkpoint())
-            self._checked = now
+                self._note_checkpoint(await self._checkpoint())
+            self._verified_at = now
         if self._is_outdated:
             raise NotCaughtUp(
-                f"{self._name} has to be copied anew from its source: `wowquery status` has more"
+                f"{self._name} has to be reimported from its source: `wowquery status` has more"
             )
 
     async def prepare_rebuild(self, on_progress: Callable[[int, int], None] | None, reread: bool) -> None:
-        """Catch up, from the source's start if it was replaced, if the copy is outdated, or if `reread`."""
-        reading, rereading = self._copier.reading, self._copier.rereading
-        await rereading.lead()
-        self._has_led = True
+        """Catch up before a rebuild. Reimport if the source was replaced, the log outdated, or `reread`."""
+        reading, reimporter = self._importer.reading, self._importer.reimporter
+        await reimporter.claim()
+        self._has_claimed = True
         if not reread:
             await self._catch_up_for_rebuild(on_progress)
             own = reading.progress(await self._checkpoint())
             if reading.is_tracked and own.error is None and await self._has_set_aside():
                 # An entry may have been mended, or what kept it from being read may not have been the code.
-                await rereading.rewind(own)
+                await self._importer.coordinator.rewind(own)
                 await self._catch_up_for_rebuild(on_progress)
         if reread or reading.progress(checkpoint := await self._checkpoint()).cause == "replaced":
             if not reread:
-                await rereading.require_beginning(checkpoint)
-            await rereading.start_afresh()
-            self._notice(await self._checkpoint())
+                await reimporter.require_beginning(checkpoint)
+            await reimporter.start()
+            self._note_checkpoint(await self._checkpoint())
             await self._catch_up_for_rebuild(on_progress)
 
     async def status(self) -> SourceStatus:
+        """This reading's position, lag and error. A source that does not answer counts as an error."""
         checkpoint, lag, failure = await self._checkpoint(), 0, self.poll.failure
-        own, stop = self._copier.reading.progress(checkpoint), self._stop_in(checkpoint)
-        if isinstance(stop, Outdated) and isinstance(self._error, Outdated):
-            # It may know that the source is not whole.
+        own, stop = self._importer.reading.progress(checkpoint), self._stop_error_in(checkpoint)
+        if isinstance(stop, ImportOutdated) and isinstance(self._error, ImportOutdated):
+            # This process's own error may add that the source lacks entries.
             stop = self._error
         try:
             async with asyncio.timeout(_STATUS_WAIT):
-                lag = await self._copier.lag(own.position)
+                lag = await self._importer.lag(own.position)
         except TimeoutError:
             failure = StorageUnavailable(f"the source of {self._name} gave no answer in {_STATUS_WAIT:g}s")
-        except (StorageUnavailable, Unfit) as error:
+        except (StorageUnavailable, ImportFailed) as error:
             failure = error
         failure = stop or failure
         return SourceStatus(own.position, max(lag, stop is not None), str(failure) if failure else None)
 
     async def _catch_up_for_rebuild(self, on_progress: Callable[[int, int], None] | None) -> None:
         try:
-            await self.catch_up(on_progress, rebuilds=True)
-        except Outdated:
+            await self.catch_up(on_progress, for_rebuild=True)
+        except ImportOutdated:
             raise
         except FollowerStopped:
-            pass  # What stopped it may lie in the snapshots, and is raised after the rebuild if it does not.
+            pass  # The rebuild may mend the cause. If it does not, the error is raised after it.
 
     async def _has_set_aside(self) -> bool:
         snapshots = self._followers[0]
@@ -172,85 +189,90 @@ class SourceFollower:
         await snapshots.set_aside.update()
         return bool(snapshots.set_aside.entries)
 
-    async def _copy(
-        self, go_on: Callable[[SourceCheckpoint, bool], Awaitable[bool]], rebuilds: bool = False
-    ) -> Pass | None:
-        async with self._leading:
-            if self._leads and not self._has_led:
-                await self._copier.rereading.lead()
-                self._has_led = True
-        return await self._copier.copy(go_on, self._leads or rebuilds)
+    async def _import_all(
+        self, should_continue: Callable[[SourceCheckpoint, bool], Awaitable[bool]], for_rebuild: bool = False
+    ) -> ImportId | None:
+        async with self._claim_lock:
+            if self._may_reimport and not self._has_claimed:
+                await self._importer.reimporter.claim()
+                self._has_claimed = True
+        return await self._importer.import_all(should_continue, self._may_reimport or for_rebuild)
 
-    def _stop_in(self, checkpoint: SourceCheckpoint) -> FollowerStopped | None:
-        if (reason := self._copier.objection(checkpoint)) is not None:
-            return Outdated.of(self._name, reason)
-        own = self._copier.reading.progress(checkpoint)
-        return None if own.error is None else stop_of(own)
+    def _stop_error_in(self, checkpoint: SourceCheckpoint) -> FollowerStopped | None:
+        """The error for which a checkpoint says that this code cannot import, if any."""
+        if (reason := self._importer.outdated_reason(checkpoint)) is not None:
+            return ImportOutdated.of(self._name, reason)
+        own = self._importer.reading.progress(checkpoint)
+        return None if own.error is None else stop_error(own)
 
-    def _is_settled(self) -> bool:
+    def _is_ready_or_stopped(self) -> bool:
         return self.ready or self._error is not None
 
     async def _pass(self) -> None:
-        self._begun = number = self._begun + 1
-        if not (self._builds or self._strong_reads):
-            await self._observe()
+        """One pass of the background task: import what is new, or only watch."""
+        self._passes_begun = number = self._passes_begun + 1
+        if not (self._follows or self._strong_reads):
+            await self._watch_others()
             return
         try:
-            if (reached := await self._copy(self._go_on)) is None:
+            if (reached := await self._import_all(self._should_continue)) is None:
                 return
-            await self._release(reached)
+            await self._allow_reads(reached)
         except FollowerStopped as error:
-            self._hold_back(error)
-        self._finished = number
+            self._block_reads(error)
+        self._passes_finished = number
         self.poll.announce()
 
-    async def _go_on(self, checkpoint: SourceCheckpoint, outrun: bool) -> bool:
-        self._notice(checkpoint)
-        return self._strong_reads > 0 or (self._builds and not outrun)
+    async def _should_continue(self, checkpoint: SourceCheckpoint, lost_race: bool) -> bool:
+        """After a lost race the rest is left to the process that won it, unless a strong read waits."""
+        self._note_checkpoint(checkpoint)
+        return self._strong_reads > 0 or (self._follows and not lost_race)
 
-    async def _observe(self) -> None:
-        self._notice(checkpoint := await self._checkpoint())
-        if (stop := self._stop_in(checkpoint)) is not None:
-            self._hold_back(stop)
-        elif self._copier.rereading.is_behind(checkpoint):
+    async def _watch_others(self) -> None:
+        """Find out, without importing, whether other processes have brought the log up to the source."""
+        self._note_checkpoint(checkpoint := await self._checkpoint())
+        if (stop := self._stop_error_in(checkpoint)) is not None:
+            self._block_reads(stop)
+        elif self._importer.coordinator.is_behind(checkpoint):
             self._is_behind = True
-            self._hold_back(None)
+            self._block_reads(None)
         elif not self.ready:
-            self._error, current = None, self._copier.reading.pass_in(checkpoint)
-            if self._first_head is UNSET:
-                self._first_head = await self._copier.head()
-            if await self._copier.reached(checkpoint, self._first_head):
-                await self._release(current)
+            self._error, current = None, self._importer.reading.import_id(checkpoint)
+            if self._head_to_reach is UNSET:
+                self._head_to_reach = await self._importer.head()
+            if await self._importer.reached(checkpoint, self._head_to_reach):
+                await self._allow_reads(current)
 
-    def _notice(self, checkpoint: SourceCheckpoint) -> None:
-        """A copy that was started afresh has to catch up anew, and one that goes on has not stopped."""
-        stop = self._stop_in(checkpoint)
-        self._is_outdated = isinstance(stop, Outdated) or checkpoint.clearing is not None
-        if (current := self._copier.reading.pass_in(checkpoint)) != self._current:
-            self._current, self._first_head = current, UNSET
+    def _note_checkpoint(self, checkpoint: SourceCheckpoint) -> None:
+        """Take the latest checkpoint: block reads if a new import has begun, and clear a mended error."""
+        stop = self._stop_error_in(checkpoint)
+        self._is_outdated = isinstance(stop, ImportOutdated) or checkpoint.clearing is not None
+        if (current := self._importer.reading.import_id(checkpoint)) != self._import_id:
+            self._import_id, self._head_to_reach = current, UNSET
             for follower in self._followers:
                 follower.build_id = None
-            self._hold_back(None)
+            self._block_reads(None)
         elif stop is None:
             self._error = None
         elif self.ready and self._is_outdated:
-            self._hold_back(None)
+            self._block_reads(None)
 
-    def _hold_back(self, error: FollowerStopped | None) -> None:
+    def _block_reads(self, error: FollowerStopped | None) -> None:
+        """Have reads wait, or with an error, fail."""
         self.ready, self._error = False, error
         for follower in self._followers:
-            follower.expect(None)
+            follower.set_required_position(None)
         self.poll.announce()
 
-    async def _release(self, reached: Pass) -> None:
-        """A fresh start since that pass caught up leaves the copy to catch up anew."""
+    async def _allow_reads(self, reached: ImportId) -> None:
+        """Let reads through now that an import has caught up, unless a reimport has begun since."""
         if self.ready:
             return
         head = await self._log.head()
-        if self._current == reached == self._copier.reading.pass_in(SourceCheckpoint.of(head.source)):
+        if self._import_id == reached == self._importer.reading.import_id(SourceCheckpoint.of(head.source)):
             self.ready, self._error, self._is_behind = True, None, False
             for follower in self._followers:
-                follower.expect(head.position)
+                follower.set_required_position(head.position)
             self.poll.announce()
 
     async def _checkpoint(self) -> SourceCheckpoint:

@@ -1,6 +1,8 @@
-"""Numbers that a log has passed over. Each may have been rolled back, or may yet be committed.
+"""`NumberedSource`: a ready-made source for any log whose entries have rising numbers, such as a table.
 
-The source for any log whose entries are numbered as they are written, and not as they are committed.
+A source's author gives it a `NumberedLog`, and it keeps the positions and notices a restore. Numbers are
+often handed out before their transactions commit, so one may be missing for a while or for good. With a
+`GapLookup` it goes on past such a gap, and imports the entry if that turns up later.
 """
 
 import asyncio
@@ -16,14 +18,58 @@ from wowquery.errors import ModelError, NotCaughtUp, StorageUnavailable
 from wowquery.model.commits import Committed
 from wowquery.model.schema.keys import MAX_INTEGER, MIN_INTEGER
 from wowquery.model.source import Position, SkippedCommit, SourceEntry, SourceReplaced
+from wowquery.sources.errors import SourceTruncated
+
+E = TypeVar("E")
 
 UNKNOWN_WRITER: Final = "*"
-"""A writer that may be any of the earlier ones under another name."""
+"""Stands for an open transaction that may be any of the earlier ones, under another name."""
 
 _MOST_LINGERING = 256
+"""How many gaps, the latest, are kept open by `linger` alone."""
+_CHECK_WAIT = 2.0
+_PAGE = 1000
+_DELETED: Final = "deleted"
+"""Stored as `era` once the last entry that was read is known to have been deleted."""
+_OF_ANOTHER_KIND: Final = "the position that was stored is of another kind of source"
+
+
+class NumberedLog(Protocol[E]):
+    """The log that a `NumberedSource` reads. `E` is the type of its entries, such as a table's rows.
+
+    Each entry has a whole number of its own, which rises with each that is written. Raise
+    `StorageUnavailable` if the log cannot be reached, and `ModelError` if it is declared wrongly.
+    """
+
+    async def entries(self, low: int, high: int, limit: int) -> Sequence[E]:
+        """The first `limit` committed entries with numbers from `low` to `high` inclusive, in order.
+
+        Each argument may be as large as a signed 64-bit integer, and `low` may be negative or above `high`.
+        """
+
+    async def last_number(self) -> int | None:
+        """The highest number of a committed entry, or `None` if the log is empty."""
+
+    async def commits(self, entries: Sequence[E], run: str) -> Sequence[Committed | SkippedCommit | None]:
+        """Turn entries into commits: one result for each, in order, and `None` if it is not this model's.
+
+        The same entries may be given again. `run` is a random id of one pass through the log from its start.
+        Drop whatever you cache about the log when it changes, since the log may have been replaced.
+        """
+
+    def number(self, entry: E) -> int:
+        """An entry's number."""
+
+    def identity(self, entry: E) -> bytes:
+        """Bytes that tell an entry from another that has been given its number, such as its id and version.
+
+        They must not change while the entry is in the log. A restore is noticed by them.
+        """
 
 
 class Gap(NamedTuple):
+    """A range of numbers, from `low` to `high` inclusive, that were missing when higher ones were read."""
+
     low: int
     high: int
     until: float
@@ -32,17 +78,269 @@ class Gap(NamedTuple):
     """The transactions that were writing at some time after it was first seen."""
 
 
-class Gaps(Protocol):
-    """What a database knows about gaps."""
+class GapLookup(Protocol):
+    """Asks a database whether gaps in a log's numbers have been filled, or still may be.
+
+    A gap is closed for good once the transactions that were open after it was first seen have all ended.
+    """
 
     async def writers(self) -> Collection[str]:
-        """The open transactions that may have drawn a number."""
+        """Names for the open transactions that may have taken a number. Each keeps its name while it is open.
+
+        Give `"*"` for one that may have changed its name, and none if the database cannot tell.
+        """
 
     async def filled(self, gaps: Sequence[Gap], limit: int) -> Sequence[int]:
-        """The lowest numbers within the gaps that are committed now, in order, from one snapshot."""
+        """The lowest `limit` numbers within the gaps that are committed now, in order, from one snapshot."""
 
 
-def without(gaps: Sequence[Gap], number: int) -> list[Gap]:
+class Counter(Protocol):
+    """What hands out a log's numbers, such as a database sequence.
+
+    It tells a newest entry that was deleted, which leaves the counter as it is, from one that a restore took,
+    which sets the counter back.
+    """
+
+    @property
+    def restart_id(self) -> str:
+        """Text that changes whenever entries may have been lost and their numbers skipped, as in a failover.
+
+        It is the value as of the last read of the log, and a constant if that cannot happen.
+        """
+
+    async def last_issued(self) -> tuple[int | None, str]:
+        """The highest number that will never be given again, or `None` if unknown, and `restart_id` now."""
+
+
+class _NumberedPosition(TypedDict):
+    """A `NumberedSource`'s position. It is stored as JSON, under these names."""
+
+    run: str
+    """A random id of this pass through the log from its start."""
+    first: str
+    """The digest of the first entry that was read."""
+    era: str
+    """The counter's `restart_id` when the last entry was seen."""
+    last: int
+    """The highest number that was read."""
+    mark: str
+    """The digest of the entry with that number, or empty at the start."""
+    gaps: list[Gap]
+    entry: int
+    """The number of the entry that was read last, which is below `last` if it filled a gap."""
+    count: int | None
+    """How many entries were read. A position that storage format 1 began has `None`."""
+
+
+class NumberedSource(Generic[E]):
+    """A `Source`, and a `Rereadable` one, over a log whose entries are numbered as they are written.
+
+    Give it to a model as its `source`, or yield it from a `Connector`.
+
+    - `gaps` is needed if a number can be committed after a higher one. Without it, such an entry is missed.
+    - `linger` keeps a gap open for this long even if no open transaction could fill it.
+    - `counter` lets the newest entry be deleted once it is imported. Without it, that passes for a restore.
+    """
+
+    def __init__(
+        self,
+        log: NumberedLog[E],
+        gaps: GapLookup | None = None,
+        linger: timedelta = timedelta(),
+        counter: Counter | None = None,
+    ) -> None:
+        self._log = log
+        self._gaps = gaps
+        self._linger = linger.total_seconds()
+        self._counter = counter
+
+    async def check(self, model: str) -> None:
+        """Try one read, and raise `ModelError`, naming `model`, if the log is declared wrongly.
+
+        A connector calls it, so that a mistake refuses the start. A log that is away or slow is no mistake.
+        """
+        try:
+            with suppress(StorageUnavailable, TimeoutError):
+                async with asyncio.timeout(_CHECK_WAIT):
+                    await self._log.entries(1, 0, 1)
+        except ModelError as error:
+            raise ModelError(f"{model} cannot follow its source: {error}") from error
+
+    async def read(self, after: Position | None, limit: int) -> Sequence[SourceEntry]:
+        """Read up to `limit` commits after a position: first those that have filled gaps, then new ones.
+
+        Raises `SourceReplaced` if the log was restored or renumbered.
+        """
+        start = at = _parse(after)
+        gaps = self._gaps if at["gaps"] else None
+        # The order of these three reads matters. A writer that had ended before `writers` was read has its
+        # entry in `late`. And whatever an entry of `new` follows from was committed before it, so `late` has
+        # that too.
+        writers = await gaps.writers() if gaps else ()
+        new, restart_id = await self._entries_after(at, limit)
+        at = {**at, "era": restart_id}
+        late = await self._late_entries(gaps, at, limit) if gaps else []
+
+        entries = [*late, *new][:limit]
+        positions: list[_NumberedPosition] = []
+        for entry in late:
+            number = self._log.number(entry)
+            at = {
+                **at,
+                "gaps": _without_number(at["gaps"], number),
+                "entry": number,
+                "count": _count_plus_one(at),
+            }
+            positions.append(at)
+        at = {**at, "gaps": _still_open(at["gaps"], writers, time.time())}
+        for entry in entries[len(late) :]:
+            positions.append(at := self._position_after(at, entry))
+        if not entries:
+            return [] if at == start or not at["mark"] else [(None, at)]
+        return list(zip(await self._log.commits(entries, at["run"]), positions, strict=True))
+
+    async def head(self) -> Position:
+        """The number of the log's last entry, or 0."""
+        return await self._log.last_number() or 0
+
+    async def reached(self, position: Position, head: Position) -> bool:
+        """Whether `position` is at or past `head`, with no gap before that which has since been filled."""
+        at = _parse(position)
+        gaps = [gap for gap in at["gaps"] if gap.low <= head]
+        return at["last"] >= head and not (gaps and self._gaps and await self._gaps.filled(gaps, 1))
+
+    async def lag(self, position: Position | None) -> int:
+        """How many numbers lie after a position, plus the entries that have since filled its gaps."""
+        at = _parse(position)
+        late = await self._gaps.filled(at["gaps"], MAX_INTEGER) if self._gaps and at["gaps"] else ()
+        return max((await self._log.last_number() or 0) - at["last"], 0) + len(late)
+
+    def has_passed(self, position: Position, entry: Position) -> bool:
+        """Whether a follower at `position` has read the entry that came with the position `entry`."""
+        try:
+            number = entry.get("entry", entry["last"])
+            return number <= position["last"] and not any(it[0] <= number <= it[1] for it in position["gaps"])
+        except (AttributeError, KeyError, TypeError):
+            raise SourceReplaced(_OF_ANOTHER_KIND) from None
+
+    async def verify(self, position: Position) -> None:
+        """Raise what `read` would if the position is not one of this log's."""
+        await self._entries_after(_parse(position), 1)
+
+    async def has_beginning(self, position: Position) -> bool:
+        """Whether the log's oldest entry is still the first that was read on the way to `position`."""
+        oldest = await self._log.entries(MIN_INTEGER, MAX_INTEGER, 1)
+        return bool(oldest) and self._digest(oldest[0]) == _parse(position)["first"]
+
+    async def is_whole(self, position: Position) -> bool:
+        """Whether the log still has every entry that was read on the way to `position`. It reads them all."""
+        at, found, low = _parse(position), 0, MIN_INTEGER
+        unseen, lowest = {at["first"], at["mark"]}, at["last"]
+        while entries := await self._log.entries(low, at["last"], _PAGE):
+            unseen.difference_update(map(self._digest, entries))
+            lowest = min(lowest, self._log.number(entries[0]))
+            found, low = found + len(entries), self._log.number(entries[-1]) + 1
+        # With no count, a number that was never used cannot be told from an entry that was deleted.
+        return not unseen and found >= (at["count"] or at["last"] - lowest + 1)
+
+    async def _entries_after(self, at: _NumberedPosition, limit: int) -> tuple[Sequence[E], str]:
+        """The entries after a position, once the log is seen to be the same, and the `era` to store."""
+        if not at["mark"]:
+            return await self._log.entries(MIN_INTEGER, MAX_INTEGER, limit), self._restart_id
+        last = at["last"]
+        entries = await self._log.entries(last, MAX_INTEGER, limit + 1)
+        if entries and self._log.number(entries[0]) == last:
+            if self._digest(entries[0]) != at["mark"]:
+                raise await self._replaced_error(at, f"its event {last} is not the one that was imported")
+            return entries[1:], self._restart_id
+        if not await self._was_deleted(at, entries):
+            raise await self._replaced_error(
+                at, f"it no longer has event {last}, which was the last to be imported"
+            )
+        return entries[:limit], _DELETED
+
+    async def _was_deleted(self, at: _NumberedPosition, later: Sequence[E]) -> bool:
+        """Whether the last entry that was read, which is gone, was deleted and not lost in a restore.
+
+        A restore keeps the oldest entries and sets the counter back. A purge does neither.
+        """
+        if any(self._digest(entry) in (at["first"], at["mark"]) for entry in later):
+            return False
+        issued, restart_id = await self._counter.last_issued() if self._counter else (None, "")
+        if issued is not None and issued >= at["last"] and at["era"] in (restart_id, _DELETED):
+            return True
+        goes_on = bool(later) if issued is None else issued >= at["last"]
+        return goes_on and not await self._log.entries(MIN_INTEGER, at["last"], 1)
+
+    async def _replaced_error(self, at: _NumberedPosition, evidence: str) -> NotCaughtUp:
+        """The error for a replaced log. A plain rebuild reimports it only if it still has its beginning."""
+        if await self.has_beginning(at):
+            return SourceReplaced(evidence)
+        return SourceTruncated(
+            f"{evidence}, and its first event has gone too, so it was replaced, or purged and its numbers "
+            "may be given again"
+        )
+
+    async def _late_entries(self, gaps: GapLookup, at: _NumberedPosition, limit: int) -> list[E]:
+        """The entries that have filled a position's gaps, in order."""
+        numbers = await gaps.filled(at["gaps"], limit)
+        late: list[E] = []
+        for gap in at["gaps"] if numbers else ():
+            if wanted := {number for number in numbers if gap.low <= number <= gap.high}:
+                # Only these: an entry committed since may follow from another that this read lacks.
+                entries = await self._log.entries(min(wanted), max(wanted), MAX_INTEGER)
+                late += [entry for entry in entries if self._log.number(entry) in wanted]
+        return late
+
+    def _position_after(self, at: _NumberedPosition, entry: E) -> _NumberedPosition:
+        """The position after a new entry, with a gap for any numbers that were skipped."""
+        number, gaps = self._log.number(entry), at["gaps"]
+        if self._gaps is not None and number > at["last"] + 1:
+            gaps = [*gaps, Gap(at["last"] + 1, number - 1, time.time() + self._linger)]
+        digest = self._digest(entry)
+        return {
+            "run": at["run"],
+            "first": at["first"] or digest,
+            "era": self._restart_id,
+            "last": number,
+            "mark": digest,
+            "gaps": gaps,
+            "entry": number,
+            "count": _count_plus_one(at),
+        }
+
+    @property
+    def _restart_id(self) -> str:
+        return self._counter.restart_id if self._counter else ""
+
+    def _digest(self, entry: E) -> str:
+        return blake2b(self._log.identity(entry), digest_size=8).hexdigest()
+
+
+def _parse(position: Position | None) -> _NumberedPosition:
+    """A stored position in today's form, or for `None` the one at the start."""
+    if position is None:
+        run = secrets.token_hex(4)
+        return _NumberedPosition(run=run, first="", era="", last=0, mark="", gaps=[], entry=0, count=0)
+    try:
+        run, first, restart_id, last, digest = (
+            position[key] for key in ("run", "first", "era", "last", "mark")
+        )
+        gaps = [Gap(*gap) for gap in position["gaps"]]
+        entry, count = position.get("entry", last), position.get("count")
+        return _NumberedPosition(
+            run=run, first=first, era=restart_id, last=last, mark=digest, gaps=gaps, entry=entry, count=count
+        )
+    except (KeyError, TypeError):
+        raise SourceReplaced(_OF_ANOTHER_KIND) from None
+
+
+def _count_plus_one(at: _NumberedPosition) -> int | None:
+    return None if at["count"] is None else at["count"] + 1
+
+
+def _without_number(gaps: Sequence[Gap], number: int) -> list[Gap]:
+    """The gaps without one number, which may split one in two."""
     parts = []
     for gap in gaps:
         if gap.low <= number <= gap.high:
@@ -52,8 +350,8 @@ def without(gaps: Sequence[Gap], number: int) -> list[Gap]:
     return [gap for gap in parts if gap.low <= gap.high]
 
 
-def still_open(gaps: Sequence[Gap], writers: Collection[str], now: float) -> list[Gap]:
-    """Of gaps that were found empty after `writers` was taken, those that may yet be filled."""
+def _still_open(gaps: Sequence[Gap], writers: Collection[str], now: float) -> list[Gap]:
+    """The gaps that may yet be filled. They were found empty after `writers` was read."""
     kept: list[Gap] = []
     lingering = 0
     for gap in reversed(gaps):
@@ -65,224 +363,3 @@ def still_open(gaps: Sequence[Gap], writers: Collection[str], now: float) -> lis
             lingering += 1
             kept.append(gap)
     return kept[::-1]
-
-
-E = TypeVar("E")
-
-_CHECK_WAIT = 2.0
-_PAGE = 1000
-_DELETED: Final = "deleted"
-"""In the place of an era: the last entry that was copied is known to have been deleted."""
-_OF_ANOTHER_KIND: Final = "the position that was stored is of another kind of source"
-
-
-class NumberedLog(Protocol[E]):
-    async def entries(self, low: int, high: int, limit: int) -> Sequence[E]:
-        """Those whose numbers are from `low` to `high`, in order."""
-
-    async def last_number(self) -> int | None: ...
-
-    async def commits(self, entries: Sequence[E], run: str) -> Sequence[Committed | SkippedCommit | None]:
-        """One for each entry. What was learnt of the log holds only as long as `run` stays the same."""
-
-    def number(self, entry: E) -> int: ...
-
-    def identity(self, entry: E) -> bytes:
-        """Tells it from another entry that has been given its number."""
-
-
-class Counter(Protocol):
-    """What gives out a log's numbers. It tells an entry that was deleted from one that a restore took."""
-
-    @property
-    def era(self) -> str:
-        """As of the last read. It changes whenever entries may have been lost and their numbers skipped."""
-
-    async def drawn(self) -> tuple[int | None, str]:
-        """The highest number that will never be given again, if that is known, and the era now."""
-
-
-class _Place(TypedDict):
-    run: str
-    first: str
-    """The mark of the first entry."""
-    era: str
-    last: int
-    mark: str
-    gaps: list[Gap]
-    entry: int
-    """The number of the entry that was read last, which is below `last` if it filled a gap."""
-    count: int | None
-    """Of the entries that were read. A position that format 1 began has none."""
-
-
-class NumberedSource(Generic[E]):
-    """Without `gaps`, numbers are committed in order. `linger` keeps a gap open without a writer."""
-
-    def __init__(
-        self,
-        log: NumberedLog[E],
-        gaps: Gaps | None = None,
-        linger: timedelta = timedelta(),
-        counter: Counter | None = None,
-    ) -> None:
-        self._log = log
-        self._gaps = gaps
-        self._linger = linger.total_seconds()
-        self._counter = counter
-
-    async def check(self, model: str) -> None:
-        """Refuse a mistake now, but not a log that is away."""
-        try:
-            with suppress(StorageUnavailable, TimeoutError):
-                async with asyncio.timeout(_CHECK_WAIT):
-                    await self._log.entries(1, 0, 1)
-        except ModelError as error:
-            raise ModelError(f"{model} cannot follow its source: {error}") from error
-
-    async def read(self, after: Position | None, limit: int) -> Sequence[SourceEntry]:
-        start = place = _place(after)
-        gaps = self._gaps if place["gaps"] else None
-        # The order matters. A writer that had ended by the first look has its entry seen by the third, and
-        # whatever an entry of the second follows from was committed before it, so the third sees that too.
-        writers = await gaps.writers() if gaps else ()
-        new, era = await self._new(place, limit)
-        place = {**place, "era": era}
-        late = await self._late(gaps, place, limit) if gaps else []
-
-        entries = [*late, *new][:limit]
-        places: list[_Place] = []
-        for entry in late:
-            number = self._log.number(entry)
-            place = {**place, "gaps": without(place["gaps"], number), "entry": number, "count": _more(place)}
-            places.append(place)
-        place = {**place, "gaps": still_open(place["gaps"], writers, time.time())}
-        for entry in entries[len(late) :]:
-            places.append(place := self._past(place, entry))
-        if not entries:
-            return [] if place == start or not place["mark"] else [(None, place)]
-        return list(zip(await self._log.commits(entries, place["run"]), places, strict=True))
-
-    async def head(self) -> Position:
-        return await self._log.last_number() or 0
-
-    async def reached(self, position: Position, head: Position) -> bool:
-        place = _place(position)
-        gaps = [gap for gap in place["gaps"] if gap.low <= head]
-        return place["last"] >= head and not (gaps and self._gaps and await self._gaps.filled(gaps, 1))
-
-    async def lag(self, position: Position | None) -> int:
-        place = _place(position)
-        late = await self._gaps.filled(place["gaps"], MAX_INTEGER) if self._gaps and place["gaps"] else ()
-        return max((await self._log.last_number() or 0) - place["last"], 0) + len(late)
-
-    def has_passed(self, position: Position, entry: Position) -> bool:
-        try:
-            number = entry.get("entry", entry["last"])
-            return number <= position["last"] and not any(it[0] <= number <= it[1] for it in position["gaps"])
-        except (AttributeError, KeyError, TypeError):
-            raise SourceReplaced(_OF_ANOTHER_KIND) from None
-
-    async def verify(self, position: Position) -> None:
-        await self._new(_place(position), 1)
-
-    async def has_beginning(self, position: Position) -> bool:
-        oldest = await self._log.entries(MIN_INTEGER, MAX_INTEGER, 1)
-        return bool(oldest) and self._mark(oldest[0]) == _place(position)["first"]
-
-    async def is_whole(self, position: Position) -> bool:
-        place, found, low = _place(position), 0, MIN_INTEGER
-        unseen, lowest = {place["first"], place["mark"]}, place["last"]
-        while entries := await self._log.entries(low, place["last"], _PAGE):
-            unseen.difference_update(map(self._mark, entries))
-            lowest = min(lowest, self._log.number(entries[0]))
-            found, low = found + len(entries), self._log.number(entries[-1]) + 1
-        # With no count, a number that was never used cannot be told from an entry that was deleted.
-        return not unseen and found >= (place["count"] or place["last"] - lowest + 1)
-
-    async def _new(self, place: _Place, limit: int) -> tuple[Sequence[E], str]:
-        """The entries after a place, once the log is seen to be the same, and the era of the place."""
-        if not place["mark"]:
-            return await self._log.entries(MIN_INTEGER, MAX_INTEGER, limit), self._era
-        last = place["last"]
-        entries = await self._log.entries(last, MAX_INTEGER, limit + 1)
-        if entries and self._log.number(entries[0]) == last:
-            if self._mark(entries[0]) != place["mark"]:
-                raise await self._replaced(place, f"its event {last} is not the one that was copied")
-            return entries[1:], self._era
-        if not await self._was_deleted(place, entries):
-            raise await self._replaced(
-                place, f"it no longer has event {last}, which was the last to be copied"
-            )
-        return entries[:limit], _DELETED
-
-    async def _was_deleted(self, place: _Place, later: Sequence[E]) -> bool:
-        """A restore keeps the oldest entries and sets the counter back. A purge does neither."""
-        if any(self._mark(entry) in (place["first"], place["mark"]) for entry in later):
-            return False
-        drawn, era = await self._counter.drawn() if self._counter else (None, "")
-        if drawn is not None and drawn >= place["last"] and place["era"] in (era, _DELETED):
-            return True
-        goes_on = bool(later) if drawn is None else drawn >= place["last"]
-        return goes_on and not await self._log.entries(MIN_INTEGER, place["last"], 1)
-
-    async def _replaced(self, place: _Place, sign: str) -> NotCaughtUp:
-        """A plain rebuild drops the copy only if the source still has its beginning."""
-        if await self.has_beginning(place):
-            return SourceReplaced(sign)
-        return NotCaughtUp(
-            f"{sign}, and its first event has gone too, so it was replaced, or purged and its numbers may be "
-            "given again: `wowquery rebuild <model> --reread` copies it anew, and drops all that it lacks"
-        )
-
-    async def _late(self, gaps: Gaps, place: _Place, limit: int) -> list[E]:
-        numbers = await gaps.filled(place["gaps"], limit)
-        late: list[E] = []
-        for gap in place["gaps"] if numbers else ():
-            if wanted := {number for number in numbers if gap.low <= number <= gap.high}:
-                # One that was committed since may follow from another that this read does not have.
-                entries = await self._log.entries(min(wanted), max(wanted), MAX_INTEGER)
-                late += [entry for entry in entries if self._log.number(entry) in wanted]
-        return late
-
-    def _past(self, place: _Place, entry: E) -> _Place:
-        number, gaps = self._log.number(entry), place["gaps"]
-        if self._gaps is not None and number > place["last"] + 1:
-            gaps = [*gaps, Gap(place["last"] + 1, number - 1, time.time() + self._linger)]
-        mark = self._mark(entry)
-        return {
-            "run": place["run"],
-            "first": place["first"] or mark,
-            "era": self._era,
-            "last": number,
-            "mark": mark,
-            "gaps": gaps,
-            "entry": number,
-            "count": _more(place),
-        }
-
-    @property
-    def _era(self) -> str:
-        return self._counter.era if self._counter else ""
-
-    def _mark(self, entry: E) -> str:
-        return blake2b(self._log.identity(entry), digest_size=8).hexdigest()
-
-
-def _place(position: Position | None) -> _Place:
-    if position is None:
-        run = secrets.token_hex(4)
-        return _Place(run=run, first="", era="", last=0, mark="", gaps=[], entry=0, count=0)
-    try:
-        run, first, era, last, mark = (position[key] for key in ("run", "first", "era", "last", "mark"))
-        gaps = [Gap(*gap) for gap in position["gaps"]]
-        entry, count = position.get("entry", last), position.get("count")
-        return _Place(
-            run=run, first=first, era=era, last=last, mark=mark, gaps=gaps, entry=entry, count=count
-        )
-    except (KeyError, TypeError):
-        raise SourceReplaced(_OF_ANOTHER_KIND) from None
-
-
-def _more(place: _Place) -> int | None:
-    return None if place["count"] is None else place["count"] + 1

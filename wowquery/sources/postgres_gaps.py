@@ -1,4 +1,7 @@
-"""What PostgreSQL knows about the gaps in a column that a sequence fills, whichever driver asks."""
+"""Asks PostgreSQL about the gaps in a column that a sequence fills, through any driver.
+
+The table source and the `eventsourcing` source both give it to their `NumberedSource`.
+"""
 
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from typing import Any, TypeAlias
@@ -23,7 +26,7 @@ SELECT found.number FROM unnest($1::bigint[], $2::bigint[]) AS gap(low, high), L
     WHERE it.{column} BETWEEN gap.low AND gap.high ORDER BY 1 LIMIT $3::bigint
 ) AS found ORDER BY 1 LIMIT $3::bigint
 """
-_FITNESS = """
+_SUITABILITY = """
 SELECT pg_postmaster_start_time()::text, pg_is_in_recovery(), min(seqrelid::regclass::text)
 FROM pg_sequence WHERE seqcache > 1 AND (
     seqrelid = pg_get_serial_sequence($1::text, $2::text)::regclass OR seqrelid IN (
@@ -35,7 +38,7 @@ FROM pg_sequence WHERE seqcache > 1 AND (
 )
 """
 # After a crash or a failover a sequence skips ahead, so rows that were lost then look deleted.
-_DRAWN = """
+_LAST_ISSUED = """
 SELECT CASE WHEN has_sequence_privilege(name, 'SELECT, USAGE')
 THEN pg_sequence_last_value(name::regclass) END, pg_postmaster_start_time()::text
 FROM pg_get_serial_sequence($1::text, $2::text) AS name
@@ -43,16 +46,21 @@ FROM pg_get_serial_sequence($1::text, $2::text) AS name
 
 
 class PostgresGaps:
+    """The `GapLookup` and the `Counter` of one column. Its `restart_id` is the server's start time."""
+
     def __init__(self, fetch: Fetch, schema: str | None, table: str, column: str) -> None:
         self._fetch = fetch
         self._table = ".".join(_quoted(name) for name in (schema, table) if name)
         self._column = column
-        self.era = ""
+        self.restart_id = ""
         self._filled = _FILLED.format(table=self._table, column=_quoted(column))
 
     async def check(self, fetch: Fetch) -> None:
-        """Refuse a log in which a gap could be filled by a transaction that `writers` does not show."""
-        [(self.era, is_replica, caching)] = await fetch(_FITNESS, (self._table, self._column))
+        """Refuse a log in which a gap could be filled by a transaction that `writers` does not show.
+
+        It also reads `restart_id`, through the given `fetch`.
+        """
+        [(self.restart_id, is_replica, caching)] = await fetch(_SUITABILITY, (self._table, self._column))
         if is_replica:
             raise ModelError(
                 "it is on a replica, which cannot see the writers' transactions: name the primary"
@@ -63,9 +71,9 @@ class PostgresGaps:
                 f"`ALTER SEQUENCE {caching} CACHE 1`"
             )
 
-    async def drawn(self) -> tuple[int | None, str]:
-        [(last, era)] = await self._fetch(_DRAWN, (self._table, self._column))
-        return last, era
+    async def last_issued(self) -> tuple[int | None, str]:
+        [(last, restart_id)] = await self._fetch(_LAST_ISSUED, (self._table, self._column))
+        return last, restart_id
 
     async def writers(self) -> Collection[str]:
         return {name or UNKNOWN_WRITER for (name,) in await self._fetch(_WRITERS, (self._table,))}

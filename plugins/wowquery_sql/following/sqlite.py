@@ -27,7 +27,7 @@ class SqliteSourceDatabase:
     """
 
     dialect = sqlite.dialect()
-    era = ""
+    restart_id = ""
     """Never changes: SQLite's counter is in a table, which a restore sets back with the rows."""
 
     def __init__(self, url: str, schema: str | None, table: str, column: str) -> None:
@@ -62,7 +62,7 @@ class SqliteSourceDatabase:
     async def aclose(self) -> None:
         await self._worker.stop()
 
-    async def drawn(self) -> tuple[int | None, str]:
+    async def last_issued(self) -> tuple[int | None, str]:
         """The highest number that the table has given out, if it has `AUTOINCREMENT`.
 
         Without that, the numbers of the newest rows are given again once those are deleted.
@@ -72,7 +72,7 @@ class SqliteSourceDatabase:
             rows = await self.fetch(
                 "SELECT seq FROM sqlite_sequence WHERE name = ? COLLATE NOCASE", [self._table]
             )
-        return rows[0][0] if rows else None, self.era
+        return rows[0][0] if rows else None, self.restart_id
 
     async def writers(self) -> Collection[str]:
         """No transaction can fill a gap: one writes at a time, so SQLite's numbers are committed in order."""

@@ -19,7 +19,7 @@ from wowquery.model.markers import EpochUnit
 from wowquery.model.schema.keys import NANOSECONDS_IN
 from wowquery.model.source import RawEvent
 from wowquery.model.versions.code_digest import code_digest
-from wowquery.sources.numbered import Gaps
+from wowquery.sources.numbered import GapLookup
 from wowquery.spi.source import Counter, NumberedSource, Reading
 from wowquery_sql.fields import Rows
 from wowquery_sql.statements import Prepared, Values, operand
@@ -37,7 +37,7 @@ class SourceDatabase(Protocol):
     def dialect(self) -> sa.Dialect: ...
 
     @property
-    def gaps(self) -> Gaps: ...
+    def gaps(self) -> GapLookup: ...
 
     @property
     def counter(self) -> Counter: ...

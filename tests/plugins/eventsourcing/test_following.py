@@ -187,9 +187,7 @@ async def test_a_first_event_of_ours_whose_class_has_gone_is_not_passed_over(top
             await totals(plane, orders)
 
 
-async def test_another_tenant_or_owner_function_has_the_log_imported_anew_but_for_erasures(
-    tmp_path, no_notice
-):
+async def test_another_tenant_or_owner_function_has_the_log_reimported_but_for_erasures(tmp_path, no_notice):
     shop = Shop()
     shop.place("x", "ann", "1")
     erased = shop.place("x", "bob", "2")

@@ -12,8 +12,8 @@ from tests.plugins.sql.following.conftest import Events
 from tests.sources.lists import NO_POLLS, held
 from wowquery import AggregateType, Caller, FormerNames, ModelError, NotCaughtUp, event
 from wowquery.sources.checkpoint import SourceCheckpoint
-from wowquery.sources.readings import would_be_read_again, would_stop
-from wowquery.sources.reimport import READINGS_KEPT, Reimporter
+from wowquery.sources.readings import READINGS_KEPT
+from wowquery.sources.reimport import Reimporter, would_be_read_again, would_stop
 from wowquery.stores.roles import Write
 from wowquery_sql import TableSource
 
@@ -148,7 +148,7 @@ async def test_code_that_gives_other_commits_imports_them_anew_and_keeps_erasure
         async with release(table, decode=times(100)) as new:
             assert await sums(new) == {"a": 100}
             table.add("a", 2)
-            with pytest.raises(NotCaughtUp, match="started the copy afresh"):
+            with pytest.raises(NotCaughtUp, match="started a reimport"):
                 await sums(old)
             assert await sums(new) == {"a": 200}
         async with release(table, decode=times(1)) as rolled_back:
@@ -345,15 +345,15 @@ async def test_a_plain_rebuild_keeps_what_was_purged_before_a_reading_began(tabl
 
 
 async def test_a_purge_before_the_first_removal_keeps_the_log(table, release, monkeypatch):
-    async def start_and_purge(rereading, start=Reimporter.start_afresh, **keywords):
-        await start(rereading, **keywords)
+    async def start_and_purge(reimporter, start=Reimporter.start, **keywords):
+        await start(reimporter, **keywords)
         table.run("DELETE FROM events WHERE position = 1")
 
     for id in "ab":
         table.add(id, 1)
     async with release(table) as old:
         await sums(old)
-    monkeypatch.setattr(Reimporter, "start_afresh", start_and_purge)
+    monkeypatch.setattr(Reimporter, "start", start_and_purge)
     async with release(table, operator="kind") as new:
         with pytest.raises(NotCaughtUp, match="--reread"):
             await sums(new)
@@ -362,7 +362,7 @@ async def test_a_purge_before_the_first_removal_keeps_the_log(table, release, mo
         assert await sums(new) == {"b": 1}
 
 
-async def test_a_check_foresees_that_a_purged_table_cannot_be_imported_anew(table, release):
+async def test_a_check_foresees_that_a_purged_table_cannot_be_reimported(table, release):
     for id in "ab":
         table.add(id, 1)
     new = release(table, owner="holder").model

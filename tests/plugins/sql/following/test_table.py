@@ -162,7 +162,7 @@ async def test_a_plain_rebuild_keeps_what_only_the_log_holds(events):
         events.restore_to(1)
         events.run("DELETE FROM events")
         events.add("c", 1)
-        with pytest.raises(NotCaughtUp, match="--reread"):
+        with pytest.raises(NotCaughtUp, match=r"`wowquery rebuild bank\.account --reread`"):
             await plane.rebuild(events.model)
         assert await plane.api.trusted().stale().snapshots(events.model).count() == 2
         await plane.rebuild(events.model, reread=True)

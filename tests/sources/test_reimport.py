@@ -9,7 +9,7 @@ from wowquery import NotCaughtUp
 from wowquery.sources import reimport
 
 
-async def test_a_rebuild_mends_the_copy_of_a_restored_source_and_keeps_erasures(planes):
+async def test_a_rebuild_mends_the_log_of_a_restored_source_and_keeps_erasures(planes):
     source = ListSource(deposit("kept", 1), deposit("erased", 1), deposit("kept", 2), deposit("lost", 1))
     model = source.model
     async with planes(model) as plane, planes(model) as other:
@@ -39,7 +39,7 @@ async def test_an_erasure_holds_in_the_tenants_that_the_aggregate_was_in_before(
         assert await held(plane, source.model) == {("x", "b"): 1}
 
 
-async def test_a_sound_copy_is_read_again_only_when_that_is_asked_for(planes):
+async def test_a_sound_source_is_read_again_only_when_that_is_asked_for(planes):
     source = ListSource(deposit("a", 1))
     async with planes(source.model) as plane:
         await balances(plane, source.model)
@@ -50,7 +50,7 @@ async def test_a_sound_copy_is_read_again_only_when_that_is_asked_for(planes):
         assert await balances(plane, source.model) == {"a": 9}
 
 
-async def test_a_rereading_that_was_cut_short_is_finished_before_any_answer(planes, monkeypatch):
+async def test_a_reimport_that_was_cut_short_is_finished_before_any_answer(planes, monkeypatch):
     monkeypatch.setattr(reimport, "BATCH_SIZE", 3)
     source = ListSource(*(deposit(number, 1) for number in range(10)))
     progress = []
@@ -69,7 +69,7 @@ async def test_a_rereading_that_was_cut_short_is_finished_before_any_answer(plan
         assert await plane.api.trusted().snapshots(source.model).count() == 10
 
 
-async def test_another_plane_gives_no_part_of_a_rereading_for_the_whole(planes, monkeypatch):
+async def test_another_plane_gives_no_part_of_a_reimport_for_the_whole(planes, monkeypatch):
     monkeypatch.setattr(reimport, "BATCH_SIZE", 3)
     source = ListSource(*(deposit(number, 1) for number in range(30)))
     async with planes(source.model) as plane, planes(source.model) as other:
@@ -84,7 +84,7 @@ async def test_another_plane_gives_no_part_of_a_rereading_for_the_whole(planes, 
         assert counts == {30}
 
 
-async def test_a_pass_from_before_a_rereading_does_not_vouch_for_it(planes):
+async def test_a_pass_from_before_a_reimport_does_not_let_reads_through(planes):
     class Held(ListSource):
         async def read(self, after, limit):
             if self.reads:
@@ -125,7 +125,7 @@ async def test_an_erasure_that_may_have_missed_a_return_says_so(planes):
         assert await held(plane, source.model) == {}
 
 
-async def test_an_erasure_holds_for_an_aggregate_whose_return_is_not_copied_yet(planes):
+async def test_an_erasure_holds_for_an_aggregate_whose_return_is_not_imported_yet(planes):
     source = ListSource(deposit("a", 1, tenant="x"), deposit("a", 2, tenant="y", former_tenant="x"))
     async with planes(source.model, follow=False) as plane:
         await held(plane, source.model)

@@ -214,7 +214,7 @@ async def test_while_the_source_is_away_only_strong_reads_fail():
 
 
 @pytest.mark.parametrize("last", [None, deposit("a", 3)], ids=["idle", "stopped"])
-async def test_a_follower_with_nothing_to_copy_writes_nothing(last):
+async def test_a_follower_with_nothing_to_import_writes_nothing(last):
     source = ListSource(deposit("a", 1), last)
     async with memory_plane([source.model], overrides={"wow": {"query": QUICK_POLLS}}) as plane:
         [repository] = plane.container.repositories()

@@ -39,7 +39,7 @@ async def test_a_repeated_version_is_skipped_and_a_missing_one_stops(planes):
         assert (await plane.status())[source.model.name].commits == 3
 
 
-async def test_rival_processes_apply_each_commit_once(planes):
+async def test_racing_processes_apply_each_commit_once(planes):
     source = ListSource()
     async with AsyncExitStack() as exits:
         rivals = [await exits.enter_async_context(planes(source.model)) for _ in range(3)]

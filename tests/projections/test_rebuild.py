@@ -126,7 +126,7 @@ async def test_a_rebuild_that_takes_long_is_not_pruned(monkeypatch):
             True
         }
 
-    monkeypatch.setattr(generations, "HEARTBEAT", 0.01)
+    monkeypatch.setattr("wowquery.projections.rebuild.HEARTBEAT", 0.01)
     built, go_on, promote = asyncio.Event(), asyncio.Event(), MemoryViews.promote
     monkeypatch.setattr(MemoryViews, "promote", held)
     async with memory_plane([accounts]) as plane:
