@@ -55,7 +55,7 @@ TWINS = {
 ASYNC_ONLY = {
     QueryPlane: {"abandon", "asgi", "blocking", "gateway", "lifespan", "settings"},
     Catalog: {"adopt"},
-    CatalogTask: {"columns", "current", "executions"},
+    CatalogTask: {"columns", "executions", "reload"},
 }
 METHODS = [
     pytest.param(original, twin, name, id=f"{original.__name__}.{name}")

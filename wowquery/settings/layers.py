@@ -69,7 +69,7 @@ def from_variables(variables: Mapping[str, str], layer: str) -> list[RawSetting]
 
 def from_dynaconf(dynaconf_object: Any, layer: str) -> list[RawSetting]:
     """The `wow` table of an application's own `Dynaconf`, merged and evaluated as that is set up to."""
-    # dynaconf exports both, but its type stub leaves them out.
+    # dynaconf exports both, but has no types for mypy to see that.
     from dynaconf import DynaconfFormatError, DynaconfParseError  # type: ignore[attr-defined]
 
     try:
