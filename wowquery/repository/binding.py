@@ -47,9 +47,7 @@ class BoundModel:
 
     @property
     def is_rollback(self) -> bool:
-        """Whether code with the same event types has run on the store before, so that other code may be
-        newer.
-        """
+        """Whether code with the same event types has run on the store, so that other code may be newer."""
         model, description = self.model, self.description
         if not model.event_types:
             return description.has_run(model.fingerprints.event_decoding)
@@ -66,9 +64,7 @@ class BoundModel:
         ]
 
     async def faults(self, scan: CompatibilityScan, store: Store) -> list[str]:
-        """Why this code must not start: what a scan has found, or what running code writes that it would
-        misread.
-        """
+        """Why this code must not start: a scan's faults, or what running code writes and it would misread."""
         if found := scan.faults():
             return found
         running = [
@@ -93,11 +89,14 @@ async def register_code(model: AggregateType[Any], bound: BoundModel, store: Sto
             description = await _check_new_code(bound, store)
         if not fitted.track_code:
             await _require_same_replay(fitted, store)
-        types, marks = fitted.event_types.values(), description.sensitive_fields_except(fitted.not_sensitive)
+        types, sensitive = (
+            fitted.event_types.values(),
+            description.sensitive_fields_except(fitted.not_sensitive),
+        )
         description = description.with_code(
             fitted.events_fingerprint, fitted.fingerprints.event_decoding, types, fitted.ignore_events
         )
-        description = replace(description, sensitive_fields=marks | fitted.sensitive_fields)
+        description = replace(description, sensitive_fields=sensitive | fitted.sensitive_fields)
         if description == bound.description or await store.logs.replace_description(
             fitted.stored_name, bound.stored, description.encoded()
         ):

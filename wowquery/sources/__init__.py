@@ -11,5 +11,5 @@ A *reading* is one version of the code that turns a source's entries into commit
 - `comparison` checks the commits that it makes against those that another reading imported.
 - `reimport` drops the imported commits, and starts again from the source's beginning.
 
-`numbered` and `postgres_gaps` are parts from which a source is made, and are not used by the rest.
+`numbered` and `postgres_gaps` are ready-made parts for the authors of sources.
 """

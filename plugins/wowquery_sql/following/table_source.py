@@ -117,7 +117,7 @@ class TableSource:
         """Describe how rows become commits, so that the plane notices when that changes.
 
         The result is stored. The column of revisions is not in its selection, so that an outbox can be given
-        one without being imported anew.
+        one without being reimported.
         """
         columns = (name for name in _EventRow._fields[:-1] if name != "revision")
         selection = {name: column for name in columns if (column := getattr(self, name))}

@@ -23,7 +23,7 @@ from wowquery.errors import InvalidCommit
 from wowquery.log.tombstones import request_digest
 from wowquery.model.commits import AggregateKey, StoredCommit
 from wowquery.model.schema.keys import epoch_millis
-from wowquery.projections.log_reading import BATCH_SIZE, read_batch
+from wowquery.projections.log_reading import history_pages, read_batch, tombstone_pages
 from wowquery.repository import Repository
 
 _KEYS_PER_STATEMENT = 500
@@ -149,7 +149,7 @@ class ComparisonDatabase:
         rows = self.database.execute("SELECT key FROM aggregates")
         while keys := [decode(key, type=AggregateKey) for (key,) in rows.fetchmany(_PAGE_SIZE)]:
             for key in await repository.snapshots_beside_log.view.load(keys):
-                async for page in history_pages(repository, key, 0):
+                async for page in history_pages(repository.log, key, page_size=_PAGE_SIZE):
                     yield page
 
     def _add_commits(self, commits: Sequence[StoredCommit], times: range) -> None:
@@ -184,12 +184,10 @@ class ComparisonDatabase:
         self.database.executemany("INSERT OR IGNORE INTO requests VALUES (?, ?)", requests)
 
     async def _add_tombstones(self) -> None:
-        after = 0
-        while tombstones := await self._repository.log.tombstones(after, BATCH_SIZE):
+        async for tombstones in tombstone_pages(self._repository.log, 0):
             in_file = [(encode(key),) for key in self._last_hashes({each.key for each in tombstones})]
             self.database.executemany("INSERT OR IGNORE INTO tombstones VALUES (?)", in_file)
             self._has_erased |= bool(in_file)
-            after = tombstones[-1].position
 
     def _add_lines(self, chunk: Sequence[NumberedLine]) -> None:
         keys = {line.key for _, line in parsable_lines(chunk, self._parser)} if self._has_line_hashes else ()
@@ -238,14 +236,3 @@ class ComparisonDatabase:
             statement = f"SELECT key, hash FROM aggregates WHERE key IN ({','.join('?' * len(some))})"
             hashes |= {by_text[text]: hash for text, hash in self.database.execute(statement, some)}
         return hashes
-
-
-async def history_pages(
-    repository: Repository[Any], key: AggregateKey, after: int
-) -> AsyncIterator[Sequence[StoredCommit]]:
-    """Read an aggregate's commits after a version, a page at a time."""
-    while page := await repository.log.history(key, after, _PAGE_SIZE):
-        yield page
-        if len(page) < _PAGE_SIZE:
-            return
-        after = page[-1].version

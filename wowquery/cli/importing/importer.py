@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from wowquery.cli.failures import CommandError
-from wowquery.cli.importing.comparison import ComparisonDatabase, history_pages
+from wowquery.cli.importing.comparison import ComparisonDatabase
 from wowquery.cli.importing.input_file import FileSummary, InputFile, NumberedLine
 from wowquery.cli.importing.lines import HAS_TIME, ImportLine, LineParser
 from wowquery.cli.importing.request_ids import line_request_id, parse_line_request_id, random_import_id
@@ -15,6 +15,7 @@ from wowquery.cli.output import progress_bar
 from wowquery.errors import InvalidCommit, OutcomeUnknown, RequestConflict, VersionConflict, WowError
 from wowquery.model.commits import Commit
 from wowquery.plane import QueryPlane
+from wowquery.projections.log_reading import history_pages
 from wowquery.repository import Repository
 
 
@@ -151,7 +152,7 @@ class FileImporter:
 
         Raises `_Overtaken` if another import has stored a line of it in the same place meanwhile.
         """
-        async for page in history_pages(self._repository, first.line.key, version):
+        async for page in history_pages(self._repository.log, first.line.key, version):
             ids = (
                 parse_line_request_id(commit.request_id) for commit in page if commit.position > self._head
             )
