@@ -1,3 +1,5 @@
+"""Runs the benchmark. It exits with 1 if a row failed to run or its two sides disagreed."""
+
 from benchmarks.options import parse
 from benchmarks.run import run
 

@@ -1,4 +1,4 @@
-"""A workload at one size in one store, loaded once for wowquery and for its peer."""
+"""Loads a workload at one size into one store, once for wowquery and once for its peer."""
 
 import asyncio
 from collections import defaultdict
@@ -10,8 +10,8 @@ from typing import Any
 
 import msgspec
 
-from benchmarks.product import plane_on
-from benchmarks.stores import Store
+from benchmarks.reads import plane_on
+from benchmarks.stores import BenchStore
 from benchmarks.workloads import WORKLOADS
 from benchmarks.workloads.windows import MATCHES, Ranks, Window, windows
 from benchmarks.workloads.workload import Workload
@@ -19,8 +19,10 @@ from wowquery import Commit
 
 
 @dataclass(frozen=True)
-class Data:
-    store: Store
+class LoadedData:
+    """A workload at one size in one store. It is loaded once, and later runs can reuse it."""
+
+    store: BenchStore
     kind: str
     size: int
     folder: Path
@@ -77,7 +79,8 @@ class Data:
         return self.folder / f"{self.store.name}_{self.database}_{self.workload.model.fingerprint}.json"
 
 
-def warmed(sets: Iterable[Data]) -> Iterator[Data]:
+def warmed(sets: Iterable[LoadedData]) -> Iterator[LoadedData]:
+    """Yield each set of data after bringing it into the store's memory."""
     for data in sets:
         data.store.warm(data.database)
         yield data

@@ -1,4 +1,4 @@
-"""The results as Markdown, with the machine that gave them."""
+"""Formats the results as Markdown tables, under a description of the machine that gave them."""
 
 import platform
 import re

@@ -1,4 +1,4 @@
-"""A line of the report: figures, and the target that they meet or miss."""
+"""One line of the report: two figures, and the target that they meet or miss."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,6 +11,8 @@ REFUSED = float("inf")
 
 
 class Target(NamedTuple):
+    """What our figure must be, compared with the other side's, and how to print the gap."""
+
     text: str
     met: Callable[[float, float], bool]
     """Of our figure and the other. Lower figures are better."""
@@ -18,6 +20,7 @@ class Target(NamedTuple):
 
 
 def faster(times: float) -> Target:
+    """The target of being at least so many times faster."""
     return Target(
         f"{times:g}x",
         lambda ours, theirs: theirs >= times * ours,
@@ -26,6 +29,7 @@ def faster(times: float) -> Target:
 
 
 def within(times: float) -> Target:
+    """The target of being at most so many times slower, or larger."""
     return Target(
         f"at most {times:g}x",
         lambda ours, theirs: ours <= times * theirs,
@@ -52,6 +56,8 @@ def megabytes(size: float) -> str:
 
 @dataclass(frozen=True)
 class Result:
+    """One measured line of the report."""
+
     work: str
     store: str
     data: str

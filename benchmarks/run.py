@@ -1,4 +1,4 @@
-"""Starts the stores, loads what is missing, and measures each chosen family on each."""
+"""Drives a run: starts the stores, loads missing data, and measures each chosen family of rows on each."""
 
 import asyncio
 import gc
@@ -14,18 +14,18 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from time import perf_counter
 
-from benchmarks.data import Data
+from benchmarks.data import LoadedData
 from benchmarks.report import line, markdown
 from benchmarks.results import Result
 from benchmarks.rows import FAMILIES
-from benchmarks.rows.family import Bench, Family
+from benchmarks.rows.family import BenchContext, Family
 from benchmarks.stores import STORES
 
 _START = perf_counter()
 
 
 def run(options: Namespace) -> bool:
-    """Whether every row ran, with answers that agree. A missed target is reported, but is no failure."""
+    """Return whether every row ran, with answers that agree. A missed target is only reported."""
     results: dict[Family, list[Result]] = {FAMILIES[name]: [] for name in options.rows}
     with ExitStack() as exits:
         folder = (
@@ -50,18 +50,18 @@ def _is_used(store: str, families: Iterable[Family]) -> bool:
     return any(family.stores == "once" or store in map(str.lower, family.stores) for family in families)
 
 
-def _bench(name: str, folder: Path, options: Namespace, exits: ExitStack) -> Bench:
+def _bench(name: str, folder: Path, options: Namespace, exits: ExitStack) -> BenchContext:
     (folder / "store").mkdir(parents=True, exist_ok=True)
     store = exits.enter_context(STORES[name](folder / "store"))
     data = [
-        Data(store, kind, size, folder)
+        LoadedData(store, kind, size, folder)
         for kind in dict.fromkeys(options.kinds)
         for size in sorted(set(options.sizes))
     ]
-    return Bench(store, data, options.seconds, options.aggregates, folder)
+    return BenchContext(store, data, options.seconds, options.aggregates, folder)
 
 
-def _benches_of(family: Family, benches: Sequence[Bench]) -> Sequence[Bench]:
+def _benches_of(family: Family, benches: Sequence[BenchContext]) -> Sequence[BenchContext]:
     if family.stores == "once":
         return benches[:1]
     return [
@@ -71,21 +71,21 @@ def _benches_of(family: Family, benches: Sequence[Bench]) -> Sequence[Bench]:
     ]
 
 
-def _load(wanted: set[Data]) -> None:
-    """On every core, and in other processes, so that no garbage of theirs is collected in a measurement."""
+def _load(wanted: set[LoadedData]) -> None:
+    """Load missing data on every core, in other processes so that its garbage disturbs no measurement."""
     missing = sorted((data for data in wanted if not data.loaded), key=lambda data: -data.size)
     if missing:
-        _tell(f"Loading {sum(data.size for data in missing):,} aggregates")
+        _print_progress(f"Loading {sum(data.size for data in missing):,} aggregates")
         with ProcessPoolExecutor(mp_context=get_context("spawn")) as processes:
-            for data, _ in zip(missing, processes.map(Data.load, missing), strict=True):
-                _tell(f"Loaded {data} into {data.store.name}")
+            for data, _ in zip(missing, processes.map(LoadedData.load, missing), strict=True):
+                _print_progress(f"Loaded {data} into {data.store.name}")
 
 
-def _measured(family: Family, bench: Bench, results: list[Result]) -> bool:
+def _measured(family: Family, bench: BenchContext, results: list[Result]) -> bool:
     async def measure() -> None:
         async for result in family.measure(bench):
             results.append(result)
-            _tell(f"{family.title} {line(result.cells())}")
+            _print_progress(f"{family.title} {line(result.cells())}")
 
     # Otherwise a full collection of every peer's libraries would land in one side's figure.
     gc.collect()
@@ -93,10 +93,10 @@ def _measured(family: Family, bench: Bench, results: list[Result]) -> bool:
     try:
         asyncio.run(measure())
     except Exception:
-        _tell(f"FAILED: {family.title} on {bench.store.name}\n{traceback.format_exc()}")
+        _print_progress(f"FAILED: {family.title} on {bench.store.name}\n{traceback.format_exc()}")
         return False
     return True
 
 
-def _tell(text: str) -> None:
+def _print_progress(text: str) -> None:
     print(f"{perf_counter() - _START:4.0f} s  {text}", file=sys.stderr)

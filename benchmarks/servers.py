@@ -1,4 +1,4 @@
-"""The tests' servers, made durable and given folders that outlive them."""
+"""The tests' servers, changed to write durably and to keep their data between runs."""
 
 import os
 import signal
@@ -11,7 +11,9 @@ from tests.servers.processes import Server
 from tests.servers.search import SearchServer
 
 
-class _Kept(Server):
+class _PersistentServer(Server):
+    """A server whose folder is given to it, and is not removed when it stops."""
+
     def __enter__(self) -> Self:
         try:
             self.start()  # type: ignore[no-untyped-call]
@@ -26,7 +28,7 @@ class _Kept(Server):
             self._process.wait()
 
 
-class KeptPostgres(_Kept, PostgresServer):
+class PersistentPostgres(_PersistentServer, PostgresServer):
     stop_signal = signal.SIGINT
 
     def __init__(self, folder: Path) -> None:
@@ -40,8 +42,8 @@ class KeptPostgres(_Kept, PostgresServer):
             self.prepare()  # type: ignore[no-untyped-call]
 
 
-class KeptMongo(_Kept, ReplicaSet):
-    """It keeps its port too, which the set's configuration names."""
+class PersistentMongo(_PersistentServer, ReplicaSet):
+    """A replica set that also keeps its port, since the set's configuration names it."""
 
     cache_gigabytes = 2
 
@@ -55,7 +57,7 @@ class KeptMongo(_Kept, ReplicaSet):
             port.write_text(str(self.port))
 
 
-class KeptSearch(SearchServer):
+class PersistentSearch(SearchServer):
     def __init__(self, folder: Path) -> None:
         super().__init__(lasting=True)  # type: ignore[no-untyped-call]
         self.settings["path.data"] = self._data = folder

@@ -16,7 +16,7 @@ from tests.servers.processes import HOST, free_port
 ROOT = Path(__file__).parent.parent
 CONNECTIONS = 8
 
-_PATIENCE = 120
+_TIMEOUT = 120
 _LENGTH = re.compile(rb"content-length: (\d+)")
 
 
@@ -27,7 +27,7 @@ class Worker(NamedTuple):
 
 @asynccontextmanager
 async def serving(module: str, url: str, kind: str) -> AsyncIterator[Worker]:
-    """`module` is one of `benchmarks.programs`."""
+    """Run the app in `benchmarks.programs.<module>` in a worker, for the length of the block."""
     port = free_port()
     process = await asyncio.create_subprocess_exec(
         *(
@@ -59,7 +59,7 @@ async def serving(module: str, url: str, kind: str) -> AsyncIterator[Worker]:
 
 
 async def _listening(process: asyncio.subprocess.Process, port: int) -> None:
-    async with asyncio.timeout(_PATIENCE):
+    async with asyncio.timeout(_TIMEOUT):
         while process.returncode is None:
             with socket.socket() as probe:
                 if probe.connect_ex((HOST, port)) == 0:
@@ -74,9 +74,9 @@ def request(method: str, target: str, tenant: str, body: bytes = b"") -> bytes:
 
 
 async def send_all(worker: Worker, requests: Sequence[bytes]) -> tuple[float, list[bytes]]:
-    """The seconds that they took over `CONNECTIONS` kept-alive connections, and each one's body."""
+    """Send requests over `CONNECTIONS` kept-alive connections. Returns the seconds taken, and each body."""
     bodies, waiting = [b""] * len(requests), enumerate(requests)
-    async with asyncio.timeout(_PATIENCE):
+    async with asyncio.timeout(_TIMEOUT):
         connections = [
             await asyncio.open_connection(HOST, worker.port, limit=1 << 20) for _ in range(CONNECTIONS)
         ]

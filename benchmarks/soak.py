@@ -15,7 +15,7 @@ from typing import Any
 
 import psutil
 
-from benchmarks.product import plane_on
+from benchmarks.reads import plane_on
 from benchmarks.workloads.orders import Moved, orders, placed
 from wowquery import Caller, F, QueryPlane, WowError
 
@@ -27,24 +27,26 @@ _PAUSE = 0.02
 async def _one_call(plane: QueryPlane, chance: Random) -> None:
     id = chance.randrange(_AGGREGATES)
     reader = plane.api.of(Caller(tenant="soak"))
-    snapshots, dear = reader.snapshots(orders), F.state.total >= chance.randrange(500)
+    snapshots, expensive = reader.snapshots(orders), F.state.total >= chance.randrange(500)
     match chance.randrange(10):
         case 0 | 1:
             await plane.append(orders, id, [placed(chance), Moved("PAID")], tenant="soak")
         case 2:
             await reader.strong().snapshots(orders).get(id)
         case 3:
-            await snapshots.paged(dear, sort=[F.state.total.desc()])
+            await snapshots.paged(expensive, sort=[F.state.total.desc()])
         case 4:
-            await snapshots.count(dear)
+            await snapshots.count(expensive)
         case 5:
-            await snapshots.aggregate(dear, group_by=[F.state.status.terms("status")], metrics=[F.count("n")])
+            await snapshots.aggregate(
+                expensive, group_by=[F.state.status.terms("status")], metrics=[F.count("n")]
+            )
         case 6:
             await snapshots.history(id, limit=5)
         case 7:
-            await anext(snapshots.stream(dear), None)
+            await anext(snapshots.stream(expensive), None)
         case 8:
-            answers: Any = snapshots.watch({"kind": "count", "filter": dear})
+            answers: Any = snapshots.watch({"kind": "count", "filter": expensive})
             async with aclosing(answers):
                 await anext(answers)
         case _:
@@ -62,7 +64,7 @@ async def _keep_calling(plane: QueryPlane, chance: Random, outcomes: Counter[str
         await asyncio.sleep(_PAUSE)
 
 
-def _held(plane: QueryPlane) -> str:
+def _resources(plane: QueryPlane) -> str:
     gc.collect()
     process, permits = psutil.Process(), plane.container.permits().values()
     return (
@@ -81,7 +83,7 @@ async def soak(options: Namespace) -> None:
             outcomes, end = Counter[str](), asyncio.get_running_loop().time() + 60
             await asyncio.gather(*(_keep_calling(plane, chance, outcomes, end) for chance in chances))
             await asyncio.sleep(1)
-            print(f"minute {minute}: {_held(plane)}; {dict(outcomes)}", flush=True)
+            print(f"minute {minute}: {_resources(plane)}; {dict(outcomes)}", flush=True)
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 from unittest.mock import patch
 
-from benchmarks.stores import Postgres, Store
+from benchmarks.stores import BenchStore, Postgres
 from tests.servers.postgres import execute
 
 Counts: TypeAlias = Callable[[], Counter[str]]
@@ -18,8 +18,8 @@ Counts: TypeAlias = Callable[[], Counter[str]]
 _LOGGED = re.compile(r"^(\w+) LOG:  (?:statement:|execute) ", re.MULTILINE)
 
 
-def counting(store: Store, databases: Sequence[str]) -> AbstractContextManager[Counts]:
-    """On the connections that are opened from now on."""
+def counting(store: BenchStore, databases: Sequence[str]) -> AbstractContextManager[Counts]:
+    """Count the statements on the connections that are opened from now on."""
     return _at_the_server(store, databases) if isinstance(store, Postgres) else _at_the_driver()
 
 

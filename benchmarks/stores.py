@@ -14,8 +14,8 @@ from sqlalchemy import make_url
 from benchmarks.peers import tables
 from benchmarks.peers.odm import opened_odm
 from benchmarks.peers.search import Searcher, opened_searcher
-from benchmarks.product import plane_on
-from benchmarks.servers import KeptMongo, KeptPostgres, KeptSearch
+from benchmarks.reads import plane_on
+from benchmarks.servers import PersistentMongo, PersistentPostgres, PersistentSearch
 from benchmarks.workloads.workload import Workload
 from tests.servers.postgres import LINGUISTIC, execute
 from tests.servers.processes import HOST
@@ -29,8 +29,11 @@ _PREWARM = f"""
 """
 
 
-class Store(Protocol):
-    """It is sent to the processes that load it, so it holds no connection."""
+class BenchStore(Protocol):
+    """A database server or folder that is measured.
+
+    It is pickled for the processes that load its data, so it holds no connection.
+    """
 
     name: ClassVar[str]
 
@@ -180,29 +183,29 @@ class Search:
 
 
 @contextmanager
-def _search(folder: Path) -> Iterator[Store]:
-    with KeptSearch(folder / "indexes") as server:
+def _search(folder: Path) -> Iterator[BenchStore]:
+    with PersistentSearch(folder / "indexes") as server:
         yield Search(Sqlite(folder), f"{HOST}:{server.port}")
 
 
 @contextmanager
-def _mongo(folder: Path) -> Iterator[Store]:
-    with KeptMongo(folder) as server:
+def _mongo(folder: Path) -> Iterator[BenchStore]:
+    with PersistentMongo(folder) as server:
         yield Mongo(server.address)
 
 
 @contextmanager
-def _sqlite(folder: Path) -> Iterator[Store]:
+def _sqlite(folder: Path) -> Iterator[BenchStore]:
     yield Sqlite(folder)
 
 
 @contextmanager
-def _postgres(folder: Path) -> Iterator[Store]:
-    with KeptPostgres(folder) as server:
+def _postgres(folder: Path) -> Iterator[BenchStore]:
+    with PersistentPostgres(folder) as server:
         yield Postgres(server.url, server.log)
 
 
-STORES: dict[str, Callable[[Path], AbstractContextManager[Store]]] = {
+STORES: dict[str, Callable[[Path], AbstractContextManager[BenchStore]]] = {
     "sqlite": _sqlite,
     "postgresql": _postgres,
     "mongodb": _mongo,

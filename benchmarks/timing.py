@@ -1,4 +1,4 @@
-"""Runs two sides in turn on the same operands, and checks that they answer alike."""
+"""Times two *sides*, ours and theirs, on the same operands, and checks that they give the same answers."""
 
 import asyncio
 import reprlib
@@ -16,20 +16,24 @@ _FEWEST_ROUNDS = 4
 
 
 class Disagreement(Exception):
-    """The figures would compare different work."""
+    """Raised if the sides' answers differ, since their figures would then compare different work."""
 
 
-class Lap(NamedTuple):
+class TimedAnswer(NamedTuple):
+    """One call of a side: how long it took, and its answer."""
+
     seconds: float
     answer: object
 
 
 class Medians(NamedTuple):
+    """The figure of each side, which is usually its median time."""
+
     ours: float
     theirs: float
 
 
-Side: TypeAlias = Callable[[T], Awaitable[Lap]]
+Side: TypeAlias = Callable[[T], Awaitable[TimedAnswer]]
 
 
 def as_given(answer: object) -> object:
@@ -37,44 +41,48 @@ def as_given(answer: object) -> object:
 
 
 def timed(call: Callable[[T], Awaitable[A]], comparable: Callable[[A], object] = as_given) -> Side[T]:
-    """`comparable` puts the answer in a form that both sides share, off the clock."""
+    """Make a side from an async call. `comparable` puts its answer in a form that both share, untimed."""
 
-    async def side(operand: T) -> Lap:
+    async def side(operand: T) -> TimedAnswer:
         start = perf_counter()
         answer = await call(operand)
-        return Lap(perf_counter() - start, comparable(answer))
+        return TimedAnswer(perf_counter() - start, comparable(answer))
 
     return side
 
 
 def timed_in_thread(call: Callable[[T], A], comparable: Callable[[A], object] = as_given) -> Side[T]:
-    def lap(operand: T) -> Lap:
+    """Make a side from a blocking call, which runs and is timed on another thread."""
+
+    def timing(operand: T) -> TimedAnswer:
         start = perf_counter()
         answer = call(operand)
-        return Lap(perf_counter() - start, comparable(answer))
+        return TimedAnswer(perf_counter() - start, comparable(answer))
 
-    return lambda operand: asyncio.to_thread(lap, operand)
+    return lambda operand: asyncio.to_thread(timing, operand)
 
 
 async def race(
     ours: Side[T], theirs: Side[T], operands: Iterator[T], seconds: float, *, turn: int = _TURN
 ) -> Medians:
-    """In a round each side takes the same `turn` operands, and they take turns at going first.
+    """Time both sides for about `seconds`, and return their median times.
 
-    The first round only warms up, unless `seconds` is 0, which asks for no more than the check.
+    In each round both take the same `turn` operands, and they alternate at going first. The first round only
+    warms up, unless `seconds` is 0, which asks for no more than the check of their answers.
     """
-    laps = await _round((ours, theirs), list(islice(operands, turn)), (0, 1))
-    times = [[] if seconds else [lap.seconds for lap in side] for side in laps]
+    timings = await _round((ours, theirs), list(islice(operands, turn)), (0, 1))
+    times = [[] if seconds else [timing.seconds for timing in side] for side in timings]
     end, rounds = perf_counter() + seconds, 0
     while seconds and (rounds < _FEWEST_ROUNDS or perf_counter() < end):
-        laps = await _round((ours, theirs), list(islice(operands, turn)), (0, 1) if rounds % 2 else (1, 0))
-        for kept, new in zip(times, laps, strict=True):
-            kept += [lap.seconds for lap in new]
+        timings = await _round((ours, theirs), list(islice(operands, turn)), (0, 1) if rounds % 2 else (1, 0))
+        for kept, new in zip(times, timings, strict=True):
+            kept += [timing.seconds for timing in new]
         rounds += 1
     return Medians(*map(median, times))
 
 
-def agree(ours: object, theirs: object, about: object) -> None:
+def require_equal(ours: object, theirs: object, about: object) -> None:
+    """Raise `Disagreement` unless two answers are equal, and not empty."""
     if isinstance(ours, list) and isinstance(theirs, list) and len(ours) == len(theirs):
         ours, theirs = next(((a, b) for a, b in zip(ours, theirs, strict=True) if a != b), (ours, theirs))
     if ours != theirs:
@@ -85,10 +93,10 @@ def agree(ours: object, theirs: object, about: object) -> None:
 
 async def _round(
     sides: tuple[Side[T], Side[T]], operands: list[T], order: tuple[int, int]
-) -> list[list[Lap]]:
-    laps: list[list[Lap]] = [[], []]
+) -> list[list[TimedAnswer]]:
+    timings: list[list[TimedAnswer]] = [[], []]
     for index in order:
-        laps[index] = [await sides[index](operand) for operand in operands]
-    for operand, ours, theirs in zip(operands, *laps, strict=True):
-        agree(ours.answer, theirs.answer, operand)
-    return laps
+        timings[index] = [await sides[index](operand) for operand in operands]
+    for operand, ours, theirs in zip(operands, *timings, strict=True):
+        require_equal(ours.answer, theirs.answer, operand)
+    return timings

@@ -1,1 +1,1 @@
-"""What users would write without wowquery."""
+"""The peers that wowquery is measured against: what users would write without it."""

@@ -1,4 +1,4 @@
-"""The floor: one bare connection, a hand-written statement on wowquery's own table, and msgspec."""
+"""The fastest possible read: a bare connection, a hand-written query of wowquery's table, and msgspec."""
 
 import sqlite3
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable

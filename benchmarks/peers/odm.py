@@ -1,4 +1,4 @@
-"""Beanie, with a document for each aggregate and indexes that match wowquery's."""
+"""The peer on MongoDB: Beanie, with a document for each aggregate and indexes that match wowquery's."""
 
 import json
 from base64 import urlsafe_b64decode, urlsafe_b64encode

@@ -1,4 +1,4 @@
-"""A table with the state in a JSON column, and indexes on expressions that match wowquery's."""
+"""The SQL peers' table: the state in a JSON column, with indexes on expressions that match wowquery's."""
 
 from collections.abc import Callable, Iterable
 from datetime import datetime

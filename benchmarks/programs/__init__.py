@@ -1,1 +1,1 @@
-"""What the rows run in processes of their own."""
+"""Programs that rows run as child processes."""

@@ -4,7 +4,7 @@ import asyncio
 import sys
 from collections.abc import Iterator
 
-from benchmarks.product import plane_on
+from benchmarks.reads import plane_on
 from benchmarks.workloads.counters import Added, slow_counters
 from wowquery import QueryPlane
 

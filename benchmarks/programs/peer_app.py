@@ -1,4 +1,4 @@
-"""FastAPI over the ORM, for uvicorn."""
+"""The peer's HTTP app, for uvicorn: FastAPI over SQLAlchemy's ORM."""
 
 import os
 from collections.abc import AsyncIterator

@@ -1,8 +1,8 @@
-"""wowquery's routes, for uvicorn. Like the peer's, they take the tenant from a header."""
+"""wowquery's HTTP app, for uvicorn. Like the peer's, it takes the tenant from a header."""
 
 import os
 
-from benchmarks.product import plane_on
+from benchmarks.reads import plane_on
 from benchmarks.workloads import WORKLOADS
 from wowquery import Caller
 

@@ -1,10 +1,10 @@
-"""Streams every order of the store whose URL is given, and prints how often it met how many."""
+"""Streams every order in the store at a URL, and prints how many were seen once, twice and so on."""
 
 import asyncio
 import sys
 from collections import Counter
 
-from benchmarks.product import plane_on
+from benchmarks.reads import plane_on
 from benchmarks.workloads.orders import number_of, orders
 
 

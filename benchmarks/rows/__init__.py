@@ -58,7 +58,7 @@ FAMILIES = {
     "growth": growth.GROWTH,
     **_WRITES,
     "strong": following.STRONG,
-    "ask": asking.HELD,
+    "ask": asking.CACHED_RUN,
     "catalog": catalog.STORED,
     "import-time": start.IMPORT,
     "memory": memory.MEMORY,

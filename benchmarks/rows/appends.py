@@ -1,4 +1,7 @@
-"""Orders that are placed and then paid. The clock stops when all are durable and can be queried."""
+"""Measures concurrent and bulk appends, against the `eventsourcing` library with a projection.
+
+Orders are placed and then paid. The clock stops when all are durable and can be queried.
+"""
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
@@ -15,11 +18,11 @@ from eventsourcing.application import Application
 
 from benchmarks.peers.eventsourced import BATCH, Order, Projection, projected_shop
 from benchmarks.peers.tables import Aggregate
-from benchmarks.product import plane_on
+from benchmarks.reads import plane_on
 from benchmarks.results import Result, faster, rate
-from benchmarks.rows.family import Bench, Family
+from benchmarks.rows.family import BenchContext, Family
 from benchmarks.stores import Postgres, Sqlite
-from benchmarks.timing import Lap, Medians, race
+from benchmarks.timing import Medians, TimedAnswer, race
 from benchmarks.workloads.orders import Moved, OrderModel, Placed, orders, placed
 from wowquery import Caller, Commit, QueryPlane
 
@@ -81,15 +84,15 @@ def _save_in_batches(shop: Application[UUID], given: list[dict[str, Any]]) -> No
         shop.save(*batch)
 
 
-async def _our_lap(plane: QueryPlane, write: Ours, work: Work) -> Lap:
+async def _time_ours(plane: QueryPlane, write: Ours, work: Work) -> TimedAnswer:
     start = perf_counter()
     await write(plane, work)
     seconds = (perf_counter() - start) / (2 * len(work.orders))
     rows = plane.api.of(Caller(tenant=work.tenant)).snapshots(orders).stream()
-    return Lap(seconds, _comparable([(row.version, row.state) async for row in rows]))
+    return TimedAnswer(seconds, _comparable([(row.version, row.state) async for row in rows]))
 
 
-def _their_lap(shop: Application[UUID], projection: Projection, write: Theirs, work: Work) -> Lap:
+def _time_theirs(shop: Application[UUID], projection: Projection, write: Theirs, work: Work) -> TimedAnswer:
     given = [{"tenant": work.tenant, **asdict(event)} for event in work.orders]
     start = perf_counter()
     write(shop, given)
@@ -97,7 +100,7 @@ def _their_lap(shop: Application[UUID], projection: Projection, write: Theirs, w
     seconds = (perf_counter() - start) / (2 * len(given))
     with projection.engine.connect() as connection:
         found = sa.select(Aggregate.version, Aggregate.state).where(Aggregate.tenant_id == work.tenant)
-        return Lap(seconds, _comparable(list(connection.execute(found))))
+        return TimedAnswer(seconds, _comparable(list(connection.execute(found))))
 
 
 def _comparable(rows: list[Any]) -> list[tuple[int, str]]:
@@ -105,28 +108,28 @@ def _comparable(rows: list[Any]) -> list[tuple[int, str]]:
     return sorted((version, state.model_dump_json()) for version, state in typed)
 
 
-async def _race(bench: Bench, ours: Ours, theirs: Theirs, size: int) -> Medians:
+async def _race(bench: BenchContext, ours: Ours, theirs: Theirs, size: int) -> Medians:
     chance = Random(1)
     rounds = (Work(f"round-{number}", [placed(chance) for _ in range(size)]) for number in count())
     async with plane_on(bench.store.empty("ours"), orders) as plane:
         with projected_shop(bench.store.empty("theirs")) as peer:
             return await race(
-                lambda work: _our_lap(plane, ours, work),
-                lambda work: asyncio.to_thread(_their_lap, *peer, theirs, work),
+                lambda work: _time_ours(plane, ours, work),
+                lambda work: asyncio.to_thread(_time_theirs, *peer, theirs, work),
                 rounds,
                 bench.seconds * 4,
                 turn=1,
             )
 
 
-async def _concurrent(bench: Bench) -> AsyncIterator[Result]:
+async def _concurrent(bench: BenchContext) -> AsyncIterator[Result]:
     size = max(CALLERS, round(bench.seconds * 500))
     figures = await _race(bench, _append_concurrently, _save_concurrently, size)
     target = faster(_CONCURRENT[bench.store.name])
     yield Result(f"{CALLERS} callers of `append`", bench.store.name, "orders", figures, target, rate)
 
 
-async def _bulk(bench: Bench) -> AsyncIterator[Result]:
+async def _bulk(bench: BenchContext) -> AsyncIterator[Result]:
     size = max(CALLERS, round(bench.seconds * 5000))
     figures = await _race(bench, _append_all, _save_in_batches, size)
     work = f"`append_all` of {2 * size:,} commits"

@@ -1,18 +1,18 @@
-"""A named query on a workflow's held run, against a plain read of that run by its id."""
+"""Measures a named query of a workflow's cached run, against a plain read of that run by its id."""
 
 from collections.abc import AsyncIterator
 from itertools import cycle
 
-from benchmarks.product import plane_on
+from benchmarks.reads import plane_on
 from benchmarks.results import Result, within
-from benchmarks.rows.family import Bench, Family
+from benchmarks.rows.family import BenchContext, Family
 from benchmarks.timing import race, timed
 from examples.greeter.greeter import Greeter
 
 _RUNS, _SIGNALS = 20, 10
 
 
-async def _measure(bench: Bench) -> AsyncIterator[Result]:
+async def _measure(bench: BenchContext) -> AsyncIterator[Result]:
     ids = [f"run-{number}" for number in range(_RUNS)]
     async with plane_on(bench.store.empty("ours"), Greeter) as plane:
         for id in ids:
@@ -30,4 +30,4 @@ async def _measure(bench: Bench) -> AsyncIterator[Result]:
     yield Result(f"`ask` after {_SIGNALS} signals", bench.store.name, f"{_RUNS} runs", figures, within(2))
 
 
-HELD = Family("A query on a held run", ("`ask`", "`get` by id"), _measure, reads_data=False)
+CACHED_RUN = Family("A query on a held run", ("`ask`", "`get` by id"), _measure, reads_data=False)

@@ -1,13 +1,13 @@
-"""A stored query, whose file is read on every run, against the same query sent directly."""
+"""Measures a stored query, whose file is read on every run, against the same query sent directly."""
 
 import json
 from collections.abc import AsyncIterator
 from itertools import cycle
 from typing import Any
 
-from benchmarks.product import plane_on
+from benchmarks.reads import plane_on
 from benchmarks.results import Result, within
-from benchmarks.rows.family import Bench, Family
+from benchmarks.rows.family import BenchContext, Family
 from benchmarks.timing import race, timed
 from examples.greeter.greeter import Greeter
 from wowquery.catalog.entries import CatalogDirectory
@@ -20,7 +20,7 @@ def _query(id: str) -> dict[str, Any]:
     return {"kind": "list", "filter": {"op": "eq", "field": "aggregateId", "value": id}}
 
 
-async def _measure(bench: Bench) -> AsyncIterator[Result]:
+async def _measure(bench: BenchContext) -> AsyncIterator[Result]:
     ids, directory = [f"run-{number}" for number in range(_RUNS)], bench.folder / "catalog"
     (directory / "runs").mkdir(parents=True, exist_ok=True)
     entry = f"model = '{name_of(Greeter)}'\nquery = '{json.dumps(_query('{{id}}'))}'\n"

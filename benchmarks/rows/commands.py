@@ -1,4 +1,4 @@
-"""One caller loads an order, and appends to it at the version that it saw."""
+"""Measures a command, which loads an order and appends at the version that it saw, against plain SQL."""
 
 from collections.abc import AsyncIterator
 from functools import partial
@@ -7,12 +7,12 @@ from random import Random
 from typing import NamedTuple
 
 from benchmarks.peers.handwritten import PostgresLog, on_postgres
-from benchmarks.product import plane_on
+from benchmarks.reads import plane_on
 from benchmarks.results import Result, within
-from benchmarks.rows.family import Bench, Family
+from benchmarks.rows.family import BenchContext, Family
 from benchmarks.rows.logs import stored_rows
 from benchmarks.stores import Postgres
-from benchmarks.timing import agree, race, timed
+from benchmarks.timing import race, require_equal, timed
 from benchmarks.workloads.orders import Moved, Order, lifecycles, orders
 from wowquery import QueryPlane
 
@@ -38,7 +38,7 @@ async def _theirs(log: PostgresLog, command: Command) -> tuple[int, Order]:
     return version, order
 
 
-async def _measure(bench: Bench) -> AsyncIterator[Result]:
+async def _measure(bench: BenchContext) -> AsyncIterator[Result]:
     size, store, chance = bench.sized(5000, 20), bench.store, Random(1)
     async with plane_on(store.empty("ours"), orders) as plane, on_postgres(store.empty("theirs")) as log:
         await plane.append_all(orders, lifecycles(size))
@@ -48,7 +48,7 @@ async def _measure(bench: Bench) -> AsyncIterator[Result]:
         commands = (Command(*chance.choice(keys), Moved(f"STEP-{number}")) for number in count())
         sides = timed(partial(_ours, plane)), timed(partial(_theirs, log))
         figures = await race(*sides, commands, bench.seconds * 6)
-        agree(await stored_rows(plane), await log.rows(), "the orders afterwards")
+        require_equal(await stored_rows(plane), await log.rows(), "the orders afterwards")
     yield Result("`load` then `append`", store.name, f"{size:,} orders", figures, within(1.6))
 
 

@@ -1,23 +1,23 @@
-"""A family of rows, and what a run gives it."""
+"""Defines a family of rows, which is one table of the report, and what a run gives it to measure on."""
 
 from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from benchmarks.data import Data
+from benchmarks.data import LoadedData
 from benchmarks.results import Result
-from benchmarks.stores import Postgres, Sqlite, Store
+from benchmarks.stores import BenchStore, Postgres, Sqlite
 
 SQL = Sqlite.name, Postgres.name
 
 
 @dataclass(frozen=True)
-class Bench:
+class BenchContext:
     """One store, with the chosen data loaded in it, smallest first."""
 
-    store: Store
-    data: Sequence[Data]
+    store: BenchStore
+    data: Sequence[LoadedData]
     seconds: float
     """How long to time one line. Slow work takes a multiple of it."""
     aggregates: int
@@ -31,9 +31,11 @@ class Bench:
 
 @dataclass(frozen=True)
 class Family:
+    """One table of the report, and the function that measures its rows."""
+
     title: str
     columns: tuple[str, str]
-    measure: Callable[[Bench], AsyncIterator[Result]]
+    measure: Callable[[BenchContext], AsyncIterator[Result]]
     stores: tuple[str, ...] | Literal["once"] = SQL
     reads_data: bool = True
     by_default: bool = True

@@ -1,4 +1,4 @@
-"""Appends that arrive at a steady pace while many callers scan a table."""
+"""Measures the latency of steady appends while many callers scan a table, against one shared pool."""
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -14,11 +14,11 @@ from pydantic_core import to_json
 
 from benchmarks.data import warmed
 from benchmarks.peers.tables import POOL_SIZE
-from benchmarks.product import Product, plane_on
+from benchmarks.reads import WowqueryReads, plane_on
 from benchmarks.results import Result, faster
-from benchmarks.rows.family import Bench, Family
+from benchmarks.rows.family import BenchContext, Family
 from benchmarks.stores import Postgres
-from benchmarks.timing import Medians, agree
+from benchmarks.timing import Medians, require_equal
 from benchmarks.workloads.orders import LARGEST_TENANT, ORDERS, Moved, Order, Placed, evolve, placed
 from wowquery import AggregateType, Busy, F, QueryPlane
 
@@ -78,7 +78,7 @@ class Contender:
 
 
 def _ours(plane: QueryPlane) -> Contender:
-    reader = Product(plane, ORDERS).reader(LARGEST_TENANT)
+    reader = WowqueryReads(plane, ORDERS).reader(LARGEST_TENANT)
     return Contender(
         lambda text: reader.count(F.state.customer.contains(text)),
         lambda event: plane.append(_live, uuid4(), [event]),
@@ -94,13 +94,13 @@ def _theirs(pool: "asyncpg.Pool[asyncpg.Record]") -> Contender:
     )
 
 
-async def _measure(bench: Bench) -> AsyncIterator[Result]:
+async def _measure(bench: BenchContext) -> AsyncIterator[Result]:
     for data in warmed(bench.data):
         shared = asyncpg.create_pool(data.url, min_size=POOL_SIZE, max_size=POOL_SIZE)
         async with plane_on(data.url, ORDERS.model, _live, cached=True) as plane, shared as pool:
             await pool.execute(_TABLES)
             sides, chance = (_ours(plane), _theirs(pool)), Random(1)
-            agree(await sides[0].scan("1"), await sides[1].scan("1"), "a scan")
+            require_equal(await sides[0].scan("1"), await sides[1].scan("1"), "a scan")
             # Untimed: an application has appended before a flood comes, and has its connections open.
             for side in sides:
                 await side.appends(bench.seconds * 10, chance)

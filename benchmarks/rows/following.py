@@ -1,4 +1,4 @@
-"""From the return of `save` in an `eventsourcing` application to a query's answer that shows it."""
+"""Measures the time from `save` in a followed `eventsourcing` application to an answer that shows it."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -16,10 +16,10 @@ from eventsourcing.application import Application
 
 from benchmarks.peers.eventsourced import Order, Projection, projected_shop, shop_on
 from benchmarks.peers.tables import Aggregate
-from benchmarks.product import plane_on
+from benchmarks.reads import plane_on
 from benchmarks.results import Result, faster
-from benchmarks.rows.family import Bench, Family
-from benchmarks.timing import Lap, race
+from benchmarks.rows.family import BenchContext, Family
+from benchmarks.timing import TimedAnswer, race
 from benchmarks.workloads.orders import OrderModel, placed
 from wowquery import Caller, QueryPlane
 from wowquery_eventsourcing import follow
@@ -27,16 +27,16 @@ from wowquery_eventsourcing import follow
 _NAME = "bench.followed"
 
 
-async def _strong_read(shop: Application[UUID], plane: QueryPlane, given: dict[str, Any]) -> Lap:
+async def _strong_read(shop: Application[UUID], plane: QueryPlane, given: dict[str, Any]) -> TimedAnswer:
     shop.save(Order(**given))
     start = perf_counter()
     rows = await plane.api.of(Caller(tenant=given["tenant"])).strong().snapshots(_NAME).list()
-    return Lap(perf_counter() - start, [row.state for row in rows])
+    return TimedAnswer(perf_counter() - start, [row.state for row in rows])
 
 
 def _wait_and_read(
     shop: Application[UUID], projection: Projection, prompt: Event, given: dict[str, Any]
-) -> Lap:
+) -> TimedAnswer:
     [recording] = shop.save(Order(**given))
     start = perf_counter()
     prompt.set()
@@ -44,10 +44,10 @@ def _wait_and_read(
     with projection.engine.connect() as connection:
         found = connection.scalars(sa.select(Aggregate.state).where(Aggregate.tenant_id == given["tenant"]))
         states = [OrderModel.model_validate(state) for state in found]
-    return Lap(perf_counter() - start, states)
+    return TimedAnswer(perf_counter() - start, states)
 
 
-async def _measure(bench: Bench) -> AsyncIterator[Result]:
+async def _measure(bench: BenchContext) -> AsyncIterator[Result]:
     chance, url = Random(1), bench.store.empty("ours")
     orders = ({"tenant": f"tenant-{number}", **asdict(placed(chance))} for number in count())
     with (

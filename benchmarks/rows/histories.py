@@ -1,4 +1,4 @@
-"""The same work on one aggregate with a long history, and on one with a short history."""
+"""Measures how work on one aggregate grows with its history, by comparing a long one with a short one."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -6,10 +6,10 @@ from itertools import count, cycle
 from time import perf_counter
 from typing import Any
 
-from benchmarks.product import plane_on
+from benchmarks.reads import plane_on
 from benchmarks.results import REFUSED, Result, within
-from benchmarks.rows.family import Bench, Family
-from benchmarks.timing import Lap, Medians, race
+from benchmarks.rows.family import BenchContext, Family
+from benchmarks.timing import Medians, TimedAnswer, race
 from benchmarks.workloads.counters import Added, Counter, Ledger, counters, ledgers
 from wowquery import AggregateType, Commit, InvalidQuery, QueryPlane
 
@@ -18,27 +18,27 @@ _LAST = 10
 
 
 class History:
-    """Commit n adds n. A lap's answer is whether it gave what that implies."""
+    """Timed calls on one aggregate, whose commit n adds n. Each one's answer is whether it was right."""
 
     def __init__(self, plane: QueryPlane, model: AggregateType[Any], length: int) -> None:
         self._plane, self._model, self._length = plane, model, length
         self._reader = plane.api.trusted().snapshots(model)
 
-    async def rebuild(self, _: int) -> Lap:
+    async def rebuild(self, _: int) -> TimedAnswer:
         start = perf_counter()
         await self._plane.rebuild(self._model)
-        return Lap(perf_counter() - start, _is_ledger(await self._reader.get(_ID), self._length))
+        return TimedAnswer(perf_counter() - start, _is_ledger(await self._reader.get(_ID), self._length))
 
-    async def get(self, percent: int) -> Lap:
+    async def get(self, percent: int) -> TimedAnswer:
         version, start = self._length * percent // 100, perf_counter()
         row = await self._reader.get(_ID, version=version)
-        return Lap(perf_counter() - start, _is_ledger(row, version))
+        return TimedAnswer(perf_counter() - start, _is_ledger(row, version))
 
-    async def last_entries(self, _: int) -> Lap:
+    async def last_entries(self, _: int) -> TimedAnswer:
         versions, start = range(self._length - _LAST + 1, self._length + 1), perf_counter()
         entries = await self._reader.history(_ID, from_version=versions[0])
         seconds, found = perf_counter() - start, [(entry.version, entry.state) for entry in entries]
-        return Lap(seconds, found == [(n, Counter(n * (n + 1) // 2)) for n in versions])
+        return TimedAnswer(seconds, found == [(n, Counter(n * (n + 1) // 2)) for n in versions])
 
 
 def _is_ledger(row: Any, version: int) -> bool:
@@ -46,13 +46,13 @@ def _is_ledger(row: Any, version: int) -> bool:
 
 
 @asynccontextmanager
-async def _history(bench: Bench, model: AggregateType[Any], length: int) -> AsyncIterator[History]:
+async def _history(bench: BenchContext, model: AggregateType[Any], length: int) -> AsyncIterator[History]:
     async with plane_on(bench.store.empty(f"history_{length}"), model) as plane:
         await plane.append_all(model, (Commit(_ID, [Added(n)]) for n in range(1, length + 1)))
         yield History(plane, model, length)
 
 
-async def _growing(bench: Bench) -> AsyncIterator[Result]:
+async def _growing(bench: BenchContext) -> AsyncIterator[Result]:
     length = bench.sized(2000, 100)
     about = f"{length // 10:,} to {length:,} commits"
     async with _history(bench, ledgers, length) as long, _history(bench, ledgers, length // 10) as short:
@@ -62,7 +62,7 @@ async def _growing(bench: Bench) -> AsyncIterator[Result]:
         yield Result("`get` at a late version", bench.store.name, about, figures, within(12))
 
 
-async def _long(bench: Bench) -> AsyncIterator[Result]:
+async def _long(bench: BenchContext) -> AsyncIterator[Result]:
     length = bench.sized(100_000, 1000)
     async with _history(bench, counters, length) as long, _history(bench, counters, length // 100) as short:
         try:

@@ -1,4 +1,4 @@
-"""Requests a second from one uvicorn worker."""
+"""Measures the requests a second of one uvicorn worker, against FastAPI over the ORM."""
 
 import json
 from collections.abc import AsyncIterator, Callable, Iterator
@@ -11,11 +11,11 @@ from urllib.parse import urlencode
 import msgspec
 from pydantic_core import to_jsonable_python
 
-from benchmarks.data import Data, warmed
+from benchmarks.data import LoadedData, warmed
 from benchmarks.results import Result, faster, rate
-from benchmarks.rows.family import Bench, Family
+from benchmarks.rows.family import BenchContext, Family
 from benchmarks.serving import CONNECTIONS, Worker, request, send_all, serving
-from benchmarks.timing import Lap, Side, race
+from benchmarks.timing import Side, TimedAnswer, race
 from benchmarks.workloads.windows import Window
 from benchmarks.workloads.workload import Workload
 from wowquery import F, to_document
@@ -41,22 +41,22 @@ def _their_request(size: int, window: Window) -> bytes:
 def _side(
     worker: Worker, workload: Workload, message: Callable[[Window], bytes], id: str
 ) -> Side[list[Window]]:
-    async def side(windows: list[Window]) -> Lap:
+    async def side(windows: list[Window]) -> TimedAnswer:
         seconds, bodies = await send_all(worker, [message(window) for window in windows])
         rows = [row for body in bodies[:_COMPARED] for row in json.loads(body, parse_float=Decimal)]
         typed = [(row[id], workload.pydantic_state.model_validate(row["state"])) for row in rows]
-        return Lap(seconds / len(windows), [[body.count(b'"state":') for body in bodies], *typed])
+        return TimedAnswer(seconds / len(windows), [[body.count(b'"state":') for body in bodies], *typed])
 
     return side
 
 
-def _turns(data: Data, length: int) -> Iterator[list[Window]]:
+def _turns(data: LoadedData, length: int) -> Iterator[list[Window]]:
     windows = data.windows()
     while True:
         yield list(islice(windows, length))
 
 
-async def _measure(bench: Bench) -> AsyncIterator[Result]:
+async def _measure(bench: BenchContext) -> AsyncIterator[Result]:
     for data in warmed(bench.data):
         workload = data.workload
         async with AsyncExitStack() as exits:

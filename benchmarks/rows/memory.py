@@ -1,4 +1,4 @@
-"""The peak memory of processes that import, stream and rebuild many aggregates."""
+"""Measures the peak memory of processes that import, stream and rebuild many aggregates."""
 
 import asyncio
 import json
@@ -16,9 +16,9 @@ import msgspec
 import psutil
 
 from benchmarks.results import UNDER_LIMIT, Result, megabytes
-from benchmarks.rows.family import Bench, Family
+from benchmarks.rows.family import BenchContext, Family
 from benchmarks.serving import ROOT, serving
-from benchmarks.timing import Medians, agree
+from benchmarks.timing import Medians, require_equal
 from benchmarks.workloads.orders import LARGEST_TENANT, ORDERS, commits, number_of, orders
 from tests.servers.processes import HOST
 
@@ -76,7 +76,7 @@ async def _stream_over_http(port: int, size: int) -> tuple[dict[int, int], int]:
             for row in rows:
                 times_met[number_of(msgspec.json.decode(row["data"])["aggregateId"])] += 1
                 headers["Last-Event-ID"] = row["id"]
-            agree(end["event"], "end", end["data"])
+            require_equal(end["event"], "end", end["data"])
             responses, resumable = responses + 1, json.loads(end["data"])["resumable"]
     return dict(Counter(times_met)), responses - 1
 
@@ -85,29 +85,29 @@ def _fields(event: str) -> dict[str, str]:
     return dict(line.split(": ", 1) for line in event.split("\n"))
 
 
-async def _peaks(bench: Bench) -> AsyncIterator[tuple[str, int]]:
+async def _peaks(bench: BenchContext) -> AsyncIterator[tuple[str, int]]:
     url, size, file = bench.store.empty("memory"), bench.aggregates, bench.folder / "import.jsonl"
     _write_import(file, size)
     peak, output = await _run(url, "wowquery", "import", orders.name, file)
     file.unlink()
-    agree(json.loads(output)["stored"], size, "the import")
+    require_equal(json.loads(output)["stored"], size, "the import")
     yield "`wowquery import`", peak
 
     peak, _ = await _run(url, "wowquery", "rebuild", orders.name)
     yield "`wowquery rebuild`", peak
 
     peak, output = await _run(url, "benchmarks.programs.stream", url, size)
-    agree(output, str({1: size}), "each row once")
+    require_equal(output, str({1: size}), "each row once")
     yield "`stream`", peak
 
     async with serving("product_app", url, ORDERS.name) as worker:
         peak, (times_met, resumptions) = await _peak(worker.pid, _stream_over_http(worker.port, size))
-    agree(times_met, {1: size}, "each row once over HTTP")
+    require_equal(times_met, {1: size}, "each row once over HTTP")
     yield f"An HTTP stream, resumed {resumptions} times", peak
     bench.store.empty("memory")
 
 
-async def _measure(bench: Bench) -> AsyncIterator[Result]:
+async def _measure(bench: BenchContext) -> AsyncIterator[Result]:
     start = perf_counter()
     async for work, peak in _peaks(bench):
         work, about = f"{work}, in {perf_counter() - start:.0f} s", f"{bench.aggregates:,} orders"

@@ -1,21 +1,21 @@
-"""Typed reads on MongoDB."""
+"""Measures typed reads on MongoDB, against Beanie."""
 
 from collections.abc import AsyncIterator
 
 from benchmarks.data import warmed
 from benchmarks.peers.odm import opened_odm
-from benchmarks.product import Product, plane_on
+from benchmarks.reads import WowqueryReads, plane_on
 from benchmarks.results import Result
-from benchmarks.rows.family import Bench, Family
-from benchmarks.rows.reads import Contest
+from benchmarks.rows.family import BenchContext, Family
+from benchmarks.rows.reads import ReadComparison
 from benchmarks.stores import Mongo
 
 
-async def _measure(bench: Bench) -> AsyncIterator[Result]:
+async def _measure(bench: BenchContext) -> AsyncIterator[Result]:
     for data in warmed(bench.data):
         workload = data.workload
         async with plane_on(data.url, workload.model) as plane, opened_odm(data.url, workload) as odm:
-            contest = Contest(data, bench.seconds, Product(plane, workload), odm)
+            contest = ReadComparison(data, bench.seconds, WowqueryReads(plane, workload), odm)
             for size in 20, 100:
                 yield await contest.rows(size, 2)
                 yield await contest.cursor(size, 2)

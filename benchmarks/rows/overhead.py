@@ -1,13 +1,13 @@
-"""What the async API adds to the bare driver."""
+"""Measures the time that the async API adds to a read through the bare driver."""
 
 from collections.abc import AsyncIterator
 from functools import partial
 
-from benchmarks.data import Data, warmed
+from benchmarks.data import LoadedData, warmed
 from benchmarks.peers import driver
-from benchmarks.product import Product, contents, plane_on
+from benchmarks.reads import WowqueryReads, comparable_rows, plane_on
 from benchmarks.results import Result, Target
-from benchmarks.rows.family import Bench, Family
+from benchmarks.rows.family import BenchContext, Family
 from benchmarks.rows.reads import turn_for
 from benchmarks.stores import Mongo, Postgres, Sqlite
 from benchmarks.timing import Side, race, timed
@@ -22,17 +22,17 @@ SLIGHT = Target(
 _DRIVERS = {Sqlite.name: driver.on_sqlite, Postgres.name: driver.on_postgres, Mongo.name: driver.on_mongo}
 
 
-def _bare(read: driver.Read, data: Data, size: int) -> Side[Window]:
-    side: Side[Window] = timed(lambda window: read(window, size), contents)
+def _bare(read: driver.Read, data: LoadedData, size: int) -> Side[Window]:
+    side: Side[Window] = timed(lambda window: read(window, size), comparable_rows)
     return lambda window: side(driver.as_stored(window, data.url))
 
 
-async def _measure(bench: Bench) -> AsyncIterator[Result]:
+async def _measure(bench: BenchContext) -> AsyncIterator[Result]:
     for data in warmed(bench.data):
         connected = _DRIVERS[bench.store.name](data.url, data.workload)
         async with plane_on(data.url, data.workload.model) as plane, connected as read:
             for size in 1, 20, 100, 1000:
-                ours = timed(partial(Product(plane, data.workload).rows, size=size), contents)
+                ours = timed(partial(WowqueryReads(plane, data.workload).rows, size=size), comparable_rows)
                 figures = await race(
                     ours, _bare(read, data, size), data.windows(), bench.seconds / 2, turn=turn_for(size)
                 )

@@ -1,4 +1,4 @@
-"""The same appends to one type with a slow `evolve`, shared by two processes and done by one."""
+"""Measures appends to one type with a slow `evolve` from two processes, against the same from one."""
 
 import asyncio
 import sys
@@ -9,11 +9,11 @@ from functools import partial
 from itertools import count
 from time import perf_counter
 
-from benchmarks.product import plane_on
+from benchmarks.reads import plane_on
 from benchmarks.results import Result, faster, rate
-from benchmarks.rows.family import Bench, Family
+from benchmarks.rows.family import BenchContext, Family
 from benchmarks.serving import ROOT
-from benchmarks.timing import Lap, race
+from benchmarks.timing import TimedAnswer, race
 from benchmarks.workloads.counters import slow_counters
 
 
@@ -36,7 +36,7 @@ async def _until_ready(process: Process) -> None:
         raise RuntimeError(f"an appender ended with status {await process.wait()}")
 
 
-async def _lap(url: str, processes: Sequence[Process], size: int, tenant: str) -> Lap:
+async def _time_one(url: str, processes: Sequence[Process], size: int, tenant: str) -> TimedAnswer:
     start = perf_counter()
     for index, process in enumerate(processes):
         assert process.stdin is not None
@@ -48,15 +48,15 @@ async def _lap(url: str, processes: Sequence[Process], size: int, tenant: str) -
     # Open only now, so that this process folds nothing for the others.
     async with plane_on(url, slow_counters) as plane:
         rows = plane.api.trusted(tenant=tenant).snapshots(slow_counters).stream()
-        return Lap(seconds, [(row.aggregate_id, row.version, row.state) async for row in rows])
+        return TimedAnswer(seconds, [(row.aggregate_id, row.version, row.state) async for row in rows])
 
 
-async def _measure(bench: Bench) -> AsyncIterator[Result]:
+async def _measure(bench: BenchContext) -> AsyncIterator[Result]:
     size, shared, own = bench.sized(1000, 40), bench.store.empty("ours"), bench.store.empty("theirs")
     async with _appender(shared) as first, _appender(shared) as second, _appender(own) as only:
         figures = await race(
-            partial(_lap, shared, [first, second], size),
-            partial(_lap, own, [only], size),
+            partial(_time_one, shared, [first, second], size),
+            partial(_time_one, own, [only], size),
             (f"round-{number}" for number in count()),
             bench.seconds,
             turn=1,

@@ -1,4 +1,4 @@
-"""Typed reads through the async API."""
+"""Measures typed reads through the async API, against the async ORM with pydantic."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
@@ -7,13 +7,13 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from benchmarks.data import Data, warmed
+from benchmarks.data import LoadedData, warmed
 from benchmarks.peers.orm import Orm, opened_engine
-from benchmarks.product import Product, contents, plane_on
+from benchmarks.reads import WowqueryReads, comparable_rows, plane_on
 from benchmarks.results import Result, faster
-from benchmarks.rows.family import Bench, Family
+from benchmarks.rows.family import BenchContext, Family
 from benchmarks.stores import Postgres, Sqlite
-from benchmarks.timing import Lap, Side, race, timed
+from benchmarks.timing import Side, TimedAnswer, race, timed
 from benchmarks.workloads.windows import Window, width
 from wowquery import CursorPage
 
@@ -22,19 +22,21 @@ _PAGED = {Sqlite.name: 2, Postgres.name: 3}
 _COLUMNS = "wowquery", "Async ORM + pydantic"
 
 
-class Contest:
+class ReadComparison:
     """Puts the same call to wowquery and to a peer that has the methods of `Orm`."""
 
-    def __init__(self, data: Data, seconds: float, ours: Product, theirs: Any) -> None:
+    def __init__(self, data: LoadedData, seconds: float, ours: WowqueryReads, theirs: Any) -> None:
         self._data, self._seconds, self._sides = data, seconds, (ours, theirs)
 
     async def first(self, times: float) -> Result:
-        return await self._race("`first`", times, lambda side: timed(side.first, lambda row: contents([row])))
+        return await self._race(
+            "`first`", times, lambda side: timed(side.first, lambda row: comparable_rows([row]))
+        )
 
     async def rows(self, size: int, times: float) -> Result:
         work = f"`list`, {min(size, width(self._data.groups)):,} rows"
         return await self._race(
-            work, times, lambda side: timed(partial(side.rows, size=size), contents), size
+            work, times, lambda side: timed(partial(side.rows, size=size), comparable_rows), size
         )
 
     async def cursor(self, size: int, times: float) -> Result:
@@ -46,7 +48,7 @@ class Contest:
             f"`paged`, {size} rows of {width(self._data.groups):,}",
             times,
             lambda side: timed(
-                partial(side.paged, size=size), lambda page: (page.total, contents(page.items))
+                partial(side.paged, size=size), lambda page: (page.total, comparable_rows(page.items))
             ),
         )
 
@@ -63,23 +65,27 @@ def turn_for(size: int) -> int:
 
 
 def _next_page(page: Callable[..., Awaitable[CursorPage[Any]]], size: int) -> Side[Window]:
-    async def side(window: Window) -> Lap:
+    async def side(window: Window) -> TimedAnswer:
         cursor = (await page(window, 1)).next_cursor
-        return await timed(partial(page, size=size, cursor=cursor), lambda found: contents(found.items))(
-            window
-        )
+        return await timed(
+            partial(page, size=size, cursor=cursor), lambda found: comparable_rows(found.items)
+        )(window)
 
     return side
 
 
 @asynccontextmanager
-async def _contest(bench: Bench, data: Data, ours: type, theirs: type[BaseModel]) -> AsyncIterator[Contest]:
+async def _contest(
+    bench: BenchContext, data: LoadedData, ours: type, theirs: type[BaseModel]
+) -> AsyncIterator[ReadComparison]:
     workload = data.workload
     async with plane_on(data.url, workload.model_with(ours)) as plane, opened_engine(data.url) as engine:
-        yield Contest(data, bench.seconds, Product(plane, workload), Orm(engine, workload, theirs))
+        yield ReadComparison(
+            data, bench.seconds, WowqueryReads(plane, workload), Orm(engine, workload, theirs)
+        )
 
 
-async def _typed(bench: Bench) -> AsyncIterator[Result]:
+async def _typed(bench: BenchContext) -> AsyncIterator[Result]:
     times = _SMALL[bench.store.name]
     for data in warmed(bench.data):
         async with _contest(bench, data, data.workload.state, data.workload.pydantic_state) as contest:
@@ -90,7 +96,7 @@ async def _typed(bench: Bench) -> AsyncIterator[Result]:
             yield await contest.rows(1000, 2)
 
 
-async def _masked(bench: Bench) -> AsyncIterator[Result]:
+async def _masked(bench: BenchContext) -> AsyncIterator[Result]:
     for data in warmed(bench.data):
         states = data.workload.masked_state, data.workload.masked_pydantic_state
         async with _contest(bench, data, *states) as contest:
@@ -98,7 +104,7 @@ async def _masked(bench: Bench) -> AsyncIterator[Result]:
                 yield await contest.rows(size, 2)
 
 
-async def _pydantic(bench: Bench) -> AsyncIterator[Result]:
+async def _pydantic(bench: BenchContext) -> AsyncIterator[Result]:
     for data in warmed(bench.data):
         async with _contest(
             bench, data, data.workload.pydantic_state, data.workload.pydantic_state
@@ -107,7 +113,7 @@ async def _pydantic(bench: Bench) -> AsyncIterator[Result]:
                 yield await contest.rows(size, 2)
 
 
-async def _paged(bench: Bench) -> AsyncIterator[Result]:
+async def _paged(bench: BenchContext) -> AsyncIterator[Result]:
     for data in warmed(bench.data):
         async with _contest(bench, data, data.workload.state, data.workload.pydantic_state) as contest:
             yield await contest.paged(20, _PAGED[bench.store.name])

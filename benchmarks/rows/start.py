@@ -1,4 +1,4 @@
-"""How long `import wowquery` takes in a new process, and that it loads no driver."""
+"""Measures `import wowquery` in a new process, and checks that it loads no driver."""
 
 import subprocess
 import sys
@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 from statistics import median
 
 from benchmarks.results import UNDER_LIMIT, Result
-from benchmarks.rows.family import Bench, Family
+from benchmarks.rows.family import BenchContext, Family
 from benchmarks.timing import Disagreement, Medians
 
 _DRIVERS = {"sqlite3", "asyncpg", "psycopg", "duckdb", "pymongo", "motor", "elasticsearch", "sqlalchemy"}
@@ -25,7 +25,7 @@ def _import() -> float:
     return float(seconds)
 
 
-async def _measure(bench: Bench) -> AsyncIterator[Result]:
+async def _measure(bench: BenchContext) -> AsyncIterator[Result]:
     seconds = median(_import() for _ in range(1 + round(bench.seconds * 12)))
     yield Result("`import wowquery`, with no driver", "", "", Medians(seconds, 0.3), UNDER_LIMIT)
 

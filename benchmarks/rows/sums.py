@@ -1,4 +1,4 @@
-"""A sum of floats for each key, over nearly all of the largest tenant."""
+"""Measures a sum of floats for each key, over nearly all of the largest tenant, against plain SQL."""
 
 from collections import Counter
 from collections.abc import AsyncIterator
@@ -7,11 +7,11 @@ from typing import Any
 
 import asyncpg
 
-from benchmarks.data import Data, warmed
+from benchmarks.data import LoadedData, warmed
 from benchmarks.peers.tables import member
-from benchmarks.product import Product, plane_on
+from benchmarks.reads import WowqueryReads, plane_on
 from benchmarks.results import Result, faster
-from benchmarks.rows.family import Bench, Family
+from benchmarks.rows.family import BenchContext, Family
 from benchmarks.stores import Postgres
 from benchmarks.timing import Medians, race, timed
 from wowquery import F
@@ -22,7 +22,7 @@ def _rounded(rows: list[Any]) -> dict[str, float]:
     return {row["key"]: round(row["sum"], 3) for row in rows}
 
 
-async def _race(data: Data, tenant: str, seconds: float) -> Medians:
+async def _race(data: LoadedData, tenant: str, seconds: float) -> Medians:
     workload, chance = data.workload, Random(1)
     key, amount = F[f"state.{workload.key}"], F[f"state.{workload.amount}"]
     key_sql, amount_sql = (
@@ -34,7 +34,7 @@ async def _race(data: Data, tenant: str, seconds: float) -> Medians:
         WHERE tenant_id = $1 AND {amount_sql} >= $2 GROUP BY 1
     """
     async with plane_on(data.url, workload.model) as plane, asyncpg.create_pool(data.url, min_size=1) as pool:
-        product = Product(plane, workload)
+        product = WowqueryReads(plane, workload)
 
         def ours(least: float) -> Any:
             reader = product.reader(tenant)
@@ -44,7 +44,7 @@ async def _race(data: Data, tenant: str, seconds: float) -> Medians:
         return await race(timed(ours, _rounded), theirs, iter(chance.random, None), seconds, turn=2)
 
 
-async def _measure(bench: Bench) -> AsyncIterator[Result]:
+async def _measure(bench: BenchContext) -> AsyncIterator[Result]:
     for data in warmed(bench.data):
         sizes = sum((Counter({group.tenant: len(group.values)}) for group in data.groups), Counter[str]())
         [(tenant, size)] = sizes.most_common(1)

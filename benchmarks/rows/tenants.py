@@ -1,12 +1,12 @@
-"""A sorted stream over many small tenants, and over a tenth as many."""
+"""Measures a sorted stream over many small tenants, against one over a tenth as many."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from itertools import count
 
-from benchmarks.product import plane_on
+from benchmarks.reads import plane_on
 from benchmarks.results import Result, within
-from benchmarks.rows.family import Bench, Family
+from benchmarks.rows.family import BenchContext, Family
 from benchmarks.timing import Side, race, timed
 from benchmarks.workloads.counters import Added, counters
 from wowquery import Commit, F
@@ -15,7 +15,7 @@ _EACH = 3
 
 
 @asynccontextmanager
-async def _side(bench: Bench, tenants: int) -> AsyncIterator[Side[int]]:
+async def _side(bench: BenchContext, tenants: int) -> AsyncIterator[Side[int]]:
     totals = range(_EACH * tenants)
     async with plane_on(bench.store.empty(f"tenants_{tenants}"), counters) as plane:
         await plane.append_all(counters, (Commit(n, [Added(n)], tenant=n % tenants) for n in totals))
@@ -27,7 +27,7 @@ async def _side(bench: Bench, tenants: int) -> AsyncIterator[Side[int]]:
         yield timed(stream, lambda found: found == list(reversed(totals)))
 
 
-async def _measure(bench: Bench) -> AsyncIterator[Result]:
+async def _measure(bench: BenchContext) -> AsyncIterator[Result]:
     many = bench.sized(10_000, 400)
     async with _side(bench, many) as large, _side(bench, many // 10) as small:
         figures = await race(large, small, count(), bench.seconds * 4, turn=1)

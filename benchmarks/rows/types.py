@@ -1,4 +1,4 @@
-"""A process with many aggregate types, and one with few."""
+"""Measures the first start and the idle traffic of a process with many aggregate types, against few."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -6,11 +6,11 @@ from contextlib import AsyncExitStack
 from itertools import count
 from time import perf_counter
 
-from benchmarks.product import plane_on
+from benchmarks.reads import plane_on
 from benchmarks.results import Result, within
-from benchmarks.rows.family import Bench, Family
+from benchmarks.rows.family import BenchContext, Family
 from benchmarks.statements import counting
-from benchmarks.timing import Lap, Medians, agree, race
+from benchmarks.timing import Medians, TimedAnswer, race, require_equal
 from benchmarks.workloads.counters import Added, counter_types
 
 _SETTLING = 0.5
@@ -21,10 +21,10 @@ async def _open_and_use(exits: AsyncExitStack, url: str, types: int) -> None:
     plane = await exits.enter_async_context(plane_on(url, *models))
     for model in models:
         await plane.append(model, "only", [Added(1)])
-        agree(await plane.api.trusted().snapshots(model).count(), 1, model.name)
+        require_equal(await plane.api.trusted().snapshots(model).count(), 1, model.name)
 
 
-async def _idle(bench: Bench) -> AsyncIterator[Result]:
+async def _idle(bench: BenchContext) -> AsyncIterator[Result]:
     many = bench.sized(200, 5)
     # By default long enough for the work that a process does only every 20 seconds.
     window = max(bench.seconds * 40, _SETTLING)
@@ -36,7 +36,7 @@ async def _idle(bench: Bench) -> AsyncIterator[Result]:
                 await _open_and_use(exits, urls[database], types)
             await asyncio.sleep(_SETTLING)
             before, start = counts(), perf_counter()
-            agree(before.keys(), sides.keys(), "the databases whose statements are counted")
+            require_equal(before.keys(), sides.keys(), "the databases whose statements are counted")
             await asyncio.sleep(window)
             seconds, sent = perf_counter() - start, counts() - before
     figures = Medians(*(max(sent[database], 1) / seconds for database in sides))
@@ -44,15 +44,15 @@ async def _idle(bench: Bench) -> AsyncIterator[Result]:
     yield Result("Statements while idle", bench.store.name, about, figures, within(2), "{:,.1f}/s".format)
 
 
-async def _start(bench: Bench, types: int) -> Lap:
+async def _start(bench: BenchContext, types: int) -> TimedAnswer:
     url, models = bench.store.empty(f"types_{types}"), counter_types(types)
     start = perf_counter()
     async with plane_on(url, *models) as plane:
         counts = [await plane.api.trusted().strong().snapshots(model).count() for model in models]
-        return Lap(perf_counter() - start, counts == [0] * types)
+        return TimedAnswer(perf_counter() - start, counts == [0] * types)
 
 
-async def _first_start(bench: Bench) -> AsyncIterator[Result]:
+async def _first_start(bench: BenchContext) -> AsyncIterator[Result]:
     many = bench.sized(200, 10)
     figures = await race(
         lambda _: _start(bench, many), lambda _: _start(bench, many // 10), count(), bench.seconds, turn=1

@@ -1,4 +1,4 @@
-"""The smallest of aggregates, for rows that measure how work grows with something else."""
+"""Tiny aggregate types, for rows that measure how work grows with something other than the data."""
 
 from dataclasses import dataclass
 from time import thread_time

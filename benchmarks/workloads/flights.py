@@ -1,4 +1,4 @@
-"""Real flights, as examples/flights declares them."""
+"""The flights workload: real flights, as examples/flights declares them."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace

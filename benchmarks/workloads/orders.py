@@ -1,4 +1,4 @@
-"""Made-up orders, with nested objects, a list of lines, decimals and a time."""
+"""The orders workload: made-up orders, with nested objects, a list of lines, decimals and a time."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace

@@ -1,4 +1,4 @@
-"""Operands that are drawn from the data, so that each call asks for other rows, but for as many."""
+"""Draws the operands of reads from the data, so that each call matches different rows, but equally many."""
 
 from collections.abc import Iterator, Sequence
 from random import Random
@@ -20,6 +20,8 @@ class Ranks(Struct, Generic[R]):
 
 
 class Window(NamedTuple):
+    """The filter of one read: a tenant, a value of the workload's key, and a range of its rank."""
+
     tenant: str
     key: str
     low: Any

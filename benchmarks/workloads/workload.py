@@ -1,4 +1,4 @@
-"""What a row needs to know about a kind of data."""
+"""Describes a workload, or kind of data, so that any row can be measured on it."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -12,9 +12,10 @@ from wowquery import AggregateType, Commit
 
 @dataclass(frozen=True, kw_only=True)
 class Workload:
-    """Reads pin a tenant and the text field `key`, and take a range of `rank`, by which they sort.
+    """A model, its commits, and the fields that reads use.
 
-    Sums add up the float field `amount` for each `key`. Every side indexes (key, rank) and (key, amount).
+    Reads fix a tenant and the text field `key`, and take a range of `rank`, by which they sort. Sums add up
+    the float field `amount` for each `key`. Every side indexes (key, rank) and (key, amount).
     """
 
     name: str

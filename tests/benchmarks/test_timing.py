@@ -3,13 +3,13 @@ from itertools import count
 import pytest
 
 from benchmarks.results import Result, faster, rate
-from benchmarks.timing import Disagreement, Lap, Medians, race
+from benchmarks.timing import Disagreement, Medians, TimedAnswer, race
 
 
 def side(seconds, answer=lambda operand: [operand], note=lambda operand: None):
     async def lap(operand):
         note(operand)
-        return Lap(seconds(operand), answer(operand))
+        return TimedAnswer(seconds(operand), answer(operand))
 
     return lap
 

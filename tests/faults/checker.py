@@ -1,4 +1,4 @@
-"""Judges a whole history against what the manual promises. Each rule yields what breaks it."""
+"""Checks a fault test's history against what the manual promises. Each rule yields its violations."""
 
 from bisect import bisect_left
 from collections import Counter, defaultdict
@@ -6,9 +6,9 @@ from itertools import accumulate, pairwise
 from math import inf
 from typing import NamedTuple
 
+from tests.faults.application import ACCOUNT, MODELS, WRITE_TIMEOUT, Booked, evolve
 from tests.faults.entries import Entries
 from tests.faults.history import IN_DOUBT, READS
-from tests.faults.ledger import ACCOUNT, MODELS, WRITE_TIMEOUT, Booked, evolve
 
 HEALTH_LAG = 1.25
 """Seconds for which health may give an earlier finding."""

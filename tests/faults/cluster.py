@@ -1,4 +1,4 @@
-"""Processes of old and new code that share two stores, and the faults that befall them."""
+"""Runs a fault test: starts worker processes of old and new code on two stores, and injects the faults."""
 
 import asyncio
 import random
@@ -7,10 +7,10 @@ from contextlib import asynccontextmanager, suppress
 
 import msgspec
 
+from tests.faults.application import MODELS, WRITE_TIMEOUT
 from tests.faults.checker import HEALTH_LAG, violations
 from tests.faults.history import Fault, History
-from tests.faults.inspection import PATIENCE, dump, inspect
-from tests.faults.ledger import MODELS, WRITE_TIMEOUT
+from tests.faults.inspection import WAIT_LIMIT, dump, inspect
 from tests.faults.processes import Process
 from tests.faults.workload import Workload
 
@@ -36,7 +36,10 @@ async def checked_cluster(urls, seed, folder):
 
 
 class Cluster:
-    """The seed fixes the faults and their victims. Which call they interrupt is up to the scheduler."""
+    """The workers of one run, with a method for each fault.
+
+    The seed fixes the faults and their victims. Which call they interrupt is up to the scheduler.
+    """
 
     def __init__(self, urls, seed, folder):
         self.chance = random.Random(seed)
@@ -55,7 +58,7 @@ class Cluster:
         await self.progress()
 
     async def finish(self):
-        """A run proves little unless these have happened."""
+        """Wait until each important kind of call has happened, without which a run proves little."""
         wanted = {("append", "VersionConflict"), ("erase", None), ("rebuild", None), ("count", None)}
         calls = self.history.operations
         await self._until(lambda: wanted <= {(it.kind, it.error) for it in calls}, "each kind of call")
@@ -70,9 +73,9 @@ class Cluster:
 
     async def progress(self):
         """Wait until every process has stored more of each type, and then dump the stores."""
-        since = self._moment()
+        since = self._call_count()
         await self._until(
-            lambda: all(self._stores(it, since) for it in self._running), "appends to be stored"
+            lambda: all(self._can_append(it, since) for it in self._running), "appends to be stored"
         )
         self.history.dumps.append(await asyncio.to_thread(dump, self._urls))
 
@@ -85,10 +88,12 @@ class Cluster:
         await self._close(await self._victim())
 
     async def freeze(self, seconds, *, then_kill):
-        """For at least so long."""
+        """Stop a process for at least so many seconds, and then kill or resume it."""
         victim = await self._victim()
         victim.freeze()
-        await self._endure("frozen", victim.name, [it for it in self._running if it is not victim], seconds)
+        await self._hold_fault(
+            "frozen", victim.name, [it for it in self._running if it is not victim], seconds
+        )
         if then_kill:
             await self._replace(victim)
         else:
@@ -98,13 +103,13 @@ class Cluster:
         """The connections that a process has never answer again, and their server is not told."""
         victim = await self._victim()
         victim.forwarder.silence(only_replies=only_replies)
-        await self._endure("silent", victim.name, list(self._running))
+        await self._hold_fault("silent", victim.name, list(self._running))
 
     async def cut_off(self, *, only_replies, then_close):
         """A process cannot reach its server for a while. What it sent arrives late, unless it is closed."""
         victim = await self._victim()
         victim.forwarder.cut(only_replies=only_replies)
-        await self._endure("cut off", victim.name, list(self._running))
+        await self._hold_fault("cut off", victim.name, list(self._running))
         if then_close:
             await self._close(victim)
         else:
@@ -113,28 +118,28 @@ class Cluster:
     async def crash(self, server):
         await self._victim()
         await asyncio.to_thread(server.kill)
-        await self._endure("server down", "", list(self._running))
+        await self._hold_fault("server down", "", list(self._running))
         await asyncio.to_thread(server.start)
 
     async def _victim(self):
         await asyncio.sleep(self.chance.uniform(0, 0.2))
         return self.chance.choice(list(self._running))
 
-    async def _endure(self, kind, victim, witnesses, seconds=0):
+    async def _hold_fault(self, kind, victim, witnesses, seconds=0):
         """Wait until it is known of each witness whether it can append, and its earlier calls have ended."""
-        since, fault = self._moment(), Fault(kind, victim, time.monotonic())
+        since, fault = self._call_count(), Fault(kind, victim, time.monotonic())
         self.history.faults.append(fault)
 
         def is_known(process):
             earlier = (self.history.operations[number] for number in process.pending if number < since)
             has_ended = all(it.kind in ("open", "rebuild") for it in earlier)
-            return has_ended and (self._stores(process, since) or self._is_blocked(process, since, fault))
+            return has_ended and (self._can_append(process, since) or self._is_blocked(process, since, fault))
 
         await self._until(lambda: all(map(is_known, witnesses)), f"calls to end while {victim} is {kind}")
         await asyncio.sleep(fault.begin + seconds - time.monotonic())
         fault.end = time.monotonic()
 
-    def _stores(self, process, since):
+    def _can_append(self, process, since):
         stored = [it.model for it in self._ended(process, since, "append") if not it.error]
         return all(stored.count(model) >= 4 for model in MODELS)
 
@@ -150,17 +155,17 @@ class Cluster:
         calls = self.history.operations[since:]
         return [it for it in calls if (it.process, it.kind) == (process.name, kind) and it.error != "Killed"]
 
-    def _moment(self):
+    def _call_count(self):
         return len(self.history.operations)
 
     async def _until(self, condition, what):
-        deadline = time.monotonic() + PATIENCE
+        deadline = time.monotonic() + WAIT_LIMIT
         while not condition():
             assert not any(it.has_ended for it in self._running), f"a process ended: see {self._folder}"
-            assert time.monotonic() < deadline, self._stall(what)
+            assert time.monotonic() < deadline, self._describe_stall(what)
             await asyncio.sleep(0.05)
 
-    def _stall(self, what):
+    def _describe_stall(self, what):
         calls = self.history.operations
         pending = [calls[number] for process in self._running for number in process.pending]
         failed = [it for it in calls if it.error and it.error != "Killed"][-10:]
@@ -168,7 +173,7 @@ class Cluster:
         return "\n".join(map(str, lines))
 
     async def _close(self, victim):
-        """Its calls under way have to end too."""
+        """Close a process's plane, wait for its calls to end, and replace it."""
         await self._until(lambda: self._ended(victim, 0, "health"), "a process to open")
         self._running[victim].cancel()
         closing = asyncio.create_task(victim.call("close"))
@@ -176,7 +181,7 @@ class Cluster:
         await self._replace(victim)
 
     async def _replace(self, victim):
-        """As in a rolling deploy, with the odd step back."""
+        """Kill a process and start one of the next code, as in a rolling deploy with the odd step back."""
         await self._kill(victim)
         await self._add((victim.code + 1) % CODES)
 

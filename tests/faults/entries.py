@@ -1,4 +1,7 @@
-"""What a history says of each entry: when it was stored, where in its log, and when it was erased."""
+"""Works out from a history when each entry was stored, where in its log, and when it was erased.
+
+An *entry* is the unique text that one append carries, by which the checker traces it.
+"""
 
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -9,6 +12,8 @@ from tests.faults.history import IN_DOUBT, Operation, Request
 
 @dataclass
 class Entry:
+    """All that a history shows about one entry."""
+
     model: str
     request: Request
     deliveries: list[tuple[Operation, str]] = field(default_factory=list)
@@ -51,6 +56,8 @@ class Entry:
 
 
 class Entries:
+    """Every entry of a history, by name, by aggregate and by model."""
+
     def __init__(self, history):
         self.by_name = {}
         self.by_key = defaultdict(list)

@@ -1,4 +1,4 @@
-"""Stands between one process and a test's server, on loopback, and can make its connections go silent."""
+"""A TCP forwarder on loopback, between one process and a test's server, that can silence connections."""
 
 import asyncio
 from contextlib import suppress

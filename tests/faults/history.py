@@ -1,4 +1,7 @@
-"""All that happened in one run, and what it left. Times are by `time.monotonic`, which processes share."""
+"""The record of one fault test: every call and fault, and what the stores held afterwards.
+
+Times are by `time.monotonic`, which processes share.
+"""
 
 from math import inf
 from typing import Any

@@ -13,23 +13,26 @@ import msgspec
 import psycopg
 import pymongo
 
+from tests.faults.application import CARD, MODELS, TENANT, plane_on
 from tests.faults.history import Dump, Logged, Projection
-from tests.faults.ledger import CARD, MODELS, TENANT, plane_on
 from tests.servers import search
 from wowquery import NotCaughtUp, StorageUnavailable
 
-PATIENCE = 40
+WAIT_LIMIT = 40
 ENTRY = re.compile(rb"secret[0-9]{6}x")
 
 
 async def inspect(urls, codes, history):
-    """The stores are dumped with only one code's plane open, which must finish the erasures of all."""
+    """Add the logs, a last dump and each code's projections to the history.
+
+    The dump is taken with only one code's plane open, which must finish the erasures of all.
+    """
 
     async def finish_erasures():
         async with plane_on(urls, max(codes)) as plane:
             history.logs = {model: await _log(plane, model) for model in MODELS}
             logged = {commit.entry for log in history.logs.values() for commit in log}
-            deadline = time.monotonic() + PATIENCE / 4
+            deadline = time.monotonic() + WAIT_LIMIT / 4
             while True:
                 last = await asyncio.to_thread(dump, urls, files=False)
                 if all(logged.issuperset(it) for it in last.tables.values()) or time.monotonic() > deadline:
@@ -41,16 +44,16 @@ async def inspect(urls, codes, history):
         async with plane_on(urls, code) as plane:
             return [await _projection(plane, model, code, store) for model, store in stores.items()]
 
-    await _patiently(finish_erasures)
+    await _with_retries(finish_erasures)
     for code in sorted(codes):
-        history.projections += await _patiently(projections, urls, code, {CARD: "copy"})
+        history.projections += await _with_retries(projections, urls, code, {CARD: "copy"})
         home = dict.fromkeys(MODELS, "main")
-        history.projections += await _patiently(projections, {"main": urls["main"]}, code, home)
+        history.projections += await _with_retries(projections, {"main": urls["main"]}, code, home)
 
 
-async def _patiently(attempt, *arguments):
-    """A killed process's lease has to run out, and a busy machine may miss a deadline."""
-    deadline = time.monotonic() + PATIENCE
+async def _with_retries(attempt, *arguments):
+    """Retry for a while, since a killed process's lease must run out, and a busy machine may be late."""
+    deadline = time.monotonic() + WAIT_LIMIT
     while time.monotonic() < deadline:
         with suppress(NotCaughtUp, StorageUnavailable):
             return await attempt(*arguments)
@@ -82,7 +85,10 @@ async def _projection(plane, model, code, store):
 
 
 def dump(urls, *, files=True):
-    """Reading an SQLite file drops the locks that this process has on it, so it must have no plane open."""
+    """Find the entries in the stores' raw tables and files.
+
+    Reading an SQLite file drops the locks that this process has on it, so it must have no plane open.
+    """
     found = Dump(time.monotonic(), {})
     readers = {"sqlite": _sqlite_tables, "postgresql": _postgres_tables, "mongodb": _collections}
     for store, url in urls.items():
@@ -102,7 +108,7 @@ def _as_bytes(rows):
 
 
 def _sqlite_tables(url):
-    with closing(sqlite3.connect(url.removeprefix("sqlite:///"), PATIENCE)) as database:
+    with closing(sqlite3.connect(url.removeprefix("sqlite:///"), WAIT_LIMIT)) as database:
         database.text_factory = bytes
         database.execute("BEGIN")
         for (name,) in database.execute("SELECT name FROM sqlite_schema WHERE type = 'table'").fetchall():
@@ -129,7 +135,7 @@ def _postgres_tables(url):
     with psycopg.connect(url, autocommit=True, options="-c lock_timeout=100") as database:
         names = database.execute("SELECT tablename FROM pg_tables WHERE schemaname = 'public'").fetchall()
         for (name,) in names:
-            # A swap may be under way.
+            # A promotion may be under way.
             with suppress(psycopg.errors.UndefinedTable, psycopg.errors.LockNotAvailable):
                 yield name, _as_bytes(database.execute(f'SELECT * FROM "{name}"'))
 
@@ -138,7 +144,7 @@ def _collections(url):
     with pymongo.MongoClient(url) as client:
         database = client.get_default_database()
         for name in database.list_collection_names():
-            # A swap may be under way.
+            # A promotion may be under way.
             with suppress(pymongo.errors.OperationFailure):
                 yield name, b"".join(database[name].find_raw_batches())
 
@@ -146,6 +152,6 @@ def _collections(url):
 def _search_indexes(url):
     search.request(url, "POST", "/_refresh?ignore_unavailable=true")
     for index in search.request(url, "GET", "/wow_*/_alias"):
-        # A swap may be under way.
+        # A promotion may be under way.
         with suppress(HTTPError):
             yield index, str(search.request(url, "GET", f"/{index}/_search?size=10000")).encode()

@@ -1,4 +1,4 @@
-"""A worker process as the test sees it."""
+"""Starts and controls a worker process from the test's side."""
 
 import asyncio
 import multiprocessing
@@ -24,7 +24,7 @@ FORKS.set_forkserver_preload(
 
 
 class Process:
-    """It reaches a server through a forwarder of its own."""
+    """A handle on one worker, which reaches its server through a forwarder of its own."""
 
     def __init__(self, name, code, operations):
         self.name, self.code = name, code

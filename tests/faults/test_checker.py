@@ -3,9 +3,9 @@
 import pytest
 from msgspec.structs import replace
 
+from tests.faults.application import ACCOUNT, CARD, OldLedger
 from tests.faults.checker import RULES, violations
 from tests.faults.history import Dump, Fault, History, Logged, Operation, Projection, Request, Seen
-from tests.faults.ledger import ACCOUNT, CARD, OldLedger
 
 
 class Story:

@@ -8,8 +8,8 @@ import traceback
 import httpx
 import msgspec
 
+from tests.faults.application import TENANT, Booked, plane_on
 from tests.faults.history import Operation, Seen
-from tests.faults.ledger import TENANT, Booked, plane_on
 from wowquery import Caller, Commit, F, WowError
 
 TICK = 0.05

@@ -1,12 +1,12 @@
-"""The calls that each process is given, drawn at random, for as long as it lives."""
+"""Draws the random calls that each worker of a fault test makes, for as long as it lives."""
 
 import asyncio
 import itertools
 import time
 from collections import defaultdict, deque
 
+from tests.faults.application import MODELS
 from tests.faults.history import IN_DOUBT, Request
-from tests.faults.ledger import MODELS
 from wowquery.projections.log_reading import BATCH_SIZE
 
 KEPT, ERASED = HOT = "hot-kept", "hot-erased"
@@ -76,7 +76,7 @@ class Workload:
             self._redeliveries.extendleft(again)
         call = None
         try:
-            call = await process.call(kind, model, requests=requests, cancel_after=self._patience(0.02))
+            call = await process.call(kind, model, requests=requests, cancel_after=self._cancel_after(0.02))
         finally:
             if call is None or call.error in IN_DOUBT:
                 self._redeliveries.extend(again)
@@ -85,7 +85,7 @@ class Workload:
         id = ERASED if self._chance.random() < 0.15 else self._person(model)
         earlier = self._requests[model, id]
         self._redeliveries.extendleft((model, it) for it in earlier[-1:])
-        await process.call("erase", model, id, cancel_after=self._patience(0.15))
+        await process.call("erase", model, id, cancel_after=self._cancel_after(0.15))
         again = self._chance.sample(earlier, min(len(earlier), 3))
         self._redeliveries.extendleft((model, it) for it in again)
 
@@ -97,13 +97,13 @@ class Workload:
         await process.call(kind, model, id, strong=self._chance.random() < 0.5, version=version)
 
     async def _rebuild(self, process, model):
-        await process.call("rebuild", model, cancel_after=self._patience(0.15, longest=0.5))
+        await process.call("rebuild", model, cancel_after=self._cancel_after(0.15, longest=0.5))
 
     async def _ask_health(self, process, model):
         await process.call("health")
 
-    def _patience(self, share, longest=0.03):
-        """So many of the calls are cancelled part of the way."""
+    def _cancel_after(self, share, longest=0.03):
+        """A short time after which to cancel a call, for this share of calls, and otherwise `None`."""
         return self._chance.uniform(0, longest) if self._chance.random() < share else None
 
     def _request(self, model, id, expected_version=None):

@@ -1,4 +1,4 @@
-"""Server programs from conda-forge, kept in a cache outside the checkout."""
+"""Installs server programs from conda-forge, into a cache outside the checkout."""
 
 import asyncio
 import os

@@ -1,4 +1,4 @@
-"""A server process: unprivileged, on loopback, in a folder of its own."""
+"""The base of the tests' servers: a process that runs unprivileged, on loopback, in a folder of its own."""
 
 import os
 import pwd
@@ -31,9 +31,9 @@ def wait_until(condition, what, seconds=120):
 
 
 class Server:
-    """A subclass says how to `prepare` its folder, its `command`, and when it is `ready`.
+    """A server process for tests. Entering starts it, and leaving stops it and removes its folder.
 
-    Entering starts it. Leaving stops it and removes its folder.
+    A subclass says how to `prepare` its folder, what its `command` is, and when it is `ready`.
     """
 
     stop_signal = signal.SIGKILL

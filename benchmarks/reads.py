@@ -1,4 +1,4 @@
-"""wowquery's side of the reads. Each call makes its reader and its filter, as a request would."""
+"""Makes the benchmark's planes, and has wowquery's side of the reads that are compared with a peer's."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -17,7 +17,7 @@ def plane_on(
     copy: Mapping[str, object] | None = None,
     **query: object,
 ) -> QueryPlane:
-    """With the default settings, but that no count is cached unless asked. A `copy` serves snapshots."""
+    """A plane with the default settings, but no count cache unless `cached`. A `copy` serves snapshots."""
     wow: dict[str, Any] = {
         "stores": {"main": {"url": url}},
         "query": {"count-cache": {"enabled": cached}, **query},
@@ -29,8 +29,11 @@ def plane_on(
     return QueryPlane(models, settings=load_settings([], environ={}, overrides={"wow": wow}))
 
 
-class Product:
-    """On a blocking plane the methods give answers, and on another they give what to await."""
+class WowqueryReads:
+    """The measured reads, through wowquery. Each call makes its reader and its filter, as a request would.
+
+    On a blocking plane the methods return answers, and on an async one they return awaitables.
+    """
 
     def __init__(self, plane: QueryPlane | BlockingPlane, workload: Workload) -> None:
         self._api = plane.api
@@ -64,6 +67,6 @@ class Product:
         return [self._rank.asc()]
 
 
-def contents(rows: Iterable[Any]) -> list[object]:
-    """What must be equal in both sides' rows."""
+def comparable_rows(rows: Iterable[Any]) -> list[object]:
+    """The parts of rows that must be equal on both sides."""
     return [(row.tenant_id, row.aggregate_id, row.version, to_json(row.state)) for row in rows]
