@@ -168,9 +168,7 @@ class MongoConnection:
         return await self.run(self._read_action(name, pipeline, None, options))
 
     async def query(self, name: str, pipeline: Pipeline, timeout: float | None) -> list[Document]:
-        """Run a pipeline as `read` does, but with a query's own timeout and on the queries' share of the
-        pool.
-        """
+        """Run a pipeline as `read` does, but with a query's timeout and on the queries' connections."""
         async with self._query_slots:
             return await self.run_untimed(self._read_action(name, pipeline, timeout, {}), query=True)
 

@@ -1,6 +1,4 @@
-"""Defines the indexes of the store's collections: fixed ones for logs, and ones planned from a schema for
-records.
-"""
+"""Defines the collections' indexes: fixed ones for logs, and ones planned from a schema for records."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass

@@ -86,9 +86,7 @@ class MongoStore(Store):
         return self._views
 
     async def _connect(self, key: str, url: Url, external: object) -> MongoConnection:
-        """Open a connection for the setting `key`, through the application's `external` client if there is
-        one.
-        """
+        """Open a connection for the setting `key`, through the application's `external` client if any."""
         setting = f"{self._settings_path}.{key}"
         client = (
             new_client(self.context, url, key) if external is None else external_client(external, setting)

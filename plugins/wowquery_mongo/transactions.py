@@ -75,8 +75,7 @@ class TransactionRunner:
     async def run(
         self, models: Sequence[str], only_if: Document, body: Callable[["ModelLockTransaction"], Awaitable[T]]
     ) -> T | None:
-        """Lock the models and return what `body` does. It is called again if the server undoes the
-        transaction.
+        """Lock the models and return what `body` returns. It runs again if the server undoes its work.
 
         Returns `None` if a model's document does not match `only_if`. That lock is then neither taken nor
         waited for. Raises `OutcomeUnknown` if a commit was sent and never confirmed.

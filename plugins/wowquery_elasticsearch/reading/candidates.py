@@ -65,8 +65,7 @@ class Candidates:
     async def matches(
         self, body: Json, *, to_the_end: bool, bounded: bool = True
     ) -> AsyncGenerator[list[tuple[StoredRow, bool]], None]:
-        """Scroll through the candidates, and yield those that really match, each with whether it is
-        truncated.
+        """Scroll through the candidates, and yield the true matches, each with whether it is truncated.
 
         `body` may ask for their records. If `bounded`, more than `max-scanned` candidates are refused: at
         once if the caller will read `to_the_end`, and otherwise when so many have been read.

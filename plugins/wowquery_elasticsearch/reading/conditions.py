@@ -75,8 +75,7 @@ class ConditionTranslator:
         return all_of([self._conjunct(part) for part in conjuncts(condition)])
 
     def _conjunct(self, condition: Condition) -> Json:
-        """Translate one of the parts that must all hold, and let in the records whose truncation matters to
-        it.
+        """Translate one part of an AND, and let in the records whose truncation matters to it.
 
         Each part does so by itself, so that the others, such as the tenant, still hold for those records.
         """
