@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Self, TypedDict, TypeVar, Unpack
 
 from msgspec import UNSET, UnsetType
 
-from wowquery.api.blocking.bridge import Bridge, PlaneRunner, documented_by
+from wowquery.api.blocking.bridge import Bridge, PlaneRunner
 from wowquery.api.blocking.readers import BlockingQueryApi
 from wowquery.api.query_api import QueryApi
 from wowquery.errors import MalformedRequest, ModelError, PlaneClosed, SettingsError
@@ -322,7 +322,6 @@ class QueryPlane:
         return part
 
 
-@documented_by(QueryPlane)
 class BlockingPlane:
     """A `QueryPlane` without `await`, for any number of threads. `QueryPlane.blocking()` gives one.
 
@@ -341,6 +340,7 @@ class BlockingPlane:
         return self
 
     def close(self) -> None:
+        """Finish the appends under way, then stop the followers and close the stores."""
         self._runner.close()
 
     def __enter__(self) -> Self:
@@ -351,14 +351,23 @@ class BlockingPlane:
 
     @property
     def api(self) -> BlockingQueryApi:
+        """The source of readers: `api.of(caller)` for a user's queries, `api.trusted()` for your own."""
         return self._api
 
     def append(
         self, model: AggregateRef, id: Identifier, events: Sequence[object], **options: Unpack[CommitOptions]
     ) -> Receipt:
+        """Store the events as one commit of an aggregate, and return once it is durable.
+
+        See `QueryPlane.append` for more.
+        """
         return self._bridge.call(lambda it: it.append(model, id, events, **options))
 
     def append_all(self, model: AggregateRef, commits: Iterable[Commit]) -> Appended:
+        """Store many commits in order, in batches, and count those that were stored and skipped.
+
+        See `QueryPlane.append_all` for more.
+        """
         # Iterated here, since it may use a connection that belongs to this thread, or this very plane.
         loop, plane = self._bridge.connect()
         return loop.feed(commits, lambda fed: plane.append_all(model, fed))
@@ -370,6 +379,7 @@ class BlockingPlane:
         args: Mapping[str, Any] | None = None,
         **options: Unpack[CommitOptions],
     ) -> Receipt:
+        """Begin a run of a workflow. When this returns, it has run up to its first wait, and is durable."""
         return self._bridge.call(lambda it: it.start(model, id, args, **options))
 
     def signal(
@@ -380,20 +390,31 @@ class BlockingPlane:
         args: Mapping[str, Any] | None = None,
         **options: Unpack[CommitOptions],
     ) -> Receipt:
+        """Send a signal to an open run of a workflow. When this returns, it has run up to its next wait."""
         return self._bridge.call(lambda it: it.signal(model, id, name, args, **options))
 
     def load(
         self, model: AggregateType[S] | type | str, id: Identifier, *, tenant: Identifier | UnsetType = UNSET
     ) -> Snapshot[S] | None:
+        """An aggregate's latest snapshot, for a command to decide on. `None` if it has none.
+
+        See `QueryPlane.load` for more.
+        """
         return self._bridge.call(lambda it: it.load(model, id, tenant=tenant))
 
     def commits(self, model: AggregateRef, *, after: int | None = None) -> Iterator[tuple[Committed, int]]:
+        """Iterate over the log, from `after` to its end, as pairs of a commit and its position.
+
+        See `QueryPlane.commits` for more.
+        """
         return self._bridge.iterate(lambda it: it.commits(model, after=after))
 
     def erase(self, model: AggregateRef, id: Identifier, *, tenant: Identifier | UnsetType = UNSET) -> bool:
+        """Remove an aggregate's data from the log, every generation and every copy. False if it had none."""
         return self._bridge.call(lambda it: it.erase(model, id, tenant=tenant))
 
     def status(self) -> dict[str, ModelStatus]:
+        """The state of each aggregate type, by name: its log, its followers' lag, and what is set aside."""
         return self._bridge.call(lambda it: it.status())
 
     def rebuild(
@@ -403,12 +424,18 @@ class BlockingPlane:
         reread: bool = False,
         on_progress: Callable[[int, int], None] | None = None,
     ) -> None:
+        """Build a model's snapshots again from its log, beside the live ones, and then promote them.
+
+        See `QueryPlane.rebuild` for more.
+        """
         self._bridge.call(lambda it: it.rebuild(model, reread=reread, on_progress=on_progress))
 
     def verify(
         self, model: AggregateRef, *, on_progress: Callable[[int, int], None] | None = None
     ) -> list[Difference]:
+        """Compare every snapshot, in every store, with a replay of the log, and give those that differ."""
         return self._bridge.call(lambda it: it.verify(model, on_progress=on_progress))
 
     def prune(self, model: AggregateRef) -> list[str]:
+        """Drop a model's generations that no process has used for two minutes, and return their names."""
         return self._bridge.call(lambda it: it.prune(model))

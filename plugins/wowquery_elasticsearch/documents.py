@@ -5,11 +5,9 @@ for the queries that this process finishes. What is too large for a field is tru
 """
 
 import logging
-from collections.abc import Callable
 from decimal import Decimal
-from functools import cache
 from hashlib import blake2b
-from typing import Any, TypeAlias
+from typing import Any
 
 import msgspec
 
@@ -17,19 +15,13 @@ from wowquery.model.schema.text import passages, searchable_paths
 from wowquery.spi.plan import fold_case, record_tokens
 from wowquery.spi.store import (
     AggregateKey,
-    Either,
-    ListOf,
-    MapOf,
-    Object,
-    Scalar,
+    KeyCodec,
     Schema,
     SetAsideRecord,
-    Shape,
     StoredRow,
     ValueType,
 )
 from wowquery.stores.shared.encoding import decimal_digits, sortable_decimal
-from wowquery.stores.shared.keys import members_of
 from wowquery_elasticsearch import layout
 from wowquery_elasticsearch.layout import (
     ELEMENT_LABEL,
@@ -43,13 +35,10 @@ from wowquery_elasticsearch.server import Json
 
 logger = logging.getLogger("wowquery.elasticsearch")
 
-_Restore: TypeAlias = Callable[[Any], Any]
 
 _RANK_DIGITS = 16
 _MAX_EXPONENT = 200
 _MAX_RANK = 2**63 - 1
-
-_pack_keys = msgspec.msgpack.Encoder().encode
 
 
 def aggregate_digest(key: AggregateKey) -> str:
@@ -94,6 +83,7 @@ class DocumentEncoder:
         self.are_events = schema.kind == "events"
         self._schema = schema
         self._root = root
+        self._key_codec = KeyCodec(schema)
         self._max_document_size = max_document_size
         self._searchable = bool(searchable_paths(schema))
 
@@ -105,7 +95,7 @@ class DocumentEncoder:
             layout.POSITION: row.position,
         }
         document = _FieldWriter(MAX_ELEMENTS).document(self._root, row.keys) | fixed
-        document[layout.RECORD], document[layout.KEYS] = row.record, _pack_keys(row.keys)
+        document[layout.RECORD], document[layout.KEYS] = row.record, self._key_codec.encode(row.keys)
         if self._searchable:
             document[layout.WORDS] = record_tokens(passages(self._schema, row.keys))
         if len(encoded := msgspec.json.encode(document)) <= self._max_document_size:
@@ -196,42 +186,3 @@ def decimal_rank(key: Decimal) -> int:
         leading = int(digits[:_RANK_DIGITS].ljust(_RANK_DIGITS, "0"))
         rank = 2 * ((exponent + _MAX_EXPONENT) * 10**_RANK_DIGITS + leading) + (len(digits) > _RANK_DIGITS)
     return rank if key > 0 else -rank
-
-
-def keys_decoder(root: Object) -> Callable[[bytes], dict[str, Any]]:
-    """Make the function that decodes a document's `KEYS` field."""
-    decode, restore = msgspec.msgpack.Decoder().decode, _decimal_restorer(root)
-    return decode if restore is None else lambda packed: restore(decode(packed))
-
-
-def _decimal_restorer(shape: Shape) -> _Restore | None:
-    """A function that turns a shape's decimals, which are packed as text, back. `None` if it has none."""
-    match shape:
-        case Scalar("decimal"):
-            return Decimal
-        case Object(recursive=True):
-            later = cache(lambda: _members_restorer(shape) or (lambda keys: keys))
-            return lambda keys: later()(keys)
-        case Object() | Either():
-            return _members_restorer(shape)
-        case ListOf(inner) if each := _decimal_restorer(inner):
-            return lambda keys: [None if key is None else each(key) for key in keys]
-        case MapOf(inner) if entry := _decimal_restorer(inner):
-            return lambda keys: {name: None if key is None else entry(key) for name, key in keys.items()}
-    return None
-
-
-def _members_restorer(shape: Object | Either) -> _Restore | None:
-    restorers = [
-        (name, restore)
-        for name, member in members_of(shape).items()
-        if (restore := _decimal_restorer(member))
-    ]
-
-    def restore_members(keys: dict[str, Any]) -> dict[str, Any]:
-        for name, restore in restorers:
-            if (key := keys.get(name)) is not None:
-                keys[name] = restore(key)
-        return keys
-
-    return restore_members if restorers else None

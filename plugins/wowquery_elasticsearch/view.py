@@ -7,14 +7,13 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from wowquery.spi.store import AggregateKey, Changes, Checkpoint, Generation, View
+from wowquery.spi.store import AggregateKey, Changes, Checkpoint, Generation, KeyCodec, View
 from wowquery_elasticsearch import bookkeeping
 from wowquery_elasticsearch.alias import GenerationAlias
 from wowquery_elasticsearch.bookkeeping import LEASE, IndexLease, IndexProgress, Versioned
 from wowquery_elasticsearch.documents import (
     DocumentEncoder,
     aggregate_digest,
-    keys_decoder,
     row_aggregate_digest,
     snapshot_id,
 )
@@ -44,7 +43,7 @@ class SearchView(View):
         schema = generation.schema
         root = lay_out(schema)
         self.fields = mapped_fields(root)
-        target = SearchTarget(fresh, queried, schema, root, keys_decoder(schema.root), options.max_scanned)
+        target = SearchTarget(fresh, queried, schema, root, KeyCodec(schema), options.max_scanned)
         self.records = SearchRecords(target)
         self._encoder = DocumentEncoder(schema, root, options.max_document_size)
 

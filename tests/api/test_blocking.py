@@ -97,7 +97,8 @@ def test_every_async_method_has_a_blocking_twin_with_its_signature(original, twi
         # A run is awaitable, where its twin gives an iterator.
         expected[0][-1] = "Iterator[Any]"
     assert found == expected
-    assert getattr(twin, name).__doc__ or not getattr(original, name).__doc__
+    own, summary = (inspect.getdoc(getattr(it, name)).splitlines()[0] for it in (twin, original))
+    assert own == summary or name in {"open", "run"}
 
 
 @pytest.mark.parametrize(

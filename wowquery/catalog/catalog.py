@@ -36,7 +36,7 @@ class CatalogListing:
         self._directory = directory
 
     async def catalogs(self) -> builtins.list[CatalogSummary]:
-        """Returns a summary of each catalog, in order of name."""
+        """Return a summary of each catalog, in order of name."""
         summaries = []
         for name in await asyncio.to_thread(self._directory.catalogs):
             kinds = [entry.kind for entry in await self.list(name)]
@@ -48,7 +48,7 @@ class CatalogListing:
     async def list(
         self, catalog: str, kind: Literal[EntryKind, "all"] = "all"
     ) -> builtins.list[CatalogEntry]:
-        """Returns a catalog's entries of one kind, in order of id.
+        """Return a catalog's entries of one kind, in order of id.
 
         `all` includes the broken ones, each with its `error`.
         """
@@ -57,7 +57,7 @@ class CatalogListing:
         return [each.entry for each in found if kind in ("all", each.entry.kind)]
 
     async def get(self, catalog: str, id: str) -> CatalogEntry:
-        """Returns the entry with this id, or else the only one with this label.
+        """Return the entry with this id, or else the only one with this label.
 
         Raises `NotFound` if there is none, and `InvalidEntry` if it is broken.
         """
@@ -87,7 +87,7 @@ class Catalog(CatalogListing):
         timeout: float = 0,
         on_error: OnError = "stop",
     ) -> CatalogTask:
-        """Returns a task that runs the entry with this id or label.
+        """Return a task that runs the entry with this id or label.
 
         The entry must be of the given `kind`, and only trusted code may bind an update. `timeout` bounds each
         execution, in milliseconds, and 0 leaves that to the budget. `on_error` says whether a run stops or
@@ -106,7 +106,7 @@ class Catalog(CatalogListing):
         return CatalogTask(entry, timeout, on_error, self._directory, self._gateway, self._access)
 
     def adopt(self, task: CatalogTask) -> CatalogTask:
-        """Returns a task with the same entry and options, which runs as this reader."""
+        """Return a task with the same entry and options, which runs as this reader."""
         self._require_trust(task.entry.kind)
         return CatalogTask(
             task.entry, task.timeout, task.on_error, self._directory, self._gateway, self._access

@@ -19,8 +19,8 @@ from wowquery.http.connection import read_body, while_connected
 from wowquery.http.console import console_file, is_console
 from wowquery.http.event_streams import EventBatches
 from wowquery.http.headers import read_headers
-from wowquery.http.openapi.document import HEALTH_PATH
 from wowquery.http.responses import RETRY_AFTER, MethodNotAllowed, Response, problem_response, uncached_json
+from wowquery.http.routes.openapi_document import HEALTH_PATH
 from wowquery.http.routes.table import ROUTES
 from wowquery.http.routing import Router, RouteRequest, UrlParameters
 from wowquery.model.aggregate import ModelRef

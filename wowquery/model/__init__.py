@@ -11,7 +11,7 @@ What is derived, where each uses only those before it:
 
 - `value_errors`: why a value cannot be stored or read.
 - `schema`: parses annotations, and gives the shapes, keys and indexes that planners and stores use.
-- `masker`: which values are sensitive, and how they are hidden in JSON.
+- `masking`: which values are sensitive, and how they are hidden in JSON.
 - `versions`: fingerprints, and the comparison of one version of a model with another.
 - `codec`: turns values and events into JSON and keys, and back.
 - `named_queries`: the handlers of named queries, with their parameters and replies.

@@ -1,13 +1,12 @@
 """Finds the records that may match a condition, and rechecks them in this process where that is needed."""
 
-from collections.abc import AsyncGenerator, Callable, Collection
+from collections.abc import AsyncGenerator, Collection
 from contextlib import aclosing
 from dataclasses import dataclass
-from typing import Any
 
 from wowquery import InvalidQuery
 from wowquery.spi.plan import Bindings, Condition
-from wowquery.spi.store import Schema, StoredRow
+from wowquery.spi.store import KeyCodec, Schema, StoredRow
 from wowquery.stores.evaluation.conditions import EvaluationContext, matcher
 from wowquery_elasticsearch.alias import GenerationAlias
 from wowquery_elasticsearch.layout import KEYS, KIND, RECORD, TRUNCATED, WHOLE_RECORD, MappedValue
@@ -25,7 +24,7 @@ class SearchTarget:
     """The same alias through `query-url`, for all others."""
     schema: Schema
     root: MappedValue
-    unpack: Callable[[bytes], dict[str, Any]]
+    key_codec: KeyCodec
     max_scanned: int
 
     def alias_for(self, bindings: Bindings) -> GenerationAlias:
@@ -94,7 +93,7 @@ class Candidates:
         if WHOLE_RECORD in hit.get(TRUNCATED, ()):
             raise self.too_large_error()
         record = binary_value(hit[RECORD]) if RECORD in hit else b""
-        return StoredRow(record, self.target.unpack(binary_value(hit[KEYS])), 0)
+        return StoredRow(record, self.target.key_codec.decode(binary_value(hit[KEYS])), 0)
 
     def _too_many_error(self) -> InvalidQuery:
         return InvalidQuery.at(

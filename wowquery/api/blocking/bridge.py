@@ -1,4 +1,4 @@
-"""What the blocking classes are made of: a `Bridge` to their async twin, and that twin's docstrings.
+"""`Bridge`, through which a blocking object calls its async twin.
 
 All the bridges of one plane share a `PlaneRunner`, which keeps the plane open on a loop thread.
 """
@@ -12,24 +12,11 @@ from typing import Generic, Protocol, TypeVar
 from wowquery.api.blocking.loop_thread import LoopThread
 from wowquery.errors import PlaneClosed
 
-C = TypeVar("C", bound=type)
 R = TypeVar("R")
 T = TypeVar("T")
 
 _INHERITED: list[object] = []
 """What a parent process had open. Closing it, or letting it be collected, would end the parent's sessions."""
-
-
-def documented_by(async_class: type) -> Callable[[C], C]:
-    """A class decorator that gives each public method with no docstring that of its async twin."""
-
-    def copy_docstrings(blocking_class: C) -> C:
-        for name, member in vars(blocking_class).items():
-            if not name.startswith("_") and member.__doc__ is None:
-                member.__doc__ = getattr(async_class, name).__doc__
-        return blocking_class
-
-    return copy_docstrings
 
 
 class Bridge(Generic[T]):

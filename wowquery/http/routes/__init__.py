@@ -1,5 +1,7 @@
 """The routes that need a caller: `queries`, `aggregates`, `named_queries` and `catalog`, listed in `table`.
 
+`openapi_document` puts their descriptions together.
+
 To add a route:
 
 - Write its handler in one of these modules. It calls `request.authorize()`, passes the target and the

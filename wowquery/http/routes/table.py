@@ -9,12 +9,12 @@ from urllib.parse import quote
 from msgspec import json
 
 from wowquery.http.openapi.components import OperationContext, get_with_etag
-from wowquery.http.openapi.document import openapi_document
 from wowquery.http.openapi.record_schemas import Json
 from wowquery.http.responses import Response, json_with_etag
 from wowquery.http.routes.aggregates import describe_state, describe_trace, state, trace
 from wowquery.http.routes.catalog import catalogs, describe_catalogs, describe_run, run
 from wowquery.http.routes.named_queries import ask, describe_ask
+from wowquery.http.routes.openapi_document import openapi_document
 from wowquery.http.routes.queries import (
     datasets,
     describe_datasets,
