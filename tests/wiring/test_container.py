@@ -1,7 +1,6 @@
 import logging
 import textwrap
 from typing import Annotated, ClassVar
-from unittest.mock import Mock
 
 import pytest
 from dependency_injector import providers
@@ -9,6 +8,7 @@ from dependency_injector import providers
 from tests.accounts import Deposited, accounts, accounts_with, balances
 from tests.planes import settings_with
 from wowquery import Container, ModelError, PlaneClosed, QueryPlane, SettingsError, StorageUnavailable
+from wowquery.admission import Permits
 from wowquery.gateway.count_cache import CountCache
 from wowquery.settings import Doc, Properties
 from wowquery.stores.memory import MemoryStore
@@ -129,14 +129,22 @@ async def test_an_application_can_put_its_own_part_in():
     assert wired(plane)["count cache"] == (True, "given by the application")
 
 
-async def test_a_store_reports_its_writes_to_the_permits_of_its_own_plane_and_start():
-    plane, other, permits = plane_with(stores=MEMORY), plane_with(stores=MEMORY), []
+class ExtendedContainer(Container):
+    pass
+
+
+@pytest.mark.parametrize("container", [Container, ExtendedContainer])
+async def test_a_store_reports_its_writes_to_the_permits_of_its_own_plane_and_start(container, monkeypatch):
+    told, permits = [], []
+    monkeypatch.setattr(Permits, "record_append", lambda self, seconds, waited: told.append(self))
+    settings = settings_with(stores=MEMORY)
+    plane, other = (QueryPlane([accounts], settings=settings, container=container()) for _ in range(2))
     for each in (plane, other, plane):
         async with each:
-            permits.append(each.container.permits()["main"])
-            permits[-1].record_append = Mock()
             await each.append(accounts, "a", [Deposited(1)])
-    assert [it.record_append.call_count for it in permits] == [1, 1, 1]
+            permits.append(each.container.permits()["main"])
+    assert told == permits
+    assert len(set(told)) == 3
 
 
 async def test_models_come_from_their_modules_and_variables_find_them(tmp_path, monkeypatch):

@@ -3,7 +3,7 @@
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal
 
 from wowquery.errors import SettingsError, StorageFailed
@@ -29,11 +29,17 @@ class StoreContext:
     """The application's own engine or client, which the store never closes."""
     query_client: Any = None
     """The same, for queries alone."""
-    on_append: Callable[[float, bool], None] = lambda seconds, waited: None
-    """The store calls it on the event loop after each write, for admission: with the seconds spent in the
-    store, not counting the wait for the model's lock, and whether it had to wait for a connection."""
     write_timeout: float = 30.0
     """Seconds within which a call ends, unless it is a query or changes tables."""
+    append_listeners: list[Callable[[float, bool], None]] = field(default_factory=list, compare=False)
+    """The functions that `on_append` calls. The store's permits add one, to adapt their bound."""
+
+    def on_append(self, seconds: float, waited: bool) -> None:
+        """Call it on the event loop after each write, with the `seconds` spent in the store, not counting the
+        wait for the model's lock, and whether it `waited` for a connection.
+        """
+        for listener in self.append_listeners:
+            listener(seconds, waited)
 
     def refusal(self, key: str, message: str) -> SettingsError:
         """The error to raise for a value of one of the store's settings that cannot be used."""

@@ -6,7 +6,6 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import Any, Self, TypeVar
 
-from dependency_injector import providers
 from dependency_injector.containers import DeclarativeContainer
 from dependency_injector.providers import Factory, Object, Provider, Selector, Singleton
 
@@ -82,8 +81,6 @@ class Container(DeclarativeContainer):
     An optional part is `None` unless its condition holds. The container opens nothing: `start` does that.
     """
 
-    __self__ = providers.Self()
-
     # What the application or the command line gives.
     given_models: Provider[Sequence[Model] | None] = Object(None)
     settings_loader: Provider[Callable[..., WowProperties]] = Object(load_settings)
@@ -103,9 +100,7 @@ class Container(DeclarativeContainer):
     catalog = Singleton(CatalogDirectory, settings.provided.catalog.directory)
 
     # The stores and the write path.
-    stores = PerStart(
-        build_stores, settings, layout, plugins, clients, query_clients, __self__.provided.permits
-    )
+    stores = PerStart(build_stores, settings, layout, plugins, clients, query_clients)
     polls = PerStart(build_polls, settings, stores)
     repositories = PerStart(build_repositories, settings, models, layout, stores, polls, clock, one_off)
     dataset_tables = PerStart(build_dataset_tables, models, layout, stores)

@@ -25,13 +25,8 @@ def build_stores(
     plugins: Plugins,
     clients: Mapping[str, Any],
     query_clients: Mapping[str, Any],
-    get_permits: Callable[[], Mapping[str, Permits]],
 ) -> dict[str, Store]:
-    """Each store that a model uses, by name and not yet open. The settings of the others are checked too.
-
-    A store reports its write times to its permits, which are sized from the built store. So it is given their
-    provider, `get_permits`, and looks them up when it reports.
-    """
+    """Each store that a model uses, by name and not yet open. The settings of the others are checked too."""
     for name in {*clients, *query_clients} - layout.stores.keys():
         raise SettingsError(
             f"a client was handed in for the store {name!r}: declare wow.stores.{name}.url too"
@@ -46,7 +41,6 @@ def build_stores(
             bind_options(properties, store_type.options_type),
             clients.get(name),
             query_clients.get(name),
-            _append_listener(name, get_permits),
             (properties.write_timeout or settings.write_timeout).total_seconds(),
         )
         if name in layout.used_stores:
@@ -54,18 +48,13 @@ def build_stores(
     return stores
 
 
-def _append_listener(
-    store: str, get_permits: Callable[[], Mapping[str, Permits]]
-) -> Callable[[float, bool], None]:
-    return lambda seconds, waited: get_permits()[store].record_append(seconds, waited)
-
-
 def build_permits(settings: WowProperties, stores: Mapping[str, Store]) -> dict[str, Permits]:
-    """Each store's query permits, sized by its settings and its pool."""
-    return {
-        name: store_permits(name, settings.query, store.context.properties, store.pool)
-        for name, store in stores.items()
-    }
+    """Each store's query permits, sized by its settings and its pool, and listening to its appends."""
+    permits = {}
+    for name, store in stores.items():
+        permits[name] = store_permits(name, settings.query, store.context.properties, store.pool)
+        store.context.append_listeners.append(permits[name].record_append)
+    return permits
 
 
 def build_token_resolver(settings: WowProperties) -> Resolver:

@@ -23,7 +23,7 @@ async def start(container: Container, exits: AsyncExitStack) -> None:
     """
     exits.callback(reset_parts, container)
     stores, repositories = container.stores(), container.repositories()
-    # Built now, so that a bound which cannot be used stops the start, and not a store's first write.
+    # Built now, so that they hear of every append, and a bound which cannot be used stops the start.
     container.permits()
     if not container.settings().stores:
         logger.warning(

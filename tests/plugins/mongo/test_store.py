@@ -92,7 +92,7 @@ async def test_another_kind_of_client_is_refused():
 
 async def test_admission_is_told_of_the_pool_and_of_each_append(mongo_url):
     told = []
-    async with writer_on(mongo_url, on_append=lambda *it: told.append(it)) as writer:
+    async with writer_on(mongo_url, append_listeners=[lambda *it: told.append(it)]) as writer:
         assert writer.store.pool == PoolSize(16, shared=True)
         await writer.write("a")
     [(seconds, waited)] = told
