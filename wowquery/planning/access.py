@@ -1,5 +1,8 @@
 """On whose behalf, and within which limits, a read runs."""
 
+from dataclasses import fields
+from typing import Any
+
 from msgspec import Struct
 
 from wowquery.model.caller import Caller
@@ -46,15 +49,6 @@ class Access(Struct, frozen=True):
         return f"wow.query.budgets.{self.entry}.{key}"
 
 
-NO_LIMITS = Budget(
-    max_list_size=0,
-    default_list_size=0,
-    max_page_size=0,
-    max_page_window=0,
-    max_filter_nodes=0,
-    max_filter_values=0,
-    count_limit=0,
-    allow_exact_count=True,
-    max_residual_groups=0,
-)
+_ZEROS: dict[str, Any] = {limit.name: 0 for limit in fields(Budget) if type(limit.default) is int}
+NO_LIMITS = Budget(**_ZEROS, allow_exact_count=True)
 """The budget for the library's own queries and for policies. A limit of 0 is no limit."""
