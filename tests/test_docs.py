@@ -98,6 +98,14 @@ def test_the_readme_lists_every_page():
     assert [name(page) for page in ROOT.glob("docs/*.md") if f"({name(page)})" not in listed] == []
 
 
+def test_the_files_in_the_table_of_where_a_change_goes_exist():
+    page = (ROOT / "docs/architecture.md").read_text(encoding="utf-8")
+    table = page.partition("## Where a change goes")[2].partition("\n## ")[0]
+    paths = re.findall(r"`([\w.]+/[\w./-]*)`", table)
+    assert len(paths) > 30
+    assert [it for it in paths if not (ROOT / it).exists() and not (ROOT / "wowquery" / it).exists()] == []
+
+
 def test_the_settings_that_pages_show_are_accepted(tmp_path):
     shown = [it.content for page in PAGES for it in fences(page, "toml") if it.content.startswith("[wow")]
     assert shown

@@ -1,4 +1,4 @@
-"""Keys reach the parts that they are for. Most are held by their parts' own tests, and the rest here."""
+"""Each setting reaches the part that it is for. These are those that their parts' own tests do not cover."""
 
 import asyncio
 import json

@@ -7,11 +7,13 @@ To add an operator:
 
   1. In `language/filters.py`, add its name to the `op` of a node with the same members, or add a node and
      list it in `Filter`. The parser and the JSON Schema follow from that.
-  2. Lower it here. A new node also needs a line in `LEAF_OPERATORS`, and a sample in `descriptor.py`.
+  2. Lower it here. A new node also needs a line in `LEAF_OPERATORS`, and a sample in `descriptor.py`. If no
+     index can serve it, call `context.check_expensive`, and list it in `docs/scope-and-budgets.md`.
   3. Give it a method in `language/builder/fields.py`, or in `root.py` if it takes no field.
   4. If it has operands, give it a line in `FORMS` in the console's `http/static/operands.js`. A member with a
-     new name also needs listing in `catalog/queries.py` before a placeholder may stand for it.
-  5. Add it to `docs/language.md`, `tests/language/documents.py` and the conformance kit's filter cases.
+     new name, or a test of text, also needs listing in `catalog/queries.py`, for stored queries.
+  5. Add it to `docs/language.md`, `tests/language/documents.py` and `tests/planning/test_descriptor.py`, to
+     the conformance kit's filter cases and generator, and to `tests/stores/memory/oracle.py`.
 
 `tests/planning/test_operators.py` fails until steps 2 and 3 and the manual are done. No store changes, unless
 the operator needs a new `Condition`: mypy then points to each `match` that must handle it.
