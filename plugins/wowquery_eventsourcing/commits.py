@@ -32,7 +32,7 @@ class ScopeFunctions(NamedTuple):
     space: Callable[[Any], Any] | None
 
     def of(self, aggregate: Any) -> dict[str, Any]:
-        """Call those that were given, and return their values as keywords for a `Rescoped` commit."""
+        """Call those that were given, and return their values as keywords for a `ClassifiedCommit`."""
         scope = {}
         for keyword, function in zip(self._fields, self, strict=True):
             try:
@@ -49,6 +49,7 @@ class _FollowedStream(NamedTuple):
     """A stream that is the model's. The library's versions need not start at 1."""
 
     kind: str
+    """Names the class of its aggregate."""
     first_version: int
 
 
@@ -60,8 +61,8 @@ class _ReplayedAggregate:
     live: LiveAggregate | None
     size: int = 0
     """The bytes of its events, as an estimate of its own size."""
-    unread: dict[str, Any] | None = None
-    """Once an event could not be applied: the `ClassifiedCommit` keywords for it and all after it."""
+    fallback_scope: dict[str, Any] | None = None
+    """Set once an event could not be applied: the `ClassifiedCommit` keywords for it and all after it."""
 
 
 class CommitBuilder:
@@ -86,10 +87,14 @@ class CommitBuilder:
         self._scope_functions = scope_functions
         self._has_uuids = has_uuids
         self._streams: LRUCache[Any, _FollowedStream | SkippedCommit | None] = LRUCache(_MAX_STREAMS)
+        # What does not fit in memory goes to a temporary file.
         self._aggregates = SpillingLru[Any, _ReplayedAggregate](spills=True)
 
     def commit(self, event: Notification) -> ClassifiedCommit | SkippedCommit | None:
-        """The commit for an event, `SkippedCommit` for another class's, or `None` if it is no aggregate's."""
+        """Return the commit for an event of the model's aggregate class.
+
+        An event of another aggregate class gives a `SkippedCommit`, and one of no aggregate gives `None`.
+        """
         try:
             stream = self._stream(event)
             return self._commit(event, stream) if isinstance(stream, _FollowedStream) else stream
@@ -135,21 +140,23 @@ class CommitBuilder:
         replayed = self._aggregates.take(id_)
         if replayed is None or replayed.version >= version:
             replayed = _ReplayedAggregate(first_version - 1, None)
-        if replayed.unread is None and replayed.version < version - 1:
+        if replayed.fallback_scope is None and replayed.version < version - 1:
             for earlier in self._recorder.select_events(id_, gt=replayed.version, lte=version - 1):
                 self._apply(replayed, earlier, None)
         functions = self._scope_functions
         former = functions.of(replayed.live.aggregate) if replayed.live and functions.tenant else None
         self._apply(replayed, event, domain_event)
-        scope = replayed.unread if replayed.live is None else functions.of(replayed.live.aggregate)
+        scope = replayed.fallback_scope if replayed.live is None else functions.of(replayed.live.aggregate)
         assert scope is not None
         self._aggregates.put(id_, replayed, replayed.size, version - first_version + 1)
         return scope if former is None else {**scope, "former_tenant": former["tenant"]}
 
     def _apply(self, replayed: _ReplayedAggregate, event: StoredEvent, domain_event: Any) -> None:
-        """Apply an event. If it cannot be, the aggregate stays in its tenant, and is unread from here on."""
+        """Apply an event. If that fails, the aggregate keeps its tenant, and its other scope is unknown from
+        here on.
+        """
         replayed.version, replayed.size = event.originator_version, replayed.size + len(event.state)
-        if replayed.unread is not None:
+        if replayed.fallback_scope is not None:
             return
         try:
             domain_event = decode_event(self._mapper, event) if domain_event is None else domain_event
@@ -157,10 +164,10 @@ class CommitBuilder:
         except (DecodeFailed, InvalidCommit):
             if replayed.live is None and self._scope_functions.tenant:
                 raise
-            replayed.live, replayed.unread = None, {"unread": event_kind(event)}
+            replayed.live, replayed.fallback_scope = None, {"unread": event_kind(event)}
             if self._scope_functions.tenant:
                 earlier = self._recorder.select_events(event.originator_id, lte=replayed.version - 1)
-                replayed.unread["tenant"] = self._scope_functions.of(self._replay(earlier))["tenant"]
+                replayed.fallback_scope["tenant"] = self._scope_functions.of(self._replay(earlier))["tenant"]
 
     def _replay(self, events: Sequence[StoredEvent]) -> Any:
         live = None

@@ -15,13 +15,15 @@ from eventsourcing.domain import BaseAggregate, CanMutateAggregate
 from wowquery import DecodeFailed, ModelError, Violation, event
 from wowquery.model.codec.foreign_objects import ObjectConverter, is_storable
 
-_WAY_OUT = "pass state=, a dataclass with the attributes to be queried"
+_STATE_HINT = "pass state=, a dataclass with the attributes to be queried"
 _COMMON_FIELDS = {"originator_id", "originator_version", "originator_topic", "timestamp"}
 _UNRESOLVED: Final = object()
 
 
 def derive_state_class(aggregate_class: type) -> type:
-    """Make a state class from an aggregate's annotations and properties, for a `follow` without `state`."""
+    """Make a state class from an aggregate's annotations and properties. `follow` uses it if given no
+    `state=`.
+    """
     found: dict[str, Any] = {}
     for owner in _application_classes(aggregate_class):
         found.update(_annotated_attributes(owner))
@@ -31,10 +33,12 @@ def derive_state_class(aggregate_class: type) -> type:
                 if written is not inspect.Signature.empty or name not in found:
                     found[name] = _resolve_annotation(written, owner)
     if not found:
-        raise ModelError(f"{aggregate_class.__name__} has no annotated attributes or properties: {_WAY_OUT}")
+        raise ModelError(
+            f"{aggregate_class.__name__} has no annotated attributes or properties: {_STATE_HINT}"
+        )
     faults = [
         Violation(
-            f"{aggregate_class.__name__}.{name}", "invalid-type", f"its type cannot be stored: {_WAY_OUT}"
+            f"{aggregate_class.__name__}.{name}", "invalid-type", f"its type cannot be stored: {_STATE_HINT}"
         )
         for name, annotation in found.items()
         if annotation is _UNRESOLVED or not is_storable(annotation)
@@ -54,14 +58,14 @@ class EventBodies:
         by_name: dict[str, list[type]] = {}
         for cls in classes:
             by_name.setdefault(cls.__name__, []).append(cls)
-        bodies = {name: _body_class(name, namesakes) for name, namesakes in sorted(by_name.items())}
+        bodies = {name: _body_class(name, same_named) for name, same_named in sorted(by_name.items())}
         self.classes = list(bodies.values())
-        adopters = {name: ObjectConverter[Any](cls, name) for name, cls in bodies.items()}
-        self._adopters = {cls: adopters[cls.__name__] for cls in classes}
+        converters = {name: ObjectConverter[Any](cls, name) for name, cls in bodies.items()}
+        self._converters = {cls: converters[cls.__name__] for cls in classes}
 
     def require(self, cls: type) -> None:
         """Refuse an unknown event class that has fields, since they could be neither queried nor masked."""
-        if cls not in self._adopters and _event_fields([cls]):
+        if cls not in self._converters and _event_fields([cls]):
             raise DecodeFailed(
                 f"the event class {cls.__module__}.{cls.__qualname__} was not known when the model was made: "
                 "import its module before calling follow, or add it to events="
@@ -69,12 +73,14 @@ class EventBodies:
 
     def of(self, domain_event: object) -> object | None:
         """A domain event's body, or `None` if its class is not known."""
-        adopt = self._adopters.get(type(domain_event))
-        return None if adopt is None else cast(object, adopt(domain_event))
+        convert = self._converters.get(type(domain_event))
+        return None if convert is None else cast(object, convert(domain_event))
 
 
 def find_event_classes(aggregate_class: Any) -> Iterator[type]:
-    """Find an aggregate class's own event classes, and those of no aggregate, since any may trigger them."""
+    """Find an aggregate class's own event classes, and those defined outside any aggregate class, which any
+    aggregate may trigger.
+    """
     for cls in with_subclasses(aggregate_class):
         if (root := vars(cls).get("Event")) is not None:
             yield from (each for each in with_subclasses(root) if each.__name__ != "Event")
@@ -108,7 +114,7 @@ def _event_fields(classes: Sequence[type]) -> dict[str, Any]:
     for cls in classes:
         for owner in _application_classes(cls):
             for name, annotation in _annotated_attributes(owner):
-                # Where classes disagree, the first that declares a type has its way.
+                # Where classes disagree, the first type other than `Any` is used.
                 if name not in _COMMON_FIELDS and fields.get(name, Any) is Any:
                     fields[name] = annotation
     return fields

@@ -19,12 +19,13 @@ class Commit:
 
     - `id`, `tenant`: the aggregate. A type that has no tenants may leave `tenant` out.
     - `events`: one or more instances of the model's event classes.
-    - `owner`, `space`: who may see the aggregate. They stay as they were unless given.
+    - `owner`, `space`: the user that the aggregate belongs to, and its part of the tenant, such as a team.
+      They decide who may see it, and stay as they were unless given.
     - `expected_version`: the version that the aggregate must be at, or else `VersionConflict`. 0 requires
       a new one.
     - `time`: when it happened. Now, unless given.
     - `request_id`: makes it safe to repeat, as a commit with the same one is stored only once.
-    - `operator`: who made the commit.
+    - `operator`: the user or service that made the commit.
     """
 
     id: Identifier
@@ -91,8 +92,8 @@ class StoredCommit(Struct, frozen=True, gc=False):
     events: bytes
     """A JSON array of `{name, revision, body}`."""
     sequence: int = 0
-    """The place of its write among all those of the store. The commits of one write are ordered by model,
-    then by position."""
+    """The store-wide number of the write that stored it. The commits of one write are ordered by model, then
+    by position."""
 
     @property
     def key(self) -> AggregateKey:
@@ -101,5 +102,5 @@ class StoredCommit(Struct, frozen=True, gc=False):
 
     @property
     def is_tombstone(self) -> bool:
-        """Whether this commit records an erasure, and so is all that is left of the aggregate."""
+        """Whether this commit records that the aggregate was erased, or was moved to another tenant."""
         return self.version == 0

@@ -17,10 +17,11 @@ class Generation:
     model: str
     """The model's stored name, which stays when it is renamed. `schema.model` is the one that users know."""
     id: str
-    """Up to 16 lower-case letters and digits. Indexes and sensitive marks may differ under one id."""
+    """Up to 16 lower-case letters and digits. It stays when only indexes or `Sensitive` marks change."""
     schema: Schema
     snapshots: "Generation | None" = None
-    """For event records: the snapshots in the same store that say who sees them. They are opened first."""
+    """For event records: the generation of snapshots in the same store, whose owner and space decide who may
+    see each event. It is opened first."""
     beside_log: bool = False
     """Whether the store also holds the model's log. If not, the generation is a copy."""
 
@@ -36,7 +37,7 @@ class Head(Struct, frozen=True):
 
 
 class Checkpoint(Struct, frozen=True):
-    """How far a generation has followed its log. While it stays equal, so do the generation's rows."""
+    """How far a generation has followed its log. Its rows never change unless this does."""
 
     position: int = 0
     digest: str = ""
@@ -44,15 +45,16 @@ class Checkpoint(Struct, frozen=True):
     epoch: int = 0
     """Starts at a random number below 2**48, and is raised by each erasure and each promotion."""
     erased: int = 0
-    """The generation holds nothing that a tombstone up to this position, or up to `position`, erased."""
+    """The position up to which tombstones have been applied, where that is ahead of `position`."""
     unkeyed: int = 0
-    """How many values were stored that compare as null, because they have no key."""
+    """How many stored values did not fit their type, and so have no comparison key and compare as null."""
     cursor: str | None = None
     """While the generation is being built up to `position`: where the build goes on. It is ASCII."""
     error: str | None = None
     """Why it cannot follow the log any further."""
     set_aside: int = 0
-    """Changes with each batch that has a `SetAsideRecord`, and is 0 until the first. It is below 2**63."""
+    """The version of the generation's `SetAsideRecord`s: 0 while it has had none, and then a new number
+    below 2**63 with each batch that has one."""
 
     @property
     def erased_up_to(self) -> int:
@@ -62,10 +64,10 @@ class Checkpoint(Struct, frozen=True):
     def can_replace(self, live: "Checkpoint") -> bool:
         """Whether a staged generation with this checkpoint may be promoted in the place of the live one.
 
-        A live one that has stopped is replaced however far it was, since its log may have been replaced too.
+        A live one that has stopped is replaced whatever its position, since its log may have been replaced.
         """
-        level = self.position >= live.position and self.erased_up_to >= live.erased_up_to
-        return self.cursor is None and self.error is None and (level or live.error is not None)
+        caught_up = self.position >= live.position and self.erased_up_to >= live.erased_up_to
+        return self.cursor is None and self.error is None and (caught_up or live.error is not None)
 
 
 class StoredRow(Struct, gc=False):
@@ -74,9 +76,9 @@ class StoredRow(Struct, gc=False):
     """
 
     record: bytes
-    """The JSON. It is empty only for a view that `shares_bodies`, which uses `event_record` of the commit."""
+    """The JSON. With `View.shares_bodies` it may be empty, and the store makes it from the log's commit."""
     keys: dict[str, Any]
-    """Each value's key, in the structure of the schema's root, system fields included."""
+    """Each value's comparison key, in the structure of the schema's root, system fields included."""
     position: int
     """The position of the last commit that it reflects."""
 
@@ -103,20 +105,20 @@ class SetAsideRecord(Struct, gc=False):
 
 
 class Changes(Struct):
-    """What a batch of commits does to a generation. Each part replaces what is stored under its key."""
+    """What a batch of commits does to a generation. Each item replaces the stored one with its identity."""
 
     rows: Sequence[StoredRow] = ()
-    """At most one for a key."""
+    """At most one for each record."""
     history: Sequence[HistorySnapshot] = ()
     """Only for snapshots that are beside their log."""
     unkeyed: int = 0
-    """How many values of the rows have no key. It is added to `Checkpoint.unkeyed`."""
+    """How many values of the rows have no comparison key. It is added to `Checkpoint.unkeyed`."""
     set_aside: Sequence[SetAsideRecord] = ()
-    """At most one for a key. An `Inline` has none."""
+    """At most one for each aggregate. Changes that are written together with an append have none."""
 
 
 class Loaded(Struct):
-    """What an append folds from: the log's head, and some aggregates' snapshot records with their checkpoint.
+    """What is read before an append: the log's head, and the aggregates' snapshots with their checkpoint.
 
     The checkpoint was read no later than the records and the head were.
     """
@@ -133,7 +135,7 @@ class GenerationInfo:
     id: str
     checkpoint: Checkpoint
     idle: float
-    """Seconds since it was created or last touched, by the store's clock."""
+    """Seconds since it was created or last passed to `Views.touch`, by the store's clock."""
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""The store's `Records` role: runs statements on a generation's index, and explains them."""
+"""The store's `Records`: runs selects, counts and groupings on a generation's index, and explains them."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -24,11 +24,10 @@ class SearchRecords(Records):
 
     async def select(self, select: Select, bindings: Bindings) -> Sequence[bytes]:
         target = self._target
-        return (
-            await target.alias_for(bindings).retry_if_replaced(
-                lambda: SelectRun(target, select, bindings).run()
-            )
-        )[0]
+        rows, _ = await target.alias_for(bindings).retry_if_replaced(
+            lambda: SelectRun(target, select, bindings).run()
+        )
+        return rows
 
     async def count(self, count: CountStatement, bindings: Bindings) -> int:
         target = self._target
@@ -52,7 +51,7 @@ class SearchRecords(Records):
         body, exact = self._request(statement, bindings)
         plan = [f"search {self._target.fresh.name}"]
         if not exact:
-            plan.append(f"read what it finds, at most {self._target.max_scanned} records, and finish here")
+            plan.append(f"fetch at most {self._target.max_scanned} candidates, and finish in Python")
         return StoreExplanation(msgspec.json.encode(body).decode(), plan, scans=not exact)
 
     def _request(self, statement: Statement, bindings: Bindings) -> tuple[Json, bool]:

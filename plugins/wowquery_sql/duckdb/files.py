@@ -20,10 +20,10 @@ from wowquery_sql.duckdb.database import DuckdbDatabase
 from wowquery_sql.duckdb.loading import load_csv, view_parquet
 
 _PARQUET = (".parquet", ".parq", ".pq")
-_CSV = tuple(kind + packing for kind in (".csv", ".tsv", ".txt") for packing in ("", ".gz"))
+_CSV = tuple(kind + compression for kind in (".csv", ".tsv", ".txt") for compression in ("", ".gz"))
 _NOT_PARQUET = ("No magic bytes found", "too small to be a Parquet file")
 
-_Stamps = dict[str, tuple[int, int, int]]
+_FileStats = dict[str, tuple[int, int, int]]
 """Each file's inode, size and time of change, by its path."""
 
 
@@ -51,7 +51,7 @@ class FileRecords(Records):
         self._path = Path(dataset.table).expanduser()
         self._folder = Path.cwd()
         self._table_name = ("memory", "main", f"files_{uuid4().hex}")
-        self._stamps: _Stamps = {}
+        self._stats: _FileStats = {}
         self._loading: asyncio.Task[Records] | None = None
 
     async def current(self) -> Records:
@@ -60,14 +60,13 @@ class FileRecords(Records):
         If the caller is cancelled, the loading goes on, for the next query.
         """
         while True:
-            stamps, loading = self._stamp_files(), self._loading
-            if loading is None or (
-                loading.done() and (stamps != self._stamps or _is_worth_retrying(loading))
-            ):
-                loading = self._loading = asyncio.create_task(self._load(list(stamps)))
-                self._stamps = stamps
-            if stamps == self._stamps:
+            stats, loading = self._stat_files(), self._loading
+            if loading is None or (loading.done() and (stats != self._stats or _is_worth_retrying(loading))):
+                loading = self._loading = asyncio.create_task(self._load(list(stats)))
+                self._stats = stats
+            if stats == self._stats:
                 return await asyncio.shield(loading)
+            # Older files are still being loaded. Wait for that, and then look again.
             await asyncio.wait([loading])
 
     async def close(self) -> None:
@@ -96,20 +95,20 @@ class FileRecords(Records):
         try:
             return await self.current()
         except ModelError as error:
-            # Its text names paths, which are not for every caller.
+            # Its message has file paths, which a caller must not see.
             raise StorageUnavailable(
-                f"the files of {self._dataset.name} are gone, or no longer fit it: the cause says how"
+                f"the files of {self._dataset.name} are gone, or no longer match its declaration"
             ) from error
 
-    def _stamp_files(self) -> _Stamps:
-        """Find the files that the dataset's path matches now."""
-        path, folder, stamps = self._path, self._folder, {}
+    def _stat_files(self) -> _FileStats:
+        """Find the files that the dataset's path matches now, with what tells whether each has changed."""
+        path, folder, stats = self._path, self._folder, {}
         for each in [folder / path] if (folder / path).exists() else _matches(folder, str(path)):
             for file in _part_files(each, _extension(str(path))) if each.is_dir() else [each]:
                 with suppress(FileNotFoundError):
                     if S_ISREG((found := file.stat()).st_mode):
-                        stamps[str(file)] = found.st_ino, found.st_size, found.st_mtime_ns
-        return stamps
+                        stats[str(file)] = found.st_ino, found.st_size, found.st_mtime_ns
+        return stats
 
     async def _load(self, files: Sequence[str]) -> Records:
         dataset = self._dataset
@@ -138,7 +137,7 @@ def _matches(folder: Path, pattern: str) -> list[Path]:
 
 
 def _part_files(folder: Path, extension: str) -> list[Path]:
-    """The data files in a folder named like a file, as Spark writes. It starts other names with `_`."""
+    """The data files in a folder named like a file, as Spark writes, without those such as `_SUCCESS`."""
     found = _matches(folder, f"**/*{extension}")
     return [file for file in found if not any(name[0] == "_" for name in file.relative_to(folder).parts)]
 

@@ -36,7 +36,7 @@ class LoopThread:
         An interrupt of the caller, such as Ctrl-C, cancels the work.
         """
         if threading.get_ident() == self._thread.ident:
-            raise WowError("the blocking API was called from code that it runs, which would wait for itself")
+            raise WowError("the blocking API cannot be called from its own event loop: that would deadlock")
         call = _PendingCall(work, args, self._running_calls)
         with self._close_lock:
             if self._closed:
@@ -169,7 +169,7 @@ class _Feeder(Generic[Item, T]):
         self._resumed = asyncio.Event()
 
     def read_batch(self) -> None:
-        """Take the next items, on the caller's thread. An error reaches the work after those before it."""
+        """Take the next items, on the caller's thread. Items read before an error are delivered first."""
         self._batch = []
         try:
             self._batch.extend(islice(self._items, _FEED_BATCH_SIZE))

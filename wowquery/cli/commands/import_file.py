@@ -25,18 +25,22 @@ def import_(
     name: options.ModelName,
     file: Annotated[str, typer.Argument(metavar="FILE", help="JSON Lines, or - for standard input.")] = "-",
     skip_stored: Annotated[
-        bool, typer.Option("--skip-stored", help="Lines that repeat stored ones are the same commits.")
+        bool, typer.Option("--skip-stored", help="Skip the lines that repeat stored commits.")
     ] = False,
     new: Annotated[
         str | None,
-        typer.Option(metavar="NAME", help="Lines that repeat stored ones are new commits, of this import."),
+        typer.Option(metavar="NAME", help="Store repeated lines again. The same NAME resumes this import."),
     ] = None,
     skip_erased: Annotated[
         bool, typer.Option("--skip-erased", help="Leave out the lines of aggregates that were erased.")
     ] = False,
     format: options.FormatOption = None,
 ) -> None:
-    """Append commits from JSON Lines. Running it again doubles nothing."""
+    """Append commits from JSON Lines. It is safe to run again.
+
+    If it is unclear whether some lines are stored already, it refuses the file until --skip-stored or --new
+    says so.
+    """
     _check_arguments(file, skip_stored, new)
     plane = Project.of(context).make_plane()
     model = aggregate_named(plane, name)
@@ -44,7 +48,7 @@ def import_(
     with _open_input(file) as stream, closing(InputFile()) as input_file:
         importer = FileImporter(plane, parser, input_file)
         try:
-            # Outside the event loop, so that Ctrl-C is heard while the input keeps us waiting.
+            # Outside the event loop, so that Ctrl-C interrupts a read that is waiting for input.
             input_file.copy_from(stream)
             asyncio.run(
                 importer.run(summarize(input_file, parser), ImportFlags(skip_stored, new, skip_erased))

@@ -1,4 +1,4 @@
-"""Appends commits from a file of JSON Lines, so that importing the file again doubles nothing.
+"""Appends commits from a file of JSON Lines, so that importing the file again stores none twice.
 
 - `input_file` keeps a temporary copy of the input, and summarises it.
 - `lines` parses a line into a commit, and digests both so that they can be compared.

@@ -1,7 +1,7 @@
 """Replaces the sensitive values in a record's JSON. Typed rows are decoded from the result.
 
-Text becomes stars, and any other value null. Whatever is not as its shape says, on the way to a sensitive
-value, becomes null or is dropped.
+Text becomes stars, and any other value null. An object or list that could hold a sensitive value becomes null
+if its JSON is of another type than was declared, and loses any member that was not declared.
 """
 
 import re
@@ -40,7 +40,7 @@ _decode_map = msgspec.json.Decoder(dict[str, Raw]).decode
 
 
 def mask_text(text: str, sensitivity: Sensitive) -> str:
-    """Replace text with stars, but for the ends that are kept. If those would cover it, none are kept."""
+    """Replace text with stars, except the kept prefix and suffix. If those are all of it, hide it all."""
     hidden = len(text) - sensitivity.keep_prefix - sensitivity.keep_suffix
     if hidden <= 0:
         return "*" * len(text)
@@ -50,32 +50,32 @@ def mask_text(text: str, sensitivity: Sensitive) -> str:
 class Masker:
     """Compiles the functions that mask JSON for one kind of reader.
 
-    That reader sees no sensitive value, or if `revealed`, those of the `display` level. In the methods,
-    `above` is the sensitivity of the field that holds the shape, which covers it too.
+    That reader sees no sensitive value. If `revealed`, it sees those whose `Sensitive.level` is `display`.
+    In the methods, `inherited` is the sensitivity of an enclosing field, which applies to all within it.
     """
 
     def __init__(self, revealed: bool) -> None:
         self._revealed = revealed
         self._objects: dict[tuple[int, Sensitive | None], Mask] = {}
 
-    def sensitivity_of(self, shape: Shape, above: Sensitive | None = None) -> Sensitive | None:
+    def sensitivity_of(self, shape: Shape, inherited: Sensitive | None = None) -> Sensitive | None:
         """The sensitivity that hides this shape's values from the reader, if any does."""
-        return strictest(above, self._unless_revealed(shape.sensitive))
+        return strictest(inherited, self._unless_revealed(shape.sensitive))
 
-    def hides_anything(self, shape: Shape, above: Sensitive | None = None) -> bool:
+    def hides_anything(self, shape: Shape, inherited: Sensitive | None = None) -> bool:
         """Whether any part of a value of this shape is hidden from the reader."""
-        return above is not None or any(map(self.sensitivity_of, reachable(shape)))
+        return inherited is not None or any(map(self.sensitivity_of, reachable(shape)))
 
-    def masks_as_none(self, shape: Shape, above: Sensitive | None = None) -> bool:
+    def masks_as_none(self, shape: Shape, inherited: Sensitive | None = None) -> bool:
         """Whether this optional value is masked as `None`, whatever it is."""
-        return bool(self.sensitivity_of(shape, above)) and shape.nullable and not keeps_its_type(shape)
+        return bool(self.sensitivity_of(shape, inherited)) and shape.nullable and not keeps_its_type(shape)
 
-    def mask(self, shape: Shape, above: Sensitive | None = None) -> Mask:
+    def mask(self, shape: Shape, inherited: Sensitive | None = None) -> Mask:
         """Compile the function that masks the JSON of a value of this shape."""
-        sensitivity = self.sensitivity_of(shape, above)
+        sensitivity = self.sensitivity_of(shape, inherited)
         if not self.hides_anything(shape, sensitivity):
             return _unchanged
-        if self.masks_as_none(shape, above):
+        if self.masks_as_none(shape, inherited):
             return _null
         match shape:
             case Scalar() if sensitivity and keeps_its_type(shape):
@@ -96,7 +96,7 @@ class Masker:
         value: Any,
         sensitive_names: Mapping[str, Sensitive],
         nulls: bool,
-        above: Sensitive | None = None,
+        inherited: Sensitive | None = None,
     ) -> Any:
         """Mask, in decoded JSON, each entry whose key is one of the `sensitive_names`.
 
@@ -108,15 +108,15 @@ class Masker:
                     each,
                     sensitive_names,
                     nulls,
-                    strictest(above, self._unless_revealed(sensitive_names.get(name))),
+                    strictest(inherited, self._unless_revealed(sensitive_names.get(name))),
                 )
                 for name, each in value.items()
             }
         if isinstance(value, list):
-            return [self.mask_by_key(each, sensitive_names, nulls, above) for each in value]
-        if above is None:
+            return [self.mask_by_key(each, sensitive_names, nulls, inherited) for each in value]
+        if inherited is None:
             return value
-        return mask_text(value, above) if isinstance(value, str) else None if nulls else value
+        return mask_text(value, inherited) if isinstance(value, str) else None if nulls else value
 
     def _unless_revealed(self, sensitivity: Sensitive | None) -> Sensitive | None:
         return None if sensitivity and self._revealed and sensitivity.level == "display" else sensitivity
@@ -189,7 +189,7 @@ def _map_mask(mask: Mask, sensitivity: Sensitive | None) -> Mask:
         masked, seen = {}, Counter[str]()
         for name, value in entries.items():
             if sensitivity:
-                # The kept ends are meant for the values. Keys of one length are numbered, to stay apart.
+                # A key is masked whole, with no prefix or suffix. Equal results are numbered, to stay unique.
                 name = "*" * len(name)
                 seen[name] += 1
                 name += str(seen[name]) if seen[name] > 1 else ""
@@ -201,7 +201,7 @@ def _map_mask(mask: Mask, sensitivity: Sensitive | None) -> Mask:
 
 def keeps_its_type(shape: Shape) -> bool:
     """Whether a value is still of its declared type when all in it is masked."""
-    # The number of stars would say which of an enum's values it is.
+    # An enum becomes null, since the number of stars would say which of its values it is.
     return all(
         each.type == "text" and each.enum is None
         if isinstance(each, Scalar)
@@ -221,12 +221,15 @@ def check_maskable(root: Shape, path: str, why: str = _WHY_SENSITIVE) -> None:
             )
 
 
-def find_masked_texts(shape: Shape, keys: Any, above: Sensitive | None = None) -> Iterator[tuple[Path, str]]:
-    """Each sensitive text in a value's keys that looks masked already, with the path of its field.
+def find_masked_texts(
+    shape: Shape, keys: Any, inherited: Sensitive | None = None
+) -> Iterator[tuple[Path, str]]:
+    """Find each sensitive text that looks masked already, so that an append can refuse to store it.
 
-    That is text with stars which masking would leave as it is.
+    That is text with stars which masking would leave as it is. `keys` has the value's comparison keys, nested
+    as the value is. Each text is given with the path of its field.
     """
-    sensitivity = strictest(above, shape.sensitive)
+    sensitivity = strictest(inherited, shape.sensitive)
     match shape, keys:
         case Scalar(), str() if sensitivity and "*" in keys and keys == mask_text(keys, sensitivity):
             yield (), keys

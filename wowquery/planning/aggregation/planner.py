@@ -1,5 +1,7 @@
-"""Checks an aggregate query, holds it to the budget, and decides what the store does and what the gateway
-does.
+"""Plans a grouping query, which is like SQL's GROUP BY.
+
+It checks the query against the schema and the budget's limits, and splits the work between the store and the
+gateway, which does the rest in Python.
 """
 
 from collections.abc import Sequence
@@ -29,14 +31,14 @@ MAX_ENTRIES = {"elements": 5, "groupBy": 32, "metrics": 64, "sort": 32}
 def plan_aggregation(query: AggregateQuery, context: PlanContext) -> AggregationPlan:
     """Plans an aggregate query, or raises `InvalidQuery` with all its faults.
 
-    The values for the plan's slots are left in `context.values`.
+    The values to bind to the plan's statement are left in `context.values`.
     """
     _check_sizes(query, context)
     return _AggregationPlanner(query, context).plan()
 
 
 class _AggregationPlanner:
-    """Gathers the lowered parts of one query into its plan."""
+    """Translates each part of one query, and gathers the results into its plan."""
 
     def __init__(self, query: AggregateQuery, context: PlanContext) -> None:
         self.query, self.context = query, context
@@ -54,22 +56,22 @@ class _AggregationPlanner:
         self._lower_groups()
         self._lower_metrics()
         self._check_aliases()
-        context.node_count = 0
+        context.node_count = 0  # `having` has its own allowance of `max-filter-nodes`.
         having = None if query.having is None else compile_having(query.having, self.shapes, context)
         limit = _checked_limit(query, context)
         sort = _total_order(query.sort, self.group_aliases)
         top = limit if query.sort else None
         answer_limit = _answer_limit(limit, context)
         grouping, fetch_limit = self._grouping(sort, top, answer_limit)
-        earlier = self._widened(grouping)
+        widened_grouping = self._widened(grouping)
         context.raise_violations()
         presenters = {alias: each for alias, shape in self.shapes.items() if (each := presenter(shape))}
         return AggregationPlan(
             grouping=grouping,
-            widened=None if earlier is grouping else earlier,
+            widened=None if widened_grouping is grouping else widened_grouping,
             fetch_limit=fetch_limit,
             groups=self.group_aliases,
-            dates=[self._with_span(date, earlier) for date in self.groups.dates],
+            dates=[self._with_span(date, widened_grouping) for date in self.groups.dates],
             metric_columns=self.metrics.metric_columns,
             empty=self.metrics.empty,
             derived=self.derivations.derived,
@@ -126,8 +128,8 @@ class _AggregationPlanner:
     ) -> tuple[Grouping, GroupLimit]:
         """Returns the statement, and the limit on the groups that it may return.
 
-        The store sorts and cuts where it can. Otherwise the statement asks for one group over the limit, so
-        that too many are noticed.
+        The store applies the sort and the limit where it can. Otherwise the statement asks for one group over
+        the limit, so that too many are noticed.
         """
         context = self.context
         grouping = Grouping(self.where, self.unnest, tuple(self.groups.keys), tuple(self.metrics.measures))
@@ -135,7 +137,7 @@ class _AggregationPlanner:
             return grouping, answer_limit
         columns = {alias: index for index, alias in enumerate(self.group_aliases)}
         columns |= {each.alias: each.column for each in self.metrics.metric_columns if each.divisor is None}
-        reason = self._why_every_group([term.field for term in sort if term.field not in columns], top)
+        reason = self._reason_to_fetch_all([term.field for term in sort if term.field not in columns], top)
         if reason is None and top is not None:
             order = tuple(GroupOrder(columns[term.field], term.direction == "desc") for term in sort)
             return replace(grouping, order=order, limit=context.slot(top)), answer_limit
@@ -144,7 +146,7 @@ class _AggregationPlanner:
             grouping, limit=None if fetch_limit.maximum is None else context.slot(fetch_limit.maximum + 1)
         ), fetch_limit
 
-    def _why_every_group(self, sorted_in_gateway: Sequence[str], top: int | None) -> str | None:
+    def _reason_to_fetch_all(self, sorted_in_gateway: Sequence[str], top: int | None) -> str | None:
         """Names the part of the query for which the gateway must fetch every group, if there is one."""
         if self.query.having is not None:
             return "having"
@@ -157,16 +159,21 @@ class _AggregationPlanner:
         return None
 
     def _widened(self, grouping: Grouping) -> Grouping:
+        """Extends the date range backwards, for metrics that read earlier periods."""
         for date in self.groups.dates:
             if lookback := self.derivations.lookback.get(date.alias):
                 grouping = widened(grouping, date, lookback, self.context)
         return grouping
 
     def _with_span(self, date: DateGroup, grouping: Grouping) -> DateGroup:
-        """Gives a date group its span, if the filter tells it, and puts a calendar in the group's slot."""
+        """Gives a date group the range of time that the filter allows, and binds the boundaries of its
+        periods.
+
+        If the filter gives no range, they are provisional, and the gateway binds the real ones.
+        """
         span = known_span(date, grouping, self.context.values)
-        stand_in = span or date.periods.padded(0, 0)
-        self.context.values[date.key.slot] = numbering(date.periods, (stand_in,)).calendar
+        bounds = span or date.periods.padded(0, 0)
+        self.context.values[date.key.slot] = numbering(date.periods, (bounds,)).calendar
         return replace(date, span=span)
 
 

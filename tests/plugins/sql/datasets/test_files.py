@@ -117,7 +117,7 @@ async def test_files_are_read_as_they_are_now(saved, tmp_path):
         saved(gzip.compress(b"v;id\n0.125;2\n"), "b.csv.gz")
         assert await ids(reader, F.v == Decimal("0.125")) == [2]
         saved(gzip.compress(b"id,v\n1,private\n"), "a.csv.gz")
-        with pytest.raises(StorageUnavailable, match="no longer fit") as raised:
+        with pytest.raises(StorageUnavailable, match="no longer match") as raised:
             await reader.count()
         assert "private" not in str(raised.value)
         (tmp_path / "a.csv.gz").unlink()
