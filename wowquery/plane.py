@@ -171,7 +171,7 @@ class QueryPlane:
 
     @property
     def api(self) -> QueryApi:
-        """The source of readers: `api.of(caller)` for a user's queries, `api.trusted()` for your own."""
+        """Gives readers: `api.of(caller)` for a user's queries, `api.trusted()` for your own."""
         return self._query_part(self._api)
 
     @property
@@ -271,10 +271,10 @@ class QueryPlane:
         reread: bool = False,
         on_progress: Callable[[int, int], None] | None = None,
     ) -> None:
-        """Build a model's snapshots again from its log, beside the live ones, and then promote them.
+        """Build a model's snapshots and event records again from its log, and swap them for the live ones.
 
         `on_progress` gets a position and the head. If the model follows a source, that is first imported
-        again if it was replaced, or if `reread` is set.
+        again if it was restored or renumbered, or if `reread` is set.
         """
         await self._repository(model).rebuild(on_progress, reread)
 
@@ -351,7 +351,7 @@ class BlockingPlane:
 
     @property
     def api(self) -> BlockingQueryApi:
-        """The source of readers: `api.of(caller)` for a user's queries, `api.trusted()` for your own."""
+        """Gives readers: `api.of(caller)` for a user's queries, `api.trusted()` for your own."""
         return self._api
 
     def append(
@@ -424,7 +424,7 @@ class BlockingPlane:
         reread: bool = False,
         on_progress: Callable[[int, int], None] | None = None,
     ) -> None:
-        """Build a model's snapshots again from its log, beside the live ones, and then promote them.
+        """Build a model's snapshots and event records again from its log, and swap them for the live ones.
 
         See `QueryPlane.rebuild` for more.
         """

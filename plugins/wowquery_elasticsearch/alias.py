@@ -1,7 +1,8 @@
 """A generation's alias, which a rebuild in any process may move from one index to another.
 
-A promotion is first decided, by writing a successor into the live index's progress. The alias is moved
-afterwards, by whichever process next writes, so one that dies in between leaves nothing half done.
+Each index has a *progress* document, with its checkpoint, its pending writes and its successor. A promotion
+is first decided, by writing a successor into the live index's progress. The alias is moved afterwards, by
+whichever process next writes, so one that dies in between leaves nothing half done.
 """
 
 import time
@@ -33,13 +34,13 @@ class GenerationAlias:
         """When `_latest` is forgotten, so that an index restored from a backup is noticed."""
 
     async def progress(self) -> Versioned[IndexProgress]:
-        """Read the progress. It is never older than one that was read just before."""
+        """Read the progress. It is never older than one that was just read from the same index."""
         return self.newest(await PROGRESS.read(self.server, self.name))
 
     def newest(self, found: Versioned[IndexProgress]) -> Versioned[IndexProgress]:
         """Return the newer of `found` and the progress last seen, and remember it.
 
-        While a write is on its way, one copy of the shard may answer with less than another just did.
+        While a write is on its way, one replica of the shard may return an older revision than another did.
         """
         seen, now = self._latest, time.monotonic()
         if seen and now < self._forget_at and seen.index == found.index and seen.revision > found.revision:
@@ -96,6 +97,7 @@ class GenerationAlias:
         """
         new, old = await staged.progress_to_write(), await self.progress_to_write()
         if old.index != new.index and new.value.checkpoint.can_replace(old.value.checkpoint):
+            # The epoch must rise across the swap, so that no batch begun on the old index is stored.
             raised = new.value.with_epoch_raised(above=old.value.checkpoint.epoch)
             successor = Successor(new.index, staged.name)
 

@@ -95,7 +95,8 @@ class MapperCodec:
     """The event codec of a followed model.
 
     It encodes the library's `StoredEvent`, which goes into the log as it is. Decoding gives the domain event
-    for the fold, and that event's body for the event records. `declared` is the codec of those bodies.
+    for the fold, and its *body* for the event records: the fields that can be queried. `declared` is the
+    codec of those bodies.
     """
 
     def __init__(self, model: str, mapper: Mapper[Any], bodies: EventBodies, declared: EventCodec) -> None:
@@ -109,7 +110,10 @@ class MapperCodec:
         return MapperCodec(self._model, self._mapper, self._bodies, declared)
 
     def encode(self, events: Sequence[Any], lenient: bool = False, max_size: int = 0) -> EncodedEvents:
-        """Encode a commit's one event. One that cannot be decoded, or has no scope, is kept and marked so."""
+        """Encode a commit's one event. One that cannot be decoded, or has no scope, is kept and marked so.
+
+        It has already happened and is never refused, so `lenient` and `max_size` make no difference.
+        """
         [given] = events
         event = given.event if isinstance(given, UnscopedEvent) else given
         id_ = event.originator_id
@@ -132,6 +136,7 @@ class MapperCodec:
         return [self._read(stored, self._known_event)]
 
     def from_json(self, name: str, body: bytes) -> Any:
+        """Refuse, since nothing can be appended to a followed model."""
         raise InvalidCommit(f"{self._model} follows another log: write to that one")
 
     def _read(self, stored: bytes, read: Callable[[StoredEvent], T]) -> T:
@@ -147,10 +152,10 @@ class MapperCodec:
                 "it, and so lacks its scope: follow with code that can, or run "
                 f"`wowquery rebuild {self._model}`"
             )
-        body = logged.body
-        id_ = UUID(body.id) if body.is_uuid else body.id
+        original = logged.body
+        id_ = UUID(original.id) if original.is_uuid else original.id
         try:
-            return read(StoredEvent(id_, body.version, logged.name, body.state))
+            return read(StoredEvent(id_, original.version, logged.name, original.state))
         except (DecodeFailed, InvalidCommit) as error:
             raise (NeverDecoded if logged.lacks else DecodeFailed)(str(error)) from error.__cause__
 
@@ -165,7 +170,9 @@ class MapperCodec:
             shown = self._declared.encode([body], lenient=True)
             json, keys = shown.json, shown.keys
         else:
+            # The class is unknown and has no fields, so only its name is recorded.
             keys = [{"name": f"{self._model}.{type(domain_event).__name__}", "revision": 1, "body": {}}]
             json = msgspec.json.encode(keys)
-        fresh = Encoded(event.state, None, 0, lambda _: decode_event(self._mapper, event))
-        return EncodedEvents(json, keys, [fresh], stored)
+        # Each fold decodes a domain event of its own, since applying one may change it.
+        for_fold = Encoded(event.state, None, 0, lambda _: decode_event(self._mapper, event))
+        return EncodedEvents(json, keys, [for_fold], stored)

@@ -1,7 +1,8 @@
 """A bound on a store's queries that falls while appends suffer, and rises again once they do not.
 
-Time is cut into periods. A period *presses* if an append waited for a connection, or if appends were much
-slower than usual. Two such in a row halve the bound, and each calm one raises it by one.
+Time is cut into periods. A period is *under pressure* if a write waited for a connection, or if writes were
+much slower than usual. Two such in a row halve the bound. Each other one raises it by one, up to where it
+started, or up to the ceiling while queries are waiting.
 """
 
 from collections import deque
@@ -14,7 +15,7 @@ BASELINE_PERIODS = 60
 FEWEST_SAMPLES = 5
 SLOWER_BY_FACTOR = 1.5
 SLOWER_BY_SECONDS = 0.020
-PRESSING_PERIODS_TO_HALVE = 2
+PRESSURED_PERIODS_TO_HALVE = 2
 
 
 class AdaptiveBound:
@@ -30,7 +31,7 @@ class AdaptiveBound:
         self._bound = start
         self._period_end = clock() + PERIOD_SECONDS
         self._recent_p90s: deque[float] = deque(maxlen=BASELINE_PERIODS)
-        self._pressing_periods = 0
+        self._pressured_periods = 0
         self._samples: list[float] = []
         self._append_waited = False
         self._query_waited = False
@@ -41,7 +42,7 @@ class AdaptiveBound:
         return self._bound
 
     def record_append(self, seconds: float, waited: bool) -> None:
-        """Note how long an append took, and whether it `waited` for a connection (not for another append)."""
+        """Note how long one write to the store took, and whether it `waited` for a connection."""
         self._judge_ended_periods()
         self._samples.append(seconds)
         self._append_waited |= waited
@@ -83,11 +84,11 @@ class AdaptiveBound:
         return p90 > max(baseline * SLOWER_BY_FACTOR, baseline + SLOWER_BY_SECONDS)
 
     def _note_pressure(self) -> None:
-        self._pressing_periods += 1
-        if self._pressing_periods == PRESSING_PERIODS_TO_HALVE:
-            self._pressing_periods = 0
+        self._pressured_periods += 1
+        if self._pressured_periods == PRESSURED_PERIODS_TO_HALVE:
+            self._pressured_periods = 0
             self._bound = max(self._floor, self._bound // 2)
 
     def _note_calm(self, periods: int, limit: int) -> None:
-        self._pressing_periods = 0
+        self._pressured_periods = 0
         self._bound = max(self._bound, min(limit, self._bound + periods))

@@ -63,6 +63,7 @@ class WriteBatch:
         self._snapshots = snapshots
         self._events = events
         self._shares_bodies = events.view.shares_bodies
+        """Whether the store reads an event record's JSON from the log, so that its row needs none."""
         self._tenant_check = tenant_check
         self._loaded = loaded
         self._load = load
@@ -86,7 +87,8 @@ class WriteBatch:
         self._batch_requests: dict[tuple[str, str, str | None], StoredCommit] = {}
         self._erased_requests: Mapping[str, Receipt] = {}
         self._has_named_tenant = self._has_imported = False
-        self._offset, self._is_stored = 0, False
+        self._is_stored = False
+        self._offset = 0
         """Once it is stored: what to add to a position in the batch to get that in the log."""
 
     def continue_from(self, earlier: "WriteBatch") -> None:
@@ -110,7 +112,9 @@ class WriteBatch:
         return True
 
     async def prefetch(self, pending: Sequence[PendingCommit]) -> None:
-        """Read what else the checks of these commits need: earlier requests, and if a tenant is named."""
+        """Read what the checks of these commits need: the stored commits with their request ids, and whether
+        the log has any tenant but the default.
+        """
         head = self._loaded.head
         if any(each.omits_tenant for each in pending):
             self._has_named_tenant |= await self._tenant_check.has_named_tenant(head.position)
@@ -150,7 +154,7 @@ class WriteBatch:
                 earlier := self._first_outcome(pending, pending.request_id)
             ):
                 return earlier
-            return await self.add(pending, is_new=True)
+            return await self.add(pending, is_append=True)
         except (StorageUnavailable, StorageFailed):
             raise
         except WowError as error:
@@ -166,11 +170,11 @@ class WriteBatch:
         digest = request_digest(pending.key, pending.request_id)
         return (await self._log.erased_requests([digest])).get(digest)
 
-    async def add(self, pending: PendingCommit, *, is_new: bool = False) -> StoredCommit:
+    async def add(self, pending: PendingCommit, *, is_append: bool = False) -> StoredCommit:
         """Add a commit as its aggregate's next version.
 
-        One that `is_new` comes from an append, and may be refused. Any other is imported from a source. It
-        has already happened, so it is added even if it cannot be folded.
+        If `is_append`, it may be refused. Any other commit is imported from a source. It has already
+        happened, so it is added even if it cannot be folded.
         """
         tenant, id = key = pending.key
         before = self._unfolded.get(key) or self._replay.aggregates.get(key)
@@ -192,8 +196,8 @@ class WriteBatch:
             pending.request_id,
             pending.events.stored or pending.events.json,
         )
-        if is_new:
-            await self._fold(commit, pending.events, is_new=True)
+        if is_append:
+            await self._fold(commit, pending.events, is_append=True)
             self._append(commit)
         else:
             await self._add_imported(commit, lambda: pending.events)
@@ -238,8 +242,9 @@ class WriteBatch:
             kept = {commit.position for commit in write.commits}
             rows = [row for row in rows if row.position in kept]
         write.digest = commit_digest(self.commits[-1])
-        if self._has_imported and self._has_rows and self._replay.encode_changed(excluding=()):
-            self._has_rows = False
+        if self._has_imported and self._has_rows:
+            unencodable = self._replay.encode_changed(excluding=())
+            self._has_rows = not unencodable
         if not self._has_rows:
             return write
         inline = write.inline = [Inline(self._snapshots.view, self._replay.changes(), checkpoint.epoch)]
@@ -249,7 +254,9 @@ class WriteBatch:
         return write
 
     def finish(self, written: Written | None) -> None:
-        """Update the caches with the write's outcome. `written` is `None` if the batch was not stored."""
+        """Cache the folded states for the next append, given the write's outcome: `None` if it was not
+        stored.
+        """
         if written is None:
             self._replay.cache_accumulators(None)
             return
@@ -272,11 +279,11 @@ class WriteBatch:
         """Add a commit that cannot be refused. If it cannot be folded, the batch is stored without rows."""
         self._has_imported = True
         # If any state is unknown, the followers will fold the whole batch. So fold no more of it here,
-        # which would use up the cached accumulators that they need.
+        # which would use up the cached states that they need.
         self._has_rows &= not self._unfolded
         if self._has_rows:
             try:
-                await self._fold(commit, events(), is_new=False)
+                await self._fold(commit, events(), is_append=False)
             except (StorageUnavailable, StorageFailed):
                 raise
             except WowError:
@@ -286,9 +293,9 @@ class WriteBatch:
             self._unfolded[commit.key] = commit
         self._append(commit)
 
-    async def _fold(self, commit: StoredCommit, events: EncodedEvents, is_new: bool) -> None:
+    async def _fold(self, commit: StoredCommit, events: EncodedEvents, is_append: bool) -> None:
         """Fold a commit into its aggregate's state, and make its event record."""
-        await self._replay.apply(commit, events.events, events if is_new else None)
+        await self._replay.apply(commit, events.events, events if is_append else None)
         record, keys = self._model.events.record(commit, events, self._shares_bodies)
         self._event_rows.append(StoredRow(record, keys, commit.position))
 

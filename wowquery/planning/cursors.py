@@ -68,8 +68,8 @@ def decode_cursor(ordering: Ordering, text: str) -> tuple[Mapping[Field, Key | N
 
 
 def require_distinct(ordering: Ordering, records: Sequence[bytes]) -> None:
-    """Raises if two of a dataset's rows have the same key, because a cursor after the first would skip the
-    second.
+    """Raises if two of these fetched rows of a dataset have the same identity, because a cursor after the
+    first would skip the second.
     """
     schema = ordering.rules.schema
     keys = list(map(itemgetter(*schema.key), map(_sort_fields_decoder(ordering).decode, records)))
@@ -97,6 +97,7 @@ def _sort_fields_decoder(ordering: Ordering) -> msgspec.json.Decoder[Any]:
     for every row.
     """
     rules = ordering.rules
+    # If stored values may not fit their types, no inner structure is assumed: each top-level member is kept.
     paths = [resolved.segments[: 1 if rules.unkeyed else None] for resolved in ordering.fields]
     return msgspec.json.Decoder(_partial_type(rules.schema.root, paths), float_hook=Decimal)
 
@@ -119,7 +120,7 @@ def _sort_value(resolved: ResolvedField, document: Any) -> Any:
     try:
         for segment in resolved.segments:
             value = None if isinstance(value, str) else value[segment]
-        _key(resolved, value)
+        _key(resolved, value)  # It raises if the value does not fit its field.
     except (LookupError, TypeError):
         return None
     except ValueError:

@@ -11,7 +11,7 @@ To add an operator:
      index can serve it, call `context.check_expensive`, and list it in `docs/scope-and-budgets.md`.
   3. Give it a method in `language/builder/fields.py`, or in `root.py` if it takes no field.
   4. If it has operands, give it a line in `FORMS` in the console's `http/static/operands.js`. A member with a
-     new name, or a test of text, also needs listing in `catalog/queries.py`, for stored queries.
+     new name, or an operand that must be text, also needs listing in `catalog/queries.py`.
   5. Add it to `docs/language.md`, `tests/language/documents.py` and `tests/planning/test_descriptor.py`, to
      the conformance kit's filter cases and generator, and to `tests/stores/memory/oracle.py`.
 

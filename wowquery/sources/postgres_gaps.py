@@ -1,6 +1,7 @@
-"""Asks PostgreSQL about the gaps in a column that a sequence fills, through any driver.
+"""Asks PostgreSQL about missing numbers in a column that a sequence fills, through any driver.
 
-The table source and the `eventsourcing` source both give it to their `NumberedSource`.
+A `NumberedSource` uses it to learn whether a gap may still be filled by a transaction that is running, and
+whether a missing last row was deleted or was lost in a restore.
 """
 
 from collections.abc import Awaitable, Callable, Collection, Sequence
@@ -12,8 +13,9 @@ from wowquery.sources.numbered import UNKNOWN_WRITER, Gap
 Fetch: TypeAlias = Callable[[str, Sequence[Any]], Awaitable[Sequence[Sequence[Any]]]]
 """Runs a statement whose parameters are `$1`, `$2` and so on, outside any transaction."""
 
-# Drawing a number locks its sequence until the transaction ends, though it may have no transaction id yet,
-# so that no snapshot would list it. A prepared transaction has no process, and may have a new name.
+# A transaction that has drawn a number holds a lock on the sequence, even before it has a transaction id. So
+# this reads `pg_locks`. Any sequence counts, since a trigger or the application may draw from one that is not
+# the column's own. A prepared transaction has no pid, and is reported as `UNKNOWN_WRITER`.
 _WRITERS = """
 SELECT DISTINCT CASE WHEN pid IS NOT NULL THEN virtualtransaction END FROM pg_locks
 WHERE mode = 'RowExclusiveLock'
@@ -58,7 +60,7 @@ class PostgresGaps:
     async def check(self, fetch: Fetch) -> None:
         """Refuse a log in which a gap could be filled by a transaction that `writers` does not show.
 
-        It also reads `restart_id`, through the given `fetch`.
+        It also reads `restart_id`. It takes a `fetch` of its own, since the usual one may be its caller.
         """
         [(self.restart_id, is_replica, caching)] = await fetch(_SUITABILITY, (self._table, self._column))
         if is_replica:
@@ -72,13 +74,16 @@ class PostgresGaps:
             )
 
     async def last_issued(self) -> tuple[int | None, str]:
+        """The sequence's last number, or `None` if it cannot be read, with the server's start time."""
         [(last, restart_id)] = await self._fetch(_LAST_ISSUED, (self._table, self._column))
         return last, restart_id
 
     async def writers(self) -> Collection[str]:
+        """The running transactions that could still add a row with a number that they have drawn."""
         return {name or UNKNOWN_WRITER for (name,) in await self._fetch(_WRITERS, (self._table,))}
 
     async def filled(self, gaps: Sequence[Gap], limit: int) -> Sequence[int]:
+        """The lowest `limit` numbers in these gaps that have a row now."""
         rows = await self._fetch(self._filled, ([gap.low for gap in gaps], [gap.high for gap in gaps], limit))
         return [number for (number,) in rows]
 

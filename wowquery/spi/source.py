@@ -2,7 +2,8 @@
 
 - For a log whose entries are numbered, write a `NumberedLog` and wrap it in a `NumberedSource`. Add a
   `GapLookup` if numbers can be committed out of order, and a `Counter` if the newest entry may be deleted.
-- If the source holds connections, give the model a `Connector` in its place.
+- If the source holds connections, give the model a `Connector` in its place. It can call
+  `NumberedSource.check`, so that a wrong declaration stops the start.
 - To have it read again when its settings or code change, give it a method `reading(model)` that returns a
   `Reading`. The source must then be `Rereadable`.
 

@@ -349,6 +349,7 @@ class Logs(ABC):
 
         Their commits get one `sequence`, above that of any write that has returned and of any earlier write
         to one of these logs. `OutcomeUnknown` says that the store was lost while it may have stored them.
+        Call the context's `on_append` afterwards, or queries are not held back when writes slow down.
         """
 
     @abstractmethod

@@ -46,20 +46,21 @@ class Candidates:
     def evaluation_context(self) -> EvaluationContext:
         return EvaluationContext(self.bindings.values, self.target.schema, {})
 
-    async def search(self, body: Json, rechecks: Collection[str] = ()) -> Json | None:
+    async def search(self, body: Json, needed_whole: Collection[str] = ()) -> Json | None:
         """Run one search of the candidates.
 
-        Returns `None` if any candidate had one of the paths in `rechecks` truncated, so that the reply may be
-        wrong.
+        The index holds only a part of some values, such as very long text, and marks their paths as
+        truncated. Returns `None` if a candidate has one of `needed_whole` truncated, since the reply may then
+        be wrong.
         """
         body = {"query": {"constant_score": {"filter": self.query}}, **body}
-        if rechecks:
+        if needed_whole:
             body["aggs"] = {
                 **body.get("aggs", {}),
-                TRUNCATED: {"filter": {"terms": {TRUNCATED: sorted(rechecks)}}},
+                TRUNCATED: {"filter": {"terms": {TRUNCATED: sorted(needed_whole)}}},
             }
         reply = await self._server.search(self._index, body, self.bindings.timeout)
-        return None if rechecks and reply["aggregations"][TRUNCATED]["doc_count"] else reply
+        return None if needed_whole and reply["aggregations"][TRUNCATED]["doc_count"] else reply
 
     async def matches(
         self, body: Json, *, to_the_end: bool, bounded: bool = True
@@ -71,14 +72,14 @@ class Candidates:
         """
         body = {"query": {"constant_score": {"filter": self.query}}, **body}
         body["docvalue_fields"] = [KEYS, TRUNCATED, *body.get("docvalue_fields", ())]
-        matches, context, read = matcher(self._where), self.evaluation_context(), 0
+        is_match, context, read = matcher(self._where), self.evaluation_context(), 0
         async with aclosing(scroll_pages(self._server, self._index, body, self.bindings.timeout)) as found:
             async for hits, total in found:
                 read += len(hits)
                 if bounded and (total if to_the_end else read) > self.target.max_scanned:
                     raise self._too_many_error()
                 rows = [(self._row(hit), TRUNCATED in hit) for hit in hits]
-                yield [each for each in rows if matches(each[0].keys, context)]
+                yield [each for each in rows if is_match(each[0].keys, context)]
 
     def too_large_error(self) -> InvalidQuery:
         """The error for a query that needs a record which was too large to copy."""
@@ -93,7 +94,7 @@ class Candidates:
         if WHOLE_RECORD in hit.get(TRUNCATED, ()):
             raise self.too_large_error()
         record = binary_value(hit[RECORD]) if RECORD in hit else b""
-        return StoredRow(record, self.target.key_codec.decode(binary_value(hit[KEYS])), 0)
+        return StoredRow(record, self.target.key_codec.decode(binary_value(hit[KEYS])), position=0)
 
     def _too_many_error(self) -> InvalidQuery:
         return InvalidQuery.at(

@@ -109,7 +109,7 @@ async def _answer(gateway: Gateway, target: QueryTarget, parsed: Query, access: 
 
 
 async def _show_table(gateway: Gateway, target: QueryTarget, parsed: Query, access: Access) -> None:
-    """Show the answer as a table. A list with no limit gets one more row than is shown, to tell of others."""
+    """Show the answer as a table. A list with no limit fetches one extra row, to learn if more match."""
     from wowquery.cli.display.answers import show_answer
 
     preview = None

@@ -1,4 +1,7 @@
-"""Parses JSON text into Python values, keeping every digit of a number and noticing repeated members."""
+"""Parses JSON text into Python values, keeping every digit of a number and noticing repeated members.
+
+It serves queries, and the other JSON that users send: arguments, entities and stored queries.
+"""
 
 import json
 from collections import Counter
@@ -8,14 +11,14 @@ from typing import Any, NoReturn
 from wowquery.language.parsing.faults import ParseFaults, too_deep
 from wowquery.language.parsing.scalars import MAX_DIGITS, MAX_EXPONENT
 
-# Stands for a number that is not worth converting, so that it is refused where its path is known.
+# Replaces a number that is too large to parse. A later check refuses it, and can name its path.
 OUT_OF_RANGE = Decimal(f"1E{MAX_EXPONENT + 1}")
 
 
 class ObjectWithDuplicates(dict[str, Any]):
     """A JSON object that named some members more than once.
 
-    `repeated` lists them, for a reader that knows their path to refuse.
+    `repeated` lists them, so that code which knows the object's path can refuse it.
     """
 
     def __init__(self, pairs: list[tuple[str, Any]]) -> None:
@@ -29,6 +32,7 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def _integer(text: str) -> int | Decimal:
+    # The extra character is for a minus sign.
     return int(text) if len(text) <= MAX_DIGITS + 1 else OUT_OF_RANGE
 
 
@@ -57,7 +61,9 @@ def parse_json(body: bytes | str) -> Any:
     try:
         text = (body if isinstance(body, str) else body.decode()).removeprefix("\ufeff")
         if not text or text.isspace():
-            raise ParseFaults.one("empty-body", 'the query is empty: send an object such as {"kind": "list"}')
+            raise ParseFaults.one(
+                "empty-body", 'the JSON is empty: send an object, such as {"kind": "list"} for a query'
+            )
         return DECODER.decode(text)
     except UnicodeDecodeError as error:
         raise ParseFaults.one("invalid-json", f"not UTF-8, at byte {error.start}") from None
