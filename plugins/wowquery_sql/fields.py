@@ -75,9 +75,11 @@ class Relation(SqlFields, ABC):
     """A table of records as the compiler sees it: its fields, its key and its indexes."""
 
     source: FromClause
+    """What the statement's FROM names."""
     record_columns: Sequence[Sql]
     """The columns from which `to_records` makes a record."""
     key: Sequence[Field]
+    """The fields that identify a record."""
     tenant: Field | None = None
     """The field that leads every index."""
     row_id: Sql | None = None

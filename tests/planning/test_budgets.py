@@ -159,6 +159,8 @@ async def test_a_sort_without_an_index_can_be_expensive():
         reader = everything(plane)
         with refused("expensive-operator-disabled", saying="a sort by state.total"):
             await reader.list(sort=[F.state.total.asc()])
+        with refused("expensive-operator-disabled", saying="a sort by state.total"):
+            await reader.list(F.aggregate_id == "a", sort=[F.aggregate_id.asc(), F.state.total.asc()])
         assert len(await reader.list(F.state.status == "OPEN", sort=[F.state.total.asc()])) == 5
         for sort in ([], [F.state.status.desc()], [F.aggregate_id.desc()]):
             assert len(await reader.list(sort=sort)) == 5

@@ -1,4 +1,4 @@
-"""Gathers the operands of `a & b & c & ...` in linear time.
+"""Gathers the operands of `a & b & c & ...`, or of a chain of `|`, in linear time.
 
 Each `&` makes a new immutable node. Copying the operands into every one would make a long chain quadratic.
 """

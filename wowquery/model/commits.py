@@ -51,7 +51,7 @@ class Committed(Commit):
 
     @property
     def erased(self) -> bool:
-        """Whether this commit is the tombstone of an erased aggregate."""
+        """Whether the aggregate is gone from this tenant: it was erased, or its source moved it."""
         return self.version == 0
 
 

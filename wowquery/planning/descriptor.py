@@ -140,7 +140,7 @@ class _DescriptorBuilder:
         return {
             "paged": paged,
             "cursor": paged and self._is_allowed(CursorQuery(sort=sort, size=1)),
-            "indexed": paged and plan_ordering(sort, ALWAYS, self._new_context()).is_indexed(ALWAYS),
+            "indexed": paged and not plan_ordering(sort, ALWAYS, self._new_context()).unindexed_field(ALWAYS),
         }
 
     def _aggregate(self, path: str, lists: Sequence[str]) -> dict[str, list[str]]:

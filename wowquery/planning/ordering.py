@@ -1,4 +1,4 @@
-"""Checks a query's sort, and makes it a total order by adding the record's key."""
+"""Checks a query's sort, and breaks its ties by adding the record's key, where records have one."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ MAX_SORT_FIELDS = 32
 
 @dataclass(frozen=True, eq=False)
 class Ordering:
-    """A total order of records: the fields of the query's sort, then those of the key that it lacks."""
+    """An order of records: the fields of the query's sort, then those of the key that it lacks."""
 
     rules: RecordRules
     fields: tuple[ResolvedField, ...]
@@ -43,30 +43,28 @@ class Ordering:
 
     def without_pinned(self, where: Condition) -> Sequence[Order]:
         """Returns the order without the fields that `where` pins to one value, which would keep an index from
-        serving the sort.
+        serving the sort. If all are pinned, the last stays, so that the order is never empty.
         """
         fixed = _pinned_fields(where)
         return [term for term in self.order if term.field not in fixed] or self.order[-1:]
 
-    def is_indexed(self, where: Condition) -> bool:
-        """Returns whether an index, or the key, gives the matches in order of the first sort field that is
-        not pinned.
-        """
+    def unindexed_field(self, where: Condition) -> ResolvedField | None:
+        """Returns the first sort field that is not pinned, if no index gives the matches in its order."""
         fixed = _pinned_fields(where)
         first = next(
             (resolved for resolved in self.fields[: self.named_count] if resolved.field not in fixed), None
         )
         if first is None:
-            return True
+            return None
         for index in self.rules.indexes:
             leading = next((resolved for resolved in index if resolved.field not in fixed), None)
             if leading is not None and leading.field == first.field:
-                return True
-        return False
+                return None
+        return first
 
 
 def plan_ordering(sort: Sequence[Sort], where: Condition, context: PlanContext) -> Ordering:
-    """Returns the total order for a sort. Its faults are recorded in the context."""
+    """Returns the order for a sort. Its faults are recorded in the context."""
     if len(sort) > MAX_SORT_FIELDS:
         context.add_violation(
             "sort", "size-out-of-range", f"{len(sort)} fields are above {MAX_SORT_FIELDS}: drop some"
@@ -79,9 +77,9 @@ def plan_ordering(sort: Sequence[Sort], where: Condition, context: PlanContext) 
         except PlanFault as fault:
             context.add_fault(fault, f"sort[{index}]")
     result = _with_key(context.rules, tuple(terms))
-    if context.budget.unindexed_sort_expensive and not result.is_indexed(where):
+    if context.budget.unindexed_sort_expensive and (unindexed := result.unindexed_field(where)):
         try:
-            context.check_expensive(f"a sort by {result.fields[0].path}, which has no Index(),")
+            context.check_expensive(f"a sort by {unindexed.path}, which has no Index(),")
         except PlanFault as fault:
             context.add_fault(fault, "sort")
     return result

@@ -75,7 +75,7 @@ class Periods:
 
     @property
     def clock(self) -> tzinfo:
-        """The zone that decides a value's period. A date is the same day in all, and so is a second."""
+        """The zone that decides a value's period. UTC for dates and for seconds, which no zone changes."""
         return UTC if self.scale == DAYS or self.unit == "second" else self.zone
 
     @cached_property
@@ -86,7 +86,7 @@ class Periods:
 
     @property
     def regular(self) -> bool:
-        """Whether one or two runs number all of time, so that the range of the data does not matter."""
+        """Whether one or two `PeriodRun`s number all of time, so that the data's range does not matter."""
         even = self.unit in ELAPSED or self.unit in EVEN
         return even and isinstance(self.clock, timezone) and self.extent == ALL_TIME
 
@@ -99,7 +99,7 @@ class Periods:
         return time * self.scale.numerator // self.scale.denominator
 
     def padded(self, first: int, last: int) -> Span:
-        """Returns a span of whole days around these times, so that the hour of each starts within it."""
+        """Returns a span of whole days that reaches at least a day beyond each of these times."""
         return max((first // DAY - 1) * DAY, self.extent[0]), min((last // DAY + 2) * DAY, self.extent[1])
 
     def earlier(self, time: int, periods: int) -> int:
