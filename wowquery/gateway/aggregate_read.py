@@ -82,7 +82,7 @@ class AggregateRead:
         self.key = tenant, identifier(id, "id", MalformedQuery)
         self._max_replay = max_replay
         self.model = self._repository.model
-        self.cache = self._repository.snapshots_beside_log.cache
+        self.cache = self._repository.snapshots_beside_log.applier.cache
 
     async def get(
         self, version: int | None, at: datetime | str | int | None, min_version: int | None

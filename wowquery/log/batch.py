@@ -21,6 +21,7 @@ from wowquery.log.tombstones import lasting_tombstone, request_digest, tombstone
 from wowquery.model.codec.events import EncodedEvents
 from wowquery.model.commits import AggregateKey, Receipt, StoredCommit
 from wowquery.model.identifiers import DEFAULT_TENANT
+from wowquery.projections.batch_applier import BatchApplier
 from wowquery.projections.follower import Follower
 from wowquery.projections.log_reading import ALL_VERSIONS, commit_digest
 from wowquery.projections.replay import Replay
@@ -46,7 +47,7 @@ class WriteBatch:
     def __init__(
         self,
         log: Log,
-        snapshots: Follower,
+        snapshots: Follower[BatchApplier],
         events: Follower,
         tenant_check: NamedTenantCheck,
         loaded: LoadedAggregates,
@@ -58,7 +59,7 @@ class WriteBatch:
         """How far the model's source is imported, as JSON. It is stored with the commits."""
         self.last_repeated_position = 0
         """The highest position of a stored commit whose request was repeated in this batch."""
-        self._model = snapshots.model
+        self._model = snapshots.applier.model
         self._log = log
         self._snapshots = snapshots
         self._events = events
@@ -71,7 +72,7 @@ class WriteBatch:
         # Not a bound method: a cycle would keep every batch's rows until a full collection.
         self.history = partial(_history_with_unstored, log, self.commits)
         self._replay = Replay(
-            self._model, self.history, snapshots.cache, loaded.checkpoint.epoch, keeps_history=True
+            self._model, self.history, snapshots.applier.cache, loaded.checkpoint.epoch, keeps_history=True
         )
         self._replay.start_from(loaded.records)
         self._unfolded: dict[AggregateKey, SetAsideEntry | StoredCommit] = {}
@@ -262,7 +263,7 @@ class WriteBatch:
             return
         self._offset, self._is_stored = written.head.position - len(self.commits), True
         self._replay.cache_accumulators(self._offset if self._has_rows else None)
-        cache, before = self._snapshots.cache, self._loaded.checkpoint
+        cache, before = self._snapshots.applier.cache, self._loaded.checkpoint
         after = written.checkpoints[0] if written.checkpoints else None
         if self._tombstones and after and cache.epoch == before.epoch:
             cache.set_epoch(after.epoch, self._tombstones)

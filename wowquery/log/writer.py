@@ -20,6 +20,7 @@ from wowquery.log.pending import NamedTenantCheck, PendingCommit
 from wowquery.log.tombstones import lasting_tombstone, request_receipts, tombstone, tombstone_targets
 from wowquery.model.commits import AggregateKey
 from wowquery.model.schema.keys import epoch_millis
+from wowquery.projections.batch_applier import BatchApplier
 from wowquery.projections.follower import Follower, has_reached
 from wowquery.projections.replay import AggregateErased
 from wowquery.projections.set_aside import NONE_SET_ASIDE
@@ -54,14 +55,17 @@ class LogWriter:
     def __init__(
         self,
         log: Log,
-        snapshots: Follower,
+        snapshots: Follower[BatchApplier],
         events: Follower,
         copies: Sequence[Follower],
         clock: Callable[[], datetime],
     ) -> None:
         self.log = log
-        self.tenant_check = NamedTenantCheck(snapshots.model.name, log)
-        self.model = snapshots.model
+        self.model = snapshots.applier.model
+        self.tenant_check = NamedTenantCheck(self.model.name, log)
+        self.listeners: list[Callable[[int], None]] = []
+        """Called with a position each time that a call here has ended with the log at least that far. They
+        must be quick, and must not raise."""
         self.timeout = snapshots.store.context.write_timeout
         self._logs = snapshots.store.logs
         self._snapshots = snapshots
@@ -165,6 +169,7 @@ class LogWriter:
         await self.write(prepare, lambda written: batches[0].finish(written))
         if repeated := batches[0].last_repeated_position:
             # A repeated request must be as visible as a new commit. The load caught up only the snapshots.
+            self._tell_listeners(repeated)
             await self._events.make_visible(repeated)
         return batches[0], result
 
@@ -248,6 +253,7 @@ class LogWriter:
         """Make sure that the next read of the log's store shows a write, and wake the copies' followers."""
         for follower in self._copies:
             follower.poll.wake()
+        self._tell_listeners(written.head.position)
         inline = list(zip_longest((self._snapshots, self._events), written.checkpoints))
         for follower, checkpoint in inline:
             if checkpoint is not None:
@@ -255,6 +261,10 @@ class LogWriter:
         for follower, checkpoint in inline:
             if checkpoint is None:
                 await follower.make_visible(written.head.position)
+
+    def _tell_listeners(self, position: int) -> None:
+        for listener in self.listeners:
+            listener(position)
 
     async def _load(self, keys: Collection[AggregateKey], seconds: float | None = None) -> LoadedAggregates:
         """Load snapshots that show all that any code appended before this call, unless they are set aside."""
@@ -279,7 +289,7 @@ class LogWriter:
                 await snapshots.catch_up(needed)
                 loaded = await self._timed(self.log.load(snapshots.view, keys))
             needed = min(needed, loaded.head.position)
-        snapshots.cache.set_epoch(loaded.checkpoint.epoch)
+        snapshots.applier.cache.set_epoch(loaded.checkpoint.epoch)
         return loaded
 
     def _take_last_load(self, keys: Collection[AggregateKey]) -> LoadedAggregates | None:

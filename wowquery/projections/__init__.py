@@ -1,9 +1,10 @@
 """Keeps the generations of a model, its snapshots and event records, up with its log.
 
 - `follower` is the task that does so for one generation, and tells readers how far it is.
-- `batch_applier` takes a generation one batch further, and `projectors` work out the rows for that batch.
+- `applier` is what a follower calls for each batch. `batch_applier` is that of an aggregate type's
+  generations, and `projectors` work out the rows for its batches.
 - `replay` folds commits into states. Appends and reads of the past use it too.
-- `log_reading` reads a log in batches of bounded size.
+- `log_reading` reads a log in batches of bounded size, and `merged_log` several in their store's order.
 - `set_aside` lists the aggregates whose commits this code cannot apply.
 - `generations` names generations and drops unused ones, and `rebuild` builds them again.
 - `erasure` removes erased aggregates from the copies in other stores.

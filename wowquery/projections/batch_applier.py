@@ -1,33 +1,37 @@
-"""Applies the next batch of a log's commits to a generation. A `Follower` calls it until it has caught up.
+"""Applies the next batch of an aggregate type's log to one of its generations.
 
 A new generation of a long log is first *built*: it takes the commits up to a fixed position, with a cursor in
 its checkpoint, and its indexes are made last. After that it is live, and takes commits in the log's order.
 """
 
+import asyncio
 from collections.abc import Sequence
 from json import dumps, loads
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
 from msgspec.structs import replace
 
-from wowquery.errors import StorageFailed
+from wowquery.model.aggregate import AggregateType
 from wowquery.model.commits import StoredCommit
+from wowquery.projections.applier import RebuildableApplier
 from wowquery.projections.erasure import CopyEraser
 from wowquery.projections.log_reading import (
     BATCH_SIZE,
-    FIRST_BATCH_SIZE,
-    BatchSize,
     commit_digest,
+    history_pages,
     read_after_checkpoint,
     read_batch,
     read_in_pages,
 )
-from wowquery.projections.projectors import CommitProjector
-from wowquery.projections.replay import AggregateErased
-from wowquery.projections.set_aside import SetAsideList, next_set_aside_count
+from wowquery.projections.projectors import projector_for
+from wowquery.projections.replay import AggregateCache, AggregateErased, encode_state, fold_commit
+from wowquery.projections.set_aside import SetAsideEntry, SetAsideLogger
 from wowquery.stores.roles import Log, View
 from wowquery.stores.store import Store
-from wowquery.stores.values import Changes, Checkpoint, Head
+from wowquery.stores.values import Checkpoint, Head
+
+_RETRY_PAGE = 64
+"""Commits that `can_apply` folds before other tasks get their turn."""
 
 
 class BuildCursor(NamedTuple):
@@ -45,60 +49,82 @@ def commits_applied(checkpoint: Checkpoint) -> int:
     return checkpoint.position if checkpoint.cursor is None else BuildCursor(*loads(checkpoint.cursor)).done
 
 
-class BatchApplier:
-    """Reads, projects and stores one generation's batches.
-
-    A batch is stored only if the checkpoint is still the one from before the batch was read. So any number of
-    processes may race, and no batch that was read before an erasure is stored after it.
-    """
+class BatchApplier(RebuildableApplier):
+    """Reads, projects and stores the batches of an aggregate type's snapshots or event records."""
 
     def __init__(
         self,
-        projector: CommitProjector,
+        model: AggregateType[Any],
         log: Log,
         store: Store,
         view: View,
         eraser: CopyEraser,
-        set_aside: SetAsideList,
+        set_aside_logger: SetAsideLogger,
     ) -> None:
-        self.has_indexes = False
+        super().__init__(view, log)
+        self.model = model
+        self.cache = AggregateCache(spills=model.source is not None)
         self.build_threshold = BATCH_SIZE
         """A new generation is built only if its log is longer than this. Otherwise it just follows the log
         from its start, and so stays readable."""
-        self._projector = projector
+        self._projector = projector_for(model, log, view, self.cache, set_aside_logger)
         self._log = log
         self._store = store
-        self._view = view
         self._eraser = eraser
-        self._set_aside = set_aside
-        self._model = view.generation.schema.model
-        self._batch_size = BatchSize(FIRST_BATCH_SIZE, BATCH_SIZE)
+        self._set_aside_logger = set_aside_logger
         self._last_erased = 0
         """The position of the log's last tombstone when a batch last met an erased aggregate."""
 
-    async def create_indexes(self) -> None:
-        """Create the generation's indexes, unless this object has done so."""
-        if not self.has_indexes:
-            await self._view.create_indexes()
-            self.has_indexes = True
+    def for_staged(self, view: View) -> Self:
+        staged = type(self)(self.model, self._log, self._store, view, self._eraser, self._set_aside_logger)
+        staged.build_threshold = 0
+        return staged
+
+    async def head(self) -> Head:
+        return await self._log.head()
+
+    async def verify(self, checkpoint: Checkpoint, head: Head) -> None:
+        await read_after_checkpoint(self.name, self._log, checkpoint, head, 1)
+
+    def note_checkpoint(self, checkpoint: Checkpoint) -> None:
+        self.cache.set_epoch(checkpoint.epoch)
+        super().note_checkpoint(checkpoint)
+
+    async def pause_appends(self, holder: str, seconds: float) -> bool:
+        return await self._log.reserve(holder, seconds)
+
+    async def can_apply(self, entry: SetAsideEntry) -> bool:
+        model, log, folds = self.model, self._log, self._projector.by_aggregate
+        # Most failures are in decoding that commit, so trying it first spares the replay up to it.
+        for commit in await log.history(entry.key, entry.failed_version - 1, 1):
+            model.event_codec.events(commit.events)
+        aggregate, version = None, 0 if folds else entry.failed_version - 1
+        async for page in history_pages(log, entry.key, version, page_size=_RETRY_PAGE):
+            for commit in page:
+                if folds:
+                    aggregate = fold_commit(model, aggregate, commit, model.event_codec.events(commit.events))
+                else:
+                    model.events.record(commit, model.event_codec.decode(commit.events))
+            version = page[-1].version
+            # Let other tasks run: a store in memory never suspends.
+            await asyncio.sleep(0)
+        if aggregate is not None:
+            encode_state(model, aggregate)
+        return version >= entry.failed_version
 
     async def advance(self, before: Checkpoint, head: Head) -> Checkpoint | None:
-        """Apply the batch after the checkpoint `before`, and return the new checkpoint.
-
-        `None` says that nothing was stored: read the checkpoint again, and retry. Raises `FollowerStopped`.
-        """
         if before.cursor is not None:
             return await self._advance_build(before, BuildCursor(*loads(before.cursor)))
         if before.position == 0 and head.position > self.build_threshold:
             # Begin a build, which will cover all that the log holds now.
             last = await read_batch(self._log, head.position - 1, 1)
-            last = last or await read_after_checkpoint(self._model, self._log, before, head, 1)
+            last = last or await read_after_checkpoint(self.name, self._log, before, head, 1)
             if await self._remove_erased(head, last):
                 return None
             return await self._store_batch(
                 before, replace(_moved_to(before, last[0]), cursor=dumps(BuildCursor()))
             )
-        commits = await read_after_checkpoint(self._model, self._log, before, head, self._batch_size.commits)
+        commits = await read_after_checkpoint(self.name, self._log, before, head, self._batch_size.commits)
         if await self._remove_erased(head, commits):
             return None
         return await self._apply(before, _moved_to(before, commits[-1]) if commits else before, commits)
@@ -137,7 +163,7 @@ class BatchApplier:
         self, before: Checkpoint, after: Checkpoint, commits: Sequence[StoredCommit]
     ) -> Checkpoint | None:
         """Project commits, and store their rows with the checkpoint `after`. Returns as `advance` does."""
-        if (set_aside := await self._set_aside.entries_at((it.key for it in commits), before)) is None:
+        if (set_aside := await self.set_aside.entries_at((it.key for it in commits), before)) is None:
             return None
         try:
             changes = await self._projector.project(
@@ -149,32 +175,8 @@ class BatchApplier:
             if last == self._last_erased:
                 raise
             return None
-        try:
-            stored = await self._store_batch(before, after, changes)
-        except StorageFailed:
-            if len(commits) <= 1:
-                raise
-            stored = None
-        if stored is None:
-            # A smaller batch may fit the store's limits, or the time between two erasures.
-            self._batch_size.halve(len(commits))
-            return None
-        if commits:
-            size = sum([len(it.events) for it in commits]) + sum([len(it.record) for it in changes.rows])
-            self._batch_size.adjust(self._batch_size.commits, len(commits), size)
-        return stored
-
-    async def _store_batch(
-        self, before: Checkpoint, after: Checkpoint, changes: Changes | None = None
-    ) -> Checkpoint | None:
-        """Store changes and their checkpoint, or return `None` if the checkpoint is no longer `before`."""
-        changes = changes or Changes()
-        count = next_set_aside_count(before) if changes.set_aside else before.set_aside
-        after = replace(after, unkeyed=before.unkeyed + changes.unkeyed, error=None, set_aside=count)
-        if not await self._view.advance(before, after, changes):
-            return None
-        self._set_aside.note_own_batch(before, after, changes.set_aside)
-        return after
+        event_bytes = sum([len(it.events) for it in commits])
+        return await self._store_commits(before, after, changes, len(commits), event_bytes)
 
 
 def _moved_to(checkpoint: Checkpoint, commit: StoredCommit) -> Checkpoint:

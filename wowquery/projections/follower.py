@@ -1,6 +1,7 @@
 """The follower: the task that keeps one generation up with its log, and tells readers how far it is.
 
-A repository has one for each of its generations, and a rebuild one for each staged generation.
+A repository has one for each of its generations, and a rebuild one for each staged generation. A projection
+or a subscription follows several logs as one.
 """
 
 import asyncio
@@ -8,54 +9,42 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from typing import Generic
 from uuid import uuid4
 
 from msgspec.structs import replace
+from typing_extensions import TypeVar
 
 from wowquery.errors import StorageFailed, StorageUnavailable, WowError
-from wowquery.model.aggregate import AggregateType
-from wowquery.projections.batch_applier import BatchApplier, commits_applied
-from wowquery.projections.erasure import CopyEraser
+from wowquery.projections.applier import Applier
+from wowquery.projections.batch_applier import commits_applied
 from wowquery.projections.gc_threshold import raised_gc_threshold
-from wowquery.projections.log_reading import BATCH_SIZE, FollowerStopped, read_after_checkpoint
+from wowquery.projections.log_reading import BATCH_SIZE, FollowerStopped
 from wowquery.projections.polling import HEARTBEAT, Poll, log_without_cause_text
-from wowquery.projections.projectors import projector_for
-from wowquery.projections.replay import AggregateCache
-from wowquery.projections.set_aside import SetAsideList, SetAsideLogger
-from wowquery.stores.roles import Log, View
 from wowquery.stores.store import Store
 from wowquery.stores.values import Changes, Checkpoint, Head
+
+A_co = TypeVar("A_co", bound=Applier, covariant=True, default=Applier)
 
 _LEASE_SECONDS = 10.0
 """How long a lease lasts. Of the processes that find a long backlog, only its holder works on that."""
 _LEASE_RETRY_PAUSE = 0.05
 
 
-class Follower:
-    """Applies a log's new commits to one generation. Any number of processes may run one for it.
+class Follower(Generic[A_co]):
+    """Has its applier take new commits into one generation. Any number of processes may run one for it.
 
     The generation's checkpoint says whether it is being built, live or stopped. With `follows` off, this
     object only watches the checkpoint that other processes move, unless it is `on_demand` and a read waits.
     """
 
-    def __init__(
-        self,
-        model: AggregateType[Any],
-        log: Log,
-        store: Store,
-        view: View,
-        eraser: CopyEraser,
-        set_aside_logger: SetAsideLogger,
-        *,
-        follows: bool,
-        on_demand: bool = False,
-    ) -> None:
-        self.model = model
+    def __init__(self, store: Store, applier: A_co, *, follows: bool, on_demand: bool = False) -> None:
         self.store = store
-        self.view = view
+        self.applier = applier
+        self.name = applier.name
+        self.view = applier.view
+        self.set_aside = applier.set_aside
         self.follows = follows
-        self.cache = AggregateCache(spills=model.source is not None)
         self.checkpoint = Checkpoint()
         self.head = 0
         """The log's position when it was last seen."""
@@ -72,14 +61,10 @@ class Follower:
         self.watchers: set[asyncio.Event] = set()
         """The events of live queries. Each is set and removed at the next change of the rows or of
         `ready`."""
-        self.poll = Poll(f"follower of {model.name} in {store.context.name}", self._pass)
+        self.poll = Poll(f"follower of {self.name} in {store.context.name}", self._pass)
         self.polls = [self.poll]
         """Its own task, and the polls of the stores that wake it."""
-        self._log = log
-        self.set_aside_logger = set_aside_logger
-        self.set_aside = SetAsideList(view, log, self.poll.wake)
-        projector = projector_for(model, log, view, self.cache, set_aside_logger)
-        self.applier = BatchApplier(projector, log, store, view, eraser, self.set_aside)
+        self.set_aside.on_outdated = self.poll.wake
         self._on_demand = on_demand
         self._head_at_open = sys.maxsize
         self._required_position = 0
@@ -111,7 +96,7 @@ class Follower:
         if not (unbuilt and self.follows and self.store.context.ddl == "auto"):
             await self.applier.create_indexes()
         try:
-            await read_after_checkpoint(self.model.name, self._log, self.checkpoint, head, 1)
+            await self.applier.verify(self.checkpoint, head)
         except FollowerStopped as error:
             await self._record_stop(self.checkpoint, error)
         self.set_checkpoint(self.checkpoint)
@@ -121,7 +106,7 @@ class Follower:
         # The checkpoint is read first, so one past the head can only mean that the log was replaced.
         known, began = self.checkpoint, time.time()
         checkpoint = await self.view.checkpoint()
-        head = await self._log.head()
+        head = await self.applier.head()
         self._refreshed_at = began
         if checkpoint.position < known.position:
             # It has gone back, so it was restored or begun again, and has to catch up anew.
@@ -155,9 +140,7 @@ class Follower:
         """Take a checkpoint as the current one: work out `ready` and `build_id`, and wake whoever waits."""
         before = self.checkpoint, self.ready
         self.checkpoint = checkpoint
-        self.cache.set_epoch(checkpoint.epoch)
-        if checkpoint.set_aside or self.set_aside.may_have_any:
-            self.set_aside.note_checkpoint(checkpoint)
+        self.applier.note_checkpoint(checkpoint)
         self.ready = self.applier.has_indexes and has_reached(
             checkpoint, max(self._head_at_open, self._required_position, self._appended_position)
         )

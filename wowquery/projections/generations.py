@@ -4,6 +4,7 @@ import asyncio
 import random
 import time
 from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -30,20 +31,20 @@ async def prune(live: Sequence[Follower]) -> list[str]:
 
     `live` are this process's followers of the model. Their stores are searched, and their generations stay.
     """
-    dropped, model = [], live[0].model
+    dropped, model = [], live[0].view.generation
     for store in dict.fromkeys(follower.store for follower in live):
         own = {follower.view.generation.id for follower in live if follower.store is store}
-        for generation in await store.views.generations(model.stored_name):
+        for generation in await store.views.generations(model.model):
             if generation.id not in own and generation.idle > _UNUSED_AFTER:
-                await drop_generation(store, model, generation.id)
-                dropped.append(f"{store.context.name}/{model.name}/{generation.id}")
+                await drop_generation(store, replace(model, id=generation.id))
+                dropped.append(f"{store.context.name}/{live[0].name}/{generation.id}")
     return dropped
 
 
-async def drop_generation(store: Store, model: AggregateType[Any], generation_id: str) -> None:
+async def drop_generation(store: Store, generation: Generation) -> None:
     """Drop one generation, and wait for its tables if they are in use."""
-    drop = partial(store.views.drop, model.stored_name, generation_id)
-    await retry_while_in_use(store, f"drop tables of {model.name}", drop)
+    drop = partial(store.views.drop, generation.model, generation.id)
+    await retry_while_in_use(store, f"drop tables of {generation.schema.model}", drop)
 
 
 async def retry_while_in_use(store: Store, what: str, attempt: Callable[[], Awaitable[bool]]) -> None:

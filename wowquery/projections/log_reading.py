@@ -41,7 +41,7 @@ class LogReplaced(FollowerStopped):
 
     @classmethod
     def of(cls, model: str, evidence: str) -> "LogReplaced":
-        """The error for a model, with what showed that its log was replaced and the way out."""
+        """The error for a model, with what showed that a log was replaced and the way out."""
         return cls(f"{evidence}, so it was restored or renumbered: run `wowquery rebuild {model}`")
 
     def for_caller(self, model: str) -> FollowerStopped:
@@ -93,22 +93,23 @@ async def read_batch(log: Log, after: int, most: int = BATCH_SIZE) -> list[Store
 
 
 async def read_after_checkpoint(
-    model: str, log: Log, checkpoint: Checkpoint, head: Head, size: int
+    model: str, log: Log, checkpoint: Checkpoint, head: Head, size: int, follower: str | None = None
 ) -> list[StoredCommit]:
     """Read a batch of up to `size` commits after a checkpoint.
 
     Raises `LogReplaced` if the log ends before the checkpoint or has another commit there, and
-    `FollowerStopped` if commits before its head are gone.
+    `FollowerStopped` if commits before its head are gone. `follower` names the checkpoint's model, if that is
+    not the log's.
     """
-    built = "up to which its snapshots were built"
+    built = f"up to which {follower} was built" if follower else "up to which its snapshots were built"
     if checkpoint.position > head.position:
         ends = f"ends at position {head.position}, before {checkpoint.position}"
-        raise LogReplaced.of(model, f"the log of {model} {ends}, {built}")
+        raise LogReplaced.of(follower or model, f"the log of {model} {ends}, {built}")
     commits = await read_batch(log, max(checkpoint.position - 1, 0), size + bool(checkpoint.position))
     last = commits.pop(0) if commits and commits[0].position == checkpoint.position else None
     if last and commit_digest(last) != checkpoint.digest:
         differs = f"has another commit at position {checkpoint.position}"
-        raise LogReplaced.of(model, f"the log of {model} {differs}, {built}")
+        raise LogReplaced.of(follower or model, f"the log of {model} {differs}, {built}")
     if not commits and checkpoint.position < head.position:
         raise FollowerStopped(f"the log of {model} has lost its last commits, up to position {head.position}")
     return commits

@@ -14,14 +14,11 @@ from functools import partial
 from uuid import uuid4
 
 from wowquery.errors import StorageFailed, StorageUnavailable, WowError
-from wowquery.projections.erasure import CopyEraser
+from wowquery.projections.applier import RebuildableApplier
 from wowquery.projections.follower import Follower
 from wowquery.projections.generations import drop_generation, retry_while_in_use
-from wowquery.projections.log_reading import history_pages
 from wowquery.projections.polling import HEARTBEAT, Poll, logger, run_concurrently
-from wowquery.projections.replay import encode_state, fold_commit
 from wowquery.projections.set_aside import SetAsideEntry
-from wowquery.stores.roles import Log
 from wowquery.stores.values import Generation
 
 _STAGED_SUFFIX = "r"
@@ -34,8 +31,6 @@ FIRST_PAUSE, LONGEST_PAUSE = 1.0, 300.0
 MOST_FAILED_REBUILDS = 3
 """Rebuilds in a row that may fail to help. Code that fails only at times would cause them without end."""
 _SAMPLE_SIZE = 16
-_RETRY_PAGE = 64
-"""Commits that a try folds before other tasks get their turn."""
 
 
 class Rebuild:
@@ -45,10 +40,8 @@ class Rebuild:
     """
 
     def __init__(
-        self, log: Log, eraser: CopyEraser, live: Sequence[Follower], on_progress: Callable[[int, int], None]
+        self, live: Sequence[Follower[RebuildableApplier]], on_progress: Callable[[int, int], None]
     ) -> None:
-        self._log = log
-        self._eraser = eraser
         self._live = live
         self._remaining = list(live)
         self._on_progress = on_progress
@@ -61,7 +54,7 @@ class Rebuild:
         If another rebuild promotes one first, this one starts again, or with `gives_way`, leaves the rest to
         the other.
         """
-        heartbeat = Poll(f"heartbeat of the rebuild of {self._live[0].model.name}", self._touch, HEARTBEAT)
+        heartbeat = Poll(f"heartbeat of the rebuild of {self._live[0].name}", self._touch, HEARTBEAT)
         heartbeat.start()
         heartbeat.wake()
         try:
@@ -94,47 +87,46 @@ class Rebuild:
         await run_concurrently(staged.catch_up() for staged in every_staged)
         for staged, live in zip(every_staged, remaining, strict=True):
             await retry_while_in_use(
-                live.store, f"swap the tables of {live.model.name}", partial(self._promote, staged, live)
+                live.store, f"swap the tables of {live.name}", partial(self._promote, staged, live)
             )
             self._remaining.remove(live)
             await live.catch_up()
 
-    async def _stage(self, live: Follower) -> Follower:
+    async def _stage(self, live: Follower[RebuildableApplier]) -> Follower[RebuildableApplier]:
         """Open a staged generation. One left from before is dropped if it has stopped or is recoverable."""
         staged = await self._open(live)
-        if staged.checkpoint.error is not None or await find_recoverable(staged, self._log):
-            await drop_generation(live.store, live.model, staged.view.generation.id)
+        if staged.checkpoint.error is not None or await find_recoverable(staged):
+            await drop_generation(live.store, staged.view.generation)
             staged = await self._open(live)
         staged.on_progress = partial(self._report, live)
         self._done[live] = staged.position
         return staged
 
-    async def _open(self, live: Follower) -> Follower:
+    async def _open(self, live: Follower[RebuildableApplier]) -> Follower[RebuildableApplier]:
         view = await live.store.views.view(_staged_generation(live))
-        staged = Follower(
-            live.model, self._log, live.store, view, self._eraser, live.set_aside_logger, follows=True
-        )
-        staged.applier.build_threshold = 0
+        staged = Follower(live.store, live.applier.for_staged(view), follows=True)
         await staged.open()
         return staged
 
-    async def _promote(self, staged: Follower, live: Follower) -> bool:
+    async def _promote(
+        self, staged: Follower[RebuildableApplier], live: Follower[RebuildableApplier]
+    ) -> bool:
         """Try once to put a staged generation in the live one's place.
 
         Appends pause meanwhile, or the staged one might never be level with the live one.
         """
         holder = uuid4().hex
         await staged.catch_up()
-        if not await self._log.reserve(holder, _RESERVE_FOR):
+        if not await live.applier.pause_appends(holder, _RESERVE_FOR):
             return False
         try:
             await staged.catch_up()
             return await live.store.views.promote(staged.view.generation, live.view.generation)
         finally:
             with suppress(WowError):
-                await self._log.reserve(holder, 0)
+                await live.applier.pause_appends(holder, 0)
 
-    def _report(self, live: Follower, done: int, head: int) -> None:
+    def _report(self, live: Follower[RebuildableApplier], done: int, head: int) -> None:
         """Report the mean progress of all the generations, whenever it has risen."""
         self._done[live] = done
         position = min(sum(self._done.values()) // len(self._live), head)
@@ -143,7 +135,7 @@ class Rebuild:
             self._on_progress(position, head)
 
 
-def _staged_generation(live: Follower) -> Generation:
+def _staged_generation(live: Follower[RebuildableApplier]) -> Generation:
     return replace(live.view.generation, id=live.view.generation.id + _STAGED_SUFFIX)
 
 
@@ -153,11 +145,9 @@ class SetAsideRecovery:
     It tries a sample of them, with growing pauses, and rebuilds the generations in which one succeeds.
     """
 
-    def __init__(self, log: Log, eraser: CopyEraser, followers: Sequence[Follower]) -> None:
-        self._model = followers[0].model.name
+    def __init__(self, followers: Sequence[Follower[RebuildableApplier]]) -> None:
+        self._model = followers[0].name
         self.poll = Poll(f"recovery of what is set aside of {self._model}", self._pass)
-        self._log = log
-        self._eraser = eraser
         self._followers = followers
         self._pause = FIRST_PAUSE
         self._last_tried = time.monotonic()
@@ -181,13 +171,13 @@ class SetAsideRecovery:
         self._pause = min(self._pause * 2, LONGEST_PAUSE)
         self.poll.wake()
 
-    async def _rebuild_if_recoverable(self, affected: Sequence[Follower]) -> None:
-        recoverable = {each: entry for each in affected if (entry := await find_recoverable(each, self._log))}
+    async def _rebuild_if_recoverable(self, affected: Sequence[Follower[RebuildableApplier]]) -> None:
+        recoverable = {each: entry for each in affected if (entry := await find_recoverable(each))}
         if not recoverable:
             return
         logger.warning("rebuilding %s, as commits that were set aside can now be applied", self._model)
         expected = {each: each.set_aside.entries.keys() - {entry.key} for each, entry in recoverable.items()}
-        await Rebuild(self._log, self._eraser, list(recoverable), lambda *_: None).run(gives_way=True)
+        await Rebuild(list(recoverable), lambda *_: None).run(gives_way=True)
         for follower in recoverable:
             await follower.refresh()
             await follower.set_aside.update()
@@ -201,7 +191,7 @@ class SetAsideRecovery:
             )
 
 
-async def find_recoverable(follower: Follower, log: Log) -> SetAsideEntry | None:
+async def find_recoverable(follower: Follower[RebuildableApplier]) -> SetAsideEntry | None:
     """Try a sample of a generation's set-aside aggregates, and return one that a rebuild would bring back.
 
     The sample covers as many different reasons for failure as it can.
@@ -213,31 +203,10 @@ async def find_recoverable(follower: Follower, log: Log) -> SetAsideEntry | None
     by_reason = {entry.reason: entry for entry in drawn}
     for entry in list(dict.fromkeys([*by_reason.values(), *drawn]))[:_SAMPLE_SIZE]:
         try:
-            if await _can_apply(follower, log, entry):
+            if await follower.applier.can_apply(entry):
                 return entry
         except (StorageUnavailable, StorageFailed):
             raise
         except WowError:
             continue
     return None
-
-
-async def _can_apply(follower: Follower, log: Log, entry: SetAsideEntry) -> bool:
-    """Apply an aggregate's commits in memory, and raise what a build would. False if it was erased."""
-    model, folds = follower.model, follower.view.generation.schema.kind == "snapshot"
-    # Most failures are in decoding that commit, so trying it first spares the replay up to it.
-    for commit in await log.history(entry.key, entry.failed_version - 1, 1):
-        model.event_codec.events(commit.events)
-    aggregate, version = None, 0 if folds else entry.failed_version - 1
-    async for page in history_pages(log, entry.key, version, page_size=_RETRY_PAGE):
-        for commit in page:
-            if folds:
-                aggregate = fold_commit(model, aggregate, commit, model.event_codec.events(commit.events))
-            else:
-                model.events.record(commit, model.event_codec.decode(commit.events))
-        version = page[-1].version
-        # Let other tasks run: a store in memory never suspends.
-        await asyncio.sleep(0)
-    if aggregate is not None:
-        encode_state(model, aggregate)
-    return version >= entry.failed_version

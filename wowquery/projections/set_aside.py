@@ -85,20 +85,21 @@ def next_set_aside_count(checkpoint: Checkpoint) -> int:
 class SetAsideList:
     """One generation's set-aside aggregates, as this process knows them.
 
-    It is read from the store again only when a checkpoint shows that it has changed. `on_outdated` is called
-    then, to have someone call `update`.
+    It is read from the store again only when a checkpoint shows that it has changed. With the `log` of its
+    aggregates, what an erasure removes is found from the tombstones. Without one, the list is read whole.
     """
 
-    def __init__(self, view: View, log: Log, on_outdated: Callable[[], None]) -> None:
+    def __init__(self, view: View, log: Log | None) -> None:
         self.entries: dict[AggregateKey, SetAsideEntry] = {}
         self.may_have_any = False
         """False while the list is known to be empty, so that reads need neither `update` nor search it."""
         self.on_entries: Callable[[], None] = lambda: None
         """Called after each change that leaves the list with entries."""
+        self.on_outdated: Callable[[], None] = lambda: None
+        """Called when a checkpoint shows a change, to have someone call `update`."""
         self._ids_by_tenant: dict[str, set[str]] = {}
         self._view = view
         self._log = log
-        self._on_outdated = on_outdated
         self._checkpoint = Checkpoint()
         """The checkpoint up to which the list has all the entries."""
         self._epoch = 0
@@ -123,7 +124,7 @@ class SetAsideList:
         """Mark the list outdated unless it matches a checkpoint, which may be older than the last one."""
         if checkpoint.cursor is None and not self._matches(checkpoint):
             self._mark_outdated()
-            self._on_outdated()
+            self.on_outdated()
 
     async def update(self) -> None:
         """Read the changes that the checkpoints so far have shown."""
@@ -176,12 +177,13 @@ class SetAsideList:
         now = last = await view.checkpoint()
         # A build does not go by position, so what it added cannot be asked for.
         is_incremental = _continues(known, now) and (known.cursor is None or known.set_aside == now.set_aside)
+        is_incremental &= self._log is not None or now.epoch == known.epoch
         records: Sequence[bytes] = ()
         tombstones: Sequence[StoredCommit] = ()
         if now.set_aside and not (is_incremental and self._matches(now)):
             if not is_incremental or now.set_aside != known.set_aside:
                 records = await view.set_aside(known.position if is_incremental else 0)
-            if is_incremental and now.epoch != known.epoch:
+            if is_incremental and self._log is not None and now.epoch != known.epoch:
                 pages = tombstone_pages(self._log, known.erased_up_to)
                 tombstones = [each async for page in pages for each in page]
             if not _continues(now, last := await view.checkpoint()):

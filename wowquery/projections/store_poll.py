@@ -2,10 +2,11 @@
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from wowquery.errors import StorageUnavailable
 from wowquery.projections.follower import Follower
+from wowquery.projections.merged_log import merged_head
 from wowquery.projections.polling import HEARTBEAT, Poll
 from wowquery.stores.store import Store
 from wowquery.stores.values import Head
@@ -25,7 +26,8 @@ class StorePoll:
         self.poll = Poll(f"poll of wow.stores.{store.context.name}", self._pass, min(interval, HEARTBEAT))
         self._store = store
         self._followers: list[Follower] = []
-        self._logs: dict[str, Callable[[Head], None]] = {}
+        self._logs: dict[str, list[Callable[[Head], None]]] = {}
+        self._merged: list[tuple[Follower, list[str]]] = []
         self._touched_at: float | None = None
 
     def add_follower(self, follower: Follower) -> None:
@@ -35,7 +37,13 @@ class StorePoll:
 
     def add_log(self, model: str, on_head: Callable[[Head], None]) -> None:
         """Poll the head of a log in this store, and call `on_head` with it in each pass."""
-        self._logs[model] = on_head
+        self._logs.setdefault(model, []).append(on_head)
+
+    def add_merged_log(self, models: Iterable[str], follower: Follower) -> None:
+        """Poll the heads of logs in this store, and hand a follower of all of them their merged head."""
+        self._merged.append((follower, list(models)))
+        for model in self._merged[-1][1]:
+            self._logs.setdefault(model, [])
 
     async def _pass(self) -> None:
         seconds = min(_LONGEST_PASS, self._store.context.write_timeout)
@@ -55,8 +63,13 @@ class StorePoll:
             ):
                 follower.on_polled_checkpoint(checkpoint, now)
         if logs:
-            for on_head, head in zip(logs.values(), await store.logs.heads(list(logs)), strict=True):
-                on_head(head)
+            heads = dict(zip(logs, await store.logs.heads(list(logs)), strict=True))
+            for model, listeners in logs.items():
+                for on_head in listeners:
+                    on_head(heads[model])
+            for follower, models in self._merged:
+                if all(model in heads for model in models):
+                    follower.on_polled_head(merged_head(heads[model] for model in models))
         if generations and (self._touched_at is None or abs(now - self._touched_at) >= HEARTBEAT):
             await store.views.touch(generations)
             self._touched_at = now if len(followers) == len(self._followers) else None

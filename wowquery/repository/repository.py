@@ -30,6 +30,7 @@ from wowquery.model.commits import AggregateKey, Appended, Commit, Committed, Re
 from wowquery.model.results import Snapshot
 from wowquery.model.schema.keys import instant_of
 from wowquery.model.source import Connector, Source
+from wowquery.projections.batch_applier import BatchApplier
 from wowquery.projections.erasure import CopyEraser
 from wowquery.projections.follower import Follower
 from wowquery.projections.generations import generations_of, prune
@@ -97,7 +98,7 @@ class Repository(Generic[S]):
         self.model = model
         self.store = placement.log
         self.tenant = placement.tenant
-        self.followers: list[Follower] = []
+        self.followers: list[Follower[BatchApplier]] = []
         """One for each generation. The first two are those of the snapshots and events beside the log."""
         self.source_follower: SourceFollower | None = None
         self.in_flight = InFlightCalls()
@@ -122,7 +123,7 @@ class Repository(Generic[S]):
                 )
             polls = [self._erasure_poll, *(follower.poll for follower in self.followers)]
             if self._follow:
-                polls.append(SetAsideRecovery(self.log, self._eraser, self.followers).poll)
+                polls.append(SetAsideRecovery(self.followers).poll)
             for poll in polls:
                 poll.start()
                 exits.push_async_callback(poll.stop)
@@ -218,7 +219,7 @@ class Repository(Generic[S]):
         async with self.in_flight.call():
             if self.source_follower is not None:
                 await self.source_follower.prepare_rebuild(on_progress, reread)
-            await Rebuild(self.log, self._eraser, self.followers, on_progress or (lambda *_: None)).run()
+            await Rebuild(self.followers, on_progress or (lambda *_: None)).run()
             if self.source_follower is not None:
                 await self.source_follower.catch_up()
 
@@ -323,7 +324,7 @@ class Repository(Generic[S]):
             "try again, or raise wow.query.state.min-version-wait"
         )
 
-    async def _open_followers(self) -> tuple[Follower, Follower]:
+    async def _open_followers(self) -> tuple[Follower[BatchApplier], Follower[BatchApplier]]:
         """Open a follower for each generation. Returns those of the snapshots and events beside the log."""
         placement = self._placement
         stores = placement.stores
@@ -338,19 +339,11 @@ class Repository(Generic[S]):
         self.events, self.snapshots_beside_events = events[placement.events], snapshots[placement.events]
         return self.snapshots_beside_log, events[self.store]
 
-    async def _open_follower(self, store: Store, generation: Generation) -> Follower:
+    async def _open_follower(self, store: Store, generation: Generation) -> Follower[BatchApplier]:
         view = await store.views.view(generation)
         on_demand = store is self.store or self.model.source is not None
-        follower = Follower(
-            self.model,
-            self.log,
-            store,
-            view,
-            self._eraser,
-            self._set_aside_logger,
-            follows=self._follow,
-            on_demand=on_demand,
-        )
+        applier = BatchApplier(self.model, self.log, store, view, self._eraser, self._set_aside_logger)
+        follower = Follower(store, applier, follows=self._follow, on_demand=on_demand)
         await follower.open()
         self._polls[store.context.name].add_follower(follower)
         follower.polls += [self._polls[each.context.name].poll for each in (store, self.store)]
