@@ -1,13 +1,14 @@
 """Commits as applications give them and as a log keeps them, and what an append returns."""
 
-from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY, dataclass, field
 from datetime import datetime
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from msgspec import UNSET, Struct, UnsetType
 
 from wowquery.model.identifiers import Identifier
+from wowquery.model.schema.keys import instant_of
 
 AggregateKey: TypeAlias = tuple[str, str]
 """Tenant, then id."""
@@ -42,12 +43,14 @@ class Commit:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Committed(Commit):
-    """A commit that is in a log, as `plane.commits` yields it and as a `Source` gives it.
+    """A commit that is in a log, as a subscription or `plane.commits` gets it, and as a `Source` gives it.
 
-    `version` is the aggregate's after this commit. An erasure has version 0 and no events.
+    `version` is the aggregate's after this commit. An erasure has version 0 and no events. `model` is the
+    name of its aggregate type, which a `Source` leaves out.
     """
 
     version: int
+    model: str = field(default="", compare=False)
 
     @property
     def erased(self) -> bool:
@@ -104,3 +107,31 @@ class StoredCommit(Struct, frozen=True, gc=False):
     def is_tombstone(self) -> bool:
         """Whether this commit records that the aggregate was erased, or was moved to another tenant."""
         return self.version == 0
+
+
+class _UnfrozenCommitted(Committed):
+    """A `Committed` while its fields are set, which takes a third of the time of a frozen constructor."""
+
+    __slots__ = ()
+    __init__ = object.__init__
+    __setattr__ = object.__setattr__
+    __delattr__ = object.__delattr__
+
+
+def as_committed(commit: StoredCommit, model: str, decode_events: Callable[[bytes], list[Any]]) -> Committed:
+    """A stored commit as applications get it, unmasked. `decode_events` may raise `DecodeFailed`."""
+    it: Any = _UnfrozenCommitted()
+    it.model, it.tenant, it.id, it.version = model, commit.tenant, commit.id, commit.version
+    it.time, it.expected_version = instant_of(commit.time * 1000), None
+    it.owner, it.space = commit.owner or UNSET, commit.space or UNSET
+    if commit.version:
+        it.events, it.request_id, it.operator = (
+            decode_events(commit.events),
+            commit.request_id,
+            commit.operator,
+        )
+    else:
+        it.events, it.request_id, it.operator = (), None, None
+    it.__class__ = Committed
+    committed: Committed = it
+    return committed

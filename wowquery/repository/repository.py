@@ -26,9 +26,8 @@ from wowquery.log.append_queue import AppendQueue
 from wowquery.log.pending import PendingCommit, aggregate_key, pending_from_append
 from wowquery.log.writer import LogWriter
 from wowquery.model.aggregate import AggregateType
-from wowquery.model.commits import AggregateKey, Appended, Commit, Committed, Receipt, StoredCommit
+from wowquery.model.commits import AggregateKey, Appended, Commit, Committed, Receipt, as_committed
 from wowquery.model.results import Snapshot
-from wowquery.model.schema.keys import instant_of
 from wowquery.model.source import Connector, Source
 from wowquery.projections.batch_applier import BatchApplier
 from wowquery.projections.erasure import CopyEraser
@@ -196,7 +195,7 @@ class Repository(Generic[S]):
             if not commits:
                 return
             for commit in commits:
-                yield self._as_committed(commit), commit.position
+                yield as_committed(commit, self.model.name, self.model.event_codec.events), commit.position
             after = commits[-1].position
 
     async def erase(self, id: object, tenant: object) -> bool:
@@ -366,22 +365,6 @@ class Repository(Generic[S]):
         source_follower.poll.wake()
         exits.push_async_callback(source_follower.poll.stop)
         return source_follower
-
-    def _as_committed(self, commit: StoredCommit) -> Committed:
-        time = instant_of(commit.time * 1000)
-        if commit.is_tombstone:
-            return Committed(commit.id, (), version=0, tenant=commit.tenant, time=time)
-        return Committed(
-            commit.id,
-            self.model.event_codec.events(commit.events),
-            version=commit.version,
-            tenant=commit.tenant,
-            owner=commit.owner or UNSET,
-            space=commit.space or UNSET,
-            time=time,
-            request_id=commit.request_id,
-            operator=commit.operator,
-        )
 
 
 async def _catch_up_unless_stopped(follower: Follower) -> None:
