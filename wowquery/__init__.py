@@ -68,7 +68,7 @@ from wowquery.model.commits import Appended, Commit, Committed, Receipt
 from wowquery.model.dataset import Dataset
 from wowquery.model.event_classes import event
 from wowquery.model.fold import DELETED, Deleted
-from wowquery.model.markers import Epoch, FormerNames, Index, Masked, Sensitive, Text
+from wowquery.model.markers import Epoch, FormerNames, Index, Masked, Ref, Sensitive, Text
 from wowquery.model.results import Count, CursorPage, EventRecord, Operator, Page, RecordedEvent, Snapshot
 from wowquery.model.source import Rescoped, Source, SourceReplaced
 from wowquery.plane import BlockingPlane, QueryPlane
@@ -151,6 +151,7 @@ __all__ = [
     "Receipt",
     "RecordReader",
     "RecordedEvent",
+    "Ref",
     "Rejected",
     "RequestConflict",
     "Rescoped",

@@ -12,7 +12,7 @@ from functools import lru_cache
 from hashlib import sha256
 from typing import Final, NamedTuple
 
-from wowquery.spi.plan import Entry, Step
+from wowquery.spi.plan import Entry, Link, Step
 from wowquery.spi.store import Either, ListOf, MapOf, Object, Scalar, Schema, Shape
 from wowquery.stores.shared.encoding import short_digest
 from wowquery.stores.shared.keys import members_of
@@ -128,6 +128,7 @@ def find_route(start: MappedValue, steps: tuple[Step, ...]) -> FieldRoute | None
         if isinstance(step, str):
             mapped = mapped.members.get(step)
         else:
+            assert not isinstance(step, Link)
             nested_steps += (
                 NestedStep(mapped.path, element_label(step.name if isinstance(step, Entry) else step)),
             )

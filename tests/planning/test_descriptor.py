@@ -89,7 +89,17 @@ async def test_the_descriptor_has_each_field():
     async with shop() as plane:
         described = await everything(plane).describe()
     fields = {field["path"]: field for field in described["fields"]}
-    assert list(described) == ["model", "version", "record", "limits", "analysis", "fields", "elements"]
+    assert list(described) == [
+        "model",
+        "version",
+        "record",
+        "limits",
+        "analysis",
+        "fields",
+        "elements",
+        "references",
+        "referrers",
+    ]
     assert described["limits"]["maxListSize"] == 1000
     assert described["analysis"]["search"] == ["state.note"]
     assert fields["state.status"]["enum"] == ["OPEN", "PAID"]

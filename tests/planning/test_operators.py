@@ -15,7 +15,13 @@ OPERATORS = {op for node in NODES for op in get_args(node.__annotations__["op"])
 
 
 def test_every_node_is_lowered():
-    not_leaves = {filters.Logical, filters.ElementMatch, filters.ExpressionTest, filters.Deletion}
+    not_leaves = {
+        filters.Logical,
+        filters.ElementMatch,
+        filters.Referrers,
+        filters.ExpressionTest,
+        filters.Deletion,
+    }
     assert NODES - not_leaves == set(LEAF_OPERATORS)
 
 
@@ -27,7 +33,8 @@ async def test_the_descriptor_tries_every_operator():
     async with shop() as plane:
         version = resolve(plane.gateway.target(orders, "snapshot").rules.root, "version")
     samples = (*SAMPLE_RECORD_FILTERS, *sample_filters("version", version))
-    assert {sample.op for sample in samples} == OPERATORS
+    # A descriptor lists the models that refer to its own, in place of that operator.
+    assert {sample.op for sample in samples} == OPERATORS - {"referrers"}
 
 
 def test_the_manual_has_every_operator():

@@ -9,6 +9,8 @@ from wowquery.ir.conditions import (
     AllOf,
     AnyElement,
     AnyOf,
+    AnyReferrer,
+    AnyTarget,
     Arithmetic,
     Computed,
     Condition,
@@ -65,6 +67,8 @@ def may_be_refused(node: Condition | Expression) -> bool:
         case AllOf(parts) | AnyOf(parts):
             return any(map(may_be_refused, parts))
         case Not(inner) | AnyElement(_, inner) | SnapshotMatches(inner):
+            return may_be_refused(inner)
+        case AnyTarget(_, inner) | AnyReferrer(_, inner):
             return may_be_refused(inner)
         case Computed(expression):
             return may_be_refused(expression)

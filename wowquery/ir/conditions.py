@@ -26,8 +26,29 @@ class Entry(Node, frozen=True):
     name: str
 
 
-Step: TypeAlias = str | int | Entry
-"""An object's member or an `Either`'s option; a position in a list; an entry of a map."""
+class Link(Node, frozen=True, cache_hash=True):
+    """A reference between two snapshots: the referrer holds the `aggregateId` of the target.
+
+    Text is the id itself, and so is a uuid's key. An integer stands for its plain decimal digits, so 7 never
+    names "007". Of the other model, only the records that meet its `JoinedModel.where` exist.
+    """
+
+    model: str
+    """The other model: the target's or, in `AnyReferrer`, the referrer's."""
+    key: "Field"
+    """The scalar that holds the id: in the referrer, or in the element of the last of `lists`."""
+    lists: tuple["Field", ...] = ()
+    """The lists on the way to it, outermost first. Each is a field of the element of the one before."""
+    same_tenant: bool = True
+    """Whether the two have one `tenantId`. They need not if the target's model is fixed to one tenant."""
+
+
+Step: TypeAlias = str | int | Entry | Link
+"""An object's member or an `Either`'s option; a position in a list; an entry of a map; the target of a
+reference.
+
+Links have no `lists` here, and only begin the steps of a record's field, never an element's. Where there is
+no target, the field is missing."""
 
 
 class Field(Node, frozen=True, cache_hash=True):
@@ -172,6 +193,24 @@ class SnapshotMatches(Node, frozen=True):
     condition: "Condition"
 
 
+class AnyTarget(Node, frozen=True):
+    """Matches a record if one of the targets that it names meets the condition, whose fields are that
+    target's.
+    """
+
+    link: Link
+    condition: "Condition"
+
+
+class AnyReferrer(Node, frozen=True):
+    """Matches a record if one of the records that name it meets the condition, whose fields are that
+    referrer's.
+    """
+
+    link: Link
+    condition: "Condition"
+
+
 Condition: TypeAlias = (
     AllOf
     | AnyOf
@@ -185,6 +224,8 @@ Condition: TypeAlias = (
     | Search
     | Computed
     | SnapshotMatches
+    | AnyTarget
+    | AnyReferrer
 )
 
 ALWAYS = AllOf(())

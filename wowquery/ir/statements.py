@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, Self, TypeAlias
 
 from msgspec import Struct
 
@@ -34,6 +34,16 @@ class Order(Node, frozen=True):
     descending: bool
 
 
+class JoinedModel(Node, frozen=True):
+    """Says which snapshots of a model a statement's links can reach: those that the reader may see.
+
+    `where` has no link in it. It holds wherever the model is joined, even if that is the statement's own.
+    """
+
+    model: str
+    where: Condition
+
+
 class Select(Node, frozen=True):
     """Asks for the records that match, in an order. That ends with the record's key, where it has one."""
 
@@ -43,6 +53,24 @@ class Select(Node, frozen=True):
     offset: Slot | None = None
     after: tuple[Slot | None, ...] | None = None
     """Only records that come after these keys, one for each of `order`. `None` stands for a null."""
+    joined: tuple[JoinedModel, ...] = ()
+    """One for each model that a link names. It is empty if the statement has no link."""
+    returns: tuple[Field, ...] = ()
+    """Fields of `order` that are in joined records. With any, each record comes as a `RecordWithKeys`."""
+
+
+class RecordWithKeys(bytes):
+    """A record's JSON, with the key or `None` that the statement saw for each of its `Select.returns`.
+
+    A cursor is made of those, since a second read might see other values than the ones that were sorted.
+    """
+
+    keys: Sequence[Any]
+
+    def __new__(cls, record: bytes, keys: Sequence[Any]) -> Self:
+        self = super().__new__(cls, record)
+        self.keys = keys
+        return self
 
 
 class CountStatement(Node, frozen=True):
@@ -50,6 +78,7 @@ class CountStatement(Node, frozen=True):
 
     where: Condition
     limit: Slot | None = None
+    joined: tuple[JoinedModel, ...] = ()
 
 
 class Unnest(Node, frozen=True):
@@ -148,6 +177,7 @@ class Grouping(Node, frozen=True):
     measures: tuple[Measure, ...]
     order: tuple[GroupOrder, ...] = ()
     limit: Slot | None = None
+    joined: tuple[JoinedModel, ...] = ()
 
 
 Statement: TypeAlias = Select | CountStatement | Grouping
@@ -161,6 +191,8 @@ class Bindings(Struct):
     """Seconds, for a server that needs to be told. The caller also cancels the call when they are up."""
     fresh: bool = False
     """Whether it must see every write, so that no replica may answer."""
+    joined: Mapping[str, Any] = {}
+    """The `Records` of the snapshots of each `JoinedModel`, by its name. The same store made them."""
 
 
 def after_position(order: Sequence[Order], after: Sequence[Slot | None]) -> Condition:
@@ -206,7 +238,9 @@ class Feature(StrEnum):
 
 @dataclass(frozen=True)
 class Capabilities:
-    """The features that a store lacks. By default it lacks none."""
+    """The features that a store lacks, which by default are none, and whether it joins references."""
 
     lacks: Mapping[Feature, str] = field(default_factory=dict)
     """Each missing feature, with the reason that a refusal gives."""
+    joins_references: bool = False
+    """Whether it runs statements that have a `Link`. A store that does not say so is never given one."""

@@ -127,11 +127,25 @@ class FieldTest(FilterNode, frozen=True):
 
 
 class ElementMatch(FilterNode, frozen=True):
-    """Matches a list in which one element meets the whole predicate, whose paths start at the element."""
+    """Matches a list in which one element meets the whole predicate, whose paths start at the element.
+
+    If the field is a reference, such as `refs.tags`, its elements are the snapshots that it names.
+    """
 
     field: Name
     predicate: "Filter"
     op: Literal["element-match"] = "element-match"
+
+
+class Referrers(FilterNode, frozen=True):
+    """Matches a snapshot that is named, through `reference`, by a snapshot of `model` that meets the
+    predicate. The predicate's paths start at that snapshot.
+    """
+
+    model: Name
+    reference: Name
+    predicate: "Filter" = Match("match-all")
+    op: Literal["referrers"] = "referrers"
 
 
 class InPeriod(FilterNode, frozen=True):
@@ -221,6 +235,7 @@ Filter: TypeAlias = (
     | TextTest
     | FieldTest
     | ElementMatch
+    | Referrers
     | InPeriod
     | DaysBack
     | BeforeToday

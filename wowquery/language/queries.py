@@ -29,7 +29,14 @@ class Pagination(QueryNode, frozen=True):
     size: int = 10
 
 
-class RecordQuery(QueryNode, frozen=True):
+class _Including(QueryNode, frozen=True, kw_only=True):
+    """Gives `RecordQuery` a member that is passed by keyword alone."""
+
+    include: tuple[Name, ...] = ()
+    """The names of the references whose targets come with each record."""
+
+
+class RecordQuery(_Including, frozen=True):
     """The members shared by the kinds of query that answer with records."""
 
     filter: Filter = MATCH_ALL

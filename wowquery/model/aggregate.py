@@ -43,6 +43,7 @@ from wowquery.model.records import (
 from wowquery.model.schema import paths
 from wowquery.model.schema.annotations import AnnotationParser
 from wowquery.model.schema.declared_types import DeclaredType
+from wowquery.model.schema.references import check_targets, references_from_markers, with_reference_indexes
 from wowquery.model.schema.shape_builder import ShapeBuilder
 from wowquery.model.schema.shapes import Object, Schema, Shape
 from wowquery.model.schema.type_hints import signature_of
@@ -344,6 +345,14 @@ def name_of(given: ModelRef) -> str:
     return model.name if isinstance(model, AggregateType | Dataset) else repr(model)
 
 
+def check_references(models: Collection[Model]) -> None:
+    """Raise `ModelError` if a `Ref` of one of a plane's models names a dataset, or none of those models."""
+    check_targets(
+        [(each.rows if isinstance(each, Dataset) else each.snapshots).schema for each in models],
+        {name: each.name for each in models if isinstance(each, AggregateType) for name in each.former_names},
+    )
+
+
 def _union_members(annotation: Any) -> tuple[Any, ...]:
     return get_args(annotation) if get_origin(annotation) in _UNIONS else (annotation,)
 
@@ -391,14 +400,16 @@ def _schemas(
         *paths.indexes_from_markers(state, ("state",)),
         *(i for i in indexes if i not in of_events),
     ]
+    references = references_from_markers(snapshots, state)
     return (
         Schema(
             name,
             "snapshot",
             snapshots,
             SNAPSHOT_KEY,
-            tuple(dict.fromkeys(paths.checked_index(snapshots, index) for index in of_snapshots)),
+            with_reference_indexes([paths.checked_index(snapshots, it) for it in of_snapshots], references),
             paths.former_names(snapshots, [state], ("state",)),
+            references,
         ),
         Schema(
             name,

@@ -1,20 +1,17 @@
 """Checks identifiers (ids, tenants, owners and spaces), which are all kept as text, and models' names."""
 
-import re
 from collections.abc import Iterable
 from typing import Final, TypeAlias
 from uuid import UUID
 
 from wowquery.errors import InvalidCommit, ModelError, WowError
-from wowquery.model.markers import Masked
+from wowquery.model.markers import MODEL_NAME, Masked
 
 Identifier: TypeAlias = str | int | UUID
 
 DEFAULT_TENANT: Final = "(0)"
 MAX_IDENTIFIER_BYTES: Final = 512
 """Several of them make one key, which has to fit in an index entry of every store."""
-
-_MODEL_NAME = re.compile(r"[A-Za-z][\w-]*\.[A-Za-z][\w-]*", re.ASCII)
 
 
 def identifier(value: object, what: str, error: type[WowError] = InvalidCommit) -> str:
@@ -55,7 +52,7 @@ def _identifier_text(value: object) -> str:
 
 def model_name(name: object, kind: str) -> str:
     """Check and return a model's name, which becomes part of routes, settings keys and table names."""
-    if not isinstance(name, str) or not _MODEL_NAME.fullmatch(name):
+    if not isinstance(name, str) or not MODEL_NAME.fullmatch(name):
         raise ModelError(
             f'{name!r} is not a name of the form <context>.<{kind}>, such as "shop.order": each part starts '
             "with a letter, and holds only ASCII letters, digits, _ and -"

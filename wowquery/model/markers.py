@@ -1,5 +1,6 @@
 """The markers that applications put on fields with `Annotated`, and `Masked`, the type of masked text."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias, get_args
@@ -8,6 +9,8 @@ from wowquery.errors import ModelError
 
 EpochUnit: TypeAlias = Literal["seconds", "milliseconds", "microseconds", "nanoseconds"]
 SensitivityLevel: TypeAlias = Literal["display", "confidential"]
+
+MODEL_NAME = re.compile(r"[A-Za-z][\w-]*\.[A-Za-z][\w-]*", re.ASCII)
 
 
 class Masked(str):
@@ -86,7 +89,29 @@ class Epoch:
             raise ModelError(f"Epoch unit is {self.unit!r}: write one of {', '.join(get_args(EpochUnit))}")
 
 
-Marker: TypeAlias = Index | Sensitive | Text | FormerNames | Epoch
+@dataclass(frozen=True)
+class Ref:
+    """Marks a field as the id of an aggregate of another model: `Annotated[str, Ref("crm.customer")]`.
+
+    Queries can then `include` that aggregate, and filter, sort and group by its fields. The field may be a
+    `str`, a `UUID`, an `int` or a list of them, and is indexed.
+
+    `name` is what queries call the reference. By default `customer_id` gives `customer`, and `tag_ids` gives
+    `tags`.
+    """
+
+    target: str
+    name: str | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.target, str) or not MODEL_NAME.fullmatch(self.target):
+            raise ModelError(f'Ref was given {self.target!r}: give a model\'s name, such as "crm.customer"')
+        name = self.name
+        if name is not None and not (isinstance(name, str) and name.isidentifier() and name[0] != "_"):
+            raise ModelError(f'Ref name is {name!r}: give letters, digits and _, such as "buyer"')
+
+
+Marker: TypeAlias = Index | Sensitive | Text | FormerNames | Epoch | Ref
 
 
 def strictest(*sensitivities: Sensitive | None) -> Sensitive | None:

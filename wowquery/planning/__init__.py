@@ -3,10 +3,11 @@ budget, and *lowers* its many operators to the few conditions that a store runs.
 
 - `planner`: the entry point, `plan`. `aggregation` plans the `aggregate` kind.
 - `access`, `context`, `faults`: who asks, what is gathered while planning, and how a query is refused.
-- `fields`: resolves a path to a field.
+- `fields`, `links`: resolve a path to a field, and a reference to its id and its target.
 - `scope`: adds the scope to the query's filter, which `filters` walks.
 - `operators`: lowers each filter operator, with `operands`, `relative_times` and `expressions`.
 - `ordering`, `cursors`, `projection`: the order of the records, a place in that order, and the fields kept.
+- `includes`: the targets that come with each record. It and `cursors` read records with `partial_records`.
 - `descriptor`, `explanation`: what a reader may ask, and what a plan does.
 
 Throughout, `at` is a node's path in the query, such as `filter.operands[0]`, for error messages. `base` is

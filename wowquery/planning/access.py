@@ -36,6 +36,8 @@ class Access(Struct, frozen=True):
     """No replica may answer, as for a strong read."""
     without_bodies: bool = False
     """Trusted code gives up the guarded event bodies, as the command line does without `--bodies`."""
+    models: frozenset[str] | None = None
+    """The models that a reference may lead to, or come from. `None` for all of them."""
 
     @property
     def gets_guarded_bodies(self) -> bool:

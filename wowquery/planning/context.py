@@ -1,13 +1,13 @@
 """What the planner works with: the fixed rules of one kind of record, and the state of planning one query."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, Protocol, TypeAlias
 
-from wowquery.errors import InvalidQuery, Violation
-from wowquery.ir.conditions import ALWAYS, Condition, Slot
+from wowquery.errors import InvalidQuery, Violation, nearest
+from wowquery.ir.conditions import ALWAYS, Condition, Link, Slot
 from wowquery.ir.statements import Capabilities, Feature
 from wowquery.language.nodes import MAX_DEPTH
 from wowquery.model.caller import Caller
@@ -16,6 +16,13 @@ from wowquery.model.schema.shapes import Schema
 from wowquery.planning.access import Access
 from wowquery.planning.faults import PlanFault
 from wowquery.planning.fields import ResolvedField, resolve
+from wowquery.planning.links import (
+    MAX_REFERENCES,
+    ResolvedReference,
+    joined_root,
+    resolve_reference,
+    split_references,
+)
 from wowquery.planning.relative_times import RelativeTime
 
 SYSTEM_COLUMNS: Mapping[str, str] = {
@@ -32,6 +39,14 @@ Use: TypeAlias = Literal["compare", "aggregate"]
 
 MAX_VIOLATIONS = 20
 """Looking for the nearest path takes a while, so a query with more faults is not read to its end."""
+
+
+class HasRules(Protocol):
+    """Holds the rules of a model's snapshots, which may be replaced while the plane runs."""
+
+    @property
+    def rules(self) -> "RecordRules":
+        """The rules to plan with now."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -63,6 +78,10 @@ class RecordRules:
     """The name of the setting that refuses an events query which names no aggregate, if one does."""
     unkeyed: bool = False
     """Some values were stored without a key, so any of the application's fields may compare as null."""
+    store: str | None = None
+    """The name of the store that answers its queries. Only the records of one store are joined."""
+    models: Mapping[str, HasRules] = field(default_factory=dict, repr=False)
+    """The snapshots of all the plane's models, by name, among which its targets and referrers are found."""
 
     @cached_property
     def root(self) -> ResolvedField:
@@ -87,6 +106,11 @@ class RecordRules:
             tuple(resolve(self.root, path, True) for path in paths if path != tenant)
             for paths in (self.schema.key, *self.schema.indexes)
         )
+
+    @cached_property
+    def references(self) -> Mapping[str, ResolvedReference]:
+        """The schema's references, by name."""
+        return {name: resolve_reference(self.root, each) for name, each in self.schema.references.items()}
 
 
 class PlanContext:
@@ -125,6 +149,13 @@ class PlanContext:
         plan then matches nothing. The gateway finds which of them the reader sees, and plans again with those
         as `visible_keys`."""
         self.visible_keys = visible_keys
+        self.joined: dict[str, RecordRules] = {}
+        """The models that the plan's statements join, by name."""
+        self.included: dict[str, RecordRules] = {}
+        """The models whose snapshots are fetched for `include`, by name."""
+        self.followed: list[ResolvedField] = []
+        """The targets that paths have led to so far, from the record that is being tested."""
+        self._reference_count = 0
 
     @property
     def hides_bodies(self) -> bool:
@@ -144,6 +175,8 @@ class PlanContext:
         A fault is blamed on the node's `member`.
         """
         try:
+            if path.startswith("refs.") and base.is_stored_record:
+                base, path = self._follow(base, path, use)
             resolved = resolve(base, path)
             if resolved.sensitivity or resolved.in_event_body:
                 self.check_protection(resolved, use)
@@ -151,6 +184,94 @@ class PlanContext:
             fault.member = member
             raise
         return resolved
+
+    def _follow(self, base: ResolvedField, path: str, use: Use) -> tuple[ResolvedField, str]:
+        """Joins the references that a path begins with. Returns the last target, and the path within it."""
+        rules = self.rules
+        names, rest = split_references(path)
+        for name in names:
+            reference, target = self.reference(rules, name)
+            if reference.declared.many:
+                raise PlanFault(
+                    "element-scope-required",
+                    f"{name} names a list of {target.schema.model}: filter by it with element-match, "
+                    f"as in F.refs.{name}.any(...)",
+                )
+            base, rules = joined_root(base, reference, self.join(reference, target, use), target.root), target
+            if base not in self.followed:
+                self.followed.append(base)
+                self.count_reference()
+        return base, rest or "aggregateId"
+
+    def reachable(self, model: str) -> RecordRules | None:
+        """Returns the rules of a model's snapshots, unless this reader's references may not reach them."""
+        if self.access.models is not None and model not in self.access.models:
+            return None
+        found = self.rules.models.get(model)
+        return found.rules if found else None
+
+    def reference(self, rules: RecordRules, name: str) -> tuple[ResolvedReference, RecordRules]:
+        """Returns a model's reference of this name, and the rules of its target, or raises `PlanFault`.
+
+        One that leads out of this reader's reach is refused as if it were not declared.
+        """
+        self.require_references()
+        reference = rules.references.get(name)
+        if reference and (target := self.reachable(reference.declared.target)):
+            return reference, target
+        known = [each.name for each in rules.schema.references.values() if self.reachable(each.target)]
+        near = nearest(name[:100], known, 0)
+        raise PlanFault(
+            "unknown-field",
+            f"{rules.schema.model} has no reference {name[:100]!r}"
+            + (f": the nearest is {near}" if near else ": mark a field of its state with Ref()"),
+        )
+
+    def require_references(self) -> None:
+        """Raises `PlanFault` unless references may be followed from these records."""
+        if self.rules.schema.kind != "snapshot":
+            raise PlanFault(
+                "unsupported-capability", "only snapshots have references: query those, or filter by the id"
+            )
+        if self.privileged:
+            raise PlanFault(
+                "unsupported-capability",
+                "a policy cannot follow references: keep what it needs in the model's own state",
+            )
+
+    def join(
+        self, reference: ResolvedReference, other: RecordRules, use: Use = "compare", backwards: bool = False
+    ) -> Link:
+        """Notes that the statement joins another model, and returns the link, or raises `PlanFault`.
+
+        `other` is the reference's target or, `backwards`, the model that declares it.
+        """
+        rules, model = self.rules, other.schema.model
+        self.check_protection(reference.key, use)
+        if other.store != rules.store:
+            raise PlanFault(
+                "unsupported-capability",
+                f"{rules.schema.model} and {model} are in different stores, which cannot be joined: "
+                "have one store answer the queries of both, or use include",
+            )
+        if not (rules.capabilities.joins_references and other.capabilities.joins_references):
+            raise PlanFault(
+                "unsupported-capability",
+                f"the store of {rules.schema.model} cannot join references: "
+                "use include, or query a store that can",
+            )
+        self.joined.setdefault(model, other)
+        return reference.link(model, not (rules if backwards else other).fixed_tenant)
+
+    def count_reference(self) -> None:
+        """Counts one join or `include`. Raises `PlanFault` if the query then has too many."""
+        self._reference_count += 1
+        maximum = min(self.budget.max_references or MAX_REFERENCES, MAX_REFERENCES)
+        if self._reference_count > maximum:
+            hint = f", or raise {self.access.setting('max-references')}" * (maximum < MAX_REFERENCES)
+            raise PlanFault(
+                "size-out-of-range", f"the query follows more than {maximum} references: split it{hint}"
+            )
 
     def check_protection(self, resolved: ResolvedField, use: Use) -> None:
         """Raises `PlanFault` if the field is sensitive, or is in a guarded event body, and may not be put to

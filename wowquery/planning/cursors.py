@@ -1,5 +1,5 @@
 """Encodes and decodes cursors, from which a page or a stream goes on. A cursor holds the last record's sort
-values, as its JSON has them.
+values, as its JSON has them. For a field in the target of a reference it holds the key that the store sorted.
 
 The values are read back as operands are, so a forged cursor can do no more than a filter could.
 """
@@ -11,18 +11,20 @@ from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from functools import lru_cache
 from operator import itemgetter
-from typing import Annotated, Any, TypedDict
+from typing import Annotated, Any
 
 import msgspec
 
 from wowquery.errors import DecodeFailed, InvalidQuery
 from wowquery.ir.conditions import Field
-from wowquery.model.codec.exact import encode_json
-from wowquery.model.schema.shapes import Key, Object, Scalar, Shape
+from wowquery.ir.statements import RecordWithKeys
+from wowquery.model.codec.exact import EXACT, encode_json
+from wowquery.model.schema.shapes import Key, Scalar
 from wowquery.planning.faults import PlanFault
-from wowquery.planning.fields import ResolvedField, Segment
+from wowquery.planning.fields import ResolvedField
 from wowquery.planning.operands import record_key
 from wowquery.planning.ordering import Ordering
+from wowquery.planning.partial_records import partial_decoder
 
 
 class _Token(msgspec.Struct, array_like=True, forbid_unknown_fields=True):
@@ -33,6 +35,7 @@ class _Token(msgspec.Struct, array_like=True, forbid_unknown_fields=True):
     sent: Annotated[int, msgspec.Meta(ge=0)]
 
 
+_INTEGER = Scalar("integer")
 _TOKEN = msgspec.json.Decoder(_Token, float_hook=Decimal)
 
 
@@ -42,9 +45,12 @@ def encode_cursor(ordering: Ordering, record: bytes, sent: int = 0) -> str:
     `sent` is how much of a stream's limit is used up by then.
     """
     document = _sort_fields_decoder(ordering).decode(record)
-    token = _Token(
-        _ordering_digest(ordering), [_sort_value(resolved, document) for resolved in ordering.fields], sent
-    )
+    joined = iter(record.keys if isinstance(record, RecordWithKeys) else ())
+    values = [
+        _as_sorted(next(joined)) if resolved.via else _sort_value(resolved, document)
+        for resolved in ordering.fields
+    ]
+    token = _Token(_ordering_digest(ordering), values, sent)
     return urlsafe_b64encode(encode_json(token)).rstrip(b"=").decode()
 
 
@@ -96,22 +102,7 @@ def _sort_fields_decoder(ordering: Ordering) -> msgspec.json.Decoder[Any]:
     """Returns a decoder that skips all of a record but its sort fields, because a stream may want a cursor
     for every row.
     """
-    rules = ordering.rules
-    # If stored values may not fit their types, no inner structure is assumed: each top-level member is kept.
-    paths = [resolved.segments[: 1 if rules.unkeyed else None] for resolved in ordering.fields]
-    return msgspec.json.Decoder(_partial_type(rules.schema.root, paths), float_hook=Decimal)
-
-
-def _partial_type(shape: Shape, paths: Sequence[Sequence[Segment]]) -> Any:
-    """Returns a type, for msgspec, that has only the members on these paths."""
-    if not isinstance(shape, Object) or not all(paths):
-        return Any
-    members = {
-        name: _partial_type(member, rest)
-        for name, member in shape.members.items()
-        if (rest := [path[1:] for path in paths if path[0] == name])
-    }
-    return TypedDict("Part", members, total=False) | None  # type: ignore[operator]
+    return partial_decoder(ordering.rules, [resolved for resolved in ordering.fields if not resolved.via])
 
 
 def _sort_value(resolved: ResolvedField, document: Any) -> Any:
@@ -136,11 +127,17 @@ def _sort_value(resolved: ResolvedField, document: Any) -> Any:
     return value
 
 
+def _as_sorted(key: Key | None) -> Key | None:
+    """Returns a store's key in one form, since stores differ in a decimal's trailing zeros."""
+    return key.normalize(EXACT) if isinstance(key, Decimal) else key
+
+
 def _key(resolved: ResolvedField, value: object) -> Key | None:
     assert isinstance(resolved.shape, Scalar)
     if value is None and resolved.nullable:
         return None
-    key = record_key(resolved.shape, value)
+    is_time_key = resolved.via and resolved.shape.type in ("instant", "date", "time", "duration")
+    key = record_key(_INTEGER if is_time_key else resolved.shape, value)
     if key is None:
         raise ValueError
     return key

@@ -7,9 +7,9 @@ from the planner. The samples are at the end of this module.
 
 import dataclasses
 import hashlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime, time
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, get_args
 
 import msgspec
@@ -25,11 +25,13 @@ from wowquery.language.nodes import Comparator, Operand, Sort
 from wowquery.language.queries import AggregateQuery, CursorQuery, ListQuery, Query, SingleQuery
 from wowquery.model.caller import Caller
 from wowquery.model.identifiers import DEFAULT_TENANT
-from wowquery.model.schema.shapes import ListOf, MapOf, Object, Scalar, ValueType
+from wowquery.model.schema.shapes import ListOf, MapOf, Object, Reference, Scalar, ValueType
 from wowquery.planning.access import Access
 from wowquery.planning.context import PlanContext, RecordRules
 from wowquery.planning.faults import PlanFault
 from wowquery.planning.fields import ResolvedField, resolve
+from wowquery.planning.filters import lower_filter
+from wowquery.planning.includes import checked_include
 from wowquery.planning.operators import searchable_by_reader
 from wowquery.planning.ordering import MAX_SORT_FIELDS, plan_ordering
 from wowquery.planning.planner import plan
@@ -42,15 +44,25 @@ _KINDS: dict[type, str] = {Object: "object", ListOf: "list", MapOf: "map"}
 
 def describe(rules: RecordRules, access: Access) -> dict[str, Any]:
     """Returns the descriptor of one kind of record for a reader."""
-    encoded = _descriptor_json(rules, access.budget, access.caller is None, needs_ids(rules, access))
+    encoded = _descriptor_json(
+        rules, access.budget, access.caller is None, needs_ids(rules, access), access.revealed, access.models
+    )
     return msgspec.json.decode(encoded, type=dict[str, Any])
 
 
 @lru_cache(maxsize=256)
-def _descriptor_json(rules: RecordRules, budget: Budget, trusted: bool, requires_ids: bool) -> bytes:
-    body = _DescriptorBuilder(rules, Access(None if trusted else Caller(), (DEFAULT_TENANT,), budget)).body(
-        requires_ids
+def _descriptor_json(
+    rules: RecordRules,
+    budget: Budget,
+    trusted: bool,
+    requires_ids: bool,
+    revealed: bool,
+    models: frozenset[str] | None,
+) -> bytes:
+    access = Access(
+        None if trusted else Caller(), (DEFAULT_TENANT,), budget, revealed=revealed, models=models
     )
+    body = _DescriptorBuilder(rules, access).body(requires_ids)
     version = hashlib.blake2b(msgspec.json.encode((rules.schema.model, body)), digest_size=8).hexdigest()
     return msgspec.json.encode({"model": rules.schema.model, "version": version, **body})
 
@@ -73,7 +85,43 @@ class _DescriptorBuilder:
             "cursor": self._is_allowed(CursorQuery(size=1)),
         }
         fields = self._fields_and_elements(self._rules.root, ())
-        return {"record": record, "limits": self._limits(), "analysis": self._analysis(), **fields}
+        related = {"references": list(self._references()), "referrers": list(self._referrers())}
+        return {"record": record, "limits": self._limits(), "analysis": self._analysis(), **fields, **related}
+
+    def _references(self) -> Iterator[dict[str, Any]]:
+        """Describes the references that lead to a model within reach, whose own descriptor has its fields."""
+        for each in self._rules.schema.references.values():
+            if self._new_context().reachable(each.target):
+                yield self._reference(each)
+
+    def _reference(self, reference: Reference) -> dict[str, Any]:
+        name, path, root = reference.name, f"refs.{reference.name}", self._rules.root
+        test = ElementMatch(path, MATCH_ALL)
+        sort = self._passes(lambda context: plan_ordering((Sort(path),), ALWAYS, context))
+        return {
+            **dataclasses.asdict(reference),
+            "include": self._passes(lambda context: checked_include(name, context)),
+            "filter": self._passes(lambda context: lower_filter(test, root, context, "filter")),
+            "sort": {"paged": sort, "cursor": sort and not self._rules.references[name].key.sensitivity},
+            "aggregate": self._passes(lambda context: context.resolve(root, path, "aggregate")),
+        }
+
+    def _referrers(self) -> Iterator[dict[str, str]]:
+        """Describes the references of other models that a `referrers` filter may name."""
+        for model in sorted(self._rules.models):
+            for name in self._rules.models[model].rules.references:
+                test = tree.Referrers(model, name)
+                if self._passes(partial(lower_filter, test, self._rules.root, at="filter")):
+                    yield {"model": model, "reference": name}
+
+    def _passes(self, step: Callable[..., object]) -> bool:
+        """Returns whether one step of planning finds no fault. A whole plan would run targets' policies."""
+        context = self._new_context()
+        try:
+            step(context=context)
+        except PlanFault:
+            return False
+        return not context.violations
 
     def _limits(self) -> dict[str, Any]:
         budget = dataclasses.asdict(self._access.budget)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import assert_never
 
 from wowquery.ir import conditions as core
-from wowquery.ir.conditions import ALWAYS, NEVER, Condition, Entry, Expression, Field
+from wowquery.ir.conditions import ALWAYS, NEVER, Condition, Entry, Expression, Field, Link, Step
 from wowquery.ir.statements import Grouping, Select, Statement
 from wowquery.planning.context import PlanContext
 from wowquery.planning.fields import declared_fields
@@ -19,7 +19,8 @@ _OPERATORS = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/"}
 
 def statement_text(statement: Statement) -> str:
     """Returns a statement as SQL-like text, with `?` for each operand."""
-    where = f"where {_condition_text(statement.where)}"
+    joined = "".join(f"joining {each.model} ({_condition_text(each.where)}) " for each in statement.joined)
+    where = f"{joined}where {_condition_text(statement.where)}"
     limit = "" if statement.limit is None else " limit ?"
     if isinstance(statement, Select):
         order = ", ".join(_path_text(term.field) + " desc" * term.descending for term in statement.order)
@@ -101,6 +102,10 @@ def _condition_text(node: Condition) -> str:
             return f"{_expression_text(expression)} {_SIGNS[comparison]} ?"
         case core.SnapshotMatches(condition):
             return f"its snapshot ({_condition_text(condition)})"
+        case core.AnyTarget(link, condition):
+            return f"any of {_step_text(link)} ({_condition_text(condition)})"
+        case core.AnyReferrer(link, condition):
+            return f"any {link.model} that names it in {_key_text(link)} ({_condition_text(condition)})"
         case _:
             assert_never(node)
 
@@ -112,4 +117,14 @@ def _expression_text(node: Expression) -> str:
 
 
 def _path_text(field: Field) -> str:
-    return ".".join(step.name if isinstance(step, Entry) else str(step) for step in field.steps) or "element"
+    return ".".join(map(_step_text, field.steps)) or "element"
+
+
+def _step_text(step: Step) -> str:
+    if isinstance(step, Link):
+        return f"{step.model}[{_key_text(step)}]"
+    return step.name if isinstance(step, Entry) else str(step)
+
+
+def _key_text(link: Link) -> str:
+    return ".".join(_path_text(field) for field in (*link.lists, link.key) if field.steps)

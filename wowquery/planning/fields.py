@@ -43,6 +43,14 @@ class ResolvedField:
     parent: "ResolvedField | None" = None
     may_be_missing: bool = False
     """It may be absent even though its parent is there, as a map's entry may."""
+    via: str = ""
+    """If it is in the target of a reference: the path to that snapshot, such as `refs.customer`. `segments`
+    then start there, and `steps` begin with the links."""
+
+    @property
+    def is_stored_record(self) -> bool:
+        """Whether it is a whole snapshot or event record, in which no field is named `refs`."""
+        return not self.segments and self.schema.kind != "dataset"
 
     @property
     def _children_may_be_null(self) -> bool:
@@ -65,17 +73,21 @@ class ResolvedField:
             strictest(self.mark, shape.sensitive),
             self,
             may_be_missing,
+            self.via,
         )
 
     @cached_property
     def path(self) -> str:
         """The dotted path from the record's root, with any former names replaced by the current ones."""
-        return ".".join(str(segment) for segment in self.segments if segment is not None)
+        names = [str(segment) for segment in self.segments if segment is not None]
+        return ".".join([self.via, *names] if self.via else names)
 
     @cached_property
     def field(self) -> Field:
         """The field as a statement refers to it."""
         shape = self.shape
+        if self.via and not self.segments:
+            return resolve(self, "aggregateId").field  # A target is there if its id is.
         value_shape = shape.element if isinstance(shape, ListOf) else shape
         return Field(
             self.steps,
@@ -255,6 +267,11 @@ def _unknown_field(base: ResolvedField, path: str, reached: ResolvedField, rest:
             f"{reached.path} is a list: reach {'.'.join(rest)} through element-match or elements, "
             f"or by position, as in {reached.path}.0.{'.'.join(rest)}",
         )
+    if base.segments and path.startswith("refs."):
+        return PlanFault(
+            "unsupported-capability",
+            f"a reference is followed from the record, not from an element of {base.path}: move it out",
+        )
     subject = f"an element of {base.path}" if base.segments else base.schema.model
     near = _nearest_path(base, path, reached)
     return PlanFault(
@@ -265,7 +282,7 @@ def _unknown_field(base: ResolvedField, path: str, reached: ResolvedField, rest:
 
 def _nearest_path(base: ResolvedField, path: str, reached: ResolvedField) -> str | None:
     start = reached.list.element if reached.list else reached
-    skipped = len(base.path) + 1 if base.segments else 0
+    skipped = len(base.path) + 1 if base.path else 0
     known = {
         resolved.path[skipped:]: None for origin in (base, start) for resolved in declared_fields(origin)
     }

@@ -367,6 +367,11 @@ def searchable_by_reader(context: PlanContext) -> list[str]:
 def _search_path(path: str, offered: list[str], context: PlanContext) -> str:
     if path in offered:
         return path
+    if path.startswith("refs.") and context.rules.root.is_stored_record:
+        raise PlanFault(
+            "unsupported-capability",
+            "a search reads one model's fields: search a target with F.refs.<name>.any(F.search(...))",
+        )
     resolved = resolve(context.rules.root, path, True)
     if resolved.sensitivity:
         raise PlanFault("protected-comparison", f"{resolved.path} is sensitive, so it is never searched")

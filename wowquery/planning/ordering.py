@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
 from wowquery.ir.conditions import Compare, Condition, Field
+from wowquery.ir.joins import is_joined
 from wowquery.ir.statements import Order
 from wowquery.language.nodes import Sort
 from wowquery.model.schema.shapes import Scalar
@@ -41,12 +42,18 @@ class Ordering:
                 )
         return None
 
+    @cached_property
+    def joined_fields(self) -> tuple[Field, ...]:
+        """Those of its fields that are in the target of a reference, and so not in the sorted records."""
+        return tuple(resolved.field for resolved in self.fields if resolved.via)
+
     def without_pinned(self, where: Condition) -> Sequence[Order]:
         """Returns the order without the fields that `where` pins to one value, which would keep an index from
         serving the sort. If all are pinned, the last stays, so that the order is never empty.
         """
         fixed = _pinned_fields(where)
-        return [term for term in self.order if term.field not in fixed] or self.order[-1:]
+        kept = [term for term in self.order if term.field not in fixed or is_joined(term.field)]
+        return kept or self.order[-1:]
 
     def unindexed_field(self, where: Condition) -> ResolvedField | None:
         """Returns the first sort field that is not pinned, if no index gives the matches in its order."""
@@ -79,7 +86,8 @@ def plan_ordering(sort: Sequence[Sort], where: Condition, context: PlanContext) 
     result = _with_key(context.rules, tuple(terms))
     if context.budget.unindexed_sort_expensive and (unindexed := result.unindexed_field(where)):
         try:
-            context.check_expensive(f"a sort by {unindexed.path}, which has no Index(),")
+            why = "is in another model" if unindexed.via else "has no Index()"
+            context.check_expensive(f"a sort by {unindexed.path}, which {why},")
         except PlanFault as fault:
             context.add_fault(fault, "sort")
     return result

@@ -5,8 +5,8 @@ from typing import Literal, TypeAlias, assert_never
 from msgspec import Struct
 
 from wowquery.errors import InvalidQuery
-from wowquery.ir.conditions import Condition, Slot
-from wowquery.ir.statements import CountStatement, Select
+from wowquery.ir.conditions import Condition, Field, Slot
+from wowquery.ir.statements import CountStatement, JoinedModel, Select
 from wowquery.language.queries import (
     AggregateQuery,
     CountQuery,
@@ -24,10 +24,11 @@ from wowquery.planning.aggregation import AggregationPlan, plan_aggregation
 from wowquery.planning.context import PlanContext
 from wowquery.planning.cursors import decode_cursor
 from wowquery.planning.faults import PlanFault
+from wowquery.planning.includes import Include, plan_includes
 from wowquery.planning.operands import quote_operand
 from wowquery.planning.ordering import Ordering, plan_ordering
 from wowquery.planning.projection import FieldSelector
-from wowquery.planning.scope import scoped_filter
+from wowquery.planning.scope import joined_models, scoped_filter
 
 MAX_ROWS = 2**60
 """More rows than any store holds, and a number that all of them can bind."""
@@ -69,6 +70,7 @@ class RowsPlan(Struct):
     sent: int | None = None
     """For a resumable chunk of a stream: how many rows were sent before it, which count against the stream's
     limit."""
+    includes: tuple[Include, ...] = ()
 
     @property
     def is_resumable(self) -> bool:
@@ -89,7 +91,8 @@ def plan(query: Query | ChunkQuery, context: PlanContext) -> Plan:
         planned = _plan_rows(query, _RowsPlanner(query, context), context)
     elif isinstance(query, CountQuery):
         where = scoped_filter(query.filter, context)
-        planned = _plan_count(where, _count_bound(query.limit, context), context)
+        joined = joined_models(context) if context.joined else ()
+        planned = _plan_count(where, joined, _count_bound(query.limit, context), context)
     elif isinstance(query, AggregateQuery):
         planned = plan_aggregation(query, context)
     else:
@@ -99,20 +102,32 @@ def plan(query: Query | ChunkQuery, context: PlanContext) -> Plan:
 
 
 class _RowsPlanner:
-    """Plans what all queries for records share: the filter with its scope, the order and the projection."""
+    """Plans what all queries for records share: the filter with its scope, the order, the includes and the
+    projection.
+    """
 
     def __init__(self, query: RecordQuery, context: PlanContext) -> None:
         self._context = context
         self.where = scoped_filter(query.filter, context)
+        self.joined_by_filter = joined_models(context) if context.joined else ()
         faults_before = len(context.violations)
         self.ordering = plan_ordering(query.sort, self.where, context)
         self._sort_is_valid = len(context.violations) == faults_before
         self._order = tuple(self.ordering.without_pinned(self.where))
-        self._field_selector = None if query.projection is None else FieldSelector(query.projection, context)
+        self._joined = joined_models(context, self.joined_by_filter) if context.joined else ()
+        self._includes = plan_includes(query.include, context) if query.include else ()
+        self._field_selector = (
+            None if query.projection is None else FieldSelector(query.projection, context, self._includes)
+        )
+        self._returns: tuple[Field, ...] = ()
         self._after: tuple[Slot | None, ...] | None = None
 
     def resume(self, cursor: str | None, at: str) -> int:
-        """Makes the plan start after a cursor. Returns how many rows the cursor says were sent."""
+        """Makes the plan one that gives cursors, and starts after this one.
+
+        Returns how many rows the cursor says were sent.
+        """
+        self._returns = self.ordering.joined_fields
         if cursor is None or not self._sort_is_valid:
             return 0
         try:
@@ -128,8 +143,11 @@ class _RowsPlanner:
         """Returns the plan for up to `max_rows` rows, after `skipped` rows."""
         slot = self._context.slot
         limit = None if max_rows is None else slot(max_rows + 1 if overflow else max_rows)
-        select = Select(self.where, self._order, limit, slot(skipped) if skipped else None, self._after)
-        return RowsPlan(select, self.ordering, self._field_selector, max_rows, overflow)
+        offset = slot(skipped) if skipped else None
+        select = Select(self.where, self._order, limit, offset, self._after, self._joined, self._returns)
+        return RowsPlan(
+            select, self.ordering, self._field_selector, max_rows, overflow, includes=self._includes
+        )
 
 
 def _plan_rows(
@@ -144,7 +162,8 @@ def _plan_rows(
             max_rows, skipped = _page_window(query.pagination, context)
             total = None
             if query.total != "none":
-                total = _plan_count(planner.where, _total_bound(query.total, context), context)
+                bound = _total_bound(query.total, context)
+                total = _plan_count(planner.where, planner.joined_by_filter, bound, context)
             planned = planner.plan(max_rows, None, skipped)
             planned.total = total
             return planned
@@ -173,8 +192,10 @@ def _plan_chunk(chunk: ChunkQuery, planner: _RowsPlanner, context: PlanContext) 
     return planned
 
 
-def _plan_count(where: Condition, bound: int | None, context: PlanContext) -> CountPlan:
-    count = CountStatement(where, None if bound is None else context.slot(bound + 1))
+def _plan_count(
+    where: Condition, joined: tuple[JoinedModel, ...], bound: int | None, context: PlanContext
+) -> CountPlan:
+    count = CountStatement(where, None if bound is None else context.slot(bound + 1), joined)
     return CountPlan(count, bound, len(context.values))
 
 

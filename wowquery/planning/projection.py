@@ -13,6 +13,7 @@ from wowquery.language.queries import Projection
 from wowquery.planning.context import PlanContext
 from wowquery.planning.faults import PlanFault
 from wowquery.planning.fields import Segment, resolve
+from wowquery.planning.includes import Include
 
 _OBJECT = msgspec.json.Decoder(dict[str, Raw])
 _LIST = msgspec.json.Decoder(list[Raw])
@@ -32,19 +33,24 @@ _WHOLE = (_PathTree(ends=True),)
 class FieldSelector:
     """A checked projection. Calling it with a record's JSON gives the JSON of the fields that are kept.
 
-    A path through a list of objects applies to each of them. `exclude` wins over `include`.
+    A path through a list of objects applies to each of them. `exclude` wins over `include`. The target of an
+    included reference, under `refs`, is kept whole unless the projection names paths within it.
     """
 
-    def __init__(self, projection: Projection, context: PlanContext) -> None:
-        included = _path_tree(projection.include, "projection.include", context)
+    def __init__(
+        self, projection: Projection, context: PlanContext, includes: Sequence[Include] = ()
+    ) -> None:
+        included = _path_tree(projection.include, "projection.include", context, includes)
+        for each in includes:
+            included.children.setdefault("refs", _PathTree()).children.setdefault(each.name, _WHOLE[0])
         self._included = (included,) if projection.include else _WHOLE
-        self._excluded = (_path_tree(projection.exclude, "projection.exclude", context),)
+        self._excluded = (_path_tree(projection.exclude, "projection.exclude", context, includes),)
 
     def __call__(self, record: bytes) -> bytes:
         return msgspec.json.encode(_select(Raw(record), self._included, self._excluded))
 
 
-def _path_tree(paths: Sequence[str], at: str, context: PlanContext) -> _PathTree:
+def _path_tree(paths: Sequence[str], at: str, context: PlanContext, includes: Sequence[Include]) -> _PathTree:
     root = _PathTree()
     try:
         context.count_values(len(paths), "")
@@ -54,12 +60,26 @@ def _path_tree(paths: Sequence[str], at: str, context: PlanContext) -> _PathTree
     for index, path in enumerate(paths):
         try:
             branch = root
-            for segment in resolve(context.rules.root, path, True).segments:
+            for segment in _segments(path, context, includes):
                 branch = branch.children.setdefault(segment, _PathTree())
             branch.ends = True
         except PlanFault as fault:
             context.add_fault(fault, f"{at}[{index}]")
     return root
+
+
+def _segments(path: str, context: PlanContext, includes: Sequence[Include]) -> Sequence[Segment]:
+    """Returns the way to a field in a record's JSON, which has the included targets under `refs`."""
+    root = context.rules.root
+    if not (path.startswith("refs.") and root.is_stored_record):
+        return resolve(root, path, True).segments
+    name, _, rest = path.removeprefix("refs.").partition(".")
+    include = next((each for each in includes if each.name == name), None)
+    if include is None:
+        raise PlanFault("unknown-field", f"{name[:100]!r} is not included: name it in the query's include")
+    if not rest:
+        return "refs", name
+    return "refs", name, *[None] * include.many, *resolve(include.target.root, rest, True).segments
 
 
 def _select(raw: Raw, included: Sequence[_PathTree], excluded: Sequence[_PathTree]) -> object:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from wowquery.errors import Forbidden, QueryFailed
 from wowquery.ir.conditions import ALWAYS, NEVER, Compare, Condition, In, IsNull, SnapshotMatches
-from wowquery.ir.statements import Feature
+from wowquery.ir.statements import Feature, JoinedModel
 from wowquery.language.filters import Filter
 from wowquery.model.caller import Caller
 from wowquery.planning.access import NO_LIMITS, Access
@@ -22,7 +22,7 @@ def scoped_filter(node: Filter, context: PlanContext) -> Condition:
     lowerer = FilterLowerer(context, deletion_anywhere=False)
     faults_before = len(context.violations)
     own_filter = context.own_filter = lowerer.lower(node, rules.root, "filter")
-    scope = [_tenant_condition(context)]
+    scope = [_tenant_condition(rules, context)]
     if rules.snapshots is None:
         scope.append(_caller_condition(rules, context))
     elif len(context.violations) == faults_before:
@@ -31,6 +31,22 @@ def scoped_filter(node: Filter, context: PlanContext) -> Condition:
     if rules.schema.kind == "snapshot" and not lowerer.tests_deletion:
         scope.append(deleted_is(False, context))
     return all_of((*scope, own_filter))
+
+
+def joined_models(context: PlanContext, known: tuple[JoinedModel, ...] = ()) -> tuple[JoinedModel, ...]:
+    """Returns the reader's scope in each model that has been joined so far.
+
+    `known` is what an earlier call gave. Those are kept, so that a policy runs once for all the joins.
+    """
+    added = list(context.joined.items())[len(known) :]
+    return (*known, *(JoinedModel(name, visible_snapshots(rules, context)) for name, rules in added))
+
+
+def visible_snapshots(rules: RecordRules, context: PlanContext) -> Condition:
+    """Returns the condition that a snapshot is one that the reader gets by asking for all of its model's."""
+    tenant, caller = _tenant_condition(rules, context), _caller_condition(rules, context)
+    # The order is that of `scoped_filter`, which says on which records a policy's arithmetic may fail.
+    return all_of((tenant, caller, deleted_is(False, context)))
 
 
 def needs_ids(rules: RecordRules, access: Access) -> bool:
@@ -47,8 +63,7 @@ def tenants_of(rules: RecordRules, access: Access) -> tuple[str, ...] | None:
     return (rules.fixed_tenant,) if rules.fixed_tenant else access.tenants
 
 
-def _tenant_condition(context: PlanContext) -> Condition:
-    rules = context.rules
+def _tenant_condition(rules: RecordRules, context: PlanContext) -> Condition:
     tenants = tenants_of(rules, context.access)
     resolved = rules.role_fields.get("tenant")
     return ALWAYS if tenants is None or resolved is None else identifier_in(resolved, tenants, context)

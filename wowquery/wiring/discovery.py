@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from importlib import import_module
 
 from wowquery.errors import ModelError, SettingsError
-from wowquery.model.aggregate import AggregateType, Model, model_of
+from wowquery.model.aggregate import AggregateType, Model, check_references, model_of
 from wowquery.model.dataset import Dataset
 from wowquery.model.dataset_file import datasets_in
 from wowquery.settings import WowProperties
@@ -27,7 +27,7 @@ def discover_settings(load: Callable[..., WowProperties], given: Sequence[Model]
 def discover_models(settings: WowProperties, given: Sequence[Model] | None) -> list[Model]:
     """The given models, or else those of `wow.models`, and the datasets that JSON files declare.
 
-    Raises if there are none, or if two would have one name.
+    Raises if there are none, if two would have one name, or if a `Ref` names none of them.
     """
     declared = _models_in_modules(settings.models) if given is None else given
     models: dict[str, Model] = {}
@@ -48,6 +48,7 @@ def discover_models(settings: WowProperties, given: Sequence[Model] | None) -> l
         raise SettingsError(
             "there are no models: pass them to QueryPlane, or name their modules in wow.models"
         )
+    check_references(models.values())
     return list(models.values())
 
 

@@ -12,6 +12,8 @@ from wowquery.spi.plan import (
     AllOf,
     AnyElement,
     AnyOf,
+    AnyReferrer,
+    AnyTarget,
     Compare,
     Computed,
     Condition,
@@ -108,7 +110,7 @@ class ConditionTranslator:
                 return self._test(condition, parent, widen, depth)
             case Search():
                 return self._search(condition, widen)
-            case Computed() | SnapshotMatches():
+            case Computed() | SnapshotMatches() | AnyTarget() | AnyReferrer():
                 return self._approximate(widen)
             case _:
                 assert_never(condition)

@@ -16,6 +16,8 @@ from wowquery.spi.plan import (
     AllOf,
     AnyElement,
     AnyOf,
+    AnyReferrer,
+    AnyTarget,
     Compare,
     Comparison,
     Computed,
@@ -179,7 +181,7 @@ def predicate(condition: Condition, context: TermContext) -> Term:
         case Computed(expression, comparison, slot):
             term, key = comparands(expression, slot, context)
             return _comparison(term, comparison, key)
-        case SnapshotMatches():
+        case SnapshotMatches() | AnyTarget() | AnyReferrer():
             raise AssertionError("a join is a stage of its own")
         case _:
             assert_never(condition)

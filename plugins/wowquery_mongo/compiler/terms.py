@@ -57,7 +57,7 @@ def dotted_path(steps: Steps) -> str | None:
     for step in steps:
         if isinstance(step, int):
             return None
-        names.append(safe_name(step.name if isinstance(step, Entry) else step))
+        names.append(safe_name(step.name if isinstance(step, Entry) else str(step)))
     return ".".join(names)
 
 

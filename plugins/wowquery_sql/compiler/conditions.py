@@ -17,6 +17,8 @@ from wowquery.spi.plan import (
     AllOf,
     AnyElement,
     AnyOf,
+    AnyReferrer,
+    AnyTarget,
     Compare,
     Computed,
     Condition,
@@ -118,6 +120,8 @@ class ConditionCompiler:
                 if isinstance(node, AllOf) != negated:
                     return sa.and_(sa.true(), *_bundled(sa.and_, terms))
                 return sa.or_(sa.false(), *_bundled(sa.or_, terms))
+            case AnyTarget() | AnyReferrer():
+                raise AssertionError("the store does not join references")
             case ContainsAll():
                 return sa.not_(self._contains_all(node)) if negated else self._contains_all(node)
             case IsNull() | Exists() | AnyElement() if negated:

@@ -236,6 +236,6 @@ def document_json(document: object) -> str:
 def document_path(steps: Steps) -> DocumentPath:
     """The path of a field in a key document."""
     return tuple(
-        step if isinstance(step, int) else safe_name(step.name if isinstance(step, Entry) else step)
+        step if isinstance(step, int) else safe_name(step.name if isinstance(step, Entry) else str(step))
         for step in steps
     )

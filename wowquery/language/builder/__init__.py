@@ -2,6 +2,7 @@
 
 - `root`: `F` itself, and the builders that take no field.
 - `fields`: fields and formulas, with the filters, sorts, groups and metrics that are built on them.
+- `references`: `F.refs` and `F.referrers`.
 - `metrics`: derived metrics, windows and `having`, from `F.metric_ref`.
 - `operators`: Python's arithmetic and comparison operators, which fields and metrics share.
 """

@@ -14,6 +14,7 @@ from wowquery.language.builder.fields import (
 )
 from wowquery.language.builder.metrics import MetricAlias
 from wowquery.language.builder.operators import checked_tuple
+from wowquery.language.builder.references import NamedModel, References, ReferrerSet
 from wowquery.language.expressions import ConstantValue, DateDiff, DiffUnit
 from wowquery.language.filters import (
     MATCH_ALL,
@@ -38,6 +39,9 @@ class QueryBuilder:
     `F.state.total` and `F["state.total"]` name a field. The name of a method is a field too until it is
     called: `F.count()` is a metric, and `F.count > 1` is a filter on the field `count`.
     """
+
+    refs = References("refs")
+    """A snapshot's references: `F.refs.customer.state.name` is a field of the customer that it names."""
 
     def __getattr__(self, name: str) -> FieldPath:
         """Returns the field of this name."""
@@ -136,6 +140,14 @@ class QueryBuilder:
         return build(
             TextSearch, query=query, fields=[path_of(field) for field in checked_tuple(fields)], mode=mode
         )
+
+    @builder
+    def referrers(self, model: NamedModel | str, reference: str) -> ReferrerSet:
+        """Returns the snapshots of `model` whose reference of this name points at a record.
+
+        Test them with `any`: `F.referrers(invoices, "customer").any(F.state.status == "OVERDUE")`.
+        """
+        return ReferrerSet(model, reference)
 
     @builder
     def constant(self, value: Number) -> Formula:

@@ -12,16 +12,16 @@ from wowquery.model.schema.shapes import Either, ListOf, MapOf, Object, Path, Sc
 
 def check_markers(declared: DeclaredType, path: Path) -> None:
     """Refuse a marker that would do nothing where it stands."""
-    for steps, each in _walk_fields(declared, path):
+    for steps, each in walk_fields(declared, path):
         types = _value_types(each)
         if each.markers_of(Text) and "text" not in types:
-            raise _misplaced(steps, f"Text() is for text, not for {each.label}")
+            raise misplaced(steps, f"Text() is for text, not for {each.label}")
         if each.markers_of(Epoch) and not types & {"integer", "float", "decimal"}:
-            raise _misplaced(steps, f"Epoch() is for a number, not for {each.label}")
+            raise misplaced(steps, f"Epoch() is for a number, not for {each.label}")
         if any(isinstance(option, MapType) for option in each.options) and any(
             inner.markers_of(Index) for option in each.options for inner in walk_types(*inner_types(option))
         ):
-            raise _misplaced(
+            raise misplaced(
                 steps, 'Index() cannot cover every entry of a dict: name one in indexes=[["..."]]'
             )
 
@@ -30,7 +30,7 @@ def indexes_from_markers(declared: DeclaredType, path: Path) -> list[Path]:
     """The indexes that the `Index` markers in a type declare, each as its dotted paths."""
     return [
         (".".join(steps), *index.then)
-        for steps, each in _walk_fields(declared, path)
+        for steps, each in walk_fields(declared, path)
         for index in each.markers_of(Index)
     ]
 
@@ -53,7 +53,7 @@ def checked_index(root: Object, paths: object) -> Path:
                 path, "unknown-field", f"is indexed, but there is no such path: did you mean {near}?"
             )
         if not any(map(_is_indexable, found)):
-            raise _misplaced(
+            raise misplaced(
                 (path,), "is indexed, but has no order: index a scalar field, or a list of scalars"
             )
     return canonical
@@ -70,17 +70,17 @@ def former_names(root: Object, declarations: Sequence[DeclaredType], path: Path)
     A name with no dot is one that the field had beside its siblings. Any other is a whole path.
     """
     found: dict[str, str] = {}
-    for steps, each in (field for declared in declarations for field in _walk_fields(declared, path)):
+    for steps, each in (field for declared in declarations for field in walk_fields(declared, path)):
         for name in (name for marker in each.markers_of(FormerNames) for name in marker.paths):
             former, current = name if "." in name else ".".join((*steps[:-1], name)), ".".join(steps)
             taken = _find(root, former.split(".")) or found.setdefault(former, current) != current
             # An event's field may well have a name that another class gave up. A query then means that one.
             if taken and path != ("events", "body"):
-                raise _misplaced(steps, f"has the former name {former}, which now means another field")
+                raise misplaced(steps, f"has the former name {former}, which now means another field")
     return found
 
 
-def _walk_fields(
+def walk_fields(
     declared: DeclaredType, path: Path, entered: tuple[object, ...] = ()
 ) -> Iterator[tuple[Path, DeclaredType]]:
     """Each type with its path. It stops where a class, or a union of classes, recurs within itself."""
@@ -89,10 +89,10 @@ def _walk_fields(
     for option in declared.options:
         if not isinstance(option, ClassType):
             for inner in inner_types(option):
-                yield from _walk_fields(inner, path, entered)
+                yield from walk_fields(inner, path, entered)
         elif option not in entered and union not in entered:
             for member in option.members:
-                yield from _walk_fields(member.declared, (*path, member.name), (*entered, option, union))
+                yield from walk_fields(member.declared, (*path, member.name), (*entered, option, union))
 
 
 def _value_types(declared: DeclaredType) -> set[str | None]:
@@ -134,5 +134,6 @@ def _is_indexable(shape: Shape) -> bool:
     return isinstance(shape.element if isinstance(shape, ListOf) else shape, Scalar)
 
 
-def _misplaced(path: Path, message: str) -> ModelError:
+def misplaced(path: Path, message: str) -> ModelError:
+    """The error for a marker that cannot stand on the field at this path."""
     return ModelError.at(".".join(path), "invalid-marker", message)

@@ -101,6 +101,17 @@ class Opaque(ShapeFlags):
 Shape: TypeAlias = Scalar | Object | ListOf | MapOf | Either | Opaque
 
 
+@dataclass(frozen=True)
+class Reference:
+    """A field that holds the id of an aggregate of the model `target`, as a `Ref` marker declares it."""
+
+    name: str
+    target: str
+    path: str
+    many: bool
+    """Whether the field is a list or lies within one, so that a record may name several targets."""
+
+
 @dataclass(frozen=True, eq=False)
 class Schema:
     """The fields and indexes of one kind of record of one model. `root` is the shape of the whole record."""
@@ -114,6 +125,8 @@ class Schema:
     """Declared indexes, as paths. A store leads each with the tenant and ends it with the key."""
     former_names: Mapping[str, str] = field(default_factory=dict)
     """Paths that queries may still use, and the path that each means now."""
+    references: Mapping[str, Reference] = field(default_factory=dict)
+    """By name. Only snapshots have any."""
 
 
 def child_shapes(shape: Shape) -> list[Shape]:

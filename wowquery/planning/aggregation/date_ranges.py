@@ -107,5 +107,7 @@ def _tested_fields(node: Condition | c.Expression, base: tuple[Step, ...]) -> It
             yield from (*_tested_fields(left, base), *_tested_fields(right, base))
         case c.AnyElement(field, inner):
             yield from _tested_fields(inner, base + field.steps)
+        case c.AnyTarget(link, inner):
+            yield from _tested_fields(inner, (*base, link))
         case Compare(field) | c.In(field) | c.IsNull(field) | c.Exists(field) | Value(field):
             yield base + field.steps

@@ -22,7 +22,7 @@ from wowquery.planning.aggregation.plan import FLOAT, AggregationPlan, DateGroup
 from wowquery.planning.aggregation.presenters import presenter
 from wowquery.planning.context import PlanContext
 from wowquery.planning.faults import PlanFault
-from wowquery.planning.scope import scoped_filter
+from wowquery.planning.scope import joined_models, scoped_filter
 
 MAX_ENTRIES = {"elements": 5, "groupBy": 32, "metrics": 64, "sort": 32}
 """The most entries in each part of a query, whatever the budget."""
@@ -132,7 +132,8 @@ class _AggregationPlanner:
         the limit, so that too many are noticed.
         """
         context = self.context
-        grouping = Grouping(self.where, self.unnest, tuple(self.groups.keys), tuple(self.metrics.measures))
+        keys, measures = tuple(self.groups.keys), tuple(self.metrics.measures)
+        grouping = Grouping(self.where, self.unnest, keys, measures, joined=joined_models(context))
         if not self.group_aliases:
             return grouping, answer_limit
         columns = {alias: index for index, alias in enumerate(self.group_aliases)}

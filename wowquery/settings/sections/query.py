@@ -25,6 +25,9 @@ class Budget(Properties):
     max_filter_values: Annotated[
         int, Doc("The most values in one node, words in a search, or paths in a projection.")
     ] = 1000
+    max_references: Annotated[
+        int, Doc("The most references that a query follows or includes. It is never more than 16.")
+    ] = 8
     count_limit: Annotated[int, Doc("Where counting stops, and the count is marked inexact.")] = 10_000
     allow_exact_count: Annotated[bool, Doc("Whether a query may ask to count past `count-limit`.")] = False
     allow_expensive_operators: Annotated[bool, Doc("Whether operators that must scan are allowed.")] = True

@@ -12,11 +12,15 @@ from decimal import Decimal
 from functools import lru_cache
 from typing import Any, TypeAlias, assert_never
 
+from msgspec.structs import replace
+
 from wowquery.ir.arithmetic import calculate
 from wowquery.ir.conditions import (
     AllOf,
     AnyElement,
     AnyOf,
+    AnyReferrer,
+    AnyTarget,
     Arithmetic,
     Compare,
     Computed,
@@ -25,8 +29,10 @@ from wowquery.ir.conditions import (
     Entry,
     Exists,
     Expression,
+    Field,
     In,
     IsNull,
+    Link,
     Not,
     Search,
     Slot,
@@ -35,9 +41,11 @@ from wowquery.ir.conditions import (
     TextMatch,
     Value,
 )
+from wowquery.ir.joins import is_joined, split_links
 from wowquery.model.commits import AggregateKey
 from wowquery.model.schema.shapes import Schema
 from wowquery.model.schema.text import fold_case, passages
+from wowquery.stores.evaluation.joins import JoinedRows
 from wowquery.stores.values import StoredRow
 
 _OPERATORS = {
@@ -58,6 +66,8 @@ class EvaluationContext:
     root: Any = None
     """The keys of the record whose elements are being grouped."""
     sets: dict[Slot, frozenset[Any]] = field(default_factory=dict)
+    joined: Mapping[str, JoinedRows] = field(default_factory=dict)
+    """The snapshots of each `JoinedModel`, by its name."""
 
     def set_at(self, slot: Slot) -> frozenset[Any]:
         """The operand of an `In` as a set, which is built once for each query."""
@@ -70,8 +80,8 @@ KeyGetter: TypeAlias = Callable[[Any], Any]
 Evaluator: TypeAlias = Callable[[Any, EvaluationContext], Any]
 
 
-def subscripts(steps: Sequence[Step]) -> tuple[str | int, ...]:
-    """A field's steps as plain indexes into a record's keys."""
+def subscripts(steps: Sequence[Step]) -> tuple[str | int | Link, ...]:
+    """A field's steps as plain indexes into a record's keys. Links stay as they are."""
     return tuple(step.name if isinstance(step, Entry) else step for step in steps)
 
 
@@ -96,6 +106,10 @@ def key_getter(steps: tuple[Step, ...], missing: object = None) -> KeyGetter:
 def evaluator(expression: Expression) -> Evaluator:
     """Compile an expression to a function that gives its value, or `None` for a null."""
     match expression:
+        case Value(field, root) if is_joined(field):
+            links, own = split_links(field)
+            follow, read = _target_getter(links), key_getter(own.steps)
+            return lambda keys, context: read(follow(context.root if root else keys, context))
         case Value(field, root):
             read = key_getter(field.steps)
             return (lambda keys, context: read(context.root)) if root else (lambda keys, context: read(keys))
@@ -107,6 +121,14 @@ def evaluator(expression: Expression) -> Evaluator:
             return _exact_arithmetic(name, evaluator(left), evaluator(right))
         case _:
             assert_never(expression)
+
+
+def field_getter(field: Field, context: EvaluationContext) -> KeyGetter:
+    """As `key_getter`, for a field that may be in a joined record."""
+    if not is_joined(field):
+        return key_getter(field.steps)
+    evaluate = evaluator(Value(field))
+    return lambda keys: evaluate(keys, context)
 
 
 def float_evaluator(expression: Expression) -> Evaluator:
@@ -140,6 +162,7 @@ def _float_arithmetic(apply: Callable[[float, float], float], left: Evaluator, r
 
 Matcher: TypeAlias = Callable[[Any, EvaluationContext], bool]
 
+_FieldTest: TypeAlias = Compare | In | TextMatch | IsNull | Exists | AnyElement
 _MISSING = object()
 _COMPARISONS: dict[str, Callable[[Any, Any], bool]] = {
     "eq": operator.eq,
@@ -158,6 +181,14 @@ _TEXT_TESTS: dict[str, Callable[[str, str], bool]] = {
 @lru_cache(maxsize=2048)
 def matcher(condition: Condition) -> Matcher:
     """Compile a condition to a function that says whether a record's keys meet it."""
+    if isinstance(condition, _FieldTest) and is_joined(condition.field):
+        links, own = split_links(condition.field)
+        follow, matches = _target_getter(links), matcher(replace(condition, field=own))
+        return lambda keys, context: matches(follow(keys, context), context)
+    return _own_matcher(condition)
+
+
+def _own_matcher(condition: Condition) -> Matcher:
     match condition:
         case AllOf(parts):
             return _short_circuit(False, [matcher(part) for part in parts])
@@ -194,6 +225,10 @@ def matcher(condition: Condition) -> Matcher:
             )
         case SnapshotMatches(inner):
             return _snapshot_matcher(matcher(inner))
+        case AnyTarget(link, inner):
+            return _any_related(link, _targets(link), matcher(inner))
+        case AnyReferrer(link, inner):
+            return _any_related(link, _referrers(link), matcher(inner))
         case _:
             assert_never(condition)
 
@@ -237,3 +272,72 @@ def _snapshot_matcher(inner: Matcher) -> Matcher:
         return snapshot is not None and inner(snapshot.keys, context)
 
     return matches
+
+
+def _ids_getter(link: Link) -> Callable[[Any], list[str]]:
+    """A function from a referrer's keys to the ids that it holds."""
+    lists, read = [key_getter(each.steps) for each in link.lists], key_getter(link.key.steps)
+
+    def ids_in(keys: Any) -> list[str]:
+        holders = [keys]
+        for elements in lists:
+            holders = [element for holder in holders for element in elements(holder) or ()]
+        return [str(key) for holder in holders if (key := read(holder)) is not None]
+
+    return ids_in
+
+
+def _targets(link: Link) -> Evaluator:
+    """A function from a record's keys to those of the visible snapshots that it names."""
+    ids_in = _ids_getter(link)
+
+    def targets(keys: Any, context: EvaluationContext) -> list[Any]:
+        rows, tenant = context.joined[link.model], keys["tenantId"] if link.same_tenant else None
+        return [
+            it
+            for id in ids_in(keys)
+            for it in rows.with_id(tenant, id)
+            if _meets(rows.visible, rows, it, context)
+        ]
+
+    return targets
+
+
+def _referrers(link: Link) -> Evaluator:
+    """A function from a record's keys to those of the visible snapshots that name it."""
+    ids_in = _ids_getter(link)
+
+    def referrers(keys: Any, context: EvaluationContext) -> list[Any]:
+        rows = context.joined[link.model]
+        return [it for it in rows.naming(link, ids_in, keys) if _meets(rows.visible, rows, it, context)]
+
+    return referrers
+
+
+def _target_getter(links: Sequence[Link]) -> Evaluator:
+    """A function from a record's keys to those of the snapshot at the end of some links, or to `None`."""
+    steps = [_targets(link) for link in links]
+
+    def follow(keys: Any, context: EvaluationContext) -> Any:
+        for targets in steps:
+            if not (found := targets(keys, context)):
+                return None
+            keys = found[0]
+        return keys
+
+    return follow
+
+
+def _any_related(link: Link, related: Evaluator, inner: Matcher) -> Matcher:
+    return lambda keys, context: any(
+        _meets(inner, context.joined[link.model], each, context) for each in related(keys, context)
+    )
+
+
+def _meets(matches: Matcher, rows: JoinedRows, keys: Any, context: EvaluationContext) -> bool:
+    """Whether a joined snapshot meets a condition. It is tested once, however many records lead to it."""
+    if (verdict := rows.verdicts.get((matches, id(keys)))) is None:
+        own_schema, context.schema = context.schema, rows.schema
+        verdict = rows.verdicts[matches, id(keys)] = matches(keys, context)
+        context.schema = own_schema
+    return verdict

@@ -19,7 +19,6 @@ from wowquery.stores.evaluation.conditions import (
     evaluator,
     finite,
     float_evaluator,
-    key_getter,
     matcher,
 )
 from wowquery.stores.evaluation.ordering import sort
@@ -70,12 +69,17 @@ async def _values_by_group(
 
 def _element_getter(levels: Sequence[Unnest]) -> Callable[[Any, EvaluationContext], list[Any]]:
     """A function from a record's keys to the list elements that are grouped, or to the record alone."""
-    compiled = [(key_getter(level.field.steps), matcher(level.where)) for level in levels]
+    compiled = [(evaluator(Value(level.field)), matcher(level.where)) for level in levels]
 
     def elements(keys: Any, context: EvaluationContext) -> list[Any]:
         found = [keys]
         for read, matches in compiled:
-            found = [element for outer in found for element in read(outer) or () if matches(element, context)]
+            found = [
+                element
+                for outer in found
+                for element in read(outer, context) or ()
+                if matches(element, context)
+            ]
         return found
 
     return elements

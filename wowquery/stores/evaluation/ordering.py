@@ -6,7 +6,7 @@ from typing import Any, TypeAlias, TypeVar
 
 from wowquery.ir.conditions import Slot
 from wowquery.ir.statements import Order, after_position
-from wowquery.stores.evaluation.conditions import EvaluationContext, key_getter, matcher
+from wowquery.stores.evaluation.conditions import EvaluationContext, field_getter, key_getter, matcher
 from wowquery.stores.values import StoredRow
 
 T = TypeVar("T")
@@ -29,10 +29,16 @@ async def sort(items: list[T], sort_keys: Sequence[SortKey[T]]) -> list[T]:
 
 
 async def first_rows(
-    batches: AsyncIterable[list[StoredRow]], order: Sequence[Order], limit: int | None
+    batches: AsyncIterable[list[StoredRow]],
+    order: Sequence[Order],
+    limit: int | None,
+    context: EvaluationContext | None = None,
 ) -> list[StoredRow]:
-    """The first `limit` rows in an order. It holds and sorts only the rows that may still be among them."""
-    sort_keys = [(_sort_key(term), term.descending) for term in order]
+    """The first `limit` rows in an order. It holds and sorts only the rows that may still be among them.
+
+    Only an order with a joined field needs the `context`.
+    """
+    sort_keys = [(_sort_key(term, context), term.descending) for term in order]
     rows: list[StoredRow] = []
     last: StoredRow | None = None
     async for batch in batches:
@@ -62,8 +68,8 @@ def _not_after(rows: list[StoredRow], last: StoredRow, first: SortKey[StoredRow]
     return [row for row in rows if (key := sort_key(row)) is None or key <= bound]
 
 
-def _sort_key(term: Order) -> Callable[[StoredRow], Any]:
-    read = key_getter(term.field.steps)
+def _sort_key(term: Order, context: EvaluationContext | None) -> Callable[[StoredRow], Any]:
+    read = key_getter(term.field.steps) if context is None else field_getter(term.field, context)
     if not term.field.many:
         return lambda row: read(row.keys)
     extreme = max if term.descending else min

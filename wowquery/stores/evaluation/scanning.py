@@ -93,10 +93,11 @@ class ScanningRecords(Records):
         self, matches: AsyncIterator[list[StoredRow]], select: Select, bindings: Bindings
     ) -> list[bytes]:
         start, limit = _value(select.offset, bindings) or 0, _value(select.limit, bindings)
+        context = self._context(bindings)
         if select.after is not None:
-            is_later = follows(select.order, select.after, self._context(bindings))
+            is_later = follows(select.order, select.after, context)
             matches = (list(filter(is_later, rows)) async for rows in matches)
-        rows = await first_rows(matches, select.order, None if limit is None else start + limit)
+        rows = await first_rows(matches, select.order, None if limit is None else start + limit, context)
         return [row.record for row in rows[start:]]
 
 

@@ -17,6 +17,7 @@ from sortedcontainers import SortedDict
 from wowquery.errors import StorageFailed
 from wowquery.model.commits import AggregateKey, Receipt, StoredCommit
 from wowquery.stores.evaluation.conditions import EvaluationContext, Matcher
+from wowquery.stores.evaluation.joins import JoinedRows
 from wowquery.stores.memory.table import MemoryTable
 from wowquery.stores.values import Changes, Checkpoint, Head, SetAsideRecord, StoredRow
 
@@ -51,10 +52,10 @@ class Scan:
 
 
 class RunningScans:
-    """The scans of one model that are under way, which a write must not disturb."""
+    """The scans and joins of one model that are under way, which a write must not disturb."""
 
     def __init__(self) -> None:
-        self.running: WeakSet[Scan] = WeakSet()
+        self.running: WeakSet[Scan | JoinedRows] = WeakSet()
         self.sorted: LRUCache[Hashable, list[StoredRow]] = LRUCache(4)
         """Matches in an order that no index has, kept for the next keyset page until a write."""
 

@@ -9,19 +9,23 @@ from msgspec.structs import astuple
 from wowquery.ir.conditions import Compare, Condition, Node, Slot
 from wowquery.ir.statements import (
     Bindings,
+    Capabilities,
     CountStatement,
     Grouping,
+    JoinedModel,
     Order,
+    RecordWithKeys,
     Select,
     Statement,
 )
-from wowquery.stores.evaluation.conditions import EvaluationContext, matcher
+from wowquery.stores.evaluation.conditions import EvaluationContext, field_getter, matcher
 from wowquery.stores.evaluation.grouping import group_rows
+from wowquery.stores.evaluation.joins import JoinedRows
 from wowquery.stores.evaluation.ordering import first_rows, follows
 from wowquery.stores.memory.database import ModelData, Scan
 from wowquery.stores.memory.table import IndexAccess, nested_conjuncts
 from wowquery.stores.roles import Records
-from wowquery.stores.values import Generation, StoredRow, StoreExplanation
+from wowquery.stores.values import Checkpoint, Generation, StoredRow, StoreExplanation
 
 _SCOPE_FIELDS = (("tenantId",), ("deleted",))
 
@@ -29,34 +33,40 @@ _SCOPE_FIELDS = (("tenantId",), ("deleted",))
 class MemoryRecords(Records):
     """Runs statements on one generation in memory."""
 
+    capabilities = Capabilities(joins_references=True)
+
     def __init__(self, model_data: ModelData, generation: Generation) -> None:
         self._model_data = model_data
         self._generation = generation
 
     async def select(self, select: Select, bindings: Bindings) -> Sequence[bytes]:
-        return await self._execution(bindings).select(select)
+        return await self._execution(select, bindings).select(select)
 
     async def count(self, count: CountStatement, bindings: Bindings) -> int:
-        execution = self._execution(bindings)
+        execution = self._execution(count, bindings)
         return await _count(execution.scan(count.where), execution.value(count.limit))
 
     async def page(
         self, select: Select, count: CountStatement, bindings: Bindings
     ) -> tuple[Sequence[bytes], int]:
-        execution = self._execution(bindings)
+        execution = self._execution(select, bindings)
         # Begun before anything is awaited, so that it sees what the select does.
         counted = execution.scan(count.where)
         return await execution.select(select), await _count(counted, execution.value(count.limit))
 
     async def group(self, grouping: Grouping, bindings: Bindings) -> Sequence[Sequence[Any]]:
-        scan = self._execution(bindings).scan(grouping.where)
+        scan = self._execution(grouping, bindings).scan(grouping.where)
         return await group_rows(scan.batches(), grouping, scan.context)
 
     async def explain(self, statement: Statement, bindings: Bindings) -> StoreExplanation:
-        return self._execution(bindings).explain(statement)
+        return self._execution(statement, bindings).explain(statement)
 
-    def _execution(self, bindings: Bindings) -> "_Execution":
-        return _Execution(self._model_data, self._generation, bindings.values)
+    def _execution(self, statement: Statement, bindings: Bindings) -> "_Execution":
+        execution = _Execution(self._model_data, self._generation, bindings.values)
+        for joined in statement.joined:
+            other: MemoryRecords = bindings.joined[joined.model]
+            execution.join(joined, other._model_data, other._generation)
+        return execution
 
 
 async def _count(scan: Scan, limit: int | None) -> int:
@@ -79,6 +89,15 @@ class _Execution:
         last_position = snapshots.checkpoint.position
         self._last_position = last_position if own.checkpoint.position > last_position else None
         """Set if event records are ahead of their snapshots. Those past it are hidden: see `View.records`."""
+        self._joined_at: tuple[Checkpoint, ...] = ()
+
+    def join(self, joined: JoinedModel, model_data: ModelData, generation: Generation) -> None:
+        """Let the query reach another model's snapshots, as they are now."""
+        data = model_data.generation(generation.id)
+        rows = JoinedRows(generation.schema, data.table.rows, matcher(joined.where))
+        model_data.scans.running.add(rows)
+        self._context.joined = {**self._context.joined, joined.model: rows}
+        self._joined_at += (data.checkpoint,)
 
     def value(self, slot: Slot | None) -> Any:
         return None if slot is None else self._context.values[slot]
@@ -96,14 +115,16 @@ class _Execution:
             scan = self._start_scan(select.where, access, spans)
             rows = [row async for batch in scan.batches(stop) for row in batch]
         elif select.after is None:
-            rows = await first_rows(
-                self._start_scan(select.where, access, spans).batches(), select.order, stop
-            )
+            scan = self._start_scan(select.where, access, spans)
+            rows = await first_rows(scan.batches(), select.order, stop, self._context)
         else:
             rows = await self._all_sorted(select, access, spans)
             passed = bisect_left(rows, True, key=follows(select.order, select.after, self._context))
             start, stop = passed + start, None if stop is None else passed + stop
-        return [row.record for row in rows[start:stop]]
+        if not select.returns:
+            return [row.record for row in rows[start:stop]]
+        returned = [field_getter(field, self._context) for field in select.returns]
+        return [RecordWithKeys(row.record, [read(row.keys) for read in returned]) for row in rows[start:stop]]
 
     def explain(self, statement: Statement) -> StoreExplanation:
         order = statement.order if isinstance(statement, Select) else ()
@@ -148,12 +169,12 @@ class _Execution:
         self, select: Select, access: IndexAccess, spans: Sequence[range]
     ) -> list[StoredRow]:
         """Every match in order. It is cached, so that a cursor does not sort again for each page."""
-        operands = tuple(map(self.value, _slots(select.where)))
-        key = self._generation, select.where, operands, select.order
+        operands = tuple(map(self.value, _slots((select.where, select.joined))))
+        key = self._generation, select.where, operands, select.order, select.joined, self._joined_at
         rows = self._scans.sorted.get(key)
         if rows is None:
             scan = self._start_scan(select.where, access, spans)
-            rows = await first_rows(scan.batches(), select.order, None)
+            rows = await first_rows(scan.batches(), select.order, None, self._context)
             if scan in self._scans.running:
                 self._scans.sorted[key] = rows
         return rows

@@ -11,7 +11,7 @@ from typing import Any, Final, TypeAlias
 from cachetools import LRUCache
 from sortedcontainers import SortedList
 
-from wowquery.ir.conditions import AllOf, AnyElement, Compare, Condition, In, IsNull, Slot
+from wowquery.ir.conditions import AllOf, AnyElement, Compare, Condition, In, IsNull, Link, Slot
 from wowquery.ir.statements import Order
 from wowquery.model.commits import AggregateKey
 from wowquery.model.schema.shapes import ListOf, MapOf, Object, Scalar, Schema, Shape
@@ -21,7 +21,8 @@ from wowquery.stores.values import StoredRow
 EACH: Final = -1
 """In a column, the step to every element of a list."""
 
-IndexColumn: TypeAlias = tuple[str | int, ...]
+IndexColumn: TypeAlias = tuple[str | int | Link, ...]
+"""The steps to a field. One that begins with a link is in no index."""
 
 
 @total_ordering

@@ -1,0 +1,65 @@
+"""What `F.refs` and `F.referrers` give: the two ways from a snapshot to those of another model."""
+
+from typing import Protocol
+
+from wowquery.language.builder.fields import FieldPath, path_of
+from wowquery.language.filters import MATCH_ALL, Filter, Referrers
+from wowquery.language.parsing import build
+
+
+class NamedModel(Protocol):
+    """A model, of which a query needs only the name."""
+
+    @property
+    def name(self) -> str:
+        """Its name, such as `billing.invoice`."""
+
+
+class References(FieldPath):
+    """`F.refs`, whose members are a snapshot's references."""
+
+    __slots__ = ()
+
+    def __getattr__(self, name: str) -> "ReferencePath":
+        """Returns the reference of this name."""
+        return ReferencePath(path_of(super().__getattr__(name)))
+
+    def __getitem__(self, segment: str | int) -> "ReferencePath":
+        """Returns the reference of this name."""
+        return ReferencePath(path_of(super().__getitem__(segment)))
+
+
+class ReferencePath(FieldPath):
+    """A reference, such as `F.refs.customer`. Its members are the fields of the snapshot that it names.
+
+    By itself it is that snapshot's id, which is null if the reader sees no such snapshot.
+    """
+
+    __slots__ = ()
+
+    @property
+    def refs(self) -> References:
+        """The target's own references."""
+        return References(f"{self._path}.refs")
+
+    def any(self, predicate: Filter = MATCH_ALL) -> Filter:  # type: ignore[override]
+        """Matches if one of the snapshots that it names meets the whole predicate.
+
+        The predicate's paths start at that snapshot: `F.refs.tags.any(F.state.name == "sale")`.
+        """
+        return self.element_match(predicate)
+
+
+class ReferrerSet:
+    """The snapshots of one model that name a record through one of their references."""
+
+    def __init__(self, model: NamedModel | str, reference: str) -> None:
+        self._model = getattr(model, "name", model)
+        self._reference = reference
+
+    def any(self, predicate: Filter = MATCH_ALL) -> Filter:
+        """Matches if one of them meets the whole predicate, whose paths start there. Negate it for none."""
+        return build(Referrers, model=self._model, reference=self._reference, predicate=predicate)
+
+    def __repr__(self) -> str:
+        return f"F.referrers({self._model!r}, {self._reference!r})"
