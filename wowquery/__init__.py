@@ -73,6 +73,7 @@ from wowquery.model.results import Count, CursorPage, EventRecord, Operator, Pag
 from wowquery.model.source import Rescoped, Source, SourceReplaced
 from wowquery.plane import BlockingPlane, QueryPlane
 from wowquery.repository.status import ModelStatus
+from wowquery.repository.subscription_status import ParkedAggregate, SubscriptionStatus
 from wowquery.repository.verify import Difference
 from wowquery.settings import QueryProperties, WowProperties, load_settings
 
@@ -141,6 +142,7 @@ __all__ = [
     "Operator",
     "OutcomeUnknown",
     "Page",
+    "ParkedAggregate",
     "PlaneClosed",
     "QueryApi",
     "QueryFailed",
@@ -168,6 +170,7 @@ __all__ = [
     "Statement",
     "StorageFailed",
     "StorageUnavailable",
+    "SubscriptionStatus",
     "Text",
     "TooManyGroups",
     "Unauthenticated",

@@ -4,14 +4,17 @@ A plane opens and closes what `wiring` builds. It passes writes to each aggregat
 reads go through its `api`.
 """
 
+import asyncio
+import os
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, nullcontext
+from dataclasses import replace
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, Self, TypedDict, TypeVar, Unpack
 
 from msgspec import UNSET, UnsetType
 
-from wowquery.api.blocking.bridge import Bridge, PlaneRunner
+from wowquery.api.blocking.bridge import Bridge, Opening, PlaneRunner
 from wowquery.api.blocking.readers import BlockingQueryApi
 from wowquery.api.query_api import QueryApi
 from wowquery.errors import MalformedRequest, ModelError, PlaneClosed, SettingsError
@@ -24,14 +27,18 @@ from wowquery.model.named_queries.guard import outside_handlers, refuse_inside_h
 from wowquery.model.results import Snapshot
 from wowquery.repository import Repository
 from wowquery.repository.status import ModelStatus, status_of
+from wowquery.repository.subscription_status import SubscriptionStatus
 from wowquery.repository.verify import Difference, SnapshotVerifier
 from wowquery.settings import WowProperties
+from wowquery.subscriptions.declaration import Handler, RewindTarget, Subscription, SubscriptionOptions
 
 if TYPE_CHECKING:
     from wowquery.http.app import QueryApp
     from wowquery.http.authentication import Resolver
+    from wowquery.subscriptions.registry import Subscriptions
     from wowquery.wiring.container import Container
 
+H = TypeVar("H", bound=Handler)
 S = TypeVar("S")
 T = TypeVar("T")
 
@@ -85,6 +92,10 @@ class QueryPlane:
         self._gateway: Gateway | None = None
         self._api: QueryApi | None = None
         self._apps: list[QueryApp] = []
+        self._declared: dict[str, tuple[Subscription, Handler]] = {}
+        self._subscriptions: Subscriptions | None = None
+        self.opening: Opening | None = None
+        """The process and the event loop in which the plane is open, if it is."""
 
     async def open(self) -> Self:
         """Open the stores, check the models against them, and start the followers. `async with` does this.
@@ -104,19 +115,29 @@ class QueryPlane:
             self._observer = self.container.observer()
             for app in self._apps:
                 app.start(self.container.routes, self._exits)
+            self._subscriptions = self.container.subscriptions()
+            for declared in list(self._declared.values()):
+                self._subscriptions.add(*declared)
+            await self._subscriptions.open()
         except BaseException:
             await self.close()
             raise
+        self.opening = Opening(os.getpid(), asyncio.get_running_loop())
         self._repositories = {
             repository.model.name: repository for repository in self.container.repositories()
         }
         return self
 
     async def close(self) -> None:
-        """Finish the appends under way, then stop the followers and close the stores."""
-        exits, self._exits, self._repositories = self._exits, None, None
-        if exits is not None:
-            await exits.aclose()
+        """Finish the deliveries and appends under way, then stop the followers and close the stores."""
+        try:
+            if self._subscriptions is not None:
+                await self._subscriptions.close()
+        finally:
+            exits = self._exits
+            self._exits = self._repositories = self._subscriptions = self.opening = None
+            if exits is not None:
+                await exits.aclose()
 
     def abandon(self) -> object:
         """In a forked child, let go of what the parent opened without closing it, so that `open` works.
@@ -125,8 +146,8 @@ class QueryPlane:
         """
         from wowquery.wiring.start import reset_parts
 
-        inherited = self._exits, self._gateway
-        self._exits = self._repositories = None
+        inherited = self._exits, self._gateway, self._subscriptions
+        self._exits = self._repositories = self._subscriptions = self.opening = None
         reset_parts(self.container)
         return inherited
 
@@ -163,6 +184,11 @@ class QueryPlane:
     def blocking(self) -> "BlockingPlane":
         """This plane's API without `await`, for any number of threads."""
         return BlockingPlane(self)
+
+    @property
+    def has_subscriptions(self) -> bool:
+        """Whether `subscribe` has been given a handler."""
+        return bool(self._declared)
 
     @property
     def settings(self) -> WowProperties:
@@ -251,6 +277,57 @@ class QueryPlane:
             raise MalformedRequest.at("after", "invalid-value", f"{after!r} is not a position: give an int")
         return self._repository(model).commits(after or 0)
 
+    def subscribe(
+        self,
+        name: str,
+        models: Iterable[AggregateRef] | AggregateRef,
+        **options: Unpack[SubscriptionOptions],
+    ) -> Callable[[H], H]:
+        """Decorate a function, async or plain, to have it called with each commit of these aggregate types.
+
+        Delivery is at least once, in the store's order, by one process at a time. The store keeps its place
+        under `name`. It may be declared before or after the plane opens. Nothing is masked.
+
+        - `start`: where it begins the first time that it runs, `"beginning"` (the default) or `"now"`.
+        - `on_error`: with `"retry"` (the default), a commit that fails is tried until it succeeds. With
+          `"park"`, its aggregate is set aside after `attempts` tries (5), and the others go on.
+        - `erasures`: also deliver each erasure, as a commit that is `erased` and has no events.
+        """
+        declared = Subscription.checked(name, models, options)
+
+        def add(handler: H) -> H:
+            declared.check_handler(handler)
+            if name in self._declared:
+                raise ModelError(f"two subscriptions are named {name}: rename one")
+            if self._subscriptions is not None:
+                self._subscriptions.add(declared, handler)
+            self._declared[name] = declared, handler
+            return handler
+
+        return add
+
+    async def subscriptions(self) -> dict[str, SubscriptionStatus]:
+        """The lag, error and parked aggregates of each subscription in the stores, whoever declares it."""
+        return await self._open_subscriptions().statuses()
+
+    @outside_handlers
+    async def retry_subscription(self, name: str) -> None:
+        """Have a subscription try its failing commit at once, and each parked aggregate once more.
+
+        It returns once the request is stored. A process that has the handler does the work.
+        """
+        await self._open_subscriptions().retry(name)
+
+    @outside_handlers
+    async def rewind_subscription(self, name: str, to: RewindTarget = "beginning") -> None:
+        """Have a subscription go on from `"beginning"`, from `"now"`, or after `{model: position}`."""
+        await self._open_subscriptions().rewind(name, to)
+
+    @outside_handlers
+    async def remove_subscription(self, name: str) -> None:
+        """Delete the checkpoint of a subscription that no process has declared for two minutes."""
+        await self._open_subscriptions().remove(name)
+
     @outside_handlers
     async def erase(
         self, model: AggregateRef, id: Identifier, *, tenant: Identifier | UnsetType = UNSET
@@ -261,7 +338,14 @@ class QueryPlane:
 
     async def status(self) -> dict[str, ModelStatus]:
         """The state of each aggregate type, by name: its log, its followers' lag, and what is set aside."""
-        return {name: await status_of(repository) for name, repository in self._open_repositories().items()}
+        subscriptions = (await self.subscriptions()).values()
+        return {
+            name: replace(
+                await status_of(repository),
+                subscriptions=tuple(it for it in subscriptions if name in it.positions),
+            )
+            for name, repository in self._open_repositories().items()
+        }
 
     @outside_handlers
     async def rebuild(
@@ -314,6 +398,11 @@ class QueryPlane:
             raise PlaneClosed("the plane is not open: use `async with`, or await its `open()`")
         return self._repositories
 
+    def _open_subscriptions(self) -> "Subscriptions":
+        self._open_repositories()
+        assert self._subscriptions is not None
+        return self._subscriptions
+
     def _query_part(self, part: T | None) -> T:
         """A part that exists only if queries are enabled. Raises if not, or if the plane is closed."""
         self._open_repositories()
@@ -326,10 +415,13 @@ class BlockingPlane:
     """A `QueryPlane` without `await`, for any number of threads. `QueryPlane.blocking()` gives one.
 
     The plane runs on a thread of its own. It opens on first use, opens anew in a forked child, and closes at
-    exit. Each method takes the same arguments as its twin on `QueryPlane`, and forwards to it.
+    exit. If async code has opened the plane already, it is used where it runs, and left for that code to
+    close. Each method takes the same arguments as its twin on `QueryPlane`, and forwards to it.
     """
 
     def __init__(self, plane: QueryPlane) -> None:
+        self.async_plane = plane
+        """The `QueryPlane` that it forwards to."""
         self._runner = PlaneRunner(plane)
         self._bridge = Bridge(self._runner.loop, lambda: plane)
         self._api = BlockingQueryApi(Bridge(self._runner.loop, lambda: plane.api))
@@ -340,7 +432,7 @@ class BlockingPlane:
         return self
 
     def close(self) -> None:
-        """Finish the appends under way, then stop the followers and close the stores."""
+        """Finish the deliveries and appends under way, then stop the followers and close the stores."""
         self._runner.close()
 
     def __enter__(self) -> Self:
@@ -408,6 +500,37 @@ class BlockingPlane:
         See `QueryPlane.commits` for more.
         """
         return self._bridge.iterate(lambda it: it.commits(model, after=after))
+
+    def subscribe(
+        self,
+        name: str,
+        models: Iterable[AggregateRef] | AggregateRef,
+        **options: Unpack[SubscriptionOptions],
+    ) -> Callable[[H], H]:
+        """Decorate a function, async or plain, to have it called with each commit of these aggregate types.
+
+        This does not open the plane, and only an open one delivers. See `QueryPlane.subscribe` for more.
+        """
+        return self.async_plane.subscribe(name, models, **options)
+
+    def subscriptions(self) -> dict[str, SubscriptionStatus]:
+        """The lag, error and parked aggregates of each subscription in the stores, whoever declares it."""
+        return self._bridge.call(lambda it: it.subscriptions())
+
+    def retry_subscription(self, name: str) -> None:
+        """Have a subscription try its failing commit at once, and each parked aggregate once more.
+
+        See `QueryPlane.retry_subscription` for more.
+        """
+        self._bridge.call(lambda it: it.retry_subscription(name))
+
+    def rewind_subscription(self, name: str, to: RewindTarget = "beginning") -> None:
+        """Have a subscription go on from `"beginning"`, from `"now"`, or after `{model: position}`."""
+        self._bridge.call(lambda it: it.rewind_subscription(name, to))
+
+    def remove_subscription(self, name: str) -> None:
+        """Delete the checkpoint of a subscription that no process has declared for two minutes."""
+        self._bridge.call(lambda it: it.remove_subscription(name))
 
     def erase(self, model: AggregateRef, id: Identifier, *, tenant: Identifier | UnsetType = UNSET) -> bool:
         """Remove an aggregate's data from the log, every generation and every copy. False if it had none."""

@@ -53,7 +53,7 @@ TWINS = {
 }
 # For the event loop, for transports and for the command line.
 ASYNC_ONLY = {
-    QueryPlane: {"abandon", "asgi", "blocking", "gateway", "lifespan", "settings"},
+    QueryPlane: {"abandon", "asgi", "blocking", "gateway", "has_subscriptions", "lifespan", "settings"},
     Catalog: {"adopt"},
     CatalogTask: {"columns", "executions", "reload"},
 }
@@ -110,7 +110,7 @@ def test_a_blocking_method_passes_on_every_argument(original, twin, name, monkey
     bridge.call = bridge.derive = bridge.iterate = lambda work, **_: (work(target), MagicMock())[1]
     monkeypatch.setattr(original, name, getattr(target, name))
     blocking = twin(None if twin is BlockingPlane else bridge)
-    blocking._bridge = bridge
+    blocking._bridge, blocking.async_plane = bridge, target
     given = {"tenant" if key == "options" else key: object() for key in list(method.parameters)[1:]}
     result = getattr(blocking, name)(**given)
     if inspect.isgenerator(result):

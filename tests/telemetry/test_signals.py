@@ -163,6 +163,17 @@ async def test_aggregates_that_are_set_aside_are_counted_and_nothing_is_stuck(sd
         assert sdk.values("wow.follower.stuck") == {(accounts.name,): 0}
 
 
+async def test_a_subscription_shows_its_lag_its_failure_and_what_it_has_parked(sdk, tmp_path):
+    sdk.set_up()
+    async with plane_on(tmp_path) as plane:
+        await plane.append_all(accounts, [Commit(id, [Deposited(1)]) for id in "ab"])
+        plane.subscribe("failing", [accounts])(lambda _: 1 / 0)
+        plane.subscribe("parking", [accounts], on_error="park", attempts=1)(lambda _: 1 / 0)
+        await until(lambda: sdk.values("wow.subscription.parked") == {("failing",): 0, ("parking",): 2})
+        await until(lambda: sdk.values("wow.subscription.failing") == {("failing",): 1, ("parking",): 0})
+        assert sdk.values("wow.subscription.lag") == {("failing",): 2, ("parking",): 0}
+
+
 async def test_the_lag_behind_a_source_is_shown_where_nothing_copies_it(sdk):
     class Journal:
         async def read(self, after, limit):

@@ -24,6 +24,7 @@ from wowquery.cli.commands import (
     serve,
     settings,
     state,
+    subscriptions,
 )
 from wowquery.cli.failures import reporting_failures
 from wowquery.cli.output import write
@@ -53,6 +54,12 @@ CATALOG_COMMANDS: dict[str, Callable[..., Any]] = {
     "show": catalog.show,
     "run": catalog.run,
 }
+SUBSCRIPTION_COMMANDS: dict[str, Callable[..., Any]] = {
+    "list": subscriptions.list_,
+    "retry": subscriptions.retry,
+    "rewind": subscriptions.rewind,
+    "remove": subscriptions.remove,
+}
 
 
 def main() -> None:
@@ -67,9 +74,15 @@ def main() -> None:
     for name, command in CATALOG_COMMANDS.items():
         catalog_app.command(name)(_runnable(command))
     app.add_typer(catalog_app, name="catalog")
+    subscriptions_app = typer.Typer(help="List, retry, rewind and remove subscriptions.")
+    subscriptions_app.callback(invoke_without_command=True)(_runnable(subscriptions.list_by_default))
+    for name, command in SUBSCRIPTION_COMMANDS.items():
+        subscriptions_app.command(name)(_runnable(command))
+    app.add_typer(subscriptions_app, name="subscriptions")
     group = cast(TyperGroup, typer.main.get_command(app))
     # --settings and --profile are taken after a command's name as well as before it.
-    for each in (*group.commands.values(), *cast(TyperGroup, group.commands["catalog"]).commands.values()):
+    subgroups = [each for each in group.commands.values() if isinstance(each, TyperGroup)]
+    for each in [command for it in (group, *subgroups) for command in it.commands.values()]:
         each.params += [option for option in group.params if option.name != "version"]
     # A command's own message says what failed. Those that keep running call `output.show_logs`.
     logging.getLogger("wowquery").addHandler(logging.NullHandler())

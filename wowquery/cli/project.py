@@ -12,7 +12,7 @@ import typer
 
 from wowquery.cli.failures import CommandError
 from wowquery.model.aggregate import AggregateType, Model
-from wowquery.plane import QueryPlane
+from wowquery.plane import BlockingPlane, QueryPlane
 from wowquery.settings import StoreProperties, load_settings
 
 if TYPE_CHECKING:
@@ -35,7 +35,7 @@ class Project:
         """Make a plane that is not open yet, load its settings, and import the modules that they name.
 
         `follow` overrides `wow.follow`. Unless it is true or the command `serves`, the plane is a one-off,
-        whose code does not decide how a source is read.
+        whose code does not decide how a source is read, and which has no subscriptions.
         """
         sys.path.insert(0, str(Path.cwd()))
         plane = QueryPlane()
@@ -48,7 +48,21 @@ class Project:
         # What a module prints as it is imported would spoil the answer.
         with redirect_stdout(sys.stderr):
             plane.container.settings()
+        if (follow or serves) and (own := _plane_with_subscriptions(plane.settings.models)):
+            # Its handlers use that plane, so that is the one to open, with the command's settings and models.
+            own.container = plane.container
+            return own
         return plane
+
+
+def _plane_with_subscriptions(modules: Sequence[str]) -> QueryPlane | None:
+    """The plane that has subscriptions, of those among some modules' top-level names that are not open."""
+    values = [value for name in modules for value in vars(sys.modules[name]).values()]
+    planes = [it.async_plane if isinstance(it, BlockingPlane) else it for it in values]
+    found = {it for it in planes if isinstance(it, QueryPlane) and it.has_subscriptions and not it.opening}
+    if len(found) > 1:
+        raise CommandError(f"{len(found)} planes in wow.models have subscriptions: declare them all on one")
+    return next(iter(found), None)
 
 
 def models_of(plane: QueryPlane) -> list[Model]:

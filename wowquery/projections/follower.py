@@ -10,7 +10,6 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Generic
-from uuid import uuid4
 
 from msgspec.structs import replace
 from typing_extensions import TypeVar
@@ -19,6 +18,7 @@ from wowquery.errors import StorageFailed, StorageUnavailable, WowError
 from wowquery.projections.applier import Applier
 from wowquery.projections.batch_applier import commits_applied
 from wowquery.projections.gc_threshold import raised_gc_threshold
+from wowquery.projections.lease import Lease
 from wowquery.projections.log_reading import BATCH_SIZE, FollowerStopped
 from wowquery.projections.polling import HEARTBEAT, Poll, log_without_cause_text
 from wowquery.stores.store import Store
@@ -26,9 +26,8 @@ from wowquery.stores.values import Changes, Checkpoint, Head
 
 A_co = TypeVar("A_co", bound=Applier, covariant=True, default=Applier)
 
-_LEASE_SECONDS = 10.0
-"""How long a lease lasts. Of the processes that find a long backlog, only its holder works on that."""
-_LEASE_RETRY_PAUSE = 0.05
+LEASE_RETRY_PAUSE = 0.05
+"""Seconds before a process asks again for a lease that another has."""
 
 
 class Follower(Generic[A_co]):
@@ -64,12 +63,13 @@ class Follower(Generic[A_co]):
         self.poll = Poll(f"follower of {self.name} in {store.context.name}", self._pass)
         self.polls = [self.poll]
         """Its own task, and the polls of the stores that wake it."""
+        self.lease = Lease(self.view)
+        """Of the processes that find a long backlog, only its holder works on that."""
         self.set_aside.on_outdated = self.poll.wake
         self._on_demand = on_demand
         self._head_at_open = sys.maxsize
         self._required_position = 0
         self._appended_position = 0
-        self._lease_holder = uuid4().hex
         self._lock = asyncio.Lock()
         self._stop: tuple[Checkpoint, FollowerStopped] | None = None
         """The checkpoint at which this process stopped, and why. An error that is only in the checkpoint is
@@ -195,7 +195,7 @@ class Follower(Generic[A_co]):
             position = head.position if position is None else min(position, head.position)
             if has_reached(self.checkpoint, position):
                 return
-            await asyncio.sleep(_LEASE_RETRY_PAUSE)
+            await asyncio.sleep(LEASE_RETRY_PAUSE)
 
     async def wait_for(self, position: int) -> None:
         """Wait until the generation is `ready` and has reached a position. Raises `FollowerStopped`."""
@@ -248,60 +248,61 @@ class Follower(Generic[A_co]):
             if self._outage is not None and self._outage is not earlier:
                 # The store failed while this call queued. Each queued call would take a timeout of its own.
                 raise StorageUnavailable(str(self._outage)) from self._outage
-            leased = False
             try:
                 head = await self.refresh()
                 if not self._is_stopped_here:
-                    # One batch needs no lease: a race for it wastes little, and spares a strong read a wait.
-                    self._stop, leased = None, head.position - self.position > BATCH_SIZE
+                    self._stop = None
                     with raised_gc_threshold():
-                        await self._apply_up_to(head, leased)
+                        await self._apply_up_to(head)
                 return head
             except StorageUnavailable as error:
-                self._outage, leased = error, False
+                self._outage = error
+                await self.lease.let_expire()
                 raise
             finally:
-                if leased:
-                    with suppress(WowError):
-                        await self.view.lease(self._lease_holder, 0)
+                await self.lease.release()
 
-    async def _apply_up_to(self, head: Head, leased: bool) -> None:
-        """Apply batches up to `head`. If `leased`, hold the lease meanwhile, and return if another has it."""
-        target, before, renewed = head.position, self.checkpoint, -_LEASE_SECONDS
+    async def _apply_up_to(self, head: Head) -> None:
+        """Apply batches up to `head`. A long backlog is left to the process that has the lease."""
+        # One batch needs no lease: a race for it wastes little, and spares a strong read a wait.
+        target, before, leased = head.position, self.checkpoint, head.position - self.position > BATCH_SIZE
         while not has_reached(before, target) or before.position > head.position:
-            if leased and time.monotonic() - renewed > _LEASE_SECONDS / 4:
-                renewed = time.monotonic()
-                if not await self.view.lease(self._lease_holder, _LEASE_SECONDS):
-                    return
-            try:
-                after = await self.applier.advance(before, head)
-            except FollowerStopped as error:
-                if await self._record_stop(before, error):
-                    return
-                after = None
-            if after is None:
-                head = await self.refresh()
-            else:
-                self.set_checkpoint(after)
+            if leased and not await self.lease.hold():
+                return
+            if (after := await self._advance(before, head)) is not None:
                 self.on_progress(commits_applied(after), target)
                 head = replace(head, position=max(head.position, after.position))
+            elif self._stop is not None:
+                return
+            else:
+                head = await self.refresh()
             before, target = self.checkpoint, min(target, head.position)
         await self.applier.create_indexes()
         self.set_checkpoint(self.checkpoint)
 
-    async def _record_stop(self, before: Checkpoint, error: FollowerStopped) -> bool:
+    async def _advance(self, before: Checkpoint, head: Head) -> Checkpoint | None:
+        """Have the applier take one batch. Returns the new checkpoint, or `None` if there is none."""
+        try:
+            after = await self.applier.advance(before, head)
+        except FollowerStopped as error:
+            await self._record_stop(before, error)
+            return None
+        if after is not None:
+            self.set_checkpoint(after)
+        return after
+
+    async def _record_stop(self, before: Checkpoint, error: FollowerStopped) -> None:
         """Store an error in the checkpoint, so that every process stops.
 
-        Returns False if another process has moved the checkpoint, as the error may come from what was read in
-        that race.
+        It does nothing if another process has moved the checkpoint, as the error may come from what was read
+        in that race.
         """
         stopped = replace(before, error=str(error).encode(errors="backslashreplace").decode())
         if not await self.view.advance(before, stopped, Changes()):
-            return False
+            return
         log_without_cause_text(str(error), error)
         self._stop = await self.view.checkpoint(), error
         self.set_checkpoint(self._stop[0])
-        return True
 
 
 def has_reached(checkpoint: Checkpoint, position: int) -> bool:

@@ -34,6 +34,7 @@ class Poll:
         self._woken = asyncio.Event()
         self._progress = asyncio.Event()
         self._task: asyncio.Task[None] | None = None
+        self._timer: asyncio.TimerHandle | None = None
         self._stopped = False
         self.waiters = 0
         """How many calls are waiting in `until`."""
@@ -54,6 +55,12 @@ class Poll:
     def wake(self) -> None:
         """Have a pass made now, or right after the one that is under way."""
         self._woken.set()
+
+    def wake_after(self, seconds: float) -> None:
+        """Have a pass made after a while. This takes the place of an earlier call's."""
+        if self._timer is not None:
+            self._timer.cancel()
+        self._timer = asyncio.get_running_loop().call_later(seconds, self.wake)
 
     def announce(self) -> None:
         """Tell whoever waits in `until` or `announced` that something has changed."""

@@ -2,6 +2,7 @@
 
 - `repository` puts together the type's log writer, its followers and the follower of its source.
 - `in_flight` tracks the calls that a repository is serving, and `status` reports how far it is.
+- `subscription_status` is the part of that report which `wowquery.subscriptions` fills in.
 - `binding` fits the model to its store at a start, and refuses code that would misread the log.
 - `compatibility_scan` reads the whole log with new code to find that out.
 - `verify` compares snapshots with a replay of the log.

@@ -9,6 +9,7 @@ from wowquery.model.commits import AggregateKey
 from wowquery.projections.follower import Follower
 from wowquery.projections.set_aside import SetAsideEntry
 from wowquery.repository.repository import Repository
+from wowquery.repository.subscription_status import SubscriptionStatus
 from wowquery.sources.follower import SourceStatus
 
 _MOST_LISTED = 100
@@ -60,6 +61,8 @@ class ModelStatus:
     set_aside: tuple[SetAsideStatus, ...] = ()
     """The first 100 aggregates that are set aside, by tenant and id."""
     set_aside_total: int = 0
+    subscriptions: tuple[SubscriptionStatus, ...] = ()
+    """Those that it is a model of. They count towards neither its `lag` nor its `error`."""
 
 
 async def status_of(repository: Repository[Any]) -> ModelStatus:

@@ -15,6 +15,8 @@ from opentelemetry.metrics import CallbackOptions, Meter, Observation
 from wowquery.admission import Permits
 from wowquery.projections.polling import Poll
 from wowquery.repository import Repository
+from wowquery.subscriptions.follower import SubscriptionFollower
+from wowquery.subscriptions.registry import Subscriptions
 
 Readings: TypeAlias = Iterator[tuple[int, Mapping[str, str]]]
 """A metric's values, each with its labels."""
@@ -42,7 +44,9 @@ class Gauges:
         datasets: Permits,
         handlers: Permits,
         counts: HitCounter | None,
+        subscriptions: Subscriptions,
     ) -> None:
+        self._subscriptions = subscriptions
         self._repositories = repositories
         self._counts = counts
         self._pools = [(each, {"wow.pool": "store", "wow.store": name}) for name, each in stores.items()]
@@ -112,6 +116,19 @@ class Gauges:
     def source_lag(self) -> Readings:
         return ((lag, {"wow.model": name}) for name, lag in self._source_lags.copy().items())
 
+    def subscription_lag(self) -> Readings:
+        return self._of_subscriptions(lambda it: max(it.head - it.position, 0))
+
+    def subscription_failing(self) -> Readings:
+        return self._of_subscriptions(lambda it: int(it.is_failing or it.failure is not None))
+
+    def subscription_parked(self) -> Readings:
+        return self._of_subscriptions(lambda it: it.applier.state.parked)
+
+    def _of_subscriptions(self, read: Callable[[SubscriptionFollower], int]) -> Readings:
+        for follower in self._subscriptions.followers.copy():
+            yield read(follower), {"wow.subscription": follower.applier.declared.name}
+
 
 def register_gauges(meter: Meter) -> None:
     """Create the observable instruments, which read every open plane of the process."""
@@ -125,6 +142,9 @@ def register_gauges(meter: Meter) -> None:
         (gauge, "wow.follower.stuck", Gauges.stuck, "", "1 while a follower has stopped or is failing."),
         (gauge, "wow.follower.set_aside", Gauges.set_aside, "{aggregate}", "Aggregates that are set aside."),
         (gauge, "wow.source.lag", Gauges.source_lag, "{entry}", "How far a log is behind its source."),
+        (gauge, "wow.subscription.lag", Gauges.subscription_lag, "{commit}", "What is yet to be delivered."),
+        (gauge, "wow.subscription.failing", Gauges.subscription_failing, "", "1 while it has an error."),
+        (gauge, "wow.subscription.parked", Gauges.subscription_parked, "{aggregate}", "Parked aggregates."),
     ):
         create(name, [partial(_observations, read)], unit, description)
 

@@ -29,6 +29,7 @@ from wowquery.wiring.factories import (
     build_polls,
     build_repositories,
     build_stores,
+    build_subscriptions,
     build_token_resolver,
 )
 from wowquery.wiring.layout import assign_stores
@@ -91,6 +92,8 @@ class Container(DeclarativeContainer):
     """As `clients`, for stores whose queries have a pool of their own."""
     one_off = Object(False)
     """Whether the process runs just one command. If so, its code does not decide how a source is read."""
+    runs_handlers = Object(True)
+    """Off for a command that opens an application's plane only to prepare its stores."""
 
     # What is worked out once from those.
     settings = Singleton(discover_settings, settings_loader, given_models)
@@ -103,6 +106,7 @@ class Container(DeclarativeContainer):
     stores = PerStart(build_stores, settings, layout, plugins, clients, query_clients)
     polls = PerStart(build_polls, settings, stores)
     repositories = PerStart(build_repositories, settings, models, layout, stores, polls, clock, one_off)
+    subscriptions = PerStart(build_subscriptions, settings, models, repositories, polls, runs_handlers)
     dataset_tables = PerStart(build_dataset_tables, models, layout, stores)
 
     # The read path. `datasets`, and `gateway` with all that uses it, can be built only after `start`.
@@ -118,7 +122,9 @@ class Container(DeclarativeContainer):
     )
     handler_permits = PerStart(handler_permits, settings.provided.query)
     handler_threads = PerStart(HandlerThreads, handler_permits)
-    gauges = PerStart(Gauges, repositories, permits, dataset_permits, handler_permits, count_cache)
+    gauges = PerStart(
+        Gauges, repositories, permits, dataset_permits, handler_permits, count_cache, subscriptions
+    )
     named_queries = _when(QUERIES, settings, PerStart(NamedQueryRunner, gateway, handler_threads))
     api = _when(QUERIES, settings, PerStart(QueryApi, gateway, named_queries, catalog))
     token_resolver = _when(TOKENS, settings, PerStart(build_token_resolver, settings))

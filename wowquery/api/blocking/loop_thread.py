@@ -19,27 +19,25 @@ _UNFINISHED = BaseException()
 """Stands for the error of a call that has neither returned nor raised."""
 
 
-class LoopThread:
-    """A thread that runs an event loop until it is closed. Any number of other threads may call into it."""
+class LoopCaller:
+    """Lets any number of threads call into an event loop that another thread runs."""
 
-    def __init__(self) -> None:
-        self._loop = asyncio.new_event_loop()
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._loop = loop
         self._running_calls: set[_PendingCall[Any]] = set()
         self._close_lock = threading.Lock()
         self._closed = False
-        self._thread = threading.Thread(target=self._run, name="wowquery", daemon=True)
-        self._thread.start()
 
     def call(self, work: Callable[[*Args], Awaitable[T]], *args: *Args) -> T:
         """Await `work(*args)` on the loop, in a copy of the caller's context, and block until it ends.
 
         An interrupt of the caller, such as Ctrl-C, cancels the work.
         """
-        if threading.get_ident() == self._thread.ident:
+        if _running_loop() is self._loop:
             raise WowError("the blocking API cannot be called from its own event loop: that would deadlock")
         call = _PendingCall(work, args, self._running_calls)
         with self._close_lock:
-            if self._closed:
+            if self._closed or self._loop.is_closed():
                 raise PlaneClosed("the plane is closed")
             self._loop.call_soon_threadsafe(call.start, self._loop, context=copy_context())
         try:
@@ -87,6 +85,15 @@ class LoopThread:
             raise
         return feeder.result()
 
+
+class LoopThread(LoopCaller):
+    """A thread that runs an event loop until it is closed."""
+
+    def __init__(self) -> None:
+        super().__init__(asyncio.new_event_loop())
+        self._thread = threading.Thread(target=self._run, name="wowquery", daemon=True)
+        self._thread.start()
+
     def close(self) -> None:
         """Stop the loop and wait for its thread. Calls that are still running raise `PlaneClosed`."""
         with self._close_lock:
@@ -102,6 +109,13 @@ class LoopThread:
         finally:
             for call in list(self._running_calls):
                 call.finish()
+
+
+def _running_loop() -> asyncio.AbstractEventLoop | None:
+    try:
+        return asyncio.get_running_loop()
+    except RuntimeError:
+        return None
 
 
 class _PendingCall(Generic[T]):

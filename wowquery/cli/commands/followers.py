@@ -44,7 +44,7 @@ class RebuildReport:
 async def status(
     context: typer.Context, names: options.ModelNames = None, format: options.FormatOption = None
 ) -> None:
-    """Show each model's commits, position, lag and last error."""
+    """Show each model's commits, position, lag and last error, and its subscriptions."""
     plane = Project.of(context).make_plane(follow=False)
     models = aggregates_named(plane, names)
     require_database(plane, models)
@@ -90,7 +90,7 @@ async def rebuild(
 
 
 async def follow(context: typer.Context) -> None:
-    """Run the followers, and nothing else, until SIGINT or SIGTERM."""
+    """Run the followers and subscriptions, and nothing else, until SIGINT or SIGTERM."""
     plane = Project.of(context).make_plane(follow=True)
     if not (models := aggregates_named(plane, None)):
         raise CommandError("there is nothing to follow: every model is a dataset")

@@ -1,4 +1,4 @@
-"""Draws what `explain`, `config`, `wiring`, `status` and the `catalog` commands report, for a terminal."""
+"""Draws what `explain`, `config`, `wiring`, `status`, `subscriptions` and `catalog` report."""
 
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
@@ -10,6 +10,7 @@ from wowquery.cli.tabular import OutputColumn
 from wowquery.gateway.explain import Explanation
 from wowquery.model.codec.exact import encode_json
 from wowquery.repository.status import ModelStatus
+from wowquery.repository.subscription_status import SubscriptionStatus
 from wowquery.settings import Setting
 
 if TYPE_CHECKING:
@@ -81,6 +82,31 @@ def show_status(statuses: Sequence[ModelStatus]) -> None:
                 remarks.append(plain(unkeyed, "yellow"))
         remarks += [plain(line, "red") for line in _set_aside_lines(status)]
     show(table, *remarks)
+    if subscriptions := {it.name: it for status in statuses for it in status.subscriptions}:
+        show(plain(""))
+        show_subscriptions([subscriptions[name] for name in sorted(subscriptions)])
+
+
+def show_subscriptions(statuses: Sequence[SubscriptionStatus]) -> None:
+    """Show each subscription's positions and lag, then any errors, and what is parked."""
+    table, remarks = new_table("subscription", "store", "positions", "lag", "parked", right=[3, 4]), []
+    for it in statuses:
+        positions = " ".join(f"{model}={position}" for model, position in it.positions.items())
+        lag = plain(str(it.lag), "red" if it.error else "yellow" if it.lag else "green")
+        table.add_row(plain(it.name), plain(it.store), plain(positions), lag, cell(it.parked_total))
+        remarks += [plain(line, "red") for line in _subscription_faults(it)]
+    show(table if statuses else note("No subscription has started"), *remarks)
+
+
+def _subscription_faults(status: SubscriptionStatus) -> Iterator[str]:
+    if status.error:
+        yield f"{status.name}: {status.error}"
+    if total := status.parked_total:
+        yield f"{status.name} has parked {counted(total, 'aggregate')}:"
+    for it in status.parked[:_MAX_SET_ASIDE_SHOWN]:
+        yield f"  {it.model}, tenant {it.tenant!r}, id {it.id!r}, version {it.version}: {it.reason}"
+    if total > _MAX_SET_ASIDE_SHOWN:
+        yield f"  and {total - _MAX_SET_ASIDE_SHOWN:,} more"
 
 
 def _set_aside_lines(status: ModelStatus) -> Iterator[str]:

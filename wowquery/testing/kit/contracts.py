@@ -21,6 +21,7 @@ from wowquery.testing.kit.cases.paging import PagingCases
 from wowquery.testing.kit.cases.scope import ScopeCases
 from wowquery.testing.kit.cases.search import SearchCases
 from wowquery.testing.kit.cases.set_aside import SetAsideCases
+from wowquery.testing.kit.cases.subscriptions import SubscriptionCases
 from wowquery.testing.kit.cases.times import TimeCases
 from wowquery.testing.kit.cases.values import ValueCases
 from wowquery.testing.kit.cases.views_role import ViewsRoleCases
@@ -45,6 +46,7 @@ class StoreContract(
     ErasureCases,
     GenerationCases,
     SetAsideCases,
+    SubscriptionCases,
     VolumeCases,
     ViewsRoleCases,
     LogRoleCases,
