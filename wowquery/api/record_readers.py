@@ -42,7 +42,8 @@ class RecordReader(Generic[R]):
     """Queries one model's snapshots, event records or dataset rows, in a reader's scope.
 
     No method cuts an answer short unless it was given a limit: past the budget it raises `InvalidQuery`. With
-    no `sort`, rows come by their key, which also breaks ties.
+    no `sort`, rows come by their key, which also breaks ties. For snapshots, `include` names the references
+    whose targets come with each row, in its `refs`.
     """
 
     def __init__(self, gateway: Gateway, target: QueryTarget, access: Access) -> None:
@@ -51,21 +52,29 @@ class RecordReader(Generic[R]):
         self._access = access
         self._run = gateway.run
 
-    async def first(self, filter: Filter | None = None, *, sort: Sequence[Sort] = ()) -> R | None:
+    async def first(
+        self, filter: Filter | None = None, *, sort: Sequence[Sort] = (), include: Sequence[str] = ()
+    ) -> R | None:
         """Return the first row that matches, or `None`."""
-        answer = await self._run(
-            self._target, SingleQuery(_checked_filter(filter), _checked_sort(sort)), self._access
-        )
+        query = SingleQuery(_checked_filter(filter), _checked_sort(sort), include=_checked_include(include))
+        answer = await self._run(self._target, query, self._access)
         return cast(R, answer.rows()[0]) if answer.size else None
 
     async def list(
-        self, filter: Filter | None = None, *, sort: Sequence[Sort] = (), limit: int | None = None
+        self,
+        filter: Filter | None = None,
+        *,
+        sort: Sequence[Sort] = (),
+        limit: int | None = None,
+        include: Sequence[str] = (),
     ) -> builtins.list[R]:
         """Return the rows that match, or the first `limit` of them.
 
         Raises `InvalidQuery` if that is more than the budget's `max-list-size`: `stream` has no such limit.
         """
-        query = ListQuery(_checked_filter(filter), _checked_sort(sort), None, limit)
+        query = ListQuery(
+            _checked_filter(filter), _checked_sort(sort), None, limit, include=_checked_include(include)
+        )
         return (await self._run(self._target, query, self._access)).rows()
 
     async def paged(
@@ -76,13 +85,21 @@ class RecordReader(Generic[R]):
         page: int = 1,
         size: int = 10,
         total: TotalMode = "exact",
+        include: Sequence[str] = (),
     ) -> Page[R]:
         """Return one page of the rows that match, with their total. Pages count from 1.
 
         `total="bounded"` stops counting at the budget's limit, and `"none"` does not count.
         """
         total = total if total in _TOTAL_MODES else build(PagedQuery, total=total).total
-        query = PagedQuery(_checked_filter(filter), _checked_sort(sort), None, Pagination(page, size), total)
+        query = PagedQuery(
+            _checked_filter(filter),
+            _checked_sort(sort),
+            None,
+            Pagination(page, size),
+            total,
+            include=_checked_include(include),
+        )
         answer = await self._run(self._target, query, self._access)
         return Page(answer.rows(), answer.total, answer.exact)
 
@@ -93,12 +110,20 @@ class RecordReader(Generic[R]):
         sort: Sequence[Sort] = (),
         size: int = 10,
         cursor: str | None = None,
+        include: Sequence[str] = (),
     ) -> CursorPage[R]:
         """Return the next `size` rows that match. Pass the page's `next_cursor` as `cursor` to go on.
 
         Unlike a page number, a cursor neither slows down as it goes nor shifts when rows are added.
         """
-        query = CursorQuery(_checked_filter(filter), _checked_sort(sort), None, size, cursor)
+        query = CursorQuery(
+            _checked_filter(filter),
+            _checked_sort(sort),
+            None,
+            size,
+            cursor,
+            include=_checked_include(include),
+        )
         answer = await self._run(self._target, query, self._access)
         return CursorPage(answer.rows(), answer.next_cursor)
 
@@ -128,6 +153,7 @@ class RecordReader(Generic[R]):
         *,
         sort: Sequence[Sort] = (),
         after: str | None = None,
+        include: Sequence[str] = (),
         with_positions: Literal[False] = False,
     ) -> AsyncIterator[R]: ...
     @overload
@@ -137,6 +163,7 @@ class RecordReader(Generic[R]):
         *,
         sort: Sequence[Sort] = (),
         after: str | None = None,
+        include: Sequence[str] = (),
         with_positions: Literal[True],
     ) -> AsyncIterator[tuple[R, str]]: ...
     async def stream(
@@ -145,13 +172,14 @@ class RecordReader(Generic[R]):
         *,
         sort: Sequence[Sort] = (),
         after: str | None = None,
+        include: Sequence[str] = (),
         with_positions: bool = False,
     ) -> AsyncIterator[Any]:
         """Yield every row that matches, beyond the list limits, reading a chunk at a time.
 
         `with_positions` yields `(row, position)`. Pass a position as `after` to resume after its row.
         """
-        query = ListQuery(_checked_filter(filter), _checked_sort(sort))
+        query = ListQuery(_checked_filter(filter), _checked_sort(sort), include=_checked_include(include))
         async with aclosing(self._gateway.stream(self._target, query, self._access, after)) as chunks:
             async for chunk in chunks:
                 for index, row in enumerate(chunk.rows()):
@@ -212,15 +240,17 @@ class SnapshotReader(RecordReader[Snapshot[S]]):
         version: int | None = None,
         at: datetime | str | int | None = None,
         min_version: int | None = None,
+        include: Sequence[str] = (),
     ) -> Snapshot[S] | None:
         """Return one aggregate's snapshot, or `None` if it is missing, hidden or deleted at that point.
 
         Give at most one of `version`, `at` (a time) and `min_version`. The first two read the past, and no
         other version stands in for one that does not exist. `min_version` waits for that version or a later
-        one, and raises `MinVersionNotReached` if the aggregate stays below it.
+        one, and raises `MinVersionNotReached` if the aggregate stays below it. The targets of the references
+        in `include` are as they are now, also for a past snapshot.
         """
         read = self._gateway.read_aggregate(self._target.name, id, self._access)
-        answer = await read.get(version, at, min_version)
+        answer = await read.get(version, at, min_version, _checked_include(include))
         return None if answer is None else answer.rows()[0]
 
     async def history(
@@ -250,3 +280,11 @@ def _checked_sort(given: Sequence[Sort]) -> tuple[Sort, ...]:
     if isinstance(given, (list, tuple)) and {Sort}.issuperset(map(type, given)):
         return tuple(given)
     return build(SingleQuery, sort=given).sort
+
+
+def _checked_include(given: Sequence[str]) -> tuple[str, ...]:
+    if given == ():
+        return ()
+    if isinstance(given, (list, tuple)) and {str}.issuperset(map(type, given)):
+        return tuple(given)
+    return build(SingleQuery, include=given).include

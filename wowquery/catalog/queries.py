@@ -24,8 +24,9 @@ from wowquery.language.queries import AggregateQuery, ListQuery, Query, RecordQu
 from wowquery.model.codec.exact import decode_json
 from wowquery.model.schema.shapes import Scalar
 from wowquery.planning.access import Access
-from wowquery.planning.faults import PlanFault
-from wowquery.planning.fields import ResolvedField, resolve
+from wowquery.planning.context import RecordRules
+from wowquery.planning.fields import ResolvedField
+from wowquery.planning.unchecked_paths import find_element, find_field, find_root
 
 ResultType: TypeAlias = Literal["select", "ask", "construct", "describe"]
 
@@ -89,9 +90,9 @@ class StoredQuery:
 
     def columns(self, target: QueryTarget) -> list[CsvColumn]:
         """Returns the columns of a CSV file of entities: one for each placeholder name, with its type."""
-        root = target.declared_rules.root
+        rules = target.declared_rules
         return csv_columns(
-            (each.placeholder.name, each.shapes_in(root), each.is_list) for each in self._parameters
+            (each.placeholder.name, each.shapes_in(rules), each.is_list) for each in self._parameters
         )
 
     async def execute(
@@ -110,8 +111,8 @@ class StoredQuery:
     def _query_for(self, target: QueryTarget, entity: Mapping[str, Any]) -> Query:
         if not self._parameters:
             return self._query
-        root, given = target.declared_rules.root, self._template.values_in(entity)
-        values = [each.convert(value, root) for each, value in zip(self._parameters, given, strict=True)]
+        rules, given = target.declared_rules, self._template.values_in(entity)
+        values = [each.convert(value, rules) for each, value in zip(self._parameters, given, strict=True)]
         return parse_query(self._template.filled(values))
 
     def _statements(self, target: QueryTarget, answer: Answer) -> Iterator[Statement]:
@@ -157,44 +158,47 @@ class _Parameter:
     """The paths of the lists that lead to the field that it is compared with, then the path of that field."""
     shapes: Sequence[Scalar] = ()
     """Its types, if it is compared with no field."""
+    model: str | None = None
+    """The model in which `field` starts, if that is the one that a `referrers` filter names."""
 
     @property
     def is_list(self) -> bool:
         return self.placeholder.steps[-1] == "values"
 
-    def convert(self, value: Any, root: ResolvedField) -> Any:
+    def convert(self, value: Any, rules: RecordRules) -> Any:
         """Converts an entity's value for this placeholder.
 
         The parser takes only scalars at these members, so no value can become a node of the query.
         """
         if not self.is_list:
-            return self._scalar(value, root)
+            return self._scalar(value, rules)
         values = parse_container(value) if isinstance(value, str) else value
         if not isinstance(values, list | tuple | set | frozenset):
             values = [value]
-        return [self._scalar(each, root) for each in values]
+        return [self._scalar(each, rules) for each in values]
 
-    def _scalar(self, value: Any, root: ResolvedField) -> Any:
+    def _scalar(self, value: Any, rules: RecordRules) -> Any:
         if value is None:
             # A null would turn an `eq` into `is-null`, or take a limit away.
             raise self.placeholder.mismatch("is missing: it is null or empty")
         return (
-            convert_scalar(value, self.shapes_in(root)) if isinstance(value, str | float | Decimal) else value
+            convert_scalar(value, self.shapes_in(rules))
+            if isinstance(value, str | float | Decimal)
+            else value
         )
 
-    def shapes_in(self, base: ResolvedField) -> Sequence[Scalar]:
-        """Returns the types that the value may have, given the root of the records. Empty if unknown."""
+    def shapes_in(self, rules: RecordRules) -> Sequence[Scalar]:
+        """Returns the types that the value may have, given the rules of the records.
+
+        It is empty if the path leads to no field: the planner will say what is wrong with it.
+        """
         if not self.field:
             return self.shapes
-        try:
-            for path in self.field[:-1]:
-                if (list_field := resolve(base, path).list) is None:
-                    return ()
-                base = list_field.element
-            return [scalar.shape for scalar in resolve(base, self.field[-1]).scalars]
-        except PlanFault:
-            # The planner will say what is wrong with the path.
-            return ()
+        base: ResolvedField | None = rules.root if self.model is None else find_root(rules, self.model)
+        for path in self.field[:-1]:
+            base = find_element(rules, base, path)
+        found = find_field(rules, base, self.field[-1])
+        return [scalar.shape for scalar in found[1].scalars] if found else ()
 
 
 def _parameter(document: dict[str, Any], placeholder: Placeholder) -> _Parameter:
@@ -211,9 +215,13 @@ def _parameter(document: dict[str, Any], placeholder: Placeholder) -> _Parameter
         return _Parameter(placeholder, shapes=[IDENTIFIER])
     if not node.get("field"):
         return _Parameter(placeholder, shapes=[NUMBER])
-    matched = [each["field"] for each in above if each.get("op") == "element-match"]
-    unnested = [] if node.get("scope") == "root" else _unnested_lists(document, steps)
-    return _Parameter(placeholder, [*unnested, *matched, node["field"]])
+    model, paths = None, [] if node.get("scope") == "root" else _unnested_lists(document, steps)
+    for each in above:
+        if each.get("op") == "element-match":
+            paths.append(each["field"])
+        elif each.get("op") == "referrers":
+            model, paths = each["model"], []
+    return _Parameter(placeholder, [*paths, node["field"]], model=model)
 
 
 def _sample_value(document: dict[str, Any], placeholder: Placeholder) -> object:

@@ -19,12 +19,12 @@ from wowquery.cli.output import write
 from wowquery.gateway.answers import Answer
 from wowquery.gateway.targets import QueryTarget
 from wowquery.language.aggregation import DateHistogramGroup
-from wowquery.language.queries import AggregateQuery, CountQuery, PagedQuery, Projection, Query
+from wowquery.language.queries import AggregateQuery, CountQuery, PagedQuery, Projection, Query, RecordQuery
 from wowquery.language.zones import zone
 from wowquery.model.codec.exact import decode_json, encode_json
 from wowquery.model.schema.keys import instant_of
-from wowquery.model.schema.shapes import Object, Scalar, Shape
-from wowquery.planning.fields import resolve
+from wowquery.model.schema.shapes import ListOf, Object, Scalar, Shape
+from wowquery.planning.unchecked_paths import find_field
 
 JsonRow: TypeAlias = dict[str, Any]
 
@@ -67,9 +67,13 @@ def answer_columns(query: Query, target: QueryTarget) -> list[OutputColumn]:
         return [OutputColumn(("count",)), OutputColumn(("exact",))]
     if isinstance(query, AggregateQuery):
         return group_columns(query)
-    return _projected_columns(
-        _leaf_columns((), target.rules.schema.root), query.projection or Projection(), target
-    )
+    columns = [*_leaf_columns((), target.rules.schema.root)]
+    for name in query.include:
+        reference = target.rules.schema.references[name]
+        shape = target.snapshots_by_model[reference.target].rules.schema.root
+        # A list of targets is one cell, as any other list is.
+        columns += _leaf_columns(("refs", name), ListOf(shape) if reference.many else shape)
+    return _projected_columns(dict.fromkeys(columns), query, target)
 
 
 def group_columns(query: AggregateQuery) -> list[OutputColumn]:
@@ -112,18 +116,24 @@ def _leaf_columns(path: tuple[str, ...], shape: Shape) -> Iterator[OutputColumn]
 
 
 def _projected_columns(
-    columns: Iterable[OutputColumn], projection: Projection, target: QueryTarget
+    columns: Iterable[OutputColumn], query: RecordQuery, target: QueryTarget
 ) -> list[OutputColumn]:
-    """The columns that a projection keeps, in the order of its `include`."""
+    """The columns that a query's projection keeps, in the order of its `include`.
+
+    Those of an included target follow, unless the projection names some of them.
+    """
+    rules, projection = target.rules, query.projection or Projection()
 
     def segments(paths: Sequence[str]) -> list[tuple[object, ...]]:
-        return [tuple(resolve(target.rules.root, path, True).segments) for path in paths]
+        found = filter(None, (find_field(rules, rules.root, path) for path in paths))
+        return [("refs", *names, *field.segments) if names else field.segments for names, field in found]
 
     excluded = segments(projection.exclude)
     kept = [it for it in columns if not any(it.path[: len(path)] == path for path in excluded)]
     if not projection.include:
         return kept
     wanted = segments(projection.include)
+    wanted += [("refs", name) for name in query.include if ("refs", name) not in (it[:2] for it in wanted)]
     return list(
         dict.fromkeys(it for path in wanted for it in kept if it.path[: len(path)] == path[: len(it.path)])
     )

@@ -7,6 +7,7 @@ Scope, budget, permits and masks are applied here and nowhere else. Other packag
 - `targets`: what can be queried, with its rules and its store.
 - `authorization`: turns a caller into an `Access`, which is its scope and budget.
 - `read_path`: the steps of one query, from its plan to its answer.
+- `includes`: which targets the records of a page refer to, and the query that reads them.
 - `answers`: what a read returns, masked as it is taken out.
 - `aggregate_read`: one aggregate by its id: now, in the past, or commit by commit.
 - `streams`, `live_queries`, `explain`: the other ways to run a query.

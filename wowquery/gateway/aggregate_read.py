@@ -20,6 +20,7 @@ from wowquery.gateway.read_path import (
     find_set_aside,
     may_see_set_aside,
     query_failed,
+    require_none_set_aside,
     set_aside_error,
     with_permit,
     with_timeout,
@@ -85,12 +86,19 @@ class AggregateRead:
         self.cache = self._repository.snapshots_beside_log.applier.cache
 
     async def get(
-        self, version: int | None, at: datetime | str | int | None, min_version: int | None
+        self,
+        version: int | None,
+        at: datetime | str | int | None,
+        min_version: int | None,
+        include: tuple[str, ...] = (),
     ) -> Answer | None:
         """Read the snapshot: the latest, at a `version`, `at` a time, or once it has reached `min_version`.
 
-        Returns `None` if the aggregate is missing, hidden or deleted at that point.
+        Returns `None` if the aggregate is missing, hidden or deleted at that point. The targets of the
+        references in `include` are as they are now, also for a past snapshot.
         """
+        if include:
+            return await self.observed("get", self._get_with_refs(version, at, min_version, include))
         return await self.observed("get", self._get(version, at, min_version))
 
     async def history(
@@ -106,6 +114,30 @@ class AggregateRead:
     async def _get(
         self, version: int | None, at: datetime | str | int | None, min_version: int | None
     ) -> Answer | None:
+        record = await self._record(version, at, min_version)
+        return None if record is None else Answer("single", self._snapshots.masker(self._access), [record])
+
+    async def _get_with_refs(
+        self,
+        version: int | None,
+        at: datetime | str | int | None,
+        min_version: int | None,
+        names: tuple[str, ...],
+    ) -> Answer | None:
+        snapshots, access = self._snapshots, self._access
+        includes, context = await self._path.prepare_includes(snapshots, names, access)
+        await require_none_set_aside(snapshots.included(context), access)
+        if (record := await self._record(version, at, min_version)) is None:
+            return None
+        answer = Answer("single", snapshots.masker(access), [record])
+        answer.included = await self._path.include(snapshots, includes, [record], context)
+        await require_none_set_aside(snapshots.included(context), access)
+        return answer
+
+    async def _record(
+        self, version: int | None, at: datetime | str | int | None, min_version: int | None
+    ) -> bytes | None:
+        """Return the unmasked snapshot that `get` asks for, unless it is missing, hidden or deleted."""
         if (version is not None) + (at is not None) + (min_version is not None) > 1:
             spelling = "minVersion" if self._access.entry == "http" else "min_version"
             raise MalformedQuery.at("", "invalid-request", f"give only one of version, at and {spelling}")
@@ -117,9 +149,7 @@ class AggregateRead:
             record = await self._past_record(None, _microseconds(at))
         else:
             record = await self._latest(self._snapshots, self._access)
-        if record is None or self.model.snapshots.stored(record).deleted:
-            return None
-        return Answer("single", self._snapshots.masker(self._access), [record])
+        return None if record is None or self.model.snapshots.stored(record).deleted else record
 
     async def _history(
         self, from_version: int, to_version: int | None, limit: int | None

@@ -3,16 +3,18 @@
 Both hold records as the store gave them, and mask them for the reader whenever they are taken out.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any, Generic, TypeVar
 
 import msgspec
 from msgspec import Raw
+from msgspec.structs import astuple
 
 from wowquery.model.codec.exact import decode_json, encode_json
+from wowquery.model.commits import AggregateKey
 from wowquery.model.records import RecordCodec
-from wowquery.model.results import Operator, RecordedEvent, ResultStruct
+from wowquery.model.results import IncludedTargets, Operator, RecordedEvent, ResultStruct, SnapshotWithRefs
 from wowquery.planning.projection import FieldSelector
 from wowquery.planning.relative_times import RelativeTime
 
@@ -39,6 +41,37 @@ class RecordMasker(msgspec.Struct):
         return self.codec.json(record, self.revealed, self.bodies)
 
 
+class IncludedRecords(msgspec.Struct):
+    """The targets of one included reference, for all the records of an answer.
+
+    Each target is masked and decoded once, however many records name it.
+    """
+
+    name: str
+    many: bool
+    """The reference is a list of ids."""
+    keys: Sequence[Sequence[AggregateKey | None]]
+    """For each of the answer's records, the keys of the targets that it names."""
+    found: Mapping[AggregateKey, bytes]
+    """The stored records of the targets that the reader sees."""
+    masker: RecordMasker
+
+    def rows(self) -> list[Any]:
+        """Return what each of the answer's rows has under this name in its `refs`."""
+        return self._for_each_record(self.masker.rows(list(self.found.values())))
+
+    def json(self) -> list[Any]:
+        """Return what `rows` does, with each target as JSON."""
+        return self._for_each_record([Raw(self.masker.json(record)) for record in self.found.values()])
+
+    def _for_each_record(self, targets: Sequence[object]) -> list[Any]:
+        by_key: dict[AggregateKey | None, object] = dict(zip(self.found, targets, strict=True))
+        target_of = by_key.get
+        if self.many:
+            return [list(map(target_of, keys)) for keys in self.keys]
+        return [target_of(key) for (key,) in self.keys]
+
+
 class Answer:
     """The answer to a query of any `kind`, as typed rows, as JSON, or as dicts and lists."""
 
@@ -53,6 +86,8 @@ class Answer:
     """The result of an `aggregate` query."""
     relative_times: Sequence[RelativeTime] = ()
     """The filters, a policy's too, by which the answer can change as time passes, with no write."""
+    included: Sequence[IncludedRecords] = ()
+    """The targets of each reference in the query's `include`."""
 
     def __init__(
         self,
@@ -73,7 +108,11 @@ class Answer:
 
     def rows(self) -> list[Any]:
         """Return the records as typed rows. These are whole: a projection applies only to JSON."""
-        return self._masker.rows(self._records)
+        rows = self._masker.rows(self._records)
+        if not self.included:
+            return rows
+        refs = self._refs([each.rows() for each in self.included])
+        return [SnapshotWithRefs(*astuple(row), its) for row, its in zip(rows, refs, strict=True)]  # type: ignore[call-arg]
 
     def records(self) -> list[bytes]:
         """Return each record as JSON: the stored bytes themselves, when nothing is masked or projected."""
@@ -81,8 +120,12 @@ class Answer:
         return masked if self._projector is None else list(map(self._projector, masked))
 
     def whole_records(self) -> list[bytes]:
-        """Return each record as JSON, masked but not projected."""
-        return list(map(self._masker.json, self._records))
+        """Return each record as JSON, masked but not projected, with its `refs` if any are included."""
+        masked = list(map(self._masker.json, self._records))
+        if not self.included:
+            return masked
+        refs = map(encode_json, self._refs([each.json() for each in self.included]))
+        return [b'%b,"refs":%b}' % (record[:-1], its) for record, its in zip(masked, refs, strict=True)]
 
     def json(self) -> bytes:
         """Return the whole answer as HTTP sends it, in the form of its `kind`."""
@@ -105,6 +148,14 @@ class Answer:
     def document(self) -> Any:
         """Return `json()` as dicts and lists, with fractions as `Decimal`."""
         return decode_json(self.json())
+
+    def _refs(self, columns: Sequence[Sequence[object]]) -> list[IncludedTargets]:
+        """Turn the targets for each reference into the `refs` for each record."""
+        refs = [IncludedTargets() for _ in self._records]
+        for reference, column in zip(self.included, columns, strict=True):
+            for its, target in zip(refs, column, strict=True):
+                its[reference.name] = target
+        return refs
 
     def _json_array(self) -> bytes:
         return b"[%b]" % b",".join(self.records())

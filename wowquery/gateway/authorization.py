@@ -7,6 +7,8 @@ too.
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from datetime import timedelta
+from functools import lru_cache
 from typing import Literal, TypeAlias
 
 from msgspec import UNSET, UnsetType, structs
@@ -16,7 +18,7 @@ from wowquery.model.caller import Caller
 from wowquery.model.identifiers import DEFAULT_TENANT, Identifier, identifier
 from wowquery.planning.access import NO_LIMITS, Access
 from wowquery.planning.context import RecordRules
-from wowquery.settings import QueryProperties
+from wowquery.settings import Budget, QueryProperties
 
 EntryKind: TypeAlias = Literal["http", "in-process"]
 """The way that a query came in, which chooses its budget. `"http"` stands for any transport."""
@@ -41,9 +43,10 @@ class Scope:
 class Authorizer:
     """Makes and widens `Access` values as the settings allow. `Gateway` offers the same methods."""
 
-    def __init__(self, settings: QueryProperties) -> None:
+    def __init__(self, settings: QueryProperties, fixed_tenant_models: frozenset[str]) -> None:
         self._settings = settings
-        self._no_limits = replace(NO_LIMITS, timeout=settings.unbounded_timeout)
+        self._fixed_tenant_models = fixed_tenant_models
+        self._no_limits = _only_timeout(settings.unbounded_timeout)
 
     def trusted_access(self, tenant: Identifier | UnsetType = UNSET) -> Access:
         """Return trusted code's access to one tenant, or to all."""
@@ -70,19 +73,31 @@ class Authorizer:
         entry: EntryKind | None,
         scope: Scope | None = None,
         claimed_tenant: str | None = None,
+        models: frozenset[str] | None = None,
     ) -> Access:
         """Work out the access of a transport's caller to the records that have these `rules`.
 
-        `claimed_tenant` is a tenant that nothing has authenticated, such as a header's.
+        `claimed_tenant` is a tenant that nothing has authenticated, such as a header's. The access also holds
+        for the models that references lead to, which are those of `models` that the caller could read
+        directly.
         """
         entry = self._checked_entry(entry)
         caller, tenants, cross_tenant = self._apply_scope(_require_caller(caller), scope)
         if claimed_tenant is not None and tenants not in ((), (claimed_tenant,)):
             raise Forbidden("Wow-Tenant names another tenant than the caller reads: leave it out")
         if tenants == ():
-            tenants = (self._fallback_tenant(rules, entry, claimed_tenant),)
+            try:
+                tenants = (self._fallback_tenant(entry, claimed_tenant),)
+            except (Forbidden, MalformedRequest):
+                if not rules.fixed_tenant:
+                    raise
+                # Only a model with a fixed tenant needs none from the caller.
+                tenants, fixed = (rules.fixed_tenant,), self._fixed_tenant_models
+                models = fixed if models is None else fixed & models
         budget = self._settings.budgets.http if entry == "http" else self._settings.budgets.in_process
-        return Access(caller, tenants, budget, entry, cross_tenant=cross_tenant, revealed=caller.reveal)
+        return Access(
+            caller, tenants, budget, entry, cross_tenant=cross_tenant, revealed=caller.reveal, models=models
+        )
 
     def _checked_entry(self, entry: EntryKind | None) -> EntryKind:
         if entry is None and self._settings.require_explicit_entry:
@@ -120,10 +135,8 @@ class Authorizer:
             True,
         )
 
-    def _fallback_tenant(self, rules: RecordRules, entry: EntryKind, claimed: str | None) -> str:
+    def _fallback_tenant(self, entry: EntryKind, claimed: str | None) -> str:
         """Choose the tenant for a caller that has none, or refuse the caller."""
-        if rules.fixed_tenant:
-            return rules.fixed_tenant
         if entry != "http":
             return DEFAULT_TENANT
         if self._settings.require_authenticated_scope:
@@ -142,6 +155,16 @@ def without_default_limit(access: Access) -> Access:
     if not access.budget.default_list_size:
         return access
     return structs.replace(access, budget=replace(access.budget, default_list_size=0))
+
+
+def without_limits(access: Access) -> Access:
+    """Lift all of the budget but its timeout, for a query that the gateway makes as part of a read."""
+    return structs.replace(access, budget=_only_timeout(access.budget.timeout))
+
+
+@lru_cache(maxsize=64)
+def _only_timeout(timeout: timedelta) -> Budget:
+    return replace(NO_LIMITS, timeout=timeout)
 
 
 def audit(access: Access, rules: RecordRules) -> None:

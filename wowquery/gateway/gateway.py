@@ -56,15 +56,12 @@ class Gateway:
         clock: Callable[[], datetime],
         observer: "Observer",
     ) -> None:
-        self._authorizer = Authorizer(settings.query)
+        fixed_tenant_models = frozenset(each.model.name for each in repositories if each.tenant)
+        self._authorizer = Authorizer(settings.query, fixed_tenant_models)
         self._path = ReadPath(settings.query, counts, clock, observer)
         self._live_queries = LiveQueries(settings.query.watch, clock)
         self._properties = settings.query
-        targets = [
-            target
-            for repository in repositories
-            for target in repository_targets(repository, permits, settings)
-        ]
+        targets = repository_targets(repositories, permits, settings)
         targets += [dataset_target(dataset, settings) for dataset in datasets]
         self._targets = {(target.name, target.declared_rules.schema.kind): target for target in targets}
 
@@ -112,13 +109,15 @@ class Gateway:
         entry: EntryKind | None,
         scope: Scope | None = None,
         claimed_tenant: str | None = None,
+        models: frozenset[str] | None = None,
     ) -> Access:
         """Work out what a transport's caller may read of a target, or raise `Forbidden`.
 
         `scope` is what a `cross_scope` caller asks for in place of its own. `claimed_tenant` is a tenant that
-        nothing has authenticated, such as a header's.
+        nothing has authenticated, such as a header's. `models` names those that the transport serves, if not
+        all: references lead to no other.
         """
-        return self._authorizer.authorize(target.declared_rules, caller, entry, scope, claimed_tenant)
+        return self._authorizer.authorize(target.declared_rules, caller, entry, scope, claimed_tenant, models)
 
     def caller_access(self, caller: Caller) -> Access:
         """Return a caller's in-process access, which holds for every target."""
@@ -196,6 +195,11 @@ class Gateway:
     def describe(self, target: QueryTarget, access: Access) -> dict[str, Any]:
         """Return the descriptor: the target's fields, and what this access may do with each."""
         target.require_enabled()
+        if any(each.disabled for each in target.snapshots_by_model.values()):
+            enabled = frozenset(name for name, each in target.snapshots_by_model.items() if not each.disabled)
+            access = structs.replace(
+                access, models=enabled if access.models is None else enabled & access.models
+            )
         return describe(target.declared_rules, access)
 
     def with_timeout(

@@ -7,7 +7,7 @@ A `LiveQuery` runs its query again whenever its `ChangeListener` is woken, by a 
 import asyncio
 import hashlib
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Collection
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from datetime import datetime, timedelta
 
@@ -52,9 +52,7 @@ class LiveQuery:
         self._target = target
         self._query = query
         self._access = access
-        self._followers = target.backing.followers
-        # Who sees an aggregate's events is decided by its snapshot in the log's own store.
-        self._listener = ChangeListener({*self._followers, target.backing.repository.snapshots_beside_log})
+        self._listener = ChangeListener()
         self._next_run_at = 0.0
 
     async def answers(self) -> AsyncGenerator[Answer, None]:
@@ -80,7 +78,7 @@ class LiveQuery:
     async def _next_answer(self, first: bool) -> Answer | None:
         """Run the query. `None` if that failed because the plane has closed."""
         try:
-            return await (self._run(first=True) if first else self._run_again())
+            return await (self._run() if first else self._run_again())
         except WowError:
             if self._live_queries.closed:
                 return None
@@ -92,29 +90,35 @@ class LiveQuery:
         while True:
             await self._live_queries.pause(pause)
             try:
-                return await self._run(first=False)
+                return await self._run()
             except (Busy, StorageUnavailable, NotCaughtUp) as error:
                 give_up_at = give_up_at or time.monotonic() + RETRY_SECONDS
                 if isinstance(error, FollowerStopped | AggregateSetAside) or time.monotonic() > give_up_at:
                     raise
             pause = min(max(pause * 2, _SHORTEST_REST), _LONGEST_BACKOFF)
 
-    async def _run(self, first: bool) -> Answer:
+    async def _run(self) -> Answer:
         async with self._live_queries.take_turn(self._target.permits):
-            if first:
-                # Otherwise the next poll would report an append from before the watch as a change.
-                for follower in self._followers:
-                    follower.set_checkpoint(
-                        await with_timeout(self._target, self._access, follower.view.checkpoint)
-                    )
-            # Before the query: a write that lands while it runs must make it run again.
-            self._listener.reset()
             now, began = self._path.clock(), time.monotonic()
-            answer = await self._path.run(self._target, self._query, self._access)
+            answer = await self._path.run(self._target, self._query, self._access, self._listen_to)
         took = time.monotonic() - began
         self._next_run_at = time.monotonic() + max(took, _SHORTEST_REST)
         self._listener.expires = _next_time_change(answer, now, took)
         return answer
+
+    async def _listen_to(self, touched: Sequence[QueryTarget]) -> None:
+        """Listen before the query reads: a write that lands while it runs must make it run again."""
+        for target in touched:
+            assert target.backing is not None
+            for follower in target.followers:
+                # Otherwise the next poll would report an append from before the watch as a change.
+                if follower not in self._listener.followers:
+                    follower.set_checkpoint(
+                        await with_timeout(target, self._access, follower.view.checkpoint)
+                    )
+            # Who sees an aggregate's events is decided by its snapshot in the log's own store.
+            self._listener.followers.update((*target.followers, *target.snapshots_beside_log.followers))
+        self._listener.reset()
 
 
 def _next_time_change(answer: Answer, now: datetime, took: float) -> datetime | None:
@@ -126,27 +130,28 @@ def _next_time_change(answer: Answer, now: datetime, took: float) -> datetime | 
 class ChangeListener:
     """Tells one live query when to run again: `due` is set once its answer may have changed."""
 
-    def __init__(self, followers: Collection[Follower]) -> None:
+    def __init__(self) -> None:
         self.due = asyncio.Event()
         self.expires: datetime | None = None
         """When the passing of time next moves one of the query's filters."""
-        self._followers = followers
+        self.followers: set[Follower] = set()
+        """Those of every model that the query touches."""
 
     def reset(self) -> None:
         """Forget the changes so far, and have the followers set `due` at their next one."""
         self.due.clear()
         self.expires = None
-        for follower in self._followers:
+        for follower in self.followers:
             follower.watchers.add(self.due)
 
     def detach(self) -> None:
-        for follower in self._followers:
+        for follower in self.followers:
             follower.watchers.discard(self.due)
 
     def wake_if_due(self, now: datetime) -> None:
         """Set `due` if the answer has expired, or a follower is failing."""
         # A follower whose poll fails reports no change, so only running the query can tell of one.
-        if (self.expires and now >= self.expires) or any(it.failure for it in self._followers):
+        if (self.expires and now >= self.expires) or any(it.failure for it in self.followers):
             self.due.set()
 
 

@@ -1,31 +1,34 @@
-"""The steps that every query takes: plan, catch up, count cache, permit, timeout, store, answer.
+"""The steps that every query takes: plan, catch up, count cache, permit, timeout, store, include, answer.
 
-`ReadPath` runs them in that order. The functions after it are the guards that streams, live queries and reads
-of one aggregate share with it: the permit, the timeout, and the checks for aggregates that are set aside.
+`ReadPath` runs them in that order, for every model that the query touches. The functions after it are the
+guards that streams, live queries and reads of one aggregate share with it: the permit, the timeout, and the
+checks for aggregates that are set aside.
 """
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import replace
 from datetime import datetime
-from typing import TYPE_CHECKING, TypeVar
+from time import monotonic
+from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
 from msgspec import Struct, json, structs
 
 from wowquery.errors import InvalidQuery, QueryFailed, QueryTimeout, WowError
 from wowquery.gateway.aggregation import run_aggregation
-from wowquery.gateway.answers import Answer
-from wowquery.gateway.authorization import audit
+from wowquery.gateway.answers import Answer, IncludedRecords
+from wowquery.gateway.authorization import audit, without_limits
 from wowquery.gateway.count_cache import CountCache
+from wowquery.gateway.includes import target_keys, target_queries
 from wowquery.gateway.targets import QueryTarget
 from wowquery.ir.statements import Bindings
 from wowquery.language.filters import Deletion, IdIn, Logical
 from wowquery.language.queries import ListQuery, Query
 from wowquery.model.commits import AggregateKey
 from wowquery.model.named_queries.guard import refuse_inside_handler
-from wowquery.planning.access import NO_LIMITS, Access
+from wowquery.planning.access import Access
 from wowquery.planning.context import PlanContext
 from wowquery.planning.cursors import encode_cursor, require_distinct
+from wowquery.planning.includes import Include, plan_includes
 from wowquery.planning.planner import ChunkQuery, CountPlan, Plan, RowsPlan, list_too_long, plan
 from wowquery.planning.scope import scoped_filter, tenants_of
 from wowquery.projections.log_reading import FollowerStopped
@@ -37,6 +40,9 @@ if TYPE_CHECKING:
     from wowquery.telemetry.observer import Observer
 
 T = TypeVar("T")
+
+BeforeReading: TypeAlias = Callable[[Sequence[QueryTarget]], Awaitable[None]]
+"""Is awaited with every target that a query touches, once it is planned and before any is read."""
 
 
 class _RecordKey(Struct, rename="camel"):
@@ -64,29 +70,35 @@ class ReadPath:
         self._observer = observer
         self._paged_totals = properties.count_cache.paged_totals
 
-    def run(self, target: QueryTarget, query: Query, access: Access) -> Awaitable[Answer]:
+    def run(
+        self, target: QueryTarget, query: Query, access: Access, before_reading: BeforeReading | None = None
+    ) -> Awaitable[Answer]:
         """Answer a query, traced and timed."""
-        work = self._run(target, query, access)
+        work = self._run(target, query, access, before_reading)
         return self._observer.read(query.kind, target.declared_rules, access.entry, query, work)
 
-    async def _run(self, target: QueryTarget, query: Query, access: Access) -> Answer:
+    async def _run(
+        self, target: QueryTarget, query: Query, access: Access, before_reading: BeforeReading | None
+    ) -> Answer:
         planned, context = await self.prepare(target, query, access, self.clock())
-        backing = target.backing
+        touched = target.touched(context)
+        if before_reading is not None:
+            await before_reading(touched)
         # Before and after, since an aggregate may be set aside, or taken back, while the query runs.
-        if backing is not None and backing.may_have_set_aside:
-            await require_none_set_aside(target, access)
+        if _may_have_set_aside(touched):
+            await require_none_set_aside(touched, access)
         if isinstance(planned, RowsPlan):
             answer = await self._answer_rows(query.kind, target, planned, context)
         elif isinstance(planned, CountPlan):
             answer = Answer(query.kind, target.masker(access))
             _set_total(answer, await self._count(target, planned, context), planned)
         else:
-            answer, bindings = Answer(query.kind, target.masker(access)), bindings_of(context)
-            answer.groups = await with_permit(
-                target, access, lambda: run_aggregation(planned, target.records, bindings)
+            answer = Answer(query.kind, target.masker(access))
+            answer.groups = await run_in_store(
+                target, context, lambda bindings: run_aggregation(planned, target.records, bindings)
             )
-        if backing is not None and backing.may_have_set_aside:
-            await require_none_set_aside(target, access)
+        if _may_have_set_aside(touched):
+            await require_none_set_aside(touched, access)
         answer.relative_times = context.relative_times
         return answer
 
@@ -109,24 +121,39 @@ class ReadPath:
         now: datetime,
         continuing: bool = False,
     ) -> tuple[Plan, PlanContext]:
-        """Plan a query, audit it, and wait until its store is fit to answer.
+        """Plan a query, audit it, and wait until every model that it touches is fit to answer.
 
         `continuing` marks a later step of a read, such as a stream's next chunk. That is not audited again,
         and does not wait for the log's head again.
         """
         refuse_inside_handler()
         planned, context = _plan(target, query, PlanContext(target.rules, access, now))
-        if (access.revealed or access.cross_tenant) and not continuing:
-            audit(access, context.rules)
-        if access.strong or (target.backing is not None and not target.backing.is_ready):
-            await self._catch_up(target, access, access.strong and not continuing)
-        # Plan again if it must first be looked up which aggregates the reader sees, or if the rules changed.
-        if context.unchecked_ids or target.rules is not context.rules:
+        await self._admit(target.touched(context), access, continuing)
+        # Plan again if it must first be looked up which aggregates the reader sees, or if any rules changed.
+        if (
+            context.unchecked_ids
+            or target.rules is not context.rules
+            or (
+                context.joined
+                and any(it.rules is not context.joined[it.name] for it in target.joined(context))
+            )
+        ):
             visible = await self._visible_aggregates(
                 target.snapshots_beside_log, context.unchecked_ids, access, now, continuing
             )
             return _plan(target, query, PlanContext(target.rules, access, now, visible))
         return planned, context
+
+    async def prepare_includes(
+        self, target: QueryTarget, names: Sequence[str], access: Access
+    ) -> tuple[Sequence[Include], PlanContext]:
+        """Do what `prepare` does for the `include` of a read that is no query, such as a read by id."""
+        refuse_inside_handler()
+        context = PlanContext(target.rules, access, self.clock())
+        includes = plan_includes(names, context)
+        context.raise_violations()
+        await self._admit(target.included(context), access, continuing=False)
+        return includes, context
 
     async def select(
         self, target: QueryTarget, planned: RowsPlan, context: PlanContext, always_wait: bool = False
@@ -134,17 +161,53 @@ class ReadPath:
         """Fetch the unmasked records that a plan has room for, and say whether more match."""
         if planned.max_rows == 0:
             return (), False
-        access, bindings = context.access, bindings_of(context)
-        records = await with_permit(
-            target, access, lambda: target.records.select(planned.select, bindings), always_wait
+        records = await run_in_store(
+            target, context, lambda bindings: target.records.select(planned.select, bindings), always_wait
         )
         if target.backing is None and planned.is_resumable:
             require_distinct(planned.ordering, records)
         if planned.max_rows is None or len(records) <= planned.max_rows:
             return records, False
         if planned.overflow == "refuse":
-            raise list_too_long(access)
+            raise list_too_long(context.access)
         return records[: planned.max_rows], True
+
+    def include(
+        self,
+        target: QueryTarget,
+        includes: Sequence[Include],
+        records: Sequence[bytes],
+        context: PlanContext,
+        seconds_spent: float = 0.0,
+        always_wait: bool = False,
+    ) -> Awaitable[list[IncludedRecords]]:
+        """Read the targets that unmasked records refer to, with one statement for each reference.
+
+        `context` is that of the prepared query which gave the records, in `seconds_spent` of its timeout. Its
+        permit must have been given back, so that no read waits for one permit while it holds another.
+        """
+
+        async def read_all() -> list[IncludedRecords]:
+            access, included = without_limits(context.access), []
+            for each, keys in zip(includes, target_keys(includes, records, context.access), strict=True):
+                other = target.snapshots_by_model[each.target.schema.model]
+                found: dict[AggregateKey, bytes] = {}
+                for query in target_queries(keys, tenants_of(each.target, access)):
+                    found |= await self._records_by_key(other, query, access, context.now, True, always_wait)
+                included.append(IncludedRecords(each.name, each.many, keys, found, other.masker(access)))
+            return included
+
+        # Waits for permits that have no end must not use up the timeout. Each statement still has it.
+        return read_all() if always_wait else with_timeout(target, context.access, read_all, seconds_spent)
+
+    async def _admit(self, targets: Sequence[QueryTarget], access: Access, continuing: bool) -> None:
+        """Audit a read of these targets, and wait until each is fit to answer it."""
+        for target in targets:
+            target.require_enabled()
+            if (access.revealed or access.cross_tenant) and not continuing:
+                audit(access, target.declared_rules)
+            if access.strong or (target.backing is not None and not target.backing.is_ready):
+                await self._catch_up(target, access, access.strong and not continuing)
 
     async def _catch_up(self, target: QueryTarget, access: Access, strong: bool) -> None:
         """Wait until the followers are ready and, if `strong`, have every commit that is in the log."""
@@ -166,18 +229,20 @@ class ReadPath:
     async def _answer_rows(
         self, kind: str, target: QueryTarget, planned: RowsPlan, context: PlanContext
     ) -> Answer:
-        total, access, more, count = planned.total, context.access, False, 0
+        total, access, more, count, began = planned.total, context.access, False, 0, monotonic()
         if total is None:
             records, more = await self.select(target, planned, context)
         elif self._paged_totals and self._counts is not None and target.counts_cached:
             count = await self._count(target, total, context)
             records, _ = await self.select(target, planned, context)
         else:
-            bindings = bindings_of(context)
-            records, count = await with_permit(
-                target, access, lambda: target.records.page(planned.select, total.count, bindings)
+            records, count = await run_in_store(
+                target, context, lambda bindings: target.records.page(planned.select, total.count, bindings)
             )
         answer = Answer(kind, target.masker(access), records, planned.field_selector)
+        if planned.includes:
+            spent = monotonic() - began
+            answer.included = await self.include(target, planned.includes, records, context, spent)
         if total is not None:
             _set_total(answer, count, total)
         elif more and planned.overflow == "continue":
@@ -188,25 +253,28 @@ class ReadPath:
 
     async def _count(self, target: QueryTarget, planned: CountPlan, context: PlanContext) -> int:
         """Count through the count cache, if the target's counts may be cached."""
-        access, bindings = context.access, bindings_of(context)
 
         async def count() -> int:
-            return await with_permit(target, access, lambda: target.records.count(planned.count, bindings))
+            return await run_in_store(
+                target, context, lambda bindings: target.records.count(planned.count, bindings)
+            )
 
         if self._counts is None or target.backing is None or not target.counts_cached:
             return await count()
-        views = [follower.view for follower in target.backing.followers]
+        access, followers = context.access, target.backing.followers
+        for each in planned.count.joined:
+            followers += target.snapshots_by_model[each.model].followers
 
         async def checkpoints() -> tuple[Checkpoint, ...]:
-            return tuple([await view.checkpoint(fresh=bindings.fresh) for view in views])
+            return tuple([await each.view.checkpoint(fresh=_is_fresh(access)) for each in followers])
 
         # Read before counting: a write that lands during the count must invalidate it.
         seen = await with_timeout(target, access, checkpoints)
-        for follower, checkpoint in zip(target.backing.followers, seen, strict=True):
+        for follower, checkpoint in zip(followers, seen, strict=True):
             if checkpoint.set_aside:
                 follower.set_aside.note_checkpoint(checkpoint)
-        values = bindings.values[: planned.slot_count]
-        return await self._counts.count(target, planned.count, values, seen, bindings.timeout, count)
+        values = context.values[: planned.slot_count]
+        return await self._counts.count(target, planned.count, values, seen, timeout_seconds(access), count)
 
     async def _visible_aggregates(
         self, snapshots: QueryTarget, ids: Sequence[str], access: Access, now: datetime, continuing: bool
@@ -215,18 +283,43 @@ class ReadPath:
         if not ids:
             return []
         query = ListQuery(Logical("and", (IdIn("ids", tuple(ids)), Deletion("all"))))
-        limits = replace(NO_LIMITS, timeout=access.budget.timeout)
-        check = structs.replace(access, budget=limits, fresh=True, revealed=False, cross_tenant=False)
-        planned, context = await self.prepare(snapshots, query, check, now, continuing)
+        check = structs.replace(without_limits(access), fresh=True, revealed=False, cross_tenant=False)
+        return list(await self._records_by_key(snapshots, query, check, now, continuing, continuing))
+
+    async def _records_by_key(
+        self,
+        snapshots: QueryTarget,
+        query: ListQuery,
+        access: Access,
+        now: datetime,
+        continuing: bool,
+        always_wait: bool,
+    ) -> dict[AggregateKey, bytes]:
+        """Run a query of snapshots as one step of another read, and return the unmasked records."""
+        planned, context = await self.prepare(snapshots, query, access, now, continuing)
         assert isinstance(planned, RowsPlan)
-        records, _ = await self.select(snapshots, planned, context, continuing)
-        return [(key.tenant_id, key.aggregate_id) for key in map(_RECORD_KEY.decode, records)]
+        records, _ = await self.select(snapshots, planned, context, always_wait)
+        keys = map(_RECORD_KEY.decode, records)
+        return {(key.tenant_id, key.aggregate_id): each for key, each in zip(keys, records, strict=True)}
 
 
-def bindings_of(context: PlanContext) -> Bindings:
-    """Return what goes with a statement: its operands, its timeout, and whether a replica will do."""
-    access = context.access
-    return Bindings(context.values, timeout_seconds(access), access.strong or access.fresh)
+def run_in_store(
+    target: QueryTarget,
+    context: PlanContext,
+    work: Callable[[Bindings], Awaitable[T]],
+    always_wait: bool = False,
+) -> Awaitable[T]:
+    """Run work on a planned query's statements, as `with_permit` does, and give it their bindings."""
+    access, joined = context.access, target.joined(context)
+    bindings = Bindings(context.values, timeout_seconds(access), _is_fresh(access))
+    if joined:
+        bindings = structs.replace(bindings, joined={each.name: each.records for each in joined})
+    return with_permit(target, access, lambda: work(bindings), always_wait, joined)
+
+
+def _is_fresh(access: Access) -> bool:
+    """Say whether a read needs the primary, so that no replica may answer it."""
+    return access.strong or access.fresh
 
 
 def _plan(target: QueryTarget, query: Query | ChunkQuery, context: PlanContext) -> tuple[Plan, PlanContext]:
@@ -245,30 +338,40 @@ def _set_total(answer: Answer, count: int, planned: CountPlan) -> None:
 
 
 async def with_permit(
-    target: QueryTarget, access: Access, work: Callable[[], Awaitable[T]], always_wait: bool = False
+    target: QueryTarget,
+    access: Access,
+    work: Callable[[], Awaitable[T]],
+    always_wait: bool = False,
+    joined: Sequence[QueryTarget] = (),
 ) -> T:
     """Run work in the target's store, under a permit and the budget's timeout.
 
-    Its result is refused if a generation that it read was being rebuilt meanwhile.
+    Its result is refused if a generation that it read, of the target or of one that is `joined` to it, was
+    being rebuilt meanwhile.
     """
-    backing = target.backing
 
     async def run_and_verify() -> T:
-        if backing is None:
-            return await work()
-        builds = [(follower, follower.build_id) for follower in backing.followers]
+        builds = [
+            (each.backing.repository, follower, follower.build_id)
+            for each in (target, *joined)
+            if each.backing is not None
+            for follower in each.backing.followers
+        ]
         result = await work()
-        for follower, build_id in builds:
-            await backing.repository.verify_unchanged(follower, build_id, access.stale)
+        for repository, follower, build_id in builds:
+            await repository.verify_unchanged(follower, build_id, access.stale)
         return result
 
     async with target.permits.take(always_wait=always_wait):
         return await with_timeout(target, access, run_and_verify)
 
 
-async def with_timeout(target: QueryTarget, access: Access, work: Callable[[], Awaitable[T]]) -> T:
-    """Run work within the budget's timeout. An error that is no `WowError` becomes `QueryFailed`."""
-    deadline = asyncio.timeout(timeout_seconds(access))
+async def with_timeout(
+    target: QueryTarget, access: Access, work: Callable[[], Awaitable[T]], seconds_spent: float = 0.0
+) -> T:
+    """Run work within what is left of the timeout. An error that is no `WowError` becomes `QueryFailed`."""
+    seconds = timeout_seconds(access)
+    deadline = asyncio.timeout(seconds and seconds - seconds_spent)
     try:
         async with deadline:
             return await work()
@@ -276,7 +379,7 @@ async def with_timeout(target: QueryTarget, access: Access, work: Callable[[], A
         # A server that was told the timeout may reach it first.
         if deadline.expired() or isinstance(error, QueryTimeout):
             raise QueryTimeout(
-                f"the query of {target.name} took more than {timeout_seconds(access) or 0:g}s: narrow it, "
+                f"the query of {target.name} took more than {seconds or 0:g}s: narrow it, "
                 f"declare an index, or raise {access.setting('timeout')}"
             ) from error
         if isinstance(error, WowError):
@@ -294,11 +397,24 @@ def query_failed(target: QueryTarget, error: Exception) -> QueryFailed:
     return QueryFailed(f"the query of {target.name} failed with {type(error).__name__}: see the cause")
 
 
-async def require_none_set_aside(target: QueryTarget, access: Access) -> None:
+def _may_have_set_aside(targets: Sequence[QueryTarget]) -> bool:
+    # Every read asks twice, and `any` takes several times as long.
+    for each in targets:  # noqa: SIM110
+        if each.backing is not None and each.backing.may_have_set_aside:
+            return True
+    return False
+
+
+async def require_none_set_aside(touched: Sequence[QueryTarget], access: Access) -> None:
     """Refuse a query if an aggregate in its tenants is set aside, as the answer would lack commits.
 
     A stale read accepts that, unless it reads events under a policy.
     """
+    for target in touched:
+        await _require_none_set_aside_in(target, access)
+
+
+async def _require_none_set_aside_in(target: QueryTarget, access: Access) -> None:
     rules = target.declared_rules
     # A policy may go by the state, and the last good one does not say who may see the events after it.
     policy_needs_state = (

@@ -9,6 +9,7 @@ from time import monotonic
 from msgspec import Struct, json
 
 from wowquery.gateway.answers import Answer, RecordMasker
+from wowquery.gateway.includes import records_within_budget
 from wowquery.gateway.read_path import ReadPath, require_none_set_aside, timeout_seconds
 from wowquery.gateway.targets import QueryTarget
 from wowquery.planning.access import Access
@@ -54,43 +55,64 @@ async def stream(
     """Yield a list's chunks, starting with `first`.
 
     Each chunk is planned anew, so the scope holds all along. Relative times stay as they were at the start.
+    A chunk is made shorter if its rows would include more targets than the budget allows.
     """
     next_chunk, now, continuing = first, path.clock(), False
     read_ahead = _ReadAhead(first.size, timeout_seconds(access), enabled=target.backing is not None)
 
-    async def fetch() -> _Fetched:
+    async def fetch() -> tuple[_Fetched, StreamChunk]:
         planned, context = await path.prepare(target, next_chunk, access, now, continuing)
         assert isinstance(planned, RowsPlan)
-        await require_none_set_aside(target, access)
+        await require_none_set_aside(target.touched(context), access)
         start = monotonic()
         records, more = await path.select(target, planned, context, always_wait and continuing)
-        took = monotonic() - start
-        await require_none_set_aside(target, access)
-        return _Fetched(planned, context, records, more, took)
+        fetched = _Fetched(planned, context, records, more, monotonic() - start)
+        chunk = await chunk_from(fetched, 0)
+        await require_none_set_aside(target.touched(context), access)
+        return fetched, chunk
 
-    async def has_same_scope(fetched: _Fetched) -> bool:
+    async def chunk_read_ahead(fetched: _Fetched, start: int) -> StreamChunk | None:
+        """`None` if the scope or the policy has changed since the records were read."""
         planned, context = await path.prepare(target, next_chunk, access, now, continuing)
         assert isinstance(planned, RowsPlan)
-        return (planned.select, context.values) == (fetched.planned.select, fetched.context.values)
+        if (planned.select, context.values) != (fetched.planned.select, fetched.context.values):
+            return None
+        chunk = await chunk_from(fetched, start)
+        if planned.includes:
+            await require_none_set_aside(target.touched(context), access)
+        return chunk
+
+    async def chunk_from(fetched: _Fetched, start: int) -> StreamChunk:
+        planned, records = fetched.planned, fetched.records
+        if planned.sent is not None:
+            records = records[start : start + first.size]
+            records = records[: records_within_budget(planned.includes, records, access)]
+        more = fetched.more or start + len(records) < len(fetched.records)
+        chunk = StreamChunk(target.masker(access), records, planned, start, more)
+        if planned.includes:
+            spent = 0.0 if start else fetched.seconds
+            chunk.included = await path.include(
+                target, planned.includes, records, fetched.context, spent, always_wait and continuing
+            )
+        return chunk
 
     while True:
-        fetched = await path.observed("stream", target, access, fetch(), first.query)
-        count = len(fetched.records) or 1
-        step = count if fetched.planned.sent is None else first.size
-        for start in range(0, count, step):
-            # What was read ahead is dropped if the scope or the policy has changed since.
-            if start and not await path.observed(
-                "stream", target, access, has_same_scope(fetched), first.query
-            ):
+        fetched, chunk = await path.observed("stream", target, access, fetch(), first.query)
+        yield chunk
+        start, continuing = chunk.size, True
+        while start < len(fetched.records):
+            ahead = await path.observed(
+                "stream", target, access, chunk_read_ahead(fetched, start), first.query
+            )
+            if ahead is None:
                 read_ahead.enabled = False
                 break
-            records, more = fetched.records[start : start + step], fetched.more or start + step < count
-            chunk = StreamChunk(target.masker(access), records, fetched.planned, start, more)
-            yield chunk
+            yield (chunk := ahead)
+            start += chunk.size
         if chunk.last:
             return
         size = first.size * read_ahead.chunks_after(fetched)
-        next_chunk, continuing = ChunkQuery(first.query, size, chunk.position(chunk.size - 1)), True
+        next_chunk = ChunkQuery(first.query, size, chunk.position(chunk.size - 1))
 
 
 class _Fetched(Struct):

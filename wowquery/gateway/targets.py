@@ -3,10 +3,11 @@
 The gateway builds one `QueryTarget` for each of them when the plane opens.
 """
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
+from weakref import WeakValueDictionary
 
 from wowquery.admission import Permits
 from wowquery.errors import InvalidQuery
@@ -14,7 +15,7 @@ from wowquery.gateway.answers import RecordMasker
 from wowquery.model.dataset import Dataset
 from wowquery.model.records import RecordCodec
 from wowquery.planning.access import Access
-from wowquery.planning.context import SYSTEM_COLUMNS, RecordRules
+from wowquery.planning.context import SYSTEM_COLUMNS, PlanContext, RecordRules
 from wowquery.projections.follower import Follower
 from wowquery.projections.set_aside import SetAsideList
 from wowquery.repository import Repository
@@ -37,6 +38,8 @@ class QueryTarget:
     counts_cached: bool = False
     disabled: bool = False
     """Its store is in memory, and `memory.enabled` is off."""
+    snapshots_by_model: Mapping[str, "QueryTarget"] = field(default_factory=dict, repr=False)
+    """The snapshots of every aggregate type of the plane, which is where references lead."""
 
     @property
     def name(self) -> str:
@@ -51,9 +54,28 @@ class QueryTarget:
         return self.declared_rules
 
     @property
+    def followers(self) -> tuple[Follower, ...]:
+        """The followers whose generations a query of it reads. A dataset has none."""
+        return self.backing.followers if self.backing else ()
+
+    @property
     def snapshots_beside_log(self) -> "QueryTarget":
         """The snapshots in the log's own store, which decide who sees an aggregate's past."""
         return (self.backing and self.backing.snapshots_beside_log) or self
+
+    def joined(self, context: PlanContext) -> tuple["QueryTarget", ...]:
+        """Return the targets that a planned query's statements join to this one, which may be among them."""
+        return self._named(context.joined) if context.joined else ()
+
+    def included(self, context: PlanContext) -> tuple["QueryTarget", ...]:
+        """Return the targets that a planned query's `include` reads, among which this one may be."""
+        return self._named(context.included)
+
+    def touched(self, context: PlanContext) -> tuple["QueryTarget", ...]:
+        """Return each target that a planned query reads: this one first, then those joined or included."""
+        if not (context.joined or context.included):
+            return (self,)
+        return tuple(dict.fromkeys((self, *self.joined(context), *self.included(context))))
 
     def masker(self, access: Access) -> RecordMasker:
         """Return what masks this target's records for one reader."""
@@ -68,6 +90,9 @@ class QueryTarget:
                 "unsupported-capability",
                 f"{self.name} is held in memory: give it another store, or turn on wow.query.memory.enabled",
             )
+
+    def _named(self, models: Iterable[str]) -> tuple["QueryTarget", ...]:
+        return tuple([self.snapshots_by_model[name] for name in models])
 
     @cached_property
     def _unkeyed_rules(self) -> RecordRules:
@@ -137,15 +162,32 @@ def dataset_target(opened: OpenDataset, settings: WowProperties) -> QueryTarget:
 
 
 def repository_targets(
-    repository: Repository[Any], permits: Mapping[str, Permits], settings: WowProperties
-) -> tuple[QueryTarget, QueryTarget]:
-    """Build an aggregate type's two targets: its snapshots, and its event records."""
+    repositories: Iterable[Repository[Any]], permits: Mapping[str, Permits], settings: WowProperties
+) -> list[QueryTarget]:
+    """Build the targets of all the aggregate types, with their snapshots linked for references."""
+    targets: list[QueryTarget] = []
+    # Weak, because the planner's caches keep rules, and must not keep a closed plane's stores with them.
+    snapshots_by_model = WeakValueDictionary[str, QueryTarget]()
+    for repository in repositories:
+        own = _targets_of(repository, permits, settings, snapshots_by_model)
+        snapshots_by_model[repository.model.name] = own[0]
+        targets += own
+    return targets
+
+
+def _targets_of(
+    repository: Repository[Any],
+    permits: Mapping[str, Permits],
+    settings: WowProperties,
+    snapshots_by_model: Mapping[str, QueryTarget],
+) -> tuple[QueryTarget, ...]:
+    """Build one aggregate type's targets: its snapshots, and then its event records."""
     query = settings.query
 
     def target_of(rules: RecordRules, follower: Follower, beside_log: QueryTarget | None) -> QueryTarget:
         events = rules.schema.kind == "events"
         return QueryTarget(
-            rules,
+            rules if events else replace(rules, store=follower.store.context.name, models=snapshots_by_model),
             repository.model.events if events else repository.model.snapshots,
             follower.view.records,
             permits[follower.store.context.name],
@@ -156,6 +198,7 @@ def repository_targets(
             ),
             counts_cached=not events or query.count_cache.events.enabled,
             disabled=follower.store.in_memory and not query.memory.enabled,
+            snapshots_by_model=snapshots_by_model,
         )
 
     beside_log = target_of(

@@ -53,6 +53,8 @@ class AppState:
             for kind in _record_kinds(model)
         }
         """What can be queried, by the model's `<context>/<name>` and the kind of record."""
+        self.models = None if models is None else frozenset(each.name for each in self.targets.values())
+        """The names of the models that are served, if not all are. References lead to no other."""
         self.health = HealthCheck(self.targets.values())
 
     def find_target(self, path: str, kind: RecordKind) -> QueryTarget:

@@ -106,7 +106,7 @@ class RouteRequest(Struct):
         headers = self.headers
         scope = read_scope(headers["Wow-Scope"]) if "Wow-Scope" in headers else None
         access = self.app_state.gateway.authorize(
-            target, self.caller, "http", scope, headers.get("Wow-Tenant")
+            target, self.caller, "http", scope, headers.get("Wow-Tenant"), self.app_state.models
         )
         return structs.replace(access, strong=True) if is_strong(headers.get("Wow-Consistency")) else access
 
@@ -148,6 +148,11 @@ class UrlParameters:
                 name, "invalid-value", f"is {text[:40]!r}: give a whole number, {least} or more"
             )
         return int(text)
+
+    def names(self, name: str) -> tuple[str, ...]:
+        """Return a parameter as the names that commas separate in it."""
+        text = self._values.get(name)
+        return tuple(text.split(",")) if text else ()
 
     def instant(self, name: str) -> str | int | None:
         """Return a time as RFC 3339 text or as epoch milliseconds, or `None`."""

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from datetime import datetime
 from decimal import Decimal
 from functools import cache
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, NoReturn, TypeVar
 from zoneinfo import ZoneInfo
 
 from msgspec import Struct, field
@@ -95,7 +95,7 @@ class Snapshot(ResultStruct, Generic[S_co], frozen=True, rename="camel"):
     operator: Operator | None
     state: S_co
 
-    _dict_keys = (
+    _dict_keys: ClassVar[tuple[str, ...]] = (
         "tenant_id",
         "aggregate_id",
         "version",
@@ -117,6 +117,33 @@ class Snapshot(ResultStruct, Generic[S_co], frozen=True, rename="camel"):
     def last_event_time(self) -> datetime:
         """The time of the commit that made this version, in UTC."""
         return instant_of(self.last_event_millis * 1000)
+
+    @property
+    def refs(self) -> Mapping[str, Any]:
+        """The targets of the references that the read named in `include`, by the reference's name.
+
+        Each is a `Snapshot`, or `None` if it is missing, deleted or hidden. A list of ids gives a list of
+        those. Any other name raises `KeyError`.
+        """
+        return IncludedTargets()
+
+
+class IncludedTargets(dict[str, Any]):
+    """A snapshot's `refs`: a dict whose `KeyError` says how to get a reference that was not included."""
+
+    __slots__ = ()
+
+    def __missing__(self, name: str) -> NoReturn:
+        included = f", only {', '.join(self)}" if self else ""
+        raise KeyError(f"{name!r} was not included{included}: read the row with include=[{name!r}]")
+
+
+class SnapshotWithRefs(Snapshot[S_co], frozen=True):
+    """A snapshot that was read with `include`. As a class of its own, it spares other rows a field."""
+
+    refs: Mapping[str, Any]
+
+    _dict_keys = (*Snapshot._dict_keys, "refs")
 
 
 class RecordedEvent(ResultStruct, frozen=True):

@@ -56,7 +56,7 @@ class Observer:
             labels = {"wow.records": rules.schema.kind, "wow.entry": entry}
             with self._span_and_duration(self._reads, operation, rules.schema.model, labels) as span:
                 if query is not None and span.is_recording():
-                    span.set_attribute("wow.query.shape", shape_of(query, rules.root))
+                    span.set_attribute("wow.query.shape", shape_of(query, rules))
                 return await work
         except BaseException as error:
             failure = _outcome(error)
@@ -66,7 +66,7 @@ class Observer:
                 logger.warning(
                     "slow query: %.0f ms, model=%s records=%s entry=%s operation=%s outcome=%s shape=%s",
                     *(seconds * 1000, rules.schema.model, rules.schema.kind, entry, operation),
-                    *(failure or "ok", "-" if query is None else shape_of(query, rules.root)),
+                    *(failure or "ok", "-" if query is None else shape_of(query, rules)),
                 )
 
     async def write(self, operation: str, model: str, work: Awaitable[T]) -> T:

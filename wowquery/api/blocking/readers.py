@@ -149,18 +149,25 @@ class BlockingRecordReader(Generic[T]):
     def __init__(self, bridge: Bridge[RecordReader[T]]) -> None:
         self._bridge = bridge
 
-    def first(self, filter: Filter | None = None, *, sort: Sequence[Sort] = ()) -> T | None:
+    def first(
+        self, filter: Filter | None = None, *, sort: Sequence[Sort] = (), include: Sequence[str] = ()
+    ) -> T | None:
         """Return the first row that matches, or `None`."""
-        return self._bridge.call(lambda it: it.first(filter, sort=sort))
+        return self._bridge.call(lambda it: it.first(filter, sort=sort, include=include))
 
     def list(
-        self, filter: Filter | None = None, *, sort: Sequence[Sort] = (), limit: int | None = None
+        self,
+        filter: Filter | None = None,
+        *,
+        sort: Sequence[Sort] = (),
+        limit: int | None = None,
+        include: Sequence[str] = (),
     ) -> builtins.list[T]:
         """Return the rows that match, or the first `limit` of them.
 
         See `RecordReader.list` for more.
         """
-        return self._bridge.call(lambda it: it.list(filter, sort=sort, limit=limit))
+        return self._bridge.call(lambda it: it.list(filter, sort=sort, limit=limit, include=include))
 
     def paged(
         self,
@@ -170,12 +177,15 @@ class BlockingRecordReader(Generic[T]):
         page: int = 1,
         size: int = 10,
         total: TotalMode = "exact",
+        include: Sequence[str] = (),
     ) -> Page[T]:
         """Return one page of the rows that match, with their total. Pages count from 1.
 
         See `RecordReader.paged` for more.
         """
-        return self._bridge.call(lambda it: it.paged(filter, sort=sort, page=page, size=size, total=total))
+        return self._bridge.call(
+            lambda it: it.paged(filter, sort=sort, page=page, size=size, total=total, include=include)
+        )
 
     def cursor(
         self,
@@ -184,12 +194,15 @@ class BlockingRecordReader(Generic[T]):
         sort: Sequence[Sort] = (),
         size: int = 10,
         cursor: str | None = None,
+        include: Sequence[str] = (),
     ) -> CursorPage[T]:
         """Return the next `size` rows that match. Pass the page's `next_cursor` as `cursor` to go on.
 
         See `RecordReader.cursor` for more.
         """
-        return self._bridge.call(lambda it: it.cursor(filter, sort=sort, size=size, cursor=cursor))
+        return self._bridge.call(
+            lambda it: it.cursor(filter, sort=sort, size=size, cursor=cursor, include=include)
+        )
 
     def count(self, filter: Filter | None = None) -> int:
         """Count the rows that match, exactly. Raises `InvalidQuery` past the budget's `count-limit`."""
@@ -206,6 +219,7 @@ class BlockingRecordReader(Generic[T]):
         *,
         sort: Sequence[Sort] = (),
         after: str | None = None,
+        include: Sequence[str] = (),
         with_positions: Literal[False] = False,
     ) -> Iterator[T]: ...
     @overload
@@ -215,6 +229,7 @@ class BlockingRecordReader(Generic[T]):
         *,
         sort: Sequence[Sort] = (),
         after: str | None = None,
+        include: Sequence[str] = (),
         with_positions: Literal[True],
     ) -> Iterator[tuple[T, str]]: ...
     def stream(
@@ -223,6 +238,7 @@ class BlockingRecordReader(Generic[T]):
         *,
         sort: Sequence[Sort] = (),
         after: str | None = None,
+        include: Sequence[str] = (),
         with_positions: bool = False,
     ) -> Iterator[Any]:
         """Yield every row that matches, beyond the list limits, reading a chunk at a time.
@@ -230,7 +246,9 @@ class BlockingRecordReader(Generic[T]):
         See `RecordReader.stream` for more.
         """
         return self._bridge.iterate(
-            lambda it: it.stream(filter, sort=sort, after=after, with_positions=with_positions)  # type: ignore[call-overload]
+            lambda it: it.stream(
+                filter, sort=sort, after=after, include=include, with_positions=with_positions
+            )  # type: ignore[call-overload]
         )
 
     def aggregate(
@@ -300,13 +318,14 @@ class BlockingSnapshotReader(BlockingRecordReader[Snapshot[T]]):
         version: int | None = None,
         at: datetime | str | int | None = None,
         min_version: int | None = None,
+        include: Sequence[str] = (),
     ) -> Snapshot[T] | None:
         """Return one aggregate's snapshot, or `None` if it is missing, hidden or deleted at that point.
 
         See `SnapshotReader.get` for more.
         """
         return self._snapshot_bridge.call(
-            lambda it: it.get(id, version=version, at=at, min_version=min_version)
+            lambda it: it.get(id, version=version, at=at, min_version=min_version, include=include)
         )
 
     def history(

@@ -38,7 +38,7 @@ from wowquery.language.queries import AggregateQuery, CountQuery, PagedQuery, Qu
 from wowquery.model.codec.exact import decode_json
 from wowquery.model.identifiers import DEFAULT_TENANT
 
-_LEADING_FIELDS = ("tenantId", "aggregateId", "version", "commitTime", "state", "events")
+_LEADING_FIELDS = ("tenantId", "aggregateId", "version", "commitTime", "state", "events", "refs")
 _BAR_WIDTH = 30
 # How much of an ISO time names a period. Hours and less keep it all: their offset tells two of them apart.
 _PERIOD_LENGTHS = {"year": 4, "quarter": 7, "month": 7, "week": 10, "day": 10}
@@ -68,20 +68,33 @@ def _list_table(query: Query, target: QueryTarget, rows: Sequence[JsonRow]) -> I
     """The table of a list's rows.
 
     With no projection, the id, version and state come first, and system fields that are empty or at their
-    default in every row are left out.
+    default in every row are left out. Of an included target only the state is shown, and of a list of them
+    the ids.
     """
     columns = answer_columns(query, target)
     if target.rules.schema.kind == "dataset" or (isinstance(query, RecordQuery) and query.projection):
         return records_table(columns, rows)
     if target.rules.schema.kind == "events":
         rows = [row | {"events": ", ".join(_event_names(row))} for row in rows]
-    informative = [
-        column
-        for column in columns
-        if column.path[0] == "state"
-        or any(column.value_in(row) not in (None, False, DEFAULT_TENANT) for row in rows)
-    ]
+    rows = [row | {"refs": _with_ids_for_lists(row["refs"])} if "refs" in row else row for row in rows]
+    informative = [column for column in columns if _is_informative(column, rows)]
     return records_table(sorted(informative, key=lambda column: column.path[0] not in _LEADING_FIELDS), rows)
+
+
+def _is_informative(column: OutputColumn, rows: Sequence[JsonRow]) -> bool:
+    match column.path:
+        case ("state", *_) | ("refs", _) | ("refs", _, "state", *_):
+            return True
+        case ("refs", *_):
+            return False
+    return any(column.value_in(row) not in (None, False, DEFAULT_TENANT) for row in rows)
+
+
+def _with_ids_for_lists(refs: JsonRow) -> JsonRow:
+    return {
+        name: [each and each["aggregateId"] for each in targets] if isinstance(targets, list) else targets
+        for name, targets in refs.items()
+    }
 
 
 def records_table(columns: Sequence[OutputColumn], rows: Sequence[JsonRow]) -> Iterator[RenderableType]:

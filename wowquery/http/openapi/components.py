@@ -131,6 +131,18 @@ SCHEMAS = {
         limits={"type": "object"},
         analysis=object_of(operators=array(TEXT), search=array(TEXT)),
         **_FIELDS_AND_ELEMENTS,
+        references=array(reference("ReferenceDescriptor")),
+        referrers=array(object_of(model=TEXT, reference=TEXT)),
+    ),
+    "ReferenceDescriptor": object_of(
+        name=TEXT,
+        target=TEXT,
+        path=TEXT,
+        many=BOOLEAN,
+        include=BOOLEAN,
+        filter=BOOLEAN,
+        sort=object_of(paged=BOOLEAN, cursor=BOOLEAN),
+        aggregate=BOOLEAN,
     ),
     "ElementsDescriptor": object_of(path=TEXT, **_FIELDS_AND_ELEMENTS),
     "FieldDescriptor": object_of(

@@ -1,13 +1,24 @@
 """Turns the shapes of a model's records into JSON Schemas, masked as a caller gets them."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, TypeAlias, assert_never
 
 from wowquery.gateway.targets import QueryTarget
 from wowquery.model.markers import Sensitive
 from wowquery.model.masking.masker import Masker
-from wowquery.model.schema.shapes import Either, ListOf, MapOf, Object, Opaque, Scalar, Shape, ValueType
+from wowquery.model.schema.shapes import (
+    Either,
+    ListOf,
+    MapOf,
+    Object,
+    Opaque,
+    Reference,
+    Scalar,
+    Shape,
+    ValueType,
+)
 
 Json: TypeAlias = dict[str, Any]
 
@@ -39,9 +50,15 @@ def object_of(**members: Json) -> Json:
 
 
 class RecordSchemas:
-    """Builds the schemas of one document. Each object is added to `schemas` under a name, and referred to."""
+    """Builds the schemas of one document. Each object is added to `schemas` under a name, and referred to.
 
-    def __init__(self, revealed: bool) -> None:
+    `targets` are those that the document describes. A reference to any other model is left out.
+    """
+
+    def __init__(self, revealed: bool, targets: Iterable[QueryTarget] = ()) -> None:
+        self._snapshots = {
+            each.name: each for each in targets if each.declared_rules.schema.kind == "snapshot"
+        }
         self.schemas: dict[str, Json] = {}
         self._masking = Masker(revealed)
         self._names: dict[tuple[int, Sensitive | None, bool], str] = {}
@@ -50,11 +67,24 @@ class RecordSchemas:
     def record(self, target: QueryTarget, projected: bool = False) -> Json:
         """Return the schema of a target's records. A `projected` one may lack any member at any depth."""
         name = f"{target.name}.{'Projected' * projected}{_TITLES[target.declared_rules.schema.kind]}"
-        return self._schema(self._roots.setdefault(target, _visible_shape(target)), name, None, projected)
+        schema = self._schema(self._roots.setdefault(target, _visible_shape(target)), name, None, projected)
+        properties = self._referred_to(schema)["properties"]
+        if (references := self.references(target)) and "refs" not in properties:
+            # Before its members are made, since references may lead back here.
+            properties["refs"] = {"type": "object", "description": "The targets that `include` asked for."}
+            properties["refs"]["properties"] = {
+                name: self._included(each, projected) for name, each in references.items()
+            }
+        return schema
+
+    def references(self, target: QueryTarget) -> dict[str, Reference]:
+        """Return a target's references to the models that the document describes, by name."""
+        declared = target.declared_rules.schema.references
+        return {name: each for name, each in declared.items() if each.target in self._snapshots}
 
     def members(self, target: QueryTarget, *names: str) -> Json:
         """Return the schema of an object that has these members of a record."""
-        record = self.schemas[self.record(target)["$ref"].rpartition("/")[2]]
+        record = self._referred_to(self.record(target))
         properties = {name: record["properties"][name] for name in names}
         return {"type": "object", "properties": properties, "required": list(names)}
 
@@ -67,6 +97,13 @@ class RecordSchemas:
         plain = RecordSchemas(revealed=True)
         plain.schemas, plain._masking = self.schemas, _NoMasking(revealed=True)
         return plain.value(shape, name)
+
+    def _referred_to(self, schema: Json) -> Json:
+        return self.schemas[schema["$ref"].rpartition("/")[2]]
+
+    def _included(self, declared: Reference, projected: bool) -> Json:
+        record = _or_null(self.record(self._snapshots[declared.target], projected))
+        return {"type": "array", "items": record} if declared.many else record
 
     def _schema(self, shape: Shape, name: str, above: Sensitive | None, projected: bool) -> Json:
         mark = self._masking.sensitivity_of(shape, above)

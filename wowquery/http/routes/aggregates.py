@@ -5,6 +5,7 @@ from wowquery.gateway.aggregate_read import AggregateRead
 from wowquery.http.openapi.components import (
     ID_PARAMETER,
     READ_PROBLEMS,
+    TEXT,
     TRUNCATED_HEADER,
     OperationContext,
     array,
@@ -28,7 +29,10 @@ async def state(request: RouteRequest) -> Response:
     """Answer with one aggregate's snapshot: the latest, or an earlier one."""
     aggregate, parameters = _read_aggregate(request), request.parameters
     answer = await aggregate.get(
-        parameters.number("version", 1), parameters.instant("at"), parameters.number("minVersion", 1)
+        parameters.number("version", 1),
+        parameters.instant("at"),
+        parameters.number("minVersion", 1),
+        parameters.names("include"),
     )
     if answer is None:
         raise AggregateNotFound(_NOT_FOUND)
@@ -44,6 +48,11 @@ def describe_state(context: OperationContext) -> Json:
         parameter("query", "at", "As it was at this time: RFC 3339, or epoch milliseconds."),
         parameter("query", "minVersion", "The latest, once it has reached this version.", _VERSION),
     ]
+    if names := list(context.schemas.references(context.targets["snapshot"])):
+        include = parameter(
+            "query", "include", "Adds the targets of these references.", array(TEXT | {"enum": names})
+        )
+        operation["parameters"].append(include | {"explode": False})
     return operation
 
 

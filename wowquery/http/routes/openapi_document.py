@@ -27,7 +27,7 @@ def openapi_document(
 
     `tokens` says that the application takes bearer tokens.
     """
-    schemas = RecordSchemas(revealed)
+    schemas = RecordSchemas(revealed, targets)
     paths: dict[str, Json] = {HEALTH_PATH: {"get": _describe_health()}}
     for route in routes:
         for name, context in _contexts(route, targets, schemas):

@@ -64,7 +64,12 @@ ROUTES = (
     *_query_routes("/{model}/events", "events"),
     *_query_routes("/wow/dataset/{model}", "dataset"),
     HttpRoute(
-        "GET", "/{model}/{id}/state", "snapshot", state, describe_state, ("version", "at", "minVersion")
+        "GET",
+        "/{model}/{id}/state",
+        "snapshot",
+        state,
+        describe_state,
+        ("version", "at", "minVersion", "include"),
     ),
     HttpRoute("GET", "/{model}/{id}/state/trace", "snapshot", trace, describe_trace, ("from", "to", "limit")),
     HttpRoute("POST", "/{model}/{id}/ask/{name}", "snapshot", ask, describe_ask, ("reject",)),

@@ -28,6 +28,9 @@ class Budget(Properties):
     max_references: Annotated[
         int, Doc("The most references that a query follows or includes. It is never more than 16.")
     ] = 8
+    max_included_rows: Annotated[
+        int, Doc("The most targets that `include` adds to one answer, or to one chunk of a stream.")
+    ] = 10_000
     count_limit: Annotated[int, Doc("Where counting stops, and the count is marked inexact.")] = 10_000
     allow_exact_count: Annotated[bool, Doc("Whether a query may ask to count past `count-limit`.")] = False
     allow_expensive_operators: Annotated[bool, Doc("Whether operators that must scan are allowed.")] = True
