@@ -87,7 +87,7 @@ class MongoConnection:
             ReadConcern(),
         )
         self._external = external
-        self._primary = primary
+        self.is_primary = primary
         self._read_database = self.database
         self._query_slots = asyncio.Semaphore(query_connections(self.size))
         self._read_collections: dict[str, Collection] = {}
@@ -102,7 +102,7 @@ class MongoConnection:
                 # With no session, which a `mongodb+srv` client cannot make until it has looked up its hosts.
                 hello = await self.database.command("hello", read_preference=self.database.read_preference)
         except DRIVER_ERRORS as error:
-            key = "url" if self._primary else "query-url"
+            key = "url" if self.is_primary else "query-url"
             raise translate_connect_error(error, self.store, key) from safe_cause(error)
         self.router = hello.get("msg") == "isdbgrid"
         # A replica set's member gives no `setName` until it has loaded its configuration.
@@ -167,10 +167,30 @@ class MongoConnection:
         """
         return await self.run(self._read_action(name, pipeline, None, options))
 
-    async def query(self, name: str, pipeline: Pipeline, timeout: float | None) -> list[Document]:
-        """Run a pipeline as `read` does, but with a query's timeout and on the queries' connections."""
+    async def query(
+        self, name: str, pipeline: Pipeline, timeout: float | None, at: Timestamp | None = None
+    ) -> list[Document]:
+        """Run a pipeline as `read` does, but with a query's timeout and on the queries' connections.
+
+        Queries with the same `at`, from `snapshot_time`, read the same snapshot.
+        """
+        options = {} if at is None else {"readConcern": {"level": "snapshot", "atClusterTime": at}}
         async with self._query_slots:
-            return await self.run_untimed(self._read_action(name, pipeline, timeout, {}), query=True)
+            return await self.run_untimed(self._read_action(name, pipeline, timeout, options), query=True)
+
+    async def snapshot_time(self, name: str) -> Timestamp | None:
+        """The time of the snapshot that a query of a collection would read now. A standalone has none."""
+        if self.standalone:
+            return None
+        after = {} if self._latest_read_time is None else {"afterClusterTime": self._latest_read_time}
+        command = {"find": name, "filter": {"_id": None}, "readConcern": {"level": "snapshot", **after}}
+        preference = self.database.read_preference
+        async with self._query_slots:
+            reply = await self.run_untimed(
+                lambda it: self.database.command(command, read_preference=preference, session=it), query=True
+            )
+        time: Timestamp = reply["cursor"]["atClusterTime"]
+        return time
 
     def _read_action(
         self, name: str, pipeline: Pipeline, timeout: float | None, options: Document
@@ -182,7 +202,7 @@ class MongoConnection:
             if self._latest_read_time is not None:
                 session.advance_operation_time(self._latest_read_time)
             found = await fetch_all(collection, pipeline, session, timeout, **options)
-            if not self._primary and (time := session.operation_time):
+            if not self.is_primary and (time := session.operation_time):
                 # The next read may go to another secondary, which must not be further behind.
                 self._latest_read_time = max(time, self._latest_read_time or time)
             return found
@@ -193,7 +213,9 @@ class MongoConnection:
         """Take an idle session, or start one that carries the store's tag."""
         if self._idle_sessions:
             return self._idle_sessions.pop()
-        session: Session = await maybe_await(self.client.start_session(causal_consistency=not self._primary))
+        session: Session = await maybe_await(
+            self.client.start_session(causal_consistency=not self.is_primary)
+        )
         self.session_tag.add_to(session)
         return session
 
@@ -311,7 +333,8 @@ async def fetch_all(
 ) -> list[Document]:
     """Run a pipeline in a session and return all its documents. `timeout` is the server's time limit."""
     limit = None if timeout is None else min(int(timeout * 1000) + 1, _MAX_TIME_MS)
-    if (find := _as_find(pipeline)) is not None:
+    # The driver takes a read concern for one call only in an aggregation.
+    if "readConcern" not in options and (find := _as_find(pipeline)) is not None:
         cursor = collection.find(
             **find, batch_size=_BATCH_SIZE, max_time_ms=limit, allow_disk_use=True, session=session, **options
         )

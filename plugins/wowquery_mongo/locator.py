@@ -10,7 +10,7 @@ from collections.abc import Callable
 from wowquery import QueryTimeout, StorageUnavailable, WowError
 from wowquery.spi.plan import Bindings
 from wowquery.spi.store import Checkpoint, Generation
-from wowquery_mongo.compiler.selects import PipelineTarget
+from wowquery_mongo.compiler.matches import PipelineTarget
 from wowquery_mongo.connection import MongoConnection
 from wowquery_mongo.documents import RECORD, Document, GenerationCollections, Pipeline
 from wowquery_mongo.registry import ENTRIES, ModelRegistry, checkpoint_of, collections_of, entries_of

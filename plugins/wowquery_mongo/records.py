@@ -1,18 +1,31 @@
 """The store's `Records` role: compiles statements to pipelines, runs them, and reads their answers."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 from bson import json_util
 
 from wowquery import QueryFailed
-from wowquery.spi.plan import Bindings, Calendar, CountStatement, Grouping, Period, Select, Statement
-from wowquery.spi.store import Records, Schema, StoreExplanation
+from wowquery.spi.plan import (
+    Bindings,
+    Calendar,
+    CountStatement,
+    Grouping,
+    Period,
+    RecordWithKeys,
+    Select,
+    Statement,
+)
+from wowquery.spi.store import Capabilities, Records, Schema, StoreExplanation
 from wowquery.stores.shared.indexes import needs_full_scan
+from wowquery.stores.shared.references import filtered_by_semi_joins
+from wowquery_mongo.compiler.group_keys import decode_key
 from wowquery_mongo.compiler.groupings import RECHECK, GroupingPipeline
+from wowquery_mongo.compiler.matches import PipelineTarget
 from wowquery_mongo.compiler.selects import (
+    KEYS,
     TOTAL,
-    PipelineTarget,
     count_pipeline,
     page_pipeline,
     select_pipeline,
@@ -20,48 +33,63 @@ from wowquery_mongo.compiler.selects import (
 )
 from wowquery_mongo.documents import RECORD, Document, Pipeline
 from wowquery_mongo.indexes import RecordIndexes
+from wowquery_mongo.joined_reads import JoinedRead, JoinSide
 from wowquery_mongo.locator import CollectionLocator
 
 
 class MongoRecords(Records):
     """Answers queries from the collection of one generation."""
 
+    capabilities = Capabilities(joins_references=True)
+
     def __init__(self, locator: CollectionLocator, schema: Schema, indexes: RecordIndexes) -> None:
         self._locator = locator
         self._schema = schema
         self._indexes = indexes
+        self.side = JoinSide(locator, indexes)
 
     async def select(self, select: Select, bindings: Bindings) -> Sequence[bytes]:
-        found = await self._read(lambda target: select_pipeline(select, bindings.values, target), bindings)
+        select = filtered_by_semi_joins(select)
+        found = await self._read(select, partial(select_pipeline, select, bindings.values), bindings)
+        if select.returns:
+            return [RecordWithKeys(each[RECORD], tuple(map(decode_key, each[KEYS]))) for each in found]
         return [each[RECORD] for each in found]
 
     async def count(self, count: CountStatement, bindings: Bindings) -> int:
-        return _total(
-            await self._read(lambda target: count_pipeline(count, bindings.values, target), bindings)
-        )
+        count = filtered_by_semi_joins(count)
+        return _total(await self._read(count, partial(count_pipeline, count, bindings.values), bindings))
 
     async def page(
         self, select: Select, count: CountStatement, bindings: Bindings
     ) -> tuple[Sequence[bytes], int]:
+        select, count = filtered_by_semi_joins(select), filtered_by_semi_joins(count)
+
         def pipeline(target: PipelineTarget) -> Pipeline:
             if self._locator.standalone:
                 return single_pass_page(select, count, bindings.values, target)
             return page_pipeline(select, count, bindings.values, target)
 
-        found = await self._read(pipeline, bindings)
+        found = await self._read(select, pipeline, bindings)
         return [each[RECORD] for each in found if RECORD in each], _total(found)
 
     async def group(self, grouping: Grouping, bindings: Bindings) -> Sequence[Sequence[Any]]:
         """Run the fast pipeline, and then the precise one if any group asks for a recheck."""
+        grouping = filtered_by_semi_joins(grouping)
         for precise in (False, True):
             groups = GroupingPipeline(grouping, bindings.values, self._schema.key, precise=precise)
-            found = await self._read(groups.pipeline, bindings)
+            found = await self._read(grouping, groups.pipeline, bindings)
             if not any(each[RECHECK] for each in found):
                 break
         return groups.rows(found)
 
     async def explain(self, statement: Statement, bindings: Bindings) -> StoreExplanation:
-        connection, target = await self._locator.target(bindings.fresh)
+        statement = filtered_by_semi_joins(statement)
+        if statement.joined:
+            read = JoinedRead(self.side, statement, bindings)
+            (connection, target), scans = await read.prepare(), read.scans()
+        else:
+            connection, target = await self._locator.target(bindings.fresh)
+            scans = needs_full_scan(self._indexes, statement)
         match statement:
             case Select():
                 pipeline = select_pipeline(statement, bindings.values, target)
@@ -85,17 +113,19 @@ class MongoRecords(Records):
         return StoreExplanation(
             json_util.dumps(command),
             list(_plan_stages(explanation)),
-            needs_full_scan(self._indexes, statement),
+            scans,
         )
 
     async def _read(
-        self, pipeline: Callable[[PipelineTarget], Pipeline], bindings: Bindings
+        self, statement: Statement, pipeline: Callable[[PipelineTarget], Pipeline], bindings: Bindings
     ) -> list[Document]:
         """Run a pipeline on the generation's current collections.
 
         Once a rebuild has replaced them they read as empty, or fail the query. So after either outcome it
         checks for that, and runs again on the new ones.
         """
+        if statement.joined:
+            return await JoinedRead(self.side, statement, bindings).run(pipeline)
         locator = self._locator
         if (found := await locator.query_events_in_one_trip(pipeline, bindings)) is not None:
             return found

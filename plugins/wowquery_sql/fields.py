@@ -13,6 +13,7 @@ from sqlalchemy.types import TypeEngine
 
 from wowquery.spi.plan import Comparison, Condition, Field, Search
 from wowquery.stores.shared.keys import Steps, unchanged
+from wowquery.stores.shared.references import SemiJoin
 
 Sql: TypeAlias = ColumnElement[Any]
 SelectSql: TypeAlias = Select[*tuple[Any, ...]]
@@ -90,6 +91,14 @@ class Relation(SqlFields, ABC):
     """Terms that are added to every WHERE. A row that fails them is never shown."""
     converts_keys: bool = False
     """Whether keys are computed from the columns, at a cost for each use, rather than stored."""
+
+    def is_indexed(self, field: Field) -> bool:
+        """Whether an ordered index holds the field."""
+        return any(field.steps in index for index in self.indexes)
+
+    def semi_join(self, node: SemiJoin) -> Sql:
+        """The SQL test for a condition on the other side of a reference, if the relation can join."""
+        raise NotImplementedError
 
     @abstractmethod
     def to_records(self, rows: Rows) -> list[bytes]:

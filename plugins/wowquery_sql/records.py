@@ -11,12 +11,21 @@ from cachetools import FIFOCache
 from sqlalchemy import ClauseElement
 
 from wowquery import QueryFailed
-from wowquery.spi.plan import Bindings, CountStatement, Grouping, Period, Select, Statement, too_many_digits
+from wowquery.spi.plan import (
+    Bindings,
+    CountStatement,
+    Grouping,
+    Period,
+    RecordWithKeys,
+    Select,
+    Statement,
+    too_many_digits,
+)
 from wowquery.spi.store import Capabilities, Records, StoreExplanation
 from wowquery.stores.shared.indexes import needs_full_scan
 from wowquery_sql.compiler.compilation import Compilation
 from wowquery_sql.compiler.groupings import grouping_query
-from wowquery_sql.compiler.selects import as_index_scan, count_query, page_query, select_query
+from wowquery_sql.compiler.selects import as_index_scan, count_query, select_query, with_total
 from wowquery_sql.dialect import Dialect
 from wowquery_sql.errors import Overflow
 from wowquery_sql.fields import Relation, Rows
@@ -24,7 +33,7 @@ from wowquery_sql.statements import Prepared, Values
 
 _CACHED_FORMS = 512
 
-_Compilable: TypeAlias = Statement | tuple[Select, CountStatement]
+Compilable: TypeAlias = Statement | tuple[Select, CountStatement]
 """A statement, or the two statements of a page."""
 
 
@@ -39,7 +48,7 @@ class QueryRunner(Protocol):
 
 
 @dataclass(frozen=True, slots=True)
-class _CompiledForm:
+class CompiledForm:
     """One compiled form of a statement, quick or thorough, with the checks that say when it is right."""
 
     prepared: Prepared
@@ -47,6 +56,23 @@ class _CompiledForm:
     rechecks: Sequence[Callable[[Rows], bool]]
     decoders: Sequence[Callable[[Any], Any]]
     has_exact_arithmetic: bool
+    extract: Callable[[Values, Rows], Rows] | None = None
+    """Gives the answer's rows, if the query has others among them."""
+
+    @classmethod
+    def of(
+        cls,
+        compilation: Compilation,
+        query: ClauseElement,
+        decoders: Sequence[Callable[[Any], Any]] = (),
+        *,
+        index_scan: bool = False,
+    ) -> "CompiledForm":
+        """The form of a query. `decoders` are for a grouping's columns, or for a select's `returns`."""
+        dialect = compilation.dialect
+        prepared = Prepared(query, dialect.sql, dialect.index_scan_hint if index_scan else "")
+        is_exact = bool(compilation.exact_arithmetic)
+        return cls(prepared, compilation.assumptions, compilation.rechecks, decoders, is_exact)
 
     def suits(self, values: Values) -> bool:
         return not self.assumptions or all(holds(values) for holds in self.assumptions)
@@ -74,11 +100,15 @@ class SqlRecords(Records):
         self._dialect = dialect
         self._relation = relation
         # Not an LRU cache, which would hash and compare each statement three times for a hit.
-        self._forms: FIFOCache[object, _CompiledForm] = FIFOCache(_CACHED_FORMS)
+        self._forms: FIFOCache[object, CompiledForm] = FIFOCache(_CACHED_FORMS)
 
     async def select(self, select: Select, bindings: Bindings) -> Sequence[bytes]:
-        _, rows = await self._run(select, bindings)
-        return self._relation.to_records(rows)
+        form, rows = await self._run(select, bindings)
+        records = self._relation.to_records(rows)
+        if not select.returns:
+            return records
+        start = len(self._relation.record_columns)
+        return list(map(RecordWithKeys, records, _decoded(form, [row[start:] for row in rows])))
 
     async def count(self, count: CountStatement, bindings: Bindings) -> int:
         _, rows = await self._run(count, bindings)
@@ -92,75 +122,82 @@ class SqlRecords(Records):
         return self._relation.to_records([row[1:] for row in rows if row[0] is None]), total
 
     async def group(self, grouping: Grouping, bindings: Bindings) -> Sequence[Sequence[Any]]:
-        form, rows = await self._run(grouping, bindings)
-        columns = [
-            [None if value is None else decode(value) for value in column]
-            for decode, column in zip(form.decoders, zip(*rows, strict=True), strict=False)
-        ]
-        return list(zip(*columns, strict=True)) if columns else [() for _ in rows]
+        return _decoded(*await self._run(grouping, bindings))
 
     async def explain(self, statement: Statement, bindings: Bindings) -> StoreExplanation:
         form, plan = await self._run(statement, bindings, explain=True)
-        return StoreExplanation(form.prepared.sql, plan, needs_full_scan(self._relation, statement))
+        return StoreExplanation(form.prepared.sql, plan, self._scans(statement, bindings))
 
     def forget_statements(self) -> None:
         """Drop the cached SQL. Call it when the relation's indexes have changed."""
         self._forms.clear()
 
     async def _run(
-        self, statement: _Compilable, bindings: Bindings, *, explain: bool = False
-    ) -> tuple[_CompiledForm, Sequence[Any]]:
+        self, statement: Compilable, bindings: Bindings, *, explain: bool = False
+    ) -> tuple[CompiledForm, Sequence[Any]]:
         """Try each form until one gives a sure answer. Returns it, with its rows or its plan's lines."""
         values, run = bindings.values, self._runner.plan if explain else self._runner.fetch
-        for form in self._forms_to_try(statement, values):
+        for form in self._forms_to_try(statement, bindings):
             if not form.suits(values):
                 continue
             try:
                 rows = await run(form.prepared.sql, form.prepared.parameters(values), bindings.fresh)
             except Overflow:
                 continue
+            if form.extract is not None and not explain:
+                rows = form.extract(values, rows)
             if explain or form.can_trust(rows):
                 return form, rows
         if form.has_exact_arithmetic:
             raise too_many_digits(self._dialect.exact_digits)
         raise QueryFailed("a number in the query's result is too large for the store")
 
-    def _forms_to_try(self, statement: _Compilable, values: Values) -> Iterator[_CompiledForm]:
+    def _forms_to_try(self, statement: Compilable, bindings: Bindings) -> Iterator[CompiledForm]:
         for quick in (True, False):
             for places in self._dialect.result_places:
-                yield (form := self._form(statement, values, quick, places))
+                yield (form := self._form(statement, bindings, quick, places))
                 if not form.has_exact_arithmetic:
                     break
 
-    def _form(self, statement: _Compilable, values: Values, quick: bool, places: int) -> _CompiledForm:
-        """The cached form. Calendars are written into a grouping's SQL, so they are part of the key."""
-        key: tuple[object, ...] = (statement, quick, places)
-        if isinstance(statement, Grouping):
-            key += tuple(values[each.slot] for each in statement.keys if isinstance(each, Period))
+    def _form(self, statement: Compilable, bindings: Bindings, quick: bool, places: int) -> CompiledForm:
+        key = *self._cache_key(statement, bindings), quick, places
         try:
             return self._forms[key]
         except KeyError:
-            compilation = Compilation(self._dialect, self._relation, values, quick, places)
-            form = self._forms[key] = _compile(compilation, statement)
+            compilation = Compilation(self._dialect, self._relation, bindings.values, quick, places)
+            form = self._forms[key] = self._compile(compilation, statement, bindings)
             return form
 
+    def _cache_key(self, statement: Compilable, bindings: Bindings) -> tuple[object, ...]:
+        """All that a statement's SQL depends on. Calendars are written into a grouping's."""
+        if isinstance(statement, Grouping):
+            return statement, *(bindings.values[it.slot] for it in statement.keys if isinstance(it, Period))
+        return (statement,)
 
-def _compile(compilation: Compilation, statement: _Compilable) -> _CompiledForm:
-    query: ClauseElement
-    decoders: Sequence[Callable[[Any], Any]] = ()
-    scan = None
-    match statement:
-        case Select():
-            if compilation.quick and compilation.dialect.index_scan_hint:
-                scan = as_index_scan(compilation.relation, statement)
-            query = select_query(compilation, scan or statement)
-        case CountStatement():
-            query = count_query(compilation, statement)
-        case Grouping():
-            query, decoders = grouping_query(compilation, statement)
-        case select, count:
-            query = page_query(compilation, select, count)
-    prepared = Prepared(query, compilation.dialect.sql, compilation.dialect.index_scan_hint if scan else "")
-    return _CompiledForm(
-        prepared, compilation.assumptions, compilation.rechecks, decoders, compilation.has_exact_arithmetic
-    )
+    def _compile(self, compilation: Compilation, statement: Compilable, bindings: Bindings) -> CompiledForm:
+        match statement:
+            case Select():
+                scan = None
+                if compilation.quick and compilation.dialect.index_scan_hint:
+                    scan = as_index_scan(compilation.relation, statement)
+                query = select_query(compilation, scan or statement)
+                return CompiledForm.of(compilation, query, index_scan=scan is not None)
+            case CountStatement():
+                return CompiledForm.of(compilation, count_query(compilation, statement))
+            case Grouping():
+                return CompiledForm.of(compilation, *grouping_query(compilation, statement))
+            case select, count:
+                page = with_total(select_query(compilation, select), count_query(compilation, count))
+                return CompiledForm.of(compilation, page)
+
+    def _scans(self, statement: Statement, bindings: Bindings) -> bool:
+        return needs_full_scan(self._relation, statement)
+
+
+def _decoded(form: CompiledForm, rows: Rows) -> Sequence[Sequence[Any]]:
+    """The keys in the rows' first columns, one for each of the form's decoders."""
+    columns = [
+        [None if value is None else decode(value) for value in column]
+        for decode, column in zip(form.decoders, zip(*rows, strict=True), strict=False)
+    ]
+    return list(zip(*columns, strict=True)) if columns else [() for _ in rows]

@@ -32,8 +32,12 @@ def operand(
 ) -> Sql:
     """A parameter that takes its value from a slot, or from several, each time that the statement runs."""
     read = itemgetter(*slot) if isinstance(slot, tuple) else itemgetter(slot)
-    reader = _SlotReader(read if encode is unchanged else lambda values: encode(read(values)))
-    return bindparam(None, reader, type_=type_)
+    return computed_operand(type_, read if encode is unchanged else lambda values: encode(read(values)))
+
+
+def computed_operand(type_: TypeEngine[Any], read: Callable[[Values], Any]) -> Sql:
+    """A parameter whose value is worked out from all the slots, each time that the statement runs."""
+    return bindparam(None, _SlotReader(read), type_=type_)
 
 
 def inline(value: int | float | str) -> Sql:

@@ -33,6 +33,7 @@ from wowquery.spi.plan import (
     search_tokens,
 )
 from wowquery.stores.shared.indexes import conjuncts
+from wowquery.stores.shared.references import holds_for_null
 from wowquery_mongo.compiler.arithmetic import comparands
 from wowquery_mongo.compiler.terms import (
     Term,
@@ -42,6 +43,7 @@ from wowquery_mongo.compiler.terms import (
     elements_term,
     field_term,
     is_present,
+    join_field,
     let,
     literal,
 )
@@ -122,25 +124,12 @@ def _element_filter(condition: Condition, values: Sequence[Any]) -> Document | N
         merged = _merge_filters([_operators(part, values) or {"$and": None} for part in parts])
         return None if "$and" in merged else merged
     # `$elemMatch` passes over the elements that are null.
-    if _holds_for_null(condition):
+    if holds_for_null(condition):
         return None
     try:
         return filter_of(condition, values, nested=True)
     except _NeedsExpression:
         return None
-
-
-def _holds_for_null(condition: Condition) -> bool:
-    """Whether a condition is true of a list's element that is null."""
-    match condition:
-        case AllOf(parts):
-            return all(map(_holds_for_null, parts))
-        case AnyOf(parts):
-            return any(map(_holds_for_null, parts))
-        case Not(part):
-            return not _holds_for_null(part)
-        case _:
-            return isinstance(condition, IsNull)
 
 
 def _search_filter(search: Search, values: Sequence[Any]) -> Document:
@@ -153,7 +142,7 @@ def _search_filter(search: Search, values: Sequence[Any]) -> Document:
 
 
 def predicate(condition: Condition, context: TermContext) -> Term:
-    """Compile any condition, except a join, to a pipeline expression that is true or false."""
+    """Compile a condition to a pipeline expression that is true or false. Earlier stages make its joins."""
     values, base = context.values, context.base
     match condition:
         case AllOf(parts):
@@ -181,7 +170,9 @@ def predicate(condition: Condition, context: TermContext) -> Term:
         case Computed(expression, comparison, slot):
             term, key = comparands(expression, slot, context)
             return _comparison(term, comparison, key)
-        case SnapshotMatches() | AnyTarget() | AnyReferrer():
+        case AnyTarget() | AnyReferrer():
+            return f"${join_field(condition)}"
+        case SnapshotMatches():
             raise AssertionError("a join is a stage of its own")
         case _:
             assert_never(condition)

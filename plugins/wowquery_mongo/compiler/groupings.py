@@ -6,8 +6,10 @@ from typing import Any
 from wowquery.spi.plan import ALWAYS, Grouping
 from wowquery_mongo.compiler.conditions import predicate
 from wowquery_mongo.compiler.group_keys import compile_key
+from wowquery_mongo.compiler.joins import reads_of
+from wowquery_mongo.compiler.matches import PipelineTarget, match_stages
 from wowquery_mongo.compiler.measures import GROUP, compile_measure, sample_term
-from wowquery_mongo.compiler.selects import PipelineTarget, limit_stages, match_stages, sort_stages
+from wowquery_mongo.compiler.selects import limit_stages, sort_stages
 from wowquery_mongo.compiler.terms import TermContext, elements_term
 from wowquery_mongo.documents import Document, Pipeline
 
@@ -49,7 +51,7 @@ class GroupingPipeline:
         row = [*(f"$_id.{name}" for name in self._keys), *(measure.result for measure in measures)]
         rechecks = [measure.recheck for measure in measures if measure.recheck is not None]
         return [
-            *match_stages(grouping.where, self._values, target),
+            *match_stages(grouping.where, self._values, target, reads=reads_of(grouping)),
             *self._unnest_stages(),
             {
                 "$replaceWith": {

@@ -1,85 +1,40 @@
-"""Compiles selects, counts and pages. Groupings use its stages that match, sort and limit too."""
+"""Compiles selects, counts and pages. Groupings use its stages that sort and limit too."""
 
 from collections.abc import Iterable, Sequence
-from itertools import filterfalse, groupby
+from itertools import groupby
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import Any
 
 from wowquery.spi.plan import (
     AllOf,
-    Condition,
     CountStatement,
     Order,
     Select,
     Slot,
-    SnapshotMatches,
     after_position,
-    may_be_refused,
+    joins_of,
 )
-from wowquery.stores.shared.indexes import conjuncts
-from wowquery_mongo.compiler.conditions import filter_of, predicate
+from wowquery_mongo.compiler.matches import PipelineTarget, match_stages
 from wowquery_mongo.compiler.terms import (
     ROOT,
     Term,
-    TermContext,
     dotted_path,
     elements_term,
     field_term,
     or_null,
 )
-from wowquery_mongo.documents import POSITION, RECORD, Document, Pipeline
+from wowquery_mongo.documents import RECORD, Document, Pipeline
 
 TOTAL = "total"
 """The field of an answer that holds a count."""
+KEYS = "keys"
+"""The field of an answer that holds the values of a select's `returns`."""
 
 _MAX_SORT_KEYS = 32
 # The server adds a skip to a limit, in 64 bits.
 _MAX_ROWS = 2**61
 _PROJECT_RECORD = {"$project": {"_id": 0, RECORD: 1}}
-
-
-class PipelineTarget(NamedTuple):
-    """The collection that a pipeline runs on, and that of the snapshots that say who may see its records.
-
-    For a query of snapshots they are the same.
-    """
-
-    collection: str
-    snapshots: str
-    up_to: int | None = None
-    """For event records: the last log position to show, which is the snapshots' checkpoint."""
-
-
-def match_stages(
-    where: Condition, values: Sequence[Any], target: PipelineTarget, sort: Document | None = None
-) -> Pipeline:
-    """The stages that keep the records which meet a condition, in the order of `sort` if it is given.
-
-    The sort goes before any join to snapshots, so that a page joins no more records than it needs.
-    """
-    parts = list(conjuncts(where))
-    joined = [part.condition for part in parts if isinstance(part, SnapshotMatches)]
-    own = [part for part in parts if not isinstance(part, SnapshotMatches)]
-    safe, refusable = AllOf(tuple(filterfalse(may_be_refused, own))), list(filter(may_be_refused, own))
-    wanted = filter_of(safe, values)
-    if target.collection == target.snapshots and "deleted" not in wanted:
-        # `deleted` is an index's second field. Given both its values, the server can merge them in order.
-        wanted = {**wanted, "deleted": {"$in": [False, True]}}
-    if target.up_to is not None:
-        wanted = {**wanted, POSITION: {"$lte": target.up_to}}
-    stages: Pipeline = [{"$match": wanted}]
-    if sort:
-        stages.append({"$sort": sort})
-    if joined:
-        stages += _join(AllOf(tuple(joined)), values, target)
-    if refusable:
-        # These conditions can fail the query, so they must see only records that pass all the others. The
-        # server merges and reorders stages, so this stage tests the others again first.
-        tests = [{"$ne": ["$snapshot", []]}] if joined else []
-        tests += [predicate(part, TermContext(values)) for part in (safe, *refusable)]
-        branches = [{"case": {"$not": [test]}, "then": False} for test in tests]
-        stages.append({"$match": {"$expr": {"$switch": {"branches": branches, "default": True}}}})
-    return stages
+_PROJECT_KEYS = {"$project": {"_id": 0, RECORD: 1, KEYS: 1}}
 
 
 def select_pipeline(select: Select, values: Sequence[Any], target: PipelineTarget) -> Pipeline:
@@ -90,10 +45,15 @@ def select_pipeline(select: Select, values: Sequence[Any], target: PipelineTarge
         else AllOf((select.where, after_position(select.order, select.after)))
     )
     sort = _field_sort(select.order)
-    stages = match_stages(where, values, target, sort)
+    sorts_first = not (select.joined and joins_of(*select.order))
+    stages = match_stages(where, values, target, sort if sorts_first else None, select.order)
+    if select.returns:
+        stages.append({"$set": {KEYS: [field_term(field.steps, ROOT) for field in select.returns]}})
     if sort is None:
         stages += _computed_sort(select.order)
-    return [*stages, *_skip_and_limit(select, values), _PROJECT_RECORD]
+    elif not sorts_first:
+        stages.append({"$sort": sort})
+    return [*stages, *_skip_and_limit(select, values), _PROJECT_KEYS if select.returns else _PROJECT_RECORD]
 
 
 def count_pipeline(count: CountStatement, values: Sequence[Any], target: PipelineTarget) -> Pipeline:
@@ -117,7 +77,7 @@ def single_pass_page(
     assert select.after is None
     rows = [*_computed_sort(select.order), *_skip_and_limit(select, values), _PROJECT_RECORD]
     return [
-        *match_stages(select.where, values, target),
+        *match_stages(select.where, values, target, reads=select.order),
         {"$facet": {"rows": rows, "total": [*limit_stages(count.limit, values), {"$count": TOTAL}]}},
         {"$project": {"all": {"$concatArrays": ["$rows", "$total"]}}},
         {"$unwind": "$all"},
@@ -151,26 +111,13 @@ def _field_sort(order: Sequence[Order]) -> Document | None:
 
 
 def _computed_sort(order: Sequence[Order]) -> Pipeline:
-    return sort_stages([(_sort_term(term), term.descending) for term in order], [RECORD])
+    return sort_stages([(_sort_term(term), term.descending) for term in order], [RECORD, KEYS])
 
 
 def _sort_term(term: Order) -> Term:
     if term.field.many:
         return {"$max" if term.descending else "$min": elements_term(term.field.steps, ROOT)}
     return field_term(term.field.steps, ROOT)
-
-
-def _join(condition: Condition, values: Sequence[Any], target: PipelineTarget) -> Pipeline:
-    """The stages that keep the event records whose aggregate's snapshot meets a condition."""
-    same_aggregate = [{"$eq": ["$tenantId", "$$tenant"]}, {"$eq": ["$aggregateId", "$$id"]}]
-    snapshot = [{"$match": {"$expr": {"$and": same_aggregate}}}, {"$match": filter_of(condition, values)}]
-    lookup = {
-        "from": target.snapshots,
-        "let": {"tenant": "$tenantId", "id": "$aggregateId"},
-        "pipeline": [*snapshot, {"$project": {"_id": 1}}],
-        "as": "snapshot",
-    }
-    return [{"$lookup": lookup}, {"$match": {"snapshot": {"$ne": []}}}]
 
 
 def sort_stages(terms: Iterable[tuple[Term, bool]], kept_fields: Iterable[str]) -> Pipeline:

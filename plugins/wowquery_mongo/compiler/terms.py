@@ -9,9 +9,10 @@ from typing import Any, TypeAlias
 
 from bson import Decimal128
 
-from wowquery.spi.plan import Entry
-from wowquery.stores.shared.encoding import safe_name
+from wowquery.spi.plan import Entry, Link
+from wowquery.stores.shared.encoding import safe_name, short_digest
 from wowquery.stores.shared.keys import Steps
+from wowquery.stores.shared.references import SemiJoin
 
 Term: TypeAlias = Any
 """A pipeline expression, such as `"$name"` or `{"$add": [a, b]}`."""
@@ -57,8 +58,18 @@ def dotted_path(steps: Steps) -> str | None:
     for step in steps:
         if isinstance(step, int):
             return None
-        names.append(safe_name(step.name if isinstance(step, Entry) else str(step)))
+        names.append(
+            join_field(step)
+            if isinstance(step, Link)
+            else safe_name(step.name if isinstance(step, Entry) else step)
+        )
     return ".".join(names)
+
+
+@lru_cache(maxsize=1024)
+def join_field(join: Link | SemiJoin) -> str:
+    """The field in which a pipeline puts a link's target, or whether a semi-join holds."""
+    return f"join_{short_digest(repr(join))}"
 
 
 def field_term(steps: Steps, base: str) -> Term:

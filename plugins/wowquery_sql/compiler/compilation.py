@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from wowquery.spi.plan import Field
+from wowquery.spi.plan import Expression, Field
 from wowquery_sql.dialect import Dialect
 from wowquery_sql.fields import Relation, Rows, Sql, SqlFields, TypedSql
 from wowquery_sql.statements import Values
@@ -30,14 +30,14 @@ class Compilation:
     """Tests of a call's values. The SQL is right only if all of them hold."""
     rechecks: list[Callable[[Rows], bool]] = field(default_factory=list)
     """Tests of a result. If one holds, the rows may be wrong, and the thorough form has to run."""
-    has_exact_arithmetic: bool = False
+    exact_arithmetic: list[Expression] = field(default_factory=list)
+    """The expressions in it that are computed exactly, and so can have too many digits."""
 
     def prefix_key(self, fields: SqlFields, field: Field) -> Sql | None:
         """The SQL for a text field's prefix key, if this form should use that to reach an index."""
         if not self.quick or fields is not self.relation or field.many:
             return None
-        indexed = any(field.steps in index for index in self.relation.indexes)
-        return fields.resolve(field).prefix_key if indexed else None
+        return fields.resolve(field).prefix_key if self.relation.is_indexed(field) else None
 
     def comparable(self, fields: SqlFields, field: Field, slot: int) -> TypedSql:
         """The field, in the form that an index can compare with the slot by `<` or `>`."""

@@ -30,6 +30,7 @@ from wowquery.spi.plan import (
     Search,
     SnapshotMatches,
     TextMatch,
+    joins_of,
     may_be_refused,
 )
 from wowquery.stores.shared.indexes import conjuncts, equalities, uses_index_range, uses_lookup_index
@@ -69,10 +70,20 @@ def record_filter(
     compilation: Compilation, where: Condition, unindexed: Sequence[Condition] = ()
 ) -> list[Sql]:
     """The terms of a statement's WHERE. The server must not choose an index for the parts in `unindexed`."""
-    relation, conditions = compilation.relation, ConditionCompiler(compilation, compilation.relation)
-    tenant = equalities(where).get(relation.tenant.steps) if relation.tenant else None
+    relation = compilation.relation
     if uses_lookup_index(relation, where):
         unindexed = [part for part in conjuncts(where) if names_tenants(relation, part)]
+    terms = filter_terms(compilation, where, unindexed)
+    lookups = (found for found in map(relation.candidates, conjuncts(where)) if found is not None)
+    return [*terms, *islice(lookups, _MAX_LOOKUPS), *relation.visible_where]
+
+
+def filter_terms(
+    compilation: Compilation, where: Condition, unindexed: Sequence[Condition] = ()
+) -> list[Sql]:
+    """Those terms of `record_filter` that the condition itself stands for."""
+    relation, conditions = compilation.relation, ConditionCompiler(compilation, compilation.relation)
+    tenant = equalities(where).get(relation.tenant.steps) if relation.tenant else None
     parts, terms = list(conjuncts(where)), []
     # Parts that can raise an error are tested last, only on records that match the rest. The quick form
     # need not, since its failure only makes the thorough one run.
@@ -82,6 +93,8 @@ def record_filter(
             terms.append(conditions.snapshot_matches(part.condition, tenant))
         else:
             term = conditions.translate(part)
+            # A term that rules out a missing target would let the server turn the left join around.
+            term = opaque(term) if joins_of(part.field if isinstance(part, ContainsAll) else part) else term
             terms.append(compilation.dialect.unindexed(term) if part in unindexed else term)
     if last:
         terms.append(
@@ -89,8 +102,7 @@ def record_filter(
                 [sa.and_(sa.true(), *_bundled(sa.and_, terms)), *map(conditions.translate, last)]
             )
         )
-    lookups = (found for found in map(relation.candidates, conjuncts(where)) if found is not None)
-    return [*_bundled(sa.and_, terms), *islice(lookups, _MAX_LOOKUPS), *relation.visible_where]
+    return _bundled(sa.and_, terms)
 
 
 def filter_in_all_tenants(compilation: Compilation, where: Condition) -> list[Sql]:
@@ -114,14 +126,15 @@ class ConditionCompiler:
             case Not(part):
                 return self.translate(part, not negated)
             case AllOf(parts) | AnyOf(parts):
-                ordered = sorted(parts, key=_depth, reverse=True)
+                ordered = sorted(parts, key=depth, reverse=True)
                 each = _merge_element_tests(ordered) if isinstance(node, AllOf) else ordered
                 terms = [self.translate(part, negated) for part in each]
                 if isinstance(node, AllOf) != negated:
                     return sa.and_(sa.true(), *_bundled(sa.and_, terms))
                 return sa.or_(sa.false(), *_bundled(sa.or_, terms))
             case AnyTarget() | AnyReferrer():
-                raise AssertionError("the store does not join references")
+                found = self._compilation.relation.semi_join(node)
+                return sa.not_(found) if negated else found
             case ContainsAll():
                 return sa.not_(self._contains_all(node)) if negated else self._contains_all(node)
             case IsNull() | Exists() | AnyElement() if negated:
@@ -216,6 +229,11 @@ class ConditionCompiler:
         return own_id.in_(ids.correlate(None))
 
 
+def opaque(test: Sql) -> Sql:
+    """A test that is never null, and from which no server's planner chooses an index or a way to join."""
+    return sa.Grouping(test).is_(sa.true())
+
+
 def short_circuit_and(tests: Sequence[Sql]) -> Sql:
     """An AND in which the server evaluates each test only where those before it hold."""
     *earlier, last = tests
@@ -227,7 +245,7 @@ def _bundled(join: Callable[..., Sql], terms: list[Sql]) -> list[Sql]:
     if len(terms) <= 2 * _BUNDLE_SIZE:
         return terms
     rest = range(_BUNDLE_SIZE, len(terms), _BUNDLE_SIZE)
-    bundles: list[Sql] = [sa.Grouping(join(*terms[at : at + _BUNDLE_SIZE])).is_(sa.true()) for at in rest]
+    bundles = [opaque(join(*terms[at : at + _BUNDLE_SIZE])) for at in rest]
     return [*terms[:_BUNDLE_SIZE], *_bundled(join, bundles)]
 
 
@@ -254,14 +272,15 @@ def exists(source: sa.FromClause, *where: Sql) -> Sql:
     return sa.select(inline(1)).select_from(source).where(*where).correlate_except(source).exists()
 
 
-def _depth(node: Condition) -> int:
+def depth(node: Condition) -> int:
+    """How many levels a condition has below its top."""
     match node:
         case AllOf(parts) | AnyOf(parts):
-            return 1 + max(map(_depth, parts), default=0)
+            return 1 + max(map(depth, parts), default=0)
         case Not(part):
-            return _depth(part)
-        case AnyElement(_, part) | SnapshotMatches(part):
-            return 1 + _depth(part)
+            return depth(part)
+        case AnyElement(_, part) | SnapshotMatches(part) | AnyTarget(_, part) | AnyReferrer(_, part):
+            return 1 + depth(part)
         case _:
             return 0
 

@@ -32,7 +32,7 @@ class ExpressionCompiler:
         if expression.type == "float":
             return TypedSql(self.number(expression), FLOAT)
         compilation = self._compilation
-        compilation.has_exact_arithmetic = True
+        compilation.exact_arithmetic.append(expression)
         return self._dialect.exact_arithmetic(
             expression, self.resolve, compilation.places, quick=compilation.quick
         )

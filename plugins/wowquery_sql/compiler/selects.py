@@ -9,6 +9,7 @@ from itertools import takewhile
 from typing import TypeAlias
 
 import sqlalchemy as sa
+from msgspec.structs import replace
 
 from wowquery.spi.plan import (
     AllOf,
@@ -58,8 +59,33 @@ _CursorTerm: TypeAlias = tuple[Order, int | None]
 
 
 def select_query(compilation: Compilation, select: Select) -> SelectSql:
-    """The query for a select. Its rows begin with the relation's `record_columns`."""
-    return _SelectBuilder(compilation, select).query()
+    """The query for a select. Its rows begin with the relation's `record_columns`, then its `returns`."""
+    return _SelectBuilder(compilation, select, _result_columns(compilation, select)).query()
+
+
+def select_among(compilation: Compilation, select: Select, row_ids: SelectSql) -> SelectSql:
+    """As `select_query`, given a query that has already applied the filter and the cursor."""
+    relation = compilation.relation
+    assert relation.row_id is not None
+    query = sa.select(*_result_columns(compilation, select)).select_from(relation.source)
+    query = query.where(compilation.dialect.in_subquery(relation.row_id, row_ids))
+    return _limited(query.order_by(*order_terms(compilation, select.order)), select)
+
+
+def row_ids_query(compilation: Compilation, select: Select) -> SelectSql:
+    """The query for the row ids that a select with a limit gives, and those that its offset skips."""
+    assert compilation.relation.row_id is not None
+    builder = _SelectBuilder(compilation, select, [compilation.relation.row_id])
+    return builder.unlimited().limit(needed_rows(select))
+
+
+def cursor_in_filter(select: Select) -> Select:
+    """An equivalent select that has its cursor as a part of its filter."""
+    if select.after is None:
+        return select
+    return replace(
+        select, where=AllOf((select.where, after_position(select.order, select.after))), after=None
+    )
 
 
 def count_query(compilation: Compilation, count: CountStatement) -> SelectSql:
@@ -67,19 +93,22 @@ def count_query(compilation: Compilation, count: CountStatement) -> SelectSql:
     source, terms = compilation.relation.source, filter_in_all_tenants(compilation, count.where)
     if count.limit is None:
         return sa.select(sa.func.count()).select_from(source).where(*terms)
-    matches = sa.select(inline(1)).select_from(source).where(*terms).limit(row_count(count.limit))
-    return sa.select(sa.func.count()).select_from(matches.subquery())
+    return count_rows(sa.select(inline(1)).select_from(source).where(*terms), count.limit)
 
 
-def page_query(
-    compilation: Compilation, select: Select, count: CountStatement
-) -> sa.CompoundSelect[*tuple[object, ...]]:
-    """One query for a select and a count, so that both see the same state of the store.
+def count_rows(query: SelectSql, limit: int | None) -> SelectSql:
+    """The query for the number of another's rows, up to the limit in a slot."""
+    counted = query if limit is None else query.limit(row_count(limit))
+    return sa.select(sa.func.count()).select_from(counted.subquery())
+
+
+def with_total(select: SelectSql, count: SelectSql) -> sa.CompoundSelect[*tuple[object, ...]]:
+    """One query for a select's and a count's, so that both see the same state of the store.
 
     One row starts with the total. The others start with a null, which a record's columns follow.
     """
-    records = select_query(compilation, select).subquery()
-    total = count_query(compilation, count).add_columns(*(sa.null() for _ in records.c))
+    records = select.subquery()
+    total = count.add_columns(*(sa.null() for _ in records.c))
     return sa.union_all(total, sa.select(sa.null(), *records.c))
 
 
@@ -88,25 +117,78 @@ def row_count(slot: int) -> Sql:
     return operand(slot, sa.BigInteger(), lambda count: min(count, _MAX_ROWS))
 
 
+def needed_rows(select: Select) -> Sql:
+    """How many first rows a select with a limit needs, with those that its offset skips."""
+    assert select.limit is not None
+    limit = row_count(select.limit)
+    return limit if select.offset is None else limit + row_count(select.offset)
+
+
+def order_terms(compilation: Compilation, order: Sequence[Order]) -> list[Sql]:
+    """The terms of an ORDER BY."""
+    keys = (_sort_key(compilation, term) for term in order)
+    return [
+        compilation.dialect.order_term(key.sql, descending=term.descending, nullable=key.nullable)
+        for term, key in zip(order, keys, strict=True)
+    ]
+
+
+def _limited(query: SelectSql, select: Select) -> SelectSql:
+    if select.limit is not None:
+        query = query.limit(row_count(select.limit))
+    return query if select.offset is None else query.offset(row_count(select.offset))
+
+
+def _result_columns(compilation: Compilation, select: Select) -> list[Sql]:
+    relation = compilation.relation
+    returned = (
+        relation.resolve(field).sql.label(f"k{number}") for number, field in enumerate(select.returns)
+    )
+    return [*relation.record_columns, *returned, *_recheck_column(compilation, select.order)]
+
+
+def _sort_key(compilation: Compilation, order: Order) -> TypedSql:
+    """What a field is sorted by. A list is sorted by its least element, or descending, its greatest."""
+    relation, field = compilation.relation, order.field
+    if field.many:
+        source, element = relation.elements(field)
+        each = element.resolve(Field((), field.type))
+        extreme = sa.func.max(each.sql) if order.descending else sa.func.min(each.sql)
+        found = sa.select(extreme).select_from(source).correlate_except(source)
+        return TypedSql(found.scalar_subquery(), each.codec)
+    typed, prefix_key = relation.resolve(field), compilation.prefix_key(relation, field)
+    return (typed.native or typed) if prefix_key is None else TypedSql(prefix_key, typed.codec)
+
+
+def _recheck_column(compilation: Compilation, order: Sequence[Order]) -> list[Sql]:
+    """A column that flags the rows which a sort by prefix keys may have misplaced, if any can be.
+
+    Those are only the rows with long text, and they are misplaced only among each other.
+    """
+    prefix_keys = (compilation.prefix_key(compilation.relation, term.field) for term in order)
+    long = [sa.func.length(key) > inline(PREFIX_LENGTH) for key in prefix_keys if key is not None]
+    if not long:
+        return []
+    compilation.rechecks.append(lambda rows: any(row[-1] for row in rows))
+    return [sa.or_(*long).label("doubtful")]
+
+
 class _SelectBuilder:
     """Builds the query for one select."""
 
-    def __init__(self, compilation: Compilation, select: Select) -> None:
+    def __init__(self, compilation: Compilation, select: Select, columns: Sequence[Sql]) -> None:
         self._compilation = compilation
         self._relation = compilation.relation
         self._select = select
-        self._keys = [self._sort_key(order) for order in select.order]
-        self._columns = [*self._relation.record_columns, *self._recheck_column()]
+        self._keys = [_sort_key(compilation, order) for order in select.order]
+        self._columns = columns
         selected = [*self._columns, *(key.sql for key in self._keys)]
         self._columns_and_keys = [column.label(f"c{number}") for number, column in enumerate(selected)]
 
     def query(self) -> SelectSql:
-        select, query = self._select, self._unlimited()
-        if select.limit is not None:
-            query = query.limit(row_count(select.limit))
-        return query if select.offset is None else query.offset(row_count(select.offset))
+        return _limited(self.unlimited(), self._select)
 
-    def _unlimited(self) -> SelectSql:
+    def unlimited(self) -> SelectSql:
         """The query without its LIMIT and OFFSET, in whichever shape suits the indexes."""
         compilation, relation, order = self._compilation, self._relation, self._select.order
         where, ranges = self._keyset()
@@ -117,7 +199,7 @@ class _SelectBuilder:
             return self._tenant_by_tenant([*terms, *_in_any_range(ranges)])
         if ordered and order and ranges and not uses_lookup_index(relation, where):
             lacks_estimates = spanning or not compilation.dialect.has_statistics
-            if lacks_estimates and (others := _parts_for_other_indexes(relation, where, order)):
+            if lacks_estimates and (others := parts_for_other_indexes(relation, where, order)):
                 return self._merged(self._sort_or_scan(where, others, ranges))
             if len(ranges) > 1:
                 return self._merged(self._index_scans(terms, ranges))
@@ -131,7 +213,7 @@ class _SelectBuilder:
         if select.after is None:
             return select.where, [[]]
         if not compilation.dialect.compares_rows:
-            return AllOf((select.where, after_position(select.order, select.after))), [[]]
+            return cursor_in_filter(select).where, [[]]
         where, cursor = select.where, list(zip(select.order, select.after, strict=True))
         if compilation.quick and cursor:
             where, cursor[0] = _without_passed_bounds(compilation, where, cursor[0])
@@ -156,10 +238,7 @@ class _SelectBuilder:
 
     def _first_rows(self, query: SelectSql) -> SelectSql:
         """Limit one part of a union to as many rows as the whole select can need."""
-        limit, offset = self._select.limit, self._select.offset
-        if limit is None:
-            return query.order_by(None)
-        return query.limit(row_count(limit) if offset is None else row_count(limit) + row_count(offset))
+        return query.order_by(None) if self._select.limit is None else query.limit(needed_rows(self._select))
 
     def _merged(self, parts: Sequence[SelectSql]) -> SelectSql:
         """The rows of all the parts, sorted together."""
@@ -191,7 +270,7 @@ class _SelectBuilder:
         sort = sa.select(*self._columns_and_keys).select_from(relation.source).order_by(*order)
         sort = sort.where(*filter_in_all_tenants(compilation, where), *map(unindexed, _in_any_range(ranges)))
         scans = self._index_scans(record_filter(compilation, where, unindexed=others), ranges)
-        return [_only_if(~many, self._first_rows(sort)), *(_only_if(many, scan) for scan in scans)]
+        return [only_if(~many, self._first_rows(sort)), *(only_if(many, scan) for scan in scans)]
 
     def _tenant_by_tenant(self, terms: list[Sql]) -> SelectSql:
         """Read each tenant's first matches from the index, and sort those together."""
@@ -203,43 +282,13 @@ class _SelectBuilder:
         found = dialect.for_each(tenants, each).correlate(None)
         return self._sorted(self._columns).where(dialect.in_subquery(relation.row_id, found))
 
-    def _sort_key(self, order: Order) -> TypedSql:
-        """What a field is sorted by. A list is sorted by its least element, or descending, its greatest."""
-        field = order.field
-        if field.many:
-            source, element = self._relation.elements(field)
-            each = element.resolve(Field((), field.type))
-            extreme = sa.func.max(each.sql) if order.descending else sa.func.min(each.sql)
-            found = sa.select(extreme).select_from(source).correlate_except(source)
-            return TypedSql(found.scalar_subquery(), each.codec)
-        typed, prefix_key = self._relation.resolve(field), self._compilation.prefix_key(self._relation, field)
-        return (typed.native or typed) if prefix_key is None else TypedSql(prefix_key, typed.codec)
-
-    def _recheck_column(self) -> list[Sql]:
-        """A column that flags the rows which a sort by prefix keys may have misplaced, if any can be.
-
-        Those are only the rows with long text, and they are misplaced only among each other.
-        """
-        prefix_keys = (
-            self._compilation.prefix_key(self._relation, order.field) for order in self._select.order
-        )
-        long = [
-            sa.func.length(prefix_key) > inline(PREFIX_LENGTH)
-            for prefix_key in prefix_keys
-            if prefix_key is not None
-        ]
-        if not long:
-            return []
-        self._compilation.rechecks.append(lambda rows: any(row[-1] for row in rows))
-        return [sa.or_(*long).label("doubtful")]
-
 
 def _in_any_range(ranges: list[list[Sql]]) -> list[Sql]:
     """The term that a row is in one of the ranges, or none if there is no cursor."""
     return [] if ranges == [[]] else [sa.or_(sa.false(), *(sa.and_(*terms) for terms in ranges))]
 
 
-def _only_if(condition: Sql, query: SelectSql) -> SelectSql:
+def only_if(condition: Sql, query: SelectSql) -> SelectSql:
     """The query, with a LIMIT of 0 unless the condition holds."""
     # Not a WHERE, which SQLite would test on each row.
     rows = sa.select(sa.case((condition, inline(_MAX_ROWS)), else_=inline(0))).scalar_subquery()
@@ -317,7 +366,7 @@ def _assume(compilation: Compilation, left: int, comparison: str, right: int) ->
     compilation.assumptions.append(lambda values: holds(values[left], values[right]))
 
 
-def _parts_for_other_indexes(relation: Relation, where: Condition, order: Sequence[Order]) -> list[Condition]:
+def parts_for_other_indexes(relation: Relation, where: Condition, order: Sequence[Order]) -> list[Condition]:
     """The parts of a filter that an index could answer, but not the index that gives the order."""
     narrowing = [
         part for part in conjuncts(where) if uses_index_range(relation, part) and not may_be_refused(part)

@@ -3,8 +3,8 @@
 Key documents are jsonb, and the indexes of words and of values are GIN indexes.
 """
 
-from collections.abc import Collection, Iterable, Sequence
-from functools import partial
+from collections.abc import Callable, Collection, Iterable, Sequence
+from functools import partial, reduce
 from typing import Any
 
 import sqlalchemy as sa
@@ -13,9 +13,9 @@ from sqlalchemy.ext.compiler import compiles
 
 from wowquery.spi.plan import Search, search_tokens
 from wowquery.spi.store import ValueType
-from wowquery_sql.fields import Sql, SqlCodec, TypedSql
+from wowquery_sql.fields import SelectSql, Sql, SqlCodec, TypedSql
 from wowquery_sql.postgresql.dialect import NUMERIC, PostgresDialect
-from wowquery_sql.statements import inline, operand
+from wowquery_sql.statements import Values, computed_operand, inline, operand
 from wowquery_sql.stored.layout import document_json
 from wowquery_sql.stored.storage import DocumentPath, IndexDdl, SqlStorage, WantedValue
 from wowquery_sql.text import TEXT, escape
@@ -140,7 +140,7 @@ class PostgresStorage(SqlStorage):
     def word_index(self, table: sa.Table) -> IndexDdl:
         return self._index([table.c.lexemes], postgresql_using="gin")
 
-    def search(self, table: sa.Table, search: Search) -> Sql:
+    def search(self, table: sa.Table, rows: sa.FromClause, search: Search) -> Sql:
         def query(words: Sequence[str]) -> str:
             wanted = search_tokens(search.paths, words[:_WORDS_LOOKED_UP], phrase=False)
             return " & ".join(f"({' | '.join(tokens)})" for tokens in wanted) + f" | {_TOO_MANY}"
@@ -153,8 +153,8 @@ class PostgresStorage(SqlStorage):
                 else [f" ({'|'.join(r)}) " for r in wanted]
             )
 
-        candidate = table.c.lexemes.bool_op("@@")(sa.cast(operand(search.slot, sa.Text(), query), TSQUERY))
-        given, words = operand(search.slot, _TEXTS, patterns), table.c.words
+        candidate = rows.c.lexemes.bool_op("@@")(sa.cast(operand(search.slot, sa.Text(), query), TSQUERY))
+        given, words = operand(search.slot, _TEXTS, patterns), rows.c.words
         if search.phrase:
             # A tsvector's positions stop at 16,383, so the index names candidates and the text decides.
             return sa.and_(candidate, words.bool_op("LIKE")(sa.any_(given)))
@@ -166,18 +166,48 @@ class PostgresStorage(SqlStorage):
         values = _member(table.c.document, path).label("member")
         return self._index([values], postgresql_using="gin", postgresql_ops={"member": "jsonb_path_ops"})
 
-    def value_lookup(self, table: sa.Table, path: DocumentPath, wanted_value: WantedValue) -> Sql:
+    def value_lookup(
+        self, table: sa.Table, rows: sa.FromClause, path: DocumentPath, wanted_value: WantedValue
+    ) -> Sql:
+        steps, keys = wanted_value.path[len(path) :][::-1], wanted_value.keys
+
         def document_with(key: object) -> str:
-            for step in reversed(wanted_value.path[len(path) :]):
+            for step in steps:
                 key = [key] if isinstance(step, int) else {step: key}
             return document_json(key)
 
-        wanted = operand(
-            wanted_value.slot,
-            _TEXTS,
-            lambda keys: list(map(document_with, keys if wanted_value.many else [keys])),
-        )
-        return _member(table.c.document, path).bool_op("@>")(sa.any_(sa.cast(wanted, ARRAY(JSONB))))
+        if isinstance(keys, int):
+            wanted = operand(
+                keys, _TEXTS, lambda it: list(map(document_with, it if wanted_value.many else [it]))
+            )
+        else:
+            key: Sql = sa.func.to_jsonb(keys.subquery().c[0])
+            document = reduce(_wrapped, steps, key)
+            wanted = sa.func.array(sa.select(document).scalar_subquery())
+        return _member(rows.c.document, path).bool_op("@>")(sa.any_(sa.cast(wanted, ARRAY(JSONB))))
+
+    def seek(self, query: SelectSql, column: TypedSql, low: Sql, high: Sql) -> SelectSql:
+        # Where tenants seem small, the planner finds any index as good. Only one gives this range in order.
+        order = self.dialect.order_term(column.sql, descending=False, nullable=column.nullable)
+        return query.where(column.sql.between(low, high)).order_by(order)
+
+    def left_join(
+        self, source: sa.FromClause, table: sa.FromClause, query: SelectSql
+    ) -> tuple[sa.FromClause, sa.FromClause]:
+        rows = query.offset(inline(0)).lateral()
+        return source.outerjoin(rows, sa.true()), rows
+
+    def in_hashed(self, value: Sql, found: SelectSql) -> Sql:
+        # The planner hashes only what it expects to be small, as it does any array's elements.
+        return value.in_(sa.select(sa.func.unnest(sa.func.array(found.correlate(None).scalar_subquery()))))
+
+    def integer_from(self, text: Sql) -> Sql:
+        number = sa.case((text.bool_op("~")(inline("^-?[0-9]{1,19}$")), sa.cast(text, sa.Numeric)))
+        fits = number.between(inline(-(2**63)), inline(2**63 - 1))
+        return sa.case((fits, sa.cast(text, sa.BigInteger)))
+
+    def texts_query(self, read: Callable[[Values], Sequence[str]]) -> SelectSql:
+        return sa.select(sa.func.unnest(computed_operand(_TEXTS, read)))
 
     def sequence_ddl(self, heads: sa.Table) -> list[str]:
         owner = f"{self.quoted(heads.name)}.sequence"
@@ -214,6 +244,13 @@ def _text(document: Sql, path: DocumentPath) -> Sql:
 
 def _not_null(document: Sql, path: DocumentPath) -> Sql:
     return sa.func.nullif(_member(document, path), inline("null"))
+
+
+def _wrapped(document: Sql, step: str | int) -> Sql:
+    """The document that has another at one step."""
+    if isinstance(step, int):
+        return sa.func.jsonb_build_array(document)
+    return sa.func.jsonb_build_object(inline(step), document)
 
 
 def _column(number: int, keys: Iterable[Sequence[str]]) -> list[str]:

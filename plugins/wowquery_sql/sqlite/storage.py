@@ -4,7 +4,7 @@ Key documents are read with the JSON functions. The indexes of words and of valu
 triggers keep up to date.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import msgspec
@@ -13,10 +13,10 @@ import sqlalchemy as sa
 from wowquery.spi.plan import Search, search_tokens
 from wowquery.spi.store import ValueType
 from wowquery.stores.shared.encoding import short_digest
-from wowquery_sql.fields import Sql, SqlCodec, TypedSql
+from wowquery_sql.fields import SelectSql, Sql, SqlCodec, TypedSql
 from wowquery_sql.sqlite.dialect import DECIMAL, DOCUMENT_FLOAT, SqliteDialect
 from wowquery_sql.sqlite.numbers import decimal_key, float_key
-from wowquery_sql.statements import inline, operand
+from wowquery_sql.statements import Values, computed_operand, inline, operand
 from wowquery_sql.stored.storage import DocumentPath, IndexDdl, SqlStorage, WantedValue
 from wowquery_sql.text import TEXT, escape
 
@@ -111,14 +111,14 @@ class SqliteStorage(SqlStorage):
             ),
         ]
 
-    def search(self, table: sa.Table, search: Search) -> Sql:
+    def search(self, table: sa.Table, rows: sa.FromClause, search: Search) -> Sql:
         def query(words: Sequence[str]) -> str:
             wanted = search_tokens(search.paths, words, phrase=search.phrase)
             return " AND ".join('("' + '" OR "'.join(runs) + '")' for runs in wanted)
 
         index = sa.table(f"{table.name}_words", sa.column("rowid"), sa.column("tokens"))
         matches = index.c.tokens.bool_op("MATCH")(operand(search.slot, sa.Text(), query))
-        return table.c.row_id.in_(sa.select(index.c.rowid).where(matches))
+        return rows.c.row_id.in_(sa.select(index.c.rowid).where(matches))
 
     def value_index(self, table: sa.Table, path: DocumentPath) -> IndexDdl:
         index, json_path = self.quoted(_values_table(table, path)), inline(_json_path(path))
@@ -138,14 +138,37 @@ class SqliteStorage(SqlStorage):
             *self._triggers(name, table, "document", add.format(""), remove),
         ]
 
-    def value_lookup(self, table: sa.Table, path: DocumentPath, wanted_value: WantedValue) -> Sql:
+    def value_lookup(
+        self, table: sa.Table, rows: sa.FromClause, path: DocumentPath, wanted_value: WantedValue
+    ) -> Sql:
         index = sa.table(_values_table(table, path), sa.column("value"), sa.column("row_id"))
         value, codec = index.c.value, self.scalar(index.c.value, (), wanted_value.type).codec
-        if wanted_value.many:
-            holds = self.dialect.in_list(value, codec, wanted_value.slot)
+        if not isinstance(wanted_value.keys, int):
+            holds: Sql = value.in_(wanted_value.keys)
+        elif wanted_value.many:
+            holds = self.dialect.in_list(value, codec, wanted_value.keys)
         else:
-            holds = value == operand(wanted_value.slot, codec.type, codec.encode)
-        return table.c.row_id.in_(sa.select(index.c.row_id).where(holds))
+            holds = value == operand(wanted_value.keys, codec.type, codec.encode)
+        return rows.c.row_id.in_(sa.select(index.c.row_id).where(holds))
+
+    def seek(self, query: SelectSql, column: TypedSql, low: Sql, high: Sql) -> SelectSql:
+        return query.where(column.sql == low if low is high else column.sql.between(low, high))
+
+    def left_join(
+        self, source: sa.FromClause, table: sa.FromClause, query: SelectSql
+    ) -> tuple[sa.FromClause, sa.FromClause]:
+        return source.outerjoin(table, query.whereclause), table
+
+    def in_hashed(self, value: Sql, found: SelectSql) -> Sql:
+        return value.in_(found)
+
+    def integer_from(self, text: Sql) -> Sql:
+        # Without the affinity of a cast, which would rule out an index of the key document.
+        return self.dialect.unindexed(sa.cast(text, sa.Integer))
+
+    def texts_query(self, read: Callable[[Values], Sequence[str]]) -> SelectSql:
+        texts = computed_operand(sa.Text(), lambda values: msgspec.json.encode(read(values)).decode())
+        return sa.select(sa.func.json_each(texts).table_valued("value").c.value)
 
     def _triggers(self, name: str, table: sa.Table, column: str, add: str, remove: str) -> list[str]:
         """The triggers that run `add` and `remove` on a companion table as a column's values change."""

@@ -79,9 +79,11 @@ class RecordLayout:
             self.table, [*(column.name for column in inserted), *self.included], key, position=position
         )
         self.key_columns = [column.name for column in self._columns.values()]
-        self.field_columns: dict[Steps, TypedSql] = {
-            steps: self._typed_column(each) for steps, each in self._columns.items()
-        }
+        self.field_columns = self.columns_in(self.table)
+
+    def columns_in(self, rows: sa.FromClause) -> dict[Steps, TypedSql]:
+        """The column of each field that has one, in the table or in an alias or a subquery of it."""
+        return {steps: self._typed_column(each, rows) for steps, each in self._columns.items()}
 
     def batch(self, rows: Sequence[StoredRow]) -> InsertBatch:
         """Encode rows for insertion."""
@@ -145,11 +147,11 @@ class RecordLayout:
             yield sa.Column("words", text)
         yield sa.Column("record", sa.LargeBinary, nullable=False)
 
-    def _typed_column(self, column: _Column) -> TypedSql:
-        sql = self.table.c[column.name]
+    def _typed_column(self, column: _Column, rows: sa.FromClause) -> TypedSql:
+        sql = rows.c[column.name]
         if column.has_prefix_key:
-            return TypedSql(sa.func.coalesce(self.table.c[column.whole], sql), column.codec, prefix_key=sql)
-        return TypedSql(sql, column.codec, nullable=bool(sql.nullable))
+            return TypedSql(sa.func.coalesce(rows.c[column.whole], sql), column.codec, prefix_key=sql)
+        return TypedSql(sql, column.codec, nullable=bool(self.table.c[column.name].nullable))
 
 
 class HistoryTable:

@@ -5,7 +5,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any
 
 import sqlalchemy as sa
@@ -155,6 +155,16 @@ class SharedTables:
 
     def execute(self, statement: Prepared, values: Values) -> Awaitable[Rows]:
         return self.database.execute(statement.sql, statement.parameters(values))
+
+    def version_of(self, generation: Generation) -> Sql:
+        """A generation's checkpoint as one text, which is null once it is dropped."""
+        own = self.checkpoints.c
+        parts = own.epoch, own.position, own.set_aside, sa.func.coalesce(own.cursor, inline("")), own.digest
+        text = reduce(
+            lambda text, part: text.concat(sa.cast(part, sa.Text)).concat(inline(" ")), parts, inline("")
+        )
+        found = sa.select(text).where(own.model == escape(generation.model), own.id == generation.id)
+        return found.correlate(None).scalar_subquery()
 
     def take_lease(self, table: sa.Table, row: Sql, slot: int) -> sa.ClauseElement:
         """An UPDATE that takes a lease or a reservation, and returns a row, unless another holder has it.

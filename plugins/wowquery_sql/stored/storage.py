@@ -1,7 +1,7 @@
 """`SqlStorage`: the SQL for our own tables that each server spells in its own way.
 
-It covers column types, the key document (a JSON column of keys), indexes and search. It does no I/O. What a
-query on any table needs is in `Dialect`.
+It covers column types, the key document (a JSON column of keys), indexes, search and joins. It does no I/O.
+What a query on any table needs is in `Dialect`.
 """
 
 from abc import ABC, abstractmethod
@@ -14,7 +14,8 @@ import sqlalchemy as sa
 from wowquery.spi.plan import Search
 from wowquery.spi.store import ValueType
 from wowquery_sql.dialect import Dialect
-from wowquery_sql.fields import Sql, SqlCodec, TypedSql
+from wowquery_sql.fields import SelectSql, Sql, SqlCodec, TypedSql
+from wowquery_sql.statements import Values
 from wowquery_sql.stored.names import index_name
 
 DocumentPath: TypeAlias = tuple[str | int, ...]
@@ -50,7 +51,8 @@ class WantedValue:
 
     path: DocumentPath
     type: ValueType
-    slot: int
+    keys: int | SelectSql
+    """The slot that holds it, or a query for several."""
     many: bool
 
 
@@ -128,16 +130,43 @@ class SqlStorage(ABC):
         """The DDL of the full-text index on the table's `words`."""
 
     @abstractmethod
-    def search(self, table: sa.Table, search: Search) -> Sql:
-        """The test for a full-text search, by the index of words."""
+    def search(self, table: sa.Table, rows: sa.FromClause, search: Search) -> Sql:
+        """The test for a full-text search, by the index of words. `rows` is the table or an alias of it."""
 
     @abstractmethod
     def value_index(self, table: sa.Table, path: DocumentPath) -> IndexDdl:
         """The DDL of an index of all the values beneath a path of the key document."""
 
     @abstractmethod
-    def value_lookup(self, table: sa.Table, path: DocumentPath, wanted_value: WantedValue) -> Sql:
+    def value_lookup(
+        self, table: sa.Table, rows: sa.FromClause, path: DocumentPath, wanted_value: WantedValue
+    ) -> Sql:
         """A test, answered by the value index at the path, that holds for every row that has the value."""
+
+    @abstractmethod
+    def seek(self, query: SelectSql, column: TypedSql, low: Sql, high: Sql) -> SelectSql:
+        """Limit a query to a narrow range of a column, spelt so that the column's own index is used."""
+
+    @abstractmethod
+    def left_join(
+        self, source: sa.FromClause, table: sa.FromClause, query: SelectSql
+    ) -> tuple[sa.FromClause, sa.FromClause]:
+        """Left join the rows of a table that a correlated query selects, by running it for each row.
+
+        Returns the join, and what has the joined rows' columns.
+        """
+
+    @abstractmethod
+    def in_hashed(self, value: Sql, found: SelectSql) -> Sql:
+        """`value IN (found)`, spelt so that `found` is read once, into a set, whatever its size."""
+
+    @abstractmethod
+    def integer_from(self, text: Sql) -> Sql:
+        """The integer that the text is the digits of. For other text it is anything, but never an error."""
+
+    @abstractmethod
+    def texts_query(self, read: Callable[[Values], Sequence[str]]) -> SelectSql:
+        """A query for the texts, already escaped, that `read` gives for a call's values."""
 
     def sequence_ddl(self, heads: sa.Table) -> list[str]:
         """The DDL that creates the source of writes' sequence numbers, if the heads are not that."""

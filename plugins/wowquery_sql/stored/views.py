@@ -34,6 +34,7 @@ from wowquery_sql.statements import Prepared, Values, operand
 from wowquery_sql.stored.database import Command, Insert, InsertBatch, SqlWrites, TableUsage
 from wowquery_sql.stored.ddl import TableDefinition
 from wowquery_sql.stored.indexes import indexes_for
+from wowquery_sql.stored.joins.records import JoiningRecords
 from wowquery_sql.stored.layout import HistoryTable, RecordLayout
 from wowquery_sql.stored.names import role_of, table_name
 from wowquery_sql.stored.relation import EventRelation, StoredRelation
@@ -222,11 +223,13 @@ class SqlView(View):
         if generation.beside_log and role == "snapshots":
             self._history = HistoryTable(shared, generation)
 
-        self._relation: StoredRelation = StoredRelation(self._layout)
         if role == "events":
             joined = None if snapshots is None else snapshots._relation
-            self._relation = EventRelation(self._layout, shared, generation, joined)
-        self._sql_records = SqlRecords(shared.database, shared.storage.dialect, self._relation)
+            self._relation: StoredRelation = EventRelation(self._layout, shared, generation, joined)
+            self._sql_records = SqlRecords(shared.database, shared.storage.dialect, self._relation)
+        else:
+            self._relation = StoredRelation(self._layout, shared.version_of(generation))
+            self._sql_records = JoiningRecords(shared.database, shared.storage, self._relation)
         self.records: Records = self._sql_records
         if not shared.storage.dialect.has_statistics:
             owners = self._sql_records if snapshots is None else snapshots._sql_records

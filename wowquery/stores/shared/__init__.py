@@ -1,5 +1,6 @@
 """Code that the built-in store plugins have in common.
 
 `encoding` spells names, decimals and words for a server, `keys` turns a record's keys into a document or
-bytes, `indexes` says what an index can answer, and `owners` speeds up queries that are scoped to an owner.
+bytes, `indexes` says what an index can answer, `owners` speeds up queries that are scoped to an owner, and
+`references` prepares a filter for joins.
 """

@@ -42,35 +42,35 @@ class OwnerLookups(Records):
 
     def __init__(self, records: Records, snapshots: Records, *, slow_joins: bool) -> None:
         self.capabilities = records.capabilities
-        self._records = records
+        self.inner = records
         self._snapshots = snapshots
         self._slow_joins = slow_joins
 
     async def select(self, select: Select, bindings: Bindings) -> Sequence[bytes]:
         if test := self._owner_test(select.where):
             select, bindings = await self._narrowed(select, test, bindings)
-        return await self._records.select(select, bindings)
+        return await self.inner.select(select, bindings)
 
     async def count(self, count: CountStatement, bindings: Bindings) -> int:
         if test := self._owner_test(count.where):
             count, bindings = await self._narrowed(count, test, bindings)
-        return await self._records.count(count, bindings)
+        return await self.inner.count(count, bindings)
 
     async def page(
         self, select: Select, count: CountStatement, bindings: Bindings
     ) -> tuple[Sequence[bytes], int]:
         if select.where == count.where and (test := self._owner_test(select.where)):
             select, bindings = await self._narrowed(select, test, bindings)
-            count = CountStatement(select.where, count.limit)
-        return await self._records.page(select, count, bindings)
+            count = structs.replace(count, where=select.where)
+        return await self.inner.page(select, count, bindings)
 
     async def group(self, grouping: Grouping, bindings: Bindings) -> Sequence[Sequence[Any]]:
         if test := self._owner_test(grouping.where):
             grouping, bindings = await self._narrowed(grouping, test, bindings)
-        return await self._records.group(grouping, bindings)
+        return await self.inner.group(grouping, bindings)
 
     async def explain(self, statement: Statement, bindings: Bindings) -> StoreExplanation:
-        return await self._records.explain(statement, bindings)
+        return await self.inner.explain(statement, bindings)
 
     def _owner_test(self, where: Condition) -> Condition | None:
         """The part of a condition that is worth a lookup, if it has one."""
@@ -82,7 +82,7 @@ class OwnerLookups(Records):
                     ):
                         return test
             # In an event's record the owner is the commit's, which the snapshots know nothing of.
-            elif self._records is self._snapshots and type(part) is AnyOf and _is_own_or_unowned(part):
+            elif self.inner is self._snapshots and type(part) is AnyOf and _is_own_or_unowned(part):
                 return part
         return None
 
