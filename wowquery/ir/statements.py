@@ -54,7 +54,7 @@ class Select(Node, frozen=True):
     after: tuple[Slot | None, ...] | None = None
     """Only records that come after these keys, one for each of `order`. `None` stands for a null."""
     joined: tuple[JoinedModel, ...] = ()
-    """One for each model that a link names. It is empty if the statement has no link."""
+    """One for each model that a link names. It may also have models that no link names."""
     returns: tuple[Field, ...] = ()
     """Fields of `order` that are in joined records. With any, each record comes as a `RecordWithKeys`."""
 

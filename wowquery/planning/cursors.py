@@ -128,7 +128,9 @@ def _sort_value(resolved: ResolvedField, document: Any) -> Any:
 
 
 def _as_sorted(key: Key | None) -> Key | None:
-    """Returns a store's key in one form, since stores differ in a decimal's trailing zeros."""
+    """Returns a store's key in one form, since stores differ in trailing zeros and in the sign of 0."""
+    if isinstance(key, Decimal | float) and not key:
+        return 0
     return key.normalize(EXACT) if isinstance(key, Decimal) else key
 
 

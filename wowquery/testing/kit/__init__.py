@@ -1,8 +1,8 @@
 """The conformance kit: pytest tests of the answers that every store must give.
 
 `contracts` has the classes that a plugin's tests extend, and `cases` their tests. Those run on a `harness`,
-with the models of `specimens` and `orders`, the rows of `dataset_rows`, and random queries from `generators`.
-`tables` and `stored` shorten them.
+with the models of `specimens`, `orders` and `deals`, the rows of `dataset_rows`, and random queries from
+`generators`. `tables` and `stored` shorten them.
 """
 
 try:

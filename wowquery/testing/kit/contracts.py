@@ -18,6 +18,7 @@ from wowquery.testing.kit.cases.generations import GenerationCases
 from wowquery.testing.kit.cases.history import HistoryCases
 from wowquery.testing.kit.cases.log_role import LogRoleCases
 from wowquery.testing.kit.cases.paging import PagingCases
+from wowquery.testing.kit.cases.references import ReferenceCases
 from wowquery.testing.kit.cases.scope import ScopeCases
 from wowquery.testing.kit.cases.search import SearchCases
 from wowquery.testing.kit.cases.set_aside import SetAsideCases
@@ -40,6 +41,7 @@ class StoreContract(
     AggregationCases,
     ArithmeticCases,
     ScopeCases,
+    ReferenceCases,
     EventCases,
     HistoryCases,
     WriteCases,

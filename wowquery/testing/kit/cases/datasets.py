@@ -10,7 +10,7 @@ import pytest
 from wowquery import Caller, Commit, Dataset, F, ModelError, QueryPlane
 from wowquery.testing.kit.dataset_rows import OWNERS, TENANTS, DatasetRow, dataset_rows, generator
 from wowquery.testing.kit.generators.examples import answer, tolerant
-from wowquery.testing.kit.generators.queries import queries
+from wowquery.testing.kit.generators.queries import QueryGenerator, queries
 from wowquery.testing.kit.harness import Harness, case
 from wowquery.testing.kit.specimens import Became, Scalars, Specimen, specimens
 from wowquery.testing.planes import memory_plane
@@ -89,7 +89,7 @@ class DatasetCases(ABC):
             right = reference.api.of(Caller(tenant=tenant)).snapshots(specimens)
             tested = plane.api.of(Caller(tenant=tenant)).dataset(_NAME)
             asked = generator(tenant, for_queries=True)
-            for query in (query for _ in range(_ROUNDS) for query in queries(asked)):
+            for query in (query for _ in range(_ROUNDS) for query in queries(QueryGenerator(asked))):
                 expected = tolerant(query, await answer(right, query), small_numbers=asked.small_numbers)
                 await harness.expect(repr(query), answer(tested, _flat(query), "id"), expected)
 

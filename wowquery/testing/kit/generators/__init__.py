@@ -1,3 +1,3 @@
 """Random tests for the kit: `states` makes specimens, `queries` asks about them, and `examples` pairs the
-two.
+two. `references` does all three for models that refer to one another.
 """

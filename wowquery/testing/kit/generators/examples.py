@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from wowquery.language.parsing import parse_query
 from wowquery.language.queries import AggregateQuery
-from wowquery.testing.kit.generators.queries import APPROXIMATE, Document, queries
+from wowquery.testing.kit.generators.queries import APPROXIMATE, Document, QueryGenerator, queries
 from wowquery.testing.kit.generators.states import state_generators
 from wowquery.testing.kit.specimens import Specimen
 from wowquery.testing.kit.tables import TOO_MANY_DIGITS, Approximately, same_digits
@@ -28,7 +28,7 @@ class Example(NamedTuple):
 def examples(draw: st.DrawFn) -> Example:
     """The strategy for an `Example`."""
     generator = draw(state_generators(draw(st.randoms(use_true_random=True))))
-    return Example(generator.states(), queries(generator), generator.small_numbers)
+    return Example(generator.states(), queries(QueryGenerator(generator)), generator.small_numbers)
 
 
 def seeded(count: int) -> settings:

@@ -30,7 +30,7 @@ class FieldChoice(NamedTuple):
     kind: Literal["scalar", "list", "either"] = "scalar"
 
 
-def _paths(generator: StateGenerator, level: Nesting) -> list[FieldChoice]:
+def _own_paths(generator: StateGenerator, level: Nesting) -> list[FieldChoice]:
     pools, places = generator.pools, generator.places
     if level != "root":
         tags = [FieldChoice("tags", "text", "list")] if level == "lines" else []
@@ -67,9 +67,9 @@ class QueryGenerator:
         forms.append("expression")
         match op := self._pick(forms):
             case "leaf":
-                return self._leaf(self._pick(_paths(self.generator, level)))
+                return self._leaf(self._pick(self._paths(level)))
             case "element-match":
-                field, inner = _LISTS_BELOW[level]
+                field, inner = self._list_below(level)
                 return {"op": op, "field": field, "predicate": self.filter(inner, depth)}
             case "expression":
                 test = {"comparison": self._pick(_COMPARISONS), "value": self._pick([0, 1, -2.5, 0.3, 1e18])}
@@ -78,7 +78,7 @@ class QueryGenerator:
 
     def sort(self, *, for_cursor: bool) -> list[Document]:
         kinds = ["scalar"] if for_cursor else ["scalar", "list"]
-        fields = [path.text for path in _paths(self.generator, "root") if path.kind in kinds]
+        fields = [path.text for path in self._paths("root") if path.kind in kinds]
         chosen = self.generator.random.sample(fields, self._pick([0, 1, 1, 2, 3]))
         return [{"field": field, "direction": self._pick(["asc", "desc"])} for field in chosen]
 
@@ -86,7 +86,7 @@ class QueryGenerator:
         level: Nesting = "root"
         elements = []
         for _ in range(self._pick([0, 1, 1, 2]) if "lines" in self.generator.places else 0):
-            path, level = _LISTS_BELOW[level]
+            path, level = self._list_below(level)
             elements.append({"path": path, **self.sometimes_filter(level)})
         groups = [self._group(f"g{index}", level) for index in range(self._pick([0, 1, 1, 2]))]
         metrics = [self._metric(f"m{index}", level) for index in range(self._pick([1, 2, 3]))]
@@ -104,6 +104,12 @@ class QueryGenerator:
 
     def sometimes_filter(self, level: Nesting) -> Document:
         return {"filter": self.filter(level, 1)} if self._pick([False, False, True]) else {}
+
+    def _paths(self, level: Nesting) -> list[FieldChoice]:
+        return _own_paths(self.generator, level)
+
+    def _list_below(self, level: Nesting) -> tuple[str, Nesting]:
+        return _LISTS_BELOW[level]
 
     def _leaf(self, path: FieldChoice) -> Document:
         ops = [*_COMPARISONS, "between", "in", "not-in", "is-null", "is-not-null", "exists", "not-exists"]
@@ -153,7 +159,7 @@ class QueryGenerator:
 
     def _group(self, alias: str, level: Nesting) -> Document:
         scope: Nesting = self._pick([level, level, "root"])
-        path = self._pick([path for path in _paths(self.generator, scope) if path.kind != "either"])
+        path = self._pick([path for path in self._paths(scope) if path.kind != "either"])
         group = {"alias": alias, "field": path.text, "scope": "element" if scope == level else "root"}
         if expression := self._sometimes_arithmetic(scope):
             form = self._pick([{"type": "terms"}, {"type": "histogram", "interval": self._pick([2, 0.1])}])
@@ -194,17 +200,15 @@ class QueryGenerator:
         return {"alias": APPROXIMATE + alias, "function": function, **computed}
 
     def _scalars(self, level: Nesting, pools: Collection[str]) -> list[FieldChoice]:
-        return [
-            path for path in _paths(self.generator, level) if path.kind == "scalar" and path.pool in pools
-        ]
+        return [path for path in self._paths(level) if path.kind == "scalar" and path.pool in pools]
 
     def _pick(self, choices: Sequence[Any]) -> Any:
         return self.generator.random.choice(choices)
 
 
-def queries(generator: StateGenerator) -> list[Document]:
+def queries(ask: QueryGenerator) -> list[Document]:
     """Random queries: one of each kind that a store answers in its own way, and more lists and groupings."""
-    ask, between = QueryGenerator(generator), generator.random.randint
+    between = ask.generator.random.randint
     pagination = {"index": between(1, 2), "size": between(1, 3)}
     return [
         *({"kind": "list", "filter": ask.filter(), "sort": ask.sort(for_cursor=False)} for _ in range(3)),

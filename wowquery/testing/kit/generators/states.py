@@ -66,9 +66,9 @@ class StateGenerator:
         return self.random.choice(self.pools[name])
 
     def states(self) -> dict[str, Specimen]:
-        return {id: self._state() for id in self.random.sample(IDS, self.random.randint(4, 8))}
+        return {id: self.state() for id in self.random.sample(IDS, self.random.randint(4, 8))}
 
-    def _state(self) -> Specimen:
+    def state(self) -> Specimen:
         members: dict[str, Any] = {}
         for place in self.places:
             members |= self._members(place)
