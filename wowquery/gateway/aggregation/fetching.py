@@ -120,7 +120,8 @@ async def _occupied_spans(
 ) -> list[Span]:
     """Ask the store for spans of time, in order, that hold every value of a date group."""
     periods, value = date.periods, date.key.value
-    extremes = Grouping(grouping.where, grouping.unnest, (), (Measure("min", value), Measure("max", value)))
+    measures = Measure("min", value), Measure("max", value)
+    extremes = Grouping(grouping.where, grouping.unnest, (), measures, joined=grouping.joined)
     ((least, greatest),) = await records.group(extremes, bindings)
     if least is None:
         return []
@@ -144,7 +145,7 @@ async def _occupied_blocks(
     values: list[Any] = [*bindings.values, calendar]
     key = Period(date.key.value, len(bindings.values))
     rows = await records.group(
-        Grouping(grouping.where, grouping.unnest, (key,), (Measure("count"),)),
+        Grouping(grouping.where, grouping.unnest, (key,), (Measure("count"),), joined=grouping.joined),
         replace(bindings, values=values),
     )
     blocks = sorted(row[0] for row in rows if row[0] is not None and row[0] >= 0)
