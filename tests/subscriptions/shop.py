@@ -40,7 +40,8 @@ async def deposit(plane, ids, model=accounts):
 
 
 async def until(check):
-    async with asyncio.timeout(20):
+    # Less than the heartbeat, at which every plane polls.
+    async with asyncio.timeout(15):
         while not check():
             await asyncio.sleep(0.002)
 

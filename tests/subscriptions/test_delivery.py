@@ -15,7 +15,7 @@ from tests.subscriptions.shop import Inbox, Sent, delivered, deposit, letters, p
 from wowquery import Commit, MalformedRequest, PlaneClosed, StorageUnavailable
 from wowquery.projections import generations, lease
 from wowquery.sources import reimport
-from wowquery.stores.memory.log import MemoryLogs
+from wowquery.stores.memory.log import MemoryLog, MemoryLogs
 from wowquery.stores.memory.store import MemoryView, MemoryViews
 from wowquery.subscriptions import deliverer, follower
 
@@ -31,6 +31,43 @@ async def test_a_local_append_is_delivered_with_no_poll_and_as_the_log_yields_it
             await planes[number % 2].append(accounts, "a", [Deposited(1)], owner="ann", request_id=number)
             await until(lambda: len(commits) > number)  # noqa: B023
         assert commits == [commit async for commit, _ in planes[0].commits(accounts)]
+
+
+async def test_an_append_as_another_process_gives_the_lease_up_needs_no_poll(memory_url, monkeypatch):
+    planes, inbox, take = [plane_at(memory_url, poll="1h") for _ in range(2)], Inbox(), MemoryView.lease
+    refused = asyncio.Event()
+
+    async def slow_to_release(view, holder, seconds):
+        if not seconds and inbox == ["a1"]:
+            await deposit(planes[1], "b")
+            await refused.wait()
+        if not (is_taken := await take(view, holder, seconds)):
+            refused.set()
+        return is_taken
+
+    for plane in planes:
+        plane.subscribe("mailer", [accounts])(inbox)
+    async with planes[0], planes[1], asyncio.timeout(10):
+        await asyncio.sleep(0.01)
+        monkeypatch.setattr(MemoryView, "lease", slow_to_release)
+        await deposit(planes[0], "a")
+        await until(lambda: inbox == ["a1", "b1"])
+
+
+async def test_a_slow_handler_has_little_read_ahead_of_it(memory_url, monkeypatch):
+    monkeypatch.setattr(deliverer, "CHECKPOINT_INTERVAL", 0)
+    plane, furthest, ahead, read = plane_at(memory_url), [0], [], MemoryLog.read
+
+    async def noting(log, after, limit):
+        furthest.append(after)
+        return await read(log, after, limit)
+
+    async with plane:
+        await deposit(plane, "a" * 200)
+        monkeypatch.setattr(MemoryLog, "read", noting)
+        plane.subscribe("mailer", [accounts])(lambda commit: ahead.append(max(furthest) - commit.version))
+        await reaches(plane)
+    assert (len(ahead), max(ahead) < 70) == (200, True)
 
 
 async def test_an_idle_subscription_adds_no_call_to_the_poll(memory_url, monkeypatch):

@@ -119,7 +119,8 @@ class MergedLog:
             for name, head in heads.items()
         }
         # The order is known only as far as the first page that ends before its log does.
-        ends = {name: page[-1] for name, page in pages.items() if page}
+        # What is past `size` is left out of that, or each call would read on, however little was taken.
+        ends = {name: page[:size][-1] for name, page in pages.items() if page}
         up_to = min(
             [up_to, *(it.sequence for name, it in ends.items() if it.position < heads[name].position)]
         )

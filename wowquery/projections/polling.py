@@ -42,7 +42,9 @@ class Poll:
         """Why the last pass failed. The next one is made all the same."""
 
     def start(self) -> None:
-        self._task = asyncio.create_task(self._run(), name=f"wowquery {self._name}", context=Context())
+        """Begin the task, unless it has been begun or stopped."""
+        if self._task is None and not self._stopped:
+            self._task = asyncio.create_task(self._run(), name=f"wowquery {self._name}", context=Context())
 
     async def stop(self) -> None:
         """Cancel the task and wait for it. Whoever waits in `until` gets `PlaneClosed`."""

@@ -12,7 +12,7 @@ from wowquery.model.commits import StoredCommit
 from wowquery.model.value_errors import safe_cause
 from wowquery.projections.applier import Applier
 from wowquery.projections.lease import Lease
-from wowquery.projections.log_reading import BATCH_SIZE, FollowerStopped, LogReplaced
+from wowquery.projections.log_reading import FIRST_BATCH_SIZE, BatchSize, FollowerStopped, LogReplaced
 from wowquery.projections.merged_log import MergedLog, NamedCommit
 from wowquery.stores.roles import View
 from wowquery.stores.values import Checkpoint, Head
@@ -25,7 +25,9 @@ from wowquery.subscriptions.state import Failure, LogProgress, SubscriptionState
 logger = logging.getLogger("wowquery.subscriptions")
 
 CHECKPOINT_INTERVAL = 0.1
-"""Seconds after which a batch begins no further call. With `BATCH_SIZE`, it bounds what a kill repeats."""
+"""Seconds after which a batch begins no further call. It bounds what a kill repeats."""
+LARGEST_BATCH = 8000
+"""The most commits in a batch. A quick handler takes a thousand in less time than a checkpoint does."""
 FIRST_PAUSE, LONGEST_PAUSE = 0.1, 30.0
 """Seconds before a commit that failed is tried again. The pause doubles with each try."""
 _RETRY_PAGE = 100
@@ -60,6 +62,7 @@ class Deliverer(Applier):
         """That of the latest checkpoint."""
         self.paused_until = 0.0
         """The `time.monotonic()` before which the commit that failed is not tried again."""
+        self._batch_size = BatchSize(FIRST_BATCH_SIZE, LARGEST_BATCH)
         self._has_secrets = has_secrets
         self._parked = ParkedList(view)
         self._searches = {name: ReimportSearch(each) for name, each in log.logs.items()}
@@ -121,10 +124,6 @@ class Deliverer(Applier):
         imported = {name for name, head in heads.items() if head.source is not None}
         if imported and (step := await self._step_past_reimport(state)):
             return step
-        del commits[BATCH_SIZE:]
-        self._batch_size.adjust(
-            self._batch_size.commits, len(commits), sum([len(it.events) for _, it in commits])
-        )
         return await self._deliver(state, commits, imported)
 
     async def _deliver(
@@ -136,6 +135,7 @@ class Deliverer(Applier):
             due, parking = self._sort_out(state, commits, imported)
         outcome = await self._run(due)
         passed = len(commits) if outcome.delivered == len(due) else commits.index(due[outcome.delivered])
+        self._fit_batch_size(commits, passed)
         step = _Step(parked={key: entry for index, key, entry in parking if index < passed})
         if outcome.error is not None:
             passed += self._note_failure(state, step, commits[passed], outcome)
@@ -146,6 +146,14 @@ class Deliverer(Applier):
             for name in self.log.logs
         }
         return step
+
+    def _fit_batch_size(self, commits: Sequence[NamedCommit], passed: int) -> None:
+        """Read less at a time for a handler that did not get through a batch, and else more."""
+        size = self._batch_size
+        if passed < len(commits):
+            size.halve(min(size.commits, len(commits)))
+        else:
+            size.adjust(size.commits, passed, sum([len(it.events) for _, it in commits]))
 
     def _sort_out(
         self, state: SubscriptionState, commits: Sequence[NamedCommit], imported: set[str]

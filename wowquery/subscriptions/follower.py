@@ -103,5 +103,8 @@ class SubscriptionFollower(Follower[Deliverer]):
                     continue
                 await asyncio.sleep(_LINGER)
             head = await self.refresh()
+        if self.lease.is_held:
+            # Look again once the lease is free, as a process that appends until then cannot deliver.
+            self.poll.wake()
         if (pause := self.applier.paused_until - time.monotonic()) > 0:
             self.poll.wake_after(pause)

@@ -99,10 +99,10 @@ class HandlerRunner:
                     outcome.fail(error, commit is not None)
                 return
             outcome.delivered += 1
-            if time.monotonic() > turn_ends:
+            if (now := time.monotonic()) > turn_ends:
                 await asyncio.sleep(0)
-                turn_ends = time.monotonic() + _LONGEST_TURN
-            if self.is_stopping or time.monotonic() > until:
+                turn_ends = (now := time.monotonic()) + _LONGEST_TURN
+            if self.is_stopping or now > until:
                 return
 
     def _start_on_thread(

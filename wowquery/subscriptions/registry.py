@@ -67,18 +67,21 @@ class Subscriptions:
             if it.source_follower is None or it.source_follower.ready
         }
         self._pending.append((declared, handler, seen))
-        self._loop.call_soon_threadsafe(self._starter.wake)
+        self._loop.call_soon_threadsafe(self._wake_starter)
 
     async def open(self) -> None:
         """Store where each new subscription begins, and start the tasks, which run once this returns."""
         await self._start_pending()
         self._loop = asyncio.get_running_loop()
-        for poll in (self._starter, *(follower.poll for follower in self.followers)):
-            poll.start()
-            poll.wake()
+        for follower in self.followers:
+            follower.poll.start()
+            follower.poll.wake()
 
     async def close(self) -> None:
-        """Stop delivering. The plane must still be open, for the handlers' calls that are under way."""
+        """Stop delivering. The plane must still be open, for the handlers' calls that are under way.
+
+        With no subscription it returns without yielding, so such a plane lets no further call in.
+        """
         for follower in self.followers:
             follower.applier.runner.is_stopping = True
         self._delivers = False
@@ -144,6 +147,10 @@ class Subscriptions:
                 "subscription for each store"
             )
         return found
+
+    def _wake_starter(self) -> None:
+        self._starter.start()
+        self._starter.wake()
 
     async def _start_or_try_later(self) -> None:
         try:
