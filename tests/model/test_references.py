@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, make_dataclass
 from decimal import Decimal
-from typing import Annotated
+from typing import Annotated, Literal
 from uuid import UUID
 
 import pytest
@@ -29,6 +29,23 @@ class Contact:
     id: CustomerId
 
 
+@dataclass(frozen=True)
+class Member:
+    id: CustomerId
+    kind: Literal["member"] = "member"
+
+
+@dataclass(frozen=True)
+class Guest:
+    id: str
+    kind: Literal["guest"] = "guest"
+
+
+@dataclass(frozen=True)
+class Nobody:
+    kind: Literal["nobody"] = "nobody"
+
+
 def evolve(state, event):
     return state
 
@@ -49,6 +66,7 @@ def model(name="billing.invoice", /, former_names=(), **fields):
         ({"company_ids": frozenset[CustomerId]}, {"companies": ("state.company_ids", True)}),
         ({"address_ids": tuple[CustomerId, ...]}, {"addresses": ("state.address_ids", True)}),
         ({"payer": Contact | None}, {"payer": ("state.payer.id", False)}),
+        ({"payer": Member | Nobody}, {"payer": ("state.payer.id", False)}),
         ({"stops": list[Address]}, {"country": ("state.stops.country_id", True)}),
         (
             {"billing": Address, "shipping": Address},
@@ -85,6 +103,9 @@ def test_adding_a_reference_starts_no_generation():
         (lambda: model(a=Annotated[str | int, CUSTOMER]), r"not for str \| int"),
         (lambda: model(a=Annotated[Address, CUSTOMER]), "not for Address"),
         (lambda: model(a=dict[str, CustomerId]), "within a dict"),
+        (lambda: model(a=dict[CustomerId, int]), "not for dict"),
+        (lambda: model(a=list[list[CustomerId]]), "within a list of lists"),
+        (lambda: model(a=Member | Guest), "state.a.id.*same Ref.. in each class"),
         (lambda: model(a=tuple[CustomerId, str]), "within a tuple"),
         (lambda: model(a=Address | str), "within a union"),
         (lambda: model(customer=CustomerId, customer_id=CustomerId), "named customer, as is state.customer:"),

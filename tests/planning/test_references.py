@@ -53,6 +53,8 @@ REFUSALS = [
         "filter.field unknown-field: kit.deal has no reference 'prty': the nearest is party",
     ),
     (listed(PARTY.state.txt == "a"), "kit.party has no field 'state.txt': the nearest is state.text"),
+    (listed(F.state.party_id.text == "a"), "The fields of kit.party are under refs.party"),
+    (listed(sort=[F.state.agent.text.asc()]), "The fields of kit.party are under refs.agent"),
     (listed(include=["party", "x"]), "include[1] unknown-field"),
     (listed(PARTY.state.number == "a"), "does not suit refs.party.state.number"),
     (listed(PARTY.any(F.state.txt == "a")), "filter.predicate.field unknown-field: kit.party has no field"),
@@ -102,6 +104,9 @@ async def test_a_sensitive_id_leads_no_further_than_a_filter_on_it_would():
         assert "cursor-not-allowed" in await refusal(mine.cursor(sort=sort[:1]))
         assert "protected-aggregation" in await refusal(mine.query(grouped(INFORMER.terms())))
         assert "revealed" in await refusal(mine.query(listed(include=["informer"])))
+        informed = F.referrers(deals, "informer").any(F.id("a"))
+        assert "revealed" in await refusal(reader(plane, parties).list(informed))
+        assert (await reader(plane, parties, reveal=True).first(informed)).aggregate_id == "bob"
         rows = await reader(plane, reveal=True).query(listed(include=["informer"]))
         assert [row["refs"]["informer"]["aggregateId"] for row in rows] == ["bob", "ann"]
 
@@ -157,6 +162,7 @@ async def test_a_model_out_of_reach_is_as_one_that_does_not_exist():
             target = gateway.target(model, "snapshot")
             access = structs.replace(gateway.trusted_access(), models=frozenset([model.name]))
             assert expected in await refusal(gateway.answer(target, query, access))
+            assert "refs." not in await refusal(gateway.answer(target, listed(F.party.version == 1), access))
             described = gateway.describe(target, access)
             assert {it["target"] for it in described["references"]} <= access.models
             assert {it["model"] for it in described["referrers"]} <= access.models
@@ -262,3 +268,22 @@ async def test_explain_shows_the_joins():
         "kit.deal that names it in state.shares.holder_id (any of kit.party[state.party_id] (true)) "
         "order by kit.party[state.parent_id].state.text, tenantId, aggregateId limit ?"
     )
+
+
+async def test_explain_suggests_no_index_for_an_order_that_begins_in_another_model():
+    async with opened() as plane:
+        explain = plane.api.trusted().snapshots(deals).explain
+        own, joined = F.state.number.asc(), PARTY.state.text.asc()
+        assert "state.number" in (await explain(listed(sort=[own, joined]))).index
+        assert (await explain(listed(sort=[joined, own]))).index is None
+
+
+def test_a_reference_may_have_the_name_of_a_builder():
+    assert F.refs.terms.any(F.version == 1) == F.refs["terms"].element_match(F.version == 1)
+    assert F.refs.first.refs.last.any() == F["refs.first.refs.last"].element_match(F.match_all())
+    assert F.refs.terms() == F["refs"].terms()
+
+
+def test_referrers_are_no_filter_until_they_are_tested():
+    with pytest.raises(TypeError, match=r"add \.any"):
+        _ = ~F.referrers(deals, "party")

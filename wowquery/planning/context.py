@@ -182,8 +182,30 @@ class PlanContext:
                 self.check_protection(resolved, use)
         except PlanFault as fault:
             fault.member = member
+            if fault.code == "unknown-field" and base is self.rules.root:
+                fault.message += self._reference_hint(path)
             raise
         return resolved
+
+    def _reference_hint(self, path: str) -> str:
+        """Says how to follow a reference, if a path that led nowhere seems to be meant to go through one."""
+        for each in self.rules.schema.references.values():
+            through = path.startswith((f"{each.path}.", f"state.{each.name}.", f"{each.name}."))
+            if (through or path == "refs") and self.reachable(each.target):
+                return f". The fields of {each.target} are under refs.{each.name}"
+        return ""
+
+    def check_target_may_show(self, reference: ResolvedReference, action: str) -> None:
+        """Raises `PlanFault` if a reference's id is masked for this reader, who would learn it from an answer
+        that holds its target.
+        """
+        level = reference.key.sensitivity
+        if level == "confidential" or (level and not self.access.revealed):
+            who = "only a revealed reader" if level == "display" else "no reader"
+            raise PlanFault(
+                "protected-comparison",
+                f"{reference.key.path} is sensitive, and its target would show it: {who} may {action}",
+            )
 
     def _follow(self, base: ResolvedField, path: str, use: Use) -> tuple[ResolvedField, str]:
         """Joins the references that a path begins with. Returns the last target, and the path within it."""
@@ -248,6 +270,8 @@ class PlanContext:
         """
         rules, model = self.rules, other.schema.model
         self.check_protection(reference.key, use)
+        if backwards:
+            self.check_target_may_show(reference, "find targets by it")
         if other.store != rules.store:
             raise PlanFault(
                 "unsupported-capability",

@@ -3,10 +3,12 @@ would serve it.
 """
 
 from collections.abc import Iterator
+from itertools import takewhile
 from typing import assert_never
 
 from wowquery.ir import conditions as core
 from wowquery.ir.conditions import ALWAYS, NEVER, Condition, Entry, Expression, Field, Link, Step
+from wowquery.ir.joins import is_joined
 from wowquery.ir.statements import Grouping, Select, Statement
 from wowquery.planning.context import PlanContext
 from wowquery.planning.fields import declared_fields
@@ -61,7 +63,9 @@ def suggest_index(planned: Plan, context: PlanContext) -> tuple[str, ...] | None
         list(_compared_fields(context.own_filter, False)),
     )
     ordered = planned.ordering.order[: planned.ordering.named_count] if isinstance(planned, RowsPlan) else ()
-    fields = [*equal, *([term.field for term in ordered] or ranges[:1])]
+    # No index gives the order from a field of another model onwards.
+    sorted_by = list(takewhile(lambda field: not is_joined(field), (term.field for term in ordered)))
+    fields = [*equal, *(sorted_by or ranges[:1])]
     index = tuple(dict.fromkeys(paths[field] for field in fields if field in paths and not field.many))
     declared = [tuple(resolved.path for resolved in each[: len(index)]) for each in rules.indexes]
     return index if index and index not in declared else None

@@ -75,12 +75,7 @@ def plan_includes(names: Sequence[str], context: PlanContext) -> tuple[Include, 
 def checked_include(name: str, context: PlanContext) -> Include:
     """Returns the `Include` of one reference, or raises `PlanFault` if this reader may not have it."""
     reference, target = context.reference(context.rules, name)
-    level = reference.key.sensitivity
-    if level == "confidential" or (level and not context.access.revealed):
-        hint = "only a revealed reader may include it" if level == "display" else "no reader may include it"
-        raise PlanFault(
-            "protected-comparison", f"{reference.key.path} is sensitive, and its target would show it: {hint}"
-        )
+    context.check_target_may_show(reference, "include it")
     context.count_reference()
     context.included[target.schema.model] = target
     return _include(context.rules, reference, target)

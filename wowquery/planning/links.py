@@ -33,7 +33,7 @@ def resolve_reference(root: ResolvedField, reference: Reference) -> ResolvedRefe
     key, lists = root, []
     for name in reference.path.split("."):
         key = resolve(key, name)
-        while isinstance(key.shape, ListOf):
+        if isinstance(key.shape, ListOf):
             lists.append(key.field)
             key = key.element
     return ResolvedReference(reference, key, tuple(lists))

@@ -3,6 +3,7 @@
 import math
 import operator
 import statistics
+from collections import defaultdict
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal, localcontext
 from enum import Enum
@@ -50,6 +51,12 @@ def matches(node, holder):
     if op in ("and", "or", "nor"):
         results = [matches(operand, holder) for operand in node["operands"]]
         return {"and": all(results), "or": any(results), "nor": not any(results)}[op]
+    if op == "match-all":
+        return True
+    if op == "referrers":
+        return any(
+            matches(node["predicate"], it) for it in holder["referrers"][node["model"], node["reference"]]
+        )
     if op == "expression":
         compare = {**ORDERINGS, "eq": operator.eq, "ne": operator.ne}[node["comparison"]]
         number = compute(node["expression"], holder)
@@ -66,7 +73,8 @@ def matches(node, holder):
         case "contains-all":
             return all(each in (value or []) for each in node["values"])
         case "element-match":
-            return any(matches(node["predicate"], element) for element in value or [])
+            elements = [value] if isinstance(value, dict) else value or []
+            return any(it is not MISSING and matches(node["predicate"], it) for it in elements)
     return any(
         each is not None and holds(node, each) for each in (value if isinstance(value, list) else [value])
     )
@@ -151,8 +159,37 @@ def selected(node, holders):
     return [holder for holder in holders if "filter" not in node or matches(node["filter"], holder)]
 
 
+def named_parties(state):
+    if hasattr(state, "parent_id"):
+        return {"parent": state.parent_id}
+    lists = {"witnesses": state.witness_ids or [], "holder": [share.holder_id for share in state.shares]}
+    return {"party": state.party_id, "agent": state.agent_id, "bank": state.bank_id, **lists}
+
+
+def linked_records(rows):
+    """The visible parties and deals by model, each with its targets and referrers."""
+    records = defaultdict(list)
+    for row in rows:
+        if row.hidden_by is None:
+            record = {"id": row.id, "state": row.state, "refs": {}, "referrers": defaultdict(list)}
+            records[row.model.name].append(record)
+    parties = {record["id"]: record for record in records["kit.party"]}
+    for model, record in ((name, each) for name in records for each in records[name]):
+        for name, ids in named_parties(record["state"]).items():
+            targets = [parties.get(str(id), MISSING) for id in (ids if isinstance(ids, list) else [ids])]
+            record["refs"][name] = targets if isinstance(ids, list) else targets[0]
+            for target in targets:
+                if target is not MISSING:
+                    target["referrers"][model, name].append(record)
+    return records
+
+
 def answer(states, query):
-    records = selected(query, [{"id": id, "state": state} for id, state in states.items()])
+    return answer_from([{"id": id, "state": state} for id, state in states.items()], query)
+
+
+def answer_from(records, query):
+    records = selected(query, records)
     if query["kind"] == "aggregate":
         return aggregate(query, records)
     if query["kind"] == "count":

@@ -1,9 +1,10 @@
 """What `F.refs` and `F.referrers` give: the two ways from a snapshot to those of another model."""
 
-from typing import Protocol
+from typing import TYPE_CHECKING, Any, NoReturn, Protocol
 
-from wowquery.language.builder.fields import FieldPath, path_of
+from wowquery.language.builder.fields import CallableField, FieldPath, path_of
 from wowquery.language.filters import MATCH_ALL, Filter, Referrers
+from wowquery.language.nodes import Misuse
 from wowquery.language.parsing import build
 
 
@@ -28,6 +29,9 @@ class References(FieldPath):
         """Returns the reference of this name."""
         return ReferencePath(path_of(super().__getitem__(segment)))
 
+    def _bind_builder(self, name: str, method: Any) -> Any:
+        return _CallableReference(f"{self._path}.{name}", method)
+
 
 class ReferencePath(FieldPath):
     """A reference, such as `F.refs.customer`. Its members are the fields of the snapshot that it names.
@@ -50,6 +54,12 @@ class ReferencePath(FieldPath):
         return self.element_match(predicate)
 
 
+class _CallableReference(CallableField[..., Any], ReferencePath):
+    """A reference that has the name of a builder method, such as `F.refs.terms`."""
+
+    __slots__ = ()
+
+
 class ReferrerSet:
     """The snapshots of one model that name a record through one of their references."""
 
@@ -60,6 +70,17 @@ class ReferrerSet:
     def any(self, predicate: Filter = MATCH_ALL) -> Filter:
         """Matches if one of them meets the whole predicate, whose paths start there. Negate it for none."""
         return build(Referrers, model=self._model, reference=self._reference, predicate=predicate)
+
+    def __bool__(self) -> NoReturn:
+        raise Misuse(f"{self!r} is not a filter: add .any(), with or without a predicate")
+
+    # `~`, `&` and `|` raise the error above. They are hidden from type checkers, which should refuse them.
+    if not TYPE_CHECKING:
+
+        def __invert__(self, other=None):
+            bool(self)
+
+        __and__ = __rand__ = __or__ = __ror__ = __invert__
 
     def __repr__(self) -> str:
         return f"F.referrers({self._model!r}, {self._reference!r})"

@@ -32,7 +32,7 @@ import msgspec
 from typing_extensions import ReadOnly, TypeAliasType, get_type_hints
 
 from wowquery.errors import ModelError
-from wowquery.model.markers import Index, Marker, Sensitive, Text
+from wowquery.model.markers import Index, Marker, Ref, Sensitive, Text
 from wowquery.model.schema.class_adapters import ClassAdapter, ClassField, adapter_for
 from wowquery.model.schema.declared_types import (
     ClassMember,
@@ -347,10 +347,9 @@ def _map_of(key: DeclaredType, value: DeclaredType) -> DeclaredType:
         case DeclaredType(
             options=(ScalarType(type="text" | "integer" | "uuid" | "date") as scalar,), nullable=False
         ):
-            # Sensitive keys make the whole map sensitive.
-            return DeclaredType(
-                (MapType(scalar, value),), markers=tuple(key.markers_of(Sensitive)), native=key.native
-            )
+            # Sensitive keys make the whole map sensitive. A `Ref` is kept so that a state can refuse it.
+            markers = tuple(each for each in key.markers if isinstance(each, Sensitive | Ref))
+            return DeclaredType((MapType(scalar, value),), markers=markers, native=key.native)
     raise InvalidValue(f"a dict's keys cannot be {key.label}: use str, int, UUID, date or an enum")
 
 

@@ -120,6 +120,7 @@ _GROUPINGS = (
     (by(PARTY.state.number.sum(), PARTY.distinct_count(), (PARTY.state.amount * 2).max("m")), [(4, 3, 4)]),
     (by(F.count(filter=F.refs.witnesses.any()), F.count("n", filter=PARTY.state.number == 2)), [(2, 1)]),
     (by(F.number.sum(), elements=[PARTY.state.lines.elements()]), [(7,)]),
+    (by(PARTY.state.at.date_histogram("month"), F.count()), [(None, 8), (1_735_689_600_000, 2)]),
     (by(F.last_event_time.date_part("month-of-year"), F.count(filter=PARTY.any())), [(3, 4)]),
 )
 
