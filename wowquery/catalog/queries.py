@@ -53,6 +53,8 @@ class ExecutionResult(NamedTuple):
     items: Sequence[Any] = ()
     records: int = 0
     """How many records or groups the items were made from."""
+    included: int = 0
+    """How many targets the query's `include` added to them."""
 
 
 class StoredQuery:
@@ -106,7 +108,7 @@ class StoredQuery:
             return ExecutionResult([bool(answer.size or answer.total or answer.groups)])
         answer = await gateway.run(target, query, access)
         items = _rows(answer) if self._type == "select" else list(self._statements(target, answer))
-        return ExecutionResult(items, answer.size or len(answer.groups))
+        return ExecutionResult(items, answer.size or len(answer.groups), answer.included_size)
 
     def _query_for(self, target: QueryTarget, entity: Mapping[str, Any]) -> Query:
         if not self._parameters:

@@ -106,6 +106,11 @@ class Answer:
         """How many records the answer holds."""
         return len(self._records)
 
+    @property
+    def included_size(self) -> int:
+        """How many targets its records name, whether or not the reader sees them."""
+        return sum(len(keys) for each in self.included for keys in each.keys)
+
     def rows(self) -> list[Any]:
         """Return the records as typed rows. These are whole: a projection applies only to JSON."""
         rows = self._masker.rows(self._records)

@@ -33,14 +33,21 @@ async def state(
         str | None,
         typer.Option(metavar="TIME", help="Just the state at an ISO 8601 time, or epoch milliseconds."),
     ] = None,
+    include: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Just the state, with this reference's target. May be repeated."),
+    ] = None,
     bodies: options.Bodies = False,
     strong: options.Strong = False,
     unbounded: options.Unbounded = False,
     format: options.FormatOption = None,
 ) -> None:
     """Show an aggregate's timeline: each commit, and what it changed."""
-    if (version is not None) + (at is not None) + (from_version > 1 or to_version is not None) > 1:
+    names, has_range = tuple(include or ()), from_version > 1 or to_version is not None
+    if (version is not None) + (at is not None) + has_range > 1:
         raise CommandError("give only one of --version, --at, and --from-version with --to-version")
+    if names and has_range:
+        raise CommandError("--include is for one state, not a timeline: drop --from-version and --to-version")
     plane = Project.of(context).make_plane()
     model = aggregate_named(plane, name)
     require_database(plane, [model])
@@ -50,19 +57,20 @@ async def state(
         access = options.trusted_access(gateway, tenant, strong, unbounded, bodies)
         read = gateway.read_aggregate(model, id, access)
         with options.suggesting_tenant(tenant):
-            if version is None and at is None:
+            if version is None and at is None and not names:
                 commits = await _read_timeline(read, from_version, to_version)
                 if commits is None:
                     raise NotFound(f"there is no {which}")
                 _show_timeline(commits, wants_table(format))
                 if not wants_table(format):
                     options.warn_of_hidden_bodies(gateway.target(model, "events"), access)
-            elif (answer := await read.get(version, at, None)) is None:
-                raise NotFound(f"there is no {which} at {at or f'version {version}'}")
+            elif (answer := await read.get(version, at, None, names)) is None:
+                when = f" at {at or f'version {version}'}" if at or version else ""
+                raise NotFound(f"there is no {which}{when}")
             elif wants_table(format):
                 from wowquery.cli.display.answers import show_answer
 
-                show_answer(SingleQuery(), gateway.target(model, "snapshot"), answer)
+                show_answer(SingleQuery(include=names), gateway.target(model, "snapshot"), answer)
             else:
                 write_json(answer.json())
 

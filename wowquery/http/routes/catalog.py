@@ -120,7 +120,7 @@ def describe_run(_: OperationContext) -> Json:
 async def _run_task(
     task: CatalogTask, model: str, entities: Sequence[dict[str, Any]] | None, access: Access
 ) -> Response:
-    action, records = task.reload(), 0
+    action, records, included = task.reload(), 0, 0
     if action.model != model:
         # The file changed under the request, and the caller was authorized for the other model.
         raise entry_not_found(task.entry.catalog, task.entry.id)
@@ -129,7 +129,11 @@ async def _run_task(
         async for results in executions:
             items += results.items
             records += results.records
+            included += results.included
             _require_at_most(records, access.budget.max_list_size, "records", access, "max-list-size")
+            _require_at_most(
+                included, access.budget.max_included_rows, "targets", access, "max-included-rows"
+            )
     return uncached_json(encode_json(items))
 
 

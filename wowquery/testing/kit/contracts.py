@@ -16,6 +16,7 @@ from wowquery.testing.kit.cases.filters import FilterCases
 from wowquery.testing.kit.cases.generated import GeneratedCases
 from wowquery.testing.kit.cases.generations import GenerationCases
 from wowquery.testing.kit.cases.history import HistoryCases
+from wowquery.testing.kit.cases.include import IncludeCases
 from wowquery.testing.kit.cases.log_role import LogRoleCases
 from wowquery.testing.kit.cases.paging import PagingCases
 from wowquery.testing.kit.cases.references import ReferenceCases
@@ -42,6 +43,7 @@ class StoreContract(
     ArithmeticCases,
     ScopeCases,
     ReferenceCases,
+    IncludeCases,
     EventCases,
     HistoryCases,
     WriteCases,
