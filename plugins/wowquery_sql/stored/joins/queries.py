@@ -101,7 +101,7 @@ def joined_select(context: JoinContext, select: Select, unmatched: UnmatchedIds)
     if by_target is not None:
         otherwise = by_target.row_ids()
     elif in_order:
-        otherwise = row_ids_query(context.root(where, seeks=True).compilation, select)
+        otherwise = row_ids_query(context.root(own.where, *select.order, seeks=True).compilation, own)
     else:
         otherwise = _all_matches(context, flat.where)
     row_ids, none_suits = _first_that_suits(_starts(context, where, joins, flat.where), otherwise)
