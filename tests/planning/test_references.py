@@ -2,15 +2,26 @@
 
 from base64 import urlsafe_b64decode, urlsafe_b64encode
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, make_dataclass
 from typing import Annotated
 
 import pytest
 from msgspec import structs
 
-from wowquery import AggregateType, Caller, F, Forbidden, InvalidQuery, QueryFailed, Ref, Sensitive
+from wowquery import (
+    AggregateType,
+    Caller,
+    F,
+    Forbidden,
+    InvalidQuery,
+    QueryFailed,
+    QueryPlane,
+    Ref,
+    Sensitive,
+    load_settings,
+)
 from wowquery.testing import memory_plane
-from wowquery.testing.kit.deals import OWNER, Deal, LinkedRow, Party, append_rows, deals, parties
+from wowquery.testing.kit.deals import OWNER, Deal, LinkedRow, Party, PartyBecame, append_rows, deals, parties
 
 PARTY, INFORMER = F.refs.party, F.refs.informer
 ROWS = [
@@ -209,6 +220,35 @@ async def test_a_model_that_is_fixed_to_one_tenant_is_a_target_for_all():
         assert await reader(plane, model, tenant="u").count(PARTY.state.text == "Ann") == 1
         named = await reader(plane, parties, tenant="v").list(F.referrers(model, "party").any())
         assert [row.aggregate_id for row in named] == ["bob"]
+
+
+async def test_a_target_in_another_space_is_as_one_that_is_missing():
+    async with opened(model := notes()) as plane:
+        place = {"tenant": "t", "owner": OWNER, "space": "north"}
+        await plane.append(parties, "cy", [PartyBecame(Party())], **place)
+        for id in ("ann", "cy", "", "x" * 600):
+            await plane.append(model, f"of {id[:3]}", [Note(id)], **place)
+        mine = reader(plane, model, space="north")
+        assert [row.aggregate_id for row in await mine.list(PARTY.any())] == ["of cy"]
+        included = await mine.list(include=["party"])
+        assert [row.aggregate_id for row in included if row.refs["party"]] == ["of cy"]
+        assert await reader(plane, model).count(PARTY.any()) == 2
+
+
+async def test_an_id_that_earlier_code_marked_sensitive_is_still_not_followed(tmp_path):
+    def plane_of(*marks):
+        state = make_dataclass("Tip", [("party_id", Annotated[str, Ref("kit.party"), *marks])])
+        tips = AggregateType("kit.tip", state=state, events=[state], evolve=lambda _, event: event)
+        stores = {"main": {"url": f"sqlite:///{tmp_path}/tips.db"}}
+        return QueryPlane(
+            [parties, tips], settings=load_settings([], environ={}, overrides={"wow": {"stores": stores}})
+        )
+
+    async with plane_of(Sensitive()):
+        pass
+    async with plane_of() as plane:
+        assert "is sensitive" in await refusal(reader(plane, "kit.tip").list(PARTY.any()))
+        assert "is sensitive" in await refusal(reader(plane, "kit.tip").list(include=["party"]))
 
 
 async def test_a_projection_keeps_an_included_target_whole_unless_it_names_paths_within_it():

@@ -25,6 +25,7 @@ class Include:
         """Whether a record has a list of targets."""
         self.target = target
         self._key = reference.key
+        self._is_text = isinstance(reference.key.shape, Scalar) and reference.key.shape.type == "text"
         self._decode = partial_decoder(rules, (rules.role_fields["tenant"], reference.key)).decode
 
     def keys(self, record: bytes) -> list[AggregateKey | None]:
@@ -33,7 +34,12 @@ class Include:
         Unless `many` there is just one. `None` stands for a null, or a value that no aggregate has as its id.
         """
         document = self._decode(record)
-        tenant, values = self.target.fixed_tenant or document["tenantId"], [document]
+        tenant = self.target.fixed_tenant or document["tenantId"]
+        if not self.many:
+            for segment in self._key.segments:
+                document = document.get(segment) if type(document) is dict else None
+            return [None if (id := self._id(document)) is None else (tenant, id)]
+        values = [document]
         for segment in self._key.segments:
             if segment is None:
                 values = [element for each in values if type(each) is list for element in each]
@@ -42,8 +48,10 @@ class Include:
         return [None if (id := self._id(value)) is None else (tenant, id) for value in values]
 
     def _id(self, value: Any) -> str | None:
-        assert isinstance(self._key.shape, Scalar)
         try:
+            if self._is_text and type(value) is str:
+                return identifier(value, "id")
+            assert isinstance(self._key.shape, Scalar)
             key = None if value is None else record_key(self._key.shape, value)
             return None if key is None else identifier(key, "id")
         except (ValueError, WowError):
