@@ -422,7 +422,7 @@ class BlockingPlane:
     def __init__(self, plane: QueryPlane) -> None:
         self.async_plane = plane
         """The `QueryPlane` that it forwards to."""
-        self._runner = PlaneRunner(plane)
+        self._runner = PlaneRunner(plane, lambda: plane.container.models())
         self._bridge = Bridge(self._runner.loop, lambda: plane)
         self._api = BlockingQueryApi(Bridge(self._runner.loop, lambda: plane.api))
 

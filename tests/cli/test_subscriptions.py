@@ -1,4 +1,6 @@
+import json
 import signal
+import subprocess
 import sys
 from pathlib import Path
 
@@ -41,7 +43,8 @@ def test_only_a_command_that_keeps_running_delivers_and_any_can_rewind(run, appl
     process = start("follow")
     assert [process.stdout.readline() for _ in range(2)] == ["a 1\n", "a 2\n"]
     process.send_signal(signal.SIGTERM)
-    assert (process.communicate()[0], process.returncode) == ("", 0)
+    out, messages = process.communicate()
+    assert (out, "Delivering to tagger." in messages, process.returncode) == ("", True, 0)
 
     monkeypatch.delenv("WOW_MODELS")
     assert ["tagger", "main", "desk.note=3", "0", "1"] in run("subscriptions", "--format", "table").rows
@@ -54,3 +57,15 @@ def test_only_a_command_that_keeps_running_delivers_and_any_can_rewind(run, appl
     monkeypatch.setattr(stored, "IN_USE_FOR", 0)
     assert run("subscriptions", "remove", "tagger").status == 0
     assert run("subscriptions").json == []
+
+
+def test_the_command_decides_whether_a_plane_that_opens_on_import_delivers(
+    run, application, start, monkeypatch
+):
+    Path("tagging.py").write_text(f"{APPLICATION}\nplane.open()\nimport time\ntime.sleep(0.1)")
+    monkeypatch.setenv("WOW_MODELS", "tests.cli.notes,tagging")
+    out, messages = start("subscriptions").communicate()
+    assert (json.loads(out)[0]["lag"], messages) == (2, "")
+
+    monkeypatch.setenv("WOW_FOLLOW", "false")
+    assert "a 1\n" in start("follow", stderr=subprocess.STDOUT).stdout

@@ -5,6 +5,7 @@ import gc
 import inspect
 import logging
 from collections.abc import Callable
+from contextvars import copy_context
 from functools import wraps
 from pathlib import Path
 from typing import Annotated, Any, cast
@@ -95,7 +96,7 @@ def _runnable(command: Callable[..., Any]) -> Callable[..., None]:
     @wraps(command)
     def run(**arguments: Any) -> None:
         with reporting_failures():
-            outcome = command(**arguments)
+            outcome = copy_context().run(command, **arguments)
             if inspect.iscoroutine(outcome):
                 asyncio.run(outcome)
 

@@ -14,6 +14,7 @@ from wowquery.cli.failures import CommandError
 from wowquery.model.aggregate import AggregateType, Model
 from wowquery.plane import BlockingPlane, QueryPlane
 from wowquery.settings import StoreProperties, load_settings
+from wowquery.subscriptions.declaration import DELIVERS
 
 if TYPE_CHECKING:
     from wowquery.wiring.container import Container
@@ -31,12 +32,17 @@ class Project:
         """The one instance that the options and the command of an invocation share."""
         return context.ensure_object(cls)
 
-    def make_plane(self, *, follow: bool | None = None, serves: bool = False) -> QueryPlane:
+    def make_plane(
+        self, *, follow: bool | None = None, serves: bool = False, delivers: bool = False
+    ) -> QueryPlane:
         """Make a plane that is not open yet, load its settings, and import the modules that they name.
 
         `follow` overrides `wow.follow`. Unless it is true or the command `serves`, the plane is a one-off,
-        whose code does not decide how a source is read, and which has no subscriptions.
+        whose code does not decide how a source is read, and which has no subscriptions. Unless the command
+        `delivers` or `serves`, no plane calls a subscription's handler.
         """
+        if not serves:
+            DELIVERS.set(delivers)
         sys.path.insert(0, str(Path.cwd()))
         plane = QueryPlane()
         plane.container.one_off.override(not (follow or serves))

@@ -3,6 +3,7 @@
 import inspect
 import re
 from collections.abc import Callable, Iterable, Mapping
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias, TypedDict, get_args
 
@@ -16,6 +17,10 @@ Start: TypeAlias = Literal["beginning", "now"]
 OnError: TypeAlias = Literal["retry", "park"]
 RewindTarget: TypeAlias = Start | Mapping[Any, int]
 """Where delivery is to go on: `"beginning"`, `"now"`, or after a position in the logs of some models."""
+
+DELIVERS = ContextVar[bool]("wowquery delivers")
+"""Whether the planes that are opened in this context deliver, whatever `wow.follow` says. A command sets it,
+since a module that it imports may open a plane of its own."""
 
 _NAME = re.compile(r"[A-Za-z0-9][\w.-]{0,99}", re.ASCII)
 

@@ -92,8 +92,6 @@ class Container(DeclarativeContainer):
     """As `clients`, for stores whose queries have a pool of their own."""
     one_off = Object(False)
     """Whether the process runs just one command. If so, its code does not decide how a source is read."""
-    runs_handlers = Object(True)
-    """Off for a command that opens an application's plane only to prepare its stores."""
 
     # What is worked out once from those.
     settings = Singleton(discover_settings, settings_loader, given_models)
@@ -106,7 +104,7 @@ class Container(DeclarativeContainer):
     stores = PerStart(build_stores, settings, layout, plugins, clients, query_clients)
     polls = PerStart(build_polls, settings, stores)
     repositories = PerStart(build_repositories, settings, models, layout, stores, polls, clock, one_off)
-    subscriptions = PerStart(build_subscriptions, settings, models, repositories, polls, runs_handlers)
+    subscriptions = PerStart(build_subscriptions, settings, models, repositories, polls)
     dataset_tables = PerStart(build_dataset_tables, models, layout, stores)
 
     # The read path. `datasets`, and `gateway` with all that uses it, can be built only after `start`.

@@ -15,6 +15,7 @@ from wowquery.repository import Placement, Repository
 from wowquery.settings import AggregateProperties, WowProperties, bind_options
 from wowquery.stores.roles import Records
 from wowquery.stores.store import Store, StoreContext
+from wowquery.subscriptions.declaration import DELIVERS
 from wowquery.subscriptions.registry import Subscriptions
 from wowquery.wiring.layout import StoreLayout, StoreNames
 from wowquery.wiring.plugins import Plugins
@@ -113,10 +114,9 @@ def build_subscriptions(
     models: Sequence[Model],
     repositories: Sequence[Repository[Any]],
     polls: Mapping[str, StorePoll],
-    runs_handlers: bool,
 ) -> Subscriptions:
     """What runs the plane's subscriptions. As with followers, `wow.follow` says whether this process does."""
-    return Subscriptions(models, repositories, polls, delivers=settings.follow and runs_handlers)
+    return Subscriptions(models, repositories, polls, delivers=DELIVERS.get(settings.follow))
 
 
 class DatasetTable:

@@ -79,8 +79,9 @@ class PlaneRunner:
     A plane that something else has opened is called where it runs, and is neither closed nor opened again.
     """
 
-    def __init__(self, plane: _PlaneLifecycle) -> None:
+    def __init__(self, plane: _PlaneLifecycle, import_models: Callable[[], object]) -> None:
         self._plane = plane
+        self._import_models = import_models
         self._loop: LoopThread | None = None
         self._borrowed: tuple[Opening, LoopCaller] | None = None
         self._pid = os.getpid()
@@ -103,6 +104,8 @@ class PlaneRunner:
             if self._borrowed is not None:
                 raise PlaneClosed("the plane is closed")
             if self._loop is None:
+                # On the loop's thread this would hang, if the caller is importing one of those modules.
+                self._import_models()
                 loop = LoopThread()
                 try:
                     loop.call(self._plane.open)

@@ -91,7 +91,7 @@ async def rebuild(
 
 async def follow(context: typer.Context) -> None:
     """Run the followers and subscriptions, and nothing else, until SIGINT or SIGTERM."""
-    plane = Project.of(context).make_plane(follow=True)
+    plane = Project.of(context).make_plane(follow=True, delivers=True)
     if not (models := aggregates_named(plane, None)):
         raise CommandError("there is nothing to follow: every model is a dataset")
     show_logs()
@@ -116,5 +116,7 @@ async def _rebuild(plane: QueryPlane, name: str, prune: bool, reread: bool) -> R
 async def _follow(plane: QueryPlane, names: str) -> None:
     print_message(f"Catching up with {names}.")
     async with plane:
+        if followers := plane.container.subscriptions().followers:
+            print_message(f"Delivering to {', '.join(it.applier.declared.name for it in followers)}.")
         print_message("Following. Stop with Ctrl-C or SIGTERM.")
         await asyncio.Event().wait()

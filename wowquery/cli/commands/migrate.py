@@ -51,7 +51,6 @@ class MigrationReport:
 async def migrate(context: typer.Context, format: options.FormatOption = None) -> None:
     """Migrate the stores and build their tables and copies, whatever wow.ddl says."""
     plane = Project.of(context).make_plane(follow=True)
-    plane.container.runs_handlers.override(False)
     models_of(plane)
     override_ddl(plane, "auto")
     show_logs()
