@@ -17,6 +17,7 @@ from playwright.async_api import async_playwright, expect
 from starlette.applications import Starlette
 from starlette.routing import Mount
 
+from tests.gateway import billing
 from tests.gateway.shop import PHONE, Line, Order, Paid, Placed, Status, orders, until
 from tests.http.processes import running
 from tests.http.shop import listening, notes, visits
@@ -152,6 +153,33 @@ async def test_records_are_filtered_sorted_and_paged(browser):
         await console.condition("aggregateId", "starts-with", Value="o2")
         await console.press("Run")
         await console.shows("o29", "o27", "o25", "o23", "o21", "o07")
+
+
+async def test_references_are_included_filtered_sorted_and_grouped_by(browser):
+    models = orders, billing.customers, billing.tags, billing.invoices
+    async with opened(browser, {}, models=models) as (plane, console):
+        for model, states in billing.ROWS.items():
+            await billing.store(plane, model, states)
+        await console.choose(Include="customer")
+        await console.condition("refs.customer.state.rank", "gt", Value="0")
+        await console.press("Run")
+        await console.press("customer.name")
+        await console.shows("i2", "i1")
+        await expect(console.rows.first).to_contain_text("Ann")
+        await console.press("+ Condition")
+        await console.choose(Field="(one of refs.tags)")
+        await console.condition("state.label", "eq", Value="Big")
+        await console.press("Run")
+        await console.shows("i1")
+        await console.press("Chart", "tab")
+        await console.choose(Group_by="refs.customer.state.name")
+        await expect(console.rows).to_have_text(["Bob1"])
+        await console.choose(Model="crm.customer · snapshots")
+        await console.press("+ Condition")
+        await console.choose(Field="(customer of a billing.invoice)")
+        await console.condition("state.total", "eq", Value="20")
+        await console.press("Run")
+        await console.shows("ann")
 
 
 async def test_text_stays_text_and_numbers_keep_every_digit(browser):

@@ -4,10 +4,10 @@
 which targets exist or are hidden.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from wowquery.errors import InvalidQuery
-from wowquery.language.filters import Filter, IdIn, IdIs, Logical
+from wowquery.language.filters import IdIn, Logical, Membership
 from wowquery.language.queries import ListQuery
 from wowquery.model.commits import AggregateKey
 from wowquery.planning.access import Access
@@ -15,6 +15,9 @@ from wowquery.planning.includes import Include
 
 TargetKeys = Sequence[Sequence[AggregateKey | None]]
 """For each record of a page, the keys of the targets that one reference names."""
+
+_MOST_PAIRS = 1024
+"""The most pairs of a tenant and an id that a query of several tenants may match."""
 
 
 def target_keys(includes: Sequence[Include], records: Sequence[bytes], access: Access) -> list[TargetKeys]:
@@ -42,16 +45,30 @@ def records_within_budget(includes: Sequence[Include], records: Sequence[bytes],
     return len(records)
 
 
-def target_queries(keys: TargetKeys, tenants: tuple[str, ...] | None) -> Iterable[ListQuery]:
-    """Return the query that reads these targets for a reader of `tenants`, or none if no key is set."""
+def target_queries(keys: Collection[AggregateKey], tenants: tuple[str, ...] | None) -> Iterator[ListQuery]:
+    """Yield the query that reads these targets for a reader of `tenants`, or several if they span many.
+
+    A query of several tenants asks each for the ids of all, so it may match more than is wanted. An `or` with
+    a branch for each tenant would be exact, but takes a store many times as long to compile and to run.
+    """
     by_tenant: dict[str, list[str]] = {}
-    for tenant, id in filter(None, {key: None for each in keys for key in each}):
+    for tenant, id in keys:
         by_tenant.setdefault(tenant, []).append(id)
     if tenants is not None and len(tenants) == 1:
-        ids = by_tenant.get(tenants[0])
-        return [ListQuery(IdIn("ids", tuple(ids)))] if ids else []
-    parts: list[Filter] = [
-        Logical("and", (IdIs("tenant-id", tenant), IdIn("ids", tuple(ids))))
-        for tenant, ids in by_tenant.items()
-    ]
-    return [ListQuery(Logical("or", tuple(parts)))] if parts else []
+        if own := by_tenant.get(tenants[0]):
+            yield ListQuery(IdIn("ids", tuple(own)))
+        return
+    batch: list[str] = []
+    ids: set[str] = set()
+    for tenant, its in by_tenant.items():
+        if batch and (len(batch) + 1) * len(ids.union(its)) > _MOST_PAIRS:
+            yield _in_tenants(batch, ids)
+            batch, ids = [], set()
+        batch.append(tenant)
+        ids.update(its)
+    if batch:
+        yield _in_tenants(batch, ids)
+
+
+def _in_tenants(tenants: Sequence[str], ids: Collection[str]) -> ListQuery:
+    return ListQuery(Logical("and", (Membership("in", "tenantId", tuple(tenants)), IdIn("ids", tuple(ids)))))

@@ -192,8 +192,10 @@ class ReadPath:
             for each, keys in zip(includes, target_keys(includes, records, context.access), strict=True):
                 other = target.snapshots_by_model[each.target.schema.model]
                 found: dict[AggregateKey, bytes] = {}
-                for query in target_queries(keys, tenants_of(each.target, access)):
-                    found |= await self._records_by_key(other, query, access, context.now, True, always_wait)
+                wanted = {key: None for its in keys for key in its if key}
+                for query in target_queries(wanted, tenants_of(each.target, access)):
+                    read = await self._records_by_key(other, query, access, context.now, True, always_wait)
+                    found |= {key: record for key, record in read.items() if key in wanted}
                 included.append(IncludedRecords(each.name, each.many, keys, found, other.masker(access)))
             return included
 

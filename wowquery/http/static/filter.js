@@ -47,6 +47,7 @@ function offers(level) {
     ...fields.filter(isOwn),
     ...fields.filter((field) => !isOwn(field)),
     ...ofRecord.map((operator) => ({ label: OF_RECORD[operator], types: ["text"], filter: { operators: [operator] } })),
+    ...(level.related ?? []).map((each) => ({ ...each, filter: { operators: ["element-match"] } })),
   ];
 }
 
@@ -55,7 +56,7 @@ function condition(level) {
   const chooser = select("Field", fields.map((each) => each.label ?? each.path), { change: chooseField });
   const operator = select("Operator", [], { change: chooseOperator, class: "operator" });
   const node = element("div", { class: "condition" }, chooser, operator);
-  const inner = () => level.elements.find((each) => each.path === field.path);
+  const inner = () => field.level ?? level.elements.find((each) => each.path === field.path);
   let field, keys, operands;
 
   function chooseField() {
@@ -78,7 +79,7 @@ function condition(level) {
   function read() {
     const names = keys.map((key) => key.value);
     const path = field.path?.split(".").map((name) => (name === "*" ? names.shift() : name));
-    return { op: operator.value, field: path?.join("."), ...operands.read() };
+    return { op: operator.value, field: path?.join("."), ...field.node, ...operands.read() };
   }
 
   chooseField();

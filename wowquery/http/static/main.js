@@ -8,12 +8,14 @@ import { element, fill } from "./dom.js";
 import { filterGroup } from "./filter.js";
 import { isSupported } from "./json.js";
 import { Records } from "./records.js";
+import { withReferences } from "./references.js";
 import * as server from "./server.js";
 import { snippets } from "./snippets.js";
 import { tabs } from "./tabs.js";
 import { Timeline } from "./timeline.js";
 
 const KINDS = { snapshot: "snapshots", events: "events", dataset: "dataset" };
+const kindOf = ({ kind, hasTimeline }) => (kind === "snapshot" && !hasTimeline ? "projection" : KINDS[kind]);
 
 const page = Object.fromEntries([...document.querySelectorAll("[id]")].map((each) => [each.id, each]));
 const showSnippet = snippets(page.snippet);
@@ -76,7 +78,10 @@ function applyFilter() {
 
 function openModel() {
   const model = models[page.model.selectedIndex];
-  const open = async (signal) => build(model, await server.ask({ path: model.path }, signal));
+  const open = async (signal) => {
+    const descriptor = await server.ask({ path: model.path }, signal);
+    build(model, await withReferences(descriptor, models, signal));
+  };
   page.query.classList.add("waiting");
   page.answers.hidden = true;
   views = undefined;
@@ -87,7 +92,7 @@ function openModel() {
 function build(model, descriptor) {
   const isDataset = model.kind === "dataset";
   const actions = { run, openTimeline };
-  views = [Records, Chart, ...(isDataset ? [] : [Timeline])].map((View) => new View(model, descriptor, actions));
+  views = [Records, Chart, ...(model.hasTimeline ? [Timeline] : [])].map((View) => new View(model, descriptor, actions));
   const choose = tabs(page.tabs, page.panel, views, (chosen) => {
     view = chosen;
     run();
@@ -114,7 +119,7 @@ function connect() {
     if (!isSupported) throw new Error("This browser would round large numbers: it lacks JSON.rawJSON.");
     models = await server.models(signal);
     if (!models.length) throw new Error("No model is served here.");
-    fill(page.model, models.map(({ path, name, kind }) => [path, `${name} · ${KINDS[kind]}`]));
+    fill(page.model, models.map((each) => [each.path, `${each.name} · ${kindOf(each)}`]));
     page.asking.hidden = false;
     openModel();
   };

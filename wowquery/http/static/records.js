@@ -1,38 +1,45 @@
 // The view of a page of records.
 
-import { button, element, enable, isEnabled, note } from "./dom.js";
+import { button, captioned, element, enable, fill, isEnabled, note, select } from "./dom.js";
 import { approximate, pretty } from "./json.js";
 import { isNumeric, shown, textOf, timeOf, valueAt } from "./values.js";
 
 const PAGE_SIZE = 15;
 const SYSTEM = { snapshot: ["version", "lastEventTime"], events: ["version", "commitTime", "events", "ownerId"] };
 
-function columnsOf({ fields, record }) {
+/** `included` is the name of a reference, whose target's state follows the record's own. */
+function columnsOf({ fields, record }, included) {
   if (record.kind === "dataset") return fields.filter(({ path }) => !path.includes(".*"));
   const named = (paths) => paths.flatMap((path) => fields.filter((field) => field.path === path));
-  const own = fields.filter(({ path }) => /^state\.[^.*]+$/.test(path));
+  const under = (start) => fields.filter(({ path }) => path.startsWith(start) && !/[.*]/.test(path.slice(start.length)));
+  const own = under("state.");
   const state = own.length ? own : named(["state"]);
-  return [...named(["aggregateId"]), ...state, ...named(SYSTEM[record.kind])];
+  return [...named(["aggregateId"]), ...state, ...under(`refs.${included}.state.`), ...named(SYSTEM[record.kind])];
 }
 
 export class Records {
   title = "Records";
   #index = 1;
   #sort;
+  #head = element("tr");
   #body = element("tbody");
+  #include = select("Include", [], { change: () => this.#chooseInclude() });
   #summary = note("");
   #previous = button("← Previous", () => this.#turn(this.#previous, -1));
   #next = button("Next →", () => this.#turn(this.#next, 1));
 
   constructor(model, descriptor, { run, openTimeline }) {
-    Object.assign(this, { model, run, openTimeline, columns: columnsOf(descriptor) });
+    Object.assign(this, { model, run, openTimeline, descriptor });
     this.size = Math.min(PAGE_SIZE, approximate(descriptor.limits.maxPageSize) || PAGE_SIZE);
-    this.headings = this.columns.map((field) => this.#heading(field));
-    const head = element("thead", {}, element("tr", {}, this.headings, element("td")));
+    const names = descriptor.references.filter((each) => each.include).map((each) => each.name);
+    fill(this.#include, [["", "nothing"], ...names]);
+    this.#layOut();
+    const head = element("thead", {}, this.#head);
     const pager = element("div", { class: "row" }, this.#previous, this.#next);
     this.node = element(
       "div",
       {},
+      names.length > 0 && element("div", { class: "row controls" }, captioned(this.#include)),
       element("div", { class: "scroll" }, element("table", { class: "records" }, head, this.#body)),
       element("div", { class: "row spread foot" }, this.#summary, pager),
     );
@@ -44,7 +51,8 @@ export class Records {
 
   request(filter) {
     const pagination = { index: this.#index, size: this.size };
-    return { path: this.model.path, body: { kind: "paged", filter, sort: this.#sort && [this.#sort], pagination } };
+    const [sort, include] = [this.#sort, this.#include.value].map((each) => (each ? [each] : undefined));
+    return { path: this.model.path, body: { kind: "paged", filter, sort, pagination, include } };
   }
 
   show({ list, total, exact }) {
@@ -63,6 +71,19 @@ export class Records {
     this.#summary.textContent = "";
   }
 
+  #layOut() {
+    this.columns = columnsOf(this.descriptor, this.#include.value);
+    this.headings = this.columns.map((field) => this.#heading(field));
+    this.#head.replaceChildren(...this.headings, element("td"));
+  }
+
+  #chooseInclude() {
+    if (this.#sort?.field.startsWith("refs.")) this.#sort = undefined;
+    this.#layOut();
+    this.clear();
+    this.run();
+  }
+
   #buttons() {
     return [...this.#body.querySelectorAll("button")];
   }
@@ -74,9 +95,10 @@ export class Records {
   }
 
   #heading(field) {
-    const name = field.path.replace(/^state\./, "");
+    const name = field.path.replace(/^(?:refs\.([^.]+\.))?state\./, "$1");
     const label = field.sort.paged ? button(name, () => this.#sortBy(field, heading), { class: "link" }) : name;
     const heading = element("th", { scope: "col", class: isNumeric(field) && "number" }, label);
+    if (this.#sort?.field === field.path) heading.ariaSort = `${this.#sort.direction}ending`;
     return heading;
   }
 
@@ -96,7 +118,7 @@ export class Records {
   }
 
   #cell(field, value) {
-    if (field.path === "aggregateId" && this.model.kind !== "dataset") {
+    if (field.path === "aggregateId" && this.model.hasTimeline) {
       return element("td", {}, button(value, () => this.openTimeline(value), { class: "link" }));
     }
     const content = field.types.includes("instant") ? shown(value, timeOf(value ?? null)) : shown(value);

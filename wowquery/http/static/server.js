@@ -46,6 +46,7 @@ export async function models(signal) {
       base: `/${table ?? aggregate}`,
       name: (table ?? aggregate).replace("/", "."),
       kind: dataset ?? records,
+      hasTimeline: !dataset && `/${aggregate}/{id}/state/trace` in paths,
     }))
     .sort((a, b) => a.name.localeCompare(b.name) || KINDS.indexOf(a.kind) - KINDS.indexOf(b.kind));
 }

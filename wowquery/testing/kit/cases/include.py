@@ -88,12 +88,14 @@ class IncludeCases:
         self, harness: Harness
     ) -> None:
         plane = await harness.plane(parties, deals)
-        tenants = [f"{harness.tenant}-{number:02}" for number in range(12)]
+        tenants = [f"{harness.tenant}-{number:02}" for number in range(40)]
+        # Each tenant also has a party with the id that the first one's deal names, which that tenant lacks.
+        became = [PartyBecame(Party())]
         await plane.append_all(
-            parties, [Commit("p", [PartyBecame(Party())], tenant=it) for it in tenants[1:]]
+            parties, [Commit(id, became, tenant=it) for it in tenants[1:] for id in (it, tenants[0])]
         )
         await plane.append_all(
-            deals, [Commit("d", [DealBecame(Deal(party_id="p"))], tenant=it) for it in tenants]
+            deals, [Commit("d", [DealBecame(Deal(party_id=it))], tenant=it) for it in tenants]
         )
         everyone = harness.current(plane.api.trusted()).snapshots(deals)
         rows = everyone.list(F.tenantId.starts_with(f"{harness.tenant}-"), include=["party"])
