@@ -76,7 +76,12 @@ class StoredUpdate:
 
     def target(self, gateway: Gateway) -> QueryTarget:
         """Returns the snapshots of the aggregate type that the update appends to."""
-        return gateway.target(self.model, "snapshot")
+        target = gateway.target(self.model, "snapshot")
+        if not gateway.has_log(self.model):
+            raise InvalidEntry(
+                f"{self.model} is a projection, which has no log: append to one of its sources"
+            )
+        return target
 
     def columns(self, target: QueryTarget) -> list[CsvColumn]:
         """Returns the columns of a CSV file of entities: one for each placeholder name, with its type."""

@@ -25,7 +25,7 @@ from wowquery.gateway.read_path import (
     with_permit,
     with_timeout,
 )
-from wowquery.gateway.targets import QueryTarget
+from wowquery.gateway.targets import QueryTarget, lacks_log
 from wowquery.language.filters import Deletion, IdIs, Logical
 from wowquery.language.queries import SingleQuery
 from wowquery.model.identifiers import DEFAULT_TENANT, Identifier, identifier
@@ -58,14 +58,15 @@ class AggregateRead:
     """Reads one aggregate for one reader.
 
     `get` and `history` return masked answers. `latest_record`, `take_cached` and `advance` are for named
-    queries: they return unmasked state, and the handler's reply is masked instead.
+    queries: they return unmasked state, and the handler's reply is masked instead. A projection's row is read
+    likewise, but has no `events`, and so no past.
     """
 
     def __init__(
         self,
         path: ReadPath,
         snapshots: QueryTarget,
-        events: QueryTarget,
+        events: QueryTarget | None,
         id: Identifier,
         access: Access,
         max_replay: int,
@@ -141,6 +142,8 @@ class AggregateRead:
         if (version is not None) + (at is not None) + (min_version is not None) > 1:
             spelling = "minVersion" if self._access.entry == "http" else "min_version"
             raise MalformedQuery.at("", "invalid-request", f"give only one of version, at and {spelling}")
+        if self._events is None and (version is not None or at is not None):
+            raise lacks_log(self._snapshots.name, "past", "version" if at is None else "at")
         if min_version is not None:
             record = await self._at_min_version(_checked_version(min_version, "min_version"))
         elif version is not None:
@@ -154,6 +157,8 @@ class AggregateRead:
     async def _history(
         self, from_version: int, to_version: int | None, limit: int | None
     ) -> HistoryAnswer | None:
+        if self._events is None:
+            raise lacks_log(self._snapshots.name, "history")
         first = _checked_version(from_version, "from_version")
         last = MAX_ROWS if to_version is None else _checked_version(to_version, "to_version")
         context = PlanContext(self._snapshots.rules, self._access, self._path.clock())

@@ -16,7 +16,7 @@ from wowquery.gateway.explain import Explanation, explain
 from wowquery.gateway.live_queries import LiveQueries, LiveQuery
 from wowquery.gateway.read_path import ReadPath, with_timeout
 from wowquery.gateway.streams import StreamChunk, stream
-from wowquery.gateway.targets import OpenDataset, QueryTarget, dataset_target, repository_targets
+from wowquery.gateway.targets import OpenDataset, QueryTarget, dataset_target, lacks_log, repository_targets
 from wowquery.language.parsing import parse_query
 from wowquery.language.queries import ListQuery, Query
 from wowquery.model.aggregate import ModelRef, name_of
@@ -90,12 +90,22 @@ class Gateway:
         name = name_of(model)
         if found := self._targets.get((name, kind)):
             return found
+        if kind == "events" and (name, "snapshot") in self._targets:
+            raise lacks_log(name, "events")
         what, error = (
             ("dataset", DatasetNotFound) if kind == "dataset" else ("aggregate type", AggregateNotFound)
         )
         known = [each for each, its_kind in self._targets if its_kind == kind]
         hint = f": the nearest is {near}" if (near := nearest(name, known)) else ""
         raise error(f"this plane has no {what} {name[:100]!r}{hint}")
+
+    def targets_of(self, model: ModelRef) -> list[QueryTarget]:
+        """Return all that a model has: snapshots and event records, a projection's snapshots, or rows."""
+        return [target for (name, _), target in self._targets.items() if name == name_of(model)]
+
+    def has_log(self, model: ModelRef) -> bool:
+        """Say whether a model has commits of its own, as an aggregate type does and a projection does not."""
+        return (name_of(model), "events") in self._targets
 
     def target_or_dataset(self, model: ModelRef, kind: Literal["snapshot", "events"]) -> QueryTarget:
         """Find the dataset of that name, or else the aggregate type's records of that `kind`."""
@@ -185,7 +195,8 @@ class Gateway:
 
     def read_aggregate(self, model: ModelRef, id: Identifier, access: Access) -> AggregateRead:
         """Return an object that reads one aggregate by its id: its state, or its history."""
-        snapshots, events = self.target(model, "snapshot"), self.target(model, "events")
+        snapshots = self.target(model, "snapshot")
+        events = self._targets.get((snapshots.name, "events"))
         return AggregateRead(self._path, snapshots, events, id, access, self._properties.state.max_replay)
 
     async def explain(self, target: QueryTarget, query: QueryDocument, access: Access) -> Explanation:

@@ -138,6 +138,15 @@ class LogBacking:
         return False
 
 
+def lacks_log(model: str, what: str, at: str = "") -> InvalidQuery:
+    """Make the error for a read of a projection that needs a log. `what` is what it asked for."""
+    return InvalidQuery.at(
+        at,
+        "unsupported-capability",
+        f"{model} is a projection, which has no {what}: read its rows as they are now, or read its sources",
+    )
+
+
 @dataclass(frozen=True)
 class OpenDataset:
     """A dataset whose table has been opened, as the plane's start hands it to the gateway."""

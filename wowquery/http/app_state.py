@@ -8,13 +8,12 @@ from cachetools import LRUCache
 from wowquery.catalog.entries import CatalogDirectory
 from wowquery.errors import AggregateNotFound, DatasetNotFound, ModelError
 from wowquery.gateway import Gateway
-from wowquery.gateway.targets import QueryTarget
+from wowquery.gateway.targets import QueryTarget, lacks_log
 from wowquery.handlers.named_queries import NamedQueryRunner
 from wowquery.http.authentication import Resolver, choose_resolver
 from wowquery.http.event_streams import EventStreams
 from wowquery.http.health import HealthCheck
 from wowquery.model.aggregate import Model, ModelRef, name_of
-from wowquery.model.dataset import Dataset
 from wowquery.model.schema.shapes import RecordKind
 from wowquery.settings import WowProperties
 
@@ -48,9 +47,9 @@ class AppState:
         self.openapi_documents = LRUCache[Any, dict[str, Any]](8)
         """The OpenAPI documents that have been made, by what they describe."""
         self.targets = {
-            (model.name.replace(".", "/"), kind): gateway.target(model, kind)
+            (model.name.replace(".", "/"), target.declared_rules.schema.kind): target
             for model in _served_models(declared, models)
-            for kind in _record_kinds(model)
+            for target in gateway.targets_of(model)
         }
         """What can be queried, by the model's `<context>/<name>` and the kind of record."""
         self.models = None if models is None else frozenset(each.name for each in self.targets.values())
@@ -58,9 +57,11 @@ class AppState:
         self.health = HealthCheck(self.targets.values())
 
     def find_target(self, path: str, kind: RecordKind) -> QueryTarget:
-        """Return the target at a URL's `<context>/<name>`, or raise a 404."""
+        """Return the target at a URL's `<context>/<name>`, or raise why there is none."""
         if found := self.targets.get((path, kind)):
             return found
+        if kind == "events" and (projection := self.targets.get((path, "snapshot"))):
+            raise lacks_log(projection.name, "events")
         if kind == "dataset":
             raise DatasetNotFound(f"no dataset is served at {path[:100]!r}: GET /wow/dataset lists them")
         raise AggregateNotFound(f"no aggregate type is served at {path[:100]!r}: GET /wow/openapi lists them")
@@ -74,7 +75,3 @@ def _served_models(declared: Sequence[Model], wanted: Sequence[ModelRef] | None)
     if unknown := [name for name in names if name not in known]:
         raise ModelError(f"{unknown[0]} is not one of this plane's models: {', '.join(known)}")
     return [known[name] for name in names]
-
-
-def _record_kinds(model: Model) -> tuple[RecordKind, ...]:
-    return ("dataset",) if isinstance(model, Dataset) else ("snapshot", "events")

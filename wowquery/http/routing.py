@@ -42,6 +42,8 @@ class HttpRoute:
     describe: Callable[[OperationContext], Json]
     parameters: tuple[str, ...] = ()
     """The names that it takes in its query string."""
+    reads_log: bool = False
+    """A projection refuses it, so its OpenAPI document leaves it out."""
 
 
 class Router:

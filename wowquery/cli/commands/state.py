@@ -57,7 +57,7 @@ async def state(
         access = options.trusted_access(gateway, tenant, strong, unbounded, bodies)
         read = gateway.read_aggregate(model, id, access)
         with options.suggesting_tenant(tenant):
-            if version is None and at is None and not names:
+            if has_range or (version is None and at is None and not names and gateway.has_log(model)):
                 commits = await _read_timeline(read, from_version, to_version)
                 if commits is None:
                     raise NotFound(f"there is no {which}")

@@ -42,10 +42,13 @@ async def state(request: RouteRequest) -> Response:
 def describe_state(context: OperationContext) -> Json:
     """Describe `GET .../{id}/state`."""
     operation = get_with_etag("Read one aggregate", context.record(), *READ_PROBLEMS)
-    operation["parameters"] += [
-        ID_PARAMETER,
+    past = [
         parameter("query", "version", "As it was at this version.", _VERSION),
         parameter("query", "at", "As it was at this time: RFC 3339, or epoch milliseconds."),
+    ]
+    operation["parameters"] += [
+        ID_PARAMETER,
+        *(past if "events" in context.targets else ()),
         parameter("query", "minVersion", "The latest, once it has reached this version.", _VERSION),
     ]
     if names := list(context.schemas.references(context.targets["snapshot"])):

@@ -58,7 +58,8 @@ def _contexts(
         kinds: dict[str, QueryTarget] = {
             each.declared_rules.schema.kind: each for each in targets if each.name == name
         }
-        yield name, OperationContext(schemas, kinds, route.kind or "")
+        if "events" in kinds or not route.reads_log:
+            yield name, OperationContext(schemas, kinds, route.kind or "")
 
 
 def _operation(route: HttpRoute, name: str, context: OperationContext) -> Json:
