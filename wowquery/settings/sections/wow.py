@@ -120,7 +120,9 @@ class WowProperties(Properties):
     """All the settings of a plane: the table `wow`, as `load_settings` returns it."""
 
     models: Annotated[tuple[str, ...], Doc("The modules that define the models.")] = ()
-    follow: Annotated[bool, Doc("Off: this process runs no follower; `wowquery follow` runs them.")] = True
+    follow: Annotated[
+        bool, Doc("Off: this process runs no follower or subscription; `wowquery follow` runs them.")
+    ] = True
     ddl: Annotated[
         Ddl, Doc("`auto` creates and updates tables, `validate` only checks them, `none` does neither.")
     ] = "auto"
