@@ -5,7 +5,7 @@ its own, the other side of each join is fetched first, from the same snapshot, a
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import bson
 from bson import Timestamp
@@ -13,15 +13,18 @@ from bson import Timestamp
 from wowquery import QueryFailed
 from wowquery.spi.plan import (
     ALWAYS,
+    AnyReferrer,
     AnyTarget,
     Bindings,
     Condition,
     Field,
     Link,
+    Select,
     Statement,
     equalities,
     may_be_refused,
 )
+from wowquery.stores.shared.indexes import in_index_order
 from wowquery.stores.shared.references import (
     ID,
     SemiJoin,
@@ -41,6 +44,7 @@ from wowquery_mongo.compiler.joins import (
     semi_joins_in,
 )
 from wowquery_mongo.compiler.matches import JoinedCollection, PipelineTarget, match_stages
+from wowquery_mongo.compiler.selects import is_sorted_before_joins
 from wowquery_mongo.compiler.terms import Term, when
 from wowquery_mongo.connection import MongoConnection
 from wowquery_mongo.documents import Document, Pipeline
@@ -55,6 +59,8 @@ _MAX_BYTES = 6 << 20
 """The most that one pipeline holds of them. A page has its filter twice, in a command of 16 MB at most."""
 _MAX_TARGET_BYTES = 1000
 _KEY = "key"
+
+BuildPipeline: TypeAlias = Callable[[PipelineTarget], Pipeline]
 
 
 class JoinSide(NamedTuple):
@@ -84,15 +90,18 @@ class JoinedRead:
         others = {model: side.indexes for model, side in self._others.items()}
         return joins_by_scanning(self._own.indexes, others, self._statement)
 
-    async def run(self, pipeline: Callable[[PipelineTarget], Pipeline]) -> list[Document]:
-        """The pipeline's documents. It runs again if a rebuild has replaced one of the collections.
+    async def run(self, pipeline: BuildPipeline, *, rows_only: bool) -> list[Document]:
+        """The pipeline's documents. With `rows_only`, those are a select's rows and nothing else.
 
-        That is always checked, since a dropped collection reads as empty, as if it had no targets.
+        It runs again if a rebuild has replaced one of the collections. That is always checked, since a
+        dropped collection reads as empty, as if it had no targets.
         """
         while True:
+            target = await self._locate()
             try:
-                _, target = await self.prepare()
-                found = await self._query(target, pipeline(target))
+                found = await self._among_first(target, pipeline) if rows_only else None
+                if found is None:
+                    found = await self._query(target, pipeline(await self._with_all_fetched(target)))
             except QueryFailed:
                 if not await self._was_replaced():
                     raise
@@ -101,7 +110,12 @@ class JoinedRead:
                     return found
 
     async def prepare(self) -> tuple[MongoConnection, PipelineTarget]:
-        """Find the collections and the server that has them all, and fetch what is worth fetching."""
+        """The connection that the statement would run on, and its pipeline's target."""
+        target = await self._locate()
+        return self._connection, await self._with_all_fetched(target)
+
+    async def _locate(self) -> PipelineTarget:
+        """Find the collections, and the server that has them all."""
         statement, own = self._statement, self._own.locator
         locators = dict.fromkeys([own, *(side.locator for side in self._others.values())])
         found = {locator: await locator.target(self._bindings.fresh) for locator in locators}
@@ -113,10 +127,29 @@ class JoinedRead:
             each.model: JoinedCollection(found[self._others[each.model].locator][1].collection, each.where)
             for each in statement.joined
         }
-        target = found[own][1]._replace(joined=joined)
-        return self._connection, await self._with_fetched(
-            self._own, target, statement.where, reads_of(statement)
-        )
+        return found[own][1]._replace(joined=joined)
+
+    async def _among_first(self, target: PipelineTarget, pipeline: BuildPipeline) -> list[Document] | None:
+        """A select's rows, if its first few records give them all, which saves fetching many referrers."""
+        select, values = self._statement, self._bindings.values
+        if not isinstance(select, Select) or select.limit is None or not is_sorted_before_joins(select):
+            return None
+        if values[select.limit] > FEW_RECORDS or not in_index_order(
+            self._own.indexes, select.where, select.order
+        ):
+            return None
+        for node in semi_joins_in([select.where]):
+            link, tenant = node.link, pinned_tenant(select.where)
+            where = other_side(link, target.joined[link.model].visible, node.condition, tenant)
+            if isinstance(node, AnyReferrer) and not await self._has_few(
+                self._others[link.model], target.across(link), where
+            ):
+                found = await self._query(target, pipeline(target._replace(first_records=FEW_RECORDS + 1)))
+                return found if len(found) == values[select.limit] else None
+        return None
+
+    async def _with_all_fetched(self, target: PipelineTarget) -> PipelineTarget:
+        return await self._with_fetched(self._own, target, self._statement.where, reads_of(self._statement))
 
     async def _was_replaced(self) -> bool:
         fresh = self._connection.is_primary

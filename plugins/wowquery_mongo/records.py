@@ -1,6 +1,6 @@
 """The store's `Records` role: compiles statements to pipelines, runs them, and reads their answers."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -33,7 +33,7 @@ from wowquery_mongo.compiler.selects import (
 )
 from wowquery_mongo.documents import RECORD, Document, Pipeline
 from wowquery_mongo.indexes import RecordIndexes
-from wowquery_mongo.joined_reads import JoinedRead, JoinSide
+from wowquery_mongo.joined_reads import BuildPipeline, JoinedRead, JoinSide
 from wowquery_mongo.locator import CollectionLocator
 
 
@@ -50,7 +50,9 @@ class MongoRecords(Records):
 
     async def select(self, select: Select, bindings: Bindings) -> Sequence[bytes]:
         select = filtered_by_semi_joins(select)
-        found = await self._read(select, partial(select_pipeline, select, bindings.values), bindings)
+        found = await self._read(
+            select, partial(select_pipeline, select, bindings.values), bindings, rows_only=True
+        )
         if select.returns:
             return [RecordWithKeys(each[RECORD], tuple(map(decode_key, each[KEYS]))) for each in found]
         return [each[RECORD] for each in found]
@@ -117,7 +119,7 @@ class MongoRecords(Records):
         )
 
     async def _read(
-        self, statement: Statement, pipeline: Callable[[PipelineTarget], Pipeline], bindings: Bindings
+        self, statement: Statement, pipeline: BuildPipeline, bindings: Bindings, *, rows_only: bool = False
     ) -> list[Document]:
         """Run a pipeline on the generation's current collections.
 
@@ -125,7 +127,7 @@ class MongoRecords(Records):
         checks for that, and runs again on the new ones.
         """
         if statement.joined:
-            return await JoinedRead(self.side, statement, bindings).run(pipeline)
+            return await JoinedRead(self.side, statement, bindings).run(pipeline, rows_only=rows_only)
         locator = self._locator
         if (found := await locator.query_events_in_one_trip(pipeline, bindings)) is not None:
             return found

@@ -58,6 +58,8 @@ class PipelineTarget(NamedTuple):
     """The collections that the statement's references lead to, by model."""
     fetched: Mapping[Link | SemiJoin, FetchedSide] = {}
     """The joins that need no `$lookup` for each record."""
+    first_records: int | None = None
+    """If set, only this many records are joined: the first in the order. So some matches may be missed."""
 
     def across(self, link: Link) -> "PipelineTarget":
         """The target of a pipeline on a link's other side."""
@@ -94,6 +96,8 @@ def match_stages(
     stages: Pipeline = [{"$match": wanted}]
     if sort:
         stages.append({"$sort": sort})
+    if target.first_records is not None:
+        stages.append({"$limit": target.first_records})
     if scopes:
         stages += _snapshot_stages(AllOf(tuple(scopes)), values, target)
     for part in linked:

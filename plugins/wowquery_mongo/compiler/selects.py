@@ -45,7 +45,7 @@ def select_pipeline(select: Select, values: Sequence[Any], target: PipelineTarge
         else AllOf((select.where, after_position(select.order, select.after)))
     )
     sort = _field_sort(select.order)
-    sorts_first = not (select.joined and joins_of(*select.order))
+    sorts_first = not select.joined or is_sorted_before_joins(select)
     stages = match_stages(where, values, target, sort if sorts_first else None, select.order)
     if select.returns:
         stages.append({"$set": {KEYS: [field_term(field.steps, ROOT) for field in select.returns]}})
@@ -54,6 +54,11 @@ def select_pipeline(select: Select, values: Sequence[Any], target: PipelineTarge
     elif not sorts_first:
         stages.append({"$sort": sort})
     return [*stages, *_skip_and_limit(select, values), _PROJECT_KEYS if select.returns else _PROJECT_RECORD]
+
+
+def is_sorted_before_joins(select: Select) -> bool:
+    """Whether a select's records are already in its order when they are joined to others."""
+    return _field_sort(select.order) is not None and not joins_of(*select.order)
 
 
 def count_pipeline(count: CountStatement, values: Sequence[Any], target: PipelineTarget) -> Pipeline:

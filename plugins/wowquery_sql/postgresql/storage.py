@@ -3,7 +3,7 @@
 Key documents are jsonb, and the indexes of words and of values are GIN indexes.
 """
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from functools import partial, reduce
 from typing import Any
 
@@ -17,7 +17,14 @@ from wowquery_sql.fields import SelectSql, Sql, SqlCodec, TypedSql
 from wowquery_sql.postgresql.dialect import NUMERIC, PostgresDialect
 from wowquery_sql.statements import Values, computed_operand, inline, operand
 from wowquery_sql.stored.layout import document_json
-from wowquery_sql.stored.storage import DocumentPath, IndexDdl, SqlStorage, WantedValue
+from wowquery_sql.stored.storage import (
+    FIRST_SLOT,
+    DocumentPath,
+    IndexDdl,
+    ReadTuples,
+    SqlStorage,
+    WantedValue,
+)
 from wowquery_sql.text import TEXT, escape
 
 _TEXTS = ARRAY(sa.Text())
@@ -122,8 +129,8 @@ class PostgresStorage(SqlStorage):
         each = sa.func.jsonb_array_elements(_not_null(document, path)).table_valued("value")
         return sa.select(each.c.value).distinct().correlate_except(each).lateral() if distinct else each
 
-    def tuples_table(self, width: int) -> tuple[sa.FromClause, Sequence[Sql]]:
-        arrays = (operand(0, _TEXTS, partial(_column, number)) for number in range(width))
+    def tuples_table(self, width: int, read: ReadTuples = FIRST_SLOT) -> tuple[sa.FromClause, Sequence[Sql]]:
+        arrays = (computed_operand(_TEXTS, partial(_column, read, number)) for number in range(width))
         table = (
             sa.func.unnest(*arrays).table_valued(*(f"k{number}" for number in range(width))).render_derived()
         )
@@ -206,9 +213,6 @@ class PostgresStorage(SqlStorage):
         fits = number.between(inline(-(2**63)), inline(2**63 - 1))
         return sa.case((fits, sa.cast(text, sa.BigInteger)))
 
-    def texts_query(self, read: Callable[[Values], Sequence[str]]) -> SelectSql:
-        return sa.select(sa.func.unnest(computed_operand(_TEXTS, read)))
-
     def sequence_ddl(self, heads: sa.Table) -> list[str]:
         owner = f"{self.quoted(heads.name)}.sequence"
         return [f"CREATE SEQUENCE IF NOT EXISTS {self.quoted(sequence_name(heads))} OWNED BY {owner}"]
@@ -253,5 +257,5 @@ def _wrapped(document: Sql, step: str | int) -> Sql:
     return sa.func.jsonb_build_object(inline(step), document)
 
 
-def _column(number: int, keys: Iterable[Sequence[str]]) -> list[str]:
-    return [escape(key[number]) for key in keys]
+def _column(read: ReadTuples, number: int, values: Values) -> list[str]:
+    return [escape(key[number]) for key in read(values)]

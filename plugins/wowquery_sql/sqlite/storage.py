@@ -4,7 +4,7 @@ Key documents are read with the JSON functions. The indexes of words and of valu
 triggers keep up to date.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import msgspec
@@ -16,8 +16,15 @@ from wowquery.stores.shared.encoding import short_digest
 from wowquery_sql.fields import SelectSql, Sql, SqlCodec, TypedSql
 from wowquery_sql.sqlite.dialect import DECIMAL, DOCUMENT_FLOAT, SqliteDialect
 from wowquery_sql.sqlite.numbers import decimal_key, float_key
-from wowquery_sql.statements import Values, computed_operand, inline, operand
-from wowquery_sql.stored.storage import DocumentPath, IndexDdl, SqlStorage, WantedValue
+from wowquery_sql.statements import computed_operand, inline, operand
+from wowquery_sql.stored.storage import (
+    FIRST_SLOT,
+    DocumentPath,
+    IndexDdl,
+    ReadTuples,
+    SqlStorage,
+    WantedValue,
+)
 from wowquery_sql.text import TEXT, escape
 
 _INTEGER = SqlCodec(sa.Integer())
@@ -84,8 +91,10 @@ class SqliteStorage(SqlStorage):
         once = sa.select(sa.func.json_group_array(each.c.value.distinct())).correlate_except(each)
         return sa.func.json_each(once.scalar_subquery()).table_valued("value")
 
-    def tuples_table(self, width: int) -> tuple[sa.FromClause, Sequence[Sql]]:
-        each = sa.func.json_each(operand(0, sa.Text(), _tuples)).table_valued("value")
+    def tuples_table(self, width: int, read: ReadTuples = FIRST_SLOT) -> tuple[sa.FromClause, Sequence[Sql]]:
+        each = sa.func.json_each(
+            computed_operand(sa.Text(), lambda values: _tuples(read(values)))
+        ).table_valued("value")
         return each, [_member(each.c.value, (number,)) for number in range(width)]
 
     def ordered_index(
@@ -165,10 +174,6 @@ class SqliteStorage(SqlStorage):
     def integer_from(self, text: Sql) -> Sql:
         # Without the affinity of a cast, which would rule out an index of the key document.
         return self.dialect.unindexed(sa.cast(text, sa.Integer))
-
-    def texts_query(self, read: Callable[[Values], Sequence[str]]) -> SelectSql:
-        texts = computed_operand(sa.Text(), lambda values: msgspec.json.encode(read(values)).decode())
-        return sa.select(sa.func.json_each(texts).table_valued("value").c.value)
 
     def _triggers(self, name: str, table: sa.Table, column: str, add: str, remove: str) -> list[str]:
         """The triggers that run `add` and `remove` on a companion table as a column's values change."""

@@ -5,8 +5,9 @@ What a query on any table needs is in `Dialect`.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
+from operator import itemgetter
 from typing import Any, ClassVar, TypeAlias
 
 import sqlalchemy as sa
@@ -17,6 +18,10 @@ from wowquery_sql.dialect import Dialect
 from wowquery_sql.fields import SelectSql, Sql, SqlCodec, TypedSql
 from wowquery_sql.statements import Values
 from wowquery_sql.stored.names import index_name
+
+ReadTuples: TypeAlias = Callable[[Values], Iterable[Sequence[str]]]
+"""Gives tuples of text from a call's values."""
+FIRST_SLOT: ReadTuples = itemgetter(0)
 
 DocumentPath: TypeAlias = tuple[str | int, ...]
 """A path in a key document. Its names are safe to write into SQL."""
@@ -116,8 +121,8 @@ class SqlStorage(ABC):
         """A table with a row for each element of a list. Its column `value` is a key document itself."""
 
     @abstractmethod
-    def tuples_table(self, width: int) -> tuple[sa.FromClause, Sequence[Sql]]:
-        """The tuples of text in slot 0, each with `width` members, as a table and its columns."""
+    def tuples_table(self, width: int, read: ReadTuples = FIRST_SLOT) -> tuple[sa.FromClause, Sequence[Sql]]:
+        """The tuples of text that `read` gives, each with `width` members, as a table and its columns."""
 
     @abstractmethod
     def ordered_index(
@@ -163,10 +168,6 @@ class SqlStorage(ABC):
     @abstractmethod
     def integer_from(self, text: Sql) -> Sql:
         """The integer that the text is the digits of. For other text it is anything, but never an error."""
-
-    @abstractmethod
-    def texts_query(self, read: Callable[[Values], Sequence[str]]) -> SelectSql:
-        """A query for the texts, already escaped, that `read` gives for a call's values."""
 
     def sequence_ddl(self, heads: sa.Table) -> list[str]:
         """The DDL that creates the source of writes' sequence numbers, if the heads are not that."""

@@ -29,12 +29,11 @@ from wowquery.ir.conditions import (
     TextMatch,
 )
 from wowquery.ir.joins import joins_of, split_links
-from wowquery.ir.statements import Order, Select, Statement
+from wowquery.ir.statements import Statement
 from wowquery.stores.shared.indexes import (
     IndexedRecords,
     conjuncts,
     equalities,
-    in_index_order,
     needs_full_scan,
     uses_index_range,
     uses_lookup_index,
@@ -181,34 +180,18 @@ def narrowing_parts(records: IndexedRecords, where: Condition) -> Condition | No
     """The parts of a filter that the records' own indexes answer, with its tenants, if it has any."""
     parts = [it for it in conjuncts(where) if not (may_be_refused(it) or semi_joins(it) or joins_of(it))]
     narrowing = [part for part in parts if is_narrowed(records, part)]
-    tenants = [part for part in parts if isinstance(part, Compare | In) and part.field.steps == TENANT.steps]
-    return AllOf((*tenants, *narrowing)) if narrowing else None
+    return AllOf((*tenant_parts(where).parts, *narrowing)) if narrowing else None
+
+
+def tenant_parts(where: Condition) -> AllOf:
+    """The parts of a filter that say which tenants it covers."""
+    tests = (part for part in conjuncts(where) if isinstance(part, Compare | In))
+    return AllOf(tuple(part for part in tests if part.field.steps == TENANT.steps))
 
 
 def is_narrowed(records: IndexedRecords, where: Condition) -> bool:
     """Whether some index leaves only a part of a tenant's records to read."""
     return uses_index_range(records, where) or uses_lookup_index(records, where)
-
-
-def follows_target_index(
-    records: IndexedRecords, others: Mapping[str, IndexedRecords], select: Select
-) -> bool:
-    """Whether a select's first rows can be found by reading, in order, an index of its sort's target."""
-    links, field = split_links(select.order[0].field) if select.order else ((), ID)
-    if not links or field.many or select.limit is None or pinned_tenant(select.where) is None:
-        return False
-    *referrers, target = records, *(others[link.model] for link in links)
-    visible = next(each.where for each in select.joined if each.model == links[-1].model)
-    wanted = [
-        part.condition
-        for part in conjuncts(select.where)
-        if isinstance(part, AnyTarget) and (part.link,) == links
-    ]
-    return (
-        all(map(has_ordered_index, referrers, links))
-        and all(link.same_tenant for link in links[1:])
-        and in_index_order(target, AllOf((visible, *wanted)), [Order(field, False)])
-    )
 
 
 def joins_by_scanning(

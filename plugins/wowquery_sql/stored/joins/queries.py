@@ -5,7 +5,7 @@ matches of each part of its filter that an index can find. It starts from the fi
 has, it reads the rows in order until it has a page, or else reads them all.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
@@ -28,13 +28,13 @@ from wowquery.stores.shared.indexes import conjuncts, in_index_order
 from wowquery.stores.shared.references import (
     ID,
     SemiJoin,
-    follows_target_index,
     has_lookup_index,
     has_ordered_index,
     is_narrowed,
     narrowing_parts,
     pinned_tenant,
     semi_joins,
+    tenant_parts,
 )
 from wowquery_sql.compiler.conditions import depth, filter_in_all_tenants
 from wowquery_sql.compiler.groupings import grouping_query
@@ -54,8 +54,9 @@ from wowquery_sql.stored.joins.relation import (
     JoinContext,
     JoinedRelation,
     other_tenant,
+    union_of,
 )
-from wowquery_sql.stored.joins.target_order import TargetOrder
+from wowquery_sql.stored.joins.target_order import TargetOrder, can_start_at_targets
 from wowquery_sql.stored.joins.unmatched import UnmatchedIds
 
 _FEW_ROWS = 500
@@ -67,10 +68,9 @@ _MAX_DEPTH = 8
 
 
 class _Start(NamedTuple):
-    """A way to find all of a filter's matches, which is cheap if `counted` has no more than `few` rows."""
+    """A way to find all of a filter's matches, and the test that it is a cheap one."""
 
-    counted: SelectSql
-    few: int
+    suits: Sql
     row_ids: SelectSql
 
 
@@ -89,7 +89,7 @@ def joined_select(context: JoinContext, select: Select, unmatched: UnmatchedIds)
     where, flat = select.where, cursor_in_filter(select)
     own = flat if joins_of(*select.order) else select
     in_order = select.limit is not None and in_index_order(context.own, where, select.order)
-    in_target_order = _can_choose(context, where) and follows_target_index(
+    in_target_order = _can_choose(context, where) and can_start_at_targets(
         context.own, context.tables, select
     )
     by_target = TargetOrder(context, select, unmatched) if in_target_order else None
@@ -104,7 +104,7 @@ def joined_select(context: JoinContext, select: Select, unmatched: UnmatchedIds)
         otherwise = row_ids_query(context.root(own.where, *select.order, seeks=True).compilation, own)
     else:
         otherwise = _all_matches(context, flat.where)
-    row_ids, none_suits = _first_that_suits(_starts(context, where, joins, flat.where), otherwise)
+    row_ids, none_suits = _first_that_suits(_starts(context, where, joins, flat.where, by_target), otherwise)
     query = select_among(context.root(ALWAYS, *select.order, seeks=True).compilation, select, row_ids)
     if by_target is None or by_target.report is None:
         return JoinedSelect(query, by_target is not None)
@@ -172,36 +172,42 @@ def _first_that_suits(starts: Sequence[_Start], otherwise: SelectSql) -> tuple[S
     """The row ids from the first start that has few, or else `otherwise`, and the test for the latter."""
     if not starts:
         return otherwise, sa.true()
-    cases = [
-        (~start.counted.limit(inline(1)).offset(inline(start.few)).exists(), inline(number))
-        for number, start in enumerate(starts)
-    ]
+    cases = [(start.suits, inline(number)) for number, start in enumerate(starts)]
     chosen = sa.select(sa.case(*cases, else_=inline(len(starts))).label("chosen")).cte().c.chosen
     ways = [*(start.row_ids for start in starts), otherwise]
-    parts = (only_if(chosen == inline(number), way).cte() for number, way in enumerate(ways))
-    return sa.select(sa.union_all(*map(sa.select, parts)).cte()), chosen == inline(len(starts))
+    parts = (only_if(chosen == inline(number), way) for number, way in enumerate(ways))
+    return sa.select(union_of(*parts)), chosen == inline(len(starts))
 
 
 def _starts(
-    context: JoinContext, where: Condition, joins: Sequence[SemiJoin], wanted: Condition
+    context: JoinContext,
+    where: Condition,
+    joins: Sequence[SemiJoin],
+    wanted: Condition,
+    by_target: TargetOrder | None = None,
 ) -> list[_Start]:
     """The starts that a filter offers. Each selects the rows that meet `wanted`: it, and any cursor."""
-    own = list(_from_own_index(context, where, wanted))
+    # Going through the targets is slow if few of them have a referrer.
+    indexed = narrowing_parts(context.own, where) or (tenant_parts(where) if by_target else None)
+    own = [] if indexed is None else [_from_own_index(context, indexed, wanted, by_target)]
     return [*own, *(_from_other_side(context, part, wanted) for part in joins[: _MAX_STARTS - len(own)])]
 
 
-def _from_own_index(context: JoinContext, where: Condition, wanted: Condition) -> Iterator[_Start]:
-    if (indexed := narrowing_parts(context.own, where)) is not None:
-        counted, found = context.root(indexed, seeks=True), context.root(wanted, seeks=True)
-        yield _Start(
-            sa.select(inline(1))
-            .select_from(counted.source)
-            .where(*filter_in_all_tenants(counted.compilation, indexed)),
-            _FEW_ROWS,
-            found.row_ids()
-            .where(*filter_in_all_tenants(found.compilation, indexed))
-            .where(found.test(wanted)),
-        )
+def _has_at_most(query: SelectSql, rows: Sql) -> Sql:
+    return ~query.limit(inline(1)).offset(rows).exists()
+
+
+def _from_own_index(
+    context: JoinContext, indexed: Condition, wanted: Condition, by_target: TargetOrder | None
+) -> _Start:
+    counted, found = context.root(indexed, seeks=True), context.root(wanted, seeks=True)
+    rows = sa.select(inline(1)).select_from(counted.source)
+    rows = rows.where(*filter_in_all_tenants(counted.compilation, indexed))
+    suits = _has_at_most(rows, inline(_FEW_ROWS))
+    if by_target is not None and not by_target.is_indexed:
+        suits = sa.or_(suits, _has_at_most(rows, by_target.target_count()))
+    terms = filter_in_all_tenants(found.compilation, indexed)
+    return _Start(suits, found.row_ids().where(*terms, found.test(wanted)))
 
 
 def _from_other_side(context: JoinContext, node: SemiJoin, wanted: Condition) -> _Start:
@@ -211,7 +217,7 @@ def _from_other_side(context: JoinContext, node: SemiJoin, wanted: Condition) ->
         relation, ids = context.root(wanted, seeks=True), matches.cte().c.id
         keys = sa.select(context.storage.integer_from(ids) if link.key.type == "integer" else ids)
         found = relation.row_ids().where(relation.own.holds_any(link, keys), relation.test(wanted))
-        return _Start(context.matches(node, tenant), _FEW_IDS, found)
+        return _Start(_has_at_most(context.matches(node, tenant), inline(_FEW_IDS)), found)
 
     def joined(others: SelectSql, key: Field) -> JoinedRelation:
         other = others.cte()
@@ -228,7 +234,7 @@ def _from_other_side(context: JoinContext, node: SemiJoin, wanted: Condition) ->
         relation, counted = joined(distinct, ID), context.matches(node, tenant)
     rest = AllOf(tuple(part for part in conjuncts(wanted) if part != node))
     found = relation.with_targets(rest).row_ids().where(relation.is_found, relation.test(rest))
-    return _Start(counted, _FEW_ROWS, found)
+    return _Start(_has_at_most(counted, inline(_FEW_ROWS)), found)
 
 
 def _without_tenants(matches: SelectSql) -> SelectSql:

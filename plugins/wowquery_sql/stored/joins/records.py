@@ -7,12 +7,13 @@ import sqlalchemy as sa
 from wowquery.spi.plan import ALWAYS, Bindings, CountStatement, Grouping, Select, Statement
 from wowquery.spi.store import Capabilities, Records
 from wowquery.stores.shared.owners import OwnerLookups
-from wowquery.stores.shared.references import filtered_by_semi_joins, follows_target_index, joins_by_scanning
+from wowquery.stores.shared.references import filtered_by_semi_joins, joins_by_scanning
 from wowquery_sql.compiler.compilation import Compilation
 from wowquery_sql.compiler.selects import with_total
 from wowquery_sql.records import Compilable, CompiledForm, QueryRunner, SqlRecords
 from wowquery_sql.stored.joins.queries import joined_count, joined_grouping, joined_select
 from wowquery_sql.stored.joins.relation import JoinContext
+from wowquery_sql.stored.joins.target_order import can_start_at_targets, follows_target_index
 from wowquery_sql.stored.joins.unmatched import UnmatchedIds, unmatched_memory
 from wowquery_sql.stored.relation import StoredRelation
 from wowquery_sql.stored.storage import SqlStorage
@@ -42,7 +43,11 @@ class JoiningRecords(SqlRecords):
         if not statement.joined:
             return super()._scans(statement, bindings)
         statement, tables = filtered_by_semi_joins(statement), _tables(bindings)
-        if isinstance(statement, Select) and follows_target_index(self._table, tables, statement):
+        if (
+            isinstance(statement, Select)
+            and can_start_at_targets(self._table, tables, statement)
+            and follows_target_index(tables, statement)
+        ):
             return False
         return joins_by_scanning(self._table, tables, statement)
 

@@ -26,6 +26,7 @@ from wowquery.stores.shared.references import (
     TENANT,
     SemiJoin,
     has_ordered_index,
+    is_narrowed,
     other_side,
     pinned_tenant,
 )
@@ -75,6 +76,9 @@ class JoinContext:
                 elements, fields = fields.elements(field)
                 source = source.join(elements, sa.true())
             id_ = as_id(fields.resolve(link.key).sql, link.key)
+            if is_narrowed(other, where):
+                # For a DISTINCT, SQLite would prefer the index of the ids to one that finds fewer rows.
+                id_ = self.compilation.dialect.unindexed(id_)
         query = sa.select(other.tenant_sql.label("tenant"), id_.label("id")).select_from(source)
         return query.where(*filter_in_all_tenants(other.compilation, where)).correlate(None)
 
@@ -252,6 +256,11 @@ def other_tenant(link: Link, tenant: Sql, other: Condition) -> Sql:
 def as_id(key: Sql, field: Field) -> Sql:
     """The `aggregateId` that a reference's key names."""
     return sa.cast(key, sa.Text) if field.type == "integer" else key
+
+
+def union_of(*parts: SelectSql) -> sa.CTE:
+    """The rows of all the parts. Each is a common table expression, which keeps the SQL shallow."""
+    return sa.union_all(*(sa.select(part.cte()) for part in parts)).cte()
 
 
 def _for_any_id(fields: SqlFields, lists: Sequence[Field], key: Field, test: Callable[[Sql], Sql]) -> Sql:
