@@ -18,6 +18,26 @@ from benchmarks.workloads.workload import Workload
 from wowquery import Commit
 
 
+class RankCollector:
+    """Folds a workload's states for a peer, and keeps their ranks, from which windows are drawn."""
+
+    def __init__(self, workload: Workload) -> None:
+        self._workload = workload
+        self._ranks: defaultdict[tuple[str, str], list[Any]] = defaultdict(list)
+
+    def states(self, size: int) -> Iterator[tuple[Commit, Any]]:
+        workload = self._workload
+        for commit in workload.commits(size):
+            state = workload.state_after(commit)
+            self._ranks[str(commit.tenant), getattr(state, workload.key)].append(
+                getattr(state, workload.rank)
+            )
+            yield commit, state
+
+    def groups(self) -> list[Ranks[Any]]:
+        return [Ranks(*group, sorted(values)) for group, values in self._ranks.items()]
+
+
 @dataclass(frozen=True)
 class LoadedData:
     """A workload at one size in one store. It is loaded once, and later runs can reuse it."""
@@ -53,22 +73,14 @@ class LoadedData:
     def load(self) -> None:
         self.store.empty(self.database)
         asyncio.run(self._append())
-        ranks: defaultdict[tuple[str, str], list[Any]] = defaultdict(list)
-        self.store.fill_peer(self.database, self.workload, self._states(ranks))
+        ranks = RankCollector(self.workload)
+        self.store.fill_peer(self.database, self.workload, ranks.states(self.size))
         # Written last, so it is also the sign of a load that finished.
-        groups = [Ranks(*group, sorted(values)) for group, values in ranks.items()]
-        self._ranks_file.write_bytes(msgspec.json.encode(groups))
+        self._ranks_file.write_bytes(msgspec.json.encode(ranks.groups()))
 
     async def _append(self) -> None:
         async with plane_on(self.url, self.workload.model) as plane:
             await plane.append_all(self.workload.model, self.workload.commits(self.size))
-
-    def _states(self, ranks: defaultdict[tuple[str, str], list[Any]]) -> Iterator[tuple[Commit, Any]]:
-        workload = self.workload
-        for commit in workload.commits(self.size):
-            state = workload.state_after(commit)
-            ranks[str(commit.tenant), getattr(state, workload.key)].append(getattr(state, workload.rank))
-            yield commit, state
 
     @property
     def database(self) -> str:

@@ -22,7 +22,7 @@ from tests.servers.processes import HOST
 from tests.servers.search import request
 from wowquery import Commit, QueryPlane
 
-_READ_FROM = "snapshots|^aggregates$"
+_READ_FROM = "snapshots|^aggregates$|^customers$"
 _PREWARM = f"""
     SELECT pg_prewarm(relid), (SELECT count(pg_prewarm(indexrelid)) FROM pg_index WHERE indrelid = relid)
     FROM pg_stat_user_tables WHERE relname ~ '{_READ_FROM}'
@@ -97,7 +97,10 @@ class Postgres:
 
     def fill_peer(self, database: str, workload: Workload, states: Iterable[tuple[Commit, Any]]) -> None:
         tables.fill(self.url(database), workload, states)
-        # What autovacuum and the checkpointer would do for both sides, but in the middle of a measurement.
+        self.settle(database)
+
+    def settle(self, database: str) -> None:
+        """Do what autovacuum and the checkpointer would do for both sides in the middle of a measurement."""
         execute(self.url(database), "VACUUM ANALYZE")
         execute(self.url(database), "CHECKPOINT")
 

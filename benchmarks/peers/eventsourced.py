@@ -50,16 +50,18 @@ def total_of(lines: list[dict[str, Any]]) -> Decimal:
 
 
 def shop_on(url: str) -> Application[UUID]:
-    """With the library's defaults, which flush each commit to the disk, and a pool the size of wowquery's."""
+    return Application(settings_for(url))
+
+
+def settings_for(url: str) -> dict[str, str]:
+    """The library's defaults, which flush each commit to the disk, and a pool the size of wowquery's."""
     parts = sa.make_url(url)
     if parts.drivername == "sqlite":
-        return Application(
-            {"PERSISTENCE_MODULE": "eventsourcing.sqlite", "SQLITE_DBNAME": str(parts.database)}
-        )
+        return {"PERSISTENCE_MODULE": "eventsourcing.sqlite", "SQLITE_DBNAME": str(parts.database)}
     place = {"DBNAME": parts.database, "HOST": parts.host, "PORT": parts.port, "POOL_SIZE": POOL_SIZE}
     place |= {"USER": parts.username, "PASSWORD": parts.password}
     settings = {f"POSTGRES_{name}": str(value) for name, value in place.items()}
-    return Application({"PERSISTENCE_MODULE": "eventsourcing.postgres", **settings})
+    return {"PERSISTENCE_MODULE": "eventsourcing.postgres", **settings}
 
 
 class Projection(TrackingRecorder):

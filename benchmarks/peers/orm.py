@@ -13,7 +13,7 @@ from pydantic_core import to_json
 from sqlalchemy.ext.asyncio import AsyncEngine, async_sessionmaker
 from sqlalchemy.orm import sessionmaker
 
-from benchmarks.peers.tables import Aggregate, async_engine, member
+from benchmarks.peers.tables import Aggregate, AggregateColumns, async_engine, member
 from benchmarks.workloads.windows import Window
 from benchmarks.workloads.workload import Workload
 from wowquery import CursorPage, Page
@@ -39,24 +39,29 @@ def row_type(state: type[BaseModel]) -> type[Row[Any]]:
 
 
 class Statements:
-    def __init__(self, dialect: str, workload: Workload) -> None:
+    def __init__(self, dialect: str, workload: Workload, table: type[AggregateColumns] = Aggregate) -> None:
+        self._table = table
         self._key = member(dialect, workload.key, str).sql
         self._rank, self._operand = member(dialect, workload.rank, workload.rank_type)
 
     def rows(self, window: Window, size: int) -> sa.Select[Any]:
-        order = self._rank, Aggregate.aggregate_id
-        return sa.select(Aggregate).where(*self._within(window)).order_by(*order).limit(size)
+        order = self._rank, self._table.aggregate_id
+        return sa.select(self._table).where(*self.within(window)).order_by(*order).limit(size)
 
     def rows_after(self, window: Window, size: int, rank: object, id: str) -> sa.Select[Any]:
-        beyond = (self._rank > self._operand(rank)) | (Aggregate.aggregate_id > id)
+        beyond = (self._rank > self._operand(rank)) | (self._table.aggregate_id > id)
         return self.rows(window._replace(low=rank), size).where(beyond)
 
     def count(self, window: Window) -> sa.Select[Any]:
-        return sa.select(sa.func.count()).select_from(Aggregate).where(*self._within(window))
+        return sa.select(sa.func.count()).select_from(self._table).where(*self.within(window))
 
-    def _within(self, window: Window) -> list[sa.ColumnElement[bool]]:
+    def within(self, window: Window) -> list[sa.ColumnElement[bool]]:
         low, high = self._operand(window.low), self._operand(window.high)
-        return [Aggregate.tenant_id == window.tenant, self._key == window.key, self._rank.between(low, high)]
+        return [
+            self._table.tenant_id == window.tenant,
+            self._key == window.key,
+            self._rank.between(low, high),
+        ]
 
 
 class Orm:

@@ -1,6 +1,6 @@
 """The SQL peers' table: the state in a JSON column, with indexes on expressions that match wowquery's."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime
 from decimal import Decimal
 from itertools import islice
@@ -17,22 +17,24 @@ from wowquery import Commit
 
 POOL_SIZE = 16
 
-_TEXT = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
+TEXT = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
 _BATCH = 2000
 
 
 class Table(DeclarativeBase): ...
 
 
-class Aggregate(Table):
-    __tablename__ = "aggregates"
-
-    tenant_id: Mapped[str] = mapped_column(_TEXT, primary_key=True)
-    aggregate_id: Mapped[str] = mapped_column(_TEXT, primary_key=True)
+class AggregateColumns:
+    tenant_id: Mapped[str] = mapped_column(TEXT, primary_key=True)
+    aggregate_id: Mapped[str] = mapped_column(TEXT, primary_key=True)
     version: Mapped[int]
     first_event_time: Mapped[datetime] = mapped_column(sa.DateTime(timezone=True))
     last_event_time: Mapped[datetime] = mapped_column(sa.DateTime(timezone=True))
     state: Mapped[dict[str, Any]] = mapped_column(sa.JSON().with_variant(JSONB(), "postgresql"))
+
+
+class Aggregate(AggregateColumns, Table):
+    __tablename__ = "aggregates"
 
 
 class Member(NamedTuple):
@@ -75,16 +77,20 @@ def create_indexes(connection: sa.Connection, workload: Workload) -> None:
 
 
 def fill(url: str, workload: Workload, states: Iterable[tuple[Commit, Any]]) -> None:
-    engine, rows = blocking_engine(url), (_row(*each) for each in states)
+    engine = blocking_engine(url)
     with engine.begin() as connection:
         Table.metadata.create_all(connection)
-        while batch := list(islice(rows, _BATCH)):
-            connection.execute(sa.insert(Aggregate), batch)
+        insert_all(connection, Aggregate, (row_of(*each) for each in states))
         create_indexes(connection, workload)
     engine.dispose()
 
 
-def _row(commit: Commit, state: object) -> dict[str, Any]:
+def insert_all(connection: sa.Connection, table: type, rows: Iterator[dict[str, Any]]) -> None:
+    while batch := list(islice(rows, _BATCH)):
+        connection.execute(sa.insert(table), batch)
+
+
+def row_of(commit: Commit, state: object) -> dict[str, Any]:
     return {
         "tenant_id": commit.tenant,
         "aggregate_id": commit.id,

@@ -6,6 +6,7 @@ from benchmarks.rows import (
     blocking,
     catalog,
     commands,
+    consumers,
     counts,
     flood,
     following,
@@ -18,6 +19,7 @@ from benchmarks.rows import (
     overhead,
     processes,
     reads,
+    references,
     search,
     start,
     sums,
@@ -40,7 +42,12 @@ _WRITES = {
     "flood": flood.FLOOD,
 }
 
-GROUPS = {"writes": list(_WRITES)}
+_ACROSS = {
+    "references": references.RELATED,
+    "subscription": consumers.DELIVERIES,
+}
+
+GROUPS = {"writes": list(_WRITES), "across": list(_ACROSS)}
 """Names that `--rows` takes for several families."""
 
 FAMILIES = {
@@ -57,6 +64,7 @@ FAMILIES = {
     "sum": sums.GROUPED,
     "growth": growth.GROWTH,
     **_WRITES,
+    **_ACROSS,
     "strong": following.STRONG,
     "ask": asking.CACHED_RUN,
     "catalog": catalog.STORED,

@@ -14,7 +14,7 @@ from wowquery import Commit, Sensitive
 
 LARGEST_TENANT = "acme"
 
-_TENANTS = [LARGEST_TENANT] * 8 + ["globex", "initech"]
+TENANTS = [LARGEST_TENANT] * 8 + ["globex", "initech"]
 _STATUSES = ["SHIPPED"] * 14 + ["PAID"] * 3 + ["OPEN"] * 2 + ["CANCELLED"]
 _CITIES = [("Oslo", "NO"), ("Lima", "PE"), ("Pune", "IN"), ("Kraków", "PL"), ("Québec", "CA")]
 _OPENING = datetime(2025, 1, 1, tzinfo=UTC)
@@ -124,7 +124,7 @@ def commits(count: int) -> Iterator[Commit]:
     for number in range(count):
         first, status = placed(chance), chance.choice(_STATUSES)
         events = [first] if status == "OPEN" else [first, Moved(status)]
-        yield Commit(f"order-{number:07}", events, tenant=chance.choice(_TENANTS), time=first.placed)
+        yield Commit(f"order-{number:07}", events, tenant=chance.choice(TENANTS), time=first.placed)
 
 
 def lifecycles(count: int) -> Iterator[Commit]:
@@ -132,7 +132,7 @@ def lifecycles(count: int) -> Iterator[Commit]:
     chance = Random(1)
     for start in range(0, count, _OPEN_AT_ONCE):
         ids = [f"order-{number:07}" for number in range(start, min(start + _OPEN_AT_ONCE, count))]
-        keys = [(id, chance.choice(_TENANTS)) for id in ids]
+        keys = [(id, chance.choice(TENANTS)) for id in ids]
         yield from (Commit(id, [placed(chance)], tenant=tenant) for id, tenant in keys)
         for status, share in ("PAID", 0.75), ("SHIPPED", 0.5):
             moved = keys[: round(len(keys) * share)]

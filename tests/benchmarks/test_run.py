@@ -33,7 +33,7 @@ def test_every_row_agrees_with_its_peer_on_sqlite():
 
 @pytest.mark.server
 def test_rows_with_sql_of_their_own_agree_on_postgresql():
-    rows = ["reads", "overhead", "sum", "strong"]
+    rows = ["reads", "overhead", "sum", "strong", *GROUPS["across"]]
     done = benchmark("--stores=postgresql", "--sizes=500", "--rows", *rows)
     assert titles(done) == {FAMILIES[name].title for name in rows}
 
