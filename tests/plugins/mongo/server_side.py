@@ -39,3 +39,11 @@ def pausing(url, fail_point):
             yield lambda: asyncio.to_thread(client.admin.command, "waitForFailPoint", fail_point, **reached)
         finally:
             client.admin.command("configureFailPoint", fail_point, mode="off")
+
+
+async def examined(url, read):
+    with database(url) as own:
+        before = own.command("serverStatus")["metrics"]["queryExecutor"]
+        assert await read
+        after = own.command("serverStatus")["metrics"]["queryExecutor"]
+    return max(after[name] - before[name] for name in ("scanned", "scannedObjects"))

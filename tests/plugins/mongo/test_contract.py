@@ -22,10 +22,12 @@ class TestPyMongo(StoreContract):
 class TestMotor(TestPyMongo):
     store_keys = {"driver": "motor"}  # noqa: RUF012
     generated_examples = 5
+    linked_examples = 1
 
 
 class TestTwoShards(StoreContract):
     generated_examples = 5
+    linked_examples = 1
 
     @pytest.fixture(scope="class")
     @classmethod
@@ -55,6 +57,7 @@ class TestTwoShards(StoreContract):
 class TestCopyOnStandalone(StoreContract):
     holds_log = False
     generated_examples = 5
+    linked_examples = 1
 
     @pytest.fixture(scope="class")
     @classmethod

@@ -4,9 +4,10 @@ from decimal import Decimal
 
 import pytest
 
-from tests.plugins.mongo.server_side import database
+from tests.plugins import linked
+from tests.plugins.mongo.server_side import examined
 from tests.plugins.sql.shop import Line, Order, Saved, order_type, plane_on, snapshots
-from wowquery import Commit, F
+from wowquery import Caller, Commit, F
 
 S = F.state
 MANY = 3000
@@ -33,14 +34,6 @@ def commit(n):
         lines=[Line(f"sku{n}")],
     )
     return Commit(f"{n:05}", [Saved(order)], tenant="acme", owner=f"owner{n % 10}")
-
-
-async def examined(url, read):
-    with database(url) as own:
-        before = own.command("serverStatus")["metrics"]["queryExecutor"]
-        assert await read
-        after = own.command("serverStatus")["metrics"]["queryExecutor"]
-    return max(after[name] - before[name] for name in ("scanned", "scannedObjects"))
 
 
 @pytest.fixture
@@ -82,3 +75,18 @@ async def test_filters_and_deep_pages_read_little_more_than_they_return(plane, m
     )
     assert unindexed.scans
     assert any("IXSCAN on tenantId" in step for step in unindexed.plan)
+
+
+async def test_a_page_through_a_reference_reads_few_records(mongo_url):
+    async with linked.plane_on(mongo_url) as plane:
+        await linked.save(plane, linked.customers, {str(n): linked.Customer(f"n{n}") for n in range(100)})
+        states = {f"{n:04}": linked.Order(str(n % 100), n, watcher_ids=[str(n % 100)]) for n in range(1000)}
+        await linked.save(plane, linked.orders, states)
+        reader, back = plane.api.of(Caller(tenant="acme")), F.referrers(linked.orders, "customer")
+        for model, filter in [
+            (linked.orders, linked.CUSTOMER.name == "n7"),
+            (linked.orders, F.refs.watchers.any(S.name == "n7")),
+            (linked.customers, back.any(S.rank == 7)),
+            (linked.customers, back.any()),
+        ]:
+            assert await examined(mongo_url, reader.snapshots(model).list(filter, limit=5)) < 200, filter

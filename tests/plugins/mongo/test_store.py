@@ -8,6 +8,7 @@ from motor.frameworks.asyncio import max_workers
 from motor.motor_asyncio import AsyncIOMotorClient
 from pymongo import AsyncMongoClient
 
+from tests.plugins import linked
 from tests.plugins.logged import logged
 from tests.plugins.mongo.direct import EVENTS, writer_on
 from tests.plugins.mongo.server_side import collections, database, failing
@@ -202,9 +203,25 @@ async def test_a_secondary_answers_all_but_strong_reads_and_never_from_half_a_re
             await plane.rebuild(orders)
             assert (ids(await mine.list()), await mine.count()) == (["a", "b"], 2)
             assert await plane.api.of(Caller(tenant="acme")).events(orders).count() == 2
+        await assert_a_join_is_answered_by_a_secondary(primary, secondary)
 
 
-def holds_a_snapshot(server):
+async def assert_a_join_is_answered_by_a_secondary(primary, secondary):
+    async with linked.plane_on(
+        primary.url, prefix="j_", query_url=f"{primary.url}?readPreference=secondary"
+    ) as plane:
+        await linked.save(plane, linked.customers, {"ann": linked.Customer("Ann")})
+        await linked.save(plane, linked.orders, {"a": linked.Order("ann")})
+        caller, named = plane.api.of(Caller(tenant="acme")), linked.CUSTOMER.name == "Ann"
+        await eventually(lambda: holds_a_snapshot(secondary, "j_shop_order"))
+        secondary.pause()
+        await linked.save(plane, linked.customers, {"ann": linked.Customer("Anne")})
+        assert ids(await caller.snapshots(linked.orders).list(named)) == ["a"]
+        assert await caller.strong().snapshots(linked.orders).list(named) == []
+        secondary.resume()
+
+
+def holds_a_snapshot(server, prefix=""):
     url = f"{server.url}?directConnection=true&readConcernLevel=majority"
     with database(url) as own:
-        return any(own[name].find_one() for name in collections(url, "snapshots"))
+        return any(own[name].find_one() for name in collections(url, "snapshots") if name.startswith(prefix))

@@ -1,17 +1,15 @@
 """Work is counted, in SQLite's steps and PostgreSQL's rows, and compared with that of reading a tenant."""
 
 import asyncio
-import json
 from contextlib import ExitStack
 from decimal import Decimal
 
 import pytest
-from sqlalchemy import create_engine
 
+from tests.plugins.sql.meter import Meter
 from tests.plugins.sql.shop import Line, Order, Saved, execute, ids, orders, plane_on, snapshots
 from tests.servers.postgres import fresh_database
 from wowquery import Caller, Commit, F
-from wowquery_sql.sqlite.connection import SqliteConnection
 
 ROWS = 4000
 S = F.state
@@ -50,44 +48,6 @@ def filled(request, tmp_path_factory):
             runner.run(fill(url))
             execute(url, "VACUUM ANALYZE")
         yield url
-
-
-class Meter:
-    def __init__(self, url, plane):
-        self.url, self.plane = url, plane
-        self.database = plane.container.stores()["main"].database
-        self.fetch, self.database.fetch = self.database.fetch, self.record
-
-    async def record(self, sql, parameters, fresh):
-        if "shop_order" in sql:
-            self.last = sql, parameters
-        return await self.fetch(sql, parameters, fresh)
-
-    async def plan(self, answer):
-        await answer
-        return "\n".join(await self.database.plan(*self.last, True))
-
-    async def share(self, answer):
-        """Of the work that reading every row of the tenant takes."""
-        work = await self.work(answer)
-        return work / await self.work(snapshots(self.plane).list(S.weight < 0))
-
-    async def work(self, answer):
-        await answer
-        sql, parameters = self.last
-        if not self.url.startswith("sqlite"):
-            [(plan,)] = await self.fetch(f"EXPLAIN (ANALYZE, FORMAT JSON) {sql}", parameters, True)
-            return rows_read((json.loads(plan) if isinstance(plan, str) else plan)[0]["Plan"])
-        steps, connection = [], SqliteConnection(create_engine(self.url), ()).claim()
-        connection.driver.set_progress_handler(lambda: steps.append(1), 10)
-        connection.fetch(sql, parameters)
-        await connection.close()
-        return len(steps)
-
-
-def rows_read(node):
-    own = (node["Actual Rows"] + node.get("Rows Removed by Filter", 0)) * node["Actual Loops"]
-    return max([own, *map(rows_read, node.get("Plans", ()))])
 
 
 @pytest.fixture
