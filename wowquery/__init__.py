@@ -69,6 +69,7 @@ from wowquery.model.dataset import Dataset
 from wowquery.model.event_classes import event
 from wowquery.model.fold import DELETED, Deleted
 from wowquery.model.markers import Epoch, FormerNames, Index, Masked, Ref, Sensitive, Text
+from wowquery.model.projection import Projection
 from wowquery.model.results import Count, CursorPage, EventRecord, Operator, Page, RecordedEvent, Snapshot
 from wowquery.model.source import Rescoped, Source, SourceReplaced
 from wowquery.plane import BlockingPlane, QueryPlane
@@ -144,6 +145,7 @@ __all__ = [
     "Page",
     "ParkedAggregate",
     "PlaneClosed",
+    "Projection",
     "QueryApi",
     "QueryFailed",
     "QueryPlane",

@@ -25,10 +25,10 @@ from wowquery.model.commits import Appended, Commit, Committed, Receipt
 from wowquery.model.identifiers import Identifier
 from wowquery.model.named_queries.guard import outside_handlers, refuse_inside_handler
 from wowquery.model.results import Snapshot
-from wowquery.repository import Repository
+from wowquery.repository import ModelRepository, Repository
 from wowquery.repository.status import ModelStatus, status_of
 from wowquery.repository.subscription_status import SubscriptionStatus
-from wowquery.repository.verify import Difference, SnapshotVerifier
+from wowquery.repository.verify import Difference
 from wowquery.settings import WowProperties
 from wowquery.subscriptions.declaration import Handler, RewindTarget, Subscription, SubscriptionOptions
 
@@ -88,7 +88,7 @@ class QueryPlane:
         if clock is not None:
             self.container.clock.override(clock)
         self._exits: AsyncExitStack | None = None
-        self._repositories: dict[str, Repository[Any]] | None = None
+        self._repositories: dict[str, ModelRepository[Any]] | None = None
         self._gateway: Gateway | None = None
         self._api: QueryApi | None = None
         self._apps: list[QueryApp] = []
@@ -124,7 +124,7 @@ class QueryPlane:
             raise
         self.opening = Opening(os.getpid(), asyncio.get_running_loop())
         self._repositories = {
-            repository.model.name: repository for repository in self.container.repositories()
+            repository.model.name: repository for repository in self.container.model_repositories()
         }
         return self
 
@@ -337,7 +337,7 @@ class QueryPlane:
         return await self._observer.write("erase", repository.model.name, repository.erase(id, tenant))
 
     async def status(self) -> dict[str, ModelStatus]:
-        """The state of each aggregate type, by name: its log, its followers' lag, and what is set aside."""
+        """The state of each aggregate type and projection, by name: its lag, and what is set aside."""
         subscriptions = (await self.subscriptions()).values()
         return {
             name: replace(
@@ -360,25 +360,27 @@ class QueryPlane:
         `on_progress` gets a position and the head. If the model follows a source, that is first imported
         again if it was restored or renumbered, or if `reread` is set.
         """
-        await self._repository(model).rebuild(on_progress, reread)
+        await self._model_repository(model).rebuild(on_progress, reread)
 
     async def verify(
         self, model: AggregateRef, *, on_progress: Callable[[int, int], None] | None = None
     ) -> list[Difference]:
         """Compare every snapshot, in every store, with a replay of the log, and give those that differ."""
-        repository = self._repository(model)
-        views = [each.view for each in repository.followers if each.view.generation.schema.kind == "snapshot"]
-        async with repository.in_flight.call():
-            return await SnapshotVerifier(repository.model, repository.log).differences(
-                views, on_progress or (lambda *_: None)
-            )
+        return await self._model_repository(model).verify(on_progress or (lambda *_: None))
 
     @outside_handlers
     async def prune(self, model: AggregateRef) -> list[str]:
         """Drop a model's generations that no process has used for two minutes, and return their names."""
-        return await self._repository(model).prune()
+        return await self._model_repository(model).prune()
 
     def _repository(self, model: AggregateType[S] | type | str) -> Repository[S]:
+        if not isinstance(found := self._model_repository(model), Repository):
+            raise ModelError(
+                f"{found.model.name} is a projection, which has no log: write to its sources, query its rows"
+            )
+        return found
+
+    def _model_repository(self, model: AggregateType[S] | type | str) -> ModelRepository[S]:
         repositories, name = self._open_repositories(), name_of(model)
         if name not in repositories:
             raise ModelError(
@@ -392,7 +394,7 @@ class QueryPlane:
             raise ModelError(f"{model.name} is not a workflow: append events to it")
         return model
 
-    def _open_repositories(self) -> dict[str, Repository[Any]]:
+    def _open_repositories(self) -> dict[str, ModelRepository[Any]]:
         refuse_inside_handler()
         if self._repositories is None:
             raise PlaneClosed("the plane is not open: use `async with`, or await its `open()`")
@@ -537,7 +539,7 @@ class BlockingPlane:
         return self._bridge.call(lambda it: it.erase(model, id, tenant=tenant))
 
     def status(self) -> dict[str, ModelStatus]:
-        """The state of each aggregate type, by name: its log, its followers' lag, and what is set aside."""
+        """The state of each aggregate type and projection, by name: its lag, and what is set aside."""
         return self._bridge.call(lambda it: it.status())
 
     def rebuild(

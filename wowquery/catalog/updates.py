@@ -142,6 +142,7 @@ class StoredUpdate:
 
 def _repository(target: QueryTarget) -> Repository[Any]:
     assert target.backing is not None
+    assert isinstance(target.backing.repository, Repository)
     return target.backing.repository
 
 

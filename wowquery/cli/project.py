@@ -12,6 +12,7 @@ import typer
 
 from wowquery.cli.failures import CommandError
 from wowquery.model.aggregate import AggregateType, Model
+from wowquery.model.projection import Projection
 from wowquery.plane import BlockingPlane, QueryPlane
 from wowquery.settings import StoreProperties, load_settings
 from wowquery.subscriptions.declaration import DELIVERS
@@ -104,10 +105,11 @@ def aggregate_named(plane: QueryPlane, name: str) -> AggregateType[Any]:
 
 
 def aggregates_named(plane: QueryPlane, names: Sequence[str] | None) -> list[AggregateType[Any]]:
-    """Find the aggregate types with these names, or all of them if no name is given."""
+    """Find the aggregate types and projections with these names, or with no name, all: projections last."""
     if names:
         return [aggregate_named(plane, name) for name in dict.fromkeys(names)]
-    return [model for model in models_of(plane) if isinstance(model, AggregateType)]
+    found = [model for model in models_of(plane) if isinstance(model, AggregateType)]
+    return sorted(found, key=lambda it: isinstance(it, Projection))
 
 
 def require_database(plane: QueryPlane, models: Sequence[Model]) -> None:
@@ -121,6 +123,9 @@ def require_database(plane: QueryPlane, models: Sequence[Model]) -> None:
 
 def _missing_file(container: "Container", model: Model) -> Path | None:
     """The SQLite file of a model's log, if it does not exist and no source would fill it."""
+    if isinstance(model, Projection):
+        files = [_missing_file(container, each) for each in model.sources]
+        return files[0] if all(files) else None
     if not isinstance(model, AggregateType) or model.source is not None:
         return None
     # Building the stores checks their URLs.

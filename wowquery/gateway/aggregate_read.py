@@ -9,7 +9,7 @@ import time
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing, suppress
 from datetime import datetime
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from msgspec import structs
 
@@ -38,12 +38,15 @@ from wowquery.projections.follower import Follower
 from wowquery.projections.log_reading import history_pages
 from wowquery.projections.replay import (
     HISTORY_INTERVAL,
+    AggregateCache,
     FoldedAggregate,
     aggregate_from_snapshot,
     encode_state,
     fold_commit,
     snapshot_row,
 )
+from wowquery.projections.set_aside import SetAsideEntry
+from wowquery.repository import Repository
 from wowquery.stores.values import Checkpoint
 
 T = TypeVar("T")
@@ -84,7 +87,17 @@ class AggregateRead:
         self.key = tenant, identifier(id, "id", MalformedQuery)
         self._max_replay = max_replay
         self.model = self._repository.model
-        self.cache = self._repository.snapshots_beside_log.applier.cache
+
+    @property
+    def cache(self) -> AggregateCache:
+        """The aggregates in memory, for a model whose fold cannot resume from a snapshot."""
+        return self._with_log.snapshots_beside_log.applier.cache
+
+    @property
+    def _with_log(self) -> Repository[Any]:
+        """The repository, where a read has been refused already if the model is a projection."""
+        assert isinstance(self._repository, Repository)
+        return self._repository
 
     async def get(
         self,
@@ -224,7 +237,7 @@ class AggregateRead:
 
     async def _is_in_log(self, cached: FoldedAggregate) -> bool:
         """Check that the log has the last commit it folded: the id may have been erased and reused."""
-        commits = await self._repository.log.history(self.key, cached.version - 1, 1)
+        commits = await self._with_log.log.history(self.key, cached.version - 1, 1)
         return any(commit.position == cached.position for commit in commits)
 
     async def _latest(self, target: QueryTarget, access: Access, continuing: bool = False) -> bytes | None:
@@ -236,10 +249,10 @@ class AggregateRead:
         assert backing is not None
         # Before and after, since the query may see the rows on either side of a batch or a swap.
         if backing.may_have_set_aside:
-            entry = await find_set_aside(target, access, self.key)
+            entry = await self._set_aside_entry(target, access)
         records, _ = await self._path.select(target, planned, context)
         if entry is None and backing.may_have_set_aside:
-            entry = await find_set_aside(target, access, self.key)
+            entry = await self._set_aside_entry(target, access)
         if entry is not None:
             if target is not target.snapshots_beside_log:
                 return await self._latest_beside_log(continuing=True)
@@ -250,6 +263,12 @@ class AggregateRead:
         if not records and self._omits_tenant:
             await with_timeout(target, access, lambda: self._repository.require_no_tenants(InvalidQuery))
         return records[0] if records else None
+
+    async def _set_aside_entry(self, target: QueryTarget, access: Access) -> SetAsideEntry | None:
+        if self._events is None:
+            # A source aggregate that is set aside may feed any row of a projection in its tenant.
+            await require_none_set_aside([target], access)
+        return await find_set_aside(target, access, self.key)
 
     async def _latest_beside_log(self, continuing: bool = False) -> bytes | None:
         """Query the latest snapshot in the log's own store, and not in a copy or a replica."""
@@ -283,7 +302,7 @@ class AggregateRead:
         current = self._version_of(latest)
         if version is None:
             later = await self._with_log_permit(
-                lambda: self._repository.log.first_after(self.key, until // 1000)
+                lambda: self._with_log.log.first_after(self.key, until // 1000)
             )
             version = current if later is None else min(later - 1, current)
         if not 0 < version < current:
@@ -330,7 +349,7 @@ class AggregateRead:
         """Yield the aggregate at each version after the one that it has, up to `last`."""
         model, after = self.model, aggregate.version if aggregate else 0
         first_time, yield_at = model.snapshots.stored(latest).first_time, time.monotonic() + _YIELD_SECONDS
-        pages = history_pages(self._repository.log, self.key, after, last, _COMMITS_PER_PAGE)
+        pages = history_pages(self._with_log.log, self.key, after, last, _COMMITS_PER_PAGE)
         async with aclosing(pages):
             async for page in pages:
                 if aggregate is None and page[0].time != first_time:

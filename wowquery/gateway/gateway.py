@@ -26,7 +26,7 @@ from wowquery.model.schema.shapes import RecordKind
 from wowquery.planning.access import Access
 from wowquery.planning.descriptor import describe
 from wowquery.planning.planner import ChunkQuery
-from wowquery.repository import Repository
+from wowquery.repository import ModelRepository
 from wowquery.settings import WowProperties
 
 if TYPE_CHECKING:
@@ -48,7 +48,7 @@ class Gateway:
 
     def __init__(
         self,
-        repositories: Sequence[Repository[Any]],
+        repositories: Sequence[ModelRepository[Any]],
         datasets: Sequence[OpenDataset],
         permits: Mapping[str, Permits],
         settings: WowProperties,

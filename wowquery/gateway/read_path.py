@@ -11,7 +11,7 @@ from datetime import datetime
 from time import monotonic
 from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
-from msgspec import Struct, json, structs
+from msgspec import structs
 
 from wowquery.errors import InvalidQuery, QueryFailed, QueryTimeout, WowError
 from wowquery.gateway.aggregation import run_aggregation
@@ -25,6 +25,7 @@ from wowquery.language.filters import Deletion, IdIn, Logical
 from wowquery.language.queries import ListQuery, Query
 from wowquery.model.commits import AggregateKey
 from wowquery.model.named_queries.guard import refuse_inside_handler
+from wowquery.model.records import key_of_record
 from wowquery.planning.access import Access
 from wowquery.planning.context import PlanContext
 from wowquery.planning.cursors import encode_cursor, require_distinct
@@ -43,14 +44,6 @@ T = TypeVar("T")
 
 BeforeReading: TypeAlias = Callable[[Sequence[QueryTarget]], Awaitable[None]]
 """Is awaited with every target that a query touches, once it is planned and before any is read."""
-
-
-class _RecordKey(Struct, rename="camel"):
-    tenant_id: str
-    aggregate_id: str
-
-
-_RECORD_KEY = json.Decoder(_RecordKey)
 
 
 class ReadPath:
@@ -301,8 +294,7 @@ class ReadPath:
         planned, context = await self.prepare(snapshots, query, access, now, continuing)
         assert isinstance(planned, RowsPlan)
         records, _ = await self.select(snapshots, planned, context, always_wait)
-        keys = map(_RECORD_KEY.decode, records)
-        return {(key.tenant_id, key.aggregate_id): each for key, each in zip(keys, records, strict=True)}
+        return {key_of_record(each): each for each in records}
 
 
 def run_in_store(

@@ -18,7 +18,7 @@ from wowquery.planning.access import Access
 from wowquery.planning.context import SYSTEM_COLUMNS, PlanContext, RecordRules
 from wowquery.projections.follower import Follower
 from wowquery.projections.set_aside import SetAsideList
-from wowquery.repository import Repository
+from wowquery.repository import ModelRepository, Repository
 from wowquery.settings import AggregateProperties, WowProperties
 from wowquery.stores.roles import Records
 
@@ -106,7 +106,7 @@ class QueryTarget:
 class LogBacking:
     """The log and the followers that make an aggregate type's records. A dataset has none."""
 
-    repository: Repository[Any]
+    repository: ModelRepository[Any]
     followers: tuple[Follower, ...]
     """The follower of the records. Event records have a second: that of the snapshots, which say who sees
     them."""
@@ -115,8 +115,8 @@ class LogBacking:
 
     @property
     def is_ready(self) -> bool:
-        """Whether the followers are running and have caught up once, so that a read need not wait."""
-        return self.followers[0].ready and self.followers[-1].ready
+        """Whether the followers are running and far enough, so that a read need not wait."""
+        return self.repository.is_readable(self.followers[0]) and self.followers[-1].ready
 
     @cached_property
     def set_aside_lists(self) -> tuple[SetAsideList, ...]:
@@ -171,9 +171,11 @@ def dataset_target(opened: OpenDataset, settings: WowProperties) -> QueryTarget:
 
 
 def repository_targets(
-    repositories: Iterable[Repository[Any]], permits: Mapping[str, Permits], settings: WowProperties
+    repositories: Iterable[ModelRepository[Any]], permits: Mapping[str, Permits], settings: WowProperties
 ) -> list[QueryTarget]:
-    """Build the targets of all the aggregate types, with their snapshots linked for references."""
+    """Build the targets of all the aggregate types and projections, with their snapshots linked for
+    references.
+    """
     targets: list[QueryTarget] = []
     # Weak, because the planner's caches keep rules, and must not keep a closed plane's stores with them.
     snapshots_by_model = WeakValueDictionary[str, QueryTarget]()
@@ -185,45 +187,43 @@ def repository_targets(
 
 
 def _targets_of(
-    repository: Repository[Any],
+    repository: ModelRepository[Any],
     permits: Mapping[str, Permits],
     settings: WowProperties,
     snapshots_by_model: Mapping[str, QueryTarget],
 ) -> tuple[QueryTarget, ...]:
-    """Build one aggregate type's targets: its snapshots, and then its event records."""
+    """Build one model's targets: its snapshots, and then, unless it is a projection, its event records."""
     query = settings.query
 
-    def target_of(rules: RecordRules, follower: Follower, beside_log: QueryTarget | None) -> QueryTarget:
+    def target_of(rules: RecordRules, beside_log: QueryTarget | None, *followers: Follower) -> QueryTarget:
+        follower = followers[0]
         events = rules.schema.kind == "events"
         return QueryTarget(
             rules if events else replace(rules, store=follower.store.context.name, models=snapshots_by_model),
             repository.model.events if events else repository.model.snapshots,
             follower.view.records,
             permits[follower.store.context.name],
-            LogBacking(
-                repository,
-                (follower, repository.snapshots_beside_events) if events else (follower,),
-                beside_log,
-            ),
+            LogBacking(repository, followers, beside_log),
             counts_cached=not events or query.count_cache.events.enabled,
             disabled=follower.store.in_memory and not query.memory.enabled,
             snapshots_by_model=snapshots_by_model,
         )
 
-    beside_log = target_of(
-        _snapshot_rules(repository, repository.snapshots_beside_log, settings),
-        repository.snapshots_beside_log,
-        None,
-    )
-    snapshots = beside_log
+    def snapshots_of(follower: Follower, beside_log: QueryTarget | None) -> QueryTarget:
+        return target_of(_snapshot_rules(repository, follower, settings), beside_log, follower)
+
+    snapshots = beside_log = snapshots_of(repository.snapshots_beside_log, None)
     if repository.snapshots is not repository.snapshots_beside_log:
-        snapshots = target_of(
-            _snapshot_rules(repository, repository.snapshots, settings), repository.snapshots, beside_log
-        )
-    return snapshots, target_of(_event_rules(repository, settings), repository.events, beside_log)
+        snapshots = snapshots_of(repository.snapshots, beside_log)
+    if not isinstance(repository, Repository):
+        return (snapshots,)
+    rules = _event_rules(repository, settings)
+    return snapshots, target_of(rules, beside_log, repository.events, repository.snapshots_beside_events)
 
 
-def _snapshot_rules(repository: Repository[Any], follower: Follower, settings: WowProperties) -> RecordRules:
+def _snapshot_rules(
+    repository: ModelRepository[Any], follower: Follower, settings: WowProperties
+) -> RecordRules:
     model = repository.model
     return RecordRules(
         schema=model.snapshots.schema,

@@ -32,7 +32,7 @@ class HealthCheck:
     async def is_up(self) -> bool:
         """Say whether every follower is ready, no writer has stalled, and every store answers."""
         working = all(
-            not (it.is_stuck or it.writer.is_stalled) and all(each.ready for each in it.followers)
+            not (it.is_stuck or it.is_stalled) and all(each.ready for each in it.followers)
             for it in self._repositories
         )
         return working and await self._stores_answer()

@@ -5,7 +5,7 @@ uses.
 """
 
 import inspect
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from copy import copy
 from functools import cached_property
 from types import UnionType
@@ -305,18 +305,22 @@ class AggregateType(Generic[S]):
         log = EventLogInfo(names, self.ignore_events, decode, self.stored_names, earlier_fields or {})
         return DeclaredEventCodec(self.name, self.events.classes, self.events.body, self._has_secrets, log)
 
+    def _fold_checks(self, events: object, evolve: object) -> Iterator[tuple[bool, str]]:
+        """Whether each argument that says how states are folded is valid, with the fault if it is not."""
+        is_listed = isinstance(events, list | tuple) and (bool(events) or self.source is not None)
+        yield is_listed, "events must be a list of the event classes"
+        yield is_plain_function(evolve, 2), "evolve must be a function of a state and an event, not async"
+
     def _check_arguments(self, events: object, evolve: object, indexes: object) -> None:
-        listed = isinstance(events, list | tuple) and (bool(events) or self.source is not None)
         policy = self.policy
         for is_valid, fault in (
-            (listed, "events must be a list of the event classes"),
-            (_is_plain_function(evolve, 2), "evolve must be a function of a state and an event, not async"),
+            *self._fold_checks(events, evolve),
             (type(self.revision) is int and self.revision > 0, "revision must be a whole number, 1 or more"),
             (type(self.track_code) is bool, "track_code must be True or False"),
             (self.name not in self.former_names, "former_names must not hold its own name"),
             (self.ownership in ("owner", "none"), 'ownership must be "owner" or "none"'),
             (
-                policy is None or _is_plain_function(policy, 1),
+                policy is None or is_plain_function(policy, 1),
                 "policy must be a function of a caller, not async",
             ),
             (_is_list_of_lists(indexes), 'indexes must be a list of lists, such as [["lastEventTime"]]'),
@@ -357,7 +361,7 @@ def _union_members(annotation: Any) -> tuple[Any, ...]:
     return get_args(annotation) if get_origin(annotation) in _UNIONS else (annotation,)
 
 
-def _is_plain_function(function: Any, arguments: int) -> bool:
+def is_plain_function(function: Any, arguments: int) -> bool:
     """Whether a function is not async, and can be called with this many arguments."""
     try:
         signature_of(function, follow_wrapped=False).bind(*range(arguments))

@@ -20,7 +20,7 @@ from wowquery.model.codec.events import EncodedEvents
 from wowquery.model.codec.exact import encode_json
 from wowquery.model.codec.side_data import Zones, holds_instants, with_zones
 from wowquery.model.codec.values import Encoded
-from wowquery.model.commits import StoredCommit
+from wowquery.model.commits import AggregateKey, StoredCommit
 from wowquery.model.event_classes import EventClass
 from wowquery.model.masking.masker import Masker
 from wowquery.model.named_queries.hidden_values import HiddenValueDecoderCompiler
@@ -188,7 +188,21 @@ class StoredSnapshot(Struct, frozen=True, gc=False):
         return bytes(self.raw_state)
 
 
+class _RecordKey(Struct, rename="camel", gc=False):
+    """Picks the tenant and the id out of a record."""
+
+    tenant_id: str
+    aggregate_id: str
+
+
 _decode_stored = msgspec.json.Decoder(StoredSnapshot).decode
+_decode_key = msgspec.json.Decoder(_RecordKey).decode
+
+
+def key_of_record(record: bytes) -> AggregateKey:
+    """The tenant and the id in a snapshot record."""
+    key = _decode_key(record)
+    return key.tenant_id, key.aggregate_id
 
 
 class SnapshotCodec(RecordCodec[Snapshot[S]], Generic[S]):

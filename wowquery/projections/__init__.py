@@ -3,6 +3,7 @@
 - `follower` is the task that does so for one generation, and tells readers how far it is.
 - `applier` is what a follower calls for each batch. `batch_applier` is that of an aggregate type's
   generations, and `projectors` work out the rows for its batches.
+- `multi_stream` is the package that does the same for a `Projection`, which follows several logs.
 - `replay` folds commits into states. Appends and reads of the past use it too.
 - `log_reading` reads a log in batches of bounded size, and `merged_log` several in their store's order.
 - `set_aside` lists the aggregates whose commits this code cannot apply.

@@ -6,6 +6,7 @@ from typing import Self
 from msgspec.structs import replace
 
 from wowquery.errors import StorageFailed
+from wowquery.projections.lease import Lease
 from wowquery.projections.log_reading import BATCH_SIZE, FIRST_BATCH_SIZE, BatchSize
 from wowquery.projections.set_aside import SetAsideEntry, SetAsideList, next_set_aside_count
 from wowquery.stores.roles import Log, View
@@ -25,6 +26,8 @@ class Applier(ABC):
         self.view = view
         self.name = view.generation.schema.model
         self.set_aside = SetAsideList(view, log)
+        self.lease = Lease(view)
+        """Of the processes that find a long backlog, only its holder works on that."""
         self.has_indexes = False
         self._batch_size = BatchSize(FIRST_BATCH_SIZE, BATCH_SIZE)
 

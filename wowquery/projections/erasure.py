@@ -20,8 +20,6 @@ class CopyEraser:
     """
 
     def __init__(self, model: str, log: Log, log_store: Store, copies: Sequence[Store]) -> None:
-        self.finished = 0
-        """The position of the last tombstone whose aggregate is known to be gone from every store."""
         self._model = model
         self._log = log
         self._log_store = log_store
@@ -41,7 +39,6 @@ class CopyEraser:
                 failure = failure or error
         if failure is not None:
             raise failure
-        self.finished = erased
 
     async def remove_from(self, store: Store, erased: int) -> bool:
         """Apply the tombstones up to `erased` to every generation in a store, even of code that no longer

@@ -18,7 +18,6 @@ from wowquery.errors import StorageFailed, StorageUnavailable, WowError
 from wowquery.projections.applier import Applier
 from wowquery.projections.batch_applier import commits_applied
 from wowquery.projections.gc_threshold import raised_gc_threshold
-from wowquery.projections.lease import Lease
 from wowquery.projections.log_reading import BATCH_SIZE, FollowerStopped
 from wowquery.projections.polling import HEARTBEAT, Poll, log_without_cause_text
 from wowquery.stores.store import Store
@@ -63,8 +62,7 @@ class Follower(Generic[A_co]):
         self.poll = Poll(f"follower of {self.name} in {store.context.name}", self._pass)
         self.polls = [self.poll]
         """Its own task, and the polls of the stores that wake it."""
-        self.lease = Lease(self.view)
-        """Of the processes that find a long backlog, only its holder works on that."""
+        self.lease = applier.lease
         self.set_aside.on_outdated = self.poll.wake
         self._on_demand = on_demand
         self._head_at_open = sys.maxsize
@@ -200,16 +198,20 @@ class Follower(Generic[A_co]):
     async def wait_for(self, position: int) -> None:
         """Wait until the generation is `ready` and has reached a position. Raises `FollowerStopped`."""
         self.set_checkpoint(await self.view.checkpoint())
-        if not self._can_answer(position):
-            await self.poll.until(lambda: self._can_answer(position))
+        await self.wait_unless_stopped(lambda: self.ready and self.checkpoint.position >= position)
+
+    async def wait_unless_stopped(self, done: Callable[[], bool]) -> None:
+        """Wait until `done()` holds. Raises `FollowerStopped` for an error that no pass here will clear."""
+
+        def can_end() -> bool:
+            if self.checkpoint.error is None:
+                return done()
+            return not (self.follows or self._on_demand) or self._is_stopped_here
+
+        if not can_end():
+            await self.poll.until(can_end)
         if self.checkpoint.error is not None:
             raise self._stop_error()
-
-    def _can_answer(self, position: int) -> bool:
-        """Whether `wait_for` can end: the position is reached, or no pass here will clear the error."""
-        if self.checkpoint.error is None:
-            return self.ready and self.checkpoint.position >= position
-        return not (self.follows or self._on_demand) or self._is_stopped_here
 
     @property
     def _is_stopped_here(self) -> bool:

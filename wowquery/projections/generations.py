@@ -4,7 +4,6 @@ import asyncio
 import random
 import time
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -36,15 +35,16 @@ async def prune(live: Sequence[Follower]) -> list[str]:
         own = {follower.view.generation.id for follower in live if follower.store is store}
         for generation in await store.views.generations(model.model):
             if generation.id not in own and generation.idle > _UNUSED_AFTER:
-                await drop_generation(store, replace(model, id=generation.id))
+                await drop_generation(store, model.model, generation.id)
                 dropped.append(f"{store.context.name}/{live[0].name}/{generation.id}")
     return dropped
 
 
-async def drop_generation(store: Store, generation: Generation) -> None:
-    """Drop one generation, and wait for its tables if they are in use."""
-    drop = partial(store.views.drop, generation.model, generation.id)
-    await retry_while_in_use(store, f"drop tables of {generation.schema.model}", drop)
+async def drop_generation(store: Store, model: str, generation_id: str) -> None:
+    """Drop one generation of the model with this stored name, and wait for its tables if they are in use."""
+    await retry_while_in_use(
+        store, f"drop tables of {model}", partial(store.views.drop, model, generation_id)
+    )
 
 
 async def retry_while_in_use(store: Store, what: str, attempt: Callable[[], Awaitable[bool]]) -> None:

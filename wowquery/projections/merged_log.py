@@ -25,6 +25,11 @@ class LogCheckpoint(msgspec.Struct, frozen=True, array_like=True, gc=False):
     digest: str = ""
     erased: int = 0
 
+    @property
+    def erased_up_to(self) -> int:
+        """The position up to which every tombstone has been applied."""
+        return max(self.position, self.erased)
+
 
 _decode = msgspec.json.Decoder(dict[str, LogCheckpoint]).decode
 _position = attrgetter("position")
@@ -33,6 +38,22 @@ _position = attrgetter("position")
 def log_checkpoints(checkpoint: Checkpoint) -> dict[str, LogCheckpoint]:
     """Where a merged log's checkpoint is in each log, by stored name. A log that it lacks is at its start."""
     return _decode(checkpoint.digest) if checkpoint.digest else {}
+
+
+def positions_of(checkpoint: Checkpoint) -> dict[str, int]:
+    """The position that a merged log's checkpoint has in each log, by stored name."""
+    return {name: each.position for name, each in log_checkpoints(checkpoint).items()}
+
+
+def has_taken(positions: Mapping[str, int], wanted: Mapping[str, int]) -> bool:
+    """Whether a follower at these positions has taken each log up to the wanted one."""
+    return all(positions.get(name, 0) >= position for name, position in wanted.items())
+
+
+def lacks_erasures(checkpoint: Checkpoint, heads: Mapping[str, Head]) -> bool:
+    """Whether any of these logs has a tombstone that a checkpoint has not applied."""
+    places = log_checkpoints(checkpoint)
+    return any(head.erased > places.get(name, LogCheckpoint()).erased_up_to for name, head in heads.items())
 
 
 def with_log_checkpoints(checkpoint: Checkpoint, logs: Mapping[str, LogCheckpoint]) -> Checkpoint:
@@ -91,14 +112,6 @@ class MergedLog:
     async def head(self) -> Head:
         """The end of the merged log, as far as it can be seen without waiting for writes under way."""
         return merged_head((await self.heads()).values())
-
-    async def settled_head(self) -> Head:
-        """A head at which a follower has taken every write that returned before this call.
-
-        `head` does not promise that: a write under way may come before one that has returned.
-        """
-        await self._high_water_mark()
-        return await self.head()
 
     async def verify(self, checkpoint: Checkpoint) -> None:
         """Raise `FollowerStopped` unless each log is still the one that a checkpoint was made from."""

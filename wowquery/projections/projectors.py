@@ -19,11 +19,10 @@ from wowquery.model.commits import AggregateKey, StoredCommit
 from wowquery.model.results import Operator
 from wowquery.projections.log_reading import ALL_VERSIONS
 from wowquery.projections.replay import AggregateCache, Replay
-from wowquery.projections.set_aside import SetAsideEntry, SetAsideLogger
+from wowquery.projections.set_aside import SetAsideEntry, SetAsideLogger, reason_of
 from wowquery.stores.roles import Log, View
 from wowquery.stores.values import Changes, SetAsideRecord, StoredRow
 
-_LONGEST_REASON = 500
 _SetAsideEntries: TypeAlias = Mapping[AggregateKey, SetAsideEntry]
 
 
@@ -203,8 +202,7 @@ class _SkippedCommits:
 
     def fail(self, commit: StoredCommit, error: WowError) -> None:
         """Set an aggregate aside at a commit that could not be applied."""
-        reason = str(error).encode(errors="backslashreplace").decode()[:_LONGEST_REASON]
-        self._set_aside_logger.log(self._put(commit, commit.version, reason), error)
+        self._set_aside_logger.log(self._put(commit, commit.version, reason_of(error)), error)
 
     def records(self) -> list[SetAsideRecord]:
         return [entry.to_record() for entry in self.entries.values()]

@@ -96,7 +96,7 @@ class Rebuild:
         """Open a staged generation. One left from before is dropped if it has stopped or is recoverable."""
         staged = await self._open(live)
         if staged.checkpoint.error is not None or await find_recoverable(staged):
-            await drop_generation(live.store, staged.view.generation)
+            await drop_generation(live.store, live.view.generation.model, staged.view.generation.id)
             staged = await self._open(live)
         staged.on_progress = partial(self._report, live)
         self._done[live] = staged.position

@@ -19,7 +19,7 @@ from wowquery.model.commits import AggregateKey, StoredCommit
 from wowquery.projections.spilling_lru import SpillingLru
 from wowquery.stores.values import Changes, HistorySnapshot, StoredRow
 
-_SMALL_STATE = 2048
+SMALL_STATE = 2048
 """Bytes of JSON. A state up to this size is read back from its JSON after each commit, as between appends."""
 _NO_STATE = Encoded[Any](b"null", None, 1, lambda json: None)
 """The state of an aggregate all of whose events this code drops. It counts as deleted."""
@@ -77,7 +77,7 @@ def fold_commit(
     """
     accumulator, first_time, state, deleted = None, commit.time, _NO_STATE.json, True
     if before is not None:
-        if model.fold.resumes and before.commit is not None and len(before.state) <= _SMALL_STATE:
+        if model.fold.resumes and before.commit is not None and len(before.state) <= SMALL_STATE:
             encode_state(model, before)
         accumulator, before.accumulator = before.accumulator, None
         if accumulator is None and before.state != _NO_STATE.json:

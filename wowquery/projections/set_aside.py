@@ -12,6 +12,7 @@ from typing import Final
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from wowquery.errors import NotCaughtUp, WowError
 from wowquery.model.commits import AggregateKey, StoredCommit
@@ -25,13 +26,14 @@ _COUNT_BITS = 32
 random, and tell one build's list from another's, so that an erasure need not have every process read the
 whole list again."""
 _MOST_REASONS = 100
+_LONGEST_REASON = 500
 
 
 class AggregateSetAside(NotCaughtUp):
     """A call needs an aggregate that is set aside. Waiting does not help."""
 
 
-class SetAsideEntry(Struct, frozen=True, gc=False, array_like=True):
+class SetAsideEntry(Struct, frozen=True, gc=False, array_like=True, omit_defaults=True):
     """One set-aside aggregate: which commit failed and why. It is stored as a JSON array.
 
     `position`, `version`, `owner` and `space` are those of the last commit that was skipped.
@@ -45,6 +47,8 @@ class SetAsideEntry(Struct, frozen=True, gc=False, array_like=True):
     space: str | None
     failed_version: int
     reason: str
+    is_source: bool = False
+    """In a projection: whether it is an aggregate of a source, and not a row."""
 
     @classmethod
     def at_commit(cls, commit: StoredCommit, failed_version: int, reason: str) -> "SetAsideEntry":
@@ -55,6 +59,10 @@ class SetAsideEntry(Struct, frozen=True, gc=False, array_like=True):
     @property
     def key(self) -> AggregateKey:
         return self.tenant, self.id
+
+    def cleared(self) -> "SetAsideEntry":
+        """The entry to store in this one's place once its aggregate is no longer set aside."""
+        return replace(self, failed_version=0, reason="")
 
     def to_record(self) -> SetAsideRecord:
         """The form in which a store keeps the entry."""
@@ -75,6 +83,11 @@ class SetAsideEntry(Struct, frozen=True, gc=False, array_like=True):
 NONE_SET_ASIDE: Final[Mapping[AggregateKey, SetAsideEntry]] = MappingProxyType({})
 
 _decode = msgspec.json.Decoder(SetAsideEntry).decode
+
+
+def reason_of(error: WowError) -> str:
+    """An error's text, as an entry keeps it."""
+    return str(error).encode(errors="backslashreplace").decode()[:_LONGEST_REASON]
 
 
 def next_set_aside_count(checkpoint: Checkpoint) -> int:
@@ -201,15 +214,20 @@ class SetAsideList:
         for entry in map(_decode, records):
             self._ids_by_tenant.setdefault(entry.tenant, set()).add(entry.id)
             self.entries[entry.key] = entry
+            if not entry.failed_version:
+                self._discard(entry)
 
     def _remove(self, tombstones: Iterable[StoredCommit]) -> None:
         """Drop the entries of erased aggregates."""
         for each in tombstones:
             if (entry := self.entries.get(each.key)) and entry.position < each.position:
-                del self.entries[each.key]
-                self._ids_by_tenant[each.tenant].remove(each.id)
-                if not self._ids_by_tenant[each.tenant]:
-                    del self._ids_by_tenant[each.tenant]
+                self._discard(entry)
+
+    def _discard(self, entry: SetAsideEntry) -> None:
+        del self.entries[entry.key]
+        self._ids_by_tenant[entry.tenant].remove(entry.id)
+        if not self._ids_by_tenant[entry.tenant]:
+            del self._ids_by_tenant[entry.tenant]
 
     def _set_checkpoint(self, checkpoint: Checkpoint, epoch: int) -> None:
         self._checkpoint, self._epoch = checkpoint, epoch
@@ -235,8 +253,8 @@ class SetAsideLogger:
         self._logged: set[str] = set()
 
     def log(self, entry: SetAsideEntry, error: WowError) -> None:
-        if entry.reason not in self._logged and len(self._logged) < _MOST_REASONS:
-            self._logged.add(entry.reason)
+        if (reason := reason_of(error)) not in self._logged and len(self._logged) < _MOST_REASONS:
+            self._logged.add(reason)
             log_without_cause_text(
                 f"{entry.describe(self._model)}. `wowquery status` lists any others", error
             )

@@ -36,6 +36,11 @@ class SpillingLru(Generic[K, V]):
         self._size = 0
         self._file: sqlite3.Connection | None = None
 
+    def get(self, key: K) -> V | None:
+        """A key's value if it is in memory, where it stays."""
+        entry = self._in_memory.get(key)
+        return None if entry is None else entry[0]
+
     def take(self, key: K) -> V | None:
         """Remove and return a key's value, from memory or the file."""
         if (entry := self._in_memory.pop(key, None)) is not None:

@@ -1,14 +1,17 @@
-"""An aggregate type at run time, and the checks of its code against what its stores hold.
+"""An aggregate type or a projection at run time, and the checks of its code against what its stores hold.
 
 - `repository` puts together the type's log writer, its followers and the follower of its source.
+- `projection_repository` has a projection's followers, and `model_repository` what the two share.
 - `in_flight` tracks the calls that a repository is serving, and `status` reports how far it is.
 - `subscription_status` is the part of that report which `wowquery.subscriptions` fills in.
 - `binding` fits the model to its store at a start, and refuses code that would misread the log.
 - `compatibility_scan` reads the whole log with new code to find that out.
-- `verify` compares snapshots with a replay of the log.
+- `verify` compares snapshots with a replay of the log, and `verify_projection` a projection's rows.
 - `check` uses those three for `wowquery check`, and changes nothing.
 """
 
-from wowquery.repository.repository import Placement, Repository
+from wowquery.repository.model_repository import ModelRepository, Placement
+from wowquery.repository.projection_repository import ProjectionRepository
+from wowquery.repository.repository import Repository
 
-__all__ = ["Placement", "Repository"]
+__all__ = ["ModelRepository", "Placement", "ProjectionRepository", "Repository"]

@@ -6,19 +6,24 @@ repository.
 """
 
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
 from wowquery.errors import ModelError, Violation
 from wowquery.model.aggregate import AggregateType
+from wowquery.model.projection import Projection
 from wowquery.model.versions.description import CodeVersion, ModelDescription
 from wowquery.projections.polling import IN_USE_FOR
 from wowquery.repository.compatibility_scan import CompatibilityScan
 from wowquery.repository.verify import sampled_differences
+from wowquery.repository.verify_projection import sampled_rows
 from wowquery.stores.roles import Logs
 from wowquery.stores.store import Store
+
+S = TypeVar("S")
 
 logger = logging.getLogger("wowquery")
 
@@ -111,6 +116,37 @@ async def register_code(model: AggregateType[Any], bound: BoundModel, store: Sto
     return fitted
 
 
+async def bind_projection(
+    model: Projection[S], sources: Sequence[AggregateType[Any]], logs: Logs
+) -> tuple[Projection[S], BoundModel]:
+    """A projection with its `sources` as they are bound, and with its own description. Write nothing."""
+    if await logs.has_log((await _log_name(model.name, logs))[0]):
+        raise ModelError.at(
+            model.name,
+            "incompatible-change",
+            "the store holds the log of an aggregate type of this name: give the projection another",
+        )
+    model = model.with_sources(sources)
+    return model, await BoundModel.find(model, logs)
+
+
+async def register_projection(
+    model: Projection[S], sources: Sequence[AggregateType[Any]], store: Store
+) -> Projection[S]:
+    """As `register_code`, for a projection. It is also listed in the description of each source's log."""
+    fitted = await register_code(*await bind_projection(model, sources, store.logs), store)
+    for name in (each.stored_name for each in sources):
+        while True:
+            description = ModelDescription.decode(stored := await store.logs.description(name))
+            listed = replace(description, projections=(*description.projections, model.name)).encoded()
+            if model.name in description.projections or await store.logs.replace_description(
+                name, stored, listed
+            ):
+                break
+    assert isinstance(fitted, Projection)
+    return fitted
+
+
 async def _check_new_code(bound: BoundModel, store: Store) -> ModelDescription:
     """Scan the log, and raise if this code misreads it.
 
@@ -135,7 +171,9 @@ async def _check_new_code(bound: BoundModel, store: Store) -> ModelDescription:
 
 async def _require_same_replay(model: AggregateType[Any], store: Store) -> None:
     """For a model whose code is not tracked: raise if a sample of its snapshots differs from a replay."""
-    if differing := await sampled_differences(model, store):
+    if differing := await (
+        sampled_rows(model, store) if isinstance(model, Projection) else sampled_differences(model, store)
+    ):
         raise ModelError.at(
             model.name,
             "incompatible-change",

@@ -10,13 +10,15 @@ from msgspec import Struct
 
 from wowquery.errors import ModelError, StorageFailed
 from wowquery.model.aggregate import AggregateType
+from wowquery.model.projection import Projection
 from wowquery.model.versions.compatibility import incompatibilities
 from wowquery.model.versions.description import CodeVersion, ModelDescription
 from wowquery.projections.generations import generations_of
-from wowquery.repository.binding import BoundModel
+from wowquery.repository.binding import BoundModel, bind_projection
 from wowquery.repository.compatibility_scan import CompatibilityScan
-from wowquery.repository.repository import Placement
+from wowquery.repository.model_repository import Placement
 from wowquery.repository.verify import Difference, SnapshotVerifier, sampled_differences
+from wowquery.repository.verify_projection import differing_rows, sampled_rows
 from wowquery.sources.reimport import would_be_read_again, would_stop
 from wowquery.stores.roles import Logs
 from wowquery.stores.store import Store
@@ -27,6 +29,7 @@ class ModelCheck(Struct):
 
     model: str
     passed: bool = True
+    is_projection: bool = False
     has_log: bool = False
     commits: int = 0
     has_run: bool = False
@@ -55,6 +58,8 @@ async def check_model(
     With `replay`, every snapshot is also compared with a replay. The stores are open, with `ddl` set to
     `none`.
     """
+    if isinstance(model, Projection):
+        return await _check_projection(model, placement, replay, on_progress)
     store, found = placement.log, ModelCheck(model.name)
     try:
         bound = await _bind_if_log_exists(model, store.logs)
@@ -87,6 +92,33 @@ async def check_model(
     found.passed = not (
         found.unreadable or found.unreadable_by_running_code or found.source_error or found.differing
     )
+    return found
+
+
+async def _check_projection(
+    model: Projection[Any], placement: Placement, replay: bool, on_progress: Callable[[int, int], None]
+) -> ModelCheck:
+    """Check a projection, whose sources' events are checked with those."""
+    store, found = placement.log, ModelCheck(model.name, is_projection=True)
+    try:
+        logs = [await _bind_if_log_exists(each, store.logs) for each in model.sources]
+        if not any(logs):
+            return found
+        sources = [bound.model if bound else each for each, bound in zip(model.sources, logs, strict=True)]
+        model, _ = await bind_projection(model, sources, store.logs)
+    except ModelError as error:
+        found.passed, found.unreadable = False, [each.message for each in error.violations]
+        return found
+    built = [it for it in placement.stores if model.fingerprint in await _built_generation_ids(model, it)]
+    found.rebuilds = [
+        f"the rows in wow.stores.{it.context.name}" for it in placement.stores if it not in built
+    ]
+    if replay:
+        views = [await each.views.view(generations_of(model, each is store)[0]) for each in built]
+        found.differing = await differing_rows(model, store, views, on_progress)
+    elif not model.track_code:
+        found.differing = await sampled_rows(model, store)
+    found.passed = not found.differing
     return found
 
 

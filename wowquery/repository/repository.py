@@ -5,11 +5,11 @@ followers keep, after asking it whether they are fit to answer.
 """
 
 import asyncio
-from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Mapping
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack, suppress
-from dataclasses import dataclass
 from datetime import datetime
-from typing import Generic, Self, TypeVar
+from functools import partial
+from typing import TypeVar
 
 from msgspec import UNSET
 
@@ -18,6 +18,7 @@ from wowquery.errors import (
     MalformedRequest,
     ModelError,
     NotCaughtUp,
+    PlaneClosed,
     StorageUnavailable,
     WowError,
 )
@@ -32,13 +33,15 @@ from wowquery.model.source import Connector, Source
 from wowquery.projections.batch_applier import BatchApplier
 from wowquery.projections.erasure import CopyEraser
 from wowquery.projections.follower import Follower
-from wowquery.projections.generations import generations_of, prune
+from wowquery.projections.generations import generations_of
 from wowquery.projections.log_reading import FollowerStopped, read_batch
+from wowquery.projections.multi_stream.erasure import finish_in_log_store
 from wowquery.projections.polling import Poll, run_concurrently
-from wowquery.projections.rebuild import Rebuild, SetAsideRecovery
+from wowquery.projections.rebuild import Rebuild
 from wowquery.projections.set_aside import SetAsideLogger
 from wowquery.projections.store_poll import StorePoll
-from wowquery.repository.in_flight import InFlightCalls
+from wowquery.repository.model_repository import ModelRepository, Placement
+from wowquery.repository.verify import Difference, SnapshotVerifier
 from wowquery.sources.errors import ImportOutdated
 from wowquery.sources.follower import SourceFollower
 from wowquery.sources.importer import SourceImporter
@@ -51,36 +54,19 @@ _PAUSE_AFTER_ERASURES = 2.0
 """Seconds between scrubs in the background. An import leaves a tombstone at each move between tenants."""
 
 
-@dataclass(frozen=True)
-class Placement:
-    """The stores that hold a model's log, and that answer the queries of its snapshots and its events."""
+class Repository(ModelRepository[S]):
+    """One aggregate type's log, with its writer, a follower for each generation, and that of its source.
 
-    log: Store
-    snapshots: Store
-    events: Store
-    tenant: str | None = None
-    """The one tenant of all the model's aggregates, if the settings fix it."""
+    `one_off` is for a command that must not start a reimport by itself. Once it is open, it has these
+    followers besides those of any `ModelRepository`. Several may be the same one.
 
-    @property
-    def stores(self) -> list[Store]:
-        """The distinct stores, the log's first."""
-        return list(dict.fromkeys([self.log, self.snapshots, self.events]))
-
-
-class Repository(Generic[S]):
-    """One aggregate type's log, with its writer, a follower for each generation, and that of its source if
-    any.
-
-    It is an async context manager, which starts and stops its background tasks. With `follow` off, they only
-    watch what other processes apply, unless a read waits. `one_off` is for a command that must not start a
-    reimport by itself.
-
-    Once it is open, these attributes name the `followers`, of which several may be the same one:
-
-    - `snapshots_beside_log`: the snapshots in the log's own store, which appends fold from.
-    - `snapshots`, `events`: the generations that answer queries, which may be copies in other stores.
+    - `events`: the event records that answer queries, which may be a copy in another store.
     - `snapshots_beside_events`: the snapshots in the store of `events`, which say who may see an event.
     """
+
+    followers: list[Follower[BatchApplier]]
+    """The first two are those of the snapshots and events beside the log."""
+    snapshots_beside_log: Follower[BatchApplier]
 
     def __init__(
         self,
@@ -94,57 +80,25 @@ class Repository(Generic[S]):
         follow: bool,
         one_off: bool = False,
     ) -> None:
-        self.model = model
-        self.store = placement.log
-        self.tenant = placement.tenant
-        self.followers: list[Follower[BatchApplier]] = []
-        """One for each generation. The first two are those of the snapshots and events beside the log."""
-        self.source_follower: SourceFollower | None = None
-        self.in_flight = InFlightCalls()
-        self._placement = placement
-        self._polls = polls
+        super().__init__(model, placement, polls, follow)
+        self.followers = []
+        self.erasure_steps: list[Callable[[Head], Awaitable[None]]] = []
+        """What this plane's projections do to finish the erasures up to a head of the log."""
         self._clock = clock
         self._interval = poll_interval
         self._max_commit_size = max_commit_size
-        self._follow = follow
         self._one_off = one_off
         self._erasure_poll = Poll(f"erasure in the copies of {model.name}", self._finish_erasures_and_pause)
+        self._erasures_finished = 0
+        """The position of the last tombstone whose aggregate is known to be gone from every store."""
         self._set_aside_logger = SetAsideLogger(model.name)
-        self._exits = AsyncExitStack()
-
-    async def __aenter__(self) -> Self:
-        async with AsyncExitStack() as exits:
-            self.log = await self.store.logs.log(self.model.stored_name)
-            beside_log = await self._open_followers()
-            if self._follow:
-                await run_concurrently(
-                    _catch_up_unless_stopped(each) for each in beside_log if not each.ready
-                )
-            polls = [self._erasure_poll, *(follower.poll for follower in self.followers)]
-            if self._follow:
-                polls.append(SetAsideRecovery(self.followers).poll)
-            for poll in polls:
-                poll.start()
-                exits.push_async_callback(poll.stop)
-            self._polls[self.store.context.name].add_log(self.model.stored_name, self._on_polled_head)
-            self.writer = LogWriter(self.log, *beside_log, self.followers[2:], self._clock)
-            self._appends = AppendQueue(self.writer)
-            exits.push_async_callback(self.writer.close)
-            exits.push_async_callback(self._appends.close)
-            if self.model.source is not None:
-                self.source_follower = await self._start_source_follower(exits)
-            exits.push_async_callback(self.in_flight.close)
-            self._exits = exits.pop_all()
-        return self
-
-    async def __aexit__(self, *exception: object) -> None:
-        await self._exits.aclose()
 
     @property
-    def is_stuck(self) -> bool:
-        """Whether any of its followers has stopped, or failed in its last pass."""
-        stuck = any(each.checkpoint.error or each.failure for each in self.followers)
-        return stuck or (self.source_follower is not None and self.source_follower.is_stuck)
+    def is_stalled(self) -> bool:
+        return self.writer.is_stalled
+
+    async def size(self) -> int:
+        return await self.log.size()
 
     def check(self, commit: Commit) -> PendingCommit:
         """Check and encode a commit for this model, as far as that needs no aggregate."""
@@ -222,58 +176,37 @@ class Repository(Generic[S]):
             if self.source_follower is not None:
                 await self.source_follower.catch_up()
 
-    async def prune(self) -> list[str]:
-        """Drop the generations that no process has used of late, and return their names."""
+    async def verify(self, on_progress: Callable[[int, int], None]) -> list[Difference]:
+        views = [each.view for each in self.followers if each.view.generation.schema.kind == "snapshot"]
         async with self.in_flight.call():
-            return await prune(self.followers)
+            return await SnapshotVerifier(self.model, self.log).differences(views, on_progress)
 
     async def require_no_tenants(self, error: type[WowError], head: int | None = None) -> None:
-        """Refuse, with this class of error, a call that names no tenant though the log has named tenants.
-
-        `head` is the log's position, if it has just been read.
-        """
+        """`head` is the log's position, if it has just been read."""
         if self.tenant is None:
             head = (await self.log.head()).position if head is None else head
             if await self.writer.tenant_check.has_named_tenant(head):
                 raise self.writer.tenant_check.missing_tenant_error(error)
 
-    async def wait_until_readable(
-        self, followers: Iterable[Follower], strong: bool, stale: bool, wait_seconds: float
-    ) -> None:
-        """Before a read: wait until these followers' generations are fit to answer it.
+    async def _open(self, exits: AsyncExitStack) -> None:
+        self.log = await self.store.logs.log(self.model.stored_name)
+        beside_log = await self._open_followers()
+        if self._follow:
+            await run_concurrently(_catch_up_unless_stopped(each) for each in beside_log if not each.ready)
+        self._start_tasks(exits, self._erasure_poll)
+        self._polls[self.store.context.name].add_log(self.model.stored_name, self._on_polled_head)
+        self.writer = LogWriter(self.log, *beside_log, self.followers[2:], self._clock)
+        self._appends = AppendQueue(self.writer)
+        exits.push_async_callback(self.writer.close)
+        exits.push_async_callback(self._appends.close)
+        if self.model.source is not None:
+            self.source_follower = await self._start_source_follower(exits)
+            self._imports.append(self.source_follower)
 
-        A `strong` read waits for all that the log and its source hold now, and a `stale` one for nothing.
-        Raises `NotCaughtUp` after `wait_seconds`, or `StorageUnavailable` if that is the cause.
-        """
-        if not (late := [each for each in followers if strong or not (stale or each.ready)]):
-            return
-        follower = late[0]
-        try:
-            async with self.in_flight.call(), asyncio.timeout(wait_seconds or None):
-                if self.source_follower is not None:
-                    await self.source_follower.wait_until_readable(strong)
-                position = (await self.log.head()).position if strong else 0
-                for follower in late:
-                    await follower.wait_for(position)
-        except TimeoutError:
-            failure = follower.failure or (
-                self.source_follower.poll.failure if self.source_follower else None
-            )
-            if isinstance(failure, StorageUnavailable):
-                raise StorageUnavailable(str(failure)) from failure
-            raise NotCaughtUp(self._timeout_message(follower, wait_seconds)) from failure
-
-    async def verify_unchanged(self, follower: Follower, build_id: object, stale: bool) -> None:
-        """After a read: refuse its answer unless the rows were complete, and of one build, all the while.
-
-        `build_id` is the follower's from before the read. A `stale` read is refused only for rows that a
-        reimport is to drop.
-        """
-        await follower.refresh_if_stale()
-        if self.source_follower is not None:
-            await self.source_follower.verify_after_read()
-        if not stale and (build_id is None or build_id is not follower.build_id):
-            raise NotCaughtUp(f"{self.model.name} is being built again from its start: try again")
+    async def _wait_for(self, followers: Sequence[Follower], strong: bool) -> None:
+        position = (await self.log.head()).position if strong else 0
+        for follower in followers:
+            await follower.wait_for(position)
 
     async def _erase_from_log(self, key: AggregateKey, omits_tenant: bool) -> bool:
         """Write the tombstone. Raises if the import is behind, so that the aggregate may have been missed."""
@@ -299,29 +232,40 @@ class Repository(Generic[S]):
         return bool(found)
 
     async def _finish_erasures(self) -> None:
-        """Remove all that the log's tombstones erased from the copies, and scrub every store."""
-        if erased := (await self.log.head()).erased:
-            await self._eraser.finish(erased)
+        """Remove all that the log's tombstones erased from the copies and projections, and scrub every store.
+
+        A step that fails holds up no other. Its error is raised at the end.
+        """
+        if not (head := await self.log.head()).erased:
+            return
+        failure = None
+        steps: list[Callable[[], Awaitable[None]]] = [
+            partial(self._eraser.finish, head.erased),
+            *(partial(each, head) for each in self.erasure_steps),
+            partial(finish_in_log_store, self.store, self.model.stored_name, self.log),
+        ]
+        for step in steps:
+            try:
+                await step()
+            except PlaneClosed:
+                raise
+            except Exception as error:
+                failure = failure or error
+        if failure is not None:
+            raise failure
+        self._erasures_finished = head.erased
 
     async def _finish_erasures_and_pause(self) -> None:
-        await self._finish_erasures()
+        # Projections are closed before their sources.
+        with suppress(PlaneClosed):
+            await self._finish_erasures()
         await asyncio.sleep(_PAUSE_AFTER_ERASURES)
 
     def _on_polled_head(self, head: Head) -> None:
         for follower in self.followers:
             follower.on_polled_head(head)
-        if self._follow and head.erased not in (0, self._eraser.finished):
+        if self._follow and head.erased not in (0, self._erasures_finished):
             self._erasure_poll.wake()
-
-    def _timeout_message(self, follower: Follower, wait_seconds: float) -> str:
-        if self.source_follower is not None and not self.source_follower.ready:
-            way_out = "try again, or read it stale" if self._follow else "run `wowquery follow`"
-            return f"{self.model.name} did not catch up with its source in {wait_seconds:g}s: {way_out}"
-        return (
-            f"{self.model.name} is at position {follower.position} in store "
-            f"{follower.store.context.name} and did not catch up with its log in {wait_seconds:g}s: "
-            "try again, or raise wow.query.state.min-version-wait"
-        )
 
     async def _open_followers(self) -> tuple[Follower[BatchApplier], Follower[BatchApplier]]:
         """Open a follower for each generation. Returns those of the snapshots and events beside the log."""
@@ -331,21 +275,19 @@ class Repository(Generic[S]):
         snapshots, events = {}, {}
         for store in stores:
             of_snapshots, of_events = generations_of(self.model, store is self.store)
-            snapshots[store] = await self._open_follower(store, of_snapshots)
+            snapshots[store] = await self._add_follower(store, of_snapshots)
             if store in (self.store, placement.events):
-                events[store] = await self._open_follower(store, of_events)
+                events[store] = await self._add_follower(store, of_events)
         self.snapshots_beside_log, self.snapshots = snapshots[self.store], snapshots[placement.snapshots]
         self.events, self.snapshots_beside_events = events[placement.events], snapshots[placement.events]
         return self.snapshots_beside_log, events[self.store]
 
-    async def _open_follower(self, store: Store, generation: Generation) -> Follower[BatchApplier]:
+    async def _add_follower(self, store: Store, generation: Generation) -> Follower[BatchApplier]:
         view = await store.views.view(generation)
         on_demand = store is self.store or self.model.source is not None
         applier = BatchApplier(self.model, self.log, store, view, self._eraser, self._set_aside_logger)
         follower = Follower(store, applier, follows=self._follow, on_demand=on_demand)
-        await follower.open()
-        self._polls[store.context.name].add_follower(follower)
-        follower.polls += [self._polls[each.context.name].poll for each in (store, self.store)]
+        await self._open_follower(follower)
         self.followers.append(follower)
         return follower
 

@@ -8,7 +8,7 @@ from typing import Any
 from wowquery.model.commits import AggregateKey
 from wowquery.projections.follower import Follower
 from wowquery.projections.set_aside import SetAsideEntry
-from wowquery.repository.repository import Repository
+from wowquery.repository.model_repository import ModelRepository
 from wowquery.repository.subscription_status import SubscriptionStatus
 from wowquery.sources.follower import SourceStatus
 
@@ -48,7 +48,7 @@ class ModelStatus:
 
     model: str
     commits: int
-    """How many commits the log holds."""
+    """How many commits the log holds. A projection's log is those of its sources, taken as one."""
     position: int
     """The log's last position. Erasures leave it above `commits`."""
     lag: int
@@ -65,7 +65,7 @@ class ModelStatus:
     """Those that it is a model of. They count towards neither its `lag` nor its `error`."""
 
 
-async def status_of(repository: Repository[Any]) -> ModelStatus:
+async def status_of(repository: ModelRepository[Any]) -> ModelStatus:
     """Read a model's status from its stores and its source."""
     importer, followers = repository.source_follower, repository.followers
     async with repository.in_flight.call():
@@ -78,7 +78,7 @@ async def status_of(repository: Repository[Any]) -> ModelStatus:
         listed = [set_aside[key] for key in nsmallest(_MOST_LISTED, set_aside)]
         return ModelStatus(
             repository.model.name,
-            await repository.log.size(),
+            await repository.size(),
             followers[-1].head,
             max(store.lag for store in stores) + (source.lag if source else 0),
             next((store.error for store in stores if store.error), source.error if source else None),

@@ -101,7 +101,9 @@ class SnapshotVerifier:
 
     async def _compare(self, view: View, replayed: Mapping[AggregateKey, _Replayed]) -> list[AggregateKey]:
         records = await view.load(replayed.keys()) if replayed else {}
-        suspects = [key for key, each in replayed.items() if not _same(records.get(key), each.record)]
+        suspects = [
+            key for key, each in replayed.items() if not is_same_record(records.get(key), each.record)
+        ]
         # A suspect may merely have been appended to, or erased, since its commits were read.
         return [key for key in suspects if await self._differs(view, key, check_missing=True)]
 
@@ -124,7 +126,9 @@ class SnapshotVerifier:
             )
             if (await view.checkpoint()).epoch == before.epoch:
                 is_behind = any(commit.position <= before.position for commit in later)
-                return is_behind or (record is not None and not _same(record, self._try_record(aggregate)))
+                return is_behind or (
+                    record is not None and not is_same_record(record, self._try_record(aggregate))
+                )
 
     def _try_fold(self, before: FoldedAggregate | None, commit: StoredCommit) -> FoldedAggregate | None:
         """The aggregate after a commit, or `None` if this or an earlier one of its commits failed."""
@@ -151,7 +155,8 @@ async def sampled_differences(model: AggregateType[Any], store: Store) -> list[D
     return await SnapshotVerifier(model, await store.logs.log(model.stored_name)).sample(view)
 
 
-def _same(stored: bytes | None, replayed: bytes | None) -> bool:
+def is_same_record(stored: bytes | None, replayed: bytes | None) -> bool:
+    """Whether both records exist, and hold the same values."""
     if stored is None or replayed is None:
         return False
     return stored == replayed or decode_json(stored) == decode_json(replayed)

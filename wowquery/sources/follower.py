@@ -59,6 +59,8 @@ class SourceFollower:
         self.ready = False
         """Whether the log has caught up with the source at some time since the start, and not stopped
         since."""
+        self.ready_at = 0
+        """The log's position when it became `ready`."""
         self._name = name
         self._importer = importer
         self._log = log
@@ -271,6 +273,7 @@ class SourceFollower:
         head = await self._log.head()
         if self._import_id == reached == self._importer.reading.import_id(SourceCheckpoint.of(head.source)):
             self.ready, self._error, self._is_behind = True, None, False
+            self.ready_at = head.position
             for follower in self._followers:
                 follower.set_required_position(head.position)
             self.poll.announce()

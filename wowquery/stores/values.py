@@ -84,7 +84,11 @@ class StoredRow(Struct, gc=False):
 
 
 class HistorySnapshot(Struct, gc=False):
-    """An aggregate's snapshot record at an earlier version, from which a replay can start."""
+    """An aggregate's snapshot record at an earlier version, from which a replay can start.
+
+    A projection keeps its feed index in these. So a tenant may be empty, a version may be any number below
+    2**62, and the record is opaque to the store.
+    """
 
     key: AggregateKey
     version: int

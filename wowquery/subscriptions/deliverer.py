@@ -11,7 +11,6 @@ from msgspec.structs import replace
 from wowquery.model.commits import StoredCommit
 from wowquery.model.value_errors import safe_cause
 from wowquery.projections.applier import Applier
-from wowquery.projections.lease import Lease
 from wowquery.projections.log_reading import FIRST_BATCH_SIZE, BatchSize, FollowerStopped, LogReplaced
 from wowquery.projections.merged_log import MergedLog, NamedCommit
 from wowquery.stores.roles import View
@@ -56,7 +55,6 @@ class Deliverer(Applier):
         self.declared = declared
         self.log = log
         self.runner = runner
-        self.lease = Lease(view)
         self.has_indexes = True
         self.state = SubscriptionState()
         """That of the latest checkpoint."""

@@ -31,7 +31,6 @@ class SubscriptionFollower(Follower[Deliverer]):
         self, store: Store, deliverer: Deliverer, register: Callable[[], Awaitable[None]], *, follows: bool
     ) -> None:
         super().__init__(store, deliverer, follows=follows)
-        self.lease = deliverer.lease
         self._register = register
 
     @property

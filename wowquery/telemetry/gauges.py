@@ -14,7 +14,7 @@ from opentelemetry.metrics import CallbackOptions, Meter, Observation
 
 from wowquery.admission import Permits
 from wowquery.projections.polling import Poll
-from wowquery.repository import Repository
+from wowquery.repository import ModelRepository
 from wowquery.subscriptions.follower import SubscriptionFollower
 from wowquery.subscriptions.registry import Subscriptions
 
@@ -39,7 +39,7 @@ class Gauges:
 
     def __init__(
         self,
-        repositories: Sequence[Repository[Any]],
+        repositories: Sequence[ModelRepository[Any]],
         stores: Mapping[str, Permits],
         datasets: Permits,
         handlers: Permits,

@@ -1,5 +1,6 @@
 """The dependency-injector container, which says what each part of a plane is built from, and when."""
 
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -27,6 +28,7 @@ from wowquery.wiring.factories import (
     build_datasets,
     build_permits,
     build_polls,
+    build_projections,
     build_repositories,
     build_stores,
     build_subscriptions,
@@ -104,6 +106,9 @@ class Container(DeclarativeContainer):
     stores = PerStart(build_stores, settings, layout, plugins, clients, query_clients)
     polls = PerStart(build_polls, settings, stores)
     repositories = PerStart(build_repositories, settings, models, layout, stores, polls, clock, one_off)
+    projections = PerStart(build_projections, settings, models, layout, stores, polls, repositories)
+    model_repositories = PerStart(operator.concat, repositories, projections)
+    """Those of the aggregate types, and then those of the projections."""
     subscriptions = PerStart(build_subscriptions, settings, models, repositories, polls)
     dataset_tables = PerStart(build_dataset_tables, models, layout, stores)
 
@@ -116,12 +121,12 @@ class Container(DeclarativeContainer):
     gateway = _when(
         QUERIES,
         settings,
-        PerStart(Gateway, repositories, datasets, permits, settings, count_cache, clock, observer),
+        PerStart(Gateway, model_repositories, datasets, permits, settings, count_cache, clock, observer),
     )
     handler_permits = PerStart(handler_permits, settings.provided.query)
     handler_threads = PerStart(HandlerThreads, handler_permits)
     gauges = PerStart(
-        Gauges, repositories, permits, dataset_permits, handler_permits, count_cache, subscriptions
+        Gauges, model_repositories, permits, dataset_permits, handler_permits, count_cache, subscriptions
     )
     named_queries = _when(QUERIES, settings, PerStart(NamedQueryRunner, gateway, handler_threads))
     api = _when(QUERIES, settings, PerStart(QueryApi, gateway, named_queries, catalog))

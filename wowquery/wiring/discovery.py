@@ -10,6 +10,7 @@ from wowquery.errors import ModelError, SettingsError
 from wowquery.model.aggregate import AggregateType, Model, check_references, model_of
 from wowquery.model.dataset import Dataset
 from wowquery.model.dataset_file import datasets_in
+from wowquery.model.projection import check_sources
 from wowquery.settings import WowProperties
 from wowquery.settings.secrets import without_passwords
 
@@ -27,14 +28,14 @@ def discover_settings(load: Callable[..., WowProperties], given: Sequence[Model]
 def discover_models(settings: WowProperties, given: Sequence[Model] | None) -> list[Model]:
     """The given models, or else those of `wow.models`, and the datasets that JSON files declare.
 
-    Raises if there are none, if two would have one name, or if a `Ref` names none of them.
+    Raises if there are none, if two would have one name, or if a `Ref` or a projection names another.
     """
     declared = _models_in_modules(settings.models) if given is None else given
     models: dict[str, Model] = {}
     for model in (*declared, *datasets_in(settings.query.dataset.config_directory)):
         if not isinstance(model, AggregateType | Dataset):
             raise ModelError(
-                f"{model!r} is not a model: give an AggregateType, a Dataset or a @workflow class"
+                f"{model!r} is not a model: give an AggregateType, Projection, Dataset or @workflow class"
             )
         if models.setdefault(model.name, model) is not model:
             raise ModelError(f"two models are named {model.name}: rename one")
@@ -49,6 +50,7 @@ def discover_models(settings: WowProperties, given: Sequence[Model] | None) -> l
             "there are no models: pass them to QueryPlane, or name their modules in wow.models"
         )
     check_references(models.values())
+    check_sources(models.values())
     return list(models.values())
 
 

@@ -10,9 +10,10 @@ from wowquery.gateway.targets import OpenDataset
 from wowquery.http.authentication import Resolver
 from wowquery.model.aggregate import AggregateType, Model
 from wowquery.model.dataset import Dataset
+from wowquery.model.projection import Projection
 from wowquery.projections.store_poll import StorePoll
-from wowquery.repository import Placement, Repository
-from wowquery.settings import AggregateProperties, WowProperties, bind_options
+from wowquery.repository import Placement, ProjectionRepository, Repository
+from wowquery.settings import WowProperties, bind_options
 from wowquery.stores.roles import Records
 from wowquery.stores.store import Store, StoreContext
 from wowquery.subscriptions.declaration import DELIVERS
@@ -73,9 +74,9 @@ def build_polls(settings: WowProperties, stores: Mapping[str, Store]) -> dict[st
     return {name: StorePoll(store, interval) for name, store in stores.items()}
 
 
-def placement_of(names: StoreNames, stores: Mapping[str, Store], tenant: str | None = None) -> Placement:
+def placement_of(names: StoreNames, stores: Mapping[str, Store]) -> Placement:
     """The stores of one aggregate type, given their names."""
-    return Placement(stores[names.log], stores[names.snapshots], stores[names.events], tenant)
+    return Placement(stores[names.log], stores[names.snapshots], stores[names.events], names.tenant)
 
 
 def build_repositories(
@@ -90,9 +91,8 @@ def build_repositories(
     """A repository, not yet open, for each aggregate type among the models."""
     repositories = []
     for model in models:
-        if isinstance(model, AggregateType):
-            tenant = settings.aggregates.get(model.name, AggregateProperties()).tenant
-            placement = placement_of(layout.aggregates[model.name], stores, tenant)
+        if isinstance(model, AggregateType) and not isinstance(model, Projection):
+            placement = placement_of(layout.aggregates[model.name], stores)
             interval = settings.query.watch.poll_interval.total_seconds()
             repositories.append(
                 Repository(
@@ -107,6 +107,29 @@ def build_repositories(
                 )
             )
     return repositories
+
+
+def build_projections(
+    settings: WowProperties,
+    models: Sequence[Model],
+    layout: StoreLayout,
+    stores: Mapping[str, Store],
+    polls: Mapping[str, StorePoll],
+    repositories: Sequence[Repository[Any]],
+) -> list[ProjectionRepository[Any]]:
+    """A repository, not yet open, for each projection among the models."""
+    by_name = {each.model.name: each for each in repositories}
+    return [
+        ProjectionRepository(
+            model,
+            [by_name[source.name] for source in model.sources],
+            placement_of(layout.aggregates[model.name], stores),
+            polls,
+            follow=settings.follow,
+        )
+        for model in models
+        if isinstance(model, Projection)
+    ]
 
 
 def build_subscriptions(

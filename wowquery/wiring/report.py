@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from wowquery.model.projection import Projection
 from wowquery.wiring.container import COUNT_CACHE, FOLLOWERS, QUERIES, TOKENS, Container, WiringCondition
 
 _OPTIONAL: dict[str, WiringCondition] = {
@@ -48,11 +49,13 @@ def _describe_bound(permits: int) -> str:
 
 def _models(container: Container) -> Iterator[Wiring]:
     layout, unmet = container.layout(), FOLLOWERS.unmet(container.settings())
+    projections = {each.name for each in container.models() if isinstance(each, Projection)}
     for name, stores in layout.aggregates.items():
-        where = (
-            f"log in {stores.log}, snapshot queries in {stores.snapshots}, events queries in {stores.events}"
-        )
-        yield Wiring(f"aggregate {name}", True, where)
+        if name in projections:
+            yield Wiring(f"projection {name}", True, f"folded in {stores.log}, queries in {stores.snapshots}")
+        else:
+            queries = f"snapshot queries in {stores.snapshots}, events queries in {stores.events}"
+            yield Wiring(f"aggregate {name}", True, f"log in {stores.log}, {queries}")
         for store in dict.fromkeys((stores.log, stores.snapshots, stores.events)):
             yield Wiring(f"follower of {name} in {store}", unmet is None, unmet or f"{FOLLOWERS.key} is on")
     for name, store in layout.datasets.items():

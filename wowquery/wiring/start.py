@@ -8,7 +8,7 @@ from typing import Any
 
 from wowquery.errors import ModelError
 from wowquery.repository import Repository
-from wowquery.repository.binding import BoundModel, register_code
+from wowquery.repository.binding import BoundModel, register_code, register_projection
 from wowquery.stores.store import Store
 from wowquery.wiring.container import Container, PerStart
 from wowquery.wiring.layout import DEFAULT_FILE
@@ -38,7 +38,10 @@ async def start(container: Container, exits: AsyncExitStack) -> None:
         poll.start()
         exits.push_async_callback(poll.stop)
     await _bind_models(repositories)
-    for repository in repositories:
+    for projection in container.projections():
+        sources = [each.model for each in projection.sources]
+        projection.model = await register_projection(projection.model, sources, projection.store)
+    for repository in container.model_repositories():
         await exits.enter_async_context(repository)
     for poll in polls:
         poll.wake()

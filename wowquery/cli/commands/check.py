@@ -63,6 +63,10 @@ async def _check_with_progress(model: AggregateType[Any], placement: Placement, 
 def _report_lines(outcome: ModelCheck, replay: bool) -> Iterator[str]:
     """The outcome of one model's check, in words."""
     yield f"{outcome.model}: {'passed' if outcome.passed else 'FAILED'}"
+    if outcome.is_projection:
+        yield from (f"  - {each}" for each in outcome.unreadable)
+        yield from _build_lines(outcome, replay)
+        return
     if not outcome.has_log:
         yield "  A start would begin a new log. If the model was renamed, give its former_names."
         return
@@ -80,6 +84,11 @@ def _report_lines(outcome: ModelCheck, replay: bool) -> Iterator[str]:
         yield "  The code now running reads all that this code writes."
     else:
         yield "  No code that reads events in another way has run in the last two minutes."
+    yield from _build_lines(outcome, replay)
+
+
+def _build_lines(outcome: ModelCheck, replay: bool) -> Iterator[str]:
+    """What a start would build, and what a replay has found."""
     yield f"  A start would build {' and '.join(outcome.rebuilds) or 'nothing'}."
     if outcome.source_error:
         yield f"  This code would answer no reads: {outcome.source_error}."

@@ -17,6 +17,7 @@ from wowquery.cli.importing.resuming import ImportFlags
 from wowquery.cli.output import wants_table, write, write_json
 from wowquery.cli.project import Project, aggregate_named
 from wowquery.model.codec.exact import encode_json
+from wowquery.model.projection import Projection
 from wowquery.settings import AggregateProperties
 
 
@@ -43,7 +44,8 @@ def import_(
     """
     _check_arguments(file, skip_stored, new)
     plane = Project.of(context).make_plane()
-    model = aggregate_named(plane, name)
+    if isinstance(model := aggregate_named(plane, name), Projection):
+        raise CommandError(f"{name} is a projection, which has no log: import into its sources")
     parser = LineParser(model, plane.settings.aggregates.get(name, AggregateProperties()).tenant)
     with _open_input(file) as stream, closing(InputFile()) as input_file:
         importer = FileImporter(plane, parser, input_file)

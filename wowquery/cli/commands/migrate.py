@@ -25,7 +25,7 @@ from wowquery.cli.output import (
 from wowquery.cli.project import Project, models_of, override_ddl
 from wowquery.model.codec.exact import encode_json
 from wowquery.plane import QueryPlane
-from wowquery.repository import Repository
+from wowquery.repository import ModelRepository
 
 _REDRAW_SECONDS = 0.1
 
@@ -60,7 +60,7 @@ async def migrate(context: typer.Context, format: options.FormatOption = None) -
             _listening_to_migrations() as migrations,
         ):
             redrawing = asyncio.create_task(
-                _redraw_progress(update_progress, migrations, plane.container.repositories())
+                _redraw_progress(update_progress, migrations, plane.container.model_repositories())
             )
             try:
                 commits = await _open_and_catch_up(plane)
@@ -80,11 +80,11 @@ async def migrate(context: typer.Context, format: options.FormatOption = None) -
 async def _open_and_catch_up(plane: QueryPlane) -> dict[str, int]:
     """Open the plane, catch up every follower, and return the number of commits of each model."""
     async with plane:
-        repositories = plane.container.repositories()
+        repositories = plane.container.model_repositories()
         for repository in repositories:
             for follower in repository.followers:
                 await follower.catch_up()
-        return {each.model.name: await each.log.size() for each in repositories}
+        return {each.model.name: await each.size() for each in repositories}
 
 
 class _MigrationListener(logging.Handler):
@@ -115,7 +115,9 @@ def _listening_to_migrations() -> Iterator[_MigrationListener]:
 
 
 async def _redraw_progress(
-    update_progress: UpdateProgress, migrations: _MigrationListener, repositories: Sequence[Repository[Any]]
+    update_progress: UpdateProgress,
+    migrations: _MigrationListener,
+    repositories: Sequence[ModelRepository[Any]],
 ) -> None:
     """Keep the bar up to date: first with the log that is being migrated, then with the followers."""
     while True:

@@ -43,6 +43,8 @@ class ModelDescription(Struct, frozen=True, omit_defaults=True):
     """Each version of the code, by the fingerprint of its event records."""
     sensitive_fields: dict[str, SensitiveField] = msgspec.field(name="marks", default_factory=dict)
     """Each field that any version declared sensitive, by path, such as `state.phone` or `events.phone`."""
+    projections: tuple[str, ...] = ()
+    """The names of the projections that have had it as a source, so that any process's erasure finds them."""
 
     @staticmethod
     def decode(stored: bytes | None) -> "ModelDescription":

@@ -1,7 +1,7 @@
 """The conformance kit: pytest tests of the answers that every store must give.
 
 `contracts` has the classes that a plugin's tests extend, and `cases` their tests. Those run on a `harness`,
-with the models of `specimens`, `orders` and `deals`, the rows of `dataset_rows`, and random queries from
+with the models of `specimens`, `orders`, `deals` and `ledger`, the rows of `dataset_rows`, and queries from
 `generators`. `tables` and `stored` shorten them.
 """
 

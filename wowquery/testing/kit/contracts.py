@@ -19,6 +19,7 @@ from wowquery.testing.kit.cases.history import HistoryCases
 from wowquery.testing.kit.cases.include import IncludeCases
 from wowquery.testing.kit.cases.log_role import LogRoleCases
 from wowquery.testing.kit.cases.paging import PagingCases
+from wowquery.testing.kit.cases.projections import ProjectionCases
 from wowquery.testing.kit.cases.references import ReferenceCases
 from wowquery.testing.kit.cases.scope import ScopeCases
 from wowquery.testing.kit.cases.search import SearchCases
@@ -50,6 +51,7 @@ class StoreContract(
     ErasureCases,
     GenerationCases,
     SetAsideCases,
+    ProjectionCases,
     SubscriptionCases,
     VolumeCases,
     ViewsRoleCases,

@@ -11,7 +11,7 @@ from uuid import uuid4
 
 import pytest
 
-from wowquery import Caller, Commit, InvalidQuery, QueryPlane, WowError, load_settings
+from wowquery import Caller, Commit, InvalidQuery, Projection, QueryPlane, WowError, load_settings
 from wowquery.model.aggregate import AggregateType
 from wowquery.projections.generations import generations_of
 from wowquery.settings import WowProperties, bind_options
@@ -81,8 +81,9 @@ class Harness:
         aggregates = {}
         if self.log_url is not None:
             stores["main"] = {"url": self.log_url, "prefix": self.prefix, "ddl": "auto"}
-            copied = {"query": {"snapshot": {"store": TESTED}, "events": {"store": TESTED}}}
-            aggregates = {model.name: copied for model in models}
+            for model in models:
+                kinds = ["snapshot"] if isinstance(model, Projection) else ["snapshot", "events"]
+                aggregates[model.name] = {"query": {kind: {"store": TESTED} for kind in kinds}}
         patient = {"max-wait": "60s", "state": {"min-version-wait": "60s"}, **wow.pop("query", {})}
         overrides = {"stores": stores, "aggregates": aggregates, "query": patient, **wow}
         return load_settings([], environ={}, overrides={"wow": overrides})

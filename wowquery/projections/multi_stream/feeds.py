@@ -1,0 +1,96 @@
+"""The feed index of a projection: which source aggregates have fed which rows.
+
+An erasure needs it both ways: the erased aggregate's commits are gone, so only the index says which rows it
+fed, and those rows are folded again from the other aggregates that fed them.
+
+The index is kept as the generation's history snapshots, which a projection has no other use for. So it is
+written in one transaction with the rows, and promoted and dropped with them. Each batch adds an entry under
+each row and each source aggregate that it newly connects, with the batch's position as the version.
+"""
+
+from collections import defaultdict
+from collections.abc import AsyncIterator, Collection, Iterable
+from hashlib import blake2b
+from typing import TypeAlias
+
+import msgspec
+
+from wowquery.model.commits import AggregateKey
+from wowquery.stores.roles import View
+from wowquery.stores.values import HistorySnapshot
+
+SourceKey: TypeAlias = tuple[str, AggregateKey]
+"""A source aggregate: the stored name of its log, and its key."""
+Feed: TypeAlias = tuple[SourceKey, str]
+"""A source aggregate, and the id of a row in its tenant that it has fed."""
+
+_MOST_REMEMBERED = 50_000
+_LAST_POSITION = 2**62
+
+_encode = msgspec.json.encode
+_decode = msgspec.json.Decoder(tuple[int, list[str]]).decode
+
+
+def key_of_source(log: str, key: AggregateKey) -> AggregateKey:
+    """The key under which a generation keeps notes on a source aggregate. No row has the empty tenant."""
+    return "", blake2b(_encode((log, key)), digest_size=16).hexdigest()
+
+
+class FeedIndex:
+    """Reads one generation's feed index, and works out the entries to write. It serves for one epoch."""
+
+    def __init__(self, view: View) -> None:
+        self._view = view
+        self._stored: set[Feed] = set()
+
+    def entries_for(self, feeds: Iterable[Feed], position: int) -> list[HistorySnapshot]:
+        """The entries that add a batch's feeds, but for those that are known to be stored."""
+        by_source, by_row = (
+            defaultdict[SourceKey, list[str]](list),
+            defaultdict[AggregateKey, list[str]](list),
+        )
+        for feed in feeds:
+            if feed not in self._stored:
+                (log, (tenant, source_id)), id = feed
+                by_source[feed[0]].append(id)
+                by_row[tenant, id].append(f"{log}/{source_id}")
+        return [
+            *(_entry(key_of_source(*source), position, ids) for source, ids in by_source.items()),
+            *(_entry(row, position, names) for row, names in by_row.items()),
+        ]
+
+    def note_stored(self, feeds: Collection[Feed]) -> None:
+        """Remember feeds whose batch was stored, so that later commits need not add them again."""
+        if len(self._stored) > _MOST_REMEMBERED:
+            self._stored.clear()
+        self._stored.update(feeds)
+
+    async def sources_of(self, row: AggregateKey) -> set[SourceKey]:
+        """The source aggregates that have fed a row."""
+        names = [name.partition("/") async for _, names in self._entries(row) for name in names]
+        return {(log, (row[0], id)) for log, _, id in names}
+
+    async def without(self, sources: Iterable[SourceKey]) -> tuple[set[AggregateKey], list[HistorySnapshot]]:
+        """The rows that some source aggregates have fed, and the entries that take those out of the index."""
+        emptied, removed = [], defaultdict[tuple[AggregateKey, int], set[str]](set)
+        for log, key in sources:
+            async for position, ids in self._entries(own := key_of_source(log, key)):
+                emptied.append(_entry(own, position, []))
+                for id in ids:
+                    removed[(key[0], id), position].add(f"{log}/{key[1]}")
+        for (row, position), names in removed.items():
+            record = await self._view.history_snapshot(row, position)
+            if record is not None and (entry := _decode(record))[0] == position:
+                emptied.append(_entry(row, position, [name for name in entry[1] if name not in names]))
+        return {row for row, _ in removed}, emptied
+
+    async def _entries(self, key: AggregateKey) -> AsyncIterator[tuple[int, list[str]]]:
+        """Yield the position and the names of each entry under a key, the latest first."""
+        before = _LAST_POSITION
+        while record := await self._view.history_snapshot(key, before - 1):
+            before, names = _decode(record)
+            yield before, names
+
+
+def _entry(key: AggregateKey, position: int, names: list[str]) -> HistorySnapshot:
+    return HistorySnapshot(key, position, _encode((position, names)))
