@@ -50,3 +50,10 @@ def test_one_state_comes_with_its_targets(run):
     assert "Bob" in run("state", "billing.invoice", "i1", "--version", "1", *both, "--format", "table").out
     assert "the nearest is tags" in run("state", "billing.invoice", "i1", "--include", "tag").refusal
     assert "timeline" in run("state", "billing.invoice", "i1", *both, "--to-version", "1").refusal
+
+
+def test_a_projection_has_rows_and_a_state_but_no_timeline_or_events(run):
+    assert names(run("query", "billing.balance", '{"include": ["customer"]}').json) == ["Ann", "Bob", None]
+    assert run("state", "billing.balance", "ann").json["state"]["owed"] == 20
+    assert "has no history" in run("state", "billing.balance", "ann", "--to-version", "1").refusal
+    assert "has no events" in run("query", "billing.balance", "--events").refusal

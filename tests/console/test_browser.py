@@ -156,10 +156,16 @@ async def test_records_are_filtered_sorted_and_paged(browser):
 
 
 async def test_references_are_included_filtered_sorted_and_grouped_by(browser):
-    models = orders, billing.customers, billing.tags, billing.invoices
+    models = orders, billing.customers, billing.tags, billing.invoices, billing.balances
     async with opened(browser, {}, models=models) as (plane, console):
         for model, states in billing.ROWS.items():
             await billing.store(plane, model, states)
+        await expect(console.control("Model").locator(":checked")).to_have_text(
+            "billing.balance · projection"
+        )
+        await expect(console.page.get_by_role("tab")).to_have_text(["Records", "Chart"])
+        await console.choose(Model="billing.invoice · snapshots")
+        await expect(console.page.get_by_role("tab", name="Timeline")).to_be_visible()
         await console.choose(Include="customer")
         await console.condition("refs.customer.state.rank", "gt", Value="0")
         await console.press("Run")

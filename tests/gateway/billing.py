@@ -1,4 +1,4 @@
-"""The models that the tests of references share: invoices, which name customers and tags."""
+"""The models that the tests of references share: invoices, which name customers and tags, and balances."""
 
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
@@ -6,7 +6,7 @@ from datetime import date
 from typing import Annotated
 
 from tests.gateway.shop import NOW, PHONE
-from wowquery import DELETED, AggregateType, Commit, Ref, Sensitive
+from wowquery import DELETED, AggregateType, Commit, Projection, Ref, Sensitive
 from wowquery.testing import memory_plane
 
 
@@ -47,6 +47,29 @@ def customer_type(**options):
 
 
 customers, tags, invoices = customer_type(), _type("crm.tag", Tag), _type("billing.invoice", Invoice)
+
+
+@dataclass(frozen=True)
+class Balance:
+    customer_id: Annotated[str, Ref("crm.customer")]
+    owed: int
+
+
+balances = Projection(
+    "billing.balance",
+    state=Balance,
+    sources=[invoices],
+    key=lambda _, source: source.state.customer_id,
+    evolve=lambda balance, event, _: Balance(
+        event.customer_id, (balance.owed if balance else 0) + event.total
+    ),
+)
+
+
+@balances.query()
+def owes_more(balance: Balance, than: int) -> bool:
+    return balance.owed > than
+
 
 ROWS = {
     "crm.customer": {"ann": Customer("Ann", 1), "bob": Customer("Bob", 2, parent_id="ann")},
