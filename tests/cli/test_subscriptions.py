@@ -47,7 +47,9 @@ def test_only_a_command_that_keeps_running_delivers_and_any_can_rewind(run, appl
     assert (out, "Delivering to tagger." in messages, process.returncode) == ("", True, 0)
 
     monkeypatch.delenv("WOW_MODELS")
-    assert ["tagger", "main", "desk.note=3", "0", "1"] in run("subscriptions", "--format", "table").rows
+    assert ["tagger", "main", "desk.note=3", "0", "1"] in run(
+        "subscriptions", "--format", "table", "list"
+    ).rows
     assert "id 'bad', version 1: the handler raised OSError" in run("status", "--format", "table").out
     assert run("status").json[0]["subscriptions"] == run("subscriptions", "retry", "tagger").json
     for to, lag in [(["--to", "desk.note=1"], 2), (["--to", "now"], 0), ([], 3)]:

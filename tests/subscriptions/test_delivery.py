@@ -331,3 +331,38 @@ async def test_a_reimport_delivers_nothing_again_and_misses_nothing(memory_url, 
         await plane.rewind_subscription("mailer", "now")
         source.entries.append(entry("b", 1))
         await until(lambda: inbox[6:] == ["b1"])
+
+
+async def test_a_move_to_another_tenant_is_an_erasure_and_a_history_that_no_reimport_repeats(
+    memory_url, monkeypatch
+):
+    monkeypatch.setattr(reimport, "REIMPORT_DELAY", 0)
+    source = ListSource(entry("a", 1, tenant="north"))
+    plane, calls = plane_at(memory_url, [source.model]), []
+    plane.subscribe("mailer", [source.model], erasures=True)(
+        lambda it: calls.append(f"{it.tenant}{it.version}")
+    )
+    async with plane:
+        for version, former, tenant in (2, "north", "south"), (3, "south", "north"):
+            await until(lambda: f"{former}{version - 1}" in calls)  # noqa: B023
+            source.entries.append(entry("a", version, tenant=tenant, former_tenant=former))
+        await until(lambda: "north3" in calls)
+        await plane.rebuild(source.model, reread=True)
+        source.entries.append(entry("a", 4, tenant="north"))
+        await until(lambda: "north4" in calls)
+    assert " ".join(calls) == "north1 north0 south1 south2 south0 north1 north2 north3 north4"
+
+
+async def test_a_reimport_finds_the_place_though_the_last_aggregate_was_erased(memory_url, monkeypatch):
+    monkeypatch.setattr(reimport, "REIMPORT_DELAY", 0)
+    source = ListSource(entry("a", 1), entry("b", 1))
+    plane, inbox = plane_at(memory_url, [source.model]), Inbox()
+    plane.subscribe("mailer", [source.model])(inbox)
+    async with plane:
+        await reaches(plane, lambda it: it.positions == {source.model.name: 2})
+        await plane.erase(source.model, "b")
+        await reaches(plane)
+        await plane.rebuild(source.model, reread=True)
+        source.entries.append(entry("c", 1))
+        await until(lambda: "c1" in inbox)
+    assert inbox == ["a1", "b1", "c1"]

@@ -169,4 +169,8 @@ async def test_with_no_sensitive_field_the_log_has_the_text_of_the_error(caplog)
         plane.subscribe("mailer", [accounts])(Inbox("a"))
         await deposit(plane, "a")
         assert "no mail" not in (await reaches(plane, lambda it: it.error)).error
-    assert caplog.text.count("ValueError: no mail for [Deposited(amount=1)]") == 1
+    [record] = caplog.records
+    assert (record.message.endswith("(no mail for [Deposited(amount=1)])"), record.exc_info[0]) == (
+        True,
+        ValueError,
+    )

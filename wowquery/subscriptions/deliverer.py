@@ -18,7 +18,7 @@ from wowquery.stores.values import Checkpoint, Head
 from wowquery.subscriptions.declaration import Subscription
 from wowquery.subscriptions.handler import HandlerRunner, Outcome
 from wowquery.subscriptions.parking import MOST_PARKED, Parked, ParkedList, ParkingChanges, aggregate_digest
-from wowquery.subscriptions.reimports import ReimportSearch, round_of
+from wowquery.subscriptions.reimports import ReimportSearch, is_left_by_reimport, last_commits, round_of
 from wowquery.subscriptions.state import Failure, LogProgress, SubscriptionState, store_state
 
 logger = logging.getLogger("wowquery.subscriptions")
@@ -122,6 +122,10 @@ class Deliverer(Applier):
         imported = {name for name, head in heads.items() if head.source is not None}
         if imported and (step := await self._step_past_reimport(state)):
             return step
+        for name in imported and imported & {log for log, it in commits if it.is_tombstone}:
+            # It may have erased the commit by which the place would be found after a reimport.
+            earlier = await last_commits(self.log.logs[name], state.logs[name].position)
+            state = state.with_logs({name: state.logs[name].marked_by(earlier)})
         return await self._deliver(state, commits, imported)
 
     async def _deliver(
@@ -163,8 +167,7 @@ class Deliverer(Applier):
         for index, (log, commit) in enumerate(commits):
             entry = parked.get(aggregate_digest(log, commit)) if parked else None
             if commit.is_tombstone:
-                # In an imported log, a tombstone with no request id is a reimport's, and erases nothing.
-                if log in imported and commit.request_id is None:
+                if log in imported and is_left_by_reimport(commit, state.logs[log]):
                     continue
                 if entry is not None:
                     parking.append((index, parked.pop(entry.aggregate).aggregate, None))
@@ -252,11 +255,13 @@ class Deliverer(Applier):
     def _log_failure(
         self, state: SubscriptionState, log: str, commit: StoredCommit, outcome: Outcome, sequel: str
     ) -> None:
+        # The message has the cause's text, as `wowquery follow` prints no traceback.
+        cause = None if outcome.error is None else safe_cause(outcome.error, self._has_secrets)
         logger.error(
-            "%s failed at %s %r in tenant %r, version %d, and %s: %s",
+            "%s failed at %s %r in tenant %r, version %d, and %s: %s (%s)",
             *(self.name, state.models.get(log, log), commit.id, commit.tenant, commit.version),
-            *(sequel, outcome.reason),
-            exc_info=outcome.error and safe_cause(outcome.error, self._has_secrets),
+            *(sequel, outcome.reason, cause),
+            exc_info=cause,
         )
 
     @contextmanager

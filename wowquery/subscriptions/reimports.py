@@ -6,16 +6,34 @@ subscription looks for the last commit that it had passed, and delivers only wha
 
 from msgspec.structs import replace
 
+from wowquery.model.commits import StoredCommit
 from wowquery.projections.log_reading import commit_digest, read_batch
 from wowquery.sources.checkpoint import SourceCheckpoint
 from wowquery.stores.roles import Log
 from wowquery.stores.values import Head
 from wowquery.subscriptions.state import LogProgress
 
+_LOOK_BACK = 32
+
+
+async def last_commits(log: Log, position: int) -> list[StoredCommit]:
+    """The last few commits that a log still has up to a position."""
+    commits = await log.read(max(position - _LOOK_BACK, 0), _LOOK_BACK) if position else ()
+    return [it for it in commits if it.position <= position]
+
 
 def round_of(head: Head) -> int:
     """How many reimports of a log have begun."""
     return SourceCheckpoint.of(head.source).round
+
+
+def is_left_by_reimport(tombstone: StoredCommit, progress: LogProgress) -> bool:
+    """Whether a tombstone of an imported log only drops an old import, or repeats a move that was delivered.
+
+    `log/tombstones.py` has their forms.
+    """
+    is_move = tombstone.operator is not None
+    return tombstone.request_id is None or (is_move and tombstone.position <= progress.repeats_up_to)
 
 
 class ReimportSearch:

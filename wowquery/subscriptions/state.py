@@ -47,14 +47,16 @@ class LogProgress(Struct, frozen=True, omit_defaults=True):
         """The progress after the log's next commits."""
         if not commits:
             return self
-        last = next((it for it in reversed(commits) if not it.is_tombstone), None)
-        is_new = last is not None and last.position > self.repeats_up_to
         return replace(
-            self,
-            position=commits[-1].position,
-            digest=commit_digest(commits[-1]),
-            last_commit=commit_digest(last) if last and is_new else self.last_commit,
+            self.marked_by(commits), position=commits[-1].position, digest=commit_digest(commits[-1])
         )
+
+    def marked_by(self, passed: Sequence[StoredCommit]) -> Self:
+        """The same progress, with `last_commit` taken from the last commits that were passed."""
+        last = next((it for it in reversed(passed) if not it.is_tombstone), None)
+        if last is None or last.position <= self.repeats_up_to:
+            return self
+        return replace(self, last_commit=commit_digest(last))
 
 
 class Failure(Struct, frozen=True):

@@ -16,7 +16,7 @@ from wowquery.stores.roles import Log, View
 from wowquery.stores.store import Store
 from wowquery.stores.values import GenerationInfo
 from wowquery.subscriptions.parking import ParkedList, ParkingChanges, commit_at
-from wowquery.subscriptions.reimports import round_of
+from wowquery.subscriptions.reimports import last_commits, round_of
 from wowquery.subscriptions.state import (
     SUBSCRIPTIONS,
     LogProgress,
@@ -30,8 +30,6 @@ Change: TypeAlias = Callable[
 ]
 
 _MOST_LISTED = 100
-_LOOK_BACK = 32
-"""Among how many positions the last commit before a new place is looked for."""
 
 
 class StoredSubscription:
@@ -164,10 +162,7 @@ class StoredSubscription:
         """The progress of a subscription that has passed a log up to a position."""
         log = await self.log(name)
         head = await log.head()
-        last = await log.read(max(position - _LOOK_BACK, 0), _LOOK_BACK) if position else ()
-        progress = LogProgress(round=round_of(head)).moved_past(
-            [it for it in last if it.position <= position]
-        )
+        progress = LogProgress(round=round_of(head)).moved_past(await last_commits(log, position))
         return replace(progress, position=position)
 
     async def _change(self, change: Change) -> None:

@@ -26,7 +26,7 @@ async def list_(context: typer.Context, format: options.FormatOption = None) -> 
     """Show each subscription's positions, lag, error and parked aggregates."""
     async with _make_plane(context) as plane:
         statuses = await plane.subscriptions()
-    _show(list(statuses.values()), format)
+    _show(context, list(statuses.values()), format)
 
 
 async def retry(context: typer.Context, name: Name, format: options.FormatOption = None) -> None:
@@ -35,7 +35,7 @@ async def retry(context: typer.Context, name: Name, format: options.FormatOption
         await plane.retry_subscription(name)
         statuses = await plane.subscriptions()
     print_message(f"The process that delivers {name} will try again.")
-    _show([statuses[name]], format)
+    _show(context, [statuses[name]], format)
 
 
 async def rewind(
@@ -54,7 +54,7 @@ async def rewind(
     async with _make_plane(context) as plane:
         await plane.rewind_subscription(name, target)
         statuses = await plane.subscriptions()
-    _show([statuses[name]], format)
+    _show(context, [statuses[name]], format)
 
 
 async def remove(context: typer.Context, name: Name) -> None:
@@ -85,8 +85,9 @@ def _rewind_target(places: list[str]) -> RewindTarget:
     return positions
 
 
-def _show(statuses: list[SubscriptionStatus], format: OutputFormat | None) -> None:
-    if wants_table(format):
+def _show(context: typer.Context, statuses: list[SubscriptionStatus], format: OutputFormat | None) -> None:
+    before_subcommand = context.parent.params.get("format") if context.parent else None
+    if wants_table(format or before_subcommand):
         from wowquery.cli.display.reports import show_subscriptions
 
         show_subscriptions(statuses)
