@@ -178,12 +178,16 @@ class MongoConnection:
         async with self._query_slots:
             return await self.run_untimed(self._read_action(name, pipeline, timeout, options), query=True)
 
-    async def snapshot_time(self, name: str) -> Timestamp | None:
-        """The time of the snapshot that a query of a collection would read now. A standalone has none."""
+    async def snapshot_time(self, name: str, tenant: str | None) -> Timestamp | None:
+        """The time of the snapshot that a query of a collection would read now. A standalone has none.
+
+        Given a tenant, only its shards are asked, since an idle shard is slow to answer.
+        """
         if self.standalone:
             return None
         after = {} if self._latest_read_time is None else {"afterClusterTime": self._latest_read_time}
-        command = {"find": name, "filter": {"_id": None}, "readConcern": {"level": "snapshot", **after}}
+        nothing = {"_id": None} if tenant is None else {"tenantId": tenant, "aggregateId": None}
+        command = {"find": name, "filter": nothing, "readConcern": {"level": "snapshot", **after}}
         preference = self.database.read_preference
         async with self._query_slots:
             reply = await self.run_untimed(

@@ -74,7 +74,7 @@ class JoinedRead:
     """One run of a statement whose filter has been through `with_semi_joins`."""
 
     _connection: MongoConnection
-    _located: Sequence[tuple[CollectionLocator, PipelineTarget]]
+    _located: Mapping[CollectionLocator, PipelineTarget]
     _time: Timestamp | None
 
     def __init__(self, own: JoinSide, statement: Statement, bindings: Bindings) -> None:
@@ -121,13 +121,15 @@ class JoinedRead:
         found = {locator: await locator.target(self._bindings.fresh) for locator in locators}
         connections = [connection for connection, _ in found.values()]
         self._connection = next((each for each in connections if each.is_primary), connections[0])
-        self._located = [(locator, target) for locator, (_, target) in found.items()]
+        self._located = {locator: target for locator, (_, target) in found.items()}
         self._time = None
         joined = {
-            each.model: JoinedCollection(found[self._others[each.model].locator][1].collection, each.where)
+            each.model: JoinedCollection(
+                self._located[self._others[each.model].locator].collection, each.where
+            )
             for each in statement.joined
         }
-        return found[own][1]._replace(joined=joined)
+        return self._located[own]._replace(joined=joined)
 
     async def _among_first(self, target: PipelineTarget, pipeline: BuildPipeline) -> list[Document] | None:
         """A select's rows, if its first few records give them all, which saves fetching many referrers."""
@@ -152,8 +154,7 @@ class JoinedRead:
         return await self._with_fetched(self._own, target, self._statement.where, reads_of(self._statement))
 
     async def _was_replaced(self) -> bool:
-        fresh = self._connection.is_primary
-        return any([await locator.was_replaced(target, fresh) for locator, target in self._located])
+        return await CollectionLocator.was_any_replaced(self._located, self._connection.is_primary)
 
     async def _query(self, target: PipelineTarget, pipeline: Pipeline) -> list[Document]:
         return await self._connection.query(target.collection, pipeline, self._bindings.timeout, self._time)
@@ -170,10 +171,12 @@ class JoinedRead:
         joins.update(fields_by_link(reads).items())
         if not joins or await self._has_few(side, target, where):
             return target
-        self._time = self._time or await self._connection.snapshot_time(target.collection)
+        slot = pinned_tenant(where)
+        tenant = None if slot is None else self._bindings.values[slot]
+        self._time = self._time or await self._connection.snapshot_time(target.collection, tenant)
         fetched, room = {}, _MAX_BYTES
         for join, fields in joins.items():
-            found = await self._fetch(target, join, fields, pinned_tenant(where))
+            found = await self._fetch(target, join, fields, slot)
             if found is not None and (size := len(bson.encode(found._asdict()))) <= room:
                 fetched[join], room = found, room - size
         return target._replace(fetched=fetched)

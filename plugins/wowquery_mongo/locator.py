@@ -5,7 +5,7 @@ document points to its collections, and a rebuild moves the pointer. The old one
 as empty.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from wowquery import QueryTimeout, StorageUnavailable, WowError
 from wowquery.spi.plan import Bindings
@@ -118,6 +118,19 @@ class CollectionLocator:
         if self._snapshots_id is None:
             return self.collections.records != target.collection
         return self._bounded_target(entries, self._snapshots_id)[:2] != target[:2]
+
+    @staticmethod
+    async def was_any_replaced(targets: Mapping["CollectionLocator", PipelineTarget], fresh: bool) -> bool:
+        """`was_replaced` for several generations of snapshots. If `fresh` and none was, it takes one read."""
+        if fresh:
+            registry = next(iter(targets))._registry
+            latest = await registry.latest_entries({each._model for each in targets})
+            targets = {each: it for each, it in targets.items() if not each._is_in(latest, it)}
+        return any([await each.was_replaced(target, fresh) for each, target in targets.items()])
+
+    def _is_in(self, entries_by_model: Mapping[str, Document], target: PipelineTarget) -> bool:
+        entry = entries_by_model.get(self._model, {}).get(self._id)
+        return entry is not None and collections_of(self._stem, entry).records == target.collection
 
     def _unbounded_target(self, entries: Document) -> PipelineTarget | None:
         """The target for event records that are not ahead of their snapshots, and otherwise `None`.

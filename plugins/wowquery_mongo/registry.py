@@ -12,7 +12,7 @@ from msgspec.structs import asdict
 from wowquery import StorageFailed
 from wowquery.spi.store import Checkpoint, Head, StoreContext
 from wowquery_mongo.compiler.terms import Term, literal, when
-from wowquery_mongo.connection import MongoConnection
+from wowquery_mongo.connection import MongoConnection, fetch_all
 from wowquery_mongo.documents import Document, GenerationCollections, Pipeline, collection_stem
 from wowquery_mongo.monitor import OperationMonitor
 from wowquery_mongo.transactions import TransactionRunner
@@ -66,6 +66,15 @@ class ModelRegistry:
         """The entries of a model's generations, by id."""
         found = await self.read([{"$match": {"_id": model}}], fresh=fresh)
         return entries_of(found[0] if found else None)
+
+    async def latest_entries(self, models: Collection[str]) -> dict[str, Document]:
+        """Each model's entries as the primary has them now, which a majority may not yet hold.
+
+        Behind a router that is quicker than a snapshot, which waits for an idle shard to catch up.
+        """
+        pipeline: Pipeline = [{"$match": {"_id": {"$in": list(models)}}}]
+        found = await self.primary.run(lambda session: fetch_all(self.models, pipeline, session, None))
+        return {each["_id"]: entries_of(each) for each in found}
 
     async def update(self, where: Document, update: Document | Pipeline) -> bool:
         """Update the model's document that matches, and return whether one did.

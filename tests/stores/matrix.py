@@ -12,14 +12,14 @@ from wowquery_mongo.records import MongoRecords
 from wowquery_sql.datasets.relation import CAPABILITIES as DATASETS
 from wowquery_sql.duckdb import DuckdbStore
 from wowquery_sql.postgresql import PostgresStore
-from wowquery_sql.records import SqlRecords
 from wowquery_sql.sqlite import SqliteStore
+from wowquery_sql.stored.joins.records import JoiningRecords
 
 PAGE = Path(__file__).parents[2] / "docs/store-matrix.md"
 MARK = "<!-- From here on, written by `python -m tests.stores.matrix`. -->\n"
 STORES = {
-    "SQLite": (SqliteStore, SqlRecords),
-    "PostgreSQL": (PostgresStore, SqlRecords),
+    "SQLite": (SqliteStore, JoiningRecords),
+    "PostgreSQL": (PostgresStore, JoiningRecords),
     "MongoDB": (MongoStore, MongoRecords),
     "Elasticsearch, OpenSearch": (SearchStore, SearchRecords),
     "Memory": (MemoryStore, MemoryRecords),
@@ -30,6 +30,7 @@ FEATURES = {
     Feature.JOIN: "Events of any aggregate that an owner, a space or a policy lets the caller see",
     Feature.SEARCH: "Full-text search",
 }
+REFERENCES = "Filters, sorts and groups through a [reference](references.md), and `F.referrers`"
 
 
 def current_page():
@@ -43,12 +44,15 @@ def sections():
         for role, text in ROLES.items()
     ]
     yield section("What a store holds", ["", *STORES], roles)
-    lacks = {name: records.capabilities.lacks for name, (_, records) in STORES.items() if records}
+    declared = {name: records.capabilities for name, (_, records) in STORES.items() if records}
+    lacks = {name: capabilities.lacks for name, capabilities in declared.items()}
     lacks["Any dataset"] = DATASETS.lacks
     features = [
         [f"`{feature}`", FEATURES[feature], *(feature_cell(feature, *each) for each in lacks.items())]
         for feature in Feature
     ]
+    joins = (cell(capabilities.joins_references) for capabilities in declared.values())
+    features.append(["`joins_references`", REFERENCES, *joins, "has no references"])
     yield section("What it answers", ["Capability", "Needed for", *lacks], features)
     reasons = [[name, f"`{feature}`", why] for name, own in lacks.items() for feature, why in own.items()]
     yield section("Why not", ["Store", "Lacks", "Reason"], reasons)
