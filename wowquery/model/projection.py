@@ -20,8 +20,8 @@ from wowquery.model.versions.stored_types import digest_of
 
 S = TypeVar("S")
 
-SourcedEvent: TypeAlias = tuple[Any, Snapshot[Any]]
-"""An event, with its aggregate's snapshot just after the event's commit."""
+KeyedEvent: TypeAlias = tuple[Any, Snapshot[Any], str]
+"""An event, its aggregate's snapshot just after the event's commit, and the id of a row that it feeds."""
 
 _WHY_INHERITED = (
     "It has the mark of a source's field of that name: if they hold different things, rename it, or list it "
@@ -44,7 +44,8 @@ class Projection(AggregateType[S]):
     - `key`: takes an event and `source`, its aggregate's `Snapshot` just after the event's commit. It returns
       the id of the row that the event feeds, a list of ids, or `None`. A row is in its events' tenant.
     - `evolve`: takes a row's state, which is `None` at first, the event and `source`. It returns the new
-      state, or `DELETED`. While there is no state, `None` or `DELETED` makes no row.
+      state, or `DELETED`. While there is no state, `None` or `DELETED` makes no row. If it has a fourth
+      parameter, that gets the row's id as text.
     - `owner`, `space`: functions of a state, which give its row's owner and space. A row has none otherwise.
     - `ownership`: `"none"` if no source has owners and `owner` is not given, and otherwise `"owner"`.
     - `policy`: required if a source has one.
@@ -63,7 +64,8 @@ class Projection(AggregateType[S]):
         state: type[S] | UnionType,
         sources: Sequence[AggregateType[Any] | type],
         key: Callable[[Any, Snapshot[Any]], Identifier | list[Any] | None],
-        evolve: Callable[[Any, Any, Snapshot[Any]], S | Deleted | None],
+        evolve: Callable[[Any, Any, Snapshot[Any]], S | Deleted | None]
+        | Callable[[Any, Any, Snapshot[Any], str], S | Deleted | None],
         owner: Callable[[Any], Identifier | None] | None = None,
         space: Callable[[Any], Identifier | None] | None = None,
         revision: int = 1,
@@ -75,7 +77,7 @@ class Projection(AggregateType[S]):
     ) -> None:
         self.sources = _checked_sources(model_name(name, "projection"), sources)
         self._key, self._owner, self._space = key, owner, space
-        self._evolve_row = evolve
+        self._evolve_row, self._takes_id = evolve, not is_plain_function(evolve, 3)
         has_owners = owner is not None or any(each.ownership == "owner" for each in self.sources)
         super().__init__(
             name,
@@ -121,11 +123,12 @@ class Projection(AggregateType[S]):
             return (_checked_id("key", event, found),)
         return dict.fromkeys([_checked_id("key", event, each) for each in found if each is not None])
 
-    def apply(self, accumulator: Any, events: Sequence[SourcedEvent]) -> Folded:
+    def apply(self, accumulator: Any, events: Sequence[KeyedEvent]) -> Folded:
         """As `Fold.apply`, for the events of one commit that feed a row. The state may stay `None`."""
         state, deleted = accumulator, False
-        for event, source in events:
-            result = self._call("evolve", event, self._evolve_row, state, event, source)
+        for each in events:
+            event, arguments = each[0], each if self._takes_id else each[:2]
+            result = self._call("evolve", event, self._evolve_row, state, *arguments)
             if result is None and state is not None:
                 raise _failure("evolve", event, "returned None: return the state, or DELETED")
             if not (deleted := result is DELETED):
@@ -170,8 +173,8 @@ class Projection(AggregateType[S]):
     def _fold_checks(self, events: object, evolve: object) -> Iterator[tuple[bool, str]]:
         yield is_plain_function(self._key, 2), "key must be a function of an event and its source, not async"
         yield (
-            is_plain_function(evolve, 3),
-            "evolve must be a function of a state, an event and its source, not async",
+            is_plain_function(evolve, 3 + self._takes_id),
+            "evolve must be a function of a state, an event and its source, and perhaps an id, not async",
         )
         for name, function in ("owner", self._owner), ("space", self._space):
             is_valid = function is None or is_plain_function(function, 1)

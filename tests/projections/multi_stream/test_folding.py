@@ -116,6 +116,16 @@ async def test_ids_may_be_numbers_and_uuids_and_a_list_may_repeat_one_or_hold_no
         assert await owed(plane, model) == {"7": 3, str(UUID(int=1)): 3}
 
 
+async def test_an_evolve_with_a_fourth_parameter_is_told_its_row(memory_url):
+    def evolve(balance, event, source, id):
+        return Balance(event.amount if id == event.customer else -event.amount, id)
+
+    model = balances_with(key=lambda event, source: [event.customer, 7], evolve=evolve)
+    async with plane_at(memory_url, model) as plane:
+        await plane.append(invoices, "i", [Billed("ann", 3)])
+        assert await owed(plane, model) == {"ann": 3, "7": -3}
+
+
 async def test_rows_have_their_tenant_the_owner_and_space_of_their_state_and_their_sources_masks(memory_url):
     owned = balances_with(owner=lambda it: it.customer, space=lambda it: "debt" if it.owed > 0 else None)
 

@@ -9,7 +9,7 @@ from msgspec import Struct
 from wowquery.errors import StorageFailed, StorageUnavailable, WowError
 from wowquery.model.aggregate import AggregateType
 from wowquery.model.commits import AggregateKey, StoredCommit
-from wowquery.model.projection import Projection, SourcedEvent
+from wowquery.model.projection import KeyedEvent, Projection
 from wowquery.model.results import Operator, Snapshot
 from wowquery.projections.log_reading import BATCH_BYTES, history_pages
 from wowquery.projections.merged_log import NamedCommit
@@ -43,7 +43,7 @@ class KeyedCommit(Struct):
 
     log: str
     commit: StoredCommit
-    events: dict[str, list[SourcedEvent]]
+    events: dict[str, list[KeyedEvent]]
 
 
 class SourceReplay:
@@ -88,7 +88,7 @@ class SourceReplay:
 
     def _by_row(
         self, model: AggregateType[Any], aggregate: FoldedAggregate, commit: StoredCommit, events: list[Any]
-    ) -> dict[str, list[SourcedEvent]]:
+    ) -> dict[str, list[KeyedEvent]]:
         if not events:
             return {}
         source = Snapshot(
@@ -103,10 +103,10 @@ class SourceReplay:
             None if commit.operator is None else Operator(commit.operator),
             model.state_codec.decode(aggregate.state, aggregate.zones),
         )
-        by_row: dict[str, list[SourcedEvent]] = {}
+        by_row: dict[str, list[KeyedEvent]] = {}
         for event in events:
             for id in self._model.ids_of(event, source):
-                by_row.setdefault(id, []).append((event, source))
+                by_row.setdefault(id, []).append((event, source, id))
         return by_row
 
     async def _load_latest(self, commits: Sequence[NamedCommit]) -> dict[SourceKey, bytes]:
