@@ -248,6 +248,19 @@ async def test_a_watch_follows_its_included_and_its_joined_models_and_then_lets_
         assert not plane.gateway.target(customers, "snapshot").followers[0].watchers
 
 
+async def test_a_watch_sees_another_process_change_a_target():
+    shared = {"stores": {"main": {"url": "memory://watched-target"}}}
+    polling = billing(query={"watch": {"poll-interval": "2ms"}}, **shared)
+    async with (
+        polling as plane,
+        billing_plane(**shared) as other,
+        aclosing(acme(plane).watch(WITH_CUSTOMER)) as rows,
+    ):
+        await coming(rows)
+        await store(other, customers, {"bob": Customer("Robert")})
+        assert names(await coming(rows))[0] == "Robert"
+
+
 async def test_a_strong_read_waits_for_the_copy_of_a_target_in_another_store(tmp_path):
     def plane_of(**wow):
         stores = {name: {"url": f"sqlite:///{tmp_path}/{name}.db"} for name in ("main", "copy")}
