@@ -1,10 +1,12 @@
 """A subscriber and a projection in the `eventsourcing` library, which its projection runner drives."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
 from datetime import datetime
+from decimal import Decimal
 from threading import Event
+from time import perf_counter
 from typing import Any
 from uuid import NAMESPACE_OID, UUID, uuid5
 
@@ -17,6 +19,8 @@ from eventsourcing.sqlite import SQLiteTrackingRecorder
 from eventsourcing.utils import Environment
 
 from benchmarks.peers.eventsourced import settings_for
+from benchmarks.peers.tables import blocking_engine
+from benchmarks.workloads.balances import Balance
 from benchmarks.workloads.orders import Address, Line, Placed
 from wowquery import Commit
 
@@ -79,35 +83,43 @@ def catch_up(
     every: int,
     handle: Callable[[Any], object],
     store: Callable[[Any], object] = lambda cursor: None,
-) -> None:
-    """Have a new runner `handle` all the events.
+) -> float:
+    """Have a new runner `handle` all the events, and give the seconds from the first until all is stored.
 
     After each `every` events it calls `store`, in the transaction that stores its position.
     """
     with closing(TypedShop(settings_for(url))) as shop:
-        last, done = shop.recorder.max_notification_id(), Event()
+        last, done, times = shop.recorder.max_notification_id(), Event(), list[float]()
 
         class Runnable(Projection[Any]):
             def process_event(self, domain_event: Any, tracking: Tracking) -> None:
+                if not times:
+                    times.append(perf_counter())
                 handle(domain_event)
                 if (position := tracking.notification_id) % every == 0 or position == last:
                     with self.view.datastore.transaction(commit=True) as cursor:
                         store(cursor)
                         self.view._insert_tracking(cursor, Tracking(name, position))
                     if position == last:
+                        times.append(perf_counter())
                         done.set()
 
         if url.startswith("sqlite"):
             _run_on_sqlite(shop, Runnable)
-            return
-        with ProjectionRunner(
-            application_class=TypedShop,
-            projection_class=Runnable,
-            view_class=PostgresTrackingRecorder,
-            env=dict(shop.env),
-        ) as runner:
-            while not (done.wait(0.1) or runner.is_interrupted.is_set()):
-                pass
+        else:
+            _run_on_postgres(shop, Runnable, done)
+        return times[1] - times[0]
+
+
+def _run_on_postgres(shop: TypedShop, runnable: type[Projection[Any]], done: Event) -> None:
+    with ProjectionRunner(
+        application_class=TypedShop,
+        projection_class=runnable,
+        view_class=PostgresTrackingRecorder,
+        env=dict(shop.env),
+    ) as runner:
+        while not (done.wait(0.1) or runner.is_interrupted.is_set()):
+            pass
 
 
 def _run_on_sqlite(shop: TypedShop, runnable: type[Projection[Any]]) -> None:
@@ -118,3 +130,62 @@ def _run_on_sqlite(shop: TypedShop, runnable: type[Projection[Any]]) -> None:
             for each in notifications:
                 projection.process_event(shop.mapper.to_domain_event(each), Tracking(shop.name, each.id))
             position = notifications[-1].id
+
+
+class Balances:
+    """The projection of `workloads/balances.py`, as sums in SQL. `handle` and `store` are for `catch_up`.
+
+    A payment names neither its customer nor its amount, so a second table keeps those for each order.
+    """
+
+    def __init__(self, url: str, name: str) -> None:
+        self._url, self._name = url, name
+        self._slot = "?" if url.startswith("sqlite") else "%s"
+        self._placed: dict[str, tuple[str, str, int]] = {}
+        self._paid: list[str] = []
+        self._execute(
+            f"CREATE TABLE {name}_orders (id TEXT PRIMARY KEY, tenant TEXT, customer TEXT, cents INT)"
+        )
+        self._execute(
+            f"CREATE TABLE {name} (tenant TEXT, customer TEXT, orders INT, cents INT, "
+            "PRIMARY KEY (tenant, customer))"
+        )
+
+    def handle(self, event: OrderPlaced | OrderMoved) -> None:
+        if isinstance(event, OrderPlaced):
+            cents = int(100 * sum(line.price * line.quantity for line in event.lines))
+            self._placed[str(event.originator_id)] = event.tenant, event.customer, cents
+        elif event.status == "PAID":
+            self._paid.append(str(event.originator_id))
+
+    def store(self, cursor: Any) -> None:
+        name, placed, paid = self._name, self._placed, self._paid
+        self._placed, self._paid = {}, []
+        changes = [(tenant, customer, 1, cents) for tenant, customer, cents in placed.values()]
+        if placed:
+            orders = [(id, *order) for id, order in placed.items()]
+            cursor.executemany(f"INSERT INTO {name}_orders VALUES ({self._slots(4)})", orders)
+        if paid:
+            cursor.execute(f"SELECT * FROM {name}_orders WHERE id IN ({self._slots(len(paid))})", paid)
+            changes += [(it["tenant"], it["customer"], 0, -it["cents"]) for it in cursor.fetchall()]
+        if changes:
+            cursor.executemany(
+                f"INSERT INTO {name} VALUES ({self._slots(4)}) ON CONFLICT (tenant, customer) DO UPDATE "
+                f"SET orders = {name}.orders + excluded.orders, cents = {name}.cents + excluded.cents",
+                changes,
+            )
+
+    def rows(self) -> list[tuple[str, str, Balance]]:
+        found = self._execute(f"SELECT * FROM {self._name}")
+        return [(tenant, id, Balance(orders, Decimal(cents) / 100)) for tenant, id, orders, cents in found]
+
+    def _slots(self, count: int) -> str:
+        return ", ".join([self._slot] * count)
+
+    def _execute(self, sql: str) -> Sequence[Any]:
+        engine = blocking_engine(self._url)
+        with engine.begin() as connection:
+            result = connection.exec_driver_sql(sql)
+            rows = result.all() if result.returns_rows else []
+        engine.dispose()
+        return rows

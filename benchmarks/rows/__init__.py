@@ -44,6 +44,7 @@ _WRITES = {
 
 _ACROSS = {
     "references": references.RELATED,
+    "projection": consumers.PROJECTION,
     "subscription": consumers.DELIVERIES,
 }
 

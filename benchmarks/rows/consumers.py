@@ -15,8 +15,10 @@ from benchmarks.reads import plane_on
 from benchmarks.results import Result, faster, rate
 from benchmarks.rows.family import BenchContext, Family
 from benchmarks.timing import Side, TimedAnswer, race
+from benchmarks.workloads import balances
 from benchmarks.workloads.orders import lifecycles, orders
-from wowquery import Committed
+from wowquery import Committed, Projection, Snapshot
+from wowquery.projections.log_reading import BATCH_SIZE
 from wowquery.subscriptions.deliverer import LARGEST_BATCH
 
 _COLUMNS = "wowquery", "`eventsourcing`'s runner"
@@ -96,7 +98,7 @@ async def _their_deliveries(logs: _Logs, every: int, name: str) -> TimedAnswer:
 
 async def _deliveries(bench: BenchContext) -> AsyncIterator[Result]:
     for peer, aggregates, every in (
-        ("the runner", 2000, 1),
+        ("the runner", 1000, 1),
         ("the runner with batches", 20_000, LARGEST_BATCH),
     ):
         logs = await _filled(bench, aggregates)
@@ -105,4 +107,45 @@ async def _deliveries(bench: BenchContext) -> AsyncIterator[Result]:
             yield await _race(bench, f"{handler}; {peer}", logs, *sides)
 
 
+async def _our_projection(logs: _Logs, name: str) -> TimedAnswer:
+    began: list[float] = []
+
+    def key(event: Any, source: Snapshot[Any]) -> str | None:
+        if not began:
+            began.append(perf_counter())
+        return balances.key(event, source)
+
+    model = Projection(
+        f"bench.{name}",
+        state=balances.Balance,
+        sources=[orders],
+        key=key,
+        evolve=balances.evolve,
+        track_code=False,
+    )
+    async with plane_on(
+        logs.ours, orders, model, state={"min-version-wait": "1h"}, slow_threshold=0
+    ) as plane:
+        reader = plane.api.trusted().strong().snapshots(model)
+        await reader.first()
+        seconds = perf_counter() - began[0]
+        rows = [(row.tenant_id, row.aggregate_id, row.state) async for row in reader.stream()]
+    return TimedAnswer(seconds / logs.commits, sorted(rows))
+
+
+async def _their_projection(logs: _Logs, every: int, name: str) -> TimedAnswer:
+    view = projection_runner.Balances(logs.theirs, name)
+    arguments = logs.theirs, name, every, view.handle, view.store
+    seconds = await asyncio.to_thread(projection_runner.catch_up, *arguments)
+    return TimedAnswer(seconds / logs.commits, sorted(view.rows()))
+
+
+async def _projections(bench: BenchContext) -> AsyncIterator[Result]:
+    for peer, aggregates, every in ("the runner", 1000, 1), ("the runner with batches", 20_000, BATCH_SIZE):
+        logs = await _filled(bench, aggregates)
+        sides = partial(_our_projection, logs), partial(_their_projection, logs, every)
+        yield await _race(bench, f"A balance for each customer; {peer}", logs, *sides)
+
+
+PROJECTION = Family("A projection catching up", _COLUMNS, _projections, reads_data=False)
 DELIVERIES = Family("A subscription catching up", _COLUMNS, _deliveries, reads_data=False)
