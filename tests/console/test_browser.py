@@ -160,9 +160,8 @@ async def test_references_are_included_filtered_sorted_and_grouped_by(browser):
     async with opened(browser, {}, models=models) as (plane, console):
         for model, states in billing.ROWS.items():
             await billing.store(plane, model, states)
-        await expect(console.control("Model").locator(":checked")).to_have_text(
-            "billing.balance · projection"
-        )
+        await expect(console.control("Model").locator(":checked")).to_have_text("shop.order · snapshots")
+        await console.choose(Model="billing.balance · projection")
         await expect(console.page.get_by_role("tab")).to_have_text(["Records", "Chart"])
         await console.choose(Model="billing.invoice · snapshots")
         await expect(console.page.get_by_role("tab", name="Timeline")).to_be_visible()
@@ -277,6 +276,8 @@ async def test_events_and_datasets_are_models_too(browser, tmp_path):
         connection.execute("INSERT INTO visits VALUES (7, 'acme', 'ann', 'hello', '555')")
     stores = {"legacy": {"url": f"sqlite:///{file}"}}
     async with opened(browser, {"o": Order()}, models=[orders, notes, visits], stores=stores) as (_, console):
+        await console.shows("o")
+        await console.choose(Model="desk.note · snapshots")
         await expect(console.summary).to_have_text("No records")
         await console.choose(Model="shop.order · events")
         await expect(console.rows).to_contain_text(["shop.order.Placed"])

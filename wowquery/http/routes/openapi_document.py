@@ -43,6 +43,8 @@ def openapi_document(
         "openapi": "3.1.0",
         "info": {"title": "wowquery", "version": version("wowquery")},
         "security": [{"token": []}] if tokens else [],
+        # In the order of their declaration. The console opens on the first.
+        "tags": [{"name": name} for name in dict.fromkeys([*(each.name for each in targets), "wow"])],
         "paths": dict(sorted(paths.items())),
         "components": components,
     }

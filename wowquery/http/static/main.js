@@ -120,6 +120,7 @@ function connect() {
     models = await server.models(signal);
     if (!models.length) throw new Error("No model is served here.");
     fill(page.model, models.map((each) => [each.path, `${each.name} · ${kindOf(each)}`]));
+    page.model.selectedIndex = models.findIndex((each) => each.isFirst);
     page.asking.hidden = false;
     openModel();
   };

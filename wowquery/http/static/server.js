@@ -37,7 +37,7 @@ async function send({ path, body }, signal) {
 export const ask = async (request, signal) => parse(await (await send(request, signal)).text());
 
 export async function models(signal) {
-  const { paths } = await ask({ path: "/wow/openapi" }, signal);
+  const { paths, tags } = await ask({ path: "/wow/openapi" }, signal);
   return Object.keys(paths)
     .map((path) => paths[path].get && QUERY_ROUTES.exec(path))
     .filter(Boolean)
@@ -46,6 +46,7 @@ export async function models(signal) {
       base: `/${table ?? aggregate}`,
       name: (table ?? aggregate).replace("/", "."),
       kind: dataset ?? records,
+      isFirst: (table ?? aggregate).replace("/", ".") === tags[0].name,
       hasTimeline: !dataset && `/${aggregate}/{id}/state/trace` in paths,
     }))
     .sort((a, b) => a.name.localeCompare(b.name) || KINDS.indexOf(a.kind) - KINDS.indexOf(b.kind));
