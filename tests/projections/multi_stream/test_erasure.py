@@ -16,6 +16,7 @@ from tests.projections.multi_stream.billing import (
 )
 from wowquery import Commit
 from wowquery.projections.multi_stream import applier, erasure
+from wowquery.projections.multi_stream.refold import Refold
 from wowquery.stores.memory.store import MemoryView
 
 other_code = balances_with(evolve=lambda it, event, source: evolve_balance(it, event, source))
@@ -89,7 +90,16 @@ async def test_a_batch_that_was_read_before_an_erasure_is_not_stored_after_it(me
 
 
 @pytest.mark.parametrize("erasing_code", [balances, invoices])
-async def test_other_code_that_runs_folds_its_own_rows_again(memory_url, erasing_code):
+async def test_other_code_that_runs_folds_its_own_rows_again_however_slowly(
+    memory_url, erasing_code, monkeypatch
+):
+    async def slowly(*arguments):
+        await asyncio.sleep(0.7)
+        await up_to(*arguments)
+
+    up_to = Refold.up_to
+    monkeypatch.setattr(erasure, "START_WITHIN", 0.5)
+    monkeypatch.setattr(Refold, "up_to", slowly)
     async with (
         plane_at(memory_url, other_code, poll="10ms") as other,
         plane_at(memory_url, erasing_code) as plane,

@@ -24,6 +24,7 @@ from wowquery.projections.merged_log import (
     moved_past,
     with_log_checkpoints,
 )
+from wowquery.projections.multi_stream.erasure import showing_work
 from wowquery.projections.multi_stream.failures import Failures, entry_key, set_aside_record, source_of
 from wowquery.projections.multi_stream.feeds import Feed, FeedIndex, SourceKey
 from wowquery.projections.multi_stream.refold import Refold
@@ -75,9 +76,10 @@ class ProjectionApplier(RebuildableApplier):
         set_aside = self.set_aside.entries if before.set_aside else NONE_SET_ASIDE
         try:
             if lacks_erasures(before, heads):
-                return (
-                    await self._apply_erasures(before, heads, set_aside) if await self._has_lease() else None
-                )
+                if not await self._has_lease():
+                    return None
+                async with showing_work(self._store, self.view.generation):
+                    return await self._apply_erasures(before, heads, set_aside)
             if not commits and before.error is None:
                 return None
             after, commits = moved_past(before, commits), [each for each in commits if each[1].version]

@@ -6,21 +6,35 @@ whichever process next opens it builds it anew.
 
 import asyncio
 import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from functools import partial
 
 from wowquery.errors import NotCaughtUp
 from wowquery.model.versions.description import ModelDescription
 from wowquery.projections.generations import drop_generation
 from wowquery.projections.log_reading import LogReplaced, read_after_checkpoint
 from wowquery.projections.merged_log import LogCheckpoint, log_checkpoints
-from wowquery.projections.polling import IN_USE_FOR, logger
+from wowquery.projections.polling import IN_USE_FOR, Poll, logger
 from wowquery.stores.roles import Log
 from wowquery.stores.store import Store
-from wowquery.stores.values import Checkpoint
+from wowquery.stores.values import Checkpoint, Generation
 
 START_WITHIN = 3.0
-"""Seconds for which a generation that is in use may show no sign of work on an erasure, and not be dropped.
-"""
+"""Seconds that an erasure waits for a sign of work on a generation that is in use, before it drops it."""
 _PAUSE = 0.05
+
+
+@asynccontextmanager
+async def showing_work(store: Store, generation: Generation) -> AsyncIterator[None]:
+    """While a generation applies erasures, note often that it is in use, so that it is not dropped."""
+    touch = partial(store.views.touch, [generation])
+    heartbeat = Poll(f"heartbeat of an erasure in {generation.model}", touch, START_WITHIN / 3)
+    heartbeat.start()
+    try:
+        yield
+    finally:
+        await heartbeat.stop()
 
 
 async def finish_in_log_store(store: Store, name: str, log: Log) -> None:
@@ -36,7 +50,7 @@ async def finish_erasures(store: Store, projection: str, name: str, log: Log) ->
 
     Raises `NotCaughtUp` if one is still at work after the store's write timeout.
     """
-    erased, began, first_seen = (await log.head()).erased, time.monotonic(), dict[str, Checkpoint]()
+    erased, began = (await log.head()).erased, time.monotonic()
     while behind := [
         each
         for each in await store.views.generations(projection)
@@ -44,14 +58,13 @@ async def finish_erasures(store: Store, projection: str, name: str, log: Log) ->
     ]:
         waited = time.monotonic() - began
         for generation in behind:
-            has_moved = first_seen.setdefault(generation.id, generation.checkpoint) != generation.checkpoint
-            if generation.idle > IN_USE_FOR or (waited > START_WITHIN and not has_moved):
+            if generation.idle > IN_USE_FOR or min(waited, generation.idle) > START_WITHIN:
                 logger.warning(
                     "generation %s of %s is dropped, as no process takes an erased aggregate out of it",
                     *(generation.id, projection),
                 )
                 await drop_generation(store, projection, generation.id)
-            elif waited > store.context.write_timeout:
+            elif waited > START_WITHIN + store.context.write_timeout:
                 raise still_folding_error(projection)
         await asyncio.sleep(_PAUSE)
     await store.views.scrub(projection, erased)

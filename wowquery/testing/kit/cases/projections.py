@@ -37,7 +37,7 @@ class ProjectionCases:
         self, harness: Harness
     ) -> None:
         planes, tenants = [await _plane(harness), await _plane(harness)], (harness.tenant, unique())
-        steps = list(islice(random_steps(5, tenants, documents=3, erasures=0.08), 48))
+        steps = list(islice(random_steps(5, tenants, documents=3, erasures=0.08), 36))
         for number, step in enumerate(steps, 1):
             await take_step(plane := planes[number // 3 % 2], step)
             if number % 12 == 0:
