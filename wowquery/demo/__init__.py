@@ -1,4 +1,6 @@
 """The sample shop that `wowquery demo` shows.
 
-`orders` is its model, `shop` fills a plane with made-up orders, and `tour` has the queries.
+- `customers`, `orders`: its aggregate types.
+- `spending`: its projection.
+- `shop` fills a plane with made-up data, and `tour` has the queries.
 """

@@ -1,11 +1,12 @@
-"""The sample shop's one aggregate type: an order's state, its events, and how they are folded."""
+"""The sample shop's orders: an order's state, its events, and how they are folded."""
 
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from typing import Annotated, Literal
 
+from wowquery.demo.customers import customers
 from wowquery.model.aggregate import AggregateType
-from wowquery.model.markers import Index, Sensitive
+from wowquery.model.markers import Index, Ref, Sensitive
 
 Status = Literal["OPEN", "PAID", "SHIPPED", "CANCELLED"]
 
@@ -23,7 +24,7 @@ class OrderLine:
 class Order:
     """The state of an order."""
 
-    customer: str
+    customer: Annotated[str, Ref(customers.name)]
     status: Annotated[Status, Index(then=["state.total"])]
     total: Decimal
     phone: Annotated[str, Sensitive(keep_suffix=4)]

@@ -4,7 +4,9 @@ from collections.abc import Awaitable, Callable
 from typing import Any, TypeAlias
 
 from wowquery.api import QueryApi, SnapshotReader
+from wowquery.demo.customers import customers
 from wowquery.demo.orders import Order, orders
+from wowquery.demo.spending import spending
 from wowquery.language.builder import F
 from wowquery.model.caller import Caller
 
@@ -59,4 +61,37 @@ async def _look_back(api: QueryApi, acme: Shop) -> Any:
     return [then, await acme.get("order-1")]
 
 
-STEPS: tuple[Step, ...] = (_filter_and_sort, _page, _count, _grouping, _masking, _scope, _look_back)
+async def _reference(api: QueryApi, acme: Shop) -> Any:
+    """Through a reference: the open orders from Peru, by the customer's name"""
+    customer = F.refs.customer.state
+    wanted = (F.state.status == "OPEN") & (customer.country == "Peru")
+    by_name = [customer.name.asc()]
+    return await acme.list(wanted, sort=by_name, include=["customer"], limit=3)
+
+
+async def _referrers(api: QueryApi, acme: Shop) -> Any:
+    """Back along a reference: the customers who cancelled a large order"""
+    buyers = api.of(Caller(tenant="acme")).snapshots(customers)
+    cancelled = (F.state.status == "CANCELLED") & (F.state.total >= 250)
+    found = await buyers.list(F.referrers(orders, "customer").any(cancelled))
+    return [it.state.name for it in found]
+
+
+async def _projection(api: QueryApi, acme: Shop) -> Any:
+    """A projection, with a row for each customer: those who have paid the most"""
+    spent = api.of(Caller(tenant="acme")).snapshots(spending)
+    return await spent.list(sort=[F.state.total.desc()], include=["customer"], limit=3)
+
+
+STEPS: tuple[Step, ...] = (
+    _filter_and_sort,
+    _page,
+    _count,
+    _grouping,
+    _masking,
+    _scope,
+    _look_back,
+    _reference,
+    _referrers,
+    _projection,
+)

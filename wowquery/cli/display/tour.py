@@ -13,6 +13,7 @@ from wowquery.cli.display.answers import bars, records_table
 from wowquery.cli.display.console import column_cells, counted, new_table, note, plain, show
 from wowquery.cli.tabular import JsonRow, OutputColumn
 from wowquery.demo.orders import Order, orders
+from wowquery.demo.spending import Spending
 from wowquery.demo.tour import STEPS, reader
 from wowquery.model.results import Page, Snapshot
 from wowquery.plane import QueryPlane
@@ -55,29 +56,35 @@ def _indented(part: RenderableType) -> Padding:
 def _answer_parts(answer: Any) -> Iterator[RenderableType]:
     match answer:
         case Page(items=items, total=total):
-            yield from _orders_table(items)
+            yield from _rows_table(items)
             yield note(f"{counted(len(items), 'row')} of {total}")
         case [Snapshot(), *_]:
-            yield from _orders_table(answer)
+            yield from _rows_table(answer)
         case [dict(), *_]:
             yield _groups_table(answer)
         case _:
             yield plain(repr(answer), "cyan")
 
 
-def _orders_table(rows: Sequence[Snapshot[Order]]) -> Iterator[RenderableType]:
-    shown = [
-        {
-            "id": row.aggregate_id,
-            "version": row.version,
-            "customer": row.state.customer,
-            "status": row.state.status,
-            "total": row.state.total,
-            "changed": row.last_event_time,
-        }
-        for row in rows
-    ]
+def _rows_table(rows: Sequence[Snapshot[Order | Spending]]) -> Iterator[RenderableType]:
+    shown = list(map(_cells, rows))
     return records_table([OutputColumn((name,)) for name in shown[0]], shown)
+
+
+def _cells(row: Snapshot[Order | Spending]) -> JsonRow:
+    """What a table shows of a row. A customer that was included is shown by its name, and not its id."""
+    state, target = row.state, row.refs.get("customer")
+    customer = target.state.name if target else state.customer
+    if isinstance(state, Spending):
+        return {"id": row.aggregate_id, "customer": customer, "orders": state.orders, "total": state.total}
+    return {
+        "id": row.aggregate_id,
+        "version": row.version,
+        "customer": customer,
+        "status": state.status,
+        "total": state.total,
+        "changed": row.last_event_time,
+    }
 
 
 def _groups_table(rows: Sequence[JsonRow]) -> RenderableType:
