@@ -24,6 +24,8 @@ class Order:
     rank: Annotated[int, Index()] = 0
     weight: float = 0.0
     agent_id: Annotated[int, Ref("shop.customer")] = 0
+    status: Annotated[str, Index(then=["state.total"])] = "OPEN"
+    total: int = 0
     watcher_ids: list[CustomerId] = field(default_factory=list)
 
 

@@ -16,7 +16,10 @@ async def meter(url):
     async with plane_on(url) as plane:
         await save(plane, customers, {str(n): Customer(f"n{n}", f"c{n}") for n in range(CUSTOMERS)})
         named = {f"{n:05}": (n, n % CUSTOMERS) for n in range(ORDERS)}
-        states = {id: Order(str(it), n, agent_id=it, watcher_ids=[str(it)]) for id, (n, it) in named.items()}
+        states = {
+            id: Order(str(it), n, agent_id=it, total=n, watcher_ids=[str(it)])
+            for id, (n, it) in named.items()
+        }
         await save(plane, orders, states)
         if not url.startswith("sqlite"):
             execute(url, "VACUUM ANALYZE")
@@ -35,6 +38,7 @@ async def test_a_page_through_a_reference_reads_few_rows_and_a_total_reads_each_
         (mine, None, [CUSTOMER.city.asc()]),
         (everyones, None, [CUSTOMER.name.asc()]),
         (mine, S.rank < 10, [CUSTOMER.name.asc()]),
+        (mine, (S.status == "OPEN") & (S.total < 3), [CUSTOMER.name.asc()]),
         (mine, CUSTOMER.name == "n7", [S.rank.desc()]),
         (mine, CUSTOMER.name > "n1", [S.rank.desc()]),
         (mine, F.refs.watchers.any(S.name == "n7"), []),

@@ -5,6 +5,7 @@ so a store may begin on either side of it.
 """
 
 from collections.abc import Mapping, Sequence
+from itertools import pairwise, takewhile
 from typing import TypeAlias, TypeVar
 
 from msgspec.structs import replace
@@ -179,7 +180,17 @@ def other_side(link: Link, visible: Condition, condition: Condition, tenant: Slo
 def narrowing_parts(records: IndexedRecords, where: Condition) -> Condition | None:
     """The parts of a filter that the records' own indexes answer, with its tenants, if it has any."""
     parts = [it for it in conjuncts(where) if not (may_be_refused(it) or semi_joins(it) or joins_of(it))]
-    narrowing = [part for part in parts if is_narrowed(records, part)]
+    pinned = equalities(where)
+    later = {
+        after
+        for index in records.indexes
+        for _, after in takewhile(lambda it: it[0] in pinned, pairwise(index))
+    }
+    narrowing = [
+        part
+        for part in parts
+        if is_narrowed(records, part) or (isinstance(part, Compare | In) and part.field.steps in later)
+    ]
     return AllOf((*tenant_parts(where).parts, *narrowing)) if narrowing else None
 
 

@@ -11,6 +11,7 @@ from wowquery.stores.shared.references import filtered_by_semi_joins, joins_by_s
 from wowquery_sql.compiler.compilation import Compilation
 from wowquery_sql.compiler.selects import with_total
 from wowquery_sql.records import Compilable, CompiledForm, QueryRunner, SqlRecords
+from wowquery_sql.stored.joins.by_ids import select_by_ids
 from wowquery_sql.stored.joins.queries import joined_count, joined_grouping, joined_select
 from wowquery_sql.stored.joins.relation import JoinContext
 from wowquery_sql.stored.joins.target_order import can_start_at_targets, follows_target_index
@@ -53,10 +54,16 @@ class JoiningRecords(SqlRecords):
 
     def _compile(self, compilation: Compilation, statement: Compilable, bindings: Bindings) -> CompiledForm:
         joined = (statement[0] if isinstance(statement, tuple) else statement).joined
-        if not joined:
-            return super()._compile(compilation, statement, bindings)
         visible = {each.model: each.where for each in joined}
         context = JoinContext(compilation, self._storage, self._table, _tables(bindings), visible)
+        if not joined:
+            reuses_plans = compilation.quick and compilation.dialect.index_scan_hint
+            by_ids = (
+                select_by_ids(context, statement) if reuses_plans and isinstance(statement, Select) else None
+            )
+            if by_ids is None:
+                return super()._compile(compilation, statement, bindings)
+            return CompiledForm.of(compilation, by_ids, index_scan=True)
         match statement:
             case Select():
                 return self._compile_select(context, filtered_by_semi_joins(statement))
