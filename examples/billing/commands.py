@@ -9,7 +9,7 @@ from decimal import Decimal
 from typing import Annotated, TypeVar
 
 from auth import Tenant
-from fastapi import APIRouter, HTTPException
+from fastapi import APIRouter, HTTPException, Path
 from models import Issued, Received, Registered, customers, invoices, payments
 from plane import plane
 from pydantic import BaseModel, Field
@@ -17,6 +17,7 @@ from pydantic import BaseModel, Field
 from wowquery import AggregateType
 
 S = TypeVar("S")
+Id = Annotated[str, Path(max_length=100)]
 Money = Annotated[Decimal, Field(gt=0, max_digits=12, decimal_places=2)]
 
 router = APIRouter()
@@ -39,7 +40,7 @@ class NewPayment(BaseModel):
 
 
 @router.put("/customers/{id}", status_code=204)
-async def register_customer(id: str, new: NewCustomer, tenant: Tenant) -> None:
+async def register_customer(id: Id, new: NewCustomer, tenant: Tenant) -> None:
     await create(customers, id, Registered(new.name, new.email), tenant)
     # A request id outlives an erasure, so a new customer cannot take over an erased one's id and invoices.
     if await plane.load(customers, id, tenant=tenant) is None:
@@ -47,19 +48,19 @@ async def register_customer(id: str, new: NewCustomer, tenant: Tenant) -> None:
 
 
 @router.put("/invoices/{id}", status_code=204)
-async def issue_invoice(id: str, new: NewInvoice, tenant: Tenant) -> None:
+async def issue_invoice(id: Id, new: NewInvoice, tenant: Tenant) -> None:
     await state_of(customers, new.customer_id, tenant)  # An append does not check that a target exists.
     await create(invoices, id, Issued(new.customer_id, new.total, new.due), tenant)
 
 
 @router.put("/payments/{id}", status_code=204)
-async def receive_payment(id: str, new: NewPayment, tenant: Tenant) -> None:
+async def receive_payment(id: Id, new: NewPayment, tenant: Tenant) -> None:
     invoice = await state_of(invoices, new.invoice_id, tenant)
     await create(payments, id, Received(invoice.customer_id, new.invoice_id, new.amount), tenant)
 
 
 @router.delete("/customers/{id}", status_code=204)
-async def erase_customer(id: str, tenant: Tenant) -> None:
+async def erase_customer(id: Id, tenant: Tenant) -> None:
     if not await plane.erase(customers, id, tenant=tenant):
         raise HTTPException(404, "there is no such billing.customer")
 

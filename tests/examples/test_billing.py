@@ -189,3 +189,14 @@ async def test_erasure_takes_the_name_and_the_e_mails_and_leaves_the_books(serve
         listed = await items(client, "/invoices")
         assert [it["id"] for it in listed if it["customer"] is None] == ["i-1", "i-2"]
         assert "Quarry" not in json.dumps([listed, await items(client, "/overdue-customers")])
+
+
+async def test_no_id_that_a_client_chooses_stops_a_subscription(server):
+    async with server.client(bearer(tenant="ids")) as client:
+        await bill(client, "%2E%2E", "Smithy")
+        assert await put(client, "/invoices/i-1", customer_id="..", total=3, due="2025-01-31") == 204
+        assert await put(client, f"/payments/{'p' * 512}", invoice_id="i-1", amount=1) == 422
+        for id in "create", "%2E%2E", "😀" * 100:
+            assert await put(client, f"/payments/{id}", invoice_id="i-1", amount=1) == 204
+        assert await until_paid(client, "i-1") == 3
+        wait_until(lambda: len(emails(server, "smithy@")) == 3, "the e-mails", 30)
