@@ -46,9 +46,9 @@ T = TypeVar("T")
 class CommitOptions(TypedDict, total=False):
     """The keywords that `append`, `start` and `signal` pass on to the `Commit` that they store."""
 
-    tenant: Identifier
-    owner: Identifier
-    space: Identifier
+    tenant: Identifier | UnsetType
+    owner: Identifier | UnsetType
+    space: Identifier | UnsetType
     expected_version: int | None
     time: datetime | None
     request_id: Identifier | None

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from datetime import datetime
-from typing import Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from msgspec import UNSET, Struct, UnsetType
 
@@ -51,6 +51,15 @@ class Committed(Commit):
 
     version: int
     model: str = field(default="", compare=False)
+
+    if TYPE_CHECKING:
+        # What a commit from a log has. A `Source` may still give the constructor what `Commit` takes.
+        @property  # type: ignore[misc]
+        def id(self) -> str: ...
+        @property  # type: ignore[misc]
+        def tenant(self) -> str: ...
+        @property  # type: ignore[misc]
+        def time(self) -> datetime: ...
 
     @property
     def erased(self) -> bool:

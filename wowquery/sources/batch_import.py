@@ -295,5 +295,6 @@ def _id_in_use(former_key: AggregateKey) -> InvalidCommit:
 
 
 def _describe(commit: Committed) -> str:
-    tenant = "" if commit.tenant is UNSET else f"tenant {str(commit.tenant)!r}, "
+    has_tenant = commit.tenant is not UNSET  # type: ignore[comparison-overlap]
+    tenant = f"tenant {str(commit.tenant)!r}, " if has_tenant else ""
     return f"{tenant}id {str(commit.id)!r}, version {commit.version!r}"

@@ -56,7 +56,8 @@ class CommitComparison:
             if id == UNTRACKED:
                 if self._has_named_tenant is None:
                     self._has_named_tenant = await self._log.has_named_tenant()
-                may_differ = self._has_named_tenant or commit.tenant is not UNSET
+                has_tenant = commit.tenant is not UNSET  # type: ignore[comparison-overlap]
+                may_differ = self._has_named_tenant or has_tenant
             else:
                 may_differ = self._reading.finds_tenants and (
                     not isinstance(commit, ClassifiedCommit) or commit.kind in other.taken
