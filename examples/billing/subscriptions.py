@@ -18,11 +18,9 @@ async def apply_to_invoice(commit: Committed) -> None:
     """Count a payment towards its invoice. The request id keeps it from being counted twice."""
     match commit.events:
         case [Received(invoice_id=invoice_id, amount=amount)]:
-            applied = PaymentApplied(str(commit.id), amount)
+            applied = PaymentApplied(commit.id, amount)
             request_id = f"payment/{commit.id}"
-            await plane.append(
-                invoices, invoice_id, [applied], tenant=str(commit.tenant), request_id=request_id
-            )
+            await plane.append(invoices, invoice_id, [applied], tenant=commit.tenant, request_id=request_id)
 
 
 # A plain function runs on a thread, so it may block on files or on a mail server.
@@ -31,9 +29,9 @@ def mail(commit: Committed) -> None:
     """Write one e-mail for each payment, and delete those of a customer who is erased."""
     match commit.events:
         case [Received() as received]:
-            write_email(str(commit.tenant), str(commit.id), received)
+            write_email(commit.tenant, commit.id, received)
         case [] if commit.erased and commit.model == customers.name:
-            if (folder := folder_of(str(commit.tenant), str(commit.id))).exists():
+            if (folder := folder_of(commit.tenant, commit.id)).exists():
                 shutil.rmtree(folder)
 
 
