@@ -1,5 +1,7 @@
 """What the SQL stores' error handling shares. Each store translates its driver's errors in its own module."""
 
+from wowquery import QueryFailed
+
 MISSING_TABLE = 'unless it is a dataset, start once with wow.ddl = "auto" to create it'
 """The advice in the message about a table that does not exist."""
 
@@ -9,6 +11,10 @@ class Overflow(Exception):
 
     It never reaches a caller: `SqlRecords` catches it and tries the statement's next form.
     """
+
+
+class NestedTooDeeply(QueryFailed):
+    """The server's parser refused the SQL that was tried. A statement's thorough form may be shallower."""
 
 
 def reword(error: BaseException, reason: str) -> None:

@@ -27,7 +27,7 @@ from wowquery_sql.compiler.compilation import Compilation
 from wowquery_sql.compiler.groupings import grouping_query
 from wowquery_sql.compiler.selects import as_index_scan, count_query, select_query, with_total
 from wowquery_sql.dialect import Dialect
-from wowquery_sql.errors import Overflow
+from wowquery_sql.errors import NestedTooDeeply, Overflow
 from wowquery_sql.fields import Relation, Rows
 from wowquery_sql.statements import Prepared, Values
 
@@ -56,6 +56,7 @@ class CompiledForm:
     rechecks: Sequence[Callable[[Rows], bool]]
     decoders: Sequence[Callable[[Any], Any]]
     has_exact_arithmetic: bool
+    is_quick: bool
     extract: Callable[[Values, Rows], Rows] | None = None
     """Gives the answer's rows, if the query has others among them."""
 
@@ -72,7 +73,9 @@ class CompiledForm:
         dialect = compilation.dialect
         prepared = Prepared(query, dialect.sql, dialect.index_scan_hint if index_scan else "")
         is_exact = bool(compilation.exact_arithmetic)
-        return cls(prepared, compilation.assumptions, compilation.rechecks, decoders, is_exact)
+        return cls(
+            prepared, compilation.assumptions, compilation.rechecks, decoders, is_exact, compilation.quick
+        )
 
     def suits(self, values: Values) -> bool:
         return not self.assumptions or all(holds(values) for holds in self.assumptions)
@@ -85,7 +88,7 @@ class SqlRecords(Records):
     """The `Records` role for any `Relation`.
 
     Each statement is tried in its quick form, and run in its thorough form only if that one does not suit the
-    values, overflows or gives a doubtful result. `Compilation` describes the two.
+    values, overflows, is nested too deeply or gives a doubtful result. `Compilation` describes the two.
     """
 
     def __init__(
@@ -143,6 +146,10 @@ class SqlRecords(Records):
             try:
                 rows = await run(form.prepared.sql, form.prepared.parameters(values), bindings.fresh)
             except Overflow:
+                continue
+            except NestedTooDeeply:
+                if not form.is_quick:
+                    raise
                 continue
             if form.extract is not None and not explain:
                 rows = form.extract(values, rows)

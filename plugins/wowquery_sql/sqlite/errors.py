@@ -5,7 +5,7 @@ import sqlite3
 from pathlib import Path
 
 from wowquery import DecodeFailed, QueryFailed, StorageFailed, StorageUnavailable
-from wowquery_sql.errors import MISSING_TABLE, Overflow, reword
+from wowquery_sql.errors import MISSING_TABLE, NestedTooDeeply, Overflow, reword
 
 FAULTS = (sqlite3.Error, UnicodeError, OverflowError)
 
@@ -41,6 +41,8 @@ def translated(error: Exception, store: str, file: Path, *, query: bool = False)
     where, code, reason = f"wow.stores.{store} ({file})", _result_code(error), redact(error)
     if query and reason in ("integer overflow", "user-defined function raised exception"):
         return Overflow()
+    if query and reason == "parser stack overflow":
+        return NestedTooDeeply(f"{where}: the query is nested too deeply for SQLite: simplify its filter")
     if reason.startswith("Could not decode"):
         return DecodeFailed(f"{where} holds text that is not UTF-8")
     if code == sqlite3.SQLITE_NOTADB:

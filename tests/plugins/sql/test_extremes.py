@@ -6,8 +6,10 @@ from decimal import Decimal
 
 import pytest
 
+from tests.planes import plane_for
 from tests.plugins.sql.shop import Order, Saved, execute, ids, order_type, plane_on, save, save_all, snapshots
-from wowquery import AggregateType, Commit, F
+from wowquery import AggregateType, Caller, Commit, F
+from wowquery.testing.kit.deals import deals, parties
 
 S = F.state
 
@@ -150,3 +152,13 @@ async def test_an_index_on_a_wide_type_gives_its_order(url):
         assert [row["aggregateId"] for row in await snapshots(plane).query(query)] == ["4", "3"]
     if not url.startswith("sqlite"):
         assert execute(url, "SELECT indexdef FROM pg_indexes WHERE indexdef LIKE '%btree%state_z%zz%'")
+
+
+async def test_sqlite_answers_arithmetic_deep_within_references(sqlite_url):
+    async with plane_for([parties, deals], stores={"main": {"url": sqlite_url}}) as plane:
+        reader = plane.api.of(Caller(tenant="acme")).snapshots(deals)
+        inner = F.state.lines.element_match((F.amount + 2) / 3 < 1)
+        for number in range(3):
+            filter = F.refs.holder.any(inner) & (F.state.number > 1)
+            assert (await reader.paged(filter, sort=[F.refs.party.state.text.asc()])).total == 0
+            inner = F.refs.parent.any(inner | (F.state.number == number))

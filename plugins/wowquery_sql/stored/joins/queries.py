@@ -23,6 +23,7 @@ from wowquery.spi.plan import (
     Select,
     equalities,
     joins_of,
+    may_be_refused,
 )
 from wowquery.stores.shared.indexes import conjuncts, in_index_order
 from wowquery.stores.shared.references import (
@@ -65,6 +66,7 @@ _FEW_IDS = 50
 _MAX_STARTS = 3
 _MAX_DEPTH = 8
 """A filter that is nested deeper is compiled only once, since SQLite's parser has a shallow stack."""
+_MAX_DEPTH_WITH_ARITHMETIC = 3
 
 
 class _Start(NamedTuple):
@@ -135,7 +137,8 @@ def _has_one_id(where: Condition) -> bool:
 
 def _can_choose(context: JoinContext, where: Condition) -> bool:
     """Whether the filter may be compiled once for each way to find its matches."""
-    return context.compilation.quick and not _has_one_id(where) and depth(where) <= _MAX_DEPTH
+    limit = _MAX_DEPTH_WITH_ARITHMETIC if may_be_refused(where) else _MAX_DEPTH
+    return context.compilation.quick and not _has_one_id(where) and depth(where) <= limit
 
 
 def _has_choice(context: JoinContext, where: Condition) -> bool:
