@@ -45,7 +45,7 @@ class Projection(AggregateType[S]):
       the id of the row that the event feeds, a list of ids, or `None`. A row is in its events' tenant.
     - `evolve`: takes a row's state, which is `None` at first, the event and `source`. It returns the new
       state, or `DELETED`. While there is no state, `None` or `DELETED` makes no row. If it has a fourth
-      parameter, that gets the row's id as text.
+      parameter with no default, that gets the row's id as text.
     - `owner`, `space`: functions of a state, which give its row's owner and space. A row has none otherwise.
     - `ownership`: `"none"` if no source has owners and `owner` is not given, and otherwise `"owner"`.
     - `policy`: required if a source has one.

@@ -35,6 +35,11 @@ _decode = msgspec.json.Decoder(dict[str, LogCheckpoint]).decode
 _position = attrgetter("position")
 
 
+def is_merged(checkpoint: Checkpoint) -> bool:
+    """Whether a checkpoint is a merged log's, and has left its start."""
+    return checkpoint.digest.startswith("{")
+
+
 def log_checkpoints(checkpoint: Checkpoint) -> dict[str, LogCheckpoint]:
     """Where a merged log's checkpoint is in each log, by stored name. A log that it lacks is at its start."""
     return _decode(checkpoint.digest) if checkpoint.digest else {}
@@ -162,9 +167,14 @@ class MergedLog:
             return []
         if ahead and ahead.erased == head.erased and ahead.after <= place.position < head.position:
             page = ahead.commits[bisect_right(ahead.commits, place.position, key=_position) :]
-        page = page or await self._read_after(name, place, head, size)
+        if not (page and await self._still_holds(name, page[-1])):
+            page = await self._read_after(name, place, head, size)
         self._ahead[name] = _ReadAhead(place.position, head.erased, page)
         return page
+
+    async def _still_holds(self, name: str, commit: StoredCommit) -> bool:
+        """Whether a log has a commit that was read earlier, which a restore may have taken away."""
+        return list(await self.logs[name].read(commit.position - 1, 1)) == [commit]
 
     async def _read_after(self, name: str, place: LogCheckpoint, head: Head, size: int) -> list[StoredCommit]:
         checkpoint = Checkpoint(place.position, place.digest)

@@ -25,6 +25,8 @@ _COUNT_BITS = 32
 """The low bits of `Checkpoint.set_aside`, which count the batches that skipped commits. The bits above are
 random, and tell one build's list from another's, so that an erasure need not have every process read the
 whole list again."""
+SOURCE_MARK = "\udc00"
+"""Ends the key of a source aggregate's entry. No id has it, since it is not valid Unicode."""
 _MOST_REASONS = 100
 _LONGEST_REASON = 500
 
@@ -58,7 +60,8 @@ class SetAsideEntry(Struct, frozen=True, gc=False, array_like=True, omit_default
 
     @property
     def key(self) -> AggregateKey:
-        return self.tenant, self.id
+        """What a list has it under. A source aggregate's is never that of a row, whatever the row's id."""
+        return self.tenant, self.id + SOURCE_MARK if self.is_source else self.id
 
     def cleared(self) -> "SetAsideEntry":
         """The entry to store in this one's place once its aggregate is no longer set aside."""
@@ -212,7 +215,7 @@ class SetAsideList:
 
     def _add(self, records: Iterable[bytes]) -> None:
         for entry in map(_decode, records):
-            self._ids_by_tenant.setdefault(entry.tenant, set()).add(entry.id)
+            self._ids_by_tenant.setdefault(entry.tenant, set()).add(entry.key[1])
             self.entries[entry.key] = entry
             if not entry.failed_version:
                 self._discard(entry)
@@ -225,7 +228,7 @@ class SetAsideList:
 
     def _discard(self, entry: SetAsideEntry) -> None:
         del self.entries[entry.key]
-        self._ids_by_tenant[entry.tenant].remove(entry.id)
+        self._ids_by_tenant[entry.tenant].remove(entry.key[1])
         if not self._ids_by_tenant[entry.tenant]:
             del self._ids_by_tenant[entry.tenant]
 

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack
 from functools import partial
 from typing import Any, TypeVar
 
@@ -11,12 +11,13 @@ from wowquery.model.projection import Projection
 from wowquery.projections.follower import Follower
 from wowquery.projections.generations import generations_of
 from wowquery.projections.log_reading import FollowerStopped
-from wowquery.projections.merged_log import lacks_erasures
+from wowquery.projections.merged_log import is_merged, lacks_erasures
 from wowquery.projections.multi_stream.applier import FoldingApplier
 from wowquery.projections.multi_stream.copies import CopyingApplier
-from wowquery.projections.multi_stream.erasure import finish_erasures, still_folding_error
+from wowquery.projections.multi_stream.erasure import finish_erasures, leave_to_followers, still_folding_error
 from wowquery.projections.multi_stream.follower import ProjectionFollower
 from wowquery.projections.multi_stream.sources import ProjectionSource
+from wowquery.projections.polling import Poll
 from wowquery.projections.rebuild import Rebuild
 from wowquery.projections.set_aside import SetAsideLogger
 from wowquery.projections.store_poll import StorePoll
@@ -53,6 +54,7 @@ class ProjectionRepository(ModelRepository[S]):
         self.sources = sources
         self.followers = []
         self._is_open = asyncio.Event()
+        self._erasure_poll = Poll(f"erasure in {model.name}", self._apply_erasures_left)
         for source in sources:
             source.erasure_steps.append(partial(self._finish_erasures, source))
 
@@ -101,7 +103,9 @@ class ProjectionRepository(ModelRepository[S]):
             copying = CopyingApplier(self.snapshots_beside_log, copy_store, view)
             self.snapshots = copy = ProjectionFollower(copy_store, copying, follows=self._follow)
             await self._add_follower(copy)
-        self._start_tasks(exits)
+        for name in () if self._follow else sources:
+            self._polls[store.context.name].add_log(name, partial(self._on_polled_head, name))
+        self._start_tasks(exits, self._erasure_poll)
         self._is_open.set()
 
     async def _add_follower(self, follower: ProjectionFollower) -> None:
@@ -114,12 +118,27 @@ class ProjectionRepository(ModelRepository[S]):
     async def _wait_for(self, followers: Sequence[Follower], strong: bool) -> None:
         heads = await self.snapshots_beside_log.applier.log.heads() if strong else {}
         for follower in self.followers:
-            if follower in followers and (strong or not self.is_readable(follower)):
-                if strong:
-                    follower.set_checkpoint(await follower.view.checkpoint())
-                await follower.wait_for_positions(
-                    {name: head.position for name, head in heads.items()} or dict(follower.required)
-                )
+            if follower in followers and strong:
+                follower.set_checkpoint(await follower.view.checkpoint())
+                await follower.wait_for_positions({name: head.position for name, head in heads.items()})
+            elif follower in followers and not self.is_readable(follower):
+                await follower.wait_for_required()
+
+    def _on_polled_head(self, log: str, head: Head) -> None:
+        if head.erased and self._lacking_erasures({log: head}):
+            self._erasure_poll.wake()
+
+    def _lacking_erasures(self, heads: Mapping[str, Head]) -> list[ProjectionFollower]:
+        return [
+            it for it in self.followers if is_merged(it.checkpoint) and lacks_erasures(it.checkpoint, heads)
+        ]
+
+    async def _apply_erasures_left(self) -> None:
+        """With `follow` off: apply the erasures that no other process does, or its rows would be dropped."""
+        await leave_to_followers()
+        heads = await self.snapshots_beside_log.applier.log.heads()
+        for follower in self._lacking_erasures(heads):
+            await self._wait_for_erasures(follower, heads)
 
     async def _finish_erasures(self, source: Repository[Any], head: Head) -> None:
         """Wait until its generations have applied a source's tombstones, and clear those of its copy's store.
@@ -130,8 +149,7 @@ class ProjectionRepository(ModelRepository[S]):
         await self._is_open.wait()
         async with self.in_flight.call():
             for follower in self.followers:
-                with suppress(FollowerStopped):
-                    await self._wait_for_erasures(follower, {name: head})
+                await self._wait_for_erasures(follower, {name: head})
             if copy_store is not self.store:
                 await finish_erasures(copy_store, self.model.name, name, source.log)
 
@@ -140,6 +158,8 @@ class ProjectionRepository(ModelRepository[S]):
         try:
             async with asyncio.timeout(self.store.context.write_timeout):
                 await follower.wait_unless_stopped(lambda: not lacks_erasures(follower.checkpoint, heads))
+        except FollowerStopped:
+            pass  # It can fold nothing, so it is left to be dropped.
         except TimeoutError:
             if isinstance(failure := follower.failure, StorageUnavailable):
                 raise StorageUnavailable(str(failure)) from failure

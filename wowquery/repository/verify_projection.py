@@ -70,7 +70,7 @@ async def _compare(
     heads = await fold.log.heads()
     ends = {name: head.position for name, head in heads.items()}
     await fold.scan(ends if view is None else positions_of(await view.checkpoint()), on_progress)
-    differing = set(fold.failures.new)
+    differing = {(entry.tenant, entry.id) for entry, _ in fold.failures.new.values()}
     if view is not None:
         missing = set(fold.rows)
         async for records in stored_rows(view):

@@ -90,3 +90,24 @@ async def test_a_failure_that_passes_is_mended_by_itself_in_the_copy_too(memory_
 
         await eventually(is_back)
         assert await owed(plane) == {"ann": 1}
+
+
+async def test_a_row_is_not_taken_for_the_source_aggregate_that_is_listed_under_the_same_id(memory_url):
+    model = balances_with(evolve=failing(evolve_balance, KeyError()))
+    async with plane_at(memory_url, model) as plane:
+        await plane.append(invoices, "i", [Billed("billing.invoice/j", 13)])
+        with pytest.raises(NotCaughtUp):
+            await owed(plane)
+        await plane.append(invoices, "j", [Billed("ann", 1)])
+        await plane.erase(invoices, "i")
+        assert await owed(plane) == {"ann": 1}
+
+
+async def test_a_new_copy_has_what_a_source_aggregate_fed_before_it_was_set_aside(memory_url):
+    model = balances_with(key=failing(customer, KeyError()))
+    async with plane_at(memory_url, model, copy=f"{memory_url}-copy") as plane:
+        for id, event in ("i", Billed("ann", 1)), ("i", Raised(13)), ("j", Billed("bob", 1)):
+            await plane.append(invoices, id, [event])
+        await plane.erase(invoices, "j")
+        await plane.rebuild(balances)
+        assert await plane.api.trusted().stale().snapshots(balances).count() == 1

@@ -1,4 +1,6 @@
 import asyncio
+import sqlite3
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 from itertools import groupby, islice
 from uuid import UUID
@@ -26,6 +28,7 @@ from tests.sources.lists import ListSource, deposit
 from wowquery import Caller, Commit, F, ModelError, NotCaughtUp, Projection, signal, until, workflow
 from wowquery.projections import spilling_lru
 from wowquery.projections.multi_stream import refold, sources
+from wowquery.repository.verify_projection import differing_rows
 from wowquery.testing.kit.ledger import folded, random_steps, statements, take_step
 
 
@@ -264,3 +267,34 @@ async def test_code_that_has_changed_unseen_is_found_by_verify_and_at_the_start(
         assert await plane.verify(balances) == [("(0)", "a")]
     with pytest.raises(ModelError, match=r"a replay of 'a' .* write revision=2"):
         await plane_at(memory_url, after).open()
+
+
+async def test_a_copy_that_is_ahead_of_a_restored_log_is_found_to_differ(memory_url):
+    copy = f"{memory_url}-copy"
+    async with plane_at(f"{memory_url}-lost", copy=copy) as plane:
+        await plane.append_all(invoices, [Commit(id, [Billed(id, 1)]) for id in "ab"])
+        await owed(plane)
+    async with plane_at(memory_url, copy=copy) as plane, asyncio.timeout(10):
+        views = [each.view for each in plane.container.projections()[0].followers]
+        store = plane.container.stores()["main"]
+        assert await differing_rows(balances, store, views, lambda *_: None) == [("(0)", "a"), ("(0)", "b")]
+
+
+@pytest.mark.parametrize("was_read", [False, True])
+async def test_a_plane_that_outlives_the_restore_of_its_store_goes_on_from_there(sqlite_url, was_read):
+    path = sqlite_url.removeprefix("sqlite:///")
+    async with plane_at(sqlite_url, wait="1s") as plane:
+        await plane.append(invoices, "i", [Billed("ann", 1)])
+        await owed(plane)
+        with closing(sqlite3.connect(path)) as live, closing(sqlite3.connect(":memory:")) as backup:
+            live.backup(backup)
+            await plane.append_all(invoices, [Commit(id, [Billed("bob", 1)]) for id in "jk"])
+            if was_read:
+                await owed(plane)
+            backup.backup(live)
+        await plane.status()
+        assert await owed(plane) == {"ann": 1}
+        await plane.append(invoices, "j", [Billed("bob", 2)])
+        assert await owed(plane) == {"ann": 1, "bob": 2}
+        await plane.erase(invoices, "j")
+        assert await owed(plane) == {"ann": 1}

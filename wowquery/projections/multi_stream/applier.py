@@ -26,7 +26,7 @@ from wowquery.projections.merged_log import (
 )
 from wowquery.projections.multi_stream.erasure import showing_work
 from wowquery.projections.multi_stream.failures import Failures, entry_key, set_aside_record, source_of
-from wowquery.projections.multi_stream.feeds import Feed, FeedIndex, SourceKey
+from wowquery.projections.multi_stream.feeds import Feed, FeedIndex, SourceKey, key_of_row
 from wowquery.projections.multi_stream.refold import Refold
 from wowquery.projections.multi_stream.rows import RowFold
 from wowquery.projections.multi_stream.sources import ProjectionSource, SourceReplay
@@ -69,7 +69,21 @@ class ProjectionApplier(RebuildableApplier):
             self._start_epoch(checkpoint.epoch)
         super().note_checkpoint(checkpoint)
 
+    def note_restore(self) -> None:
+        """Take note that the generation has gone back to an earlier checkpoint, perhaps of the same epoch."""
+        self._start_epoch(self._epoch)
+
+    async def create_indexes(self) -> None:
+        if not self.has_indexes:
+            async with showing_work(self._store, self.view.generation):
+                await super().create_indexes()
+
     async def advance(self, before: Checkpoint, head: Head) -> Checkpoint | None:
+        async with showing_work(self._store, self.view.generation):
+            return await self._apply_next(before)
+
+    async def _apply_next(self, before: Checkpoint) -> Checkpoint | None:
+        """Apply the erasures that a checkpoint lacks, or if there are none, the next commits."""
         commits, heads = await self.log.read(before, self._batch_size.commits)
         if await self.set_aside.entries_at((), before) is None or before.epoch != self._epoch:
             return None
@@ -78,8 +92,7 @@ class ProjectionApplier(RebuildableApplier):
             if lacks_erasures(before, heads):
                 if not await self._has_lease():
                     return None
-                async with showing_work(self._store, self.view.generation):
-                    return await self._apply_erasures(before, heads, set_aside)
+                return await self._apply_erasures(before, heads, set_aside)
             if not commits and before.error is None:
                 return None
             after, commits = moved_past(before, commits), [each for each in commits if each[1].version]
@@ -103,7 +116,7 @@ class ProjectionApplier(RebuildableApplier):
         """Take what erased aggregates have fed out of the rows. Returns as `advance` does."""
 
     def _start_epoch(self, epoch: int | None) -> None:
-        """Forget what is kept in memory from before an erasure or a rebuild."""
+        """Forget what is kept in memory from before an erasure, a rebuild or a restore."""
         self._epoch = epoch
         self._replay = SourceReplay(self.model, self.sources)
 
@@ -122,7 +135,7 @@ class ProjectionApplier(RebuildableApplier):
     async def _remove_rows(
         self, before: Checkpoint, keys: Collection[AggregateKey], position: int
     ) -> Checkpoint | None:
-        """Erase rows that nothing feeds any more. Returns the checkpoint, or `None` if it has been moved."""
+        """Erase all that is stored under these keys. Returns the checkpoint, or `None` if it has moved."""
         if not keys:
             return before
         if await self.view.checkpoint() != before:
@@ -192,12 +205,14 @@ class FoldingApplier(ProjectionApplier):
             return None
         keys, entries = await self._feeds.without(erased)
         await (fold := self._refold(keys)).up_to(self.view, before)
-        gone = {key for key in keys if key not in fold.rows and key not in fold.failures}
-        if (current := await self._remove_rows(fenced, gone, after.erased)) is None:
+        gone = keys - fold.rows.keys()
+        # A row that now fails at its first commit is removed too, but its entries are needed to try it again.
+        unindexed = {key_of_row(key) for key in gone if key not in fold.failures}
+        if (current := await self._remove_rows(fenced, gone | unindexed, after.erased)) is None:
             return None
         mended = {*keys, *(entry_key(*each) for each in erased)} - gone - fold.failures.new.keys()
         changes = fold.changes(after.erased)
-        changes.history = [each for each in entries if each.key not in gone]
+        changes.history = [each for each in entries if each.key not in unindexed]
         changes.set_aside = self._set_aside_records(
             fold.failures, [set_aside[key] for key in mended if key in set_aside], after.erased
         )

@@ -4,7 +4,7 @@ Such a store may write rows before their checkpoint, so a fold there could apply
 therefore folds no row: it works out which rows a batch feeds, and takes them from the logs' store.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import AsyncIterator, Collection, Mapping
 from typing import Self
 
 from msgspec.structs import replace
@@ -60,13 +60,14 @@ class CopyingApplier(ProjectionApplier):
         entries |= {key: set_aside[key] for key in keys if key in set_aside and key not in failures}
         changes.set_aside = [set_aside_record(each, after.erased_up_to) for each in entries.values()]
         size = sum([len(commit.events) for _, commit in commits])
+        after = with_log_checkpoints(after, self._places(after))
         return await self._store_commits(before, after, changes, len(commits), size)
 
     async def _apply_erasures(
         self, before: Checkpoint, heads: Mapping[str, Head], set_aside: Mapping[AggregateKey, SetAsideEntry]
     ) -> Checkpoint | None:
         """Compare the rows in the tombstones' tenants with the original's, which has applied them."""
-        places = {name: log_checkpoints(before).get(name, LogCheckpoint()) for name in heads}
+        places = self._places(before)
         tenants = {
             each.tenant
             for name, place in places.items()
@@ -77,10 +78,9 @@ class CopyingApplier(ProjectionApplier):
         position, gone = merged_head(heads.values()).position, list[AggregateKey]()
         if (current := await self._store_in_new_epoch(before, before)) is None:
             return None
-        async for own in stored_rows(self.view, tenants):
-            originals = await self._load(own.keys())
-            gone += own.keys() - originals.keys()
-            if differing := {key: record for key, record in originals.items() if record != own[key]}:
+        async for differing, extra in self._differences(tenants, is_new=not before.position):
+            gone += extra
+            if differing:
                 changes = self._copied(differing, position)
                 if (current := await self._store_in_new_epoch(current, current, changes)) is None:
                     return None
@@ -97,6 +97,24 @@ class CopyingApplier(ProjectionApplier):
             before, {it: replace(places[it], erased=heads[it].erased) for it in heads}
         )
         return await self._store_in_new_epoch(current, replace(after, erased=position), changes)
+
+    async def _differences(
+        self, tenants: Collection[str], *, is_new: bool
+    ) -> AsyncIterator[tuple[dict[AggregateKey, bytes], Collection[AggregateKey]]]:
+        """Yield, a page at a time, the original's records that it lacks, and the keys that only it has."""
+        seen = set[AggregateKey]()
+        async for own in stored_rows(self.view, tenants):
+            originals = await self._load(own.keys())
+            seen.update(own)
+            yield {key: it for key, it in originals.items() if it != own[key]}, own.keys() - originals.keys()
+        if not is_new:
+            # One erasure may take a row away just as it is to be copied, and the next bring it back.
+            async for originals in stored_rows(self._original.view, tenants):
+                yield {key: it for key, it in originals.items() if key not in seen}, ()
+
+    def _places(self, checkpoint: Checkpoint) -> dict[str, LogCheckpoint]:
+        """A checkpoint's place in every log, as the rows may be ahead of it, with commits of any of them."""
+        return dict.fromkeys(self.sources, LogCheckpoint()) | log_checkpoints(checkpoint)
 
     async def _set_aside_in_original(self, positions: Mapping[str, int]) -> dict[AggregateKey, SetAsideEntry]:
         """Wait until the original has reached these positions, and return what it has set aside."""

@@ -14,7 +14,7 @@ from wowquery.errors import NotCaughtUp
 from wowquery.model.versions.description import ModelDescription
 from wowquery.projections.generations import drop_generation
 from wowquery.projections.log_reading import LogReplaced, read_after_checkpoint
-from wowquery.projections.merged_log import LogCheckpoint, log_checkpoints
+from wowquery.projections.merged_log import is_merged, log_checkpoints
 from wowquery.projections.polling import IN_USE_FOR, Poll, logger
 from wowquery.stores.roles import Log
 from wowquery.stores.store import Store
@@ -25,11 +25,16 @@ START_WITHIN = 3.0
 _PAUSE = 0.05
 
 
+async def leave_to_followers() -> None:
+    """Give the processes that follow time to apply an erasure, though too little for it to drop anything."""
+    await asyncio.sleep(START_WITHIN / 3)
+
+
 @asynccontextmanager
 async def showing_work(store: Store, generation: Generation) -> AsyncIterator[None]:
-    """While a generation applies erasures, note often that it is in use, so that it is not dropped."""
+    """While a step of work on a generation lasts, note often that it is in use, so no erasure drops it."""
     touch = partial(store.views.touch, [generation])
-    heartbeat = Poll(f"heartbeat of an erasure in {generation.model}", touch, START_WITHIN / 3)
+    heartbeat = Poll(f"heartbeat of {generation.model}", touch, START_WITHIN / 3)
     heartbeat.start()
     try:
         yield
@@ -40,9 +45,7 @@ async def showing_work(store: Store, generation: Generation) -> AsyncIterator[No
 async def finish_in_log_store(store: Store, name: str, log: Log) -> None:
     """Finish a log's erasures in every projection that has been built from it, whoever declares that."""
     for projection in ModelDescription.decode(await store.logs.description(name)).projections:
-        # Its name may have been given to an aggregate type since.
-        if not await store.logs.has_log(projection):
-            await finish_erasures(store, projection, name, log)
+        await finish_erasures(store, projection, name, log)
 
 
 async def finish_erasures(store: Store, projection: str, name: str, log: Log) -> None:
@@ -59,11 +62,7 @@ async def finish_erasures(store: Store, projection: str, name: str, log: Log) ->
         waited = time.monotonic() - began
         for generation in behind:
             if generation.idle > IN_USE_FOR or min(waited, generation.idle) > START_WITHIN:
-                logger.warning(
-                    "generation %s of %s is dropped, as no process takes an erased aggregate out of it",
-                    *(generation.id, projection),
-                )
-                await drop_generation(store, projection, generation.id)
+                await _drop(store, projection, generation.id, erased)
             elif waited > START_WITHIN + store.context.write_timeout:
                 raise still_folding_error(projection)
         await asyncio.sleep(_PAUSE)
@@ -78,11 +77,24 @@ def still_folding_error(projection: str) -> NotCaughtUp:
     )
 
 
+async def _drop(store: Store, projection: str, generation_id: str, erased: int) -> None:
+    way_out = "" if store.context.ddl == "auto" else ": run `wowquery migrate` before its code runs again"
+    logger.warning(
+        "generation %s of %s is dropped, as no process takes an erased aggregate out of it%s",
+        *(generation_id, projection, way_out),
+    )
+    # Without this, the drop may leave the generations as the last scrub found them, and the next is skipped.
+    await store.views.scrub(projection, erased)
+    await drop_generation(store, projection, generation_id)
+
+
 async def _may_hold_erased(checkpoint: Checkpoint, name: str, log: Log, erased: int) -> bool:
-    """Whether a generation has taken commits of a log, but not its tombstones up to the position `erased`."""
-    place = log_checkpoints(checkpoint).get(name, LogCheckpoint())
+    """Whether a generation has begun to follow a log, but lacks its tombstones up to `erased`."""
+    # The projection's name may have been given to an aggregate type since.
+    if not is_merged(checkpoint) or (place := log_checkpoints(checkpoint).get(name)) is None:
+        return False
     try:
         await read_after_checkpoint(name, log, Checkpoint(place.position, place.digest), await log.head(), 1)
     except LogReplaced:
         return True
-    return place.position > 0 and place.erased_up_to < erased
+    return place.erased_up_to < erased

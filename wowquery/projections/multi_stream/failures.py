@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from wowquery.errors import WowError
 from wowquery.model.commits import AggregateKey, StoredCommit
 from wowquery.projections.multi_stream.feeds import key_of_source
-from wowquery.projections.set_aside import NONE_SET_ASIDE, SetAsideEntry, reason_of
+from wowquery.projections.set_aside import NONE_SET_ASIDE, SOURCE_MARK, SetAsideEntry, reason_of
 from wowquery.stores.values import SetAsideRecord
 
 
@@ -26,6 +26,11 @@ class Failures:
     def __contains__(self, key: AggregateKey) -> bool:
         return key in self.new or key in self._earlier
 
+    def skips(self, log: str, commit: StoredCommit) -> bool:
+        """Whether a source's commit is skipped. A copy may know of a failure that it has yet to reach."""
+        earlier = self._earlier.get(key := entry_key(log, commit.key))
+        return key in self.new or (earlier is not None and commit.version >= earlier.failed_version)
+
     def add_row(
         self, key: AggregateKey, version: int, log: str, commit: StoredCommit, error: WowError
     ) -> None:
@@ -35,13 +40,14 @@ class Failures:
 
     def add_source(self, log: str, commit: StoredCommit, error: WowError) -> None:
         """Set a source aggregate aside at one of its commits."""
-        key, version = entry_key(log, commit.key), commit.version
-        self.new[key] = SetAsideEntry(*key, 0, version, None, None, version, reason_of(error), True), error
+        id, version = f"{log}/{commit.id}", commit.version
+        entry = SetAsideEntry(commit.tenant, id, 0, version, None, None, version, reason_of(error), True)
+        self.new[entry.key] = entry, error
 
 
 def entry_key(log: str, key: AggregateKey) -> AggregateKey:
-    """The key of a source aggregate's set-aside entry, as `status` shows it."""
-    return key[0], f"{log}/{key[1]}"
+    """The key of a source aggregate's set-aside entry."""
+    return key[0], f"{log}/{key[1]}{SOURCE_MARK}"
 
 
 def source_of(entry: SetAsideEntry) -> tuple[str, AggregateKey]:

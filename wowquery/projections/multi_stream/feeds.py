@@ -5,7 +5,8 @@ fed, and those rows are folded again from the other aggregates that fed them.
 
 The index is kept as the generation's history snapshots, which a projection has no other use for. So it is
 written in one transaction with the rows, and promoted and dropped with them. Each batch adds an entry under
-each row and each source aggregate that it newly connects, with the batch's position as the version.
+each row and each source aggregate that it newly connects, with the batch's position as the version. The keys
+are digests, so a row can be removed while its entries stay.
 """
 
 from collections import defaultdict
@@ -36,6 +37,11 @@ def key_of_source(log: str, key: AggregateKey) -> AggregateKey:
     return "", blake2b(_encode((log, key)), digest_size=16).hexdigest()
 
 
+def key_of_row(row: AggregateKey) -> AggregateKey:
+    """The key of a row's entries in the feed index. No log has the empty name."""
+    return key_of_source("", row)
+
+
 class FeedIndex:
     """Reads one generation's feed index, and works out the entries to write. It serves for one epoch."""
 
@@ -56,7 +62,7 @@ class FeedIndex:
                 by_row[tenant, id].append(f"{log}/{source_id}")
         return [
             *(_entry(key_of_source(*source), position, ids) for source, ids in by_source.items()),
-            *(_entry(row, position, names) for row, names in by_row.items()),
+            *(_entry(key_of_row(row), position, names) for row, names in by_row.items()),
         ]
 
     def note_stored(self, feeds: Collection[Feed]) -> None:
@@ -67,7 +73,7 @@ class FeedIndex:
 
     async def sources_of(self, row: AggregateKey) -> set[SourceKey]:
         """The source aggregates that have fed a row."""
-        names = [name.partition("/") async for _, names in self._entries(row) for name in names]
+        names = [name.partition("/") async for _, names in self._entries(key_of_row(row)) for name in names]
         return {(log, (row[0], id)) for log, _, id in names}
 
     async def without(self, sources: Iterable[SourceKey]) -> tuple[set[AggregateKey], list[HistorySnapshot]]:
@@ -79,9 +85,9 @@ class FeedIndex:
                 for id in ids:
                     removed[(key[0], id), position].add(f"{log}/{key[1]}")
         for (row, position), names in removed.items():
-            record = await self._view.history_snapshot(row, position)
+            record = await self._view.history_snapshot(own := key_of_row(row), position)
             if record is not None and (entry := _decode(record))[0] == position:
-                emptied.append(_entry(row, position, [name for name in entry[1] if name not in names]))
+                emptied.append(_entry(own, position, [name for name in entry[1] if name not in names]))
         return {row for row, _ in removed}, emptied
 
     async def _entries(self, key: AggregateKey) -> AsyncIterator[tuple[int, list[str]]]:

@@ -9,7 +9,7 @@ from wowquery.projections.follower import Follower
 from wowquery.projections.merged_log import has_taken, positions_of
 from wowquery.projections.multi_stream.applier import ProjectionApplier
 from wowquery.stores.store import Store
-from wowquery.stores.values import Checkpoint
+from wowquery.stores.values import Checkpoint, Head
 
 A_co = TypeVar("A_co", bound=ProjectionApplier, covariant=True, default=ProjectionApplier)
 
@@ -38,13 +38,28 @@ class ProjectionFollower(Follower[A_co], Generic[A_co]):
             if self.watchers:
                 self.poll.wake()
 
+    async def refresh(self) -> Head:
+        required, known = dict(self.required), self.checkpoint
+        head = await super().refresh()
+        if self.checkpoint.position < known.position:
+            self.applier.note_restore()
+        if self.checkpoint.position == head.position and not has_taken(self._positions, required):
+            # It has all that the logs hold, so they were restored, and the rest will never come.
+            self.required = {log: it for log, it in self.required.items() if it != required.get(log)}
+            self.poll.announce()
+        return head
+
     def set_checkpoint(self, checkpoint: Checkpoint) -> None:
-        if self.checkpoint.error is not None and checkpoint.epoch != self.checkpoint.epoch:
-            # It was rebuilt, perhaps from logs that were restored, and so are shorter.
-            self.required = {}
         if checkpoint.digest != self.checkpoint.digest:
             self._positions = positions_of(checkpoint)
         super().set_checkpoint(checkpoint)
+
+    async def wait_for_required(self) -> None:
+        """As `wait_for_positions`, for those that are `required` now, unless a restore has lost them."""
+        required = dict(self.required)
+        await self.wait_unless_stopped(
+            lambda: self.ready and (has_taken(self._positions, required) or not self.is_behind)
+        )
 
     async def wait_for_positions(self, positions: Mapping[str, int]) -> None:
         """Wait until it is `ready` and has reached a position in each log. Raises `FollowerStopped`."""

@@ -79,8 +79,8 @@ class Refold(RowFold):
         while not has_taken(positions_of(self.scanned), ends):
             read = (await self.log.read(self.scanned, BATCH_SIZE)).commits
             commits = [(log, it) for log, it in read if it.position <= ends.get(log, 0)]
-            # What is left before `ends` may have been erased, so that no commit is at those positions.
-            if read and not commits:
+            # What is left before `ends` may have been erased, or lost when a backup was restored.
+            if not commits:
                 break
             self.scanned = moved_past(self.scanned, commits)
             fed |= await self._take(

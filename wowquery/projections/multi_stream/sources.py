@@ -13,7 +13,7 @@ from wowquery.model.projection import KeyedEvent, Projection
 from wowquery.model.results import Operator, Snapshot
 from wowquery.projections.log_reading import BATCH_BYTES, history_pages
 from wowquery.projections.merged_log import NamedCommit
-from wowquery.projections.multi_stream.failures import Failures, entry_key
+from wowquery.projections.multi_stream.failures import Failures
 from wowquery.projections.multi_stream.feeds import SourceKey
 from wowquery.projections.replay import (
     HISTORY_INTERVAL,
@@ -68,7 +68,7 @@ class SourceReplay:
         """
         latest, found, size = await self._load_latest(commits), [], 0
         for count, (log, commit) in enumerate(commits, 1):
-            if failures and entry_key(log, commit.key) in failures:
+            if failures and failures.skips(log, commit):
                 continue
             try:
                 aggregate, events = await self._after(log, commit, latest)
