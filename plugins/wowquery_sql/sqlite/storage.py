@@ -57,6 +57,7 @@ class SqliteStorage(SqlStorage):
     text_type = document_type = sa.Text()
     document_forms = {"float": float_key, "decimal": decimal_key}  # noqa: RUF012
     row_id = "row_id"
+    indexes_hold_row_ids = True
     # An event record's position is its rowid, which every index holds at no cost.
     position_column = row_id
     has_companions = True

@@ -81,6 +81,8 @@ class SqlStorage(ABC):
     """The column of an event record's position, which each ordered index must hold."""
     has_companions: ClassVar[bool] = False
     """Whether its indexes of words and values are tables."""
+    indexes_hold_row_ids: ClassVar[bool] = False
+    """Whether a row's id can be read from any index, without the table."""
     bitmap_scans: ClassVar[bool] = True
     """Whether it can visit the rows that any index names in the table's order."""
 

@@ -54,6 +54,7 @@ from wowquery_sql.stored.joins.relation import (
     NESTED_SEEKS,
     JoinContext,
     JoinedRelation,
+    has_at_most,
     other_tenant,
     union_of,
 )
@@ -196,19 +197,13 @@ def _starts(
     return [*own, *(_from_other_side(context, part, wanted) for part in joins[: _MAX_STARTS - len(own)])]
 
 
-def _has_at_most(query: SelectSql, rows: Sql) -> Sql:
-    return ~query.limit(inline(1)).offset(rows).exists()
-
-
 def _from_own_index(
     context: JoinContext, indexed: Condition, wanted: Condition, by_target: TargetOrder | None
 ) -> _Start:
-    counted, found = context.root(indexed, seeks=True), context.root(wanted, seeks=True)
-    rows = sa.select(inline(1)).select_from(counted.source)
-    rows = rows.where(*filter_in_all_tenants(counted.compilation, indexed))
-    suits = _has_at_most(rows, inline(_FEW_ROWS))
+    rows, found = context.index_entries(indexed), context.root(wanted, seeks=True)
+    suits = has_at_most(rows, inline(_FEW_ROWS))
     if by_target is not None and not by_target.is_indexed:
-        suits = sa.or_(suits, _has_at_most(rows, by_target.target_count()))
+        suits = sa.or_(suits, has_at_most(rows, by_target.target_count()))
     terms = filter_in_all_tenants(found.compilation, indexed)
     return _Start(suits, found.row_ids().where(*terms, found.test(wanted)))
 
@@ -220,7 +215,7 @@ def _from_other_side(context: JoinContext, node: SemiJoin, wanted: Condition) ->
         relation, ids = context.root(wanted, seeks=True), matches.cte().c.id
         keys = sa.select(context.storage.integer_from(ids) if link.key.type == "integer" else ids)
         found = relation.row_ids().where(relation.own.holds_any(link, keys), relation.test(wanted))
-        return _Start(_has_at_most(context.matches(node, tenant), inline(_FEW_IDS)), found)
+        return _Start(has_at_most(context.matches(node, tenant), inline(_FEW_IDS)), found)
 
     def joined(others: SelectSql, key: Field) -> JoinedRelation:
         other = others.cte()
@@ -237,7 +232,7 @@ def _from_other_side(context: JoinContext, node: SemiJoin, wanted: Condition) ->
         relation, counted = joined(distinct, ID), context.matches(node, tenant)
     rest = AllOf(tuple(part for part in conjuncts(wanted) if part != node))
     found = relation.with_targets(rest).row_ids().where(relation.is_found, relation.test(rest))
-    return _Start(_has_at_most(counted, inline(_FEW_ROWS)), found)
+    return _Start(has_at_most(counted, inline(_FEW_ROWS)), found)
 
 
 def _without_tenants(matches: SelectSql) -> SelectSql:

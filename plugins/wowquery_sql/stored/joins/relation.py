@@ -82,6 +82,12 @@ class JoinContext:
         query = sa.select(other.tenant_sql.label("tenant"), id_.label("id")).select_from(source)
         return query.where(*filter_in_all_tenants(other.compilation, where)).correlate(None)
 
+    def index_entries(self, where: Condition) -> SelectSql:
+        """Selects 1 for each of the statement's own rows that meet a condition which an index answers."""
+        relation = self.root(where, seeks=True)
+        query = sa.select(inline(1)).select_from(relation.source)
+        return query.where(*filter_in_all_tenants(relation.compilation, where))
+
     def is_among(self, node: SemiJoin, slot: Slot | None, tenant: Sql, id_: Sql) -> Sql:
         """The test that a tenant and an id are among the `matches` of a semi-join."""
         matches = self.matches(node, slot)
@@ -115,10 +121,16 @@ class JoinContext:
         tenant: Sql,
         id_: Sql,
         where: Condition,
+        row_id_test: Callable[[Sql], Sql] | None = None,
     ) -> tuple[sa.FromClause, StoredRelation]:
-        """Left join a table's rows that `seek` finds and that meet a condition with no link."""
+        """Left join a table's rows that `seek` finds and that meet a condition with no link.
+
+        A row whose id fails `row_id_test` is passed over in the index, and never read.
+        """
         table = table.aliased()
         query = sa.select(table.source).correlate_except(table.source)
+        if row_id_test is not None:
+            query = query.where(row_id_test(table.row_id))
         query = self.seek(query, table, key, tenant, id_)
         query = query.where(JoinedRelation(self, table, None, 0).test(where))
         source, rows = self.storage.left_join(
@@ -256,6 +268,11 @@ def other_tenant(link: Link, tenant: Sql, other: Condition) -> Sql:
 def as_id(key: Sql, field: Field) -> Sql:
     """The `aggregateId` that a reference's key names."""
     return sa.cast(key, sa.Text) if field.type == "integer" else key
+
+
+def has_at_most(query: SelectSql, rows: Sql) -> Sql:
+    """The test that a query has no more than so many rows. It reads only one more."""
+    return ~query.limit(inline(1)).offset(rows).exists()
 
 
 def union_of(*parts: SelectSql) -> sa.CTE:

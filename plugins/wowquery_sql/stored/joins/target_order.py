@@ -4,8 +4,8 @@ The rows are of two kinds. Those that have a value come from the targets in thei
 its referrers. Those that have none come before them ascending, and after them descending.
 """
 
-from collections.abc import Mapping
-from functools import partial
+from collections.abc import Callable, Mapping
+from functools import cached_property, partial
 
 import sqlalchemy as sa
 
@@ -28,6 +28,7 @@ from wowquery.stores.shared.references import (
     TENANT,
     SemiJoin,
     has_ordered_index,
+    narrowing_parts,
     other_side,
     pinned_tenant,
     tenant_parts,
@@ -46,6 +47,7 @@ from wowquery_sql.stored.joins.relation import (
     NESTED_SEEKS,
     JoinContext,
     JoinedRelation,
+    has_at_most,
     other_tenant,
     union_of,
 )
@@ -53,6 +55,7 @@ from wowquery_sql.stored.joins.unmatched import UnmatchedIds
 from wowquery_sql.stored.relation import StoredRelation
 
 _ALL_ROWS = 2**61
+_MODEST_ROWS = 3000
 
 
 def can_start_at_targets(own: StoredRelation, tables: Mapping[str, StoredRelation], select: Select) -> bool:
@@ -222,11 +225,31 @@ class TargetOrder:
                 (context.tables[model], context.visible[model]) if model else (context.own, ALWAYS)
             )
             tenant = other_tenant(link, tenant, self._select.where)
-            source, found = context.join(source, table, link.key, tenant, id_, visible)
+            source, found = context.join(
+                source, table, link.key, tenant, id_, visible, None if model else self._row_id_test
+            )
             tables[links[:length]], tenant, id_ = found, found.resolve(TENANT).sql, found.resolve(ID).sql
         relation = JoinedRelation(context, tables[()], self._tenant, NESTED_SEEKS, source)
         relation.targets |= tables
         return relation
+
+    @cached_property
+    def _row_id_test(self) -> Callable[[Sql], Sql] | None:
+        """Passes over the rows that the filter's own index rules out, if that finds a modest number.
+
+        Such a filter matches few of each target's referrers, and reading the others would take most of the
+        time.
+        """
+        context = self._context
+        indexed = narrowing_parts(context.own, self._select.where)
+        if indexed is None or not context.storage.indexes_hold_row_ids:
+            return None
+        test = has_at_most(context.index_entries(indexed), inline(_MODEST_ROWS))
+        is_modest = sa.select(sa.select(test.label("is_modest")).cte()).scalar_subquery()
+        relation = context.root(indexed, seeks=True)
+        found = relation.row_ids().where(*filter_in_all_tenants(relation.compilation, indexed))
+        modest = only_if(is_modest, found).cte()
+        return lambda row_id: opaque(sa.or_(~is_modest, row_id.in_(sa.select(modest))))
 
     def _rest_of_filter(self) -> Condition:
         """The filter and the cursor, without what is tested on the targets."""
