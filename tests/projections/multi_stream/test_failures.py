@@ -111,3 +111,26 @@ async def test_a_new_copy_has_what_a_source_aggregate_fed_before_it_was_set_asid
         await plane.erase(invoices, "j")
         await plane.rebuild(balances)
         assert await plane.api.trusted().stale().snapshots(balances).count() == 1
+
+
+@pytest.mark.parametrize("keyword", ["key", "evolve"])
+async def test_neither_a_late_process_nor_an_erasure_is_taken_for_a_failure_that_has_passed(
+    memory_url, keyword
+):
+    model = balances_with(
+        **{keyword: failing({"key": customer, "evolve": evolve_balance}[keyword], KeyError())}
+    )
+    planes = [plane_at(memory_url, model, copy=f"{memory_url}-copy", follow=False) for _ in range(2)]
+    async with planes[0] as plane, planes[1] as late:
+        await plane.append(invoices, "i", [Billed("ann", 13)])
+        with pytest.raises(NotCaughtUp):
+            await owed(plane)
+        original, copy = late.container.projections()[0].followers
+        await copy.refresh()
+        assert await rebuild.find_recoverable(copy) is None
+        await original.refresh()
+        [entry] = copy.set_aside.entries.values()
+        await plane.container.repositories()[0].writer.erase(("(0)", "i"))
+        for _ in "before it is applied", "after":
+            assert not any([await each.applier.can_apply(entry) for each in (original, copy)])
+            await owed(plane)

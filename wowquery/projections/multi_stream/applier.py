@@ -69,6 +69,15 @@ class ProjectionApplier(RebuildableApplier):
             self._start_epoch(checkpoint.epoch)
         super().note_checkpoint(checkpoint)
 
+    async def can_apply(self, entry: SetAsideEntry) -> bool:
+        checkpoint = await self.view.checkpoint()
+        if not await self.set_aside.entries_at([entry.key], checkpoint):
+            return False
+        # An erasure may have taken the cause away, and applying that needs no rebuild.
+        return await self._has_passed(entry, checkpoint) and not lacks_erasures(
+            checkpoint, await self.log.heads()
+        )
+
     def note_restore(self) -> None:
         """Take note that the generation has gone back to an earlier checkpoint, perhaps of the same epoch."""
         self._start_epoch(self._epoch)
@@ -102,6 +111,10 @@ class ProjectionApplier(RebuildableApplier):
             if all(now.erased == heads[name].erased for name, now in (await self.log.heads()).items()):
                 raise
             return None
+
+    @abstractmethod
+    async def _has_passed(self, entry: SetAsideEntry, checkpoint: Checkpoint) -> bool:
+        """Whether a build up to a checkpoint would now be without an entry's failure."""
 
     @abstractmethod
     async def _apply(
@@ -166,8 +179,8 @@ class FoldingApplier(ProjectionApplier):
     def for_staged(self, view: View) -> Self:
         return type(self)(self.model, self._store, self.sources, view, self._set_aside_logger)
 
-    async def can_apply(self, entry: SetAsideEntry) -> bool:
-        checkpoint, fold = await self.view.checkpoint(), self._refold([] if entry.is_source else [entry.key])
+    async def _has_passed(self, entry: SetAsideEntry, checkpoint: Checkpoint) -> bool:
+        fold = self._refold([] if entry.is_source else [entry.key])
         if entry.is_source:
             await fold.replay([source_of(entry)], checkpoint)
         else:

@@ -42,8 +42,9 @@ class CopyingApplier(ProjectionApplier):
     def for_staged(self, view: View) -> Self:
         return type(self)(self._original, self._store, view)
 
-    async def can_apply(self, entry: SetAsideEntry) -> bool:
-        return entry.key not in await self._set_aside_in_original({})
+    async def _has_passed(self, entry: SetAsideEntry, checkpoint: Checkpoint) -> bool:
+        await self._original.refresh()
+        return entry.key not in await self._set_aside_in_original(positions_of(checkpoint))
 
     async def _apply(
         self, before: Checkpoint, after: Checkpoint, commits: list[NamedCommit], failures: Failures
