@@ -45,7 +45,7 @@ def test_a_query_shows_its_targets_in_every_format(run):
 
 
 def test_one_state_comes_with_its_targets(run):
-    assert names([run("state", "billing.invoice", "i1", "--include", "customer").json]) == ["Bob"]
+    assert names([run("state", "billing.invoice", "i1", "--include", "tags,customer").json]) == ["Bob"]
     both = "--include", "customer", "--include", "tags"
     assert "Bob" in run("state", "billing.invoice", "i1", "--version", "1", *both, "--format", "table").out
     assert "the nearest is tags" in run("state", "billing.invoice", "i1", "--include", "tag").refusal

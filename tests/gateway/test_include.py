@@ -2,6 +2,7 @@ import asyncio
 import logging
 import pickle
 from contextlib import aclosing
+from functools import partial
 
 import pytest
 
@@ -58,6 +59,23 @@ async def test_a_row_has_its_targets_as_snapshots():
     assert dict(row)["refs"]["tags"][0]["state"] == {"label": "Big"}
 
 
+async def test_a_reference_is_included_by_its_name_or_its_path_alone_or_in_a_list():
+    async with billing() as plane:
+        for given in ("customer", F.refs.customer, [F.refs.customer, "customer"]):
+            assert list((await acme(plane).get("i1", include=given)).refs) == ["customer"]
+
+
+async def test_a_row_with_targets_prints_as_a_snapshot_and_differs_only_by_a_target_that_both_have():
+    async with billing() as plane:
+        bob = partial(acme(plane, customers).get, "bob")
+        plain, before = await bob(), await bob(include=["parent"])
+        await store(plane, customers, {"ann": Customer("Anna")})
+        after = await bob(include=["parent"])
+    assert (plain == before, before != plain, len({plain, before})) == (True, False, 1)
+    assert before != after != before.refs["parent"]
+    assert repr(before) == f"{repr(plain)[:-1]}, refs={{'parent': {before.refs['parent']!r}}})"
+
+
 async def test_a_reference_that_was_not_included_says_how_to_get_it():
     async with billing() as plane:
         plain, with_tags = await acme(plane).first(), await acme(plane).first(include=["tags"])
@@ -112,7 +130,7 @@ async def test_a_wrong_include_is_refused_whether_or_not_a_row_matches():
             await acme(plane).get("none", include=["costumer"])
         with refused("unsupported-capability", saying="only snapshots have references"):
             await plane.api.trusted().events(invoices).list(include=CUSTOMER)
-        for wrong in ("customer", [1]):
+        for wrong in (None, [1], F.state.customer_id):
             with pytest.raises(MalformedQuery, match="include"):
                 await acme(plane).list(include=wrong)
 
@@ -163,6 +181,7 @@ async def test_a_projection_keeps_a_target_whole_unless_it_names_paths_in_it():
             )
 
         assert (await projected("version"))["refs"]["customer"]["aggregateId"] == "bob"
+        assert await projected("refs") == await projected("refs.customer")
         assert await projected("refs.customer.state.name") == {
             "refs": {"customer": {"state": {"name": "Bob"}}}
         }

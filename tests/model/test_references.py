@@ -83,6 +83,10 @@ def test_a_reference_is_named_after_its_field_and_indexed(fields, expected):
     assert schema.indexes == tuple((path,) for path, _ in expected.values())
 
 
+def test_a_model_may_stand_for_its_name():
+    assert Ref(model("crm.customer")) == CUSTOMER
+
+
 def test_an_index_that_begins_with_the_id_is_not_doubled():
     schema = model(customer_id=Annotated[CustomerId, Index(then=["version"])]).snapshots.schema
     assert schema.indexes == (("state.customer_id", "version"),)
@@ -95,8 +99,8 @@ def test_adding_a_reference_starts_no_generation():
 @pytest.mark.parametrize(
     ("declare", "message"),
     [
-        (lambda: Ref("customer"), "give a model's name"),
-        (lambda: Ref(model()), "give a model's name"),
+        (lambda: Ref("customer"), "give a model or its name"),
+        (lambda: Ref(Address), "give a model or its name"),
         (lambda: Ref("crm.customer", name="a.b"), "Ref name is 'a.b'"),
         (lambda: model(a=Annotated[str, Ref]), "Ref"),
         (lambda: model(a=Annotated[Decimal, CUSTOMER]), "state.a.*not for Decimal"),
@@ -125,7 +129,8 @@ def test_a_wrong_declaration_names_its_cause(declare, message):
     [
         (model("crm.customers"), "refers to crm.customer, which is no model.*did you mean crm.customers"),
         (model("sales.buyer", former_names=["crm.customer"]), "did you mean sales.buyer"),
-        (model("x.y"), "pass it to QueryPlane"),
+        (model("crm.tag"), "pass it to QueryPlane, or name its module in wow.models$"),
+        (model("cmr.customer"), "did you mean cmr.customer"),
         (
             Dataset(
                 "crm.customer", row=make_dataclass("Row", [("a", str)]), table="t", store="main", shared=True

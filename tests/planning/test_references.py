@@ -14,6 +14,7 @@ from wowquery import (
     F,
     Forbidden,
     InvalidQuery,
+    MalformedQuery,
     QueryFailed,
     QueryPlane,
     Ref,
@@ -66,7 +67,13 @@ REFUSALS = [
     (listed(PARTY.state.txt == "a"), "kit.party has no field 'state.txt': the nearest is state.text"),
     (listed(F.state.party_id.text == "a"), "The fields of kit.party are under refs.party"),
     (listed(sort=[F.state.agent.text.asc()]), "The fields of kit.party are under refs.agent"),
-    (listed(include=["party", "x"]), "include[1] unknown-field"),
+    (listed(PARTY.parent.version == 1), "are under refs.party.refs.parent"),
+    (
+        listed(include=["party", "x"]),
+        "include[1] unknown-field: kit.deal has no reference 'x': it has party,",
+    ),
+    (listed(include=["party.agent"]), "include goes one reference deep, so name party,"),
+    (listed(PARTY.refs.deals.any()), 'filter with F.referrers("kit.deal", "party").any(...)'),
     (listed(PARTY.state.number == "a"), "does not suit refs.party.state.number"),
     (listed(PARTY.any(F.state.txt == "a")), "filter.predicate.field unknown-field: kit.party has no field"),
     (listed(F.refs.witnesses.version == 1), "F.refs.witnesses.any(...)"),
@@ -168,6 +175,7 @@ async def test_a_model_out_of_reach_is_as_one_that_does_not_exist():
         for model, query, expected in [
             (deals, listed(PARTY.version == 1), "no reference 'party': mark a field"),
             (deals, listed(include=["prty"]), "no reference 'prty': mark a field"),
+            (parties, listed(include=["deals"]), "no reference 'deals': it has parent"),
             (parties, listed(F.referrers(deals, "party").any()), "there is no aggregate type 'kit.deal'"),
         ]:
             target = gateway.target(model, "snapshot")
@@ -325,5 +333,8 @@ def test_a_reference_may_have_the_name_of_a_builder():
 
 
 def test_referrers_are_no_filter_until_they_are_tested():
-    with pytest.raises(TypeError, match=r"add \.any"):
-        _ = ~F.referrers(deals, "party")
+    referrers = F.referrers(deals, PARTY)
+    assert referrers.any() == F.referrers("kit.deal", "party").any()
+    for slip in (lambda: ~referrers, lambda: F.id("a") & referrers, lambda: PARTY.any(referrers)):
+        with pytest.raises((TypeError, MalformedQuery), match=r"add \.any"):
+            slip()

@@ -12,6 +12,7 @@ from wowquery.gateway.explain import Explanation
 from wowquery.gateway.gateway import Gateway, QueryDocument
 from wowquery.gateway.targets import QueryTarget
 from wowquery.language.aggregation import Elements, Group, Having, Metric
+from wowquery.language.builder.references import IncludeNames, included_names
 from wowquery.language.filters import MATCH_ALL, Filter, FilterNode
 from wowquery.language.nodes import Sort
 from wowquery.language.parsing import build
@@ -53,7 +54,7 @@ class RecordReader(Generic[R]):
         self._run = gateway.run
 
     async def first(
-        self, filter: Filter | None = None, *, sort: Sequence[Sort] = (), include: Sequence[str] = ()
+        self, filter: Filter | None = None, *, sort: Sequence[Sort] = (), include: IncludeNames = ()
     ) -> R | None:
         """Return the first row that matches, or `None`."""
         query = SingleQuery(_checked_filter(filter), _checked_sort(sort), include=_checked_include(include))
@@ -66,7 +67,7 @@ class RecordReader(Generic[R]):
         *,
         sort: Sequence[Sort] = (),
         limit: int | None = None,
-        include: Sequence[str] = (),
+        include: IncludeNames = (),
     ) -> builtins.list[R]:
         """Return the rows that match, or the first `limit` of them.
 
@@ -85,7 +86,7 @@ class RecordReader(Generic[R]):
         page: int = 1,
         size: int = 10,
         total: TotalMode = "exact",
-        include: Sequence[str] = (),
+        include: IncludeNames = (),
     ) -> Page[R]:
         """Return one page of the rows that match, with their total. Pages count from 1.
 
@@ -110,7 +111,7 @@ class RecordReader(Generic[R]):
         sort: Sequence[Sort] = (),
         size: int = 10,
         cursor: str | None = None,
-        include: Sequence[str] = (),
+        include: IncludeNames = (),
     ) -> CursorPage[R]:
         """Return the next `size` rows that match. Pass the page's `next_cursor` as `cursor` to go on.
 
@@ -153,7 +154,7 @@ class RecordReader(Generic[R]):
         *,
         sort: Sequence[Sort] = (),
         after: str | None = None,
-        include: Sequence[str] = (),
+        include: IncludeNames = (),
         with_positions: Literal[False] = False,
     ) -> AsyncIterator[R]: ...
     @overload
@@ -163,7 +164,7 @@ class RecordReader(Generic[R]):
         *,
         sort: Sequence[Sort] = (),
         after: str | None = None,
-        include: Sequence[str] = (),
+        include: IncludeNames = (),
         with_positions: Literal[True],
     ) -> AsyncIterator[tuple[R, str]]: ...
     async def stream(
@@ -172,7 +173,7 @@ class RecordReader(Generic[R]):
         *,
         sort: Sequence[Sort] = (),
         after: str | None = None,
-        include: Sequence[str] = (),
+        include: IncludeNames = (),
         with_positions: bool = False,
     ) -> AsyncIterator[Any]:
         """Yield every row that matches, beyond the list limits, reading a chunk at a time.
@@ -240,7 +241,7 @@ class SnapshotReader(RecordReader[Snapshot[S]]):
         version: int | None = None,
         at: datetime | str | int | None = None,
         min_version: int | None = None,
-        include: Sequence[str] = (),
+        include: IncludeNames = (),
     ) -> Snapshot[S] | None:
         """Return one aggregate's snapshot, or `None` if it is missing, hidden or deleted at that point.
 
@@ -282,9 +283,6 @@ def _checked_sort(given: Sequence[Sort]) -> tuple[Sort, ...]:
     return build(SingleQuery, sort=given).sort
 
 
-def _checked_include(given: Sequence[str]) -> tuple[str, ...]:
-    if given == ():
-        return ()
-    if isinstance(given, (list, tuple)) and {str}.issuperset(map(type, given)):
-        return tuple(given)
-    return build(SingleQuery, include=given).include
+def _checked_include(given: IncludeNames) -> tuple[str, ...]:
+    # Most reads include nothing. `==` would build a filter, if this is `F.refs.customer`.
+    return () if type(given) is tuple and not given else included_names(given)

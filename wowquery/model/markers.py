@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Literal, TypeAlias, get_args
 
 from wowquery.errors import ModelError
+from wowquery.language.builder.references import NamedModel
 
 EpochUnit: TypeAlias = Literal["seconds", "milliseconds", "microseconds", "nanoseconds"]
 SensitivityLevel: TypeAlias = Literal["display", "confidential"]
@@ -89,26 +90,28 @@ class Epoch:
             raise ModelError(f"Epoch unit is {self.unit!r}: write one of {', '.join(get_args(EpochUnit))}")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, init=False)
 class Ref:
     """Marks a field as the id of an aggregate of another model: `Annotated[str, Ref("crm.customer")]`.
 
     Queries can then `include` that aggregate, and filter, sort and group by its fields. The field may be a
     `str`, a `UUID`, an `int` or a list of them, and is indexed.
 
-    `name` is what queries call the reference. By default `customer_id` gives `customer`, and `tag_ids` gives
-    `tags`.
+    `target` is the model or its name. `name` is what queries call the reference. By default `customer_id`
+    gives `customer`, and `tag_ids` gives `tags`.
     """
 
     target: str
-    name: str | None = None
+    name: str | None
 
-    def __post_init__(self) -> None:
-        if not isinstance(self.target, str) or not MODEL_NAME.fullmatch(self.target):
-            raise ModelError(f'Ref was given {self.target!r}: give a model\'s name, such as "crm.customer"')
-        name = self.name
+    def __init__(self, target: NamedModel | str, name: str | None = None) -> None:
+        model = target if isinstance(target, str) else getattr(target, "name", None)
+        if not isinstance(model, str) or not MODEL_NAME.fullmatch(model):
+            raise ModelError(f'Ref was given {target!r}: give a model or its name, such as "crm.customer"')
         if name is not None and not (isinstance(name, str) and name.isidentifier() and name[0] != "_"):
             raise ModelError(f'Ref name is {name!r}: give letters, digits and _, such as "buyer"')
+        object.__setattr__(self, "target", model)
+        object.__setattr__(self, "name", name)
 
 
 Marker: TypeAlias = Index | Sensitive | Text | FormerNames | Epoch | Ref

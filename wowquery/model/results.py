@@ -139,11 +139,35 @@ class IncludedTargets(dict[str, Any]):
 
 
 class SnapshotWithRefs(Snapshot[S_co], frozen=True):
-    """A snapshot that was read with `include`. As a class of its own, it spares other rows a field."""
+    """A snapshot that was read with `include`. As a class of its own, it spares other rows a field.
+
+    It prints as a `Snapshot`, and equals one with the same fields, unless a target that both have differs.
+    """
 
     refs: Mapping[str, Any]
 
     _dict_keys = (*Snapshot._dict_keys, "refs")
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Snapshot):
+            return NotImplemented
+        shared = self.refs.keys() & other.refs.keys()
+        return _without_refs(self) == _without_refs(other) and all(
+            self.refs[name] == other.refs[name] for name in shared
+        )
+
+    # A struct's own `!=` does not ask `__eq__`.
+    __ne__ = object.__ne__
+
+    def __hash__(self) -> int:
+        return hash(_without_refs(self))
+
+    def __repr__(self) -> str:
+        return f"{repr(_without_refs(self))[:-1]}, refs={self.refs!r})"
+
+
+def _without_refs(row: Snapshot[S_co]) -> Snapshot[S_co]:
+    return Snapshot(*(getattr(row, name) for name in Snapshot.__struct_fields__))
 
 
 class RecordedEvent(ResultStruct, frozen=True):

@@ -4,6 +4,7 @@ budget, and *lowers* its many operators to the few conditions that a store runs.
 - `planner`: the entry point, `plan`. `aggregation` plans the `aggregate` kind.
 - `access`, `context`, `faults`: who asks, what is gathered while planning, and how a query is refused.
 - `fields`, `links`: resolve a path to a field, and a reference to its id and its target.
+- `reference_hints`: what an error suggests, where a query gets a reference wrong.
 - `unchecked_paths`: resolves a path for code that wants only its type or its name.
 - `scope`: adds the scope to the query's filter, which `filters` walks.
 - `operators`: lowers each filter operator, with `operands`, `relative_times` and `expressions`.

@@ -6,7 +6,7 @@ from datetime import datetime
 from functools import cached_property
 from typing import Any, Literal, Protocol, TypeAlias
 
-from wowquery.errors import InvalidQuery, Violation, nearest
+from wowquery.errors import InvalidQuery, Violation
 from wowquery.ir.conditions import ALWAYS, Condition, Link, Slot
 from wowquery.ir.statements import Capabilities, Feature
 from wowquery.language.nodes import MAX_DEPTH
@@ -23,6 +23,7 @@ from wowquery.planning.links import (
     resolve_reference,
     split_references,
 )
+from wowquery.planning.reference_hints import name_hint, path_hint
 from wowquery.planning.relative_times import RelativeTime
 
 SYSTEM_COLUMNS: Mapping[str, str] = {
@@ -182,18 +183,10 @@ class PlanContext:
                 self.check_protection(resolved, use)
         except PlanFault as fault:
             fault.member = member
-            if fault.code == "unknown-field" and base is self.rules.root:
-                fault.message += self._reference_hint(path)
+            if fault.code == "unknown-field" and base.is_stored_record:
+                fault.message += path_hint(base, path, self.reachable_schemas())
             raise
         return resolved
-
-    def _reference_hint(self, path: str) -> str:
-        """Says how to follow a reference, if a path that led nowhere seems to be meant to go through one."""
-        for each in self.rules.schema.references.values():
-            through = path.startswith((f"{each.path}.", f"state.{each.name}.", f"{each.name}."))
-            if (through or path == "refs") and self.reachable(each.target):
-                return f". The fields of {each.target} are under refs.{each.name}"
-        return ""
 
     def check_target_may_show(self, reference: ResolvedReference, action: str) -> None:
         """Raises `PlanFault` if a reference's id is masked for this reader, who would learn it from an answer
@@ -232,6 +225,10 @@ class PlanContext:
         found = self.rules.models.get(model)
         return found.rules if found else None
 
+    def reachable_schemas(self) -> dict[str, Schema]:
+        """Returns the schemas of all the models that are `reachable`, by name. An error names no other."""
+        return {model: found.schema for model in self.rules.models if (found := self.reachable(model))}
+
     def reference(self, rules: RecordRules, name: str) -> tuple[ResolvedReference, RecordRules]:
         """Returns a model's reference of this name, and the rules of its target, or raises `PlanFault`.
 
@@ -241,13 +238,8 @@ class PlanContext:
         reference = rules.references.get(name)
         if reference and (target := self.reachable(reference.declared.target)):
             return reference, target
-        known = [each.name for each in rules.schema.references.values() if self.reachable(each.target)]
-        near = nearest(name[:100], known, 0)
-        raise PlanFault(
-            "unknown-field",
-            f"{rules.schema.model} has no reference {name[:100]!r}"
-            + (f": the nearest is {near}" if near else ": mark a field of its state with Ref()"),
-        )
+        hint = name_hint(rules.schema, name, self.reachable_schemas())
+        raise PlanFault("unknown-field", f"{rules.schema.model} has no reference {name[:100]!r}: {hint}")
 
     def require_references(self) -> None:
         """Raises `PlanFault` unless references may be followed from these records."""

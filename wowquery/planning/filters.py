@@ -114,7 +114,7 @@ class FilterLowerer:
         context.require_references()
         referrer = context.reachable(node.model)
         if referrer is None:
-            near = nearest(node.model[:100], list(filter(context.reachable, context.rules.models)))
+            near = nearest(node.model[:100], context.reachable_schemas())
             hint = f": the nearest is {near}" if near else ""
             raise PlanFault(
                 "unknown-field", f"there is no aggregate type {node.model[:100]!r}{hint}", "model"

@@ -71,6 +71,8 @@ def _path_tree(paths: Sequence[str], at: str, context: PlanContext, includes: Se
 def _segments(path: str, context: PlanContext, includes: Sequence[Include]) -> Sequence[Segment]:
     """Returns the way to a field in a record's JSON, which has the included targets under `refs`."""
     root = context.rules.root
+    if path == "refs" and includes:
+        return (path,)
     if not (path.startswith("refs.") and root.is_stored_record):
         return resolve(root, path, True).segments
     name, _, rest = path.removeprefix("refs.").partition(".")

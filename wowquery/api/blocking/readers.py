@@ -24,6 +24,7 @@ from wowquery.gateway.explain import Explanation
 from wowquery.gateway.gateway import QueryDocument
 from wowquery.handlers.named_queries import RejectCondition
 from wowquery.language.aggregation import Elements, Group, Having, Metric
+from wowquery.language.builder.references import IncludeNames
 from wowquery.language.filters import Filter
 from wowquery.language.nodes import Sort
 from wowquery.language.queries import TotalMode
@@ -150,7 +151,7 @@ class BlockingRecordReader(Generic[T]):
         self._bridge = bridge
 
     def first(
-        self, filter: Filter | None = None, *, sort: Sequence[Sort] = (), include: Sequence[str] = ()
+        self, filter: Filter | None = None, *, sort: Sequence[Sort] = (), include: IncludeNames = ()
     ) -> T | None:
         """Return the first row that matches, or `None`."""
         return self._bridge.call(lambda it: it.first(filter, sort=sort, include=include))
@@ -161,7 +162,7 @@ class BlockingRecordReader(Generic[T]):
         *,
         sort: Sequence[Sort] = (),
         limit: int | None = None,
-        include: Sequence[str] = (),
+        include: IncludeNames = (),
     ) -> builtins.list[T]:
         """Return the rows that match, or the first `limit` of them.
 
@@ -177,7 +178,7 @@ class BlockingRecordReader(Generic[T]):
         page: int = 1,
         size: int = 10,
         total: TotalMode = "exact",
-        include: Sequence[str] = (),
+        include: IncludeNames = (),
     ) -> Page[T]:
         """Return one page of the rows that match, with their total. Pages count from 1.
 
@@ -194,7 +195,7 @@ class BlockingRecordReader(Generic[T]):
         sort: Sequence[Sort] = (),
         size: int = 10,
         cursor: str | None = None,
-        include: Sequence[str] = (),
+        include: IncludeNames = (),
     ) -> CursorPage[T]:
         """Return the next `size` rows that match. Pass the page's `next_cursor` as `cursor` to go on.
 
@@ -219,7 +220,7 @@ class BlockingRecordReader(Generic[T]):
         *,
         sort: Sequence[Sort] = (),
         after: str | None = None,
-        include: Sequence[str] = (),
+        include: IncludeNames = (),
         with_positions: Literal[False] = False,
     ) -> Iterator[T]: ...
     @overload
@@ -229,7 +230,7 @@ class BlockingRecordReader(Generic[T]):
         *,
         sort: Sequence[Sort] = (),
         after: str | None = None,
-        include: Sequence[str] = (),
+        include: IncludeNames = (),
         with_positions: Literal[True],
     ) -> Iterator[tuple[T, str]]: ...
     def stream(
@@ -238,7 +239,7 @@ class BlockingRecordReader(Generic[T]):
         *,
         sort: Sequence[Sort] = (),
         after: str | None = None,
-        include: Sequence[str] = (),
+        include: IncludeNames = (),
         with_positions: bool = False,
     ) -> Iterator[Any]:
         """Yield every row that matches, beyond the list limits, reading a chunk at a time.
@@ -246,9 +247,9 @@ class BlockingRecordReader(Generic[T]):
         See `RecordReader.stream` for more.
         """
         return self._bridge.iterate(
-            lambda it: it.stream(
+            lambda it: cast(Any, it).stream(
                 filter, sort=sort, after=after, include=include, with_positions=with_positions
-            )  # type: ignore[call-overload]
+            )
         )
 
     def aggregate(
@@ -318,7 +319,7 @@ class BlockingSnapshotReader(BlockingRecordReader[Snapshot[T]]):
         version: int | None = None,
         at: datetime | str | int | None = None,
         min_version: int | None = None,
-        include: Sequence[str] = (),
+        include: IncludeNames = (),
     ) -> Snapshot[T] | None:
         """Return one aggregate's snapshot, or `None` if it is missing, hidden or deleted at that point.
 

@@ -35,7 +35,7 @@ async def state(
     ] = None,
     include: Annotated[
         list[str] | None,
-        typer.Option(metavar="NAME", help="Just the state, with this reference's target. May be repeated."),
+        typer.Option(metavar="NAME,...", help="Just the state, with the targets of these references."),
     ] = None,
     bodies: options.Bodies = False,
     strong: options.Strong = False,
@@ -43,7 +43,8 @@ async def state(
     format: options.FormatOption = None,
 ) -> None:
     """Show an aggregate's timeline: each commit, and what it changed."""
-    names, has_range = tuple(include or ()), from_version > 1 or to_version is not None
+    names = tuple(name for each in include or () for name in each.split(","))
+    has_range = from_version > 1 or to_version is not None
     if (version is not None) + (at is not None) + has_range > 1:
         raise CommandError("give only one of --version, --at, and --from-version with --to-version")
     if names and has_range:

@@ -1,11 +1,13 @@
 """What `F.refs` and `F.referrers` give: the two ways from a snapshot to those of another model."""
 
-from typing import TYPE_CHECKING, Any, NoReturn, Protocol
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NoReturn, Protocol, TypeAlias
 
 from wowquery.language.builder.fields import CallableField, FieldPath, path_of
 from wowquery.language.filters import MATCH_ALL, Filter, Referrers
 from wowquery.language.nodes import Misuse
 from wowquery.language.parsing import build
+from wowquery.language.queries import SingleQuery
 
 
 class NamedModel(Protocol):
@@ -60,19 +62,44 @@ class _CallableReference(CallableField[..., Any], ReferencePath):
     __slots__ = ()
 
 
+ReferenceName: TypeAlias = str | ReferencePath
+"""A reference, as `"customer"` or as `F.refs.customer`."""
+
+IncludeNames: TypeAlias = ReferenceName | Sequence[ReferenceName]
+"""What a reader's `include` takes: one reference, or several."""
+
+
+def included_names(given: IncludeNames) -> tuple[str, ...]:
+    """Returns a reader's `include` as the query has it, or raises `MalformedQuery`."""
+    if isinstance(given, (tuple, list)):
+        if {str}.issuperset(map(type, given)):
+            return tuple(given)
+        given = list(map(_name_of, given))
+    elif isinstance(given, (str, ReferencePath)):
+        given = [_name_of(given)]
+    return build(SingleQuery, include=given).include
+
+
+def _name_of(reference: ReferenceName) -> str:
+    return path_of(reference).removeprefix("refs.") if isinstance(reference, ReferencePath) else reference
+
+
 class ReferrerSet:
     """The snapshots of one model that name a record through one of their references."""
 
-    def __init__(self, model: NamedModel | str, reference: str) -> None:
+    described_as = "F.referrers(...) by itself: add .any(), with or without a predicate"
+    """What an error calls it, where it was given in place of a filter."""
+
+    def __init__(self, model: NamedModel | str, reference: ReferenceName) -> None:
         self._model = getattr(model, "name", model)
-        self._reference = reference
+        self._reference = _name_of(reference)
 
     def any(self, predicate: Filter = MATCH_ALL) -> Filter:
         """Matches if one of them meets the whole predicate, whose paths start there. Negate it for none."""
         return build(Referrers, model=self._model, reference=self._reference, predicate=predicate)
 
     def __bool__(self) -> NoReturn:
-        raise Misuse(f"{self!r} is not a filter: add .any(), with or without a predicate")
+        raise Misuse(f"expected a filter, not {self.described_as}")
 
     # `~`, `&` and `|` raise the error above. They are hidden from type checkers, which should refuse them.
     if not TYPE_CHECKING:

@@ -14,7 +14,7 @@ from wowquery.language.builder.fields import (
 )
 from wowquery.language.builder.metrics import MetricAlias
 from wowquery.language.builder.operators import checked_tuple
-from wowquery.language.builder.references import NamedModel, References, ReferrerSet
+from wowquery.language.builder.references import NamedModel, ReferenceName, References, ReferrerSet
 from wowquery.language.expressions import ConstantValue, DateDiff, DiffUnit
 from wowquery.language.filters import (
     MATCH_ALL,
@@ -142,7 +142,7 @@ class QueryBuilder:
         )
 
     @builder
-    def referrers(self, model: NamedModel | str, reference: str) -> ReferrerSet:
+    def referrers(self, model: NamedModel | str, reference: ReferenceName) -> ReferrerSet:
         """Returns the snapshots of `model` whose reference of this name points at a record.
 
         Test them with `any`: `F.referrers(invoices, "customer").any(F.state.status == "OVERDUE")`.

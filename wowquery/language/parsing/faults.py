@@ -80,7 +80,7 @@ def describe_type(value: object) -> str:
         case Mapping():
             return "an object"
         case _:
-            return type(value).__name__
+            return getattr(type(value), "described_as", type(value).__name__)
 
 
 def quote_name(name: str) -> str:

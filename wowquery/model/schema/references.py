@@ -53,18 +53,22 @@ def check_targets(schemas: Sequence[Schema], renamed: Mapping[str, str]) -> None
     for model, reference in ((it.model, each) for it in schemas for each in it.references.values()):
         target = reference.target
         if target not in kinds:
-            near = renamed.get(target) or nearest(target, [it for it in kinds if kinds[it] == "snapshot"])
-            hint = (
-                f"did you mean {near}?" if near else "pass it to QueryPlane, or name its module in wow.models"
-            )
+            near = renamed.get(target) or _alike(target, [it for it in kinds if kinds[it] == "snapshot"])
             raise ModelError(
-                f"{model}: {reference.path} refers to {target}, which is no model of this plane: {hint}"
+                f"{model}: {reference.path} refers to {target}, which is no model of this plane: pass it to "
+                f"QueryPlane, or name its module in wow.models{f'. Or did you mean {near}?' if near else ''}"
             )
         if kinds[target] != "snapshot":
             raise ModelError(
                 f"{model}: {reference.path} refers to {target}, which is a dataset: refer to an "
                 "aggregate type or a projection, or leave the Ref out"
             )
+
+
+def _alike(target: str, models: Sequence[str]) -> str | None:
+    """The model that a target may be a slip for. Sharing a context does not make two names alike."""
+    name = target.partition(".")[2]
+    return nearest(target, [it for it in models if nearest(name, [it.partition(".")[2]])], 0)
 
 
 def _check_unions(state: DeclaredType) -> None:
