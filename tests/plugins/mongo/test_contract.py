@@ -28,6 +28,10 @@ class TestMotor(TestPyMongo):
 class TestTwoShards(StoreContract):
     generated_examples = 5
     linked_examples = 1
+    # These are slow here, and shards add nothing to them: `include` is a plain list by ids, and the other
+    # tests of joins have hidden rows on which arithmetic would fail.
+    test_every_read_of_rows_includes_the_targets_that_its_reader_sees = None
+    test_an_error_in_a_visible_row_tells_of_no_hidden_one = None
 
     @pytest.fixture(scope="class")
     @classmethod
