@@ -45,6 +45,7 @@ def customer(event, source):
         ("evolve", evolve_balance, KeyError("12345"), "of billing.invoice 'i': evolve, given Raised, raised"),
         ("evolve", evolve_balance, None, "returned None: return the state, or DELETED"),
         ("evolve", evolve_balance, Balance("13", ""), "state.owed: is of type str"),
+        ("evolve", evolve_balance, Balance(1, "a" * 2**21), "bytes of JSON, above 2,097,152: spread it"),
         ("owner", lambda it: it.customer, ["ann"], "owner, given Raised, returned a value of type list"),
     ],
 )

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Collection, Container, Mapping, Sequence
 from typing import Any
 
-from wowquery.errors import WowError
+from wowquery.errors import InvalidCommit, WowError
 from wowquery.ir.conditions import ALWAYS, Field, In
 from wowquery.ir.statements import Bindings, Order, Select
 from wowquery.model.commits import AggregateKey, StoredCommit
@@ -25,6 +25,10 @@ from wowquery.projections.replay import (
 from wowquery.stores.roles import View
 from wowquery.stores.values import Changes
 
+LARGEST_STATE = 2 << 20
+"""Bytes of JSON. Every store can hold a row of this size with its keys, so none stops at one tenant's row."""
+_COMMITS_BETWEEN_ENCODINGS = 256
+"""For a large state, which takes far longer to encode than to evolve."""
 _KEY_FIELDS = [Field((name,), "text", nullable=False) for name in SNAPSHOT_KEY]
 _BY_KEY = tuple(Order(field, descending=False) for field in _KEY_FIELDS)
 
@@ -61,8 +65,11 @@ class RowFold:
         for key, own in by_row.items():
             if key in self.failures or (self._wanted is not None and key not in self._wanted):
                 continue
-            for start in range(0, len(own), COMMITS_BETWEEN_YIELDS):
-                self._apply_to(key, part := own[start : start + COMMITS_BETWEEN_YIELDS])
+            while own:
+                is_large = key in self.rows and len(self.rows[key].state) > SMALL_STATE
+                size = _COMMITS_BETWEEN_ENCODINGS if is_large else COMMITS_BETWEEN_YIELDS
+                part, own = own[:size], own[size:]
+                self._apply_to(key, part)
                 if (folded := folded + len(part)) >= COMMITS_BETWEEN_YIELDS:
                     folded = 0
                     await asyncio.sleep(0)
@@ -117,6 +124,11 @@ class RowFold:
                 encode_state(model, row, lenient=self._is_lenient)
         if row is not None and row.commit is not None:
             encode_state(model, row, lenient=self._is_lenient)
+            if len(row.state) > LARGEST_STATE:
+                raise InvalidCommit(
+                    f"its state would be {len(row.state):,} bytes of JSON, above {LARGEST_STATE:,}: "
+                    "spread it over several rows"
+                )
         return row
 
 

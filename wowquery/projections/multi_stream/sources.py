@@ -26,7 +26,7 @@ from wowquery.projections.replay import (
 from wowquery.projections.spilling_lru import SpillingLru
 from wowquery.stores.roles import Log, View
 
-COMMITS_BETWEEN_YIELDS = 64
+COMMITS_BETWEEN_YIELDS = 16
 """Commits that are folded before other tasks, such as appends, get their turn."""
 
 

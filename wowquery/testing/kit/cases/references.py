@@ -133,7 +133,7 @@ def _people(parent_type: Any) -> tuple[AggregateType[Any], Any]:
         name: str
         parent_id: parent_type
 
-    return AggregateType("kit.person", state=Person, events=[Person], evolve=lambda _, event: event), Person
+    return AggregateType("kit.relative", state=Person, events=[Person], evolve=lambda _, event: event), Person
 
 
 class _Joins:
@@ -218,7 +218,7 @@ class ReferenceCases:
     async def test_stored_aggregates_answer_by_a_new_reference_with_no_rebuild(
         self, harness: Harness
     ) -> None:
-        (old, person), (new, _) = _people(str), _people(Annotated[str, Ref("kit.person")])
+        (old, person), (new, _) = _people(str), _people(Annotated[str, Ref("kit.relative")])
         assert old.fingerprint == new.fingerprint
         before, tenant = await harness.plane(old), harness.tenant
         await before.append(old, "a", [person("Ann", "")], tenant=tenant)
