@@ -100,6 +100,12 @@ class RelatedOrm:
     async def tenant_by_name(self, tenant: str) -> list[OrderRow]:
         return await self._fetch(self._by_name(tenant).where(Order.tenant_id == tenant))
 
+    async def tenant_by_name_outer(self, tenant: str) -> list[OrderRow]:
+        """As `tenant_by_name`, but it would also find the orders that have no customer."""
+        joined = sa.select(Order).outerjoin(Order.customer).options(contains_eager(Order.customer))
+        ordered = joined.order_by(Customer.name.nulls_first(), Order.aggregate_id)
+        return await self._fetch(ordered.where(Order.tenant_id == tenant).limit(self._size))
+
     def _by_name(self, tenant: str) -> sa.Select[Any]:
         joined = sa.select(Order).join(Order.customer).options(contains_eager(Order.customer))
         return (

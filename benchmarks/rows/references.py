@@ -1,7 +1,8 @@
 """Measures reads of orders with their customers, against the async ORM's `selectinload` and its join."""
 
 from collections.abc import AsyncIterator, Iterable, Iterator
-from itertools import cycle
+from functools import partial
+from itertools import cycle, repeat
 from typing import Any
 
 from benchmarks.data import RankCollector
@@ -11,11 +12,11 @@ from benchmarks.reads import WowqueryReads, comparable_rows, plane_on
 from benchmarks.results import Result, faster
 from benchmarks.rows.family import BenchContext, Family
 from benchmarks.stores import Postgres
-from benchmarks.timing import race, timed
-from benchmarks.workloads.customers import REFERRING_ORDERS, customer_commits, customers
-from benchmarks.workloads.orders import ORDERS, TENANTS
+from benchmarks.timing import Side, TimedAnswer, race, timed
+from benchmarks.workloads.customers import REFERRING_ORDERS, Customer, customer_commits, customers
+from benchmarks.workloads.orders import LARGEST_TENANT, ORDERS, TENANTS
 from benchmarks.workloads.windows import Ranks, Window, width, windows
-from wowquery import F
+from wowquery import F, QueryPlane
 
 _DATABASE = "related"
 _SIZE = 20
@@ -61,6 +62,12 @@ async def _load(bench: BenchContext, size: int) -> list[Ranks[Any]]:
     return ranks.groups()
 
 
+async def _after_a_write(plane: QueryPlane, read: Side[str], tenant: str) -> TimedAnswer:
+    """Read after an untimed append, which has wowquery look again for orders that have no customer."""
+    await plane.append(customers, "new", [Customer("", "", "")], tenant="another")
+    return await read(tenant)
+
+
 async def _measure(bench: BenchContext) -> AsyncIterator[Result]:
     url = bench.store.url(_DATABASE)
     for data in bench.data:
@@ -80,6 +87,13 @@ async def _measure(bench: BenchContext) -> AsyncIterator[Result]:
                 )
                 figures = await race(*sides, operands, bench.seconds)
                 yield Result(work, bench.store.name, str(data), figures, faster(times))
+            after_write = partial(_after_a_write, plane, timed(ours.tenant_by_name, _ours_comparable))
+            for join, peer in ("inner", theirs.tenant_by_name), ("outer", theirs.tenant_by_name_outer):
+                figures = await race(
+                    after_write, timed(peer, _theirs_comparable), repeat(LARGEST_TENANT), bench.seconds
+                )
+                work = f"The same, of the largest, just after a write; an {join} join"
+                yield Result(work, bench.store.name, str(data), figures, faster(2))
 
 
 RELATED = Family(
