@@ -48,12 +48,12 @@ def run(folder, source, *options):
 @pytest.mark.slow
 @pytest.mark.parametrize("options", [["-p", "no:asyncio", "-W", "error"], ["--asyncio-mode=strict"]])
 def test_it_needs_no_asyncio_plugin_or_mode(tmp_path, options):
-    assert "2 passed" in run(tmp_path, THEIRS, "-k", "lease or projection", *options)
+    assert "2 passed" in run(tmp_path, THEIRS, "-k", "lease or keeps_what_it_names", *options)
 
 
 @pytest.mark.slow
 def test_it_reports_every_wrong_answer_of_a_faulty_store(tmp_path):
     output = run(tmp_path, THEIRS + FAULT, "-k", "two_valued or generated")
-    assert "2 failed" in output
+    assert "3 failed" in output
     assert output.count("expected [") > 3
     assert "gave     ['ab']\n    expected ['Ab']" in output

@@ -75,7 +75,7 @@ class CopyingApplier(ProjectionApplier):
             async for page in tombstone_pages(self.sources[name].log, place.erased_up_to)
             for each in page
         }
-        still = await self._set_aside_in_original({name: head.position for name, head in heads.items()})
+        in_original = await self._set_aside_in_original({name: head.position for name, head in heads.items()})
         position, gone = merged_head(heads.values()).position, list[AggregateKey]()
         if (current := await self._store_in_new_epoch(before, before)) is None:
             return None
@@ -85,19 +85,29 @@ class CopyingApplier(ProjectionApplier):
                 changes = self._copied(differing, position)
                 if (current := await self._store_in_new_epoch(current, current, changes)) is None:
                     return None
-        entries = {key: entry for key, entry in still.items() if key[0] in tenants}
-        mended = [entry for key, entry in set_aside.items() if key[0] in tenants and key not in entries]
-        changes = self._copied(await self._load([it.key for it in mended if not it.is_source]), position)
-        has_row = {(row.keys["tenantId"], row.keys["aggregateId"]) for row in changes.rows}
-        gone += [it.key for it in mended if not it.is_source and it.key not in has_row]
-        cleared = [it.cleared() for it in mended if it.is_source or it.key in has_row]
-        changes.set_aside = [set_aside_record(each, position) for each in (*entries.values(), *cleared)]
-        if (current := await self._remove_rows(current, set(gone), position)) is None:
+        changes, without_rows = await self._set_aside_as_in_original(
+            [entry for entry in set_aside.values() if entry.tenant in tenants],
+            [entry for entry in in_original.values() if entry.tenant in tenants],
+            position,
+        )
+        if (current := await self._remove_rows(current, {*gone, *without_rows}, position)) is None:
             return None
         after = with_log_checkpoints(
             before, {it: replace(places[it], erased=heads[it].erased) for it in heads}
         )
         return await self._store_in_new_epoch(current, replace(after, erased=position), changes)
+
+    async def _set_aside_as_in_original(
+        self, own: list[SetAsideEntry], in_original: list[SetAsideEntry], position: int
+    ) -> tuple[Changes, list[AggregateKey]]:
+        """The changes that give it the original's entries, and the keys of its own that have no row left."""
+        kept = {entry.key for entry in in_original}
+        mended = [entry for entry in own if entry.key not in kept]
+        records = await self._load([entry.key for entry in mended if not entry.is_source])
+        cleared = [entry.cleared() for entry in mended if entry.is_source or entry.key in records]
+        changes = self._copied(records, position)
+        changes.set_aside = [set_aside_record(entry, position) for entry in (*in_original, *cleared)]
+        return changes, [entry.key for entry in mended if not (entry.is_source or entry.key in records)]
 
     async def _differences(
         self, tenants: Collection[str], *, is_new: bool
