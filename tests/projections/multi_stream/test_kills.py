@@ -56,7 +56,10 @@ async def test_a_projection_whose_processes_are_killed_equals_a_plain_fold(store
         finally:
             while running:
                 kill()
-        steps = await stored_steps(plane)
+        # A server may still store the write that a process sent just before it was killed.
+        earlier, steps = None, await stored_steps(plane)
+        while steps != earlier:
+            earlier, rows, steps = steps, await statement_rows(plane), await stored_steps(plane)
         print(f"{KILLS} kills, {len(steps)} commits")
-        assert await statement_rows(plane) == folded(steps)
+        assert rows == folded(steps)
         assert await plane.verify(LEDGER[-1]) == []
