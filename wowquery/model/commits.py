@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, Final, NamedTuple, TypeAlias
 
 from msgspec import UNSET, Struct, UnsetType
 
@@ -12,6 +12,9 @@ from wowquery.model.schema.keys import instant_of
 
 AggregateKey: TypeAlias = tuple[str, str]
 """Tenant, then id."""
+
+REDACTION: Final = -1
+"""The version of the tombstone that records a redaction. That of an erasure is 0."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -114,8 +117,13 @@ class StoredCommit(Struct, frozen=True, gc=False):
 
     @property
     def is_tombstone(self) -> bool:
-        """Whether this commit records that the aggregate was erased, or was moved to another tenant."""
-        return self.version == 0
+        """Whether this commit records that the aggregate was erased, moved to another tenant, or redacted."""
+        return self.version <= 0
+
+    @property
+    def is_redaction(self) -> bool:
+        """Whether it is a tombstone whose aggregate is still in the log, with its events rewritten."""
+        return self.version == REDACTION
 
 
 class _UnfrozenCommitted(Committed):
