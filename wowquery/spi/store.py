@@ -7,7 +7,7 @@ the result.
 """
 
 from wowquery.ir.statements import Capabilities, Feature
-from wowquery.model.commits import AggregateKey, StoredCommit
+from wowquery.model.commits import REDACTION, AggregateKey, StoredCommit
 from wowquery.model.identifiers import DEFAULT_TENANT
 from wowquery.model.records import event_record
 from wowquery.model.schema.shapes import (
@@ -42,6 +42,7 @@ from wowquery.stores.values import (
 
 __all__ = [
     "DEFAULT_TENANT",
+    "REDACTION",
     "AggregateKey",
     "Capabilities",
     "Changes",

@@ -131,6 +131,13 @@ class View(ABC):
         """
         return None
 
+    async def claimants(self, digests: Collection[str]) -> Mapping[str, Sequence[AggregateKey]]:
+        """The aggregates that hold each digest, in order, never from a replica. A free digest is left out.
+
+        The default is for a copy, which is given none. A store that holds logs must keep `Changes.claims`.
+        """
+        return {}
+
 
 class Views(ABC):
     """The role of a store that keeps generations: it opens, lists, swaps, drops and erases from them."""
@@ -205,7 +212,10 @@ class Log(ABC):
 
     @abstractmethod
     async def history(self, key: AggregateKey, after: int, limit: int) -> Sequence[StoredCommit]:
-        """One aggregate's first commits with versions above `after`, in order. -1 includes its tombstone."""
+        """One aggregate's first commits with versions above `after`, ordered by version.
+
+        -1 includes the tombstone of its erasure, and -2 that of its redaction too.
+        """
 
     @abstractmethod
     async def histories(self, after: tuple[str, str, int], up_to: int, limit: int) -> Sequence[StoredCommit]:
@@ -224,6 +234,10 @@ class Log(ABC):
     @abstractmethod
     async def erased_requests(self, digests: Collection[str]) -> Mapping[str, Receipt]:
         """The receipts, by digest, that earlier writes stored as their `Write.erased_requests`."""
+
+    async def all_erased_requests(self, after: str, limit: int) -> Mapping[str, Receipt]:
+        """The first of all those receipts whose digests are above `after`, in the order of their digests."""
+        raise NotImplementedError
 
     @abstractmethod
     async def reserve(self, holder: str, seconds: float) -> bool:
@@ -289,19 +303,23 @@ class Inline(NamedTuple):
     view: View
     changes: Changes
     epoch: int | None = None
+    takes: Collection[str] = ()
+    """The digests that its claims newly take. If there are any, the whole write is refused unless these
+    changes are stored, and unless every aggregate that held one before the write is a key of their claims."""
 
 
 class Write(Struct):
     """New commits for one log. They and their rows are numbered from 1: the store adds the head's position.
 
-    A tombstone comes before any other commit of its aggregate. It first removes the aggregate from the log
-    and from every generation of the model in this store, of any code, and raises their epochs.
+    Each tombstone removes its aggregate from the log and from every generation of the model in this store,
+    of any code, and raises their epochs. All those removals come first, and then all that the write adds.
     """
 
     log: Log
     seen: int
     """The write is refused if one of its aggregates has a commit or a tombstone after this position."""
     commits: Sequence[StoredCommit] = ()
+    """In the order of their positions. The last is numbered above 0, and becomes the head."""
     digest: str = ""
     """Identifies the last commit. It goes into the checkpoints that the write moves."""
     inline: Sequence[Inline] = ()
@@ -310,6 +328,15 @@ class Write(Struct):
     They are kept for good, and one that is there already stays as it is."""
     source: tuple[bytes | None, bytes] | None = None
     """`Head.source`, before and after. The write is refused unless the head has the former, at `seen`."""
+    guards: Sequence[AggregateKey] = ()
+    """Aggregates that it does not write, but that refuse it as its own do. It then needs no commits."""
+    exact: bool = False
+    """Whether it is refused unless the head is at `seen`, and so can say where each commit goes.
+
+    Its numbers may then have gaps. The commits and rows of an aggregate that it has a tombstone for, above 0,
+    may be numbered 0 or below, which puts them at the earlier positions that the tombstone has freed. A
+    commit whose `sequence` is not 0 keeps it, even a negative one.
+    """
 
 
 class Written(NamedTuple):
@@ -332,6 +359,10 @@ class Logs(ABC):
     async def has_log(self, model: str) -> bool:
         """Whether the store holds a log of that name, in any format. It creates and migrates nothing."""
 
+    async def names(self) -> Sequence[str]:
+        """Every name that has a log or a description, sorted."""
+        raise NotImplementedError
+
     @abstractmethod
     async def description(self, model: str) -> bytes | None:
         """The JSON that says which event types have been written to a model's log, never from a replica.
@@ -349,7 +380,8 @@ class Logs(ABC):
         """Store the writes durably, each in its own log. If one is refused, store none and return `None`.
 
         Their commits get one `sequence`, above that of any write that has returned and of any earlier write
-        to one of these logs. `OutcomeUnknown` says that the store was lost while it may have stored them.
+        to one of these logs. It is also above any that a `Write.exact`, of these or an earlier one, has kept.
+        `OutcomeUnknown` says that the store was lost while it may have stored them.
         Call the context's `on_append` afterwards, or queries are not held back when writes slow down.
         """
 

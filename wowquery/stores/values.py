@@ -1,6 +1,6 @@
 """The values that pass between the core and a store: generations, checkpoints, rows and changes."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -119,6 +119,13 @@ class Changes(Struct):
     """How many values of the rows have no comparison key. It is added to `Checkpoint.unkeyed`."""
     set_aside: Sequence[SetAsideRecord] = ()
     """At most one for each aggregate. Changes that are written together with an append have none."""
+    claims: Mapping[AggregateKey, Collection[str]] = {}
+    """All the claims that each of these aggregates now has. With none, it gives up those that it had.
+
+    A claim is the digest of a unique value and its tenant: up to 64 ASCII characters. Two aggregates may have
+    the same one. Claims are only for snapshots that are beside their log, and are stored, erased, scrubbed,
+    promoted and dropped with the generation's rows.
+    """
 
 
 class Loaded(Struct):

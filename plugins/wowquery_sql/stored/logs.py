@@ -345,7 +345,7 @@ def _encode(write: Write) -> LogWrite:
         ]
         requests = InsertBatch(log.statements.keep_requests, list(zip(*rows, strict=True)))
     inline_writes = []
-    for view, changes, epoch in write.inline:
+    for view, changes, epoch, _ in write.inline:
         assert isinstance(view, SqlView)
         inline_writes.append(InlineWrite(view.generation.id, epoch, changes.unkeyed, view.batches(changes)))
     return LogWrite(
@@ -369,7 +369,7 @@ async def _leave_out_dropped(writes: Sequence[Write], encoded: Sequence[LogWrite
     """
     found = False
     for write, rows in zip(writes, encoded, strict=True):
-        for (view, _, _), inline_write in zip(write.inline, rows.inline, strict=True):
+        for (view, *_), inline_write in zip(write.inline, rows.inline, strict=True):
             if isinstance(view, SqlView) and inline_write.batches and await view.is_dropped():
                 # No checkpoint has this epoch, even if the generation is made again meanwhile.
                 inline_write.batches, inline_write.epoch, found = (), -1, True

@@ -4,7 +4,7 @@ import asyncio
 import secrets
 import time
 from collections import defaultdict
-from collections.abc import AsyncIterator, Hashable, Iterable, Iterator
+from collections.abc import AsyncIterator, Collection, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
@@ -92,17 +92,36 @@ class LogData:
     by_aggregate: "SortedDict[AggregateKey, list[StoredCommit]]" = field(default_factory=SortedDict)
     by_request: dict[tuple[str, str, str], StoredCommit] = field(default_factory=dict)
     tombstones: list[StoredCommit] = field(default_factory=list)
-    erased_requests: dict[str, Receipt] = field(default_factory=dict)
+    erased_requests: "SortedDict[str, Receipt]" = field(default_factory=SortedDict)
     reservation: MemoryLease = field(default_factory=MemoryLease)
 
 
 @dataclass
+class MemoryClaims:
+    """One generation's claims, by aggregate and by digest."""
+
+    digests: dict[AggregateKey, frozenset[str]] = field(default_factory=dict)
+    holders: dict[str, set[AggregateKey]] = field(default_factory=dict)
+
+    def replace(self, key: AggregateKey, digests: Collection[str]) -> None:
+        for digest in self.digests.pop(key, ()):
+            self.holders[digest].remove(key)
+            if not self.holders[digest]:
+                del self.holders[digest]
+        if digests:
+            self.digests[key] = frozenset(digests)
+        for digest in digests:
+            self.holders.setdefault(digest, set()).add(key)
+
+
+@dataclass
 class GenerationData:
-    """One generation's rows, history snapshots, set-aside records and checkpoint."""
+    """One generation's rows, history snapshots, set-aside records, claims and checkpoint."""
 
     table: MemoryTable
     history: "dict[AggregateKey, SortedDict[int, bytes]]" = field(default_factory=dict)
     set_aside: dict[AggregateKey, SetAsideRecord] = field(default_factory=dict)
+    claims: MemoryClaims = field(default_factory=MemoryClaims)
     checkpoint: Checkpoint = field(default_factory=lambda: Checkpoint(epoch=secrets.randbits(48)))
     last_used: float = field(default_factory=time.monotonic)
     lease: MemoryLease = field(default_factory=MemoryLease)
@@ -134,6 +153,8 @@ class ModelData:
             data.history.setdefault(each.key, SortedDict())[each.version] = each.record
         for record in changes.set_aside:
             data.set_aside[record.key] = record
+        for key, digests in changes.claims.items():
+            data.claims.replace(key, digests)
         data.checkpoint = after
 
     def erase(self, data: GenerationData, keys: Iterable[AggregateKey], **checkpoint: Any) -> None:
@@ -143,6 +164,7 @@ class ModelData:
             data.table.erase(key)
             data.history.pop(key, None)
             data.set_aside.pop(key, None)
+            data.claims.replace(key, ())
         data.checkpoint = replace(data.checkpoint, epoch=data.checkpoint.epoch + 1, **checkpoint)
 
 

@@ -1,7 +1,7 @@
 """The `Logs` role of the in-memory store. Nothing here suspends, so a write needs no lock."""
 
 import time
-from bisect import bisect_left, bisect_right
+from bisect import bisect_left, bisect_right, insort
 from collections.abc import Callable, Collection, Mapping, Sequence
 from itertools import islice
 from operator import attrgetter
@@ -10,10 +10,10 @@ from msgspec.structs import replace
 
 from wowquery.model.commits import AggregateKey, Receipt, StoredCommit
 from wowquery.model.identifiers import DEFAULT_TENANT
-from wowquery.stores.memory.database import LogData, MemoryDatabase, ModelData
-from wowquery.stores.roles import Log, Logs, Write, Written
+from wowquery.stores.memory.database import GenerationData, LogData, MemoryDatabase, ModelData
+from wowquery.stores.roles import Inline, Log, Logs, Write, Written
 from wowquery.stores.store import StoreContext
-from wowquery.stores.values import Checkpoint, Head, StoredRow
+from wowquery.stores.values import Head, StoredRow
 
 _POSITION = attrgetter("position")
 _VERSION = attrgetter("version")
@@ -56,12 +56,19 @@ class MemoryLog(Log):
         known = self._commits.erased_requests
         return {digest: known[digest] for digest in digests if digest in known}
 
+    async def all_erased_requests(self, after: str, limit: int) -> Mapping[str, Receipt]:
+        known = self._commits.erased_requests
+        later = known.irange(after, inclusive=(False, True))
+        return {digest: known[digest] for digest in islice(later, limit)}
+
     async def size(self) -> int:
         return len(self._commits.in_order) - len(self._commits.tombstones)
 
     async def has_named_tenant(self) -> bool:
         aggregates = self._commits.by_aggregate.items()
-        return any(tenant != DEFAULT_TENANT and commits[-1].version for (tenant, _), commits in aggregates)
+        return any(
+            tenant != DEFAULT_TENANT and commits[-1].version > 0 for (tenant, _), commits in aggregates
+        )
 
     async def reserve(self, holder: str, seconds: float) -> bool:
         return self._commits.reservation.take(holder, seconds)
@@ -83,6 +90,10 @@ class MemoryLogs(Logs):
         model_data = self._database.models[model]
         return model_data.has_log or model_data.commits.head != Head()
 
+    async def names(self) -> Sequence[str]:
+        models = sorted(self._database.models.items())
+        return [name for name, data in models if data.description is not None or await self.has_log(name)]
+
     async def description(self, model: str) -> bytes | None:
         return self._database.models[model].description
 
@@ -99,7 +110,8 @@ class MemoryLogs(Logs):
         started = time.perf_counter()
         if not all(_is_accepted(write, holder) for write in writes):
             return None
-        self._database.sequence += 1
+        kept = (commit.sequence for write in writes if write.exact for commit in write.commits)
+        self._database.sequence = max([self._database.sequence, *kept]) + 1
         written = [_store_write(write, self._database.sequence) for write in writes]
         self._context.on_append(time.perf_counter() - started, False)
         return written
@@ -118,47 +130,61 @@ def _model_data_of(write: Write) -> ModelData:
 
 def _is_accepted(write: Write, holder: str) -> bool:
     """Whether nothing has changed that the write depends on, and nobody else has reserved the log."""
-    stored = _model_data_of(write).commits
-    if write.source and (stored.head.source, stored.head.position) != (write.source[0], write.seen):
+    model_data = _model_data_of(write)
+    stored = model_data.commits
+    if (write.exact or write.source) and stored.head.position != write.seen:
         return False
-    histories = (stored.by_aggregate.get(commit.key) for commit in write.commits)
-    conflicts = any(history and history[-1].position > write.seen for history in histories)
+    if write.source and stored.head.source != write.source[0]:
+        return False
+    if not all(_may_take(model_data, inline) for inline in write.inline if inline.takes):
+        return False
+    histories = map(stored.by_aggregate.get, [*(commit.key for commit in write.commits), *write.guards])
+    # A redaction's tombstone is the first by version, and may be the last by position.
+    conflicts = any(it and max(it[0].position, it[-1].position) > write.seen for it in histories)
     return not conflicts and stored.reservation.is_free_for(holder)
+
+
+def _may_take(model_data: ModelData, inline: Inline) -> bool:
+    if (data := _generation_at_head(model_data, inline)) is None:
+        return False
+    holders = (key for digest in inline.takes for key in data.claims.holders.get(digest, ()))
+    return all(key in inline.changes.claims for key in holders)
 
 
 def _store_write(write: Write, sequence: int) -> Written:
     model_data = _model_data_of(write)
     stored, before = model_data.commits, model_data.commits.head
-    generations = [model_data.generations.get(inline.view.generation.id) for inline in write.inline]
-    at_head = [
-        data if data and _is_at_head(data.checkpoint, before, inline.epoch) else None
-        for data, inline in zip(generations, write.inline, strict=True)
-    ]
-    if erased := [commit.key for commit in write.commits if commit.is_tombstone]:
+    at_head = [_generation_at_head(model_data, inline) for inline in write.inline]
+    if erased := {commit.key for commit in write.commits if commit.is_tombstone}:
         for generation in model_data.generations.values():
             model_data.erase(generation, erased)
+        for key in erased:
+            _remove_aggregate(stored, key)
     for commit in write.commits:
-        _append(stored, replace(commit, position=before.position + commit.position, sequence=sequence))
+        own = (write.exact and commit.sequence) or sequence
+        _insert(stored, replace(commit, position=before.position + commit.position, sequence=own))
     for digest, receipt in write.erased_requests.items():
         stored.erased_requests.setdefault(digest, receipt)
     if write.source:
         stored.head = replace(stored.head, source=write.source[1])
     stored.reservation.until = 0
-    for data, (_, changes, _) in zip(at_head, write.inline, strict=True):
+    for data, (_, changes, *_) in zip(at_head, write.inline, strict=True):
         if data is not None:
             unkeyed = data.checkpoint.unkeyed + changes.unkeyed
-            after = replace(
-                data.checkpoint, position=stored.head.position, digest=write.digest, unkeyed=unkeyed
-            )
+            digest = write.digest if write.commits else data.checkpoint.digest
+            after = replace(data.checkpoint, position=stored.head.position, digest=digest, unkeyed=unkeyed)
             rows = [StoredRow(row.record, row.keys, before.position + row.position) for row in changes.rows]
             model_data.apply(data, after, replace(changes, rows=rows))
     return Written(stored.head, [data.checkpoint if data else None for data in at_head])
 
 
-def _is_at_head(checkpoint: Checkpoint, head: Head, epoch: int | None) -> bool:
-    """Whether a generation can take an `Inline`: built, level with the log, and of the expected epoch."""
-    level = checkpoint.position == head.position and checkpoint.cursor is None
-    return level and epoch in (None, checkpoint.epoch)
+def _generation_at_head(model_data: ModelData, inline: Inline) -> GenerationData | None:
+    """The generation, if it can take the `Inline`: built, level with the log, and of the expected epoch."""
+    if (data := model_data.generations.get(inline.view.generation.id)) is None:
+        return None
+    checkpoint = data.checkpoint
+    level = checkpoint.position == model_data.commits.head.position and checkpoint.cursor is None
+    return data if level and inline.epoch in (None, checkpoint.epoch) else None
 
 
 def _page_after(
@@ -168,17 +194,20 @@ def _page_after(
     return commits[start : start + limit]
 
 
-def _append(commits: LogData, commit: StoredCommit) -> None:
-    erased = commits.head.erased
+def _insert(commits: LogData, commit: StoredCommit) -> None:
+    head = commits.head
     if commit.is_tombstone:
-        _remove_aggregate(commits, commit.key)
-        commits.tombstones.append(commit)
-        erased = commit.position
-    commits.in_order.append(commit)
-    commits.by_aggregate.setdefault(commit.key, []).append(commit)
+        insort(commits.tombstones, commit, key=_POSITION)
+    if commit.position > head.position:
+        commits.in_order.append(commit)
+        commits.head = Head(
+            commit.position, commit.position if commit.is_tombstone else head.erased, head.source
+        )
+    else:
+        insort(commits.in_order, commit, key=_POSITION)
+    insort(commits.by_aggregate.setdefault(commit.key, []), commit, key=_VERSION)
     if commit.request_id is not None:
         commits.by_request[commit.tenant, commit.id, commit.request_id] = commit
-    commits.head = Head(commit.position, erased, commits.head.source)
 
 
 def _remove_aggregate(commits: LogData, key: AggregateKey) -> None:

@@ -86,6 +86,10 @@ class MemoryView(View):
             return history.peekitem(count - 1)[1]
         return None
 
+    async def claimants(self, digests: Collection[str]) -> Mapping[str, Sequence[AggregateKey]]:
+        holders = self._data.claims.holders
+        return {digest: sorted(holders[digest]) for digest in digests if digest in holders}
+
     async def set_aside(self, after: int) -> Sequence[bytes]:
         return [each.record for each in self._data.set_aside.values() if each.position > after]
 
@@ -132,6 +136,7 @@ class MemoryViews(Views):
         model_data.scans.before_write()
         source.table.add_indexes(live.schema)
         target.table, target.history, target.set_aside = source.table, source.history, source.set_aside
+        target.claims = source.claims
         target.checkpoint = replace(new, epoch=old.epoch + 1)
         return await self.drop(live.model, staged.id)
 
