@@ -304,8 +304,8 @@ class Inline(NamedTuple):
     changes: Changes
     epoch: int | None = None
     takes: Collection[str] = ()
-    """The digests that its claims newly take. If there are any, the whole write is refused unless these
-    changes are stored, and unless every aggregate that held one before the write is a key of their claims."""
+    """Those digests of `changes.claims` that are newly taken. If there are any, the whole write is refused
+    unless the changes are stored, and unless each aggregate that held one before is a key of those claims."""
 
 
 class Write(Struct):

@@ -24,6 +24,8 @@ class Generation:
     see each event. It is opened first."""
     beside_log: bool = False
     """Whether the store also holds the model's log. If not, the generation is a copy."""
+    has_claims: bool = False
+    """Whether its changes may have `Changes.claims`. It is the same for all code that shares its id."""
 
 
 class Head(Struct, frozen=True):
@@ -123,8 +125,8 @@ class Changes(Struct):
     """All the claims that each of these aggregates now has. With none, it gives up those that it had.
 
     A claim is the digest of a unique value and its tenant: up to 64 ASCII characters. Two aggregates may have
-    the same one. Claims are only for snapshots that are beside their log, and are stored, erased, scrubbed,
-    promoted and dropped with the generation's rows.
+    the same one. They are only for snapshots that are beside their log and say `Generation.has_claims`, and
+    are stored, erased, scrubbed, promoted and dropped with the generation's rows.
     """
 
 
