@@ -16,6 +16,7 @@ from typer.core import TyperGroup
 from wowquery.cli.commands import (
     catalog,
     check,
+    copy,
     demo,
     followers,
     handlers,
@@ -48,6 +49,7 @@ COMMANDS: dict[str, Callable[..., Any]] = {
     "check": check.check,
     "rebuild": followers.rebuild,
     "migrate": migrate.migrate,
+    "copy": copy.copy,
 }
 """A command is a function, `async` or not, whose parameters Typer reads."""
 CATALOG_COMMANDS: dict[str, Callable[..., Any]] = {

@@ -14,7 +14,7 @@ from wowquery.cli.failures import CommandError
 from wowquery.model.aggregate import AggregateType, Model
 from wowquery.model.projection import Projection
 from wowquery.plane import BlockingPlane, QueryPlane
-from wowquery.settings import StoreProperties, load_settings
+from wowquery.settings import StoreProperties, WowProperties, load_settings
 from wowquery.subscriptions.declaration import DELIVERS
 
 if TYPE_CHECKING:
@@ -33,6 +33,10 @@ class Project:
         """The one instance that the options and the command of an invocation share."""
         return context.ensure_object(cls)
 
+    def load_settings(self, **options: Any) -> WowProperties:
+        """Load the settings, and import no module. The keywords are those of `load_settings`."""
+        return load_settings(self.files or None, profiles=",".join(self.profiles) or None, **options)
+
     def make_plane(
         self, *, follow: bool | None = None, serves: bool = False, delivers: bool = False
     ) -> QueryPlane:
@@ -48,10 +52,7 @@ class Project:
         plane = QueryPlane()
         plane.container.one_off.override(not (follow or serves))
         overrides = None if follow is None else {"wow": {"follow": follow}}
-        profiles = ",".join(self.profiles) or None
-        plane.container.settings_loader.override(
-            partial(load_settings, self.files or None, profiles=profiles, overrides=overrides)
-        )
+        plane.container.settings_loader.override(partial(self.load_settings, overrides=overrides))
         # What a module prints as it is imported would spoil the answer.
         with redirect_stdout(sys.stderr):
             plane.container.settings()
@@ -130,11 +131,12 @@ def _missing_file(container: "Container", model: Model) -> Path | None:
         return None
     # Building the stores checks their URLs.
     store = container.stores()[container.layout().aggregates[model.name].log]
-    file = _sqlite_file(store.context.properties)
+    file = sqlite_file(store.context.properties)
     return None if file is None or file.exists() else file
 
 
-def _sqlite_file(store: StoreProperties) -> Path | None:
+def sqlite_file(store: StoreProperties) -> Path | None:
+    """The absolute path of a SQLite store's file, or `None` for any other store."""
     if store.scheme.partition("+")[0] != "sqlite":
         return None
     from sqlalchemy import make_url

@@ -1,6 +1,7 @@
 """The container's factories for the parts that take more than one constructor call. None does I/O."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
@@ -13,7 +14,7 @@ from wowquery.model.dataset import Dataset
 from wowquery.model.projection import Projection
 from wowquery.projections.store_poll import StorePoll
 from wowquery.repository import Placement, ProjectionRepository, Repository
-from wowquery.settings import WowProperties, bind_options
+from wowquery.settings import StoreProperties, WowProperties, bind_options
 from wowquery.stores.roles import Records
 from wowquery.stores.store import Store, StoreContext
 from wowquery.subscriptions.declaration import DELIVERS
@@ -37,18 +38,25 @@ def build_stores(
     stores = {}
     for name, properties in layout.stores.items():
         store_type = plugins.store_type(name, properties.scheme)
-        context = StoreContext(
-            name,
-            properties,
-            properties.ddl or settings.ddl,
-            bind_options(properties, store_type.options_type),
-            clients.get(name),
-            query_clients.get(name),
-            (properties.write_timeout or settings.write_timeout).total_seconds(),
-        )
+        context = store_context(settings, name, properties, store_type)
         if name in layout.used_stores:
-            stores[name] = store_type(context)
+            stores[name] = store_type(
+                replace(context, client=clients.get(name), query_client=query_clients.get(name))
+            )
     return stores
+
+
+def store_context(
+    settings: WowProperties, name: str, properties: StoreProperties, store_type: type[Store]
+) -> StoreContext:
+    """What a store is built from: its own settings, its plugin's, and those of `wow` that it leaves unset."""
+    return StoreContext(
+        name,
+        properties,
+        properties.ddl or settings.ddl,
+        bind_options(properties, store_type.options_type),
+        write_timeout=(properties.write_timeout or settings.write_timeout).total_seconds(),
+    )
 
 
 def build_permits(settings: WowProperties, stores: Mapping[str, Store]) -> dict[str, Permits]:

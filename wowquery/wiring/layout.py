@@ -13,6 +13,8 @@ from wowquery.settings.secrets import without_passwords
 
 MAIN = "main"
 DEFAULT_FILE = "wowquery.db"
+DEFAULT_STORES = {MAIN: StoreProperties(url=Url(f"sqlite:///{DEFAULT_FILE}"))}
+"""The stores of a project that declares none."""
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,7 @@ def assign_stores(
 
     With no store declared there is one, `main`: a SQLite file in the working directory.
     """
-    stores = settings.stores or {MAIN: StoreProperties(url=Url(f"sqlite:///{DEFAULT_FILE}"))}
+    stores = settings.stores or dict(DEFAULT_STORES)
     violations: list[Violation] = []
 
     def store_name(name: str | None, key: str) -> str:

@@ -6,6 +6,7 @@ from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import Any
 
+from wowquery.copying.marker import require_finished
 from wowquery.errors import ModelError
 from wowquery.repository import Repository
 from wowquery.repository.binding import BoundModel, register_code, register_projection
@@ -59,6 +60,8 @@ async def _bind_models(repositories: Sequence[Repository[Any]]) -> None:
     for repository in repositories:
         store, name = repository.store, repository.model.name
         binding = await BoundModel.find(repository.model, store.logs)
+        if not any(store is seen for seen, _ in logs):
+            await require_finished(store)
         if (other := logs.setdefault((store, binding.model.stored_name), name)) != name:
             raise ModelError(
                 f"{other} and {name} would share the log of {binding.model.stored_name}, as one was renamed "
