@@ -63,7 +63,7 @@ async def drop_unused_collections(registry: ModelRegistry, model: str) -> None:
     That includes what another process died before removing.
     """
     connection, database, stem = registry.primary, registry.primary.database, registry.stem(model)
-    pattern = {"$regex": f"^{re.escape(stem)}(snapshots|events|history)_{TOKEN_START}?[0-9a-f]+$"}
+    pattern = {"$regex": f"^{re.escape(stem)}(snapshots|events|history|claims)_{TOKEN_START}?[0-9a-f]+$"}
     # Listed first, since a generation is registered before its collections are created.
     names = await connection.run(
         lambda session: database.list_collection_names(session=session, filter={"name": pattern})

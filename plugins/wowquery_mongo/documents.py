@@ -5,7 +5,7 @@ A row's document has the record as finished JSON, and beside it the keys that qu
 
 import re
 import struct
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import cache
 from typing import Any, NamedTuple, TypeAlias
 
@@ -32,6 +32,8 @@ WORDS = "words"
 """The distinct search tokens of the record's `Text()` fields, as an array that is indexed."""
 PASSAGES = "passages"
 """The same tokens in order, as one string in which a phrase can be found."""
+DIGESTS = "digests"
+"""In a collection of claims, which has a document for each aggregate: the array of those that it holds."""
 
 MAX_NUMBER = 2**61
 """Larger operands are clamped to this, since the server's 64 bits might not hold them."""
@@ -43,10 +45,11 @@ _INT32, _INT64 = struct.Struct("<i").pack, struct.Struct("<q").pack
 
 
 class GenerationCollections(NamedTuple):
-    """The names of a generation's collections. `history` exists only for snapshots beside their log."""
+    """The names of a generation's collections. Only snapshots beside their log may have the last two."""
 
     records: str
     history: str
+    claims: str
 
 
 @cache
@@ -99,10 +102,13 @@ class EncodedRow(NamedTuple):
 
 
 class EncodedChanges(NamedTuple):
-    """The rows and history snapshots of a `Changes`, encoded, in the order of `GenerationCollections`."""
+    """The rows, history snapshots and claims of a `Changes`, encoded."""
 
     rows: Sequence[EncodedRow]
     history: Sequence[EncodedRow]
+    claims: Sequence[EncodedRow]
+    released: Sequence[dict[str, Any]]
+    """The addresses of the aggregates that are left with no claims."""
 
 
 def set_aside_address(token: str, key: AggregateKey) -> dict[str, Any]:
@@ -134,7 +140,10 @@ class RowEncoder:
     def encode(self, changes: Changes) -> EncodedChanges:
         """Encode a batch. A row that is too large is refused here, before anything is written."""
         return EncodedChanges(
-            list(map(self._row, changes.rows)), list(map(self._history_row, changes.history))
+            list(map(self._row, changes.rows)),
+            list(map(self._history_row, changes.history)),
+            [self._claims_row(key, digests) for key, digests in changes.claims.items() if digests],
+            [document_address(*key) for key, digests in changes.claims.items() if not digests],
         )
 
     def _row(self, row: StoredRow) -> EncodedRow:
@@ -148,4 +157,9 @@ class RowEncoder:
     def _history_row(self, snapshot: HistorySnapshot) -> EncodedRow:
         address_fields = document_address(*snapshot.key, snapshot.version)
         document = address_fields | {"version": snapshot.version, RECORD: snapshot.record}
+        return EncodedRow(address_fields, encode_document(document, self._description), 0)
+
+    def _claims_row(self, key: AggregateKey, digests: Collection[str]) -> EncodedRow:
+        address_fields = document_address(*key)
+        document = address_fields | {DIGESTS: list(digests)}
         return EncodedRow(address_fields, encode_document(document, self._description), 0)

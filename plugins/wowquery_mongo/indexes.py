@@ -12,7 +12,7 @@ from wowquery.stores.shared.encoding import short_digest
 from wowquery.stores.shared.indexes import resolve_index
 from wowquery.stores.shared.keys import Steps
 from wowquery_mongo.compiler.terms import dotted_path
-from wowquery_mongo.documents import POSITION, WORDS, Document
+from wowquery_mongo.documents import DIGESTS, POSITION, WORDS, Document
 
 _TENANT, _OWNER, _SPACE, _DELETED = ("tenantId",), ("ownerId",), ("spaceId",), ("deleted",)
 
@@ -45,12 +45,14 @@ class MongoIndex:
         return IndexModel([(key, 1) for key in self.keys], name=self.name, **partial)
 
 
+IS_TOMBSTONE: Document = {"version": {"$lte": 0}}
 BY_AGGREGATE = MongoIndex("aggregates", ["tenantId", "aggregateId", "version"])
 LOG_INDEXES = (
     BY_AGGREGATE,
     MongoIndex("request ids", ["request"], requires_field="request"),
-    MongoIndex("tombstones", ["version", "_id"], requires_match={"version": 0}),
+    MongoIndex("tombstones", ["_id", "version"], requires_match=IS_TOMBSTONE),
 )
+CLAIM_INDEXES = MongoIndex("aggregates", ["tenantId", "aggregateId"]), MongoIndex("digests", [DIGESTS])
 BY_TOKEN = MongoIndex("generations", ["model", "token", POSITION])
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from wowquery import Receipt
 from wowquery.spi.store import DEFAULT_TENANT, AggregateKey, Head, Loaded, Log, StoredCommit, View
 from wowquery_mongo.documents import MAX_NUMBER, Document, Pipeline, compound_id, encode_document
-from wowquery_mongo.indexes import BY_AGGREGATE
+from wowquery_mongo.indexes import BY_AGGREGATE, IS_TOMBSTONE
 from wowquery_mongo.registry import ModelRegistry, claim_update, head_of, is_claimed_by
 from wowquery_mongo.view import MongoView
 
@@ -21,7 +21,8 @@ _BY_AGGREGATE = dict.fromkeys(BY_AGGREGATE.keys, 1)
 class MongoLog(Log):
     """One model's log: a collection with a document for each commit, whose `_id` is the commit's position.
 
-    A tombstone has version 0. The log's head, size and reservation are in the model's document.
+    A tombstone has version 0, or -1 for a redaction. The log's head, size and reservation are in the model's
+    document.
     """
 
     def __init__(self, registry: ModelRegistry, model: str) -> None:
@@ -41,7 +42,7 @@ class MongoLog(Log):
         return await self._find_commits({"_id": _above(after)}, {"_id": 1}, limit)
 
     async def tombstones(self, after: int, limit: int) -> Sequence[StoredCommit]:
-        return await self._find_commits({"version": 0, "_id": _above(after)}, {"_id": 1}, limit)
+        return await self._find_commits(IS_TOMBSTONE | {"_id": _above(after)}, {"_id": 1}, limit)
 
     async def history(self, key: AggregateKey, after: int, limit: int) -> Sequence[StoredCommit]:
         return await self._find_commits(
@@ -77,7 +78,18 @@ class MongoLog(Log):
         found = await self._primary.read(
             self._registry.erased_requests.name, [{"$match": {"_id": {"$in": [*by_id]}}}]
         )
-        return {by_id[each["_id"]]: Receipt(int(each["version"]), int(each["position"])) for each in found}
+        return {by_id[each["_id"]]: _decode_receipt(each) for each in found}
+
+    async def all_erased_requests(self, after: str, limit: int) -> Mapping[str, Receipt]:
+        # An id has the digest's length before the digest, so the digests of each length are in order apart.
+        start = passed = compound_id(self.model)
+        found: dict[str, Receipt] = {}
+        while limit and (first := await self._erased_between(passed, f"{start}:", 1)):
+            length = first[0]["_id"].removeprefix(start).partition(":")[0]
+            group, passed = f"{start}{length}:", f"{start}{length};"
+            for each in await self._erased_between(group + after, passed, limit):
+                found[each["_id"].removeprefix(group)] = _decode_receipt(each)
+        return {digest: found[digest] for digest in sorted(found)[:limit]}
 
     async def size(self) -> int:
         return int((await self._document() or {}).get("size", 0))
@@ -97,6 +109,11 @@ class MongoLog(Log):
                     )
                 )
         return is_claimed_by(document, holder)
+
+    async def _erased_between(self, low: str, high: str, limit: int) -> list[Document]:
+        between: Document = {"$match": {"_id": {"$gt": low, "$lt": high}}}
+        pipeline: Pipeline = [between, {"$sort": {"_id": 1}}, {"$limit": min(limit, MAX_NUMBER)}]
+        return await self._primary.read(self._registry.erased_requests.name, pipeline)
 
     async def _reserved_by(self) -> str | None:
         """The holder whose reservation of the log has not yet run out, if any."""
@@ -157,6 +174,10 @@ def _decode_commit(document: Document) -> StoredCommit:
         document["events"],
         int(document["sequence"]),
     )
+
+
+def _decode_receipt(document: Document) -> Receipt:
+    return Receipt(int(document["version"]), int(document["position"]))
 
 
 def _above(number: int) -> Document:

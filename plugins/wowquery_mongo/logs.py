@@ -19,6 +19,7 @@ from wowquery_mongo.indexes import LOG_INDEXES
 from wowquery_mongo.log import MongoLog, aggregate_filter, encode_commit
 from wowquery_mongo.migration import MongoMigration
 from wowquery_mongo.registry import (
+    OFFSET,
     ModelRegistry,
     checkpoint_fields,
     claim_is_free_for,
@@ -28,7 +29,7 @@ from wowquery_mongo.registry import (
     head_of,
 )
 from wowquery_mongo.transactions import NEW_TICK, ModelLockTransaction, WriteRequests
-from wowquery_mongo.view import MongoView
+from wowquery_mongo.view import MongoView, claims_pipeline
 
 
 class MongoLogs(Logs):
@@ -50,6 +51,20 @@ class MongoLogs(Logs):
     async def has_log(self, model: str) -> bool:
         primary, named = self._registry.primary, {"name": self._registry.log_name(model)}
         return bool(await primary.run(lambda it: primary.database.list_collection_names(it, filter=named)))
+
+    async def names(self) -> Sequence[str]:
+        registry, primary = self._registry, self._registry.primary
+        await self._migration.run()
+        ids: Pipeline = [{"$project": {"_id": 1}}]
+        models, described = (
+            await registry.read(ids),
+            await registry.read(ids, collection=registry.descriptions.name),
+        )
+        # A model of which the store holds only a copy has a document too.
+        logs = {registry.log_name(each["_id"]): each["_id"] for each in models}
+        named = {"name": {"$in": list(logs)}}
+        found = await primary.run(lambda it: primary.database.list_collection_names(it, filter=named))
+        return sorted({*(logs[name] for name in found), *(each["_id"] for each in described)})
 
     async def description(self, model: str) -> bytes | None:
         self._refuse_standalone(model)
@@ -78,6 +93,9 @@ class MongoLogs(Logs):
         registry, primary = self._registry, self._registry.primary
         encoded, waited = [EncodedWrite(registry, each) for each in writes], primary.busy >= primary.size
 
+        if kept := max((each.kept_sequence for each in encoded), default=0):
+            await self._raise_sequences(kept)
+
         async def store(transaction: ModelLockTransaction) -> Sequence[Written] | None:
             try:
                 return await _write_locked(encoded, transaction)
@@ -102,18 +120,32 @@ class MongoLogs(Logs):
     async def probe(self) -> None:
         registry = self._registry
         async with registry.primary.deadline():
-            began = await registry.primary.run(
-                lambda session: registry.leases.find_one_and_update(
-                    {"_id": "probe"},
-                    NEW_TICK,
-                    upsert=True,
-                    return_document=ReturnDocument.AFTER,
-                    session=session,
-                )
-            )
-            assert began is not None
             # Take each model's lock for a moment, unless a write has held it since the probe began.
-            await registry.update_all({"tick": {"$not": {"$gt": began["tick"]}}}, NEW_TICK)
+            await registry.update_all({"tick": {"$not": {"$gt": await self._tick()}}}, NEW_TICK)
+
+    async def _tick(self) -> Timestamp:
+        """The server's logical time, from a write that waits for no lock."""
+        leases = self._registry.leases
+        found = await self._registry.primary.run(
+            lambda session: leases.find_one_and_update(
+                {"_id": "probe"}, NEW_TICK, upsert=True, return_document=ReturnDocument.AFTER, session=session
+            )
+        )
+        assert found is not None
+        tick: Timestamp = found["tick"]
+        return tick
+
+    async def _raise_sequences(self, kept: int) -> None:
+        """Make every later write, to any log, take a sequence above `kept`."""
+        registry = self._registry
+        async with registry.primary.deadline():
+            if (offset := kept + 1 - _sequence_of(await self._tick())) > 0:
+                raised = {"$max": {OFFSET: offset}}
+                # The format's document comes first, since new models take their offset from it.
+                await registry.primary.run(
+                    lambda it: registry.format.update_one({"_id": "format"}, raised, session=it)
+                )
+                await registry.update_all({OFFSET: {"$not": {"$gte": offset}}}, raised)
 
     async def _prepare(self) -> None:
         """Create or check the collections that all logs share, once."""
@@ -146,25 +178,22 @@ class EncodedWrite:
         self._log = write.log.name
         self._registry = registry
         self._write = write
-        self._commits = [(each.position, encode_commit(each, self.model)) for each in write.commits]
+        self._commits = [(each, encode_commit(each, self.model)) for each in write.commits]
+        self.kept_sequence = max([0, *(each.sequence for each in write.commits)]) if write.exact else 0
+        """The highest sequence that one of its commits keeps, or 0 if none is above that."""
         self._tombstones = [each for each in write.commits if each.is_tombstone]
-        self._inline = [(each, _view_of(each).encoder.encode(each.changes)) for each in write.inline]
+        self._inline = [(each, _view_of(each).encode(each.changes)) for each in write.inline]
 
     async def conflicts(self, transaction: ModelLockTransaction) -> bool:
-        """Whether it must be refused: one of its aggregates, or its source, has moved past what it saw."""
+        """Whether it must be refused: what it depends on has changed, or what it takes is held."""
         write, document = self._write, transaction.documents[self.model]
-        moved = document["position"] != write.seen
-        if write.source is not None:
-            return bool(moved or document["source"] != write.source[0])
-        if not moved or not write.commits:
-            return False
-        keys = {each.key for each in write.commits}
-        tenants, ids = (list(set(part)) for part in zip(*keys, strict=True))
-        later = {"_id": {"$gt": write.seen}, "tenantId": {"$in": tenants}, "aggregateId": {"$in": ids}}
-        found = await transaction.read(
-            self._log, [{"$match": later}, {"$project": {"tenantId": 1, "aggregateId": 1}}]
-        )
-        return any((each["tenantId"], each["aggregateId"]) in keys for each in found)
+        if write.source is not None and document["source"] != write.source[0]:
+            return True
+        if document["position"] != write.seen and (
+            write.exact or write.source is not None or await self._has_later_commit(transaction)
+        ):
+            return True
+        return not all([await self._may_take(each, transaction) for each in write.inline if each.takes])
 
     async def add_requests(
         self, requests: WriteRequests, sequence: int, transaction: ModelLockTransaction
@@ -191,10 +220,33 @@ class EncodedWrite:
         requests.append((registry.models.name, [move_head]))
         return Written(head, checkpoints)
 
+    async def _may_take(self, inline: Inline, transaction: ModelLockTransaction) -> bool:
+        """Whether the changes would be stored, and replace the claims of all who hold what they take."""
+        document = transaction.documents[self.model]
+        head = head_of(document)
+        if self._next_checkpoint(inline, entries_of(document), head, head) is None:
+            return False
+        holders = await transaction.read(
+            _view_of(inline).locator.collections.claims, claims_pipeline(inline.takes)
+        )
+        return all((each["tenantId"], each["aggregateId"]) in inline.changes.claims for each in holders)
+
+    async def _has_later_commit(self, transaction: ModelLockTransaction) -> bool:
+        """Whether one of its aggregates or guards has a commit or a tombstone past what it saw."""
+        write = self._write
+        if not (keys := {*(each.key for each in write.commits), *write.guards}):
+            return False
+        tenants, ids = (list(set(part)) for part in zip(*keys, strict=True))
+        later = {"_id": {"$gt": write.seen}, "tenantId": {"$in": tenants}, "aggregateId": {"$in": ids}}
+        found = await transaction.read(
+            self._log, [{"$match": later}, {"$project": {"tenantId": 1, "aggregateId": 1}}]
+        )
+        return any((each["tenantId"], each["aggregateId"]) in keys for each in found)
+
     def _head_after(self, before: Head) -> Head:
         source, start = self._write.source, before.position
         erased = start + self._tombstones[-1].position if self._tombstones else before.erased
-        last = start + self._commits[-1][0] if self._commits else start
+        last = start + self._write.commits[-1].position if self._commits else start
         return Head(last, erased, before.source if source is None else source[1])
 
     def _next_checkpoint(
@@ -246,9 +298,13 @@ class EncodedWrite:
     def _inserts(self, start: int, sequence: int) -> WriteRequests:
         """Insert the commits after position `start`, and the receipts of the erased aggregates' requests."""
         log, erased_requests = self._registry.namespace(self._log), self._registry.erased_requests
+        exact = self._write.exact
         commits = [
-            InsertOne(with_numbers(document, _id=start + position, sequence=sequence), log)
-            for position, document in self._commits
+            InsertOne(
+                with_numbers(document, _id=start + it.position, sequence=(exact and it.sequence) or sequence),
+                log,
+            )
+            for it, document in self._commits
         ]
         receipts = [
             UpdateOne(
@@ -277,7 +333,8 @@ async def _write_locked(
     # The server's clock gives the sequence. It must also pass each log's last one, in case a backup was
     # restored to a server whose clock is behind.
     sequence = max(
-        max(_sequence_of(each["tick"]), each["sequence"] + 1) for each in transaction.documents.values()
+        max(_sequence_of(each["tick"]) + each.get(OFFSET, 0), each["sequence"] + 1)
+        for each in transaction.documents.values()
     )
     requests: WriteRequests = []
     written = [await write.add_requests(requests, sequence, transaction) for write in writes]

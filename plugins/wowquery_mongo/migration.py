@@ -14,7 +14,7 @@ from wowquery_mongo.connection import Session
 from wowquery_mongo.ddl import drop_unused_collections, ensure_collection, missing_error
 from wowquery_mongo.documents import Document, Pipeline
 from wowquery_mongo.indexes import LOG_INDEXES
-from wowquery_mongo.registry import ENTRIES, ModelRegistry
+from wowquery_mongo.registry import ENTRIES, OFFSET, ModelRegistry
 
 FORMAT = 2
 
@@ -77,9 +77,19 @@ class MongoMigration:
         registry = self._registry
         start = {"format": FORMAT, "position": 0, "source": None, **_NO_COMMITS, **_CLOSED_TO_FORMAT_1}
         await registry.primary.run_untimed(self._raise_version)
-        await registry.primary.run_untimed(
-            lambda it: registry.models.update_one({"_id": model}, {"$setOnInsert": start}, True, session=it)
-        )
+        stored = None
+        # The offset is read again afterwards, since one that was raised meanwhile may have missed this model.
+        while (offset := await self._sequence_offset()) != stored:
+            update: Document = {"$setOnInsert": start, **({"$max": {OFFSET: offset}} if offset else {})}
+            await registry.primary.run_untimed(
+                lambda it: registry.models.update_one({"_id": model}, update, True, session=it)  # noqa: B023
+            )
+            stored = offset
+
+    async def _sequence_offset(self) -> int:
+        registry = self._registry
+        found = await registry.read([{"$match": {"_id": "format"}}], collection=registry.format.name)
+        return int(found[0].get(OFFSET, 0)) if found else 0
 
     async def _raise_version(self, session: Session) -> None:
         version = {"$max": {"version": FORMAT}}

@@ -5,6 +5,7 @@ with the checkpoint of each of its generations. So one write can move them toget
 """
 
 from collections.abc import Collection
+from itertools import compress
 from typing import Any
 
 from msgspec.structs import asdict
@@ -19,8 +20,12 @@ from wowquery_mongo.transactions import TransactionRunner
 
 ENTRIES = "checkpoints"
 """The field of a model's document that maps each generation's id to its *entry*: its checkpoint's fields, its
-`kind` of record, whether it has `history` snapshots, when it was `created`, and its `token`, which ends the
-names of its collections."""
+`kind` of record, whether it has `history` snapshots and `claims`, when it was `created`, and its `token`,
+which ends the names of its collections."""
+
+OFFSET = "sequenceOffset"
+"""A field of the format's document, and of each model's: what is added to the server's clock to make a
+write's sequence. It is missing until commits are stored whose own sequences are ahead of that clock."""
 
 
 class ModelRegistry:
@@ -119,13 +124,15 @@ def entries_of(document: Document | None) -> dict[str, Document]:
 
 def collections_of(stem: str, entry: Document) -> GenerationCollections:
     """The names of the collections that a generation's entry points to."""
-    return GenerationCollections(f"{stem}{entry['kind']}_{entry['token']}", f"{stem}history_{entry['token']}")
+    token = entry["token"]
+    return GenerationCollections(
+        f"{stem}{entry['kind']}_{token}", f"{stem}history_{token}", f"{stem}claims_{token}"
+    )
 
 
 def collection_names(stem: str, entry: Document) -> tuple[str, ...]:
-    """The names of the collections that a generation really has, which may not include `history`."""
-    collections = collections_of(stem, entry)
-    return collections if entry["history"] else (collections.records,)
+    """The names of the collections that a generation really has."""
+    return tuple(compress(collections_of(stem, entry), (True, entry["history"], entry.get("claims"))))
 
 
 def head_of(document: Document | None) -> Head:

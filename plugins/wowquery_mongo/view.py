@@ -5,7 +5,7 @@ from typing import Any
 
 from bson.raw_bson import RawBSONDocument
 from msgspec.structs import replace
-from pymongo import ReplaceOne, ReturnDocument, UpdateOne
+from pymongo import DeleteOne, ReplaceOne, ReturnDocument, UpdateOne
 
 from wowquery.spi.store import AggregateKey, Changes, Checkpoint, Generation, Loaded, Records, View
 from wowquery.stores.shared.owners import OwnerLookups
@@ -13,6 +13,7 @@ from wowquery_mongo.compiler.terms import when
 from wowquery_mongo.connection import Session, fetch_all
 from wowquery_mongo.ddl import ensure_collection
 from wowquery_mongo.documents import (
+    DIGESTS,
     MAX_NUMBER,
     POSITION,
     RECORD,
@@ -25,7 +26,7 @@ from wowquery_mongo.documents import (
     set_aside_row,
     with_numbers,
 )
-from wowquery_mongo.indexes import BY_AGGREGATE, RecordIndexes
+from wowquery_mongo.indexes import BY_AGGREGATE, CLAIM_INDEXES, RecordIndexes
 from wowquery_mongo.locator import CollectionLocator
 from wowquery_mongo.records import MongoRecords
 from wowquery_mongo.registry import (
@@ -47,7 +48,7 @@ _KEEP_LATER_ROW = [{"$replaceWith": when({"$gt": [f"${POSITION}", f"$$new.{POSIT
 
 
 class MongoView(View):
-    """One generation: a collection of records, perhaps one of history snapshots, and a checkpoint.
+    """One generation: its records, perhaps history snapshots and claims, and a checkpoint.
 
     A batch of rows is stored with its checkpoint in one transaction. A standalone server has none, so there
     the rows are written first and the checkpoint last.
@@ -58,7 +59,7 @@ class MongoView(View):
     def __init__(self, registry: ModelRegistry, generation: Generation, entries: Document) -> None:
         self.generation = generation
         self.locator = CollectionLocator(registry, generation, entries)
-        self.encoder = RowEncoder(generation.schema)
+        self._encoder = RowEncoder(generation.schema)
         self._registry = registry
         self._purpose = f"the {kind_of(generation)} of {generation.model}"
         snapshots = (
@@ -79,6 +80,10 @@ class MongoView(View):
             await ensure_collection(
                 self._registry, collections.history, [BY_AGGREGATE], f"the history of {self._purpose}"
             )
+        if has_claims(self.generation):
+            # Not sharded, since a digest does not say which shard to ask.
+            purpose = f"the unique values of {self.generation.model}"
+            await ensure_collection(self._registry, collections.claims, CLAIM_INDEXES, purpose, shards=False)
 
     async def create_indexes(self) -> None:
         # Reading the checkpoint finds the current collections.
@@ -111,6 +116,15 @@ class MongoView(View):
         _, found = await self.locator.read(lambda names: {"coll": names.history, "pipeline": latest})
         return next((each[RECORD] for each in found), None)
 
+    async def claimants(self, digests: Collection[str]) -> Mapping[str, Sequence[AggregateKey]]:
+        claims, wanted = claims_pipeline(digests), set(digests)
+        _, found = await self.locator.read(lambda names: {"coll": names.claims, "pipeline": claims})
+        claimants: dict[str, list[AggregateKey]] = {}
+        for tenant, id, held in sorted((it["tenantId"], it["aggregateId"], it[RECORD]) for it in found):
+            for digest in wanted.intersection(held):
+                claimants.setdefault(digest, []).append((tenant, id))
+        return claimants
+
     async def set_aside(self, after: int) -> Sequence[bytes]:
         registry = self._registry
         async with registry.primary.deadline():
@@ -123,7 +137,7 @@ class MongoView(View):
             ]
 
     async def advance(self, before: Checkpoint, after: Checkpoint, changes: Changes) -> bool:
-        registry, model, encoded = self._registry, self.generation.model, self.encoder.encode(changes)
+        registry, model, encoded = self._registry, self.generation.model, self.encode(changes)
         if after.error:
             after = replace(
                 after, error=after.error.encode(errors="backslashreplace").decode()[:_MAX_ERROR_LENGTH]
@@ -147,7 +161,7 @@ class MongoView(View):
             await transaction.commit([*requests, (registry.models.name, [move_checkpoint])])
             return True
 
-        if (encoded.rows or encoded.history or changes.set_aside) and not registry.primary.standalone:
+        if (any(encoded) or changes.set_aside) and not registry.primary.standalone:
             moved = await registry.transactions.run([model], unmoved, store)
         else:
             async with registry.primary.deadline():
@@ -174,10 +188,22 @@ class MongoView(View):
             )
         return is_claimed_by(found, holder)
 
+    def encode(self, changes: Changes) -> EncodedChanges:
+        """Encode changes as documents. A copy keeps no claims."""
+        if changes.claims and not has_claims(self.generation):
+            assert not self.generation.beside_log, "the generation does not say that it has claims"
+            changes = replace(changes, claims={})
+        return self._encoder.encode(changes)
+
     def upsert_requests(self, changes: EncodedChanges, offset: int = 0) -> WriteRequests:
         """The requests that write rows to the collections last located, with `offset` added to positions."""
+        names = self.locator.collections
+        claims = self._registry.namespace(names.claims)
         return [
-            self._upserts_into(*each, offset) for each in zip(self.locator.collections, changes, strict=True)
+            self._upserts_into(names.records, changes.rows, offset),
+            self._upserts_into(names.history, changes.history, offset),
+            self._upserts_into(names.claims, changes.claims, offset),
+            (names.claims, [DeleteOne(address, namespace=claims) for address in changes.released]),
         ]
 
     def _upserts_into(self, name: str, rows: Sequence[EncodedRow], offset: int) -> tuple[str, list[Any]]:
@@ -218,6 +244,19 @@ def kind_of(generation: Generation) -> str:
 def has_history(generation: Generation) -> bool:
     """Whether a generation keeps history snapshots."""
     return generation.beside_log and generation.schema.kind == "snapshot"
+
+
+def has_claims(generation: Generation) -> bool:
+    """Whether a generation keeps claims."""
+    return generation.has_claims and has_history(generation)
+
+
+def claims_pipeline(digests: Collection[str]) -> Pipeline:
+    """Finds the aggregates that hold any of these digests, each with all that it holds as its `RECORD`."""
+    return [
+        {"$match": {DIGESTS: {"$in": list(digests)}}},
+        {"$project": {"_id": 0, "tenantId": 1, "aggregateId": 1, RECORD: f"${DIGESTS}"}},
+    ]
 
 
 def lease_filter(model: str, generation_id: str) -> Document:

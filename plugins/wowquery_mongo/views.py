@@ -22,7 +22,7 @@ from wowquery_mongo.registry import (
     entries_of,
     entry_fields,
 )
-from wowquery_mongo.view import MongoView, has_history, kind_of, lease_filter
+from wowquery_mongo.view import MongoView, has_claims, has_history, kind_of, lease_filter
 
 
 class MongoViews(Views):
@@ -88,8 +88,9 @@ class MongoViews(Views):
                 if not checkpoint_of(new).can_replace(checkpoint_of(old)):
                     return False
                 promoted = checkpoint_fields(live.id, replace(checkpoint_of(new), epoch=old["epoch"] + 1))
+                collections = {name: new[name] for name in ("token", "history", "claims") if name in new}
                 update = {
-                    "$set": promoted | entry_fields(live.id, token=new["token"], history=new["history"]),
+                    "$set": promoted | entry_fields(live.id, **collections),
                     "$unset": {f"{ENTRIES}.{staged.id}": 1},
                 }
                 unchanged = {"_id": model, **entry_fields(staged.id, **new), **entry_fields(live.id, **old)}
@@ -158,7 +159,11 @@ class MongoViews(Views):
         if registry.context.ddl != "auto":
             raise missing_error(registry.context, f"generation {generation.id} of {model} is missing")
         entry = asdict(Checkpoint(epoch=secrets.randbelow(2**48)))
-        entry |= {"kind": kind_of(generation), "history": has_history(generation)}
+        entry |= {
+            "kind": kind_of(generation),
+            "history": has_history(generation),
+            "claims": has_claims(generation),
+        }
         entry["token"] = TOKEN_START + secrets.token_hex(6)
         dated = {"$mergeObjects": [literal(entry), {"created": "$$NOW"}]}
         await registry.update({"_id": model, path: {"$exists": False}}, [{"$set": {path: dated}}])

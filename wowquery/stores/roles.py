@@ -176,7 +176,8 @@ class Views(ABC):
 
         It also raises the checkpoint's `epoch`, and moves its `erased` to the last tombstone. The tombstones
         are in order. Those at or before `Checkpoint.erased_up_to` are passed over, since the id may have been
-        used again. If all are, nothing changes.
+        used again. If all are, nothing changes. A row at a tombstone's own position is a redacted one, and
+        must outlast a call that is slow to apply that tombstone.
         """
 
     @abstractmethod
@@ -235,9 +236,9 @@ class Log(ABC):
     async def erased_requests(self, digests: Collection[str]) -> Mapping[str, Receipt]:
         """The receipts, by digest, that earlier writes stored as their `Write.erased_requests`."""
 
+    @abstractmethod
     async def all_erased_requests(self, after: str, limit: int) -> Mapping[str, Receipt]:
         """The first of all those receipts whose digests are above `after`, in the order of their digests."""
-        raise NotImplementedError
 
     @abstractmethod
     async def reserve(self, holder: str, seconds: float) -> bool:
@@ -252,8 +253,8 @@ class Log(ABC):
 
         By default it takes three calls, where a server can answer in one round trip.
         """
-        checkpoint = await snapshots.checkpoint()
-        return Loaded(await self.head(), checkpoint, dict(await snapshots.load(keys)))
+        checkpoint, records = await snapshots.checkpoint(), dict(await snapshots.load(keys))
+        return Loaded(await self.head(), checkpoint, records)
 
     async def tombstones(self, after: int, limit: int) -> Sequence[StoredCommit]:
         """The first tombstones with positions above `after`. By default it reads the log from there."""
@@ -359,9 +360,9 @@ class Logs(ABC):
     async def has_log(self, model: str) -> bool:
         """Whether the store holds a log of that name, in any format. It creates and migrates nothing."""
 
+    @abstractmethod
     async def names(self) -> Sequence[str]:
         """Every name that has a log or a description, sorted."""
-        raise NotImplementedError
 
     @abstractmethod
     async def description(self, model: str) -> bytes | None:

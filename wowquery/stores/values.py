@@ -82,7 +82,9 @@ class StoredRow(Struct, gc=False):
     keys: dict[str, Any]
     """Each value's comparison key, in the structure of the schema's root, system fields included."""
     position: int
-    """The position of the last commit that it reflects."""
+    """The position of the last commit that it reflects. In a copy that may be a redaction's tombstone."""
+    commit_position: int = 0
+    """For an event record that a copy is given again at such a tombstone: its own commit's position."""
 
 
 class HistorySnapshot(Struct, gc=False):
@@ -133,7 +135,7 @@ class Changes(Struct):
 class Loaded(Struct):
     """What is read before an append: the log's head, and the aggregates' snapshots with their checkpoint.
 
-    The checkpoint was read no later than the records and the head were.
+    The checkpoint was read no later than the records were, and those no later than the head.
     """
 
     head: Head

@@ -6,6 +6,9 @@ checkpoints, all in one round trip. Its text is cached by the write's shape.
 A statement sees the tables as they were before it waited for a lock, except for the rows that it locks. Two
 things catch what was committed during that wait. A commit of one of its aggregates breaks the log's unique
 key. An erasure makes the locked head differ from the one that the statement sees.
+
+No key protects guards and claims. So a write that has them stores nothing if the head, or the checkpoint of
+the claims' generation, has changed during the wait.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -32,7 +35,8 @@ from wowquery_sql.stored.shared_tables import (
 from wowquery_sql.text import escape
 
 REFUSED, RETRY = -1, 0
-"""What a write that stored nothing selects in the place of its sequence. `RETRY` follows an erasure."""
+"""What a write that stored nothing selects in the place of its sequence. `RETRY` says that it cannot see all
+that it has to."""
 
 _STORAGE = PostgresStorage()
 _CACHED_STATEMENTS = 1024
@@ -42,6 +46,7 @@ _BatchShape: TypeAlias = tuple[Insert, bool]
 
 # In escaped text, \1 is always followed by \2 or \3. JSON has none of the three.
 _SEPARATOR, _NULL = "\1\1", "\2"
+_TEXTS = f"unnest(string_to_array({{}}::text, {literal(_SEPARATOR)}, {literal(_NULL)}))"
 
 
 class QualifiedNames(NamedTuple):
@@ -57,6 +62,13 @@ class QualifiedNames(NamedTuple):
         return self.qualifier + _STORAGE.quoted(table)
 
 
+class _InlineShape(NamedTuple):
+    """All that the SQL of one generation's changes depends on."""
+
+    takes: bool
+    batches: tuple[_BatchShape, ...]
+
+
 class _WriteShape(NamedTuple):
     """All that the SQL of one log's write depends on."""
 
@@ -65,7 +77,9 @@ class _WriteShape(NamedTuple):
     has_source: bool
     commits: _BatchShape | None
     erased_requests: _BatchShape | None
-    inline: tuple[tuple[_BatchShape, ...], ...]
+    inline: tuple[_InlineShape, ...]
+    guards: _BatchShape | None
+    exact: bool
 
 
 def write_command(names: QualifiedNames, writes: Sequence[LogWrite], holder: str, lock_wait: int) -> Command:
@@ -80,7 +94,7 @@ def write_command(names: QualifiedNames, writes: Sequence[LogWrite], holder: str
 def check_and_write_sql(
     names: QualifiedNames, writes: Sequence[LogWrite], holder: str, lock_wait: int
 ) -> tuple[str, str, list[Any]]:
-    """The SQL of a check, the SQL of the write, and the parameters of both, for a write that erases.
+    """The SQL of a check, the SQL of the write, and the parameters of both, for use in a block.
 
     The check takes the write's locks, and selects whether it is refused.
     """
@@ -128,12 +142,17 @@ def _write_values(
         values += write.model, write.seen, write.last, write.erased, *(write.source or ())
         commits = write.commits and _add_batch(write.commits, values)
         requests = write.erased_requests and _add_batch(write.erased_requests, values)
+        guards = write.guards and _add_batch(write.guards, values)
         digest, inline = write.digest and escape(write.digest), []
         for each in write.inline:
             values += each.generation_id, each.epoch, each.unkeyed, digest
-            inline.append(tuple([_add_batch(batch, values) for batch in each.batches]))
-        lock_order = models.index(write.model)
-        shapes.append(_WriteShape(lock_order, write.source is not None, commits, requests, tuple(inline)))
+            if each.takes:
+                values.append(_joined(each.takes))
+            inline.append(
+                _InlineShape(bool(each.takes), tuple([_add_batch(it, values) for it in each.batches]))
+            )
+        order, has_source = models.index(write.model), write.source is not None
+        shapes.append(_WriteShape(order, has_source, commits, requests, tuple(inline), guards, write.exact))
     return values, tuple(shapes)
 
 
@@ -173,14 +192,40 @@ class _StatementBuilder:
             f"{base} + {value}" if base and name == insert.position else value for name, value in named
         ]
         rows = f"SELECT {', '.join([*selected, *['sequence'] * bool(insert.sequence)])} FROM {source}"
+        if insert.keeps_sequences:
+            others = ", ".join(map(_STORAGE.quoted, insert.columns[:-1]))
+            both = f"({rows}) AS it ({others}, kept, drawn)"
+            rows = f"SELECT {others}, coalesce(nullif(kept, 0), drawn) FROM {both}"
+        elif insert.replaces_sets:
+            rows = f"SELECT * FROM ({rows}) AS it (tenant, id, member) WHERE member IS NOT NULL"
         return f"INSERT INTO {self._names.of(insert.table.name)} {insert.clauses(_STORAGE.quoted, rows)}"
+
+    def _store(
+        self, insert: Insert, columns: Sequence[str], source: str, base: str | None = None
+    ) -> Iterator[str]:
+        """The statements that store a generation's batch if `source` has a row. No two touch the same row."""
+        if insert.replaces_sets:
+            table, member = self._names.of(insert.table.name), insert.columns[-1]
+            sets = (
+                "SELECT tenant, id, array_remove(array_agg(member), NULL) AS members "
+                f"FROM (SELECT {', '.join(columns)} FROM {source}) AS it (tenant, id, member) GROUP BY 1, 2"
+            )
+            # An ordered range for each aggregate is read by the primary key, whatever the statistics say.
+            others = (
+                f"SELECT ctid FROM {table} WHERE tenant_id = tenant AND aggregate_id BETWEEN id AND id "
+                f"AND {member} <> ALL(members) ORDER BY aggregate_id OFFSET 0"
+            )
+            found = f"SELECT others.ctid FROM ({sets}) AS sets, LATERAL ({others}) AS others"
+            yield f"DELETE FROM {table} WHERE ctid = ANY(ARRAY({found}))"
+        yield self._insert(insert, columns, source, base)
 
 
 class _WriteStatement(_StatementBuilder):
     """Builds the SQL of a write to one log or several.
 
-    Its CTEs are a `headN` that locks each head, a `verdict` that draws the sequence or says why not, and a
-    `changeN` for each update and insert, which does nothing without a sequence.
+    Its CTEs are a `headN` that locks each head, a `checkpointN` that then locks the checkpoint of each
+    generation whose claims change, a `verdict` that draws the sequence or says why not, and a `changeN` for
+    each update and insert, which does nothing without a sequence.
     """
 
     def __init__(self, names: QualifiedNames, shapes: Sequence[_WriteShape]) -> None:
@@ -188,7 +233,8 @@ class _WriteStatement(_StatementBuilder):
         self._holder = self._parameter("text")
         self._locks = [""] * len(shapes)
         self._refusals: list[str] = []
-        self._erasures: list[str] = []
+        self._retries: list[str] = []
+        self._last_head = f"head{len(shapes) - 1}"
         self._changes: list[str] = []
         self._verdict_columns: list[str] = []
         self._results: list[str] = []
@@ -201,7 +247,7 @@ class _WriteStatement(_StatementBuilder):
         results = ", ".join(f"{each} AS c{number}" for number, each in enumerate(self._results))
         self.verdict = f"WITH {locks} SELECT {refused} FROM {heads}"
         self.sql = f"""{INDEX_SCAN_HINT}WITH {locks}, verdict AS MATERIALIZED (
-            SELECT CASE WHEN {refused} THEN {REFUSED} WHEN {" OR ".join(self._erasures)} THEN {RETRY}
+            SELECT CASE WHEN {refused} THEN {REFUSED} WHEN {" OR ".join(self._retries)} THEN {RETRY}
                 ELSE nextval({literal(names.sequence)}) END AS sequence,
                 date_part('epoch', clock_timestamp() - statement_timestamp()) AS waited,
                 {", ".join(self._verdict_columns)}
@@ -222,12 +268,14 @@ class _WriteStatement(_StatementBuilder):
         )
         self._refusals.append(f"({head}.holder <> {self._holder} AND {head}.held_until > {_STORAGE.now})")
         moved, source = f"{head}.position > {seen}", f"{head}.source"
-        self._erasures.append(
+        self._retries.append(
             f"({moved} AND {head}.erased <> (SELECT erased FROM {heads} WHERE model = {model}))"
         )
         if shape.has_source:
             before, source = self._parameters("bytea", "bytea")
             self._refusals.append(f"{head}.source IS DISTINCT FROM {before} OR {head}.position <> {seen}")
+        if shape.exact:
+            self._refusals.append(f"{head}.position <> {seen}")
         last_erased = f"CASE {erased} WHEN 0 THEN {head}.erased ELSE {head}.position + {erased} END"
         self._verdict_columns += (
             f"{head}.position AS {base}",
@@ -244,19 +292,23 @@ class _WriteStatement(_StatementBuilder):
         if shape.commits is not None:
             columns = self._columns(shape.commits)
             self._refusals.append(
-                f"({moved} AND {self._has_later_commit(shape.commits, columns, head, seen)})"
+                f"({moved} AND {self._has_later_commit(shape.commits, columns[1:3], head, seen)})"
             )
             self._change(self._insert(shape.commits[0], columns, accepted, base))
         if shape.erased_requests is not None:
             self._change(
                 self._insert(shape.erased_requests[0], self._columns(shape.erased_requests), accepted)
             )
-        for batches in shape.inline:
-            self._add_inline(batches, model, base, last)
+        if shape.guards is not None:
+            later = self._has_later_commit(shape.guards, self._columns(shape.guards), head, seen)
+            self._refusals.append(f"({moved} AND {later})")
+            self._retries.append(f"{head}.position <> (SELECT position FROM {heads} WHERE model = {model})")
+        for inline in shape.inline:
+            self._add_inline(inline, model, head, base, last)
 
-    def _has_later_commit(self, shape: _BatchShape, columns: Sequence[str], head: str, seen: str) -> str:
+    def _has_later_commit(self, shape: _BatchShape, keys: Sequence[str], head: str, seen: str) -> str:
         """The test that one of the batch's aggregates has a commit after the position `seen`."""
-        (insert, single), key = shape, f"{columns[1]}, {columns[2]}"
+        (insert, single), key = shape, ", ".join(keys)
         # OFFSET keeps the planner from reading whole histories by key. IS TRUE makes it hash the keys.
         later = (
             f"SELECT tenant_id, aggregate_id FROM {self._names.of(insert.table.name)} "
@@ -265,9 +317,10 @@ class _WriteStatement(_StatementBuilder):
         own = f"= ({key})" if single else f"IN (SELECT {key})"
         return f"EXISTS (SELECT FROM ({later}) AS later WHERE ((tenant_id, aggregate_id) {own}) IS TRUE)"
 
-    def _add_inline(self, batches: Sequence[_BatchShape], model: str, base: str, last: str) -> None:
+    def _add_inline(self, shape: _InlineShape, model: str, head: str, base: str, last: str) -> None:
         """Move one generation's checkpoint and store its rows, if it was level with the log's head."""
         id_, epoch, unkeyed, digest = self._parameters("text", "int8", "int8", "text")
+        takes = _TEXTS.format(f"${next(self._numbers)}") if shape.takes else None
         accepts_rows = f"cursor IS NULL AND epoch = coalesce({epoch}, epoch)"
         # Whether it is level is tested in CASEs. A WHERE would go by what the row held before the wait.
         moved = {
@@ -283,10 +336,40 @@ class _WriteStatement(_StatementBuilder):
             f"WHERE verdict.sequence > 0 AND model = {model} AND id = {id_} "
             f"RETURNING {stored} AS stored, {base} AS base, {', '.join(CHECKPOINT_COLUMNS)}"
         )
-        for shape in batches:
-            self._change(self._insert(shape[0], self._columns(shape), f"{name} WHERE stored", "base"))
+        for batch in shape.batches:
+            insert, columns = batch[0], self._columns(batch)
+            for statement in self._store(insert, columns, f"{name} WHERE stored", "base"):
+                self._change(statement)
+            if insert.replaces_sets:
+                locked = self._lock_checkpoint(f"model = {model} AND id = {id_}")
+                if takes is not None:
+                    accepts = f"SELECT FROM {locked} WHERE position = {head}.position AND {accepts_rows}"
+                    self._refusals += f"NOT EXISTS ({accepts})", self._is_held(insert, takes, columns[:2])
         self._joins.append(f"LEFT JOIN {name} ON {name}.stored")
         self._results += [f"{name}.{it}" for it in CHECKPOINT_COLUMNS]
+
+    def _lock_checkpoint(self, own: str) -> str:
+        """Lock a checkpoint after the heads, and retry if it is not the one that the statement sees."""
+        checkpoints, name = self._names.checkpoints, f"checkpoint{len(self._locks)}"
+        self._locks.append(
+            f"{name} AS MATERIALIZED (SELECT ctid AS address, position, cursor, epoch FROM {checkpoints} "
+            f"WHERE {own} AND EXISTS (SELECT FROM {self._last_head}) FOR UPDATE)"
+        )
+        self._retries.append(
+            f"(SELECT address FROM {name}) IS DISTINCT FROM (SELECT ctid FROM {checkpoints} WHERE {own})"
+        )
+        return name
+
+    def _is_held(self, claims: Insert, digests: str, keys: Sequence[str]) -> str:
+        """The test that one of the digests is held by an aggregate other than these."""
+        holders = (
+            f"SELECT tenant_id, aggregate_id FROM {self._names.of(claims.table.name)} "
+            "WHERE digest BETWEEN taken AND taken ORDER BY digest OFFSET 0"
+        )
+        return (
+            f"EXISTS (SELECT FROM {digests} AS taken, LATERAL ({holders}) AS holders "
+            f"WHERE (tenant_id, aggregate_id) NOT IN (SELECT {', '.join(keys)}))"
+        )
 
     def _change(self, statement: str) -> str:
         name = f"change{len(self._changes)}"
@@ -306,12 +389,9 @@ class _AdvanceStatement(_StatementBuilder):
             WHERE model = {model} AND id = {id_} AND {self._limit_lock_wait}
             AND position = {position} AND epoch = {epoch} AND cursor IS NOT DISTINCT FROM {cursor} RETURNING 1
         """
-        inserts = "".join(self._inserts(batches))
+        changes = (it for shape in batches for it in self._store(shape[0], self._columns(shape), "advanced"))
+        inserts = "".join(f", change{number} AS ({it})" for number, it in enumerate(changes))
         self.sql = f"{INDEX_SCAN_HINT}WITH advanced AS ({update}){inserts} SELECT 1 FROM advanced"
-
-    def _inserts(self, batches: Sequence[_BatchShape]) -> Iterator[str]:
-        for number, shape in enumerate(batches):
-            yield f", change{number} AS ({self._insert(shape[0], self._columns(shape), 'advanced')})"
 
 
 _write = lru_cache(_CACHED_STATEMENTS)(_WriteStatement)
@@ -344,12 +424,11 @@ def _forms_of(insert: Insert) -> list[_ColumnForm]:
 
 
 def _form(type_: sa.types.TypeEngine[Any]) -> _ColumnForm:
-    texts = f"unnest(string_to_array({{}}::text, {literal(_SEPARATOR)}, {literal(_NULL)}))"
     if isinstance(type_, sa.Text):
-        return _ColumnForm("{}::text", texts, _joined)
+        return _ColumnForm("{}::text", _TEXTS, _joined)
     if isinstance(type_, JSONB):
         # As text, whatever codec the engine's owner has set for jsonb.
-        return _ColumnForm("{}::text::jsonb", f"{texts}::jsonb", _joined)
+        return _ColumnForm("{}::text::jsonb", f"{_TEXTS}::jsonb", _joined)
     if (name := type_.compile(PostgresDialect.sql)) == "BIGINT":
         return _ColumnForm("{}::int8", "unnest({}::text::int8[])", _integers)
     return _ColumnForm(f"{{}}::{name}", f"unnest({{}}::{name}[])", lambda values: values)

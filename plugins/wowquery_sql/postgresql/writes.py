@@ -43,7 +43,7 @@ from wowquery_sql.postgresql.write_statements import (
     written_from,
 )
 from wowquery_sql.stored.database import Command, InsertBatch, LogWrite
-from wowquery_sql.stored.names import generation_tables
+from wowquery_sql.stored.names import DIGEST_LENGTH, claims_table, generation_tables
 from wowquery_sql.stored.shared_tables import CHECKPOINT_COLUMNS, SharedTables
 from wowquery_sql.text import escape
 
@@ -62,7 +62,9 @@ class PostgresWrites:
     async def write(self, writes: Sequence[LogWrite], holder: str) -> list[Written] | None:
         began, waited, deadline = perf_counter(), self._database.is_full, self._database.deadline()
         erases = any(write.erased for write in writes)
-        row = await (self._write_erasing if erases else self._write)(writes, holder, deadline)
+        if kept := max(write.kept_sequence for write in writes):
+            await self._raise_sequence(kept, deadline)
+        row = await (self._write_in_block if erases else self._write)(writes, holder, deadline)
         if row[0] == REFUSED:
             return None
         self._shared.context.on_append(max(0.0, perf_counter() - began - row[1]), waited)
@@ -186,23 +188,28 @@ class PostgresWrites:
                 raise self._shared.missing_head_error()
             if rows[0][0] != RETRY:
                 return rows[0]
+            if any(write.guards or _claiming(write) for write in writes):
+                # Any other write can cause this, so on a busy log the statement might never get through.
+                return await self._write_in_block(writes, holder, deadline)
 
-    async def _write_erasing(self, writes: Sequence[LogWrite], holder: str, deadline: float) -> Sequence[Any]:
-        """Store a write that has tombstones, as a block that first deletes their aggregates' rows."""
+    async def _write_in_block(
+        self, writes: Sequence[LogWrite], holder: str, deadline: float
+    ) -> Sequence[Any]:
+        """Store a write as a block, which takes its locks first, and then deletes what tombstones remove."""
         names = self._names
         verdict, write, values = check_and_write_sql(names, writes, holder, lock_wait(deadline))
         locks = [lock_steps(names_query(_written_tables(writes)), "ROW EXCLUSIVE")]
         models = sorted(each.model for each in writes)
         heads = [f"PERFORM FROM {names.heads} WHERE model = {literal(it)} FOR UPDATE;" for it in models]
-        deletions, epoch_raises = [], []
+        checkpoints, deletions, epoch_raises = [], [], []
         for each in writes:
             if each.erased and each.commits is not None:
                 own = f"model = {literal(each.model)}"
                 locks.append(lock_steps(self._tables_of(own), "ROW EXCLUSIVE"))
                 tables = f"{self._tables_of(own)} UNION ALL SELECT {literal(each.commits.insert.table.name)}"
                 values += zip(*each.erased_keys, strict=True)
+                checkpoints.append(own)
                 deletions.append(f"""
-                    PERFORM FROM {names.checkpoints} WHERE {own} ORDER BY id FOR UPDATE;
                     _tenants := ${len(values) - 1}::text[]; _ids := ${len(values)}::text[];
                     {_delete_steps(tables)}
                     {self._delete_set_aside_steps(own)}
@@ -211,18 +218,40 @@ class PostgresWrites:
                 epoch_raises.append(
                     f"UPDATE {names.checkpoints} SET epoch = epoch + 1, erased = {last} WHERE {own};"
                 )
+            else:
+                checkpoints += [
+                    f"model = {literal(each.model)} AND id = {literal(it)}" for it in _claiming(each)
+                ]
+        rows = [f"PERFORM FROM {names.checkpoints} WHERE {it} ORDER BY id FOR UPDATE;" for it in checkpoints]
+        check = f"{verdict} INTO STRICT _refused; IF _refused THEN RETURN; END IF;" if deletions else ""
         steps = f"""
-            {" ".join(locks + heads)}
-            {verdict} INTO STRICT _refused;
-            IF _refused THEN RETURN; END IF;
-            {" ".join(deletions)}
+            {" ".join([*locks, *heads, *rows, check, *deletions])}
             {write} INTO STRICT _found;
-            ASSERT _found.sequence > 0;
+            ASSERT _found.sequence {"> 0" if deletions else f"<> {RETRY}"};
             {" ".join(epoch_raises)}
             RAISE INFO '%', to_json(_found);
         """
         notices = await self._database.script(Command(do_block(steps, _VARIABLES), values), deadline)
         return list(msgspec.json.decode(notices[-1]).values()) if notices else [REFUSED]
+
+    async def _raise_sequence(self, kept: int, deadline: float) -> None:
+        """Make every later write draw a sequence above `kept`."""
+        heads, sequence = self._names.heads, literal(self._names.sequence)
+        # The lock keeps out all who draw, since `setval` would otherwise undo their draws.
+        steps = f"""
+            IF {kept:d} > (SELECT max(sequence) FROM {heads}) THEN
+                LOCK TABLE {heads} IN EXCLUSIVE MODE;
+                IF nextval({sequence}) < {kept:d} THEN
+                    {_unless_granted("sequence", self._names.sequence, "UPDATE")}
+                    PERFORM setval({sequence}, {kept:d});
+                END IF;
+            END IF;
+        """
+        if grants := await self._database.script(Command(do_block(steps)), deadline, stores=False):
+            raise StorageFailed(
+                f"wow.stores.{self._shared.context.name}: this user may not store commits with the sequences "
+                f"that they have: run {grants[0]}"
+            )
 
     async def _with_tables_locked(self, tables: Sequence[str], steps: str) -> bool:
         """Run the steps with the tables locked. False if they cannot be locked at once, or raise no INFO."""
@@ -264,8 +293,9 @@ class PostgresWrites:
 
     def _tables_of(self, generations: str) -> str:
         """A query for the names of the tables of the generations that meet this SQL condition."""
-        both = "unnest(ARRAY[records_table, history_table])"
-        return f"SELECT {both} FROM {self._names.checkpoints} WHERE {generations}"
+        claims = f"{literal(claims_table(self._shared.prefix, ''))} || right(history_table, {DIGEST_LENGTH})"
+        names = f"unnest(ARRAY[records_table, history_table, {claims}])"
+        return f"SELECT {names} FROM {self._names.checkpoints} WHERE {generations}"
 
     def _delete_set_aside_steps(self, generations: str) -> str:
         """Steps that delete these generations' `SetAsideRecord`s for the keys in `_tenants` and `_ids`."""
@@ -284,8 +314,15 @@ def _is_generation(model: str, generation_id: str) -> str:
     return f"model = {literal(escape(model))} AND id = {literal(generation_id)}"
 
 
+def _claiming(write: LogWrite) -> list[str]:
+    """The ids of the generations whose claims the write changes."""
+    return [each.generation_id for each in write.inline if each.claims]
+
+
 def _written_tables(writes: Sequence[LogWrite]) -> list[str]:
-    own = (batch for write in writes for batch in (write.commits, write.erased_requests) if batch)
+    own = (
+        batch for write in writes for batch in (write.commits, write.erased_requests, write.guards) if batch
+    )
     inline = (batch for write in writes for each in write.inline for batch in each.batches)
     return [batch.insert.table.name for batch in (*own, *inline)]
 
@@ -300,7 +337,7 @@ def _unless_granted(kind: str, name: str, right: str) -> str:
     """Steps that, if the user lacks the right, raise the GRANT for it as INFO and end the block."""
     grant = literal(f"GRANT {right} ON {kind.upper()} {name} TO ")
     # UPDATE lets a user draw from a sequence too.
-    enough = "USAGE, UPDATE" if kind == "sequence" else right
+    enough = "USAGE, UPDATE" if right == "USAGE" else right
     return f"""
         IF NOT has_{kind}_privilege({literal(name)}, '{enough}') THEN
             RAISE INFO '%', {grant} || quote_ident(current_user); RETURN;

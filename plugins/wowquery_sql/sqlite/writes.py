@@ -16,9 +16,9 @@ from wowquery_sql.sqlite.database import SqliteDatabase
 from wowquery_sql.sqlite.dialect import SqliteDialect
 from wowquery_sql.sqlite.erasure_cleanup import clean_up_erasures
 from wowquery_sql.sqlite.write_connection import SyncFetch
-from wowquery_sql.stored.database import Command, Insert, InsertBatch, LogWrite
+from wowquery_sql.stored.database import Command, InlineWrite, Insert, InsertBatch, LogWrite
 from wowquery_sql.stored.ddl import parse_catalog
-from wowquery_sql.stored.names import generation_tables
+from wowquery_sql.stored.names import generation_tables, listed_tables
 from wowquery_sql.stored.shared_tables import (
     CHECKPOINT_COLUMNS,
     SharedTables,
@@ -34,12 +34,15 @@ _KEY_IN_JSON = "(tenant_id, aggregate_id) IN (SELECT value ->> 0, value ->> 1 FR
 _ROWS_PER_STATEMENT = (500, 128, 32, 8, 2, 1)
 _MAX_PARAMETERS = 32_766
 
+_quote = SqliteDialect.sql.identifier_preparer.quote
+
 
 class _GenerationRow(NamedTuple):
     """A generation's row in the table of checkpoints."""
 
     checkpoint: Checkpoint
-    tables: Sequence[str | None]
+    records_table: str
+    history_table: str | None
 
 
 class SqliteWrites:
@@ -73,7 +76,8 @@ class SqliteWrites:
             for write in writes:
                 if not (rows := fetch(self._head, (holder, write.model))):
                     raise self._shared.missing_head_error()
-                position, erased, source, reserved, sequence = rows[0]
+                position, erased, source, reserved, last = rows[0]
+                sequence = max(sequence, last, write.kept_sequence)
                 heads.append(head := Head(position, erased, source))
                 if reserved or self._is_stale(fetch, write, head):
                     return None, []
@@ -140,7 +144,7 @@ class SqliteWrites:
             ]
             after = replace(current, epoch=current.epoch + 1, erased=tombstones[-1].position)
             commands = [
-                *self._delete_commands(fetch, found.tables, keys),
+                *self._delete_commands(fetch, self._tables_of(found), keys),
                 *self._delete_set_aside_commands(escape(model), {generation_id: found}, keys),
                 self._update_checkpoint(escape(model), generation_id, after),
             ]
@@ -165,26 +169,45 @@ class SqliteWrites:
 
     def _is_stale(self, fetch: SyncFetch, write: LogWrite, head: Head) -> bool:
         """Whether the log has changed since the write was folded, in a way that has it refused."""
-        if write.source is not None:
-            return (head.source, head.position) != (write.source[0], write.seen)
-        if write.commits is None or head.position <= write.seen:
-            return False
-        table, (_, tenants, ids, *_) = self._quoted(write.commits.insert.table.name), write.commits.columns
+        if write.source is not None and head.source != write.source[0]:
+            return True
+        if head.position != write.seen:
+            if write.exact or write.source is not None:
+                return True
+            if any(
+                self._has_later_commit(fetch, it, write.seen) for it in (write.commits, write.guards) if it
+            ):
+                return True
+        return any(each.takes and not self._may_take(fetch, write.model, each, head) for each in write.inline)
+
+    def _has_later_commit(self, fetch: SyncFetch, batch: InsertBatch, seen: int) -> bool:
+        table = self._quoted(batch.insert.table.name)
         later = f"SELECT 1 FROM {table} NOT INDEXED WHERE position > ? AND {_KEY_IN_JSON} LIMIT 1"
-        return bool(fetch(later, (write.seen, _as_json(list(zip(tenants, ids, strict=True))))))
+        return bool(fetch(later, (seen, _as_json(_keys_in(batch)))))
+
+    def _may_take(self, fetch: SyncFetch, model: str, inline: InlineWrite, head: Head) -> bool:
+        """Whether the changes would be stored, and replace the claims of all who hold what they take."""
+        claims = inline.claims
+        if claims is None or not _accepts(self._checkpoint(fetch, model, inline.generation_id), inline, head):
+            return False
+        table = self._quoted(claims.insert.table.name)
+        holders = (
+            f"SELECT tenant_id, aggregate_id FROM {table} WHERE digest IN (SELECT value FROM json_each(?))"
+        )
+        return set(fetch(holders, (_as_json(inline.takes),))) <= set(_keys_in(claims))
 
     def _append(
-        self, fetch: SyncFetch, write: LogWrite, head: Head, sequence: int, commands: list[Command]
+        self, fetch: SyncFetch, write: LogWrite, before: Head, sequence: int, commands: list[Command]
     ) -> Written:
         """Add the statements of one log's write to `commands`, and return what it will have written."""
-        model, base = write.model, head.position
-        erased = base + write.erased if write.erased else head.erased
-        head = Head(base + write.last, erased, head.source if write.source is None else write.source[1])
+        model, base = write.model, before.position
+        erased = base + write.erased if write.erased else before.erased
+        head = Head(base + write.last, erased, before.source if write.source is None else write.source[1])
         generations, changed = self._all_generations(fetch, model), {}
         if write.erased and write.commits is not None:
             tables = [
                 write.commits.insert.table.name,
-                *(table for it in generations.values() for table in it.tables),
+                *(table for it in generations.values() for table in self._tables_of(it)),
             ]
             commands += self._delete_commands(fetch, tables, write.erased_keys)
             commands += self._delete_set_aside_commands(model, generations, write.erased_keys)
@@ -193,12 +216,7 @@ class SqliteWrites:
         stored = set()
         for each in write.inline:
             current = found.checkpoint if (found := generations.get(each.generation_id)) else None
-            if (
-                current
-                and current.position == base
-                and current.cursor is None
-                and each.epoch in (None, current.epoch)
-            ):
+            if current and _accepts(current, each, before):
                 digest = current.digest if write.digest is None else write.digest
                 unkeyed = current.unkeyed + each.unkeyed
                 changed[each.generation_id] = replace(
@@ -217,9 +235,12 @@ class SqliteWrites:
 
     def _all_generations(self, fetch: SyncFetch, model: str) -> dict[str, _GenerationRow]:
         return {
-            id_: _GenerationRow(checkpoint_from(checkpoint), (records, history))
+            id_: _GenerationRow(checkpoint_from(checkpoint), records, history)
             for id_, records, history, *checkpoint in fetch(self._generations, (model,))
         }
+
+    def _tables_of(self, generation: _GenerationRow) -> list[str]:
+        return listed_tables(self._shared.prefix, generation.records_table, generation.history_table)
 
     def _checkpoint(self, fetch: SyncFetch, model: str, generation_id: str) -> Checkpoint | None:
         found = self._all_generations(fetch, model).get(generation_id)
@@ -229,9 +250,9 @@ class SqliteWrites:
         return Command(self._set_checkpoint, (*checkpoint_values(checkpoint), model, generation_id))
 
     def _delete_commands(
-        self, fetch: SyncFetch, tables: Sequence[str | None], keys: Sequence[AggregateKey]
+        self, fetch: SyncFetch, tables: Sequence[str], keys: Sequence[AggregateKey]
     ) -> list[Command]:
-        present = [it for it in tables if it and fetch("SELECT 1 FROM pragma_table_info(?)", (it,))]
+        present = [it for it in tables if fetch("SELECT 1 FROM pragma_table_info(?)", (it,))]
         delete = "DELETE FROM {} WHERE tenant_id = ? AND aggregate_id = ?"
         return [Command(delete.format(self._quoted(table)), key) for table in present for key in keys]
 
@@ -263,21 +284,44 @@ def _run_if_small(fetch: SyncFetch, commands: list[Command]) -> list[Command]:
     return []
 
 
-def _as_json(keys: Sequence[AggregateKey]) -> str:
-    return msgspec.json.encode(keys).decode()
+def _accepts(checkpoint: Checkpoint | None, inline: InlineWrite, head: Head) -> bool:
+    """Whether a generation can take the changes: it is built, level with the log, and of their epoch."""
+    if checkpoint is None or checkpoint.position != head.position:
+        return False
+    return checkpoint.cursor is None and inline.epoch in (None, checkpoint.epoch)
+
+
+def _keys_in(batch: InsertBatch) -> list[AggregateKey]:
+    """The aggregate of each of a batch's rows."""
+    at = batch.insert.columns.index("tenant_id")
+    return list(zip(batch.columns[at], batch.columns[at + 1], strict=True))
+
+
+def _as_json(values: Sequence[object]) -> str:
+    return msgspec.json.encode(values).decode()
 
 
 def _inserts(batch: InsertBatch, head: int = 0, sequence: int = 0) -> list[Command]:
-    """The INSERTs for a batch, with `head` added to its positions.
-
-    Each has many rows, since a thread has to win the GIL back after each statement.
-    """
+    """The statements that store a batch, with `head` added to its positions."""
     insert, columns = batch.insert, list(batch.columns)
+    if insert.replaces_sets:
+        delete = Command(
+            f"DELETE FROM {_quote(insert.table.name)} WHERE {_KEY_IN_JSON}", [_as_json(_keys_in(batch))]
+        )
+        members = [row for row in zip(*columns, strict=True) if row[-1] is not None]
+        return [delete, *_insert_commands(insert, list(zip(*members, strict=True)))] if members else [delete]
     if head and insert.position:
         at = insert.columns.index(insert.position)
         columns[at] = [head + position for position in columns[at]]
-    if insert.sequence:
+    if insert.keeps_sequences:
+        columns[-1] = [kept or sequence for kept in columns[-1]]
+    elif insert.sequence:
         columns.append([sequence] * len(columns[0]))
+    return _insert_commands(insert, columns)
+
+
+def _insert_commands(insert: Insert, columns: Sequence[Sequence[object]]) -> list[Command]:
+    """INSERTs of many rows each, since a thread has to win the GIL back after each statement."""
     if len(columns[0]) == 1:
         return [Command(_insert_sql(insert, 1), [column[0] for column in columns])]
     width, values = len(columns), list(chain.from_iterable(zip(*columns, strict=True)))
@@ -292,7 +336,6 @@ def _inserts(batch: InsertBatch, head: int = 0, sequence: int = 0) -> list[Comma
 @lru_cache(maxsize=4096)
 def _insert_sql(insert: Insert, rows: int) -> str:
     # By hand, since SQLAlchemy would take tens of milliseconds over thousands of parameters.
-    quote = SqliteDialect.sql.identifier_preparer.quote
     values = ", ".join([f"({', '.join('?' * len(insert.targets))})"] * rows)
     # FAIL spares a journal for each statement. After a failure the whole transaction is rolled back anyway.
-    return f"INSERT OR FAIL INTO {quote(insert.table.name)} {insert.clauses(quote, f'VALUES {values}')}"
+    return f"INSERT OR FAIL INTO {_quote(insert.table.name)} {insert.clauses(_quote, f'VALUES {values}')}"

@@ -43,12 +43,20 @@ class Insert:
     position: str | None = None
     """The column whose values count from the log's head, so that the write has to add the head's position."""
     sequence: str | None = None
-    """A further column, which the write fills with its sequence."""
+    """The column that the write fills with its sequence. If it is one of `columns`, only where that is 0."""
+    replaces_sets: bool = False
+    """Whether its rows are a tenant, an id and a member of that aggregate's set, and replace the whole set.
+    An empty set is given as a null member, which is not stored."""
+
+    @property
+    def keeps_sequences(self) -> bool:
+        """Whether rows may come with a sequence of their own."""
+        return self.sequence in self.columns
 
     @property
     def targets(self) -> Sequence[str]:
         """The names of all the columns that are written."""
-        return [*self.columns, self.sequence] if self.sequence else self.columns
+        return [*self.columns, self.sequence] if self.sequence and not self.keeps_sequences else self.columns
 
     def clauses(self, quote: Callable[[str], str], rows: str) -> str:
         """The SQL after the table's name: the columns, then `rows`, then any ON CONFLICT clause."""
@@ -76,6 +84,13 @@ class InlineWrite(Struct, gc=False):
     epoch: int | None
     unkeyed: int
     batches: Sequence[InsertBatch]
+    takes: Sequence[str]
+    """Digests in its batch of claims."""
+
+    @property
+    def claims(self) -> InsertBatch | None:
+        """The one of its batches that replaces aggregates' claims."""
+        return next((batch for batch in self.batches if batch.insert.replaces_sets), None)
 
 
 class LogWrite(Struct, gc=False):
@@ -97,6 +112,11 @@ class LogWrite(Struct, gc=False):
     erased_keys: Sequence[AggregateKey]
     erased_requests: InsertBatch | None
     inline: Sequence[InlineWrite]
+    guards: InsertBatch | None
+    """The tenants and ids of its guards, as columns of the table of commits. They are not inserted."""
+    exact: bool
+    kept_sequence: int
+    """The highest sequence that one of its commits keeps, or 0 if none is above that."""
 
 
 class DdlConnection(Protocol):

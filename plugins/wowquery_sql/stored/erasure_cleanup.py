@@ -10,6 +10,7 @@ import sqlalchemy as sa
 
 from wowquery_sql.statements import inline
 from wowquery_sql.stored.database import Command
+from wowquery_sql.stored.names import listed_tables
 from wowquery_sql.stored.shared_tables import SharedTables, number_operand, text_operand
 
 
@@ -56,7 +57,8 @@ async def pending_cleanup(shared: SharedTables, model: str, erased: int) -> Pend
         return None
     query = sa.select(own.records_table, own.history_table).where(own.model == text_operand(0))
     rows = await shared.database.read(*shared.command(query.order_by(own.id.desc()), model), urgent=True)
-    return PendingCleanup(shared, model, epochs, [name for row in rows for name in row if name])
+    tables = [name for row in rows for name in listed_tables(shared.prefix, *row)]
+    return PendingCleanup(shared, model, epochs, tables)
 
 
 def _epochs(shared: SharedTables) -> sa.ColumnElement[int]:

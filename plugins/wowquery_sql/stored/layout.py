@@ -94,7 +94,7 @@ class RecordLayout:
             columns.append([record_tokens(passages(self.schema, each)) for each in keys])
         columns.append([row.record for row in rows])
         if self.included:
-            columns.append([row.position for row in rows])
+            columns.append([row.commit_position or row.position for row in rows])
         return InsertBatch(self._insert, columns)
 
     @cached_property

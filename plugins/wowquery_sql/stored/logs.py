@@ -72,6 +72,14 @@ class SqlLogs(Logs):
     async def has_log(self, model: str) -> bool:
         return bool((await self._shared.ddl.find(CommitTable(self._shared, model).table)).columns)
 
+    async def names(self) -> Sequence[str]:
+        shared = self._shared
+        if await shared.check_format() is None:
+            return []
+        await shared.ensure()
+        names = sa.union(sa.select(shared.heads.c.model), sa.select(shared.descriptions.c.model))
+        return sorted(unescape(name) for (name,) in await shared.database.read(*shared.command(names)))
+
     async def description(self, model: str) -> bytes | None:
         await self._shared.ensure()
         return await self._descriptions.read(model)
@@ -94,6 +102,8 @@ class SqlLogs(Logs):
         except StorageFailed:
             if not await _leave_out_dropped(writes, encoded):
                 raise
+            if any(each.takes and not each.batches for write in encoded for each in write.inline):
+                return None
             written = await self._writes.write(encoded, escape(holder))
         if written is None:
             return None
@@ -151,8 +161,12 @@ class SqlLog(Log):
     async def erased_requests(self, digests: Collection[str]) -> Mapping[str, Receipt]:
         if not digests:
             return {}
-        rows = await self._shared.read(self.statements.erased_requests, (self.model, digests), urgent=True)
-        return {unescape(digest): Receipt(version, position) for digest, version, position in rows}
+        query = self.statements.erased_requests
+        return _receipts_from(await self._shared.read(query, (self.model, digests), urgent=True))
+
+    async def all_erased_requests(self, after: str, limit: int) -> Mapping[str, Receipt]:
+        query = self.statements.all_erased_requests
+        return _receipts_from(await self._shared.read(query, (self.model, after, min(limit, _MAX_INT))))
 
     async def size(self) -> int:
         return int((await self._shared.read(self.commits.size, ()))[0][0])
@@ -186,9 +200,12 @@ class LogStatements:
         holder = sa.select(heads.c.holder).where(own, heads.c.held_until > shared.storage.now)
         self.holder = shared.prepare(holder.where(heads.c.holder.is_not(None)), index_scan=True)
         self.reserve = shared.prepare(shared.take_lease(heads, own, 1), index_scan=True)
-        receipts = sa.select(requests.c.digest, requests.c.version, requests.c.position)
-        receipts = receipts.where(requests.c.model == text_operand(0), in_list(requests.c.digest, TEXT, 1))
-        self.erased_requests = shared.prepare(receipts, index_scan=True)
+        digest = requests.c.digest
+        receipts = sa.select(digest, requests.c.version, requests.c.position)
+        receipts = receipts.where(requests.c.model == text_operand(0))
+        self.erased_requests = shared.prepare(receipts.where(in_list(digest, TEXT, 1)), index_scan=True)
+        later = receipts.where(digest > text_operand(1)).order_by(digest).limit(number_operand(2))
+        self.all_erased_requests = shared.prepare(later, index_scan=True)
         self.keep_requests = Insert(requests, requests.c.keys(), ["model", "digest"], replaces=False)
 
 
@@ -203,8 +220,10 @@ class CommitTable:
         self._shared = shared
         self.table = table = _define_table(table_name(shared.prefix, model, "commits"), storage.text_type)
         self._insert = Insert(table, table.c.keys()[:-1], position="position", sequence="sequence")
+        self._exact_insert = replace(self._insert, columns=table.c.keys())
+        self._keys = Insert(table, ["tenant_id", "aggregate_id"])
         request = table.c.tenant_id, table.c.aggregate_id, table.c.request_id
-        self._is_tombstone = table.c.version == inline(0)
+        self._is_tombstone = table.c.version <= inline(0)
         self._is_commit = table.c.version > inline(0)
 
         def index(name: str, description: str, columns: Sequence[Sql], where: Sql) -> IndexDefinition:
@@ -215,16 +234,19 @@ class CommitTable:
 
         indexes = [
             index("requests", "request ids", request, table.c.request_id.is_not(None)),
-            index("tombstones", "tombstones", [table.c.position], self._is_tombstone),
+            index("erasures and redactions", "tombstones", [table.c.position], self._is_tombstone),
         ]
         self.definition = TableDefinition(table, indexes)
 
-    def batch(self, commits: Sequence[StoredCommit]) -> InsertBatch:
-        """Encode commits for insertion, without their `sequence`, which the write draws."""
+    def batch(self, commits: Sequence[StoredCommit], *, exact: bool) -> InsertBatch:
+        """Encode commits for insertion. Unless `exact`, their `sequence` is left for the write to draw."""
         columns: list[Sequence[Any]] = list(zip(*map(astuple, commits), strict=True))
-        columns.pop()
         _convert_text(columns, escape)
-        return InsertBatch(self._insert, columns)
+        return InsertBatch(self._exact_insert, columns) if exact else InsertBatch(self._insert, columns[:-1])
+
+    def keys(self, keys: Sequence[AggregateKey]) -> InsertBatch:
+        """Encode aggregates' keys as two of its columns."""
+        return InsertBatch(self._keys, [list(map(escape, column)) for column in zip(*keys, strict=True)])
 
     @cached_property
     def read(self) -> Prepared:
@@ -338,27 +360,31 @@ async def _heads(shared: SharedTables, statements: LogStatements, models: Sequen
 def _encode(write: Write) -> LogWrite:
     log, commits, requests = write.log, write.commits, None
     assert isinstance(log, SqlLog)
-    model, tombstones = escape(log.model), [commit for commit in commits if not commit.version]
+    model, tombstones = escape(log.model), [commit for commit in commits if commit.version <= 0]
     if write.erased_requests:
         rows = [
             (model, escape(digest), it.version, it.position) for digest, it in write.erased_requests.items()
         ]
         requests = InsertBatch(log.statements.keep_requests, list(zip(*rows, strict=True)))
     inline_writes = []
-    for view, changes, epoch, _ in write.inline:
+    for view, changes, epoch, takes in write.inline:
         assert isinstance(view, SqlView)
-        inline_writes.append(InlineWrite(view.generation.id, epoch, changes.unkeyed, view.batches(changes)))
+        batches, taken = view.batches(changes), [*map(escape, takes)]
+        inline_writes.append(InlineWrite(view.generation.id, epoch, changes.unkeyed, batches, taken))
     return LogWrite(
         model=model,
         seen=write.seen,
         source=write.source,
-        commits=log.commits.batch(commits) if commits else None,
+        commits=log.commits.batch(commits, exact=write.exact) if commits else None,
         last=commits[-1].position if commits else 0,
         digest=write.digest if commits else None,
         erased=tombstones[-1].position if tombstones else 0,
         erased_keys=[(escape(each.tenant), escape(each.id)) for each in tombstones],
         erased_requests=requests,
         inline=inline_writes,
+        guards=log.commits.keys(write.guards) if write.guards else None,
+        exact=write.exact,
+        kept_sequence=max([0, *(each.sequence for each in commits)]) if write.exact else 0,
     )
 
 
@@ -381,6 +407,10 @@ async def _analyse(write: Write, written: Written) -> None:
     for each, checkpoint in zip(write.inline, written.checkpoints, strict=True):
         if checkpoint is not None and isinstance(each.view, SqlView):
             await each.view.analyse_if_grown(checkpoint.position - len(write.commits), checkpoint.position)
+
+
+def _receipts_from(rows: Rows) -> dict[str, Receipt]:
+    return {unescape(digest): Receipt(version, position) for digest, version, position in rows}
 
 
 def _commits_from(rows: Rows) -> list[StoredCommit]:

@@ -8,12 +8,11 @@ from wowquery.stores.shared.encoding import short_digest
 
 LONGEST = 63
 LONGEST_PREFIX = 40
-ROLES = ("snapshots", "history", "events")
-"""The tables that a generation may have, in the order in which an append locks them."""
+DIGEST_LENGTH = len(short_digest(""))
 
 
 def role_of(generation: Generation) -> str:
-    """Which of `ROLES` the generation's table of records has."""
+    """What the generation's table of records is named for."""
     return "snapshots" if generation.schema.kind == "snapshot" else "events"
 
 
@@ -23,8 +22,23 @@ def table_name(prefix: str, model: str, role: str, generation_id: str = "") -> s
 
 
 def generation_tables(prefix: str, model: str, generation_id: str) -> list[str]:
-    """The names of all the tables that a generation may have, whatever it holds."""
-    return [table_name(prefix, model, role, generation_id) for role in ROLES]
+    """The names of all the tables that a generation may have, in the order in which an append locks them."""
+    snapshots, history, events = (
+        table_name(prefix, model, role, generation_id) for role in ("snapshots", "history", "events")
+    )
+    return [snapshots, history, claims_table(prefix, history), events]
+
+
+def claims_table(prefix: str, history_table: str) -> str:
+    """The name of a generation's table of claims. It ends as that of its history snapshots does."""
+    return f"{prefix}claims_{history_table[-DIGEST_LENGTH:]}"
+
+
+def listed_tables(prefix: str, records_table: str, history_table: str | None) -> list[str]:
+    """The names of the tables that a generation may have, from the two that its checkpoint's row names."""
+    if history_table is None:
+        return [records_table]
+    return [records_table, history_table, claims_table(prefix, history_table)]
 
 
 def column_name(steps: tuple[str, ...]) -> str:

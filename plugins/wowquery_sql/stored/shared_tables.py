@@ -16,7 +16,7 @@ from wowquery_sql.fields import Rows, Sql
 from wowquery_sql.statements import Prepared, Values, inline, operand
 from wowquery_sql.stored.database import Command, SqlDatabase
 from wowquery_sql.stored.ddl import DdlRunner, TableDefinition
-from wowquery_sql.stored.names import table_name
+from wowquery_sql.stored.names import listed_tables, table_name
 from wowquery_sql.stored.storage import SqlStorage
 from wowquery_sql.text import TEXT, escape, unescape
 
@@ -268,7 +268,7 @@ class SharedTables:
             self.format.name,
             *(table.name for table in self.definition().tables),
             *(table_name(self.prefix, unescape(model), "commits") for (model,) in models),
-            *(name for names in generations for name in names if name),
+            *(name for names in generations for name in listed_tables(self.prefix, *names)),
         }
 
     def _table(self, name: str, *columns: sa.Column[Any], key: int = 1) -> sa.Table:

@@ -31,6 +31,7 @@ from wowquery.stores.shared.owners import OwnerLookups
 from wowquery_sql.fields import Rows, SelectSql, Sql
 from wowquery_sql.records import SqlRecords
 from wowquery_sql.statements import Prepared, Values, operand
+from wowquery_sql.stored.claims import ClaimTable, claimants_from
 from wowquery_sql.stored.database import Command, Insert, InsertBatch, SqlWrites, TableUsage
 from wowquery_sql.stored.ddl import TableDefinition
 from wowquery_sql.stored.indexes import indexes_for
@@ -219,9 +220,11 @@ class SqlView(View):
         self._layout = RecordLayout(shared.storage, generation.schema, name)
         self._indexes = indexes_for(self._layout)
         self.shares_bodies = generation.beside_log and role == "events"
-        self._history = None
+        self._history = self._claims = None
         if generation.beside_log and role == "snapshots":
             self._history = HistoryTable(shared, generation)
+            if generation.has_claims:
+                self._claims = ClaimTable(shared, self._history.table.name)
 
         if role == "events":
             joined = None if snapshots is None else snapshots._relation
@@ -238,7 +241,7 @@ class SqlView(View):
     @property
     def definition(self) -> TableDefinition:
         """The definition of its tables, with only the indexes that a query cannot do without."""
-        other_tables = [] if self._history is None else [self._history.table]
+        other_tables = [each.table for each in (self._history, self._claims) if each is not None]
         return TableDefinition(
             self._layout.table,
             [index for index in self._indexes if index.required],
@@ -306,6 +309,12 @@ class SqlView(View):
         rows = await self._read(self._history.latest, (*key, min(version, 2**62)))
         return bytes(rows[0][0]) if rows else None
 
+    async def claimants(self, digests: Collection[str]) -> Mapping[str, Sequence[AggregateKey]]:
+        if self._claims is None:
+            await self.checkpoint()
+            return {}
+        return claimants_from(await self._read(self._claims.holders, [digests], urgent=True))
+
     async def set_aside(self, after: int) -> Sequence[bytes]:
         rows = await self._read(self._statements.set_aside, (*self._name, after), urgent=after > 0)
         if not rows:
@@ -334,6 +343,9 @@ class SqlView(View):
         batches = [self._layout.batch(changes.rows)] if changes.rows else []
         if changes.history and self._history is not None:
             batches.append(self._history.batch(changes.history))
+        if changes.claims and self.generation.beside_log:
+            assert self._claims is not None, "the generation does not say that it has claims"
+            batches.append(self._claims.batch(changes.claims))
         if changes.set_aside:
             model, id_ = escape(self.generation.model), self.generation.id
             rows = [

@@ -1,10 +1,7 @@
 """The kit's tests of the methods of `Logs` and `Log`, called directly. Two stores stand for two processes."""
 
 import asyncio
-from collections.abc import Sequence
-from dataclasses import dataclass
 from dataclasses import replace as copy_with
-from typing import Any
 
 import pytest
 from msgspec.structs import replace
@@ -16,18 +13,12 @@ from wowquery.spi.store import (
     Head,
     HistorySnapshot,
     Inline,
-    Log,
-    Logs,
-    Store,
-    StoredCommit,
-    View,
     Write,
-    Written,
 )
 from wowquery.testing.kit.harness import Harness, case
+from wowquery.testing.kit.processes import open_process, plain, two_processes
 from wowquery.testing.kit.stored import (
     LIVE,
-    LIVE_EVENTS,
     TENANT,
     advance,
     changes,
@@ -42,54 +33,6 @@ from wowquery.testing.kit.stored import (
 )
 
 _MOST_SECONDS = 60
-
-
-@dataclass
-class _Process:
-    """One process's handles on the store under test: a model's log, and its two generations."""
-
-    store: Store
-    logs: Logs
-    log: Log
-    snapshots: View
-    events: View
-
-    def write(self, *commits: StoredCommit, seen: int | None = None, **more: Any) -> Write:
-        """A `Write` of commits that have the positions which they are expected to get."""
-        start = commits[0].position - 1
-        numbered = [replace(each, position=each.position - start) for each in commits]
-        inline = [Inline(view, changes(view, numbered)) for view in (self.snapshots, self.events)]
-        digest = f"m{commits[-1].position}"
-        return Write(self.log, start if seen is None else seen, numbered, digest, inline, **more)
-
-    async def send(self, write: Write, holder: str = "writer") -> Written | None:
-        written = await self.logs.write([write], holder)
-        return written[0] if written else None
-
-    async def append(self, *commits: StoredCommit, **more: Any) -> Written | None:
-        return await self.send(self.write(*commits, **more))
-
-
-async def _opened(harness: Harness, model: str = LIVE.model, store: Store | None = None) -> _Process:
-    if harness.log_url is not None:
-        pytest.skip("the store holds only copies")
-    store = store or await harness.store()
-    log, snapshots = await store.logs.log(model), copy_with(LIVE, model=model, beside_log=True)
-    events = copy_with(LIVE_EVENTS, model=model, snapshots=snapshots, beside_log=True)
-    views = [await store.views.view(each) for each in (snapshots, events)]
-    for view in views:
-        await view.create_indexes()
-    return _Process(store, store.logs, log, *views)
-
-
-async def _two(harness: Harness) -> tuple[_Process, _Process]:
-    harness.isolate()
-    return await _opened(harness), await _opened(harness)
-
-
-def _plain(commits: Sequence[StoredCommit]) -> list[StoredCommit]:
-    """The commits without their sequence numbers, which differ between stores."""
-    return [replace(each, sequence=0) for each in commits]
 
 
 class LogRoleCases:
@@ -118,7 +61,7 @@ class LogRoleCases:
 
     @case
     async def test_a_write_stores_commits_head_and_rows(self, harness: Harness) -> None:
-        mine, theirs = await _two(harness)
+        mine, theirs = await two_processes(harness)
         log, commits = theirs.log, (commit(1, "b", 1, "r"), commit(2, "a", 1, "r"), commit(3, "b", 2))
         b1, a1, b2 = commits
         assert (await log.head(), await log.size(), list(await log.read(0, 9))) == (Head(), 0, [])
@@ -139,16 +82,16 @@ class LogRoleCases:
             [head],
             3,
         )
-        assert [_plain(await log.read(*span)) for span in ((0, 9), (1, 1), (3, 9))] == [
+        assert [plain(await log.read(*span)) for span in ((0, 9), (1, 1), (3, 9))] == [
             [b1, a1, b2],
             [a1],
             [],
         ]
         spans = (0, 9), (0, 1), (1, 9)
-        assert [_plain(await log.history(b1.key, *span)) for span in spans] == [[b1, b2], [b1], [b2]]
-        assert _plain(await log.histories(("", "", 0), 3, 9)) == [a1, b1, b2]
-        assert _plain(await log.histories(("", "", 0), 2, 9)) == [a1, b1]
-        assert [_plain(await log.histories((*it.key, 1), 3, 1)) for it in (a1, b1)] == [[b1], [b2]]
+        assert [plain(await log.history(b1.key, *span)) for span in spans] == [[b1, b2], [b1], [b2]]
+        assert plain(await log.histories(("", "", 0), 3, 9)) == [a1, b1, b2]
+        assert plain(await log.histories(("", "", 0), 2, 9)) == [a1, b1]
+        assert [plain(await log.histories((*it.key, 1), 3, 1)) for it in (a1, b1)] == [[b1], [b2]]
         assert [await log.first_after(b1.key, time) for time in (-(2**62), 1, 3)] == [1, 2, None]
         loaded = await log.load(theirs.snapshots, [b1.key, (TENANT, "none")])
         assert (loaded.head, loaded.checkpoint, loaded.records) == (
@@ -157,7 +100,7 @@ class LogRoleCases:
             {b1.key: snapshot(b2).record},
         )
         assert (await log.load(theirs.snapshots, [])).head == head
-        assert _plain(await log.requests([(TENANT, "a", "r"), (TENANT, "b", "R"), ("other", "b", "r")])) == [
+        assert plain(await log.requests([(TENANT, "a", "r"), (TENANT, "b", "R"), ("other", "b", "r")])) == [
             a1
         ]
         assert await stored_records(theirs.events) == records_of(*map(event_record, commits))
@@ -165,7 +108,7 @@ class LogRoleCases:
 
     @case
     async def test_a_write_is_refused_only_if_one_of_its_aggregates_has_moved(self, harness: Harness) -> None:
-        mine, theirs = await _two(harness)
+        mine, theirs = await two_processes(harness)
         await theirs.append(commit(1, "a"))
         assert not await mine.append(commit(2, "b"), commit(3, "a"), seen=0)
         assert await mine.append(commit(2, "b"), seen=0)
@@ -173,7 +116,7 @@ class LogRoleCases:
         for version in (1, 2):
             assert not await mine.append(commit(4, "a", version), seen=2)
         assert await mine.append(commit(4, "b", 2), seen=2)
-        assert _plain(await theirs.log.read(0, 9)) == [commit(2, "b"), tombstone(3, "a"), commit(4, "b", 2)]
+        assert plain(await theirs.log.read(0, 9)) == [commit(2, "b"), tombstone(3, "a"), commit(4, "b", 2)]
         assert await stored_records(theirs.events) == records_of(
             event_record(commit(2, "b")), event_record(commit(4, "b", 2))
         )
@@ -182,7 +125,7 @@ class LogRoleCases:
     async def test_of_racing_writes_one_gets_each_version_and_none_a_place_twice(
         self, harness: Harness
     ) -> None:
-        both = await _two(harness)
+        both = await two_processes(harness)
         for turn in range(10):
             seen = 5 * turn
             rivals = [it.append(commit(seen + 1, "hot", turn + 1)) for it in both * 2]
@@ -198,7 +141,7 @@ class LogRoleCases:
     async def test_rows_are_stored_only_in_a_generation_that_is_level_with_the_log(
         self, harness: Harness
     ) -> None:
-        mine, _ = await _two(harness)
+        mine, _ = await two_processes(harness)
         first, second, epoch = commit(1, "a"), commit(2, "b"), (await mine.snapshots.checkpoint()).epoch
         for each, expected in ((first, epoch + 1), (second, epoch)):
             write = mine.write(each)
@@ -222,8 +165,8 @@ class LogRoleCases:
 
     @case
     async def test_a_write_spans_logs_and_the_store_has_one_order(self, harness: Harness) -> None:
-        mine, theirs = await _two(harness)
-        others = [await _opened(harness, "kit.another", each.store) for each in (mine, theirs)]
+        mine, theirs = await two_processes(harness)
+        others = [await open_process(harness, "kit.another", each.store) for each in (mine, theirs)]
         await mine.append(commit(1, "a"))
         await others[1].append(commit(1, "a"))
         assert not await mine.logs.write(
@@ -245,7 +188,7 @@ class LogRoleCases:
     async def test_a_reservation_refuses_others_until_it_is_used_given_up_or_over(
         self, harness: Harness
     ) -> None:
-        mine, theirs = await _two(harness)
+        mine, theirs = await two_processes(harness)
         assert await theirs.log.reserve("them", 0)
         assert await mine.log.reserve("me", 600)
         assert not await theirs.log.reserve("them", 600)
@@ -264,7 +207,7 @@ class LogRoleCases:
     async def test_a_tombstone_replaces_an_aggregate_in_the_log_and_every_generation(
         self, harness: Harness
     ) -> None:
-        mine, theirs = await _two(harness)
+        mine, theirs = await two_processes(harness)
         log, other = mine.log, await theirs.store.views.view(copy_with(mine.snapshots.generation, id="other"))
         gone, kept = commit(1, "gone", 1, "r"), commit(2, "kept")
         write = mine.write(gone, kept)
@@ -295,15 +238,15 @@ class LogRoleCases:
         assert written is not None
         assert (written.head, written.checkpoints[0]) == (Head(5, 4), await mine.snapshots.checkpoint())
         assert await log.erased_requests(["d1", "d2", "d3"]) == {"d1": Receipt(1, 1), "d2": Receipt(2, 2)}
-        assert (_plain(await log.read(0, 9)), await log.size()) == ([kept, last, anew], 2)
-        assert [_plain(await log.tombstones(after, 9)) for after in (0, 4)] == [[last], []]
-        assert [_plain(await log.history(gone.key, after, 9)) for after in (-1, 0)] == [[last, anew], [anew]]
-        assert _plain(await log.histories(("", "", 0), 9, 9)) == [anew, kept]
+        assert (plain(await log.read(0, 9)), await log.size()) == ([kept, last, anew], 2)
+        assert [plain(await log.tombstones(after, 9)) for after in (0, 4)] == [[last], []]
+        assert [plain(await log.history(gone.key, after, 9)) for after in (-1, 0)] == [[last, anew], [anew]]
+        assert plain(await log.histories(("", "", 0), 9, 9)) == [anew, kept]
         assert await mine.snapshots.load([gone.key]) == {gone.key: snapshot(anew).record}
 
     @case
     async def test_a_log_says_whether_it_has_a_named_tenant(self, harness: Harness) -> None:
-        mine, _ = await _two(harness)
+        mine, _ = await two_processes(harness)
         assert not await mine.log.has_named_tenant()
         # One name sorts before the default tenant, and one after it.
         steps = [
@@ -320,7 +263,7 @@ class LogRoleCases:
     async def test_a_followed_log_may_repeat_request_ids_and_mark_its_tombstones(
         self, harness: Harness
     ) -> None:
-        mine, _ = await _two(harness)
+        mine, _ = await two_processes(harness)
         await mine.append(commit(1, "a", 1, "r"), commit(2, "a", 2, "r"))
         marked = replace(tombstone(4, "a"), request_id="mark", operator="elsewhere")
         anew = commit(5, "a", 1, "r"), commit(6, "a", 2, "r")
@@ -329,10 +272,10 @@ class LogRoleCases:
         write.commits = write.commits[1:]
         write.inline = [Inline(each.view, changes(each.view, write.commits)) for each in write.inline]
         assert await mine.send(write)
-        assert _plain(await mine.log.requests([(TENANT, "a", "mark")])) == [marked]
+        assert plain(await mine.log.requests([(TENANT, "a", "mark")])) == [marked]
         for seen, source, stored in ((6, b"1", False), (5, None, False), (6, None, True)):
             assert bool(await mine.send(Write(mine.log, seen, source=(source, b"7")))) == stored
-        assert (_plain(await mine.log.read(0, 9)), await mine.log.head()) == (
+        assert (plain(await mine.log.read(0, 9)), await mine.log.head()) == (
             [marked, *anew],
             Head(6, 4, b"7"),
         )
