@@ -34,6 +34,7 @@ from wowquery.errors import (
     ModelError,
     NotCaughtUp,
     NotFound,
+    NotUnique,
     OutcomeUnknown,
     PlaneClosed,
     QueryFailed,
@@ -68,7 +69,8 @@ from wowquery.model.commits import Appended, Commit, Committed, Receipt
 from wowquery.model.dataset import Dataset
 from wowquery.model.event_classes import event
 from wowquery.model.fold import DELETED, Deleted
-from wowquery.model.markers import Epoch, FormerNames, Index, Masked, Ref, Sensitive, Text
+from wowquery.model.identifiers import NOBODY
+from wowquery.model.markers import Epoch, FormerNames, Index, Masked, Ref, Sensitive, Text, Unique
 from wowquery.model.projection import Projection
 from wowquery.model.results import Count, CursorPage, EventRecord, Operator, Page, RecordedEvent, Snapshot
 from wowquery.model.source import Rescoped, Source, SourceReplaced
@@ -93,6 +95,7 @@ else:
 
 __all__ = [
     "DELETED",
+    "NOBODY",
     "AggregateNotFound",
     "AggregateType",
     "Appended",
@@ -140,6 +143,7 @@ __all__ = [
     "ModelStatus",
     "NotCaughtUp",
     "NotFound",
+    "NotUnique",
     "Operator",
     "OutcomeUnknown",
     "Page",
@@ -176,6 +180,7 @@ __all__ = [
     "Text",
     "TooManyGroups",
     "Unauthenticated",
+    "Unique",
     "UnknownQuery",
     "VersionConflict",
     "Violation",

@@ -95,9 +95,25 @@ class InvalidCommit(WowError):
 
 
 class VersionConflict(WowError):
-    """Raised when an aggregate is not at the `expected_version`, or a run is started a second time."""
+    """Raised when an aggregate is not at the `expected_version`, or a run is started a second time.
+
+    `version` is the aggregate's current one, which is 0 if it does not exist.
+    """
 
     code, status = "wow.commit.version-conflict", 409
+
+    def __init__(self, message: str = "", violations: Iterable[Violation] = (), *, version: int = 0) -> None:
+        super().__init__(message, violations)
+        self.version = version
+
+
+class NotUnique(WowError):
+    """Raised when a commit would give an aggregate a `Unique` value that another in its tenant has.
+
+    `violations` has each of the constraint's paths. The value is never named, as it may be sensitive.
+    """
+
+    code, status = "wow.commit.not-unique", 409
 
 
 class RequestConflict(WowError):

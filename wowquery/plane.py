@@ -10,6 +10,8 @@ from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, It
 from contextlib import AsyncExitStack, asynccontextmanager, nullcontext
 from dataclasses import replace
 from datetime import datetime
+from functools import partial
+from itertools import islice
 from typing import TYPE_CHECKING, Any, Self, TypedDict, TypeVar, Unpack
 
 from msgspec import UNSET, UnsetType
@@ -22,10 +24,11 @@ from wowquery.gateway.gateway import Gateway
 from wowquery.handlers.workflows.workflow_type import WorkflowType
 from wowquery.model.aggregate import AggregateRef, AggregateType, Model, ModelRef, model_of, name_of
 from wowquery.model.commits import Appended, Commit, Committed, Receipt
-from wowquery.model.identifiers import Identifier
+from wowquery.model.identifiers import Identifier, Nobody
 from wowquery.model.named_queries.guard import outside_handlers, refuse_inside_handler
 from wowquery.model.results import Snapshot
 from wowquery.repository import ModelRepository, Repository
+from wowquery.repository.commands import MOST_TOGETHER, Commands, CommitOf, Decide, decision_of
 from wowquery.repository.status import ModelStatus, status_of
 from wowquery.repository.subscription_status import SubscriptionStatus
 from wowquery.repository.verify import Difference
@@ -38,21 +41,27 @@ if TYPE_CHECKING:
     from wowquery.subscriptions.registry import Subscriptions
     from wowquery.wiring.container import Container
 
+E = TypeVar("E")
 H = TypeVar("H", bound=Handler)
 S = TypeVar("S")
 T = TypeVar("T")
 
 
-class CommitOptions(TypedDict, total=False):
-    """The keywords that `append`, `start` and `signal` pass on to the `Commit` that they store."""
+class CommandOptions(TypedDict, total=False):
+    """The keywords that `execute` passes on to the `Commit` of its aggregate."""
 
-    tenant: Identifier | UnsetType
-    owner: Identifier | UnsetType
-    space: Identifier | UnsetType
-    expected_version: int | None
+    tenant: Identifier | UnsetType | None
+    owner: Identifier | Nobody | UnsetType | None
+    space: Identifier | Nobody | UnsetType | None
     time: datetime | None
     request_id: Identifier | None
     operator: Identifier | None
+
+
+class CommitOptions(CommandOptions, total=False):
+    """The keywords that `append`, `start` and `signal` pass on to the `Commit` that they store."""
+
+    expected_version: int | None
 
 
 class QueryPlane:
@@ -112,6 +121,8 @@ class QueryPlane:
             self._gateway, self._api = self.container.gateway(), self.container.api()
             if self._gateway is not None:
                 self._exits.callback(self._gateway.close)
+            self._commands = Commands(self._repository)
+            self._exits.push_async_callback(self._commands.close)
             self._observer = self.container.observer()
             for app in self._apps:
                 app.start(self.container.routes, self._exits)
@@ -208,9 +219,9 @@ class QueryPlane:
     @outside_handlers
     async def append(
         self,
-        model: AggregateRef,
+        model: AggregateType[Any, E] | type | str,
         id: Identifier,
-        events: Sequence[object],
+        events: Sequence[E],
         **options: Unpack[CommitOptions],
     ) -> Receipt:
         """Store the events as one commit of an aggregate, and return once it is durable.
@@ -225,7 +236,9 @@ class QueryPlane:
 
     @outside_handlers
     async def append_all(
-        self, model: AggregateRef, commits: Iterable[Commit] | AsyncIterable[Commit]
+        self,
+        model: AggregateType[Any, E] | type | str,
+        commits: Iterable[Commit[E]] | AsyncIterable[Commit[E]],
     ) -> Appended:
         """Store many commits in order, in batches, and count those that were stored and skipped.
 
@@ -233,6 +246,39 @@ class QueryPlane:
         """
         repository = self._repository(model)
         return await self._observer.write("append_all", repository.model.name, repository.append_all(commits))
+
+    @outside_handlers
+    async def append_together(self, commits: Iterable[CommitOf]) -> list[Receipt]:
+        """Store `(model, Commit)` pairs in one write, all or none, and return their receipts in that order.
+
+        The models' logs must be in one store. A `request_id` on any of the commits makes it safe to repeat.
+        """
+        self._open_repositories()
+        group = self._commands.group_of(commits)
+        names = "+".join(sorted(writer.model.name for writer in group.keys))
+        return await self._observer.write("append_together", names, self._commands.append_together(group))
+
+    @outside_handlers
+    async def execute(
+        self,
+        model: AggregateType[S, E] | type | str,
+        id: Identifier,
+        decide: Decide[S, E],
+        *,
+        attempts: int = 10,
+        **options: Unpack[CommandOptions],
+    ) -> Receipt | None:
+        """Run a command: load an aggregate's row, or `None`, and append the events that `decide(row)` gives.
+
+        If the aggregate has changed meanwhile, it loads and decides again, `attempts` times in all. `decide`
+        may be async, and its list may hold `(model, Commit)` pairs, which are stored with the events.
+
+        It returns `None` if there are no events. A `request_id` that is stored already gives its first
+        receipt, and `decide` is not called. The other keywords are those of `Commit`.
+        """
+        repository = self._repository(model)
+        command = self._commands.execute(repository, Commit(id, (), **options), decide, attempts)
+        return await self._observer.write("execute", repository.model.name, command)
 
     @outside_handlers
     async def start(
@@ -258,7 +304,11 @@ class QueryPlane:
         return await self.append(model, id, [self._workflow(model).signal_event(name, args)], **options)
 
     async def load(
-        self, model: AggregateType[S] | type | str, id: Identifier, *, tenant: Identifier | UnsetType = UNSET
+        self,
+        model: AggregateType[S] | type | str,
+        id: Identifier,
+        *,
+        tenant: Identifier | UnsetType | None = UNSET,
     ) -> Snapshot[S] | None:
         """An aggregate's latest snapshot, for a command to decide on. `None` if it has none.
 
@@ -330,7 +380,7 @@ class QueryPlane:
 
     @outside_handlers
     async def erase(
-        self, model: AggregateRef, id: Identifier, *, tenant: Identifier | UnsetType = UNSET
+        self, model: AggregateRef, id: Identifier, *, tenant: Identifier | UnsetType | None = UNSET
     ) -> bool:
         """Remove an aggregate's data from the log, every generation and every copy. False if it had none."""
         repository = self._repository(model)
@@ -449,7 +499,11 @@ class BlockingPlane:
         return self._api
 
     def append(
-        self, model: AggregateRef, id: Identifier, events: Sequence[object], **options: Unpack[CommitOptions]
+        self,
+        model: AggregateType[Any, E] | type | str,
+        id: Identifier,
+        events: Sequence[E],
+        **options: Unpack[CommitOptions],
     ) -> Receipt:
         """Store the events as one commit of an aggregate, and return once it is durable.
 
@@ -457,7 +511,7 @@ class BlockingPlane:
         """
         return self._bridge.call(lambda it: it.append(model, id, events, **options))
 
-    def append_all(self, model: AggregateRef, commits: Iterable[Commit]) -> Appended:
+    def append_all(self, model: AggregateType[Any, E] | type | str, commits: Iterable[Commit[E]]) -> Appended:
         """Store many commits in order, in batches, and count those that were stored and skipped.
 
         See `QueryPlane.append_all` for more.
@@ -465,6 +519,34 @@ class BlockingPlane:
         # Iterated here, since it may use a connection that belongs to this thread, or this very plane.
         loop, plane = self._bridge.connect()
         return loop.feed(commits, lambda fed: plane.append_all(model, fed))
+
+    def append_together(self, commits: Iterable[CommitOf]) -> list[Receipt]:
+        """Store `(model, Commit)` pairs in one write, all or none, and return their receipts in that order.
+
+        See `QueryPlane.append_together` for more.
+        """
+        # Iterated here, as for `append_all`.
+        listed = list(islice(commits, MOST_TOGETHER + 1)) if isinstance(commits, Iterable) else commits
+        return self._bridge.call(lambda it: it.append_together(listed))
+
+    def execute(
+        self,
+        model: AggregateType[S, E] | type | str,
+        id: Identifier,
+        decide: Decide[S, E],
+        *,
+        attempts: int = 10,
+        **options: Unpack[CommandOptions],
+    ) -> Receipt | None:
+        """Run a command: load an aggregate's row, or `None`, and append the events that `decide(row)` gives.
+
+        `decide` runs on the calling thread, so it may use this plane. See `QueryPlane.execute` for more.
+        """
+        loop, plane = self._bridge.connect()
+        return loop.call_with(
+            partial(decision_of, decide),
+            lambda on_caller: plane.execute(model, id, on_caller, attempts=attempts, **options),
+        )
 
     def start(
         self,
@@ -488,7 +570,11 @@ class BlockingPlane:
         return self._bridge.call(lambda it: it.signal(model, id, name, args, **options))
 
     def load(
-        self, model: AggregateType[S] | type | str, id: Identifier, *, tenant: Identifier | UnsetType = UNSET
+        self,
+        model: AggregateType[S] | type | str,
+        id: Identifier,
+        *,
+        tenant: Identifier | UnsetType | None = UNSET,
     ) -> Snapshot[S] | None:
         """An aggregate's latest snapshot, for a command to decide on. `None` if it has none.
 
@@ -534,7 +620,9 @@ class BlockingPlane:
         """Delete the checkpoint of a subscription that no process has declared for two minutes."""
         self._bridge.call(lambda it: it.remove_subscription(name))
 
-    def erase(self, model: AggregateRef, id: Identifier, *, tenant: Identifier | UnsetType = UNSET) -> bool:
+    def erase(
+        self, model: AggregateRef, id: Identifier, *, tenant: Identifier | UnsetType | None = UNSET
+    ) -> bool:
         """Remove an aggregate's data from the log, every generation and every copy. False if it had none."""
         return self._bridge.call(lambda it: it.erase(model, id, tenant=tenant))
 

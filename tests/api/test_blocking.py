@@ -103,7 +103,11 @@ def test_every_async_method_has_a_blocking_twin_with_its_signature(original, twi
 
 @pytest.mark.parametrize(
     ("original", "twin", "name"),
-    [it for it in METHODS if it.values[2] not in {"open", "close", "api", "catalog", "append_all", "run"}],
+    [
+        it
+        for it in METHODS
+        if it.values[2] not in {"open", "close", "api", "catalog", "append_all", "execute", "run"}
+    ],
 )
 def test_a_blocking_method_passes_on_every_argument(original, twin, name, monkeypatch):
     method, target, bridge = inspect.signature(getattr(original, name)), Mock(), MagicMock()

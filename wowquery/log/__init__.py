@@ -1,12 +1,14 @@
-"""Writes to an aggregate type's log: appends and erasures.
+"""Writes to aggregate types' logs: appends and erasures.
 
 Commits are checked and folded with no lock held. The store then takes them, with their snapshots and event
 records, in one short write. An append goes through these modules in order:
 
 - `pending` checks the caller's arguments and encodes the events.
+- `together` has the commits that are stored all or none, which may be of several types.
 - `append_queue` groups concurrent appends. `bulk` does the same for `append_all`.
-- `batch` checks each commit against its aggregate, and folds it.
-- `writer` loads the aggregates for a batch, stores it, and retries if another process wrote first.
+- `batch` checks each commit against its aggregate, and folds it. `claims` checks its unique values.
+- `writer` loads the aggregates for a batch, stores it, and tries again if another process wrote first.
+  `retries` paces that.
 
 `tombstones` makes the commits that record an erasure.
 """

@@ -5,17 +5,20 @@
 
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from functools import partial
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from wowquery.errors import (
     InvalidCommit,
+    NotCaughtUp,
     RequestConflict,
     StorageFailed,
     StorageUnavailable,
     VersionConflict,
     WowError,
 )
+from wowquery.log.claims import BatchClaims
 from wowquery.log.pending import NamedTenantCheck, PendingCommit
 from wowquery.log.tombstones import lasting_tombstone, request_digest, tombstone_targets
 from wowquery.model.codec.events import EncodedEvents
@@ -24,10 +27,10 @@ from wowquery.model.identifiers import DEFAULT_TENANT
 from wowquery.projections.batch_applier import BatchApplier
 from wowquery.projections.follower import Follower
 from wowquery.projections.log_reading import ALL_VERSIONS, commit_digest
-from wowquery.projections.replay import Replay
+from wowquery.projections.replay import FoldedAggregate, Replay
 from wowquery.projections.set_aside import SetAsideEntry
 from wowquery.stores.roles import Inline, Log, Write, Written
-from wowquery.stores.values import Changes, Loaded, StoredRow
+from wowquery.stores.values import Changes, HistorySnapshot, Loaded, StoredRow
 
 
 class LoadedAggregates(Loaded):
@@ -35,6 +38,15 @@ class LoadedAggregates(Loaded):
 
     set_aside: Mapping[AggregateKey, SetAsideEntry]
     """The aggregates among them that are set aside, so that their snapshots lack commits."""
+
+
+class Savepoint(NamedTuple):
+    """What a batch held before some commits were added, as far as those can change it."""
+
+    commits: int
+    has_named_tenant: bool
+    aggregates: dict[AggregateKey, FoldedAggregate | None]
+    history: dict[AggregateKey, list[HistorySnapshot]]
 
 
 class WriteBatch:
@@ -50,6 +62,7 @@ class WriteBatch:
         snapshots: Follower[BatchApplier],
         events: Follower,
         tenant_check: NamedTenantCheck,
+        keys: Collection[AggregateKey],
         loaded: LoadedAggregates,
         load: Callable[[Collection[AggregateKey]], Awaitable[LoadedAggregates]],
         now: int,
@@ -75,6 +88,9 @@ class WriteBatch:
             self._model, self.history, snapshots.applier.cache, loaded.checkpoint.epoch, keeps_history=True
         )
         self._replay.start_from(loaded.records)
+        self.claims = self._model.unique and BatchClaims(self._model, keys, self._replay.aggregates)
+        """`None` unless the model has unique constraints."""
+        self._guards: set[AggregateKey] = set()
         self._unfolded: dict[AggregateKey, SetAsideEntry | StoredCommit] = {}
         """The aggregates whose states are unknown, each with what gives its version, owner and space."""
         self._unfolded.update(loaded.set_aside)
@@ -119,7 +135,7 @@ class WriteBatch:
         head = self._loaded.head
         if any(each.omits_tenant for each in pending):
             self._has_named_tenant |= await self._tenant_check.has_named_tenant(head.position)
-        wanted = {(each.key, each.request_id) for each in pending if each.request_id is not None}
+        wanted = {(it.key, it.request_id) for it in pending if it.request_id and not it.is_new_request}
         if of_existing := [
             (*key, request_id) for key, request_id in wanted if key in self._replay.aggregates
         ]:
@@ -146,20 +162,72 @@ class WriteBatch:
         A repeated request adds nothing, and gets its first outcome. A failure of the store is raised, since
         it ends the whole batch.
         """
+        savepoint = self.claims and self.savepoint([pending.key])
         try:
-            if pending.omits_tenant and self._has_named_tenant:
-                raise self._tenant_check.missing_tenant_error(InvalidCommit)
-            if self._unfolded and (entry := self._loaded.set_aside.get(pending.key)):
-                raise entry.error(self._model.name)
-            if pending.request_id is not None and (
-                earlier := self._first_outcome(pending, pending.request_id)
-            ):
-                return earlier
-            return await self.add(pending, is_append=True)
+            outcome = await self.add_appended(pending)
+            if savepoint:
+                self.check_claims(savepoint)
         except (StorageUnavailable, StorageFailed):
             raise
         except WowError as error:
+            if savepoint:
+                self.roll_back(savepoint)
             return await self._receipt_if_just_erased(pending) or error
+        return outcome
+
+    async def add_appended(self, pending: PendingCommit) -> Receipt | StoredCommit:
+        """As `try_add`, but a refusal is raised, and unique values are left to `check_claims`."""
+        if pending.omits_tenant and self._has_named_tenant:
+            raise self._tenant_check.missing_tenant_error(InvalidCommit)
+        if self._unfolded and (entry := self._loaded.set_aside.get(pending.key)):
+            raise entry.error(self._model.name)
+        if pending.request_id is not None and (earlier := self.first_outcome(pending)):
+            return earlier
+        return await self.add(pending, is_append=True)
+
+    def savepoint(self, keys: Collection[AggregateKey]) -> Savepoint:
+        """Note how the batch stands, before commits of these aggregates are added."""
+        aggregates, changed = self._replay.aggregates, self._replay.changed
+        return Savepoint(
+            len(self.commits),
+            self._has_named_tenant,
+            {key: aggregates.get(key) for key in keys},
+            {key: changed[key][:] for key in keys if key in changed},
+        )
+
+    def roll_back(self, savepoint: Savepoint) -> None:
+        """Take out the commits that were added since a savepoint."""
+        for commit in self.commits[savepoint.commits :]:
+            self._batch_requests.pop((*commit.key, commit.request_id), None)
+        del self.commits[savepoint.commits :], self._event_rows[savepoint.commits :]
+        self._has_named_tenant = savepoint.has_named_tenant
+        for key, aggregate in savepoint.aggregates.items():
+            self._replay.forget(key)
+            if aggregate is not None:
+                self._replay.aggregates[key] = aggregate
+        self._replay.changed |= savepoint.history
+
+    def check_claims(self, savepoint: Savepoint) -> None:
+        """Raise `NotUnique` if the commits since a savepoint take a value that another aggregate has."""
+        tenants = self.claims.take(savepoint.aggregates) if self.claims else ()
+        if self._loaded.checkpoint.set_aside and self._snapshots.set_aside.any_entry(tenants):
+            raise NotCaughtUp(
+                f"a value of {self._model.name} cannot be checked for uniqueness while an aggregate of its "
+                "tenant is set aside: `wowquery status` lists those"
+            )
+
+    def guard(self, key: AggregateKey, version: int, record: bytes | None) -> None:
+        """Raise `VersionConflict` unless an aggregate still has this snapshot, and hold the write to that.
+
+        The record is compared too, as a redaction or an erasure may leave the version as it was.
+        """
+        if (now := self.version(key)) != version or self._loaded.records.get(key) != record:
+            raise VersionConflict(
+                f"{self._model.name} {key[1]!r} has changed since version {version} was loaded: "
+                "try again, or give the command more attempts",
+                version=now,
+            )
+        self._guards.add(key)
 
     async def _receipt_if_just_erased(self, pending: PendingCommit) -> Receipt | None:
         """The receipt of a repeated request whose aggregate was erased after the batch was loaded.
@@ -183,7 +251,8 @@ class WriteBatch:
         if pending.expected_version is not None and pending.expected_version != version:
             raise VersionConflict(
                 f"{self._model.name} {id!r} is at version {version}, not {pending.expected_version}: "
-                "load it and decide again"
+                "load it and decide again",
+                version=version,
             )
         commit = StoredCommit(
             len(self.commits) + 1,
@@ -235,8 +304,10 @@ class WriteBatch:
         write = Write(self._log, checkpoint.position, self.commits)
         if self.source_checkpoint is not None and self.source_checkpoint != head.source:
             write.source = head.source, self.source_checkpoint
+        if self._guards:
+            write.guards = list(self._guards - self._replay.changed.keys())
         if not self.commits:
-            return write if write.source else None
+            return write if write.source or write.guards else None
         rows = self._event_rows
         if self._tombstones:
             write.commits = [it for it in self.commits if it.position >= self._tombstones.get(it.key, 0)]
@@ -248,7 +319,10 @@ class WriteBatch:
             self._has_rows = not unencodable
         if not self._has_rows:
             return write
-        inline = write.inline = [Inline(self._snapshots.view, self._replay.changes(), checkpoint.epoch)]
+        changes, taken = self._replay.changes(), set[str]()
+        if self.claims:
+            changes.claims, taken = self.claims.changes(self._replay.changed)
+        inline = write.inline = [Inline(self._snapshots.view, changes, checkpoint.epoch, taken)]
         # Event records that are being built may have their table locked, to make indexes.
         if self._events.checkpoint.cursor is None:
             inline.append(Inline(self._events.view, Changes(rows)))
@@ -304,18 +378,24 @@ class WriteBatch:
         self._has_named_tenant |= commit.tenant != DEFAULT_TENANT
         self.commits.append(commit)
 
-    def _first_outcome(self, pending: PendingCommit, request_id: str) -> Receipt | StoredCommit | None:
-        """The outcome that this request id had the first time, or `None` if it is new.
+    def first_outcome(self, pending: PendingCommit) -> Receipt | StoredCommit | None:
+        """The outcome that a commit's request id had the first time, or `None` if it is new.
 
-        Raises `RequestConflict` if it stored other events then.
+        Raises `RequestConflict` if it stored other events then, unless those were redacted since.
         """
+        if (request_id := pending.request_id) is None:
+            return None
         request = (*pending.key, request_id)
         in_batch = self._batch_requests.get(request)
         if (earlier := in_batch or self._stored_requests.get(request)) is None:
             erased = self._erased_requests
             return erased.get(request_digest(pending.key, request_id)) if erased else None
         events = pending.events
-        if earlier.events != events.json and self._model.event_codec.events(earlier.events) != events.events:
+        if (
+            earlier.events != events.json
+            and self._model.event_codec.events(earlier.events) != events.events
+            and request_digest(pending.key, request_id) not in self._erased_requests
+        ):
             raise RequestConflict(
                 f"request {request_id!r} stored other events as version {earlier.version} of "
                 f"{self._model.name} {earlier.id!r}: give each request an id of its own"

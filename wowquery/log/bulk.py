@@ -13,7 +13,7 @@ from typing import TypeAlias
 from wowquery.errors import InvalidCommit, OutcomeUnknown, StorageFailed, WowError
 from wowquery.log.batch import WriteBatch
 from wowquery.log.pending import PendingCommit
-from wowquery.log.writer import LogWriter
+from wowquery.log.writer import Batches, LogWriter, fill_batches
 from wowquery.model.commits import AggregateKey, Appended, Commit
 from wowquery.projections.gc_threshold import raised_gc_threshold
 from wowquery.projections.log_reading import BATCH_BYTES, BATCH_SIZE, BatchSize
@@ -63,13 +63,17 @@ async def dry_run(writer: LogWriter, pending: Mapping[int, PendingCommit]) -> di
 
     Each commit is tried after the earlier ones of its aggregate.
     """
-    refused = {}
+
+    async def fill(part: Mapping[int, PendingCommit], batches: Batches) -> dict[int, WowError]:
+        outcomes = {number: await batches[writer].try_add(each) for number, each in part.items()}
+        return {number: outcome for number, outcome in outcomes.items() if isinstance(outcome, WowError)}
+
+    refused: dict[int, WowError] = {}
     for part in _batches_of_whole_aggregates(pending):
-        batch = await writer.begin_batch({each.key for each in part.values()}, list(part.values()))
-        for number, each in part.items():
-            if isinstance(outcome := await batch.try_add(each), WowError):
-                refused[number] = outcome
-        batch.finish(None)
+        commits = list(part.values())
+        batches, errors = await fill_batches({writer: (_keys(commits), commits)}, partial(fill, part))
+        batches[writer].finish(None)
+        refused |= errors
     return refused
 
 
@@ -104,7 +108,8 @@ class _BulkAppend:
     async def store(self, pending: list[PendingCommit], next_batch: Sequence[PendingCommit] = ()) -> None:
         """Store one batch, in smaller parts if the store refuses it. Raises the error of a refused commit."""
         while part := pending[: self._batch_size.commits]:
-            folds_ahead = self._batch_size.commits == BATCH_SIZE and self._writer.model.fold.resumes
+            model = self._writer.model
+            folds_ahead = self._batch_size.commits == BATCH_SIZE and model.fold.resumes and not model.unique
             try:
                 batch, (taken, refusal) = await self._write(part, next_batch if folds_ahead else ())
             except StorageFailed:

@@ -15,7 +15,7 @@ from wowquery.model.aggregate import AggregateType
 from wowquery.model.codec.events import EncodedEvents, EventCodec, undecoded_event_json
 from wowquery.model.codec.values import Encoded
 from wowquery.model.commits import AggregateKey, Commit, Committed
-from wowquery.model.identifiers import DEFAULT_TENANT, identifier
+from wowquery.model.identifiers import DEFAULT_TENANT, NOBODY, identifier
 from wowquery.model.schema.keys import epoch_millis
 from wowquery.model.source import RawEvent
 from wowquery.stores.roles import Log
@@ -42,6 +42,8 @@ class PendingCommit(Struct):
     operator: str | None
     omits_tenant: bool = False
     """The caller gave no tenant and the settings fix none, so it fell to the default one."""
+    is_new_request: bool = False
+    """The caller has just found that the log does not have its request id."""
 
 
 def pending_from_append(
@@ -58,8 +60,16 @@ def pending_from_append(
     return PendingCommit(
         aggregate_key(model, fixed_tenant, commit.id, commit.tenant),
         model.event_codec.encode(commit.events, max_size=max_size),
-        None if commit.owner is UNSET else identifier(commit.owner, "owner"),
-        None if commit.space is UNSET else identifier(commit.space, "space"),
+        None
+        if commit.owner is UNSET
+        else ""
+        if commit.owner is NOBODY
+        else identifier(commit.owner, "owner"),
+        None
+        if commit.space is UNSET
+        else ""
+        if commit.space is NOBODY
+        else identifier(commit.space, "space"),
         expected,
         None if commit.time is None else _milliseconds(commit.time),
         None if commit.request_id is None else identifier(commit.request_id, "request_id"),
@@ -119,7 +129,7 @@ def _imported_owner_or_space(value: object, what: str) -> str | None:
     """In the form that `PendingCommit` has: `None` if it was left out, and empty if it is taken away."""
     if value is UNSET:
         return None
-    return "" if value is None or value == "" else identifier(value, what)
+    return "" if value is None or value is NOBODY or value == "" else identifier(value, what)
 
 
 def _milliseconds(time: object) -> int:

@@ -1,24 +1,29 @@
-"""Stores writes to one model's log, with optimistic concurrency.
+"""Stores writes to the logs of one store, with optimistic concurrency.
 
 A write is prepared with no lock held. The store refuses it if another process has written to one of its
-aggregates since, and it is then prepared again. Appends, erasures and imports all go through here.
+aggregates since, and it is then prepared again. Appends, commands, erasures and imports all go through here.
 """
 
 import asyncio
-import random
 import time
-from collections.abc import Awaitable, Callable, Collection, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
 from itertools import zip_longest
-from secrets import token_hex
-from typing import TypeVar
+from typing import TypeAlias, TypeVar
 
-from wowquery.errors import NotCaughtUp, OutcomeUnknown, PlaneClosed, StorageUnavailable, WowError
+from wowquery.errors import NotCaughtUp, OutcomeUnknown, PlaneClosed
 from wowquery.log.batch import LoadedAggregates, WriteBatch
 from wowquery.log.pending import NamedTenantCheck, PendingCommit
-from wowquery.log.tombstones import lasting_tombstone, request_receipts, tombstone, tombstone_targets
-from wowquery.model.commits import AggregateKey
+from wowquery.log.retries import WriteRetries
+from wowquery.log.tombstones import (
+    lasting_tombstone,
+    request_digest,
+    request_receipts,
+    tombstone,
+    tombstone_targets,
+)
+from wowquery.model.commits import AggregateKey, Receipt
 from wowquery.model.schema.keys import epoch_millis
 from wowquery.projections.batch_applier import BatchApplier
 from wowquery.projections.follower import Follower, has_reached
@@ -38,11 +43,6 @@ _STALLED_AFTER = 5.0
 """Seconds without an answer from the store, after which the health check fails."""
 _REUSE_LOAD_FOR = 1.0
 """Seconds for which an append may start from the snapshot that `load` read."""
-_RESERVE_AFTER = 0.05
-"""Seconds of conflicts after which a writer reserves the log."""
-_LONGEST_RESERVATION = 5.0
-"""Seconds. It is also the longest that other writers wait for one that is frozen."""
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.002, 0.02
 
 
 class LogWriter:
@@ -61,18 +61,20 @@ class LogWriter:
         clock: Callable[[], datetime],
     ) -> None:
         self.log = log
+        self.store = snapshots.store
         self.model = snapshots.applier.model
         self.tenant_check = NamedTenantCheck(self.model.name, log)
         self.listeners: list[Callable[[int], None]] = []
         """Called with a position each time that a call here has ended with the log at least that far. They
         must be quick, and must not raise."""
         self.timeout = snapshots.store.context.write_timeout
-        self._logs = snapshots.store.logs
         self._snapshots = snapshots
         self._events = events
         self._copies = copies
         self._clock = clock
         self._last_load: tuple[AggregateKey, LoadedAggregates, float] | None = None
+        self._has_erased = False
+        """Whether the log had a tombstone at the last load."""
         self._call_starts: list[float] = []
         """When each call that the store has yet to answer began."""
         self._writes_under_way = 0
@@ -126,7 +128,7 @@ class LogWriter:
         self._require_open()
         loaded = loaded or await self._load(keys)
         batch = WriteBatch(
-            self.log, self._snapshots, self._events, self.tenant_check, loaded, self._load, self.now()
+            self.log, self._snapshots, self._events, self.tenant_check, keys, loaded, self._load, self.now()
         )
         if earlier is not None:
             batch.continue_from(earlier)
@@ -140,38 +142,40 @@ class LogWriter:
         fill: Callable[[WriteBatch], Awaitable[T]],
         filled: tuple[WriteBatch, T] | None = None,
     ) -> tuple[WriteBatch, T]:
-        """Begin a batch for these aggregates, have `fill` add commits to it, and store it.
+        """`write_batches` for this log alone."""
+        batches, result = await write_batches(
+            {self: (keys, pending)}, lambda it: fill(it[self]), filled and ({self: filled[0]}, filled[1])
+        )
+        return batches[self], result
 
-        After each conflict, `fill` is called again with a new batch. Returns the last batch, and what `fill`
-        returned for it. `filled` is such a pair that was made in advance, and serves as the first attempt.
+    async def write(
+        self,
+        prepare: Callable[[], Awaitable[Write | None]],
+        on_end: Callable[[Written | None], None] = lambda written: None,
+    ) -> None:
+        """`write_logs` for this log alone."""
+
+        async def prepare_one() -> dict[LogWriter, Write]:
+            return {self: write} if (write := await prepare()) else {}
+
+        await write_logs([self], prepare_one, lambda written: on_end(written.get(self)))
+
+    async def first_receipt(
+        self, key: AggregateKey, request_id: str | None, *, exists: bool = True
+    ) -> Receipt | None:
+        """The receipt of a request that is stored, or was and has been erased. `None` if it is new.
+
+        Unless the aggregate `exists`, only erased requests are looked for.
         """
-        batches: list[WriteBatch] = []
-        result: T
-
-        async def prepare() -> Write | None:
-            nonlocal result
-            if filled and not batches:
-                batches.append(filled[0])
-                result = filled[1]
-                return filled[0].to_write()
-            reused = self._take_last_load(keys)
-            # A reused load may be out of date, and only a write would show that. So if any commit is
-            # refused or skipped on it, the batch is filled again from a fresh load.
-            for loaded in (reused, None) if reused else (None,):
-                if batches:
-                    batches.pop().finish(None)
-                batches.append(batch := await self.begin_batch(keys, pending, loaded))
-                result = await fill(batch)
-                if len(batch.commits) == len(pending):
-                    break
-            return batch.to_write()
-
-        await self.write(prepare, lambda written: batches[0].finish(written))
-        if repeated := batches[0].last_repeated_position:
-            # A repeated request must be as visible as a new commit. The load caught up only the snapshots.
-            self._tell_listeners(repeated)
-            await self._events.make_visible(repeated)
-        return batches[0], result
+        if request_id is None:
+            return None
+        if exists and (found := await self._timed(self.log.requests([(*key, request_id)]))):
+            await self._show_repeated(found[0].position)
+            return Receipt(found[0].version, found[0].position)
+        if not self._has_erased:
+            return None
+        digest = request_digest(key, request_id)
+        return (await self._timed(self.log.erased_requests([digest]))).get(digest)
 
     async def erase(self, key: AggregateKey) -> bool | None:
         """Write an aggregate's tombstone, and return whether the log had commits of it.
@@ -200,54 +204,9 @@ class LogWriter:
         await self.write(prepare)
         return found
 
-    async def write(
-        self,
-        prepare: Callable[[], Awaitable[Write | None]],
-        on_end: Callable[[Written | None], None] = lambda written: None,
-    ) -> None:
-        """Store the `Write` that `prepare` returns, if any. Call it again whenever the store refuses one.
-
-        `on_end` gets the outcome before the followers are told of it.
-        """
-        self._require_open()
-        self._writes_under_way += 1
-        try:
-            on_end(written := await self._write_until_stored(prepare))
-            if written:
-                await self._make_visible(written)
-        finally:
-            self._writes_under_way -= 1
-            if self._closed and not self._writes_under_way:
-                self._idle.set()
-
     def _require_open(self) -> None:
         if self._closed:
             raise PlaneClosed("the plane is closed")
-
-    async def _write_until_stored(self, prepare: Callable[[], Awaitable[Write | None]]) -> Written | None:
-        retries = WriteRetries(self.log, self.model.name, self.timeout)
-        try:
-            while True:
-                with suppress(AggregateErased):
-                    if (write := await prepare()) is None:
-                        return None
-                    if written := await self._store(write, retries):
-                        return written
-                await retries.back_off()
-        finally:
-            await retries.release()
-
-    async def _store(self, write: Write, retries: "WriteRetries") -> Written | None:
-        """Send a write to the store. Returns `None` if it conflicts, and has to be prepared again."""
-        self._last_load = None
-        try:
-            while not (written := await self._timed(self._logs.write([write], retries.holder))):
-                if not await retries.wait_out_reservation():
-                    return None
-        except OutcomeUnknown as error:
-            raise OutcomeUnknown(f"the store was lost while it committed, {MAY_BE_STORED}") from error
-        retries.reserved = False
-        return written[0]
 
     async def _make_visible(self, written: Written) -> None:
         """Make sure that the next read of the log's store shows a write, and wake the copies' followers."""
@@ -261,6 +220,12 @@ class LogWriter:
         for follower, checkpoint in inline:
             if checkpoint is None:
                 await follower.make_visible(written.head.position)
+
+    async def _show_repeated(self, position: int) -> None:
+        """Make the commit of a repeated request as visible as a new one, whichever process has stored it."""
+        self._tell_listeners(position)
+        await self._snapshots.make_visible(position)
+        await self._events.make_visible(position)
 
     def _tell_listeners(self, position: int) -> None:
         for listener in self.listeners:
@@ -289,6 +254,7 @@ class LogWriter:
                 await snapshots.catch_up(needed)
                 loaded = await self._timed(self.log.load(snapshots.view, keys))
             needed = min(needed, loaded.head.position)
+        self._has_erased |= bool(loaded.head.erased)
         snapshots.applier.cache.set_epoch(loaded.checkpoint.epoch)
         return loaded
 
@@ -308,69 +274,127 @@ class LogWriter:
             self._call_starts.remove(began)
 
 
-class WriteRetries:
-    """Paces the attempts of one write that the store refuses, so that no writer starves and none holds a
-    lock.
+BatchInputs: TypeAlias = Mapping[LogWriter, tuple[Collection[AggregateKey], Sequence[PendingCommit]]]
+"""For each log of a write: the aggregates that its batch loads, and the commits that it has to check."""
+Batches: TypeAlias = Mapping[LogWriter, WriteBatch]
 
-    It pauses briefly after a conflict. If the write keeps losing, it *reserves* the log: the store then
-    refuses other writers until this one has succeeded, or the reservation runs out.
+
+async def fill_batches(
+    inputs: BatchInputs, fill: Callable[[Batches], Awaitable[T]], *, reuses_loads: bool = False
+) -> tuple[Batches, T]:
+    """Begin a batch for each log, and have `fill` add commits to them. Returns them, with what it returned.
+
+    They are begun and filled again if a value that they take turns out to be another aggregate's.
     """
+    batches: dict[LogWriter, WriteBatch] = {}
+    while True:
+        is_in_doubt = has_reused = False
+        for writer, (keys, pending) in inputs.items():
+            if loaded := writer._take_last_load(keys) if reuses_loads else None:
+                has_reused = True
+            earlier, batches[writer] = batches.get(writer), await writer.begin_batch(keys, pending, loaded)
+            if earlier and earlier.claims and (claims := batches[writer].claims):
+                claims.held_by_others = earlier.claims.held_by_others
+        result = await fill(batches)
+        for writer, batch in batches.items():
+            # A reused load may be out of date, and only a write would show that. So if any commit is
+            # refused or skipped on it, the batches are filled again from fresh loads.
+            is_in_doubt |= has_reused and len(batch.commits) != len(inputs[writer][1])
+            if batch.claims:
+                is_in_doubt |= await writer._timed(batch.claims.look_up(writer._snapshots.view))
+        if not is_in_doubt:
+            return batches, result
+        reuses_loads = False
+        for batch in batches.values():
+            batch.finish(None)
 
-    def __init__(self, log: Log, model: str, timeout: float) -> None:
-        self.holder = token_hex(8)
-        self.reserved = False
-        self._log = log
-        self._model = model
-        self._timeout = timeout
-        self._attempt_began = time.monotonic()
-        self._first_refusal: float | None = None
-        self._conflicts = 0
 
-    async def wait_out_reservation(self) -> bool:
-        """After a refusal, wait until no other writer has the log reserved.
+async def write_batches(
+    inputs: BatchInputs,
+    fill: Callable[[Batches], Awaitable[T]],
+    filled: tuple[Batches, T] | None = None,
+    retries: WriteRetries | None = None,
+) -> tuple[Batches, T]:
+    """Fill batches as `fill_batches` does, and store them in one write. After a conflict, do so again.
 
-        True says that one had, and not for long, so the same write may be sent again. False says to prepare
-        it anew.
-        """
-        took = time.monotonic() - self._attempt_began
-        waited = await self._reserve(0)
-        self._attempt_began = time.monotonic() - took
-        return waited and self._seconds_refused() < self._timeout / 8
+    `filled` was made in advance, and serves as the first attempt.
+    """
+    batches: Batches = {}
+    result: T
 
-    async def back_off(self) -> None:
-        """Pause before the write is prepared again, and reserve the log if it has been losing for a while."""
-        self._conflicts += 1
-        took = time.monotonic() - self._attempt_began
-        await self._pause()
-        if self._conflicts > 1 and self._seconds_refused() > _RESERVE_AFTER:
-            longest = min(_LONGEST_RESERVATION, self._timeout / 2)
-            await self._reserve(min((took + _RESERVE_AFTER) * self._conflicts, longest))
-        self._attempt_began = time.monotonic()
+    def finish(written: Mapping[LogWriter, Written]) -> None:
+        for writer, batch in batches.items():
+            batch.finish(written.get(writer))
 
-    async def release(self) -> None:
-        """Give up the reservation, if this write still has one."""
-        if self.reserved:
-            with suppress(WowError):
-                await self._log.reserve(self.holder, 0)
+    async def prepare() -> dict[LogWriter, Write]:
+        nonlocal batches, result, filled
+        finish({})
+        batches, first, filled = {}, filled, None
+        batches, result = first or await fill_batches(inputs, fill, reuses_loads=True)
+        writes = {writer: write for writer, batch in batches.items() if (write := batch.to_write())}
+        return writes if any(write.commits or write.source for write in writes.values()) else {}
 
-    async def _reserve(self, seconds: float) -> bool:
-        """Reserve the log, or with 0 only wait until it is free. Returns whether another writer had it."""
-        waited = False
-        while not await self._log.reserve(self.holder, seconds):
-            waited = True
-            await self._pause()
-        self.reserved = seconds > 0
-        return waited
+    await write_logs(list(inputs), prepare, finish, retries)
+    for writer, batch in batches.items():
+        if batch.last_repeated_position:
+            await writer._show_repeated(batch.last_repeated_position)
+    return batches, result
 
-    def _seconds_refused(self) -> float:
-        self._first_refusal = self._first_refusal or time.monotonic()
-        return time.monotonic() - self._first_refusal
 
-    async def _pause(self) -> None:
-        """Sleep for a short, random time. Raises once the write has been refused for its whole timeout."""
-        if (waited := self._seconds_refused()) > self._timeout:
-            raise StorageUnavailable(
-                f"other writers of {self._model} came first for {self._timeout:g}s, and nothing was stored: "
-                "try again, or raise wow.write-timeout"
-            )
-        await asyncio.sleep(random.uniform(0, min(_FIRST_PAUSE + waited / 10, _LONGEST_PAUSE)))
+async def write_logs(
+    writers: Sequence[LogWriter],
+    prepare: Callable[[], Awaitable[Mapping[LogWriter, Write]]],
+    on_end: Callable[[Mapping[LogWriter, Written]], None],
+    retries: WriteRetries | None = None,
+) -> None:
+    """Store what `prepare` returns, if anything, in one write. Call it again whenever the store refuses that.
+
+    The writers' logs are in one store. `on_end` gets the outcome before the followers are told of it.
+    """
+    for writer in writers:
+        writer._require_open()
+    retries = retries or WriteRetries({it.model.name: it.log for it in writers}, writers[0].timeout)
+    for writer in writers:
+        writer._writes_under_way += 1
+    try:
+        on_end(written := await _write_until_stored(prepare, retries))
+        for writer, each in written.items():
+            await writer._make_visible(each)
+    finally:
+        for writer in writers:
+            writer._writes_under_way -= 1
+            if writer._closed and not writer._writes_under_way:
+                writer._idle.set()
+
+
+async def _write_until_stored(
+    prepare: Callable[[], Awaitable[Mapping[LogWriter, Write]]], retries: WriteRetries
+) -> Mapping[LogWriter, Written]:
+    try:
+        while True:
+            with suppress(AggregateErased):
+                if not (writes := await prepare()):
+                    return {}
+                if written := await _store(writes, retries):
+                    return dict(zip(writes, written, strict=True))
+            await retries.back_off()
+    finally:
+        if retries.reserved:
+            await retries.release()
+
+
+async def _store(writes: Mapping[LogWriter, Write], retries: WriteRetries) -> Sequence[Written] | None:
+    """Send a write to the store. Returns `None` if it conflicts, and has to be prepared again."""
+    for writer in writes:
+        writer._last_load = None
+    try:
+        while not (
+            written := await writer._timed(writer.store.logs.write([*writes.values()], retries.holder))
+        ):
+            if not await retries.wait_out_reservation():
+                return None
+    except OutcomeUnknown as error:
+        raise OutcomeUnknown(f"the store was lost while it committed, {MAY_BE_STORED}") from error
+    if retries.reserved:
+        retries.note_stored([write.log for write in writes.values()])
+    return written

@@ -15,6 +15,7 @@ What is derived, where each uses only those before it:
 - `versions`: fingerprints, and the comparison of one version of a model with another.
 - `codec`: turns values and events into JSON and keys, and back.
 - `named_queries`: the handlers of named queries, with their parameters and replies.
+- `unique`: the unique constraints, and the claims that a state makes under them.
 - `records`: builds snapshots and event records, and turns stored records into rows.
 
 Import from the modules themselves: the packages export nothing.

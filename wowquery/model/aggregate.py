@@ -9,7 +9,9 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from copy import copy
 from functools import cached_property
 from types import UnionType
-from typing import Any, Generic, Literal, Self, TypeAlias, TypeVar, Union, get_args, get_origin, overload
+from typing import Any, Generic, Literal, Self, TypeAlias, Union, get_args, get_origin, overload
+
+from typing_extensions import TypeVar
 
 from wowquery.errors import InvalidCommit, ModelError
 from wowquery.model.caller import Caller
@@ -20,6 +22,7 @@ from wowquery.model.dataset import Dataset
 from wowquery.model.event_classes import EventClass, StoredNames, read_event_classes
 from wowquery.model.fold import Deleted, Evolve, Fold
 from wowquery.model.identifiers import listed_names, model_name
+from wowquery.model.markers import Unique
 from wowquery.model.masking.inheritance import (
     FormerlySensitive,
     SensitiveNames,
@@ -42,17 +45,19 @@ from wowquery.model.records import (
 )
 from wowquery.model.schema import paths
 from wowquery.model.schema.annotations import AnnotationParser
-from wowquery.model.schema.declared_types import DeclaredType
+from wowquery.model.schema.declared_types import DeclaredType, walk_types
 from wowquery.model.schema.references import check_targets, references_from_markers, with_reference_indexes
 from wowquery.model.schema.shape_builder import ShapeBuilder
 from wowquery.model.schema.shapes import Object, Schema, Shape
 from wowquery.model.schema.type_hints import signature_of
 from wowquery.model.source import Connector, Source
+from wowquery.model.unique import UniqueValues
 from wowquery.model.versions.description import ModelDescription
 from wowquery.model.versions.fingerprint import Fingerprints
 from wowquery.model.versions.stored_types import StoredEventType, describe_event
 
 S = TypeVar("S")
+E = TypeVar("E", default=Any)
 H = TypeVar("H", bound=Callable[..., Any])
 
 MODEL_ATTRIBUTE = "__wow_model__"
@@ -65,7 +70,7 @@ _WHY_INHERITED = (
 )
 
 
-class AggregateType(Generic[S]):
+class AggregateType(Generic[S, E]):
     """An event-sourced model: a state type, event classes, and the function that folds events into the state.
 
         orders = AggregateType("shop.order", state=Order, events=[Placed, Paid], evolve=evolve)
@@ -76,7 +81,8 @@ class AggregateType(Generic[S]):
     - `state`: the state's class, or a union of classes.
     - `events`: a list of the event classes, or their union.
     - `evolve`: takes the state, which is `None` at first, and one event. It returns the new state, or
-      `DELETED`. It may run more than once for an event, so it must have no side effects.
+      `DELETED`. It may run more than once for an event, so it must have no side effects. A type checker
+      takes the annotation of its event for the events that may be appended.
     - `revision`: raise it to rebuild the snapshots after a change that the fingerprint cannot see.
     - `track_code`: if off, the fingerprint covers only the types, so raise `revision` when the code changes.
     - `ignore_events`: the names of stored event classes that the code no longer has.
@@ -85,6 +91,7 @@ class AggregateType(Generic[S]):
     - `ownership`: with `"owner"`, a caller that has an owner sees only its own aggregates.
     - `policy`: takes a `Caller`, and returns a filter that narrows what it sees, or raises `Forbidden`.
     - `indexes`: lists of paths to index, such as `[["lastEventTime"]]`, besides the `Index` markers.
+    - `unique`: lists of paths whose values together are unique in a tenant, besides the `Unique` markers.
     - `expose_events`: lets callers read event bodies, though the model has sensitive fields or a source.
     - `source`: another library's log, from which the commits are imported.
 
@@ -102,7 +109,7 @@ class AggregateType(Generic[S]):
         *,
         state: type[S] | UnionType,
         events: Sequence[type | UnionType] | type | UnionType,
-        evolve: Callable[[Any, Any], S | Deleted],
+        evolve: Callable[[Any, E], S | Deleted],
         revision: int = 1,
         track_code: bool = True,
         ignore_events: Sequence[str] = (),
@@ -111,6 +118,7 @@ class AggregateType(Generic[S]):
         ownership: Literal["owner", "none"] = "owner",
         policy: Callable[[Caller], Any] | None = None,
         indexes: Sequence[Sequence[str]] = (),
+        unique: Sequence[Sequence[str]] = (),
         expose_events: bool = False,
         source: Source | Connector | None = None,
     ) -> None:
@@ -131,7 +139,7 @@ class AggregateType(Generic[S]):
         self.expose_events = expose_events
         self.source = source
         listed: Any = [events] if isinstance(events, type) or get_origin(events) in _UNIONS else events
-        self._check_arguments(listed, evolve, indexes)
+        self._check_arguments(listed, evolve, indexes, unique)
 
         events = [option for each in listed for option in _union_members(each)]
         parser = AnnotationParser([*_union_members(state), *events])
@@ -154,6 +162,8 @@ class AggregateType(Generic[S]):
         """By path, the fields that are masked only because earlier code declared them sensitive."""
         self._evolve, self._indexes = evolve, indexes
         self._compile(declared, shape, classes)
+        self.unique = self._unique_values(declared, bodies, unique)
+        """Its unique constraints, or `None` if it has none."""
 
         self.fold: Fold = Evolve(evolve, self._has_secrets)
         self.stored_names: dict[type, StoredNames] = {}
@@ -162,7 +172,9 @@ class AggregateType(Generic[S]):
         self.guards_bodies = (self._has_secrets or source is not None) and not expose_events
         """Whether only trusted readers get or query event bodies."""
         self.queries = NamedQueries(name, self._sensitive_names)
-        self.fingerprints = Fingerprints(declared, classes, self.ignore_events, revision, track_code)
+        self.fingerprints = Fingerprints(
+            declared, classes, self.ignore_events, revision, track_code, self.unique
+        )
         self.code_of_state, self.code_of_events = (
             self.fingerprints.code_of_state,
             self.fingerprints.code_of_events,
@@ -238,10 +250,11 @@ class AggregateType(Generic[S]):
 
         return register if handler is None else register(handler)
 
-    def check_new_commit(self, id: str, accumulator: Any, encoded: EncodedEvents) -> None:
+    def check_new_commit(self, id: str, version: int, accumulator: Any, encoded: EncodedEvents) -> None:
         """A hook in which a subclass may refuse a new commit, by raising, before it is folded.
 
-        It is not called for commits that are already in the log.
+        `version` and `accumulator` are the aggregate's before it. It is not called for commits that are
+        already in the log.
         """
 
     def refuse_masked_values(self, events: EncodedEvents, state: Encoded[S]) -> None:
@@ -282,6 +295,20 @@ class AggregateType(Generic[S]):
         self.events = EventRecordCodec(commits, classes, body)
         self._has_secrets = any(map(Masker(revealed=False).hides_anything, (shape, body)))
 
+    def _unique_values(
+        self, state: DeclaredType, bodies: Sequence[DeclaredType], listed: Sequence[Sequence[str]]
+    ) -> UniqueValues | None:
+        if not listed and not any(each.markers_of(Unique) for each in walk_types(state)):
+            if any(each.markers_of(Unique) for each in walk_types(*bodies)):
+                raise ModelError(f"{self.name}: Unique() does nothing on an event: mark the state's field")
+            return None
+        if self.source is not None or not bodies:
+            raise ModelError(
+                f"{self.name} takes no appends, so it cannot refuse a value: keep the value unique where it "
+                "is written, and give this model a state without Unique()"
+            )
+        return UniqueValues(self.snapshots.schema.root, state, listed)
+
     def _keep_former_sensitivity(self, former: FormerlySensitive) -> None:
         """Make this copy mask the fields that only earlier code declared sensitive."""
         declared, self.formerly_sensitive = self.state_codec.declared, former.paths
@@ -311,7 +338,7 @@ class AggregateType(Generic[S]):
         yield is_listed, "events must be a list of the event classes"
         yield is_plain_function(evolve, 2), "evolve must be a function of a state and an event, not async"
 
-    def _check_arguments(self, events: object, evolve: object, indexes: object) -> None:
+    def _check_arguments(self, events: object, evolve: object, indexes: object, unique: object) -> None:
         policy = self.policy
         for is_valid, fault in (
             *self._fold_checks(events, evolve),
@@ -324,6 +351,7 @@ class AggregateType(Generic[S]):
                 "policy must be a function of a caller, not async",
             ),
             (_is_list_of_lists(indexes), 'indexes must be a list of lists, such as [["lastEventTime"]]'),
+            (_is_list_of_lists(unique), 'unique must be a list of lists, such as [["state.number"]]'),
             (type(self.expose_events) is bool, "expose_events must be True or False"),
         ):
             if not is_valid:

@@ -3,12 +3,15 @@
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, Final, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, Final, Generic, NamedTuple, TypeAlias
 
 from msgspec import UNSET, Struct, UnsetType
+from typing_extensions import TypeVar
 
-from wowquery.model.identifiers import Identifier
+from wowquery.model.identifiers import Identifier, Nobody
 from wowquery.model.schema.keys import instant_of
+
+E_co = TypeVar("E_co", covariant=True, default=Any)
 
 AggregateKey: TypeAlias = tuple[str, str]
 """Tenant, then id."""
@@ -18,13 +21,14 @@ REDACTION: Final = -1
 
 
 @dataclass(frozen=True, slots=True)
-class Commit:
-    """Events of one aggregate that are stored together or not at all, for `plane.append_all`.
+class Commit(Generic[E_co]):
+    """Events of one aggregate that are stored together or not at all, for `append_all` and commands.
 
-    - `id`, `tenant`: the aggregate. A type that has no tenants may leave `tenant` out.
+    - `id`, `tenant`: the aggregate. A type that has no tenants may leave `tenant` out. `None`,
+      which a `Caller` without a tenant has, is refused.
     - `events`: one or more instances of the model's event classes.
     - `owner`, `space`: the user that the aggregate belongs to, and its part of the tenant, such as a team.
-      They decide who may see it, and stay as they were unless given.
+      They decide who may see it, and stay as they were unless given. `NOBODY` takes one away.
     - `expected_version`: the version that the aggregate must be at, or else `VersionConflict`. 0 requires
       a new one.
     - `time`: when it happened. Now, unless given.
@@ -33,11 +37,11 @@ class Commit:
     """
 
     id: Identifier
-    events: Sequence[object]
+    events: Sequence[E_co]
     _: KW_ONLY
-    tenant: Identifier | UnsetType = UNSET
-    owner: Identifier | UnsetType = UNSET
-    space: Identifier | UnsetType = UNSET
+    tenant: Identifier | UnsetType | None = UNSET
+    owner: Identifier | Nobody | UnsetType | None = UNSET
+    space: Identifier | Nobody | UnsetType | None = UNSET
     expected_version: int | None = None
     time: datetime | None = None
     request_id: Identifier | None = None

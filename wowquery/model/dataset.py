@@ -12,7 +12,7 @@ from wowquery.errors import DecodeFailed, ModelError, nearest
 from wowquery.model.codec.decoders import DecoderCompiler
 from wowquery.model.codec.exact import encode_json
 from wowquery.model.identifiers import model_name
-from wowquery.model.markers import Ref
+from wowquery.model.markers import Ref, Unique
 from wowquery.model.masking.masker import check_maskable
 from wowquery.model.records import DecodePage, RecordCodec
 from wowquery.model.schema import paths
@@ -106,8 +106,9 @@ class Dataset(Generic[R]):
         paths.check_markers(row, (self.name,))
         check_maskable(root, self.name)
         for path, column in paths.walk_fields(row, (self.name,)):
-            if column.markers_of(Ref):
-                raise paths.misplaced(path, "Ref() is for the state of an aggregate type, not for a dataset")
+            for marker in (*column.markers_of(Ref), *column.markers_of(Unique)):
+                kind = type(marker).__name__
+                raise paths.misplaced(path, f"{kind}() is for an aggregate type's state, not for a dataset")
         return root
 
     def _column_shape(self, name: str, shape: Shape) -> Scalar:

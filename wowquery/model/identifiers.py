@@ -1,6 +1,7 @@
 """Checks identifiers (ids, tenants, owners and spaces), which are all kept as text, and models' names."""
 
 from collections.abc import Iterable
+from enum import Enum
 from typing import Final, TypeAlias
 from uuid import UUID
 
@@ -12,6 +13,16 @@ Identifier: TypeAlias = str | int | UUID
 DEFAULT_TENANT: Final = "(0)"
 MAX_IDENTIFIER_BYTES: Final = 512
 """Several of them make one key, which has to fit in an index entry of every store."""
+
+
+class Nobody(Enum):
+    """The type of `NOBODY`."""
+
+    NOBODY = "NOBODY"
+
+
+NOBODY: Final = Nobody.NOBODY
+"""A commit's `owner` or `space` that takes the aggregate's away."""
 
 
 def identifier(value: object, what: str, error: type[WowError] = InvalidCommit) -> str:

@@ -114,7 +114,22 @@ class Ref:
         object.__setattr__(self, "name", name)
 
 
-Marker: TypeAlias = Index | Sensitive | Text | FormerNames | Epoch | Ref
+@dataclass(frozen=True, kw_only=True)
+class Unique:
+    """Marks a state's field whose value no two aggregates of a tenant may share: `Annotated[str, Unique()]`.
+
+    A commit that would break this raises `NotUnique`. Null and deleted aggregates hold no value, and a list
+    holds each of its elements. With `ignore_case`, text is the same whatever its case.
+    """
+
+    ignore_case: bool = False
+
+    def __post_init__(self) -> None:
+        if type(self.ignore_case) is not bool:
+            raise ModelError(f"Unique ignore_case is {self.ignore_case!r}: write True or False")
+
+
+Marker: TypeAlias = Index | Sensitive | Text | FormerNames | Epoch | Ref | Unique
 
 
 def strictest(*sensitivities: Sensitive | None) -> Sensitive | None:

@@ -51,8 +51,6 @@ class Rescoped(Committed):
     """
 
     former_tenant: Identifier | UnsetType = UNSET
-    owner: Identifier | UnsetType | None = UNSET  # type: ignore[assignment]
-    space: Identifier | UnsetType | None = UNSET  # type: ignore[assignment]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -21,7 +21,8 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 0.01, 2.0
 def generations_of(model: AggregateType[Any], beside_log: bool) -> tuple[Generation, Generation]:
     """The model's two generations in a store: that of its snapshots, and that of its event records."""
     name = model.stored_name
-    snapshots = Generation(name, model.fingerprint, model.snapshots.schema, None, beside_log)
+    has_claims = beside_log and model.unique is not None
+    snapshots = Generation(name, model.fingerprint, model.snapshots.schema, None, beside_log, has_claims)
     return snapshots, Generation(name, model.events_fingerprint, model.events.schema, snapshots, beside_log)
 
 

@@ -16,6 +16,7 @@ from wowquery.model.codec.events import EncodedEvents
 from wowquery.model.codec.side_data import Zones
 from wowquery.model.codec.values import Encoded
 from wowquery.model.commits import AggregateKey, StoredCommit
+from wowquery.model.unique import Claims
 from wowquery.projections.spilling_lru import SpillingLru
 from wowquery.stores.values import Changes, HistorySnapshot, StoredRow
 
@@ -57,6 +58,8 @@ class FoldedAggregate(Struct):
     """The commit that was just folded."""
     encoded: Encoded[Any] | None = None
     """This version's state, once `encode_state` has run."""
+    claims: Claims | None = None
+    """This version's claims, once `claims_of` has run."""
 
 
 def aggregate_from_snapshot(model: AggregateType[Any], record: bytes) -> FoldedAggregate:
@@ -115,6 +118,20 @@ def snapshot_row(model: AggregateType[Any], aggregate: FoldedAggregate) -> Store
     state = encode_state(model, aggregate)
     record, keys = model.snapshots.record(aggregate.commit, aggregate.first_time, aggregate.deleted, state)
     return StoredRow(record, keys, aggregate.position)
+
+
+def claims_of(model: AggregateType[Any], key: AggregateKey, aggregate: FoldedAggregate | None) -> Claims:
+    """The claims to unique values that an aggregate makes, whether it was just folded or was loaded."""
+    if model.unique is None or aggregate is None or aggregate.deleted:
+        return {}
+    if aggregate.claims is None:
+        if aggregate.commit is None:
+            codec = model.state_codec
+            state = codec.encode(codec.decode(aggregate.state, aggregate.zones), lenient=True)
+        else:
+            state = encode_state(model, aggregate)
+        aggregate.claims = model.unique.claims(key[0], aggregate.owner, aggregate.space, state.keys)
+    return aggregate.claims
 
 
 class AggregateCache:
@@ -188,6 +205,7 @@ class Replay:
         self._history = history
         self._cache = cache
         self._epoch = epoch
+        self._is_beside_log = keeps_history
         self._keeps_history = keeps_history and self._resumes
 
     def start_from(self, snapshots: Mapping[AggregateKey, bytes]) -> None:
@@ -211,7 +229,7 @@ class Replay:
         ):
             before = self.aggregates[key] = await self._restore(key, before, version - 1)
         if new is not None:
-            model.check_new_commit(commit.id, before and before.accumulator, new)
+            model.check_new_commit(commit.id, version - 1, before and before.accumulator, new)
         after = fold_commit(model, before, commit, events)
         if new is not None:
             model.refuse_masked_values(new, encode_state(model, after, lenient=False))
@@ -259,11 +277,14 @@ class Replay:
         self.changed.pop(key, None)
 
     def changes(self) -> Changes:
-        """The snapshot rows of the aggregates that have changed, with their history snapshots."""
+        """The snapshot rows of the aggregates that have changed, with their history snapshots and claims."""
         aggregates = [self.aggregates[key] for key in self.changed]
         rows = [snapshot_row(self._model, aggregate) for aggregate in aggregates]
         unkeyed = sum([encode_state(self._model, aggregate).unkeyed for aggregate in aggregates])
-        return Changes(rows, [each for history in self.changed.values() for each in history], unkeyed)
+        changes = Changes(rows, [each for history in self.changed.values() for each in history], unkeyed)
+        if self._model.unique is not None and self._is_beside_log:
+            changes.claims = {key: claims_of(self._model, key, self.aggregates[key]) for key in self.changed}
+        return changes
 
     def cache_accumulators(self, offset: int | None) -> None:
         """Put the aggregates into the cache, if the model's fold cannot resume from a snapshot.

@@ -18,6 +18,7 @@ from wowquery.model.projection import Projection
 from wowquery.model.versions.description import CodeVersion, ModelDescription
 from wowquery.projections.polling import IN_USE_FOR
 from wowquery.repository.compatibility_scan import CompatibilityScan
+from wowquery.repository.duplicates import find_duplicates
 from wowquery.repository.verify import sampled_differences
 from wowquery.repository.verify_projection import sampled_rows
 from wowquery.stores.roles import Logs
@@ -94,6 +95,9 @@ async def register_code(model: AggregateType[Any], bound: BoundModel, store: Sto
             description = await _check_new_code(bound, store)
         if not fitted.track_code:
             await _require_same_replay(fitted, store)
+        unique_in = fitted.fingerprint if fitted.unique else ""
+        if unique_in not in ("", description.unique_in):
+            await _require_unique(fitted, store)
         types, sensitive = (
             fitted.event_types.values(),
             description.sensitive_fields_except(fitted.not_sensitive),
@@ -101,7 +105,9 @@ async def register_code(model: AggregateType[Any], bound: BoundModel, store: Sto
         description = description.with_code(
             fitted.events_fingerprint, fitted.fingerprints.event_decoding, types, fitted.ignore_events
         )
-        description = replace(description, sensitive_fields=sensitive | fitted.sensitive_fields)
+        description = replace(
+            description, sensitive_fields=sensitive | fitted.sensitive_fields, unique_in=unique_in
+        )
         if description == bound.description or await store.logs.replace_description(
             fitted.stored_name, bound.stored, description.encoded()
         ):
@@ -167,6 +173,19 @@ async def _check_new_code(bound: BoundModel, store: Store) -> ModelDescription:
     return bound.description.without_types(
         misread, [each for each in misread if not scan.has_events_of(each)]
     )
+
+
+async def _require_unique(model: AggregateType[Any], store: Store) -> None:
+    """Raise if the log's aggregates break the model's unique constraints."""
+    if await store.logs.has_log(model.stored_name) and (
+        duplicates := await find_duplicates(model, await store.logs.log(model.stored_name))
+    ):
+        heading = (
+            f"{model.name} has values that are not unique: change or erase these aggregates from code "
+            "without the constraint, and start again"
+        )
+        violations = [Violation(model.name, "not-unique", each) for each in duplicates]
+        raise ModelError("\n- ".join([f"{heading}:", *duplicates]), violations)
 
 
 async def _require_same_replay(model: AggregateType[Any], store: Store) -> None:

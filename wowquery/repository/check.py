@@ -16,6 +16,7 @@ from wowquery.model.versions.description import CodeVersion, ModelDescription
 from wowquery.projections.generations import generations_of
 from wowquery.repository.binding import BoundModel, bind_projection
 from wowquery.repository.compatibility_scan import CompatibilityScan
+from wowquery.repository.duplicates import find_duplicates
 from wowquery.repository.model_repository import Placement
 from wowquery.repository.verify import Difference, SnapshotVerifier, sampled_differences
 from wowquery.repository.verify_projection import differing_rows, sampled_rows
@@ -36,6 +37,8 @@ class ModelCheck(Struct):
     """Whether code with the same event types has run on the store."""
     unreadable: Sequence[str] = ()
     """What is stored that this code does not read rightly, each with the way to mend that."""
+    duplicates: Sequence[str] = ()
+    """The aggregates that have the same value of a field which this code makes unique."""
     others_running: int = 0
     """How many running versions of the code read events differently from this one."""
     unreadable_by_running_code: Sequence[str] = ()
@@ -75,6 +78,7 @@ async def check_model(
     await scan.read(log, lambda position: on_progress(position, head))
     found.commits, found.has_run = scan.commits, bound.is_rollback
     found.unreadable = await bound.faults(scan, store)
+    found.duplicates = await find_duplicates(model, log)
     running = await bound.other_running_code(store)
     refused = (text for code in running for text in _unreadable_by(code, description, model))
     found.others_running = len(running)
@@ -89,8 +93,14 @@ async def check_model(
         found.differing = await SnapshotVerifier(model, log).differences(views, on_progress)
     elif not model.track_code:
         found.differing = await sampled_differences(model, store)
-    found.passed = not (
-        found.unreadable or found.unreadable_by_running_code or found.source_error or found.differing
+    found.passed = not any(
+        (
+            found.unreadable,
+            found.duplicates,
+            found.unreadable_by_running_code,
+            found.source_error,
+            found.differing,
+        )
     )
     return found
 

@@ -100,10 +100,14 @@ class Repository(ModelRepository[S]):
     async def size(self) -> int:
         return await self.log.size()
 
-    def check(self, commit: Commit) -> PendingCommit:
-        """Check and encode a commit for this model, as far as that needs no aggregate."""
+    def require_own_log(self) -> None:
+        """Raise if the model follows a source, and so takes no commits."""
         if self.model.source is not None:
             raise InvalidCommit(f"{self.model.name} follows another log: write to that one")
+
+    def check(self, commit: Commit) -> PendingCommit:
+        """Check and encode a commit for this model, as far as that needs no aggregate."""
+        self.require_own_log()
         return pending_from_append(self.model, self.tenant, self._max_commit_size, commit)
 
     async def append(self, commit: Commit) -> Receipt:
@@ -116,21 +120,24 @@ class Repository(ModelRepository[S]):
 
     async def load(self, id: object, tenant: object) -> Snapshot[S] | None:
         """An aggregate's unmasked snapshot, with all that the log or its source holds now, or `None`."""
-        key = aggregate_key(self.model, self.tenant, id, tenant)
+        record = await self.load_record(aggregate_key(self.model, self.tenant, id, tenant), tenant is UNSET)
+        return None if record is None else self.model.snapshots.unmasked(record)
+
+    async def load_record(self, key: AggregateKey, omits_tenant: bool) -> bytes | None:
+        """As `load`, but the snapshot's JSON."""
         async with self.in_flight.call():
             if self.source_follower is not None:
                 await self.source_follower.catch_up()
             build_id = self.snapshots_beside_log.build_id
             loaded = await self.writer.load(key)
-            if tenant is UNSET:
+            if omits_tenant:
                 await self.require_no_tenants(InvalidCommit, loaded.head.position)
             if self.source_follower is not None:
                 self.snapshots_beside_log.set_checkpoint(loaded.checkpoint)
                 await self.verify_unchanged(
                     self.snapshots_beside_log, build_id or self.snapshots_beside_log.build_id, stale=False
                 )
-        record = loaded.records.get(key)
-        return None if record is None else self.model.snapshots.unmasked(record)
+        return loaded.records.get(key)
 
     async def commits(self, after: int) -> AsyncIterator[tuple[Committed, int]]:
         """Yield the log's commits and erasures after a position, each with its own position."""
@@ -196,7 +203,7 @@ class Repository(ModelRepository[S]):
         self._start_tasks(exits, self._erasure_poll)
         self._polls[self.store.context.name].add_log(self.model.stored_name, self._on_polled_head)
         self.writer = LogWriter(self.log, *beside_log, self.followers[2:], self._clock)
-        self._appends = AppendQueue(self.writer)
+        self._appends = AppendQueue([self.writer])
         exits.push_async_callback(self.writer.close)
         exits.push_async_callback(self._appends.close)
         if self.model.source is not None:

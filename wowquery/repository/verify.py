@@ -51,7 +51,7 @@ class SnapshotVerifier:
         With no views, those that cannot be replayed.
         """
         head, found, done = (await self._log.head()).position, [], 0
-        async for replayed in self._replays(head):
+        async for replayed in self.replays(head):
             differing = set() if views else {key for key, each in replayed.items() if each.record is None}
             for view in views:
                 differing |= {*await self._compare(view, replayed)}
@@ -78,7 +78,7 @@ class SnapshotVerifier:
             budget -= version
         return found
 
-    async def _replays(self, up_to: int) -> AsyncIterator[dict[AggregateKey, _Replayed]]:
+    async def replays(self, up_to: int) -> AsyncIterator[dict[AggregateKey, _Replayed]]:
         """Replay every aggregate up to a position in the log, and yield them a batch at a time."""
         last: StoredCommit | None = None
         aggregate: FoldedAggregate | None = None

@@ -62,5 +62,6 @@ class TestRequiredMethodsAlone(TestMemory):
                 if inspect.iscoroutinefunction(method) and name not in {
                     *role.__abstractmethods__,
                     "history_snapshot",
+                    "claimants",
                 }:
                     monkeypatch.setattr(own, name, method)

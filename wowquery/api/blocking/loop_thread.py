@@ -73,17 +73,43 @@ class LoopCaller:
             yield from batch
             batch.clear()
 
-    def feed(self, items: Iterable[Item], work: Callable[[AsyncIterator[Item]], Awaitable[T]]) -> T:
-        """Run work that consumes `items` on the loop, while the calling thread does the iterating."""
-        feeder = _Feeder(items, work)
+    def call_with(
+        self, function: Callable[..., Item], work: Callable[[Callable[..., Awaitable[Item]]], Awaitable[T]]
+    ) -> T:
+        """Run work on the loop, and give it an async function that runs `function` on the calling thread."""
+        turns = _Turns(function, work)
         try:
-            while not self.call(feeder.resume):
-                feeder.read_batch()
+            while not self.call(turns.resume):
+                turns.call_function()
         except BaseException:
             with suppress(RuntimeError):
-                self._loop.call_soon_threadsafe(feeder.cancel)
+                self._loop.call_soon_threadsafe(turns.cancel)
             raise
-        return feeder.result()
+        return turns.result()
+
+    def feed(self, items: Iterable[Item], work: Callable[[AsyncIterator[Item]], Awaitable[T]]) -> T:
+        """Run work that consumes `items` on the loop, while the calling thread does the iterating."""
+        remaining = iter(items)
+
+        async def fed(read_into: Callable[[list[Item]], Awaitable[None]]) -> AsyncIterator[Item]:
+            while True:
+                batch: list[Item] = []
+                failure = None
+                try:
+                    await read_into(batch)
+                except Exception as error:
+                    failure = error
+                # Items that were read before an error are delivered first.
+                for item in batch:
+                    yield item
+                if failure is not None:
+                    raise failure
+                if len(batch) < _FEED_BATCH_SIZE:
+                    return
+
+        return self.call_with(
+            lambda batch: batch.extend(islice(remaining, _FEED_BATCH_SIZE)), lambda read: work(fed(read))
+        )
 
 
 class LoopThread(LoopCaller):
@@ -167,37 +193,41 @@ class _PendingCall(Generic[T]):
             self.finish()
 
 
-class _Feeder(Generic[Item, T]):
-    """Hands the items of a blocking caller's iterable to a coroutine, a batch at a time.
+class _Turns(Generic[Item, T]):
+    """Lets a coroutine call a blocking caller's function, on that caller's thread.
 
-    The caller's thread and the loop take turns: `read_batch` runs only while the work waits for items.
+    The thread and the loop take turns: `call_function` runs only while the work waits for its result.
     """
 
-    def __init__(self, items: Iterable[Item], work: Callable[[AsyncIterator[Item]], Awaitable[T]]) -> None:
-        self._items = iter(items)
+    _returned: Item
+
+    def __init__(
+        self, function: Callable[..., Item], work: Callable[[Callable[..., Awaitable[Item]]], Awaitable[T]]
+    ) -> None:
+        self._function = function
         self._work = work
-        self._batch: list[Item] = []
+        self._arguments: tuple[Any, ...] = ()
         self._failure: Exception | None = None
         self._task: asyncio.Future[T] | None = None
         self._paused = asyncio.Event()
         self._resumed = asyncio.Event()
 
-    def read_batch(self) -> None:
-        """Take the next items, on the caller's thread. Items read before an error are delivered first."""
-        self._batch = []
+    def call_function(self) -> None:
+        """Make the call that the work waits for, on the caller's thread."""
         try:
-            self._batch.extend(islice(self._items, _FEED_BATCH_SIZE))
+            self._returned, self._failure = self._function(*self._arguments), None
         except Exception as error:
             self._failure = error
 
     async def resume(self) -> bool:
-        """Let the work go on until it needs items or is done, and say whether it is done."""
+        """Let the work go on until it calls the function or is done, and say whether it is done."""
         if self._task is None:
-            self._task = asyncio.ensure_future(self._work(self._async_items()))
+            self._task = asyncio.ensure_future(self._work(self._ask))
             self._task.add_done_callback(lambda _: self._paused.set())
-        self._paused.clear()
-        self._resumed.set()
-        await self._paused.wait()
+        if not self._task.done():
+            self._paused.clear()
+            self._resumed.set()
+            await self._paused.wait()
         return self._task.done()
 
     def cancel(self) -> None:
@@ -208,14 +238,11 @@ class _Feeder(Generic[Item, T]):
         assert self._task is not None
         return self._task.result()
 
-    async def _async_items(self) -> AsyncIterator[Item]:
-        while True:
-            self._resumed.clear()
-            self._paused.set()
-            await self._resumed.wait()
-            for item in self._batch:
-                yield item
-            if self._failure is not None:
-                raise self._failure
-            if len(self._batch) < _FEED_BATCH_SIZE:
-                return
+    async def _ask(self, *arguments: Any) -> Item:
+        self._arguments = arguments
+        self._resumed.clear()
+        self._paused.set()
+        await self._resumed.wait()
+        if self._failure is not None:
+            raise self._failure
+        return self._returned

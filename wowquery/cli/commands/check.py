@@ -77,6 +77,9 @@ def _report_lines(outcome: ModelCheck, replay: bool) -> Iterator[str]:
     else:
         commits = outcome.commits
         yield f"  This code reads all that is stored: {commits:,} commit{'s' * (commits != 1)}."
+    if outcome.duplicates:
+        yield "  Values that must be unique are not:"
+        yield from (f"  - {each}" for each in outcome.duplicates)
     if outcome.unreadable_by_running_code:
         yield "  The code now running cannot read all that this code writes."
         yield from (f"  - {each}" for each in outcome.unreadable_by_running_code)

@@ -131,7 +131,9 @@ class WorkflowType(AggregateType[RunState]):
             return self.event_codec.from_json("Signalled", encode_json({"signal": name, "args": given}))
         return Signalled(name, dict(given))
 
-    def check_new_commit(self, id: str, accumulator: WorkflowRun | None, encoded: EncodedEvents) -> None:
+    def check_new_commit(
+        self, id: str, version: int, accumulator: WorkflowRun | None, encoded: EncodedEvents
+    ) -> None:
         """Refuse a new commit that the run cannot take, such as a second start or an unknown signal."""
         event, *others = encoded.events
         which = f"{self.name} {id!r}"
@@ -141,7 +143,9 @@ class WorkflowType(AggregateType[RunState]):
             )
         if type(event) is self._start.event_class:
             if accumulator is not None:
-                raise VersionConflict(f"{which} was started already: give each run an id of its own")
+                raise VersionConflict(
+                    f"{which} was started already: give each run an id of its own", version=version
+                )
         elif accumulator is None:
             raise AggregateNotFound(f"there is no {which}: start it first")
         elif accumulator.status != "running":

@@ -32,7 +32,7 @@ import msgspec
 from typing_extensions import ReadOnly, TypeAliasType, get_type_hints
 
 from wowquery.errors import ModelError
-from wowquery.model.markers import Index, Marker, Ref, Sensitive, Text
+from wowquery.model.markers import Index, Marker, Ref, Sensitive, Text, Unique
 from wowquery.model.schema.class_adapters import ClassAdapter, ClassField, adapter_for
 from wowquery.model.schema.declared_types import (
     ClassMember,
@@ -349,6 +349,8 @@ def _map_of(key: DeclaredType, value: DeclaredType) -> DeclaredType:
         ):
             # Sensitive keys make the whole map sensitive. A `Ref` is kept so that a state can refuse it.
             markers = tuple(each for each in key.markers if isinstance(each, Sensitive | Ref))
+            if key.markers_of(Unique):
+                raise InvalidValue("Unique() cannot be on a dict's keys: hold them in a list")
             return DeclaredType((MapType(scalar, value),), markers=markers, native=key.native)
     raise InvalidValue(f"a dict's keys cannot be {key.label}: use str, int, UUID, date or an enum")
 

@@ -4,8 +4,15 @@ import re
 from collections.abc import Iterator, Sequence
 
 from wowquery.errors import ModelError, nearest
-from wowquery.model.markers import Epoch, FormerNames, Index, Text
-from wowquery.model.schema.declared_types import ClassType, DeclaredType, MapType, inner_types, walk_types
+from wowquery.model.markers import Epoch, FormerNames, Index, Marker, Text, Unique
+from wowquery.model.schema.declared_types import (
+    ClassType,
+    CollectionType,
+    DeclaredType,
+    MapType,
+    inner_types,
+    walk_types,
+)
 from wowquery.model.schema.scalar_types import ScalarType
 from wowquery.model.schema.shapes import Either, ListOf, MapOf, Object, Path, Scalar, Shape, walk
 
@@ -16,6 +23,8 @@ def check_markers(declared: DeclaredType, path: Path) -> None:
         types = _value_types(each)
         if each.markers_of(Text) and "text" not in types:
             raise misplaced(steps, f"Text() is for text, not for {each.label}")
+        if any(it.ignore_case for it in each.markers_of(Unique)) and "text" not in types:
+            raise misplaced(steps, f"Unique(ignore_case=True) is for text, not for {each.label}")
         if each.markers_of(Epoch) and not types & {"integer", "float", "decimal"}:
             raise misplaced(steps, f"Epoch() is for a number, not for {each.label}")
         if any(isinstance(option, MapType) for option in each.options) and any(
@@ -24,6 +33,28 @@ def check_markers(declared: DeclaredType, path: Path) -> None:
             raise misplaced(
                 steps, 'Index() cannot cover every entry of a dict: name one in indexes=[["..."]]'
             )
+
+
+def check_unions(state: DeclaredType, kind: type[Marker]) -> None:
+    """Refuse a field that the classes of a union share and mark differently, since it has one path."""
+    seen: dict[Path, set[Marker]] = {}
+    for path, declared in walk_fields(state, ("state",)):
+        for member in (it for each in declared.options if isinstance(each, ClassType) for it in each.members):
+            markers = set(_own_markers(member.declared, kind))
+            if seen.setdefault((*path, member.name), markers) != markers:
+                raise misplaced(
+                    (*path, member.name),
+                    f"does not have the same {kind.__name__}() in each class of its union: mark them alike, "
+                    "or rename one",
+                )
+
+
+def _own_markers(declared: DeclaredType, kind: type[Marker]) -> Iterator[Marker]:
+    """The markers of one kind on a field, or on its elements."""
+    yield from declared.markers_of(kind)
+    for option in declared.options:
+        if isinstance(option, CollectionType):
+            yield from _own_markers(option.element, kind)
 
 
 def indexes_from_markers(declared: DeclaredType, path: Path) -> list[Path]:
@@ -43,7 +74,7 @@ def checked_index(root: Object, paths: object) -> Path:
         raise ModelError(
             f'an index is {paths!r}: give a list of paths, such as ["state.status", "state.total"]'
         )
-    canonical = tuple(dict.fromkeys(_canonical_path(root, path) for path in paths))
+    canonical = tuple(dict.fromkeys(canonical_path(root, path) for path in paths))
     for path in canonical:
         found = _find(root, path.split("."))
         if not found:
@@ -61,7 +92,7 @@ def checked_index(root: Object, paths: object) -> Path:
 
 def has_path(root: Object, path: object) -> bool:
     """Whether a record of this shape has a dotted path."""
-    return isinstance(path, str) and bool(_find(root, _canonical_path(root, path).split(".")))
+    return isinstance(path, str) and bool(_find(root, canonical_path(root, path).split(".")))
 
 
 def former_names(root: Object, declarations: Sequence[DeclaredType], path: Path) -> dict[str, str]:
@@ -106,7 +137,7 @@ def _value_types(declared: DeclaredType) -> set[str | None]:
     return types
 
 
-def _canonical_path(root: Object, path: str) -> str:
+def canonical_path(root: Object, path: str) -> str:
     """A path as the schema has it. A system field may be given in snake case: `last_event_time`."""
     camel = re.sub("_([a-z])", lambda found: found[1].upper(), path)
     return camel if camel in root.members and path not in root.members else path

@@ -7,15 +7,13 @@ from dataclasses import replace
 from wowquery.errors import ModelError, nearest
 from wowquery.model.markers import Ref
 from wowquery.model.schema.declared_types import (
-    ClassType,
-    CollectionType,
     DeclaredType,
     MapType,
     TupleType,
     inner_types,
     walk_types,
 )
-from wowquery.model.schema.paths import misplaced, walk_fields
+from wowquery.model.schema.paths import check_unions, misplaced, walk_fields
 from wowquery.model.schema.shapes import ListOf, Object, Path, Reference, Scalar, Schema, Shape
 
 _ID_TYPES = ("text", "uuid", "integer")
@@ -24,7 +22,7 @@ _ID_SUFFIX = re.compile("(?:^id|_id|(?<=[a-z0-9])I[dD])(s?)$")
 
 def references_from_markers(root: Object, state: DeclaredType) -> dict[str, Reference]:
     """The references of a snapshot with this shape and state, by name."""
-    _check_unions(state)
+    check_unions(state, Ref)
     found = list(dict.fromkeys(_marked(root, state)))
     references: dict[str, Reference] = {}
     for each in (_told_apart(reference, found) for reference in found):
@@ -69,27 +67,6 @@ def _alike(target: str, models: Sequence[str]) -> str | None:
     """The model that a target may be a slip for. Sharing a context does not make two names alike."""
     name = target.partition(".")[2]
     return nearest(target, [it for it in models if nearest(name, [it.partition(".")[2]])], 0)
-
-
-def _check_unions(state: DeclaredType) -> None:
-    """Refuse a field that the classes of a union share and mark differently, since queries see one field."""
-    seen: dict[Path, set[Ref]] = {}
-    for path, declared in walk_fields(state, ("state",)):
-        for member in (it for each in declared.options if isinstance(each, ClassType) for it in each.members):
-            markers = set(_own_markers(member.declared))
-            if seen.setdefault((*path, member.name), markers) != markers:
-                raise misplaced(
-                    (*path, member.name),
-                    "does not have the same Ref() in each class of its union: mark them alike, or rename one",
-                )
-
-
-def _own_markers(declared: DeclaredType) -> Iterator[Ref]:
-    """The `Ref` markers on a field, or on its elements."""
-    yield from declared.markers_of(Ref)
-    for option in declared.options:
-        if isinstance(option, CollectionType):
-            yield from _own_markers(option.element)
 
 
 def _marked(root: Object, state: DeclaredType) -> Iterator[Reference]:

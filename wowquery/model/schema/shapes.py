@@ -8,7 +8,7 @@ has no entry.
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from decimal import Decimal
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from wowquery.model.markers import EpochUnit, Sensitive
 
@@ -20,6 +20,8 @@ ValueType: TypeAlias = Literal[
 ]
 Path: TypeAlias = tuple[str, ...]
 """The names of the fields that lead to a value. The elements of a list or a dict add none."""
+Route: TypeAlias = tuple[str | None, ...]
+"""Steps through a record's keys: a name, or `None` for each element of a list or a dict."""
 Key: TypeAlias = str | bool | int | float | Decimal
 """The form in which a store compares a scalar value."""
 
@@ -161,3 +163,34 @@ def walk(shape: Shape, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, 
     elif not shape.recursive:
         for name, member in shape.members.items():
             yield from walk(member, (*path, name))
+
+
+def scalar_routes(
+    shape: Shape, enters: Callable[[Shape], bool] = lambda part: True, path: Path = (), route: Route = ()
+) -> Iterator[tuple[Path, Route, Scalar]]:
+    """Each scalar at or beneath a shape, with its path and its route. `enters` is as for `reachable`."""
+    if not enters(shape):
+        return
+    match shape:
+        case Scalar():
+            yield path, route, shape
+        case Object(members, recursive=False):
+            for name, member in members.items():
+                yield from scalar_routes(member, enters, (*path, name), (*route, name))
+        case ListOf(inner) | MapOf(inner):
+            yield from scalar_routes(inner, enters, path, (*route, None))
+        case Either(options):
+            for name, option in options.items():
+                yield from scalar_routes(option, enters, path, (*route, name))
+
+
+def values_at(route: Route, keys: Mapping[str, Any]) -> list[Any]:
+    """The values that a route leads to in a record's keys, without the nulls."""
+    found: list[Any] = [keys]
+    for step in route:
+        if step is None:
+            found = [each for many in found for each in (many.values() if isinstance(many, dict) else many)]
+        else:
+            found = [holder.get(step) for holder in found]
+        found = [each for each in found if each is not None]
+    return found

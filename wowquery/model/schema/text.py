@@ -5,18 +5,15 @@ They are done here, and not by each database, so that every store gives the same
 
 import re
 import unicodedata
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from functools import cache, lru_cache
 from typing import Any
 
-from wowquery.model.schema.shapes import Either, ListOf, MapOf, Object, Scalar, Schema, Shape
+from wowquery.model.schema.shapes import Route, Schema, scalar_routes, values_at
 
 # Unicode has no cased letter or combining accent past its first two planes.
 _CHARACTERS = range(0x20000)
 _ASCII_WORD = re.compile("[a-z0-9]+")
-
-_Route = tuple[str | None, ...]
-"""Steps through keys: a name, or `None` for each element of a list or map."""
 
 
 def fold_case(text: str) -> str:
@@ -49,7 +46,7 @@ def passages(schema: Schema, keys: Mapping[str, Any]) -> dict[str, list[str]]:
     """
     return {
         path: [
-            " ".join(found) for route in routes for text in _values_at(route, keys) if (found := words(text))
+            " ".join(found) for route in routes for text in values_at(route, keys) if (found := words(text))
         ]
         for path, routes in _searchable_routes(schema).items()
     }
@@ -78,38 +75,9 @@ def _word_pattern() -> re.Pattern[str]:
 
 
 @lru_cache(maxsize=1024)
-def _searchable_routes(schema: Schema) -> dict[str, list[_Route]]:
-    routes: dict[str, list[_Route]] = {}
-    for path, route in _find_searchable(schema.root, (), ()):
-        routes.setdefault(".".join(path), []).append(route)
+def _searchable_routes(schema: Schema) -> dict[str, list[Route]]:
+    routes: dict[str, list[Route]] = {}
+    for path, route, scalar in scalar_routes(schema.root, lambda shape: not shape.sensitive):
+        if scalar.searchable:
+            routes.setdefault(".".join(path), []).append(route)
     return routes
-
-
-def _find_searchable(
-    shape: Shape, path: tuple[str, ...], route: _Route
-) -> Iterator[tuple[tuple[str, ...], _Route]]:
-    if shape.sensitive:
-        return
-    match shape:
-        case Scalar(searchable=True):
-            yield path, route
-        case Object(members, recursive=False):
-            for name, member in members.items():
-                yield from _find_searchable(member, (*path, name), (*route, name))
-        case ListOf(inner) | MapOf(inner):
-            yield from _find_searchable(inner, path, (*route, None))
-        case Either(options):
-            for name, option in options.items():
-                yield from _find_searchable(option, path, (*route, name))
-
-
-def _values_at(route: _Route, keys: Mapping[str, Any]) -> list[Any]:
-    """The values that a route leads to in a record's keys, without the nulls."""
-    found: list[Any] = [keys]
-    for step in route:
-        if step is None:
-            found = [each for many in found for each in (many.values() if isinstance(many, dict) else many)]
-        else:
-            found = [holder.get(step) for holder in found]
-        found = [each for each in found if each is not None]
-    return found

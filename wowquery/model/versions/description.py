@@ -45,6 +45,8 @@ class ModelDescription(Struct, frozen=True, omit_defaults=True):
     """Each field that any version declared sensitive, by path, such as `state.phone` or `events.phone`."""
     projections: tuple[str, ...] = ()
     """The names of the projections that have had it as a source, so that any process's erasure finds them."""
+    unique_in: str = ""
+    """The fingerprint of the code that started last, if it has unique constraints. The log kept them then."""
 
     @staticmethod
     def decode(stored: bytes | None) -> "ModelDescription":

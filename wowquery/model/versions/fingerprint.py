@@ -9,6 +9,7 @@ from wowquery.model.schema.declared_types import ClassType, DeclaredType, MapTyp
 from wowquery.model.schema.scalar_types import ScalarType
 from wowquery.model.schema.shapes import Schema
 from wowquery.model.schema.text import searchable_paths
+from wowquery.model.unique import UniqueValues
 from wowquery.model.versions.code_digest import code_digest
 from wowquery.model.versions.stored_types import describe_event, describe_state, digest_of
 
@@ -27,6 +28,7 @@ class Fingerprints:
         ignored: Collection[str],
         revision: int,
         track_code: bool,
+        unique: UniqueValues | None,
     ) -> None:
         bodies = [each.declared for each in classes]
         upcasts = [each.history.upcast for each in sorted(classes, key=lambda it: it.name)]
@@ -37,6 +39,7 @@ class Fingerprints:
         self._ignored = ignored
         self._revision = revision
         self._track_code = track_code
+        self._unique = [(each.paths, each.ignore_case) for each in unique.constraints] if unique else []
 
     @cached_property
     def event_decoding(self) -> str:
@@ -54,7 +57,8 @@ class Fingerprints:
 
     @cached_property
     def _fold_digest(self) -> str:
-        return digest_of([describe_state(self._state), self._track_code and code_digest(self.code_of_state)])
+        code = self._track_code and code_digest(self.code_of_state)
+        return digest_of([describe_state(self._state), code, *self._unique])
 
 
 def _classes_reached(roots: Sequence[DeclaredType]) -> list[Any]:

@@ -9,6 +9,7 @@ import pytest
 
 from wowquery.testing.kit.cases.aggregation import AggregationCases
 from wowquery.testing.kit.cases.arithmetic import ArithmeticCases
+from wowquery.testing.kit.cases.commands import CommandCases
 from wowquery.testing.kit.cases.datasets import DatasetCases
 from wowquery.testing.kit.cases.erasure import ErasureCases
 from wowquery.testing.kit.cases.events import EventCases
@@ -48,6 +49,7 @@ class StoreContract(
     EventCases,
     HistoryCases,
     WriteCases,
+    CommandCases,
     ErasureCases,
     GenerationCases,
     SetAsideCases,
