@@ -59,6 +59,11 @@ def snapshot_id(aggregate: str) -> str:
     return f"s{aggregate}"
 
 
+def commit_position(row: StoredRow) -> int:
+    """The position of the commit that a row was made from, even if it is written again after a redaction."""
+    return row.commit_position or row.position
+
+
 def event_id(position: int) -> str:
     """The id of an event record's document, from its commit's position."""
     return f"e{position}"
@@ -92,7 +97,7 @@ class DocumentEncoder:
         fixed: Json = {
             layout.KIND: self._schema.kind,
             layout.AGGREGATE: aggregate,
-            layout.POSITION: row.position,
+            layout.POSITION: commit_position(row),
         }
         document = _FieldWriter(MAX_ELEMENTS).document(self._root, row.keys) | fixed
         document[layout.RECORD], document[layout.KEYS] = row.record, self._key_codec.encode(row.keys)

@@ -280,12 +280,15 @@ def binary_value(values: list[str]) -> bytes:
     return a2b_base64(values[0] + "==")
 
 
-def bulk_line(id: str, version: int, document: bytes = b"{}", index: str | None = None) -> bytes:
-    """One write for `ServerApi.bulk`, which replaces no document of a higher version."""
-    action = {"_id": id, "version": version, "version_type": "external_gte"}
+def bulk_line(id: str, version: int, document: bytes | None = None, index: str | None = None) -> bytes:
+    """One write for `ServerApi.bulk`, which replaces no document of a higher version.
+
+    Without a document it writes an empty one, which replaces none of the same version either.
+    """
+    action = {"_id": id, "version": version, "version_type": "external_gte" if document else "external"}
     if index is not None:
         action["_index"] = index
-    return b"%b\n%b\n" % (msgspec.json.encode({"index": action}), document)
+    return b"%b\n%b\n" % (msgspec.json.encode({"index": action}), document or b"{}")
 
 
 def client_headers(client: AsyncElasticsearch) -> Mapping[str, str]:

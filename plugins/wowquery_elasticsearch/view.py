@@ -14,6 +14,7 @@ from wowquery_elasticsearch.bookkeeping import LEASE, IndexLease, IndexProgress,
 from wowquery_elasticsearch.documents import (
     DocumentEncoder,
     aggregate_digest,
+    commit_position,
     row_aggregate_digest,
     snapshot_id,
 )
@@ -90,7 +91,7 @@ class SearchView(View):
     async def advance(self, before: Checkpoint, after: Checkpoint, changes: Changes) -> bool:
         """Note the event records as pending, write and refresh the rows, and then move the checkpoint."""
         events = changes.rows if self._encoder.are_events else ()
-        pending = {row.position: row_aggregate_digest(row) for row in events}
+        pending = {commit_position(row): row_aggregate_digest(row) for row in events}
 
         def note_pending(found: Versioned[IndexProgress]) -> IndexProgress | None:
             progress = found.value

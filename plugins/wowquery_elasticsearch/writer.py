@@ -1,7 +1,8 @@
 """Writes and erases rows, so that the order in which writers reach the server does not matter.
 
 A document's version is its row's position. An erased row becomes an empty document with its tombstone's
-position as its version, because the server soon forgets the version of a deleted one.
+position as its version, because the server soon forgets the version of a deleted one. A redacted row has
+that position too, and replaces the empty document, but is never replaced by it.
 
 An erasure leaves such a document under every id that a late writer can still send. A snapshot's id follows
 from its aggregate. An event record's is found by a search, or in `IndexProgress.pending`: a writer must note
@@ -21,6 +22,7 @@ from wowquery_elasticsearch.bookkeeping import IndexProgress, Versioned
 from wowquery_elasticsearch.documents import (
     DocumentEncoder,
     aggregate_digest,
+    commit_position,
     event_id,
     row_aggregate_digest,
     set_aside_document,
@@ -114,7 +116,7 @@ class IndexWriter:
 
 def _row_line(row: StoredRow, encoder: DocumentEncoder) -> bytes:
     aggregate = row_aggregate_digest(row)
-    id = event_id(row.position) if encoder.are_events else snapshot_id(aggregate)
+    id = event_id(commit_position(row)) if encoder.are_events else snapshot_id(aggregate)
     return bulk_line(id, row.position, encoder.encode(row, aggregate))
 
 

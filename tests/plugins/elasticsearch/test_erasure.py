@@ -15,6 +15,7 @@ from wowquery.testing.kit.stored import (
     LIVE,
     LIVE_EVENTS,
     advance,
+    advance_redacted,
     changes,
     commit,
     generation,
@@ -113,6 +114,21 @@ async def test_an_erasure_that_stops_at_any_request_is_finished_and_spares_the_n
                 await erasing
             assert await found(copy, view) == rows(view, *kept)
         assert step >= 7
+
+
+@both_kinds
+async def test_a_slow_erasure_spares_the_rows_of_the_redaction_that_it_applies(copy, proxy, of):
+    commits, erasure = [commit(1, "a"), commit(2, "a", 2)], (of.model, of.id, [tombstone(3, "a")])
+    async with copy.views(url=proxy.url) as slow, copy.views() as views:
+        view = await views.view(of)
+        assert await advance(view, *commits)
+        with proxy.holding("_bulk") as arrived:
+            erasing = asyncio.create_task(slow.erase(*erasure))
+            await arrived.wait()
+            await views.erase(*erasure)
+            assert await advance_redacted(view, 3, *commits)
+        await erasing
+        assert await found(copy, view) == rows(view, *commits)
 
 
 async def test_a_promotion_that_freezes_at_any_request_brings_back_nothing(copy, proxy):

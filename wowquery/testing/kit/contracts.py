@@ -30,6 +30,7 @@ from wowquery.testing.kit.cases.times import TimeCases
 from wowquery.testing.kit.cases.values import ValueCases
 from wowquery.testing.kit.cases.views_role import ViewsRoleCases
 from wowquery.testing.kit.cases.volume import VolumeCases
+from wowquery.testing.kit.cases.write_conditions import WriteConditionCases
 from wowquery.testing.kit.cases.writes import WriteCases
 from wowquery.testing.kit.dataset_rows import DatasetRow
 from wowquery.testing.kit.harness import Harness, unique
@@ -58,6 +59,7 @@ class StoreContract(
     VolumeCases,
     ViewsRoleCases,
     LogRoleCases,
+    WriteConditionCases,
     GeneratedCases,
 ):
     """The conformance tests for a store that holds aggregates.

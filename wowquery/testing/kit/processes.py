@@ -1,6 +1,6 @@
-"""Opens a log and its generations as one process would, for the tests that call `Logs` and `Log` directly."""
+"""Opens a log as one process would, and makes writes for it, for the tests that call `Logs` directly."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from dataclasses import replace as copy_with
 from typing import Any
@@ -8,22 +8,9 @@ from typing import Any
 import pytest
 from msgspec.structs import replace
 
-from wowquery.spi.store import (
-    Inline,
-    Log,
-    Logs,
-    Store,
-    StoredCommit,
-    View,
-    Write,
-    Written,
-)
+from wowquery.spi.store import Changes, Inline, Log, Logs, Store, StoredCommit, View, Write, Written
 from wowquery.testing.kit.harness import Harness
-from wowquery.testing.kit.stored import (
-    LIVE,
-    LIVE_EVENTS,
-    changes,
-)
+from wowquery.testing.kit.stored import LIVE, LIVE_EVENTS, TENANT, changes
 
 
 @dataclass
@@ -83,3 +70,31 @@ async def two_processes(harness: Harness, *, has_claims: bool = False) -> tuple[
 def plain(commits: Sequence[StoredCommit]) -> list[StoredCommit]:
     """The commits without their sequence numbers, which differ between stores."""
     return [replace(each, sequence=0) for each in commits]
+
+
+def exact(process: Process, seen: int, *commits: StoredCommit) -> Write:
+    """A write that puts commits at the positions which they have."""
+    numbered = [replace(each, position=each.position - seen) for each in commits]
+    inline = [Inline(view, changes(view, numbered)) for view in (process.snapshots, process.events)]
+    return Write(process.log, seen, numbered, f"m{commits[-1].position}", inline, exact=True)
+
+
+def claiming(write: Write, takes: Collection[str] = (), **claims: Collection[str]) -> Write:
+    """The write, with the claims of the aggregates that the keywords name."""
+    snapshots, events = write.inline
+    snapshots.changes.claims = {(TENANT, id): digests for id, digests in claims.items()}
+    write.inline = [snapshots._replace(takes=takes), events]
+    return write
+
+
+async def follow(view: View, position: int, **claims: Collection[str]) -> bool:
+    """Move a view to a position as a follower would, with the claims of the aggregates that are named."""
+    before = await view.checkpoint()
+    claimed = Changes(claims={(TENANT, id): digests for id, digests in claims.items()})
+    return await view.advance(before, replace(before, position=position), claimed)
+
+
+async def holders(view: View, digests: Collection[str] = "uvwxyz") -> Mapping[str, str]:
+    """The ids that hold each digest, joined."""
+    found = await view.claimants(list(digests))
+    return {digest: "".join(id for _, id in keys) for digest, keys in found.items()}

@@ -63,6 +63,16 @@ async def advance(
     return await view.advance(before, after, changes(view, commits, unkeyed))
 
 
+async def advance_redacted(view: View, position: int, *commits: StoredCommit) -> bool:
+    """Give a copy the rows of rewritten commits again, at the position of their redaction's tombstone."""
+    before, are_events = await view.checkpoint(), view.generation.schema.kind == "events"
+    rows = [
+        StoredRow(row.record, row.keys, position, row.position * are_events)
+        for row in changes(view, commits).rows
+    ]
+    return await view.advance(before, structs.replace(before, position=position), Changes(rows))
+
+
 async def set_aside(view: View, *commits: StoredCommit, before: Checkpoint | None = None) -> bool:
     """Have a view pass over commits. Each one's set-aside record is its position."""
     before = before or await view.checkpoint()

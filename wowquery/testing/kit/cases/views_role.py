@@ -14,6 +14,8 @@ from wowquery.testing.kit.stored import (
     LIVE_EVENTS,
     TENANT,
     advance,
+    advance_redacted,
+    changes,
     checkpoint_without_epoch,
     commit,
     event_record,
@@ -178,6 +180,24 @@ class ViewsRoleCases:
             )
         await stranger.erase(LIVE.model, "missing", [tombstone(5, "gone")])
         await stranger.scrub(LIVE.model, 6)
+
+    @case
+    async def test_a_copy_takes_rows_at_the_position_of_the_tombstone_that_erased_them(
+        self, harness: Harness
+    ) -> None:
+        harness.isolate()
+        views, commits = (await harness.store()).views, [commit(1, "a"), commit(2, "a", 2)]
+        snapshots, events = await _view(views, LIVE), await _view(views, LIVE_EVENTS)
+        for view in (snapshots, events):
+            await advance(view, *commits)
+        for position in (3, 4):
+            commits = [replace(each, operator=f"redacted at {position}") for each in commits]
+            for view in (snapshots, events):
+                await views.erase(LIVE.model, view.generation.id, [tombstone(position, "a")])
+                assert await advance_redacted(view, position, *commits)
+                assert await stored_records(view) == records_of(*changes(view, commits).rows)
+        await views.erase(LIVE.model, LIVE_EVENTS.id, [tombstone(5, "a")])
+        assert not await stored_records(events)
 
     @case
     async def test_drop_takes_one_generation_and_it_can_begin_again(self, harness: Harness) -> None:

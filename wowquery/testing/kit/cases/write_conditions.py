@@ -1,20 +1,27 @@
 """The kit's tests of what a `Write` may ask for beside its commits: guards, exact positions and claims."""
 
 import asyncio
-from collections.abc import Collection, Mapping
 from dataclasses import replace as copy_with
 
 import pytest
 from msgspec.structs import replace
 
 from wowquery import Receipt, StorageFailed
-from wowquery.spi.store import REDACTION, Changes, Head, Inline, StoredCommit, View, Write
+from wowquery.spi.store import REDACTION, Changes, Head, StoredCommit, Write
 from wowquery.testing.kit.harness import Harness, case
-from wowquery.testing.kit.processes import Process, open_process, plain, two_processes
+from wowquery.testing.kit.processes import (
+    Process,
+    claiming,
+    exact,
+    follow,
+    holders,
+    open_process,
+    plain,
+    two_processes,
+)
 from wowquery.testing.kit.stored import (
     LIVE,
     TENANT,
-    changes,
     commit,
     event_record,
     records_of,
@@ -29,34 +36,6 @@ _AHEAD_OF_CLOCKS = 2**62 + 2**60
 
 def _redaction(position: int, id: str) -> StoredCommit:
     return replace(tombstone(position, id), version=REDACTION)
-
-
-def _exact(process: Process, seen: int, *commits: StoredCommit) -> Write:
-    """A write that puts commits at the positions which they have."""
-    numbered = [replace(each, position=each.position - seen) for each in commits]
-    inline = [Inline(view, changes(view, numbered)) for view in (process.snapshots, process.events)]
-    return Write(process.log, seen, numbered, f"m{commits[-1].position}", inline, exact=True)
-
-
-def _claiming(write: Write, takes: Collection[str] = (), **claims: Collection[str]) -> Write:
-    """The write, with the claims of the aggregates that the keywords name."""
-    snapshots, events = write.inline
-    snapshots.changes.claims = {(TENANT, id): digests for id, digests in claims.items()}
-    write.inline = [snapshots._replace(takes=takes), events]
-    return write
-
-
-async def _follow(view: View, position: int, **claims: Collection[str]) -> bool:
-    """Move a view to a position as a follower would, with the claims of the aggregates that are named."""
-    before = await view.checkpoint()
-    claimed = Changes(claims={(TENANT, id): digests for id, digests in claims.items()})
-    return await view.advance(before, replace(before, position=position), claimed)
-
-
-async def _holders(view: View, digests: Collection[str] = "uvwxyz") -> Mapping[str, str]:
-    """The ids that hold each digest, joined."""
-    found = await view.claimants(list(digests))
-    return {digest: "".join(id for _, id in keys) for digest, keys in found.items()}
 
 
 class WriteConditionCases:
@@ -114,8 +93,8 @@ class WriteConditionCases:
         for head in (5, 6):
             new = [replace(each, events=commit(10 * head + each.version, "a").events) for each in old]
             last = _redaction(head + 1, "a")
-            assert not await mine.send(_exact(mine, head - 1, erasure, *new, replace(last, position=head)))
-            written = await mine.send(_exact(mine, head, erasure, *new, last))
+            assert not await mine.send(exact(mine, head - 1, erasure, *new, replace(last, position=head)))
+            written = await mine.send(exact(mine, head, erasure, *new, last))
             assert written is not None
             assert written.head == await log.head() == Head(head + 1, head + 1)
             assert list(written.checkpoints) == [
@@ -146,8 +125,8 @@ class WriteConditionCases:
         # A migration leaves negative sequences, and another store's may be far ahead of this one's.
         sequences = {2: -(10**18), 3: 7, 7: _AHEAD_OF_CLOCKS}
         copied = [replace(commit(at, f"c{at}"), sequence=sequence) for at, sequence in sequences.items()]
-        assert await mine.send(_exact(mine, 0, copied[0]))
-        assert await mine.send(_exact(mine, 2, *copied[1:]))
+        assert await mine.send(exact(mine, 0, copied[0]))
+        assert await mine.send(exact(mine, 2, *copied[1:]))
         assert (list(await theirs.log.read(0, 9)), await theirs.log.head()) == (copied, Head(7))
         assert await theirs.logs.high_water_mark([LIVE.model]) >= _AHEAD_OF_CLOCKS
         late, last = await open_process(harness, "kit.late", theirs.store), _AHEAD_OF_CLOCKS
@@ -160,7 +139,7 @@ class WriteConditionCases:
             last = stored.sequence
         for seen in range(8, 8 + _ROUNDS):
             rivals = [
-                it.send(_exact(it, seen, commit(seen + 1, f"{seen}-{n}"))) for n, it in enumerate(both * 2)
+                it.send(exact(it, seen, commit(seen + 1, f"{seen}-{n}"))) for n, it in enumerate(both * 2)
             ]
             assert sum(map(bool, await asyncio.gather(*rivals))) == 1
 
@@ -200,18 +179,18 @@ class WriteConditionCases:
     ) -> None:
         mine, theirs = await two_processes(harness, has_claims=True)
         live, views = theirs.snapshots, mine.store.views
-        await mine.send(_claiming(mine.write(commit(1, "a"), commit(2, "b")), a="xy", b="yz"))
-        assert await _holders(live) == {"x": "a", "y": "ab", "z": "b"}
-        assert (await _holders(live, "y"), await _holders(live, "")) == ({"y": "ab"}, {})
-        await mine.send(_claiming(mine.write(commit(3, "a", 2)), a="xw"))
-        assert await _holders(live) == {"w": "a", "x": "a", "y": "b", "z": "b"}
-        await mine.send(_claiming(mine.write(commit(4, "b", 2)), b=()))
+        await mine.send(claiming(mine.write(commit(1, "a"), commit(2, "b")), a="xy", b="yz"))
+        assert await holders(live) == {"x": "a", "y": "ab", "z": "b"}
+        assert (await holders(live, "y"), await holders(live, "")) == ({"y": "ab"}, {})
+        await mine.send(claiming(mine.write(commit(3, "a", 2)), a="xw"))
+        assert await holders(live) == {"w": "a", "x": "a", "y": "b", "z": "b"}
+        await mine.send(claiming(mine.write(commit(4, "b", 2)), b=()))
         staged = await views.view(copy_with(live.generation, id="staged"))
-        assert await _follow(staged, 2, a="uv", b="v", c="w")
-        assert await _follow(staged, 4, a="uz", c=())
+        assert await follow(staged, 2, a="uv", b="v", c="w")
+        assert await follow(staged, 4, a="uz", c=())
         stale = replace(await staged.checkpoint(), position=3)
         assert not await staged.advance(stale, stale, Changes(claims={(TENANT, "a"): "y"}))
-        assert (await _holders(live), await _holders(staged)) == (
+        assert (await holders(live), await holders(staged)) == (
             {"w": "a", "x": "a"},
             {"u": "a", "v": "b", "z": "a"},
         )
@@ -219,41 +198,39 @@ class WriteConditionCases:
         unaware = await views.view(copy_with(live.generation, id="unaware", has_claims=False))
         assert await mine.send(Write(mine.log, 4, [tombstone(1, "a")]))
         await views.scrub(LIVE.model, 5)
-        assert [await _holders(it) for it in (live, staged, unaware)] == [{}, {"v": "b"}, {}]
-        assert await _follow(live, 5, d="x")
-        assert await _follow(staged, 5)
+        assert [await holders(it) for it in (live, staged, unaware)] == [{}, {"v": "b"}, {}]
+        assert await follow(live, 5, d="x")
+        assert await follow(staged, 5)
         assert await views.promote(staged.generation, live.generation)
-        assert await _holders(live) == {"v": "b"}
-        assert not await theirs.send(_claiming(theirs.write(commit(6, "c")), "v", c="v"))
-        assert await theirs.send(_claiming(theirs.write(commit(6, "c")), "x", c="x"))
-        assert await _holders(await views.view(staged.generation)) == {}
+        assert await holders(live) == {"v": "b"}
+        assert not await theirs.send(claiming(theirs.write(commit(6, "c")), "v", c="v"))
+        assert await theirs.send(claiming(theirs.write(commit(6, "c")), "x", c="x"))
+        assert await holders(await views.view(staged.generation)) == {}
         assert await views.drop(LIVE.model, live.generation.id)
-        assert not await theirs.send(_claiming(theirs.write(commit(7, "d")), "y", d="y"))
+        assert not await theirs.send(claiming(theirs.write(commit(7, "d")), "y", d="y"))
         with pytest.raises(StorageFailed):
-            await _holders(live)
-        assert await _holders(await views.view(live.generation)) == {}
+            await holders(live)
+        assert await holders(await views.view(live.generation)) == {}
 
     @case
     async def test_a_write_takes_only_claims_that_are_free_or_that_it_replaces(
         self, harness: Harness
     ) -> None:
         mine, theirs = await two_processes(harness, has_claims=True)
-        assert await theirs.send(_claiming(theirs.write(commit(1, "a"), commit(2, "b")), "xy", a="x", b="y"))
-        assert not await mine.send(_claiming(mine.write(commit(3, "c")), "zx", c="zx"))
-        assert await mine.send(
-            _claiming(mine.write(commit(3, "a", 2), commit(4, "b", 2)), "xy", a="y", b="x")
-        )
-        assert await mine.send(_claiming(mine.write(tombstone(5, "a"), commit(6, "c")), "y", a=(), c="y"))
-        assert not await mine.send(_claiming(mine.write(tombstone(7, "b"), commit(8, "d")), "y", b=(), d="y"))
-        assert await _holders(theirs.snapshots) == {"x": "b", "y": "c"}
-        other_epoch = _claiming(mine.write(commit(7, "d")), "z", d="z")
+        assert await theirs.send(claiming(theirs.write(commit(1, "a"), commit(2, "b")), "xy", a="x", b="y"))
+        assert not await mine.send(claiming(mine.write(commit(3, "c")), "zx", c="zx"))
+        assert await mine.send(claiming(mine.write(commit(3, "a", 2), commit(4, "b", 2)), "xy", a="y", b="x"))
+        assert await mine.send(claiming(mine.write(tombstone(5, "a"), commit(6, "c")), "y", a=(), c="y"))
+        assert not await mine.send(claiming(mine.write(tombstone(7, "b"), commit(8, "d")), "y", b=(), d="y"))
+        assert await holders(theirs.snapshots) == {"x": "b", "y": "c"}
+        other_epoch = claiming(mine.write(commit(7, "d")), "z", d="z")
         other_epoch.inline = [other_epoch.inline[0]._replace(epoch=2**50)]
         assert not await mine.send(other_epoch)
         # Other code's append leaves the generation behind, and with claims that it does not know of.
         assert await theirs.send(Write(theirs.log, 6, [commit(1, "e")]))
-        assert not await mine.send(_claiming(mine.write(commit(8, "d")), "z", d="z"))
-        assert await mine.send(_claiming(mine.write(commit(8, "b", 3)), b=()))
-        assert (await _holders(theirs.snapshots), await mine.log.head()) == ({"x": "b", "y": "c"}, Head(8, 5))
+        assert not await mine.send(claiming(mine.write(commit(8, "d")), "z", d="z"))
+        assert await mine.send(claiming(mine.write(commit(8, "b", 3)), b=()))
+        assert (await holders(theirs.snapshots), await mine.log.head()) == ({"x": "b", "y": "c"}, Head(8, 5))
 
     @case
     async def test_of_racing_writes_and_followers_one_gets_each_claim(self, harness: Harness) -> None:
@@ -261,16 +238,16 @@ class WriteConditionCases:
 
         async def take(process: Process, id: str, digest: str) -> bool:
             write = process.write(commit(1, id))
-            return bool(await process.send(_claiming(write, [digest], **{id: [digest]})))
+            return bool(await process.send(claiming(write, [digest], **{id: [digest]})))
 
         for turn in range(_ROUNDS):
             ids = [f"{turn}-{n}" for n in range(6)]
             digests = [f"hot{turn}"] * 4 + ids[4:]
             stored = await asyncio.gather(*map(take, both * 3, ids, digests))
             assert (sum(stored[:4]), stored[4:]) == (1, [True, True])
-            assert await _holders(mine.snapshots, digests[:1]) == {digests[0]: ids[stored.index(True)]}
+            assert await holders(mine.snapshots, digests[:1]) == {digests[0]: ids[stored.index(True)]}
             # A follower brings the generation level, with a claim, just as a write asks for that claim.
             seen, late = (await mine.log.head()).position, f"late{turn}"
             await theirs.send(Write(theirs.log, seen, [commit(1, late)]))
-            racing = _follow(theirs.snapshots, seen + 1, **{late: [late]}), take(mine, f"{turn}-x", late)
+            racing = follow(theirs.snapshots, seen + 1, **{late: [late]}), take(mine, f"{turn}-x", late)
             assert list(await asyncio.gather(*racing)) == [True, False]
