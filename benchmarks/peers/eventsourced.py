@@ -1,4 +1,4 @@
-"""Orders in the `eventsourcing` library, and a hand-written projection of them into the ORM's table."""
+"""Orders and accounts in the `eventsourcing` library, and a projection of the orders into the ORM's table."""
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -43,6 +43,16 @@ class Order(domain.Aggregate):
     @domain.event("Moved")
     def move(self, status: str) -> None:
         self.status = status
+
+
+class Account(domain.Aggregate):
+    @domain.event("Opened")
+    def __init__(self, total: int) -> None:
+        self.total = total
+
+    @domain.event("Added")
+    def add(self, amount: int) -> None:
+        self.total += amount
 
 
 def total_of(lines: list[dict[str, Any]]) -> Decimal:

@@ -7,6 +7,7 @@ from benchmarks.rows import (
     catalog,
     commands,
     consumers,
+    conveniences,
     counts,
     flood,
     following,
@@ -24,6 +25,7 @@ from benchmarks.rows import (
     start,
     sums,
     tenants,
+    transfers,
     types,
 )
 
@@ -48,7 +50,9 @@ _ACROSS = {
     "subscription": consumers.DELIVERIES,
 }
 
-GROUPS = {"writes": list(_WRITES), "across": list(_ACROSS)}
+_COMMANDS = {"execute-unique": conveniences.COSTS, "transfer": transfers.TRANSFERS}
+
+GROUPS = {"writes": list(_WRITES), "across": list(_ACROSS), "commands": list(_COMMANDS)}
 """Names that `--rows` takes for several families."""
 
 FAMILIES = {
@@ -66,6 +70,7 @@ FAMILIES = {
     "growth": growth.GROWTH,
     **_WRITES,
     **_ACROSS,
+    **_COMMANDS,
     "strong": following.STRONG,
     "ask": asking.CACHED_RUN,
     "catalog": catalog.STORED,

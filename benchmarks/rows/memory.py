@@ -1,4 +1,4 @@
-"""Measures the peak memory of processes that import, stream and rebuild many aggregates."""
+"""Measures the peak memory of processes that import, rebuild, copy and stream many aggregates."""
 
 import asyncio
 import json
@@ -95,6 +95,11 @@ async def _peaks(bench: BenchContext) -> AsyncIterator[tuple[str, int]]:
 
     peak, _ = await _run(url, "wowquery", "rebuild", orders.name)
     yield "`wowquery rebuild`", peak
+
+    peak, output = await _run(url, "wowquery", "copy", "--to", bench.store.empty("copied"))
+    bench.store.empty("copied")
+    require_equal(json.loads(output)["copied"], size, "the copy")
+    yield "`wowquery copy`", peak
 
     peak, output = await _run(url, "benchmarks.programs.stream", url, size)
     require_equal(output, str({1: size}), "each row once")
