@@ -6,26 +6,22 @@ that were stored together are all there or all missing.
 
 import asyncio
 from collections import defaultdict
-from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import aclosing
 from secrets import token_hex
 
 from msgspec.structs import replace
 
-from wowquery.copying.log_pair import BATCH_SIZE, LogPair, commits_before
+from wowquery.copying.log_pair import LogPair, commits_before
 from wowquery.copying.marker import CopyFailed
+from wowquery.copying.reading import BATCH_SIZE, batches_up_to
 from wowquery.model.commits import AggregateKey, StoredCommit
-from wowquery.projections.log_reading import BATCH_BYTES, FollowerStopped, commit_digest
+from wowquery.projections.log_reading import BATCH_BYTES
 from wowquery.projections.merged_log import (
-    LogCheckpoint,
-    MergedLog,
     NamedCommit,
-    moved_past,
-    with_log_checkpoints,
 )
 from wowquery.stores.roles import Write
 from wowquery.stores.store import Store
-from wowquery.stores.values import Checkpoint
 
 _REFUSED_PAUSE = 0.05
 
@@ -53,50 +49,22 @@ class _LogBatch:
 class CommitCopier:
     """Copies the commits of some logs. `positions` are the target's heads by name, which it moves on."""
 
-    def __init__(
-        self, source: Store, target: Store, pairs: Mapping[str, LogPair], positions: dict[str, int]
-    ) -> None:
+    def __init__(self, target: Store, pairs: Mapping[str, LogPair], positions: dict[str, int]) -> None:
         self._target = target
         self._pairs = pairs
         self._positions = positions
-        self._merged = MergedLog("the copy", source.logs, {name: it.source for name, it in pairs.items()})
+        self.commits = self.tombstones = 0
+        """How many of each it has brought."""
 
-    async def copy_up_to(self, sequence: int, advance: Callable[[int], None]) -> int:
-        """Copy the writes up to a high-water mark, and count their commits. `advance` counts positions."""
-        copied = 0
-        async with aclosing(self._read_up_to(sequence)) as pages:
+    async def copy_up_to(self, sequence: int, advance: Callable[[int], None]) -> None:
+        """Copy the source's writes up to a high-water mark. `advance` counts positions."""
+        logs = {name: it.source for name, it in self._pairs.items()}
+        async with aclosing(batches_up_to(sequence, logs, self._positions)) as pages:
             async for page in pages:
                 while page:
                     batches, taken = await self._next_write(page)
                     await self._write(batches, advance)
-                    copied += sum([not it.is_tombstone for _, it in page[:taken]])
-                    page = page[taken:]
-        return copied
-
-    async def _read_up_to(self, sequence: int) -> AsyncGenerator[list[NamedCommit], None]:
-        """Yields the source's commits in batches, each of which is read while the last is written."""
-        checkpoint = await self._checkpoint()
-        reading = asyncio.create_task(self._merged.read(checkpoint, BATCH_SIZE))
-        try:
-            while commits := [it for it in (await reading).commits if it[1].sequence <= sequence]:
-                checkpoint = moved_past(checkpoint, commits)
-                reading = asyncio.create_task(self._merged.read(checkpoint, BATCH_SIZE))
-                yield commits
-        except FollowerStopped as error:
-            raise CopyFailed("the source was restored or damaged: copy it to an empty store") from error
-        finally:
-            reading.cancel()
-            await asyncio.gather(reading, return_exceptions=True)
-
-    async def _checkpoint(self) -> Checkpoint:
-        """The target's end, as a place in the source's merged log."""
-        places = {
-            name: LogCheckpoint(position, commit_digest(last))
-            for name, position in self._positions.items()
-            if position
-            for last in await self._pairs[name].target.read(position - 1, 1)
-        }
-        return with_log_checkpoints(Checkpoint(), places)
+                    del page[:taken]
 
     async def _next_write(self, commits: Sequence[NamedCommit]) -> tuple[dict[str, _LogBatch], int]:
         """The first of some commits by log, and their number: all, unless redactions bring too many more."""
@@ -106,14 +74,16 @@ class CommitCopier:
         for number, (name, commit) in enumerate(commits):
             if is_full and commit.sequence != commits[number - 1][1].sequence:
                 return batches, number
-            batches[name].commits.append(commit)
             if commit.is_tombstone:
-                earlier = (
-                    await commits_before(self._pairs[name].source, commit) if commit.is_redaction else []
-                )
+                source = self._pairs[name].source
+                earlier = await commits_before(source, commit) if commit.is_redaction else []
+                if commit.is_redaction and not earlier:
+                    # It has been erased since, and its later commits must not stand without these.
+                    continue
                 batches[name].rewritten[commit.key] = earlier
                 rewritten, size = rewritten + len(earlier), size + sum([len(it.events) for it in earlier])
                 is_full = rewritten >= BATCH_SIZE or size >= BATCH_BYTES
+            batches[name].commits.append(commit)
         return batches, len(commits)
 
     async def _write(self, batches: Mapping[str, _LogBatch], advance: Callable[[int], None]) -> None:
@@ -126,6 +96,9 @@ class CommitCopier:
         for name, write in writes.items():
             heads[name] += write.commits[-1].position
             advance(write.commits[-1].position)
+            tombstones = sum([it.is_tombstone for it in batches[name].commits])
+            self.tombstones += tombstones
+            self.commits += len(batches[name].commits) - tombstones
 
 
 async def write_exactly(target: Store, writes: Mapping[str, Write]) -> None:

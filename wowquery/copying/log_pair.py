@@ -8,12 +8,10 @@ import asyncio
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
+from wowquery.copying.reading import BATCH_SIZE
 from wowquery.model.commits import REDACTION, AggregateKey, StoredCommit
 from wowquery.projections.log_reading import history_pages, read_batch, tombstone_pages
 from wowquery.stores.roles import Log
-
-BATCH_SIZE = 4000
-"""The most commits that a copy reads or writes at once, unless they were stored together."""
 
 
 @dataclass

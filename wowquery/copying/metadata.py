@@ -10,8 +10,9 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from wowquery.copying.commits import write_exactly
-from wowquery.copying.log_pair import BATCH_SIZE, LogPair
+from wowquery.copying.log_pair import LogPair
 from wowquery.copying.marker import CopyFailed
+from wowquery.copying.reading import BATCH_SIZE
 from wowquery.model.versions.description import ModelDescription
 from wowquery.projections.generations import drop_generation
 from wowquery.stores.roles import Write

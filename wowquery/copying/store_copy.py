@@ -29,7 +29,9 @@ class CopyResult:
     """What a copy did, and how the two stores stand after it."""
 
     copied: int
-    """How many commits this run brought, not counting tombstones."""
+    """How many commits this run brought."""
+    tombstones: int
+    """How many erasures and redactions it brought."""
     positions: dict[str, int]
     """The head of each log in the target, by its stored name."""
     subscriptions: list[str]
@@ -73,16 +75,16 @@ class StoreCopy:
         marker = await StoredMarker.read(self._target)
         await marker.require_no_running_copy()
         await self._check_target(marker)
-        before, copied = dict(self._positions), 0
+        before, copier = dict(self._positions), CommitCopier(self._target, self._pairs, self._positions)
         async with marker.copying():
             for _ in range(_MOST_PASSES):
-                copied += await self._copy_pass()
+                await self._copy_pass(copier)
                 # Until a new tombstone is there too, the target has what the source has been told to forget.
                 if not await self._lacks_tombstones():
                     break
             await self._check_result(before)
             await marker.change(unfinished=False, checked=self._positions)
-        return await self._result(copied)
+        return await self._result(copier)
 
     async def finish_erasures(self) -> None:
         """Remove what was erased or redacted from the target's files, and from its projections."""
@@ -123,8 +125,8 @@ class StoreCopy:
                     return f"its log of {name} differs from the source's at position {found:,}"
         return None
 
-    async def _copy_pass(self) -> int:
-        """Bring the target up to the source's present high-water mark, and count the commits brought."""
+    async def _copy_pass(self, copier: CommitCopier) -> None:
+        """Bring the target up to the source's present high-water mark."""
         source, target = self._source, self._target
         # Checkpoints and heads are read before the mark, so that none is ahead of the commits that come.
         self._subscriptions = await metadata.read_subscriptions(source)
@@ -139,16 +141,14 @@ class StoreCopy:
             await metadata.copy_description(target, name, description, has_log=name in heads)
         for name in heads:
             await self._open(name)
-        copier = CommitCopier(source, target, self._pairs, self._positions)
         with self._show("Copying", self._positions_behind(heads)) as advance:
-            copied = await copier.copy_up_to(mark, advance)
+            await copier.copy_up_to(mark, advance)
         for name, pair in self._pairs.items():
             position, latest = self._positions[name], await pair.source.head()
             head = latest if latest.position == position else heads[name]
             await metadata.copy_source_position(target, pair, position, head.source)
             await metadata.copy_erased_requests(target, pair, position)
         await metadata.write_subscriptions(target, self._subscriptions)
-        return copied
 
     async def _lacks_tombstones(self) -> bool:
         heads = await _heads_of(self._source)
@@ -162,7 +162,7 @@ class StoreCopy:
             if head.position != self._positions.get(name, 0):
                 raise appended_error(name)
 
-    async def _result(self, copied: int) -> CopyResult:
+    async def _result(self, copier: CommitCopier) -> CopyResult:
         behind = self._positions_behind(await _heads_of(self._source))
         moved_on = (
             behind > 0
@@ -170,7 +170,9 @@ class StoreCopy:
             or await _descriptions_of(self._source) != self._descriptions
         )
         positions = dict(sorted(self._positions.items()))
-        return CopyResult(copied, positions, sorted(self._subscriptions), behind, moved_on)
+        return CopyResult(
+            copier.commits, copier.tombstones, positions, sorted(self._subscriptions), behind, moved_on
+        )
 
     def _positions_behind(self, heads: Mapping[str, Head]) -> int:
         return sum([max(it.position - self._positions.get(name, 0), 0) for name, it in heads.items()])

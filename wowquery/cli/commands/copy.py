@@ -201,7 +201,12 @@ def _describe(result: "CopyResult", target: StoreProperties, built: bool) -> Ite
 
     held = f"{counted(len(result.positions), 'log')} and {counted(len(result.subscriptions), 'subscription')}"
     place = sqlite_file(target) or target.url
-    yield f"Copied {counted(result.copied, 'commit')} to {place}, and checked its {held}."
+    brought = counted(result.copied, "commit")
+    if result.tombstones:
+        brought += (
+            f" and {counted(result.tombstones, 'erasure')} or redaction{'s' * (result.tombstones != 1)}"
+        )
+    yield f"Copied {brought} to {place}, and checked its {held}."
     if result.source_moved_on:
         since = f", by {counted(result.behind, 'commit')}" if result.behind else ""
         yield f"The source has moved on{since}: stop its processes and run this again before you switch."
