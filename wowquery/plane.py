@@ -341,7 +341,7 @@ class QueryPlane:
         - `start`: where it begins the first time that it runs, `"beginning"` (the default) or `"now"`.
         - `on_error`: with `"retry"` (the default), a commit that fails is tried until it succeeds. With
           `"park"`, its aggregate is set aside after `attempts` tries (5), and the others go on.
-        - `erasures`: also deliver each erasure, as a commit that is `erased` and has no events.
+        - `erasures`: also deliver a commit with no events that is `erased` or `redacted`, for each of those.
         """
         declared = Subscription.checked(name, models, options)
 
@@ -385,6 +385,34 @@ class QueryPlane:
         """Remove an aggregate's data from the log, every generation and every copy. False if it had none."""
         repository = self._repository(model)
         return await self._observer.write("erase", repository.model.name, repository.erase(id, tenant))
+
+    @outside_handlers
+    async def redact(
+        self,
+        model: AggregateRef,
+        id: Identifier,
+        rewrite: Callable[[Any], object],
+        *,
+        tenant: Identifier | UnsetType = UNSET,
+    ) -> bool:
+        """Replace each of an aggregate's stored events by `rewrite(event)`, and fold it again everywhere.
+
+        Versions and times stay, and what was replaced is as gone as after `erase`. Like `evolve`, `rewrite`
+        may run more than once for an event. False if there is no such aggregate.
+        """
+        repository = self._repository(model)
+        return await self._observer.write(
+            "redact", repository.model.name, repository.redact(id, tenant, rewrite)
+        )
+
+    @outside_handlers
+    async def erase_tenant(self, tenant: Identifier) -> int:
+        """Erase every aggregate that a tenant has now, in every log of the stores, and return their number.
+
+        If this process dies meanwhile, another finishes the work.
+        """
+        self._open_repositories()
+        return await self._observer.write("erase_tenant", "*", self.container.tenant_eraser().erase(tenant))
 
     async def status(self) -> dict[str, ModelStatus]:
         """The state of each aggregate type and projection, by name: its lag, and what is set aside."""
@@ -625,6 +653,27 @@ class BlockingPlane:
     ) -> bool:
         """Remove an aggregate's data from the log, every generation and every copy. False if it had none."""
         return self._bridge.call(lambda it: it.erase(model, id, tenant=tenant))
+
+    def redact(
+        self,
+        model: AggregateRef,
+        id: Identifier,
+        rewrite: Callable[[Any], object],
+        *,
+        tenant: Identifier | UnsetType = UNSET,
+    ) -> bool:
+        """Replace each of an aggregate's stored events by `rewrite(event)`, and fold it again everywhere.
+
+        See `QueryPlane.redact` for more.
+        """
+        return self._bridge.call(lambda it: it.redact(model, id, rewrite, tenant=tenant))
+
+    def erase_tenant(self, tenant: Identifier) -> int:
+        """Erase every aggregate that a tenant has now, in every log of the stores, and return their number.
+
+        See `QueryPlane.erase_tenant` for more.
+        """
+        return self._bridge.call(lambda it: it.erase_tenant(tenant))
 
     def status(self) -> dict[str, ModelStatus]:
         """The state of each aggregate type and projection, by name: its lag, and what is set aside."""

@@ -1,6 +1,7 @@
 """No import brings back an aggregate that was erased."""
 
 import asyncio
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -149,3 +150,15 @@ def test_the_same_id_in_another_tenant_is_imported(load):
     load(written("ann", tenant="acme"))
     assert in_the_application(lambda plane: plane.erase(notes, "ann", tenant="acme"))
     assert counts(load(written("ann", tenant="other"))) == (1, 0)
+
+
+@files
+def test_no_import_brings_back_what_was_redacted(run, load, lines):
+    def rewrite(event):
+        return replace(event, text="gone") if isinstance(event, Written) else event
+
+    load(*lines)
+    in_the_application(lambda plane: plane.redact(notes, "ann", rewrite))
+    assert counts(load(*lines, added("bob", 5))) == (1, 5)
+    assert "erased or redacted" in load(FILE[0]).refusal
+    assert "private" not in run("query", "desk.note").out

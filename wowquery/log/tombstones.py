@@ -2,14 +2,14 @@
 
 A tombstone has version 0 and no events. A plain one frees the id. A *lasting* one is for a model that follows
 a source, which may go on sending the aggregate: it tells the import to drop those commits, or where they now
-go.
+go. That of a redaction has version -1, and its aggregate stays.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from hashlib import blake2b
 from typing import Final
 
-from wowquery.model.commits import AggregateKey, Receipt, StoredCommit
+from wowquery.model.commits import REDACTION, AggregateKey, Receipt, StoredCommit
 from wowquery.projections.log_reading import history_pages
 from wowquery.stores.roles import Log
 
@@ -32,6 +32,11 @@ def lasting_tombstone(
     return StoredCommit(position, *key, 0, now, None, None, moved_to, _LASTING, b"[]")
 
 
+def redaction_tombstone(position: int, key: AggregateKey, now: int) -> StoredCommit:
+    """The tombstone that says that an aggregate's earlier commits have been rewritten."""
+    return StoredCommit(position, *key, REDACTION, now, None, None, None, None, b"[]")
+
+
 async def tombstone_targets(log: Log, keys: Collection[AggregateKey]) -> dict[AggregateKey, str | None]:
     """For each key with a lasting tombstone: the tenant that it moved to, or `None` if it was erased."""
     found = await log.requests([(*key, _LASTING) for key in keys]) if keys else ()
@@ -43,12 +48,15 @@ def request_digest(key: AggregateKey, request_id: str) -> str:
     return blake2b(repr((*key, request_id)).encode(), digest_size=16).hexdigest()
 
 
-async def request_receipts(log: Log, key: AggregateKey) -> dict[str, Receipt]:
-    """The receipts of all of an aggregate's commits that have a request id, by `request_digest`."""
-
+def receipts_of(commits: Iterable[StoredCommit]) -> dict[str, Receipt]:
+    """The receipts of those of the commits that have a request id, by `request_digest`."""
     return {
-        request_digest(key, commit.request_id): Receipt(commit.version, commit.position)
-        async for page in history_pages(log, key)
-        for commit in page
+        request_digest(commit.key, commit.request_id): Receipt(commit.version, commit.position)
+        for commit in commits
         if commit.request_id is not None
     }
+
+
+async def request_receipts(log: Log, key: AggregateKey) -> dict[str, Receipt]:
+    """The `receipts_of` all of an aggregate's commits."""
+    return {digest: it async for page in history_pages(log, key) for digest, it in receipts_of(page).items()}

@@ -52,12 +52,14 @@ class Commit(Generic[E_co]):
 class Committed(Commit):
     """A commit that is in a log, as a subscription or `plane.commits` gets it, and as a `Source` gives it.
 
-    `version` is the aggregate's after this commit. An erasure has version 0 and no events. `model` is the
-    name of its aggregate type, which a `Source` leaves out.
+    `version` is the aggregate's after this commit. An erasure has version 0 and no events, and a redaction
+    version -1 and none. `model` is the name of its aggregate type, which a `Source` leaves out.
     """
 
     version: int
     model: str = field(default="", compare=False)
+    moved_to: str | None = field(default=None, compare=False, repr=False)
+    """If it is `erased` only because its source has moved it: the tenant in which its history comes again."""
 
     if TYPE_CHECKING:
         # What a commit from a log has. A `Source` may still give the constructor what `Commit` takes.
@@ -72,6 +74,11 @@ class Committed(Commit):
     def erased(self) -> bool:
         """Whether the aggregate is gone from this tenant: it was erased, or its source moved it."""
         return self.version == 0
+
+    @property
+    def redacted(self) -> bool:
+        """Whether this is the notice that the aggregate's earlier events have been rewritten."""
+        return self.version == REDACTION
 
 
 @dataclass(frozen=True, slots=True)
@@ -145,14 +152,15 @@ def as_committed(commit: StoredCommit, model: str, decode_events: Callable[[byte
     it.model, it.tenant, it.id, it.version = model, commit.tenant, commit.id, commit.version
     it.time, it.expected_version = instant_of(commit.time * 1000), None
     it.owner, it.space = commit.owner or UNSET, commit.space or UNSET
-    if commit.version:
+    if commit.version > 0:
+        it.moved_to = None
         it.events, it.request_id, it.operator = (
             decode_events(commit.events),
             commit.request_id,
             commit.operator,
         )
     else:
-        it.events, it.request_id, it.operator = (), None, None
+        it.events, it.request_id, it.operator, it.moved_to = (), None, None, commit.operator
     it.__class__ = Committed
     committed: Committed = it
     return committed

@@ -24,6 +24,7 @@ from wowquery.projections.log_reading import (
     read_in_pages,
 )
 from wowquery.projections.projectors import projector_for
+from wowquery.projections.redactions import RedactedHistories
 from wowquery.projections.replay import AggregateCache, AggregateErased, encode_state, fold_commit
 from wowquery.projections.set_aside import SetAsideEntry, SetAsideLogger
 from wowquery.stores.roles import Log, View
@@ -42,6 +43,8 @@ class BuildCursor(NamedTuple):
     tenant: str = ""
     id: str = ""
     version: int = 0
+    redactions_done: int = 0
+    """Once the commits are applied: the position up to which a copy has taken redacted aggregates again."""
 
 
 def commits_applied(checkpoint: Checkpoint) -> int:
@@ -127,7 +130,10 @@ class BatchApplier(RebuildableApplier):
         commits = await read_after_checkpoint(self.name, self._log, before, head, self._batch_size.commits)
         if await self._remove_erased(head, commits):
             return None
-        return await self._apply(before, _moved_to(before, commits[-1]) if commits else before, commits)
+        redacted = await RedactedHistories.read(self._log, commits)
+        commits = redacted.within(commits)
+        after = _moved_to(before, commits[-1]) if commits else before
+        return await self._apply(before, after, commits, redacted)
 
     async def _remove_erased(self, head: Head, commits: Sequence[StoredCommit]) -> bool:
         """Apply new tombstones to all of this store's generations first. True says that the checkpoint may
@@ -140,13 +146,26 @@ class BatchApplier(RebuildableApplier):
 
     async def _advance_build(self, before: Checkpoint, cursor: BuildCursor) -> Checkpoint | None:
         """Apply a build's next batch. When none is left, make the indexes and clear the cursor."""
-        commits = await self._read_for_build(cursor, before.position)
-        if not commits:
+        redacted = RedactedHistories()
+        if commits := await self._read_for_build(cursor, before.position):
+            last = commits[-1]
+            cursor = BuildCursor(cursor.done + len(commits), last.position, *last.key, last.version)
+        elif tombstones := await self._tombstones_before_build(before, cursor.redactions_done):
+            redacted = await RedactedHistories.read(self._log, tombstones, before.position)
+            cursor = cursor._replace(redactions_done=redacted.within(tombstones)[-1].position)
+        else:
             await self.create_indexes()
             return await self._store_batch(before, replace(before, cursor=None))
-        last = commits[-1]
-        cursor = BuildCursor(cursor.done + len(commits), last.position, last.tenant, last.id, last.version)
-        return await self._apply(before, replace(before, cursor=dumps(cursor)), commits)
+        return await self._apply(before, replace(before, cursor=dumps(cursor)), commits, redacted)
+
+    async def _tombstones_before_build(self, checkpoint: Checkpoint, after: int) -> list[StoredCommit]:
+        """The next of the tombstones that a copy was given before its build began.
+
+        Its store may have refused a redacted aggregate's rows for those, as the rows had earlier positions.
+        """
+        last = 0 if self.view.generation.beside_log else min(checkpoint.erased, checkpoint.position)
+        tombstones = await self._log.tombstones(after, BATCH_SIZE) if after < last else ()
+        return [it for it in tombstones if it.position <= last]
 
     async def _read_for_build(self, cursor: BuildCursor, up_to: int) -> list[StoredCommit]:
         if not self._projector.by_aggregate:
@@ -160,23 +179,27 @@ class BatchApplier(RebuildableApplier):
         return await read_in_pages(read, self._batch_size.commits)
 
     async def _apply(
-        self, before: Checkpoint, after: Checkpoint, commits: Sequence[StoredCommit]
+        self,
+        before: Checkpoint,
+        after: Checkpoint,
+        batch: Sequence[StoredCommit],
+        redacted: RedactedHistories,
     ) -> Checkpoint | None:
-        """Project commits, and store their rows with the checkpoint `after`. Returns as `advance` does."""
+        """Project a batch, and store its rows with the checkpoint `after`. Returns as `advance` does."""
+        commits = redacted.with_batch(batch)
         if (set_aside := await self.set_aside.entries_at((it.key for it in commits), before)) is None:
             return None
         try:
-            changes = await self._projector.project(
-                [it for it in commits if not it.is_tombstone], before.epoch, set_aside
-            )
+            changes = await self._projector.project(commits, before.epoch, set_aside)
         except AggregateErased:
             # A retry will not meet that aggregate's commits. But with no new tombstone, the log is damaged.
             last, self._last_erased = self._last_erased, (await self._log.head()).erased
             if last == self._last_erased:
                 raise
             return None
+        redacted.move_to_tombstones(changes, is_copy=not self.view.generation.beside_log)
         event_bytes = sum([len(it.events) for it in commits])
-        return await self._store_commits(before, after, changes, len(commits), event_bytes)
+        return await self._store_commits(before, after, changes, len(batch), event_bytes)
 
 
 def _moved_to(checkpoint: Checkpoint, commit: StoredCommit) -> Checkpoint:

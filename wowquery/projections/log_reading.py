@@ -129,6 +129,18 @@ async def history_pages(
         after = page[-1].version
 
 
+async def read_tenant(
+    log: Log, after: tuple[str, str, int], up_to: int, most: int = BATCH_SIZE
+) -> list[StoredCommit]:
+    """Read a batch of one tenant's commits, aggregate by aggregate, that come after (tenant, id, version)."""
+
+    async def read(last: StoredCommit | None, size: int) -> Sequence[StoredCommit]:
+        page = await log.histories((*last.key, last.version) if last else after, up_to, size)
+        return [commit for commit in page if commit.tenant == after[0]]
+
+    return await read_in_pages(read, most)
+
+
 async def tombstone_pages(log: Log, after: int) -> AsyncGenerator[Sequence[StoredCommit], None]:
     """Yields the log's tombstones after a position, a page at a time. No page is empty."""
     while page := await log.tombstones(after, BATCH_SIZE):

@@ -88,6 +88,11 @@ NONE_SET_ASIDE: Final[Mapping[AggregateKey, SetAsideEntry]] = MappingProxyType({
 _decode = msgspec.json.Decoder(SetAsideEntry).decode
 
 
+def moved_to_position(record: SetAsideRecord, position: int) -> SetAsideRecord:
+    """An entry's record, as if the last commit that was skipped were at another position."""
+    return replace(_decode(record.record), position=position).to_record()
+
+
 def reason_of(error: WowError) -> str:
     """An error's text, as an entry keeps it."""
     return str(error).encode(errors="backslashreplace").decode()[:_LONGEST_REASON]

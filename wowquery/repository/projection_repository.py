@@ -25,7 +25,7 @@ from wowquery.repository.model_repository import ModelRepository, Placement
 from wowquery.repository.repository import Repository
 from wowquery.repository.verify import Difference
 from wowquery.repository.verify_projection import differing_rows
-from wowquery.stores.values import Head
+from wowquery.stores.values import Checkpoint, Head
 
 S = TypeVar("S")
 
@@ -154,10 +154,12 @@ class ProjectionRepository(ModelRepository[S]):
                 await finish_erasures(copy_store, self.model.name, name, source.log)
 
     async def _wait_for_erasures(self, follower: ProjectionFollower, heads: Mapping[str, Head]) -> None:
+        """Wait while it applies tombstones. Each of its batches has the store's write timeout."""
         await follower.refresh()
         try:
-            async with asyncio.timeout(self.store.context.write_timeout):
-                await follower.wait_unless_stopped(lambda: not lacks_erasures(follower.checkpoint, heads))
+            while lacks_erasures(seen := follower.checkpoint, heads):
+                async with asyncio.timeout(self.store.context.write_timeout):
+                    await follower.wait_unless_stopped(partial(_has_moved, follower, seen))
         except FollowerStopped:
             pass  # It can fold nothing, so it is left to be dropped.
         except TimeoutError:
@@ -171,3 +173,7 @@ class ProjectionRepository(ModelRepository[S]):
         """Report the progress of a rebuild, in which `earlier` generations have been built already."""
         if on_progress is not None:
             on_progress((earlier * head + done) // len(self.followers), head)
+
+
+def _has_moved(follower: Follower, seen: Checkpoint) -> bool:
+    return follower.checkpoint.digest != seen.digest

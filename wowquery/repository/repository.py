@@ -25,13 +25,14 @@ from wowquery.errors import (
 from wowquery.log import bulk
 from wowquery.log.append_queue import AppendQueue
 from wowquery.log.pending import PendingCommit, aggregate_key, pending_from_append
+from wowquery.log.redaction import Redaction, Rewrite
 from wowquery.log.writer import LogWriter
-from wowquery.model.aggregate import AggregateType
+from wowquery.model.aggregate import AggregateType, is_plain_function
 from wowquery.model.commits import AggregateKey, Appended, Commit, Committed, Receipt, as_committed
 from wowquery.model.results import Snapshot
 from wowquery.model.source import Connector, Source
 from wowquery.projections.batch_applier import BatchApplier
-from wowquery.projections.erasure import CopyEraser
+from wowquery.projections.erasure import CopyEraser, take_every_step
 from wowquery.projections.follower import Follower
 from wowquery.projections.generations import generations_of
 from wowquery.projections.log_reading import FollowerStopped, read_batch
@@ -140,7 +141,7 @@ class Repository(ModelRepository[S]):
         return loaded.records.get(key)
 
     async def commits(self, after: int) -> AsyncIterator[tuple[Committed, int]]:
-        """Yield the log's commits and erasures after a position, each with its own position."""
+        """Yield the log's commits and tombstones after a position, each with its own position."""
         async with self.in_flight.call():
             head = (await self.log.head()).position
         if after > head:
@@ -165,11 +166,45 @@ class Repository(ModelRepository[S]):
         async with self.in_flight.call():
             found = await self._erase_from_log(key, tenant is UNSET)
             # Also if there was nothing, since an earlier call may have ended after the tombstone.
-            await self._finish_erasures()
-            for follower in self.followers:
-                await follower.refresh()
-                follower.poll.wake()
+            await self.finish_erasures()
         return found
+
+    async def redact(self, id: object, tenant: object, rewrite: Rewrite) -> bool:
+        """Rewrite an aggregate's events, and fold it again in every store. Returns whether the log had it."""
+        key = aggregate_key(self.model, self.tenant, id, tenant)
+        if self.model.source is not None:
+            raise InvalidCommit(
+                f"{self.model.name} follows another log, which still has the events: change them there and "
+                f"run `wowquery rebuild {self.model.name} --reread`, or erase the aggregate"
+            )
+        if not is_plain_function(rewrite, 1):
+            raise InvalidCommit.at("rewrite", "invalid-value", "must be a function of one event, not async")
+        async with self.in_flight.call():
+            if tenant is UNSET:
+                await self.require_no_tenants(InvalidCommit)
+            snapshots, events, *_ = self.followers
+            found = await Redaction(
+                self.writer, snapshots, events, key, rewrite, self._max_commit_size
+            ).store()
+            # The followers come first, so that a copy is without the aggregate for as short as can be.
+            await take_every_step([self._follow_tombstones, self.finish_erasures])
+        return found
+
+    async def finish_erasures(self) -> None:
+        """Return once all that the log's tombstones have removed is gone from every store."""
+        await self._remove_erased()
+        for follower in self.followers:
+            await follower.refresh()
+            follower.poll.wake()
+
+    async def import_before_erasure(self) -> WowError | None:
+        """Import what its source holds now, if it has one. Returns the error that keeps it from that."""
+        try:
+            if self.source_follower is not None:
+                await self.source_follower.catch_up()
+        except (FollowerStopped, StorageUnavailable) as error:
+            return error
+        return None
 
     async def rebuild(self, on_progress: Callable[[int, int], None] | None, reread: bool) -> None:
         """Build every generation again from the log.
@@ -217,13 +252,8 @@ class Repository(ModelRepository[S]):
 
     async def _erase_from_log(self, key: AggregateKey, omits_tenant: bool) -> bool:
         """Write the tombstone. Raises if the import is behind, so that the aggregate may have been missed."""
-        source_error = None
-        if self.source_follower is not None:
-            # It may have come to this tenant by commits that are not imported yet.
-            try:
-                await self.source_follower.catch_up()
-            except (FollowerStopped, StorageUnavailable) as error:
-                source_error = error
+        # It may have come to this tenant by commits that are not imported yet.
+        source_error = await self.import_before_erasure()
         if omits_tenant:
             await self.require_no_tenants(InvalidCommit)
         found = await self.writer.erase(key)
@@ -238,34 +268,38 @@ class Repository(ModelRepository[S]):
             ) from source_error
         return bool(found)
 
-    async def _finish_erasures(self) -> None:
+    async def _follow_tombstones(self) -> None:
+        """Bring the generations past the log's last tombstone, but for those that answer no query yet."""
+        erased = (await self.log.head()).erased
+        try:
+            async with asyncio.timeout(self.writer.timeout):
+                live = [each for each in self.followers if each.checkpoint.cursor is None]
+                await run_concurrently(_catch_up_unless_stopped(each, erased) for each in live)
+        except TimeoutError:
+            raise NotCaughtUp(
+                f"it is redacted in its log, but a copy of {self.model.name} did not catch up in "
+                f"{self.writer.timeout:g}s, and shows it once it has: `wowquery status` says how far it is"
+            ) from None
+
+    async def _remove_erased(self) -> None:
         """Remove all that the log's tombstones erased from the copies and projections, and scrub every store.
 
         A step that fails holds up no other. Its error is raised at the end.
         """
         if not (head := await self.log.head()).erased:
             return
-        failure = None
         steps: list[Callable[[], Awaitable[None]]] = [
             partial(self._eraser.finish, head.erased),
             *(partial(each, head) for each in self.erasure_steps),
             partial(finish_in_log_store, self.store, self.model.stored_name, self.log),
         ]
-        for step in steps:
-            try:
-                await step()
-            except PlaneClosed:
-                raise
-            except Exception as error:
-                failure = failure or error
-        if failure is not None:
-            raise failure
+        await take_every_step(steps)
         self._erasures_finished = head.erased
 
     async def _finish_erasures_and_pause(self) -> None:
         # Projections are closed before their sources.
         with suppress(PlaneClosed):
-            await self._finish_erasures()
+            await self._remove_erased()
         await asyncio.sleep(_PAUSE_AFTER_ERASURES)
 
     def _on_polled_head(self, head: Head) -> None:
@@ -316,7 +350,7 @@ class Repository(ModelRepository[S]):
         return source_follower
 
 
-async def _catch_up_unless_stopped(follower: Follower) -> None:
+async def _catch_up_unless_stopped(follower: Follower, position: int | None = None) -> None:
     """Reads and `status` say why it has stopped."""
     with suppress(FollowerStopped):
-        await follower.catch_up()
+        await follower.catch_up(position)

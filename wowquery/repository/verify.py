@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from wowquery.errors import DecodeFailed, InvalidCommit
 from wowquery.model.aggregate import AggregateType
 from wowquery.model.codec.exact import decode_json
-from wowquery.model.commits import AggregateKey, StoredCommit
+from wowquery.model.commits import REDACTION, AggregateKey, StoredCommit
 from wowquery.projections.generations import generations_of
 from wowquery.projections.log_reading import BATCH_SIZE, FIRST_BATCH_SIZE, history_pages, read_in_pages
 from wowquery.projections.replay import FoldedAggregate, fold_commit, snapshot_row
@@ -124,8 +124,12 @@ class SnapshotVerifier:
             later = (
                 await self._log.history(key, version, 1) if check_missing and before.cursor is None else ()
             )
+            is_behind = any(commit.position <= before.position for commit in later)
+            if is_behind:
+                # A redaction takes the row away until the generation has passed its tombstone.
+                first = await self._log.history(key, REDACTION - 1, 1)
+                is_behind = not any(it.is_redaction and it.position > before.position for it in first)
             if (await view.checkpoint()).epoch == before.epoch:
-                is_behind = any(commit.position <= before.position for commit in later)
                 return is_behind or (
                     record is not None and not is_same_record(record, self._try_record(aggregate))
                 )

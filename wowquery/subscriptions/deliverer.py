@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from wowquery.model.commits import StoredCommit
+from wowquery.model.commits import REDACTION, StoredCommit
 from wowquery.model.value_errors import safe_cause
 from wowquery.projections.applier import Applier
 from wowquery.projections.log_reading import FIRST_BATCH_SIZE, BatchSize, FollowerStopped, LogReplaced
@@ -17,7 +17,14 @@ from wowquery.stores.roles import View
 from wowquery.stores.values import Checkpoint, Head
 from wowquery.subscriptions.declaration import Subscription
 from wowquery.subscriptions.handler import HandlerRunner, Outcome
-from wowquery.subscriptions.parking import MOST_PARKED, Parked, ParkedList, ParkingChanges, aggregate_digest
+from wowquery.subscriptions.parking import (
+    MOST_PARKED,
+    Parked,
+    ParkedList,
+    ParkingChanges,
+    aggregate_digest,
+    parking_place,
+)
 from wowquery.subscriptions.reimports import ReimportSearch, is_left_by_reimport, last_commits, round_of
 from wowquery.subscriptions.state import Failure, LogProgress, SubscriptionState, store_state
 
@@ -133,14 +140,14 @@ class Deliverer(Applier):
     ) -> _Step:
         """Deliver those of a batch's commits that are for the handler, as far as one call of it gets."""
         due, parking = commits, list[tuple[int, str, Parked | None]]()
-        if imported or self._parked.entries or not all(it.version for _, it in commits):
+        if imported or self._parked.entries or any(it.is_tombstone for _, it in commits):
             due, parking = self._sort_out(state, commits, imported)
         outcome = await self._run(due)
         passed = len(commits) if outcome.delivered == len(due) else commits.index(due[outcome.delivered])
         self._fit_batch_size(commits, passed)
         step = _Step(parked={key: entry for index, key, entry in parking if index < passed})
         if outcome.error is not None:
-            passed += self._note_failure(state, step, commits[passed], outcome)
+            passed += await self._note_failure(state, step, commits[passed], outcome)
         elif not passed and due:
             step.failure = state.failure
         step.logs = {
@@ -166,7 +173,11 @@ class Deliverer(Applier):
         parked = self._parked.entries.copy()
         for index, (log, commit) in enumerate(commits):
             entry = parked.get(aggregate_digest(log, commit)) if parked else None
-            if commit.is_tombstone:
+            if commit.is_redaction and entry is not None:
+                if self.declared.erasures:
+                    parked[entry.aggregate] = replace(entry, redacted=True)
+                    parking.append((index, entry.aggregate, parked[entry.aggregate]))
+            elif commit.is_tombstone:
                 if log in imported and is_left_by_reimport(commit, state.logs[log]):
                     continue
                 if entry is not None:
@@ -175,13 +186,14 @@ class Deliverer(Applier):
                     due.append(commits[index])
             elif entry is not None:
                 if commit.version == entry.version:
-                    # A reimport has stored it again.
-                    parking.append((index, entry.aggregate, replace(entry, position=commit.position)))
+                    # A reimport has stored it again, or it is the first after a redaction that failed.
+                    parked[entry.aggregate] = replace(entry, position=commit.position)
+                    parking.append((index, entry.aggregate, parked[entry.aggregate]))
             elif commit.position > state.logs[log].repeats_up_to:
                 due.append(commits[index])
         return due, parking
 
-    def _note_failure(
+    async def _note_failure(
         self, state: SubscriptionState, step: _Step, failed: NamedCommit, outcome: Outcome
     ) -> bool:
         """Count a failed try in the step, or park the aggregate. Returns whether it is parked."""
@@ -189,7 +201,7 @@ class Deliverer(Applier):
         failure = _next_failure(state, log, commit.position, outcome.reason)
         parks = declared.on_error == "park" and failure.tries >= declared.attempts
         if parks and self._parked.count_after(step.parked) < MOST_PARKED:
-            self._park(state, step, log, commit, outcome)
+            await self._park(state, step, log, commit, outcome)
             return True
         if parks:
             reason = f"{failure.reason}, and {MOST_PARKED:,} aggregates are parked, which is the most"
@@ -199,13 +211,11 @@ class Deliverer(Applier):
         step.failure = failure
         return False
 
-    def _park(
+    async def _park(
         self, state: SubscriptionState, step: _Step, log: str, commit: StoredCommit, outcome: Outcome
     ) -> None:
-        key = aggregate_digest(log, commit)
-        step.parked[key] = Parked(
-            log, key, commit.position, commit.version, outcome.reason, state.retries_asked
-        )
+        key, place = aggregate_digest(log, commit), await parking_place(self.log.logs[log], commit)
+        step.parked[key] = Parked(log, key, *place, outcome.reason, state.retries_asked, commit.is_redaction)
         self._log_failure(state, log, commit, outcome, "has parked it")
 
     async def _retry_parked(self, state: SubscriptionState) -> _Step:
@@ -219,17 +229,31 @@ class Deliverer(Applier):
             return _Step(failure=state.failure, retries_done=state.retries_asked)
         log, page = self.log.logs[entry.log], []
         if first := await entry.first_commit(log):
-            page = list(await log.history(first.key, first.version - 1, _RETRY_PAGE + 1))
+            if entry.redacted:
+                return await self._retry_redaction(state, entry, first)
+            page = list(await log.history(first.key, max(entry.version - 1, -1), _RETRY_PAGE + 1))
         if step := await self._step_past_reimport(state):
             return step
         page = [it for it in page if it.position <= state.logs[entry.log].position]
         outcome = await self._run([(entry.log, it) for it in page[:_RETRY_PAGE]])
         step = _Step(failure=state.failure, parked={entry.aggregate: None})
         if outcome.error is not None:
-            self._park(state, step, entry.log, page[outcome.delivered], outcome)
+            await self._park(state, step, entry.log, page[outcome.delivered], outcome)
         elif rest := page[outcome.delivered :]:
             step.parked[entry.aggregate] = replace(entry, position=rest[0].position, version=rest[0].version)
         return step
+
+    async def _retry_redaction(self, state: SubscriptionState, entry: Parked, first: StoredCommit) -> _Step:
+        """Deliver a parked aggregate's redaction, which comes before its commits that wait."""
+        found = await self.log.logs[entry.log].history(first.key, REDACTION - 1, 1)
+        # One that lies ahead has replaced the one that was passed, and is delivered in its turn.
+        due = [it for it in found if it.is_redaction and it.position <= state.logs[entry.log].position]
+        outcome = await self._run([(entry.log, it) for it in due])
+        if outcome.error is not None:
+            entry = replace(entry, reason=outcome.reason, retries_done=state.retries_asked)
+            self._log_failure(state, entry.log, due[0], outcome, "has parked it")
+        entry = replace(entry, redacted=outcome.delivered < len(due))
+        return _Step(failure=state.failure, parked={entry.aggregate: entry})
 
     async def _step_past_reimport(self, state: SubscriptionState) -> _Step | None:
         """If a log has been reimported, so that what was just read is void: the step to take instead."""

@@ -14,6 +14,7 @@ from msgspec import Struct
 
 from wowquery.model.commits import StoredCommit
 from wowquery.model.identifiers import DEFAULT_TENANT
+from wowquery.projections.log_reading import history_pages
 from wowquery.stores.roles import Log, View
 from wowquery.stores.values import Checkpoint, SetAsideRecord
 
@@ -22,7 +23,11 @@ MOST_PARKED: Final = 10_000
 
 
 class Parked(Struct, frozen=True, gc=False):
-    """One parked aggregate. `position` and `version` are those of its first commit that is undelivered."""
+    """One parked aggregate. `position` and `version` are those of its first commit that is undelivered.
+
+    If only a redaction is undelivered, they are the position of its last commit and the version after that.
+    The tombstone's position would not do, since the next redaction removes that tombstone.
+    """
 
     log: str
     aggregate: str
@@ -32,9 +37,11 @@ class Parked(Struct, frozen=True, gc=False):
     reason: str
     retries_done: int
     """The subscription's `retries_asked` when it last failed."""
+    redacted: bool = False
+    """Whether the handler has yet to be told of a redaction."""
 
     async def first_commit(self, log: Log) -> StoredCommit | None:
-        """Its first commit that is undelivered, or `None` if it has been erased."""
+        """The commit at its `position`, or `None` if it has been erased."""
         commit = await commit_at(log, self.position)
         return commit if commit and aggregate_digest(self.log, commit) == self.aggregate else None
 
@@ -53,6 +60,16 @@ def aggregate_digest(log: str, commit: StoredCommit) -> str:
 async def commit_at(log: Log, position: int) -> StoredCommit | None:
     """The commit at a position, or `None` if it has been erased."""
     return next((it for it in await log.read(position - 1, 1) if it.position == position), None)
+
+
+async def parking_place(log: Log, failed: StoredCommit) -> tuple[int, int]:
+    """The `position` and `version` of the entry that parks an aggregate at a commit or a tombstone."""
+    place = failed.position, failed.version
+    if failed.is_redaction:
+        async for page in history_pages(log, failed.key):
+            if earlier := [it for it in page if it.position < failed.position]:
+                place = earlier[-1].position, earlier[-1].version + 1
+    return place
 
 
 class ParkedList:

@@ -19,6 +19,7 @@ from wowquery.handlers.named_queries import NamedQueryRunner
 from wowquery.handlers.thread_permits import HandlerThreads
 from wowquery.http.app_state import AppState
 from wowquery.model.aggregate import Model
+from wowquery.repository.tenant_erasure import TenantEraser
 from wowquery.settings import WowProperties, load_settings
 from wowquery.telemetry.gauges import Gauges
 from wowquery.telemetry.observer import Observer
@@ -110,6 +111,7 @@ class Container(DeclarativeContainer):
     model_repositories = PerStart(operator.concat, repositories, projections)
     """Those of the aggregate types, and then those of the projections."""
     subscriptions = PerStart(build_subscriptions, settings, models, repositories, polls)
+    tenant_eraser = PerStart(TenantEraser, repositories, stores, polls, clock, settings.provided.follow)
     dataset_tables = PerStart(build_dataset_tables, models, layout, stores)
 
     # The read path. `datasets`, and `gateway` with all that uses it, can be built only after `start`.

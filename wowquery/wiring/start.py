@@ -44,6 +44,7 @@ async def start(container: Container, exits: AsyncExitStack) -> None:
         projection.model = await register_projection(projection.model, sources, projection.store)
     for repository in container.model_repositories():
         await exits.enter_async_context(repository)
+    container.tenant_eraser().start(exits)
     for poll in polls:
         poll.wake()
     for table in container.dataset_tables():

@@ -39,6 +39,9 @@ PRAGMA journal_mode = OFF; PRAGMA cache_size = -16000;
 CREATE TABLE aggregates (key BLOB PRIMARY KEY, hash BLOB DEFAULT x'') WITHOUT ROWID;
 CREATE TABLE tombstones (key BLOB PRIMARY KEY) WITHOUT ROWID;
 
+-- Their commits that were redacted. No line can be compared with those, so they count as erased.
+CREATE TABLE redacted (position INTEGER PRIMARY KEY);
+
 -- The commits that imports stored. `key_and_time` hashes the aggregate and the time, if the line gave one.
 CREATE TABLE commits (position INTEGER, import_id TEXT, ordinal INTEGER, key_and_time INTEGER, digest BLOB);
 
@@ -185,9 +188,16 @@ class ComparisonDatabase:
 
     async def _add_tombstones(self) -> None:
         async for tombstones in tombstone_pages(self._repository.log, 0):
-            in_file = [(encode(key),) for key in self._last_hashes({each.key for each in tombstones})]
-            self.database.executemany("INSERT OR IGNORE INTO tombstones VALUES (?)", in_file)
+            in_file = self._last_hashes({each.key for each in tombstones})
+            keys = [(encode(key),) for key in in_file]
+            self.database.executemany("INSERT OR IGNORE INTO tombstones VALUES (?)", keys)
             self._has_erased |= bool(in_file)
+            for redaction in (it for it in tombstones if it.is_redaction and it.key in in_file):
+                async for page in history_pages(self._repository.log, redaction.key):
+                    earlier = [(it.position,) for it in page if it.position < redaction.position]
+                    self.database.executemany("INSERT OR IGNORE INTO redacted VALUES (?)", earlier)
+        for table in ("commits", "outdated") if self._has_erased else ():
+            self.database.execute(f"DELETE FROM {table} WHERE position IN redacted")
 
     def _add_lines(self, chunk: Sequence[NumberedLine]) -> None:
         keys = {line.key for _, line in parsable_lines(chunk, self._parser)} if self._has_line_hashes else ()

@@ -133,8 +133,8 @@ class ResumePlan:
         self.erased = self._scalar(f"SELECT count(*) {_FROM_ERASED}")
         if not flags.skip_erased and (number := await self._comparison.first_unknown_erased(self.import_id)):
             raise FileRefused(
-                f"line {number}: its aggregate was erased, and the line may repeat what was erased. Leave "
-                "out all such lines with --skip-erased. To use the id again, give each new line a requestId."
+                f"line {number}: its aggregate was erased or redacted, and the line may repeat what was "
+                "removed. Leave out all such lines with --skip-erased, or give each new line a requestId."
             )
 
     async def _import_to_resume(self, named_id: str | None) -> str | None:
@@ -148,9 +148,13 @@ class ResumePlan:
         """Whether an import stored a line after `last`, which is then of an aggregate that the file lacks."""
         end = min(position + _MAX_INTERLEAVED, self._comparison.head)
         while position < end and (commits := await read_batch(self._log, position)):
-            ids = (parse_line_request_id(commit.request_id) for commit in commits if commit.position <= end)
-            if any(id and id.import_id == import_id and id.ordinal > last for id in ids):
-                return True
+            for commit in commits:
+                id = parse_line_request_id(commit.request_id) if commit.position <= end else None
+                is_later = id and id.import_id == import_id and id.ordinal > last
+                if is_later and not self._scalar(
+                    "SELECT 1 FROM redacted WHERE position = ?", commit.position
+                ):
+                    return True
             position = commits[-1].position
         return False
 

@@ -5,5 +5,5 @@
 - `feeds` records which aggregates have fed which rows, and `refold` folds some rows again from the logs.
 - `applier` does that for each batch and each erasure in the logs' store, and `copies` for other stores.
 - `follower` runs an applier, and knows which appends a read must wait for.
-- `erasure` sees that no generation keeps what an erased aggregate fed it.
+- `erasure` sees that no generation keeps what an erased or redacted aggregate fed it.
 """

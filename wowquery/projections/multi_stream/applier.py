@@ -15,6 +15,7 @@ from wowquery.model.commits import AggregateKey, StoredCommit
 from wowquery.model.projection import Projection
 from wowquery.projections.applier import RebuildableApplier
 from wowquery.projections.follower import LEASE_RETRY_PAUSE
+from wowquery.projections.log_reading import tombstone_pages
 from wowquery.projections.merged_log import (
     LogCheckpoint,
     MergedLog,
@@ -104,7 +105,7 @@ class ProjectionApplier(RebuildableApplier):
                 return await self._apply_erasures(before, heads, set_aside)
             if not commits and before.error is None:
                 return None
-            after, commits = moved_past(before, commits), [each for each in commits if each[1].version]
+            after, commits = moved_past(before, commits), [it for it in commits if not it[1].is_tombstone]
             return await self._apply(before, after, commits, Failures(set_aside))
         except AggregateErased:
             # A retry will not meet that aggregate's commits. But with no new tombstone, the log is damaged.
@@ -126,7 +127,7 @@ class ProjectionApplier(RebuildableApplier):
     async def _apply_erasures(
         self, before: Checkpoint, heads: Mapping[str, Head], set_aside: Mapping[AggregateKey, SetAsideEntry]
     ) -> Checkpoint | None:
-        """Take what erased aggregates have fed out of the rows. Returns as `advance` does."""
+        """Bring the rows in line with the sources' erasures and redactions. Returns as `advance` does."""
 
     def _start_epoch(self, epoch: int | None) -> None:
         """Forget what is kept in memory from before an erasure, a rebuild or a restore."""
@@ -212,37 +213,59 @@ class FoldingApplier(ProjectionApplier):
     async def _apply_erasures(
         self, before: Checkpoint, heads: Mapping[str, Head], set_aside: Mapping[AggregateKey, SetAsideEntry]
     ) -> Checkpoint | None:
-        """Fold the rows that the erased aggregates fed again, as of the checkpoint."""
-        erased, after = await self._next_erasures(before, heads)
+        """Fold again, as of the checkpoint, the rows that the tombstones' aggregates fed or now feed."""
+        tombstones, after = await self._next_tombstones(before, heads)
         if (fenced := await self._store_in_new_epoch(before, before)) is None:
             return None
-        keys, entries = await self._feeds.without(erased)
-        await (fold := self._refold(keys)).up_to(self.view, before)
+        erased = {(log, it.key) for log, it in tombstones}
+        redacted = {(log, it.key) for log, it in tombstones if it.is_redaction}
+        former = await self._feeds.feeds_of(erased)
+        await (keying := self._refold(())).replay(redacted, before)
+        keys = {(source[1][0], id) for (source, id), _ in former} | keying.keyed_rows
+        await (fold := self._refold(keys)).up_to(self.view, before, redacted)
         gone = keys - fold.rows.keys()
-        # A row that now fails at its first commit is removed too, but its entries are needed to try it again.
-        unindexed = {key_of_row(key) for key in gone if key not in fold.failures}
+        # A row that is fed but has no state is removed too, but its entries are needed to fold it again.
+        unindexed = {key_of_row(key) for key in keys - fold.keyed_rows}
+        added = await self._feeds_with_tombstones(fold.feeds, before)
+        entries = await self._feeds.entries_replacing(former, added, before.position, unindexed)
         if (current := await self._remove_rows(fenced, gone | unindexed, after.erased)) is None:
             return None
         mended = {*keys, *(entry_key(*each) for each in erased)} - gone - fold.failures.new.keys()
         changes = fold.changes(after.erased)
-        changes.history = [each for each in entries if each.key not in unindexed]
+        changes.history = entries
         changes.set_aside = self._set_aside_records(
             fold.failures, [set_aside[key] for key in mended if key in set_aside], after.erased
         )
         return await self._store_in_new_epoch(current, after, changes)
 
-    async def _next_erasures(
+    async def _feeds_with_tombstones(
+        self, feeds: Mapping[SourceKey, Collection[str]], before: Checkpoint
+    ) -> list[Feed]:
+        """Those of a fold's feeds that the index may lack, as their aggregates may have been redacted.
+
+        That includes redactions which are yet to be applied, since the fold has read their commits too.
+        """
+        places = log_checkpoints(before) if feeds else {}
+        return [
+            ((log, it.key), id)
+            for log, place in places.items()
+            async for page in tombstone_pages(self.sources[log].log, place.erased_up_to)
+            for it in page
+            for id in feeds.get((log, it.key), ())
+        ]
+
+    async def _next_tombstones(
         self, before: Checkpoint, heads: Mapping[str, Head]
-    ) -> tuple[list[SourceKey], Checkpoint]:
-        """The aggregates of the next tombstones, and the checkpoint once those are applied."""
-        erased, places = list[SourceKey](), log_checkpoints(before)
+    ) -> tuple[list[NamedCommit], Checkpoint]:
+        """The next tombstones, and the checkpoint once those are applied."""
+        erased, places = list[NamedCommit](), log_checkpoints(before)
         for name, head in heads.items():
             place, last = places.get(name, LogCheckpoint()), head.erased
             if last <= place.erased_up_to:
                 continue
             if place.position:
                 tombstones = await self.sources[name].log.tombstones(place.erased_up_to, _MOST_TOMBSTONES)
-                erased += [(name, each.key) for each in tombstones]
+                erased += [(name, each) for each in tombstones]
                 last = tombstones[-1].position if tombstones else last
             places[name] = replace(place, erased=last)
         position = sum([each.erased_up_to for each in places.values()])

@@ -6,7 +6,7 @@ whichever process next opens it builds it anew.
 
 import asyncio
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
 
@@ -42,28 +42,35 @@ async def showing_work(store: Store, generation: Generation) -> AsyncIterator[No
         await heartbeat.stop()
 
 
-async def finish_in_log_store(store: Store, name: str, log: Log) -> None:
-    """Finish a log's erasures in every projection that has been built from it, whoever declares that."""
+async def finish_in_log_store(store: Store, name: str, log: Log, copies: Sequence[Store] = ()) -> None:
+    """Finish a log's erasures in every projection that has been built from it, whoever declares that.
+
+    `copies` are other stores to do the same in.
+    """
     for projection in ModelDescription.decode(await store.logs.description(name)).projections:
-        await finish_erasures(store, projection, name, log)
+        for each in (store, *copies):
+            await finish_erasures(each, projection, name, log)
 
 
 async def finish_erasures(store: Store, projection: str, name: str, log: Log) -> None:
     """Wait until a projection's generations in a store have applied a log's tombstones, and scrub the store.
 
-    Raises `NotCaughtUp` if one is still at work after the store's write timeout.
+    Raises `NotCaughtUp` if one is at work, but gets no further within the store's write timeout.
     """
     erased, began = (await log.head()).erased, time.monotonic()
+    places, moved_at = list[str](), began
     while behind := [
         each
         for each in await store.views.generations(projection)
         if await _may_hold_erased(each.checkpoint, name, log, erased)
     ]:
-        waited = time.monotonic() - began
+        waited = (now := time.monotonic()) - began
+        if places != (places := [each.checkpoint.digest for each in behind]):
+            moved_at = now
         for generation in behind:
             if generation.idle > IN_USE_FOR or min(waited, generation.idle) > START_WITHIN:
                 await _drop(store, projection, generation.id, erased)
-            elif waited > START_WITHIN + store.context.write_timeout:
+            elif now - moved_at > START_WITHIN + store.context.write_timeout:
                 raise still_folding_error(projection)
         await asyncio.sleep(_PAUSE)
     await store.views.scrub(projection, erased)
@@ -72,8 +79,8 @@ async def finish_erasures(store: Store, projection: str, name: str, log: Log) ->
 def still_folding_error(projection: str) -> NotCaughtUp:
     """The error of an erasure that has waited too long for a projection."""
     return NotCaughtUp(
-        f"it is erased from its log, but the rows of {projection} that it fed are still being folded again: "
-        "call erase again to wait for that"
+        f"it is gone from its log, but the rows of {projection} that it fed are still being folded again: "
+        "repeat the call to wait for that"
     )
 
 

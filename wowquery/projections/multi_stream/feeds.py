@@ -1,7 +1,7 @@
 """The feed index of a projection: which source aggregates have fed which rows.
 
 An erasure needs it both ways: the erased aggregate's commits are gone, so only the index says which rows it
-fed, and those rows are folded again from the other aggregates that fed them.
+fed, and those rows are folded again from the other aggregates that fed them. A redaction needs it likewise.
 
 The index is kept as the generation's history snapshots, which a projection has no other use for. So it is
 written in one transaction with the rows, and promoted and dropped with them. Each batch adds an entry under
@@ -10,7 +10,7 @@ are digests, so a row can be removed while its entries stay.
 """
 
 from collections import defaultdict
-from collections.abc import AsyncIterator, Collection, Iterable
+from collections.abc import AsyncIterator, Collection, Container, Iterable
 from hashlib import blake2b
 from typing import TypeAlias
 
@@ -76,19 +76,43 @@ class FeedIndex:
         names = [name.partition("/") async for _, names in self._entries(key_of_row(row)) for name in names]
         return {(log, (row[0], id)) for log, _, id in names}
 
-    async def without(self, sources: Iterable[SourceKey]) -> tuple[set[AggregateKey], list[HistorySnapshot]]:
-        """The rows that some source aggregates have fed, and the entries that take those out of the index."""
-        emptied, removed = [], defaultdict[tuple[AggregateKey, int], set[str]](set)
-        for log, key in sources:
-            async for position, ids in self._entries(own := key_of_source(log, key)):
-                emptied.append(_entry(own, position, []))
-                for id in ids:
-                    removed[(key[0], id), position].add(f"{log}/{key[1]}")
-        for (row, position), names in removed.items():
-            record = await self._view.history_snapshot(own := key_of_row(row), position)
-            if record is not None and (entry := _decode(record))[0] == position:
-                emptied.append(_entry(own, position, [name for name in entry[1] if name not in names]))
-        return {row for row, _ in removed}, emptied
+    async def feeds_of(self, sources: Iterable[SourceKey]) -> list[tuple[Feed, int]]:
+        """What some source aggregates have fed, each with the position of an entry that says so."""
+        return [
+            ((source, id), position)
+            for source in sources
+            async for position, ids in self._entries(key_of_source(*source))
+            for id in ids
+        ]
+
+    async def entries_replacing(
+        self,
+        removed: Iterable[tuple[Feed, int]],
+        added: Iterable[Feed],
+        position: int,
+        dropped: Container[AggregateKey],
+    ) -> list[HistorySnapshot]:
+        """The entries that take out all that `feeds_of` found, and add other feeds at the last position.
+
+        There are none under the `dropped` keys.
+        """
+        names: dict[tuple[AggregateKey, int], dict[str, None]] = {}
+
+        async def names_at(key: AggregateKey, at: int) -> dict[str, None]:
+            if (key, at) not in names:
+                record = await self._view.history_snapshot(key, at)
+                found, stored = _decode(record) if record else (at, [])
+                names[key, at] = dict.fromkeys(stored if found == at else ())
+            return names[key, at]
+
+        for ((log, key), id), at in removed:
+            names[key_of_source(log, key), at] = {}
+            if (of_row := key_of_row((key[0], id))) not in dropped:
+                (await names_at(of_row, at)).pop(f"{log}/{key[1]}", None)
+        for (log, key), id in added:
+            (await names_at(key_of_source(log, key), position))[id] = None
+            (await names_at(key_of_row((key[0], id)), position))[f"{log}/{key[1]}"] = None
+        return [_entry(key, at, list(each)) for (key, at), each in names.items()]
 
     async def _entries(self, key: AggregateKey) -> AsyncIterator[tuple[int, list[str]]]:
         """Yield the position and the names of each entry under a key, the latest first."""
