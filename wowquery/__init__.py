@@ -67,6 +67,7 @@ from wowquery.model.aggregate import AggregateType
 from wowquery.model.caller import Caller
 from wowquery.model.commits import Appended, Commit, Committed, Receipt
 from wowquery.model.dataset import Dataset
+from wowquery.model.decisions import Decision
 from wowquery.model.event_classes import event
 from wowquery.model.fold import DELETED, Deleted
 from wowquery.model.identifiers import NOBODY
@@ -113,6 +114,7 @@ __all__ = [
     "CursorPage",
     "Dataset",
     "DatasetNotFound",
+    "Decision",
     "DecodeFailed",
     "Deleted",
     "Difference",

@@ -12,7 +12,7 @@ from dataclasses import replace
 from datetime import datetime
 from functools import partial
 from itertools import islice
-from typing import TYPE_CHECKING, Any, Self, TypedDict, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, Self, TypedDict, TypeVar, Unpack, cast
 
 from msgspec import UNSET, UnsetType
 
@@ -23,12 +23,13 @@ from wowquery.errors import MalformedRequest, ModelError, PlaneClosed, SettingsE
 from wowquery.gateway.gateway import Gateway
 from wowquery.handlers.workflows.workflow_type import WorkflowType
 from wowquery.model.aggregate import AggregateRef, AggregateType, Model, ModelRef, model_of, name_of
-from wowquery.model.commits import Appended, Commit, Committed, Receipt
+from wowquery.model.commits import Appended, Commit, Committed, FromModel, Receipt
+from wowquery.model.decisions import CommitOf, Decide, decision_of
 from wowquery.model.identifiers import Identifier, Nobody
 from wowquery.model.named_queries.guard import outside_handlers, refuse_inside_handler
 from wowquery.model.results import Snapshot
 from wowquery.repository import ModelRepository, Repository
-from wowquery.repository.commands import MOST_TOGETHER, Commands, CommitOf, Decide, decision_of
+from wowquery.repository.commands import MOST_TOGETHER, Commands
 from wowquery.repository.status import ModelStatus, status_of
 from wowquery.repository.subscription_status import SubscriptionStatus
 from wowquery.repository.verify import Difference
@@ -221,7 +222,7 @@ class QueryPlane:
         self,
         model: AggregateType[Any, E] | type | str,
         id: Identifier,
-        events: Sequence[E],
+        events: Sequence[E] | FromModel[E],
         **options: Unpack[CommitOptions],
     ) -> Receipt:
         """Store the events as one commit of an aggregate, and return once it is durable.
@@ -231,21 +232,23 @@ class QueryPlane:
         """
         repository = self._repository(model)
         return await self._observer.write(
-            "append", repository.model.name, repository.append(Commit(id, events, **options))
+            "append", repository.model.name, repository.append(Commit(id, cast("Any", events), **options))
         )
 
     @outside_handlers
     async def append_all(
         self,
         model: AggregateType[Any, E] | type | str,
-        commits: Iterable[Commit[E]] | AsyncIterable[Commit[E]],
+        commits: Iterable[Commit[E]] | AsyncIterable[Commit[E]] | FromModel[E],
     ) -> Appended:
         """Store many commits in order, in batches, and count those that were stored and skipped.
 
         If one fails, the error's `stored` counts those before it.
         """
         repository = self._repository(model)
-        return await self._observer.write("append_all", repository.model.name, repository.append_all(commits))
+        return await self._observer.write(
+            "append_all", repository.model.name, repository.append_all(cast("Any", commits))
+        )
 
     @outside_handlers
     async def append_together(self, commits: Iterable[CommitOf]) -> list[Receipt]:
@@ -530,7 +533,7 @@ class BlockingPlane:
         self,
         model: AggregateType[Any, E] | type | str,
         id: Identifier,
-        events: Sequence[E],
+        events: Sequence[E] | FromModel[E],
         **options: Unpack[CommitOptions],
     ) -> Receipt:
         """Store the events as one commit of an aggregate, and return once it is durable.
@@ -539,14 +542,16 @@ class BlockingPlane:
         """
         return self._bridge.call(lambda it: it.append(model, id, events, **options))
 
-    def append_all(self, model: AggregateType[Any, E] | type | str, commits: Iterable[Commit[E]]) -> Appended:
+    def append_all(
+        self, model: AggregateType[Any, E] | type | str, commits: Iterable[Commit[E]] | FromModel[E]
+    ) -> Appended:
         """Store many commits in order, in batches, and count those that were stored and skipped.
 
         See `QueryPlane.append_all` for more.
         """
         # Iterated here, since it may use a connection that belongs to this thread, or this very plane.
         loop, plane = self._bridge.connect()
-        return loop.feed(commits, lambda fed: plane.append_all(model, fed))
+        return loop.feed(cast("Any", commits), lambda fed: plane.append_all(model, fed))
 
     def append_together(self, commits: Iterable[CommitOf]) -> list[Receipt]:
         """Store `(model, Commit)` pairs in one write, all or none, and return their receipts in that order.

@@ -71,7 +71,7 @@ def blocking_form(annotation):
     text = re.sub(r"<class '(.+?)'>", r"\1", str(annotation))
     text = re.sub(r"[\w.]+\.|Blocking|Async|Query(?=Plane)", "", text)
     text = re.sub(r"~\w+", "T", text).replace("None, None]", "None]")
-    return re.sub(r"(Iterable\[.+\]) \| \1", r"\1", text)
+    return re.sub(r"(Iterable\[.+\])(?: \||,) \1", r"\1", text)
 
 
 def signatures(owner, name):

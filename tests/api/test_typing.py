@@ -8,6 +8,7 @@ PROGRAM = """
 from dataclasses import dataclass
 from typing import Any, assert_type
 
+from wowquery import NOBODY, Commit, Decision, QueryPlane, Receipt
 from wowquery import (
     AggregateType, Caller, Count, CursorPage, Dataset, EventRecord, F, HistoryEntry, Page, QueryApi, Snapshot
 )
@@ -60,6 +61,40 @@ async def read(api: QueryApi) -> None:
     await trusted.events(orders).get("o")  # type: ignore[attr-defined]
     trusted.snapshots(prices)  # type: ignore[call-overload]
     api.trusted(tenant=None)  # type: ignore[arg-type]
+
+@dataclass
+class Paid: ...
+
+def evolve_bill(bill: Order | None, event: Placed | Paid) -> Order:
+    return Order(0)
+
+bills = AggregateType("shop.bill", state=Order, events=[Placed, Paid], evolve=evolve_bill)
+known_by_state: AggregateType[Order] = bills
+
+def pay(row: Snapshot[Order] | None) -> list[Paid]:
+    return [Paid()]
+
+async def settle(row: Snapshot[Order] | None) -> Decision[Placed | Paid]:
+    return [Placed(1), Paid(), (orders, Commit("o", [Placed(1)]))]
+
+async def write(plane: QueryPlane, caller: Caller) -> None:
+    await plane.append(bills, "b", [Placed(1), Paid()], tenant=caller.tenant, owner=caller.owner)
+    await plane.append(bills, "b", (Paid(),), owner=NOBODY, space=NOBODY)
+    await plane.append("shop.order", "o", [Paid()], operator=caller.subject)
+    await plane.append(known_by_state, "b", [Paid()])
+    await plane.append_all(bills, [Commit("b", [Placed(1), Paid()], tenant=caller.tenant)])
+    assert_type(await plane.load(bills, "b", tenant=caller.tenant), Snapshot[Order] | None)
+    assert_type(await plane.execute(bills, "b", pay, tenant=caller.tenant), Receipt | None)
+    await plane.execute(orders, "o", lambda row: [Placed(row.state.total)] if row else [])
+    await plane.execute(orders, "o", lambda row: [Placed(1), (bills, Commit("b", [Paid()]))])
+    await plane.execute(bills, "b", settle)
+    await plane.execute(bills, "b", lambda row: [Placed(1), Paid()])
+    pairs = [(orders, Commit("o", [Placed(1)])), (bills, Commit("b", [Paid()]))]
+    assert_type(await plane.append_together(pairs), list[Receipt])
+
+    await plane.append(orders, "o", [Paid()])  # type: ignore[list-item]
+    await plane.append_all(orders, [Commit("o", [Paid()])])  # type: ignore[list-item]
+    await plane.execute(orders, "o", pay)  # type: ignore[arg-type]
 """
 
 
@@ -71,4 +106,4 @@ def test_the_blocking_api_has_the_same_types(tmp_path):
     program = re.sub(r"\b(async|await) ", "", PROGRAM).replace(
         "def read(api: QueryApi) -> None:", "def read(plane: BlockingPlane) -> None:\n    api = plane.api"
     )
-    assert_well_typed(program.replace("QueryApi", "BlockingPlane"), tmp_path)
+    assert_well_typed(re.sub("Query(Api|Plane)", "BlockingPlane", program), tmp_path)

@@ -5,7 +5,7 @@ import math
 from collections import deque
 from collections.abc import Sequence
 from contextvars import Context
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, overload
 
 from wowquery.errors import OutcomeUnknown, PlaneClosed, StorageFailed, StorageUnavailable, WowError
 from wowquery.log.pending import PendingCommit
@@ -52,15 +52,12 @@ class AppendQueue:
         if self._timer is not None:
             self._timer.cancel()
 
-    def append(self, pending: PendingCommit) -> asyncio.Future[Receipt]:
-        """Queue a commit for the first log. The future gets its receipt, or why it was not stored."""
-        return self._queue(pending)
-
-    def append_group(self, group: CommitGroup) -> asyncio.Future[list[Receipt]]:
-        """Queue commits that are stored together, and go to all of the logs."""
-        return self._queue(group)
-
-    def _queue(self, pending: PendingCommit | CommitGroup) -> asyncio.Future[Any]:
+    @overload
+    def append(self, pending: PendingCommit) -> asyncio.Future[Receipt]: ...
+    @overload
+    def append(self, pending: CommitGroup) -> asyncio.Future[list[Receipt]]: ...
+    def append(self, pending: PendingCommit | CommitGroup) -> asyncio.Future[Any]:
+        """Queue a commit for the first log, or a group for all. The future gets the outcome."""
         if self._closed:
             raise PlaneClosed("the plane is closed, and nothing was stored")
         loop = asyncio.get_running_loop()

@@ -90,7 +90,7 @@ class WriteBatch:
         self._replay.start_from(loaded.records)
         self.claims = self._model.unique and BatchClaims(self._model, keys, self._replay.aggregates)
         """`None` unless the model has unique constraints."""
-        self._guards: set[AggregateKey] = set()
+        self._guards: list[AggregateKey] = []
         self._unfolded: dict[AggregateKey, SetAsideEntry | StoredCommit] = {}
         """The aggregates whose states are unknown, each with what gives its version, owner and space."""
         self._unfolded.update(loaded.set_aside)
@@ -227,7 +227,7 @@ class WriteBatch:
                 "try again, or give the command more attempts",
                 version=now,
             )
-        self._guards.add(key)
+        self._guards.append(key)
 
     async def _receipt_if_just_erased(self, pending: PendingCommit) -> Receipt | None:
         """The receipt of a repeated request whose aggregate was erased after the batch was loaded.
@@ -305,7 +305,7 @@ class WriteBatch:
         if self.source_checkpoint is not None and self.source_checkpoint != head.source:
             write.source = head.source, self.source_checkpoint
         if self._guards:
-            write.guards = list(self._guards - self._replay.changed.keys())
+            write.guards = list({*self._guards} - self._replay.changed.keys())
         if not self.commits:
             return write if write.source or write.guards else None
         rows = self._event_rows

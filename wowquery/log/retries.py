@@ -1,11 +1,11 @@
 """Paces the attempts of a write that the store refuses, so that no writer starves and none holds a lock."""
 
 import asyncio
+import os
 import random
 import time
 from collections.abc import Collection, Mapping
 from contextlib import suppress
-from secrets import token_hex
 
 from wowquery.errors import StorageUnavailable, WowError
 from wowquery.stores.roles import Log
@@ -26,7 +26,7 @@ class WriteRetries:
     """
 
     def __init__(self, logs: Mapping[str, Log], timeout: float) -> None:
-        self.holder = token_hex(8)
+        self.holder = os.urandom(8).hex()
         self.logs = logs
         self.reserved: list[Log] = []
         self._timeout = timeout

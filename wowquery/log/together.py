@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from wowquery.errors import RequestConflict, StorageFailed, StorageUnavailable, WowError
+from wowquery.errors import InvalidCommit, RequestConflict, StorageFailed, StorageUnavailable, WowError
 from wowquery.log.pending import PendingCommit
 from wowquery.log.tombstones import request_digest
 from wowquery.log.writer import Batches, LogWriter
@@ -37,6 +37,7 @@ class CommitGroup:
         if decided_on is not None:
             self.keys.setdefault(decided_on.writer, []).append(decided_on.key)
         self._decided_on = decided_on
+        _require_one_store(list(self.keys))
         self._share_request_id()
 
     @property
@@ -97,3 +98,15 @@ class CommitGroup:
                 if pending.request_id is None:
                     seen[writer, pending.key] += 1
                     pending.request_id = f"{shared}-{seen[writer, pending.key]}"
+
+
+def _require_one_store(writers: Sequence[LogWriter]) -> None:
+    for other in writers[1:]:
+        if other.store is not writers[0].store:
+            places = (
+                f"{it.model.name} is in wow.stores.{it.store.context.name}" for it in (writers[0], other)
+            )
+            raise InvalidCommit(
+                f"{' and '.join(places)}, and commits are stored together only within a store: keep both "
+                "logs in one, or append to the second from a subscription to the first"
+            )

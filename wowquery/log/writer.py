@@ -132,7 +132,8 @@ class LogWriter:
         )
         if earlier is not None:
             batch.continue_from(earlier)
-        await self._timed(batch.prefetch(pending))
+        if any(each.request_id or each.omits_tenant for each in pending):
+            await self._timed(batch.prefetch(pending))
         return batch
 
     async def write_batch(
@@ -213,13 +214,14 @@ class LogWriter:
         for follower in self._copies:
             follower.poll.wake()
         self._tell_listeners(written.head.position)
-        inline = list(zip_longest((self._snapshots, self._events), written.checkpoints))
-        for follower, checkpoint in inline:
-            if checkpoint is not None:
-                follower.set_checkpoint(checkpoint)
-        for follower, checkpoint in inline:
+        behind = []
+        for follower, checkpoint in zip_longest((self._snapshots, self._events), written.checkpoints):
             if checkpoint is None:
-                await follower.make_visible(written.head.position)
+                behind.append(follower)
+            else:
+                follower.set_checkpoint(checkpoint)
+        for follower in behind:
+            await follower.make_visible(written.head.position)
 
     async def _show_repeated(self, position: int) -> None:
         """Make the commit of a repeated request as visible as a new one, whichever process has stored it."""
@@ -253,7 +255,8 @@ class LogWriter:
             async with asyncio.timeout(seconds and began + seconds - time.monotonic()):
                 await snapshots.catch_up(needed)
                 loaded = await self._timed(self.log.load(snapshots.view, keys))
-            needed = min(needed, loaded.head.position)
+            # A redaction by other code takes its aggregate's row away until the follower has passed it.
+            needed = max(min(needed, loaded.head.position), loaded.head.erased)
         self._has_erased |= bool(loaded.head.erased)
         snapshots.applier.cache.set_epoch(loaded.checkpoint.epoch)
         return loaded
@@ -328,11 +331,15 @@ async def write_batches(
 
     async def prepare() -> dict[LogWriter, Write]:
         nonlocal batches, result, filled
-        finish({})
+        if batches:
+            finish({})
         batches, first, filled = {}, filled, None
         batches, result = first or await fill_batches(inputs, fill, reuses_loads=True)
-        writes = {writer: write for writer, batch in batches.items() if (write := batch.to_write())}
-        return writes if any(write.commits or write.source for write in writes.values()) else {}
+        writes, stores_any = {}, False
+        for writer, batch in batches.items():
+            if write := batch.to_write():
+                writes[writer], stores_any = write, stores_any or bool(write.commits or write.source)
+        return writes if stores_any else {}
 
     await write_logs(list(inputs), prepare, finish, retries)
     for writer, batch in batches.items():

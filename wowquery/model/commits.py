@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, Final, Generic, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, Final, Generic, NamedTuple, TypeAlias, final
 
 from msgspec import UNSET, Struct, UnsetType
 from typing_extensions import TypeVar
@@ -18,6 +18,16 @@ AggregateKey: TypeAlias = tuple[str, str]
 
 REDACTION: Final = -1
 """The version of the tombstone that records a redaction. That of an erasure is 0."""
+
+
+@final
+class _Deferred(Generic[E_co]):
+    """A type that has no values. See `FromModel`."""
+
+
+FromModel: TypeAlias = _Deferred[Callable[[], E_co]]
+"""In a union with an argument's type, it has mypy take the event type from the model, and then check that
+argument. Otherwise a list of two kinds of event would be a `list[object]`, which no model takes."""
 
 
 @dataclass(frozen=True, slots=True)

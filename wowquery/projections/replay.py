@@ -278,10 +278,12 @@ class Replay:
 
     def changes(self) -> Changes:
         """The snapshot rows of the aggregates that have changed, with their history snapshots and claims."""
-        aggregates = [self.aggregates[key] for key in self.changed]
-        rows = [snapshot_row(self._model, aggregate) for aggregate in aggregates]
-        unkeyed = sum([encode_state(self._model, aggregate).unkeyed for aggregate in aggregates])
-        changes = Changes(rows, [each for history in self.changed.values() for each in history], unkeyed)
+        rows, history, unkeyed = [], [], 0
+        for key, history_snapshots in self.changed.items():
+            rows.append(snapshot_row(self._model, aggregate := self.aggregates[key]))
+            history += history_snapshots
+            unkeyed += encode_state(self._model, aggregate).unkeyed
+        changes = Changes(rows, history, unkeyed)
         if self._model.unique is not None and self._is_beside_log:
             changes.claims = {key: claims_of(self._model, key, self.aggregates[key]) for key in self.changed}
         return changes
