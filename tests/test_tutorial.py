@@ -26,5 +26,5 @@ def test_the_tutorial_prints_what_it_shows(tmp_path):
         assert run.returncode == 0, run.stderr
         shown.append(output)
         printed.append(run.stdout)
-    assert len(shown) == 4
+    assert len(shown) == 5
     assert printed == shown

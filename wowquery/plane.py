@@ -396,7 +396,7 @@ class QueryPlane:
         id: Identifier,
         rewrite: Callable[[Any], object],
         *,
-        tenant: Identifier | UnsetType = UNSET,
+        tenant: Identifier | UnsetType | None = UNSET,
     ) -> bool:
         """Replace each of an aggregate's stored events by `rewrite(event)`, and fold it again everywhere.
 
@@ -409,7 +409,7 @@ class QueryPlane:
         )
 
     @outside_handlers
-    async def erase_tenant(self, tenant: Identifier) -> int:
+    async def erase_tenant(self, tenant: Identifier | None) -> int:
         """Erase every aggregate that a tenant has now, in every log of the stores, and return their number.
 
         If this process dies meanwhile, another finishes the work.
@@ -665,7 +665,7 @@ class BlockingPlane:
         id: Identifier,
         rewrite: Callable[[Any], object],
         *,
-        tenant: Identifier | UnsetType = UNSET,
+        tenant: Identifier | UnsetType | None = UNSET,
     ) -> bool:
         """Replace each of an aggregate's stored events by `rewrite(event)`, and fold it again everywhere.
 
@@ -673,7 +673,7 @@ class BlockingPlane:
         """
         return self._bridge.call(lambda it: it.redact(model, id, rewrite, tenant=tenant))
 
-    def erase_tenant(self, tenant: Identifier) -> int:
+    def erase_tenant(self, tenant: Identifier | None) -> int:
         """Erase every aggregate that a tenant has now, in every log of the stores, and return their number.
 
         See `QueryPlane.erase_tenant` for more.

@@ -21,20 +21,16 @@ def token_for(tenant: str) -> str:
     return jwt.encode({"tenant": tenant, "exp": datetime.now(UTC) + timedelta(hours=8)}, KEY)
 
 
-def tenant_of(request: Request) -> str:
+def caller_of(request: Request) -> Caller:
     token = request.headers.get("Authorization", "").removeprefix("Bearer ")
     try:
         claims = jwt.decode(token, KEY, ["HS256"], options={"require": ["tenant", "exp"]})
     except jwt.InvalidTokenError:
         raise HTTPException(401, "send a valid bearer token", {"WWW-Authenticate": "Bearer"}) from None
-    return str(claims["tenant"])
+    return Caller(tenant=claims["tenant"])
 
 
-def caller_of(request: Request) -> Caller:
-    return Caller(tenant=tenant_of(request))
-
-
-Tenant = Annotated[str, Depends(tenant_of)]
+SignedIn = Annotated[Caller, Depends(caller_of)]
 
 if __name__ == "__main__":
     print(token_for(sys.argv[1]) if len(sys.argv) == 2 else sys.exit("usage: python auth.py TENANT"))

@@ -1,22 +1,31 @@
 """The routes that write.
 
-The client chooses each id. A creation has a `request_id`, so sending it again stores nothing more, and
-sending something else under the same id is refused.
+The client chooses each id, and each request id is made from it. So sending a request again gets the first
+answer and stores nothing more, and sending something else under the same id is refused.
 """
 
 from datetime import date
 from decimal import Decimal
-from typing import Annotated, TypeVar
+from typing import Annotated
 
-from auth import Tenant
+from auth import SignedIn
 from fastapi import APIRouter, HTTPException, Path
-from models import Issued, Received, Registered, customers, invoices, payments
+from models import (
+    Customer,
+    Invoice,
+    Issued,
+    PaymentApplied,
+    Received,
+    Registered,
+    customers,
+    invoices,
+    payments,
+)
 from plane import plane
 from pydantic import BaseModel, Field
 
-from wowquery import AggregateType
+from wowquery import Commit, Decision, Snapshot
 
-S = TypeVar("S")
 Id = Annotated[str, Path(max_length=100)]
 Money = Annotated[Decimal, Field(gt=0, max_digits=12, decimal_places=2)]
 
@@ -29,6 +38,8 @@ class NewCustomer(BaseModel):
 
 
 class NewInvoice(BaseModel):
+    series: str = Field(min_length=1, max_length=20)
+    number: int = Field(gt=0)
     customer_id: str
     total: Money
     due: date
@@ -40,38 +51,41 @@ class NewPayment(BaseModel):
 
 
 @router.put("/customers/{id}", status_code=204)
-async def register_customer(id: Id, new: NewCustomer, tenant: Tenant) -> None:
-    await create(customers, id, Registered(new.name, new.email), tenant)
+async def register_customer(id: Id, new: NewCustomer, caller: SignedIn) -> None:
+    """Refused if another customer has the e-mail address."""
+    events = [Registered(new.name, new.email)]
+    await plane.append(customers, id, events, tenant=caller.tenant, expected_version=0, request_id="register")
     # A request id outlives an erasure, so a new customer cannot take over an erased one's id and invoices.
-    if await plane.load(customers, id, tenant=tenant) is None:
+    if await plane.load(customers, id, tenant=caller.tenant) is None:
         raise HTTPException(410, "that customer was erased: choose another id")
 
 
 @router.put("/invoices/{id}", status_code=204)
-async def issue_invoice(id: Id, new: NewInvoice, tenant: Tenant) -> None:
-    await state_of(customers, new.customer_id, tenant)  # An append does not check that a target exists.
-    await create(invoices, id, Issued(new.customer_id, new.total, new.due), tenant)
+async def issue_invoice(id: Id, new: NewInvoice, caller: SignedIn) -> None:
+    """Refused if another invoice has the series and number."""
+
+    def decide(customer: Snapshot[Customer] | None) -> Decision[Registered]:
+        if customer is None:
+            raise HTTPException(404, "there is no such customer")
+        issued = Issued(new.series, new.number, new.customer_id, customer.state.name, new.total, new.due)
+        return [(invoices, Commit(id, [issued], expected_version=0, request_id="issue"))]
+
+    # As a command on the customer, it cannot store the name of one who is erased meanwhile.
+    await plane.execute(customers, new.customer_id, decide, tenant=caller.tenant)
 
 
 @router.put("/payments/{id}", status_code=204)
-async def receive_payment(id: Id, new: NewPayment, tenant: Tenant) -> None:
-    invoice = await state_of(invoices, new.invoice_id, tenant)
-    await create(payments, id, Received(invoice.customer_id, new.invoice_id, new.amount), tenant)
+async def receive_payment(id: Id, new: NewPayment, caller: SignedIn) -> None:
+    """Stores the payment and counts it towards its invoice, both or neither."""
 
+    def decide(invoice: Snapshot[Invoice] | None) -> Decision[PaymentApplied]:
+        if invoice is None:
+            raise HTTPException(404, "there is no such invoice")
+        if new.amount > (unpaid := invoice.state.total - invoice.state.paid):
+            raise HTTPException(409, f"that is an overpayment: {unpaid} is left to pay")
+        received = Received(invoice.state.customer_id, new.invoice_id, new.amount)
+        return [PaymentApplied(id, new.amount), (payments, Commit(id, [received], expected_version=0))]
 
-@router.delete("/customers/{id}", status_code=204)
-async def erase_customer(id: Id, tenant: Tenant) -> None:
-    if not await plane.erase(customers, id, tenant=tenant):
-        raise HTTPException(404, "there is no such billing.customer")
-
-
-async def create(model: AggregateType[S], id: str, event: object, tenant: str) -> None:
-    await plane.append(model, id, [event], tenant=tenant, expected_version=0, request_id="create")
-
-
-async def state_of(model: AggregateType[S], id: str, tenant: str) -> S:
-    """An aggregate's latest state, unmasked, for a command to decide on."""
-    row = await plane.load(model, id, tenant=tenant)
-    if row is None:
-        raise HTTPException(404, f"there is no such {model.name}")
-    return row.state
+    # A repeat is not decided again. With the amount in the request id, another amount is no repeat.
+    request_id = f"{id}/{new.amount:.2f}"
+    await plane.execute(invoices, new.invoice_id, decide, tenant=caller.tenant, request_id=request_id)

@@ -1,7 +1,7 @@
 """The three aggregate types, and the projection of each customer's balance.
 
-All of a tenant's users share its data, so no model has owners. Only a customer holds personal data. The
-others hold its id, so erasing the customer leaves the books whole.
+All of a tenant's users share its data, so no model has owners. Personal data is in a customer, and in the
+name on its invoices. All else holds only the customer's id, so forgetting it leaves the books whole.
 """
 
 from dataclasses import dataclass, replace
@@ -9,7 +9,7 @@ from datetime import date
 from decimal import Decimal
 from typing import Annotated, Literal
 
-from wowquery import AggregateType, Index, Projection, Ref, Sensitive, Snapshot
+from wowquery import AggregateType, Index, Projection, Ref, Sensitive, Snapshot, Unique
 
 CustomerId = Annotated[str, Ref("billing.customer")]
 
@@ -17,7 +17,7 @@ CustomerId = Annotated[str, Ref("billing.customer")]
 @dataclass(frozen=True)
 class Customer:
     name: Annotated[str, Index()]
-    email: Annotated[str, Sensitive(keep_prefix=2)]
+    email: Annotated[str, Unique(ignore_case=True), Sensitive(keep_prefix=2)]
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,10 @@ customers = AggregateType(
 
 @dataclass(frozen=True)
 class Invoice:
+    series: str
+    number: int
     customer_id: CustomerId
+    billed_to: str
     total: Decimal
     due: date
     paid: Decimal = Decimal(0)
@@ -46,7 +49,10 @@ class Invoice:
 
 @dataclass(frozen=True)
 class Issued:
+    series: str
+    number: int
     customer_id: str
+    billed_to: str
     total: Decimal
     due: date
 
@@ -59,7 +65,7 @@ class PaymentApplied:
 
 def evolve_invoice(invoice: Invoice | None, event: Issued | PaymentApplied) -> Invoice:
     if isinstance(event, Issued):
-        return Invoice(event.customer_id, event.total, event.due)
+        return Invoice(event.series, event.number, event.customer_id, event.billed_to, event.total, event.due)
     if invoice is None:
         raise ValueError("an invoice is issued first")
     paid = invoice.paid + event.amount
@@ -67,7 +73,12 @@ def evolve_invoice(invoice: Invoice | None, event: Issued | PaymentApplied) -> I
 
 
 invoices = AggregateType(
-    "billing.invoice", state=Invoice, events=[Issued, PaymentApplied], evolve=evolve_invoice, ownership="none"
+    "billing.invoice",
+    state=Invoice,
+    events=[Issued, PaymentApplied],
+    evolve=evolve_invoice,
+    ownership="none",
+    unique=[["state.series", "state.number"]],
 )
 
 
@@ -96,7 +107,7 @@ payments = AggregateType(
 
 @dataclass(frozen=True)
 class Balance:
-    """What a customer owes. It is negative if the customer has paid too much."""
+    """What a customer owes."""
 
     customer_id: CustomerId
     owed: Annotated[Decimal, Index()]

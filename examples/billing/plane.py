@@ -1,4 +1,4 @@
-"""The one plane that the commands, the queries and the subscriptions share. It reads `settings.toml`."""
+"""The one plane that the routes and the subscription share. It reads `settings.toml`."""
 
 from models import balances, customers, invoices, payments
 

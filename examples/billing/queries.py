@@ -5,8 +5,8 @@ from datetime import date
 from decimal import Decimal
 from typing import Annotated
 
-from auth import caller_of
-from fastapi import APIRouter, Depends, Request
+from auth import SignedIn
+from fastapi import APIRouter, Depends
 from models import Customer, balances, customers, invoices
 from plane import plane
 
@@ -15,8 +15,8 @@ from wowquery import CursorPage, F, Reader, Snapshot
 router = APIRouter()
 
 
-async def reader_of(request: Request) -> Reader:
-    return plane.api.of(caller_of(request))
+async def reader_of(caller: SignedIn) -> Reader:
+    return plane.api.of(caller)
 
 
 TenantReader = Annotated[Reader, Depends(reader_of)]

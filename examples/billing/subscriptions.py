@@ -1,26 +1,16 @@
-"""What follows from a payment. A commit may be delivered again, so each handler is safe to repeat."""
+"""What follows from a payment. A commit may be delivered again, so the handler is safe to repeat."""
 
 import shutil
 from email.message import EmailMessage
 from hashlib import sha256
 from pathlib import Path
 
-from models import PaymentApplied, Received, customers, invoices, payments
+from models import Received, customers, payments
 from plane import plane
 
 from wowquery import Committed
 
 OUTBOX = Path("outbox")
-
-
-@plane.subscribe("settlement", [payments])
-async def apply_to_invoice(commit: Committed) -> None:
-    """Count a payment towards its invoice. The request id keeps it from being counted twice."""
-    match commit.events:
-        case [Received(invoice_id=invoice_id, amount=amount)]:
-            applied = PaymentApplied(commit.id, amount)
-            request_id = f"payment/{commit.id}"
-            await plane.append(invoices, invoice_id, [applied], tenant=commit.tenant, request_id=request_id)
 
 
 # A plain function runs on a thread, so it may block on files or on a mail server.

@@ -4,9 +4,9 @@ from typing import Annotated
 
 from fastapi import Depends, FastAPI, HTTPException, Request
 from fastapi.responses import JSONResponse
-from orders import Paid, Placed, orders
+from orders import Order, Paid, Placed, orders
 
-from wowquery import Caller, QueryPlane, WowError
+from wowquery import Caller, QueryPlane, Snapshot, WowError
 
 # These stand for the application's own sessions.
 SESSIONS = {"Bearer ann": ("acme", "ann"), "Bearer bob": ("acme", "bob")}
@@ -36,8 +36,6 @@ async def refused(_: Request, error: WowError) -> JSONResponse:
 
 @app.put("/orders/{id}", status_code=201)
 async def place(id: str, placed: Placed, caller: Customer) -> dict[str, int]:
-    assert caller.tenant
-    assert caller.owner
     receipt = await plane.append(
         orders, id, [placed], tenant=caller.tenant, owner=caller.owner, expected_version=0
     )
@@ -46,12 +44,14 @@ async def place(id: str, placed: Placed, caller: Customer) -> dict[str, int]:
 
 @app.post("/orders/{id}/payment")
 async def pay(id: str, caller: Customer) -> dict[str, int]:
-    assert caller.tenant
-    # A command decides on the real state, which a reader would mask. `load` checks no owner.
-    order = await plane.load(orders, id, tenant=caller.tenant)
-    if order is None or order.owner_id != caller.owner:
-        raise HTTPException(404, "there is no such order")
-    if order.state.status != "OPEN":
-        raise HTTPException(409, "it has been paid")
-    receipt = await plane.append(orders, id, [Paid()], tenant=order.tenant_id, expected_version=order.version)
+    def decide(order: Snapshot[Order] | None) -> list[Paid]:
+        # A command decides on the real state, which a reader would mask. `execute` checks no owner.
+        if order is None or order.owner_id != caller.owner:
+            raise HTTPException(404, "there is no such order")
+        if order.state.status != "OPEN":
+            raise HTTPException(409, "it has been paid")
+        return [Paid()]
+
+    receipt = await plane.execute(orders, id, decide, tenant=caller.tenant)
+    assert receipt is not None
     return {"version": receipt.version}
