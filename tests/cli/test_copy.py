@@ -48,6 +48,8 @@ def test_it_builds_in_the_target_alone_and_with_the_prefix_of_the_source(run, lo
             'aggregates."desk.note".query.snapshot.store = "copy"\n'
         )
     load(written("a"), added("a"))
+    assert run("migrate").status == 0
+    assert "built from another store's log" in run("copy", "--to", "copy").refusal
     Path("copy.db").unlink()
     assert run("copy", "--to", NEW, "--build").status == 0
     assert not Path("copy.db").exists()
@@ -72,7 +74,10 @@ def test_it_asks_which_of_several_stores_with_logs_is_meant(run, load):
         )
     load(written("a"))
     assert "desk and main: say which" in run("copy", "--to", NEW).refusal
-    assert run("copy", "--to", NEW, "--from", "desk").json["copied"] == 1
+    assert run("copy", "--to", NEW, "--from", "desk", "--build").json["copied"] == 1
+    Path("desk.db").unlink()
+    assert run("copy", "--from", NEW, "--to", "desk", "--build").json["copied"] == 1
+    assert [(it["commits"], it["lag"]) for it in run("status").json] == [(1, 0)]
 
 
 @pytest.mark.parametrize(

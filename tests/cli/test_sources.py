@@ -58,3 +58,12 @@ def test_a_query_with_other_columns_leaves_the_log_to_a_rebuild(run, app):
     assert "would be reimported" in run("check", "--format", "table").out
     assert run("rebuild").status == 0
     assert balance(run) == 3
+
+
+def test_a_copy_that_builds_imports_nothing_and_its_target_goes_on_importing(run, app, monkeypatch):
+    assert balance(run) == 3
+    app.execute("""INSERT INTO events VALUES (3, 'a', 3, 'Deposited', '{"amount": 4}')""")
+    for _ in range(2):
+        assert run("copy", "--to", "sqlite:///new.db", "--build").json["positions"] == {"bank.account": 2}
+    monkeypatch.setenv("WOW_STORES_MAIN_URL", "sqlite:///new.db")
+    assert balance(run) == 7

@@ -104,7 +104,14 @@ class StoreCopy:
                 ends = f"ends at position {position:,}, and the source's at {heads[name].position:,}"
                 raise _other_data_error(f"its log of {name} {ends}")
             await self._open(name)
-        self._positions = found
+        for name in await self._source.logs.names():
+            # A projection's position is the sum of those in its logs.
+            end = found.get(name, 0) if name in heads else sum(found.values())
+            if any(it.checkpoint.position > end for it in await self._target.views.generations(name)):
+                raise _other_data_error(
+                    f"it has snapshots of {name} that were built from another store's log"
+                )
+        self._positions.update(found)
         may_be_source = marker.value.id == (await StoredMarker.read(self._source)).value.id
         # A target that may be the source is refused either way, so the ends of its logs will do to say why.
         checked = found if may_be_source else marker.value.checked if self._quick else {}

@@ -5,7 +5,7 @@ import re
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import asdict, replace
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -14,7 +14,9 @@ from wowquery.cli.failures import CommandError
 from wowquery.cli.output import escape_controls, progress_bar, show_logs, wants_table, write, write_json
 from wowquery.cli.project import Project, aggregates_named, sqlite_file
 from wowquery.errors import WowError
+from wowquery.model.aggregate import AggregateType
 from wowquery.model.codec.exact import encode_json
+from wowquery.model.projection import Projection
 from wowquery.plane import QueryPlane
 from wowquery.settings import AggregateProperties, StoreProperties, Url, WowProperties
 from wowquery.settings.secrets import without_passwords
@@ -145,15 +147,30 @@ async def _opened(
 
 
 def _plane_on_target(plane: QueryPlane, source: StoreProperties, target: StoreProperties) -> QueryPlane:
-    """A plane of the models whose logs are copied, which has the target as its only store."""
-    settings, models = plane.settings, aggregates_named(plane, None)
-    if source.name in settings.stores:
-        places = plane.container.layout().aggregates
-        models = [it for it in models if places[it.name].log == source.name]
-    own = {name: AggregateProperties(tenant=it.tenant) for name, it in settings.aggregates.items()}
-    stores = {target.name: replace(target, ddl="auto", query_url=None)}
-    aggregates = {it.name: own[it.name] for it in models if it.name in own}
-    builder = QueryPlane(models, settings=replace(settings, stores=stores, aggregates=aggregates))
+    """A plane of the models whose logs are copied. It has the target as its only store, and no queries."""
+    settings, unset = plane.settings, AggregateProperties()
+
+    def log_store(model: AggregateType[Any]) -> str:
+        name = model.sources[0].name if isinstance(model, Projection) else model.name
+        return settings.aggregates.get(name, unset).log.store or MAIN
+
+    models = aggregates_named(plane, None)
+    places = {log_store(it) for it in models}
+    # The project's own store is the source of a move, and the target of a restore.
+    meant = {source.name} & places or {target.name} & places or places
+    models = [it for it in models if log_store(it) in meant]
+    builder = QueryPlane(
+        settings=replace(
+            settings,
+            stores={target.name: replace(target, ddl="auto", query_url=None)},
+            aggregates={
+                it.name: replace(unset, tenant=settings.aggregates.get(it.name, unset).tenant)
+                for it in models
+            },
+            query=replace(settings.query, enabled=False),
+        )
+    )
+    builder.container.models.override(models)
     builder.container.one_off.override(True)
     return builder
 

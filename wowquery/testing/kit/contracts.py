@@ -10,6 +10,7 @@ import pytest
 from wowquery.testing.kit.cases.aggregation import AggregationCases
 from wowquery.testing.kit.cases.arithmetic import ArithmeticCases
 from wowquery.testing.kit.cases.commands import CommandCases
+from wowquery.testing.kit.cases.copying import CopyingCases
 from wowquery.testing.kit.cases.datasets import DatasetCases
 from wowquery.testing.kit.cases.erasure import ErasureCases
 from wowquery.testing.kit.cases.events import EventCases
@@ -56,6 +57,7 @@ class StoreContract(
     SetAsideCases,
     ProjectionCases,
     SubscriptionCases,
+    CopyingCases,
     VolumeCases,
     ViewsRoleCases,
     LogRoleCases,
