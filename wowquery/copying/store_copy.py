@@ -62,6 +62,7 @@ class StoreCopy:
         self._pairs: dict[str, LogPair] = {}
         self._positions: dict[str, int] = {}
         """The target's heads."""
+        self._copier = CommitCopier(target, self._pairs, self._positions)
         self._descriptions: dict[str, bytes] = {}
         self._subscriptions: dict[str, metadata.SubscriptionContent] = {}
         """These two are the source's, as the last pass found them."""
@@ -75,16 +76,16 @@ class StoreCopy:
         marker = await StoredMarker.read(self._target)
         await marker.require_no_running_copy()
         await self._check_target(marker)
-        before, copier = dict(self._positions), CommitCopier(self._target, self._pairs, self._positions)
+        before = dict(self._positions)
         async with marker.copying():
             for _ in range(_MOST_PASSES):
-                await self._copy_pass(copier)
+                await self._copy_pass()
                 # Until a new tombstone is there too, the target has what the source has been told to forget.
                 if not await self._lacks_tombstones():
                     break
             await self._check_result(before)
             await marker.change(unfinished=False, checked=self._positions)
-        return await self._result(copier)
+        return await self.result()
 
     async def finish_erasures(self) -> None:
         """Remove what was erased or redacted from the target's files, and from its projections."""
@@ -92,6 +93,24 @@ class StoreCopy:
             if erased := (await pair.target.head()).erased:
                 await self._target.views.scrub(name, erased)
                 await finish_in_log_store(self._target, name, pair.target)
+
+    async def result(self) -> CopyResult:
+        """What the run did, and whether the source has moved on by now."""
+        behind = self._positions_behind(await _heads_of(self._source))
+        moved_on = (
+            behind > 0
+            or await metadata.read_subscriptions(self._source) != self._subscriptions
+            or await _descriptions_of(self._source) != self._descriptions
+        )
+        positions = dict(sorted(self._positions.items()))
+        return CopyResult(
+            self._copier.commits,
+            self._copier.tombstones,
+            positions,
+            sorted(self._subscriptions),
+            behind,
+            moved_on,
+        )
 
     async def _check_target(self, marker: StoredMarker) -> None:
         """Raise unless the target is another store, and holds only what the source has or had."""
@@ -132,7 +151,7 @@ class StoreCopy:
                     return f"its log of {name} differs from the source's at position {found:,}"
         return None
 
-    async def _copy_pass(self, copier: CommitCopier) -> None:
+    async def _copy_pass(self) -> None:
         """Bring the target up to the source's present high-water mark."""
         source, target = self._source, self._target
         # Checkpoints and heads are read before the mark, so that none is ahead of the commits that come.
@@ -149,7 +168,7 @@ class StoreCopy:
         for name in heads:
             await self._open(name)
         with self._show("Copying", self._positions_behind(heads)) as advance:
-            await copier.copy_up_to(mark, advance)
+            await self._copier.copy_up_to(mark, advance)
         for name, pair in self._pairs.items():
             position, latest = self._positions[name], await pair.source.head()
             head = latest if latest.position == position else heads[name]
@@ -168,18 +187,6 @@ class StoreCopy:
         for name, head in (await _heads_of(self._target)).items():
             if head.position != self._positions.get(name, 0):
                 raise appended_error(name)
-
-    async def _result(self, copier: CommitCopier) -> CopyResult:
-        behind = self._positions_behind(await _heads_of(self._source))
-        moved_on = (
-            behind > 0
-            or await metadata.read_subscriptions(self._source) != self._subscriptions
-            or await _descriptions_of(self._source) != self._descriptions
-        )
-        positions = dict(sorted(self._positions.items()))
-        return CopyResult(
-            copier.commits, copier.tombstones, positions, sorted(self._subscriptions), behind, moved_on
-        )
 
     def _positions_behind(self, heads: Mapping[str, Head]) -> int:
         return sum([max(it.position - self._positions.get(name, 0), 0) for name, it in heads.items()])

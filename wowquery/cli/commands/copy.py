@@ -74,12 +74,13 @@ async def copy(
             _opened(settings, target, may_be_new=True) as writing,
         ):
             copying = StoreCopy(reading, writing, quick=quick, show=_show_step)
-            result = await copying.run()
+            await copying.run()
             try:
                 if builder is not None:
                     await _build(builder)
             finally:
                 await copying.finish_erasures()
+            result = await copying.result()
     return _report(format, asdict(result), list(_describe(result, target, build)))
 
 
@@ -149,10 +150,11 @@ async def _opened(
 def _plane_on_target(plane: QueryPlane, source: StoreProperties, target: StoreProperties) -> QueryPlane:
     """A plane of the models whose logs are copied. It has the target as its only store, and no queries."""
     settings, unset = plane.settings, AggregateProperties()
+    usual = MAIN if MAIN in settings.stores else source.name
 
     def log_store(model: AggregateType[Any]) -> str:
         name = model.sources[0].name if isinstance(model, Projection) else model.name
-        return settings.aggregates.get(name, unset).log.store or MAIN
+        return settings.aggregates.get(name, unset).log.store or usual
 
     models = aggregates_named(plane, None)
     places = {log_store(it) for it in models}
