@@ -6,7 +6,7 @@ answer and stores nothing more, and sending something else under the same id is 
 
 from datetime import date
 from decimal import Decimal
-from typing import Annotated
+from typing import Annotated, Any
 
 from auth import SignedIn
 from fastapi import APIRouter, HTTPException, Path
@@ -24,7 +24,7 @@ from models import (
 from plane import plane
 from pydantic import BaseModel, Field
 
-from wowquery import Commit, Decision, Snapshot
+from wowquery import AggregateType, Caller, Commit, Decision, Snapshot
 
 Id = Annotated[str, Path(max_length=100)]
 Money = Annotated[Decimal, Field(gt=0, max_digits=12, decimal_places=2)]
@@ -55,9 +55,7 @@ async def register_customer(id: Id, new: NewCustomer, caller: SignedIn) -> None:
     """Refused if another customer has the e-mail address."""
     events = [Registered(new.name, new.email)]
     await plane.append(customers, id, events, tenant=caller.tenant, expected_version=0, request_id="register")
-    # A request id outlives an erasure, so a new customer cannot take over an erased one's id and invoices.
-    if await plane.load(customers, id, tenant=caller.tenant) is None:
-        raise HTTPException(410, "that customer was erased: choose another id")
+    await require_not_erased(customers, id, caller)
 
 
 @router.put("/invoices/{id}", status_code=204)
@@ -72,6 +70,7 @@ async def issue_invoice(id: Id, new: NewInvoice, caller: SignedIn) -> None:
 
     # As a command on the customer, it cannot store the name of one who is erased meanwhile.
     await plane.execute(customers, new.customer_id, decide, tenant=caller.tenant)
+    await require_not_erased(invoices, id, caller)
 
 
 @router.put("/payments/{id}", status_code=204)
@@ -89,3 +88,9 @@ async def receive_payment(id: Id, new: NewPayment, caller: SignedIn) -> None:
     # A repeat is not decided again. With the amount in the request id, another amount is no repeat.
     request_id = f"{id}/{new.amount:.2f}"
     await plane.execute(invoices, new.invoice_id, decide, tenant=caller.tenant, request_id=request_id)
+
+
+async def require_not_erased(model: AggregateType[Any], id: str, caller: Caller) -> None:
+    """A request id outlives an erasure, so creating an erased aggregate again has stored nothing."""
+    if await plane.load(model, id, tenant=caller.tenant) is None:
+        raise HTTPException(410, f"that {model.name} was erased: choose another id")

@@ -233,6 +233,8 @@ async def test_closing_an_account_erases_its_tenant_and_no_other(server):
             assert (len(await rows(goes, model)), len(await rows(stays, model))) == (0, 1)
         wait_until(lambda: not email.parent.exists(), "the mailer's erasure", 30)
         assert emails(server, "brewery@")
+        await bill(goes, "c-2", "Foundry")
+        assert [await issue(goes, id, "c-2", 1) for id in ("i-1", "i-2")] == [410, 204]
 
 
 async def test_copied_to_postgresql_two_processes_apply_each_request_once(tmp_path, postgres_url):
