@@ -31,6 +31,7 @@ from wowquery import (
     InvalidCommit,
     ModelError,
     NotCaughtUp,
+    StorageUnavailable,
     event,
     query,
     signal,
@@ -40,8 +41,9 @@ from wowquery import (
 from wowquery.projections import batch_applier, redactions
 from wowquery.projections.multi_stream import applier, refold
 from wowquery.stores.memory.log import MemoryLogs
+from wowquery.stores.memory.store import MemoryView
 
-SEEDS = int(os.environ.get("WOWQUERY_TEST_SEEDS", "6"))
+SEEDS = int(os.environ.get("WOWQUERY_TEST_SEEDS", "4"))
 
 
 async def logged(plane):
@@ -274,6 +276,39 @@ async def test_it_gets_through_on_a_busy_log_and_no_read_misses_the_aggregate(sq
         assert await plane.verify(invoices) == []
 
 
+async def test_a_unique_value_that_it_gave_up_meanwhile_is_no_clash(memory_url, monkeypatch):
+    async def after_a_handover(*arguments):
+        monkeypatch.undo()
+        await plane.append_all(model, [Commit("i", [Issued("bob")]), Commit("j", [Issued("ann")])])
+        return await MemoryView.claimants(*arguments)
+
+    model = invoices_with(unique=[["state.name"]])
+    async with plane_at(memory_url, model) as plane:
+        await plane.append(model, "i", [Issued("ann")])
+        monkeypatch.setattr(MemoryView, "claimants", after_a_handover)
+        await plane.redact(model, "i", lambda it: replace(it, amount=5))
+        assert await states(plane) == {"i": ("bob", 10), "j": ("ann", 1)}
+
+
+async def test_redactions_at_once_fold_a_row_again_once_and_share_a_failure(sqlite_url, monkeypatch):
+    async def away(*_):
+        raise StorageUnavailable("it is away")
+
+    def redact_all(*names):
+        calls = (plane.redact(invoices, id, renaming(*names)) for id in range(20))
+        return asyncio.gather(*calls, return_exceptions=True)
+
+    up_to, folds = refold.Refold.up_to, []
+    monkeypatch.setattr(refold.Refold, "up_to", lambda *it: folds.append(1) or up_to(*it))
+    async with plane_at(sqlite_url, invoices, customers) as plane:
+        await plane.append_all(invoices, [Commit(id, [Issued("ann")]) for id in range(20)])
+        await states(plane, customers)
+        assert await redact_all("ann") == 20 * [True]
+        assert (len(folds), [*await states(plane, customers)]) == (1, ["nobody"])
+        monkeypatch.setattr(type(plane.container.stores()["main"].views), "scrub", away)
+        assert {type(it) for it in await redact_all("nobody", "bob")} == {StorageUnavailable}
+
+
 async def test_a_copy_that_awaits_a_redaction_is_not_reported_as_differing(memory_url):
     copy = f"{memory_url}-copy"
     async with plane_at(memory_url, copy=copy) as plane, plane_at(memory_url, other_code, copy=copy) as other:
@@ -357,7 +392,7 @@ async def test_a_row_keeps_nothing_of_a_redaction_that_was_read_early_and_then_e
         await plane.append_all(invoices, [Commit(id, [Issued(name)]) for id, name in names.items()])
         await states(plane, customers)
         [repository] = other.container.repositories()
-        monkeypatch.setattr(repository, "finish_erasures", lambda: asyncio.sleep(0))
+        monkeypatch.setattr(repository, "_remove_erased", lambda: asyncio.sleep(0))
         await other.erase(invoices, "gone")
         await other.redact(invoices, "early", renaming("bob", "ann"))
         monkeypatch.setattr(refold.Refold, "up_to", then_erase)

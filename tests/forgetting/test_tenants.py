@@ -19,6 +19,7 @@ from wowquery import Commit, InvalidCommit, NotCaughtUp, StorageUnavailable
 from wowquery.log import tenant_tombstones
 from wowquery.model.markers import Masked
 from wowquery.projections.multi_stream import erasure
+from wowquery.projections.pending_erasures import read_pending
 from wowquery.repository import tenant_erasure
 from wowquery.stores.memory.log import MemoryLog, MemoryLogs
 
@@ -36,7 +37,7 @@ async def fill(plane, model=invoices, tenant="gone", count=7, name="zzsecret"):
 
 
 async def nothing_is_pending(plane):
-    return await plane.container.stores()["main"].logs.description(tenant_erasure.PENDING_ERASURES) == b"{}"
+    return not await read_pending(plane.container.stores()["main"].logs)
 
 
 @pytest.mark.parametrize("declared", [(invoices, customers, letters), (letters,)], ids=["declared", "not"])
@@ -150,3 +151,23 @@ async def test_it_reads_no_more_beside_larger_tenants(memory_url, monkeypatch):
             assert await plane.erase_tenant(f"gone{others}") == 600
             totals.append(commits.total())
     assert totals[1] <= 1.1 * totals[0]
+
+
+@pytest.mark.parametrize("has_newer", [False, True])
+async def test_a_projection_folds_its_rows_again_meanwhile_only_for_an_aggregate_that_stays(
+    memory_url, monkeypatch, has_newer
+):
+    async def with_reads_between(logs, writes, holder):
+        if writes[0].commits[0].is_tombstone:
+            if has_newer and not seen:
+                await plane.append(invoices, "new", [Issued("zzsecret", 5)], tenant="gone")
+            seen.append(len(await states(plane, customers, strong=True)))
+        return await write(logs, writes, holder)
+
+    write, seen = MemoryLogs.write, []
+    async with plane_at(memory_url, invoices, customers) as plane:
+        await fill(plane)
+        monkeypatch.setattr(MemoryLogs, "write", with_reads_between)
+        await plane.erase_tenant("gone")
+        assert seen == [1, has_newer, has_newer]
+        assert await states(plane, customers) == ({"zzsecret": ("zzsecret", 5)} if has_newer else {})

@@ -11,7 +11,14 @@ from typing import Any, TypeAlias
 
 from msgspec.structs import replace
 
-from wowquery.errors import DecodeFailed, InvalidCommit, StorageFailed, StorageUnavailable, WowError
+from wowquery.errors import (
+    DecodeFailed,
+    InvalidCommit,
+    NotUnique,
+    StorageFailed,
+    StorageUnavailable,
+    WowError,
+)
 from wowquery.log.claims import newly_taken
 from wowquery.log.tombstones import receipts_of, redaction_tombstone
 from wowquery.log.writer import LogWriter
@@ -91,7 +98,14 @@ class Redaction:
         if not (claims := claims_of(self._model, self._key, self._replay.aggregates[self._key])):
             return []
         await self._snapshots.catch_up(seen)
-        return await newly_taken(self._model.name, self._snapshots.view, self._key, claims)
+        try:
+            return await newly_taken(self._model.name, self._snapshots.view, self._key, claims)
+        except NotUnique:
+            # The aggregate may have given the value up since it was read. If so, the store refuses the write.
+            await self._require_same_tombstones()
+            if await self._writer.log.history(self._key, len(self._commits), 1):
+                return []
+            raise
 
     async def _read_tombstones(self) -> list[StoredCommit]:
         return [it for it in await self._writer.log.history(self._key, REDACTION - 1, 2) if it.is_tombstone]

@@ -9,6 +9,7 @@
 - `set_aside` lists the aggregates whose commits this code cannot apply.
 - `generations` names generations and drops unused ones, and `rebuild` builds them again.
 - `erasure` removes erased aggregates from the copies in other stores.
+- `pending_erasures` is what a store keeps of the tenants that are being erased.
 - `redactions` gives a generation the rows of aggregates whose events were rewritten.
 - `lease` lets one process at a time work on a generation.
 - `polling` runs background tasks, and `store_poll` watches a store for other processes' writes.

@@ -1,7 +1,10 @@
-"""Tracks the calls that a repository is serving, so that closing it can cut them short."""
+"""Tracks the calls that a repository is serving, so that closing it can cut them short.
+
+`SharedWork` lets concurrent calls share a step that each of them needs.
+"""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 
 from wowquery.errors import PlaneClosed
@@ -42,3 +45,32 @@ class InFlightCalls:
         while self._running:
             self._ended.clear()
             await self._ended.wait()
+
+
+class SharedWork:
+    """Work that runs once at a time. A run serves all the calls that came before it began.
+
+    It first lets through those that wait for the lock `queue`, as they are about to call too.
+    """
+
+    def __init__(self, work: Callable[[], Awaitable[None]], queue: asyncio.Lock) -> None:
+        self._queue = queue
+        self._work = work
+        self._lock = asyncio.Lock()
+        self._calls = self._served = 0
+        self._failure: Exception | None = None
+
+    async def run(self) -> None:
+        """Return, or raise, as a run that began after this call did."""
+        self._calls = number = self._calls + 1
+        async with self._lock:
+            if self._served < number:
+                async with self._queue:
+                    calls, self._failure = self._calls, None
+                try:
+                    await self._work()
+                except Exception as error:
+                    self._failure = error
+                self._served = calls
+            if self._failure is not None:
+                raise self._failure

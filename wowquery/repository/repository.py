@@ -41,6 +41,7 @@ from wowquery.projections.polling import Poll, run_concurrently
 from wowquery.projections.rebuild import Rebuild
 from wowquery.projections.set_aside import SetAsideLogger
 from wowquery.projections.store_poll import StorePoll
+from wowquery.repository.in_flight import SharedWork
 from wowquery.repository.model_repository import ModelRepository, Placement
 from wowquery.repository.verify import Difference, SnapshotVerifier
 from wowquery.sources.errors import ImportOutdated
@@ -92,6 +93,11 @@ class Repository(ModelRepository[S]):
         self._erasure_poll = Poll(f"erasure in the copies of {model.name}", self._finish_erasures_and_pause)
         self._erasures_finished = 0
         """The position of the last tombstone whose aggregate is known to be gone from every store."""
+        self._redacting = asyncio.Lock()
+        """Redactions take turns, as the store refuses each after any other write to the log."""
+        # The followers come first, so that a copy is without the aggregate for as short as can be.
+        steps = [self._follow_tombstones, self.finish_erasures]
+        self._after_redactions = SharedWork(partial(take_every_step, steps), self._redacting)
         self._set_aside_logger = SetAsideLogger(model.name)
 
     @property
@@ -183,11 +189,10 @@ class Repository(ModelRepository[S]):
             if tenant is UNSET:
                 await self.require_no_tenants(InvalidCommit)
             snapshots, events, *_ = self.followers
-            found = await Redaction(
-                self.writer, snapshots, events, key, rewrite, self._max_commit_size
-            ).store()
-            # The followers come first, so that a copy is without the aggregate for as short as can be.
-            await take_every_step([self._follow_tombstones, self.finish_erasures])
+            async with self._redacting:
+                redaction = Redaction(self.writer, snapshots, events, key, rewrite, self._max_commit_size)
+                found = await redaction.store()
+            await self._after_redactions.run()
         return found
 
     async def finish_erasures(self) -> None:

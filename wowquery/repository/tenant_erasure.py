@@ -10,9 +10,7 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack, suppress
 from datetime import datetime
 from functools import partial
-from typing import Any, Final, TypeAlias
-
-import msgspec
+from typing import Any
 
 from wowquery.errors import InvalidCommit, NotCaughtUp, PlaneClosed, SettingsError
 from wowquery.log.tenant_tombstones import TenantTombstones, write_without_rows
@@ -20,6 +18,7 @@ from wowquery.model.identifiers import identifier
 from wowquery.model.schema.keys import epoch_millis
 from wowquery.projections.erasure import CopyEraser, take_every_step
 from wowquery.projections.multi_stream.erasure import finish_in_log_store
+from wowquery.projections.pending_erasures import Positions, change_pending, read_pending
 from wowquery.projections.polling import HEARTBEAT, Poll
 from wowquery.projections.store_poll import StorePoll
 from wowquery.repository.in_flight import InFlightCalls
@@ -28,15 +27,8 @@ from wowquery.stores.roles import Log
 from wowquery.stores.store import Store
 from wowquery.stores.values import Head
 
-PENDING_ERASURES: Final = "(tenant erasures)"
-"""The name of the description that holds a store's pending erasures. No model can have it."""
 TAKE_OVER_AFTER = 2.0
 """Seconds without a new tombstone after which other processes go on with a pending erasure."""
-
-Positions: TypeAlias = Mapping[str, int]
-"""A position in each log of a store, by the log's name."""
-
-_decode = msgspec.json.Decoder(dict[str, dict[str, int]]).decode
 
 
 class TenantEraser:
@@ -119,7 +111,7 @@ class _StoreEraser:
         logs = self.store.logs
         names = [name for name in await logs.names() if await logs.has_log(name)]
         positions = {name: (await (await self._log(name)).head()).position for name in names}
-        await self._change_pending(lambda pending: {**pending, tenant: positions})
+        await change_pending(self.store.logs, lambda pending: {**pending, tenant: positions})
         return positions
 
     async def finish(self, tenant: str, positions: Positions) -> None:
@@ -134,7 +126,9 @@ class _StoreEraser:
         try:
             await take_every_step(steps)
             done = tenant, positions
-            await self._change_pending(lambda pending: dict(it for it in pending.items() if it != done))
+            await change_pending(
+                self.store.logs, lambda pending: dict(it for it in pending.items() if it != done)
+            )
         except BaseException:
             self.poll.wake()
             raise
@@ -185,20 +179,6 @@ class _StoreEraser:
         except SettingsError:
             return False
 
-    async def _read_pending(self) -> tuple[bytes | None, Mapping[str, Positions]]:
-        stored = await self.store.logs.description(PENDING_ERASURES)
-        return stored, _decode(stored or b"{}")
-
-    async def _change_pending(
-        self, change: Callable[[Mapping[str, Positions]], Mapping[str, Positions]]
-    ) -> None:
-        while True:
-            stored, pending = await self._read_pending()
-            if (changed := change(pending)) == pending or await self.store.logs.replace_description(
-                PENDING_ERASURES, stored, msgspec.json.encode(changed)
-            ):
-                return
-
     def _on_polled_head(self, name: str, head: Head) -> None:
         # A process may die before its first tombstone, or have erased only from logs that are not polled.
         known, is_due = self._heads.get(name, Head()), time.monotonic() - self._looked_at > HEARTBEAT
@@ -210,13 +190,13 @@ class _StoreEraser:
         """Finish the pending erasures, unless this process or another is at work on them."""
         self._looked_at = time.monotonic()
         try:
-            while pending := (await self._read_pending())[1]:
+            while pending := await read_pending(self.store.logs):
                 names = [*{name: None for positions in pending.values() for name in positions}]
                 before = [head.erased for head in await self.store.logs.heads(names)]
                 await asyncio.sleep(TAKE_OVER_AFTER)
                 if self._at_work or before != [head.erased for head in await self.store.logs.heads(names)]:
                     continue
-                left = [it for it in (await self._read_pending())[1].items() if it in pending.items()]
+                left = [it for it in (await read_pending(self.store.logs)).items() if it in pending.items()]
                 await take_every_step([partial(self.finish, *each) for each in left])
         except PlaneClosed:
             pass

@@ -23,6 +23,7 @@ from wowquery.projections.merged_log import (
     lacks_erasures,
     log_checkpoints,
     moved_past,
+    positions_of,
     with_log_checkpoints,
 )
 from wowquery.projections.multi_stream.erasure import showing_work
@@ -31,6 +32,7 @@ from wowquery.projections.multi_stream.feeds import Feed, FeedIndex, SourceKey, 
 from wowquery.projections.multi_stream.refold import Refold
 from wowquery.projections.multi_stream.rows import RowFold
 from wowquery.projections.multi_stream.sources import ProjectionSource, SourceReplay
+from wowquery.projections.pending_erasures import VanishingTenants
 from wowquery.projections.replay import AggregateErased
 from wowquery.projections.set_aside import NONE_SET_ASIDE, SetAsideEntry, SetAsideLogger
 from wowquery.stores.roles import View
@@ -176,6 +178,7 @@ class FoldingApplier(ProjectionApplier):
     ) -> None:
         super().__init__(model, store, sources, store, view)
         self._set_aside_logger = set_aside_logger
+        self._vanishing = VanishingTenants(store.logs, self.log.logs)
 
     def for_staged(self, view: View) -> Self:
         return type(self)(self.model, self._store, self.sources, view, self._set_aside_logger)
@@ -213,7 +216,10 @@ class FoldingApplier(ProjectionApplier):
     async def _apply_erasures(
         self, before: Checkpoint, heads: Mapping[str, Head], set_aside: Mapping[AggregateKey, SetAsideEntry]
     ) -> Checkpoint | None:
-        """Fold again, as of the checkpoint, the rows that the tombstones' aggregates fed or now feed."""
+        """Fold again, as of the checkpoint, the rows that the tombstones' aggregates fed or now feed.
+
+        The rows of a tenant that is being erased are just removed.
+        """
         tombstones, after = await self._next_tombstones(before, heads)
         if (fenced := await self._store_in_new_epoch(before, before)) is None:
             return None
@@ -222,7 +228,9 @@ class FoldingApplier(ProjectionApplier):
         former = await self._feeds.feeds_of(erased)
         await (keying := self._refold(())).replay(redacted, before)
         keys = {(source[1][0], id) for (source, id), _ in former} | keying.keyed_rows
-        await (fold := self._refold(keys)).up_to(self.view, before, redacted)
+        vanishing = await self._vanishing.among({tenant for tenant, _ in keys}, positions_of(before))
+        fold = self._refold([key for key in keys if key[0] not in vanishing])
+        await fold.up_to(self.view, before, [it for it in redacted if it[1][0] not in vanishing])
         gone = keys - fold.rows.keys()
         # A row that is fed but has no state is removed too, but its entries are needed to fold it again.
         unindexed = {key_of_row(key) for key in keys - fold.keyed_rows}

@@ -63,25 +63,26 @@ class Refold(RowFold):
     ) -> None:
         """Fold the wanted rows up to a generation's checkpoint, from the aggregates in its feed index.
 
-        If those are many, all the commits of the rows' tenants are read instead, or unless `may_scan`,
+        If those have much of their tenants or of the logs, those are read whole, or unless `may_scan`,
         nothing is folded. The `redacted` aggregates are folded whatever the index says.
         """
         ends, feeds = positions_of(checkpoint), FeedIndex(view)
+        self._tenants = {*(self._tenants or ()), *(tenant for _, (tenant, _) in redacted)}
         # Nothing has to be read for the rows of a tenant that has been erased.
-        tenants = {it for it in self._tenants or () if await self._read_tenants([it], ends, 0) is None}
+        tenants = {it for it in self._tenants if await self._read_tenants([it], ends, 0) is None}
         keys = [key for key in self._keys if key[0] in tenants]
         records = await view.load(keys) if keys else {}
         commits = sum([self._model.snapshots.stored(record).version for record in records.values()])
+        if may_scan and commits > BATCH_SIZE:
+            whole = await self._read_tenants(tenants, ends, min(commits * _READ_COST, _MOST_BY_KEY))
+            if whole is not None:
+                self.keyed_rows |= await self._take(in_store_order(whole))
+                return
         if commits <= min(max(checkpoint.position // _READ_COST, BATCH_SIZE), _MOST_BY_KEY):
-            await self.replay(
-                {it for key in keys for it in await feeds.sources_of(key)}.union(redacted), checkpoint
-            )
+            indexed = {it for key in keys for it in await feeds.sources_of(key)}
+            await self.replay(indexed.union(redacted), checkpoint)
         elif may_scan:
-            await self.replay([it for it in redacted if it[1][0] not in tenants], checkpoint)
-            if (of_tenants := await self._read_tenants(tenants, ends, _MOST_BY_KEY)) is None:
-                self.keyed_rows |= await self.scan(ends)
-            else:
-                self.keyed_rows |= await self._take(in_store_order(of_tenants))
+            self.keyed_rows |= await self.scan(ends)
 
     async def _read_tenants(
         self, tenants: Iterable[str], ends: Mapping[str, int], most: int
