@@ -1,5 +1,6 @@
 """The routes that remove data. If one fails half-way, sending it again finishes the work."""
 
+import asyncio
 from dataclasses import replace
 
 from auth import SignedIn
@@ -16,8 +17,10 @@ router = APIRouter()
 async def forget_customer(id: str, caller: SignedIn) -> None:
     """Erases the customer. Its invoices have to be kept, so only the name is taken out of them."""
     await plane.erase(customers, id, tenant=caller.tenant)  # First, so that it gets no further invoice.
-    async for invoice in plane.api.of(caller).snapshots(invoices).stream(F.state.customer_id == id):
-        await plane.redact(invoices, invoice.aggregate_id, without_name, tenant=caller.tenant)
+    kept = plane.api.of(caller).strong().snapshots(invoices).stream(F.state.customer_id == id)
+    ids = [invoice.aggregate_id async for invoice in kept]
+    # All at once, so that the customer's balance is folded again once and not for each.
+    await asyncio.gather(*(plane.redact(invoices, it, without_name, tenant=caller.tenant) for it in ids))
 
 
 def without_name(event: Issued | PaymentApplied) -> Issued | PaymentApplied:
