@@ -251,7 +251,7 @@ class WriteBatch:
         if pending.expected_version is not None and pending.expected_version != version:
             raise VersionConflict(
                 f"{self._model.name} {id!r} is at version {version}, not {pending.expected_version}: "
-                "load it and decide again",
+                + ("load it and decide again" if pending.expected_version else "it exists already"),
                 version=version,
             )
         commit = StoredCommit(
