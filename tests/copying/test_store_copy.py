@@ -13,6 +13,7 @@ from tests.sources.lists import NO_POLLS, ListSource, deposit, held
 from wowquery import Commit, QueryPlane, Receipt, StorageFailed
 from wowquery.copying.marker import MARKER, CopyFailed, CopyMarker, StoredMarker, abandon_copy
 from wowquery.copying.store_copy import StoreCopy
+from wowquery.projections import pending_erasures
 from wowquery.projections.multi_stream import erasure
 from wowquery.repository import tenant_erasure
 from wowquery.testing.kit.cases.copying import (
@@ -99,7 +100,7 @@ async def test_a_tenant_erasure_that_was_cut_short_is_finished_in_the_target(sid
     await plane.close()
     monkeypatch.setattr(tenant_erasure, "TAKE_OVER_AFTER", 0)
     pending = b'{"t":{"kit.bill":7,"kit.refund":5}}'
-    assert await source.logs.replace_description(tenant_erasure.PENDING_ERASURES, None, pending)
+    assert await source.logs.replace_description(pending_erasures.DESCRIPTION, None, pending)
     await copy_along([source, target])
     moved = await there.plane(bills, refunds)
     async with asyncio.timeout(10):

@@ -40,6 +40,7 @@ from wowquery import (
 )
 from wowquery.projections import batch_applier, redactions
 from wowquery.projections.multi_stream import applier, refold
+from wowquery.repository import Repository
 from wowquery.stores.memory.log import MemoryLogs
 from wowquery.stores.memory.store import MemoryView
 
@@ -290,7 +291,7 @@ async def test_a_unique_value_that_it_gave_up_meanwhile_is_no_clash(memory_url, 
         assert await states(plane) == {"i": ("bob", 10), "j": ("ann", 1)}
 
 
-async def test_redactions_at_once_fold_a_row_again_once_and_share_a_failure(sqlite_url, monkeypatch):
+async def test_redactions_at_once_share_one_clean_up_and_its_failure(sqlite_url, monkeypatch):
     async def away(*_):
         raise StorageUnavailable("it is away")
 
@@ -298,13 +299,13 @@ async def test_redactions_at_once_fold_a_row_again_once_and_share_a_failure(sqli
         calls = (plane.redact(invoices, id, renaming(*names)) for id in range(20))
         return asyncio.gather(*calls, return_exceptions=True)
 
-    up_to, folds = refold.Refold.up_to, []
-    monkeypatch.setattr(refold.Refold, "up_to", lambda *it: folds.append(1) or up_to(*it))
+    finish, clean_ups = Repository.finish_erasures, []
+    monkeypatch.setattr(Repository, "finish_erasures", lambda it: clean_ups.append(it) or finish(it))
     async with plane_at(sqlite_url, invoices, customers) as plane:
         await plane.append_all(invoices, [Commit(id, [Issued("ann")]) for id in range(20)])
         await states(plane, customers)
         assert await redact_all("ann") == 20 * [True]
-        assert (len(folds), [*await states(plane, customers)]) == (1, ["nobody"])
+        assert (len(clean_ups), [*await states(plane, customers)]) == (1, ["nobody"])
         monkeypatch.setattr(type(plane.container.stores()["main"].views), "scrub", away)
         assert {type(it) for it in await redact_all("nobody", "bob")} == {StorageUnavailable}
 

@@ -19,7 +19,7 @@ from wowquery import Commit, InvalidCommit, NotCaughtUp, StorageUnavailable
 from wowquery.log import tenant_tombstones
 from wowquery.model.markers import Masked
 from wowquery.projections.multi_stream import erasure
-from wowquery.projections.pending_erasures import read_pending
+from wowquery.projections.pending_erasures import change_pending, read_pending
 from wowquery.repository import tenant_erasure
 from wowquery.stores.memory.log import MemoryLog, MemoryLogs
 
@@ -171,3 +171,13 @@ async def test_a_projection_folds_its_rows_again_meanwhile_only_for_an_aggregate
         await plane.erase_tenant("gone")
         assert seen == [1, has_newer, has_newer]
         assert await states(plane, customers) == ({"zzsecret": ("zzsecret", 5)} if has_newer else {})
+
+
+async def test_other_tenants_erasures_do_not_put_off_one_that_was_left(memory_url):
+    async with plane_at(memory_url, poll="5ms") as plane, asyncio.timeout(10):
+        await fill(plane)
+        await change_pending(plane.container.stores()["main"].logs, lambda _: {"gone": {invoices.name: 14}})
+        while not await nothing_is_pending(plane):
+            await plane.append(invoices, "i", [Issued("bob")], tenant="busy")
+            await plane.erase(invoices, "i", tenant="busy")
+        assert await states(plane) == {}

@@ -17,8 +17,9 @@ from wowquery.log.tenant_tombstones import TenantTombstones, write_without_rows
 from wowquery.model.identifiers import identifier
 from wowquery.model.schema.keys import epoch_millis
 from wowquery.projections.erasure import CopyEraser, take_every_step
+from wowquery.projections.log_reading import BATCH_SIZE
 from wowquery.projections.multi_stream.erasure import finish_in_log_store
-from wowquery.projections.pending_erasures import Positions, change_pending, read_pending
+from wowquery.projections.pending_erasures import PendingErasures, Positions, change_pending, read_pending
 from wowquery.projections.polling import HEARTBEAT, Poll
 from wowquery.projections.store_poll import StorePoll
 from wowquery.repository.in_flight import InFlightCalls
@@ -186,15 +187,24 @@ class _StoreEraser:
             self._heads[name] = head
             self.poll.wake()
 
+    async def _is_under_way(self, pending: PendingErasures) -> bool:
+        """Wait a while, and return whether any of these tenants has had a tombstone meanwhile."""
+        names = [*{name: None for positions in pending.values() for name in positions}]
+        before = await self.store.logs.heads(names)
+        await asyncio.sleep(TAKE_OVER_AFTER)
+        for name, earlier, head in zip(names, before, await self.store.logs.heads(names), strict=True):
+            if head.erased != earlier.erased:
+                tombstones = await (await self._log(name)).tombstones(earlier.erased, BATCH_SIZE)
+                if any(it.tenant in pending for it in tombstones):
+                    return True
+        return False
+
     async def _finish_abandoned(self) -> None:
         """Finish the pending erasures, unless this process or another is at work on them."""
         self._looked_at = time.monotonic()
         try:
             while pending := await read_pending(self.store.logs):
-                names = [*{name: None for positions in pending.values() for name in positions}]
-                before = [head.erased for head in await self.store.logs.heads(names)]
-                await asyncio.sleep(TAKE_OVER_AFTER)
-                if self._at_work or before != [head.erased for head in await self.store.logs.heads(names)]:
+                if await self._is_under_way(pending) or self._at_work:
                     continue
                 left = [it for it in (await read_pending(self.store.logs)).items() if it in pending.items()]
                 await take_every_step([partial(self.finish, *each) for each in left])
