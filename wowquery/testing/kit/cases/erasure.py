@@ -141,14 +141,14 @@ class ErasureCases:
         plane, tenant = await harness.plane(bills, refunds, statements), harness.tenant
         rows = plane.api.trusted(tenant=tenant).snapshots(statements)
         steps: list[Step] = [
-            (bills, Commit("1", [Assigned(("ann", "bob")), Charged(1)], tenant=tenant)),
-            (refunds, Commit("2", [Assigned(("bob", "nobody")), Charged(2)], tenant=tenant)),
+            (bills, Commit("1", [Assigned(("old", "shared")), Charged(1)], tenant=tenant)),
+            (refunds, Commit("2", [Assigned(("shared", "other")), Charged(2)], tenant=tenant)),
             (bills, Commit("1", [Charged(4)], tenant=tenant)),
         ]
         for step in steps:
             await take_step(plane, step)
         await harness.expect("at first", rows.count(), 3)
-        renamed = Assigned(("nobody", "new"))
+        renamed = Assigned(("other", "new"))
         await plane.redact(bills, "1", lambda it: renamed if isinstance(it, Assigned) else it, tenant=tenant)
         steps[0] = bills, replace(steps[0][1], events=[renamed, Charged(1)])
         assert as_rows(await rows.list()) == folded(steps)
