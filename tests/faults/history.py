@@ -34,6 +34,7 @@ class Operation(Struct, omit_defaults=True):
     model: str = ""
     id: str = ""
     requests: list[Request] = []
+    arguments: dict[str, Any] = {}
     strong: bool = False
     version: int | None = None
     cancel_after: float | None = None

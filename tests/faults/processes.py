@@ -26,8 +26,9 @@ FORKS.set_forkserver_preload(
 class Process:
     """A handle on one worker, which reaches its server through a forwarder of its own."""
 
-    def __init__(self, name, code, operations):
+    def __init__(self, name, code, operations, main=worker.main):
         self.name, self.code = name, code
+        self._main = main
         self.forwarder = None
         self.is_frozen = False
         self.pending = {}
@@ -35,13 +36,13 @@ class Process:
 
     async def start(self, urls, folder, follow):
         if on_server := {store: url for store, url in urls.items() if not url.startswith("sqlite")}:
-            self.forwarder = Forwarder(on_server["copy"])
+            self.forwarder = Forwarder(next(iter(on_server.values())))
             await self.forwarder.start()
             urls = urls | {store: self.forwarder.route(url) for store, url in on_server.items()}
         ours, theirs = socket.socketpair()
         with theirs:
             arguments = theirs, folder / f"{self.name}.log", urls, self.code, follow
-            self._process = FORKS.Process(target=worker.main, args=arguments, daemon=True)
+            self._process = FORKS.Process(target=self._main, args=arguments, daemon=True)
             self._process.start()
         reader, self._writer = await asyncio.open_connection(sock=ours, limit=1 << 28)
         self._reading = asyncio.create_task(self._read(reader))

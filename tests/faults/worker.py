@@ -112,9 +112,9 @@ class Recorder:
         self.writer.write(msgspec.json.encode(call) + b"\n")
 
 
-async def serve(socket, plane):
+async def serve(socket, calls):
     reader, writer = await asyncio.open_connection(sock=socket)
-    recorder = Recorder(Calls(plane), writer)
+    recorder = Recorder(calls, writer)
     async with asyncio.TaskGroup() as tasks:
         ticking = tasks.create_task(recorder.tick())
         async for line in reader:
@@ -123,6 +123,10 @@ async def serve(socket, plane):
 
 
 def main(socket, log, *arguments):
+    run(socket, log, Calls(plane_on(*arguments)))
+
+
+def run(socket, log, calls):
     logging.basicConfig(filename=log, format="%(uptime).3f %(name)s %(message)s")
     logging.root.handlers[0].addFilter(lambda record: setattr(record, "uptime", time.monotonic()) or True)
-    asyncio.run(serve(socket, plane_on(*arguments)))
+    asyncio.run(serve(socket, calls))

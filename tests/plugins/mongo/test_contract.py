@@ -11,6 +11,19 @@ from wowquery.testing.kit.harness import case
 from wowquery.testing.kit.orders import Placed, orders
 
 
+class WithoutWriteConditions:
+    """Leaves out tests of what is judged under a model's lock, which neither a driver nor shards change."""
+
+    test_a_guard_refuses_a_write_as_its_own_aggregates_do_even_in_a_race = None
+    test_a_guard_in_one_log_refuses_a_write_to_another_in_either_order = None
+    test_an_exact_write_keeps_gaps_and_sequences_and_later_writes_pass_them = None
+    test_claims_are_replaced_erased_promoted_and_dropped_with_the_rows = None
+    test_a_write_takes_only_claims_that_are_free_or_that_it_replaces = None
+    test_of_racing_writes_and_followers_one_gets_each_claim = None
+    test_a_copy_takes_rows_at_the_position_of_the_tombstone_that_erased_them = None
+    test_a_store_lists_its_logs_and_their_erased_requests = None
+
+
 class TestPyMongo(StoreContract):
     @pytest.fixture(scope="class")
     @classmethod
@@ -19,19 +32,21 @@ class TestPyMongo(StoreContract):
             yield url
 
 
-class TestMotor(TestPyMongo):
+class TestMotor(WithoutWriteConditions, TestPyMongo):
     store_keys = {"driver": "motor"}  # noqa: RUF012
     generated_examples = 5
     linked_examples = 1
 
 
-class TestTwoShards(StoreContract):
+class TestTwoShards(WithoutWriteConditions, StoreContract):
     generated_examples = 5
     linked_examples = 1
     # These are slow here, and shards add nothing to them: `include` is a plain list by ids, and the other
     # tests of joins have hidden rows on which arithmetic would fail.
     test_every_read_of_rows_includes_the_targets_that_its_reader_sees = None
     test_an_error_in_a_visible_row_tells_of_no_hidden_one = None
+    # A copy's writes are those of a redaction, which is tested here.
+    test_logs_are_copied_into_it_and_out_of_it_whole_and_again_after_a_redaction = None
 
     @pytest.fixture(scope="class")
     @classmethod

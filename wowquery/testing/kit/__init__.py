@@ -2,7 +2,7 @@
 
 `contracts` has the classes that a plugin's tests extend, and `cases` their tests. Those run on a `harness`,
 with the models of `specimens`, `orders`, `deals` and `ledger`, the rows of `dataset_rows`, and queries from
-`generators`. `tables` and `stored` shorten them.
+`generators`. `tables`, `stored` and `processes` shorten them.
 """
 
 try:

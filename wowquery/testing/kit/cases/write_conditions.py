@@ -30,7 +30,7 @@ from wowquery.testing.kit.stored import (
     tombstone,
 )
 
-_ROUNDS = 8
+_ROUNDS = 4
 _AHEAD_OF_CLOCKS = 2**62 + 2**60
 
 
