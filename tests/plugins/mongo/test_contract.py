@@ -22,6 +22,11 @@ class WithoutWriteConditions:
     test_of_racing_writes_and_followers_one_gets_each_claim = None
     test_a_copy_takes_rows_at_the_position_of_the_tombstone_that_erased_them = None
     test_a_store_lists_its_logs_and_their_erased_requests = None
+    # The writes of these are tested directly, by the test of a redaction's positions.
+    test_a_redaction_moves_what_it_fed_to_the_rows_that_it_now_feeds = None
+    test_a_redaction_rewrites_the_log_in_place_and_reaches_every_generation = None
+    test_a_redaction_frees_a_unique_value_and_takes_only_a_free_one = None
+    test_an_erased_tenant_is_gone_from_every_log_and_no_other_is = None
 
 
 class TestPyMongo(StoreContract):
