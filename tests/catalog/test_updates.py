@@ -7,6 +7,7 @@ import pytest
 
 from tests.catalog.entries import appending, ran, save, where
 from tests.gateway.shop import PHONE, Line, Order, Status, orders
+from tests.log.test_unique import model_with
 from wowquery import AggregateType, Caller, F, Forbidden, Masked, RunFailed
 from wowquery.testing import memory_plane
 
@@ -99,3 +100,26 @@ async def test_a_number_that_is_not_finite_is_refused_and_not_stored_as_none(pla
     with pytest.raises(RunFailed, match="NaN or infinity"):
         await ran(reader, query, [{"id": "new", "weight": weight}], type="update")
     assert await plane.load(orders, "new") is None
+
+
+@pytest.mark.parametrize(
+    ("entities", "refused"),
+    [
+        ("a=1 held=2 a=0", []),
+        ("held=1 a=2 b=3 c=0", []),
+        ("a=1 b=2 c=3 d=1 e=0", [3, 4]),
+        ("held=0 a=0 held=1 a=0", [1]),
+    ],
+)
+async def test_unique_values_are_tried_in_the_order_of_the_entities(monkeypatch, entities, refused):
+    monkeypatch.setattr("wowquery.log.bulk.BATCH_SIZE", 2)
+    model, event = model_with(str, unique=[["state.value"]])
+    given = [dict(zip(("id", "v"), it.split("="), strict=True)) for it in entities.split()]
+    async with memory_plane([model]) as plane:
+        await plane.append(model, "held", [event("0")])
+        query, failed = appending("Set", {"value": "{{v}}"}), []
+        try:
+            await ran(plane.api.trusted(), query, given, model=model.name, type="update")
+        except RunFailed as error:
+            failed = [it.index for it in error.failures]
+        assert (failed, await plane.load(model, "a") is None) == (refused, bool(refused))

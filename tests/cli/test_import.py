@@ -95,6 +95,16 @@ def test_a_bad_line_is_named_and_those_before_it_are_stored(run, load, bad, caus
     assert load(*good, added("b"), added("a")).json == {"stored": 2, "skipped": 3}
 
 
+def test_a_line_whose_unique_value_is_taken_is_named(run, monkeypatch):
+    Path("unique_notes.py").write_text(
+        "from tests.log.test_unique import model_with\n"
+        "members, _ = model_with(str, unique=[['state.value']])\n"
+    )
+    monkeypatch.setenv("WOW_MODELS", "unique_notes")
+    Path("lines.jsonl").write_text("".join(line(id, "Set", {"value": "x"}) + "\n" for id in "ab"))
+    assert "line 2: another club.member has" in run("import", "club.member", "lines.jsonl").refusal
+
+
 def test_another_encoding_is_refused_at_its_line(run):
     Path("latin.jsonl").write_bytes(
         "\n".join([written("a"), written("b", "?")]).encode().replace(b"?", b"\xe9")

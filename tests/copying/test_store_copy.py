@@ -282,12 +282,14 @@ async def test_only_a_quick_run_trusts_what_was_checked_long_ago(sides):
 
 
 @pytest.mark.parametrize("way_out", ["run again", "abandon"])
-async def test_no_application_starts_on_an_unfinished_copy(sides, small_batches, way_out):
+async def test_an_unfinished_copy_is_neither_started_on_nor_copied(sides, place, small_batches, way_out):
     _, source, there, target = sides
     with pytest.raises(Stopped):
         await StoreCopy(source, target, show=on_progress("Copying", stop)).run()
     with pytest.raises(StorageFailed, match="has not finished"):
         await there.plane(bills)
+    with pytest.raises(CopyFailed, match="into the source has not finished"):
+        await StoreCopy(target, await place().store()).run()
     if way_out == "abandon":
         assert [await abandon_copy(target), await abandon_copy(target)] == [True, False]
     else:

@@ -111,6 +111,29 @@ async def test_commands_of_one_process_on_one_aggregate_do_not_conflict(plane):
     assert await balances(plane) == {"a": 2**39}
 
 
+async def test_a_command_that_is_cancelled_while_it_waits_lets_none_go_out_of_turn(plane):
+    async def decide(row):
+        await asyncio.sleep(0.01)
+        return [Deposited(1)]
+
+    first, second, third = (
+        asyncio.create_task(plane.execute(accounts, "a", decide, attempts=1)) for _ in range(3)
+    )
+    await asyncio.sleep(0)
+    second.cancel()
+    assert [it.version for it in await asyncio.gather(first, third)] == [1, 2]
+
+
+async def test_a_command_whose_repeat_was_stored_and_erased_meanwhile_brings_nothing_back(plane, other):
+    async def decide(row):
+        await other.append(accounts, "a", [Deposited(1)], request_id="r")
+        await other.erase(accounts, "a")
+        return [Deposited(1)]
+
+    assert (await plane.execute(accounts, "a", decide, request_id="r")).position == 1
+    assert await balances(plane) == {}
+
+
 async def test_a_command_that_runs_another_on_its_own_aggregate_does_not_hang(plane, monkeypatch):
     monkeypatch.setattr(commands, "_LONGEST_TURN", 0.01)
 
@@ -178,6 +201,37 @@ async def test_a_pair_takes_the_tenant_time_and_operator_of_its_command_but_not_
     row, own = await plane.load(ledgers, "l", tenant="t"), await plane.load(accounts, "a", tenant="t")
     assert (row.owner_id, row.operator.id, row.last_event_time) == (None, "me", when)
     assert (own.owner_id, receipt.position) == ("o", 1)
+
+
+async def test_a_pair_of_a_type_with_a_fixed_tenant_keeps_that_one(tmp_path):
+    pair = ledgers, Commit[Deposited]("l", [Deposited(2)])
+    async with two_types(tmp_path, aggregates={ledgers.name: {"tenant": "bank"}}) as plane:
+        await plane.execute(accounts, "a", lambda row: [Deposited(1), pair], tenant="t")
+        assert (await plane.load(ledgers, "l")).tenant_id == "bank"
+
+
+async def test_no_commit_of_a_group_is_left_out_as_a_repeat_of_another_in_it(plane):
+    moves = [("a", -10), ("b", 5), ("b", 5)]
+    with pytest.raises(InvalidCommit, match=r"'r' is on 2 commits of bank\.account 'b'"):
+        await plane.append_together((accounts, Commit(id, [Deposited(n)], request_id="r")) for id, n in moves)
+    assert await balances(plane) == {}
+
+
+@pytest.mark.parametrize("wrong", ["text", 13])
+async def test_the_error_of_a_group_says_which_commit_is_at_fault(plane, wrong):
+    with pytest.raises(InvalidCommit) as refusal:
+        await plane.append_together(
+            [(accounts, Commit("a", [Deposited(1)])), (ledgers, Commit("l", [Deposited(wrong)]))]
+        )
+    assert refusal.value.__notes__ == ["It is about the commit of bank.ledger 'l'."]
+
+
+async def test_a_group_is_limited_in_the_size_of_all_but_its_largest_commit(plane, monkeypatch):
+    monkeypatch.setattr(commands, "_MOST_MEBIBYTES", 0)
+    pair = accounts, Commit("a", [Deposited(1)])
+    await plane.append_together([pair])
+    with pytest.raises(InvalidCommit, match="more than 0 MiB of events"):
+        await plane.append_together([pair, pair])
 
 
 async def test_a_command_whose_pair_repeats_another_request_stores_nothing(plane):
@@ -252,13 +306,16 @@ async def test_what_is_not_a_short_list_of_pairs_is_refused(plane):
         await plane.append_together(iter(lambda: (accounts, commit), None))
 
 
-async def test_closing_finishes_the_groups_that_were_taken_and_ends_a_command_that_decides(tmp_path):
+@pytest.mark.parametrize("decision", [[], [Deposited(1), (ledgers, Commit("late", [Deposited(1)]))]])
+async def test_closing_finishes_the_groups_that_were_taken_and_ends_a_command_that_decides(
+    tmp_path, decision
+):
     deciding, closed = asyncio.Event(), asyncio.Event()
 
     async def decide(row):
         deciding.set()
         await closed.wait()
-        return [Deposited(1), (ledgers, Commit("late", [Deposited(1)]))]
+        return decision
 
     async with two_types(tmp_path) as plane:
         late = asyncio.create_task(plane.execute(accounts, "late", decide, request_id="r"))

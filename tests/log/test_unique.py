@@ -123,6 +123,8 @@ async def test_the_error_names_the_field_and_neither_the_value_nor_its_holder():
         (lambda: model_with(Annotated[bytes, Unique()]), "is for a scalar or a list of scalars"),
         (lambda: model_with(Annotated[int, Unique(ignore_case=True)]), "is for text, not for int"),
         (lambda: model_with(dict[Annotated[str, Unique()], int]), "cannot be on a dict's keys"),
+        (lambda: model_with(tuple[Annotated[str, Unique()], str]), "is a tuple of fixed length"),
+        (lambda: model_with(tuple[str, int], unique=[["state.value"]]), "is a tuple of fixed length"),
         (lambda: model_with(Person | Firm), r"the same Unique\(\) in each class"),
         (lambda: model_with(str, unique=["state.value"]), "must be a list of lists"),
         (lambda: model_with(str, unique=[["value"]]), r"did you mean state\.value"),

@@ -69,10 +69,7 @@ class StoreCopy:
 
     async def run(self) -> CopyResult:
         """Bring what the target lacks and check it. A target with other data is refused before any write."""
-        if not any(head.position for head in (await _heads_of(self._source)).values()):
-            raise CopyFailed(
-                "the source holds no commits, so there is nothing to copy: check its URL and prefix"
-            )
+        await self._check_source()
         marker = await StoredMarker.read(self._target)
         await marker.require_no_running_copy()
         await self._check_target(marker)
@@ -111,6 +108,18 @@ class StoreCopy:
             behind,
             moved_on,
         )
+
+    async def _check_source(self) -> None:
+        """Raise if the source is empty, or is itself a part of a copy."""
+        if (await StoredMarker.read(self._source)).value.unfinished:
+            raise CopyFailed(
+                "an earlier copy into the source has not finished, so commits may be missing from it: let "
+                "that one finish, or run it again. To take the source as it is, run that one with --abandon"
+            )
+        if not any(head.position for head in (await _heads_of(self._source)).values()):
+            raise CopyFailed(
+                "the source holds no commits, so there is nothing to copy: check its URL and prefix"
+            )
 
     async def _check_target(self, marker: StoredMarker) -> None:
         """Raise unless the target is another store, and holds only what the source has or had."""

@@ -209,7 +209,11 @@ class WriteBatch:
 
     def check_claims(self, savepoint: Savepoint) -> None:
         """Raise `NotUnique` if the commits since a savepoint take a value that another aggregate has."""
-        tenants = self.claims.take(savepoint.aggregates) if self.claims else ()
+        if self.claims:
+            self.require_known_claims(self.claims.take(savepoint.aggregates))
+
+    def require_known_claims(self, tenants: Collection[str]) -> None:
+        """Raise `NotCaughtUp` if one of these tenants has an aggregate whose unique values are unknown."""
         if self._loaded.checkpoint.set_aside and self._snapshots.set_aside.any_entry(tenants):
             raise NotCaughtUp(
                 f"a value of {self._model.name} cannot be checked for uniqueness while an aggregate of its "

@@ -10,10 +10,11 @@ from functools import partial
 from time import monotonic
 from typing import TypeAlias
 
-from wowquery.errors import InvalidCommit, OutcomeUnknown, StorageFailed, WowError
+from wowquery.errors import InvalidCommit, NotCaughtUp, OutcomeUnknown, StorageFailed, WowError
 from wowquery.log.batch import WriteBatch
+from wowquery.log.claims import ClaimChange, clashes_in_order
 from wowquery.log.pending import PendingCommit
-from wowquery.log.writer import Batches, LogWriter, fill_batches
+from wowquery.log.writer import LogWriter
 from wowquery.model.commits import AggregateKey, Appended, Commit
 from wowquery.projections.gc_threshold import raised_gc_threshold
 from wowquery.projections.log_reading import BATCH_BYTES, BATCH_SIZE, BatchSize
@@ -61,20 +62,27 @@ async def append_all(
 async def dry_run(writer: LogWriter, pending: Mapping[int, PendingCommit]) -> dict[int, WowError]:
     """Find the commits that would be refused now, and store none. Returns the errors, under the same numbers.
 
-    Each commit is tried after the earlier ones of its aggregate.
+    Each commit is tried after the earlier ones of its aggregate. Unique values are checked last, since they
+    depend on the order of all the commits.
     """
-
-    async def fill(part: Mapping[int, PendingCommit], batches: Batches) -> dict[int, WowError]:
-        outcomes = {number: await batches[writer].try_add(each) for number, each in part.items()}
-        return {number: outcome for number, outcome in outcomes.items() if isinstance(outcome, WowError)}
-
     refused: dict[int, WowError] = {}
+    changes: dict[int, ClaimChange] = {}
     for part in _batches_of_whole_aggregates(pending):
         commits = list(part.values())
-        batches, errors = await fill_batches({writer: (_keys(commits), commits)}, partial(fill, part))
-        batches[writer].finish(None)
-        refused |= errors
-    return refused
+        batch = await writer.begin_batch(_keys(commits), commits)
+        claims, batch.claims = batch.claims, None
+        for number, each in part.items():
+            before = claims.current(each.key) if claims else {}
+            if isinstance(outcome := await batch.try_add(each), WowError):
+                refused[number] = outcome
+            elif claims and (after := claims.current(each.key)) != before:
+                try:
+                    batch.require_known_claims(each.key[:1] if after.keys() - before.keys() else ())
+                    changes[number] = ClaimChange(each.key, before, after)
+                except NotCaughtUp as error:
+                    refused[number] = error
+        batch.finish(None)
+    return {**refused, **await clashes_in_order(writer.model.name, changes, writer.claimants)}
 
 
 class _BulkAppend:

@@ -110,6 +110,11 @@ def aggregate_key(
     return name, identifier(id, "id")
 
 
+def commit_note(model: str, id: object) -> str:
+    """The note for an error that says which of several commits it is about."""
+    return f"It is about the commit of {model} {id!r}."
+
+
 def _imported_events(codec: EventCodec, events: Sequence[object]) -> EncodedEvents:
     """Encode a source's events. A `RawEvent` that cannot be read is kept as the source gave it."""
     if not (type(events) is list and len(events) == 1 and isinstance(raw := events[0], RawEvent)):

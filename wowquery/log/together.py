@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from wowquery.errors import InvalidCommit, RequestConflict, StorageFailed, StorageUnavailable, WowError
-from wowquery.log.pending import PendingCommit
+from wowquery.log.pending import PendingCommit, commit_note
 from wowquery.log.tombstones import request_digest
 from wowquery.log.writer import Batches, LogWriter
 from wowquery.model.commits import AggregateKey, Receipt, StoredCommit
@@ -38,7 +38,9 @@ class CommitGroup:
             self.keys.setdefault(decided_on.writer, []).append(decided_on.key)
         self._decided_on = decided_on
         _require_one_store(list(self.keys))
-        self._share_request_id()
+        if len(commits) > 1:
+            self._require_distinct_requests()
+            self._share_request_id()
 
     @property
     def size(self) -> int:
@@ -55,7 +57,7 @@ class CommitGroup:
                 batches[on.writer].guard(on.key, on.version, on.record)
             if repeated := await self._first_outcomes(batches):
                 return repeated
-            added = [await batches[writer].add_appended(pending) for writer, pending in self.commits]
+            added = [await _add(batches, writer, pending) for writer, pending in self.commits]
             for batch, savepoint in savepoints:
                 batch.check_claims(savepoint)
         except (StorageUnavailable, StorageFailed):
@@ -86,6 +88,18 @@ class CommitGroup:
             outcomes.append(first)
         return outcomes
 
+    def _require_distinct_requests(self) -> None:
+        """Raise if a commit would be taken for a repeat of another here, and so be left out."""
+        requests = Counter((writer, it.key, it.request_id) for writer, it in self.commits if it.request_id)
+        for (writer, key, request_id), count in requests.items():
+            if count > 1:
+                raise InvalidCommit.at(
+                    "request_id",
+                    "invalid-value",
+                    f"{request_id!r} is on {count} commits of {writer.model.name} {key[1]!r}: give it to "
+                    "just one, which makes all that are stored together safe to repeat",
+                )
+
     def _share_request_id(self) -> None:
         """Give the commits that lack a request id one that is made from another's, so that all repeat."""
         given = [
@@ -98,6 +112,14 @@ class CommitGroup:
                 if pending.request_id is None:
                     seen[writer, pending.key] += 1
                     pending.request_id = f"{shared}-{seen[writer, pending.key]}"
+
+
+async def _add(batches: Batches, writer: LogWriter, pending: PendingCommit) -> Receipt | StoredCommit:
+    try:
+        return await batches[writer].add_appended(pending)
+    except InvalidCommit as error:
+        error.add_note(commit_note(writer.model.name, pending.key[1]))
+        raise
 
 
 def _require_one_store(writers: Sequence[LogWriter]) -> None:

@@ -170,6 +170,7 @@ class LogWriter:
         """
         if request_id is None:
             return None
+        self._require_open()
         if exists and (found := await self._timed(self.log.requests([(*key, request_id)]))):
             await self._show_repeated(found[0].position)
             return Receipt(found[0].version, found[0].position)
@@ -177,6 +178,10 @@ class LogWriter:
             return None
         digest = request_digest(key, request_id)
         return (await self._timed(self.log.erased_requests([digest]))).get(digest)
+
+    async def claimants(self, claims: Collection[str]) -> Mapping[str, Sequence[AggregateKey]]:
+        """The aggregates that hold each of these claims to a unique value. A free one is left out."""
+        return await self._timed(self._snapshots.view.claimants(claims))
 
     async def erase(self, key: AggregateKey) -> bool | None:
         """Write an aggregate's tombstone, and return whether the log had commits of it.
@@ -282,14 +287,13 @@ BatchInputs: TypeAlias = Mapping[LogWriter, tuple[Collection[AggregateKey], Sequ
 Batches: TypeAlias = Mapping[LogWriter, WriteBatch]
 
 
-async def fill_batches(
-    inputs: BatchInputs, fill: Callable[[Batches], Awaitable[T]], *, reuses_loads: bool = False
-) -> tuple[Batches, T]:
+async def _fill_batches(inputs: BatchInputs, fill: Callable[[Batches], Awaitable[T]]) -> tuple[Batches, T]:
     """Begin a batch for each log, and have `fill` add commits to them. Returns them, with what it returned.
 
     They are begun and filled again if a value that they take turns out to be another aggregate's.
     """
     batches: dict[LogWriter, WriteBatch] = {}
+    reuses_loads = True
     while True:
         is_in_doubt = has_reused = False
         for writer, (keys, pending) in inputs.items():
@@ -304,7 +308,7 @@ async def fill_batches(
             # refused or skipped on it, the batches are filled again from fresh loads.
             is_in_doubt |= has_reused and len(batch.commits) != len(inputs[writer][1])
             if batch.claims:
-                is_in_doubt |= await writer._timed(batch.claims.look_up(writer._snapshots.view))
+                is_in_doubt |= await batch.claims.look_up(writer.claimants)
         if not is_in_doubt:
             return batches, result
         reuses_loads = False
@@ -318,7 +322,7 @@ async def write_batches(
     filled: tuple[Batches, T] | None = None,
     retries: WriteRetries | None = None,
 ) -> tuple[Batches, T]:
-    """Fill batches as `fill_batches` does, and store them in one write. After a conflict, do so again.
+    """Fill batches as `_fill_batches` does, and store them in one write. After a conflict, do so again.
 
     `filled` was made in advance, and serves as the first attempt.
     """
@@ -334,7 +338,7 @@ async def write_batches(
         if batches:
             finish({})
         batches, first, filled = {}, filled, None
-        batches, result = first or await fill_batches(inputs, fill, reuses_loads=True)
+        batches, result = first or await _fill_batches(inputs, fill)
         writes, stores_any = {}, False
         for writer, batch in batches.items():
             if write := batch.to_write():

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from datetime import datetime
+from types import GenericAlias
 from typing import TYPE_CHECKING, Any, Final, Generic, NamedTuple, TypeAlias, final
 
 from msgspec import UNSET, Struct, UnsetType
@@ -56,6 +57,10 @@ class Commit(Generic[E_co]):
     time: datetime | None = None
     request_id: Identifier | None = None
     operator: Identifier | None = None
+
+    if not TYPE_CHECKING:
+        # With `Generic`'s own, `Commit[Paid](...)` of a frozen class with slots fails in some Pythons.
+        __class_getitem__ = classmethod(GenericAlias)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -28,7 +28,9 @@ def decision_of(decide: Decide[S, E], row: Snapshot[S] | None) -> Any:
     return list(decision) if isinstance(decision := decide(row), Iterator) else decision
 
 
-def commits_of(decision: Any, model: AggregateRef, own: Commit[Any]) -> list[CommitOf]:
+def commits_of(
+    decision: Any, model: AggregateRef, own: Commit[Any], has_fixed_tenant: Callable[[object], bool]
+) -> list[CommitOf]:
     """The commits that `decide` has asked for. Each takes the command's tenant, time and operator."""
     if decision is None:
         return []
@@ -37,7 +39,7 @@ def commits_of(decision: Any, model: AggregateRef, own: Commit[Any]) -> list[Com
     events, commits = [], list[CommitOf]()
     for each in [decision] if is_pair(decision) else decision:
         if is_pair(each):
-            commits.append((each[0], _with_defaults(each[1], own)))
+            commits.append((each[0], _with_defaults(each[1], own, has_fixed_tenant(each[0]))))
         elif isinstance(each, Commit | AggregateType) or type(each) in (list, tuple):
             raise InvalidCommit(
                 f"decide's list holds a {type(each).__name__} that is neither an event nor a pair: for "
@@ -48,10 +50,10 @@ def commits_of(decision: Any, model: AggregateRef, own: Commit[Any]) -> list[Com
     return [(model, replace(own, events=events, request_id=None)), *commits] if events else commits
 
 
-def _with_defaults(commit: Commit[Any], own: Commit[Any]) -> Commit[Any]:
+def _with_defaults(commit: Commit[Any], own: Commit[Any], has_fixed_tenant: bool) -> Commit[Any]:
     return replace(
         commit,
-        tenant=own.tenant if commit.tenant is UNSET else commit.tenant,
+        tenant=own.tenant if commit.tenant is UNSET and not has_fixed_tenant else commit.tenant,
         time=own.time if commit.time is None else commit.time,
         operator=own.operator if commit.operator is None else commit.operator,
     )

@@ -15,7 +15,7 @@ import msgspec
 from wowquery.errors import ModelError, NotUnique, Violation, nearest
 from wowquery.model.markers import Unique
 from wowquery.model.schema import paths
-from wowquery.model.schema.declared_types import DeclaredType
+from wowquery.model.schema.declared_types import DeclaredType, TupleType
 from wowquery.model.schema.shapes import Key, Object, Route, scalar_routes, values_at
 from wowquery.model.schema.text import fold_case
 
@@ -58,6 +58,7 @@ class UniqueValues:
             if path[0] == "state" or path[0] in _SCOPE_PATHS:
                 self._routes.setdefault(".".join(path), []).append(route)
         self.constraints = sorted({*self._marked(state), *(self._listed(root, each) for each in listed)})
+        self._refuse_tuples(state)
 
     def claims(self, tenant: str, owner: str | None, space: str | None, state_keys: Any) -> Claims:
         """The claims of an aggregate that is not deleted. A constraint with a null value makes none."""
@@ -86,6 +87,17 @@ class UniqueValues:
                         'several fields together, write unique=[["state.series", "state.number"]]',
                     )
                 yield UniqueConstraint((path,), marker.ignore_case)
+
+    def _refuse_tuples(self, state: DeclaredType) -> None:
+        """The positions of a tuple share one path, so each would count as a value of its own."""
+        used = {path for constraint in self.constraints for path in constraint.paths}
+        for steps, declared in paths.walk_fields(state, ("state",)):
+            if ".".join(steps) in used and any(isinstance(it, TupleType) for it in declared.options):
+                raise paths.misplaced(
+                    steps,
+                    "is a tuple of fixed length, whose positions cannot be unique, alone or together: make "
+                    "it a class with fields, and mark one or name several in unique=",
+                )
 
     def _listed(self, root: Object, listed: Sequence[str]) -> UniqueConstraint:
         given = tuple(dict.fromkeys(paths.canonical_path(root, str(path)) for path in listed))

@@ -12,7 +12,7 @@ from msgspec import UNSET
 
 from wowquery.errors import InvalidCommit, VersionConflict, WowError
 from wowquery.log.append_queue import AppendQueue, store_group
-from wowquery.log.pending import PendingCommit, aggregate_key
+from wowquery.log.pending import PendingCommit, aggregate_key, commit_note
 from wowquery.log.retries import WriteRetries
 from wowquery.log.together import CommitGroup, DecidedOn
 from wowquery.log.writer import LogWriter
@@ -29,6 +29,8 @@ _Commits: TypeAlias = list[tuple[LogWriter, PendingCommit]]
 
 MOST_TOGETHER = 10 * BATCH_SIZE
 """The most commits that are stored together."""
+_MOST_MEBIBYTES = 16
+"""Of their events, besides the largest commit's. Every store must take them, and a follower hold them."""
 _LONGEST_TURN = 1.0
 """Seconds for which a command keeps the next one on its aggregate waiting. That may be one that it calls."""
 _RESERVE_FROM = 3
@@ -43,7 +45,7 @@ class Commands:
     def __init__(self, repository_of: Callable[[AggregateRef], Repository[Any]]) -> None:
         self._repository_of = repository_of
         self._queues: dict[frozenset[LogWriter], AppendQueue] = {}
-        self._last_in_line: dict[tuple[LogWriter, AggregateKey], asyncio.Event] = {}
+        self._last_in_line: dict[tuple[LogWriter, AggregateKey], asyncio.Future[None]] = {}
 
     async def close(self) -> None:
         """Finish the commits that are queued."""
@@ -77,17 +79,27 @@ class Commands:
 
     def checked(self, commits: Iterable[Any]) -> _Commits:
         """Check and encode `(model, Commit)` pairs."""
-        checked = []
+        checked, size, largest = [], 0, 0
         for pair in commits:
             if not is_pair(pair):
                 raise _not_a_pair(pair)
             repository = self._repository_of(pair[0])
-            checked.append((repository.writer, repository.check(pair[1])))
+            try:
+                checked.append((repository.writer, pending := repository.check(pair[1])))
+            except InvalidCommit as error:
+                if all(it.path != "id" for it in error.violations):
+                    error.add_note(commit_note(repository.model.name, pair[1].id))
+                raise
+            size, largest = size + len(pending.events.json), max(largest, len(pending.events.json))
             if len(checked) > MOST_TOGETHER:
-                raise InvalidCommit(
-                    f"more than {MOST_TOGETHER} commits cannot be stored together: use append_all for so many"
-                )
+                raise _too_much(f"{MOST_TOGETHER} commits")
+            if size - largest > _MOST_MEBIBYTES << 20:
+                raise _too_much(f"{_MOST_MEBIBYTES} MiB of events, besides the largest commit's,")
         return checked
+
+    def has_fixed_tenant(self, model: Any) -> bool:
+        """Whether the settings fix an aggregate type's tenant."""
+        return self._repository_of(model).tenant is not None
 
     def _queue_for(self, group: CommitGroup) -> AppendQueue:
         """The queue of the groups that go to the same logs, and so may share a write."""
@@ -98,19 +110,29 @@ class Commands:
     @asynccontextmanager
     async def _turn(self, writer: LogWriter, key: AggregateKey) -> AsyncIterator[None]:
         """Wait for this process's earlier commands on an aggregate, which would only conflict with it."""
-        name, ended = (writer, key), asyncio.Event()
-        before, self._last_in_line[name], timer = self._last_in_line.get(name), ended, None
-        try:
-            if before is not None:
-                await before.wait()
-            timer = asyncio.get_running_loop().call_later(_LONGEST_TURN, ended.set)
-            yield
-        finally:
-            ended.set()
-            if timer is not None:
-                timer.cancel()
+        loop, name = asyncio.get_running_loop(), (writer, key)
+        before, ended = self._last_in_line.get(name), loop.create_future()
+        self._last_in_line[name] = ended
+
+        def end(_: object = None) -> None:
+            if not ended.done():
+                ended.set_result(None)
             if self._last_in_line.get(name) is ended:
                 del self._last_in_line[name]
+
+        if before is not None:
+            try:
+                await asyncio.shield(before)
+            except asyncio.CancelledError:
+                # Those behind this one still have to wait for the one before it.
+                before.add_done_callback(end)
+                raise
+        timer = loop.call_later(_LONGEST_TURN, end)
+        try:
+            yield
+        finally:
+            timer.cancel()
+            end()
 
 
 class _Execution:
@@ -168,13 +190,14 @@ class _Execution:
         version, decision = row.version if row else 0, decision_of(self._decide, row)
         while inspect.isawaitable(decision):
             decision = await decision
-        if not (commits := self._commands.checked(commits_of(decision, model, self._own))):
+        pairs = commits_of(decision, model, self._own, self._commands.has_fixed_tenant)
+        if not (commits := self._commands.checked(pairs)):
             return None
         expected = record, [(writer, it.key, it.expected_version) for writer, it in commits]
         if self._lost and self._lost[0] == expected:
             raise self._lost[1]
         own = [n for n, (writer, it) in enumerate(commits) if (writer, it.key) == (self._writer, self.key)]
-        self._add_request_id(commits, commits[own[-1]][1] if own else None)
+        self._add_request_id(commits, commits[own[-1]][1] if own else None, exists=record is not None)
         group = CommitGroup(commits, DecidedOn(self._writer, self.key, version, record))
         try:
             return (await self._store(group))[own[-1] if own else 0]
@@ -182,7 +205,7 @@ class _Execution:
             self._lost = expected, conflict
             return conflict
 
-    def _add_request_id(self, commits: _Commits, own: PendingCommit | None) -> None:
+    def _add_request_id(self, commits: _Commits, own: PendingCommit | None, *, exists: bool) -> None:
         if self._request_id is None:
             return
         if own is None or own.request_id not in (None, self._request_id):
@@ -192,10 +215,11 @@ class _Execution:
                 f"is stored with the commit of {self._writer.model.name} {self.key[1]!r}, but decide gave it "
                 "no events, or a request id of its own: execute the command on an aggregate that it changes",
             )
-        is_only_one = all(it.request_id is None for _, it in commits if it is not own)
+        # A repeat that is stored since changes the row. But with no row, it may have been erased again.
+        is_new = exists and all(it.request_id is None for _, it in commits if it is not own)
         own.request_id = self._request_id
         for _, pending in commits:
-            pending.is_new_request = is_only_one
+            pending.is_new_request = is_new
 
     async def _store(self, group: CommitGroup) -> list[Receipt]:
         self._retries.logs = {writer.model.name: writer.log for writer in group.keys}
@@ -210,6 +234,10 @@ class _Execution:
         else:
             await self._retries.release()
             await asyncio.sleep(random.uniform(0, min(took * conflicts, _LONGEST_TURN)))
+
+
+def _too_much(what: str) -> InvalidCommit:
+    return InvalidCommit(f"more than {what} cannot be stored together: use append_all for so many")
 
 
 def _not_a_pair(given: object) -> InvalidCommit:

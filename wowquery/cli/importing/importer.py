@@ -12,7 +12,14 @@ from wowquery.cli.importing.lines import HAS_TIME, ImportLine, LineParser
 from wowquery.cli.importing.request_ids import line_request_id, parse_line_request_id, random_import_id
 from wowquery.cli.importing.resuming import ImportFlags, ResumePlan
 from wowquery.cli.output import progress_bar
-from wowquery.errors import InvalidCommit, OutcomeUnknown, RequestConflict, VersionConflict, WowError
+from wowquery.errors import (
+    InvalidCommit,
+    NotUnique,
+    OutcomeUnknown,
+    RequestConflict,
+    VersionConflict,
+    WowError,
+)
 from wowquery.model.commits import Commit
 from wowquery.plane import QueryPlane
 from wowquery.projections.log_reading import history_pages
@@ -170,7 +177,9 @@ class FileImporter:
         except WowError as error:
             failed = pending[error.stored or 0]
             self._outcome_unknown, self._last_stored_line = isinstance(error, OutcomeUnknown), failed.previous
-            is_the_lines_fault = isinstance(error, InvalidCommit | RequestConflict | VersionConflict)
+            is_the_lines_fault = isinstance(
+                error, InvalidCommit | NotUnique | RequestConflict | VersionConflict
+            )
             # The count that `append_all` adds is of this chunk's commits, not of the file's lines.
             raise CommandError(
                 f"line {failed.number}: " * is_the_lines_fault + (error.reason or str(error))
