@@ -111,14 +111,14 @@ class StoreCopy:
 
     async def _check_source(self) -> None:
         """Raise if the source is empty, or is itself a part of a copy."""
+        if not any(head.position for head in (await _heads_of(self._source)).values()):
+            raise CopyFailed(
+                "the source holds no commits, so there is nothing to copy: check its URL and prefix"
+            )
         if (await StoredMarker.read(self._source)).value.unfinished:
             raise CopyFailed(
                 "an earlier copy into the source has not finished, so commits may be missing from it: let "
                 "that one finish, or run it again. To take the source as it is, run that one with --abandon"
-            )
-        if not any(head.position for head in (await _heads_of(self._source)).values()):
-            raise CopyFailed(
-                "the source holds no commits, so there is nothing to copy: check its URL and prefix"
             )
 
     async def _check_target(self, marker: StoredMarker) -> None:
