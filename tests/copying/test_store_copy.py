@@ -207,6 +207,23 @@ async def test_it_says_that_the_source_has_moved_on_but_brings_a_late_erasure(si
     assert (result.copied, result.behind, result.source_moved_on) == (2, 2, True)
 
 
+async def test_large_commits_go_in_writes_of_their_own_but_for_those_stored_together(sides, monkeypatch):
+    plane, source, _, target = sides
+    await StoreCopy(source, target).run()
+    for id in "abc":
+        await transfer(plane, id)
+    write, sizes = type(target.logs).write, []
+
+    def count(logs, writes, holder):
+        sizes.append(sum(len(it.commits) for it in writes))
+        return write(logs, writes, holder)
+
+    monkeypatch.setattr(type(target.logs), "write", count)
+    monkeypatch.setattr("wowquery.copying.commits.BATCH_BYTES", 1)
+    await StoreCopy(source, target).run()
+    assert sizes == [2, 2, 2]
+
+
 async def append_there(plane, there):
     await (await there.plane(bills)).append(bills, "own", [Charged(1)], tenant="t")
 

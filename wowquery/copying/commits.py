@@ -17,9 +17,7 @@ from wowquery.copying.marker import CopyFailed
 from wowquery.copying.reading import BATCH_SIZE, batches_up_to
 from wowquery.model.commits import AggregateKey, StoredCommit
 from wowquery.projections.log_reading import BATCH_BYTES
-from wowquery.projections.merged_log import (
-    NamedCommit,
-)
+from wowquery.projections.merged_log import NamedCommit
 from wowquery.stores.roles import Write
 from wowquery.stores.store import Store
 
@@ -67,11 +65,11 @@ class CommitCopier:
                     del page[:taken]
 
     async def _next_write(self, commits: Sequence[NamedCommit]) -> tuple[dict[str, _LogBatch], int]:
-        """The first of some commits by log, and their number: all, unless redactions bring too many more."""
+        """The first commits that suit one write, by log, with what redactions bring, and their number."""
         batches: dict[str, _LogBatch] = defaultdict(_LogBatch)
         rewritten = size = 0
-        is_full = False
         for number, (name, commit) in enumerate(commits):
+            is_full = rewritten >= BATCH_SIZE or size >= BATCH_BYTES
             if is_full and commit.sequence != commits[number - 1][1].sequence:
                 return batches, number
             if commit.is_tombstone:
@@ -82,8 +80,8 @@ class CommitCopier:
                     continue
                 batches[name].rewritten[commit.key] = earlier
                 rewritten, size = rewritten + len(earlier), size + sum([len(it.events) for it in earlier])
-                is_full = rewritten >= BATCH_SIZE or size >= BATCH_BYTES
             batches[name].commits.append(commit)
+            size += len(commit.events)
         return batches, len(commits)
 
     async def _write(self, batches: Mapping[str, _LogBatch], advance: Callable[[int], None]) -> None:
