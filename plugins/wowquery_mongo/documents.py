@@ -5,7 +5,7 @@ A row's document has the record as finished JSON, and beside it the keys that qu
 
 import re
 import struct
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import cache
 from typing import Any, NamedTuple, TypeAlias
 
@@ -90,6 +90,14 @@ def document_address(*key: Any) -> dict[str, Any]:
     They are its `_id` and its shard key, without which a router cannot upsert.
     """
     return {"_id": compound_id(*key), "tenantId": key[0], "aggregateId": key[1]}
+
+
+def aggregate_filters(keys: Iterable[AggregateKey]) -> list[Document]:
+    """Filters, one for each tenant, that together match all the documents of these aggregates."""
+    by_tenant: dict[str, list[str]] = {}
+    for tenant, id in keys:
+        by_tenant.setdefault(tenant, []).append(id)
+    return [{"tenantId": tenant, "aggregateId": {"$in": ids}} for tenant, ids in by_tenant.items()]
 
 
 class EncodedRow(NamedTuple):

@@ -14,9 +14,16 @@ from pymongo import DeleteMany, InsertOne, ReturnDocument, UpdateOne
 from wowquery import SettingsError
 from wowquery.spi.store import Checkpoint, Head, Inline, Logs, Write, Written
 from wowquery_mongo.ddl import ensure_collection
-from wowquery_mongo.documents import Document, Pipeline, compound_id, set_aside_address, with_numbers
+from wowquery_mongo.documents import (
+    Document,
+    Pipeline,
+    aggregate_filters,
+    compound_id,
+    set_aside_address,
+    with_numbers,
+)
 from wowquery_mongo.indexes import LOG_INDEXES
-from wowquery_mongo.log import MongoLog, aggregate_filter, encode_commit
+from wowquery_mongo.log import MongoLog, encode_commit
 from wowquery_mongo.migration import MongoMigration
 from wowquery_mongo.registry import (
     OFFSET,
@@ -272,7 +279,7 @@ class EncodedWrite:
 
     async def _count_erased(self, transaction: ModelLockTransaction) -> int:
         """How many commits the tombstones remove from the log."""
-        erased = {"$or": [aggregate_filter(each.key) for each in self._tombstones], "version": {"$gt": 0}}
+        erased = {"$or": aggregate_filters(each.key for each in self._tombstones), "version": {"$gt": 0}}
         counting: Pipeline = [{"$match": erased}, {"$count": "commits"}]
         return sum(each["commits"] for each in await transaction.read(self._log, counting))
 
@@ -280,7 +287,7 @@ class EncodedWrite:
         """Delete the erased aggregates from the log, and from every generation in this store."""
         registry, stem = self._registry, self._registry.stem(self.model)
         names = [self._log, *(name for entry in entries.values() for name in collection_names(stem, entry))]
-        keys = [aggregate_filter(each.key) for each in self._tombstones]
+        keys = aggregate_filters(each.key for each in self._tombstones)
         set_aside = [
             DeleteMany(set_aside_address(entry["token"], each.key), namespace=registry.set_aside.full_name)
             for entry in entries.values()

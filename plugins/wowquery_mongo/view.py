@@ -7,7 +7,16 @@ from bson.raw_bson import RawBSONDocument
 from msgspec.structs import replace
 from pymongo import DeleteOne, ReplaceOne, ReturnDocument, UpdateOne
 
-from wowquery.spi.store import AggregateKey, Changes, Checkpoint, Generation, Loaded, Records, View
+from wowquery.spi.store import (
+    AggregateKey,
+    Changes,
+    Checkpoint,
+    Generation,
+    HistorySnapshot,
+    Loaded,
+    Records,
+    View,
+)
 from wowquery.stores.shared.owners import OwnerLookups
 from wowquery_mongo.compiler.terms import when
 from wowquery_mongo.connection import Session, fetch_all
@@ -22,6 +31,7 @@ from wowquery_mongo.documents import (
     EncodedRow,
     Pipeline,
     RowEncoder,
+    aggregate_filters,
     compound_id,
     set_aside_row,
     with_numbers,
@@ -115,6 +125,15 @@ class MongoView(View):
         latest = [{"$match": wanted}, {"$sort": {"version": -1}}, {"$limit": 1}, {"$project": {RECORD: 1}}]
         _, found = await self.locator.read(lambda names: {"coll": names.history, "pipeline": latest})
         return next((each[RECORD] for each in found), None)
+
+    async def history_snapshots(self, keys: Collection[AggregateKey]) -> Sequence[HistorySnapshot]:
+        shown = {"tenantId": 1, "aggregateId": 1, "version": 1, RECORD: 1}
+        wanted = [{"$match": {"$or": aggregate_filters(keys)}}, {"$project": shown}]
+        _, found = await self.locator.read(lambda names: {"coll": names.history, "pipeline": wanted})
+        return [
+            HistorySnapshot((it["tenantId"], it["aggregateId"]), int(it["version"]), it[RECORD])
+            for it in found
+        ]
 
     async def claimants(self, digests: Collection[str]) -> Mapping[str, Sequence[AggregateKey]]:
         claims, wanted = claims_pipeline(digests), set(digests)

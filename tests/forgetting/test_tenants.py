@@ -44,7 +44,7 @@ async def nothing_is_pending(plane):
 async def test_no_file_keeps_anything_of_it(tmp_path, sqlite_url, declared):
     copy = f"sqlite:///{tmp_path}/copy.db"
     async with plane_at(sqlite_url, invoices, customers, letters, copy=copy) as plane:
-        await fill(plane), await fill(plane, letters), await fill(plane, tenant="kept", count=1, name="ann")
+        await fill(plane), await fill(plane, letters), await fill(plane, tenant="kept", count=1, name="ash")
         for model in invoices, customers, letters:
             await states(plane, model, strong=True)
     async with plane_at(sqlite_url, *declared, copy=copy) as plane:
@@ -54,7 +54,7 @@ async def test_no_file_keeps_anything_of_it(tmp_path, sqlite_url, declared):
     async with plane_at(sqlite_url, invoices, customers, copy=copy) as plane:
         assert ([*await states(plane, strong=True)], [*await states(plane, customers)]) == (
             ["kept0"],
-            ["ann"],
+            ["ash"],
         )
 
 
@@ -70,7 +70,7 @@ async def test_it_reaches_the_logs_of_every_store(memory_url):
 @pytest.mark.parametrize("tenant", [None, "", Masked("***"), True, ["a"]])
 async def test_what_is_no_tenant_is_refused(memory_url, tenant):
     async with plane_at(memory_url) as plane:
-        await plane.append(invoices, "i", [Issued("ann")])
+        await plane.append(invoices, "i", [Issued("ash")])
         with pytest.raises(InvalidCommit, match=r"^tenant: is "):
             await plane.erase_tenant(tenant)
         assert len(await states(plane)) == 1
@@ -118,13 +118,13 @@ async def test_another_process_finishes_it_and_spares_what_was_created_since(
             with pytest.raises(StorageUnavailable):
                 await plane.erase_tenant("gone")
         for id in "gone6", "new":
-            await plane.append(invoices, id, [Issued("ann")], tenant="gone")
+            await plane.append(invoices, id, [Issued("ash")], tenant="gone")
         if finisher == "next":
             await other.open()
         await eventually(lambda: nothing_is_pending(plane))
         assert [await states(other), await states(other, customers)] == [
-            {"new": ("ann", 1)},
-            {"ann": ("ann", 1)},
+            {"new": ("ash", 1)},
+            {"ash": ("ash", 1)},
         ]
         assert await states(plane, letters, strong=True) == {}
         await other.close()
@@ -178,6 +178,6 @@ async def test_other_tenants_erasures_do_not_put_off_one_that_was_left(memory_ur
         await fill(plane)
         await change_pending(plane.container.stores()["main"].logs, lambda _: {"gone": {invoices.name: 14}})
         while not await nothing_is_pending(plane):
-            await plane.append(invoices, "i", [Issued("bob")], tenant="busy")
+            await plane.append(invoices, "i", [Issued("beech")], tenant="busy")
             await plane.erase(invoices, "i", tenant="busy")
         assert await states(plane) == {}

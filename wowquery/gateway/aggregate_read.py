@@ -28,12 +28,14 @@ from wowquery.gateway.read_path import (
 from wowquery.gateway.targets import QueryTarget, lacks_log
 from wowquery.language.filters import Deletion, IdIs, Logical
 from wowquery.language.queries import SingleQuery
+from wowquery.model.commits import REDACTION
 from wowquery.model.identifiers import DEFAULT_TENANT, Identifier, identifier
 from wowquery.model.schema.shapes import Scalar
 from wowquery.planning.access import Access
 from wowquery.planning.context import PlanContext
 from wowquery.planning.operands import bracket, quote_operand, wanted
 from wowquery.planning.planner import MAX_ROWS, RowsPlan, list_size, list_too_long
+from wowquery.projections import redactions
 from wowquery.projections.follower import Follower
 from wowquery.projections.log_reading import history_pages
 from wowquery.projections.replay import (
@@ -192,11 +194,13 @@ class AggregateRead:
 
     async def latest_record(self) -> bytes | None:
         """Return the latest snapshot unmasked, deleted or not. `None` if it is missing or hidden."""
-        return await (
-            self._latest(self._snapshots, self._access)
-            if self.model.fold.resumes
-            else self._latest_beside_log()
-        )
+        if self.model.fold.resumes:
+            return await self._latest(self._snapshots, self._access)
+        record, follower = await self._latest_beside_log(), self._repository.snapshots_beside_log
+        # A redaction may leave a run's record as it was. Only the checkpoint tells the cache of it.
+        if follower.is_older_than(redactions.CACHE_TRUSTED_FOR):
+            await with_timeout(self._snapshots, self._access, follower.refresh)
+        return record
 
     def take_cached(self, latest: bytes) -> FoldedAggregate | None:
         """Take the aggregate out of the cache, for the caller's use alone, if it fits the `latest` record.
@@ -223,8 +227,11 @@ class AggregateRead:
             return cached
         self._require_replay_allowed(last - (cached.version if cached else 0))
 
+        starts = iter([cached])
+
         async def fold() -> FoldedAggregate | None:
-            reached = cached if cached and await self._is_in_log(cached) else None
+            start = next(starts, None)
+            reached = start if start and await self._is_in_log(start) else None
             async with aclosing(self._fold_up_to(latest, reached, last)) as steps:
                 async for reached in steps:  # noqa: B007
                     pass
@@ -232,7 +239,9 @@ class AggregateRead:
                 encode_state(self.model, reached)
             return reached
 
-        reached = await self._with_log_permit(fold)
+        since = cached.position if cached else self._repository.snapshots_beside_log.checkpoint.position
+        may_mix = cached is not None or last > _COMMITS_PER_PAGE
+        reached = await self._with_log_permit(lambda: self._unmixed(fold, since, may_mix))
         return reached if reached and reached.version == last else None
 
     async def _is_in_log(self, cached: FoldedAggregate) -> bool:
@@ -324,9 +333,30 @@ class AggregateRead:
                         records.append((event_record, snapshot_row(model, aggregate).record))
             return records
 
-        records = await self._with_log_permit(fold)
+        follower = self._repository.snapshots_beside_log
+        # The check is a good part of a short replay's time, so a log that has had no tombstone is spared it.
+        may_mix = last - first >= _COMMITS_PER_PAGE or (last > HISTORY_INTERVAL and follower.erased > 0)
+        since = follower.checkpoint.position
+        records = await self._with_log_permit(lambda: self._unmixed(fold, since, may_mix))
         # An erasure may have taken the commits since the snapshot was read.
         return records if len(records) == last - first + 1 else []
+
+    async def _unmixed(self, fold: Callable[[], Awaitable[T]], since: int, may_mix: bool) -> T:
+        """Run a fold, and again if a redaction after the position `since` may have come between its reads."""
+        while True:
+            try:
+                result = await fold()
+            except InvalidCommit:
+                if not (since := await self._redacted_after(since)):
+                    raise
+            else:
+                if not (may_mix and (since := await self._redacted_after(since))):
+                    return result
+
+    async def _redacted_after(self, position: int) -> int:
+        """The position of the aggregate's redaction if that is later than this one, and else 0."""
+        found = await self._with_log.log.history(self.key, REDACTION - 1, 1)
+        return next((it.position for it in found if it.is_redaction and it.position > position), 0)
 
     async def _with_log_permit(self, work: Callable[[], Awaitable[T]]) -> T:
         """Run work that reads the log, under a permit of the log's store and the timeout."""

@@ -116,7 +116,7 @@ class LogBacking:
     @property
     def is_ready(self) -> bool:
         """Whether the followers are running and far enough, so that a read need not wait."""
-        return self.repository.is_readable(self.followers[0]) and self.followers[-1].ready
+        return self.repository.is_readable(self.followers[0]) and self.followers[-1].readable
 
     @cached_property
     def set_aside_lists(self) -> tuple[SetAsideList, ...]:

@@ -10,5 +10,6 @@ records, in one short write. An append goes through these modules in order:
 - `writer` loads the aggregates for a batch, stores it, and tries again if another process wrote first.
   `retries` paces that.
 
-`tombstones` makes the commits that record an erasure.
+`tombstones` makes the commits that record an erasure, and `tenant_tombstones` writes them for a whole tenant.
+`redaction` rewrites the stored events of one aggregate.
 """

@@ -22,9 +22,14 @@ from wowquery.errors import (
 from wowquery.log.claims import newly_taken
 from wowquery.log.tombstones import receipts_of, redaction_tombstone
 from wowquery.log.writer import LogWriter
-from wowquery.model.codec.events import EncodedEvents
+from wowquery.model.codec.events import DeclaredEventCodec, EncodedEvents
+from wowquery.model.codec.exact import decode_json
+from wowquery.model.codec.stored_bodies import StoredBody, objects_in, unread_fields
 from wowquery.model.commits import REDACTION, AggregateKey, StoredCommit
+from wowquery.model.event_classes import EventClass
 from wowquery.model.value_errors import redacted
+from wowquery.model.versions.description import ModelDescription
+from wowquery.model.versions.stored_types import StoredEventType
 from wowquery.projections.follower import Follower
 from wowquery.projections.log_reading import FollowerStopped, commit_digest, history_pages
 from wowquery.projections.replay import AggregateCache, AggregateErased, Replay, claims_of, encode_state
@@ -71,6 +76,8 @@ class Redaction:
         self._commits: list[StoredCommit] = []
         self._event_rows: list[StoredRow] = []
         self._differs = False
+        self._replaced: list[StoredCommit] = []
+        """The stored commits that differ from their rewritten form, until they have been checked."""
         self._replay = Replay(self._model, self._history, AggregateCache(spills=False), 0, keeps_history=True)
 
     async def _history(self, key: AggregateKey) -> Sequence[StoredCommit]:
@@ -86,6 +93,7 @@ class Redaction:
         await self._require_same_tombstones()
         if not self._differs:
             return None
+        await self._require_no_newer_fields()
         for follower in (self._snapshots, self._events):
             # Rows are stored with the commits only in a generation that is level with the log.
             if follower.ready and follower.checkpoint.position < seen:
@@ -115,6 +123,24 @@ class Redaction:
         if await self._read_tombstones() != self._tombstones:
             raise AggregateErased(f"an aggregate of {self._model.name} was erased while it was redacted")
 
+    async def _require_no_newer_fields(self) -> None:
+        """Raise if an event has a field that newer code has added, which this code would write without."""
+        model, codec, unchecked = self._model, self._model.event_codec, self._replaced
+        self._replaced = []
+        description = ModelDescription.decode(await self._writer.store.logs.description(model.stored_name))
+        newer = {cls: description.later_versions(own) for cls, own in model.event_types.items()}
+        if not (isinstance(codec, DeclaredEventCodec) and any(newer.values())):
+            return
+        added: list[str] = []
+        for commit in unchecked:
+            for each in codec.parse(commit.events):
+                codec.read(each, lambda of, json: added.extend(_added_fields(of, json, newer[of.cls])))
+            if added:
+                raise DecodeFailed(
+                    f"{self._place(commit)}, newer code has stored `{added[0]}`, which this code would lose. "
+                    "Redact it with that code, or name the field in @event(dropped=[...])"
+                )
+
     async def _rewrite_new_commits(self) -> None:
         async for page in history_pages(self._writer.log, self._key, len(self._commits)):
             for commit in page:
@@ -143,7 +169,9 @@ class Redaction:
         record = model.events.record(commit, events, self._events.view.shares_bodies)
         self._event_rows.append(StoredRow(*record, commit.position))
         self._commits.append(commit)
-        self._differs |= commit.events != stored.events
+        if commit.events != stored.events:
+            self._differs = True
+            self._replaced.append(stored)
 
     def _rewritten(self, originals: Sequence[Any], stored_size: int) -> EncodedEvents:
         codec = self._model.event_codec
@@ -164,8 +192,11 @@ class Redaction:
             raise InvalidCommit(f"{given} returned None: return the event itself to keep it")
         return result
 
+    def _place(self, commit: StoredCommit) -> str:
+        return f"nothing was redacted: at version {commit.version} of {self._model.name} {commit.id!r}"
+
     def _refusal(self, commit: StoredCommit, error: WowError) -> WowError:
-        place = f"nothing was redacted: at version {commit.version} of {self._model.name} {commit.id!r}"
+        place = self._place(commit)
         if isinstance(error, DecodeFailed):
             return DecodeFailed(f"{place}, {error}. Redact it with code that can read it, or erase it")
         return InvalidCommit(f"{place}, {error}", error.violations)
@@ -183,6 +214,16 @@ class Redaction:
             inline.append(Inline(self._events.view, Changes(_renumbered(self._event_rows, seen))))
         receipts = receipts_of(self._commits)
         return Write(self._writer.log, seen, commits, commit_digest(tombstone), inline, receipts, exact=True)
+
+
+def _added_fields(event_class: EventClass, json: bytes, newer: Sequence[StoredEventType]) -> list[str]:
+    """The fields of a stored body that its class does not read, and that one of the `newer` types has."""
+    return [
+        ".".join((event_class.cls.__name__, *path))
+        for each in objects_in(StoredBody(decode_json(json), None, None), event_class.declared)
+        for path in unread_fields(each, event_class.history.dropped)
+        if any(it.has_path(path) for it in newer)
+    ]
 
 
 def _renumbered(rows: Sequence[StoredRow], head: int) -> list[StoredRow]:

@@ -46,6 +46,10 @@ class Applier(ABC):
         `None` says that nothing was stored: read the checkpoint again, and retry. Raises `FollowerStopped`.
         """
 
+    async def awaited_redaction(self, checkpoint: Checkpoint, head: Head) -> int:
+        """The position of a redaction that reads should wait for, as it has taken rows away, or 0."""
+        return 0
+
     def note_checkpoint(self, checkpoint: Checkpoint) -> None:
         """Take note of the generation's latest checkpoint, whichever process has moved it."""
         if checkpoint.set_aside or self.set_aside.may_have_any:

@@ -89,6 +89,15 @@ class BatchApplier(RebuildableApplier):
     async def verify(self, checkpoint: Checkpoint, head: Head) -> None:
         await read_after_checkpoint(self.name, self._log, checkpoint, head, 1)
 
+    async def awaited_redaction(self, checkpoint: Checkpoint, head: Head) -> int:
+        if head.erased <= checkpoint.position or checkpoint.cursor is not None:
+            return 0
+        # A copy that lags far behind goes on answering.
+        if not self.view.generation.beside_log and head.erased - checkpoint.position > BATCH_SIZE:
+            return 0
+        tombstones = await self._log.tombstones(checkpoint.position, BATCH_SIZE)
+        return max([it.position for it in tombstones if it.is_redaction], default=0)
+
     def note_checkpoint(self, checkpoint: Checkpoint) -> None:
         self.cache.set_epoch(checkpoint.epoch)
         super().note_checkpoint(checkpoint)

@@ -46,9 +46,13 @@ class Follower(Generic[A_co]):
         self.checkpoint = Checkpoint()
         self.head = 0
         """The log's position when it was last seen."""
+        self.erased = 0
+        """The position of the log's last tombstone when it was last seen."""
         self.ready = False
-        """Whether reads may be answered. The generation is live and has its indexes, and has reached the head
-        that the log had when it was opened, this process's own appends and any required position."""
+        """Whether the generation is live and has its indexes, and has reached the head that the log had when
+        it was opened, this process's own appends and any required position."""
+        self.readable = False
+        """Whether reads may be answered: it is `ready`, and not known to lack a redacted aggregate."""
         self.build_id: object | None = None
         """Identifies one build of the generation, so that a read can tell that the rows were not dropped
         while it ran. It is `None` until the rows are complete."""
@@ -68,6 +72,7 @@ class Follower(Generic[A_co]):
         self._head_at_open = sys.maxsize
         self._required_position = 0
         self._appended_position = 0
+        self._awaited_redaction = 0
         self._lock = asyncio.Lock()
         self._stop: tuple[Checkpoint, FollowerStopped] | None = None
         """The checkpoint at which this process stopped, and why. An error that is only in the checkpoint is
@@ -105,11 +110,13 @@ class Follower(Generic[A_co]):
         known, began = self.checkpoint, time.time()
         checkpoint = await self.view.checkpoint()
         head = await self.applier.head()
+        if self.follows or self._on_demand:
+            self._awaited_redaction = await self.applier.awaited_redaction(checkpoint, head)
         self._refreshed_at = began
         if checkpoint.position < known.position:
             # It has gone back, so it was restored or begun again, and has to catch up anew.
             self._head_at_open, self._appended_position, self.build_id = head.position, 0, None
-        self.head = head.position
+        self.head, self.erased = head.position, head.erased
         self._head_at_open = min(self._head_at_open, head.position)
         self.set_checkpoint(checkpoint)
         return head
@@ -130,7 +137,7 @@ class Follower(Generic[A_co]):
 
     def on_polled_head(self, head: Head) -> None:
         """Take the log's head that the store's poll read, and wake the task if there is work."""
-        self.head = head.position
+        self.head, self.erased = head.position, head.erased
         if self.follows and not (self.ready and self.checkpoint.position == head.position):
             self.poll.wake()
 
@@ -142,6 +149,7 @@ class Follower(Generic[A_co]):
         self.ready = self.applier.has_indexes and has_reached(
             checkpoint, max(self._head_at_open, self._required_position, self._appended_position)
         )
+        self.readable = self.ready and checkpoint.position >= self._awaited_redaction
         if checkpoint.cursor is not None:
             self.build_id = None
         elif self.ready and self.build_id is None:
@@ -173,6 +181,10 @@ class Follower(Generic[A_co]):
                 self.set_checkpoint(self.checkpoint)
                 self.poll.wake()
 
+    def is_older_than(self, seconds: float) -> bool:
+        """Whether the checkpoint was last read from the store longer ago than that."""
+        return not 0 <= time.time() - self._refreshed_at <= seconds
+
     async def refresh_if_stale(self) -> None:
         """Read the checkpoint again if it was last read long ago.
 
@@ -196,9 +208,9 @@ class Follower(Generic[A_co]):
             await asyncio.sleep(LEASE_RETRY_PAUSE)
 
     async def wait_for(self, position: int) -> None:
-        """Wait until the generation is `ready` and has reached a position. Raises `FollowerStopped`."""
+        """Wait until the generation is `readable` and has reached a position. Raises `FollowerStopped`."""
         self.set_checkpoint(await self.view.checkpoint())
-        await self.wait_unless_stopped(lambda: self.ready and self.checkpoint.position >= position)
+        await self.wait_unless_stopped(lambda: self.readable and self.checkpoint.position >= position)
 
     async def wait_unless_stopped(self, done: Callable[[], bool]) -> None:
         """Wait until `done()` holds. Raises `FollowerStopped` for an error that no pass here will clear."""

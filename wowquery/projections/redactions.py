@@ -15,6 +15,10 @@ from wowquery.projections.set_aside import moved_to_position
 from wowquery.stores.roles import Log
 from wowquery.stores.values import Changes
 
+CACHE_TRUSTED_FOR = 0.5
+"""Seconds after a process has read a checkpoint in which its named queries answer from cached runs. A
+redaction of a run returns no sooner than this after its write. At the default interval, polls renew it."""
+
 
 @dataclass
 class RedactedHistories:

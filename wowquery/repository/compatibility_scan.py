@@ -12,8 +12,7 @@ from wowquery.errors import DecodeFailed
 from wowquery.model.aggregate import AggregateType
 from wowquery.model.codec.events import DeclaredEventCodec, StoredEvent
 from wowquery.model.codec.exact import decode_json
-from wowquery.model.codec.side_data import UNSET_FIELDS
-from wowquery.model.codec.stored_bodies import StoredBody, objects_in
+from wowquery.model.codec.stored_bodies import StoredBody, objects_in, unread_fields
 from wowquery.model.commits import StoredCommit
 from wowquery.model.event_classes import EventClass, short_name
 from wowquery.model.schema.shapes import Path
@@ -150,12 +149,9 @@ class CompatibilityScan:
         """Note the stored fields of one event that its class does not read, with the class's own fields."""
         names, lost = self._model.stored_names.get(event_class.cls), []
         present, missing = set[Path](), {}
-        for path, form, stored in objects_in(StoredBody(decode_json(json), None, None), event_class.declared):
-            read, known = (
-                form.by_stored_name,
-                (UNSET_FIELDS, *form.stored_fields, *event_class.history.dropped),
-            )
-            lost += [(*path, name) for name in stored.value if name not in read and name not in known]
+        for each in objects_in(StoredBody(decode_json(json), None, None), event_class.declared):
+            (path, form, stored), read = each, each.class_type.by_stored_name
+            lost += unread_fields(each, event_class.history.dropped)
             given = {read[name].name for name in stored.value if name in read}
             for member in form.members:
                 own = *path, names.fields.get((form, member.name), member.name) if names else member.name

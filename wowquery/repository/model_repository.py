@@ -92,7 +92,7 @@ class ModelRepository(ABC, Generic[S]):
 
     def is_readable(self, follower: Follower) -> bool:
         """Whether a read of a follower's generation, unless it is strong, has nothing to wait for."""
-        return follower.ready
+        return follower.readable
 
     async def wait_until_readable(
         self, followers: Iterable[Follower], strong: bool, stale: bool, wait_seconds: float
@@ -110,7 +110,7 @@ class ModelRepository(ABC, Generic[S]):
                     await each.wait_until_readable(strong)
                 await self._wait_for(late, strong)
         except TimeoutError:
-            follower = next((each for each in late if not each.ready or each.failure), late[0])
+            follower = next((each for each in late if not each.readable or each.failure), late[0])
             failure = next(filter(None, [follower.failure, *(it.poll.failure for it in self._imports)]), None)
             if isinstance(failure, StorageUnavailable):
                 raise StorageUnavailable(str(failure)) from failure

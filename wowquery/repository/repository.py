@@ -5,6 +5,7 @@ followers keep, after asking it whether they are fit to answer.
 """
 
 import asyncio
+import time
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack, suppress
 from datetime import datetime
@@ -31,6 +32,7 @@ from wowquery.model.aggregate import AggregateType, is_plain_function
 from wowquery.model.commits import AggregateKey, Appended, Commit, Committed, Receipt, as_committed
 from wowquery.model.results import Snapshot
 from wowquery.model.source import Connector, Source
+from wowquery.projections import redactions
 from wowquery.projections.batch_applier import BatchApplier
 from wowquery.projections.erasure import CopyEraser, take_every_step
 from wowquery.projections.follower import Follower
@@ -192,7 +194,10 @@ class Repository(ModelRepository[S]):
             async with self._redacting:
                 redaction = Redaction(self.writer, snapshots, events, key, rewrite, self._max_commit_size)
                 found = await redaction.store()
+            caches_expire = time.monotonic() + redactions.CACHE_TRUSTED_FOR
             await self._after_redactions.run()
+            if found and not self.model.fold.resumes:
+                await asyncio.sleep(caches_expire - time.monotonic())
         return found
 
     async def finish_erasures(self) -> None:

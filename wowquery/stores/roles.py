@@ -32,6 +32,7 @@ from wowquery.stores.values import (
     Generation,
     GenerationInfo,
     Head,
+    HistorySnapshot,
     Loaded,
     StoreExplanation,
 )
@@ -128,6 +129,13 @@ class View(ABC):
         """The record of an aggregate's latest history snapshot at or before a version, never from a replica.
 
         The default is for a copy, which is given none. A store that holds logs must keep `Changes.history`.
+        """
+        return None
+
+    async def history_snapshots(self, keys: Collection[AggregateKey]) -> Sequence[HistorySnapshot] | None:
+        """All those of up to a thousand aggregates, in any order, never from a replica.
+
+        By default it gives `None`, and they are then read one at a time.
         """
         return None
 

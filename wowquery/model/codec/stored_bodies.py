@@ -3,7 +3,7 @@
 The body's side data, which is its zones and unset fields, is kept in step with each change.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from datetime import datetime
 from decimal import Decimal
@@ -124,6 +124,13 @@ def objects_in(stored: StoredBody, declared: DeclaredType, path: Path = ()) -> I
             yield from objects_in(stored.at(step), inner, inner_path)
     if isinstance(option, ClassType):
         yield StoredObject(path, option, stored)
+
+
+def unread_fields(found: StoredObject, dropped: Collection[str]) -> list[Path]:
+    """The paths of an object's stored fields that its class neither reads nor declares as `dropped`."""
+    path, form, stored = found
+    known = {UNSET_FIELDS, *form.by_stored_name, *form.stored_fields, *dropped}
+    return [(*path, name) for name in stored.value if name not in known]
 
 
 def rename_fields(body: StoredBody, declared: DeclaredType, names: FieldNames) -> None:

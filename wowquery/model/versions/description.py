@@ -78,6 +78,12 @@ class ModelDescription(Struct, frozen=True, omit_defaults=True):
         """The event types that had any of these names, in the code or in the log."""
         return [each for each in self.types.values() if each.stored_name in names or each.name in names]
 
+    def later_versions(self, own: StoredEventType) -> list[StoredEventType]:
+        """The other types of an event, at the same revision, that first ran on the log after this one."""
+        versions = self.versions_of([own.name, *own.former_names])
+        later = versions[versions.index(own) + 1 :] if own in versions else versions
+        return [each for each in later if each.revision == own.revision]
+
     def earlier_fields(self, event_class: EventClass) -> list[set[str]]:
         """The names of the fields of each earlier revision of a class, if it has an upcast for them."""
         history, versions = event_class.history, self.versions_of(event_class.names)

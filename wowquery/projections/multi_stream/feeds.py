@@ -27,6 +27,7 @@ Feed: TypeAlias = tuple[SourceKey, str]
 
 _MOST_REMEMBERED = 50_000
 _LAST_POSITION = 2**62
+_KEYS_PER_READ = 1000
 
 _encode = msgspec.json.encode
 _decode = msgspec.json.Decoder(tuple[int, list[str]]).decode
@@ -71,19 +72,19 @@ class FeedIndex:
             self._stored.clear()
         self._stored.update(feeds)
 
-    async def sources_of(self, row: AggregateKey) -> set[SourceKey]:
-        """The source aggregates that have fed a row."""
-        names = [name.partition("/") async for _, names in self._entries(key_of_row(row)) for name in names]
-        return {(log, (row[0], id)) for log, _, id in names}
+    async def sources_of(self, rows: Iterable[AggregateKey]) -> set[SourceKey]:
+        """The source aggregates that have fed some rows."""
+        tenants = {key_of_row(row): row[0] for row in rows}
+        return {
+            (log, (tenants[key], id))
+            async for key, _, names in self._entries(list(tenants))
+            for log, _, id in (name.partition("/") for name in names)
+        }
 
     async def feeds_of(self, sources: Iterable[SourceKey]) -> list[tuple[Feed, int]]:
         """What some source aggregates have fed, each with the position of an entry that says so."""
-        return [
-            ((source, id), position)
-            for source in sources
-            async for position, ids in self._entries(key_of_source(*source))
-            for id in ids
-        ]
+        by_key = {key_of_source(*source): source for source in sources}
+        return [((by_key[key], id), at) async for key, at, ids in self._entries(list(by_key)) for id in ids]
 
     async def entries_replacing(
         self,
@@ -114,12 +115,17 @@ class FeedIndex:
             (await names_at(key_of_row((key[0], id)), position))[f"{log}/{key[1]}"] = None
         return [_entry(key, at, list(each)) for (key, at), each in names.items()]
 
-    async def _entries(self, key: AggregateKey) -> AsyncIterator[tuple[int, list[str]]]:
-        """Yield the position and the names of each entry under a key, the latest first."""
-        before = _LAST_POSITION
-        while record := await self._view.history_snapshot(key, before - 1):
-            before, names = _decode(record)
-            yield before, names
+    async def _entries(self, keys: list[AggregateKey]) -> AsyncIterator[tuple[AggregateKey, int, list[str]]]:
+        """Yield the key, the position and the names of each entry under these keys."""
+        for start in range(0, len(keys), _KEYS_PER_READ):
+            found = await self._view.history_snapshots(some := keys[start : start + _KEYS_PER_READ])
+            for each in found or ():
+                yield each.key, *_decode(each.record)
+            for key in some if found is None else ():
+                before = _LAST_POSITION
+                while record := await self._view.history_snapshot(key, before - 1):
+                    before, names = _decode(record)
+                    yield key, before, names
 
 
 def _entry(key: AggregateKey, position: int, names: list[str]) -> HistorySnapshot:

@@ -79,7 +79,7 @@ class Refold(RowFold):
                 self.keyed_rows |= await self._take(in_store_order(whole))
                 return
         if commits <= min(max(checkpoint.position // _READ_COST, BATCH_SIZE), _MOST_BY_KEY):
-            indexed = {it for key in keys for it in await feeds.sources_of(key)}
+            indexed = await feeds.sources_of(keys)
             await self.replay(indexed.union(redacted), checkpoint)
         elif may_scan:
             self.keyed_rows |= await self.scan(ends)

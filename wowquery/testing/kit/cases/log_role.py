@@ -221,6 +221,10 @@ class LogRoleCases:
             b"64",
             b"x",
         ]
+        if (
+            found := await theirs.snapshots.history_snapshots([gone.key, kept.key, ("t", "gone")])
+        ) is not None:
+            assert sorted(found, key=lambda it: it.version) == write.inline[0].changes.history
         await advance(other, gone)
         await set_aside(other, gone)
         before = await other.checkpoint()
