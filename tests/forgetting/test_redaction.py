@@ -12,6 +12,7 @@ from tests.forgetting.people import (
     Issued,
     Voided,
     customers,
+    customers_of,
     evolve,
     files_with,
     invoices,
@@ -26,6 +27,7 @@ from tests.servers.postgres import execute
 from tests.sources.lists import ListSource
 from wowquery import (
     Commit,
+    Committed,
     DecodeFailed,
     F,
     InvalidCommit,
@@ -150,6 +152,17 @@ async def test_what_has_no_events_of_its_own_is_refused_and_so_is_a_forgotten_te
         await plane.append(invoices, "i", [Issued("ash")], tenant="acme")
         with pytest.raises(InvalidCommit, match="tenant: is left out"):
             await plane.redact(invoices, "i", renaming("ash"))
+
+
+async def test_no_file_keeps_what_a_source_has_replaced_once_it_is_read_again(tmp_path, sqlite_url):
+    source = ListSource()
+    model = invoices_with(source=source)
+    source.entries.append(Committed("i", [Issued("zzsecret")], version=1))
+    async with plane_at(sqlite_url, model, customers_of(model)) as plane:
+        assert [*await states(plane, customers.name, strong=True)] == ["zzsecret"]
+        source.entries[0] = Committed("i", [Issued("nobody")], version=1)
+        await plane.rebuild(model, reread=True)
+        assert files_with(tmp_path, "secret") == set()
 
 
 async def test_the_log_keeps_a_former_erasure_and_gets_one_notice_for_the_last_change(memory_url):

@@ -227,6 +227,9 @@ class Repository(ModelRepository[S]):
             await Rebuild(self.followers, on_progress or (lambda *_: None)).run()
             if self.source_follower is not None:
                 await self.source_follower.catch_up()
+                if reread:
+                    # This is how values are taken out of a followed log.
+                    await self.finish_erasures()
 
     async def verify(self, on_progress: Callable[[int, int], None]) -> list[Difference]:
         views = [each.view for each in self.followers if each.view.generation.schema.kind == "snapshot"]
