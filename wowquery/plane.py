@@ -51,9 +51,9 @@ T = TypeVar("T")
 class CommandOptions(TypedDict, total=False):
     """The keywords that `execute` passes on to the `Commit` of its aggregate."""
 
-    tenant: Identifier | UnsetType | None
-    owner: Identifier | Nobody | UnsetType | None
-    space: Identifier | Nobody | UnsetType | None
+    tenant: Identifier | UnsetType
+    owner: Identifier | Nobody | UnsetType
+    space: Identifier | Nobody | UnsetType
     time: datetime | None
     request_id: Identifier | None
     operator: Identifier | None
@@ -311,7 +311,7 @@ class QueryPlane:
         model: AggregateType[S] | type | str,
         id: Identifier,
         *,
-        tenant: Identifier | UnsetType | None = UNSET,
+        tenant: Identifier | UnsetType = UNSET,
     ) -> Snapshot[S] | None:
         """An aggregate's latest snapshot, for a command to decide on. `None` if it has none.
 
@@ -383,7 +383,7 @@ class QueryPlane:
 
     @outside_handlers
     async def erase(
-        self, model: AggregateRef, id: Identifier, *, tenant: Identifier | UnsetType | None = UNSET
+        self, model: AggregateRef, id: Identifier, *, tenant: Identifier | UnsetType = UNSET
     ) -> bool:
         """Remove an aggregate's data from the log, every generation and every copy. False if it had none."""
         repository = self._repository(model)
@@ -396,7 +396,7 @@ class QueryPlane:
         id: Identifier,
         rewrite: Callable[[Any], object],
         *,
-        tenant: Identifier | UnsetType | None = UNSET,
+        tenant: Identifier | UnsetType = UNSET,
     ) -> bool:
         """Replace each of an aggregate's stored events by `rewrite(event)`, and fold it again everywhere.
 
@@ -409,7 +409,7 @@ class QueryPlane:
         )
 
     @outside_handlers
-    async def erase_tenant(self, tenant: Identifier | None) -> int:
+    async def erase_tenant(self, tenant: Identifier) -> int:
         """Erase every aggregate that a tenant has now, in every log of the stores, and return their number.
 
         If this process dies meanwhile, another finishes the work.
@@ -607,7 +607,7 @@ class BlockingPlane:
         model: AggregateType[S] | type | str,
         id: Identifier,
         *,
-        tenant: Identifier | UnsetType | None = UNSET,
+        tenant: Identifier | UnsetType = UNSET,
     ) -> Snapshot[S] | None:
         """An aggregate's latest snapshot, for a command to decide on. `None` if it has none.
 
@@ -653,9 +653,7 @@ class BlockingPlane:
         """Delete the checkpoint of a subscription that no process has declared for two minutes."""
         self._bridge.call(lambda it: it.remove_subscription(name))
 
-    def erase(
-        self, model: AggregateRef, id: Identifier, *, tenant: Identifier | UnsetType | None = UNSET
-    ) -> bool:
+    def erase(self, model: AggregateRef, id: Identifier, *, tenant: Identifier | UnsetType = UNSET) -> bool:
         """Remove an aggregate's data from the log, every generation and every copy. False if it had none."""
         return self._bridge.call(lambda it: it.erase(model, id, tenant=tenant))
 
@@ -665,7 +663,7 @@ class BlockingPlane:
         id: Identifier,
         rewrite: Callable[[Any], object],
         *,
-        tenant: Identifier | UnsetType | None = UNSET,
+        tenant: Identifier | UnsetType = UNSET,
     ) -> bool:
         """Replace each of an aggregate's stored events by `rewrite(event)`, and fold it again everywhere.
 
@@ -673,7 +671,7 @@ class BlockingPlane:
         """
         return self._bridge.call(lambda it: it.redact(model, id, rewrite, tenant=tenant))
 
-    def erase_tenant(self, tenant: Identifier | None) -> int:
+    def erase_tenant(self, tenant: Identifier) -> int:
         """Erase every aggregate that a tenant has now, in every log of the stores, and return their number.
 
         See `QueryPlane.erase_tenant` for more.

@@ -78,7 +78,10 @@ async def settle(row: Snapshot[Order] | None) -> Decision[Placed | Paid]:
     return [Placed(1), Paid(), (orders, Commit("o", [Placed(1)]))]
 
 async def write(plane: QueryPlane, caller: Caller) -> None:
-    await plane.append(bills, "b", [Placed(1), Paid()], tenant=caller.tenant, owner=caller.owner)
+    await plane.append(bills, "b", [Placed(1), Paid()], tenant=caller.tenant)
+    plane.api.trusted(tenant=caller.tenant).snapshots(bills)
+    await plane.erase(bills, "b", tenant=caller.tenant)
+    await plane.erase_tenant(caller.tenant)
     await plane.append(bills, "b", (Paid(),), owner=NOBODY, space=NOBODY)
     await plane.append("shop.order", "o", [Paid()], operator=caller.subject)
     await plane.append(known_by_state, "b", [Paid()])
@@ -92,6 +95,7 @@ async def write(plane: QueryPlane, caller: Caller) -> None:
     pairs = [(orders, Commit("o", [Placed(1)])), (bills, Commit("b", [Paid()]))]
     assert_type(await plane.append_together(pairs), list[Receipt])
 
+    await plane.append(bills, "b", [Paid()], tenant=None)  # type: ignore[arg-type]
     await plane.append(orders, "o", [Paid()])  # type: ignore[list-item]
     await plane.append_all(orders, [Commit("o", [Paid()])])  # type: ignore[list-item]
     await plane.execute(orders, "o", pay)  # type: ignore[arg-type]

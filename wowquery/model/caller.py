@@ -30,7 +30,8 @@ class Caller:
     widen the scope.
     """
 
-    tenant: str | None
+    tenant: str | Any
+    """`None` if it was left out. It is typed so that `tenant=caller.tenant` passes, and `tenant=None` not."""
     owner: str | None
     space: str | None
     subject: str | None

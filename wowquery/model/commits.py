@@ -50,9 +50,9 @@ class Commit(Generic[E_co]):
     id: Identifier
     events: Sequence[E_co]
     _: KW_ONLY
-    tenant: Identifier | UnsetType | None = UNSET
-    owner: Identifier | Nobody | UnsetType | None = UNSET
-    space: Identifier | Nobody | UnsetType | None = UNSET
+    tenant: Identifier | UnsetType = UNSET
+    owner: Identifier | Nobody | UnsetType = UNSET
+    space: Identifier | Nobody | UnsetType = UNSET
     expected_version: int | None = None
     time: datetime | None = None
     request_id: Identifier | None = None

@@ -12,7 +12,7 @@ from msgspec import UNSET, UnsetType
 
 from wowquery.errors import DecodeFailed, NotCaughtUp
 from wowquery.model.commits import Committed
-from wowquery.model.identifiers import Identifier
+from wowquery.model.identifiers import Identifier, Nobody
 
 Position: TypeAlias = Any
 """A place in a source: any JSON value but null, which stands for the start."""
@@ -51,6 +51,8 @@ class Rescoped(Committed):
     """
 
     former_tenant: Identifier | UnsetType = UNSET
+    owner: Identifier | Nobody | UnsetType | None = UNSET  # type: ignore[assignment]
+    space: Identifier | Nobody | UnsetType | None = UNSET  # type: ignore[assignment]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
