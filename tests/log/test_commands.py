@@ -134,6 +134,22 @@ async def test_a_command_whose_repeat_was_stored_and_erased_meanwhile_brings_not
     assert await balances(plane) == {}
 
 
+async def test_concurrent_commands_share_their_reads_and_each_gets_its_own_answer(plane):
+    def deposit_again(number, request):
+        return plane.execute(accounts, number, lambda row: [Deposited(row.state.balance)], request_id=request)
+
+    numbers = range(20, 100)
+    await plane.append_all(accounts, [Commit(n, [Deposited(n)], request_id=n % 2) for n in numbers])
+    calls = [asyncio.create_task(deposit_again(n, 1)) for n in numbers]
+    await asyncio.sleep(0)
+    calls[1].cancel()
+    receipts = await asyncio.gather(*calls[2:])
+    assert [each.version for each in receipts] == [2 - n % 2 for n in numbers[2:]]
+    assert [each.position for each in receipts[1::2]] == [n - 19 for n in numbers[3::2]]
+    await calls[0]
+    assert await balances(plane) == {str(n): n * (2 - n % 2) for n in numbers}
+
+
 async def test_a_command_that_runs_another_on_its_own_aggregate_does_not_hang(plane, monkeypatch):
     monkeypatch.setattr(commands, "_LONGEST_TURN", 0.01)
 

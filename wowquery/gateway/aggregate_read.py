@@ -333,10 +333,8 @@ class AggregateRead:
                         records.append((event_record, snapshot_row(model, aggregate).record))
             return records
 
-        follower = self._repository.snapshots_beside_log
-        # The check is a good part of a short replay's time, so a log that has had no tombstone is spared it.
-        may_mix = last - first >= _COMMITS_PER_PAGE or (last > HISTORY_INTERVAL and follower.erased > 0)
-        since = follower.checkpoint.position
+        may_mix = last - first >= _COMMITS_PER_PAGE or last > HISTORY_INTERVAL
+        since = self._repository.snapshots_beside_log.checkpoint.position
         records = await self._with_log_permit(lambda: self._unmixed(fold, since, may_mix))
         # An erasure may have taken the commits since the snapshot was read.
         return records if len(records) == last - first + 1 else []

@@ -8,7 +8,7 @@ records, in one short write. An append goes through these modules in order:
 - `append_queue` groups concurrent appends. `bulk` does the same for `append_all`.
 - `batch` checks each commit against its aggregate, and folds it. `claims` checks its unique values.
 - `writer` loads the aggregates for a batch, stores it, and tries again if another process wrote first.
-  `retries` paces that.
+  `retries` paces that, and `shared_reads` lets concurrent commands share their reads.
 
 `tombstones` makes the commits that record an erasure, and `tenant_tombstones` writes them for a whole tenant.
 `redaction` rewrites the stored events of one aggregate.

@@ -88,7 +88,7 @@ class WriteBatch:
             self._model, self.history, snapshots.applier.cache, loaded.checkpoint.epoch, keeps_history=True
         )
         self._replay.start_from(loaded.records)
-        self.claims = self._model.unique and BatchClaims(self._model, keys, self._replay.aggregates)
+        self.claims = BatchClaims(self._model, keys, self._replay.aggregates) if self._model.unique else None
         """`None` unless the model has unique constraints."""
         self._guards: list[AggregateKey] = []
         self._unfolded: dict[AggregateKey, SetAsideEntry | StoredCommit] = {}

@@ -16,6 +16,7 @@ from wowquery.errors import NotCaughtUp, OutcomeUnknown, PlaneClosed
 from wowquery.log.batch import LoadedAggregates, WriteBatch
 from wowquery.log.pending import NamedTenantCheck, PendingCommit
 from wowquery.log.retries import WriteRetries
+from wowquery.log.shared_reads import SharedReads
 from wowquery.log.tombstones import (
     lasting_tombstone,
     request_digest,
@@ -73,6 +74,9 @@ class LogWriter:
         self._copies = copies
         self._clock = clock
         self._last_load: tuple[AggregateKey, LoadedAggregates, float] | None = None
+        self._loads = SharedReads(self._load_for_callers)
+        self._requests = SharedReads(log.requests)
+        self._erased_requests = SharedReads(log.erased_requests)
         self._has_erased = False
         """Whether the log had a tombstone at the last load."""
         self._call_starts: list[float] = []
@@ -103,7 +107,7 @@ class LogWriter:
         The result is remembered briefly, so that the append which follows needs no read of its own.
         """
         try:
-            loaded = await self._load([key], self.timeout)
+            loaded = await self._loads.get(key)
         except TimeoutError:
             raise NotCaughtUp(
                 f"{self.model.name} did not catch up with its log in {self.timeout:g}s: "
@@ -111,7 +115,6 @@ class LogWriter:
             ) from None
         if entry := loaded.set_aside.get(key):
             raise entry.error(self.model.name)
-        self._last_load = key, loaded, time.monotonic()
         return loaded
 
     async def begin_batch(
@@ -171,13 +174,14 @@ class LogWriter:
         if request_id is None:
             return None
         self._require_open()
-        if exists and (found := await self._timed(self.log.requests([(*key, request_id)]))):
-            await self._show_repeated(found[0].position)
-            return Receipt(found[0].version, found[0].position)
+        for commit in await self._timed(self._requests.get((*key, request_id))) if exists else ():
+            if (commit.key, commit.request_id) == (key, request_id):
+                await self._show_repeated(commit.position)
+                return Receipt(commit.version, commit.position)
         if not self._has_erased:
             return None
         digest = request_digest(key, request_id)
-        return (await self._timed(self.log.erased_requests([digest]))).get(digest)
+        return (await self._timed(self._erased_requests.get(digest))).get(digest)
 
     async def claimants(self, claims: Collection[str]) -> Mapping[str, Sequence[AggregateKey]]:
         """The aggregates that hold each of these claims to a unique value. A free one is left out."""
@@ -237,6 +241,12 @@ class LogWriter:
     def _tell_listeners(self, position: int) -> None:
         for listener in self.listeners:
             listener(position)
+
+    async def _load_for_callers(self, keys: Collection[AggregateKey]) -> LoadedAggregates:
+        loaded = await self._load(keys, self.timeout)
+        if len(keys) == 1:
+            self._last_load = next(iter(keys)), loaded, time.monotonic()
+        return loaded
 
     async def _load(self, keys: Collection[AggregateKey], seconds: float | None = None) -> LoadedAggregates:
         """Load snapshots that show all that any code appended before this call, unless they are set aside."""
