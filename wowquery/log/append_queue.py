@@ -3,8 +3,9 @@
 import asyncio
 import math
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextvars import Context
+from operator import attrgetter
 from typing import Any, NamedTuple, overload
 
 from wowquery.errors import OutcomeUnknown, PlaneClosed, StorageFailed, StorageUnavailable, WowError
@@ -14,6 +15,8 @@ from wowquery.log.together import CommitGroup
 from wowquery.log.writer import MAY_BE_STORED, Batches, BatchInputs, LogWriter, write_batches
 from wowquery.model.commits import AggregateKey, Receipt
 from wowquery.projections.log_reading import BATCH_BYTES, BATCH_SIZE
+
+_pending = attrgetter("pending")
 
 
 class _QueuedAppend(NamedTuple):
@@ -102,7 +105,7 @@ class AppendQueue:
             ]
 
         try:
-            batches, outcomes = await write_batches(_inputs(self._writers, [it[0] for it in appends]), fill)
+            batches, outcomes = await write_batches(_inputs(self._writers, map(_pending, appends)), fill)
         except Exception as error:
             # One commit may be the cause, so each is tried alone, and only that one fails.
             one_by_one = isinstance(error, StorageFailed) and len(appends) > 1
@@ -148,7 +151,7 @@ async def store_group(group: CommitGroup, retries: WriteRetries) -> list[Receipt
     return group.receipts(batches, outcome)
 
 
-def _inputs(writers: Sequence[LogWriter], appends: Sequence[PendingCommit | CommitGroup]) -> BatchInputs:
+def _inputs(writers: Sequence[LogWriter], appends: Iterable[PendingCommit | CommitGroup]) -> BatchInputs:
     """What the batches for these appends have to load and check. A lone commit is for the first log."""
     inputs: dict[LogWriter, tuple[set[AggregateKey], list[PendingCommit]]] = {
         it: (set(), []) for it in writers

@@ -52,7 +52,7 @@ def pending_from_append(
     """Check and encode a commit that a caller appends. `InvalidCommit` names the argument at fault."""
     if not isinstance(commit, Commit):
         raise InvalidCommit(f"expected a Commit, not {type(commit).__name__}")
-    if not isinstance(commit.events, Sequence) or not commit.events:
+    if not isinstance(commit.events, (list, Sequence)) or not commit.events:
         raise InvalidCommit.at("events", "invalid-value", "give a list of one event or more")
     expected = commit.expected_version
     if expected is not None and (type(expected) is not int or expected < 0):

@@ -135,8 +135,10 @@ class LogWriter:
         )
         if earlier is not None:
             batch.continue_from(earlier)
-        if any(each.request_id or each.omits_tenant for each in pending):
-            await self._timed(batch.prefetch(pending))
+        for each in pending:
+            if each.request_id or each.omits_tenant:
+                await self._timed(batch.prefetch(pending))
+                break
         return batch
 
     async def write_batch(
@@ -372,50 +374,49 @@ async def write_logs(
 
     The writers' logs are in one store. `on_end` gets the outcome before the followers are told of it.
     """
+    logs = {}
     for writer in writers:
         writer._require_open()
-    retries = retries or WriteRetries({it.model.name: it.log for it in writers}, writers[0].timeout)
+        logs[writer.model.name] = writer.log
+    retries = retries or WriteRetries(logs, writers[0].timeout)
     for writer in writers:
         writer._writes_under_way += 1
     try:
-        on_end(written := await _write_until_stored(prepare, retries))
+        while (written := await _attempt(prepare, retries)) is None:
+            await retries.back_off()
+        on_end(written)
         for writer, each in written.items():
             await writer._make_visible(each)
     finally:
-        for writer in writers:
-            writer._writes_under_way -= 1
-            if writer._closed and not writer._writes_under_way:
-                writer._idle.set()
+        try:
+            if retries.reserved:
+                await retries.release()
+        finally:
+            for writer in writers:
+                writer._writes_under_way -= 1
+                if writer._closed and not writer._writes_under_way:
+                    writer._idle.set()
 
 
-async def _write_until_stored(
+async def _attempt(
     prepare: Callable[[], Awaitable[Mapping[LogWriter, Write]]], retries: WriteRetries
-) -> Mapping[LogWriter, Written]:
+) -> Mapping[LogWriter, Written] | None:
+    """Prepare a write and send it to the store. `None` says that it conflicts, and has to be made again."""
     try:
-        while True:
-            with suppress(AggregateErased):
-                if not (writes := await prepare()):
-                    return {}
-                if written := await _store(writes, retries):
-                    return dict(zip(writes, written, strict=True))
-            await retries.back_off()
-    finally:
-        if retries.reserved:
-            await retries.release()
-
-
-async def _store(writes: Mapping[LogWriter, Write], retries: WriteRetries) -> Sequence[Written] | None:
-    """Send a write to the store. Returns `None` if it conflicts, and has to be prepared again."""
+        if not (writes := await prepare()):
+            return {}
+    except AggregateErased:
+        return None
     for writer in writes:
         writer._last_load = None
+    logs, listed = writer.store.logs, [*writes.values()]
     try:
-        while not (
-            written := await writer._timed(writer.store.logs.write([*writes.values()], retries.holder))
-        ):
+        while not (written := await writer._timed(logs.write(listed, retries.holder))):
             if not await retries.wait_out_reservation():
                 return None
     except OutcomeUnknown as error:
         raise OutcomeUnknown(f"the store was lost while it committed, {MAY_BE_STORED}") from error
     if retries.reserved:
-        retries.note_stored([write.log for write in writes.values()])
-    return written
+        retries.note_stored([write.log for write in listed])
+        await retries.release()
+    return dict(zip(writes, written, strict=True))

@@ -46,8 +46,6 @@ class Follower(Generic[A_co]):
         self.checkpoint = Checkpoint()
         self.head = 0
         """The log's position when it was last seen."""
-        self.erased = 0
-        """The position of the log's last tombstone when it was last seen."""
         self.ready = False
         """Whether the generation is live and has its indexes, and has reached the head that the log had when
         it was opened, this process's own appends and any required position."""
@@ -116,7 +114,7 @@ class Follower(Generic[A_co]):
         if checkpoint.position < known.position:
             # It has gone back, so it was restored or begun again, and has to catch up anew.
             self._head_at_open, self._appended_position, self.build_id = head.position, 0, None
-        self.head, self.erased = head.position, head.erased
+        self.head = head.position
         self._head_at_open = min(self._head_at_open, head.position)
         self.set_checkpoint(checkpoint)
         return head
@@ -137,7 +135,7 @@ class Follower(Generic[A_co]):
 
     def on_polled_head(self, head: Head) -> None:
         """Take the log's head that the store's poll read, and wake the task if there is work."""
-        self.head, self.erased = head.position, head.erased
+        self.head = head.position
         if self.follows and not (self.ready and self.checkpoint.position == head.position):
             self.poll.wake()
 

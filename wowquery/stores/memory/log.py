@@ -108,10 +108,13 @@ class MemoryLogs(Logs):
 
     async def write(self, writes: Sequence[Write], holder: str) -> Sequence[Written] | None:
         started = time.perf_counter()
-        if not all(_is_accepted(write, holder) for write in writes):
-            return None
-        kept = (commit.sequence for write in writes if write.exact for commit in write.commits)
-        self._database.sequence = max([self._database.sequence, *kept]) + 1
+        sequence = self._database.sequence
+        for write in writes:
+            if not _is_accepted(write, holder):
+                return None
+            if write.exact:
+                sequence = max([sequence, *(commit.sequence for commit in write.commits)])
+        self._database.sequence = sequence + 1
         written = [_store_write(write, self._database.sequence) for write in writes]
         self._context.on_append(time.perf_counter() - started, False)
         return written
@@ -136,12 +139,15 @@ def _is_accepted(write: Write, holder: str) -> bool:
         return False
     if write.source and stored.head.source != write.source[0]:
         return False
-    if not all(_may_take(model_data, inline) for inline in write.inline if inline.takes):
-        return False
-    histories = map(stored.by_aggregate.get, [*(commit.key for commit in write.commits), *write.guards])
-    # A redaction's tombstone is the first by version, and may be the last by position.
-    conflicts = any(it and max(it[0].position, it[-1].position) > write.seen for it in histories)
-    return not conflicts and stored.reservation.is_free_for(holder)
+    for inline in write.inline:
+        if inline.takes and not _may_take(model_data, inline):
+            return False
+    if stored.head.position > write.seen:
+        histories = map(stored.by_aggregate.get, [*(commit.key for commit in write.commits), *write.guards])
+        # A redaction's tombstone is the first by version, and may be the last by position.
+        if any(it and max(it[0].position, it[-1].position) > write.seen for it in histories):
+            return False
+    return stored.reservation.is_free_for(holder)
 
 
 def _may_take(model_data: ModelData, inline: Inline) -> bool:
