@@ -100,7 +100,7 @@ class MongoLogs(Logs):
         registry, primary = self._registry, self._registry.primary
         encoded, waited = [EncodedWrite(registry, each) for each in writes], primary.busy >= primary.size
 
-        if kept := max((each.kept_sequence for each in encoded), default=0):
+        if kept := max((each.kept_sequence for each in writes), default=0):
             await self._raise_sequences(kept)
 
         async def store(transaction: ModelLockTransaction) -> Sequence[Written] | None:
@@ -186,8 +186,6 @@ class EncodedWrite:
         self._registry = registry
         self._write = write
         self._commits = [(each, encode_commit(each, self.model)) for each in write.commits]
-        self.kept_sequence = max([0, *(each.sequence for each in write.commits)]) if write.exact else 0
-        """The highest sequence that one of its commits keeps, or 0 if none is above that."""
         self._tombstones = [each for each in write.commits if each.is_tombstone]
         self._inline = [(each, _view_of(each).encode(each.changes)) for each in write.inline]
 

@@ -10,7 +10,12 @@ from dataclasses import dataclass
 
 from wowquery.copying.reading import BATCH_SIZE
 from wowquery.model.commits import REDACTION, AggregateKey, StoredCommit
-from wowquery.projections.log_reading import history_pages, read_batch, tombstone_pages
+from wowquery.projections.log_reading import (
+    pages_before,
+    read_batch,
+    tombstone_pages,
+    tombstones_of,
+)
 from wowquery.stores.roles import Log
 
 
@@ -50,8 +55,7 @@ class LogPair:
         replaced: set[AggregateKey] = set()
         for commit in sorted(differing, key=lambda it: it.position):
             if commit.key not in replaced:
-                first = await self.source.history(commit.key, REDACTION - 1, 2)
-                if not any(it.is_tombstone and it.position > head for it in first):
+                if not any(it.position > head for it in await tombstones_of(self.source, commit.key)):
                     return commit.position
                 replaced.add(commit.key)
         return None
@@ -59,9 +63,5 @@ class LogPair:
 
 async def commits_before(log: Log, redaction: StoredCommit) -> list[StoredCommit]:
     """What a log now has of a redacted aggregate at earlier positions, with the tombstone of an erasure."""
-    found: list[StoredCommit] = []
-    async for page in history_pages(log, redaction.key, after=REDACTION):
-        found += [it for it in page if it.position < redaction.position]
-        if page[-1].position > redaction.position:
-            break
-    return found
+    pages = pages_before(log, redaction.key, redaction.position, after=REDACTION)
+    return [it async for page in pages for it in page]

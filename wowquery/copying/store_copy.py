@@ -12,6 +12,7 @@ from wowquery.copying import metadata
 from wowquery.copying.commits import CommitCopier, appended_error
 from wowquery.copying.log_pair import LogPair
 from wowquery.copying.marker import MARKER, CopyFailed, StoredMarker
+from wowquery.projections.log_reading import all_heads
 from wowquery.projections.multi_stream.erasure import finish_in_log_store
 from wowquery.stores.store import Store
 from wowquery.stores.values import Head
@@ -93,7 +94,7 @@ class StoreCopy:
 
     async def result(self) -> CopyResult:
         """What the run did, and whether the source has moved on by now."""
-        behind = self._positions_behind(await _heads_of(self._source))
+        behind = self._positions_behind(await all_heads(self._source.logs))
         moved_on = (
             behind > 0
             or await metadata.read_subscriptions(self._source) != self._subscriptions
@@ -111,7 +112,7 @@ class StoreCopy:
 
     async def _check_source(self) -> None:
         """Raise if the source is empty, or is itself a part of a copy."""
-        if not any(head.position for head in (await _heads_of(self._source)).values()):
+        if not any(head.position for head in (await all_heads(self._source.logs)).values()):
             raise CopyFailed(
                 "the source holds no commits, so there is nothing to copy: check its URL and prefix"
             )
@@ -123,8 +124,10 @@ class StoreCopy:
 
     async def _check_target(self, marker: StoredMarker) -> None:
         """Raise unless the target is another store, and holds only what the source has or had."""
-        found = {name: it.position for name, it in (await _heads_of(self._target)).items() if it.position}
-        heads = await _heads_of(self._source)
+        found = {
+            name: it.position for name, it in (await all_heads(self._target.logs)).items() if it.position
+        }
+        heads = await all_heads(self._source.logs)
         for name, position in found.items():
             if name not in heads:
                 raise _other_data_error(f"it has a log of {name}, which the source does not have")
@@ -166,9 +169,9 @@ class StoreCopy:
         # Checkpoints and heads are read before the mark, so that none is ahead of the commits that come.
         self._subscriptions = await metadata.read_subscriptions(source)
         while True:
-            heads = await _heads_of(source)
+            heads = await all_heads(source.logs)
             mark = await source.logs.high_water_mark(list(heads))
-            if (await _heads_of(source)).keys() == heads.keys():
+            if (await all_heads(source.logs)).keys() == heads.keys():
                 break
         # Descriptions are read after it and stored first, so no value arrives without its Sensitive mark.
         self._descriptions = await _descriptions_of(source)
@@ -186,14 +189,14 @@ class StoreCopy:
         await metadata.write_subscriptions(target, self._subscriptions)
 
     async def _lacks_tombstones(self) -> bool:
-        heads = await _heads_of(self._source)
+        heads = await all_heads(self._source.logs)
         return any(heads[name].erased > position for name, position in self._positions.items())
 
     async def _check_result(self, before: Mapping[str, int]) -> None:
         """Compare all that this run has written, given the target's heads before it."""
         if found := await self._compare("Checking", before):
             raise CopyFailed(f"the target failed the check, as {found}: copy to an empty store")
-        for name, head in (await _heads_of(self._target)).items():
+        for name, head in (await all_heads(self._target.logs)).items():
             if head.position != self._positions.get(name, 0):
                 raise appended_error(name)
 
@@ -206,12 +209,6 @@ class StoreCopy:
             logs = [await store.logs.log(name) for store in (self._source, self._target)]
             self._pairs[name] = LogPair(name, *logs)
             self._positions.setdefault(name, 0)
-
-
-async def _heads_of(store: Store) -> dict[str, Head]:
-    """The head of every log in a store, by its stored name."""
-    names = [name for name in await store.logs.names() if await store.logs.has_log(name)]
-    return dict(zip(names, await store.logs.heads(names), strict=True)) if names else {}
 
 
 async def _descriptions_of(store: Store) -> dict[str, bytes]:

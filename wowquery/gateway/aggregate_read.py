@@ -28,7 +28,6 @@ from wowquery.gateway.read_path import (
 from wowquery.gateway.targets import QueryTarget, lacks_log
 from wowquery.language.filters import Deletion, IdIs, Logical
 from wowquery.language.queries import SingleQuery
-from wowquery.model.commits import REDACTION
 from wowquery.model.identifiers import DEFAULT_TENANT, Identifier, identifier
 from wowquery.model.schema.shapes import Scalar
 from wowquery.planning.access import Access
@@ -37,7 +36,7 @@ from wowquery.planning.operands import bracket, quote_operand, wanted
 from wowquery.planning.planner import MAX_ROWS, RowsPlan, list_size, list_too_long
 from wowquery.projections import redactions
 from wowquery.projections.follower import Follower
-from wowquery.projections.log_reading import history_pages
+from wowquery.projections.log_reading import history_pages, last_redaction
 from wowquery.projections.replay import (
     HISTORY_INTERVAL,
     AggregateCache,
@@ -353,8 +352,8 @@ class AggregateRead:
 
     async def _redacted_after(self, position: int) -> int:
         """The position of the aggregate's redaction if that is later than this one, and else 0."""
-        found = await self._with_log.log.history(self.key, REDACTION - 1, 1)
-        return next((it.position for it in found if it.is_redaction and it.position > position), 0)
+        found = await last_redaction(self._with_log.log, self.key)
+        return found.position if found and found.position > position else 0
 
     async def _with_log_permit(self, work: Callable[[], Awaitable[T]]) -> T:
         """Run work that reads the log, under a permit of the log's store and the timeout."""

@@ -60,16 +60,8 @@ def pending_from_append(
     return PendingCommit(
         aggregate_key(model, fixed_tenant, commit.id, commit.tenant),
         model.event_codec.encode(commit.events, max_size=max_size),
-        None
-        if commit.owner is UNSET
-        else ""
-        if commit.owner is NOBODY
-        else identifier(commit.owner, "owner"),
-        None
-        if commit.space is UNSET
-        else ""
-        if commit.space is NOBODY
-        else identifier(commit.space, "space"),
+        _owner_or_space(commit.owner, "owner"),
+        _owner_or_space(commit.space, "space"),
         expected,
         None if commit.time is None else _milliseconds(commit.time),
         None if commit.request_id is None else identifier(commit.request_id, "request_id"),
@@ -130,11 +122,16 @@ def _imported_events(codec: EventCodec, events: Sequence[object]) -> EncodedEven
         return undecodable_events(codec, stored)
 
 
-def _imported_owner_or_space(value: object, what: str) -> str | None:
+def _owner_or_space(value: object, what: str) -> str | None:
     """In the form that `PendingCommit` has: `None` if it was left out, and empty if it is taken away."""
     if value is UNSET:
         return None
-    return "" if value is None or value is NOBODY or value == "" else identifier(value, what)
+    return "" if value is NOBODY else identifier(value, what)
+
+
+def _imported_owner_or_space(value: object, what: str) -> str | None:
+    """The same for a source's, which also takes one away with `None` or an empty text."""
+    return _owner_or_space(NOBODY if value is None or value == "" else value, what)
 
 
 def _milliseconds(time: object) -> int:

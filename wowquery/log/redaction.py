@@ -25,13 +25,13 @@ from wowquery.log.writer import LogWriter
 from wowquery.model.codec.events import DeclaredEventCodec, EncodedEvents
 from wowquery.model.codec.exact import decode_json
 from wowquery.model.codec.stored_bodies import StoredBody, objects_in, unread_fields
-from wowquery.model.commits import REDACTION, AggregateKey, StoredCommit
+from wowquery.model.commits import AggregateKey, StoredCommit
 from wowquery.model.event_classes import EventClass
 from wowquery.model.value_errors import redacted
 from wowquery.model.versions.description import ModelDescription
 from wowquery.model.versions.stored_types import StoredEventType
 from wowquery.projections.follower import Follower
-from wowquery.projections.log_reading import FollowerStopped, commit_digest, history_pages
+from wowquery.projections.log_reading import FollowerStopped, commit_digest, history_pages, tombstones_of
 from wowquery.projections.replay import AggregateCache, AggregateErased, Replay, claims_of, encode_state
 from wowquery.stores.roles import Inline, Write
 from wowquery.stores.values import Changes, StoredRow
@@ -84,7 +84,7 @@ class Redaction:
         return self._commits
 
     async def _prepare(self) -> Write | None:
-        if (tombstones := await self._read_tombstones()) != self._tombstones:
+        if (tombstones := await tombstones_of(self._writer.log, self._key)) != self._tombstones:
             self._start_over(tombstones)
         await self._rewrite_new_commits()
         # Only what follows has to fit between two other writes.
@@ -115,12 +115,9 @@ class Redaction:
                 return []
             raise
 
-    async def _read_tombstones(self) -> list[StoredCommit]:
-        return [it for it in await self._writer.log.history(self._key, REDACTION - 1, 2) if it.is_tombstone]
-
     async def _require_same_tombstones(self) -> None:
         """Have the attempt made again if the commits that were read may not be of one history."""
-        if await self._read_tombstones() != self._tombstones:
+        if await tombstones_of(self._writer.log, self._key) != self._tombstones:
             raise AggregateErased(f"an aggregate of {self._model.name} was erased while it was redacted")
 
     async def _require_no_newer_fields(self) -> None:

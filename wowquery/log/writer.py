@@ -154,17 +154,13 @@ class LogWriter:
         )
         return batches[self], result
 
-    async def write(
-        self,
-        prepare: Callable[[], Awaitable[Write | None]],
-        on_end: Callable[[Written | None], None] = lambda written: None,
-    ) -> None:
+    async def write(self, prepare: Callable[[], Awaitable[Write | None]]) -> None:
         """`write_logs` for this log alone."""
 
         async def prepare_one() -> dict[LogWriter, Write]:
             return {self: write} if (write := await prepare()) else {}
 
-        await write_logs([self], prepare_one, lambda written: on_end(written.get(self)))
+        await write_logs([self], prepare_one, lambda written: None)
 
     async def first_receipt(
         self, key: AggregateKey, request_id: str | None, *, exists: bool = True

@@ -9,8 +9,8 @@ from hashlib import blake2b
 from typing import TypeAlias
 
 from wowquery.errors import NotCaughtUp
-from wowquery.model.commits import AggregateKey, StoredCommit
-from wowquery.stores.roles import Log
+from wowquery.model.commits import REDACTION, AggregateKey, StoredCommit
+from wowquery.stores.roles import Log, Logs
 from wowquery.stores.values import Checkpoint, Head
 
 BATCH_SIZE = 1000
@@ -127,6 +127,33 @@ async def history_pages(
         if len(page) < limit:
             return
         after = page[-1].version
+
+
+async def pages_before(
+    log: Log, key: AggregateKey, position: int, after: int = 0
+) -> AsyncGenerator[list[StoredCommit], None]:
+    """As `history_pages`, for the commits that are before a position in the log."""
+    async for page in history_pages(log, key, after):
+        if earlier := [it for it in page if it.position < position]:
+            yield earlier
+        if len(earlier) < len(page):
+            return
+
+
+async def tombstones_of(log: Log, key: AggregateKey) -> list[StoredCommit]:
+    """An aggregate's tombstones: that of its last redaction, and that of its id's last erasure."""
+    return [it for it in await log.history(key, REDACTION - 1, 2) if it.is_tombstone]
+
+
+async def last_redaction(log: Log, key: AggregateKey) -> StoredCommit | None:
+    """The tombstone of an aggregate's last redaction, if it has had one."""
+    return next((it for it in await log.history(key, REDACTION - 1, 1) if it.is_redaction), None)
+
+
+async def all_heads(logs: Logs) -> dict[str, Head]:
+    """The head of every log in a store, by its stored name."""
+    names = [name for name in await logs.names() if await logs.has_log(name)]
+    return dict(zip(names, await logs.heads(names), strict=True)) if names else {}
 
 
 async def read_tenant(

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from wowquery.model.commits import AggregateKey, StoredCommit
-from wowquery.projections.log_reading import BATCH_BYTES, BATCH_SIZE, history_pages
+from wowquery.projections.log_reading import BATCH_BYTES, BATCH_SIZE, pages_before
 from wowquery.projections.set_aside import moved_to_position
 from wowquery.stores.roles import Log
 from wowquery.stores.values import Changes
@@ -35,12 +35,9 @@ class RedactedHistories:
         """Read the histories for a batch's redactions, each up to a position, or else up to its tombstone."""
         found, size = cls(), 0
         for tombstone in (it for it in batch if it.is_redaction):
-            async for page in history_pages(log, tombstone.key):
-                earlier = [it for it in page if it.position <= (up_to or tombstone.position)]
-                found.commits += earlier
-                size += sum([len(it.events) for it in earlier])
-                if len(earlier) < len(page):
-                    break
+            async for page in pages_before(log, tombstone.key, (up_to or tombstone.position) + 1):
+                found.commits += page
+                size += sum([len(it.events) for it in page])
             found.redacted_at[tombstone.key] = tombstone.position
             if len(found.commits) >= BATCH_SIZE or size >= BATCH_BYTES:
                 found.ends_at = tombstone.position

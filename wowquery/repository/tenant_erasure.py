@@ -9,7 +9,7 @@ import time
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack, suppress
 from datetime import datetime
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 from wowquery.errors import InvalidCommit, NotCaughtUp, PlaneClosed, SettingsError
@@ -17,7 +17,7 @@ from wowquery.log.tenant_tombstones import TenantTombstones, write_without_rows
 from wowquery.model.identifiers import identifier
 from wowquery.model.schema.keys import epoch_millis
 from wowquery.projections.erasure import CopyEraser, take_every_step
-from wowquery.projections.log_reading import BATCH_SIZE
+from wowquery.projections.log_reading import BATCH_SIZE, all_heads
 from wowquery.projections.multi_stream.erasure import finish_in_log_store
 from wowquery.projections.pending_erasures import PendingErasures, Positions, change_pending, read_pending
 from wowquery.projections.polling import HEARTBEAT, Poll
@@ -96,7 +96,7 @@ class _StoreEraser:
         self._looked_at = time.monotonic()
         self._at_work = 0
 
-    @property
+    @cached_property
     def _declared(self) -> dict[str, Repository[Any]]:
         return {each.model.stored_name: each for each in self._repositories if each.store is self.store}
 
@@ -109,9 +109,7 @@ class _StoreEraser:
 
     async def begin(self, tenant: str) -> Positions:
         """Store a pending erasure of all that the tenant has now, in the place of any earlier one."""
-        logs = self.store.logs
-        names = [name for name in await logs.names() if await logs.has_log(name)]
-        positions = {name: (await (await self._log(name)).head()).position for name in names}
+        positions = {name: head.position for name, head in (await all_heads(self.store.logs)).items()}
         await change_pending(self.store.logs, lambda pending: {**pending, tenant: positions})
         return positions
 

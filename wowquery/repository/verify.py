@@ -11,9 +11,15 @@ from typing import Any, NamedTuple
 from wowquery.errors import DecodeFailed, InvalidCommit
 from wowquery.model.aggregate import AggregateType
 from wowquery.model.codec.exact import decode_json
-from wowquery.model.commits import REDACTION, AggregateKey, StoredCommit
+from wowquery.model.commits import AggregateKey, StoredCommit
 from wowquery.projections.generations import generations_of
-from wowquery.projections.log_reading import BATCH_SIZE, FIRST_BATCH_SIZE, history_pages, read_in_pages
+from wowquery.projections.log_reading import (
+    BATCH_SIZE,
+    FIRST_BATCH_SIZE,
+    history_pages,
+    last_redaction,
+    read_in_pages,
+)
 from wowquery.projections.replay import FoldedAggregate, fold_commit, snapshot_row
 from wowquery.stores.roles import Log, View
 from wowquery.stores.store import Store
@@ -127,8 +133,8 @@ class SnapshotVerifier:
             is_behind = any(commit.position <= before.position for commit in later)
             if is_behind:
                 # A redaction takes the row away until the generation has passed its tombstone.
-                first = await self._log.history(key, REDACTION - 1, 1)
-                is_behind = not any(it.is_redaction and it.position > before.position for it in first)
+                redaction = await last_redaction(self._log, key)
+                is_behind = redaction is None or redaction.position <= before.position
             if (await view.checkpoint()).epoch == before.epoch:
                 return is_behind or (
                     record is not None and not is_same_record(record, self._try_record(aggregate))

@@ -347,6 +347,11 @@ class Write(Struct):
     commit whose `sequence` is not 0 keeps it, even a negative one.
     """
 
+    @property
+    def kept_sequence(self) -> int:
+        """The highest sequence that one of its commits keeps, or 0 if none is above that."""
+        return max([0, *(each.sequence for each in self.commits)]) if self.exact else 0
+
 
 class Written(NamedTuple):
     """The result of a `Write` that was stored."""

@@ -8,10 +8,16 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from wowquery.model.commits import REDACTION, StoredCommit
+from wowquery.model.commits import StoredCommit
 from wowquery.model.value_errors import safe_cause
 from wowquery.projections.applier import Applier
-from wowquery.projections.log_reading import FIRST_BATCH_SIZE, BatchSize, FollowerStopped, LogReplaced
+from wowquery.projections.log_reading import (
+    FIRST_BATCH_SIZE,
+    BatchSize,
+    FollowerStopped,
+    LogReplaced,
+    last_redaction,
+)
 from wowquery.projections.merged_log import MergedLog, NamedCommit
 from wowquery.stores.roles import View
 from wowquery.stores.values import Checkpoint, Head
@@ -245,9 +251,9 @@ class Deliverer(Applier):
 
     async def _retry_redaction(self, state: SubscriptionState, entry: Parked, first: StoredCommit) -> _Step:
         """Deliver a parked aggregate's redaction, which comes before its commits that wait."""
-        found = await self.log.logs[entry.log].history(first.key, REDACTION - 1, 1)
+        found = await last_redaction(self.log.logs[entry.log], first.key)
         # One that lies ahead has replaced the one that was passed, and is delivered in its turn.
-        due = [it for it in found if it.is_redaction and it.position <= state.logs[entry.log].position]
+        due = [found] if found and found.position <= state.logs[entry.log].position else []
         outcome = await self._run([(entry.log, it) for it in due])
         if outcome.error is not None:
             entry = replace(entry, reason=outcome.reason, retries_done=state.retries_asked)

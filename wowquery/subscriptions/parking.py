@@ -14,7 +14,7 @@ from msgspec import Struct
 
 from wowquery.model.commits import StoredCommit
 from wowquery.model.identifiers import DEFAULT_TENANT
-from wowquery.projections.log_reading import history_pages
+from wowquery.projections.log_reading import pages_before
 from wowquery.stores.roles import Log, View
 from wowquery.stores.values import Checkpoint, SetAsideRecord
 
@@ -66,9 +66,8 @@ async def parking_place(log: Log, failed: StoredCommit) -> tuple[int, int]:
     """The `position` and `version` of the entry that parks an aggregate at a commit or a tombstone."""
     place = failed.position, failed.version
     if failed.is_redaction:
-        async for page in history_pages(log, failed.key):
-            if earlier := [it for it in page if it.position < failed.position]:
-                place = earlier[-1].position, earlier[-1].version + 1
+        async for page in pages_before(log, failed.key, failed.position):
+            place = page[-1].position, page[-1].version + 1
     return place
 
 

@@ -384,7 +384,7 @@ def _encode(write: Write) -> LogWrite:
         inline=inline_writes,
         guards=log.commits.keys(write.guards) if write.guards else None,
         exact=write.exact,
-        kept_sequence=max([0, *(each.sequence for each in commits)]) if write.exact else 0,
+        kept_sequence=write.kept_sequence,
     )
 
 

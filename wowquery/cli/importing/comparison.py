@@ -23,7 +23,7 @@ from wowquery.errors import InvalidCommit
 from wowquery.log.tombstones import request_digest
 from wowquery.model.commits import AggregateKey, StoredCommit
 from wowquery.model.schema.keys import epoch_millis
-from wowquery.projections.log_reading import history_pages, read_batch, tombstone_pages
+from wowquery.projections.log_reading import history_pages, pages_before, read_batch, tombstone_pages
 from wowquery.repository import Repository
 
 _KEYS_PER_STATEMENT = 500
@@ -193,8 +193,8 @@ class ComparisonDatabase:
             self.database.executemany("INSERT OR IGNORE INTO tombstones VALUES (?)", keys)
             self._has_erased |= bool(in_file)
             for redaction in (it for it in tombstones if it.is_redaction and it.key in in_file):
-                async for page in history_pages(self._repository.log, redaction.key):
-                    earlier = [(it.position,) for it in page if it.position < redaction.position]
+                async for page in pages_before(self._repository.log, redaction.key, redaction.position):
+                    earlier = [(it.position,) for it in page]
                     self.database.executemany("INSERT OR IGNORE INTO redacted VALUES (?)", earlier)
         for table in ("commits", "outdated") if self._has_erased else ():
             self.database.execute(f"DELETE FROM {table} WHERE position IN redacted")

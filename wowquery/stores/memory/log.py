@@ -112,8 +112,7 @@ class MemoryLogs(Logs):
         for write in writes:
             if not _is_accepted(write, holder):
                 return None
-            if write.exact:
-                sequence = max([sequence, *(commit.sequence for commit in write.commits)])
+            sequence = max(sequence, write.kept_sequence)
         self._database.sequence = sequence + 1
         written = [_store_write(write, self._database.sequence) for write in writes]
         self._context.on_append(time.perf_counter() - started, False)
