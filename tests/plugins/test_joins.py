@@ -109,6 +109,10 @@ async def test_a_join_outlives_its_targets_rebuild_and_fails_once_they_are_dropp
             await other.rebuild(customers)
             assert ids(await reader(plane).list(filter)) == ["a"]
         await other.close()
+        # A follower would notice that its generation is gone, and build it again.
+        for repository in plane.container.model_repositories():
+            for follower in repository.followers:
+                await follower.poll.stop()
         views = plane.container.stores()["main"].views
         for generation in await views.generations(customers.name):
             assert await views.drop(customers.name, generation.id)
