@@ -1,5 +1,7 @@
 """The conformance kit on both drivers, on a sharded cluster, and as a copy on a standalone server."""
 
+import os
+
 import pytest
 
 from tests.plugins.mongo.direct import assert_a_frozen_holder_is_ended
@@ -7,6 +9,7 @@ from tests.plugins.mongo.server_side import database
 from tests.servers.mongo import fresh_database
 from wowquery import Commit
 from wowquery.testing import StoreContract
+from wowquery.testing.kit.cases import commands, generations, history, projections, set_aside, subscriptions
 from wowquery.testing.kit.harness import case
 from wowquery.testing.kit.orders import Placed, orders
 
@@ -52,6 +55,20 @@ class TestTwoShards(WithoutWriteConditions, StoreContract):
     test_an_error_in_a_visible_row_tells_of_no_hidden_one = None
     # A copy's writes are those of a redaction, which is tested here.
     test_logs_are_copied_into_it_and_out_of_it_whole_and_again_after_a_redaction = None
+
+    @pytest.fixture(autouse=True)
+    def _leave_slow_cases_to_long_runs(self, request):
+        """These judge what the core does with the roles, whose own cases always run on the shards."""
+        slow = (
+            commands.CommandCases,
+            generations.GenerationCases,
+            history.HistoryCases,
+            projections.ProjectionCases,
+            set_aside.SetAsideCases,
+            subscriptions.SubscriptionCases,
+        )
+        if "WOWQUERY_TEST_SEEDS" not in os.environ and any(hasattr(it, request.node.name) for it in slow):
+            pytest.skip("slow on shards: set WOWQUERY_TEST_SEEDS")
 
     @pytest.fixture(scope="class")
     @classmethod
