@@ -19,12 +19,10 @@ from wowquery.gateway.read_path import (
     ReadPath,
     find_set_aside,
     may_see_set_aside,
-    query_failed,
     require_none_set_aside,
     set_aside_error,
-    with_permit,
-    with_timeout,
 )
+from wowquery.gateway.store_calls import query_failed, with_permit, with_timeout
 from wowquery.gateway.targets import QueryTarget, lacks_log
 from wowquery.language.filters import Deletion, IdIs, Logical
 from wowquery.language.queries import SingleQuery

@@ -6,7 +6,8 @@ from functools import partial
 from msgspec import structs
 
 from wowquery.gateway.authorization import without_limits
-from wowquery.gateway.read_path import ReadPath, run_in_store
+from wowquery.gateway.read_path import ReadPath
+from wowquery.gateway.store_calls import run_in_store
 from wowquery.gateway.targets import QueryTarget
 from wowquery.ir.statements import Select, Statement
 from wowquery.language.filters import IdIn

@@ -14,7 +14,8 @@ from wowquery.gateway.authorization import Authorizer, EntryKind, Scope, audit, 
 from wowquery.gateway.count_cache import CountCache
 from wowquery.gateway.explain import Explanation, explain
 from wowquery.gateway.live_queries import LiveQueries, LiveQuery
-from wowquery.gateway.read_path import ReadPath, with_timeout
+from wowquery.gateway.read_path import ReadPath
+from wowquery.gateway.store_calls import with_timeout
 from wowquery.gateway.streams import StreamChunk, stream
 from wowquery.gateway.targets import OpenDataset, QueryTarget, dataset_target, lacks_log, repository_targets
 from wowquery.language.parsing import parse_query

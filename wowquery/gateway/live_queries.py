@@ -14,7 +14,8 @@ from datetime import datetime, timedelta
 from wowquery.admission import Permits
 from wowquery.errors import Busy, InvalidQuery, NotCaughtUp, PlaneClosed, StorageUnavailable, WowError
 from wowquery.gateway.answers import Answer
-from wowquery.gateway.read_path import ReadPath, with_timeout
+from wowquery.gateway.read_path import ReadPath
+from wowquery.gateway.store_calls import with_timeout
 from wowquery.gateway.targets import QueryTarget
 from wowquery.language.queries import Query
 from wowquery.planning.access import Access

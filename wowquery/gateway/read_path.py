@@ -1,11 +1,9 @@
 """The steps that every query takes: plan, catch up, count cache, permit, timeout, store, include, answer.
 
 `ReadPath` runs them in that order, for every model that the query touches. The functions after it are the
-guards that streams, live queries and reads of one aggregate share with it: the permit, the timeout, and the
-checks for aggregates that are set aside.
+checks for aggregates that are set aside, which streams and reads of one aggregate share with it.
 """
 
-import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from datetime import datetime
 from time import monotonic
@@ -13,14 +11,14 @@ from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
 from msgspec import structs
 
-from wowquery.errors import InvalidQuery, QueryFailed, QueryTimeout, WowError
-from wowquery.gateway.aggregation import run_aggregation
+from wowquery.errors import InvalidQuery, WowError
 from wowquery.gateway.answers import Answer, IncludedRecords
 from wowquery.gateway.authorization import audit, without_limits
 from wowquery.gateway.count_cache import CountCache
 from wowquery.gateway.includes import target_keys, target_queries
+from wowquery.gateway.store_calls import query_failed, run_in_store, with_timeout
+from wowquery.gateway.summaries import Summaries
 from wowquery.gateway.targets import QueryTarget
-from wowquery.ir.statements import Bindings
 from wowquery.language.filters import Deletion, IdIn, Logical
 from wowquery.language.queries import ListQuery, Query
 from wowquery.model.commits import AggregateKey
@@ -35,7 +33,6 @@ from wowquery.planning.scope import scoped_filter, tenants_of
 from wowquery.projections.log_reading import FollowerStopped
 from wowquery.projections.set_aside import AggregateSetAside, SetAsideEntry, SetAsideList
 from wowquery.settings import QueryProperties
-from wowquery.stores.values import Checkpoint
 
 if TYPE_CHECKING:
     from wowquery.telemetry.observer import Observer
@@ -59,7 +56,7 @@ class ReadPath:
         self.clock = clock
         self.catch_up_seconds = properties.state.min_version_wait.total_seconds()
         """How long a read waits for a follower, or for a `min_version`."""
-        self._counts = counts
+        self._summaries = Summaries(counts)
         self._observer = observer
         self._paged_totals = properties.count_cache.paged_totals
 
@@ -84,12 +81,10 @@ class ReadPath:
             answer = await self._answer_rows(query.kind, target, planned, context)
         elif isinstance(planned, CountPlan):
             answer = Answer(query.kind, target.masker(access))
-            _set_total(answer, await self._count(target, planned, context), planned)
+            _set_total(answer, await self._summaries.count(target, planned, context), planned)
         else:
             answer = Answer(query.kind, target.masker(access))
-            answer.groups = await run_in_store(
-                target, context, lambda bindings: run_aggregation(planned, target.records, bindings)
-            )
+            answer.groups = await self._summaries.groups(target, planned, context)
         if _may_have_set_aside(touched):
             await require_none_set_aside(touched, access)
         answer.relative_times = context.relative_times
@@ -227,8 +222,8 @@ class ReadPath:
         total, access, more, count, began = planned.total, context.access, False, 0, monotonic()
         if total is None:
             records, more = await self.select(target, planned, context)
-        elif self._paged_totals and self._counts is not None and target.counts_cached:
-            count = await self._count(target, total, context)
+        elif self._paged_totals and self._summaries.caches(target):
+            count = await self._summaries.count(target, total, context)
             records, _ = await self.select(target, planned, context)
         else:
             records, count = await run_in_store(
@@ -245,31 +240,6 @@ class ReadPath:
         else:
             answer.truncated = more
         return answer
-
-    async def _count(self, target: QueryTarget, planned: CountPlan, context: PlanContext) -> int:
-        """Count through the count cache, if the target's counts may be cached."""
-
-        async def count() -> int:
-            return await run_in_store(
-                target, context, lambda bindings: target.records.count(planned.count, bindings)
-            )
-
-        if self._counts is None or target.backing is None or not target.counts_cached:
-            return await count()
-        access, followers = context.access, target.backing.followers
-        for each in planned.count.joined:
-            followers += target.snapshots_by_model[each.model].followers
-
-        async def checkpoints() -> tuple[Checkpoint, ...]:
-            return tuple([await each.view.checkpoint(fresh=_is_fresh(access)) for each in followers])
-
-        # Read before counting: a write that lands during the count must invalidate it.
-        seen = await with_timeout(target, access, checkpoints)
-        for follower, checkpoint in zip(followers, seen, strict=True):
-            if checkpoint.set_aside:
-                follower.set_aside.note_checkpoint(checkpoint)
-        values = context.values[: planned.slot_count]
-        return await self._counts.count(target, planned.count, values, seen, timeout_seconds(access), count)
 
     async def _visible_aggregates(
         self, snapshots: QueryTarget, ids: Sequence[str], access: Access, now: datetime, continuing: bool
@@ -297,25 +267,6 @@ class ReadPath:
         return {key_of_record(each): each for each in records}
 
 
-def run_in_store(
-    target: QueryTarget,
-    context: PlanContext,
-    work: Callable[[Bindings], Awaitable[T]],
-    always_wait: bool = False,
-) -> Awaitable[T]:
-    """Run work on a planned query's statements, as `with_permit` does, and give it their bindings."""
-    access, joined = context.access, target.joined(context)
-    bindings = Bindings(context.values, timeout_seconds(access), _is_fresh(access))
-    if joined:
-        bindings = structs.replace(bindings, joined={each.name: each.records for each in joined})
-    return with_permit(target, access, lambda: work(bindings), always_wait, joined)
-
-
-def _is_fresh(access: Access) -> bool:
-    """Say whether a read needs the primary, so that no replica may answer it."""
-    return access.strong or access.fresh
-
-
 def _plan(target: QueryTarget, query: Query | ChunkQuery, context: PlanContext) -> tuple[Plan, PlanContext]:
     target.require_enabled()
     try:
@@ -329,66 +280,6 @@ def _plan(target: QueryTarget, query: Query | ChunkQuery, context: PlanContext) 
 def _set_total(answer: Answer, count: int, planned: CountPlan) -> None:
     answer.exact = planned.bound is None or count <= planned.bound
     answer.total = count if answer.exact else planned.bound
-
-
-async def with_permit(
-    target: QueryTarget,
-    access: Access,
-    work: Callable[[], Awaitable[T]],
-    always_wait: bool = False,
-    joined: Sequence[QueryTarget] = (),
-) -> T:
-    """Run work in the target's store, under a permit and the budget's timeout.
-
-    Its result is refused if a generation that it read, of the target or of one that is `joined` to it, was
-    being rebuilt meanwhile.
-    """
-
-    async def run_and_verify() -> T:
-        builds = [
-            (each.backing.repository, follower, follower.build_id)
-            for each in (target, *joined)
-            if each.backing is not None
-            for follower in each.backing.followers
-        ]
-        result = await work()
-        for repository, follower, build_id in builds:
-            await repository.verify_unchanged(follower, build_id, access.stale)
-        return result
-
-    async with target.permits.take(always_wait=always_wait):
-        return await with_timeout(target, access, run_and_verify)
-
-
-async def with_timeout(
-    target: QueryTarget, access: Access, work: Callable[[], Awaitable[T]], seconds_spent: float = 0.0
-) -> T:
-    """Run work within what is left of the timeout. An error that is no `WowError` becomes `QueryFailed`."""
-    seconds = timeout_seconds(access)
-    deadline = asyncio.timeout(seconds and seconds - seconds_spent)
-    try:
-        async with deadline:
-            return await work()
-    except Exception as error:
-        # A server that was told the timeout may reach it first.
-        if deadline.expired() or isinstance(error, QueryTimeout):
-            raise QueryTimeout(
-                f"the query of {target.name} took more than {seconds or 0:g}s: narrow it, "
-                f"declare an index, or raise {access.setting('timeout')}"
-            ) from error
-        if isinstance(error, WowError):
-            raise
-        raise query_failed(target, error) from error
-
-
-def timeout_seconds(access: Access) -> float | None:
-    """Return the budget's timeout, or `None` if it has none."""
-    return access.budget.timeout.total_seconds() or None
-
-
-def query_failed(target: QueryTarget, error: Exception) -> QueryFailed:
-    """Wrap an unexpected error. Its own text may quote a stored value, so that stays in the cause."""
-    return QueryFailed(f"the query of {target.name} failed with {type(error).__name__}: see the cause")
 
 
 def _may_have_set_aside(targets: Sequence[QueryTarget]) -> bool:

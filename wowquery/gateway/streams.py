@@ -10,7 +10,8 @@ from msgspec import Struct, json
 
 from wowquery.gateway.answers import Answer, RecordMasker
 from wowquery.gateway.includes import records_within_budget
-from wowquery.gateway.read_path import ReadPath, require_none_set_aside, timeout_seconds
+from wowquery.gateway.read_path import ReadPath, require_none_set_aside
+from wowquery.gateway.store_calls import timeout_seconds
 from wowquery.gateway.targets import QueryTarget
 from wowquery.planning.access import Access
 from wowquery.planning.context import PlanContext
