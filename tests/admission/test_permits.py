@@ -6,13 +6,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.admission.clock import Clock
-from wowquery.admission.adaptive import AdaptiveBound
 from wowquery.admission.permits import PermitLimits, Permits
+from wowquery.admission.scans import StorePermits
 from wowquery.errors import Busy
 
 
-def permits_of(bound, max_wait=3600, max_queued=100, adaptive=None):
-    return Permits(PermitLimits(bound, timedelta(seconds=max_wait), max_queued, "it", "wow.query"), adaptive)
+def permits_of(bound, max_wait=3600, max_queued=100, ceiling=None, clock=None):
+    limits = PermitLimits(bound, timedelta(seconds=max_wait), max_queued, "it", "wow.query")
+    return Permits(limits) if clock is None else StorePermits(limits, 1, ceiling, clock)
 
 
 async def settle():
@@ -27,13 +28,13 @@ class Queries:
         self.permits = permits
         self.tasks, self.finishes, self.admitted, self.inside = [], [], [], set()
 
-    def start(self, count=1, always_wait=False):
+    def start(self, count=1, always_wait=False, statement=None):
         for _ in range(count):
             self.finishes.append(asyncio.Event())
-            self.tasks.append(asyncio.create_task(self._run(len(self.tasks), always_wait)))
+            self.tasks.append(asyncio.create_task(self._run(len(self.tasks), always_wait, statement)))
 
-    async def _run(self, number, always_wait):
-        async with self.permits.take(always_wait=always_wait):
+    async def _run(self, number, always_wait, statement):
+        async with self.permits.take(always_wait, statement):
             self.admitted.append(number)
             self.inside.add(number)
             try:
@@ -124,7 +125,7 @@ async def test_a_waiter_cancelled_as_its_turn_comes_passes_the_permit_on(cancell
 
 async def test_lowering_the_bound_cancels_nothing_and_raising_it_wakes_a_waiter():
     clock = Clock()
-    permits = permits_of(4, adaptive=AdaptiveBound(1, 4, 8, clock))
+    permits = permits_of(4, ceiling=8, clock=clock)
     queries = await started(permits, 5)
     for _ in range(2):
         permits.record_append(0.001, True)
@@ -141,7 +142,7 @@ async def test_lowering_the_bound_cancels_nothing_and_raising_it_wakes_a_waiter(
 
 async def test_refusals_raise_the_bound_past_its_start():
     clock = Clock()
-    queries = await started(permits_of(1, max_wait=0, adaptive=AdaptiveBound(1, 1, 2, clock)), 2)
+    queries = await started(permits_of(1, max_wait=0, ceiling=2, clock=clock), 2)
     clock.now += 1
     queries.start()
     await settle()
@@ -162,7 +163,7 @@ def test_no_order_of_events_loses_a_permit_or_jumps_the_queue(actions, max_wait,
 
 async def play(actions, max_wait, max_queued):
     clock = Clock()
-    permits = permits_of(2, max_wait, max_queued, AdaptiveBound(1, 2, 3, clock))
+    permits = permits_of(2, max_wait, max_queued, 3, clock)
     queries = Queries(permits)
     queries.start()
     for action, number in actions:

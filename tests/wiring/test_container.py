@@ -8,7 +8,7 @@ from dependency_injector import providers
 from tests.accounts import Deposited, accounts, accounts_with, balances
 from tests.planes import settings_with
 from wowquery import Container, ModelError, PlaneClosed, QueryPlane, SettingsError, StorageUnavailable
-from wowquery.admission import Permits
+from wowquery.admission.scans import StorePermits
 from wowquery.gateway.count_cache import CountCache
 from wowquery.settings import Doc, Properties
 from wowquery.stores.memory import MemoryStore
@@ -136,7 +136,7 @@ class ExtendedContainer(Container):
 @pytest.mark.parametrize("container", [Container, ExtendedContainer])
 async def test_a_store_reports_its_writes_to_the_permits_of_its_own_plane_and_start(container, monkeypatch):
     told, permits = [], []
-    monkeypatch.setattr(Permits, "record_append", lambda self, seconds, waited: told.append(self))
+    monkeypatch.setattr(StorePermits, "record_append", lambda self, seconds, waited: told.append(self))
     settings = settings_with(stores=MEMORY)
     plane, other = (QueryPlane([accounts], settings=settings, container=container()) for _ in range(2))
     for each in (plane, other, plane):

@@ -2,6 +2,7 @@
 
 - `permits`: hands out the permits, and queues or refuses the queries that find none free.
 - `adaptive`: lowers a store's bound while its appends suffer.
+- `scans`: holds back a store's scans while they slow its writes, and leaves quick reads alone.
 - `sizing`: builds each set of permits from the settings.
 """
 

@@ -5,14 +5,14 @@ The gateway takes a permit for each statement, and a named query one for its thr
 
 import asyncio
 from collections import OrderedDict, deque
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
 from math import inf
+from typing import Protocol
 
-from wowquery.admission.adaptive import AdaptiveBound
 from wowquery.errors import Busy
 
 DEFAULT_WAIT = timedelta(milliseconds=200)
@@ -42,12 +42,24 @@ class PermitLimits:
     """What is busy, for the message."""
     section: str
     """The settings table whose keys move these limits, for the message."""
+    counted: str = "queries"
+    """What takes these permits, for the message."""
+
+
+class MovingBound(Protocol):
+    """A bound on permits that changes over time."""
+
+    def current(self) -> int:
+        """Return the bound as it is now."""
+
+    def record_demand(self) -> None:
+        """Note that a query is waiting, or was refused."""
 
 
 class Permits:
     """A semaphore with a bounded queue and wait, whose bound may adapt. It is for use on one event loop."""
 
-    def __init__(self, limits: PermitLimits, adaptive: AdaptiveBound | None = None) -> None:
+    def __init__(self, limits: PermitLimits, adaptive: MovingBound | None = None) -> None:
         self.running = 0
         self._limits = limits
         self._adaptive = adaptive
@@ -62,7 +74,7 @@ class Permits:
     @property
     def bound(self) -> int:
         """How many may run at once now. 0 is no bound."""
-        self._grant_free_permits()
+        self.grant_free_permits()
         return self.last_bound
 
     @property
@@ -75,17 +87,22 @@ class Permits:
         """How many queries are waiting."""
         return len(self._waiters)
 
-    def take(self, always_wait: bool = False) -> AbstractAsyncContextManager[None]:
+    def take(
+        self, always_wait: bool = False, statement: Hashable = None
+    ) -> AbstractAsyncContextManager[None]:
         """Hold a permit for an `async with` block.
 
         Entering raises `Busy` if none comes in time, unless `always_wait`: that waits its turn however long
-        the queue is.
+        the queue is. The `statement` is equal for reads that do the same work, as `StorePermits` needs.
         """
         return self._never_refused if always_wait else self._refusable
 
-    async def acquire(self) -> None:
-        """Get a permit for work that may outlast its caller, and so cannot use `take`. It must `release`."""
-        await self._refusable.__aenter__()
+    async def acquire(self, always_wait: bool = False, seconds_spent: float = 0.0) -> None:
+        """Get a permit as `take` does, with `seconds_spent` of its wait gone. The caller must `release`."""
+        if self.running < self._bound:
+            self.running += 1
+        else:
+            await self._wait(always_wait, seconds_spent)
 
     def release(self) -> None:
         """Give a permit back, to the longest waiter if there is one."""
@@ -94,19 +111,16 @@ class Permits:
             return
         if self._waiters:
             self._rate.record_grant()
-            self._grant_free_permits()
+            self.grant_free_permits()
         else:
             self._rate.stop()
             self._rate = None
 
     def record_append(self, seconds: float, waited: bool) -> None:
-        """Tell the adaptive bound, if there is one, how an append to the store went."""
-        if self._adaptive:
-            self._adaptive.record_append(seconds, waited)
-            self._grant_free_permits()
+        """Note how a write to the store went. Only `StorePermits` act on that."""
 
-    async def _wait(self, always_wait: bool) -> None:
-        self._grant_free_permits()
+    async def _wait(self, always_wait: bool, seconds_spent: float = 0.0) -> None:
+        self.grant_free_permits()
         if self.running < self._bound:
             self.running += 1
             return
@@ -114,11 +128,11 @@ class Permits:
             self._adaptive.record_demand()
         if not always_wait:
             self._require_room_in_queue()
-        if not await self._queue(None if always_wait else self._max_wait.total_seconds()):
+        if not await self._queue(None if always_wait else self._max_wait.total_seconds() - seconds_spent):
             raise self._busy(f"no turn came within {_milliseconds(self._max_wait)}", "max-wait")
 
     def _require_room_in_queue(self) -> None:
-        queued, max_queued, wait = self.queued, self._limits.max_queued, self._max_wait
+        queued, max_queued, wait = len(self._waiters), self._limits.max_queued, self._max_wait
         if not wait:
             raise self._busy("queries may not wait", "max-wait")
         if max_queued is None:
@@ -156,12 +170,12 @@ class Permits:
                 timer.cancel()
 
     def _expire(self, waiter: asyncio.Future[bool]) -> None:
-        self._grant_free_permits()
+        self.grant_free_permits()
         if not waiter.done():
             del self._waiters[waiter]
             waiter.set_result(False)
 
-    def _grant_free_permits(self) -> None:
+    def grant_free_permits(self) -> None:
         """Bring the bound up to date, and hand the free permits to the longest waiters."""
         if self._adaptive:
             if self._waiters:
@@ -176,8 +190,9 @@ class Permits:
     def _busy(self, reason: str, key: str) -> Busy:
         limits = self._limits
         return Busy(
-            f"{limits.owner} is busy: {self.running} queries are running, its bound is {self._bound}, and "
-            f"{reason}. Try again, or raise {limits.section}.{key} or {limits.section}.max-concurrent"
+            f"{limits.owner} is busy: {self.running} {limits.counted} are running, its bound is "
+            f"{self._bound}, and {reason}. "
+            f"Try again, or raise {limits.section}.{key} or {limits.section}.max-concurrent"
         )
 
 

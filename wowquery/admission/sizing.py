@@ -4,8 +4,8 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
-from wowquery.admission.adaptive import AdaptiveBound
 from wowquery.admission.permits import PermitLimits, Permits
+from wowquery.admission.scans import StorePermits
 from wowquery.settings import QueryProperties, StoreProperties
 from wowquery.stores.values import PoolSize
 
@@ -23,19 +23,16 @@ def store_permits(
 ) -> Permits:
     """Build a store's permits. Unless `max-concurrent` is set, their bound adapts within its pool."""
     own = store.query
-    bound = _or_default(own.max_concurrent, query.max_concurrent)
-    adaptive = None
-    if bound is None:
-        floor, bound, ceiling = _adaptive_range(query, store, pool)
-        adaptive = AdaptiveBound(floor, bound, ceiling, clock)
+    fixed = _or_default(own.max_concurrent, query.max_concurrent)
+    floor, start, ceiling = _adaptive_range(query, store, pool)
     limits = PermitLimits(
-        bound=bound,
+        bound=_or_default(fixed, start),
         max_wait=_or_default(own.max_wait, query.max_wait),
         max_queued=_or_default(own.max_queued, query.max_queued),
         owner=f"the store {name!r}",
         section=f"wow.stores.{name}.query",
     )
-    return Permits(limits, adaptive)
+    return StorePermits(limits, floor, ceiling, clock) if fixed is None else Permits(limits)
 
 
 def dataset_permits(query: QueryProperties) -> Permits:

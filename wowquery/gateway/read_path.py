@@ -150,7 +150,11 @@ class ReadPath:
         if planned.max_rows == 0:
             return (), False
         records = await run_in_store(
-            target, context, lambda bindings: target.records.select(planned.select, bindings), always_wait
+            target,
+            context,
+            lambda bindings: target.records.select(planned.select, bindings),
+            always_wait,
+            planned.select,
         )
         if target.backing is None and planned.is_resumable:
             require_distinct(planned.ordering, records)
@@ -227,7 +231,10 @@ class ReadPath:
             records, _ = await self.select(target, planned, context)
         else:
             records, count = await run_in_store(
-                target, context, lambda bindings: target.records.page(planned.select, total.count, bindings)
+                target,
+                context,
+                lambda bindings: target.records.page(planned.select, total.count, bindings),
+                statement=total.count,
             )
         answer = Answer(kind, target.masker(access), records, planned.field_selector)
         if planned.includes:

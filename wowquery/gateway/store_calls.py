@@ -8,7 +8,7 @@ from msgspec import structs
 
 from wowquery.errors import QueryFailed, QueryTimeout, WowError
 from wowquery.gateway.targets import QueryTarget
-from wowquery.ir.statements import Bindings
+from wowquery.ir.statements import Bindings, Statement
 from wowquery.planning.access import Access
 from wowquery.planning.context import PlanContext
 
@@ -20,13 +20,14 @@ def run_in_store(
     context: PlanContext,
     work: Callable[[Bindings], Awaitable[T]],
     always_wait: bool = False,
+    statement: Statement | None = None,
 ) -> Awaitable[T]:
     """Run work on a planned query's statements, as `with_permit` does, and give it their bindings."""
     access, joined = context.access, target.joined(context)
     bindings = Bindings(context.values, timeout_seconds(access), is_fresh(access))
     if joined:
         bindings = structs.replace(bindings, joined={each.name: each.records for each in joined})
-    return with_permit(target, access, lambda: work(bindings), always_wait, joined)
+    return with_permit(target, access, lambda: work(bindings), always_wait, joined, statement)
 
 
 def is_fresh(access: Access) -> bool:
@@ -40,11 +41,12 @@ async def with_permit(
     work: Callable[[], Awaitable[T]],
     always_wait: bool = False,
     joined: Sequence[QueryTarget] = (),
+    statement: Statement | None = None,
 ) -> T:
     """Run work in the target's store, under a permit and the budget's timeout.
 
     Its result is refused if a generation that it read, of the target or of one that is `joined` to it, was
-    being rebuilt meanwhile.
+    being rebuilt meanwhile. Admission learns how long the `statement` takes in the reader's tenants.
     """
 
     async def run_and_verify() -> T:
@@ -59,7 +61,7 @@ async def with_permit(
             await repository.verify_unchanged(follower, build_id, access.stale)
         return result
 
-    async with target.permits.take(always_wait=always_wait):
+    async with target.permits.take(always_wait, statement and (statement, access.tenants)):
         return await with_timeout(target, access, run_and_verify)
 
 

@@ -68,4 +68,5 @@ def _run_uncached(
     work: Callable[[Records, Bindings], Awaitable[T]],
 ) -> Awaitable[T]:
     """Pick the records, the permit and the bindings for a count or a grouping, and run its `work` on them."""
-    return run_in_store(target, context, lambda bindings: work(target.records, bindings))
+    statement = planned.count if isinstance(planned, CountPlan) else planned.grouping
+    return run_in_store(target, context, lambda bindings: work(target.records, bindings), statement=statement)
