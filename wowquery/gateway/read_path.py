@@ -28,7 +28,8 @@ from wowquery.planning.access import Access
 from wowquery.planning.context import PlanContext
 from wowquery.planning.cursors import encode_cursor, require_distinct
 from wowquery.planning.includes import Include, plan_includes
-from wowquery.planning.planner import ChunkQuery, CountPlan, Plan, RowsPlan, list_too_long, plan
+from wowquery.planning.plan_cache import PlanCache
+from wowquery.planning.planner import ChunkQuery, CountPlan, Plan, RowsPlan, list_too_long
 from wowquery.planning.scope import scoped_filter, tenants_of
 from wowquery.projections.log_reading import FollowerStopped
 from wowquery.projections.set_aside import AggregateSetAside, SetAsideEntry, SetAsideList
@@ -58,6 +59,7 @@ class ReadPath:
         """How long a read waits for a follower, or for a `min_version`."""
         self._summaries = Summaries(counts)
         self._observer = observer
+        self._plans = PlanCache()
         self._paged_totals = properties.count_cache.paged_totals
 
     def run(
@@ -115,7 +117,7 @@ class ReadPath:
         and does not wait for the log's head again.
         """
         refuse_inside_handler()
-        planned, context = _plan(target, query, PlanContext(target.rules, access, now))
+        planned, context = self._plan(target, query, access, now)
         await self._admit(target.touched(context), access, continuing)
         # Plan again if it must first be looked up which aggregates the reader sees, or if any rules changed.
         if (
@@ -129,7 +131,7 @@ class ReadPath:
             visible = await self._visible_aggregates(
                 target.snapshots_beside_log, context.unchecked_ids, access, now, continuing
             )
-            return _plan(target, query, PlanContext(target.rules, access, now, visible))
+            return self._plan(target, query, access, now, visible)
         return planned, context
 
     async def prepare_includes(
@@ -193,6 +195,22 @@ class ReadPath:
 
         # Waits for permits that have no end must not use up the timeout. Each statement still has it.
         return read_all() if always_wait else with_timeout(target, context.access, read_all, seconds_spent)
+
+    def _plan(
+        self,
+        target: QueryTarget,
+        query: Query | ChunkQuery,
+        access: Access,
+        now: datetime,
+        visible: Sequence[AggregateKey] | None = None,
+    ) -> tuple[Plan, PlanContext]:
+        target.require_enabled()
+        try:
+            return self._plans.plan(query, target.rules, access, now, visible)
+        except WowError:
+            raise
+        except Exception as error:
+            raise query_failed(target, error) from error
 
     async def _admit(self, targets: Sequence[QueryTarget], access: Access, continuing: bool) -> None:
         """Audit a read of these targets, and wait until each is fit to answer it."""
@@ -272,16 +290,6 @@ class ReadPath:
         assert isinstance(planned, RowsPlan)
         records, _ = await self.select(snapshots, planned, context, always_wait)
         return {key_of_record(each): each for each in records}
-
-
-def _plan(target: QueryTarget, query: Query | ChunkQuery, context: PlanContext) -> tuple[Plan, PlanContext]:
-    target.require_enabled()
-    try:
-        return plan(query, context), context
-    except WowError:
-        raise
-    except Exception as error:
-        raise query_failed(target, error) from error
 
 
 def _set_total(answer: Answer, count: int, planned: CountPlan) -> None:

@@ -44,7 +44,7 @@ class JoinedModel(Node, frozen=True):
     where: Condition
 
 
-class Select(Node, frozen=True):
+class Select(Node, frozen=True, cache_hash=True):
     """Asks for the records that match, in an order. That ends with the record's key, where it has one."""
 
     where: Condition
@@ -73,7 +73,7 @@ class RecordWithKeys(bytes):
         return self
 
 
-class CountStatement(Node, frozen=True):
+class CountStatement(Node, frozen=True, cache_hash=True):
     """Asks how many records match, counting no further than `limit`."""
 
     where: Condition
@@ -163,7 +163,7 @@ class GroupOrder(Node, frozen=True):
     descending: bool
 
 
-class Grouping(Node, frozen=True):
+class Grouping(Node, frozen=True, cache_hash=True):
     """Asks for a row for each group of the records that match: its keys, then its measures.
 
     With no keys there is always one row. A null value has a null key. Without `order` the rows come in any

@@ -2,6 +2,7 @@
 budget, and *lowers* its many operators to the few conditions that a store runs. It does no I/O.
 
 - `planner`: the entry point, `plan`. `aggregation` plans the `aggregate` kind.
+- `plan_cache`: plans each shape once, with `shape_keys` and `recording`. The gateway plans through it.
 - `access`, `context`, `faults`: who asks, what is gathered while planning, and how a query is refused.
 - `fields`, `links`: resolve a path to a field, and a reference to its id and its target.
 - `reference_hints`: what an error suggests, where a query gets a reference wrong.

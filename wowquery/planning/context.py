@@ -1,10 +1,10 @@
 """What the planner works with: the fixed rules of one kind of record, and the state of planning one query."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
-from typing import Any, Literal, Protocol, TypeAlias
+from typing import Any, Literal, Protocol, TypeAlias, TypeVar
 
 from wowquery.errors import InvalidQuery, Violation
 from wowquery.ir.conditions import ALWAYS, Condition, Link, Slot
@@ -23,8 +23,11 @@ from wowquery.planning.links import (
     resolve_reference,
     split_references,
 )
+from wowquery.planning.recording import RecordedStep, Recording
 from wowquery.planning.reference_hints import name_hint, path_hint
 from wowquery.planning.relative_times import RelativeTime
+
+H = TypeVar("H", bound=Hashable)
 
 SYSTEM_COLUMNS: Mapping[str, str] = {
     "id": "aggregateId",
@@ -121,6 +124,24 @@ class PlanContext:
     raises them all as one `InvalidQuery`.
     """
 
+    node_count = 0
+    """The nodes so far in the filter or expression that is being lowered."""
+    privileged = False
+    """True while lowering a policy, which may use any field."""
+    own_filter: Condition = ALWAYS
+    """The query's own filter, without the scope."""
+    narrowed = False
+    """Whether the filter or the scope has any condition."""
+    unchecked_ids: Sequence[str] = ()
+    """The aggregates whose events were asked of a store that cannot join them to their snapshots. The plan
+    then matches nothing. The gateway finds which of them the reader sees, and plans again with those as
+    `visible_keys`."""
+    followed: tuple[ResolvedField, ...] = ()
+    """The targets that paths have led to so far, from the record that is being tested."""
+    recording: Recording | None = None
+    """Where `per_call` notes its steps, if the plan is to be cached."""
+    _reference_count = 0
+
     def __init__(
         self,
         rules: RecordRules,
@@ -132,31 +153,16 @@ class PlanContext:
         self.access = access
         self.budget = access.budget
         self.now = now
+        self.visible_keys = visible_keys
         self.relative_times: list[RelativeTime] = []
         """The filters whose bounds came from `now`."""
         self.values: list[Any] = []
         """The operands bound so far, by slot."""
         self.violations: list[Violation] = []
-        self.node_count = 0
-        """The nodes so far in the filter or expression that is being lowered."""
-        self.privileged = False
-        """True while lowering a policy, which may use any field."""
-        self.own_filter: Condition = ALWAYS
-        """The query's own filter, without the scope."""
-        self.narrowed = False
-        """Whether the filter or the scope has any condition."""
-        self.unchecked_ids: Sequence[str] = ()
-        """The aggregates whose events were asked of a store that cannot join them to their snapshots. The
-        plan then matches nothing. The gateway finds which of them the reader sees, and plans again with those
-        as `visible_keys`."""
-        self.visible_keys = visible_keys
         self.joined: dict[str, RecordRules] = {}
         """The models that the plan's statements join, by name."""
         self.included: dict[str, RecordRules] = {}
         """The models whose snapshots are fetched for `include`, by name."""
-        self.followed: list[ResolvedField] = []
-        """The targets that paths have led to so far, from the record that is being tested."""
-        self._reference_count = 0
 
     @property
     def hides_bodies(self) -> bool:
@@ -167,6 +173,25 @@ class PlanContext:
         """Binds a value, and returns the slot by which a statement refers to it."""
         self.values.append(value)
         return len(self.values) - 1
+
+    def per_call(self, step: Callable[[Any, "PlanContext"], H], operand: object = None) -> H:
+        """Takes a step of planning that the plan cache takes again on each call, and returns its outcome.
+
+        Only such a step may read an operand, the caller, the tenants, the time or the bound values. It must
+        get them from its arguments, and hold none of them. `operand` is the query, or that of the leaf that
+        is being lowered: see `split_query`.
+        """
+        recording, self.recording = self.recording, None
+        if recording is None:
+            return step(operand, self)
+        first_slot = len(self.values)
+        try:
+            outcome = step(operand, self)
+        finally:
+            self.recording = recording
+        index = recording.index_of(operand)
+        recording.steps.append(RecordedStep(step, index, self.rules, first_slot, len(self.values), outcome))
+        return outcome
 
     def resolve(
         self, base: ResolvedField, path: str, use: Use = "compare", member: str = "field"
@@ -214,7 +239,7 @@ class PlanContext:
                 )
             base, rules = joined_root(base, reference, self.join(reference, target, use), target.root), target
             if base not in self.followed:
-                self.followed.append(base)
+                self.followed += (base,)
                 self.count_reference()
         return base, rest or "aggregateId"
 

@@ -17,6 +17,7 @@ from wowquery.planning.faults import PlanFault, blamed_on
 from wowquery.planning.fields import ResolvedField, resolve
 from wowquery.planning.links import split_references
 from wowquery.planning.operators import (
+    BIND_THEIR_OWN_OPERANDS,
     LEAF_OPERATORS,
     all_of,
     any_element,
@@ -60,9 +61,13 @@ class FilterLowerer:
         context.count_node(at, depth)
         try:
             if lower_leaf := LEAF_OPERATORS.get(type(node)):
+                if context.recording is not None:
+                    context.recording.next_leaf()
                 if getattr(node, "field", None) == "deleted" and self._is_snapshot(base):
                     self._note_deletion_test(top)
-                return lower_leaf(node, base, context)
+                if type(node) in BIND_THEIR_OWN_OPERANDS:
+                    return lower_leaf(node, base, context)
+                return context.per_call(lambda leaf, context: lower_leaf(leaf, base, context), node)
             return self._lower_non_leaf(node, base, at, depth, top)
         except PlanFault as fault:
             context.add_fault(fault, at)
@@ -138,7 +143,7 @@ class FilterLowerer:
         context = self._context
         context.count_reference()
         before = context.rules, context.followed, self._in_other_model
-        context.rules, context.followed, self._in_other_model = other, [], True
+        context.rules, context.followed, self._in_other_model = other, (), True
         try:
             yield
         finally:

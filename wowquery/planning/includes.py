@@ -1,7 +1,7 @@
 """Checks a query's `include`, and reads from its records which targets the gateway has to fetch."""
 
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 from wowquery.errors import WowError
@@ -73,11 +73,15 @@ def plan_includes(names: Sequence[str], context: PlanContext) -> tuple[Include, 
                 includes[name] = checked_include(name, context)
         except PlanFault as fault:
             context.add_fault(fault, f"include[{index}]")
+    context.per_call(partial(_run_policies, tuple(context.included.values())))
+    return tuple(includes.values())
+
+
+def _run_policies(targets: Sequence[RecordRules], _: object, context: PlanContext) -> None:
     bound = len(context.values)
-    for target in context.included.values():
+    for target in targets:
         visible_snapshots(target, context)
     del context.values[bound:]
-    return tuple(includes.values())
 
 
 def checked_include(name: str, context: PlanContext) -> Include:

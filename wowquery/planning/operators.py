@@ -20,6 +20,7 @@ the operator needs a new `Condition`: mypy then points to each `match` that must
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any, NoReturn, assert_never
 
 from wowquery.errors import InvalidQuery
@@ -85,20 +86,29 @@ def _lower_comparison(node: Comparison, base: ResolvedField, context: PlanContex
 def _lower_between(node: Between, base: ResolvedField, context: PlanContext) -> Condition:
     resolved = context.resolve(base, node.field)
 
-    def test(target: ScalarTarget) -> Condition:
-        lower, upper = bracket(target.shape, node.lower_bound), bracket(target.shape, node.upper_bound)
-        return all_of(
-            (
-                _compare_to_bracket(target.field, "gte", lower, context),
-                _compare_to_bracket(target.field, "lte", upper, context),
-            )
-        )
+    def test(target: ScalarTarget) -> Condition | None:
+        ends = context.per_call(partial(_bind_range, target), node)
+        return None if ends is None else all_of(ends)
 
     if found := _any_scalar(resolved, test):
         return found
     # One of the bounds does not suit the field. This raises if it is the lower.
     compare(resolved, "gte", node.lower_bound, context, "lowerBound")
     return _raise_mismatch(resolved, node.upper_bound, "upperBound")
+
+
+def _bind_range(
+    target: ScalarTarget, node: Between, context: PlanContext
+) -> tuple[Condition, Condition] | None:
+    """Compares a scalar with both ends of a range. `None` if one does not suit it."""
+    try:
+        lower, upper = bracket(target.shape, node.lower_bound), bracket(target.shape, node.upper_bound)
+    except ValueError:
+        return None
+    field = target.field
+    return _compare_to_bracket(field, "gte", lower, context), _compare_to_bracket(
+        field, "lte", upper, context
+    )
 
 
 def _lower_membership(node: Membership, base: ResolvedField, context: PlanContext) -> Condition:
@@ -121,8 +131,12 @@ def _lower_text_test(node: TextTest, base: ResolvedField, context: PlanContext) 
     elif folded or not node.value:
         context.check_expensive("a starts-with that is empty or ignores case")
 
-    def test(target: ScalarTarget) -> Condition:
-        if not (text := str(exact_key(target.shape, node.value))):
+    def test(target: ScalarTarget) -> Condition | None:
+        try:
+            text = str(exact_key(target.shape, node.value))
+        except ValueError:
+            return None
+        if not text:
             return negated(IsNull(target.field))
         return TextMatch(target.field, node.op, folded, context.slot(fold_case(text) if folded else text))
 
@@ -164,9 +178,9 @@ def _lower_relative_time(node: RelativeTime, base: ResolvedField, context: PlanC
     limits = bounds(node, context.now)
     context.relative_times.append(node)
 
-    def test(target: ScalarTarget) -> Condition:
+    def test(target: ScalarTarget) -> Condition | None:
         if nanoseconds_per_key(target.shape) is None:
-            raise ValueError
+            return None
         return all_of(
             [
                 _compare_to_bracket(target.field, op, moment_bracket(target.shape, at), context)
@@ -238,6 +252,10 @@ LEAF_OPERATORS: Mapping[type, Callable[[Any, ResolvedField, PlanContext], Condit
 }
 """The function that lowers each class of filter node. `filters.FilterLowerer` handles the other classes."""
 
+BIND_THEIR_OWN_OPERANDS = frozenset((Match, FieldTest, Comparison, Between))
+"""The classes that read no operand but through `context.per_call`, so that a repeated shape does not resolve
+their fields again. Any other leaf is lowered whole on each call."""
+
 
 def compare(
     resolved: ResolvedField,
@@ -250,36 +268,43 @@ def compare(
     if operand is None and op == "eq":
         return IsNull(resolved.field)
 
-    def test(target: ScalarTarget) -> Condition:
-        found = bracket(target.shape, as_equal(target.shape, operand) if op == "eq" else operand)
-        if op == "eq" and target.shape.enum is not None and found[0] not in target.shape.enum:
-            raise ValueError
-        return _compare_to_bracket(target.field, op, found, context)
-
-    return _any_scalar(resolved, test) or _raise_mismatch(resolved, operand, member)
+    found = _any_scalar(resolved, lambda target: context.per_call(partial(_bind, target, op), operand))
+    return found or _raise_mismatch(resolved, operand, member)
 
 
-def _any_scalar(resolved: ResolvedField, test: Callable[[ScalarTarget], Condition]) -> Condition | None:
+def _bind(
+    target: ScalarTarget, op: conditions.Comparison, operand: object, context: PlanContext
+) -> Condition | None:
+    """Compares one scalar with an operand. `None` if that does not suit it."""
+    shape = target.shape
+    try:
+        found = bracket(shape, as_equal(shape, operand) if op == "eq" else operand)
+    except ValueError:
+        return None
+    if op == "eq" and shape.enum is not None and found[0] not in shape.enum:
+        return None
+    return _compare_to_bracket(target.field, op, found, context)
+
+
+def _any_scalar(
+    resolved: ResolvedField, test: Callable[[ScalarTarget], Condition | None]
+) -> Condition | None:
     """Returns the condition that any of a field's scalars meets the test: any alternative of a union, or any
     element of a list.
 
-    The test raises `ValueError` for a scalar that the operand does not suit. If it suits none, the result is
-    `None`.
+    The test gives `None` for a scalar that the operand does not suit. If it suits none, so does this.
     """
     found = []
     for target in resolved.scalars:
-        try:
-            condition = test(target)
-        except ValueError:
-            continue
-        found.append(condition if target.in_list is None else any_element(target.in_list, condition))
+        if (condition := test(target)) is not None:
+            found.append(condition if target.in_list is None else any_element(target.in_list, condition))
     if len(found) == 1:
         return found[0]
     return any_of(found) if found else None
 
 
 def _any_text(
-    resolved: ResolvedField, op: str, test: Callable[[ScalarTarget], Condition]
+    resolved: ResolvedField, op: str, test: Callable[[ScalarTarget], Condition | None]
 ) -> Condition | None:
     """As `_any_scalar`, for the scalars that are text. Raises `PlanFault` if the field has none."""
     if not any(target.shape.type == "text" for target in resolved.scalars):

@@ -1,19 +1,21 @@
 """The planner's entry point: `plan` turns each kind of query into statements within the budget."""
 
+from collections.abc import Sequence
+from functools import partial
 from typing import Literal, TypeAlias, assert_never
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from wowquery.errors import InvalidQuery
 from wowquery.ir.conditions import Condition, Field, Slot
-from wowquery.ir.statements import CountStatement, JoinedModel, Select
+from wowquery.ir.statements import CountStatement, JoinedModel, Order, Select
 from wowquery.language.queries import (
     AggregateQuery,
     CountQuery,
     CursorQuery,
     ListQuery,
     PagedQuery,
-    Pagination,
     Query,
     RecordQuery,
     SingleQuery,
@@ -122,32 +124,39 @@ class _RowsPlanner:
         self._returns: tuple[Field, ...] = ()
         self._after: tuple[Slot | None, ...] | None = None
 
-    def resume(self, cursor: str | None, at: str) -> int:
-        """Makes the plan one that gives cursors, and starts after this one.
+    def resume(self, query: CursorQuery | ChunkQuery) -> int:
+        """Makes the plan one that gives cursors, and starts after the query's.
 
-        Returns how many rows the cursor says were sent.
+        Returns how many rows that cursor says were sent.
         """
         self._returns = self.ordering.joined_fields
-        if cursor is None or not self._sort_is_valid:
+        if not self._sort_is_valid:
             return 0
-        try:
-            keys, sent = decode_cursor(self.ordering, cursor)
-        except PlanFault as fault:
-            self._context.add_fault(fault, at)
-            return 0
-        after = [keys[term.field] for term in self._order]
-        self._after = tuple([None if key is None else self._context.slot(key) for key in after])
+        self._after, sent = self._context.per_call(partial(_bind_cursor, self.ordering, self._order), query)
         return sent
 
-    def plan(self, max_rows: int | None, overflow: Overflow | None = None, skipped: int = 0) -> RowsPlan:
-        """Returns the plan for up to `max_rows` rows, after `skipped` rows."""
-        slot = self._context.slot
-        limit = None if max_rows is None else slot(max_rows + 1 if overflow else max_rows)
-        offset = slot(skipped) if skipped else None
-        select = Select(self.where, self._order, limit, offset, self._after, self._joined, self._returns)
+    def plan(self, max_rows: int | None, overflow: Overflow | None = None) -> RowsPlan:
+        """Returns the plan for up to `max_rows` rows."""
+        limit = None if max_rows is None else self._context.slot(max_rows + 1 if overflow else max_rows)
+        select = Select(self.where, self._order, limit, None, self._after, self._joined, self._returns)
         return RowsPlan(
             select, self.ordering, self._field_selector, max_rows, overflow, includes=self._includes
         )
+
+
+def _bind_cursor(
+    ordering: Ordering, order: Sequence[Order], query: CursorQuery | ChunkQuery, context: PlanContext
+) -> tuple[tuple[Slot | None, ...] | None, int]:
+    """Returns `Select.after` for a query's cursor, and how many rows that says were sent."""
+    cursor, at = (query.cursor, "cursor") if isinstance(query, CursorQuery) else (query.after, "after")
+    if cursor is None:
+        return None, 0
+    try:
+        keys, sent = decode_cursor(ordering, cursor)
+    except PlanFault as fault:
+        context.add_fault(fault, at)
+        return None, 0
+    return tuple([None if (key := keys[term.field]) is None else context.slot(key) for term in order]), sent
 
 
 def _plan_rows(
@@ -159,22 +168,25 @@ def _plan_rows(
         case SingleQuery():
             return planner.plan(1)
         case PagedQuery():
-            max_rows, skipped = _page_window(query.pagination, context)
-            total = None
-            if query.total != "none":
-                bound = _total_bound(query.total, context)
-                total = _plan_count(planner.where, planner.joined_by_filter, bound, context)
-            planned = planner.plan(max_rows, None, skipped)
-            planned.total = total
-            return planned
+            return _plan_page(query, planner, context)
         case CursorQuery():
             if reason := planner.ordering.why_no_cursor:
                 context.add_violation("sort", "cursor-not-allowed", reason)
             else:
-                planner.resume(query.cursor, "cursor")
+                planner.resume(query)
             return planner.plan(_page_size(query.size, "size", context), "continue")
         case _:
             assert_never(query)
+
+
+def _plan_page(query: PagedQuery, planner: _RowsPlanner, context: PlanContext) -> RowsPlan:
+    size, total = _page_size(query.pagination.size, "pagination.size", context), None
+    if query.total != "none":
+        bound = _total_bound(query.total, context)
+        total = _plan_count(planner.where, planner.joined_by_filter, bound, context)
+    planned = planner.plan(size)
+    offset = context.per_call(partial(_bind_offset, size), query)
+    return replace(planned, select=replace(planned.select, offset=offset), total=total)
 
 
 def _plan_chunk(chunk: ChunkQuery, planner: _RowsPlanner, context: PlanContext) -> RowsPlan:
@@ -183,7 +195,7 @@ def _plan_chunk(chunk: ChunkQuery, planner: _RowsPlanner, context: PlanContext) 
         if chunk.after is not None or context.access.entry != "http":
             context.add_violation("sort", "stream-not-resumable", reason)
         return planner.plan(*list_size(chunk.query.limit, context))
-    sent = planner.resume(chunk.after, "after")
+    sent = planner.resume(chunk)
     left = MAX_ROWS
     if chunk.query.limit is not None:
         left = max(_checked_size(chunk.query.limit, "limit", context) - sent, 0)
@@ -251,10 +263,9 @@ def _page_size(value: int, at: str, context: PlanContext) -> int:
     )
 
 
-def _page_window(pagination: Pagination, context: PlanContext) -> tuple[int, int]:
-    """Returns a page's size, and how many rows come before it."""
-    rows = _page_size(pagination.size, "pagination.size", context)
-    index = _checked_size(pagination.index, "pagination.index", context)
+def _bind_offset(rows: int, query: PagedQuery, context: PlanContext) -> Slot | None:
+    """Binds how many rows come before a page of this size, if any do."""
+    index = _checked_size(query.pagination.index, "pagination.index", context)
     if index * rows > context.budget.max_page_window > 0:
         context.add_violation(
             "pagination.index",
@@ -262,7 +273,7 @@ def _page_window(pagination: Pagination, context: PlanContext) -> tuple[int, int
             f"page {index} of size {rows} ends past row {context.budget.max_page_window}: use a cursor, "
             f"or raise {context.access.setting('max-page-window')}",
         )
-    return rows, min((index - 1) * rows, MAX_ROWS)
+    return context.slot(min((index - 1) * rows, MAX_ROWS)) if index > 1 else None
 
 
 def _count_bound(limit: int | None, context: PlanContext) -> int | None:

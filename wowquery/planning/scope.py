@@ -1,6 +1,7 @@
 """Adds a reader's scope to its filter: the tenants, space and owner it may see, and the model's policy."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from wowquery.errors import Forbidden, QueryFailed
 from wowquery.ir.conditions import ALWAYS, NEVER, Compare, Condition, In, IsNull, SnapshotMatches
@@ -22,11 +23,12 @@ def scoped_filter(node: Filter, context: PlanContext) -> Condition:
     lowerer = FilterLowerer(context, deletion_anywhere=False)
     faults_before = len(context.violations)
     own_filter = context.own_filter = lowerer.lower(node, rules.root, "filter")
-    scope = [_tenant_condition(rules, context)]
     if rules.snapshots is None:
-        scope.append(_caller_condition(rules, context))
+        scope = list(context.per_call(partial(_record_scope, rules)))
     elif len(context.violations) == faults_before:
-        scope.append(_event_scope(rules.snapshots, own_filter, context))
+        scope = list(context.per_call(partial(_event_scope, rules.snapshots, own_filter)))
+    else:
+        scope = [_tenant_condition(rules, context)]
     context.narrowed = own_filter != ALWAYS or scope.count(ALWAYS) < len(scope)
     if rules.schema.kind == "snapshot" and not lowerer.tests_deletion:
         scope.append(deleted_is(False, context))
@@ -44,7 +46,7 @@ def joined_models(context: PlanContext, known: tuple[JoinedModel, ...] = ()) -> 
 
 def visible_snapshots(rules: RecordRules, context: PlanContext) -> Condition:
     """Returns the condition that a snapshot is one that the reader gets by asking for all of its model's."""
-    tenant, caller = _tenant_condition(rules, context), _caller_condition(rules, context)
+    tenant, caller = context.per_call(partial(_record_scope, rules))
     # The order is that of `scoped_filter`, which says on which records a policy's arithmetic may fail.
     return all_of((tenant, caller, deleted_is(False, context)))
 
@@ -61,6 +63,18 @@ def needs_ids(rules: RecordRules, access: Access) -> bool:
 def tenants_of(rules: RecordRules, access: Access) -> tuple[str, ...] | None:
     """Returns the tenants that a reader's queries cover, or `None` for all."""
     return (rules.fixed_tenant,) if rules.fixed_tenant else access.tenants
+
+
+def _record_scope(rules: RecordRules, _: object, context: PlanContext) -> tuple[Condition, Condition]:
+    """Returns the conditions on the tenant and for the caller, of snapshots or a dataset's rows."""
+    return _tenant_condition(rules, context), _caller_condition(rules, context)
+
+
+def _event_scope(
+    snapshots: RecordRules, own_filter: Condition, _: object, context: PlanContext
+) -> tuple[Condition, Condition]:
+    """Returns the conditions on the tenant and for the caller, of event records."""
+    return _tenant_condition(context.rules, context), _visible_aggregate(snapshots, own_filter, context)
 
 
 def _tenant_condition(rules: RecordRules, context: PlanContext) -> Condition:
@@ -113,7 +127,7 @@ def _policy_condition(
     return condition
 
 
-def _event_scope(snapshots: RecordRules, own_filter: Condition, context: PlanContext) -> Condition:
+def _visible_aggregate(snapshots: RecordRules, own_filter: Condition, context: PlanContext) -> Condition:
     """Returns the condition that an event's aggregate is one that the caller may see.
 
     The aggregate's current snapshot decides that, never the owner in the event's own commit.

@@ -3,14 +3,15 @@ window.
 """
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
 
 from wowquery.ir import conditions as c
-from wowquery.ir.conditions import Compare, Condition, Step, Value
+from wowquery.ir.conditions import Compare, Condition, Slot, Step, Value
 from wowquery.ir.statements import Grouping
-from wowquery.planning.aggregation.periods import ALL_TIME, LONGEST_SPAN, Span
+from wowquery.planning.aggregation.periods import ALL_TIME, LONGEST_SPAN, Periods, Span
 from wowquery.planning.aggregation.plan import DateGroup
 from wowquery.planning.context import PlanContext
 from wowquery.planning.operators import all_of, conjuncts
@@ -52,8 +53,7 @@ def widened(grouping: Grouping, date: DateGroup, lookback: int, context: PlanCon
         context.add_violation("filter", "unsupported-capability", message)
     if not (lower := _bounds(own_where, value, LOWER)):
         return grouping
-    first = min(periods.time_of(max(context.values[bound.slot] for bound in lower)), periods.extent[1])
-    moved = [Compare(value.field, "gte", context.slot(periods.key_of(periods.earlier(first, lookback))))]
+    moved = [Compare(value.field, "gte", context.per_call(partial(_bind_earlier, periods, lower, lookback)))]
     moved += [replace(bound, comparison="lte") for bound in lower if bound.comparison == "eq"]
     # Each bound has a slot of its own, so none of the scope's equals one of these.
     where = all_of(
@@ -65,6 +65,14 @@ def widened(grouping: Grouping, date: DateGroup, lookback: int, context: PlanCon
     if of_element:
         return replace(grouping, unnest=(*grouping.unnest[:-1], replace(grouping.unnest[-1], where=where)))
     return replace(grouping, where=where)
+
+
+def _bind_earlier(
+    periods: Periods, lower: Sequence[Compare], lookback: int, _: object, context: PlanContext
+) -> Slot:
+    """Binds the key that is `lookback` periods before the greatest of some lower bounds."""
+    first = min(periods.time_of(max(context.values[bound.slot] for bound in lower)), periods.extent[1])
+    return context.slot(periods.key_of(periods.earlier(first, lookback)))
 
 
 def _is_of_element(value: Value, grouping: Grouping) -> bool:

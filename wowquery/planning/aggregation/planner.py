@@ -5,6 +5,7 @@ gateway, which does the rest in Python.
 """
 
 from collections.abc import Sequence
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -17,7 +18,7 @@ from wowquery.model.schema.keys import MAX_INTEGER
 from wowquery.planning.aggregation.date_ranges import known_span, widened
 from wowquery.planning.aggregation.derived import DerivedMetricChecker, compile_having, require_alias
 from wowquery.planning.aggregation.grouping import GroupLowerer, MetricLowerer, lower_elements
-from wowquery.planning.aggregation.periods import numbering
+from wowquery.planning.aggregation.periods import Span, numbering
 from wowquery.planning.aggregation.plan import FLOAT, AggregationPlan, DateGroup, GroupLimit, MetricShapes
 from wowquery.planning.aggregation.presenters import presenter
 from wowquery.planning.context import PlanContext
@@ -167,15 +168,18 @@ class _AggregationPlanner:
         return grouping
 
     def _with_span(self, date: DateGroup, grouping: Grouping) -> DateGroup:
-        """Gives a date group the range of time that the filter allows, and binds the boundaries of its
-        periods.
+        """Gives a date group the range of time that the filter allows."""
+        return replace(date, span=self.context.per_call(partial(_bind_calendar, date, grouping)))
 
-        If the filter gives no range, they are provisional, and the gateway binds the real ones.
-        """
-        span = known_span(date, grouping, self.context.values)
-        bounds = span or date.periods.padded(0, 0)
-        self.context.values[date.key.slot] = numbering(date.periods, (bounds,)).calendar
-        return replace(date, span=span)
+
+def _bind_calendar(date: DateGroup, grouping: Grouping, _: object, context: PlanContext) -> Span | None:
+    """Binds the boundaries of a date group's periods, and returns the span that they cover.
+
+    If the filter gives no range, they are provisional, and the gateway binds the real ones.
+    """
+    span = known_span(date, grouping, context.values)
+    context.values[date.key.slot] = numbering(date.periods, (span or date.periods.padded(0, 0),)).calendar
+    return span
 
 
 def _total_order(sort: Sequence[Sort], groups: Sequence[str]) -> list[Sort]:
