@@ -4,7 +4,16 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from wowquery import Receipt
-from wowquery.spi.store import DEFAULT_TENANT, AggregateKey, Head, Loaded, Log, StoredCommit, View
+from wowquery.spi.store import (
+    DEFAULT_TENANT,
+    AggregateKey,
+    CommitHeader,
+    Head,
+    Loaded,
+    Log,
+    StoredCommit,
+    View,
+)
 from wowquery_mongo.documents import MAX_NUMBER, Document, Pipeline, compound_id, encode_document
 from wowquery_mongo.indexes import BY_AGGREGATE, IS_TOMBSTONE
 from wowquery_mongo.registry import ModelRegistry, claim_update, head_of, is_claimed_by
@@ -40,6 +49,20 @@ class MongoLog(Log):
 
     async def read(self, after: int, limit: int) -> Sequence[StoredCommit]:
         return await self._find_commits({"_id": _above(after)}, {"_id": 1}, limit)
+
+    async def headers(self, after: int, limit: int) -> Sequence[CommitHeader]:
+        pipeline: Pipeline = [
+            {"$match": {"_id": _above(after)}},
+            {"$sort": {"_id": 1}},
+            {"$limit": min(limit, MAX_NUMBER)},
+            {"$project": {"tenantId": 1, "aggregateId": 1, "version": 1, "time": 1}},
+        ]
+        return [
+            CommitHeader(
+                int(it["_id"]), it["tenantId"], it["aggregateId"], int(it["version"]), int(it["time"])
+            )
+            for it in (await self._primary.read(self.name, pipeline) if limit else ())
+        ]
 
     async def tombstones(self, after: int, limit: int) -> Sequence[StoredCommit]:
         return await self._find_commits(IS_TOMBSTONE | {"_id": _above(after)}, {"_id": 1}, limit)

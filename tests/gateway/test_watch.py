@@ -87,6 +87,7 @@ async def test_each_answer_is_scoped_and_masked_and_only_changes_are_given(monke
         assert await coming(answers) == []
         changed = coming(answers)
         await place(plane, "theirs", tenant="rival")
+        await plane.erase(orders, "theirs", tenant="rival")
         await until(lambda: len(tap.calls) == 2)
         await place(plane, "mine", tenant="acme")
         assert [(it["aggregateId"], it["state"]["phone"]) for it in await changed] == [("mine", "******1234")]
@@ -217,7 +218,7 @@ async def test_an_idle_watch_learns_that_its_store_is_gone(monkeypatch):
 
 async def test_a_thousand_watchers_leave_permits_for_other_queries_and_all_get_their_turn(monkeypatch):
     async with shop(wow={"stores": {"main": {"query": {"max-concurrent": 4}}}}) as plane:
-        watches = [everything(plane).watch({"kind": "list"}) for _ in range(1000)]
+        watches = [everything(plane).watch({"kind": "list", "limit": n + 1}) for n in range(1000)]
         await asyncio.gather(*map(coming, watches))
         tap = Tap(monkeypatch, "select")
         tap.gate.clear()

@@ -14,7 +14,9 @@ Scope, budget, permits and masks are applied here and nowhere else. Other packag
 - `aggregate_read`: one aggregate by its id: now, in the past, or commit by commit.
 - `streams`, `live_queries`, `explain`: the other ways to run a query.
 - `aggregation`: grouped queries.
-- `count_cache`: counts that are kept until the next write.
+- `live_runs`: one run of a live query, which equal ones share.
+- `count_cache`: counts and groupings that are kept until one of their tenants is written.
+- `shared_calls`: one call to a store that several reads wait for.
 """
 
 from wowquery.gateway.answers import Answer, HistoryEntry

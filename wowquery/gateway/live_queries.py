@@ -1,37 +1,36 @@
 """Live queries (`watch`): the answer now, then each answer that differs.
 
-A `LiveQuery` runs its query again whenever its `ChangeListener` is woken, by a write or by the clock.
-`LiveQueries` bounds how many a plane has open, and how many of them run at once.
+A `LiveQuery` takes the read path again whenever its latest `LiveRun` is outdated, by a write or by the clock.
+It is planned and audited by itself, and shares only the reading with equal ones. `LiveQueries` bounds how
+many a plane has open, and how many of them run at once.
 """
 
 import asyncio
-import hashlib
+import copy
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
-from contextlib import asynccontextmanager, suppress
-from datetime import datetime, timedelta
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from datetime import datetime
+from functools import partial
 
 from wowquery.admission import Permits
 from wowquery.errors import Busy, InvalidQuery, NotCaughtUp, PlaneClosed, StorageUnavailable, WowError
 from wowquery.gateway.answers import Answer
+from wowquery.gateway.live_runs import SHORTEST_REST, LiveRun, LiveRuns, sharing_key
 from wowquery.gateway.read_path import ReadPath
 from wowquery.gateway.store_calls import with_timeout
 from wowquery.gateway.targets import QueryTarget
 from wowquery.language.queries import Query
 from wowquery.planning.access import Access
-from wowquery.planning.relative_times import next_change
-from wowquery.projections.follower import Follower
+from wowquery.planning.context import PlanContext
+from wowquery.planning.planner import Plan
 from wowquery.projections.log_reading import FollowerStopped
 from wowquery.projections.set_aside import AggregateSetAside
 from wowquery.settings.sections.query import WatchProperties
 
 RETRY_SECONDS = 30.0
 """For how long a store may be busy or out of reach before its live queries fail."""
-_SHORTEST_REST, _LONGEST_BACKOFF = 0.02, 1.0
-_SHORTEST_RERUN, _RERUN_FACTOR = 1.0, 10
-"""A filter such as `before-now` moves all the time: its query runs every second, or at ten times its
-duration."""
-
+_LONGEST_BACKOFF = 1.0
 _LONGEST_TICK = 1.0
 _UNBOUNDED_TURNS = 4
 """How many live queries run at once in a store whose permits have no bound."""
@@ -39,7 +38,7 @@ _CLOSING_SECONDS = 0.001
 
 
 class LiveQuery:
-    """One watched query."""
+    """One watched query, for one reader."""
 
     def __init__(
         self, path: ReadPath, live_queries: "LiveQueries", target: QueryTarget, query: Query, access: Access
@@ -50,11 +49,13 @@ class LiveQuery:
             )
         self._path = path
         self._live_queries = live_queries
+        self._runs = live_queries.runs
         self._target = target
         self._query = query
         self._access = access
-        self._listener = ChangeListener()
-        self._next_run_at = 0.0
+        self._latest_run: LiveRun | None = None
+        self._digest = b""
+        """That of the latest answer."""
 
     async def answers(self) -> AsyncGenerator[Answer, None]:
         """Yield the answer now, then each that differs, until the plane closes.
@@ -64,112 +65,113 @@ class LiveQuery:
         """
         last_digest = None
         # Not an `asynccontextmanager`: a loop that shuts down would close that generator apart from this one.
-        await self._live_queries.register(self._listener)
+        await self._live_queries.register()
         try:
-            while answer := await self._next_answer(first=last_digest is None):
-                digest = hashlib.blake2b(answer.json()).digest()
-                if digest != last_digest:
-                    last_digest = digest
-                    yield answer
+            while answer := await self._next_answer():
+                if self._digest != last_digest:
+                    last_digest = self._digest
+                    yield _own_copy(answer)
                 del answer
-                await self._listener.due.wait()
         finally:
-            self._live_queries.unregister(self._listener)
+            self._live_queries.unregister()
+            self._move_to(None)
 
-    async def _next_answer(self, first: bool) -> Answer | None:
-        """Run the query. `None` if that failed because the plane has closed."""
+    async def _next_answer(self) -> Answer | None:
+        """Run the query once that is due. `None` if it failed because the plane has closed."""
         try:
-            return await (self._run() if first else self._run_again())
+            if self._latest_run is None:
+                return await self._run(None)
+            if not self._live_queries.closed:
+                await self._latest_run.outdated.wait()
+            return await self._run_again(self._latest_run.rests_until)
         except WowError:
             if self._live_queries.closed:
                 return None
             raise
 
-    async def _run_again(self) -> Answer:
+    async def _run_again(self, rests_until: float) -> Answer:
         """Rest for as long as the last run took, then run, with retries for failures that may pass."""
-        pause, give_up_at = self._next_run_at - time.monotonic(), None
+        backoff, give_up_at = 0.0, None
         while True:
-            await self._live_queries.pause(pause)
+            due_at = max(rests_until, time.monotonic() + backoff)
+            await self._live_queries.pause(due_at - time.monotonic())
             try:
-                return await self._run()
+                return await self._run(min(due_at, time.monotonic()))
             except (Busy, StorageUnavailable, NotCaughtUp) as error:
                 give_up_at = give_up_at or time.monotonic() + RETRY_SECONDS
                 if isinstance(error, FollowerStopped | AggregateSetAside) or time.monotonic() > give_up_at:
                     raise
-            pause = min(max(pause * 2, _SHORTEST_REST), _LONGEST_BACKOFF)
+            backoff = min(max(backoff * 2, SHORTEST_REST), _LONGEST_BACKOFF)
 
-    async def _run(self) -> Answer:
-        async with self._live_queries.take_turn(self._target.permits):
-            now, began = self._path.clock(), time.monotonic()
-            answer = await self._path.run(self._target, self._query, self._access, self._listen_to)
-        took = time.monotonic() - began
-        self._next_run_at = time.monotonic() + max(took, _SHORTEST_REST)
-        self._listener.expires = _next_time_change(answer, now, took)
+    async def _run(self, since: float | None) -> Answer:
+        """Take the read path for an answer that is no older than `since`. The first has `None`."""
+        async with AsyncExitStack() as turn:
+            await turn.enter_async_context(self._live_queries.take_turn(self._target.permits))
+            read = partial(self._read, since, turn)
+            now = self._live_queries.now(since)
+            return await self._path.run(self._target, self._query, self._access, read, now)
+
+    async def _read(
+        self,
+        since: float | None,
+        turn: AsyncExitStack,
+        planned: Plan,
+        context: PlanContext,
+        read: Callable[[], Awaitable[Answer]],
+    ) -> Answer:
+        """Share an equal run, or else start one. A first answer is never shared."""
+        key = shared = None
+        if since is None:
+            await self._read_checkpoints(context)
+        else:
+            key = sharing_key(self._target, self._query, planned, context)
+            shared = await self._runs.find(key, since)
+        run, call = shared or self._runs.start(key, self._target, planned, context, read)
+        self._move_to(run)
+        if shared:
+            await turn.aclose()
+        answer, self._digest = await call.result()
         return answer
 
-    async def _listen_to(self, touched: Sequence[QueryTarget]) -> None:
-        """Listen before the query reads: a write that lands while it runs must make it run again."""
-        for target in touched:
-            assert target.backing is not None
+    async def _read_checkpoints(self, context: PlanContext) -> None:
+        """Bring the followers up to date, or the next poll would report an earlier append as a change."""
+        for target in self._target.touched(context):
             for follower in target.followers:
-                # Otherwise the next poll would report an append from before the watch as a change.
-                if follower not in self._listener.followers:
-                    follower.set_checkpoint(
-                        await with_timeout(target, self._access, follower.view.checkpoint)
-                    )
-            # Who sees an aggregate's events is decided by its snapshot in the log's own store.
-            self._listener.followers.update((*target.followers, *target.snapshots_beside_log.followers))
-        self._listener.reset()
+                follower.set_checkpoint(await with_timeout(target, self._access, follower.view.checkpoint))
+                await follower.watchers.settle()
+
+    def _move_to(self, run: LiveRun | None) -> None:
+        if run is not None:
+            run.readers += 1
+        if self._latest_run is not None:
+            self._runs.release(self._latest_run)
+        self._latest_run = run
 
 
-def _next_time_change(answer: Answer, now: datetime, took: float) -> datetime | None:
-    """Return when the passing of time could next change the answer, if it can."""
-    rerun_at = now + timedelta(seconds=max(_SHORTEST_RERUN, took * _RERUN_FACTOR))
-    return min((next_change(node, now) or rerun_at for node in answer.relative_times), default=None)
-
-
-class ChangeListener:
-    """Tells one live query when to run again: `due` is set once its answer may have changed."""
-
-    def __init__(self) -> None:
-        self.due = asyncio.Event()
-        self.expires: datetime | None = None
-        """When the passing of time next moves one of the query's filters."""
-        self.followers: set[Follower] = set()
-        """Those of every model that the query touches."""
-
-    def reset(self) -> None:
-        """Forget the changes so far, and have the followers set `due` at their next one."""
-        self.due.clear()
-        self.expires = None
-        for follower in self.followers:
-            follower.watchers.add(self.due)
-
-    def detach(self) -> None:
-        for follower in self.followers:
-            follower.watchers.discard(self.due)
-
-    def wake_if_due(self, now: datetime) -> None:
-        """Set `due` if the answer has expired, or a follower is failing."""
-        # A follower whose poll fails reports no change, so only running the query can tell of one.
-        if (self.expires and now >= self.expires) or any(it.failure for it in self.followers):
-            self.due.set()
+def _own_copy(shared: Answer) -> Answer:
+    """Copy an answer as far as a reader could change it."""
+    answer = copy.copy(shared)
+    answer.groups = [group.copy() for group in shared.groups]
+    return answer
 
 
 class LiveQueries:
     """The open live queries of one plane: how many there may be, and whose turn it is to run."""
 
     def __init__(self, properties: WatchProperties, clock: Callable[[], datetime]) -> None:
+        self.runs = LiveRuns()
         self._max_open = properties.max_watchers
         self._interval = min(properties.poll_interval.total_seconds(), _LONGEST_TICK)
         self._clock = clock
-        self._open: set[ChangeListener] = set()
+        self._last_reading: tuple[float, datetime] | None = None
+        """When the clock was last read for a run, and what it said."""
+        self._open = 0
         self._turns: dict[Permits, asyncio.Semaphore] = {}
         self._ticker: asyncio.TimerHandle | None = None
         self._closed = asyncio.Event()
 
     def __len__(self) -> int:
-        return len(self._open)
+        return self._open
 
     @property
     def closed(self) -> bool:
@@ -180,10 +182,9 @@ class LiveQueries:
         self._closed.set()
         if self._ticker is not None:
             self._ticker.cancel()
-        for listener in self._open:
-            listener.due.set()
+        self.runs.outdate_all()
 
-    async def register(self, listener: ChangeListener) -> None:
+    async def register(self) -> None:
         """Count a live query as open, until `unregister`. Raises `Busy` if too many are."""
         if len(self) >= self._max_open:
             # An iterator that was just dropped is closed by a task, which has yet to run.
@@ -194,19 +195,24 @@ class LiveQueries:
                 f"{len(self)} queries are being watched, where {self._max_open} may be: "
                 "try again, or raise wow.query.watch.max-watchers"
             )
-        self._open.add(listener)
-        try:
-            if self._ticker is None:
-                self._tick()
-        except BaseException:
-            # The clock is the application's, and may raise.
-            self.unregister(listener)
-            raise
+        self._open += 1
+        if self._ticker is None:
+            self._ticker = asyncio.get_running_loop().call_later(self._interval, self._tick)
 
-    def unregister(self, listener: ChangeListener) -> None:
-        """Free a live query's place, and stop waking it."""
-        self._open.remove(listener)
-        listener.detach()
+    def unregister(self) -> None:
+        """Free a live query's place."""
+        self._open -= 1
+
+    def now(self, since: float | None) -> datetime:
+        """Return the clock's time, as it was read after `since`, or with `None` as it is now.
+
+        Queries that were woken together so get one time, and stay equal even if their filters depend on it.
+        """
+        if since is None:
+            return self._clock()
+        if self._last_reading is None or self._last_reading[0] <= since:
+            self._last_reading = time.monotonic(), self._clock()
+        return self._last_reading[1]
 
     @asynccontextmanager
     async def take_turn(self, permits: Permits) -> AsyncIterator[None]:
@@ -236,8 +242,7 @@ class LiveQueries:
             raise PlaneClosed("the plane is closed")
 
     def _tick(self) -> None:
-        """Check every listener against the clock, which is polled because it may be set, or be a test's."""
-        loop, now = asyncio.get_running_loop(), self._clock()
+        """Check the runs against the clock, which is polled because it may be set, or be a test's."""
+        loop = asyncio.get_running_loop()
         self._ticker = loop.call_later(self._interval, self._tick) if self._open else None
-        for listener in self._open:
-            listener.wake_if_due(now)
+        self.runs.outdate_due(self._clock())

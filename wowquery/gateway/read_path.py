@@ -25,6 +25,7 @@ from wowquery.model.commits import AggregateKey
 from wowquery.model.named_queries.guard import refuse_inside_handler
 from wowquery.model.records import key_of_record
 from wowquery.planning.access import Access
+from wowquery.planning.aggregation import AggregationPlan
 from wowquery.planning.context import PlanContext
 from wowquery.planning.cursors import encode_cursor, require_distinct
 from wowquery.planning.includes import Include, plan_includes
@@ -40,8 +41,8 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-BeforeReading: TypeAlias = Callable[[Sequence[QueryTarget]], Awaitable[None]]
-"""Is awaited with every target that a query touches, once it is planned and before any is read."""
+AroundReading: TypeAlias = Callable[[Plan, PlanContext, Callable[[], Awaitable[Answer]]], Awaitable[Answer]]
+"""Gives the answer to a query that is planned and admitted. Its last argument reads that from the stores."""
 
 
 class ReadPath:
@@ -63,34 +64,44 @@ class ReadPath:
         self._paged_totals = properties.count_cache.paged_totals
 
     def run(
-        self, target: QueryTarget, query: Query, access: Access, before_reading: BeforeReading | None = None
+        self,
+        target: QueryTarget,
+        query: Query,
+        access: Access,
+        around: AroundReading | None = None,
+        now: datetime | None = None,
     ) -> Awaitable[Answer]:
-        """Answer a query, traced and timed."""
-        work = self._run(target, query, access, before_reading)
+        """Answer a query, traced and timed. A live query gives `around`, and the `now` of its filters."""
+        work = self._run(target, query, access, around, now)
         return self._observer.read(query.kind, target.declared_rules, access.entry, query, work)
 
     async def _run(
-        self, target: QueryTarget, query: Query, access: Access, before_reading: BeforeReading | None
+        self,
+        target: QueryTarget,
+        query: Query,
+        access: Access,
+        around: AroundReading | None,
+        now: datetime | None,
     ) -> Answer:
-        planned, context = await self.prepare(target, query, access, self.clock())
+        planned, context = await self.prepare(target, query, access, now or self.clock())
         touched = target.touched(context)
-        if before_reading is not None:
-            await before_reading(touched)
         # Before and after, since an aggregate may be set aside, or taken back, while the query runs.
         if _may_have_set_aside(touched):
             await require_none_set_aside(touched, access)
-        if isinstance(planned, RowsPlan):
-            answer = await self._answer_rows(query.kind, target, planned, context)
-        elif isinstance(planned, CountPlan):
-            answer = Answer(query.kind, target.masker(access))
-            _set_total(answer, await self._summaries.count(target, planned, context), planned)
+        if around is None:
+            answer = await self._read(target, query, planned, context)
         else:
-            answer = Answer(query.kind, target.masker(access))
-            answer.groups = await self._summaries.groups(target, planned, context)
+            answer = await around(planned, context, lambda: self._read(target, query, planned, context))
         if _may_have_set_aside(touched):
             await require_none_set_aside(touched, access)
-        answer.relative_times = context.relative_times
         return answer
+
+    def _read(
+        self, target: QueryTarget, query: Query, planned: Plan, context: PlanContext
+    ) -> Awaitable[Answer]:
+        if isinstance(planned, RowsPlan):
+            return self._answer_rows(query.kind, target, planned, context)
+        return self._answer_summary(target, query, planned, context)
 
     def observed(
         self,
@@ -264,6 +275,16 @@ class ReadPath:
             answer.next_cursor = encode_cursor(planned.ordering, records[-1])
         else:
             answer.truncated = more
+        return answer
+
+    async def _answer_summary(
+        self, target: QueryTarget, query: Query, planned: CountPlan | AggregationPlan, context: PlanContext
+    ) -> Answer:
+        answer = Answer(query.kind, target.masker(context.access))
+        if isinstance(planned, CountPlan):
+            _set_total(answer, await self._summaries.count(target, planned, context), planned)
+        else:
+            answer.groups = await self._summaries.groups(target, query, planned, context)
         return answer
 
     async def _visible_aggregates(

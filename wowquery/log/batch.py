@@ -342,6 +342,8 @@ class WriteBatch:
         self._offset, self._is_stored = written.head.position - len(self.commits), True
         self._replay.cache_accumulators(self._offset if self._has_rows else None)
         cache, before = self._snapshots.applier.cache, self._loaded.checkpoint
+        if not self._tombstones:
+            self._snapshots.writes.add_own(before, self._offset, self.commits)
         after = written.checkpoints[0] if written.checkpoints else None
         if self._tombstones and after and cache.epoch == before.epoch:
             cache.set_epoch(after.epoch, self._tombstones)

@@ -152,6 +152,16 @@ class StoredCommit(Struct, frozen=True, gc=False):
         return self.version == REDACTION
 
 
+class CommitHeader(Struct, frozen=True, gc=False):
+    """The first fields of a `StoredCommit`, which say which commit it is, without its events."""
+
+    position: int
+    tenant: str
+    id: str
+    version: int
+    time: int
+
+
 class _UnfrozenCommitted(Committed):
     """A `Committed` while its fields are set, which takes a third of the time of a frozen constructor."""
 

@@ -133,7 +133,7 @@ def _visible_aggregate(snapshots: RecordRules, own_filter: Condition, context: P
     The aggregate's current snapshot decides that, never the owner in the event's own commit.
     """
     rules = context.rules
-    ids = _named_ids(own_filter, context)
+    ids = named_ids(own_filter, context)
     if ids is None and rules.must_name_ids:
         _require_ids(context, f"{rules.must_name_ids} is refuse")
     visible = _caller_condition(snapshots, context)
@@ -148,7 +148,7 @@ def _visible_aggregate(snapshots: RecordRules, own_filter: Condition, context: P
     return _aggregate_in(context.visible_keys or (), context)
 
 
-def _named_ids(own_filter: Condition, context: PlanContext) -> Sequence[str] | None:
+def named_ids(own_filter: Condition, context: PlanContext) -> Sequence[str] | None:
     """Returns the aggregate ids that the filter's top `and` requires, or `None` if it names none."""
     if own_filter == NEVER:
         return ()

@@ -6,6 +6,7 @@
 - `multi_stream` is the package that does the same for a `Projection`, which follows several logs.
 - `replay` folds commits into states. Appends and reads of the past use it too.
 - `log_reading` reads a log in batches of bounded size, and `merged_log` several in their store's order.
+- `recent_writes` says what was written between two checkpoints, and `watchers` wakes live queries by that.
 - `set_aside` lists the aggregates whose commits this code cannot apply.
 - `generations` names generations and drops unused ones, and `rebuild` builds them again.
 - `erasure` removes erased aggregates from the copies in other stores.

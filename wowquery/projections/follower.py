@@ -20,6 +20,8 @@ from wowquery.projections.batch_applier import commits_applied
 from wowquery.projections.gc_threshold import raised_gc_threshold
 from wowquery.projections.log_reading import BATCH_SIZE, FollowerStopped
 from wowquery.projections.polling import HEARTBEAT, Poll, log_without_cause_text
+from wowquery.projections.recent_writes import RecentWrites
+from wowquery.projections.watchers import Watchers
 from wowquery.stores.store import Store
 from wowquery.stores.values import Changes, Checkpoint, Head
 
@@ -58,9 +60,12 @@ class Follower(Generic[A_co]):
         """Called after each batch, with the commits applied and the position to reach."""
         self.on_read_waiting: Callable[[], None] = lambda: None
         """Called at the start of each pass that a read waits for."""
-        self.watchers: set[asyncio.Event] = set()
-        """The events of live queries. Each is set and removed at the next change of the rows or of
-        `ready`."""
+        self.writes = RecentWrites()
+        """Says what was written between two of its checkpoints, once it has been told of its logs."""
+        self.watchers = Watchers(self.view, self.writes)
+        """The live queries that wait for a change of its rows, or of `ready`."""
+        self.epoch_listeners: list[Callable[[], None]] = []
+        """Called when its checkpoint shows an erasure or a rebuild. They must not raise."""
         self.poll = Poll(f"follower of {self.name} in {store.context.name}", self._pass)
         self.polls = [self.poll]
         """Its own task, and the polls of the stores that wake it."""
@@ -141,7 +146,7 @@ class Follower(Generic[A_co]):
 
     def set_checkpoint(self, checkpoint: Checkpoint) -> None:
         """Take a checkpoint as the current one: work out `ready` and `build_id`, and wake whoever waits."""
-        before = self.checkpoint, self.ready
+        epoch, was_ready = self.checkpoint.epoch, self.ready
         self.checkpoint = checkpoint
         self.applier.note_checkpoint(checkpoint)
         self.ready = self.applier.has_indexes and has_reached(
@@ -153,8 +158,12 @@ class Follower(Generic[A_co]):
         elif self.ready and self.build_id is None:
             self.build_id = object()
         self.poll.announce()
-        while self.watchers and before != (checkpoint, self.ready):
-            self.watchers.pop().set()
+        if checkpoint.epoch != epoch:
+            for listener in self.epoch_listeners:
+                listener()
+        if self.ready != was_ready:
+            self.watchers.wake_all()
+        self.watchers.note_checkpoint(checkpoint)
 
     def set_required_position(self, position: int | None) -> None:
         """For a model with a source: be `ready` only from this position, or with `None`, not at all."""

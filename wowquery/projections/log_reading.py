@@ -9,7 +9,7 @@ from hashlib import blake2b
 from typing import TypeAlias
 
 from wowquery.errors import NotCaughtUp
-from wowquery.model.commits import REDACTION, AggregateKey, StoredCommit
+from wowquery.model.commits import REDACTION, AggregateKey, CommitHeader, StoredCommit
 from wowquery.stores.roles import Log, Logs
 from wowquery.stores.values import Checkpoint, Head
 
@@ -177,7 +177,7 @@ async def tombstone_pages(log: Log, after: int) -> AsyncGenerator[Sequence[Store
         after = page[-1].position
 
 
-def commit_digest(commit: StoredCommit) -> str:
+def commit_digest(commit: StoredCommit | CommitHeader) -> str:
     """A short digest of a commit's key, version and time. A checkpoint keeps it to recognise its log."""
     identity = repr((commit.tenant, commit.id, commit.version, commit.time))
     return blake2b(identity.encode(), digest_size=8).hexdigest()

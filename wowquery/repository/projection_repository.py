@@ -109,6 +109,7 @@ class ProjectionRepository(ModelRepository[S]):
         self._is_open.set()
 
     async def _add_follower(self, follower: ProjectionFollower) -> None:
+        follower.writes.follow_merged({it.model.stored_name: it.recent_commits for it in self.sources})
         await self._open_follower(follower)
         self._polls[self.store.context.name].add_merged_log(follower.applier.sources, follower)
         for source in self.sources:

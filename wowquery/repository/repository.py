@@ -41,6 +41,7 @@ from wowquery.projections.log_reading import FollowerStopped, read_batch
 from wowquery.projections.multi_stream.erasure import finish_in_log_store
 from wowquery.projections.polling import Poll, run_concurrently
 from wowquery.projections.rebuild import Rebuild
+from wowquery.projections.recent_writes import RecentCommits
 from wowquery.projections.set_aside import SetAsideLogger
 from wowquery.projections.store_poll import StorePoll
 from wowquery.repository.in_flight import SharedWork
@@ -245,6 +246,7 @@ class Repository(ModelRepository[S]):
 
     async def _open(self, exits: AsyncExitStack) -> None:
         self.log = await self.store.logs.log(self.model.stored_name)
+        self.recent_commits = RecentCommits(self.log)
         beside_log = await self._open_followers()
         if self._follow:
             await run_concurrently(_catch_up_unless_stopped(each) for each in beside_log if not each.ready)
@@ -341,6 +343,7 @@ class Repository(ModelRepository[S]):
         on_demand = store is self.store or self.model.source is not None
         applier = BatchApplier(self.model, self.log, store, view, self._eraser, self._set_aside_logger)
         follower = Follower(store, applier, follows=self._follow, on_demand=on_demand)
+        follower.writes.follow(self.recent_commits)
         await self._open_follower(follower)
         self.followers.append(follower)
         return follower

@@ -7,7 +7,7 @@ the result.
 """
 
 from wowquery.ir.statements import Capabilities, Feature
-from wowquery.model.commits import REDACTION, AggregateKey, StoredCommit
+from wowquery.model.commits import REDACTION, AggregateKey, CommitHeader, StoredCommit
 from wowquery.model.identifiers import DEFAULT_TENANT
 from wowquery.model.records import event_record
 from wowquery.model.schema.shapes import (
@@ -47,6 +47,7 @@ __all__ = [
     "Capabilities",
     "Changes",
     "Checkpoint",
+    "CommitHeader",
     "Either",
     "Feature",
     "Generation",

@@ -23,7 +23,7 @@ from typing import Any, NamedTuple
 from msgspec import Struct
 
 from wowquery.ir.statements import Bindings, Capabilities, CountStatement, Grouping, Select, Statement
-from wowquery.model.commits import AggregateKey, Receipt, StoredCommit
+from wowquery.model.commits import AggregateKey, CommitHeader, Receipt, StoredCommit
 from wowquery.model.dataset import Dataset
 from wowquery.model.identifiers import DEFAULT_TENANT
 from wowquery.stores.values import (
@@ -38,6 +38,7 @@ from wowquery.stores.values import (
 )
 
 _PAGE_SIZE = 1000
+_HEADERS_PAGE_SIZE = 128
 
 
 class Records(ABC):
@@ -263,6 +264,19 @@ class Log(ABC):
         """
         checkpoint, records = await snapshots.checkpoint(), dict(await snapshots.load(keys))
         return Loaded(await self.head(), checkpoint, records)
+
+    async def headers(self, after: int, limit: int) -> Sequence[CommitHeader]:
+        """The headers of the commits that `read` gives, to learn which tenants another process has written.
+
+        By default it reads the whole commits, a few at a time.
+        """
+        found: list[CommitHeader] = []
+        while (size := min(limit - len(found), _HEADERS_PAGE_SIZE)) > 0:
+            page = await self.read(found[-1].position if found else after, size)
+            found += [CommitHeader(it.position, it.tenant, it.id, it.version, it.time) for it in page]
+            if len(page) < size:
+                break
+        return found
 
     async def tombstones(self, after: int, limit: int) -> Sequence[StoredCommit]:
         """The first tombstones with positions above `after`. By default it reads the log from there."""

@@ -16,6 +16,7 @@ from wowquery import Receipt, StorageFailed
 from wowquery.spi.store import (
     DEFAULT_TENANT,
     AggregateKey,
+    CommitHeader,
     Head,
     Loaded,
     Log,
@@ -140,6 +141,11 @@ class SqlLog(Log):
     async def read(self, after: int, limit: int) -> Sequence[StoredCommit]:
         return await self._commits(self.commits.read, (min(after, _MAX_INT), min(limit, _MAX_INT)))
 
+    async def headers(self, after: int, limit: int) -> Sequence[CommitHeader]:
+        values = min(after, _MAX_INT), min(limit, _MAX_INT)
+        rows = await self._shared.read(self.commits.headers, values, urgent=True)
+        return [CommitHeader(at, unescape(tenant), unescape(id_), *rest) for at, tenant, id_, *rest in rows]
+
     async def tombstones(self, after: int, limit: int) -> Sequence[StoredCommit]:
         return await self._commits(self.commits.tombstones, (min(after, _MAX_INT), min(limit, _MAX_INT)))
 
@@ -251,6 +257,11 @@ class CommitTable:
     @cached_property
     def read(self) -> Prepared:
         return self._prepare_scan(self._by_position())
+
+    @cached_property
+    def headers(self) -> Prepared:
+        columns = list(self.table.c)[: len(CommitHeader.__struct_fields__)]
+        return self._prepare_scan(self._by_position().with_only_columns(*columns))
 
     @cached_property
     def tombstones(self) -> Prepared:

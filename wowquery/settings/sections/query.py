@@ -5,7 +5,7 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Annotated, Literal
 
-from wowquery.settings.properties import Doc, Positive, Properties
+from wowquery.settings.properties import ByteSize, Doc, Positive, Properties
 
 
 class Budget(Properties):
@@ -66,17 +66,22 @@ class AdaptiveProperties(Properties):
 
 
 class EventCountsProperties(Properties):
-    """`wow.query.count-cache.events`: the caching of counts of event records."""
+    """`wow.query.count-cache.events`: the caching of counts and groupings of event records."""
 
-    enabled: Annotated[bool, Doc("Whether counts of events are cached too.")] = False
+    enabled: Annotated[bool, Doc("Whether counts and groupings of events are cached too.")] = False
 
 
 class CountCacheProperties(Properties):
-    """`wow.query.count-cache`: which counts are cached, how many, and for how long."""
+    """`wow.query.count-cache`: which counts and groupings are cached, how many, and for how long."""
 
-    enabled: Annotated[bool, Doc("Whether a count is kept until the model's next write.")] = True
-    ttl: Annotated[timedelta, Positive, Doc("How long a count is kept at most.")] = timedelta(seconds=30)
-    max_entries: Annotated[int, Positive, Doc("How many counts are kept.")] = 10_000
+    enabled: Annotated[bool, Doc("Whether counts and groupings are kept until their tenant is written.")] = (
+        True
+    )
+    ttl: Annotated[timedelta, Positive, Doc("How long one is kept at most.")] = timedelta(seconds=30)
+    max_entries: Annotated[int, Positive, Doc("How many are kept.")] = 10_000
+    max_size: Annotated[
+        ByteSize, Positive, Doc("The memory that they may take. One that needs over a quarter is not kept.")
+    ] = ByteSize(64 * 1024 * 1024)
     paged_totals: Annotated[bool, Doc("Whether a page's total may come from the cache too.")] = False
     events: EventCountsProperties = EventCountsProperties()
 
