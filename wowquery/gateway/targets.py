@@ -12,6 +12,7 @@ from weakref import WeakValueDictionary
 from wowquery.admission import Permits
 from wowquery.errors import InvalidQuery
 from wowquery.gateway.answers import RecordMasker
+from wowquery.gateway.deadlines import Deadlines
 from wowquery.model.dataset import Dataset
 from wowquery.model.records import RecordCodec
 from wowquery.planning.access import Access
@@ -40,6 +41,8 @@ class QueryTarget:
     """Its store is in memory, and `memory.enabled` is off."""
     snapshots_by_model: Mapping[str, "QueryTarget"] = field(default_factory=dict, repr=False)
     """The snapshots of every aggregate type of the plane, which is where references lead."""
+    deadlines: Deadlines = field(default_factory=Deadlines, repr=False)
+    """Those of its reads that are under way."""
 
     @property
     def name(self) -> str:
