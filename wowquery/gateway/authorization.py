@@ -154,7 +154,12 @@ def without_default_limit(access: Access) -> Access:
     """
     if not access.budget.default_list_size:
         return access
-    return structs.replace(access, budget=replace(access.budget, default_list_size=0))
+    return structs.replace(access, budget=_without_default_size(access.budget))
+
+
+@lru_cache(maxsize=64)
+def _without_default_size(budget: Budget) -> Budget:
+    return replace(budget, default_list_size=0)
 
 
 def without_limits(access: Access) -> Access:

@@ -258,11 +258,11 @@ def operands_of(op: Literal["and", "or"], node: object) -> Sequence[Filter]:
     """
     if isinstance(node, Logical) and node.op == op:
         return node.operands
-    if not isinstance(node, Filter):
+    if not isinstance(node, FilterNode):
         if described := getattr(type(node), "described_as", None):
             raise Misuse(f"only filters can be combined, not {described}")
         raise Misuse(
             f"only filters can be combined, not {type(node).__name__}: put each comparison in parentheses, "
             "as in (F.a == 1) & (F.b == 2)"
         )
-    return (node,)
+    return (node,)  # type: ignore[return-value]

@@ -102,6 +102,8 @@ def quote_operand(operand: object) -> str:
 
 
 def _text(operand: object) -> Bracket:
+    if type(operand) is str and operand.isascii():
+        return operand, operand
     if isinstance(operand, UUID):
         operand = str(operand)
     if not isinstance(operand, str):
@@ -152,7 +154,7 @@ def _float(operand: object) -> Bracket:
 
 
 def _decimal(operand: object) -> Bracket:
-    number = _number(operand)
+    number = operand if type(operand) is Decimal and operand.is_finite() else _number(operand)
     below, above = _DOWN.create_decimal(number), _UP.create_decimal(number)
     return (below if below.is_finite() else None), (above if above.is_finite() else None)
 

@@ -77,10 +77,10 @@ class builder(Generic[P, R]):
         self.name = name
 
     def __get__(self, instance: Any, owner: type) -> "CallableField[P, R]":
-        found: Any = (
-            self if instance is None else instance._bind_builder(self.name, self.method.__get__(instance))
-        )
-        return cast("CallableField[P, R]", found)
+        if instance is None:
+            return cast("CallableField[P, R]", self)
+        found: CallableField[P, R] = instance._bind_builder(self.name, self.method.__get__(instance))
+        return found
 
 
 class Formula(ArithmeticOperators["Formula"], ComparisonOperators[Filter]):
@@ -564,4 +564,6 @@ def checked_attribute(name: str) -> str:
 
 def path_of(field: object) -> str:
     """Returns the path of a field that is given as a `FieldPath` or as text."""
+    if type(field) is str and field and field.isascii():
+        return field
     return field._path if isinstance(field, FieldPath) else build(FieldValue, field=field).field

@@ -2,7 +2,7 @@
 their operands.
 """
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Iterable
 from typing import Generic, TypeVar
 
@@ -14,7 +14,8 @@ from wowquery.language.parsing.scalars import read_operand
 Result = TypeVar("Result")
 
 
-class ArithmeticOperators(ABC, Generic[Result]):
+# Neither is an `ABC`, whose `isinstance` would take as long as building a comparison does.
+class ArithmeticOperators(Generic[Result]):
     """Gives a class `+`, `-`, `*` and `/`, all through its `_binary`."""
 
     __slots__ = ()
@@ -50,7 +51,7 @@ class ArithmeticOperators(ABC, Generic[Result]):
         return self._binary("subtract", 0, self)
 
 
-class ComparisonOperators(ABC, Generic[Result]):
+class ComparisonOperators(Generic[Result]):
     """Gives a class `==`, `!=`, `<`, `<=`, `>` and `>=`, all through its `_compare`."""
 
     __slots__ = ()

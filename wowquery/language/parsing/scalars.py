@@ -50,7 +50,7 @@ def read_number(value: object) -> Number:
         fits = (
             value.is_finite()
             and abs(value.adjusted()) <= MAX_EXPONENT
-            and len(value.as_tuple().digits) <= MAX_DIGITS
+            and (len(str(value)) <= MAX_DIGITS or len(value.as_tuple().digits) <= MAX_DIGITS)
         )
     elif isinstance(value, float):
         fits = isfinite(value)
