@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias
 
-from cachetools import FIFOCache
 from sqlalchemy import ClauseElement
 
 from wowquery import QueryFailed
@@ -102,8 +101,7 @@ class SqlRecords(Records):
         self._runner = runner
         self._dialect = dialect
         self._relation = relation
-        # Not an LRU cache, which would hash and compare each statement three times for a hit.
-        self._forms: FIFOCache[object, CompiledForm] = FIFOCache(_CACHED_FORMS)
+        self._forms: dict[object, CompiledForm] = {}
 
     async def select(self, select: Select, bindings: Bindings) -> Sequence[bytes]:
         form, rows = await self._run(select, bindings)
@@ -168,12 +166,12 @@ class SqlRecords(Records):
 
     def _form(self, statement: Compilable, bindings: Bindings, quick: bool, places: int) -> CompiledForm:
         key = *self._cache_key(statement, bindings), quick, places
-        try:
-            return self._forms[key]
-        except KeyError:
+        if (form := self._forms.get(key)) is None:
             compilation = Compilation(self._dialect, self._relation, bindings.values, quick, places)
             form = self._forms[key] = self._compile(compilation, statement, bindings)
-            return form
+            if len(self._forms) > _CACHED_FORMS:
+                del self._forms[next(iter(self._forms))]
+        return form
 
     def _cache_key(self, statement: Compilable, bindings: Bindings) -> tuple[object, ...]:
         """All that a statement's SQL depends on. Calendars are written into a grouping's."""

@@ -22,9 +22,10 @@ Values: TypeAlias = Sequence[Any]
 
 @dataclass(frozen=True)
 class _SlotReader:
-    """What a placeholder holds until its statement runs: the function that takes its value from the slots."""
+    """What a placeholder holds until its statement runs: how to take and encode its value."""
 
     read: Callable[[Values], Any]
+    encode: Callable[[Any], Any] | None = None
 
 
 def operand(
@@ -32,7 +33,7 @@ def operand(
 ) -> Sql:
     """A parameter that takes its value from a slot, or from several, each time that the statement runs."""
     read = itemgetter(*slot) if isinstance(slot, tuple) else itemgetter(slot)
-    return computed_operand(type_, read if encode is unchanged else lambda values: encode(read(values)))
+    return bindparam(None, _SlotReader(read, None if encode is unchanged else encode), type_=type_)
 
 
 def computed_operand(type_: TypeEngine[Any], read: Callable[[Values], Any]) -> Sql:
@@ -90,13 +91,15 @@ class Prepared:
 
     def parameters(self, values: Values) -> list[Any]:
         """The driver's positional parameters for one call."""
-        return [read(values) for read in self._readers]
+        return [read(values) if encode is None else encode(read(values)) for read, encode in self._readers]
 
 
-def _readers(compiled: SQLCompiler) -> list[Callable[[Values], Any]]:
+def _readers(compiled: SQLCompiler) -> list[tuple[Callable[[Values], Any], Callable[[Any], Any] | None]]:
     bound = compiled.params
-    return [_reader(bound[name]) for name in compiled.positiontup or ()]
+    return [
+        (each.read, each.encode) for each in (_reader(bound[name]) for name in compiled.positiontup or ())
+    ]
 
 
-def _reader(value: object) -> Callable[[Values], Any]:
-    return value.read if isinstance(value, _SlotReader) else lambda _: value
+def _reader(value: object) -> _SlotReader:
+    return value if isinstance(value, _SlotReader) else _SlotReader(lambda _: value)

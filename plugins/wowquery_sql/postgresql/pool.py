@@ -161,8 +161,10 @@ class ConnectionPool:
     def _reuse(self, index_scan: bool) -> PooledConnection | None:
         """The idle connection last used for the same kind of statement, or else the last used."""
         idle = self._idle
-        alike = (at for at in reversed(range(len(idle))) if bool(idle[at].planner.recent_scans) == index_scan)
-        return idle.pop(next(alike, -1)) if idle else None
+        for at in reversed(range(len(idle))):
+            if bool(idle[at].planner.recent_scans) == index_scan:
+                return idle.pop(at)
+        return idle.pop() if idle else None
 
     async def _connect(self) -> PooledConnection:
         if self._closed:

@@ -78,7 +78,7 @@ class SqliteDatabase:
         self._readers: ReadConnections | None = None
         self._writer: WriteConnection | None = None
         self._network_share: str | None = None
-        self._last_ddl_at = -math.inf
+        self._last_ddl_at = self._yield_at = -math.inf
 
     async def open(self) -> None:
         self._network_share = _network_file_system(self._file)
@@ -172,7 +172,10 @@ class SqliteDatabase:
     async def _read(self, sql: str, parameters: Values, timeout: float | None, urgent: bool) -> Rows:
         if (readers := self._readers) is None:
             raise self._closed_error()
-        await readers.let_others_run()
+        if perf_counter() > self._yield_at:
+            # A read on the loop never suspends, so many would starve every other task.
+            await asyncio.sleep(0)
+            self._yield_at = perf_counter() + LOOP_BUDGET
         if timeout and perf_counter() < self._last_ddl_at + _DDL_BURST and self._writer is not None:
             # Wait for the write connection: any other would read the whole schema after each new table.
             await self._writer.wait_until_free(_BRIEF_CHANGE)
@@ -224,14 +227,7 @@ class ReadConnections:
         self._working: dict[asyncio.Future[Any], SqliteConnection] = {}
         self._slow: LRUCache[str, int] = LRUCache(1024)
         """How many more times each statement goes straight to a thread."""
-        self._yield_at = 0.0
         self._closed = False
-
-    async def let_others_run(self) -> None:
-        """Yield now and then. A read on the loop never suspends, so many would starve every other task."""
-        if perf_counter() > self._yield_at:
-            await asyncio.sleep(0)
-            self._yield_at = perf_counter() + LOOP_BUDGET
 
     async def fetch(
         self, sql: str, parameters: Values, timeout: float | None = None, *, urgent: bool = False

@@ -73,7 +73,7 @@ def read_integer(value: object) -> int:
 def read_operand(value: object) -> Operand:
     """Reads a value that a field may be compared with. Null is not one."""
     if isinstance(value, str):
-        return read_text(value)
+        return value if value.isascii() else read_text(value)
     if isinstance(value, (int, Decimal, float)):
         return value if isinstance(value, bool) else read_number(value)
     if isinstance(value, (date, time, timedelta, UUID, Enum)):
