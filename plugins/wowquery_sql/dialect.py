@@ -7,8 +7,8 @@ from typing import ClassVar, TypeAlias
 import sqlalchemy as sa
 
 from wowquery.ir.arithmetic import MAX_EXACT_DIGITS
-from wowquery.spi.plan import Arithmetic, Constant, Expression, TextMatch, Value
-from wowquery_sql.fields import SelectSql, Sql, SqlCodec, TypedSql
+from wowquery.spi.plan import Arithmetic, Constant, Expression, Field, TextMatch, Value
+from wowquery_sql.fields import SelectSql, Sql, SqlCodec, SqlFields, TypedSql
 
 ResolveValue: TypeAlias = Callable[[Value], TypedSql]
 
@@ -52,6 +52,8 @@ class Dialect(ABC):
     """The limits on a result's decimal places, tried in turn. Fewer leave more digits before the point."""
     index_scan_hint: ClassVar[str] = ""
     """Text to put before a statement whose best plan is a scan of one index, whatever its values."""
+    pads_distinct_elements: ClassVar[bool] = False
+    """Whether the distinct elements of an empty or missing list are one null, which spares an outer join."""
 
     @abstractmethod
     def order_term(self, value: Sql, *, descending: bool, nullable: bool = True) -> Sql:
@@ -115,6 +117,19 @@ class Dialect(ABC):
 
         `mean` gives the SQL for the group's mean, which costs another pass over the rows.
         """
+
+    def percentile(self, value: Sql, slot: int) -> Sql | None:
+        """The server's own aggregate for a percentile, if it has an exact one. It is for the quick form."""
+        return None
+
+    def any_element(
+        self, fields: SqlFields, field: Field, test: Callable[["Dialect", SqlFields], Sql]
+    ) -> Sql | None:
+        """A quicker test than a subquery, if it has one, that some element of a list passes another test.
+
+        `test` builds that one, in a dialect, from an element's fields. It is for the quick form.
+        """
+        return None
 
     @abstractmethod
     def in_subquery(self, value: Sql, found: SelectSql) -> Sql:

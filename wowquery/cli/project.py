@@ -51,6 +51,7 @@ class Project:
         sys.path.insert(0, str(Path.cwd()))
         plane = QueryPlane()
         plane.container.one_off.override(not (follow or serves))
+        plane.container.serves_queries.override(serves)
         overrides = None if follow is None else {"wow": {"follow": follow}}
         plane.container.settings_loader.override(partial(self.load_settings, overrides=overrides))
         # What a module prints as it is imported would spoil the answer.

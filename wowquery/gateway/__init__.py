@@ -9,6 +9,7 @@ Scope, budget, permits and masks are applied here and nowhere else. Other packag
 - `read_path`: the steps of one query, from its plan to its answer.
 - `store_calls`: the permit and the timeout under which a read calls its store.
 - `summaries`: counts and groupings, from the cache or else a store.
+- `column_routing`: which of those a model's column copy answers.
 - `deadlines`: cancels the reads that overrun their timeout.
 - `includes`: which targets the records of a page refer to, and the query that reads them.
 - `answers`: what a read returns, masked as it is taken out.

@@ -1,15 +1,17 @@
 """Explains how a query would run, leaving out what would tell a caller of its policy or of other tenants."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 from msgspec import structs
 
 from wowquery.gateway.authorization import without_limits
+from wowquery.gateway.column_routing import Summary, column_copy_of, require_no_joins, run_in_copy
 from wowquery.gateway.read_path import ReadPath
 from wowquery.gateway.store_calls import run_in_store
 from wowquery.gateway.targets import QueryTarget
-from wowquery.ir.statements import Select, Statement
+from wowquery.ir.statements import Grouping, Select, Statement
 from wowquery.language.filters import IdIn
 from wowquery.language.queries import ListQuery, Query
 from wowquery.model.results import ResultStruct
@@ -17,9 +19,20 @@ from wowquery.planning.access import Access
 from wowquery.planning.context import PlanContext
 from wowquery.planning.explanation import statement_text, suggest_index
 from wowquery.planning.planner import CountPlan, Plan, RowsPlan
+from wowquery.stores.shared.column_tables import CopyDeclined
+from wowquery.stores.values import StoreExplanation
 
 _BY_IDS = ListQuery(IdIn("ids", ("1", "2")))
 """Stands for the query that reads the targets of an `include`."""
+_SUGGESTION = """\
+A column copy would make it many times faster on a large model. Install wowquery[duckdb], and add:
+
+[wow.stores.columns]
+url = "duckdb://"
+
+[wow.aggregates."{}".query.analytics]
+store = "columns"\
+"""
 
 
 class Explanation(ResultStruct, frozen=True):
@@ -36,6 +49,10 @@ class Explanation(ResultStruct, frozen=True):
     """Whether the query reads or sorts all of a tenant's records."""
     index: tuple[str, ...] | None
     """The paths of an index to declare, if it scans and one would help."""
+    store: str | None = None
+    """The name of the store that would answer it now, which may be a column copy's. `None` for a dataset."""
+    column_copy: str | None = None
+    """For a count or a grouping: why the column copy would not answer, or the settings that would add one."""
 
 
 async def explain(path: ReadPath, target: QueryTarget, query: Query, access: Access) -> Explanation:
@@ -53,6 +70,9 @@ async def explain(path: ReadPath, target: QueryTarget, query: Query, access: Acc
 async def _explain_plan(target: QueryTarget, planned: Plan, context: PlanContext) -> Explanation:
     statement = _statement(planned)
     explained = await run_in_store(target, context, partial(target.records.explain, statement))
+    store, remark = None if target.backing is None else target.followers[0].store.context.name, None
+    if store is not None and not isinstance(statement, Select):
+        store, explained, remark = await _with_column_copy(target, statement, context, store, explained)
     trusted = context.access.caller is None
     hides_policy = not trusted and any(
         rules.policy is not None for rules in (context.rules, *context.joined.values())
@@ -68,7 +88,29 @@ async def _explain_plan(target: QueryTarget, planned: Plan, context: PlanContext
         explained.plan if trusted else None,
         explained.scans,
         suggest_index(planned, context) if explained.scans else None,
+        store,
+        remark,
     )
+
+
+async def _with_column_copy(
+    target: QueryTarget, statement: Summary, context: PlanContext, serving: str, explained: StoreExplanation
+) -> tuple[str, StoreExplanation, str | None]:
+    """Given the serving store's explanation, return the store that answers, its own, and a remark."""
+    is_grouping = isinstance(statement, Grouping)
+    if (copy := column_copy_of(target)) is None:
+        would_help = is_grouping and explained.scans and not statement.joined
+        is_possible = target.declared_rules.schema.kind == "snapshot"
+        return serving, explained, _SUGGESTION.format(target.name) if would_help and is_possible else None
+    try:
+        if not (is_grouping or explained.scans):
+            raise CopyDeclined("an index serves the count")
+        require_no_joins(statement)
+        table = copy.ready_table()
+        own = await run_in_copy(copy, target, context, partial(table.records.explain, statement))
+    except CopyDeclined as reason:
+        return serving, explained, f"The column copy does not answer: {reason}."
+    return copy.store.name, replace(own, scans=False), None
 
 
 def _extended(whole: Explanation, heading: str, part: Explanation) -> Explanation:

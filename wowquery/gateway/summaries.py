@@ -4,8 +4,8 @@ from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 from wowquery.gateway.aggregation import run_aggregation
+from wowquery.gateway.column_routing import run_summary
 from wowquery.gateway.count_cache import CountCache, Groups
-from wowquery.gateway.store_calls import run_in_store
 from wowquery.gateway.targets import QueryTarget
 from wowquery.ir.statements import Bindings
 from wowquery.language.queries import Query
@@ -65,4 +65,4 @@ def _run_uncached(
 ) -> Awaitable[T]:
     """Pick the records, the permit and the bindings for a count or a grouping, and run its `work` on them."""
     statement = planned.count if isinstance(planned, CountPlan) else planned.grouping
-    return run_in_store(target, context, lambda bindings: work(target.records, bindings), statement=statement)
+    return run_summary(target, statement, context, work)

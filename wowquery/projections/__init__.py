@@ -4,6 +4,7 @@
 - `applier` is what a follower calls for each batch. `batch_applier` is that of an aggregate type's
   generations, and `projectors` work out the rows for its batches.
 - `multi_stream` is the package that does the same for a `Projection`, which follows several logs.
+- `column_copy` is the package that keeps a model's snapshots by column too, in this process's memory.
 - `replay` folds commits into states. Appends and reads of the past use it too.
 - `log_reading` reads a log in batches of bounded size, and `merged_log` several in their store's order.
 - `recent_writes` says what was written between two checkpoints, and `watchers` wakes live queries by that.

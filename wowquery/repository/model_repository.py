@@ -10,6 +10,7 @@ from typing import Generic, Self, TypeVar
 from wowquery.errors import NotCaughtUp, StorageUnavailable, WowError
 from wowquery.model.aggregate import AggregateType
 from wowquery.projections.applier import RebuildableApplier
+from wowquery.projections.column_copy.copy import ColumnCopy
 from wowquery.projections.follower import Follower
 from wowquery.projections.generations import prune
 from wowquery.projections.polling import Poll
@@ -61,6 +62,8 @@ class ModelRepository(ABC, Generic[S]):
         """The store of its log, or of its sources' logs."""
         self.tenant = placement.tenant
         self.source_follower: SourceFollower | None = None
+        self.column_copy: ColumnCopy | None = None
+        """Set at the start, if the settings ask for one."""
         self.in_flight = InFlightCalls()
         self._placement = placement
         self._polls = polls

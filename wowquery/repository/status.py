@@ -6,6 +6,7 @@ from heapq import nsmallest
 from typing import Any
 
 from wowquery.model.commits import AggregateKey
+from wowquery.projections.column_copy.status import ColumnCopyStatus
 from wowquery.projections.follower import Follower
 from wowquery.projections.set_aside import SetAsideEntry
 from wowquery.repository.model_repository import ModelRepository
@@ -63,6 +64,8 @@ class ModelStatus:
     set_aside_total: int = 0
     subscriptions: tuple[SubscriptionStatus, ...] = ()
     """Those that it is a model of. They count towards neither its `lag` nor its `error`."""
+    column_copy: ColumnCopyStatus | None = None
+    """This process's, if the settings ask for one. It counts towards neither `lag` nor `error`."""
 
 
 async def status_of(repository: ModelRepository[Any]) -> ModelStatus:
@@ -86,6 +89,7 @@ async def status_of(repository: ModelRepository[Any]) -> ModelStatus:
             source,
             tuple(SetAsideStatus(it.tenant, it.id, it.failed_version, it.reason) for it in listed),
             len(set_aside),
+            column_copy=None if repository.column_copy is None else await repository.column_copy.status(),
         )
 
 

@@ -13,6 +13,7 @@ from typing import Any, Protocol, TypeAlias
 from opentelemetry.metrics import CallbackOptions, Meter, Observation
 
 from wowquery.admission import Permits
+from wowquery.projections.column_copy.copy import ColumnCopy
 from wowquery.projections.polling import Poll
 from wowquery.repository import ModelRepository
 from wowquery.subscriptions.follower import SubscriptionFollower
@@ -113,6 +114,22 @@ class Gauges:
             most = max(len(each.set_aside.entries) for each in repository.followers)
             yield most, {"wow.model": repository.model.name}
 
+    def column_copy_ready(self) -> Readings:
+        return ((int(copy.state == "ready"), labels) for copy, labels in self._column_copies())
+
+    def column_copy_rows(self) -> Readings:
+        return ((copy.rows, labels) for copy, labels in self._column_copies())
+
+    def column_copy_queries(self) -> Readings:
+        for copy, labels in self._column_copies():
+            yield copy.answered, {**labels, "wow.result": "answered"}
+            yield copy.declined, {**labels, "wow.result": "declined"}
+
+    def _column_copies(self) -> Iterator[tuple[ColumnCopy, Mapping[str, str]]]:
+        for repository in self._repositories:
+            if (copy := repository.column_copy) is not None and copy.state != "off":
+                yield copy, {"wow.model": repository.model.name, "wow.store": copy.store.name}
+
     def source_lag(self) -> Readings:
         return ((lag, {"wow.model": name}) for name, lag in self._source_lags.copy().items())
 
@@ -141,6 +158,9 @@ def register_gauges(meter: Meter) -> None:
         (gauge, "wow.follower.lag", Gauges.lag, "{commit}", "How far a store is behind the log."),
         (gauge, "wow.follower.stuck", Gauges.stuck, "", "1 while a follower has stopped or is failing."),
         (gauge, "wow.follower.set_aside", Gauges.set_aside, "{aggregate}", "Aggregates that are set aside."),
+        (gauge, "wow.column_copy.ready", Gauges.column_copy_ready, "", "1 while a column copy can answer."),
+        (gauge, "wow.column_copy.rows", Gauges.column_copy_rows, "{row}", "The snapshots that it holds."),
+        (counter, "wow.column_copy.queries", Gauges.column_copy_queries, "{query}", "Answered and declined."),
         (gauge, "wow.source.lag", Gauges.source_lag, "{entry}", "How far a log is behind its source."),
         (gauge, "wow.subscription.lag", Gauges.subscription_lag, "{commit}", "What is yet to be delivered."),
         (gauge, "wow.subscription.failing", Gauges.subscription_failing, "", "1 while it has an error."),

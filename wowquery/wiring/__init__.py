@@ -2,5 +2,5 @@
 
 `container` declares the parts, with the help of `factories`, and `start` opens them. `discovery` finds the
 settings and the models, `layout` assigns stores to models, and `plugins` finds each store's class. `report`
-explains the result, for `wowquery wiring`.
+explains the result, for `wowquery wiring`. `column_copies` gives models their column copies.
 """

@@ -23,6 +23,7 @@ from wowquery.repository.tenant_erasure import TenantEraser
 from wowquery.settings import WowProperties, load_settings
 from wowquery.telemetry.gauges import Gauges
 from wowquery.telemetry.observer import Observer
+from wowquery.wiring.column_copies import build_column_stores
 from wowquery.wiring.discovery import discover_models, discover_settings
 from wowquery.wiring.factories import (
     build_dataset_tables,
@@ -95,6 +96,8 @@ class Container(DeclarativeContainer):
     """As `clients`, for stores whose queries have a pool of their own."""
     one_off = Object(False)
     """Whether the process runs just one command. If so, its code does not decide how a source is read."""
+    serves_queries = Object(True)
+    """Whether the process goes on answering queries. If not, it fills no column copy."""
 
     # What is worked out once from those.
     settings = Singleton(discover_settings, settings_loader, given_models)
@@ -116,6 +119,7 @@ class Container(DeclarativeContainer):
 
     # The read path. `datasets`, and `gateway` with all that uses it, can be built only after `start`.
     permits = PerStart(build_permits, settings, stores)
+    column_stores = PerStart(build_column_stores, layout, stores, permits)
     dataset_permits = PerStart(dataset_permits, settings.provided.query)
     datasets = PerStart(build_datasets, dataset_tables, dataset_permits)
     count_cache = _when(COUNT_CACHE, settings, PerStart(CountCache, settings.provided.query.count_cache))

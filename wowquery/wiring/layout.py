@@ -29,6 +29,8 @@ class StoreNames:
     events: str
     tenant: str | None = None
     """The one tenant of all its aggregates, if the settings fix it."""
+    analytics: str | None = None
+    """The store of its column copy, if it has one."""
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,11 @@ class StoreLayout:
     @property
     def used_stores(self) -> list[str]:
         """The names of the stores that some model uses. Only these are built."""
-        names = {name for it in self.aggregates.values() for name in (it.log, it.snapshots, it.events)}
+        names = {
+            name
+            for it in self.aggregates.values()
+            for name in (it.log, it.snapshots, it.events, it.analytics)
+        }
         return [name for name in self.stores if name in names or name in self.datasets.values()]
 
 
@@ -79,12 +85,17 @@ def assign_stores(
             violations += _not_for_projections(key, own, log, tenant)
         else:
             log, tenant = store_name(own.log.store, f"{key}.log.store"), own.tenant
-        snapshots, events = own.query.snapshot.store, own.query.events.store
+        snapshots, events, analytics = (
+            own.query.snapshot.store,
+            own.query.events.store,
+            own.query.analytics.store,
+        )
         aggregates[model.name] = StoreNames(
             log,
             store_name(snapshots, f"{key}.query.snapshot.store") if snapshots else log,
             store_name(events, f"{key}.query.events.store") if events else log,
             tenant,
+            store_name(analytics, f"{key}.query.analytics.store") if analytics else None,
         )
     violations += [
         _unknown_aggregate(name, list(aggregates)) for name in settings.aggregates if name not in aggregates

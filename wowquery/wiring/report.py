@@ -58,6 +58,10 @@ def _models(container: Container) -> Iterator[Wiring]:
             yield Wiring(f"aggregate {name}", True, f"log in {stores.log}, {queries}")
         for store in dict.fromkeys((stores.log, stores.snapshots, stores.events)):
             yield Wiring(f"follower of {name} in {store}", unmet is None, unmet or f"{FOLLOWERS.key} is on")
+        if column_store := container.column_stores().get(name):
+            off = QUERIES.unmet(container.settings())
+            kept = f"groupings and counts that scan in {column_store.name}, which each serving process fills"
+            yield Wiring(f"column copy of {name}", off is None, off or kept)
     for name, store in layout.datasets.items():
         yield Wiring(f"dataset {name}", True, f"read from {store}")
 
@@ -71,5 +75,5 @@ def _optional(container: Container) -> Iterator[Wiring]:
 
 def _overridden(container: Container) -> Iterator[Wiring]:
     for name, provider in container.providers.items():
-        if provider.overridden and name not in ("given_models", "settings_loader"):
+        if provider.overridden and name not in ("given_models", "settings_loader", "serves_queries"):
             yield Wiring(name.replace("_", " "), True, "given by the application")

@@ -11,6 +11,7 @@ from wowquery.errors import ModelError
 from wowquery.repository import Repository
 from wowquery.repository.binding import BoundModel, register_code, register_projection
 from wowquery.stores.store import Store
+from wowquery.wiring.column_copies import add_column_copy
 from wowquery.wiring.container import Container, PerStart
 from wowquery.wiring.layout import DEFAULT_FILE
 
@@ -26,6 +27,7 @@ async def start(container: Container, exits: AsyncExitStack) -> None:
     stores, repositories = container.stores(), container.repositories()
     # Built now, so that they hear of every append, and a bound which cannot be used stops the start.
     container.permits()
+    container.column_stores()
     if not container.settings().stores:
         logger.warning(
             "no store is declared under wow.stores, so data is kept in %s", Path.cwd() / DEFAULT_FILE
@@ -44,12 +46,21 @@ async def start(container: Container, exits: AsyncExitStack) -> None:
         projection.model = await register_projection(projection.model, sources, projection.store)
     for repository in container.model_repositories():
         await exits.enter_async_context(repository)
+    _add_column_copies(container, exits)
     container.tenant_eraser().start(exits)
     for poll in polls:
         poll.wake()
     for table in container.dataset_tables():
         await table.open()
     container.gauges().start(container.observer().has_sdk, exits)
+
+
+def _add_column_copies(container: Container, exits: AsyncExitStack) -> None:
+    query = container.settings().query
+    is_kept = query.enabled and container.serves_queries()
+    for repository in container.model_repositories():
+        if store := container.column_stores().get(repository.model.name):
+            add_column_copy(repository, store, query.watch.poll_interval.total_seconds(), is_kept, exits)
 
 
 async def _bind_models(repositories: Sequence[Repository[Any]]) -> None:

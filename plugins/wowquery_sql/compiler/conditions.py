@@ -158,8 +158,7 @@ class ConditionCompiler:
             case Exists(field):
                 return self._fields.exists(field)
             case AnyElement(field, condition):
-                source, element = self._fields.elements(field)
-                return exists(source, ConditionCompiler(self._compilation, element).translate(condition))
+                return self._any_element(field, condition)
             case Search():
                 return self._compilation.relation.search(node)
             case Computed(expression, comparison, slot):
@@ -178,6 +177,20 @@ class ConditionCompiler:
         if test in ("eq", "in"):
             return compare_with_slot(self._dialect, for_equality(typed.native or typed), test, slot)
         return _compare(self._compilation.comparable(self._fields, field, slot), test, slot)
+
+    def _any_element(self, field: Field, condition: Condition) -> Sql:
+        def test(dialect: Dialect, element: SqlFields) -> Sql:
+            return ConditionCompiler(replace(self._compilation, dialect=dialect), element).translate(
+                condition
+            )
+
+        if (
+            self._compilation.quick
+            and (own := self._dialect.any_element(self._fields, field, test)) is not None
+        ):
+            return own
+        source, element = self._fields.elements(field)
+        return exists(source, test(self._dialect, element))
 
     def _contains_all(self, node: ContainsAll) -> Sql:
         source, element = self._fields.elements(node.field)

@@ -154,7 +154,8 @@ class _GroupedRows:
             others, other = fields.elements(field)
             stands_in = ConditionCompiler(self._compilation, other).translate(Compare(itself, "eq", missing))
             kept = [sa.or_(typed.sql.is_not(None), sa.not_(exists(others, stands_in)))]
-        self.source = self.source.outerjoin(elements, sa.and_(sa.true(), *kept))
+        is_padded = self._compilation.dialect.pads_distinct_elements
+        self.source = self.source.join(elements, sa.and_(sa.true(), *kept), isouter=not is_padded)
         return typed
 
 

@@ -160,6 +160,8 @@ class MeasureCompiler:
         )
 
     def _percentile(self, value: Sql, slot: int) -> Sql:
+        if self._compilation.quick and (own := self._dialect.percentile(value, slot)) is not None:
+            return own
         rank = self._rank(value.asc().nulls_last())
         count = self._windows.add(sa.func.count(value).over(partition_by=self._keys))
         numerator = operand(slot, INTEGER.type, lambda percent: _share(percent).numerator)

@@ -1,11 +1,11 @@
 """Runs statements on a store's own DuckDB instance, off the event loop, and translates DuckDB's errors."""
 
 import asyncio
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, TypeVar
 
 import duckdb
 
@@ -15,6 +15,8 @@ from wowquery_sql.datasets.relation import quoted
 from wowquery_sql.errors import Overflow
 from wowquery_sql.fields import Rows
 from wowquery_sql.statements import Values, inline
+
+T = TypeVar("T")
 
 BAD_VALUE_PREFIX = "wowquery: "
 """Marks an error that our own SQL raises, about a value that is not of its declared type."""
@@ -33,6 +35,18 @@ class _ThreadedConnection:
     def fetch(self, sql: str, parameters: Values) -> Rows:
         return self.driver.execute(sql, parameters).fetchall()
 
+    def fetch_together(self, statements: Sequence[tuple[str, Values]]) -> list[Rows]:
+        self.driver.begin()
+        try:
+            results = [self.fetch(*each) for each in statements]
+            self.driver.commit()
+        except BaseException:
+            # A commit that failed has rolled back already.
+            with suppress(duckdb.TransactionException):
+                self.driver.rollback()
+            raise
+        return results
+
     def interrupt(self, work: asyncio.Future[Any]) -> None:
         """Interrupt the running statement, again and again until its `work` is done."""
         if not work.done():
@@ -44,10 +58,14 @@ class _ThreadedConnection:
 class DuckdbDatabase:
     """An in-memory DuckDB instance, with a pool of connections that each have a thread.
 
-    The store's database file, if it has one, is attached read-only.
+    The store's database file, if it has one, is attached read-only. With a `memory_limit`, in bytes, it
+    fails where it would need more, and writes no temporary files.
     """
 
-    def __init__(self, store: str, file: Path | None, pool_size: int) -> None:
+    def __init__(
+        self, store: str, file: Path | None, pool_size: int, memory_limit: int | None = None
+    ) -> None:
+        self._memory_limit = memory_limit
         self._setting = f"wow.stores.{store}"
         self._file = file
         self._catalog = "memory"
@@ -58,14 +76,20 @@ class DuckdbDatabase:
         self._exits = ExitStack()
 
     async def open(self) -> None:
+        """Start DuckDB, unless it is running."""
+        if self._instance is not None:
+            return
         if self._file is not None and not self._file.is_file():
             raise StorageUnavailable(f"{self._setting}: the file {self._file} does not exist")
         config: dict[str, Any] = {
             "autoinstall_known_extensions": False,
             "autoload_known_extensions": False,
             "python_enable_replacements": False,
-            "temp_directory": self._exits.enter_context(TemporaryDirectory(prefix="wowquery-")),
         }
+        if self._memory_limit is None:
+            config["temp_directory"] = self._exits.enter_context(TemporaryDirectory(prefix="wowquery-"))
+        else:
+            config |= {"temp_directory": "", "memory_limit": f"{self._memory_limit}B"}
         self._instance = instance = self._exits.enter_context(duckdb.connect(config=config))
         try:
             instance.execute("SET GLOBAL TimeZone = 'UTC'; SET GLOBAL Calendar = 'gregorian'")
@@ -116,13 +140,20 @@ class DuckdbDatabase:
 
     async def run(self, sql: str, parameters: Values = ()) -> Rows:
         """Run a statement, which is interrupted if the caller is cancelled. Errors are not translated."""
+        return await self._on_thread(lambda connection: connection.fetch(sql, parameters))
+
+    async def run_together(self, statements: Sequence[tuple[str, Values]]) -> list[Rows]:
+        """As `run`, for several statements, each with its parameters, in one transaction."""
+        return await self._on_thread(lambda connection: connection.fetch_together(statements))
+
+    async def _on_thread(self, call: Callable[[_ThreadedConnection], T]) -> T:
         await self._slots.acquire()
         try:
             connection = self._take_connection()
         except BaseException:
             self._slots.release()
             raise
-        work = asyncio.ensure_future(connection.worker.call(connection.fetch, sql, parameters))
+        work = asyncio.ensure_future(connection.worker.call(call, connection))
         self._working[work] = connection
         work.add_done_callback(self._release)
         try:

@@ -1,8 +1,9 @@
 """The SQL that DuckDB needs for a query. It is PostgreSQL's, but for numbers and lists of operands."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from decimal import Decimal
 from fractions import Fraction
+from typing import Any
 
 import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql.base import PGDialect
@@ -33,14 +34,15 @@ SQL_TYPES: Mapping[ValueType, str] = {
 """The DuckDB type that holds each declared type."""
 
 _HUGEINT = TextCast("HUGEINT")
-_UNITS_RANGE = range(1 - 10**MAX_DIGITS, 10**MAX_DIGITS)
+_SHARE_PLACES = 8
+"""The most places of a share from 0 to 1 that is given to DuckDB's own percentile."""
 
 
 class _FixedDecimal(TextCast):
-    """DuckDB's widest decimal type, with a fixed number of places."""
+    """A decimal type with a fixed number of places, by default DuckDB's widest."""
 
-    def __init__(self, places: int) -> None:
-        super().__init__(f"DECIMAL({MAX_DIGITS}, {places})")
+    def __init__(self, places: int, digits: int = MAX_DIGITS) -> None:
+        super().__init__(f"DECIMAL({digits}, {places})")
         self.places = places
 
 
@@ -52,12 +54,23 @@ def double_via_text(number: Sql) -> Sql:
     return sa.cast(sa.cast(number, sa.Text), sa.Double)
 
 
-def decimal_key_sql(number: Sql, places: int) -> TypedSql:
+def decimal_key_sql(number: Sql, places: int, digits: int = MAX_DIGITS) -> TypedSql:
     """A number as an exact decimal key with a fixed number of places."""
     codec = SqlCodec(
-        _FixedDecimal(places), lambda units: f"{Decimal(f'{units}E-{places}'):f}", as_float=double_via_text
+        _FixedDecimal(places, digits),
+        lambda units: f"{Decimal(f'{units}E-{places}'):f}",
+        as_float=double_via_text,
     )
-    return fixed_point(ScaledSql(sa.cast(number, codec.type), places), codec, _UNITS_RANGE)
+    return fixed_point(
+        ScaledSql(sa.cast(number, codec.type), places), codec, range(1 - 10**digits, 10**digits)
+    )
+
+
+def key_list(codec: SqlCodec, slot: int | tuple[int, ...], encode: Callable[[Any], list[Any]]) -> Sql:
+    """A parameter that is a list of a codec's type, which `encode` makes of a slot's keys."""
+    name = codec.type.name if isinstance(codec.type, NamedType) else codec.type.compile(DuckdbDialect.sql)
+    keys = operand(slot, NamedType(f"{name}[]"), encode)
+    return sa.cast(keys, keys.type)
 
 
 class DuckdbDialect(PostgresDialect):
@@ -71,9 +84,8 @@ class DuckdbDialect(PostgresDialect):
     result_places = (MAX_DIGITS, 24)
 
     def in_list(self, value: Sql, codec: SqlCodec, slot: int | tuple[int, ...]) -> Sql:
-        name = codec.type.name if isinstance(codec.type, NamedType) else codec.type.compile(self.sql)
-        keys = operand(slot, NamedType(f"{name}[]"), lambda keys: list(map(codec.encode, keys)))
-        return value.in_(sa.select(sa.func.unnest(sa.cast(keys, keys.type))))
+        keys = key_list(codec, slot, lambda keys: list(map(codec.encode, keys)))
+        return value.in_(sa.select(sa.func.unnest(keys)))
 
     def as_float(self, typed: TypedSql, *, quick: bool) -> Sql:
         return typed.codec.as_float(typed.sql)
@@ -123,6 +135,17 @@ class DuckdbDialect(PostgresDialect):
 
     def exact_sum(self, typed: TypedSql, *, quick: bool) -> TypedSql:
         return TypedSql(sa.func.sum(typed.sql), typed.codec)
+
+    def percentile(self, value: Sql, slot: int) -> Sql:
+        # Given a decimal, and not a float, DuckDB works the rank out exactly.
+        return sa.func.quantile_disc(value, operand(slot, _FixedDecimal(_SHARE_PLACES, 18), _share))
+
+
+def _share(percent: Decimal) -> str:
+    units = Fraction(percent) * 10 ** (_SHARE_PLACES - 2)
+    if units.denominator != 1:
+        raise Overflow
+    return f"{Decimal(f'{units}E-{_SHARE_PLACES}'):f}"
 
 
 def _constant(node: Constant) -> Sql:

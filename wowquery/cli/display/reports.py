@@ -29,6 +29,10 @@ def show_explanation(explanation: Explanation) -> None:
     }
     for title, lines in sections.items():
         show(plain(title, "bold"), *(plain(f"  {line}") for line in lines), "", wrap=False)
+    if explanation.store is not None:
+        show(plain(f"It is answered by wow.stores.{explanation.store}."))
+    if explanation.column_copy is not None:
+        show(*(plain(line, "yellow") for line in explanation.column_copy.split("\n")), "", wrap=False)
     if not explanation.scans:
         show(plain("It needs no other index.", "green"))
     elif explanation.index is None:
@@ -80,6 +84,9 @@ def show_status(statuses: Sequence[ModelStatus]) -> None:
             if it.unkeyed:
                 unkeyed = f"{status.model} in {it.store}: values that compare as null: {it.unkeyed:,}"
                 remarks.append(plain(unkeyed, "yellow"))
+        if (copy := status.column_copy) is not None:
+            kept = f"{status.model} has a column copy in {copy.store}, which each serving process fills"
+            remarks.append(plain(kept))
         remarks += [plain(line, "red") for line in _set_aside_lines(status)]
     show(table, *remarks)
     if subscriptions := {it.name: it for status in statuses for it in status.subscriptions}:

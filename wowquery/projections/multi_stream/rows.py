@@ -11,7 +11,7 @@ from wowquery.ir.statements import Bindings, Order, Select
 from wowquery.model.commits import AggregateKey, StoredCommit
 from wowquery.model.projection import Projection
 from wowquery.model.records import SNAPSHOT_KEY, key_of_record
-from wowquery.projections.log_reading import BATCH_SIZE
+from wowquery.projections.log_reading import BATCH_SIZE, BatchSize
 from wowquery.projections.multi_stream.failures import Failures
 from wowquery.projections.multi_stream.sources import COMMITS_BETWEEN_YIELDS, KeyedCommit
 from wowquery.projections.replay import (
@@ -135,14 +135,19 @@ class RowFold:
 async def stored_rows(
     view: View, tenants: Collection[str] | None = None, page_size: int = BATCH_SIZE
 ) -> AsyncIterator[dict[AggregateKey, bytes]]:
-    """Yield the records of a generation's rows, or of those in some tenants, a page at a time."""
+    """Yield the records of a generation's rows, or of those in some tenants, a page at a time.
+
+    The first page has `page_size` of them. Later ones are sized by how large they are.
+    """
     where, after = ALWAYS if tenants is None else In(_KEY_FIELDS[0], 0), None
+    size = BatchSize(page_size, max(page_size, BATCH_SIZE))
     while True:
         select = Select(where, _BY_KEY, limit=1, after=after and (2, 3))
-        bindings = Bindings([tuple(tenants or ()), page_size, *(after or ())], fresh=True)
+        bindings = Bindings([tuple(tenants or ()), size.commits, *(after or ())], fresh=True)
         if not (records := await view.records.select(select, bindings)):
             return
         yield {key_of_record(record): record for record in records}
-        if len(records) < page_size:
+        if len(records) < size.commits:
             return
+        size.adjust(size.commits, len(records), sum(map(len, records)))
         after = key_of_record(records[-1])

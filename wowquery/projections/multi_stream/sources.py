@@ -50,13 +50,15 @@ class SourceReplay:
     """Keys the commits of a projection's sources, which it is given in the store's order.
 
     It keeps recent aggregates in memory, so it serves for one epoch: after an erasure an id may be reused.
-    `sources` are by the stored names of their logs.
+    `sources` are by the stored names of their logs. Unless it `may_spill`, it keeps no aggregate on disk.
     """
 
-    def __init__(self, model: Projection[Any], sources: Mapping[str, ProjectionSource]) -> None:
+    def __init__(
+        self, model: Projection[Any], sources: Mapping[str, ProjectionSource], *, may_spill: bool = True
+    ) -> None:
         self._model = model
         self._sources = sources
-        spills = any(each.model.source is not None for each in sources.values())
+        spills = may_spill and any(each.model.source is not None for each in sources.values())
         self._recent = SpillingLru[SourceKey, FoldedAggregate](spills=spills)
 
     async def keyed(
@@ -142,7 +144,7 @@ class SourceReplay:
                 if model.fold.resumes:
                     self._recent.put(name, stored, len(stored.state), version)
                 return stored, events
-            before = await _replay(source, commit.key, version - 1, before)
+            before = await replay_to_version(source, commit.key, version - 1, before)
         after = fold_commit(model, before, commit, events)
         encode_state(model, after)
         after.commit = after.encoded = None
@@ -153,7 +155,7 @@ class SourceReplay:
         return after, events
 
 
-async def _replay(
+async def replay_to_version(
     source: ProjectionSource, key: AggregateKey, version: int, known: FoldedAggregate | None
 ) -> FoldedAggregate:
     """An aggregate at a version, replayed from an earlier one that is `known`, or from a history snapshot."""

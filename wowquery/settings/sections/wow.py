@@ -92,11 +92,20 @@ class EventsQueryProperties(Properties):
     unpinned: Annotated[Unpinned | None, Doc("Overrides the store's `query.events.unpinned`.")] = None
 
 
+class AnalyticsQueryProperties(Properties):
+    """`wow.aggregates."<name>".query.analytics`: where its snapshots are grouped and counted."""
+
+    store: Annotated[
+        str | None, Doc("A `duckdb://` store, which keeps a column copy in each process. Unset: no copy.")
+    ] = None
+
+
 class AggregateQueryProperties(Properties):
-    """`wow.aggregates."<name>".query`: the settings of its two kinds of query."""
+    """`wow.aggregates."<name>".query`: the settings of each kind of query."""
 
     snapshot: SnapshotQueryProperties = SnapshotQueryProperties()
     events: EventsQueryProperties = EventsQueryProperties()
+    analytics: AnalyticsQueryProperties = AnalyticsQueryProperties()
 
 
 class AggregateProperties(Properties):

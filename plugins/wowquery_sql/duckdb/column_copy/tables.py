@@ -1,0 +1,164 @@
+"""Makes and writes the tables of a store's column copies, in a DuckDB instance of their own.
+
+That instance has a memory limit and no temporary directory, so nothing of a copy is ever written to disk.
+"""
+
+import asyncio
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import compress, count
+from typing import Any
+
+import msgspec
+
+from wowquery.spi.store import AggregateKey, Schema, StoreContext
+from wowquery.stores.shared.column_tables import ColumnTable, CopyDeclined
+from wowquery_sql.duckdb.column_copy.encoding import ColumnEncoder
+from wowquery_sql.duckdb.column_copy.layout import KEY_HASH, TABLE, ColumnLayout
+from wowquery_sql.duckdb.column_copy.records import ColumnRecords, declining
+from wowquery_sql.duckdb.database import DuckdbDatabase
+from wowquery_sql.statements import Values
+
+_BYTES_BETWEEN_YIELDS = 64 * 1024
+"""So much JSON is encoded in about a millisecond. Then other tasks get their turn."""
+_ROWS_BETWEEN_COMPACTIONS = 122_880
+"""DuckDB's row group, which is what it compresses at a time."""
+_BYTES_BETWEEN_COMPACTIONS = 32 << 20
+
+
+class ColumnDatabase:
+    """The DuckDB instance of one store's column copies. It is started when the first table is made."""
+
+    def __init__(self, context: StoreContext, memory_limit: int) -> None:
+        # Queries have the pool's size as their bound, and must leave the writers a connection.
+        self.database = DuckdbDatabase(context.name, None, context.properties.pool_size + 2, memory_limit)
+        self.memory_limit = memory_limit
+        self.name = context.name
+        self._is_open = False
+        self._numbers = count()
+
+    async def table(self, schema: Schema) -> ColumnTable:
+        """Make an empty table. Each is in a catalog of its own, so that it is compacted and freed alone."""
+        await self.database.open()
+        self._is_open = True
+        table = DuckdbColumnTable(self, f"copy{next(self._numbers)}", schema)
+        await table.create()
+        return table
+
+    async def memory_used(self) -> int:
+        """The bytes that DuckDB has taken."""
+        if not self._is_open:
+            return 0
+        [(used,)] = await self.database.fetch("SELECT sum(memory_usage_bytes) FROM duckdb_memory()")
+        return int(used)
+
+
+class DuckdbColumnTable(ColumnTable):
+    """One model's snapshots in DuckDB."""
+
+    def __init__(self, owner: ColumnDatabase, catalog: str, schema: Schema) -> None:
+        self.rows = 0
+        self._owner = owner
+        self._database = owner.database
+        self._catalog = catalog
+        self._name = f"{catalog}.{TABLE}"
+        self._layout = layout = ColumnLayout(schema)
+        self._encoder = ColumnEncoder(layout)
+        self._decimals = [each for each in layout.columns if each.type == "decimal"]
+        self._types = {each.name: each.sql_type for each in layout.columns}
+        """The type that each column has in DuckDB now."""
+        self._types[KEY_HASH] = "BIGINT"
+        self.records: ColumnRecords = ColumnRecords(owner.database, owner.name, catalog, schema, layout)
+        self._rows_written = self._bytes_written = 0
+
+    async def create(self) -> None:
+        columns = ", ".join(f"{name} {type_}" for name, type_ in self._types.items())
+        with declining(self._owner.name):
+            await self._database.run(f"ATTACH ':memory:' AS {self._catalog} (COMPRESS)")
+            await self._database.run(f"CREATE TABLE {self._name} ({columns})")
+
+    async def write(self, records: Mapping[AggregateKey, bytes | None]) -> None:
+        stored = {key: record for key, record in records.items() if record is not None}
+        columns, inexact = await self._encoded(stored)
+        self.records.add_inexact(inexact)
+        columns[KEY_HASH] = _json(list(map(hash, stored)))
+        with declining(self._owner.name):
+            await self._alter_decimals()
+            statements = [self._deletion(list(records)), *([self._insertion(columns)] if stored else [])]
+            [(deleted,)], *_ = await self._database.run_together(statements)
+        self.records.remove_inexact(records.keys() - inexact)
+        self.rows += len(stored) - deleted
+        self._rows_written += len(records)
+        self._bytes_written += sum(map(len, columns.values()))
+        most_bytes = min(_BYTES_BETWEEN_COMPACTIONS, self._owner.memory_limit // 16)
+        if self._rows_written >= _ROWS_BETWEEN_COMPACTIONS or self._bytes_written >= most_bytes:
+            await self.compact()
+
+    async def compact(self) -> None:
+        self._rows_written = self._bytes_written = 0
+        with declining(self._owner.name):
+            await self._database.run(f"CHECKPOINT {self._catalog}")
+
+    async def drop(self) -> None:
+        with declining(self._owner.name):
+            await self._database.run(f"DETACH {self._catalog}")
+
+    async def _encoded(
+        self, records: Mapping[AggregateKey, bytes]
+    ) -> tuple[dict[str, str], set[AggregateKey]]:
+        """A JSON array of each column's values, and the keys of the rows with a decimal that is not held."""
+        parts, inexact = dict[str, list[bytes]](), list[bool]()
+        for page in _pages(list(records.values())):
+            before = self._decimal_forms()
+            try:
+                encoded = self._encoder.encode(page)
+            except msgspec.ValidationError:
+                raise CopyDeclined("a stored value does not fit its type") from None
+            if self._decimal_forms() != before:
+                self.records.forget_statements()
+            for name, values in encoded.columns.items():
+                parts.setdefault(name, []).append(values[1:-1])
+            inexact += encoded.inexact
+            await asyncio.sleep(0)
+        columns = {name: f"[{b','.join(each).decode()}]" for name, each in parts.items()}
+        return columns, set(compress(records, inexact))
+
+    def _decimal_forms(self) -> list[tuple[str, bool]]:
+        """All that a statement's SQL depends on, and that a write can change."""
+        return [(each.key_type, each.has_inexact) for each in self._decimals]
+
+    async def _alter_decimals(self) -> None:
+        for column in self._decimals:
+            if self._types[column.name] != column.sql_type:
+                await self._database.run(
+                    f"ALTER TABLE {self._name} ALTER {column.name} TYPE {column.sql_type}"
+                )
+                self._types[column.name] = column.sql_type
+
+    def _deletion(self, keys: Sequence[AggregateKey]) -> tuple[str, Values]:
+        tenant, id = (each.name for each in self._layout.key)
+        hashes = ", ".join([str(hash(key)) for key in keys])
+        found = f"SELECT {_unnested(1, 'VARCHAR')}, {_unnested(2, 'VARCHAR')}"
+        sql = f"DELETE FROM {self._name} WHERE {KEY_HASH} IN ({hashes}) AND ({tenant}, {id}) IN ({found})"
+        return sql, [_json(each) for each in zip(*keys, strict=True)]
+
+    def _insertion(self, columns: Mapping[str, str]) -> tuple[str, Values]:
+        values = (_unnested(number, type_) for number, type_ in enumerate(self._types.values(), 1))
+        return f"INSERT INTO {self._name} SELECT {', '.join(values)}", [columns[name] for name in self._types]
+
+
+def _pages(records: Sequence[bytes]) -> Iterator[Sequence[bytes]]:
+    start = size = 0
+    for end, record in enumerate(records, 1):
+        size += len(record)
+        if size >= _BYTES_BETWEEN_YIELDS or end == len(records):
+            yield records[start:end]
+            start, size = end, 0
+
+
+def _unnested(parameter: int, sql_type: str) -> str:
+    """The SQL for a row with each value of a parameter, which is a JSON array."""
+    return f"unnest(from_json_strict(${parameter}, '[\"{sql_type}\"]'))"
+
+
+def _json(values: Sequence[Any]) -> str:
+    return msgspec.json.encode(values).decode()
