@@ -8,6 +8,7 @@ import nox
 nox.needs_version = ">=2025.2.9"
 # The lowest versions have no wheels for later Pythons, so `lowest` is skipped where there are only those.
 nox.options.error_on_missing_interpreters = False
+nox.options.default_venv_backend = "uv|virtualenv"
 
 PYPROJECT = nox.project.load_toml("pyproject.toml")
 # Each worker starts servers of its own, and often waits for them, so there is one more than there are cores.
@@ -16,6 +17,13 @@ QUICK = "-m", "not server and not slow"
 # They judge timeouts, so no other test runs beside them. MongoDB yields the processor a thousand times in
 # one large write, and beside busy processes that write takes a hundred times as long.
 FAULT_TESTS = "tests/faults/test_faults.py"
+# What wowquery does with its own data. The SQL stores' contract takes the same code through the libraries.
+CORE_LOGIC_TESTS = (
+    *("admission", "copying", "faults", "forgetting", "log", "projections", "sources", "subscriptions"),
+    *("api/test_typing.py", "language/test_typing.py"),
+    *("cli/test_import_again.py", "cli/test_import_erased.py"),
+    *("changes/test_any_change.py", "planning/aggregation/test_periods.py", "stores/memory/test_contract.py"),
+)
 # Enough to take each driver through connecting, writing, reading and failing.
 DRIVER_TESTS = (
     "sql/test_contract.py",
@@ -63,9 +71,9 @@ def check(session: nox.Session) -> None:
 
 @nox.session(reuse_venv=True, python=PYPROJECT["project"]["requires-python"].removeprefix(">="))
 def lowest(session: nox.Session) -> None:
-    """The quick tests and a few on each server, with the lowest versions that are allowed."""
+    """The quick tests that rest on libraries, and a few on each server, with the lowest versions allowed."""
     install(session, "test", *lowest_pins())
-    session.run(*PYTEST, *QUICK)
+    session.run(*PYTEST, *QUICK, *(f"--ignore=tests/{path}" for path in CORE_LOGIC_TESTS))
     files = [file for pattern in DRIVER_TESTS for file in Path("tests/plugins").glob(pattern)]
     session.run(*PYTEST, "-m", "server", *files)
 
