@@ -47,7 +47,7 @@ def parse() -> Namespace:
         "--sizes", nargs="+", type=int, default=[20_000, 200_000], metavar="N", help="aggregates to read from"
     )
     add("--seconds", type=float, default=0.5, help="for a line of reads; 0 only checks the answers")
-    add("--aggregates", type=int, default=1_000_000, metavar="N", help="for the memory rows")
+    add("--aggregates", type=int, default=1_000_000, metavar="N", help="for memory and column-copy")
     add("--data", type=Path, metavar="DIR", help="keep the loaded data here, and use what is there")
     options = parser.parse_args()
     options.rows = [row for name in options.rows for row in GROUPS.get(name, [name])]

@@ -15,17 +15,25 @@ def plane_on(
     *models: AggregateType[Any] | type,
     cached: bool = False,
     copy: Mapping[str, object] | None = None,
+    analytics: Mapping[str, object] | None = None,
     **query: object,
 ) -> QueryPlane:
-    """A plane with the default settings, but no count cache unless `cached`. A `copy` serves snapshots."""
+    """A plane with the default settings, that caches no counts or groupings unless `cached`.
+
+    `copy` is the store that serves snapshots, and `analytics` that of the column copy.
+    """
     wow: dict[str, Any] = {
         "stores": {"main": {"url": url}},
         "query": {"count-cache": {"enabled": cached}, **query},
     }
-    if copy is not None:
-        wow["stores"]["copy"] = copy
-        names = [model.name for model in models if isinstance(model, AggregateType)]
-        wow["aggregates"] = {name: {"query": {"snapshot": {"store": "copy"}}} for name in names}
+    routes = {}
+    for route, name, store in ("snapshot", "copy", copy), ("analytics", "columns", analytics):
+        if store is not None:
+            wow["stores"][name], routes[route] = store, {"store": name}
+    if routes:
+        wow["aggregates"] = {
+            each.name: {"query": routes} for each in models if isinstance(each, AggregateType)
+        }
     return QueryPlane(models, settings=load_settings([], environ={}, overrides={"wow": wow}))
 
 
@@ -39,6 +47,7 @@ class WowqueryReads:
         self._api = plane.api
         self._name = workload.model.name
         self._key, self._rank = F[f"state.{workload.key}"], F[f"state.{workload.rank}"]
+        self._amount = F[f"state.{workload.amount}"]
 
     def reader(self, tenant: str) -> Any:
         return self._api.of(Caller(tenant=tenant)).snapshots(self._name)
@@ -59,6 +68,17 @@ class WowqueryReads:
 
     def count(self, window: Window) -> Any:
         return self.reader(window.tenant).count(self._within(window))
+
+    def sums(self, window: Window, by: str) -> Any:
+        return self.reader(window.tenant).aggregate(
+            self._within(window),
+            group_by=[F[f"state.{by}"].terms("key")],
+            metrics=[F.count(), self._amount.sum("sum")],
+        )
+
+    def explain_rows(self, window: Window, size: int) -> Any:
+        query = {"kind": "list", "filter": self._within(window), "sort": self._sort(), "limit": size}
+        return self._api.trusted(tenant=window.tenant).snapshots(self._name).explain(query)
 
     def _within(self, window: Window) -> Filter:
         return (self._key == window.key) & self._rank.between(window.low, window.high)

@@ -8,6 +8,8 @@ from benchmarks.timing import Medians
 
 REFUSED = float("inf")
 """In the place of our figure, for work that wowquery refuses."""
+ALONE = 0.0
+"""In the place of the other figure, for work that is compared with nothing."""
 
 
 class Target(NamedTuple):
@@ -36,6 +38,9 @@ def within(times: float) -> Target:
         lambda ours, theirs: f"{ours / theirs:.2f}x",
     )
 
+
+NO_TARGET = faster(0)._replace(text="")
+"""For a line that only informs."""
 
 UNDER_LIMIT = Target(
     "under the limit", lambda ours, limit: ours < limit, lambda ours, limit: f"{ours / limit:.0%}"
@@ -67,7 +72,11 @@ class Result:
 
     def cells(self) -> list[str]:
         verdict = "met" if self.target.met(*self.figures) else "**missed**"
-        if self.figures.ours == REFUSED:
+        if self.target is NO_TARGET:
+            verdict = ""
+        if self.figures.theirs == ALONE:
+            figures = [self.unit(self.figures.ours), "", ""]
+        elif self.figures.ours == REFUSED:
             figures = ["refused", self.unit(self.figures.theirs), ""]
         else:
             figures = [*map(self.unit, self.figures), self.target.gap(*self.figures)]

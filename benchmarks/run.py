@@ -20,6 +20,7 @@ from benchmarks.results import Result
 from benchmarks.rows import FAMILIES
 from benchmarks.rows.family import BenchContext, Family
 from benchmarks.stores import STORES
+from benchmarks.workloads.orders import ORDERS
 
 _START = perf_counter()
 
@@ -38,7 +39,9 @@ def run(options: Namespace) -> bool:
         benches = [_bench(name, folder / name, options, exits) for name in stores]
         servers = [f"{bench.store.name} {bench.store.version()}" for bench in benches]
         jobs = [(family, bench) for family in results for bench in _benches_of(family, benches)]
-        _load({data for family, bench in jobs if family.reads_data for data in bench.data})
+        _load(
+            {data for family, bench in jobs if family.reads_data for data in bench.data}, options.seconds > 0
+        )
         try:
             outcomes = [_measured(family, bench, results[family]) for family, bench in jobs]
         finally:
@@ -52,7 +55,7 @@ def _is_used(store: str, families: Iterable[Family]) -> bool:
 
 def _bench(name: str, folder: Path, options: Namespace, exits: ExitStack) -> BenchContext:
     (folder / "store").mkdir(parents=True, exist_ok=True)
-    store = exits.enter_context(STORES[name](folder / "store"))
+    store = exits.enter_context(STORES[name](folder / "store", options.seconds > 0))
     data = [
         LoadedData(store, kind, size, folder)
         for kind in dict.fromkeys(options.kinds)
@@ -65,19 +68,24 @@ def _benches_of(family: Family, benches: Sequence[BenchContext]) -> Sequence[Ben
     if family.stores == "once":
         return benches[:1]
     return [
-        replace(bench, data=[data for data in bench.data if family.kind in (None, data.kind)])
-        for bench in benches
-        if bench.store.name in family.stores
+        replace(bench, data=_data_of(family, bench)) for bench in benches if bench.store.name in family.stores
     ]
 
 
-def _load(wanted: set[LoadedData]) -> None:
-    """Load missing data on every core, in other processes so that its garbage disturbs no measurement."""
+def _data_of(family: Family, bench: BenchContext) -> list[LoadedData]:
+    if family.reads_many:
+        return [LoadedData(bench.store, ORDERS.name, bench.aggregates, bench.folder)]
+    return [data for data in bench.data if family.kind in (None, data.kind)]
+
+
+def _load(wanted: set[LoadedData], timing: bool) -> None:
+    """Load missing data. If it is to be timed, other processes do, so that its garbage disturbs nothing."""
     missing = sorted((data for data in wanted if not data.loaded), key=lambda data: -data.size)
     if missing:
         _print_progress(f"Loading {sum(data.size for data in missing):,} aggregates")
         with ProcessPoolExecutor(mp_context=get_context("spawn")) as processes:
-            for data, _ in zip(missing, processes.map(LoadedData.load, missing), strict=True):
+            loads = processes.map(LoadedData.load, missing) if timing else map(LoadedData.load, missing)
+            for data, _ in zip(missing, loads, strict=True):
                 _print_progress(f"Loaded {data} into {data.store.name}")
 
 

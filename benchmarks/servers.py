@@ -1,4 +1,7 @@
-"""The tests' servers, changed to write durably and to keep their data between runs."""
+"""The tests' servers, changed to write durably and to keep their data between runs.
+
+One that will not be `timed` is set to start and write quickly instead.
+"""
 
 import os
 import signal
@@ -31,10 +34,9 @@ class _PersistentServer(Server):
 class PersistentPostgres(_PersistentServer, PostgresServer):
     stop_signal = signal.SIGINT
 
-    def __init__(self, folder: Path) -> None:
-        PostgresServer.__init__(
-            self, fsync="on", shared_buffers="2GB", max_wal_size="4GB", log_line_prefix="%d "
-        )
+    def __init__(self, folder: Path, timed: bool) -> None:
+        tuning = {"fsync": "on", "shared_buffers": "2GB", "max_wal_size": "4GB"} if timed else {}
+        PostgresServer.__init__(self, log_line_prefix="%d ", **tuning)
         self.folder, self.log = folder, folder / "output.log"
         if (folder / "data").exists():
             self.password = (folder / "password").read_text()
@@ -58,8 +60,8 @@ class PersistentMongo(_PersistentServer, ReplicaSet):
 
 
 class PersistentSearch(SearchServer):
-    def __init__(self, folder: Path) -> None:
-        super().__init__(lasting=True)  # type: ignore[no-untyped-call]
+    def __init__(self, folder: Path, timed: bool) -> None:
+        super().__init__(lasting=timed)  # type: ignore[no-untyped-call]
         self.settings["path.data"] = self._data = folder
 
     def prepare(self) -> None:

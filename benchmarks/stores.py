@@ -186,32 +186,32 @@ class Search:
 
 
 @contextmanager
-def _search(folder: Path) -> Iterator[BenchStore]:
-    with PersistentSearch(folder / "indexes") as server:
+def _search(folder: Path, timed: bool) -> Iterator[BenchStore]:
+    with PersistentSearch(folder / "indexes", timed) as server:
         yield Search(Sqlite(folder), f"{HOST}:{server.port}")
 
 
 @contextmanager
-def _mongo(folder: Path) -> Iterator[BenchStore]:
+def _mongo(folder: Path, timed: bool) -> Iterator[BenchStore]:
     with PersistentMongo(folder) as server:
         yield Mongo(server.address)
 
 
 @contextmanager
-def _sqlite(folder: Path) -> Iterator[BenchStore]:
+def _sqlite(folder: Path, timed: bool) -> Iterator[BenchStore]:
     yield Sqlite(folder)
 
 
 @contextmanager
-def _postgres(folder: Path) -> Iterator[BenchStore]:
-    with PersistentPostgres(folder) as server:
+def _postgres(folder: Path, timed: bool) -> Iterator[BenchStore]:
+    with PersistentPostgres(folder, timed) as server:
         yield Postgres(server.url, server.log)
 
 
-STORES: dict[str, Callable[[Path], AbstractContextManager[BenchStore]]] = {
+STORES: dict[str, Callable[[Path, bool], AbstractContextManager[BenchStore]]] = {
     "sqlite": _sqlite,
     "postgresql": _postgres,
     "mongodb": _mongo,
     "opensearch": _search,
 }
-"""Each starts its store on a folder, which may hold an earlier run's data."""
+"""Each starts its store on a folder, which may hold an earlier run's data, to be timed or only checked."""

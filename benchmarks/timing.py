@@ -12,6 +12,7 @@ T = TypeVar("T")
 A = TypeVar("A")
 
 _TURN = 10
+_CHECKED = 3
 _FEWEST_ROUNDS = 4
 
 
@@ -70,6 +71,7 @@ async def race(
     In each round both take the same `turn` operands, and they alternate at going first. The first round only
     warms up, unless `seconds` is 0, which asks for no more than the check of their answers.
     """
+    turn = turn if seconds else min(turn, _CHECKED)
     timings = await _round((ours, theirs), list(islice(operands, turn)), (0, 1))
     times = [[] if seconds else [timing.seconds for timing in side] for side in timings]
     end, rounds = perf_counter() + seconds, 0

@@ -1,12 +1,14 @@
 """The fastest possible read: a bare connection, a hand-written query of wowquery's table, and msgspec."""
 
 import sqlite3
+from binascii import a2b_base64
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import asynccontextmanager, closing
 from datetime import datetime
 from decimal import Decimal
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
+import aiohttp
 import asyncpg
 import msgspec
 from bson import Decimal128
@@ -21,6 +23,15 @@ from wowquery_sql.stored.names import column_name
 Read: TypeAlias = Callable[[Window, int], Awaitable[list[Any]]]
 
 _SNAPSHOTS = "LIKE 'wow_bench_%_snapshots___________'"
+
+
+class Search(NamedTuple):
+    """One read of an index of wowquery's."""
+
+    alias: str
+    size: int
+    query: Any
+    sort: Any
 
 
 def as_stored(window: Window, url: str) -> Window:
@@ -76,6 +87,31 @@ async def on_mongo(url: str, workload: Workload) -> AsyncIterator[Read]:
             wanted = {"tenantId": window.tenant, key: window.key, rank: between, "deleted": False}
             found = collection.find(wanted, {"_id": 0, "record": 1}, limit=size, batch_size=size + 1)
             return decode(await found.sort([(rank, 1), ("aggregateId", 1)]).to_list())
+
+        yield read
+
+
+@asynccontextmanager
+async def on_search(
+    address: str, workload: Workload
+) -> AsyncIterator[Callable[[Search], Awaitable[list[Any]]]]:
+    """Its query and sort are given, since wowquery's indexes hold keys that are not written by hand."""
+    decode = _decoder(workload)
+    async with aiohttp.ClientSession(address, headers={"Content-Type": "application/json"}) as session:
+
+        async def read(search: Search) -> list[Any]:
+            body = {
+                "query": {"constant_score": {"filter": search.query}},
+                "sort": search.sort,
+                "size": search.size,
+                "stored_fields": "_none_",
+                "docvalue_fields": ["record"],
+                "track_total_hits": False,
+            }
+            path = f"/{search.alias}/_search?filter_path=hits.hits.fields"
+            async with session.post(path, data=msgspec.json.encode(body)) as response:
+                hits = msgspec.json.decode(await response.read())["hits"]["hits"]
+            return decode([a2b_base64(hit["fields"]["record"][0] + "==")] for hit in hits)
 
         yield read
 

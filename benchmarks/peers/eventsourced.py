@@ -4,14 +4,13 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from datetime import datetime
 from decimal import Decimal
-from threading import Event, Thread
+from threading import Condition, Event, Thread
 from typing import Any
 from uuid import UUID
 
 import sqlalchemy as sa
 from eventsourcing import domain
 from eventsourcing.application import Application
-from eventsourcing.persistence import Tracking, TrackingRecorder
 from pydantic_core import to_jsonable_python
 from sqlalchemy.dialects import postgresql, sqlite
 
@@ -19,6 +18,7 @@ from benchmarks.peers.tables import POOL_SIZE, Aggregate, Table, blocking_engine
 from benchmarks.workloads.orders import ORDERS
 
 BATCH = 500
+_LONGEST_WAIT = 120
 
 _positions = sa.Table("positions", sa.MetaData(), sa.Column("position", sa.BigInteger, nullable=False))
 
@@ -74,12 +74,14 @@ def settings_for(url: str) -> dict[str, str]:
     return {"PERSISTENCE_MODULE": "eventsourcing.postgres", **settings}
 
 
-class Projection(TrackingRecorder):
+class Projection:
     """Applies notifications a batch at a time, in one transaction with its position."""
 
     def __init__(self, shop: Application[UUID], engine: sa.Engine) -> None:
         self._shop = shop
         self.engine = engine
+        self._position = 0
+        self._advanced = Condition()
         insert = (sqlite.insert if engine.dialect.name == "sqlite" else postgresql.insert)(Aggregate)
         changed = {name: insert.excluded[name] for name in ("version", "last_event_time", "state")}
         self._upsert = insert.on_conflict_do_update(
@@ -93,22 +95,22 @@ class Projection(TrackingRecorder):
             _positions.create(connection)
             connection.execute(_positions.insert().values(position=0))
 
-    def max_tracking_id(self, application_name: str) -> int:
-        with self.engine.connect() as connection:
-            return int(connection.execute(_positions.select()).scalar_one())
-
-    def insert_tracking(self, tracking: Tracking) -> None:
-        with self.engine.begin() as connection:
-            connection.execute(_positions.update().values(position=tracking.notification_id))
+    def wait(self, position: int) -> None:
+        """Return as soon as a position is stored. The library's own `wait` would first sleep for 100 ms."""
+        with self._advanced:
+            if not self._advanced.wait_for(lambda: self._position >= position, _LONGEST_WAIT):
+                raise TimeoutError(f"the projection did not reach {position}")
 
     def catch_up(self) -> None:
-        position = self.max_tracking_id(self._shop.name)
-        while notifications := self._shop.recorder.select_notifications(position + 1, BATCH):
+        while notifications := self._shop.recorder.select_notifications(self._position + 1, BATCH):
             position = notifications[-1].id
             events = [self._shop.mapper.to_domain_event(each) for each in notifications]
             with self.engine.begin() as connection:
                 connection.execute(self._upsert, _changed(connection, events))
                 connection.execute(_positions.update().values(position=position))
+            with self._advanced:
+                self._position = position
+                self._advanced.notify_all()
 
     @contextmanager
     def running(self) -> Iterator[Event]:

@@ -2,7 +2,7 @@
 
 import json
 from base64 import urlsafe_b64decode, urlsafe_b64encode
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from datetime import datetime
 from typing import Any, Generic, TypeVar
@@ -43,6 +43,7 @@ class Statements:
         self._table = table
         self._key = member(dialect, workload.key, str).sql
         self._rank, self._operand = member(dialect, workload.rank, workload.rank_type)
+        self._amount = member(dialect, workload.amount, float).sql
 
     def rows(self, window: Window, size: int) -> sa.Select[Any]:
         order = self._rank, self._table.aggregate_id
@@ -54,6 +55,11 @@ class Statements:
 
     def count(self, window: Window) -> sa.Select[Any]:
         return sa.select(sa.func.count()).select_from(self._table).where(*self.within(window))
+
+    def sums(self, window: Window, by: str) -> sa.Select[Any]:
+        key = self._table.state[tuple(by.split("."))].as_string().label("key")
+        metrics = sa.func.count().label("count"), sa.func.sum(self._amount).label("sum")
+        return sa.select(key, *metrics).where(*self.within(window)).group_by("key")
 
     def within(self, window: Window) -> list[sa.ColumnElement[bool]]:
         low, high = self._operand(window.low), self._operand(window.high)
@@ -102,6 +108,10 @@ class Orm:
             total: int | None = await session.scalar(self._statements.count(window))
         return total
 
+    async def sums(self, window: Window, by: str) -> Sequence[sa.RowMapping]:
+        async with self._sessions() as session:
+            return (await session.execute(self._statements.sums(window, by))).mappings().all()
+
     async def _fetch(self, statement: sa.Select[Any]) -> list[Row[Any]]:
         async with self._sessions() as session:
             return [self._typed(row) for row in await session.scalars(statement)]
@@ -119,8 +129,8 @@ class BlockingOrm:
 
 
 @asynccontextmanager
-async def opened_engine(url: str) -> AsyncIterator[AsyncEngine]:
-    engine = async_engine(url)
+async def opened_engine(url: str, **options: Any) -> AsyncIterator[AsyncEngine]:
+    engine = async_engine(url, **options)
     try:
         yield engine
     finally:

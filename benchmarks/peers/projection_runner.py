@@ -1,7 +1,7 @@
 """A subscriber and a projection in the `eventsourcing` library, which its projection runner drives."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from datetime import datetime
 from decimal import Decimal
@@ -125,11 +125,24 @@ def _run_on_postgres(shop: TypedShop, runnable: type[Projection[Any]], done: Eve
 def _run_on_sqlite(shop: TypedShop, runnable: type[Projection[Any]]) -> None:
     """The runner's loop, which the library cannot run here, as its SQLite recorder has no subscriptions."""
     with closing(InfrastructureFactory[Any].construct(Environment("runner", shop.env))) as factory:
-        projection, position = runnable(factory.tracking_recorder(SQLiteTrackingRecorder)), 0
-        while notifications := shop.recorder.select_notifications(position + 1, _PAGE):
-            for each in notifications:
-                projection.process_event(shop.mapper.to_domain_event(each), Tracking(shop.name, each.id))
-            position = notifications[-1].id
+        projection = runnable(factory.tracking_recorder(SQLiteTrackingRecorder))
+        for event, position in _events(shop):
+            projection.process_event(event, Tracking(shop.name, position))
+
+
+def read_log(url: str, handle: Callable[[Any], object]) -> None:
+    """Call `handle` with each event, and store no position."""
+    with closing(TypedShop(settings_for(url))) as shop:
+        for event, _ in _events(shop):
+            handle(event)
+
+
+def _events(shop: TypedShop) -> Iterator[tuple[Any, int]]:
+    position = 0
+    while notifications := shop.recorder.select_notifications(position + 1, _PAGE):
+        for each in notifications:
+            yield shop.mapper.to_domain_event(each), each.id
+        position = notifications[-1].id
 
 
 class Balances:

@@ -62,9 +62,9 @@ def blocking_engine(url: str) -> sa.Engine:
     return sa.create_engine(url.replace("postgresql:", "postgresql+psycopg:", 1), pool_size=POOL_SIZE)
 
 
-def async_engine(url: str) -> AsyncEngine:
+def async_engine(url: str, **options: Any) -> AsyncEngine:
     url = url.replace("postgresql:", "postgresql+asyncpg:", 1).replace("sqlite:", "sqlite+aiosqlite:", 1)
-    return create_async_engine(url, pool_size=POOL_SIZE, max_overflow=0)
+    return create_async_engine(url, pool_size=POOL_SIZE, max_overflow=0, **options)
 
 
 def create_indexes(connection: sa.Connection, workload: Workload) -> None:

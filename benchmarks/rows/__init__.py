@@ -8,12 +8,13 @@ from benchmarks.rows import (
     commands,
     consumers,
     conveniences,
-    counts,
+    dashboards,
     flood,
     following,
     growth,
     histories,
     http,
+    live,
     logs,
     memory,
     mongo,
@@ -21,13 +22,25 @@ from benchmarks.rows import (
     processes,
     reads,
     references,
+    repeats,
     search,
     start,
-    sums,
     tenants,
     transfers,
     types,
 )
+
+_READS = {
+    "orm": reads.TYPED,
+    "core": reads.CORE,
+    "blocking": blocking.BLOCKING,
+    "http": http.HTTP,
+    "mongodb": mongo.TYPED,
+    "opensearch": search.TYPED,
+    "overhead": overhead.OVERHEAD,
+    "repeated": repeats.REPEATED,
+    "live": live.APPEND,
+}
 
 _WRITES = {
     "load-append": commands.LOAD_THEN_APPEND,
@@ -52,25 +65,27 @@ _ACROSS = {
 
 _COMMANDS = {"execute-unique": conveniences.COSTS, "transfer": transfers.TRANSFERS}
 
-GROUPS = {"writes": list(_WRITES), "across": list(_ACROSS), "commands": list(_COMMANDS)}
+GROUPS = {
+    "reads": list(_READS),
+    "writes": list(_WRITES),
+    "across": list(_ACROSS),
+    "commands": list(_COMMANDS),
+}
 """Names that `--rows` takes for several families."""
 
 FAMILIES = {
-    "reads": reads.TYPED,
+    **_READS,
     "masked": reads.MASKED,
     "pydantic": reads.PYDANTIC,
     "paged": reads.PAGED,
-    "mongodb": mongo.TYPED,
-    "opensearch": search.TYPED,
-    "blocking": blocking.BLOCKING,
-    "overhead": overhead.OVERHEAD,
-    "http": http.HTTP,
-    "count": counts.REPEATED,
-    "sum": sums.GROUPED,
+    "groupings": dashboards.SERVING_STORE,
+    "column-copy": dashboards.COLUMN_COPY,
     "growth": growth.GROWTH,
     **_WRITES,
     **_ACROSS,
     **_COMMANDS,
+    "log": consumers.COMMITS,
+    "search-copy": search.COPY,
     "strong": following.STRONG,
     "ask": asking.CACHED_RUN,
     "catalog": catalog.STORED,

@@ -20,10 +20,10 @@ async def _measure(bench: BenchContext) -> AsyncIterator[Result]:
             engine = blocking_engine(data.url)
             exits.callback(engine.dispose)
             reads = WowqueryReads(plane, data.workload).rows, BlockingOrm(engine, data.workload).rows
-            for size in 20, 100:
+            for size, times in (20, 3), (100, 2):
                 ours, theirs = (timed_in_thread(partial(read, size=size), comparable_rows) for read in reads)
                 figures = await race(ours, theirs, data.windows(), bench.seconds)
-                yield Result(f"`list`, {size} rows", bench.store.name, str(data), figures, faster(2))
+                yield Result(f"`list`, {size} rows", bench.store.name, str(data), figures, faster(times))
 
 
 BLOCKING = Family("The blocking API", ("wowquery", "Blocking ORM + pydantic"), _measure)

@@ -1,6 +1,6 @@
-"""Measures a subscription and a projection as they catch up, against `eventsourcing`'s projection runner.
+"""Measures a subscription, a projection and `plane.commits` as they catch up, against `eventsourcing`.
 
-The runner is measured as its manual has it, with a transaction for each event, and also with batches.
+Its projection runner is measured as its manual has it, with a transaction for each event, and with batches.
 """
 
 import asyncio
@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from benchmarks.peers import projection_runner
 from benchmarks.reads import plane_on
-from benchmarks.results import Result, faster, rate
+from benchmarks.results import NO_TARGET, Result, faster, rate
 from benchmarks.rows.family import BenchContext, Family
 from benchmarks.timing import Side, TimedAnswer, race
 from benchmarks.workloads import balances
@@ -147,5 +147,29 @@ async def _projections(bench: BenchContext) -> AsyncIterator[Result]:
         yield await _race(bench, f"A balance for each customer; {peer}", logs, *sides)
 
 
+async def _our_commits(logs: _Logs, _: int) -> TimedAnswer:
+    inbox = _Inbox(logs.commits)
+    async with plane_on(logs.ours, orders) as plane:
+        async for commit, _position in plane.commits(orders):
+            inbox.note(commit.events[0])
+    return inbox.answer()
+
+
+async def _their_commits(logs: _Logs, _: int) -> TimedAnswer:
+    inbox = _Inbox(logs.commits)
+    await asyncio.to_thread(projection_runner.read_log, logs.theirs, inbox.note)
+    return inbox.answer()
+
+
+async def _commits(bench: BenchContext) -> AsyncIterator[Result]:
+    logs = await _filled(bench, 10_000)
+    sides = partial(_our_commits, logs), partial(_their_commits, logs)
+    figures = await race(*sides, count(), bench.seconds, turn=1)
+    yield Result("`plane.commits`", bench.store.name, f"{logs.commits:,} commits", figures, NO_TARGET, rate)
+
+
+COMMITS = Family(
+    "Reading the log", ("wowquery", "`eventsourcing`'s notifications"), _commits, reads_data=False
+)
 PROJECTION = Family("A projection catching up", _COLUMNS, _projections, reads_data=False)
 DELIVERIES = Family("A subscription catching up", _COLUMNS, _deliveries, reads_data=False)

@@ -21,7 +21,7 @@ class BenchContext:
     seconds: float
     """How long to time one line. Slow work takes a multiple of it."""
     aggregates: int
-    """How many the memory lines take."""
+    """How many the rows of memory and of the column copy take."""
     folder: Path
 
     def sized(self, timed: int, checked: int) -> int:
@@ -41,3 +41,5 @@ class Family:
     by_default: bool = True
     kind: str | None = None
     """The only kind of data that it reads."""
+    reads_many: bool = False
+    """Whether it reads `aggregates` orders, whatever sizes and kinds were chosen."""

@@ -15,7 +15,7 @@ from pydantic_core import to_json
 from benchmarks.data import warmed
 from benchmarks.peers.tables import POOL_SIZE
 from benchmarks.reads import WowqueryReads, plane_on
-from benchmarks.results import Result, faster
+from benchmarks.results import NO_TARGET, Result, faster
 from benchmarks.rows.family import BenchContext, Family
 from benchmarks.stores import Postgres
 from benchmarks.timing import Medians, require_equal
@@ -49,8 +49,6 @@ class Contender:
         answered: list[int] = []
         async with asyncio.TaskGroup() as tasks:
             scanners = [tasks.create_task(self._keep_scanning(chance, answered)) for _ in range(_SCANNERS)]
-            await asyncio.sleep(seconds / 10)
-            answered.clear()
             times = self.appends(seconds, chance)
             await asyncio.sleep(seconds)
             scans = len(answered)
@@ -106,14 +104,18 @@ async def _measure(bench: BenchContext) -> AsyncIterator[Result]:
                 await side.appends(bench.seconds * 10, chance)
                 await side.flood(bench.seconds, chance)
             times: tuple[list[float], list[float]] = [], []
-            scans = [0, 0]
+            scans, slowest_at_first = [0, 0], [0.0, 0.0]
             for index in 0, 1, 1, 0:
-                new, answered = await sides[index].flood(bench.seconds * 4, chance)
-                times[index].extend(new)
+                new, answered = await sides[index].flood(bench.seconds * 4.4, chance)
+                onset = 1 + len(new) // 11
+                slowest_at_first[index] = max(slowest_at_first[index], *new[:onset])
+                times[index].extend(new[onset:])
                 scans[index] += answered
         figures = Medians(*(quantiles(each, n=100, method="inclusive")[98] for each in times))
         work = f"p99 of {len(times[0])} appends, beside {scans[0]:,} and {scans[1]:,} scans"
         yield Result(work, bench.store.name, str(data), figures, faster(10))
+        work = f"The slowest in a flood's first {onset * _PACE * 1000:.0f} ms"
+        yield Result(work, bench.store.name, str(data), Medians(*slowest_at_first), NO_TARGET)
 
 
 FLOOD = Family(

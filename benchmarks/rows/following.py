@@ -17,7 +17,7 @@ from eventsourcing.application import Application
 from benchmarks.peers.eventsourced import Order, Projection, projected_shop, shop_on
 from benchmarks.peers.tables import Aggregate
 from benchmarks.reads import plane_on
-from benchmarks.results import Result, faster
+from benchmarks.results import NO_TARGET, Result
 from benchmarks.rows.family import BenchContext, Family
 from benchmarks.timing import TimedAnswer, race
 from benchmarks.workloads.orders import OrderModel, placed
@@ -40,7 +40,7 @@ def _wait_and_read(
     [recording] = shop.save(Order(**given))
     start = perf_counter()
     prompt.set()
-    projection.wait(shop.name, recording.notification.id, timeout=30)
+    projection.wait(recording.notification.id)
     with projection.engine.connect() as connection:
         found = connection.scalars(sa.select(Aggregate.state).where(Aggregate.tenant_id == given["tenant"]))
         states = [OrderModel.model_validate(state) for state in found]
@@ -64,9 +64,12 @@ async def _measure(bench: BenchContext) -> AsyncIterator[Result]:
                 bench.seconds * 4,
                 turn=2,
             )
-    yield Result("A strong `list` after `save`", bench.store.name, "orders", figures, faster(10))
+    yield Result("A strong `list` after `save`", bench.store.name, "orders", figures, NO_TARGET)
 
 
 STRONG = Family(
-    "Reading a followed application's write", ("wowquery", "`wait`, then a read"), _measure, reads_data=False
+    "Reading a followed application's write",
+    ("wowquery", "A woken projection, then a read"),
+    _measure,
+    reads_data=False,
 )

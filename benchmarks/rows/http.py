@@ -62,12 +62,14 @@ async def _measure(bench: BenchContext) -> AsyncIterator[Result]:
         async with AsyncExitStack() as exits:
             product = await exits.enter_async_context(serving("product_app", data.url, data.kind))
             peer = await exits.enter_async_context(serving("peer_app", data.url, data.kind))
-            for size, length in (20, 200), (100, 100):
+            for size, length, times in (20, 200, 6), (100, 100, 5):
                 ours = _side(product, workload, partial(_our_request, workload, size), "aggregateId")
                 theirs = _side(peer, workload, partial(_their_request, size), "aggregate_id")
                 turns = _turns(data, max(CONNECTIONS, round(length * bench.seconds)))
                 figures = await race(ours, theirs, turns, bench.seconds * 3, turn=1)
-                yield Result(f"`list`, {size} rows", bench.store.name, str(data), figures, faster(5), rate)
+                yield Result(
+                    f"`list`, {size} rows", bench.store.name, str(data), figures, faster(times), rate
+                )
 
 
 HTTP = Family("HTTP", ("wowquery", "FastAPI + async ORM"), _measure)

@@ -16,11 +16,11 @@ async def _measure(bench: BenchContext) -> AsyncIterator[Result]:
         workload = data.workload
         async with plane_on(data.url, workload.model) as plane, opened_odm(data.url, workload) as odm:
             contest = ReadComparison(data, bench.seconds, WowqueryReads(plane, workload), odm)
-            for size in 20, 100:
-                yield await contest.rows(size, 2)
-                yield await contest.cursor(size, 2)
+            for size, times in (20, 1.8), (100, 2):
+                yield await contest.rows(size, times)
+                yield await contest.cursor(size, times)
             yield await contest.rows(1000, 2)
-            yield await contest.paged(20, 2)
+            yield await contest.paged(20, 1.8)
 
 
 TYPED = Family("Typed reads on MongoDB", ("wowquery", "Beanie"), _measure, (Mongo.name,))

@@ -1,16 +1,18 @@
-"""Measures typed reads through the async API, against the async ORM with pydantic."""
+"""Measures typed reads through the async API, against SQLAlchemy's ORM and its Core, with pydantic."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from pydantic import BaseModel
 
 from benchmarks.data import LoadedData, warmed
+from benchmarks.peers.core import Core
 from benchmarks.peers.orm import Orm, opened_engine
 from benchmarks.reads import WowqueryReads, comparable_rows, plane_on
-from benchmarks.results import Result, faster
+from benchmarks.results import NO_TARGET, Result, faster
 from benchmarks.rows.family import BenchContext, Family
 from benchmarks.stores import Postgres, Sqlite
 from benchmarks.timing import Side, TimedAnswer, race, timed
@@ -96,6 +98,16 @@ async def _typed(bench: BenchContext) -> AsyncIterator[Result]:
             yield await contest.rows(1000, 2)
 
 
+async def _core(bench: BenchContext) -> AsyncIterator[Result]:
+    for data in warmed(bench.data):
+        workload, autocommitting = data.workload, opened_engine(data.url, isolation_level="AUTOCOMMIT")
+        async with plane_on(data.url, workload.model) as plane, autocommitting as engine:
+            sides = WowqueryReads(plane, workload), Core(engine, workload)
+            for size in 20, 100:
+                result = await ReadComparison(data, bench.seconds, *sides).rows(size, 2)
+                yield result if bench.store.name == Postgres.name else replace(result, target=NO_TARGET)
+
+
 async def _masked(bench: BenchContext) -> AsyncIterator[Result]:
     for data in warmed(bench.data):
         states = data.workload.masked_state, data.workload.masked_pydantic_state
@@ -120,6 +132,7 @@ async def _paged(bench: BenchContext) -> AsyncIterator[Result]:
 
 
 TYPED = Family("Typed reads", _COLUMNS, _typed)
+CORE = Family("Typed reads against Core", ("wowquery", "SQLAlchemy Core + pydantic"), _core)
 MASKED = Family("Reads with a masked field", _COLUMNS, _masked)
 PYDANTIC = Family("Reads of pydantic states", _COLUMNS, _pydantic)
 PAGED = Family("A page with its total", _COLUMNS, _paged)

@@ -5,8 +5,8 @@ import sys
 
 import pytest
 
-from benchmarks.results import REFUSED, Result, within
-from benchmarks.rows import FAMILIES, GROUPS
+from benchmarks.results import ALONE, NO_TARGET, REFUSED, Result, within
+from benchmarks.rows import FAMILIES
 from benchmarks.serving import ROOT
 from benchmarks.timing import Medians
 
@@ -24,24 +24,36 @@ def titles(done):
     return {line.removeprefix("### ") for line in done.stdout.splitlines() if line.startswith("### ")}
 
 
-def test_every_row_agrees_with_its_peer_on_sqlite():
-    rows = [name for name, family in FAMILIES.items() if family.stores == "once" or "SQLite" in family.stores]
-    rows.remove("growth")
-    done = benchmark("--stores=sqlite", "--kinds=orders", "--sizes=500", "--aggregates=600", "--rows", *rows)
+def rows_on(store):
+    return {name for name, family in FAMILIES.items() if family.stores != "once" and store in family.stores}
+
+
+# These run the same code on either SQL store, and so are checked on SQLite alone.
+ALIKE = {"masked", "pydantic", "paged", "http", "memory", "ask", "catalog", "live", "execute-unique"}
+ALIKE |= {"processes", "growing-state", "long-history", "first-start", "tenants"}
+ROWS = {
+    "sqlite": {*rows_on("SQLite"), "import-time"},
+    "postgresql": rows_on("PostgreSQL") - ALIKE,
+    "mongodb": rows_on("MongoDB"),
+    "opensearch": rows_on("OpenSearch"),
+}
+
+
+@pytest.mark.parametrize(
+    "store", [pytest.param(name, marks=[] if name == "sqlite" else pytest.mark.server) for name in ROWS]
+)
+def test_every_row_agrees_with_its_peer(store):
+    rows = sorted(ROWS[store] - {"growth", "column-copy"})
+    kinds = ["orders", "flights"] if store == "postgresql" else ["orders"]
+    done = benchmark(
+        f"--stores={store}", "--kinds", *kinds, "--sizes=500", "--aggregates=500", "--rows", *rows
+    )
     assert titles(done) == {FAMILIES[name].title for name in rows}
 
 
-@pytest.mark.server
-def test_rows_with_sql_of_their_own_agree_on_postgresql():
-    rows = ["reads", "overhead", "sum", "strong", *GROUPS["across"]]
-    done = benchmark("--stores=postgresql", "--sizes=500", "--rows", *rows)
-    assert titles(done) == {FAMILIES[name].title for name in rows}
-
-
-@pytest.mark.server
-def test_the_rows_of_writes_agree_on_postgresql():
-    done = benchmark("--stores=postgresql", "--sizes=500", "--rows=writes")
-    assert titles(done) == {FAMILIES[name].title for name in GROUPS["writes"]}
+def test_a_line_with_no_peer_or_target_shows_only_its_figure():
+    result = Result("work", "store", "data", Medians(0.001, ALONE), NO_TARGET)
+    assert result.cells()[3:] == ["1,000 µs", "", "", "", ""]
 
 
 def test_refused_work_is_shown_as_missed():
@@ -52,19 +64,6 @@ def test_refused_work_is_shown_as_missed():
 def test_kept_data_is_loaded_once(tmp_path):
     common = "--stores=sqlite", "--kinds=flights", "--data", tmp_path
     first = benchmark(*common, "--sizes", 500, 1000, "--rows", "growth", "masked")
-    second = benchmark(*common, "--sizes", 500, "--rows", "reads")
+    second = benchmark(*common, "--sizes", 500, "--rows", "core")
     assert ("Loading" in first.stderr, "Loading" in second.stderr) == (True, False)
-    assert titles(first) | titles(second) == {FAMILIES[name].title for name in ("growth", "masked", "reads")}
-
-
-@pytest.mark.server
-def test_rows_agree_with_beanie_and_the_bare_driver_on_mongodb():
-    rows = ["mongodb", "overhead"]
-    done = benchmark("--stores=mongodb", "--kinds=orders", "--sizes=500", "--rows", *rows)
-    assert titles(done) == {FAMILIES[name].title for name in rows}
-
-
-@pytest.mark.server
-def test_rows_agree_with_the_client_on_opensearch():
-    done = benchmark("--stores=opensearch", "--kinds=orders", "--sizes=500", "--rows=opensearch")
-    assert titles(done) == {FAMILIES["opensearch"].title}
+    assert titles(first) | titles(second) == {FAMILIES[name].title for name in ("growth", "masked", "core")}
