@@ -9,6 +9,7 @@ import pytest
 
 from wowquery.testing.kit.cases.aggregation import AggregationCases
 from wowquery.testing.kit.cases.arithmetic import ArithmeticCases
+from wowquery.testing.kit.cases.caching import CachingCases
 from wowquery.testing.kit.cases.commands import CommandCases
 from wowquery.testing.kit.cases.copying import CopyingCases
 from wowquery.testing.kit.cases.datasets import DatasetCases
@@ -51,6 +52,7 @@ class StoreContract(
     EventCases,
     HistoryCases,
     WriteCases,
+    CachingCases,
     CommandCases,
     ErasureCases,
     GenerationCases,

@@ -10,6 +10,7 @@ from wowquery import Receipt
 from wowquery.spi.store import (
     DEFAULT_TENANT,
     Checkpoint,
+    CommitHeader,
     Head,
     HistorySnapshot,
     Inline,
@@ -85,6 +86,13 @@ class LogRoleCases:
         assert [plain(await log.read(*span)) for span in ((0, 9), (1, 1), (3, 9))] == [
             [b1, a1, b2],
             [a1],
+            [],
+        ]
+        headers = [CommitHeader(it.position, *it.key, it.version, it.time) for it in commits]
+        assert [list(await log.headers(*span)) for span in ((0, 9), (1, 1), (3, 9), (0, 0))] == [
+            headers,
+            headers[1:2],
+            [],
             [],
         ]
         spans = (0, 9), (0, 1), (1, 9)
