@@ -1,8 +1,8 @@
 """The store's `Records` role: compiles statements to pipelines, runs them, and reads their answers."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 from bson import json_util
 
@@ -20,6 +20,8 @@ from wowquery.spi.plan import (
 from wowquery.spi.store import Capabilities, Records, Schema, StoreExplanation
 from wowquery.stores.shared.indexes import needs_full_scan
 from wowquery.stores.shared.references import filtered_by_semi_joins
+from wowquery.stores.shared.templates import Templates
+from wowquery_mongo.commands import read_command
 from wowquery_mongo.compiler.group_keys import decode_key
 from wowquery_mongo.compiler.groupings import RECHECK, GroupingPipeline
 from wowquery_mongo.compiler.matches import PipelineTarget
@@ -33,8 +35,11 @@ from wowquery_mongo.compiler.selects import (
 )
 from wowquery_mongo.documents import RECORD, Document, Pipeline
 from wowquery_mongo.indexes import RecordIndexes
-from wowquery_mongo.joined_reads import BuildPipeline, JoinedRead, JoinSide
+from wowquery_mongo.joined_reads import JoinedRead, JoinSide
 from wowquery_mongo.locator import CollectionLocator
+
+_Compiler: TypeAlias = Callable[[Sequence[Any], PipelineTarget], Pipeline]
+"""Makes a statement's pipeline from its operands and its target."""
 
 
 class MongoRecords(Records):
@@ -46,32 +51,26 @@ class MongoRecords(Records):
         self._locator = locator
         self._schema = schema
         self._indexes = indexes
+        self._templates = Templates()
         self.side = JoinSide(locator, indexes)
 
     async def select(self, select: Select, bindings: Bindings) -> Sequence[bytes]:
         select = filtered_by_semi_joins(select)
-        found = await self._read(
-            select, partial(select_pipeline, select, bindings.values), bindings, rows_only=True
-        )
+        found = await self._read(select, partial(select_pipeline, select), bindings, select, rows_only=True)
         if select.returns:
             return [RecordWithKeys(each[RECORD], tuple(map(decode_key, each[KEYS]))) for each in found]
         return [each[RECORD] for each in found]
 
     async def count(self, count: CountStatement, bindings: Bindings) -> int:
         count = filtered_by_semi_joins(count)
-        return _total(await self._read(count, partial(count_pipeline, count, bindings.values), bindings))
+        return _total(await self._read(count, partial(count_pipeline, count), bindings, count))
 
     async def page(
         self, select: Select, count: CountStatement, bindings: Bindings
     ) -> tuple[Sequence[bytes], int]:
         select, count = filtered_by_semi_joins(select), filtered_by_semi_joins(count)
-
-        def pipeline(target: PipelineTarget) -> Pipeline:
-            if self._locator.standalone:
-                return single_pass_page(select, count, bindings.values, target)
-            return page_pipeline(select, count, bindings.values, target)
-
-        found = await self._read(select, pipeline, bindings)
+        pipeline = single_pass_page if self._locator.standalone else page_pipeline
+        found = await self._read(select, partial(pipeline, select, count), bindings, (select, count))
         return [each[RECORD] for each in found if RECORD in each], _total(found)
 
     async def group(self, grouping: Grouping, bindings: Bindings) -> Sequence[Sequence[Any]]:
@@ -79,7 +78,7 @@ class MongoRecords(Records):
         grouping = filtered_by_semi_joins(grouping)
         for precise in (False, True):
             groups = GroupingPipeline(grouping, bindings.values, self._schema.key, precise=precise)
-            found = await self._read(grouping, groups.pipeline, bindings)
+            found = await self._read(grouping, partial(_grouping_pipeline, groups), bindings)
             if not any(each[RECHECK] for each in found):
                 break
         return groups.rows(found)
@@ -119,22 +118,29 @@ class MongoRecords(Records):
         )
 
     async def _read(
-        self, statement: Statement, pipeline: BuildPipeline, bindings: Bindings, *, rows_only: bool = False
+        self,
+        statement: Statement,
+        pipeline: _Compiler,
+        bindings: Bindings,
+        shape: Hashable | None = None,
+        *,
+        rows_only: bool = False,
     ) -> list[Document]:
-        """Run a pipeline on the generation's current collections.
+        """Run a pipeline on the generation's current collections. Equal `shape`s may share a template.
 
         Once a rebuild has replaced them they read as empty, or fail the query. So after either outcome it
         checks for that, and runs again on the new ones.
         """
+        locator, for_target = self._locator, partial(pipeline, bindings.values)
         if statement.joined:
-            return await JoinedRead(self.side, statement, bindings).run(pipeline, rows_only=rows_only)
-        locator = self._locator
-        if (found := await locator.query_events_in_one_trip(pipeline, bindings)) is not None:
+            return await JoinedRead(self.side, statement, bindings).run(for_target, rows_only=rows_only)
+        if (found := await locator.query_events_in_one_trip(for_target, bindings)) is not None:
             return found
         while True:
             connection, target = await locator.target(bindings.fresh)
+            command = self._command(pipeline, shape, bindings.values, target)
             try:
-                found = await connection.query(target.collection, pipeline(target), bindings.timeout)
+                found = await connection.run_query(command, bindings.timeout)
             except QueryFailed:
                 if not await locator.was_replaced(target, bindings.fresh):
                     raise
@@ -143,6 +149,20 @@ class MongoRecords(Records):
                 complete = found and not (locator.standalone and target.snapshots != target.collection)
                 if complete or not await locator.was_replaced(target, bindings.fresh):
                     return found
+
+    def _command(
+        self, pipeline: _Compiler, shape: Hashable | None, values: Sequence[Any], target: PipelineTarget
+    ) -> Document:
+        def compiler(values: Sequence[Any]) -> Document:
+            return read_command(target.collection, pipeline(values, target))
+
+        if shape is None or target.up_to is not None:
+            return compiler(values)
+        return self._templates.compiled((shape, target.collection, target.snapshots), values, compiler)
+
+
+def _grouping_pipeline(groups: GroupingPipeline, _: Sequence[Any], target: PipelineTarget) -> Pipeline:
+    return groups.pipeline(target)
 
 
 def _total(found: Sequence[Document]) -> int:

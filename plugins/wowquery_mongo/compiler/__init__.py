@@ -1,6 +1,7 @@
 """Compiles statements to aggregation pipelines. It needs no connection.
 
-A pipeline holds its operands, so it is built for each call: that costs no more than filling in a cached one.
+A pipeline whose operands are read through `wowquery.stores.shared.templates`, as comparisons and limits are,
+is compiled once for each shape. One with any other use of an operand is compiled for each call.
 
 - `selects` compiles selects, counts and pages, `matches` the stages that filter and join, and `conditions`
   the filters in those.

@@ -34,6 +34,7 @@ from wowquery.spi.plan import (
 )
 from wowquery.stores.shared.indexes import conjuncts
 from wowquery.stores.shared.references import holds_for_null
+from wowquery.stores.shared.templates import operand
 from wowquery_mongo.compiler.arithmetic import comparands
 from wowquery_mongo.compiler.terms import (
     Term,
@@ -101,9 +102,9 @@ def _operators(condition: Condition, values: Sequence[Any]) -> Document | None:
     """The query operators that test one field, or `None` if the query language cannot do it exactly."""
     match condition:
         case Compare(_, comparison, slot):
-            return {f"${comparison}": bson_key(values[slot])}
+            return {f"${comparison}": operand(values, slot, bson_key)}
         case In(_, slot):
-            return {"$in": list(map(bson_key, values[slot]))}
+            return {"$in": operand(values, slot, _bson_keys)}
         case TextMatch(slot=slot):
             return _text_operators(condition, values[slot])
         case IsNull(field):
@@ -115,6 +116,10 @@ def _operators(condition: Condition, values: Sequence[Any]) -> Document | None:
             return {"$elemMatch": test}
         case _:
             return None
+
+
+def _bson_keys(keys: Sequence[Any]) -> list[Any]:
+    return list(map(bson_key, keys))
 
 
 def _element_filter(condition: Condition, values: Sequence[Any]) -> Document | None:
@@ -154,7 +159,7 @@ def predicate(condition: Condition, context: TermContext) -> Term:
         case Compare(field, comparison, slot):
             return _comparison(field_term(field.steps, base), comparison, values[slot])
         case In(field, slot):
-            return {"$in": [field_term(field.steps, base), literal(list(map(bson_key, values[slot])))]}
+            return {"$in": [field_term(field.steps, base), literal(_bson_keys(values[slot]))]}
         case TextMatch(field, slot=slot):
             return _text_predicate(condition, values[slot], field_term(field.steps, base))
         case IsNull(field):
@@ -189,39 +194,39 @@ def _contains_phrase(run: str) -> Term:
     return {"$gte": [{"$indexOfBytes": [f"${PASSAGES}", literal(f" {run} ")]}, 0]}
 
 
-def _text_operators(node: TextMatch, operand: str) -> Document | None:
+def _text_operators(node: TextMatch, wanted: str) -> Document | None:
     """A text test as a range or a regular expression, or `None` if its operand is too long for one."""
     if node.where == "starts-with" and not node.folded:
-        end = _prefix_upper_bound(operand)
-        return {"$gte": operand} if end is None else {"$gte": operand, "$lt": end}
-    if len(operand) > _LONGEST_IN_PATTERN:
+        end = _prefix_upper_bound(wanted)
+        return {"$gte": wanted} if end is None else {"$gte": wanted, "$lt": end}
+    if len(wanted) > _LONGEST_IN_PATTERN:
         return None
-    choices = map(case_variants, operand) if node.folded else operand
+    choices = map(case_variants, wanted) if node.folded else wanted
     pattern = "".join(_escaped(each) if len(each) == 1 else f"[{_escaped(each)}]" for each in choices)
     # `$` would also match before a final newline.
     start, end = {"contains": ("", ""), "starts-with": (r"\A", ""), "ends-with": ("", r"\z")}[node.where]
     return {"$regex": Regex(start + pattern + end)}
 
 
-def _text_predicate(node: TextMatch, operand: str, text: Term) -> Term:
+def _text_predicate(node: TextMatch, wanted: str, text: Term) -> Term:
     """A text test as a pipeline expression, which searches the text's bytes."""
-    if not operand:
+    if not wanted:
         return is_present(text)
-    size = len(operand.encode())
+    size = len(wanted.encode())
     window: list[Term] = []
     if node.where == "starts-with":
         window = [0, size]
     elif node.where == "ends-with":
         window = [{"$max": [0, {"$subtract": [{"$strLenBytes": "$$text"}, size]}]}]
-    found = {"$gte": [{"$indexOfBytes": ["$$text", literal(operand), *window]}, 0]}
+    found = {"$gte": [{"$indexOfBytes": ["$$text", literal(wanted), *window]}, 0]}
     text = {"$ifNull": [text, ""]}
-    return let(found, text=_folded(text, operand) if node.folded else text)
+    return let(found, text=_folded(text, wanted) if node.folded else text)
 
 
-def _folded(text: Term, operand: str) -> Term:
-    """Fold the case of `text`, but only in the characters that fold to one of the operand's."""
+def _folded(text: Term, wanted: str) -> Term:
+    """Fold the case of `text`, but only in the characters that fold to one of `wanted`."""
     swaps = [
-        {"old": old, "new": new} for new in dict.fromkeys(operand) for old in case_variants(new) if old != new
+        {"old": old, "new": new} for new in dict.fromkeys(wanted) for old in case_variants(new) if old != new
     ]
     swap = {"$replaceAll": {"input": "$$value", "find": "$$this.old", "replacement": "$$this.new"}}
     return {"$reduce": {"input": literal(swaps), "initialValue": text, "in": swap}}

@@ -14,6 +14,7 @@ from wowquery.spi.plan import (
     after_position,
     joins_of,
 )
+from wowquery.stores.shared.templates import holds, operand
 from wowquery_mongo.compiler.matches import PipelineTarget, match_stages
 from wowquery_mongo.compiler.terms import (
     ROOT,
@@ -94,12 +95,20 @@ def limit_stages(slot: Slot | None, values: Sequence[Any]) -> Pipeline:
     """The stages for the limit in a slot, if there is one. The server refuses `$limit: 0`."""
     if slot is None:
         return []
-    return [{"$limit": min(values[slot], _MAX_ROWS)} if values[slot] else {"$match": {"$expr": False}}]
+    if not holds(values, slot, bool):
+        return [{"$match": {"$expr": False}}]
+    return [{"$limit": operand(values, slot, _row_count)}]
 
 
 def _skip_and_limit(select: Select, values: Sequence[Any]) -> Pipeline:
-    offset = 0 if select.offset is None else min(values[select.offset], _MAX_ROWS)
-    return [*([{"$skip": offset}] if offset else []), *limit_stages(select.limit, values)]
+    limit = limit_stages(select.limit, values)
+    if select.offset is None or not holds(values, select.offset, bool):
+        return limit
+    return [{"$skip": operand(values, select.offset, _row_count)}, *limit]
+
+
+def _row_count(rows: int) -> int:
+    return min(rows, _MAX_ROWS)
 
 
 def _field_sort(order: Sequence[Order]) -> Document | None:

@@ -106,6 +106,15 @@ async def test_a_snapshot_that_is_not_available_is_asked_for_again(url):
             await writer.ids()
 
 
+@pytest.mark.parametrize("fault", [{"closeConnection": True}, {"errorCode": 6}])
+async def test_a_read_that_loses_its_server_is_sent_once_more(url, fault):
+    async with writer_on(url) as writer:
+        with failing(url, ["find"], {"times": 1}, **fault):
+            assert await writer.ids() == []
+        with failing(url, ["find"], {"times": 2}, **fault), pytest.raises(StorageUnavailable):
+            await writer.ids()
+
+
 async def test_a_probe_fails_while_the_server_takes_no_writes(server, url):
     async with writer_on(url, write_timeout=1) as writer:
         server.admin("fsync", lock=True)
