@@ -15,7 +15,7 @@ from starlette.types import Receive, Scope, Send
 from wowquery.errors import NotFound, PlaneClosed, WowError
 from wowquery.http.app_state import AppState
 from wowquery.http.authentication import Resolver, ResolverRequest, authenticate
-from wowquery.http.connection import read_body, while_connected
+from wowquery.http.connection import read_body
 from wowquery.http.console import console_file, is_console
 from wowquery.http.event_streams import EventBatches
 from wowquery.http.headers import read_headers
@@ -110,7 +110,8 @@ class QueryApp:
             return console_file(scope["method"], path)
         headers = read_headers(scope["headers"])
         body = await read_body(receive, headers, app_state.settings.http.max_body_size)
-        answer = await while_connected(receive, _call_route(app_state, scope, path, headers, body))
+        work = _call_route(app_state, scope, path, headers, body)
+        answer = await app_state.disconnects.while_connected(receive, work)
         if isinstance(answer, Response):
             return answer
         await app_state.streams.serve(answer, receive, send)

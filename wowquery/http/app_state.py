@@ -11,6 +11,7 @@ from wowquery.gateway import Gateway
 from wowquery.gateway.targets import QueryTarget, lacks_log
 from wowquery.handlers.named_queries import NamedQueryRunner
 from wowquery.http.authentication import Resolver, choose_resolver
+from wowquery.http.connection import Disconnects
 from wowquery.http.event_streams import EventStreams
 from wowquery.http.health import HealthCheck
 from wowquery.model.aggregate import Model, ModelRef, name_of
@@ -43,6 +44,7 @@ class AppState:
         self.settings = settings
         self.resolver = choose_resolver(caller, tokens, settings.query)
         self.uses_tokens = self.resolver is tokens
+        self.disconnects = Disconnects()
         self.streams = EventStreams(settings.query.stream.max_hold)
         self.openapi_documents = LRUCache[Any, dict[str, Any]](8)
         """The OpenAPI documents that have been made, by what they describe."""

@@ -15,7 +15,7 @@ from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Send
 
 from wowquery.errors import Busy
-from wowquery.http.connection import while_connected
+from wowquery.http.connection import Disconnects
 from wowquery.http.responses import NO_SNIFF, NO_STORE, encode_document, problem_document
 
 END_REASONS = "complete", "hold-expired", "permit-reclaimed", "node-stopping"
@@ -49,6 +49,7 @@ class EventStreams:
     def __init__(self, max_hold: timedelta) -> None:
         self._max_hold = max_hold.total_seconds()
         self._open: set[_EventStream] = set()
+        self._disconnects = Disconnects()
         self._stopped = False
         self._stop_check: asyncio.TimerHandle | None = None
 
@@ -67,11 +68,11 @@ class EventStreams:
         """
         deadline = asyncio.get_running_loop().time() + self._max_hold if self._max_hold else None
         async with aclosing(batches):
-            first = await while_connected(receive, anext(batches))
+            first = await self._disconnects.while_connected(receive, anext(batches))
             # The client has left, or has not read its last event in the time that a stopping node gives.
             with suppress(ClientDisconnect, OSError):
                 async with asyncio.timeout(None) as grace:
-                    await while_connected(
+                    await self._disconnects.while_connected(
                         receive, self._run(_EventStream(batches, send, deadline, grace), first)
                     )
 
