@@ -29,6 +29,7 @@ from wowquery_elasticsearch.layout import (
     MAX_ELEMENTS,
     MAX_TEXT_LENGTH,
     PRESENT,
+    RANK,
     MappedValue,
 )
 from wowquery_elasticsearch.server import Json
@@ -37,6 +38,7 @@ logger = logging.getLogger("wowquery.elasticsearch")
 
 
 _RANK_DIGITS = 16
+_RANKS_PER_EXPONENT: int = 10**_RANK_DIGITS
 _MAX_EXPONENT = 200
 _MAX_RANK = 2**63 - 1
 
@@ -132,17 +134,19 @@ class _FieldWriter:
         return document
 
     def _put(self, mapped: MappedValue, key: Any, document: Json) -> None:
-        if mapped.type == "text":
+        name, type_ = mapped.name, mapped.type
+        if type_ == "text":
             if len(key) > MAX_TEXT_LENGTH:
                 self._truncated.add(mapped.path)
                 key = key[: MAX_TEXT_LENGTH + 1]
-            document[mapped.name], document[mapped.name + FOLDED] = key, fold_case(key)
-        elif mapped.type is not None:
-            document[mapped.name] = index_value(mapped.type, key)
-            if mapped.type == "decimal":
-                document[mapped.name + layout.RANK] = decimal_rank(key)
+            document[name], document[name + FOLDED] = key, fold_case(key)
+        elif type_ == "decimal":
+            parts = decimal_digits(key)
+            document[name], document[name + RANK] = sortable_decimal(key, parts), decimal_rank(key, parts)
+        elif type_ is not None:
+            document[name] = index_value(type_, key)
         else:
-            document.setdefault(PRESENT, []).append(mapped.name)
+            document.setdefault(PRESENT, []).append(name)
             if mapped.element is not None:
                 self._put_elements(mapped, mapped.element, key, document)
             for name, member in mapped.members.items():
@@ -176,18 +180,18 @@ def index_value(type_: ValueType | None, key: Any) -> Any:
     return key + 0.0 if type_ == "float" else key
 
 
-def decimal_rank(key: Decimal) -> int:
+def decimal_rank(key: Decimal, parts: tuple[str, int] | None = None) -> int:
     """A decimal as a 64-bit integer that keeps its order, which the server searches faster than text.
 
     A decimal of up to 16 digits has an even rank to itself, so as the bound of a range it divides all
-    decimals exactly. The others share the odd ranks between.
+    decimals exactly. The others share the odd ranks between. `parts` are its `decimal_digits`, if known.
     """
     if not key:
         return 0
-    digits, exponent = decimal_digits(key)
+    digits, exponent = parts or decimal_digits(key)
     if abs(exponent) > _MAX_EXPONENT:
         rank = 1 if exponent < 0 else _MAX_RANK
     else:
         leading = int(digits[:_RANK_DIGITS].ljust(_RANK_DIGITS, "0"))
-        rank = 2 * ((exponent + _MAX_EXPONENT) * 10**_RANK_DIGITS + leading) + (len(digits) > _RANK_DIGITS)
+        rank = 2 * ((exponent + _MAX_EXPONENT) * _RANKS_PER_EXPONENT + leading) + (len(digits) > _RANK_DIGITS)
     return rank if key > 0 else -rank

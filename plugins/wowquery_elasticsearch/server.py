@@ -123,7 +123,7 @@ class ServerApi:
         A version conflict is no failure: it means that another writer has stored a later version.
         """
         reply = await self.call("POST", f"{path}/_bulk?require_alias=true&{_BULK_REPLY}", b"".join(lines))
-        for item in reply["items"]:
+        for item in reply["items"] if reply["errors"] else ():
             outcome: Json = item["index"]
             if "error" in outcome and outcome["error"]["type"] not in (CONFLICT, *expected):
                 raise self.error_for(outcome["status"], outcome["error"])
@@ -165,6 +165,8 @@ class ServerApi:
         summary = f"status {status}{''.join(f', {type_}' for type_ in types)}"
         if status in (401, 403) and "cluster_block_exception" not in types:
             return StorageFailed(f"{self.label} denied access ({summary}): check its user or api-key")
+        if 300 <= status < 400:
+            return StorageFailed(f"{self.label} answered with a redirect ({summary}): give its final url")
         if NO_INDEX in types:
             return StorageFailed(
                 f'{self.label} lacks an index that it needs: start once with wow.ddl = "auto" to create it'

@@ -1,16 +1,18 @@
 """Finds the records that may match a condition, and rechecks them in this process where that is needed."""
 
-from collections.abc import AsyncGenerator, Collection
+from collections.abc import AsyncGenerator, Collection, Sequence
 from contextlib import aclosing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 from wowquery import InvalidQuery
 from wowquery.spi.plan import Bindings, Condition
 from wowquery.spi.store import KeyCodec, Schema, StoredRow
 from wowquery.stores.evaluation.conditions import EvaluationContext, matcher
+from wowquery.stores.shared.templates import Templates
 from wowquery_elasticsearch.alias import GenerationAlias
-from wowquery_elasticsearch.layout import KEYS, KIND, RECORD, TRUNCATED, WHOLE_RECORD, MappedValue
-from wowquery_elasticsearch.reading.conditions import ConditionTranslator, all_of
+from wowquery_elasticsearch.layout import KEYS, RECORD, TRUNCATED, WHOLE_RECORD, MappedValue
+from wowquery_elasticsearch.reading.conditions import ConditionTranslator
 from wowquery_elasticsearch.server import Json, binary_value, scroll_pages
 
 
@@ -26,6 +28,7 @@ class SearchTarget:
     root: MappedValue
     key_codec: KeyCodec
     max_scanned: int
+    templates: Templates = field(default_factory=Templates)
 
     def alias_for(self, bindings: Bindings) -> GenerationAlias:
         return self.fresh if bindings.fresh else self.queried
@@ -34,11 +37,29 @@ class SearchTarget:
 class Candidates:
     """The records that the server finds for one query's condition: all that match, and perhaps others."""
 
-    def __init__(self, target: SearchTarget, where: Condition, bindings: Bindings) -> None:
+    exact: bool
+    """Whether the only others are records in which one of the paths in `rechecks` was truncated."""
+    rechecks: frozenset[str]
+    query: Json
+
+    def __init__(
+        self,
+        target: SearchTarget,
+        where: Condition,
+        bindings: Bindings,
+        translator: ConditionTranslator | None = None,
+    ) -> None:
+        """A `translator` is given if it is to translate other conditions of the same statement too."""
+
+        def translate(values: Sequence[Any]) -> list[Any]:
+            used = translator or ConditionTranslator(target.root, values)
+            return [used.records_query(where, target.schema.kind), used.exact, frozenset(used.rechecks)]
+
+        values = bindings.values
+        translated = translate(values) if translator else target.templates.compiled(where, values, translate)
+        self.query, self.exact, self.rechecks = translated
         self.target = target
         self.bindings = bindings
-        self.translator = ConditionTranslator(target.root, bindings.values)
-        self.query = all_of([{"term": {KIND: target.schema.kind}}, self.translator.query(where)])
         self._where = where
         alias = target.alias_for(bindings)
         self._server, self._index = alias.server, alias.name

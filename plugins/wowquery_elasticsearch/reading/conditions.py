@@ -6,6 +6,7 @@ record's value was truncated in the index. The translator says when, so that tho
 
 import re
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import Any, Final, assert_never
 
 from wowquery.spi.plan import (
@@ -27,6 +28,7 @@ from wowquery.spi.plan import (
     search_tokens,
 )
 from wowquery.stores.shared.indexes import conjuncts
+from wowquery.stores.shared.templates import holds, operand
 from wowquery_elasticsearch import layout
 from wowquery_elasticsearch.documents import decimal_rank, index_value
 from wowquery_elasticsearch.layout import (
@@ -75,6 +77,32 @@ class ConditionTranslator:
     def query(self, condition: Condition) -> Json:
         """Translate a condition, and update `exact` and `rechecks`."""
         return all_of([self._conjunct(part) for part in conjuncts(condition)])
+
+    def records_query(self, condition: Condition, kind: str) -> Json:
+        """`query`, for a whole statement: it finds only records of this `kind`, and no other document.
+
+        A term that nearly all documents have is the dearest part of a small search. So `kind` is left out
+        where another term needs a record, and a record that is not deleted is one that lacks the rare term.
+        """
+        wanted, unwanted = [], []
+        for part in conjuncts(condition):
+            if isinstance(part, Compare) and (deleted := self._deleted_records(part)):
+                unwanted.append(deleted)
+            else:
+                wanted.append(self._conjunct(part))
+        if not any(part.keys() & {"term", "terms", "range"} for part in wanted):
+            wanted.append({"term": {layout.KIND: kind}})
+        return {"bool": {"filter": _merged(wanted), "must_not": unwanted}} if unwanted else all_of(wanted)
+
+    def _deleted_records(self, test: Compare) -> Json | None:
+        """The query of the deleted records, if the test is that a record is not one of them."""
+        mapped = self._root.members.get("deleted")
+        if mapped is None or (test.field.steps, test.comparison) != (("deleted",), "eq"):
+            return None
+        if test.field.nullable or holds(self._values, test.slot, bool):
+            return None
+        self._clauses_left -= 2
+        return {"term": {mapped.path: True}}
 
     def _conjunct(self, condition: Condition) -> Json:
         """Translate one part of an AND, and let in the records whose truncation matters to it.
@@ -144,7 +172,7 @@ class ConditionTranslator:
             case Compare():
                 query = self._compare(test, mapped, widen)
             case In():
-                query = self._in(mapped, self._values[test.slot])
+                query = self._in(test, mapped)
             case TextMatch():
                 query = self._text(test, mapped, widen)
             case _:
@@ -152,26 +180,34 @@ class ConditionTranslator:
         return in_elements(nested_steps, query)
 
     def _compare(self, test: Compare, mapped: MappedValue, widen: bool) -> Json:
+        values, slot, as_indexed = self._values, test.slot, partial(index_value, mapped.type)
         if test.comparison == "eq":
-            return self._in(mapped, [self._values[test.slot]])
-        if mapped.type == "decimal" and (rank := decimal_rank(self._values[test.slot])) % 2 == 0:
-            return {"range": {mapped.path + layout.RANK: {test.comparison: rank}}}
-        bound = index_value(mapped.type, self._values[test.slot])
-        if not isinstance(bound, str) or len(bound) <= _LONGEST_BOUND:
-            return {"range": {mapped.path: {test.comparison: bound}}}
-        start = bound[:_LONGEST_BOUND]
+            if mapped.type == "text" and holds(values, slot, _is_truncated):
+                # Only a truncated record can have such a value, and that one is rechecked.
+                self._fragile_paths.add(mapped.path)
+                return MATCH_NONE
+            return {"term": {mapped.path: operand(values, slot, as_indexed)}}
+        if mapped.type == "decimal" and holds(values, slot, _has_a_rank_to_itself):
+            return {
+                "range": {mapped.path + layout.RANK: {test.comparison: operand(values, slot, decimal_rank)}}
+            }
+        if holds(values, slot, lambda key: _is_short_bound(as_indexed(key))):
+            return {"range": {mapped.path: {test.comparison: operand(values, slot, as_indexed)}}}
+        start = as_indexed(values[slot])[:_LONGEST_BOUND]
         beyond = {"range": {mapped.path: {test.comparison: start}}}
         self._clauses_left -= 1
         return self._approximate(widen, any_of([beyond, {"prefix": {mapped.path: start}}]))
 
-    def _in(self, mapped: MappedValue, keys: Sequence[Any]) -> Json:
-        terms = [index_value(mapped.type, key) for key in keys]
-        if mapped.type == "text" and any(len(text) > MAX_TEXT_LENGTH for text in terms):
-            # Only a truncated record can have such a value, and that one is rechecked.
+    def _in(self, test: In, mapped: MappedValue) -> Json:
+        def as_indexed(keys: Sequence[Any]) -> list[Any]:
+            return [index_value(mapped.type, key) for key in keys]
+
+        if holds(self._values, test.slot, _fit_one_query):
+            return {"terms": {mapped.path: operand(self._values, test.slot, as_indexed)}}
+        terms = as_indexed(self._values[test.slot])
+        if mapped.type == "text" and any(map(_is_truncated, terms)):
             self._fragile_paths.add(mapped.path)
-            terms = [text for text in terms if len(text) <= MAX_TEXT_LENGTH]
-        if len(terms) == 1:
-            return {"term": {mapped.path: terms[0]}}
+            terms = [text for text in terms if not _is_truncated(text)]
         return any_of(
             {"terms": {mapped.path: terms[at : at + _MAX_TERMS]}} for at in range(0, len(terms), _MAX_TERMS)
         )
@@ -199,6 +235,22 @@ class ConditionTranslator:
         return all_of(parts)
 
 
+def _is_truncated(key: object) -> bool:
+    return isinstance(key, str) and len(key) > MAX_TEXT_LENGTH
+
+
+def _fit_one_query(keys: Sequence[Any]) -> bool:
+    return 0 < len(keys) <= _MAX_TERMS and not any(map(_is_truncated, keys))
+
+
+def _is_short_bound(bound: object) -> bool:
+    return not isinstance(bound, str) or len(bound) <= _LONGEST_BOUND
+
+
+def _has_a_rank_to_itself(key: Any) -> bool:
+    return decimal_rank(key) % 2 == 0
+
+
 def _not_null(mapped: MappedValue) -> Json:
     return _has(mapped, mapped.name) if mapped.type is None else {"exists": {"field": mapped.path}}
 
@@ -208,10 +260,15 @@ def _has(mapped: MappedValue, name: str) -> Json:
 
 
 def all_of(parts: Iterable[Json]) -> Json:
-    """A query that needs all of these.
+    """A query that needs all of these."""
+    kept = _merged(parts)
+    return {"bool": {"filter": kept}} if len(kept) > 1 else kept[0] if kept else MATCH_ALL
 
-    Two adjacent bounds of a field become one range: each by itself would have the server read half its
-    values.
+
+def _merged(parts: Iterable[Json]) -> list[Json]:
+    """The parts of an AND, in which two adjacent bounds of a field have become one range.
+
+    Each by itself would have the server read half its values.
     """
     kept: list[Json] = []
     for part in parts:
@@ -219,7 +276,7 @@ def all_of(parts: Iterable[Json]) -> Json:
             kept[-1] = both
         elif part is not MATCH_ALL:
             kept.append(part)
-    return {"bool": {"filter": kept}} if len(kept) > 1 else kept[0] if kept else MATCH_ALL
+    return kept
 
 
 def _merged_range(one: Json, other: Json) -> Json | None:

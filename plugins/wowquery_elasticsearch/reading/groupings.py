@@ -41,27 +41,32 @@ _EXACT_DOUBLES = 2**52
 _NOT_NUMBERS = ("text", "uuid", "decimal", "boolean")
 
 
-async def run_grouping(
-    target: SearchTarget, grouping: Grouping, bindings: Bindings
-) -> Sequence[Sequence[Any]]:
-    """Return the groups, from the server's buckets if those are exact and otherwise from the records."""
-    candidates = Candidates(target, grouping.where, bindings)
-    with suppress(InexactBuckets):
-        aggregation = aggregation_for(candidates, grouping)
-        rechecks = candidates.translator.rechecks | aggregation.texts
-        if reply := await candidates.search(aggregation.body(), rechecks):
-            rows = _in_batches(_repeated(aggregation.rows(reply, target.max_scanned)))
-            groups = await group_rows(rows, aggregation.grouping, candidates.evaluation_context())
-            return aggregation.finish_variances(groups)
-    async with aclosing(_scanned(candidates)) as batches:
-        return await group_rows(batches, grouping, candidates.evaluation_context())
+class GroupingRun:
+    """One run of a grouping."""
 
+    def __init__(self, target: SearchTarget, grouping: Grouping, bindings: Bindings) -> None:
+        self._grouping = grouping
+        self._translator = ConditionTranslator(target.root, bindings.values)
+        self.candidates = Candidates(target, grouping.where, bindings, self._translator)
 
-def aggregation_for(candidates: Candidates, grouping: Grouping) -> "CompositeAggregation":
-    """Plan a grouping of these candidates as an aggregation, or raise `InexactBuckets`."""
-    return CompositeAggregation(
-        grouping, candidates.target.root, candidates.bindings.values, candidates.translator
-    )
+    async def run(self) -> Sequence[Sequence[Any]]:
+        """Return the groups, from the server's buckets if those are exact and otherwise from the records."""
+        candidates = self.candidates
+        with suppress(InexactBuckets):
+            aggregation = self.aggregation()
+            if reply := await candidates.search(
+                aggregation.body(), self._translator.rechecks | aggregation.texts
+            ):
+                rows = _in_batches(_repeated(aggregation.rows(reply, candidates.target.max_scanned)))
+                groups = await group_rows(rows, aggregation.grouping, candidates.evaluation_context())
+                return aggregation.finish_variances(groups)
+        async with aclosing(_scanned(candidates)) as batches:
+            return await group_rows(batches, self._grouping, candidates.evaluation_context())
+
+    def aggregation(self) -> "CompositeAggregation":
+        """Plan the grouping as an aggregation, or raise `InexactBuckets`."""
+        target, values = self.candidates.target, self.candidates.bindings.values
+        return CompositeAggregation(self._grouping, target.root, values, self._translator)
 
 
 async def _in_batches(rows: Iterator[StoredRow]) -> AsyncIterator[list[StoredRow]]:

@@ -9,7 +9,7 @@ import msgspec
 from wowquery.spi.plan import Bindings, CountStatement, Grouping, Select, Statement
 from wowquery.spi.store import Capabilities, Feature, Records, StoreExplanation
 from wowquery_elasticsearch.reading.candidates import Candidates, SearchTarget
-from wowquery_elasticsearch.reading.groupings import InexactBuckets, aggregation_for, run_grouping
+from wowquery_elasticsearch.reading.groupings import GroupingRun, InexactBuckets
 from wowquery_elasticsearch.reading.selects import SelectRun, run_count
 from wowquery_elasticsearch.server import Json
 
@@ -44,7 +44,7 @@ class SearchRecords(Records):
     async def group(self, grouping: Grouping, bindings: Bindings) -> Sequence[Sequence[Any]]:
         target = self._target
         return await target.alias_for(bindings).retry_if_replaced(
-            lambda: run_grouping(target, grouping, bindings)
+            lambda: GroupingRun(target, grouping, bindings).run()
         )
 
     async def explain(self, statement: Statement, bindings: Bindings) -> StoreExplanation:
@@ -59,9 +59,10 @@ class SearchRecords(Records):
         if isinstance(statement, Select):
             select_run = SelectRun(self._target, statement, bindings)
             return {"query": select_run.candidates.query, **select_run.ordering}, select_run.exact
-        candidates = Candidates(self._target, statement.where, bindings)
         if isinstance(statement, CountStatement):
-            return {"query": candidates.query}, candidates.translator.exact
+            candidates = Candidates(self._target, statement.where, bindings)
+            return {"query": candidates.query}, candidates.exact
+        grouping_run = GroupingRun(self._target, statement, bindings)
         with suppress(InexactBuckets):
-            return {"query": candidates.query, **aggregation_for(candidates, statement).body()}, True
-        return {"query": candidates.query}, False
+            return {"query": grouping_run.candidates.query, **grouping_run.aggregation().body()}, True
+        return {"query": grouping_run.candidates.query}, False

@@ -36,9 +36,9 @@ costs more than reading a few."""
 async def run_count(target: SearchTarget, count: CountStatement, bindings: Bindings) -> int:
     """Count the matches: in the server if that is exact, and otherwise by rechecking the candidates."""
     candidates, limit = Candidates(target, count.where, bindings), _operand(count.limit, bindings)
-    if candidates.translator.exact:
+    if candidates.exact:
         body = {"size": 0, "track_total_hits": _track_total_hits(limit)}
-        if reply := await candidates.search(body, candidates.translator.rechecks):
+        if reply := await candidates.search(body, candidates.rechecks):
             return _at_most(reply["hits"]["total"]["value"], limit)
     found = 0
     async with aclosing(candidates.matches({}, to_the_end=limit is None)) as batches:
@@ -75,7 +75,7 @@ class SelectRun:
     @property
     def exact(self) -> bool:
         """Whether the server can filter and sort exactly, truncated records aside."""
-        return self.candidates.translator.exact and self.sorting is not None
+        return self.candidates.exact and self.sorting is not None
 
     async def run(self) -> tuple[list[bytes], int]:
         """Return the records, and the total if a count was given."""
@@ -96,7 +96,7 @@ class SelectRun:
         """The records from a single search, or `None` if that cannot give them exactly."""
         if self.sorting is None or not self.exact or self._stop is None or self._stop > RESULT_WINDOW:
             return None
-        filtered, (_, texts, lists) = self.candidates.translator.rechecks, self.sorting
+        filtered, (_, texts, lists) = self.candidates.rechecks, self.sorting
         rechecks = filtered | texts | lists
         body: Json = {
             "from": self._start,
@@ -110,7 +110,7 @@ class SelectRun:
             body["track_total_hits"] = _COUNT_BEFORE_SKIPPING
         # Truncation is checked in the page's own hits. Checking all candidates keeps the server from stopping
         # early, so it is done only where a record outside the page could change the answer.
-        beyond_page = filtered if self._start or self._counts else set()
+        beyond_page = filtered if self._start or self._counts else frozenset()
         if lists:
             beyond_page = beyond_page | texts | lists
         if (reply := await self.candidates.search(body, beyond_page)) is None:

@@ -31,6 +31,7 @@ def reply(status, media, body):
     [
         (reply(200, "application/json", '{"record": "hunter'), StorageUnavailable),
         (reply(400, "text/html", "cannot take hunter"), StorageFailed),
+        (reply(307, "text/html", "hunter has moved"), StorageFailed),
         ("hunter is no HTTP\r\n\r\n", StorageUnavailable),
     ],
 )
