@@ -42,9 +42,15 @@ class RecentCommits:
     def known_between(self, earlier: _Place, later: _Place) -> list[AggregateKey] | None:
         """The key of each commit after one place and up to another, if they are all remembered."""
         self._added_since_asked = 0
-        if earlier.position > later.position or not (self._holds(earlier) and self._holds(later)):
+        if not (self._holds(earlier) and self._holds(later)):
             return None
-        return self._keys[earlier.position - self._first + 1 : later.position - self._first + 1]
+        return self.keys_at(earlier.position, later.position)
+
+    def keys_at(self, after: int, up_to: int) -> list[AggregateKey] | None:
+        """As `known_between`, by positions alone. So it is only a hint: the log may have been restored."""
+        if not self._first <= after <= up_to <= self._last:
+            return None
+        return self._keys[after - self._first + 1 : up_to - self._first + 1]
 
     async def between(self, earlier: _Place, later: _Place) -> list[AggregateKey] | None:
         """As `known_between`, but those that are missing are read from the log, unless they are many."""
@@ -128,6 +134,10 @@ class RecentWrites:
         """As `RecentCommits.add_own`, for a generation that follows one log."""
         for log in self._logs.values():
             log.add_own(seen, offset, commits)
+
+    def keys_at(self, log: str, after: int, up_to: int) -> list[AggregateKey] | None:
+        """As `RecentCommits.keys_at`, for one of a projection's logs."""
+        return self._logs[log].keys_at(after, up_to)
 
     def known_between(self, earlier: Checkpoint, later: Checkpoint) -> list[AggregateKey] | None:
         """As `between`, but it is also `None` if a log would have to be read."""

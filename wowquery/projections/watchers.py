@@ -71,6 +71,15 @@ class Watchers:
         if self._interests and self._reading is None:
             self._reading = asyncio.create_task(self._read(), name="wowquery watchers", context=Context())
 
+    def may_want(self, log: str, after: int, up_to: int) -> bool:
+        """Whether any may want these commits of a projection's log, which are then worth folding at once."""
+        if not self._interests:
+            return False
+        written = self._writes.keys_at(log, after, up_to)
+        if written is None or _ANY in self._by_interest:
+            return True
+        return any((tenant, None) in self._by_interest for tenant, _ in written)
+
     def wake_all(self) -> None:
         """Wake every one, whatever it reads."""
         self._wake([*self._interests])
