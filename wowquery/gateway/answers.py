@@ -40,6 +40,10 @@ class RecordMasker(msgspec.Struct):
         """Return one record as masked JSON."""
         return self.codec.json(record, self.revealed, self.bodies)
 
+    def all_json(self, records: Sequence[bytes]) -> list[bytes]:
+        """Return each record as masked JSON."""
+        return self.codec.all_json(records, self.revealed, self.bodies)
+
 
 class IncludedRecords(msgspec.Struct):
     """The targets of one included reference, for all the records of an answer.
@@ -126,7 +130,7 @@ class Answer:
 
     def whole_records(self) -> list[bytes]:
         """Return each record as JSON, masked but not projected, with its `refs` if any are included."""
-        masked = list(map(self._masker.json, self._records))
+        masked = self._masker.all_json(self._records)
         if not self.included:
             return masked
         refs = map(encode_json, self._refs([each.json() for each in self.included]))

@@ -83,6 +83,12 @@ class RecordCodec(ABC, Generic[R]):
             return b"{" + record[len(_ZONES_PREFIX) + len(_decode_zones(record).zones) :]
         return record
 
+    def all_json(self, records: Sequence[bytes], revealed: bool, bodies: bool = True) -> list[bytes]:
+        """`json` of each record. Most are sent as they are stored, and then cost no call."""
+        if self._masks[revealed] or not bodies:
+            return [self.json(record, revealed, bodies) for record in records]
+        return [self.json(it, revealed) if it.startswith(_ZONES_PREFIX) else it for it in records]
+
     def row_for_handler(self, record: bytes, revealed: bool) -> R:
         """A row with a `HiddenValue` for each masked value, so a handler cannot take the mask for it."""
         return self._rows([record], revealed, HiddenValueDecoderCompiler)[0]
