@@ -6,7 +6,6 @@ many a plane has open, and how many of them run at once.
 """
 
 import asyncio
-import copy
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
@@ -16,7 +15,7 @@ from functools import partial
 from wowquery.admission import Permits
 from wowquery.errors import Busy, InvalidQuery, NotCaughtUp, PlaneClosed, StorageUnavailable, WowError
 from wowquery.gateway.answers import Answer
-from wowquery.gateway.live_runs import SHORTEST_REST, LiveRun, LiveRuns, sharing_key
+from wowquery.gateway.live_runs import SHORTEST_REST, LiveRun, LiveRuns, SharedAnswer, sharing_key
 from wowquery.gateway.read_path import ReadPath
 from wowquery.gateway.store_calls import with_timeout
 from wowquery.gateway.targets import QueryTarget
@@ -70,7 +69,7 @@ class LiveQuery:
             while answer := await self._next_answer():
                 if self._digest != last_digest:
                     last_digest = self._digest
-                    yield _own_copy(answer)
+                    yield answer
                 del answer
         finally:
             self._live_queries.unregister()
@@ -130,8 +129,9 @@ class LiveQuery:
         self._move_to(run)
         if shared:
             await turn.aclose()
-        answer, self._digest = await call.result()
-        return answer
+        result = await call.result()
+        self._digest = result.digest
+        return SharedAnswer(result)
 
     async def _read_checkpoints(self, context: PlanContext) -> None:
         """Bring the followers up to date, or the next poll would report an earlier append as a change."""
@@ -146,13 +146,6 @@ class LiveQuery:
         if self._latest_run is not None:
             self._runs.release(self._latest_run)
         self._latest_run = run
-
-
-def _own_copy(shared: Answer) -> Answer:
-    """Copy an answer as far as a reader could change it."""
-    answer = copy.copy(shared)
-    answer.groups = [group.copy() for group in shared.groups]
-    return answer
 
 
 class LiveQueries:

@@ -31,10 +31,23 @@ _SHARED_FOR = 1.0
 
 
 class RunResult(NamedTuple):
-    """A run's answer, with the digest by which a live query tells whether it differs from the last."""
+    """A run's answer and its JSON, with the digest by which a live query tells that it differs."""
 
     answer: Answer
+    json: bytes
     digest: bytes
+
+
+class SharedAnswer(Answer):
+    """One reader's copy of a run's answer. Its records are masked and encoded once for all the readers."""
+
+    def __init__(self, result: RunResult) -> None:
+        vars(self).update(vars(result.answer))
+        self.groups = [group.copy() for group in self.groups]
+        self._json = result.json
+
+    def json(self) -> bytes:
+        return self._json
 
 
 class LiveRun:
@@ -135,7 +148,7 @@ class LiveRuns:
         self, run: LiveRun, context: PlanContext, read: Callable[[], Awaitable[Answer]]
     ) -> RunResult:
         answer = await read()
-        digest = hashlib.blake2b(answer.json()).digest()
+        json = answer.json()
         took = time.monotonic() - run.began
         run.rests_until = time.monotonic() + max(took, SHORTEST_REST)
         if not run.outdated.is_set() and (expires := _next_time_change(context, took)):
@@ -143,7 +156,7 @@ class LiveRuns:
             self._by_expiry.setdefault(expires, set()).add(run)
         if run.key is not None:
             asyncio.get_running_loop().call_later(_SHARED_FOR, self._stop_sharing, run)
-        return RunResult(answer, digest)
+        return RunResult(answer, json, hashlib.blake2b(json).digest())
 
     def _stop_sharing(self, run: LiveRun) -> None:
         if (found := self._shared.get(run.key)) and found[0] is run:

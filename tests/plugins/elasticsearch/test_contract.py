@@ -7,6 +7,7 @@ from wowquery.testing import StoreContract
 
 class TestSearchServer(StoreContract):
     holds_log = False
+    caching_steps = 0
     store_keys = {"shards": 2, "replicas": 0}  # noqa: RUF012
     # It does not join, so these would only repeat the refusals and the `include` that other tests check.
     test_a_reference_stays_in_its_tenant_and_follows_its_target = None

@@ -25,6 +25,7 @@ class WithoutWriteConditions:
     test_of_racing_writes_and_followers_one_gets_each_claim = None
     test_a_copy_takes_rows_at_the_position_of_the_tombstone_that_erased_them = None
     test_a_store_lists_its_logs_and_their_erased_requests = None
+    test_cached_and_live_answers_outlast_other_tenants_writes_and_no_others = None
     # The writes of these are tested directly, by the test of a redaction's positions.
     test_a_redaction_moves_what_it_fed_to_the_rows_that_it_now_feeds = None
     test_a_redaction_rewrites_the_log_in_place_and_reaches_every_generation = None
@@ -97,6 +98,7 @@ class TestTwoShards(WithoutWriteConditions, StoreContract):
 
 class TestCopyOnStandalone(StoreContract):
     holds_log = False
+    caching_steps = 0
     generated_examples = 5
     linked_examples = 1
 
