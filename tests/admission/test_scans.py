@@ -63,11 +63,12 @@ def test_the_bound_doubles_every_half_second(floor, expected):
 @pytest.mark.parametrize(
     ("writes", "runs", "is_scan"),
     [
-        ([], [1.1] * 3, True),
-        ([], [900] * 2, False),
-        ([], [900] * 50 + [0.9], False),
-        ([1, 50, 50], [2.1] * 3, True),
-        ([1] + [5] * 16, [5.9] * 3, False),
+        ([], [1.1] * 5, True),
+        ([], [900] * 4, False),
+        ([], [900] * 50 + [0.9] + [900] * 31, False),
+        ([], [0.9] + [900] * 32, True),
+        ([1, 50, 50], [2.1] * 5, True),
+        ([1] + [5] * 16, [5.9] * 5, False),
     ],
 )
 def test_a_scan_keeps_taking_longer_than_the_fastest_of_the_latest_writes(writes, runs, is_scan):
@@ -82,7 +83,7 @@ def test_a_scan_keeps_taking_longer_than_the_fastest_of_the_latest_writes(writes
 def test_the_statement_that_ran_longest_ago_is_forgotten_first(monkeypatch):
     monkeypatch.setattr(scans, "STATEMENTS_KEPT", 2)
     detector = ScanDetector()
-    for key in 1, 1, 1, 2, 2, 2, 1, 3:
+    for key in [1] * 5 + [2] * 5 + [1, 3]:
         detector.record_run(key, 1)
     assert (detector.is_scan(1), detector.is_scan(2)) == (True, False)
 
@@ -92,7 +93,7 @@ async def knowing_a_scan(clock, **limits):
     permits = permits_of(4, ceiling=4, clock=clock, **limits)
     write(permits, clock, 1)
     async with permits.take():
-        for _ in range(3):
+        for _ in range(5):
             async with permits.take(statement="scan"):
                 clock.now += 0.01
     return permits

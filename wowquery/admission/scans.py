@@ -4,7 +4,7 @@ A *scan* is any statement that has lately kept the store busy for longer than a 
 take all of a server's cores, long before they take its connections.
 """
 
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Callable, Hashable
 from contextlib import AbstractAsyncContextManager
 from dataclasses import replace
@@ -15,9 +15,10 @@ from wowquery.admission.adaptive import AdaptiveBound
 from wowquery.admission.permits import PermitLimits, Permits
 
 SCAN_LONGER_BY_SECONDS = 0.001
-LONG_RUNS_OF_A_SCAN = 3
+LONG_RUNS_AT_FIRST = 5
+LONG_RUNS_AFTER_A_QUICK_ONE = 32
 LATEST_WRITES = 16
-STATEMENTS_KEPT = 4096
+STATEMENTS_KEPT = 10_000
 
 USUAL_WRITES = 64
 SLOWER_BY_FACTOR = 2
@@ -31,25 +32,26 @@ class ScanDetector:
     """Tells scans from quick reads, by how long the latest runs of each statement took.
 
     A run is *long* if it took a millisecond more than the fastest of the latest writes. A distant server or a
-    busy event loop slows both alike, and so makes no read a scan.
+    busy event loop slows both alike, and so makes no read a scan. Beside a flood even an indexed read has
+    many long runs, so one quick run outweighs a lot of them.
     """
 
     def __init__(self) -> None:
-        self._long_runs: dict[int, int] = {}
+        # For each statement, how many more long runs in a row make it a scan. The latest to run is last.
+        self._runs_left: OrderedDict[int, int] = OrderedDict()
         self._writes: deque[float] = deque(maxlen=LATEST_WRITES)
         self._long_from = SCAN_LONGER_BY_SECONDS
 
     def is_scan(self, key: int) -> bool:
-        """Say whether the statement's last few runs were all long."""
-        return self._long_runs.get(key, 0) >= LONG_RUNS_OF_A_SCAN
+        """Say whether the statement's latest runs were all long."""
+        return self._runs_left.get(key, LONG_RUNS_AT_FIRST) <= 0
 
     def record_run(self, key: int, seconds: float) -> None:
         """Note how long a statement held its permit."""
-        before = self._long_runs.pop(key, 0)
-        if seconds > self._long_from:
-            self._long_runs[key] = before + 1
-            if len(self._long_runs) > STATEMENTS_KEPT:
-                del self._long_runs[next(iter(self._long_runs))]
+        left = self._runs_left.pop(key, LONG_RUNS_AT_FIRST)
+        self._runs_left[key] = left - 1 if seconds > self._long_from else LONG_RUNS_AFTER_A_QUICK_ONE
+        if len(self._runs_left) > STATEMENTS_KEPT:
+            self._runs_left.popitem(last=False)
 
     def record_write(self, seconds: float) -> None:
         """Note how long a write took."""
