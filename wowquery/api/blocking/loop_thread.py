@@ -3,7 +3,7 @@
 import asyncio
 import threading
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from contextvars import copy_context
 from importlib import import_module
 from importlib.util import find_spec
@@ -11,6 +11,7 @@ from itertools import islice
 from typing import Any, Generic, TypeVar, TypeVarTuple
 
 from wowquery.errors import PlaneClosed, WowError
+from wowquery.projections.gc_threshold import raised_gc_threshold
 
 Args = TypeVarTuple("Args")
 Item = TypeVar("Item")
@@ -68,7 +69,9 @@ class LoopCaller:
         more = True
         while more:
             try:
-                more = self.call(fill_batch)
+                # The collector would walk the growing batch again and again.
+                with raised_gc_threshold() if batch_size > 1 else nullcontext():
+                    more = self.call(fill_batch)
             except Exception:
                 yield from batch
                 raise
