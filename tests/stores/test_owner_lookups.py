@@ -12,6 +12,7 @@ from wowquery.testing.kit.orders import Placed, orders
 TENANTS = {
     "all owned": ["ann", "bob", "ann", "bob", "bob"],
     "none owned": [None] * 5,
+    "mostly unowned": [None, "bob", None, "ann", None],
     "few unowned": ["ann", "bob", None, "bob", "bob"],
     "many of ann's": ["ann", "ann", None, "bob", "ann", "ann"],
     "all bob's": ["bob"],
@@ -40,6 +41,18 @@ async def test_the_answer_is_the_same_however_many_are_owned(url, monkeypatch):
                     assert page.total == await records.count() == len(expected)
                     assert await records.aggregate(metrics=[F.count("n")]) == [{"n": len(expected)}]
                     assert await records.count(F.aggregate_id == "1") == expected.count("1")
+
+
+async def test_a_tenant_that_is_mostly_unowned_is_counted_once_and_still_hides_what_others_own(
+    sqlite_url, monkeypatch
+):
+    async with plane_for([orders], stores={"main": {"url": sqlite_url}}) as plane:
+        await plane.append_all(orders, [Commit(n, [Placed(n)]) for n in range(3)])
+        reader = plane.api.of(Caller(owner="ann", unowned=True)).snapshots(orders)
+        assert len(await reader.list()) == 3
+        await plane.append_all(orders, [Commit(name, [Placed(1)], owner=name) for name in ("ann", "bob")])
+        monkeypatch.delattr(owners.OwnerLookups, "_count_up_to")
+        assert [row.aggregate_id for row in await reader.list()] == ["0", "1", "2", "ann"]
 
 
 async def test_sqlite_does_not_scan_a_tenant_for_its_unowned_aggregates(sqlite_url):

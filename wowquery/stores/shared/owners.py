@@ -1,8 +1,10 @@
 """Speeds up queries that are scoped to an owner, on servers whose planner would scan the whole tenant."""
 
-from collections.abc import Sequence
-from typing import Any, TypeVar
+from collections.abc import MutableMapping, Sequence
+from functools import lru_cache
+from typing import Any, TypeGuard, TypeVar
 
+from cachetools import TTLCache
 from msgspec import structs
 
 from wowquery.ir.conditions import (
@@ -28,6 +30,9 @@ S = TypeVar("S", Select, CountStatement, Grouping)
 MAX_LOOKED_UP = 2000
 """The most aggregates that are looked up first. With more, a scan soon meets one that matches."""
 
+_REMEMBERED_TENANTS = 10_000
+_REMEMBERED_SECONDS = 10.0
+
 _ID = Field(("aggregateId",), "text", nullable=False)
 _TENANT, _OWNER, _SPACE = ("tenantId",), ("ownerId",), ("spaceId",)
 
@@ -37,7 +42,7 @@ class OwnerLookups(Records):
 
     It does so when the scope is "the caller's own or nobody's", and with `slow_joins` for any owner or space
     of event records. The scope stays in the statement, so a write between the two steps never reveals a
-    record.
+    record. A tenant whose aggregates are mostly nobody's needs no lookup, which is remembered for a while.
     """
 
     def __init__(self, records: Records, snapshots: Records, *, slow_joins: bool) -> None:
@@ -45,6 +50,9 @@ class OwnerLookups(Records):
         self.inner = records
         self._snapshots = snapshots
         self._slow_joins = slow_joins
+        self._mostly_unowned: MutableMapping[object, bool] = TTLCache(
+            _REMEMBERED_TENANTS, _REMEMBERED_SECONDS
+        )
 
     async def select(self, select: Select, bindings: Bindings) -> Sequence[bytes]:
         if test := self._owner_test(select.where):
@@ -88,21 +96,20 @@ class OwnerLookups(Records):
 
     async def _narrowed(self, statement: S, test: Condition, bindings: Bindings) -> tuple[S, Bindings]:
         """An equivalent statement that names the aggregates which meet `test`, or scans if they are many."""
-        where, parts = statement.where, list(conjuncts(statement.where))
-        tenants: list[Condition] = [part for part in parts if _is_equality_on(part, _TENANT)]
-        cases = test.parts if isinstance(test, AnyOf) else (test,)
-        # It means the same, and no compiler takes it for a range of an index.
-        scanned: Condition = _replaced(where, test, Not(AllOf(tuple(map(Not, cases)))))
-        if not tenants or any(_is_equality_on(part, _ID.steps) for part in parts):
+        where, cases = statement.where, _cases_of(test)
+        scanned: Condition
+        tenants: Sequence[Compare | In]
+        scanned, tenants = _as_scan(where, test)
+        tenant_ids = tuple([bindings.values[each.slot] for each in tenants])
+        if not tenants or (len(cases) > 1 and tenant_ids in self._mostly_unowned):
             return structs.replace(statement, where=scanned), bindings
-        slot, probe = (
-            len(bindings.values),
-            structs.replace(bindings, values=[*bindings.values, MAX_LOOKED_UP]),
-        )
-        found, total = [], 0
+        slot, found, total = len(bindings.values), [], 0
         for case in reversed(cases):
-            if matches := await self._snapshots.count(CountStatement(AllOf((*tenants, case)), slot), probe):
+            if matches := await self._count_up_to(MAX_LOOKED_UP, (*tenants, case), bindings):
                 found.append(case)
+            if isinstance(case, IsNull) and await self._are_most(matches, tenants, bindings):
+                self._mostly_unowned[tenant_ids] = True
+                return structs.replace(statement, where=scanned), bindings
             if (total := total + matches) >= MAX_LOOKED_UP:
                 return structs.replace(statement, where=scanned), bindings
         if len(found) == 1 and isinstance(found[0], Compare) and not self._slow_joins:
@@ -116,9 +123,34 @@ class OwnerLookups(Records):
             bindings, values=[*bindings.values, ids]
         )
 
+    async def _are_most(self, unowned: int, tenants: Sequence[Condition], bindings: Bindings) -> bool:
+        """Whether so many aggregates are unowned that a scan reads little more than a lookup would."""
+        if not 0 < unowned < MAX_LOOKED_UP:
+            return unowned > 0
+        return await self._count_up_to(2 * unowned + 1, tenants, bindings) <= 2 * unowned
+
+    async def _count_up_to(self, limit: int, parts: Sequence[Condition], bindings: Bindings) -> int:
+        count = CountStatement(AllOf(tuple(parts)), len(bindings.values))
+        return await self._snapshots.count(count, structs.replace(bindings, values=[*bindings.values, limit]))
+
     async def _ids(self, where: Condition, bindings: Bindings) -> list[str]:
         grouping = Grouping(where, (), (Terms(Value(_ID)),), (Measure("count"),))
         return [id for id, _ in await self._snapshots.group(grouping, bindings)]
+
+
+def _cases_of(test: Condition) -> Sequence[Condition]:
+    return test.parts if isinstance(test, AnyOf) else (test,)
+
+
+@lru_cache(maxsize=256)
+def _as_scan(where: Condition, test: Condition) -> tuple[Condition, Sequence[Compare | In]]:
+    """A condition in a form that scans for `test`, and its tests of the tenant, unless a lookup is no use."""
+    parts = list(conjuncts(where))
+    # It means the same, and no compiler takes it for a range of an index.
+    scanned = _replaced(where, test, Not(AllOf(tuple(map(Not, _cases_of(test))))))
+    if any(_is_equality_on(part, _ID.steps) for part in parts):
+        return scanned, ()
+    return scanned, [part for part in parts if _is_equality_on(part, _TENANT)]
 
 
 def _is_own_or_unowned(test: Condition) -> bool:
@@ -129,7 +161,7 @@ def _is_own_or_unowned(test: Condition) -> bool:
             return False
 
 
-def _is_equality_on(part: Condition, *fields: object) -> bool:
+def _is_equality_on(part: Condition, *fields: object) -> TypeGuard[Compare | In]:
     """Whether a condition holds one of these fields to given values."""
     match part:
         case Compare(field, "eq") | In(field):
