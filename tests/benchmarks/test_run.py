@@ -43,7 +43,7 @@ ROWS = {
     "store", [pytest.param(name, marks=[] if name == "sqlite" else pytest.mark.server) for name in ROWS]
 )
 def test_every_row_agrees_with_its_peer(store):
-    rows = sorted(ROWS[store] - {"growth", "column-copy"})
+    rows = sorted(ROWS[store] - {"growth"})
     kinds = ["orders", "flights"] if store == "postgresql" else ["orders"]
     done = benchmark(
         f"--stores={store}", "--kinds", *kinds, "--sizes=500", "--aggregates=500", "--rows", *rows
