@@ -1,7 +1,7 @@
 """`Dialect`: the pieces of a query that each SQL server spells in its own way, for the compiler."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import ClassVar, TypeAlias
 
 import sqlalchemy as sa
@@ -52,8 +52,6 @@ class Dialect(ABC):
     """The limits on a result's decimal places, tried in turn. Fewer leave more digits before the point."""
     index_scan_hint: ClassVar[str] = ""
     """Text to put before a statement whose best plan is a scan of one index, whatever its values."""
-    pads_distinct_elements: ClassVar[bool] = False
-    """Whether the distinct elements of an empty or missing list are one null, which spares an outer join."""
 
     @abstractmethod
     def order_term(self, value: Sql, *, descending: bool, nullable: bool = True) -> Sql:
@@ -122,12 +120,23 @@ class Dialect(ABC):
         """The server's own aggregate for a percentile, if it has an exact one. It is for the quick form."""
         return None
 
+    def first_or_last(self, value: Sql, order: Sequence[Sql], kept: Sql, *, last: bool) -> Sql | None:
+        """The server's own aggregate, if it has one, for the value of the first or last `kept` row."""
+        return None
+
     def any_element(
         self, fields: SqlFields, field: Field, test: Callable[["Dialect", SqlFields], Sql]
     ) -> Sql | None:
         """A quicker test than a subquery, if it has one, that some element of a list passes another test.
 
         `test` builds that one, in a dialect, from an element's fields. It is for the quick form.
+        """
+        return None
+
+    def with_elements(self, rows: sa.FromClause, elements: sa.FromClause) -> sa.FromClause | None:
+        """A quicker source than a join, if it has one, of each row beside each element of its list.
+
+        It has no outer form, so the relation must give one null as the distinct elements of an empty list.
         """
         return None
 

@@ -310,3 +310,13 @@ async def test_the_copied_command_and_program_both_run(browser):
             assert [record["aggregateId"] for record in answer["list"]] == ["wanted"]
             await console.choose(Language="Python")
             assert await output_of_copy(sys.executable, **variables) == f"{answer}\n"
+
+
+async def test_explain_says_which_store_answers_and_suggests_a_column_copy_for_a_chart(browser):
+    async with opened(browser, {"o1": Order()}) as (_, console):
+        await console.shows("o1")
+        await console.press("Chart", "tab")
+        await console.press("Explain")
+        explanation = console.page.get_by_label("How the query runs")
+        await expect(explanation).to_contain_text("It is answered by wow.stores.main.")
+        await expect(explanation).to_contain_text('[wow.aggregates."shop.order".query.analytics]')

@@ -111,7 +111,11 @@ async def test_every_answer_is_as_the_document_says(app, reveal):
                 schema = operation["responses"]["200"]["content"]["application/json"]["schema"]
                 projected = [{**LIST, "projection": {"include": ["state.lines.sku"]}}] * (path == QUERY)
                 name = "whole" if path.startswith("/desk/") else "__query_types"
-                for body in KINDS + projected if path.endswith("/query") and method == "post" else [None]:
+                for body in (
+                    KINDS + projected
+                    if path.endswith(("/query", "/explain")) and method == "post"
+                    else [None]
+                ):
                     response = await client.request(
                         method, path.format(id="0", name=name, catalog="sales", entry="all"), json=body
                     )

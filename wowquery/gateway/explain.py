@@ -11,6 +11,7 @@ from wowquery.gateway.column_routing import Summary, column_copy_of, require_no_
 from wowquery.gateway.read_path import ReadPath
 from wowquery.gateway.store_calls import run_in_store
 from wowquery.gateway.targets import QueryTarget
+from wowquery.ir.conditions import ALWAYS
 from wowquery.ir.statements import Grouping, Select, Statement
 from wowquery.language.filters import IdIn
 from wowquery.language.queries import ListQuery, Query
@@ -25,7 +26,7 @@ from wowquery.stores.values import StoreExplanation
 _BY_IDS = ListQuery(IdIn("ids", ("1", "2")))
 """Stands for the query that reads the targets of an `include`."""
 _SUGGESTION = """\
-A column copy would make it many times faster on a large model. Install wowquery[duckdb], and add:
+On a large model, a column copy can make it many times faster. Install wowquery[duckdb], and add:
 
 [wow.stores.columns]
 url = "duckdb://"
@@ -99,7 +100,9 @@ async def _with_column_copy(
     """Given the serving store's explanation, return the store that answers, its own, and a remark."""
     is_grouping = isinstance(statement, Grouping)
     if (copy := column_copy_of(target)) is None:
-        would_help = is_grouping and explained.scans and not statement.joined
+        would_help = (
+            is_grouping and (explained.scans or context.own_filter == ALWAYS) and not statement.joined
+        )
         is_possible = target.declared_rules.schema.kind == "snapshot"
         return serving, explained, _SUGGESTION.format(target.name) if would_help and is_possible else None
     try:

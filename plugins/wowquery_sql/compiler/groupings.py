@@ -11,6 +11,7 @@ from typing import Any, assert_never
 import sqlalchemy as sa
 
 from wowquery.spi.plan import (
+    AnyElement,
     Arithmetic,
     Calendar,
     Compare,
@@ -27,7 +28,6 @@ from wowquery.spi.plan import (
 from wowquery_sql.compiler.compilation import Compilation
 from wowquery_sql.compiler.conditions import (
     ConditionCompiler,
-    exists,
     filter_in_all_tenants,
     for_equality,
     short_circuit_and,
@@ -53,7 +53,9 @@ def grouping_query(
     windows = SubqueryColumns("w"), SubqueryColumns("x")
     measures = MeasureCompiler(compilation, rows.fields, rows.values, windows, [key.sql for key in keys])
     columns = [*keys, *map(measures.translate, grouping.measures)]
-    matches = rows.values.over(rows.source).where(*filter_in_all_tenants(compilation, grouping.where))
+    matches = rows.values.over(rows.source).where(
+        *filter_in_all_tenants(compilation, grouping.where), *rows.terms
+    )
     if _is_costly_to_repeat(compilation, grouping):
         # Without OFFSET, a planner copies each value's expression into all the places that use it.
         matches = matches.offset(inline(0))
@@ -89,6 +91,8 @@ class _GroupedRows:
         self._compilation = compilation
         self.values = SubqueryColumns("v")
         self.source = compilation.relation.source
+        self.terms: list[Sql] = []
+        """The conditions on elements that are in the WHERE, and not in their joins."""
         self.fields: SqlFields = compilation.relation
         earlier = (
             []
@@ -99,7 +103,7 @@ class _GroupedRows:
             elements, self.fields = self.fields.elements(level.field)
             kept = ConditionCompiler(compilation, self.fields).translate(level.where)
             guarded = not compilation.quick and may_be_refused(level.where)
-            self.source = self.source.join(elements, short_circuit_and([*earlier, kept]) if guarded else kept)
+            self._join(elements, short_circuit_and([*earlier, kept]) if guarded else kept)
             earlier.append(kept)
         self._expressions = ExpressionCompiler(compilation, self.fields)
 
@@ -151,12 +155,18 @@ class _GroupedRows:
         typed, kept = element.resolve(itself), []
         if missing is not None:
             # A null element is dropped where the list also holds the key that stands for it.
-            others, other = fields.elements(field)
-            stands_in = ConditionCompiler(self._compilation, other).translate(Compare(itself, "eq", missing))
-            kept = [sa.or_(typed.sql.is_not(None), sa.not_(exists(others, stands_in)))]
-        is_padded = self._compilation.dialect.pads_distinct_elements
-        self.source = self.source.join(elements, sa.and_(sa.true(), *kept), isouter=not is_padded)
+            stands_in = AnyElement(field, Compare(itself, "eq", missing))
+            is_absent = ConditionCompiler(self._compilation, fields).translate(stands_in, negated=True)
+            kept = [sa.or_(typed.sql.is_not(None), is_absent)]
+        self._join(elements, sa.and_(sa.true(), *kept), is_outer=True)
         return typed
+
+    def _join(self, elements: sa.FromClause, kept: Sql, *, is_outer: bool = False) -> None:
+        if (own := self._compilation.dialect.with_elements(self.source, elements)) is not None:
+            self.source = own
+            self.terms.append(kept)
+        else:
+            self.source = self.source.join(elements, kept, isouter=is_outer)
 
 
 def _or_missing(typed: TypedSql, slot: int | None) -> TypedSql:

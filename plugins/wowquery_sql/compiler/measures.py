@@ -177,6 +177,10 @@ class MeasureCompiler:
         value = self._measured(measure, source)
         terms = [order, *(self._values.add(relation.resolve(field).sql) for field in relation.key), value]
         skipped = sa.or_(value.is_(None), order.is_(None))
+        if (
+            own := self._dialect.first_or_last(value, terms, ~skipped, last=measure.function == "last")
+        ) is not None:
+            return own
         rank = self._rank(skipped, *(term.desc() if measure.function == "last" else term for term in terms))
         return sa.func.min(sa.case((sa.and_(rank == inline(1), order.is_not(None)), value)))
 

@@ -1,6 +1,6 @@
 """The SQL that DuckDB needs for a query. It is PostgreSQL's, but for numbers and lists of operands."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from decimal import Decimal
 from fractions import Fraction
 from typing import Any
@@ -10,7 +10,7 @@ from sqlalchemy.dialects.postgresql.base import PGDialect
 
 from wowquery.spi.plan import Arithmetic, Constant, Value, too_many_digits
 from wowquery.spi.store import ValueType
-from wowquery_sql.dialect import ResolveValue
+from wowquery_sql.dialect import ResolveValue, binary_op
 from wowquery_sql.errors import Overflow
 from wowquery_sql.fields import Sql, SqlCodec, TypedSql
 from wowquery_sql.fixed_point import ScaledSql, field_places, fixed_point, places_of, scaled_arithmetic
@@ -19,6 +19,8 @@ from wowquery_sql.statements import NamedType, TextCast, inline, operand
 
 MAX_DIGITS = 38
 """The most that a DuckDB decimal has."""
+NARROW_DIGITS = 18
+"""A decimal of up to so many digits is a 64-bit integer in DuckDB, and several times as fast."""
 SQL_TYPES: Mapping[ValueType, str] = {
     "text": "VARCHAR",
     "uuid": "UUID",
@@ -33,7 +35,9 @@ SQL_TYPES: Mapping[ValueType, str] = {
 }
 """The DuckDB type that holds each declared type."""
 
-_HUGEINT = TextCast("HUGEINT")
+_BIGINT, _HUGEINT = TextCast("BIGINT"), TextCast("HUGEINT")
+_FEW_PLACES = 8
+"""A narrow decimal with no more places than this can be scaled to a whole number without widening."""
 _SHARE_PLACES = 8
 """The most places of a share from 0 to 1 that is given to DuckDB's own percentile."""
 
@@ -44,6 +48,7 @@ class _FixedDecimal(TextCast):
     def __init__(self, places: int, digits: int = MAX_DIGITS) -> None:
         super().__init__(f"DECIMAL({digits}, {places})")
         self.places = places
+        self.digits = digits
 
 
 def double_via_text(number: Sql) -> Sql:
@@ -123,22 +128,34 @@ class DuckdbDialect(PostgresDialect):
 
     def quotient(self, typed: TypedSql, slot: int, *, quick: bool) -> TypedSql:
         type_, value, places = typed.codec.type, typed.sql, 0
+        is_wide = isinstance(type_, _FixedDecimal) and (
+            type_.digits > NARROW_DIGITS or type_.places > _FEW_PLACES
+        )
+        whole = _BIGINT if quick and not is_wide else _HUGEINT
         if isinstance(type_, _FixedDecimal):
-            value, places = sa.func.replace(sa.cast(value, sa.Text), inline("."), inline("")), type_.places
+            places = type_.places
+            as_text = sa.func.replace(sa.cast(value, sa.Text), inline("."), inline(""))
+            value = as_text if whole is _HUGEINT else binary_op(value, "*", inline(10**places))
 
         def part(index: int) -> Sql:
-            return operand(slot, _HUGEINT, lambda interval: _ratio(interval, places)[index])
+            most = NARROW_DIGITS if whole is _BIGINT else MAX_DIGITS
+            return operand(slot, whole, lambda interval: _ratio(interval, places, most)[index])
 
-        scaled = sa.Grouping(sa.cast(value, _HUGEINT).op("*")(part(1)))
+        scaled = sa.Grouping(sa.cast(value, whole).op("*")(part(1)))
         below = sa.cast(sa.Grouping(scaled.op("%")(part(0))) < inline(0), sa.Integer)
-        return TypedSql(sa.Grouping(scaled.op("//")(part(0))) - below, SqlCodec(_HUGEINT))
+        return TypedSql(sa.Grouping(scaled.op("//")(part(0))) - below, SqlCodec(whole))
 
     def exact_sum(self, typed: TypedSql, *, quick: bool) -> TypedSql:
         return TypedSql(sa.func.sum(typed.sql), typed.codec)
 
+    def first_or_last(self, value: Sql, order: Sequence[Sql], kept: Sql, *, last: bool) -> Sql:
+        return sa.Function("arg_max" if last else "arg_min", value, sa.func.row(*order)).filter(kept)
+
     def percentile(self, value: Sql, slot: int) -> Sql:
         # Given a decimal, and not a float, DuckDB works the rank out exactly.
-        return sa.func.quantile_disc(value, operand(slot, _FixedDecimal(_SHARE_PLACES, 18), _share))
+        return sa.func.quantile_disc(
+            value, operand(slot, _FixedDecimal(_SHARE_PLACES, NARROW_DIGITS), _share)
+        )
 
 
 def _share(percent: Decimal) -> str:
@@ -167,9 +184,9 @@ def _one(places: int) -> Sql:
     return sa.cast(inline(1), _FixedDecimal(places))
 
 
-def _ratio(interval: Decimal, places: int) -> list[str]:
+def _ratio(interval: Decimal, places: int, digits: int) -> list[str]:
     """A histogram's interval, in units of a decimal's last place, as a numerator and a denominator."""
     ratio = (Fraction(interval) * 10**places).as_integer_ratio()
-    if max(ratio) >= 10**MAX_DIGITS:
+    if max(ratio) >= 10**digits:
         raise Overflow
     return list(map(str, ratio))

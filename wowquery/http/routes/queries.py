@@ -97,6 +97,28 @@ def describe_watch(context: OperationContext) -> Json:
     return operation | {"summary": "Watch a query", "responses": responses}
 
 
+async def explain(request: RouteRequest) -> Response:
+    """Say how a query would run. The store's own statement and plan, which name its tables, are left out."""
+    target, access = request.authorize()
+    it = await request.app_state.gateway.explain(target, request.body, access)
+    shown = {"query": it.query, "scans": it.scans, "index": it.index, "store": it.store}
+    return uncached_json(json.encode({**shown, "columnCopy": it.column_copy}))
+
+
+def describe_explain(_: OperationContext) -> Json:
+    """Describe `POST .../explain`."""
+    text, paths = {"type": ["string", "null"]}, {"type": ["array", "null"], "items": TEXT}
+    explanation = object_of(query=TEXT, scans=BOOLEAN, index=paths, store=text, columnCopy=text)
+    response = json_response("Which store would answer, and what would make it faster.", explanation)
+    responses = {"200": response, **problems(413, 415, *READ_PROBLEMS)}
+    return {
+        "summary": "Explain a query",
+        "parameters": [],
+        "requestBody": _QUERY_BODY,
+        "responses": responses,
+    }
+
+
 async def descriptor(request: RouteRequest) -> Response:
     """Answer with the model's fields, and what this caller may do with each."""
     described = request.app_state.gateway.describe(*request.authorize())

@@ -19,9 +19,11 @@ from wowquery.http.routes.queries import (
     datasets,
     describe_datasets,
     describe_descriptor,
+    describe_explain,
     describe_query,
     describe_watch,
     descriptor,
+    explain,
     query,
     watch,
 )
@@ -54,6 +56,7 @@ def _query_routes(path: str, kind: RecordKind) -> Iterator[HttpRoute]:
     yield HttpRoute("POST", f"{path}/query", kind, query, describe_query)
     yield HttpRoute("GET", f"{path}/query", kind, descriptor, describe_descriptor)
     yield HttpRoute("POST", f"{path}/watch", kind, watch, describe_watch)
+    yield HttpRoute("POST", f"{path}/explain", kind, explain, describe_explain)
 
 
 ROUTES = (

@@ -26,6 +26,7 @@ async function attempt(work, onFailure) {
   underWay?.abort();
   const { signal } = (underWay = new AbortController());
   page.problem.replaceChildren();
+  page.explanation.hidden = true;
   setStatus("Loading…");
   try {
     await work(signal);
@@ -68,6 +69,20 @@ function run() {
     }
   };
   attempt(answer, () => view.clear());
+}
+
+/** Runs the query, and says beside its answer which store gave that, and what would make it faster. */
+async function explain() {
+  applyFilter();
+  const [request, { signal }] = [view.request(filter), underWay];
+  // A query that is refused shows its problem already.
+  const it = request?.body && (await server.explain(request).catch(() => undefined));
+  if (!it || signal.aborted) return;
+  const scanning = it.index ? `It scans. An index would help: ${it.index.join(", ")}` : "It scans.";
+  const lines = [it.store && `It is answered by wow.stores.${it.store}.`, it.scans ? scanning : "It needs no other index."];
+  const said = [...lines, it.columnCopy].filter(Boolean).join("\n\n");
+  page.explanation.replaceChildren(element("h2", {}, "How it runs"), element("pre", {}, said));
+  page.explanation.hidden = false;
 }
 
 function applyFilter() {
@@ -149,6 +164,7 @@ onSubmit(page["sign-in"], () => {
   connect();
 });
 onSubmit(page.query, () => (views ? applyFilter() : openModel()));
+page.explain.addEventListener("click", () => views && explain());
 page.live.addEventListener("change", () => views && applyFilter());
 page.model.addEventListener("change", openModel);
 addEventListener("hashchange", arrive);

@@ -36,6 +36,8 @@ async function send({ path, body }, signal) {
 /** A request is a `path` and, to post it, a `body`. */
 export const ask = async (request, signal) => parse(await (await send(request, signal)).text());
 
+export const explain = ({ path, body }) => ask({ path: path.replace(/query$/, "explain"), body });
+
 export async function models(signal) {
   const { paths, tags } = await ask({ path: "/wow/openapi" }, signal);
   return Object.keys(paths)

@@ -119,7 +119,7 @@ class ColumnCopy:
         if self._table is None or self.state != "ready":
             raise CopyDeclined(self.reason)
         if self.lag > FAR_BEHIND:
-            raise CopyDeclined("it is far behind, and is catching up")
+            raise self._far_behind()
         return self._table
 
     async def level_table(self, seconds: float) -> ColumnTable:
@@ -130,7 +130,7 @@ class ColumnCopy:
                 serving = await self._serving.view.checkpoint()
                 now = serving if self._serving is self._source else await self._source.view.checkpoint()
                 if not serving.position <= now.position <= self._changes.checkpoint.position + FAR_BEHIND:
-                    raise CopyDeclined("it is far behind, and is catching up")
+                    raise self._far_behind()
                 if not (self._is_level and now == self._changes.checkpoint):
                     await self._wait_until_level()
         except (TimeoutError, WowError):
@@ -144,6 +144,10 @@ class ColumnCopy:
                 async with asyncio.timeout(_ERASURE_WAIT):
                     epoch = (await self._source.view.checkpoint()).epoch
                     await self._wait(lambda: self._table is None or self._erased_epoch >= epoch)
+
+    def _far_behind(self) -> CopyDeclined:
+        self._poll.wake()
+        return CopyDeclined("it is far behind, and is catching up")
 
     async def _wait_until_level(self) -> None:
         """Wait for a pass that begins after this call, and ends level."""

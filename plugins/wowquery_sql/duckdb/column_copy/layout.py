@@ -9,14 +9,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from wowquery.spi.store import ListOf, MapOf, Object, Scalar, Schema, Shape, ValueType
-from wowquery_sql.duckdb.dialect import MAX_DIGITS, SQL_TYPES
+from wowquery_sql.duckdb.dialect import MAX_DIGITS, NARROW_DIGITS, SQL_TYPES
 
 TABLE = "snapshots"
-KEY_HASH = "key_hash"
-"""The column with a hash of each row's key, which is far quicker to search than the key's compressed text."""
+KEY_DIGEST = "key_digest"
+"""The column with a digest of each row's key, which is far quicker to search than its compressed text."""
 
-_NARROW_DIGITS = 18
-"""Decimals of up to so many digits are 64-bit integers in DuckDB, and several times as fast."""
 _MAX_PLACES = 28
 """One tiny value must leave room in its column for ordinary ones."""
 
@@ -38,7 +36,7 @@ class Column:
     @property
     def digits(self) -> int:
         """The width of its decimal type."""
-        return _NARROW_DIGITS if self.whole_digits + self.places <= _NARROW_DIGITS else MAX_DIGITS
+        return NARROW_DIGITS if self.whole_digits + self.places <= NARROW_DIGITS else MAX_DIGITS
 
     @property
     def key_type(self) -> str:
@@ -85,7 +83,6 @@ class ColumnLayout:
         root = self._held(schema.root, 0)
         assert root is not None
         self.root = root
-        self.key = [each.column for name in schema.key if (each := root.members[name])]
 
     def _held(self, shape: Shape, depth: int) -> HeldField | None:
         if shape.sensitive is not None:

@@ -23,15 +23,20 @@ from wowquery_sql.statements import NamedType, computed_operand, inline
 _ReadColumn: TypeAlias = Callable[[Column], Sql]
 """Gives a column's part for one record, or for one element of its lists."""
 
+_SHORT_LIST = 32
+"""Up to this length, searching a list for each of its elements is faster than hashing them."""
 _MAX_POSITION = 2**31
 _MAX_KEYS_IN_LAMBDA = 32
 """Each element is compared with each key there, so for more a subquery is faster."""
 
 
 class ColumnDialect(DuckdbDialect):
-    """DuckDB's dialect, which tests the elements of a list with a lambda, ten times as fast as a subquery."""
+    """DuckDB's dialect, which reads lists with no join and no subquery. That is ten times as fast."""
 
-    pads_distinct_elements = True
+    def with_elements(self, rows: sa.FromClause, elements: sa.FromClause) -> sa.FromClause:
+        assert isinstance(elements, _Unnested)
+        elements.beside = rows
+        return elements
 
     def any_element(self, fields: SqlFields, field: Field, test: Callable[[Dialect, SqlFields], Sql]) -> Sql:
         assert isinstance(fields, ColumnFields)
@@ -112,9 +117,7 @@ class ColumnFields:
                 return sa.literal_column(value)
             return sa.func.list_extract(found._read(column), sa.literal_column(position))
 
-        body = sa.literal_column(f"lambda {value}, {position}").op(":")(
-            sa.Grouping(test(found._element(read)))
-        )
+        body = _lambda(value, position, test(found._element(read)))
         passes = sa.func.list_contains(sa.func.list_transform(found._read(own), body), sa.true())
         return sa.func.coalesce(passes, sa.false(), type_=sa.Boolean)
 
@@ -189,21 +192,39 @@ class _Unnested(sa.TableClause):
     def __init__(self, name: str, read: _ReadColumn) -> None:
         super().__init__(name)
         self.lists: dict[str, Sql] = {}
+        self.beside: sa.FromClause | None = None
+        """The rows that have the list, if each element is to come with its row's columns."""
         self._read = read
 
     def element_column(self, column: Column) -> Sql:
-        self.lists[column.name] = self._read(column)
-        return sa.literal_column(f"{self.name}.{column.name}")
+        name = f"{self.name}_{column.name}"
+        self.lists[name] = self._read(column)
+        return sa.literal_column(name)
 
 
 @compiles(_Unnested)
 def _compile_unnested(source: _Unnested, compiler: SQLCompiler, **options: Any) -> str:
-    columns = (f"unnest({compiler.process(each)}) AS {name}" for name, each in source.lists.items())
-    return f"LATERAL (SELECT {', '.join(columns)}) AS {source.name}"
+    columns = ", ".join(f"unnest({compiler.process(each)}) AS {name}" for name, each in source.lists.items())
+    if source.beside is None:
+        return f"(SELECT {columns}) AS {source.name}"
+    return f"(SELECT *, {columns} FROM {compiler.process(source.beside, asfrom=True)}) AS t"
 
 
 def _distinct_or_null(values: Sql) -> Sql:
-    """A list's distinct values, and a null if it has one or is empty. `list_distinct` leaves nulls out."""
-    all_keyed = sa.func.list_count(values) == sa.func.nullif(sa.func.len(values), inline(0))
-    distinct = sa.func.list_distinct(values)
-    return sa.case((all_keyed, distinct), else_=sa.func.list_append(distinct, sa.null()))
+    """A list's distinct values, among which may be a null, or else one null if it has no elements."""
+    length, distinct = sa.func.len(values), sa.func.list_distinct(values)
+    is_first = sa.func.list_position(values, sa.literal_column("x")) == sa.literal_column("i")
+    return sa.case(
+        (
+            length.between(inline(1), inline(_SHORT_LIST)),
+            sa.func.list_filter(values, _lambda("x", "i", is_first)),
+        ),
+        (sa.func.list_count(values) == sa.func.nullif(length, inline(0)), distinct),
+        # `list_distinct` leaves nulls out.
+        else_=sa.func.list_append(distinct, sa.null()),
+    )
+
+
+def _lambda(value: str, position: str, body: Sql) -> Sql:
+    """A function of a list's element and of its position, which have these names."""
+    return sa.literal_column(f"lambda {value}, {position}").op(":")(sa.Grouping(body))

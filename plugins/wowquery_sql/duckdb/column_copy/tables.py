@@ -4,7 +4,8 @@ That instance has a memory limit and no temporary directory, so nothing of a cop
 """
 
 import asyncio
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from hashlib import blake2b
 from itertools import compress, count
 from typing import Any
 
@@ -13,13 +14,14 @@ import msgspec
 from wowquery.spi.store import AggregateKey, Schema, StoreContext
 from wowquery.stores.shared.column_tables import ColumnTable, CopyDeclined
 from wowquery_sql.duckdb.column_copy.encoding import ColumnEncoder
-from wowquery_sql.duckdb.column_copy.layout import KEY_HASH, TABLE, ColumnLayout
+from wowquery_sql.duckdb.column_copy.layout import KEY_DIGEST, TABLE, ColumnLayout
 from wowquery_sql.duckdb.column_copy.records import ColumnRecords, declining
 from wowquery_sql.duckdb.database import DuckdbDatabase
 from wowquery_sql.statements import Values
 
 _BYTES_BETWEEN_YIELDS = 64 * 1024
 """So much JSON is encoded in about a millisecond. Then other tasks get their turn."""
+_KEYS_BETWEEN_YIELDS = 1000
 _ROWS_BETWEEN_COMPACTIONS = 122_880
 """DuckDB's row group, which is what it compresses at a time."""
 _BYTES_BETWEEN_COMPACTIONS = 32 << 20
@@ -66,7 +68,7 @@ class DuckdbColumnTable(ColumnTable):
         self._decimals = [each for each in layout.columns if each.type == "decimal"]
         self._types = {each.name: each.sql_type for each in layout.columns}
         """The type that each column has in DuckDB now."""
-        self._types[KEY_HASH] = "BIGINT"
+        self._types[KEY_DIGEST] = "UUID"
         self.records: ColumnRecords = ColumnRecords(owner.database, owner.name, catalog, schema, layout)
         self._rows_written = self._bytes_written = 0
 
@@ -80,10 +82,14 @@ class DuckdbColumnTable(ColumnTable):
         stored = {key: record for key, record in records.items() if record is not None}
         columns, inexact = await self._encoded(stored)
         self.records.add_inexact(inexact)
-        columns[KEY_HASH] = _json(list(map(hash, stored)))
+        digests = await _digests(records)
+        columns[KEY_DIGEST] = _json([digests[key] for key in stored])
         with declining(self._owner.name):
             await self._alter_decimals()
-            statements = [self._deletion(list(records)), *([self._insertion(columns)] if stored else [])]
+            statements = [
+                self._deletion(list(digests.values())),
+                *([self._insertion(columns)] if stored else []),
+            ]
             [(deleted,)], *_ = await self._database.run_together(statements)
         self.records.remove_inexact(records.keys() - inexact)
         self.rows += len(stored) - deleted
@@ -134,16 +140,23 @@ class DuckdbColumnTable(ColumnTable):
                 )
                 self._types[column.name] = column.sql_type
 
-    def _deletion(self, keys: Sequence[AggregateKey]) -> tuple[str, Values]:
-        tenant, id = (each.name for each in self._layout.key)
-        hashes = ", ".join([str(hash(key)) for key in keys])
-        found = f"SELECT {_unnested(1, 'VARCHAR')}, {_unnested(2, 'VARCHAR')}"
-        sql = f"DELETE FROM {self._name} WHERE {KEY_HASH} IN ({hashes}) AND ({tenant}, {id}) IN ({found})"
-        return sql, [_json(each) for each in zip(*keys, strict=True)]
+    def _deletion(self, digests: Sequence[str]) -> tuple[str, Values]:
+        return f"DELETE FROM {self._name} WHERE {KEY_DIGEST} IN (SELECT {_unnested(1, 'UUID')})", [
+            _json(digests)
+        ]
 
     def _insertion(self, columns: Mapping[str, str]) -> tuple[str, Values]:
         values = (_unnested(number, type_) for number, type_ in enumerate(self._types.values(), 1))
         return f"INSERT INTO {self._name} SELECT {', '.join(values)}", [columns[name] for name in self._types]
+
+
+async def _digests(keys: Iterable[AggregateKey]) -> dict[AggregateKey, str]:
+    digests = {}
+    for key in keys:
+        digests[key] = blake2b(msgspec.json.encode(key), digest_size=16).hexdigest()
+        if not len(digests) % _KEYS_BETWEEN_YIELDS:
+            await asyncio.sleep(0)
+    return digests
 
 
 def _pages(records: Sequence[bytes]) -> Iterator[Sequence[bytes]]:
