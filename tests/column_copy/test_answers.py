@@ -109,8 +109,7 @@ async def test_generated_queries_are_answered_as_in_memory_between_writes_erasur
                     await each.erase_tenant(f"t{number - 1}")
                 await plane.rebuild(specimens)
                 await outcome(answer(tested, as_grouping({"kind": "list"})))
-    print("answered", copy.answered, "declined", copy.declined)
-    assert copy.answered > 5 * copy.declined
+    assert copy.answered > 5 * copy.declined, (copy.answered, copy.declined)
 
 
 async def test_a_decimal_that_it_cannot_hold_affects_only_that_field_in_that_tenant_while_it_is_there(plane):

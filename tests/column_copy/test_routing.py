@@ -166,7 +166,7 @@ async def test_over_its_memory_limit_it_is_dropped_and_the_serving_store_answers
 
 
 async def test_after_a_failure_the_serving_store_answers_and_it_is_filled_again(monkeypatch):
-    monkeypatch.setitem(copy_module._FIRST_RETRY, "failed", 0.01)
+    monkeypatch.setattr(copy_module, "_FIRST_RETRY", 0.01)
     async with plane_with_copies([accounts]) as plane:
         copy = await filled(plane, accounts)
         await duckdb_of(plane).run("DROP TABLE copy0.snapshots")

@@ -7,6 +7,7 @@ import pytest
 from opentelemetry import trace
 
 from tests.accounts import Deposited, accounts, accounts_with, plane_on
+from tests.column_copy.planes import filled, plane_with_copies
 from tests.gateway.shop import PHONE, Order, Paid, Placed, Tap, everything, order_type, orders, shop, until
 from tests.http.shop import QUERY, Note, Written, by_header, client_of, notes
 from wowquery import Caller, Commit, F, QueryFailed, StorageUnavailable, WowError
@@ -189,3 +190,14 @@ async def test_the_lag_behind_a_source_is_shown_where_nothing_copies_it(sdk):
     async with shop(model=order_type(source=Journal()), wow={"follow": False}):
         await until(lambda: sdk.values("wow.source.lag"))
         assert sdk.values("wow.source.lag") == {("shop.order",): 3}
+
+
+async def test_a_column_copy_has_metrics(sdk):
+    sdk.set_up()
+    async with plane_with_copies([orders]) as plane:
+        await filled(plane, orders)
+        await plane.append(orders, "o", [Placed(Order())])
+        await everything(plane).aggregate(metrics=[F.count()])
+        copy = ("shop.order", "columns")
+        assert sdk.values("wow.column_copy.ready") == sdk.values("wow.column_copy.rows") == {copy: 1}
+        assert sdk.values("wow.column_copy.queries")["shop.order", "answered", "columns"] == 1

@@ -30,8 +30,7 @@ LONGEST_WAIT = 1.0
 _MOST_PASSES_AWAITED = 12
 _PAUSE_PER_SECOND_OF_WORK = 3
 """While the model is being written, work that no query waits for takes a quarter of the time."""
-_FIRST_RETRY: dict[ColumnCopyState, float] = {"failed": 1.0, "over-limit": 60.0}
-_LAST_RETRY = 3600.0
+_FIRST_RETRY, _LAST_RETRY = 2.0, 3600.0
 """Seconds before it is filled again, which double with each failure in a row."""
 _ERASURE_WAIT = 5.0
 
@@ -215,6 +214,7 @@ class ColumnCopy:
         if is_level:
             if self.state != "ready":
                 await table.compact()
+                logger.info("the column copy of %s is filled, with %d rows", self._source.name, table.rows)
             self.state, self.reason, self._failures = "ready", None, 0
             self.level_token = self.level_token or object()
             self._is_level, self._last_level_pass = True, self._passes_begun
@@ -245,7 +245,7 @@ class ColumnCopy:
         state: ColumnCopyState = "over-limit" if isinstance(error, OverMemoryLimit) else "failed"
         is_known = isinstance(error, CopyDeclined | StorageUnavailable)
         reason = str(error) if is_known else f"it failed with {type(error).__name__}"
-        pause = min(_FIRST_RETRY[state] * 2 ** min(self._failures, 16), _LAST_RETRY)
+        pause = min(_FIRST_RETRY * 2 ** min(self._failures, 16), _LAST_RETRY)
         self._failures += 1
         self._retry_at = monotonic() + pause
         logger.warning(

@@ -103,8 +103,7 @@ class ColumnFields:
     def elements(self, field: Field, *, distinct: bool = False) -> tuple[sa.FromClause, "ColumnFields"]:
         found = self._at(field.steps)
         read = (lambda column: _distinct_or_null(found._read(column))) if distinct else found._read
-        source = _Unnested(f"e{next(self._shared.numbers)}", read)
-        source.element_column(found._held.column)
+        source = _Unnested(f"e{next(self._shared.numbers)}", read, found._held.column)
         return source, found._element(source.element_column)
 
     def any_element(self, field: Field, test: Callable[[SqlFields], Sql]) -> Sql:
@@ -183,14 +182,18 @@ class ColumnRelation(ColumnFields, Relation):
 
 
 class _Unnested(sa.TableClause):
-    """A row for each element of a list. DuckDB pays for every column that it unnests, so it has only those
-    that were asked for by the time that the statement is compiled.
+    """A row for each element of a list.
+
+    DuckDB pays for every column that it unnests, so this has only those that the statement has asked for by
+    the time that it is compiled.
     """
 
     inherit_cache = False
 
-    def __init__(self, name: str, read: _ReadColumn) -> None:
+    def __init__(self, name: str, read: _ReadColumn, own: Column) -> None:
         super().__init__(name)
+        self.elements = read(own)
+        """The list itself, which is unnested only if no column is asked for."""
         self.lists: dict[str, Sql] = {}
         self.beside: sa.FromClause | None = None
         """The rows that have the list, if each element is to come with its row's columns."""
@@ -204,7 +207,8 @@ class _Unnested(sa.TableClause):
 
 @compiles(_Unnested)
 def _compile_unnested(source: _Unnested, compiler: SQLCompiler, **options: Any) -> str:
-    columns = ", ".join(f"unnest({compiler.process(each)}) AS {name}" for name, each in source.lists.items())
+    lists = source.lists or {source.name: source.elements}
+    columns = ", ".join(f"unnest({compiler.process(each)}) AS {name}" for name, each in lists.items())
     if source.beside is None:
         return f"(SELECT {columns}) AS {source.name}"
     return f"(SELECT *, {columns} FROM {compiler.process(source.beside, asfrom=True)}) AS t"
