@@ -40,8 +40,8 @@ class IndexProgress(Struct, frozen=True, omit_defaults=True):
 
     checkpoint: Checkpoint
     pending: Mapping[int, str] = {}
-    """The event records that a writer may have sent but no search finds yet, as each one's position and its
-    aggregate's digest. An erasure needs them."""
+    """The event records that a writer may have sent but the server may not have yet, as each one's position
+    and its aggregate's digest. An erasure needs them."""
     successor: Successor | None = None
     """Set once a promotion is decided. The checkpoint then stays, and the next writer moves the alias."""
 
@@ -55,9 +55,9 @@ class IndexProgress(Struct, frozen=True, omit_defaults=True):
         epoch = max(self.checkpoint.epoch, above) + 1
         return replace(self, checkpoint=replace(self.checkpoint, epoch=epoch))
 
-    def with_checkpoint(self, checkpoint: Checkpoint, visible: Mapping[int, str]) -> Self:
-        """A copy with a new checkpoint, in which the `visible` event records are no longer pending."""
-        pending = {position: it for position, it in self.pending.items() if position not in visible}
+    def with_checkpoint(self, checkpoint: Checkpoint, written: Mapping[int, str]) -> Self:
+        """A copy with a new checkpoint, in which the `written` event records are no longer pending."""
+        pending = {position: it for position, it in self.pending.items() if position not in written}
         return replace(self, checkpoint=checkpoint, pending=pending)
 
 

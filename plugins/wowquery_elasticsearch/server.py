@@ -128,6 +128,10 @@ class ServerApi:
             if "error" in outcome and outcome["error"]["type"] not in (CONFLICT, *expected):
                 raise self.error_for(outcome["status"], outcome["error"])
 
+    async def refresh(self, index: str) -> None:
+        """Have searches find all that has been written to an index."""
+        self.require_all_shards(await self.call("POST", f"/{index}/_refresh"))
+
     async def search(self, index: str, body: Json, timeout: float | None, scroll: str = "") -> Json:
         """Run a search, and raise rather than return a partial answer.
 

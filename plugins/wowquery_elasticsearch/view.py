@@ -4,10 +4,11 @@ import math
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import aclosing
 from functools import partial
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from wowquery.spi.store import AggregateKey, Changes, Checkpoint, Generation, KeyCodec, View
+from wowquery.spi.store import AggregateKey, Changes, Checkpoint, Generation, KeyCodec, StoredRow, View
 from wowquery_elasticsearch import bookkeeping
 from wowquery_elasticsearch.alias import GenerationAlias
 from wowquery_elasticsearch.bookkeeping import LEASE, IndexLease, IndexProgress, Versioned
@@ -25,6 +26,18 @@ from wowquery_elasticsearch.reading.records import SearchRecords
 from wowquery_elasticsearch.server import PAGE_SIZE, binary_value, hit_fields, scroll_pages
 from wowquery_elasticsearch.settings import SearchOptions
 from wowquery_elasticsearch.writer import IndexWriter
+
+_BUILD_REFRESH_ROWS = 20_000
+"""A build refreshes after this many rows. Doing so for each batch would take a third of its time."""
+
+
+class _Unrefreshed(NamedTuple):
+    """The batches of a build that this process has stored, and that no search finds yet."""
+
+    rows: int
+    checkpoint: Checkpoint
+    last_row: StoredRow
+    """A build goes aggregate by aggregate, so the next batch may need this snapshot and no other."""
 
 
 class SearchView(View):
@@ -47,6 +60,7 @@ class SearchView(View):
         target = SearchTarget(fresh, queried, schema, root, KeyCodec(schema), options.max_scanned)
         self.records = SearchRecords(target)
         self._encoder = DocumentEncoder(schema, root, options.max_document_size)
+        self._unrefreshed: _Unrefreshed | None = None
 
     async def create_indexes(self) -> None:
         """Do nothing, since every field is indexed."""
@@ -57,10 +71,18 @@ class SearchView(View):
             return (await alias.retry_if_replaced(alias.progress)).value.checkpoint
 
     async def load(self, keys: Collection[AggregateKey]) -> Mapping[AggregateKey, bytes]:
-        """Leaves out a record that was too large to copy, so the follower folds its history again."""
+        """Leaves out a record that was too large to copy, so the follower folds its history again.
+
+        It does the same for one that it is given too old, as when it takes over another process's build.
+        """
         wanted = {aggregate_digest(key): key for key in keys}
         ids, found = list(map(snapshot_id, wanted)), {}
         async with self._server.deadline():
+            if (built := self._unrefreshed) is not None:
+                last = row_aggregate_digest(built.last_row)
+                if wanted.keys() == {last} and await self.checkpoint() == built.checkpoint:
+                    return {wanted[last]: built.last_row.record}
+                await self._fresh.retry_if_replaced(partial(self._server.refresh, self._fresh.name))
             for start in range(0, len(ids), PAGE_SIZE):
                 some = ids[start : start + PAGE_SIZE]
                 body = {"query": {"ids": {"values": some}}, "size": len(some), "stored_fields": "_none_"}
@@ -89,7 +111,14 @@ class SearchView(View):
             return await self._fresh.retry_if_replaced(read)
 
     async def advance(self, before: Checkpoint, after: Checkpoint, changes: Changes) -> bool:
-        """Note the event records as pending, write and refresh the rows, and then move the checkpoint."""
+        """Note the event records as pending, write and refresh the rows, and then move the checkpoint.
+
+        Only a build's batches may go without a refresh. An empty one does not: it may end a build, or leave
+        out the snapshots that another process has written already.
+        """
+        unrefreshed = len(changes.rows) + (self._unrefreshed.rows if self._unrefreshed else 0)
+        builds = after.cursor is not None and bool(changes.rows) and not changes.set_aside
+        refresh = not builds or unrefreshed >= _BUILD_REFRESH_ROWS
         events = changes.rows if self._encoder.are_events else ()
         pending = {commit_position(row): row_aggregate_digest(row) for row in events}
 
@@ -106,8 +135,10 @@ class SearchView(View):
             if (found := await self._fresh.update_progress(note_pending)) is None:
                 return False
             writer = IndexWriter(self._server, found.index, self._max_document_size)
-            if not await self._fresh.write_unless_replaced(found.index, writer.write(changes, self._encoder)):
+            writing = writer.write(changes, self._encoder, refresh=refresh)
+            if not await self._fresh.write_unless_replaced(found.index, writing):
                 return False
+            self._unrefreshed = None if refresh else _Unrefreshed(unrefreshed, after, changes.rows[-1])
             return await self._fresh.update_progress(move_checkpoint) is not None
 
     async def lease(self, holder: str, seconds: float) -> bool:

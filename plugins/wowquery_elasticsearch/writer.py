@@ -51,18 +51,15 @@ class IndexWriter:
         self._request_bytes = min(max_document_size, _REQUEST_BYTES)
         self._alias = write_alias(index)
 
-    async def write(self, changes: Changes, encoder: DocumentEncoder) -> None:
-        """Write a batch, and make it visible.
-
-        Even an empty one is refreshed: a batch leaves out the snapshots that another process has written
-        already.
-        """
+    async def write(self, changes: Changes, encoder: DocumentEncoder, *, refresh: bool) -> None:
+        """Write a batch durably. With `refresh`, also make it and all before it visible."""
         await self._send_in_batches(_row_line(row, encoder) for row in changes.rows)
         await self._send_in_batches(
             bulk_line(set_aside_id(aggregate_digest(it.key)), it.position, set_aside_document(it))
             for it in changes.set_aside
         )
-        await self._refresh()
+        if refresh:
+            await self._server.refresh(self._alias)
 
     async def erase(self, tombstones: Mapping[str, int], pending: Mapping[int, str]) -> None:
         """Replace the aggregates' documents with empty ones.
@@ -71,8 +68,8 @@ class IndexWriter:
         that no search finds yet. It looks for both kinds of record, since an erasure is not told which one a
         generation holds.
         """
-        # Refresh first, so that what an earlier call emptied before it ran out of time is not found again.
-        await self._refresh()
+        # Refresh first, to find a build's rows, and not what an earlier call emptied before its timeout.
+        await self._server.refresh(self._alias)
         await self._send_in_batches(
             bulk_line(id_of(aggregate), position)
             for aggregate, position in tombstones.items()
@@ -82,7 +79,7 @@ class IndexWriter:
         aggregates = list(tombstones)
         for start in range(0, len(aggregates), PAGE_SIZE):
             await self._erase_visible_events(aggregates[start : start + PAGE_SIZE], tombstones)
-        await self._refresh()
+        await self._server.refresh(self._alias)
 
     async def _erase_visible_events(self, aggregates: list[str], tombstones: Mapping[str, int]) -> None:
         query = {"bool": {"filter": [{"terms": {AGGREGATE: aggregates}}, {"term": {KIND: "events"}}]}}
@@ -97,9 +94,6 @@ class IndexWriter:
             for position, aggregate in events
             if position < tombstones.get(aggregate, 0)
         )
-
-    async def _refresh(self) -> None:
-        self._server.require_all_shards(await self._server.call("POST", f"/{self._alias}/_refresh"))
 
     async def _send_in_batches(self, lines: Iterable[bytes]) -> None:
         """Send lines in small requests, so that the server indexes some while the next are encoded."""

@@ -110,10 +110,10 @@ class View(ABC):
 
         It does so only if the stored position, epoch and cursor are still those of `before`.
 
-        `after` counts the changes' `unkeyed` already. It is stored only once the rows are visible. A store
-        that holds logs does both at once. Any other must keep a row from being replaced by one with a lower
-        `position`, and from being written once `Views.erase` has raised the epoch. The same holds for a
-        `SetAsideRecord`.
+        `after` counts the changes' `unkeyed` already. It is stored only once the rows are visible, or if it
+        has a `cursor`, durable. A store that holds logs does both at once. Any other must keep a row from
+        being replaced by one with a lower `position`, and from being written once `Views.erase` has raised
+        the epoch. The same holds for a `SetAsideRecord`.
         """
 
     @abstractmethod

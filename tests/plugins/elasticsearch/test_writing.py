@@ -6,9 +6,11 @@ import time
 import pytest
 from msgspec.structs import replace
 
+from tests.forgetting.people import Issued, invoices, plane_at, states
 from tests.plugins.elasticsearch.copies import orders, strong
 from tests.plugins.sql.shop import Order, ids, save, save_all, snapshots
-from wowquery import F, NotCaughtUp, StorageFailed
+from wowquery import Commit, F, NotCaughtUp, StorageFailed
+from wowquery.projections import applier, batch_applier
 from wowquery.testing.kit.stored import (
     LIVE,
     LIVE_EVENTS,
@@ -20,7 +22,9 @@ from wowquery.testing.kit.stored import (
     records_of,
     snapshot,
     stored_records,
+    tombstone,
 )
+from wowquery_elasticsearch.view import SearchView
 
 
 async def test_one_refused_item_of_a_bulk_write_holds_the_checkpoint_back(copy):
@@ -62,7 +66,58 @@ async def test_a_writer_that_was_overtaken_replaces_nothing_newer(copy, proxy, c
             await arrived.wait()
             assert await view.advance(before, far, changes(view, [second]))
         assert not await overtaken
+        copy.ask("POST", f"/{copy.index}/_refresh")
         assert await stored_records(view) == records_of(snapshot(second))
+
+
+async def build(view, *commits):
+    before = await view.checkpoint()
+    assert await view.advance(
+        before, replace(before, cursor=f"[{commits[-1].position}]"), changes(view, commits)
+    )
+
+
+async def test_a_build_refreshes_only_for_a_snapshot_that_it_needs_and_at_its_end(copy, proxy):
+    a, b, c, d = (commit(n, id) for n, id in enumerate("abcd", 1))
+    async with copy.views(url=proxy.url) as views:
+        view = await views.view(LIVE)
+        await build(view, a, b)
+        assert await view.load([b.key]) == {b.key: snapshot(b).record}
+        assert not any("_refresh" in target for target in proxy.targets)
+        assert await view.load([a.key]) == {a.key: snapshot(a).record}
+        await build(view, c)
+        await views.erase(LIVE.model, LIVE.id, [tombstone(9, "c")])
+        assert await view.load([c.key]) == {}
+        await build(view, d)
+        before = await view.checkpoint()
+        assert await view.advance(before, replace(before, cursor=None), changes(view, []))
+        assert await stored_records(view) == records_of(*map(snapshot, (a, b, d)))
+
+
+async def test_an_erasure_finds_the_event_records_that_a_build_has_not_refreshed(copy):
+    async with copy.views() as views:
+        view = await views.view(LIVE_EVENTS)
+        await build(view, commit(1, "a"), kept := commit(2, "b"))
+        await views.erase(LIVE_EVENTS.model, LIVE_EVENTS.id, [tombstone(3, "a")])
+        assert await stored_records(view) == records_of(event_record(kept))
+
+
+async def test_a_build_that_is_given_an_old_snapshot_folds_the_aggregate_again(copy, monkeypatch):
+    """As when it takes over from another process, whose last batches no search finds yet."""
+    async with plane_at(copy.log_url) as plane:
+        await plane.append_all(invoices, [Commit("i", [Issued(name)]) for name in "abcdefg"])
+    monkeypatch.setattr(batch_applier, "BATCH_SIZE", 2)
+    monkeypatch.setattr(applier, "BATCH_SIZE", 2)
+    loads = []
+
+    async def load(view, keys, load=SearchView.load):
+        loads.append(await load(view, keys))
+        return loads[0]
+
+    monkeypatch.setattr(SearchView, "load", load)
+    async with plane_at(copy.log_url, copy={"url": copy.url, "prefix": copy.prefix, "replicas": 0}) as plane:
+        assert await states(plane, strong=True) == {"i": ("g", 7)}
+    assert len(loads) >= 3
 
 
 async def test_a_poll_is_one_request_and_a_touch_two(copy, proxy):
