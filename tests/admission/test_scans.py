@@ -63,15 +63,16 @@ def test_the_bound_doubles_every_half_second(floor, expected):
 @pytest.mark.parametrize(
     ("writes", "runs", "is_scan"),
     [
-        ([], [1.1] * 5, True),
-        ([], [900] * 4, False),
-        ([], [900] * 50 + [0.9] + [900] * 31, False),
-        ([], [0.9] + [900] * 32, True),
-        ([1, 50, 50], [2.1] * 5, True),
-        ([1] + [5] * 16, [5.9] * 5, False),
+        pytest.param([], [0.6] * 5, True, id="five long runs"),
+        pytest.param([], [900] * 4, False, id="four"),
+        pytest.param([1], [900] * 50 + [1.4] + [900] * 31, False, id="a quick run outweighs many"),
+        pytest.param([1], [1.4] + [1.6] * 32, True, id="but not all"),
+        pytest.param([1] + [5] * 16, [5.4, 5.4, 9] * 50, False, id="a busy loop slows writes as much"),
+        pytest.param([1] + [5] * 16, [5.4, 9, 9] * 50 + [5.4] * 9, True, id="a flood slows writes less"),
+        pytest.param([1] + [5] * 256, [900] * 50 + [5.4], False, id="the fastest write is forgotten"),
     ],
 )
-def test_a_scan_keeps_taking_longer_than_the_fastest_of_the_latest_writes(writes, runs, is_scan):
+def test_a_scan_keeps_taking_longer_than_writes(writes, runs, is_scan):
     detector = ScanDetector()
     for milliseconds in writes:
         detector.record_write(milliseconds / 1000)

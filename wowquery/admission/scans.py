@@ -8,16 +8,18 @@ from collections import OrderedDict, deque
 from collections.abc import Callable, Hashable
 from contextlib import AbstractAsyncContextManager
 from dataclasses import replace
+from itertools import islice
 from math import inf
 from statistics import median
 
 from wowquery.admission.adaptive import AdaptiveBound
 from wowquery.admission.permits import PermitLimits, Permits
 
-SCAN_LONGER_BY_SECONDS = 0.001
-LONG_RUNS_AT_FIRST = 5
-LONG_RUNS_AFTER_A_QUICK_ONE = 32
+LONGER_BY_SECONDS = 0.0005
 LATEST_WRITES = 16
+WRITES_KEPT = 256
+FIRST_CREDIT = 5
+FULL_CREDIT = 32
 STATEMENTS_KEPT = 10_000
 
 USUAL_WRITES = 64
@@ -29,34 +31,41 @@ DOUBLING_SECONDS = 0.5
 
 
 class ScanDetector:
-    """Tells scans from quick reads, by how long the latest runs of each statement took.
+    """Tells scans from quick reads, by comparing the runs of each statement with writes.
 
-    A run is *long* if it took a millisecond more than the fastest of the latest writes. A distant server or a
-    busy event loop slows both alike, and so makes no read a scan. Beside a flood even an indexed read has
-    many long runs, so one quick run outweighs a lot of them.
+    A statement has a *credit*, and is a scan while that is used up. A run that is about as quick as the
+    fastest write restores it in full, since beside a flood even an indexed read is mostly slow. Any other run
+    is compared with the latest writes, as a busy event loop slows both alike: it costs one if it was longer
+    than the fastest of them, and earns one if not.
     """
 
     def __init__(self) -> None:
-        # For each statement, how many more long runs in a row make it a scan. The latest to run is last.
-        self._runs_left: OrderedDict[int, int] = OrderedDict()
-        self._writes: deque[float] = deque(maxlen=LATEST_WRITES)
-        self._long_from = SCAN_LONGER_BY_SECONDS
+        self._credits: OrderedDict[int, int] = OrderedDict()
+        self._writes: deque[float] = deque(maxlen=WRITES_KEPT)
+        self._quick_up_to = self._long_from = LONGER_BY_SECONDS
 
     def is_scan(self, key: int) -> bool:
-        """Say whether the statement's latest runs were all long."""
-        return self._runs_left.get(key, LONG_RUNS_AT_FIRST) <= 0
+        """Say whether the statement's credit is used up."""
+        return self._credits.get(key, FIRST_CREDIT) <= 0
 
     def record_run(self, key: int, seconds: float) -> None:
         """Note how long a statement held its permit."""
-        left = self._runs_left.pop(key, LONG_RUNS_AT_FIRST)
-        self._runs_left[key] = left - 1 if seconds > self._long_from else LONG_RUNS_AFTER_A_QUICK_ONE
-        if len(self._runs_left) > STATEMENTS_KEPT:
-            self._runs_left.popitem(last=False)
+        credit = self._credits.pop(key, FIRST_CREDIT)
+        if seconds <= self._quick_up_to:
+            credit = FULL_CREDIT
+        elif seconds <= self._long_from:
+            credit = min(credit + 1, FULL_CREDIT)
+        else:
+            credit = max(credit - 1, -FULL_CREDIT)
+        self._credits[key] = credit
+        if len(self._credits) > STATEMENTS_KEPT:
+            self._credits.popitem(last=False)
 
     def record_write(self, seconds: float) -> None:
         """Note how long a write took."""
-        self._writes.append(seconds)
-        self._long_from = min(self._writes) + SCAN_LONGER_BY_SECONDS
+        self._writes.appendleft(seconds)
+        self._quick_up_to = min(self._writes) + LONGER_BY_SECONDS
+        self._long_from = min(islice(self._writes, LATEST_WRITES)) + LONGER_BY_SECONDS
 
 
 class ScanBound:
