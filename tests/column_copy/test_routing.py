@@ -24,6 +24,7 @@ from wowquery import (
 )
 from wowquery.demo.customers import customers
 from wowquery.demo.orders import orders
+from wowquery.gateway import column_routing
 from wowquery.projections.column_copy import copy as copy_module
 from wowquery.testing import memory_plane
 from wowquery.wiring.report import wiring_of
@@ -91,6 +92,30 @@ async def test_it_takes_the_counts_that_scan_and_explain_says_who_answers_and_wh
             assert await plane.api.trusted().events(accounts).aggregate(metrics=[F.count("n")]) == [{"n": 6}]
             with pytest.raises(InvalidQuery):
                 await reader.aggregate(group_by=[S.cards.number.terms()], metrics=[F.count()])
+
+
+async def test_of_a_large_model_the_serving_store_groups_the_few_rows_that_an_index_finds(
+    sqlite_url, monkeypatch
+):
+    monkeypatch.setattr(column_routing, "LARGE_COPY", 10)
+    monkeypatch.setattr(column_routing, "FEW_ROWS", 5)
+    async with plane_with_copies([accounts], sqlite_url) as plane:
+        await open_accounts(plane, 9, branches=2)
+        await open_accounts(plane, 4, "small")
+        copy = await filled(plane, accounts)
+        await total(plane)
+        for tenant, filter, count, store in (
+            ("t", F.all(), 9, "columns"),
+            ("t", S.branch == "b0", 5, "columns"),
+            ("t", S.balance > 10, 0, "columns"),
+            ("t", (S.balance > 1) & (S.branch == "b1"), 4, "main"),
+            ("t", F.aggregate_id.in_(["a0", "a1"]), 2, "main"),
+            ("small", F.all(), 4, "main"),
+        ):
+            reader = plane.api.trusted(tenant=tenant).snapshots(accounts)
+            with answered_by(copy, store == "columns"):
+                assert await reader.aggregate(filter, metrics=[F.count("n")]) == [{"n": count}]
+            assert (await reader.explain({**GROUPING, "filter": filter})).store == store
 
 
 async def test_a_grouping_through_a_reference_is_left_to_the_serving_store():

@@ -7,7 +7,7 @@ from functools import partial
 from msgspec import structs
 
 from wowquery.gateway.authorization import without_limits
-from wowquery.gateway.column_routing import Summary, column_copy_of, require_no_joins, run_in_copy
+from wowquery.gateway.column_routing import CopyRoute, Summary, column_copy_of
 from wowquery.gateway.read_path import ReadPath
 from wowquery.gateway.store_calls import run_in_store
 from wowquery.gateway.targets import QueryTarget
@@ -105,12 +105,12 @@ async def _with_column_copy(
         )
         is_possible = target.declared_rules.schema.kind == "snapshot"
         return serving, explained, _SUGGESTION.format(target.name) if would_help and is_possible else None
+    route = CopyRoute(copy, target, statement, context)
     try:
-        if not (is_grouping or explained.scans):
-            raise CopyDeclined("an index serves the count")
-        require_no_joins(statement)
-        table = copy.ready_table()
-        own = await run_in_copy(copy, target, context, partial(table.records.explain, statement))
+        # How many records there are beyond a caller's scope is not the caller's to know.
+        if why_not := await route.why_not_meant_for_copy(counts_rows=context.access.caller is None):
+            raise CopyDeclined(why_not)
+        own = await route.run_in_copy(partial(copy.ready_table().records.explain, statement))
     except CopyDeclined as reason:
         return serving, explained, f"The column copy does not answer: {reason}."
     return copy.store.name, replace(own, scans=False), None
