@@ -195,3 +195,9 @@ def decimal_rank(key: Decimal, parts: tuple[str, int] | None = None) -> int:
         leading = int(digits[:_RANK_DIGITS].ljust(_RANK_DIGITS, "0"))
         rank = 2 * ((exponent + _MAX_EXPONENT) * _RANKS_PER_EXPONENT + leading) + (len(digits) > _RANK_DIGITS)
     return rank if key > 0 else -rank
+
+
+def has_own_rank(key: Decimal) -> bool:
+    """Whether a decimal shares its `decimal_rank` with no other."""
+    is_short = len(text := str(key)) <= _RANK_DIGITS and "E" not in text.upper()
+    return is_short or decimal_rank(key) % 2 == 0

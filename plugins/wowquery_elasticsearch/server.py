@@ -52,6 +52,8 @@ _SEARCH_REPLY = (
     "filter_path=error,timed_out,_shards,_scroll_id,aggregations,"
     "hits.total,hits.hits.fields,hits.hits._id,hits.hits._version"
 )
+_FEW_HITS = 10
+"""A reply with no more hits than this is not filtered, which would take the server longer than it saves."""
 _BULK_REPLY = "filter_path=error,errors,items.*.error,items.*.status"
 
 
@@ -139,7 +141,8 @@ class ServerApi:
         """
         if timeout is not None:
             body = {**body, "timeout": f"{max(round(timeout * 1000), 1)}ms"}
-        target = f"/{index}/_search?allow_partial_search_results=false&{_SEARCH_REPLY}"
+        target = f"/{index}/_search?allow_partial_search_results=false"
+        target += f"&{_SEARCH_REPLY}" if body.get("size", PAGE_SIZE) > _FEW_HITS else ""
         target += f"&scroll={scroll}" if scroll else ""
         target += "&preference=_primary" if self.primaries_only else ""
         return self._complete_search(*await self._send("POST", target, body, timeout and timeout + _GRACE))

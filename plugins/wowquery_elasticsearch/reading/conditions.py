@@ -30,7 +30,7 @@ from wowquery.spi.plan import (
 from wowquery.stores.shared.indexes import conjuncts
 from wowquery.stores.shared.templates import holds, operand
 from wowquery_elasticsearch import layout
-from wowquery_elasticsearch.documents import decimal_rank, index_value
+from wowquery_elasticsearch.documents import decimal_rank, has_own_rank, index_value
 from wowquery_elasticsearch.layout import (
     ELEMENT_LABEL,
     MAX_TEXT_LENGTH,
@@ -187,7 +187,7 @@ class ConditionTranslator:
                 self._fragile_paths.add(mapped.path)
                 return MATCH_NONE
             return {"term": {mapped.path: operand(values, slot, as_indexed)}}
-        if mapped.type == "decimal" and holds(values, slot, _has_a_rank_to_itself):
+        if mapped.type == "decimal" and holds(values, slot, has_own_rank):
             return {
                 "range": {mapped.path + layout.RANK: {test.comparison: operand(values, slot, decimal_rank)}}
             }
@@ -245,10 +245,6 @@ def _fit_one_query(keys: Sequence[Any]) -> bool:
 
 def _is_short_bound(bound: object) -> bool:
     return not isinstance(bound, str) or len(bound) <= _LONGEST_BOUND
-
-
-def _has_a_rank_to_itself(key: Any) -> bool:
-    return decimal_rank(key) % 2 == 0
 
 
 def _not_null(mapped: MappedValue) -> Json:
