@@ -5,6 +5,7 @@ It is given records that are already masked, so it can uncover nothing.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import msgspec
 from msgspec import Raw
@@ -43,11 +44,11 @@ class FieldSelector:
         included = _path_tree(projection.include, "projection.include", context, includes)
         for each in includes:
             included.children.setdefault("refs", _PathTree()).children.setdefault(each.name, _WHOLE[0])
-        self._included = (included,) if projection.include else _WHOLE
-        self._excluded = (_path_tree(projection.exclude, "projection.exclude", context, includes),)
+        excluded = _path_tree(projection.exclude, "projection.exclude", context, includes)
+        self._selection = _Selection((included,) if projection.include else _WHOLE, (excluded,))
 
     def __call__(self, record: bytes) -> bytes:
-        return msgspec.json.encode(_select(Raw(record), self._included, self._excluded))
+        return msgspec.json.encode(self._selection.apply(Raw(record)))
 
 
 def _path_tree(paths: Sequence[str], at: str, context: PlanContext, includes: Sequence[Include]) -> _PathTree:
@@ -84,41 +85,49 @@ def _segments(path: str, context: PlanContext, includes: Sequence[Include]) -> S
     return "refs", name, *[None] * include.many, *resolve(include.target.root, rest, True).segments
 
 
-def _select(raw: Raw, included: Sequence[_PathTree], excluded: Sequence[_PathTree]) -> object:
-    """Returns the parts of a JSON value that are kept. Values stay `Raw`, so each keeps its text."""
-    if any(branch.ends for branch in included):
-        included = _WHOLE
-        if not excluded:
-            return raw
-    match memoryview(raw)[:1].tobytes():
-        case b"{":
-            members = _OBJECT.decode(raw).items()
-            return {
-                name: _select(value, *under)
-                for name, value in members
-                if (under := _paths_under(included, excluded, name))
-            }
-        case b"[":
-            elements = enumerate(_LIST.decode(raw))
-            return [
-                _select(value, *under)
-                for index, value in elements
-                if (under := _paths_under(included, excluded, index, None))
-            ]
-        case _:
-            return raw
+class _Selection:
+    """What is kept of one JSON value, given the included and excluded paths that reach it.
 
-
-def _paths_under(
-    included: Sequence[_PathTree], excluded: Sequence[_PathTree], *segments: Segment
-) -> tuple[Sequence[_PathTree], Sequence[_PathTree]] | None:
-    """Returns the included and excluded paths that apply to a member or an element, or `None` if nothing of
-    it is kept.
+    It works out the selections of its members and elements once, for all records. `None` keeps nothing.
     """
-    if included is not _WHOLE:
-        included = _children(included, segments)
-    excluded = _children(excluded, segments)
-    return (included, excluded) if included and not any(branch.ends for branch in excluded) else None
+
+    def __init__(self, included: Sequence[_PathTree], excluded: Sequence[_PathTree]) -> None:
+        self._included = _WHOLE if any(branch.ends for branch in included) else included
+        self._excluded = excluded
+        self._keeps_all = self._included is _WHOLE and not excluded
+
+    def apply(self, raw: Raw) -> object:
+        """Returns the parts of a JSON value that are kept. Values stay `Raw`, so each keeps its text."""
+        if self._keeps_all:
+            return raw
+        named, other_members, other_elements = self._parts
+        match memoryview(raw)[:1].tobytes():
+            case b"{":
+                members = _OBJECT.decode(raw).items()
+                return {
+                    name: it.apply(value) for name, value in members if (it := named.get(name, other_members))
+                }
+            case b"[":
+                elements = enumerate(_LIST.decode(raw))
+                return [it.apply(value) for at, value in elements if (it := named.get(at, other_elements))]
+            case _:
+                return raw
+
+    @cached_property
+    def _parts(self) -> tuple[dict[Segment, "_Selection | None"], "_Selection | None", "_Selection | None"]:
+        """The selections of what a path names, of any other member, and of any other element."""
+        named = {
+            segment: self._under(segment, None) if isinstance(segment, int) else self._under(segment)
+            for branch in (*self._included, *self._excluded)
+            for segment in branch.children
+        }
+        return named, self._under(), self._under(None)
+
+    def _under(self, *segments: Segment) -> "_Selection | None":
+        included = _WHOLE if self._included is _WHOLE else _children(self._included, segments)
+        excluded = _children(self._excluded, segments)
+        is_kept = included and not any(branch.ends for branch in excluded)
+        return _Selection(included, excluded) if is_kept else None
 
 
 def _children(branches: Sequence[_PathTree], segments: Sequence[Segment]) -> list[_PathTree]:
