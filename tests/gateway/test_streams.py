@@ -117,7 +117,7 @@ async def test_a_sorted_stream_reads_further_ahead_the_more_tenants_it_meets(mon
     assert limits(tap) == [40, 5 * 40, 30 * 40, 64 * 40]
 
 
-@pytest.mark.parametrize(("tenants", "sort"), [(15, BY_ITEMS), (200, []), (200, [F.tenantId.desc()])])
+@pytest.mark.parametrize(("tenants", "sort"), [(15, [F.aggregateId.asc()]), (200, []), (200, [F.tenantId.desc()])])
 async def test_a_stream_over_few_tenants_or_in_their_order_reads_a_chunk_at_a_time(
     monkeypatch, tenants, sort
 ):
@@ -125,6 +125,14 @@ async def test_a_stream_over_few_tenants_or_in_their_order_reads_a_chunk_at_a_ti
         tap = Tap(monkeypatch, "select")
         assert len([row async for row in everything(plane).stream(sort=sort)]) == 200
     assert limits(tap) == [40] * 5
+
+
+async def test_a_stream_whose_sort_has_no_index_reads_further_ahead_each_time(monkeypatch):
+    async with spread(800, tenants=1) as plane:
+        tap = Tap(monkeypatch, "select")
+        rows = everything(plane).stream(sort=[F.last_event_time.asc()])
+        assert sorted([row.state.items async for row in rows]) == [*range(800)]
+    assert limits(tap) == [40, 4 * 40, 16 * 40]
 
 
 async def test_large_records_are_not_read_ahead(monkeypatch):

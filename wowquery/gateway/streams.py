@@ -22,7 +22,8 @@ _TENANTS_PER_CHUNK = 8
 _MAX_CHUNKS = 64
 _MAX_BYTES = 8_000_000
 _SHARE_OF_TIMEOUT = 0.25
-"""These four bound how far a stream reads ahead: see `_ReadAhead`."""
+_UNINDEXED_GROWTH = 4
+"""These five bound how far a stream reads ahead: see `_ReadAhead`."""
 
 
 class _RecordTenant(Struct, rename="camel"):
@@ -130,7 +131,8 @@ class _ReadAhead:
     """Chooses how many chunks the next statement reads.
 
     Every index begins with the tenant, so a statement that sorts across tenants visits each of them, however
-    few rows it gives. The more tenants a stream has met, the more chunks share that cost.
+    few rows it gives. The more tenants a stream has met, the more chunks share that cost. A statement whose
+    sort has no index reads every match, so each fetches several times as many chunks as the last.
     """
 
     def __init__(self, size: int, timeout: float | None, enabled: bool) -> None:
@@ -141,21 +143,24 @@ class _ReadAhead:
 
     def chunks_after(self, fetched: _Fetched) -> int:
         """Return how many chunks to fetch next, judging by the last fetch."""
-        # A query of one tenant has no tenant in its order.
-        sorts_across_tenants = any(
-            term.field.steps == ("tenantId",) for term in fetched.planned.select.order[1:]
-        )
-        if not (self.enabled and sorts_across_tenants):
-            return 1
-        if len(self._tenants) < _TENANTS_PER_CHUNK * _MAX_CHUNKS:
-            self._tenants.update(_RECORD_TENANT.decode(record).tenant_id for record in fetched.records)
         chunks = len(fetched.records) / self._size
-        limits = [
-            len(self._tenants) / _TENANTS_PER_CHUNK,
-            _MAX_CHUNKS,
-            chunks * _MAX_BYTES / sum(map(len, fetched.records)),
-        ]
+        if not self.enabled or (wanted := self._wanted(fetched, chunks)) <= 1:
+            return 1
+        limits = [wanted, _MAX_CHUNKS, chunks * _MAX_BYTES / sum(map(len, fetched.records))]
         if self._timeout and fetched.seconds:
             # At worst, a statement's time grows as its rows do.
             limits.append(chunks * self._timeout * _SHARE_OF_TIMEOUT / fetched.seconds)
         return max(1, int(min(limits)))
+
+    def _wanted(self, fetched: _Fetched, chunks: float) -> float:
+        """Return how many chunks would be worth a statement, after one that gave `chunks`."""
+        select, wanted = fetched.planned.select, 1.0
+        # A query of one tenant has no tenant in its order.
+        if any(term.field.steps == ("tenantId",) for term in select.order[1:]):
+            if len(self._tenants) < _TENANTS_PER_CHUNK * _MAX_CHUNKS:
+                self._tenants.update(_RECORD_TENANT.decode(record).tenant_id for record in fetched.records)
+            wanted = len(self._tenants) / _TENANTS_PER_CHUNK
+        unindexed = fetched.planned.ordering.unindexed_field(select.where)
+        if unindexed is not None and unindexed.path != "tenantId":
+            return max(wanted, chunks * _UNINDEXED_GROWTH)
+        return wanted
