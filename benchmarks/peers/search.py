@@ -15,6 +15,7 @@ from pydantic import BaseModel, create_model
 from benchmarks.workloads.windows import Window
 from benchmarks.workloads.workload import Workload
 from wowquery import Commit, CursorPage, Page
+from wowquery_elasticsearch import layout
 
 _RANKS = {Decimal: {"type": "double"}, datetime: {"type": "date"}}
 _KEYWORD = {"type": "keyword"}
@@ -63,6 +64,16 @@ class Searcher:
         documents = ({"_source": model.model_dump(mode="json")} for model in models)
         await async_bulk(self._client, documents, index=self._index)
         await self._client.indices.refresh(index=self._index)
+
+    async def fill_like(self, index: str, documents: Iterable[dict[str, Any]]) -> int:
+        """Send finished documents to an index with the mapping of another, and count the snapshots."""
+        [other] = (await self._client.indices.get_mapping(index=index)).values()
+        body = {"mappings": other["mappings"], "settings": {"refresh_interval": "-1"}}
+        await self._client.indices.create(index=self._index, body=body)
+        await async_bulk(self._client, documents, index=self._index)
+        await self._client.indices.refresh(index=self._index)
+        snapshots = {"query": {"term": {layout.KIND: "snapshot"}}}
+        return int((await self._client.count(index=self._index, body=snapshots))["count"])
 
     async def _search(self, window: Window, **more: object) -> Any:
         filters = [

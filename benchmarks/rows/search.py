@@ -1,18 +1,23 @@
 """Measures typed reads on OpenSearch, and the filling of a copy there, against its own client."""
 
-from collections.abc import AsyncIterator
+import json
+from collections.abc import AsyncIterator, Sequence
+from functools import partial
 from itertools import count
 from time import perf_counter
+from typing import Any
+from unittest.mock import patch
 
 from benchmarks.data import warmed
-from benchmarks.reads import WowqueryReads, comparable_rows, plane_on
+from benchmarks.reads import WowqueryReads, plane_on
 from benchmarks.results import NO_TARGET, Result, rate
 from benchmarks.rows.family import BenchContext, Family
 from benchmarks.rows.reads import ReadComparison
 from benchmarks.stores import Search
 from benchmarks.timing import TimedAnswer, race
-from benchmarks.workloads.orders import LARGEST_TENANT, ORDERS
-from benchmarks.workloads.windows import Window
+from benchmarks.workloads.orders import ORDERS
+from wowquery import Commit
+from wowquery_elasticsearch.server import ServerApi
 
 _COLD, _WARM = 60, 5
 """How many lines' time the server gets to compile both sides' code, on the first data and on the rest."""
@@ -39,35 +44,42 @@ async def _measure(bench: BenchContext) -> AsyncIterator[Result]:
             yield await contest.paged(20, 1)
 
 
+async def _our_copy(store: Search, commits: Sequence[Commit], _: int) -> TimedAnswer:
+    async with plane_on(store.empty("ours"), ORDERS.model) as plane:
+        await plane.append_all(ORDERS.model, commits)
+    start = perf_counter()
+    async with store.plane("ours", ORDERS) as plane:
+        total = await plane.api.trusted().strong().snapshots(ORDERS.model).count()
+        return TimedAnswer((perf_counter() - start) / len(commits), total)
+
+
+async def _our_documents(store: Search, commits: Sequence[Commit]) -> list[dict[str, Any]]:
+    """Fill a copy, and give the documents that were sent for it."""
+    with patch.object(ServerApi, "bulk", autospec=True, side_effect=ServerApi.bulk) as bulk:
+        await _our_copy(store, commits, 0)
+    sent = (map(json.loads, line.splitlines()) for call in bulk.call_args_list for line in call.args[2])
+    return [{"_id": action["index"]["_id"], "_source": source} for action, source in sent]
+
+
+async def _their_copy(store: Search, documents: list[dict[str, Any]], _: int) -> TimedAnswer:
+    store.empty("theirs")
+    start = perf_counter()
+    async with store.peer("theirs", ORDERS) as peer:
+        total = await peer.fill_like("ours_*", documents)
+        return TimedAnswer((perf_counter() - start) / total, total)
+
+
 async def _copy(bench: BenchContext) -> AsyncIterator[Result]:
-    store, size = bench.store, bench.sized(10_000, 100)
+    store, commits = bench.store, list(ORDERS.commits(bench.sized(20_000, 100)))
     assert isinstance(store, Search)
-    commits, sample = list(ORDERS.commits(size)), Window(LARGEST_TENANT, "PAID", 0, 10_000)
-
-    async def ours(_: int) -> TimedAnswer:
-        async with plane_on(store.empty("ours"), ORDERS.model) as plane:
-            await plane.append_all(ORDERS.model, commits)
-        start = perf_counter()
-        async with store.plane("ours", ORDERS) as plane:
-            await plane.api.trusted().strong().snapshots(ORDERS.model).count()
-            seconds, page = perf_counter() - start, await WowqueryReads(plane, ORDERS).paged(sample, 20)
-        return TimedAnswer(seconds / size, (page.total, comparable_rows(page.items)))
-
-    async def theirs(_: int) -> TimedAnswer:
-        store.empty("theirs")
-        start = perf_counter()
-        async with store.peer("theirs", ORDERS) as peer:
-            await peer.fill((commit, ORDERS.state_after(commit)) for commit in commits)
-            seconds, page = perf_counter() - start, await peer.paged(sample, 20)
-        return TimedAnswer(seconds / size, (page.total, comparable_rows(page.items)))
-
-    figures = await race(ours, theirs, count(), bench.seconds, turn=1)
-    yield Result("Until all can be read", store.name, f"{size:,} orders", figures, NO_TARGET, rate)
+    theirs = partial(_their_copy, store, await _our_documents(store, commits))
+    figures = await race(partial(_our_copy, store, commits), theirs, count(), bench.seconds, turn=1)
+    yield Result("Until all can be read", store.name, f"{len(commits):,} orders", figures, NO_TARGET, rate)
 
 
 COPY = Family(
     "Copying to OpenSearch",
-    ("wowquery", "The client's `async_bulk`"),
+    ("wowquery", "`async_bulk` of the same documents"),
     _copy,
     (Search.name,),
     reads_data=False,

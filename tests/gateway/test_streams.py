@@ -117,7 +117,9 @@ async def test_a_sorted_stream_reads_further_ahead_the_more_tenants_it_meets(mon
     assert limits(tap) == [40, 5 * 40, 30 * 40, 64 * 40]
 
 
-@pytest.mark.parametrize(("tenants", "sort"), [(15, [F.aggregateId.asc()]), (200, []), (200, [F.tenantId.desc()])])
+@pytest.mark.parametrize(
+    ("tenants", "sort"), [(15, [F.aggregateId.asc()]), (200, []), (200, [F.tenantId.desc()])]
+)
 async def test_a_stream_over_few_tenants_or_in_their_order_reads_a_chunk_at_a_time(
     monkeypatch, tenants, sort
 ):
