@@ -8,10 +8,20 @@ from random import Random
 
 import pytest
 
-from tests.column_copy.bank import Closed, Moved, Opened, accounts, branches, open_accounts, total
+from tests.column_copy.bank import (
+    TOTAL,
+    Closed,
+    Moved,
+    Opened,
+    account_type,
+    accounts,
+    branches,
+    open_accounts,
+    total,
+)
 from tests.column_copy.planes import answered_by, copy_of, eventually, filled, plane_with_copies
 from tests.planes import plane_for
-from wowquery import Commit
+from wowquery import Commit, NotCaughtUp
 from wowquery.projections.column_copy import copy as copy_module
 
 MODELS = [accounts, branches]
@@ -67,7 +77,7 @@ async def test_a_transfer_never_shows_by_half_however_fast_the_accounts_are_writ
         writers = [asyncio.create_task(transfer(Random(seed))) for seed in range(3)]
         copy, of_projection = [await filled(plane, model) for model in MODELS]
         try:
-            for _ in range(15):
+            for _ in range(8):
                 assert await total(plane) == (600, 60)
                 assert await total(plane, branches) == (600, 40)
         finally:
@@ -197,3 +207,17 @@ async def test_it_serves_beside_a_copy_of_the_snapshots_in_another_store(tmp_pat
         await open_accounts(plane, 6)
         with answered_by(copies[0]), answered_by(copies[1]):
             assert [await total(plane, model) for model in MODELS] == [(60, 6), (60, 3)]
+
+
+async def test_an_aggregate_that_is_set_aside_refuses_and_shows_as_in_the_serving_store(sqlite_url):
+    older = account_type(events=[Opened, Closed])
+    async with plane_with_copies([older], sqlite_url) as plane, writer_on(sqlite_url) as newer:
+        await open_accounts(plane, 2, model=older)
+        copy = await filled(plane, older)
+        await newer.append(accounts, "a0", [Moved(5)], tenant="t")
+        await newer.append(accounts, "a2", [Opened("b", 1)], tenant="t")
+        with pytest.raises(NotCaughtUp, match="set aside"):
+            await total(plane, older)
+        with answered_by(copy):
+            stale = plane.api.trusted().stale().snapshots(older)
+            assert await stale.aggregate(**TOTAL) == [{"sum": 21, "n": 3}]

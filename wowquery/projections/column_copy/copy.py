@@ -28,8 +28,10 @@ FAR_BEHIND = 5000
 LONGEST_WAIT = 1.0
 """Seconds that a query waits at most for the copy to catch up."""
 _MOST_PASSES_AWAITED = 12
-_PAUSE_PER_SECOND_OF_WORK = 3
-"""While the model is being written, work that no query waits for takes a quarter of the time."""
+_PAUSE = 0.003
+"""Seconds that it pauses after each millisecond of work, while the model is written and no query waits."""
+_WRITTEN_FOR = 0.5
+"""Seconds after a write for which the model counts as being written."""
 _FIRST_RETRY, _LAST_RETRY = 2.0, 3600.0
 """Seconds before it is filled again, which double with each failure in a row."""
 _ERASURE_WAIT = 5.0
@@ -73,7 +75,8 @@ class ColumnCopy:
         """The snapshots' epoch whose erased rows the table is without."""
         self._passes_begun = self._last_level_pass = self._last_failed_pass = 0
         self._failures = 0
-        self._retry_at = 0.0
+        self._retry_at = self._written_at = 0.0
+        self._position_seen = source.checkpoint.position
 
     @property
     def rows(self) -> int:
@@ -167,8 +170,7 @@ class ColumnCopy:
 
     async def _pass(self) -> None:
         """Do one short piece of work: begin a fill, take some of its rows, or take the next changes."""
-        seen, began = self._source.checkpoint, monotonic()
-        if self._is_level and seen == self._changes.checkpoint and not self._poll.waiters:
+        if self._is_level and self._source.checkpoint == self._changes.checkpoint and not self._poll.waiters:
             return
         self._passes_begun += 1
         try:
@@ -184,8 +186,15 @@ class ColumnCopy:
         finally:
             self._poll.announce()
         if self._table is not None and not self._is_level:
-            is_idle = self._source.checkpoint == seen or self._poll.waiters
-            self._poll.wake_after(0 if is_idle else (monotonic() - began) * _PAUSE_PER_SECOND_OF_WORK)
+            await self._give_way()
+            self._poll.wake()
+
+    async def _give_way(self) -> None:
+        """Let other tasks run. If those may be appends, pause, as their threads need the interpreter too."""
+        if (position := self._source.checkpoint.position) != self._position_seen:
+            self._position_seen, self._written_at = position, monotonic()
+        is_written = monotonic() < self._written_at + _WRITTEN_FOR
+        await asyncio.sleep(_PAUSE if is_written and not self._poll.waiters else 0)
 
     async def _begin_fill(self) -> None:
         if monotonic() < self._retry_at:
@@ -209,7 +218,7 @@ class ColumnCopy:
             records, self._unwritten = self._unwritten, {}
             self.level_token = self.level_token if is_level else None
             if records:
-                await table.write(records)
+                await table.write(records, self._give_way)
             self._erased_epoch = epoch
         if is_level:
             if self.state != "ready":
@@ -232,8 +241,7 @@ class ColumnCopy:
                     records |= page
                     if (size := size + sum(map(len, page.values()))) >= BATCH_BYTES:
                         return records, False
-                    # Let other tasks run: a store in memory never suspends.
-                    await asyncio.sleep(0)
+                    await self._give_way()
         except TimeoutError:
             message = f"wow.stores.{store.name} did not answer in {store.write_timeout:g}s"
             raise StorageUnavailable(message) from None

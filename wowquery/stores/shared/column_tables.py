@@ -4,11 +4,15 @@ The core decides what such a table holds and when it may answer: see `projection
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
+from typing import TypeAlias
 
 from wowquery.model.commits import AggregateKey
 from wowquery.model.schema.shapes import Schema
 from wowquery.stores.roles import Records
+
+GiveWay: TypeAlias = Callable[[], Awaitable[None]]
+"""Lets other tasks run."""
 
 
 class CopyDeclined(Exception):
@@ -31,10 +35,11 @@ class ColumnTable(ABC):
     """How many snapshots it holds."""
 
     @abstractmethod
-    async def write(self, records: Mapping[AggregateKey, bytes | None]) -> None:
+    async def write(self, records: Mapping[AggregateKey, bytes | None], give_way: GiveWay) -> None:
         """Replace these snapshots, and remove those that are `None`, so that a query sees all or none of it.
 
-        After an error the table must be dropped.
+        It awaits `give_way` after about each millisecond of work on the event loop. After an error the table
+        must be dropped.
         """
 
     @abstractmethod

@@ -3,7 +3,6 @@
 That instance has a memory limit and no temporary directory, so nothing of a copy is ever written to disk.
 """
 
-import asyncio
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from hashlib import blake2b
 from itertools import compress, count
@@ -12,7 +11,7 @@ from typing import Any
 import msgspec
 
 from wowquery.spi.store import AggregateKey, Schema, StoreContext
-from wowquery.stores.shared.column_tables import ColumnTable, CopyDeclined
+from wowquery.stores.shared.column_tables import ColumnTable, CopyDeclined, GiveWay
 from wowquery_sql.duckdb.column_copy.encoding import ColumnEncoder
 from wowquery_sql.duckdb.column_copy.layout import KEY_DIGEST, TABLE, ColumnLayout
 from wowquery_sql.duckdb.column_copy.records import ColumnRecords, declining
@@ -20,7 +19,7 @@ from wowquery_sql.duckdb.database import DuckdbDatabase
 from wowquery_sql.statements import Values
 
 _BYTES_BETWEEN_YIELDS = 64 * 1024
-"""So much JSON is encoded in about a millisecond. Then other tasks get their turn."""
+"""So much JSON is encoded in about a millisecond."""
 _KEYS_BETWEEN_YIELDS = 1000
 _ROWS_BETWEEN_COMPACTIONS = 122_880
 """DuckDB's row group, which is what it compresses at a time."""
@@ -78,11 +77,11 @@ class DuckdbColumnTable(ColumnTable):
             await self._database.run(f"ATTACH ':memory:' AS {self._catalog} (COMPRESS)")
             await self._database.run(f"CREATE TABLE {self._name} ({columns})")
 
-    async def write(self, records: Mapping[AggregateKey, bytes | None]) -> None:
+    async def write(self, records: Mapping[AggregateKey, bytes | None], give_way: GiveWay) -> None:
         stored = {key: record for key, record in records.items() if record is not None}
-        columns, inexact = await self._encoded(stored)
+        columns, inexact = await self._encoded(stored, give_way)
         self.records.add_inexact(inexact)
-        digests = await _digests(records)
+        digests = await _digests(records, give_way)
         columns[KEY_DIGEST] = _json([digests[key] for key in stored])
         with declining(self._owner.name):
             await self._alter_decimals()
@@ -109,7 +108,7 @@ class DuckdbColumnTable(ColumnTable):
             await self._database.run(f"DETACH {self._catalog}")
 
     async def _encoded(
-        self, records: Mapping[AggregateKey, bytes]
+        self, records: Mapping[AggregateKey, bytes], give_way: GiveWay
     ) -> tuple[dict[str, str], set[AggregateKey]]:
         """A JSON array of each column's values, and the keys of the rows with a decimal that is not held."""
         parts, inexact = dict[str, list[bytes]](), list[bool]()
@@ -124,7 +123,7 @@ class DuckdbColumnTable(ColumnTable):
             for name, values in encoded.columns.items():
                 parts.setdefault(name, []).append(values[1:-1])
             inexact += encoded.inexact
-            await asyncio.sleep(0)
+            await give_way()
         columns = {name: f"[{b','.join(each).decode()}]" for name, each in parts.items()}
         return columns, set(compress(records, inexact))
 
@@ -150,12 +149,12 @@ class DuckdbColumnTable(ColumnTable):
         return f"INSERT INTO {self._name} SELECT {', '.join(values)}", [columns[name] for name in self._types]
 
 
-async def _digests(keys: Iterable[AggregateKey]) -> dict[AggregateKey, str]:
+async def _digests(keys: Iterable[AggregateKey], give_way: GiveWay) -> dict[AggregateKey, str]:
     digests = {}
     for key in keys:
         digests[key] = blake2b(msgspec.json.encode(key), digest_size=16).hexdigest()
         if not len(digests) % _KEYS_BETWEEN_YIELDS:
-            await asyncio.sleep(0)
+            await give_way()
     return digests
 
 
