@@ -43,9 +43,9 @@ def test_pressing_periods_must_be_in_a_row():
     assert bounds([WAITED, IDLE, WAITED, IDLE]) == [8, 8, 8, 8]
 
 
-def test_calm_raises_the_bound_to_the_start_and_demand_to_the_ceiling():
-    periods = [WAITED] * 2 + [IDLE] * 3 + [DEMAND] * 3 + [IDLE]
-    assert bounds(periods, start=4, ceiling=6) == [4, 2, 3, 4, 4, 5, 6, 6, 6]
+def test_calm_moves_the_bound_to_the_start_and_demand_to_the_ceiling():
+    periods = [WAITED] * 2 + [IDLE] * 3 + [DEMAND] * 3 + [IDLE] * 3
+    assert bounds(periods, start=4, ceiling=6) == [4, 2, 3, 4, 4, 5, 6, 6, 5, 4, 4]
 
 
 def test_demand_does_not_raise_the_bound_under_pressure():
@@ -94,7 +94,7 @@ def test_the_bound_stays_in_range_and_moves_by_one_step(periods, limits):
     after = bounds(periods, *limits)
     for before, bound in zip([start, *after], after, strict=False):
         assert floor <= bound <= ceiling
-        assert bound in (before, before + 1, max(floor, before // 2))
+        assert bound in (before - 1, before, before + 1, max(floor, before // 2))
 
 
 @given(st.lists(periods | st.just(IDLE), min_size=1, max_size=30), ranges)

@@ -1,8 +1,8 @@
 """A bound on a store's queries that falls while appends suffer, and rises again once they do not.
 
 Time is cut into periods. A period is *under pressure* if a write waited for a connection, or if writes were
-much slower than usual. Two such in a row halve the bound. Each other one raises it by one, up to where it
-started, or up to the ceiling while queries are waiting.
+much slower than usual. Two such in a row halve the bound. Each other one moves it by one towards where it
+started, or towards the ceiling while queries are waiting.
 """
 
 from collections import deque
@@ -21,7 +21,7 @@ PRESSURED_PERIODS_TO_HALVE = 2
 class AdaptiveBound:
     """The number of queries that may run at once, between a floor and a ceiling.
 
-    It rises above `start` only while queries wait. It needs no task of its own: each call first judges the
+    It stays above `start` only while queries wait. It needs no task of its own: each call first judges the
     periods that have ended since the last.
     """
 
@@ -89,6 +89,6 @@ class AdaptiveBound:
             self._pressured_periods = 0
             self._bound = max(self._floor, self._bound // 2)
 
-    def _note_calm(self, periods: int, limit: int) -> None:
+    def _note_calm(self, periods: int, goal: int) -> None:
         self._pressured_periods = 0
-        self._bound = max(self._bound, min(limit, self._bound + periods))
+        self._bound = min(max(goal, self._bound - periods), self._bound + periods)
