@@ -10,8 +10,7 @@ it there first, which it can do only while the epoch is the one that it read.
 """
 
 import asyncio
-from collections import deque
-from collections.abc import AsyncGenerator, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import aclosing
 from functools import partial
 
@@ -34,9 +33,8 @@ from wowquery_elasticsearch.indexes import write_alias
 from wowquery_elasticsearch.layout import AGGREGATE, KIND, POSITION
 from wowquery_elasticsearch.server import PAGE_SIZE, ServerApi, bulk_line, scroll_pages
 
-_REQUEST_BYTES = 512 * 1024
-_REQUESTS_AT_ONCE = 2
-_ROWS_BETWEEN_YIELDS = 25
+_REQUEST_BYTES = 4 * 1024 * 1024
+_ROWS_BETWEEN_YIELDS = 100
 
 
 class IndexWriter:
@@ -96,35 +94,18 @@ class IndexWriter:
         )
 
     async def _send_in_batches(self, lines: Iterable[bytes]) -> None:
-        """Send lines in small requests, so that the server indexes some while the next are encoded."""
-        sending: deque[asyncio.Task[None]] = deque()
-        try:
-            async with aclosing(self._requests(lines)) as requests:
-                async for request in requests:
-                    if len(sending) == _REQUESTS_AT_ONCE:
-                        await sending.popleft()
-                    sending.append(asyncio.create_task(self._server.bulk(f"/{self._alias}", request)))
-            while sending:
-                await sending.popleft()
-        finally:
-            for task in sending:
-                task.cancel()
-            await asyncio.gather(*sending, return_exceptions=True)
-
-    async def _requests(self, lines: Iterable[bytes]) -> AsyncGenerator[list[bytes], None]:
         request: list[bytes] = []
         size = 0
         for count, line in enumerate(lines, 1):
             if request and size + len(line) > self._request_bytes:
-                yield request
+                await self._server.bulk(f"/{self._alias}", request)
                 request, size = [], 0
-                await asyncio.sleep(0)
             elif count % _ROWS_BETWEEN_YIELDS == 0:
                 await asyncio.sleep(0)
             request.append(line)
             size += len(line)
         if request:
-            yield request
+            await self._server.bulk(f"/{self._alias}", request)
 
 
 def _row_line(row: StoredRow, encoder: DocumentEncoder) -> bytes:
