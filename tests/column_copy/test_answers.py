@@ -136,3 +136,16 @@ async def test_percentiles_have_the_exact_rank(plane):
         for some, expected in ((percents[:5], (1, 7, 14, 28, 29)), (percents[5:], (29, 55, 57, 100))):
             metrics = [S.number.percentile(it, f"p{n}") for n, it in enumerate(some)]
             assert await tuples(mine.aggregate(metrics=metrics)) == [expected]
+
+
+async def test_arithmetic_beyond_64_bits_is_exact(plane):
+    large = Decimal("9999999999999999.99")
+    mine = await seed(plane, {"a": Specimen(number=2**63 - 1, divisor=10**17, amount=large), "b": Specimen()})
+    with answered_by(copy_of(plane, specimens), 4):
+        for expression, expected in (
+            (S.number * S.divisor, (2**63 - 1) * 10**17),
+            (S.divisor * S.divisor, 10**34),
+            (S.amount + S.amount, Decimal("19999999999999999.98")),
+            (S.amount * S.divisor, 999999999999999999 * 10**15),
+        ):
+            assert await mine.aggregate(metrics=[expression.sum("sum")]) == [{"sum": expected}]

@@ -17,6 +17,7 @@ from msgspec import structs
 from wowquery.errors import Busy, QueryFailed
 from wowquery.gateway.store_calls import run_in_store, timeout_seconds
 from wowquery.gateway.targets import QueryTarget
+from wowquery.ir.arithmetic import may_be_refused
 from wowquery.ir.conditions import AllOf, AnyOf, Compare, Condition, In
 from wowquery.ir.statements import Bindings, CountStatement, Grouping
 from wowquery.planning.context import PlanContext
@@ -118,11 +119,7 @@ class CopyRoute:
         """
         parts = list(conjuncts(self._statement.where))
         tenants = tuple(part for part in parts if _field_of(part) == ("tenantId",))
-        others = [
-            part
-            for part in parts
-            if isinstance(part, Compare | In | AnyOf) and _field_of(part) not in (("tenantId",), ("deleted",))
-        ]
+        others = [part for part in parts if part not in tenants and _may_narrow(part)]
         narrower = [AllOf((*tenants, part)) for part in others[:_MOST_PARTS_TRIED]]
         for where in [each for each in narrower if not await self._scans(each)] or [AllOf(tenants)]:
             if await run_in_store(self._target, self._context, partial(self._count_few, where)) < FEW_ROWS:
@@ -145,3 +142,9 @@ class CopyRoute:
 
 def _field_of(part: Condition) -> object:
     return part.field.steps if isinstance(part, Compare | In) else None
+
+
+def _may_narrow(part: Condition) -> bool:
+    """Say whether an index might serve a part of a filter, which can also be counted without the scope."""
+    is_simple = isinstance(part, Compare | In | AnyOf) and not may_be_refused(part)
+    return is_simple and _field_of(part) != ("deleted",)

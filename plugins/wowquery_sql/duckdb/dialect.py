@@ -112,13 +112,26 @@ class DuckdbDialect(PostgresDialect):
         def leaf(node: Value | Constant) -> ScaledSql:
             if isinstance(node, Constant):
                 return ScaledSql(_constant(node), node.places)
-            value, kept = bind(node).sql, places_taken(node)
+            typed, kept = bind(node), places_taken(node)
+            value, type_ = typed.sql, typed.codec.type
+            # DuckDB computes with narrow decimals in 64 bits, and fails where a result needs more.
+            if quick and node.type == "integer":
+                return ScaledSql(self._as_narrow_decimal(value), 0)
+            if quick and isinstance(type_, _FixedDecimal) and kept == type_.places:
+                return ScaledSql(value, kept)
             if kept < column_places(node):
                 cut = sa.func.trunc(value, inline(kept))
                 value = sa.case((cut != value, self.overflow(value)), else_=cut)
             return ScaledSql(sa.cast(value, _FixedDecimal(kept)), kept)
 
         return decimal_key_sql(*scaled_arithmetic(expression, leaf, _one))
+
+    def _as_narrow_decimal(self, integer: Sql) -> Sql:
+        most = 10**NARROW_DIGITS - 1
+        too_long = sa.or_(integer > inline(most), integer < inline(-most))
+        return sa.cast(
+            sa.case((too_long, self.overflow(integer)), else_=integer), _FixedDecimal(0, NARROW_DIGITS)
+        )
 
     def float_arithmetic(self, left: Sql, operator: str, right: Sql, *, quick: bool) -> Sql:
         return super().float_arithmetic(left, operator, right, quick=True)
