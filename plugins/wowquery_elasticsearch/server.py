@@ -279,8 +279,8 @@ async def scroll_pages(
 
 
 def hit_fields(reply: Json) -> list[Json]:
-    """The fields of each hit in a search's reply."""
-    return [hit["fields"] for hit in reply.get("hits", {}).get("hits", ())]
+    """The fields of each hit in a search's reply that has any. An erased document has none."""
+    return [hit["fields"] for hit in reply.get("hits", {}).get("hits", ()) if "fields" in hit]
 
 
 def binary_value(values: list[str]) -> bytes:
