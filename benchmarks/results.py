@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from math import floor
 from typing import NamedTuple
 
 from benchmarks.timing import Medians
@@ -23,11 +24,13 @@ class Target(NamedTuple):
 
 def faster(times: float) -> Target:
     """The target of being at least so many times faster."""
-    return Target(
-        f"{times:g}x",
-        lambda ours, theirs: theirs >= times * ours,
-        lambda ours, theirs: f"{theirs / ours:.1f}x",
-    )
+
+    def gap(ours: float, theirs: float) -> str:
+        ratio = theirs / ours
+        # A near miss must not be rounded up to its target.
+        return f"{floor(ratio * 100) / 100:.2f}x" if ratio < times <= round(ratio, 1) else f"{ratio:.1f}x"
+
+    return Target(f"{times:g}x", lambda ours, theirs: theirs >= times * ours, gap)
 
 
 def within(times: float) -> Target:

@@ -40,7 +40,7 @@ async def test_finding_nothing_is_no_agreement():
 
 
 @pytest.mark.parametrize(
-    ("theirs", "cells"), [(0.5, ["2/s", "4.0x", "4x", "met"]), (0.25, ["4/s", "2.0x", "4x", "**missed**"])]
+    ("theirs", "cells"), [(0.5, ["2/s", "4.0x", "4x", "met"]), (0.4999, ["2/s", "3.99x", "4x", "**missed**"])]
 )
 def test_a_line_says_whether_its_target_is_met(theirs, cells):
     assert Result("", "", "", Medians(0.125, theirs), faster(4), rate).cells()[3:] == ["8/s", *cells]
