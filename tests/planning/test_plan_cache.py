@@ -140,6 +140,7 @@ def summed(constant):
         (specimens, [PagedQuery(pagination=Pagination(index, 10)) for index in (1, 2, 3, 0, 10**6, 2.0)]),
         (specimens, [CountQuery(F.state.number.in_(range(size))) for size in (2, 1, 3, 5000)]),
         (specimens, [CountQuery(F.state.number.between(*ends)) for ends in ((1, 2), (1, -1e30), (1e30, 2))]),
+        (specimens, [CountQuery(SHARED | (F.state.number == other)) for other in (2, 1, 2.5, 3)]),
         (specimens, [CountQuery(F.state.mixed == value) for value in (1, "1", 1.5, True)]),
         (specimens, [CountQuery(F.state.at.today(zone)) for zone in ("UTC", "Asia/Tokyo")]),
         (specimens, [CountQuery(F.state.at.before_now()), CountQuery(F.state.at.before_now("PT1H"))]),

@@ -22,6 +22,7 @@ from wowquery.planning.operators import (
     all_of,
     any_element,
     any_of,
+    equalities_as_in,
     negated,
     require_list,
     require_root,
@@ -80,10 +81,13 @@ class FilterLowerer:
                     self.lower(operand, base, f"{at}.operands[{index}]", depth + 1, top and op == "and")
                     for index, operand in enumerate(operands)
                 ]
+                if op == "and":
+                    return all_of(parts)
+                either = equalities_as_in(any_of(parts), self._context)
                 if op == "nor":
                     self._context.check_expensive("nor")
-                    return negated(any_of(parts))
-                return all_of(parts) if op == "and" else any_of(parts)
+                    return negated(either)
+                return either
             case tree.ElementMatch(path, predicate):
                 if path.startswith("refs.") and base.is_stored_record and (names := _references_alone(path)):
                     return self._lower_targets(names, predicate, at, depth)

@@ -350,6 +350,26 @@ def _key_in(field: Field, keys: Sequence[Key], context: PlanContext) -> Conditio
     return In(field, context.slot(tuple(dict.fromkeys(keys)))) if keys else NEVER
 
 
+def equalities_as_in(condition: Condition, context: PlanContext) -> Condition:
+    """Joins the equalities on each field of an `or` into one `In`. No index serves a long `or` in SQLite."""
+    if type(condition) is not AnyOf:
+        return condition
+    groups: dict[object, list[Any]] = {}
+    for index, part in enumerate(condition.parts):
+        key = part.field if type(part) is Compare and part.comparison == "eq" else index
+        groups.setdefault(key, []).append(part)
+    return any_of(
+        [
+            context.per_call(partial(_bind_equalities, alike)) if len(alike) > 1 else alike[0]
+            for alike in groups.values()
+        ]
+    )
+
+
+def _bind_equalities(equalities: Sequence[Compare], _: object, context: PlanContext) -> Condition:
+    return _key_in(equalities[0].field, [context.values[each.slot] for each in equalities], context)
+
+
 def _exists(resolved: ResolvedField) -> Condition:
     if resolved.may_be_missing:
         return Exists(resolved.field)

@@ -110,6 +110,11 @@ async def test_few_matches_are_sorted_and_many_are_scanned_for_whatever_the_orde
     assert ids(page.items) == (["03968", "03956"] if tenant else ["04016", "04004"])
 
 
+async def test_a_long_or_of_equalities_is_looked_up(meter):
+    where = F.any(*[S.rank == -number for number in range(1, 120)])
+    assert await meter.share(snapshots(meter.plane).count(where)) < 0.2
+
+
 async def test_an_owners_snapshots_and_events_are_found_without_reading_the_tenants(meter):
     reader = meter.plane.api.of(Caller(tenant="acme", owner="o1"))
     assert await meter.share(reader.snapshots(orders).list()) < 0.1
