@@ -175,6 +175,23 @@ async def test_groupings_that_differ_only_in_what_the_gateway_does_are_kept_apar
         assert await grouped(F.state.placed.today(), metrics=items) == [{"most": None}]
 
 
+async def test_groupings_are_kept_apart_by_text_whose_repr_hides_it():
+    class Secret(str):
+        def __repr__(self):
+            return "***"
+
+    async with shop(THREE) as plane:
+        by_items = {
+            "group_by": [F.state.items.terms("items")],
+            "metrics": [{"type": "any", "alias": "note", "field": "state.note"}],
+        }
+        for n in range(2):
+            groups = await everything(plane).aggregate(
+                **by_items, having=F.metric_ref("note") == Secret(f"note {n}")
+            )
+            assert groups == [{"items": n, "note": f"note {n}"}]
+
+
 async def test_a_kept_grouping_lets_no_caller_past_its_own_limits():
     async with shop(THREE, budget={"max-list-size": 2, "max-residual-groups": 2}) as plane:
         lifted = plane.api.trusted().unbounded().snapshots(orders)
@@ -197,6 +214,13 @@ async def test_the_cache_is_bounded_by_size(groupings):
         for _ in range(2):
             assert len(await everything(plane).aggregate(**top, limit=20)) == 20
         assert len(groupings.calls) == 32
+
+
+async def test_a_large_filter_counts_towards_the_size(counts):
+    async with shop(query={"count-cache": {"max-size": "40kB"}}) as plane:
+        for _ in range(2):
+            await everything(plane).count(F.state.tags.contains_all(map(str, range(200))))
+        assert (len(counts.calls), plane.container.count_cache().size) == (2, 0)
 
 
 @pytest.mark.parametrize("how", ["erase", "redact", "another process", "during the query"])

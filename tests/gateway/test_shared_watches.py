@@ -1,5 +1,6 @@
 import asyncio
 import logging
+from contextvars import ContextVar
 from datetime import timedelta
 
 import pytest
@@ -163,6 +164,25 @@ async def test_queries_whose_included_targets_differ_share_nothing():
         watches = await opened(*[each.snapshots(invoices).watch(WITH_CUSTOMER) for each in readers])
         await store(plane, ranked, {"ann": Customer("Anna", 1)})
         assert [names(await coming(each))[:2] for each in watches] == [["Bob", "Anna"], [None, "Anna"]]
+
+
+async def test_equal_callers_share_nothing_if_an_included_policy_gives_them_different_filters():
+    rank = ContextVar("rank")
+    ranked = customer_type(policy=lambda _: F.state.rank <= rank.get())
+
+    def as_rank(value, answers):
+        rank.set(value)
+        return coming(answers)
+
+    async with billing(ranked, query=NO_POLLS) as plane:
+        watches = {
+            value: plane.api.of(Caller(tenant="acme")).snapshots(invoices).watch(WITH_CUSTOMER)
+            for value in (2, 1)
+        }
+        await asyncio.gather(*[as_rank(*each) for each in watches.items()])
+        await store(plane, ranked, {"ann": Customer("Anna", 1)})
+        answers = [names(await as_rank(*each))[:2] for each in watches.items()]
+        assert answers == [["Bob", "Anna"], [None, "Anna"]]
 
 
 async def test_queries_that_move_with_the_clock_share_a_run_too(tap):

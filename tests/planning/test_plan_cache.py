@@ -14,7 +14,14 @@ from msgspec import structs
 from tests.gateway.shop import Order, Placed, ids, order_type, shop
 from wowquery import Caller, F, Forbidden, InvalidQuery, MalformedQuery, WowError
 from wowquery.language.parsing import parse_query, to_document
-from wowquery.language.queries import AggregateQuery, CountQuery, ListQuery, PagedQuery, Pagination
+from wowquery.language.queries import (
+    AggregateQuery,
+    CountQuery,
+    ListQuery,
+    PagedQuery,
+    Pagination,
+    Projection,
+)
 from wowquery.planning import plan_cache
 from wowquery.planning.context import PlanContext
 from wowquery.planning.plan_cache import PlanCache
@@ -195,6 +202,16 @@ def test_the_cache_is_bounded(gateway, monkeypatch):
     for limit in range(1, 1000):
         cache.plan(ListQuery(limit=limit), rules, access, NOW)
     assert cache.plan(ListQuery(), rules, access, NOW)[0] is not first
+
+
+async def test_a_wide_projection_counts_towards_the_size_of_a_plan(monkeypatch):
+    monkeypatch.setattr(plan_cache, "MAX_BYTES", 1_000_000)
+    async with shop() as plane:
+        rules, access = plane.gateway.target("shop.order", "snapshot").rules, plane.gateway.trusted_access()
+    cache = PlanCache()
+    wide = ListQuery(projection=Projection(tuple(f"state.labels.{n}" for n in range(100))))
+    plans = [cache.plan(query, rules, access, NOW)[0] for query in (ListQuery(), wide) * 2]
+    assert (plans[0] is plans[2], plans[1] is plans[3]) == (True, False)
 
 
 def test_the_cache_keeps_no_operand_and_no_caller(gateway):

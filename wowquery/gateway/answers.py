@@ -16,7 +16,6 @@ from wowquery.model.commits import AggregateKey
 from wowquery.model.records import RecordCodec
 from wowquery.model.results import IncludedTargets, Operator, RecordedEvent, ResultStruct, SnapshotWithRefs
 from wowquery.planning.projection import FieldSelector
-from wowquery.planning.relative_times import RelativeTime
 
 S_co = TypeVar("S_co", covariant=True)
 
@@ -88,8 +87,6 @@ class Answer:
     next_cursor: str | None = None
     groups: Sequence[dict[str, Any]] = ()
     """The result of an `aggregate` query."""
-    relative_times: Sequence[RelativeTime] = ()
-    """The filters, a policy's too, by which the answer can change as time passes, with no write."""
     included: Sequence[IncludedRecords] = ()
     """The targets of each reference in the query's `include`."""
 

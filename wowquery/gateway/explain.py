@@ -12,14 +12,14 @@ from wowquery.gateway.read_path import ReadPath
 from wowquery.gateway.store_calls import run_in_store
 from wowquery.gateway.targets import QueryTarget
 from wowquery.ir.conditions import ALWAYS
-from wowquery.ir.statements import Grouping, Select, Statement
+from wowquery.ir.statements import Grouping, Select
 from wowquery.language.filters import IdIn
 from wowquery.language.queries import ListQuery, Query
 from wowquery.model.results import ResultStruct
 from wowquery.planning.access import Access
 from wowquery.planning.context import PlanContext
 from wowquery.planning.explanation import statement_text, suggest_index
-from wowquery.planning.planner import CountPlan, Plan, RowsPlan
+from wowquery.planning.planner import Plan, RowsPlan, statement_of
 from wowquery.stores.shared.column_tables import CopyDeclined
 from wowquery.stores.values import StoreExplanation
 
@@ -69,7 +69,7 @@ async def explain(path: ReadPath, target: QueryTarget, query: Query, access: Acc
 
 
 async def _explain_plan(target: QueryTarget, planned: Plan, context: PlanContext) -> Explanation:
-    statement = _statement(planned)
+    statement = statement_of(planned)
     explained = await run_in_store(target, context, partial(target.records.explain, statement))
     store, remark = None if target.backing is None else target.followers[0].store.context.name, None
     if store is not None and not isinstance(statement, Select):
@@ -124,9 +124,3 @@ def _extended(whole: Explanation, heading: str, part: Explanation) -> Explanatio
         statement=whole.statement and part.statement and f"{whole.statement}\n{part.statement}",
         plan=None if whole.plan is None or part.plan is None else [*whole.plan, f"{heading}:", *part.plan],
     )
-
-
-def _statement(planned: Plan) -> Statement:
-    if isinstance(planned, RowsPlan):
-        return planned.select
-    return planned.count if isinstance(planned, CountPlan) else planned.grouping

@@ -11,10 +11,9 @@ from typing import NamedTuple
 from wowquery.gateway.answers import Answer
 from wowquery.gateway.shared_calls import SharedCall, digest_of
 from wowquery.gateway.targets import QueryTarget
-from wowquery.ir.statements import Statement
 from wowquery.language.queries import Query
 from wowquery.planning.context import PlanContext
-from wowquery.planning.planner import CountPlan, Plan, RowsPlan
+from wowquery.planning.planner import Plan, statement_of
 from wowquery.planning.relative_times import next_change
 from wowquery.planning.scope import named_ids, tenants_of, visible_snapshots
 from wowquery.projections.follower import Follower
@@ -171,19 +170,12 @@ def sharing_key(target: QueryTarget, query: Query, planned: Plan, context: PlanC
     access = context.access
     limits = access.budget, access.entry, access.unbounded, access.stale, access.caller is None
     masks = access.revealed, access.gets_guarded_bodies
-    # The targets of an `include` are read by later statements, which ask their policy again.
     included = PlanContext(context.rules, access, context.now)
-    scopes = tuple(
-        [access if it.policy else visible_snapshots(it, included) for it in context.included.values()]
-    )
+    scopes = tuple([visible_snapshots(it, included) for it in context.included.values()])
+    # The targets of an `include` are read by later statements, which ask their policy again.
+    caller = access.caller if any(it.policy for it in context.included.values()) else None
     digest = digest_of(query, context.values, context.relative_times, included.values)
-    return target, _statement(planned), digest, scopes, limits, masks
-
-
-def _statement(planned: Plan) -> Statement:
-    if isinstance(planned, RowsPlan):
-        return planned.select
-    return planned.count if isinstance(planned, CountPlan) else planned.grouping
+    return target, statement_of(planned), digest, scopes, caller, limits, masks
 
 
 def _interests(
@@ -191,7 +183,7 @@ def _interests(
 ) -> Iterator[tuple[Follower, Sequence[Interest]]]:
     """Yield each follower whose generation decides a query's answer, with the aggregates that do."""
     is_referred_to = target.name in context.joined or target.name in context.included
-    ids = None if is_referred_to else named_ids(_statement(planned).where, context)
+    ids = None if is_referred_to else named_ids(statement_of(planned).where, context)
     for each in target.touched(context):
         tenants = tenants_of(each.declared_rules, context.access) or [None]
         is_pinned = each is target and ids and len(ids) * len(tenants) <= _MOST_INTERESTS

@@ -1,20 +1,13 @@
 """Answers counts and groupings, the queries that summarise many records: from the cache, or else a store."""
 
-from collections.abc import Awaitable, Callable
-from typing import TypeVar
-
 from wowquery.gateway.aggregation import run_aggregation
 from wowquery.gateway.column_routing import run_summary
 from wowquery.gateway.count_cache import CountCache, Groups
 from wowquery.gateway.targets import QueryTarget
-from wowquery.ir.statements import Bindings
 from wowquery.language.queries import Query
 from wowquery.planning.aggregation import AggregationPlan
 from wowquery.planning.context import PlanContext
 from wowquery.planning.planner import CountPlan
-from wowquery.stores.roles import Records
-
-T = TypeVar("T")
 
 
 class Summaries:
@@ -31,8 +24,11 @@ class Summaries:
         """Return how many records match, up to the plan's limit."""
 
         async def run() -> int:
-            return await _run_uncached(
-                target, planned, context, lambda records, bindings: records.count(planned.count, bindings)
+            return await run_summary(
+                target,
+                planned.count,
+                context,
+                lambda records, bindings: records.count(planned.count, bindings),
             )
 
         if self._cache is None or not target.counts_cached:
@@ -45,9 +41,9 @@ class Summaries:
         """Return a dict for each group."""
 
         async def run() -> Groups:
-            return await _run_uncached(
+            return await run_summary(
                 target,
-                planned,
+                planned.grouping,
                 context,
                 lambda records, bindings: run_aggregation(planned, records, bindings),
             )
@@ -55,14 +51,3 @@ class Summaries:
         if self._cache is None or not target.counts_cached:
             return await run()
         return await self._cache.groups(target, query, planned, context, run)
-
-
-def _run_uncached(
-    target: QueryTarget,
-    planned: CountPlan | AggregationPlan,
-    context: PlanContext,
-    work: Callable[[Records, Bindings], Awaitable[T]],
-) -> Awaitable[T]:
-    """Pick the records, the permit and the bindings for a count or a grouping, and run its `work` on them."""
-    statement = planned.count if isinstance(planned, CountPlan) else planned.grouping
-    return run_summary(target, statement, context, work)

@@ -8,13 +8,12 @@ outcome that has been met and a plan at each end. Any other outcome, and any fau
 
 from collections.abc import Hashable, Sequence
 from datetime import datetime
-from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import astuple
 
 from wowquery.ir.conditions import Condition
-from wowquery.language.queries import Query
+from wowquery.language.queries import Query, RecordQuery
 from wowquery.model.commits import AggregateKey
 from wowquery.planning.access import Access
 from wowquery.planning.context import PlanContext, RecordRules
@@ -26,6 +25,7 @@ from wowquery.planning.shape_keys import NotCached, split_query
 MAX_BYTES = 16_000_000
 """About how much a plane's cache holds. A cache that is full starts again."""
 _BYTES_PER_PART = 200
+"""For each part of a shape, each value, and each segment of a projection's paths."""
 
 
 class _Step(Struct):
@@ -94,19 +94,22 @@ class PlanCache:
         recording = context.recording = Recording(operands)
         planned = plan(query, context)
         context.recording = None
-        if recording.is_repeatable:
+        if recording.is_repeatable and self._make_room(_size_of(query, parts, context)):
             self._keep(key, recording, planned, context)
         return planned, context
 
-    def _keep(self, key: tuple[Any, ...], recording: Recording, planned: Plan, context: PlanContext) -> None:
-        """Adds the branch that a recording took to its shape's tree."""
-        size = len(repr(key[3:])) + _BYTES_PER_PART * (len(key) + len(context.values))
+    def _make_room(self, size: int) -> bool:
+        """Counts a plan of this size in, unless it is too large to keep."""
+        if size > MAX_BYTES // 100:
+            return False
         if self._bytes + size > MAX_BYTES:
             self._shapes.clear()
             self._bytes = 0
-        if size > MAX_BYTES // 100:
-            return
         self._bytes += size
+        return True
+
+    def _keep(self, key: Hashable, recording: Recording, planned: Plan, context: PlanContext) -> None:
+        """Adds the branch that a recording took to its shape's tree."""
         shape = self._shapes.get(key)
         root: dict[Hashable, _Step | _End] = {} if shape is None else {None: shape.first}
         branches, values, bound = root, context.values, 0
@@ -120,6 +123,15 @@ class PlanCache:
         first = root[None]
         assert isinstance(first, _Step)
         self._shapes[key] = _Shape(first, context.joined | context.included)
+
+
+def _size_of(query: Query, shape: Sequence[object], context: PlanContext) -> int:
+    """Returns about how many bytes a planned query takes in the cache."""
+    size = len(repr(shape)) + _BYTES_PER_PART * (len(shape) + len(context.values))
+    if isinstance(query, RecordQuery) and query.projection is not None:
+        paths = *query.projection.include, *query.projection.exclude
+        size += _BYTES_PER_PART * sum([path.count(".") + 1 for path in paths])
+    return size
 
 
 def _repeat(node: _Step | _End | None, operands: Sequence[object], context: PlanContext) -> Plan | None:

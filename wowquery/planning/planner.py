@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from wowquery.errors import InvalidQuery
 from wowquery.ir.conditions import Condition, Field, Slot
-from wowquery.ir.statements import CountStatement, JoinedModel, Order, Select
+from wowquery.ir.statements import CountStatement, JoinedModel, Order, Select, Statement
 from wowquery.language.queries import (
     AggregateQuery,
     CountQuery,
@@ -81,6 +81,13 @@ class RowsPlan(Struct):
 
 
 Plan: TypeAlias = RowsPlan | CountPlan | AggregationPlan
+
+
+def statement_of(planned: Plan) -> Statement:
+    """Returns the statement that gives a plan's answer. For a page that is its rows, not its total."""
+    if isinstance(planned, RowsPlan):
+        return planned.select
+    return planned.count if isinstance(planned, CountPlan) else planned.grouping
 
 
 def plan(query: Query | ChunkQuery, context: PlanContext) -> Plan:

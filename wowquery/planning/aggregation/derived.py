@@ -163,20 +163,27 @@ def _value_test(
 ) -> Callable[[Any], bool]:
     match node:
         case HavingCondition():
-            compare, key = COMPARISONS[node.operator], _key(shape, node.value, "value")
+            compare, key = COMPARISONS[node.operator], _key(shape, node.value, "value", context)
             return lambda value: compare(value, key)
         case HavingBetween():
-            lower, upper = _key(shape, node.lower, "lower"), _key(shape, node.upper, "upper")
+            lower, upper = (
+                _key(shape, node.lower, "lower", context),
+                _key(shape, node.upper, "upper", context),
+            )
             return lambda value: lower <= value <= upper
         case HavingIn():
             context.count_values(len(node.values))
-            return frozenset(_key(shape, value, "values") for value in node.values).__contains__
+            return frozenset(_key(shape, value, "values", context) for value in node.values).__contains__
         case _:
             assert_never(node)
 
 
-def _key(shape: Scalar, operand: object, member: str) -> Any:
-    """Returns an operand in the form in which it is compared with a metric of this shape."""
+def _key(shape: Scalar, operand: object, member: str, context: PlanContext) -> Any:
+    """Returns an operand in the form in which it is compared with a metric of this shape.
+
+    Text is also bound, though no statement uses it. Equal queries are told by their values and their `repr`,
+    and a subclass of `str` may keep its text out of that.
+    """
     # A sum may be beyond every key of its field, so a number is kept as it is.
     if shape.type in NUMBERS and isinstance(operand, int | float | Decimal) and not isinstance(operand, bool):
         needs_number = as_written(operand)
@@ -191,6 +198,8 @@ def _key(shape: Scalar, operand: object, member: str) -> Any:
             f"{quote_operand(operand)} does not suit the metric: give {wanted(shape)}",
             member,
         )
+    if isinstance(key, str):
+        context.slot(key)
     return key
 
 
