@@ -32,10 +32,10 @@ class ProjectionFollower(Follower[A_co], Generic[A_co]):
         return not has_taken(self._positions, self.required)
 
     def require(self, log: str, position: int) -> None:
-        """Have later reads see a log up to a position. A live query is answered again at once."""
-        if position > self.required.get(log, 0):
+        """Have later reads see a log up to a position. Live queries that it may touch run at once."""
+        if position > (known := self.required.get(log, 0)):
             self.required[log] = position
-            if self.watchers:
+            if self.watchers.may_want(log, known, position):
                 self.poll.wake()
 
     async def refresh(self) -> Head:
