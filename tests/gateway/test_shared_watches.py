@@ -29,6 +29,8 @@ from tests.gateway.shop import (
     until,
 )
 from wowquery import Caller, F, QueryFailed
+from wowquery.ir.statements import Capabilities, Feature
+from wowquery.stores.memory.records import MemoryRecords
 
 LIST = {"kind": "list"}
 NO_POLLS = {"watch": {"poll-interval": "1h"}}
@@ -87,6 +89,22 @@ async def test_a_query_of_ids_that_includes_its_own_model_follows_the_other_aggr
         [answers] = await opened(acme(plane, customers).watch(bob))
         await store(plane, customers, {"ann": Customer("Anna")})
         assert (await coming(answers))["refs"]["parent"]["state"]["name"] == "Anna"
+
+
+@pytest.mark.parametrize("process", [0, 1])
+async def test_a_write_while_it_looks_up_whose_events_it_sees_runs_a_query_again(process, tap, monkeypatch):
+    monkeypatch.setattr(MemoryRecords, "capabilities", Capabilities({Feature.JOIN: "it cannot"}))
+    shared = {"stores": {"main": {"url": f"memory://whose-events-{process}"}}}
+    async with shop(wow=shared, query=NO_POLLS) as plane, shop(wow=shared) as other:
+        events = plane.api.of(Caller(tenant="acme", owner="ann")).events("shop.order")
+        answers = events.watch({"kind": "count", "filter": F.aggregate_id == "new"})
+        tap.gate.clear()
+        first = coming(answers)
+        await until(lambda: tap.calls)
+        await place((plane, other)[process], "new", owner="ann")
+        tap.gate.set()
+        assert (await first)["count"] == 0
+        assert (await coming(answers))["count"] == 1
 
 
 async def test_a_checkpoint_that_was_read_just_before_a_write_runs_no_query(tap):

@@ -23,6 +23,7 @@ from wowquery.language.queries import Query
 from wowquery.planning.access import Access
 from wowquery.planning.context import PlanContext
 from wowquery.planning.planner import Plan
+from wowquery.planning.scope import needs_ids, tenants_of
 from wowquery.projections.log_reading import FollowerStopped
 from wowquery.projections.set_aside import AggregateSetAside
 from wowquery.settings.sections.query import WatchProperties
@@ -106,14 +107,28 @@ class LiveQuery:
         """Take the read path for an answer that is no older than `since`. The first has `None`."""
         async with AsyncExitStack() as turn:
             await turn.enter_async_context(self._live_queries.take_turn(self._target.permits))
-            read = partial(self._read, since, turn)
+            read = partial(self._read, since, turn, self._listen_while_planning(turn))
             now = self._live_queries.now(since)
             return await self._path.run(self._target, self._query, self._access, read, now)
+
+    def _listen_while_planning(self, exits: AsyncExitStack) -> asyncio.Event:
+        """Return an event that is set if a write may have outdated the plan, before its run listens.
+
+        For a store with no joins, planning a query of events looks up which aggregates the caller sees.
+        """
+        written, rules = asyncio.Event(), self._target.declared_rules
+        if needs_ids(rules, self._access):
+            interests = [(tenant, None) for tenant in tenants_of(rules, self._access) or [None]]
+            for follower in self._target.snapshots_beside_log.followers:
+                follower.watchers.add(written.set, interests)
+                exits.callback(follower.watchers.discard, written.set)
+        return written
 
     async def _read(
         self,
         since: float | None,
         turn: AsyncExitStack,
+        written_while_planning: asyncio.Event,
         planned: Plan,
         context: PlanContext,
         read: Callable[[], Awaitable[Answer]],
@@ -127,6 +142,8 @@ class LiveQuery:
             shared = await self._runs.find(key, since)
         run, call = shared or self._runs.start(key, self._target, planned, context, read)
         self._move_to(run)
+        if context.visible_keys is not None and written_while_planning.is_set():
+            run.outdate()
         if shared:
             await turn.aclose()
         result = await call.result()
