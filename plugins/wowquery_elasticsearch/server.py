@@ -172,8 +172,6 @@ class ServerApi:
         summary = f"status {status}{''.join(f', {type_}' for type_ in types)}"
         if status in (401, 403) and "cluster_block_exception" not in types:
             return StorageFailed(f"{self.label} denied access ({summary}): check its user or api-key")
-        if 300 <= status < 400:
-            return StorageFailed(f"{self.label} answered with a redirect ({summary}): give its final url")
         if NO_INDEX in types:
             return StorageFailed(
                 f'{self.label} lacks an index that it needs: start once with wow.ddl = "auto" to create it'

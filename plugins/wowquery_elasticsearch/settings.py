@@ -17,7 +17,6 @@ from elasticsearch.serializer import JsonSerializer
 from wowquery.settings import Doc, Positive, Properties, Secret, Url
 from wowquery.settings.properties import ByteSize
 from wowquery.spi.store import StoreContext
-from wowquery_elasticsearch.node import HttpNode
 
 _PORTS = {"http": 9200, "https": 443}
 _URL_ADVICE = (
@@ -76,7 +75,6 @@ def client_for(context: StoreContext, key: str, url: Url) -> AsyncElasticsearch:
         # Encoded here, since the client fails on a user or a password that is not ASCII.
         basic_auth=b64encode(f"{user}:{password}".encode()).decode() if user else None,
         connections_per_node=max(context.properties.pool_size // len(nodes), 1),
-        node_class=HttpNode,
         meta_header=False,
         serializer=_MsgspecSerializer(),
         # One try for each node, or for a lone one a second, in case it had closed an idle connection.

@@ -1,6 +1,7 @@
 """The plugin class for `elasticsearch://` and `opensearch://` URLs, each also with `+https`."""
 
-from contextlib import AsyncExitStack
+import asyncio
+from contextlib import AsyncExitStack, suppress
 from typing import Any
 
 from elasticsearch import AsyncElasticsearch
@@ -12,6 +13,8 @@ from wowquery_elasticsearch.indexes import MAX_PREFIX_LENGTH
 from wowquery_elasticsearch.server import ServerApi
 from wowquery_elasticsearch.settings import SearchOptions, client_for
 from wowquery_elasticsearch.views import SearchViews
+
+_CLOSE_TIMEOUT = 1.0
 
 
 class SearchStore(Store):
@@ -56,7 +59,7 @@ class SearchStore(Store):
         name = self.context.name
         if client is None:
             client = client_for(self.context, key, url)
-            self._exits.push_async_callback(client.close)
+            self._exits.push_async_callback(_close, client)
         elif not isinstance(client, AsyncElasticsearch):
             raise SettingsError(
                 f"the client of wow.stores.{name} is a {type(client).__name__}: give an AsyncElasticsearch"
@@ -65,3 +68,10 @@ class SearchStore(Store):
         server = ServerApi(client, name, self.context.write_timeout, long_timeout)
         self._exits.push_async_callback(server.wait_for_cleanup)
         return server
+
+
+async def _close(client: AsyncElasticsearch) -> None:
+    """Close a client, with a time limit: a silent server never answers the end of a TLS connection."""
+    with suppress(TimeoutError):
+        async with asyncio.timeout(_CLOSE_TIMEOUT):
+            await client.close()

@@ -71,17 +71,16 @@ class SearchView(View):
             return (await alias.retry_if_replaced(alias.progress)).value.checkpoint
 
     async def load(self, keys: Collection[AggregateKey]) -> Mapping[AggregateKey, bytes]:
-        """Leaves out a record that was too large to copy, so the follower folds its history again.
-
-        It does the same for one that it is given too old, as when it takes over another process's build.
-        """
+        """Leaves out a record that was too large to copy, so the follower folds its history again."""
         wanted = {aggregate_digest(key): key for key in keys}
         ids, found = list(map(snapshot_id, wanted)), {}
         async with self._server.deadline():
-            if (built := self._unrefreshed) is not None:
-                last = row_aggregate_digest(built.last_row)
-                if wanted.keys() == {last} and await self.checkpoint() == built.checkpoint:
-                    return {wanted[last]: built.last_row.record}
+            # A build's latest batches, which may be another process's, are not refreshed yet.
+            if (checkpoint := await self.checkpoint()).cursor is not None:
+                if (own := self._unrefreshed) and own.checkpoint == checkpoint:
+                    last = row_aggregate_digest(own.last_row)
+                    if wanted.keys() == {last}:
+                        return {wanted[last]: own.last_row.record}
                 await self._fresh.retry_if_replaced(partial(self._server.refresh, self._fresh.name))
             for start in range(0, len(ids), PAGE_SIZE):
                 some = ids[start : start + PAGE_SIZE]

@@ -6,8 +6,8 @@
 - `registry` has the document of each model, with its log's head and its generations' checkpoints.
 - `transactions` locks those documents to write, and `monitor` ends a lock holder that has stalled.
 - `documents` and `indexes` define what is stored, `ddl` creates it, and `migration` upgrades it.
-- `connection` adds deadlines and cancellation to a client, and `commands` sends its reads. `drivers` hides
-  how PyMongo and Motor differ, and `errors` translates their errors.
+- `connection` adds deadlines and cancellation to a client. `drivers` hides how PyMongo and Motor differ,
+  and `errors` translates their errors.
 """
 
 from wowquery_mongo.store import MongoStore

@@ -8,7 +8,6 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from contextlib import asynccontextmanager, suppress
-from functools import partial
 from hashlib import blake2b
 from typing import Any, Self, TypeAlias, TypeVar
 
@@ -22,14 +21,12 @@ from pymongo.read_concern import ReadConcern
 
 from wowquery import StorageUnavailable
 from wowquery.spi.store import StoreContext
-from wowquery_mongo.commands import from_any_server, from_only_server, read_command, time_limit
 from wowquery_mongo.documents import Document, Pipeline
 from wowquery_mongo.drivers import Client, drop_connections, maybe_await, pool_size
 from wowquery_mongo.errors import (
     DRIVER_ERRORS,
     SNAPSHOT_UNAVAILABLE,
     code_of,
-    is_retryable_read,
     lacks_sessions,
     safe_cause,
     translate_connect_error,
@@ -43,6 +40,17 @@ SessionAction: TypeAlias = Callable[[Session], Awaitable[T]]
 
 MAJORITY = WriteConcern("majority", wtimeout=60_000, j=True)
 
+_FIND_STAGES = {
+    "$match": "filter",
+    "$sort": "sort",
+    "$skip": "skip",
+    "$limit": "limit",
+    "$project": "projection",
+}
+"""The stages that `find` can run, in the order in which it runs them, with its argument for each."""
+# A batch ends at 16 MB anyway. Left alone, the first would end at 101 documents.
+_BATCH_SIZE = 1_000_000
+_MAX_TIME_MS = 2**31 - 1
 _TAG_LENGTH = 6
 # In seconds.
 _RETRY_PAUSES = 0.0, 0.02, 0.2
@@ -80,8 +88,9 @@ class MongoConnection:
         )
         self._external = external
         self.is_primary = primary
-        self._retries_reads = client.options.retry_reads
+        self._read_database = self.database
         self._query_slots = asyncio.Semaphore(query_connections(self.size))
+        self._read_collections: dict[str, Collection] = {}
         self._latest_read_time: Timestamp | None = None
         self._idle_sessions: list[Session] = []
         self._background: set[asyncio.Task[None]] = set()
@@ -98,6 +107,8 @@ class MongoConnection:
         self.router = hello.get("msg") == "isdbgrid"
         # A replica set's member gives no `setName` until it has loaded its configuration.
         self.standalone = not self.router and "setName" not in hello and "isreplicaset" not in hello
+        if not self.standalone:
+            self._read_database = self.database.with_options(read_concern=ReadConcern("snapshot"))
 
     async def close(self) -> None:
         """End the sessions and close the client. It returns in a few seconds even if the server is silent."""
@@ -108,8 +119,9 @@ class MongoConnection:
                     await self._end_session(self._idle_sessions.pop())
         if not self._external:
             await drop_connections(self.client, busy=True)
-            # Closing sends a command, and would wait long for a server that is gone.
-            with pymongo.timeout(_CLOSE_TIMEOUT):
+            # Closing sends a command, and would wait long for a server that is gone. At the interpreter's
+            # exit it cannot connect to send it, as no thread can be had to look up the host.
+            with pymongo.timeout(_CLOSE_TIMEOUT), suppress(RuntimeError):
                 await maybe_await(self.client.close())
 
     @asynccontextmanager
@@ -154,7 +166,7 @@ class MongoConnection:
 
         They come from one snapshot of what a majority holds, unless the server is standalone.
         """
-        return await self.run(partial(self._fetch, read_command(name, pipeline) | options))
+        return await self.run(self._read_action(name, pipeline, None, options))
 
     async def query(
         self, name: str, pipeline: Pipeline, timeout: float | None, at: Timestamp | None = None
@@ -164,14 +176,8 @@ class MongoConnection:
         Queries with the same `at`, from `snapshot_time`, read the same snapshot.
         """
         options = {} if at is None else {"readConcern": {"level": "snapshot", "atClusterTime": at}}
-        return await self.run_query(read_command(name, pipeline) | options, timeout)
-
-    async def run_query(self, command: Document, timeout: float | None) -> list[Document]:
-        """`query`, for a pipeline that is already a `read_command`."""
-        if timeout is not None:
-            command = {**command, "maxTimeMS": time_limit(timeout)}
         async with self._query_slots:
-            return await self.run_untimed(partial(self._fetch, command), query=True)
+            return await self.run_untimed(self._read_action(name, pipeline, timeout, options), query=True)
 
     async def snapshot_time(self, name: str, tenant: str | None) -> Timestamp | None:
         """The time of the snapshot that a query of a collection would read now. A standalone has none.
@@ -180,8 +186,9 @@ class MongoConnection:
         """
         if self.standalone:
             return None
+        after = {} if self._latest_read_time is None else {"afterClusterTime": self._latest_read_time}
         nothing = {"_id": None} if tenant is None else {"tenantId": tenant, "aggregateId": None}
-        command = {"find": name, "filter": nothing, "readConcern": self._read_concern()}
+        command = {"find": name, "filter": nothing, "readConcern": {"level": "snapshot", **after}}
         preference = self.database.read_preference
         async with self._query_slots:
             reply = await self.run_untimed(
@@ -190,32 +197,30 @@ class MongoConnection:
         time: Timestamp = reply["cursor"]["atClusterTime"]
         return time
 
-    def _read_concern(self) -> Document:
-        if self._latest_read_time is None:
-            return {"level": "snapshot"}
-        return {"level": "snapshot", "afterClusterTime": self._latest_read_time}
+    def _read_action(
+        self, name: str, pipeline: Pipeline, timeout: float | None, options: Document
+    ) -> SessionAction[list[Document]]:
+        if (collection := self._read_collections.get(name)) is None:
+            collection = self._read_collections[name] = self._read_database[name]
 
-    async def _fetch(self, command: Document, session: Session) -> list[Document]:
-        """Run a `read_command`, and once more if its server was lost, as the driver does with its own."""
-        fetch = from_only_server if self.is_primary and not self.router else from_any_server
-        concern = {} if self.standalone or "readConcern" in command else {"readConcern": self._read_concern()}
-        # Each try gets a copy, since the driver adds to it.
-        try:
-            found = await fetch(self.database, command | concern, session)
-        except PyMongoError as error:
-            if not self._retries_reads or not is_retryable_read(error):
-                raise
-            found = await fetch(self.database, command | concern, session)
-        if not self.is_primary and (time := session.operation_time):
-            # The next read may go to another secondary, which must not be further behind.
-            self._latest_read_time = max(time, self._latest_read_time or time)
-        return found
+        async def read(session: Session) -> list[Document]:
+            if self._latest_read_time is not None:
+                session.advance_operation_time(self._latest_read_time)
+            found = await fetch_all(collection, pipeline, session, timeout, **options)
+            if not self.is_primary and (time := session.operation_time):
+                # The next read may go to another secondary, which must not be further behind.
+                self._latest_read_time = max(time, self._latest_read_time or time)
+            return found
+
+        return read
 
     async def take_session(self) -> Session:
         """Take an idle session, or start one that carries the store's tag."""
         if self._idle_sessions:
             return self._idle_sessions.pop()
-        session: Session = await maybe_await(self.client.start_session(causal_consistency=False))
+        session: Session = await maybe_await(
+            self.client.start_session(causal_consistency=not self.is_primary)
+        )
         self.session_tag.add_to(session)
         return session
 
@@ -326,6 +331,37 @@ class BorrowedSession:
 def query_connections(pool_size: int) -> int:
     """How many of a pool's connections queries may use. The rest are for writes and for kills."""
     return max(1, pool_size * 3 // 4)
+
+
+async def fetch_all(
+    collection: Collection, pipeline: Pipeline, session: Session, timeout: float | None = None, **options: Any
+) -> list[Document]:
+    """Run a pipeline in a session and return all its documents. `timeout` is the server's time limit."""
+    limit = None if timeout is None else min(int(timeout * 1000) + 1, _MAX_TIME_MS)
+    # The driver takes a read concern for one call only in an aggregation.
+    if "readConcern" not in options and (find := _as_find(pipeline)) is not None:
+        cursor = collection.find(
+            **find, batch_size=_BATCH_SIZE, max_time_ms=limit, allow_disk_use=True, session=session, **options
+        )
+        return await cursor.to_list(None)
+    if limit is not None:
+        options["maxTimeMS"] = limit
+    found = collection.aggregate(
+        pipeline, session=session, batchSize=_BATCH_SIZE, allowDiskUse=True, **options
+    )
+    documents: list[Document] = await (await maybe_await(found)).to_list(None)
+    return documents
+
+
+def _as_find(pipeline: Pipeline) -> Document | None:
+    """The arguments of an equivalent `find`, which the server starts sooner, or `None` if there is none."""
+    arguments, allowed = {}, iter(_FIND_STAGES)
+    for stage in pipeline:
+        [(name, operand)] = stage.items()
+        if name not in allowed:
+            return None
+        arguments[_FIND_STAGES[name]] = operand
+    return arguments
 
 
 class SessionTag:

@@ -22,10 +22,28 @@ SNAPSHOT_UNAVAILABLE = 246
 INTERRUPTED = 11601
 _CONVERSION_FAILURE = 241
 
-# A host is unreachable, shutting down, or no longer the primary.
-_LOST_SERVER_CODES = {6, 7, 89, 91, 134, 189, 262, 9001, 10107, 11600, 11602, 13435, 13436}
-# Or a lock, a server or a majority was not to be had in time.
-_UNAVAILABLE_CODES = _LOST_SERVER_CODES | {24, 46, 64, 133, 202, SNAPSHOT_UNAVAILABLE, INTERRUPTED}
+# A host is unreachable, shutting down, or no longer the primary; or a majority did not answer in time.
+_UNAVAILABLE_CODES = {
+    6,
+    7,
+    24,
+    46,
+    64,
+    89,
+    91,
+    133,
+    134,
+    189,
+    202,
+    262,
+    9001,
+    10107,
+    11600,
+    11602,
+    13435,
+    13436,
+}
+_UNAVAILABLE_CODES |= {SNAPSHOT_UNAVAILABLE, INTERRUPTED}
 _ADVICE = {
     13: "the user lacks a privilege, or the URL names no user",
     15: "the document or the query is nested too deeply",
@@ -53,13 +71,6 @@ def is_transient(error: Exception) -> bool:
     """Whether the server undid a transaction, which may succeed if it is run again."""
     lost = isinstance(error, errors.ServerSelectionTimeoutError)
     return has_label(error, "TransientTransactionError") and not lost
-
-
-def is_retryable_read(error: Exception) -> bool:
-    """Whether a read lost its server, so that another connection or a new primary may answer it at once."""
-    if isinstance(error, errors.ServerSelectionTimeoutError):
-        return False
-    return isinstance(error, errors.ConnectionFailure) or code_of(error) in _LOST_SERVER_CODES
 
 
 def lacks_sessions(error: Exception) -> bool:

@@ -15,8 +15,7 @@ from pymongo.errors import OperationFailure
 from pymongo.read_concern import ReadConcern
 
 from wowquery import WowError
-from wowquery_mongo.commands import aggregate
-from wowquery_mongo.connection import MongoConnection, Session
+from wowquery_mongo.connection import MongoConnection, Session, fetch_all
 from wowquery_mongo.documents import Document, Pipeline
 from wowquery_mongo.errors import UNAUTHORIZED
 
@@ -102,7 +101,7 @@ class OperationMonitor:
         """The server's current operations, passed through these stages."""
 
         async def current(session: Session) -> list[Document]:
-            return await aggregate(self._admin, [{"$currentOp": self._current_op_options}, *stages], session)  # type: ignore[arg-type]
+            return await fetch_all(self._admin, [{"$currentOp": self._current_op_options}, *stages], session)  # type: ignore[arg-type]
 
         async def as_permitted(session: Session) -> list[Document]:
             try:

@@ -21,7 +21,6 @@ from wowquery.spi.store import Capabilities, Records, Schema, StoreExplanation
 from wowquery.stores.shared.indexes import needs_full_scan
 from wowquery.stores.shared.references import filtered_by_semi_joins
 from wowquery.stores.shared.templates import Templates
-from wowquery_mongo.commands import read_command
 from wowquery_mongo.compiler.group_keys import decode_key
 from wowquery_mongo.compiler.groupings import RECHECK, GroupingPipeline
 from wowquery_mongo.compiler.matches import PipelineTarget
@@ -138,9 +137,9 @@ class MongoRecords(Records):
             return found
         while True:
             connection, target = await locator.target(bindings.fresh)
-            command = self._command(pipeline, shape, bindings.values, target)
+            stages = self._compiled(pipeline, shape, bindings.values, target)
             try:
-                found = await connection.run_query(command, bindings.timeout)
+                found = await connection.query(target.collection, stages, bindings.timeout)
             except QueryFailed:
                 if not await locator.was_replaced(target, bindings.fresh):
                     raise
@@ -150,15 +149,13 @@ class MongoRecords(Records):
                 if complete or not await locator.was_replaced(target, bindings.fresh):
                     return found
 
-    def _command(
+    def _compiled(
         self, pipeline: _Compiler, shape: Hashable | None, values: Sequence[Any], target: PipelineTarget
-    ) -> Document:
-        def compiler(values: Sequence[Any]) -> Document:
-            return read_command(target.collection, pipeline(values, target))
-
+    ) -> Pipeline:
         if shape is None or target.up_to is not None:
-            return compiler(values)
-        return self._templates.compiled((shape, target.collection, target.snapshots), values, compiler)
+            return pipeline(values, target)
+        key = shape, target.collection, target.snapshots
+        return self._templates.compiled(key, values, lambda it: pipeline(it, target))
 
 
 def _grouping_pipeline(groups: GroupingPipeline, _: Sequence[Any], target: PipelineTarget) -> Pipeline:

@@ -13,7 +13,7 @@ from msgspec.structs import asdict
 from wowquery import StorageFailed
 from wowquery.spi.store import Checkpoint, Head, StoreContext
 from wowquery_mongo.compiler.terms import Term, literal, when
-from wowquery_mongo.connection import MongoConnection
+from wowquery_mongo.connection import MongoConnection, fetch_all
 from wowquery_mongo.documents import Document, GenerationCollections, Pipeline, collection_stem
 from wowquery_mongo.monitor import OperationMonitor
 from wowquery_mongo.transactions import TransactionRunner
@@ -78,7 +78,7 @@ class ModelRegistry:
         Behind a router that is quicker than a snapshot, which waits for an idle shard to catch up.
         """
         pipeline: Pipeline = [{"$match": {"_id": {"$in": list(models)}}}]
-        found = await self.primary.read(self.models.name, pipeline, readConcern={})
+        found = await self.primary.run(lambda session: fetch_all(self.models, pipeline, session, None))
         return {each["_id"]: entries_of(each) for each in found}
 
     async def update(self, where: Document, update: Document | Pipeline) -> bool:

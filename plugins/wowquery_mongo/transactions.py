@@ -23,13 +23,13 @@ from pymongo.errors import (
 from pymongo.read_concern import ReadConcern
 
 from wowquery import OutcomeUnknown, WowError
-from wowquery_mongo.commands import from_any_server, read_command
 from wowquery_mongo.connection import (
     MAJORITY,
     BorrowedSession,
     Collection,
     MongoConnection,
     Session,
+    fetch_all,
 )
 from wowquery_mongo.documents import Document, Pipeline
 from wowquery_mongo.drivers import drop_connections, forget_transaction, maybe_await
@@ -146,8 +146,8 @@ class ModelLockTransaction:
 
     async def read(self, name: str, pipeline: Pipeline) -> list[Document]:
         """Run a pipeline on the collection `name`, inside the transaction."""
-        database, command = self._connection.database, read_command(name, pipeline)
-        return await self._borrowed.step(lambda session: from_any_server(database, command, session))
+        collection = self._connection.database[name]
+        return await self._borrowed.step(lambda session: fetch_all(collection, pipeline, session))
 
     async def commit(self, requests: WriteRequests) -> None:
         """Send the writes and commit them, asking again until the server says what became of the commit."""

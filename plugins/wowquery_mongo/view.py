@@ -18,9 +18,8 @@ from wowquery.spi.store import (
     View,
 )
 from wowquery.stores.shared.owners import OwnerLookups
-from wowquery_mongo.commands import aggregate
 from wowquery_mongo.compiler.terms import when
-from wowquery_mongo.connection import Session
+from wowquery_mongo.connection import Session, fetch_all
 from wowquery_mongo.ddl import ensure_collection
 from wowquery_mongo.documents import (
     DIGESTS,
@@ -251,7 +250,7 @@ class MongoView(View):
             ]
 
             async def merge(session: Session, pipeline: Pipeline = pipeline) -> None:
-                await aggregate(registry.models, pipeline, session, comment=comment)
+                await fetch_all(registry.models, pipeline, session, comment=comment)
 
             await registry.primary.run(merge)
 

@@ -6,11 +6,9 @@ import time
 import pytest
 from msgspec.structs import replace
 
-from tests.forgetting.people import Issued, invoices, plane_at, states
 from tests.plugins.elasticsearch.copies import orders, strong
 from tests.plugins.sql.shop import Order, ids, save, save_all, snapshots
-from wowquery import Commit, F, NotCaughtUp, StorageFailed
-from wowquery.projections import applier, batch_applier
+from wowquery import F, NotCaughtUp, StorageFailed
 from wowquery.testing.kit.stored import (
     LIVE,
     LIVE_EVENTS,
@@ -24,7 +22,6 @@ from wowquery.testing.kit.stored import (
     stored_records,
     tombstone,
 )
-from wowquery_elasticsearch.view import SearchView
 
 
 async def test_one_refused_item_of_a_bulk_write_holds_the_checkpoint_back(copy):
@@ -102,22 +99,14 @@ async def test_an_erasure_finds_the_event_records_that_a_build_has_not_refreshed
         assert await stored_records(view) == records_of(event_record(kept))
 
 
-async def test_a_build_that_is_given_an_old_snapshot_folds_the_aggregate_again(copy, monkeypatch):
-    """As when it takes over from another process, whose last batches no search finds yet."""
-    async with plane_at(copy.log_url) as plane:
-        await plane.append_all(invoices, [Commit("i", [Issued(name)]) for name in "abcdefg"])
-    monkeypatch.setattr(batch_applier, "BATCH_SIZE", 2)
-    monkeypatch.setattr(applier, "BATCH_SIZE", 2)
-    loads = []
-
-    async def load(view, keys, load=SearchView.load):
-        loads.append(await load(view, keys))
-        return loads[0]
-
-    monkeypatch.setattr(SearchView, "load", load)
-    async with plane_at(copy.log_url, copy={"url": copy.url, "prefix": copy.prefix, "replicas": 0}) as plane:
-        assert await states(plane, strong=True) == {"i": ("g", 7)}
-    assert len(loads) >= 3
+async def test_a_build_that_is_taken_over_loads_what_the_first_builder_has_not_refreshed(copy):
+    first, second = commit(1, "a"), commit(2, "a", 2)
+    async with copy.views() as mine, copy.views() as theirs:
+        view, other = await mine.view(LIVE), await theirs.view(LIVE)
+        await build(view, first)
+        assert await other.load([first.key]) == {first.key: snapshot(first).record}
+        await build(other, second)
+        assert await view.load([first.key]) == {first.key: snapshot(second).record}
 
 
 async def test_a_poll_is_one_request_and_a_touch_two(copy, proxy):

@@ -1,6 +1,9 @@
 """Settings, clients, limits and what is left in the database."""
 
 import asyncio
+import os
+import subprocess
+import sys
 from urllib.parse import urlsplit
 
 import pytest
@@ -225,3 +228,22 @@ def holds_a_snapshot(server, prefix=""):
     url = f"{server.url}?directConnection=true&readConcernLevel=majority"
     with database(url) as own:
         return any(own[name].find_one() for name in collections(url, "snapshots") if name.startswith(prefix))
+
+
+LEFT_OPEN = """
+import os, sys
+from tests.accounts import Deposited, accounts
+from tests.planes import plane_for
+
+plane = plane_for([accounts], stores={"main": {"url": sys.argv[1]}}).blocking()
+plane.append(accounts, "a", [Deposited(1)])
+if os.fork():
+    print(os.wait()[1], plane.api.trusted().strong().snapshots(accounts).get("a").state.balance)
+"""
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="no fork here")
+def test_a_blocking_plane_that_is_left_open_lets_its_process_and_a_forked_child_exit_quietly(mongo_url):
+    command = [sys.executable, "-W", "ignore::DeprecationWarning", "-c", LEFT_OPEN, mongo_url]
+    run = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    assert (run.stdout, run.stderr, run.returncode) == ("0 1\n", "", 0)

@@ -5,8 +5,6 @@ import threading
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
 from contextlib import nullcontext, suppress
 from contextvars import copy_context
-from importlib import import_module
-from importlib.util import find_spec
 from itertools import islice
 from typing import Any, Generic, TypeVar, TypeVarTuple
 
@@ -121,7 +119,8 @@ class LoopThread(LoopCaller):
     """A thread that runs an event loop until it is closed."""
 
     def __init__(self) -> None:
-        super().__init__(new_event_loop())
+        # Not uvloop's, which can crash a forked child at its exit, and aborts a process that has no stdin.
+        super().__init__(asyncio.new_event_loop())
         self._thread = threading.Thread(target=self._run, name="wowquery", daemon=True)
         self._thread.start()
 
@@ -140,14 +139,6 @@ class LoopThread(LoopCaller):
         finally:
             for call in list(self._running_calls):
                 call.finish()
-
-
-def new_event_loop() -> asyncio.AbstractEventLoop:
-    """Make uvloop's event loop where that is installed, and otherwise asyncio's."""
-    loop: asyncio.AbstractEventLoop = import_module(
-        "uvloop" if find_spec("uvloop") else "asyncio"
-    ).new_event_loop()
-    return loop
 
 
 def _running_loop() -> asyncio.AbstractEventLoop | None:

@@ -6,11 +6,12 @@ import signal
 import socket
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
+from importlib import import_module
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from wowquery.api.blocking.loop_thread import new_event_loop
 from wowquery.cli.failures import CommandError
 from wowquery.cli.output import print_message
 from wowquery.cli.project import Project, models_of
@@ -59,9 +60,17 @@ def run_server(
     """
     logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
     logging.getLogger("wowquery.audit").setLevel(logging.INFO)
-    with _listen(host, port) as listener, asyncio.Runner(loop_factory=new_event_loop) as runner:
+    with _listen(host, port) as listener, asyncio.Runner(loop_factory=_new_loop) as runner:
         runner.run(_serve(plane_context, caller, listener, announce))
     print_message("Stopped.")
+
+
+def _new_loop() -> asyncio.AbstractEventLoop:
+    """Make uvloop's event loop where that is installed, and otherwise asyncio's."""
+    loop: asyncio.AbstractEventLoop = import_module(
+        "uvloop" if find_spec("uvloop") else "asyncio"
+    ).new_event_loop()
+    return loop
 
 
 async def _serve(

@@ -50,9 +50,7 @@ class OwnerLookups(Records):
         self.inner = records
         self._snapshots = snapshots
         self._slow_joins = slow_joins
-        self._mostly_unowned: MutableMapping[object, bool] = TTLCache(
-            _REMEMBERED_TENANTS, _REMEMBERED_SECONDS
-        )
+        self._mostly_unowned: MutableMapping[int, bool] = TTLCache(_REMEMBERED_TENANTS, _REMEMBERED_SECONDS)
 
     async def select(self, select: Select, bindings: Bindings) -> Sequence[bytes]:
         if test := self._owner_test(select.where):
@@ -100,15 +98,16 @@ class OwnerLookups(Records):
         scanned: Condition
         tenants: Sequence[Compare | In]
         scanned, tenants = _as_scan(where, test)
-        tenant_ids = tuple([bindings.values[each.slot] for each in tenants])
-        if not tenants or (len(cases) > 1 and tenant_ids in self._mostly_unowned):
+        # A hash, since the operands may be long. A collision only costs a scan.
+        key = hash(tuple([bindings.values[each.slot] for each in tenants]))
+        if not tenants or (len(cases) > 1 and key in self._mostly_unowned):
             return structs.replace(statement, where=scanned), bindings
         slot, found, total = len(bindings.values), [], 0
         for case in reversed(cases):
             if matches := await self._count_up_to(MAX_LOOKED_UP, (*tenants, case), bindings):
                 found.append(case)
             if isinstance(case, IsNull) and await self._are_most(matches, tenants, bindings):
-                self._mostly_unowned[tenant_ids] = True
+                self._mostly_unowned[key] = True
                 return structs.replace(statement, where=scanned), bindings
             if (total := total + matches) >= MAX_LOOKED_UP:
                 return structs.replace(statement, where=scanned), bindings
