@@ -21,7 +21,8 @@ from tests.column_copy.bank import (
 )
 from tests.column_copy.planes import answered_by, copy_of, eventually, filled, plane_with_copies
 from tests.planes import plane_for
-from wowquery import Commit, NotCaughtUp
+from tests.sources.lists import ListSource
+from wowquery import Commit, Committed, F, NotCaughtUp, Rescoped
 from wowquery.projections.column_copy import copy as copy_module
 
 MODELS = [accounts, branches]
@@ -221,3 +222,24 @@ async def test_an_aggregate_that_is_set_aside_refuses_and_shows_as_in_the_servin
         with answered_by(copy):
             stale = plane.api.trusted().stale().snapshots(older)
             assert await stale.aggregate(**TOTAL) == [{"sum": 21, "n": 3}]
+
+
+async def test_it_follows_an_imported_log_through_a_move_an_erasure_and_a_reimport():
+    async def sums():
+        reader = plane.api.trusted().strong().snapshots(model)
+        await reader.aggregate(**TOTAL)
+        with answered_by(await filled(plane, model)):
+            groups = await reader.aggregate(group_by=[F.tenant_id.terms("tenant")], **TOTAL)
+        return {it["tenant"]: it["sum"] for it in groups}
+
+    source = ListSource(*(Committed(f"a{n}", [Opened("b", 10)], version=1, tenant="t") for n in range(3)))
+    model, commits = account_type(source=source), source.entries
+    async with plane_with_copies([model]) as plane:
+        assert await sums() == {"t": 30}
+        commits.append(Rescoped("a0", [Moved(1)], version=2, tenant="u", former_tenant="t"))
+        assert await sums() == {"t": 20, "u": 11}
+        await plane.erase(model, "a2", tenant="t")
+        assert await sums() == {"t": 10, "u": 11}
+        commits[1] = Committed("a1", [Opened("b", 77)], version=1, tenant="t")
+        await plane.rebuild(model, reread=True)
+        assert await sums() == {"t": 77, "u": 11}

@@ -150,6 +150,14 @@ async def test_the_settings_that_explain_suggests_over_http_give_a_copy(tmp_path
     assert (after["store"], after["columnCopy"]) == ("columns", None)
 
 
+async def test_explain_gives_a_caller_under_a_policy_no_reason():
+    model = account_type(policy=lambda caller: F.search("opened"))
+    async with plane_with_copies([model]) as plane:
+        await filled(plane, model)
+        explained = await plane.api.of(Caller(tenant="t")).snapshots(model).explain(GROUPING)
+    assert (explained.store, explained.column_copy) == ("main", None)
+
+
 async def test_it_holds_no_sensitive_value_and_has_nowhere_to_spill():
     async with plane_with_copies([accounts]) as plane:
         await open_accounts(plane, 1)
@@ -188,6 +196,14 @@ async def test_over_its_memory_limit_it_is_dropped_and_the_serving_store_answers
         assert "raise wow.stores.columns.memory-limit" in status.column_copy.reason
         assert status.error is None
         assert "wow.stores.columns.memory-limit" in caplog.text
+
+
+async def test_status_answers_when_duckdb_has_no_memory_left():
+    async with plane_with_copies([accounts], columns={"memory-limit": "1KB"}) as plane:
+        await open_accounts(plane, 1)
+        await eventually(lambda: copy_of(plane, accounts).state == "over-limit")
+        status = (await plane.status())[accounts.name].column_copy
+    assert (status.state, status.memory) == ("over-limit", 1000)
 
 
 async def test_after_a_failure_the_serving_store_answers_and_it_is_filled_again(monkeypatch):

@@ -53,7 +53,10 @@ class Explanation(ResultStruct, frozen=True):
     store: str | None = None
     """The name of the store that would answer it now, which may be a column copy's. `None` for a dataset."""
     column_copy: str | None = None
-    """For a count or a grouping: why the column copy would not answer, or the settings that would add one."""
+    """For a count or a grouping: why the column copy would not answer, or the settings that would add one.
+
+    `None` for a caller under a policy, since the reason may lie in that.
+    """
 
 
 async def explain(path: ReadPath, target: QueryTarget, query: Query, access: Access) -> Explanation:
@@ -90,7 +93,7 @@ async def _explain_plan(target: QueryTarget, planned: Plan, context: PlanContext
         explained.scans,
         suggest_index(planned, context) if explained.scans else None,
         store,
-        remark,
+        None if hides_policy else remark,
     )
 
 

@@ -185,5 +185,15 @@ class DuckdbDatabase:
         self._slots.release()
 
 
+def parameter_row(size: int) -> str:
+    """A FROM clause with one row, whose columns `p1`, `p2`... are a statement's parameters.
+
+    DuckDB parses long JSON in half the time from there as from the parameters themselves.
+    """
+    numbers = range(1, size + 1)
+    given, names = (", ".join(f"{prefix}{number}" for number in numbers) for prefix in "$p")
+    return f"(VALUES ({given})) batch({names})"
+
+
 def _first_line(error: Exception) -> str:
     return str(error).partition("\n")[0]

@@ -22,7 +22,7 @@ from wowquery.threads import Worker
 from wowquery_sql.datasets.columns import DeclaredColumn, dataset_columns, match_columns
 from wowquery_sql.datasets.relation import quoted
 from wowquery_sql.duckdb.columns import decimal_places
-from wowquery_sql.duckdb.database import DuckdbDatabase
+from wowquery_sql.duckdb.database import DuckdbDatabase, parameter_row
 from wowquery_sql.duckdb.dialect import MAX_DIGITS, SQL_TYPES
 from wowquery_sql.statements import inline
 
@@ -59,16 +59,9 @@ async def load_csv(
 
 
 def _insert_sql(staged: str, size: int) -> str:
-    """The statement that inserts a batch of `size` parameters into the staging table.
-
-    It reads them from a row of VALUES, which takes half as long as to give `from_json` the parameters
-    themselves.
-    """
-    numbers = range(1, size + 1)
-    arrays = ", ".join(f"""unnest(from_json(p{number}, '["VARCHAR"]'))""" for number in numbers[1:])
-    given = ", ".join(f"${number}" for number in numbers)
-    names = ", ".join(f"p{number}" for number in numbers)
-    return f"INSERT INTO {staged} SELECT p1, {arrays} FROM (VALUES ({given})) batch({names})"
+    """The statement that inserts a batch of `size` parameters into the staging table."""
+    arrays = ", ".join(f"""unnest(from_json(p{number}, '["VARCHAR"]'))""" for number in range(2, size + 1))
+    return f"INSERT INTO {staged} SELECT p1, {arrays} FROM {parameter_row(size)}"
 
 
 def _read_batches(columns: Sequence[DeclaredColumn], files: Sequence[str]) -> Iterator[_InsertParameters]:

@@ -3,11 +3,12 @@
 That instance has a memory limit and no temporary directory, so nothing of a copy is ever written to disk.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from hashlib import blake2b
 from itertools import compress, count
 from typing import Any
 
+import duckdb
 import msgspec
 
 from wowquery.spi.store import AggregateKey, Schema, StoreContext
@@ -15,8 +16,7 @@ from wowquery.stores.shared.column_tables import ColumnTable, CopyDeclined, Give
 from wowquery_sql.duckdb.column_copy.encoding import ColumnEncoder
 from wowquery_sql.duckdb.column_copy.layout import KEY_DIGEST, TABLE, ColumnLayout
 from wowquery_sql.duckdb.column_copy.records import ColumnRecords, declining
-from wowquery_sql.duckdb.database import DuckdbDatabase
-from wowquery_sql.statements import Values
+from wowquery_sql.duckdb.database import DuckdbDatabase, parameter_row
 
 _BYTES_BETWEEN_YIELDS = 64 * 1024
 """So much JSON is encoded in about a millisecond."""
@@ -46,10 +46,13 @@ class ColumnDatabase:
         return table
 
     async def memory_used(self) -> int:
-        """The bytes that DuckDB has taken."""
+        """The bytes that DuckDB has taken, or its limit if it has no room left even to tell."""
         if not self._is_open:
             return 0
-        [(used,)] = await self.database.fetch("SELECT sum(memory_usage_bytes) FROM duckdb_memory()")
+        try:
+            [(used,)] = await self.database.run("SELECT sum(memory_usage_bytes) FROM duckdb_memory()")
+        except duckdb.OutOfMemoryException:
+            return self.memory_limit
         return int(used)
 
 
@@ -75,7 +78,11 @@ class DuckdbColumnTable(ColumnTable):
         columns = ", ".join(f"{name} {type_}" for name, type_ in self._types.items())
         with declining(self._owner.name):
             await self._database.run(f"ATTACH ':memory:' AS {self._catalog} (COMPRESS)")
-            await self._database.run(f"CREATE TABLE {self._name} ({columns})")
+            try:
+                await self._database.run(f"CREATE TABLE {self._name} ({columns})")
+            except duckdb.Error:
+                await self.drop()
+                raise
 
     async def write(self, records: Mapping[AggregateKey, bytes | None], give_way: GiveWay) -> None:
         stored = {key: record for key, record in records.items() if record is not None}
@@ -85,10 +92,11 @@ class DuckdbColumnTable(ColumnTable):
         columns[KEY_DIGEST] = _json([digests[key] for key in stored])
         with declining(self._owner.name):
             await self._alter_decimals()
-            statements = [
-                self._deletion(list(digests.values())),
-                *([self._insertion(columns)] if stored else []),
-            ]
+            deletion = f"DELETE FROM {self._name} WHERE {KEY_DIGEST} IN ({_rows_of_arrays(['UUID'])})"
+            statements = [(deletion, [_json(list(digests.values()))])]
+            if stored:
+                insertion = f"INSERT INTO {self._name} {_rows_of_arrays(self._types.values())}"
+                statements.append((insertion, [columns[name] for name in self._types]))
             [(deleted,)], *_ = await self._database.run_together(statements)
         self.records.remove_inexact(records.keys() - inexact)
         self.rows += len(stored) - deleted
@@ -139,15 +147,6 @@ class DuckdbColumnTable(ColumnTable):
                 )
                 self._types[column.name] = column.sql_type
 
-    def _deletion(self, digests: Sequence[str]) -> tuple[str, Values]:
-        return f"DELETE FROM {self._name} WHERE {KEY_DIGEST} IN (SELECT {_unnested(1, 'UUID')})", [
-            _json(digests)
-        ]
-
-    def _insertion(self, columns: Mapping[str, str]) -> tuple[str, Values]:
-        values = (_unnested(number, type_) for number, type_ in enumerate(self._types.values(), 1))
-        return f"INSERT INTO {self._name} SELECT {', '.join(values)}", [columns[name] for name in self._types]
-
 
 async def _digests(keys: Iterable[AggregateKey], give_way: GiveWay) -> dict[AggregateKey, str]:
     digests = {}
@@ -167,9 +166,10 @@ def _pages(records: Sequence[bytes]) -> Iterator[Sequence[bytes]]:
             start, size = end, 0
 
 
-def _unnested(parameter: int, sql_type: str) -> str:
-    """The SQL for a row with each value of a parameter, which is a JSON array."""
-    return f"unnest(from_json_strict(${parameter}, '[\"{sql_type}\"]'))"
+def _rows_of_arrays(sql_types: Collection[str]) -> str:
+    """The SELECT whose columns have these types, and the values of its parameters, which are JSON arrays."""
+    columns = (f"unnest(from_json_strict(p{n}, '[\"{type_}\"]'))" for n, type_ in enumerate(sql_types, 1))
+    return f"SELECT {', '.join(columns)} FROM {parameter_row(len(sql_types))}"
 
 
 def _json(values: Sequence[Any]) -> str:
