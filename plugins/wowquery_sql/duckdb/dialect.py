@@ -61,14 +61,17 @@ def double_via_text(number: Sql) -> Sql:
 
 def decimal_key_sql(number: Sql, places: int, digits: int = MAX_DIGITS) -> TypedSql:
     """A number as an exact decimal key with a fixed number of places."""
+    return _decimal_key(ScaledSql(sa.cast(number, _FixedDecimal(places, digits)), places), digits)
+
+
+def _decimal_key(decimal: ScaledSql, digits: int = MAX_DIGITS) -> TypedSql:
+    """The key of a decimal that has its places already, and at most so many digits."""
     codec = SqlCodec(
-        _FixedDecimal(places, digits),
-        lambda units: f"{Decimal(f'{units}E-{places}'):f}",
+        _FixedDecimal(decimal.places, digits),
+        lambda units: f"{Decimal(f'{units}E-{decimal.places}'):f}",
         as_float=double_via_text,
     )
-    return fixed_point(
-        ScaledSql(sa.cast(number, codec.type), places), codec, range(1 - 10**digits, 10**digits)
-    )
+    return fixed_point(decimal, codec, range(1 - 10**digits, 10**digits))
 
 
 def key_list(codec: SqlCodec, slot: int | tuple[int, ...], encode: Callable[[Any], list[Any]]) -> Sql:
@@ -124,7 +127,7 @@ class DuckdbDialect(PostgresDialect):
                 value = sa.case((cut != value, self.overflow(value)), else_=cut)
             return ScaledSql(sa.cast(value, _FixedDecimal(kept)), kept)
 
-        return decimal_key_sql(*scaled_arithmetic(expression, leaf, _one))
+        return _decimal_key(scaled_arithmetic(expression, leaf, _one))
 
     def _as_narrow_decimal(self, integer: Sql) -> Sql:
         most = 10**NARROW_DIGITS - 1
@@ -155,8 +158,10 @@ class DuckdbDialect(PostgresDialect):
             return operand(slot, whole, lambda interval: _ratio(interval, places, most)[index])
 
         scaled = sa.Grouping(sa.cast(value, whole).op("*")(part(1)))
-        below = sa.cast(sa.Grouping(scaled.op("%")(part(0))) < inline(0), sa.Integer)
-        return TypedSql(sa.Grouping(scaled.op("//")(part(0))) - below, SqlCodec(whole))
+        # DuckDB's division rounds towards zero.
+        lowered = binary_op(scaled, "-", binary_op(part(0), "-", inline(1)))
+        dividend = sa.case((typed.sql < inline(0), lowered), else_=scaled)
+        return TypedSql(binary_op(dividend, "//", part(0)), SqlCodec(whole))
 
     def exact_sum(self, typed: TypedSql, *, quick: bool) -> TypedSql:
         return TypedSql(sa.func.sum(typed.sql), typed.codec)
