@@ -2,11 +2,8 @@
 
 import json
 from collections import Counter
-from datetime import date, datetime, time, timedelta
-from decimal import Decimal
 from pathlib import Path
 from typing import Annotated, Any, TypedDict
-from uuid import UUID
 
 import msgspec
 from msgspec import Struct
@@ -14,19 +11,7 @@ from msgspec import Struct
 from wowquery.errors import ModelError
 from wowquery.model.dataset import Dataset
 from wowquery.model.markers import Epoch, EpochUnit, Sensitive, SensitivityLevel
-
-_TYPES: dict[str, Any] = {
-    "text": str,
-    "uuid": UUID,
-    "boolean": bool,
-    "integer": int,
-    "float": float,
-    "decimal": Decimal,
-    "instant": datetime,
-    "date": date,
-    "time": time,
-    "duration": timedelta,
-}
+from wowquery.model.schema.keys import CLASS_OF
 
 
 class _ColumnDeclaration(Struct, rename="camel", forbid_unknown_fields=True):
@@ -100,8 +85,10 @@ def _annotation(name: str, given: object, is_identity: bool) -> Any:
         )
     except msgspec.ValidationError as error:
         raise ModelError(f"the column {name}: {error}") from None
-    if (cls := _TYPES.get(column.type.lower())) is None:
-        raise ModelError(f"the column {name} has the type {column.type!r}: write one of {', '.join(_TYPES)}")
+    if (cls := CLASS_OF.get(column.type.lower())) is None:
+        raise ModelError(
+            f"the column {name} has the type {column.type!r}: write one of {', '.join(CLASS_OF)}"
+        )
     if (column.keep_prefix or column.keep_suffix) and not column.sensitive:
         raise ModelError(f'the column {name} keeps its ends, but is not masked: add "sensitive": "display"')
     nullable = not is_identity if column.nullable is None else column.nullable

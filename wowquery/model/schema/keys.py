@@ -88,6 +88,20 @@ def decimal_fits(value: Decimal) -> bool:
     )
 
 
+CLASS_OF: Final[Mapping[str, Any]] = {
+    "text": str,
+    "uuid": UUID,
+    "boolean": bool,
+    "integer": int,
+    "float": float,
+    "decimal": Decimal,
+    "instant": datetime,
+    "date": date,
+    "time": time,
+    "duration": timedelta,
+}
+"""The Python class of each `ValueType`."""
+
 KEY_OF: Final[Mapping[ValueType, Callable[[Any], Key]]] = {
     "uuid": str,
     "instant": instant_key,

@@ -5,7 +5,6 @@ Sensitive fields are not even decoded.
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from datetime import date, datetime, time, timedelta
 from decimal import Decimal, localcontext
 from itertools import accumulate, chain, pairwise, starmap
 from operator import attrgetter
@@ -15,25 +14,14 @@ import msgspec
 from msgspec import UNSET
 
 from wowquery.model.codec.exact import EXACT
-from wowquery.model.schema.keys import KEY_OF
-from wowquery.spi.store import MapOf, Scalar, ValueType
+from wowquery.model.schema.keys import CLASS_OF, KEY_OF
+from wowquery.spi.store import MapOf, Scalar
 from wowquery_sql.duckdb.column_copy.layout import Column, ColumnLayout, HeldField
 
 _Nesting: TypeAlias = tuple[Sequence[slice | None], ...]
 """For each list around some values, innermost first: which of them each such list holds, or `None`."""
 
-_DECODED_AS: Mapping[ValueType, type] = {
-    "text": str,
-    "uuid": str,
-    "boolean": bool,
-    "integer": int,
-    "float": float,
-    "decimal": Decimal,
-    "instant": datetime,
-    "date": date,
-    "time": time,
-    "duration": timedelta,
-}
+_DECODED_AS = {**CLASS_OF, "uuid": str}
 _encode = msgspec.json.Encoder().encode
 
 
