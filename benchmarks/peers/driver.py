@@ -61,7 +61,8 @@ async def on_sqlite(url: str, workload: Workload) -> AsyncIterator[Read]:
 
 @asynccontextmanager
 async def on_postgres(url: str, workload: Workload) -> AsyncIterator[Read]:
-    connection = await asyncpg.connect(url)
+    # Left to itself, the server would plan a statement with a LIMIT parameter anew for each call.
+    connection = await asyncpg.connect(url, server_settings={"plan_cache_mode": "force_generic_plan"})
     try:
         [(table,)] = await connection.fetch(f"SELECT tablename FROM pg_tables WHERE tablename {_SNAPSHOTS}")
         statement, decode = _statement(table, workload), _decoder(workload)
@@ -97,7 +98,8 @@ async def on_search(
 ) -> AsyncIterator[Callable[[Search], Awaitable[list[Any]]]]:
     """Its query and sort are given, since wowquery's indexes hold keys that are not written by hand."""
     decode = _decoder(workload)
-    async with aiohttp.ClientSession(address, headers={"Content-Type": "application/json"}) as session:
+    headers = {"Content-Type": "application/json", "Accept-Encoding": "identity"}
+    async with aiohttp.ClientSession(address, headers=headers) as session:
 
         async def read(search: Search) -> list[Any]:
             body = {
