@@ -88,7 +88,8 @@ async def test_the_openapi_document_has_only_the_routes_that_a_projection_answer
         for path, it in document["paths"].items()
         if "/balance/" in path
     }
-    assert list(paths) == ["/snapshot/query", "/snapshot/watch", "/{id}/ask/{name}", "/{id}/state"]
+    queries = ["/snapshot/explain", "/snapshot/query", "/snapshot/watch"]
+    assert list(paths) == [*queries, "/{id}/ask/{name}", "/{id}/state"]
     assert not {"version", "at"} & {each.get("name") for each in paths["/{id}/state"]["get"]["parameters"]}
 
 

@@ -30,8 +30,9 @@ items = AggregateType("store.item", state=Item, events=[Item], evolve=lambda _, 
 
 @pytest.fixture
 async def plane():
-    """Three boxes, with a third of the items in each."""
-    async with memory_plane([boxes, items]) as plane:
+    """Three boxes, with a third of the items in each. With no cache, a query begins in its caller's task."""
+    uncached = {"wow": {"query": {"count-cache": {"enabled": False}}}}
+    async with memory_plane([boxes, items], overrides=uncached) as plane:
         await plane.append_all(boxes, [Commit(number, [Box(number)]) for number in range(3)])
         await plane.append_all(items, [Commit(f"{n:04}", [Item(n * 3 // MANY)]) for n in range(MANY)])
         yield plane
