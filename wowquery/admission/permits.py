@@ -5,13 +5,13 @@ The gateway takes a permit for each statement, and a named query one for its thr
 
 import asyncio
 from collections import OrderedDict, deque
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Coroutine, Hashable
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
 from math import inf
-from typing import Protocol
+from typing import Any, Protocol
 
 from wowquery.errors import Busy
 
@@ -119,7 +119,7 @@ class Permits:
     def record_append(self, seconds: float, waited: bool) -> None:
         """Note how a write to the store went. Only `StorePermits` act on that."""
 
-    async def _wait(self, always_wait: bool, seconds_spent: float = 0.0) -> None:
+    async def _wait(self, always_wait: bool, seconds_spent: float) -> None:
         self.grant_free_permits()
         if self.running < self._bound:
             self.running += 1
@@ -212,12 +212,8 @@ class _Permit:
         self._permits = permits
         self._always_wait = always_wait
 
-    async def __aenter__(self) -> None:
-        permits = self._permits
-        if permits.running < permits._bound:
-            permits.running += 1
-        else:
-            await permits._wait(self._always_wait)
+    def __aenter__(self) -> Coroutine[Any, Any, None]:
+        return self._permits.acquire(self._always_wait)
 
     async def __aexit__(self, *_: object) -> None:
         self._permits.release()
