@@ -42,6 +42,16 @@ class Queries:
             finally:
                 self.inside.remove(number)
 
+    async def act(self, action, number):
+        """Finish or cancel the query that a number picks, or give the loop one turn."""
+        match action:
+            case "finish":
+                self.finishes[number % len(self.tasks)].set()
+            case "cancel":
+                self.tasks[number % len(self.tasks)].cancel()
+            case "step":
+                await asyncio.sleep(0)
+
     async def finish_all(self):
         for finish in self.finishes:
             finish.set()
@@ -170,12 +180,8 @@ async def play(actions, max_wait, max_queued):
         match action:
             case "start" | "always_wait":
                 queries.start(always_wait=action == "always_wait")
-            case "finish":
-                queries.finishes[number % len(queries.tasks)].set()
-            case "cancel":
-                queries.tasks[number % len(queries.tasks)].cancel()
-            case "step":
-                await asyncio.sleep(0)
+            case "finish" | "cancel" | "step":
+                await queries.act(action, number)
             case "press":
                 permits.record_append(0.001, True)
             case "tick":

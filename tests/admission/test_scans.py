@@ -171,12 +171,8 @@ async def play(actions):
         match action:
             case "scan" | "indexed":
                 queries.start(statement=action)
-            case "finish":
-                queries.finishes[number % len(queries.tasks)].set()
-            case "cancel":
-                queries.tasks[number % len(queries.tasks)].cancel()
-            case "step":
-                await asyncio.sleep(0)
+            case "finish" | "cancel" | "step":
+                await queries.act(action, number)
             case "slow":
                 write(queries.permits, clock, 9)
             case "tick":

@@ -15,6 +15,8 @@ from wowquery import DELETED, AggregateType, Epoch, FormerNames, Index, InvalidQ
 from wowquery.stores.memory.records import MemoryRecords
 from wowquery.testing import memory_plane
 
+NO_POLLS = {"watch": {"poll-interval": "1h"}}
+QUICK = {"watch": {"poll-interval": "2ms"}}
 NOW = datetime(2025, 3, 12, 2, 30, tzinfo=UTC)
 """A Wednesday, and still Tuesday in New York."""
 PHONE, PIN = "5550001234", "pin-9876"
@@ -159,6 +161,10 @@ class Tap:
             return answer
 
         monkeypatch.setattr(owner, name, tapped)
+
+
+def coming(answers):
+    return asyncio.ensure_future(asyncio.wait_for(anext(answers), 20))
 
 
 async def until(condition):

@@ -9,14 +9,13 @@ import pytest
 
 from tests.accounts import Deposited, accounts, plane_on
 from tests.gateway.billing import Customer, Invoice, billing, customers, invoices, store
-from tests.gateway.shop import NOW, Order, Placed, Tap, everything, orders, refused, shop, until
+from tests.gateway.shop import NO_POLLS, NOW, Order, Placed, Tap, everything, orders, refused, shop, until
 from wowquery import Caller, Commit, F, Scope, StorageUnavailable, TooManyGroups
 from wowquery.projections import recent_writes
 from wowquery.stores.memory.log import MemoryLog
 
 THREE = [Order(items=n, note=f"note {n}", placed=NOW) for n in range(3)]
 BY_NOTE = {"group_by": [F.state.note.terms("note")], "metrics": [F.count("rows")]}
-NO_POLLS = {"watch": {"poll-interval": "1h"}}
 
 
 @pytest.fixture

@@ -24,7 +24,7 @@ from tests.gateway.billing import (
     store,
     tags,
 )
-from tests.gateway.shop import PHONE, Tap, ids, refused
+from tests.gateway.shop import NO_POLLS, PHONE, Tap, ids, refused
 from tests.planes import settings_with
 from wowquery import (
     BlockingPlane,
@@ -41,7 +41,6 @@ from wowquery import (
 
 CUSTOMER = ["customer"]
 BY_ANN = F.refs.customer.state.name == "Ann"
-NO_POLLS = {"watch": {"poll-interval": "1h"}}
 
 
 def coming(answers):

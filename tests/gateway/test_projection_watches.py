@@ -3,11 +3,12 @@
 import asyncio
 
 from tests.gateway.billing import Invoice, acme, balances, customer_type, invoices, store, tags
+from tests.gateway.shop import NO_POLLS
 from wowquery.testing import memory_plane
 
 
 async def test_a_projection_is_folded_at_once_only_for_a_tenant_that_is_watched():
-    no_polls = {"wow": {"query": {"watch": {"poll-interval": "1h"}}}}
+    no_polls = {"wow": {"query": NO_POLLS}}
     async with memory_plane([customer_type(), tags, invoices, balances], overrides=no_polls) as plane:
         follower = plane.container.projections()[0].snapshots
         answers = acme(plane, balances).watch({"kind": "list"})

@@ -17,11 +17,14 @@ from tests.gateway.billing import (
     store,
 )
 from tests.gateway.shop import (
+    NO_POLLS,
     NOW,
     PHONE,
+    QUICK,
     Order,
     Placed,
     Tap,
+    coming,
     everything,
     order_type,
     refused,
@@ -33,17 +36,11 @@ from wowquery.ir.statements import Capabilities, Feature
 from wowquery.stores.memory.records import MemoryRecords
 
 LIST = {"kind": "list"}
-NO_POLLS = {"watch": {"poll-interval": "1h"}}
-QUICK = {"watch": {"poll-interval": "2ms"}}
 
 
 @pytest.fixture
 def tap(monkeypatch):
     return Tap(monkeypatch, "select")
-
-
-def coming(answers):
-    return asyncio.ensure_future(asyncio.wait_for(anext(answers), 20))
 
 
 async def opened(*watches):

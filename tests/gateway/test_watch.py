@@ -8,12 +8,15 @@ import pytest
 
 from tests.accounts import Deposited, accounts, plane_on
 from tests.gateway.shop import (
+    NO_POLLS,
     NOW,
     PHONE,
+    QUICK,
     Order,
     Paid,
     Placed,
     Tap,
+    coming,
     everything,
     order_type,
     orders,
@@ -27,13 +30,7 @@ from wowquery.stores.memory.log import MemoryLogs
 from wowquery.testing import memory_plane
 
 COUNT = {"kind": "count"}
-NO_POLLS = {"watch": {"poll-interval": "1h"}}
-QUICK = {"watch": {"poll-interval": "2ms"}}
 ONE = {"watch": {"max-watchers": 1}}
-
-
-def coming(answers):
-    return asyncio.ensure_future(asyncio.wait_for(anext(answers), 20))
 
 
 async def count(answers):
