@@ -1,4 +1,5 @@
 import os
+import threading
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -23,6 +24,16 @@ def pytest_collection_modifyitems(items):
 def no_settings_from_the_shell(monkeypatch):
     for name in [name for name in os.environ if name.startswith("WOW_")]:
         monkeypatch.delenv(name)
+
+
+@pytest.fixture
+def new_threads():
+    """Gives the names of the threads that began during the test and still run.
+
+    Those of earlier tests are left out, since one may end at any moment.
+    """
+    before = set(threading.enumerate())
+    return lambda: [thread.name for thread in threading.enumerate() if thread not in before]
 
 
 @pytest.fixture(scope="session")

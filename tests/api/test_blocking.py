@@ -6,7 +6,6 @@ import signal
 import sqlite3
 import subprocess
 import sys
-import threading
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 from typing import Self, get_overloads, get_type_hints
@@ -132,7 +131,7 @@ def test_the_blocking_methods_can_be_mocked_and_looked_up():
     assert QueryPlane.append.__doc__.splitlines()[0] in pydoc.render_doc(BlockingPlane)
 
 
-def test_many_threads_share_a_plane_that_opens_on_first_use(tmp_path):
+def test_many_threads_share_a_plane_that_opens_on_first_use(tmp_path, new_threads):
     plane = plane_on(tmp_path).blocking()
 
     def work(number):
@@ -145,7 +144,7 @@ def test_many_threads_share_a_plane_that_opens_on_first_use(tmp_path):
     plane.close()
     with pytest.raises(PlaneClosed):
         plane.status()
-    assert not [thread for thread in threading.enumerate() if thread.name == "wowquery"]
+    assert "wowquery" not in new_threads()
 
 
 def test_errors_arrive_as_they_are(plane):
@@ -157,11 +156,10 @@ def test_errors_arrive_as_they_are(plane):
         plane.api.of(Caller(tenant="t")).unbounded()
 
 
-def test_a_start_that_fails_leaves_no_thread(tmp_path):
-    before = threading.active_count()
+def test_a_start_that_fails_leaves_no_thread(tmp_path, new_threads):
     with pytest.raises(SettingsError):
         plane_on(tmp_path, aggregates={"no.such": {"tenant": "t"}}).blocking().open()
-    assert threading.active_count() == before
+    assert new_threads() == []
 
 
 @pytest.mark.parametrize("size", [0, 200, 1234])

@@ -2,7 +2,6 @@ import asyncio
 import multiprocessing
 import sqlite3
 import sys
-import threading
 from contextlib import closing, nullcontext, suppress
 
 import pytest
@@ -99,7 +98,7 @@ async def test_cancelling_a_long_read_stops_it_and_frees_its_connection(sqlite_u
         assert await database(plane).fetch(long_enough, (), False) == [(100_000,)]
 
 
-async def test_a_long_read_holds_up_no_append_and_ends_when_the_store_closes(sqlite_url):
+async def test_a_long_read_holds_up_no_append_and_ends_when_the_store_closes(sqlite_url, new_threads):
     async with plane_on(sqlite_url) as plane:
         reading = asyncio.create_task(database(plane).fetch(ENDLESS, (), False))
         await save(plane, "a")
@@ -107,7 +106,7 @@ async def test_a_long_read_holds_up_no_append_and_ends_when_the_store_closes(sql
         assert not reading.done()
     await asyncio.wait([reading])
     assert reading.exception() is not None
-    await eventually(lambda: all(thread.name != "wowquery-sqlite" for thread in threading.enumerate()))
+    await eventually(lambda: "wowquery-sqlite" not in new_threads())
 
 
 async def test_closing_writes_the_wal_back_even_just_after_a_cancelled_write(tmp_path, sqlite_url):
