@@ -9,9 +9,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import TypeAlias, TypeVar
-from weakref import WeakKeyDictionary
 
-from cachetools import FIFOCache
 from msgspec import structs
 
 from wowquery.errors import Busy, QueryFailed
@@ -35,9 +33,6 @@ LARGE_COPY = 10_000
 """From so many rows on, a pass over the copy takes longer than a look-up of a few in the serving store."""
 FEW_ROWS = 1000
 _MOST_PARTS_TRIED = 3
-_SHAPES_KEPT = 1024
-_scanning_counts = WeakKeyDictionary[ColumnCopy, FIFOCache[Condition, bool]]()
-"""For each copy: whether the serving store has to scan to count the matches of a condition."""
 
 
 def column_copy_of(target: QueryTarget) -> ColumnCopy | None:
@@ -132,8 +127,7 @@ class CopyRoute:
 
     async def _scans(self, where: Condition) -> bool:
         """Say whether no index of the serving store serves a count. It is asked once for each shape."""
-        if (known := _scanning_counts.get(self._copy)) is None:
-            known = _scanning_counts[self._copy] = FIFOCache(_SHAPES_KEPT)
+        known = self._copy.scanning_counts
         if (scans := known.get(where)) is None:
             explain = partial(self._target.records.explain, CountStatement(where))
             scans = known[where] = (await run_in_store(self._target, self._context, explain)).scans

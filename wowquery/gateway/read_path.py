@@ -255,7 +255,7 @@ class ReadPath:
         total, access, more, count, began = planned.total, context.access, False, 0, monotonic()
         if total is None:
             records, more = await self.select(target, planned, context)
-        elif self._paged_totals and self._summaries.caches(target):
+        elif self._paged_totals and self._summaries.cache_for(target) is not None:
             count = await self._summaries.count(target, total, context)
             records, _ = await self.select(target, planned, context)
         else:

@@ -16,9 +16,9 @@ class Summaries:
     def __init__(self, cache: CountCache | None) -> None:
         self._cache = cache
 
-    def caches(self, target: QueryTarget) -> bool:
-        """Say whether a target's counts and groupings may come from the cache."""
-        return self._cache is not None and target.counts_cached
+    def cache_for(self, target: QueryTarget) -> CountCache | None:
+        """Return the cache, if a target's counts and groupings may come from it."""
+        return self._cache if target.counts_cached else None
 
     async def count(self, target: QueryTarget, planned: CountPlan, context: PlanContext) -> int:
         """Return how many records match, up to the plan's limit."""
@@ -31,9 +31,9 @@ class Summaries:
                 lambda records, bindings: records.count(planned.count, bindings),
             )
 
-        if self._cache is None or not target.counts_cached:
+        if (cache := self.cache_for(target)) is None:
             return await run()
-        return await self._cache.count(target, planned, context, run)
+        return await cache.count(target, planned, context, run)
 
     async def groups(
         self, target: QueryTarget, query: Query, planned: AggregationPlan, context: PlanContext
@@ -48,6 +48,6 @@ class Summaries:
                 lambda records, bindings: run_aggregation(planned, records, bindings),
             )
 
-        if self._cache is None or not target.counts_cached:
+        if (cache := self.cache_for(target)) is None:
             return await run()
-        return await self._cache.groups(target, query, planned, context, run)
+        return await cache.groups(target, query, planned, context, run)

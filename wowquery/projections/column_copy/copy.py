@@ -11,8 +11,11 @@ from contextlib import suppress
 from time import monotonic
 from typing import NamedTuple
 
+from cachetools import FIFOCache
+
 from wowquery.admission import Permits
 from wowquery.errors import StorageUnavailable, WowError
+from wowquery.ir.conditions import Condition
 from wowquery.model.commits import AggregateKey
 from wowquery.projections.column_copy.changes import ChangedRecords, ChangeReader, Outdated, why_not_copied
 from wowquery.projections.column_copy.status import ColumnCopyState, ColumnCopyStatus
@@ -35,6 +38,7 @@ _WRITTEN_FOR = 0.5
 _FIRST_RETRY, _LAST_RETRY = 2.0, 3600.0
 """Seconds before it is filled again, which double with each failure in a row."""
 _ERASURE_WAIT = 5.0
+_SHAPES_KEPT = 1024
 
 
 class ColumnStore(NamedTuple):
@@ -61,6 +65,8 @@ class ColumnCopy:
         self.answered = self.declined = 0
         self.level_token: object | None = None
         """Stays the same for as long as each state of the table is one that the snapshots have had."""
+        self.scanning_counts = FIFOCache[Condition, bool](_SHAPES_KEPT)
+        """Whether the serving store has to scan to count a condition's matches, once a query has asked."""
         self._changes = changes
         self._source = source
         self._serving = serving
