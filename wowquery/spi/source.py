@@ -7,7 +7,7 @@
 - To have it read again when its settings or code change, give it a method `reading(model)` that returns a
   `Reading`. The source must then be `Rereadable`.
 
-`docs/following.md` has examples.
+`docs/writing-a-source.md` has examples.
 """
 
 from wowquery.model.source import Connector, Reading, Rereadable
