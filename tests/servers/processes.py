@@ -37,6 +37,8 @@ class Server:
     """
 
     stop_signal = signal.SIGKILL
+    is_python = False
+    """If so it runs as the tests' own user, since their interpreter may be in that user's home."""
 
     def __init__(self):
         self.port = free_port()
@@ -70,7 +72,7 @@ class Server:
 
     def hand_over(self):
         """Give the folder and all in it to the server's user."""
-        if account := _account():
+        if account := self._account():
             for path in [self.folder, *self.folder.rglob("*")]:
                 os.chown(path, account["user"], account["group"], follow_symlinks=False)
 
@@ -123,16 +125,15 @@ class Server:
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
-                **_account(),
+                **self._account(),
             )
 
-
-def _account():
-    """PostgreSQL and OpenSearch refuse to run as root."""
-    if os.geteuid() != 0:
-        return {}
-    nobody = pwd.getpwnam("nobody")
-    return {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
+    def _account(self):
+        """PostgreSQL and OpenSearch refuse to run as root."""
+        if os.geteuid() != 0 or self.is_python:
+            return {}
+        nobody = pwd.getpwnam("nobody")
+        return {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
 
 
 def _has_ended(process):
