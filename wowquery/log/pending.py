@@ -14,7 +14,7 @@ from wowquery.errors import DecodeFailed, InvalidCommit, WowError
 from wowquery.model.aggregate import AggregateType
 from wowquery.model.codec.events import EncodedEvents, EventCodec, undecoded_event_json
 from wowquery.model.codec.values import Encoded
-from wowquery.model.commits import AggregateKey, Commit, Committed
+from wowquery.model.commits import AggregateKey, Commit
 from wowquery.model.identifiers import DEFAULT_TENANT, NOBODY, identifier
 from wowquery.model.schema.keys import epoch_millis
 from wowquery.model.source import RawEvent
@@ -70,7 +70,7 @@ def pending_from_append(
     )
 
 
-def pending_from_source(model: AggregateType[Any], key: AggregateKey, commit: Committed) -> PendingCommit:
+def pending_from_source(model: AggregateType[Any], key: AggregateKey, commit: Commit) -> PendingCommit:
     """Encode a commit from a source. It has already happened, so its values are checked leniently."""
     return PendingCommit(
         key,

@@ -11,7 +11,7 @@ from typing import Any, Protocol, TypeAlias, runtime_checkable
 from msgspec import UNSET, UnsetType
 
 from wowquery.errors import DecodeFailed, NotCaughtUp
-from wowquery.model.commits import Committed
+from wowquery.model.commits import Commit, Committed
 from wowquery.model.identifiers import Identifier, Nobody
 
 Position: TypeAlias = Any
@@ -32,7 +32,9 @@ class Source(Protocol):
         """Read up to `limit` commits after a position, or from the start if that is `None`.
 
         Return each with the position after it, and return none only if there are no more. `None` in place of
-        a commit moves the position past something that is not this model's.
+        a commit moves the position past something that is not this model's, and a list is stored as a whole.
+        A `Committed` has its version. A plain `Commit` becomes its aggregate's next one, unless that has its
+        request id already.
         """
 
     async def head(self) -> Position:
@@ -47,9 +49,11 @@ class Rescoped(Committed):
     """A commit from a `Source` that also changes its aggregate's scope.
 
     With `former_tenant`, the aggregate moves from that tenant with its history, so its id must be unique
-    across tenants. `owner=None` or `space=None` takes the owner or the space away.
+    across tenants. `owner=None` or `space=None` takes the owner or the space away. If `version` is left out,
+    the follower gives it the next.
     """
 
+    version: int | UnsetType = UNSET  # type: ignore[assignment]
     former_tenant: Identifier | UnsetType = UNSET
     owner: Identifier | Nobody | UnsetType | None = UNSET  # type: ignore[assignment]
     space: Identifier | Nobody | UnsetType | None = UNSET  # type: ignore[assignment]
@@ -88,8 +92,18 @@ class RawEvent:
     read: Callable[[str, bytes], object] | None
 
 
-SourceEntry: TypeAlias = tuple[Committed | SkippedCommit | None, Position]
+EntryCommits: TypeAlias = Commit | list[Commit] | SkippedCommit | None
+"""What a source makes of one of its entries."""
+
+SourceEntry: TypeAlias = tuple[EntryCommits, Position]
 """What a source read, and the position after it."""
+
+
+def commits_in(given: EntryCommits) -> Sequence[Commit]:
+    """The commits that a source has made of one entry."""
+    if given is None or isinstance(given, SkippedCommit):
+        return ()
+    return given if isinstance(given, list) else (given,)
 
 
 class NeverDecoded(DecodeFailed):
@@ -144,6 +158,9 @@ class Reading:
     meaning."""
     takes: Callable[[str], bool | None] = lambda kind: None
     """Whether aggregates of a kind are the model's. `None` if this code does not know the kind."""
+    picks_entries: bool = False
+    """Whether that code decides which commits each entry has, and all that is in them. The source must be a
+    `NumberedSource` whose log makes an entry's commits from that entry alone."""
 
 
 @runtime_checkable

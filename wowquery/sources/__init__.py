@@ -2,6 +2,7 @@
 
 - `follower` is the background task, and knows whether reads may be answered.
 - `importer` reads the source and writes its commits, a batch at a time.
+- `incoming` checks what the source gives, and `unversioned` gives versions to the commits that have none.
 - `batch_import` decides what each commit of a batch does: add to its aggregate, move it, or nothing.
 - `checkpoint` records how far the import is, and `errors` has the reasons for which it stops.
 

@@ -6,49 +6,23 @@ tenant, and stores the whole history again there.
 """
 
 from collections.abc import Collection, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
-from msgspec import UNSET
 from msgspec.structs import replace
 
 from wowquery.errors import InvalidCommit, StorageFailed, StorageUnavailable, WowError
 from wowquery.log.batch import WriteBatch
-from wowquery.log.pending import PendingCommit, aggregate_key, pending_from_source
+from wowquery.log.pending import PendingCommit
 from wowquery.model.aggregate import AggregateType
-from wowquery.model.commits import AggregateKey, Committed, StoredCommit
-from wowquery.model.source import ClassifiedCommit, Position, Rereadable, Rescoped
+from wowquery.model.commits import AggregateKey, Commit, StoredCommit
+from wowquery.model.source import ClassifiedCommit, Position, Rereadable
 from wowquery.projections.log_reading import tombstone_pages
 from wowquery.sources.checkpoint import FormerTenants
 from wowquery.sources.comparison import CommitComparison
-from wowquery.sources.errors import CommitDiffers, ImportFailed
+from wowquery.sources.errors import CommitDiffers, describe, failed_at
+from wowquery.sources.incoming import IncomingCommit
+from wowquery.sources.unversioned import FollowerVersions
 from wowquery.stores.roles import Log
-
-
-class IncomingCommit(NamedTuple):
-    """A commit from a source, with its aggregate's key and the source's position after it."""
-
-    commit: Committed
-    key: AggregateKey
-    former_key: AggregateKey
-    """Its aggregate's key before this commit, which differs if the commit moves it."""
-    entry: Position
-
-
-def check_incoming(
-    model: AggregateType[Any], fixed_tenant: str | None, commit: Committed, entry: Position
-) -> IncomingCommit:
-    """Check what a source gave as a commit, and work out its keys. Raises `ImportFailed`."""
-    if not isinstance(commit, Committed):
-        raise ImportFailed(f"its source gave a {type(commit).__name__}: give a Committed, or None")
-    try:
-        if type(commit.version) is not int or commit.version < 0 or (commit.erased and commit.events):
-            raise InvalidCommit("versions are whole numbers that count from 1")
-        key = aggregate_key(model, fixed_tenant, commit.id, commit.tenant)
-        former = commit.former_tenant if isinstance(commit, Rescoped) else UNSET
-        former_key = key if former is UNSET else aggregate_key(model, fixed_tenant, commit.id, former)
-        return IncomingCommit(commit, key, former_key, entry)
-    except WowError as error:
-        raise _failed_at(commit, error) from error
 
 
 class BatchImport:
@@ -62,11 +36,13 @@ class BatchImport:
         self,
         model: AggregateType[Any],
         batch: WriteBatch,
+        versions: FollowerVersions,
         comparison: CommitComparison | None,
         erased: "ErasedIds | None",
     ) -> None:
         self._model = model
         self._batch = batch
+        self._versions = versions
         self._comparison = comparison
         self._erased = erased
         self._tombstone_targets: dict[AggregateKey, str | None] = {}
@@ -80,13 +56,14 @@ class BatchImport:
         """Add the commits, whose present and former keys are `keys`. After `ImportFailed`, drop the batch."""
         self._looked_up |= set(keys)
         self._tombstone_targets = await self._batch.tombstone_targets(keys)
+        await self._versions.prefetch(incoming)
         for each in incoming:
             try:
-                await self._add(*each)
+                await self._add(each)
             except (StorageUnavailable, StorageFailed):
                 raise
             except WowError as error:
-                raise _failed_at(each.commit, error) from error
+                raise failed_at(each.commit, error) from error
         for key in list(self._corrections):
             await self._move(key, key)
 
@@ -98,28 +75,30 @@ class BatchImport:
             await self._batch.load(new)
             self._tombstone_targets |= await self._batch.tombstone_targets(new)
 
-    async def _add(
-        self, commit: Committed, key: AggregateKey, former_key: AggregateKey, entry: Position
-    ) -> None:
+    async def _add(self, incoming: IncomingCommit) -> None:
         """Add one commit and make any move that it asks for, unless it is in the log or erased."""
+        commit, key, former_key, entry, version, _ = incoming
         batch, current = self._batch, await self._current_key(former_key)
         version_in_log = 0 if current is None else batch.version(current)
+        if version is None:
+            version = await self._versions.version_of(incoming, current or key)
         is_scoped = not (isinstance(commit, ClassifiedCommit) and commit.unread is not None)
-        if current is not None and 0 < commit.version <= version_in_log:
+        if current is not None and 0 < version <= version_in_log:
             # The log has this version already.
             if self._comparison and is_scoped and self._comparison.was_read_by_other(entry):
-                await self._compare(self._comparison, commit, key, current, entry)
+                await self._compare(self._comparison, incoming, version, current)
             return
         if current is not None and version_in_log and not is_scoped:
             # This code cannot tell its tenant, so it stays wherever code that could has moved it.
             key = current
-        if current is None or commit.erased or (current != key and await self._current_key(key) is None):
+        if current is None or version == 0 or (current != key and await self._current_key(key) is None):
             # It was erased under its old key or its new one, or the source erases it now.
             await self._erase({current or key, key})
             return
         if current != key and batch.version(key):
             # The key that it moves to is taken: by itself if this is a repeat, or else by another aggregate.
-            if not version_in_log and commit.version <= batch.version(key):
+            version = incoming.version or await self._versions.version_of(incoming, key)
+            if not version_in_log and version <= batch.version(key):
                 return
             raise _id_in_use(current)
         if not version_in_log:
@@ -129,42 +108,49 @@ class BatchImport:
                 return
             if self._comparison and await self._comparison.may_be_elsewhere(commit, entry):
                 raise _differs_at(commit, "no such aggregate in this tenant")
-        if commit.version > version_in_log + 1:
+        if self._comparison and self._comparison.was_passed_over(entry):
+            raise _differs_at(commit, "no such commit")
+        if version > version_in_log + 1:
             raise InvalidCommit(
                 f"version {version_in_log + 1} is missing: once the source has it, or if the tenants have "
                 f"been redefined, run `wowquery rebuild {self._model.name} --reread`"
             )
         if current in self._corrections:
             await self._move(current, current)
-        await batch.add(pending_from_source(self._model, current if version_in_log else key, commit))
+        pending = incoming.pending(self._model, current if version_in_log else key)
+        added = await batch.add(pending)
         self._written.add(key)
+        if incoming.version is None:
+            self._versions.note_added(added)
+            if history := await self._versions.history_with_late(incoming, added, pending):
+                await self._store_again(current, current, history)
         if version_in_log and current != key:
             await self._move(current, key)
 
     async def _compare(
-        self,
-        comparison: CommitComparison,
-        commit: Committed,
-        key: AggregateKey,
-        current: AggregateKey,
-        entry: Position,
+        self, comparison: CommitComparison, incoming: IncomingCommit, version: int, current: AggregateKey
     ) -> None:
         """Check a commit that another reading imported, and correct it if that one could not read it."""
-        if current in self._written:
-            stored = (await self._batch.history(current))[commit.version - 1]
-        else:
-            stored = await comparison.stored_commit(current, commit.version)
-        pending = pending_from_source(self._model, key, commit)
+        key = incoming.key
+        stored, pending = await self._stored(comparison, current, version), incoming.pending(self._model, key)
         if comparison.can_correct(stored, pending):
             await self._correct(stored, pending)
             return
-        difference = comparison.difference(stored, pending, entry)
+        before = None
+        if comparison.needs_commit_before(stored, pending):
+            before = await self._stored(comparison, current, version - 1)
+        difference = comparison.difference(stored, before, pending, incoming.entry)
         if key != current and (
-            commit.version == self._batch.version(current) or await self._current_key(key) != current
+            version == self._batch.version(current) or await self._current_key(key) != current
         ):
             difference = "another tenant"
         if difference is not None:
-            raise _differs_at(commit, difference)
+            raise _differs_at(incoming.commit, difference)
+
+    async def _stored(self, comparison: CommitComparison, key: AggregateKey, version: int) -> StoredCommit:
+        if key in self._written:
+            return (await self._batch.history(key))[version - 1]
+        return await comparison.stored_commit(key, version)
 
     async def _correct(self, stored: StoredCommit, pending: PendingCommit) -> None:
         """Replace a commit that was imported undecoded or without its scope. That may move its aggregate."""
@@ -204,7 +190,13 @@ class BatchImport:
         """Store an aggregate's history again under `key`, which may be the same, with its corrections."""
         corrections = self._corrections.pop(former_key, {})
         commits = [corrections.get(it.version, it) for it in await self._batch.history(former_key)]
+        await self._store_again(former_key, key, commits)
+
+    async def _store_again(
+        self, former_key: AggregateKey, key: AggregateKey, commits: Sequence[StoredCommit]
+    ) -> None:
         self._remove(former_key, key[0])
+        self._versions.note_rewritten(key)
         await self._batch.add_moved(key[0], commits)
         self._written.add(key)
 
@@ -218,6 +210,7 @@ class BatchImport:
     def _remove(self, key: AggregateKey, moved_to: str | None) -> None:
         self._batch.add_tombstone(key, moved_to)
         self._tombstone_targets[key] = moved_to
+        self._versions.note_rewritten(key)
 
 
 class ErasedIds:
@@ -282,19 +275,9 @@ class ErasedIds:
         self._is_current = True
 
 
-def _failed_at(commit: Committed, error: WowError) -> ImportFailed:
-    return ImportFailed(f"{_describe(commit)}: {error}")
-
-
-def _differs_at(commit: Committed, difference: str) -> CommitDiffers:
-    return CommitDiffers(f"at {_describe(commit)}, the log has {difference}")
+def _differs_at(commit: Commit, difference: str) -> CommitDiffers:
+    return CommitDiffers(f"at {describe(commit)}, the log has {difference}")
 
 
 def _id_in_use(former_key: AggregateKey) -> InvalidCommit:
     return InvalidCommit(f"it comes from tenant {former_key[0]!r}, but its id is in use in this one")
-
-
-def _describe(commit: Committed) -> str:
-    has_tenant = commit.tenant is not UNSET  # type: ignore[comparison-overlap]
-    tenant = f"tenant {str(commit.tenant)!r}, " if has_tenant else ""
-    return f"{tenant}id {str(commit.id)!r}, version {commit.version!r}"

@@ -13,7 +13,7 @@ from wowquery.errors import DecodeFailed
 from wowquery.log.pending import PendingCommit
 from wowquery.model.aggregate import AggregateType
 from wowquery.model.codec.events import DeclaredEventCodec
-from wowquery.model.commits import AggregateKey, Committed, StoredCommit
+from wowquery.model.commits import AggregateKey, Commit, StoredCommit
 from wowquery.model.source import ClassifiedCommit, NeverDecoded, Position, Rereadable, ScopeUnknown
 from wowquery.projections.log_reading import read_batch
 from wowquery.projections.replay import AggregateErased
@@ -50,13 +50,17 @@ class CommitComparison:
         """Whether another reading has read an entry. If not, a version that the log has is just a repeat."""
         return any(self._source.has_passed(it.position, entry) for it in self._others.values())
 
-    async def may_be_elsewhere(self, commit: Committed, entry: Position) -> bool:
+    def was_passed_over(self, entry: Position) -> bool:
+        """For a commit that the log lacks: whether other code that picks entries has read its entry."""
+        return self._reading.picks_entries and self.was_read_by_other(entry)
+
+    async def may_be_elsewhere(self, commit: Commit, entry: Position) -> bool:
         """Whether another reading may have put an aggregate that is missing here into another tenant."""
         for id, other in self._others.items():
             if id == UNTRACKED:
                 if self._has_named_tenant is None:
                     self._has_named_tenant = await self._log.has_named_tenant()
-                has_tenant = commit.tenant is not UNSET  # type: ignore[comparison-overlap]
+                has_tenant = commit.tenant is not UNSET
                 may_differ = self._has_named_tenant or has_tenant
             else:
                 may_differ = self._reading.finds_tenants and (
@@ -95,10 +99,18 @@ class CommitComparison:
             return is_unread and self._decoded(given) is not None
         return False
 
-    def difference(self, stored: StoredCommit, pending: PendingCommit, entry: Position) -> str | None:
+    def needs_commit_before(self, stored: StoredCommit, pending: PendingCommit) -> bool:
+        """Whether this code leaves out an owner or a space that other code may have given in this commit."""
+        leaves_out = pending.owner is None or pending.space is None
+        return self._reading.picks_entries and leaves_out and stored.version > 1
+
+    def difference(
+        self, stored: StoredCommit, before: StoredCommit | None, pending: PendingCommit, entry: Position
+    ) -> str | None:
         """What the log's commit has that this code's has not, in words, or `None` if they agree.
 
-        Events that either side cannot decode do not count as different.
+        Events that either side cannot decode do not count as different. `before` is the aggregate's commit
+        before it, if that is needed.
         """
         if stored.events != (given := pending.events.stored or pending.events.json) and any(
             # Only other code counts. The same code, or storage format 1, may have read the entry with event
@@ -111,8 +123,15 @@ class CommitComparison:
                 return "other events"
         for name in ("owner", "space"):
             wanted = getattr(pending, name)
+            if wanted is None and before is not None:
+                wanted = getattr(before, name) or ""
             if (wanted is not None or stored.version == 1) and getattr(stored, name) != (wanted or None):
                 return f"another {name}"
+        if self._reading.picks_entries:
+            if pending.time not in (None, stored.time):
+                return "another time"
+            if (pending.operator, pending.request_id) != (stored.operator, stored.request_id):
+                return "another operator or request id"
         return None
 
     def _decoded(self, events: bytes) -> bytes | None:

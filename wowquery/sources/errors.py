@@ -3,7 +3,10 @@
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
+from msgspec import UNSET
+
 from wowquery.errors import NotCaughtUp, StorageUnavailable, WowError
+from wowquery.model.commits import Commit
 from wowquery.model.value_errors import redacted
 from wowquery.projections.log_reading import FollowerStopped, LogReplaced
 from wowquery.sources.checkpoint import ReadingProgress
@@ -56,6 +59,18 @@ class ImportOutdated(FollowerStopped):
             f"{model} has to be reimported, and holds events that its source no longer has: put them "
             f"back, or run `wowquery rebuild {model} --reread`, which drops all that the source lacks"
         )
+
+
+def describe(commit: Commit) -> str:
+    """Which of a source's commits this is, for an error."""
+    tenant = "" if commit.tenant is UNSET else f"tenant {str(commit.tenant)!r}, "
+    version = getattr(commit, "version", UNSET)
+    return f"{tenant}id {str(commit.id)!r}" + ("" if version is UNSET else f", version {version!r}")
+
+
+def failed_at(commit: Commit, error: WowError) -> ImportFailed:
+    """The error for a commit that cannot be imported."""
+    return ImportFailed(f"{describe(commit)}: {error}")
 
 
 def stop_error(progress: ReadingProgress) -> FollowerStopped:

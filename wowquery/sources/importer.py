@@ -16,7 +16,7 @@ from wowquery.log.batch import WriteBatch
 from wowquery.log.writer import LogWriter
 from wowquery.model.aggregate import AggregateType
 from wowquery.model.commits import AggregateKey
-from wowquery.model.source import Position, ReportsLag, Rereadable, SkippedCommit, Source, SourceReplaced
+from wowquery.model.source import Position, ReportsLag, Rereadable, Source, SourceEntry, SourceReplaced
 from wowquery.projections.log_reading import (
     BATCH_SIZE,
     FIRST_BATCH_SIZE,
@@ -25,12 +25,15 @@ from wowquery.projections.log_reading import (
     LogReplaced,
 )
 from wowquery.projections.polling import log_without_cause_text
-from wowquery.sources.batch_import import BatchImport, ErasedIds, IncomingCommit, check_incoming
+from wowquery.sources.batch_import import BatchImport, ErasedIds
 from wowquery.sources.checkpoint import ReadingProgress, SourceCheckpoint
 from wowquery.sources.comparison import CommitComparison
 from wowquery.sources.errors import CommitDiffers, ImportFailed, ImportOutdated, call_source, stop_error
+from wowquery.sources.incoming import IncomingCheck, IncomingCommit
+from wowquery.sources.numbered import NumberedSource
 from wowquery.sources.readings import ImportId, OwnReading, ReadingCoordinator
 from wowquery.sources.reimport import Reimporter
+from wowquery.sources.unversioned import FollowerVersions
 from wowquery.stores.roles import Write
 
 
@@ -48,10 +51,13 @@ class SourceImporter:
         self._rereadable = source if self.reading.is_tracked and isinstance(source, Rereadable) else None
         if self.reading.is_tracked and self._rereadable is None:
             raise ModelError(f"{model.name}: a source with a reading must be Rereadable")
+        self._numbered = source if isinstance(source, NumberedSource) else None
+        if self.reading.picks_entries and self._numbered is None:
+            raise ModelError(f"{model.name}: a source whose code picks entries must be a NumberedSource")
         self.coordinator = ReadingCoordinator(writer, self.reading, self._rereadable)
         self.reimporter = Reimporter(writer, self.reading, self._rereadable)
         self._model = model
-        self._tenant = tenant
+        self._check = IncomingCheck(model, tenant, source)
         self._source = source
         self._log = writer.log
         self._writer = writer
@@ -96,7 +102,7 @@ class SourceImporter:
                     if taken == 0 and may_reimport:
                         await self.coordinator.forget_oldest(checkpoint)
                 except ImportFailed as cause:
-                    if limit == 1:
+                    if limit == 1 or isinstance(cause, CommitDiffers):
                         await self._record_stop(stored, checkpoint, cause, may_reimport)
                     continue
                 self._batch_size.adjust(limit, taken or 0, size)
@@ -122,6 +128,8 @@ class SourceImporter:
         own = self.reading.progress(checkpoint)
         if own.error is not None or checkpoint.clearing is not None:
             return False
+        if self.reading.picks_entries and self.coordinator.is_behind(checkpoint):
+            return False  # A commit that only other code makes shows once both have read the same entries.
         if own.position is None:
             return not await call_source(self._model.name, self._source.read, None, 1)
         return await call_source(self._model.name, self._source.reached, own.position, head)
@@ -143,11 +151,9 @@ class SourceImporter:
         entries = (await call_source(self._model.name, self._source.read, own.position, limit))[:limit]
         if not entries and own.error is None:
             return 0, 0
-        incoming = [
-            check_incoming(self._model, self._tenant, it, position)
-            for it, position in entries
-            if not (it is None or isinstance(it, SkippedCommit))
-        ]
+        incoming = self._check.commits(entries)
+        if reading.picks_entries:
+            await self._require_same_counts(checkpoint, entries)
         keys = {key for it in incoming for key in (it.key, it.former_key)}
         after = reading.progress_after(own, entries)
 
@@ -169,6 +175,19 @@ class SourceImporter:
         self._last_logged = None
         return len(entries), batch.size
 
+    async def _require_same_counts(
+        self, checkpoint: SourceCheckpoint, entries: Sequence[SourceEntry]
+    ) -> None:
+        """Where a batch catches up with another reading: raise unless both have made as many commits."""
+        source = self._numbered
+        assert source is not None
+        for other in self.reading.others(checkpoint).values():
+            shared = [position for _, position in entries if source.has_passed(other.position, position)]
+            if not shared:
+                continue
+            if await call_source(self._model.name, source.made_other_commits, shared[-1], other.position):
+                raise CommitDiffers(f"it made other commits of the entries up to {source.number(shared[-1])}")
+
     async def _add_to(
         self,
         batch: WriteBatch,
@@ -176,8 +195,8 @@ class SourceImporter:
         incoming: Sequence[IncomingCommit],
         keys: Collection[AggregateKey],
     ) -> None:
-        source, comparison = self._rereadable, None
-        if source is not None and (others := self.reading.others(checkpoint)):
+        source, others, comparison = self._rereadable, self.reading.others(checkpoint), None
+        if source is not None and others:
             comparison = CommitComparison(self._model, self._log, source, self.reading, others, len(incoming))
         if source is None or (former := checkpoint.former_tenants) is None:
             self._erased = None
@@ -185,7 +204,9 @@ class SourceImporter:
             self._erased = ErasedIds(self._log, source, former, self.reading.finds_tenants)
         else:
             self._erased.expire()
-        await BatchImport(self._model, batch, comparison, self._erased).add_all(incoming, keys)
+        positions = [it.position for it in others.values()]
+        versions = FollowerVersions(self._model, self._log, batch, self._numbered, positions)
+        await BatchImport(self._model, batch, versions, comparison, self._erased).add_all(incoming, keys)
 
     async def _clear_batch(self, checkpoint: SourceCheckpoint) -> None:
         try:

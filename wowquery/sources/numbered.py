@@ -15,9 +15,8 @@ from hashlib import blake2b
 from typing import Final, Generic, NamedTuple, Protocol, TypedDict, TypeVar
 
 from wowquery.errors import ModelError, NotCaughtUp, StorageUnavailable
-from wowquery.model.commits import Committed
 from wowquery.model.schema.keys import MAX_INTEGER, MIN_INTEGER
-from wowquery.model.source import Position, SkippedCommit, SourceEntry, SourceReplaced
+from wowquery.model.source import EntryCommits, Position, SourceEntry, SourceReplaced, commits_in
 from wowquery.sources.errors import SourceTruncated
 
 E = TypeVar("E")
@@ -50,8 +49,10 @@ class NumberedLog(Protocol[E]):
     async def last_number(self) -> int | None:
         """The highest number of a committed entry, or `None` if the log is empty."""
 
-    async def commits(self, entries: Sequence[E], run: str) -> Sequence[Committed | SkippedCommit | None]:
+    async def commits(self, entries: Sequence[E], run: str) -> Sequence[EntryCommits]:
         """Turn entries into commits: one result for each, in order, and `None` if it is not this model's.
+
+        A plain `Commit` gets its version from the follower, and a list is for an entry of several aggregates.
 
         The same entries may be given again. `run` is a random id of one pass through the log from its start.
         Drop whatever you cache about the log when it changes, since the log may have been replaced.
@@ -130,6 +131,8 @@ class _NumberedPosition(TypedDict):
     """The number of the entry that was read last, which is below `last` if it filled a gap."""
     count: int | None
     """How many entries were read. A position that storage format 1 began has `None`."""
+    made: int | None
+    """How many commits were made of them, or `None` likewise."""
 
 
 class NumberedSource(Generic[E]):
@@ -197,7 +200,11 @@ class NumberedSource(Generic[E]):
             positions.append(at := self._position_after(at, entry))
         if not entries:
             return [] if at == start or not at["mark"] else [(None, at)]
-        return list(zip(await self._log.commits(entries, at["run"]), positions, strict=True))
+        read = list(zip(await self._log.commits(entries, at["run"]), positions, strict=True))
+        if (made := start["made"]) is not None:
+            for given, position in read:
+                position["made"] = made = made + len(commits_in(given))
+        return read
 
     async def head(self) -> Position:
         """The number of the log's last entry, or 0."""
@@ -219,7 +226,7 @@ class NumberedSource(Generic[E]):
         """Whether a follower at `position` has read the entry that came with the position `entry`."""
         try:
             number = entry.get("entry", entry["last"])
-            return number <= position["last"] and not any(it[0] <= number <= it[1] for it in position["gaps"])
+            return number <= position["last"] and not _is_in(position["gaps"], number)
         except (AttributeError, KeyError, TypeError):
             raise SourceReplaced(_OF_ANOTHER_KIND) from None
 
@@ -242,6 +249,40 @@ class NumberedSource(Generic[E]):
             found, low = found + len(entries), self._log.number(entries[-1]) + 1
         # With no count, a number that was never used cannot be told from an entry that was deleted.
         return not unseen and found >= (at["count"] or at["last"] - lowest + 1)
+
+    def number(self, entry: Position) -> int:
+        """The number of the entry that came with the position `entry`."""
+        number: int = entry["entry"]
+        return number
+
+    def is_late(self, entry: Position, others: Sequence[Position]) -> bool:
+        """Whether a higher number was read before an entry, by its follower or by those at `others`."""
+        return any(position["last"] > entry["entry"] for position in (entry, *others))
+
+    async def commit_at(self, number: int, entry: Position) -> EntryCommits:
+        """What the log makes of an earlier entry than `entry`, or `None` if that has been deleted."""
+        entries = await self._log.entries(number, number, 1)
+        return (await self._log.commits(entries, entry["run"]))[0] if entries else None
+
+    async def made_other_commits(self, position: Position, other: Position) -> bool:
+        """Whether two followers have read the same entries, and made different numbers of commits of them.
+
+        What the one at `position` has found in the other's gaps is left out.
+        """
+        at, theirs = _parse(position), _parse(other)
+        if (
+            at["last"] != theirs["last"]
+            or at["count"] is None
+            or at["made"] is None
+            or theirs["made"] is None
+        ):
+            return False
+        late = (
+            await self._late_entries(self._gaps, theirs, MAX_INTEGER) if self._gaps and theirs["gaps"] else []
+        )
+        late = [it for it in late if not _is_in(at["gaps"], self._log.number(it))]
+        made = sum(len(commits_in(it)) for it in await self._log.commits(late, at["run"])) if late else 0
+        return at["count"] - len(late) == theirs["count"] and at["made"] - made != theirs["made"]
 
     async def _entries_after(self, at: _NumberedPosition, limit: int) -> tuple[Sequence[E], str]:
         """The entries after a position, once the log is seen to be the same, and the `era` to store."""
@@ -307,6 +348,7 @@ class NumberedSource(Generic[E]):
             "gaps": gaps,
             "entry": number,
             "count": _count_plus_one(at),
+            "made": at["made"],
         }
 
     @property
@@ -321,15 +363,25 @@ def _parse(position: Position | None) -> _NumberedPosition:
     """A stored position in today's form, or for `None` the one at the start."""
     if position is None:
         run = secrets.token_hex(4)
-        return _NumberedPosition(run=run, first="", era="", last=0, mark="", gaps=[], entry=0, count=0)
+        return _NumberedPosition(
+            run=run, first="", era="", last=0, mark="", gaps=[], entry=0, count=0, made=0
+        )
     try:
         run, first, restart_id, last, digest = (
             position[key] for key in ("run", "first", "era", "last", "mark")
         )
         gaps = [Gap(*gap) for gap in position["gaps"]]
-        entry, count = position.get("entry", last), position.get("count")
+        entry, count, made = position.get("entry", last), position.get("count"), position.get("made")
         return _NumberedPosition(
-            run=run, first=first, era=restart_id, last=last, mark=digest, gaps=gaps, entry=entry, count=count
+            run=run,
+            first=first,
+            era=restart_id,
+            last=last,
+            mark=digest,
+            gaps=gaps,
+            entry=entry,
+            count=count,
+            made=made,
         )
     except (KeyError, TypeError):
         raise SourceReplaced(_OF_ANOTHER_KIND) from None
@@ -337,6 +389,11 @@ def _parse(position: Position | None) -> _NumberedPosition:
 
 def _count_plus_one(at: _NumberedPosition) -> int | None:
     return None if at["count"] is None else at["count"] + 1
+
+
+def _is_in(gaps: Sequence[Gap], number: int) -> bool:
+    """Whether a number is in one of the gaps, which are plain lists in a position that was stored."""
+    return any(gap[0] <= number <= gap[1] for gap in gaps)
 
 
 def _without_number(gaps: Sequence[Gap], number: int) -> list[Gap]:

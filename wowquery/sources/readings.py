@@ -25,6 +25,7 @@ from wowquery.model.source import (
     SkippedCommit,
     SourceEntry,
     SourceReplaced,
+    commits_in,
 )
 from wowquery.sources.checkpoint import UNTRACKED, ReadingProgress, SourceCheckpoint, code_of
 from wowquery.sources.errors import call_source
@@ -56,6 +57,7 @@ class OwnReading:
         """Whether the source declares a reading at all. If not, a change of code goes unnoticed."""
         self.selection: dict[str, str] | None = None if declared is None else dict(declared.selection)
         self.finds_tenants = declared is not None and declared.finds_tenants
+        self.picks_entries = declared is not None and declared.picks_entries
         self.is_repeatable = declared is not None and declared.is_repeatable
         self.id = self.code = UNTRACKED if declared is None else _digest(declared.code)
         self._takes = cache((declared or Reading({})).takes)
@@ -114,14 +116,15 @@ class OwnReading:
         """The progress after reading these entries: the last position, and the kinds that were met."""
         position = progress.position
         taken, passed_over = dict.fromkeys(progress.taken), dict.fromkeys(progress.passed_over)
-        for commit, after in entries:
+        for given, after in entries:
             position = after
-            if isinstance(commit, ClassifiedCommit):
-                taken[commit.kind] = None
-                if commit.unread is not None:
-                    passed_over[commit.unread] = None
-            elif isinstance(commit, SkippedCommit):
-                passed_over[commit.kind] = None
+            if isinstance(given, SkippedCommit):
+                passed_over[given.kind] = None
+            for commit in commits_in(given):
+                if isinstance(commit, ClassifiedCommit):
+                    taken[commit.kind] = None
+                    if commit.unread is not None:
+                        passed_over[commit.unread] = None
         # A kind that this code takes is not listed, or `progress` would give it a new id at each pass.
         kinds = tuple(kind for kind in passed_over if not self._takes(kind))
         return ReadingProgress(position, taken=tuple(taken), passed_over=kinds)
