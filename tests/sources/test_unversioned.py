@@ -1,15 +1,17 @@
 """Sources that leave versions to the follower, and code that picks its entries."""
 
 import random
+from dataclasses import dataclass
 from datetime import UTC, datetime
 
 import pytest
 
 from tests.accounts import Deposited, accounts_with
 from tests.sources.lists import ListSource, held
-from wowquery import NOBODY, Commit, NotCaughtUp, Rescoped
+from wowquery import NOBODY, Commit, NotCaughtUp, Projection, Rescoped
 from wowquery.sources import reimport
 from wowquery.spi.source import NumberedSource, Reading
+from wowquery.testing import memory_plane
 
 
 @pytest.fixture(autouse=True)
@@ -109,6 +111,28 @@ async def test_entries_that_commit_in_any_order_give_the_states_of_their_numbers
         assert await states(one, old.model) == await states(other, new.model) == in_order(rows)
         events = one.api.trusted().strong().events(old.model)
         assert await events.count() == sum(map(len, rows.values()))
+
+
+@dataclass(frozen=True)
+class Total:
+    amounts: tuple[int, ...]
+
+
+async def test_a_projection_counts_each_commit_once_after_a_late_one():
+    rows = {1: paid("a", 1), 3: paid("a", 3), 4: paid("b", 4)}
+    model = Table(rows).model
+    totals = Projection(
+        "bank.total",
+        state=Total,
+        sources=[model],
+        key=lambda event, source: "all",
+        evolve=lambda total, event, source: Total((*(total.amounts if total else ()), event.amount)),
+    )
+    async with memory_plane([model, totals]) as plane:
+        reader = plane.api.trusted().strong().snapshots(totals)
+        assert (await reader.get("all")).state.amounts == (1, 3, 4)
+        rows[2] = paid("a", 2)
+        assert sorted((await reader.get("all")).state.amounts) == [1, 2, 3, 4]
 
 
 NOON = datetime(2030, 1, 1, 12, tzinfo=UTC)
