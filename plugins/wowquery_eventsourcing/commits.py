@@ -19,7 +19,7 @@ from wowquery.model.value_errors import redacted
 from wowquery.projections.spilling_lru import SpillingLru
 from wowquery_eventsourcing.classifiers import StreamClassifier, creates_aggregate, event_kind
 from wowquery_eventsourcing.codec import UnscopedEvent, decode_event, salvage_fields
-from wowquery_eventsourcing.fold import LiveAggregate, Projector, mutate
+from wowquery_eventsourcing.fold import LiveAggregate, Projector, step_of
 
 _MAX_STREAMS = 100_000
 
@@ -83,7 +83,7 @@ class CommitBuilder:
         self._recorder = recorder
         self._mapper = mapper
         self._classifier = classifier
-        self._projector = projector
+        self._step = step_of(projector)
         self._scope_functions = scope_functions
         self._has_uuids = has_uuids
         self._streams: LRUCache[Any, _FollowedStream | SkippedCommit | None] = LRUCache(_MAX_STREAMS)
@@ -160,7 +160,7 @@ class CommitBuilder:
             return
         try:
             domain_event = decode_event(self._mapper, event) if domain_event is None else domain_event
-            replayed.live = mutate(self._projector, replayed.live, domain_event)
+            replayed.live = self._step(replayed.live, domain_event)
         except (DecodeFailed, InvalidCommit):
             if replayed.live is None and self._scope_functions.tenant:
                 raise
@@ -172,6 +172,6 @@ class CommitBuilder:
     def _replay(self, events: Sequence[StoredEvent]) -> Any:
         live = None
         for event in events:
-            live = mutate(self._projector, live, decode_event(self._mapper, event))
+            live = self._step(live, decode_event(self._mapper, event))
         assert live is not None
         return live.aggregate

@@ -1,7 +1,6 @@
 """`follow`, which makes an aggregate type that follows one class of aggregate in an application."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any, Literal, Self, TypedDict, TypeVar, Unpack, overload
 
 from eventsourcing.application import Application, project_aggregate
@@ -9,21 +8,20 @@ from eventsourcing.domain import BaseAggregate
 from eventsourcing.persistence import Mapper
 
 from wowquery import AggregateType, Caller, ModelError, Violation
-from wowquery.model.codec.foreign_objects import ObjectConverter
 from wowquery.model.identifiers import Identifier
 from wowquery.model.versions.code_digest import Whole
 from wowquery.model.versions.description import ModelDescription
 from wowquery_eventsourcing.classifiers import AggregateClassifier, FirstEventClassifier, StreamClassifier
 from wowquery_eventsourcing.codec import MapperCodec
 from wowquery_eventsourcing.commits import ScopeFunctions
-from wowquery_eventsourcing.fold import Projector, ProjectorFold, mutate
+from wowquery_eventsourcing.fold import Projector, ProjectorFold, mutate, step_of
 from wowquery_eventsourcing.introspection import (
     EventBodies,
-    derive_state_class,
     find_event_classes,
     with_subclasses,
 )
 from wowquery_eventsourcing.source import ApplicationSource
+from wowquery_eventsourcing.states import derive_state_class, state_reader
 
 A = TypeVar("A")
 S = TypeVar("S")
@@ -107,35 +105,41 @@ def follow(
 
     - `name` is the model's, such as `shop.order`.
     - `state` is a class whose fields are read from the aggregate's attributes. Left out, it is made from the
-      class's annotations and properties.
+      class's annotations and properties, or if it has none, by `infer_state`.
     - `tenant`, `owner` and `space` are functions of the aggregate, which are called after each event.
     - `allow_plaintext` must be true if the application encrypts its events, since snapshots and event bodies
       are stored unencrypted.
     - `events` adds event classes that cannot be found from the aggregate's class.
-    - `projector` is the `projector_func` that the application gives its repository, if it gives one.
+    - `projector` is the `projector_func` that the application gives its repository, if it gives one. Left
+      out, it is the class's entry in `snapshotting_projectors`, or else each event's `mutate`.
 
     The other keywords are as for `AggregateType`. A mistake in any of them raises `ModelError`.
     """
     scope_functions = ScopeFunctions(tenant, owner, space)
     _check_arguments(name, app, aggregate_class, scope_functions, allow_plaintext)
     classes = list(dict.fromkeys([*find_event_classes(aggregate_class), *events]))
+    if projector is project_aggregate:
+        declared: dict[Any, Projector] = app.snapshotting_projectors or {}
+        projector = declared.get(aggregate_class, projector)
     classifier = _classifier_for(app, aggregate_class, classes, projector)
     state = state or derive_state_class(aggregate_class)
     bodies = EventBodies(classes)
     aggregates = [aggregate_class, *_in_order(list(with_subclasses(aggregate_class))[1:])]
     decoding_code = [*map(Whole, _in_order(classes)), *_mapper_code(app.mapper)]
-    folding_code = [*map(Whole, aggregates), projector]
+    step = step_of(projector)
+    # Stored digests have a projector that is given one event at a time without its step.
+    folding_code = [*map(Whole, aggregates), projector if step.func is mutate else step]
     model = FollowedAggregate(
         name,
         state=state,
         events=bodies.classes,
-        evolve=partial(mutate, projector),
+        evolve=step,
         source=ApplicationSource(
             app, aggregates, classifier, projector, scope_functions, [*decoding_code, *folding_code]
         ),
         **options,
     )
-    model.fold = ProjectorFold(projector, ObjectConverter(state, "state"))
+    model.fold = ProjectorFold(projector, state_reader(state, model.state_codec))
     model.event_codec = MapperCodec(name, app.mapper, bodies, model.event_codec)
     model.code_of_events.extend(decoding_code)
     model.code_of_state.extend([*decoding_code, *folding_code])

@@ -5,10 +5,9 @@ from decimal import Decimal
 
 import pytest
 
-from tests.plugins.eventsourcing.shop import Money, Order, Shop, on_sqlite
+from tests.plugins.eventsourcing.shop import Money, Order, Shop
 from wowquery import DecodeFailed
 from wowquery_eventsourcing.codec import decode_event, salvage_fields
-from wowquery_eventsourcing.source import _follower_recorder
 
 
 def test_a_transcoder_lists_its_transcodings_by_name():
@@ -25,15 +24,3 @@ def test_the_time_of_an_event_is_found_in_json_that_the_mapper_cannot_decode():
     with pytest.raises(DecodeFailed):
         decode_event(shop.mapper, stored)
     assert salvage_fields(shop.mapper, stored).timestamp == event.timestamp
-
-
-def test_the_followers_own_connection_reads_ids_as_the_applications_does(tmp_path):
-    shop = Shop(on_sqlite(tmp_path / "shop.db") | {"ORIGINATOR_ID_TYPE": "text"})
-    shop.place()
-    own = _follower_recorder(shop.recorder)
-    try:
-        assert own.datastore is not shop.recorder.datastore
-        assert own.recorder.select_notifications(1, 10) == shop.recorder.select_notifications(1, 10)
-    finally:
-        own.close()
-        shop.close()

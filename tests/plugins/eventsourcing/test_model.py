@@ -86,7 +86,7 @@ async def test_bodies_hold_unannotated_fields_and_those_of_the_classes_given():
 @pytest.mark.parametrize(
     ("arguments", "keywords", "message"),
     [
-        ((Shop(), Bare), {}, "Bare has no annotated attributes or properties: pass state="),
+        ((Shop(), Aggregate), {}, "Aggregate has no public attributes or properties: pass state="),
         ((Shop(), Odd), {}, r"^Odd\.line: its type cannot be stored: pass state=[^;]*$"),
         ((Shop, Order), {}, "app: give an instance"),
         ((Shop(), Line), {}, "aggregate_class: give a subclass"),

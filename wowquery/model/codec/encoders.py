@@ -336,7 +336,8 @@ def _best_effort_json(value: Any, depth: int) -> Any:
         return None
     if isinstance(value, Mapping):
         return {
-            str(_best_effort_json(k, depth + 1)): _best_effort_json(v, depth + 1) for k, v in value.items()
+            _key_text(_best_effort_json(k, depth + 1)): _best_effort_json(v, depth + 1)
+            for k, v in value.items()
         }
     if isinstance(value, list | tuple | set | frozenset):
         elements = [_best_effort_json(each, depth + 1) for each in value]
@@ -345,6 +346,11 @@ def _best_effort_json(value: Any, depth: int) -> Any:
         return msgspec.Raw(encode_json(value))
     except (TypeError, ValueError):
         return None
+
+
+def _key_text(key: Any) -> str:
+    """A map's key, as `_best_effort_json` gave it, as text."""
+    return bytes(key).decode().strip('"') if isinstance(key, msgspec.Raw) else str(key)
 
 
 def count_unkeyed(keys: Any) -> int:

@@ -20,6 +20,7 @@ from wowquery.model.schema.declared_types import (
     TupleType,
 )
 from wowquery.model.schema.scalar_types import ScalarType
+from wowquery.model.schema.type_hints import UNRESOLVED
 from wowquery.model.value_errors import InvalidValue, redacted
 
 T = TypeVar("T")
@@ -28,11 +29,16 @@ _MISSING: Any = object()
 _COLLECTIONS = (list, tuple, set, frozenset, deque)
 
 
-def is_storable(annotation: Any) -> bool:
-    """Whether values of an annotation can be stored."""
+def is_storable(annotation: Any, path: str) -> bool:
+    """Whether values of an annotation can be stored.
+
+    Raises `ModelError`, naming `path`, if that cannot be told as a class in it names what cannot be found.
+    """
     try:
-        AnnotationParser().parse(annotation, "")
-    except ModelError:
+        AnnotationParser().parse(annotation, path)
+    except ModelError as error:
+        if UNRESOLVED in str(error):
+            raise
         return False
     return True
 

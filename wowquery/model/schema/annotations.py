@@ -15,7 +15,6 @@ from typing import (
     Annotated,
     Any,
     Final,
-    ForwardRef,
     Literal,
     LiteralString,
     NotRequired,
@@ -29,7 +28,7 @@ from typing import (
 )
 
 import msgspec
-from typing_extensions import ReadOnly, TypeAliasType, get_type_hints
+from typing_extensions import ReadOnly, TypeAliasType
 
 from wowquery.errors import ModelError
 from wowquery.model.markers import Index, Marker, Ref, Sensitive, Text, Unique
@@ -53,7 +52,7 @@ from wowquery.model.schema.scalar_types import (
     scalar_type_of,
     stored_value,
 )
-from wowquery.model.schema.type_hints import annotations_of, enclosing_local_types
+from wowquery.model.schema.type_hints import annotations_of, enclosing_local_types, evaluate_annotation
 from wowquery.model.value_errors import InvalidValue
 
 TypeArguments: TypeAlias = Mapping[Any, DeclaredType]
@@ -243,15 +242,7 @@ class AnnotationParser:
             if (cls.__module__, cls.__qualname__) == (owner.__module__, f"{outer_name}.{name}")
         }
         local = {**enclosing_local_types(owner), **siblings, owner.__name__: owner, **nested, **parameters}
-        holder = type("Holder", (), {"__annotations__": {"it": annotation}})
-        try:
-            return get_type_hints(holder, self._known | module, local, include_extras=True)["it"]
-        except (NameError, AttributeError, SyntaxError, TypeError) as error:
-            original = annotation.__forward_arg__ if isinstance(annotation, ForwardRef) else annotation
-            raise InvalidValue(
-                f"the annotation {original!r} cannot be resolved ({error}): define or import what it names "
-                "at the top of its module, outside TYPE_CHECKING"
-            ) from None
+        return evaluate_annotation(annotation, self._known | module, local)
 
 
 def _nested_classes(cls: type) -> dict[str, type]:

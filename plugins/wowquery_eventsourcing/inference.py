@@ -1,0 +1,297 @@
+"""Infers the types of an aggregate's attributes from the values that its methods give them.
+
+A type is a guess, unless it is written out. So `states` checks each value against it.
+"""
+
+import ast
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from enum import Enum
+from functools import reduce
+from operator import or_
+from types import FunctionType, NoneType, UnionType
+from typing import Annotated, Any, Union, get_args, get_origin
+from uuid import UUID, uuid1, uuid4, uuid5
+
+from wowquery import ModelError, Sensitive
+from wowquery.model.schema.annotations import AnnotationParser
+from wowquery.model.schema.declared_types import walk_types
+from wowquery.model.schema.type_hints import annotations_of, signature_of
+from wowquery_eventsourcing.annotations import Unresolved, application_classes, resolve
+from wowquery_eventsourcing.assignments import Assignment, Method, attribute_name, find_assignments
+from wowquery_eventsourcing.syntax import definition_of, resolve_name
+
+_NUMBERS = (int, float, Decimal)
+"""Each can hold the values of those before it."""
+_COLLECTIONS = (list, set, frozenset, tuple)
+_RESULTS: Sequence[tuple[Any, type]] = (
+    *((function, UUID) for function in (uuid1, uuid4, uuid5)),
+    (len, int),
+    (sorted, list),
+    (datetime.now, datetime),
+    (date.today, date),
+)
+"""What some functions of the standard library return, as they have no annotations."""
+_OWN_ATTRIBUTES = {"id": Any, "version": int, "created_on": datetime, "modified_on": datetime}
+_TEXT_METHODS = ("capitalize", "casefold", "format", "join", "lower", "replace", "strip", "title", "upper")
+
+
+class AttributeTypes:
+    """The attributes that an aggregate class's methods set, and their types, with `Any` for unknown."""
+
+    def __init__(self, aggregate_class: type) -> None:
+        self._class = aggregate_class
+        self._assignments: dict[str, list[Assignment]] = {}
+        for each in find_assignments(aggregate_class):
+            self._assignments.setdefault(each.attribute, []).append(each)
+        self._entered: list[object] = []
+
+    def names(self) -> list[str]:
+        """The names of the attributes that are given a value, private ones too."""
+        return [name for name, found in self._assignments.items() if any(it.how == "value" for it in found)]
+
+    def written(self, name: str) -> Any:
+        """An attribute's own annotation, in its class or as `self.name: T`, or else `None`."""
+        for each in reversed(self._assignments.get(name, ())):
+            if each.how == "annotation" and each.expression:
+                return resolve(ast.unparse(each.expression), each.method.owner)
+        return _class_annotation(self._class, name)
+
+    def of_attribute(self, name: str) -> Any:
+        """An attribute's type, with a `Sensitive` marker if it is made from a value that has one."""
+        return _field_type(self._attribute(name), self._is_secret(name, set()))
+
+    def of_property(self, getter: Any, owner: type) -> Any:
+        """The type of what a property without an annotation returns."""
+        if (definition := definition_of(getter)) is None:
+            return Any
+        method = Method(getter, definition, owner, getter.__code__.co_varnames[0])
+        results = [node.value for node in ast.walk(definition) if isinstance(node, ast.Return)]
+        found = _join(self._type(each, method) for each in results)
+        return _field_type(found, self._reads_secret(definition, method, set()))
+
+    def _attribute(self, name: str) -> Any:
+        if (written := self.written(name)) is not None:
+            return written
+        if name not in self._assignments:
+            return _OWN_ATTRIBUTES.get(name, Any)
+        if name in self._entered:
+            # As in `self.x = self.x + 1`, it adds nothing to what the other assignments say.
+            return NoneType
+        self._entered.append(name)
+        given: dict[str, list[Any]] = {how: [] for how in ("value", "element", "elements", "key", "item")}
+        for each in self._assignments[name]:
+            given[each.how].append(self._type(each.expression, each.method))
+        self._entered.pop()
+        found = _join(given["value"])
+        if found is dict and given["key"]:
+            return _generic(dict, _join(given["key"]), _join_elements(given["item"]))
+        if found in (list, set):
+            return _generic(found, _join_elements([*given["element"], *map(_element, given["elements"])]))
+        return found
+
+    def _type(self, node: ast.expr | None, method: Method) -> Any:
+        """An expression's type. `NoneType` adds nothing, since every field is optional."""
+        match node:
+            case ast.Constant(value):
+                return type(value)
+            case ast.JoinedStr():
+                return str
+            case ast.Compare() | ast.UnaryOp(ast.Not()):
+                return bool
+            case ast.UnaryOp(operand=operand):
+                return self._type(operand, method)
+            case ast.BinOp(left, operator, right):
+                return _result(self._type(left, method), operator, self._type(right, method))
+            case ast.BoolOp(values=options):
+                return _join(self._type(each, method) for each in options)
+            case ast.IfExp(_, body, orelse):
+                return _join(self._type(each, method) for each in (body, orelse))
+            case ast.List(elements) | ast.Set(elements) | ast.Tuple(elements):
+                cls = {ast.List: list, ast.Set: set, ast.Tuple: tuple}[type(node)]
+                return _generic(cls, _join_elements([self._type(each, method) for each in elements]))
+            case ast.Starred(value):
+                return _element(self._type(value, method))
+            case ast.Dict(keys, values):
+                return _generic(
+                    dict, *(_join(self._type(it, method) for it in each) for each in (keys, values))
+                )
+            case ast.Call():
+                return self._call(node, method)
+            case ast.Name() | ast.Attribute():
+                return self._variable(node, method)
+        return Any
+
+    def _variable(self, node: ast.Name | ast.Attribute, method: Method) -> Any:
+        if name := attribute_name(node, method):
+            return self._attribute(name)
+        if isinstance(value := resolve_name(method.function, node), Enum | str | int | float | Decimal):
+            return type(value)
+        if isinstance(node, ast.Attribute):
+            holder = _bare(self._type(node.value, method))
+            return (_class_annotation(holder, node.attr) if isinstance(holder, type) else None) or Any
+        parameters = signature_of(method.function).parameters
+        if node.id not in parameters:
+            return Any
+        if node.id == next(iter(parameters)):
+            return method.owner
+        if parameters[node.id].kind.name.startswith("VAR_"):
+            return Any
+        return resolve(parameters[node.id].annotation, method.owner)
+
+    def _call(self, call: ast.Call, method: Method) -> Any:
+        called = resolve_name(method.function, call.func)
+        called = next((result for function, result in _RESULTS if function == called), called)
+        first = self._type(call.args[0], method) if call.args else NoneType
+        if called in _COLLECTIONS:
+            return _generic(called, _element(first))
+        if called is dict:
+            return first if get_origin(_bare(first)) is dict else dict
+        if isinstance(called, type):
+            return called
+        if isinstance(called, FunctionType):
+            return resolve(signature_of(called).return_annotation, method.owner, called.__globals__)
+        if isinstance(call.func, ast.Attribute):
+            holder = self._type(call.func.value, method)
+            if call.func.attr == "copy" or (call.func.attr in _TEXT_METHODS and _bare(holder) is str):
+                return holder
+        return Any
+
+    def _is_secret(self, name: str, seen: set[str]) -> bool:
+        if name in seen:
+            return False
+        seen.add(name)
+        return _is_sensitive(self.written(name)) or any(
+            self._reads_secret(each.expression or each.method.definition, each.method, seen)
+            for each in self._assignments.get(name, ())
+            if each.how != "annotation"
+        )
+
+    def _reads_secret(self, tree: ast.AST, method: Method, seen: set[str]) -> bool:
+        """Whether code reads a sensitive value. A local variable may hold anything that its method reads."""
+        code = method.function.__code__
+        local = {*code.co_varnames, *code.co_cellvars} - set(signature_of(method.function).parameters)
+        if any(isinstance(node, ast.Name) and node.id in local for node in ast.walk(tree)):
+            tree = method.definition
+        return any(
+            self._is_secret(name, seen)
+            if (name := attribute_name(node, method))
+            else _is_sensitive(self._variable(node, method))
+            for node in _variables(tree)
+        )
+
+
+def _variables(tree: ast.AST) -> Iterator[ast.Name | ast.Attribute]:
+    """The variables and their attributes that code reads. Of `event.name`, that is not `event` too."""
+    if isinstance(tree, ast.Name | ast.Attribute) and isinstance(tree.ctx, ast.Load):
+        yield tree
+    if isinstance(tree, ast.Call) and isinstance(tree.func, ast.Attribute):
+        yield from _variables(tree.func.value)
+    if not (isinstance(tree, ast.Attribute) and isinstance(tree.value, ast.Name)):
+        for child in ast.iter_child_nodes(tree):
+            yield from _variables(child)
+
+
+def _class_annotation(cls: type, name: str) -> Any:
+    for owner in reversed(application_classes(cls)):
+        if name in (annotations := annotations_of(owner)):
+            return resolve(annotations[name], owner)
+    return datetime if name == "timestamp" and hasattr(cls, "mutate") else None
+
+
+def _join(types: Iterable[Any]) -> Any:
+    """The type that holds the values of several.
+
+    One that is not known is taken to agree with the others. But a number may then be of any kind, as in
+    `self.total = 0` and `self.total += amount`.
+    """
+    options = list(dict.fromkeys(it for each in types for it in _options(each) if it is not NoneType))
+    if unresolved := [each for each in options if isinstance(each, Unresolved)]:
+        return unresolved[0]
+    known = [each for each in options if each is not Any]
+    # A type with arguments or markers says more than its bare class.
+    known = [it for it in known if not any(each is not it and _says_more(each, it) for each in known)]
+    if known and all(each in _NUMBERS for each in known):
+        known = [max(known, key=_NUMBERS.index)]
+    if Any in options and known in ([], [int]):
+        return Any
+    return reduce(or_, known) if known else NoneType
+
+
+def _join_elements(types: Sequence[Any]) -> Any:
+    """As `_join`, for what a collection holds, which is optional only if one of the types is."""
+    joined = _join(types)
+    is_optional = any(each is not NoneType and NoneType in _options(each) for each in types)
+    return joined | None if is_optional and not isinstance(joined, Unresolved) else joined
+
+
+def _says_more(one: Any, other: Any) -> bool:
+    if get_origin(one) is Annotated:
+        return _bare(one) == other or (other is int and _bare(one) in _NUMBERS)
+    is_vague = isinstance(other, type) or get_args(other) == (Any,)
+    return is_vague and get_origin(one) is (get_origin(other) or other)
+
+
+def _options(annotation: Any) -> tuple[Any, ...]:
+    return get_args(annotation) if get_origin(annotation) in (Union, UnionType) else (annotation,)
+
+
+def _bare(annotation: Any) -> Any:
+    """A type without its markers, and without `| None`."""
+    options = [each for each in _options(annotation) if each is not NoneType]
+    if len(options) != 1:
+        return annotation
+    return _bare(get_args(options[0])[0]) if get_origin(options[0]) is Annotated else options[0]
+
+
+def _generic(cls: Any, *arguments: Any) -> Any:
+    """A collection's type, such as `list[str]`. It is the bare class if nothing is known to be in it."""
+    if unresolved := [each for each in arguments if isinstance(each, Unresolved)]:
+        return unresolved[0]
+    if NoneType in arguments:
+        return cls
+    return tuple[arguments[0], ...] if cls is tuple else cls[arguments]  # type: ignore[valid-type]
+
+
+def _element(collection: Any) -> Any:
+    """The type of what iterating gives."""
+    if collection is NoneType or isinstance(collection, Unresolved):
+        return collection
+    bare = _bare(collection)
+    arguments = [each for each in get_args(bare) if each is not ...]
+    return _join(arguments) if get_origin(bare) is tuple else next(iter(arguments), Any)
+
+
+def _result(left: Any, operator: ast.operator, right: Any) -> Any:
+    """The type of a sum, a product or the like."""
+    left, right = _bare(left), _bare(right)
+    if left in (datetime, date, time) or right in (datetime, date, time):
+        return (
+            timedelta
+            if left is right
+            else right
+            if left is timedelta
+            else left
+            if right is timedelta
+            else Any
+        )
+    if left is str:
+        return str
+    return _join([left, right, float if isinstance(operator, ast.Div) else NoneType])
+
+
+def _is_sensitive(annotation: Any) -> bool:
+    with suppress(ModelError):
+        return any(
+            each.markers_of(Sensitive) for each in walk_types(AnnotationParser().parse(annotation, ""))
+        )
+    return False
+
+
+def _field_type(found: Any, is_secret: bool) -> Any:
+    """A state field's type. It is confidential if its values come from a secret, unless it has a marker."""
+    annotation = Any if found is NoneType else found
+    needs_marker = is_secret and not isinstance(annotation, Unresolved) and not _is_sensitive(annotation)
+    return Annotated[annotation, Sensitive("confidential")] if needs_marker else annotation
