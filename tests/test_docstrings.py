@@ -18,7 +18,7 @@ PUBLIC_MODULES = [
     "wowquery_elasticsearch",
     "wowquery_eventsourcing",
     "wowquery_mongo",
-    "wowquery_sql.following",
+    "wowquery_sql",
 ]
 
 

@@ -9,6 +9,9 @@
 - `following` imports the events in an application's own table.
 """
 
-from wowquery_sql.following import TableSource
+from wowquery_sql.following.marten import marten
+from wowquery_sql.following.message_db import message_db
+from wowquery_sql.following.rows import JsonEvent, TableRow
+from wowquery_sql.following.table_source import TableSource
 
-__all__ = ["TableSource"]
+__all__ = ["JsonEvent", "TableRow", "TableSource", "marten", "message_db"]

@@ -109,13 +109,18 @@ def commit_note(model: str, id: object) -> str:
 
 def _imported_events(codec: EventCodec, events: Sequence[object]) -> EncodedEvents:
     """Encode a source's events. A `RawEvent` that cannot be read is kept as the source gave it."""
-    if not (type(events) is list and len(events) == 1 and isinstance(raw := events[0], RawEvent)):
+    if type(events) is not list or RawEvent not in map(type, events):
         return codec.encode(events, lenient=True)
-    if raw.read is not None:
-        # If this fails, the event is kept raw, and the codec tells whoever reads it what is wrong.
-        with suppress(Exception):
-            return codec.encode([raw.read(raw.name, raw.body)], lenient=True)
-    stored = undecoded_event_json(raw.name, raw.revision, raw.body)
+    if len(events) > 1:
+        parts = (_imported_events(codec, [each]) for each in events)
+        stored = b"[%b]" % b",".join((it.stored or it.json)[1:-1] for it in parts)
+    else:
+        raw: RawEvent = events[0]
+        if raw.read is not None:
+            # If this fails, the event is kept raw, and the codec tells whoever reads it what is wrong.
+            with suppress(Exception):
+                return codec.encode([raw.read(raw.name, raw.body)], lenient=True)
+        stored = undecoded_event_json(raw.name, raw.revision, raw.body)
     try:
         return codec.decode(stored)
     except DecodeFailed:

@@ -81,7 +81,7 @@ class SkippedCommit:
 
 @dataclass(frozen=True, slots=True)
 class RawEvent:
-    """A commit's one event, undecoded, as its source holds it.
+    """One of a commit's events, undecoded, as its source holds it.
 
     `read` decodes it from its name and body. If `read` is `None` or raises, the log keeps it undecoded.
     """

@@ -12,7 +12,7 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 from datetime import timedelta
 from hashlib import blake2b
-from typing import Final, Generic, NamedTuple, Protocol, TypedDict, TypeVar
+from typing import Final, Generic, NamedTuple, Protocol, TypedDict, TypeVar, runtime_checkable
 
 from wowquery.errors import ModelError, NotCaughtUp, StorageUnavailable
 from wowquery.model.schema.keys import MAX_INTEGER, MIN_INTEGER
@@ -20,6 +20,7 @@ from wowquery.model.source import EntryCommits, Position, SourceEntry, SourceRep
 from wowquery.sources.errors import SourceTruncated
 
 E = TypeVar("E")
+E_contra = TypeVar("E_contra", contravariant=True)
 
 UNKNOWN_WRITER: Final = "*"
 """Stands for an open transaction that may be any of the earlier ones, under another name."""
@@ -66,6 +67,14 @@ class NumberedLog(Protocol[E]):
 
         They must not change while the entry is in the log. A restore is noticed by them.
         """
+
+
+@runtime_checkable
+class MarksEntries(Protocol[E_contra]):
+    """A `NumberedLog` that digests its entries itself, as it does not always go by the same parts of them."""
+
+    def mark(self, entry: E_contra, like: str = "") -> str:
+        """Text that stands for an entry's identity. It is made of the same parts as the mark `like`."""
 
 
 class Gap(NamedTuple):
@@ -156,6 +165,7 @@ class NumberedSource(Generic[E]):
         self._gaps = gaps
         self._linger = linger.total_seconds()
         self._counter = counter
+        self._mark = log.mark if isinstance(log, MarksEntries) else self._mark_identity
 
     async def check(self, model: str) -> None:
         """Try one read, and raise `ModelError`, naming `model`, if the log is declared wrongly.
@@ -185,6 +195,8 @@ class NumberedSource(Generic[E]):
         late = await self._late_entries(gaps, at, limit) if gaps else []
 
         entries = [*late, *new][:limit]
+        # Before the marks, which may go by what the log has read of the entries.
+        commits = await self._log.commits(entries, at["run"]) if entries else ()
         positions: list[_NumberedPosition] = []
         for entry in late:
             number = self._log.number(entry)
@@ -200,7 +212,7 @@ class NumberedSource(Generic[E]):
             positions.append(at := self._position_after(at, entry))
         if not entries:
             return [] if at == start or not at["mark"] else [(None, at)]
-        read = list(zip(await self._log.commits(entries, at["run"]), positions, strict=True))
+        read = list(zip(commits, positions, strict=True))
         if (made := start["made"]) is not None:
             for given, position in read:
                 position["made"] = made = made + len(commits_in(given))
@@ -237,14 +249,14 @@ class NumberedSource(Generic[E]):
     async def has_beginning(self, position: Position) -> bool:
         """Whether the log's oldest entry is still the first that was read on the way to `position`."""
         oldest = await self._log.entries(MIN_INTEGER, MAX_INTEGER, 1)
-        return bool(oldest) and self._digest(oldest[0]) == _parse(position)["first"]
+        return bool(oldest) and self._has_mark(oldest[0], _parse(position)["first"])
 
     async def is_whole(self, position: Position) -> bool:
         """Whether the log still has every entry that was read on the way to `position`. It reads them all."""
         at, found, low = _parse(position), 0, MIN_INTEGER
         unseen, lowest = {at["first"], at["mark"]}, at["last"]
         while entries := await self._log.entries(low, at["last"], _PAGE):
-            unseen.difference_update(map(self._digest, entries))
+            unseen = {mark for mark in unseen if not any(self._has_mark(it, mark) for it in entries)}
             lowest = min(lowest, self._log.number(entries[0]))
             found, low = found + len(entries), self._log.number(entries[-1]) + 1
         # With no count, a number that was never used cannot be told from an entry that was deleted.
@@ -291,7 +303,7 @@ class NumberedSource(Generic[E]):
         last = at["last"]
         entries = await self._log.entries(last, MAX_INTEGER, limit + 1)
         if entries and self._log.number(entries[0]) == last:
-            if self._digest(entries[0]) != at["mark"]:
+            if not self._has_mark(entries[0], at["mark"]):
                 raise await self._replaced_error(at, f"its event {last} is not the one that was imported")
             return entries[1:], self._restart_id
         if not await self._was_deleted(at, entries):
@@ -305,7 +317,7 @@ class NumberedSource(Generic[E]):
 
         A restore keeps the oldest entries and sets the counter back. A purge does neither.
         """
-        if any(self._digest(entry) in (at["first"], at["mark"]) for entry in later):
+        if any(self._has_mark(entry, mark) for entry in later for mark in (at["first"], at["mark"])):
             return False
         issued, restart_id = await self._counter.last_issued() if self._counter else (None, "")
         if issued is not None and issued >= at["last"] and at["era"] in (restart_id, _DELETED):
@@ -338,7 +350,7 @@ class NumberedSource(Generic[E]):
         number, gaps = self._log.number(entry), at["gaps"]
         if self._gaps is not None and number > at["last"] + 1:
             gaps = [*gaps, Gap(at["last"] + 1, number - 1, time.time() + self._linger)]
-        digest = self._digest(entry)
+        digest = self._mark(entry)
         return {
             "run": at["run"],
             "first": at["first"] or digest,
@@ -355,8 +367,16 @@ class NumberedSource(Generic[E]):
     def _restart_id(self) -> str:
         return self._counter.restart_id if self._counter else ""
 
-    def _digest(self, entry: E) -> str:
-        return blake2b(self._log.identity(entry), digest_size=8).hexdigest()
+    def _has_mark(self, entry: E, mark: str) -> bool:
+        return self._mark(entry, mark) == mark
+
+    def _mark_identity(self, entry: E, like: str = "") -> str:
+        return digest_of(self._log.identity(entry))
+
+
+def digest_of(identity: bytes) -> str:
+    """The mark that a position keeps of an entry's identity."""
+    return blake2b(identity, digest_size=8).hexdigest()
 
 
 def _parse(position: Position | None) -> _NumberedPosition:

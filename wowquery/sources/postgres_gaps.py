@@ -28,32 +28,38 @@ SELECT found.number FROM unnest($1::bigint[], $2::bigint[]) AS gap(low, high), L
     WHERE it.{column} BETWEEN gap.low AND gap.high ORDER BY 1 LIMIT $3::bigint
 ) AS found ORDER BY 1 LIMIT $3::bigint
 """
-_SUITABILITY = """
+# The sequence that was named, the one that the column owns, and those in its default.
+_SEQUENCES = """
+SELECT $3::text::regclass AS sequence UNION ALL SELECT pg_get_serial_sequence($1::text, $2::text)::regclass
+UNION ALL SELECT refobjid FROM pg_attribute
+JOIN pg_attrdef ON (adrelid, adnum) = (attrelid, attnum)
+JOIN pg_depend ON (classid, objid) = ('pg_attrdef'::regclass, pg_attrdef.oid)
+WHERE attrelid = $1::text::regclass AND attname = $2::text
+"""
+_SUITABILITY = f"""
 SELECT pg_postmaster_start_time()::text, pg_is_in_recovery(), min(seqrelid::regclass::text)
-FROM pg_sequence WHERE seqcache > 1 AND (
-    seqrelid = pg_get_serial_sequence($1::text, $2::text)::regclass OR seqrelid IN (
-        SELECT refobjid FROM pg_attribute
-        JOIN pg_attrdef ON (adrelid, adnum) = (attrelid, attnum)
-        JOIN pg_depend ON (classid, objid) = ('pg_attrdef'::regclass, pg_attrdef.oid)
-        WHERE attrelid = $1::text::regclass AND attname = $2::text
-    )
-)
+FROM pg_sequence WHERE seqcache > 1 AND seqrelid IN ({_SEQUENCES})
 """
 # After a crash or a failover a sequence skips ahead, so rows that were lost then look deleted.
 _LAST_ISSUED = """
 SELECT CASE WHEN has_sequence_privilege(name, 'SELECT, USAGE')
 THEN pg_sequence_last_value(name::regclass) END, pg_postmaster_start_time()::text
-FROM pg_get_serial_sequence($1::text, $2::text) AS name
+FROM coalesce($3::text, pg_get_serial_sequence($1::text, $2::text)) AS name
 """
 
 
 class PostgresGaps:
-    """The `GapLookup` and the `Counter` of one column. Its `restart_id` is the server's start time."""
+    """The `GapLookup` and the `Counter` of one column. Its `restart_id` is the server's start time.
 
-    def __init__(self, fetch: Fetch, schema: str | None, table: str, column: str) -> None:
+    `sequence` is the one that numbers the rows, as SQL names it, if that is not the column's own.
+    """
+
+    def __init__(
+        self, fetch: Fetch, schema: str | None, table: str, column: str, sequence: str | None = None
+    ) -> None:
         self._fetch = fetch
-        self._table = ".".join(_quoted(name) for name in (schema, table) if name)
-        self._column = column
+        self._table = qualified(schema, table)
+        self._names = self._table, column, sequence
         self.restart_id = ""
         self._filled = _FILLED.format(table=self._table, column=_quoted(column))
 
@@ -62,7 +68,7 @@ class PostgresGaps:
 
         It also reads `restart_id`. It takes a `fetch` of its own, since the usual one may be its caller.
         """
-        [(self.restart_id, is_replica, caching)] = await fetch(_SUITABILITY, (self._table, self._column))
+        [(self.restart_id, is_replica, caching)] = await fetch(_SUITABILITY, self._names)
         if is_replica:
             raise ModelError(
                 "it is on a replica, which cannot see the writers' transactions: name the primary"
@@ -75,7 +81,7 @@ class PostgresGaps:
 
     async def last_issued(self) -> tuple[int | None, str]:
         """The sequence's last number, or `None` if it cannot be read, with the server's start time."""
-        [(last, restart_id)] = await self._fetch(_LAST_ISSUED, (self._table, self._column))
+        [(last, restart_id)] = await self._fetch(_LAST_ISSUED, self._names)
         return last, restart_id
 
     async def writers(self) -> Collection[str]:
@@ -86,6 +92,11 @@ class PostgresGaps:
         """The lowest `limit` numbers in these gaps that have a row now."""
         rows = await self._fetch(self._filled, ([gap.low for gap in gaps], [gap.high for gap in gaps], limit))
         return [number for (number,) in rows]
+
+
+def qualified(schema: str | None, name: str) -> str:
+    """The name of a table or a sequence, as SQL writes it."""
+    return ".".join(_quoted(each) for each in (schema, name) if each)
 
 
 def _quoted(name: str) -> str:

@@ -169,7 +169,8 @@ class Reimporter:
             if former and (furthest is None or not self._source.has_passed(furthest, former.position)):
                 return former
             is_unknown = UNTRACKED in before.readings and reading.progress(before).cause != "replaced"
-            may_differ = reading.finds_tenants or is_unknown or "tenant" in reading.changed_settings(before)
+            by_code = reading.finds_tenants or reading.picks_entries
+            may_differ = by_code or is_unknown or "tenant" in reading.changed_settings(before)
             if furthest is not None and may_differ:
                 return FormerTenants(furthest, log_end)
             # An erased aggregate that this selection leaves out may be in a later one.

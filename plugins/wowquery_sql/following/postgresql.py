@@ -1,10 +1,13 @@
 """Reads the PostgreSQL database that holds a `TableSource`'s table."""
 
 import asyncio
+from collections.abc import Sequence
+from typing import Any
 
 from wowquery import ModelError, StorageUnavailable
-from wowquery.sources.postgres_gaps import PostgresGaps
+from wowquery.sources.postgres_gaps import PostgresGaps, qualified
 from wowquery_sql.fields import Rows
+from wowquery_sql.following.layout import Column, TableLayout
 from wowquery_sql.postgresql.connection import PostgresConnection
 from wowquery_sql.postgresql.dialect import PostgresDialect
 from wowquery_sql.postgresql.endpoint import Endpoint
@@ -13,6 +16,30 @@ from wowquery_sql.postgresql.urls import BadParameter
 from wowquery_sql.statements import Values
 
 _STATEMENT_TIMEOUT = 60.0
+_RELATION = """
+SELECT oid::regclass::text,
+CASE WHEN relkind IN ('r', 'p') THEN 'table' WHEN relkind = 'f' THEN 'foreign table' ELSE 'view' END
+FROM pg_class WHERE oid = $1::text::regclass
+"""
+_COLUMNS = """
+SELECT attname::text, format_type(atttypid, atttypmod), CASE
+    WHEN typcategory = 'N' THEN 'number' WHEN typcategory = 'B' THEN 'boolean'
+    WHEN typcategory = 'D' THEN 'time' WHEN 'uuid'::regtype IN (atttypid, typbasetype) THEN 'uuid'
+    ELSE 'other'
+END, attnotnull, typcategory = 'N' AND (
+    attidentity <> '' OR coalesce(pg_get_expr(adbin, adrelid) LIKE 'nextval(%)', false)
+)
+FROM pg_attribute JOIN pg_type ON pg_type.oid = atttypid
+LEFT JOIN pg_attrdef ON (adrelid, adnum) = (attrelid, attnum)
+WHERE attrelid = $1::text::regclass AND attnum > 0 AND NOT attisdropped ORDER BY attnum
+"""
+# An index covers a table's partitions, but not the tables that inherit from it.
+_KEYS = """
+SELECT array_agg(attname::text) FROM pg_index JOIN pg_class ON pg_class.oid = indrelid
+JOIN pg_attribute ON attrelid = indrelid AND attnum = ANY (indkey[0:indnkeyatts - 1])
+WHERE indrelid = $1::text::regclass AND indisunique AND indisvalid AND indpred IS NULL AND indexprs IS NULL
+AND NOT (relkind = 'r' AND relhassubclass) GROUP BY indexrelid
+"""
 
 
 class PostgresSourceDatabase:
@@ -20,15 +47,16 @@ class PostgresSourceDatabase:
 
     dialect = PostgresDialect.sql
 
-    def __init__(self, url: str, schema: str | None, table: str, column: str) -> None:
+    def __init__(self, url: str, schema: str | None, table: str, column: str, sequence: str | None) -> None:
         self._url = url
         self._table = table
+        self._qualified = qualified(schema, table)
         self._lock = asyncio.Lock()
         self._connection: PostgresConnection | None = None
         self._has_met_primary = False
-        self.gaps = self.counter = PostgresGaps(self.fetch, schema, table, column)
+        self.gaps = self.counter = PostgresGaps(self.fetch, schema, table, column, sequence)
 
-    async def fetch(self, sql: str, parameters: Values) -> Rows:
+    async def fetch(self, sql: str, parameters: Values) -> Sequence[Any]:
         """Run a query, after any other that is using the connection."""
         async with self._lock:
             try:
@@ -39,6 +67,17 @@ class PostgresSourceDatabase:
             except FAULTS as error:
                 await self.aclose()
                 raise self._translated(error) from error
+
+    async def layout(self) -> TableLayout:
+        """Read the table's columns and keys."""
+        [(name, relation)], columns, keys = [
+            await self.fetch(sql, [self._qualified]) for sql in (_RELATION, _COLUMNS, _KEYS)
+        ]
+        return TableLayout(name, relation, [Column(*it) for it in columns], [frozenset(it) for (it,) in keys])
+
+    def numbering(self, layout: TableLayout, name: str) -> str:
+        """An identity column. It numbers the rows that are there in the order in which they are stored."""
+        return f"ALTER TABLE {layout.name} ADD COLUMN {name} bigint GENERATED ALWAYS AS IDENTITY UNIQUE"
 
     async def aclose(self) -> None:
         connection, self._connection = self._connection, None

@@ -1,9 +1,11 @@
 """Reads the SQLite file that holds a `TableSource`'s table."""
 
+import re
 import sqlite3
 from collections.abc import Collection, Sequence
 from contextlib import closing
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import sqlalchemy as sa
@@ -13,10 +15,31 @@ from wowquery import ModelError, StorageUnavailable
 from wowquery.sources.numbered import Gap
 from wowquery.threads import Worker
 from wowquery_sql.fields import Rows
+from wowquery_sql.following.layout import Column, ColumnKind, TableLayout
 from wowquery_sql.sqlite.errors import redact
 from wowquery_sql.statements import Prepared, Values, operand
 
 _TRANSIENT_ERRORS = tuple(f"SQLITE_{name}" for name in ("BUSY", "LOCKED", "PROTOCOL", "CANTOPEN", "IOERR"))
+_COLUMNS = "SELECT name, type, pk FROM pragma_table_xinfo(?, ?) WHERE hidden != 1"
+_KEYS = """
+SELECT origin, json_group_array(columns.name)
+FROM pragma_index_list(?, ?) AS indexes, pragma_index_info(indexes.name) AS columns
+WHERE "unique" AND NOT partial GROUP BY indexes.name
+"""
+_KINDS: dict[ColumnKind, str] = {
+    # Django and SQLAlchemy declare a UUID as 32 characters.
+    "uuid": r".*(UUID|GUID).*|UNIQUEIDENTIFIER|CHAR ?\(32\)|(BINARY|BLOB) ?\(16\)",
+    "boolean": "BOOL(EAN)?",
+    "time": "(DATETIME|TIMESTAMP).*",
+    "date": "DATE",
+    "other": ".*(CHAR|CLOB|TEXT|BLOB|JSON).*",
+}
+"""The declared types of each kind of column. Any other may hold numbers."""
+_NUMBERING = (
+    "ALTER TABLE {table} ADD COLUMN {name} INTEGER; UPDATE {table} SET {name} = rowid; "
+    "CREATE UNIQUE INDEX {index} ON {table} ({name}); CREATE TRIGGER {index} AFTER INSERT ON {table} BEGIN "
+    "UPDATE {table} SET {name} = (SELECT coalesce(max({name}), 0) + 1 FROM {table}) WHERE {name} IS NULL; END"
+)
 
 
 class SqliteSourceDatabase:
@@ -38,7 +61,7 @@ class SqliteSourceDatabase:
         self._uri = f"{self._file.as_uri()}?mode=ro"
         self._worker = Worker("wowquery-table-source")
         self.gaps = self.counter = self
-        self._table = table
+        self._schema, self._table = schema or "main", table
         events = sa.table(table, sa.column(column), schema=schema)
         spans = sa.func.json_each(operand(0, sa.Text())).table_valued("value")
         low, high = (sa.func.json_extract(spans.c.value, f"$[{end}]") for end in (0, 1))
@@ -48,7 +71,7 @@ class SqliteSourceDatabase:
         )
         self._filled = Prepared(sa.select(inside.scalar_subquery()).select_from(spans), self.dialect)
 
-    async def fetch(self, sql: str, parameters: Values) -> Rows:
+    async def fetch(self, sql: str, parameters: Values) -> Sequence[Any]:
         """Run a query on the worker thread."""
         try:
             return await self._worker.call(self._fetch, sql, parameters)
@@ -58,6 +81,28 @@ class SqliteSourceDatabase:
             message = f"{self._file}: {redact(error) if name else 'a row holds text that is not UTF-8'}"
             error_type = StorageUnavailable if name.startswith(_TRANSIENT_ERRORS) else ModelError
             raise error_type(message) from None
+
+    async def layout(self) -> TableLayout:
+        """Read the table's columns and keys."""
+        names, quote = (self._table, self._schema), self.dialect.identifier_preparer.quote
+        if not (declared := await self.fetch(_COLUMNS, names)):
+            raise ModelError(f"{self._file}: no such table: {self._table}")
+        indexes = await self.fetch(_KEYS, names)
+        keys = [frozenset(msgspec.json.decode(columns)) for _, columns in indexes]
+        # The only primary key that needs no index is an `INTEGER PRIMARY KEY`, which SQLite fills.
+        has_own_numbers = all(origin != "pk" for origin, _ in indexes)
+        columns = [
+            Column(name, type, _kind_of(type), is_own := has_own_numbers and bool(in_key), is_own)
+            for name, type, in_key in declared
+        ]
+        is_view = "SELECT 1 FROM sqlite_master WHERE type = 'view' AND name = ? COLLATE NOCASE"
+        relation = "view" if await self.fetch(is_view, [self._table]) else "table"
+        return TableLayout(quote(self._table), relation, columns, keys, ignores_case=True)
+
+    def numbering(self, layout: TableLayout, name: str) -> str:
+        """SQLite cannot add a primary key to a table, so a trigger numbers the rows."""
+        index = self.dialect.identifier_preparer.quote(f"{self._table}_{name}")
+        return _NUMBERING.format(table=layout.name, name=name, index=index)
 
     async def aclose(self) -> None:
         await self._worker.stop()
@@ -86,4 +131,9 @@ class SqliteSourceDatabase:
 
     def _fetch(self, sql: str, parameters: Values) -> Rows:
         with closing(sqlite3.connect(self._uri, uri=True)) as connection:
+            connection.row_factory = sqlite3.Row
             return connection.execute(sql, parameters).fetchall()
+
+
+def _kind_of(declared: str) -> ColumnKind:
+    return next((kind for kind, types in _KINDS.items() if re.fullmatch(types, declared.upper())), "number")

@@ -1,62 +1,44 @@
-"""`TableSource`, which declares an application's table of events, and the reading of its rows as commits.
+"""`TableSource`, which declares an application's table of events.
 
 The core's `NumberedSource` keeps the position, and deals with gaps and restores.
 """
 
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Iterator, Mapping
 from contextlib import aclosing, asynccontextmanager
-from dataclasses import KW_ONLY, dataclass, field
-from datetime import UTC, datetime, timedelta
-from functools import cached_property, partial
-from typing import Any, NamedTuple, Protocol
+from dataclasses import KW_ONLY, dataclass, field, fields
+from datetime import timedelta
+from functools import cached_property
+from typing import Any
+from uuid import UUID
 
-import sqlalchemy as sa
-from msgspec import UNSET
 from sqlalchemy import URL
 
-from wowquery import AggregateType, Committed, DecodeFailed, ModelError, Rescoped, Source
+from wowquery import AggregateType, ModelError, Source
+from wowquery.model.aggregate import is_plain_function
 from wowquery.model.markers import EpochUnit
 from wowquery.model.schema.keys import NANOSECONDS_IN
-from wowquery.model.source import RawEvent
 from wowquery.model.versions.code_digest import code_digest
-from wowquery.sources.numbered import GapLookup
-from wowquery.spi.source import Counter, NumberedSource, Reading
-from wowquery_sql.fields import Rows
-from wowquery_sql.statements import Prepared, Values, operand
+from wowquery.spi.source import NumberedSource, Reading
+from wowquery_sql.following.commits import ColumnCommit, RowCommits, RowFunction
+from wowquery_sql.following.event_table import EventTable, TableSelection
+from wowquery_sql.following.layout import SourceDatabase
 
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-
-
-class SourceDatabase(Protocol):
-    """The database that holds the table: SQLite or PostgreSQL.
-
-    It raises `StorageUnavailable` if it cannot be reached, and `ModelError` if the table does not fit.
-    """
-
-    @property
-    def dialect(self) -> sa.Dialect: ...
-
-    @property
-    def gaps(self) -> GapLookup: ...
-
-    @property
-    def counter(self) -> Counter: ...
-
-    async def fetch(self, sql: str, parameters: Values) -> Rows: ...
-
-    async def aclose(self) -> None: ...
+_COLUMNS = (
+    *("id", "version", "name", "body", "time"),
+    *("tenant", "owner", "space", "request_id", "operator", "revision"),
+)
+"""The keywords that name the columns of which a commit is made."""
 
 
 @dataclass(frozen=True)
 class TableSource:
     """An application's table of events on SQLite or PostgreSQL, for an aggregate type to follow.
 
-    Give it to `AggregateType` as `source`. Each row is one event, and is imported as one commit. The table is
-    only ever read.
+    Give it to `AggregateType` as `source`. The table is only ever read.
 
-    `url` is the database's, and `table` and `schema` name the table. The keywords from `position` to
-    `revision` name its columns. `where` picks this model's rows, `first_version` and `time_unit` say how
-    numbers are meant, and `decode` reads bodies that are not the event classes' JSON.
+    `url` is the database's, `table` and `schema` name the table, and `position` is the column that orders its
+    rows. Either the function `commit` says what each row means, or the keywords from `id` to `revision` name
+    the columns of a row that is one event.
     """
 
     url: str | URL = field(repr=False)
@@ -66,10 +48,12 @@ class TableSource:
     _: KW_ONLY
     position: str = "position"
     """The column that numbers the rows in order, each higher than any before. It needs an index."""
+    commit: RowFunction | None = None
+    """Makes a `Commit` of a `TableRow`, or a `Committed` if it has a version. `None` passes over the row."""
     id: str = "aggregate_id"
     """The column of the aggregate's id."""
-    version: str = "version"
-    """The column of the aggregate's version. Each row of an aggregate has a version of its own."""
+    version: str | None = "version"
+    """The column of the aggregate's version. With `None`, the follower numbers each aggregate's rows."""
     name: str = "name"
     """The column of the event class's name."""
     body: str = "body"
@@ -90,8 +74,14 @@ class TableSource:
     """The column of the event's revision, where null is 1. Left out, each row is of the current one."""
     schema: str | None = None
     """The table's schema."""
-    where: Mapping[str, str | int] = field(default_factory=dict)
+    where: Mapping[str, str | int | UUID] = field(default_factory=dict)
     """The values, by column, of the rows that are this model's."""
+    uuids: Collection[str] = ()
+    """The columns whose values are read as `UUID`s, however they are spelled."""
+    computed: Mapping[str, str] = field(default_factory=dict)
+    """More values for `commit` to find in a row, by name: each is an SQL expression, such as a subquery."""
+    sequence: str | None = None
+    """On PostgreSQL, the sequence that numbers the rows, as SQL names it, if it is not the column's own."""
     first_version: int = 1
     """The version of an aggregate's first row."""
     time_unit: EpochUnit = "seconds"
@@ -102,14 +92,7 @@ class TableSource:
     """How long a gap in the positions is watched, even if no open transaction could fill it."""
 
     def __post_init__(self) -> None:
-        for is_valid, fault in (
-            (self._scheme in ("sqlite", "postgres", "postgresql"), "url must be sqlite:// or postgresql://"),
-            (self.time_unit in NANOSECONDS_IN, f"time_unit must be one of {', '.join(NANOSECONDS_IN)}"),
-            (type(self.first_version) is int, "first_version must be a whole number"),
-            (isinstance(self.linger, timedelta), "linger must be a timedelta"),
-            (all(type(it) in (str, int) for it in self.where.values()), "where takes text and whole numbers"),
-            (not (self.revision and self.decode), "decode gets no revision: give decode or revision"),
-        ):
+        for is_valid, fault in self._checks():
             if not is_valid:
                 raise ModelError(f"the source {self.table}: {fault}")
 
@@ -119,28 +102,75 @@ class TableSource:
         The result is stored. The column of revisions is not in its selection, so that an outbox can be given
         one without being reimported.
         """
-        columns = (name for name in _EventRow._fields[:-1] if name != "revision")
-        selection = {name: column for name in columns if (column := getattr(self, name))}
+        selection = {"position": self.position, **self._columns}
+        selection.pop("revision", None)
         selection["where"] = repr(sorted((name, str(value)) for name, value in self.where.items()))
         selection |= {"first_version": str(self.first_version), "time_unit": self.time_unit}
-        if self.decode is not None:
-            return Reading(selection, f"{model.revision} {self._code_digest if model.track_code else ''}")
+        if self.uuids:
+            selection["uuids"] = repr(sorted(self.uuids))
         has_upcasts = any(each.history.upcast for each in model.events.classes)
-        return Reading(selection, self.revision or "", is_repeatable=bool(self.revision) or not has_upcasts)
-
-    @cached_property
-    def _code_digest(self) -> str:
-        return code_digest([self.decode])
+        is_repeatable = bool(self.revision or self.decode) or not has_upcasts
+        if self.commit is None and self.decode is None:
+            return Reading(selection, self.revision or "", is_repeatable=is_repeatable)
+        code = f"{model.revision} {self._code_digest if model.track_code else ''}"
+        return Reading(selection, code, is_repeatable=is_repeatable, picks_entries=self.commit is not None)
 
     @asynccontextmanager
     async def connect(self, model: AggregateType[Any]) -> AsyncIterator[Source]:
         """Connect for one plane, which calls this as it opens. A wrong table or column is a `ModelError`."""
+        function = self.commit or ColumnCommit(self._columns, self.first_version)
+        commits = RowCommits(function, model, self.table, self.decode, self.time_unit)
+        selection = TableSelection(
+            table=self.table,
+            schema=self.schema,
+            position=self.position,
+            columns=self._columns,
+            computed=self.computed,
+            where=self.where,
+            uuids=self.uuids,
+        )
         async with aclosing(self._database()) as database:
-            numbered = NumberedSource(
-                _EventTable(self, database, model), database.gaps, self.linger, database.counter
-            )
+            table = EventTable(selection, database, commits)
+            numbered = NumberedSource(table, database.gaps, self.linger, database.counter)
             await numbered.check(model.name)
             yield numbered
+
+    def _checks(self) -> Iterator[tuple[object, str]]:
+        """Whether each argument is valid, with the fault if it is not."""
+        yield self._scheme in ("sqlite", "postgres", "postgresql"), "url must be sqlite:// or postgresql://"
+        yield self.time_unit in NANOSECONDS_IN, f"time_unit must be one of {', '.join(NANOSECONDS_IN)}"
+        yield type(self.first_version) is int, "first_version must be a whole number"
+        yield isinstance(self.linger, timedelta), "linger must be a timedelta"
+        yield (
+            all(type(it) in (str, int, UUID) for it in self.where.values()),
+            "where takes text, whole numbers and UUIDs",
+        )
+        yield isinstance(self.uuids, list | tuple | set | frozenset), "uuids must be a list of columns"
+        yield not (self.revision and self.decode), "decode gets no revision: give decode or revision"
+        yield not (self.sequence and self._scheme == "sqlite"), "SQLite has no sequences: leave sequence out"
+        if self.commit is None:
+            yield self.id and self.name and self.body, "id, name and body must name columns, or give commit"
+            yield not self.computed, "computed is for a commit function to read: give commit"
+            yield (
+                self.version or not self.request_id,
+                "without a version, a row's position is its request id: leave request_id out",
+            )
+            return
+        yield is_plain_function(self.commit, 1), "commit must be a function of a row, not async"
+        for each in fields(self):
+            if each.name in (*_COLUMNS, "first_version"):
+                yield (
+                    getattr(self, each.name) in (each.default, None),
+                    f"commit makes the whole commit: leave {each.name} out, and have the function give it",
+                )
+
+    @property
+    def _columns(self) -> dict[str, str]:
+        return {} if self.commit else {it: column for it in _COLUMNS if (column := getattr(self, it))}
+
+    @cached_property
+    def _code_digest(self) -> str:
+        return code_digest([self.commit, self.decode, sorted(self.computed.items())])
 
     def _database(self) -> SourceDatabase:
         if self._scheme == "sqlite":
@@ -151,7 +181,7 @@ class TableSource:
             from wowquery_sql.following.postgresql import PostgresSourceDatabase
         except ImportError as error:
             raise ModelError(f"the source {self.table} needs `pip install 'wowquery[postgresql]'`") from error
-        return PostgresSourceDatabase(self._url, self.schema, self.table, self.position)
+        return PostgresSourceDatabase(self._url, self.schema, self.table, self.position, self.sequence)
 
     @property
     def _url(self) -> str:
@@ -160,123 +190,3 @@ class TableSource:
     @property
     def _scheme(self) -> str:
         return self._url.partition("://")[0].partition("+")[0]
-
-
-class _EventRow(NamedTuple):
-    """One row of the table.
-
-    Each field but the last is named as the keyword of `TableSource` that gives its column. Those names are
-    stored in the reading's selection.
-    """
-
-    position: int
-    id: Any
-    version: Any
-    name: Any
-    body: Any
-    time: Any
-    tenant: Any
-    owner: Any
-    space: Any
-    request_id: Any
-    operator: Any
-    revision: Any
-    is_ours: bool | None
-    """Whether the row matches `where`."""
-
-
-class _EventTable:
-    """The table as a numbered log for `NumberedSource`: it selects rows, and makes a commit of each."""
-
-    def __init__(self, source: TableSource, database: SourceDatabase, model: AggregateType[Any]) -> None:
-        self._source = source
-        self._database = database
-        self._decode = source.decode or model.event_codec.from_json
-        self._ignored = {prefix + name for name in model.ignore_events for prefix in ("", f"{model.name}.")}
-        self._revisions = {each.cls: each.history.revision for each in model.events.classes}
-        names = [getattr(source, field) for field in _EventRow._fields[:-1]]
-        columns = (sa.ColumnClause[Any](name) for name in {*names, *source.where} if name)
-        table = sa.table(source.table, *columns, schema=source.schema)
-        ours = (sa.cast(table.c[name], sa.Text) == str(value) for name, value in source.where.items())
-        selected = [table.c[name] if name else sa.null() for name in names]
-        low, high, limit = (operand(slot, sa.BigInteger()) for slot in range(3))
-        position = table.c[source.position]
-        rows = sa.select(*(each.label(None) for each in selected), sa.and_(sa.true(), *ours).label(None))
-        rows = rows.where(position.between(low, high)).order_by(position).limit(limit)
-        self._select_rows = Prepared(rows, database.dialect)
-        self._select_last = Prepared(sa.select(sa.func.max(position)), database.dialect)
-
-    async def entries(self, low: int, high: int, limit: int) -> Sequence[_EventRow]:
-        rows = await self._database.fetch(
-            self._select_rows.sql, self._select_rows.parameters((low, high, limit))
-        )
-        return [_EventRow(*row) for row in rows]
-
-    async def last_number(self) -> int | None:
-        [(last,)] = await self._database.fetch(self._select_last.sql, ())
-        return None if last is None else int(last)
-
-    async def commits(self, entries: Sequence[_EventRow], run: str) -> Sequence[Committed | None]:
-        return [self._commit(row) if row.is_ours else None for row in entries]
-
-    def number(self, entry: _EventRow) -> int:
-        return int(entry.position)
-
-    def identity(self, entry: _EventRow) -> bytes:
-        return f"{entry.id} {entry.version} {entry.name} {entry.body!r}".encode()
-
-    def _commit(self, row: _EventRow) -> Committed:
-        source = self._source
-        if type(row.version) is not int or row.version < source.first_version:
-            raise self._bad_row(row, f"versions are whole numbers from first_version, {source.first_version}")
-        return Rescoped(
-            row.id,
-            [self._event(row)],
-            version=row.version - source.first_version + 1,
-            time=self._time(row),
-            tenant=row.tenant if source.tenant else UNSET,
-            owner=_unless_blank(row.owner) if source.owner else UNSET,
-            space=_unless_blank(row.space) if source.space else UNSET,
-            request_id=_unless_blank(row.request_id),
-            operator=_unless_blank(row.operator),
-        )
-
-    def _event(self, row: _EventRow) -> RawEvent:
-        name, body = str(row.name), b"{}" if row.body is None else row.body
-        body = bytes(body) if isinstance(body, bytes | memoryview) else str(body).encode()
-        if self._source.revision is None:
-            return RawEvent(name, None, body, None if name in self._ignored else self._decode)
-        revision = 1 if row.revision is None else row.revision
-        if type(revision) is not int or revision < 1:
-            raise self._bad_row(row, f"its revision is {revision!r}: give a whole number from 1, or null")
-        return RawEvent(name, revision, body, partial(self._decode_current, revision))
-
-    def _decode_current(self, revision: int, name: str, body: bytes) -> object:
-        """Decode an event if it is of its class's revision. Another may fit too, and mean something else."""
-        event = self._decode(name, body)
-        if self._revisions[type(event)] != revision:
-            raise DecodeFailed(f"{name} is of revision {revision}")
-        return event
-
-    def _time(self, row: _EventRow) -> datetime | None:
-        if self._source.time is None or isinstance(row.time, datetime):
-            return row.time  # type: ignore[no-any-return]
-        unit = self._source.time_unit
-        try:
-            if isinstance(row.time, str):
-                return datetime.fromisoformat(row.time)
-            return _EPOCH + timedelta(microseconds=int(row.time * NANOSECONDS_IN[unit] // 1000))
-        except (ValueError, TypeError, OverflowError):
-            raise self._bad_row(
-                row, f"its time, {row.time!r}, is neither ISO 8601 nor epoch {unit}"
-            ) from None
-
-    def _bad_row(self, row: _EventRow, reason: str) -> DecodeFailed:
-        return DecodeFailed(
-            f"row {row.position} of {self._source.table} ({row.name}, id {str(row.id)!r}, "
-            f"version {row.version!r}): {reason}"
-        )
-
-
-def _unless_blank(value: Any) -> Any:
-    return None if value == "" else value

@@ -78,7 +78,7 @@ async def test_a_rebuild_takes_a_row_that_was_mended_and_keeps_the_rest(events, 
 async def test_a_row_without_a_tenant_goes_to_none(events):
     events.add("a", 1)
     async with events.follow(tenant="org") as plane:
-        with pytest.raises(NotCaughtUp, match="id 'a', version 1: tenant: is None"):
+        with pytest.raises(NotCaughtUp, match=r"id 'a', version 1\): tenant: is None"):
             await balances(plane, events.model)
 
 
