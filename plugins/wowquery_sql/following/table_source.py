@@ -147,7 +147,7 @@ class TableSource:
         )
         yield isinstance(self.uuids, list | tuple | set | frozenset), "uuids must be a list of columns"
         yield not (self.revision and self.decode), "decode gets no revision: give decode or revision"
-        yield not (self.sequence and self._scheme == "sqlite"), "SQLite has no sequences: leave sequence out"
+        yield not (self.sequence and self._scheme == "sqlite"), "url must be postgresql:// to have a sequence"
         if self.commit is None:
             yield self.id and self.name and self.body, "id, name and body must name columns, or give commit"
             yield not self.computed, "computed is for a commit function to read: give commit"

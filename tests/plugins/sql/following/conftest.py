@@ -5,7 +5,8 @@ from contextlib import closing
 import psycopg
 import pytest
 
-from tests.accounts import accounts_with
+from tests.accounts import accounts_with, balances, plane_on
+from tests.servers.postgres import execute, fresh_database
 from tests.sources.lists import NO_POLLS
 from wowquery.testing import memory_plane
 from wowquery_sql import TableSource
@@ -60,19 +61,19 @@ class Events:
 
     def follow(self, query=NO_POLLS, table="events", **keywords):
         self.model = accounts_with(source=TableSource(self.url, table, **keywords))
-        return memory_plane([self.model], overrides={"wow": {"query": query}})
+        return following(self.model, query=query)
 
 
 @pytest.fixture(params=["sqlite", pytest.param("postgresql", marks=pytest.mark.server)])
 def events(request, tmp_path):
     if request.param == "sqlite":
         return Events(f"sqlite:///{tmp_path}/my app #1.db")
-    return Events(request.getfixturevalue("postgres_url"))
+    return Events(request.getfixturevalue("emptied_postgres_url"))
 
 
 @pytest.fixture
-def postgres_events(postgres_url):
-    return Events(postgres_url)
+def postgres_events(emptied_postgres_url):
+    return Events(emptied_postgres_url)
 
 
 @pytest.fixture
@@ -85,3 +86,43 @@ def no_notice(monkeypatch):
     """A fresh start of a followed log does not wait for other processes, which look at every read."""
     for module in ("reimport", "follower"):
         monkeypatch.setattr(f"wowquery.sources.{module}.REIMPORT_DELAY", 0)
+
+
+@pytest.fixture
+def table(tmp_path):
+    return Events(f"sqlite:///{tmp_path}/app.db")
+
+
+@pytest.fixture
+def release(tmp_path):
+    """Makes planes on one store. Each has its model as `model`."""
+
+    def plane(events, follow=True, model=None, revision_of_code=1, **columns):
+        source = TableSource(events.url, "events", **columns)
+        model = (model or accounts_with)(source=source, revision=revision_of_code)
+        plane = plane_on(tmp_path, model, follow=follow, query=NO_POLLS)
+        plane.model = model
+        return plane
+
+    return plane
+
+
+@pytest.fixture(scope="session")
+def shared_database(postgres_server_url):
+    with fresh_database(postgres_server_url) as url:
+        yield url
+
+
+@pytest.fixture
+def emptied_postgres_url(shared_database):
+    """A database with no tables. Emptying one takes a fraction of the time that making one does."""
+    execute(shared_database, "DROP SCHEMA IF EXISTS public, message_store CASCADE; CREATE SCHEMA public")
+    return shared_database
+
+
+def following(*models, query=NO_POLLS):
+    return memory_plane(models, overrides={"wow": {"query": query}})
+
+
+async def sums(plane):
+    return await balances(plane, plane.model)

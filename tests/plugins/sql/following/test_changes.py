@@ -7,9 +7,9 @@ from typing import Annotated
 import msgspec
 import pytest
 
-from tests.accounts import Account, Deposited, accounts_with, balances, evolve, plane_on
-from tests.plugins.sql.following.conftest import Events
-from tests.sources.lists import NO_POLLS, held
+from tests.accounts import Account, Deposited, accounts_with, evolve
+from tests.plugins.sql.following.conftest import sums
+from tests.sources.lists import held
 from wowquery import AggregateType, Caller, FormerNames, ModelError, NotCaughtUp, event
 from wowquery.sources.checkpoint import SourceCheckpoint
 from wowquery.sources.readings import READINGS_KEPT
@@ -18,25 +18,6 @@ from wowquery.stores.roles import Write
 from wowquery_sql import TableSource
 
 pytestmark = pytest.mark.usefixtures("no_notice")
-
-
-@pytest.fixture
-def table(tmp_path):
-    return Events(f"sqlite:///{tmp_path}/app.db")
-
-
-@pytest.fixture
-def release(tmp_path):
-    """Makes planes on one store. Each has its model as `model`."""
-
-    def plane(events, follow=True, model=None, revision_of_code=1, **columns):
-        source = TableSource(events.url, "events", **columns)
-        model = (model or accounts_with)(source=source, revision=revision_of_code)
-        plane = plane_on(tmp_path, model, follow=follow, query=NO_POLLS)
-        plane.model = model
-        return plane
-
-    return plane
 
 
 def times(factor):
@@ -50,10 +31,6 @@ def by_msgspec(name, body):
 def log_of(plane):
     [repository] = plane.container.repositories()
     return repository.log
-
-
-async def sums(plane):
-    return await balances(plane, plane.model)
 
 
 async def owned_by(plane, owner):

@@ -1,0 +1,288 @@
+"""The sources for Message DB and Marten, on tables of the shapes that those make."""
+
+import json
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime, timedelta
+from decimal import Decimal
+from uuid import UUID, uuid4
+
+import psycopg
+import pytest
+
+from tests.accounts import accounts_with, balances, plane_on
+from tests.plugins.sql.following.conftest import following
+from tests.servers.postgres import execute
+from tests.sources.lists import NO_POLLS, held
+from wowquery import AggregateType, Caller, ModelError, NotCaughtUp, event
+from wowquery_sql import marten, message_db
+
+A, B, C = (UUID(int=number) for number in (0xA, 0xB, 0xC))
+
+
+class MessageDb:
+    """A message store."""
+
+    def __init__(self, url):
+        self.url = url
+        execute(
+            url,
+            """CREATE SCHEMA message_store;
+            CREATE TABLE message_store.messages (
+                global_position bigserial PRIMARY KEY, position bigint NOT NULL,
+                time timestamp NOT NULL DEFAULT timezone('utc', now()), stream_name text NOT NULL,
+                type text NOT NULL, data jsonb, metadata jsonb, id uuid NOT NULL DEFAULT gen_random_uuid()
+            );
+            CREATE UNIQUE INDEX ON message_store.messages (id);
+            CREATE UNIQUE INDEX ON message_store.messages (stream_name, position)""",
+        )
+
+    def write(self, stream, type="Deposited", data='{"amount": 1}', metadata=None, within=None):
+        statement = """INSERT INTO message_store.messages (stream_name, type, data, metadata, position)
+            SELECT %s, %s, %s, %s, count(*) FROM message_store.messages WHERE stream_name = %s"""
+        values = stream, type, data, metadata and json.dumps(metadata), stream
+        within.execute(statement, values) if within else execute(self.url, statement, values)
+
+
+class Marten:
+    """Marten's two tables. With `partitions` they are as it makes them to keep archived streams apart."""
+
+    def __init__(self, url, id="uuid", conjoined=False, partitions=False):
+        self.url = url
+        tenant, archived = "tenant_id, " * conjoined, ", is_archived" * partitions
+        shared = "tenant_id varchar DEFAULT '*DEFAULT*', is_archived boolean DEFAULT false"
+        by_flag = "PARTITION BY LIST (is_archived)" * partitions
+        execute(
+            url,
+            f"""CREATE TABLE mt_streams (
+                id {id}, type varchar, version bigint, timestamp timestamptz NOT NULL DEFAULT now(),
+                created timestamptz NOT NULL DEFAULT now(), {shared}, PRIMARY KEY ({tenant}id{archived})
+            ) {by_flag};
+            CREATE TABLE mt_events (
+                seq_id bigint, id uuid NOT NULL, stream_id {id}, version bigint NOT NULL, data jsonb NOT NULL,
+                type varchar(500) NOT NULL, timestamp timestamptz NOT NULL DEFAULT now(),
+                mt_dotnet_type varchar, headers jsonb, {shared},
+                PRIMARY KEY (seq_id{archived}), UNIQUE ({tenant}stream_id, version{archived})
+            ) {by_flag};
+            CREATE SEQUENCE mt_events_sequence""",
+        )
+        for name in ("mt_streams", "mt_events") * partitions:
+            execute(url, f"CREATE TABLE {name}_archived PARTITION OF {name} FOR VALUES IN (true)")
+            execute(url, f"CREATE TABLE {name}_default PARTITION OF {name} DEFAULT")
+
+    def draw(self):
+        return execute(self.url, "SELECT nextval('mt_events_sequence')")[0][0]
+
+    def append(self, id, type="deposited", data='{"Amount": 1}', *, of="account", tenant="*DEFAULT*", **more):
+        row = {"seq_id": more.pop("seq_id", None) or self.draw(), "id": uuid4(), "stream_id": id}
+        with psycopg.connect(self.url) as connection:
+            bump = "UPDATE mt_streams SET version = version + 1 WHERE (id, tenant_id) = (%s, %s)"
+            start = "INSERT INTO mt_streams (id, tenant_id, type, version) VALUES (%s, %s, %s, 1) RETURNING 1"
+            found = connection.execute(f"{bump} RETURNING version", (id, tenant)).fetchone()
+            [version] = found or connection.execute(start, (id, tenant, of)).fetchone()
+            row |= {"version": version, "type": type, "data": data, "tenant_id": tenant, **more}
+            marks = ", ".join(["%s"] * len(row))
+            connection.execute(f"INSERT INTO mt_events ({', '.join(row)}) VALUES ({marks})", [*row.values()])
+
+
+@pytest.fixture
+def url(emptied_postgres_url):
+    return emptied_postgres_url
+
+
+@dataclass(frozen=True)
+class OrderLine:
+    product_id: UUID
+    unit_price: Decimal
+
+
+@event(dropped=["is_urgent"])
+@dataclass(frozen=True)
+class OrderPlaced:
+    placed_at: datetime
+    lines: list[OrderLine] = field(default_factory=list)
+    tags: dict[str, OrderLine] = field(default_factory=dict)
+    deliver_within: timedelta | None = None
+
+
+def orders_from(source, *more):
+    return AggregateType(
+        "shop.order", state=OrderPlaced, events=[OrderPlaced, *more], evolve=lambda _, it: it, source=source
+    )
+
+
+async def test_message_db_gives_the_streams_of_one_category(url):
+    store = MessageDb(url)
+    for stream in (f"account-{A}", f"account-{A}", "account-1+2"):
+        store.write(stream, metadata={"properties": {"tenant": "t"}})
+    for other in ("account:command-1", "account:snapshot-1", "account:position", "accounts-1", "account"):
+        store.write(other, "Recorded")
+    store.write("account-gone", metadata={"properties": {"tenant": "t"}})
+    store.write("account-gone", "Closed", None, {"properties": {"tenant": "t"}})
+    source = message_db(url, "account", tenant=lambda row: row.json("metadata")["properties"]["tenant"])
+    async with following(model := accounts_with(source=source)) as plane:
+        assert await balances(plane, model) == {str(A): 2, "1+2": 1}
+        row = await plane.api.of(Caller(tenant="t")).snapshots(model).get(A)
+        assert row.version == 2
+        assert abs(datetime.now(UTC) - row.last_event_time) < timedelta(minutes=10)
+
+
+async def test_message_db_finds_a_message_that_commits_after_another_category_s(url):
+    store = MessageDb(url)
+    async with following(model := accounts_with(source=message_db(url, "account"))) as plane:
+        with psycopg.connect(url) as slow:
+            store.write("account-1", within=slow)
+            store.write("invoice-1")
+            assert await balances(plane, model) == {}
+        store.write("account-1")
+        assert await balances(plane, model) == {"1": 2}
+
+
+async def test_a_schema_version_or_a_type_s_suffix_is_the_revision(url):
+    @event(revision=2, upcast=lambda body, _: {"in_cents": body["whole_amount"] * 100})
+    @dataclass
+    class PriceSet:
+        in_cents: int
+
+    messages, events = MessageDb(url), Marten(url, id="varchar")
+    messages.write("price-old", "PriceSet", '{"wholeAmount": 2}')
+    messages.write("price-new", "PriceSet", '{"inCents": 3}', {"schemaVersion": "2"})
+    events.append("old", "price_set", '{"WholeAmount": 2}')
+    events.append("new", "price_set_v2", '{"InCents": 3}')
+    for source in (message_db(url, "price"), marten(url)):
+        model = AggregateType(
+            "a.b", state=PriceSet, events=[PriceSet], evolve=lambda _, it: it, source=source
+        )
+        async with following(model) as plane:
+            assert [(await plane.load(model, id)).state.in_cents for id in ("old", "new")] == [200, 3]
+
+
+@pytest.mark.parametrize("first", [str.upper, str.lower], ids=["PascalCase", "camelCase"])
+async def test_marten_s_bodies_are_read_under_python_s_names(url, first):
+    def cased(**fields):
+        return {first(name[0]) + name[1:]: value for name, value in fields.items()}
+
+    line = {"$type": "Shop.OrderLine, Shop"} | cased(ProductID=str(B), UnitPrice=0.1)
+    body = cased(
+        PlacedAt="2025-03-01T13:00:00.1234561+01:00",
+        Lines=[line],
+        Tags={"GiftWrap": line},
+        DeliverWithin="1.02:00:00.5000000",
+        IsUrgent=True,
+    )
+    store = Marten(url)
+    store.append(A, "order_placed", json.dumps(body), of="order")
+    store.append(B, "order_placed", json.dumps(cased(PlacedAt="0001-01-01T00:00:00")), of="order")
+    store.append(C, "order_placed", json.dumps(body | cased(GiftNote="secret")), of="order")
+    async with following(model := orders_from(marten(url, "Order"))) as plane:
+        read, at = OrderLine(B, Decimal("0.1")), datetime(2025, 3, 1, 12, 0, 0, 123456, UTC)
+        expected = OrderPlaced(at, [read], {"GiftWrap": read}, timedelta(days=1, hours=2, seconds=0.5))
+        assert (await plane.load(model, A)).state == expected
+        assert (await plane.load(model, B)).state.placed_at.year == 1
+        with pytest.raises(NotCaughtUp, match=r"set aside.*unknown field `gift_note`"):
+            await plane.load(model, C)
+
+
+async def test_marten_s_streams_are_taken_by_their_type_or_else_by_their_first_event(url):
+    store = Marten(url, id="varchar")
+    store.append("typed", of="bank_account")
+    store.append("loan", of="loan")
+    store.append("untyped", of=None)
+    store.append("foreign", "invoice_sent", of=None)
+    store.append("foreign", of=None)
+    store.append("mt_tombstone", "tombstone", "{}", of=None)
+    for stream_type, ids in ("BankAccount", {"typed", "untyped"}), (None, {"typed", "loan", "untyped"}):
+        async with following(model := accounts_with(source=marten(url, stream_type))) as plane:
+            assert await held(plane, model) == {("(0)", id): 1 for id in ids}
+
+
+@pytest.mark.parametrize("partitions", [False, True])
+async def test_marten_s_tenants_share_ids_and_archiving_is_no_restore(url, partitions):
+    store = Marten(url, conjoined=True, partitions=partitions)
+    for tenant, of in ("x", "account"), ("z", "loan"), ("y", "account"), ("y", "account"):
+        store.append(A, tenant=tenant, of=of, headers='{"user": "ann"}')
+    source = marten(url, "Account", owner=lambda row: row.json("headers")["user"])
+    async with following(model := accounts_with(source=source)) as plane:
+        assert await held(plane, model) == {("x", str(A)): 1, ("y", str(A)): 2}
+        execute(url, "UPDATE mt_streams SET is_archived = true; UPDATE mt_events SET is_archived = true")
+        store.append(B, tenant="y", headers='{"user": "bob"}')
+        mine = plane.api.of(Caller(tenant="y", owner="ann")).strong().snapshots(model)
+        assert [row.aggregate_id for row in await mine.list()] == [str(A)]
+        execute(url, "DELETE FROM mt_events WHERE stream_id = %s", [B])
+        assert len(await held(plane, model)) == 3
+
+
+async def test_marten_s_numbers_may_be_used_late_and_out_of_a_stream_s_order(url):
+    store = Marten(url)
+    model = accounts_with(source=marten(url))
+    async with following(model) as plane:
+        third, second, failed = store.draw(), store.draw(), store.draw()
+        store.append(A, data='{"Amount": 1}')
+        assert await balances(plane, model) == {str(A): 1}
+        store.append(A, data='{"Amount": 2}', seq_id=second)
+        store.append(A, data='{"Amount": 3}', seq_id=third)
+        store.append(B, "tombstone", "{}", of=None, seq_id=failed)
+        assert (await plane.load(model, A)).state.entries == [1, 2, 3]
+        assert (await plane.status())[model.name].source.position["gaps"] == []
+    async with following(model) as from_the_start:
+        assert (await from_the_start.load(model, A)).state.entries == [1, 2, 3]
+
+
+async def test_a_gap_in_marten_outlasts_linger_while_its_writer_is_open(url):
+    store, source = Marten(url), marten(url)
+    source = replace(source, table=replace(source.table, linger=timedelta(0)))
+    async with following(model := accounts_with(source=source)) as plane:
+        with psycopg.connect(url) as slow:
+            [drawn] = slow.execute("SELECT nextval('mt_events_sequence')").fetchone()
+            for version in (1, 2, 3):
+                store.append(A)
+                assert await balances(plane, model) == {str(A): version}
+            store.append(B, seq_id=drawn)
+        assert await balances(plane, model) == {str(A): 3, str(B): 1}
+
+
+async def test_code_that_has_a_new_class_reads_the_events_that_were_set_aside(url, tmp_path, no_notice):
+    @dataclass(frozen=True)
+    class OrderMoved(OrderPlaced): ...
+
+    store = Marten(url)
+    for type, year in ("order_placed", 2024), ("order_moved", 2025):
+        store.append(A, type, f'{{"PlacedAt": "{year}-01-01T00:00:00Z"}}')
+    async with plane_on(tmp_path, old := orders_from(marten(url)), query=NO_POLLS) as plane:
+        with pytest.raises(NotCaughtUp, match=r"set aside.*order_moved"):
+            await plane.load(old, A)
+    new = AggregateType(
+        "shop.order",
+        state=OrderPlaced,
+        events=[OrderPlaced, OrderMoved],
+        evolve=lambda _, it: OrderPlaced(it.placed_at),
+        source=marten(url),
+    )
+    async with plane_on(tmp_path, new, query=NO_POLLS) as plane:
+        assert (await plane.api.trusted().strong().snapshots(new).get(A)).state.placed_at.year == 2025
+
+
+async def test_marten_s_binary_events_are_set_aside_and_a_caching_sequence_is_refused(url):
+    store = Marten(url)
+    execute(url, "ALTER TABLE mt_events ADD COLUMN bdata bytea")
+    store.append(A, "closed", "{}", bdata=b"\x01")
+    async with following(model := accounts_with(source=marten(url))) as plane:
+        with pytest.raises(NotCaughtUp, match="set aside"):
+            await plane.load(model, A)
+    execute(url, "ALTER SEQUENCE mt_events_sequence CACHE 20")
+    with pytest.raises(ModelError, match="mt_events_sequence CACHE 1"):
+        await following(model).open()
+
+
+@pytest.mark.parametrize(
+    ("declare", "message"),
+    [
+        (lambda: message_db("postgresql://db/app", "account-1"), "is no category"),
+        (lambda: message_db("sqlite:///app.db", "account"), "must be postgresql://"),
+        (lambda: marten("sqlite:///app.db"), "must be postgresql://"),
+        (lambda: marten("postgresql://db/app", tenant="tenant_id"), "tenant must be a function of a row"),
+        (lambda: marten("postgresql://db/app", tennant=len), "has no keyword tennant"),
+    ],
+)
+def test_a_wrong_declaration_is_refused(declare, message):
+    with pytest.raises(ModelError, match=message):
+        declare()
