@@ -28,7 +28,9 @@ CORE_LOGIC_TESTS = (
 DRIVER_TESTS = (
     "sql/test_contract.py",
     "sql/**/test_postgresql*.py",
+    "eventsourcing/test_django.py",
     "eventsourcing/test_following.py",
+    "eventsourcing/test_settings.py",
     "mongo/test_errors.py",
     "mongo/test_faults.py",
     "mongo/test_hosted.py",
@@ -72,10 +74,18 @@ def check(session: nox.Session) -> None:
 @nox.session(reuse_venv=True, python=PYPROJECT["project"]["requires-python"].removeprefix(">="))
 def lowest(session: nox.Session) -> None:
     """The quick tests that rest on libraries, and a few on each server, with the lowest versions allowed."""
-    install(session, "test", *lowest_pins())
+    # eventsourcing-django allows no eventsourcing above 9.4, so it is tested here.
+    install(session, "test", *lowest_pins(), "eventsourcing-django>=0.6")
     session.run(*PYTEST, *QUICK, *(f"--ignore=tests/{path}" for path in CORE_LOGIC_TESTS))
     files = [file for pattern in DRIVER_TESTS for file in Path("tests/plugins").glob(pattern)]
     session.run(*PYTEST, "-m", "server", *files)
+
+
+@nox.session(reuse_venv=True)
+def extensions(session: nox.Session) -> None:
+    """The tests of eventsourcing-sqlalchemy, which allows neither the newest versions nor the lowest."""
+    install(session, "test", "eventsourcing-sqlalchemy>=1")
+    session.run("pytest", "tests/plugins/eventsourcing/test_sqlalchemy.py")
 
 
 @nox.session(reuse_venv=True, default=False)

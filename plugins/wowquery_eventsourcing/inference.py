@@ -12,8 +12,10 @@ from enum import Enum
 from functools import reduce
 from operator import or_
 from types import FunctionType, NoneType, UnionType
-from typing import Annotated, Any, Union, get_args, get_origin
+from typing import Annotated, Any, Never, Union, get_args, get_origin
 from uuid import UUID, uuid1, uuid4, uuid5
+
+from eventsourcing.domain import Aggregate, DomainEvent
 
 from wowquery import ModelError, Sensitive
 from wowquery.model.schema.annotations import AnnotationParser
@@ -34,7 +36,10 @@ _RESULTS: Sequence[tuple[Any, type]] = (
     (date.today, date),
 )
 """What some functions of the standard library return, as they have no annotations."""
-_OWN_ATTRIBUTES = {"id": Any, "version": int, "created_on": datetime, "modified_on": datetime}
+_LIBRARY_ATTRIBUTES = {
+    **dict.fromkeys(["version", "originator_version"], int),
+    **dict.fromkeys(["created_on", "modified_on", "timestamp"], datetime),
+}
 _TEXT_METHODS = ("capitalize", "casefold", "format", "join", "lower", "replace", "strip", "title", "upper")
 
 
@@ -76,24 +81,25 @@ class AttributeTypes:
         if (written := self.written(name)) is not None:
             return written
         if name not in self._assignments:
-            return _OWN_ATTRIBUTES.get(name, Any)
+            return _library_attribute(self._class, name)
         if name in self._entered:
             # As in `self.x = self.x + 1`, it adds nothing to what the other assignments say.
-            return NoneType
+            return Never
         self._entered.append(name)
         given: dict[str, list[Any]] = {how: [] for how in ("value", "element", "elements", "key", "item")}
         for each in self._assignments[name]:
             given[each.how].append(self._type(each.expression, each.method))
         self._entered.pop()
         found = _join(given["value"])
-        if found is dict and given["key"]:
-            return _generic(dict, _join(given["key"]), _join_elements(given["item"]))
-        if found in (list, set):
-            return _generic(found, _join_elements([*given["element"], *map(_element, given["elements"])]))
+        cls = next((it for it in (dict, list, set) if found in (it, it | None)), None)
+        if cls is dict and given["key"]:
+            return _generic(dict, _join(given["key"]), _join(given["item"]))
+        if cls in (list, set):
+            return _generic(cls, _join([*given["element"], *map(_element, given["elements"])]))
         return found
 
     def _type(self, node: ast.expr | None, method: Method) -> Any:
-        """An expression's type. `NoneType` adds nothing, since every field is optional."""
+        """An expression's type. It is `Any` if it is not known, and `Never` if it tells nothing."""
         match node:
             case ast.Constant(value):
                 return type(value)
@@ -111,7 +117,7 @@ class AttributeTypes:
                 return _join(self._type(each, method) for each in (body, orelse))
             case ast.List(elements) | ast.Set(elements) | ast.Tuple(elements):
                 cls = {ast.List: list, ast.Set: set, ast.Tuple: tuple}[type(node)]
-                return _generic(cls, _join_elements([self._type(each, method) for each in elements]))
+                return _generic(cls, _join([self._type(each, method) for each in elements]))
             case ast.Starred(value):
                 return _element(self._type(value, method))
             case ast.Dict(keys, values):
@@ -131,7 +137,9 @@ class AttributeTypes:
             return type(value)
         if isinstance(node, ast.Attribute):
             holder = _bare(self._type(node.value, method))
-            return (_class_annotation(holder, node.attr) if isinstance(holder, type) else None) or Any
+            if not isinstance(holder, type) or holder is Any:
+                return Any
+            return _class_annotation(holder, node.attr) or _library_attribute(holder, node.attr)
         parameters = signature_of(method.function).parameters
         if node.id not in parameters:
             return Any
@@ -144,7 +152,7 @@ class AttributeTypes:
     def _call(self, call: ast.Call, method: Method) -> Any:
         called = resolve_name(method.function, call.func)
         called = next((result for function, result in _RESULTS if function == called), called)
-        first = self._type(call.args[0], method) if call.args else NoneType
+        first = self._type(call.args[0], method) if call.args else Never
         if called in _COLLECTIONS:
             return _generic(called, _element(first))
         if called is dict:
@@ -198,7 +206,14 @@ def _class_annotation(cls: type, name: str) -> Any:
     for owner in reversed(application_classes(cls)):
         if name in (annotations := annotations_of(owner)):
             return resolve(annotations[name], owner)
-    return datetime if name == "timestamp" and hasattr(cls, "mutate") else None
+    return None
+
+
+def _library_attribute(cls: type, name: str) -> Any:
+    """The type of an attribute that the library gives an aggregate or an event."""
+    if name in ("id", "originator_id") and issubclass(cls, Aggregate | DomainEvent):
+        return UUID
+    return _LIBRARY_ATTRIBUTES.get(name, Any)
 
 
 def _join(types: Iterable[Any]) -> Any:
@@ -207,24 +222,17 @@ def _join(types: Iterable[Any]) -> Any:
     One that is not known is taken to agree with the others. But a number may then be of any kind, as in
     `self.total = 0` and `self.total += amount`.
     """
-    options = list(dict.fromkeys(it for each in types for it in _options(each) if it is not NoneType))
+    options = list(dict.fromkeys(it for each in types for it in _options(each) if it is not Never))
     if unresolved := [each for each in options if isinstance(each, Unresolved)]:
         return unresolved[0]
-    known = [each for each in options if each is not Any]
+    known = [each for each in options if each not in (Any, NoneType)]
     # A type with arguments or markers says more than its bare class.
     known = [it for it in known if not any(each is not it and _says_more(each, it) for each in known)]
     if known and all(each in _NUMBERS for each in known):
         known = [max(known, key=_NUMBERS.index)]
     if Any in options and known in ([], [int]):
         return Any
-    return reduce(or_, known) if known else NoneType
-
-
-def _join_elements(types: Sequence[Any]) -> Any:
-    """As `_join`, for what a collection holds, which is optional only if one of the types is."""
-    joined = _join(types)
-    is_optional = any(each is not NoneType and NoneType in _options(each) for each in types)
-    return joined | None if is_optional and not isinstance(joined, Unresolved) else joined
+    return reduce(or_, known + [NoneType] * (NoneType in options) or [Never])
 
 
 def _says_more(one: Any, other: Any) -> bool:
@@ -250,14 +258,14 @@ def _generic(cls: Any, *arguments: Any) -> Any:
     """A collection's type, such as `list[str]`. It is the bare class if nothing is known to be in it."""
     if unresolved := [each for each in arguments if isinstance(each, Unresolved)]:
         return unresolved[0]
-    if NoneType in arguments:
+    if Never in arguments or NoneType in arguments:
         return cls
     return tuple[arguments[0], ...] if cls is tuple else cls[arguments]  # type: ignore[valid-type]
 
 
 def _element(collection: Any) -> Any:
     """The type of what iterating gives."""
-    if collection is NoneType or isinstance(collection, Unresolved):
+    if collection is Never or isinstance(collection, Unresolved):
         return collection
     bare = _bare(collection)
     arguments = [each for each in get_args(bare) if each is not ...]
@@ -279,7 +287,7 @@ def _result(left: Any, operator: ast.operator, right: Any) -> Any:
         )
     if left is str:
         return str
-    return _join([left, right, float if isinstance(operator, ast.Div) else NoneType])
+    return _join([left, right, float if isinstance(operator, ast.Div) else Never])
 
 
 def _is_sensitive(annotation: Any) -> bool:
@@ -292,6 +300,6 @@ def _is_sensitive(annotation: Any) -> bool:
 
 def _field_type(found: Any, is_secret: bool) -> Any:
     """A state field's type. It is confidential if its values come from a secret, unless it has a marker."""
-    annotation = Any if found is NoneType else found
+    annotation = Any if found in (Never, NoneType) else found
     needs_marker = is_secret and not isinstance(annotation, Unresolved) and not _is_sensitive(annotation)
     return Annotated[annotation, Sensitive("confidential")] if needs_marker else annotation

@@ -1,12 +1,20 @@
 """Applications in the less usual of the library's styles, against their own repositories."""
 
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
+from typing import ClassVar
 from uuid import UUID, uuid4
 
 import pytest
 from eventsourcing.application import Application
-from eventsourcing.domain import Aggregate, AggregateEvent, event
+from eventsourcing.domain import (
+    Aggregate,
+    AggregateEvent,
+    BaseAggregate,
+    CanInitAggregate,
+    CanMutateAggregate,
+    event,
+)
 from eventsourcing.persistence import Mapper, StoredEvent
 from eventsourcing.utils import get_topic, resolve_topic
 from pydantic import BaseModel, Field
@@ -164,3 +172,41 @@ async def test_a_state_that_grows_is_not_made_again_at_each_event():
         with pytest.raises(NotCaughtUp, match="version 604"):
             await plane.load(diaries, diary.id)
         assert (await plane.api.trusted().stale().snapshots(diaries).get(diary.id)).version == 603
+
+
+class ValidatedEvent(BaseModel, frozen=True):
+    originator_id: UUID
+    originator_version: int
+    timestamp: datetime
+
+
+class Meal(BaseModel):
+    grams: int
+
+
+class Cat(BaseAggregate[UUID]):
+    class Event(ValidatedEvent, CanMutateAggregate[UUID]):
+        originator_id_type: ClassVar = UUID
+
+    class Created(Event, CanInitAggregate[UUID]):
+        originator_topic: str
+        born: date
+
+    create_id = staticmethod(uuid4)
+
+    def __init__(self, born: date):
+        self.born = born
+        self.meals = []
+
+    @event("Fed")
+    def feed(self, meal: Meal):
+        self.meals.append(meal)
+
+
+async def test_a_mutable_aggregate_with_pydantic_events_needs_no_state():
+    app, cat = Application({"MAPPER_TOPIC": get_topic(PydanticMapper)}), Cat(date(2020, 1, 1))
+    cat.feed(Meal(grams=80))
+    app.save(cat)
+    async with memory_plane([cats := follow(app, Cat, name="home.cat")]) as plane:
+        row = await plane.api.trusted().strong().snapshots(cats).first(F.state.born < date(2021, 1, 1))
+    assert row.state.meals == app.repository.get(cat.id).meals
