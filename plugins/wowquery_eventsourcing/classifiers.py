@@ -45,14 +45,12 @@ class AggregateClassifier:
 
     def classify(self, first: StoredEvent) -> StreamKind:
         """Classify a stream. Another class's event is not decoded if its topic tells, as that might fail."""
-        # An event class is mostly nested in its aggregate's, as in `shop.orders:Order.Placed`.
-        outer_topic = first.topic.rpartition(".")[0] if "." in first.topic.partition(":")[2] else ""
-        if outer_topic:
-            outer_class = _resolve_or_none(outer_topic)
+        if outer_topic := outer_topic_of(first.topic):
+            outer_class = resolve_or_none(outer_topic)
             is_other = isinstance(outer_class, MetaAggregate) and not issubclass(self._class, outer_class)
             if (is_ours := self._names_ours(outer_topic)) or is_other:
                 return StreamKind(outer_topic, is_ours)
-        if _resolve_or_none(first.topic) is None:
+        if resolve_or_none(first.topic) is None:
             # Its class is not known, but its fields still say whether it made an aggregate, and which.
             kind = salvage_fields(self._mapper, first).aggregate_topic
             return StreamKind(kind or outer_topic or event_kind(first), bool(kind) and self._names_ours(kind))
@@ -69,7 +67,7 @@ class AggregateClassifier:
         return issubclass(cls, self._class)
 
     def _names_ours(self, topic: str) -> bool:
-        return _names_one_of(self, topic, list(with_subclasses(self._class)))
+        return names_one_of(self, topic, list(with_subclasses(self._class)))
 
 
 class FirstEventClassifier:
@@ -79,7 +77,7 @@ class FirstEventClassifier:
         self._classes = tuple(classes)
 
     def classify(self, first: StoredEvent) -> StreamKind:
-        return StreamKind(first.topic, _names_one_of(self, first.topic, self._classes))
+        return StreamKind(first.topic, names_one_of(self, first.topic, self._classes))
 
     def owns(self, cls: type) -> bool:
         return issubclass(cls, self._classes)
@@ -90,7 +88,7 @@ def accepts_kind(classifier: StreamClassifier, kind: str) -> bool | None:
 
     A kind that `event_kind` made is taken by any code that has the event's class.
     """
-    if (cls := _resolve_or_none(kind.removeprefix(_EVENT_PREFIX))) is None:
+    if (cls := resolve_or_none(kind.removeprefix(_EVENT_PREFIX))) is None:
         return None
     return kind.startswith(_EVENT_PREFIX) or (isinstance(cls, type) and classifier.owns(cls))
 
@@ -102,11 +100,17 @@ def event_kind(event: StoredEvent) -> str:
 
 def creates_aggregate(event: StoredEvent) -> bool:
     """Whether an event's class is one that creates an aggregate."""
-    event_class = _resolve_or_none(event.topic)
+    event_class = resolve_or_none(event.topic)
     return isinstance(event_class, type) and issubclass(event_class, CanInitAggregate)
 
 
-def _resolve_or_none(topic: str) -> Any:
+def outer_topic_of(topic: str) -> str:
+    """The topic of the class that an event's is nested in, as in `shop.orders:Order.Placed`, or nothing."""
+    return topic.rpartition(".")[0] if "." in topic.partition(":")[2] else ""
+
+
+def resolve_or_none(topic: str) -> Any:
+    """What a topic names, or `None` if that cannot be imported."""
     try:
         return resolve_topic(topic) if topic else None
     except Exception:
@@ -114,12 +118,12 @@ def _resolve_or_none(topic: str) -> Any:
         return None
 
 
-def _names_one_of(classifier: StreamClassifier, topic: str, classes: Collection[type]) -> bool:
+def names_one_of(classifier: StreamClassifier, topic: str, classes: Collection[type]) -> bool:
     """Whether a topic names one of the model's classes.
 
     One that cannot be resolved counts if it has the name of one: it may be under a former module, and then
     decoding will say so.
     """
-    if (cls := _resolve_or_none(topic)) is None:
+    if (cls := resolve_or_none(topic)) is None:
         return any(topic.endswith(f":{each.__qualname__}") for each in classes)
     return isinstance(cls, type) and classifier.owns(cls)

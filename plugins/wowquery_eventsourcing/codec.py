@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
 from json import loads
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 from uuid import UUID
 
 import msgspec
@@ -23,6 +23,7 @@ from wowquery.model.codec.events import EncodedEvents, EventCodec
 from wowquery.model.codec.values import Encoded
 from wowquery.model.source import NeverDecoded, ScopeUnknown
 from wowquery.model.value_errors import redacted
+from wowquery_eventsourcing.fold import event_name
 from wowquery_eventsourcing.introspection import EventBodies
 
 T = TypeVar("T")
@@ -64,7 +65,14 @@ class _LoggedEvent(Struct, gc=False, omit_defaults=True):
 _decode_logged = msgspec.json.Decoder(tuple[_LoggedEvent]).decode
 
 
-def decode_event(mapper: Mapper[Any], stored: StoredEvent) -> Any:
+class DecodesEvents(Protocol):
+    """All that decoding needs of the library's mapper."""
+
+    def to_domain_event(self, stored: StoredEvent, /) -> Any:
+        """The domain event for a stored one."""
+
+
+def decode_event(mapper: DecodesEvents, stored: StoredEvent) -> Any:
     """Decode a stored event with the mapper. A failure is `DecodeFailed`, and quotes no value."""
     try:
         return mapper.to_domain_event(stored)
@@ -161,7 +169,7 @@ class MapperCodec:
 
     def _known_event(self, event: StoredEvent) -> Any:
         domain_event = decode_event(self._mapper, event)
-        self._bodies.require(type(domain_event))
+        self._bodies.require(domain_event)
         return domain_event
 
     def _encoded(self, event: StoredEvent, stored: bytes) -> EncodedEvents:
@@ -171,7 +179,7 @@ class MapperCodec:
             json, keys = shown.json, shown.keys
         else:
             # The class is unknown and has no fields, so only its name is recorded.
-            keys = [{"name": f"{self._model}.{type(domain_event).__name__}", "revision": 1, "body": {}}]
+            keys = [{"name": f"{self._model}.{event_name(domain_event)}", "revision": 1, "body": {}}]
             json = msgspec.json.encode(keys)
         # Each fold decodes a domain event of its own, since applying one may change it.
         for_fold = Encoded(event.state, None, 0, lambda _: decode_event(self._mapper, event))

@@ -167,11 +167,12 @@ class CommitBuilder:
             replayed.live, replayed.fallback_scope = None, {"unread": event_kind(event)}
             if self._scope_functions.tenant:
                 earlier = self._recorder.select_events(event.originator_id, lte=replayed.version - 1)
-                replayed.fallback_scope["tenant"] = self._scope_functions.of(self._replay(earlier))["tenant"]
+                replayed.fallback_scope["tenant"] = self.tenant_after(earlier)
 
-    def _replay(self, events: Sequence[StoredEvent]) -> Any:
+    def tenant_after(self, events: Sequence[StoredEvent]) -> Any:
+        """The tenant of the aggregate that one or more events make, by the function that was given."""
         live = None
         for event in events:
             live = self._step(live, decode_event(self._mapper, event))
         assert live is not None
-        return live.aggregate
+        return self._scope_functions.of(live.aggregate)["tenant"]

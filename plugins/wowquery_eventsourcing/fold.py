@@ -3,7 +3,7 @@
 import pickle
 from collections.abc import Callable, Iterable, Sequence
 from copy import deepcopy
-from functools import partial
+from functools import partial, singledispatch
 from typing import Any, NamedTuple, TypeAlias
 
 from wowquery import InvalidCommit
@@ -26,6 +26,12 @@ class LiveAggregate(NamedTuple):
 
 Step: TypeAlias = Callable[[LiveAggregate | None, Any], LiveAggregate]
 """Takes an aggregate or `None`, and one event, and returns the aggregate after it."""
+
+
+@singledispatch
+def event_name(event: object) -> str:
+    """What errors and event records call an event: its class's name, unless that only wraps the event."""
+    return type(event).__name__
 
 
 def step_of(projector: Projector) -> "partial[LiveAggregate]":
@@ -59,13 +65,11 @@ def _project(
     except KeyboardInterrupt:
         raise
     except BaseException as error:
-        raise InvalidCommit(f"applying {type(last).__name__} raised {type(error).__name__}") from redacted(
-            error
-        )
+        raise InvalidCommit(f"applying {event_name(last)} raised {type(error).__name__}") from redacted(error)
     if aggregate is not None:
         return LiveAggregate(aggregate, False)
     if before is None:
-        raise InvalidCommit(f"{type(last).__name__} made no aggregate")
+        raise InvalidCommit(f"{event_name(last)} made no aggregate")
     return LiveAggregate(before.aggregate, True)
 
 

@@ -36,8 +36,9 @@ class EventBodies:
         converters = {name: ObjectConverter[Any](cls, name) for name, cls in bodies.items()}
         self._converters = {cls: converters[cls.__name__] for cls in classes}
 
-    def require(self, cls: type) -> None:
-        """Refuse an unknown event class that has fields, since they could be neither queried nor masked."""
+    def require(self, domain_event: object) -> None:
+        """Refuse an event of an unknown class with fields, since they could be neither queried nor masked."""
+        cls = type(domain_event)
         if cls not in self._converters and _event_fields([cls]):
             raise DecodeFailed(
                 _unresolved_field(cls)
@@ -59,14 +60,14 @@ def find_event_classes(aggregate_class: Any) -> Iterator[type]:
         if (root := vars(cls).get("Event")) is not None:
             yield from (each for each in with_subclasses(root) if each.__name__ != "Event")
         for owner in application_classes(cls):
-            yield from (each for each in _nested_events(owner) if each.__name__ not in ("Event", "Snapshot"))
+            yield from (each for each in nested_events(owner) if each.__name__ not in ("Event", "Snapshot"))
     if issubclass(aggregate_class, BaseAggregate):
         yield from sorted(
             _unowned_events(aggregate_class), key=lambda cls: (cls.__module__, cls.__qualname__)
         )
 
 
-def _nested_events(owner: type) -> list[type]:
+def nested_events(owner: type) -> list[type]:
     """The event classes that are defined within a class."""
     return [it for it in vars(owner).values() if isinstance(it, type) and hasattr(it, "mutate")]
 
@@ -77,7 +78,7 @@ def _unowned_events(aggregate_class: type) -> set[type]:
     One with a type that cannot be found may be nothing to this model, so it is refused only if it occurs.
     """
     other_aggregates = (cls for cls in with_subclasses(BaseAggregate) if not issubclass(aggregate_class, cls))
-    claimed = {each for cls in other_aggregates for each in _nested_events(cls)}
+    claimed = {each for cls in other_aggregates for each in nested_events(cls)}
     return {
         cls
         for cls in with_subclasses(CanMutateAggregate)

@@ -1,7 +1,8 @@
 """`follow`, which makes an aggregate type that follows one class of aggregate in an application."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, Literal, Self, TypedDict, TypeVar, Unpack, overload
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, Literal, Self, TypedDict, TypeVar, Unpack, overload
 
 from eventsourcing.application import Application, project_aggregate
 from eventsourcing.domain import BaseAggregate
@@ -18,10 +19,13 @@ from wowquery_eventsourcing.fold import Projector, ProjectorFold, mutate, step_o
 from wowquery_eventsourcing.introspection import (
     EventBodies,
     find_event_classes,
-    with_subclasses,
 )
+from wowquery_eventsourcing.parts import ModelParts, followed_classes, in_order
 from wowquery_eventsourcing.source import ApplicationSource
 from wowquery_eventsourcing.states import derive_state_class, state_reader
+
+if TYPE_CHECKING:
+    from eventsourcing.dcb.application import DCBApplication
 
 A = TypeVar("A")
 S = TypeVar("S")
@@ -53,10 +57,11 @@ class FollowedAggregate(AggregateType[Any]):
 
 @overload
 def follow(
-    app: Application[Any],
+    app: "Application[Any] | DCBApplication",
     aggregate_class: type[A],
     *,
     name: str,
+    ids: Callable[[Any], Iterable[Identifier]] | None = None,
     state: type[S],
     tenant: Callable[[A], Identifier] | None = None,
     owner: Callable[[A], Identifier | None] | None = None,
@@ -70,10 +75,11 @@ def follow(
 
 @overload
 def follow(
-    app: Application[Any],
+    app: "Application[Any] | DCBApplication",
     aggregate_class: type[A],
     *,
     name: str,
+    ids: Callable[[Any], Iterable[Identifier]] | None = None,
     state: None = None,
     tenant: Callable[[A], Identifier] | None = None,
     owner: Callable[[A], Identifier | None] | None = None,
@@ -86,10 +92,11 @@ def follow(
 
 
 def follow(
-    app: Application[Any],
+    app: "Application[Any] | DCBApplication",
     aggregate_class: type[A],
     *,
     name: str,
+    ids: Callable[[Any], Iterable[Identifier]] | None = None,
     state: type[Any] | None = None,
     tenant: Callable[[A], Identifier] | None = None,
     owner: Callable[[A], Identifier | None] | None = None,
@@ -104,6 +111,9 @@ def follow(
     Each of their events is imported as one commit. The application is only read.
 
     - `name` is the model's, such as `shop.order`.
+    - `ids` is for a `DCBApplication`, whose events have tags in place of streams. It gets an event, with
+      `tags`, `type`, `data` and `decision`, and returns the ids that it belongs to. The class is then an
+      `EnduringObject`, a `Slice` that is made from an id, or any class with a `projector`.
     - `state` is a class whose fields are read from the aggregate's attributes. Left out, it is made from the
       class's annotations and properties, or if it has none, by `infer_state`.
     - `tenant`, `owner` and `space` are functions of the aggregate, which are called after each event.
@@ -116,39 +126,53 @@ def follow(
     The other keywords are as for `AggregateType`. A mistake in any of them raises `ModelError`.
     """
     scope_functions = ScopeFunctions(tenant, owner, space)
-    _check_arguments(name, app, aggregate_class, scope_functions, allow_plaintext)
+    _check_arguments(app, aggregate_class, ids, scope_functions)
+    if isinstance(app, Application):
+        is_encrypted = app.mapper.cipher is not None
+        source, bodies, decoding_code = _parts(app, aggregate_class, events, projector, scope_functions)
+    else:
+        # The library has what this imports only from 9.5.
+        from wowquery_eventsourcing.dcb.model import dcb_parts, encrypts
+
+        assert ids is not None
+        is_encrypted = encrypts(app)
+        source, bodies, decoding_code = dcb_parts(
+            app, aggregate_class, ids, events, projector, scope_functions
+        )
+    if is_encrypted and allow_plaintext is not True:
+        reason = f"the application encrypts its events, but {name} would be stored in plain text"
+        raise ModelError.at("allow_plaintext", "missing", f"{reason}: pass True if that is acceptable")
+    state = state or derive_state_class(aggregate_class)
+    model = FollowedAggregate(
+        name, state=state, events=bodies.classes, evolve=step_of(source.projector), source=source, **options
+    )
+    model.fold = ProjectorFold(source.projector, state_reader(state, model.state_codec))
+    model.event_codec = MapperCodec(name, source.mapper, bodies, model.event_codec)
+    model.code_of_events.extend(decoding_code)
+    model.code_of_state.extend(source.code)
+    return model
+
+
+def _parts(
+    app: Application[Any],
+    aggregate_class: type,
+    events: Sequence[type],
+    projector: Projector,
+    scope_functions: ScopeFunctions,
+) -> ModelParts:
+    """The parts of a model that follows an application with streams."""
     classes = list(dict.fromkeys([*find_event_classes(aggregate_class), *events]))
     if projector is project_aggregate:
         declared: dict[Any, Projector] = app.snapshotting_projectors or {}
         projector = declared.get(aggregate_class, projector)
     classifier = _classifier_for(app, aggregate_class, classes, projector)
-    state = state or derive_state_class(aggregate_class)
-    bodies = EventBodies(classes)
-    aggregates = [aggregate_class, *_in_order(list(with_subclasses(aggregate_class))[1:])]
-    decoding_code = [*map(Whole, _in_order(classes)), *_mapper_code(app.mapper)]
+    aggregates = followed_classes(aggregate_class)
+    decoding_code = [*map(Whole, in_order(classes)), *_mapper_code(app.mapper)]
     step = step_of(projector)
     # Stored digests have a projector that is given one event at a time without its step.
-    folding_code = [*map(Whole, aggregates), projector if step.func is mutate else step]
-    model = FollowedAggregate(
-        name,
-        state=state,
-        events=bodies.classes,
-        evolve=step,
-        source=ApplicationSource(
-            app, aggregates, classifier, projector, scope_functions, [*decoding_code, *folding_code]
-        ),
-        **options,
-    )
-    model.fold = ProjectorFold(projector, state_reader(state, model.state_codec))
-    model.event_codec = MapperCodec(name, app.mapper, bodies, model.event_codec)
-    model.code_of_events.extend(decoding_code)
-    model.code_of_state.extend([*decoding_code, *folding_code])
-    return model
-
-
-def _in_order(classes: Sequence[type]) -> list[type]:
-    """Sort classes, so that the digest of their code does not depend on the order of imports."""
-    return sorted(set(classes), key=lambda cls: (cls.__qualname__, cls.__module__))
+    code = [*decoding_code, *map(Whole, aggregates), projector if step.func is mutate else step]
+    source = ApplicationSource(app, app.mapper, aggregates, classifier, projector, scope_functions, code)
+    return ModelParts(source, EventBodies(classes), decoding_code)
 
 
 def _mapper_code(mapper: Mapper[Any]) -> list[object]:
@@ -173,7 +197,7 @@ def _classifier_for(
 
 
 def _check_arguments(
-    name: str, app: object, aggregate_class: object, scope_functions: ScopeFunctions, allow_plaintext: bool
+    app: object, aggregate_class: object, ids: object, scope_functions: ScopeFunctions
 ) -> None:
     faults = [
         Violation(keyword, "invalid-value", "give a function of the aggregate")
@@ -182,10 +206,17 @@ def _check_arguments(
     ]
     if not isinstance(aggregate_class, type):
         faults.append(Violation("aggregate_class", "invalid-value", "give the class of the aggregates"))
-    if not isinstance(app, Application):
-        faults.append(Violation("app", "invalid-value", "give an instance of Application"))
-    elif app.mapper.cipher is not None and allow_plaintext is not True:
-        reason = f"the application encrypts its events, but {name} would be stored in plain text"
-        faults.append(Violation("allow_plaintext", "missing", f"{reason}: pass True if that is acceptable"))
+    if isinstance(app, Application):
+        if ids is not None:
+            reason = "it is only for a DCBApplication, and each event of this one has its id: leave it out"
+            faults.append(Violation("ids", "invalid-value", reason))
+    elif not isinstance(app, getattr(sys.modules.get("eventsourcing.dcb.application"), "DCBApplication", ())):
+        faults.append(Violation("app", "invalid-value", "give an instance of Application or DCBApplication"))
+    elif not callable(ids):
+        reason = (
+            "give a function from an event to the ids of its aggregates, since a DCBApplication has no "
+            "streams, such as ids=lambda event: event.tags"
+        )
+        faults.append(Violation("ids", "missing" if ids is None else "invalid-value", reason))
     if faults:
         raise ModelError(violations=faults)

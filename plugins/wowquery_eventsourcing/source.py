@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
 
-from eventsourcing.application import Application
 from eventsourcing.domain import Aggregate
 from eventsourcing.persistence import ApplicationRecorder, Notification
 
@@ -24,7 +23,10 @@ from wowquery_eventsourcing.reader import StoreReader
 class ApplicationSource:
     """The `source` of a model that `follow` made. Each plane connects to it as it opens."""
 
-    app: Application[Any]
+    app: Any
+    """An `Application`, or the `DCBApplication` of a subclass."""
+    mapper: Any
+    """Decodes a `StoredEvent`."""
     classes: Sequence[type]
     """The class that is followed, then its subclasses."""
     classifier: StreamClassifier
@@ -56,25 +58,23 @@ class ApplicationSource:
     @asynccontextmanager
     async def connect(self, model: AggregateType[Any]) -> AsyncIterator[Source]:
         """Open the follower's own connection to the application's event store."""
-        reader, has_uuids = (
-            StoreReader(self.app.name, self.app.recorder),
-            issubclass(self.classes[0], Aggregate),
-        )
-        new_builder = partial(
-            CommitBuilder,
-            reader.recorder,
-            self.app.mapper,
-            self.classifier,
-            self.projector,
-            self.scope_functions,
-            has_uuids,
-        )
+        reader = StoreReader(self.app.name, self.app.recorder)
         try:
-            source = NumberedSource(_NotificationLog(reader, new_builder), reader.gaps)
+            source = self._numbered(reader)
             await source.check(model.name)
             yield source
         finally:
             await reader.close()
+
+    def _numbered(self, reader: StoreReader[Any]) -> NumberedSource[Any]:
+        log = _NotificationLog(reader, partial(self._new_builder, reader.recorder))
+        return NumberedSource(log, reader.gaps)
+
+    def _new_builder(self, recorder: Any) -> CommitBuilder:
+        has_uuids = issubclass(self.classes[0], Aggregate)
+        return CommitBuilder(
+            recorder, self.mapper, self.classifier, self.projector, self.scope_functions, has_uuids
+        )
 
 
 class _NotificationLog:

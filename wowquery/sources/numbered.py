@@ -14,7 +14,10 @@ from datetime import timedelta
 from hashlib import blake2b
 from typing import Final, Generic, NamedTuple, Protocol, TypedDict, TypeVar, runtime_checkable
 
+from msgspec import UNSET
+
 from wowquery.errors import ModelError, NotCaughtUp, StorageUnavailable
+from wowquery.model.commits import Commit
 from wowquery.model.schema.keys import MAX_INTEGER, MIN_INTEGER
 from wowquery.model.source import EntryCommits, Position, SourceEntry, SourceReplaced, commits_in
 from wowquery.sources.errors import SourceTruncated
@@ -56,7 +59,8 @@ class NumberedLog(Protocol[E]):
         A plain `Commit` gets its version from the follower, and a list is for an entry of several aggregates.
 
         The same entries may be given again. `run` is a random id of one pass through the log from its start.
-        Drop whatever you cache about the log when it changes, since the log may have been replaced.
+        Drop whatever you cache about the log when it changes: the log may have been replaced, or a commit
+        without a version may have come late.
         """
 
     def number(self, entry: E) -> int:
@@ -197,6 +201,9 @@ class NumberedSource(Generic[E]):
         entries = [*late, *new][:limit]
         # Before the marks, which may go by what the log has read of the entries.
         commits = await self._log.commits(entries, at["run"]) if entries else ()
+        if any(_has_no_version(it) for given in commits[: len(late)] for it in commits_in(given)):
+            # It changes the middle of a history, which a process that does not read it may have cached.
+            at = {**at, "run": _new_run()}
         positions: list[_NumberedPosition] = []
         for entry in late:
             number = self._log.number(entry)
@@ -237,10 +244,13 @@ class NumberedSource(Generic[E]):
     def has_passed(self, position: Position, entry: Position) -> bool:
         """Whether a follower at `position` has read the entry that came with the position `entry`."""
         try:
-            number = entry.get("entry", entry["last"])
-            return number <= position["last"] and not _is_in(position["gaps"], number)
+            return self.has_read(position, entry.get("entry", entry["last"]))
         except (AttributeError, KeyError, TypeError):
             raise SourceReplaced(_OF_ANOTHER_KIND) from None
+
+    def has_read(self, position: Position, number: int) -> bool:
+        """Whether a follower at `position` has read the entry with a number, if there is one."""
+        return number <= position["last"] and not _is_in(position["gaps"], number)
 
     async def verify(self, position: Position) -> None:
         """Raise what `read` would if the position is not one of this log's."""
@@ -382,9 +392,8 @@ def digest_of(identity: bytes) -> str:
 def _parse(position: Position | None) -> _NumberedPosition:
     """A stored position in today's form, or for `None` the one at the start."""
     if position is None:
-        run = secrets.token_hex(4)
         return _NumberedPosition(
-            run=run, first="", era="", last=0, mark="", gaps=[], entry=0, count=0, made=0
+            run=_new_run(), first="", era="", last=0, mark="", gaps=[], entry=0, count=0, made=0
         )
     try:
         run, first, restart_id, last, digest = (
@@ -405,6 +414,14 @@ def _parse(position: Position | None) -> _NumberedPosition:
         )
     except (KeyError, TypeError):
         raise SourceReplaced(_OF_ANOTHER_KIND) from None
+
+
+def _new_run() -> str:
+    return secrets.token_hex(4)
+
+
+def _has_no_version(commit: Commit) -> bool:
+    return getattr(commit, "version", UNSET) is UNSET
 
 
 def _count_plus_one(at: _NumberedPosition) -> int | None:

@@ -8,13 +8,14 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
+from msgspec import UNSET
 from msgspec.structs import replace
 
 from wowquery.log.batch import WriteBatch
 from wowquery.log.pending import PendingCommit, pending_from_source
 from wowquery.model.aggregate import AggregateType
-from wowquery.model.commits import AggregateKey, StoredCommit
-from wowquery.model.source import Position, commits_in
+from wowquery.model.commits import AggregateKey, Commit, StoredCommit
+from wowquery.model.source import Position, Rescoped, commits_in
 from wowquery.sources.errors import call_source
 from wowquery.sources.incoming import IncomingCommit, entry_number
 from wowquery.sources.numbered import NumberedSource
@@ -103,28 +104,33 @@ class FollowerVersions:
         before = earlier[-1] if earlier else None
         history = [*earlier, _after(before, added, pending.owner, pending.space)]
         for commit in later:
-            owner, space = await self._scope_given(incoming.entry, before, history[-1], commit)
+            owner, space = await self._scope_given(incoming, before, history[-1], commit)
             history.append(_after(history[-1], commit, owner, space))
             before = commit
         return history
 
     async def _scope_given(
-        self, entry: Position, was: StoredCommit | None, now: StoredCommit, commit: StoredCommit
+        self, late: IncomingCommit, was: StoredCommit | None, now: StoredCommit, commit: StoredCommit
     ) -> tuple[str | None, str | None]:
         """The owner and space that a commit gave, as in `PendingCommit`. It came after `was`, and now `now`.
 
         The log has only those that the aggregate had after it. So if the late commit has changed them, the
-        source is asked whether this one named the former ones or left them out.
+        source is asked whether this one named the former ones or left them out. A `Rescoped` source may
+        work them out from all the events before, so it is always asked.
         """
         scope = (was.owner, was.space) if was else (None, None)
-        if self._numbered and scope != (now.owner, now.space):
+        if self._numbered and (scope != (now.owner, now.space) or _gives_scope(late.commit)):
             read, number = self._numbered.commit_at, entry_number(commit.request_id)
-            for given in commits_in(await call_source(self._model.name, read, number, entry)):
+            for given in commits_in(await call_source(self._model.name, read, number, late.entry)):
                 if str(given.id) == commit.id:
                     pending = pending_from_source(self._model, commit.key, given)
                     return pending.owner, pending.space
         owner = None if commit.owner == scope[0] else commit.owner or ""
         return owner, None if commit.space == scope[1] else commit.space or ""
+
+
+def _gives_scope(commit: Commit) -> bool:
+    return isinstance(commit, Rescoped) and (commit.owner, commit.space) != (UNSET, UNSET)
 
 
 def _is_after(commit: StoredCommit, number: int) -> bool:

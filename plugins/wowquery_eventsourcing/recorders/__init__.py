@@ -6,7 +6,7 @@ never from settings, so it reads the same database, schema and table whatever th
 - `follower_recorder` chooses by the application's recorder.
 - `shared` has `FollowerRecorder`, which is used as it is for a store that has no module here.
 - `sqlite` and `postgres` are for the library's own stores.
-- `sqlalchemy` and `django` are for the packages `eventsourcing-sqlalchemy` and `eventsourcing-django`.
+- `sqlalchemy`, `django` and `umadb` are for the packages `eventsourcing-sqlalchemy` and so on.
 """
 
 import sys
@@ -20,6 +20,8 @@ _MODULES = {
     ("eventsourcing.postgres", "PostgresRecorder"): "postgres",
     ("eventsourcing_sqlalchemy.recorders", "SQLAlchemyAggregateRecorder"): "sqlalchemy",
     ("eventsourcing_django.recorders", "DjangoAggregateRecorder"): "django",
+    ("eventsourcing_umadb.recorders", "UmaDBAggregateRecorder"): "umadb",
+    ("eventsourcing_umadb.recorders", "UmaDBDCBRecorder"): "umadb",
 }
 """For each class of recorder, by its module and name, our module. Each needs that recorder's packages."""
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from eventsourcing.persistence import ApplicationRecorder
 from psycopg import RawCursor
 from psycopg.rows import tuple_row
 
@@ -34,7 +35,9 @@ class OwnRecorder(FollowerRecorder):
         super().__init__(copy_with(recorder, datastore=self._datastore))
 
     def gaps(self, fetch: Fetch) -> PostgresGaps:
-        return PostgresGaps(fetch, self._datastore.schema, self.recorder.events_table_name, "notification_id")
+        # The other kind is that of an application with dynamic consistency boundaries.
+        column = "notification_id" if isinstance(self.recorder, ApplicationRecorder) else "id"
+        return PostgresGaps(fetch, self._datastore.schema, self.recorder.events_table_name, column)
 
     def fetch(self, sql: str, parameters: Sequence[Any]) -> Sequence[Sequence[Any]]:
         with (

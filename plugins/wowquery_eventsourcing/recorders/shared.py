@@ -1,7 +1,6 @@
 """`FollowerRecorder`: what the follower needs of an application's event store, whichever that is."""
 
 import copy
-import sys
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -25,9 +24,7 @@ class FollowerRecorder:
     @property
     def outages(self) -> tuple[type[Exception], ...]:
         """The errors which mean that the store cannot be reached now."""
-        # UmaDB's recorder does not translate its client's errors.
-        umadb = [sys.modules["umadb"].TransportError] if "umadb" in sys.modules else []
-        return InterfaceError, OperationalError, *umadb
+        return InterfaceError, OperationalError
 
     def run(self, function: Callable[..., T], *arguments: object) -> T:
         """Call a function that uses the recorder. It may be called again, if the connection was lost."""
