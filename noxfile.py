@@ -36,6 +36,7 @@ DRIVER_TESTS = (
     "mongo/test_hosted.py",
     "elasticsearch/test_connecting.py",
     "elasticsearch/test_errors.py",
+    "temporal/test_temporal.py",
 )
 
 

@@ -49,6 +49,8 @@ def run(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("page", [page for page in PAGES if any(blocks(page))], ids=name)
 def test_the_examples_of_a_page_run(page, run):
+    if page.name == "temporal.md":
+        pytest.skip("it needs a server and a worker, and is run with the tests of Temporal")
     if page.name == "following-dcb.md":
         pytest.importorskip("eventsourcing.dcb", reason="the library has it from 9.5")
     run(page)

@@ -11,6 +11,7 @@ METHOD = FunctionType | classmethod | staticmethod | property | cached_property
 PUBLIC_MODULES = [
     "wowquery",
     "wowquery.settings",
+    "wowquery.spi.engine",
     "wowquery.spi.plan",
     "wowquery.spi.source",
     "wowquery.spi.store",

@@ -12,7 +12,7 @@ PACKAGES = [ROOT / "wowquery", *sorted(init.parent for init in ROOT.glob("plugin
 HEAVY = {
     *("asyncpg", "duckdb", "elasticsearch", "motor", "psycopg", "pymongo", "sqlite3"),
     *("dependency_injector", "dynaconf", "opentelemetry", "pydantic"),
-    *("rich", "sqlalchemy", "starlette", "typer"),
+    *("rich", "sqlalchemy", "starlette", "temporalio", "typer"),
 }
 
 

@@ -291,7 +291,13 @@ class QueryPlane:
         args: Mapping[str, Any] | None = None,
         **options: Unpack[CommitOptions],
     ) -> Receipt:
-        """Begin a run of a workflow. When this returns, it has run up to its first wait, and is durable."""
+        """Begin a run of a workflow. When this returns, it has run up to its first wait, and is durable.
+
+        If an engine runs the workflow, the engine has stored the start, and the receipt has version 0.
+        """
+        if runs := self._repository(model).engine_runs:
+            started = runs.start(Commit(id, (), **options), args)
+            return await self._observer.write("start", name_of(model), started)
         return await self.append(model, id, [self._workflow(model).start_event(args)], **options)
 
     @outside_handlers
@@ -303,7 +309,13 @@ class QueryPlane:
         args: Mapping[str, Any] | None = None,
         **options: Unpack[CommitOptions],
     ) -> Receipt:
-        """Send a signal to an open run of a workflow. When this returns, it has run up to its next wait."""
+        """Send a signal to an open run of a workflow. When this returns, it has run up to its next wait.
+
+        If an engine runs the workflow, the engine has stored the signal, and the receipt has version 0.
+        """
+        if runs := self._repository(model).engine_runs:
+            sent = runs.signal(Commit(id, (), **options), name, args)
+            return await self._observer.write("signal", name_of(model), sent)
         return await self.append(model, id, [self._workflow(model).signal_event(name, args)], **options)
 
     async def load(

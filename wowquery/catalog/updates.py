@@ -77,6 +77,8 @@ class StoredUpdate:
     def target(self, gateway: Gateway) -> QueryTarget:
         """Returns the snapshots of the aggregate type that the update appends to."""
         target = gateway.target(self.model, "snapshot")
+        if engine := target.backing and target.backing.repository.model.engine:
+            raise InvalidEntry(f"{self.model} is run by {engine}, and takes no appends: signal its runs")
         if not gateway.has_log(self.model):
             raise InvalidEntry(
                 f"{self.model} is a projection, which has no log: append to one of its sources"

@@ -1,10 +1,11 @@
 """Reads of one aggregate by its id: as it is, as it was, and how it got there.
 
 Whether a reader sees the aggregate is always decided by a query of its latest snapshot. Past states are then
-replayed from the log.
+replayed from the log. A run that is asked in its engine is judged by the snapshot that it would have now.
 """
 
 import asyncio
+import sys
 import time
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing, suppress
@@ -15,19 +16,25 @@ from msgspec import structs
 
 from wowquery.errors import Forbidden, InvalidCommit, InvalidQuery, MalformedQuery, MinVersionNotReached
 from wowquery.gateway.answers import Answer, HistoryAnswer
+from wowquery.gateway.authorization import audit
 from wowquery.gateway.read_path import (
     ReadPath,
     find_set_aside,
     may_see_set_aside,
     require_none_set_aside,
+    scope_test,
     set_aside_error,
 )
 from wowquery.gateway.store_calls import query_failed, with_permit, with_timeout
 from wowquery.gateway.targets import QueryTarget, lacks_log
 from wowquery.language.filters import Deletion, IdIs, Logical
 from wowquery.language.queries import SingleQuery
+from wowquery.log.pending import pending_from_append
+from wowquery.model.commits import StoredCommit
 from wowquery.model.identifiers import DEFAULT_TENANT, Identifier, identifier
+from wowquery.model.named_queries.guard import refuse_inside_handler
 from wowquery.model.schema.shapes import Scalar
+from wowquery.model.workflow import EngineWorkflow, LiveRun, WorkflowEngine
 from wowquery.planning.access import Access
 from wowquery.planning.context import PlanContext
 from wowquery.planning.operands import bracket, quote_operand, wanted
@@ -46,6 +53,7 @@ from wowquery.projections.replay import (
 )
 from wowquery.projections.set_aside import SetAsideEntry
 from wowquery.repository import Repository
+from wowquery.repository.engine_runs import EngineRuns
 from wowquery.stores.values import Checkpoint
 
 T = TypeVar("T")
@@ -85,6 +93,7 @@ class AggregateRead:
         tenant = self._repository.tenant or (access.tenants[0] if access.tenants else DEFAULT_TENANT)
         self.key = tenant, identifier(id, "id", MalformedQuery)
         self._max_replay = max_replay
+        self._is_audited = False
         self.model = self._repository.model
 
     @property
@@ -155,7 +164,9 @@ class AggregateRead:
             spelling = "minVersion" if self._access.entry == "http" else "min_version"
             raise MalformedQuery.at("", "invalid-request", f"give only one of version, at and {spelling}")
         if self._events is None and (version is not None or at is not None):
-            raise lacks_log(self._snapshots.name, "past", "version" if at is None else "at")
+            raise lacks_log(self._snapshots, "past", "version" if at is None else "at")
+        if self.model.engine and min_version is not None:
+            raise lacks_log(self._snapshots, "version to wait for", "min_version")
         if min_version is not None:
             record = await self._at_min_version(_checked_version(min_version, "min_version"))
         elif version is not None:
@@ -170,7 +181,7 @@ class AggregateRead:
         self, from_version: int, to_version: int | None, limit: int | None
     ) -> HistoryAnswer | None:
         if self._events is None:
-            raise lacks_log(self._snapshots.name, "history")
+            raise lacks_log(self._snapshots, "history")
         first = _checked_version(from_version, "from_version")
         last = MAX_ROWS if to_version is None else _checked_version(to_version, "to_version")
         context = PlanContext(self._snapshots.rules, self._access, self._path.clock())
@@ -198,6 +209,37 @@ class AggregateRead:
         if follower.is_older_than(redactions.CACHE_TRUSTED_FOR):
             await with_timeout(self._snapshots, self._access, follower.refresh)
         return record
+
+    @property
+    def engine(self) -> WorkflowEngine:
+        """The engine of an `EngineWorkflow`. Pass it only a run that `live_run` gave."""
+        return self._engine_runs.engine
+
+    @property
+    def _engine_runs(self) -> EngineRuns:
+        assert self._with_log.engine_runs is not None
+        return self._with_log.engine_runs
+
+    async def live_run(self) -> LiveRun | None:
+        """Look the run up in its engine, and not in the listing. `None` if it is missing or hidden."""
+        model, target, access = self.model, self._snapshots, self._access
+        assert isinstance(model, EngineWorkflow)
+        refuse_inside_handler()
+        if self._omits_tenant and self._repository.tenant is None and "tenant" in model.scope:
+            raise model.missing_tenant_error(InvalidQuery)
+        # Before the run is looked up, so that a policy's refusal does not tell whether there is one.
+        is_visible = scope_test(target, access, self._path.clock())
+        if access.revealed and not self._is_audited:
+            audit(access, target.declared_rules)
+            self._is_audited = True
+        if (run := await self._engine_runs.find(*self.key)) is None:
+            return None
+        pending = pending_from_append(model, self._repository.tenant, sys.maxsize, run.commit)
+        stored = StoredCommit(
+            1, *self.key, 1, pending.time or 0, pending.owner, pending.space, None, None, pending.events.json
+        )
+        row = snapshot_row(model, fold_commit(model, None, stored, pending.events.events))
+        return run if is_visible(row.keys) else None
 
     def take_cached(self, latest: bytes) -> FoldedAggregate | None:
         """Take the aggregate out of the cache, for the caller's use alone, if it fits the `latest` record.

@@ -91,8 +91,8 @@ class Gateway:
         name = name_of(model)
         if found := self._targets.get((name, kind)):
             return found
-        if kind == "events" and (name, "snapshot") in self._targets:
-            raise lacks_log(name, "events")
+        if kind == "events" and (snapshots := self._targets.get((name, "snapshot"))):
+            raise lacks_log(snapshots, "events")
         what, error = (
             ("dataset", DatasetNotFound) if kind == "dataset" else ("aggregate type", AggregateNotFound)
         )

@@ -7,7 +7,7 @@ checks for aggregates that are set aside, which streams and reads of one aggrega
 from collections.abc import Awaitable, Callable, Sequence
 from datetime import datetime
 from time import monotonic
-from typing import TYPE_CHECKING, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from msgspec import structs
 
@@ -238,6 +238,13 @@ class ReadPath:
             raise InvalidQuery.at(
                 "", "unsupported-capability", f"{target.name} is a dataset, which has no log: drop strong"
             )
+        if strong and (listing := target.backing.repository.engine_listing):
+            raise InvalidQuery.at(
+                "",
+                "unsupported-capability",
+                f"{listing.engine} lists the runs of {listing.name} only some time after they change, so no "
+                "read of them can be strong: drop strong, or ask a run, which is always up to date",
+            )
         # Even with no time to wait, a strong read has to ask where the log is.
         wait = self.catch_up_seconds or access.budget.timeout.total_seconds()
         try:
@@ -374,15 +381,20 @@ def may_see_set_aside(target: QueryTarget, access: Access, entry: SetAsideEntry,
 
     This goes by its tenant, owner and space. A policy needs a state, and so hides it.
     """
+    if target.declared_rules.policy is not None and access.caller is not None:
+        return False
+    keys = {"tenantId": entry.tenant, "aggregateId": entry.id, "ownerId": entry.owner, "spaceId": entry.space}
+    return scope_test(target, access, now)(keys)
+
+
+def scope_test(target: QueryTarget, access: Access, now: datetime) -> Callable[[Any], bool]:
+    """Make the test of whether a reader would see a snapshot that no store holds, given its keys."""
     # Imported here, because few programs have any other use for the memory store.
     from wowquery.stores.evaluation.conditions import EvaluationContext, matcher
 
-    if target.declared_rules.policy is not None and access.caller is not None:
-        return False
     context = PlanContext(target.declared_rules, access, now)
-    scope = scoped_filter(Deletion("all"), context)
-    keys = {"tenantId": entry.tenant, "aggregateId": entry.id, "ownerId": entry.owner, "spaceId": entry.space}
-    return matcher(scope)(keys, EvaluationContext(context.values, target.declared_rules.schema, {}))
+    matches = matcher(scoped_filter(Deletion("all"), context))
+    return lambda keys: matches(keys, EvaluationContext(context.values, target.declared_rules.schema, {}))
 
 
 async def _current_set_aside_lists(target: QueryTarget, access: Access) -> tuple[SetAsideList, ...]:

@@ -141,12 +141,16 @@ class LogBacking:
         return False
 
 
-def lacks_log(model: str, what: str, at: str = "") -> InvalidQuery:
-    """Make the error for a read of a projection that needs a log. `what` is what it asked for."""
+def lacks_log(snapshots: QueryTarget, what: str, at: str = "") -> InvalidQuery:
+    """Make the error for a read that needs a log, of a model that has no events. `what` is what it wants."""
+    if engine := snapshots.backing and snapshots.backing.repository.model.engine:
+        kind, way_out = f"a listing of {engine}'s runs", f"read their histories in {engine}"
+    else:
+        kind, way_out = "a projection", "read its sources"
     return InvalidQuery.at(
         at,
         "unsupported-capability",
-        f"{model} is a projection, which has no {what}: read its rows as they are now, or read its sources",
+        f"{snapshots.name} is {kind}, which has no {what}: read its rows as they are now, or {way_out}",
     )
 
 
@@ -195,7 +199,10 @@ def _targets_of(
     settings: WowProperties,
     snapshots_by_model: Mapping[str, QueryTarget],
 ) -> tuple[QueryTarget, ...]:
-    """Build one model's targets: its snapshots, and then, unless it is a projection, its event records."""
+    """Build one model's targets: its snapshots, and then its event records if it has any.
+
+    A projection has none. Nor has an engine's workflow, whose log holds only what a follower happened to see.
+    """
     query = settings.query
 
     def target_of(rules: RecordRules, beside_log: QueryTarget | None, *followers: Follower) -> QueryTarget:
@@ -218,7 +225,7 @@ def _targets_of(
     snapshots = beside_log = snapshots_of(repository.snapshots_beside_log, None)
     if repository.snapshots is not repository.snapshots_beside_log:
         snapshots = snapshots_of(repository.snapshots, beside_log)
-    if not isinstance(repository, Repository):
+    if not isinstance(repository, Repository) or repository.model.engine:
         return (snapshots,)
     rules = _event_rules(repository, settings)
     return snapshots, target_of(rules, beside_log, repository.events, repository.snapshots_beside_events)

@@ -62,8 +62,8 @@ class AppState:
         """Return the target at a URL's `<context>/<name>`, or raise why there is none."""
         if found := self.targets.get((path, kind)):
             return found
-        if kind == "events" and (projection := self.targets.get((path, "snapshot"))):
-            raise lacks_log(projection.name, "events")
+        if kind == "events" and (snapshots := self.targets.get((path, "snapshot"))):
+            raise lacks_log(snapshots, "events")
         if kind == "dataset":
             raise DatasetNotFound(f"no dataset is served at {path[:100]!r}: GET /wow/dataset lists them")
         raise AggregateNotFound(f"no aggregate type is served at {path[:100]!r}: GET /wow/openapi lists them")

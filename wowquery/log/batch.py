@@ -20,7 +20,7 @@ from wowquery.errors import (
 )
 from wowquery.log.claims import BatchClaims
 from wowquery.log.pending import NamedTenantCheck, PendingCommit
-from wowquery.log.tombstones import lasting_tombstone, request_digest, tombstone_targets
+from wowquery.log.tombstones import lasting_tombstone, request_digest, tombstone, tombstone_targets
 from wowquery.model.codec.events import EncodedEvents
 from wowquery.model.commits import AggregateKey, Receipt, StoredCommit
 from wowquery.model.identifiers import DEFAULT_TENANT
@@ -291,8 +291,15 @@ class WriteBatch:
 
     def add_tombstone(self, key: AggregateKey, moved_to: str | None) -> None:
         """Remove an imported aggregate from its tenant: for good, unless it moves to another."""
-        self.commits.append(lasting_tombstone(len(self.commits) + 1, key, self._now, moved_to))
-        self._tombstones[key] = len(self.commits)
+        self._remove(lasting_tombstone(len(self.commits) + 1, key, self._now, moved_to))
+
+    def add_plain_tombstone(self, key: AggregateKey) -> None:
+        """Remove an imported aggregate, and leave its id free."""
+        self._remove(tombstone(len(self.commits) + 1, key, self._now))
+
+    def _remove(self, by: StoredCommit) -> None:
+        self.commits.append(by)
+        self._tombstones[key := by.key] = len(self.commits)
         self._replay.forget(key)
         self._unfolded.pop(key, None)
 

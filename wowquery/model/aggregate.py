@@ -102,6 +102,8 @@ class AggregateType(Generic[S, E]):
     state_inherits_sensitivity = True
     """Whether a state's field is masked when an event has a sensitive field of that name. A subclass turns it
     off if its state is not made from what the events hold."""
+    engine: str | None = None
+    """For an `EngineWorkflow`: the name of the engine that runs it, such as `Temporal`."""
 
     def __init__(
         self,

@@ -60,6 +60,16 @@ class Rescoped(Committed):
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
+class Removed(Committed):
+    """A commit from a `Source`, with no events, that erases its aggregate but leaves the id free.
+
+    A later commit of the id begins a new aggregate.
+    """
+
+    version: int = 0
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class ClassifiedCommit(Rescoped):
     """A commit from a source that holds several kinds of aggregate, of which the model takes only some.
 

@@ -3,6 +3,7 @@
 - `repository` puts together the type's log writer, its followers and the follower of its source.
 - `projection_repository` has a projection's followers, and `model_repository` what the two share.
 - `commands` stores commits of several aggregates together, and runs `execute`.
+- `engine_runs` starts and signals the runs of a workflow that an engine runs.
 - `tenant_erasure` erases a tenant from every log, and finishes that after a crash.
 - `in_flight` tracks the calls that a repository is serving, and `status` reports how far it is.
 - `subscription_status` is the part of that report which `wowquery.subscriptions` fills in.

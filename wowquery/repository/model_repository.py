@@ -5,10 +5,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
-from typing import Generic, Self, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
 from wowquery.errors import NotCaughtUp, StorageUnavailable, WowError
 from wowquery.model.aggregate import AggregateType
+from wowquery.model.projection import Projection
 from wowquery.projections.applier import RebuildableApplier
 from wowquery.projections.column_copy.copy import ColumnCopy
 from wowquery.projections.follower import Follower
@@ -92,6 +93,12 @@ class ModelRepository(ABC, Generic[S]):
     def is_stalled(self) -> bool:
         """Whether the store has left an append unanswered for several seconds."""
         return False
+
+    @property
+    def engine_listing(self) -> AggregateType[Any] | None:
+        """The engine's workflow that it is, or that it is folded from. No read of it can then be strong."""
+        models = self.model.sources if isinstance(self.model, Projection) else [self.model]
+        return next((each for each in models if each.engine), None)
 
     def is_readable(self, follower: Follower) -> bool:
         """Whether a read of a follower's generation, unless it is strong, has nothing to wait for."""

@@ -10,7 +10,7 @@ from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, I
 from contextlib import AsyncExitStack, suppress
 from datetime import datetime
 from functools import partial
-from typing import TypeVar
+from typing import TypeVar, cast
 
 from msgspec import UNSET
 
@@ -32,6 +32,7 @@ from wowquery.model.aggregate import AggregateType, is_plain_function
 from wowquery.model.commits import AggregateKey, Appended, Commit, Committed, Receipt, as_committed
 from wowquery.model.results import Snapshot
 from wowquery.model.source import Connector, Source
+from wowquery.model.workflow import EngineWorkflow, WorkflowEngine
 from wowquery.projections import redactions
 from wowquery.projections.batch_applier import BatchApplier
 from wowquery.projections.erasure import CopyEraser, take_every_step
@@ -44,6 +45,7 @@ from wowquery.projections.rebuild import Rebuild
 from wowquery.projections.recent_writes import RecentCommits
 from wowquery.projections.set_aside import SetAsideLogger
 from wowquery.projections.store_poll import StorePoll
+from wowquery.repository.engine_runs import EngineRuns
 from wowquery.repository.in_flight import SharedWork
 from wowquery.repository.model_repository import ModelRepository, Placement
 from wowquery.repository.verify import Difference, SnapshotVerifier
@@ -57,6 +59,9 @@ S = TypeVar("S")
 
 _PAUSE_AFTER_ERASURES = 2.0
 """Seconds between scrubs in the background. An import leaves a tombstone at each move between tenants."""
+_CANNOT_FORGET = (
+    "its histories cannot be erased or redacted from here: delete the run there, and its row is erased too"
+)
 
 
 class Repository(ModelRepository[S]):
@@ -89,6 +94,8 @@ class Repository(ModelRepository[S]):
         self.followers = []
         self.erasure_steps: list[Callable[[Head], Awaitable[None]]] = []
         """What this plane's projections do to finish the erasures up to a head of the log."""
+        self.engine_runs: EngineRuns | None = None
+        """Set at the start, if an engine runs the model's workflows."""
         self._clock = clock
         self._interval = poll_interval
         self._max_commit_size = max_commit_size
@@ -112,6 +119,7 @@ class Repository(ModelRepository[S]):
 
     def require_own_log(self) -> None:
         """Raise if the model follows a source, and so takes no commits."""
+        self._refuse_for_engine("takes no appends: use start and signal")
         if self.model.source is not None:
             raise InvalidCommit(f"{self.model.name} follows another log: write to that one")
 
@@ -135,6 +143,7 @@ class Repository(ModelRepository[S]):
 
     async def load_record(self, key: AggregateKey, omits_tenant: bool) -> bytes | None:
         """As `load`, but the snapshot's JSON."""
+        self._refuse_for_engine("its listing lags, so it cannot be loaded: ask a run, or read its snapshot")
         async with self.in_flight.call():
             if self.source_follower is not None:
                 await self.source_follower.catch_up()
@@ -171,6 +180,7 @@ class Repository(ModelRepository[S]):
 
     async def erase(self, id: object, tenant: object) -> bool:
         """Remove an aggregate and its history from every store. Returns whether the log had it."""
+        self._refuse_for_engine(_CANNOT_FORGET)
         key = aggregate_key(self.model, self.tenant, id, tenant)
         async with self.in_flight.call():
             found = await self._erase_from_log(key, tenant is UNSET)
@@ -180,6 +190,7 @@ class Repository(ModelRepository[S]):
 
     async def redact(self, id: object, tenant: object, rewrite: Rewrite) -> bool:
         """Rewrite an aggregate's events, and fold it again in every store. Returns whether the log had it."""
+        self._refuse_for_engine(_CANNOT_FORGET)
         key = aggregate_key(self.model, self.tenant, id, tenant)
         if self.model.source is not None:
             raise InvalidCommit(
@@ -264,6 +275,17 @@ class Repository(ModelRepository[S]):
         position = (await self.log.head()).position if strong else 0
         for follower in followers:
             await follower.wait_for(position)
+
+    def _refuse_for_engine(self, reason: str) -> None:
+        if self.model.engine:
+            raise InvalidCommit.at(
+                "", "unsupported-capability", f"{self.model.name} is run by {self.model.engine}, and {reason}"
+            )
+
+    async def _committed_after(self, after: int) -> list[tuple[Committed, int]]:
+        """A batch of the log's commits and tombstones after a position, each with its own position."""
+        name, decode = self.model.name, self.model.event_codec.events
+        return [(as_committed(it, name, decode), it.position) for it in await read_batch(self.log, after)]
 
     async def _erase_from_log(self, key: AggregateKey, omits_tenant: bool) -> bool:
         """Write the tombstone. Raises if the import is behind, so that the aggregate may have been missed."""
@@ -354,6 +376,10 @@ class Repository(ModelRepository[S]):
             source = await exits.enter_async_context(source.connect(model))
         if not isinstance(source, Source):
             raise ModelError(f"{model.name}: its source needs the async methods read, head and reached")
+        if isinstance(model, EngineWorkflow):
+            engine = cast("WorkflowEngine", source)
+            engine.compare_with(self._committed_after)
+            self.engine_runs = EngineRuns(model, engine, self.tenant, self.in_flight, self.writer.timeout)
         importer = SourceImporter(model, self.tenant, source, self.writer)
         source_follower = SourceFollower(
             model.name, importer, self.log, self.followers, self._interval, self._follow, self._one_off

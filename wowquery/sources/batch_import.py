@@ -15,7 +15,7 @@ from wowquery.log.batch import WriteBatch
 from wowquery.log.pending import PendingCommit
 from wowquery.model.aggregate import AggregateType
 from wowquery.model.commits import AggregateKey, Commit, StoredCommit
-from wowquery.model.source import ClassifiedCommit, Position, Rereadable
+from wowquery.model.source import ClassifiedCommit, Position, Removed, Rereadable
 from wowquery.projections.log_reading import tombstone_pages
 from wowquery.sources.checkpoint import FormerTenants
 from wowquery.sources.comparison import CommitComparison
@@ -78,6 +78,11 @@ class BatchImport:
     async def _add(self, incoming: IncomingCommit) -> None:
         """Add one commit and make any move that it asks for, unless it is in the log or erased."""
         commit, key, former_key, entry, version, _ = incoming
+        if isinstance(commit, Removed):
+            if self._batch.version(key):
+                self._batch.add_plain_tombstone(key)
+                self._versions.note_rewritten(key)
+            return
         batch, current = self._batch, await self._current_key(former_key)
         version_in_log = 0 if current is None else batch.version(current)
         if version is None:

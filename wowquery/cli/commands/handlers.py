@@ -1,6 +1,6 @@
 """`wowquery ask`, `start` and `signal`: ask a named query, and start or signal a workflow's run."""
 
-from typing import Annotated, cast
+from typing import Annotated, Any, cast
 
 import msgspec
 import typer
@@ -9,6 +9,7 @@ from wowquery.cli import options
 from wowquery.cli.output import OutputFormat, wants_table, write, write_json
 from wowquery.cli.project import Project, aggregate_named, require_database
 from wowquery.handlers.arguments import json_arguments
+from wowquery.model.aggregate import AggregateType
 from wowquery.model.codec.exact import encode_json
 from wowquery.model.commits import Receipt
 from wowquery.plane import CommitOptions
@@ -77,7 +78,7 @@ async def start(
     )
     async with plane:
         with options.suggesting_tenant(tenant):
-            _write_receipt(await plane.start(model, id, arguments, **keywords), f"{name} {id!r}", format)
+            _write_receipt(await plane.start(model, id, arguments, **keywords), model, id, format)
 
 
 async def signal(
@@ -98,9 +99,7 @@ async def signal(
     keywords = _commit_options(tenant=tenant, request_id=request_id, operator=operator)
     async with plane:
         with options.suggesting_tenant(tenant):
-            _write_receipt(
-                await plane.signal(model, id, signal, arguments, **keywords), f"{name} {id!r}", format
-            )
+            _write_receipt(await plane.signal(model, id, signal, arguments, **keywords), model, id, format)
 
 
 def _commit_options(**keywords: str | None) -> CommitOptions:
@@ -108,8 +107,9 @@ def _commit_options(**keywords: str | None) -> CommitOptions:
     return cast(CommitOptions, {name: value for name, value in keywords.items() if value is not None})
 
 
-def _write_receipt(receipt: Receipt, run: str, format: OutputFormat | None) -> None:
+def _write_receipt(receipt: Receipt, model: AggregateType[Any], id: str, format: OutputFormat | None) -> None:
     if wants_table(format):
-        write(f"Stored version {receipt.version} of {run}.\n".encode())
+        done = f"{model.engine} took it for" if model.engine else f"Stored version {receipt.version} of"
+        write(f"{done} {model.name} {id!r}.\n".encode())
     else:
         write_json(encode_json(receipt))

@@ -5,26 +5,21 @@ is stored, replayed and queried as any other aggregate type is.
 """
 
 import dataclasses
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Annotated, Any, Self, get_args
+from typing import Annotated, Any, Self
 
-from wowquery.errors import AggregateNotFound, Forbidden, InvalidCommit, ModelError, Rejected, VersionConflict
+from wowquery.errors import AggregateNotFound, InvalidCommit, Rejected, VersionConflict
 from wowquery.handlers.workflows.run import RunStatus, WorkflowRun
-from wowquery.model.aggregate import AggregateType
 from wowquery.model.codec.events import EncodedEvents
 from wowquery.model.codec.exact import encode_json
 from wowquery.model.event_classes import with_history_of
 from wowquery.model.fold import Folded
-from wowquery.model.markers import Index, Sensitive, strictest
-from wowquery.model.masking.inheritance import SensitiveField
-from wowquery.model.masking.masker import Masker
+from wowquery.model.markers import Index
 from wowquery.model.named_queries.parameters import HandlerParameters, JsonArguments, checked_arguments
-from wowquery.model.named_queries.registry import NamedQuery
-from wowquery.model.schema.type_hints import annotations_of, resolve_annotation
 from wowquery.model.versions.description import ModelDescription
+from wowquery.model.workflow import Workflow, sensitive_attributes
 
 
 @dataclass(frozen=True)
@@ -62,11 +57,10 @@ class WorkflowInput:
         return self.event_class(**self.parameters.bind(args, InvalidCommit))
 
 
-class WorkflowType(AggregateType[RunState]):
+class WorkflowType(Workflow[RunState]):
     """A workflow as an aggregate type. It is also its own fold, whose accumulator is a `WorkflowRun`."""
 
     resumes = False
-    state_inherits_sensitivity = False
 
     def __init__(
         self, name: str, cls: Any, signals: Mapping[str, Callable[..., Any]], **options: Any
@@ -78,9 +72,7 @@ class WorkflowType(AggregateType[RunState]):
         events = [*self._inputs, Signalled]
         super().__init__(name, state=RunState, events=events, evolve=_unused, **options)
         self.code_of_state += [cls, cls.run, *(signals[it] for it in sorted(signals))]
-        self.sensitive_fields |= {
-            f"self.{name}": SensitiveField(mark) for name, mark in _sensitive_attributes(cls).items()
-        }
+        self.add_secrets(sensitive_attributes(cls))
         self._set_up_fold()
 
     def for_store(self, stored_name: str, description: ModelDescription) -> Self:
@@ -89,32 +81,8 @@ class WorkflowType(AggregateType[RunState]):
         return model
 
     def _set_up_fold(self) -> None:
-        """Make this object its own fold, and work out whether its runs hold sensitive values."""
         self.fold = self
         self.guards_bodies = not self.expose_events
-        marks = (field.sensitivity for field in self.sensitive_fields.values())
-        levels, body = {mark.level for mark in (*marks, *self.formerly_sensitive.values())}, self.events.body
-        self.has_secrets = bool(levels) or Masker(revealed=False).hides_anything(body)
-        self._has_confidential = "confidential" in levels or Masker(revealed=True).hides_anything(body)
-
-    def require_askable(self, query: NamedQuery, revealed: bool) -> None:
-        """Raise `Forbidden` if a query's handler would see sensitive values that its reader may not.
-
-        A run cannot be masked as a state is, since on other values it would take another course. Nor can its
-        replies be: they may hold a number, or changed text, that tells a secret.
-        """
-        if query.safe or not self.has_secrets:
-            return
-        if self._has_confidential:
-            held, ways_out = "confidential values, which no reader may", ""
-        elif not (revealed or query.revealed):
-            held, ways_out = "sensitive values, which this reader may not", "ask as a revealed reader, or "
-        else:
-            return
-        raise Forbidden(
-            f"{self.queries.label(query.name)} sees {held}: {ways_out}register it with safe=True if its "
-            "reply tells none of them"
-        )
 
     def start_event(self, args: object) -> object:
         """Return the event that starts a run with these arguments."""
@@ -196,27 +164,3 @@ def _field_default(required: bool, value: Any) -> dict[str, Any]:
 def _decode_arguments(decode: Callable[[bytes], Any], json: bytes) -> dict[str, Any]:
     event = decode(json)
     return event.args if isinstance(event, Signalled) else vars(event)
-
-
-def _sensitive_attributes(cls: type) -> dict[str, Sensitive]:
-    """Find the strictest `Sensitive` mark on each annotated attribute of a workflow class.
-
-    The attributes' types need not be ones that can be stored.
-    """
-    found: dict[str, Sensitive] = {}
-    for base in cls.__mro__:
-        for name, annotation in annotations_of(base).items():
-            # What only a type checker imports cannot be looked up.
-            with suppress(ModelError):
-                if mark := strictest(
-                    found.get(name), *_sensitive_in(resolve_annotation(base.__name__, base, annotation))
-                ):
-                    found[name] = mark
-    return found
-
-
-def _sensitive_in(annotation: object) -> Iterator[Sensitive]:
-    if isinstance(annotation, Sensitive):
-        yield annotation
-    for part in get_args(annotation):
-        yield from _sensitive_in(part)

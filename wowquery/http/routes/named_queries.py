@@ -2,7 +2,6 @@
 
 from wowquery.handlers.arguments import json_arguments
 from wowquery.handlers.named_queries import QUERY_TYPES, STACK_TRACE, query_description
-from wowquery.handlers.workflows.workflow_type import WorkflowType
 from wowquery.http.openapi.components import (
     BOOLEAN,
     ID_PARAMETER,
@@ -20,6 +19,7 @@ from wowquery.http.routing import RouteRequest
 from wowquery.language.parsing.faults import ParseFaults
 from wowquery.language.parsing.text import parse_json
 from wowquery.model.named_queries.registry import NamedQuery
+from wowquery.model.workflow import Workflow
 
 _PARAMETER = object_of(name=TEXT, type=TEXT, required=BOOLEAN)
 _QUERY_TYPES_REPLY = array(object_of(name=TEXT, parameters=array(_PARAMETER), returns=TEXT, description=TEXT))
@@ -50,7 +50,7 @@ def describe_ask(context: OperationContext) -> Json:
         bodies[name] = _arguments_schema(query, f"{model.name}.{name}", schemas)
         replies[name] = schemas.value(query.reply.shape, f"{model.name}.{name}.Reply")
     names, parameters = TEXT | {"enum": list(bodies)}, []
-    if isinstance(model, WorkflowType):
+    if isinstance(model, Workflow):
         names = TEXT | {"minLength": 1, "examples": [*bodies, STACK_TRACE]}
         parameters = [
             parameter("query", "reject", "Refuses a run that is closed, or that failed.", _REJECT_CONDITION)

@@ -1,0 +1,11 @@
+"""What the author of a plugin for a workflow engine needs, as `wowquery_temporal` is for Temporal.
+
+The model is an `EngineWorkflow` with a `Connector` as its source. What that connects is a `WorkflowEngine`.
+As a source it gives a commit for each run that has changed, and `Removed` for one that the engine has
+deleted.
+"""
+
+from wowquery.model.source import Removed
+from wowquery.model.workflow import EngineWorkflow, ImportedCommits, LiveRun, WorkflowEngine
+
+__all__ = ["EngineWorkflow", "ImportedCommits", "LiveRun", "Removed", "WorkflowEngine"]
