@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple
 
 from wowquery import ModelError
 from wowquery_eventsourcing.annotations import application_classes
+from wowquery_eventsourcing.introspection import handlers_of
 from wowquery_eventsourcing.syntax import definition_of
 
 _CONSTRUCTORS = ("__init__", "__post_init__")
@@ -66,6 +67,9 @@ def _methods(owner: type) -> Iterator[Method]:
         elif name in _CONSTRUCTORS or not name.startswith("__"):
             for function in _functions(member):
                 yield from _method(function, owner, position=0)
+    for _, handler in handlers_of([owner]):
+        for function in _functions(handler):
+            yield from _method(function, owner, position=0)
 
 
 def _functions(member: Any) -> list[FunctionType]:

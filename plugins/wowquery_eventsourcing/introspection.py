@@ -4,6 +4,7 @@ Those classes were not written for wowquery, so plain dataclasses with the same 
 them in event records.
 """
 
+import sys
 from collections.abc import Iterator, Sequence
 from typing import Any, cast
 
@@ -41,7 +42,7 @@ class EventBodies:
         cls = type(domain_event)
         if cls not in self._converters and _event_fields([cls]):
             raise DecodeFailed(
-                _unresolved_field(cls)
+                unresolved_field(cls)
                 or f"the event class {cls.__module__}.{cls.__qualname__} was not known when the model was "
                 "made: import its module before calling follow, or add it to events="
             )
@@ -72,6 +73,16 @@ def nested_events(owner: type) -> list[type]:
     return [it for it in vars(owner).values() if isinstance(it, type) and hasattr(it, "mutate")]
 
 
+def handlers_of(classes: Sequence[type]) -> Iterator[tuple[type, object]]:
+    """Each decision that some classes of a DCB application handle with `@event`, and its method.
+
+    The methods are often all named `_`, so a class itself keeps only the last.
+    """
+    handlers = getattr(sys.modules.get("eventsourcing.dcb.domain"), "decorated_funcs", {})
+    for cls in classes:
+        yield from ((decision, method) for (owner, decision), method in handlers.items() if owner is cls)
+
+
 def _unowned_events(aggregate_class: type) -> set[type]:
     """The imported event classes that have fields, and belong to no other aggregate class.
 
@@ -83,7 +94,7 @@ def _unowned_events(aggregate_class: type) -> set[type]:
         cls
         for cls in with_subclasses(CanMutateAggregate)
         if claimed.isdisjoint(cls.__mro__) and "<locals>" not in cls.__qualname__ and _event_fields([cls])
-        if not _unresolved_field(cls)
+        if not unresolved_field(cls)
     }
 
 
@@ -105,7 +116,7 @@ def _storable_fields(classes: Sequence[type]) -> dict[str, Any]:
     return {name: it for name, it in fields.items() if is_storable(it, f"{label}.{name}")}
 
 
-def _unresolved_field(cls: type) -> str:
+def unresolved_field(cls: type) -> str:
     """The error for a field of an event class whose annotation is not resolved, or else nothing."""
     try:
         _storable_fields([cls])

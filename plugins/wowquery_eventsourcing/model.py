@@ -9,6 +9,7 @@ from eventsourcing.domain import BaseAggregate
 from eventsourcing.persistence import Mapper
 
 from wowquery import AggregateType, Caller, ModelError, Violation
+from wowquery.model.aggregate import is_plain_function
 from wowquery.model.identifiers import Identifier
 from wowquery.model.versions.code_digest import Whole
 from wowquery.model.versions.description import ModelDescription
@@ -212,9 +213,9 @@ def _check_arguments(
             faults.append(Violation("ids", "invalid-value", reason))
     elif not isinstance(app, getattr(sys.modules.get("eventsourcing.dcb.application"), "DCBApplication", ())):
         faults.append(Violation("app", "invalid-value", "give an instance of Application or DCBApplication"))
-    elif not callable(ids):
+    elif not is_plain_function(ids, 1):
         reason = (
-            "give a function from an event to the ids of its aggregates, since a DCBApplication has no "
+            "give a plain function from an event to the ids of its aggregates, since a DCBApplication has no "
             "streams, such as ids=lambda event: event.tags"
         )
         faults.append(Violation("ids", "missing" if ids is None else "invalid-value", reason))

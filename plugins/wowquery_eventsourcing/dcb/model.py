@@ -20,9 +20,9 @@ from wowquery_eventsourcing.dcb.styles import (
     Slices,
     Style,
     find_decisions,
-    handlers_of,
 )
 from wowquery_eventsourcing.fold import Projector
+from wowquery_eventsourcing.introspection import handlers_of
 from wowquery_eventsourcing.parts import ModelParts, followed_classes, in_order
 
 
@@ -40,7 +40,7 @@ def dcb_parts(
     mapper = StreamMapper(decode)
     style = _style_for(app, aggregate_class, projector, mapper, any(scope_functions))
     aggregates = followed_classes(aggregate_class)
-    found = () if isinstance(style, Projected) else find_decisions(aggregates)
+    found = find_decisions(aggregates) if hasattr(app, "mapper") else ()
     classes = list(dict.fromkeys([*found, *events]))
     decoding_code = [*map(Whole, in_order(classes)), Whole(type(getattr(app, "mapper", None)))]
     folding_code = [*map(Whole, aggregates), *handlers_of(aggregates), projector]

@@ -10,7 +10,7 @@ from typing import Any, Protocol
 
 import msgspec
 from eventsourcing.dcb.api import DCBEvent, DCBQueryItem
-from eventsourcing.dcb.domain import Decision, EnduringObject, InitialDecision, Selector, decorated_funcs
+from eventsourcing.dcb.domain import Decision, EnduringObject, InitialDecision, Selector
 from eventsourcing.persistence import StoredEvent
 from eventsourcing.utils import get_topic
 
@@ -28,7 +28,7 @@ from wowquery_eventsourcing.classifiers import (
 from wowquery_eventsourcing.codec import decode_event
 from wowquery_eventsourcing.dcb.events import StreamMapper, applies_itself, data_of
 from wowquery_eventsourcing.fold import Projector
-from wowquery_eventsourcing.introspection import nested_events, with_subclasses
+from wowquery_eventsourcing.introspection import handlers_of, nested_events, unresolved_field, with_subclasses
 
 
 class Style(StreamClassifier, Protocol):
@@ -155,27 +155,19 @@ class Projected(_EveryId):
         return [DCBQueryItem(tags=[str(id)])]
 
 
-def handlers_of(classes: Sequence[type]) -> Iterator[tuple[type, object]]:
-    """Each decision that some classes handle with `@event`, and its method.
-
-    The methods are often all named `_`, so a class itself keeps only the last.
-    """
-    for cls in classes:
-        for decision in getattr(cls, "projected_types", ()):
-            yield decision, decorated_funcs[cls, decision]  # type: ignore[index]
-
-
 def find_decisions(classes: Sequence[type]) -> Iterator[type]:
     """The decisions that some classes handle or have nested, and the imported ones that apply themselves.
 
-    An enduring object is not given those that are nested in another.
+    Some of the last may be nothing to this model, so they are left out, and refused if they occur: those with
+    a type that cannot be found, and for an enduring object those that are nested in another.
     """
     yield from (decision for decision, _ in handlers_of(classes))
     yield from (each for cls in classes for base in cls.__mro__ for each in nested_events(base))
     others = with_subclasses(EnduringObject) if issubclass(classes[0], EnduringObject) else ()
     claimed = {each for cls in others for each in nested_events(cls)}
     for cls in sorted(with_subclasses(Decision), key=lambda it: (it.__module__, it.__qualname__)):
-        if applies_itself(cls) and cls not in claimed and "<locals>" not in cls.__qualname__:
+        is_unowned = cls not in claimed and "<locals>" not in cls.__qualname__
+        if is_unowned and applies_itself(cls) and not unresolved_field(cls):
             yield cls
 
 

@@ -115,6 +115,7 @@ class Course(EnduringObject[Decision]):
     @event(Joined)
     def _(self, student_id: str):
         self.student_ids.append(student_id)
+        self.newest = student_id
 
     @event(Swapped)
     def _(self, student_id: str, left: str):

@@ -273,7 +273,7 @@ async def test_on_postgresql_a_late_first_event_changes_the_scope_of_those_after
         assert await plane.api.trusted().snapshots(rosters).count() == 1
 
 
-async def test_a_restore_is_noticed_and_a_rebuild_mends_the_log(on_postgresql):
+async def test_a_restore_is_noticed_and_a_rebuild_mends_the_log(on_postgresql, no_notice):
     college, connection = on_postgresql
     course = college.course()
     college.change(course, "move", "lost", "ann")

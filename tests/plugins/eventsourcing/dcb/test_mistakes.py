@@ -30,7 +30,8 @@ from wowquery_eventsourcing import follow
     ("app", "cls", "keywords", "told"),
     [
         (College, Course, {"ids": None}, r"ids: .*no streams.*ids=lambda event: event\.tags"),
-        (College, Course, {"ids": ["course-1"]}, "ids: give a function"),
+        (College, Course, {"ids": ["course-1"]}, "ids: give a plain function"),
+        (College, Course, {"ids": lambda tags, decision: tags}, "ids: give a plain function"),
         (Shop, Order, {}, "ids: .*only for a DCBApplication"),
         (College, Enrolment, {}, "aggregate_class: .*follow the class of each"),
         (College, Write, {}, r"aggregate_class: .*Write\(id\)"),

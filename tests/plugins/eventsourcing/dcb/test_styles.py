@@ -35,6 +35,7 @@ from tests.plugins.eventsourcing.dcb.college import (
 from tests.sources.lists import NO_POLLS
 from wowquery import Caller, F, Sensitive
 from wowquery_eventsourcing import follow
+from wowquery_eventsourcing.left_folds import is_left_fold
 
 NOON = datetime(2030, 1, 1, 12, tzinfo=UTC)
 
@@ -82,10 +83,9 @@ async def test_any_history_gives_the_repositorys_objects_across_restarts(college
                     assert sorted(rows) == sorted(ids)
                     for id, row in rows.items():
                         own = vars(get(id))
-                        fields = set(own) - {"id", "last_known_position", "new_decisions"}
-                        assert vars((await plane.load(model, id, tenant=row.tenant_id)).state) == {
-                            name: own[name] for name in fields
-                        }
+                        state = vars((await plane.load(model, id, tenant=row.tenant_id)).state)
+                        fields = {*own, *state} - {"id", "last_known_position", "new_decisions"}
+                        assert state == {name: own.get(name) for name in fields}
                         assert (row.tenant_id, row.owner_id) == (own.get("campus", "(0)"), own.get("tutor"))
                         if "joins" not in own:
                             events = college.recorder.read(DCBQuery([DCBQueryItem(tags=[id])]))
@@ -185,3 +185,8 @@ async def test_plain_events_are_folded_by_a_projector(environment, tmp_path):
             history = await plane.api.trusted(tenant="south").snapshots(accounts).history("b")
             _, [paid], [moved] = (entry.events for entry in history)
             assert (paid.body.amount, moved.name) == (5, "bank.account.account moved")
+
+
+def test_each_event_is_applied_once_and_not_with_all_before_it():
+    for cls in (Course, Roster):
+        assert is_left_fold(follow(College(), cls, name="c.c", ids=tags).source.projector)

@@ -67,7 +67,7 @@ async def test_while_the_server_is_away_only_strong_reads_fail(umadb, followed):
             assert await plane.api.trusted().snapshots(model).count() == count
 
 
-async def test_a_server_that_has_lost_its_log_stops_the_follower(umadb, followed):
+async def test_a_server_that_has_lost_its_log_stops_the_follower(umadb, followed, no_notice):
     model, add = followed
     add()
     async with plane_of(model) as plane:
@@ -80,6 +80,25 @@ async def test_a_server_that_has_lost_its_log_stops_the_follower(umadb, followed
             await rows_of(plane, model)
         await plane.rebuild(model, reread=True)
         assert list(await rows_of(plane, model)) == [str(getattr(new, "id", new))]
+
+
+async def test_a_history_that_ends_early_is_not_taken_for_the_whole(tmp_path, monkeypatch):
+    """A server that is shut down ends its responses without an error."""
+    college = College()
+    courses = follow(college, Course, name="college.course", ids=tags, tenant=lambda it: it.campus)
+    college.change(course := college.course(), "move", "south", "bob")
+    async with plane_on(tmp_path, courses) as plane:
+        await rows_of(plane, courses)
+    college.change(course, "move", "south", "eve")
+    read = college.recorder.read
+    monkeypatch.setattr(
+        college.recorder,
+        "read",
+        lambda *given, **named: (it for it in read(*given, **named) if it.position < 2),
+    )
+    async with plane_on(tmp_path, courses, query={"state": {"min-version-wait": "100ms"}}) as plane:
+        with pytest.raises(StorageUnavailable, match="did not return all"):
+            await rows_of(plane, courses)
 
 
 async def test_a_server_that_dies_during_a_read_is_away(umadb):
