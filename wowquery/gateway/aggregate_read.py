@@ -16,7 +16,7 @@ from msgspec import structs
 
 from wowquery.errors import Forbidden, InvalidCommit, InvalidQuery, MalformedQuery, MinVersionNotReached
 from wowquery.gateway.answers import Answer, HistoryAnswer
-from wowquery.gateway.authorization import audit
+from wowquery.gateway.authorization import audit, without_limits
 from wowquery.gateway.read_path import (
     ReadPath,
     find_set_aside,
@@ -28,11 +28,12 @@ from wowquery.gateway.read_path import (
 from wowquery.gateway.store_calls import query_failed, with_permit, with_timeout
 from wowquery.gateway.targets import QueryTarget, lacks_log
 from wowquery.language.filters import Deletion, IdIs, Logical
-from wowquery.language.queries import SingleQuery
+from wowquery.language.queries import ListQuery, SingleQuery
 from wowquery.log.pending import pending_from_append
 from wowquery.model.commits import StoredCommit
 from wowquery.model.identifiers import DEFAULT_TENANT, Identifier, identifier
 from wowquery.model.named_queries.guard import refuse_inside_handler
+from wowquery.model.records import key_of_record
 from wowquery.model.schema.shapes import Scalar
 from wowquery.model.workflow import EngineWorkflow, LiveRun, WorkflowEngine
 from wowquery.planning.access import Access
@@ -91,7 +92,8 @@ class AggregateRead:
         self._access = access if access.tenants else structs.replace(access, tenants=(DEFAULT_TENANT,))
         self._omits_tenant = not access.tenants
         tenant = self._repository.tenant or (access.tenants[0] if access.tenants else DEFAULT_TENANT)
-        self.key = tenant, identifier(id, "id", MalformedQuery)
+        self.key = self._given_key = tenant, identifier(id, "id", MalformedQuery)
+        """Once it has been read, a UUID in it is spelled as in the log."""
         self._max_replay = max_replay
         self._is_audited = False
         self.model = self._repository.model
@@ -290,8 +292,17 @@ class AggregateRead:
 
     async def _latest(self, target: QueryTarget, access: Access, continuing: bool = False) -> bytes | None:
         """Query the latest snapshot in the reader's scope. Raises if it is visible but set aside."""
-        query = SingleQuery(Logical("and", (IdIs("id", self.key[1]), Deletion("all"))))
-        planned, context = await self._path.prepare(target, query, access, self._path.clock(), continuing)
+        by_id = Logical("and", (IdIs("id", self._given_key[1]), Deletion("all")))
+        now, spellings = self._path.clock(), target.declared_rules.spellings
+        planned, context = await self._path.prepare(target, SingleQuery(by_id), access, now, continuing)
+        keys = spellings.keys(self._given_key) if spellings else None
+        if keys:
+            self.key = keys[0]
+        if keys and len(keys) > 1:
+            # The log may have other aggregates whose ids are the same UUID.
+            self.key = await with_timeout(target, access, lambda: self._with_log.stored_key(self._given_key))
+            query = ListQuery(by_id, limit=len(keys))
+            planned, context = await self._path.prepare(target, query, without_limits(access), now, True)
         assert isinstance(planned, RowsPlan)
         backing, entry = target.backing, None
         assert backing is not None
@@ -299,6 +310,8 @@ class AggregateRead:
         if backing.may_have_set_aside:
             entry = await self._set_aside_entry(target, access)
         records, _ = await self._path.select(target, planned, context)
+        if keys and len(keys) > 1:
+            records = [it for it in records if key_of_record(it) == self.key]
         if entry is None and backing.may_have_set_aside:
             entry = await self._set_aside_entry(target, access)
         if entry is not None:

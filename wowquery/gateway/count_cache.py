@@ -19,7 +19,6 @@ from wowquery.language.queries import Query
 from wowquery.planning.aggregation import AggregationPlan
 from wowquery.planning.context import PlanContext
 from wowquery.planning.planner import CountPlan
-from wowquery.planning.scope import tenants_of
 from wowquery.projections.follower import Follower
 from wowquery.settings import CountCacheProperties
 from wowquery.stores.values import Checkpoint
@@ -82,7 +81,7 @@ class _Lookup:
         if earlier == self.checkpoints:
             return True
         tenants = [
-            tenants_of(each.declared_rules, self.access) for each in self._targets for _ in each.followers
+            each.declared_rules.tenants_for(self.access) for each in self._targets for _ in each.followers
         ]
         for follower, its, before, after in zip(
             self.followers, tenants, earlier, self.checkpoints, strict=True

@@ -16,14 +16,14 @@ from wowquery.admission import Permits
 from wowquery.errors import Busy, InvalidQuery, NotCaughtUp, PlaneClosed, StorageUnavailable, WowError
 from wowquery.gateway.answers import Answer
 from wowquery.gateway.live_runs import SHORTEST_REST, LiveRun, LiveRuns, SharedAnswer, sharing_key
-from wowquery.gateway.read_path import ReadPath
+from wowquery.gateway.read_path import ReadPath, spellings_of
 from wowquery.gateway.store_calls import with_timeout
 from wowquery.gateway.targets import QueryTarget
 from wowquery.language.queries import Query
 from wowquery.planning.access import Access
 from wowquery.planning.context import PlanContext
 from wowquery.planning.planner import Plan
-from wowquery.planning.scope import needs_ids, tenants_of
+from wowquery.planning.scope import needs_ids
 from wowquery.projections.log_reading import FollowerStopped
 from wowquery.projections.set_aside import AggregateSetAside
 from wowquery.settings.sections.query import WatchProperties
@@ -118,7 +118,7 @@ class LiveQuery:
         """
         written, rules = asyncio.Event(), self._target.declared_rules
         if needs_ids(rules, self._access):
-            interests = [(tenant, None) for tenant in tenants_of(rules, self._access) or [None]]
+            interests = [(tenant, None) for tenant in rules.tenants_for(self._access) or [None]]
             for follower in self._target.snapshots_beside_log.followers:
                 follower.watchers.add(written.set, interests)
                 exits.callback(follower.watchers.discard, written.set)
@@ -135,6 +135,7 @@ class LiveQuery:
     ) -> Answer:
         """Share an equal run, or else start one. A first answer is never shared."""
         key = shared = None
+        spellings = spellings_of(touched := self._target.touched(context))
         if since is None:
             await self._read_checkpoints(context)
         else:
@@ -142,7 +143,8 @@ class LiveQuery:
             shared = await self._runs.find(key, since)
         run, call = shared or self._runs.start(key, self._target, planned, context, read)
         self._move_to(run)
-        if context.visible_keys is not None and written_while_planning.is_set():
+        is_stale = context.visible_keys is not None and written_while_planning.is_set()
+        if is_stale or spellings != spellings_of(touched):
             run.outdate()
         if shared:
             await turn.aclose()

@@ -15,7 +15,7 @@ from wowquery.language.queries import Query
 from wowquery.planning.context import PlanContext
 from wowquery.planning.planner import Plan, statement_of
 from wowquery.planning.relative_times import next_change
-from wowquery.planning.scope import named_ids, tenants_of, visible_snapshots
+from wowquery.planning.scope import named_ids, visible_snapshots
 from wowquery.projections.follower import Follower
 from wowquery.projections.watchers import Interest
 
@@ -185,7 +185,7 @@ def _interests(
     is_referred_to = target.name in context.joined or target.name in context.included
     ids = None if is_referred_to else named_ids(statement_of(planned).where, context)
     for each in target.touched(context):
-        tenants = tenants_of(each.declared_rules, context.access) or [None]
+        tenants = each.declared_rules.tenants_for(context.access) or [None]
         is_pinned = each is target and ids and len(ids) * len(tenants) <= _MOST_INTERESTS
         interests: list[Interest] = list(product(tenants, ids if ids and is_pinned else [None]))
         # Who sees an aggregate's events is decided by its snapshot in the log's own store.

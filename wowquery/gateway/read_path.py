@@ -31,7 +31,7 @@ from wowquery.planning.cursors import encode_cursor, require_distinct
 from wowquery.planning.includes import Include, plan_includes
 from wowquery.planning.plan_cache import PlanCache
 from wowquery.planning.planner import ChunkQuery, CountPlan, Plan, RowsPlan, list_too_long
-from wowquery.planning.scope import scoped_filter, tenants_of
+from wowquery.planning.scope import scoped_filter
 from wowquery.projections.log_reading import FollowerStopped
 from wowquery.projections.set_aside import AggregateSetAside, SetAsideEntry, SetAsideList
 from wowquery.settings import QueryProperties
@@ -129,10 +129,11 @@ class ReadPath:
         """
         refuse_inside_handler()
         planned, context = self._plan(target, query, access, now)
-        await self._admit(target.touched(context), access, continuing)
+        is_respelled = await self._admit(target.touched(context), access, continuing)
         # Plan again if it must first be looked up which aggregates the reader sees, or if any rules changed.
         if (
             context.unchecked_ids
+            or is_respelled
             or target.rules is not context.rules
             or (
                 context.joined
@@ -153,7 +154,8 @@ class ReadPath:
         context = PlanContext(target.rules, access, self.clock())
         includes = plan_includes(names, context)
         context.raise_violations()
-        await self._admit(target.included(context), access, continuing=False)
+        if await self._admit(target.included(context), access, continuing=False):
+            return await self.prepare_includes(target, names, access)
         return includes, context
 
     async def select(
@@ -198,7 +200,7 @@ class ReadPath:
                 other = target.snapshots_by_model[each.target.schema.model]
                 found: dict[AggregateKey, bytes] = {}
                 wanted = {key: None for its in keys for key in its if key}
-                for query in target_queries(wanted, tenants_of(each.target, access)):
+                for query in target_queries(wanted, each.target.tenants_for(access)):
                     read = await self._records_by_key(other, query, access, context.now, True, always_wait)
                     found |= {key: record for key, record in read.items() if key in wanted}
                 included.append(IncludedRecords(each.name, each.many, keys, found, other.masker(access)))
@@ -223,14 +225,20 @@ class ReadPath:
         except Exception as error:
             raise query_failed(target, error) from error
 
-    async def _admit(self, targets: Sequence[QueryTarget], access: Access, continuing: bool) -> None:
-        """Audit a read of these targets, and wait until each is fit to answer it."""
+    async def _admit(self, targets: Sequence[QueryTarget], access: Access, continuing: bool) -> bool:
+        """Audit a read of these targets, and wait until each is fit to answer it.
+
+        Returns whether a followed log has come to spell UUIDs in a new way meanwhile, which outdates a plan.
+        """
+        before = None
         for target in targets:
             target.require_enabled()
             if (access.revealed or access.cross_tenant) and not continuing:
                 audit(access, target.declared_rules)
             if access.strong or (target.backing is not None and not target.backing.is_ready):
+                before = before or spellings_of(targets)
                 await self._catch_up(target, access, access.strong and not continuing)
+        return before is not None and before != spellings_of(targets)
 
     async def _catch_up(self, target: QueryTarget, access: Access, strong: bool) -> None:
         """Wait until the followers are ready and, if `strong`, have every commit that is in the log."""
@@ -325,6 +333,11 @@ def _set_total(answer: Answer, count: int, planned: CountPlan) -> None:
     answer.total = count if answer.exact else planned.bound
 
 
+def spellings_of(targets: Sequence[QueryTarget]) -> list[object]:
+    """Return how these targets' logs spell UUIDs now. A plan that was made before a change is outdated."""
+    return [(it := each.declared_rules.spellings) and it.by_role for each in targets]
+
+
 def _may_have_set_aside(targets: Sequence[QueryTarget]) -> bool:
     # Every read asks twice, and `any` takes several times as long.
     for each in targets:  # noqa: SIM110
@@ -350,7 +363,7 @@ async def _require_none_set_aside_in(target: QueryTarget, access: Access) -> Non
     )
     if access.stale and not policy_needs_state:
         return
-    tenants = tenants_of(rules, access)
+    tenants = rules.tenants_for(access)
     for each in await _current_set_aside_lists(target, access):
         if entry := each.any_entry(tenants):
             way_out = "" if policy_needs_state else ", and a stale read does without their later commits"

@@ -16,7 +16,8 @@ from wowquery.gateway.deadlines import Deadlines
 from wowquery.model.dataset import Dataset
 from wowquery.model.records import RecordCodec
 from wowquery.planning.access import Access
-from wowquery.planning.context import SYSTEM_COLUMNS, PlanContext, RecordRules
+from wowquery.planning.context import PlanContext, RecordRules
+from wowquery.planning.fields import SYSTEM_COLUMNS
 from wowquery.projections.follower import Follower
 from wowquery.projections.set_aside import SetAsideList
 from wowquery.repository import ModelRepository, Repository
@@ -245,6 +246,7 @@ def _snapshot_rules(
         policy=model.policy,
         guards_bodies=model.guards_bodies,
         unkeyed=model.source is not None,
+        spellings=repository.spellings,
     )
 
 

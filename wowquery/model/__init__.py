@@ -4,7 +4,7 @@ What applications write and get back:
 
 - `aggregate`, `dataset`, `dataset_file`: the kinds of model.
 - `event_classes`, `fold`, `markers`: `@event`, `evolve`, and the markers for `Annotated`.
-- `source`: the protocols of another library's log that a model follows.
+- `source`: the protocols of another library's log that a model follows. `uuids`: how those spell UUIDs.
 - `workflow`: what workflows share, and the protocol of an engine that runs a model's.
 - `caller`, `commits`, `decisions`, `identifiers`, `results`: what a plane is given, and what readers return.
 

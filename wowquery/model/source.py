@@ -171,6 +171,8 @@ class Reading:
     picks_entries: bool = False
     """Whether that code decides which commits each entry has, and all that is in them. The source must be a
     `NumberedSource` whose log makes an entry's commits from that entry alone."""
+    spells_uuids: bool = False
+    """Whether its identifiers may be UUIDs in another spelling, in which a reader's are then looked for."""
 
 
 @runtime_checkable

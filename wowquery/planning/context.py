@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Literal, Protocol, TypeAlias, TypeVar
 
 from wowquery.errors import InvalidQuery, Violation
@@ -12,7 +12,8 @@ from wowquery.ir.statements import Capabilities, Feature
 from wowquery.language.nodes import MAX_DEPTH
 from wowquery.model.caller import Caller
 from wowquery.model.commits import AggregateKey
-from wowquery.model.schema.shapes import Schema
+from wowquery.model.schema.shapes import Scalar, Schema
+from wowquery.model.uuids import UuidSpellings
 from wowquery.planning.access import Access
 from wowquery.planning.faults import PlanFault
 from wowquery.planning.fields import ResolvedField, resolve
@@ -28,14 +29,6 @@ from wowquery.planning.reference_hints import name_hint, path_hint
 from wowquery.planning.relative_times import RelativeTime
 
 H = TypeVar("H", bound=Hashable)
-
-SYSTEM_COLUMNS: Mapping[str, str] = {
-    "id": "aggregateId",
-    "tenant": "tenantId",
-    "owner": "ownerId",
-    "space": "spaceId",
-}
-"""`RecordRules.columns` for snapshots and event records."""
 
 
 Use: TypeAlias = Literal["compare", "aggregate"]
@@ -82,15 +75,24 @@ class RecordRules:
     """The name of the setting that refuses an events query which names no aggregate, if one does."""
     unkeyed: bool = False
     """Some values were stored without a key, so any of the application's fields may compare as null."""
+    spellings: UuidSpellings | None = None
+    """How a followed log spells UUIDs. They change as it is imported, so read them only in `per_call`."""
     store: str | None = None
     """The name of the store that answers its queries. Only the records of one store are joined."""
     models: Mapping[str, HasRules] = field(default_factory=dict, repr=False)
     """The snapshots of all the plane's models, by name, among which its targets and referrers are found."""
 
+    def tenants_for(self, access: Access) -> tuple[str, ...] | None:
+        """Returns the tenants that a reader's queries cover, or `None` for all."""
+        if self.fixed_tenant:
+            return (self.fixed_tenant,)
+        tenants = access.tenants
+        return tuple(self.spellings.of("tenant", tenants)) if self.spellings and tenants else tenants
+
     @cached_property
     def root(self) -> ResolvedField:
         """The record itself, from which a query's paths start."""
-        return ResolvedField(self.schema, self.schema.root, self.unkeyed)
+        return ResolvedField(self.schema, self.schema.root, self.unkeyed, spellings=self.spellings)
 
     @cached_property
     def role_fields(self) -> Mapping[str, ResolvedField]:
@@ -262,6 +264,8 @@ class PlanContext:
         self.require_references()
         reference = rules.references.get(name)
         if reference and (target := self.reachable(reference.declared.target)):
+            if target.spellings or rules.spellings:
+                self.per_call(partial(_require_same_spellings, rules, reference, target))
             return reference, target
         hint = name_hint(rules.schema, name, self.reachable_schemas())
         raise PlanFault("unknown-field", f"{rules.schema.model} has no reference {name[:100]!r}: {hint}")
@@ -405,3 +409,23 @@ class PlanContext:
         """Raises `InvalidQuery` with all the violations recorded, if there are any."""
         if self.violations:
             raise InvalidQuery(violations=self.violations)
+
+
+def _require_same_spellings(
+    rules: RecordRules, reference: ResolvedReference, target: RecordRules, _: object, context: PlanContext
+) -> None:
+    """Refuses a reference whose two ends spell UUIDs differently, as it would lead to no target."""
+    shape, way_out = reference.key.shape, "have the source read those columns as UUIDs, with uuids=[...]"
+    is_uuid = isinstance(shape, Scalar) and shape.type == "uuid"
+    if is_uuid and target.spellings and target.spellings.lacks_canonical_ids():
+        raise PlanFault(
+            "unsupported-capability",
+            f"{reference.key.path} is a UUID, which the source of {target.schema.model} spells in another "
+            f"way: {way_out}, or declare the field as str",
+        )
+    own, others = (it.tenants_for(context.access) for it in (rules, target))
+    if own and others and not (rules.fixed_tenant or target.fixed_tenant) and set(own).isdisjoint(others):
+        raise PlanFault(
+            "unsupported-capability",
+            f"{rules.schema.model} and {target.schema.model} spell their tenants differently: {way_out}",
+        )

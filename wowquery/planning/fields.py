@@ -1,7 +1,7 @@
 """Resolves a path such as `state.lines.0.sku` against a schema, to a `ResolvedField`."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 
@@ -9,11 +9,21 @@ from wowquery.errors import nearest
 from wowquery.ir.conditions import Entry, Field, Step
 from wowquery.model.markers import Sensitive, strictest
 from wowquery.model.schema.shapes import Either, ListOf, MapOf, Object, Scalar, Schema, Shape
+from wowquery.model.uuids import UuidSpellings
 from wowquery.planning.faults import PlanFault
 
 Segment = str | int | None
 """A name or an index in a path, as the record has it. `None` stands for every element of a list."""
 
+
+SYSTEM_COLUMNS: Mapping[str, str] = {
+    "id": "aggregateId",
+    "tenant": "tenantId",
+    "owner": "ownerId",
+    "space": "spaceId",
+}
+"""The members of a snapshot or an event record that hold identifiers, by their roles."""
+_ROLES: Mapping[Segment, str] = {name: role for role, name in SYSTEM_COLUMNS.items()}
 
 MAX_PATH_LENGTH = 1000
 MAX_SEGMENTS = 32
@@ -46,6 +56,8 @@ class ResolvedField:
     via: str = ""
     """If it is in the target of a reference: the path to that snapshot, such as `refs.customer`. `segments`
     then start there, and `steps` begin with the links."""
+    spellings: UuidSpellings | None = None
+    """For the record itself: how its followed log spells UUIDs."""
 
     @property
     def is_stored_record(self) -> bool:
@@ -75,6 +87,18 @@ class ResolvedField:
             may_be_missing,
             self.via,
         )
+
+    @property
+    def is_respelled(self) -> bool:
+        """Whether it holds identifiers of a followed log, which may spell a UUID unlike its reader."""
+        return bool(self.parent and self.parent.spellings and self.segments[-1] in _ROLES)
+
+    def respelled(self, identifiers: Sequence[str]) -> Sequence[str]:
+        """Returns a reader's identifiers in the spellings that this field may have."""
+        spellings = self.parent and self.parent.spellings
+        if spellings and (role := _ROLES.get(self.segments[-1])):
+            return spellings.of(role, identifiers)
+        return identifiers
 
     @cached_property
     def path(self) -> str:

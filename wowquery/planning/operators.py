@@ -206,9 +206,8 @@ def _lower_identity_test(node: IdIs | IdIn, base: ResolvedField, context: PlanCo
     member, values = ("value", (node.value,)) if isinstance(node, IdIs) else ("values", node.values)
     context.count_values(len(values))
     try:
-        return identifier_in(
-            resolved, [identifier(value, "an id", InvalidQuery) for value in values], context
-        )
+        given = [identifier(value, "an id", InvalidQuery) for value in values]
+        return identifier_in(resolved, resolved.respelled(given), context)
     except InvalidQuery as error:
         raise PlanFault("value-mismatch", f"an id {error.violations[0].message}", member) from None
 
@@ -267,6 +266,8 @@ def compare(
     """Lowers `field <op> operand`. A fault is blamed on the node's `member`."""
     if operand is None and op == "eq":
         return IsNull(resolved.field)
+    if op == "eq" and resolved.is_respelled:
+        return context.per_call(partial(_bind_identifier, resolved, member), operand)
 
     found = _any_scalar(resolved, lambda target: context.per_call(partial(_bind, target, op), operand))
     return found or _raise_mismatch(resolved, operand, member)
@@ -284,6 +285,12 @@ def _bind(
     if op == "eq" and shape.enum is not None and found[0] not in shape.enum:
         return None
     return _compare_to_bracket(target.field, op, found, context)
+
+
+def _bind_identifier(
+    resolved: ResolvedField, member: str, operand: object, context: PlanContext
+) -> Condition:
+    return _operand_in(resolved, [operand], context, member)
 
 
 def _any_scalar(
@@ -326,7 +333,9 @@ def _compare_to_bracket(
     return NEVER
 
 
-def _operand_in(resolved: ResolvedField, operands: Sequence[object], context: PlanContext) -> Condition:
+def _operand_in(
+    resolved: ResolvedField, operands: Sequence[object], context: PlanContext, member: str = "values"
+) -> Condition:
     """Returns the condition that a field equals one of the operands, each of which must suit it."""
     keys: dict[ScalarTarget, list[Key]] = {target: [] for target in resolved.scalars}
     for operand in operands:
@@ -340,7 +349,9 @@ def _operand_in(resolved: ResolvedField, operands: Sequence[object], context: Pl
             if key is not None:
                 found.append(key)
         if not suited:
-            _raise_mismatch(resolved, operand, "values")
+            _raise_mismatch(resolved, operand, member)
+    if resolved.is_respelled:
+        keys = {target: [*resolved.respelled([*map(str, found)])] for target, found in keys.items()}
     return _any_scalar(resolved, lambda target: _key_in(target.field, keys[target], context)) or NEVER
 
 
@@ -391,6 +402,11 @@ def identifier_in(resolved: ResolvedField, identifiers: Iterable[str], context: 
         [key for text in identifiers if (key := _identifier_key(shape, text)) is not None],
         context,
     )
+
+
+def identifier_is(resolved: ResolvedField, given: str, context: PlanContext) -> Condition:
+    """Returns the condition that such a field holds a reader's identifier, in any spelling that it has."""
+    return identifier_in(resolved, resolved.respelled((given,)), context)
 
 
 def _identifier_key(shape: Scalar, text: str) -> Key | None:

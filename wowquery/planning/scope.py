@@ -11,7 +11,7 @@ from wowquery.model.caller import Caller
 from wowquery.planning.access import NO_LIMITS, Access
 from wowquery.planning.context import PlanContext, RecordRules
 from wowquery.planning.filters import FilterLowerer, deleted_is, lower_filter
-from wowquery.planning.operators import all_of, any_of, conjuncts, identifier_in
+from wowquery.planning.operators import all_of, any_of, conjuncts, identifier_in, identifier_is
 
 
 def scoped_filter(node: Filter, context: PlanContext) -> Condition:
@@ -60,11 +60,6 @@ def needs_ids(rules: RecordRules, access: Access) -> bool:
     return bool(restricted) and Feature.JOIN in rules.capabilities.lacks
 
 
-def tenants_of(rules: RecordRules, access: Access) -> tuple[str, ...] | None:
-    """Returns the tenants that a reader's queries cover, or `None` for all."""
-    return (rules.fixed_tenant,) if rules.fixed_tenant else access.tenants
-
-
 def _record_scope(rules: RecordRules, _: object, context: PlanContext) -> tuple[Condition, Condition]:
     """Returns the conditions on the tenant and for the caller, of snapshots or a dataset's rows."""
     return _tenant_condition(rules, context), _caller_condition(rules, context)
@@ -78,7 +73,7 @@ def _event_scope(
 
 
 def _tenant_condition(rules: RecordRules, context: PlanContext) -> Condition:
-    tenants = tenants_of(rules, context.access)
+    tenants = rules.tenants_for(context.access)
     resolved = rules.role_fields.get("tenant")
     return ALWAYS if tenants is None or resolved is None else identifier_in(resolved, tenants, context)
 
@@ -90,10 +85,10 @@ def _caller_condition(rules: RecordRules, context: PlanContext) -> Condition:
         return ALWAYS
     parts = []
     if caller.space is not None and "space" in rules.role_fields:
-        parts.append(identifier_in(rules.role_fields["space"], (caller.space,), context))
+        parts.append(identifier_is(rules.role_fields["space"], caller.space, context))
     if _restricted_to_owner(rules, caller):
         resolved = rules.role_fields["owner"]
-        own = NEVER if caller.owner is None else identifier_in(resolved, (caller.owner,), context)
+        own = NEVER if caller.owner is None else identifier_is(resolved, caller.owner, context)
         parts.append(any_of((own, IsNull(resolved.field))) if caller.unowned and resolved.nullable else own)
     if rules.policy is not None:
         parts.append(_policy_condition(rules.policy, caller, rules, context))

@@ -10,6 +10,7 @@ from typing import Any, Generic, Self, TypeVar
 from wowquery.errors import NotCaughtUp, StorageUnavailable, WowError
 from wowquery.model.aggregate import AggregateType
 from wowquery.model.projection import Projection
+from wowquery.model.uuids import UuidSpellings
 from wowquery.projections.applier import RebuildableApplier
 from wowquery.projections.column_copy.copy import ColumnCopy
 from wowquery.projections.follower import Follower
@@ -82,6 +83,11 @@ class ModelRepository(ABC, Generic[S]):
 
     async def __aexit__(self, *exception: object) -> None:
         await self._exits.aclose()
+
+    @property
+    def spellings(self) -> UuidSpellings | None:
+        """How its log spells UUIDs, if it follows a source that has spellings of its own."""
+        return self.source_follower.spellings if self.source_follower else None
 
     @property
     def is_stuck(self) -> bool:

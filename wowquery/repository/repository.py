@@ -147,6 +147,7 @@ class Repository(ModelRepository[S]):
         async with self.in_flight.call():
             if self.source_follower is not None:
                 await self.source_follower.catch_up()
+                key = await self.stored_key(key)
             build_id = self.snapshots_beside_log.build_id
             loaded = await self.writer.load(key)
             if omits_tenant:
@@ -157,6 +158,14 @@ class Repository(ModelRepository[S]):
                     self.snapshots_beside_log, build_id or self.snapshots_beside_log.build_id, stale=False
                 )
         return loaded.records.get(key)
+
+    async def stored_key(self, key: AggregateKey) -> AggregateKey:
+        """The key under which the log has an aggregate, or would have it, if its source respells UUIDs."""
+        *likelier, last = self.spellings.keys(key) if self.spellings else [key]
+        for each in likelier:
+            if await self.log.history(each, 0, 1):
+                return each
+        return last
 
     async def commits(self, after: int) -> AsyncIterator[tuple[Committed, int]]:
         """Yield the log's commits and tombstones after a position, each with its own position."""
@@ -293,7 +302,11 @@ class Repository(ModelRepository[S]):
         source_error = await self.import_before_erasure()
         if omits_tenant:
             await self.require_no_tenants(InvalidCommit)
-        found = await self.writer.erase(key)
+        found = await self.writer.erase(stored := await self.stored_key(key))
+        if not found and self.spellings:
+            # The source may send it yet, in any of its spellings.
+            for other in set(self.spellings.keys(key)) - {stored}:
+                await self.writer.erase(other)
         if not found and isinstance(source_error, ImportOutdated):
             raise NotCaughtUp(
                 f"nothing was erased, and it may be in another tenant: {source_error}"
@@ -386,8 +399,7 @@ class Repository(ModelRepository[S]):
         )
         # A read that waits for a version is waiting for the source.
         self.snapshots_beside_log.on_read_waiting = source_follower.poll.wake
-        source_follower.poll.start()
-        source_follower.poll.wake()
+        await source_follower.start()
         exits.push_async_callback(source_follower.poll.stop)
         return source_follower
 

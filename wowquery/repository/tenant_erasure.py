@@ -66,15 +66,17 @@ class TenantEraser:
         tenant = identifier(given, "tenant")
         async with self._in_flight.call():
             behind = [(each.model.name, await each.import_before_erasure()) for each in self._repositories]
-            begun = [(each, await each.begin(tenant)) for each in self._erasers]
-            await take_every_step([partial(each.finish, tenant, positions) for each, positions in begun])
+            respelled = (it.spellings.of("tenant", [tenant]) for it in self._repositories if it.spellings)
+            names = sorted({tenant}.union(*respelled))
+            begun = [(each, name, await each.begin(name)) for name in names for each in self._erasers]
+            await take_every_step([partial(each.finish, name, positions) for each, name, positions in begun])
             for name, error in behind:
                 if error is not None:
                     raise NotCaughtUp(
                         f"tenant {tenant!r} is erased, but for what {name} has yet to import: call "
                         f"erase_tenant again once the import has caught up ({error})"
                     ) from error
-            return sum([await each.count(tenant, positions) for each, positions in begun])
+            return sum([await each.count(name, positions) for each, name, positions in begun])
 
 
 class _StoreEraser:

@@ -16,6 +16,7 @@ from wowquery.log.pending import PendingCommit
 from wowquery.model.aggregate import AggregateType
 from wowquery.model.commits import AggregateKey, Commit, StoredCommit
 from wowquery.model.source import ClassifiedCommit, Position, Removed, Rereadable
+from wowquery.model.uuids import canonical
 from wowquery.projections.log_reading import tombstone_pages
 from wowquery.sources.checkpoint import FormerTenants
 from wowquery.sources.comparison import CommitComparison
@@ -221,7 +222,8 @@ class BatchImport:
 class ErasedIds:
     """Keeps aggregates erased through a reimport whose code may give them other tenants.
 
-    A tombstone names the tenant that its aggregate had before, so only the id is left to go by.
+    A tombstone names the tenant that its aggregate had before, so only the id is left to go by. If that
+    is a UUID, the new code may spell it in another way.
     """
 
     def __init__(self, log: Log, source: Rereadable, former: FormerTenants, ids_are_unique: bool) -> None:
@@ -248,7 +250,7 @@ class ErasedIds:
         if not self._source.has_passed(self.former.position, entry):
             return False
         await self._read_tombstones()
-        tenant, id = key
+        tenant, id = key[0], canonical(key[1])
         if id not in self._erased:
             return False
         if not (tenants := self._dropped.get(id)):
@@ -268,15 +270,15 @@ class ErasedIds:
             return
         async for tombstones in tombstone_pages(self._log, self._read_up_to):
             for it in tombstones:
-                self._read_up_to = it.position
+                self._read_up_to, id = it.position, canonical(it.id)
                 if it.request_id is None:
                     # A plain tombstone, which a reimport left.
                     if it.position > self.former.log_end:
-                        self._dropped.setdefault(it.id, set()).add(it.tenant)
+                        self._dropped.setdefault(id, set()).add(it.tenant)
                 elif it.operator is None:
                     # A lasting tombstone that names no new tenant: an erasure.
-                    self._erased.setdefault(it.id, {}).setdefault(it.tenant, it.position)
-                    self._dropped.get(it.id, set()).discard(it.tenant)
+                    self._erased.setdefault(id, {}).setdefault(it.tenant, it.position)
+                    self._dropped.get(id, set()).discard(it.tenant)
         self._is_current = True
 
 

@@ -12,6 +12,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from wowquery.errors import DecodeFailed
+from wowquery.model.uuids import SpellingsByRole
 from wowquery.stores.roles import Log
 
 UNTRACKED: Final = ""
@@ -70,6 +71,8 @@ class SourceCheckpoint(Struct, frozen=True, omit_defaults=True):
     relies_on: tuple[Any, ...] = ()
     """The last round's source positions, until a reimport that nobody requested drops its first commits. The
     source must still hold every entry up to them."""
+    spellings: SpellingsByRole = {}
+    """How the imported commits spell UUIDs, if the source's reading says that they may differ."""
 
     @staticmethod
     def of(stored: bytes | None) -> "SourceCheckpoint":

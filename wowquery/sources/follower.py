@@ -14,6 +14,7 @@ from msgspec import UNSET
 
 from wowquery.errors import NotCaughtUp, StorageUnavailable
 from wowquery.model.source import Position
+from wowquery.model.uuids import UuidSpellings
 from wowquery.projections.follower import Follower
 from wowquery.projections.log_reading import FollowerStopped
 from wowquery.projections.polling import Poll
@@ -61,6 +62,7 @@ class SourceFollower:
         since."""
         self.ready_at = 0
         """The log's position when it became `ready`."""
+        self.spellings = UuidSpellings() if importer.reading.spells_uuids else None
         self._name = name
         self._importer = importer
         self._log = log
@@ -85,6 +87,14 @@ class SourceFollower:
     def is_stuck(self) -> bool:
         """Whether the import has stopped, or its last pass failed."""
         return self._error is not None or self.poll.failure is not None
+
+    async def start(self) -> None:
+        """Start the background task."""
+        if self.spellings is not None:
+            # A stale read does not wait for the first pass.
+            self._note_spellings(await self._checkpoint())
+        self.poll.start()
+        self.poll.wake()
 
     async def wait_until_readable(self, strong: bool) -> None:
         """Before a read: wait until the log is fit to answer it. Raises `FollowerStopped`.
@@ -245,8 +255,16 @@ class SourceFollower:
             if await self._importer.reached(checkpoint, self._head_to_reach):
                 await self._allow_reads(current)
 
+    def _note_spellings(self, checkpoint: SourceCheckpoint) -> None:
+        if self.spellings is not None and self.spellings.by_role != checkpoint.spellings:
+            self.spellings.by_role = checkpoint.spellings
+            # A live query may be waiting for an aggregate under another spelling.
+            for follower in self._followers:
+                follower.watchers.wake_all()
+
     def _note_checkpoint(self, checkpoint: SourceCheckpoint) -> None:
         """Take the latest checkpoint: block reads if a new import has begun, and clear a mended error."""
+        self._note_spellings(checkpoint)
         stop = self._stop_error_in(checkpoint)
         self._is_outdated = isinstance(stop, ImportOutdated) or checkpoint.clearing is not None
         if (current := self._importer.reading.import_id(checkpoint)) != self._import_id:

@@ -17,6 +17,7 @@ from wowquery.log.writer import LogWriter
 from wowquery.model.aggregate import AggregateType
 from wowquery.model.commits import AggregateKey
 from wowquery.model.source import Position, ReportsLag, Rereadable, Source, SourceEntry, SourceReplaced
+from wowquery.model.uuids import with_spellings
 from wowquery.projections.log_reading import (
     BATCH_SIZE,
     FIRST_BATCH_SIZE,
@@ -29,7 +30,7 @@ from wowquery.sources.batch_import import BatchImport, ErasedIds
 from wowquery.sources.checkpoint import ReadingProgress, SourceCheckpoint
 from wowquery.sources.comparison import CommitComparison
 from wowquery.sources.errors import CommitDiffers, ImportFailed, ImportOutdated, call_source, stop_error
-from wowquery.sources.incoming import IncomingCheck, IncomingCommit
+from wowquery.sources.incoming import IncomingCheck, IncomingCommit, identifiers_in
 from wowquery.sources.numbered import NumberedSource
 from wowquery.sources.readings import ImportId, OwnReading, ReadingCoordinator
 from wowquery.sources.reimport import Reimporter
@@ -162,6 +163,8 @@ class SourceImporter:
             is_next = now.round == checkpoint.round and self.outdated_reason(now) is None
             if not (is_next and reading.id == id and now.readings.get(id) == checkpoint.readings.get(id)):
                 return False
+            if reading.spells_uuids:
+                now = replace(now, spellings=with_spellings(now.spellings, identifiers_in(incoming)))
             try:
                 batch.source_checkpoint = reading.with_own_progress(now, after).encoded()
             except DecodeFailed as error:

@@ -58,6 +58,7 @@ class OwnReading:
         self.selection: dict[str, str] | None = None if declared is None else dict(declared.selection)
         self.finds_tenants = declared is not None and declared.finds_tenants
         self.picks_entries = declared is not None and declared.picks_entries
+        self.spells_uuids = declared is not None and declared.spells_uuids
         self.is_repeatable = declared is not None and declared.is_repeatable
         self.id = self.code = UNTRACKED if declared is None else _digest(declared.code)
         self._takes = cache((declared or Reading({})).takes)

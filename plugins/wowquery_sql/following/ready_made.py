@@ -55,7 +55,7 @@ class EventStoreSource:
         code = (
             f"{model.revision} {self._code_digest if model.track_code else ''} {EventNames(model).summary()}"
         )
-        return Reading({"streams": self.streams}, code, picks_entries=True)
+        return Reading({"streams": self.streams}, code, picks_entries=True, spells_uuids=True)
 
     def connect(self, model: AggregateType[Any]) -> AbstractAsyncContextManager[Source]:
         """Connect for one plane, which calls this as it opens."""

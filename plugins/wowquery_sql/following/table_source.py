@@ -109,11 +109,17 @@ class TableSource:
         if self.uuids:
             selection["uuids"] = repr(sorted(self.uuids))
         has_upcasts = any(each.history.upcast for each in model.events.classes)
-        is_repeatable = bool(self.revision or self.decode) or not has_upcasts
-        if self.commit is None and self.decode is None:
-            return Reading(selection, self.revision or "", is_repeatable=is_repeatable)
-        code = f"{model.revision} {self._code_digest if model.track_code else ''}"
-        return Reading(selection, code, is_repeatable=is_repeatable, picks_entries=self.commit is not None)
+        code = self.revision or ""
+        if self.commit or self.decode:
+            code = f"{model.revision} {self._code_digest if model.track_code else ''}"
+        return Reading(
+            selection,
+            code,
+            is_repeatable=bool(self.revision or self.decode) or not has_upcasts,
+            # A log that storage format 1 began has no selection, so only its commits show other spellings.
+            picks_entries=bool(self.commit or self.uuids),
+            spells_uuids=True,
+        )
 
     @asynccontextmanager
     async def connect(self, model: AggregateType[Any]) -> AsyncIterator[Source]:

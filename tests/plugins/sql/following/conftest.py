@@ -2,12 +2,15 @@ import json
 import sqlite3
 from contextlib import closing
 
+import msgspec
 import psycopg
 import pytest
 
 from tests.accounts import accounts_with, balances, plane_on
 from tests.servers.postgres import execute, fresh_database
 from tests.sources.lists import NO_POLLS
+from wowquery.sources.checkpoint import SourceCheckpoint
+from wowquery.stores.roles import Write
 from wowquery.testing import memory_plane
 from wowquery_sql import TableSource
 
@@ -126,3 +129,19 @@ def following(*models, query=NO_POLLS):
 
 async def sums(plane):
     return await balances(plane, plane.model)
+
+
+def log_of(plane):
+    [repository] = plane.container.repositories()
+    return repository.log
+
+
+async def as_format_1(plane):
+    head = await log_of(plane).head()
+    [progress] = SourceCheckpoint.of(head.source).readings.values()
+    position = {name: it for name, it in progress.position.items() if name not in ("entry", "count", "made")}
+    write = Write(
+        log_of(plane), head.position, source=(head.source, msgspec.json.encode({"position": position}))
+    )
+    [repository] = plane.container.repositories()
+    assert await repository.store.logs.write([write], "test")

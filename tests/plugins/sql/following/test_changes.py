@@ -8,13 +8,12 @@ import msgspec
 import pytest
 
 from tests.accounts import Account, Deposited, accounts_with, evolve
-from tests.plugins.sql.following.conftest import sums
+from tests.plugins.sql.following.conftest import as_format_1, log_of, sums
 from tests.sources.lists import held
 from wowquery import AggregateType, Caller, FormerNames, ModelError, NotCaughtUp, event
 from wowquery.sources.checkpoint import SourceCheckpoint
 from wowquery.sources.readings import READINGS_KEPT
 from wowquery.sources.reimport import Reimporter, would_be_read_again, would_stop
-from wowquery.stores.roles import Write
 from wowquery_sql import TableSource
 
 pytestmark = pytest.mark.usefixtures("no_notice")
@@ -28,24 +27,8 @@ def by_msgspec(name, body):
     return msgspec.json.decode(body, type=Deposited)
 
 
-def log_of(plane):
-    [repository] = plane.container.repositories()
-    return repository.log
-
-
 async def owned_by(plane, owner):
     return await plane.api.of(Caller(tenant="(0)", owner=owner)).strong().snapshots(plane.model).count()
-
-
-async def as_format_1(plane):
-    head = await log_of(plane).head()
-    [progress] = SourceCheckpoint.of(head.source).readings.values()
-    position = {name: it for name, it in progress.position.items() if name not in ("entry", "count")}
-    write = Write(
-        log_of(plane), head.position, source=(head.source, msgspec.json.encode({"position": position}))
-    )
-    [repository] = plane.container.repositories()
-    assert await repository.store.logs.write([write], "test")
 
 
 async def test_the_follower_that_started_last_decides_the_columns(events, release):

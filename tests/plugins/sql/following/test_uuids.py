@@ -1,0 +1,159 @@
+"""UUIDs in a followed table, in each way that a column may spell them."""
+
+import asyncio
+from contextlib import aclosing
+from dataclasses import dataclass
+from hashlib import md5
+from typing import Annotated
+from uuid import UUID
+
+import pytest
+
+from tests.accounts import balances
+from tests.plugins.sql.following.conftest import as_format_1, following, sums
+from tests.sources.lists import QUICK_POLLS, held
+from wowquery import AggregateType, Caller, F, InvalidQuery, Ref
+
+pytestmark = pytest.mark.usefixtures("no_notice")
+
+ID, OTHER, TENANT, OWNER, KIND = (UUID(f"{digit}be0c1de-0000-4000-8000-00000000000f") for digit in range(5))
+SPELLINGS = {
+    "hyphens": str,
+    "hex": lambda it: it.hex,
+    "upper": lambda it: str(it).upper(),
+    "braces": lambda it: f"{{{it}}}".upper(),
+    "bytes": lambda it: it.bytes,
+}
+SCOPE = {"tenant": "org", "owner": "holder"}
+
+
+def add(events, spell, id=ID, version=1, **columns):
+    row = {"org": TENANT, "holder": OWNER, "kind": KIND} | columns
+    events.add(spell(id), version, **{name: spell(it) for name, it in row.items()})
+
+
+async def check_that_every_read_finds_it(events, spell):
+    add(events, spell)
+    add(events, spell, version=2)
+    add(events, spell, OTHER, holder=OTHER)
+    add(events, spell, KIND, kind=OTHER)
+    async with events.follow(where={"kind": KIND}, **SCOPE) as plane:
+        for given in (lambda it: it, str, SPELLINGS["hex"], SPELLINGS["braces"]):
+            reader = plane.api.of(Caller(tenant=given(TENANT), owner=given(OWNER))).strong()
+            rows, id = reader.snapshots(events.model), given(ID)
+            assert (await rows.get(id)).version == await reader.events(events.model).count() == 2
+            assert len(await rows.history(id)) == 2
+            assert await rows.get(given(OTHER)) is None
+            rows = plane.api.trusted().snapshots(events.model)
+            for where in (F.id(id), F.aggregate_id == id, F.aggregate_id.in_([id, "x"])):
+                assert await rows.count(where) == 1
+            assert await rows.count(F.owner_id != given(OWNER)) == 1
+            assert await rows.count(F.tenant_id == given(TENANT)) == 2
+        assert (await plane.load(events.model, ID, tenant=TENANT)).version == 2
+        assert await plane.erase(events.model, ID, tenant=TENANT)
+        assert await plane.erase_tenant(TENANT) == 1
+        assert await balances(plane, events.model) == {}
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
+async def test_a_uuid_is_found_however_sqlite_spells_it(table, spelling):
+    await check_that_every_read_finds_it(table, SPELLINGS[spelling])
+
+
+@pytest.mark.parametrize(("type", "spelling"), [("uuid", "hex"), ("text", "upper"), ("bytea", "bytes")])
+async def test_a_uuid_is_found_however_postgresql_spells_it(postgres_events, type, spelling):
+    for name in ("aggregate_id", "org", "holder", "kind"):
+        postgres_events.run(f"ALTER TABLE events ALTER {name} TYPE {type} USING NULL")
+    await check_that_every_read_finds_it(postgres_events, SPELLINGS[spelling])
+
+
+async def test_text_stays_as_it_is_and_each_spelling_keeps_its_own_aggregate(table):
+    ids = {md5(b"a").hexdigest(): 1, ID.hex: 2, str(ID): 3, OTHER.hex.title(): 4}
+    for id, amount in ids.items():
+        table.add(id, 1, amount)
+    async with table.follow() as plane:
+        assert await balances(plane, table.model) == ids
+        rows = plane.api.trusted().snapshots(table.model)
+        assert {id: (await rows.get(id)).state.balance for id in ids} == ids
+        assert {id: (await plane.load(table.model, id)).state.balance for id in ids} == ids
+
+
+async def test_columns_that_are_named_as_uuids_have_one_spelling(table):
+    for version, spell in enumerate(SPELLINGS.values(), 1):
+        add(table, spell, version=version)
+    async with table.follow(uuids=["aggregate_id", "org"], tenant="org") as plane:
+        assert await held(plane, table.model) == {(str(TENANT), str(ID)): 5}
+        assert await plane.api.of(Caller(tenant=TENANT.hex)).snapshots(table.model).get(ID.hex)
+
+
+async def test_a_live_query_sees_the_first_row_in_a_spelling_that_was_not_known(table):
+    async with table.follow(QUICK_POLLS, **SCOPE) as plane:
+        rows = plane.api.of(Caller(tenant=TENANT)).snapshots(table.model)
+        async with aclosing(rows.watch({"kind": "count", "filter": F.id(ID)})) as answers, asyncio.timeout(5):
+            assert (await anext(answers))["count"] == 0
+            add(table, SPELLINGS["hex"])
+            assert (await anext(answers))["count"] == 1
+
+
+async def test_a_process_that_only_reads_knows_the_spellings_after_the_rows_have_gone(table, release):
+    add(table, SPELLINGS["hex"])
+    async with release(table, **SCOPE) as plane:
+        await sums(plane)
+    table.run("DELETE FROM events")
+    async with release(table, follow=False, **SCOPE) as plane:
+        assert await plane.api.of(Caller(tenant=TENANT)).stale().snapshots(plane.model).get(ID)
+
+
+@pytest.mark.parametrize("is_format_1", [False, True])
+async def test_naming_uuids_later_splits_no_aggregate_and_keeps_erasures(table, release, is_format_1):
+    for id in (ID, OTHER):
+        table.add(id.hex, 1)
+    async with release(table, follow=False) as old:
+        assert await old.erase(old.model, OTHER.hex)
+        if is_format_1:
+            await as_format_1(old)
+    table.add(ID.hex, 2)
+    async with release(table, uuids=["aggregate_id"]) as new:
+        assert await sums(new) == {str(ID): 2}
+
+
+async def test_a_log_of_format_1_keeps_its_ids_and_finds_them_by_a_uuid_too(table, release):
+    table.add(ID.hex, 1)
+    async with release(table, follow=False) as old:
+        await sums(old)
+        await as_format_1(old)
+    async with release(table) as new:
+        assert await sums(new) == {ID.hex: 1}
+        assert await new.load(new.model, ID)
+
+
+@dataclass(frozen=True)
+class Card:
+    account_id: Annotated[UUID, Ref("bank.account")]
+    text_id: Annotated[str, Ref("bank.account")]
+
+
+cards = AggregateType("bank.card", state=Card, events=[Card], evolve=lambda _, it: it)
+
+
+@pytest.mark.parametrize(
+    ("keywords", "tenant", "works", "refused"),
+    [
+        ({}, TENANT.hex, "text", {"account": "spells in another way.*uuids="}),
+        ({"uuids": ["aggregate_id"]}, TENANT, None, {"account": "spell their tenants differently"}),
+        ({"uuids": ["aggregate_id", "org"]}, TENANT, "account", {}),
+    ],
+)
+async def test_a_reference_finds_its_target_or_says_what_to_declare(table, keywords, tenant, works, refused):
+    add(table, SPELLINGS["hex"])
+    table.follow(tenant="org", **keywords)
+    async with following(table.model, cards) as plane:
+        await plane.append(cards, "c", [Card(ID, ID.hex)], tenant=tenant)
+        rows = plane.api.of(Caller(tenant=tenant)).strong().snapshots(cards)
+        for name, message in refused.items():
+            for read in (rows.get("c", include=[name]), rows.count(F.refs[name].state.balance == 1)):
+                with pytest.raises(InvalidQuery, match=message):
+                    await read
+        if works:
+            assert await rows.count(F.refs[works].state.balance == 1) == 1
+            assert (await rows.get("c", include=[works])).refs[works].state.balance == 1
