@@ -8,16 +8,11 @@ from eventsourcing.domain import Aggregate, event
 
 
 class Dog(Aggregate):
-    name: str
-    branch: str
-    tricks: list[str]
-    fees: Decimal
-
     @event("Registered")
     def __init__(self, name: str, branch: str) -> None:
         self.name = name
         self.branch = branch
-        self.tricks = []
+        self.tricks: list[str] = []
         self.fees = Decimal(0)
 
     @event("Trained")

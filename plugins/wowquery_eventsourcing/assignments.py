@@ -14,6 +14,7 @@ from wowquery_eventsourcing.introspection import handlers_of
 from wowquery_eventsourcing.syntax import definition_of
 
 _CONSTRUCTORS = ("__init__", "__post_init__")
+_EVENT_METHODS = ("apply", "mutate")
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,9 @@ def _methods(owner: type) -> Iterator[Method]:
     for name, member in vars(owner).items():
         if isinstance(member, type) and hasattr(member, "mutate"):
             for event_class in application_classes(member):
-                for function in _functions(vars(event_class).get("apply")):
+                for function in (
+                    it for each in _EVENT_METHODS for it in _functions(vars(event_class).get(each))
+                ):
                     yield from _method(function, event_class, position=1)
         elif name in _CONSTRUCTORS or not name.startswith("__"):
             for function in _functions(member):

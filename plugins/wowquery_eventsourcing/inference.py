@@ -140,14 +140,21 @@ class AttributeTypes:
             if not isinstance(holder, type) or holder is Any:
                 return Any
             return _class_annotation(holder, node.attr) or _library_attribute(holder, node.attr)
-        parameters = signature_of(method.function).parameters
-        if node.id not in parameters:
-            return Any
-        if node.id == next(iter(parameters)):
-            return method.owner
-        if parameters[node.id].kind.name.startswith("VAR_"):
-            return Any
-        return resolve(parameters[node.id].annotation, method.owner)
+        return self._local(node.id, method)
+
+    def _local(self, name: str, method: Method) -> Any:
+        """A variable's type: that of what is assigned to it, or else of the parameter with its name."""
+        values = [
+            node.value
+            for node in ast.walk(method.definition)
+            if isinstance(node, ast.Assign) and any(getattr(it, "id", None) == name for it in node.targets)
+        ]
+        if values and (name, method) not in self._entered:
+            self._entered.append((name, method))
+            found = _join([self._type(each, method) for each in values])
+            self._entered.pop()
+            return found if not _is_vague(found) else _join([found, _parameter(name, method)])
+        return _parameter(name, method)
 
     def _call(self, call: ast.Call, method: Method) -> Any:
         called = resolve_name(method.function, call.func)
@@ -179,16 +186,34 @@ class AttributeTypes:
 
     def _reads_secret(self, tree: ast.AST, method: Method, seen: set[str]) -> bool:
         """Whether code reads a sensitive value. A local variable may hold anything that its method reads."""
-        code = method.function.__code__
-        local = {*code.co_varnames, *code.co_cellvars} - set(signature_of(method.function).parameters)
+        local = {
+            it.id
+            for it in ast.walk(method.definition)
+            if isinstance(it, ast.Name) and isinstance(it.ctx, ast.Store)
+        }
         if any(isinstance(node, ast.Name) and node.id in local for node in ast.walk(tree)):
             tree = method.definition
         return any(
             self._is_secret(name, seen)
             if (name := attribute_name(node, method))
-            else _is_sensitive(self._variable(node, method))
+            else _is_sensitive(
+                _parameter(node.id, method) if isinstance(node, ast.Name) else self._variable(node, method)
+            )
             for node in _variables(tree)
         )
+
+
+def _parameter(name: str, method: Method) -> Any:
+    parameters = signature_of(method.function).parameters
+    if name not in parameters or parameters[name].kind.name.startswith("VAR_"):
+        return Any
+    if name == next(iter(parameters)):
+        return method.owner
+    return resolve(parameters[name].annotation, method.owner)
+
+
+def _is_vague(annotation: Any) -> bool:
+    return annotation in (list, set, dict, tuple, NoneType)
 
 
 def _variables(tree: ast.AST) -> Iterator[ast.Name | ast.Attribute]:

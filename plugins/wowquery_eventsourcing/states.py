@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import fields, is_dataclass, replace
-from inspect import Signature
+from inspect import Signature, getattr_static
 from typing import Any
 
 from eventsourcing.domain import BaseAggregate
@@ -43,12 +43,17 @@ def infer_state(aggregate_class: type, /, **types: Any) -> type:
         infer_state(Dog, weight=Decimal, phone=Annotated[str, Sensitive()], password=None)
     """
     attributes = AttributeTypes(aggregate_class)
-    properties = {name: (getter, owner) for name, getter, owner in _properties(aggregate_class)}
-    declared = {name: it for name, it in _declared_types(aggregate_class).items() if it is not Any}
+    properties = {
+        name: (getter, owner)
+        for owner in application_classes(aggregate_class)
+        for name, getter in _properties(owner, _undecorated)
+    }
+    annotated = _declared_types(aggregate_class, _undecorated)
+    declared = {name: it for name, it in annotated.items() if it is not Any}
     own = dir(BaseAggregate) if issubclass(aggregate_class, BaseAggregate) else ()
     names = [name for name in attributes.names() if is_public(name) and name not in own]
     guessed = {}
-    for name in dict.fromkeys([*_declared_types(aggregate_class), *names]):
+    for name in dict.fromkeys([*annotated, *names]):
         if name in declared or name in types:
             continue
         if name in properties:
@@ -57,7 +62,7 @@ def infer_state(aggregate_class: type, /, **types: Any) -> type:
             declared[name] = attributes.of_attribute(name)
         else:
             guessed[name] = attributes.of_attribute(name)
-    _check_left_out(aggregate_class, types, [*declared, *properties, *names])
+    _check_left_out(aggregate_class, types, [*annotated, *names])
     kept = {name: it for name, it in (declared | types).items() if it is not None}
     return _state_class(aggregate_class, kept, guessed)
 
@@ -86,21 +91,24 @@ def state_reader(state_class: type, codec: Codec[Any]) -> Callable[[Any], Any]:
     return read
 
 
-def _properties(aggregate_class: type) -> Iterator[tuple[str, Any, type]]:
-    """The name, the getter and the defining class of each public property, those of bases first."""
-    for owner in application_classes(aggregate_class):
-        for name, member in vars(owner).items():
-            if isinstance(member, property) and member.fget is not None and not name.startswith("_"):
-                yield name, member.fget, owner
+def _undecorated(member: Any) -> Any:
+    """The property behind a member, if `@event` is written above its setter's own decorator."""
+    return getattr_static(member, "decorated_property", None) or member
 
 
-def _declared_types(aggregate_class: type) -> dict[str, Any]:
+def _properties(owner: type, unwrap: Callable[[Any], Any]) -> Iterator[tuple[str, Any]]:
+    """The name and the getter of each public property that a class itself defines."""
+    for name, member in vars(owner).items():
+        if isinstance(found := unwrap(member), property) and found.fget and not name.startswith("_"):
+            yield name, found.fget
+
+
+def _declared_types(aggregate_class: type, unwrap: Callable[[Any], Any] = lambda it: it) -> dict[str, Any]:
     """The types of a class's annotated attributes and of its properties."""
     found: dict[str, Any] = {}
-    properties = list(_properties(aggregate_class))
     for owner in application_classes(aggregate_class):
         found.update(annotated_attributes(owner))
-        for name, getter in ((name, getter) for name, getter, cls in properties if cls is owner):
+        for name, getter in _properties(owner, unwrap):
             written = signature_of(getter).return_annotation
             if written is not Signature.empty or name not in found:
                 found[name] = resolve(written, owner)

@@ -116,6 +116,28 @@ class Hidden(Aggregate):
         return self._name
 
 
+class Converting(Aggregate):
+    def __init__(self, name: str, price: str, tags: list[str] | None = None):
+        price = Decimal(price)
+        if tags is None:
+            tags = []
+        self._name, self.price, self.tags, self.origin = name, price, tags, self.id
+
+    @property
+    def name(self):
+        return self._name
+
+    @event("Renamed")
+    @name.setter
+    def name(self, name: str):
+        self._name = name
+
+    class Closed(Aggregate.Event):
+        def mutate(self, aggregate):
+            aggregate.is_closed = True
+            return super().mutate(aggregate)
+
+
 def types_of(state):
     return {each.name: each.type for each in fields(state)}
 
@@ -162,6 +184,7 @@ async def test_the_state_is_the_repositorys_and_can_be_queried():
         ),
         (Dispatching, optional(id=UUID, name=str)),
         (Untyped, optional(name=Any, total=Any, items=list)),
+        (Converting, optional(name=str, price=Decimal, tags=list[str], origin=UUID, is_closed=bool)),
         (Hidden, optional(name=str, password=str)),
         (Order, optional(shop=str, buyer=str, notes=list[str], phone=str, total=Decimal, status=Status)),
     ],

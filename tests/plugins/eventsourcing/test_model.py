@@ -21,6 +21,9 @@ class Bare(Aggregate):
         self.size = size
 
 
+class Empty(Aggregate): ...
+
+
 class Odd(Aggregate):
     KINDS: ClassVar[int] = 2
     line: Line
@@ -49,6 +52,19 @@ async def test_a_state_may_be_a_pydantic_model_with_fields_that_come_later():
     shop = Shop()
     shop.place("x", "ann", "2")
     assert (await first(follow(shop, Order, name="shop.order", state=Summary))).state == Summary(total=2)
+
+
+async def test_keys_that_their_declared_type_refuses_come_back_as_text():
+    @dataclass
+    class Sizes:
+        size: dict
+
+    app, bare = Application(), Bare({})
+    app.save(bare)
+    model = follow(app, Bare, name="app.bare", state=Sizes)
+    assert model.state_codec.encode(Sizes({1: 2, bare.id: 3}), lenient=True).copy == Sizes(
+        {"1": 2, str(bare.id): 3}
+    )
 
 
 async def test_a_field_that_the_aggregate_lacks_is_named():
@@ -86,7 +102,7 @@ async def test_bodies_hold_unannotated_fields_and_those_of_the_classes_given():
 @pytest.mark.parametrize(
     ("arguments", "keywords", "message"),
     [
-        ((Shop(), Aggregate), {}, "Aggregate has no public attributes or properties: pass state="),
+        ((Shop(), Empty), {}, "Empty has no public attributes or properties: pass state="),
         ((Shop(), Odd), {}, r"^Odd\.line: its type cannot be stored: pass state=[^;]*$"),
         ((Shop, Order), {}, "app: give an instance"),
         ((Shop(), Line), {}, "aggregate_class: give a subclass"),
