@@ -20,6 +20,7 @@ PUBLIC_MODULES = [
     "wowquery_eventsourcing",
     "wowquery_mongo",
     "wowquery_sql",
+    "wowquery_temporal",
 ]
 
 

@@ -218,7 +218,7 @@ class UnknownQuery(NotFound):
 class Rejected(WowError):
     """Raised when a workflow's run is closed, by a signal or by a named query that was asked with `reject`.
 
-    `run_status` is `completed` or `failed`.
+    `run_status` is `completed` or `failed`, or for a run in Temporal any other way in which it can end.
     """
 
     code, status = "wow.query.rejected", 409

@@ -49,11 +49,13 @@ class KnownRuns:
             "CloseTime": SortedList(),
         }
 
-    async def catch_up(self) -> None:
-        """Read what any process has added to the imported log."""
+    async def catch_up(self) -> bool:
+        """Read what any process has added to the imported log, and say whether there was anything."""
+        before = self._position
         while commits := await self._imported(self._position):
             for commit, self._position in commits:
                 self._apply(commit)
+        return self._position != before
 
     def changes(self, listed: Iterable[Run], gone: Collection[str]) -> list[Commit]:
         """The commits that bring the rows up to the `listed` runs, and remove those whose runs are `gone`."""

@@ -114,6 +114,9 @@ class RunListing:
         """As `Source.read`. Between passes it asks nothing, and repeats how the last one ended."""
         async with self._lock:
             self._move_to(after)
+            # A reimport drops the rows while the position stays at the start.
+            if after is None and await self._known.catch_up():
+                self._start_again()
             if not self._entries and time.monotonic() >= self._due_at:
                 await self._go_on()
             if self._failure is not None:
@@ -157,9 +160,12 @@ class RunListing:
         if position is not None and position["since"] is not None:
             self._since = max(self._since or EPOCH, datetime.fromisoformat(position["since"]))
         elif position is None or self._since is not None:
-            # A reimport has begun.
-            self._since, self._due_at = None, 0.0
-            self._steps.clear()
+            self._start_again()
+
+    def _start_again(self) -> None:
+        """Have the next pass list every run, as a reimport has begun."""
+        self._entries, self._outcome, self._since, self._due_at = [], None, None, 0.0
+        self._steps.clear()
 
     async def _go_on(self) -> None:
         """Take steps until one gives entries, or the pass ends or fails."""

@@ -192,8 +192,8 @@ class NamedQueryCall(msgspec.Struct):
         except QueryTimeout:
             raise QueryTimeout(
                 f"{model.queries.label(self.name[:100])} got no answer from {model.engine} in "
-                f"{self.access.budget.timeout.total_seconds():g}s: check that a worker is running, or raise "
-                f"{self.access.setting('timeout')}"
+                f"{self.access.budget.timeout.total_seconds():g}s: check that a worker is running and that "
+                f"the run's own code does not fail, or raise {self.access.setting('timeout')}"
             ) from None
         return _reply_or_raise(outcome)
 

@@ -17,7 +17,8 @@ from wowquery.repository.in_flight import InFlightCalls
 
 FORWARDED: Final = Receipt(0, 0)
 """The receipt of a start or a signal that an engine has stored. No log of ours has it."""
-_NO_ONE = UNSET, NOBODY
+_ABSENT = {"owner": (UNSET, NOBODY), "space": (UNSET, NOBODY), "request_id": (None,), "operator": (None,)}
+"""For each identifier that a commit may have: the values that say that it has none."""
 
 
 class EngineRuns:
@@ -89,15 +90,11 @@ class EngineRuns:
         if commit.tenant is UNSET and self._fixed_tenant is None and "tenant" in self._model.scope:
             raise self._model.missing_tenant_error(InvalidCommit)
         tenant, id = aggregate_key(self._model, self._fixed_tenant, commit.id, commit.tenant)
-        given: dict[str, Any] = {
-            **{it: getattr(commit, it) for it in ("owner", "space") if getattr(commit, it) not in _NO_ONE},
-            **{
-                it: getattr(commit, it)
-                for it in ("request_id", "operator")
-                if getattr(commit, it) is not None
-            },
+        texts: dict[str, Any] = {
+            keyword: identifier(value, keyword)
+            for keyword, absent in _ABSENT.items()
+            if (value := getattr(commit, keyword)) not in absent
         }
-        texts: dict[str, Any] = {keyword: identifier(value, keyword) for keyword, value in given.items()}
         return Commit(id, (), tenant=tenant, **texts)
 
     def _refusal(self, keyword: str) -> InvalidCommit:

@@ -15,6 +15,7 @@ from temporalio.common import SearchAttributeKey, SearchAttributePair, TypedSear
 from tests.plugins.temporal.runs import Shop, delete, eventually, keywords, orders_of, plane_of
 from tests.plugins.temporal.shop import Parcel
 from wowquery import F, InvalidQuery, NotCaughtUp, Projection, Rejected, Sensitive
+from wowquery_temporal import listing
 
 
 @dataclass(frozen=True)
@@ -184,6 +185,31 @@ class TestListing:
             [row] = await plane.api.trusted(tenant=acme.id("north")).snapshots(model).list()
             assert row.state.attributes.Tenant == acme.tenant
             assert await plane.api.trusted(tenant=acme.tenant).snapshots(model).count() == 0
+
+    async def test_the_counts_find_a_start_and_a_close_that_showed_too_late(self, acme, monkeypatch):
+        class AnHourAhead(datetime):
+            @classmethod
+            def now(cls, zone):
+                return datetime.now(zone) + timedelta(hours=1)
+
+        await acme.start("closed")
+        monkeypatch.setattr(listing, "datetime", AnHourAhead)
+        async with Shop(acme.client, acme.tenant) as shop:
+            await eventually(shop.listed, {"closed": "running"})
+            await acme.start("both")
+            for name in "closed", "both":
+                await acme.handle(name).terminate()
+            await eventually(shop.listed, {"closed": "terminated", "both": "terminated"})
+
+    async def test_a_rebuild_lists_the_runs_again_but_not_those_of_an_erased_tenant(self, acme):
+        everyone = acme.plane.api.trusted()
+        await acme.start("kept")
+        await acme.start("erased", tenant=acme.id("other"))
+        await eventually(lambda: everyone.snapshots(acme.model).count(F.aggregate_id == acme.id("erased")), 1)
+        assert await acme.plane.erase_tenant(acme.id("other")) == 1
+        # To report its progress, it also reads the source while the old rows are still there.
+        await acme.plane.rebuild(acme.model, reread=True, on_progress=lambda *_: None)
+        assert (await acme.listed(by=everyone)).keys() & {"kept", "erased"} == {"kept"}
 
     async def test_a_projection_of_runs_is_fed_and_is_never_strong(self, acme):
         await acme.start("o")
