@@ -1,7 +1,7 @@
 """How other programs write a UUID: with or without hyphens, in either case, in braces, or as bytes."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import product
 from typing import Final, TypeAlias
 from uuid import UUID
@@ -40,29 +40,35 @@ class UuidSpellings:
     def __init__(self) -> None:
         self.by_role: SpellingsByRole = {}
 
-    def of(self, role: str, texts: Iterable[str]) -> list[str]:
+    def of(self, role: str, texts: Sequence[str]) -> Sequence[str]:
         """The identifiers under which the log may hold a reader's. Each that was given comes first.
 
         An id is always looked for as it was given too. A tenant, owner or space is not, as an index could not
         then give their rows in order.
         """
-        spellings, found = self.by_role.get(role), []
+        if len(texts) == 1 and self._is_as_given(role, texts[0]):
+            return texts
+        found: list[str] = []
         for text in texts:
-            if not spellings or (own := spelling_of(text)) is None or spellings == (own,):
-                found.append(text)
-                continue
-            uuid = UUID(text)
-            others = [_spelled(uuid, it) for it in spellings]
-            found += [text, *others] if role == "id" or text in others else others
+            others = self.by_role.get(role, ()) if spelling_of(text) else ()
+            others = tuple(_spelled(UUID(text), it) for it in others)
+            found += [text, *others] if role == "id" or text in others or not others else others
         return list(dict.fromkeys(found))
 
     def keys(self, key: tuple[str, str]) -> list[tuple[str, str]]:
         """The tenants and ids under which the log may hold an aggregate, the likeliest first."""
+        if self._is_as_given("tenant", key[0]) and self._is_as_given("id", key[1]):
+            return [key]
         return list(product(self.of("tenant", key[:1]), self.of("id", key[1:])))
 
     def lacks_canonical_ids(self) -> bool:
         """Whether the log has UUIDs for ids, and none as `str(UUID)` writes it."""
         return _CANONICAL not in self.by_role.get("id", (_CANONICAL,))
+
+    def _is_as_given(self, role: str, text: str) -> bool:
+        """A quick test for the usual cases: the log has no UUIDs, or both sides have the canonical form."""
+        spellings = self.by_role.get(role)
+        return not spellings or (spellings == (_CANONICAL,) and len(text) == 36 and text.islower())
 
 
 def spelling_of(identifier: str) -> str | None:

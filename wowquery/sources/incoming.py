@@ -98,8 +98,8 @@ def identifiers_in(incoming: Sequence[IncomingCommit]) -> dict[str, set[str]]:
     return {
         "id": {it.key[1] for it in incoming},
         "tenant": {it.key[0] for it in incoming},
-        "owner": {str(it.commit.owner) for it in incoming},
-        "space": {str(it.commit.space) for it in incoming},
+        "owner": {str(it.commit.owner) for it in incoming if it.commit.owner},
+        "space": {str(it.commit.space) for it in incoming if it.commit.space},
     }
 
 

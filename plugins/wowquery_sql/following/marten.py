@@ -52,12 +52,11 @@ def marten(
         "mt_events",
         schema=schema,
         position="seq_id",
-        commit=lambda row: None,
-        computed={name: sql.format(**tables) for name, sql in _COMPUTED.items()},
         sequence=qualified(schema, "mt_events_sequence"),
         linger=_LINGER,
     )
-    return EventStoreSource(table, commit, wanted or "", scope)
+    computed = {name: sql.format(**tables) for name, sql in _COMPUTED.items()}
+    return EventStoreSource(table, commit, wanted or "", scope, computed)
 
 
 def _commits(wanted: str | None, names: EventNames, scope: Scope, row: TableRow) -> list[Commit[Any]] | None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import AbstractAsyncContextManager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, TypeAlias, TypedDict
 
@@ -38,6 +38,7 @@ class EventStoreSource:
     streams: str
     """Says which streams are the model's."""
     scope: Mapping[str, Any]
+    computed: Mapping[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if str(self.table.url).startswith("sqlite"):
@@ -60,7 +61,7 @@ class EventStoreSource:
     def connect(self, model: AggregateType[Any]) -> AbstractAsyncContextManager[Source]:
         """Connect for one plane, which calls this as it opens."""
         commit = partial(self.commit, EventNames(model), self._scope_of)
-        return replace(self.table, commit=commit).connect(model)
+        return replace(self.table, commit=commit, computed=self.computed).connect(model)
 
     def _scope_of(self, row: TableRow) -> dict[str, Any]:
         return {name: function(row) for name, function in self.scope.items()}

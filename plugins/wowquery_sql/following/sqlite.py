@@ -36,7 +36,7 @@ _KINDS: dict[ColumnKind, str] = {
 }
 """The declared types of each kind of column. Any other may hold numbers."""
 _NUMBERING = (
-    "ALTER TABLE {table} ADD COLUMN {name} INTEGER; UPDATE {table} SET {name} = rowid; "
+    "ALTER TABLE {table} ADD COLUMN {name} INTEGER; UPDATE {table} SET {name} = {number}; "
     "CREATE UNIQUE INDEX {index} ON {table} ({name}); CREATE TRIGGER {index} AFTER INSERT ON {table} BEGIN "
     "UPDATE {table} SET {name} = (SELECT coalesce(max({name}), 0) + 1 FROM {table}) WHERE {name} IS NULL; END"
 )
@@ -62,6 +62,8 @@ class SqliteSourceDatabase:
         self._worker = Worker("wowquery-table-source")
         self.gaps = self.counter = self
         self._schema, self._table = schema or "main", table
+        self._key_without_rowid: Sequence[str] = ()
+        """The primary key of a `WITHOUT ROWID` table, as of the last `layout`."""
         events = sa.table(table, sa.column(column), schema=schema)
         spans = sa.func.json_each(operand(0, sa.Text())).table_valued("value")
         low, high = (sa.func.json_extract(spans.c.value, f"$[{end}]") for end in (0, 1))
@@ -95,6 +97,8 @@ class SqliteSourceDatabase:
             Column(name, type, _kind_of(type), is_own := has_own_numbers and bool(in_key), is_own)
             for name, type, in_key in declared
         ]
+        key = await self.fetch("SELECT name FROM pragma_index_info(?) ORDER BY seqno", [self._table])
+        self._key_without_rowid = [quote(name) for (name,) in key]
         is_view = "SELECT 1 FROM sqlite_master WHERE type = 'view' AND name = ? COLLATE NOCASE"
         relation = "view" if await self.fetch(is_view, [self._table]) else "table"
         return TableLayout(quote(self._table), relation, columns, keys, ignores_case=True)
@@ -102,7 +106,12 @@ class SqliteSourceDatabase:
     def numbering(self, layout: TableLayout, name: str) -> str:
         """SQLite cannot add a primary key to a table, so a trigger numbers the rows."""
         index = self.dialect.identifier_preparer.quote(f"{self._table}_{name}")
-        return _NUMBERING.format(table=layout.name, name=name, index=index)
+        number = "rowid"
+        if key := self._key_without_rowid:
+            numbered = f"SELECT {', '.join(key)}, row_number() OVER (ORDER BY {', '.join(key)}) AS {name}"
+            same = " AND ".join(f"numbered.{it} = {layout.name}.{it}" for it in key)
+            number = f"numbered.{name} FROM ({numbered} FROM {layout.name}) AS numbered WHERE {same}"
+        return _NUMBERING.format(table=layout.name, name=name, index=index, number=number)
 
     async def aclose(self) -> None:
         await self._worker.stop()

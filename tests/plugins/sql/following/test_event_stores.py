@@ -197,6 +197,15 @@ async def test_code_that_has_a_new_class_reads_the_events_that_were_set_aside(ur
         assert (await plane.api.trusted().strong().snapshots(new).get(A)).state.placed_at.year == 2025
 
 
+async def test_a_marten_with_a_sequence_for_each_tenant_is_refused(url):
+    store = Marten(url, conjoined=True)
+    execute(url, "ALTER TABLE mt_events DROP CONSTRAINT mt_events_pkey, ADD PRIMARY KEY (tenant_id, seq_id)")
+    for tenant in "xy":
+        store.append(A, tenant=tenant, seq_id=1)
+    with pytest.raises(ModelError, match="'seq_id' is the same in several rows"):
+        await following(accounts_with(source=marten(url))).open()
+
+
 async def test_marten_s_binary_events_are_set_aside_and_a_caching_sequence_is_refused(url):
     store = Marten(url)
     execute(url, "ALTER TABLE mt_events ADD COLUMN bdata bytea")

@@ -53,8 +53,8 @@ def block(text):
 
 
 def test_the_recipe_follows_a_django_model(events, tmp_path):
-    url = make_url(events.url)
-    database = {"ENGINE": f"django.db.backends.{url.drivername}", "NAME": url.database}
+    url, engine = make_url(events.url), "sqlite3" if events.is_sqlite else "postgresql"
+    database = {"ENGINE": f"django.db.backends.{engine}", "NAME": url.database}
     database |= {
         "USER": url.username,
         "PASSWORD": url.password,

@@ -42,7 +42,20 @@ async def test_a_table_with_no_usable_order_is_refused_with_the_reason(events, p
 
 
 async def test_the_statement_in_the_refusal_gives_the_table_an_order(events):
-    create(events, "position int", ("a", 1, 1), ("b", 1, 1), ("a", 2, 2))
+    create(events, "position int")
+    await check_the_statement_in_the_refusal(events)
+
+
+async def test_the_statement_also_suits_a_table_without_rowid(table):
+    table.run(
+        f"CREATE TABLE log ({COLUMNS}, position int, PRIMARY KEY (aggregate_id, version)) WITHOUT ROWID"
+    )
+    await check_the_statement_in_the_refusal(table)
+
+
+async def check_the_statement_in_the_refusal(events):
+    for row in ("a", 1, 1), ("b", 1, 1), ("a", 2, 2):
+        add(events, *row)
     with pytest.raises(ModelError) as caught:
         await events.follow(table="log").open()
     statement, column = re.search('`(.*)` and give position="(.*)"', str(caught.value)).groups()
@@ -89,6 +102,25 @@ async def test_distinct_positions_need_no_unique_index_and_a_row_that_breaks_the
             await balances(plane, events.model)
         events.run("UPDATE log SET position = 4 WHERE aggregate_id = 'b'")
         assert await balances(plane, events.model) == {"a": 3, "b": 1}
+
+
+async def test_a_long_table_is_searched_for_repeats_at_intervals(table, monkeypatch):
+    clock = [0.0]
+
+    def monotonic():
+        clock[0] += 1
+        return clock[0]
+
+    monkeypatch.setattr("wowquery_sql.following.order._ALWAYS_COUNTED", 1)
+    monkeypatch.setattr("wowquery_sql.following.order.monotonic", monotonic)
+    create(table, "position int", ("a", 1, 1), ("a", 2, 2))
+    async with table.follow(table="log") as plane:
+        await balances(plane, table.model)
+        add(table, "b", 1, 1)
+        clock[0] += 20
+        for _ in range(2):
+            with pytest.raises(NotCaughtUp, match="is the same in several rows"):
+                await balances(plane, table.model)
 
 
 async def test_text_among_the_positions_of_sqlite_stops_the_follower(table):
