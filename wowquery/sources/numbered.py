@@ -14,10 +14,7 @@ from datetime import timedelta
 from hashlib import blake2b
 from typing import Final, Generic, NamedTuple, Protocol, TypedDict, TypeVar, runtime_checkable
 
-from msgspec import UNSET
-
 from wowquery.errors import ModelError, NotCaughtUp, StorageUnavailable
-from wowquery.model.commits import Commit
 from wowquery.model.schema.keys import MAX_INTEGER, MIN_INTEGER
 from wowquery.model.source import EntryCommits, Position, SourceEntry, SourceReplaced, commits_in
 from wowquery.sources.errors import SourceTruncated
@@ -59,8 +56,7 @@ class NumberedLog(Protocol[E]):
         A plain `Commit` gets its version from the follower, and a list is for an entry of several aggregates.
 
         The same entries may be given again. `run` is a random id of one pass through the log from its start.
-        Drop whatever you cache about the log when it changes: the log may have been replaced, or a commit
-        without a version may have come late.
+        Drop whatever you cache about the log when it changes, since the log may have been replaced.
         """
 
     def number(self, entry: E) -> int:
@@ -90,6 +86,17 @@ class Gap(NamedTuple):
     """The time, in epoch seconds, up to which it stays open even if no writer is left."""
     writers: Sequence[str] | None = None
     """The transactions that were writing at some time after it was first seen."""
+
+
+class NumbersRead(NamedTuple):
+    """All the numbers up to `last`, but for those in the ranges `gaps`, which are still open."""
+
+    last: int
+    gaps: Sequence[tuple[int, int]]
+
+    def has(self, number: int) -> bool:
+        """Whether the entry with this number, if there is one, has been read."""
+        return number <= self.last and not _is_in(self.gaps, number)
 
 
 class GapLookup(Protocol):
@@ -201,9 +208,6 @@ class NumberedSource(Generic[E]):
         entries = [*late, *new][:limit]
         # Before the marks, which may go by what the log has read of the entries.
         commits = await self._log.commits(entries, at["run"]) if entries else ()
-        if any(_has_no_version(it) for given in commits[: len(late)] for it in commits_in(given)):
-            # It changes the middle of a history, which a process that does not read it may have cached.
-            at = {**at, "run": _new_run()}
         positions: list[_NumberedPosition] = []
         for entry in late:
             number = self._log.number(entry)
@@ -244,13 +248,15 @@ class NumberedSource(Generic[E]):
     def has_passed(self, position: Position, entry: Position) -> bool:
         """Whether a follower at `position` has read the entry that came with the position `entry`."""
         try:
-            return self.has_read(position, entry.get("entry", entry["last"]))
+            number = entry.get("entry", entry["last"])
+            return number <= position["last"] and not _is_in(position["gaps"], number)
         except (AttributeError, KeyError, TypeError):
             raise SourceReplaced(_OF_ANOTHER_KIND) from None
 
-    def has_read(self, position: Position, number: int) -> bool:
-        """Whether a follower at `position` has read the entry with a number, if there is one."""
-        return number <= position["last"] and not _is_in(position["gaps"], number)
+    def numbers_read(self, position: Position | None) -> NumbersRead:
+        """The numbers of the entries that a follower at `position` has read."""
+        at = _parse(position)
+        return NumbersRead(at["last"], [(gap.low, gap.high) for gap in at["gaps"]])
 
     async def verify(self, position: Position) -> None:
         """Raise what `read` would if the position is not one of this log's."""
@@ -392,8 +398,9 @@ def digest_of(identity: bytes) -> str:
 def _parse(position: Position | None) -> _NumberedPosition:
     """A stored position in today's form, or for `None` the one at the start."""
     if position is None:
+        run = secrets.token_hex(4)
         return _NumberedPosition(
-            run=_new_run(), first="", era="", last=0, mark="", gaps=[], entry=0, count=0, made=0
+            run=run, first="", era="", last=0, mark="", gaps=[], entry=0, count=0, made=0
         )
     try:
         run, first, restart_id, last, digest = (
@@ -416,19 +423,11 @@ def _parse(position: Position | None) -> _NumberedPosition:
         raise SourceReplaced(_OF_ANOTHER_KIND) from None
 
 
-def _new_run() -> str:
-    return secrets.token_hex(4)
-
-
-def _has_no_version(commit: Commit) -> bool:
-    return getattr(commit, "version", UNSET) is UNSET
-
-
 def _count_plus_one(at: _NumberedPosition) -> int | None:
     return None if at["count"] is None else at["count"] + 1
 
 
-def _is_in(gaps: Sequence[Gap], number: int) -> bool:
+def _is_in(gaps: Sequence[Gap | tuple[int, int]], number: int) -> bool:
     """Whether a number is in one of the gaps, which are plain lists in a position that was stored."""
     return any(gap[0] <= number <= gap[1] for gap in gaps)
 

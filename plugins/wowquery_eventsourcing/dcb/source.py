@@ -1,5 +1,6 @@
 """Reads a DCB application's log as a model's source."""
 
+import asyncio
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -13,7 +14,8 @@ from wowquery import AggregateType, Commit
 from wowquery.model.schema.keys import MAX_INTEGER
 from wowquery.model.source import EntryCommits, Position, SourceEntry
 from wowquery.model.versions.code_digest import code_digest
-from wowquery.spi.source import NumberedSource, Reading
+from wowquery.sources.numbered import NumbersRead
+from wowquery.spi.source import GapLookup, NumberedSource, Reading
 from wowquery_eventsourcing.dcb.commits import DcbCommits
 from wowquery_eventsourcing.dcb.streams import IdFinder, Streams
 from wowquery_eventsourcing.reader import StoreReader
@@ -39,25 +41,33 @@ class DcbSource(ApplicationSource):
         return code_digest([names, self.finder.ids, *self.scope_functions, *self.code])
 
     def _numbered(self, reader: StoreReader[Any]) -> NumberedSource[Any]:
-        def new_commits() -> DcbCommits:
-            streams = Streams(reader.recorder, self.finder)
+        def new_commits(is_known: Callable[[int], bool]) -> DcbCommits:
+            streams = Streams(reader.recorder, self.finder, is_known)
             return DcbCommits(streams, self._new_builder(streams))
 
-        log = _DcbLog(reader, new_commits)
-        return (
-            _WithTenants(log, reader.gaps)
-            if self.scope_functions.tenant
-            else NumberedSource(log, reader.gaps)
+        return _DcbNumberedSource(
+            _DcbLog(reader, new_commits), reader.gaps, bool(self.scope_functions.tenant)
         )
 
 
 class _DcbLog:
     """The application's events as the log that `NumberedSource` reads."""
 
-    def __init__(self, reader: StoreReader[DCBRecorder], new_commits: Callable[[], DcbCommits]) -> None:
+    def __init__(
+        self, reader: StoreReader[DCBRecorder], new_commits: Callable[[Callable[[int], bool]], DcbCommits]
+    ) -> None:
         self._reader = reader
-        self._new_commits = new_commits
-        self._commits, self._run = new_commits(), ""
+        self._new_commits = partial(new_commits, self._is_known)
+        self._commits, self._run = self._new_commits(), ""
+        self._imported = NumbersRead(0, ())
+        self._given: set[int] = set()
+        """The positions that were read since `resume`."""
+
+    def resume(self, imported: NumbersRead, is_stale: bool) -> None:
+        """Note what was imported before the next read, and forget the aggregates if they are stale."""
+        self._imported, self._given = imported, set()
+        if is_stale:
+            self._run = ""
 
     async def entries(self, low: int, high: int, limit: int) -> Sequence[DCBSequencedEvent]:
         await self._reader.check_gaps()
@@ -67,13 +77,15 @@ class _DcbLog:
         return await self._reader.call(_head, self._reader.recorder)
 
     async def commits(self, entries: Sequence[DCBSequencedEvent], run: str) -> Sequence[EntryCommits]:
-        if run != self._run:
+        first = entries[0].position
+        if run != self._run or (first < self._imported.last and not self._is_known(first)):
             self._commits, self._run = self._new_commits(), run
+        self._given.update(entry.position for entry in entries)
         commits = self._commits
         return await self._reader.call(lambda: [commits.of(entry) for entry in entries])
 
-    async def as_late(self, commit: Commit, position: int, is_imported: Callable[[int], bool]) -> Commit:
-        return await self._reader.call(self._commits.as_late, commit, position, is_imported)
+    async def as_late(self, commit: Commit, position: int, imported: NumbersRead) -> Commit:
+        return await self._reader.call(self._commits.as_late, commit, position, imported.has)
 
     def number(self, entry: DCBSequencedEvent) -> int:
         return entry.position
@@ -81,19 +93,39 @@ class _DcbLog:
     def identity(self, entry: DCBSequencedEvent) -> bytes:
         return msgspec.msgpack.encode((entry.event.type, entry.event.tags, entry.event.data))
 
+    def _is_known(self, position: int) -> bool:
+        return position in self._given or self._imported.has(position)
 
-class _WithTenants(NumberedSource[DCBSequencedEvent]):
-    """The source of a model with a `tenant` function, whose result an event that commits late may change."""
+
+class _DcbNumberedSource(NumberedSource[DCBSequencedEvent]):
+    """Keeps scopes right when an event commits late.
+
+    A scope follows from all of an aggregate's events so far, and a late one goes into the middle of those.
+    """
 
     _log: _DcbLog
 
+    def __init__(self, log: _DcbLog, gaps: GapLookup | None, has_tenants: bool) -> None:
+        super().__init__(log, gaps)
+        self._has_tenants = has_tenants
+        self._lock = asyncio.Lock()
+        self._gaps_left: Sequence[tuple[int, int]] | None = ()
+        """The gaps that were open after the last read, or `None` if that failed."""
+
     async def read(self, after: Position | None, limit: int) -> Sequence[SourceEntry]:
-        entries = list(await super().read(after, limit))
-        for index, (given, position) in enumerate(entries):
-            if isinstance(given, list) and self.is_late(position, ()):
-                number, is_imported = self.number(position), partial(self.has_read, position)
-                entries[index] = [await self._log.as_late(it, number, is_imported) for it in given], position
-        return entries
+        async with self._lock:
+            imported, left, self._gaps_left = self.numbers_read(after), self._gaps_left, None
+            # Another process may have imported an event that the aggregates in memory were made without.
+            self._log.resume(imported, left is None or (bool(left) and left != imported.gaps))
+            entries = [await self._with_tenants(*each) for each in await super().read(after, limit)]
+            self._gaps_left = (self.numbers_read(entries[-1][1]) if entries else imported).gaps
+            return entries
+
+    async def _with_tenants(self, given: EntryCommits, position: Position) -> SourceEntry:
+        if self._has_tenants and isinstance(given, list) and self.is_late(position, ()):
+            number, imported = self.number(position), self.numbers_read(position)
+            given = [await self._log.as_late(commit, number, imported) for commit in given]
+        return given, position
 
 
 def _read(recorder: DCBRecorder, low: int, high: int, limit: int) -> list[DCBSequencedEvent]:

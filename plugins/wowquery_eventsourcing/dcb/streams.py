@@ -65,10 +65,14 @@ class Streams:
 
     It remembers each id's latest position for as long as it is given every event. So the log is asked for an
     id's earlier events only after a restart, a gap, or a batch that another process imported.
+
+    Of those it takes only the positions for which `is_known` is true. One that has filled a gap, and that the
+    import has yet to read, must not count until it does.
     """
 
-    def __init__(self, recorder: DCBRecorder, finder: IdFinder) -> None:
+    def __init__(self, recorder: DCBRecorder, finder: IdFinder, is_known: Callable[[int], bool]) -> None:
         self._recorder = recorder
+        self._is_known = is_known
         self._finder = finder
         self._latest: LRUCache[str, int] = LRUCache(_MAX_IDS)
         self._has_all = True
@@ -107,7 +111,8 @@ class Streams:
     def _read(self, id: Identifier, after: int, size: int) -> Iterator[Notification]:
         """Read an id's events from the log, up to the present one."""
         for entry in self._entries(id, after, size):
-            if entry.position <= self._position and str(id) in self._finder.of(entry):
+            is_wanted = entry.position <= self._position and self._is_known(entry.position)
+            if is_wanted and str(id) in self._finder.of(entry):
                 yield in_stream(entry, id)
             if entry.position >= self._position:
                 return

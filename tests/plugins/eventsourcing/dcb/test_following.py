@@ -273,6 +273,26 @@ async def test_on_postgresql_a_late_first_event_changes_the_scope_of_those_after
         assert await plane.api.trusted().snapshots(rosters).count() == 1
 
 
+async def test_on_postgresql_a_move_that_commits_during_an_import_counts_only_once_it_is_read(
+    on_postgresql, monkeypatch
+):
+    college, slow = on_postgresql
+    course, read = college.course(), type(college.recorder).read
+
+    def committing_first(recorder, query=None, **keywords):
+        if query:
+            slow.commit()
+        return read(recorder, query, **keywords)
+
+    async with plane_of(courses := courses_of(college, **SCOPE)) as plane:
+        await rows_of(plane, courses)
+        append(college, course, Course.Moved("south", "bob"), slow)
+        append(college, course, Joined("fast", course))
+        monkeypatch.setattr(type(college.recorder), "read", committing_first)
+        await rows_of(plane, courses)
+        assert await scopes(plane, courses) == {course: ("south", "bob", 3)}
+
+
 async def test_a_restore_is_noticed_and_a_rebuild_mends_the_log(on_postgresql, no_notice):
     college, connection = on_postgresql
     course = college.course()
