@@ -295,10 +295,9 @@ class AggregateRead:
         by_id = Logical("and", (IdIs("id", self._given_key[1]), Deletion("all")))
         now, spellings = self._path.clock(), target.declared_rules.spellings
         planned, context = await self._path.prepare(target, SingleQuery(by_id), access, now, continuing)
-        keys = spellings.keys(self._given_key) if spellings else None
-        if keys:
-            self.key = keys[0]
-        if keys and len(keys) > 1:
+        keys = spellings.keys(self._given_key) if spellings else (self._given_key,)
+        self.key = keys[0]
+        if len(keys) > 1:
             # The log may have other aggregates whose ids are the same UUID.
             self.key = await with_timeout(target, access, lambda: self._with_log.stored_key(self._given_key))
             query = ListQuery(by_id, limit=len(keys))
@@ -310,7 +309,7 @@ class AggregateRead:
         if backing.may_have_set_aside:
             entry = await self._set_aside_entry(target, access)
         records, _ = await self._path.select(target, planned, context)
-        if keys and len(keys) > 1:
+        if len(keys) > 1:
             records = [it for it in records if key_of_record(it) == self.key]
         if entry is None and backing.may_have_set_aside:
             entry = await self._set_aside_entry(target, access)

@@ -10,7 +10,7 @@ SpellingsByRole: TypeAlias = dict[str, tuple[str, ...]]
 """For each of `id`, `tenant`, `owner` and `space`, the names of the spellings that it has had."""
 
 _CANONICAL: Final = "h-"
-_DIGITS: Final = "(?:[0-9a-f]{32}|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})"
+_DIGITS: Final = "(?:[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9a-f]{32})"
 _TEXT: Final = re.compile(rf"{_DIGITS}|\{{{_DIGITS}\}}", re.IGNORECASE | re.ASCII)
 
 
@@ -68,7 +68,7 @@ class UuidSpellings:
     def _is_as_given(self, role: str, text: str) -> bool:
         """A quick test for the usual cases: the log has no UUIDs, or both sides have the canonical form."""
         spellings = self.by_role.get(role)
-        return not spellings or (spellings == (_CANONICAL,) and len(text) == 36 and text.islower())
+        return not spellings or (spellings == (_CANONICAL,) and len(text) == 36 and text == text.lower())
 
 
 def spelling_of(identifier: str) -> str | None:
