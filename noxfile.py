@@ -12,7 +12,9 @@ nox.options.default_venv_backend = "uv|virtualenv"
 
 PYPROJECT = nox.project.load_toml("pyproject.toml")
 # Each worker starts servers of its own, and often waits for them, so there is one more than there are cores.
-PYTEST = "pytest", f"--numprocesses={(os.cpu_count() or 1) + 1}", "--maxprocesses=4", "--dist=loadfile"
+PYTEST = ["pytest", f"--numprocesses={(os.cpu_count() or 1) + 1}", "--maxprocesses=4"]
+# Files are handed out in the order that `tests/conftest.py` gives them.
+PYTEST += "--dist=loadfile", "--no-loadscope-reorder"
 QUICK = "-m", "not server and not slow"
 # They judge timeouts, so no other test runs beside them. MongoDB yields the processor a thousand times in
 # one large write, and beside busy processes that write takes a hundred times as long.
@@ -23,6 +25,8 @@ CORE_LOGIC_TESTS = (
     *("api/test_typing.py", "language/test_typing.py"),
     *("cli/test_import_again.py", "cli/test_import_erased.py"),
     *("changes/test_any_change.py", "planning/aggregation/test_periods.py", "stores/memory/test_contract.py"),
+    *("changes/test_starting.py", "examples/test_key_value_store.py", "stores/memory/test_oracle.py"),
+    *("plugins/eventsourcing/test_killing.py", "testing/test_kit.py"),
 )
 # Enough to take each driver through connecting, writing, reading and failing.
 DRIVER_TESTS = (

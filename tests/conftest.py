@@ -1,5 +1,6 @@
 import os
 import threading
+from collections import Counter
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -15,9 +16,17 @@ settings.load_profile("seeded")
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
+    """Marks the tests that need a server, and puts the files that have most slow tests first.
+
+    The quick files then fill the time in which the last slow ones run.
+    """
     for item in items:
         if "real_server" in item.fixturenames:
             item.add_marker(pytest.mark.server)
+    slow = Counter(
+        it.path for it in items if it.get_closest_marker("server") or it.get_closest_marker("slow")
+    )
+    items.sort(key=lambda item: -slow[item.path])
 
 
 @pytest.fixture(autouse=True)
