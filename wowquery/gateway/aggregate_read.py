@@ -24,6 +24,7 @@ from wowquery.gateway.read_path import (
     require_none_set_aside,
     scope_test,
     set_aside_error,
+    spellings_of,
 )
 from wowquery.gateway.store_calls import query_failed, with_permit, with_timeout
 from wowquery.gateway.targets import QueryTarget, lacks_log
@@ -55,7 +56,6 @@ from wowquery.projections.replay import (
 from wowquery.projections.set_aside import SetAsideEntry
 from wowquery.repository import Repository
 from wowquery.repository.engine_runs import EngineRuns
-from wowquery.stores.values import Checkpoint
 
 T = TypeVar("T")
 
@@ -297,9 +297,10 @@ class AggregateRead:
         planned, context = await self._path.prepare(target, SingleQuery(by_id), access, now, continuing)
         keys = spellings.keys(self._given_key) if spellings else (self._given_key,)
         self.key = keys[0]
-        if len(keys) > 1:
-            # The log may have other aggregates whose ids are the same UUID.
-            self.key = await with_timeout(target, access, lambda: self._with_log.stored_key(self._given_key))
+        if len(keys) > 1 and isinstance(repository := self._repository, Repository):
+            self.key = await with_timeout(target, access, lambda: repository.stored_key(self._given_key))
+        elif len(keys) > 1:
+            # A projection may have rows under several spellings of one UUID.
             query = ListQuery(by_id, limit=len(keys))
             planned, context = await self._path.prepare(target, query, without_limits(access), now, True)
         assert isinstance(planned, RowsPlan)
@@ -309,8 +310,9 @@ class AggregateRead:
         if backing.may_have_set_aside:
             entry = await self._set_aside_entry(target, access)
         records, _ = await self._path.select(target, planned, context)
-        if len(keys) > 1:
-            records = [it for it in records if key_of_record(it) == self.key]
+        if len(keys) > 1 and records:
+            records = sorted(records, key=lambda it: key_of_record(it) != self.key)
+            self.key = key_of_record(records[0])
         if entry is None and backing.may_have_set_aside:
             entry = await self._set_aside_entry(target, access)
         if entry is not None:
@@ -340,11 +342,15 @@ class AggregateRead:
         """Wait for a version. A hidden aggregate takes as long as one that is not there yet."""
         follower = self._repository.snapshots_beside_log
         deadline = asyncio.get_running_loop().time() + self._path.catch_up_seconds
-        seen, record = follower.checkpoint, await self._latest_beside_log()
+
+        def state() -> object:
+            return follower.checkpoint, spellings_of([self._snapshots])
+
+        seen, record = state(), await self._latest_beside_log()
         while record is None or self._version_of(record) < version:
-            if not await _wait_for_change(follower, seen, deadline):
+            if not await _wait_for_change(follower, state, seen, deadline):
                 break
-            seen, record = follower.checkpoint, await self._latest_beside_log(continuing=True)
+            seen, record = state(), await self._latest_beside_log(continuing=True)
         if record is not None and (current := self._version_of(record)) < version:
             raise MinVersionNotReached(
                 f"{self._snapshots.name} {self.key[1]!r} is at version {current}, and did not reach "
@@ -454,12 +460,14 @@ class AggregateRead:
         return self.model.snapshots.stored(record).version
 
 
-async def _wait_for_change(follower: Follower, seen: Checkpoint, deadline: float) -> bool:
-    """Wait until the follower's checkpoint is no longer `seen`. False if the deadline came first."""
+async def _wait_for_change(
+    follower: Follower, state: Callable[[], object], seen: object, deadline: float
+) -> bool:
+    """Wait until the follower announces a `state` other than `seen`. False if the deadline came first."""
     if asyncio.get_running_loop().time() < deadline:
         with suppress(TimeoutError):
             async with asyncio.timeout_at(deadline):
-                await follower.poll.until(lambda: follower.checkpoint != seen)
+                await follower.poll.until(lambda: state() != seen)
                 return True
     return False
 

@@ -335,7 +335,7 @@ def _set_total(answer: Answer, count: int, planned: CountPlan) -> None:
 
 def spellings_of(targets: Sequence[QueryTarget]) -> list[object]:
     """Return how these targets' logs spell UUIDs now. A plan that was made before a change is outdated."""
-    return [(it := each.declared_rules.spellings) and it.by_role for each in targets]
+    return [(it := each.declared_rules.spellings) and it.state for each in targets]
 
 
 def _may_have_set_aside(targets: Sequence[QueryTarget]) -> bool:

@@ -102,6 +102,11 @@ class Projection(AggregateType[S]):
         """The id of the generation of its rows: a digest of its types and code, and of its sources'."""
         return digest_of([super().fingerprint, sorted(each.fingerprint for each in self.sources)])
 
+    @property
+    def own_scope(self) -> list[str]:
+        """Those of `owner` and `space` that it has a function for."""
+        return [role for role, function in (("owner", self._owner), ("space", self._space)) if function]
+
     def with_sources(self, sources: Sequence[AggregateType[Any]]) -> Self:
         """A copy with its sources as they are adjusted to their store, which may mask more fields."""
         model = copy(self)

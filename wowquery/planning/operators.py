@@ -207,9 +207,9 @@ def _lower_identity_test(node: IdIs | IdIn, base: ResolvedField, context: PlanCo
     context.count_values(len(values))
     try:
         given = [identifier(value, "an id", InvalidQuery) for value in values]
-        return identifier_in(resolved, resolved.respelled(given), context)
     except InvalidQuery as error:
         raise PlanFault("value-mismatch", f"an id {error.violations[0].message}", member) from None
+    return identifier_in(resolved, resolved.respelled(given), context)
 
 
 def _lower_search(node: TextSearch, base: ResolvedField, context: PlanContext) -> Condition:

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from wowquery.errors import StorageUnavailable, WowError
 from wowquery.model.projection import Projection
+from wowquery.model.uuids import ProjectionSpellings, UuidSpellings
 from wowquery.projections.follower import Follower
 from wowquery.projections.generations import generations_of
 from wowquery.projections.log_reading import FollowerStopped
@@ -57,6 +58,11 @@ class ProjectionRepository(ModelRepository[S]):
         self._erasure_poll = Poll(f"erasure in {model.name}", self._apply_erasures_left)
         for source in sources:
             source.erasure_steps.append(partial(self._finish_erasures, source))
+
+    @property
+    def spellings(self) -> UuidSpellings | None:
+        sources = [each.spellings for each in self.sources]
+        return ProjectionSpellings(self.model.name, sources, self.model.own_scope) if any(sources) else None
 
     def is_readable(self, follower: Follower) -> bool:
         assert isinstance(follower, ProjectionFollower)

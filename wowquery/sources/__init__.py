@@ -4,6 +4,7 @@
 - `importer` reads the source and writes its commits, a batch at a time.
 - `incoming` checks what the source gives, and `unversioned` gives versions to the commits that have none.
 - `batch_import` decides what each commit of a batch does: add to its aggregate, move it, or nothing.
+- `spellings` finds how the log spells UUIDs, and refuses two spellings of one.
 - `checkpoint` records how far the import is, and `errors` has the reasons for which it stops.
 
 A *reading* is one version of the code that turns a source's entries into commits. When that changes:

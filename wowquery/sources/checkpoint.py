@@ -71,8 +71,8 @@ class SourceCheckpoint(Struct, frozen=True, omit_defaults=True):
     relies_on: tuple[Any, ...] = ()
     """The last round's source positions, until a reimport that nobody requested drops its first commits. The
     source must still hold every entry up to them."""
-    spellings: SpellingsByRole = {}
-    """How the imported commits spell UUIDs, if the source's reading says that they may differ."""
+    spellings: SpellingsByRole | None = None
+    """How the imported commits spell UUIDs. `None` if the code that imported the last did not look."""
 
     @staticmethod
     def of(stored: bytes | None) -> "SourceCheckpoint":

@@ -256,11 +256,16 @@ class SourceFollower:
                 await self._allow_reads(current)
 
     def _note_spellings(self, checkpoint: SourceCheckpoint) -> None:
-        if self.spellings is not None and self.spellings.by_role != checkpoint.spellings:
-            self.spellings.by_role = checkpoint.spellings
-            # A live query may be waiting for an aggregate under another spelling.
+        if self.spellings is None:
+            return
+        # Those of a log that is about to be reimported must not have a query refused while it is planned.
+        found = {} if self._importer.outdated_reason(checkpoint) else checkpoint.spellings or {}
+        if self.spellings.by_role != found:
+            self.spellings.by_role = found
+            # A live query or a `get` may be waiting for an aggregate under another spelling.
             for follower in self._followers:
                 follower.watchers.wake_all()
+                follower.poll.announce()
 
     def _note_checkpoint(self, checkpoint: SourceCheckpoint) -> None:
         """Take the latest checkpoint: block reads if a new import has begun, and clear a mended error."""
@@ -289,7 +294,8 @@ class SourceFollower:
         if self.ready:
             return
         head = await self._log.head()
-        if self._import_id == reached == self._importer.reading.import_id(SourceCheckpoint.of(head.source)):
+        self._note_spellings(checkpoint := SourceCheckpoint.of(head.source))
+        if self._import_id == reached == self._importer.reading.import_id(checkpoint):
             self.ready, self._error, self._is_behind = True, None, False
             self.ready_at = head.position
             for follower in self._followers:

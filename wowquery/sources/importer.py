@@ -17,7 +17,6 @@ from wowquery.log.writer import LogWriter
 from wowquery.model.aggregate import AggregateType
 from wowquery.model.commits import AggregateKey
 from wowquery.model.source import Position, ReportsLag, Rereadable, Source, SourceEntry, SourceReplaced
-from wowquery.model.uuids import with_spellings
 from wowquery.projections.log_reading import (
     BATCH_SIZE,
     FIRST_BATCH_SIZE,
@@ -30,10 +29,11 @@ from wowquery.sources.batch_import import BatchImport, ErasedIds
 from wowquery.sources.checkpoint import ReadingProgress, SourceCheckpoint
 from wowquery.sources.comparison import CommitComparison
 from wowquery.sources.errors import CommitDiffers, ImportFailed, ImportOutdated, call_source, stop_error
-from wowquery.sources.incoming import IncomingCheck, IncomingCommit, identifiers_in
+from wowquery.sources.incoming import IncomingCheck, IncomingCommit
 from wowquery.sources.numbered import NumberedSource
 from wowquery.sources.readings import ImportId, OwnReading, ReadingCoordinator
 from wowquery.sources.reimport import Reimporter
+from wowquery.sources.spellings import SpellingCheck
 from wowquery.sources.unversioned import FollowerVersions
 from wowquery.stores.roles import Write
 
@@ -59,6 +59,7 @@ class SourceImporter:
         self.reimporter = Reimporter(writer, self.reading, self._rereadable)
         self._model = model
         self._check = IncomingCheck(model, tenant, source)
+        self._spellings = SpellingCheck(model.name, writer.log) if self.reading.spells_uuids else None
         self._source = source
         self._log = writer.log
         self._writer = writer
@@ -150,26 +151,32 @@ class SourceImporter:
         """
         reading = self.reading
         entries = (await call_source(self._model.name, self._source.read, own.position, limit))[:limit]
-        if not entries and own.error is None:
+        lacks_spellings = self._spellings and checkpoint.spellings is None and checkpoint.positions
+        if not (entries or own.error is not None or lacks_spellings):
             return 0, 0
         incoming = self._check.commits(entries)
         if reading.picks_entries:
             await self._require_same_counts(checkpoint, entries)
         keys = {key for it in incoming for key in (it.key, it.former_key)}
         after = reading.progress_after(own, entries)
+        spellings = await self._spellings.prepare(checkpoint, incoming) if self._spellings else None
 
         async def fill(batch: WriteBatch) -> bool:
             now = SourceCheckpoint.of(batch.source_checkpoint)
             is_next = now.round == checkpoint.round and self.outdated_reason(now) is None
             if not (is_next and reading.id == id and now.readings.get(id) == checkpoint.readings.get(id)):
                 return False
-            if reading.spells_uuids:
-                now = replace(now, spellings=with_spellings(now.spellings, identifiers_in(incoming)))
+            if now.spellings != checkpoint.spellings:
+                return False
+            now = replace(now, spellings=spellings)
             try:
                 batch.source_checkpoint = reading.with_own_progress(now, after).encoded()
             except DecodeFailed as error:
                 raise ImportFailed(str(error)) from error
             await self._add_to(batch, now, incoming, keys)
+            if self._spellings:
+                # Last, so that new code which spells UUIDs in another way has the source reimported.
+                self._spellings.check(incoming)
             return True
 
         batch, was_next = await self._writer.write_batch(keys, (), fill)

@@ -93,16 +93,6 @@ class IncomingCheck:
         return None
 
 
-def identifiers_in(incoming: Sequence[IncomingCommit]) -> dict[str, set[str]]:
-    """The ids, tenants, owners and spaces that commits have, by those roles."""
-    return {
-        "id": {it.key[1] for it in incoming},
-        "tenant": {it.key[0] for it in incoming},
-        "owner": {str(it.commit.owner) for it in incoming if it.commit.owner},
-        "space": {str(it.commit.space) for it in incoming if it.commit.space},
-    }
-
-
 def entry_number(request_id: str | None) -> int | None:
     """The number of the entry that a commit was imported from, if its request id holds one."""
     number = (request_id or "").removeprefix(_ENTRY)

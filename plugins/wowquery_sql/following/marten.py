@@ -35,7 +35,12 @@ _COMPUTED = {
 
 
 def marten(
-    url: str | URL, stream_type: str | None = None, *, schema: str = "public", **scope: Unpack[ScopeFunctions]
+    url: str | URL,
+    stream_type: str | None = None,
+    *,
+    schema: str = "public",
+    uuids: bool = True,
+    **scope: Unpack[ScopeFunctions],
 ) -> EventStoreSource:
     """A source of streams in Marten's `mt_events`, to give to `AggregateType` as `source`.
 
@@ -56,7 +61,7 @@ def marten(
         linger=_LINGER,
     )
     computed = {name: sql.format(**tables) for name, sql in _COMPUTED.items()}
-    return EventStoreSource(table, commit, wanted or "", scope, computed)
+    return EventStoreSource(table, commit, wanted or "", scope, computed, uuids)
 
 
 def _commits(wanted: str | None, names: EventNames, scope: Scope, row: TableRow) -> list[Commit[Any]] | None:

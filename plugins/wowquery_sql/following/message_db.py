@@ -13,7 +13,12 @@ from wowquery_sql.following.table_source import TableSource
 
 
 def message_db(
-    url: str | URL, category: str, *, schema: str = "message_store", **scope: Unpack[ScopeFunctions]
+    url: str | URL,
+    category: str,
+    *,
+    schema: str = "message_store",
+    uuids: bool = True,
+    **scope: Unpack[ScopeFunctions],
 ) -> EventStoreSource:
     """A source of the streams of one category in Message DB, to give to `AggregateType` as `source`.
 
@@ -26,7 +31,7 @@ def message_db(
             f'{category!r} is no category: give what comes before the first "-" of a stream\'s name'
         )
     table = TableSource(url, "messages", schema=schema, position="global_position")
-    return EventStoreSource(table, partial(_commit, category), category, scope)
+    return EventStoreSource(table, partial(_commit, category), category, scope, uuids=uuids)
 
 
 def _commit(category: str, names: EventNames, scope: Scope, row: TableRow) -> Commit[Any] | None:

@@ -39,10 +39,14 @@ class EventStoreSource:
     """Says which streams are the model's."""
     scope: Mapping[str, Any]
     computed: Mapping[str, str] = field(default_factory=dict)
+    uuids: bool = True
+    """Whether text that spells a UUID is taken for it."""
 
     def __post_init__(self) -> None:
         if str(self.table.url).startswith("sqlite"):
             raise ModelError(f"the source {self.table.table}: url must be postgresql://")
+        if not isinstance(self.uuids, bool):
+            raise ModelError(f"the source {self.table.table}: uuids must be True or False")
         for name, function in self.scope.items():
             if name not in ScopeFunctions.__annotations__:
                 raise ModelError(f"the source {self.table.table} has no keyword {name}")
@@ -56,7 +60,7 @@ class EventStoreSource:
         code = (
             f"{model.revision} {self._code_digest if model.track_code else ''} {EventNames(model).summary()}"
         )
-        return Reading({"streams": self.streams}, code, picks_entries=True, spells_uuids=True)
+        return Reading({"streams": self.streams}, code, picks_entries=True, spells_uuids=self.uuids)
 
     def connect(self, model: AggregateType[Any]) -> AbstractAsyncContextManager[Source]:
         """Connect for one plane, which calls this as it opens."""

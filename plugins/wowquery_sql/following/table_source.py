@@ -8,7 +8,7 @@ from contextlib import aclosing, asynccontextmanager
 from dataclasses import KW_ONLY, dataclass, field, fields
 from datetime import timedelta
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 from uuid import UUID
 
 from sqlalchemy import URL
@@ -76,8 +76,8 @@ class TableSource:
     """The table's schema."""
     where: Mapping[str, str | int | UUID] = field(default_factory=dict)
     """The values, by column, of the rows that are this model's."""
-    uuids: Collection[str] = ()
-    """The columns whose values are read as `UUID`s, however they are spelled."""
+    uuids: Collection[str] | Literal[False] = ()
+    """The columns to read as `UUID`s, however they are spelled. `False` takes no text for a UUID."""
     computed: Mapping[str, str] = field(default_factory=dict)
     """More values for `commit` to find in a row, by name: each is an SQL expression, such as a subquery."""
     sequence: str | None = None
@@ -118,7 +118,7 @@ class TableSource:
             is_repeatable=bool(self.revision or self.decode) or not has_upcasts,
             # A log that storage format 1 began has no selection, so only its commits show other spellings.
             picks_entries=bool(self.commit or self.uuids),
-            spells_uuids=True,
+            spells_uuids=self.uuids is not False,
         )
 
     @asynccontextmanager
@@ -133,7 +133,7 @@ class TableSource:
             columns=self._columns,
             computed=self.computed,
             where=self.where,
-            uuids=self.uuids,
+            uuids=self.uuids or (),
         )
         async with aclosing(self._database()) as database:
             table = EventTable(selection, database, commits)
@@ -151,7 +151,10 @@ class TableSource:
             all(type(it) in (str, int, UUID) for it in self.where.values()),
             "where takes text, whole numbers and UUIDs",
         )
-        yield isinstance(self.uuids, list | tuple | set | frozenset), "uuids must be a list of columns"
+        yield (
+            self.uuids is False or isinstance(self.uuids, list | tuple | set | frozenset),
+            "uuids must be a list of columns, or False",
+        )
         yield not (self.revision and self.decode), "decode gets no revision: give decode or revision"
         yield not (self.sequence and self._scheme == "sqlite"), "url must be postgresql:// to have a sequence"
         if self.commit is None:

@@ -9,10 +9,10 @@ from uuid import UUID
 
 import pytest
 
-from tests.accounts import balances
+from tests.accounts import Deposited, balances
 from tests.plugins.sql.following.conftest import as_format_1, following, sums
 from tests.sources.lists import QUICK_POLLS, held
-from wowquery import AggregateType, Caller, F, InvalidQuery, Ref
+from wowquery import AggregateType, Caller, F, InvalidQuery, NotCaughtUp, Projection, Ref
 
 pytestmark = pytest.mark.usefixtures("no_notice")
 
@@ -67,8 +67,8 @@ async def test_a_uuid_is_found_however_postgresql_spells_it(postgres_events, typ
     await check_that_every_read_finds_it(postgres_events, SPELLINGS[spelling])
 
 
-async def test_text_stays_as_it_is_and_each_spelling_keeps_its_own_aggregate(table):
-    ids = {md5(b"a").hexdigest(): 1, ID.hex: 2, str(ID): 3, OTHER.hex.title(): 4}
+async def test_text_stays_as_it_is_in_a_column_with_several_spellings(table):
+    ids = {md5(b"a").hexdigest(): 1, ID.hex: 2, str(KIND): 3, OTHER.hex.title(): 4}
     for id, amount in ids.items():
         table.add(id, 1, amount)
     async with table.follow() as plane:
@@ -76,6 +76,113 @@ async def test_text_stays_as_it_is_and_each_spelling_keeps_its_own_aggregate(tab
         rows = plane.api.trusted().snapshots(table.model)
         assert {id: (await rows.get(id)).state.balance for id in ids} == ids
         assert {id: (await plane.load(table.model, id)).state.balance for id in ids} == ids
+
+
+@pytest.mark.parametrize("column", ["id", "org", "holder"])
+async def test_a_second_spelling_of_one_uuid_stops_the_follower(table, release, column):
+    for spell in (SPELLINGS["hex"], str):
+        row = {"id": f"a{spell(ID)}", "org": "t", "holder": "u"} | {column: spell(ID)}
+        table.add(row.pop("id"), 1, **row)
+        async with release(table, version=None, **SCOPE) as plane:
+            if spell is str:
+                with pytest.raises(NotCaughtUp, match=f"'{ID.hex}' and '{ID}' spell the same UUID.*uuids="):
+                    await sums(plane)
+            else:
+                await sums(plane)
+
+
+async def test_an_erased_aggregate_does_not_come_back_in_another_spelling(table, release):
+    table.add(ID.hex, 1)
+    async with release(table, version=None) as plane:
+        assert await plane.erase(plane.model, ID)
+        table.add(ID.hex.title(), 2)
+        with pytest.raises(NotCaughtUp, match="spell the same UUID"):
+            await sums(plane)
+    async with release(table, version=None, uuids=["aggregate_id"]) as plane:
+        assert await sums(plane) == {}
+
+
+async def test_tenants_that_spell_one_uuid_never_see_each_other(table, release):
+    tenants = {"a": TENANT.hex, "b": str(TENANT)}
+    for id, tenant in tenants.items():
+        table.add(id, 1, org=tenant)
+
+    async def check(plane):
+        for id, tenant in tenants.items():
+            rows = plane.api.of(Caller(tenant=tenant)).stale().snapshots(plane.model)
+            assert [it.aggregate_id for it in await rows.list()] == [id]
+
+    async with release(table, tenant="org", uuids=False) as plane:
+        await sums(plane)
+        await check(plane)
+    async with release(table, tenant="org") as plane:
+        with pytest.raises(NotCaughtUp, match=r"tenants .* spell the same UUID.*--reread.*uuids=False"):
+            await sums(plane)
+        await check(plane)
+
+
+async def test_spellings_are_found_in_a_log_whose_rows_have_gone(table, release):
+    table.add(ID.hex, 1, org=TENANT.hex)
+    async with release(table, tenant="org", follow=False) as old:
+        await sums(old)
+        await as_format_1(old)
+    table.add("kept", 1, org=str(OTHER))
+    async with release(table, tenant="org", uuids=False) as plane:
+        await sums(plane)
+    table.run("DELETE FROM events WHERE position = 1")
+    async with release(table, tenant="org") as plane:
+        assert await plane.api.of(Caller(tenant=TENANT)).snapshots(plane.model).get(ID)
+
+
+async def test_a_read_that_waits_for_a_version_finds_the_first_row_of_a_spelling(table):
+    async with table.follow(QUICK_POLLS) as plane, asyncio.timeout(5):
+        await balances(plane, table.model)
+        table.add(ID.hex, 1)
+        assert await plane.api.trusted().snapshots(table.model).get(ID, min_version=1)
+
+
+@dataclass(frozen=True)
+class Total:
+    holder: str
+
+
+def totals_of(*sources, **keywords):
+    return Projection(
+        "bank.total",
+        state=Total,
+        sources=sources,
+        key=lambda _, source: [source.aggregate_id, OTHER, OTHER.hex],
+        evolve=lambda total, event, source: Total(source.owner_id or ""),
+        **keywords,
+    )
+
+
+async def test_a_projection_is_found_by_a_uuid_in_any_spelling(table):
+    add(table, SPELLINGS["hex"])
+    table.follow(tenant="org")
+    async with following(table.model, totals := totals_of(table.model)) as plane:
+        for tenant in (TENANT, TENANT.hex, SPELLINGS["braces"](TENANT)):
+            rows = plane.api.of(Caller(tenant=tenant)).strong().snapshots(totals)
+            assert (await rows.get(ID)).aggregate_id == ID.hex
+            assert await rows.count(F.id(ID)) == 1
+            for id in (str(OTHER), OTHER.hex):
+                assert (await rows.get(id)).aggregate_id == id
+        assert await plane.api.of(Caller(tenant=OTHER)).snapshots(totals).count() == 0
+
+
+async def test_a_projection_refuses_a_scope_that_it_may_hold_in_another_spelling(table):
+    add(table, SPELLINGS["hex"])
+    table.follow(**SCOPE)
+    totals = totals_of(table.model, owner=lambda it: it.holder)
+    async with following(table.model, totals) as plane:
+        rows = plane.api.of(Caller(tenant=TENANT, owner=OWNER.hex)).strong().snapshots(totals)
+        assert await rows.count() == 3
+        with pytest.raises(InvalidQuery, match=r"may hold this owner in another spelling.*uuids="):
+            await plane.api.of(Caller(tenant=TENANT, owner=OWNER)).snapshots(totals).count()
+    own = AggregateType("bank.cash", state=Total, events=[Deposited], evolve=lambda *_: Total(""))
+    async with following(table.model, own, totals := totals_of(table.model, own)) as plane:
+        with pytest.raises(InvalidQuery, match="may hold this tenant in another spelling"):
+            await plane.api.of(Caller(tenant=TENANT)).strong().snapshots(totals).count()
 
 
 async def test_columns_that_are_named_as_uuids_have_one_spelling(table):
