@@ -113,6 +113,21 @@ async def test_entries_that_commit_in_any_order_give_the_states_of_their_numbers
         assert await events.count() == sum(map(len, rows.values()))
 
 
+@pytest.mark.parametrize("planes", ["memory", "sqlite"], indirect=True)
+async def test_a_late_entry_leaves_its_aggregate_in_the_tenant_of_the_last(planes):
+    def moved(amount, tenant):
+        return Rescoped("a", [Deposited(amount)], former_tenant="x", tenant=tenant)
+
+    rows = {1: paid("a", 1, tenant="x"), 4: moved(4, "y")}
+    old, new = Table(rows).model, Table(rows, code="second").model
+    async with planes(old) as plane:
+        for late, total in (({}, 5), ({2: paid("a", 2, tenant="x")}, 7), ({3: moved(3, "z")}, 10)):
+            rows |= late
+            assert await held(plane, old) == {("y", "a"): total}
+        async with planes(new) as other:
+            assert await held(other, new) == await held(plane, old) == {("y", "a"): 10}
+
+
 @dataclass(frozen=True)
 class Total:
     amounts: tuple[int, ...]

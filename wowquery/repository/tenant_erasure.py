@@ -66,9 +66,7 @@ class TenantEraser:
         tenant = identifier(given, "tenant")
         async with self._in_flight.call():
             behind = [(each.model.name, await each.import_before_erasure()) for each in self._repositories]
-            respelled = (it.spellings.of("tenant", [tenant]) for it in self._repositories if it.spellings)
-            names = sorted({tenant}.union(*respelled))
-            begun = [(each, name, await each.begin(name)) for name in names for each in self._erasers]
+            begun = [(each, *it) for each in self._erasers for it in (await each.begin(tenant)).items()]
             await take_every_step([partial(each.finish, name, positions) for each, name, positions in begun])
             for name, error in behind:
                 if error is not None:
@@ -109,11 +107,21 @@ class _StoreEraser:
         self.poll.start()
         self.poll.wake()
 
-    async def begin(self, tenant: str) -> Positions:
-        """Store a pending erasure of all that the tenant has now, in the place of any earlier one."""
+    async def begin(self, tenant: str) -> PendingErasures:
+        """Store a pending erasure of all that the tenant has now, in the place of any earlier one.
+
+        Each other spelling of a UUID gets one too, in those logs alone whose sources spell tenants so.
+        """
         positions = {name: head.position for name, head in (await all_heads(self.store.logs)).items()}
-        await change_pending(self.store.logs, lambda pending: {**pending, tenant: positions})
-        return positions
+        begun = {tenant: positions}
+        earlier = await read_pending(self.store.logs)
+        for name, each in self._declared.items():
+            for other in (
+                each.spellings.of("tenant", [tenant]) if each.spellings and name in positions else ()
+            ):
+                begun.setdefault(other, dict(earlier.get(other, {})))[name] = positions[name]
+        await change_pending(self.store.logs, lambda pending: {**pending, **begun})
+        return begun
 
     async def finish(self, tenant: str, positions: Positions) -> None:
         """Carry out a pending erasure, and remove it. A log that fails holds up no other."""

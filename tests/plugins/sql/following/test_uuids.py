@@ -157,6 +157,16 @@ def totals_of(*sources, **keywords):
     )
 
 
+async def test_erasing_a_tenant_leaves_another_spelling_in_a_model_that_follows_nothing(table):
+    add(table, SPELLINGS["hex"])
+    table.follow(tenant="org")
+    async with following(table.model, cards) as plane:
+        await plane.append(cards, "c", [Card(ID, "")], tenant=TENANT.hex)
+        assert await plane.erase_tenant(TENANT) == 1
+        assert await balances(plane, table.model) == {}
+        assert await plane.load(cards, "c", tenant=TENANT.hex)
+
+
 async def test_a_projection_is_found_by_a_uuid_in_any_spelling(table):
     add(table, SPELLINGS["hex"])
     table.follow(tenant="org")
