@@ -1,7 +1,7 @@
 """Lets wowquery follow an application that is written with the `eventsourcing` library.
 
-- `model` has `follow`, which makes an aggregate type from its `parts`.
-- `dcb` makes those for an application with dynamic consistency boundaries, and is imported only for one.
+- `model` has `follow`, which makes an aggregate type.
+- `dcb` makes its parts for an application with dynamic consistency boundaries, and is imported only for one.
 - `states` derives the state type from the application's class, and `introspection` the event types. Both read
   `annotations`. Where there are none, `inference` tells the types from the `assignments` in the source.
 - `source` reads the notification log. `classifiers` tells which streams are the model's,

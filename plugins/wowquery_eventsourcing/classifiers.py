@@ -4,11 +4,12 @@ An application's log has the events of all its aggregates. A *stream* is the eve
 and a *topic* is the library's name for a class, such as `shop.orders:Order`.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Collection
 from typing import Any, NamedTuple, Protocol
 
 from eventsourcing.domain import CanInitAggregate, MetaAggregate
-from eventsourcing.persistence import Mapper, StoredEvent
+from eventsourcing.persistence import StoredEvent
 from eventsourcing.utils import resolve_topic
 
 from wowquery import DecodeFailed
@@ -36,12 +37,26 @@ class StreamClassifier(Protocol):
         """Whether a stream is the model's if its kind names this class."""
 
 
-class AggregateClassifier:
-    """Recognises a subclass of the library's `Aggregate`, whose first event names its class."""
+class SubclassClassifier(ABC):
+    """Recognises a class and its subclasses, where a stream's first event names the class that it makes."""
 
-    def __init__(self, mapper: Mapper[Any], aggregate_class: type) -> None:
+    def __init__(self, mapper: Any, aggregate_class: type) -> None:
         self._mapper = mapper
         self._class = aggregate_class
+
+    @abstractmethod
+    def classify(self, first: StoredEvent) -> StreamKind:
+        """Classify the stream that begins with this event."""
+
+    def owns(self, cls: type) -> bool:
+        return issubclass(cls, self._class)
+
+    def _names_ours(self, topic: str) -> bool:
+        return _names_one_of(self, topic, list(with_subclasses(self._class)))
+
+
+class AggregateClassifier(SubclassClassifier):
+    """Recognises a subclass of the library's `Aggregate`."""
 
     def classify(self, first: StoredEvent) -> StreamKind:
         """Classify a stream. Another class's event is not decoded if its topic tells, as that might fail."""
@@ -63,12 +78,6 @@ class AggregateClassifier:
                 raise
         return StreamKind(kind, self._names_ours(kind))
 
-    def owns(self, cls: type) -> bool:
-        return issubclass(cls, self._class)
-
-    def _names_ours(self, topic: str) -> bool:
-        return names_one_of(self, topic, list(with_subclasses(self._class)))
-
 
 class FirstEventClassifier:
     """Recognises any other class, whose streams begin with one of its event classes."""
@@ -77,7 +86,7 @@ class FirstEventClassifier:
         self._classes = tuple(classes)
 
     def classify(self, first: StoredEvent) -> StreamKind:
-        return StreamKind(first.topic, names_one_of(self, first.topic, self._classes))
+        return StreamKind(first.topic, _names_one_of(self, first.topic, self._classes))
 
     def owns(self, cls: type) -> bool:
         return issubclass(cls, self._classes)
@@ -118,7 +127,7 @@ def resolve_or_none(topic: str) -> Any:
         return None
 
 
-def names_one_of(classifier: StreamClassifier, topic: str, classes: Collection[type]) -> bool:
+def _names_one_of(classifier: StreamClassifier, topic: str, classes: Collection[type]) -> bool:
     """Whether a topic names one of the model's classes.
 
     One that cannot be resolved counts if it has the name of one: it may be under a former module, and then

@@ -19,7 +19,7 @@ from wowquery.model.value_errors import redacted
 from wowquery.projections.spilling_lru import SpillingLru
 from wowquery_eventsourcing.classifiers import StreamClassifier, creates_aggregate, event_kind
 from wowquery_eventsourcing.codec import UnscopedEvent, decode_event, salvage_fields
-from wowquery_eventsourcing.fold import LiveAggregate, Projector, step_of
+from wowquery_eventsourcing.fold import LiveAggregate, Projector, read_from, step_of
 
 _MAX_STREAMS = 100_000
 
@@ -37,7 +37,7 @@ class ScopeFunctions(NamedTuple):
         for keyword, function in zip(self._fields, self, strict=True):
             try:
                 if function is not None:
-                    scope[keyword] = function(aggregate)
+                    scope[keyword] = read_from(aggregate, function)
             except Exception as error:
                 raise InvalidCommit(
                     f"the function given as {keyword} raised {type(error).__name__}"

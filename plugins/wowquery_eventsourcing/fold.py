@@ -4,12 +4,14 @@ import pickle
 from collections.abc import Callable, Iterable, Sequence
 from copy import deepcopy
 from functools import partial, singledispatch
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from wowquery import InvalidCommit
 from wowquery.model.fold import Folded
 from wowquery.model.value_errors import redacted
 from wowquery_eventsourcing.left_folds import is_left_fold
+
+T = TypeVar("T")
 
 Projector: TypeAlias = Callable[[Any, Iterable[Any]], Any]
 """The library's `projector_func`: it takes an aggregate or `None`, and events, and returns the aggregate."""
@@ -73,6 +75,20 @@ def _project(
     return LiveAggregate(before.aggregate, True)
 
 
+def read_from(aggregate: Any, read: Callable[[Any], T]) -> T:
+    """Call a function of a live aggregate, and undo what that sets on it.
+
+    A `cached_property` would otherwise keep its first value, where the repository gives a new instance.
+    """
+    attributes = getattr(aggregate, "__dict__", {})
+    before = attributes.copy()
+    try:
+        return read(aggregate)
+    finally:
+        attributes.clear()
+        attributes.update(before)
+
+
 def _copier(event: Any) -> Callable[[], Any]:
     """A function that gives new copies of an event. Unpickling is several times as fast as `deepcopy`."""
     try:
@@ -99,4 +115,4 @@ class ProjectorFold:
         return Folded(accumulator, accumulator.deleted)
 
     def state(self, accumulator: Any) -> Any:
-        return self._state_of(accumulator.aggregate)
+        return read_from(accumulator.aggregate, self._state_of)

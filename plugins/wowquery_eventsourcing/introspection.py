@@ -5,7 +5,7 @@ them in event records.
 """
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, cast
 
 from eventsourcing.domain import BaseAggregate, CanMutateAggregate
@@ -42,7 +42,7 @@ class EventBodies:
         cls = type(domain_event)
         if cls not in self._converters and _event_fields([cls]):
             raise DecodeFailed(
-                unresolved_field(cls)
+                _unresolved_field(cls)
                 or f"the event class {cls.__module__}.{cls.__qualname__} was not known when the model was "
                 "made: import its module before calling follow, or add it to events="
             )
@@ -63,9 +63,8 @@ def find_event_classes(aggregate_class: Any) -> Iterator[type]:
         for owner in application_classes(cls):
             yield from (each for each in nested_events(owner) if each.__name__ not in ("Event", "Snapshot"))
     if issubclass(aggregate_class, BaseAggregate):
-        yield from sorted(
-            _unowned_events(aggregate_class), key=lambda cls: (cls.__module__, cls.__qualname__)
-        )
+        others = (cls for cls in with_subclasses(BaseAggregate) if not issubclass(aggregate_class, cls))
+        yield from (cls for cls in unowned_events(CanMutateAggregate, others) if _event_fields([cls]))
 
 
 def nested_events(owner: type) -> list[type]:
@@ -83,19 +82,19 @@ def handlers_of(classes: Sequence[type]) -> Iterator[tuple[type, object]]:
         yield from ((decision, method) for (owner, decision), method in handlers.items() if owner is cls)
 
 
-def _unowned_events(aggregate_class: type) -> set[type]:
-    """The imported event classes that have fields, and belong to no other aggregate class.
+def unowned_events(root: type, other_aggregates: Iterable[type]) -> list[type]:
+    """The imported subclasses of `root` that belong to none of some aggregate classes.
 
     One with a type that cannot be found may be nothing to this model, so it is refused only if it occurs.
     """
-    other_aggregates = (cls for cls in with_subclasses(BaseAggregate) if not issubclass(aggregate_class, cls))
     claimed = {each for cls in other_aggregates for each in nested_events(cls)}
-    return {
+    return [
         cls
-        for cls in with_subclasses(CanMutateAggregate)
-        if claimed.isdisjoint(cls.__mro__) and "<locals>" not in cls.__qualname__ and _event_fields([cls])
-        if not unresolved_field(cls)
-    }
+        for cls in sorted(set(with_subclasses(root)), key=lambda it: (it.__module__, it.__qualname__))
+        if claimed.isdisjoint(cls.__mro__)
+        and "<locals>" not in cls.__qualname__
+        and not _unresolved_field(cls)
+    ]
 
 
 def _event_fields(classes: Sequence[type]) -> dict[str, Any]:
@@ -116,7 +115,7 @@ def _storable_fields(classes: Sequence[type]) -> dict[str, Any]:
     return {name: it for name, it in fields.items() if is_storable(it, f"{label}.{name}")}
 
 
-def unresolved_field(cls: type) -> str:
+def _unresolved_field(cls: type) -> str:
     """The error for a field of an event class whose annotation is not resolved, or else nothing."""
     try:
         _storable_fields([cls])
@@ -136,3 +135,13 @@ def with_subclasses(cls: type) -> Iterator[type]:
     subclasses: list[type] = cls.__subclasses__()
     for subclass in subclasses:
         yield from with_subclasses(subclass)
+
+
+def followed_classes(aggregate_class: type) -> list[type]:
+    """The class that is followed, then its subclasses."""
+    return [aggregate_class, *in_order(list(with_subclasses(aggregate_class))[1:])]
+
+
+def in_order(classes: Sequence[type]) -> list[type]:
+    """Sort classes, so that the digest of their code does not depend on the order of imports."""
+    return sorted(set(classes), key=lambda cls: (cls.__qualname__, cls.__module__))

@@ -17,12 +17,8 @@ from wowquery_eventsourcing.classifiers import AggregateClassifier, FirstEventCl
 from wowquery_eventsourcing.codec import MapperCodec
 from wowquery_eventsourcing.commits import ScopeFunctions
 from wowquery_eventsourcing.fold import Projector, ProjectorFold, mutate, step_of
-from wowquery_eventsourcing.introspection import (
-    EventBodies,
-    find_event_classes,
-)
-from wowquery_eventsourcing.parts import ModelParts, followed_classes, in_order
-from wowquery_eventsourcing.source import ApplicationSource
+from wowquery_eventsourcing.introspection import EventBodies, find_event_classes, followed_classes, in_order
+from wowquery_eventsourcing.source import ApplicationSource, ModelParts
 from wowquery_eventsourcing.states import derive_state_class, state_reader
 
 if TYPE_CHECKING:

@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from eventsourcing.domain import Aggregate
 from eventsourcing.persistence import ApplicationRecorder, Notification
@@ -16,6 +16,7 @@ from wowquery.spi.source import NumberedSource, Reading
 from wowquery_eventsourcing.classifiers import StreamClassifier, accepts_kind
 from wowquery_eventsourcing.commits import CommitBuilder, ScopeFunctions
 from wowquery_eventsourcing.fold import Projector
+from wowquery_eventsourcing.introspection import EventBodies
 from wowquery_eventsourcing.reader import StoreReader
 
 
@@ -75,6 +76,14 @@ class ApplicationSource:
         return CommitBuilder(
             recorder, self.mapper, self.classifier, self.projector, self.scope_functions, has_uuids
         )
+
+
+class ModelParts(NamedTuple):
+    """A followed model's source, the bodies of its events, and the roots of the code that decodes those."""
+
+    source: ApplicationSource
+    bodies: EventBodies
+    decoding_code: Sequence[object]
 
 
 class _NotificationLog:

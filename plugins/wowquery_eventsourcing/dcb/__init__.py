@@ -8,5 +8,5 @@ imports, stores and folds them as it does any other.
 - `styles` has what differs between an enduring object, a slice and a projector of plain events.
 - `events` has an event as users' functions get it, and its form in a stream.
 - `streams` finds the ids of each event, and the earlier events of an id.
-- `source` reads the log, and `commits` makes the commits of each event.
+- `source` reads the log, and makes the commits of each event.
 """

@@ -22,8 +22,8 @@ from wowquery_eventsourcing.dcb.styles import (
     find_decisions,
 )
 from wowquery_eventsourcing.fold import Projector
-from wowquery_eventsourcing.introspection import handlers_of
-from wowquery_eventsourcing.parts import ModelParts, followed_classes, in_order
+from wowquery_eventsourcing.introspection import followed_classes, handlers_of, in_order
+from wowquery_eventsourcing.source import ModelParts
 
 
 def dcb_parts(

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
@@ -10,13 +11,13 @@ import msgspec
 from eventsourcing.dcb.api import DCBRecorder, DCBSequencedEvent
 from eventsourcing.dcb.popo import InMemoryDCBRecorder
 
-from wowquery import AggregateType, Commit
+from wowquery import AggregateType, Commit, WowError
 from wowquery.model.schema.keys import MAX_INTEGER
-from wowquery.model.source import EntryCommits, Position, SourceEntry
+from wowquery.model.source import ClassifiedCommit, EntryCommits, Position, SkippedCommit, SourceEntry
 from wowquery.model.versions.code_digest import code_digest
 from wowquery.sources.numbered import NumbersRead
 from wowquery.spi.source import GapLookup, NumberedSource, Reading
-from wowquery_eventsourcing.dcb.commits import DcbCommits
+from wowquery_eventsourcing.commits import CommitBuilder
 from wowquery_eventsourcing.dcb.streams import IdFinder, Streams
 from wowquery_eventsourcing.reader import StoreReader
 from wowquery_eventsourcing.source import ApplicationSource
@@ -41,20 +42,50 @@ class DcbSource(ApplicationSource):
         return code_digest([names, self.finder.ids, *self.scope_functions, *self.code])
 
     def _numbered(self, reader: StoreReader[Any]) -> NumberedSource[Any]:
-        def new_commits(is_known: Callable[[int], bool]) -> DcbCommits:
+        def new_commits(is_known: Callable[[int], bool]) -> _DcbCommits:
             streams = Streams(reader.recorder, self.finder, is_known)
-            return DcbCommits(streams, self._new_builder(streams))
+            return _DcbCommits(streams, self._new_builder(streams))
 
         return _DcbNumberedSource(
             _DcbLog(reader, new_commits), reader.gaps, bool(self.scope_functions.tenant)
         )
 
 
+class _DcbCommits:
+    """Turns events into commits that have no versions. It blocks, and is for one thread."""
+
+    def __init__(self, streams: Streams, builder: CommitBuilder) -> None:
+        self._streams = streams
+        self._builder = builder
+
+    def of(self, entry: DCBSequencedEvent) -> EntryCommits:
+        """An event's commits. If it has none, the kind of object that was passed over, or `None`."""
+        made = [self._builder.commit(event) for event in self._streams.split(entry)]
+        commits: list[Commit] = [replace(it, version=msgspec.UNSET) for it in made if isinstance(it, Commit)]
+        skipped = next((it for it in made if isinstance(it, SkippedCommit)), None)
+        return commits or skipped
+
+    def as_late(self, commit: Commit, position: int, is_imported: Callable[[int], bool]) -> Commit:
+        """The commit of an event that came after later ones, with the tenants that follow from them all.
+
+        It moves its aggregate from where the imported events have left it, to where they do with this one.
+        """
+        assert isinstance(commit, ClassifiedCommit)
+        events = self._streams.history(commit.id, is_imported)
+        if events[-1].id == position:
+            return commit
+        for keyword, of in ("tenant", events), ("former_tenant", [it for it in events if it.id != position]):
+            # An event that cannot be applied has left the aggregate where it was.
+            with suppress(WowError):
+                commit = replace(commit, **{keyword: self._builder.tenant_after(of)})
+        return commit
+
+
 class _DcbLog:
     """The application's events as the log that `NumberedSource` reads."""
 
     def __init__(
-        self, reader: StoreReader[DCBRecorder], new_commits: Callable[[Callable[[int], bool]], DcbCommits]
+        self, reader: StoreReader[DCBRecorder], new_commits: Callable[[Callable[[int], bool]], _DcbCommits]
     ) -> None:
         self._reader = reader
         self._new_commits = partial(new_commits, self._is_known)

@@ -7,7 +7,7 @@ from typing import Any
 
 from cachetools import LRUCache
 from eventsourcing.dcb.api import DCBEvent, DCBQuery, DCBRecorder, DCBSequencedEvent
-from eventsourcing.persistence import Notification, OperationalError
+from eventsourcing.persistence import Notification
 
 from wowquery import DecodeFailed, InvalidCommit, WowError
 from wowquery.model.identifiers import Identifier, identifier
@@ -30,7 +30,8 @@ class IdFinder:
     def of(self, entry: DCBSequencedEvent) -> dict[str, Identifier]:
         """An event's ids by their text, each once and in order. Raises `DecodeFailed`."""
         try:
-            given = sorted(self._given(entry.event).items())
+            implied: dict[str, Identifier] = {tag: tag for tag in self.style.implied_ids(entry.event)}
+            given = sorted((implied | self._given(entry.event)).items())
             return {text: id for text, id in given if self.style.takes(id, entry.event)}
         except WowError as error:
             raise DecodeFailed(f"event {entry.position}: {error}") from error
@@ -116,12 +117,10 @@ class Streams:
                 yield in_stream(entry, id)
             if entry.position >= self._position:
                 return
-        # UmaDB ends a response early, and without an error, when it is shut down.
-        raise OperationalError("it did not return all of an aggregate's events")
 
     def _entries(self, id: Identifier, after: int, size: int) -> Iterator[DCBSequencedEvent]:
-        """Read the events that may be an id's, in pages, of which the first has `size`."""
+        """Read the events that may be an id's, in pages that grow from `size`."""
         query = DCBQuery(self._finder.style.query(id))
         while page := list(self._recorder.read(query, after=after, limit=size)):
             yield from page
-            after, size = page[-1].position, _PAGE
+            after, size = page[-1].position, min(size * 10, _PAGE)

@@ -20,15 +20,15 @@ from wowquery.model.value_errors import redacted
 from wowquery_eventsourcing.classifiers import (
     StreamClassifier,
     StreamKind,
+    SubclassClassifier,
     event_kind,
-    names_one_of,
     outer_topic_of,
     resolve_or_none,
 )
 from wowquery_eventsourcing.codec import decode_event
 from wowquery_eventsourcing.dcb.events import StreamMapper, applies_itself, data_of
 from wowquery_eventsourcing.fold import Projector
-from wowquery_eventsourcing.introspection import handlers_of, nested_events, unresolved_field, with_subclasses
+from wowquery_eventsourcing.introspection import handlers_of, nested_events, unowned_events, with_subclasses
 
 
 class Style(StreamClassifier, Protocol):
@@ -38,6 +38,9 @@ class Style(StreamClassifier, Protocol):
     reads_back: bool
     """Whether an import needs an id's earlier events: to find its class, or its scope."""
 
+    def implied_ids(self, event: DCBEvent) -> Sequence[str]:
+        """The ids for which the repository would read an event, whether or not `ids` gives them."""
+
     def takes(self, id: Identifier, event: DCBEvent) -> bool:
         """Whether an event for which `ids` gave this id is applied to it. May raise `InvalidCommit`."""
 
@@ -45,15 +48,21 @@ class Style(StreamClassifier, Protocol):
         """What selects at least the events of an id."""
 
 
-class EnduringObjects:
+class EnduringObjects(SubclassClassifier):
     """A subclass of `EnduringObject`. Its events have its id as a tag, and the first names its class."""
 
     reads_back = True
 
     def __init__(self, cls: type, mapper: StreamMapper) -> None:
         self.projector: Projector = _project_enduring_object
-        self._class = cls
-        self._mapper = mapper
+        super().__init__(mapper, cls)
+
+    def implied_ids(self, event: DCBEvent) -> Sequence[str]:
+        """All its tags, unless it makes an object. So `ids` chooses objects, and each gets all its events."""
+        event_class = resolve_or_none(event.type)
+        return (
+            () if isinstance(event_class, type) and issubclass(event_class, InitialDecision) else event.tags
+        )
 
     def takes(self, id: Identifier, event: DCBEvent) -> bool:
         return _require_tag(id, event, "the repository finds an enduring object's events by its id")
@@ -80,15 +89,12 @@ class EnduringObjects:
             return StreamKind("", False)
         return StreamKind(kind, self._names_ours(kind))
 
-    def owns(self, cls: type) -> bool:
-        return issubclass(cls, self._class)
-
-    def _names_ours(self, topic: str) -> bool:
-        return names_one_of(self, topic, list(with_subclasses(self._class)))
-
 
 class _EveryId:
-    """The classifier of a style in which each id that `ids` gives is an aggregate."""
+    """A style in which each id that `ids` gives is an aggregate, and no other is."""
+
+    def implied_ids(self, event: DCBEvent) -> Sequence[str]:
+        return ()
 
     def classify(self, first: StoredEvent) -> StreamKind:
         return StreamKind("", True)
@@ -158,17 +164,12 @@ class Projected(_EveryId):
 def find_decisions(classes: Sequence[type]) -> Iterator[type]:
     """The decisions that some classes handle or have nested, and the imported ones that apply themselves.
 
-    Some of the last may be nothing to this model, so they are left out, and refused if they occur: those with
-    a type that cannot be found, and for an enduring object those that are nested in another.
+    A slice may apply any of the last, but an enduring object none that is nested in another.
     """
     yield from (decision for decision, _ in handlers_of(classes))
     yield from (each for cls in classes for base in cls.__mro__ for each in nested_events(base))
     others = with_subclasses(EnduringObject) if issubclass(classes[0], EnduringObject) else ()
-    claimed = {each for cls in others for each in nested_events(cls)}
-    for cls in sorted(with_subclasses(Decision), key=lambda it: (it.__module__, it.__qualname__)):
-        is_unowned = cls not in claimed and "<locals>" not in cls.__qualname__
-        if is_unowned and applies_itself(cls) and not unresolved_field(cls):
-            yield cls
+    yield from filter(applies_itself, unowned_events(Decision, others))
 
 
 def _project_enduring_object(it: Any, events: Any) -> Any:

@@ -1,7 +1,7 @@
 """However a projector is written, each version's state is the one that the repository gives."""
 
 from dataclasses import dataclass, field
-from functools import partial, reduce, wraps
+from functools import cached_property, partial, reduce, wraps
 from itertools import islice
 from uuid import uuid4
 
@@ -10,7 +10,7 @@ from eventsourcing.application import Application
 from eventsourcing.domain import DomainEvent
 
 from tests.accounts import plane_on
-from wowquery import Caller, NotCaughtUp
+from wowquery import Caller
 from wowquery.testing import memory_plane
 from wowquery_eventsourcing import follow
 from wowquery_eventsourcing.left_folds import is_left_fold
@@ -81,6 +81,40 @@ def in_pairs(tally, events):
     return tally
 
 
+def with_variables(tally, events):
+    for each in events:
+        match each:
+            case Counted(numbers=[first, *_]) if first > 0:
+                numbers = [it for it in each.numbers if it]
+                if tally:
+                    before = tally.numbers
+                else:
+                    before = []
+                    assert first == 1
+                tally = Tally(before + numbers)
+    return tally
+
+
+def remembering(tally, events):
+    for each in events:
+        if tally is None:
+            first = each.numbers
+        tally = Tally(first + each.numbers)
+    return tally
+
+
+class Numbering:
+    count = 0
+
+    def step(self, tally, event):
+        self.count += 1
+        return Tally([self.count])
+
+
+def by_a_new_object(tally, events):
+    return reduce(Numbering().step, events, tally)
+
+
 @wraps(by_reduce)
 def decorated(tally, events):
     return by_reduce(tally, islice(events, 2))
@@ -97,7 +131,7 @@ def tallies_of(app, **keywords):
     return follow(app, Tally, name="desk.tally", state=Tally, events=[Counted], **keywords)
 
 
-FOLDS = [Tally.loop, by_reduce]
+FOLDS = [Tally.loop, by_reduce, with_variables]
 OTHERS = [
     afresh,
     from_the_first,
@@ -105,6 +139,8 @@ OTHERS = [
     until_large,
     with_a_finish,
     in_pairs,
+    remembering,
+    by_a_new_object,
     decorated,
     partial(afresh),
 ]
@@ -133,18 +169,25 @@ async def test_a_projector_that_starts_afresh_may_delete():
     assert (row.deleted, row.state) == (True, Tally([1, 2]))
 
 
-async def test_a_loop_that_keeps_a_variable_between_events_is_refused():
-    def remembering(tally, events):
+async def test_what_a_read_caches_on_the_aggregate_is_not_kept():
+    class Cached(Tally):
+        total = cached_property(lambda self: sum(self.numbers))
+
+    @dataclass
+    class Total:
+        total: int
+
+    def project(tally, events):
         for each in events:
-            if tally is None:
-                first = each.numbers
-            tally = Tally(first + each.numbers)
+            tally = step(tally or Cached(), each)
         return tally
 
     app, id = tallied([1], [2])
-    async with memory_plane([tallies := tallies_of(app, projector=remembering)]) as plane:
-        with pytest.raises(NotCaughtUp, match="raised UnboundLocalError"):
-            await plane.load(tallies, id)
+    keywords = {"events": [Counted], "projector": project, "owner": lambda it: it.total}
+    async with memory_plane([totals := follow(app, Tally, name="a.b", state=Total, **keywords)]) as plane:
+        rows = plane.api.trusted().strong().snapshots(totals)
+        assert (await rows.get(id)).owner_id == "3"
+        assert [entry.state.total for entry in await rows.history(id)] == [1, 3]
 
 
 async def test_the_projector_that_the_application_takes_snapshots_with_is_the_default():

@@ -157,9 +157,25 @@ async def test_other_ids_have_the_log_reimported_but_for_erasures(tmp_path, no_n
     first = await versions(tags)
     assert first[0] == {course: 2}
     assert await versions(course_ids) == first
-    assert (await versions(lambda it: it.tags if len(it.tags) == 1 else []))[0] == {course: 1}
+    assert (await versions(lambda it: it.tags if len(it.tags) == 1 else []))[0] == {course: 2}
     assert (await versions(lambda it: []))[0] == {}
     assert (await versions(tags))[0] == {course: 2}
+
+
+async def test_an_object_gets_the_events_with_its_tag_that_ids_leaves_out(tmp_path):
+    def northern(event):
+        is_first = isinstance(event.decision, Course.Registered)
+        return event.tags if is_first and event.decision.campus == "north" else []
+
+    college = College()
+    course, other = college.course(), college.course(campus="south")
+    for tutor in ("bob", "eve"):
+        for id in (course, other):
+            college.enrol(college.student(), id)
+            college.change(id, "move", "east", tutor)
+        async with plane_on(tmp_path, courses := courses_of(college, northern, **SCOPE)) as plane:
+            [row] = (await rows_of(plane, courses)).values()
+        assert (row.owner_id, row.state.student_ids) == (tutor, college.repository.get(course).student_ids)
 
 
 async def test_a_change_to_a_handler_that_a_later_one_hides_is_noticed(tmp_path, monkeypatch, no_notice):

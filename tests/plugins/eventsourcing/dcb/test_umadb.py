@@ -1,7 +1,11 @@
 """Applications on UmaDB, with streams or without."""
 
+import signal
+import time
 from contextlib import suppress
 from decimal import Decimal
+from itertools import islice
+from types import SimpleNamespace
 
 import pytest
 
@@ -82,35 +86,38 @@ async def test_a_server_that_has_lost_its_log_stops_the_follower(umadb, followed
         assert list(await rows_of(plane, model)) == [str(getattr(new, "id", new))]
 
 
-async def test_a_history_that_ends_early_is_not_taken_for_the_whole(tmp_path, monkeypatch):
-    """A server that is shut down ends its responses without an error."""
-    college = College()
-    courses = follow(college, Course, name="college.course", ids=tags, tenant=lambda it: it.campus)
-    college.change(course := college.course(), "move", "south", "bob")
-    async with plane_on(tmp_path, courses) as plane:
-        await rows_of(plane, courses)
-    college.change(course, "move", "south", "eve")
-    read = college.recorder.read
-    monkeypatch.setattr(
-        college.recorder,
-        "read",
-        lambda *given, **named: (it for it in read(*given, **named) if it.position < 2),
+async def test_responses_that_end_early_are_read_on(umadb, tmp_path):
+    """As from a server that is shut down and is back at once."""
+    shop = Shop(umadb.environment_of_app)
+    orders, order, client = orders_of(shop), shop.place("x", "ann", "1"), shop.recorder.umadb
+    order.transfer("y", "bob")
+    shop.save(order)
+    shop.recorder.umadb = SimpleNamespace(
+        head=client.head,
+        append=client.append,
+        read=lambda *given, **named: islice(client.read(*given, **named), 1),
     )
-    async with plane_on(tmp_path, courses, query={"state": {"min-version-wait": "100ms"}}) as plane:
-        with pytest.raises(StorageUnavailable, match="did not return all"):
-            await rows_of(plane, courses)
+    for _ in range(2):
+        async with plane_on(tmp_path, orders) as plane:
+            [row] = (await rows_of(plane, orders)).values()
+        assert (row.tenant_id, row.owner_id, row.state.total) == ("y", "bob", order.total)
+        order.add("more", Money(Decimal(2)))
+        shop.save(order)
 
 
-async def test_a_server_that_dies_during_a_read_is_away(umadb):
+@pytest.mark.parametrize("by", [signal.SIGKILL, signal.SIGTERM], ids=["killed", "shut-down"])
+async def test_a_server_that_ends_during_a_read_is_away(umadb, by):
+    """One that is shut down ends its response without an error."""
     college = College(umadb.environment_of_app)
     first = college.mapper.to_dcb_event(Course(title="x" * 4000, campus="n", tutor=None).collect_events()[0])
-    for _ in range(6):
+    for _ in range(10):
         college.recorder.append([first] * 500)
 
     def read():
         events = reader.recorder.read()
         next(events)
-        umadb.kill()
+        umadb._process.send_signal(by)
+        time.sleep(0.05)
         return list(events)
 
     reader = StoreReader(college.name, college.recorder)
