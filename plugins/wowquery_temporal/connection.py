@@ -107,8 +107,8 @@ class Connection:
                     f"Temporal is unavailable for {self._model} ({error.status.name})"
                 ) from error
             raise StorageFailed(
-                f"Temporal refused a call for {self._model} ({error.status.name}): check the namespace, the "
-                "client's rights, and that its search attributes are registered"
+                f"Temporal refused a call for {self._model} ({error.status.name}): check the namespace and "
+                "the client's rights"
             ) from error
         except RuntimeError as error:
             # The SDK has no class for this.
@@ -121,6 +121,12 @@ def is_run_missing(error: RPCError) -> bool:
     """Whether an error says that there is no such run, or no such open one, rather than no such namespace."""
     details = error.grpc_status.details if error.status == RPCStatusCode.NOT_FOUND else ()
     return any(each.Is(NotFoundFailure.DESCRIPTOR) for each in details)
+
+
+def is_invalid(error: RPCError) -> bool:
+    """Whether an error says that the request is at fault, as one is that is too large."""
+    is_too_large = error.status == RPCStatusCode.RESOURCE_EXHAUSTED and "larger than max" in error.message
+    return is_too_large or error.status == RPCStatusCode.INVALID_ARGUMENT
 
 
 def with_request_fields(client: Client, method: str, **fields: str | None) -> Client:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from decimal import Decimal
+from functools import wraps
 from typing import Any, get_origin
 
 from temporalio import workflow
@@ -25,8 +26,10 @@ class WorkflowDefinition:
     def __init__(self, model: str, cls: object) -> None:
         # The SDK has no public way to list a class's handlers.
         found = workflow._Definition.from_class(cls) if isinstance(cls, type) else None
-        if found is None or found.name is None:
+        if found is None:
             raise ModelError(f"{model}: {cls!r} is not a Temporal workflow: give a class with @workflow.defn")
+        if found.name is None:
+            raise ModelError(f"{model}: {cls!r} is dynamic: give a class that is of one workflow type")
         # Temporal's visibility stores do not agree on how these are escaped in a query.
         if _NEEDS_ESCAPING.search(found.name):
             raise ModelError(
@@ -62,7 +65,7 @@ class WorkflowDefinition:
             raise ModelError(f"{self._model}: {self.type_name} has no query {name!r}: it has {known}")
         for name, method in self._queries.items():
             try:
-                queries.add(method, name, "self", name in revealed, name in safe)
+                queries.add(_stand_in(method), name, "self", name in revealed, name in safe)
             except ModelError as error:
                 self.unusable_queries[name] = str(error)
 
@@ -100,6 +103,11 @@ def with_floats(value: Any) -> Any:
     if isinstance(value, list):
         return [with_floats(each) for each in value]
     return float(value) if isinstance(value, Decimal) else value
+
+
+def _stand_in(method: Callable[..., Any]) -> Callable[..., Any]:
+    """A plain function that declares a query, even an async one. Only a worker calls the query itself."""
+    return wraps(method)(lambda: None)
 
 
 def _parameters_of(method: Callable[..., Any]) -> Iterator[tuple[str, object]]:

@@ -5,7 +5,8 @@ be another tenant's.
 """
 
 import asyncio
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 from uuid import NAMESPACE_URL, uuid5
 
@@ -20,10 +21,20 @@ from temporalio.common import QueryRejectCondition, WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
-from wowquery import Commit, HandlerFailed, InvalidCommit, ModelError, OutcomeUnknown, QueryTimeout, Rejected
+from wowquery import (
+    Commit,
+    HandlerFailed,
+    InvalidCommit,
+    InvalidQuery,
+    ModelError,
+    OutcomeUnknown,
+    QueryTimeout,
+    Rejected,
+    WowError,
+)
 from wowquery.model.named_queries.parameters import checked_arguments
-from wowquery.spi.engine import EngineWorkflow, LiveRun
-from wowquery_temporal.connection import Connection, is_run_missing, with_request_fields
+from wowquery.spi.engine import EngineRun, EngineWorkflow
+from wowquery_temporal.connection import Connection, is_invalid, is_run_missing, with_request_fields
 from wowquery_temporal.definition import WorkflowDefinition, in_order, with_floats
 from wowquery_temporal.listing import Pace, RunListing
 from wowquery_temporal.runs import RunReader, RunState
@@ -44,14 +55,15 @@ class TemporalEngine(RunListing):
         pace: Pace,
         task_queue: str | None,
     ) -> None:
-        super().__init__(connection, reader, definition.type_name, pace)
+        super().__init__(model.name, connection, reader, definition.type_name, pace)
         self._model = model
         self._definition = definition
         self._task_queue = task_queue
 
-    async def find(self, id: str) -> LiveRun | None:
+    async def find(self, id: str) -> EngineRun | None:
         """As `WorkflowEngine.find`. A description is up to date, unlike the listing."""
         request = DescribeWorkflowExecutionRequest(execution=WorkflowExecution(workflow_id=id))
+        await self._require_attributes()
         with self._connection.translating():
             try:
                 described = await self._connection.read("describe_workflow_execution", request)
@@ -60,15 +72,19 @@ class TemporalEngine(RunListing):
                     return None
                 raise
         info = described.workflow_execution_info
-        if info.type.name != self._definition.type_name or (run := self._reader.run_of(info)).scope is None:
+        if info.type.name != self._definition.type_name:
             return None
-        return LiveRun(run.commit(), run.seen.run_id, run.seen.status, run.seen.close_time is None)
+        if self._known.is_outdated_by(run := self._reader.run_of(info)):
+            self._expect_change(run.seen.run_id)
+        if run.scope is None:
+            return None
+        return EngineRun(run.commit(), run.seen.run_id, run.seen.status, run.seen.close_time is None)
 
-    async def query_names(self, run: LiveRun) -> Collection[str] | None:
+    async def query_names(self, run: EngineRun) -> Collection[str] | None:
         """As `WorkflowEngine.query_names`."""
         return _names((await self._handlers(run)).query_definitions)
 
-    async def ask(self, run: LiveRun, name: str, args: Mapping[str, Any]) -> object:
+    async def ask(self, run: EngineRun, name: str, args: Mapping[str, Any]) -> object:
         """As `WorkflowEngine.ask`. A query that the class does not declare gets its arguments in order."""
         if (reason := self._definition.unusable_queries.get(name)) is not None:
             raise ModelError(reason)
@@ -79,10 +95,14 @@ class TemporalEngine(RunListing):
     async def start(self, commit: Commit, args: object) -> bool:
         """As `WorkflowEngine.start`. The id of a closed run stays taken for as long as Temporal keeps it."""
         if (task_queue := self._task_queue) is None:
-            raise ModelError(f"{self._model.name} cannot start a run: declare it with task_queue=")
+            raise ModelError(
+                f"{self._model.name} cannot start a run, since a workflow's class does not say which task "
+                'queue its workers poll: name it in workflows(..., task_queue="...")'
+            )
         values, client = self._definition.start_arguments(args), await self._connection.client()
+        await self._require_attributes()
         client = with_request_fields(client, "start_workflow_execution", **_request_fields(commit))
-        with self._connection.translating(OutcomeUnknown):
+        with self._writing():
             try:
                 await client.start_workflow(
                     self._definition.type_name,
@@ -94,27 +114,23 @@ class TemporalEngine(RunListing):
                 )
             except WorkflowAlreadyStartedError:
                 return False
-            except TypeError as error:
-                raise self._unconvertible(error) from None
         return True
 
-    async def signal(self, run: LiveRun, commit: Commit, name: str, args: object) -> bool:
+    async def signal(self, run: EngineRun, commit: Commit, name: str, args: object) -> bool:
         """As `WorkflowEngine.signal`."""
         values, client = await self._signal_arguments(run, name, args), await self._connection.client()
         client = with_request_fields(client, "signal_workflow_execution", **_request_fields(commit))
-        with self._connection.translating(OutcomeUnknown):
+        with self._writing():
             try:
                 await client.get_workflow_handle(str(commit.id), run_id=run.run_id).signal(name, args=values)
             except RPCError as error:
                 if is_run_missing(error):
                     return False
                 raise
-            except TypeError as error:
-                raise self._unconvertible(error) from None
-        self.expect_change(run.run_id)
+        self._expect_change(run.run_id)
         return True
 
-    async def _signal_arguments(self, run: LiveRun, name: str, args: object) -> list[Any]:
+    async def _signal_arguments(self, run: EngineRun, name: str, args: object) -> list[Any]:
         """Temporal takes a signal of any name, so the run is asked about one that its class lacks."""
         if name in self._definition.signals:
             return self._definition.signal_arguments(name, args)
@@ -125,14 +141,14 @@ class TemporalEngine(RunListing):
             "name", "unknown-value", f"{self._model.name} has no signal {name[:100]!r}: it takes {taken}"
         )
 
-    async def _handlers(self, run: LiveRun) -> RunDefinition:
+    async def _handlers(self, run: EngineRun) -> RunDefinition:
         """The handlers that a run has now, with those that it has set itself."""
         metadata: WorkflowMetadata = await self._query_run(
             run, "__temporal_workflow_metadata", [], WorkflowMetadata
         )
         return metadata.definition
 
-    async def _query_run(self, run: LiveRun, name: str, values: Sequence[Any], reply_type: Any) -> Any:
+    async def _query_run(self, run: EngineRun, name: str, values: Sequence[Any], reply_type: Any) -> Any:
         """Send a query, and give up early if it is known that no worker could answer."""
         answer = asyncio.create_task(self._send_query(run, name, values, reply_type))
         try:
@@ -144,7 +160,7 @@ class TemporalEngine(RunListing):
         finally:
             answer.cancel()
 
-    async def _send_query(self, run: LiveRun, name: str, values: Sequence[Any], reply_type: Any) -> Any:
+    async def _send_query(self, run: EngineRun, name: str, values: Sequence[Any], reply_type: Any) -> Any:
         handle = (await self._connection.client()).get_workflow_handle(str(run.commit.id), run_id=run.run_id)
         label = self._model.queries.label(name[:100])
         try:
@@ -154,25 +170,36 @@ class TemporalEngine(RunListing):
         except WorkflowQueryFailedError as error:
             raise HandlerFailed(f"{label} raised an exception in its worker") from error
         except RPCError as error:
-            if error.status in (RPCStatusCode.DEADLINE_EXCEEDED, RPCStatusCode.CANCELLED):
-                raise QueryTimeout(f"{label} got no answer: check that a worker is running") from error
-            if error.status != RPCStatusCode.FAILED_PRECONDITION:
+            if (explained := self._why_unanswered(run, error)) is None:
                 raise
-            if not run.is_open:
-                message = f"{self._model.name} {run.commit.id!r} was {run.status} before any worker ran it"
-                raise Rejected(message, run.status) from error
-            if "no poller" in error.message:
-                raise self._no_worker(run) from error
-            raise HandlerFailed(
-                f"{label} cannot be answered while the run's own code keeps failing"
-            ) from error
+            raise explained from error
         except (TypeError, ValueError, RuntimeError) as error:
             raise HandlerFailed(
                 f"{label} has arguments or a reply that the client's data converter cannot convert "
                 f"({type(error).__name__})"
             ) from error
 
-    async def _has_workers(self, run: LiveRun) -> bool:
+    def _why_unanswered(self, run: EngineRun, error: RPCError) -> WowError | None:
+        """Our error for a query that Temporal could not put to a run. `None` if it has another cause."""
+        which = f"{self._model.name} {run.commit.id!r}"
+        if error.status in (RPCStatusCode.DEADLINE_EXCEEDED, RPCStatusCode.CANCELLED):
+            return QueryTimeout(f"{which} gave no answer: check that a worker is running")
+        if is_invalid(error):
+            return InvalidQuery.at("args", "invalid-value", "Temporal refused them: check their size")
+        if error.status != RPCStatusCode.FAILED_PRECONDITION:
+            return None
+        if "no poller" in error.message:
+            return self._no_worker(run)
+        if not run.is_open:
+            return Rejected(f"{which} was {run.status} before any worker ran it", run.status)
+        if "not scheduled" in error.message:
+            return Rejected(
+                f"{which} has not begun: it waits for its cron schedule, its start delay or its next retry",
+                run.status,
+            )
+        return HandlerFailed(f"{which} cannot be asked while its own code keeps failing")
+
+    async def _has_workers(self, run: EngineRun) -> bool:
         """Whether any has polled the run's task queue of late. It may have stopped since."""
         request = DescribeTaskQueueRequest(
             task_queue=TaskQueue(name=run.commit.events[0].task_queue),
@@ -180,19 +207,33 @@ class TemporalEngine(RunListing):
         )
         return bool((await self._connection.read("describe_task_queue", request)).pollers)
 
-    def _no_worker(self, run: LiveRun) -> QueryTimeout:
+    def _no_worker(self, run: EngineRun) -> QueryTimeout:
         return QueryTimeout(
             f"{self._model.name} {run.commit.id!r} cannot be asked, as no worker polls its task queue "
             f"{run.commit.events[0].task_queue!r}: start one"
         )
 
-    def _unconvertible(self, error: Exception) -> InvalidCommit:
-        return InvalidCommit.at(
-            "args",
-            "invalid-value",
-            f"cannot be encoded by the client's data converter ({type(error).__name__}): give the client of "
-            f"{self._model.name} the converter that its workers have",
-        )
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        """Translate the errors of a start or a signal."""
+        with self._connection.translating(OutcomeUnknown):
+            try:
+                yield
+            except RPCError as error:
+                if not is_invalid(error):
+                    raise
+                raise InvalidCommit(
+                    f"Temporal refused a call for {self._model.name} as invalid: check that its arguments "
+                    "are within the server's size limit, 2 MB by default, and that the search attributes of "
+                    "its tenant, owner and space are of type Keyword"
+                ) from error
+            except (TypeError, ValueError) as error:
+                raise InvalidCommit.at(
+                    "args",
+                    "invalid-value",
+                    f"cannot be encoded by the client's data converter ({type(error).__name__}): give the "
+                    f"client of {self._model.name} the converter that its workers have",
+                ) from None
 
 
 def _names(handlers: Sequence[WorkflowInteractionDefinition]) -> list[str] | None:

@@ -44,6 +44,8 @@ class KnownRuns:
         self._position = 0
         self._rows: dict[str, Run] = {}
         self._runs: dict[str, _KnownRun] = {}
+        self._run_ids: dict[str, set[str]] = {}
+        """Those of each workflow id."""
         self._by_time: dict[TimeField, SortedList[tuple[datetime, str]]] = {
             "StartTime": SortedList(),
             "CloseTime": SortedList(),
@@ -80,12 +82,16 @@ class KnownRuns:
         """
         # The earlier runs of a removed row are forgotten, so that the latest that is left gets the row.
         lost = self._ids_with_rows_of(gone)
-        for run_id in [*gone, *(it for it, run in self._runs.items() if run.id in lost)] if lost else gone:
+        for run_id in [*gone, *(it for id in lost for it in self._run_ids[id])]:
             self._forget(run_id)
         for commit in commits:
             self._apply(commit)
         for run in listed:
             self._remember(run)
+
+    def is_outdated_by(self, run: Run) -> bool:
+        """Whether a run's id has a row that differs from it."""
+        return self._rows.get(run.id, run) != run
 
     def count(self, period: Period) -> int:
         """How many runs a period has."""
@@ -128,6 +134,7 @@ class KnownRuns:
     def _remember(self, run: Run) -> None:
         seen = run.seen
         known = self._runs.setdefault(seen.run_id, _KnownRun(run.id, {}))
+        self._run_ids.setdefault(run.id, set()).add(seen.run_id)
         times: dict[TimeField, datetime | None] = {"StartTime": seen.start_time, "CloseTime": seen.close_time}
         for field, time in times.items():
             if time is not None and field not in known.times:
@@ -136,6 +143,9 @@ class KnownRuns:
 
     def _forget(self, run_id: str) -> None:
         if (known := self._runs.pop(run_id, None)) is not None:
+            self._run_ids[known.id].remove(run_id)
+            if not self._run_ids[known.id]:
+                del self._run_ids[known.id]
             for field, time in known.times.items():
                 self._by_time[field].remove((time, run_id))
 

@@ -23,11 +23,12 @@ from typing import NamedTuple
 
 from cachetools import TTLCache
 from temporalio.api.workflowservice.v1 import CountWorkflowExecutionsRequest, ListWorkflowExecutionsRequest
+from temporalio.service import RPCError
 
-from wowquery import Commit, StorageUnavailable, WowError
+from wowquery import Commit, ModelError, StorageUnavailable, WowError
 from wowquery.model.source import Position
 from wowquery.spi.engine import ImportedCommits
-from wowquery_temporal.connection import Connection
+from wowquery_temporal.connection import Connection, is_invalid
 from wowquery_temporal.known_runs import EPOCH, KnownRuns, Period, TimeField, whole_milliseconds
 from wowquery_temporal.runs import Run, RunReader
 
@@ -35,7 +36,7 @@ _PAGE_SIZE = 1000
 _PASSES_PER_COUNT = 10
 _FEW_RUNS = 50
 """A period with no more runs than this is listed rather than halved."""
-_MOST_SIGNALLED = 100
+_MOST_EXPECTED = 100
 _OPEN = "ExecutionStatus = 'Running'"
 _TIME_FIELDS: tuple[TimeField, ...] = "CloseTime", "StartTime"
 
@@ -78,7 +79,10 @@ class RunListing:
     noticed, and is taken again.
     """
 
-    def __init__(self, connection: Connection, reader: RunReader, workflow_type: str, pace: Pace) -> None:
+    def __init__(
+        self, model: str, connection: Connection, reader: RunReader, workflow_type: str, pace: Pace
+    ) -> None:
+        self._name = model
         self._connection = connection
         self._reader = reader
         self._pace = pace
@@ -86,8 +90,11 @@ class RunListing:
         if tenant := reader.scope.get("tenant"):
             self._selection += f" AND `{tenant}` IS NOT NULL"
         self._lock = asyncio.Lock()
-        self._signalled: TTLCache[str, None] = TTLCache(
-            _MOST_SIGNALLED, (pace.overlap + pace.interval).total_seconds()
+        self._unchecked = sorted({*reader.scope.values(), *reader.types})
+        """The declared search attributes that Temporal is not yet known to have."""
+        self._checking = asyncio.Lock()
+        self._expected: TTLCache[str, None] = TTLCache(
+            _MOST_EXPECTED, (pace.overlap + pace.interval).total_seconds()
         )
         self._position: Position | None = None
         self._since: datetime | None = None
@@ -105,10 +112,6 @@ class RunListing:
     def compare_with(self, imported: ImportedCommits) -> None:
         """As `WorkflowEngine.compare_with`."""
         self._known = KnownRuns(imported, self._reader.scope)
-
-    def expect_change(self, run_id: str) -> None:
-        """List a run in the next few passes, as one that has been signalled may change its attributes."""
-        self._signalled[run_id] = None
 
     async def read(self, after: Position | None, limit: int) -> Sequence[tuple[Commit | None, Position]]:
         """As `Source.read`. Between passes it asks nothing, and repeats how the last one ended."""
@@ -146,6 +149,31 @@ class RunListing:
         """As `Rereadable.is_whole`."""
         return True
 
+    def _expect_change(self, run_id: str) -> None:
+        """List a run in the next few passes, as its search attributes have changed or may be about to."""
+        self._expected[run_id] = None
+
+    async def _require_attributes(self) -> None:
+        """Raise `ModelError` for a declared search attribute that Temporal lacks, as it would seem unset.
+
+        Each is tried in a count, once, since to list them takes an operator's rights.
+        """
+        async with self._checking:
+            while self._unchecked:
+                name = self._unchecked[0]
+                query = f"`{name}` IS NULL AND StartTime < {_literal(EPOCH)}"
+                with self._connection.translating():
+                    try:
+                        await self._count_where(query)
+                    except RPCError as error:
+                        if not is_invalid(error):
+                            raise
+                        raise ModelError(
+                            f"{self._name} declares the search attribute {name}, which Temporal's namespace "
+                            "lacks: check its spelling, or run `temporal operator search-attribute create`"
+                        ) from error
+                del self._unchecked[0]
+
     def _move_to(self, position: Position | None) -> None:
         """Find out from the stored position what has become of the entries that were given."""
         if position == self._position:
@@ -174,6 +202,7 @@ class RunListing:
         if not self._steps:
             self._plan_pass()
         try:
+            await self._require_attributes()
             with self._connection.translating():
                 while self._steps and not self._entries:
                     await self._take_step()
@@ -192,7 +221,7 @@ class RunListing:
         since = _literal(self._since)
         # Some servers take an open run to close at the end of time.
         changed = [f"StartTime >= {since}", f"(CloseTime >= {since} AND ExecutionStatus != 'Running')"]
-        if run_ids := ", ".join(f"'{it}'" for it in self._signalled):
+        if run_ids := ", ".join(f"'{it}'" for it in self._expected):
             changed.append(f"RunId IN ({run_ids})")
         self._steps.append(_Page(f"({' OR '.join(changed)})"))
         if self._reader.scope or self._reader.types:
@@ -250,13 +279,16 @@ class RunListing:
 
     async def _count(self, period: Period) -> _Outcome:
         condition = f"{period.field} >= {_literal(period.low)} AND {period.field} < {_literal(period.high)}"
-        request = CountWorkflowExecutionsRequest(query=self._query(condition))
-        count = (await self._connection.read("count_workflow_executions", request)).count
+        count = await self._count_where(self._query(condition))
         if not (difference := abs(count - self._known.count(period))):
             return _Outcome()
         if count > max(_FEW_RUNS, 10 * difference) and len(halves := self._known.split(period, 0.5)) > 1:
             return _Outcome(halves)
         return _Outcome([_Page(condition, unlisted=frozenset(self._known.run_ids(period)))])
+
+    async def _count_where(self, query: str) -> int:
+        request = CountWorkflowExecutionsRequest(query=query)
+        return int((await self._connection.read("count_workflow_executions", request)).count)
 
     def _query(self, condition: str) -> str:
         return f"{self._selection} AND {condition}" if condition else self._selection

@@ -1,5 +1,6 @@
 """The state of a run's row, and how Temporal's description of a run becomes it."""
 
+import hashlib
 import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -15,7 +16,7 @@ from temporalio.api.workflow.v1 import WorkflowExecutionInfo
 from temporalio.common import SearchAttributeKey, SearchAttributePair, TypedSearchAttributes
 
 from wowquery import Commit, Index, InvalidCommit, ModelError
-from wowquery.model.identifiers import identifier
+from wowquery.model.identifiers import MAX_IDENTIFIER_BYTES, identifier
 
 RunStatus: TypeAlias = Literal[
     "running", "completed", "failed", "canceled", "terminated", "continued_as_new", "timed_out"
@@ -30,6 +31,11 @@ _STATUSES: Mapping[int, RunStatus] = {
 }
 _ATTRIBUTE_TYPES = str, int, float, bool, datetime, list[str]
 _ATTRIBUTE_NAME = re.compile(r"[A-Za-z][\w.-]*", re.ASCII)
+_RUN_FIELD = re.compile(
+    r"(Parent|Root)?(Workflow|Run)Id|WorkflowType|TaskQueue|(Start|Close)Time|StateTransitionCount"
+    r"|Execution(Time|Status|Duration)|History(Length|SizeBytes)"
+)
+"""The names that Temporal's queries take as they do search attributes, but that no run has among its own."""
 
 
 @dataclass(frozen=True)
@@ -119,7 +125,7 @@ class RunReader:
             info.task_queue,
             msgspec.json.encode(declared).decode(),
         )
-        return Run(info.execution.workflow_id, self._scope_of(info.execution.workflow_id, values), seen)
+        return Run(_shortened(info.execution.workflow_id), self._scope_of(values), seen)
 
     def state_of(self, seen: RunSeen) -> RunState:
         """The state of a run. An attribute that other code stored with another type is left out."""
@@ -140,13 +146,14 @@ class RunReader:
             ]
         )
 
-    def _scope_of(self, id: str, values: Mapping[str, Any]) -> dict[str, str] | None:
-        """`None` if it lacks its tenant, or its id or any of its scope cannot be an identifier."""
+    def _scope_of(self, values: Mapping[str, Any]) -> dict[str, str] | None:
+        """`None` if it lacks its tenant, or any of its scope cannot be an identifier."""
         given = {role: _single(values.get(name)) for role, name in self.scope.items()}
         try:
-            identifier(id, "id")
             return {
-                role: identifier(it, role) for role, it in given.items() if it is not None or role == "tenant"
+                role: identifier(_shortened(it) if isinstance(it, str) else it, role)
+                for role, it in given.items()
+                if it not in (None, "") or role == "tenant"
             }
         except InvalidCommit:
             return None
@@ -187,12 +194,24 @@ class RunReader:
             raise ModelError(
                 f'{self._model}: {name!r} is not the name of a search attribute, such as "Tenant"'
             )
+        if _RUN_FIELD.fullmatch(name):
+            raise ModelError(
+                f"{self._model}: {name} is a field of Temporal's own: give a search attribute that runs set"
+            )
         return name
 
 
 def type_name(plain: Any) -> str:
     """How the type of a search attribute is written."""
     return str(plain if get_origin(plain) else plain.__name__)
+
+
+def _shortened(text: str) -> str:
+    """An identifier that fits. Temporal allows longer ones, of which the end is replaced by a hash."""
+    if len(encoded := text.encode()) <= MAX_IDENTIFIER_BYTES:
+        return text
+    ending = f"~{hashlib.sha256(encoded).hexdigest()}"
+    return encoded[: MAX_IDENTIFIER_BYTES - len(ending)].decode(errors="ignore") + ending
 
 
 def _single(value: object) -> object:

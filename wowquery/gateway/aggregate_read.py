@@ -36,7 +36,7 @@ from wowquery.model.identifiers import DEFAULT_TENANT, Identifier, identifier
 from wowquery.model.named_queries.guard import refuse_inside_handler
 from wowquery.model.records import key_of_record
 from wowquery.model.schema.shapes import Scalar
-from wowquery.model.workflow import EngineWorkflow, LiveRun, WorkflowEngine
+from wowquery.model.workflow import EngineRun, EngineWorkflow, WorkflowEngine
 from wowquery.planning.access import Access
 from wowquery.planning.context import PlanContext
 from wowquery.planning.operands import bracket, quote_operand, wanted
@@ -214,7 +214,7 @@ class AggregateRead:
 
     @property
     def engine(self) -> WorkflowEngine:
-        """The engine of an `EngineWorkflow`. Pass it only a run that `live_run` gave."""
+        """The engine of an `EngineWorkflow`. Pass it only a run that `engine_run` gave."""
         return self._engine_runs.engine
 
     @property
@@ -222,7 +222,7 @@ class AggregateRead:
         assert self._with_log.engine_runs is not None
         return self._with_log.engine_runs
 
-    async def live_run(self) -> LiveRun | None:
+    async def engine_run(self) -> EngineRun | None:
         """Look the run up in its engine, and not in the listing. `None` if it is missing or hidden."""
         model, target, access = self.model, self._snapshots, self._access
         assert isinstance(model, EngineWorkflow)

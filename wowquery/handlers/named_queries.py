@@ -30,13 +30,13 @@ from wowquery.handlers.workflows.checkout import Checkout, RunCheckouts
 from wowquery.handlers.workflows.workflow_type import WorkflowType
 from wowquery.model.aggregate import AggregateType, ModelRef
 from wowquery.model.codec.exact import decode_json, encode_json
-from wowquery.model.identifiers import Identifier
+from wowquery.model.identifiers import Identifier, identifier
 from wowquery.model.named_queries.guard import HandlerGuard
 from wowquery.model.named_queries.hidden_values import misuse_in
 from wowquery.model.named_queries.parameters import checked_arguments
 from wowquery.model.named_queries.registry import NamedQuery
 from wowquery.model.value_errors import InvalidValue
-from wowquery.model.workflow import EngineWorkflow, LiveRun
+from wowquery.model.workflow import EngineRun, EngineWorkflow
 from wowquery.planning.access import Access
 from wowquery.planning.operands import quote_operand
 
@@ -177,13 +177,16 @@ class NamedQueryCall(msgspec.Struct):
         self._guard_stack_trace()
 
         async def answer() -> bytes | WowError:
-            run = await self._require_live_run(reject)
+            run = await self._require_engine_run(reject)
             try:
-                reply: bytes | WowError = await self._ask_live_run(model, run)
+                reply: bytes | WowError = await self._ask_engine_run(model, run)
             except (HandlerFailed, QueryTimeout, UnknownQuery) as error:
-                reply = error
+                reply, query = error, model.queries.by_name.get(self.name)
+                # Causes are logged, and the worker's text may quote a value.
+                if model.has_secrets or (query and query.parameters.sensitive):
+                    error.__cause__ = error.__context__ = None
             # The run may have moved to another scope, or ended, before it answered.
-            await self._require_live_run(reject)
+            await self._require_engine_run(reject)
             return reply
 
         try:
@@ -197,7 +200,7 @@ class NamedQueryCall(msgspec.Struct):
             ) from None
         return _reply_or_raise(outcome)
 
-    async def _ask_live_run(self, model: EngineWorkflow[Any], run: LiveRun) -> bytes:
+    async def _ask_engine_run(self, model: EngineWorkflow[Any], run: EngineRun) -> bytes:
         engine, declared, built_in = self.read.engine, model.queries.by_name, (QUERY_TYPES, STACK_TRACE)
         if self.name == STACK_TRACE:
             self._require_no_arguments()
@@ -217,9 +220,10 @@ class NamedQueryCall(msgspec.Struct):
             return _query_types_json({name: declared.get(name) for name in known}, built_in)
         if self.name.startswith("__") or not (names is None or self.name in names):
             raise _unknown_query(model.name, self.name, known, built_in)
+        identifier(self.name, "name", InvalidQuery)
         return await self._forward(model, run, None)
 
-    async def _forward(self, model: EngineWorkflow[Any], run: LiveRun, query: NamedQuery | None) -> bytes:
+    async def _forward(self, model: EngineWorkflow[Any], run: EngineRun, query: NamedQuery | None) -> bytes:
         """Have the engine ask a query, and mask its reply. `query` is `None` if only the run knows it."""
         revealed, label = self.access.revealed, model.queries.label(self.name[:100])
         model.require_askable(self.name[:100], query, revealed)
@@ -232,13 +236,9 @@ class NamedQueryCall(msgspec.Struct):
             return codec.masked(codec.encode(reply, revealed), revealed, by_key=model.has_secrets)
         except InvalidValue as refusal:
             raise HandlerFailed(_unfit_reply(label, refusal)) from None
-        except HandlerFailed as failure:
-            if model.has_secrets or (query and query.parameters.sensitive):
-                failure.__cause__ = failure.__context__ = None
-            raise
 
-    async def _require_live_run(self, reject: str | None) -> LiveRun:
-        if (run := await self.read.live_run()) is None:
+    async def _require_engine_run(self, reject: str | None) -> EngineRun:
+        if (run := await self.read.engine_run()) is None:
             raise self._not_found()
         self._apply_reject(reject, run.status, run.is_open)
         return run

@@ -104,7 +104,7 @@ class EngineWorkflow(Workflow[S]):
         raise ModelError(f"{self.name} is run by {self.engine}: add the query to the workflow there")
 
 
-class LiveRun(NamedTuple):
+class EngineRun(NamedTuple):
     """A run as its engine has it at this moment."""
 
     commit: Commit
@@ -119,30 +119,30 @@ class LiveRun(NamedTuple):
 class WorkflowEngine(Source, Protocol):
     """One plane's connection to the engine of an `EngineWorkflow`, and the `Source` of its listing.
 
-    It knows nothing of readers: the plane checks each `LiveRun` against the scope before it passes it on,
+    It knows nothing of readers: the plane checks each `EngineRun` against the scope before it passes it on,
     and applies timeouts, permits and masks. An engine that cannot be reached raises `StorageUnavailable`.
     """
 
     def compare_with(self, imported: ImportedCommits) -> None:
         """Called before the first `read`, so that the source can give only what differs from the log."""
 
-    async def find(self, id: str) -> LiveRun | None:
+    async def find(self, id: str) -> EngineRun | None:
         """The latest run of an id, or `None` if there is none, or it is not this model's."""
 
-    async def query_names(self, run: LiveRun) -> Collection[str] | None:
+    async def query_names(self, run: EngineRun) -> Collection[str] | None:
         """The queries that a run answers now, without the built-in ones. `None` if it takes any name."""
 
-    async def ask(self, run: LiveRun, name: str, args: Mapping[str, Any]) -> object:
+    async def ask(self, run: EngineRun, name: str, args: Mapping[str, Any]) -> object:
         """Put a query, or `__stack_trace`, to a run, and return its reply unmasked.
 
         The arguments of one of the model's `queries` are checked. Raises `HandlerFailed`, whose text quotes
-        no value, or `QueryTimeout` if it is known that no answer will come.
+        no value, `Rejected` if the run's code has not begun, or `QueryTimeout` if no answer will come.
         """
 
     async def start(self, commit: Commit, args: object) -> bool:
         """Start a run with the id, scope, request id and operator of `commit`. False if the id is taken."""
 
-    async def signal(self, run: LiveRun, commit: Commit, name: str, args: object) -> bool:
+    async def signal(self, run: EngineRun, commit: Commit, name: str, args: object) -> bool:
         """Signal just this run, with the request id and operator of `commit`. False if it is closed."""
 
 

@@ -12,7 +12,7 @@ from wowquery.errors import AggregateNotFound, InvalidCommit, OutcomeUnknown, Re
 from wowquery.log.pending import aggregate_key
 from wowquery.model.commits import Commit, Receipt
 from wowquery.model.identifiers import DEFAULT_TENANT, NOBODY, identifier
-from wowquery.model.workflow import EngineWorkflow, LiveRun, WorkflowEngine
+from wowquery.model.workflow import EngineRun, EngineWorkflow, WorkflowEngine
 from wowquery.repository.in_flight import InFlightCalls
 
 FORWARDED: Final = Receipt(0, 0)
@@ -38,7 +38,7 @@ class EngineRuns:
         self._in_flight = in_flight
         self._timeout = timeout
 
-    async def find(self, tenant: str, id: str) -> LiveRun | None:
+    async def find(self, tenant: str, id: str) -> EngineRun | None:
         """The latest run of an id, unless it is in another tenant."""
         run = await self.engine.find(id)
         if run is None or (run.commit.tenant is not UNSET and run.commit.tenant != tenant):
@@ -66,6 +66,7 @@ class EngineRuns:
         commit, closed_run = self._checked(commit, ["owner", "space"]), None
         if not isinstance(name, str):
             raise InvalidCommit.at("name", "invalid-value", f"is of type {type(name).__name__}: give text")
+        identifier(name, "name")
         which = f"{self._model.name} {commit.id!r}"
         async with self._writing("signal"):
             while run := await self.find(str(commit.tenant), str(commit.id)):

@@ -6,6 +6,6 @@ deleted.
 """
 
 from wowquery.model.source import Removed
-from wowquery.model.workflow import EngineWorkflow, ImportedCommits, LiveRun, WorkflowEngine
+from wowquery.model.workflow import EngineRun, EngineWorkflow, ImportedCommits, WorkflowEngine
 
-__all__ = ["EngineWorkflow", "ImportedCommits", "LiveRun", "Removed", "WorkflowEngine"]
+__all__ = ["EngineRun", "EngineWorkflow", "ImportedCommits", "Removed", "WorkflowEngine"]

@@ -3,7 +3,7 @@
 import asyncio
 import dataclasses
 import logging
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import pytest
 from temporalio.api.common.v1 import Payload
@@ -39,6 +39,7 @@ class TestAsking:
         for line in Line("tea", 2), Line("jam", 1):
             await acme.signal("o", "add", {"line": line})
         assert await acme.ask("o", "lines", {"most": 1}, returns=list[Line]) == [Line("tea", 2)]
+        assert await acme.ask("o", "in_the_old_style", {"extra": 1}) == 4
         assert "Stack for" in await acme.ask("o", "__stack_trace", by=acme.reader.strong())
 
         await acme.signal("o", "end", {"how": "later"})
@@ -63,6 +64,11 @@ class TestAsking:
             await acme.signal("o", "end")
         with pytest.raises(InvalidCommit, match="round"):
             await acme.start("p", {"round": "two"})
+        with pytest.raises(InvalidCommit, match="name: is empty"):
+            await acme.signal("o", "")
+        for size in 3_000_000, 5_000_000:
+            with pytest.raises(InvalidCommit, match="size limit"):
+                await acme.signal("o", "end", {"how": "x" * size})
         with pytest.raises(ModelError, match="complex"):
             await acme.ask("o", "unstorable")
         for call in acme.ask("p", "summary"), acme.signal("p", "end", {"how": "fail"}):
@@ -125,9 +131,23 @@ class TestAsking:
         monkeypatch.setattr(engine, "_WORKER_WAIT", 0.05)
         with pytest.raises(QueryTimeout, match="no worker polls its task queue 'nobody'"):
             await acme.ask("o", "summary")
+        monkeypatch.setattr(engine, "_WORKER_WAIT", 60)
         await acme.handle("o").terminate()
         with pytest.raises(Rejected, match="terminated before any worker ran it"):
             await acme.ask("o", "summary")
+
+    async def test_a_run_that_waits_to_begin_is_rejected_and_not_taken_to_fail(self, acme):
+        await acme.start_directly("cron", cron_schedule="0 0 29 2 *")
+        await acme.start_directly("delayed", start_delay=timedelta(days=1))
+        for name in "cron", "delayed":
+            with pytest.raises(Rejected, match="has not begun") as caught:
+                await acme.ask(name, "summary")
+            assert caught.value.run_status == "running"
+
+    async def test_a_start_needs_the_task_queue(self, acme):
+        async with Shop(acme.client, acme.tenant, task_queue=None) as shop:
+            with pytest.raises(ModelError, match="task_queue="):
+                await shop.start("o")
 
     async def test_the_clients_data_converter_is_used(self, acme):
         class Reversing(PayloadCodec):

@@ -32,8 +32,9 @@ def client(temporal_server):
     async def start():
         client = await Client.connect(temporal_server.address)
         classes = [shop.Order, shop.Callback]
+        # Outside its debug mode, a worker takes a pause of two seconds on a busy machine for a deadlock.
         return client, await Worker(
-            client, task_queue=QUEUE, workflows=classes, activities=[shop.price]
+            client, task_queue=QUEUE, workflows=classes, activities=[shop.price], debug_mode=True
         ).__aenter__()
 
     try:

@@ -14,7 +14,7 @@ from temporalio.common import SearchAttributeKey, SearchAttributePair, TypedSear
 
 from tests.plugins.temporal.runs import Shop, delete, eventually, keywords, orders_of, plane_of
 from tests.plugins.temporal.shop import Parcel
-from wowquery import F, InvalidQuery, NotCaughtUp, Projection, Rejected, Sensitive
+from wowquery import AggregateNotFound, F, InvalidQuery, NotCaughtUp, Projection, Rejected, Sensitive
 from wowquery_temporal import listing
 
 
@@ -140,6 +140,30 @@ class TestListing:
         await acme.handle("moved").signal("label", args=["Tenant", acme.tenant])
         await eventually(acme.listed, {"bare": "running", "moved": "running"})
 
+    async def test_an_ask_that_finds_a_run_in_another_tenant_has_its_row_moved(self, acme, monkeypatch):
+        await acme.start("o")
+        await eventually(acme.listed, {"o": "running"})
+        await asyncio.sleep(0.05)
+        # Neither the sweep nor the overlap is to find it.
+        monkeypatch.setattr(listing, "_OPEN", "RunId = 'none'")
+        async with Shop(acme.client, acme.tenant, overlap=timedelta(milliseconds=50)) as shop:
+            assert await shop.listed() == {"o": "running"}
+            await shop.handle("o").signal("label", args=["Tenant", acme.id("other")])
+
+            async def listed_after_an_ask():
+                with pytest.raises(AggregateNotFound):
+                    await shop.ask("o", "summary")
+                return await shop.listed()
+
+            await eventually(listed_after_an_ask, {})
+
+    async def test_a_run_with_an_overlong_id_or_an_empty_owner_is_listed(self, acme):
+        for ending in "ab":
+            await acme.start_directly("é" * 480 + ending)
+        await acme.start_directly("o", keywords(Tenant=acme.tenant, Owner=""))
+        await eventually(acme.rows.count, 3)
+        assert await acme.rows.count(F.aggregate_id.starts_with(acme.id("é" * 200))) == 2
+
     async def test_a_deleted_run_is_erased_and_its_id_can_be_used_again(self, acme):
         for name in "kept", "deleted":
             await acme.start(name)
@@ -206,6 +230,7 @@ class TestListing:
         await acme.start("kept")
         await acme.start("erased", tenant=acme.id("other"))
         await eventually(lambda: everyone.snapshots(acme.model).count(F.aggregate_id == acme.id("erased")), 1)
+        await eventually(acme.listed, {"kept": "running"})
         assert await acme.plane.erase_tenant(acme.id("other")) == 1
         # To report its progress, it also reads the source while the old rows are still there.
         await acme.plane.rebuild(acme.model, reread=True, on_progress=lambda *_: None)
@@ -227,12 +252,14 @@ class TestListing:
             with pytest.raises(InvalidQuery, match="can be strong"):
                 await reader.strong().snapshots(last).count()
 
-    async def test_keeping_up_costs_what_has_changed_and_not_the_number_of_runs(self, acme):
+    async def test_keeping_up_costs_what_has_changed_and_not_the_number_of_runs(self, acme, monkeypatch):
         async def start(names):
             await asyncio.gather(
                 *(acme.start_directly(it, workflow="Parcel", task_queue="nobody") for it in names)
             )
 
+        # Each of the three changes may have a period of its own listed.
+        monkeypatch.setattr(listing, "_FEW_RUNS", 10)
         metered, runs = Metered(acme.client), 150
         await start(range(runs))
         # With next to no overlap, only the counts find some of the changes.

@@ -49,7 +49,7 @@ async def delete(client, id):
 class Shop:
     """A plane with one model, used as one tenant. An id gets the tenant before it, as Temporal shares ids."""
 
-    def __init__(self, client, tenant, cls=Order, settings=None, **options):
+    def __init__(self, client, tenant, /, cls=Order, settings=None, **options):
         self.client, self.tenant = client, tenant
         self.model = orders_of(client, cls, **options)
         self.plane = plane_of(self.model, **settings or {})

@@ -1,6 +1,7 @@
 """The tests' workflows. The worker's sandbox imports this module again for each run."""
 
 import asyncio
+import warnings
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Annotated
@@ -81,6 +82,12 @@ class Order:
     @workflow.query
     def broken(self) -> int:
         raise KeyError("5550001234")
+
+    with warnings.catch_warnings(action="ignore"):
+
+        @workflow.query
+        async def in_the_old_style(self, extra: int) -> int:
+            return self.round + extra
 
     @workflow.query
     def unstorable(self) -> complex:

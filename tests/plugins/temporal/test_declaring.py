@@ -17,6 +17,7 @@ from wowquery import ModelError
         ({"cls": Line}, "give a class with @workflow.defn"),
         ({"tenant": "Tenant` OR `x"}, "not the name of a search attribute"),
         ({"tenant": lambda run: "acme"}, "not the name of a search attribute"),
+        ({"tenant": "TaskQueue"}, "TaskQueue is a field of Temporal's own"),
         ({"attributes": ["Stage"]}, "must give types by name"),
         ({"attributes": {"Stage": dict}}, r"give one of str, int, float, bool, datetime, list\[str\]"),
         ({"attributes": {"a-b": str, "a.b": str}}, "cannot all name a field"),

@@ -17,9 +17,9 @@ from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
 from tests.http.shop import by_header
 from tests.manual import ROOT, fences
-from tests.plugins.temporal.runs import Shop, eventually, orders_of, plane_of
+from tests.plugins.temporal.runs import Shop, eventually
 from tests.servers.processes import wait_until
-from wowquery import NotCaughtUp, OutcomeUnknown, StorageFailed, StorageUnavailable
+from wowquery import ModelError, NotCaughtUp, OutcomeUnknown, StorageFailed, StorageUnavailable
 from wowquery_temporal import engine
 
 FORKING = """
@@ -132,10 +132,11 @@ class TestTransports:
         async with Shop(temporal_server.address, acme.tenant, namespace="nowhere") as shop:
             with pytest.raises(StorageFailed, match="check the namespace"):
                 await shop.ask("o", "summary")
-        model = orders_of(acme.client, tenant="Unregistered")
-        async with plane_of(model) as plane:
-            with pytest.raises(NotCaughtUp, match="search attributes are registered"):
-                await plane.api.trusted().snapshots(model).count()
+        for options in {"tenant": "Lost"}, {"owner": "Lost"}, {"attributes": {"Lost": str}}:
+            async with Shop(acme.client, acme.tenant, **options) as shop:
+                for call in shop.ask("o", "summary"), shop.start("o"), shop.rows.count():
+                    with pytest.raises((ModelError, NotCaughtUp), match="search attribute Lost, which"):
+                        await call
 
     async def test_a_server_that_goes_away_and_comes_back_is_followed_again(self, acme, temporal_server):
         async def error_of(shop):
@@ -144,15 +145,20 @@ class TestTransports:
         await acme.start("before")
         await eventually(acme.listed, {"before": "running"})
         settings = {"write-timeout": "200ms", "query": {"state": {"min-version-wait": "100ms"}}}
-        temporal_server.kill()
+        async with Shop(acme.client, acme.tenant, settings=settings) as connected:
+            await connected.ask("before", "summary")
+            temporal_server.kill()
+            [unconfirmed] = await asyncio.gather(
+                connected.start("after", request_id="r-1"), return_exceptions=True
+            )
         async with Shop(temporal_server.address, acme.tenant, settings=settings) as late:
             try:
+                assert isinstance(unconfirmed, OutcomeUnknown)
+                assert "repeat it with a request_id" in str(unconfirmed)
+                await eventually(lambda: error_of(late), True)
                 for call in acme.ask("before", "summary"), late.ask("before", "summary"), late.rows.count():
                     with pytest.raises(StorageUnavailable, match="Temporal is unavailable"):
                         await call
-                async with Shop(acme.client, acme.tenant, settings=settings) as connected:
-                    with pytest.raises(OutcomeUnknown, match="repeat it with a request_id"):
-                        await connected.start("after", request_id="r-1")
                 await eventually(lambda: error_of(acme), True)
                 assert await acme.listed() == {"before": "running"}
             finally:

@@ -78,7 +78,8 @@ async def start(
     )
     async with plane:
         with options.suggesting_tenant(tenant):
-            _write_receipt(await plane.start(model, id, arguments, **keywords), model, id, format)
+            receipt = await plane.start(model, id, arguments, **keywords)
+            _write_receipt(receipt, "start", model, id, format)
 
 
 async def signal(
@@ -99,7 +100,8 @@ async def signal(
     keywords = _commit_options(tenant=tenant, request_id=request_id, operator=operator)
     async with plane:
         with options.suggesting_tenant(tenant):
-            _write_receipt(await plane.signal(model, id, signal, arguments, **keywords), model, id, format)
+            receipt = await plane.signal(model, id, signal, arguments, **keywords)
+            _write_receipt(receipt, "signal", model, id, format)
 
 
 def _commit_options(**keywords: str | None) -> CommitOptions:
@@ -107,9 +109,11 @@ def _commit_options(**keywords: str | None) -> CommitOptions:
     return cast(CommitOptions, {name: value for name, value in keywords.items() if value is not None})
 
 
-def _write_receipt(receipt: Receipt, model: AggregateType[Any], id: str, format: OutputFormat | None) -> None:
+def _write_receipt(
+    receipt: Receipt, what: str, model: AggregateType[Any], id: str, format: OutputFormat | None
+) -> None:
     if wants_table(format):
-        done = f"{model.engine} took it for" if model.engine else f"Stored version {receipt.version} of"
-        write(f"{done} {model.name} {id!r}.\n".encode())
+        done = f"{model.engine} stored the {what}" if model.engine else f"Stored version {receipt.version}"
+        write(f"{done} of {model.name} {id!r}.\n".encode())
     else:
         write_json(encode_json(receipt))
