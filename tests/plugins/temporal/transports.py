@@ -134,7 +134,8 @@ class TestTransports:
                 await shop.ask("o", "summary")
         for options in {"tenant": "Lost"}, {"owner": "Lost"}, {"attributes": {"Lost": str}}:
             async with Shop(acme.client, acme.tenant, **options) as shop:
-                for call in shop.ask("o", "summary"), shop.start("o"), shop.rows.count():
+                rows = shop.plane.api.trusted().snapshots(shop.model)
+                for call in shop.ask("o", "summary"), shop.start("o"), rows.count():
                     with pytest.raises((ModelError, NotCaughtUp), match="search attribute Lost, which"):
                         await call
 
