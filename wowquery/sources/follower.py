@@ -226,6 +226,8 @@ class SourceFollower:
         if not (self._follows or self._strong_reads):
             await self._watch_others()
             return
+        if self._strong_reads:
+            self._importer.expire_checks()
         try:
             if (reached := await self._import_all(self._should_continue)) is None:
                 return

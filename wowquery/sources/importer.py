@@ -121,6 +121,11 @@ class SourceImporter:
             return "it started a reimport"
         return self.reading.mismatch(checkpoint)
 
+    def expire_checks(self) -> None:
+        """For a strong read: have the source's next read make the checks that others may skip."""
+        if self._numbered is not None:
+            self._numbered.expire_checks()
+
     async def head(self) -> Position:
         """Where the source ends now."""
         return await call_source(self._model.name, self._source.head)

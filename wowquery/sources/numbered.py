@@ -77,6 +77,14 @@ class MarksEntries(Protocol[E_contra]):
         """Text that stands for an entry's identity. It is made of the same parts as the mark `like`."""
 
 
+@runtime_checkable
+class ChecksAtIntervals(Protocol):
+    """A `NumberedLog` that has a check of its entries which is too slow to make at each poll."""
+
+    def expire_checks(self) -> None:
+        """Make the check at the next read of entries, as a strong read waits for that."""
+
+
 class Gap(NamedTuple):
     """A range of numbers, from `low` to `high` inclusive, that were missing when higher ones were read."""
 
@@ -177,6 +185,7 @@ class NumberedSource(Generic[E]):
         self._linger = linger.total_seconds()
         self._counter = counter
         self._mark = log.mark if isinstance(log, MarksEntries) else self._mark_identity
+        self.expire_checks = log.expire_checks if isinstance(log, ChecksAtIntervals) else lambda: None
 
     async def check(self, model: str) -> None:
         """Try one read, and raise `ModelError`, naming `model`, if the log is declared wrongly.

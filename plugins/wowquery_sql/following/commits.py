@@ -1,7 +1,7 @@
 """Makes the commits that the follower imports out of a table's rows.
 
-A *row function* says what a row means. It is the application's `commit`, or else a `ColumnCommit`, which goes
-by the names of columns. `RowCommits` calls either, and completes what it returns.
+What a row means is said by the application's `commit` function, or else by `NamedColumns`. `RowCommits` asks
+either, and completes the answer.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -25,20 +25,33 @@ RowFunction: TypeAlias = Callable[[TableRow], Commit[Any] | Sequence[Commit[Any]
 """Says what a row means: a commit, several, or `None` if it is not this model's."""
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MEMBERS = (
+    "id",
+    "events",
+    "version",
+    "time",
+    "tenant",
+    "former_tenant",
+    "owner",
+    "space",
+    "request_id",
+    "operator",
+)
 
 
-class _BadRow(Exception):
+class BadRow(Exception):
     """Says why a row cannot be imported, in words that quote none of an event's fields."""
 
 
-class ColumnCommit:
-    """The row function of a source that names columns. `columns` has them by the keywords that name them."""
+class NamedColumns:
+    """Reads a row by the columns that a source names. `columns` has them by the keywords that name them."""
 
     def __init__(self, columns: Mapping[str, str], first_version: int) -> None:
         self._columns = columns
         self._first_version = first_version
 
-    def __call__(self, row: TableRow) -> Commit[Any]:
+    def members(self, row: TableRow) -> dict[str, Any]:
+        """The members of the row's commit, by their names."""
         given = {keyword: row[column] for keyword, column in self._columns.items()}
         revision = given.pop("revision", UNSET)
         event = JsonEvent(
@@ -48,11 +61,12 @@ class ColumnCommit:
         )
         if "version" in given:
             if type(given["version"]) is not int or given["version"] < self._first_version:
-                raise _BadRow(f"versions are whole numbers from first_version, {self._first_version}")
+                raise BadRow(f"versions are whole numbers from first_version, {self._first_version}")
             given["version"] += 1 - self._first_version
         if given.get("time", UNSET) is None:
-            raise _BadRow("its time is null")
-        return Rescoped(events=[event], **given)
+            raise BadRow("its time is null")
+        given["events"] = [event]
+        return given
 
     def describe(self, row: TableRow) -> str:
         """What an error says of a row beside its position."""
@@ -61,11 +75,11 @@ class ColumnCommit:
 
 
 class RowCommits:
-    """Calls a row function for one model, and turns what it returns into what the importer takes."""
+    """Turns rows into the commits that one model's importer takes."""
 
     def __init__(
         self,
-        function: RowFunction,
+        function: RowFunction | NamedColumns,
         model: AggregateType[Any],
         table: str,
         decode: Callable[[str, bytes], object] | None,
@@ -82,11 +96,13 @@ class RowCommits:
     def of(self, row: TableRow, number: int) -> Commit[Any] | list[Commit[Any]] | None:
         """The commits of a row. `DecodeFailed` names the row by its `number`, and quotes no body."""
         try:
+            if isinstance(self._function, NamedColumns):
+                return self._commit_of(self._function.members(row))
             given = self._function(row)
             if isinstance(given, list | tuple):
                 return [self._completed(each) for each in given]
             return None if given is None else self._completed(given)
-        except _BadRow as error:
+        except BadRow as error:
             raise self._failed(row, number, str(error)) from None
         except NoSuchColumn as error:
             # The name is not quoted, since the function may have taken it from a value.
@@ -97,43 +113,40 @@ class RowCommits:
 
     def _completed(self, commit: Any) -> Commit[Any]:
         if not isinstance(commit, Commit):
-            raise _BadRow(f"commit returned a {type(commit).__name__}: return a Commit, or None")
+            raise BadRow(f"commit returned a {type(commit).__name__}: return a Commit, or None")
         if not isinstance(commit.events, list | tuple):
-            raise _BadRow(f"its events are a {type(commit.events).__name__}: give a list")
+            raise BadRow(f"its events are a {type(commit.events).__name__}: give a list")
+        return self._commit_of({name: getattr(commit, name) for name in _MEMBERS if hasattr(commit, name)})
+
+    def _commit_of(self, members: dict[str, Any]) -> Commit[Any]:
+        for name, value in members.items():
+            if name == "time":
+                members[name] = self._time(value)
+            elif type(value) is bytes:
+                members[name] = as_uuid(value) or value
+            elif value == "" and name in ("request_id", "operator"):
+                members[name] = None
         try:
-            id = identifier(_unless_bytes(commit.id), "id")
-            tenant = (
-                commit.tenant
-                if commit.tenant is UNSET
-                else identifier(_unless_bytes(commit.tenant), "tenant")
-            )
+            members["id"] = identifier(members["id"], "id")
+            if members.get("tenant", UNSET) is not UNSET:
+                members["tenant"] = identifier(members["tenant"], "tenant")
         except InvalidCommit as error:
-            raise _BadRow(str(error)) from None
-        return Rescoped(
-            id,
-            [self._raw(each) if type(each) is JsonEvent else each for each in commit.events],
-            version=getattr(commit, "version", UNSET),
-            time=self._time(commit.time),
-            tenant=tenant,
-            former_tenant=_unless_bytes(getattr(commit, "former_tenant", UNSET)),
-            owner=_unless_bytes(commit.owner),
-            space=_unless_bytes(commit.space),
-            request_id=None if commit.request_id == "" else _unless_bytes(commit.request_id),
-            operator=None if commit.operator == "" else _unless_bytes(commit.operator),
-        )
+            raise BadRow(str(error)) from None
+        members["events"] = [self._raw(it) if type(it) is JsonEvent else it for it in members["events"]]
+        return Rescoped(**members)
 
     def _raw(self, event: JsonEvent) -> RawEvent:
         name, body, revision = event.name, event.body, event.revision
         if not isinstance(name, str):
-            raise _BadRow(f"its event's name is a {type(name).__name__}: give text")
+            raise BadRow(f"its event's name is a {type(name).__name__}: give text")
         if not isinstance(body, bytes):
             body = body.encode() if isinstance(body, str) else b"{}" if body is None else encode_json(body)
         if revision is None:
             return RawEvent(name, None, body, None if name in self._ignored else self._decode)
         if self._has_decode:
-            raise _BadRow("decode gets no revision: give decode or a revision")
+            raise BadRow("decode gets no revision: give decode or a revision")
         if type(revision) is not int or revision < 1:
-            raise _BadRow("its revision is not valid: give a whole number from 1, or null")
+            raise BadRow("its revision is not valid: give a whole number from 1, or null")
         return RawEvent(name, revision, body, partial(self._decode_current, revision))
 
     def _decode_current(self, revision: int, name: str, body: bytes) -> object:
@@ -151,17 +164,12 @@ class RowCommits:
                 return datetime.fromisoformat(time)
             return _EPOCH + timedelta(microseconds=int(time * NANOSECONDS_IN[self._time_unit] // 1000))
         except (ValueError, TypeError, OverflowError):
-            raise _BadRow(f"its time is neither ISO 8601 nor epoch {self._time_unit}") from None
+            raise BadRow(f"its time is neither ISO 8601 nor epoch {self._time_unit}") from None
 
     def _failed(self, row: TableRow, number: int, reason: str) -> DecodeFailed:
-        more = self._function.describe(row) if isinstance(self._function, ColumnCommit) else ""
+        more = self._function.describe(row) if isinstance(self._function, NamedColumns) else ""
         return DecodeFailed(f"row {number} of {self._table}{more}: {reason}")
 
 
 def _body_of(value: object) -> str | bytes | None:
     return value if value is None or isinstance(value, str | bytes) else str(value)
-
-
-def _unless_bytes(value: Any) -> Any:
-    """An identifier, with 16 bytes taken for a UUID."""
-    return (as_uuid(value) or value) if type(value) is bytes else value

@@ -1,6 +1,6 @@
 """An application's table as a `NumberedLog`: it selects the rows, and marks one so that a restore shows."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from time import monotonic
@@ -38,6 +38,8 @@ class TableSelection:
     computed: Mapping[str, str]
     where: Mapping[str, str | int | UUID]
     uuids: Collection[str]
+    is_overwritten: Callable[[TableRow], bool] | None
+    """For an event store that writes over rows in its ordinary work: whether it has, which is no restore."""
 
 
 class EventTable:
@@ -73,6 +75,9 @@ class EventTable:
             raise
         return [TableRow(self._header, row) for row in rows]
 
+    def expire_checks(self) -> None:
+        self._order.expire()
+
     async def last_number(self) -> int | None:
         layout = await self._checked_layout()
         [(last,)] = await self._database.fetch(self._select_last.sql, ())
@@ -98,13 +103,19 @@ class EventTable:
         return f"{id} {version} {name} {body!r}".encode()
 
     def mark(self, entry: TableRow, like: str = "") -> str:
-        """A digest of a row. That of a whole row names the columns in it, so the table may gain others."""
+        """A digest of a row. That of a whole row names the columns in it, so the table may gain others.
+
+        It also has the row's number, by which an overwritten row is known.
+        """
         if self._selection.columns:
             return digest_of(self.identity(entry))
-        names = _names_in(like) if like else self._lasting_columns(entry)
+        number, names = _parts_of(like) if like else (self.number(entry), self._lasting_columns(entry))
+        is_overwritten = self._selection.is_overwritten
+        if like and is_overwritten and number == self.number(entry) and is_overwritten(entry):
+            return like
         places = entry.header.columns
         values = [str(entry.stored[places[name][0]]) for name in names if name in places]
-        return digest_of(repr(values).encode()) + _listed(names)
+        return digest_of(repr(values).encode()) + msgspec.json.encode([number, names]).decode()
 
     def _lasting_columns(self, row: TableRow) -> tuple[str, ...]:
         """The columns that tell a row from another: those of unique keys, and those that have been read.
@@ -186,11 +197,7 @@ def _equals(
 
 
 @lru_cache(maxsize=256)
-def _listed(names: tuple[str, ...]) -> str:
-    return msgspec.json.encode(names).decode()
-
-
-@lru_cache(maxsize=256)
-def _names_in(mark: str) -> tuple[str, ...]:
+def _parts_of(mark: str) -> tuple[int | None, tuple[str, ...]]:
+    """The number and the columns in a whole row's mark. One that was made by named columns has neither."""
     _, bracket, rest = mark.partition("[")
-    return tuple(msgspec.json.decode(bracket + rest)) if bracket else ()
+    return msgspec.json.decode(bracket + rest, type=tuple[int, tuple[str, ...]]) if bracket else (None, ())

@@ -38,6 +38,7 @@ class TableLayout:
     keys: Sequence[frozenset[str]]
     """The columns of each unique index that covers all the rows."""
     ignores_case: bool = False
+    has_rowid: bool = False
 
     @cached_property
     def flags(self) -> frozenset[str]:

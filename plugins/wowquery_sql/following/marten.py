@@ -10,6 +10,7 @@ from sqlalchemy import URL
 
 from wowquery import Commit, ModelError, Rescoped
 from wowquery.sources.postgres_gaps import qualified
+from wowquery_sql.following.commits import BadRow
 from wowquery_sql.following.event_names import EventNames, folded
 from wowquery_sql.following.ready_made import EventStoreSource, Scope, ScopeFunctions
 from wowquery_sql.following.rows import JsonEvent, TableRow
@@ -17,6 +18,8 @@ from wowquery_sql.following.table_source import TableSource
 
 _DEFAULT_TENANT = "*DEFAULT*"
 _VERSIONED_TYPE = re.compile(r"(.+)_v([1-9][0-9]*)")
+_COMPACTED = re.compile(r"(?:.+\.)?Compacted<(?:.+\.)?(.+)>")
+"""The type of the snapshot with which compaction overwrites an event. It deletes the earlier ones."""
 _LINGER = timedelta(minutes=10)
 """Marten may draw a number before it begins the transaction that uses it. No lock shows that writer."""
 
@@ -27,7 +30,8 @@ _COMPUTED = {
     "stream_type": "SELECT it.type FROM {streams} AS it"
     " WHERE (it.id, it.tenant_id) = (mt_events.stream_id, mt_events.tenant_id) LIMIT 1",
     "first_type": f"SELECT it.type {_OF_STREAM} ORDER BY it.version LIMIT 1",
-    # Marten draws numbers before it looks up a stream's version, so an earlier event may have a higher one.
+    # In its "rich" append mode, Marten draws numbers before it looks up a stream's version.
+    # So an earlier event may have a higher one.
     "overtaken": f"CASE WHEN EXISTS (SELECT {_OF_STREAM} AND it.version = mt_events.version - 1"
     f" AND it.seq_id > mt_events.seq_id) THEN (SELECT json_agg(it ORDER BY it.version) {_OF_STREAM}"
     " AND it.version < mt_events.version AND it.seq_id > mt_events.seq_id) END",
@@ -61,27 +65,42 @@ def marten(
         linger=_LINGER,
     )
     computed = {name: sql.format(**tables) for name, sql in _COMPUTED.items()}
-    return EventStoreSource(table, commit, wanted or "", scope, computed, uuids)
+    return EventStoreSource(table, commit, wanted or "", scope, computed, uuids, _is_compacted)
 
 
 def _commits(wanted: str | None, names: EventNames, scope: Scope, row: TableRow) -> list[Commit[Any]] | None:
     """A row's commit, after those of the stream's earlier events that have higher numbers."""
-    if row["type"] == "tombstone":
-        return None  # It fills the number of an event that was never stored.
-    if wanted and row["stream_type"]:
-        is_ours = folded(row["stream_type"]) == wanted
-    else:
-        is_ours = _name_and_revision(names, row["first_type"])[0] in names
-    if not is_ours:
+    # A tombstone fills the number of an event that was never stored.
+    if row["type"] == "tombstone" or not _is_ours(wanted, names, row):
         return None
     rows = [*(_row_like(row, values) for values in row.json("overtaken") or ()), row]
     return [_commit(names, scope, each) for each in rows]
 
 
+def _is_ours(wanted: str | None, names: EventNames, row: TableRow) -> bool:
+    if wanted and row["stream_type"]:
+        return folded(row["stream_type"]) == wanted
+    compacted = _COMPACTED.fullmatch(row["first_type"])
+    if _name_and_revision(names, row["type" if compacted else "first_type"])[0] in names:
+        return True
+    if compacted and not wanted:
+        raise BadRow(
+            "its stream was compacted, so no first event says whose it is: give marten() a stream type"
+        )
+    return compacted is not None and folded(compacted[1]) == wanted
+
+
+def _is_compacted(row: TableRow) -> bool:
+    return _COMPACTED.fullmatch(row["type"]) is not None
+
+
 def _commit(names: EventNames, scope: Scope, row: TableRow) -> Commit[Any]:
     name, revision = _name_and_revision(names, row["type"])
     event = names.event(name, row["data"], revision)
-    if row.get("bdata") is not None:
+    if row.get("is_skipped"):
+        # Marten folds no such event. It still has its version, and a commit cannot be empty.
+        event = JsonEvent("marten_skipped", None, 1)
+    elif row.get("bdata") is not None:
         # Its `data` is an empty object, which would be read as an event with every default.
         event = JsonEvent(event.name, row["bdata"], revision)
     tenant = UNSET if row["tenant_id"] == _DEFAULT_TENANT else row["tenant_id"]

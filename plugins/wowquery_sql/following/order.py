@@ -8,6 +8,7 @@ rows are.
 from collections.abc import Sequence
 from decimal import Decimal
 from itertools import pairwise
+from math import inf
 from time import monotonic
 from typing import Any
 
@@ -17,10 +18,9 @@ from wowquery import ModelError
 from wowquery_sql.following.layout import Column, SourceDatabase, TableLayout
 from wowquery_sql.statements import Prepared
 
-_ALWAYS_COUNTED = 10_000
-"""Up to this many rows, a column that has no unique index is searched for repeats at every read."""
-_REST_PER_COUNT = 20
-"""A longer one is left alone for this many times as long as the search took."""
+_REST_PER_SEARCH = 20
+"""Polls do not search a column for repeats again until this many times as long as the last search took."""
+_ROWID = ("rowid", "oid", "_rowid_")
 _NEW_COLUMNS = ("seq", "global_position", "row_position")
 
 
@@ -42,18 +42,24 @@ class OrderCheck:
         self._ends = Prepared(sa.select(has_null, highest), database.dialect).sql
         counts = sa.select(sa.func.count(position), sa.func.count(position.distinct()))
         self._counts = Prepared(counts, database.dialect).sql
-        self._next_count = 0.0
+        self._last_search = self._next_search = self._expired = -inf
+
+    def expire(self) -> None:
+        """Have the next `check_rows` search for repeats, however lately that was done."""
+        self._expired = monotonic()
 
     def column(self, layout: TableLayout) -> Column:
         """The position column."""
         if column := layout.column(self._name):
             return column
-        if self._name.lower() in ("rowid", "oid", "_rowid_", "ctid"):
-            alias = next((it for it in layout.columns if it.is_generated and layout.ignores_case), None)
-            if alias is None:
-                raise self._refusal(layout, "is the database's own, which VACUUM may change")
+        if not (layout.has_rowid and self._name.lower() in _ROWID):
+            raise self._refusal(layout, "is not one of its columns")
+        if alias := next((it for it in layout.columns if it.is_generated), None):
             return alias
-        raise self._refusal(layout, "is not one of its columns")
+        if self._version is None:
+            # With versions no two rows are alike, so the last that was read shows a renumbering.
+            raise self._refusal(layout, "may be changed by VACUUM, which only a column of versions shows")
+        return Column(self._name, "INTEGER", "number", is_always_number=True, is_generated=True)
 
     def check_layout(self, layout: TableLayout) -> None:
         """Refuse what the table's definition shows to be no order."""
@@ -81,12 +87,14 @@ class OrderCheck:
             if has_null:
                 raise self._refusal(layout, "is null in some rows")
             self.check_whole(layout, [] if highest is None else [highest])
-        if not layout.is_unique(column) and (began := monotonic()) >= self._next_count:
+        began = monotonic()
+        if not layout.is_unique(column) and (
+            began >= self._next_search or self._expired >= self._last_search
+        ):
             [(rows, distinct)] = await self._database.fetch(self._counts, ())
             if distinct < rows:
                 raise self._refusal(layout, "is the same in several rows")
-            if rows > _ALWAYS_COUNTED:
-                self._next_count = began + (monotonic() - began) * _REST_PER_COUNT
+            self._last_search, self._next_search = began, began + (monotonic() - began) * _REST_PER_SEARCH
 
     def check_whole(self, layout: TableLayout, numbers: Sequence[Any]) -> None:
         """Refuse positions that are not whole numbers."""

@@ -41,6 +41,8 @@ class EventStoreSource:
     computed: Mapping[str, str] = field(default_factory=dict)
     uuids: bool = True
     """Whether text that spells a UUID is taken for it."""
+    is_overwritten: Callable[[TableRow], bool] | None = None
+    """As `TableSelection.is_overwritten`."""
 
     def __post_init__(self) -> None:
         if str(self.table.url).startswith("sqlite"):
@@ -65,7 +67,7 @@ class EventStoreSource:
     def connect(self, model: AggregateType[Any]) -> AbstractAsyncContextManager[Source]:
         """Connect for one plane, which calls this as it opens."""
         commit = partial(self.commit, EventNames(model), self._scope_of)
-        return replace(self.table, commit=commit, computed=self.computed).connect(model)
+        return replace(self.table, commit=commit, computed=self.computed).connect(model, self.is_overwritten)
 
     def _scope_of(self, row: TableRow) -> dict[str, Any]:
         return {name: function(row) for name, function in self.scope.items()}

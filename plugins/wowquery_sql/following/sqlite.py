@@ -101,7 +101,7 @@ class SqliteSourceDatabase:
         self._key_without_rowid = [quote(name) for (name,) in key]
         is_view = "SELECT 1 FROM sqlite_master WHERE type = 'view' AND name = ? COLLATE NOCASE"
         relation = "view" if await self.fetch(is_view, [self._table]) else "table"
-        return TableLayout(quote(self._table), relation, columns, keys, ignores_case=True)
+        return TableLayout(quote(self._table), relation, columns, keys, ignores_case=True, has_rowid=not key)
 
     def numbering(self, layout: TableLayout, name: str) -> str:
         """SQLite cannot add a primary key to a table, so a trigger numbers the rows."""

@@ -19,9 +19,10 @@ from wowquery.model.markers import EpochUnit
 from wowquery.model.schema.keys import NANOSECONDS_IN
 from wowquery.model.versions.code_digest import code_digest
 from wowquery.spi.source import NumberedSource, Reading
-from wowquery_sql.following.commits import ColumnCommit, RowCommits, RowFunction
+from wowquery_sql.following.commits import NamedColumns, RowCommits, RowFunction
 from wowquery_sql.following.event_table import EventTable, TableSelection
 from wowquery_sql.following.layout import SourceDatabase
+from wowquery_sql.following.rows import TableRow
 
 _COLUMNS = (
     *("id", "version", "name", "body", "time"),
@@ -122,9 +123,11 @@ class TableSource:
         )
 
     @asynccontextmanager
-    async def connect(self, model: AggregateType[Any]) -> AsyncIterator[Source]:
+    async def connect(
+        self, model: AggregateType[Any], is_overwritten: Callable[[TableRow], bool] | None = None
+    ) -> AsyncIterator[Source]:
         """Connect for one plane, which calls this as it opens. A wrong table or column is a `ModelError`."""
-        function = self.commit or ColumnCommit(self._columns, self.first_version)
+        function = self.commit or NamedColumns(self._columns, self.first_version)
         commits = RowCommits(function, model, self.table, self.decode, self.time_unit)
         selection = TableSelection(
             table=self.table,
@@ -134,6 +137,7 @@ class TableSource:
             computed=self.computed,
             where=self.where,
             uuids=self.uuids or (),
+            is_overwritten=is_overwritten,
         )
         async with aclosing(self._database()) as database:
             table = EventTable(selection, database, commits)

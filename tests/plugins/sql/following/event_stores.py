@@ -71,3 +71,10 @@ class Marten:
             row |= {"version": version, "type": type, "data": data, "tenant_id": tenant, **more}
             marks = ", ".join(["%s"] * len(row))
             connection.execute(f"INSERT INTO mt_events ({', '.join(row)}) VALUES ({marks})", [*row.values()])
+
+    def compact(self, id, into="Account"):
+        """Overwrite a stream's last event with a snapshot, and delete those before it."""
+        last = "(SELECT version FROM mt_streams WHERE id = stream_id)"
+        execute(self.url, f"DELETE FROM mt_events WHERE stream_id = %s AND version < {last}", [id])
+        snapshot = "type = %s, data = '{\"Snapshot\": {}}', timestamp = now(), id = gen_random_uuid()"
+        execute(self.url, f"UPDATE mt_events SET {snapshot} WHERE stream_id = %s", [f"Compacted<{into}>", id])

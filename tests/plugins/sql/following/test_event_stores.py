@@ -147,6 +147,67 @@ async def test_marten_s_tenants_share_ids_and_archiving_is_no_restore(url, parti
         assert len(await held(plane, model)) == 3
 
 
+@pytest.mark.parametrize(("of", "wanted"), [("account", "Account"), (None, "Account"), ("account", None)])
+async def test_a_stream_that_is_compacted_once_it_is_imported_goes_on(url, of, wanted):
+    store = Marten(url)
+    for _ in range(2):
+        store.append(A, of=of)
+    async with following(model := accounts_with(source=marten(url, wanted))) as plane:
+        assert await balances(plane, model) == {str(A): 2}
+        store.compact(A)
+        store.append(A)
+        assert await balances(plane, model) == {str(A): 3}
+    async with following(model) as too_late:
+        with pytest.raises(NotCaughtUp, match="version 1 is missing" if wanted else "was compacted"):
+            await balances(too_late, model)
+
+
+async def test_another_type_s_compacted_stream_is_passed_over_and_a_restore_still_shows(url):
+    store = Marten(url)
+    store.append(A)
+    store.append(B, "invoice_sent", of=None)
+    async with following(model := accounts_with(source=marten(url, "Account"))) as plane:
+        await balances(plane, model)
+        store.append(B, "invoice_sent")
+        store.compact(B, "Invoice")
+        store.append(A)
+        assert await balances(plane, model) == {str(A): 2}
+        execute(url, """UPDATE mt_events SET data = '{"Amount": 5}' WHERE seq_id = 4""")
+        with pytest.raises(NotCaughtUp, match="event 4 is not the one"):
+            await balances(plane, model)
+
+
+async def test_marten_s_skipped_events_are_not_folded_and_a_longer_type_name_is_a_former_one(url):
+    @event(former_names=["prices.set", "Shop.Prices.Set"])
+    @dataclass
+    class PriceSet:
+        cents: int
+
+    store = Marten(url)
+    execute(url, "ALTER TABLE mt_events ADD COLUMN is_skipped boolean DEFAULT false")
+    for id, type in (A, "prices.set"), (B, "Shop.Prices.Set"):
+        for cents in 1, 2, 4:
+            store.append(id, type, f'{{"Cents": {cents}}}', is_skipped=cents == (1 if id == A else 2))
+
+    def evolve(state, it):
+        return PriceSet(it.cents + (state.cents if state else 0))
+
+    model = AggregateType(
+        "a.b",
+        state=PriceSet,
+        events=[PriceSet],
+        evolve=evolve,
+        source=marten(url),
+        ignore_events=["marten_skipped"],
+    )
+    async with following(model) as plane:
+        rows = await plane.api.trusted().strong().snapshots(model).list()
+        assert {it.aggregate_id: (it.version, it.state.cents) for it in rows} == {
+            str(A): (3, 6),
+            str(B): (3, 5),
+        }
+
+
 async def test_marten_s_numbers_may_be_used_late_and_out_of_a_stream_s_order(url):
     store = Marten(url)
     model = accounts_with(source=marten(url))

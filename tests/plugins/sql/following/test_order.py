@@ -79,12 +79,26 @@ async def test_a_view_is_refused(events):
         await events.follow(table="log").open()
 
 
-async def test_a_rowid_is_an_order_only_if_a_column_keeps_it(table):
+@pytest.mark.parametrize("more", [0, 1, 2])
+async def test_a_bare_rowid_is_an_order_until_vacuum_changes_it(table, more):
+    create(table, "position int", ("a", 1, 0), ("a", 2, 0), ("a", 3, 0))
+    async with table.follow(table="log", position="rowid") as plane:
+        table.run("VACUUM")
+        assert await balances(plane, table.model) == {"a": 3}
+        table.run("DELETE FROM log WHERE version = 2")
+        for version in range(more):
+            add(table, "a", 4 + version, 0)
+        table.run("VACUUM")
+        with pytest.raises(NotCaughtUp, match="event 3"):
+            await balances(plane, table.model)
+
+
+async def test_without_versions_a_rowid_is_an_order_only_if_a_column_keeps_it(table):
     create(table, "position int")
-    with pytest.raises(ModelError, match="VACUUM may change"):
-        await table.follow(table="log", position="rowid").open()
+    with pytest.raises(ModelError, match="may be changed by VACUUM"):
+        await table.follow(table="log", position="rowid", version=None).open()
     table.add("a", 1)
-    async with table.follow(position="rowid", id="Aggregate_Id") as plane:
+    async with table.follow(position="rowid", id="Aggregate_Id", version=None) as plane:
         assert await balances(plane, table.model) == {"a": 1}
 
 
@@ -104,20 +118,12 @@ async def test_distinct_positions_need_no_unique_index_and_a_row_that_breaks_the
         assert await balances(plane, events.model) == {"a": 3, "b": 1}
 
 
-async def test_a_long_table_is_searched_for_repeats_at_intervals(table, monkeypatch):
-    clock = [0.0]
-
-    def monotonic():
-        clock[0] += 1
-        return clock[0]
-
-    monkeypatch.setattr("wowquery_sql.following.order._ALWAYS_COUNTED", 1)
-    monkeypatch.setattr("wowquery_sql.following.order.monotonic", monotonic)
+async def test_a_strong_read_searches_for_repeats_though_a_poll_need_not(table, monkeypatch):
+    monkeypatch.setattr("wowquery_sql.following.order._REST_PER_SEARCH", 1e9)
     create(table, "position int", ("a", 1, 1), ("a", 2, 2))
     async with table.follow(table="log") as plane:
         await balances(plane, table.model)
         add(table, "b", 1, 1)
-        clock[0] += 20
         for _ in range(2):
             with pytest.raises(NotCaughtUp, match="is the same in several rows"):
                 await balances(plane, table.model)
