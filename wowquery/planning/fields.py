@@ -1,9 +1,9 @@
 """Resolves a path such as `state.lines.0.sku` against a schema, to a `ResolvedField`."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 
 from wowquery.errors import nearest
 from wowquery.ir.conditions import Entry, Field, Step
@@ -88,17 +88,11 @@ class ResolvedField:
             self.via,
         )
 
-    @property
-    def is_respelled(self) -> bool:
-        """Whether it holds identifiers of a followed log, which may spell a UUID unlike its reader."""
-        return bool(self.parent and self.parent.spellings and self.segments[-1] in _ROLES)
-
-    def respelled(self, identifiers: Sequence[str]) -> Sequence[str]:
-        """Returns a reader's identifiers in the spellings that this field may have."""
+    @cached_property
+    def respell(self) -> Callable[[Sequence[str]], Sequence[str]] | None:
+        """If it holds identifiers of a followed log: gives a reader's in the spellings that it may have."""
         spellings = self.parent and self.parent.spellings
-        if spellings and (role := _ROLES.get(self.segments[-1])):
-            return spellings.of(role, identifiers)
-        return identifiers
+        return partial(spellings.of, role) if spellings and (role := _ROLES.get(self.segments[-1])) else None
 
     @cached_property
     def path(self) -> str:

@@ -209,7 +209,7 @@ def _lower_identity_test(node: IdIs | IdIn, base: ResolvedField, context: PlanCo
         given = [identifier(value, "an id", InvalidQuery) for value in values]
     except InvalidQuery as error:
         raise PlanFault("value-mismatch", f"an id {error.violations[0].message}", member) from None
-    return identifier_in(resolved, resolved.respelled(given), context)
+    return identifier_in(resolved, resolved.respell(given) if resolved.respell else given, context)
 
 
 def _lower_search(node: TextSearch, base: ResolvedField, context: PlanContext) -> Condition:
@@ -266,7 +266,7 @@ def compare(
     """Lowers `field <op> operand`. A fault is blamed on the node's `member`."""
     if operand is None and op == "eq":
         return IsNull(resolved.field)
-    if op == "eq" and resolved.is_respelled:
+    if op == "eq" and resolved.respell:
         return context.per_call(partial(_bind_identifier, resolved, member), operand)
 
     found = _any_scalar(resolved, lambda target: context.per_call(partial(_bind, target, op), operand))
@@ -350,8 +350,8 @@ def _operand_in(
                 found.append(key)
         if not suited:
             _raise_mismatch(resolved, operand, member)
-    if resolved.is_respelled:
-        keys = {target: [*resolved.respelled([*map(str, found)])] for target, found in keys.items()}
+    if resolved.respell:
+        keys = {target: [*resolved.respell([*map(str, found)])] for target, found in keys.items()}
     return _any_scalar(resolved, lambda target: _key_in(target.field, keys[target], context)) or NEVER
 
 
@@ -406,7 +406,7 @@ def identifier_in(resolved: ResolvedField, identifiers: Iterable[str], context: 
 
 def identifier_is(resolved: ResolvedField, given: str, context: PlanContext) -> Condition:
     """Returns the condition that such a field holds a reader's identifier, in any spelling that it has."""
-    return identifier_in(resolved, resolved.respelled((given,)), context)
+    return identifier_in(resolved, resolved.respell((given,)) if resolved.respell else (given,), context)
 
 
 def _identifier_key(shape: Scalar, text: str) -> Key | None:

@@ -120,6 +120,8 @@ class ProjectionRepository(ModelRepository[S]):
         self._polls[self.store.context.name].add_merged_log(follower.applier.sources, follower)
         for source in self.sources:
             source.writer.listeners.append(partial(follower.require, source.model.stored_name))
+        for each in self._imports:
+            each.projections.append(follower)
         self.followers.append(follower)
 
     async def _wait_for(self, followers: Sequence[Follower], strong: bool) -> None:

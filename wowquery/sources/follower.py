@@ -63,6 +63,8 @@ class SourceFollower:
         self.ready_at = 0
         """The log's position when it became `ready`."""
         self.spellings = UuidSpellings() if importer.reading.spells_uuids else None
+        self.projections: list[Follower] = []
+        """The followers of the projections that are folded from the log."""
         self._name = name
         self._importer = importer
         self._log = log
@@ -265,7 +267,7 @@ class SourceFollower:
         if self.spellings.by_role != found:
             self.spellings.by_role = found
             # A live query or a `get` may be waiting for an aggregate under another spelling.
-            for follower in self._followers:
+            for follower in (*self._followers, *self.projections):
                 follower.watchers.wake_all()
                 follower.poll.announce()
 

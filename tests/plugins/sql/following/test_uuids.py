@@ -180,6 +180,28 @@ async def test_a_projection_is_found_by_a_uuid_in_any_spelling(table):
         assert await plane.api.of(Caller(tenant=OTHER)).snapshots(totals).count() == 0
 
 
+async def test_a_live_query_of_a_projection_sees_the_first_row_of_a_spelling(table):
+    table.follow(tenant="org")
+    async with following(table.model, totals := totals_of(table.model), query=QUICK_POLLS) as plane:
+        rows = plane.api.of(Caller(tenant=TENANT)).snapshots(totals)
+        async with aclosing(rows.watch({"kind": "count"})) as answers, asyncio.timeout(5):
+            assert (await anext(answers))["count"] == 0
+            add(table, SPELLINGS["hex"])
+            assert (await anext(answers))["count"] == 3
+
+
+async def test_a_reference_that_worked_is_refused_once_its_target_has_another_spelling(table):
+    table.follow(tenant="org")
+    async with following(table.model, cards) as plane:
+        rows = plane.api.of(Caller(tenant=TENANT)).strong().snapshots(cards)
+        for _ in range(3):
+            assert await rows.count(F.refs["account"].state.balance == 1) == 0
+        add(table, SPELLINGS["hex"])
+        for _ in range(2):
+            with pytest.raises(InvalidQuery, match="spells in another way"):
+                await rows.count(F.refs["account"].state.balance == 1)
+
+
 async def test_a_projection_refuses_a_scope_that_it_may_hold_in_another_spelling(table):
     add(table, SPELLINGS["hex"])
     table.follow(**SCOPE)
